@@ -1,0 +1,82 @@
+"""The package's error and warning, and the argument checks that every function shares."""
+
+import inspect
+import math
+import warnings
+from collections.abc import Collection, Sequence
+from importlib import import_module
+from numbers import Real
+from types import ModuleType
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Error(ValueError):
+    """The base of every refusal. The message names the cause and the remedy."""
+
+    __module__ = "formulasmooth"
+
+
+class FitWarning(UserWarning):
+    """The base of every warning."""
+
+    __module__ = "formulasmooth"
+
+
+def warn(message: str) -> None:
+    """Issue a FitWarning that points at the user's own line."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("formulasmooth", "functools"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, FitWarning, stacklevel=level)
+
+
+def listing(items: Sequence[Any] | Any, most: int = 5) -> str:
+    """The first few items, for a message: ``a, b, c and 4 more``."""
+    shown = ", ".join(str(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most} more"
+
+
+def one_of(name: str, value: T, choices: Collection[Any]) -> T:
+    """``value``, if it is among the choices."""
+    if not isinstance(value, str | Real | None) or value not in choices:
+        raise Error(f"{name}={value!r} is not known. Choose from {', '.join(map(repr, choices))}.")
+    return value
+
+
+def is_number(value: Any) -> bool:
+    """Whether this is one finite real number. True and False are not."""
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def positive(name: str, value: Any) -> float:
+    """``value`` as a float, if it is a finite number above zero."""
+    if not is_number(value) or value <= 0:
+        raise Error(f"{name} must be a positive number, not {value!r}.")
+    return float(value)
+
+
+def whole(name: str, value: Any, least: int = 1) -> int:
+    """``value`` as an int, if it is a whole number of at least ``least``."""
+    if not is_number(value) or value != int(value) or value < least:
+        raise Error(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def proportion(name: str, value: Any) -> float:
+    """``value`` as a float, if it lies strictly between 0 and 1."""
+    if not is_number(value) or not 0 < value < 1:
+        raise Error(f"{name} must lie between 0 and 1, not {value!r}.")
+    return float(value)
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise Error(
+            f"This needs {module.partition('.')[0]}, which is not installed. "
+            f'In a clone of formulasmooth, run: pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,1 @@
+"""Statistics of a smoother and a response."""

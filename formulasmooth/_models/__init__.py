@@ -1,0 +1,1 @@
+"""The public model functions. Formula in, result out."""

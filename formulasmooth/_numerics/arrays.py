@@ -1,0 +1,41 @@
+"""Names for the shapes of arrays, and the memory limit on making them."""
+
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from formulasmooth._errors import Error
+
+Vector: TypeAlias = NDArray[np.float64]
+Matrix: TypeAlias = NDArray[np.float64]
+Positions: TypeAlias = NDArray[np.intp]
+Mask: TypeAlias = NDArray[np.bool_]
+
+_ALWAYS_FITS = 2**27
+
+
+class Points(Protocol):
+    """A matrix that need only exist a block of rows at a time. An array is one."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: Any, /) -> Any:
+        """The rows of a slice or of an array of positions, as a matrix."""
+
+
+def require_memory(numbers: float, what: str, remedy: str) -> None:
+    """Refuse to allocate this many float64 values if the machine has no room for them."""
+    needed = 8 * numbers
+    if needed < _ALWAYS_FITS:
+        return
+    import psutil
+
+    free = psutil.virtual_memory().available
+    if needed > free:
+        raise Error(
+            f"{what} needs {needed / 1e9:,.1f} GB of memory, and {free / 1e9:.1f} GB is free. {remedy}"
+        )

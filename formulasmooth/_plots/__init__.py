@@ -1,0 +1,1 @@
+"""Drawing. Arrays in, Axes out."""

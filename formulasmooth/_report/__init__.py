@@ -1,0 +1,1 @@
+"""The summary as data, and its text and HTML renderers."""

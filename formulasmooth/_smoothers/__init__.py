@@ -1,0 +1,1 @@
+"""The smoother protocol and one file per method. Arrays in, arrays out."""

@@ -1,0 +1,42 @@
+"""A method whose tuning value is still open: what a search needs to know about it."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from formulasmooth._numerics.arrays import Matrix, Vector
+from formulasmooth._smoothers.protocol import Smoother
+
+
+class Score(NamedTuple):
+    """How one candidate fits. Sums run over rows, and over responses if there are several."""
+
+    edf: float
+    rss: float
+    press: float  # the weighted sum of squared leave-one-out residuals
+    largest_hat: float
+
+
+class Family(ABC):
+    """One method at fixed points and weights. It holds what all candidates share, such as a sort."""
+
+    argument: str  # the tuning argument's public name
+    weights: Vector
+
+    @abstractmethod
+    def at(self, value: Any) -> Smoother:
+        """The smoother for one tuning value."""
+
+    @abstractmethod
+    def limits(self) -> tuple[float, float]:
+        """The positive range to search, from the roughest fit to the smoothest."""
+
+    def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
+        """Score one candidate. With ``per_row=False`` a method may leave the last two fields NaN."""
+        smoother = self.at(value)
+        fitted, _, hat = smoother.sweep(y, hat=True)
+        residuals = y - fitted
+        left_out = smoother.leave_one_out(y, residuals, hat)
+        rss, press = (float(np.sum(self.weights @ (e * e))) for e in (residuals, left_out))
+        return Score(float(hat.sum()), rss, press, float(hat.max()))

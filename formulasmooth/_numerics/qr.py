@@ -1,0 +1,150 @@
+"""Householder QR by blocks of rows: the one pass that reduces a data set to a small triangle."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy.linalg.lapack import dgeqrf
+
+from formulasmooth._numerics.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._numerics.threads import blocks, each
+
+R = TypeVar("R")
+
+BLOCK_ROWS = 2048  # with 32 columns, a block then stays in one core's cache
+WIDE = 64  # from this many columns, it pays to look for ones that are zero throughout a block
+
+
+@dataclass(frozen=True)
+class Factor:
+    """The triangle R of ``sqrt(w) [X - shift, y] = Q R``. All least squares on the data can be done on it.
+
+    ``shift`` is zero unless the first column is an intercept. Taking a large origin, such as a
+    timestamp's, out of the other columns first keeps their digits.
+    """
+
+    triangle: Matrix
+    shift: Vector
+    n: int
+
+    @property
+    def x(self) -> Matrix:
+        """The columns of the shifted X."""
+        return self.triangle[:, : len(self.shift)]
+
+    @property
+    def y(self) -> Matrix:
+        """A column per response."""
+        return self.triangle[:, len(self.shift) :]
+
+    def about(self, shift: Vector | float) -> "Factor":
+        """The same data with another shift. ``about(0)`` is the factor of X itself."""
+        new = np.zeros_like(self.shift) + shift
+        triangle = self.triangle.copy()
+        if triangle.size:
+            triangle[0, : len(new)] += triangle[0, 0] * (self.shift - new)
+        return Factor(triangle, new, self.n)
+
+
+def triangle_of(a: Matrix) -> Matrix:
+    """R of a QR decomposition. It overwrites a column-major argument."""
+    if not a.size:
+        return np.empty((0, a.shape[1]))
+    # Unlike dgeqrt, SciPy's dgeqrf releases the interpreter lock.
+    return np.triu(dgeqrf(a, lwork=64 * a.shape[1], overwrite_a=True)[0][: a.shape[1]])
+
+
+def stack(parts: Iterable[Matrix]) -> Matrix:
+    """The triangle of matrices set one under another, holding few of them at a time."""
+    held: list[Matrix] = []
+    height = 0
+    for part in parts:
+        held.append(part)
+        height += len(part)
+        if height > max(BLOCK_ROWS, 4 * part.shape[1]):
+            held = [triangle_of(np.vstack(held))]
+            height = len(held[0])
+    return triangle_of(np.vstack(held))
+
+
+def merge(factors: Iterable[Factor]) -> Factor:
+    """The factor of several sets of rows together."""
+    parts = sorted(factors, key=lambda factor: factor.n == 0)
+    shift = parts[0].shift
+    return Factor(stack(part.about(shift).triangle for part in parts), shift, sum(part.n for part in parts))
+
+
+def each_block(
+    work: Callable[[Any], R], shape: tuple[int, ...], order: Positions | None = None, label: str = "Fitting"
+) -> Iterator[R]:
+    """``work(rows)`` for each cache-sized block of a matrix's rows, on all cores."""
+    n, p = shape
+    size = max(BLOCK_ROWS * max(1, 16 // max(p, 1)), 4 * p)
+    parts: list[Any] = blocks(n, size)
+    if order is not None:
+        parts = [order[part] for part in parts]
+    # Handing a thread several blocks at once saves most of the cost of handing over.
+    batches = [
+        parts[batch] for batch in blocks(len(parts), max(1, min(8, len(parts) // 8, 256 // max(p, 1))))
+    ]
+    for results in each(lambda batch: [work(rows) for rows in batch], batches, label):
+        yield from results
+
+
+def occupied(block: Matrix) -> Positions | slice:
+    """The columns of a block that need work: in a wide one, those that are not all zero."""
+    if block.shape[1] < WIDE:
+        return slice(None)
+    used = np.flatnonzero(block.any(axis=0))
+    return used if 2 * len(used) < block.shape[1] else slice(None)
+
+
+def origin(points: Points) -> Vector:
+    """A value for each column that sits far from zero compared with its spread, and 0 for the others."""
+    sample = points[np.arange(0, len(points), max(1, len(points) // 64))]
+    low, high = sample.min(axis=0), sample.max(axis=0)
+    return np.where((np.abs(low) > 8 * (high - low)) & (low != 1), low, 0.0)
+
+
+def reduce(
+    points: Points,
+    y: Matrix | None = None,
+    weights: Vector | None = None,
+    *,
+    intercept: bool = False,
+    order: Positions | None = None,
+) -> Factor:
+    """Reduce a model matrix and its responses to their factor, never holding the whole matrix.
+
+    ``intercept`` says that the first column is all ones. ``order`` lists the rows so that those with
+    the same zeros come together, as sorting by a factor of many levels does. It changes only the speed.
+    """
+    n, p = points.shape
+    responses = np.empty((n, 0)) if y is None else y[:, None] if y.ndim == 1 else y
+    width = p + responses.shape[1]
+    if n == 0:
+        return Factor(np.empty((0, width)), np.zeros(p), 0)
+    shift = origin(points) if intercept else np.zeros(p)
+    shifted = np.flatnonzero(shift)
+
+    def reduce_block(rows: Any) -> Matrix:
+        right = responses[rows]
+        block = np.empty((len(right), width), order="F")
+        if hasattr(points, "fill"):
+            points.fill(rows, block[:, :p])
+        else:
+            block[:, :p] = points[rows]
+        block[:, p:] = right
+        for column in shifted:
+            block[:, column] -= shift[column]
+        used = occupied(block)
+        block = block[:, used]
+        if weights is not None:
+            block *= np.sqrt(weights[rows])[:, None]
+        small = triangle_of(block)
+        out = np.zeros((len(small), width))
+        out[:, used] = small
+        return out
+
+    return Factor(stack(each_block(reduce_block, (n, width), order)), shift, n)

@@ -1,0 +1,108 @@
+"""Least squares on a triangular factor: which columns are aliased, and the solution on the rest."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg.lapack import dlarfg, dtrtri, dtrtrs
+
+from formulasmooth._numerics.arrays import Matrix, Positions, Vector
+from formulasmooth._numerics.qr import Factor
+
+# With unit columns, the 1-norm of a column of inv(R) says how much the inputs' rounding is magnified
+# in what that column adds. Past these limits, rounding is all that it adds.
+DOUBLE_LIMIT = 1e13
+SINGLE_LIMIT = 5e6
+R_TOLERANCE = 1e-7  # R drops a column when less than this share of its norm is new
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A factor with its aliased columns taken out."""
+
+    kept: Positions
+    factor: Factor  # of the kept columns and the responses
+    inverse: Matrix  # of the shifted columns' triangle
+    condition: float  # the most that collinearity multiplies a coefficient's error
+    doubtful: Positions  # kept columns that R would drop
+
+    @property
+    def rank(self) -> int:
+        return len(self.kept)
+
+    @property
+    def effects(self) -> Matrix:
+        """Each kept column's share of each response: their squares are the sequential sums of squares."""
+        return self.factor.y[: self.rank]
+
+    @property
+    def rss(self) -> Vector:
+        """The residual sum of squares of each response."""
+        return np.square(self.factor.y[self.rank :]).sum(axis=0)
+
+    def coefficients(self) -> Matrix:
+        """The coefficients of the shifted columns, with a column per response."""
+        return dtrtrs(self.factor.x[: self.rank], self.effects)[0] if self.rank else self.effects
+
+
+def unshift(coefficients: Matrix, shift: Vector) -> Matrix:
+    """Coefficients of X, from those of ``X - shift``. Only the intercept changes."""
+    out = coefficients.copy()
+    out[:1] -= shift @ coefficients
+    return out
+
+
+def column_norms(a: Matrix) -> Vector:
+    """The norm of each column, without overflow."""
+    return np.hypot.reduce(a, axis=0, initial=0.0)
+
+
+def _invert(triangle: Matrix) -> Matrix:
+    return dtrtri(triangle)[0] if triangle.size else triangle
+
+
+def solve(factor: Factor, limits: Vector | float = DOUBLE_LIMIT) -> Solution:
+    """Drop each column that the earlier ones give to within rounding. ``limits`` may vary by column."""
+    p = len(factor.shift)
+    plain = factor.about(0) if factor.shift.any() else factor
+    norms = column_norms(plain.x)
+    rounding = norms / limits
+    kept = np.arange(p)
+    inverse = None
+    if len(factor.x) >= p and (np.abs(factor.x.diagonal()) > rounding).all():
+        inverse = _invert(factor.x[:p])
+    if inverse is None or not (rounding @ np.abs(unshift(inverse, factor.shift)) < 1).all():
+        kept, factor = _without_aliased(factor, rounding)
+        inverse = _invert(factor.x[: len(kept)])
+    scaled = unshift(inverse, factor.shift) * norms[kept, None]
+    condition = float(np.sqrt(np.square(scaled).sum(axis=1).max(initial=1.0)))
+    doubtful = kept[np.abs(factor.x.diagonal()) < R_TOLERANCE * norms[kept]]
+    return Solution(kept, factor, inverse, condition, doubtful)
+
+
+def _without_aliased(factor: Factor, rounding: Vector) -> tuple[Positions, Factor]:
+    """Go through the columns in order, and restore the triangle after each one that is kept."""
+    a, shift = factor.triangle.copy(), factor.shift
+    inverse = np.zeros((min(a.shape),) * 2)
+    kept: list[int] = []
+
+    def reflect(row: int, column: int) -> None:
+        below = a[row : column + 1, column:]
+        if len(below) > 1:
+            top, tail, tau = dlarfg(len(below), below[0, 0], below[1:, 0])
+            v = np.r_[1.0, tail]
+            below -= np.outer(tau * v, v @ below)
+            below[0, 0], below[1:, 0] = top, 0
+
+    for j in range(len(shift)):
+        k = len(kept)
+        recipe = np.append(-inverse[:k, :k] @ a[:k, j], 1.0)
+        columns = [*kept, j]
+        if column_norms(a[k:, j]) > rounding[columns] @ np.abs(unshift(recipe, shift[columns])):
+            reflect(k, j)
+            inverse[: k + 1, k] = recipe / a[k, j]
+            kept.append(j)
+    responses = range(len(shift), a.shape[1])
+    for row, column in enumerate(responses, start=len(kept)):
+        reflect(row, column)
+    columns = [*kept, *responses]
+    return np.array(kept, dtype=np.intp), Factor(a[: len(columns), columns], shift[kept], factor.n)

@@ -1,0 +1,63 @@
+"""Least squares: the smoother that projects onto the columns of a model matrix."""
+
+from functools import partial
+
+import numpy as np
+
+from formulasmooth._numerics.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._numerics.qr import Factor, reduce
+from formulasmooth._numerics.rank import DOUBLE_LIMIT, Solution, solve, unshift
+from formulasmooth._numerics.refine import gradient, refine
+from formulasmooth._smoothers.basis import BasisSmoother
+
+
+class LeastSquares(BasisSmoother):
+    """The projection onto the columns that a solution keeps. Aliased columns get a coefficient of 0."""
+
+    def __init__(
+        self,
+        points: Points,
+        weights: Vector,
+        response: Matrix,
+        factor: Factor,
+        solution: Solution,
+        order: Positions | None = None,
+    ) -> None:
+        root = np.zeros((points.shape[1], solution.rank))
+        root[solution.kept] = solution.inverse
+        super().__init__(points, weights, response, factor, root, order)
+        self.solution = solution
+
+    def coefficients(self, y: Matrix) -> Matrix:
+        if y is not self.response:
+            return super().coefficients(y)
+        out = np.zeros((len(self.root), self.factor.y.shape[1]))
+        out[self.solution.kept] = self.solution.coefficients()
+        return out.reshape(len(out), *y.shape[1:])
+
+    def spread(self, noise: Vector) -> Matrix:
+        return self.root if noise is self.noise else super().spread(noise)
+
+    def estimates(self) -> Vector:
+        """The one response's coefficients for the unshifted columns, refined if they are ill-conditioned."""
+        start = unshift(self.coefficients(self.response), self.factor.shift)
+        slope = partial(gradient, self.points, self.response, _if_unequal(self.weights), order=self.order)
+        return refine(self.solution, start, slope)
+
+
+def _if_unequal(weights: Vector) -> Vector | None:
+    return None if (weights == 1).all() else weights
+
+
+def least_squares(
+    points: Points,
+    y: Matrix,
+    weights: Vector,
+    *,
+    intercept: bool = False,
+    limits: Vector | float = DOUBLE_LIMIT,
+    order: Positions | None = None,
+) -> LeastSquares:
+    """Fit a matrix to one response or several. R: ``lm.wfit``."""
+    factor = reduce(points, y, _if_unequal(weights), intercept=intercept, order=order)
+    return LeastSquares(points, weights, y, factor, solve(factor, limits), order)

@@ -131,10 +131,10 @@ def reduce(
     def reduce_block(rows: Any) -> Matrix:
         right = responses[rows]
         block = np.empty((len(right), width), order="F")
-        if hasattr(points, "fill"):
-            points.fill(rows, block[:, :p])
-        else:
+        if isinstance(points, np.ndarray) or not hasattr(points, "fill"):
             block[:, :p] = points[rows]
+        else:
+            points.fill(rows, block[:, :p])
         block[:, p:] = right
         for column in shifted:
             block[:, column] -= shift[column]

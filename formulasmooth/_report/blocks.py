@@ -1,0 +1,37 @@
+"""The parts of a summary. They hold finished text; the renderers only lay it out."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+
+class Text(NamedTuple):
+    """Lines printed as they are."""
+
+    lines: Sequence[str]
+    title: str = ""
+
+
+class Table(NamedTuple):
+    """Right-aligned cells under headings. A column whose heading is empty, as for stars, aligns left."""
+
+    title: str
+    headings: Sequence[str]
+    cells: Sequence[Sequence[str]]  # by row
+    labels: Sequence[str] | None = None  # without labels, the one row prints as an R vector does
+    footer: Sequence[str] = ()
+
+
+class Facts(NamedTuple):
+    """Named values, one to a line."""
+
+    pairs: Sequence[tuple[str, str]]
+    title: str = ""
+
+
+class Notes(NamedTuple):
+    """Sentences for the reader, wrapped to fit."""
+
+    sentences: Sequence[str]
+
+
+Block: TypeAlias = Text | Table | Facts | Notes

@@ -1,0 +1,74 @@
+"""The block of a summary that R does not print: effective df, hat values and influence."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from formulasmooth._numerics.arrays import Vector
+from formulasmooth._report.blocks import Block, Facts
+from formulasmooth._report.numbers import counted, degrees, number
+from formulasmooth._report.summary import QUARTILE_NAMES, quartiles
+
+SHOWN = 3
+
+
+class Leverage(NamedTuple):
+    """What the block says about the rows."""
+
+    hat_quartiles: Sequence[float]
+    cutoff: float  # twice the mean hat value
+    count_above: int
+    highest: Sequence[tuple[Any, float]]  # label and hat value
+    most_influential: Sequence[tuple[Any, float]]  # label and Cook's distance
+
+
+def largest(labels: Any, values: Vector, above: float = -np.inf) -> list[tuple[Any, float]]:
+    """The labels and values of the top few, the earlier row first among equals."""
+    rest = np.where(values > above, values, -np.inf)
+    found = []
+    for _ in range(SHOWN):
+        top = rest.max(initial=-np.inf)
+        if top == -np.inf:
+            break
+        # Rounding must not decide the order of rows that are equal in theory.
+        i = int(np.argmax(rest >= top * (1 - 1e-10 * np.sign(top))))
+        found.append((labels[i], float(values[i])))
+        rest[i] = -np.inf
+    return found
+
+
+def leverage(labels: Any, hat: Vector, cooks: Vector, mean_hat: float) -> Leverage:
+    """Summarise the rows' hat values and Cook's distances."""
+    cutoff = 2 * mean_hat * (1 + 1e-10)
+    high = int(np.count_nonzero(hat > cutoff))
+    return Leverage(quartiles(hat), cutoff, high, largest(labels, hat, cutoff), largest(labels, cooks))
+
+
+def _rows(found: Sequence[tuple[Any, float]]) -> str:
+    return ", ".join(f"{label} ({number(value, 3)})" for label, value in found)
+
+
+def leverage_blocks(edf: float, rows: Leverage, *more: tuple[str, str]) -> list[Block]:
+    """Effective df, then a line each for hat values, leverage, influence and whatever follows."""
+    spread = zip(QUARTILE_NAMES, rows.hat_quartiles, strict=True)
+    high = f"above {number(rows.cutoff, 3)} (twice the mean)"
+    high = (
+        f"{counted(rows.count_above, 'row')} {high}: {_rows(rows.highest)}"
+        if rows.highest
+        else f"no row {high}"
+    )
+    influential = (
+        f"{_rows(rows.most_influential)} by Cook's distance" if rows.most_influential else "undefined"
+    )
+    facts = [
+        (
+            "Hat values",
+            ", ".join(f"{name.lower() if len(name) > 2 else name} {number(h, 3)}" for name, h in spread),
+        ),
+        ("High leverage", high),
+        ("Most influential", influential),
+        *more,
+    ]
+    lead = f"Effective degrees of freedom: {degrees(edf)} (trace of the hat matrix)"
+    return [Facts(facts, lead)]

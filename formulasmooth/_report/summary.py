@@ -1,0 +1,80 @@
+"""The summary object, and the tables that many summaries share."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from formulasmooth._numerics.arrays import Vector
+from formulasmooth._report import html, text
+from formulasmooth._report.blocks import Block, Table
+from formulasmooth._report.numbers import DIGITS, STARS_LEGEND, p_values, stars, together, zapped
+
+QUARTILE_NAMES = ("Min", "1Q", "Median", "3Q", "Max")
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """A model's summary. It prints as text, and renders as HTML in a notebook."""
+
+    blocks: Sequence[Block]
+
+    def __repr__(self) -> str:
+        return text.render(self.blocks)
+
+    def _repr_html_(self) -> str:
+        return html.render(self.blocks)
+
+
+def quartiles(values: Vector) -> list[float]:
+    """The least value, the quartiles and the greatest. R: ``quantile``."""
+    ordered = np.sort(values)  # vectorised, and so quicker than np.quantile's selection at every size
+    out = []
+    for quarter in range(5):
+        below, part = divmod(quarter * (len(values) - 1), 4)
+        low = float(ordered[below])
+        out.append(low + part / 4 * (float(ordered[below + 1]) - low) if part else low)
+    return out
+
+
+def quartile_table(title: str, five: Sequence[float]) -> Table:
+    """Quartiles as R shows those of residuals."""
+    return Table(title, QUARTILE_NAMES, [together(zapped(five, DIGITS + 1))])
+
+
+def with_stars(table: Table, p: Sequence[float]) -> Table:
+    """The table with R's significance codes, if any p-value earns one."""
+    if not any(value < 0.1 for value in p):
+        return table
+    cells = [[*row, stars(value)] for row, value in zip(table.cells, p, strict=True)]
+    return table._replace(headings=[*table.headings, ""], cells=cells, footer=[STARS_LEGEND, *table.footer])
+
+
+def coefficient_table(
+    names: Sequence[str],
+    estimate: Vector,
+    error: Vector,
+    statistic: Vector,
+    p_value: Vector,
+    letter: str = "t",
+    title: str = "Coefficients:",
+) -> Table:
+    """Estimates and their tests, rounded as R rounds them. A NaN estimate is an aliased column."""
+    count = len(names)
+    pair, tests, p = [*estimate.tolist(), *error.tolist()], statistic.tolist(), p_value.tolist()
+    smallest = min((abs(value) for value in pair if value and math.isfinite(value)), default=1.0)
+    places = max(1, DIGITS - 1 - math.floor(math.log10(smallest)))
+    shown = together(round(value, places) for value in pair) + together(round(t, DIGITS - 1) for t in tests)
+    # A value that rounding turned into zero is shown in full instead.
+    values = pair + tests
+    lost = [i for i, value in enumerate(values) if value and math.isfinite(value) and not float(shown[i])]
+    for i, full in zip(lost, together((values[i] for i in lost), DIGITS - 1), strict=True):
+        shown[i] = full
+    shown += p_values(p)
+    aliased = [math.isnan(value) for value in pair[:count]]
+    cells = [["NA"] * 4 if aliased[i] else shown[i::count] for i in range(count)]
+    if any(aliased):
+        title += f" ({sum(aliased)} not defined because of singularities)"
+    headings = ["Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)"]
+    return with_stars(Table(title, headings, cells, names), p)

@@ -1,0 +1,51 @@
+"""A summary as plain text."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from formulasmooth._report.blocks import Block, Facts, Notes, Table
+
+WIDTH = 80
+
+
+def render(blocks: Iterable[Block]) -> str:
+    """The blocks, with an empty line between them."""
+    paragraphs = ("\n".join(line.rstrip() for line in _lines(block)) for block in blocks)
+    return "\n\n".join(filter(None, paragraphs))
+
+
+def _lines(block: Block) -> list[str]:
+    if isinstance(block, Notes):
+        return [
+            line
+            for sentence in block.sentences
+            for line in textwrap.wrap(f"Note: {sentence}", WIDTH, subsequent_indent="  ")
+        ]
+    title = [block.title] if block.title else []
+    if isinstance(block, Facts):
+        width = max((len(name) for name, _ in block.pairs), default=0) + 1
+        return title + [f"{name + ':':<{width}} {value}" for name, value in block.pairs]
+    if isinstance(block, Table):
+        body = _vector(block.headings, block.cells[0]) if block.labels is None else _grid(block, block.labels)
+        return title + body + (["---", *block.footer] if block.footer else [])
+    return [*title, *block.lines]
+
+
+def _vector(names: Sequence[str], values: Sequence[str]) -> list[str]:
+    width = max(map(len, [*names, *values]))
+    across = max(1, WIDTH // (width + 1))
+    return [
+        " ".join(text.rjust(width) for text in row[start : start + across])
+        for start in range(0, len(names), across)
+        for row in (names, values)
+    ]
+
+
+def _grid(table: Table, labels: Sequence[str]) -> list[str]:
+    columns = []
+    for column in zip(
+        ["", *table.headings], *([a, *b] for a, b in zip(labels, table.cells, strict=True)), strict=True
+    ):
+        width, align = max(map(len, column)), str.rjust if column[0] else str.ljust
+        columns.append([align(text, width) for text in column])
+    return [" ".join(row) for row in zip(*columns, strict=True)]

@@ -4,9 +4,9 @@ from functools import partial
 
 import numpy as np
 
-from formulasmooth._numerics.arrays import Matrix, Points, Positions, Vector
-from formulasmooth._numerics.qr import Factor, reduce
-from formulasmooth._numerics.rank import DOUBLE_LIMIT, Solution, solve, unshift
+from formulasmooth._numerics.arrays import Mask, Matrix, Points, Positions, Vector
+from formulasmooth._numerics.qr import Factor, each_block, reduce
+from formulasmooth._numerics.rank import DOUBLE_LIMIT, Solution, column_norms, solve, unshift
 from formulasmooth._numerics.refine import gradient, refine
 from formulasmooth._smoothers.basis import BasisSmoother
 
@@ -43,6 +43,24 @@ class LeastSquares(BasisSmoother):
         start = unshift(self.coefficients(self.response), self.factor.shift)
         slope = partial(gradient, self.points, self.response, _if_unequal(self.weights), order=self.order)
         return refine(self.solution, start, slope)
+
+    def undetermined(self, at: Points) -> Mask:
+        """Whether each point breaks a linear relation that held among the columns at the fit."""
+        x = self.factor.x
+        aliased = np.setdiff1d(np.arange(x.shape[1]), self.solution.kept)
+        if not (len(aliased) and len(at)):
+            return np.zeros(len(at), dtype=bool)
+        relations = -self.root @ ((x @ self.root).T @ x[:, aliased])
+        relations[aliased, np.arange(len(aliased))] = 1
+        typical = column_norms(x) / np.sqrt(self.weights.sum())
+
+        def breaks(rows: slice) -> Mask:
+            block = self.centred(at[rows])
+            return (np.abs(block @ relations) > 1e-5 * (np.abs(block) + typical) @ np.abs(relations)).any(
+                axis=1
+            )
+
+        return np.concatenate(list(each_block(breaks, at.shape)))
 
 
 def _if_unequal(weights: Vector) -> Vector | None:

@@ -1,0 +1,181 @@
+"""What every result shares: the call that made it, and the rows that it used."""
+
+import copy
+import inspect
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Self, TypeVar, overload
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._errors import Error, listing
+from formulasmooth._formula import ModelFrame, Table, model_frame, update_formula
+from formulasmooth._numerics.arrays import Positions
+from formulasmooth._report.blocks import Block, Notes, Text
+from formulasmooth._report.numbers import counted
+from formulasmooth._report.summary import Summary
+
+T = TypeVar("T")
+
+
+class cached(Generic[T]):
+    """A property that is computed once. Python 3.11's own holds one lock for all instances."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.compute, self.__doc__ = compute, compute.__doc__
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: type) -> T: ...
+    def __get__(self, instance: Any, owner: type) -> Any:
+        if instance is None:
+            return self
+        value = instance.__dict__[self.compute.__name__] = self.compute(instance)
+        return value
+
+
+@dataclass(frozen=True)
+class Call:
+    """A model function and its arguments, safe from later edits to them."""
+
+    function: Callable[..., Any]
+    formula: str
+    table: Table
+    weights: Any
+    env: Mapping[str, Any] | None
+    options: Mapping[str, Any]
+
+    @classmethod
+    def of(
+        cls, function: Callable[..., Any], formula: str, data: Any, weights: Any, env: Any, **options: Any
+    ) -> "Call":
+        return cls(
+            function, formula, Table.of(data), copy.copy(weights), copy.copy(env), copy.deepcopy(options)
+        )
+
+    def frame(self, **how: Any) -> ModelFrame:
+        """Evaluate the formula on the data."""
+        return model_frame(self.formula, self.table, weights=self.weights, env=self.env, **how)
+
+    def __str__(self) -> str:
+        defaults = self.function.__kwdefaults__ or {}
+        given = {"weights": self.weights, **self.options}
+        shown = [f"{name}={_code(v)}" for name, v in given.items() if _code(v) != _code(defaults.get(name))]
+        return f"{self.function.__name__}({', '.join([_code(' '.join(self.formula.split())), *shown])})"
+
+
+def _code(value: Any) -> str:
+    """An argument, as it would be typed."""
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, np.generic | np.ndarray | pd.Series | list | tuple):
+        return repr(np.asarray(value).tolist()) if np.size(value) <= 6 else f"<{len(value)} values>"  # type: ignore[arg-type]
+    return repr(value)
+
+
+class Fit:
+    """A fitted model. It cannot be changed; ``update`` makes another."""
+
+    def __init__(self, call: Call, frame: ModelFrame) -> None:
+        self._call, self._frame = call, frame
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            raise AttributeError(f"A fit cannot be changed. To refit, use fit.update({name}=...).")
+        super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        call, design = self._call, self._frame.design
+        used = [*design.data_columns, *([call.weights] if isinstance(call.weights, str) else [])]
+        table = call.table.select(list(dict.fromkeys(used)))
+        return self.__dict__ | {"_call": replace(call, table=table, env=design.env)}
+
+    def __repr__(self) -> str:
+        return f"<{self._call} on {counted(self.nobs, 'row')}>"
+
+    @property
+    def formula(self) -> str:
+        """The formula, as it was given."""
+        return self._call.formula
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used. R: ``nobs``."""
+        return len(self._frame.rows)
+
+    def update(self, formula: str | None = None, **changes: Any) -> Self:
+        """Fit again, with another formula, other data or other arguments. R: ``update``.
+
+        Parameters
+        ----------
+        formula : str, optional
+            A dot stands for that side of the old formula, as in ``". ~ . + z"``.
+        **changes
+            ``data``, or any other argument of the model function.
+
+        Examples
+        --------
+        >>> fit = fs.lm("mpg ~ wt", fs.datasets.load("mtcars"))
+        >>> fit.update(". ~ . + hp").formula
+        'mpg ~ wt + hp'
+        """
+        call = self._call
+        known = inspect.signature(call.function).parameters
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in known.values()):
+            for name in changes.keys() - known.keys():
+                raise Error(
+                    f"{call.function.__name__} has no argument {name!r}. It takes {', '.join(known)}."
+                )
+        text = call.formula if formula is None else update_formula(self._frame.design, formula)
+        old = {"data": call.table, "weights": call.weights, "env": call.env, **self._kept_options(changes)}
+        return call.function(text, **old | changes)
+
+    def _kept_options(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The arguments that an update with these changes carries over."""
+        return self._call.options
+
+    def _series(self, values: Any, name: str) -> pd.Series:
+        return pd.Series(values, index=self._frame.rows.index.copy(), name=name, copy=True)
+
+    def _codes(self, argument: str, groups: Any) -> Positions:
+        """A code from 0 up for the group of each row used. ``groups`` is a column name, Series or array."""
+        rows = self._frame.rows
+        if isinstance(groups, str):
+            groups = self._call.table.column(groups)
+        if np.ndim(groups) != 1:
+            raise Error(f"{argument} must be a column name, a Series or an array of labels, not {groups!r}.")
+        if isinstance(groups, pd.Series) and not groups.index.equals(rows.input_index):
+            if not (groups.index.equals(rows.index) or groups.index.is_unique):
+                raise Error(
+                    f"The labels of {argument} do not match those of the data. Pass an array instead."
+                )
+            groups = groups.reindex(rows.index)
+        elif len(groups) == len(rows.input_index):
+            groups = pd.Series(groups) if rows.kept is None else pd.Series(groups).iloc[rows.kept]
+        elif len(groups) != len(rows):
+            raise Error(
+                f"{argument} has {len(groups)} values, but the data has {len(rows.input_index)} rows."
+            )
+        codes = pd.factorize(pd.Series(groups))[0]
+        if (codes < 0).any():
+            raise Error(
+                f"{argument} is missing in rows {listing(rows.index[codes < 0])}, which the fit uses. "
+                "Fill those in, or drop the rows and fit again."
+            )
+        return codes
+
+    def _dropped_lines(self) -> list[str]:
+        """R's line on missing rows, and ours on rows of weight zero."""
+        counts = {"missingness": self._frame.n_missing, "zero weight": self._frame.n_zero_weight}
+        return [f"  ({counted(n, 'observation')} deleted due to {why})" for why, n in counts.items() if n]
+
+    def _notes(self) -> list[str]:
+        """Sentences for the foot of the summary."""
+        return list(self._frame.notes)
+
+    def _summary(self, *blocks: Block, notes: tuple[str, ...] = ()) -> Summary:
+        """The blocks, between the call and the notes."""
+        return Summary((Text([str(self._call)], "Call:"), *blocks, Notes([*self._notes(), *notes])))

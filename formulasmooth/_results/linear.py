@@ -1,0 +1,183 @@
+"""The result of ``lm``."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import fdtrc
+
+from formulasmooth._errors import listing, warn
+from formulasmooth._formula import Rows
+from formulasmooth._inference import covariance, criteria, influence
+from formulasmooth._numerics.arrays import Matrix, Positions, Vector, require_memory
+from formulasmooth._numerics.qr import each_block
+from formulasmooth._numerics.rank import unshift
+from formulasmooth._report.blocks import Block, Text
+from formulasmooth._report.numbers import degrees, general, p_values
+from formulasmooth._results.coefficients import Covariance, Parametric
+from formulasmooth._results.fit import cached
+from formulasmooth._results.regression import GLANCE
+from formulasmooth._smoothers.least_squares import LeastSquares
+from formulasmooth._smoothers.protocol import Smoother, one_minus
+
+PERFECT = 1e-15  # residuals this small beside the fitted values are rounding error
+
+
+class LinearFit(Parametric):
+    """A least squares fit."""
+
+    _smoother: LeastSquares
+    _glance_names = (*GLANCE, "adj_r_squared", "f_statistic")
+
+    @cached
+    def _estimates(self) -> Vector:
+        kept = self._smoother.solution.kept
+        out = np.full(len(self._names), np.nan)
+        out[kept] = self._smoother.estimates()[kept]
+        return out
+
+    @cached
+    def edf(self) -> int:
+        """Effective degrees of freedom: the sum of the hat values, which is the rank."""
+        return self._smoother.solution.rank
+
+    def _residual_df(self) -> int:
+        return self.nobs - self.edf
+
+    @cached
+    def rss(self) -> float:
+        """The weighted residual sum of squares. R: ``deviance``."""
+        return float(self._smoother.solution.rss[0])
+
+    @property
+    def _df_model(self) -> int:
+        return self.edf - self._frame.design.intercept
+
+    @property
+    def _explained(self) -> float:
+        return float(np.square(self._smoother.solution.effects[int(self._frame.design.intercept) :]).sum())
+
+    @cached
+    def r_squared(self) -> float:
+        """The share of variation explained: about the mean, or about zero if there is no intercept."""
+        return criteria.ratio(self._explained, self._explained + self.rss) if self._df_model else 0.0
+
+    @property
+    def adj_r_squared(self) -> float:
+        """R-squared, adjusted for the number of coefficients."""
+        return 1 - (1 - self.r_squared) * criteria.ratio(self._df_model + self.df_residual, self.df_residual)
+
+    @property
+    def f_statistic(self) -> float:
+        """The F statistic for all terms but the intercept."""
+        if self.sigma == 0 and self._explained:
+            return math.inf
+        return criteria.ratio(self._explained, self._df_model * self.sigma**2)
+
+    def _estimate(self, smoother: Smoother, rows: Rows, noise: Vector | None) -> tuple[Vector, Vector]:
+        if rows is not self._frame.rows:
+            warn_if_undetermined(self._smoother, rows)
+        return super()._estimate(smoother, rows, noise)
+
+    @cached
+    def _deleted_sigma(self) -> Vector:
+        deleted = influence.deleted_sigma(self._pearson, self._hat, self.rss, self.df_residual)
+        return np.where(deleted > 0, deleted, np.nan)
+
+    def _measures(self) -> dict[str, Vector]:
+        student = influence.rstudent(self._pearson, self._hat, self._deleted_sigma)
+        return super()._measures() | {
+            "rstudent": student,
+            "dffits": influence.dffits(student, self._hat),
+            "covratio": influence.covratio(self._hat, self._deleted_sigma, self._scale, self.edf),
+        }
+
+    def _flags(self, measures: dict[str, Vector]) -> dict[str, Any]:
+        # No coefficient moves by more standard errors than the row's own fitted value does.
+        suspects = np.flatnonzero(np.abs(measures["dffits"]) > 1)
+        moved = np.zeros(self.nobs, dtype=bool)
+        moved[suspects] = (np.abs(self._dfbetas(suspects)) > 1).any(axis=1)
+        return super()._flags(measures) | {"flag_dfbetas": moved}
+
+    def _dfbetas(self, rows: Positions | slice) -> Matrix:
+        smoother = self._smoother
+        root = unshift(smoother.root, smoother.factor.shift)[smoother.solution.kept]
+        shift = np.nan_to_num(
+            smoother.weights[rows] * self._score_residuals[rows] / one_minus(self._hat[rows])
+        )
+        return influence.dfbetas(
+            smoother.rotated(smoother.points[rows]), root, shift / self._deleted_sigma[rows]
+        )
+
+    def dfbetas(self) -> pd.DataFrame:
+        """How far each coefficient moves when each row is left out, in standard errors. R: ``dfbetas``.
+
+        Aliased columns are left out, as in R.
+        """
+        require_memory(self.nobs * self.edf, "dfbetas()", "influence() flags the rows where it is large.")
+        out = np.empty((self.nobs, self.edf))
+        for rows, values in each_block(lambda rows: (rows, self._dfbetas(rows)), self._smoother.points.shape):
+            out[rows] = values
+        names = [self._names[j] for j in self._smoother.solution.kept]
+        return pd.DataFrame(out, index=self._frame.rows.index.copy(), columns=names, copy=False)
+
+    def to_statsmodels(self) -> Any:
+        """The same model as a fitted statsmodels ``OLS`` or ``WLS``, without its aliased columns.
+
+        An offset is taken out of the response.
+        """
+        from statsmodels.regression.linear_model import OLS, WLS
+
+        frame, kept = self._frame, self._smoother.solution.kept
+        require_memory(4 * self.nobs * len(self._names), "A statsmodels fit", "Fit a sample of the rows.")
+        x = pd.DataFrame(
+            frame.rows[:][:, kept], index=frame.rows.index, columns=[self._names[j] for j in kept]
+        )
+        y = self._series(self._y, str(frame.design.response))
+        constant = {"hasconst": frame.design.intercept}
+        model = (
+            WLS(y, x, weights=frame.weights.copy(), **constant) if frame.weighted else OLS(y, x, **constant)
+        )
+        # statsmodels would judge the rank again, and loses it on a cubic in calendar year.
+        model.df_model, model.df_resid = float(self._df_model), float(self.df_residual)
+        return model.fit(method="qr")
+
+    def _coefficient_blocks(self, chosen: Covariance) -> list[Block]:
+        lines = self._sigma_lines()
+        if self._df_model:
+            lines.append(
+                f"Multiple R-squared:  {general(self.r_squared)},\tAdjusted R-squared:  {general(self.adj_r_squared)}"
+            )
+            lines.append(self._f_line(chosen))
+        return [self._coefficient_table(chosen) if self._names else Text(["No Coefficients"]), Text(lines)]
+
+    def _f_line(self, chosen: Covariance) -> str:
+        f, label = self.f_statistic, "F-statistic"
+        if chosen.name:
+            tested = self._smoother.solution.kept[int(self._frame.design.intercept) :]
+            f, label = (
+                covariance.wald(self._estimates[tested], chosen.root[tested]) / len(tested),
+                "F-statistic (robust Wald)",
+            )
+            if math.isnan(f):
+                return f"{label}: undefined, as this covariance of the {len(tested)} coefficients is singular"
+        p_value = p_values([fdtrc(self._df_model, self.df_residual, f)], 4)[0]
+        return f"{label}: {general(f)} on {self._df_model} and {degrees(self.df_residual)} DF,  p-value: {p_value}"
+
+    def _notes(self) -> list[str]:
+        notes = super()._notes()
+        fitted = float(np.square(self._smoother.solution.effects).sum())
+        if self.df_residual and self.sigma**2 <= PERFECT**2 * fitted / self.nobs:
+            notes.append("The fit is perfect to within rounding, so its errors and tests mean little.")
+        return notes
+
+
+def warn_if_undetermined(smoother: LeastSquares, rows: Rows) -> None:
+    """Warn of new rows whose prediction depends on which of the aliased columns were dropped."""
+    loose = smoother.undetermined(rows)
+    if loose.any():
+        warn(
+            f"The data do not determine a prediction for rows {listing(rows.index[loose])}: they break the "
+            "relation that made some columns aliased. The values given treat those coefficients as 0."
+        )

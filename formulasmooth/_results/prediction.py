@@ -1,0 +1,180 @@
+"""A regression at new rows: predictions, intervals and rows of the smoother matrix."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from formulasmooth._errors import Error, listing, one_of, proportion, warn
+from formulasmooth._formula import Rows, Table
+from formulasmooth._numerics.arrays import Matrix, Vector, require_memory
+from formulasmooth._numerics.threads import blocks, run
+from formulasmooth._results.statistics import Statistics
+from formulasmooth._smoothers.protocol import BLOCK_NUMBERS, Smoother, one_minus
+
+INTERVALS = (None, "confidence", "prediction")
+
+
+def in_place(rows: Rows, values: Matrix) -> Matrix:
+    """Values for the complete rows, set among NaN for the other input rows."""
+    if rows.kept is None:
+        return values
+    out = np.full((len(rows.input_index), *values.shape[1:]), np.nan)
+    out[rows.kept] = values
+    return out
+
+
+class Prediction(Statistics):
+    """The methods that take new rows."""
+
+    def predict(
+        self,
+        new: Any = None,
+        *,
+        interval: str | None = None,
+        level: float = 0.95,
+        robust: bool = False,
+        weights: Any = None,
+    ) -> pd.Series | pd.DataFrame:
+        """The fit at new rows, with an interval if asked. R: ``predict``.
+
+        Parameters
+        ----------
+        new : DataFrame, optional
+            The predictors. By default, the rows of the fit.
+        interval : {None, "confidence", "prediction"}
+            For the expected fit at each row, or for a new observation there. Intervals use Student's t
+            on ``df_residual`` and ignore smoothing bias.
+        level : float
+            The interval's coverage.
+        robust : bool
+            Estimate each row's variance from its own residual, and not by one sigma.
+        weights : str, Series, array or number, optional
+            The new rows' precision weights, for a prediction interval.
+
+        Returns
+        -------
+        Series or DataFrame
+            On the index of ``new``, NaN where a predictor is missing. With an interval, the columns are
+            ``fit``, ``se`` (of the fit), ``lower`` and ``upper``.
+
+        Examples
+        --------
+        >>> fit = fs.lm("dist ~ speed", fs.datasets.load("cars"))
+        >>> fit.predict({"speed": [10]}, interval="confidence").round(2)
+             fit    se  lower  upper
+        0  21.74  3.12  15.46  28.03
+        """
+        return self._predict(self._smoother, new, interval, level, robust, weights)
+
+    def _predict(
+        self, smoother: Smoother, new: Any, interval: str | None, level: float, robust: bool, weights: Any
+    ) -> pd.Series | pd.DataFrame:
+        """``smoother`` is the fit's own, or one made from it, such as its derivative."""
+        one_of("interval", interval, INTERVALS)
+        proportion("level", level)
+        one_of("robust", robust, (False, True))
+        table = None if new is None else Table.of(new)
+        rows = self._frame.rows if table is None else self._frame.design.evaluate(table)
+        noise = None if interval is None else self._robust_noise() if robust else smoother.noise
+        fit, variance = self._estimate(smoother, rows, noise)
+        if rows.offset is not None and smoother is self._smoother:
+            fit = fit + rows.offset
+        if interval is not None:
+            variance = variance if robust else variance * self.sigma**2
+        index = rows.index if table is None else rows.input_index
+        if table is not None:
+            fit, variance = in_place(rows, fit), variance if interval is None else in_place(rows, variance)
+        if interval is None:
+            return pd.Series(fit, index=index.copy(), name="fit", copy=table is None)
+        se = spread = np.sqrt(variance)
+        if interval == "prediction":
+            spread = np.sqrt(variance + self.sigma**2 / self._new_weights(table, weights, index))
+        half = self._quantile(level) * spread
+        columns = {"fit": fit, "se": se, "lower": fit - half, "upper": fit + half}
+        return pd.DataFrame(columns, index=index.copy())
+
+    def _quantile(self, level: float) -> float:
+        """The multiple of a standard error that gives this two-sided coverage."""
+        return float(stdtrit(self.df_residual, 0.5 + level / 2))
+
+    def _estimate(self, smoother: Smoother, rows: Rows, noise: Vector | None) -> tuple[Vector, Vector]:
+        """The smooth at complete rows, and its variance if the fit's rows have variances ``noise``."""
+        if rows is not self._frame.rows:
+            return smoother.sweep(self._y, self._points(rows), noise)[:2]
+        if smoother is not self._smoother:
+            return smoother.sweep(self._y, noise=noise)[:2]
+        if noise is None:
+            return self._smooth, np.empty(0)
+        return self._smooth, self._sweep.variance if noise is smoother.noise else smoother.variance(
+            None, noise
+        )
+
+    def _robust_noise(self) -> Vector:
+        noise = (self._residuals / one_minus(self._hat)) ** 2
+        alone = np.isnan(noise)
+        if alone.any():
+            warn(
+                f"The hat value is 1 in rows {listing(self._frame.rows.index[alone])}, so their residuals say "
+                "nothing of their variance. The common sigma stands in for it."
+            )
+            noise[alone] = self.sigma**2 * self._smoother.noise[alone]
+        return noise
+
+    def _new_weights(self, table: Table | None, weights: Any, index: pd.Index) -> Vector | float:
+        """The precision of each new observation."""
+        if weights is None:
+            if table is None:
+                return self._frame.weights
+            if self._frame.weighted:
+                warn(
+                    "The fit is weighted, but the new rows have no weights=. Each is taken to have weight 1."
+                )
+            return 1.0
+        if isinstance(weights, str) and table is None:
+            column, kept = self._call.table.column(weights), self._frame.rows.kept
+            weights = column if kept is None else column.iloc[kept]
+        elif isinstance(weights, str) and table is not None:
+            weights = table.column(weights)
+        if isinstance(weights, pd.Series) and not weights.index.equals(index):
+            if not (weights.index.is_unique and index.isin(weights.index).all()):
+                raise Error(
+                    "The labels of weights do not match those of the new rows. Pass an array instead."
+                )
+            weights = weights.reindex(index)
+        values = np.asarray(pd.to_numeric(pd.Series(weights), errors="coerce"), dtype=float)
+        if np.ndim(weights) and len(values) != len(index):
+            raise Error(f"There are {len(values)} weights for {len(index)} new rows. Give one for each row.")
+        if not ((values > 0) & np.isfinite(values)).all():
+            raise Error("A prediction interval needs a positive, finite weight for every new row.")
+        return values
+
+    def smoother_matrix(self, at: Any = None) -> pd.DataFrame:
+        """Rows of S: the weight that each fitted value gives to each row's response.
+
+        Parameters
+        ----------
+        at : DataFrame, optional
+            Where to take the rows. By default at the rows of the fit, which gives the hat matrix.
+
+        Examples
+        --------
+        >>> fit = fs.lm("dist ~ speed", fs.datasets.load("cars"))
+        >>> fit.smoother_matrix({"speed": [10, 20]}).shape
+        (2, 50)
+        """
+        own = self._frame.rows
+        rows = own if at is None else self._frame.design.evaluate(at)
+        index = own.index if at is None else rows.input_index
+        what = f"A smoother matrix of {len(index):,} by {self.nobs:,}"
+        require_memory(2 * len(index) * self.nobs, what, "Ask for a few of its rows with at=.")
+        points = self._smoother.points if at is None else self._points(rows)
+        matrix = np.empty((len(rows), self.nobs))
+
+        def fill(block: slice) -> None:
+            matrix[block] = self._smoother.rows(points[block])
+
+        run(fill, blocks(len(rows), max(1, 8 * BLOCK_NUMBERS // self.nobs)), "Smoothing")
+        matrix = matrix if at is None else in_place(rows, matrix)
+        return pd.DataFrame(matrix, index=index.copy(), columns=own.index.copy(), copy=False)

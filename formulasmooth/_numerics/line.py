@@ -1,0 +1,55 @@
+"""One predictor, sorted once, with tied rows merged."""
+
+from functools import cached_property
+
+import numpy as np
+
+from formulasmooth._numerics.arrays import Matrix, Positions, Vector
+from formulasmooth._numerics.polynomials import EPSILON
+
+
+class Line:
+    """The distinct values ``x`` in order. Rows ``order[starts[k]:starts[k + 1]]`` are at ``x[k]``.
+
+    Values that differ only by rounding, such as 0.3 and 0.1 + 0.2, are one value.
+    """
+
+    def __init__(self, values: Vector) -> None:
+        self.order = np.argsort(values)
+        x = values[self.order]
+        rounding = min(4 * EPSILON * max(-x[0], x[-1]), 1e-9 * (x[-1] - x[0]))
+        close = np.flatnonzero(np.diff(x) <= rounding)
+        if len(close):
+            first = np.ones(len(x) + 1, dtype=bool)
+            first[_ties(x, close) + 1] = False
+            self.starts = np.flatnonzero(first)
+            self.x = x[self.starts[:-1]]
+        else:
+            self.starts, self.x = np.arange(len(x) + 1), x
+        self.tied = len(self.x) < len(x)
+
+    @cached_property
+    def codes(self) -> Positions:
+        """Each row's position in ``x``."""
+        codes = np.empty_like(self.order)
+        codes[self.order] = self.repeat(np.arange(len(self.x)))
+        return codes
+
+    def repeat(self, values: Matrix) -> Matrix:
+        """From one entry per distinct x to one per sorted row."""
+        return np.repeat(values, np.diff(self.starts), axis=0) if self.tied else values
+
+    def totals(self, values: Matrix) -> Matrix:
+        """From one entry per sorted row to their sum at each distinct x."""
+        return np.add.reduceat(values, self.starts[:-1]) if self.tied else values
+
+
+def _ties(x: Vector, close: Positions) -> Positions:
+    """Those of the gaps ``close`` that are ties. A long run of tiny gaps is data, not rounding."""
+    gaps = x[close + 1] - x[close]
+    if not gaps.any():
+        return close
+    rounding = 4 * EPSILON * np.abs(x[close])
+    close, gaps, rounding = (a[gaps <= rounding] for a in (close, gaps, rounding))
+    run = np.cumsum(np.diff(close, prepend=-2) > 1)
+    return close[(gaps == 0) | (np.bincount(run, gaps)[run] <= rounding)]

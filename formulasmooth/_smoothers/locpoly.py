@@ -1,0 +1,58 @@
+"""Local polynomials in a window of fixed width. R: the estimator that ``KernSmooth::locpoly`` bins."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._errors import Error, one_of, positive, whole
+from formulasmooth._numerics.arrays import Matrix, Vector
+from formulasmooth._numerics.kernels import KERNELS
+from formulasmooth._numerics.window import Window
+from formulasmooth._smoothers.family import Family
+from formulasmooth._smoothers.local import LocalSmoother, Sample
+
+
+class LocpolyFamily(Family):
+    """Local polynomials of one degree and kernel, for any bandwidth."""
+
+    argument = "bandwidth"
+
+    def __init__(self, x: Matrix, weights: Vector, degree: int = 1, kernel: str = "gaussian") -> None:
+        self.degree = one_of("degree", whole("degree", degree, 0), (0, 1, 2, 3))
+        self.kernel = KERNELS[one_of("kernel", kernel, KERNELS)]
+        self.sample, self.weights = Sample(x), weights
+        self.ranges = np.ptp(self.sample.given, axis=0)
+
+    @cached_property
+    def scales(self) -> Vector:
+        """Each predictor's sd, or 1 if it is constant."""
+        x = self.sample.given
+        return np.where(self.ranges > 0, x.std(axis=0, ddof=min(1, len(x) - 1)), 1.0)
+
+    def at(self, value: Any) -> LocalSmoother:
+        """The smoother for one bandwidth, or one per predictor."""
+        d = len(self.ranges)
+        given = np.asarray(value, dtype=object)
+        if given.ndim > 1 or given.size not in (1, d):
+            raise Error(
+                f"bandwidth has {given.size} values for {d} numeric predictor{'s' * (d > 1)}. "
+                "Give one number, or one per predictor."
+            )
+        bandwidths = np.array([positive("bandwidth", each) for each in given.ravel().tolist()])
+        # Any narrower window holds the same rows, and its squared distances would overflow.
+        window = Window(self.kernel, np.maximum(bandwidths, 1e-100 * self.ranges))
+        return LocalSmoother(self.sample, self.weights, window, self.degree)
+
+    def limits(self) -> tuple[float, float]:
+        """Multiples of ``scales``, from below the typical gap between rows to well beyond their range."""
+        varying = np.flatnonzero(self.ranges)
+        if not len(varying):
+            return 1.0, 10.0
+        spacings = []
+        for k in varying:
+            x = self.sample.line.x if len(self.ranges) == 1 else np.unique(self.sample.given[:, k])
+            gap = np.median(np.diff(x))
+            spacings.append(max(gap, gap * len(x) / len(self.weights) ** (1 / len(varying))) / self.scales[k])
+        width = 1 if self.kernel.compact else 4  # the Gaussian still sees rows several sd away
+        return float(min(spacings) / width), float(40 * np.linalg.norm(self.ranges / self.scales) / width)

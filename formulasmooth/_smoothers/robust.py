@@ -1,0 +1,52 @@
+"""Loess that resists outliers. R: ``loess(family="symmetric")``."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from formulasmooth._numerics.arrays import Vector
+from formulasmooth._smoothers.loess import LoessFamily
+from formulasmooth._smoothers.protocol import Smoother
+
+REFITS = 3
+EXACT_FIT = 1e-10  # a median residual below this share of y's range is rounding error
+
+
+class RobustFit(NamedTuple):
+    """The last fit, the factors on its weights, and what stands for rss in ``sigma**2 = rss / df``."""
+
+    smoother: Smoother
+    robustness: Vector
+    sum_of_squares: float
+
+
+def robust_fit(family: LoessFamily, span: float, y: Vector) -> RobustFit:
+    """Refit, each time multiplying the weights by the bisquare of the last fit's residuals."""
+    smoother, robustness = family.at(span), np.ones(len(y))
+    residuals = y - smoother.apply(y)
+    rounding = EXACT_FIT * (np.ptp(y) or np.inf)
+    for _ in range(REFITS):
+        median = np.median(np.abs(residuals))
+        if median <= rounding:
+            break
+        robustness = (1 - _squared_size(residuals, median)) ** 2
+        smoother = family.at(span, robustness)
+        residuals = y - smoother.apply(y)
+        stranded = np.isnan(residuals)
+        if stranded.any():
+            # Every row near these was rejected. They cannot all be outliers, so they count in full.
+            robustness = np.where(stranded, 1.0, robustness)
+            smoother = family.at(span, robustness)
+            residuals = y - smoother.apply(y)
+
+    # The variance of an M-estimate: mean(psi**2) / mean(psi')**2, with psi = r e.
+    median = np.median(np.abs(residuals))
+    squared = _squared_size(residuals, median) if median > rounding else 1 - np.sqrt(robustness)
+    slope = np.mean((1 - squared) * (1 - 5 * squared))
+    psi = (1 - squared) ** 2 * residuals
+    return RobustFit(smoother, robustness, float(family.weights @ (psi / slope) ** 2))
+
+
+def _squared_size(residuals: Vector, median: float) -> Vector:
+    """``u**2`` for ``u = e / (6 median|e|)``, held at 1, where the bisquare reaches zero."""
+    return np.minimum(np.abs(residuals) / (6 * median), 1) ** 2

@@ -1,0 +1,206 @@
+"""Choosing a tuning value: by leave-one-out error, by GCV, or to match effective degrees of freedom."""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from formulasmooth._errors import Error, positive
+from formulasmooth._numerics.arrays import Matrix, Vector
+from formulasmooth._numerics.search import Axis, descend_to, first_lowest, minimise
+from formulasmooth._numerics.search_box import minimise_each
+from formulasmooth._numerics.threads import progress
+from formulasmooth._smoothers.family import Family, Score
+from formulasmooth._smoothers.protocol import Smoother
+
+LEAST_SLACK = 1e-8  # with any 1 - h below this, cancellation makes false minima
+ALWAYS_PER_ROW = 20_000  # up to this many rows, every candidate gets a leave-one-out error
+MOST_NEIGHBOURS = 2**30  # rows times steps, past which a batch is not widened
+
+
+class Default:
+    """Marks a value as the signature's own, so that ``edf=`` may replace it but not one the user gave."""
+
+
+class DefaultText(Default, str): ...
+
+
+class DefaultNumber(Default, float): ...
+
+
+LOOCV, GCV = DefaultText("loocv"), DefaultText("gcv")
+
+
+@dataclass(frozen=True)
+class Search:
+    """The candidates that were tried, in ascending order. A criterion is NaN where it was skipped."""
+
+    values: Matrix  # a vector, or a column per predictor
+    edf: Vector
+    loocv: Vector
+    gcv: Vector
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """A smoother, and how its tuning value came about."""
+
+    argument: str
+    value: Any  # a number, or a vector with one per predictor
+    smoother: Smoother
+    chosen_by: Literal["user", "loocv", "gcv", "edf"] = "user"
+    search: Search | None = None
+    edge: Literal["rough", "smooth"] | None = None  # the end of the range at which the optimum lies
+
+
+def tune(family: Family, y: Matrix, value: Any, edf: float | None = None) -> Tuned:
+    """Settle a family's tuning value.
+
+    ``value`` is what ``family.at`` takes, or ``"loocv"`` or ``"gcv"``. With ``edf`` it must be None or a
+    ``Default``. ``y`` is a vector, or has a column per response; the criteria then sum over columns.
+    """
+    name = family.argument
+    if edf is not None:
+        if value is not None and not isinstance(value, Default):
+            raise Error(f"{name}={value!r} and edf={edf!r} both set the smoothness. Give one of them.")
+        return _match(_Trials(family, y, "edf"), positive("edf", edf))
+    if value is None or isinstance(value, str):
+        if value not in ("loocv", "gcv"):
+            raise Error(f"{name}={value!r} is not known. Give a number, 'loocv' or 'gcv'.")
+        return _optimise(_Trials(family, y, "loocv" if value == "loocv" else "gcv"))
+    return Tuned(name, float(value) if isinstance(value, Default) else value, family.at(value))
+
+
+class _Trials:
+    """Scores candidates, and remembers them. A candidate's key is a tuple of positions on the axis."""
+
+    def __init__(self, family: Family, y: Matrix, goal: Literal["loocv", "gcv", "edf"]) -> None:
+        self.family, self.y, self.goal = family, y, goal
+        self.n, self.total = len(family.weights), float(family.weights.sum())
+        self.per_row = goal == "loocv" or self.n <= ALWAYS_PER_ROW
+        self.scales: Vector = getattr(family, "scales") if family.per_predictor else np.ones(1)  # noqa: B009
+        steps = family.steps()
+        self.axis = Axis(*family.limits()) if steps is None else Axis(steps[0], steps[-1], steps)
+        self.scores: dict[tuple[float, ...], Score] = {}
+        # Below this a fit is exact, and what is left of a criterion is rounding error.
+        self.exact = float(1e-18 * y.var(axis=0).sum() + 1e-28 * np.square(y.mean(axis=0)).sum())
+
+    def value(self, key: tuple[float, ...]) -> Any:
+        return np.array(key) * self.scales if self.family.per_predictor else key[0]
+
+    def score(self, position: Any) -> Score:
+        key = tuple(np.full(len(self.scales), position, dtype=float).tolist())
+        if key not in self.scores:
+            self.scores[key] = self.family.score(self.value(key), self.y, self.per_row)
+        return self.scores[key]
+
+    def loocv(self, score: Score) -> float:
+        unsafe = 1 - score.largest_hat < LEAST_SLACK and not self.family.refits
+        return math.nan if unsafe else score.press / self.total
+
+    def gcv(self, score: Score) -> float:
+        slack = 1 - score.edf / self.n
+        unsafe = 1 - score.largest_hat < LEAST_SLACK or slack < LEAST_SLACK
+        return math.nan if unsafe else score.rss / self.total / slack**2
+
+    def height(self, score: Score) -> float:
+        """What the search minimises: the criterion, and infinity for a candidate to skip."""
+        found = self.loocv(score) if self.goal == "loocv" else self.gcv(score)
+        return max(found, self.exact) if math.isfinite(found) else math.inf
+
+    def criterion(self, position: Any) -> float:
+        return self.height(self.score(position))
+
+    def result(self, key: tuple[float, ...], edge: Literal["rough", "smooth"] | None = None) -> Tuned:
+        keys = sorted(self.scores)
+        table = np.array([(s.edf, self.loocv(s), self.gcv(s)) for s in map(self.scores.__getitem__, keys)])
+        search = Search(np.array([self.value(key) for key in keys]), *table.T)
+        value = self.value(key)
+        return Tuned(self.family.argument, value, self.family.at(value), self.goal, search, edge)
+
+
+def _optimise(trials: _Trials) -> Tuned:
+    family, axis = trials.family, trials.axis
+    cost = family.cost(trials.per_row)
+    budget = int(np.clip((4e4 if axis.steps is None else 4e5) / cost, 20, 240 if axis.steps is None else 700))
+    tolerance = 1e-4 if cost <= 1000 else 0.01 if cost < 1e5 else 0.04
+    stages: Iterator[object]
+    if family.batch:
+        stages = _widening(trials)
+    elif len(trials.scales) > 1:
+        stages = minimise_each(trials.criterion, axis, len(trials.scales), budget, min(tolerance, 0.01))
+    else:
+        stages = minimise(trials.criterion, axis, budget, tolerance)
+    deque(progress(stages, budget + 20, f"Choosing {family.argument}"), maxlen=0)
+
+    usable = sorted(key for key, score in trials.scores.items() if math.isfinite(trials.height(score)))
+    if not usable:
+        raise Error(
+            f"{family.argument}={trials.goal!r} cannot be chosen: at every value tried, some row decides its "
+            f"own fit or has none. There are too few rows ({trials.n}), or one lies far from all the others. "
+            f"Give {family.argument}= a number, or give edf=."
+        )
+    heights = np.array([trials.height(trials.scores[key]) for key in usable])
+    if heights.min() <= trials.exact:  # of the fits that are exact, the smoothest
+        best = usable[np.flatnonzero(heights <= trials.exact)[-1]]
+    else:
+        best = usable[first_lowest(heights)]
+    return trials.result(best, _edge(trials, best, usable))
+
+
+def _widening(trials: _Trials) -> Iterator[int]:
+    """Score the first steps together, and more of them for as long as the best is near the last."""
+    family, steps = trials.family, trials.axis.steps
+    assert steps is not None
+    count = family.batch
+    while True:
+        scores = family.scores(steps[:count], trials.y)
+        trials.scores.update(zip(((step,) for step in steps[:count].tolist()), scores, strict=True))
+        yield count
+        heights = np.array([trials.height(score) for score in scores])
+        # Tied rows make the first steps all one fit, so look at the last of the lowest.
+        near_edge = first_lowest(heights[::-1]) < count / 3
+        if count >= len(steps) or not near_edge or 3 * count * trials.n > MOST_NEIGHBOURS:
+            return
+        count *= 3
+
+
+def _edge(trials: _Trials, best: tuple[float, ...], usable: list[Any]) -> Literal["rough", "smooth"] | None:
+    """Whether no usable candidate is smoother than the best, or none rougher."""
+    edf = np.array([trials.scores[key].edf for key in usable])
+    own = trials.scores[best].edf
+    if own <= edf.min() * (1 + 1e-6) or max(best) >= trials.axis.high * 0.99 and len(best) > 1:
+        return "smooth"
+    return "rough" if own >= edf.max() * (1 - 1e-6) else None
+
+
+def _match(trials: _Trials, target: float) -> Tuned:
+    """The candidate whose effective df is nearest the target."""
+    name, axis = trials.family.argument, trials.axis
+
+    def edf(position: float) -> float:
+        return trials.score(position).edf
+
+    def nearest(along: Axis) -> tuple[float, ...]:
+        deque(progress(descend_to(target, edf, along), 20, f"Choosing {name}"), maxlen=0)
+        return min(
+            sorted(trials.scores), key=lambda key: np.nan_to_num(abs(edf(key[0]) - target), nan=np.inf)
+        )
+
+    best = nearest(axis)
+    if axis.steps is None and best[0] == axis.high and edf(axis.high) > target:
+        best = nearest(Axis(axis.high, axis.high * 1e6))  # the smoothest fit is only a limit
+    elif axis.steps is None and edf(axis.low) < target:
+        best = nearest(Axis(axis.low / 1e3, axis.low))
+    found = [score.edf for score in trials.scores.values()]
+    allowance = 1e-3 * target if axis.steps is None else 0.5
+    if not np.nanmin(found) - allowance <= target <= np.nanmax(found) + allowance:
+        bound = "least" if target < np.nanmin(found) else "most"
+        raise Error(
+            f"edf={target:g} is out of reach: whatever the {name}, this fit has at {bound} "
+            f"{edf(best[0]):.4g} effective degrees of freedom. Ask for a value within that limit."
+        )
+    return trials.result(best)

@@ -1,0 +1,81 @@
+"""The search for a global minimum over several positive arguments that share one range."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from formulasmooth._numerics.arrays import Matrix, Vector
+from formulasmooth._numerics.search import Axis, minimise
+
+STARTS = 4  # simplex searches from separate basins, where the budget allows
+
+
+def minimise_each(
+    criterion: Callable[[Vector], float], axis: Axis, count: int, budget: int, tolerance: float
+) -> Iterator[object]:
+    """Evaluate a criterion of ``count`` arguments where its global minimum may be; yield after each stage.
+
+    The diagonal and an even scatter give starting points for simplex searches. Scans along each argument
+    then look for a lower basin, such as one where a predictor is smoothed away. ``budget`` is per stage.
+    """
+    from scipy.optimize import minimize
+
+    low, high = math.log(axis.low), math.log(axis.high)
+    tried: dict[tuple[float, ...], float] = {}
+
+    def height(logs: Vector) -> float:
+        key = tuple(logs.tolist())
+        if key not in tried:
+            tried[key] = criterion(np.exp(logs))
+        return tried[key]
+
+    def lowest() -> Vector:
+        return np.array(min(tried, key=tried.__getitem__))
+
+    def scan(through: Vector, free: slice, effort: int) -> Iterator[float]:
+        def along(value: float) -> float:
+            logs = through.copy()
+            logs[free] = math.log(value)
+            return height(logs)
+
+        return minimise(along, axis, effort, 0.2)
+
+    def simplex(start: Vector, size: float, within: float) -> None:
+        inward = np.where(start + size > high, -size, size)
+        corners = np.vstack([start, start + np.diag(inward)])
+        options = {"initial_simplex": corners, "xatol": within, "fatol": np.inf, "maxfev": count * budget}
+        minimize(height, start, method="Nelder-Mead", bounds=[(low, high)] * count, options=options)
+
+    yield from scan(np.zeros(count), slice(None), budget // 3)
+    if math.isinf(min(tried.values())):
+        return
+    if budget >= 60:
+        yield from map(height, low + (high - low) * _scatter(count * budget // 3, count))
+        for start in _far_apart(tried, (high - low) / 8)[:STARTS]:
+            simplex(start, 0.4, 0.05)
+            yield start
+    for _ in range(3 if budget >= 60 else 1):
+        before = min(tried.values())
+        for j in range(count):
+            yield from scan(lowest(), slice(j, j + 1), budget // 3)
+        simplex(lowest(), 0.2, 10 * tolerance)
+        if min(tried.values()) > before * (1 - 1e-3):
+            return
+
+
+def _scatter(points: int, count: int) -> Matrix:
+    """Points spread evenly over the unit cube, by multiples of a generalised golden ratio."""
+    ratio = 2.0
+    for _ in range(30):
+        ratio = (1 + ratio) ** (1 / (count + 1))
+    return (0.5 + np.outer(np.arange(1, points + 1), ratio ** -np.arange(1.0, count + 1))) % 1
+
+
+def _far_apart(tried: dict[tuple[float, ...], float], distance: float) -> list[Vector]:
+    """The usable points, lowest first, without those near a lower one that was kept."""
+    kept: list[Vector] = []
+    for key in sorted(tried, key=tried.__getitem__):
+        if math.isfinite(tried[key]) and all(np.abs(other - key).max() > distance for other in kept):
+            kept.append(np.array(key))
+    return kept

@@ -1,0 +1,1 @@
+"""Timings beside peers. ``docs/speed.md`` gives the method and the figures."""

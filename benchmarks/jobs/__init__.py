@@ -1,0 +1,1 @@
+"""Each file here lists its ``JOBS``."""

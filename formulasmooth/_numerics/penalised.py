@@ -1,0 +1,92 @@
+"""Penalised least squares on a triangular factor: minimise ``|y - X b|**2 + sum(penalty * b**2)``.
+
+Ridge, the smoothing spline and additive models each choose a basis in which their penalty has that
+form. ``Path`` serves every value of one penalty from one decomposition. ``solve_penalised`` serves one
+value of a penalty that differs by column.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_triangular, svd
+
+from formulasmooth._numerics.arrays import Matrix, Vector
+from formulasmooth._numerics.qr import triangle_of
+
+
+@dataclass(frozen=True)
+class Path:
+    """Directions in which the columns and the penalty are both orthogonal, so that each shrinks alone."""
+
+    axes: Matrix  # a column of coefficients per direction
+    lengths: Vector  # the norm of ``X @ axes``
+    cost: Vector  # the penalty on each direction: 0 or 1
+    effects: Matrix  # each response's component along each direction
+    unexplained: float  # the sum of squares that no direction reaches
+
+    @classmethod
+    def of(cls, x: Matrix, y: Matrix, free: int) -> "Path":
+        """The path for an upper triangular ``x`` whose first ``free`` columns go unpenalised."""
+        # With the longest columns first, small singular values keep their digits beside large ones.
+        order = np.argsort(-np.linalg.norm(x[free:, free:], axis=0))
+        right, lengths, left = svd(x[free:, free:][:, order].T, full_matrices=False, check_finite=False)
+        reached = lengths > 0
+        right, lengths, left = right[np.argsort(order)][:, reached], lengths[reached], left[reached]
+        top = solve_triangular(x[:free, :free], np.hstack([np.eye(free), -x[:free, free:] @ right]))
+        effects = left @ y[free:]
+        return cls(
+            axes=np.vstack([top, np.hstack([np.zeros((len(right), free)), right])]),
+            lengths=np.r_[np.ones(free), lengths],
+            cost=np.r_[np.zeros(free), np.ones(len(lengths))],
+            effects=np.vstack([y[:free], effects]),
+            unexplained=float(np.sum((y[free:] - left.T @ effects) ** 2)),
+        )
+
+    def above(self, rounding: Vector) -> "Path":
+        """The path without the directions that errors of this size in the columns could have made."""
+        real = self.lengths > self.cost * (rounding @ np.abs(self.axes))
+        unexplained = self.unexplained + float(np.sum(self.effects[~real] ** 2))
+        return Path(self.axes[:, real], self.lengths[real], self.cost[real], self.effects[real], unexplained)
+
+    def precision(self, penalty: float) -> Vector:
+        """The diagonal of ``X'X + penalty`` along the axes."""
+        return self.lengths**2 + penalty * self.cost
+
+    def coordinates(self, penalty: float) -> Matrix:
+        """The solution along the axes, with a column per response."""
+        return (self.lengths / self.precision(penalty))[:, None] * self.effects
+
+    def edf(self, penalty: float) -> float:
+        """The trace of the hat matrix."""
+        return float(np.sum(self.lengths**2 / self.precision(penalty)))
+
+    def rss(self, penalty: float) -> float:
+        """The residual sum of squares, over all responses."""
+        lost = penalty * self.cost / self.precision(penalty)
+        return self.unexplained + float(np.sum((lost[:, None] * self.effects) ** 2))
+
+
+class Penalised(NamedTuple):
+    """The solution for one response and one penalty per column."""
+
+    root: Matrix  # upper triangular; ``root root'`` inverts ``X'X + diag(penalty)``
+    coefficients: Vector
+    rss: float
+
+
+def solve_penalised(x: Matrix, y: Vector, penalty: Vector) -> Penalised:
+    """Least squares with the root of each column's penalty set under the data as one more row."""
+    p = len(penalty)
+    # Householder QR keeps the small rows' digits if the large rows come first.
+    extra = np.diag(np.sqrt(penalty))
+    heavy = penalty > np.sum(x * x, axis=0)
+    own = np.zeros((max(len(x), p), p + 1))
+    own[: len(x)] = np.column_stack([x, y])
+    stacked = np.vstack([own, np.column_stack([extra, np.zeros(p)])])
+    swap = np.flatnonzero(heavy)
+    stacked[np.r_[swap, len(own) + swap]] = stacked[np.r_[len(own) + swap, swap]]
+    triangle = triangle_of(stacked)
+    root = solve_triangular(triangle[:p, :p], np.eye(p), check_finite=False)
+    coefficients = root @ triangle[:p, p]
+    return Penalised(root, coefficients, float(np.sum((y - x @ coefficients) ** 2)))

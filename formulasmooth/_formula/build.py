@@ -1,0 +1,125 @@
+"""Lays out a design's columns, with R's choice of contrasts, from the variables alone."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from formulasmooth._errors import Error
+from formulasmooth._formula.blocks import Block, Part
+from formulasmooth._formula.contrasts import Coding, code
+from formulasmooth._formula.design import Design, Smooth
+from formulasmooth._formula.evaluate import Evaluator
+from formulasmooth._formula.formula import Formula, SmoothCall
+from formulasmooth._formula.limits import MAX_COLUMNS
+from formulasmooth._formula.values import count
+from formulasmooth._formula.variables import Variable
+from formulasmooth._numerics.arrays import require_memory
+
+# A narrower matrix is only ever made a block of rows at a time, so its whole size does not matter.
+_WIDE = 1000
+
+
+def build_design(
+    parsed: Formula,
+    evaluator: Evaluator,
+    response: Variable | None,
+    variables: Mapping[str, Variable],
+    n: int,
+) -> Design:
+    """The design for these variables, on ``n`` complete rows."""
+    for name, power in parsed.powers:
+        if name not in variables or variables[name].levels is None:
+            spelt = power.spelling(parsed.text)
+            message = (
+                f"Between terms, {spelt} means {name} crossed with itself. For the power, write I({spelt})."
+            )
+            raise power.fault(message, parsed.text)
+    smooths = tuple(_smooth(call, variables, evaluator) for call in parsed.smooths)
+    if len({(smooth.variable, smooth.by) for smooth in smooths}) < len(smooths):
+        raise Error("The formula has two smooths of the same variable. Keep one of them.")
+
+    nodes = {part.name: part.node for part in parsed.variables}
+    contrasts: dict[str, Coding] = {}
+    blocks, start = [], int(parsed.intercept)
+    for term, in_full in zip(parsed.terms, _coded_in_full(parsed, variables), strict=True):
+        parts = []
+        for name in term:
+            variable = variables[name]
+            if variable.levels is None:
+                parts.append(Part(name, variable.suffixes))
+                continue
+            if name not in in_full and name not in contrasts:
+                try:
+                    contrasts[name] = code(variable.labels, variable.contrast)
+                except Error as error:
+                    raise evaluator.placed(error, nodes[name]) from None
+            coding = Coding(variable.labels) if name in in_full else contrasts[name]
+            parts.append(Part(name, coding.suffixes, coding))
+        blocks.append(Block(start, tuple(parts)))
+        start += math.prod([len(part.suffixes) for part in parts])
+    if start > _WIDE:
+        _require_room(max(blocks, key=lambda block: block.width), start, n)
+    return Design(
+        parsed,
+        dict(evaluator.env),
+        evaluator.learnt,
+        response,
+        tuple(variables.values()),
+        tuple(blocks),
+        smooths,
+    )
+
+
+def _coded_in_full(parsed: Formula, variables: Mapping[str, Variable]) -> Iterator[set[str]]:
+    """For each term, the factors that get a column for every level.
+
+    A factor gets contrasts if the rest of its term lies within an earlier term. R accepts any such term.
+    Here it must have the same numeric variables, or ``x:z + x:g`` would lose a slope.
+    """
+    earlier: dict[frozenset[str], set[frozenset[str]]] = defaultdict(set)
+    needs_constant = not parsed.intercept
+    for term in parsed.terms:
+        factors = [name for name in term if variables[name].levels is not None]
+        whole = frozenset(factors)
+        peers = earlier[frozenset(term) - whole]
+        in_full = set()
+        for name in factors if len(term) > 1 else ():
+            rest = whole - {name}
+            if rest not in peers and not any(rest <= peer for peer in peers):
+                in_full.add(name)
+        if needs_constant and factors:
+            in_full.add(factors[0])
+            needs_constant = False
+        peers.add(whole)
+        yield in_full
+
+
+def _require_room(widest: Block, columns: int, n: int) -> None:
+    name = ":".join(part.name for part in widest.parts)
+    cause = f"The widest term is {name}, with {widest.width:,}. Leave it out, or use fewer levels or terms."
+    if columns > MAX_COLUMNS:
+        raise Error(f"The model would have {columns:,} columns, and the limit is {MAX_COLUMNS:,}. {cause}")
+    if widest.width > max(_WIDE, 0.9 * n):
+        raise Error(
+            f"{name} needs {widest.width:,} columns for {n:,} rows, which leaves nothing to estimate them from. "
+            "If it identifies rows, leave it out of the formula."
+        )
+    require_memory(
+        n * columns + 3 * min(n, columns) * columns, f"A model of {n:,} rows and {columns:,} columns", cause
+    )
+
+
+def _smooth(call: SmoothCall, variables: Mapping[str, Variable], evaluator: Evaluator) -> Smooth:
+    x, by = variables[call.variable.name], variables[call.by.name] if call.by else None
+    try:
+        if x.levels is not None:
+            raise Error(
+                f"s() needs numbers, but {x.name} is a factor. Add {x.name} as a plain term, "
+                f"or write s(x, by={x.name}) for a curve in each of its levels."
+            )
+        if len(x.suffixes) > 1 or (by and len(by.suffixes) > 1):
+            raise Error("s() takes one column of numbers, not a matrix.")
+        k = count("k", evaluator(call.k), 3) if call.k else None
+    except Error as error:
+        raise evaluator.placed(error, call.whole.node) from None
+    return Smooth(f"s({x.name})", x.name, by.name if by else None, k)

@@ -1,0 +1,169 @@
+"""Converts a column of any dtype to float64, codes or days."""
+
+import datetime
+from dataclasses import replace
+from decimal import Decimal
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._errors import Error
+from formulasmooth._formula.labels import label
+from formulasmooth._formula.values import Factor, Times, as_factor, logical, missing, numbers
+from formulasmooth._numerics.arrays import Vector
+
+Column = Vector | Factor | Times
+
+_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
+_WORDS = {"number": "numbers", "logical": "TRUE or FALSE", "datetime": "dates", "duration": "durations"}
+
+
+class ColumnType(NamedTuple):
+    """What a column was at the fit. New data is converted to match."""
+
+    kind: str  # number, or the kind of a Factor or of Times
+    epsilon: float = 0.0  # the relative rounding of a float narrower than float64
+    zone: Any = None
+    levels: tuple[Any, ...] = ()  # of an ordered factor
+
+
+def column_type(series: pd.Series, value: Column) -> ColumnType:
+    if isinstance(value, Factor):
+        return ColumnType(value.kind, levels=value.levels if value.kind == "ordered" else ())
+    if isinstance(value, Times):
+        return ColumnType(value.kind, zone=value.zone)
+    dtype = getattr(series.dtype, "numpy_dtype", getattr(series.dtype, "subtype", series.dtype))
+    narrow = dtype.kind == "f" and dtype.itemsize < 8
+    return ColumnType("number", float(np.finfo(dtype).eps) if narrow else 0.0)
+
+
+def read_column(series: pd.Series, name: str) -> Column:
+    """The column's values. Contiguous float64 is not copied."""
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind in "fiu":
+        return np.ascontiguousarray(series.values, dtype=np.float64)
+    if isinstance(dtype, pd.StringDtype):
+        codes, distinct = series.array.factorize()
+        return Factor(codes, tuple(distinct.to_numpy().tolist()), "text", name)
+    if isinstance(dtype, pd.CategoricalDtype):
+        kind: Any = "ordered" if dtype.ordered else "factor"
+        return Factor(series.array.codes, tuple(dtype.categories.tolist()), kind, name)
+    if isinstance(dtype, pd.PeriodDtype):
+        return _times(series.dt.start_time)
+    if dtype.kind in "fiu":
+        return series.to_numpy(np.float64, na_value=np.nan)
+    if dtype.kind == "b":
+        return replace(logical(series.to_numpy(bool, na_value=False), series.isna().to_numpy()), column=name)
+    if isinstance(dtype, pd.ArrowDtype):
+        import pyarrow
+
+        return read_column(pyarrow.array(series).to_pandas(), name)
+    if dtype.kind in "mM":
+        return _times(series)
+    return _objects(series.to_numpy(object), name)
+
+
+def _times(series: pd.Series) -> Times:
+    zone = getattr(series.dtype, "tz", None)
+    stamps = (series.dt.tz_convert(None) if zone else series).to_numpy()
+    per_day = np.timedelta64(1, "D") // np.timedelta64(1, np.datetime_data(stamps.dtype)[0])
+    # Whole days first, so that the result is the same in every storage unit.
+    whole, rest = np.divmod(stamps.view(np.int64), per_day)
+    days = np.where(np.isnat(stamps), np.nan, whole + rest / per_day)
+    return Times(days, "duration" if stamps.dtype.kind == "m" else "datetime", zone)
+
+
+def _objects(objects: Any, name: str) -> Column:
+    if pd.api.types.infer_dtype(objects, skipna=True) in _NUMBERS:
+        return np.where(pd.isna(objects), np.nan, objects).astype(np.float64)
+    try:
+        codes, distinct = pd.factorize(objects)
+    except TypeError as error:
+        raise Error(f"Column {name!r} must hold one number or label in each row ({error}).") from None
+    factor = Factor(codes, tuple(distinct.tolist()), "text", name)
+    kinds = set(map(type, factor.levels))
+
+    def all_are(*classes: type) -> bool:
+        return all(issubclass(kind, classes) for kind in kinds)
+
+    if kinds == {str}:
+        return factor
+    if all_are(bool, np.bool_):
+        return replace(logical(factor.spread(distinct, False), codes < 0), column=name)
+    if all_are(datetime.timedelta, np.timedelta64):
+        return _times(pd.Series(pd.to_timedelta(objects)))
+    if all_are(Real, Decimal, np.bool_):
+        return factor.spread(map(float, distinct), np.nan)
+    if all_are(datetime.date, np.datetime64):
+        zoned = any(getattr(time, "tzinfo", None) for time in distinct)
+        times = _times(pd.Series(pd.to_datetime(distinct, utc=zoned)))
+        return replace(times, days=factor.spread(times.days, np.nan))
+    if any(issubclass(kind, complex) for kind in kinds):
+        raise Error(f"Column {name!r} holds complex numbers. Use their real part or their modulus.")
+    texts = [item.decode(errors="replace") if isinstance(item, bytes) else label(item) for item in distinct]
+    return text_factor(factor.codes, texts, name)
+
+
+def text_factor(codes: Any, texts: list[str], name: str | None = None) -> Factor:
+    """Text from codes into a list of strings that may repeat."""
+    position: dict[str, int] = {}
+    merged = [position.setdefault(str(text), len(position)) for text in texts]
+    return Factor(np.array([*merged, -1]).take(codes), tuple(position), "text", name)
+
+
+def parse_times(texts: Any, kind: str = "datetime", zone: Any = None) -> Times:
+    """Dates written year first, or durations such as "3 days". Those without a zone are in ``zone``."""
+    try:
+        if kind == "duration":
+            return _times(pd.Series(pd.to_timedelta(list(texts))))
+        times = pd.to_datetime(list(texts), format="ISO8601")
+        return _times(pd.Series(times if times.tz else times.tz_localize(zone)))
+    except (ValueError, OverflowError):
+        form = '"3 days"' if kind == "duration" else '"2024-01-31"'
+        raise Error(f"A {kind} in text must be written like {form}, but there is {texts[0]!r}.") from None
+
+
+def conform(value: Column, fitted: ColumnType, name: str) -> Column:
+    """A column of new data as the type that it had at the fit."""
+    kind = value.kind if isinstance(value, Factor | Times) else "number"
+    if fitted.kind in ("text", "factor", "ordered"):
+        factor = replace(value, column=name) if kind == "text" else as_factor(value)  # type: ignore[type-var]
+        if fitted.kind == "ordered":
+            codes = factor.codes_in(tuple(map(label, fitted.levels)), repr(name))
+            return Factor(codes, fitted.levels, "ordered", name)
+        if fitted.kind == "text" and kind != "text":
+            return text_factor(factor.codes, list(factor.labels), name)
+        return factor if fitted.kind == "text" else Factor(factor.codes, factor.levels, "factor", name)
+    if kind == fitted.kind:
+        if isinstance(value, Times) and (value.zone is None) != (fitted.zone is None):
+            had = f"the time zone {fitted.zone}" if fitted.zone else "no time zone"
+            raise Error(f"Column {name!r} had {had} at the fit. Make it match with .dt.tz_localize(...).")
+        return replace(value, zone=fitted.zone) if isinstance(value, Times) else value
+    try:
+        return _converted(value, fitted)
+    except (ValueError, TypeError, KeyError):
+        first = np.argmin(missing(value))
+        shown = (
+            value.levels[value.codes[first]] if isinstance(value, Factor) else float(numbers(value)[first])
+        )
+        raise Error(
+            f"Column {name!r} held {_WORDS[fitted.kind]} at the fit, but here it holds "
+            f"{_WORDS.get(kind, 'text')}, such as {shown!r}. Convert it to match."
+        ) from None
+
+
+def _converted(value: Column, fitted: ColumnType) -> Column:
+    factor = as_factor(value)
+    if isinstance(value, Times) and factor.levels:
+        raise TypeError
+    if fitted.kind == "number":
+        return factor.spread(map(float, factor.levels), np.nan)
+    if fitted.kind == "logical":
+        truth = [{"TRUE": 1, "1": 1, "FALSE": 0, "0": 0}[text.upper()] for text in factor.labels]
+        return Factor(factor.spread(truth, -1), (False, True), "logical")
+    if any(isinstance(level, Real) for level in factor.levels):
+        raise TypeError
+    times = parse_times(factor.labels, fitted.kind, fitted.zone)
+    return Times(factor.spread(times.days, np.nan), times.kind, fitted.zone)

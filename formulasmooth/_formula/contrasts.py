@@ -1,0 +1,95 @@
+"""How a factor's levels become columns."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import patsy
+
+from formulasmooth._errors import Error, listing
+from formulasmooth._formula.labels import label
+from formulasmooth._formula.values import constants, describe, numbered
+from formulasmooth._numerics.arrays import Matrix, require_memory
+
+_MAX_POLYNOMIAL_LEVELS = 95  # as in R: past it, powers of the scores carry no digits
+
+
+@dataclass(frozen=True, repr=False)
+class Contrast:
+    """A choice of coding, made before the levels are known."""
+
+    kind: str  # Treatment, Sum, Helmert or Poly
+    option: Any = None  # the reference level, the omitted level or the scores
+
+    def __repr__(self) -> str:
+        return f"the contrast {self.kind}"
+
+
+def treatment(reference: Any = None) -> Contrast:
+    return Contrast("Treatment", reference)
+
+
+def sum_to_zero(omit: Any = None) -> Contrast:
+    return Contrast("Sum", omit)
+
+
+def helmert() -> Contrast:
+    return Contrast("Helmert")
+
+
+def polynomial(scores: Any = None) -> Contrast:
+    return Contrast("Poly", None if scores is None else tuple(constants("scores", scores).tolist()))
+
+
+class Coding(NamedTuple):
+    """A factor's columns. Without a matrix, they indicate each level but the reference, if there is one."""
+
+    suffixes: tuple[str, ...]
+    reference: int | None = None
+    matrix: Matrix | None = None
+
+    def dense(self) -> Matrix:
+        """A row for each level."""
+        if self.matrix is not None:
+            return self.matrix
+        if self.reference is None:
+            return np.eye(len(self.suffixes))
+        return np.insert(np.eye(len(self.suffixes)), self.reference, 0.0, axis=0)
+
+
+def level_position(labels: tuple[str, ...], level: Any, first: int = 0) -> int:
+    """Where a level is, given by its value or else by its place, counted from ``first``."""
+    if isinstance(level, str | float | bool) and label(level) in labels:
+        return labels.index(label(level))
+    if (
+        isinstance(level, float)
+        and level.is_integer()
+        and -len(labels) * (not first) <= level - first < len(labels)
+    ):
+        return int(level - first) % len(labels)
+    raise Error(f"{describe(level)} is not among the levels, {listing([repr(text) for text in labels], 10)}.")
+
+
+def code(labels: tuple[str, ...], contrast: Contrast | None) -> Coding:
+    """The columns, one fewer than the levels, for a term whose margin is in the model."""
+    if contrast is None or contrast.kind == "Treatment":
+        at = 0 if contrast is None or contrast.option is None else level_position(labels, contrast.option)
+        return Coding(labels[:at] + labels[at + 1 :], reference=at)
+    size, option = len(labels), contrast.option
+    require_memory(3 * size**2, f"The contrasts of {size:,} levels", "Use treatment contrasts.")
+    suffixes = numbered(size - 1)
+    if contrast.kind == "Sum":
+        coder = patsy.Sum(None if option is None else level_position(labels, option))
+    elif contrast.kind == "Helmert":
+        coder = patsy.Helmert()
+    else:
+        if size > _MAX_POLYNOMIAL_LEVELS:
+            raise Error(
+                f"Polynomial contrasts allow {_MAX_POLYNOMIAL_LEVELS} levels, and this ordered factor has "
+                f"{size}. Use factor(..., ordered=FALSE), or a number."
+            )
+        if option is not None and not len(set(option)) == len(option) == size * np.isfinite(option).all():
+            raise Error(f"scores must be {size} different numbers, one for each level.")
+        coder = patsy.Poly(option)
+        suffixes = (".L", ".Q", ".C", *(f"^{degree}" for degree in range(4, size)))[: size - 1]
+    return Coding(suffixes, matrix=coder.code_without_intercept(list(range(size))).matrix)

@@ -1,0 +1,130 @@
+"""Computes expressions on the rows of a table."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from formulasmooth._errors import Error
+from formulasmooth._formula import vocabulary
+from formulasmooth._formula.columns import ColumnType, column_type, conform, read_column
+from formulasmooth._formula.env import call_own, constant
+from formulasmooth._formula.operators import BINARY, UNARY
+from formulasmooth._formula.sample import Sample
+from formulasmooth._formula.syntax import Node
+from formulasmooth._formula.table import Table, near_matches
+from formulasmooth._formula.tokens import FormulaError, quote
+from formulasmooth._formula.untidy import refuse_unparsed
+from formulasmooth._formula.values import PER_ROW, Factor, NotNumbers
+
+
+@dataclass(frozen=True)
+class Learnt:
+    """All that evaluation takes from the data of the fit. It is filled once, and only read afterwards."""
+
+    columns: tuple[str, ...]  # the names that are columns: no other name ever becomes one
+    types: dict[str, ColumnType] = field(default_factory=dict)
+    # For each call that learns: its constant, or its function and which of its arguments that takes.
+    calls: dict[str, tuple[Any, tuple[int, ...]]] = field(default_factory=dict)
+
+
+class Evaluator:
+    """Evaluates the nodes of one formula on one table, and learns whatever ``learnt`` still lacks."""
+
+    def __init__(self, formula: str, table: Table, env: Mapping[str, Any], learnt: Learnt) -> None:
+        self.formula, self.table, self.env, self.learnt = formula, table, env, learnt
+        self.columns: dict[str, Any] = {}
+        self.series: list[pd.Series] = []  # those whose memory the values may share
+        self._is_column = frozenset(learnt.columns)
+
+    def sample(self, node: Node, value: Any) -> Sample:
+        """The node's values on all rows of the fit. Override it if the table is only some of them."""
+        return Sample(value)
+
+    def __call__(self, node: Node) -> Any:
+        try:
+            if node.kind == "name":
+                return self._name(node.value)
+            if node.kind == "constant":
+                return node.value
+            if node.kind == "call":
+                return self._call(node)
+            if node.kind == "unary":
+                return UNARY[node.value](self(node.args[0]))
+            if node.kind == "dot":
+                raise Error("A . stands for all other columns only as a term on the right side.")
+            value = self(node.args[0])
+            for operator, arg in zip(node.value, node.args[1:], strict=True):
+                value = BINARY[operator](value, self(arg))
+            return value
+        except FormulaError:
+            raise
+        except Error as error:
+            raise self.placed(error, node) from error.__cause__
+
+    def placed(self, error: Error, node: Node) -> FormulaError:
+        """The error with the node underlined. Text in place of numbers is traced to its cause."""
+        if isinstance(error, NotNumbers) and isinstance(error.value, Factor):
+            try:
+                refuse_unparsed(error.value, self.table.index)
+            except Error as cause:
+                error = cause
+        return node.fault(str(error), self.formula)
+
+    def _name(self, name: str) -> Any:
+        if name in self._is_column:
+            return self.column(name)
+        if name in self.env:
+            return constant(self.env[name], f"{name!r} in env")
+        if name in vocabulary.CONSTANTS:
+            return vocabulary.CONSTANTS[name]
+        raise Error(f"{self.table.unknown(name, self.env)}\nA value that is not a column goes in env=.")
+
+    def column(self, name: str) -> Any:
+        if name not in self.columns:
+            series = self.table.column(name)
+            value = read_column(series, name)
+            if name in self.learnt.types:
+                value = conform(value, self.learnt.types[name], name)
+            else:
+                self.learnt.types[name] = column_type(series, value)
+            self.columns[name] = value
+            self.series.append(series)
+        return self.columns[name]
+
+    def _call(self, node: Node) -> Any:
+        name = node.value
+        if callable(self.env.get(name)):
+            return call_own(name, self.env[name], node.keywords, list(map(self, node.args)), self.table.index)
+        if name in vocabulary.ROW_BY_ROW:
+            return vocabulary.call(
+                name, vocabulary.ROW_BY_ROW[name], node.keywords, list(map(self, node.args))
+            )
+        if name not in vocabulary.LEARNING:
+            raise Error(self._unknown_function(name))
+        if node.key in self.learnt.calls:
+            result, taken = self.learnt.calls[node.key]
+            return result(*(self(node.args[at]) for at in taken)) if callable(result) else result
+        return self._learn(node, vocabulary.LEARNING[name])
+
+    def _learn(self, node: Node, learner: Callable[..., Any]) -> Any:
+        values = list(map(self, node.args))
+        taken = tuple(at for at, value in enumerate(values) if isinstance(value, PER_ROW))
+        args = [
+            self.sample(node.args[at], value) if at in taken else value for at, value in enumerate(values)
+        ]
+        result = vocabulary.call(node.value, learner, node.keywords, args)
+        self.learnt.calls[node.key] = result, taken
+        return result(*(values[at] for at in taken)) if callable(result) else result
+
+    def _unknown_function(self, name: str) -> str:
+        if name == "s":
+            return "s() is a penalised smooth, which only fs.gam fits. Here, use ns(x, df) or bs(x, df)."
+        message = f"{name}() is not a function that a formula knows."
+        if spaced := [column for column in self.table.names if column.startswith((f"{name}(", f"{name} ("))]:
+            return f"{message} For the column, write {quote(spaced[0])}."
+        known = [*vocabulary.LEARNING, *reversed(vocabulary.ROW_BY_ROW), *self.env]
+        if near := near_matches(name.rpartition(".")[2], known) or near_matches(name, known):
+            message += f" Did you mean {' or '.join(near)}?"
+        return f"{message} Pass a function of your own as env={{{name!r}: ...}}."

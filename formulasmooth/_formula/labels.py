@@ -1,0 +1,57 @@
+"""How levels are written and sorted, as in R under an English locale."""
+
+import datetime
+import math
+import unicodedata
+from typing import Any
+
+import numpy as np
+
+# Unicode's default collation puts these before the digits and letters, in this order.
+_SYMBOLS = "\t\n\v\f\r _-–—,;:!¡?¿.…·'‘’\"“”«»()[]{}§¶@*/\\&#%`´^°©®+±÷×<=>¬|~≤≥¤¢$£¥€"
+_ACCENTS = "\u0301\u0300\u0306\u0302\u030c\u030a\u0308\u030b\u0303\u0307\u0338\u0327\u0328\u0304"
+_RANKS = {ord(symbol): "\0" + chr(rank) for rank, symbol in enumerate(_SYMBOLS)}
+# Letters that sort as an accented or doubled plain letter, though Unicode does not decompose them.
+_LETTERS = {"ø": "o\u0338", "ł": "l\u0338", "đ": "d\u0338", "ð": "d\u036f", "æ": "a\u036fe", "œ": "o\u036fe"}
+_DECOMPOSED = str.maketrans(_LETTERS | {old.upper(): new.upper() for old, new in _LETTERS.items()})
+
+
+def collation_key(text: str) -> tuple[str, tuple[int, ...], str]:
+    """Sorts by letters, then by accents, then lower case first."""
+    if text.isascii():
+        return text.lower().translate(_RANKS), (), text.swapcase()
+    letters, accents = [], []
+    for character in unicodedata.normalize("NFKD", text.translate(_DECOMPOSED)):
+        if unicodedata.combining(character):
+            accents.append(1 + _ACCENTS.index(character) if character in _ACCENTS else ord(character))
+        else:
+            letters.append(character)
+            accents.append(0)
+    plain = "".join(letters)
+    return plain.casefold().translate(_RANKS), tuple(accents) if any(accents) else (), plain.swapcase() + text
+
+
+def label(value: Any) -> str:
+    """A level as it appears in a coefficient's name. R: ``as.character``."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool | np.bool_):
+        return "TRUE" if value else "FALSE"
+    if isinstance(value, int | np.integer) and abs(value) >= 1e15:
+        return str(value)
+    if isinstance(value, int | float | np.integer | np.floating):
+        return _number(float(value))
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return str(value)
+
+
+def _number(value: float) -> str:
+    if not math.isfinite(value):
+        return {"inf": "Inf", "-inf": "-Inf", "nan": "NA"}[str(value)]
+    if value.is_integer() and (abs(value) < 1e5 or 1e15 < abs(value) <= 2**53):
+        return str(int(value))
+    rounded = float(f"{value:.15g}")
+    fixed = np.format_float_positional(rounded, trim="-")
+    scientific = np.format_float_scientific(rounded, trim="-")
+    return fixed if len(fixed) <= len(scientific) else scientific

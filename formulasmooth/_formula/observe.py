@@ -1,0 +1,94 @@
+"""Evaluates variables on all rows, then keeps the complete ones, in R's order of work."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from formulasmooth._errors import listing
+from formulasmooth._formula.evaluate import Evaluator
+from formulasmooth._formula.formula import Expression
+from formulasmooth._formula.values import PER_ROW, Factor, describe, missing, numbers, take
+from formulasmooth._numerics.arrays import Mask, Positions
+
+
+class Observed(NamedTuple):
+    values: dict[str, Any]  # on the complete rows
+    kept: Positions | None  # None if all rows are complete
+    absent: dict[str, Mask]  # for each variable with gaps, on all rows
+
+
+def observe(
+    evaluator: Evaluator,
+    expressions: Sequence[Expression],
+    removed: Sequence[Expression] = (),
+    no_weight: Mask | None = None,
+) -> Observed:
+    """The values of the expressions. Of those ``removed``, only the gaps count."""
+    values, absent, suspects = {}, {}, []
+    with np.errstate(all="ignore"):
+        for part in expressions:
+            value = values[part.name] = _per_row(evaluator, part)
+            if isinstance(value, Factor):
+                if len(value.codes) and value.codes.min() < 0:
+                    absent[part.name] = missing(value)
+            elif not math.isfinite(np.add.reduce(numbers(value), axis=None)):  # one pass clears most columns
+                absent[part.name] = missing(value)
+                suspects.append(part)
+        for part in removed:
+            if part.node.kind == "name" and part.node.value in evaluator.learnt.columns:
+                absent[part.name] = evaluator.table.column(part.node.value).isna().to_numpy()
+            else:
+                absent[part.name] = missing(_per_row(evaluator, part))
+    if no_weight is not None:
+        absent["the weights"] = no_weight
+    absent = {name: mask for name, mask in absent.items() if mask.any()}
+    kept = None
+    if absent:
+        kept = np.flatnonzero(~reduce(np.logical_or, absent.values()))
+        values = {name: take(value, kept) for name, value in values.items()}
+    for part in suspects:
+        _refuse_infinite(evaluator, part, numbers(values[part.name]), kept)
+    return Observed(values, kept, absent)
+
+
+def _per_row(evaluator: Evaluator, part: Expression) -> Any:
+    value = evaluator(part.node)
+    if isinstance(value, PER_ROW):
+        return value
+    if part.node.kind == "name" and part.node.value not in evaluator.env:
+        message = evaluator.table.unknown(part.node.value)
+    else:
+        size = f"{len(value)} values" if isinstance(value, tuple) else f"the single value {describe(value)}"
+        message = (
+            f"{part.name} has {size}, but a variable needs one for each of the {len(evaluator.table)} rows."
+        )
+    raise part.node.fault(message, evaluator.formula)
+
+
+def _refuse_infinite(evaluator: Evaluator, part: Expression, x: Any, kept: Positions | None) -> None:
+    rows = np.unique(np.nonzero(np.isinf(x))[0])
+    if len(rows):
+        labels = evaluator.table.index[rows if kept is None else kept[rows]]
+        advice = "" if part.node.kind == "name" else ", or change the transform"
+        raise part.node.fault(
+            f"{part.name} is infinite in row{'s' * (len(rows) > 1)} {listing(labels)}. "
+            f"A model needs finite values: drop those rows or set them to NaN{advice}.",
+            evaluator.formula,
+        )
+
+
+def undefined_notes(
+    evaluator: Evaluator, expressions: Sequence[Expression], absent: dict[str, Mask]
+) -> list[str]:
+    """A sentence for each transform that lost rows whose inputs were all there."""
+    notes = []
+    for part in expressions:
+        if part.name in absent and part.node.kind != "name":
+            inputs = [missing(evaluator.columns[name]) for name in part.reads if name in evaluator.columns]
+            if lost := np.count_nonzero(absent[part.name] & ~reduce(np.logical_or, inputs, np.False_)):
+                rows = "1 row, which was" if lost == 1 else f"{lost:,} rows, which were"
+                notes.append(f"{part.name} is undefined in {rows} dropped.")
+    return notes

@@ -1,0 +1,91 @@
+"""The statistics through which terms learn from the data."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._errors import Error
+from formulasmooth._formula.labels import collation_key, label
+from formulasmooth._formula.limits import MAX_COLUMNS
+from formulasmooth._formula.values import Factor, as_factor, describe, numbers, vector
+from formulasmooth._numerics.arrays import Vector
+
+
+class Sample:
+    """An expression's values on all the rows of a fit. Every statistic skips missing values.
+
+    A term learns only through these methods. For data in partitions, a subclass overrides all but ``sd``
+    and ``levels``, and lets ``value`` be any one partition's: terms read only its type.
+    """
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __repr__(self) -> str:
+        return describe(self.value)
+
+    def map(self, function: Callable[[Any], Any]) -> "Sample":
+        """The sample of a function that works row by row."""
+        return Sample(function(self.value))
+
+    def moments(self) -> tuple[int, Any]:
+        """The number of rows, and the mean of each column."""
+        x = _observed(numbers(self.value))
+        return len(x), x.mean(axis=0)
+
+    def extremes(self) -> tuple[float, float]:
+        x = _observed(numbers(self.value))
+        return float(x.min()), float(x.max())
+
+    def quantiles(self, probabilities: Any) -> Vector:
+        """R's default, type 7."""
+        return np.quantile(_observed(numbers(self.value)), probabilities)
+
+    def distinct(self, enough: int | None = None) -> Vector:
+        """The distinct numbers, in any order. It may stop once it has ``enough``."""
+        x = _observed(vector(self.value))
+        if enough and len(first := pd.unique(x[: 100 * enough])) >= enough:
+            return first
+        return pd.unique(x)
+
+    def used_levels(self) -> Factor:
+        """A factor of no rows whose levels are the values that occur."""
+        factor = as_factor(self.value)
+        levels = tuple(level for level, count in zip(factor.levels, factor.counts(), strict=True) if count)
+        return Factor(factor.codes[:0], levels, factor.kind, factor.column, factor.contrast)
+
+    def sd(self, about: Any = None, ddof: int = 1) -> Any:
+        """The root mean square about a centre, which is by default the mean."""
+        centre = self.moments()[1] if about is None else about
+        n, mean_square = self.map(lambda value: (numbers(value) - centre) ** 2).moments()
+        return np.sqrt(mean_square * n / np.float64(n - ddof))
+
+    def levels(self) -> tuple[Any, ...]:
+        """The values that occur, in the order that R gives them."""
+        factor = self.used_levels()
+        if len(factor.levels) > MAX_COLUMNS:
+            raise Error(
+                f"As a factor this has {len(factor.levels):,} levels, and a model may have {MAX_COLUMNS:,} "
+                "columns. Leave it out if it identifies rows, or merge its levels."
+            )
+        if factor.kind == "text":
+            return tuple(sorted(factor.levels, key=collation_key))
+        if any(isinstance(level, float) and 2**53 < abs(level) < 2**64 for level in factor.levels):
+            raise Error(
+                "Whole numbers this large lose their last digits. Convert the column with .astype(str)."
+            )
+        # As in R, numbers that agree to 15 digits are one level.
+        return tuple({label(level): level for level in factor.levels}.values())
+
+
+def _observed(x: Any) -> Any:
+    x = np.atleast_1d(x)
+    if not np.isfinite(x.sum()):
+        x = x[~np.isnan(x).reshape(len(x), -1).any(axis=1)]
+        if np.isinf(x).any():
+            raise Error("This cannot be computed from infinite values. Drop those rows or set them to NaN.")
+    if not len(x):
+        raise Error("This cannot be computed, as there are no usable rows: every value is missing.")
+    return x

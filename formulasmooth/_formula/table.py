@@ -1,0 +1,216 @@
+"""A snapshot of the user's data, whichever library holds it."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._errors import Error, listing
+from formulasmooth._formula.labels import collation_key
+from formulasmooth._formula.tokens import quote
+from formulasmooth._numerics.arrays import Positions
+
+_COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+_COLLECT = {"dask": ".compute()", "polars": ".collect()"}
+
+
+class Table(ABC):
+    """Named columns that later edits to the original do not change. Names are always text."""
+
+    names: tuple[str, ...]
+    index: pd.Index
+
+    @staticmethod
+    def of(data: Any) -> "Table":
+        """The table for a pandas, Polars or Arrow frame, or for a dict of arrays."""
+        if isinstance(data, Table):
+            return data
+        if isinstance(data, pd.DataFrame):
+            return _Pandas(data.copy(deep=not _COPY_ON_WRITE))
+        if isinstance(data, Mapping):
+            return _Pandas(_from_mapping(data))
+        if isinstance(data, np.ndarray) and data.dtype.names:
+            return _Pandas(pd.DataFrame(data, copy=True))
+        library, kind = type(data).__module__.partition(".")[0].removesuffix("_expr"), type(data).__name__
+        if (library, kind) == ("polars", "DataFrame"):
+            return _Polars(data.clone())
+        if library == "pyarrow" and kind in ("Table", "RecordBatch"):
+            return _Arrow.indexed(data)
+        if (library, kind) in (("dask", "DataFrame"), ("polars", "LazyFrame")):
+            raise Error(
+                f"This model cannot run on partitions, and the data is a {library.title()} {kind}. "
+                f"If the columns you need fit in memory, select them and call {_COLLECT[library]} first."
+            )
+        advice = "Make one with pd.DataFrame(...), with a name for each column."
+        if isinstance(data, str):
+            advice = "The formula comes first, then the data. To use a file, read it with pandas."
+        raise Error(
+            f"The data must be a pandas, Polars or Arrow frame, or a dict of arrays, not {kind}. {advice}"
+        )
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._positions
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        """Where each name is, or -1 for one that several columns share."""
+        positions = {name: position for position, name in enumerate(self.names)}
+        if len(positions) < len(self.names):
+            positions.update((name, -1) for name, count in Counter(self.names).items() if count > 1)
+        return positions
+
+    def _position(self, name: str) -> int:
+        if name not in self._positions:
+            raise Error(self.unknown(name))
+        if self._positions[name] < 0:
+            raise Error(f"{self.names.count(name)} columns are named {name!r}. Rename or drop all but one.")
+        return self._positions[name]
+
+    def unknown(self, name: str, others: Iterable[str] = ()) -> str:
+        """The message for a name that is not a column: near matches, and the columns that exist."""
+        message = f"There is no column {name!r} in the data."
+        if near := near_matches(name, [*self.names, *others]):
+            message += f" Did you mean {' or '.join(map(quote, near))}?"
+        if not self.names:
+            return f"{message} It has no columns at all."
+        message += f" The columns are {listing([repr(column[:80]) for column in self.names[:20]], 20)}"
+        message += f" and {len(self.names) - 20} more." if len(self.names) > 20 else "."
+        if name in self.index.names:
+            return f"{message} {name!r} is the index: make it a column with data.reset_index()."
+        if any(name in column and set(column) & set(";,\t|") for column in self.names):
+            return f"{message} If they come from a file, check the separator (sep=)."
+        if not near and len(self.names) > 1 and self.names[-1].startswith("Unnamed: "):
+            return f"{message} If they come from a file, check for rows above the header (skiprows=)."
+        return message
+
+    def column(self, name: str) -> pd.Series:
+        return self._column(self._position(name))
+
+    def select(self, names: Iterable[str]) -> "Table":
+        """Only these columns."""
+        return self._select([self._position(name) for name in dict.fromkeys(names)])
+
+    def with_columns(self, columns: Mapping[str, Any]) -> "Table":
+        """This table and further columns, matched by position."""
+        frame = self.to_pandas()
+        for name, values in columns.items():
+            frame[name] = values
+        return _Pandas(frame)
+
+    def to_pandas(self) -> pd.DataFrame:
+        """A frame that the caller may change."""
+        columns = {position: self._column(position).array for position in range(len(self.names))}
+        return pd.DataFrame(columns, index=self.index).set_axis(list(self.names), axis=1)
+
+    @abstractmethod
+    def take(self, positions: Positions) -> "Table":
+        """Only these rows, with their labels."""
+
+    @abstractmethod
+    def _column(self, position: int) -> pd.Series: ...
+
+    @abstractmethod
+    def _select(self, positions: list[int]) -> "Table": ...
+
+
+def near_matches(name: str, candidates: Sequence[str]) -> list[str]:
+    """Up to three candidates that resemble the name, whatever their case, spaces and punctuation."""
+
+    def plain(text: str) -> str:
+        return "".join(filter(str.isalnum, text[:100])).casefold()
+
+    spellings = {plain(candidate): candidate for candidate in reversed(candidates)}
+    if plain(name) in spellings:
+        return [spellings[plain(name)]]
+    close = get_close_matches(plain(name), spellings)
+    # The start of a name with a space or a dash in it, typed without back-ticks.
+    close += [key for key, text in spellings.items() if text.startswith(name) and key not in close]
+    return [spellings[key] for key in close[:3]]
+
+
+def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
+    one_row = bool(data) and all(pd.api.types.is_scalar(value) for value in data.values())
+    try:
+        return pd.DataFrame(dict(data), index=[0] if one_row else None, copy=True)
+    except (ValueError, TypeError) as error:
+        shapes = [f"{name!r}: {len(value)}" for name, value in data.items() if hasattr(value, "__len__")]
+        raise Error(
+            f"The data must hold one-dimensional arrays of one length ({error}). "
+            f"Their lengths are {listing(shapes, 10)}."
+        ) from None
+
+
+class _Pandas(Table):
+    def __init__(self, frame: pd.DataFrame) -> None:
+        if frame.columns.nlevels > 1:
+            raise Error(
+                "The data's columns have several levels of names, and a formula needs one. Join them: "
+                'data.columns = ["_".join(map(str, name)) for name in data.columns].'
+            )
+        self._frame, self._labels, self.index = frame, frame.columns.tolist(), frame.index
+        self.names = tuple(map(str, self._labels))
+
+    def _column(self, position: int) -> pd.Series:
+        name = self._labels[position]
+        by_name = isinstance(name, str) and len(self._positions) == len(self.names)
+        return self._frame[name] if by_name else self._frame.iloc[:, position]  # by name is twice as fast
+
+    def _select(self, positions: list[int]) -> Table:
+        return _Pandas(self._frame.iloc[:, positions])
+
+    def take(self, positions: Positions) -> Table:
+        return _Pandas(self._frame.iloc[positions])
+
+    def to_pandas(self) -> pd.DataFrame:
+        return self._frame.copy(deep=not _COPY_ON_WRITE)
+
+
+class _Polars(Table):
+    def __init__(self, frame: Any, index: pd.Index | None = None) -> None:
+        self._frame, self.names = frame, tuple(frame.columns)
+        self.index = pd.RangeIndex(frame.height) if index is None else index
+
+    def _column(self, position: int) -> pd.Series:
+        import polars
+
+        column = self._frame.to_series(position)
+        series = column.to_pandas().set_axis(self.index)
+        if column.dtype == polars.Categorical:  # its codes follow the order of the rows, which means nothing
+            series = series.cat.remove_unused_categories()
+            return series.cat.reorder_categories(sorted(series.cat.categories, key=collation_key))
+        return series
+
+    def _select(self, positions: list[int]) -> Table:
+        return _Polars(self._frame[:, positions], self.index)
+
+    def take(self, positions: Positions) -> Table:
+        return _Polars(self._frame[positions], self.index[positions])
+
+
+class _Arrow(Table):
+    def __init__(self, table: Any, index: pd.Index) -> None:
+        self._table, self.names, self.index = table, tuple(table.column_names), index
+
+    @classmethod
+    def indexed(cls, table: Any) -> Table:
+        """A table that pandas wrote holds the row labels as a nameless column, which is no predictor."""
+        labels = [name for name in table.column_names if name.startswith("__index_level_")]
+        index = table.select(labels).to_pandas().index if labels else pd.RangeIndex(table.num_rows)
+        return cls(table.drop_columns(labels).replace_schema_metadata(), index)
+
+    def _column(self, position: int) -> pd.Series:
+        return self._table.column(position).to_pandas().set_axis(self.index)
+
+    def _select(self, positions: list[int]) -> Table:
+        return _Arrow(self._table.select(positions), self.index)
+
+    def take(self, positions: Positions) -> Table:
+        return _Arrow(self._table.take(positions), self.index[positions])

@@ -1,0 +1,80 @@
+"""Catches text columns that a file's reader left half parsed."""
+
+import re
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._errors import Error, listing, warn
+from formulasmooth._formula.tokens import quote
+from formulasmooth._formula.values import Factor
+
+_CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽¢]|USD|EUR|GBP|CHF)"
+_DIGITS = r"(?:\d+(?:[.,'’\s_]\d+)*[.,]?|[.,]\d+)(?:[eE][-+]?\d+)?"
+_NUMBER = re.compile(rf"""[\s'"=(]*[-+−–]?\s?{_CURRENCY}?\s?[-+−]?{_DIGITS}\s?(?:{_CURRENCY}|%|-)?[\s'")]*""")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?\s?(?:[ap]m)?\s?(?:Z|UTC|GMT|[-+]\d\d:?\d\d)?"
+_DAY = rf"""\d{{4}}([-/.])\d\d?\1\d\d? | \d\d?([-/.])\d\d?\2(?:\d\d){{1,2}} | (?:19|20)\d\d[-/](?:0[1-9]|1[0-2])
+    | (?:[a-z]{{3,9}},?\s)? (?: \d\d?(?:st|nd|rd|th|\.)?[-\s/]?{_MONTH}[-\s/,]*\d{{2,4}}
+                             | {_MONTH}[-\s](?:\d\d?(?:st|nd|rd|th)?,?[-\s])?\d{{4}} )"""
+_DATE = re.compile(rf"\s*(?:(?:{_DAY})(?:[T,\s]+{_CLOCK})?|{_CLOCK})\s*", re.VERBOSE | re.IGNORECASE)
+_PLAIN = re.compile(r"\s*[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?\s*")
+_DIGIT = re.compile(r"\d")
+_SCREENED = 1000  # distinct values that decide whether the others need a look
+_MANY = 10  # this many distinct numbers are a measurement, however many rows hold a placeholder
+
+
+def refuse_unparsed(text: Factor, index: pd.Index) -> None:
+    """Refuse a text column that is mostly dates or numbers."""
+    if text.kind != "text" or text.column is None:
+        return
+    screened = text.levels[:: 1 + len(text.levels) // _SCREENED]
+    if not _DIGIT.search("".join(screened)):
+        return
+    for pattern in (_DATE, _NUMBER):
+        if not any(map(pattern.fullmatch, screened)):
+            continue
+        counts = text.counts()
+        matches = np.array([pattern.fullmatch(level) is not None for level in text.levels]) & (counts > 0)
+        most_distinct = matches.sum() >= max(_MANY, np.count_nonzero(counts) / 2)
+        if 2 * counts[matches].sum() > counts.sum() or most_distinct:
+            raise Error(_unparsed(text, index, matches, dates=pattern is _DATE))
+
+
+def _unparsed(text: Factor, index: pd.Index, matches: np.ndarray, dates: bool) -> str:
+    counts, column = text.counts(), f"data[{text.column!r}]"
+    strays = np.flatnonzero(~matches & (counts > 0))
+    found = np.flatnonzero(matches)
+    dressed = (
+        None if dates else next((i for i in found[:_SCREENED] if not _PLAIN.fullmatch(text.levels[i])), None)
+    )
+    shown = [*strays[:1], *([] if dressed is None else [dressed])] or [found[0]]
+    places = [f"row {index[np.argmax(text.codes == code)]} holds {text.levels[code]!r}" for code in shown]
+    if dates:
+        remedy = f'Convert it with pd.to_datetime({column}, format=..., errors="coerce")'
+    elif dressed is None:
+        remedy = f'Convert it with pd.to_numeric({column}, errors="coerce")'
+    else:
+        remedy = (
+            "Read the file with its decimal= and thousands= marks, or remove the other characters "
+            f"with {column}.str.replace(...) and convert it with pd.to_numeric"
+        )
+    return (
+        f"Column {text.column!r} is text, but {counts[matches].sum():,} of its {counts.sum():,} values are "
+        f"{'dates or times' if dates else 'numbers'}; {' and '.join(places)}.\n"
+        f"{remedy}, or write factor({quote(str(text.column))}) to treat it as groups."
+    )
+
+
+def warn_of_lookalikes(name: str, labels: tuple[str, ...]) -> None:
+    """Warn of levels that differ only in case or in outer spaces."""
+    groups = defaultdict(list)
+    for text in labels:
+        groups[text.strip().casefold()].append(text)
+    if len(groups) < len(labels):
+        alike = [" and ".join(map(repr, group)) for group in groups.values() if len(group) > 1]
+        warn(
+            f"{name} has levels that differ only in case or outer spaces: {listing(alike, 10)}. "
+            "They are fitted as separate groups. To merge them, use .str.strip().str.lower()."
+        )

@@ -1,0 +1,44 @@
+"""Changes a formula, with ``.`` for what was there. R: ``update.formula``."""
+
+from formulasmooth._formula.design import Design
+from formulasmooth._formula.expand import Expansion
+from formulasmooth._formula.formula import require_text
+from formulasmooth._formula.syntax import Node, read_formula
+
+
+def update_formula(old: Design, change: str) -> str:
+    """The formula that ``change`` makes of the design's, with its terms written out."""
+    left, right = read_formula(require_text(change))
+    nodes = {part.name: part.node for part in old.parsed.variables}
+    before = [":".join(_as_term(nodes[name], old.formula) for name in term) for term in old.parsed.terms]
+    before += [call.whole.name for call in old.parsed.smooths]
+    old_right = _right_side([*before, *old.offsets], old.intercept)
+    response = old.response or ""
+    if left and left.kind != "dot":
+        compound = old.parsed.response and old.parsed.response.node.kind in ("chain", "unary")
+        response = _replace_dots(change, left, f"({response})" if compound else response)
+
+    text = f"~ {_replace_dots(change, right, f'({old_right})')}"
+    expansion = Expansion(text, *read_formula(text), dot=lambda _: [])
+    ordered = sorted(expansion.terms, key=lambda term: term[0].calls("offset"))
+    terms = [":".join(_as_term(node, text) for node in term) for term in ordered]
+    # Kept as typed, so that the fit can tell a factor, for which it is harmless, from a number.
+    terms += [whole.spelling(text) for _, whole in expansion.powers]
+    return f"{response} ~ {_right_side(terms, expansion.intercept)}".strip()
+
+
+def _as_term(node: Node, text: str) -> str:
+    spelling = node.spelling(text)
+    return f"({spelling})" if node.kind in ("chain", "unary") else spelling
+
+
+def _right_side(terms: list[str], intercept: bool) -> str:
+    if not terms:
+        return "1" if intercept else "0"
+    return " + ".join(terms) + ("" if intercept else " - 1")
+
+
+def _replace_dots(text: str, side: Node, replacement: str) -> str:
+    dots = [node for node in side.walk() if node.kind == "dot"]
+    starts, ends = [side.start, *(dot.end for dot in dots)], [*(dot.start for dot in dots), side.end]
+    return replacement.join(text[start:end] for start, end in zip(starts, ends, strict=True))

@@ -1,0 +1,213 @@
+"""What an expression can evaluate to.
+
+One value per row: a float64 array, a ``Basis``, a ``Factor`` or ``Times``.
+The same for all rows: a float, a bool, a string, None, or a tuple of those.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from formulasmooth._errors import Error, is_number, listing
+from formulasmooth._formula.labels import label
+from formulasmooth._numerics.arrays import Mask, Matrix, Positions, Vector
+
+Codes = NDArray[np.signedinteger[Any]]
+
+
+@dataclass(frozen=True)
+class Factor:
+    """Codes into levels, with -1 for missing. The levels of ``text`` are in no particular order."""
+
+    codes: Codes
+    levels: tuple[Any, ...]
+    kind: Literal["text", "logical", "factor", "ordered"]
+    column: str | None = None  # the name to blame in a message
+    contrast: Any = None
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        return self.levels if self.kind == "text" else tuple(map(label, self.levels))
+
+    def counts(self) -> Positions:
+        """How many rows have each level."""
+        if len(self.codes) and self.codes.min() < 0:
+            return np.bincount(self.codes[self.codes >= 0], minlength=len(self.levels))
+        return np.bincount(self.codes, minlength=len(self.levels))
+
+    def spread(self, per_level: Any, missing: Any) -> NDArray[Any]:
+        """Each row's entry of a list that has one entry per level."""
+        return np.array([*per_level, missing]).take(self.codes)
+
+    def codes_in(self, labels: Sequence[str], name: str | None = None) -> Codes:
+        """The codes into other labels. A level not among them is an error if ``name`` is given, else -1."""
+        if self.labels == labels:
+            return self.codes
+        position = {text: code for code, text in enumerate(labels)}
+        moved = [position.get(text, -1) for text in self.labels]
+        if name and -1 in moved:
+            rows = zip(self.labels, moved, self.counts(), strict=True)
+            if new := [repr(text) for text, code, count in rows if count and code < 0]:
+                raise Error(
+                    f"{name} has the new level{'s' * (len(new) > 1)} {listing(new)}. "
+                    f"The model was fitted with {listing([repr(text) for text in labels], 10)}. "
+                    "Correct or drop those rows."
+                )
+        return self.spread(moved, -1)
+
+
+@dataclass(frozen=True)
+class Times:
+    """Days since 1970, or the length of a duration in days."""
+
+    days: Vector
+    kind: Literal["datetime", "duration"]
+    zone: Any = None
+
+    def to_pandas(self) -> Any:
+        """The times again, to the microsecond."""
+        elapsed = np.round(self.days * 86_400e6).astype("timedelta64[us]")
+        if self.kind == "duration":
+            return pd.TimedeltaIndex(elapsed)
+        times = pd.DatetimeIndex(np.datetime64(0, "us") + elapsed)
+        return times.tz_localize("UTC").tz_convert(self.zone) if self.zone else times
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Several numeric columns, and what each adds to the term's name."""
+
+    matrix: Matrix
+    suffixes: tuple[str, ...]
+
+
+PER_ROW = (np.ndarray, Factor, Times, Basis)
+
+
+def numbered(count: int) -> tuple[str, ...]:
+    return tuple(str(number) for number in range(1, count + 1))
+
+
+def basis(matrix: Matrix, suffixes: Sequence[str] = ()) -> Basis | Vector:
+    """A matrix as a value. One column is a plain vector, which R also names without a suffix."""
+    if matrix.shape[1] == 1:
+        return np.ascontiguousarray(matrix[:, 0])
+    return Basis(np.asfortranarray(matrix), tuple(suffixes) or numbered(matrix.shape[1]))
+
+
+def logical(truth: Any, unknown: Any = False) -> Factor:
+    return Factor(np.where(unknown, np.int8(-1), np.asarray(truth, np.int8)), (False, True), "logical")
+
+
+def describe(value: Any) -> str:
+    """What a value is, for a message."""
+    if isinstance(value, Factor):
+        kind = {"text": "text", "logical": "TRUE or FALSE"}.get(value.kind, "a factor")
+        return f"column {value.column!r}, which is {kind}" if value.column else kind
+    if isinstance(value, Basis):
+        return f"a matrix of {len(value.suffixes)} columns"
+    if isinstance(value, PER_ROW):
+        return "a column"
+    if isinstance(value, tuple):
+        return f"c({listing([describe(item) for item in value])})"
+    return label(value) if isinstance(value, float | bool) else repr(value)
+
+
+class NotNumbers(Error):
+    """Text or a factor stands where numbers are needed. It carries the value, for a closer diagnosis."""
+
+    value: Any = None
+
+
+def numbers(value: Any) -> Any:
+    """The value as floats: a scalar, a vector or a matrix."""
+    if isinstance(value, np.ndarray):
+        return value
+    if isinstance(value, float | bool):
+        return np.float64(value)
+    if isinstance(value, Times):
+        return value.days
+    if isinstance(value, Basis):
+        return value.matrix
+    if isinstance(value, Factor) and value.kind == "logical":
+        return value.spread([0.0, 1.0], np.nan)
+    if isinstance(value, tuple) and all(isinstance(item, float | bool) for item in value):
+        return np.array(value, dtype=float)
+    error = NotNumbers(f"This needs numbers, but it was given {describe(value)}.")
+    error.value = value
+    raise error
+
+
+def vector(value: Any) -> Vector:
+    """The value as one float for each row."""
+    if isinstance(value, Basis) or not isinstance(value, PER_ROW):
+        raise Error(f"This needs one column of numbers, but it was given {describe(value)}.")
+    return numbers(value)
+
+
+def constants(name: str, value: Any) -> Vector:
+    """An option that is one number or several."""
+    listed = value if isinstance(value, tuple) else (value,)
+    if not all(isinstance(item, float) and item == item for item in listed):
+        raise Error(f"{name} must be numbers, such as c(1, 2), not {describe(value)}.")
+    return np.array(listed, dtype=float)
+
+
+def number(name: str, value: Any) -> float:
+    """An option that is one finite number."""
+    if not is_number(value):
+        raise Error(f"{name} must be one finite number, not {describe(value)}.")
+    return float(value)
+
+
+def count(name: str, value: Any, least: int = 1) -> int:
+    """An option that is a whole number."""
+    if not is_number(value) or value != int(value) or value < least:
+        raise Error(f"{name} must be a whole number of at least {least}, not {describe(value)}.")
+    return int(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    """An option that is TRUE or FALSE."""
+    if not isinstance(value, bool | float) or value not in (0, 1):
+        raise Error(f"{name} must be TRUE or FALSE, not {describe(value)}.")
+    return bool(value)
+
+
+def items(name: str, value: Any) -> tuple[Any, ...]:
+    """An option that is one level or several."""
+    if not isinstance(value, tuple | str | float | bool):
+        raise Error(f'{name} must be fixed values, such as c("a", "b"), not {describe(value)}.')
+    return value if isinstance(value, tuple) else (value,)
+
+
+def missing(value: Any) -> Mask:
+    """Which rows lack a value."""
+    if isinstance(value, Factor):
+        return value.codes < 0
+    absent = np.isnan(numbers(value))
+    return absent.any(axis=1) if absent.ndim == 2 else absent
+
+
+def take(value: Any, rows: Positions) -> Any:
+    if isinstance(value, Factor):
+        return replace(value, codes=value.codes[rows])
+    if isinstance(value, Basis):
+        return replace(value, matrix=np.asfortranarray(value.matrix[rows]))
+    return numbers(value)[rows]
+
+
+def as_factor(value: Any) -> Factor:
+    """Any column as a factor, with numbers and times in increasing order."""
+    if isinstance(value, Factor):
+        return value
+    codes, distinct = pd.factorize(vector(value), sort=True)
+    if isinstance(value, Times):
+        return Factor(codes, tuple(replace(value, days=distinct).to_pandas()), "factor")
+    whole = (np.abs(distinct) <= 2**53).all() and (distinct == np.round(distinct)).all()
+    return Factor(codes, tuple((distinct.astype(np.int64) if whole else distinct).tolist()), "factor")

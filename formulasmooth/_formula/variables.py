@@ -1,0 +1,49 @@
+"""A formula's variables, once the data has shown what each one is."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from formulasmooth._errors import Error
+from formulasmooth._formula.contrasts import Contrast
+from formulasmooth._formula.labels import label
+from formulasmooth._formula.sample import Sample
+from formulasmooth._formula.values import Basis, Factor, as_factor, numbers
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A column or an expression of columns: a number, several numbers or a factor."""
+
+    name: str  # as typed
+    sources: tuple[str, ...]  # the columns of the data that it reads
+    levels: tuple[Any, ...] | None = None
+    contrast: Contrast | None = None  # None is treatment coding against the first level
+    suffixes: tuple[str, ...] = ("",)  # of a numeric variable's columns
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        """The levels as text."""
+        return tuple(map(label, self.levels or ()))
+
+    def encode(self, value: Any) -> Any:
+        """Evaluated values as floats, or as codes into the levels."""
+        if self.levels is not None:
+            return as_factor(value).codes_in(self.labels, self.name)
+        array = numbers(value)
+        if (width := array.shape[1] if array.ndim == 2 else 1) != len(self.suffixes):
+            raise Error(f"{self.name} had {len(self.suffixes)} columns at the fit, but here it has {width}.")
+        return array
+
+
+def learn_variable(name: str, sources: tuple[str, ...], sample: Sample) -> Variable:
+    """The variable whose values on the complete rows are the sample."""
+    value = sample.value
+    if isinstance(value, Basis):
+        return Variable(name, sources, suffixes=value.suffixes)
+    if not isinstance(value, Factor):
+        return Variable(name, sources)
+    if value.kind == "logical":  # as in R, both levels stay
+        return Variable(name, sources, value.levels)
+    default = Contrast("Poly") if value.kind == "ordered" else None
+    return Variable(name, sources, sample.levels(), value.contrast or default)

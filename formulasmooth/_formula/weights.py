@@ -1,0 +1,63 @@
+"""Reads the ``weights`` argument."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._errors import Error, listing
+from formulasmooth._formula.columns import read_column
+from formulasmooth._formula.table import Table
+from formulasmooth._formula.untidy import refuse_unparsed
+from formulasmooth._formula.values import Factor, Times, numbers
+from formulasmooth._numerics.arrays import Vector
+
+
+def aligned(values: Any, index: pd.Index, what: str) -> pd.Series:
+    """One value for each row: a Series by its labels, and anything else by position."""
+    if not isinstance(values, pd.Series):
+        if isinstance(values, np.ma.MaskedArray):
+            values = values.astype(float).filled(np.nan)
+        shape = np.shape(values) if hasattr(values, "shape") else np.array(values, dtype=object).shape
+        if shape != (len(index),):
+            raise Error(
+                f"{what} must be a column's name, or one value for each of the {len(index)} rows, "
+                f"not {f'an array of shape {shape}' if shape else repr(values)}."
+            )
+        return pd.Series(values, index)
+    if values.index.equals(index):
+        return values
+    by_position = "To match by position, pass .to_numpy()."
+    if not (values.index.is_unique and index.is_unique):
+        raise Error(
+            f"{what} cannot be aligned with the data, as the labels differ and some repeat. {by_position}"
+        )
+    positions = (
+        values.index.get_indexer(index) if values.index.nlevels == index.nlevels else np.full(len(index), -1)
+    )
+    if (positions < 0).any():
+        lacking = index[positions < 0]
+        raise Error(
+            f"{what} cannot be aligned with the data: its index lacks {listing(lacking)}. {by_position}"
+        )
+    return values.iloc[positions]
+
+
+def read_weights(weights: Any, table: Table) -> Vector:
+    """A weight for every row of the table, with NaN where it is missing."""
+    name = weights if isinstance(weights, str) else "weights"
+    series = table.column(name) if isinstance(weights, str) else aligned(weights, table.index, "weights")
+    value = read_column(series, name)
+    if isinstance(value, Factor):
+        refuse_unparsed(value, table.index)
+    if isinstance(value, Times) or (isinstance(value, Factor) and value.kind != "logical"):
+        raise Error(f"weights must be numbers, but {name!r} has dtype {series.dtype}.")
+    w = numbers(value).copy()
+    for wrong, kind in ((w < 0, "negative"), (np.isinf(w), "infinite")):
+        if wrong.any():
+            row = wrong.argmax()
+            raise Error(
+                f"weights must be finite and zero or more, but row {table.index[row]} has the {kind} "
+                f"weight {w[row]:g}. To leave a row out, give it weight 0."
+            )
+    return w

@@ -16,7 +16,7 @@ def aliasing_limits(design: Design, table: Table) -> Vector:
     coarse = {
         variable.name
         for variable in design.variables
-        if variable.levels is None and any(table.is_single_precision(name) for name in variable.sources)
+        if variable.levels is None and any(design.learnt.types[name].epsilon for name in variable.sources)
     }
     for term in design.terms:
         if term.variables & coarse:

@@ -18,7 +18,8 @@ from formulasmooth._smoothers.protocol import Smoother
 
 LEAST_SLACK = 1e-8  # with any 1 - h below this, cancellation makes false minima
 ALWAYS_PER_ROW = 20_000  # up to this many rows, every candidate gets a leave-one-out error
-MOST_NEIGHBOURS = 2**30  # rows times steps, past which a batch is not widened
+MOST_WORK = 2**31  # a batch's steps times the cost of each, past which it is not widened
+MOST_LISTED = 5000  # in a longer batch, a step that repeats the last fit is left out of the search's table
 
 
 class Default:
@@ -71,7 +72,7 @@ def tune(family: Family, y: Matrix, value: Any, edf: float | None = None) -> Tun
         if value not in ("loocv", "gcv"):
             raise Error(f"{name}={value!r} is not known. Give a number, 'loocv' or 'gcv'.")
         return _optimise(_Trials(family, y, "loocv" if value == "loocv" else "gcv"))
-    return Tuned(name, float(value) if isinstance(value, Default) else value, family.at(value))
+    return Tuned(name, float(value) if isinstance(value, DefaultNumber) else value, family.at(value))
 
 
 class _Trials:
@@ -81,9 +82,10 @@ class _Trials:
         self.family, self.y, self.goal = family, y, goal
         self.n, self.total = len(family.weights), float(family.weights.sum())
         self.per_row = goal == "loocv" or self.n <= ALWAYS_PER_ROW
-        self.scales: Vector = getattr(family, "scales") if family.per_predictor else np.ones(1)  # noqa: B009
+        self.scales = family.scales if family.per_predictor else np.ones(1)
         steps = family.steps()
-        self.axis = Axis(*family.limits()) if steps is None else Axis(steps[0], steps[-1], steps)
+        low, high = map(float, family.limits())
+        self.axis = Axis(low if steps is None else float(steps[0]), high, steps)
         self.scores: dict[tuple[float, ...], Score] = {}
         # Below this a fit is exact, and what is left of a criterion is rounding error.
         self.exact = float(1e-18 * y.var(axis=0).sum() + 1e-28 * np.square(y.mean(axis=0)).sum())
@@ -128,8 +130,8 @@ def _optimise(trials: _Trials) -> Tuned:
     budget = int(np.clip((4e4 if axis.steps is None else 4e5) / cost, 20, 240 if axis.steps is None else 700))
     tolerance = 1e-4 if cost <= 1000 else 0.01 if cost < 1e5 else 0.04
     stages: Iterator[object]
-    if family.batch:
-        stages = _widening(trials)
+    if batch := family.batch():
+        stages = _widening(trials, batch, cost)
     elif len(trials.scales) > 1:
         stages = minimise_each(trials.criterion, axis, len(trials.scales), budget, min(tolerance, 0.01))
     else:
@@ -140,7 +142,7 @@ def _optimise(trials: _Trials) -> Tuned:
     if not usable:
         raise Error(
             f"{family.argument}={trials.goal!r} cannot be chosen: at every value tried, some row decides its "
-            f"own fit or has none. There are too few rows ({trials.n}), or one lies far from all the others. "
+            f"own fit or has none. There are too few rows ({family.size()}), or one lies far from the rest. "
             f"Give {family.argument}= a number, or give edf=."
         )
     heights = np.array([trials.height(trials.scores[key]) for key in usable])
@@ -151,21 +153,24 @@ def _optimise(trials: _Trials) -> Tuned:
     return trials.result(best, _edge(trials, best, usable))
 
 
-def _widening(trials: _Trials) -> Iterator[int]:
+def _widening(trials: _Trials, count: int, cost: float) -> Iterator[int]:
     """Score the first steps together, and more of them for as long as the best is near the last."""
-    family, steps = trials.family, trials.axis.steps
+    steps = trials.axis.steps
     assert steps is not None
-    count = family.batch
     while True:
-        scores = family.scores(steps[:count], trials.y)
-        trials.scores.update(zip(((step,) for step in steps[:count].tolist()), scores, strict=True))
+        table = trials.family.scores(steps[:count], trials.y)
+        listed = np.ones(len(table), dtype=bool)
+        if len(table) > MOST_LISTED:  # tied rows make runs of steps that are all one fit
+            listed[1:] = (table[1:] != table[:-1]).any(axis=1)
+        values, scores = steps[:count][listed].tolist(), [Score(*row) for row in table[listed].tolist()]
+        trials.scores = {(value,): score for value, score in zip(values, scores, strict=True)}
         yield count
         heights = np.array([trials.height(score) for score in scores])
-        # Tied rows make the first steps all one fit, so look at the last of the lowest.
-        near_edge = first_lowest(heights[::-1]) < count / 3
-        if count >= len(steps) or not near_edge or 3 * count * trials.n > MOST_NEIGHBOURS:
+        past_best = len(heights) - first_lowest(heights[::-1])
+        near_edge = past_best == len(heights) or values[past_best] > count / 1.5
+        if count >= len(steps) or not near_edge or 2 * count * cost > MOST_WORK:
             return
-        count *= 3
+        count *= 2
 
 
 def _edge(trials: _Trials, best: tuple[float, ...], usable: list[Any]) -> Literal["rough", "smooth"] | None:

@@ -15,7 +15,7 @@ TIE = 1e-11  # criteria this close, relatively, differ by rounding alone
 
 @dataclass(frozen=True)
 class Axis:
-    """The values to search: all from ``low`` to ``high``, or only ``steps``."""
+    """The values to search: from ``low`` to ``high``, but only the ``steps`` as far as those go."""
 
     low: float
     high: float
@@ -23,7 +23,7 @@ class Axis:
 
     def between(self, left: float, right: float, wanted: float) -> float | None:
         """The allowed value strictly between two others that is nearest the one wanted."""
-        if self.steps is None:
+        if self.steps is None or max(left, wanted) >= self.steps[-1] < self.high:
             return wanted if left < wanted < right else None
         inside = self.steps[self.steps.searchsorted(left, "right") : self.steps.searchsorted(right)]
         position = inside.searchsorted(wanted)
@@ -51,13 +51,15 @@ def minimise(
     goes to the gaps that could still hide a lower one, judged by how rough the criterion is near them.
     So a smooth criterion stops early, and a jagged one is searched densely. Infinity marks a value to skip.
     """
-    every = axis.steps is not None and len(axis.steps) <= budget
-    start = axis.steps.tolist() if axis.steps is not None and every else None
+    start = axis.grid(min(max(COARSE, budget // 5), 41))
+    if axis.steps is not None and len(axis.steps) <= budget:
+        start = sorted({*start, *axis.steps.tolist()})
+        budget += len(start)
     tried: dict[float, float] = {}
-    for value in start or axis.grid(min(max(COARSE, budget // 3), 49)):
+    for value in start:
         tried[value] = criterion(value)
         yield value
-    while not every:
+    while True:
         values = np.array(sorted(tried))
         heights = np.array([tried[value] for value in values])
         if np.isinf(heights.min()) or len(values) < 3:

@@ -69,7 +69,8 @@ def _scatter(points: int, count: int) -> Matrix:
     ratio = 2.0
     for _ in range(30):
         ratio = (1 + ratio) ** (1 / (count + 1))
-    return (0.5 + np.outer(np.arange(1, points + 1), ratio ** -np.arange(1.0, count + 1))) % 1
+    strides: Vector = np.power(ratio, -np.arange(1.0, count + 1))
+    return np.mod(0.5 + np.arange(1.0, points + 1)[:, None] * strides, 1.0)
 
 
 def _far_apart(tried: dict[tuple[float, ...], float], distance: float) -> list[Vector]:

@@ -23,9 +23,9 @@ class Family(ABC):
 
     argument: str  # the tuning argument's public name
     weights: Vector
+    scales: Vector  # needed only with ``per_predictor``
     per_predictor = False  # whether ``at`` takes a vector, and ``limits`` counts in multiples of ``scales``
     refits = False  # whether leave-one-out is a true refit, which is still defined where h is 1
-    batch = 0  # how many of the first ``steps`` one call to ``scores`` gives cheaply
 
     @abstractmethod
     def at(self, value: Any) -> Smoother:
@@ -36,16 +36,24 @@ class Family(ABC):
         """The positive range to search, from the roughest fit to the smoothest."""
 
     def steps(self) -> Vector | None:
-        """Where the fit changes in jumps: one value for each fit within the limits, ascending."""
+        """Where the fit changes in jumps: a value for each fit, ascending. Past the last, it is smooth."""
         return None
 
     def cost(self, per_row: bool) -> float:
         """The work of one ``score``, in passes over one row. The search is finer where this is small."""
         return len(self.weights)
 
-    def scores(self, values: Vector, y: Matrix) -> list[Score]:
-        """Score the first few ``steps``. A method that shares work among them also sets ``batch``."""
-        return [self.score(value, y) for value in values]
+    def batch(self) -> int:
+        """How many of the first ``steps`` to score in one call to ``scores``; 0 if they share no work."""
+        return 0
+
+    def scores(self, values: Vector, y: Matrix) -> Matrix:
+        """Score the first few ``steps``: a row for each, with the fields of ``Score``."""
+        return np.array([self.score(value, y) for value in values])
+
+    def size(self) -> str:
+        """How many rows a fit has to work with, for a message that there may be too few."""
+        return f"the fit has {len(self.weights):,}"
 
     def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
         """Score one candidate. With ``per_row=False`` a method may leave the last two fields NaN."""

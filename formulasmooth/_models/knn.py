@@ -1,0 +1,65 @@
+"""k-nearest-neighbour regression."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from formulasmooth._errors import one_of
+from formulasmooth._formula import ModelFrame
+from formulasmooth._inference.tuning import LOOCV, Tuned, tune
+from formulasmooth._models._smoothing import family_of
+from formulasmooth._numerics.arrays import Matrix
+from formulasmooth._results.fit import Call
+from formulasmooth._results.smooth import Method, SmoothFit
+from formulasmooth._results.statistics import response
+from formulasmooth._smoothers.knn import KnnFamily
+
+
+def knn(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    env: Mapping[str, Any] | None = None,
+    k: int | str = LOOCV,
+    scale: bool = True,
+    edf: float | None = None,
+) -> SmoothFit:
+    """Fit the weighted mean of the k nearest rows. As in R's ``class::knn``, ties with the k-th all count.
+
+    Parameters
+    ----------
+    formula, data, weights, env
+        As for ``lm``. The numeric columns are the coordinates, and a factor gives a fit for each level.
+    k : int, "loocv" or "gcv"
+        The number of neighbours, or the criterion that chooses it.
+    scale : bool
+        Divide each predictor by its standard deviation before taking distances.
+    edf : float, optional
+        In place of ``k``: take the k whose effective degrees of freedom are nearest this.
+
+    Returns
+    -------
+    SmoothFit
+        Its ``loo_residuals`` and ``loocv`` predict each row from the k nearest other rows.
+
+    Examples
+    --------
+    >>> fit = fs.knn("accel ~ times", fs.datasets.load("mcycle"))
+    >>> round(fit.loocv, 1)
+    579.0
+    """
+    call = Call.of(knn, formula, data, weights, env, k=k, scale=scale, edf=edf)
+    frame = call.frame()
+    y = response(frame)
+    tuned, method = tuned_knn(frame, y, k, scale, edf)
+    return SmoothFit(call, frame, tuned, y, method)._checked()
+
+
+def tuned_knn(
+    frame: ModelFrame, y: Matrix, k: int | str = LOOCV, scale: bool = True, edf: float | None = None
+) -> tuple[Tuned, Method]:
+    """The smoother of y, which may have several columns, and its description."""
+    distance = "Euclidean, in standard deviations" if one_of("scale", scale, (True, False)) else "Euclidean"
+    method = Method("k nearest neighbours, with ties", [("Distance", distance)], averages=True)
+    return tune(family_of(frame, partial(KnnFamily, scale=scale)), y, k, edf), method

@@ -1,0 +1,113 @@
+"""Local regression on a fixed share of the rows."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._errors import one_of
+from formulasmooth._formula import ModelFrame
+from formulasmooth._inference.tuning import DefaultNumber, Tuned, tune
+from formulasmooth._models._smoothing import family_of
+from formulasmooth._numerics.arrays import Matrix, Vector
+from formulasmooth._results.fit import Call
+from formulasmooth._results.smooth import Method, RobustFit, SmoothFit
+from formulasmooth._results.statistics import response
+from formulasmooth._smoothers.by_level import ByLevelFamily
+from formulasmooth._smoothers.family import Family
+from formulasmooth._smoothers.local_search import Spans
+from formulasmooth._smoothers.protocol import Smoother
+from formulasmooth._smoothers.robust import robust_fit
+
+SPAN = DefaultNumber(0.75)
+NO_DATA = {
+    "direct": "the nearest rows all lie on the window's edge, where they get no weight. Use a larger span.",
+    "interpolate": 'an interpolated surface ends with the range of the data. surface="direct" extrapolates.',
+}
+
+
+def loess(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    env: Mapping[str, Any] | None = None,
+    span: float | str = SPAN,
+    degree: int = 2,
+    family: str = "gaussian",
+    surface: str = "direct",
+    edf: float | None = None,
+) -> SmoothFit:
+    """Fit a polynomial to the rows nearest each point. R: ``loess(surface="direct", statistics="exact")``.
+
+    Parameters
+    ----------
+    formula, data, weights, env
+        As for ``lm``. The numeric columns are the coordinates, and a factor gives a fit for each level.
+    span : float, "loocv" or "gcv"
+        The share of the rows in each local fit, or the criterion that chooses it. It may exceed 1.
+    degree : {0, 1, 2}
+        Of the local polynomial.
+    family : {"gaussian", "symmetric"}
+        ``"symmetric"`` refits three times, giving less weight to rows with large residuals.
+    surface : {"direct", "interpolate"}
+        Fit at every point, or at the vertices of a k-d tree and blend, which is R's default.
+    edf : float, optional
+        In place of ``span``: take the span whose effective degrees of freedom are nearest this.
+
+    Returns
+    -------
+    SmoothFit
+        A symmetric fit also has ``robustness``, the final factor on each row's weight.
+
+    Examples
+    --------
+    >>> fit = fs.loess("dist ~ speed", fs.datasets.load("cars"))
+    >>> round(fit.sigma, 1)
+    15.3
+    """
+    options = {"span": span, "degree": degree, "family": family, "surface": surface, "edf": edf}
+    call = Call.of(loess, formula, data, weights, env, **options)
+    robust = one_of("family", family, ("gaussian", "symmetric")) == "symmetric"
+    frame = call.frame()
+    y = response(frame)
+    spans = family_of(frame, partial(Spans, degree=degree, surface=surface))
+    tuned, method = tune(spans, y, span, edf), _method(degree, surface, robust)
+    if not robust:
+        return SmoothFit(call, frame, tuned, y, method)._checked()
+    smoother, robustness, sum_of_squares = _reweighted(spans, tuned.value, y)
+    fit = RobustFit(call, frame, replace(tuned, smoother=smoother), y, method)
+    return fit._with(robustness, sum_of_squares)._checked()
+
+
+def tuned_loess(
+    frame: ModelFrame,
+    y: Matrix,
+    span: float | str = SPAN,
+    degree: int = 2,
+    surface: str = "direct",
+    edf: float | None = None,
+) -> tuple[Tuned, Method]:
+    """The smoother of y, which may have several columns, and its description. It is not robust."""
+    spans = family_of(frame, partial(Spans, degree=degree, surface=surface))
+    return tune(spans, y, span, edf), _method(degree, surface, robust=False)
+
+
+def _method(degree: int, surface: str, robust: bool) -> Method:
+    name = f"{'robust ' * robust}loess, local {('constant', 'linear', 'quadratic')[int(degree)]}"
+    lazy = surface == "interpolate"
+    return Method(name, [("Surface", surface)], NO_DATA[surface], degree == 0 and not lazy, lazy)
+
+
+def _reweighted(spans: Family, span: float, y: Vector) -> tuple[Smoother, Vector, float]:
+    """``robust_fit``, within each level if there are any."""
+    if isinstance(spans, Spans):
+        return robust_fit(spans, span, y)
+    assert isinstance(spans, ByLevelFamily)
+    fits = [_reweighted(part, span, y[rows]) for part, rows in zip(spans.parts, spans.rows_of, strict=True)]
+    parts, factors, sums = zip(*fits, strict=True)
+    robustness = np.empty(len(y))
+    robustness[np.concatenate(spans.rows_of)] = np.concatenate(factors)
+    return spans.at(span).with_parts(parts), robustness, sum(sums)

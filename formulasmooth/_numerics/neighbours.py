@@ -1,0 +1,188 @@
+"""Sums over each point's k nearest rows, where every row tied with the k-th counts."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from formulasmooth._numerics.arrays import Mask, Matrix, Positions, Vector
+from formulasmooth._numerics.threads import blocks, each, run
+
+REACH = 1 + 1e-9  # distances within this factor are tied
+FARTHEST = 1e150  # greater distances are all tied, as their squares would overflow
+LEAF = 32  # most sites in a leaf of the tree
+
+Columns: TypeAlias = Callable[[Positions], Matrix]  # the values to sum, for some rows
+
+
+def distances(at: Matrix, x: Matrix, scales: Vector) -> Matrix:
+    """From each point to each row. Subtracting before scaling keeps exact ties exact."""
+    squares = np.zeros((len(at), len(x)))
+    with np.errstate(over="ignore"):
+        for j, scale in enumerate(scales):
+            gaps = np.subtract.outer(at[:, j], x[:, j])
+            gaps /= scale
+            squares += np.square(gaps, out=gaps)
+    return np.minimum(np.sqrt(squares, out=squares), FARTHEST, out=squares)
+
+
+def nearest(distance: Matrix, k: int) -> Mask:
+    """Which entries of each row are its k smallest, or tied with the k-th."""
+    return distance <= REACH * np.partition(distance, k - 1, axis=1)[:, k - 1, None]
+
+
+def score_every_k(x: Matrix, scales: Vector, weights: Vector, y: Matrix, count: int) -> Matrix:
+    """A row of edf, rss, press and the largest hat value for each k up to ``count``, from all distances."""
+
+    def score(block: slice) -> Matrix:
+        distance = distances(x[block], x, scales)
+        np.fill_diagonal(distance[:, block], -1)  # so that a row comes before its own ties
+        others = np.argsort(distance, axis=1)[:, 1:]
+        ordered = np.take_along_axis(distance, others, axis=1)
+        # Column k: how many other rows are as near as the k-th other row.
+        reached = np.array([row.searchsorted(np.append(0, REACH * row[:count]), "right") for row in ordered])
+        reached += len(x) * np.arange(len(reached))[:, None]
+
+        def running(values: Matrix) -> Matrix:
+            sums = np.zeros(distance.shape)
+            np.cumsum(values, axis=1, out=sums[:, 1:])
+            return sums.take(reached)
+
+        own, theirs = weights[block], weights[others]
+        mass = running(theirs)
+        pulls = np.zeros(mass.shape)  # each residual times the mass of its neighbourhood, squared
+        for column in y.T:
+            pulls += running(theirs * (column[others] - column[block, None])) ** 2
+        whole = mass[:, :-1] + own[:, None]
+        hat = own[:, None] / whole
+        rss, press = own @ (pulls[:, :-1] / whole**2), own @ (pulls[:, 1:] / mass[:, 1:] ** 2)
+        return np.column_stack([hat.sum(axis=0), rss, press, hat.max(axis=0)])
+
+    return _combined(score, blocks(len(x), max(1, 2**17 // len(x))))
+
+
+def _combined(score: Callable[[slice], Matrix], parts: list[slice]) -> Matrix:
+    """The scores of all the parts together."""
+    results = each(score, parts, "Scoring every k")
+    total = next(results)
+    for part in results:
+        total[:, :3] += part[:, :3]
+        np.maximum(total[:, 3], part[:, 3], out=total[:, 3])
+    return total
+
+
+class SortedLine:
+    """One predictor, where neighbourhoods are windows that slide along the sorted rows."""
+
+    def __init__(self, x: Vector) -> None:
+        self.order = np.argsort(x)
+        self.x = x[self.order]
+
+    def sums(self, k: int, columns: Columns, width: int, at: Matrix | None) -> tuple[Matrix, Matrix]:
+        """Column sums over the k nearest rows; at the rows themselves, also over the k nearest others."""
+        from formulasmooth._numerics.neighbours_line import window_sums, windows
+
+        order = self.order if at is None else np.argsort(at[:, 0])
+        targets = self.x if at is None else at[order, 0]
+        near, others = np.empty((len(order), width)), np.empty((len(order) if at is None else 0, width))
+
+        def fill(block: slice) -> None:
+            starts, stops = wider = windows(self.x, targets[block], k, REACH)
+            if at is None:
+                wider = windows(self.x, targets[block], min(k + 1, len(self.x)), REACH)
+            first = int(wider[0].min())
+            values = columns(self.order[first : wider[1].max()])
+            window_sums(values, first, starts, stops, False, near, order[block], block.start)
+            if at is None:
+                window_sums(values, first, *wider, True, others, order[block], block.start)
+
+        run(fill, blocks(len(order), max(2**15, min(2 * k, len(order) // 2))), "Smoothing")
+        return near, others
+
+
+class Tree:
+    """A k-d tree over the distinct rows, called sites, so that heavy ties cost nothing.
+
+    Rows ``order[starts[s]:starts[s + 1]]`` are at site s. Sites are numbered in the tree's order.
+    """
+
+    def __init__(self, x: Matrix, scales: Vector) -> None:
+        from formulasmooth._numerics.neighbours_tree import build
+
+        order, starts = _runs_of_equal_rows(x)
+        sites = np.ascontiguousarray(x[order[starts[:-1]]].T)
+        depth = max(0, int(np.ceil(np.log2(sites.shape[1] / LEAF))))
+        moved, bounds, boxes = build(sites, 1 / scales, depth)
+        counts = np.diff(starts)[moved]
+        self.starts = np.append(0, np.cumsum(counts))
+        self.order = order[np.repeat(starts[moved] - self.starts[:-1], counts) + np.arange(len(x))]
+        self.counts, self.sites = counts, sites
+        self.parts = (sites, counts, bounds, boxes, 1 / scales, REACH, FARTHEST)
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    @cached_property
+    def site_of_sorted(self) -> Positions:
+        return np.repeat(np.arange(len(self)), self.counts)
+
+    def _totals(self, values: Matrix) -> Matrix:
+        return values if len(self) == len(values) else np.add.reduceat(values, self.starts[:-1])
+
+    def _blocks(self, points: int, k: int) -> list[slice]:
+        work = min(k, len(self)) + 2 ** min(len(self.sites) + 3, 14)
+        return blocks(points, max(16, 2**20 // work))
+
+    def sums(self, k: int, columns: Columns, width: int, at: Matrix | None) -> tuple[Matrix, Matrix]:
+        """Column sums over the k nearest rows; at the rows themselves, also over the k nearest others."""
+        from formulasmooth._numerics.neighbours_tree import leaves, neighbour_sums
+
+        values = columns(self.order)
+        totals = self._totals(values)
+        if at is None:
+            order, targets = self.order, self.sites
+        else:
+            order = np.argsort(leaves(self.parts, np.ascontiguousarray(at.T)))
+            targets = np.ascontiguousarray(at[order].T)
+        found = np.zeros((2 if at is None else 1, targets.shape[1], width))
+
+        def fill(block: slice) -> None:
+            neighbour_sums(self.parts, totals, targets, block.start, block.stop, k, len(values), found)
+
+        run(fill, self._blocks(targets.shape[1], k), "Smoothing")
+        if at is None and len(self) < len(values):
+            found = found[:, self.site_of_sorted]
+            found[1] += totals[self.site_of_sorted] - values
+        out = np.empty(found.shape)
+        out[:, order] = found
+        return out[0], out[1] if at is None else np.empty((0, width))
+
+    def score_every_k(self, weights: Vector, y: Matrix, count: int) -> Matrix:
+        """As the function of this name, from one search for the ``count`` nearest other rows."""
+        from formulasmooth._numerics.neighbours_tree import score_sites
+
+        weights, y = weights[self.order], np.ascontiguousarray((y - np.median(y, axis=0))[self.order])
+        totals = self._totals(np.column_stack([weights, weights[:, None] * y]))
+
+        def score(block: slice) -> Matrix:
+            return score_sites(self.parts, totals, self.starts, weights, y, block.start, block.stop, count)
+
+        return _combined(score, self._blocks(len(self), count))
+
+
+def _runs_of_equal_rows(x: Matrix) -> tuple[Positions, Positions]:
+    """An order that brings equal rows together, and where each run starts.
+
+    It sorts one hash, several times quicker than every column. A collision only splits a run.
+    """
+    hashes = np.zeros(len(x), dtype=np.uint64)
+    for column in x.T:
+        hashes = (hashes ^ (column + 0.0).view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+        hashes ^= hashes >> np.uint64(29)
+    order = np.argsort(hashes)
+    hashes = hashes[order]
+    same = np.flatnonzero(hashes[1:] == hashes[:-1])
+    first = np.ones(len(x) + 1, dtype=bool)
+    first[same + 1] = (x[order[same]] != x[order[same + 1]]).any(axis=1)
+    return order, np.flatnonzero(first)

@@ -36,10 +36,11 @@ def sparse_order(design: Design, rows: Rows) -> Positions | None:
 def warn_if_doubtful(design: Design, solution: Solution) -> None:
     """Warn of columns that are kept here, and that R would drop."""
     if len(solution.doubtful):
+        names = listing([design.column_names[j] for j in solution.doubtful])
         warn(
-            f"R would drop {listing([design.column_names[j] for j in solution.doubtful])}: the earlier columns "
-            "give all but a ten-millionth. What is left is more than rounding, so it is estimated here. If it is "
-            "an artefact of rounded data, drop the term; if it comes from a large origin, centre the variable."
+            f"R would drop {names}: the earlier columns give all but a ten-millionth. What is left is more "
+            "than rounding, so it is estimated here. If it is an artefact of rounded data, drop the term; "
+            "if it comes from a large origin, centre the variable."
         )
 
 

@@ -65,12 +65,9 @@ def coefficient_table(
     pair, tests, p = [*estimate.tolist(), *error.tolist()], statistic.tolist(), p_value.tolist()
     smallest = min((abs(value) for value in pair if value and math.isfinite(value)), default=1.0)
     places = max(1, DIGITS - 1 - math.floor(math.log10(smallest)))
-    shown = together(round(value, places) for value in pair) + together(round(t, DIGITS - 1) for t in tests)
-    # A value that rounding turned into zero is shown in full instead.
-    values = pair + tests
-    lost = [i for i, value in enumerate(values) if value and math.isfinite(value) and not float(shown[i])]
-    for i, full in zip(lost, together((values[i] for i in lost), DIGITS - 1), strict=True):
-        shown[i] = full
+    shown = together(round(value, places) for value in pair)
+    width = max(map(len, shown), default=0)
+    shown = [text.rjust(width) for text in shown] + together(round(t, DIGITS - 1) for t in tests)
     shown += p_values(p)
     aliased = [math.isnan(value) for value in pair[:count]]
     cells = [["NA"] * 4 if aliased[i] else shown[i::count] for i in range(count)]

@@ -11,6 +11,7 @@ from formulasmooth._numerics.threads import blocks, each, run
 
 REACH = 1 + 1e-9  # distances within this factor are tied
 FARTHEST = 1e150  # greater distances are all tied, as their squares would overflow
+BLOCK = 2**15  # fewest targets in a block along one predictor
 LEAF = 32  # most sites in a leaf of the tree
 
 Columns: TypeAlias = Callable[[Positions], Matrix]  # the values to sum, for some rows
@@ -78,6 +79,7 @@ class SortedLine:
     def __init__(self, x: Vector) -> None:
         self.order = np.argsort(x)
         self.x = x[self.order]
+        self.longest_tie = BLOCK * int(np.unique(self.x[::BLOCK], return_counts=True)[1].max())  # roughly
 
     def sums(self, k: int, columns: Columns, width: int, at: Matrix | None) -> tuple[Matrix, Matrix]:
         """Column sums over the k nearest rows; at the rows themselves, also over the k nearest others."""
@@ -97,7 +99,9 @@ class SortedLine:
             if at is None:
                 window_sums(values, first, *wider, True, others, order[block], block.start)
 
-        run(fill, blocks(len(order), max(2**15, min(2 * k, len(order) // 2))), "Smoothing")
+        # Neighbouring blocks both read the rows of one window, so a block should be no shorter than that.
+        size = max(BLOCK, min(k + self.longest_tie, (len(order) + 1) // 2))
+        run(fill, blocks(len(order), size), "Smoothing")
         return near, others
 
 

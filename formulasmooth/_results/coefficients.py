@@ -50,7 +50,7 @@ class Parametric(Regression):
 
     @cached
     def _estimates(self) -> Vector:
-        """NaN marks an aliased column."""
+        """NaN marks an aliased column, and infinity one that has no estimate."""
         return unshift(self._smoother.coefficients(self._y), self._smoother.factor.shift)
 
     def _classical_root(self) -> Matrix:
@@ -83,7 +83,7 @@ class Parametric(Regression):
         else:
             root, name = self._heteroskedastic(str(cov)), f"heteroskedasticity-consistent ({cov})"
         root = unshift(root, self._smoother.factor.shift)
-        root[np.isnan(self._estimates)] = np.nan
+        root[~np.isfinite(self._estimates)] = np.nan
         return Covariance(root, name)
 
     def _heteroskedastic(self, kind: str) -> Matrix:
@@ -122,7 +122,7 @@ class Parametric(Regression):
 
     def _tests(self, root: Matrix) -> tuple[Vector, Vector, Vector, Vector]:
         error = column_norms(root.T)
-        error[np.isnan(self._estimates)] = np.nan
+        error[~np.isfinite(self._estimates)] = np.nan
         with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has errors of zero
             statistic = self._estimates / error
         return self._estimates, error, statistic, self._p_values(statistic)

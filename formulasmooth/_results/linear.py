@@ -7,27 +7,23 @@ import numpy as np
 import pandas as pd
 from scipy.special import fdtrc
 
-from formulasmooth._errors import listing, warn
 from formulasmooth._formula import Rows
-from formulasmooth._inference import covariance, criteria, influence
-from formulasmooth._numerics.arrays import Matrix, Positions, Vector, require_memory
-from formulasmooth._numerics.qr import each_block
-from formulasmooth._numerics.rank import unshift
+from formulasmooth._inference import covariance, criteria
+from formulasmooth._numerics.arrays import Vector, require_memory
 from formulasmooth._report.blocks import Block, Text
 from formulasmooth._report.numbers import degrees, general, p_values
-from formulasmooth._results.coefficients import Covariance, Parametric
+from formulasmooth._results.coefficients import Covariance
 from formulasmooth._results.fit import cached
+from formulasmooth._results.projection import Projection, warn_if_undetermined
 from formulasmooth._results.regression import GLANCE
-from formulasmooth._smoothers.least_squares import LeastSquares
-from formulasmooth._smoothers.protocol import Smoother, one_minus
+from formulasmooth._smoothers.protocol import Smoother
 
 PERFECT = 1e-15  # residuals this small beside the fitted values are rounding error
 
 
-class LinearFit(Parametric):
+class LinearFit(Projection):
     """A least squares fit."""
 
-    _smoother: LeastSquares
     _glance_names = (*GLANCE, "adj_r_squared", "f_statistic")
 
     @cached
@@ -36,14 +32,6 @@ class LinearFit(Parametric):
         out = np.full(len(self._names), np.nan)
         out[kept] = self._smoother.estimates()[kept]
         return out
-
-    @cached
-    def edf(self) -> int:
-        """Effective degrees of freedom: the sum of the hat values, which is the rank."""
-        return self._smoother.solution.rank
-
-    def _residual_df(self) -> int:
-        return self.nobs - self.edf
 
     @cached
     def rss(self) -> float:
@@ -79,48 +67,6 @@ class LinearFit(Parametric):
         if rows is not self._frame.rows:
             warn_if_undetermined(self._smoother, rows)
         return super()._estimate(smoother, rows, noise)
-
-    @cached
-    def _deleted_sigma(self) -> Vector:
-        deleted = influence.deleted_sigma(self._pearson, self._hat, self.rss, self.df_residual)
-        return np.where(deleted > 0, deleted, np.nan)
-
-    def _measures(self) -> dict[str, Vector]:
-        student = influence.rstudent(self._pearson, self._hat, self._deleted_sigma)
-        return super()._measures() | {
-            "rstudent": student,
-            "dffits": influence.dffits(student, self._hat),
-            "covratio": influence.covratio(self._hat, self._deleted_sigma, self._scale, self.edf),
-        }
-
-    def _flags(self, measures: dict[str, Vector]) -> dict[str, Any]:
-        # No coefficient moves by more standard errors than the row's own fitted value does.
-        suspects = np.flatnonzero(np.abs(measures["dffits"]) > 1)
-        moved = np.zeros(self.nobs, dtype=bool)
-        moved[suspects] = (np.abs(self._dfbetas(suspects)) > 1).any(axis=1)
-        return super()._flags(measures) | {"flag_dfbetas": moved}
-
-    def _dfbetas(self, rows: Positions | slice) -> Matrix:
-        smoother = self._smoother
-        root = unshift(smoother.root, smoother.factor.shift)[smoother.solution.kept]
-        shift = np.nan_to_num(
-            smoother.weights[rows] * self._score_residuals[rows] / one_minus(self._hat[rows])
-        )
-        return influence.dfbetas(
-            smoother.rotated(smoother.points[rows]), root, shift / self._deleted_sigma[rows]
-        )
-
-    def dfbetas(self) -> pd.DataFrame:
-        """How far each coefficient moves when each row is left out, in standard errors. R: ``dfbetas``.
-
-        Aliased columns are left out, as in R.
-        """
-        require_memory(self.nobs * self.edf, "dfbetas()", "influence() flags the rows where it is large.")
-        out = np.empty((self.nobs, self.edf))
-        for rows, values in each_block(lambda rows: (rows, self._dfbetas(rows)), self._smoother.points.shape):
-            out[rows] = values
-        names = [self._names[j] for j in self._smoother.solution.kept]
-        return pd.DataFrame(out, index=self._frame.rows.index.copy(), columns=names, copy=False)
 
     def to_statsmodels(self) -> Any:
         """The same model as a fitted statsmodels ``OLS`` or ``WLS``, without its aliased columns.
@@ -171,13 +117,3 @@ class LinearFit(Parametric):
         if self.df_residual and self.sigma**2 <= PERFECT**2 * fitted / self.nobs:
             notes.append("The fit is perfect to within rounding, so its errors and tests mean little.")
         return notes
-
-
-def warn_if_undetermined(smoother: LeastSquares, rows: Rows) -> None:
-    """Warn of new rows whose prediction depends on which of the aliased columns were dropped."""
-    loose = smoother.undetermined(rows)
-    if loose.any():
-        warn(
-            f"The data do not determine a prediction for rows {listing(rows.index[loose])}: they break the "
-            "relation that made some columns aliased. The values given treat those coefficients as 0."
-        )

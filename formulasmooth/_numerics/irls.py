@@ -1,0 +1,224 @@
+"""Maximum likelihood for a generalised linear model, by iteratively reweighted least squares."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from formulasmooth._errors import Error
+from formulasmooth._numerics.arrays import Mask, Matrix, Points, Positions, Vector
+from formulasmooth._numerics.glm_family import EPS, GlmFamily
+from formulasmooth._numerics.qr import origin
+from formulasmooth._numerics.rank import Solution, column_norms, unshift
+from formulasmooth._numerics.scoring import Blocks, Scoring, State, Submatrix
+from formulasmooth._numerics.separation import Ray, coefficient_signs, find_ray, null_space
+from formulasmooth._numerics.threads import progress
+
+TOLERANCE = 1e-9  # the length of the last step, in standard errors
+LEVELLING = 0.03  # from a step this short, the likelihood is at its peak or on an endless slope
+R_TOLERANCE = 1e-8  # R stops when the deviance changes by less than this share
+FISHER_STEPS = 25  # where Fisher scoring needs more, it is crawling or swinging, and Newton takes over
+MOST_STEPS = 200
+MOST_HALVINGS = 50
+
+
+class NotConverged(Error):
+    """The iterations found no maximum."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A fitted model. Under separation it is the limit: separated rows exact, the others fitted alone."""
+
+    state: State  # of the rows that are not separated
+    finite: Mask  # which rows those are
+    whole: Solution  # the first pass over all rows, which says which columns are aliased
+    directions: Matrix  # a column for each separating direction
+    iterations: int  # until the deviance settled by R's rule
+
+    @property
+    def deviance(self) -> float:
+        return max(self.state.deviance, 0.0)
+
+    @property
+    def rank(self) -> int:
+        return self.whole.rank
+
+    @property
+    def separated(self) -> bool:
+        return self.directions.shape[1] > 0
+
+    @property
+    def coefficients(self) -> Vector:
+        """NaN for an aliased column, and infinite for one that separation leaves without an estimate."""
+        state, shift, kept = self.state, self.state.factor.shift, self.whole.kept
+        out = np.full(len(shift), np.nan)
+        out[kept] = unshift(state.coefficients, shift)[kept]
+        if self.separated:
+            loose = null_space(state.factor, state.solution, np.setdiff1d(kept, state.solution.kept))
+            for moves in coefficient_signs(np.hstack([self.directions, loose]), shift).T[::-1]:
+                out = np.where(moves != 0, np.copysign(np.inf, moves), out)
+        return out
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """A family, a model matrix and a response. A binomial's is a proportion, with its trials in the weights."""
+
+    family: GlmFamily
+    points: Points
+    y: Vector
+    weights: Vector
+    offset: Vector
+    intercept: bool  # whether the first column is all ones
+    limits: Vector  # for ``rank.solve``
+    order: Positions | None = None  # for ``qr.reduce``
+
+    def scoring(self, columns: Positions | None = None, rows: Mask | None = None) -> Scoring:
+        """The likelihood of some columns on some rows."""
+        used = np.arange(self.points.shape[1]) if columns is None else columns
+        centred = self.intercept and 0 in used[:1]
+        x = Submatrix(self.points, origin(self.points)[used] if centred else np.zeros(len(used)), columns)
+        data, order = [self.y, self.weights, self.offset], self.order
+        if rows is not None and not rows.all():
+            x, data = x.take(np.flatnonzero(rows)), [values[rows] for values in data]
+            order = None if order is None else (np.cumsum(rows) - 1)[order[rows[order]]]
+        y, weights, offset = data
+        return Scoring(self.family, Blocks(x, order), y, weights, offset, self.limits[used])
+
+    def fit(self, columns: Positions | None = None) -> Estimate:
+        """Maximise over the coefficients of these columns, by default all. R: ``glm.fit``."""
+        finite = np.ones(len(self.y), dtype=bool)
+        scoring = self.scoring(columns)
+        state, ray, iterations = _maximise(scoring)
+        whole, directions = scoring.first, np.empty((len(state.coefficients), 0))
+        assert whole is not None
+        while ray is not None:
+            directions = np.column_stack([directions, ray.direction])
+            finite[finite] = ~ray.rows
+            state, ray, _ = _maximise(self.scoring(columns, finite))
+        return Estimate(state, finite, whole, directions, iterations)
+
+
+def _maximise(scoring: Scoring) -> tuple[State, Ray | None, int]:
+    """Climb to the maximum, or until a separating direction shows. Also count the iterations."""
+    family = scoring.family
+    guess = family.predictor(family.start(scoring.y, scoring.weights)) if len(scoring.y) else scoring.y
+    state = scoring.at(np.zeros(scoring.x.x.shape[1]), guess)
+    if state is None:
+        raise NotConverged(
+            f"The {family.link} link gives this response no starting values. Try another link."
+        )
+    if not len(scoring.y):
+        return state, None, 0
+    before, settled, count = state.deviance, 0, 0
+    try:
+        for count, (state, length) in enumerate(climb(scoring, _first_step(scoring, state)), start=1):  # noqa: B020
+            if not settled and abs(state.deviance - before) < R_TOLERANCE * (abs(state.deviance) + 0.1):
+                settled = count
+            before = state.deviance
+            # Without a known dispersion, a slope that never ends has steps of no particular length.
+            if (length < LEVELLING or count > 20) and (ray := find_ray(scoring, state, length == 0)):
+                return state, ray, count
+    except NotConverged:
+        _refuse_boundary(family, state)
+        raise
+    _refuse_boundary(family, state)
+    return state, None, settled or count + 1
+
+
+def _refuse_boundary(family: GlmFamily, state: State) -> None:
+    if family.on_boundary(family.mean(state.eta)):
+        raise NotConverged(
+            f"The fit did not converge inside the {family.name} family's range: the {family.link} link lets "
+            "a fitted mean reach its boundary, where standard errors have no meaning. Use the default link, "
+            "which cannot leave the range."
+        )
+
+
+def _first_step(scoring: Scoring, start: State) -> State:
+    """The least squares fit to the first guess or, if that leaves the family's range, a constant."""
+    state = scoring.at(start.root @ start.effects)
+    family, y, weights = scoring.family, scoring.y, scoring.weights
+    if state is None:
+        level = family.predictor(np.array([weights @ family.start(y, weights) / weights.sum()]))
+        sums = scoring.x.x.factor(np.ones(len(y)), start.weights, scoring.x.order)
+        constant = (sums.x @ start.root).T @ sums.y[:, 0]
+        for offset in (scoring.offset.min(), scoring.offset.max()):
+            state = state or scoring.at(start.root @ constant * (level - offset))
+    if state is None:
+        raise NotConverged(
+            f"The fit did not converge: no coefficients were found for which the {family.link} link keeps "
+            f"every mean within the {family.name} family's range. Add an intercept, or try another link."
+        )
+    return state
+
+
+def climb(
+    scoring: Scoring, state: State, fixed: Vector | None = None, tolerance: float = TOLERANCE
+) -> Iterator[tuple[State, float]]:
+    """Each state on the way to the maximum, with the length of its next step in standard errors.
+
+    ``fixed`` is a combination of the coefficients that must not change.
+    """
+    effects = _effects(state, fixed)
+    for count in progress(range(MOST_STEPS), MOST_STEPS, "Iterating"):
+        length, error = float(np.linalg.norm(effects)), _unit(scoring, state)
+        done = length <= tolerance * error + _rounding(scoring, state)
+        yield state, 0.0 if done else length / error
+        if done:
+            return
+        step = state.root @ (effects if count < FISHER_STEPS else _newton(scoring, state, effects, fixed))
+        for halvings in range(MOST_HALVINGS):
+            trial = scoring.at(state.coefficients + step / 2**halvings)
+            # Near the top, rounding hides a fall in deviance, but the steps still shorten.
+            if trial is not None:
+                effects = _effects(trial, fixed)
+                if trial.deviance < state.deviance or np.linalg.norm(effects) < length:
+                    state = trial
+                    break
+        else:
+            break
+    raise NotConverged(
+        f"The fit did not converge: the likelihood of the {scoring.family.name} family with the "
+        f"{scoring.family.link} link has no maximum that Fisher scoring can reach. Try another link or fewer terms."
+    )
+
+
+def _free(state: State, fixed: Vector | None) -> Matrix:
+    """The projection onto the steps that keep a combination fixed."""
+    identity = np.eye(state.solution.rank)
+    if fixed is None:
+        return identity
+    across = fixed @ state.root
+    return identity - np.outer(across, across) / (across @ across)
+
+
+def _effects(state: State, fixed: Vector | None) -> Vector:
+    """Fisher's next step, in coordinates where the expected information is the identity."""
+    return _free(state, fixed) @ state.effects
+
+
+def _newton(scoring: Scoring, state: State, effects: Vector, fixed: Vector | None) -> Vector:
+    """The step by the observed information instead, made uphill where the likelihood is not concave."""
+    free = _free(state, fixed)
+    values, vectors = np.linalg.eigh(
+        free @ np.nan_to_num(scoring.curvature(state), posinf=0, neginf=0) @ free
+    )
+    return free @ vectors @ (vectors.T @ effects / np.maximum(np.abs(values), 1e-3))
+
+
+def _unit(scoring: Scoring, state: State) -> float:
+    """The size of one standard error in those coordinates."""
+    if scoring.family.counts:
+        return math.sqrt(min(1.0, scoring.weights.mean()))
+    return math.sqrt(max(state.deviance, 0.0) / len(scoring.y))
+
+
+def _rounding(scoring: Scoring, state: State) -> float:
+    """The length of step that rounding error alone can give."""
+    terms = column_norms(state.factor.x) @ np.abs(state.coefficients)
+    floor = 0 if scoring.family.has_units else 1
+    rows = math.sqrt(state.weights @ np.square(scoring.offset) + floor * state.weights.sum())
+    return 8 * EPS * (terms + rows + state.solution.condition * math.sqrt(abs(state.deviance)))

@@ -63,8 +63,8 @@ def positions(rows: Rows) -> Positions:
 
 def _same_rows(first: Fit, other: Fit, same_response: bool) -> bool:
     a, b = first._frame.rows, other._frame.rows
-    if a.input_index.equals(b.input_index):
-        return np.array_equal(positions(a), positions(b))
+    if a.input_index.equals(b.input_index) and not np.array_equal(positions(a), positions(b)):
+        return False
     labelled_alike = a.index.equals(b.index)
     if labelled_alike and a.index.is_unique:
         return True

@@ -1,0 +1,77 @@
+"""Whether one model lies within another, judged by the numbers and not by the formulas' text."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from formulasmooth._compare._terms import Unpenalised
+from formulasmooth._errors import Error
+from formulasmooth._formula import ModelFrame
+from formulasmooth._models._projection import aliasing_limits
+from formulasmooth._numerics.arrays import Vector
+from formulasmooth._numerics.qr import each_block, reduce
+from formulasmooth._numerics.rank import column_norms, solve
+from formulasmooth._results.glm import GlmFit
+
+TOLERANCE = 1e-6  # the share of a vector that may lie outside a model; single precision leaves less
+
+
+def require_nested(fits: Sequence[Unpenalised]) -> None:
+    """Refuse unless each model is nested with the next one, and within the largest."""
+    kinds = [
+        f"{fit.family} glm with the {fit.link} link" if isinstance(fit, GlmFit) else "lm" for fit in fits
+    ]
+    if len(distinct := list(dict.fromkeys(kinds))) > 1:
+        raise Error(
+            f"The models are not nested, as they are of different kinds: {'; '.join(distinct)}. "
+            "Fit them with one family and link, or rank them with fs.compare."
+        )
+    order = sorted(range(len(fits)), key=lambda i: -fits[i].edf)
+    pairs = {(max(pair, key=order.index), min(pair, key=order.index)) for pair in pairwise(range(len(fits)))}
+    # Nesting is transitive, so only a model that no neighbour holds is checked against the largest.
+    pairs |= {(i, order[0]) for i in set(order[1:]) - {small for small, _ in pairs}}
+    for small, large in sorted(pairs):
+        if not (
+            _written_within(fits[small]._frame, fits[large]._frame) or _spanned(fits[small], fits[large])
+        ):
+            raise Error(
+                f"The models are not nested: model {small + 1} ({fits[small].formula}) is not a special case of "
+                f"model {large + 1} ({fits[large].formula}), so no test applies. Rank them with fs.compare."
+            )
+
+
+def _offset(frame: ModelFrame) -> Vector:
+    return np.zeros(len(frame.rows)) if frame.rows.offset is None else frame.rows.offset
+
+
+def _written_within(small: ModelFrame, large: ModelFrame) -> bool:
+    """The usual case, which needs no arithmetic: the same variables, in some of the same terms."""
+    a, b = small.design, large.design
+    return (
+        a.intercept <= b.intercept
+        and {term.variables for term in a.terms} <= {term.variables for term in b.terms}
+        and all(np.array_equal(small.rows.values[v.name], large.rows.values[v.name]) for v in a.variables)
+        and np.array_equal(_offset(small), _offset(large))
+    )
+
+
+def _spanned(small: Unpenalised, large: Unpenalised) -> bool:
+    """A random direction of the small model lies in the large one only if they all do. So must the offsets' gap."""
+    inner, outer, design = small._smoother, large._smoother, large._frame.design
+    direction = inner.root @ np.random.default_rng(0).normal(size=(inner.root.shape[1], 1))
+    probe = np.vstack(
+        list(each_block(lambda rows: inner.rotated(inner.points[rows], direction), inner.points.shape))
+    )
+    offsets = _offset(small._frame), _offset(large._frame)
+    gap = np.where(np.isclose(*offsets, rtol=1e-12, atol=0), 0, offsets[0] - offsets[1])
+    factor = reduce(
+        outer.points,
+        np.column_stack([probe, gap]),
+        small._frame.weights,
+        intercept=design.intercept,
+        order=outer.order,
+    )
+    solution = solve(factor, aliasing_limits(design, large._call.table))
+    rounding = 1e-15 * (solution.condition + inner.solution.condition)
+    return bool((np.sqrt(solution.rss) <= (TOLERANCE + rounding) * column_norms(factor.y)).all())

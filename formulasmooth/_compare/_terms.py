@@ -1,0 +1,135 @@
+"""What ``anova``, ``drop1`` and ``step`` share: a fit's submodels, and the test of a change in deviance."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+from scipy.special import chdtrc, fdtrc
+
+from formulasmooth._compare._checks import require_fits
+from formulasmooth._errors import Error, is_number, one_of, warn
+from formulasmooth._formula import ModelFrame, Term
+from formulasmooth._inference.submodels import LinearSubmodels, Score, Submodels
+from formulasmooth._inference.submodels_glm import GlmSubmodels
+from formulasmooth._models._projection import aliasing_limits, sparse_order
+from formulasmooth._numerics.arrays import Positions, Vector
+from formulasmooth._numerics.qr import reduce
+from formulasmooth._results.glm import GlmFit
+from formulasmooth._results.linear import PERFECT, LinearFit
+
+Unpenalised: TypeAlias = LinearFit | GlmFit
+P_TITLES = {"F": "Pr(>F)", "Chisq": "Pr(>Chi)"}
+
+
+class _Product(Protocol):
+    @property
+    def variables(self) -> frozenset[str]: ...
+
+
+T = TypeVar("T", bound=_Product)
+
+
+def require_unpenalised(function: str, fit: Any) -> Unpenalised:
+    """The fit, if it is from ``lm`` or ``glm``: the models whose terms can be tested exactly."""
+    require_fits(function, [fit])
+    if not isinstance(fit, Unpenalised):
+        raise Error(
+            f"{function} works on the terms of a fit from fs.lm or fs.glm, not {fit._call}. Fit the models you "
+            "want to weigh, then test them with fs.anova(smaller, larger) or rank them with fs.compare."
+        )
+    return fit
+
+
+def is_perfect(fit: LinearFit) -> bool:
+    """Whether the residuals are no more than rounding error."""
+    return fit.rss <= PERFECT**2 * float(np.square(fit._smoother.factor.y).sum())
+
+
+def warn_if_perfect(fit: Unpenalised) -> None:
+    if isinstance(fit, LinearFit) and fit.df_residual and is_perfect(fit):
+        warn("The fit is perfect to within rounding, so comparisons of its terms mean little.")
+
+
+def submodels(fit: Unpenalised, frame: ModelFrame) -> Submodels:
+    """The models made of the columns of a frame: the fit's own, or another on the same rows."""
+    design = frame.design
+    limits = aliasing_limits(design, fit._call.table)
+    own = frame is fit._frame
+    order = fit._smoother.order if own else sparse_order(design, frame.rows)
+    if isinstance(fit, GlmFit):
+        model = replace(
+            fit._likelihood, points=frame.rows, intercept=design.intercept, limits=limits, order=order
+        )
+        return GlmSubmodels(model, fit._trials, fit._maximum if own else None)
+    if own:
+        return LinearSubmodels(fit._smoother.factor, limits)
+    weights = frame.weights if frame.weighted else None
+    return LinearSubmodels(
+        reduce(frame.rows, fit._y, weights, intercept=design.intercept, order=order), limits
+    )
+
+
+def columns_of(terms: Iterable[Term], intercept: bool = False) -> Positions:
+    """The positions of these terms' columns in the model matrix."""
+    found = [j for term in terms for j in range(term.columns.start, term.columns.stop)]
+    return np.array([0] * intercept + sorted(found), dtype=np.intp)
+
+
+def containing(term: T, terms: Iterable[T]) -> list[T]:
+    """The interactions that a term is a margin of."""
+    return [other for other in terms if term.variables < other.variables]
+
+
+def outermost(terms: Sequence[T]) -> list[T]:
+    """The terms that no interaction contains. R: ``drop.scope``."""
+    interactions = [term for term in terms if len(term.variables) > 1]
+    return [term for term in terms if not containing(term, interactions)]
+
+
+def changes(smaller: Sequence[Score], larger: Sequence[Score]) -> tuple[Vector, Vector]:
+    """The df and the deviance between each pair of nested models. With no df, rounding is all that differs."""
+    df, saved = (np.reshape(larger, (-1, 2)) - np.reshape(smaller, (-1, 2))).T * [[1], [-1]]
+    return df + 0.0, np.where(df * saved > 0, saved, 0.0)
+
+
+def cost(criterion: str | float, n: int) -> float:
+    """What an information criterion charges for a coefficient."""
+    if is_number(criterion) and float(criterion) >= 0:
+        return float(criterion)
+    return math.log(n) if one_of("criterion", criterion, ("aic", "bic")) == "bic" else 2.0
+
+
+def known_dispersion(fit: Unpenalised) -> bool:
+    return isinstance(fit, GlmFit) and fit._family.counts
+
+
+def chosen_test(fit: Unpenalised, test: str | None) -> str:
+    """F if the dispersion is estimated, and chi-square if it is known, unless the user chose."""
+    default = "Chisq" if known_dispersion(fit) else "F"
+    return one_of("test", test, (None, "F", "Chisq")) or default
+
+
+def dispersion(fit: Unpenalised) -> tuple[float, float]:
+    """The dispersion and its degrees of freedom, which are infinite if it is known."""
+    return fit._scale**2, math.inf if known_dispersion(fit) else fit.df_residual
+
+
+def separation_notes(*fits: Unpenalised) -> list[str]:
+    if any(isinstance(fit, GlmFit) and fit.separated for fit in fits):
+        return [
+            "There is separation, so deviances are limits that no finite coefficients reach, and tests are rough."
+        ]
+    return []
+
+
+def tested(df: Vector, deviance: Vector, scale: float, scale_df: float, test: str) -> dict[str, Vector]:
+    """The statistic and the p-value of each change in deviance; NaN for a change of no df."""
+    count = np.where(df == 0, math.nan, np.abs(df))
+    with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has a scale of zero
+        chisq = np.where(df == 0, math.nan, np.abs(deviance) / scale)
+    if test == "Chisq":
+        return {"chisq": chisq, "p_value": chdtrc(count, chisq)}
+    f = chisq / count
+    return {"f": f, "p_value": chdtrc(count, chisq) if math.isinf(scale_df) else fdtrc(count, scale_df, f)}

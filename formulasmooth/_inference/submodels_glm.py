@@ -1,0 +1,48 @@
+"""The submodels of a generalised linear model, each fitted by its own iterations."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from formulasmooth._inference.criteria import ratio
+from formulasmooth._inference.submodels import Score, Submodels
+from formulasmooth._numerics.arrays import Positions, Vector
+from formulasmooth._numerics.irls import Estimate, Likelihood
+from formulasmooth._smoothers.working import linear_predictor
+
+
+class GlmSubmodels(Submodels):
+    """``whole`` is the fit to all the columns, if that has been made already."""
+
+    def __init__(self, likelihood: Likelihood, trials: Vector, whole: Estimate | None) -> None:
+        self.likelihood, self.trials, self.whole = likelihood, trials, whole
+        self._scores: dict[bytes, Score] = {}
+
+    def _estimate(self, columns: Positions) -> Estimate:
+        if self.whole and len(columns) == self.likelihood.points.shape[1]:
+            return self.whole
+        return self.likelihood.fit(columns)
+
+    def score(self, columns: Positions) -> Score:
+        if (key := columns.tobytes()) not in self._scores:
+            estimate = self._estimate(columns)
+            self._scores[key] = Score(estimate.rank, estimate.deviance)
+        return self._scores[key]
+
+    def misfits(self, columns: Positions, others: Sequence[Score]) -> Vector:
+        """As in R, the other gamma models are judged at this one's dispersion."""
+        model, estimate = self.likelihood, self._estimate(columns)
+        family, state, n = model.family, estimate.state, len(model.y)
+        eta = linear_predictor(model, estimate)
+        own = -2 * family.log_likelihood(model.y, eta, model.weights, self.trials, estimate.deviance)
+        deviances = np.array([estimate.deviance, *(score.deviance for score in others)])
+        if family.counts:
+            return own + deviances - estimate.deviance
+        with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has no dispersion
+            if family.name == "gaussian":
+                rise = n * np.log(deviances / estimate.deviance)
+            else:
+                rise = (deviances - estimate.deviance) / ratio(
+                    state.weights @ state.residuals**2, n - estimate.rank
+                )
+        return own + 2 + rise  # R charges 2 for the dispersion, whatever a coefficient costs

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular, svd
+from scipy.linalg.lapack import dtpqrt
 
 from formulasmooth._numerics.arrays import Matrix, Vector
-from formulasmooth._numerics.qr import triangle_of
 
 
 @dataclass(frozen=True)
@@ -75,18 +75,10 @@ class Penalised(NamedTuple):
     rss: float
 
 
-def solve_penalised(x: Matrix, y: Vector, penalty: Vector) -> Penalised:
-    """Least squares with the root of each column's penalty set under the data as one more row."""
+def solve_penalised(triangle: Matrix, penalty: Vector) -> Penalised:
+    """Least squares on the square triangle of ``[X y]``, with each penalty's root as one more row."""
     p = len(penalty)
-    # Householder QR keeps the small rows' digits if the large rows come first.
-    extra = np.diag(np.sqrt(penalty))
-    heavy = penalty > np.sum(x * x, axis=0)
-    own = np.zeros((max(len(x), p), p + 1))
-    own[: len(x)] = np.column_stack([x, y])
-    stacked = np.vstack([own, np.column_stack([extra, np.zeros(p)])])
-    swap = np.flatnonzero(heavy)
-    stacked[np.r_[swap, len(own) + swap]] = stacked[np.r_[len(own) + swap, swap]]
-    triangle = triangle_of(stacked)
-    root = solve_triangular(triangle[:p, :p], np.eye(p), check_finite=False)
-    coefficients = root @ triangle[:p, p]
-    return Penalised(root, coefficients, float(np.sum((y - x @ coefficients) ** 2)))
+    reduced = dtpqrt(p + 1, min(p + 1, 32), triangle, np.diag(np.sqrt(np.append(penalty, 0))))[0]
+    root = solve_triangular(reduced[:p, :p], np.eye(p), check_finite=False)
+    coefficients = root @ reduced[:p, p]
+    return Penalised(root, coefficients, float(np.sum((triangle @ np.append(coefficients, -1)) ** 2)))

@@ -6,6 +6,7 @@ from formulasmooth._numerics.arrays import Matrix, Positions
 from formulasmooth._numerics.penalised import Path
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._numerics.splines import Knots
+from formulasmooth._numerics.threads import serial_blas
 
 
 class DenseSystem:
@@ -14,6 +15,7 @@ class DenseSystem:
     ``data`` holds each interval's reduced rows: four columns for its local numbers, then the responses.
     """
 
+    @serial_blas()  # on matrices this small, BLAS threads only wait for each other
     def __init__(self, knots: Knots, data: Matrix) -> None:
         basis = knots.basis()
         p = basis.shape[2]
@@ -39,11 +41,13 @@ class DenseInverse:
     def __init__(self, root: Matrix) -> None:
         self.root = root
 
+    @serial_blas()
     def solve(self, right: Matrix) -> Matrix:
         """The local numbers of the solution, from each interval's share of ``X'Wy``."""
         flat = self.root.reshape(-1, self.root.shape[2])
         return (flat @ (flat.T @ right.reshape(len(flat), -1))).reshape(right.shape)
 
+    @serial_blas()
     def blocks(self, maps: Matrix, source: Positions, meat: tuple[Matrix, Matrix] | None = None) -> Matrix:
         """The inverse between the terms of each piece or, given a meat, the sandwich around it.
 

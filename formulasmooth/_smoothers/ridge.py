@@ -47,10 +47,10 @@ class RidgePath:
         out[self.kept] = unshift(shifted, self.factor.shift)[self.kept]
         return out
 
-    def limits(self) -> tuple[float, float]:
-        """From a penalty that shrinks nothing to one that leaves nothing."""
+    def limits(self, margin: float = 1e6) -> tuple[float, float]:
+        """From a penalty that takes ``1 / margin`` off any direction, to one that leaves that much."""
         squares = self.path.lengths[self.path.cost > 0] ** 2
-        return (1e-6 * squares.min(), 1e6 * squares.max()) if len(squares) else (1.0, 2.0)
+        return (squares.min() / margin, squares.max() * margin) if len(squares) else (1.0, 2.0)
 
     def score(self, penalty: float) -> Score:
         """All that GCV needs."""

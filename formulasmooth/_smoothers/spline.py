@@ -1,6 +1,7 @@
 """The cubic smoothing spline. R: ``smooth.spline``."""
 
 import math
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,13 +13,12 @@ from formulasmooth._numerics.splines_data import BLOCK_ROWS, Intervals
 from formulasmooth._numerics.splines_dense import DenseInverse, DenseSystem
 from formulasmooth._numerics.threads import blocks, run
 from formulasmooth._smoothers.family import Family, Score
-from formulasmooth._smoothers.protocol import Smoother, Sweep, one_minus
+from formulasmooth._smoothers.protocol import Smoother, Sweep
 
 if TYPE_CHECKING:
     from formulasmooth._numerics.splines_chain import ChainInverse, ChainSystem
 
 MOST_DENSE = 600  # knots; past this, loading numba costs less than the dense decomposition
-LEAST_PENALTY = 1e-29  # per row; below it, rounding outweighs the penalty
 SAME_X = 1e-6  # of the interquartile range
 
 
@@ -83,6 +83,7 @@ class SplineFamily(Family):
         self.knots = choose_knots(ordered, knots)
         self.intervals = Intervals(self.knots, ordered, order, weights / self.mean_weight)
         self._reduced: tuple[Matrix, DenseSystem | ChainSystem, float] | None = None
+        self._first: tuple[Matrix, Vector, Matrix] | None = None
 
     def _system(self, y: Matrix | None = None) -> "tuple[DenseSystem | ChainSystem, float]":
         """The problem with the rows reduced away, and the sum of squares lost with them.
@@ -97,19 +98,28 @@ class SplineFamily(Family):
             reduced = self._reduced = y, _system_for(self.knots, data), left_over
         return reduced[1:]
 
+    @cached_property
+    def own_noise_sums(self) -> Matrix:
+        """What a variance needs of the rows, if their own variances are ``1 / weights``."""
+        return self.intervals.sums(1 / self.weights[:, None], 6, 2)
+
+    def pull(self, y: Matrix) -> tuple[Vector, Matrix]:
+        """The mean of y, and each interval's share of ``X'W(y - mean)``. A large mean then costs no digits.
+
+        Those of the first y are kept: it is the fit's response, and comes back with every prediction.
+        """
+        if self._first is not None and y is self._first[0]:
+            return self._first[1:]
+        columns = y.reshape(len(y), -1)
+        level = columns.mean(axis=0)
+        pull = self.intervals.maps.mT @ self.intervals.sums(columns - level, 3, 1)
+        self._first = self._first or (y, level, pull)
+        return level, pull
+
     def at(self, value: Any) -> "Spline":
         if not is_number(value) or value <= 0:
             raise Error(f"penalty must be a positive number, 'gcv' or 'loocv', not {value!r}.")
-        if value < LEAST_PENALTY * len(self.weights):
-            raise Error(
-                f"penalty={value:.3g} is too small to compute with: the least is {LEAST_PENALTY:g} a row. "
-                "A search comes to that when a few values lie millions of times further out than the rest. "
-                "Check for a missing-value code, or transform the predictor, as with log()."
-            )
-        return self._at(value)
-
-    def _at(self, penalty: float) -> "Spline":
-        return Spline(self, self._system()[0].inverse(float(penalty)))
+        return Spline(self, self._system()[0].inverse(float(value)))
 
     def limits(self) -> tuple[float, float]:
         # A bump at one knot between gaps a and b costs about 1 / (a**2 (a + b)) for its height.
@@ -124,9 +134,7 @@ class SplineFamily(Family):
     def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
         system, left_over = self._system(y)
         if per_row:
-            fitted, _, hat = self._at(value).sweep(y, hat=True)
-            squares = ((y - fitted) ** 2).reshape(len(y), -1).sum(axis=1) * self.weights
-            return Score(hat.sum(), squares.sum(), np.sum(squares / one_minus(hat) ** 2), hat.max())
+            return super().score(value, y)
         edf, rss = system.score(value)
         return Score(edf, (rss + left_over) * self.mean_weight, math.nan, math.nan)
 
@@ -168,13 +176,13 @@ class Spline(Smoother):
         maps = self.knots.polynomials(self.slope)
         out = Sweep.empty(len(self.weights if at is None else at), y, noise, hat)
         if y is not None:
-            columns = y.reshape(len(y), -1)
-            level = columns.mean(axis=0)  # taken out, so that a large one costs no digits
-            local = self.inverse.solve(intervals.maps.mT @ intervals.sums(columns - level, 3, 1))
+            level, pull = self.family.pull(y)
+            local = self.inverse.solve(pull)
             local[:, 0] += level
             curves = np.ascontiguousarray((maps @ local[source]).transpose(1, 2, 0))
         if noise is not None:
-            meat = intervals.sums(noise[:, None], 6, 2)[:, np.add.outer(range(4), range(4)), 0]
+            sums = self.family.own_noise_sums if noise is self.noise else intervals.sums(noise[:, None], 6, 2)
+            meat = sums[:, np.add.outer(range(4), range(4)), 0]
             variances = _squared(self.inverse.blocks(maps, source, (intervals.maps, meat)))
         if hat:
             leverages = _squared(self.inverse.blocks(maps, source))

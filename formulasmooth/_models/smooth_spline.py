@@ -1,0 +1,76 @@
+"""Smoothing splines."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from formulasmooth._errors import Error, listing, whole
+from formulasmooth._inference.tuning import GCV, tune
+from formulasmooth._models._smoothing import family_of
+from formulasmooth._results.fit import Call
+from formulasmooth._results.smooth import Method, SmoothFit
+from formulasmooth._results.statistics import response
+from formulasmooth._smoothers.spline import SplineFamily
+
+LEAST_PENALTY = 1e-29  # per row; below it, rounding outweighs the penalty
+
+
+def smooth_spline(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    env: Mapping[str, Any] | None = None,
+    penalty: float | str = GCV,
+    knots: int | str | None = None,
+    edf: float | None = None,
+) -> SmoothFit:
+    """Fit a cubic smoothing spline in one predictor, straight beyond the data. R: ``smooth.spline``.
+
+    Parameters
+    ----------
+    formula, data, weights, env
+        As for ``lm``, with one numeric predictor. A factor gives a curve for each level.
+    penalty : float, "gcv" or "loocv"
+        The cost of the integrated squared curvature, with x scaled to [0, 1] and the weights to mean 1,
+        or the criterion that chooses it. R: ``lambda``.
+    knots : int or "all", optional
+        How many of the distinct x are knots, at evenly spaced ranks. By default R's count: all of them
+        below 50, and about 200 in large data.
+    edf : float, optional
+        In place of ``penalty``: the effective degrees of freedom. R: ``df``.
+
+    Returns
+    -------
+    SmoothFit
+
+    Examples
+    --------
+    >>> fit = fs.smooth_spline("accel ~ times", fs.datasets.load("mcycle"))
+    >>> round(fit.edf, 1)
+    12.2
+    """
+    if isinstance(knots, str) and knots != "all":
+        raise Error(f"knots={knots!r} is not known. Give a number of knots, or 'all'.")
+    count = knots if knots is None or isinstance(knots, str) else whole("knots", knots, 2)
+    call = Call.of(smooth_spline, formula, data, weights, env, penalty=penalty, knots=knots, edf=edf)
+    frame = call.frame()
+    names = frame.rows.take([]).coordinates().names
+    if len(names) > 1:
+        raise Error(
+            f"A smoothing spline takes one numeric predictor, and this has {len(names)}: {listing(names)}. "
+            "Use fs.gam with an s() for each, or fs.loess."
+        )
+    y = response(frame)
+    family = family_of(frame, partial(SplineFamily, knots=count))
+    tuned = tune(family, y, penalty, edf)
+    if tuned.value < LEAST_PENALTY * len(y):
+        raise Error(
+            f"penalty={tuned.value:.3g} is too small to compute with: the least is {LEAST_PENALTY:g} a row. "
+            "A search comes to that when a few values lie millions of times further out than the rest. "
+            "Check for a missing-value code, or transform the predictor, as with log()."
+        )
+    counts = sorted({len(part.knots) for part in getattr(family, "parts", [family])})
+    shown = str(counts[0]) if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
+    method = Method("cubic smoothing spline", [("Knots", shown)])
+    return SmoothFit(call, frame, tuned, y, method)._checked()

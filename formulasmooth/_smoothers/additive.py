@@ -1,0 +1,93 @@
+"""The additive model as one penalised regression. R: ``mgcv::gam``."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+
+from formulasmooth._numerics.arrays import Matrix, Positions, Vector
+from formulasmooth._numerics.penalised import solve_penalised
+from formulasmooth._numerics.qr import Factor, reduce, triangle_of
+from formulasmooth._numerics.rank import DOUBLE_LIMIT, column_norms, solve
+from formulasmooth._smoothers.additive_basis import AdditivePoints
+from formulasmooth._smoothers.basis import BasisSmoother
+
+
+class AdditiveProblem:
+    """The data reduced to a triangle, with the penalties still open.
+
+    A penalty settles every column that it applies to, so only the others can be aliased. Of those the
+    later goes, as in least squares: in ``x + s(x)``, the smooth's straight line.
+    """
+
+    def __init__(
+        self,
+        points: AdditivePoints,
+        y: Vector,
+        weights: Vector,
+        *,
+        intercept: bool,
+        limits: Vector | float = DOUBLE_LIMIT,
+        order: Positions | None = None,
+    ) -> None:
+        self.points, self.y, self.weights, self.order = points, y, weights, order
+        unequal = None if (weights == 1).all() else weights
+        factor = self.factor = reduce(points, y, unequal, intercept=intercept, order=order)
+        members = np.zeros((points.shape[1], len(points.curves)))
+        for j, curve in enumerate(points.curves):
+            members[curve.penalised, j] = 1
+        free, penalised = np.flatnonzero(~members.any(axis=1)), np.flatnonzero(members.any(axis=1))
+        parametric, all_limits = points.parametric.shape[1], np.full(len(free), DOUBLE_LIMIT)
+        all_limits[:parametric] = limits
+        unpenalised = Factor(triangle_of(factor.x[:, free]), factor.shift[free], factor.n)
+        solution = solve(unpenalised, all_limits)
+        self.solution = replace(solution, doubtful=solution.doubtful[solution.doubtful < parametric])
+        self.kept = np.union1d(free[solution.kept], penalised)
+        triangle = triangle_of(factor.triangle[:, np.append(self.kept, -1)])
+        self.triangle = np.pad(triangle, [(0, len(self.kept) + 1 - len(triangle)), (0, 0)])
+        self.members = members[self.kept]  # which of the kept columns each penalty applies to
+
+    def balanced(self) -> Vector:
+        """For each curve, the penalty whose matrix has the trace of the curve's ``X'WX``, in mgcv's basis."""
+        x, out = self.factor.about(0).x, []
+        for curve in self.points.curves:
+            basis = np.linalg.pinv(curve.to_knots)
+            out.append(np.sum((x[:, curve.columns] @ basis) ** 2) / np.sum(basis[curve.free :] ** 2) or 1.0)
+        return np.array(out)
+
+    def at(self, penalties: Vector) -> "Additive":
+        """The smoother for a penalty on each curve."""
+        return Additive(self, penalties)
+
+
+class Additive(BasisSmoother):
+    """An additive model with its penalties fixed. Aliased columns get a coefficient of 0."""
+
+    points: AdditivePoints
+    _bayesian = False
+
+    def __init__(self, problem: AdditiveProblem, penalties: Vector) -> None:
+        self.kept, self.penalties = problem.kept, penalties
+        found = solve_penalised(problem.triangle, problem.members @ penalties)
+        p = problem.points.shape[1]
+        root, self._own = np.zeros((p, len(self.kept))), np.zeros(p)
+        root[self.kept], self._own[self.kept] = found.root, found.coefficients
+        super().__init__(problem.points, problem.weights, problem.y, problem.factor, root, problem.order)
+        # F maps unpenalised coefficients to penalised ones. It is I - inv(X'WX + D) D.
+        shrinkage = np.sqrt(problem.members @ penalties)[:, None] * found.root
+        lost = shrinkage @ shrinkage.T
+        self.column_edf, self.column_rank = np.zeros(p), np.zeros(p)
+        self.column_edf[self.kept] = 1 - lost.diagonal()  # the diagonal of F
+        self.column_rank[self.kept] = 1 - column_norms(lost) ** 2  # and that of 2 F - F F
+
+    def coefficients(self, y: Matrix) -> Matrix:
+        return self._own.copy() if y is self.response else super().coefficients(y)
+
+    def spread(self, noise: Vector) -> Matrix:
+        return self.root if self._bayesian else super().spread(noise)
+
+    def posterior(self) -> "Additive":
+        """The same smoother, with the Bayesian variance that mgcv reports: it allows for smoothing bias."""
+        twin = copy.copy(self)
+        twin._bayesian = True
+        return twin

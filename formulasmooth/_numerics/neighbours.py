@@ -1,20 +1,28 @@
 """Sums over each point's k nearest rows, where every row tied with the k-th counts."""
 
-from collections.abc import Callable
-from functools import cached_property
-from typing import TypeAlias
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from formulasmooth._numerics.arrays import Mask, Matrix, Positions, Vector
-from formulasmooth._numerics.threads import blocks, each, run
+from formulasmooth._numerics.threads import blocks, each
 
 REACH = 1 + 1e-9  # distances within this factor are tied
 FARTHEST = 1e150  # greater distances are all tied, as their squares would overflow
 BLOCK = 2**15  # fewest targets in a block along one predictor
 LEAF = 32  # most sites in a leaf of the tree
 
-Columns: TypeAlias = Callable[[Positions], Matrix]  # the values to sum, for some rows
+Columns: TypeAlias = Callable[[Positions], Matrix]  # for some rows, each quantity to sum as a vector
+T = TypeVar("T")
+
+
+class Sums(NamedTuple):
+    """Each quantity's sums, as a vector over a block of points."""
+
+    points: Positions
+    near: Matrix  # over the k nearest rows
+    others: Matrix  # over the k nearest other rows; meaningless unless the points are the rows themselves
 
 
 def distances(at: Matrix, x: Matrix, scales: Vector) -> Matrix:
@@ -81,28 +89,31 @@ class SortedLine:
         self.x = x[self.order]
         self.longest_tie = BLOCK * int(np.unique(self.x[::BLOCK], return_counts=True)[1].max())  # roughly
 
-    def sums(self, k: int, columns: Columns, width: int, at: Matrix | None) -> tuple[Matrix, Matrix]:
-        """Column sums over the k nearest rows; at the rows themselves, also over the k nearest others."""
-        from formulasmooth._numerics.neighbours_line import window_sums, windows
+    def visit(self, k: int, columns: Columns, at: Matrix | None, use: Callable[[Sums], T]) -> Iterator[T]:
+        """Pass ``use`` the sums for one block of points after another; ``at`` defaults to the rows."""
+        from formulasmooth._numerics.neighbours_line import add_window_sums, windows
 
         order = self.order if at is None else np.argsort(at[:, 0])
         targets = self.x if at is None else at[order, 0]
-        near, others = np.empty((len(order), width)), np.empty((len(order) if at is None else 0, width))
 
-        def fill(block: slice) -> None:
+        def work(block: slice) -> T:
             starts, stops = wider = windows(self.x, targets[block], k, REACH)
             if at is None:
                 wider = windows(self.x, targets[block], min(k + 1, len(self.x)), REACH)
             first = int(wider[0].min())
             values = columns(self.order[first : wider[1].max()])
-            window_sums(values, first, starts, stops, False, near, order[block], block.start)
-            if at is None:
-                window_sums(values, first, *wider, True, others, order[block], block.start)
+            near, others = np.zeros((2, len(values), len(starts)))
+            add_window_sums(values, starts - first, stops - first, near)
+            if at is not None:
+                return use(Sums(order[block], near, others))
+            own = np.arange(block.start - first, block.stop - first)
+            add_window_sums(values, wider[0] - first, own, others)
+            add_window_sums(values, own + 1, wider[1] - first, others)
+            return use(Sums(order[block], near, others))
 
         # Neighbouring blocks both read the rows of one window, so a block should be no shorter than that.
         size = max(BLOCK, min(k + self.longest_tie, (len(order) + 1) // 2))
-        run(fill, blocks(len(order), size), "Smoothing")
-        return near, others
+        return each(work, blocks(len(order), size), "Smoothing")
 
 
 class Tree:
@@ -127,10 +138,6 @@ class Tree:
     def __len__(self) -> int:
         return len(self.counts)
 
-    @cached_property
-    def site_of_sorted(self) -> Positions:
-        return np.repeat(np.arange(len(self)), self.counts)
-
     def _totals(self, values: Matrix) -> Matrix:
         return values if len(self) == len(values) else np.add.reduceat(values, self.starts[:-1])
 
@@ -138,29 +145,32 @@ class Tree:
         work = min(k, len(self)) + 2 ** min(len(self.sites) + 3, 14)
         return blocks(points, max(16, 2**20 // work))
 
-    def sums(self, k: int, columns: Columns, width: int, at: Matrix | None) -> tuple[Matrix, Matrix]:
-        """Column sums over the k nearest rows; at the rows themselves, also over the k nearest others."""
+    def visit(self, k: int, columns: Columns, at: Matrix | None, use: Callable[[Sums], T]) -> Iterator[T]:
+        """Pass ``use`` the sums for one block of points after another; ``at`` defaults to the rows."""
         from formulasmooth._numerics.neighbours_tree import leaves, neighbour_sums
 
-        values = columns(self.order)
+        values = np.ascontiguousarray(columns(self.order).T)
         totals = self._totals(values)
         if at is None:
             order, targets = self.order, self.sites
         else:
             order = np.argsort(leaves(self.parts, np.ascontiguousarray(at.T)))
             targets = np.ascontiguousarray(at[order].T)
-        found = np.zeros((2 if at is None else 1, targets.shape[1], width))
 
-        def fill(block: slice) -> None:
-            neighbour_sums(self.parts, totals, targets, block.start, block.stop, k, len(values), found)
+        def work(block: slice) -> T:
+            need = min(k + (at is None), len(values))
+            near, others = neighbour_sums(self.parts, totals, targets, block.start, block.stop, k, need)
+            if at is None and len(self) < len(values):
+                counts = self.counts[block]
+                near, others = near.repeat(counts, axis=1), others.repeat(counts, axis=1)
+                own, block = (
+                    totals[block].repeat(counts, axis=0),
+                    slice(*self.starts[[block.start, block.stop]]),
+                )
+                others += (own - values[block]).T
+            return use(Sums(order[block], near, others))
 
-        run(fill, self._blocks(targets.shape[1], k), "Smoothing")
-        if at is None and len(self) < len(values):
-            found = found[:, self.site_of_sorted]
-            found[1] += totals[self.site_of_sorted] - values
-        out = np.empty(found.shape)
-        out[:, order] = found
-        return out[0], out[1] if at is None else np.empty((0, width))
+        return each(work, self._blocks(targets.shape[1], k), "Smoothing")
 
     def score_every_k(self, weights: Vector, y: Matrix, count: int) -> Matrix:
         """As the function of this name, from one search for the ``count`` nearest other rows."""

@@ -31,51 +31,26 @@ def windows(x: Vector, targets: Vector, k: int, reach: float) -> tuple[Positions
 
 
 @jit
-def window_sums(
-    values: Matrix,
-    first: int,
-    starts: Positions,
-    stops: Positions,
-    skip_own: bool,
-    out: Matrix,
-    places: Positions,
-    own: int,
-) -> None:
-    """Put the column sums of sorted rows ``starts[i]:stops[i]`` in ``out[places[i]]``.
+def add_window_sums(values: Matrix, starts: Positions, stops: Positions, out: Matrix) -> None:
+    """Add ``values[j, starts[i]:stops[i]].sum()`` to ``out[j, i]``, in linear time if the windows advance.
 
-    ``values`` begins at sorted row ``first``. With ``skip_own``, window i leaves out row ``own + i``.
+    A run of windows that share a pivot needs only the running sums outward from it. Nothing is subtracted,
+    so a huge value outside a window cannot cost it digits, as it would with prefix sums.
     """
-    count, width = len(starts), values.shape[1]
-    sums = np.zeros((width, count))
-    rows = np.arange(own, own + count)
-    for j in range(width):
-        if skip_own:
-            _add_sliding(values[:, j], first, starts, rows, sums[j])
-            _add_sliding(values[:, j], first, rows + 1, stops, sums[j])
-        else:
-            _add_sliding(values[:, j], first, starts, stops, sums[j])
-    for i in range(count):
-        for j in range(width):
-            out[places[i], j] = sums[j, i]
-
-
-@jit
-def _add_sliding(values: Vector, first: int, starts: Positions, stops: Positions, out: Vector) -> None:
-    """Add each window's sum to ``out``, in linear time if the windows move forward.
-
-    A window is a stored sum back from a pivot plus a running sum on from it. Nothing is ever subtracted,
-    so a huge value outside the window cannot cost it digits, as it would with prefix sums.
-    """
-    back = np.empty(len(values) + 1)
-    stored, pivot, reached, onward = 0, -1, 0, 0.0
-    for i in range(len(starts)):
-        start, stop = starts[i] - first, stops[i] - first
-        if start > pivot or start < stored or stop < reached:
-            stored, pivot, reached, onward = start, stop, stop, 0.0
-            back[pivot] = 0.0
-            for row in range(pivot - 1, start - 1, -1):
-                back[row] = back[row + 1] + values[row]
-        while reached < stop:
-            onward += values[reached]
-            reached += 1
-        out[i] += back[start] + onward
+    outward = np.empty(values.shape[1] + 1)
+    first = 0
+    while first < len(starts):
+        last, low, pivot, high = first, starts[first], stops[first], stops[first]
+        while last < len(starts) and starts[last] <= pivot <= stops[last]:
+            low, high = min(low, starts[last]), max(high, stops[last])
+            last += 1
+        for j in range(len(values)):
+            outward[pivot] = total = 0.0
+            for row in range(pivot - 1, low - 1, -1):
+                outward[row] = total = total + values[j, row]
+            total = 0.0
+            for row in range(pivot, high):
+                outward[row + 1] = total = total + values[j, row]
+            for i in range(first, last):
+                out[j, i] += outward[starts[i]] + outward[stops[i]]
+        first = last

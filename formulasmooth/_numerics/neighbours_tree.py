@@ -198,28 +198,25 @@ def _margin(k: int, d: int) -> float:
 
 @jit
 def neighbour_sums(
-    tree: Any, totals: Matrix, targets: Matrix, start: int, stop: int, k: int, n: int, out: Matrix
-) -> None:
-    """Add the totals over each target's k nearest rows to ``out[0]``.
-
-    If there is an ``out[1]``, the targets are the sites. It gets the same for k + 1, less the own site.
-    """
+    tree: Any, totals: Matrix, targets: Matrix, start: int, stop: int, k: int, need: int
+) -> Matrix:
+    """The sites' totals over each target's k nearest rows, and over its ``need`` nearest less site t."""
+    counts, reach = tree[1], tree[5]
     far, who = _scratch(tree)
-    need = min(k + len(out) - 1, n)
+    out = np.empty((2, totals.shape[1], stop - start))
     guess, margin = np.inf, _margin(need, len(targets))
     for t in range(start, stop):
         size = _search(tree, targets, t, need, guess, far, who)
         guess = far[0, size - 1] * margin
-        inner = _reached(tree[1], k, size, tree[5], far, who)[0]
+        inner = _reached(counts, k, size, reach, far, who)[0]
         for j in range(totals.shape[1]):
             near = others = 0.0
             for s in range(size):
-                value = totals[who[0, s], j]
+                value = totals[np.uintp(who[0, s]), j]
                 near += value if s < inner else 0.0
                 others += value if who[0, s] != t else 0.0
-            out[0, t, j] = near
-            if len(out) > 1:
-                out[1, t, j] = others
+            out[0, j, t - start], out[1, j, t - start] = near, others
+    return out
 
 
 @jit

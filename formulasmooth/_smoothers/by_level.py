@@ -9,7 +9,7 @@ import numpy as np
 from formulasmooth._errors import Error
 from formulasmooth._numerics.arrays import Matrix, Points, Positions, Vector
 from formulasmooth._numerics.threads import progress
-from formulasmooth._smoothers.family import Family, Score
+from formulasmooth._smoothers.family import Family, Score, total_score
 from formulasmooth._smoothers.protocol import Smoother, Sweep
 
 CALL_COST = 100  # of scoring one level, however few its rows
@@ -135,16 +135,11 @@ class ByLevelFamily(Family):
         return zip(self.parts, split[1], strict=True)
 
     def scores(self, values: Vector, y: Matrix) -> Matrix:
-        return _together(np.array([part.scores(values, own) for part, own in self._responses(y)]))
+        return total_score(np.array([part.scores(values, own) for part, own in self._responses(y)]))
 
     def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
         each = np.array([part.score(value, own, per_row) for part, own in self._responses(y)])
-        return Score(*_together(each).tolist())
-
-
-def _together(each: Matrix) -> Matrix:
-    """The levels' scores as one: the sums add, and the largest hat value is the largest of all."""
-    return np.concatenate([each[..., :3].sum(axis=0), each[..., 3:].max(axis=0)], axis=-1)
+        return Score(*total_score(each).tolist())
 
 
 @contextmanager

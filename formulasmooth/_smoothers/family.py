@@ -18,6 +18,11 @@ class Score(NamedTuple):
     largest_hat: float
 
 
+def total_score(parts: Matrix) -> Matrix:
+    """The scores of separate sets of rows, stacked along the first axis, as the score of them all."""
+    return np.concatenate([parts[..., :3].sum(axis=0), parts[..., 3:].max(axis=0)], axis=-1)
+
+
 class Family(ABC):
     """One method at fixed points and weights. It holds what all candidates share, such as a sort."""
 

@@ -1,6 +1,7 @@
 """The weighted mean of the k nearest rows. As in R's ``class::knn``, every row tied with the k-th counts."""
 
-from functools import cached_property
+from collections import deque
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,9 @@ import numpy as np
 from formulasmooth._errors import Error, one_of, whole
 from formulasmooth._numerics import compiling
 from formulasmooth._numerics.arrays import Matrix, Points, Positions, Vector
-from formulasmooth._numerics.neighbours import SortedLine, Tree, distances, nearest, score_every_k
+from formulasmooth._numerics.neighbours import SortedLine, Sums, Tree, distances, nearest, score_every_k
 from formulasmooth._numerics.threads import blocks, run
-from formulasmooth._smoothers.family import Family
+from formulasmooth._smoothers.family import Family, Score, total_score
 from formulasmooth._smoothers.protocol import BLOCK_NUMBERS, Smoother, Sweep
 
 SECONDS_PER_PAIR = 2.5e-8  # of rows, when all distances are taken
@@ -70,6 +71,20 @@ class KnnFamily(Family):
             0 if len(self.scales) == 1 else min(n - 1, max(2**24 // len(self.tree), 48 * n // len(self.tree)))
         )
 
+    def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
+        if not self.is_large():
+            return super().score(value, y)
+
+        def part(sums: Sums) -> list[float]:
+            points, near, others = sums
+            w, own = self.weights.take(points), y.take(points, axis=0)
+            rss, press = (np.sum(w @ (own - _means(s, slice(1, None), y)) ** 2) for s in (near, others))
+            hat = w / near[0]
+            return [hat.sum(), rss, press, hat.max()]
+
+        parts = self.index.visit(int(value), partial(_summands, self.weights, y, None), None, part)
+        return Score(*total_score(np.array(list(parts))).tolist())
+
     def scores(self, values: Vector, y: Matrix) -> Matrix:
         y = y.reshape(len(y), -1)
         if self.is_large():
@@ -101,26 +116,26 @@ class Knn(Smoother):
         m = len(self.points if at is None else at)
         if not (m and self.family.is_large(m)):
             return super().sweep(y, at, noise, hat)
-        responses = np.empty((len(self.weights), 0)) if y is None else y.reshape(len(y), -1)
-        end = 1 + responses.shape[1]
+        out = Sweep.empty(m, y, noise, hat)
+        left_out = np.empty(y.shape if y is not None and at is None else 0)
+        responses = slice(1, None if noise is None else -1)
 
-        def columns(rows: Positions) -> Matrix:
-            values = np.empty((len(rows), end + (noise is not None)))
-            values[:, 0] = weights = self.weights.take(rows)
-            values[:, 1:end] = responses.take(rows, axis=0) * weights[:, None]
+        def fill(sums: Sums) -> None:
+            points, near, others = sums
+            if y is not None:
+                out.values[points] = _means(near, responses, y)
+            if len(left_out):
+                left_out[points] = _means(others, responses, left_out)
             if noise is not None:
-                values[:, end] = weights * (weights * noise.take(rows))
-            return values
+                out.variance[points] = near[-1] / near[0] / near[0]
+            if hat:
+                out.hat[points] = self.weights.take(points) / near[0]
 
         targets = None if at is None else np.asarray(at[:], dtype=float)
-        near, others = self.family.index.sums(self.k, columns, end + (noise is not None), targets)
-        mass, values = near[:, 0], np.empty(0)
-        if y is not None:
-            values = (near[:, 1:end] / mass[:, None]).reshape(m, *y.shape[1:])
-            if at is None:
-                self._left_out = y.copy(), y - _mean(others[:, 1:end], others[:, 0]).reshape(y.shape)
-        variance = np.empty(0) if noise is None else near[:, end] / mass / mass
-        return Sweep(values, variance, self.weights / mass if hat else np.empty(0))
+        deque(self.family.index.visit(self.k, partial(_summands, self.weights, y, noise), targets, fill), 0)
+        if y is not None and at is None:
+            self._left_out = y.copy(), np.subtract(y, left_out, out=left_out)
+        return out
 
     def leave_one_out(self, y: Matrix, residuals: Matrix, hat: Vector) -> Matrix:
         """Residuals from the k nearest other rows. ``e / (1 - h)`` would score the (k - 1)-neighbour fit."""
@@ -137,12 +152,22 @@ class Knn(Smoother):
         def fill(block: slice) -> None:
             rows = self.weights * nearest(distances(x[block], x, self.family.scales), min(self.k + 1, n))
             np.fill_diagonal(rows[:, block], 0)
-            out[block] = y[block] - _mean(rows @ y, rows.sum(axis=1))
+            out[block] = y[block] - _means(np.vstack([rows.sum(axis=1), (rows @ y).T]), slice(1, None), y)
 
         run(fill, blocks(n, max(1, BLOCK_NUMBERS // n)), "Smoothing")
         return out
 
 
-def _mean(totals: Matrix, mass: Vector) -> Matrix:
-    """Totals over their weights, and NaN where there are no rows."""
-    return (totals.T / np.where(mass > 0, mass, np.nan)).T
+def _summands(weights: Vector, y: Matrix | None, noise: Vector | None, rows: Positions) -> Matrix:
+    """For these rows: the weights, each response times them, and the noise times their squares."""
+    w = weights.take(rows)
+    responses = [] if y is None else [y.take(rows, axis=0).T * w]
+    return np.ascontiguousarray(
+        np.vstack([w, *responses, *([] if noise is None else [w * (w * noise.take(rows))])])
+    )
+
+
+def _means(sums: Matrix, responses: slice, like: Matrix) -> Matrix:
+    """From sums of those to weighted means, shaped like a response. NaN where there are no rows."""
+    with np.errstate(invalid="ignore"):
+        return (sums[responses] / sums[0]).T.reshape(-1, *like.shape[1:])

@@ -36,7 +36,7 @@ def require_nested(fits: Sequence[Unpenalised]) -> None:
             _written_within(fits[small]._frame, fits[large]._frame) or _spanned(fits[small], fits[large])
         ):
             raise Error(
-                f"The models are not nested: model {small + 1} ({fits[small].formula}) is not a special case of "
+                f"The models are not nested: model {small + 1} ({fits[small].formula}) is no special case of "
                 f"model {large + 1} ({fits[large].formula}), so no test applies. Rank them with fs.compare."
             )
 
@@ -57,7 +57,7 @@ def _written_within(small: ModelFrame, large: ModelFrame) -> bool:
 
 
 def _spanned(small: Unpenalised, large: Unpenalised) -> bool:
-    """A random direction of the small model lies in the large one only if they all do. So must the offsets' gap."""
+    """Whether the large model holds a random direction of the small one, and the gap in their offsets."""
     inner, outer, design = small._smoother, large._smoother, large._frame.design
     direction = inner.root @ np.random.default_rng(0).normal(size=(inner.root.shape[1], 1))
     probe = np.vstack(

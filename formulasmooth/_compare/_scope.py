@@ -145,7 +145,7 @@ def _ends(scope: Any) -> tuple[Any, Any]:
         ends = tuple(scope) if isinstance(scope, list | tuple) else (None, scope)
     if len(ends) != 2 or not all(isinstance(end, str | Fit | None) for end in ends):
         raise Error(
-            'scope must be the largest model, such as "~ . + z", or a pair (lower, upper) of formulas or fits, '
+            'scope must be the largest model, such as "~ . + z", or (lower, upper) as formulas or fits, '
             f"not {scope!r}."
         )
     return ends
@@ -176,7 +176,7 @@ def _frame(fit: Unpenalised, end: str | Fit) -> ModelFrame:
     if len(frame.rows) < fit.nobs:
         lost = fit._frame.rows.index[~np.isin(positions(fit._frame.rows), positions(frame.rows))]
         raise Error(
-            f"The scope has missing values in rows {listing(lost)}, which the fit uses, so its models would be on "
-            "different rows. Drop those rows and fit again, or leave the incomplete variables out of the scope."
+            f"The scope has missing values in rows {listing(lost)}, which the fit uses. "
+            "Drop those rows and fit again, or leave the incomplete variables out of the scope."
         )
     return frame

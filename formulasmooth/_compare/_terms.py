@@ -36,8 +36,8 @@ def require_unpenalised(function: str, fit: Any) -> Unpenalised:
     require_fits(function, [fit])
     if not isinstance(fit, Unpenalised):
         raise Error(
-            f"{function} works on the terms of a fit from fs.lm or fs.glm, not {fit._call}. Fit the models you "
-            "want to weigh, then test them with fs.anova(smaller, larger) or rank them with fs.compare."
+            f"{function} works on the terms of a fit from fs.lm or fs.glm, not {fit._call}. Fit the models "
+            "you want to weigh, then test them with fs.anova(smaller, larger) or rank them with fs.compare."
         )
     return fit
 
@@ -89,9 +89,10 @@ def outermost(terms: Sequence[T]) -> list[T]:
 
 
 def changes(smaller: Sequence[Score], larger: Sequence[Score]) -> tuple[Vector, Vector]:
-    """The df and the deviance between each pair of nested models. With no df, rounding is all that differs."""
-    df, saved = (np.reshape(larger, (-1, 2)) - np.reshape(smaller, (-1, 2))).T * [[1], [-1]]
-    return df + 0.0, np.where(df * saved > 0, saved, 0.0)
+    """The df and the deviance between pairs of nested models. With no df, only rounding differs."""
+    with np.errstate(invalid="ignore"):  # an empty model can have an infinite deviance
+        df, saved = (np.reshape(larger, (-1, 2)) - np.reshape(smaller, (-1, 2))).T * [[1], [-1]]
+        return df + 0.0, np.where(df * saved <= 0, 0.0, saved)
 
 
 def cost(criterion: str | float, n: int) -> float:
@@ -118,9 +119,7 @@ def dispersion(fit: Unpenalised) -> tuple[float, float]:
 
 def separation_notes(*fits: Unpenalised) -> list[str]:
     if any(isinstance(fit, GlmFit) and fit.separated for fit in fits):
-        return [
-            "There is separation, so deviances are limits that no finite coefficients reach, and tests are rough."
-        ]
+        return ["Under separation no finite coefficients reach the deviance, and the tests are rough."]
     return []
 
 

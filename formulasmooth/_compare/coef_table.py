@@ -61,7 +61,7 @@ def coef_table(
     digits, stars = whole("digits", digits, 0), one_of("stars", stars, (True, False))
     numbered = [f"({i})" for i in range(1, len(fits) + 1)]
     headings = [str(name) for name in _each("names", numbered if names is None else names, len(fits))]
-    kinds = _each("cov", cov, len(fits)) if pd.api.types.is_list_like(cov) else [cov] * len(fits)
+    kinds: list[Any] = _each("cov", cov, len(fits)) if pd.api.types.is_list_like(cov) else [cov] * len(fits)
     chosen = [fit._covariance(kind, cluster, lags) for fit, kind in zip(fits, kinds, strict=True)]
     columns = [_cells(fit, c, digits, stars) for fit, c in zip(fits, chosen, strict=True)]
 

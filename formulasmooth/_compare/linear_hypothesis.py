@@ -66,8 +66,8 @@ def linear_hypothesis(
     matrix, count = system[:, :-1], len(system)
     if (unknown := np.flatnonzero(matrix.any(axis=0) & ~known)).size:
         raise Error(
-            f"The hypothesis involves {listing([names[j] for j in unknown])}, which the fit could not estimate, "
-            "because of aliasing or separation. Leave it out of the hypothesis, or compare fits with fs.anova."
+            f"The hypothesis involves {listing([names[j] for j in unknown])}, which the fit could not "
+            "estimate, because of aliasing or separation. Leave it out, or compare fits with fs.anova."
         )
     _require_independent(matrix)
     root, covariance_name = fit._covariance(cov, cluster, lags)
@@ -116,7 +116,7 @@ def _system(hypothesis: Any, rhs: Any, names: Sequence[str]) -> Matrix:
             ).astype(float)
         except (TypeError, ValueError) as error:
             raise Error(
-                "The hypothesis must be equations in text, or a matrix of numbers with a value of rhs for each row."
+                "The hypothesis must be equations in text, or a matrix of numbers with an rhs for each row."
             ) from error
         if matrix.shape[1] != len(names):
             raise Error(

@@ -48,7 +48,7 @@ def specification_tests(fit: LinearFit) -> pd.DataFrame:
     --------
     >>> fit = fs.lm("dist ~ speed", fs.datasets.load("cars"))
     >>> fs.specification_tests(fit)["p_value"].round(3).to_dict()
-    {'Breusch-Pagan': 0.073, 'Durbin-Watson': 0.095, 'RESET': 0.226, 'Jarque-Bera': 0.017}
+    {'Breusch-Pagan': 0.073, 'Durbin-Watson': 0.095, 'RESET': 0.222, 'Jarque-Bera': 0.017}
     """
     from statsmodels.stats.stattools import durbin_watson, jarque_bera
 
@@ -58,12 +58,10 @@ def specification_tests(fit: LinearFit) -> pd.DataFrame:
             f"specification_tests is for fits from fs.lm, not {fit._call}. Use fit.plot() to check it."
         )
     if fit.df_residual < 2 or is_perfect(fit):
-        raise Error(
-            "The residuals cannot be tested: the fit is perfect, or leaves under 2 residual degrees of freedom."
-        )
+        raise Error("The residuals cannot be tested: the fit is perfect, or leaves fewer than 2 residual df.")
     require_memory(6 * fit.nobs * (fit.edf + 3), "specification_tests", "Test a fit to a sample of the rows.")
     smoother, errors = fit._smoother, fit._pearson / fit.sigma
-    # The same span as the model matrix, in columns whose rank statsmodels cannot misjudge.
+    # Columns with the span of the model matrix, and orthonormal under the weights.
     basis = np.vstack(
         list(each_block(lambda rows: smoother.rotated(smoother.points[rows]), smoother.points.shape))
     )
@@ -85,13 +83,13 @@ def _breusch_pagan(errors: Vector, basis: Matrix) -> Row:
 
     # The variance needs a constant of its own, whether or not the mean has one.
     x = np.column_stack([np.ones(len(basis)), basis])
-    solution = solve(reduce(x), DISTINCT)
+    solution = solve(reduce(x, errors**2), DISTINCT)
     df = solution.rank - 1
     if df == 0 or solution.rank >= len(errors) or np.ptp(errors**2) < 1e-10:
         return UNDEFINED
-    x = x[:, solution.kept] @ solution.inverse
-    x[:, 0] = x[0, 0]
-    statistic = het_breuschpagan(errors, x)[0]
+    # The best combination of the columns has their R-squared, and spares statsmodels a decomposition.
+    best = x[:, solution.kept[1:]] @ solution.coefficients()[1:, 0]
+    statistic = het_breuschpagan(errors, np.column_stack([x[:, 0], best]))[0]
     return statistic, df, math.nan, chdtrc(df, statistic)
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -13,12 +13,10 @@ from formulasmooth._compare._scope import Effect, Scope, tidied, weights_on_rows
 from formulasmooth._errors import Error, one_of
 from formulasmooth._inference.submodels import Score, Submodels
 from formulasmooth._numerics.arrays import Positions
-from formulasmooth._numerics.threads import progress
+from formulasmooth._numerics.threads import progress, serial_blas
 from formulasmooth._report.anova_table import anova_table
-from formulasmooth._results.glm import GlmFit
-from formulasmooth._results.linear import LinearFit
 
-F = TypeVar("F", LinearFit, GlmFit)
+F = TypeVar("F", bound=_terms.Unpenalised)
 
 MOST_STEPS = 1000
 TIE = 1e-12  # per row. Criteria closer than this differ by rounding alone, and the first wins
@@ -82,8 +80,10 @@ def step(fit: F, scope: Any = None, *, direction: str | None = None, criterion: 
             "that does not fit perfectly; a Poisson model needs whole counts."
         )
     _terms.warn_if_perfect(fit)
-    search = _search(Scope(fit, scope), direction, cost, TIE * fit.nobs)
-    path = list(progress(search, MOST_STEPS, "Selecting terms"))
+    within = Scope(fit, scope)
+    with serial_blas():  # the matrices are small, and BLAS threads would only wait on one another
+        search = _search(within, direction, cost, TIE * fit.nobs)
+        path = list(progress(search, len(within.upper) + 1, "Selecting terms"))
     design = fit._frame.design
     right = [str(int(design.intercept)), *(term.text for term in path[-1].terms), *design.offsets]
     chosen = _refit(fit, f". ~ {' + '.join(right)}" if len(path) > 1 else None)
@@ -148,7 +148,7 @@ def _refit(fit: F, change: str | None) -> F:
     chosen._frame = replace(
         chosen._frame, weighted=frame.weighted, n_missing=frame.n_missing, n_zero_weight=frame.n_zero_weight
     )
-    return chosen
+    return cast(F, chosen)
 
 
 def _table(path: Sequence[Stage], start: F, chosen: F, name: str) -> pd.DataFrame:

@@ -24,7 +24,7 @@ def vif(fit: Unpenalised) -> pd.DataFrame:
     -------
     DataFrame
         A row per term. ``gvif`` is Fox and Monette's generalised factor, the usual one if ``df`` is 1.
-        ``adjusted`` is ``gvif ** (1 / (2 df))``, the inflation of a standard error, and compares across terms.
+        ``adjusted`` is ``gvif ** (1 / (2 df))``, the inflation of a standard error, comparable across terms.
 
     Examples
     --------

@@ -24,8 +24,8 @@ def lower_tail(statistic: float, basis: Matrix) -> float:
         return _chance_negative(svdvals(steps) ** 2 - statistic)
     # With A = D'D and M the residual projection, the moments need only the traces of MA and its square.
     steps = np.diff(basis, axis=0)
-    bends = np.square(np.diff(steps, axis=0)).sum() + np.square(steps[[0, -1]]).sum()
     cross = steps.T @ steps
+    bends = 2 * (cross.trace() - np.einsum("ij,ij", steps[:-1], steps[1:]))  # the squared norm of A basis
     first = 2 * (n - 1) - cross.trace()
     second = 2 * (3 * n - 4) - 2 * bends + np.square(cross).sum()
     df = n - rank

@@ -82,8 +82,10 @@ class LinearSubmodels(Submodels):
         needed = self._needed_by(aliased, kept, root)
         out = []
         for group in groups:
-            own = np.flatnonzero(np.isin(kept, group))
-            if needed[np.ix_(own, ~np.isin(aliased, group))].any():  # an aliased column takes its place
+            member = np.zeros(len(self.limits), dtype=bool)
+            member[group] = True
+            own = np.flatnonzero(member[kept])
+            if needed[own][:, ~member[aliased]].any():  # an aliased column takes its place
                 out.append(self.score(np.setdiff1d(columns, group)))
             else:
                 # These rows of the inverse span what the group adds to all the other columns.

@@ -43,6 +43,6 @@ class GlmSubmodels(Submodels):
                 rise = n * np.log(deviances / estimate.deviance)
             else:
                 rise = (deviances - estimate.deviance) / ratio(
-                    state.weights @ state.residuals**2, n - estimate.rank
+                    float(state.weights @ state.residuals**2), n - estimate.rank
                 )
         return own + 2 + rise  # R charges 2 for the dispersion, whatever a coefficient costs

@@ -70,13 +70,15 @@ def test_the_other_test_of_a_glm_is_rs(case, fitted):
 
 
 @cases("tables")
-def test_tables_of_full_rank_print_as_in_r(case, fitted):
+def test_tables_print_as_in_r(case, fitted):
     fit = fitted(case["model"])
-    tables = {"anova": fs.anova(fit), "drop1": fs.drop1(fit)}
-    for name, table in tables.items():
+    for name, table in {"anova": fs.anova(fit), "drop1": fs.drop1(fit)}.items():
         ours, theirs = repr(table).splitlines(), case[name]["text"]
-        exact = fit.coef.notna().all() and case["model"]["family"] is None
-        assert ours == theirs if exact else ours[:4] == theirs[:4]
+        if fit.coef.isna().any() or tolerance(case) > 1e-8:
+            # Last digits and the blanks of aliased terms may differ, so compare down to the column titles.
+            end = next(i for i, line in enumerate(theirs) if " Df " in line) + 1
+            ours, theirs = ([line.split() for line in lines[:end]] for lines in (ours, theirs))
+        assert ours == theirs
 
 
 @cases("tables", "vif")

@@ -27,6 +27,7 @@ class Line:
         else:
             self.starts, self.x = np.arange(len(x) + 1), x
         self.tied = len(self.x) < len(x)
+        self.rounded = self.tied and not np.array_equal(self.x, x[self.starts[1:] - 1])
 
     @cached_property
     def codes(self) -> Positions:
@@ -35,13 +36,19 @@ class Line:
         codes[self.order] = self.repeat(np.arange(len(self.x)))
         return codes
 
-    def repeat(self, values: Matrix) -> Matrix:
-        """From one entry per distinct x to one per sorted row."""
-        return np.repeat(values, np.diff(self.starts), axis=0) if self.tied else values
+    def rows(self, block: slice) -> slice:
+        """The sorted rows at a block of the distinct x."""
+        return slice(self.starts[block.start], self.starts[block.stop])
+
+    def repeat(self, values: Matrix, block: slice = slice(None)) -> Matrix:
+        """From a column per distinct x, or per x in a block, to a column per sorted row."""
+        if not self.tied:
+            return values
+        return np.repeat(values, self.starts[1:][block] - self.starts[:-1][block], axis=-1)
 
     def totals(self, values: Matrix) -> Matrix:
-        """From one entry per sorted row to their sum at each distinct x."""
-        return np.add.reduceat(values, self.starts[:-1]) if self.tied else values
+        """From a column per sorted row to their sum at each distinct x."""
+        return np.add.reduceat(values, self.starts[:-1], axis=-1) if self.tied else values
 
 
 def _ties(x: Vector, close: Positions) -> Positions:

@@ -101,15 +101,23 @@ class Polynomials:
         return values @ self.coef.mT
 
 
-def local_rows(x: Matrix, at: Matrix, weights: Matrix, degree: int, slopes: bool = False) -> Matrix:
-    """The weight of each x in a polynomial fit's value at each point, then in its slopes if asked.
+def value_and_slope_rows(x: Matrix, at: Matrix, weights: Matrix, degree: int, slopes: bool = True) -> Matrix:
+    """The weight of each x in a polynomial fit's value at each point, and then in its slopes.
 
-    ``weights`` has a row per point. The result has shape (points, 1 or 1 + d, len(x)), and is NaN
-    where every weight is zero.
+    ``weights`` has a row per point. The result has shape (points, 1 + d, len(x)), and is NaN where
+    every weight is zero.
     """
     root = np.sqrt(weights)
     polynomials = Polynomials(x, root, degree)
     rows = polynomials.at(at, slopes) @ polynomials.weighted
     rows *= root[:, None]
     rows[~polynomials.kept[:, 0]] = np.nan
+    return rows
+
+
+def local_rows(x: Matrix, at: Matrix, weights: Matrix, degree: int, slope: bool) -> Matrix:
+    """The rows of S for the fit at each point, or for its slope in the one predictor."""
+    rows = value_and_slope_rows(x, at, weights, degree, slope)[:, -1]
+    if slope:
+        rows[~rows.any(axis=1)] = np.nan  # one distinct x has no slope
     return rows

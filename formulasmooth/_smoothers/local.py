@@ -2,22 +2,42 @@
 
 from copy import copy
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from formulasmooth._errors import Error
-from formulasmooth._numerics.arrays import Matrix, Vector
+from formulasmooth._numerics.arrays import Matrix, Points, Vector
+from formulasmooth._numerics.boxes import BOX, Boxes, nearby_order
+from formulasmooth._numerics.compiling import compiling_pays
 from formulasmooth._numerics.line import Line
-from formulasmooth._numerics.polynomials import local_rows
+from formulasmooth._numerics.polynomials import local_rows, terms
+from formulasmooth._numerics.shared_basis import nearby_rows
+from formulasmooth._numerics.threads import blocks, run
 from formulasmooth._numerics.window import Window
-from formulasmooth._smoothers.protocol import Smoother
+from formulasmooth._smoothers.family import Family, Score
+from formulasmooth._smoothers.protocol import Smoother, Sweep
+
+if TYPE_CHECKING:
+    from formulasmooth._smoothers.local_line import LineSums
+
+SECONDS_PER_PAIR = 1.5e-8  # NumPy's time for one entry of S
+SECONDS_PER_ROW = 2e-6  # what a search takes one pass over one row to cost
+CANDIDATES = 20  # the fewest that a search scores
+SMALL_JOB = 2**18  # entries of S times local terms, below which the definition is the quickest way
+HELD_NUMBERS = 2**22  # entries of S that one thread holds at a time
 
 
 class Sample:
-    """The training points, and the orderings of them that all tuning values share."""
+    """The training points, and the orderings and sums of them that all tuning values share."""
 
     def __init__(self, x: Matrix) -> None:
         self.given = np.asarray(x, dtype=float)
+        self._boxes: Boxes | None = None
+        self._sums: LineSums | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Sample, (self.given,)
 
     @cached_property
     def line(self) -> Line:
@@ -26,9 +46,37 @@ class Sample:
     @cached_property
     def x(self) -> Matrix:
         """The points. In one predictor, values that differ only by rounding are made equal."""
-        if self.given.shape[1] > 1 or not self.line.tied:
+        if self.given.shape[1] > 1 or not self.line.rounded:
             return self.given
         return self.line.x[self.line.codes, None]
+
+    def boxes(self, scales: Vector) -> Boxes:
+        """Boxes made for one set of scales are valid for any, so the first are kept."""
+        if self._boxes is None:
+            self._boxes = Boxes(self.x, self.line.order if len(scales) == 1 else nearby_order(self.x, scales))
+        return self._boxes
+
+    def compiles(self, points: int) -> bool:
+        """Whether to fit at this many points by the compiled loops for one predictor."""
+        n, d = self.given.shape
+        return d == 1 and compiling_pays(SECONDS_PER_PAIR * n * max(n, points))
+
+    def sums(self, smoother: "LocalSmoother", y: Matrix | None, noise: Vector | None) -> "LineSums":
+        """The sums that the compiled loops need. The last are kept, for a search or a run of predictions."""
+        from formulasmooth._numerics.window_fits import nodes_needed
+        from formulasmooth._smoothers.local_line import LineSums
+
+        job = (
+            smoother.mass,
+            y,
+            noise,
+            nodes_needed(smoother.window.kernel, smoother.degree, noise is not None),
+        )
+        sums = self._sums
+        if sums is None or not sums.serves(*job):
+            self._sums = sums = None  # free the old before making the new
+            self._sums = sums = LineSums(self.line, *job)
+        return sums
 
 
 class LocalSmoother(Smoother):
@@ -43,13 +91,9 @@ class LocalSmoother(Smoother):
         self.slope = False
 
     def rows(self, at: Matrix) -> Matrix:
-        x = self.sample.x
-        weights = self.window.weights(at, x)
+        weights = self.window.weights(at, self.sample.x)
         weights *= self.mass
-        rows = local_rows(x, at, weights, self.degree, self.slope)[:, -1]
-        if self.slope:
-            rows[~rows.any(axis=1)] = np.nan  # one distinct x has no slope
-        return rows
+        return local_rows(self.sample.x, at, weights, self.degree, self.slope)
 
     def derivative(self) -> Smoother:
         if self.sample.x.shape[1] > 1:
@@ -59,3 +103,73 @@ class LocalSmoother(Smoother):
         smoother = copy(self)
         smoother.slope = True
         return smoother
+
+    def sweep(
+        self,
+        y: Matrix | None = None,
+        at: Points | None = None,
+        noise: Vector | None = None,
+        hat: bool = False,
+    ) -> Sweep:
+        n, d = self.sample.x.shape
+        m = n if at is None else len(at)
+        if m and self.sample.compiles(m):
+            targets = self.sample.line if at is None else Line(np.asarray(at[:], dtype=float)[:, 0])
+            return self.sample.sums(self, y, noise).sweep(self.window, self.degree, self.slope, targets, hat)
+        if m * n * (len(terms(d, self.degree)) + 1) <= SMALL_JOB:
+            return super().sweep(y, at, noise, hat)
+        return self._sweep_nearby(y, None if at is None else at[:], noise, hat)
+
+    def _sweep_nearby(self, y: Matrix | None, at: Matrix | None, noise: Vector | None, hat: bool) -> Sweep:
+        """A box of points at a time, on the rows that their windows reach."""
+        window, boxes = self.window, self.sample.boxes(self.window.scales)
+        points = self.sample.x if at is None else at
+        order = boxes.order if at is None else nearby_order(at, window.scales)
+        out = Sweep.empty(len(points), y, noise, hat)
+
+        def fill(block: slice) -> None:
+            targets = order[block]
+            reached = boxes.within(window, points[targets])
+            if not len(reached):
+                reached = boxes.order[:1]  # a row of weight zero, which gives NaN
+            x, mass = self.sample.x.T.take(reached, axis=1).T, self.mass[reached]
+            responses, noises = (np.empty(0) if a is None else a[reached] for a in (y, noise))
+            own = np.arange(len(targets)) + (np.argmax(reached == targets[0]) if hat else 0)
+            for chosen, rows in nearby_rows(window, self.degree, self.slope, x, mass, points[targets]):
+                if y is not None:
+                    out.values[targets[chosen]] = rows @ responses
+                if hat:
+                    out.hat[targets[chosen]] = rows[np.arange(len(rows)), own[chosen]]
+                if noise is not None:
+                    out.variance[targets[chosen]] = np.square(rows, out=rows) @ noises
+
+        widest = len(boxes.within(window, points[order[len(order) // 2], None]))
+        size = int(np.clip(HELD_NUMBERS // max(widest, 1), 4, BOX))
+        run(fill, blocks(len(points), 1 << (size.bit_length() - 1)), self._label())
+        return out
+
+    def _label(self) -> str:
+        if self.window.count:
+            return 'Exact loess (surface="interpolate" is faster)'
+        faster = "a smaller bandwidth" if self.window.kernel.compact else 'kernel="tricube"'
+        return f'Exact locpoly ({faster} or loess with surface="interpolate" is faster)'
+
+
+class LocalFamily(Family):
+    """The part of a search that locpoly and loess share."""
+
+    def __init__(self, x: Matrix, weights: Vector, degree: int) -> None:
+        self.sample, self.weights, self.degree = Sample(x), weights, degree
+
+    def cost(self, per_row: bool) -> float:
+        n = len(self.weights)
+        return (
+            n if self.sample.compiles(CANDIDATES * n) else n * max(1, n * SECONDS_PER_PAIR / SECONDS_PER_ROW)
+        )
+
+    def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
+        if self.sample.compiles(CANDIDATES * len(y)) and isinstance(
+            smoother := self.at(value), LocalSmoother
+        ):
+            return self.sample.sums(smoother, y, None).score(smoother.window, self.degree)
+        return super().score(value, y, per_row)

@@ -9,19 +9,18 @@ from formulasmooth._errors import Error, one_of, positive, whole
 from formulasmooth._numerics.arrays import Matrix, Vector
 from formulasmooth._numerics.kernels import KERNELS
 from formulasmooth._numerics.window import Window
-from formulasmooth._smoothers.family import Family
-from formulasmooth._smoothers.local import LocalSmoother, Sample
+from formulasmooth._smoothers.local import LocalFamily, LocalSmoother
 
 
-class LocpolyFamily(Family):
+class LocpolyFamily(LocalFamily):
     """Local polynomials of one degree and kernel, for any bandwidth."""
 
     argument = "bandwidth"
+    per_predictor = True
 
     def __init__(self, x: Matrix, weights: Vector, degree: int = 1, kernel: str = "gaussian") -> None:
-        self.degree = one_of("degree", whole("degree", degree, 0), (0, 1, 2, 3))
+        super().__init__(x, weights, one_of("degree", whole("degree", degree, 0), (0, 1, 2, 3)))
         self.kernel = KERNELS[one_of("kernel", kernel, KERNELS)]
-        self.sample, self.weights = Sample(x), weights
         self.ranges = np.ptp(self.sample.given, axis=0)
 
     @cached_property

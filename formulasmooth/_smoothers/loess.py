@@ -10,11 +10,13 @@ from formulasmooth._numerics.arrays import Matrix, Vector
 from formulasmooth._numerics.kernels import KERNELS
 from formulasmooth._numerics.polynomials import terms
 from formulasmooth._numerics.window import Window
-from formulasmooth._smoothers.family import Family
-from formulasmooth._smoothers.local import LocalSmoother, Sample
+from formulasmooth._smoothers.local import LocalFamily, LocalSmoother
+from formulasmooth._smoothers.loess_surface import InterpolatedLoess
 from formulasmooth._smoothers.protocol import Smoother
 
 WIDEST_SPAN = 100.0  # the fit is then a global polynomial, to three digits
+CELL = 0.2  # of the rows in a window, the most that a cell of the interpolated surface holds
+MOST_INTERPOLATED = 4  # predictors, as in R; a cell has 2**d corners
 
 
 def trimmed_sd(column: Vector) -> float:
@@ -26,16 +28,20 @@ def trimmed_sd(column: Vector) -> float:
     return 1.0
 
 
-class LoessFamily(Family):
+class LoessFamily(LocalFamily):
     """Loess of one degree and surface, for any span."""
 
     argument = "span"
 
     def __init__(self, x: Matrix, weights: Vector, degree: int = 2, surface: str = "direct") -> None:
-        self.degree = one_of("degree", whole("degree", degree, 0), (0, 1, 2))
+        super().__init__(x, weights, one_of("degree", whole("degree", degree, 0), (0, 1, 2)))
         self.surface = one_of("surface", surface, ("direct", "interpolate"))
-        self.sample, self.weights = Sample(x), weights
         columns = self.sample.given.T
+        if surface == "interpolate" and len(columns) > MOST_INTERPOLATED:
+            raise Error(
+                f'surface="interpolate" takes at most {MOST_INTERPOLATED} numeric predictors, and the formula '
+                f'has {len(columns)}. Use surface="direct", or fs.gam.'
+            )
         # One predictor's scale cancels, and is there only to keep squares from overflowing.
         scales = [trimmed_sd(column) for column in columns] if len(columns) > 1 else [np.ptp(columns) or 1.0]
         self.scales = np.array(scales)
@@ -50,9 +56,18 @@ class LoessFamily(Family):
                 f"A local fit of degree {self.degree} needs a span of at least {self.limits()[0]:.3g}."
             )
         window = Window(KERNELS["tricube"], self.scales, count, math.sqrt(min(max(span, 1), 1e100)))
-        return LocalSmoother(self.sample, self.weights, window, self.degree, robustness)
+        exact = LocalSmoother(self.sample, self.weights, window, self.degree, robustness)
+        if self.surface == "direct":
+            return exact
+        return InterpolatedLoess(exact, math.floor(n * min(span * CELL, 1)))
 
     def limits(self) -> tuple[float, float]:
         """From the span that interpolates: a row for each local term, and one on the window's edge."""
         needed = len(terms(len(self.scales), self.degree)) + 2
         return min(needed / len(self.weights), 1.0), WIDEST_SPAN
+
+    def steps(self) -> Vector:
+        """A span for each count of rows; above 1, where the fit changes smoothly, a fine grid."""
+        n = len(self.weights)
+        counts = np.arange(round(self.limits()[0] * n), n)
+        return np.concatenate([counts / n, 1 / np.linspace(1, 1 / WIDEST_SPAN, 100)])

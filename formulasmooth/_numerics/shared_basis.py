@@ -1,0 +1,71 @@
+"""The rows of many local fits at once, by matrix products, in any number of predictors.
+
+Nearby points see nearly the same rows with nearly the same weights. Polynomials that are orthonormal for
+a block of points together are therefore close to orthonormal for each one, and in that basis the normal
+equations lose nothing. A point for which they would is fitted by the definition instead.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from formulasmooth._numerics.arrays import Mask, Matrix, Positions, Vector
+from formulasmooth._numerics.polynomials import Polynomials, local_rows
+from formulasmooth._numerics.threads import blocks
+from formulasmooth._numerics.window import Window
+
+CONDITION = 1e6  # the most that a point's normal equations may magnify rounding error
+FEWEST_SHARING = 4  # points; for fewer, a shared basis saves nothing
+CACHED_NUMBERS = 2**15  # an array of this size stays in the processor's cache between passes
+
+
+def nearby_rows(
+    window: Window, degree: int, slope: bool, x: Matrix, mass: Vector, at: Matrix
+) -> Iterator[tuple[Positions, Matrix]]:
+    """A few rows of S at a time, with their positions in ``at``."""
+    size = max(1, CACHED_NUMBERS // len(x))
+    kernel = np.empty((len(at), len(x)))
+    for part in blocks(len(at), size):
+        kernel[part] = window.weights(at[part], x)
+    good = np.zeros(len(at), dtype=bool)
+    root = np.sqrt(kernel.sum(axis=0) * mass)
+    if len(at) >= FEWEST_SHARING and root.any():
+        polynomials = Polynomials(x, root[None], degree)
+        kept = polynomials.kept[0]
+        basis = polynomials.weighted[0, kept] / np.where(root > 0, root, 1)
+        weighted = basis * mass
+        wanted = polynomials.at(at, slope)[:, -1, kept]
+        coef, good = _solve(_grams(kernel, basis, weighted), wanted)
+        good &= wanted.any(axis=1)
+        for part in blocks(len(at), max(size, FEWEST_SHARING)):
+            rows = coef[part] @ weighted
+            rows *= kernel[part]
+            chosen = good[part]
+            yield part.start + np.flatnonzero(chosen), rows if chosen.all() else rows[chosen]
+    rest = np.flatnonzero(~good)
+    for part in blocks(len(rest), size):
+        yield rest[part], local_rows(x, at[rest[part]], kernel[rest[part]] * mass, degree, slope)
+
+
+def _grams(kernel: Matrix, basis: Matrix, weighted: Matrix) -> Matrix:
+    """Each point's weighted sums of products of the polynomials."""
+    i, j = np.triu_indices(len(basis))
+    sums = np.zeros((len(kernel), len(i)))
+    for part in blocks(kernel.shape[1], max(64, CACHED_NUMBERS // len(i))):
+        sums += kernel[:, part] @ (basis[i, part] * weighted[j, part]).T
+    grams = np.empty((len(kernel), len(basis), len(basis)))
+    grams[:, i, j] = grams[:, j, i] = sums
+    return grams
+
+
+def _solve(grams: Matrix, wanted: Matrix) -> tuple[Matrix, Mask]:
+    """Solve each system, and say which were well conditioned. The others' solutions are zero."""
+    trace = np.trace(grams, axis1=1, axis2=2)[:, None, None]
+    good = trace > 1e-100
+    grams, trace = grams / np.where(good, trace, 1), np.where(good, trace, 1)
+    # The ridge keeps a singular system from raising, and one step of refinement takes out its bias.
+    inverse = np.linalg.inv(grams + 1e-13 * np.eye(grams.shape[1]))
+    good &= np.abs(inverse).max(axis=(1, 2), keepdims=True) < CONDITION
+    coef = inverse @ wanted[:, :, None]
+    coef += inverse @ (wanted[:, :, None] - grams @ coef)
+    return (coef * good / trace)[:, :, 0], good[:, 0, 0]

@@ -1,0 +1,102 @@
+"""The sweep of a local smoother in one predictor, in linear time. Importing this loads numba."""
+
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import numpy as np
+
+from formulasmooth._numerics.arrays import Matrix, Vector
+from formulasmooth._numerics.line import Line
+from formulasmooth._numerics.threads import blocks, cores, each
+from formulasmooth._numerics.window import Window
+from formulasmooth._numerics.window_bounds import find_bounds
+from formulasmooth._numerics.window_fits import HAT, MASS, RESPONSES, SPREAD, VARIANCE, Method, local_fits
+from formulasmooth._numerics.window_tree import build_tree
+from formulasmooth._smoothers.family import Score
+from formulasmooth._smoothers.protocol import Sweep, one_minus
+
+R = TypeVar("R")
+
+SMALLEST_BLOCK, LARGEST_BLOCK = 2**12, 2**15  # targets that one thread fits at a time
+
+
+def _same(a: Matrix | None, b: Matrix | None) -> bool:
+    return a is b if a is None or b is None else np.array_equal(a, b)
+
+
+class LineSums:
+    """The tree of sums for one response and noise. It serves any window, so it is kept between sweeps."""
+
+    def __init__(self, line: Line, mass: Vector, y: Matrix | None, noise: Vector | None, nodes: int) -> None:
+        self.line, self.mass, self.nodes = line, mass, nodes
+        self.y, self.noise = (None if a is None else np.array(a, dtype=float) for a in (y, noise))
+        self.rows = line.repeat(line.x)
+        n = len(mass)
+        columns = np.empty((0, n)) if self.y is None else self.y.reshape(n, -1).T
+        # A constant is fitted exactly, so taking it out keeps rounding small beside the spread of y.
+        self.centres = columns.mean(axis=1, keepdims=True)
+        self.sorted_y = columns.take(line.order, axis=1)
+        self.sorted_y -= self.centres
+        self.sorted_mass = mass[line.order]
+        self.sorted_mass /= mass.max()
+
+        channels = np.empty((RESPONSES + len(columns), n))
+        channels[MASS] = self.sorted_mass
+        channels[SPREAD] = 0 if noise is None else noise[line.order] * self.sorted_mass**2
+        np.multiply(self.sorted_y, self.sorted_mass, out=channels[RESPONSES:])
+        self.undefined = ~np.isfinite(channels.sum(axis=1))  # one NaN spoils every row of a matrix product
+        channels[self.undefined] = 0
+        x, channels = line.x, line.totals(channels)
+        if not channels[MASS].all():
+            x, channels = x[channels[MASS] > 0], channels[:, channels[MASS] > 0]
+        self.tree = build_tree(x, np.ascontiguousarray(channels), nodes)
+
+    def serves(self, mass: Vector, y: Matrix | None, noise: Vector | None, nodes: int) -> bool:
+        return mass is self.mass and nodes == self.nodes and _same(y, self.y) and _same(noise, self.noise)
+
+    def _fits(
+        self, window: Window, degree: int, slope: bool, targets: Line, use: Callable[[slice, Matrix], R]
+    ) -> Iterator[R]:
+        """Call ``use`` with each block of the targets' sorted rows, and the results there."""
+        kernel = window.kernel
+        method = Method(kernel.compact, kernel.power, kernel.exponent, degree, slope)
+
+        def fit(block: slice) -> R:
+            at = targets.x[block]
+            results = np.empty((len(self.undefined), len(at)))
+            local_fits(self.tree, find_bounds(window, at, self.tree.x, self.rows), method, results)
+            results[self.undefined] = np.nan
+            return use(targets.rows(block), targets.repeat(results, block))
+
+        size = np.clip(-(-len(targets.x) // cores()), SMALLEST_BLOCK, LARGEST_BLOCK)
+        return each(fit, blocks(len(targets.x), size), "Smoothing")
+
+    def sweep(self, window: Window, degree: int, slope: bool, targets: Line, hat: bool) -> Sweep:
+        out = Sweep.empty(len(targets.order), self.y, self.noise, hat)
+
+        def store(block: slice, results: Matrix) -> None:
+            rows = targets.order[block]
+            if self.y is not None:
+                values = results[RESPONSES:] if slope else results[RESPONSES:] + self.centres
+                out.values[rows] = values.T.reshape(len(rows), *self.y.shape[1:])
+            if self.noise is not None:
+                out.variance[rows] = results[VARIANCE]
+            if hat:
+                out.hat[rows] = results[HAT] * self.sorted_mass[block]
+
+        list(self._fits(window, degree, slope, targets, store))
+        return out
+
+    def score(self, window: Window, degree: int) -> Score:
+        """``Family.score``, which needs no result in the order of the rows."""
+
+        def summarise(block: slice, results: Matrix) -> Score:
+            mass = self.sorted_mass[block]
+            hat, residuals = results[HAT] * mass, self.sorted_y[:, block] - results[RESPONSES:]
+            squares = (residuals * residuals).sum(axis=0) * mass
+            return Score(hat.sum(), squares.sum(), (squares / one_minus(hat) ** 2).sum(), hat.max())
+
+        parts = np.array(list(self._fits(window, degree, False, self.line, summarise)))
+        edf, rss, press = parts[:, :3].sum(axis=0).tolist()
+        unit = float(self.mass.max())
+        return Score(edf, rss * unit, press * unit, float(parts[:, 3].max()))

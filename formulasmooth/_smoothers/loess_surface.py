@@ -1,0 +1,150 @@
+"""Loess fitted at the vertices of a k-d tree and blended between them. R: ``surface="interpolate"``.
+
+``S = blend @ vertex_rows``, so hat values and variances are those of the surface itself.
+"""
+
+from collections.abc import Iterator
+from copy import copy
+
+import numpy as np
+
+from formulasmooth._numerics.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._numerics.boxes import BOX, nearby_order
+from formulasmooth._numerics.cells import Cells
+from formulasmooth._numerics.compiling import compiling_pays
+from formulasmooth._numerics.line import Line
+from formulasmooth._numerics.polynomials import value_and_slope_rows
+from formulasmooth._numerics.threads import blocks, run
+from formulasmooth._smoothers.local import HELD_NUMBERS, LocalSmoother
+from formulasmooth._smoothers.protocol import BLOCK_NUMBERS, Smoother, Sweep
+
+SECONDS_PER_ENTRY = 6e-8  # NumPy's time for one entry of a vertex's rows
+MOST_VERTICES = 64  # whose covariances are found together
+
+
+class InterpolatedLoess(Smoother):
+    """The blend of an exact loess's values and slopes at the corners of cells of up to ``most`` rows."""
+
+    def __init__(self, exact: LocalSmoother, most: int) -> None:
+        super().__init__(exact.points, exact.weights)
+        self.exact, self.slope, sample = exact, False, exact.sample
+        x = sample.x if sample.x.shape[1] > 1 else sample.line.repeat(sample.line.x)[:, None]
+        self.cells = Cells(x, exact.window.scales, most)
+
+    def rows(self, at: Matrix) -> Matrix:
+        vertices = np.unique(self.cells.blend(at)[0])
+        rows, undefined = self._vertex_rows(vertices, np.arange(len(self.weights)))
+        return self._blend(at, vertices, undefined) @ rows
+
+    def derivative(self) -> Smoother:
+        self.exact.derivative()  # refuses the same cases
+        smoother = copy(self)
+        smoother.slope = True
+        return smoother
+
+    def sweep(
+        self,
+        y: Matrix | None = None,
+        at: Points | None = None,
+        noise: Vector | None = None,
+        hat: bool = False,
+    ) -> Sweep:
+        points = self.exact.sample.x if at is None else at[:]
+        out = Sweep.empty(len(points), y, noise, hat)
+        if y is not None:
+            self._fill_values(points, y, out)
+        if noise is not None or hat:
+            groups = list(
+                self._groups(points, 0, np.arange(len(points)), np.arange(len(self.cells.vertices)))
+            )
+            run(lambda group: self._fill_spread(points, *group, noise, out), groups, "Smoothing")
+        return out
+
+    def _vertex_rows(self, vertices: Positions, reached: Positions) -> tuple[Matrix, Vector]:
+        """Stacked rows for each vertex's value and slopes; and NaN for each vertex that has no data, else 0."""
+        exact, at = self.exact, self.cells.vertices[vertices]
+        x, mass = exact.sample.x.T.take(reached, axis=1).T, exact.mass[reached]
+        rows = np.empty((len(at), 1 + at.shape[1], len(x)))
+
+        def fill(block: slice) -> None:
+            weights = exact.window.weights(at[block], x)
+            weights *= mass
+            rows[block] = value_and_slope_rows(x, at[block], weights, exact.degree)
+
+        run(fill, blocks(len(at), max(1, BLOCK_NUMBERS // len(x))), "Smoothing")
+        undefined = 0 * rows[:, 0, 0]
+        rows[np.isnan(undefined)] = 0
+        return rows.reshape(-1, len(x)), undefined
+
+    def _blend(self, at: Matrix, vertices: Positions, undefined: Vector) -> Matrix:
+        """The matrix from these vertices' values and slopes to the surface."""
+        used, weights = self.cells.blend(at, self.slope)
+        used, blend = vertices.searchsorted(used), np.zeros((len(at), len(vertices), weights.shape[1]))
+        for vertex, weight in zip(used, weights, strict=True):
+            blend[np.arange(len(at)), vertex] += weight.T
+        return blend.reshape(len(at), -1) + undefined[used].sum(axis=0)[:, None]
+
+    def _reached(self, vertices: Positions) -> Positions:
+        window = self.exact.window
+        return np.sort(self.exact.sample.boxes(window.scales).within(window, self.cells.vertices[vertices]))
+
+    def _vertex_fits(self, y: Matrix) -> Matrix:
+        """The value and slopes at each vertex: (1 + d, vertices, responses)."""
+        exact, at = self.exact, self.cells.vertices
+        if at.shape[1] == 1 and compiling_pays(SECONDS_PER_ENTRY * len(at) * exact.window.count):
+            sums, line = exact.sample.sums(exact, y, None), Line(at[:, 0])
+            value, slope = (
+                sums.sweep(exact.window, exact.degree, s, line, False).values for s in (False, True)
+            )
+            return np.array([value, np.nan_to_num(slope) * (exact.degree > 0)])
+        fits, order = np.empty((len(at), 1 + at.shape[1], y.shape[1])), nearby_order(at, exact.window.scales)
+
+        def fill(block: slice) -> None:
+            reached = self._reached(order[block])
+            rows, undefined = self._vertex_rows(order[block], reached)
+            fits[order[block]] = (rows @ y[reached]).reshape(-1, *fits.shape[1:]) + undefined[:, None, None]
+
+        run(fill, blocks(len(at), np.clip(BLOCK_NUMBERS // exact.window.count, 1, BOX)), "Smoothing")
+        return fits.transpose(1, 0, 2)
+
+    def _fill_values(self, at: Matrix, y: Matrix, out: Sweep) -> None:
+        fits = self._vertex_fits(y.reshape(len(y), -1))
+
+        def fill(block: slice) -> None:
+            used, weights = self.cells.blend(at[block], self.slope)
+            values = np.einsum("kpm,pkmr->mr", weights, fits.take(used, axis=1))
+            out.values[block] = values.reshape(-1, *y.shape[1:])
+
+        run(fill, blocks(len(at), max(1, BLOCK_NUMBERS // (2 * len(fits) * fits.shape[2]))), "Smoothing")
+
+    def _groups(
+        self, at: Matrix, cell: int, targets: Positions, vertices: Positions
+    ) -> Iterator[tuple[Positions, Positions]]:
+        """Divide the points in a cell until the rows of the vertices around each group fit in memory."""
+        cells, n, d = self.cells, *self.exact.sample.x.shape
+        axis, cut, lower = cells.axis[cell], cells.cut[cell], cells.lower[cell]
+        above, along = at[targets, axis] > cut, cells.vertices[vertices, axis]
+        size = len(vertices) * (1 + d) * min(n, 4 * self.exact.window.count)
+        small = len(vertices) <= MOST_VERTICES and size <= max(HELD_NUMBERS, 48 * n * (d - 1))
+        if lower == cell or (small and above.any() and not above.all()):
+            yield targets, vertices
+            return
+        for child, inside, around in ((lower, ~above, along <= cut), (lower + 1, above, along >= cut)):
+            if inside.any():
+                yield from self._groups(at, child, targets[inside], vertices[around])
+
+    def _fill_spread(
+        self, at: Matrix, targets: Positions, vertices: Positions, noise: Vector | None, out: Sweep
+    ) -> None:
+        """The variances and hat values at one group of points."""
+        reached = self._reached(vertices)
+        rows, undefined = self._vertex_rows(vertices, reached)
+        covariance = None if noise is None else (rows * noise[reached]) @ rows.T
+        for block in blocks(len(targets), max(1, BLOCK_NUMBERS // len(rows))):
+            chosen = targets[block]
+            blend = self._blend(at[chosen], vertices, undefined)
+            if covariance is not None:
+                out.variance[chosen] = np.maximum(np.vecdot(blend @ covariance, blend), 0)
+            if len(out.hat):
+                own = reached.searchsorted(chosen).clip(max=len(reached) - 1)
+                out.hat[chosen] = np.vecdot(blend, rows[:, own].T) * (reached[own] == chosen)

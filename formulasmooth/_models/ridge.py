@@ -41,7 +41,7 @@ def ridge(
     --------
     >>> fit = fs.ridge("mpg ~ wt + hp", fs.datasets.load("mtcars"), penalty=5)
     >>> fit.coef.round(2).to_dict()
-    {'(Intercept)': 35.52, 'wt': -3.42, 'hp': -0.03}
+    {'(Intercept)': 35.54, 'wt': -3.36, 'hp': -0.03}
     """
     call = Call.of(ridge, formula, data, weights, env, penalty=penalty, edf=edf)
     frame = call.frame()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from formulasmooth._errors import Error, is_number
-from formulasmooth._numerics.arrays import Matrix, Points, Vector
+from formulasmooth._numerics.arrays import Matrix, Points, Vector, require_memory
 from formulasmooth._numerics.splines import Knots
 from formulasmooth._numerics.splines_data import BLOCK_ROWS, Intervals
 from formulasmooth._numerics.splines_dense import DenseInverse, DenseSystem
@@ -65,6 +65,7 @@ def choose_knots(ordered: Vector, knots: int | str | None) -> Knots:
 def _system_for(knots: Knots, data: Matrix) -> "DenseSystem | ChainSystem":
     if len(knots) <= MOST_DENSE:
         return DenseSystem(knots, data)
+    require_memory(300 * len(knots), f"A spline with {len(knots):,} knots", "Use fewer, or the default.")
     from formulasmooth._numerics.splines_chain import ChainSystem
 
     return ChainSystem(knots, data)
@@ -134,7 +135,11 @@ class SplineFamily(Family):
     def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
         system, left_over = self._system(y)
         if per_row:
-            return super().score(value, y)
+            score = super().score(value, y)
+            # A far outlier in x has hat value 1 at every useful penalty. That spoils leave-one-out error,
+            # but GCV has nothing to cancel until the fit nears interpolation, so let it judge without.
+            if score.largest_hat < 1 - 1e-8 or score.edf > len(self.weights) / 2:
+                return score
         edf, rss = system.score(value)
         return Score(edf, (rss + left_over) * self.mean_weight, math.nan, math.nan)
 

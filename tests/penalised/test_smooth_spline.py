@@ -50,6 +50,12 @@ def test_loocv_beats_every_penalty_on_a_grid():
     assert fit.loocv <= min(fit.update(penalty=penalty).loocv for penalty in np.geomspace(1e-8, 10, 19))
 
 
+def test_one_far_value_does_not_make_gcv_flatten_the_curve():
+    data = pd.concat([CYCLE, pd.DataFrame({"x": [99999], "y": [0]})], ignore_index=True)
+    fit, without = fs.smooth_spline("y ~ x", data, knots="all"), fs.smooth_spline("y ~ x", CYCLE, knots="all")
+    assert_allclose(fit.fitted[:-1], without.fitted, atol=0.1)
+
+
 def test_a_factor_gives_a_curve_for_each_level():
     data = CYCLE.assign(g=np.where(CYCLE.index % 3, "a", "b"))
     parts = [fs.smooth_spline("y ~ x", part, penalty=1e-3).fitted for _, part in data.groupby("g")]

@@ -201,7 +201,7 @@ def _match(trials: _Trials, target: float) -> Tuned:
     elif axis.steps is None and edf(axis.low) < target:
         best = nearest(Axis(axis.low / 1e3, axis.low))
     found = [score.edf for score in trials.scores.values()]
-    allowance = 1e-3 * target if axis.steps is None else 0.5
+    allowance = 0.5 if axis.steps is not None and best[0] in axis.steps else 1e-3 * target
     if not np.nanmin(found) - allowance <= target <= np.nanmax(found) + allowance:
         bound = "least" if target < np.nanmin(found) else "most"
         raise Error(

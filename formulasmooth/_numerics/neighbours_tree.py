@@ -60,13 +60,10 @@ def _select(sites: Matrix, moved: Positions, axis: int, low: int, high: int, mid
 
 
 @jit
-def _to_box(boxes: Matrix, node: int, stretch: Vector, targets: Matrix, t: int) -> float:
-    """The squared distance from a target to a node's box."""
-    square = 0.0
-    for j in range(len(stretch)):
-        gap = max(boxes[node, j, 0] - targets[j, t], targets[j, t] - boxes[node, j, 1], 0.0) * stretch[j]
-        square += gap * gap
-    return square
+def _to_range(low: float, high: float, centre: float, factor: float) -> float:
+    """One predictor's part of the squared distance from a target to a box."""
+    gap = (min(max(centre, low), high) - centre) * factor
+    return gap * gap
 
 
 @jit
@@ -77,8 +74,11 @@ def leaves(tree: Any, targets: Matrix) -> Positions:
     for t in range(len(found)):
         node = 1
         while 2 * node < len(boxes):
-            node *= 2
-            node += _to_box(boxes, node + 1, stretch, targets, t) < _to_box(boxes, node, stretch, targets, t)
+            node, lead = 2 * node, 0.0
+            for j in range(len(stretch)):
+                lead += _to_range(boxes[node, j, 0], boxes[node, j, 1], targets[j, t], stretch[j])
+                lead -= _to_range(boxes[node + 1, j, 0], boxes[node + 1, j, 1], targets[j, t], stretch[j])
+            node += lead > 0
         found[t] = node
     return found
 
@@ -104,15 +104,18 @@ def _search(tree: Any, targets: Matrix, t: int, k: int, guess: float, far: Matri
         who[2, 0], far[2, 0] = 1, 0.0
         while depth:
             depth -= 1
-            node = who[2, depth]
-            if far[2, depth] > limit:
-                continue
-            if 2 * node < len(boxes):
-                left = _to_box(boxes, 2 * node, stretch, targets, t)
-                right = _to_box(boxes, 2 * node + 1, stretch, targets, t)
+            node, square = who[2, depth], far[2, depth]
+            while square <= limit and 2 * node < len(boxes):
+                one, other, left, right = np.uintp(2 * node), np.uintp(2 * node + 1), 0.0, 0.0
+                for j in range(len(stretch)):
+                    centre, factor = targets[j, np.uintp(t)], stretch[j]
+                    left += _to_range(boxes[one, j, 0], boxes[one, j, 1], centre, factor)
+                    right += _to_range(boxes[other, j, 0], boxes[other, j, 1], centre, factor)
+                # Go on to the nearer child, and stack the farther if it is in reach.
                 who[2, depth], far[2, depth] = 2 * node + (left <= right), max(left, right)
-                who[2, depth + 1], far[2, depth + 1] = 2 * node + (left > right), min(left, right)
-                depth += 2
+                depth += max(left, right) <= limit
+                node, square = 2 * node + (left > right), min(left, right)
+            if square > limit:
                 continue
             # Unsigned positions spare numba its check for negative ones, which stops vectorisation.
             start, length = np.uintp(bounds[node, 0]), np.uintp(bounds[node, 1] - bounds[node, 0])

@@ -11,7 +11,7 @@ import numpy as np
 
 from formulasmooth._numerics.arrays import Matrix, Vector
 from formulasmooth._numerics.penalised import solve_penalised
-from formulasmooth._numerics.threads import progress
+from formulasmooth._numerics.threads import progress, serial_blas
 from formulasmooth._smoothers.additive import AdditiveProblem
 
 LONGEST_STEP = 5.0
@@ -79,6 +79,7 @@ class Criterion:
         )
 
 
+@serial_blas()
 def choose_penalties(problem: AdditiveProblem, method: str) -> tuple[Vector, float]:
     """A penalty for each curve, and the criterion there.
 

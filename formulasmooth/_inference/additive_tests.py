@@ -14,6 +14,7 @@ from scipy.special import fdtrc
 from formulasmooth._numerics.arrays import Matrix, Vector
 
 NODES = 32
+_ABSCISSAS, _WEIGHTS = leggauss(NODES)
 
 
 class SmoothTest(NamedTuple):
@@ -53,10 +54,9 @@ def tail(statistic: float, whole: int, part: float, df: int) -> float:
     gap = math.sqrt(1 - part**2)
     angles = (np.arange(NODES) + 0.5) * math.pi / NODES
     pair = (1 + part + gap * np.cos(angles)) / 2  # the weight of a direction within the last two
-    nodes, weights = leggauss(NODES)
-    other = (nodes + 1) / 2  # the length of the direction outside the last two
+    other = (_ABSCISSAS + 1) / 2  # the length of the direction outside the last two
     if whole > 1:
-        weights = weights * other ** (whole - 2)
+        weights = _WEIGHTS * other ** (whole - 2)
     else:
         other, weights = np.zeros(1), np.ones(1)
     scale = other[:, None] ** 2 + (1 - other[:, None] ** 2) * pair

@@ -12,7 +12,7 @@ from formulasmooth._inference.additive import choose_penalties
 from formulasmooth._models._projection import aliasing_limits, sparse_order, warn_if_doubtful
 from formulasmooth._numerics.arrays import require_memory
 from formulasmooth._numerics.splines import Knots
-from formulasmooth._numerics.threads import each, serial_blas
+from formulasmooth._numerics.threads import each
 from formulasmooth._results.fit import Call
 from formulasmooth._results.gam import AdditiveFit, CurveLabel, smooth_inputs
 from formulasmooth._results.statistics import response
@@ -62,11 +62,9 @@ def gam(
         order=sparse_order(design, frame.rows),
     )
     warn_if_doubtful(design, problem.solution)
-    with serial_blas():  # on matrices this small, BLAS threads only wait for each other
-        penalties, height = choose_penalties(problem, method)
-        smoother = problem.at(penalties)
+    penalties, height = choose_penalties(problem, method)
     score = math.exp(height / len(frame.y)) if method == "gcv" else (height - np.log(frame.weights).sum()) / 2
-    return AdditiveFit(call, frame, smoother, labels, score)._checked()
+    return AdditiveFit(call, frame, problem.at(penalties), labels, score)._checked()
 
 
 def _labels(design: Design, smooth: Smooth) -> list[CurveLabel]:

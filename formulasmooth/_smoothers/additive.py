@@ -9,6 +9,7 @@ from formulasmooth._numerics.arrays import Matrix, Positions, Vector
 from formulasmooth._numerics.penalised import solve_penalised
 from formulasmooth._numerics.qr import Factor, reduce, triangle_of
 from formulasmooth._numerics.rank import DOUBLE_LIMIT, column_norms, solve
+from formulasmooth._numerics.threads import serial_blas
 from formulasmooth._smoothers.additive_basis import AdditivePoints
 from formulasmooth._smoothers.basis import BasisSmoother
 
@@ -20,6 +21,7 @@ class AdditiveProblem:
     later goes, as in least squares: in ``x + s(x)``, the smooth's straight line.
     """
 
+    @serial_blas()  # on matrices this small, BLAS threads only wait for each other
     def __init__(
         self,
         points: AdditivePoints,
@@ -55,6 +57,7 @@ class AdditiveProblem:
             out.append(np.sum((x[:, curve.columns] @ basis) ** 2) / np.sum(basis[curve.free :] ** 2) or 1.0)
         return np.array(out)
 
+    @serial_blas()
     def at(self, penalties: Vector) -> "Additive":
         """The smoother for a penalty on each curve."""
         return Additive(self, penalties)

@@ -14,7 +14,7 @@ from formulasmooth._numerics.arrays import Matrix
 from formulasmooth._results.fit import Call
 from formulasmooth._results.smooth import Method, SmoothFit
 from formulasmooth._results.statistics import response
-from formulasmooth._smoothers.local_search import Bandwidths
+from formulasmooth._smoothers.locpoly import LocpolyFamily
 
 NAMES = ("local constant (Nadaraya-Watson)", "local linear", "local quadratic", "local cubic")
 
@@ -74,7 +74,7 @@ def tuned_locpoly(
     edf: float | None = None,
 ) -> tuple[Tuned, Method]:
     """The smoother of y, which may have several columns, and its description."""
-    family = family_of(frame, partial(Bandwidths, degree=degree, kernel=kernel))
+    family = family_of(frame, partial(LocpolyFamily, degree=degree, kernel=kernel))
     tuned = tune(family, y, _in_order(frame, bandwidth), edf)
     no_data = "no data lie within the kernel's reach. Use a larger bandwidth, or stay near the data."
     return tuned, Method(NAMES[int(degree)], [("Kernel", kernel)], no_data, averages=degree == 0)

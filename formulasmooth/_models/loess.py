@@ -17,7 +17,7 @@ from formulasmooth._results.smooth import Method, RobustFit, SmoothFit
 from formulasmooth._results.statistics import response
 from formulasmooth._smoothers.by_level import ByLevelFamily
 from formulasmooth._smoothers.family import Family
-from formulasmooth._smoothers.local_search import Spans
+from formulasmooth._smoothers.loess import LoessFamily
 from formulasmooth._smoothers.protocol import Smoother
 from formulasmooth._smoothers.robust import robust_fit
 
@@ -73,7 +73,7 @@ def loess(
     robust = one_of("family", family, ("gaussian", "symmetric")) == "symmetric"
     frame = call.frame()
     y = response(frame)
-    spans = family_of(frame, partial(Spans, degree=degree, surface=surface))
+    spans = family_of(frame, partial(LoessFamily, degree=degree, surface=surface))
     tuned, method = tune(spans, y, span, edf), _method(degree, surface, robust)
     if not robust:
         return SmoothFit(call, frame, tuned, y, method)._checked()
@@ -91,7 +91,7 @@ def tuned_loess(
     edf: float | None = None,
 ) -> tuple[Tuned, Method]:
     """The smoother of y, which may have several columns, and its description. It is not robust."""
-    spans = family_of(frame, partial(Spans, degree=degree, surface=surface))
+    spans = family_of(frame, partial(LoessFamily, degree=degree, surface=surface))
     return tune(spans, y, span, edf), _method(degree, surface, robust=False)
 
 
@@ -103,7 +103,7 @@ def _method(degree: int, surface: str, robust: bool) -> Method:
 
 def _reweighted(spans: Family, span: float, y: Vector) -> tuple[Smoother, Vector, float]:
     """``robust_fit``, within each level if there are any."""
-    if isinstance(spans, Spans):
+    if isinstance(spans, LoessFamily):
         return robust_fit(spans, span, y)
     assert isinstance(spans, ByLevelFamily)
     fits = [_reweighted(part, span, y[rows]) for part, rows in zip(spans.parts, spans.rows_of, strict=True)]

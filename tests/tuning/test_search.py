@@ -9,7 +9,8 @@ import formulasmooth as fs
 from formulasmooth._inference import tuning
 from formulasmooth._numerics.search import Axis, descend_to, minimise
 from formulasmooth._smoothers import knn
-from formulasmooth._smoothers.local_search import Bandwidths, Spans
+from formulasmooth._smoothers.locpoly import LocpolyFamily
+from formulasmooth._smoothers.loess import LoessFamily
 
 ARGUMENTS = {
     "knn": "k",
@@ -46,7 +47,7 @@ def criteria(smoother, y):
 @pytest.mark.parametrize(("kernel", "degree"), [("gaussian", 1), ("epanechnikov", 0), ("tricube", 2)])
 def test_no_bandwidth_on_a_fine_grid_is_better(kernel, degree, seed):
     d = two_scales(seed)
-    family = Bandwidths(d[["x"]].to_numpy(), d.w.to_numpy(), degree, kernel)
+    family = LocpolyFamily(d[["x"]].to_numpy(), d.w.to_numpy(), degree, kernel)
     least = np.min([criteria(family.at(h), d.y.to_numpy()) for h in np.geomspace(1e-3, 5, 150)], axis=0)
     goal = ["loocv", "gcv"][seed % 2]
     fit = fs.locpoly("y ~ x", d, weights="w", bandwidth=goal, degree=degree, kernel=kernel)
@@ -56,7 +57,7 @@ def test_no_bandwidth_on_a_fine_grid_is_better(kernel, degree, seed):
 @pytest.mark.parametrize("seed", range(6))
 def test_no_span_is_better(seed):
     d = two_scales(seed)
-    family = Spans(d[["x"]].to_numpy(), d.w.to_numpy())
+    family = LoessFamily(d[["x"]].to_numpy(), d.w.to_numpy())
     spans = [*np.arange(1, 37) / 36, 1.1, 1.5, 3, 10]
     least = np.min([criteria(family.at(span), d.y.to_numpy()) for span in spans], axis=0)
     for goal, want in zip(["loocv", "gcv"], least, strict=True):
@@ -66,7 +67,7 @@ def test_no_span_is_better(seed):
 @pytest.mark.parametrize("seed", range(2))
 def test_no_pair_of_bandwidths_on_a_grid_is_better(seed):
     d = two_scales(seed)
-    family, y = Bandwidths(d[["x", "z"]].to_numpy(), np.ones(36)), d.y.to_numpy()
+    family, y = LocpolyFamily(d[["x", "z"]].to_numpy(), np.ones(36)), d.y.to_numpy()
     grid = np.geomspace(0.03, 30, 16)
     least = min(criteria(family.at(family.scales * [a, b]), y)[0] for a in grid for b in grid)
     fit = fs.locpoly("y ~ x + z", d)
@@ -104,7 +105,7 @@ def test_the_search_for_k_widens_until_the_best_is_inside(monkeypatch):
     want = fs.knn("y ~ x + z", d)
     monkeypatch.setattr(knn.KnnFamily, "batch", lambda self: 8)
     got = fs.knn("y ~ x + z", d)
-    assert 16 < len(got.tuning) and got.k < len(got.tuning) / 1.5
+    assert len(got.tuning) > 16 and got.k < len(got.tuning) / 1.5
     assert_allclose(got.tuning, want.tuning.head(len(got.tuning)))
 
 
@@ -141,7 +142,7 @@ def test_edf_takes_a_common_multiple_of_the_sds():
     assert fit.bandwidth["x"] / d.x.std() == pytest.approx(fit.bandwidth["z"] / d.z.std())
 
 
-@pytest.mark.parametrize("family", [knn.KnnFamily, Bandwidths, Spans])
+@pytest.mark.parametrize("family", [knn.KnnFamily, LocpolyFamily, LoessFamily])
 def test_several_responses_add_their_criteria(family):
     d = two_scales(0)
     family, y = family(d[["x"]].to_numpy(), d.w.to_numpy()), np.eye(3)[np.digitize(d.y, [-0.4, 0.4])]

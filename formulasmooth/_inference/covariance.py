@@ -73,7 +73,8 @@ def autocorrelated(
         pass
     if lags is None:
         bandwidth = _andrews_bandwidth(smoother, scores, intercept)
-        kernel = _quadratic_spectral(np.arange(1, n) / bandwidth) * n / (n - rank)
+        edf = np.square(smoother.factor.x @ smoother.root).sum()
+        kernel = _quadratic_spectral(np.arange(1, n) / bandwidth) * n / (n - edf)
     else:
         bandwidth, kernel = lags, 1 - np.arange(min(lags + 1, n)) / (lags + 1)
     size = next_fast_len(n + len(kernel), real=True)
@@ -94,7 +95,9 @@ def _quadratic_spectral(lag: Vector) -> Vector:
 def _andrews_bandwidth(smoother: BasisSmoother, scores: Matrix, intercept: bool) -> float:
     """From an AR(1) fit to the score of each of the model's own columns, the intercept aside."""
     kept = smoother.root.any(axis=1)
-    back = np.linalg.inv(unshift(smoother.root, smoother.factor.shift)[kept])
+    root = unshift(smoother.root, smoother.factor.shift)[kept]
+    scale = column_norms(root.T)
+    back = np.linalg.pinv(root / scale[:, None]) / scale  # a ridge fit's root need not be square
     back = back[:, 1:] if intercept and len(back) > 1 else back
     before, after = scores[:, :-1], scores[:, 1:]
 

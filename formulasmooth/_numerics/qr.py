@@ -1,6 +1,7 @@
 """Householder QR by blocks of rows: the one pass that reduces a data set to a small triangle."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -8,11 +9,12 @@ import numpy as np
 from scipy.linalg.lapack import dgeqrf
 
 from formulasmooth._numerics.arrays import Matrix, Points, Positions, Vector
-from formulasmooth._numerics.threads import blocks, each
+from formulasmooth._numerics.threads import blocks, each, serial_blas
 
 R = TypeVar("R")
 
 BLOCK_ROWS = 2048  # with 32 columns, a block then stays in one core's cache
+THREADED_SIZE = 8192  # OpenBLAS leaves smaller matrices to one thread
 WIDE = 64  # from this many columns, it pays to look for ones that are zero throughout a block
 
 
@@ -51,8 +53,10 @@ def triangle_of(a: Matrix) -> Matrix:
     """R of a QR decomposition. It overwrites a column-major argument."""
     if not a.size:
         return np.empty((0, a.shape[1]))
-    # Unlike dgeqrt, SciPy's dgeqrf releases the interpreter lock.
-    return np.triu(dgeqrf(a, lwork=64 * a.shape[1], overwrite_a=True)[0][: a.shape[1]])
+    # On a narrow matrix, BLAS's own threads spend longer meeting than working.
+    with serial_blas() if a.size > THREADED_SIZE and a.shape[1] < 4 * WIDE else nullcontext():
+        # Unlike dgeqrt, SciPy's dgeqrf releases the interpreter lock.
+        return np.triu(dgeqrf(a, lwork=64 * a.shape[1], overwrite_a=True)[0][: a.shape[1]])
 
 
 def stack(parts: Iterable[Matrix]) -> Matrix:

@@ -194,3 +194,9 @@ def test_a_matrix_too_large_for_memory_is_refused():
 def test_refusals_name_the_cause(fit, call, says):
     with pytest.raises(fs.Error, match=says):
         call(fit)
+
+
+def test_hac_for_a_ridge_fit_with_twin_columns_approaches_that_of_least_squares(cars):
+    twins = fs.ridge("mpg ~ wt + I(1 * wt)", cars, penalty=1e-7).tidy(cov="HAC")["std_error"]
+    single = fs.lm("mpg ~ wt", cars).tidy(cov="HAC")["std_error"]
+    assert_allclose(twins, single.iloc[[0, 1, 1]] * [1, 0.5, 0.5], rtol=1e-5)

@@ -37,14 +37,15 @@ def _reach(scoring: Scoring, best: State, contrast: Vector, target: float) -> fl
     inside, low, high, distance = best, 0.0, math.inf, target * error
     last = best
     for _ in range(MOST_STEPS):
-        state = _refit(scoring, last, contrast, distance - contrast @ (last.coefficients - best.coefficients))
+        reached = float(contrast @ (last.coefficients - best.coefficients))
+        state = _refit(scoring, last, contrast, distance - reached)
         if state is None:  # too long a stride for the refit, so go half way from the last point inside
             last, distance = inside, (low + distance) / 2
             continue
         across = contrast @ state.root
         effects = state.effects
-        pull = (across @ effects) / (across @ across)  # minus half the deviance's slope
-        unfinished = effects @ effects - pull * (across @ effects)
+        pull = float(across @ effects / (across @ across))  # minus half the deviance's slope
+        unfinished = float(effects @ effects - pull * (across @ effects))
         height = math.sqrt(max(state.deviance - unfinished - best.deviance, 0.0))
         if height < target:
             inside, low = state, distance

@@ -116,8 +116,9 @@ def _binomial(frame: ModelFrame) -> tuple[ModelFrame, Vector, Vector, Vector]:
     name, levels = frame.design.response, frame.y_levels
     if levels is not None and len(levels) > 2:
         raise Error(
-            f"The binomial family needs two levels, but the response {name} has {len(levels)}: {listing(levels)}. "
-            'Compare it with one level, as in I(y == "a") ~ x, or use fs.classify(method="logistic").'
+            f"The binomial family needs two levels, but the response {name} has {len(levels)}: "
+            f'{listing(levels)}. Compare it with one level, as in I(y == "a") ~ x, or use '
+            'fs.classify(method="logistic").'
         )
     if frame.y.ndim == 2:
         frame = _with_trials(frame)

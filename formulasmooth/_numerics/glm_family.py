@@ -108,8 +108,7 @@ class GlmFamily:
 
     def working(self, y: Vector, eta: Vector) -> Working:
         """The score, information and deviance of each row. The deviance is NaN for an impossible mean."""
-        eta = self._clipped(eta)
-        slope = self._supplied.link.inverse_deriv(eta)
+        beyond, eta = eta, self._clipped(eta)
         if self.name == "binomial":
             mu, rest = self._chances(eta)
             gap, variance, possible = y * rest - (1 - y) * mu, mu * rest, (mu > 0) & (rest > 0)
@@ -126,10 +125,15 @@ class GlmFamily:
             else:
                 deviance = 2 * (_divergence(y, mu) if self.counts else _divergence(np.ones_like(y), y / mu))
         deviance[~possible] = np.nan
-        ratio = slope / variance
-        information = slope * ratio
+        if self.counts and self.link == LINKS[self.name][0]:  # a canonical link's slope is the variance
+            score, information = gap, variance
+        else:
+            slope = self._supplied.link.inverse_deriv(eta)
+            score, information = gap * (slope / variance), slope * (slope / variance)
+        if (eta != beyond).any():  # past the clip the score is constant, and the deviance must agree with it
+            deviance += 2 * np.maximum(score * np.nan_to_num(eta - beyond), 0)
         # Far out in a tail a row keeps a trace of weight, so that its columns stay in the model.
-        return Working(gap * ratio, np.maximum(information, EPS) if self.counts else information, deviance)
+        return Working(score, np.maximum(information, EPS) if self.counts else information, deviance)
 
     def start(self, y: Vector, weights: Vector) -> Vector:
         """First means: the response, moved off the ends of its range."""

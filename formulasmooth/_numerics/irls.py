@@ -20,7 +20,7 @@ LEVELLING = 0.03  # from a step this short, the likelihood is at its peak or on 
 R_TOLERANCE = 1e-8  # R stops when the deviance changes by less than this share
 FISHER_STEPS = 25  # where Fisher scoring needs more, it is crawling or swinging, and Newton takes over
 MOST_STEPS = 200
-MOST_HALVINGS = 50
+MOST_HALVINGS = 80  # a row deep in the wrong tail has next to no weight, and asks for a vast step
 
 
 class NotConverged(Error):
@@ -64,7 +64,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Likelihood:
-    """A family, a model matrix and a response. A binomial's is a proportion, with its trials in the weights."""
+    """A family, a model matrix and a response. A binomial's is a proportion, weighted by its trials."""
 
     family: GlmFamily
     points: Points
@@ -98,7 +98,7 @@ class Likelihood:
             directions = np.column_stack([directions, ray.direction])
             finite[finite] = ~ray.rows
             state, ray, _ = _maximise(self.scoring(columns, finite))
-        return Estimate(state, finite, whole, directions, iterations)
+        return Estimate(state, finite, whole, directions, iterations if len(directions) else 0)
 
 
 def _maximise(scoring: Scoring) -> tuple[State, Ray | None, int]:
@@ -175,14 +175,16 @@ def climb(
             # Near the top, rounding hides a fall in deviance, but the steps still shorten.
             if trial is not None:
                 effects = _effects(trial, fixed)
-                if trial.deviance < state.deviance or np.linalg.norm(effects) < length:
+                level = trial.deviance < (1 + 1e-6) * state.deviance and np.linalg.norm(effects) < length
+                if trial.deviance < state.deviance or level:
                     state = trial
                     break
         else:
             break
     raise NotConverged(
         f"The fit did not converge: the likelihood of the {scoring.family.name} family with the "
-        f"{scoring.family.link} link has no maximum that Fisher scoring can reach. Try another link or fewer terms."
+        f"{scoring.family.link} link has no maximum that Fisher scoring can reach. "
+        "Try another link or fewer terms."
     )
 
 
@@ -197,7 +199,7 @@ def _free(state: State, fixed: Vector | None) -> Matrix:
 
 def _effects(state: State, fixed: Vector | None) -> Vector:
     """Fisher's next step, in coordinates where the expected information is the identity."""
-    return _free(state, fixed) @ state.effects
+    return state.effects if fixed is None else _free(state, fixed) @ state.effects
 
 
 def _newton(scoring: Scoring, state: State, effects: Vector, fixed: Vector | None) -> Vector:
@@ -218,7 +220,7 @@ def _unit(scoring: Scoring, state: State) -> float:
 
 def _rounding(scoring: Scoring, state: State) -> float:
     """The length of step that rounding error alone can give."""
-    terms = column_norms(state.factor.x) @ np.abs(state.coefficients)
+    terms = float(column_norms(state.factor.x) @ np.abs(state.coefficients))
     floor = 0 if scoring.family.has_units else 1
     rows = math.sqrt(state.weights @ np.square(scoring.offset) + floor * state.weights.sum())
     return 8 * EPS * (terms + rows + state.solution.condition * math.sqrt(abs(state.deviance)))

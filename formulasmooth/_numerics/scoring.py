@@ -7,17 +7,18 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dtrtrs
+from scipy.linalg.lapack import dpotrf, dtrtri
 
 from formulasmooth._numerics.arrays import Matrix, Points, Positions, Vector
 from formulasmooth._numerics.glm_family import GlmFamily
 from formulasmooth._numerics.qr import BLOCK_ROWS, WIDE, Factor, occupied, reduce, triangle_of
-from formulasmooth._numerics.rank import Solution, column_norms, solve
+from formulasmooth._numerics.rank import Solution, solve
 from formulasmooth._numerics.threads import blocks, each
 
 R = TypeVar("R")
 
 HELD_NUMBERS = 2**25  # a larger model matrix is built again for each pass
+HOPELESS = 1e250  # sums this large come from a step too far, and would overflow when added up
 GRAM_CONDITION = 300  # cross-products square the condition, so this leaves eleven digits
 
 
@@ -121,7 +122,7 @@ class Scoring:
         self.family, self.x, self.y, self.weights, self.offset = family, x, y, weights, offset
         self.limits = limits
         self.first: Solution | None = None
-        self.by_gram = len(x.parts) > 1 and x.x.shape[1] > 0
+        self.by_gram = x.x.shape[1] > 0
 
     def at(self, coefficients: Vector, guess: Vector | None = None) -> State | None:
         """The state at these coefficients, or None if the family forbids its means.
@@ -144,13 +145,13 @@ class Scoring:
 
         deviance, gram, score = 0.0, np.zeros((p, p)), np.zeros(p)
         for part, used, product, square in self.x.each(of_block):
-            if not math.isfinite(part + product.sum()):
+            if not (part < HOPELESS and (np.abs(product) < HOPELESS).all()):
                 return None
             deviance += part
             score[used] += product
             if square is not None:
                 gram[(used, used) if isinstance(used, slice) else np.ix_(used, used)] += square
-        if not np.isfinite(weights).all():
+        if not (weights.min(initial=1) > 1 / HOPELESS and weights.max(initial=1) < HOPELESS):
             return None
         return State(coefficients, eta, weights, residuals, deviance, *self._reduce(gram, weights), score)
 
@@ -167,30 +168,30 @@ class Scoring:
             z = block @ root[used]
             return z.T * ((score(eta - width) - score(eta + width)) / (2 * width)) @ z
 
-        return sum(self.x.each(of_block))
+        return sum(self.x.each(of_block), start=np.zeros((root.shape[1],) * 2))
 
     def _reduce(self, gram: Matrix, weights: Vector) -> tuple[Factor, Solution]:
         x = self.x.x
-        factor = _from_gram(gram, x) if self.by_gram else None
-        if factor is None:
-            self.by_gram = False
-            factor = x.factor(None, weights, self.x.order)
+        quick = _from_gram(gram, x) if self.by_gram else None
+        self.by_gram = quick is not None
+        factor = quick.factor if quick else x.factor(None, weights, self.x.order)
         if self.first is None:
             self.first = solve(factor, self.limits)
             return factor, self.first
         kept = self.first.kept
-        if len(kept) == x.shape[1]:
-            return factor, solve(factor, np.inf)
+        if len(kept) == len(gram):
+            return factor, quick or solve(factor, np.inf)
         solution = solve(Factor(triangle_of(factor.x[:, kept]), x.shift[kept], len(x)), np.inf)
         return factor, replace(solution, kept=kept[solution.kept])
 
 
-def _from_gram(gram: Matrix, x: Submatrix) -> Factor | None:
-    """The QR factor by way of cross-products, which is several times quicker, if it is as good."""
+def _from_gram(gram: Matrix, x: Submatrix) -> Solution | None:
+    """The QR triangle by way of cross-products, which is several times quicker, if it is as good."""
     triangle, failed = dpotrf(gram)
-    if failed or not np.isfinite(triangle).all():
+    if failed or not 1e-200 < gram.diagonal().min() <= gram.diagonal().max() < 1e200:
         return None
-    inverse = dtrtrs(triangle / column_norms(triangle), np.eye(len(gram)))[0]
-    if column_norms(inverse.T).max() > GRAM_CONDITION:
+    inverse, every = dtrtri(triangle)[0], np.arange(len(gram))
+    condition = math.sqrt((np.square(inverse).sum(axis=1) * gram.diagonal()).max())
+    if not condition < GRAM_CONDITION:
         return None
-    return Factor(triangle, x.shift, len(x))
+    return Solution(every, Factor(triangle, x.shift, len(x)), inverse, condition, every[:0])

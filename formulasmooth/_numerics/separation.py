@@ -44,9 +44,11 @@ def find_ray(scoring: Scoring, state: State, last: bool) -> Ray | None:
 
 
 def _loose(scoring: Scoring, rows: Mask) -> tuple[Positions, Matrix]:
-    """The columns that only these rows determine, and for each a direction that holds all other rows still."""
+    """The columns that only these rows determine, and for each a direction that moves no other row."""
     assert scoring.first is not None
-    factor = scoring.x.x.take(np.flatnonzero(~rows)).factor(None, None)
+    order = scoring.x.order
+    others = np.flatnonzero(~rows) if order is None else order[~rows[order]]
+    factor = scoring.x.x.take(others).factor(None, None)
     solution = solve(factor, scoring.limits)
     free = np.setdiff1d(scoring.first.kept, solution.kept)
     return free, null_space(factor, solution, free)

@@ -89,8 +89,8 @@ class Parametric(Regression):
     def _heteroskedastic(self, kind: str) -> Matrix:
         if kind in ("HC2", "HC3") and (alone := np.isnan(one_minus(self._hat))).any():
             raise Error(
-                f"{kind} divides by 1 - h, and the hat value is 1 in rows {listing(self._frame.rows.index[alone])}. "
-                'Use cov="HC1", or drop those rows.'
+                f"{kind} divides by 1 - h, and the hat value is 1 in rows "
+                f'{listing(self._frame.rows.index[alone])}. Use cov="HC1", or drop those rows.'
             )
         return self._smoother.spread(
             covariance.hc_noise(kind, self._score_residuals, self._hat, self.df_residual)

@@ -53,8 +53,11 @@ class GlmFit(GlmStatistics):
 
     @property
     def success(self) -> Any:
-        """The level whose probability is modelled, or None if the response has no levels."""
-        return self._frame.y_levels and self._frame.y_levels[1]
+        """The value whose probability is modelled, or None if the response is not binary."""
+        frame = self._frame
+        if self.family != "binomial" or frame.y.ndim == 2 or ((frame.y > 0) & (frame.y < 1)).any():
+            return None
+        return (frame.y_levels or (0, 1))[1]
 
     @property
     def _letter(self) -> str:  # type: ignore[override]
@@ -65,6 +68,10 @@ class GlmFit(GlmStatistics):
 
     def _quantile(self, level: float) -> float:
         return float(ndtri(0.5 + level / 2)) if self._family.counts else super()._quantile(level)
+
+    @property
+    def _sigma_df(self) -> float:
+        return math.inf if self._family.counts else self.df_residual
 
     def tidy(
         self,
@@ -117,7 +124,7 @@ class GlmFit(GlmStatistics):
         Examples
         --------
         >>> fs.glm("am ~ wt", fs.datasets.load("mtcars")).confint().loc["wt"].round(2).tolist()
-        [-7.75, -1.83]
+        [-7.7, -1.83]
         """
         robust = any(choice is not None for choice in (cov, cluster, lags))
         if one_of("method", method, (None, "profile", "wald")) == "profile" and robust:
@@ -131,10 +138,10 @@ class GlmFit(GlmStatistics):
         limits[columns] = self._estimates[columns, None] + profile_limits(
             scoring, maximum.state, columns, rise
         )
-        if rise > 0 and (lost := [self._names[j] for j in columns if np.isnan(limits[j]).any()]):
+        if rise > 0 and (lost := [self._names[j] for j in columns.tolist() if np.isnan(limits[j]).any()]):
             warn(
-                f"The profile likelihood of {listing(lost)} meets the edge of the family's range, or never falls "
-                'far enough, so a limit is NaN. method="wald" always gives limits.'
+                f"The profile likelihood of {listing(lost)} meets the edge of the family's range, or never "
+                'falls far enough, so a limit is NaN. method="wald" always gives limits.'
             )
         return _ratios(self._by_term({"lower": limits[:, 0], "upper": limits[:, 1]}), exponentiate)
 
@@ -170,8 +177,8 @@ class GlmFit(GlmStatistics):
         one_of("type", type, ("response", "link"))
         if interval == "prediction" and (self.family, self.link) != ("gaussian", "identity"):
             raise Error(
-                f"A prediction interval needs normal errors on the link scale, which the {self.family} family "
-                f'with the {self.link} link does not have. Use interval="confidence" for the mean.'
+                f"A prediction interval needs normal errors on the link scale, which the {self.family} "
+                f'family with the {self.link} link does not have. Use interval="confidence" for the mean.'
             )
         on_link = self._predict(self._smoother, new, interval, level, robust, weights)
         if type == "link":
@@ -195,14 +202,13 @@ class GlmFit(GlmStatistics):
     def _residual_block(self) -> Block:
         """R prints no residuals for a glm. What the estimates mean, and whether they exist, stands here."""
         lines = [f"Family: {self.family}, link: {self.link}"]
-        if self.family == "binomial" and self._frame.y.ndim == 1:
-            levels, response = self._frame.y_levels or (0, 1), self._frame.design.response
-            if np.isin(self._frame.y, (0, 1)).all():
-                lines.append(f"Success: {response} = {levels[1]} (failure: {levels[0]})")
-            else:
-                lines.append(f"Success: the proportion {response}")
+        response, failure = self._frame.design.response, (self._frame.y_levels or (0,))[0]
+        if self.success is not None:
+            lines.append(f"Success: {response} = {self.success} (failure: {failure})")
         elif self.family == "binomial":
-            lines.append(f"Success: the first column of {self._frame.design.response}")
+            lines.append(
+                f"Success: the {'proportion' if self._frame.y.ndim == 1 else 'first column of'} {response}"
+            )
         if self.separated:
             lines.append("SEPARATION: the coefficients shown as Inf or -Inf have no estimate. See the note.")
         return Text(lines)

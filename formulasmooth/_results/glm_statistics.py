@@ -47,6 +47,10 @@ class GlmStatistics(Projection):
         return self._eta - self._likelihood.offset
 
     @cached
+    def _hat(self) -> Vector:
+        return self._sweep.hat * self._maximum.finite
+
+    @cached
     def _residuals(self) -> Vector:
         return on_all_rows(self._maximum, self._maximum.state.residuals, 0.0)
 
@@ -159,7 +163,7 @@ class GlmStatistics(Projection):
 
     @cached
     def dispersion(self) -> float:
-        """1 for counts, and otherwise Pearson's statistic per degree of freedom. R: ``summary()$dispersion``."""
+        """1 for counts, and otherwise Pearson's statistic over ``df_residual``. R: ``sigma(fit)^2``."""
         if self._family.counts:
             return 1.0
         return criteria.ratio(float(self._pearson @ self._pearson), self.df_residual)
@@ -188,7 +192,8 @@ class GlmStatistics(Projection):
     @cached
     def loocv(self) -> float:
         """The weighted mean of the squared ``loo_residuals``. For a binary response, the Brier score."""
-        return float(self._likelihood.weights @ self._left_out**2) / self._total_weight
+        with np.errstate(over="ignore"):  # a step on the log scale can be vast
+            return float(self._likelihood.weights @ self._left_out**2) / self._total_weight
 
     @cached
     def log_likelihood(self) -> float:

@@ -10,6 +10,7 @@ from scipy.special import fdtrc
 from formulasmooth._formula import Rows
 from formulasmooth._inference import covariance, criteria
 from formulasmooth._numerics.arrays import Vector, require_memory
+from formulasmooth._numerics.rank import unshift
 from formulasmooth._report.blocks import Block, Text
 from formulasmooth._report.numbers import degrees, general, p_values
 from formulasmooth._results.coefficients import Covariance
@@ -87,13 +88,18 @@ class LinearFit(Projection):
         )
         # statsmodels would judge the rank again, and loses it on a cubic in calendar year.
         model.df_model, model.df_resid = float(self._df_model), float(self.df_residual)
+        model.fit(method="qr")
+        # It inverts R'R, which loses digits on the same cubic. A second fit reuses what the model holds.
+        root = unshift(self._smoother.root, self._smoother.factor.shift)[kept]
+        model.normalized_cov_params = root @ root.T
         return model.fit(method="qr")
 
     def _coefficient_blocks(self, chosen: Covariance) -> list[Block]:
         lines = self._sigma_lines()
         if self._df_model:
             lines.append(
-                f"Multiple R-squared:  {general(self.r_squared)},\tAdjusted R-squared:  {general(self.adj_r_squared)}"
+                f"Multiple R-squared:  {general(self.r_squared)},\tAdjusted R-squared:  "
+                f"{general(self.adj_r_squared)}"
             )
             lines.append(self._f_line(chosen))
         return [self._coefficient_table(chosen) if self._names else Text(["No Coefficients"]), Text(lines)]
@@ -109,7 +115,8 @@ class LinearFit(Projection):
             if math.isnan(f):
                 return f"{label}: undefined, as this covariance of the {len(tested)} coefficients is singular"
         p_value = p_values([fdtrc(self._df_model, self.df_residual, f)], 4)[0]
-        return f"{label}: {general(f)} on {self._df_model} and {degrees(self.df_residual)} DF,  p-value: {p_value}"
+        df = f"{self._df_model} and {degrees(self.df_residual)} DF"
+        return f"{label}: {general(f)} on {df},  p-value: {p_value}"
 
     def _notes(self) -> list[str]:
         notes = super()._notes()

@@ -1,0 +1,65 @@
+"""Runs each vignette and writes its notebook: ``python vignettes/build.py [--check] [WORD ...]``."""
+
+import argparse
+import difflib
+import os
+import sys
+from pathlib import Path
+
+import jupytext
+import nbformat
+from nbclient import NotebookClient
+
+FOLDER = Path(__file__).parent
+KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
+
+
+def execute(script: Path) -> nbformat.NotebookNode:
+    """The script as an executed notebook, with nothing in it that varies from run to run."""
+    notebook = jupytext.read(script)
+    env = {name: value for name, value in os.environ.items() if name != "MPLBACKEND"} | {"TQDM_DISABLE": "1"}
+    client = NotebookClient(notebook, kernel_name="python3", record_timing=False, coalesce_streams=True)
+    client.execute(cwd=FOLDER, env=env)
+    notebook.metadata = nbformat.from_dict({"kernelspec": KERNEL, "language_info": {"name": "python"}})
+    for number, cell in enumerate(notebook.cells):
+        cell.id, cell.metadata = f"cell-{number}", {}
+        for output in cell.get("outputs", []):
+            if output.get("name") == "stderr":  # a warning carries the kernel's own file names
+                sys.exit(f"{script.name} wrote to stderr:\n{output.text}")
+    return notebook
+
+
+def text_of(notebook: nbformat.NotebookNode) -> list[str]:
+    """Each cell's source and text output, by line."""
+    parts = []
+    for cell in notebook.cells:
+        outputs = cell.get("outputs", [])
+        parts += [
+            cell.source,
+            *(out.get("text") or out.get("data", {}).get("text/plain", "") for out in outputs),
+        ]
+    return "\n".join(parts).splitlines()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="only the vignettes whose name holds one of these")
+    parser.add_argument("--check", action="store_true", help="write nothing, and fail if any text is stale")
+    arguments = parser.parse_args()
+    stale = []
+    for script in sorted(FOLDER.glob("[0-9]*.py")):
+        if arguments.words and not any(word in script.name for word in arguments.words):
+            continue
+        print(script.name, flush=True)
+        notebook, stored = execute(script), script.with_suffix(".ipynb")
+        if arguments.check:
+            before = text_of(nbformat.read(stored, as_version=4))
+            stale += difflib.unified_diff(before, text_of(notebook), stored.name, "this run", lineterm="")
+        else:
+            nbformat.write(notebook, stored)
+    if stale:
+        sys.exit("\n".join([*stale, "Stale output. Run: python vignettes/build.py"]))
+
+
+if __name__ == "__main__":
+    main()

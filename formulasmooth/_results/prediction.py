@@ -10,10 +10,10 @@ from formulasmooth._errors import Error, listing, one_of, proportion, warn
 from formulasmooth._formula import Rows, Table
 from formulasmooth._numerics.arrays import Matrix, Vector, require_memory
 from formulasmooth._numerics.threads import blocks, run
-from formulasmooth._results.statistics import Statistics
+from formulasmooth._results.bands import Bands
 from formulasmooth._smoothers.protocol import BLOCK_NUMBERS, Smoother, one_minus
 
-INTERVALS = (None, "confidence", "prediction")
+INTERVALS = (None, "confidence", "prediction", "simultaneous")
 
 
 def in_place(rows: Rows, values: Matrix) -> Matrix:
@@ -25,7 +25,7 @@ def in_place(rows: Rows, values: Matrix) -> Matrix:
     return out
 
 
-class Prediction(Statistics):
+class Prediction(Bands):
     """The methods that take new rows."""
 
     def predict(
@@ -43,13 +43,15 @@ class Prediction(Statistics):
         ----------
         new : DataFrame, optional
             The predictors. By default, the rows of the fit.
-        interval : {None, "confidence", "prediction"}
-            For the expected fit at each row, or for a new observation there. Intervals use Student's t
-            on ``df_residual`` and ignore smoothing bias.
+        interval : {None, "confidence", "prediction", "simultaneous"}
+            For the expected fit at each row; for a new observation there; or for the whole expected fit at
+            once, over the range of the data and at the new rows. Intervals use Student's t on
+            ``df_residual`` and ignore smoothing bias.
         level : float
             The interval's coverage.
         robust : bool
-            Estimate each row's variance from its own residual, and not by one sigma.
+            Estimate each row's variance from its own residual, and not by one sigma. A new observation
+            then has the variance of the rows near it.
         weights : str, Series, array or number, optional
             The new rows' precision weights, for a prediction interval.
 
@@ -84,14 +86,24 @@ class Prediction(Statistics):
         if interval is not None:
             variance = variance if robust else variance * self.sigma**2
         index = rows.index if table is None else rows.input_index
-        if table is not None:
-            fit, variance = in_place(rows, fit), variance if interval is None else in_place(rows, variance)
+
+        def placed(values: Vector) -> Vector:
+            return values if table is None else in_place(rows, values)
+
         if interval is None:
-            return pd.Series(fit, index=index.copy(), name="fit", copy=table is None)
-        se = spread = np.sqrt(variance)
-        if interval == "prediction":
-            spread = np.sqrt(variance + self.sigma**2 / self._new_weights(table, weights, index))
-        half = self._quantile(level) * spread
+            return pd.Series(placed(fit), index=index.copy(), name="fit", copy=table is None)
+        multiple, scatter = self._quantile(level), np.zeros(1)
+        if interval == "simultaneous":
+            multiple = max(multiple, self._band_multiple(smoother, rows, level, robust))
+        elif interval == "prediction":
+            if robust:
+                nearby, df = self._local_variance(rows, fit)
+                multiple = float(stdtrit(df, 0.5 + level / 2))
+            scatter = (placed(nearby) if robust else self.sigma**2) / np.asarray(
+                self._new_weights(table, weights, index)
+            )
+        fit, se = placed(fit), np.sqrt(placed(variance))
+        half = multiple * np.sqrt(se**2 + scatter) if interval == "prediction" else multiple * se
         columns = {"fit": fit, "se": se, "lower": fit - half, "upper": fit + half}
         return pd.DataFrame(columns, index=index.copy())
 

@@ -1,0 +1,45 @@
+"""Several fits of one response, side by side."""
+
+from typing import Any
+
+import pandas as pd
+
+from formulasmooth._compare._checks import require_fits, same_rows_and_response
+from formulasmooth._errors import Error
+
+
+def compare(*fits: Any, **named: Any) -> pd.DataFrame:
+    """A ``glance`` row for each fit. They must share their rows, response and weights.
+
+    Parameters
+    ----------
+    *fits, **named
+        Regressions, or classifiers. A row is labelled by its keyword, or else by the fit's call.
+
+    Returns
+    -------
+    DataFrame
+        In the order given. A number that a fit does not have is NaN.
+
+    Examples
+    --------
+    >>> cars = fs.datasets.load("cars")
+    >>> table = fs.compare(line=fs.lm("dist ~ speed", cars), curve=fs.loess("dist ~ speed", cars))
+    >>> table["edf"].round(1).to_dict()
+    {'line': 2.0, 'curve': 5.3}
+    """
+    every = [*fits, *named.values()]
+    require_fits("compare", every)
+    for fit in every:
+        if not hasattr(fit, "glance"):
+            raise Error(f"compare takes regressions and classifiers, and {fit._call} is neither.")
+    if len(kinds := {hasattr(fit, "classes"): fit for fit in every}) > 1:
+        raise Error(
+            f"{kinds[True]._call} is scored by its error rate and {kinds[False]._call} by its residuals, so "
+            "they cannot be compared. Fit both with fs.classify, which has method='lm' and 'logistic'."
+        )
+    same_rows_and_response(every)
+    labels: list[str] = []
+    for label in [*(str(fit._call) for fit in fits), *named]:
+        labels.append(f"{label} [{len(labels) + 1}]" if label in labels else label)
+    return pd.concat([fit.glance() for fit in every]).set_axis(pd.Index(labels, name="model"))

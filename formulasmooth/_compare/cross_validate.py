@@ -1,0 +1,128 @@
+"""Prediction error on held-out rows."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._compare._checks import positions, require_fits
+from formulasmooth._errors import Error, listing, warn, whole
+from formulasmooth._formula import Table
+from formulasmooth._formula.rows import combination_keys
+from formulasmooth._numerics.arrays import Mask, Positions, Vector
+from formulasmooth._numerics.threads import progress
+from formulasmooth._results.classifier import ClassifierFit
+from formulasmooth._results.glm import GlmFit
+from formulasmooth._results.prediction import in_place
+from formulasmooth._results.regression import Regression
+from formulasmooth._results.smooth import SmoothFit
+
+
+def cross_validate(fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = None) -> pd.Series:
+    """The error on each held-out fold. The design and any tuning are redone without that fold.
+
+    Parameters
+    ----------
+    fit
+        A regression or a classifier.
+    folds : int
+        From 2 up to the number of rows, or of groups.
+    seed : int
+        For the shuffle. Fits to the same rows get the same folds.
+    groups : str, Series or array, optional
+        Rows of one group are held out together.
+
+    Returns
+    -------
+    Series
+        The weighted mean loss in each fold, named ``mse``, or ``deviance`` for a ``glm``, or ``error_rate``
+        for a classifier. ``attrs["overall"]`` is the mean over all rows, which differs from the mean of
+        unequal folds. A row that its fold's fit cannot predict is left out, with a warning.
+
+    Examples
+    --------
+    >>> fit = fs.lm("dist ~ speed", fs.datasets.load("cars"))
+    >>> round(float(fs.cross_validate(fit, folds=50).mean()), 2), round(fit.loocv, 2)
+    (246.41, 246.41)
+    """
+    require_fits("cross_validate", [fit])
+    if not isinstance(fit, Regression | ClassifierFit):
+        raise Error(f"cross_validate needs a model with a response, and {fit._call} has none.")
+    folds, seed = whole("folds", folds, 2), whole("seed", seed, 0)
+    fold_of = _assign(np.arange(fit.nobs) if groups is None else fit._codes("groups", groups), folds, seed)
+    frame, call, losses = fit._frame, fit._call, np.full(fit.nobs, math.nan)
+    table = call.table if frame.design.env_index is None else frame.design._with_env_columns(call.table)
+    used = positions(frame.rows)
+    for fold in progress(range(folds), folds, "Cross-validating"):
+        held = fold_of == fold
+        weights = call.weights if isinstance(call.weights, str | None) else frame.weights[~held]
+        try:
+            refit = fit.update(data=table.take(used[~held]), weights=weights)
+            if len(test := np.flatnonzero(_predictable(fit, held))):
+                losses[test] = _losses(fit, refit, table.take(used[test]), test)
+        except Error as error:
+            raise Error(f"With fold {fold + 1} of {folds} held out: {error}") from None
+
+    scored = ~np.isnan(losses)
+    if not scored.any():
+        raise Error(
+            "No held-out row can be predicted, as each has a level or a place that its fold's fit has not seen. "
+            "If groups= names a factor of the model, take it out of the formula."
+        )
+    if not scored.all():
+        warn(
+            f"Rows {listing(frame.rows.index[~scored])} are left out of the error: the fit without their fold "
+            "has not seen their level, or has no data near them."
+        )
+    weights = (fit._likelihood.weights if isinstance(fit, GlmFit) else frame.weights)[scored]
+    totals, sizes = (np.bincount(fold_of[scored], v, folds) for v in (weights * losses[scored], weights))
+    if isinstance(fit, GlmFit):  # a binomial row of many trials is one observation
+        sizes = np.bincount(fold_of[scored], frame.weights[scored], folds)
+    name = (
+        "error_rate" if isinstance(fit, ClassifierFit) else "deviance" if isinstance(fit, GlmFit) else "mse"
+    )
+    out = pd.Series(
+        totals / np.where(sizes > 0, sizes, math.nan), pd.RangeIndex(1, folds + 1, name="fold"), name=name
+    )
+    out.attrs["overall"] = float(totals.sum() / sizes.sum())
+    return out
+
+
+def _assign(codes: Positions, folds: int, seed: int) -> Positions:
+    """Each row's fold. The shuffled groups are dealt out in turn."""
+    count = int(codes.max()) + 1
+    if folds > count:
+        unit = "rows" if count == len(codes) else "groups"
+        raise Error(f"folds={folds} is more than the number of {unit}, {count}. Use fewer folds.")
+    return (np.random.default_rng(seed).permutation(count) % folds)[codes]
+
+
+def _predictable(fit: Regression | ClassifierFit, held: Mask) -> Mask:
+    """The held-out rows whose levels all occur among the other rows."""
+    rows, factors = fit._frame.rows, fit._frame.design.factors
+    keys = [rows.values[factor.name] for factor in factors]
+    local = isinstance(fit, SmoothFit) or getattr(fit, "method", None) in ("knn", "locpoly", "loess")
+    if local and factors:  # each combination has a fit of its own
+        keys = [combination_keys(factors, rows.values)]
+    return np.logical_and.reduce([held, *(np.isin(key, key[~held]) for key in keys)])
+
+
+def _losses(fit: Any, refit: Any, new: Table, test: Positions) -> Vector:
+    """The loss at each held-out row. ``test`` gives their positions among the rows of ``fit``."""
+    if isinstance(fit, GlmFit):
+        eta = refit.predict(new, type="link").to_numpy()
+        with np.errstate(all="ignore"):  # a separated fit can be certain, and wrong
+            return np.maximum(fit._family.working(fit._likelihood.y[test], eta).deviance, 0)
+    if isinstance(fit, ClassifierFit):
+        predicted = refit.predict(new)
+        if str(fit._frame.design.response).strip("`") in new:
+            actual = fit._labels.decode(fit._labels.codes[test], predicted.index, "actual")
+        else:  # the classes are computed, perhaps from limits that the fold has learnt
+            rows = refit._frame.design.evaluate(new, response=True)
+            codes = np.nan_to_num(in_place(rows, refit._labels.encode(rows)), nan=-1).astype(np.intp)
+            actual = refit._labels.decode(codes, predicted.index, "actual")
+        wrong = predicted.astype(str).to_numpy() != actual.astype(str).to_numpy()
+        return np.where(predicted.isna().to_numpy() | actual.isna().to_numpy(), math.nan, wrong)
+    rows = refit._frame.design.evaluate(new, response=True)
+    return (in_place(rows, rows.y) - refit.predict(new).to_numpy()) ** 2

@@ -1,0 +1,181 @@
+"""The multiple of the standard error that holds a whole curve at once.
+
+It is a quantile of the largest of many correlated t statistics, found by simulation from a fixed seed.
+The draws go to the rows in a given order, so the answer is the same however the rows came.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from formulasmooth._numerics.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._numerics.threads import blocks, each, progress, serial_blas
+from formulasmooth._smoothers.basis import BasisSmoother
+from formulasmooth._smoothers.protocol import Smoother, one_minus
+
+NORMAL_DF = 1e7  # t is normal beyond this
+STUDENTISED_DRAWS = 8000
+STUDENTISED_SIZE = 2e6  # entries of S, up to which robust errors are simulated in full
+HELD = 2**22  # numbers in one array of simulated curves
+
+
+class Errors(NamedTuple):
+    """Simulated errors of the fit in standard errors, with a column per point, and some anchor points."""
+
+    draws: Matrix
+    correlations: Matrix  # of each anchor with every point
+    anchors: Positions
+    chances: Vector  # of each point's being drawn as an anchor
+    df: Vector  # of each anchor's standard error
+    excess: Vector  # the factor by which each anchor's standard error is too large, on average
+
+
+def critical_value(
+    smoother: Smoother, at: Sequence[Points], order: Positions, level: float, df: float
+) -> float:
+    """For standard errors that share one sigma, on ``df`` degrees of freedom."""
+    return _solve(_errors(smoother, at, order, min(df, NORMAL_DF)), level) if df > 0 else math.nan
+
+
+def robust_critical_value(
+    smoother: Smoother, at: Sequence[Points], order: Positions, level: float, own: Smoother, hat: Vector
+) -> float:
+    """For standard errors from the squared residuals of ``own``, which are noisy where few rows count."""
+    n, m = len(order), sum(map(len, at))
+    inflation = np.nan_to_num(one_minus(hat) ** -2.0)
+    if n * (n + m) > STUDENTISED_SIZE or (1 - level) * STUDENTISED_DRAWS < 20:
+        return _solve(_errors(smoother, at, order, math.nan, np.sqrt(inflation).clip(1)), level)
+    sd = np.sqrt(smoother.noise)
+    rows = np.vstack([smoother.rows(points[:]) for points in at if len(points)]) * sd
+    rows = rows[np.square(rows).sum(axis=1) > 0]
+    residual = (np.eye(n) - own.rows(own.points[:])) * sd / sd[:, None]
+    squares = rows**2
+
+    def largest(seed: int) -> Vector:
+        noise = _normals(order, STUDENTISED_DRAWS // 16, np.random.default_rng(seed))
+        # As in the band itself, sigma stands in where a row decides its own fit.
+        variances = np.square(residual @ noise) * inflation[:, None] + (inflation == 0)[:, None]
+        return np.max(np.square(rows @ noise) / (squares @ variances), axis=0, initial=0)
+
+    return math.sqrt(np.quantile(np.concatenate(list(each(largest, range(16), "Simulating"))), level))
+
+
+def _normals(order: Positions, count: int, rng: np.random.Generator) -> Matrix:
+    out = np.empty((len(order), count))
+    out[order] = rng.standard_normal(out.shape)
+    return out
+
+
+def _lower_root(root: Matrix) -> Matrix:
+    """The Cholesky root of ``root root'``. Any other depends on the order in which rows were reduced."""
+    used = root.any(axis=1)
+    triangle = np.linalg.qr(root[used].T, mode="r")
+    out = np.zeros((len(root), len(triangle)))
+    out[used] = triangle.T * np.where(triangle.diagonal() < 0, -1, 1)
+    return out
+
+
+def _errors(
+    smoother: Smoother, at: Sequence[Points], order: Positions, df: float, inflation: Vector | None = None
+) -> Errors:
+    """``inflation`` is given for robust errors: the mean of each row's variance estimate, over its variance."""
+    at = [points for points in at if len(points)]
+    variance = np.concatenate([smoother.variance(points) for points in at])
+    usable = np.isfinite(variance) & (variance > 0)
+    variance = np.where(usable, variance, 0)
+    scale = np.divide(1, np.sqrt(variance), where=usable, out=np.zeros(len(variance)))
+    n, m, rng = len(order), len(variance), np.random.default_rng(0)
+    by_coefficients = isinstance(smoother, BasisSmoother) and inflation is None
+    count = int(np.clip(HELD / (m if by_coefficients else 4 * (n + m)), 16, 256)) * bool(usable.any())
+
+    # A noisy point rests on few rows and so has few points like it. It must be drawn more often.
+    chances = np.minimum(variance, 100 * np.median(variance[usable]) if count else 0)
+    chances /= chances.sum() or 1
+    anchors = np.searchsorted(np.cumsum(chances), (np.arange(count) + 0.499) / count)
+    starts = np.cumsum([0, *map(len, at)])
+    where = [
+        points[anchors[(a <= anchors) & (anchors < b)] - a]
+        for points, a, b in zip(at, starts, starts[1:], strict=False)
+    ]
+    anchor_points = np.vstack(where)
+    draws, correlations = np.empty((2, count, m), dtype=np.float32)
+    dfs, excess = np.full(count, df), np.ones(count)
+
+    if by_coefficients:
+        assert isinstance(smoother, BasisSmoother)
+        root = _lower_root(smoother.spread(smoother.noise))
+        units = smoother.rotated(anchor_points, root) * scale[anchors, None]
+        both = root @ np.hstack([rng.standard_normal((root.shape[1], count)), units.T])
+        for points, start in zip(at, starts, strict=False):
+            for rows in blocks(len(points), 2**13):
+                part = slice(start + rows.start, start + rows.stop)
+                values = (smoother.centred(points[rows]) @ both).T * scale[part]
+                draws[:, part], correlations[:, part] = values[:count], values[count:]
+        return Errors(draws, correlations, anchors, chances, dfs, excess)  # type: ignore[arg-type]
+
+    sd, parts = np.sqrt(smoother.noise), blocks(count, max(4, HELD // (4 * n)))
+    for part in progress(parts, len(parts), "Simulating"):
+        units = smoother.rows(anchor_points[part]) * sd * scale[anchors[part], None]
+        if inflation is not None:  # Satterthwaite's df for a weighted sum of squared residuals
+            shares = units**2 * inflation
+            excess[part] = np.sqrt(shares.sum(axis=1))
+            dfs[part] = np.maximum(excess[part] ** 4 / np.square(shares).sum(axis=1), 2)
+        noise = np.hstack([_normals(order, len(units), rng), units.T]) * sd[:, None]
+        values = np.nan_to_num(np.vstack([smoother.apply(noise, points) for points in at])).T * scale
+        draws[part], correlations[part] = values[: len(units)], values[len(units) :]
+    return Errors(draws, correlations, anchors, chances, dfs, excess)  # type: ignore[arg-type]
+
+
+@serial_blas()
+def _solve(errors: Errors, level: float) -> float:
+    """The limit that some point passes with chance ``1 - level``.
+
+    That chance is the mean, over anchors, of the anchor's own chance of passing divided by the share of
+    points that pass when it does. Every draw is made to pass at its anchor, so few draws are enough.
+    """
+    from scipy.optimize import brentq
+
+    count, m = errors.draws.shape
+    if not count:
+        return math.nan
+    samples = count * int(np.clip(HELD / (count * m), 4, 16))
+    anchor = np.arange(samples) % count
+    draw = (anchor + np.arange(samples) // count) % count
+    rng, df, excess = np.random.default_rng(1), errors.df[anchor], errors.excess[anchor]
+    depth, spread = (rng.permutation(samples) + 0.5) / samples, rng.chisquare(df + 1)
+    chances = errors.chances.astype(np.float32)
+
+    def alone(limit: float) -> Vector:
+        return 2 * stdtr(df, -limit * excess)
+
+    def passing(limit: float) -> Vector:
+        t = -stdtrit(df, depth * alone(limit) / 2)
+        sigma = np.sqrt(spread / (df + t**2))  # a large t is partly a small estimate of sigma
+        shift = (t * sigma - errors.draws[draw, errors.anchors[anchor]]).astype(np.float32)
+
+        def share(part: slice) -> Vector:
+            curves = errors.correlations[anchor[part]] * shift[part, None]
+            curves += errors.draws[draw[part]]
+            return (
+                np.abs(curves, out=curves) > (limit * excess * sigma)[part, None].astype(np.float32)
+            ) @ chances
+
+        found = np.concatenate(list(each(share, blocks(samples, max(1, 2**20 // m)), "Simulating")))
+        return np.maximum(found, errors.chances[errors.anchors[anchor]])
+
+    def gap(limit: float, shares: Vector) -> float:
+        return float(np.mean(alone(limit) / shares)) - (1 - level)
+
+    # The shares change slowly with the limit, so a few rounds settle both.
+    limit = float(-stdtrit(np.median(df), (1 - level) / 20))
+    for _ in range(30):
+        shares, before, high = passing(limit), limit, 2 * limit
+        while gap(high, shares) > 0:
+            high *= 2
+        limit = brentq(gap, 0, high, args=(shares,))
+        if abs(limit - before) < 0.003 * limit:
+            break
+    return limit

@@ -133,6 +133,40 @@ class Fit:
         old = {"data": call.table, "weights": call.weights, "env": call.env, **self._kept_options(changes)}
         return call.function(text, **old | changes)
 
+    def plot(self, kind: str = "fit", *, ax: Any = None, **options: Any) -> Any:
+        """Draw the fit with matplotlib. R: ``plot``, ``termplot``.
+
+        Parameters
+        ----------
+        kind : str
+            ``"fit"`` is the data with a curve, surface, decision regions or density, or ``"terms"`` when
+            there are too many predictors for that. A regression also has ``"terms"``; ``"diagnostics"``,
+            or singly ``"residuals"``, ``"qq"``, ``"scale"`` and ``"influence"``; ``"leverage"``;
+            ``"weights"`` and ``"matrix"``. A tuned fit has ``"tuning"``, and ridge has ``"path"``.
+        ax : Axes or array of Axes, optional
+            Where to draw: one for each panel. By default, a new figure.
+        **options
+            ``x`` names the data columns to draw along. ``at`` holds other columns at chosen values, or for
+            ``"weights"`` gives the points. A regression's ``"fit"`` and ``"terms"`` take ``interval``,
+            ``level`` and ``robust`` as ``predict`` does. ``points=False`` hides the rows, and ``color``
+            and ``label`` set a curve's.
+
+        Returns
+        -------
+        Axes or ndarray of Axes
+            What was drawn on: a flat array if there are several panels.
+
+        Examples
+        --------
+        >>> fit = fs.lm("log(dist) ~ poly(speed, 2)", fs.datasets.load("cars"))
+        >>> ax = fit.plot()
+        >>> ax.get_xlabel(), ax.get_ylabel(), len(fit.plot("diagnostics"))
+        ('speed', 'log(dist)', 4)
+        """
+        from formulasmooth._results.plotting.kinds import plot
+
+        return plot(self, kind, ax, options)
+
     def _kept_options(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
         """The arguments that an update with these changes carries over."""
         return self._call.options

@@ -1,0 +1,180 @@
+"""``plot("fit")`` for a regression: the rows with a curve, means or a surface."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from formulasmooth._errors import Error
+from formulasmooth._numerics.arrays import Vector
+from formulasmooth._plots import maps
+from formulasmooth._plots.canvas import (
+    COLOURS,
+    Scale,
+    colour_bar,
+    drawn_on,
+    finite_range,
+    note,
+    panels,
+    single,
+    title,
+)
+from formulasmooth._plots.curves import Cloud, Curve, coloured, curves
+from formulasmooth._results.coefficients import Parametric
+from formulasmooth._results.plotting.columns import Columns, Groups, on_a_grid
+from formulasmooth._results.plotting.response import Response, band_of, trace
+from formulasmooth._results.plotting.terms import plot_terms
+from formulasmooth._results.regression import Regression
+
+MOST_FACETS = 9
+ROW_ORDER = Scale("Row")
+
+
+def plot_fit(
+    fit: Regression,
+    ax: Any,
+    *,
+    x: str | Sequence[str] | None = None,
+    at: Mapping[str, Any] | None = None,
+    interval: str | None = "confidence",
+    level: float = 0.95,
+    robust: bool = False,
+    points: bool = True,
+    color: Any = None,
+    label: str | None = None,
+) -> Any:
+    """Choose the picture by the number and kinds of the predictor columns."""
+    columns = Columns(fit, at)
+    names = columns.chosen(x)
+    band, band_note = band_of(fit, interval, level, robust)
+    if not names and _needs_panels(fit, columns):
+        return plot_terms(
+            fit, ax, at=at, interval=interval, level=level, robust=robust, points=points, color=color
+        )
+    names = names or columns.continuous or columns.discrete[:1]
+    response = Response(fit, columns)
+    if len(names) > 1:
+        return _surfaces(ax, columns, response, names, points)
+
+    ax, rows = single(ax), columns.shown()
+    scale, fits, across, groups, notes = fitted_curves(columns, response, names, band)
+    if label is not None:
+        fits = [each._replace(label=f"{label}: {each.label}" if each.label else label) for each in fits]
+    cloud = Cloud(across[rows], response.values[rows], groups.codes[rows], columns.weights(rows))
+    curves(
+        ax,
+        scale,
+        response.scale,
+        fits,
+        cloud if points else None,
+        groups.heading,
+        coloured(ax, len(fits), color),
+    )
+    for text in (band_note * (fits[0].lower is not None), *notes):
+        note(ax, text)
+    return ax
+
+
+def _needs_panels(fit: Regression, columns: Columns) -> bool:
+    continuous, discrete = len(columns.continuous), len(columns.discrete)
+    if not isinstance(fit, Parametric):
+        return continuous > 2
+    if continuous == 2:
+        return bool(discrete or fit._frame.design.smooths)
+    if continuous > 2 or continuous + discrete > 3:
+        return True
+    return continuous + discrete == 3 and len(columns.groups(columns.discrete[-2:]).labels) > len(COLOURS)
+
+
+class Traced(NamedTuple):
+    """A fit along one axis."""
+
+    scale: Scale
+    fits: list[Curve]
+    x: Vector  # of each row
+    groups: Groups
+    notes: list[str]
+
+
+def fitted_curves(
+    columns: Columns, response: Response, names: Sequence[str], band: Mapping[str, Any]
+) -> Traced:
+    """Along one column, or along the rows if none is named."""
+    others = [name for name in columns.discrete if name not in names]
+    groups = columns.groups(others)
+    if len(others) > 1 and len(groups.labels) > len(COLOURS) and isinstance(columns.fit, Parametric):
+        groups = columns.groups([])
+    with on_a_grid() as notes:
+        if names:
+            scale, across = columns[names[0]].scale, columns[names[0]].values
+            fits, left_out = trace(columns, names[0], groups, lambda new: response.at(new, band))
+            notes.append(left_out)
+        else:
+            scale, across = ROW_ORDER, np.arange(1.0, columns.fit.nobs + 1)
+            fits = [Curve(None, across[[0, -1]], *response.at(columns.frame({}, 2), band))]
+    held = [name for name in columns.predictors if name not in (*names, *groups.values)]
+    return Traced(scale, fits, across, groups, [columns.held(held), *notes])
+
+
+class Facets:
+    """A panel for each combination of the discrete predictors. Too many are held at the commonest."""
+
+    def __init__(self, columns: Columns, names: Sequence[str], ax: Any) -> None:
+        if len(names) > 2 or (len(names) == 2 and any(columns[name].discrete for name in names)):
+            raise Error(
+                f"x takes one column or two numeric ones, not {list(names)!r}. "
+                "Levels get a curve or a panel each without being named."
+            )
+        self.columns, self.names = columns, names
+        self.groups = columns.groups([name for name in columns.discrete if name not in names])
+        if len(self.groups.labels) > MOST_FACETS:
+            commonest = np.bincount(self.groups.codes).argmax()
+            levels = {
+                name: columns[name].raw([codes[commonest]])[0] for name, codes in self.groups.values.items()
+            }
+            self.columns = Columns(columns.fit, columns.at | levels)
+            self.groups = columns.groups([])
+        self.axes = panels(ax, len(self.groups.labels))
+
+    def frame(self, panel: int, varied: Mapping[str, Any], size: int) -> pd.DataFrame:
+        levels = {name: codes[panel] for name, codes in self.groups.values.items()}
+        return self.columns.frame({**levels, **varied}, size)
+
+    def plane(self, panel: int, steps: int) -> tuple[maps.Grid, pd.DataFrame]:
+        """A grid over two columns, and its rows with the first column running fastest."""
+        (u, at_u), (v, at_v) = (self.columns[name].even_grid(steps) for name in self.names)
+        varied = {self.names[0]: np.tile(at_u, steps), self.names[1]: np.repeat(at_v, steps)}
+        return (u, v), self.frame(panel, varied, steps**2)
+
+    def __iter__(self) -> Iterator[tuple[int, Axes, Any]]:
+        """Each panel's number, Axes and rows. Its title and footnote follow once it is drawn."""
+        columns, groups = self.columns, self.groups
+        held = [name for name in columns.predictors if name not in (*self.names, *groups.values)]
+        shown = np.zeros(len(groups.codes), dtype=bool)
+        shown[columns.shown()] = True
+        for panel, ax in enumerate(self.axes):
+            with on_a_grid() as notes:
+                yield panel, ax, np.flatnonzero(shown & (groups.codes == panel))
+            if groups.values:
+                title(ax, f"{groups.heading} = {groups.labels[panel]}")
+            for text in (columns.held(held), *notes):
+                note(ax, text)
+
+
+def _surfaces(ax: Any, columns: Columns, response: Response, names: Sequence[str], points: bool) -> Any:
+    facets, steps = Facets(columns, names, ax), 60
+    u, v = (columns[name] for name in names)
+    scales, limits, filled = (u.scale, v.scale, response.scale), finite_range(response.values), None
+    for panel, each, rows in facets:
+        grid, new = facets.plane(panel, steps)
+        height = response.at(new).reshape(steps, steps)
+        cloud = Cloud(u.values[rows], v.values[rows], None, columns.weights(rows)) if points else None
+        if each.name == "3d":
+            maps.surface_3d(each, scales, grid, height, cloud, response.values[rows])
+        else:
+            filled = maps.surface(each, scales, grid, height, limits, cloud, response.values[rows])
+    if filled is not None:
+        colour_bar(facets.axes[-1], filled, response.scale.name)
+    return drawn_on(facets.axes)

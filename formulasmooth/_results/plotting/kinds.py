@@ -1,0 +1,49 @@
+"""Which plots a result has, and the one way in to all of them."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from formulasmooth._errors import Error
+from formulasmooth._plots.diagnostics import PANELS
+from formulasmooth._results.classifier import ClassifierFit
+from formulasmooth._results.fit import Fit
+from formulasmooth._results.plotting import rows
+from formulasmooth._results.plotting.classes import plot_classes
+from formulasmooth._results.plotting.fitted import plot_fit
+from formulasmooth._results.plotting.terms import plot_terms
+from formulasmooth._results.plotting.tuning import plot_path, plot_tuning
+from formulasmooth._results.regression import Regression
+from formulasmooth._results.ridge import RidgeFit
+
+
+def kinds(fit: Fit) -> dict[str, Callable[..., Any]]:
+    """The plots that apply to this result. Each takes the fit, the Axes and its own options."""
+    found: dict[str, Callable[..., Any]] = {}
+    if isinstance(fit, Regression):
+        found = {"fit": plot_fit, "terms": plot_terms, "diagnostics": rows.plot_diagnostics}
+        found |= {kind: partial(rows.plot_panel, kind) for kind in PANELS}
+        found |= {"leverage": rows.plot_leverage, "weights": rows.plot_weights, "matrix": rows.plot_matrix}
+    elif isinstance(fit, ClassifierFit):
+        found = {"fit": plot_classes} | ({} if fit._rule.hat is None else {"leverage": rows.plot_leverage})
+    if getattr(fit, "_tuned", None):
+        found["tuning"] = plot_tuning
+    if isinstance(fit, RidgeFit):
+        found["path"] = plot_path
+    return found
+
+
+def plot(fit: Fit, kind: Any, ax: Any, options: Mapping[str, Any]) -> Any:
+    """Draw one kind of plot, once it and its options are known to apply."""
+    known = kinds(fit)
+    if not isinstance(kind, str) or kind not in known:
+        hint = " Pass an Axes by name, as ax=." * hasattr(kind, "figure")
+        raise Error(
+            f"A {fit._call.function.__name__} fit has no plot of kind {kind!r}. "
+            f"Choose from {', '.join(map(repr, known))}.{hint}"
+        )
+    takes = list(inspect.signature(known[kind]).parameters)[1:]
+    for name in options.keys() - set(takes):
+        raise Error(f"plot({kind!r}) has no option {name!r} for this fit. It takes {', '.join(takes)}.")
+    return known[kind](fit, ax, **options)

@@ -1,0 +1,156 @@
+"""Several fits on one Axes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._errors import Error, listing
+from formulasmooth._plots import maps
+from formulasmooth._plots.canvas import COLOURS, DASHES, Look, legend, looks, note, single
+from formulasmooth._plots.curves import Cloud, curves
+from formulasmooth._results.classifier import ClassifierFit
+from formulasmooth._results.fit import Fit
+from formulasmooth._results.plotting.classes import class_cloud, class_names, over_the_plane
+from formulasmooth._results.plotting.columns import Columns
+from formulasmooth._results.plotting.fitted import Facets, fitted_curves
+from formulasmooth._results.plotting.response import Response, band_of
+from formulasmooth._results.regression import Regression
+
+
+def draw(
+    fits: Sequence[Any],
+    labels: Sequence[str] | None,
+    ax: Any,
+    x: Any,
+    at: Mapping[str, Any] | None,
+    interval: str | None,
+    level: float,
+    points: bool,
+) -> Any:
+    """Draw fits of one sort and one response."""
+    names = _calls(fits) if labels is None else [str(each) for each in labels]
+    if all(isinstance(fit, Regression) for fit in fits):
+        return _regressions(_columns(fits, at), names, ax, x, interval, level, points)
+    if interval is not None:
+        raise Error(f"interval={interval!r} is for regressions only.")
+    if all(isinstance(fit, ClassifierFit) for fit in fits):
+        return _classifiers(_columns(fits, at), names, ax, x, points)
+    methods = listing(list(dict.fromkeys(fit._call.function.__name__ for fit in fits)))
+    raise Error(
+        f"overlay takes only regressions, only classifiers or only densities, not a mix of {methods}."
+    )
+
+
+def _calls(fits: Sequence[Fit]) -> list[str]:
+    """Each fit's call, without the formula if all have the same one."""
+    calls = [str(fit._call) for fit in fits]
+    if len({fit.formula for fit in fits}) == 1:
+        bare = [str(replace(fit._call, formula="")) for fit in fits]
+        calls = [call.replace('("", ', "(", 1).removesuffix('("")') for call in bare]
+    return [f"{call} [{i + 1}]" if calls.count(call) > 1 else call for i, call in enumerate(calls)]
+
+
+def _columns(fits: Sequence[Fit], at: Mapping[str, Any] | None) -> list[Columns]:
+    """Each fit's columns, with the part of ``at`` that applies to it."""
+    if (
+        len(
+            responses := list(dict.fromkeys("".join(str(fit._frame.design.response).split()) for fit in fits))
+        )
+        > 1
+    ):
+        raise Error(f"The fits have different responses, {listing(responses)}, so they cannot share an axis.")
+    used = [Columns(fit).predictors for fit in fits]
+    if not isinstance(at, Mapping) or not set(at) <= {name for names in used for name in names}:
+        return [Columns(fit, at) for fit in fits]  # which refuses anything but None
+    return [
+        Columns(fit, {k: v for k, v in at.items() if k in own}) for fit, own in zip(fits, used, strict=True)
+    ]
+
+
+def _regressions(
+    views: Sequence[Columns],
+    labels: Sequence[str],
+    ax: Any,
+    x: Any,
+    interval: str | None,
+    level: float,
+    points: bool,
+) -> Any:
+    free = [name for view in views for name in view.continuous] or [
+        name for view in views for name in view.discrete
+    ]
+    wanted = free[:1] if x is None else x
+    first = next((view for view in views if set(np.atleast_1d(wanted)) <= set(view.predictors)), views[0])
+    names = first.chosen(wanted)
+    if len(names) > 1:
+        raise Error(f"Regressions are overlaid along one column, so x cannot be {x!r}.")
+    responses = [Response(view.fit, view) for view in views]
+    if len({"".join(each.scale.name.split()) for each in responses}) > 1:
+        shown = listing(list(dict.fromkeys(each.scale.name for each in responses)))
+        raise Error(f"The fits are drawn on different scales, {shown}, so they cannot share an axis.")
+    traced = []
+    for number, (view, response) in enumerate(zip(views, responses, strict=True), start=1):
+        if names and names[0] not in view.table:
+            raise Error(
+                f"Fit {number} was made from data without the column {names[0]!r}, which is the x axis."
+            )
+        band, band_note = band_of(view.fit, interval, level, False)
+        traced.append(fitted_curves(view, response, names, band))
+
+    # With levels, colour tells the levels apart and dashes the fits. Otherwise both tell the fits apart.
+    levels = list(dict.fromkeys(curve.label for each in traced for curve in each.fits if curve.label))
+    colours = dict(zip(levels, looks(len(levels)), strict=True))
+    fits, styles = [], []
+    for number, (each, name, look) in enumerate(zip(traced, labels, looks(len(traced)), strict=True)):
+        for curve in each.fits:
+            fits.append(curve._replace(label=f"{name}: {curve.label}" if curve.label else name))
+            own = colours[curve.label] if curve.label else Look("black") if levels else look
+            styles.append(
+                Look(own.colour, look.marker, DASHES[number % len(DASHES)] if levels else look.dashes)
+            )
+    ax, place, rows = single(ax), views.index(first), first.shown()
+    cloud = Cloud(traced[place].x[rows], responses[place].values[rows], None, first.weights(rows))
+    marks = None
+    if (groups := traced[place].groups).values:
+        cloud, marks = cloud._replace(groups=groups.codes[rows]), [colours[name] for name in groups.labels]
+    curves(
+        ax,
+        traced[place].scale,
+        responses[place].scale,
+        fits,
+        cloud if points else None,
+        styles=styles,
+        marks=marks,
+    )
+    for text in (band_note, *(text for each in traced for text in each.notes)):
+        note(ax, text)
+    return ax
+
+
+def _classifiers(views: Sequence[Columns], labels: Sequence[str], ax: Any, x: Any, points: bool) -> Any:
+    first = views[0]
+    names = first.chosen(x) or first.continuous[:2]
+    if len(names) != 2 or not all(set(names) <= set(view.continuous) for view in views):
+        raise Error(
+            "Classifiers are overlaid as boundaries in the plane of two numeric predictors that all of them "
+            "use. Draw these one by one with fit.plot()."
+        )
+    if loose := [name for view in views for name in view.discrete]:
+        raise Error(
+            f"Each level of {loose[0]} has its own boundary. Choose one with at={{{loose[0]!r}: ...}}."
+        )
+    ax, classes = single(ax), class_names(first.fit)
+    u, v = (first[name].scale for name in names)
+    maps.class_rows(
+        ax, u, v, class_cloud(first.fit, first, names, first.shown() if points else slice(0)), classes
+    )
+    for number, (view, name) in enumerate(zip(views, labels, strict=True)):
+        # The classes take the palette from its start, so the boundaries take it from its end.
+        look = Look(COLOURS[-1 - 2 * number % len(COLOURS)], dashes=DASHES[number % len(DASHES)])
+        for panel, _, _ in (facets := Facets(view, names, ax)):
+            maps.boundaries(ax, u, v, *over_the_plane(view.fit, facets, panel), look)
+        ax.plot([], [], color=look.colour, linestyle=look.dashes, label=name)
+    legend(ax, outside=True)
+    return ax

@@ -1,0 +1,107 @@
+"""A regression's response as a plot shows it, and its curves on the same scale."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._errors import one_of, proportion
+from formulasmooth._numerics.arrays import Matrix, Vector
+from formulasmooth._plots.canvas import COLOURS, Scale
+from formulasmooth._plots.curves import Curve
+from formulasmooth._results.glm import GlmFit
+from formulasmooth._results.plotting.columns import STEPS, Columns, Groups, response_name, time_scale
+from formulasmooth._results.prediction import in_place
+from formulasmooth._results.regression import Regression
+
+MOST_CURVES = 100
+BANDS = {"confidence": "confidence", "prediction": "prediction", "simultaneous": "simultaneous confidence"}
+
+
+class Response:
+    """The y axis of a regression. An offset that varies apart from the predictors is taken out of it."""
+
+    def __init__(self, fit: Regression, columns: Columns) -> None:
+        frame, self.fit = fit._frame, fit
+        design, name = frame.design, response_name(fit)
+        self.offset = frame.rows.offset if len(columns.needed) > len(columns.predictors) else None
+        y, kind = frame.y, design.learnt.types.get(name)
+        if isinstance(fit, GlmFit):
+            y = fit._likelihood.y
+            if frame.y_levels:
+                name = f"P({name} = {frame.design.response_variable.labels[1]})"  # type: ignore[union-attr]
+            elif frame.y.ndim == 2:
+                name = f"Proportion of successes in {name}"
+        self.values = self._without(y, self.offset)
+        if self.offset is not None:
+            self.scale = Scale(self._less_offset(name, design.offsets))
+        else:
+            self.scale = time_scale(name, kind.kind, kind.zone) if kind else Scale(name)
+
+    def _less_offset(self, name: str, offsets: Sequence[str]) -> str:
+        inner = " + ".join(text.partition("(")[2][:-1] for text in offsets)
+        link = getattr(self.fit, "link", "identity")
+        exposure = re.fullmatch(r"(?:np\.)?log\(([\w.]+|`[^`]+`)\)", inner)
+        if link == "log":
+            return f"{name} / {exposure[1].strip('`') if exposure else f'exp({inner})'}"
+        return f"{name} − {' − '.join(offsets)}" if link == "identity" else f"{name}, at an offset of 0"
+
+    def _without(self, values: Matrix, offset: Any) -> Matrix:
+        if offset is None:
+            return values
+        if not isinstance(self.fit, GlmFit):
+            return values - offset
+        return self.fit._family.mean(self.fit._family.predictor(values) - offset)
+
+    def at(self, new: pd.DataFrame, band: Mapping[str, Any] | None = None) -> Matrix:
+        """A row for the fit and, given the arguments of an interval, one for each of its ends."""
+        found = self.fit.predict(new, **band or {})
+        values = np.atleast_2d((found[["fit", "lower", "upper"]] if band else found).to_numpy().T)
+        if self.offset is None:
+            return values
+        rows = self.fit._frame.design.evaluate(new)
+        return self._without(values, in_place(rows, np.asarray(rows.offset)))
+
+
+def band_of(fit: Regression, interval: str | None, level: float, robust: bool) -> tuple[dict[str, Any], str]:
+    """The arguments of ``predict`` for this band, and a sentence that names it."""
+    if one_of("interval", interval, (None, *BANDS)) is None:
+        return {}, ""
+    band: dict[str, Any] = {"interval": interval, "level": level, "robust": robust}
+    text = f"{100 * proportion('level', level):g}% {'robust ' * bool(robust)}{BANDS[str(interval)]} intervals"
+    if interval == "prediction" and fit._frame.weighted:
+        return band | {"weights": float(np.mean(fit._frame.weights))}, f"{text}, at the mean weight."
+    return band, f"{text}."
+
+
+def trace(
+    columns: Columns, x: str, groups: Groups, evaluate: Callable[[pd.DataFrame], Matrix]
+) -> tuple[list[Curve], str]:
+    """A curve along ``x`` through each group's own range, and a sentence if some had to be left out.
+
+    ``evaluate`` gives a row of values for the new rows, and perhaps two more for a band.
+    """
+    members, count = groups.members(), len(groups.labels)
+    drawn = np.argsort(-np.bincount(groups.codes), kind="stable")[:MOST_CURVES]
+    steps = STEPS if count <= len(COLOURS) else STEPS // 8
+    grids = [columns[x].grid(members[g], steps) if g in drawn else np.empty(0) for g in range(count)]
+    sizes = [len(grid) for grid in grids]
+    varied = {name: np.repeat(codes, sizes) for name, codes in groups.values.items()}
+    values = evaluate(columns.frame(varied | {x: np.concatenate(grids)}, sum(sizes)))
+    if count > len(COLOURS) and not columns[x].discrete:  # so many bands would hide the curves
+        values = values[:1]
+    parts = np.split(values, np.cumsum(sizes)[:-1], axis=1)
+    labels: Sequence[str | None] = groups.labels if groups.values else [None]
+    fits = [Curve(name, grid, *part) for name, grid, part in zip(labels, grids, parts, strict=True)]
+    return fits, f"Fits are drawn for the {MOST_CURVES} largest." * (count > MOST_CURVES)
+
+
+def along(fits: Sequence[Curve], groups: Groups, x: Vector) -> Vector:
+    """Each row's height on its group's curve. Few rows are all on the grid, so this is then exact."""
+    out = np.full(len(x), np.nan)
+    for fit, rows in zip(fits, groups.members(), strict=True):
+        if len(fit.x):
+            out[rows] = np.interp(x[rows], fit.x, fit.y)
+    return out

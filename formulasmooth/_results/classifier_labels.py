@@ -10,6 +10,8 @@ from formulasmooth._errors import Error, listing
 from formulasmooth._formula import ModelFrame, Rows, Table
 from formulasmooth._numerics.arrays import Positions, Vector
 
+MANY_CLASSES = 100
+
 
 @dataclass(frozen=True)
 class Labels:
@@ -32,6 +34,12 @@ class Labels:
                 f"The response {name} looks continuous: it has {len(values):,} different numbers in "
                 f"{len(codes):,} rows, and classify needs classes. Use a regression such as fs.lm, group "
                 f"it with cut({name}, 3), or write factor({name}) if each number is a class."
+            )
+        if len(values) > max(MANY_CLASSES, len(codes) / 2):
+            raise Error(
+                f"The response {name} has {len(values):,} classes in {len(codes):,} rows, so it looks like "
+                f"an identifier. Above {MANY_CLASSES} classes, they must average two rows each. Merge some "
+                "classes."
             )
         if name.strip("`") in table:
             example = np.empty(len(values), dtype=np.intp)

@@ -72,9 +72,10 @@ class Parametric(Regression):
             raise Error(f'cluster= goes with cov="HC0" or "HC1", not with cov={cov!r}.')
         if cov is None and cluster is None:
             root, name = self._classical_root(), ""
-        elif self.df_residual == 0 or self.edf == 0:
+        elif self.df_residual == 0 or not self._smoother.root.size:
             raise Error(
-                "A robust covariance needs coefficients and residual degrees of freedom to estimate it."
+                "A robust covariance needs finite coefficients and residual degrees of freedom to "
+                "estimate it."
             )
         elif cluster is not None:
             root, name = self._clustered(cluster, cov or self._cluster_default)

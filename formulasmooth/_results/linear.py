@@ -74,7 +74,13 @@ class LinearFit(Projection):
 
         An offset is taken out of the response.
         """
-        from statsmodels.regression.linear_model import OLS, WLS
+        from statsmodels.regression.linear_model import (
+            OLS,
+            WLS,
+            OLSResults,
+            RegressionResults,
+            RegressionResultsWrapper,
+        )
 
         frame, kept = self._frame, self._smoother.solution.kept
         require_memory(4 * self.nobs * len(self._names), "A statsmodels fit", "Fit a sample of the rows.")
@@ -88,11 +94,11 @@ class LinearFit(Projection):
         )
         # statsmodels would judge the rank again, and loses it on a cubic in calendar year.
         model.df_model, model.df_resid = float(self._df_model), float(self.df_residual)
-        model.fit(method="qr")
-        # It inverts R'R, which loses digits on the same cubic. A second fit reuses what the model holds.
+        params = model.fit(method="qr").params.to_numpy()
+        # It also inverts R'R, which loses digits on that cubic, so the results get our covariance.
         root = unshift(self._smoother.root, self._smoother.factor.shift)[kept]
-        model.normalized_cov_params = root @ root.T
-        return model.fit(method="qr")
+        kind = RegressionResults if frame.weighted else OLSResults
+        return RegressionResultsWrapper(kind(model, params, normalized_cov_params=root @ root.T))
 
     def _coefficient_blocks(self, chosen: Covariance) -> list[Block]:
         lines = self._sigma_lines()

@@ -145,6 +145,7 @@ def test_no_data_within_the_kernel_gives_no_class():
         ),
         ("Species ~ Sepal.Width + I(Petal.Width < 0.8)", IRIS, {"method": "lda"}, "Within every class, I"),
         (FORMULA, IRIS, {"method": "svm"}, "'svm' is not known"),
+        ("y ~ x", {"x": range(200), "y": [f"id{i}" for i in range(200)]}, {}, "identifier"),
         (FORMULA, IRIS, {"method": "lda", "k": 3}, "no argument 'k'. It takes prior"),
         (FORMULA, IRIS, {"method": "lda", "prior": [0.5, 0.5]}, "one number for each"),
         (FORMULA, IRIS, {"method": "lda", "prior": [1, 1, 1]}, "add up to 1"),

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from formulasmooth._numerics.arrays import Matrix, Positions, Vector
+from formulasmooth._numerics.arrays import Mask, Matrix, Positions, Vector
 from formulasmooth._numerics.window import Window
 
 BOX = 64  # points
+FEW_BOXES = 6  # are quicker to use than to sieve
 
 
 def nearby_order(x: Matrix, scales: Vector) -> Positions:
@@ -28,7 +29,7 @@ class Boxes:
 
     def __init__(self, x: Matrix, order: Positions) -> None:
         self.order = order
-        columns = x.T.take(self.order, axis=1)
+        self.columns = columns = x.T.take(self.order, axis=1)
         self.corners = {
             size: [f.reduceat(columns, np.arange(0, len(x), size), axis=1) for f in (np.minimum, np.maximum)]
             for size in (BOX**2, BOX)
@@ -36,23 +37,29 @@ class Boxes:
 
     def within(self, window: Window, at: Matrix) -> Positions:
         """Rows among which are all that count in the fit at any of these points."""
-        n, scales = len(self.order), window.scales[:, None]
+        n = len(self.order)
         found = np.arange(-(-n // BOX**2))
         for size, (low, high) in self.corners.items():
-            if len(found) > 1:
-                below = (at.min(axis=0)[:, None] - high[:, found]) / scales
-                above = (low[:, found] - at.max(axis=0)[:, None]) / scales
-                near = (np.maximum(np.maximum(below, above), 0) ** 2).sum(axis=0)
-                far = (np.minimum(below, above) ** 2).sum(axis=0)
-                found = found[near <= _squared_reach(window, far, size) * (1 + 1e-6)]
+            if len(found) > FEW_BOXES:
+                found = found[_reached(window, at, low.take(found, axis=1), high.take(found, axis=1), size)]
             found = (BOX * found[:, None] + np.arange(BOX)).ravel()
             found = found[found * (size // BOX) < n]
+        if FEW_BOXES * BOX < len(found) < n / 4:  # a last sieve, with each row a box of its own
+            rows = self.columns.take(found, axis=1)
+            found = found[_reached(window, at, rows, rows, 1)]
         return self.order[found]
 
 
-def _squared_reach(window: Window, far: Vector, size: int) -> float:
-    """No window reaches further, given the greatest squared distance to each box of ``size`` rows."""
+def _reached(window: Window, at: Matrix, low: Matrix, high: Matrix, size: int) -> Mask:
+    """Which of these boxes of ``size`` rows a window could reach from the box around the points."""
+    below = (at.min(axis=0)[:, None] - high) / window.scales[:, None]
+    above = (low - at.max(axis=0)[:, None]) / window.scales[:, None]
+    near = (np.maximum(np.maximum(below, above), 0) ** 2).sum(axis=0)
+    far = (np.minimum(below, above) ** 2).sum(axis=0)
+    reach = window.kernel.reach**2
     if window.count:
         enough = min(-(-window.count // size), len(far) - 1)  # one spare, as the last box may be short
-        return np.partition(far, enough)[enough] * window.stretch**2
-    return window.kernel.reach**2 + (0 if window.kernel.compact else far.min())
+        reach = np.partition(far, enough)[enough] * window.stretch**2
+    elif not window.kernel.compact:
+        reach += far.min()
+    return near <= reach * (1 + 1e-6)

@@ -38,13 +38,16 @@ def nearby_rows(
         coef, good = _solve(_grams(kernel, basis, weighted), wanted)
         good &= wanted.any(axis=1)
         for part in blocks(len(at), max(size, FEWEST_SHARING)):
-            rows = coef[part] @ weighted
+            rows, chosen = coef[part] @ weighted, good[part].nonzero()[0]
             rows *= kernel[part]
-            chosen = good[part]
-            yield part.start + np.flatnonzero(chosen), rows if chosen.all() else rows[chosen]
+            yield part.start + chosen, rows if len(chosen) == len(rows) else rows[chosen]
     rest = np.flatnonzero(~good)
     for part in blocks(len(rest), size):
-        yield rest[part], local_rows(x, at[rest[part]], kernel[rest[part]] * mass, degree, slope)
+        weights = kernel[rest[part]] * mass
+        used = weights.any(axis=0)
+        used[0] = True  # so that points with no data still get their NaN
+        weights[:, used] = local_rows(x[used], at[rest[part]], weights[:, used], degree, slope)
+        yield rest[part], weights + 0 * weights[:, :1]
 
 
 def _grams(kernel: Matrix, basis: Matrix, weighted: Matrix) -> Matrix:

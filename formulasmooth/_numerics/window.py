@@ -1,6 +1,8 @@
 """How much each training row counts in the local fit at a point."""
 
+import operator
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -22,28 +24,27 @@ class Window:
 
     def squared_distances(self, at: Matrix, x: Matrix) -> Matrix:
         """From each point to each x. Subtracting before scaling keeps ties at any origin."""
-        total = None
-        for k, scale in enumerate(self.scales):
-            gap = x[:, k] - at[:, k, None]
-            gap *= 1 / scale
-            gap *= gap
-            total = gap if total is None else np.add(total, gap, out=total)
-        assert total is not None
-        return total
+        gaps = (np.subtract(x[:, k], at[:, k, None]) * (1 / scale) for k, scale in enumerate(self.scales))
+        return reduce(operator.iadd, (np.square(gap, out=gap) for gap in gaps))
+
+    def profile(self, squared: Matrix, radius: Vector, nearest: Vector) -> Matrix:
+        """The kernel, given each point's squared distances, squared radius and least squared distance."""
+        if self.count:
+            squared *= 1 / radius[:, None]
+        elif not self.kernel.compact:
+            # A common factor cancels in the fit, and without it a distant point's weights underflow.
+            squared -= nearest[:, None]
+        return self.kernel(squared)
 
     def weights(self, at: Matrix, x: Matrix) -> Matrix:
         """The kernel weight of each x at each point. x must hold every row that the windows reach."""
-        squared = self.squared_distances(at, x)
-        if not self.kernel.compact:
-            # A common factor cancels in the fit, and without it a distant point's weights underflow.
-            squared -= squared.min(axis=1, keepdims=True)
-        if not self.count:
-            return self.kernel(squared)
-        radius = np.partition(squared, self.count - 1, axis=1)[:, self.count - 1, None] * self.stretch**2
-        # Where no row is inside the radius, the rows that tie on it share the weight.
-        hollow = squared.min(axis=1) >= radius[:, 0] * self.kernel.reach**2
-        if hollow.any():
-            squared[hollow] = squared[hollow] > radius[hollow] * (1 + TIE) ** 2
-            radius[hollow] = 1
-        squared *= 1 / radius
-        return self.kernel(squared)
+        squared, radius = self.squared_distances(at, x), np.ones(len(at))
+        nearest = squared.min(axis=1)
+        if self.count:
+            radius = np.partition(squared, self.count - 1, axis=1)[:, self.count - 1] * self.stretch**2
+            # Where no row is inside the radius, the rows that tie on it share the weight.
+            hollow = nearest >= radius * self.kernel.reach**2
+            if hollow.any():
+                squared[hollow] = squared[hollow] > radius[hollow, None] * (1 + TIE) ** 2
+                radius[hollow] = 1
+        return self.profile(squared, radius, nearest)

@@ -57,16 +57,22 @@ def _find(
         nearest = min(abs(at - rows[max(above - 1, 0)]), abs(rows[min(above, n - 1)] - at))
         radius = bounds.radius[t]
         if count:
-            first = max(first, above - count)
-            while first + count < n and rows[first + count] - at < at - rows[first]:
-                first += 1
+            step = 1
+            while (
+                step
+            ):  # slide the nearest rows along for as long as the row gained is nearer than the one lost
+                lost = first + step - 1
+                if lost + count < n and rows[lost + count] - at < at - rows[lost]:
+                    first, step = first + step, 2 * step
+                else:
+                    step //= 2
             radius = stretch * max(at - rows[first], rows[first + count - 1] - at)
         edge = radius * reach
         if not compact:
-            edge = np.hypot(edge, nearest) * (1 + 1e-15)
+            edge = np.hypot(edge, nearest)
         elif count and nearest >= edge:
             edge, radius = radius * (1 + TIE), np.inf
-        lo = _seek(x, lo, at, -edge * (1 + 2e-16) - 5e-324)
+        lo = _seek(x, lo, at, np.nextafter(-edge, -np.inf))
         middle = _seek(x, middle, at, 0.0)
         hi = _seek(x, hi, at, edge)
         bounds.lo[t], bounds.middle[t], bounds.hi[t] = lo, middle, hi

@@ -49,7 +49,7 @@ class Method(NamedTuple):
 class _List(NamedTuple):
     """The points that neighbouring targets share. Piece i stands for rows ``cuts[i]`` to ``cuts[i + 1] - 1``."""
 
-    d: Vector  # distances from the first target, in a unit near the list's width
+    d: Vector  # positions from a row near the first target, in a unit near the list's width
     channels: Matrix
     cuts: Positions
     starts: Positions  # where each piece starts in the list; -1 if it is listed singly
@@ -111,7 +111,7 @@ def _first_cuts(x: Vector, bounds: Bounds, method: Method, first: int, last: int
     while cuts[count] < stop:
         start = cuts[count]
         end = x[start] + GAUSSIAN_PIECE * sd
-        end = max(end, below) if x[start] <= above else np.inf
+        end = max(end, below) if x[start] <= above and count < PIECES // 2 else np.inf
         count += 1
         cuts[count] = start + np.searchsorted(x[start:stop], end, side="right")
     return count
@@ -145,12 +145,14 @@ def _fill(
     pieces: int,
     points: _List,
     scratch: Matrix,
-) -> tuple[int, int, int, float]:
-    """Write the list. Returns its length, the rows where it starts and stops, and the unit's reciprocal."""
-    x, nodes, cuts, origin = tree.x, tree.nodes, points.cuts, bounds.at[first]
+) -> tuple[int, int, int, float, float]:
+    """Write the list. Returns its length, the rows where it starts and stops, its origin and its scale."""
+    x, nodes, cuts, at = tree.x, tree.nodes, points.cuts, bounds.at[first]
     lo, hi = bounds.lo[first], max(bounds.hi[last], bounds.hi[first])
-    # A power of two, so that scaling is exact.
-    unit = math.ldexp(1.0, -math.frexp(max(abs(x[lo] - origin), abs(x[hi - 1] - origin)))[1])
+    # Measuring from the nearest row keeps the gaps in a tight cluster, and a power of two scales exactly.
+    below, above = x[max(bounds.middle[first] - 1, 0)], x[min(bounds.middle[first], len(x) - 1)]
+    origin = below if at - below <= above - at else above
+    unit = math.ldexp(1.0, -math.frexp(max(abs(x[lo] - at), abs(x[hi - 1] - at)))[1])
     count, done = 0, lo
     for i in range(pieces):
         start, stop = cuts[i], cuts[i + 1]
@@ -167,12 +169,12 @@ def _fill(
             error = ROUNDING
             if not method.compact:
                 scale = math.sqrt(1 + c) / bounds.radius[first]  # the variance sums the kernel's square
-                near = max(offset, bounds.at[last] - x[stop - 1], 0.0)
+                near = max(x[start] - at, bounds.at[last] - x[stop - 1], 0.0)
                 error += _gaussian_error(width * scale / 2, near * scale, len(nodes) - method.degree)
             points.facts[i, c] = abs(points.channels[c, count : count + len(nodes)].sum())
             points.facts[i, 2 + c] = error
         count, done = count + len(nodes), stop
-    return _add_singles(tree, done, hi, origin, unit, points, count), lo, hi, unit
+    return _add_singles(tree, done, hi, origin, unit, points, count), lo, hi, origin, unit
 
 
 @jit
@@ -250,13 +252,14 @@ def local_fits(tree: Tree, bounds: Bounds, method: Method, out: Matrix) -> None:
         first, last = t, _block_end(bounds, method, t, most) - 1
         pieces = _first_cuts(tree.x, bounds, method, first, last, points.cuts)
         while t == first:
-            count, start, stop, unit = _fill(tree, bounds, method, first, last, pieces, points, scratch)
+            filled = _fill(tree, bounds, method, first, last, pieces, points, scratch)
+            count, start, stop, origin, unit = filled
             while t <= last and hi[t] - lo[t] > method.slope:
                 a, b = lo[t] - start, count - (stop - hi[t])
                 if pieces and not method.compact:
                     a, b = 0, count
                 d, weights, mass = points.d[a:b], kernel[a:b], points.channels[MASS, a:b]
-                target, degree = (at[t] - at[first]) * unit, min(method.degree, hi[t] - lo[t] - 1)
+                target, degree = (at[t] - origin) * unit, min(method.degree, hi[t] - lo[t] - 1)
                 if method.compact:
                     compact_kernel(d, target, radius[t] * unit, method.power, method.exponent, weights)
                 else:

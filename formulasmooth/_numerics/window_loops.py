@@ -13,7 +13,7 @@ from formulasmooth._numerics.kernels import GAUSSIAN_REACH
 from formulasmooth._numerics.polynomials import EPSILON
 
 TERMS = 4  # of a cubic
-_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
+_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
 _LOG_2 = math.log(2)
 
 
@@ -37,10 +37,11 @@ def gaussian_kernel(d: Vector, at: float, sd: float, nearest: float, out: Vector
         wanted = -0.5 * ((gap - nearest) * scale) * ((gap + nearest) * scale)
         log = wanted if wanted > least else least
         twos = np.floor(log * (1 / _LOG_2) + 0.5)
-        rest, value = log - twos * _LOG_2, 0.0
-        for k in range(len(_EXP_SERIES)):
-            value = value * rest + _EXP_SERIES[k]
-        value *= np.int64((np.int64(np.int32(twos)) + 1023) << 52).view(np.float64)
+        rest = log - twos * _LOG_2
+        odd, even = _EXP_SERIES[:2]  # two short chains of products run side by side
+        for k in range(2, len(_EXP_SERIES), 2):
+            odd, even = odd * (rest * rest) + _EXP_SERIES[k], even * (rest * rest) + _EXP_SERIES[k + 1]
+        value = (even + rest * odd) * np.int64((np.int64(np.int32(twos)) + 1023) << 52).view(np.float64)
         out[j] = value if wanted >= least else 0.0
 
 
@@ -83,7 +84,7 @@ def invert(g: Matrix, degree: int) -> float:
     """Invert the leading block in place, with zeros outside it. Returns the condition after scaling."""
     diagonal = (abs(g[0, 0]), abs(g[1, 1]), abs(g[2, 2]), abs(g[3, 3]))
     for k in range(degree + 1):
-        inverse = 1 / max(g[k, k], EPSILON * diagonal[k], 1e-290)
+        inverse = 1 / max(g[k, k], EPSILON * diagonal[k]) if diagonal[k] > 1e-280 else 0.0
         g[k, k] = 1
         row = (g[k, 0] * inverse, g[k, 1] * inverse, g[k, 2] * inverse, g[k, 3] * inverse)
         for i in range(TERMS):

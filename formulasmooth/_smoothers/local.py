@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 SECONDS_PER_PAIR = 1.5e-8  # NumPy's time for one entry of S
 SECONDS_PER_ROW = 2e-6  # what a search takes one pass over one row to cost
+COMPILED_GAIN = 3  # in several predictors, compiled loops save only one part in this many
 CANDIDATES = 20  # the fewest that a search scores
 SMALL_JOB = 2**18  # entries of S times local terms, below which the definition is the quickest way
 HELD_NUMBERS = 2**22  # entries of S that one thread holds at a time
@@ -35,6 +36,7 @@ class Sample:
         self.given = np.asarray(x, dtype=float)
         self._boxes: Boxes | None = None
         self._sums: LineSums | None = None
+        self._compiled = False  # once a search has paid for the compiled loops, its final fit uses them too
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Sample, (self.given,)
@@ -59,7 +61,7 @@ class Sample:
     def compiles(self, points: int) -> bool:
         """Whether to fit at this many points by the compiled loops for one predictor."""
         n, d = self.given.shape
-        return d == 1 and compiling_pays(SECONDS_PER_PAIR * n * max(n, points))
+        return d == 1 and (self._compiled or compiling_pays(SECONDS_PER_PAIR * n * max(n, points)))
 
     def sums(self, smoother: "LocalSmoother", y: Matrix | None, noise: Vector | None) -> "LineSums":
         """The sums that the compiled loops need. The last are kept, for a search or a run of predictions."""
@@ -72,7 +74,7 @@ class Sample:
             noise,
             nodes_needed(smoother.window.kernel, smoother.degree, noise is not None),
         )
-        sums = self._sums
+        sums, self._compiled = self._sums, True
         if sums is None or not sums.serves(*job):
             self._sums = sums = None  # free the old before making the new
             self._sums = sums = LineSums(self.line, *job)
@@ -126,6 +128,12 @@ class LocalSmoother(Smoother):
         points = self.sample.x if at is None else at
         order = boxes.order if at is None else nearby_order(at, window.scales)
         out = Sweep.empty(len(points), y, noise, hat)
+        typical = len(boxes.within(window, points[order[len(order) // 2], None])) + 1
+        size = 2 ** int(np.log2(np.clip(HELD_NUMBERS / typical, 4, BOX)))
+        if compiling_pays(SECONDS_PER_PAIR * len(points) * typical / COMPILED_GAIN):
+            from formulasmooth._numerics.window_compiled import CompiledWindow
+
+            window = CompiledWindow(**vars(window))
 
         def fill(block: slice) -> None:
             targets = order[block]
@@ -143,9 +151,7 @@ class LocalSmoother(Smoother):
                 if noise is not None:
                     out.variance[targets[chosen]] = np.square(rows, out=rows) @ noises
 
-        widest = len(boxes.within(window, points[order[len(order) // 2], None]))
-        size = int(np.clip(HELD_NUMBERS // max(widest, 1), 4, BOX))
-        run(fill, blocks(len(points), 1 << (size.bit_length() - 1)), self._label())
+        run(fill, blocks(len(points), size), self._label())
         return out
 
     def _label(self) -> str:

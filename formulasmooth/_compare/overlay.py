@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import pandas as pd
+
 from formulasmooth._compare._checks import require_fits
 from formulasmooth._errors import Error
 
@@ -20,11 +22,13 @@ def overlay(
     """Draw several fits of one response over their data. R: ``plot``, then ``lines`` for each fit.
 
     Regressions are drawn as curves, classifiers as decision boundaries, and densities as curves over a rug.
+    The table from a sweep of ``fs.bias_variance`` is drawn against edf in two panels: squared bias with
+    variance, and training with test error. Given a single Axes, it has all four curves there.
 
     Parameters
     ----------
     *fits
-        Results of one sort. They may differ in method, formula and rows.
+        Results of one sort. They may differ in method, formula and rows. Or tables of sweeps.
     labels : list of str, optional
         A name for each fit. By default, its call.
     ax : Axes, optional
@@ -41,6 +45,7 @@ def overlay(
     Returns
     -------
     Axes
+        For sweeps, an array of two.
 
     Examples
     --------
@@ -49,11 +54,15 @@ def overlay(
     >>> [text.get_text() for text in ax.get_legend().get_texts()]
     ['line', 'loess']
     """
-    require_fits("overlay", fits)
+    sweeps = bool(fits) and all(isinstance(each, pd.DataFrame) for each in fits)
+    if not sweeps:
+        require_fits("overlay", fits)
     if labels is not None and (
         isinstance(labels, str) or not hasattr(labels, "__len__") or len(labels) != len(fits)
     ):
         raise Error(f"labels must be a list with a name for each of the {len(fits)} fits, not {labels!r}.")
-    from formulasmooth._results.plotting.overlay import draw
+    from formulasmooth._results.plotting.overlay import draw, draw_sweeps
 
+    if sweeps:
+        return draw_sweeps(fits, labels, ax)
     return draw(fits, labels, ax, x, at, interval, level, points)

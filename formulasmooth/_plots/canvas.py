@@ -23,7 +23,8 @@ DASHES = ("-", "--", "-.", ":", (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (8, 2)), (0, 
 GREY = "#595959"
 GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": ":"}
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
-MOST_TICKS = 30
+MOST_TICKS = 50
+MOST_NAMED = 21  # groups in a legend
 _UNNAMED = re.compile(r"_child\d+|_nolegend_|")
 
 
@@ -50,11 +51,13 @@ class Look(NamedTuple):
 
 def looks(count: int, first: int = 0) -> list[Look]:
     """A look for each group: distinct ones for a few, and a run of colours for many."""
-    if count > len(COLOURS):
+    if count > MOST_NAMED:
         colours = colormaps["viridis"](np.linspace(0, 0.9, count))
         return [Look(tuple(colour), MARKERS[i % len(MARKERS)]) for i, colour in enumerate(colours)]
-    turns = ((first + i) % len(COLOURS) for i in range(count))
-    return [Look(COLOURS[i], MARKERS[i], DASHES[i]) for i in turns]
+    turns = [divmod(first + i, len(COLOURS)) for i in range(count)]
+    if count > len(COLOURS):  # the colours come round again, with other dashes and shapes
+        return [Look(COLOURS[i], MARKERS[(i + turn) % len(MARKERS)], DASHES[turn]) for turn, i in turns]
+    return [Look(COLOURS[i], MARKERS[i], DASHES[i]) for _, i in turns]
 
 
 def panels(ax: Any, count: int, columns: int | None = None) -> Any:

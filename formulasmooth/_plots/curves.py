@@ -10,10 +10,18 @@ from matplotlib.patheffects import withStroke
 
 from formulasmooth._errors import Error
 from formulasmooth._numerics.arrays import Positions, Vector
-from formulasmooth._plots.canvas import COLOURS, Look, Scale, finite_range, legend, looks, name_axes, note
+from formulasmooth._plots.canvas import (
+    COLOURS,
+    MOST_NAMED,
+    Look,
+    Scale,
+    finite_range,
+    legend,
+    looks,
+    name_axes,
+    note,
+)
 from formulasmooth._plots.points import MOST_POINTS, PLAIN, jitter, scatter
-
-MOST_NAMED = 20  # groups in a legend
 
 
 class Curve(NamedTuple):

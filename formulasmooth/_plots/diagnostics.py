@@ -66,7 +66,7 @@ def _extremes(size: Vector, above: float = -np.inf) -> Positions:
 
 
 def _label(ax: Axes, labels: Any, x: Vector, y: Vector, rows: Positions) -> None:
-    label_rows(ax, x[rows], y[rows], [str(labels[i]) for i in rows])
+    label_rows(ax, x, y, rows, [str(labels[i]) for i in rows])
 
 
 def _with_trend(ax: Axes, x: Vector, y: Vector, robust: bool) -> None:
@@ -119,7 +119,8 @@ def quantiles(ax: Axes, rows: Residuals) -> None:
     name_axes(ax, Scale(x_name), Scale(f"|{name}|" if rows.glm else name))
     top = _extremes(np.abs(values))
     at = expected(np.searchsorted(ordered, values[top]))
-    label_rows(ax, at, values[top], [str(rows.labels[i]) for i in top])
+    x, y = np.r_[at, expected(ranks)], np.r_[values[top], ordered[ranks]]
+    label_rows(ax, x, y, np.arange(len(top)), [str(rows.labels[i]) for i in top])
 
 
 def scale_location(ax: Axes, rows: Residuals) -> None:

@@ -33,7 +33,13 @@ def equivalent_kernels(
             heaviest = np.argpartition(np.abs(weight), -MOST_WEIGHTS)[-MOST_WEIGHTS:]
             used = np.flatnonzero(weight)
             shown = np.unique(
-                np.r_[spread_out(n, MOST_WEIGHTS), heaviest, used[spread_out(len(used), MOST_WEIGHTS)]]
+                np.r_[
+                    spread_out(n, MOST_WEIGHTS),
+                    x.argmin(),
+                    x.argmax(),
+                    heaviest,
+                    used[spread_out(len(used), MOST_WEIGHTS)],
+                ]
             )
             note(ax, f"A sample of the {n:,} rows, with the heaviest.")
         shown = shown[np.argsort(x[shown], kind="stable")]

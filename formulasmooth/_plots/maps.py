@@ -9,10 +9,12 @@ from matplotlib.colors import ListedColormap, Normalize, to_rgba_array
 from matplotlib.ticker import MaxNLocator
 
 from formulasmooth._numerics.arrays import Matrix, Positions, Vector
-from formulasmooth._plots.canvas import Look, Scale, colour_bar, looks, name_axes, note
-from formulasmooth._plots.curves import MOST_NAMED, Cloud, Curve, line
+from formulasmooth._plots.canvas import MOST_NAMED, Look, Scale, colour_bar, looks, name_axes, note
+from formulasmooth._plots.curves import Cloud, Curve, line
 from formulasmooth._plots.points import MOST_POINTS, areas, rug, scatter
+from formulasmooth._smoothers.classes import TIE
 
+HEAT_CELLS = 250
 Grid = tuple[Vector, Vector]  # the places along x, and those along y
 
 
@@ -100,10 +102,13 @@ def boundaries(ax: Axes, x: Scale, y: Scale, grid: Grid, probabilities: Matrix, 
     """Where the likeliest class changes. ``probabilities`` runs over y, then x, then the classes."""
     u, v = x.place(grid[0]), y.place(grid[1])
     style: dict[str, Any] = {"colors": [look.colour], "linewidths": 1.2, "linestyles": [look.dashes]}
+    # Each class meets only the earlier ones. A boundary that was drawn twice would fill in its dashes.
+    best = probabilities.max(axis=2)
     for k in range(1, probabilities.shape[2]):
-        lead = probabilities[..., k] - np.delete(probabilities, k, axis=2).max(axis=2)
-        if (lead > 0).any() and (lead <= 0).any():
-            ax.contour(u, v, np.ma.masked_invalid(lead), [1e-9], **style).set_gid("boundary")
+        earlier, own = probabilities[..., :k].max(axis=2), probabilities[..., k]
+        lead = np.ma.masked_where(~(np.maximum(earlier, own) >= best - TIE), own - earlier)
+        if lead.count() and lead.min() <= TIE < lead.max():
+            ax.contour(u, v, lead, [TIE], **style).set_gid("boundary")
     _fill(ax, u, v)
     name_axes(ax, x, y)
 
@@ -167,8 +172,9 @@ def heat_map(ax: Axes, matrix: Matrix, size: int, x: Scale, y: Scale) -> None:
     sizes = np.abs(matrix[np.isfinite(matrix) & (matrix != 0)])
     # A few rows of high leverage would otherwise leave all the rest pale.
     reach = np.quantile(sizes, 0.998, method="higher") if len(sizes) else 1.0
+    blend = "nearest" if matrix.shape[1] <= HEAT_CELLS else "antialiased"  # or some cells would get no pixel
     extent = (0.5, size + 0.5, size + 0.5, 0.5)
-    image = ax.imshow(matrix, "RdBu_r", Normalize(-reach, reach), extent=extent, interpolation="nearest")
+    image = ax.imshow(matrix, "RdBu_r", Normalize(-reach, reach), extent=extent, interpolation=blend)
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     colour_bar(ax, image, "Weight", extend="both" if (sizes > reach).any() else "neither")

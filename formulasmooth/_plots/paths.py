@@ -9,13 +9,12 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from formulasmooth._numerics.arrays import Matrix, Vector
 from formulasmooth._plots.canvas import (
-    COLOURS,
     DASHES,
     GREY,
     GUIDE,
-    Look,
     Scale,
     finite_range,
+    legend,
     looks,
     name_axes,
     note,
@@ -23,6 +22,12 @@ from formulasmooth._plots.canvas import (
 from formulasmooth._plots.curves import Curve, line
 
 EDF = Scale("Effective degrees of freedom")
+QUANTITIES = {
+    "squared_bias": "squared bias",
+    "variance": "variance",
+    "train_error": "training error",
+    "test_error": "test error",
+}
 MOST_TRACED = 14  # coefficients of a path that get a colour and a name
 
 
@@ -71,8 +76,34 @@ def coefficient_path(ax: Axes, edf: Vector, coefficients: Matrix, names: Sequenc
     if len(rest):
         ax.plot(edf, coefficients[:, rest], color="0.7", linewidth=0.8, gid="curve")
         note(ax, f"Grey: the {len(rest):,} smallest of {len(names):,} coefficients.")
-    for i, j in enumerate(named):
-        turn, colour = divmod(i, len(COLOURS))
-        look = Look(COLOURS[colour], dashes=DASHES[turn])
+    for j, look in zip(named, looks(len(named)), strict=True):
         line(ax, Curve(names[j], edf, coefficients[:, j]), look)
     name_axes(ax, EDF, Scale("Coefficient of the standardised column"))
+
+
+def trade_off(axes: Sequence[Axes], sweeps: Sequence[Mapping[str, Vector]], labels: Sequence[str]) -> None:
+    """Squared bias and variance on the first Axes, and training and test error on the last."""
+    parts = [
+        (axes[0], "squared_bias"),
+        (axes[0], "variance"),
+        (axes[-1], "train_error"),
+        (axes[-1], "test_error"),
+    ]
+    for number, (sweep, label) in enumerate(zip(sweeps, labels, strict=True)):
+        order, prefix = np.argsort(sweep["edf"]), f"{label}: " * bool(label)
+        for i, (ax, column) in enumerate(parts):
+            # Of several sweeps, colour tells which it is and dashes tell the quantity.
+            look = looks(len(sweeps))[number] if len(sweeps) > 1 else looks(len(parts))[i]
+            dashes = DASHES[(3 - i) % (4 if len(axes) == 1 else 2)]
+            curve = Curve(prefix + QUANTITIES[column], sweep["edf"][order], sweep[column][order])
+            line(ax, curve, look._replace(dashes=dashes))
+        best = np.argmin(np.nan_to_num(sweep["test_error"], nan=np.inf))
+        axes[-1].plot(sweep["edf"][best], sweep["test_error"][best], "o", color=look.colour, gid="best")
+        if len(sweeps) == 1:
+            for ax in axes:
+                mark_choice(ax, sweep["edf"][best], f"least test error, edf {sweep['edf'][best]:.1f}")
+    for ax in axes:
+        _log_if_wide(ax, np.concatenate([sweep["edf"] for sweep in sweeps]))
+        ax.set_ylim(bottom=0)
+        name_axes(ax, EDF, Scale("Expected squared error"))
+        legend(ax)

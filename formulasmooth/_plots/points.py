@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
+from matplotlib.patheffects import withStroke
 from matplotlib.transforms import Bbox
 
 from formulasmooth._numerics.arrays import Matrix, Positions, Vector
@@ -14,6 +15,7 @@ from formulasmooth._plots.canvas import GREY, LITERAL, MARKERS, Look, finite_ran
 
 MOST_POINTS = 5000  # more marks than this would hide one another
 CELLS = 150  # along each axis of a density
+HALO = [withStroke(linewidth=2, foreground="white")]
 PLAIN = (Look(GREY),)
 
 
@@ -108,21 +110,23 @@ def rug(ax: Axes, x: Vector, colour: Any = GREY, height: float = 0.0) -> None:
     ax.vlines(x, height, height + 0.03, colors=colours, linewidths=0.7, transform=along, gid="rug")
 
 
-def label_rows(ax: Axes, x: Vector, y: Vector, names: Sequence[str]) -> None:
-    """Name a few points, each at the nearest place that is inside the Axes and clear of the others."""
+def label_rows(ax: Axes, x: Vector, y: Vector, rows: Positions, names: Sequence[str]) -> None:
+    """Name a few of the points, each at the nearest place inside the Axes that hides no label or point."""
     ax.autoscale_view()
     to_points = 72 / ax.figure.dpi
-    spots = ax.transData.transform(np.column_stack([x, y])) * to_points
+    rest = spread_out(len(x), MOST_POINTS)
+    spots, others = (ax.transData.transform(np.column_stack([x[i], y[i]])) * to_points for i in (rows, rest))
     frame = Bbox(ax.bbox.get_points() * to_points)
+    ax.plot(x[rows], y[rows], "o", color="black", markersize=3, gid="labelled")
     taken = [Bbox.from_bounds(u - 3, v - 3, 6, 6) for u, v in spots]
-    for point, spot, name in zip(zip(x, y, strict=True), spots, names, strict=True):
+    for point, spot, name in zip(zip(x[rows], y[rows], strict=True), spots, names, strict=True):
         style: dict[str, Any] = {
             "textcoords": "offset points",
             "va": "center",
             "fontsize": "x-small",
             **LITERAL,
         }
-        text = ax.annotate(name, point, (0, 0), gid="row label", in_layout=False, **style)
+        text = ax.annotate(name, point, (0, 0), gid="row label", in_layout=False, path_effects=HALO, **style)
         width, height = text.get_window_extent().size * to_points + 3
         rises = [step * (height + 1) for step in (0, 1, -1, 2, -2, 3, -3, 4, -4)]
         options = [(side, rise) for rise in rises for side in (1, -1)]
@@ -132,8 +136,15 @@ def label_rows(ax: Axes, x: Vector, y: Vector, names: Sequence[str]) -> None:
             )
             for side, rise in options
         ]
-        faults = [2 * box.count_overlaps(taken) + (frame.count_contains(box.corners()) < 4) for box in boxes]
-        best = int(np.argmin(faults))
+        faults = [
+            (
+                box.count_overlaps(taken),
+                frame.count_contains(box.corners()) < 4,
+                box.count_contains(others) + i / 3,
+            )
+            for i, box in enumerate(boxes)
+        ]
+        best = faults.index(min(faults))
         side, rise = options[best]
         text.set(position=(5 * side, rise), ha="left" if side > 0 else "right")
         if rise:

@@ -12,7 +12,7 @@ from formulasmooth._plots.canvas import Look, Scale, drawn_on, legend, note, sin
 from formulasmooth._plots.curves import Cloud
 from formulasmooth._results.classifier import ClassifierFit
 from formulasmooth._results.plotting.columns import Columns, response_name
-from formulasmooth._results.plotting.fitted import Facets
+from formulasmooth._results.plotting.facets import Facets
 from formulasmooth._smoothers.classes import harden
 
 MOST_BARS = 60
@@ -20,6 +20,18 @@ MOST_BARS = 60
 
 def class_names(fit: ClassifierFit) -> list[str]:
     return [label(each) for each in fit.classes]
+
+
+def best_pair(fit: ClassifierFit, columns: Columns) -> list[str]:
+    """The two numeric predictors with the largest share of their variance between the classes."""
+    codes = fit._labels.codes
+
+    def between(name: str) -> float:
+        x = np.nan_to_num(columns[name].values - np.nanmean(columns[name].values))
+        return float(np.sum(np.bincount(codes, x) ** 2 / np.bincount(codes)) / (x @ x or 1))
+
+    best = sorted(columns.continuous, key=between)[-2:]
+    return [name for name in columns.continuous if name in best]
 
 
 def over_the_plane(fit: ClassifierFit, facets: Facets, panel: int) -> tuple[maps.Grid, Matrix]:
@@ -43,12 +55,12 @@ def plot_classes(
     at: Mapping[str, Any] | None = None,
     points: bool = True,
 ) -> Any:
-    """With more than two numeric predictors, the plane of the first two, with the others held."""
+    """Regions in the plane of two numeric predictors, curves along one, or bars where there is none."""
     columns, classes = Columns(fit, at), class_names(fit)
-    names = columns.chosen(x) or columns.continuous[:2]
+    names = columns.chosen(x) or best_pair(fit, columns)
     if len(names) <= 1 and all(columns[name].discrete for name in names):
         return _bars(fit, single(ax), columns, names or columns.discrete)
-    facets = Facets(columns, names, ax)
+    facets = Facets(columns, names, ax, follow=True)
     scales = [columns[name].scale for name in names]
     for panel, each, rows in facets:
         if len(names) == 2:

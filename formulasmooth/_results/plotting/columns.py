@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._errors import Error, FitWarning, listing
+from formulasmooth._formula.formula import Expression
 from formulasmooth._formula.labels import label
 from formulasmooth._formula.values import Factor, Times, numbers
 from formulasmooth._numerics.arrays import Positions, Vector
@@ -20,11 +21,15 @@ from formulasmooth._results.fit import Fit, cached
 STEPS = 200  # of a curve, evenly spaced; as many again follow the data
 
 
+def plain_name(variable: Expression) -> str:
+    """A column's name without back-ticks, or an expression as typed."""
+    return variable.node.value if variable.node.kind == "name" else variable.name
+
+
 def response_name(fit: Fit) -> str:
-    """The response's column name or, if it is transformed, its expression as typed."""
     response = fit._frame.design.parsed.response
     assert response is not None
-    return response.node.value if response.node.kind == "name" else response.name
+    return plain_name(response)
 
 
 def time_scale(name: str, kind: str, zone: Any) -> Scale:
@@ -82,11 +87,15 @@ class Column:
         low, high = finite_range(self.values)
         margin = 0.03 * (high - low)
         places = np.linspace(low - margin, high + margin, steps)
+        return places, self.allowed(places)
+
+    def allowed(self, values: Vector) -> Vector:
+        """The nearest values at which the formula can be expected to have one."""
         if self._only_seen:
             seen = self.grid()
-            return places, seen[np.searchsorted((seen[1:] + seen[:-1]) / 2, places)]
-        # Past zero, log(x) and sqrt(x) have no value.
-        return places, np.maximum(places, low) if places[0] <= 0 <= low else places
+            return seen[np.searchsorted((seen[1:] + seen[:-1]) / 2, values)]
+        low = np.nanmin(self.values)
+        return np.maximum(values, low) if values.min() <= 0 <= low else values  # log(x) and sqrt(x) end at 0
 
     def raw(self, values: Any) -> Any:
         """Values as the data would hold them."""

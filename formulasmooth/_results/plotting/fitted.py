@@ -1,13 +1,10 @@
 """``plot("fit")`` for a regression: the rows with a curve, means or a surface."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-from matplotlib.axes import Axes
 
-from formulasmooth._errors import Error
 from formulasmooth._numerics.arrays import Vector
 from formulasmooth._plots import maps
 from formulasmooth._plots.canvas import (
@@ -17,18 +14,16 @@ from formulasmooth._plots.canvas import (
     drawn_on,
     finite_range,
     note,
-    panels,
     single,
-    title,
 )
 from formulasmooth._plots.curves import Cloud, Curve, coloured, curves
 from formulasmooth._results.coefficients import Parametric
 from formulasmooth._results.plotting.columns import Columns, Groups, on_a_grid
+from formulasmooth._results.plotting.facets import Facets
 from formulasmooth._results.plotting.response import Response, band_of, trace
 from formulasmooth._results.plotting.terms import plot_terms
 from formulasmooth._results.regression import Regression
 
-MOST_FACETS = 9
 ROW_ORDER = Scale("Row")
 
 
@@ -118,55 +113,10 @@ def fitted_curves(
     return Traced(scale, fits, across, groups, [columns.held(held), *notes])
 
 
-class Facets:
-    """A panel for each combination of the discrete predictors. Too many are held at the commonest."""
-
-    def __init__(self, columns: Columns, names: Sequence[str], ax: Any) -> None:
-        if len(names) > 2 or (len(names) == 2 and any(columns[name].discrete for name in names)):
-            raise Error(
-                f"x takes one column or two numeric ones, not {list(names)!r}. "
-                "Levels get a curve or a panel each without being named."
-            )
-        self.columns, self.names = columns, names
-        self.groups = columns.groups([name for name in columns.discrete if name not in names])
-        if len(self.groups.labels) > MOST_FACETS:
-            commonest = np.bincount(self.groups.codes).argmax()
-            levels = {
-                name: columns[name].raw([codes[commonest]])[0] for name, codes in self.groups.values.items()
-            }
-            self.columns = Columns(columns.fit, columns.at | levels)
-            self.groups = columns.groups([])
-        self.axes = panels(ax, len(self.groups.labels))
-
-    def frame(self, panel: int, varied: Mapping[str, Any], size: int) -> pd.DataFrame:
-        levels = {name: codes[panel] for name, codes in self.groups.values.items()}
-        return self.columns.frame({**levels, **varied}, size)
-
-    def plane(self, panel: int, steps: int) -> tuple[maps.Grid, pd.DataFrame]:
-        """A grid over two columns, and its rows with the first column running fastest."""
-        (u, at_u), (v, at_v) = (self.columns[name].even_grid(steps) for name in self.names)
-        varied = {self.names[0]: np.tile(at_u, steps), self.names[1]: np.repeat(at_v, steps)}
-        return (u, v), self.frame(panel, varied, steps**2)
-
-    def __iter__(self) -> Iterator[tuple[int, Axes, Any]]:
-        """Each panel's number, Axes and rows. Its title and footnote follow once it is drawn."""
-        columns, groups = self.columns, self.groups
-        held = [name for name in columns.predictors if name not in (*self.names, *groups.values)]
-        shown = np.zeros(len(groups.codes), dtype=bool)
-        shown[columns.shown()] = True
-        for panel, ax in enumerate(self.axes):
-            with on_a_grid() as notes:
-                yield panel, ax, np.flatnonzero(shown & (groups.codes == panel))
-            if groups.values:
-                title(ax, f"{groups.heading} = {groups.labels[panel]}")
-            for text in (columns.held(held), *notes):
-                note(ax, text)
-
-
 def _surfaces(ax: Any, columns: Columns, response: Response, names: Sequence[str], points: bool) -> Any:
     facets, steps = Facets(columns, names, ax), 60
     u, v = (columns[name] for name in names)
-    scales, limits, filled = (u.scale, v.scale, response.scale), finite_range(response.values), None
+    scales, limits, filled = (u.scale, v.scale, response.scale), finite_range(response.fitted()), None
     for panel, each, rows in facets:
         grid, new = facets.plane(panel, steps)
         height = response.at(new).reshape(steps, steps)

@@ -8,9 +8,11 @@ from typing import Any
 from formulasmooth._errors import Error
 from formulasmooth._plots.diagnostics import PANELS
 from formulasmooth._results.classifier import ClassifierFit
+from formulasmooth._results.density import DensityFit
 from formulasmooth._results.fit import Fit
 from formulasmooth._results.plotting import rows
 from formulasmooth._results.plotting.classes import plot_classes
+from formulasmooth._results.plotting.density import plot_density
 from formulasmooth._results.plotting.fitted import plot_fit
 from formulasmooth._results.plotting.terms import plot_terms
 from formulasmooth._results.plotting.tuning import plot_path, plot_tuning
@@ -27,6 +29,8 @@ def kinds(fit: Fit) -> dict[str, Callable[..., Any]]:
         found |= {"leverage": rows.plot_leverage, "weights": rows.plot_weights, "matrix": rows.plot_matrix}
     elif isinstance(fit, ClassifierFit):
         found = {"fit": plot_classes} | ({} if fit._rule.hat is None else {"leverage": rows.plot_leverage})
+    elif isinstance(fit, DensityFit):
+        found = {"fit": plot_density}
     if getattr(fit, "_tuned", None):
         found["tuning"] = plot_tuning
     if isinstance(fit, RidgeFit):

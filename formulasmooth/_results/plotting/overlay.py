@@ -5,18 +5,24 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from formulasmooth._errors import Error, listing
-from formulasmooth._plots import maps
-from formulasmooth._plots.canvas import COLOURS, DASHES, Look, legend, looks, note, single
+from formulasmooth._plots import maps, paths
+from formulasmooth._plots.canvas import COLOURS, DASHES, Look, drawn_on, legend, looks, note, panels, single
 from formulasmooth._plots.curves import Cloud, curves
 from formulasmooth._results.classifier import ClassifierFit
+from formulasmooth._results.density import DensityFit
 from formulasmooth._results.fit import Fit
-from formulasmooth._results.plotting.classes import class_cloud, class_names, over_the_plane
+from formulasmooth._results.plotting.classes import best_pair, class_cloud, class_names, over_the_plane
 from formulasmooth._results.plotting.columns import Columns
-from formulasmooth._results.plotting.fitted import Facets, fitted_curves
+from formulasmooth._results.plotting.density import overlay_densities
+from formulasmooth._results.plotting.facets import Facets
+from formulasmooth._results.plotting.fitted import fitted_curves
 from formulasmooth._results.plotting.response import Response, band_of
 from formulasmooth._results.regression import Regression
+
+BOUNDARIES = (COLOURS[-1], *COLOURS[3:-1])  # the first few colours go to the classes
 
 
 def draw(
@@ -37,10 +43,30 @@ def draw(
         raise Error(f"interval={interval!r} is for regressions only.")
     if all(isinstance(fit, ClassifierFit) for fit in fits):
         return _classifiers(_columns(fits, at), names, ax, x, points)
+    if all(isinstance(fit, DensityFit) for fit in fits):
+        if x is not None or at is not None:
+            raise Error("A density is drawn along all of its variables, so it takes neither x= nor at=.")
+        return overlay_densities(fits, names, ax, points)
     methods = listing(list(dict.fromkeys(fit._call.function.__name__ for fit in fits)))
     raise Error(
         f"overlay takes only regressions, only classifiers or only densities, not a mix of {methods}."
     )
+
+
+def draw_sweeps(tables: Sequence[pd.DataFrame], labels: Sequence[str] | None, ax: Any) -> Any:
+    """Two panels, or all four curves in one if the caller gives a single Axes."""
+    needed = ["edf", *paths.QUANTITIES]
+    if not all(set(needed) <= set(table.columns) and len(table) for table in tables):
+        raise Error(
+            "overlay takes fits, or the tables that fs.bias_variance returns for a sweep, such as "
+            f"fs.bias_variance(fit, truth, sigma, edf=[2, 4, 8]). Those have the columns {listing(needed)}."
+        )
+    if labels is None:
+        labels = [f"sweep {i + 1}" if len(tables) > 1 else "" for i in range(len(tables))]
+    axes = panels(ax, 1 if ax is not None and np.size(ax) == 1 else 2)
+    sweeps = [{name: table[name].to_numpy(float) for name in needed} for table in tables]
+    paths.trade_off(axes, sweeps, [str(label) for label in labels])
+    return drawn_on(axes)
 
 
 def _calls(fits: Sequence[Fit]) -> list[str]:
@@ -131,7 +157,7 @@ def _regressions(
 
 def _classifiers(views: Sequence[Columns], labels: Sequence[str], ax: Any, x: Any, points: bool) -> Any:
     first = views[0]
-    names = first.chosen(x) or first.continuous[:2]
+    names = first.chosen(x) or best_pair(first.fit, first)
     if len(names) != 2 or not all(set(names) <= set(view.continuous) for view in views):
         raise Error(
             "Classifiers are overlaid as boundaries in the plane of two numeric predictors that all of them "
@@ -147,9 +173,8 @@ def _classifiers(views: Sequence[Columns], labels: Sequence[str], ax: Any, x: An
         ax, u, v, class_cloud(first.fit, first, names, first.shown() if points else slice(0)), classes
     )
     for number, (view, name) in enumerate(zip(views, labels, strict=True)):
-        # The classes take the palette from its start, so the boundaries take it from its end.
-        look = Look(COLOURS[-1 - 2 * number % len(COLOURS)], dashes=DASHES[number % len(DASHES)])
-        for panel, _, _ in (facets := Facets(view, names, ax)):
+        look = Look(BOUNDARIES[number % len(BOUNDARIES)], dashes=DASHES[number % len(DASHES)])
+        for panel, _, _ in (facets := Facets(view, names, ax, follow=True)):
             maps.boundaries(ax, u, v, *over_the_plane(view.fit, facets, panel), look)
         ax.plot([], [], color=look.colour, linestyle=look.dashes, label=name)
     legend(ax, outside=True)

@@ -55,6 +55,9 @@ class Response:
             return values - offset
         return self.fit._family.mean(self.fit._family.predictor(values) - offset)
 
+    def fitted(self) -> Vector:
+        return self._without(self.fit.fitted.to_numpy(), self.offset)
+
     def at(self, new: pd.DataFrame, band: Mapping[str, Any] | None = None) -> Matrix:
         """A row for the fit and, given the arguments of an interval, one for each of its ends."""
         found = self.fit.predict(new, **band or {})

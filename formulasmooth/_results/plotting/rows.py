@@ -16,7 +16,7 @@ from formulasmooth._numerics.threads import blocks, run
 from formulasmooth._plots import diagnostics
 from formulasmooth._plots.canvas import Scale, note, panels, single
 from formulasmooth._plots.kernels import equivalent_kernels
-from formulasmooth._plots.maps import heat_map
+from formulasmooth._plots.maps import HEAT_CELLS, heat_map
 from formulasmooth._plots.points import jitter
 from formulasmooth._results.glm import GlmFit
 from formulasmooth._results.plotting.columns import Columns, response_name
@@ -25,7 +25,7 @@ from formulasmooth._results.projection import Projection
 from formulasmooth._results.regression import Regression
 
 MOST_KERNELS = 7
-MATRIX_CELLS = 1000  # along each side of the heat map
+WHOLE_MATRIX = 1000  # rows; the heat map of a larger fit is a digest
 MATRIX_WORK = 10**7  # entries of S that are computed for it, unless that leaves too few rows to see
 
 
@@ -160,9 +160,9 @@ def plot_matrix(fit: Regression, ax: Any) -> Any:
     """S, with rows and columns in the predictors' order so that a local fit shows as a band."""
     columns, n, smoother = Columns(fit), fit.nobs, fit._smoother
     order = _order(columns)
-    count = min(n, MATRIX_CELLS, max(12, MATRIX_WORK // n))
+    cells = n if n <= WHOLE_MATRIX else HEAT_CELLS
+    count = min(cells, max(12, MATRIX_WORK // n))
     rows = order[((np.arange(count) + 0.5) * n / count).astype(np.intp)]
-    cells = min(n, MATRIX_CELLS)
     cell = np.empty(n, dtype=np.intp)
     cell[order] = np.arange(n) * cells // n
     sizes = np.bincount(cell)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from formulasmooth._compare import _terms
 from formulasmooth._compare._checks import require_fits, same_rows_and_response
+from formulasmooth._compare._curve_test import curve_test
 from formulasmooth._compare._nesting import require_nested
 from formulasmooth._compare._terms import P_TITLES, Unpenalised, columns_of
 from formulasmooth._errors import Error, listing, one_of
@@ -73,8 +74,6 @@ def anova(*fits: Any, type: int = 1, test: str | None = None) -> pd.DataFrame:
         one_of("test", test, (None, "F"))
         return _additive(fits[0])
     if len(fits) > 1 and not all(isinstance(fit, Unpenalised) for fit in fits):
-        from formulasmooth._compare._curve_test import curve_test
-
         one_of("test", test, (None, "F"))
         return curve_test(fits)
     fit = _terms.require_unpenalised("anova of one model", max(fits, key=lambda fit: fit.edf))

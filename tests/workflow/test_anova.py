@@ -101,7 +101,7 @@ def test_the_same_rows_under_new_labels_are_accepted(d):
 @pytest.mark.parametrize("function", ["anova", "drop1", "step", "vif"])
 def test_the_terms_of_a_smoother_are_refused_with_a_remedy(d, function):
     with pytest.raises(fs.Error, match="fs.compare"):
-        getattr(fs, function)(fs.loess("y ~ x", d))
+        getattr(fs, function)(fs.knn("y ~ x", d, k=9))
     with pytest.raises(fs.Error, match="takes fitted models"):
         getattr(fs, function)(d)
 
@@ -144,3 +144,12 @@ def test_separation_is_noted_and_has_no_wald_test(d):
     for refused in (fs.vif, lambda fit: fs.linear_hypothesis(fit, "gc")):
         with pytest.raises(fs.Error, match="separation"):
             refused(fit)
+
+
+def test_a_smoother_among_the_fits_gets_the_curve_test_after_the_same_checks(d):
+    line, curve = fs.lm("y ~ x", d), fs.smooth_spline("y ~ x", d, edf=5)
+    table = fs.anova(line, curve)
+    assert_allclose(table["rss"], [line.rss, curve.rss])
+    assert 0 < table["p_value"].iloc[1] < 1
+    with pytest.raises(fs.Error, match="different rows"):
+        fs.anova(line.update(data=d[1:]), curve)

@@ -1,6 +1,7 @@
 """Times one job: ours and each peer, on the same data, in one run."""
 
 import importlib.util
+import math
 import os
 import shutil
 import subprocess
@@ -28,11 +29,13 @@ class Python:
         if self.needs and not importlib.util.find_spec(self.needs):
             return None
         times: list[float] = []
-        while len(times) < 2 or (sum(times[1:]) < BUDGET and len(times) < 300):
+        deadline = math.inf
+        while len(times) < 2 or (time.perf_counter() < deadline and len(times) < 300):
             argument = self.prepare(data)
             began = time.perf_counter()
             self.work(argument)
             times.append(time.perf_counter() - began)
+            deadline = min(deadline, time.perf_counter() + BUDGET)  # the first call only warms up
         return min(times)
 
 

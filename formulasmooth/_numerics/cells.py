@@ -9,14 +9,13 @@ from formulasmooth._numerics.arrays import Matrix, Positions, Vector
 PADDING = 0.005  # of each predictor's range, on each side
 
 
-def _median_cut(values: Vector) -> float | None:
-    """The value nearest the median that has a larger one after it; the upper one if two are as near."""
-    middle = (len(values) - 1) // 2
-    up = int(values.searchsorted(values[middle], side="right")) - 1
-    down = int(values.searchsorted(values[middle])) - 1
-    if up < len(values) - 1 and (down < 0 or up - middle <= middle - down):
-        return values[up]
-    return values[down] if down >= 0 else None
+def _lower_count(values: Vector) -> int:
+    """How many sorted values go below a cut: half, moved to the nearer end of a run of ties."""
+    half = (len(values) + 1) // 2
+    fewer, more = (int(values.searchsorted(values[half - 1], side=side)) for side in ("left", "right"))
+    if fewer and half - fewer < more - half:
+        return fewer
+    return more if more < len(values) else half
 
 
 def _hermite(at: Vector, low: Vector, high: Vector, slope: bool = False) -> tuple[Matrix, Matrix]:
@@ -46,17 +45,17 @@ class Cells:
         boxes, contents = [np.array([self.least - margin, self.greatest + margin])], {0: columns}
         splits, depths = [], [0]
         for cell, box in enumerate(boxes):  # which grows as cells are cut
-            rows, axis, cut = contents.pop(cell), 0, None
-            if rows.shape[1] > most:
-                if d > 1:
-                    axis = int(np.argmax(np.ptp(rows, axis=1) / scales))
-                    rows = rows.take(np.argsort(rows[axis]), axis=1)
-                cut = _median_cut(rows[axis])
-            if cut is None or cut in box[:, axis]:
+            rows, axis = contents.pop(cell), 0
+            if d > 1 and rows.shape[1] > most:
+                axis = int(np.argmax(np.ptp(rows, axis=1) / scales))
+                rows = rows.take(np.argsort(rows[axis]), axis=1)
+            count = _lower_count(rows[axis]) if rows.shape[1] > most else 0
+            if not count or (cut := rows[axis, count - 1]) in box[:, axis]:
                 splits.append((0, np.inf, cell))
                 continue
+            if d > 1 and cut == rows[axis, -1]:  # tied rows are parted, and their order must not decide how
+                rows = rows[:, np.lexsort([*rows, rows[axis]])]
             splits.append((axis, cut, len(boxes)))
-            count = rows[axis].searchsorted(cut, side="right")
             for side, part in ((1, rows[:, :count]), (0, rows[:, count:])):
                 contents[len(boxes)] = part
                 boxes.append(box.copy())

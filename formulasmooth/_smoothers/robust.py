@@ -9,6 +9,7 @@ from formulasmooth._smoothers.loess import LoessFamily
 from formulasmooth._smoothers.protocol import Smoother
 
 REFITS = 3
+STEEPEST_FALL = -0.8  # the least slope of e times its bisquare weight
 EXACT_FIT = 1e-10  # a median residual below this share of y's range is rounding error
 
 
@@ -42,11 +43,11 @@ def robust_fit(family: LoessFamily, span: float, y: Vector) -> RobustFit:
     # The variance of an M-estimate: mean(psi**2) / mean(psi')**2, with psi = r e.
     median = np.median(np.abs(residuals))
     squared = _squared_size(residuals, median) if median > rounding else 1 - np.sqrt(robustness)
-    slope = np.mean((1 - squared) * (1 - 5 * squared))
-    psi = (1 - squared) ** 2 * residuals
-    return RobustFit(smoother, robustness, float(family.weights @ (psi / slope) ** 2))
+    slope = np.mean(np.maximum(np.sqrt(robustness) * (1 - 5 * squared), STEEPEST_FALL))
+    return RobustFit(smoother, robustness, float(family.weights @ (robustness * residuals / slope) ** 2))
 
 
 def _squared_size(residuals: Vector, median: float) -> Vector:
-    """``u**2`` for ``u = e / (6 median|e|)``, held at 1, where the bisquare reaches zero."""
-    return np.minimum(np.abs(residuals) / (6 * median), 1) ** 2
+    """``u**2`` for ``u = e / (6 median|e|)``, held at 1. As in R, u within 0.001 of 0 or 1 is rounded."""
+    u = np.abs(residuals) / (6 * median)
+    return np.where(u > 0.999, 1, u * u * (u > 0.001))

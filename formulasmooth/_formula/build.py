@@ -101,7 +101,7 @@ def _require_room(widest: Block, columns: int, n: int) -> None:
         raise Error(f"The model would have {columns:,} columns, and the limit is {MAX_COLUMNS:,}. {cause}")
     if widest.width > max(_WIDE, 0.9 * n):
         raise Error(
-            f"{name} needs {widest.width:,} columns for {n:,} rows, which leaves nothing to estimate them from. "
+            f"{name} needs {widest.width:,} columns for {n:,} rows, too many to estimate. "
             "If it identifies rows, leave it out of the formula."
         )
     require_memory(

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from formulasmooth._errors import Error
@@ -17,7 +16,7 @@ from formulasmooth._formula.rows import Rows
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.values import vector
 from formulasmooth._formula.variables import Variable
-from formulasmooth._numerics.arrays import Positions, Vector
+from formulasmooth._numerics.arrays import Positions
 
 
 class Term(NamedTuple):
@@ -85,18 +84,6 @@ class Design:
     @cached_property
     def factors(self) -> tuple[Variable, ...]:
         return tuple(variable for variable in self.variables if variable.levels is not None)
-
-    @cached_property
-    def epsilon(self) -> Vector:
-        """The relative rounding of each column's inputs: float64's, unless one was stored more coarsely."""
-        rounding = np.full(len(self.column_names), np.finfo(float).eps)
-        coarse = {name: kind.epsilon for name, kind in self.learnt.types.items() if kind.epsilon}
-        if coarse:
-            sources = {v.name: v.sources for v in self.variables if v.levels is None}
-            for term in self.terms:
-                found = [coarse.get(name, 0.0) for part in term.variables for name in sources.get(part, ())]
-                rounding[term.columns] = max([np.finfo(float).eps, *found])
-        return rounding
 
     @cached_property
     def fill_plan(self) -> tuple[list[tuple[int, str]], list[Block]]:

@@ -16,6 +16,7 @@ from formulasmooth._formula.syntax import TOO_DEEP, Node
 
 _TERM_OPERATORS = frozenset(["+", "-", "*", "/", ":", "^", "%in%"])
 _MAX_PRODUCTS = 100 * MAX_COLUMNS  # of pairs of terms, before repeats are removed
+_MAX_TEXT = 20 * MAX_COLUMNS
 
 
 class Piece(NamedTuple):
@@ -168,13 +169,13 @@ class Expansion:
             raise self._needs_identity(node, "Between terms, ^ crosses terms up to a whole number of times.")
         if len(piece.variables) == 1 and all(part.kind != "dot" for part in base.walk()):
             self.powers.append((self.variables[min(piece.variables)], node))
-        times = min(int(exponent.value), len(piece.variables))
-        crossed = _piece(
-            f"({piece.text}**{times})", [piece], _subsets(piece.count, times), times * piece.degree
-        )
-        return self._checked(
-            crossed, node, piece.count * min(crossed.count, _subsets(piece.count, times - 1))
-        )
+        times = min(int(exponent.value), len(piece.variables), piece.count)
+        crossed = _piece("", [piece], _subsets(piece.count, times), times * piece.degree)
+        self._checked(crossed, node, piece.count * min(crossed.count, _subsets(piece.count, times - 1)))
+        if times * len(piece.text) > _MAX_TEXT:
+            raise node.fault("This power is too large to expand. Use a lower one.", self.formula)
+        # patsy's ** gives the same terms as repeated crossing, but not in R's order.
+        return crossed._replace(text=f"({':'.join([piece.text] * times)})")
 
     def _checked(self, piece: Piece, node: Node, products: int = 0) -> Piece:
         if piece.count > MAX_COLUMNS or products > _MAX_PRODUCTS:

@@ -31,6 +31,7 @@ from formulasmooth._formula.values import (
 from formulasmooth._numerics.arrays import Vector
 
 _MAX_COMBINATIONS = 50 * MAX_COLUMNS  # most may be unused
+_INFINITE = {-math.inf: "-Inf", math.inf: " Inf"}  # as R writes them
 
 
 def _codes(x: Any, levels: tuple[Any, ...], strict: bool = True) -> Any:
@@ -111,6 +112,7 @@ def interaction(x: Any, *others: Any, sep: Any = ".", drop: Any = True) -> Trans
         raise Error(
             f"These factors have {size:,} combinations, and a model may have {MAX_COLUMNS:,} columns."
         )
+    flag("drop", drop)
     if not isinstance(sep, str):
         raise Error(f"sep must be text, not {describe(sep)}.")
     backwards = product(*([label(level) for level in part] for part in reversed(levels)))
@@ -153,16 +155,16 @@ def cut(
     if len(edges) < 2 or (edges[1:] == edges[:-1]).any():
         raise Error("breaks must be a number of intervals, or two or more different numbers.")
     right, closed = flag("right", right), flag("include.lowest", include_lowest)
+    digits, is_ordered = count("dig.lab", dig_lab), flag("ordered_result", ordered_result)
     if labels is False:
         return partial(_binned, edges, right, closed, None)
-    intervals_named = _interval_labels(edges, right, closed, count("dig.lab", dig_lab))
-    like = _labelled(intervals_named, labels, flag("ordered_result", ordered_result))
+    like = _labelled(_interval_labels(edges, right, closed, digits), labels, is_ordered)
     return partial(_binned, edges, right, closed, like)
 
 
 def _interval_labels(edges: Vector, right: bool, closed: bool, digits: int) -> tuple[str, ...]:
     for shown in range(min(digits, 17), 18):
-        texts = [f"{edge + 0:.{shown}g}".replace("inf", "Inf") for edge in edges]
+        texts = [_INFINITE.get(edge, f"{edge + 0:.{shown}g}") for edge in edges]
         if len(set(texts)) == len(texts):
             break
     labels = [f"({a},{b}]" if right else f"[{a},{b})" for a, b in pairwise(texts)]

@@ -177,7 +177,7 @@ def _response(
         return Variable(part.name, part.reads)
     refuse_unparsed(value, index)
     raise part.node.fault(
-        f"The response {part.name} must be numbers, but it is {'text' if value.kind == 'text' else 'a factor'}, "
+        f"The response {part.name} must be numbers, but it holds labels, "
         f"such as {value.labels[value.codes[0]]!r}. To predict a class, use fs.classify or fs.glm.",
         evaluator.formula,
     )

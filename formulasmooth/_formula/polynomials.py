@@ -56,7 +56,7 @@ def _learn(x: Sample, degree: int) -> _Recurrence:
     return recurrence
 
 
-def poly(x: Any, *others: Any, degree: Any = None, raw: Any = False, simple: Any = False) -> Transform:
+def poly(x: Any, *others: Any, degree: Any = None, raw: Any = False) -> Transform:
     """Orthonormal or raw polynomials in one variable or several, up to a total degree."""
     if degree is None and others and not isinstance(others[-1], Sample):
         others, degree = others[:-1], others[-1]

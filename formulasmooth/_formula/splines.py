@@ -28,11 +28,11 @@ def bs(
     lower_bound: Any = None,
     upper_bound: Any = None,
 ) -> Transform:
-    """B-splines. Past the boundary knots, the outer polynomials continue. The last three options are patsy's."""
+    """B-splines. The outer polynomials continue past the boundary. The last three options are patsy's."""
     x, degree = numeric(x), count("degree", degree)
     if degree > _MAX_DEGREE:
         raise Error(f"The degree may be at most {_MAX_DEGREE}, not {degree}. For more flexibility, raise df.")
-    constant = flag("intercept", intercept) or flag("include_intercept", include_intercept)
+    constant = flag("intercept", intercept) | flag("include_intercept", include_intercept)
     ends = _boundary(x, boundary_knots, lower_bound, upper_bound)
     inner = _inner_knots(x, df, knots, ends, degree + constant)
     coefficients = np.eye(len(inner) + degree + 1)[:, (not constant) :]
@@ -82,7 +82,9 @@ def _within(ends: Vector, x: Vector) -> Vector:
 def _inner_knots(x: Sample, df: Any, knots: Any, ends: Vector, least: int) -> Vector:
     """``least`` is the number of columns without any inner knot."""
     given = None if knots is None else _given_knots(knots, ends)
-    size = len(given) if given is not None else 0 if df is None else count("df", df, least) - least
+    size = 0 if df is None else count("df", df, least) - least
+    if given is not None:  # as in R, knots overrule df
+        size = len(given)
     require_room(max(len(x.value), 3 * size), size + least)
     if given is not None:
         return given
@@ -130,13 +132,15 @@ def cubic(
         raise Error(f'constraints can only be "center", not {describe(constraints)}.')
     ends = _boundary(x, None, lower_bound, upper_bound)
     if knots is not None:
+        if df is not None:
+            raise Error("Give df or knots, but not both.")
         inner = np.unique(_given_knots(knots, ends))
     else:
-        size = count("df", df, 2 - (centred or cyclic)) - 2 + centred + cyclic
+        size = count("df", df, 3 - (centred or cyclic)) - 2 + centred + cyclic
         require_room(4 * max(len(x.value), size), size + 2)
         inner = np.quantile(x.map(partial(_within, ends)).distinct(), np.linspace(0, 1, size + 2)[1:-1])
-    if (np.diff(np.r_[ends[0], inner, ends[1]]) <= 0).any() or len(inner) < cyclic + (cyclic and centred) - 1:
-        raise Error("The knots must differ from each other and from the bounds.")
+    if (np.diff(np.r_[ends[0], inner, ends[1]]) <= 0).any() or len(inner) < 1 + (cyclic and centred):
+        raise Error("There are too few knots that differ from each other and from the bounds.")
     free = partial(_cubic, cyclic, ends, inner)
     return partial(free, x.map(partial(free, None)).map(numbers).moments()[1] if centred else None)
 

@@ -85,8 +85,8 @@ def center(x: Any) -> Transform:
 
 def standardize(x: Any, center: Any = True, rescale: Any = True, ddof: Any = 0.0) -> Transform:
     """patsy: ``standardize``, whose divisor is n, and whose spread is always about the mean."""
-    x = column(x)
-    spread = x.sd(ddof=count("ddof", ddof, 0)) if flag("rescale", rescale) else 1.0
+    x, ddof = column(x), count("ddof", ddof, 0)
+    spread = x.sd(ddof=ddof) if flag("rescale", rescale) else 1.0
     return _shifting(x.moments()[1] if flag("center", center) else 0.0, spread)
 
 

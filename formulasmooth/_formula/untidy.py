@@ -15,7 +15,8 @@ _DIGITS = r"(?:\d+(?:[.,'’\s_]\d+)*[.,]?|[.,]\d+)(?:[eE][-+]?\d+)?"
 _NUMBER = re.compile(rf"""[\s'"=(]*[-+−–]?\s?{_CURRENCY}?\s?[-+−]?{_DIGITS}\s?(?:{_CURRENCY}|%|-)?[\s'")]*""")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?\s?(?:[ap]m)?\s?(?:Z|UTC|GMT|[-+]\d\d:?\d\d)?"
-_DAY = rf"""\d{{4}}([-/.])\d\d?\1\d\d? | \d\d?([-/.])\d\d?\2(?:\d\d){{1,2}} | (?:19|20)\d\d[-/](?:0[1-9]|1[0-2])
+_DAY = rf"""\d{{4}}([-/.])\d\d?\1\d\d? | \d\d?([-/.])\d\d?\2(?:\d\d){{1,2}}
+    | (?:19|20)\d\d[-/](?:0[1-9]|1[0-2])
     | (?:[a-z]{{3,9}},?\s)? (?: \d\d?(?:st|nd|rd|th|\.)?[-\s/]?{_MONTH}[-\s/,]*\d{{2,4}}
                              | {_MONTH}[-\s](?:\d\d?(?:st|nd|rd|th)?,?[-\s])?\d{{4}} )"""
 _DATE = re.compile(rf"\s*(?:(?:{_DAY})(?:[T,\s]+{_CLOCK})?|{_CLOCK})\s*", re.VERBOSE | re.IGNORECASE)

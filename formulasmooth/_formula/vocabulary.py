@@ -31,7 +31,7 @@ def _cbind(x: Any, *others: Any) -> Any:
     return basis(np.column_stack([vector(part) for part in (x, *others)]))
 
 
-_SAME_IN_NUMPY = "log2 log10 log1p exp expm1 sqrt abs sign floor trunc sin cos tan sinh cosh tanh".split()
+_SAME_IN_NUMPY = "log2 log10 log1p exp expm1 sqrt abs sign floor trunc sin cos tan sinh cosh tanh"
 _NUMPY = {
     name: function
     for name, function in vars(np).items()
@@ -42,7 +42,7 @@ _NUMPY = {
 
 ROW_BY_ROW: dict[str, Function] = {
     **{f"np.{name}": _lifted(function) for name, function in _NUMPY.items()},
-    **{name: _lifted(_NUMPY[name]) for name in _SAME_IN_NUMPY},
+    **{name: _lifted(_NUMPY[name]) for name in _SAME_IN_NUMPY.split()},
     **{f"a{name}": _lifted(_NUMPY[f"arc{name}"]) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     "ceiling": _lifted(np.ceil),
     "qlogis": _lifted(lambda p: np.log(p) - np.log1p(-p)),

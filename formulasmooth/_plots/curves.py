@@ -5,10 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import is_color_like
 from matplotlib.patheffects import withStroke
 
-from formulasmooth._errors import Error
 from formulasmooth._numerics.arrays import Positions, Vector
 from formulasmooth._plots.canvas import (
     COLOURS,
@@ -55,7 +53,7 @@ def line(ax: Axes, curve: Curve, look: Look, **style: Any) -> None:
 
 def _means(ax: Axes, curve: Curve, look: Look) -> None:
     """An estimate at each level, on the bar of its interval."""
-    size = 8 if len(curve.x) <= 30 else 3
+    size = 6 if len(curve.x) <= 30 else 3
     if curve.lower is not None and curve.upper is not None:
         ax.vlines(curve.x, curve.lower, curve.upper, color=look.colour, linewidth=size / 3.5, gid="band")
     style: dict[str, Any] = {"color": look.colour, "marker": look.marker, "markersize": size, "linestyle": ""}
@@ -72,10 +70,6 @@ def _means(ax: Axes, curve: Curve, look: Look) -> None:
 
 def coloured(ax: Axes, count: int, colour: Any = None) -> list[Look]:
     """Looks for more curves: in the colour asked for, or else in those not yet on the Axes."""
-    if colour is not None and not is_color_like(colour):
-        raise Error(
-            f'color={colour!r} is not a colour. Use a name such as "black", or a code such as "#0072B2".'
-        )
     styles = looks(count, first=sum(each.get_gid() == "curve" for each in ax.lines) if count == 1 else 0)
     return styles if colour is None else [look._replace(colour=colour) for look in styles]
 

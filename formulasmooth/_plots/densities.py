@@ -13,8 +13,9 @@ from formulasmooth._plots.maps import Grid
 
 
 def density_curve(ax: Axes, x: Scale, curve: Curve, look: Look) -> None:
-    """The curve, shaded down to zero, with room below for a rug."""
-    line(ax, curve._replace(x=x.place(curve.x), lower=np.zeros(len(curve.x)), upper=curve.y), look)
+    """The curve, with room below for a rug. It is shaded unless it has a label, and so is one of several."""
+    shade = None if curve.label else np.zeros(len(curve.x))
+    line(ax, Curve(curve.label, x.place(curve.x), curve.y, shade, curve.y), look)
     top = ax.dataLim.y1
     ax.set_ylim(-0.05 * top, 1.06 * top, auto=None)
     name_axes(ax, x, Scale("Density"))

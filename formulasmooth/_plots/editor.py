@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib import pyplot
+from matplotlib.axes import Axes
 
 from formulasmooth._numerics.arrays import Matrix, Vector
 from formulasmooth._plots.canvas import COLOURS, GREY, LITERAL, Scale, name_axes, panels, title
@@ -26,7 +27,9 @@ class Editor:
             _, ax = pyplot.subplots(
                 2, figsize=(9, 6), sharex=True, height_ratios=(3, 1), gridspec_kw=spacing, layout="none"
             )
-        self.ax, self.hat_ax = (*panels(ax, 1 if np.size(ax) == 1 else 2), None)[:2]
+        axes = panels(ax, 1 if np.size(ax) == 1 else 2)
+        self.ax: Axes = axes[0]
+        self.hat_ax: Any = axes[1] if len(axes) == 2 else None
         self._x, self._y, self._changing = x, y, list[Any]()
         beside: dict[str, Any] = {"transform": self.ax.transAxes, "fontsize": "small", **LITERAL}
         self._numbers = self.ax.text(1.03, 1, "", va="top", family="monospace", gid="numbers", **beside)
@@ -78,7 +81,7 @@ class Editor:
         ax.scatter(self.places[:, 0], hat, 10, colours, gid="hat")
         ax.set(
             xlim=self.ax.get_xlim(),
-            ylim=(0, max(ax.get_ylim()[1] * bool(self._changing), 1.15 * np.nanmax(hat))),
+            ylim=(0, max(ax.get_ylim()[1] * bool(self._changing), 1.15 * np.nanmax(hat)) or 1),
         )
         name_axes(ax, self._x, Scale("Hat value"))
         self.ax.label_outer()

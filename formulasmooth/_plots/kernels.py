@@ -10,7 +10,7 @@ from formulasmooth._numerics.arrays import Matrix, Vector
 from formulasmooth._plots.canvas import GUIDE, Scale, legend, looks, name_axes, note
 from formulasmooth._plots.points import spread_out
 
-MOST_WEIGHTS = 1000  # of each kernel, evenly through the rows; as many again are the heaviest
+MOST_WEIGHTS = 1000  # of each kernel, evenly through the rows
 
 
 def equivalent_kernels(
@@ -30,7 +30,8 @@ def equivalent_kernels(
         x, weight, shown = across[i], weights[i], np.arange(n)
         if n > 2 * MOST_WEIGHTS:
             # An even sample alone could miss all of a narrow kernel.
-            heaviest = np.argpartition(np.abs(weight), -MOST_WEIGHTS)[-MOST_WEIGHTS:]
+            top = MOST_WEIGHTS if joined else 20  # more, as loose points, would look like a cluster
+            heaviest = np.argpartition(np.abs(weight), -top)[-top:]
             used = np.flatnonzero(weight)
             shown = np.unique(
                 np.r_[

@@ -32,7 +32,7 @@ def surface(
     levels = np.asarray(MaxNLocator(12).tick_values(*limits))
     norm = Normalize(levels[0], levels[-1])
     u, v, z = x.place(grid[0]), y.place(grid[1]), np.ma.masked_invalid(height)
-    filled = ax.contourf(u, v, z, levels, cmap="viridis", norm=norm, extend="both")
+    filled = ax.contourf(u, v, z, levels, cmap="viridis", norm=norm, extend="both", zorder=0.5)
     filled.set_gid("surface")
     ax.contour(u, v, z, levels[1:-1], colors="white", linewidths=0.4, linestyles="-", alpha=0.6)
     if cloud is not None:

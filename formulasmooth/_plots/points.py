@@ -87,7 +87,7 @@ def _density(
     image[:, 3] = np.where(counts > 0, 0.22 + (alpha - 0.1) * depth**2, 0)
     picture = image.clip(0, 1).reshape(CELLS, CELLS, 4)
     shown = ax.imshow(
-        picture, origin="lower", extent=extent, aspect="auto", interpolation="nearest", zorder=1, gid="rows"
+        picture, origin="lower", extent=extent, aspect="auto", interpolation="nearest", zorder=0.9, gid="rows"
     )
     shown.sticky_edges.x.clear()
     shown.sticky_edges.y.clear()
@@ -105,7 +105,7 @@ def rug(ax: Axes, x: Vector, colour: Any = GREY, height: float = 0.0) -> None:
         x, alpha = low + step * np.flatnonzero(counts), 0.15 + 0.85 * counts[counts > 0] / counts.max()
     else:
         alpha = np.full(len(x), 0.6)
-    colours = to_rgba_array([colour] * len(x), alpha) if len(x) else colour
+    colours: Any = to_rgba_array([colour] * len(x), alpha) if len(x) else colour
     along = ax.get_xaxis_transform()
     ax.vlines(x, height, height + 0.03, colors=colours, linewidths=0.7, transform=along, gid="rug")
 
@@ -127,7 +127,7 @@ def label_rows(ax: Axes, x: Vector, y: Vector, rows: Positions, names: Sequence[
             **LITERAL,
         }
         text = ax.annotate(name, point, (0, 0), gid="row label", in_layout=False, path_effects=HALO, **style)
-        width, height = text.get_window_extent().size * to_points + 3
+        width, height = np.array(text.get_window_extent().size) * to_points + 3
         rises = [step * (height + 1) for step in (0, 1, -1, 2, -2, 3, -3, 4, -4)]
         options = [(side, rise) for rise in rises for side in (1, -1)]
         boxes = [

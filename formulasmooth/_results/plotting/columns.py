@@ -65,6 +65,7 @@ class Column:
     def discrete(self) -> bool:
         return self.scale.levels is not None
 
+    @cached
     def typical(self) -> Any:
         """The commonest level, or a median that occurs in the data."""
         if self.discrete:
@@ -126,7 +127,7 @@ class Groups(NamedTuple):
         if len(self.labels) == 1:
             return [slice(None)]
         order = np.argsort(self.codes.astype(np.min_scalar_type(len(self.labels))), kind="stable")
-        return np.split(order, np.cumsum(np.bincount(self.codes))[:-1])
+        return np.split(order, np.cumsum(np.bincount(self.codes, minlength=len(self.labels)))[:-1])
 
 
 class Columns:
@@ -201,14 +202,14 @@ class Columns:
             if name in self.at and name not in varied:
                 columns[name] = [self.at[name]] * size
             else:
-                values = varied[name] if name in varied else self[name].typical()
+                values = varied[name] if name in varied else self[name].typical
                 columns[name] = self[name].raw(np.broadcast_to(values, size))
         return pd.DataFrame(columns, index=pd.RangeIndex(size))
 
     def held(self, names: Sequence[str]) -> str:
         """A sentence that says where these columns are held. It is empty if there are none."""
         values = [
-            label(self.at[name]) if name in self.at else self[name].text(self[name].typical())
+            label(self.at[name]) if name in self.at else self[name].text(self[name].typical)
             for name in names[:6]
         ]
         more = f" and {len(names) - 6} more at typical values" if len(names) > 6 else ""

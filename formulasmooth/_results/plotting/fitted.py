@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from formulasmooth._errors import Error
 from formulasmooth._numerics.arrays import Vector
 from formulasmooth._plots import maps
 from formulasmooth._plots.canvas import (
@@ -45,16 +46,22 @@ def plot_fit(
     names = columns.chosen(x)
     band, band_note = band_of(fit, interval, level, robust)
     if not names and _needs_panels(fit, columns):
+        if label is not None:
+            raise Error("label= names a curve, and this plot has a panel for each term. Choose one with x=.")
         return plot_terms(
             fit, ax, at=at, interval=interval, level=level, robust=robust, points=points, color=color
         )
     names = names or columns.continuous or columns.discrete[:1]
     response = Response(fit, columns)
     if len(names) > 1:
+        if color is not None or label is not None or robust or interval not in (None, "confidence"):
+            raise Error(
+                "A surface has no band, colour or label of its own. For a curve, name one column with x=."
+            )
         return _surfaces(ax, columns, response, names, points)
 
-    ax, rows = single(ax), columns.shown()
     scale, fits, across, groups, notes = fitted_curves(columns, response, names, band)
+    ax, rows = single(ax), columns.shown()
     if label is not None:
         fits = [each._replace(label=f"{label}: {each.label}" if each.label else label) for each in fits]
     cloud = Cloud(across[rows], response.values[rows], groups.codes[rows], columns.weights(rows))

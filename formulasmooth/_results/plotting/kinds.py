@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from matplotlib.colors import is_color_like
+
 from formulasmooth._errors import Error
 from formulasmooth._plots.diagnostics import PANELS
 from formulasmooth._results.classifier import ClassifierFit
@@ -24,7 +26,7 @@ def kinds(fit: Fit) -> dict[str, Callable[..., Any]]:
     """The plots that apply to this result. Each takes the fit, the Axes and its own options."""
     found: dict[str, Callable[..., Any]] = {}
     if isinstance(fit, Regression):
-        found = {"fit": plot_fit, "terms": plot_terms, "diagnostics": rows.plot_diagnostics}
+        found |= {"fit": plot_fit, "terms": plot_terms, "diagnostics": rows.plot_diagnostics}
         found |= {kind: partial(rows.plot_panel, kind) for kind in PANELS}
         found |= {"leverage": rows.plot_leverage, "weights": rows.plot_weights, "matrix": rows.plot_matrix}
     elif isinstance(fit, ClassifierFit):
@@ -50,4 +52,8 @@ def plot(fit: Fit, kind: Any, ax: Any, options: Mapping[str, Any]) -> Any:
     takes = list(inspect.signature(known[kind]).parameters)[1:]
     for name in options.keys() - set(takes):
         raise Error(f"plot({kind!r}) has no option {name!r} for this fit. It takes {', '.join(takes)}.")
+    if (colour := options.get("color")) is not None and not is_color_like(colour):
+        raise Error(
+            f'color={colour!r} is not a colour. Use a name such as "black", or a code such as "#0072B2".'
+        )
     return known[kind](fit, ax, **options)

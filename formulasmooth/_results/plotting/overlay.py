@@ -18,7 +18,7 @@ from formulasmooth._results.plotting.classes import best_pair, class_cloud, clas
 from formulasmooth._results.plotting.columns import Columns
 from formulasmooth._results.plotting.density import overlay_densities
 from formulasmooth._results.plotting.facets import Facets
-from formulasmooth._results.plotting.fitted import fitted_curves
+from formulasmooth._results.plotting.fitted import Traced, fitted_curves
 from formulasmooth._results.plotting.response import Response, band_of
 from formulasmooth._results.regression import Regression
 
@@ -125,6 +125,8 @@ def _regressions(
         band, band_note = band_of(view.fit, interval, level, False)
         traced.append(fitted_curves(view, response, names, band))
 
+    traced = _on_one_axis(traced, place := views.index(first))
+
     # With levels, colour tells the levels apart and dashes the fits. Otherwise both tell the fits apart.
     levels = list(dict.fromkeys(curve.label for each in traced for curve in each.fits if curve.label))
     colours = dict(zip(levels, looks(len(levels)), strict=True))
@@ -136,7 +138,7 @@ def _regressions(
             styles.append(
                 Look(own.colour, look.marker, DASHES[number % len(DASHES)] if levels else look.dashes)
             )
-    ax, place, rows = single(ax), views.index(first), first.shown()
+    ax, rows = single(ax), first.shown()
     cloud = Cloud(traced[place].x[rows], responses[place].values[rows], None, first.weights(rows))
     marks = None
     if (groups := traced[place].groups).values:
@@ -153,6 +155,27 @@ def _regressions(
     for text in (band_note, *(text for each in traced for text in each.notes)):
         note(ax, text)
     return ax
+
+
+def _on_one_axis(traced: Sequence[Traced], first: int) -> list[Traced]:
+    """Fits to different rows may number their levels differently. The first's keep their places."""
+    scale = traced[first].scale
+    if len({(each.scale.levels is None, each.scale.dates) for each in traced}) > 1:
+        raise Error(
+            f"The fits do not agree on whether {scale.name} holds numbers, dates or levels, so they cannot "
+            "share an axis. Draw them side by side with fit.plot(ax=...)."
+        )
+    if scale.levels is None:
+        return list(traced)
+    levels = pd.Index(
+        [name for each in (traced[first], *traced) for name in each.scale.levels or ()]
+    ).unique()
+    out = []
+    for each in traced:
+        places = levels.get_indexer(each.scale.levels)
+        fits = [curve._replace(x=places[curve.x]) for curve in each.fits]
+        out.append(each._replace(scale=scale._replace(levels=list(levels)), fits=fits))
+    return out
 
 
 def _classifiers(views: Sequence[Columns], labels: Sequence[str], ax: Any, x: Any, points: bool) -> Any:

@@ -17,6 +17,7 @@ from formulasmooth._results.prediction import in_place
 from formulasmooth._results.regression import Regression
 
 MOST_CURVES = 100
+TABLE = 2**16  # even steps along a curve: hundreds to a pixel
 BANDS = {"confidence": "confidence", "prediction": "prediction", "simultaneous": "simultaneous confidence"}
 
 
@@ -87,6 +88,8 @@ def trace(
     ``evaluate`` gives a row of values for the new rows, and perhaps two more for a band.
     """
     members, count = groups.members(), len(groups.labels)
+    if not isinstance(shown := columns.shown(), slice) and len(shown):
+        members = [shown[own] for own in groups._replace(codes=groups.codes[shown]).members()]
     drawn = np.argsort(-np.bincount(groups.codes), kind="stable")[:MOST_CURVES]
     steps = STEPS if count <= len(COLOURS) else STEPS // 8
     grids = [columns[x].grid(members[g], steps) if g in drawn else np.empty(0) for g in range(count)]
@@ -105,6 +108,11 @@ def along(fits: Sequence[Curve], groups: Groups, x: Vector) -> Vector:
     """Each row's height on its group's curve. Few rows are all on the grid, so this is then exact."""
     out = np.full(len(x), np.nan)
     for fit, rows in zip(fits, groups.members(), strict=True):
-        if len(fit.x):
-            out[rows] = np.interp(x[rows], fit.x, fit.y)
+        own = x[rows]
+        if len(own) > TABLE and len(fit.x) > 1:  # a search for each row would take most of the plot's time
+            table = np.interp(np.linspace(fit.x[0], fit.x[-1], TABLE + 1), fit.x, fit.y)
+            steps = np.nan_to_num((own - fit.x[0]) * (TABLE / np.ptp(fit.x)) + 0.5)
+            out[rows] = table.take(steps.astype(np.intp), mode="clip")
+        elif len(fit.x):
+            out[rows] = np.interp(own, fit.x, fit.y)
     return out

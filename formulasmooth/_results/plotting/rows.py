@@ -26,7 +26,7 @@ from formulasmooth._results.regression import Regression
 
 MOST_KERNELS = 7
 WHOLE_MATRIX = 1000  # rows; the heat map of a larger fit is a digest
-MATRIX_WORK = 10**7  # entries of S that are computed for it, unless that leaves too few rows to see
+MATRIX_WORK = 12 * 10**6  # entries of S that are computed for it, unless that leaves too few rows to see
 
 
 def _residuals(fit: Regression) -> diagnostics.Residuals:
@@ -128,7 +128,10 @@ def plot_weights(fit: Regression, ax: Any, *, at: Any = None, x: str | None = No
     columns = Columns(fit)
     name, scale, places = _axis(columns, x)
     targets = _targets(columns, name, at)
-    weights = fit.smoother_matrix(targets).to_numpy()
+    rows = fit._frame.design.evaluate(targets)
+    if len(rows) < len(targets):
+        raise Error(f"The formula has no value at some of the points in at={at!r}. Leave those out.")
+    weights = fit._smoother.rows(fit._points(rows)[:])
     read = fit._frame.design.evaluator(Table.of(targets)).column
     shown = columns.predictors[:3]
     labels = [
@@ -173,7 +176,7 @@ def plot_matrix(fit: Regression, ax: Any) -> Any:
             np.bincount(cell, row) / sizes for row in smoother.rows(smoother.points[rows[block]])
         ]
 
-    run(fill, blocks(count, max(1, MATRIX_WORK // 3 // n)), "Smoothing")
+    run(fill, blocks(count, max(1, MATRIX_WORK // n)), "Smoothing")
     keys = [*columns.discrete, *columns.continuous[:1]]
     by = f", in order of {listing(keys, 3)}" if keys else ""
     ax = single(ax)

@@ -71,7 +71,7 @@ def _effect(fit: Parametric, own: Positions, band: Mapping[str, Any], new: pd.Da
     design, smoother = fit._frame.design, fit._smoother
     rows = design.evaluate(new)
     basis = fit._points(rows)[:][:, own]
-    if design.intercept:
+    if design.intercept and len(smoother.factor.x):  # complete separation leaves no rows to average
         first = smoother.factor.about(0).x[0]  # the intercept's row of R holds the columns' weighted means
         basis = basis - np.where(own < len(design.column_names), first[own] / first[0], 0)  # smooths sum to 0
     estimates = (fit._working if isinstance(fit, AdditiveFit) else fit._estimates)[own]

@@ -10,7 +10,7 @@ import numpy as np
 
 from formulasmooth._errors import Error, positive
 from formulasmooth._numerics.arrays import Matrix, Vector
-from formulasmooth._numerics.search import Axis, descend_to, first_lowest, minimise
+from formulasmooth._numerics.search import Axis, Height, descend_to, first_lowest, minimise
 from formulasmooth._numerics.search_box import minimise_each
 from formulasmooth._numerics.threads import progress
 from formulasmooth._smoothers.family import Family, Score
@@ -18,6 +18,7 @@ from formulasmooth._smoothers.protocol import Smoother
 
 LEAST_SLACK = 1e-8  # with any 1 - h below this, cancellation makes false minima
 ALWAYS_PER_ROW = 20_000  # up to this many rows, every candidate gets a leave-one-out error
+CHEAP = 500  # up to this ``Family.cost``, a search has its full budget of candidates
 MOST_WORK = 2**31  # a batch's steps times the cost of each, past which it is not widened
 MOST_LISTED = 5000  # in a longer batch, a step that repeats the last fit is left out of the search's table
 
@@ -82,10 +83,11 @@ class _Trials:
         self.family, self.y, self.goal = family, y, goal
         self.n, self.total = len(family.weights), float(family.weights.sum())
         self.per_row = goal == "loocv" or self.n <= ALWAYS_PER_ROW
+        self.cost = family.cost(self.per_row)
         self.scales = family.scales if family.per_predictor else np.ones(1)
         steps = family.steps()
         low, high = map(float, family.limits())
-        self.axis = Axis(low if steps is None else float(steps[0]), high, steps)
+        self.axis = Axis(low, high) if steps is None else Axis(float(steps[0]), float(steps[-1]), steps)
         self.scores: dict[tuple[float, ...], Score] = {}
         # Below this a fit is exact, and what is left of a criterion is rounding error.
         self.exact = float(1e-18 * y.var(axis=0).sum() + 1e-28 * np.square(y.mean(axis=0)).sum())
@@ -113,8 +115,12 @@ class _Trials:
         found = self.loocv(score) if self.goal == "loocv" else self.gcv(score)
         return max(found, self.exact) if math.isfinite(found) else math.inf
 
-    def criterion(self, position: Any) -> float:
-        return self.height(self.score(position))
+    def criterion(self, position: Any) -> Height:
+        # Both criteria exceed the mean squared residual, which rises with smoothing, or very nearly.
+        score = self.score(position)
+        # One row of high leverage can cut narrow dips in a criterion, or hide them among skipped values.
+        extra = int(min(400 * CHEAP / self.cost, 100)) if score.largest_hat > 0.3 else 0
+        return Height(self.height(score), 0.99 * score.rss / self.total, extra)
 
     def result(self, key: tuple[float, ...], edge: Literal["rough", "smooth"] | None = None) -> Tuned:
         keys = sorted(self.scores)
@@ -125,13 +131,15 @@ class _Trials:
 
 
 def _optimise(trials: _Trials) -> Tuned:
-    family, axis = trials.family, trials.axis
-    cost = family.cost(trials.per_row)
-    budget = int(np.clip((4e4 if axis.steps is None else 4e5) / cost, 20, 240 if axis.steps is None else 700))
+    family, axis, cost = trials.family, trials.axis, trials.cost
+    # A criterion over more rows is smoother as well as dearer, unless it moves in jumps.
+    budget = int(np.clip(240 * (CHEAP / cost) ** 1.5, 20, 240))
+    if axis.steps is not None:
+        budget = int(np.clip(1200 * CHEAP / cost, 20, 700))
     tolerance = 1e-4 if cost <= 1000 else 0.01 if cost < 1e5 else 0.04
     stages: Iterator[object]
     if batch := family.batch():
-        stages = _widening(trials, batch, cost)
+        stages = _widening(trials, batch)
     elif len(trials.scales) > 1:
         stages = minimise_each(trials.criterion, axis, len(trials.scales), budget, min(tolerance, 0.01))
     else:
@@ -153,7 +161,7 @@ def _optimise(trials: _Trials) -> Tuned:
     return trials.result(best, _edge(trials, best, usable))
 
 
-def _widening(trials: _Trials, count: int, cost: float) -> Iterator[int]:
+def _widening(trials: _Trials, count: int) -> Iterator[int]:
     """Score the first steps together, and more of them for as long as the best is near the last."""
     steps = trials.axis.steps
     assert steps is not None
@@ -168,7 +176,7 @@ def _widening(trials: _Trials, count: int, cost: float) -> Iterator[int]:
         heights = np.array([trials.height(score) for score in scores])
         past_best = len(heights) - first_lowest(heights[::-1])
         near_edge = past_best == len(heights) or values[past_best] > count / 1.5
-        if count >= len(steps) or not near_edge or 2 * count * cost > MOST_WORK:
+        if count >= len(steps) or not near_edge or 2 * count * trials.cost > MOST_WORK:
             return
         count *= 2
 
@@ -200,9 +208,11 @@ def _match(trials: _Trials, target: float) -> Tuned:
         best = nearest(Axis(axis.high, axis.high * 1e6))  # the smoothest fit is only a limit
     elif axis.steps is None and edf(axis.low) < target:
         best = nearest(Axis(axis.low / 1e3, axis.low))
+    allowance = 1e-3 * target
+    if axis.steps is not None and (beside := axis.between(axis.low, axis.high, best[0])):
+        allowance = np.clip(2 * abs(edf(beside) - edf(best[0])), allowance, max(0.5, allowance))
     found = [score.edf for score in trials.scores.values()]
-    allowance = 0.5 if axis.steps is not None and best[0] in axis.steps else 1e-3 * target
-    if not np.nanmin(found) - allowance <= target <= np.nanmax(found) + allowance:
+    if max(np.nanmin(found) - target, target - np.nanmax(found)) > allowance:
         bound = "least" if target < np.nanmin(found) else "most"
         raise Error(
             f"edf={target:g} is out of reach: whatever the {name}, this fit has at {bound} "

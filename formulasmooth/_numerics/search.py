@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -10,12 +11,21 @@ from numpy.lib.stride_tricks import sliding_window_view
 from formulasmooth._numerics.arrays import Vector
 
 COARSE = 13  # points in the first grid, at least
+CAUTION = 12  # a gap may hide a dip of this many times the roughness near it
 TIE = 1e-11  # criteria this close, relatively, differ by rounding alone
+
+
+class Height(NamedTuple):
+    """A criterion at one value."""
+
+    value: float  # infinite where the value is to be skipped
+    floor: float = 0.0  # between two values, the criterion stays above the lower of their floors
+    extra: int = 0  # values to try beyond the budget if this one is the lowest
 
 
 @dataclass(frozen=True)
 class Axis:
-    """The values to search: from ``low`` to ``high``, but only the ``steps`` as far as those go."""
+    """The values to search: all from ``low`` to ``high``, or only ``steps``."""
 
     low: float
     high: float
@@ -23,7 +33,7 @@ class Axis:
 
     def between(self, left: float, right: float, wanted: float) -> float | None:
         """The allowed value strictly between two others that is nearest the one wanted."""
-        if self.steps is None or max(left, wanted) >= self.steps[-1] < self.high:
+        if self.steps is None:
             return wanted if left < wanted < right else None
         inside = self.steps[self.steps.searchsorted(left, "right") : self.steps.searchsorted(right)]
         position = inside.searchsorted(wanted)
@@ -43,30 +53,30 @@ def first_lowest(heights: Vector) -> int:
 
 
 def minimise(
-    criterion: Callable[[float], float], axis: Axis, budget: int, tolerance: float
+    criterion: Callable[[float], Height], axis: Axis, budget: int, tolerance: float
 ) -> Iterator[float]:
     """Evaluate a non-negative criterion where its global minimum may be, and yield each value tried.
 
     After a grid, the lowest point is refined to a relative ``tolerance``. What is left of ``budget``
     goes to the gaps that could still hide a lower one, judged by how rough the criterion is near them.
-    So a smooth criterion stops early, and a jagged one is searched densely. Infinity marks a value to skip.
+    So a smooth criterion stops early, and a jagged one is searched densely.
     """
     start = axis.grid(min(max(COARSE, budget // 5), 41))
-    if axis.steps is not None and len(axis.steps) <= budget:
-        start = sorted({*start, *axis.steps.tolist()})
-        budget += len(start)
-    tried: dict[float, float] = {}
+    if axis.steps is not None and len(axis.steps) <= budget / 2:
+        start = axis.steps.tolist()
+    tried: dict[float, Height] = {}
     for value in start:
         tried[value] = criterion(value)
         yield value
     while True:
         values = np.array(sorted(tried))
-        heights = np.array([tried[value] for value in values])
-        if np.isinf(heights.min()) or len(values) < 3:
+        heights, floors, extras = np.array([tried[value] for value in values.tolist()]).T
+        if np.isinf(heights.min()) or len(values) < 4:
             return
         following = _refinement(axis, values, heights, tolerance)
-        if following is None and len(tried) < budget:
-            following = _exploration(axis, values, heights, tolerance)
+        if following is None and len(tried) < budget + extras[heights.argmin()]:
+            promise = _promise(values, heights) * (np.minimum(floors[:-1], floors[1:]) <= heights.min())
+            following = _exploration(axis, values, promise, tolerance)
         if following is None:
             return
         tried[following] = criterion(following)
@@ -81,6 +91,8 @@ def _refinement(axis: Axis, values: Vector, heights: Vector, tolerance: float) -
     rise_left, _, rise_right = np.maximum(heights[around] - heights[best], 0).tolist()
     below, above = math.log(middle / left), math.log(right / middle)
     wide, narrow = max(below, above), min(below, above)
+    if math.isinf(rise_left + rise_right):
+        tolerance /= 8  # against skipped values the criterion is still falling, so the last bit counts
     if wide <= tolerance or max(rise_left, rise_right) <= TIE * heights[best]:
         return None
     side = 1 if above > below else -1
@@ -100,23 +112,29 @@ def _refinement(axis: Axis, values: Vector, heights: Vector, tolerance: float) -
     return axis.between(*gaps[0], wanted) or axis.between(*gaps[1], wanted)
 
 
-def _exploration(axis: Axis, values: Vector, heights: Vector, tolerance: float) -> float | None:
-    """The middle of the gap most likely to hide a lower point, or None if no gap could."""
-    widths = np.diff(np.log(values))
+def _promise(values: Vector, heights: Vector) -> Vector:
+    """For each gap: how far the criterion could dip there, over how far it must to be the lowest."""
+    logs = np.log(values)
+    widths = np.diff(logs)
+    # Roughness is how far four points in a row are from a parabola, which their third difference gives.
+    fours = np.arange(len(logs) - 3)[:, None] + np.arange(4)
+    contrasts = 1 / (logs[fours][:, :, None] - logs[fours][:, None] + np.eye(4)).prod(axis=2)
     with np.errstate(invalid="ignore"):
-        chords = (heights[:-2] * widths[1:] + heights[2:] * widths[:-1]) / (widths[1:] + widths[:-1])
-        bends = np.nan_to_num(np.abs(heights[1:-1] - chords), posinf=0)
-        # A bend measured over wide gaps says little about a narrow one beside them.
-        bends /= np.sqrt(widths[1:] + widths[:-1])
-        roughness = sliding_window_view(np.pad(bends, 2), 4).max(axis=1) * np.sqrt(widths)
-        excess = np.minimum(heights[:-1], heights[1:]) - heights.min()
-    promise = 6 * roughness / (excess + 1e-7 * heights.min() + np.finfo(float).tiny ** 0.5)
-    borders = np.isinf(heights[:-1]) != np.isinf(heights[1:])
-    promise[borders] = np.maximum(promise[borders], 50 * widths[borders])
-    promise[widths <= tolerance] = 0
-    for gap in np.argsort(-np.minimum(promise, 10) * widths * (promise > 1), kind="stable"):
-        if promise[gap] <= 1:
-            break
+        misfits = np.abs((contrasts * heights[fours]).sum(axis=1)) / np.linalg.norm(contrasts, axis=1)
+    # As in a random walk, the room for a dip grows with the root of the width.
+    rates = np.nan_to_num(misfits, posinf=0) / np.sqrt(logs[3:] - logs[:-3])
+    dips = CAUTION * sliding_window_view(np.pad(rates, 3), 5).max(axis=1) * np.sqrt(widths)
+    least = heights.min()
+    promise = dips / (np.minimum(heights[:-1], heights[1:]) - least + max(1e-7 * least, 1e-150))
+    borders = np.isinf(heights[:-1]) != np.isinf(heights[1:])  # beside skipped values, nothing is known
+    return np.where(borders, np.maximum(promise, 10 * widths), promise)
+
+
+def _exploration(axis: Axis, values: Vector, promise: Vector, tolerance: float) -> float | None:
+    """The middle of the widest and most promising gap, or None if no gap could hide a lower point."""
+    widths = np.diff(np.log(values))
+    gaps = np.flatnonzero((promise > 1) & (widths > tolerance))
+    for gap in gaps[np.argsort(-np.minimum(promise[gaps], 10) * widths[gaps], kind="stable")]:
         left, right = values[gap : gap + 2].tolist()
         if middle := axis.between(left, right, math.sqrt(left) * math.sqrt(right)):
             return middle

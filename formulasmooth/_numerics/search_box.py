@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from formulasmooth._numerics.arrays import Matrix, Vector
-from formulasmooth._numerics.search import Axis, minimise
+from formulasmooth._numerics.search import Axis, Height, minimise
 
 STARTS = 4  # simplex searches from separate basins, where the budget allows
 
 
 def minimise_each(
-    criterion: Callable[[Vector], float], axis: Axis, count: int, budget: int, tolerance: float
+    criterion: Callable[[Vector], Height], axis: Axis, count: int, budget: int, tolerance: float
 ) -> Iterator[object]:
     """Evaluate a criterion of ``count`` arguments where its global minimum may be; yield after each stage.
 
@@ -27,17 +27,17 @@ def minimise_each(
     def height(logs: Vector) -> float:
         key = tuple(logs.tolist())
         if key not in tried:
-            tried[key] = criterion(np.exp(logs))
+            tried[key] = criterion(np.exp(logs)).value
         return tried[key]
 
     def lowest() -> Vector:
         return np.array(min(tried, key=tried.__getitem__))
 
     def scan(through: Vector, free: slice, effort: int) -> Iterator[float]:
-        def along(value: float) -> float:
+        def along(value: float) -> Height:
             logs = through.copy()
             logs[free] = math.log(value)
-            return height(logs)
+            return Height(height(logs))
 
         return minimise(along, axis, effort, 0.2)
 

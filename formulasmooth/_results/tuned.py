@@ -46,6 +46,8 @@ def tuning_notes(tuned: Tuned) -> list[str]:
     if tuned.edge:
         extreme = "smoothest" if tuned.edge == "smooth" else "roughest"
         notes.append(f"The best {name} is at the edge of the range searched, where the fit is {extreme}.")
+    if tuned.edge == "rough" and tuned.search and np.isnan(getattr(tuned.search, tuned.chosen_by)).any():
+        notes.append("Rougher fits were skipped, as in each of them some row decides its own fitted value.")
     return notes
 
 

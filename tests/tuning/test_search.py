@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import formulasmooth as fs
 from formulasmooth._inference import tuning
-from formulasmooth._numerics.search import Axis, descend_to, minimise
+from formulasmooth._numerics.search import Axis, Height, descend_to, minimise
 from formulasmooth._smoothers import knn
 from formulasmooth._smoothers.locpoly import LocpolyFamily
 from formulasmooth._smoothers.loess import LoessFamily
@@ -79,7 +79,7 @@ def test_no_pair_of_bandwidths_on_a_grid_is_better(seed):
 def test_a_narrow_basin_beats_a_broad_one_that_looks_lower_on_the_grid():
     def criterion(value):
         t = np.log(value)
-        return 3 - np.exp(-((t - 4) ** 2) / 8) - 1.2 * np.exp(-((t + 3.4) ** 2) / 0.2)
+        return Height(3 - np.exp(-((t - 4) ** 2) / 8) - 1.2 * np.exp(-((t + 3.4) ** 2) / 0.2))
 
     best = min(minimise(criterion, Axis(1e-3, 1e3), 40, 1e-4), key=criterion)
     assert np.log(best) == pytest.approx(-3.4, abs=1e-3)
@@ -89,7 +89,7 @@ def test_a_narrow_basin_beats_a_broad_one_that_looks_lower_on_the_grid():
 def test_a_tight_budget_is_kept(centre):
     def criterion(value):
         t = np.log(value) - centre
-        return 1 + 1e-3 * (np.exp(-t) + np.exp(min(4 * t, 8)) / 4)
+        return Height(1 + 1e-3 * (np.exp(-t) + np.exp(min(4 * t, 8)) / 4))
 
     tried = list(minimise(criterion, Axis(1e-4, 1e4), 20, 0.04))
     assert len(tried) <= 24 and np.log(min(tried, key=criterion)) == pytest.approx(centre, abs=0.04)
@@ -120,9 +120,7 @@ def test_the_choice_ignores_units_origin_and_row_order(name, goal):
     assert list(fit.tuning) == [ARGUMENTS[name], "edf", "loocv", "gcv"]
 
 
-@pytest.mark.parametrize(
-    ("name", "edf"), [("locpoly", 7.5), ("locpoly", 2), ("smooth_spline", 7.5), ("loess", 3.1)]
-)
+@pytest.mark.parametrize(("name", "edf"), [("locpoly", 7.5), ("locpoly", 2), ("smooth_spline", 7.5)])
 def test_edf_is_met_where_the_value_is_continuous(name, edf):
     assert getattr(fs, name)("y ~ x", two_scales(0), edf=edf).edf == pytest.approx(edf, abs=1e-6)
 

@@ -71,8 +71,8 @@ def _notes(fits: Sequence[Regression], frame: pd.DataFrame) -> list[str]:
     notes = []
     if not np.allclose(frame["sum_sq"].iloc[1:], -np.diff(frame["rss"]), atol=1e-7 * frame["rss"].max()):
         notes.append(
-            "The more flexible model does not reproduce the simpler one's trend, so the test takes that trend "
-            "out of the response first. Df and Sum of Sq are the test's, not differences of the first columns."
+            "The more flexible model does not reproduce the simpler one's trend, so the test takes it out "
+            "of the response first. Df and Sum of Sq are the test's, not differences of the first columns."
         )
     if frame["p_value"].iloc[1:].isna().any():
         notes.append(

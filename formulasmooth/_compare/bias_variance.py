@@ -114,8 +114,9 @@ def _moments(fit: Regression, own: _Truth, there: _Truth, rows: Rows | None) -> 
 def _swept(
     fit: Regression, own: _Truth, there: _Truth, rows: Rows | None, sweep: dict[str, Any]
 ) -> pd.DataFrame:
-    (name, values), *others = sweep.items()
-    if others or isinstance(values, str) or not np.iterable(values) or not len(values := list(values)):
+    (name, given), *others = sweep.items()
+    values = list(given) if np.iterable(given) and not isinstance(given, str) else []
+    if others or not values:
         raise Error(
             f"A sweep takes one argument and a list of its values, such as edf=[3, 5, 8], not {sweep!r}."
         )

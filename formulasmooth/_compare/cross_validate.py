@@ -67,13 +67,13 @@ def cross_validate(fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = No
     scored = ~np.isnan(losses)
     if not scored.any():
         raise Error(
-            "No held-out row can be predicted, as each has a level or a place that its fold's fit has not seen. "
+            "No held-out row can be predicted, as each has a level or a place new to its fold's fit. "
             "If groups= names a factor of the model, take it out of the formula."
         )
     if not scored.all():
         warn(
-            f"Rows {listing(frame.rows.index[~scored])} are left out of the error: the fit without their fold "
-            "has not seen their level, or has no data near them."
+            f"Rows {listing(frame.rows.index[~scored])} are left out of the error: the fit without their "
+            "fold has not seen their level, or has no data near them."
         )
     weights = (fit._likelihood.weights if isinstance(fit, GlmFit) else frame.weights)[scored]
     totals, sizes = (np.bincount(fold_of[scored], v, folds) for v in (weights * losses[scored], weights))

@@ -6,12 +6,15 @@ The draws go to the rows in a given order, so the answer is the same however the
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import stdtr, stdtrit
 
 from formulasmooth._numerics.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._numerics.threads import blocks, each, progress, serial_blas
 from formulasmooth._smoothers.basis import BasisSmoother
 from formulasmooth._smoothers.protocol import Smoother, one_minus
@@ -25,14 +28,15 @@ HELD = 2**22  # numbers in one array of simulated curves
 class Errors(NamedTuple):
     """Simulated errors of the fit in standard errors, with a column per point, and some anchor points."""
 
-    draws: Matrix
-    correlations: Matrix  # of each anchor with every point
+    draws: NDArray[np.float32]
+    correlations: NDArray[np.float32]  # of each anchor with every point
     anchors: Positions
     chances: Vector  # of each point's being drawn as an anchor
     df: Vector  # of each anchor's standard error
     excess: Vector  # the factor by which each anchor's standard error is too large, on average
 
 
+@serial_blas()
 def critical_value(
     smoother: Smoother, at: Sequence[Points], order: Positions, level: float, df: float
 ) -> float:
@@ -40,6 +44,7 @@ def critical_value(
     return _solve(_errors(smoother, at, order, min(df, NORMAL_DF)), level) if df > 0 else math.nan
 
 
+@serial_blas()
 def robust_critical_value(
     smoother: Smoother, at: Sequence[Points], order: Positions, level: float, own: Smoother, hat: Vector
 ) -> float:
@@ -49,7 +54,7 @@ def robust_critical_value(
     if n * (n + m) > STUDENTISED_SIZE or (1 - level) * STUDENTISED_DRAWS < 20:
         return _solve(_errors(smoother, at, order, math.nan, np.sqrt(inflation).clip(1)), level)
     sd = np.sqrt(smoother.noise)
-    rows = np.vstack([smoother.rows(points[:]) for points in at if len(points)]) * sd
+    rows = np.vstack([smoother.rows(points[:]) for points in at]) * sd
     rows = rows[np.square(rows).sum(axis=1) > 0]
     residual = (np.eye(n) - own.rows(own.points[:])) * sd / sd[:, None]
     squares = rows**2
@@ -72,7 +77,7 @@ def _normals(order: Positions, count: int, rng: np.random.Generator) -> Matrix:
 def _lower_root(root: Matrix) -> Matrix:
     """The Cholesky root of ``root root'``. Any other depends on the order in which rows were reduced."""
     used = root.any(axis=1)
-    triangle = np.linalg.qr(root[used].T, mode="r")
+    triangle = triangle_of(np.array(root[used].T, order="F"))
     out = np.zeros((len(root), len(triangle)))
     out[used] = triangle.T * np.where(triangle.diagonal() < 0, -1, 1)
     return out
@@ -80,57 +85,73 @@ def _lower_root(root: Matrix) -> Matrix:
 
 def _errors(
     smoother: Smoother, at: Sequence[Points], order: Positions, df: float, inflation: Vector | None = None
-) -> Errors:
-    """``inflation`` is given for robust errors: the mean of each row's variance estimate, over its variance."""
-    at = [points for points in at if len(points)]
+) -> Errors | None:
+    """For robust errors, ``inflation`` is the mean of each row's variance estimate over its variance."""
     variance = np.concatenate([smoother.variance(points) for points in at])
     usable = np.isfinite(variance) & (variance > 0)
+    if not usable.any():
+        return None
     variance = np.where(usable, variance, 0)
     scale = np.divide(1, np.sqrt(variance), where=usable, out=np.zeros(len(variance)))
-    n, m, rng = len(order), len(variance), np.random.default_rng(0)
     by_coefficients = isinstance(smoother, BasisSmoother) and inflation is None
-    count = int(np.clip(HELD / (m if by_coefficients else 4 * (n + m)), 16, 256)) * bool(usable.any())
+    work = len(variance) if by_coefficients else 2 * (len(order) + len(variance))
+    count = int(np.clip(HELD / work, 16, 256))
 
     # A noisy point rests on few rows and so has few points like it. It must be drawn more often.
-    chances = np.minimum(variance, 100 * np.median(variance[usable]) if count else 0)
-    chances /= chances.sum() or 1
+    chances = np.minimum(variance, 100 * np.median(variance[usable]))
+    chances /= chances.sum()
     anchors = np.searchsorted(np.cumsum(chances), (np.arange(count) + 0.499) / count)
     starts = np.cumsum([0, *map(len, at)])
-    where = [
-        points[anchors[(a <= anchors) & (anchors < b)] - a]
-        for points, a, b in zip(at, starts, starts[1:], strict=False)
-    ]
-    anchor_points = np.vstack(where)
-    draws, correlations = np.empty((2, count, m), dtype=np.float32)
-    dfs, excess = np.full(count, df), np.ones(count)
+    own = [anchors[(first <= anchors) & (anchors < last)] - first for first, last in pairwise(starts)]
+    anchor_points = np.vstack([points[chosen] for points, chosen in zip(at, own, strict=True) if len(chosen)])
+    draws, correlations = np.empty((2, count, len(variance)), dtype=np.float32)
+    out = Errors(draws, correlations, anchors, chances, np.full(count, df), np.ones(count))
+    if isinstance(smoother, BasisSmoother) and by_coefficients:
+        _draw_coefficients(out, smoother, at, anchor_points, scale)
+    else:
+        _draw_responses(out, smoother, at, anchor_points, scale, order, inflation)
+    return out
 
-    if by_coefficients:
-        assert isinstance(smoother, BasisSmoother)
-        root = _lower_root(smoother.spread(smoother.noise))
-        units = smoother.rotated(anchor_points, root) * scale[anchors, None]
-        both = root @ np.hstack([rng.standard_normal((root.shape[1], count)), units.T])
-        for points, start in zip(at, starts, strict=False):
-            for rows in blocks(len(points), 2**13):
-                part = slice(start + rows.start, start + rows.stop)
-                values = (smoother.centred(points[rows]) @ both).T * scale[part]
-                draws[:, part], correlations[:, part] = values[:count], values[count:]
-        return Errors(draws, correlations, anchors, chances, dfs, excess)  # type: ignore[arg-type]
 
-    sd, parts = np.sqrt(smoother.noise), blocks(count, max(4, HELD // (4 * n)))
+def _draw_coefficients(
+    out: Errors, smoother: BasisSmoother, at: Sequence[Points], anchors: Matrix, scale: Vector
+) -> None:
+    """Fill in the errors from the coefficients' covariance. ``scale`` is one over each point's error."""
+    root, count, done = _lower_root(smoother.spread(smoother.noise)), len(anchors), 0
+    units = smoother.rotated(anchors, root) * scale[out.anchors, None]
+    both = root @ np.hstack([np.random.default_rng(0).standard_normal((root.shape[1], count)), units.T])
+    for points in at:
+        for rows in blocks(len(points), 2**13):
+            part = slice(done + rows.start, done + rows.stop)
+            values = (smoother.centred(points[rows]) @ both).T * scale[part]
+            out.draws[:, part], out.correlations[:, part] = values[:count], values[count:]
+        done += len(points)
+
+
+def _draw_responses(
+    out: Errors,
+    smoother: Smoother,
+    at: Sequence[Points],
+    anchors: Matrix,
+    scale: Vector,
+    order: Positions,
+    inflation: Vector | None,
+) -> None:
+    """Fill in the errors by smoothing noise, and the anchors' own rows of S."""
+    sd, rng = np.sqrt(smoother.noise), np.random.default_rng(0)
+    parts = blocks(len(anchors), max(4, HELD // (4 * len(order))))
     for part in progress(parts, len(parts), "Simulating"):
-        units = smoother.rows(anchor_points[part]) * sd * scale[anchors[part], None]
+        units = smoother.rows(anchors[part]) * sd * scale[out.anchors[part], None]
         if inflation is not None:  # Satterthwaite's df for a weighted sum of squared residuals
             shares = units**2 * inflation
-            excess[part] = np.sqrt(shares.sum(axis=1))
-            dfs[part] = np.maximum(excess[part] ** 4 / np.square(shares).sum(axis=1), 2)
+            out.excess[part] = np.sqrt(shares.sum(axis=1))
+            out.df[part] = np.maximum(out.excess[part] ** 4 / np.square(shares).sum(axis=1), 2)
         noise = np.hstack([_normals(order, len(units), rng), units.T]) * sd[:, None]
         values = np.nan_to_num(np.vstack([smoother.apply(noise, points) for points in at])).T * scale
-        draws[part], correlations[part] = values[: len(units)], values[len(units) :]
-    return Errors(draws, correlations, anchors, chances, dfs, excess)  # type: ignore[arg-type]
+        out.draws[part], out.correlations[part] = values[: len(units)], values[len(units) :]
 
 
-@serial_blas()
-def _solve(errors: Errors, level: float) -> float:
+def _solve(errors: Errors | None, level: float) -> float:
     """The limit that some point passes with chance ``1 - level``.
 
     That chance is the mean, over anchors, of the anchor's own chance of passing divided by the share of
@@ -138,9 +159,9 @@ def _solve(errors: Errors, level: float) -> float:
     """
     from scipy.optimize import brentq
 
-    count, m = errors.draws.shape
-    if not count:
+    if errors is None:
         return math.nan
+    count, m = errors.draws.shape
     samples = count * int(np.clip(HELD / (count * m), 4, 16))
     anchor = np.arange(samples) % count
     draw = (anchor + np.arange(samples) // count) % count

@@ -1,7 +1,7 @@
 """The F test of one linear smoother against a more flexible one.
 
 The statistic is a ratio of quadratic forms in the noise. On few rows its distribution is exact. On many,
-it is an F distribution with the same mean and variance.
+it is an F distribution with the same first three moments.
 """
 
 import math
@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import eigvalsh
 from scipy.special import fdtrc
 
 from formulasmooth._inference.durbin_watson import _chance_negative
@@ -39,6 +40,7 @@ class Outcome(NamedTuple):
     p_value: float
 
 
+@serial_blas()
 def f_test(models: Sequence[Model], shared: LeastSquares | None, order: Callable[[], Positions]) -> Outcome:
     """Test the first model against the second, with the variance that the last one leaves.
 
@@ -63,9 +65,7 @@ def f_test(models: Sequence[Model], shared: LeastSquares | None, order: Callable
     forms = [_form(model.smoother, shared, probes) for model in models]
     top, bottom = forms[0] - forms[1], forms[-1]
     if exact:
-        with serial_blas():
-            p = _chance_negative(np.linalg.eigvalsh(saved / rss[-1] * bottom - top))
-        return Outcome(spent, saved, f, p)
+        return Outcome(spent, saved, f, _chance_negative(eigvalsh(saved / rss[-1] * bottom - top)))
     return Outcome(spent, saved, f, _matched_tail(f, top, bottom, spent, df[-1]))
 
 
@@ -114,7 +114,7 @@ def _form(smoother: Smoother, shared: LeastSquares | None, probes: Matrix) -> Ma
 
 
 def _matched_tail(f: float, top: Matrix, bottom: Matrix, top_df: float, bottom_df: float) -> float:
-    """The tail of the F distribution whose variance is that of the ratio of the two forms."""
+    """The tail of the F distribution whose moments are those of the ratio of the two forms."""
     apart = ~np.eye(len(top), dtype=bool)
     # Off the diagonal, each entry of Z' Q Z has variance tr(Q Q).
     own = np.mean(top[apart] ** 2)
@@ -124,6 +124,9 @@ def _matched_tail(f: float, top: Matrix, bottom: Matrix, top_df: float, bottom_d
     spread += np.mean(bottom[apart] ** 2) / bottom_df**2 - 1 / bottom_df
     spread -= 2 * np.mean((top * bottom)[apart]) / (top_df * bottom_df)
     spread = max(spread, 1 / bottom_df**2)
-    # A form with terms of both signs can vary more than any chi-square of its mean, so shift one.
-    shape = max(1 / spread, 1.0)
-    return float(fdtrc(shape, bottom_df, max(1 + (f - 1) / math.sqrt(spread * shape), 0)))
+    # A chi-square, shifted and scaled, also matches the skewness, which comes from tr(Q Q Q).
+    count, off = len(top), top * apart
+    cube = np.vdot(off @ off, off) / (count * (count - 1) * (count - 2))
+    shape = float(np.clip(cube / own**1.5, 1e-3, 1)) ** -2
+    stretch = math.sqrt((1 / shape + 1 / bottom_df) / (spread + 1 / bottom_df))
+    return float(fdtrc(shape, bottom_df, max(1 + (f - 1) * stretch, 0)))

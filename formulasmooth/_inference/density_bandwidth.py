@@ -10,13 +10,13 @@ from formulasmooth._numerics.arrays import Vector
 from formulasmooth._numerics.kernel_sums import SortedSums
 from formulasmooth._numerics.kernels import KERNELS, Kernel
 from formulasmooth._numerics.line import Line
-from formulasmooth._numerics.search import Axis, minimise
+from formulasmooth._numerics.search import Axis, Height, minimise
 from formulasmooth._numerics.search_box import minimise_each
 from formulasmooth._numerics.threads import progress
 from formulasmooth._smoothers.density import Cloud
 
 GAUSSIAN = KERNELS["gaussian"]
-SMOOTH_STEPS = 0.6  # a Gaussian of this many rounding steps hides the steps
+SMOOTH_STEPS = 0.8  # a Gaussian of this many rounding steps hides the steps
 SEARCHED = Axis(0.01, 10.0)  # in multiples of nrd0
 
 
@@ -95,24 +95,29 @@ def cross_validated(cloud: Cloud, pilot: Vector) -> tuple[Vector, bool]:
     typical, ties = mean_density(pilot), (masses**2 - own).clip(0)
     if ties.sum() > (explained := 1.25 * typical * steps.prod()):
         own = own + ties * (1 - explained / ties.sum())
-    floor, ceiling = SMOOTH_STEPS * steps, np.ptp(cloud.x, axis=0)
+    floor = SMOOTH_STEPS * steps
+    if len(pilot) > 1:  # rows tied in one variable only would also shrink its bandwidth
+        margins = (Cloud(cloud.x[:, [k]], cloud.weights, cloud.bounds[[k]]) for k in range(len(pilot)))
+        alone = [cross_validated(margin, pilot[[k]])[0][0] for k, margin in enumerate(margins)]
+        floor = np.maximum(floor, np.array(alone) / 2)
+    ceiling = np.maximum(np.ptp(cloud.x, axis=0) / 2, floor)
     tried: dict[tuple[float, ...], float] = {}
 
-    def criterion(multiple: Vector | float) -> float:
+    def from_itself(h: Vector) -> float:
+        """The part of the mean density that each row owes to itself and its mirror images."""
+        gaps = (np.square((images - points) / h).sum(axis=2) for images in cloud.images(points, GAUSSIAN, h))
+        total = own.sum() if free else sum(GAUSSIAN(squared).sum(axis=0) @ own for squared in gaps)
+        return float(total / GAUSSIAN.volume(len(h)) / h.prod())
+
+    def criterion(multiple: Vector | float) -> Height:
         h = np.clip(multiple * pilot, floor, ceiling)
         if (key := tuple(h.tolist())) not in tried:
-            images = cloud.images(points, GAUSSIAN, h)
-            itself = (
-                own.sum()
-                if free
-                else sum(own @ GAUSSIAN(np.square((i - points) / h).sum(axis=1)) for i in images)
-            )
-            left_out = (mean_density(h) - itself / GAUSSIAN.volume(len(h)) / h.prod()) / (1 - own.sum())
+            left_out = (mean_density(h) - from_itself(h)) / (1 - own.sum())
             # Two Gaussians convolve to one, so the square's integral is a mean density too.
             tried[key] = mean_density(math.sqrt(2) * h) - 2 * left_out
-        return math.exp(np.clip(tried[key] / typical, -300, 300))  # the searches need a positive height
+        return Height(math.exp(np.clip(tried[key] / typical, -300, 300)))  # a height must be positive
 
-    budget = 60 if len(points) ** len(pilot) < 1e5 else 20
+    budget = 80 if len(pilot) == 1 and len(points) < 1e5 else 20
     stages = (
         minimise(criterion, SEARCHED, budget, 0.003)
         if len(pilot) == 1

@@ -105,7 +105,11 @@ def _limits(bounds: Any, names: Sequence[str], x: Matrix, index: pd.Index) -> Ma
         return limits
     pairs = _in_order("bounds", bounds, names)
     pairs = [pairs] if len(names) == 1 and _is_pair(pairs) else pairs
-    if not (np.iterable(pairs) and len(pairs) == len(names) and all(p is None or _is_pair(p) for p in pairs)):
+    if not (
+        np.iterable(pairs)
+        and len(pairs := list(pairs)) == len(names)
+        and all(p is None or _is_pair(p) for p in pairs)
+    ):
         example = "(0, None)" if len(names) == 1 else "[(0, None), (0, 1)]"
         raise Error(
             f"bounds={bounds!r} must hold a low and a high number for {' and for '.join(names)}, "

@@ -15,6 +15,7 @@ from formulasmooth._numerics.kernels import GAUSSIAN_REACH, Kernel
 from formulasmooth._numerics.threads import blocks, each
 
 TERMS = 20  # of the Gaussian's series; the next is below rounding, in cells up to 0.71 sd wide
+PAIR_REACH = 11  # sd; pairs further apart vanish beside each value paired with itself
 BLOCK = 2**15
 
 
@@ -54,7 +55,7 @@ class SortedSums:
         _, cells, moments = self._moments(sd)
 
         def part(rows: slice) -> float:
-            return float(np.vdot(self._series(cells[rows], sd, derivative), moments[rows]))
+            return float(np.vdot(self._series(cells[rows], sd, derivative, PAIR_REACH), moments[rows]))
 
         return sum(each(part, blocks(len(cells), BLOCK), "Summing"))
 
@@ -74,16 +75,20 @@ class SortedSums:
                 power *= offset
             return cell[starts], sums.T
 
-        cells, sums = map(np.concatenate, zip(*map(part, blocks(len(self.x), BLOCK)), strict=True))
+        cells, sums = map(
+            np.concatenate, zip(*each(part, blocks(len(self.x), 2 * BLOCK), "Summing"), strict=True)
+        )
         starts = _starts(cells)  # a cell may span two blocks
         last = self._last = width, cells[starts], np.add.reduceat(sums, starts)
         return last
 
-    def _series(self, wanted: Vector, sd: float, derivative: int = 0) -> Matrix:
+    def _series(
+        self, wanted: Vector, sd: float, derivative: int = 0, within: float = GAUSSIAN_REACH
+    ) -> Matrix:
         """The Taylor coefficients of the Gaussian sum about the centres of these ascending cells."""
         width, cells, moments = self._moments(sd)
         step, k = width / sd, np.arange(TERMS)
-        reach = math.ceil(GAUSSIAN_REACH / step)
+        reach = math.ceil(within / step)
         gaps = np.arange(-reach, reach + 1)
         u = gaps[:, None] * step
         slopes = eval_hermitenorm(np.arange(2 * TERMS - 1) + derivative, u) * np.exp(-u * u / 2)

@@ -14,6 +14,7 @@ from formulasmooth._smoothers.knn import KnnFamily
 from formulasmooth._smoothers.protocol import Smoother
 
 POINTS_PER_DF = 200  # along one predictor, more would add nothing to the largest error
+PER_PREDICTOR = 6  # times as many for each further predictor
 MOST_NEIGHBOURS = 100  # for a local variance in several predictors
 
 
@@ -24,8 +25,8 @@ class Bands(Statistics):
         """So many standard errors hold the fit over the data's range and at the new rows."""
         own = self._frame.rows
         order = canonical_order(own, smoother.weights)
-        along_a_line = len(numeric_sources(own)) <= 1 and math.isfinite(self.edf)
-        most = max(1000, int(POINTS_PER_DF * self.edf)) if along_a_line else max(len(own), len(new))
+        extra = np.clip(len(numeric_sources(own)) - 1, 0, 10)
+        most = int(max(1000, POINTS_PER_DF * self.edf * PER_PREDICTOR**extra))
         parts = [thinned(own, order, self._hat, most)]
         parts.append(between(thinned(own, order, self._hat, 20_000), self._call.table))
         if new is not own:

@@ -51,7 +51,7 @@ def between(rows: Rows, table: Table) -> Rows:
     levels = [rows.values[factor.name] for factor in design.factors] or [np.zeros(len(rows))]
     groups = used[names[0]].groupby(levels)
     count = max(BETWEEN, min(50 * groups.ngroups, 10 * BETWEEN))
-    share = (0.5 + np.arange(count) * (np.sqrt(5) - 1) / 2) % 1  # evenly spread, and never a round number
+    share = np.arange(1, count + 1) * (np.sqrt(5) - 1) / 2 % 1  # evenly spread, and never a round number
     if len(names) == 1:
         start, end = (np.resize(ends.to_numpy(), count) for ends in (groups.idxmin(), groups.idxmax()))
     else:

@@ -128,8 +128,8 @@ class Prediction(Bands):
         alone = np.isnan(noise)
         if alone.any():
             warn(
-                f"The hat value is 1 in rows {listing(self._frame.rows.index[alone])}, so their residuals say "
-                "nothing of their variance. The common sigma stands in for it."
+                f"The hat value is 1 in rows {listing(self._frame.rows.index[alone])}, so their residuals "
+                "say nothing of their variance. The common sigma stands in for it."
             )
             noise[alone] = self.sigma**2 * self._smoother.noise[alone]
         return noise

@@ -15,11 +15,12 @@ from formulasmooth._numerics.window import Window
 from formulasmooth._smoothers.protocol import BLOCK_NUMBERS
 
 DIRECT_PAIRS = 200_000  # up to this many pairs of a row and a point, take every one
+ECHO = 9  # sd, beyond which a repeated reflection of the Gaussian is below rounding
 MOST_MIRRORS = 64  # times that a kernel may span the distance between two bounds
 
 
 class Cloud:
-    """Weighted points, sorted by their first coordinate. ``bounds`` has a row of two limits per coordinate."""
+    """Weighted points, sorted by their first coordinate. ``bounds`` has two limits per coordinate."""
 
     def __init__(self, x: Matrix, weights: Vector | None, bounds: Matrix) -> None:
         if weights is None and x.shape[1] == 1:
@@ -38,19 +39,21 @@ class Cloud:
     def density(self, at: Matrix, kernel: Kernel, bandwidths: Vector) -> Vector:
         """The estimate at these points. What a kernel would put beyond a bound is folded back."""
         inside = ((at >= self.bounds[:, 0]) & (at <= self.bounds[:, 1])).all(axis=1)
-        out, at = np.zeros(len(at)), at[inside]
-        reach = 2 * kernel.reach * bandwidths
-        for image in self.images(at, kernel, bandwidths):
-            near = ((image >= self.bounds[:, 0] - reach) & (image <= self.bounds[:, 1] + reach)).all(axis=1)
+        out, reach = np.zeros(len(at)), 1.01 * kernel.reach * bandwidths
+        for images in self.images(at[inside], kernel, bandwidths):
+            near = ((images >= self.bounds[:, 0] - reach) & (images <= self.bounds[:, 1] + reach)).all(axis=2)
             if near.any():
-                out[np.flatnonzero(inside)[near]] += self._sums(image[near], kernel, bandwidths)
+                sums = np.zeros(near.shape)
+                sums[near] = self._sums(images[near], kernel, bandwidths)
+                out[inside] += sums.sum(axis=0)
         return out / self.total / kernel.volume(len(bandwidths)) / bandwidths.prod()
 
     def images(self, at: Matrix, kernel: Kernel, bandwidths: Vector) -> Iterator[Matrix]:
-        """The points, and their mirror images in the bounds."""
-        reaches = kernel.reach * bandwidths
-        for mirrors in product(*map(_mirrors, *self.bounds.T, reaches)):
-            sign, pivot, shift = np.array(mirrors).T
+        """The points and their mirror images in the bounds, as stacks of a few images."""
+        reaches = min(kernel.reach, ECHO) * bandwidths
+        mirrors = np.array(list(product(*map(_mirrors, *self.bounds.T, reaches))))[:, None]
+        for few in blocks(len(mirrors), 1 + BLOCK_NUMBERS // (1 + len(at))):
+            sign, pivot, shift = np.moveaxis(mirrors[few], -1, 0)
             yield np.where(sign > 0, at, pivot + (pivot - at)) + shift
 
     def _sums(self, at: Matrix, kernel: Kernel, bandwidths: Vector) -> Vector:

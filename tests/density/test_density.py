@@ -86,9 +86,17 @@ def test_two_bounded_variables_integrate_to_one():
 
 @pytest.mark.parametrize("tie", [lambda x: x.round(1), lambda x: x.round(2), lambda x: np.repeat(x, 3)])
 def test_ties_do_not_drive_loocv_to_zero(tie):
-    x = np.random.default_rng(4).normal(size=500)
-    untied, tied = (fs.density("~ x", {"x": values}, bandwidth="loocv").bandwidth for values in (x, tie(x)))
-    assert tied == pytest.approx(untied, rel=0.3)
+    def chosen(x):
+        return fs.density("~ x", {"x": x}, bandwidth="loocv").bandwidth
+
+    ratios = [chosen(tie(x)) / chosen(x) for x in np.random.default_rng(4).normal(size=(5, 500))]
+    assert np.median(ratios) == pytest.approx(1, abs=0.1)
+    assert min(ratios) > 0.4
+
+
+def test_ties_in_one_of_two_variables_do_not_drive_loocv_to_zero():
+    fit = fs.density("~ eruptions + waiting", FAITHFUL, bandwidth="loocv")
+    assert (fit.bandwidth > fit.update(bandwidth="nrd0").bandwidth / 4).all()
 
 
 @pytest.mark.parametrize("rule", ["nrd0", "sj", "loocv"])

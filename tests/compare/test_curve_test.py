@@ -1,0 +1,84 @@
+import numpy as np
+import pandas as pd
+import pytest
+from support import reference
+
+import formulasmooth as fs
+from formulasmooth._inference import curve_test
+
+CARS = fs.datasets.load("cars")
+CURVES = {
+    "knn": lambda data: fs.knn("y ~ x", data, weights="w", k=len(data) // 8),
+    "rough knn": lambda data: fs.knn("y ~ x", data, weights="w", k=5),
+    "nadaraya-watson": lambda data: fs.locpoly("y ~ x", data, weights="w", degree=0, bandwidth=0.08),
+    "loess": lambda data: fs.loess("y ~ x", data, weights="w"),
+}
+
+
+def sample(n, slope=0.0):
+    rng = np.random.default_rng(0)
+    x, w = rng.uniform(size=n), rng.uniform(0.5, 2, n)
+    return pd.DataFrame({"x": x, "w": w, "y": slope * x + 0.2 * np.sin(7 * x) + rng.normal(size=n) / w**0.5})
+
+
+def p_of_line(data, curve):
+    return fs.anova(fs.lm("y ~ x", data, weights="w"), CURVES[curve](data))["p_value"].iloc[1]
+
+
+def test_two_loess_fits_have_the_f_of_r():
+    row = fs.anova(fs.loess("dist ~ speed", CARS, degree=1), fs.loess("dist ~ speed", CARS, span=0.5)).iloc[1]
+    assert row["f"] == pytest.approx(reference("curve_test")["loess"]["f"], rel=1e-6)
+
+
+def test_p_value_is_the_chance_under_noise_alone():
+    fits = fs.loess("dist ~ speed", CARS, degree=1), fs.loess("dist ~ speed", CARS, span=0.5)
+    noise = np.random.default_rng(0).normal(size=(50, 40_000))
+    stiff, loose = (((noise - fit.smoother_matrix().to_numpy() @ noise) ** 2).sum(axis=0) for fit in fits)
+    simulated = np.mean(stiff / loose > fits[0].rss / fits[1].rss)
+    assert fs.anova(*fits)["p_value"].iloc[1] == pytest.approx(simulated, abs=0.004)
+
+
+def test_two_gams_agree_with_mgcv():
+    air = fs.datasets.load("airquality")
+    row = fs.anova(fs.gam("Ozone ~ s(Temp) + Wind", air), fs.gam("Ozone ~ s(Temp) + s(Wind)", air)).iloc[1]
+    expected = reference("curve_test")["gam"]
+    assert row[["df", "sum_sq"]].tolist() == pytest.approx([expected["df"], expected["sum_sq"]], rel=1e-2)
+    assert row["f"] == pytest.approx(expected["f"], rel=0.03)  # mgcv divides by n - edf
+
+
+def test_a_smoother_that_is_a_projection_gets_the_exact_f_test():
+    line, parabola = fs.lm("dist ~ speed", CARS), fs.lm("dist ~ poly(speed, 2)", CARS)
+    flat = fs.locpoly("dist ~ speed", CARS, degree=2, kernel="uniform", bandwidth=100)
+    np.testing.assert_allclose(fs.anova(line, flat), fs.anova(line, parabola), rtol=1e-6)
+
+
+@pytest.mark.parametrize("curve", CURVES)
+def test_the_slope_of_the_true_line_does_not_matter(curve):
+    assert p_of_line(sample(80, slope=1e3), curve) == pytest.approx(p_of_line(sample(80), curve), rel=1e-6)
+
+
+@pytest.mark.parametrize("curve", CURVES)
+def test_matched_moments_are_near_the_exact_tail_in_any_row_order(curve, monkeypatch):
+    data = sample(300)
+    exact = p_of_line(data, curve)
+    monkeypatch.setattr(curve_test, "EXACT_ROWS", 0)
+    matched = p_of_line(data, curve)
+    assert matched == pytest.approx(exact, rel=0.15)
+    assert p_of_line(data.iloc[::-1], curve) == pytest.approx(matched, rel=1e-8)
+
+
+def test_either_order_gives_one_p_value_and_tuning_is_noted():
+    line, curve = fs.lm("dist ~ speed", CARS), fs.knn("dist ~ speed", CARS)
+    assert fs.anova(curve, line)["p_value"].iloc[1] == fs.anova(line, curve)["p_value"].iloc[1]
+    assert "optimistic" in str(fs.anova(line, curve))
+    assert "optimistic" not in str(fs.anova(line, curve.update(edf=5)))
+
+
+def test_equally_flexible_fits_get_no_test():
+    curve = fs.loess("dist ~ speed", CARS)
+    assert fs.anova(curve, curve)["p_value"].isna().all()
+
+
+def test_a_glm_is_not_tested_against_a_smoother():
+    with pytest.raises(fs.Error, match="deviance"):
+        fs.anova(fs.glm("dist ~ speed", CARS, family="poisson"), fs.loess("dist ~ speed", CARS))

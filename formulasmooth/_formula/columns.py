@@ -77,7 +77,10 @@ def _times(series: pd.Series) -> Times:
 
 def _objects(objects: Any, name: str) -> Column:
     if pd.api.types.infer_dtype(objects, skipna=True) in _NUMBERS:
-        return np.where(pd.isna(objects), np.nan, objects).astype(np.float64)
+        try:
+            return np.where(pd.isna(objects), np.nan, objects).astype(np.float64)
+        except OverflowError:
+            raise Error(f"Column {name!r} holds a number too large for float64. Rescale it.") from None
     try:
         codes, distinct = pd.factorize(objects)
     except TypeError as error:

@@ -36,6 +36,7 @@ class Evaluator:
         self.formula, self.table, self.env, self.learnt = formula, table, env, learnt
         self.columns: dict[str, Any] = {}
         self.series: list[pd.Series] = []  # those whose memory the values may share
+        self.own_constants: dict[str, Any] = {}  # from functions in env, for a caller with all rows to freeze
         self._is_column = frozenset(learnt.columns)
 
     def sample(self, node: Node, value: Any) -> Sample:
@@ -94,18 +95,22 @@ class Evaluator:
         return self.columns[name]
 
     def _call(self, node: Node) -> Any:
+        if node.key in self.learnt.calls:
+            result, taken = self.learnt.calls[node.key]
+            return result(*(self(node.args[at]) for at in taken)) if callable(result) else result
         name = node.value
         if callable(self.env.get(name)):
-            return call_own(name, self.env[name], node.keywords, list(map(self, node.args)), self.table.index)
+            args = list(map(self, node.args))
+            value = call_own(name, self.env[name], node.keywords, args, self.table.index)
+            if not isinstance(value, PER_ROW):
+                self.own_constants[node.key] = value
+            return value
         if name in vocabulary.ROW_BY_ROW:
             return vocabulary.call(
                 name, vocabulary.ROW_BY_ROW[name], node.keywords, list(map(self, node.args))
             )
         if name not in vocabulary.LEARNING:
             raise Error(self._unknown_function(name))
-        if node.key in self.learnt.calls:
-            result, taken = self.learnt.calls[node.key]
-            return result(*(self(node.args[at]) for at in taken)) if callable(result) else result
         return self._learn(node, vocabulary.LEARNING[name])
 
     def _learn(self, node: Node, learner: Callable[..., Any]) -> Any:

@@ -82,6 +82,9 @@ def model_frame(
             f"There are no usable rows: {'every weight is zero' if len(table) else 'the data is empty'}."
         )
     observed = _observe(parsed, evaluator, source)
+    learnt.calls.update((key, (value, ())) for key, value in evaluator.own_constants.items())
+    if observed.kept is not None:
+        _refuse_unparsed_in_all_rows(parsed, evaluator, observed)
     n = len(source.table if observed.kept is None else observed.kept)
     if not n:
         raise _no_rows(parsed, evaluator, observed)
@@ -136,6 +139,17 @@ def _evaluated(parsed: Formula) -> tuple[Expression, ...]:
 def _observe(parsed: Formula, evaluator: Evaluator, source: _Weighted) -> Observed:
     no_weight = None if source.weights is None else np.isnan(source.weights)
     return observe(evaluator, _evaluated(parsed), parsed.removed, no_weight)
+
+
+def _refuse_unparsed_in_all_rows(parsed: Formula, evaluator: Evaluator, observed: Observed) -> None:
+    """The value that made a column text may lie in a dropped row, such as a row of units."""
+    for part in _evaluated(parsed):
+        value = observed.values[part.name]
+        if isinstance(value, Factor) and value.column in evaluator.columns:
+            try:
+                refuse_unparsed(evaluator.columns[value.column], evaluator.table.index)
+            except Error as error:
+                raise evaluator.placed(error, part.node) from None
 
 
 def _no_rows(parsed: Formula, evaluator: Evaluator, observed: Observed) -> Error:

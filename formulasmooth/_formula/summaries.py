@@ -38,6 +38,11 @@ def mean(x: Any, *, na_rm: Any = True) -> float:
     return float(_pooled(x).moments()[1])
 
 
+def total(x: Any, *, na_rm: Any = True) -> float:
+    n, average = _pooled(x).moments()
+    return float(n * average)
+
+
 def median(x: Any, *, na_rm: Any = True) -> float:
     return float(_pooled(x).quantiles(0.5))
 

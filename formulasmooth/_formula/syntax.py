@@ -72,6 +72,10 @@ def read_formula(formula: str) -> tuple[Node | None, Node]:
     return _Parser(formula).sides()
 
 
+def _starts_operand(token: Token) -> bool:
+    return token.kind in ("name", "quoted") or token.text == "("
+
+
 class _Parser:
     """Precedence climbing over the tokens of one formula."""
 
@@ -163,7 +167,7 @@ class _Parser:
 
     def operand(self) -> Node:
         token = self.next
-        negation = token.text == "not" and self.tokens[self.at + 1].kind in ("name", "quoted")
+        negation = token.text == "not" and _starts_operand(self.tokens[self.at + 1])
         if negation or token.text in ("+", "-", "!", "~"):
             self.take()
             sign = _SYNONYMS.get(token.text, token.text)
@@ -208,6 +212,8 @@ class _Parser:
         if owner and method in _METHODS and not args:
             column = name_node(owner, start, start + len(owner))
             return self.node("call", _METHODS[method], [column], start, [None])
+        if function == "C" and len(args) > 1 and args[1].key in ("treatment", "sum", "helmert", "poly"):
+            args[1] = name_node(f"contr.{args[1].key}", args[1].start, args[1].end)  # R's short names
         node = self.node("call", function, args, start, keywords)
         if function != "Q":
             return node

@@ -1,5 +1,6 @@
 """A snapshot of the user's data, whichever library holds it."""
 
+import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -125,7 +126,7 @@ def near_matches(name: str, candidates: Sequence[str]) -> list[str]:
     """Up to three candidates that resemble the name, whatever their case, spaces and punctuation."""
 
     def plain(text: str) -> str:
-        return "".join(filter(str.isalnum, text[:100])).casefold()
+        return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text[:100]))).casefold()
 
     spellings = {plain(candidate): candidate for candidate in reversed(candidates)}
     if plain(name) in spellings:

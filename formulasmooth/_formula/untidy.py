@@ -1,7 +1,8 @@
 """Catches text columns that a file's reader left half parsed."""
 
 import re
-from collections import defaultdict
+import unicodedata
+from collections import Counter, defaultdict
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,9 @@ _DAY = rf"""\d{{4}}([-/.])\d\d?\1\d\d? | \d\d?([-/.])\d\d?\2(?:\d\d){{1,2}}
                              | {_MONTH}[-\s](?:\d\d?(?:st|nd|rd|th)?,?[-\s])?\d{{4}} )"""
 _DATE = re.compile(rf"\s*(?:(?:{_DAY})(?:[T,\s]+{_CLOCK})?|{_CLOCK})\s*", re.VERBOSE | re.IGNORECASE)
 _PLAIN = re.compile(r"\s*[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?\s*")
+_MEASURE = re.compile(rf"\s*[-+−]?{_DIGITS}\s?(?P<unit>[A-Z]?[a-zµ°][a-zA-Z/²³]{{0,5}})\.?\s*")
 _DIGIT = re.compile(r"\d")
+_OUTER = " \t\r\n\0\u200b\ufeff."
 _SCREENED = 1000  # distinct values that decide whether the others need a look
 _MANY = 10  # this many distinct numbers are a measurement, however many rows hold a placeholder
 
@@ -41,6 +44,11 @@ def refuse_unparsed(text: Factor, index: pd.Index) -> None:
         most_distinct = matches.sum() >= max(_MANY, np.count_nonzero(counts) / 2)
         if 2 * counts[matches].sum() > counts.sum() or most_distinct:
             raise Error(_unparsed(text, index, matches, dates=pattern is _DATE))
+    # A few doses, such as "5 mg" and "10 mg", are groups. Many values in one unit are a measurement.
+    units = Counter(match["unit"] for match in map(_MEASURE.fullmatch, screened) if match)
+    if max(units.values(), default=0) > max(_MANY, 0.8 * len(screened)):
+        matches = np.array([_MEASURE.fullmatch(level) is not None for level in text.levels])
+        raise Error(_unparsed(text, index, matches & (text.counts() > 0), dates=False))
 
 
 def _unparsed(text: Factor, index: pd.Index, matches: np.ndarray, dates: bool) -> str:
@@ -69,13 +77,13 @@ def _unparsed(text: Factor, index: pd.Index, matches: np.ndarray, dates: bool) -
 
 
 def warn_of_lookalikes(name: str, labels: tuple[str, ...]) -> None:
-    """Warn of levels that differ only in case or in outer spaces."""
+    """Warn of levels that differ only in case, outer spaces or dots, or the encoding of a letter."""
     groups = defaultdict(list)
     for text in labels:
-        groups[text.strip().casefold()].append(text)
+        groups[unicodedata.normalize("NFKC", text).strip(_OUTER).casefold()].append(text)
     if len(groups) < len(labels):
         alike = [" and ".join(map(repr, group)) for group in groups.values() if len(group) > 1]
         warn(
-            f"{name} has levels that differ only in case or outer spaces: {listing(alike, 10)}. "
+            f"{name} has levels that differ only in case, outer spaces or the like: {listing(alike, 10)}. "
             "They are fitted as separate groups. To merge them, use .str.strip().str.lower()."
         )

@@ -72,6 +72,7 @@ ROW_BY_ROW: dict[str, Function] = {
 
 LEARNING: dict[str, Function] = {
     "mean": summaries.mean,
+    "sum": summaries.total,
     "median": summaries.median,
     "sd": summaries.sd,
     "var": summaries.var,

@@ -178,6 +178,7 @@ def test_new_data_that_does_not_match_is_refused(term, fitted, new, says):
         (["$5", "-$6.50", "(7.00)"], r"'\$5'"),
         (["5 €", "1 200 €"], "numbers"),
         (["5%", "12.5 %"], "numbers"),
+        ([f"{i}.5 mm" for i in range(12)], "'0.5 mm'"),
         (["-"] * 30 + [str(i) for i in range(12)], "'-'"),
         *(([text, text, "soon"], "dates") for text in ["2024-03-01", "1/3/24", "01.03.2024", "1 Mar 2024"]),
         *(([text, text, "soon"], "dates") for text in ["March 1, 2024", "2024-03-01T10:00:00Z", "10:30"]),
@@ -191,7 +192,9 @@ def test_text_that_is_mostly_numbers_or_dates_is_refused_unless_in_factor(values
     assert fs.model_matrix("~ factor(u)", data).shape[1] == len(set(values))
 
 
-@pytest.mark.parametrize("values", [["18-24", "25-34", "65+"], ["Q1", "Q2"], ["1st", "2nd"], ["May", "June"]])
+@pytest.mark.parametrize(
+    "values", [["18-24", "25-34", "65+"], ["Q1", "Q2"], ["1st", "2nd"], ["May", "June"], ["5 mg", "10 mg"]]
+)
 def test_labels_with_digits_or_months_are_still_groups(values):
     assert fs.model_matrix("~ u", {"u": values}).shape[1] == len(values)
 

@@ -183,3 +183,13 @@ def test_thousands_of_terms_do_not_overflow_the_stack():
     data = pd.DataFrame(np.eye(2, 1500)).add_prefix("x")
     assert_array_equal(fs.model_matrix("~ . - 1", data), data)
     assert_array_equal(fs.model_matrix(f"~ 0 + I({' + '.join(data)})", data), [[1], [1]])
+
+
+def test_a_summary_by_a_function_from_env_is_frozen():
+    frame = model_frame("y ~ I(x - middle(x))", DATA, env={"middle": np.mean})
+    assert_array_equal(frame.design.evaluate(DATA[:2])[:], frame.rows[:2])
+
+
+def test_the_value_that_made_a_column_text_is_named_though_its_row_is_dropped():
+    with pytest.raises(fs.Error, match="row 0 holds 'kg'"):
+        model_frame("y ~ x", {"y": ["kg", "1", "2", "3"], "x": [None, 1, 2, 4]})

@@ -65,7 +65,7 @@ others <- c(
   "cut(x, breaks = c(-Inf, 3, 6, Inf))", "cut(n.obs, c(1, 3, 7))", "cut(n.obs, c(1, 3, 7), include.lowest = TRUE)",
   "cut(n.obs, c(1, 3, 7), right = FALSE, include.lowest = TRUE)", "cut(x, c(0, 5, 10), labels = c(\"lo\", \"hi\"))",
   "cut(x, 3, labels = FALSE)", "cut(x, 3, ordered_result = TRUE)", "cut(x + 1000, 3)", "cut(x, quantile(x), include.lowest = TRUE, dig.lab = 6)",
-  "C(factor(f), contr.sum)", "C(factor(f), contr.helmert)", "C(factor(f), contr.poly)", "C(dose, contr.treatment)", "x + offset(z)",
+  "C(factor(f), contr.sum)", "C(factor(f), helmert)", "I(x/sum(x))", "C(factor(f), contr.poly)", "C(dose, contr.treatment)", "x + offset(z)",
   "poly(x, 2) * g", "poly(x, 2):ns(n.obs, 2)", "dose * x", "0 + dose", "dose:g", "I(scale(x)^2)", "scale(poly(x, 2))"
 )
 chosen <- c(

@@ -2,7 +2,6 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -137,14 +136,14 @@ def _optimise(trials: _Trials) -> Tuned:
     if axis.steps is not None:
         budget = int(np.clip(1200 * CHEAP / cost, 20, 700))
     tolerance = 1e-4 if cost <= 1000 else 0.01 if cost < 1e5 else 0.04
-    stages: Iterator[object]
+    label, count = f"Choosing {family.argument}", len(trials.scales)
     if batch := family.batch():
-        stages = _widening(trials, batch)
-    elif len(trials.scales) > 1:
-        stages = minimise_each(trials.criterion, axis, len(trials.scales), budget, min(tolerance, 0.01))
+        _score_in_batches(trials, batch)
+    elif count > 1:
+        stages = minimise_each(trials.criterion, axis, count, budget, min(tolerance, 0.01))
+        deque(progress(stages, (count + 1) * budget, label), maxlen=0)
     else:
-        stages = minimise(trials.criterion, axis, budget, tolerance)
-    deque(progress(stages, budget + 20, f"Choosing {family.argument}"), maxlen=0)
+        deque(progress(minimise(trials.criterion, axis, budget, tolerance), budget, label), maxlen=0)
 
     usable = sorted(key for key, score in trials.scores.items() if math.isfinite(trials.height(score)))
     if not usable:
@@ -161,7 +160,7 @@ def _optimise(trials: _Trials) -> Tuned:
     return trials.result(best, _edge(trials, best, usable))
 
 
-def _widening(trials: _Trials, count: int) -> Iterator[int]:
+def _score_in_batches(trials: _Trials, count: int) -> None:
     """Score the first steps together, and more of them for as long as the best is near the last."""
     steps = trials.axis.steps
     assert steps is not None
@@ -172,7 +171,6 @@ def _widening(trials: _Trials, count: int) -> Iterator[int]:
             listed[1:] = (table[1:] != table[:-1]).any(axis=1)
         values, scores = steps[:count][listed].tolist(), [Score(*row) for row in table[listed].tolist()]
         trials.scores = {(value,): score for value, score in zip(values, scores, strict=True)}
-        yield count
         heights = np.array([trials.height(score) for score in scores])
         past_best = len(heights) - first_lowest(heights[::-1])
         near_edge = past_best == len(heights) or values[past_best] > count / 1.5

@@ -11,7 +11,6 @@ from formulasmooth._numerics.threads import blocks, each
 REACH = 1 + 1e-9  # distances within this factor are tied
 FARTHEST = 1e150  # greater distances are all tied, as their squares would overflow
 BLOCK = 2**15  # fewest targets in a block along one predictor
-LEAF = 32  # most sites in a leaf of the tree
 
 Columns: TypeAlias = Callable[[Positions], Matrix]  # for some rows, each quantity to sum as a vector
 T = TypeVar("T")
@@ -127,7 +126,9 @@ class Tree:
 
         order, starts = _runs_of_equal_rows(x)
         sites = np.ascontiguousarray(x[order[starts[:-1]]].T)
-        depth = max(0, int(np.ceil(np.log2(sites.shape[1] / LEAF))))
+        # In many predictors boxes rule out little, and long leaves at least vectorise.
+        leaf = np.clip(2 ** (3 + len(scales) / 2.5), 32, 1024)
+        depth = max(0, int(np.ceil(np.log2(sites.shape[1] / leaf))))
         moved, bounds, boxes = build(sites, 1 / scales, depth)
         counts = np.diff(starts)[moved]
         self.starts = np.append(0, np.cumsum(counts))

@@ -19,6 +19,7 @@ from formulasmooth._results.tuned import TunedFit, tuning_text
 from formulasmooth._smoothers.protocol import Smoother, Sweep
 
 EXPLODES = 100  # a fit this many times as variable as one observation gets a warning
+ALWAYS_WATCHED = 20_000  # with more rows, a lazy method checks only predictions outside the range of y
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class SmoothFit(TunedFit):
         return sweep
 
     @cached
-    def _smooth(self) -> Vector:  # type: ignore[override]
+    def _smooth(self) -> Vector:
         values = self._smoother.apply(self._y) if self._method.lazy else self._sweep.values
         _warn_if_missing(self._frame.rows, np.isnan(values), "fit", self._method.no_data)
         return values
@@ -150,12 +151,15 @@ class SmoothFit(TunedFit):
         if rows is self._frame.rows:
             return super()._estimate(smoother, rows, noise)
         at, watched = self._points(rows), not self._method.averages
-        if watched and noise is None:
+        if watched and noise is None and not (self._method.lazy and self.nobs > ALWAYS_WATCHED):
             noise = smoother.noise
         fit, variance, _ = smoother.sweep(self._y, at, noise)
         _warn_if_missing(rows, np.isnan(fit), "fit", self._method.no_data)
         if watched and noise is not None:
             self._warn_if_exploding(rows, at, variance, noise)
+        elif watched and len(wild := np.flatnonzero((fit < self._y.min()) | (fit > self._y.max()))):
+            even = np.ones(self.nobs)
+            self._warn_if_exploding(rows.take(wild), at[wild], smoother.variance(at[wild], even), even)
         return fit, variance
 
     def _warn_if_exploding(self, rows: Rows, at: Any, variance: Vector, noise: Vector) -> None:

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import formulasmooth as fs
+from formulasmooth._results import smooth
 
 X = np.arange(1.0, 31)
 DATA = pd.DataFrame(
@@ -117,6 +118,14 @@ def test_exploding_weights_say_which_rows_and_why(robust):
     new = pd.DataFrame({"x": [5.001, 5.5, 9.5]}, index=["among", "between", "outside"])
     with pytest.warns(fs.FitWarning, match="rows outside lie far beyond the data; rows between lie in gaps"):
         fit.predict(new, interval="confidence", robust=robust)
+
+
+def test_a_large_interpolated_fit_still_reports_a_wild_prediction(monkeypatch):
+    monkeypatch.setattr(smooth, "ALWAYS_WATCHED", 0)
+    x = np.add.outer([1, 5, 9], np.arange(8) / 1000).ravel()
+    fit = fs.loess("y ~ x", {"x": x, "y": np.sin(np.arange(24) ** 2)}, span=0.3, surface="interpolate")
+    with pytest.warns(fs.FitWarning, match="rows between lie in gaps"):
+        fit.predict(pd.DataFrame({"x": [5.001, 3]}, index=["among", "between"]))
 
 
 def test_a_row_of_tiny_weight_is_not_taken_for_an_explosion():

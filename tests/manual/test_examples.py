@@ -1,0 +1,71 @@
+"""Every example in the README, the docs and the docstrings runs, and every link leads somewhere."""
+
+import doctest
+import pkgutil
+import re
+import runpy
+from importlib import import_module
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from support import ROOT
+
+import formulasmooth as fs
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "vignettes/README.md"]
+MODULES = [import_module(found.name) for found in pkgutil.walk_packages(fs.__path__, "formulasmooth.")]
+NAMES = {"fs": fs, "np": np, "pd": pd}
+DOCSTRINGS = [
+    test for module in MODULES for test in doctest.DocTestFinder().find(module, globs=NAMES) if test.examples
+]
+# A ``text`` block straight after a ``python`` block is what that block prints.
+EXAMPLE = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
+
+
+def label(page):
+    return str(page.relative_to(ROOT))
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    yield
+    plt.close("all")
+
+
+@pytest.mark.parametrize("test", DOCSTRINGS, ids=lambda test: test.name)
+def test_docstring_examples_print_what_they_show(test):
+    assert (
+        not doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
+        .run(test)
+        .failed
+    )
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if EXAMPLE.search(p.read_text("utf-8"))], ids=label)
+def test_page_examples_run_and_print_what_they_show(page, capsys):
+    scope = {"__name__": "__main__"}
+    for code, shown in EXAMPLE.findall(page.read_text("utf-8")):
+        exec(compile(code, label(page), "exec"), scope)
+        printed = capsys.readouterr().out
+        if shown:
+            assert printed.split() == shown.split()
+
+
+def test_links_lead_to_files():
+    for page in PAGES:
+        prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", prose):
+            assert (page.parent / target).exists(), f"{label(page)} links to {target}"
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_api_reference_is_built_from_todays_docstrings():
+    page = runpy.run_path(str(ROOT / "docs/build_api.py"))["page"]()
+    assert page == (ROOT / "docs/api.md").read_text("utf-8"), "Run: python docs/build_api.py"

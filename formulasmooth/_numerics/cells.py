@@ -18,10 +18,10 @@ def _lower_count(values: Vector) -> int:
     return more if more < len(values) else half
 
 
-def _hermite(at: Vector, low: Vector, high: Vector, slope: bool = False) -> tuple[Matrix, Matrix]:
+def _hermite(at: Vector, ends: Matrix, slope: bool = False) -> tuple[Matrix, Matrix]:
     """A cubic's weights on the values at two ends, and on the slopes there; or its derivative's."""
-    width = high - low
-    u = (at - low) / width
+    width = ends[1] - ends[0]
+    u = (at - ends[0]) / width
     v = 1 - u
     if slope:
         upper = 6 * u * v / width
@@ -83,7 +83,7 @@ class Cells:
         """
         inside = at.clip(self.least, self.greatest)
         cell, d = self.locate(inside), at.shape[1]
-        bases = [_hermite(inside[:, k], *self.bounds[k].take(cell, axis=1), slope) for k in range(d)]
+        bases = [_hermite(inside[:, k], self.bounds[k].take(cell, axis=1), slope) for k in range(d)]
         vertices, weights = self.corners.take(cell, axis=1), np.ones((2**d, 1 + d, len(at)))
         for corner, k, part in product(range(2**d), range(d), range(1 + d)):
             weights[corner, part] *= bases[k][part == 1 + k][self.sides[corner, k]]
@@ -97,7 +97,7 @@ class Cells:
     def _edge(
         self, at: Matrix, cell: Positions, across: int, side: int, basis: tuple[Matrix, Matrix]
     ) -> tuple[Positions, Matrix]:
-        """One edge's part in the blend from edge to edge. The cell beyond it may have nearer vertices on it."""
+        """One edge's part in the blend between edges. The cell beyond may have nearer vertices on it."""
         along, beyond = 1 - across, at.copy()
         edge = self.bounds[across, side, cell]
         beyond[:, across] = np.nextafter(edge, np.inf) if side else edge
@@ -107,7 +107,7 @@ class Cells:
             own, facing = (end * 2**across + near * 2**along for near in (side, 1 - side))
             ends.append(np.where(nearer, self.corners[facing, other], self.corners[own, cell]))
         vertices = np.array(ends)
-        value, tangent = _hermite(at[:, along], *self.vertices[vertices, along])
+        value, tangent = _hermite(at[:, along], self.vertices[vertices, along])
         weights = np.empty((2, 3, len(at)))
         weights[:, 0], weights[:, 1 + along] = value * basis[0][side], tangent * basis[0][side]
         weights[:, 1 + across] = value * basis[1][side]

@@ -33,7 +33,7 @@ class Line:
     def codes(self) -> Positions:
         """Each row's position in ``x``."""
         codes = np.empty_like(self.order)
-        codes[self.order] = self.repeat(np.arange(len(self.x)))
+        codes[self.order] = np.repeat(np.arange(len(self.x)), np.diff(self.starts))
         return codes
 
     def rows(self, block: slice) -> slice:
@@ -57,6 +57,7 @@ def _ties(x: Vector, close: Positions) -> Positions:
     if not gaps.any():
         return close
     rounding = 4 * EPSILON * np.abs(x[close])
-    close, gaps, rounding = (a[gaps <= rounding] for a in (close, gaps, rounding))
+    tiny = gaps <= rounding
+    close, gaps, rounding = close[tiny], gaps[tiny], rounding[tiny]
     run = np.cumsum(np.diff(close, prepend=-2) > 1)
     return close[(gaps == 0) | (np.bincount(run, gaps)[run] <= rounding)]

@@ -5,7 +5,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from formulasmooth._numerics.arrays import Matrix, Vector
+from formulasmooth._numerics.arrays import Mask, Matrix, Vector
 
 EPSILON = float(np.finfo(float).eps)
 
@@ -82,7 +82,7 @@ class Polynomials:
         coef *= factor
 
     @property
-    def kept(self) -> Matrix:
+    def kept(self) -> Mask:
         """Whether each polynomial exists, with shape (sets, terms)."""
         return (self.coef.diagonal(axis1=1, axis2=2) > 0) & (self.scales > 0)
 

@@ -44,8 +44,8 @@ def nearby_rows(
     rest = np.flatnonzero(~good)
     for part in blocks(len(rest), size):
         weights = kernel[rest[part]] * mass
-        used = weights.any(axis=0)
-        used[0] = True  # so that points with no data still get their NaN
+        used = weights.sum(axis=0) > 0
+        used[0] = True  # to carry the NaN of a point with no data
         weights[:, used] = local_rows(x[used], at[rest[part]], weights[:, used], degree, slope)
         yield rest[part], weights + 0 * weights[:, :1]
 

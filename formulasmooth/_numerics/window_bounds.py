@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from formulasmooth._numerics.arrays import Positions, Vector
-from formulasmooth._numerics.jit import jit
+from formulasmooth._numerics.jit import jit, plain
 from formulasmooth._numerics.kernels import TIE
 from formulasmooth._numerics.window import Window
 
 
 class Bounds(NamedTuple):
-    """The window at ``at[t]`` holds points ``lo[t]`` to ``hi[t] - 1``; ``middle[t]`` is the first above it."""
+    """The window at ``at[t]`` holds points ``lo[t]:hi[t]``, and ``middle[t]`` is the first above it."""
 
     at: Vector
     lo: Positions
@@ -51,7 +51,7 @@ def _find(
     bounds: Bounds, x: Vector, rows: Vector, count: int, stretch: float, reach: float, compact: bool
 ) -> None:
     n = len(rows)
-    lo = middle = hi = above = first = np.intp(0)
+    lo = middle = hi = above = first = plain(0)
     for t, at in enumerate(bounds.at):
         above = _seek(rows, above, at, 0.0)
         nearest = min(abs(at - rows[max(above - 1, 0)]), abs(rows[min(above, n - 1)] - at))

@@ -11,7 +11,9 @@ from formulasmooth._numerics.window_loops import compact_kernel, gaussian_kernel
 class CompiledWindow(Window):
     def squared_distances(self, at: Matrix, x: Matrix) -> Matrix:
         out = np.empty((len(at), len(x)))
-        _squared_distances(np.array(at, order="C"), np.require(x.T, requirements="CW"), 1 / self.scales, out)
+        _squared_distances(
+            np.array(at, order="C"), np.require(x.T, requirements=["C", "W"]), 1 / self.scales, out
+        )
         return out
 
     def profile(self, squared: Matrix, radius: Vector, nearest: Vector) -> Matrix:

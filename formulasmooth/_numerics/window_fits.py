@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from formulasmooth._numerics.arrays import Matrix, Positions, Vector
-from formulasmooth._numerics.jit import jit
+from formulasmooth._numerics.jit import jit, plain
 from formulasmooth._numerics.kernels import Kernel
 from formulasmooth._numerics.polynomials import EPSILON
 from formulasmooth._numerics.window_bounds import Bounds
@@ -47,7 +47,7 @@ class Method(NamedTuple):
 
 
 class _List(NamedTuple):
-    """The points that neighbouring targets share. Piece i stands for rows ``cuts[i]`` to ``cuts[i + 1] - 1``."""
+    """The points that neighbouring targets share. Piece i stands for rows ``cuts[i]:cuts[i + 1]``."""
 
     d: Vector  # positions from a row near the first target, in a unit near the list's width
     channels: Matrix
@@ -88,7 +88,7 @@ def _block_end(bounds: Bounds, method: Method, first: int, most: int) -> int:
 
 @jit
 def _first_cuts(x: Vector, bounds: Bounds, method: Method, first: int, last: int, cuts: Positions) -> int:
-    """Cut the rows that all these targets see into pieces, and count them. Rows between pieces are singles."""
+    """Cut the rows that all these targets see into pieces, and count the pieces."""
     at, lo, middle, hi, radius, nearest = bounds
     start, stop = lo[last], hi[first]
     if stop - start <= SINGLES // 3 and (method.compact or hi[first] - lo[first] <= SINGLES // 3):
@@ -153,7 +153,7 @@ def _fill(
     below, above = x[max(bounds.middle[first] - 1, 0)], x[min(bounds.middle[first], len(x) - 1)]
     origin = below if at - below <= above - at else above
     unit = math.ldexp(1.0, -math.frexp(max(abs(x[lo] - at), abs(x[hi - 1] - at)))[1])
-    count, done = 0, lo
+    count, done = plain(0), lo
     for i in range(pieces):
         start, stop = cuts[i], cuts[i + 1]
         kinked = method.power % 2 and start < bounds.middle[last] and stop > bounds.middle[first]
@@ -164,7 +164,7 @@ def _fill(
         width, offset = x[stop - 1] - x[start], x[start] - origin
         for k in range(len(nodes)):
             points.d[count + k] = (offset + width * nodes[k]) * unit
-        condense(tree, start, stop, np.intp(2**DEPTH), points.channels, count, scratch)
+        condense(tree, start, stop, plain(2**DEPTH), points.channels, count, scratch)
         for c in (MASS, SPREAD):
             error = ROUNDING
             if not method.compact:
@@ -243,7 +243,7 @@ def local_fits(tree: Tree, bounds: Bounds, method: Method, out: Matrix) -> None:
     scratch, kernel, row = tree_scratch(tree), np.empty(room), np.empty(room)
     z, c, g = np.empty(TERMS), np.empty(TERMS), np.empty((TERMS, TERMS))
     at, lo, _, hi, radius, nearest = bounds
-    t, most = np.intp(0), np.intp(len(at))
+    t, most = plain(0), len(at)
     while t < len(at):
         if hi[t] - lo[t] <= method.slope:
             out[:, t] = np.nan
@@ -287,7 +287,7 @@ def local_fits(tree: Tree, bounds: Bounds, method: Method, out: Matrix) -> None:
 
 @jit
 def _coefficients(inverse: Matrix, z: Vector, at: float, slope_unit: float, c: Vector) -> float:
-    """The polynomial in the row of S for the value, or given a unit, the slope. Returns its value at ``at``."""
+    """The polynomial in the row of S for the value or, given a unit, the slope; and its value at ``at``."""
     a, b, e = at - z[0], at - z[1], at - z[2]
     terms = wanted = (1.0, a, a * b, a * b * e)
     if slope_unit:

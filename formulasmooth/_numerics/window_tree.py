@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from formulasmooth._numerics.arrays import Matrix, Vector
-from formulasmooth._numerics.jit import jit, jit_sums
+from formulasmooth._numerics.jit import jit, jit_sums, plain
 from formulasmooth._numerics.threads import blocks, run
 
 LEAF = 64  # points
@@ -32,7 +32,7 @@ class Tree(NamedTuple):
 @cache
 def _chebyshev(count: int) -> tuple[Vector, Matrix]:
     nodes = np.polynomial.chebyshev.chebpts2(count)
-    return (1 + nodes) / 2, np.linalg.inv(np.polynomial.chebyshev.chebvander(nodes, count - 1))
+    return (1 + nodes) / 2, np.linalg.inv(np.polynomial.chebyshev.chebvander(nodes, count - 1)).astype(float)
 
 
 def build_tree(x: Vector, channels: Matrix, nodes: int) -> Tree:
@@ -51,7 +51,13 @@ def _build(tree: Tree, first: int, last: int, size: int) -> None:
     while size <= last - first:
         for a in range(first, last - size + 1, size):
             condense(
-                tree, a * LEAF, (a + size) * LEAF, size // 2, tree.stand_ins[2 * a + size - 1], 0, scratch
+                tree,
+                a * LEAF,
+                (a + size) * LEAF,
+                size // 2,
+                tree.stand_ins[2 * a + size - 1],
+                plain(0),
+                scratch,
             )
         size *= 2
 

@@ -2,7 +2,7 @@
 
 from copy import copy
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -29,6 +29,12 @@ SMALL_JOB = 2**18  # entries of S times local terms, below which the definition 
 HELD_NUMBERS = 2**22  # entries of S that one thread holds at a time
 
 
+def sd(column: Vector) -> float:
+    """The standard deviation, in any unit without overflow; 0 for a constant."""
+    width = np.ptp(column)
+    return float(width and width * np.std((column - column[0]) / width, ddof=1))
+
+
 class Sample:
     """The training points, and the orderings and sums of them that all tuning values share."""
 
@@ -52,6 +58,9 @@ class Sample:
             return self.given
         return self.line.x[self.line.codes, None]
 
+    def forget_sums(self) -> None:
+        self._sums = None
+
     def boxes(self, scales: Vector) -> Boxes:
         """Boxes made for one set of scales are valid for any, so the first are kept."""
         if self._boxes is None:
@@ -68,16 +77,11 @@ class Sample:
         from formulasmooth._numerics.window_fits import nodes_needed
         from formulasmooth._smoothers.local_line import LineSums
 
-        job = (
-            smoother.mass,
-            y,
-            noise,
-            nodes_needed(smoother.window.kernel, smoother.degree, noise is not None),
-        )
+        nodes = nodes_needed(smoother.window.kernel, smoother.degree, noise is not None)
         sums, self._compiled = self._sums, True
-        if sums is None or not sums.serves(*job):
+        if sums is None or not sums.serves(smoother.mass, y, noise, nodes):
             self._sums = sums = None  # free the old before making the new
-            self._sums = sums = LineSums(self.line, *job)
+            self._sums = sums = LineSums(self.line, smoother.mass, y, noise, nodes)
         return sums
 
 
@@ -138,6 +142,11 @@ class LocalSmoother(Smoother):
         def fill(block: slice) -> None:
             targets = order[block]
             reached = boxes.within(window, points[targets])
+            if len(targets) > 1 and len(targets) * len(reached) > 4 * HELD_NUMBERS:
+                middle = (block.start + block.stop) // 2  # scattered points reach many more rows than most do
+                fill(slice(block.start, middle))
+                fill(slice(middle, block.stop))
+                return
             if not len(reached):
                 reached = boxes.order[:1]  # a row of weight zero, which gives NaN
             x, mass = self.sample.x.T.take(reached, axis=1).T, self.mass[reached]
@@ -164,18 +173,17 @@ class LocalSmoother(Smoother):
 class LocalFamily(Family):
     """The part of a search that locpoly and loess share."""
 
+    surface = "direct"
+
     def __init__(self, x: Matrix, weights: Vector, degree: int) -> None:
         self.sample, self.weights, self.degree = Sample(x), weights, degree
 
     def cost(self, per_row: bool) -> float:
-        n = len(self.weights)
-        return (
-            n if self.sample.compiles(CANDIDATES * n) else n * max(1, n * SECONDS_PER_PAIR / SECONDS_PER_ROW)
-        )
+        n, d = self.sample.given.shape
+        return n if d == 1 else n * max(1, n * SECONDS_PER_PAIR / SECONDS_PER_ROW)
 
     def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
-        if self.sample.compiles(CANDIDATES * len(y)) and isinstance(
-            smoother := self.at(value), LocalSmoother
-        ):
-            return self.sample.sums(smoother, y, None).score(smoother.window, self.degree)
-        return super().score(value, y, per_row)
+        if self.surface != "direct" or not self.sample.compiles(CANDIDATES * len(y)):
+            return super().score(value, y, per_row)
+        smoother = cast(LocalSmoother, self.at(value))
+        return self.sample.sums(smoother, y, None).score(smoother.window, self.degree)

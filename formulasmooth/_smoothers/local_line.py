@@ -12,7 +12,7 @@ from formulasmooth._numerics.window import Window
 from formulasmooth._numerics.window_bounds import find_bounds
 from formulasmooth._numerics.window_fits import HAT, MASS, RESPONSES, SPREAD, VARIANCE, Method, local_fits
 from formulasmooth._numerics.window_tree import build_tree
-from formulasmooth._smoothers.family import Score
+from formulasmooth._smoothers.family import Score, total_score
 from formulasmooth._smoothers.protocol import Sweep, one_minus
 
 R = TypeVar("R")
@@ -97,6 +97,6 @@ class LineSums:
             return Score(hat.sum(), squares.sum(), (squares / one_minus(hat) ** 2).sum(), hat.max())
 
         parts = np.array(list(self._fits(window, degree, False, self.line, summarise)))
-        edf, rss, press = parts[:, :3].sum(axis=0).tolist()
+        edf, rss, press, largest_hat = total_score(parts).tolist()
         unit = float(self.mass.max())
-        return Score(edf, rss * unit, press * unit, float(parts[:, 3].max()))
+        return Score(edf, rss * unit, press * unit, largest_hat)

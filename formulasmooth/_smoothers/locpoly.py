@@ -1,6 +1,5 @@
 """Local polynomials in a window of fixed width. R: the estimator that ``KernSmooth::locpoly`` bins."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from formulasmooth._errors import Error, one_of, positive, whole
 from formulasmooth._numerics.arrays import Matrix, Vector
 from formulasmooth._numerics.kernels import KERNELS
 from formulasmooth._numerics.window import Window
-from formulasmooth._smoothers.local import LocalFamily, LocalSmoother
+from formulasmooth._smoothers.local import LocalFamily, LocalSmoother, sd
 
 
 class LocpolyFamily(LocalFamily):
@@ -22,12 +21,7 @@ class LocpolyFamily(LocalFamily):
         super().__init__(x, weights, one_of("degree", whole("degree", degree, 0), (0, 1, 2, 3)))
         self.kernel = KERNELS[one_of("kernel", kernel, KERNELS)]
         self.ranges = np.ptp(self.sample.given, axis=0)
-
-    @cached_property
-    def scales(self) -> Vector:
-        """Each predictor's sd, or 1 if it is constant."""
-        x = self.sample.given
-        return np.where(self.ranges > 0, x.std(axis=0, ddof=min(1, len(x) - 1)), 1.0)
+        self.scales = np.array([sd(column) or 1.0 for column in self.sample.given.T])
 
     def at(self, value: Any) -> LocalSmoother:
         """The smoother for one bandwidth, or one per predictor."""

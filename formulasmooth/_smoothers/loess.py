@@ -10,7 +10,7 @@ from formulasmooth._numerics.arrays import Matrix, Vector
 from formulasmooth._numerics.kernels import KERNELS
 from formulasmooth._numerics.polynomials import terms
 from formulasmooth._numerics.window import Window
-from formulasmooth._smoothers.local import LocalFamily, LocalSmoother
+from formulasmooth._smoothers.local import LocalFamily, LocalSmoother, sd
 from formulasmooth._smoothers.loess_surface import InterpolatedLoess
 from formulasmooth._smoothers.protocol import Smoother
 
@@ -22,10 +22,8 @@ MOST_INTERPOLATED = 4  # predictors, as in R; a cell has 2**d corners
 def trimmed_sd(column: Vector) -> float:
     """The sd without the outer tenth at each end; of all values if that is zero; 1 for a constant."""
     trim = math.ceil(len(column) / 10)
-    for values in (np.sort(column)[trim:-trim], column):
-        if len(values) > 1 and np.ptp(values) > 0:
-            return float(values.std(ddof=1))
-    return 1.0
+    middle = np.sort(column)[trim:-trim]
+    return (len(middle) and sd(middle)) or sd(column) or 1.0
 
 
 class LoessFamily(LocalFamily):
@@ -39,8 +37,8 @@ class LoessFamily(LocalFamily):
         columns = self.sample.given.T
         if surface == "interpolate" and len(columns) > MOST_INTERPOLATED:
             raise Error(
-                f'surface="interpolate" takes at most {MOST_INTERPOLATED} numeric predictors, and the formula '
-                f'has {len(columns)}. Use surface="direct", or fs.gam.'
+                f'surface="interpolate" takes at most {MOST_INTERPOLATED} numeric predictors, and the '
+                f'formula has {len(columns)}. Use surface="direct", or fs.gam.'
             )
         # One predictor's scale cancels, and is there only to keep squares from overflowing.
         scales = [trimmed_sd(column) for column in columns] if len(columns) > 1 else [np.ptp(columns) or 1.0]

@@ -5,6 +5,7 @@
 
 from collections.abc import Iterator
 from copy import copy
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from formulasmooth._numerics.cells import Cells
 from formulasmooth._numerics.compiling import compiling_pays
 from formulasmooth._numerics.line import Line
 from formulasmooth._numerics.polynomials import value_and_slope_rows
-from formulasmooth._numerics.threads import blocks, run
+from formulasmooth._numerics.threads import blocks, progress, run
 from formulasmooth._smoothers.local import HELD_NUMBERS, LocalSmoother
 from formulasmooth._smoothers.protocol import BLOCK_NUMBERS, Smoother, Sweep
 
@@ -25,11 +26,17 @@ MOST_VERTICES = 64  # whose covariances are found together
 class InterpolatedLoess(Smoother):
     """The blend of an exact loess's values and slopes at the corners of cells of up to ``most`` rows."""
 
+    # The last response and its vertex fits, which make predictions quick.
+    _last: tuple[Matrix, Matrix] = np.empty(0), np.empty(0)
+
     def __init__(self, exact: LocalSmoother, most: int) -> None:
         super().__init__(exact.points, exact.weights)
         self.exact, self.slope, sample = exact, False, exact.sample
         x = sample.x if sample.x.shape[1] > 1 else sample.line.repeat(sample.line.x)[:, None]
         self.cells = Cells(x, exact.window.scales, most)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_last"}
 
     def rows(self, at: Matrix) -> Matrix:
         vertices = np.unique(self.cells.blend(at)[0])
@@ -54,14 +61,17 @@ class InterpolatedLoess(Smoother):
         if y is not None:
             self._fill_values(points, y, out)
         if noise is not None or hat:
-            groups = list(
-                self._groups(points, 0, np.arange(len(points)), np.arange(len(self.cells.vertices)))
-            )
-            run(lambda group: self._fill_spread(points, *group, noise, out), groups, "Smoothing")
+            targets, vertices = np.arange(len(points)), np.arange(len(self.cells.vertices))
+            groups = list(self._groups(points, 0, targets, vertices))
+            if self.exact.window.count < BLOCK_NUMBERS:
+                run(lambda group: self._fill_spread(points, *group, noise, out), groups, "Smoothing")
+            else:  # one group at a time saves memory, and has work enough for every thread
+                for group in progress(groups, len(groups), "Smoothing"):
+                    self._fill_spread(points, *group, noise, out)
         return out
 
     def _vertex_rows(self, vertices: Positions, reached: Positions) -> tuple[Matrix, Vector]:
-        """Stacked rows for each vertex's value and slopes; and NaN for each vertex that has no data, else 0."""
+        """Stacked rows for each vertex's value and slopes; and NaN for a vertex with no data, else 0."""
         exact, at = self.exact, self.cells.vertices[vertices]
         x, mass = exact.sample.x.T.take(reached, axis=1).T, exact.mass[reached]
         rows = np.empty((len(at), 1 + at.shape[1], len(x)))
@@ -96,6 +106,7 @@ class InterpolatedLoess(Smoother):
             value, slope = (
                 sums.sweep(exact.window, exact.degree, s, line, False).values for s in (False, True)
             )
+            exact.sample.forget_sums()  # the fits are all that is needed again, and far smaller
             return np.array([value, np.nan_to_num(slope) * (exact.degree > 0)])
         fits, order = np.empty((len(at), 1 + at.shape[1], y.shape[1])), nearby_order(at, exact.window.scales)
 
@@ -108,7 +119,10 @@ class InterpolatedLoess(Smoother):
         return fits.transpose(1, 0, 2)
 
     def _fill_values(self, at: Matrix, y: Matrix, out: Sweep) -> None:
-        fits = self._vertex_fits(y.reshape(len(y), -1))
+        last, fits = self._last
+        if not np.array_equal(y, last):
+            fits = self._vertex_fits(y.reshape(len(y), -1))
+            self._last = np.array(y), fits
 
         def fill(block: slice) -> None:
             used, weights = self.cells.blend(at[block], self.slope)
@@ -140,7 +154,8 @@ class InterpolatedLoess(Smoother):
         reached = self._reached(vertices)
         rows, undefined = self._vertex_rows(vertices, reached)
         covariance = None if noise is None else (rows * noise[reached]) @ rows.T
-        for block in blocks(len(targets), max(1, BLOCK_NUMBERS // len(rows))):
+
+        def fill(block: slice) -> None:
             chosen = targets[block]
             blend = self._blend(at[chosen], vertices, undefined)
             if covariance is not None:
@@ -148,3 +163,5 @@ class InterpolatedLoess(Smoother):
             if len(out.hat):
                 own = reached.searchsorted(chosen).clip(max=len(reached) - 1)
                 out.hat[chosen] = np.vecdot(blend, rows[:, own].T) * (reached[own] == chosen)
+
+        run(fill, blocks(len(targets), max(1, BLOCK_NUMBERS // len(rows))), "Smoothing")

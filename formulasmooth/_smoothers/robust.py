@@ -9,7 +9,7 @@ from formulasmooth._smoothers.loess import LoessFamily
 from formulasmooth._smoothers.protocol import Smoother
 
 REFITS = 3
-STEEPEST_FALL = -0.8  # the least slope of e times its bisquare weight
+LEAST_SLOPE = 0.1  # mean(psi') is about 0.75, unless the refits have not settled
 EXACT_FIT = 1e-10  # a median residual below this share of y's range is rounding error
 
 
@@ -43,7 +43,7 @@ def robust_fit(family: LoessFamily, span: float, y: Vector) -> RobustFit:
     # The variance of an M-estimate: mean(psi**2) / mean(psi')**2, with psi = r e.
     median = np.median(np.abs(residuals))
     squared = _squared_size(residuals, median) if median > rounding else 1 - np.sqrt(robustness)
-    slope = np.mean(np.maximum(np.sqrt(robustness) * (1 - 5 * squared), STEEPEST_FALL))
+    slope = max(np.mean(np.sqrt(robustness) * (1 - 5 * squared)), LEAST_SLOPE)
     return RobustFit(smoother, robustness, float(family.weights @ (robustness * residuals / slope) ** 2))
 
 

@@ -11,8 +11,8 @@ from scipy.integrate import quad
 import formulasmooth as fs
 from formulasmooth._numerics.kernels import KERNELS
 from formulasmooth._numerics.polynomials import local_rows
-from formulasmooth._smoothers.loess import LoessFamily
 from formulasmooth._smoothers.locpoly import LocpolyFamily
+from formulasmooth._smoothers.loess import LoessFamily
 from formulasmooth._smoothers.robust import robust_fit
 
 STEPS = np.arange(1.0, 41)

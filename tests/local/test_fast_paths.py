@@ -11,8 +11,8 @@ from formulasmooth._numerics import compiling
 from formulasmooth._numerics.kernels import KERNELS
 from formulasmooth._smoothers import loess_surface
 from formulasmooth._smoothers.family import Family
-from formulasmooth._smoothers.loess import LoessFamily
 from formulasmooth._smoothers.locpoly import LocpolyFamily
+from formulasmooth._smoothers.loess import LoessFamily
 
 SHAPES = {
     "uniform": lambda rng, size: rng.random(size),

@@ -140,7 +140,9 @@ def _optimise(trials: _Trials) -> Tuned:
     if batch := family.batch():
         _score_in_batches(trials, batch)
     elif count > 1:
-        stages = minimise_each(trials.criterion, axis, count, budget, min(tolerance, 0.01))
+        # Once the other predictors are smoothed away, rows lie this much closer along the one that is left.
+        wider = Axis(axis.low / trials.n ** (1 - 1 / count), axis.high)
+        stages = minimise_each(trials.criterion, wider, count, budget, min(tolerance, 0.01))
         deque(progress(stages, (count + 1) * budget, label), maxlen=0)
     else:
         deque(progress(minimise(trials.criterion, axis, budget, tolerance), budget, label), maxlen=0)

@@ -76,6 +76,11 @@ def test_no_pair_of_bandwidths_on_a_grid_is_better(seed):
     assert_allclose(fit.update(bandwidth=fit.bandwidth[::-1]).fitted, fit.fitted)
 
 
+def test_an_idle_predictor_does_not_hold_back_the_other_bandwidth():
+    d = two_scales(0, 60)
+    assert fs.locpoly("y ~ x + z", d, degree=0).loocv <= fs.locpoly("y ~ x", d, degree=0).loocv * 1.001
+
+
 def test_a_narrow_basin_beats_a_broad_one_that_looks_lower_on_the_grid():
     def criterion(value):
         t = np.log(value)

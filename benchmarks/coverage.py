@@ -23,6 +23,7 @@ METHODS = {
     "locpoly, degree 1": partial(fs.locpoly, "y ~ x", edf=7),
     "locpoly, Epanechnikov": partial(fs.locpoly, "y ~ x", kernel="epanechnikov", edf=7),
     "loess": partial(fs.loess, "y ~ x", edf=7),
+    "loess, interpolated": partial(fs.loess, "y ~ x", surface="interpolate", span=0.5),
     "loess, two predictors": partial(fs.loess, "y ~ x + z"),
     "smooth_spline": partial(fs.smooth_spline, "y ~ x", edf=7),
     "gam": partial(fs.gam, "y ~ s(x)"),

@@ -12,7 +12,7 @@ from formulasmooth._numerics.kernels import KERNELS, Kernel
 from formulasmooth._numerics.line import Line
 from formulasmooth._numerics.search import Axis, Height, minimise
 from formulasmooth._numerics.search_box import minimise_each
-from formulasmooth._numerics.threads import progress
+from formulasmooth._numerics.threads import blocks, progress
 from formulasmooth._smoothers.density import Cloud
 
 GAUSSIAN = KERNELS["gaussian"]
@@ -29,10 +29,11 @@ def _spreads(x: Vector) -> tuple[float, float]:
     """The sd and the interquartile range of ascending values."""
     below, part = np.divmod(np.array([1, 3]) * (len(x) - 1), 4)
     low, high = x[below] + part / 4 * (x[below + 1] - x[below])
-    span = x[-1] - x[0]
-    centred = x - x.mean()
-    centred /= span  # so that the squares neither overflow nor vanish
-    return span * math.sqrt(np.einsum("i,i", centred, centred) / (len(x) - 1)), float(high - low)
+    mean, span = x.mean(), x[-1] - x[0]
+    # Scaled, so that the squares neither overflow nor vanish; in blocks, which stay in the cache.
+    centred = ((x[rows] - mean) * (1 / span) for rows in blocks(len(x), 2**14))
+    squares = sum(np.einsum("i,i", part, part) for part in centred)
+    return span * math.sqrt(squares / (len(x) - 1)), float(high - low)
 
 
 def nrd0(x: Vector) -> float:

@@ -61,7 +61,7 @@ class KnnFamily(Family):
 
     def cost(self, per_row: bool) -> float:
         # A sliding window is far cheaper than a local fit, and a tree's work is by the distinct row.
-        return len(self.weights) / 100 if len(self.scales) == 1 or not self.is_large() else len(self.tree)
+        return len(self.weights) / 45 if len(self.scales) == 1 or not self.is_large() else len(self.tree)
 
     def batch(self) -> int:
         n = len(self.weights)

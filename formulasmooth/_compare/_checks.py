@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from formulasmooth._compare._partitioned import agreement
 from formulasmooth._errors import Error, listing
 from formulasmooth._formula import Rows
 from formulasmooth._numerics.arrays import Matrix, Positions
 from formulasmooth._results.fit import Fit
+from formulasmooth._results.partitioned import Partitioned
 
 _SAME_ROWS = (
     "Fit them all to the same rows. If missing values are the cause, drop those rows first, as in "
@@ -35,11 +37,18 @@ def same_rows_and_response(fits: Sequence[Fit]) -> None:
         models, a, b = f"Models 1 and {number}", first._frame, other._frame
         if first.nobs != other.nobs:
             raise Error(f"{models} use different rows: {first.nobs} and {other.nobs} of them. {_SAME_ROWS}")
-        same_response = _equal(a.y, b.y)
-        if not _same_rows(first, other, same_response):
-            apart = a.rows.index.symmetric_difference(b.rows.index, sort=False)
-            which = f"only one of them has {listing(apart)}" if len(apart) else "or the rows in another order"
-            raise Error(f"{models} use different rows, {which}. {_SAME_ROWS}")
+        if isinstance(first, Partitioned) or isinstance(other, Partitioned):
+            same_rows, same_response, same_weights = agreement(first, other)
+            if not same_rows:
+                raise Error(f"{models} use different rows. {_SAME_ROWS}")
+        else:
+            same_response, same_weights = _equal(a.y, b.y), _equal(a.weights, b.weights)
+            if not _same_rows(first, other, same_response):
+                apart = a.rows.index.symmetric_difference(b.rows.index, sort=False)
+                which = (
+                    f"only one of them has {listing(apart)}" if len(apart) else "or the rows in another order"
+                )
+                raise Error(f"{models} use different rows, {which}. {_SAME_ROWS}")
         if not same_response:
             names = a.design.response, b.design.response
             which = (
@@ -48,7 +57,7 @@ def same_rows_and_response(fits: Sequence[Fit]) -> None:
                 else f"{names[0]} and {names[1]}"
             )
             raise Error(f"{models} have different responses: {which}. Compare models of one response.")
-        if not _equal(a.weights, b.weights):
+        if not same_weights:
             raise Error(f"{models} have different weights. Fit them all with the same weights.")
 
 

@@ -5,14 +5,16 @@ from itertools import pairwise
 
 import numpy as np
 
+from formulasmooth._compare._partitioned import joint_factor
 from formulasmooth._compare._terms import Unpenalised
 from formulasmooth._errors import Error
 from formulasmooth._formula import ModelFrame
 from formulasmooth._models._projection import aliasing_limits
 from formulasmooth._numerics.arrays import Vector
-from formulasmooth._numerics.qr import each_block, reduce
+from formulasmooth._numerics.qr import Factor, each_block, reduce
 from formulasmooth._numerics.rank import column_norms, solve
 from formulasmooth._results.glm import GlmFit
+from formulasmooth._results.partitioned import Partitioned
 
 TOLERANCE = 1e-6  # the share of a vector that may lie outside a model; single precision leaves less
 
@@ -32,13 +34,18 @@ def require_nested(fits: Sequence[Unpenalised]) -> None:
     # Nesting is transitive, so only a model that no neighbour holds is checked against the largest.
     pairs |= {(i, order[0]) for i in set(order[1:]) - {small for small, _ in pairs}}
     for small, large in sorted(pairs):
-        if not (
-            _written_within(fits[small]._frame, fits[large]._frame) or _spanned(fits[small], fits[large])
-        ):
+        if not _nested(fits[small], fits[large]):
             raise Error(
                 f"The models are not nested: model {small + 1} ({fits[small].formula}) is no special case of "
                 f"model {large + 1} ({fits[large].formula}), so no test applies. Rank them with fs.compare."
             )
+
+
+def _nested(small: Unpenalised, large: Unpenalised) -> bool:
+    if isinstance(small, Partitioned) and isinstance(large, Partitioned):
+        factor = joint_factor(small, large, _with_probes)
+        return factor is not None and _spanned(small, large, factor)
+    return _written_within(small._frame, large._frame) or _spanned(small, large, _with_probes(small, large))
 
 
 def _offset(frame: ModelFrame) -> Vector:
@@ -56,8 +63,8 @@ def _written_within(small: ModelFrame, large: ModelFrame) -> bool:
     )
 
 
-def _spanned(small: Unpenalised, large: Unpenalised) -> bool:
-    """Whether the large model holds a random direction of the small one, and the gap in their offsets."""
+def _with_probes(small: Unpenalised, large: Unpenalised) -> Factor:
+    """The large model's columns, with a random direction of the small one and the gap in their offsets."""
     inner, outer, design = small._smoother, large._smoother, large._frame.design
     direction = inner.root @ np.random.default_rng(0).normal(size=(inner.root.shape[1], 1))
     probe = np.vstack(
@@ -65,13 +72,17 @@ def _spanned(small: Unpenalised, large: Unpenalised) -> bool:
     )
     offsets = _offset(small._frame), _offset(large._frame)
     gap = np.where(np.isclose(*offsets, rtol=1e-12, atol=0), 0, offsets[0] - offsets[1])
-    factor = reduce(
+    return reduce(
         outer.points,
         np.column_stack([probe, gap]),
         small._frame.weights,
         intercept=design.intercept,
         order=outer.order,
     )
-    solution = solve(factor, aliasing_limits(design, large._call.table))
-    rounding = 1e-15 * (solution.condition + inner.solution.condition)
+
+
+def _spanned(small: Unpenalised, large: Unpenalised, factor: Factor) -> bool:
+    """Whether the large model's columns give both probes."""
+    solution = solve(factor, aliasing_limits(large._frame.design, large._call.table))
+    rounding = 1e-15 * (solution.condition + small._smoother.solution.condition)
     return bool((np.sqrt(solution.rss) <= (TOLERANCE + rounding) * column_norms(factor.y)).all())

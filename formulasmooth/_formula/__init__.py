@@ -6,6 +6,8 @@ The stages can run apart, so that data in partitions can pass through them too:
 2. ``evaluate.Evaluator`` computes each variable. Terms learn from the data through ``sample.Sample``.
 3. ``build.build_design`` lays out the columns from what was learnt and from the levels in use.
 4. ``Design.evaluate`` and ``frame.frozen_frame`` replay all of it on any rows.
+
+``partition_frame.learn_design`` runs the first three on a Dask frame.
 """
 
 from formulasmooth._formula.design import Design, Smooth, Term

@@ -68,6 +68,8 @@ def call_own(
     try:
         result = function(*(arg for key, arg in given if not key), **{key: arg for key, arg in given if key})
     except Exception as error:
+        if not len(index):  # an empty partition has nothing to compute, and np.vectorize refuses it
+            return np.empty(0)
         raise Error(f"{name}() from env raised {type(error).__name__}: {error}") from error
     if not isinstance(result, (*_SEQUENCES, pd.DataFrame)) or not any(isinstance(a, PER_ROW) for a in args):
         return constant(result, f"The result of {name}()")

@@ -34,6 +34,7 @@ class Evaluator:
 
     def __init__(self, formula: str, table: Table, env: Mapping[str, Any], learnt: Learnt) -> None:
         self.formula, self.table, self.env, self.learnt = formula, table, env, learnt
+        self.n = len(table)  # the rows that the table stands for
         self.columns: dict[str, Any] = {}
         self.series: list[pd.Series] = []  # those whose memory the values may share
         self.own_constants: dict[str, Any] = {}  # from functions in env, for a caller with all rows to freeze

@@ -1,6 +1,7 @@
 """From a formula and data to all that a model needs. R: ``model.frame``."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -13,7 +14,7 @@ from formulasmooth._formula.design import Design
 from formulasmooth._formula.env import is_column, used_names
 from formulasmooth._formula.evaluate import Evaluator, Learnt
 from formulasmooth._formula.formula import Expression, Formula, parse, require_text
-from formulasmooth._formula.observe import Observed, observe, undefined_notes
+from formulasmooth._formula.observe import Observed, observe, undefined_counts, undefined_notes
 from formulasmooth._formula.rows import Rows, combination_keys
 from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.table import Table
@@ -48,7 +49,7 @@ class ModelFrame:
         return self.design.response_variable.levels if self.design.response_variable else None
 
 
-class _Weighted(NamedTuple):
+class Weighted(NamedTuple):
     """The rows whose weight is not zero. The others are gone before anything is learnt."""
 
     table: Table
@@ -75,37 +76,41 @@ def model_frame(
         own = {name: aligned(value, table.index, f"{name!r} in env").array for name, value in own.items()}
         table = table.with_columns(own)
     learnt = Learnt((*parsed.columns, *own))
-    source = _without_zero_weights(table, weights)
+    source = without_zero_weights(table, weights)
     evaluator = Evaluator(text, source.table, env | own, learnt)
     if not len(source.table):
         raise Error(
             f"There are no usable rows: {'every weight is zero' if len(table) else 'the data is empty'}."
         )
-    observed = _observe(parsed, evaluator, source)
+    observed = observe_source(parsed, evaluator, source)
     learnt.calls.update((key, (value, ())) for key, value in evaluator.own_constants.items())
     if observed.kept is not None:
         _refuse_unparsed_in_all_rows(parsed, evaluator, observed)
     n = len(source.table if observed.kept is None else observed.kept)
     if not n:
-        raise _no_rows(parsed, evaluator, observed)
+        lost = undefined_counts(evaluator, evaluated(parsed), observed.absent)
+        raise no_rows(len(source.table), observed.gaps(), lost)
 
     index = source.table.index if observed.kept is None else source.table.index[observed.kept]
     left = None
     if parsed.response:
-        left = _response(parsed.response, observed.values[parsed.response.name], response, evaluator, index)
+        left = learn_response(
+            parsed.response, observed.values[parsed.response.name], response, evaluator, index
+        )
     variables = {
-        part.name: _variable(part, observed.values[part.name], evaluator, index) for part in parsed.variables
+        part.name: learn_checked(part, observed.values[part.name], evaluator, index)
+        for part in parsed.variables
     }
     design = build_design(parsed, evaluator, left, variables, n)
-    frame = _assemble(design, evaluator, observed, source)
+    frame = assemble(design, evaluator, observed, source)
     return _with_groups(frame, table.index if own else None)
 
 
 def frozen_frame(design: Design, data: Any, weights: Any = None) -> ModelFrame:
     """The frame of some rows, which may be none, under a design that is already learnt."""
-    source = _without_zero_weights(Table.of(data), weights)
+    source = without_zero_weights(Table.of(data), weights)
     evaluator = design.evaluator(source.table)
-    return _assemble(design, evaluator, _observe(design.parsed, evaluator, source), source)
+    return assemble(design, evaluator, observe_source(design.parsed, evaluator, source), source)
 
 
 def parse_for(text: str, names: tuple[str, ...], response: Response, smooths: bool = False) -> Formula:
@@ -124,26 +129,26 @@ def parse_for(text: str, names: tuple[str, ...], response: Response, smooths: bo
     return parsed
 
 
-def _without_zero_weights(table: Table, weights: Any) -> _Weighted:
+def without_zero_weights(table: Table, weights: Any) -> Weighted:
     w = None if weights is None else read_weights(weights, table)
     if w is None or w.all():
-        return _Weighted(table, w, None, table.index)
+        return Weighted(table, w, None, table.index)
     positions = np.flatnonzero(w)
-    return _Weighted(table.take(positions), w[positions], positions, table.index)
+    return Weighted(table.take(positions), w[positions], positions, table.index)
 
 
-def _evaluated(parsed: Formula) -> tuple[Expression, ...]:
+def evaluated(parsed: Formula) -> tuple[Expression, ...]:
     return (parsed.response, *parsed.predictors) if parsed.response else parsed.predictors
 
 
-def _observe(parsed: Formula, evaluator: Evaluator, source: _Weighted) -> Observed:
+def observe_source(parsed: Formula, evaluator: Evaluator, source: Weighted) -> Observed:
     no_weight = None if source.weights is None else np.isnan(source.weights)
-    return observe(evaluator, _evaluated(parsed), parsed.removed, no_weight)
+    return observe(evaluator, evaluated(parsed), parsed.removed, no_weight)
 
 
 def _refuse_unparsed_in_all_rows(parsed: Formula, evaluator: Evaluator, observed: Observed) -> None:
     """The value that made a column text may lie in a dropped row, such as a row of units."""
-    for part in _evaluated(parsed):
+    for part in evaluated(parsed):
         value = observed.values[part.name]
         if isinstance(value, Factor) and value.column in evaluator.columns:
             try:
@@ -152,15 +157,14 @@ def _refuse_unparsed_in_all_rows(parsed: Formula, evaluator: Evaluator, observed
                 raise evaluator.placed(error, part.node) from None
 
 
-def _no_rows(parsed: Formula, evaluator: Evaluator, observed: Observed) -> Error:
-    counts = sorted(((int(mask.sum()), name) for name, mask in observed.absent.items()), reverse=True)
-    gaps = listing([f"{name} in {count:,}" for count, name in counts])
-    notes = undefined_notes(evaluator, _evaluated(parsed), observed.absent)
-    message = f"There are no usable rows: each of the {len(evaluator.table):,} has a missing value ({gaps})."
-    return Error(" ".join([message, *notes]))
+def no_rows(n: int, gaps: Mapping[str, int], undefined: Mapping[str, int]) -> Error:
+    counts = sorted(((count, name) for name, count in gaps.items()), reverse=True)
+    where = listing([f"{name} in {count:,}" for count, name in counts])
+    message = f"There are no usable rows: each of the {n:,} has a missing value ({where})."
+    return Error(" ".join([message, *undefined_notes(undefined)]))
 
 
-def _variable(part: Expression, value: Any, evaluator: Evaluator, index: pd.Index) -> Variable:
+def learn_checked(part: Expression, value: Any, evaluator: Evaluator, index: pd.Index) -> Variable:
     sources = tuple(name for name in part.reads if name in evaluator.columns)
     if not isinstance(value, Factor):
         return learn_variable(part.name, sources, Sample(value))
@@ -171,22 +175,22 @@ def _variable(part: Expression, value: Any, evaluator: Evaluator, index: pd.Inde
         raise part.node.fault(str(error), evaluator.formula) from None
     if len(variable.labels) < 2:
         raise part.node.fault(
-            f"{part.name} has the one level {variable.labels[0]!r} in the {len(index):,} usable rows, "
-            "and a factor needs two or more. Leave it out of the formula.",
+            f"{part.name} has the one level {variable.labels[0]!r} in the {value.counts().sum():,} usable "
+            "rows, and a factor needs two or more. Leave it out of the formula.",
             evaluator.formula,
         )
     warn_of_lookalikes(part.name, variable.labels)
     return variable
 
 
-def _response(
+def learn_response(
     part: Expression, value: Any, response: Response, evaluator: Evaluator, index: pd.Index
 ) -> Variable:
     if isinstance(value, Basis) and (response == "numeric" or len(value.suffixes) > 2):
         message = f"The response {part.name} has {len(value.suffixes)} columns. Fit one model for each."
         raise part.node.fault(message, evaluator.formula)
     if response == "any" or not isinstance(value, Factor):
-        return _variable(part, value, evaluator, index)
+        return learn_checked(part, value, evaluator, index)
     if value.kind == "logical":
         return Variable(part.name, part.reads)
     refuse_unparsed(value, index)
@@ -197,14 +201,14 @@ def _response(
     )
 
 
-def _assemble(design: Design, evaluator: Evaluator, observed: Observed, source: _Weighted) -> ModelFrame:
+def assemble(design: Design, evaluator: Evaluator, observed: Observed, source: Weighted) -> ModelFrame:
     kept, weights = observed.kept, source.weights
     if kept is not None and weights is not None:
         weights = weights[kept]
     if source.positions is not None:
         kept = source.positions if kept is None else source.positions[kept]
     rows = design.rows(evaluator, observed.values, source.input_index, kept, response=True)
-    notes = undefined_notes(evaluator, _evaluated(design.parsed), observed.absent) if observed.absent else []
+    lost = undefined_counts(evaluator, evaluated(design.parsed), observed.absent) if observed.absent else {}
     return ModelFrame(
         design=design,
         rows=rows,
@@ -213,17 +217,17 @@ def _assemble(design: Design, evaluator: Evaluator, observed: Observed, source: 
         weighted=weights is not None,
         n_missing=len(source.table) - len(rows),
         n_zero_weight=len(source.input_index) - len(source.table),
-        notes=(*notes, *_unit_notes(design)),
+        notes=(*undefined_notes(lost), *unit_notes(design)),
     )
 
 
-def _unit_notes(design: Design) -> list[str]:
+def unit_notes(design: Design) -> list[str]:
     units = {name: _UNITS[kind.kind] for name, kind in design.learnt.types.items() if kind.kind in _UNITS}
     if not units:
         return []
     as_factors = {part.name for part in design.factors}
     as_numbers = {
-        name for part in _evaluated(design.parsed) if part.name not in as_factors for name in part.reads
+        name for part in evaluated(design.parsed) if part.name not in as_factors for name in part.reads
     }
     return [f"{name} is counted in {unit}." for name, unit in units.items() if name in as_numbers]
 

@@ -1,7 +1,7 @@
 """Evaluates variables on all rows, then keeps the complete ones, in R's order of work."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -18,6 +18,10 @@ class Observed(NamedTuple):
     values: dict[str, Any]  # on the complete rows
     kept: Positions | None  # None if all rows are complete
     absent: dict[str, Mask]  # for each variable with gaps, on all rows
+
+    def gaps(self) -> dict[str, int]:
+        """How many rows lack each variable."""
+        return {name: int(mask.sum()) for name, mask in self.absent.items()}
 
 
 def observe(
@@ -62,9 +66,7 @@ def _per_row(evaluator: Evaluator, part: Expression) -> Any:
         message = evaluator.table.unknown(part.node.value)
     else:
         size = f"{len(value)} values" if isinstance(value, tuple) else f"the single value {describe(value)}"
-        message = (
-            f"{part.name} has {size}, but a variable needs one for each of the {len(evaluator.table)} rows."
-        )
+        message = f"{part.name} has {size}, but a variable needs one for each of the {evaluator.n} rows."
     raise part.node.fault(message, evaluator.formula)
 
 
@@ -80,15 +82,22 @@ def _refuse_infinite(evaluator: Evaluator, part: Expression, x: Any, kept: Posit
         )
 
 
-def undefined_notes(
+def undefined_counts(
     evaluator: Evaluator, expressions: Sequence[Expression], absent: dict[str, Mask]
-) -> list[str]:
-    """A sentence for each transform that lost rows whose inputs were all there."""
-    notes = []
+) -> dict[str, int]:
+    """For each transform, the rows that it lost though their inputs were all there."""
+    counts = {}
     for part in expressions:
         if part.name in absent and part.node.kind != "name":
             inputs = [missing(evaluator.columns[name]) for name in part.reads if name in evaluator.columns]
-            if lost := np.count_nonzero(absent[part.name] & ~reduce(np.logical_or, inputs, np.False_)):
-                rows = "1 row, which was" if lost == 1 else f"{lost:,} rows, which were"
-                notes.append(f"{part.name} is undefined in {rows} dropped.")
-    return notes
+            counts[part.name] = int((absent[part.name] & ~np.any(inputs, axis=0)).sum())
+    return counts
+
+
+def undefined_notes(counts: Mapping[str, int]) -> list[str]:
+    """A sentence for each transform that lost rows."""
+    return [
+        f"{name} is undefined in {'1 row, which was' if lost == 1 else f'{lost:,} rows, which were'} dropped."
+        for name, lost in counts.items()
+        if lost
+    ]

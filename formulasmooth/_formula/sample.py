@@ -32,20 +32,20 @@ class Sample:
 
     def moments(self) -> tuple[int, Any]:
         """The number of rows, and the mean of each column."""
-        x = _observed(numbers(self.value))
+        x = observed_numbers(numbers(self.value))
         return len(x), x.mean(axis=0)
 
     def extremes(self) -> tuple[float, float]:
-        x = _observed(numbers(self.value))
+        x = observed_numbers(numbers(self.value))
         return float(x.min()), float(x.max())
 
     def quantiles(self, probabilities: Any) -> Vector:
         """R's default, type 7."""
-        return np.quantile(_observed(numbers(self.value)), probabilities)
+        return np.quantile(observed_numbers(numbers(self.value)), probabilities)
 
     def distinct(self, enough: int | None = None) -> Vector:
         """The distinct numbers, in any order. It may stop once it has ``enough``."""
-        x = _observed(vector(self.value))
+        x = observed_numbers(vector(self.value))
         if enough and len(first := pd.unique(x[: 100 * enough])) >= enough:
             return first
         return pd.unique(x)
@@ -80,7 +80,7 @@ class Sample:
         return tuple({label(level): level for level in factor.levels}.values())
 
 
-def _observed(x: Any) -> Any:
+def observed_numbers(x: Any) -> Any:
     x = np.atleast_1d(x)
     if not np.isfinite(x.sum()):
         x = x[~np.isnan(x).reshape(len(x), -1).any(axis=1)]

@@ -44,7 +44,8 @@ class Table(ABC):
             return _Arrow.indexed(data)
         if (library, kind) in (("dask", "DataFrame"), ("polars", "LazyFrame")):
             raise Error(
-                f"This model cannot run on partitions, and the data is a {library.title()} {kind}. "
+                f"This cannot run on partitions, and the data is a {library.title()} {kind}. "
+                "Only fs.lm and fs.ridge fit a Dask frame, and only those fits predict on one. "
                 f"If the columns you need fit in memory, select them and call {_COLLECT[library]} first."
             )
         advice = "Make one with pd.DataFrame(...), with a name for each column."

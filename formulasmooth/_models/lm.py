@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from formulasmooth._formula.partitions import is_partitioned
 from formulasmooth._models._projection import project
 from formulasmooth._results.fit import Call
 from formulasmooth._results.linear import LinearFit
@@ -17,7 +18,8 @@ def lm(formula: str, data: Any, *, weights: Any = None, env: Mapping[str, Any] |
     formula : str
         As in R, such as ``"y ~ x + I(x**2) + g"``.
     data : DataFrame
-        A pandas, Polars or Arrow frame, or a dict of arrays. Rows with a missing value are dropped.
+        A pandas, Polars, Arrow or Dask frame, or a dict of arrays. Rows with a missing value are dropped.
+        A Dask frame is fitted a partition at a time, and the per-row results are then lazy.
     weights : str, Series or array, optional
         Precision weights: a column name, a Series aligned by label, or an array by position.
         A row of weight zero is dropped.
@@ -35,6 +37,10 @@ def lm(formula: str, data: Any, *, weights: Any = None, env: Mapping[str, Any] |
     >>> fit.coef.round(3).to_dict()
     {'(Intercept)': -17.579, 'speed': 3.932}
     """
+    if is_partitioned(data):
+        from formulasmooth._models._partitioned import call_on_partitions, lm_on_partitions
+
+        return lm_on_partitions(call_on_partitions(lm, formula, data, weights, env))
     call = Call.of(lm, formula, data, weights, env)
     frame = call.frame()
     y = response(frame)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from formulasmooth._formula.partitions import is_partitioned
 from formulasmooth._inference.tuning import GCV, tune
 from formulasmooth._models._projection import aliasing_limits, sparse_order
 from formulasmooth._results.fit import Call
@@ -43,6 +44,12 @@ def ridge(
     >>> fit.coef.round(2).to_dict()
     {'(Intercept)': 35.54, 'wt': -3.36, 'hp': -0.03}
     """
+    if is_partitioned(data):
+        from formulasmooth._models._partitioned import call_on_partitions, ridge_on_partitions
+
+        return ridge_on_partitions(
+            call_on_partitions(ridge, formula, data, weights, env, penalty=penalty, edf=edf)
+        )
     call = Call.of(ridge, formula, data, weights, env, penalty=penalty, edf=edf)
     frame = call.frame()
     design, y = frame.design, response(frame)

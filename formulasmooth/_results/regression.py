@@ -61,7 +61,7 @@ class Regression(Prediction):
         return {"hat": self._hat.copy(), "rstandard": self._rstandard, "cooks_distance": self._cooks}
 
     def _flags(self, measures: dict[str, Vector]) -> dict[str, Any]:
-        return influence.flags(measures, self.edf, self.nobs)
+        return influence.flags(measures, self.edf, self._all_rows)
 
     def summary(self) -> Summary:
         """The fit in the shape of R's ``summary``, followed by its hat values and most influential rows."""
@@ -78,13 +78,22 @@ class Regression(Prediction):
         return [sigma, *self._dropped_lines()]
 
     def _residual_block(self) -> Block:
-        weights = self._frame.weights
-        title = "Weighted Residuals:" if self._frame.weighted and np.ptp(weights) else "Residuals:"
+        title = "Weighted Residuals:" if self._weights_vary() else "Residuals:"
         if self.df_residual == 0:
             return Text([f"ALL {self.nobs} residuals are 0: no residual degrees of freedom!"], title)
         if self.df_residual > 5:
-            return quartile_table(title, quartiles(self._pearson))
-        return Table(title, [str(label) for label in self._frame.rows.index], [together(self._pearson)])
+            return quartile_table(title, self._residual_quartiles())
+        residuals = self._labelled_residuals()
+        return Table(title, [str(label) for label in residuals.index], [together(residuals.to_numpy())])
+
+    def _weights_vary(self) -> bool:
+        return self._frame.weighted and bool(np.ptp(self._frame.weights))
+
+    def _residual_quartiles(self) -> list[float]:
+        return quartiles(self._pearson)
+
+    def _labelled_residuals(self) -> pd.Series:
+        return self._series(self._pearson, "residuals")
 
     def _leverage(self) -> Leverage:
         return leverage(self._frame.rows.index, self._hat, self._cooks, self.edf / self.nobs)

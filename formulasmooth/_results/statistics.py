@@ -74,6 +74,11 @@ class Statistics(Fit):
         return influence.cooks_distance(self._pearson, self._hat, self.edf or math.nan, self._scale)
 
     @cached
+    def _all_rows(self) -> int:
+        """The number of rows behind the solution: more than ``nobs``, if these are one partition's."""
+        return self.nobs
+
+    @cached
     def _total_weight(self) -> float:
         return float(self._frame.weights.sum())
 

@@ -1,5 +1,6 @@
 """Least squares: the smoother that projects onto the columns of a model matrix."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from formulasmooth._numerics.arrays import Mask, Matrix, Points, Positions, Vector
 from formulasmooth._numerics.qr import Factor, each_block, reduce
 from formulasmooth._numerics.rank import DOUBLE_LIMIT, Solution, column_norms, solve, unshift
-from formulasmooth._numerics.refine import gradient, refine
+from formulasmooth._numerics.refine import Pair, gradient, refine
 from formulasmooth._smoothers.basis import BasisSmoother
 
 
@@ -23,7 +24,7 @@ class LeastSquares(BasisSmoother):
         solution: Solution,
         order: Positions | None = None,
     ) -> None:
-        root = np.zeros((points.shape[1], solution.rank))
+        root = np.zeros((len(factor.shift), solution.rank))
         root[solution.kept] = solution.inverse
         super().__init__(points, weights, response, factor, root, order)
         self.solution = solution
@@ -38,11 +39,14 @@ class LeastSquares(BasisSmoother):
     def spread(self, noise: Vector) -> Matrix:
         return self.root if noise is self.noise else super().spread(noise)
 
-    def estimates(self) -> Vector:
-        """The one response's coefficients for the unshifted columns, refined if they are ill-conditioned."""
+    def estimates(self, gradient_at: Callable[[Pair], Pair] | None = None) -> Vector:
+        """The one response's coefficients for the unshifted columns, refined if they are ill-conditioned.
+
+        ``gradient_at`` is for rows that the smoother does not hold.
+        """
         start = unshift(self.coefficients(self.response), self.factor.shift)
         slope = partial(gradient, self.points, self.response, _if_unequal(self.weights), order=self.order)
-        return refine(self.solution, start, slope)
+        return refine(self.solution, start, gradient_at or slope)
 
     def undetermined(self, at: Points) -> Mask:
         """Whether each point breaks a linear relation that held among the columns at the fit."""

@@ -71,10 +71,14 @@ class RidgeFamily(Family):
         intercept: bool,
         limits: Vector | float = DOUBLE_LIMIT,
         order: Positions | None = None,
+        ridge: RidgePath | None = None,
     ) -> None:
+        """``ridge`` is the path of a larger data set, if these rows are only a part of it."""
         self.points, self.y, self.weights, self.rank_limits, self.order = points, y, weights, limits, order
-        self.factor = reduce(points, y, weights, intercept=intercept, order=order)
-        self.ridge = RidgePath(self.factor, intercept, limits)
+        self.ridge = ridge or RidgePath(
+            reduce(points, y, weights, intercept=intercept, order=order), intercept, limits
+        )
+        self.factor = self.ridge.factor
 
     def at(self, value: Any) -> BasisSmoother:
         if not is_number(value) or value < 0:

@@ -1,0 +1,73 @@
+"""Fits on two worker processes."""
+
+import os
+
+import dask.dataframe as dd
+import pytest
+from distributed import Client, LocalCluster
+from pandas.testing import assert_frame_equal, assert_series_equal
+
+import formulasmooth as fs
+
+FORMULA = "y ~ poly(x, 2) + g * z"
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    with (
+        LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            processes=True,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            local_directory=str(tmp_path_factory.mktemp("workers")),
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(autouse=True)
+def in_this_thread(client):
+    """It replaces the fixture that holds the other tests to one thread: the client is now the scheduler."""
+
+
+@pytest.fixture(scope="module")
+def stored(data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("parquet")
+    for part in range(10):
+        data.iloc[60 * part : 60 * (part + 1)].to_parquet(folder / f"part.{part}.parquet")
+    return dd.read_parquet(folder)
+
+
+def test_workers_give_the_in_memory_answer(data, stored):
+    ours, expected = (fs.lm(FORMULA, d, weights="w") for d in (stored, data))
+    assert str(ours.summary(cluster="firm")) == str(expected.summary(cluster="firm"))
+    assert_frame_equal(ours.tidy(cov="HC3"), expected.tidy(cov="HC3"), rtol=1e-9)
+    assert_series_equal(ours.hatvalues.compute(), expected.hatvalues, rtol=1e-9)
+    assert_series_equal(ours.predict(stored).compute(), expected.predict(data), rtol=1e-9)
+    ours, expected = (fs.ridge("y ~ x + g", d) for d in (stored, data))
+    assert_frame_equal(ours.glance(), expected.glance(), rtol=1e-7)
+
+
+def test_a_refusal_in_a_worker_reaches_the_user(stored):
+    with pytest.raises(fs.Error, match="is infinite in row"):
+        fs.lm("y ~ log(k)", stored)
+
+
+def test_a_worker_may_die_during_the_fit(client, data, tmp_path):
+    marker, this_process = tmp_path / "died", os.getpid()
+
+    def dying_once(x):
+        # Functions run only once the fit is under way, and this row is in a late partition.
+        if os.getpid() != this_process and data.index[500] in x.index and not marker.exists():
+            marker.write_text(str(os.getpid()))
+            os._exit(1)
+        return x
+
+    ours = fs.lm("y ~ f(x) + z", dd.from_pandas(data, npartitions=10), env={"f": dying_once})
+    assert_frame_equal(ours.tidy(), fs.lm("y ~ f(x) + z", data, env={"f": dying_once}).tidy(), rtol=1e-9)
+    client.wait_for_workers(2, timeout=60)
+    assert int(marker.read_text()) not in client.run(os.getpid).values()

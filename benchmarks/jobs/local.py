@@ -33,7 +33,7 @@ def locfit(smoothing: str, kernel: str) -> dict[str, Python | R]:
 def with_scikit_misc(data: pd.DataFrame) -> object:
     from skmisc.loess import loess
 
-    model = loess(data.x.to_numpy(), data.y.to_numpy(), statistics="none")
+    model = loess(np.array(data.x), np.array(data.y), trace_hat="approximate")
     model.fit()
     return model.outputs.fitted_values
 

@@ -16,7 +16,7 @@ from formulasmooth._numerics.window import Window
 
 CONDITION = 1e6  # the most that a point's normal equations may magnify rounding error
 FEWEST_SHARING = 4  # points; for fewer, a shared basis saves nothing
-CACHED_NUMBERS = 2**15  # an array of this size stays in the processor's cache between passes
+CACHED_NUMBERS = 2**17  # few enough to stay in cache between passes, enough that threads seldom wait
 
 
 def nearby_rows(

@@ -133,7 +133,9 @@ class LocalSmoother(Smoother):
         order = boxes.order if at is None else nearby_order(at, window.scales)
         out = Sweep.empty(len(points), y, noise, hat)
         typical = len(boxes.within(window, points[order[len(order) // 2], None])) + 1
-        size = 2 ** int(np.log2(np.clip(HELD_NUMBERS / typical, 4, BOX)))
+        # A block must be small beside its windows, and a Gaussian's reach overstates its width.
+        sharing = np.clip(typical / 16, BOX, 4 * BOX if window.kernel.compact else BOX)
+        size = 2 ** int(np.log2(np.clip(HELD_NUMBERS / typical, 4, sharing)))
         if compiling_pays(SECONDS_PER_PAIR * len(points) * typical / COMPILED_GAIN):
             from formulasmooth._numerics.window_compiled import CompiledWindow
 

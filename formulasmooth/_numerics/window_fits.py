@@ -81,7 +81,7 @@ def _block_end(bounds: Bounds, method: Method, first: int, most: int) -> int:
                 or hi[t] < hi[t - 1]
             ):
                 return t
-        elif at[t] - at[first] > GAUSSIAN_PIECE * radius[t]:
+        elif at[t] - at[first] > GAUSSIAN_PIECE / 2 * radius[t]:
             return t
     return min(first + most, len(at))
 

@@ -56,24 +56,47 @@ class LazyColumn:
     def __repr__(self) -> str:
         return "<Dask Series>"
 
+    def __copy__(self) -> "LazyColumn":
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"series": None}  # for the same reason as a whole frame
+
 
 class Partitions(Table):
     """A table whose rows are only ever seen one partition at a time."""
 
     def __init__(self, frame: Any) -> None:
-        self._frame = frame.copy()
+        self._held = frame.copy()
         self.empty = Table.of(frame._meta)  # no rows, and the dtypes that Dask expects
         self.names, self.index = self.empty.names, self.empty.index
 
     __len__ = _column = take = to_pandas = refuse_to_collect
 
+    def __getstate__(self) -> dict[str, Any]:
+        # A Dask frame's recipe can hold columns that the model never used, and credentials for storage.
+        return self.__dict__ | {"_held": None}
+
+    @property
+    def _frame(self) -> Any:
+        if self._held is None:
+            raise Error(
+                "This needs the rows, and a pickled fit does not carry its Dask frame. "
+                "Fit again with fit.update(data=frame)."
+            )
+        return self._held
+
     def _select(self, positions: list[int]) -> "Partitions":
+        if self._held is None and len(positions) == len(self.names):  # pickled once more
+            return self
         return Partitions(self._frame[list(self._frame.columns[positions])])
 
     def having(self, argument: str, value: Any) -> tuple["Partitions", str | None]:
         """A table in which the argument's values are a column, and that column's name."""
         value = LazyColumn.of(value)
         if isinstance(value, LazyColumn):
+            if value.series is None:
+                raise Error(f"A pickled fit does not carry its Dask Series. Pass {argument}= again.")
             name = f"({argument})"
             return Partitions(self._frame.assign(**{name: value.series})), name
         if isinstance(value, str):

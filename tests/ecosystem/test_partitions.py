@@ -75,7 +75,13 @@ def test_predictions_are_the_same_on_pandas_dask_and_own_rows(pair, data, split)
 def test_a_fit_can_be_pickled_and_updated(pair, data):
     ours, expected = pair
     back = pickle.loads(pickle.dumps(ours))
-    assert_series_equal(back.residuals.compute(), expected.residuals, **CLOSE)
+    assert_frame_equal(pickle.loads(pickle.dumps(back)).tidy(), expected.tidy(), **CLOSE)
+    assert_series_equal(back.predict(data), expected.predict(data), **CLOSE)
+    assert_series_equal(
+        back.update(data=dd.from_pandas(data, 2)).residuals.compute(), expected.residuals, **CLOSE
+    )
+    with pytest.raises(fs.Error, match="update"):
+        back.residuals.compute()
     assert_series_equal(ours.update(". ~ . + flag").coef, expected.update(". ~ . + flag").coef, **CLOSE)
     assert_series_equal(ours.update(data=data).residuals, expected.residuals, **CLOSE)
 
@@ -174,3 +180,13 @@ def test_later_edits_to_the_frame_change_nothing(data):
     fit = fs.lm("y ~ x", frame)
     frame["x"] = 0.0
     assert_series_equal(fit.fitted.compute(), fs.lm("y ~ x", data).fitted, **CLOSE)
+
+
+@pytest.mark.parametrize("model", [fs.lm, fs.ridge])
+def test_a_pickle_holds_no_unused_column(model, data):
+    frame = dd.from_pandas(data.assign(remark="confidential"), 3)
+    fit = model("y ~ x + g", frame, weights=frame["w"])
+    text = str(fit.summary())
+    stored = pickle.dumps(fit)
+    assert b"confidential" not in stored
+    assert str(pickle.loads(stored).summary()) == text

@@ -1,12 +1,13 @@
 """Several fits on one plot."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from formulasmooth._compare._checks import require_fits
 from formulasmooth._errors import Error
+from formulasmooth._results.fit import Fit
 
 
 def overlay(
@@ -18,6 +19,8 @@ def overlay(
     interval: str | None = None,
     level: float = 0.95,
     points: bool = True,
+    truth: Callable[[pd.DataFrame], Any] | None = None,
+    **named: Any,
 ) -> Any:
     """Draw several fits of one response over their data. R: ``plot``, then ``lines`` for each fit.
 
@@ -30,7 +33,7 @@ def overlay(
     *fits
         Results of one sort. They may differ in method, formula and rows. Or tables of sweeps.
     labels : list of str, optional
-        A name for each fit. By default, its call.
+        A name for each fit. By default, its keyword or its call.
     ax : Axes, optional
         Where to draw. By default, a new figure.
     x : str, optional
@@ -41,6 +44,12 @@ def overlay(
         A band for each regression, with coverage ``level``.
     points : bool
         Whether to draw the rows. They are those of the first fit that uses ``x``.
+    truth : callable, optional
+        For simulated data: maps a frame of the predictors to the true means, which are drawn as a broad
+        pale curve. For classifiers it gives the second class's probability, or a column for each class,
+        and the Bayes boundary is drawn.
+    **named
+        More fits, each labelled by its keyword, as in ``fs.compare``.
 
     Returns
     -------
@@ -50,10 +59,17 @@ def overlay(
     Examples
     --------
     >>> cars = fs.datasets.load("cars")
-    >>> ax = fs.overlay(fs.lm("dist ~ speed", cars), fs.loess("dist ~ speed", cars), labels=["line", "loess"])
+    >>> ax = fs.overlay(line=fs.lm("dist ~ speed", cars), loess=fs.loess("dist ~ speed", cars))
     >>> [text.get_text() for text in ax.get_legend().get_texts()]
     ['line', 'loess']
     """
+    for name, value in named.items():
+        if not isinstance(value, Fit | pd.DataFrame):
+            raise Error(
+                f"overlay has no option {name!r}, and a {type(value).__name__} is not a fit to label. "
+                "The options are labels, ax, x, at, interval, level, points and truth."
+            )
+    keywords, fits = [*[None] * len(fits), *named], (*fits, *named.values())
     sweeps = bool(fits) and all(isinstance(each, pd.DataFrame) for each in fits)
     if not sweeps:
         require_fits("overlay", fits)
@@ -61,8 +77,14 @@ def overlay(
         isinstance(labels, str) or not hasattr(labels, "__len__") or len(labels) != len(fits)
     ):
         raise Error(f"labels must be a list with a name for each of the {len(fits)} fits, not {labels!r}.")
+    if truth is not None and (sweeps or not callable(truth)):
+        raise Error(
+            "truth= goes with fits, and must be a function from a frame to true means, "
+            "such as lambda d: 2 * d['x']."
+        )
     from formulasmooth._results.plotting.overlay import draw, draw_sweeps
 
+    names = keywords if labels is None else [str(label) for label in labels]
     if sweeps:
-        return draw_sweeps(fits, labels, ax)
-    return draw(fits, labels, ax, x, at, interval, level, points)
+        return draw_sweeps(fits, names, ax)
+    return draw(fits, names, ax, x, at, interval, level, points, truth)

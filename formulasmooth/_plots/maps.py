@@ -98,10 +98,12 @@ def class_rows(ax: Axes, x: Scale, y: Scale, cloud: Cloud, classes: Sequence[str
     _name_classes(ax, classes, styles)
 
 
-def boundaries(ax: Axes, x: Scale, y: Scale, grid: Grid, probabilities: Matrix, look: Look) -> None:
+def boundaries(
+    ax: Axes, x: Scale, y: Scale, grid: Grid, probabilities: Matrix, look: Look, width: float = 1.2
+) -> None:
     """Where the likeliest class changes. ``probabilities`` runs over y, then x, then the classes."""
     u, v = x.place(grid[0]), y.place(grid[1])
-    style: dict[str, Any] = {"colors": [look.colour], "linewidths": 1.2, "linestyles": [look.dashes]}
+    style: dict[str, Any] = {"colors": [look.colour], "linewidths": width, "linestyles": [look.dashes]}
     # Each class meets only the earlier ones. A boundary that was drawn twice would fill in its dashes.
     best = probabilities.max(axis=2)
     for k in range(1, probabilities.shape[2]):

@@ -19,6 +19,20 @@ def test_shared_formula_is_left_out_of_the_legend(data, read):
     assert read.legend(fs.overlay(fs.lm("y ~ x", data), fs.knn("y ~ x", data, k=9))) == ["lm", "knn(k=9)"]
 
 
+def test_keyword_labels_its_fit_and_a_mistyped_option_is_refused(data, read):
+    line, nearest = fs.lm("y ~ x", data), fs.knn("y ~ x", data, k=9)
+    assert read.legend(fs.overlay(line, nearest=nearest)) == ["lm", "nearest"]
+    with pytest.raises(fs.Error, match="no option 'point'"):
+        fs.overlay(line, point=False)
+
+
+def test_flexible_fit_is_drawn_finely_enough_to_show_its_bends(read):
+    x = np.linspace(0, 1, 3000)
+    fit = fs.lm("y ~ ns(x, 100)", {"x": x, "y": np.sin(200 * x)})
+    (drawn,) = read.curves(fs.overlay(fit))
+    assert_allclose(np.interp(x, *drawn), fit.fitted, atol=0.02)
+
+
 def test_with_levels_colour_tells_the_level_and_dashes_the_fit(data, read):
     lines = read.marks(fs.overlay(fs.lm("y ~ x + g", data), fs.loess("y ~ x + g", data)), "curve")
     assert [line.get_color() for line in lines[:3]] == [line.get_color() for line in lines[3:]]
@@ -30,6 +44,38 @@ def test_classifiers_are_drawn_as_their_boundaries(data, read):
     for fit, boundary in zip(fits, read.marks(fs.overlay(*fits), "boundary"), strict=True):
         x, z = boundary.get_paths()[0].vertices.T
         assert_allclose(fit.predict_proba({"x": x, "z": z}), 0.5, atol=1e-3)
+
+
+def test_true_mean_is_drawn_for_each_level(data, read):
+    fits = fs.lm("y ~ 1", data), fs.lm("y ~ x + g", data)
+    ax = fs.overlay(*fits, truth=lambda d: np.sin(d.x) + (d.g == "a"))
+    for shift, (x, y) in zip([1, 0, 0], read.curves(ax, "truth"), strict=True):
+        assert_allclose(y, np.sin(x) + shift)
+    assert read.legend(ax)[:3] == ["truth: a", "truth: b", "truth: c"]
+
+
+def test_true_mean_loses_its_offset_as_the_fit_does(data, read):
+    ax = fs.overlay(fs.glm("count ~ x + offset(log(t))", data, family="poisson"), truth=lambda d: d.t * d.x)
+    ((x, y),) = read.curves(ax, "truth")
+    assert_allclose(y, x)
+
+
+@pytest.mark.parametrize("columns", [lambda p: p, lambda p: np.column_stack([1 - p, p])])
+def test_true_probabilities_give_the_bayes_boundary(data, read, columns):
+    fit = fs.classify("high ~ x + z", data)
+    ax = fs.overlay(fit, truth=lambda d: columns(1 / (1 + np.exp(d.x - 3 - d.z))))
+    x, z = read.marks(ax, "boundary")[0].get_paths()[0].vertices.T
+    assert_allclose(x - z, 3, atol=1e-3)
+    assert "Bayes boundary" in read.legend(ax)
+
+
+@pytest.mark.parametrize(
+    ("truth", "message"),
+    [(3, "must be a function"), (lambda d: [1, 2], "for each of the"), (lambda d: d["z"], "holds only x")],
+)
+def test_unusable_truth_is_refused(data, truth, message):
+    with pytest.raises(fs.Error, match=message):
+        fs.overlay(fs.lm("y ~ x", data), truth=truth)
 
 
 def test_densities_of_the_same_rows_share_a_rug(data, read):

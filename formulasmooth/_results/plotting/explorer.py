@@ -123,7 +123,8 @@ class Explorer:
     def _show(self, row: int | None, message: str) -> None:
         fit, columns = self.fit, Columns(self.fit)
         response = Response(fit, columns)
-        traced = fitted_curves(columns, response, [self._x.name], band_of(fit, "confidence", 0.95, False)[0])
+        band, _ = band_of(fit, "confidence", 0.95, False)
+        traced = fitted_curves(columns, [self._x.name], lambda new: response.at(new, band))
         cloud = Cloud(traced.x, response.values, traced.groups.codes, columns.weights())
         self._editor.draw(traced.fits, cloud, traced.groups.heading, fit._hat, row, self._numbers(row))
         self._editor.say(message)

@@ -1,12 +1,14 @@
 """``plot("fit")`` for a regression: the rows with a curve, means or a surface."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from formulasmooth._errors import Error
-from formulasmooth._numerics.arrays import Vector
+from formulasmooth._numerics.arrays import Matrix, Vector
 from formulasmooth._plots import maps
 from formulasmooth._plots.canvas import (
     COLOURS,
@@ -60,7 +62,7 @@ def plot_fit(
             )
         return _surfaces(ax, columns, response, names, points)
 
-    scale, fits, across, groups, notes = fitted_curves(columns, response, names, band)
+    scale, fits, across, groups, notes = fitted_curves(columns, names, partial(response.at, band=band))
     ax, rows = single(ax), columns.shown()
     if label is not None:
         fits = [each._replace(label=f"{label}: {each.label}" if each.label else label) for each in fits]
@@ -101,7 +103,7 @@ class Traced(NamedTuple):
 
 
 def fitted_curves(
-    columns: Columns, response: Response, names: Sequence[str], band: Mapping[str, Any]
+    columns: Columns, names: Sequence[str], evaluate: Callable[[pd.DataFrame], Matrix]
 ) -> Traced:
     """Along one column, or along the rows if none is named."""
     others = [name for name in columns.discrete if name not in names]
@@ -111,11 +113,11 @@ def fitted_curves(
     with on_a_grid() as notes:
         if names:
             scale, across = columns[names[0]].scale, columns[names[0]].values
-            fits, left_out = trace(columns, names[0], groups, lambda new: response.at(new, band))
+            fits, left_out = trace(columns, names[0], groups, evaluate)
             notes.append(left_out)
         else:
             scale, across = ROW_ORDER, np.arange(1.0, columns.fit.nobs + 1)
-            fits = [Curve(None, across[[0, -1]], *response.at(columns.frame({}, 2), band))]
+            fits = [Curve(None, across[[0, -1]], *evaluate(columns.frame({}, 2)))]
     held = [name for name in columns.predictors if name not in (*names, *groups.values)]
     return Traced(scale, fits, across, groups, [columns.held(held), *notes])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,12 @@ from formulasmooth._results.classifier import ClassifierFit
 from formulasmooth._results.density import DensityFit
 from formulasmooth._results.fit import Fit
 from formulasmooth._results.plotting.classes import best_pair, class_cloud, class_names, over_the_plane
-from formulasmooth._results.plotting.columns import Columns
+from formulasmooth._results.plotting.columns import Columns, response_name
 from formulasmooth._results.plotting.density import overlay_densities
 from formulasmooth._results.plotting.facets import Facets
 from formulasmooth._results.plotting.fitted import Traced, fitted_curves
 from formulasmooth._results.plotting.response import Response, band_of
+from formulasmooth._results.plotting.truth import Truth, true_boundaries, true_curves
 from formulasmooth._results.regression import Regression
 
 BOUNDARIES = (COLOURS[-1], *COLOURS[3:-1])  # the first few colours go to the classes
@@ -27,25 +29,28 @@ BOUNDARIES = (COLOURS[-1], *COLOURS[3:-1])  # the first few colours go to the cl
 
 def draw(
     fits: Sequence[Any],
-    labels: Sequence[str] | None,
+    labels: Sequence[str | None],
     ax: Any,
     x: Any,
     at: Mapping[str, Any] | None,
     interval: str | None,
     level: float,
     points: bool,
+    truth: Truth | None,
 ) -> Any:
     """Draw fits of one sort and one response."""
-    names = _calls(fits) if labels is None else [str(each) for each in labels]
+    names = [call if label is None else label for call, label in zip(_calls(fits), labels, strict=True)]
     if all(isinstance(fit, Regression) for fit in fits):
-        return _regressions(_columns(fits, at), names, ax, x, interval, level, points)
+        return _regressions(_columns(fits, at), names, ax, x, interval, level, points, truth)
     if interval is not None:
         raise Error(f"interval={interval!r} is for regressions only.")
     if all(isinstance(fit, ClassifierFit) for fit in fits):
-        return _classifiers(_columns(fits, at), names, ax, x, points)
+        return _classifiers(_columns(fits, at), names, ax, x, points, truth)
     if all(isinstance(fit, DensityFit) for fit in fits):
         if x is not None or at is not None:
             raise Error("A density is drawn along all of its variables, so it takes neither x= nor at=.")
+        if truth is not None:
+            raise Error("truth= is for regressions and classifiers. Add a true density with ax.plot.")
         return overlay_densities(fits, names, ax, points)
     methods = listing(list(dict.fromkeys(fit._call.function.__name__ for fit in fits)))
     raise Error(
@@ -53,7 +58,7 @@ def draw(
     )
 
 
-def draw_sweeps(tables: Sequence[pd.DataFrame], labels: Sequence[str] | None, ax: Any) -> Any:
+def draw_sweeps(tables: Sequence[pd.DataFrame], labels: Sequence[str | None], ax: Any) -> Any:
     """Two panels, or all four curves in one if the caller gives a single Axes."""
     needed = ["edf", *paths.QUANTITIES]
     if not all(set(needed) <= set(table.columns) and len(table) for table in tables):
@@ -61,11 +66,12 @@ def draw_sweeps(tables: Sequence[pd.DataFrame], labels: Sequence[str] | None, ax
             "overlay takes fits, or the tables that fs.bias_variance returns for a sweep, such as "
             f"fs.bias_variance(fit, truth, sigma, edf=[2, 4, 8]). Those have the columns {listing(needed)}."
         )
-    if labels is None:
-        labels = [f"sweep {i + 1}" if len(tables) > 1 else "" for i in range(len(tables))]
+    names = [
+        f"sweep {i}" * (len(tables) > 1) if label is None else label for i, label in enumerate(labels, 1)
+    ]
     axes = panels(ax, 1 if ax is not None and np.size(ax) == 1 else 2)
     sweeps = [{name: table[name].to_numpy(float) for name in needed} for table in tables]
-    paths.trade_off(axes, sweeps, [str(label) for label in labels])
+    paths.trade_off(axes, sweeps, names)
     return drawn_on(axes)
 
 
@@ -80,12 +86,8 @@ def _calls(fits: Sequence[Fit]) -> list[str]:
 
 def _columns(fits: Sequence[Fit], at: Mapping[str, Any] | None) -> list[Columns]:
     """Each fit's columns, with the part of ``at`` that applies to it."""
-    if (
-        len(
-            responses := list(dict.fromkeys("".join(str(fit._frame.design.response).split()) for fit in fits))
-        )
-        > 1
-    ):
+    responses = list(dict.fromkeys("".join(str(fit._frame.design.response).split()) for fit in fits))
+    if len(responses) > 1:
         raise Error(f"The fits have different responses, {listing(responses)}, so they cannot share an axis.")
     used = [Columns(fit).predictors for fit in fits]
     if not isinstance(at, Mapping) or not set(at) <= {name for names in used for name in names}:
@@ -103,6 +105,7 @@ def _regressions(
     interval: str | None,
     level: float,
     points: bool,
+    truth: Truth | None,
 ) -> Any:
     free = [name for view in views for name in view.continuous] or [
         name for view in views for name in view.discrete
@@ -123,7 +126,7 @@ def _regressions(
                 f"Fit {number} was made from data without the column {names[0]!r}, which is the x axis."
             )
         band, band_note = band_of(view.fit, interval, level, False)
-        traced.append(fitted_curves(view, response, names, band))
+        traced.append(fitted_curves(view, names, partial(response.at, band=band)))
 
     traced = _on_one_axis(traced, place := views.index(first))
 
@@ -139,6 +142,8 @@ def _regressions(
                 Look(own.colour, look.marker, DASHES[number % len(DASHES)] if levels else look.dashes)
             )
     ax, rows = single(ax), first.shown()
+    if truth is not None:
+        true_curves(ax, truth, first, responses[place], names, colours)
     cloud = Cloud(traced[place].x[rows], responses[place].values[rows], None, first.weights(rows))
     marks = None
     if (groups := traced[place].groups).values:
@@ -178,7 +183,9 @@ def _on_one_axis(traced: Sequence[Traced], first: int) -> list[Traced]:
     return out
 
 
-def _classifiers(views: Sequence[Columns], labels: Sequence[str], ax: Any, x: Any, points: bool) -> Any:
+def _classifiers(
+    views: Sequence[Columns], labels: Sequence[str], ax: Any, x: Any, points: bool, truth: Truth | None
+) -> Any:
     first = views[0]
     names = first.chosen(x) or best_pair(first.fit, first)
     if len(names) != 2 or not all(set(names) <= set(view.continuous) for view in views):
@@ -190,15 +197,17 @@ def _classifiers(views: Sequence[Columns], labels: Sequence[str], ax: Any, x: An
         raise Error(
             f"Each level of {loose[0]} has its own boundary. Choose one with at={{{loose[0]!r}: ...}}."
         )
-    ax, classes = single(ax), class_names(first.fit)
+    ax, classes = single(ax), [f"{response_name(first.fit)} = {name}" for name in class_names(first.fit)]
     u, v = (first[name].scale for name in names)
     maps.class_rows(
         ax, u, v, class_cloud(first.fit, first, names, first.shown() if points else slice(0)), classes
     )
+    if truth is not None:
+        true_boundaries(ax, truth, first, names)
     for number, (view, name) in enumerate(zip(views, labels, strict=True)):
         look = Look(BOUNDARIES[number % len(BOUNDARIES)], dashes=DASHES[number % len(DASHES)])
         for panel, _, _ in (facets := Facets(view, names, ax, follow=True)):
-            maps.boundaries(ax, u, v, *over_the_plane(view.fit, facets, panel), look)
+            maps.boundaries(ax, u, v, *over_the_plane(view.fit, facets, panel), look, 1.5)
         ax.plot([], [], color=look.colour, linestyle=look.dashes, label=name)
     legend(ax, outside=True)
     return ax

@@ -62,7 +62,11 @@ class Response:
     def at(self, new: pd.DataFrame, band: Mapping[str, Any] | None = None) -> Matrix:
         """A row for the fit and, given the arguments of an interval, one for each of its ends."""
         found = self.fit.predict(new, **band or {})
-        values = np.atleast_2d((found[["fit", "lower", "upper"]] if band else found).to_numpy().T)
+        return self.as_drawn(new, (found[["fit", "lower", "upper"]] if band else found).to_numpy())
+
+    def as_drawn(self, new: pd.DataFrame, means: Matrix) -> Matrix:
+        """Means at these rows, on this axis. Each column of ``means`` becomes a row."""
+        values = np.atleast_2d(means.T)
         if self.offset is None:
             return values
         rows = self.fit._frame.design.evaluate(new)
@@ -80,6 +84,13 @@ def band_of(fit: Regression, interval: str | None, level: float, robust: bool) -
     return band, f"{text}."
 
 
+def _steps(columns: Columns) -> int:
+    """Enough points to round every bend that a curve in one predictor has the freedom to make."""
+    if len(columns.predictors) - len(columns.discrete) > 1:  # there, edf can cost more than the plot
+        return STEPS
+    return int(np.clip(np.nan_to_num(8 * columns.fit.edf), STEPS, 5 * STEPS))
+
+
 def trace(
     columns: Columns, x: str, groups: Groups, evaluate: Callable[[pd.DataFrame], Matrix]
 ) -> tuple[list[Curve], str]:
@@ -91,7 +102,7 @@ def trace(
     if not isinstance(shown := columns.shown(), slice) and len(shown):
         members = [shown[own] for own in groups._replace(codes=groups.codes[shown]).members()]
     drawn = np.argsort(-np.bincount(groups.codes), kind="stable")[:MOST_CURVES]
-    steps = STEPS if count <= len(COLOURS) else STEPS // 8
+    steps = _steps(columns) if count <= len(COLOURS) else STEPS // 8
     grids = [columns[x].grid(members[g], steps) if g in drawn else np.empty(0) for g in range(count)]
     sizes = [len(grid) for grid in grids]
     varied = {name: np.repeat(codes, sizes) for name, codes in groups.values.items()}

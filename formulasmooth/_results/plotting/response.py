@@ -15,6 +15,7 @@ from formulasmooth._results.glm import GlmFit
 from formulasmooth._results.plotting.columns import STEPS, Columns, Groups, response_name, time_scale
 from formulasmooth._results.prediction import in_place
 from formulasmooth._results.regression import Regression
+from formulasmooth._results.smooth import SmoothFit
 
 MOST_CURVES = 100
 TABLE = 2**16  # even steps along a curve: hundreds to a pixel
@@ -85,10 +86,12 @@ def band_of(fit: Regression, interval: str | None, level: float, robust: bool) -
 
 
 def _steps(columns: Columns) -> int:
-    """Enough points to round every bend that a curve in one predictor has the freedom to make."""
-    if len(columns.predictors) - len(columns.discrete) > 1:  # there, edf can cost more than the plot
+    """Enough points to round every bend that the curve has the freedom to make."""
+    fit = columns.fit
+    # A slice has only a part of the edf, and a lazy method's edf would cost more than the plot.
+    if len(columns.continuous) > 1 or (isinstance(fit, SmoothFit) and fit._method.lazy):
         return STEPS
-    return int(np.clip(np.nan_to_num(8 * columns.fit.edf), STEPS, 5 * STEPS))
+    return int(np.clip(np.nan_to_num(8 * fit.edf), STEPS, 5 * STEPS))
 
 
 def trace(

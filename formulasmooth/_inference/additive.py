@@ -100,7 +100,7 @@ def choose_penalties(problem: AdditiveProblem, method: str) -> tuple[Vector, flo
 def _descend(criterion: Criterion, logs: Vector, low: Vector, high: Vector) -> tuple[Vector, float]:
     """The nearest minimum downhill, and its height."""
     here = criterion(logs)
-    for count in progress(range(MOST_STEPS), MOST_STEPS, "Choosing penalties"):
+    for count in progress(range(MOST_STEPS), None, "Choosing penalties"):
         blocked = np.where(here.gradient > 0, logs <= low, logs >= high)
         moving = (np.abs(here.gradient) > FLAT) & ~blocked
         if not moving.any():

@@ -15,13 +15,19 @@ class GlmSubmodels(Submodels):
     """``whole`` is the fit to all the columns, if that has been made already."""
 
     def __init__(self, likelihood: Likelihood, trials: Vector, whole: Estimate | None) -> None:
-        self.likelihood, self.trials, self.whole = likelihood, trials, whole
+        self.likelihood, self.trials = likelihood, trials
+        # The model whose neighbours are being tried. Their iterations start from it.
+        self._columns, self._centre = np.arange(likelihood.points.shape[1]), whole
         self._scores: dict[bytes, Score] = {}
 
     def _estimate(self, columns: Positions) -> Estimate:
-        if self.whole and len(columns) == self.likelihood.points.shape[1]:
-            return self.whole
-        return self.likelihood.fit(columns)
+        if self._centre and np.array_equal(columns, self._columns):
+            return self._centre
+        return self.likelihood.fit(columns, self._centre)
+
+    def _centred_on(self, columns: Positions) -> Estimate:
+        self._columns, self._centre = columns, self._estimate(columns)
+        return self._centre
 
     def score(self, columns: Positions) -> Score:
         if (key := columns.tobytes()) not in self._scores:
@@ -31,7 +37,7 @@ class GlmSubmodels(Submodels):
 
     def misfits(self, columns: Positions, others: Sequence[Score]) -> Vector:
         """As in R, the other gamma models are judged at this one's dispersion."""
-        model, estimate = self.likelihood, self._estimate(columns)
+        model, estimate = self.likelihood, self._centred_on(columns)
         family, state, n = model.family, estimate.state, len(model.y)
         eta = linear_predictor(model, estimate)
         own = -2 * family.log_likelihood(model.y, eta, model.weights, self.trials, estimate.deviance)

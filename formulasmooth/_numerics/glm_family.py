@@ -61,6 +61,13 @@ class GlmFamily:
         return self.name in ("binomial", "poisson")
 
     @property
+    def concave(self) -> bool:
+        """Whether the likelihood has one peak at most, and no boundary on the way to it."""
+        if self.name == "gaussian":
+            return self.link == "identity"
+        return self.link in (("logit", "probit", "cloglog") if self.name == "binomial" else ("log",))
+
+    @property
     def has_units(self) -> bool:
         """Whether the linear predictor scales with the response."""
         return self.link in ("identity", "inverse", "sqrt")

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -16,9 +18,11 @@ from formulasmooth._numerics.separation import Ray, coefficient_signs, find_ray,
 from formulasmooth._numerics.threads import progress
 
 TOLERANCE = 1e-9  # the length of the last step, in standard errors
+NEAR_ENOUGH = 1e-6  # the same where only the deviance is wanted, whose error is the square of this
 LEVELLING = 0.03  # from a step this short, the likelihood is at its peak or on an endless slope
 R_TOLERANCE = 1e-8  # R stops when the deviance changes by less than this share
 FISHER_STEPS = 25  # where Fisher scoring needs more, it is crawling or swinging, and Newton takes over
+WARM_STEPS = 8  # a start that needs more was not near, or the model is separated
 MOST_STEPS = 200
 MOST_HALVINGS = 80  # a row deep in the wrong tail has next to no weight, and asks for a vast step
 
@@ -87,8 +91,13 @@ class Likelihood:
         y, weights, offset = data
         return Scoring(self.family, Blocks(x, order), y, weights, offset, self.limits[used])
 
-    def fit(self, columns: Positions | None = None) -> Estimate:
-        """Maximise over the coefficients of these columns, by default all. R: ``glm.fit``."""
+    def fit(self, columns: Positions | None = None, near: Estimate | None = None) -> Estimate:
+        """Maximise over the coefficients of these columns, by default all. R: ``glm.fit``.
+
+        ``near`` is the fit of a similar model, to start from when only the rank and deviance are wanted.
+        """
+        if near and (estimate := _fit_from(self.scoring(columns), near)):
+            return estimate
         finite = np.ones(len(self.y), dtype=bool)
         scoring = self.scoring(columns)
         state, ray, iterations = _maximise(scoring)
@@ -128,6 +137,22 @@ def _maximise(scoring: Scoring) -> tuple[State, Ray | None, int]:
     return state, None, settled or count + 1
 
 
+def _fit_from(scoring: Scoring, near: Estimate) -> Estimate | None:
+    """The fit, if there is only one maximum and a few steps from a similar fit reach it."""
+    if near.separated or not scoring.family.concave:
+        return None
+    p = scoring.x.x.shape[1]
+    start = scoring.at(np.zeros(p), near.state.eta)
+    if start is None or start.solution.rank < p:  # vanishing weights can make a column look aliased
+        return None
+    if first := scoring.at(start.root @ start.effects):
+        with suppress(NotConverged):
+            for state, length in islice(climb(scoring, first, tolerance=NEAR_ENOUGH), WARM_STEPS):
+                if length == 0:
+                    return Estimate(state, near.finite, start.solution, np.empty((p, 0)), 0)
+    return None
+
+
 def _refuse_boundary(family: GlmFamily, state: State) -> None:
     if family.on_boundary(family.mean(state.eta)):
         raise NotConverged(
@@ -163,7 +188,7 @@ def climb(
     ``fixed`` is a combination of the coefficients that must not change.
     """
     effects = _effects(state, fixed)
-    for count in progress(range(MOST_STEPS), MOST_STEPS, "Iterating"):
+    for count in progress(range(MOST_STEPS), None, "Iterating"):
         length, error = float(np.linalg.norm(effects)), _unit(scoring, state)
         done = length <= tolerance * error + _rounding(scoring, state)
         yield state, 0.0 if done else length / error

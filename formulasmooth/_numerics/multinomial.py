@@ -76,7 +76,7 @@ def maximise(z: Matrix, codes: Positions, weights: Vector, count: int) -> Newton
     Under separation there is no maximum, and the climb ends once it has next to nothing left to gain.
     """
     state = _at(z, codes, weights, np.zeros((z.shape[1], count - 1)))
-    for _ in progress(range(MOST_STEPS), MOST_STEPS, "Iterating"):
+    for _ in progress(range(MOST_STEPS), None, "Iterating"):
         if state.gain < TOLERANCE:
             break
         trials = (

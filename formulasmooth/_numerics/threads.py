@@ -26,12 +26,12 @@ def blocks(n: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, n)) for start in range(0, n, size)]
 
 
-def progress(items: Iterable[T], total: int, label: str) -> Iterator[T]:
-    """Pass the items on, and show a bar on stderr if they take long."""
+def progress(items: Iterable[T], total: int | None, label: str) -> Iterator[T]:
+    """Pass the items on, and show a bar on stderr if they take long: a count, if the total is unknown."""
     began, remaining = time.monotonic(), iter(items)
     for done, item in enumerate(remaining, start=1):
         yield item
-        if done < total and time.monotonic() - began > PROGRESS_AFTER:
+        if done != total and time.monotonic() - began > PROGRESS_AFTER:
             from tqdm import tqdm
 
             yield from tqdm(remaining, desc=label, total=total, initial=done, leave=False)
@@ -78,6 +78,16 @@ _worker = threading.local()
 
 def _mark_worker() -> None:
     _worker.active = True
+
+
+@contextmanager
+def as_worker() -> Iterator[None]:
+    """Count this thread as a worker, so that it starts no pool inside another library's."""
+    was, _worker.active = getattr(_worker, "active", False), True
+    try:
+        yield
+    finally:
+        _worker.active = was
 
 
 def each(work: Callable[[T], R], items: Sequence[T], label: str = "Fitting") -> Iterator[R]:

@@ -11,6 +11,7 @@ from formulasmooth._errors import Error, listing, one_of, proportion, warn
 from formulasmooth._formula import Rows
 from formulasmooth._inference.profile import profile_limits
 from formulasmooth._numerics.arrays import Vector
+from formulasmooth._numerics.glm_family import are_whole
 from formulasmooth._report.blocks import Block, Text
 from formulasmooth._report.glm import deviance_blocks
 from formulasmooth._report.leverage import leverage_blocks
@@ -234,7 +235,13 @@ class GlmFit(GlmStatistics):
         return leverage_blocks(self.edf, self._leverage(), errors)
 
     def _notes(self) -> list[str]:
-        return [*super()._notes(), *([self._separation()] if self.separated else [])]
+        notes = [*super()._notes(), *([self._separation()] if self.separated else [])]
+        if self.family == "binomial" and not are_whole(self._trials):
+            notes.append(
+                "The weights are not whole numbers of trials. As in R, the AIC rounds them, so it means "
+                'little. For sampling weights, use cov="HC0".'
+            )
+        return notes
 
 
 def _ratios(values: Any, exponentiate: bool) -> Any:

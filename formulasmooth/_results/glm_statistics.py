@@ -5,10 +5,11 @@ import math
 import numpy as np
 import pandas as pd
 
+from formulasmooth._errors import warn
 from formulasmooth._formula import ModelFrame
 from formulasmooth._inference import criteria, influence
-from formulasmooth._numerics.arrays import Positions, Vector
-from formulasmooth._numerics.irls import Estimate, Likelihood
+from formulasmooth._numerics.arrays import Vector
+from formulasmooth._numerics.irls import Estimate, Likelihood, NotConverged
 from formulasmooth._results.fit import Call, cached
 from formulasmooth._results.projection import Projection
 from formulasmooth._smoothers.protocol import one_minus
@@ -25,10 +26,6 @@ class GlmStatistics(Projection):
         super().__init__(call, frame, smoother, smoother.response)
         self._likelihood, self._maximum, self._trials = likelihood, estimate, trials
         self._family = likelihood.family
-
-    def _refit(self, columns: Positions) -> Estimate:
-        """The same model on some of the design's columns."""
-        return self._likelihood.fit(columns)
 
     @cached
     def _estimates(self) -> Vector:
@@ -152,12 +149,16 @@ class GlmStatistics(Projection):
     def null_deviance(self) -> float:
         """The deviance with only the intercept, if there is one, and the offset. R: ``fit$null.deviance``."""
         model, family = self._likelihood, self._family
-        if (
-            model.intercept and self.family == "gaussian" and not model.offset.any()
-        ):  # its link may not take the mean
-            return float(model.weights @ (model.y - np.average(model.y, weights=model.weights)) ** 2)
         if model.intercept and model.offset.any():
-            return self._refit(np.arange(1)).deviance
+            try:
+                return model.fit(np.arange(1)).deviance
+            except NotConverged:
+                warn("The fit of the intercept and offset alone did not converge, so null_deviance is NaN.")
+                return math.nan
+        if model.intercept and not np.ptp(model.y):
+            return 0.0
+        if model.intercept and self.family == "gaussian":  # its link may not take the mean
+            return float(model.weights @ (model.y - np.average(model.y, weights=model.weights)) ** 2)
         level = family.predictor(np.array([model.weights @ model.y / self._total_weight]))
         return float(self._deviances(model.offset + level if model.intercept else model.offset).sum())
 

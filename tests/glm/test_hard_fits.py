@@ -132,3 +132,37 @@ def test_a_wild_offset_is_climbed_out_of(seed):
     data = simulated(30, seed).assign(wild=np.random.default_rng(seed).permutation(np.linspace(-60, 60, 30)))
     fit = fs.glm("y ~ x + offset(wild)", data)
     assert_allclose((data["y"] - fit.fitted) @ np.c_[np.ones(30), data["x"]], 0, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x + g + count + I(2 * x)", {}),
+        ("y ~ x + g + count", {"link": "cloglog"}),
+        ("count ~ x + g + y + offset(x / 3)", {"family": "poisson"}),
+        ("I(count + 0.5) ~ x + g + y", {"family": "gamma", "link": "log"}),
+    ],
+)
+def test_submodels_started_from_the_whole_fit_equal_fresh_fits(formula, options):
+    fit = fs.glm(formula, simulated(400, slope=3.0), **options)
+    for term, row in fs.drop1(fit).iloc[1:].iterrows():
+        fresh = fit.update(f". ~ . - {term}")
+        assert (row["df"], row["deviance"]) == pytest.approx((fit.edf - fresh.edf, fresh.deviance), rel=1e-11)
+
+
+def test_a_null_model_that_cannot_be_fitted_leaves_the_summary_standing():
+    fit = fs.glm("y ~ x + offset(x)", {"x": range(6), "y": [1, 0, 1, 0, 1, 0]}, link="identity")
+    with pytest.warns(fs.FitWarning, match="null_deviance is NaN"):
+        assert "Residual deviance" in str(fit.summary())
+    assert np.isnan(fit.null_deviance) and np.isnan(fit.r_squared)
+
+
+def test_a_constant_response_has_no_r_squared():
+    fit = fs.glm("I(0 * wt + 3) ~ wt", MTCARS, family="poisson")
+    assert fit.null_deviance == 0 and np.isnan(fit.r_squared)
+
+
+@pytest.mark.parametrize(("weight", "noted"), [(0.5, True), (2, False)])
+def test_the_summary_says_when_the_aic_rounds_the_weights(weight, noted):
+    fit = fs.glm("am ~ wt", MTCARS, weights=np.full(32, weight))
+    assert ("not whole numbers of trials" in str(fit.summary())) == noted

@@ -55,3 +55,10 @@ def test_only_long_work_shows_a_bar(delay, shown, monkeypatch, capsys):
     monkeypatch.setattr(threads, "PROGRESS_AFTER", delay)
     assert list(threads.each(abs, range(-20, 0), "Counting")) == list(range(20, 0, -1))
     assert ("Counting" in capsys.readouterr().err) == shown
+
+
+def test_work_of_unknown_length_shows_a_count_and_no_estimate(monkeypatch, capsys):
+    monkeypatch.setattr(threads, "PROGRESS_AFTER", 0)
+    assert list(threads.progress(range(5), None, "Counting")) == list(range(5))
+    shown = capsys.readouterr().err
+    assert "Counting: 1it" in shown and "%" not in shown

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from functools import cache
 
 import numpy as np
 
@@ -61,16 +62,17 @@ def sheather_jones(x: Vector) -> float:
 
     factor = 1.357 * (roughness(1.24 * n ** (-1 / 7), 2) / roughness(1.23 * n ** (-1 / 9), 3)) ** (1 / 7)
 
+    @cache
     def excess(h: float) -> float:
         return (2 * math.sqrt(math.pi) * n * roughness(factor * h ** (5 / 7), 2)) ** -0.2 - h
 
-    # Tied data can have several roots. Walk down from the oversmoothed bandwidth to the widest.
+    # Rounded data can have several roots, so the range matters. R's documented one ends at the
+    # oversmoothed bandwidth and spans a factor of ten.
     high = 1.144 * n**-0.2
-    while excess(high) > 0:
-        high *= 1.5
-    while excess(high / 1.5) < 0:
-        high /= 1.5
-    return scale * brentq(excess, high / 1.5, high, xtol=1e-14, rtol=1e-10)
+    low = high / 10
+    while excess(low) * excess(high) > 0:
+        low, high = low / 1.2, high * 1.2
+    return scale * brentq(excess, low, high, xtol=1e-14, rtol=1e-10)
 
 
 def cross_validated(cloud: Cloud, pilot: Vector) -> tuple[Vector, bool]:
@@ -124,7 +126,7 @@ def cross_validated(cloud: Cloud, pilot: Vector) -> tuple[Vector, bool]:
         if len(pilot) == 1
         else minimise_each(criterion, SEARCHED, len(pilot), budget, 0.003)
     )
-    deque(progress(stages, budget + 20, "Choosing bandwidth"), maxlen=0)
+    deque(progress(stages, None, "Choosing bandwidth"), maxlen=0)
     best = np.array(min(tried, key=tried.__getitem__))
     low, high = np.maximum(SEARCHED.low * pilot, floor), np.minimum(SEARCHED.high * pilot, ceiling)
     return best, bool(((best < 1.01 * low) | (best > 0.99 * high)).any())

@@ -143,10 +143,19 @@ def _by_rule(rule: str, cloud: Cloud, names: Sequence[str]) -> tuple[Vector, lis
                 "Give bandwidth= a number."
             )
     sds = np.array([(sheather_jones if rule == "sj" else nrd0)(column) for column in columns])
-    if rule != "loocv":
-        weighted = cloud.weights is not None and np.ptp(cloud.weights) > 0
-        return sds, [f"As in R, the {rule} rule ignores the weights. 'loocv' uses them."] * bool(weighted)
-    sds, at_edge = cross_validated(cloud, sds)
-    return sds, [
-        "The best bandwidth is at the edge of the range searched, as happens with rounded data."
-    ] * at_edge
+    notes = []
+    if rule == "loocv":
+        sds, at_edge = cross_validated(cloud, sds)
+        if at_edge:
+            notes.append("The best bandwidth is at the edge of the range searched, as with rounded data.")
+    elif cloud.weights is not None and np.ptp(cloud.weights) > 0:
+        notes.append(f"As in R, the {rule} rule ignores the weights. 'loocv' uses them.")
+    if rule == "sj":
+        for name, column, sd in zip(names, columns, sds, strict=True):
+            gaps = np.diff(column)
+            if sd < (step := gaps[gaps > 0].min()) / 2:
+                notes.append(
+                    f"The values of {name} are at least {step:g} apart, so this bandwidth gives a spike at "
+                    "each. 'loocv' allows for rounding."
+                )
+    return sds, notes

@@ -15,6 +15,7 @@ from formulasmooth._numerics.window import Window
 from formulasmooth._smoothers.protocol import BLOCK_NUMBERS
 
 DIRECT_PAIRS = 200_000  # up to this many pairs of a row and a point, take every one
+TILE = 32  # points that share one search for the rows near them
 ECHO = 9  # sd, beyond which a repeated reflection of the Gaussian is below rounding
 MOST_MIRRORS = 64  # times that a kernel may span the distance between two bounds
 
@@ -66,21 +67,24 @@ class Cloud:
         return self._direct(at, Window(kernel, bandwidths))
 
     def _direct(self, at: Matrix, window: Window) -> Vector:
-        """The definition, on the rows whose first coordinate is within reach."""
-        order, mass = np.argsort(at[:, 0]), self.mass
-        reach = 1.01 * window.kernel.reach * window.scales[0]
+        """The definition, on the rows within reach of a tile of points that lie close together."""
+        size, mass = max(TILE, BLOCK_NUMBERS // len(self.x)), self.mass
+        reach = 1.01 * window.kernel.reach * window.scales
+        strips = np.argsort(np.argsort(at[:, 0])) // (size * math.ceil(math.sqrt(len(at) / size)))
+        order = np.lexsort([at[:, -1], strips])
 
         def part(block: slice) -> Vector:
             points = at[order[block]]
-            first = np.searchsorted(self.line.x, points[0, 0] - reach)
-            last = np.searchsorted(self.line.x, points[-1, 0] + reach, "right")
-            x, w, total = self.x[first:last], mass[first:last], np.zeros(len(points))
-            for rows in blocks(len(x), BLOCK_NUMBERS // len(points)):
+            low, high = points.min(axis=0) - reach, points.max(axis=0) + reach
+            slab = slice(np.searchsorted(self.line.x, low[0]), np.searchsorted(self.line.x, high[0], "right"))
+            near = np.flatnonzero((self.x[slab, -1] >= low[-1]) & (self.x[slab, -1] <= high[-1]))
+            x, w, total = self.x[slab].T.take(near, axis=1).T, mass[slab][near], np.zeros(len(points))
+            for rows in blocks(len(x), 1 + BLOCK_NUMBERS // 4 // len(points)):
                 with np.errstate(over="ignore"):  # an infinite distance has weight zero
                     total += window.kernel(window.squared_distances(points, x[rows])) @ w[rows]
             return total
 
-        out, size = np.empty(len(at)), max(16, BLOCK_NUMBERS // len(self.x))
+        out = np.empty(len(at))
         out[order] = np.concatenate(list(each(part, blocks(len(at), size), "Summing")))
         return out
 

@@ -32,6 +32,13 @@ def test_rules_and_estimate_match_r(case):
     np.testing.assert_allclose(found, case["biweight"], atol=1e-4 * max(case["biweight"]))
 
 
+@pytest.mark.parametrize("case", reference("density")["rounded"])
+def test_sj_takes_the_root_of_r_on_rounded_data_and_says_that_it_is_spiky(case):
+    fit = fs.density("~ x", {"x": np.repeat(case["values"], case["counts"])}, bandwidth="sj")
+    assert fit.bandwidth == pytest.approx(case["sj"], rel=1e-3)
+    assert "spike" in str(fit.summary()) and "spike" not in str(fit.update(bandwidth="loocv").summary())
+
+
 def test_loocv_matches_bw_ucv():
     fit = fs.density("~ x", {"x": reference("density")["x"]}, bandwidth="loocv")
     assert fit.bandwidth == pytest.approx(reference("density")["ucv"], rel=0.02)  # R divides by n, not n - 1

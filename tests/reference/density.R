@@ -9,5 +9,8 @@ rules <- lapply(names(columns), function(name) {
 })
 set.seed(1)
 x <- c(rnorm(120), rnorm(80, 4, 0.5))
-out <- list(rules = rules, x = x, ucv = bw.ucv(x, nb = 100000L, tol = 1e-6))
+# Rounded values give the Sheather-Jones equation several roots.
+rounded <- lapply(list(quakes$mag, ChickWeight$Time), function(x)
+  list(values = sort(unique(x)), counts = as.vector(table(x)), sj = bw.SJ(x, nb = 1000000L, tol = 1e-9)))
+out <- list(rules = rules, rounded = rounded, x = x, ucv = bw.ucv(x, nb = 100000L, tol = 1e-6))
 writeLines(jsonlite::toJSON(out, digits = NA, auto_unbox = TRUE), "density.json")

@@ -30,6 +30,11 @@ def curve_test(fits: Sequence[Regression]) -> pd.DataFrame:
                 f"{fit._call} is fitted by deviance and a smoother by squared error, so no test joins them. "
                 "Test it against a glm with a flexible term, such as ns(x, 4)."
             )
+        if not np.allclose(_offset(fit), _offset(fits[0]), rtol=1e-12, atol=0):
+            raise Error(
+                f"{fits[0]._call} and {fit._call} have different offsets, so neither holds the other. "
+                "Give them the same offset, or rank them with fs.compare."
+            )
     largest = max(fits, key=lambda fit: fit.edf)
     outcomes = [Outcome(*[math.nan] * 4), *(_step(*pair, largest) for pair in pairwise(fits))]
     frame = pd.DataFrame(outcomes, index=range(1, len(fits) + 1), columns=list(Outcome._fields))
@@ -37,6 +42,10 @@ def curve_test(fits: Sequence[Regression]) -> pd.DataFrame:
     frame.insert(1, "rss", [fit.rss for fit in fits])
     heading = ["Analysis of Variance Table", "", *(f"Model {i}: {f._call}" for i, f in enumerate(fits, 1))]
     return anova_table(frame, heading, _notes(fits, frame))
+
+
+def _offset(fit: Regression) -> Vector | float:
+    return 0.0 if fit._frame.rows.offset is None else fit._frame.rows.offset
 
 
 def _step(before: Regression, after: Regression, largest: Regression) -> Outcome:

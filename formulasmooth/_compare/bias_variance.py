@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._compare._checks import positions, require_fits
-from formulasmooth._errors import Error, is_number, listing
+from formulasmooth._compare._refit import refitted
+from formulasmooth._errors import Error, is_number, listing, warn
 from formulasmooth._formula import Rows, Table
 from formulasmooth._numerics.arrays import Vector
 from formulasmooth._numerics.threads import progress
@@ -46,6 +47,7 @@ def bias_variance(
     DataFrame
         ``bias``, ``variance`` and ``mse`` for each row. With a sweep, a row for each value: ``edf``, the
         means ``squared_bias`` and ``variance``, and the expected ``train_error`` and ``test_error``.
+        ``fs.overlay(sweep)`` draws those against ``edf``.
 
     Examples
     --------
@@ -55,12 +57,7 @@ def bias_variance(
     10
     """
     require_fits("bias_variance", [fit])
-    linear = not isinstance(fit, GlmFit) or (fit.family, fit.link) == ("gaussian", "identity")
-    if not (isinstance(fit, Regression) and linear):
-        raise Error(
-            f"bias_variance needs a fit that is linear in the response, and {fit._call} is not. "
-            "Use fs.cross_validate to estimate its error."
-        )
+    _require_linear(fit)
     if not callable(truth):
         raise Error(
             f"truth must be a function from a frame to true means, such as lambda d: 2 * d['x'], "
@@ -82,6 +79,15 @@ def bias_variance(
     return pd.DataFrame(values, index=index.copy(), columns=["bias", "variance", "mse"])
 
 
+def _require_linear(fit: Any) -> None:
+    linear = not isinstance(fit, GlmFit) or (fit.family, fit.link) == ("gaussian", "identity")
+    if not (isinstance(fit, Regression) and linear):
+        raise Error(
+            f"bias_variance needs a fit that is linear in the response, and {fit._call} is not. "
+            "Use fs.cross_validate to estimate its error."
+        )
+
+
 def _truth_at(rows: Rows, table: Table, truth: Any, sigma: Any) -> _Truth:
     def evaluated(name: str, function: Any) -> Vector:
         given = function(table.take(positions(rows)).to_pandas()) if callable(function) else function
@@ -100,14 +106,19 @@ def _truth_at(rows: Rows, table: Table, truth: Any, sigma: Any) -> _Truth:
             )
         return values
 
-    offset = 0 if rows.offset is None else rows.offset
-    return _Truth(evaluated("truth", truth) - offset, evaluated("sigma", sigma) ** 2)
+    offset, sd = 0 if rows.offset is None else rows.offset, evaluated("sigma", sigma)
+    if (sd < 0).any():
+        raise Error(f"sigma must be at least 0, and is negative in rows {listing(rows.index[sd < 0])}.")
+    return _Truth(evaluated("truth", truth) - offset, sd**2)
 
 
 def _moments(fit: Regression, own: _Truth, there: _Truth, rows: Rows | None) -> tuple[Vector, Vector]:
     """The bias and the variance at new rows, or at the fit's own."""
     points = None if rows is None else fit._points(rows)
     expected, variance, _ = fit._smoother.sweep(own.mean, points, own.variance * fit._smoother.noise)
+    if (missing := np.isnan(expected)).any():
+        labels = (fit._frame.rows if rows is None else rows).index[missing]
+        warn(f"{fit._call} has no data near rows {listing(labels)}, so their bias and variance are NaN.")
     return expected - there.mean, variance
 
 
@@ -124,10 +135,13 @@ def _swept(
         raise Error(
             f"A sweep keeps the rows and the design, so {name}= cannot vary. Sweep a tuning argument."
         )
+    if rows is not None and not len(rows):
+        raise Error("at= has no complete row, so a sweep has nothing to average over.")
     weights, table = fit._frame.weights, []
     noise = own.variance / weights
     for value in progress(values, len(values), f"Sweeping {name}"):
-        refit = fit.update(**{name: value})
+        refit = refitted(fit, **{name: value})
+        _require_linear(refit)
         bias, variance = _moments(refit, own, own, None)
         train = np.average(bias**2 + variance + noise * (1 - 2 * refit._hat), weights=weights)
         if rows is None:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._compare._checks import positions, require_fits
+from formulasmooth._compare._refit import refitted
 from formulasmooth._errors import Error, listing, warn, whole
 from formulasmooth._formula import Table
 from formulasmooth._formula.rows import combination_keys
@@ -25,7 +26,7 @@ def cross_validate(fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = No
     Parameters
     ----------
     fit
-        A regression or a classifier.
+        A regression or a classifier. The terms that ``fs.step`` chose are not chosen again.
     folds : int
         From 2 up to the number of rows, or of groups.
     seed : int
@@ -52,14 +53,18 @@ def cross_validate(fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = No
     folds, seed = whole("folds", folds, 2), whole("seed", seed, 0)
     fold_of = _assign(np.arange(fit.nobs) if groups is None else fit._codes("groups", groups), folds, seed)
     frame, call, losses = fit._frame, fit._call, np.full(fit.nobs, math.nan)
-    table = call.table if frame.design.env_index is None else frame.design._with_env_columns(call.table)
+    table = frame.design.with_env_columns(call.table)
     used = positions(frame.rows)
     for fold in progress(range(folds), folds, "Cross-validating"):
         held = fold_of == fold
         weights = call.weights if isinstance(call.weights, str | None) else frame.weights[~held]
         try:
-            refit = fit.update(data=table.take(used[~held]), weights=weights)
-            if len(test := np.flatnonzero(_predictable(fit, held))):
+            refit = refitted(fit, data=table.take(used[~held]), weights=weights, **_prior(fit, held))
+            testable = _predictable(fit, held)
+            if isinstance(fit, ClassifierFit):  # a class that the other rows lack is never predicted
+                missed = testable & ~np.isin(fit._labels.codes, fit._labels.codes[~held])
+                losses[missed], testable[missed] = 1, False
+            if len(test := np.flatnonzero(testable)):
                 losses[test] = _losses(fit, refit, table.take(used[test]), test)
         except Error as error:
             raise Error(f"With fold {fold + 1} of {folds} held out: {error}") from None
@@ -96,6 +101,14 @@ def _assign(codes: Positions, folds: int, seed: int) -> Positions:
         unit = "rows" if count == len(codes) else "groups"
         raise Error(f"folds={folds} is more than the number of {unit}, {count}. Use fewer folds.")
     return (np.random.default_rng(seed).permutation(count) % folds)[codes]
+
+
+def _prior(fit: Regression | ClassifierFit, held: Mask) -> dict[str, Vector]:
+    """A discriminant's given prior, shared out among the classes that the other rows have."""
+    if not isinstance(fit, ClassifierFit) or fit._call.options.get("prior") is None:
+        return {}
+    shares = fit.prior.to_numpy()[np.unique(fit._labels.codes[~held])]
+    return {"prior": shares / (shares.sum() or 1)}
 
 
 def _predictable(fit: Regression | ClassifierFit, held: Mask) -> Mask:

@@ -34,14 +34,19 @@ class Errors(NamedTuple):
     chances: Vector  # of each point's being drawn as an anchor
     df: Vector  # of each anchor's standard error
     excess: Vector  # the factor by which each anchor's standard error is too large, on average
+    margins: Vector  # each point's reported standard error over its true one
 
 
 @serial_blas()
 def critical_value(
-    smoother: Smoother, at: Sequence[Points], order: Positions, level: float, df: float
+    smoother: Smoother, at: Sequence[Points], order: Positions, level: float, df: float, reported: Smoother
 ) -> float:
-    """For standard errors that share one sigma, on ``df`` degrees of freedom."""
-    return _solve(_errors(smoother, at, order, min(df, NORMAL_DF)), level) if df > 0 else math.nan
+    """For the standard errors of ``reported``, which share one sigma on ``df`` degrees of freedom."""
+    errors = _errors(smoother, at, order, min(df, NORMAL_DF)) if df > 0 else None
+    if errors is not None and reported is not smoother:
+        true, shown = (np.concatenate([s.variance(points) for points in at]) for s in (smoother, reported))
+        np.sqrt(np.divide(shown, true, where=true > 0, out=errors.margins), out=errors.margins)
+    return _solve(errors, level)
 
 
 @serial_blas()
@@ -105,7 +110,8 @@ def _errors(
     own = [anchors[(first <= anchors) & (anchors < last)] - first for first, last in pairwise(starts)]
     anchor_points = np.vstack([points[chosen] for points, chosen in zip(at, own, strict=True) if len(chosen)])
     draws, correlations = np.empty((2, count, len(variance)), dtype=np.float32)
-    out = Errors(draws, correlations, anchors, chances, np.full(count, df), np.ones(count))
+    excess, margins = np.ones(count), np.ones(len(variance))
+    out = Errors(draws, correlations, anchors, chances, np.full(count, df), excess, margins)
     if isinstance(smoother, BasisSmoother) and by_coefficients:
         _draw_coefficients(out, smoother, at, anchor_points, scale)
     else:
@@ -167,10 +173,10 @@ def _solve(errors: Errors | None, level: float) -> float:
     draw = (anchor + np.arange(samples) // count) % count
     rng, df, excess = np.random.default_rng(1), errors.df[anchor], errors.excess[anchor]
     depth, spread = (rng.permutation(samples) + 0.5) / samples, rng.chisquare(df + 1)
-    chances = errors.chances.astype(np.float32)
+    chances, shrink = errors.chances.astype(np.float32), (1 / errors.margins).astype(np.float32)
 
     def alone(limit: float) -> Vector:
-        return 2 * stdtr(df, -limit * excess)
+        return 2 * stdtr(df, -limit * excess * errors.margins[errors.anchors[anchor]])
 
     def passing(limit: float) -> Vector:
         t = -stdtrit(df, depth * alone(limit) / 2)
@@ -180,6 +186,7 @@ def _solve(errors: Errors | None, level: float) -> float:
         def share(part: slice) -> Vector:
             curves = errors.correlations[anchor[part]] * shift[part, None]
             curves += errors.draws[draw[part]]
+            curves *= shrink
             return (
                 np.abs(curves, out=curves) > (limit * excess * sigma)[part, None].astype(np.float32)
             ) @ chances

@@ -9,7 +9,6 @@ from formulasmooth._inference import bands
 from formulasmooth._numerics.arrays import Points, Vector
 from formulasmooth._results.landmarks import between, canonical_order, numeric_sources, places, thinned
 from formulasmooth._results.statistics import Statistics
-from formulasmooth._smoothers.additive import Additive
 from formulasmooth._smoothers.knn import KnnFamily
 from formulasmooth._smoothers.protocol import Smoother
 
@@ -20,6 +19,15 @@ MOST_NEIGHBOURS = 100  # for a local variance in several predictors
 
 class Bands(Statistics):
     """A regression's simultaneous bands and robust prediction intervals."""
+
+    @property
+    def _sigma_df(self) -> float:
+        """The degrees of freedom behind sigma: infinite if it is known."""
+        return self.df_residual
+
+    def _reported(self, smoother: Smoother) -> Smoother:
+        """The smoother whose variances give the plain standard errors."""
+        return smoother
 
     def _band_multiple(self, smoother: Smoother, new: Rows, level: float, robust: bool) -> float:
         """So many standard errors hold the fit over the data's range and at the new rows."""
@@ -34,9 +42,7 @@ class Bands(Statistics):
         at: list[Points] = [self._points(part) for part in parts if len(part)]
         if robust:
             return bands.robust_critical_value(smoother, at, order, level, self._smoother, self._hat)
-        df = math.inf if getattr(self, "_letter", "t") == "z" else self.df_residual
-        plain = smoother.posterior() if isinstance(smoother, Additive) else smoother
-        return bands.critical_value(plain, at, order, level, df)
+        return bands.critical_value(smoother, at, order, level, self._sigma_df, self._reported(smoother))
 
     def _local_variance(self, rows: Rows, fit: Vector) -> tuple[Vector, float]:
         """The variance of an observation of weight 1 at each row, from the nearest residuals, and its df."""

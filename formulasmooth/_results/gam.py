@@ -21,6 +21,7 @@ from formulasmooth._report.summary import with_stars
 from formulasmooth._results.coefficients import Covariance, Parametric
 from formulasmooth._results.fit import Call, cached
 from formulasmooth._results.prediction import in_place
+from formulasmooth._results.projection import warn_if_undetermined
 from formulasmooth._smoothers.additive import Additive
 from formulasmooth._smoothers.additive_basis import AdditivePoints, locate
 from formulasmooth._smoothers.protocol import Smoother
@@ -67,12 +68,17 @@ class AdditiveFit(Parametric):
     def _residual_df(self) -> float:
         return criteria.residual_df(self.nobs, self.edf, self.edf)
 
+    def _reported(self, smoother: Smoother) -> Smoother:
+        return self._smoother.posterior()
+
     def _estimate(self, smoother: Smoother, rows: Rows, noise: Vector | None) -> tuple[Vector, Vector]:
+        if rows is not self._frame.rows:
+            warn_if_undetermined(self._smoother.ordinary, rows)
         if noise is not smoother.noise:
             return super()._estimate(smoother, rows, noise)
         if rows is self._frame.rows:
             return self._smooth, self._hat * noise
-        return super()._estimate(self._smoother.posterior(), rows, noise)
+        return super()._estimate(self._reported(smoother), rows, noise)
 
     @property
     def _names(self) -> Sequence[str]:

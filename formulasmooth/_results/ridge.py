@@ -3,14 +3,16 @@
 import numpy as np
 import pandas as pd
 
-from formulasmooth._formula import ModelFrame
+from formulasmooth._formula import ModelFrame, Rows
 from formulasmooth._inference.tuning import Tuned
 from formulasmooth._numerics.arrays import Vector
 from formulasmooth._report.blocks import Block, Facts
 from formulasmooth._results.coefficients import Parametric
 from formulasmooth._results.fit import Call, cached
+from formulasmooth._results.projection import warn_if_undetermined
 from formulasmooth._results.tuned import TunedFit, tuning_text
 from formulasmooth._smoothers.least_squares import LeastSquares
+from formulasmooth._smoothers.protocol import Smoother
 from formulasmooth._smoothers.ridge import RidgePath
 
 PATH_STEPS = 100
@@ -33,6 +35,11 @@ class RidgeFit(Parametric, TunedFit):
         if not isinstance(self._smoother, LeastSquares):
             return self._ridge.estimates(self.penalty)
         return np.where(self._smoother.root.any(axis=1), self._smoother.estimates(), np.nan)
+
+    def _estimate(self, smoother: Smoother, rows: Rows, noise: Vector | None) -> tuple[Vector, Vector]:
+        if isinstance(smoother, LeastSquares) and rows is not self._frame.rows:
+            warn_if_undetermined(smoother, rows)
+        return super()._estimate(smoother, rows, noise)
 
     @property
     def path(self) -> pd.DataFrame:

@@ -12,6 +12,7 @@ from formulasmooth._numerics.rank import DOUBLE_LIMIT, column_norms, solve
 from formulasmooth._numerics.threads import serial_blas
 from formulasmooth._smoothers.additive_basis import AdditivePoints
 from formulasmooth._smoothers.basis import BasisSmoother
+from formulasmooth._smoothers.least_squares import LeastSquares
 
 
 class AdditiveProblem:
@@ -44,6 +45,8 @@ class AdditiveProblem:
         unpenalised = Factor(triangle_of(factor.x[:, free]), factor.shift[free], factor.n)
         solution = solve(unpenalised, all_limits)
         self.solution = replace(solution, doubtful=solution.doubtful[solution.doubtful < parametric])
+        ordinary = Factor(triangle_of(factor.x[:, free[:parametric]]), factor.shift[:parametric], factor.n)
+        self.ordinary = LeastSquares(points.parametric, weights, y, ordinary, solve(ordinary, limits))
         self.kept = np.union1d(free[solution.kept], penalised)
         triangle = triangle_of(factor.triangle[:, np.append(self.kept, -1)])
         self.triangle = np.pad(triangle, [(0, len(self.kept) + 1 - len(triangle)), (0, 0)])
@@ -71,6 +74,7 @@ class Additive(BasisSmoother):
 
     def __init__(self, problem: AdditiveProblem, penalties: Vector) -> None:
         self.kept, self.penalties = problem.kept, penalties
+        self.ordinary = problem.ordinary  # the ordinary terms alone, for the relations among them
         found = solve_penalised(problem.triangle, problem.members @ penalties)
         p = problem.points.shape[1]
         root, self._own = np.zeros((p, len(self.kept))), np.zeros(p)

@@ -84,3 +84,13 @@ def test_bands_cover_and_the_test_of_a_line_has_its_size():
     table = simulate(120, 2000, ["knn", "locpoly, degree 0", "loess", "smooth_spline"])
     assert table.drop(columns="size").stack().between(93, 97).all(), table
     assert table["size"].between(3.5, 6.5).all(), table
+
+
+def test_a_gam_band_has_bayesian_errors_and_holds_the_expected_fit_as_often_as_stated():
+    fit, rng = fs.gam("accel ~ s(times, k=30)", MCYCLE), np.random.default_rng(0)
+    grid, noise = {"times": np.linspace(2.4, 57.6, 200)}, rng.normal(size=(133, 6000))
+    se = fit.predict(grid, interval="simultaneous")["se"]
+    assert se.equals(fit.predict(grid, interval="confidence")["se"])
+    sigma = np.sqrt(((noise - fit.smoother_matrix().to_numpy() @ noise) ** 2).sum(axis=0) / fit.df_residual)
+    errors = fit.smoother_matrix(grid).to_numpy() @ noise / np.outer(se / fit.sigma, sigma)
+    assert np.mean(np.abs(errors).max(axis=0) <= multiple(fit)) == pytest.approx(0.95, abs=0.012)

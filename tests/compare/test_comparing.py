@@ -116,6 +116,8 @@ def test_a_true_linear_model_has_no_bias_and_variance_sigma_squared_times_hat():
         ({"truth": [1, 2]}, "function"),
         ({"truth": lambda d: [1, 2]}, "one number for each"),
         ({"sigma": -1}, "sigma"),
+        ({"sigma": lambda d: d["speed"] - 5}, "negative in rows 0, 1"),
+        ({"span": [0.5], "at": CARS[:0]}, "no complete row"),
         ({"span": 0.5}, "list of its values"),
         ({"k": [1, 2]}, "no argument"),
     ],
@@ -123,3 +125,38 @@ def test_a_true_linear_model_has_no_bias_and_variance_sigma_squared_times_hat():
 def test_bias_variance_refuses_bad_input(arguments, message):
     with pytest.raises(fs.Error, match=message):
         fs.bias_variance(fs.loess("dist ~ speed", CARS), **{"truth": truth, "sigma": 1} | arguments)
+
+
+@pytest.mark.parametrize("response", ["carb", "factor(carb)"])
+@pytest.mark.parametrize("prior", [None, np.arange(1, 7) / 21])
+def test_a_class_seen_only_in_the_held_out_fold_counts_as_wrong(response, prior):
+    fit = fs.classify(f"{response} ~ hp", MTCARS, method="lda", prior=prior)
+    wrong = []
+    for label, row in MTCARS.iterrows():
+        others = MTCARS.drop(label)
+        shares = None if prior is None else prior[np.isin([1, 2, 3, 4, 6, 8], others["carb"])]
+        refit = fs.classify(
+            "carb ~ hp", others, method="lda", prior=prior if prior is None else shares / shares.sum()
+        )
+        wrong.append(refit.predict({"hp": [row["hp"]]}).iloc[0] != row["carb"])
+    assert fs.cross_validate(fit, 32).mean() == pytest.approx(np.mean(wrong))
+
+
+def test_interpolating_refits_are_scored_without_a_warning():
+    data = pd.DataFrame({"speed": np.arange(20.0) ** 1.1, "dist": np.sin(np.arange(20.0))})
+    swept = fs.bias_variance(fs.knn("dist ~ speed", data, k=3), truth, 2, k=[1, 3])
+    assert swept.loc[1].tolist() == pytest.approx([20, 0, 4, 0, 8])
+    with pytest.warns(fs.FitWarning, match="passes through all"):
+        fit = fs.knn("dist ~ speed", data, k=1)
+    assert fs.cross_validate(fit, 20).mean() == pytest.approx(fit.loocv)
+
+
+def test_bias_with_no_data_near_is_nan_with_a_warning():
+    fit = fs.locpoly("dist ~ speed", CARS, bandwidth=5, kernel="tricube")
+    with pytest.warns(fs.FitWarning, match="no data near rows 1"):
+        assert fs.bias_variance(fit, truth, 1, {"speed": [10, 99]})["mse"].isna().tolist() == [False, True]
+
+
+def test_a_sweep_cannot_make_the_fit_nonlinear():
+    with pytest.raises(fs.Error, match="linear in the response"):
+        fs.bias_variance(fs.glm("dist ~ speed", CARS, family="gaussian"), truth, 1, link=["log"])

@@ -82,3 +82,9 @@ def test_equally_flexible_fits_get_no_test():
 def test_a_glm_is_not_tested_against_a_smoother():
     with pytest.raises(fs.Error, match="deviance"):
         fs.anova(fs.glm("dist ~ speed", CARS, family="poisson"), fs.loess("dist ~ speed", CARS))
+
+
+def test_fits_with_different_offsets_are_refused():
+    line = fs.lm("dist ~ speed + offset(speed**3)", CARS)
+    with pytest.raises(fs.Error, match="different offsets"):
+        fs.anova(line, fs.loess("dist ~ speed", CARS))

@@ -153,3 +153,16 @@ def test_refusals_say_what_to_do(formula, rows, says):
 def test_a_smooth_in_another_model_points_to_gam():
     with pytest.raises(fs.Error, match="fs.gam"):
         fs.ridge("y ~ s(x)", DATA)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda d: fs.gam("y ~ s(x) + z + twin", d), lambda d: fs.ridge("y ~ z + twin", d, penalty=0)],
+    ids=["gam", "ridge"],
+)
+def test_a_new_row_that_breaks_an_aliasing_relation_gets_a_warning(make):
+    data = DATA.assign(twin=2 * DATA["z"])
+    fit = make(data)
+    assert_allclose(fit.predict(data), fit.fitted)
+    with pytest.warns(fs.FitWarning, match="do not determine a prediction for rows 1:"):
+        fit.predict({"x": [0.5, 0.5], "z": [1, 1], "twin": [2, 3]})

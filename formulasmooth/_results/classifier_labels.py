@@ -42,9 +42,16 @@ class Labels:
                 "classes."
             )
         if name.strip("`") in table:
+            column, kept = table.column(name.strip("`")), frame.rows.kept
+            column = column if kept is None else column.iloc[kept]
+            if np.abs(values).max() >= 2**53 and column.nunique() > len(values):
+                raise Error(
+                    f"The labels in {name} have too many digits to be told apart as numbers. "
+                    "Make them text with .astype(str)."
+                )
             example = np.empty(len(values), dtype=np.intp)
-            example[codes] = np.arange(len(codes)) if frame.rows.kept is None else frame.rows.kept
-            classes = table.column(name.strip("`")).iloc[example].reset_index(drop=True)
+            example[codes] = np.arange(len(codes))
+            classes = column.iloc[example].reset_index(drop=True)
         else:
             classes = pd.Series(values if levels is None else [levels[int(code)] for code in values])
         if len(classes) < 2:

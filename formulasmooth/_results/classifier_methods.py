@@ -14,7 +14,7 @@ from formulasmooth._results.classifier_labels import Labels
 from formulasmooth._results.fit import Call, Fit
 from formulasmooth._results.projection import warn_if_undetermined
 from formulasmooth._results.smooth import Method, points
-from formulasmooth._results.tuned import tuning_notes, tuning_text, tuning_value
+from formulasmooth._results.tuned import kept_options, tuning_notes, tuning_table, tuning_text, tuning_value
 from formulasmooth._smoothers.classes import Rule, Smoothed
 from formulasmooth._smoothers.discriminant import Discriminant
 from formulasmooth._smoothers.least_squares import LeastSquares
@@ -93,10 +93,7 @@ class MethodMembers(Fit):
             raise Undefined(
                 "This classifier made no search. knn, locpoly and loess do, given 'loocv' or edf=."
             )
-        name, values = self._tuned.argument, search.values.reshape(len(search.edf), -1)
-        names = [name] if values.shape[1] == 1 else [f"{name}[{each}]" for each in self._coordinates]
-        table = pd.DataFrame(values.astype(int if name == "k" else float), columns=names)
-        return table.assign(edf=search.edf, loocv=search.loocv, gcv=search.gcv)
+        return tuning_table(self._tuned.argument, search, self._coordinates)
 
     @property
     def prior(self) -> pd.Series:
@@ -147,9 +144,8 @@ class MethodMembers(Fit):
         if changes.get("method", self.method) != self.method:
             shared = ARGUMENTS[self.method] == ARGUMENTS.get(str(changes["method"]))
             return self._call.options if shared else {}
-        rivals = {self._tuned.argument, "edf"} if self._tuned else set()
-        replaced = rivals if any(changes.get(name) is not None for name in rivals) else ()
-        return {name: value for name, value in self._call.options.items() if name not in replaced}
+        options = self._call.options
+        return kept_options(self._tuned.argument, options, changes) if self._tuned else options
 
     def _settings(self) -> list[tuple[str, str]]:
         pairs = [("Method", self._method.name)]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._formula import ModelFrame
-from formulasmooth._inference.tuning import Tuned
+from formulasmooth._inference.tuning import Search, Tuned
 from formulasmooth._numerics.arrays import Vector
 from formulasmooth._report.numbers import number
 from formulasmooth._results.fit import Call
@@ -51,6 +51,20 @@ def tuning_notes(tuned: Tuned) -> list[str]:
     return notes
 
 
+def tuning_table(argument: str, search: Search, names: Sequence[str]) -> pd.DataFrame:
+    """A row for each candidate: its value, or a bandwidth for each of these predictors, and its scores."""
+    values = search.values.reshape(len(search.edf), -1).astype(int if argument == "k" else float)
+    columns = [argument] if values.shape[1] == 1 else [f"{argument}[{name}]" for name in names]
+    return pd.DataFrame(values, columns=columns).assign(edf=search.edf, loocv=search.loocv, gcv=search.gcv)
+
+
+def kept_options(argument: str, options: Mapping[str, Any], changes: Mapping[str, Any]) -> Mapping[str, Any]:
+    """What an update carries over. A tuning value and ``edf`` set one thing, so either replaces both."""
+    pair = (argument, "edf")
+    replaced = pair if any(changes.get(name) is not None for name in pair) else ()
+    return {name: value for name, value in options.items() if name not in replaced}
+
+
 class TunedFit(Regression):
     """A regression with a tuning value, which is the attribute of its argument's name."""
 
@@ -81,17 +95,12 @@ class TunedFit(Regression):
         (249.62, 249.62)
         """
         name, search = self._tuned.argument, self._tuned.search
-        values = np.array([self._value(name)] if search is None else search.values)
-        values = values.reshape(len(values), -1).astype(int if name == "k" else float)
-        names = [name] if values.shape[1] == 1 else [f"{name}[{each}]" for each in self._coordinates]
-        scores = {column: getattr(search or self, column) for column in ("edf", "loocv", "gcv")}
-        return pd.DataFrame(dict(zip(names, values.T, strict=True)) | scores)
+        if search is None:
+            search = Search(*(np.array([v]) for v in (self._value(name), self.edf, self.loocv, self.gcv)))
+        return tuning_table(name, search, self._coordinates)
 
     def _kept_options(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
-        # A tuning value and edf= set the same thing, so a new one of either replaces both.
-        pair = (self._tuned.argument, "edf")
-        replaced = pair if any(changes.get(name) is not None for name in pair) else ()
-        return {name: value for name, value in self._call.options.items() if name not in replaced}
+        return kept_options(self._tuned.argument, self._call.options, changes)
 
     def _notes(self) -> list[str]:
         return [*super()._notes(), *tuning_notes(self._tuned)]

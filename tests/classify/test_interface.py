@@ -160,3 +160,10 @@ def test_refusals_name_the_cause(formula, data, options, message):
 def test_a_threshold_needs_two_classes():
     with pytest.raises(fs.Error, match="two classes"):
         fs.classify(FORMULA, IRIS).predict(threshold=0.3)
+
+
+def test_labels_too_long_for_floats_are_never_merged():
+    data = IRIS.assign(Species=np.repeat([0, 2**60, 2**60 + 1], 50))
+    with pytest.raises(fs.Error, match="too many digits"):
+        fs.classify(FORMULA, data)
+    assert len(fs.classify(FORMULA, data.astype({"Species": str})).classes) == 3

@@ -4,11 +4,13 @@ import argparse
 import difflib
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import jupytext
 import nbformat
 from nbclient import NotebookClient
+from traitlets.config import Config
 
 FOLDER = Path(__file__).parent
 KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
@@ -18,8 +20,12 @@ def execute(script: Path) -> nbformat.NotebookNode:
     """The script as an executed notebook, with nothing in it that varies from run to run."""
     notebook = jupytext.read(script)
     env = {name: value for name, value in os.environ.items() if name != "MPLBACKEND"} | {"TQDM_DISABLE": "1"}
-    client = NotebookClient(notebook, kernel_name="python3", record_timing=False, coalesce_streams=True)
-    client.execute(cwd=FOLDER, env=env)
+    with tempfile.TemporaryDirectory() as private:  # for the kernel's sockets, so that it opens no port
+        config = Config(KernelManager={"transport": "ipc", "ip": f"{private}/kernel"})
+        client = NotebookClient(
+            notebook, kernel_name="python3", config=config, record_timing=False, coalesce_streams=True
+        )
+        client.execute(cwd=FOLDER, env=env)
     notebook.metadata = nbformat.from_dict({"kernelspec": KERNEL, "language_info": {"name": "python"}})
     for number, cell in enumerate(notebook.cells):
         cell.id, cell.metadata = f"cell-{number}", {}
@@ -30,10 +36,10 @@ def execute(script: Path) -> nbformat.NotebookNode:
 
 
 def text_of(notebook: nbformat.NotebookNode) -> list[str]:
-    """Each cell's source and text output, by line."""
+    """Each cell's source and text output, by line. Figures differ between machines, and are left out."""
     parts = []
     for cell in notebook.cells:
-        outputs = cell.get("outputs", [])
+        outputs = [out for out in cell.get("outputs", []) if "image/png" not in out.get("data", {})]
         parts += [
             cell.source,
             *(out.get("text") or out.get("data", {}).get("text/plain", "") for out in outputs),

@@ -27,6 +27,8 @@ def equations(text: str, names: Sequence[str]) -> Matrix:
         if still_unread or re.search(r"[\d.]\s+[\d.]", unread):
             near = difflib.get_close_matches(re.split(r"\s[-+=]|=", unread)[0].strip(), names)
             hint = f"Did you mean {' or '.join(near)}?" if near else f"They are {listing(names, 12)}."
+            if not any(set(name) & set(",;<>") for name in names) and set(unread) & set(",;<>"):
+                hint = "Only equalities can be tested, and several go in a list: ['a = 0', 'b = 0']."
             raise Error(
                 f"In the hypothesis {text!r}, {unread!r} does not start with a coefficient's name. {hint}"
             )

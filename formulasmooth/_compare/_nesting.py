@@ -83,6 +83,6 @@ def _with_probes(small: Unpenalised, large: Unpenalised) -> Factor:
 
 def _spanned(small: Unpenalised, large: Unpenalised, factor: Factor) -> bool:
     """Whether the large model's columns give both probes."""
-    solution = solve(factor, aliasing_limits(large._frame.design, large._call.table))
+    solution = solve(factor, aliasing_limits(large._frame.design))
     rounding = 1e-15 * (solution.condition + small._smoother.solution.condition)
     return bool((np.sqrt(solution.rss) <= (TOLERANCE + rounding) * column_norms(factor.y)).all())

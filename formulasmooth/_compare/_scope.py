@@ -6,7 +6,6 @@ numeric variables times the contrasts of some of its factors: ``x`` and ``x:g`` 
 matrix with every piece serves every model, and the data are reduced once.
 """
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
@@ -16,14 +15,14 @@ import numpy as np
 
 from formulasmooth._compare._checks import positions
 from formulasmooth._compare._terms import Unpenalised, columns_of, outermost, submodels
-from formulasmooth._errors import Error, listing
+from formulasmooth._errors import Error, listing, warn
 from formulasmooth._formula import ModelFrame, update_formula
+from formulasmooth._formula.update import as_change
 from formulasmooth._formula.weights import read_weights
 from formulasmooth._numerics.arrays import Positions
 from formulasmooth._results.fit import Fit
 
 Variables = frozenset[str]
-_SIDES = re.compile(r"""(?:`[^`]*`|"[^"]*"|'[^']*'|[^`"'~])*~""")  # a tilde outside any quotes
 
 
 class Effect(NamedTuple):
@@ -64,6 +63,11 @@ class Scope:
         if missing := _absent(self.start, self.upper):
             raise Error(
                 f'The upper scope must hold the model, and lacks {listing(missing)}. Begin it with "~ . +".'
+            )
+        if not self.start and isinstance(upper, str) and upper.rpartition("~")[2].strip() == ".":
+            warn(
+                f"The scope {upper!r} adds nothing: its dot stands for the model's terms, not the data's "
+                'columns. To try every column, pass a fit as the scope: scope=fs.lm("y ~ .", data).'
             )
         self.lower = {term.variables for term in required}
         frame = self._all_pieces(fit, widest)
@@ -169,7 +173,7 @@ def _frame(fit: Unpenalised, end: str | Fit) -> ModelFrame:
     """The right side of a formula, evaluated on the fit's rows."""
     design = fit._frame.design
     text = end if isinstance(end, str) else update_formula(end._frame.design, ". ~ .")
-    formula = update_formula(design, text if isinstance(end, Fit) or _SIDES.match(text) else f"~ {text}")
+    formula = update_formula(design, as_change(text))
     frame = replace(fit._call, formula=formula, weights=weights_on_rows(fit)).frame(response="any")
     if "".join(str(frame.design.response).split()) != "".join(str(design.response).split()):
         raise Error(f"The scope {text!r} has another response than the model. Leave its left side out.")

@@ -17,7 +17,7 @@ from formulasmooth._models._projection import aliasing_limits, sparse_order
 from formulasmooth._numerics.arrays import Positions, Vector
 from formulasmooth._numerics.qr import reduce
 from formulasmooth._results.glm import GlmFit
-from formulasmooth._results.linear import PERFECT, LinearFit
+from formulasmooth._results.linear import LinearFit
 
 Unpenalised: TypeAlias = LinearFit | GlmFit
 P_TITLES = {"F": "Pr(>F)", "Chisq": "Pr(>Chi)"}
@@ -42,20 +42,15 @@ def require_unpenalised(function: str, fit: Any) -> Unpenalised:
     return fit
 
 
-def is_perfect(fit: LinearFit) -> bool:
-    """Whether the residuals are no more than rounding error."""
-    return fit.rss <= PERFECT**2 * float(np.square(fit._smoother.factor.y).sum())
-
-
 def warn_if_perfect(fit: Unpenalised) -> None:
-    if isinstance(fit, LinearFit) and fit.df_residual and is_perfect(fit):
+    if isinstance(fit, LinearFit) and fit.df_residual and fit._is_perfect:
         warn("The fit is perfect to within rounding, so comparisons of its terms mean little.")
 
 
 def submodels(fit: Unpenalised, frame: ModelFrame) -> Submodels:
     """The models made of the columns of a frame: the fit's own, or another on the same rows."""
     design = frame.design
-    limits = aliasing_limits(design, fit._call.table)
+    limits = aliasing_limits(design)
     own = frame is fit._frame
     order = fit._smoother.order if own else sparse_order(design, frame.rows)
     if isinstance(fit, GlmFit):

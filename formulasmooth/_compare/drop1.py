@@ -9,7 +9,9 @@ import pandas as pd
 from formulasmooth._compare import _terms
 from formulasmooth._compare._terms import Unpenalised
 from formulasmooth._errors import Error, listing
-from formulasmooth._formula import Design, Term
+from formulasmooth._formula import Design, Term, update_formula
+from formulasmooth._formula.formula import Formula, parse
+from formulasmooth._formula.update import as_change
 from formulasmooth._inference.criteria import ratio
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._results.glm import GlmFit
@@ -27,8 +29,9 @@ def drop1(
     Parameters
     ----------
     fit : LinearFit or GlmFit
-    terms : list of str, optional
-        The terms to try. By default, those that no interaction contains.
+    terms : str or list of str, optional
+        The terms to try, by name or as a formula such as ``"~ x + g"`` or ``"~ ."``.
+        By default, those that no interaction contains.
     criterion : {"aic", "bic"} or float
         The cost of a coefficient in the ``aic`` column: 2, ``log(nobs)`` or this number. R: ``k``.
     test : {"F", "Chisq"}, optional
@@ -78,8 +81,21 @@ def drop1(
 
 
 def _named(design: Design, names: str | Sequence[str]) -> list[Term]:
-    known = {term.name: term for term in design.terms}
-    wanted = list(names) if pd.api.types.is_list_like(names) else [names]
-    if unknown := [repr(name) for name in wanted if not isinstance(name, str) or name not in known]:
-        raise Error(f"The model has no term {listing(unknown)}. Its terms are {listing(list(known), 12)}.")
-    return [known[str(name)] for name in wanted]
+    """The terms with these names, whatever their spacing and the order within an interaction."""
+    known = dict(zip(_keys(design.parsed), design.terms, strict=True))
+    found = []
+    for name in list(names) if pd.api.types.is_list_like(names) else [names]:
+        keys = []
+        if isinstance(name, str):
+            written = update_formula(design, as_change(name))
+            keys = _keys(parse(written, design.data_columns))
+        if not keys or not known.keys() >= set(keys):
+            own = listing([term.name for term in design.terms], 12)
+            raise Error(f"The model has no term {name!r}. Its terms are {own}.")
+        found += keys
+    return [known[key] for key in dict.fromkeys(found)]
+
+
+def _keys(parsed: Formula) -> list[frozenset[str]]:
+    keys = {part.name: part.node.key for part in parsed.variables}
+    return [frozenset(keys[name] for name in term) for term in parsed.terms]

@@ -7,7 +7,6 @@ import pandas as pd
 from scipy.special import chdtrc, fdtrc
 
 from formulasmooth._compare._checks import require_fits
-from formulasmooth._compare._terms import is_perfect
 from formulasmooth._errors import Error
 from formulasmooth._inference.durbin_watson import lower_tail
 from formulasmooth._numerics.arrays import Matrix, Vector, require_memory
@@ -57,7 +56,7 @@ def specification_tests(fit: LinearFit) -> pd.DataFrame:
         raise Error(
             f"specification_tests is for fits from fs.lm, not {fit._call}. Use fit.plot() to check it."
         )
-    if fit.df_residual < 2 or is_perfect(fit):
+    if fit.df_residual < 2 or fit._is_perfect:
         raise Error("The residuals cannot be tested: the fit is perfect, or leaves fewer than 2 residual df.")
     require_memory(6 * fit.nobs * (fit.edf + 3), "specification_tests", "Test a fit to a sample of the rows.")
     smoother, errors = fit._smoother, fit._pearson / fit.sigma

@@ -87,7 +87,7 @@ def step(fit: F, scope: Any = None, *, direction: str | None = None, criterion: 
     design = fit._frame.design
     right = [str(int(design.intercept)), *(term.text for term in path[-1].terms), *design.offsets]
     chosen = _refit(fit, f". ~ {' + '.join(right)}" if len(path) > 1 else None)
-    vars(chosen)["steps"] = _table(path, fit, chosen, "BIC" if criterion == "bic" else "AIC")
+    chosen._steps = _table(path, fit, chosen, "BIC" if criterion == "bic" else "AIC")
     return chosen
 
 

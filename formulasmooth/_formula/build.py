@@ -58,7 +58,7 @@ def build_design(
         blocks.append(Block(start, tuple(parts)))
         start += math.prod([len(part.suffixes) for part in parts])
     if start > _WIDE:
-        _require_room(max(blocks, key=lambda block: block.width), start, n)
+        _require_room(blocks, start, n)
     return Design(
         parsed,
         dict(evaluator.env),
@@ -94,9 +94,13 @@ def _coded_in_full(parsed: Formula, variables: Mapping[str, Variable]) -> Iterat
         yield in_full
 
 
-def _require_room(widest: Block, columns: int, n: int) -> None:
+def _require_room(blocks: list[Block], columns: int, n: int) -> None:
+    widest = max(blocks, key=lambda block: block.width)
     name = ":".join(part.name for part in widest.parts)
-    cause = f"The widest term is {name}, with {widest.width:,}. Leave it out, or use fewer levels or terms."
+    cause = (
+        f"It has {len(blocks):,} term{'s' * (len(blocks) > 1)}; the widest is {name}, with {widest.width:,}. "
+        "Use fewer levels, fewer terms or interactions of lower order."
+    )
     if columns > MAX_COLUMNS:
         raise Error(f"The model would have {columns:,} columns, and the limit is {MAX_COLUMNS:,}. {cause}")
     if widest.width > max(_WIDE, 0.9 * n):

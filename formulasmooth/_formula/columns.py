@@ -68,7 +68,7 @@ def read_column(series: pd.Series, name: str) -> Column:
 def _times(series: pd.Series) -> Times:
     zone = getattr(series.dtype, "tz", None)
     stamps = (series.dt.tz_convert(None) if zone else series).to_numpy()
-    per_day = np.timedelta64(1, "D") // np.timedelta64(1, np.datetime_data(stamps.dtype)[0])
+    per_day = np.timedelta64(1, "D").astype(f"m8[{np.datetime_data(stamps.dtype)[0]}]").astype(np.int64)
     # Whole days first, so that the result is the same in every storage unit.
     whole, rest = np.divmod(stamps.view(np.int64), per_day)
     days = np.where(np.isnat(stamps), np.nan, whole + rest / per_day)
@@ -132,7 +132,7 @@ def conform(value: Column, fitted: ColumnType, name: str) -> Column:
     """A column of new data as the type that it had at the fit."""
     kind = value.kind if isinstance(value, Factor | Times) else "number"
     if fitted.kind in ("text", "factor", "ordered"):
-        factor = replace(value, column=name) if kind == "text" else as_factor(value)  # type: ignore[type-var]
+        factor = replace(as_factor(value), column=name) if kind == "text" else as_factor(value)
         if fitted.kind == "ordered":
             codes = factor.codes_in(tuple(map(label, fitted.levels)), repr(name))
             return Factor(codes, fitted.levels, "ordered", name)
@@ -147,7 +147,7 @@ def conform(value: Column, fitted: ColumnType, name: str) -> Column:
     try:
         return _converted(value, fitted)
     except (ValueError, TypeError, KeyError):
-        first = np.argmin(missing(value))
+        first = _first_misfit(value, fitted)
         shown = (
             value.levels[value.codes[first]] if isinstance(value, Factor) else float(numbers(value)[first])
         )
@@ -155,6 +155,16 @@ def conform(value: Column, fitted: ColumnType, name: str) -> Column:
             f"Column {name!r} held {_WORDS[fitted.kind]} at the fit, but here it holds "
             f"{_WORDS.get(kind, 'text')}, such as {shown!r}. Convert it to match."
         ) from None
+
+
+def _first_misfit(value: Column, fitted: ColumnType) -> int:
+    """The row to show of a column that cannot be converted."""
+    present = ~missing(value)
+    if isinstance(value, Factor) and fitted.kind == "number":
+        read = pd.to_numeric(np.array(value.labels, dtype=object), errors="coerce")
+        if (unread := value.spread(pd.isna(read), False)).any():
+            return int(unread.argmax())
+    return int(present.argmax())
 
 
 def _converted(value: Column, fitted: ColumnType) -> Column:

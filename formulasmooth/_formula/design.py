@@ -106,16 +106,17 @@ class Design:
 
     def evaluate(self, new: Any, response: bool = False) -> Rows:
         """The complete rows of new data."""
-        table, parts = Table.of(new), self.parsed.predictors
-        if self.env_index is not None:
-            table = self._with_env_columns(table)
+        table, parts = self.with_env_columns(Table.of(new)), self.parsed.predictors
         if response and self.parsed.response:
             parts = (self.parsed.response, *parts)
         evaluator = self.evaluator(table)
         observed = observe(evaluator, parts)
         return self.rows(evaluator, observed.values, table.index, observed.kept, response)
 
-    def _with_env_columns(self, table: Table) -> Table:
+    def with_env_columns(self, table: Table) -> Table:
+        """The table with the columns that ``env`` gave, if it has the rows of the fit."""
+        if self.env_index is None:
+            return table
         lacking = [name for name in self.learnt.columns[len(self.data_columns) :] if name not in table]
         if not lacking or not table.index.equals(self.env_index):
             return table

@@ -13,6 +13,7 @@ import pandas as pd
 from formulasmooth._errors import Error
 from formulasmooth._formula.columns import read_column
 from formulasmooth._formula.values import PER_ROW, Basis, Factor, Times, basis, numbers
+from formulasmooth._formula.weights import aligned
 
 _SEQUENCES = (list, tuple, range, np.ndarray, pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
 
@@ -77,6 +78,10 @@ def call_own(
         raise Error(
             f"{name}() must return a value for each of the {len(index)} rows, not shape {np.shape(result)}."
         )
+    # A result on the default index was made from an array. Any other keeps labels, perhaps in a new order.
+    if isinstance(result, pd.Series | pd.DataFrame) and not result.index.equals(pd.RangeIndex(len(index))):
+        places = aligned(pd.Series(range(len(index)), result.index), index, f"The result of {name}()")
+        result = result.iloc[places.to_numpy()]
     if getattr(result, "ndim", 1) == 1:
         return read_column(pd.Series(result), f"{name}()")
     frame = pd.DataFrame(result)

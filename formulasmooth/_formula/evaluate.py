@@ -106,6 +106,10 @@ class Evaluator:
             if not isinstance(value, PER_ROW):
                 self.own_constants[node.key] = value
             return value
+        if name == "cbind":
+            given = zip(node.keywords, node.args, strict=True)
+            names = [keyword or (arg.value if arg.kind == "name" else "") for keyword, arg in given]
+            return vocabulary.cbind(names, list(map(self, node.args)))
         if name in vocabulary.ROW_BY_ROW:
             return vocabulary.call(
                 name, vocabulary.ROW_BY_ROW[name], node.keywords, list(map(self, node.args))
@@ -130,7 +134,13 @@ class Evaluator:
         message = f"{name}() is not a function that a formula knows."
         if spaced := [column for column in self.table.names if column.startswith((f"{name}(", f"{name} ("))]:
             return f"{message} For the column, write {quote(spaced[0])}."
-        known = [*vocabulary.LEARNING, *reversed(vocabulary.ROW_BY_ROW), *self.env]
+        # NumPy has a function that resembles nearly any word, so it is offered only for its exact name.
+        own = [
+            known
+            for known in vocabulary.ROW_BY_ROW
+            if not known.startswith("np.") or name.startswith("np.") or known == f"np.{name}"
+        ]
+        known = [*vocabulary.LEARNING, *reversed(own), "cbind", *self.env]
         if near := near_matches(name.rpartition(".")[2], known) or near_matches(name, known):
             message += f" Did you mean {' or '.join(near)}?"
         return f"{message} Pass a function of your own as env={{{name!r}: ...}}."

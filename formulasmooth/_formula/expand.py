@@ -7,24 +7,24 @@ way, so that a formula with too many is refused before any is made.
 from collections.abc import Callable, Sequence
 from itertools import groupby
 from math import comb
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from patsy import ModelDesc
+from patsy.desc import Evaluator, IntermediateExpr, Term
+from patsy.parse_formula import parse_formula
 
 from formulasmooth._formula.limits import MAX_COLUMNS, MAX_NESTING
 from formulasmooth._formula.syntax import TOO_DEEP, Node
 
 _TERM_OPERATORS = frozenset(["+", "-", "*", "/", ":", "^", "%in%"])
 _MAX_PRODUCTS = 100 * MAX_COLUMNS  # of pairs of terms, before repeats are removed
-_MAX_TEXT = 20 * MAX_COLUMNS
 
 
 class Piece(NamedTuple):
-    """Part of the rewritten formula. ``count`` and ``degree`` are upper bounds on its terms."""
+    """Part of the rewritten formula. ``size`` and ``degree`` are upper bounds on its terms."""
 
     text: str
     variables: frozenset[int]
-    count: int
+    size: int
     degree: int
     depth: int = 0
 
@@ -62,7 +62,7 @@ def _union(pieces: Sequence[Piece]) -> Piece:
     if len(pieces) < 2:
         return pieces[0] if pieces else _NOTHING
     text = _balanced([piece.text for piece in pieces], "+")
-    return _piece(text, pieces, sum(piece.count for piece in pieces), max(piece.degree for piece in pieces))
+    return _piece(text, pieces, sum(piece.size for piece in pieces), max(piece.degree for piece in pieces))
 
 
 def _product_of_all(piece: Piece) -> Piece:
@@ -70,8 +70,40 @@ def _product_of_all(piece: Piece) -> Piece:
     return Piece(text, piece.variables, 1, len(piece.variables), piece.depth)
 
 
+def _has_dot(node: Node) -> bool:
+    return any(part.kind == "dot" for part in node.walk())
+
+
+def _placeholder(_: Evaluator, tree: Any) -> IntermediateExpr:
+    return IntermediateExpr(False, None, False, [Term([int(tree.token.extra[1:])])])
+
+
+def _crossed(algebra: Evaluator, tree: Any) -> IntermediateExpr:
+    """A power, with its terms in R's order, which patsy's are not. A term is a bit for each variable."""
+    base = algebra.eval(tree.args[0]).terms
+    numbers = list({number for term in base for number in term.factors})
+    bits = {number: 1 << place for place, number in enumerate(numbers)}
+    factors = {sum(bits[number] for number in term.factors): term.factors for term in base}
+    terms = factors
+    for _ in range(int(tree.args[1].token.extra) - 1):
+        lower, terms = terms, {}
+        for left, own in lower.items():
+            for right, more in factors.items():
+                if left | right not in terms:
+                    terms[left | right] = lower.get(left | right) or own + more
+    return IntermediateExpr(False, None, False, list(map(Term, terms.values())))
+
+
+def _expanded(text: str) -> list[list[int]]:
+    """The variables' numbers in each term."""
+    algebra = Evaluator()
+    algebra.add_op("PYTHON_EXPR", 0, _placeholder)
+    algebra.add_op("**", 2, _crossed)
+    return [sorted(term.factors) for term in algebra.eval(parse_formula(text).args[0]).terms]
+
+
 class Expansion:
-    """The terms of one right side, in R's order. ``dot`` gives the variables that a ``.`` stands for."""
+    """The terms of one right side, in R's order. A ``.`` stands for the sum of what ``dot`` gives."""
 
     def __init__(
         self, formula: str, left: Node | None, right: Node, dot: Callable[[Node], list[Node]]
@@ -84,8 +116,7 @@ class Expansion:
         if left:
             self._variable(left)
         text = self._rewrite(right, adding=True).text
-        expanded = ModelDesc.from_formula(f"0+{text}").rhs_termlist if text else []
-        numbered = [sorted(int(factor.code[1:]) for factor in term.factors) for term in expanded]
+        numbered = _expanded(text) if text else []
         self.terms = [tuple(self.variables[number] for number in term) for term in sorted(numbered, key=len)]
 
     def _variable(self, node: Node) -> Piece:
@@ -98,7 +129,7 @@ class Expansion:
         if node.kind == "constant":
             return self._constant(node, adding)
         if node.kind == "dot":
-            return self._checked(_union([self._variable(column) for column in self.dot(node)]), node)
+            return self._checked(_union([self._rewrite(part, adding) for part in self.dot(node)]), node)
         if node.kind == "unary" and node.value != "!":
             piece = self._rewrite(node.args[0], adding == (node.value == "+"))
             return piece if node.value == "+" else _NOTHING
@@ -147,16 +178,19 @@ class Expansion:
             raise self._needs_identity(node, f"Between terms, {node.value[0]} is not arithmetic.")
         left, *others = (self._rewrite(arg, adding) for arg in node.args)
         if not all(piece.text for piece in (left, *others)):
+            if _has_dot(node):
+                message = f"One side of {node.value[0]} has no terms, as the . stands for none. Use +."
+                raise node.fault(message, self.formula)
             raise self._needs_identity(node, f"One side of {node.value[0]} has no terms.")
         for operator, right in zip(node.value, others, strict=True):
             if operator == "%in%":
                 operator, right = ":", _product_of_all(right)
-            products, degree = left.count * right.count, left.degree + right.degree
+            products, degree = left.size * right.size, left.degree + right.degree
             count = products
             if operator == "*":
-                count += left.count + right.count
+                count += left.size + right.size
             elif operator == "/":
-                count, degree = left.count + right.count, len(left.variables) + right.degree
+                count, degree = left.size + right.size, len(left.variables) + right.degree
             piece = _piece(f"({left.text}{operator}{right.text})", [left, right], count, degree)
             left = self._checked(piece, node, count)
         return left
@@ -165,20 +199,20 @@ class Expansion:
         base, exponent = node.args
         power = exponent.value if exponent.kind == "constant" else None
         whole = isinstance(power, float) and power >= 1 and power.is_integer()
-        if not whole or base.kind == "constant" or not (piece := self._rewrite(base, adding)).text:
+        piece = _NOTHING if base.kind == "constant" else self._rewrite(base, adding)
+        if not (whole and (piece.text or _has_dot(base))):
             raise self._needs_identity(node, "Between terms, ^ crosses terms up to a whole number of times.")
-        if len(piece.variables) == 1 and all(part.kind != "dot" for part in base.walk()):
+        if not piece.text:
+            return piece
+        if len(piece.variables) == 1 and not _has_dot(base):
             self.powers.append((self.variables[min(piece.variables)], node))
-        times = min(int(exponent.value), len(piece.variables), piece.count)
-        crossed = _piece("", [piece], _subsets(piece.count, times), times * piece.degree)
-        self._checked(crossed, node, piece.count * min(crossed.count, _subsets(piece.count, times - 1)))
-        if times * len(piece.text) > _MAX_TEXT:
-            raise node.fault("This power is too large to expand. Use a lower one.", self.formula)
-        # patsy's ** gives the same terms as repeated crossing, but not in R's order.
-        return crossed._replace(text=f"({':'.join([piece.text] * times)})")
+        times = min(int(exponent.value), len(piece.variables), piece.size)
+        crossed = _piece("", [piece], _subsets(piece.size, times), times * piece.degree)
+        self._checked(crossed, node, piece.size * min(crossed.size, _subsets(piece.size, times - 1)))
+        return crossed._replace(text=f"({piece.text}**{times})")
 
     def _checked(self, piece: Piece, node: Node, products: int = 0) -> Piece:
-        if piece.count > MAX_COLUMNS or products > _MAX_PRODUCTS:
+        if piece.size > MAX_COLUMNS or products > _MAX_PRODUCTS:
             message = (
                 f"{node.spelling(self.formula)[:60]} expands to more than {MAX_COLUMNS:,} terms, and a model "
                 f"may have {MAX_COLUMNS:,} columns. Use fewer variables or interactions of lower order."

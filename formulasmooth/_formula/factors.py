@@ -96,11 +96,15 @@ def relevel(x: Any, ref: Any) -> Transform:
     return partial(_recoded, levels, True, _labelled(levels, None, False))
 
 
-def with_contrast(data: Any, contrast: Any = None, levels: Any = None) -> Transform:
-    """patsy and R: ``C``."""
+def with_contrast(data: Any, contrast: Any = None, levels: Any = None, *, base: Any = None) -> Transform:
+    """patsy and R: ``C``. ``base`` is the place of the reference level, counted from 1."""
     if contrast is not None and not isinstance(contrast, Contrast):
         raise Error(f"The contrast must be Treatment, Sum, Helmert or Poly, not {describe(contrast)}.")
     found = column(data).levels() if levels is None else _distinct("levels", levels)
+    if base is not None:
+        if contrast not in (None, Contrast("Treatment")) or count("base", base) > len(found):
+            raise Error(f"base goes with treatment contrasts, and must be a place from 1 to {len(found)}.")
+        contrast = Contrast("Treatment", label(found[int(base) - 1]))
     like = replace(_labelled(found, None, _kind(column(data)) == "ordered"), contrast=contrast)
     return partial(_recoded, found, True, like)
 

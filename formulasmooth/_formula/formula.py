@@ -47,6 +47,14 @@ class Formula:
         """What must be evaluated to predict."""
         return self.variables + self.offsets
 
+    @property
+    def subtracted_columns(self) -> list[str]:
+        """The columns that are only taken away, as in ``. - id``. Nothing but their gaps is read."""
+        parts = (self.response, *self.predictors, *self.removed, *(call.whole for call in self.smooths))
+        bare = {part.name for part in self.removed if part.node.kind == "name"}
+        read = {name for part in parts if part and part.name not in bare for name in part.reads}
+        return [name for name in self.columns if name not in read]
+
 
 def require_text(formula: Any) -> str:
     """``formula``, if it is a string."""

@@ -85,7 +85,7 @@ def model_frame(
     observed = observe_source(parsed, evaluator, source)
     learnt.calls.update((key, (value, ())) for key, value in evaluator.own_constants.items())
     if observed.kept is not None:
-        _refuse_unparsed_in_all_rows(parsed, evaluator, observed)
+        _refuse_unparsed_in_all_rows(parsed, evaluator, observed, response)
     n = len(source.table if observed.kept is None else observed.kept)
     if not n:
         lost = undefined_counts(evaluator, evaluated(parsed), observed.absent)
@@ -146,13 +146,16 @@ def observe_source(parsed: Formula, evaluator: Evaluator, source: Weighted) -> O
     return observe(evaluator, evaluated(parsed), parsed.removed, no_weight)
 
 
-def _refuse_unparsed_in_all_rows(parsed: Formula, evaluator: Evaluator, observed: Observed) -> None:
+def _refuse_unparsed_in_all_rows(
+    parsed: Formula, evaluator: Evaluator, observed: Observed, response: Response
+) -> None:
     """The value that made a column text may lie in a dropped row, such as a row of units."""
     for part in evaluated(parsed):
         value = observed.values[part.name]
         if isinstance(value, Factor) and value.column in evaluator.columns:
+            classes = response == "any" and part is parsed.response
             try:
-                refuse_unparsed(evaluator.columns[value.column], evaluator.table.index)
+                refuse_unparsed(evaluator.columns[value.column], evaluator.table.index, classes)
             except Error as error:
                 raise evaluator.placed(error, part.node) from None
 
@@ -164,16 +167,19 @@ def no_rows(n: int, gaps: Mapping[str, int], undefined: Mapping[str, int]) -> Er
     return Error(" ".join([message, *undefined_notes(undefined)]))
 
 
-def learn_checked(part: Expression, value: Any, evaluator: Evaluator, index: pd.Index) -> Variable:
+def learn_checked(
+    part: Expression, value: Any, evaluator: Evaluator, index: pd.Index, classes: bool = False
+) -> Variable:
+    """The variable with these values. A response's ``classes`` are left for its model to count."""
     sources = tuple(name for name in part.reads if name in evaluator.columns)
     if not isinstance(value, Factor):
         return learn_variable(part.name, sources, Sample(value))
     try:
-        refuse_unparsed(value, index)
+        refuse_unparsed(value, index, classes)
         variable = learn_variable(part.name, sources, Sample(value))
     except Error as error:
         raise part.node.fault(str(error), evaluator.formula) from None
-    if len(variable.labels) < 2:
+    if len(variable.labels) < 2 and not classes:
         raise part.node.fault(
             f"{part.name} has the one level {variable.labels[0]!r} in the {value.counts().sum():,} usable "
             "rows, and a factor needs two or more. Leave it out of the formula.",
@@ -190,10 +196,13 @@ def learn_response(
         message = f"The response {part.name} has {len(value.suffixes)} columns. Fit one model for each."
         raise part.node.fault(message, evaluator.formula)
     if response == "any" or not isinstance(value, Factor):
-        return learn_checked(part, value, evaluator, index)
+        return learn_checked(part, value, evaluator, index, classes=True)
     if value.kind == "logical":
         return Variable(part.name, part.reads)
-    refuse_unparsed(value, index)
+    try:
+        refuse_unparsed(value, index)
+    except Error as error:
+        raise evaluator.placed(error, part.node) from None
     raise part.node.fault(
         f"The response {part.name} must be numbers, but it holds labels, "
         f"such as {value.labels[value.codes[0]]!r}. To predict a class, use fs.classify or fs.glm.",

@@ -37,7 +37,7 @@ def label(value: Any) -> str:
         return value
     if isinstance(value, bool | np.bool_):
         return "TRUE" if value else "FALSE"
-    if isinstance(value, int | np.integer) and abs(value) >= 1e15:
+    if isinstance(value, int | np.integer) and abs(int(value)) >= 1e15:
         return str(value)
     if isinstance(value, int | float | np.integer | np.floating):
         return _number(float(value))

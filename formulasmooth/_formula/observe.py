@@ -64,6 +64,8 @@ def _per_row(evaluator: Evaluator, part: Expression) -> Any:
         return value
     if part.node.kind == "name" and part.node.value not in evaluator.env:
         message = evaluator.table.unknown(part.node.value)
+    elif isinstance(value, tuple) and len(value) == evaluator.n:
+        message = f"{part.name} is a fixed list, which new data would lack. Make it a column of the data."
     else:
         size = f"{len(value)} values" if isinstance(value, tuple) else f"the single value {describe(value)}"
         message = f"{part.name} has {size}, but a variable needs one for each of the {evaluator.n} rows."

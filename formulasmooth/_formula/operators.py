@@ -131,7 +131,7 @@ def seq(from_: Any, to: Any, by: Any = None, length_out: Any = None) -> tuple[fl
     start = number("The start of a sequence", from_)
     span = np.float64(number("The end of a sequence", to) - start)
     if length_out is not None:
-        steps = np.float64(count("length.out", length_out, 2) - 1)
+        steps = count("length.out", length_out, 2) - 1.0
         step = span / steps
     else:
         step = np.copysign(1.0, span) if by is None else number("by", by)
@@ -157,7 +157,14 @@ def ifelse(test: Any, yes: Any, no: Any) -> Any:
         return elementwise(np.not_equal, chosen, 0.0) if all(truths) else chosen
     truth, first, second = vector(test), _text_side(yes), _text_side(no)
     codes = np.where(truth, first.codes, np.where(second.codes < 0, -1, second.codes + len(first.levels)))
-    return text_factor(np.where(np.isnan(truth), -1, codes), [*first.labels, *second.labels])
+    # Beside a number, a text column was surely taken for numbers, so it keeps its name for that check.
+    texts = [side for side in (yes, no) if _is_text(side)]
+    column = (
+        getattr(texts[0], "column", None)
+        if len(texts) == 1 and getattr(texts[0], "kind", None) == "text"
+        else None
+    )
+    return text_factor(np.where(np.isnan(truth), -1, codes), [*first.labels, *second.labels], column)
 
 
 def is_na(x: Any) -> Any:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from formulasmooth._errors import Error
 from formulasmooth._formula.table import Table
-from formulasmooth._numerics.threads import _worker, blocks, serial_blas
+from formulasmooth._numerics.threads import as_worker, blocks, serial_blas
 
 FAN_IN = 8  # results that one task merges
 
@@ -91,6 +91,9 @@ class Partitions(Table):
             return self
         return Partitions(self._frame[list(self._frame.columns[positions])])
 
+    def withholding(self, names: Sequence[str]) -> "Partitions":
+        return self  # a pickle of it holds no values
+
     def having(self, argument: str, value: Any) -> tuple["Partitions", str | None]:
         """A table in which the argument's values are a column, and that column's name."""
         value = LazyColumn.of(value)
@@ -147,12 +150,8 @@ class _Task:
         return self.token
 
     def run(self, argument: Any) -> Any:
-        was, _worker.active = getattr(_worker, "active", False), True
-        try:
-            with serial_blas():
-                return self.work(argument)
-        finally:
-            _worker.active = was
+        with as_worker(), serial_blas():
+            return self.work(argument)
 
     def on_frame(self, partition: pd.DataFrame) -> Any:
         return self.run(Table.of(partition))

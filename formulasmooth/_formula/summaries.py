@@ -75,6 +75,11 @@ def quantile(x: Any, probs: Any = (0.0, 0.25, 0.5, 0.75, 1.0), *, na_rm: Any = T
     return values[0] if len(values) == 1 else tuple(values)
 
 
+def iqr(x: Any, *, na_rm: Any = True) -> float:
+    lower, upper = quantile(x, (0.25, 0.75))
+    return upper - lower
+
+
 def scale(x: Any, center: Any = True, scale: Any = True) -> Transform:
     """R: ``scale``. Each option is TRUE, FALSE or a number."""
     x = column(x)

@@ -154,7 +154,8 @@ class _Parser:
         start = self.next.start
         left = self.operand()
         while (level := self.operator()[1]) > above:
-            operators, args = [], [left]
+            operators: list[str] = []
+            args = [left]
             while self.operator()[1] == level:
                 if operators and level == _COMPARISON:
                     raise self.fault("Comparisons cannot be chained. Write a < x & x < b.", self.next)

@@ -51,6 +51,8 @@ class Table(ABC):
         advice = "Make one with pd.DataFrame(...), with a name for each column."
         if isinstance(data, str):
             advice = "The formula comes first, then the data. To use a file, read it with pandas."
+        if isinstance(data, pd.Series):
+            advice = "For one row, write data.iloc[[0]]; for one column, data[[name]]."
         raise Error(
             f"The data must be a pandas, Polars or Arrow frame, or a dict of arrays, not {kind}. {advice}"
         )
@@ -106,6 +108,14 @@ class Table(ABC):
         for name, values in columns.items():
             frame[name] = values
         return _Pandas(frame)
+
+    def withholding(self, names: Sequence[str]) -> "Table":
+        """This table with nothing of these columns but where they are missing."""
+        codes = {name: -self.column(name).isna().to_numpy(np.int8) for name in names}
+        gaps = {name: pd.Categorical.from_codes(code, ["<not pickled>"]) for name, code in codes.items()}
+        return (
+            self.select(name for name in self.names if name not in gaps).with_columns(gaps) if gaps else self
+        )
 
     def to_pandas(self) -> pd.DataFrame:
         """A frame that the caller may change."""
@@ -166,7 +176,9 @@ class _Pandas(Table):
         return self._frame[name] if by_name else self._frame.iloc[:, position]  # by name is twice as fast
 
     def _select(self, positions: list[int]) -> Table:
-        return _Pandas(self._frame.iloc[:, positions])
+        frame = self._frame.iloc[:, positions]
+        frame.attrs = {}
+        return _Pandas(frame)
 
     def take(self, positions: Positions) -> Table:
         return _Pandas(self._frame.iloc[positions])

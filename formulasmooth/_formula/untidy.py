@@ -14,27 +14,32 @@ from formulasmooth._formula.values import Factor
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽¢]|USD|EUR|GBP|CHF)"
 _DIGITS = r"(?:\d+(?:[.,'’\s_]\d+)*[.,]?|[.,]\d+)(?:[eE][-+]?\d+)?"
 _NUMBER = re.compile(rf"""[\s'"=(]*[-+−–]?\s?{_CURRENCY}?\s?[-+−]?{_DIGITS}\s?(?:{_CURRENCY}|%|-)?[\s'")]*""")
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+# Between a day and a year, a word that starts like a month is one. Elsewhere it may be "Market 2020".
+_LIKE_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_MONTH = r"""(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?
+    |sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\.?"""
 _CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?\s?(?:[ap]m)?\s?(?:Z|UTC|GMT|[-+]\d\d:?\d\d)?"
 _DAY = rf"""\d{{4}}([-/.])\d\d?\1\d\d? | \d\d?([-/.])\d\d?\2(?:\d\d){{1,2}}
-    | (?:19|20)\d\d[-/](?:0[1-9]|1[0-2])
-    | (?:[a-z]{{3,9}},?\s)? (?: \d\d?(?:st|nd|rd|th|\.)?[-\s/]?{_MONTH}[-\s/,]*\d{{2,4}}
+    | (?:19|20)\d\d[-/](?:0[1-9]|1[0-2]) | {_MONTH}-\d\d
+    | (?:[a-z]{{3,9}},?\s)? (?: \d\d?(?:st|nd|rd|th|\.)?[-\s/]?{_LIKE_MONTH}[-\s/,]*\d{{2,4}}
                              | {_MONTH}[-\s](?:\d\d?(?:st|nd|rd|th)?,?[-\s])?\d{{4}} )"""
 _DATE = re.compile(rf"\s*(?:(?:{_DAY})(?:[T,\s]+{_CLOCK})?|{_CLOCK})\s*", re.VERBOSE | re.IGNORECASE)
 _PLAIN = re.compile(r"\s*[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?\s*")
 _MEASURE = re.compile(rf"\s*[-+−]?{_DIGITS}\s?(?P<unit>[A-Z]?[a-zµ°][a-zA-Z/²³]{{0,5}})\.?\s*")
+_SEASON = re.compile(r"\d\d(\d\d)[-/](\d\d)")
+_PLACEHOLDER = re.compile(r"\W*(?:n\W?a\W?n?|null)?\W*", re.IGNORECASE)
 _DIGIT = re.compile(r"\d")
 _OUTER = " \t\r\n\0\u200b\ufeff."
 _SCREENED = 1000  # distinct values that decide whether the others need a look
 _MANY = 10  # this many distinct numbers are a measurement, however many rows hold a placeholder
 
 
-def refuse_unparsed(text: Factor, index: pd.Index) -> None:
-    """Refuse a text column that is mostly dates or numbers."""
-    if text.kind != "text" or text.column is None:
+def refuse_unparsed(text: Factor, index: pd.Index, classes: bool = False) -> None:
+    """Refuse a text column that is mostly dates or numbers. As ``classes``, a few such labels are meant."""
+    if text.kind != "text" or text.column is None or (classes and _are_classes(text)):
         return
     screened = text.levels[:: 1 + len(text.levels) // _SCREENED]
-    if not _DIGIT.search("".join(screened)):
+    if not _DIGIT.search("".join(screened)) or all(map(_is_season, screened)):
         return
     for pattern in (_DATE, _NUMBER):
         if not any(map(pattern.fullmatch, screened)):
@@ -49,6 +54,20 @@ def refuse_unparsed(text: Factor, index: pd.Index) -> None:
     if max(units.values(), default=0) > max(_MANY, 0.8 * len(screened)):
         matches = np.array([_MEASURE.fullmatch(level) is not None for level in text.levels])
         raise Error(_unparsed(text, index, matches & (text.counts() > 0), dates=False))
+
+
+def _are_classes(text: Factor) -> bool:
+    """Whether the values repeat as classes do, and none is a mark for a missing number."""
+    counts = text.counts()
+    used, n = np.flatnonzero(counts), counts.sum()
+    most = min(max(_MANY, n**0.5), max(2, 0.75 * n))
+    return len(used) <= most and not any(_PLACEHOLDER.fullmatch(text.levels[code]) for code in used)
+
+
+def _is_season(text: str) -> bool:
+    """Whether this is two years in a row, as in 2010-11, which also reads as a month."""
+    match = _SEASON.fullmatch(text)
+    return match is not None and (int(match[2]) - int(match[1])) % 100 == 1
 
 
 def _unparsed(text: Factor, index: pd.Index, matches: np.ndarray, dates: bool) -> str:

@@ -4,6 +4,7 @@ from formulasmooth._formula.design import Design
 from formulasmooth._formula.expand import Expansion
 from formulasmooth._formula.formula import require_text
 from formulasmooth._formula.syntax import Node, read_formula
+from formulasmooth._formula.tokens import tokenize
 
 
 def update_formula(old: Design, change: str) -> str:
@@ -12,19 +13,29 @@ def update_formula(old: Design, change: str) -> str:
     nodes = {part.name: part.node for part in old.parsed.variables}
     before = [":".join(_as_term(nodes[name], old.formula) for name in term) for term in old.parsed.terms]
     before += [call.whole.name for call in old.parsed.smooths]
-    old_right = _right_side([*before, *old.offsets], old.intercept)
+    old_text = f"~ {_right_side([*before, *old.offsets], old.intercept)}"
+    old_right = read_formula(old_text)[1]
     response = old.response or ""
     if left and left.kind != "dot":
         compound = old.parsed.response and old.parsed.response.node.kind in ("chain", "unary")
         response = _replace_dots(change, left, f"({response})" if compound else response)
 
-    text = f"~ {_replace_dots(change, right, f'({old_right})')}"
-    expansion = Expansion(text, *read_formula(text), dot=lambda _: [])
-    ordered = sorted(expansion.terms, key=lambda term: term[0].calls("offset"))
-    terms = [":".join(_as_term(node, text) for node in term) for term in ordered]
+    expansion = Expansion(change, None, right, dot=lambda _: [old_right])
+    inherited = set(map(id, old_right.walk()))
+    terms = [
+        ":".join(_as_term(node, old_text if id(node) in inherited else change) for node in term)
+        for term in sorted(expansion.terms, key=lambda term: term[0].calls("offset"))
+        # As in R, crossing a dot leaves its offsets as they are.
+        if len(term) == 1 or not any(node.calls("offset") and id(node) in inherited for node in term)
+    ]
     # Kept as typed, so that the fit can tell a factor, for which it is harmless, from a number.
-    terms += [whole.spelling(text) for _, whole in expansion.powers]
+    terms += [whole.spelling(change) for _, whole in expansion.powers]
     return f"{response} ~ {_right_side(terms, expansion.intercept)}".strip()
+
+
+def as_change(text: str) -> str:
+    """A formula from a formula, or from its right side alone."""
+    return text if any(token.text == "~" for token in tokenize(text)) else f"~ {text}"
 
 
 def _as_term(node: Node, text: str) -> str:

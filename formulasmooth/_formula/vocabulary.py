@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from formulasmooth._errors import Error, listing
 from formulasmooth._formula import contrasts, factors, operators, polynomials, splines, summaries
@@ -27,8 +28,11 @@ def _identity(x: Any) -> Any:
     return x
 
 
-def _cbind(x: Any, *others: Any) -> Any:
-    return basis(np.column_stack([vector(part) for part in (x, *others)]))
+def cbind(names: Sequence[str], columns: Sequence[Any]) -> Any:
+    """R: ``cbind``. The columns are numbered if none has a name."""
+    if not columns:
+        raise Error("cbind() needs columns, as in cbind(successes, failures).")
+    return basis(np.column_stack([vector(part) for part in columns]), names if any(names) else ())
 
 
 _SAME_IN_NUMPY = "log2 log10 log1p exp expm1 sqrt abs sign floor trunc sin cos tan sinh cosh tanh"
@@ -47,9 +51,13 @@ ROW_BY_ROW: dict[str, Function] = {
     "ceiling": _lifted(np.ceil),
     "qlogis": _lifted(lambda p: np.log(p) - np.log1p(-p)),
     "plogis": _lifted(lambda x: 1 / (1 + np.exp(-x))),
+    "qnorm": _lifted(ndtri),
+    "pnorm": _lifted(ndtr),
+    "xor": _lifted(np.logical_xor),
     "I": _identity,
     "offset": _identity,
     "log": operators.log,
+    "logb": operators.log,
     "round": operators.round_,
     "pmin": operators.pmin,
     "pmax": operators.pmax,
@@ -57,8 +65,8 @@ ROW_BY_ROW: dict[str, Function] = {
     "is.na": operators.is_na,
     "c": operators.combine,
     "seq": operators.seq,
-    "cbind": _cbind,
     "as.character": factors.as_character,
+    "as.logical": _lifted(lambda x: x != 0),
     "as.Date": factors.as_date,
     "np.where": operators.ifelse,
     "np.isnan": operators.is_na,
@@ -80,11 +88,13 @@ LEARNING: dict[str, Function] = {
     "max": summaries.maximum,
     "range": summaries.range_,
     "quantile": summaries.quantile,
+    "IQR": summaries.iqr,
     "scale": summaries.scale,
     "center": summaries.center,
     "standardize": summaries.standardize,
     "factor": factors.factor,
     "as.factor": factors.factor,
+    "droplevels": factors.factor,
     "ordered": factors.ordered,
     "as.ordered": factors.ordered,
     "relevel": factors.relevel,
@@ -95,6 +105,7 @@ LEARNING: dict[str, Function] = {
     "as.double": factors.as_numeric,
     "as.integer": factors.as_integer,
     "poly": polynomials.poly,
+    "polym": polynomials.poly,
     "bs": splines.bs,
     "ns": splines.ns,
     "cr": partial(splines.cubic, False),
@@ -131,7 +142,7 @@ def call(name: str, function: Function, keywords: Sequence[str | None], args: Se
     named: dict[str, Any] = {}
     rest = []
     for keyword, arg in zip(keywords, args, strict=True):
-        if keyword is None or name in ("c", "cbind"):
+        if keyword is None or name == "c":
             rest.append(arg)
             continue
         spelt = keyword.lower().replace(".", "_")

@@ -17,7 +17,7 @@ def aligned(values: Any, index: pd.Index, what: str) -> pd.Series:
     """One value for each row: a Series by its labels, and anything else by position."""
     if not isinstance(values, pd.Series):
         if isinstance(values, np.ma.MaskedArray):
-            values = values.astype(float).filled(np.nan)
+            values = np.ma.filled(values.astype(float), np.nan)
         shape = np.shape(values) if hasattr(values, "shape") else np.array(values, dtype=object).shape
         if shape != (len(index),):
             raise Error(
@@ -45,11 +45,16 @@ def aligned(values: Any, index: pd.Index, what: str) -> pd.Series:
 
 def read_weights(weights: Any, table: Table) -> Vector:
     """A weight for every row of the table, with NaN where it is missing."""
-    name = weights if isinstance(weights, str) else "weights"
-    series = table.column(name) if isinstance(weights, str) else aligned(weights, table.index, "weights")
+    if isinstance(weights, str):
+        return as_weights(table.column(weights), weights)
+    return as_weights(aligned(weights, table.index, "weights"), "weights")
+
+
+def as_weights(series: pd.Series, name: str) -> Vector:
+    """The values as floats, if none is negative or infinite."""
     value = read_column(series, name)
     if isinstance(value, Factor):
-        refuse_unparsed(value, table.index)
+        refuse_unparsed(value, series.index)
     if isinstance(value, Times) or (isinstance(value, Factor) and value.kind != "logical"):
         raise Error(f"weights must be numbers, but {name!r} has dtype {series.dtype}.")
     w = numbers(value).copy()
@@ -57,7 +62,7 @@ def read_weights(weights: Any, table: Table) -> Vector:
         if wrong.any():
             row = wrong.argmax()
             raise Error(
-                f"weights must be finite and zero or more, but row {table.index[row]} has the {kind} "
+                f"weights must be finite and zero or more, but row {series.index[row]} has the {kind} "
                 f"weight {w[row]:g}. To leave a row out, give it weight 0."
             )
     return w

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import eigvalsh
 from scipy.special import fdtrc
 
-from formulasmooth._inference.durbin_watson import _chance_negative
+from formulasmooth._inference.durbin_watson import chance_negative
 from formulasmooth._numerics.arrays import Matrix, Positions, Vector
 from formulasmooth._numerics.threads import blocks, progress, serial_blas
 from formulasmooth._smoothers.least_squares import LeastSquares
@@ -65,7 +65,7 @@ def f_test(models: Sequence[Model], shared: LeastSquares | None, order: Callable
     forms = [_form(model.smoother, shared, probes) for model in models]
     top, bottom = forms[0] - forms[1], forms[-1]
     if exact:
-        return Outcome(spent, saved, f, _chance_negative(eigvalsh(saved / rss[-1] * bottom - top)))
+        return Outcome(spent, saved, f, chance_negative(eigvalsh(saved / rss[-1] * bottom - top)))
     return Outcome(spent, saved, f, _matched_tail(f, top, bottom, spent, df[-1]))
 
 

@@ -21,7 +21,7 @@ def lower_tail(statistic: float, basis: Matrix) -> float:
     if n < EXACT_BELOW:
         residual_space = null_space(basis.T) if rank else np.eye(n)
         steps = np.diff(residual_space, axis=0, append=residual_space[-1:])
-        return _chance_negative(svdvals(steps) ** 2 - statistic)
+        return chance_negative(svdvals(steps) ** 2 - statistic)
     # With A = D'D and M the residual projection, the moments need only the traces of MA and its square.
     steps = np.diff(basis, axis=0)
     cross = steps.T @ steps
@@ -33,7 +33,7 @@ def lower_tail(statistic: float, basis: Matrix) -> float:
     return float(ndtr((statistic - first / df) / math.sqrt(variance)))
 
 
-def _chance_negative(weights: Vector) -> float:
+def chance_negative(weights: Vector) -> float:
     """The chance that a weighted sum of chi-squares, each of one df, is below zero.
 
     This inverts the moment generating function along the upright line through its saddle point. The

@@ -59,7 +59,7 @@ class _Reduced:
             partial(_reduce_partition, design, weights),
             fieldwise(Gaps.merge, _merge_factors, Totals.merge),
         )
-        self.frame, self.limits = gaps.frame(design, weights is not None), aliasing_limits(design, data)
+        self.frame, self.limits = gaps.frame(design, weights is not None), aliasing_limits(design)
         self.over_frames = partial(frames, call, design)
         # A smoother's own rows are elsewhere. At new rows, it needs only their total weight.
         self.points: Any = self.frame.rows

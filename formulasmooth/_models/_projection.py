@@ -3,14 +3,14 @@
 import numpy as np
 
 from formulasmooth._errors import listing, warn
-from formulasmooth._formula import Design, ModelFrame, Rows, Table
+from formulasmooth._formula import Design, ModelFrame, Rows
 from formulasmooth._numerics.arrays import Matrix, Positions, Vector
 from formulasmooth._numerics.qr import BLOCK_ROWS, WIDE
 from formulasmooth._numerics.rank import DOUBLE_LIMIT, SINGLE_LIMIT, Solution
 from formulasmooth._smoothers.least_squares import LeastSquares, least_squares
 
 
-def aliasing_limits(design: Design, table: Table) -> Vector:
+def aliasing_limits(design: Design) -> Vector:
     """For each column, how nearly the others may give it: less nearly if it comes from float32 data."""
     limits = np.full(len(design.column_names), DOUBLE_LIMIT)
     coarse = {
@@ -44,7 +44,7 @@ def warn_if_doubtful(design: Design, solution: Solution) -> None:
         )
 
 
-def project(frame: ModelFrame, table: Table, y: Matrix) -> LeastSquares:
+def project(frame: ModelFrame, y: Matrix) -> LeastSquares:
     """The least squares fit of one response, or of a column per response."""
     design = frame.design
     smoother = least_squares(
@@ -52,7 +52,7 @@ def project(frame: ModelFrame, table: Table, y: Matrix) -> LeastSquares:
         y,
         frame.weights,
         intercept=design.intercept,
-        limits=aliasing_limits(design, table),
+        limits=aliasing_limits(design),
         order=sparse_order(design, frame.rows),
     )
     warn_if_doubtful(design, smoother.solution)

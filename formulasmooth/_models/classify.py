@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._errors import Error, is_number, listing, one_of
-from formulasmooth._formula import ModelFrame, Table
+from formulasmooth._formula import ModelFrame
 from formulasmooth._inference.tuning import Tuned
 from formulasmooth._models._projection import aliasing_limits, project
 from formulasmooth._models.knn import tuned_knn
@@ -83,26 +83,26 @@ def classify(
         raise Error(f"A classifier has no use for {frame.design.offsets[0]}. Drop it, or use fs.glm.")
     labels = Labels.of(frame, call.table)
     if method not in LOCAL:
-        rule = _global_rule(method, frame, call.table, labels, options.get("prior"))
+        rule = _global_rule(method, frame, labels, options.get("prior"))
         return ClassifierFit(call, frame, labels, rule, Method(NAMES[method]), None)
     y = indicators(labels.codes, len(labels.classes))
     tuned, described = LOCAL[method](frame, y, **{name: call.options[name] for name in options})
     return ClassifierFit(call, frame, labels, Smoothed(tuned.smoother, y), described, tuned)._checked()
 
 
-def _global_rule(method: str, frame: ModelFrame, table: Table, labels: Labels, prior: Any) -> Rule:
+def _global_rule(method: str, frame: ModelFrame, labels: Labels, prior: Any) -> Rule:
     """A method that works on the model matrix."""
     design, codes, count = frame.design, labels.codes, len(labels.classes)
     if not design.column_names:
         raise Error(f"The formula {design.formula!r} has no terms and no intercept. Add one or the other.")
     if method == "lm":
         y = indicators(codes, count)
-        return Smoothed(project(frame, table, y), y)
+        return Smoothed(project(frame, y), y)
     if method == "logistic":
-        return Logistic(project(frame, table, np.empty((len(codes), 0))), codes, count)
+        return Logistic(project(frame, np.empty((len(codes), 0))), codes, count)
     names = labels.classes.tolist()
     priors = None if prior is None else _priors(prior, names)
-    classes = Classes(frame.rows, codes, frame.weights, aliasing_limits(design, table), design.column_names)
+    classes = Classes(frame.rows, codes, frame.weights, aliasing_limits(design), design.column_names)
     return Linear(classes, priors) if method == "lda" else Quadratic(classes, priors, names)
 
 

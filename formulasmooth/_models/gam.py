@@ -58,7 +58,7 @@ def gam(
         response(frame),
         frame.weights,
         intercept=design.intercept,
-        limits=aliasing_limits(design, call.table),
+        limits=aliasing_limits(design),
         order=sparse_order(design, frame.rows),
     )
     warn_if_doubtful(design, problem.solution)

@@ -66,7 +66,7 @@ def glm(
         y, prior, trials = _numbers(frame, chosen.name), frame.weights, frame.weights
     design, rows = frame.design, frame.rows
     offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
-    limits, order = aliasing_limits(design, call.table), sparse_order(design, rows)
+    limits, order = aliasing_limits(design), sparse_order(design, rows)
     likelihood = Likelihood(chosen, rows, y, prior, offset, design.intercept, limits, order)
     estimate = likelihood.fit()
     warn_if_doubtful(design, estimate.whole)

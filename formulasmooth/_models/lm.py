@@ -44,4 +44,4 @@ def lm(formula: str, data: Any, *, weights: Any = None, env: Mapping[str, Any] |
     call = Call.of(lm, formula, data, weights, env)
     frame = call.frame()
     y = response(frame)
-    return LinearFit(call, frame, project(frame, call.table, y), y)._checked()
+    return LinearFit(call, frame, project(frame, y), y)._checked()

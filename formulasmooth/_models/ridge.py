@@ -58,7 +58,7 @@ def ridge(
         y,
         frame.weights,
         intercept=design.intercept,
-        limits=aliasing_limits(design, call.table),
+        limits=aliasing_limits(design),
         order=sparse_order(design, frame.rows),
     )
     return RidgeFit(call, frame, tune(family, y, penalty, edf), y, family.ridge)._checked()

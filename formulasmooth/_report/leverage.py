@@ -33,7 +33,8 @@ def largest(labels: Any, values: Vector, above: float = -np.inf) -> list[tuple[A
             break
         # Rounding must not decide the order of rows that are equal in theory.
         i = int(np.argmax(rest >= top * (1 - 1e-10 * np.sign(top))))
-        found.append((labels[i], float(values[i])))
+        # Iterating gives a MultiIndex's label in Python's numbers, and indexing in NumPy's.
+        found.append((next(iter(labels[i : i + 1])), float(values[i])))
         rest[i] = -np.inf
     return found
 

@@ -3,7 +3,7 @@
 import copy
 import inspect
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sized
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Self, TypeVar, overload
 
@@ -12,6 +12,7 @@ import pandas as pd
 
 from formulasmooth._errors import Error, listing
 from formulasmooth._formula import ModelFrame, Table, model_frame, update_formula
+from formulasmooth._formula.weights import aligned
 from formulasmooth._numerics.arrays import Positions
 from formulasmooth._report.blocks import Block, Notes, Text
 from formulasmooth._report.numbers import counted
@@ -53,7 +54,7 @@ class Call:
         cls, function: Callable[..., Any], formula: str, data: Any, weights: Any, env: Any, **options: Any
     ) -> "Call":
         return cls(
-            function, formula, Table.of(data), copy.copy(weights), copy.copy(env), copy.deepcopy(options)
+            function, formula, Table.of(data), _snapshot(weights), copy.copy(env), copy.deepcopy(options)
         )
 
     def frame(self, **how: Any) -> ModelFrame:
@@ -65,6 +66,12 @@ class Call:
         given = {"weights": self.weights, **self.options}
         shown = [f"{name}={_code(v)}" for name, v in given.items() if _code(v) != _code(defaults.get(name))]
         return f"{self.function.__name__}({', '.join([_code(' '.join(self.formula.split())), *shown])})"
+
+
+def _snapshot(weights: Any) -> Any:
+    if isinstance(weights, pd.Series):  # without its attrs, which are those of the whole frame
+        return pd.Series(weights.array, weights.index, copy=True)
+    return list(weights) if isinstance(weights, Iterator) else copy.copy(weights)
 
 
 def _code(value: Any) -> str:
@@ -89,9 +96,17 @@ class Fit:
 
     def __getstate__(self) -> dict[str, Any]:
         call, design = self._call, self._frame.design
-        used = [*design.data_columns, *([call.weights] if isinstance(call.weights, str) else [])]
-        table = call.table.select(list(dict.fromkeys(used)))
+        weights = [call.weights] if isinstance(call.weights, str) else []
+        table = call.table.select([*design.data_columns, *weights])
+        table = table.withholding([name for name in design.parsed.subtracted_columns if name not in weights])
         return self.__dict__ | {"_call": replace(call, table=table, env=design.env)}
+
+    # A fit never changes, and a copy made as a pickle is would lose the columns that an update may need.
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
 
     def __repr__(self) -> str:
         return f"<{self._call} on {counted(self.nobs, 'row')}>"
@@ -174,26 +189,26 @@ class Fit:
     def _series(self, values: Any, name: str) -> pd.Series:
         return pd.Series(values, index=self._frame.rows.index.copy(), name=name, copy=True)
 
-    def _codes(self, argument: str, groups: Any) -> Positions:
-        """A code from 0 up for the group of each row used. ``groups`` is a column name, Series or array."""
+    def _on_rows(self, argument: str, values: Any) -> pd.Series:
+        """A value for each row used, from a column name, a Series, or an array for those rows or for all."""
         rows = self._frame.rows
-        if isinstance(groups, str):
-            groups = self._call.table.column(groups)
-        if np.ndim(groups) != 1:
-            raise Error(f"{argument} must be a column name, a Series or an array of labels, not {groups!r}.")
-        if isinstance(groups, pd.Series) and not groups.index.equals(rows.input_index):
-            if not (groups.index.equals(rows.index) or groups.index.is_unique):
-                raise Error(
-                    f"The labels of {argument} do not match those of the data. Pass an array instead."
-                )
-            groups = groups.reindex(rows.index)
-        elif len(groups) == len(rows.input_index):
-            groups = pd.Series(groups) if rows.kept is None else pd.Series(groups).iloc[rows.kept]
-        elif len(groups) != len(rows):
-            raise Error(
-                f"{argument} has {len(groups)} values, but the data has {len(rows.input_index)} rows."
-            )
-        codes = pd.factorize(pd.Series(groups))[0]
+        if isinstance(values, str):
+            values = self._call.table.column(values)
+        if isinstance(values, pd.Series):
+            for_all = values.index.equals(rows.input_index)
+        else:
+            for_all = not (isinstance(values, Sized) and len(values) == len(rows))
+        if for_all and rows.kept is not None:
+            return aligned(values, rows.input_index, argument).iloc[rows.kept]
+        return aligned(values, rows.index, argument)
+
+    def _codes(self, argument: str, groups: Any) -> Positions:
+        """A code from 0 up for the group of each row used."""
+        rows, labels = self._frame.rows, self._on_rows(argument, groups)
+        try:
+            codes = pd.factorize(labels)[0]
+        except TypeError as error:
+            raise Error(f"{argument} must hold one label in each row ({error}).") from None
         if (codes < 0).any():
             raise Error(
                 f"{argument} is missing in rows {listing(rows.index[codes < 0])}, which the fit uses. "

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import fdtrc
 
+from formulasmooth._errors import Error
 from formulasmooth._formula import Rows
 from formulasmooth._inference import covariance, criteria
 from formulasmooth._numerics.arrays import Vector, require_memory
@@ -38,6 +39,11 @@ class LinearFit(Projection):
     def rss(self) -> float:
         """The weighted residual sum of squares. R: ``deviance``."""
         return float(self._smoother.solution.rss[0])
+
+    @property
+    def _is_perfect(self) -> bool:
+        """Whether the residuals are no more than rounding error."""
+        return self.rss <= PERFECT**2 * float(np.square(self._smoother.factor.y).sum())
 
     @property
     def _df_model(self) -> int:
@@ -83,6 +89,8 @@ class LinearFit(Projection):
         )
 
         frame, kept = self._frame, self._smoother.solution.kept
+        if not len(kept):
+            raise Error(f"statsmodels needs a model with a coefficient, and {self.formula!r} has none.")
         require_memory(4 * self.nobs * len(self._names), "A statsmodels fit", "Fit a sample of the rows.")
         x = pd.DataFrame(
             frame.rows[:][:, kept], index=frame.rows.index, columns=[self._names[j] for j in kept]
@@ -120,13 +128,12 @@ class LinearFit(Projection):
             )
             if math.isnan(f):
                 return f"{label}: undefined, as this covariance of the {len(tested)} coefficients is singular"
-        p_value = p_values([fdtrc(self._df_model, self.df_residual, f)], 4)[0]
+        p_value = "NA" if math.isnan(f) else p_values([fdtrc(self._df_model, self.df_residual, f)], 4)[0]
         df = f"{self._df_model} and {degrees(self.df_residual)} DF"
         return f"{label}: {general(f)} on {df},  p-value: {p_value}"
 
     def _notes(self) -> list[str]:
         notes = super()._notes()
-        fitted = float(np.square(self._smoother.solution.effects).sum())
-        if self.df_residual and self.sigma**2 <= PERFECT**2 * fitted / self.nobs:
+        if self.df_residual and self._is_perfect:
             notes.append("The fit is perfect to within rounding, so its errors and tests mean little.")
         return notes

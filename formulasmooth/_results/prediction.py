@@ -1,13 +1,15 @@
 """A regression at new rows: predictions, intervals and rows of the smoother matrix."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from formulasmooth._errors import Error, listing, one_of, proportion, warn
+from formulasmooth._errors import Error, listing, one_of, positive, proportion, warn
 from formulasmooth._formula import Rows, Table
+from formulasmooth._formula.weights import as_weights, read_weights
 from formulasmooth._numerics.arrays import Matrix, Vector, require_memory
 from formulasmooth._numerics.threads import blocks, run
 from formulasmooth._results.bands import Bands
@@ -99,9 +101,7 @@ class Prediction(Bands):
             if robust:
                 nearby, df = self._local_variance(rows, fit)
                 multiple = float(stdtrit(df, 0.5 + level / 2))
-            scatter = (placed(nearby) if robust else self.sigma**2) / np.asarray(
-                self._new_weights(table, weights, index)
-            )
+            scatter = placed((nearby if robust else self.sigma**2) / self._new_weights(table, rows, weights))
         fit, se = placed(fit), np.sqrt(placed(variance))
         half = multiple * np.sqrt(se**2 + scatter) if interval == "prediction" else multiple * se
         columns = {"fit": fit, "se": se, "lower": fit - half, "upper": fit + half}
@@ -134,8 +134,8 @@ class Prediction(Bands):
             noise[alone] = self.sigma**2 * self._smoother.noise[alone]
         return noise
 
-    def _new_weights(self, table: Table | None, weights: Any, index: pd.Index) -> Vector | float:
-        """The precision of each new observation."""
+    def _new_weights(self, table: Table | None, rows: Rows, weights: Any) -> Vector:
+        """The precision of a new observation at each complete row."""
         if weights is None:
             if table is None:
                 return self._frame.weights
@@ -143,23 +143,18 @@ class Prediction(Bands):
                 warn(
                     "The fit is weighted, but the new rows have no weights=. Each is taken to have weight 1."
                 )
-            return 1.0
-        if isinstance(weights, str) and table is None:
-            column, kept = self._call.table.column(weights), self._frame.rows.kept
-            weights = column if kept is None else column.iloc[kept]
-        elif isinstance(weights, str) and table is not None:
-            weights = table.column(weights)
-        if isinstance(weights, pd.Series) and not weights.index.equals(index):
-            if not (weights.index.is_unique and index.isin(weights.index).all()):
-                raise Error(
-                    "The labels of weights do not match those of the new rows. Pass an array instead."
-                )
-            weights = weights.reindex(index)
-        values = np.asarray(pd.to_numeric(pd.Series(weights), errors="coerce"), dtype=float)
-        if np.ndim(weights) and len(values) != len(index):
-            raise Error(f"There are {len(values)} weights for {len(index)} new rows. Give one for each row.")
-        if not ((values > 0) & np.isfinite(values)).all():
-            raise Error("A prediction interval needs a positive, finite weight for every new row.")
+            return np.ones(len(rows))
+        if isinstance(weights, Real):
+            return np.full(len(rows), positive("weights", weights))
+        if table is None:
+            values = as_weights(self._on_rows("weights", weights), "weights")
+        else:
+            values = read_weights(weights, table)[slice(None) if rows.kept is None else rows.kept]
+        if (lacking := ~(values > 0)).any():
+            raise Error(
+                "A prediction interval needs a positive weight for every new row, and it is zero or missing "
+                f"in rows {listing(rows.index[lacking])}."
+            )
         return values
 
     def smoother_matrix(self, at: Any = None) -> pd.DataFrame:

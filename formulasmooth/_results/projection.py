@@ -22,6 +22,12 @@ class Projection(Parametric):
     """A regression whose smoother is unpenalised least squares."""
 
     _smoother: LeastSquares
+    _steps: pd.DataFrame | None = None
+
+    @property
+    def steps(self) -> pd.DataFrame | None:
+        """The path by which ``fs.step`` chose this fit, or else None. R: ``step(fit)$anova``."""
+        return self._steps
 
     @cached
     def edf(self) -> int:

@@ -37,8 +37,9 @@ class BasisSmoother(Smoother):
         return _product(self.centred(block), self.root if root is None else root)
 
     def rows(self, at: Matrix) -> Matrix:
-        left = self.rotated(at)
-        parts = each_block(lambda rows: left @ self.rotated(self.points[rows]).T, self.points.shape)
+        # The root goes with the few new points, not with the many rows. The rounding has the same bound.
+        directions = self.root @ self.rotated(at).T
+        parts = each_block(lambda rows: self.rotated(self.points[rows], directions).T, self.points.shape)
         return np.hstack(list(parts)) * self.weights
 
     def factor_with(self, y: Matrix) -> Factor:
@@ -46,7 +47,9 @@ class BasisSmoother(Smoother):
         if y is self.response:
             return self.factor
         shift = self.factor.shift
-        return reduce(self.points, y, self.weights, intercept=shift.any(), order=self.order).about(shift)
+        return reduce(self.points, y, self.weights, intercept=bool(shift.any()), order=self.order).about(
+            shift
+        )
 
     def coefficients(self, y: Matrix) -> Matrix:
         """The coefficients of the shifted columns: a vector, or a column per response."""

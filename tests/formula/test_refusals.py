@@ -39,6 +39,8 @@ DATA = pd.DataFrame(
         ("y ~ C(g, Treatment('z'))", "not among the levels", "C(g, Treatment('z'))"),
         ("y ~ I(x == c(1, 2))", "%in%", "x == c(1, 2)"),
         ("y ~ x:offset(x)", "interaction", "offset(x)"),
+        ("y ~ I(1:4)", "Make it a column", "I(1:4)"),
+        ("y ~ C(g, base=3)", "from 1 to 2", "C(g, base=3)"),
         ("y ~ s(x)", "fs.gam", "s(x)"),
         ("y ~ I(x - np.mean(x))", "Did you mean mean?", "np.mean(x)"),
         ("y ~ len(x)", "not a function", "len(x)"),

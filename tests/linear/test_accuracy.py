@@ -124,3 +124,15 @@ def test_factors_of_parts_merge_into_that_of_the_whole():
     merged = qr.merge(parts).about(whole.shift)
     assert merged.n == 90
     assert_allclose(np.abs(merged.triangle), np.abs(whole.triangle), atol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore:R would drop")
+@pytest.mark.parametrize(("low", "high", "degree"), [(0, 20, 5), (1, 3, 7), (1990, 2020, 3)])
+def test_a_few_rows_of_the_hat_matrix_are_as_accurate_as_its_diagonal(low, high, degree):
+    rng = np.random.default_rng(degree)
+    d = pd.DataFrame({"x": rng.uniform(low, high, 40), "y": rng.normal(size=40)})
+    x = exactly(fs.model_matrix(powers(degree), d).to_numpy())
+    want = (x @ exact_inverse(x.T @ x) @ x.T).astype(float)
+    fit = fs.lm(powers(degree), d)
+    diagonal_error = np.abs(fit.hatvalues - want.diagonal()).max()
+    assert_allclose(fit.smoother_matrix(d[:3]), want[:3], rtol=0, atol=min(3 * diagonal_error, 1e-8))

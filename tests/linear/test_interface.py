@@ -1,3 +1,4 @@
+import copy
 import pickle
 import re
 
@@ -177,7 +178,7 @@ def test_a_matrix_too_large_for_memory_is_refused():
     [
         (lambda fit: fit.predict(interval="conf"), "interval='conf'.*'confidence'"),
         (lambda fit: fit.predict(interval="confidence", level=95), "level must lie between 0 and 1"),
-        (lambda fit: fit.predict(interval="prediction", weights=[1, 2]), "2 weights for 32"),
+        (lambda fit: fit.predict(interval="prediction", weights=[1, 2]), r"weights.*32 rows.*\(2,\)"),
         (lambda fit: fit.predict(interval="prediction", weights=0), "positive"),
         (lambda fit: fit.predict({"wt": [1]}), "hp"),
         (lambda fit: fit.tidy(cov="hc9"), "HC3"),
@@ -185,9 +186,15 @@ def test_a_matrix_too_large_for_memory_is_refused():
         (lambda fit: fit.tidy(lags=2), "lags= goes with"),
         (lambda fit: fit.tidy(cov="HAC", lags=-1), "lags must be"),
         (lambda fit: fit.tidy(cluster="cly"), "cyl"),
-        (lambda fit: fit.tidy(cluster=[1, 2]), "2 values"),
+        (lambda fit: fit.tidy(cluster=[1, 2]), r"cluster.*32 rows.*\(2,\)"),
         (lambda fit: fit.tidy(cluster=np.ones(32)), "one cluster"),
         (lambda fit: fit.tidy(cluster=[None, *range(31)]), "missing in rows Mazda RX4"),
+        (lambda fit: fit.tidy(cluster=pd.Series([[1]] * 32, fit.fitted.index)), "one label in each row"),
+        (lambda fit: fit.tidy(cluster=pd.Series(range(32))), "cannot be aligned"),
+        (lambda fit: fit.predict(interval="prediction", weights={"a": 1}), "each of the 32 rows"),
+        (lambda fit: fit.predict(interval="prediction", weights=np.ones((32, 1))), "each of the 32 rows"),
+        (lambda fit: fit.predict({"wt": ["3", "?"], "hp": 1}), r"such as '\?'"),
+        (lambda fit: fit.update(". ~ 0").to_statsmodels(), "has none"),
         (lambda fit: fit.update(span=1), "lm has no argument 'span'"),
     ],
 )
@@ -200,3 +207,46 @@ def test_hac_for_a_ridge_fit_with_twin_columns_approaches_that_of_least_squares(
     twins = fs.ridge("mpg ~ wt + I(1 * wt)", cars, penalty=1e-7).tidy(cov="HAC")["std_error"]
     single = fs.lm("mpg ~ wt", cars).tidy(cov="HAC")["std_error"]
     assert_allclose(twins, single.iloc[[0, 1, 1]] * [1, 0.5, 0.5], rtol=1e-5)
+
+
+@pytest.mark.parametrize("as_frame", [pd.DataFrame, pytest.importorskip("pyarrow").table])
+def test_a_pickle_holds_only_the_gaps_of_a_subtracted_column(cars, as_frame):
+    data = cars[["mpg", "wt", "hp"]].reset_index(drop=True).assign(owner=[None, *["J. Doe"] * 31])
+    fit = fs.lm("mpg ~ . - owner - hp", as_frame(data), weights="hp")
+    stored = pickle.dumps(fit)
+    assert b"J. Doe" not in stored
+    again = pickle.loads(stored)
+    assert_allclose(again.update().coef, fit.coef)
+    assert_allclose(fs.cross_validate(again), fs.cross_validate(fit))
+    with pytest.raises(fs.Error, match="not pickled"):
+        again.update(". ~ . + owner")
+
+
+def test_a_pickle_holds_none_of_the_frames_attrs(cars):
+    cars.attrs["source"] = "private remark"
+    assert b"private remark" not in pickle.dumps(fs.lm("mpg ~ wt", cars, weights=cars.hp))
+    assert cars.attrs == {"source": "private remark"}
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_keeps_the_columns_that_an_update_needs(fit, duplicate):
+    assert duplicate(fit).update(". ~ . + am").coef.equals(fit.update(". ~ . + am").coef)
+
+
+def test_weights_may_come_from_an_iterator(cars):
+    assert_allclose(
+        fs.lm("mpg ~ wt", cars, weights=iter(cars.hp)).coef, fs.lm("mpg ~ wt", cars, weights="hp").coef
+    )
+
+
+def test_a_row_that_is_not_predicted_needs_no_weight(cars):
+    cars.loc["Valiant", ["wt", "hp"]] = np.nan
+    fit = fs.lm("mpg ~ wt", cars, weights="hp")
+    want = fit.predict(interval="prediction")
+    assert_allclose(fit.predict(cars, interval="prediction", weights="hp").dropna(), want)
+    assert_allclose(fit.predict(interval="prediction", weights=cars.hp.to_numpy()), want)
+
+
+def test_the_summary_shows_labels_of_several_levels_plainly(cars):
+    text = str(fs.lm("mpg ~ wt", cars.set_index(["cyl", "hp"])).summary())
+    assert "Most influential:  (8, 230)" in text

@@ -153,3 +153,20 @@ def test_a_smoother_among_the_fits_gets_the_curve_test_after_the_same_checks(d):
     assert 0 < table["p_value"].iloc[1] < 1
     with pytest.raises(fs.Error, match="different rows"):
         fs.anova(line.update(data=d[1:]), curve)
+
+
+@pytest.mark.parametrize(
+    ("terms", "rows"),
+    [
+        ("hp : wt", ["wt:hp"]),
+        ("~ wt + factor( am )", ["wt", "factor(am)"]),
+        (". ~ .", ["wt", "hp", "factor(am)", "wt:hp"]),
+    ],
+)
+def test_drop1_takes_a_formula_and_any_spelling_of_a_term(terms, rows):
+    fit = fs.lm("mpg ~ wt * hp + factor(am)", fs.datasets.load("mtcars"))
+    table = fs.drop1(fit, terms)
+    assert list(table.index) == ["<none>", *rows]
+    assert table["f"].iloc[1:].tolist() == pytest.approx(
+        fit.tidy()["statistic"].rename({"factor(am)1": "factor(am)"})[rows].to_numpy() ** 2
+    )

@@ -48,7 +48,7 @@ def test_the_path_pickles_and_the_starting_fit_gains_none(d):
     fit = fs.lm("y ~ x", d)
     chosen = fs.step(fit)
     assert repr(pickle.loads(pickle.dumps(chosen)).steps) == repr(chosen.steps)
-    assert not hasattr(fit, "steps")
+    assert fit.steps is None
 
 
 @pytest.mark.parametrize(
@@ -67,3 +67,13 @@ def test_the_path_pickles_and_the_starting_fit_gains_none(d):
 def test_bad_arguments_are_named(d, arguments, message):
     with pytest.raises(fs.Error, match=message):
         fs.step(fs.lm("y ~ x", d), **arguments)
+
+
+@pytest.mark.parametrize("start", ["y ~ 1", "y ~ x"])
+def test_a_squared_dot_is_a_scope_for_a_model_of_one_term_or_none(d, start):
+    assert fs.step(fs.lm(start, d), "~ .^2", direction="forward").formula == start
+
+
+def test_a_dot_that_stands_for_no_terms_is_pointed_out(d):
+    with pytest.warns(fs.FitWarning, match="pass a fit as the scope"):
+        assert fs.step(fs.lm("y ~ 1", d), "y ~ .").formula == "y ~ 1"

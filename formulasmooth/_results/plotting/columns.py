@@ -136,9 +136,7 @@ class Columns:
     def __init__(self, fit: Any, at: Mapping[str, Any] | None = None) -> None:
         design = fit._frame.design
         self.fit, self._read = fit, dict[str, Column]()
-        self.table = (
-            fit._call.table if design.env_index is None else design._with_env_columns(fit._call.table)
-        )
+        self.table = design.with_env_columns(fit._call.table)
         self._evaluator = design.evaluator(self.table)
         known = design.learnt.columns
         reads = (name for part in design.parsed.predictors for name in part.reads if name in known)

@@ -103,14 +103,16 @@ class Scope:
             fit, " + ".join([str(int(intercept)), *(Effect.of(sorted(piece)).text for piece in pieces)])
         )
 
-    def coded(self, terms: Sequence[Effect]) -> dict[Variables, Positions]:
-        """The columns of each term in a model of them all: its pieces that no earlier term has brought."""
+    def coded(self, terms: Sequence[Effect], added: Sequence[Effect] = ()) -> dict[Variables, Positions]:
+        """The columns of each term: its pieces that no earlier term has brought. Those ``added`` go last."""
         seen: set[Variables] = {frozenset()} if self.intercept else set()
         out = {}
-        for term in tidied(terms):
+        for term in [*tidied(terms), *tidied(added)]:
             new = [piece for piece in self._pieces(term) if piece not in seen]
             seen.update(new)
-            out[term.variables] = np.sort(np.concatenate([self._columns[piece] for piece in new]))
+            out[term.variables] = np.sort(
+                np.concatenate([columns_of([]), *(self._columns[piece] for piece in new)])
+            )
         return out
 
     def columns(self, terms: Iterable[Effect], coded: Mapping[Variables, Positions]) -> Positions:

@@ -130,11 +130,13 @@ def _moves(
 
 
 def _additions(scope: Scope, terms: Sequence[Effect], cost: float) -> list[Move]:
-    """The terms that can be added and add df. As in R, every term is coded as in one model of them all."""
+    """The terms that can be added and add df. As in R, they are coded as in one model of them all."""
     adds = scope.addable(terms)
     if not adds:
         return []
-    coded = scope.coded([*terms, *adds])
+    # The model's own terms keep their columns, or a candidate x would take a slope from g:x for all others.
+    coded = scope.coded(terms, adds)
+    adds = [term for term in adds if len(coded[term.variables])]
     columns = scope.columns(terms, coded)
     larger = scope.models.adding(columns, [coded[term.variables] for term in adds])
     return [move for move in _moves(scope.models, columns, adds, larger, cost) if move.df]

@@ -129,7 +129,9 @@ def _either(left: Any, right: Any) -> Any:
 def seq(from_: Any, to: Any, by: Any = None, length_out: Any = None) -> tuple[float, ...]:
     """R: ``seq``, and ``from:to``."""
     start = number("The start of a sequence", from_)
-    span = np.float64(number("The end of a sequence", to) - start)
+    span: Any = np.float64(
+        number("The end of a sequence", to) - start
+    )  # NumPy's, so that by=0 does not raise
     if length_out is not None:
         steps = count("length.out", length_out, 2) - 1.0
         step = span / steps

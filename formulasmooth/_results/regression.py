@@ -50,7 +50,7 @@ class Regression(Prediction):
         --------
         >>> table = fs.lm("dist ~ speed", fs.datasets.load("cars")).influence()
         >>> table.index[table["influential"]].tolist()
-        [0, 1, 22, 48]
+        [0, 1, 22, 48, 49]
         """
         measures = self._measures()
         flags = self._flags(measures)

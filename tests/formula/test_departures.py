@@ -58,9 +58,11 @@ def test_a_covariance_that_divides_by_zero_is_refused(cov):
         fs.lm("y ~ I(x == 5)", DATA).tidy(cov=cov)
 
 
-def test_step_judges_a_new_main_effect_with_the_interaction_still_in():
+@pytest.mark.parametrize("direction", ["forward", "both"])
+@pytest.mark.parametrize("start", ["y ~ g:x", "y ~ x:g"])
+def test_step_judges_a_new_main_effect_with_the_interaction_still_in(start, direction):
     data = DATA.assign(y=DATA.y + 5 * DATA.z + DATA.x * (DATA.g == "a"))
-    chosen = fs.step(fs.lm("y ~ g:x", data), "~ x + z + g:x", direction="forward")
+    chosen = fs.step(fs.lm(start, data), "~ x + z + g:x", direction=direction)
     assert chosen.steps["step"].tolist() == ["", "+ z"]
     assert chosen.rss == pytest.approx(fs.lm("y ~ z + g:x", data).rss)
 

@@ -86,7 +86,7 @@ class _Trials:
         self.scales = family.scales if family.per_predictor else np.ones(1)
         steps = family.steps()
         low, high = map(float, family.limits())
-        self.axis = Axis(low, high) if steps is None else Axis(float(steps[0]), float(steps[-1]), steps)
+        self.axis = Axis(low if steps is None else float(steps[0]), high, steps)
         self.scores: dict[tuple[float, ...], Score] = {}
         # Below this a fit is exact, and what is left of a criterion is rounding error.
         self.exact = float(1e-18 * y.var(axis=0).sum() + 1e-28 * np.square(y.mean(axis=0)).sum())
@@ -95,7 +95,7 @@ class _Trials:
         return np.array(key) * self.scales if self.family.per_predictor else key[0]
 
     def score(self, position: Any) -> Score:
-        key = tuple(np.full(len(self.scales), position, dtype=float).tolist())
+        key = (position,) * len(self.scales) if isinstance(position, float) else tuple(position.tolist())
         if key not in self.scores:
             self.scores[key] = self.family.score(self.value(key), self.y, self.per_row)
         return self.scores[key]
@@ -139,13 +139,14 @@ def _optimise(trials: _Trials) -> Tuned:
     label, count = f"Choosing {family.argument}", len(trials.scales)
     if batch := family.batch():
         _score_in_batches(trials, batch)
-    elif count > 1:
+    if count > 1:
         # Once the other predictors are smoothed away, rows lie this much closer along the one that is left.
         wider = Axis(axis.low / trials.n ** (1 - 1 / count), axis.high)
         stages = minimise_each(trials.criterion, wider, count, budget, min(tolerance, 0.01))
         deque(progress(stages, (count + 1) * budget, label), maxlen=0)
-    else:
-        deque(progress(minimise(trials.criterion, axis, budget, tolerance), budget, label), maxlen=0)
+    elif not batch or axis.is_free(axis.high):
+        known = [key[0] for key in trials.scores]
+        deque(progress(minimise(trials.criterion, axis, budget, tolerance, known), budget, label), maxlen=0)
 
     usable = sorted(key for key, score in trials.scores.items() if math.isfinite(trials.height(score)))
     if not usable:
@@ -162,23 +163,25 @@ def _optimise(trials: _Trials) -> Tuned:
     return trials.result(best, _edge(trials, best, usable))
 
 
-def _score_in_batches(trials: _Trials, count: int) -> None:
-    """Score the first steps together, and more of them for as long as the best is near the last."""
+def _score_in_batches(trials: _Trials, last: float) -> None:
+    """Score the steps up to ``last`` together, and more of them for as long as the best is near it."""
     steps = trials.axis.steps
     assert steps is not None
     while True:
+        count = int(steps.searchsorted(last, "right"))
         table = trials.family.scores(steps[:count], trials.y)
-        listed = np.ones(len(table), dtype=bool)
+        listed = ~np.isnan(table[:, 0])
         if len(table) > MOST_LISTED:  # tied rows make runs of steps that are all one fit
-            listed[1:] = (table[1:] != table[:-1]).any(axis=1)
+            listed[1:] &= (table[1:] != table[:-1]).any(axis=1)
         values, scores = steps[:count][listed].tolist(), [Score(*row) for row in table[listed].tolist()]
         trials.scores = {(value,): score for value, score in zip(values, scores, strict=True)}
+        if count == len(steps) or 2 * count * trials.cost > MOST_WORK:
+            return
         heights = np.array([trials.height(score) for score in scores])
         past_best = len(heights) - first_lowest(heights[::-1])
-        near_edge = past_best == len(heights) or values[past_best] > count / 1.5
-        if count >= len(steps) or not near_edge or 2 * count * trials.cost > MOST_WORK:
+        if past_best < len(heights) and values[past_best] <= last / 1.5:
             return
-        count *= 2
+        last *= 2
 
 
 def _edge(trials: _Trials, best: tuple[float, ...], usable: list[Any]) -> Literal["rough", "smooth"] | None:
@@ -204,12 +207,12 @@ def _match(trials: _Trials, target: float) -> Tuned:
         )
 
     best = nearest(axis)
-    if axis.steps is None and best[0] == axis.high and edf(axis.high) > target:
+    if axis.is_free(axis.high) and best[0] == axis.high and edf(axis.high) > target:
         best = nearest(Axis(axis.high, axis.high * 1e6))  # the smoothest fit is only a limit
     elif axis.steps is None and edf(axis.low) < target:
         best = nearest(Axis(axis.low / 1e3, axis.low))
     allowance = 1e-3 * target
-    if axis.steps is not None and (beside := axis.between(axis.low, axis.high, best[0])):
+    if not axis.is_free(best[0]) and (beside := axis.between(axis.low, axis.high, best[0])):
         allowance = np.clip(2 * abs(edf(beside) - edf(best[0])), allowance, max(0.5, allowance))
     found = [score.edf for score in trials.scores.values()]
     if max(np.nanmin(found) - target, target - np.nanmax(found)) > allowance:

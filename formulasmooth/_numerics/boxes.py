@@ -62,4 +62,4 @@ def _reached(window: Window, at: Matrix, low: Matrix, high: Matrix, size: int) -
         reach = np.partition(far, enough)[enough] * window.stretch**2
     elif not window.kernel.compact:
         reach += far.min()
-    return near <= reach * (1 + 1e-6)
+    return np.sqrt(near) <= np.sqrt(reach) * (1 + 1e-6) + window.slack

@@ -39,6 +39,7 @@ class Cells:
 
     def __init__(self, x: Matrix, scales: Vector, most: int) -> None:
         d, columns = x.shape[1], np.ascontiguousarray(x.T)
+        self.scales = scales
         self.least, self.greatest = columns.min(axis=1), columns.max(axis=1)
         margin = PADDING * np.where(self.greatest > self.least, self.greatest - self.least, scales)
         margin = np.maximum(margin, np.spacing(np.maximum(-self.least, self.greatest)))
@@ -79,7 +80,8 @@ class Cells:
     def blend(self, at: Matrix, slope: bool = False) -> tuple[Positions, Matrix]:
         """Each point's vertices (k, points), and the weights on their value and slopes (k, 1 + d, points).
 
-        The weights are NaN outside the range of the data.
+        Slopes are per unit of ``scales``, so that their variances cannot overflow. The weights are NaN
+        outside the range of the data.
         """
         inside = at.clip(self.least, self.greatest)
         cell, d = self.locate(inside), at.shape[1]
@@ -91,6 +93,7 @@ class Cells:
             edges = [self._edge(inside, cell, k, side, bases[k]) for k, side in product((0, 1), repeat=2)]
             vertices = np.concatenate([vertices, *(edge[0] for edge in edges)])
             weights = np.concatenate([-weights, *(edge[1] for edge in edges)])
+        weights[:, 1:] /= self.scales[:, None]
         weights[:, :, (inside != at).any(axis=1)] = np.nan
         return vertices, weights
 

@@ -1,6 +1,6 @@
 """When a job is large enough for numba. This module does not load it."""
 
-WORTH_COMPILING = 0.1  # seconds
+WORTH_COMPILING = 0.3  # seconds: about what it takes to load numba and the cached loops
 
 
 def compiling_pays(seconds: float) -> bool:

@@ -51,6 +51,24 @@ class Line:
         return np.add.reduceat(values, self.starts[:-1], axis=-1) if self.tied else values
 
 
+def grid_rounding(x: Vector) -> float:
+    """How far rounding can part two equal distances along sorted x, if the values lie on a grid; else 0.
+
+    Far from zero, as with seconds counted in days, that is more than a relative tolerance allows. Only on a
+    grid, where gaps are either equal or plainly different, can such a difference be told from a real one.
+    """
+    rounding = 4 * EPSILON * max(-x[0], x[-1])
+    gaps = np.diff(x)
+    if len(x) < 2 or gaps.min() > 1e10 * rounding:
+        return 0.0
+    gaps = gaps[gaps > 4 * EPSILON * np.abs(x[1:])]
+    if not (len(gaps) and 16 * rounding < gaps.min() < 1e10 * rounding) or (x == np.rint(x)).all():
+        return 0.0
+    gaps = np.sort(gaps[:: 1 + len(gaps) // 4096])
+    unclear = gaps.searchsorted(gaps + 16 * rounding) > gaps.searchsorted(gaps + rounding, "right")
+    return 0.0 if unclear.any() else float(rounding)
+
+
 def _ties(x: Vector, close: Positions) -> Positions:
     """Those of the gaps ``close`` that are ties. A long run of tiny gaps is data, not rounding."""
     gaps = x[close + 1] - x[close]

@@ -6,9 +6,11 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from formulasmooth._numerics.arrays import Mask, Matrix, Positions, Vector
+from formulasmooth._numerics.kernels import TIE
+from formulasmooth._numerics.line import grid_rounding
 from formulasmooth._numerics.threads import blocks, each
 
-REACH = 1 + 1e-9  # distances within this factor are tied
+REACH = 1 + TIE  # distances are tied within this factor, plus a slack for the rounding of x
 FARTHEST = 1e150  # greater distances are all tied, as their squares would overflow
 BLOCK = 2**15  # fewest targets in a block along one predictor
 
@@ -35,12 +37,12 @@ def distances(at: Matrix, x: Matrix, scales: Vector) -> Matrix:
     return np.minimum(np.sqrt(squares, out=squares), FARTHEST, out=squares)
 
 
-def nearest(distance: Matrix, k: int) -> Mask:
+def nearest(distance: Matrix, k: int, slack: float) -> Mask:
     """Which entries of each row are its k smallest, or tied with the k-th."""
-    return distance <= REACH * np.partition(distance, k - 1, axis=1)[:, k - 1, None]
+    return distance <= REACH * np.partition(distance, k - 1, axis=1)[:, k - 1, None] + slack
 
 
-def score_every_k(x: Matrix, scales: Vector, weights: Vector, y: Matrix, count: int) -> Matrix:
+def score_every_k(x: Matrix, scales: Vector, slack: float, weights: Vector, y: Matrix, count: int) -> Matrix:
     """A row of edf, rss, press and the largest hat value for each k up to ``count``, from all distances."""
 
     def score(block: slice) -> Matrix:
@@ -49,7 +51,8 @@ def score_every_k(x: Matrix, scales: Vector, weights: Vector, y: Matrix, count: 
         others = np.argsort(distance, axis=1)[:, 1:]
         ordered = np.take_along_axis(distance, others, axis=1)
         # Column k: how many other rows are as near as the k-th other row.
-        reached = np.array([row.searchsorted(np.append(0, REACH * row[:count]), "right") for row in ordered])
+        radii = np.column_stack([np.zeros(len(ordered)), REACH * ordered[:, :count]]) + slack
+        reached = np.array([row.searchsorted(r, "right") for row, r in zip(ordered, radii, strict=True)])
         reached += len(x) * np.arange(len(reached))[:, None]
 
         def running(values: Matrix) -> Matrix:
@@ -86,6 +89,7 @@ class SortedLine:
     def __init__(self, x: Vector) -> None:
         self.order = np.argsort(x)
         self.x = x[self.order]
+        self.slack = grid_rounding(self.x)
         self.longest_tie = BLOCK * int(np.unique(self.x[::BLOCK], return_counts=True)[1].max())  # roughly
 
     def visit(self, k: int, columns: Columns, at: Matrix | None, use: Callable[[Sums], T]) -> Iterator[T]:
@@ -96,9 +100,9 @@ class SortedLine:
         targets = self.x if at is None else at[order, 0]
 
         def work(block: slice) -> T:
-            starts, stops = wider = windows(self.x, targets[block], k, REACH)
+            starts, stops = wider = windows(self.x, targets[block], k, REACH, self.slack)
             if at is None:
-                wider = windows(self.x, targets[block], min(k + 1, len(self.x)), REACH)
+                wider = windows(self.x, targets[block], min(k + 1, len(self.x)), REACH, self.slack)
             first = int(wider[0].min())
             values = columns(self.order[first : wider[1].max()])
             near, others = np.zeros((2, len(values), len(starts)))
@@ -121,7 +125,7 @@ class Tree:
     Rows ``order[starts[s]:starts[s + 1]]`` are at site s. Sites are numbered in the tree's order.
     """
 
-    def __init__(self, x: Matrix, scales: Vector) -> None:
+    def __init__(self, x: Matrix, scales: Vector, slack: float) -> None:
         from formulasmooth._numerics.neighbours_tree import build
 
         order, starts = _runs_of_equal_rows(x)
@@ -134,7 +138,7 @@ class Tree:
         self.starts = np.append(0, np.cumsum(counts))
         self.order = order[np.repeat(starts[moved] - self.starts[:-1], counts) + np.arange(len(x))]
         self.counts, self.sites = counts, sites
-        self.parts = (sites, counts, bounds, boxes, 1 / scales, REACH, FARTHEST)
+        self.parts = (sites, counts, bounds, boxes, 1 / scales, slack)
 
     def __len__(self) -> int:
         return len(self.counts)

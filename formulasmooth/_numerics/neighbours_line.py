@@ -7,7 +7,7 @@ from formulasmooth._numerics.jit import jit
 
 
 @jit
-def windows(x: Vector, targets: Vector, k: int, reach: float) -> tuple[Positions, Positions]:
+def windows(x: Vector, targets: Vector, k: int, reach: float, slack: float) -> tuple[Positions, Positions]:
     """For ascending targets, the slices of sorted ``x`` that hold the k nearest rows and their ties."""
     n = len(x)
     starts, stops = np.empty(len(targets), np.intp), np.empty(len(targets), np.intp)
@@ -16,7 +16,7 @@ def windows(x: Vector, targets: Vector, k: int, reach: float) -> tuple[Positions
         target = targets[i]
         while left + k < n and x[left + k] - target < target - x[left]:
             left += 1
-        radius = reach * max(target - x[left], x[left + k - 1] - target)
+        radius = reach * max(target - x[left], x[left + k - 1] - target) + slack
         # The ends move on from the last target's, so a long run of ties is crossed once.
         while target - x[start] > radius:
             start += 1

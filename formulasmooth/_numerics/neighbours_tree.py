@@ -10,6 +10,7 @@ import numpy as np
 
 from formulasmooth._numerics.arrays import Matrix, Positions, Vector
 from formulasmooth._numerics.jit import jit
+from formulasmooth._numerics.neighbours import FARTHEST, REACH
 
 
 @jit
@@ -96,10 +97,10 @@ def _search(tree: Any, targets: Matrix, t: int, k: int, guess: float, far: Matri
 
     Gives their number. A ``guess`` at their radius that is too small costs a second pass.
     """
-    sites, counts, bounds, boxes, stretch, reach, farthest = tree
+    sites, counts, bounds, boxes, stretch, slack = tree
     radius = guess
     while True:
-        limit = radius * radius * reach if radius < farthest else np.inf
+        limit = radius * radius * REACH if radius < FARTHEST else np.inf
         size, room, depth = 0, 3 * k + 32, 1
         who[2, 0], far[2, 0] = 1, 0.0
         while depth:
@@ -130,25 +131,25 @@ def _search(tree: Any, targets: Matrix, t: int, k: int, guess: float, far: Matri
                 far[0, np.uintp(size)], who[0, np.uintp(size)] = far[3, s], start + s
                 size += far[3, s] <= limit
             if size > room:
-                size, kth = _keep_nearest(counts, k, size, reach, farthest, far, who)
+                size, kth = _keep_nearest(counts, k, size, slack, far, who)
                 for s in range(size):
                     far[0, s] *= far[0, s]
-                radius, room = min(radius, kth * reach), 2 * max(size, k) + 32
-                limit = radius * radius * reach if radius < farthest else np.inf
-        size, kth = _keep_nearest(counts, k, size, reach, farthest, far, who)
-        if kth * reach <= radius * (1 + 1e-12):
+                radius, room = min(radius, kth * REACH + slack), 2 * max(size, k) + 32
+                limit = radius * radius * REACH if radius < FARTHEST else np.inf
+        size, kth = _keep_nearest(counts, k, size, slack, far, who)
+        if kth * REACH + slack <= radius * (1 + 1e-12):
             return size
         radius = 1.5 * radius if radius == guess > 0 else np.inf
 
 
 @jit
 def _keep_nearest(
-    counts: Positions, k: int, size: int, reach: float, farthest: float, far: Matrix, who: Positions
+    counts: Positions, k: int, size: int, slack: float, far: Matrix, who: Positions
 ) -> tuple[int, float]:
     """Turn the candidates' squares into sorted distances. Gives how many to keep, and the k-th row's."""
     greatest = 1e-150
     for s in range(size):
-        far[1, s], who[1, s], who[3, s] = min(np.sqrt(far[0, s]), farthest), who[0, s], 0
+        far[1, s], who[1, s], who[3, s] = min(np.sqrt(far[0, s]), FARTHEST), who[0, s], 0
         greatest = max(greatest, far[1, s])
     # Buckets of equal width leave little to sort. Shell's gaps deal with a crowded one.
     buckets, crowd, placed = (size - 0.5) / greatest, 0, 0
@@ -173,12 +174,12 @@ def _keep_nearest(
                 to -= gap
             far[0, to], who[0, to] = distance, site
         gap //= 3
-    return _reached(counts, k, size, reach, far, who)
+    return _reached(counts, k, size, slack, far, who)
 
 
 @jit
 def _reached(
-    counts: Positions, k: int, size: int, reach: float, far: Matrix, who: Positions
+    counts: Positions, k: int, size: int, slack: float, far: Matrix, who: Positions
 ) -> tuple[int, float]:
     """How many sorted candidates hold the k nearest rows and their ties, and the k-th row's distance."""
     kept = rows = 0
@@ -188,7 +189,7 @@ def _reached(
         rows += counts[who[0, kept]]
         kept += 1
     kth = far[0, kept - 1]
-    while kept < size and far[0, kept] <= kth * reach:
+    while kept < size and far[0, kept] <= kth * REACH + slack:
         kept += 1
     return kept, kth
 
@@ -204,14 +205,14 @@ def neighbour_sums(
     tree: Any, totals: Matrix, targets: Matrix, start: int, stop: int, k: int, need: int
 ) -> Matrix:
     """The sites' totals over each target's k nearest rows, and over its ``need`` nearest less site t."""
-    counts, reach = tree[1], tree[5]
+    counts, slack = tree[1], tree[5]
     far, who = _scratch(tree)
     out = np.empty((2, totals.shape[1], stop - start))
     guess, margin = np.inf, _margin(need, len(targets))
     for t in range(start, stop):
         size = _search(tree, targets, t, need, guess, far, who)
         guess = far[0, size - 1] * margin
-        inner = _reached(counts, k, size, reach, far, who)[0]
+        inner = _reached(counts, k, size, slack, far, who)[0]
         for j in range(totals.shape[1]):
             near = others = 0.0
             for s in range(size):
@@ -234,7 +235,7 @@ def score_sites(
     count: int,
 ) -> Matrix:
     """These sites' part of edf, rss, press and the largest hat value, for each k up to ``count``."""
-    sites, counts, reach = tree[0], tree[1], tree[5]
+    sites, counts, slack = tree[0], tree[1], tree[5]
     far, who = _scratch(tree)
     out, sums = np.zeros((count, 4)), np.empty(totals.shape[1])
     guess, margin = np.inf, _margin(count + 1, len(sites))
@@ -246,7 +247,7 @@ def score_sites(
         edf = rss = press = largest = 0.0
         for s in range(size):
             before = taken
-            while taken < size and far[0, taken] <= far[0, s] * reach:
+            while taken < size and far[0, taken] <= far[0, s] * REACH + slack:
                 if who[0, taken] != t:
                     for j in range(len(sums)):
                         sums[j] += totals[who[0, taken], j]

@@ -1,7 +1,7 @@
 """Searches along one positive argument, on a log scale: for the global minimum, and for a given level."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,15 +25,19 @@ class Height(NamedTuple):
 
 @dataclass(frozen=True)
 class Axis:
-    """The values to search: all from ``low`` to ``high``, or only ``steps``."""
+    """The values to search: all from ``low`` to ``high``, but only ``steps`` up to the last of those."""
 
     low: float
     high: float
     steps: Vector | None = None
 
+    def is_free(self, value: float) -> bool:
+        """Whether every value near this one is allowed."""
+        return self.steps is None or value > self.steps[-1]
+
     def between(self, left: float, right: float, wanted: float) -> float | None:
         """The allowed value strictly between two others that is nearest the one wanted."""
-        if self.steps is None:
+        if self.is_free(wanted):
             return wanted if left < wanted < right else None
         inside = self.steps[self.steps.searchsorted(left, "right") : self.steps.searchsorted(right)]
         position = inside.searchsorted(wanted)
@@ -53,33 +57,39 @@ def first_lowest(heights: Vector) -> int:
 
 
 def minimise(
-    criterion: Callable[[float], Height], axis: Axis, budget: int, tolerance: float
+    criterion: Callable[[float], Height],
+    axis: Axis,
+    budget: int,
+    tolerance: float,
+    known: Sequence[float] = (),
 ) -> Iterator[float]:
     """Evaluate a non-negative criterion where its global minimum may be, and yield each value tried.
 
     After a grid, the lowest point is refined to a relative ``tolerance``. What is left of ``budget``
     goes to the gaps that could still hide a lower one, judged by how rough the criterion is near them.
-    So a smooth criterion stops early, and a jagged one is searched densely.
+    So a smooth criterion stops early, and a jagged one is searched densely. The ``known`` values
+    cost nothing to evaluate.
     """
     start = axis.grid(min(max(COARSE, budget // 5), 41))
-    if axis.steps is not None and len(axis.steps) <= budget / 2:
-        start = axis.steps.tolist()
-    tried: dict[float, Height] = {}
+    if axis.steps is not None and len(axis.steps) <= budget / 3 and not known:
+        start = sorted({*axis.steps.tolist(), *start})
+    tried = {value: criterion(value) for value in known}
     for value in start:
         tried[value] = criterion(value)
         yield value
+    table, spent = np.array([(value, *tried[value]) for value in sorted(tried)]), len(tried) - len(known)
     while True:
-        values = np.array(sorted(tried))
-        heights, floors, extras = np.array([tried[value] for value in values.tolist()]).T
+        values, heights, floors, extras = table.T
         if np.isinf(heights.min()) or len(values) < 4:
             return
         following = _refinement(axis, values, heights, tolerance)
-        if following is None and len(tried) < budget + extras[heights.argmin()]:
+        if following is None and spent < budget + extras[heights.argmin()]:
             promise = _promise(values, heights) * (np.minimum(floors[:-1], floors[1:]) <= heights.min())
             following = _exploration(axis, values, promise, tolerance)
         if following is None:
             return
-        tried[following] = criterion(following)
+        table = np.insert(table, values.searchsorted(following), (following, *criterion(following)), axis=0)
+        spent += 1
         yield following
 
 
@@ -134,6 +144,9 @@ def _exploration(axis: Axis, values: Vector, promise: Vector, tolerance: float) 
     """The middle of the widest and most promising gap, or None if no gap could hide a lower point."""
     widths = np.diff(np.log(values))
     gaps = np.flatnonzero((promise > 1) & (widths > tolerance))
+    if axis.steps is not None:  # neighbouring steps have nothing between them
+        places = axis.steps.searchsorted(values)
+        gaps = gaps[(np.diff(places)[gaps] > 1) | (places[gaps + 1] == len(axis.steps))]
     for gap in gaps[np.argsort(-np.minimum(promise[gaps], 10) * widths[gaps], kind="stable")]:
         left, right = values[gap : gap + 2].tolist()
         if middle := axis.between(left, right, math.sqrt(left) * math.sqrt(right)):

@@ -1,4 +1,4 @@
-"""The rows of many local fits at once, by matrix products, in any number of predictors.
+"""The rows of many local fits at once, by matrix products, in several predictors.
 
 Nearby points see nearly the same rows with nearly the same weights. Polynomials that are orthonormal for
 a block of points together are therefore close to orthonormal for each one, and in that basis the normal
@@ -20,7 +20,7 @@ CACHED_NUMBERS = 2**17  # few enough to stay in cache between passes, enough tha
 
 
 def nearby_rows(
-    window: Window, degree: int, slope: bool, x: Matrix, mass: Vector, at: Matrix
+    window: Window, degree: int, x: Matrix, mass: Vector, at: Matrix
 ) -> Iterator[tuple[Positions, Matrix]]:
     """A few rows of S at a time, with their positions in ``at``."""
     size = max(1, CACHED_NUMBERS // len(x))
@@ -34,9 +34,8 @@ def nearby_rows(
         kept = polynomials.kept[0]
         basis = polynomials.weighted[0, kept] / np.where(root > 0, root, 1)
         weighted = basis * mass
-        wanted = polynomials.at(at, slope)[:, -1, kept]
-        coef, good = _solve(_grams(kernel, basis, weighted), wanted)
-        good &= wanted.any(axis=1)
+        wanted = polynomials.at(at)[:, 0, kept]
+        coef, good = solve_each(_grams(kernel, basis, weighted), wanted)
         for part in blocks(len(at), max(size, FEWEST_SHARING)):
             rows, chosen = coef[part] @ weighted, good[part].nonzero()[0]
             rows *= kernel[part]
@@ -46,7 +45,7 @@ def nearby_rows(
         weights = kernel[rest[part]] * mass
         used = weights.sum(axis=0) > 0
         used[0] = True  # to carry the NaN of a point with no data
-        weights[:, used] = local_rows(x[used], at[rest[part]], weights[:, used], degree, slope)
+        weights[:, used] = local_rows(x[used], at[rest[part]], weights[:, used], degree, slope=False)
         yield rest[part], weights + 0 * weights[:, :1]
 
 
@@ -61,7 +60,7 @@ def _grams(kernel: Matrix, basis: Matrix, weighted: Matrix) -> Matrix:
     return grams
 
 
-def _solve(grams: Matrix, wanted: Matrix) -> tuple[Matrix, Mask]:
+def solve_each(grams: Matrix, wanted: Matrix) -> tuple[Matrix, Mask]:
     """Solve each system, and say which were well conditioned. The others' solutions are zero."""
     trace = np.trace(grams, axis1=1, axis2=2)[:, None, None]
     good = trace > 1e-100

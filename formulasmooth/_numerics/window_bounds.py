@@ -25,7 +25,8 @@ def find_bounds(window: Window, at: Vector, x: Vector, rows: Vector) -> Bounds:
     """The windows at increasing points. ``rows`` is every row's x in order; ``x`` those that count, once."""
     lo, middle, hi = np.empty((3, len(at)), dtype=np.intp)
     bounds = Bounds(at, lo, middle, hi, np.full(len(at), window.scales[0]), np.empty(len(at)))
-    _find(bounds, x, rows, window.count, window.stretch, window.kernel.reach, window.kernel.compact)
+    kernel, slack = window.kernel, window.slack * window.scales[0]
+    _find(bounds, x, rows, window.count, window.stretch, kernel.reach, kernel.compact, slack)
     return bounds
 
 
@@ -48,7 +49,14 @@ def _seek(x: Vector, j: int, at: float, gap: float) -> int:
 
 @jit
 def _find(
-    bounds: Bounds, x: Vector, rows: Vector, count: int, stretch: float, reach: float, compact: bool
+    bounds: Bounds,
+    x: Vector,
+    rows: Vector,
+    count: int,
+    stretch: float,
+    reach: float,
+    compact: bool,
+    slack: float,
 ) -> None:
     n = len(rows)
     lo = middle = hi = above = first = plain(0)
@@ -58,20 +66,19 @@ def _find(
         radius = bounds.radius[t]
         if count:
             step = 1
-            while (
-                step
-            ):  # slide the nearest rows along for as long as the row gained is nearer than the one lost
+            # Slide the nearest rows along for as long as the row gained is nearer than the one lost.
+            while step:
                 lost = first + step - 1
                 if lost + count < n and rows[lost + count] - at < at - rows[lost]:
                     first, step = first + step, 2 * step
                 else:
                     step //= 2
             radius = stretch * max(at - rows[first], rows[first + count - 1] - at)
-        edge = radius * reach
+        edge = radius * reach + (slack if reach > 1 else -slack)
         if not compact:
-            edge = np.hypot(edge, nearest)
+            edge = np.hypot(radius * reach, nearest)
         elif count and nearest >= edge:
-            edge, radius = radius * (1 + TIE), np.inf
+            edge, radius = radius * (1 + TIE) + slack, np.inf
         lo = _seek(x, lo, at, np.nextafter(-edge, -np.inf))
         middle = _seek(x, middle, at, 0.0)
         hi = _seek(x, hi, at, edge)

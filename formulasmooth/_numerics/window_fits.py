@@ -25,6 +25,7 @@ from formulasmooth._numerics.window_loops import (
     invert,
     make_row,
 )
+from formulasmooth._numerics.window_pairs import HAT, MASS, RESPONSES, SPREAD, VARIANCE
 from formulasmooth._numerics.window_tree import DEPTH, Tree, condense, copy_into, tree_scratch
 
 FIT_ERROR, VARIANCE_ERROR = 2e-10, 1e-7  # the largest relative error bounds that a fit may have
@@ -33,8 +34,6 @@ PIECES = 512
 GAUSSIAN_NODES, GAUSSIAN_PIECE = 24, 2.8  # a piece's width, in sd
 ROUNDING = 4 * EPSILON  # of a stand-in's weight, relative to its piece
 
-MASS, SPREAD, RESPONSES = 0, 1, 2  # the channels: w, w**2 noise, and w y for each response
-HAT, VARIANCE = 0, 1  # the results: the hat value per unit of weight, the variance, and then each fit
 _SIZES = 4  # where a piece's facts go on from its two masses and their errors to its largest terms
 
 

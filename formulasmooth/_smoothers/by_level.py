@@ -120,7 +120,7 @@ class ByLevelFamily(Family):
     def cost(self, per_row: bool) -> float:
         return sum(max(part.cost(per_row), CALL_COST) for part in self.parts)
 
-    def batch(self) -> int:
+    def batch(self) -> float:
         return min(part.batch() for part in self.parts)
 
     def size(self) -> str:

@@ -48,12 +48,15 @@ class Family(ABC):
         """The work of one ``score``, in passes over one row. The search is finer where this is small."""
         return len(self.weights)
 
-    def batch(self) -> int:
-        """How many of the first ``steps`` to score in one call to ``scores``; 0 if they share no work."""
+    def batch(self) -> float:
+        """The value up to which one call to ``scores`` should score ``steps``; 0 if they share no work."""
         return 0
 
     def scores(self, values: Vector, y: Matrix) -> Matrix:
-        """Score the first few ``steps``: a row for each, with the fields of ``Score``."""
+        """Score the first few ``steps``: a row for each, with the fields of ``Score``.
+
+        A row of NaN leaves that step to ``score``.
+        """
         return np.array([self.score(value, y) for value in values])
 
     def size(self) -> str:

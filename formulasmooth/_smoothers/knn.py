@@ -1,5 +1,6 @@
 """The weighted mean of the k nearest rows. As in R's ``class::knn``, every row tied with the k-th counts."""
 
+import math
 from collections import deque
 from functools import cached_property, partial
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from formulasmooth._errors import Error, one_of, whole
 from formulasmooth._numerics import compiling
 from formulasmooth._numerics.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._numerics.line import grid_rounding
 from formulasmooth._numerics.neighbours import SortedLine, Sums, Tree, distances, nearest, score_every_k
 from formulasmooth._numerics.threads import blocks, run
 from formulasmooth._smoothers.family import Family, Score, total_score
@@ -52,8 +54,17 @@ class KnnFamily(Family):
         return compiling.compiling_pays(SECONDS_PER_PAIR * n * max(n, points))
 
     @cached_property
+    def slack(self) -> float:
+        """How far rounding can part two equal distances."""
+        return math.hypot(*[grid_rounding(np.sort(column)) for column in self.x.T] / self.scales)
+
+    def nearest(self, at: Matrix, k: int) -> Matrix:
+        """For each point, the weights of its k nearest rows and their ties, and 0 for the other rows."""
+        return self.weights * nearest(distances(at, self.x, self.scales), k, self.slack)
+
+    @cached_property
     def tree(self) -> Tree:
-        return Tree(self.x, self.scales)
+        return Tree(self.x, self.scales, self.slack)
 
     @cached_property
     def index(self) -> SortedLine | Tree:
@@ -89,7 +100,7 @@ class KnnFamily(Family):
         y = y.reshape(len(y), -1)
         if self.is_large():
             return self.tree.score_every_k(self.weights, y, len(values))
-        return score_every_k(self.x, self.scales, self.weights, y, len(values))
+        return score_every_k(self.x, self.scales, self.slack, self.weights, y, len(values))
 
 
 class Knn(Smoother):
@@ -102,7 +113,7 @@ class Knn(Smoother):
         self._left_out = np.empty(0), np.empty(0)
 
     def rows(self, at: Matrix) -> Matrix:
-        rows = self.weights * nearest(distances(at, self.family.x, self.family.scales), self.k)
+        rows = self.family.nearest(at, self.k)
         rows /= rows.sum(axis=1, keepdims=True)
         return rows
 
@@ -150,7 +161,7 @@ class Knn(Smoother):
         out = np.empty(y.shape)
 
         def fill(block: slice) -> None:
-            rows = self.weights * nearest(distances(x[block], x, self.family.scales), min(self.k + 1, n))
+            rows = self.family.nearest(x[block], min(self.k + 1, n))
             np.fill_diagonal(rows[:, block], 0)
             out[block] = y[block] - _means(np.vstack([rows.sum(axis=1), (rows @ y).T]), slice(1, None), y)
 

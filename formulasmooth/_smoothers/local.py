@@ -1,8 +1,9 @@
 """Local polynomial regression: what locpoly and loess share. They differ only in their window."""
 
+import math
 from copy import copy
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,18 +11,17 @@ from formulasmooth._errors import Error
 from formulasmooth._numerics.arrays import Matrix, Points, Vector
 from formulasmooth._numerics.boxes import BOX, Boxes, nearby_order
 from formulasmooth._numerics.compiling import compiling_pays
-from formulasmooth._numerics.line import Line
+from formulasmooth._numerics.line import Line, grid_rounding
 from formulasmooth._numerics.polynomials import local_rows, terms
 from formulasmooth._numerics.shared_basis import nearby_rows
 from formulasmooth._numerics.threads import blocks, run
 from formulasmooth._numerics.window import Window
 from formulasmooth._smoothers.family import Family, Score
+from formulasmooth._smoothers.local_line import LineSums
 from formulasmooth._smoothers.protocol import Smoother, Sweep
 
-if TYPE_CHECKING:
-    from formulasmooth._smoothers.local_line import LineSums
-
 SECONDS_PER_PAIR = 1.5e-8  # NumPy's time for one entry of S
+SECONDS_ALONG_LINE = 6e-9  # the same in one predictor, for a pair of distinct x
 SECONDS_PER_ROW = 2e-6  # what a search takes one pass over one row to cost
 COMPILED_GAIN = 3  # in several predictors, compiled loops save only one part in this many
 CANDIDATES = 20  # the fewest that a search scores
@@ -58,6 +58,15 @@ class Sample:
             return self.given
         return self.line.x[self.line.codes, None]
 
+    @cached_property
+    def _rounding(self) -> Vector:
+        columns = [self.line.x] if self.given.shape[1] == 1 else map(np.sort, self.given.T)
+        return np.array([grid_rounding(column) for column in columns])
+
+    def slack(self, scales: Vector) -> float:
+        """How far rounding can part two equal distances, in these units."""
+        return math.hypot(*self._rounding / scales)
+
     def forget_sums(self) -> None:
         self._sums = None
 
@@ -67,18 +76,14 @@ class Sample:
             self._boxes = Boxes(self.x, self.line.order if len(scales) == 1 else nearby_order(self.x, scales))
         return self._boxes
 
-    def compiles(self, points: int) -> bool:
-        """Whether to fit at this many points by the compiled loops for one predictor."""
-        n, d = self.given.shape
-        return d == 1 and (self._compiled or compiling_pays(SECONDS_PER_PAIR * n * max(n, points)))
+    def sums(self, smoother: "LocalSmoother", y: Matrix | None, noise: Vector | None, fits: int) -> LineSums:
+        """The sums for so many fits in one predictor. The last are kept, for a search or more predictions."""
+        distinct, sums, nodes = len(self.line.x), self._sums, 0
+        if self._compiled or compiling_pays(SECONDS_ALONG_LINE * distinct * fits):
+            from formulasmooth._numerics.window_fits import nodes_needed
 
-    def sums(self, smoother: "LocalSmoother", y: Matrix | None, noise: Vector | None) -> "LineSums":
-        """The sums that the compiled loops need. The last are kept, for a search or a run of predictions."""
-        from formulasmooth._numerics.window_fits import nodes_needed
-        from formulasmooth._smoothers.local_line import LineSums
-
-        nodes = nodes_needed(smoother.window.kernel, smoother.degree, noise is not None)
-        sums, self._compiled = self._sums, True
+            self._compiled = True
+            nodes = nodes_needed(smoother.window.kernel, smoother.degree, noise is not None)
         if sums is None or not sums.serves(smoother.mass, y, noise, nodes):
             self._sums = sums = None  # free the old before making the new
             self._sums = sums = LineSums(self.line, smoother.mass, y, noise, nodes)
@@ -119,9 +124,10 @@ class LocalSmoother(Smoother):
     ) -> Sweep:
         n, d = self.sample.x.shape
         m = n if at is None else len(at)
-        if m and self.sample.compiles(m):
+        if m and d == 1:
             targets = self.sample.line if at is None else Line(np.asarray(at[:], dtype=float)[:, 0])
-            return self.sample.sums(self, y, noise).sweep(self.window, self.degree, self.slope, targets, hat)
+            sums = self.sample.sums(self, y, noise, max(len(targets.x), len(self.sample.line.x)))
+            return sums.sweep(self.window, self.degree, self.slope, targets, hat)
         if m * n * (len(terms(d, self.degree)) + 1) <= SMALL_JOB:
             return super().sweep(y, at, noise, hat)
         return self._sweep_nearby(y, None if at is None else at[:], noise, hat)
@@ -154,7 +160,7 @@ class LocalSmoother(Smoother):
             x, mass = self.sample.x.T.take(reached, axis=1).T, self.mass[reached]
             responses, noises = (np.empty(0) if a is None else a[reached] for a in (y, noise))
             own = np.arange(len(targets)) + (np.argmax(reached == targets[0]) if hat else 0)
-            for chosen, rows in nearby_rows(window, self.degree, self.slope, x, mass, points[targets]):
+            for chosen, rows in nearby_rows(window, self.degree, x, mass, points[targets]):
                 if y is not None:
                     out.values[targets[chosen]] = rows @ responses
                 if hat:
@@ -185,7 +191,8 @@ class LocalFamily(Family):
         return n if d == 1 else n * max(1, n * SECONDS_PER_PAIR / SECONDS_PER_ROW)
 
     def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
-        if self.surface != "direct" or not self.sample.compiles(CANDIDATES * len(y)):
+        if self.surface != "direct" or self.sample.given.shape[1] > 1:
             return super().score(value, y, per_row)
         smoother = cast(LocalSmoother, self.at(value))
-        return self.sample.sums(smoother, y, None).score(smoother.window, self.degree)
+        sums = self.sample.sums(smoother, y, None, CANDIDATES * len(self.sample.line.x))
+        return sums.score(smoother.window, self.degree)

@@ -1,4 +1,4 @@
-"""The sweep of a local smoother in one predictor, in linear time. Importing this loads numba."""
+"""The sweep of a local smoother in one predictor, from sums at each distinct x."""
 
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -9,9 +9,7 @@ from formulasmooth._numerics.arrays import Matrix, Vector
 from formulasmooth._numerics.line import Line
 from formulasmooth._numerics.threads import blocks, cores, each
 from formulasmooth._numerics.window import Window
-from formulasmooth._numerics.window_bounds import find_bounds
-from formulasmooth._numerics.window_fits import HAT, MASS, RESPONSES, SPREAD, VARIANCE, Method, local_fits
-from formulasmooth._numerics.window_tree import build_tree
+from formulasmooth._numerics.window_pairs import HAT, MASS, RESPONSES, SPREAD, VARIANCE, pair_fits
 from formulasmooth._smoothers.family import Score, total_score
 from formulasmooth._smoothers.protocol import Sweep, one_minus
 
@@ -25,7 +23,10 @@ def _same(a: Matrix | None, b: Matrix | None) -> bool:
 
 
 class LineSums:
-    """The tree of sums for one response and noise. It serves any window, so it is kept between sweeps."""
+    """The sums for one response and noise. They serve any window, so they are kept between sweeps.
+
+    With ``nodes``, they form a tree for the compiled loops, with that many stand-ins for each run.
+    """
 
     def __init__(self, line: Line, mass: Vector, y: Matrix | None, noise: Vector | None, nodes: int) -> None:
         self.line, self.mass, self.nodes = line, mass, nodes
@@ -47,6 +48,11 @@ class LineSums:
         self.undefined = ~np.isfinite(channels.sum(axis=1))  # one NaN spoils every row of a matrix product
         channels[self.undefined] = 0
         x, channels = line.x, line.totals(channels)
+        if not nodes:
+            self.channels = channels
+            return
+        from formulasmooth._numerics.window_tree import build_tree
+
         if not channels[MASS].all():
             x, channels = x[channels[MASS] > 0], channels[:, channels[MASS] > 0]
         self.tree = build_tree(x, np.ascontiguousarray(channels), nodes)
@@ -54,21 +60,28 @@ class LineSums:
     def serves(self, mass: Vector, y: Matrix | None, noise: Vector | None, nodes: int) -> bool:
         return mass is self.mass and nodes == self.nodes and _same(y, self.y) and _same(noise, self.noise)
 
+    def _results(self, window: Window, degree: int, slope: bool, at: Vector) -> Matrix:
+        if not self.nodes:
+            return pair_fits(window, degree, slope, self.line.x, self.channels, self.rows, at)
+        from formulasmooth._numerics.window_bounds import find_bounds
+        from formulasmooth._numerics.window_fits import Method, local_fits
+
+        kernel, results = window.kernel, np.empty((len(self.undefined), len(at)))
+        method = Method(kernel.compact, kernel.power, kernel.exponent, degree, slope)
+        local_fits(self.tree, find_bounds(window, at, self.tree.x, self.rows), method, results)
+        return results
+
     def _fits(
         self, window: Window, degree: int, slope: bool, targets: Line, use: Callable[[slice, Matrix], R]
     ) -> Iterator[R]:
         """Call ``use`` with each block of the targets' sorted rows, and the results there."""
-        kernel = window.kernel
-        method = Method(kernel.compact, kernel.power, kernel.exponent, degree, slope)
 
         def fit(block: slice) -> R:
-            at = targets.x[block]
-            results = np.empty((len(self.undefined), len(at)))
-            local_fits(self.tree, find_bounds(window, at, self.tree.x, self.rows), method, results)
+            results = self._results(window, degree, slope, targets.x[block])
             results[self.undefined] = np.nan
             return use(targets.rows(block), targets.repeat(results, block))
 
-        size = np.clip(-(-len(targets.x) // cores()), SMALLEST_BLOCK, LARGEST_BLOCK)
+        size = min(max(-(-len(targets.x) // cores()), SMALLEST_BLOCK), LARGEST_BLOCK)
         return each(fit, blocks(len(targets.x), size), "Smoothing")
 
     def sweep(self, window: Window, degree: int, slope: bool, targets: Line, hat: bool) -> Sweep:

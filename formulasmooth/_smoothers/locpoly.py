@@ -34,7 +34,9 @@ class LocpolyFamily(LocalFamily):
             )
         bandwidths = np.array([positive("bandwidth", each) for each in given.ravel().tolist()])
         # Any narrower window holds the same rows, and its squared distances would overflow.
-        window = Window(self.kernel, np.maximum(bandwidths, 1e-100 * self.ranges))
+        scales = np.maximum(bandwidths, 1e-100 * self.ranges)
+        slack = min(self.sample.slack(scales), 0.5) if self.kernel.compact else 0.0  # never the centre's row
+        window = Window(self.kernel, scales, slack=slack)
         return LocalSmoother(self.sample, self.weights, window, self.degree)
 
     def limits(self) -> tuple[float, float]:

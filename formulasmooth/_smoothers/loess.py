@@ -10,12 +10,14 @@ from formulasmooth._numerics.arrays import Matrix, Vector
 from formulasmooth._numerics.kernels import KERNELS
 from formulasmooth._numerics.polynomials import terms
 from formulasmooth._numerics.window import Window
+from formulasmooth._numerics.window_spans import score_every_count
 from formulasmooth._smoothers.local import LocalFamily, LocalSmoother, sd
 from formulasmooth._smoothers.loess_surface import InterpolatedLoess
 from formulasmooth._smoothers.protocol import Smoother
 
 WIDEST_SPAN = 100.0  # the fit is then a global polynomial, to three digits
 CELL = 0.2  # of the rows in a window, the most that a cell of the interpolated surface holds
+EVERY_SPAN, MOST_TERMS = 1500, 15  # up to so many rows and local terms, a search scores every span at once
 MOST_INTERPOLATED = 4  # predictors, as in R; a cell has 2**d corners
 
 
@@ -44,16 +46,20 @@ class LoessFamily(LocalFamily):
         scales = [trimmed_sd(column) for column in columns] if len(columns) > 1 else [np.ptp(columns) or 1.0]
         self.scales = np.array(scales)
 
+    def _count(self, span: float) -> int:
+        return math.floor(len(self.weights) * min(span, 1) + 1e-5)
+
     def at(self, value: Any, robustness: Vector | None = None) -> Smoother:
         """The smoother for one span. ``robustness`` multiplies the weights in the local fits only."""
         span, n = positive("span", value), len(self.weights)
-        count = math.floor(n * min(span, 1) + 1e-5)
+        count = self._count(span)
         if count < 1:
             raise Error(
                 f"span={span:g} covers none of the {n:,} rows. "
                 f"A local fit of degree {self.degree} needs a span of at least {self.limits()[0]:.3g}."
             )
-        window = Window(KERNELS["tricube"], self.scales, count, math.sqrt(min(max(span, 1), 1e100)))
+        stretch = math.sqrt(min(max(span, 1), 1e100))
+        window = Window(KERNELS["tricube"], self.scales, count, stretch, self.sample.slack(self.scales))
         exact = LocalSmoother(self.sample, self.weights, window, self.degree, robustness)
         if self.surface == "direct":
             return exact
@@ -65,7 +71,16 @@ class LoessFamily(LocalFamily):
         return min(needed / len(self.weights), 1.0), WIDEST_SPAN
 
     def steps(self) -> Vector:
-        """A span for each count of rows; above 1, where the fit changes smoothly, a fine grid."""
+        """A span for each count of rows. Above 1, the fit changes smoothly."""
         n = len(self.weights)
-        counts = np.arange(round(self.limits()[0] * n), n)
-        return np.concatenate([counts / n, 1 / np.linspace(1, 1 / WIDEST_SPAN, 100)])
+        return np.arange(round(self.limits()[0] * n), n + 1) / n
+
+    def batch(self) -> float:
+        small = len(self.weights) <= EVERY_SPAN and len(terms(len(self.scales), self.degree)) < MOST_TERMS
+        return 1.0 if small and self.surface == "direct" else 0.0
+
+    def scores(self, values: Vector, y: Matrix) -> Matrix:
+        table = score_every_count(
+            self.sample.x, self.scales, self.weights, y.reshape(len(y), -1), self.degree
+        )
+        return table[[self._count(span) - 1 for span in values.tolist()]]

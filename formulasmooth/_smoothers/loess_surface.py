@@ -12,14 +12,13 @@ import numpy as np
 from formulasmooth._numerics.arrays import Matrix, Points, Positions, Vector
 from formulasmooth._numerics.boxes import BOX, nearby_order
 from formulasmooth._numerics.cells import Cells
-from formulasmooth._numerics.compiling import compiling_pays
 from formulasmooth._numerics.line import Line
 from formulasmooth._numerics.polynomials import value_and_slope_rows
 from formulasmooth._numerics.threads import blocks, progress, run
 from formulasmooth._smoothers.local import HELD_NUMBERS, LocalSmoother
 from formulasmooth._smoothers.protocol import BLOCK_NUMBERS, Smoother, Sweep
 
-SECONDS_PER_ENTRY = 6e-8  # NumPy's time for one entry of a vertex's rows
+VERTEX_COST = 10  # in fits: a value and a slope, each from a window too long to stay in cache
 MOST_VERTICES = 64  # whose covariances are found together
 
 
@@ -80,6 +79,7 @@ class InterpolatedLoess(Smoother):
             weights = exact.window.weights(at[block], x)
             weights *= mass
             rows[block] = value_and_slope_rows(x, at[block], weights, exact.degree)
+            rows[block, 1:] *= exact.window.scales[:, None]
 
         run(fill, blocks(len(at), max(1, BLOCK_NUMBERS // len(x))), "Smoothing")
         undefined = 0 * rows[:, 0, 0]
@@ -101,13 +101,13 @@ class InterpolatedLoess(Smoother):
     def _vertex_fits(self, y: Matrix) -> Matrix:
         """The value and slopes at each vertex: (1 + d, vertices, responses)."""
         exact, at = self.exact, self.cells.vertices
-        if at.shape[1] == 1 and compiling_pays(SECONDS_PER_ENTRY * len(at) * exact.window.count):
-            sums, line = exact.sample.sums(exact, y, None), Line(at[:, 0])
+        if at.shape[1] == 1:
+            sums, line = exact.sample.sums(exact, y, None, VERTEX_COST * len(at)), Line(at[:, 0])
             value, slope = (
                 sums.sweep(exact.window, exact.degree, s, line, False).values for s in (False, True)
             )
             exact.sample.forget_sums()  # the fits are all that is needed again, and far smaller
-            return np.array([value, np.nan_to_num(slope) * (exact.degree > 0)])
+            return np.array([value, np.nan_to_num(slope) * exact.window.scales * (exact.degree > 0)])
         fits, order = np.empty((len(at), 1 + at.shape[1], y.shape[1])), nearby_order(at, exact.window.scales)
 
         def fill(block: slice) -> None:

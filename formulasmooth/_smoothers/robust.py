@@ -13,7 +13,7 @@ LEAST_SLOPE = 0.1  # mean(psi') is about 0.75, unless the refits have not settle
 EXACT_FIT = 1e-10  # a median residual below this share of y's range is rounding error
 
 
-class RobustFit(NamedTuple):
+class Reweighted(NamedTuple):
     """The last fit, the factors on its weights, and what stands for rss in ``sigma**2 = rss / df``."""
 
     smoother: Smoother
@@ -21,7 +21,7 @@ class RobustFit(NamedTuple):
     sum_of_squares: float
 
 
-def robust_fit(family: LoessFamily, span: float, y: Vector) -> RobustFit:
+def robust_fit(family: LoessFamily, span: float, y: Vector) -> Reweighted:
     """Refit, each time multiplying the weights by the bisquare of the last fit's residuals."""
     smoother, robustness = family.at(span), np.ones(len(y))
     residuals = y - smoother.apply(y)
@@ -44,7 +44,7 @@ def robust_fit(family: LoessFamily, span: float, y: Vector) -> RobustFit:
     median = np.median(np.abs(residuals))
     squared = _squared_size(residuals, median) if median > rounding else 1 - np.sqrt(robustness)
     slope = max(np.mean(np.sqrt(robustness) * (1 - 5 * squared)), LEAST_SLOPE)
-    return RobustFit(smoother, robustness, float(family.weights @ (robustness * residuals / slope) ** 2))
+    return Reweighted(smoother, robustness, float(family.weights @ (robustness * residuals / slope) ** 2))
 
 
 def _squared_size(residuals: Vector, median: float) -> Vector:

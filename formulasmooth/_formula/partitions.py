@@ -128,7 +128,8 @@ class Partitions(Table):
         level = [dask.delayed(_reduced)(on_partition, part) for part in self._only(names).to_delayed()]
         while len(level) > 1:
             level = [dask.delayed(_merged)(on_results, *level[group]) for group in blocks(len(level), FAN_IN)]
-        result = level[0].compute()
+        with serial_blas():  # for the whole pass, or on threads each task would switch it on and off again
+            result = level[0].compute()
         if isinstance(result, Error):
             raise result
         return result

@@ -1,4 +1,4 @@
-"""Names for the shapes of arrays, and the memory limit on making them."""
+"""Names for the shapes of arrays, their dot product, and the memory limit on making them."""
 
 from typing import Any, Protocol, TypeAlias
 
@@ -25,6 +25,11 @@ class Points(Protocol):
 
     def __getitem__(self, rows: Any, /) -> Any:
         """The rows of a slice or of an array of positions, as a matrix."""
+
+
+def dot(a: Vector, b: Vector) -> float:
+    """``a @ b`` without BLAS, whose threads would wake for it and then spin against the next task's."""
+    return float(np.einsum("i,i", a, b))
 
 
 def require_memory(numbers: float, what: str, remedy: str) -> None:

@@ -9,7 +9,7 @@ import pandas as pd
 from formulasmooth._errors import warn
 from formulasmooth._formula import ModelFrame, Rows
 from formulasmooth._inference import criteria, influence
-from formulasmooth._numerics.arrays import Points, Vector
+from formulasmooth._numerics.arrays import Points, Vector, dot
 from formulasmooth._results.fit import Call, Fit, cached
 from formulasmooth._smoothers.protocol import Smoother, Sweep
 
@@ -87,7 +87,7 @@ class Statistics(Fit):
         return float(np.log(self._frame.weights).sum()) if self._frame.weighted else 0.0
 
     def _residual_df(self) -> float:
-        return criteria.residual_df(self.nobs, self.edf, float(self._smoother.weights @ self._sweep.variance))
+        return criteria.residual_df(self.nobs, self.edf, dot(self._smoother.weights, self._sweep.variance))
 
     @property
     def fitted(self) -> pd.Series:
@@ -144,7 +144,7 @@ class Statistics(Fit):
     @cached
     def rss(self) -> float:
         """The weighted residual sum of squares. R: ``deviance``."""
-        return float(self._frame.weights @ self._residuals**2)
+        return dot(self._frame.weights, self._residuals**2)
 
     @cached
     def sigma(self) -> float:
@@ -155,13 +155,13 @@ class Statistics(Fit):
     def r_squared(self) -> float:
         """The share of the response's variation that the fit explains."""
         weights, y = self._frame.weights, self._y - self._y[0]
-        total = float(weights @ (y - weights @ y / self._total_weight) ** 2)
+        total = dot(weights, (y - dot(weights, y) / self._total_weight) ** 2)
         return 1 - criteria.ratio(self.rss, total)
 
     @cached
     def loocv(self) -> float:
         """The weighted mean of the squared leave-one-out residuals."""
-        return float(self._frame.weights @ self._left_out**2) / self._total_weight
+        return dot(self._frame.weights, self._left_out**2) / self._total_weight
 
     @property
     def gcv(self) -> float:

@@ -10,9 +10,7 @@ from formulasmooth._models._smoothing import family_of
 from formulasmooth._results.fit import Call
 from formulasmooth._results.smooth import Method, SmoothFit
 from formulasmooth._results.statistics import response
-from formulasmooth._smoothers.spline import SplineFamily
-
-LEAST_PENALTY = 1e-29  # per row; below it, rounding outweighs the penalty
+from formulasmooth._smoothers.spline import LEAST_PENALTY, SplineFamily
 
 
 def smooth_spline(

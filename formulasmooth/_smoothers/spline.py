@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from formulasmooth._numerics.splines_chain import ChainInverse, ChainSystem
 
 MOST_DENSE = 600  # knots; past this, loading numba costs less than the dense decomposition
+LEAST_PENALTY = 1e-29  # per row; below it, rounding outweighs the penalty
 SAME_X = 1e-6  # of the interquartile range
 
 
@@ -126,7 +127,10 @@ class SplineFamily(Family):
         # A bump at one knot between gaps a and b costs about 1 / (a**2 (a + b)) for its height.
         h, mass = self.knots.widths, np.add.reduceat(self.intervals.weights, self.intervals.starts[:-1])
         around = np.convolve(np.pad(h, 1), np.ones(3), "valid")
-        return float(1e-4 * np.min(mass * h**2 * around)), 1e2 * len(self.weights)
+        # A search may pass the least penalty, to show that the optimum is beyond it, but not so far that
+        # rounding fakes a minimum.
+        n = len(self.weights)
+        return max(float(1e-4 * np.min(mass * h**2 * around)), LEAST_PENALTY * n / 10), 1e2 * n
 
     def cost(self, per_row: bool) -> float:
         count = len(self.knots)

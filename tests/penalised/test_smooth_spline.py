@@ -78,3 +78,10 @@ def test_a_factor_gives_a_curve_for_each_level():
 def test_refusals_say_what_to_do(formula, arguments, says):
     with pytest.raises(fs.Error, match=says):
         fs.smooth_spline(formula, CYCLE, **arguments)
+
+
+def test_rounding_at_tiny_penalties_does_not_fake_a_gcv_minimum():
+    x, noise = np.random.default_rng(0).normal(size=(2, 200_000))
+    fit = fs.smooth_spline("y ~ x", {"x": x, "y": np.sin(x) + noise}, knots="all")
+    assert np.mean((fit.fitted - np.sin(x)) ** 2) < 3e-4
+    assert fit.tuning["edf"].is_monotonic_decreasing

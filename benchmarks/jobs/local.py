@@ -38,6 +38,13 @@ def with_scikit_misc(data: pd.DataFrame) -> object:
     return model.outputs.fitted_values
 
 
+def with_fastloess(data: pd.DataFrame) -> object:
+    from fastloess import Loess
+
+    model = Loess(0.75, iterations=0, degree="quadratic", boundary_policy="noboundary")
+    return model.fit(np.array(data.x), np.array(data.y)).y
+
+
 JOBS = [
     direct_loess("`loess`, 2e4", "y ~ x", 20_000, 200),
     Job(
@@ -55,6 +62,7 @@ JOBS = [
         {
             "R": R('fitted(loess(y ~ x, d, statistics = "none"))'),
             "scikit-misc": Python(with_scikit_misc, "skmisc"),
+            "fastloess": Python(with_fastloess, "fastloess"),
         },
         2,
     ),

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,11 +15,10 @@ from formulasmooth._numerics.arrays import Matrix, Vector
 from formulasmooth._results.fit import Call
 from formulasmooth._results.smooth import Method, RobustFit, SmoothFit
 from formulasmooth._results.statistics import response
-from formulasmooth._smoothers.by_level import ByLevelFamily
-from formulasmooth._smoothers.family import Family
+from formulasmooth._smoothers.by_level import ByLevel
 from formulasmooth._smoothers.loess import LoessFamily
 from formulasmooth._smoothers.protocol import Smoother
-from formulasmooth._smoothers.robust import robust_fit
+from formulasmooth._smoothers.robust import Loess, robust_fit
 
 SPAN = DefaultNumber(0.75)
 NO_DATA = {
@@ -73,12 +72,12 @@ def loess(
     robust = one_of("family", family, ("gaussian", "symmetric")) == "symmetric"
     frame = call.frame()
     y = response(frame)
-    spans = family_of(frame, partial(LoessFamily, degree=degree, surface=surface))
-    tuned, method = tune(spans, y, span, edf), _method(degree, surface, robust)
+    tuned, method = tuned_loess(frame, y, span, degree, surface, edf)
     if not robust:
         return SmoothFit(call, frame, tuned, y, method)._checked()
-    smoother, robustness, sum_of_squares = _reweighted(spans, tuned.value, y)
-    fit = RobustFit(call, frame, replace(tuned, smoother=smoother), y, method)
+    smoother, robustness, sum_of_squares = _reweighted(tuned.smoother, y)
+    tuned, method = replace(tuned, smoother=smoother), replace(method, name=f"robust {method.name}")
+    fit = RobustFit(call, frame, tuned, y, method)
     return fit._with(robustness, sum_of_squares)._checked()
 
 
@@ -92,22 +91,18 @@ def tuned_loess(
 ) -> tuple[Tuned, Method]:
     """The smoother of y, which may have several columns, and its description. It is not robust."""
     spans = family_of(frame, partial(LoessFamily, degree=degree, surface=surface))
-    return tune(spans, y, span, edf), _method(degree, surface, robust=False)
-
-
-def _method(degree: int, surface: str, robust: bool) -> Method:
-    name = f"{'robust ' * robust}loess, local {('constant', 'linear', 'quadratic')[int(degree)]}"
+    name = f"loess, local {('constant', 'linear', 'quadratic')[int(degree)]}"
     lazy = surface == "interpolate"
-    return Method(name, [("Surface", surface)], NO_DATA[surface], degree == 0 and not lazy, lazy)
+    method = Method(name, [("Surface", surface)], NO_DATA[surface], degree == 0 and not lazy, lazy)
+    return tune(spans, y, span, edf), method
 
 
-def _reweighted(spans: Family, span: float, y: Vector) -> tuple[Smoother, Vector, float]:
+def _reweighted(smoother: Smoother, y: Vector) -> tuple[Smoother, Vector, float]:
     """``robust_fit``, within each level if there are any."""
-    if isinstance(spans, LoessFamily):
-        return robust_fit(spans, span, y)
-    assert isinstance(spans, ByLevelFamily)
-    fits = [_reweighted(part, span, y[rows]) for part, rows in zip(spans.parts, spans.rows_of, strict=True)]
+    if not isinstance(smoother, ByLevel):
+        return robust_fit(cast(Loess, smoother), y)
+    fits = [_reweighted(part, y[rows]) for part, rows in zip(smoother.parts, smoother.rows_of, strict=True)]
     parts, factors, sums = zip(*fits, strict=True)
     robustness = np.empty(len(y))
-    robustness[np.concatenate(spans.rows_of)] = np.concatenate(factors)
-    return spans.at(span).with_parts(parts), robustness, sum(sums)
+    robustness[np.concatenate(smoother.rows_of)] = np.concatenate(factors)
+    return smoother.with_parts(parts), robustness, sum(sums)

@@ -51,6 +51,18 @@ class Line:
         return np.add.reduceat(values, self.starts[:-1], axis=-1) if self.tied else values
 
 
+def kth_distance(rows: Vector, at: Vector, k: int) -> Vector:
+    """From each point to the k-th nearest of the sorted rows, by bisection for where those k start."""
+    if k == 1:
+        above = rows.searchsorted(at)
+        return np.minimum(*(np.abs(rows.take(j, mode="clip") - at) for j in (above - 1, above)))
+    first, gained = np.zeros(len(at), dtype=np.intp), np.append(rows[k:], np.inf)
+    for bit in reversed(range((len(rows) - k).bit_length())):
+        lost = first + (2**bit - 1)
+        first += (gained.take(lost, mode="clip") - at < at - rows.take(lost, mode="clip")) << bit
+    return np.maximum(at - rows[first], rows[first + (k - 1)] - at)
+
+
 def grid_rounding(x: Vector) -> float:
     """How far rounding can part two equal distances along sorted x, if the values lie on a grid; else 0.
 

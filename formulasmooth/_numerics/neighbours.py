@@ -6,12 +6,16 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from formulasmooth._numerics.arrays import Mask, Matrix, Positions, Vector
+from formulasmooth._numerics.compiling import compiling_pays
 from formulasmooth._numerics.kernels import TIE
-from formulasmooth._numerics.line import grid_rounding
+from formulasmooth._numerics.line import grid_rounding, kth_distance
+from formulasmooth._numerics.neighbours_sieve import Sieve
 from formulasmooth._numerics.threads import blocks, each
 
 REACH = 1 + TIE  # distances are tied within this factor, plus a slack for the rounding of x
 FARTHEST = 1e150  # greater distances are all tied, as their squares would overflow
+SECONDS_PER_PAIR = 2.5e-8  # of rows, when all distances are taken
+FEWEST_SIEVED = 10  # predictors; in fewer, a tree always wins
 BLOCK = 2**15  # fewest targets in a block along one predictor
 
 Columns: TypeAlias = Callable[[Positions], Matrix]  # for some rows, each quantity to sum as a vector
@@ -24,6 +28,11 @@ class Sums(NamedTuple):
     points: Positions
     near: Matrix  # over the k nearest rows
     others: Matrix  # over the k nearest other rows; meaningless unless the points are the rows themselves
+
+
+def is_large(n: int, points: int = 0, copies: float = 1.0) -> bool:
+    """Whether to use compiled loops for so many copies of a job with n rows and these new points."""
+    return compiling_pays(SECONDS_PER_PAIR * n * max(n, points) * copies)
 
 
 def distances(at: Matrix, x: Matrix, scales: Vector) -> Matrix:
@@ -83,19 +92,35 @@ def _combined(score: Callable[[slice], Matrix], parts: list[slice]) -> Matrix:
     return total
 
 
+def _windows(x: Vector, targets: Vector, k: int, reach: float, slack: float) -> tuple[Positions, Positions]:
+    """``neighbours_line.windows``, without a compiler."""
+    radius = reach * kth_distance(x, targets, k) + slack
+    return x.searchsorted(targets - radius), x.searchsorted(targets + radius, "right")
+
+
+def _add_window_sums(values: Matrix, starts: Positions, stops: Positions, out: Matrix) -> None:
+    """``neighbours_line.add_window_sums``, without a compiler: each window is summed afresh."""
+    padded = np.column_stack([values, np.zeros(len(values))])
+    sums = np.add.reduceat(padded, np.column_stack([starts, stops]).ravel(), axis=1)[:, ::2]
+    out += np.where(stops > starts, sums, 0)
+
+
 class SortedLine:
     """One predictor, where neighbourhoods are windows that slide along the sorted rows."""
 
-    def __init__(self, x: Vector) -> None:
-        self.order = np.argsort(x)
+    def __init__(self, x: Vector, copies: float) -> None:
+        self.order, self.copies = np.argsort(x), copies
         self.x = x[self.order]
         self.slack = grid_rounding(self.x)
         self.longest_tie = BLOCK * int(np.unique(self.x[::BLOCK], return_counts=True)[1].max())  # roughly
 
     def visit(self, k: int, columns: Columns, at: Matrix | None, use: Callable[[Sums], T]) -> Iterator[T]:
         """Pass ``use`` the sums for one block of points after another; ``at`` defaults to the rows."""
-        from formulasmooth._numerics.neighbours_line import add_window_sums, windows
+        windows, add_window_sums = _windows, _add_window_sums
+        if is_large(len(self.x), 0 if at is None else len(at), self.copies):
+            from formulasmooth._numerics import neighbours_line
 
+            windows, add_window_sums = neighbours_line.windows, neighbours_line.add_window_sums
         order = self.order if at is None else np.argsort(at[:, 0])
         targets = self.x if at is None else at[order, 0]
 
@@ -139,6 +164,8 @@ class Tree:
         self.order = order[np.repeat(starts[moved] - self.starts[:-1], counts) + np.arange(len(x))]
         self.counts, self.sites = counts, sites
         self.parts = (sites, counts, bounds, boxes, 1 / scales, slack)
+        sieved = len(scales) >= FEWEST_SIEVED and _share_reached(sites, scales, boxes[2**depth :]) > 0.4
+        self.sieve = Sieve(sites, scales) if sieved else None
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -146,8 +173,13 @@ class Tree:
     def _totals(self, values: Matrix) -> Matrix:
         return values if len(self) == len(values) else np.add.reduceat(values, self.starts[:-1])
 
+    def _least(self, targets: Matrix) -> Matrix:
+        return self.sieve.bounds(targets) if self.sieve else np.empty((targets.shape[1], 0), np.float32)
+
     def _blocks(self, points: int, k: int) -> list[slice]:
         work = min(k, len(self)) + 2 ** min(len(self.sites) + 3, 14)
+        if self.sieve:
+            return blocks(points, min(max(2**22 // len(self), 16), 256))
         return blocks(points, max(16, 2**20 // work))
 
     def visit(self, k: int, columns: Columns, at: Matrix | None, use: Callable[[Sums], T]) -> Iterator[T]:
@@ -164,7 +196,10 @@ class Tree:
 
         def work(block: slice) -> T:
             need = min(k + (at is None), len(values))
-            near, others = neighbour_sums(self.parts, totals, targets, block.start, block.stop, k, need)
+            least = self._least(targets[:, block])
+            near, others = neighbour_sums(
+                self.parts, totals, targets, block.start, block.stop, k, need, least
+            )
             if at is None and len(self) < len(values):
                 counts = self.counts[block]
                 near, others = near.repeat(counts, axis=1), others.repeat(counts, axis=1)
@@ -185,9 +220,21 @@ class Tree:
         totals = self._totals(np.column_stack([weights, weights[:, None] * y]))
 
         def score(block: slice) -> Matrix:
-            return score_sites(self.parts, totals, self.starts, weights, y, block.start, block.stop, count)
+            least = self._least(self.sites[:, block])
+            return score_sites(
+                self.parts, totals, self.starts, weights, y, block.start, block.stop, count, least
+            )
 
         return _combined(score, self._blocks(len(self), count))
+
+
+def _share_reached(sites: Matrix, scales: Vector, leaves: Matrix) -> float:
+    """The share of the leaves' boxes that a search for a few neighbours must open, judged at 8 sites."""
+    at = sites.T[:: -(-sites.shape[1] // 8)]
+    k = min(10, sites.shape[1] - 1)
+    radii = np.partition(distances(at, sites.T, scales), k, axis=1)[:, k, None]
+    gaps = (at[:, None].clip(leaves[..., 0], leaves[..., 1]) - at[:, None]) / scales
+    return float(np.mean(np.linalg.norm(gaps, axis=2) <= radii))
 
 
 def _runs_of_equal_rows(x: Matrix) -> tuple[Positions, Positions]:

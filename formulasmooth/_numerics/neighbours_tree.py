@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._numerics.arrays import Matrix, Positions, Vector
-from formulasmooth._numerics.jit import jit
+from formulasmooth._numerics.jit import jit, plain
 from formulasmooth._numerics.neighbours import FARTHEST, REACH
 
 
@@ -92,16 +92,19 @@ def _scratch(tree: Any) -> tuple[Matrix, Positions]:
 
 
 @jit
-def _search(tree: Any, targets: Matrix, t: int, k: int, guess: float, far: Matrix, who: Positions) -> int:
+def _search(
+    tree: Any, targets: Matrix, t: int, k: int, guess: float, least: Vector, far: Matrix, who: Positions
+) -> int:
     """Put the sites of the k nearest rows and their ties, nearest first, in row 0 of ``who`` and ``far``.
 
-    Gives their number. A ``guess`` at their radius that is too small costs a second pass.
+    Gives their number. A ``guess`` at their radius that is too small costs a second pass. ``least`` is empty,
+    or holds a lower bound on each site's squared distance.
     """
     sites, counts, bounds, boxes, stretch, slack = tree
     radius = guess
     while True:
         limit = radius * radius * REACH if radius < FARTHEST else np.inf
-        size, room, depth = 0, 3 * k + 32, 1
+        size, room, depth = plain(0), 3 * k + 32, 1
         who[2, 0], far[2, 0] = 1, 0.0
         while depth:
             depth -= 1
@@ -120,16 +123,25 @@ def _search(tree: Any, targets: Matrix, t: int, k: int, guess: float, far: Matri
                 continue
             # Unsigned positions spare numba its check for negative ones, which stops vectorisation.
             start, length = np.uintp(bounds[node, 0]), np.uintp(bounds[node, 1] - bounds[node, 0])
-            for s in range(length):
-                far[3, s] = 0.0
-            for j in range(len(stretch)):
-                centre, factor = targets[j, t], stretch[j]
+            if len(least):
+                for s in range(start, start + length):
+                    if least[s] <= limit:
+                        square = 0.0
+                        for j in range(len(stretch)):
+                            square += ((sites[j, s] - targets[j, t]) * stretch[j]) ** 2
+                        far[0, size], who[0, size] = square, s
+                        size += square <= limit
+            else:
                 for s in range(length):
-                    gap = (sites[j, start + s] - centre) * factor
-                    far[3, s] += gap * gap
-            for s in range(length):
-                far[0, np.uintp(size)], who[0, np.uintp(size)] = far[3, s], start + s
-                size += far[3, s] <= limit
+                    far[3, s] = 0.0
+                for j in range(len(stretch)):
+                    centre, factor = targets[j, t], stretch[j]
+                    for s in range(length):
+                        gap = (sites[j, start + s] - centre) * factor
+                        far[3, s] += gap * gap
+                for s in range(length):
+                    far[0, np.uintp(size)], who[0, np.uintp(size)] = far[3, s], start + s
+                    size += far[3, s] <= limit
             if size > room:
                 size, kth = _keep_nearest(counts, k, size, slack, far, who)
                 for s in range(size):
@@ -202,7 +214,7 @@ def _margin(k: int, d: int) -> float:
 
 @jit
 def neighbour_sums(
-    tree: Any, totals: Matrix, targets: Matrix, start: int, stop: int, k: int, need: int
+    tree: Any, totals: Matrix, targets: Matrix, start: int, stop: int, k: int, need: int, least: Matrix
 ) -> Matrix:
     """The sites' totals over each target's k nearest rows, and over its ``need`` nearest less site t."""
     counts, slack = tree[1], tree[5]
@@ -210,7 +222,7 @@ def neighbour_sums(
     out = np.empty((2, totals.shape[1], stop - start))
     guess, margin = np.inf, _margin(need, len(targets))
     for t in range(start, stop):
-        size = _search(tree, targets, t, need, guess, far, who)
+        size = _search(tree, targets, t, need, guess, least[t - start], far, who)
         guess = far[0, size - 1] * margin
         inner = _reached(counts, k, size, slack, far, who)[0]
         for j in range(totals.shape[1]):
@@ -233,6 +245,7 @@ def score_sites(
     start: int,
     stop: int,
     count: int,
+    least: Matrix,
 ) -> Matrix:
     """These sites' part of edf, rss, press and the largest hat value, for each k up to ``count``."""
     sites, counts, slack = tree[0], tree[1], tree[5]
@@ -240,7 +253,7 @@ def score_sites(
     out, sums = np.zeros((count, 4)), np.empty(totals.shape[1])
     guess, margin = np.inf, _margin(count + 1, len(sites))
     for t in range(start, stop):
-        size = _search(tree, sites, t, count + 1, guess, far, who)
+        size = _search(tree, sites, t, count + 1, guess, least[t - start], far, who)
         guess = far[0, size - 1] * margin
         sums[:] = 0.0
         taken = k = 0

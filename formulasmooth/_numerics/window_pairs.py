@@ -7,6 +7,7 @@ by the definition.
 import numpy as np
 
 from formulasmooth._numerics.arrays import Matrix, Vector
+from formulasmooth._numerics.line import kth_distance
 from formulasmooth._numerics.polynomials import local_rows
 from formulasmooth._numerics.shared_basis import solve_each
 from formulasmooth._numerics.threads import blocks
@@ -23,10 +24,10 @@ def pair_fits(
 ) -> Matrix:
     """A row per result and a column per target. ``rows`` is every row's x in order, and ``x`` each once."""
     scale, out = window.scales[0], np.empty((len(channels), len(at)))
-    nearest = _kth_distance(rows, at, 1) / scale
+    nearest = kth_distance(rows, at, 1) / scale
     radius = np.ones(len(at))
     if window.count:
-        radius = _kth_distance(rows, at, window.count) * (window.stretch / scale)
+        radius = kth_distance(rows, at, window.count) * (window.stretch / scale)
     reach = radius if window.kernel.compact else np.hypot(window.kernel.reach, nearest)
     with np.errstate(over="ignore"):
         reach = (reach * (1 + 1e-6) + window.slack) * scale
@@ -44,18 +45,6 @@ def pair_fits(
         out[RESPONSES:, block] = channels[RESPONSES:, near] @ unit_rows.T
         out[VARIANCE, block] = np.square(unit_rows, out=unit_rows) @ channels[SPREAD, near] if spread else 0
     return out
-
-
-def _kth_distance(rows: Vector, at: Vector, k: int) -> Vector:
-    """From each point to its k-th nearest row, by bisection for where the k nearest start."""
-    if k == 1:
-        above = rows.searchsorted(at)
-        return np.minimum(*(np.abs(rows.take(j, mode="clip") - at) for j in (above - 1, above)))
-    first, gained = np.zeros(len(at), dtype=np.intp), np.append(rows[k:], np.inf)
-    for bit in reversed(range((len(rows) - k).bit_length())):
-        lost = first + (2**bit - 1)
-        first += (gained.take(lost, mode="clip") - at < at - rows.take(lost, mode="clip")) << bit
-    return np.maximum(at - rows[first], rows[first + (k - 1)] - at)
 
 
 def _unit_rows(

@@ -88,6 +88,7 @@ class ByLevelFamily(Family):
         for name, rows in zip(names, self.rows_of, strict=True):
             with _naming(name):
                 self.parts.append(make(points[rows, 1:], weights[rows]))
+            self.parts[-1].among(len(weights))
         first = self.parts[0]
         self.argument, self.per_predictor, self.refits = first.argument, first.per_predictor, first.refits
         if self.per_predictor:

@@ -31,6 +31,11 @@ class Family(ABC):
     scales: Vector  # needed only with ``per_predictor``
     per_predictor = False  # whether ``at`` takes a vector, and ``limits`` counts in multiples of ``scales``
     refits = False  # whether leave-one-out is a true refit, which is still defined where h is 1
+    copies = 1.0  # the whole job, as a multiple of this part of it
+
+    def among(self, rows: int) -> None:
+        """Note that this is one level among so many rows, as the compiler may pay for them together."""
+        self.copies = rows / len(self.weights)
 
     @abstractmethod
     def at(self, value: Any) -> Smoother:

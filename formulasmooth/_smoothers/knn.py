@@ -8,15 +8,21 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._errors import Error, one_of, whole
-from formulasmooth._numerics import compiling
 from formulasmooth._numerics.arrays import Matrix, Points, Positions, Vector
 from formulasmooth._numerics.line import grid_rounding
-from formulasmooth._numerics.neighbours import SortedLine, Sums, Tree, distances, nearest, score_every_k
+from formulasmooth._numerics.neighbours import (
+    SortedLine,
+    Sums,
+    Tree,
+    distances,
+    is_large,
+    nearest,
+    score_every_k,
+)
 from formulasmooth._numerics.threads import blocks, run
 from formulasmooth._smoothers.family import Family, Score, total_score
 from formulasmooth._smoothers.protocol import BLOCK_NUMBERS, Smoother, Sweep
 
-SECONDS_PER_PAIR = 2.5e-8  # of rows, when all distances are taken
 EVERY_K = 5000  # up to this many rows, the search scores every k
 
 
@@ -48,10 +54,9 @@ class KnnFamily(Family):
     def steps(self) -> Vector:
         return np.arange(1.0, self.limits()[1] + 1)
 
-    def is_large(self, points: int = 0) -> bool:
+    def uses_index(self, points: int = 0) -> bool:
         """Whether to search an index, and not take every distance, for the rows and so many new points."""
-        n = len(self.weights)
-        return compiling.compiling_pays(SECONDS_PER_PAIR * n * max(n, points))
+        return len(self.scales) == 1 or is_large(len(self.weights), points, self.copies)
 
     @cached_property
     def slack(self) -> float:
@@ -68,11 +73,11 @@ class KnnFamily(Family):
 
     @cached_property
     def index(self) -> SortedLine | Tree:
-        return SortedLine(self.x[:, 0]) if len(self.scales) == 1 else self.tree
+        return SortedLine(self.x[:, 0], self.copies) if len(self.scales) == 1 else self.tree
 
     def cost(self, per_row: bool) -> float:
         # A sliding window is far cheaper than a local fit, and a tree's work is by the distinct row.
-        return len(self.weights) / 45 if len(self.scales) == 1 or not self.is_large() else len(self.tree)
+        return len(self.weights) / 45 if len(self.scales) == 1 or not self.uses_index() else len(self.tree)
 
     def batch(self) -> int:
         n = len(self.weights)
@@ -83,7 +88,7 @@ class KnnFamily(Family):
         )
 
     def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
-        if not self.is_large():
+        if not self.uses_index():
             return super().score(value, y)
 
         def part(sums: Sums) -> list[float]:
@@ -98,7 +103,7 @@ class KnnFamily(Family):
 
     def scores(self, values: Vector, y: Matrix) -> Matrix:
         y = y.reshape(len(y), -1)
-        if self.is_large():
+        if is_large(len(y), copies=self.copies):
             return self.tree.score_every_k(self.weights, y, len(values))
         return score_every_k(self.x, self.scales, self.slack, self.weights, y, len(values))
 
@@ -125,7 +130,7 @@ class Knn(Smoother):
         hat: bool = False,
     ) -> Sweep:
         m = len(self.points if at is None else at)
-        if not (m and self.family.is_large(m)):
+        if not (m and self.family.uses_index(m)):
             return super().sweep(y, at, noise, hat)
         out = Sweep.empty(m, y, noise, hat)
         left_out = np.empty(y.shape if y is not None and at is None else 0)
@@ -150,7 +155,7 @@ class Knn(Smoother):
 
     def leave_one_out(self, y: Matrix, residuals: Matrix, hat: Vector) -> Matrix:
         """Residuals from the k nearest other rows. ``e / (1 - h)`` would score the (k - 1)-neighbour fit."""
-        if self.family.is_large():
+        if self.family.uses_index():
             known, left_out = self._left_out
             if np.array_equal(known, y):
                 return left_out

@@ -3,7 +3,7 @@
 import math
 from copy import copy
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -21,11 +21,11 @@ from formulasmooth._smoothers.local_line import LineSums
 from formulasmooth._smoothers.protocol import Smoother, Sweep
 
 SECONDS_PER_PAIR = 1.5e-8  # NumPy's time for one entry of S
-SECONDS_ALONG_LINE = 6e-9  # the same in one predictor, for a pair of distinct x
+SECONDS_ALONG_LINE = 1e-8  # the same in one predictor, for a pair of distinct x
 SECONDS_PER_ROW = 2e-6  # what a search takes one pass over one row to cost
-COMPILED_GAIN = 3  # in several predictors, compiled loops save only one part in this many
-CANDIDATES = 20  # the fewest that a search scores
-SMALL_JOB = 2**18  # entries of S times local terms, below which the definition is the quickest way
+COMPILED_GAIN = 2  # in several predictors, compiled loops save only one part in this many
+CANDIDATES = 12  # a search takes at least as long as this many fits with wide windows
+SMALL_JOB = 2**16  # entries of S times local terms, below which the definition is the quickest way
 HELD_NUMBERS = 2**22  # entries of S that one thread holds at a time
 
 
@@ -38,14 +38,14 @@ def sd(column: Vector) -> float:
 class Sample:
     """The training points, and the orderings and sums of them that all tuning values share."""
 
-    def __init__(self, x: Matrix) -> None:
-        self.given = np.asarray(x, dtype=float)
+    def __init__(self, x: Matrix, copies: float = 1.0) -> None:
+        self.given, self.copies = np.asarray(x, dtype=float), copies
         self._boxes: Boxes | None = None
         self._sums: LineSums | None = None
         self._compiled = False  # once a search has paid for the compiled loops, its final fit uses them too
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Sample, (self.given,)
+        return Sample, (self.given, self.copies)
 
     @cached_property
     def line(self) -> Line:
@@ -79,7 +79,7 @@ class Sample:
     def sums(self, smoother: "LocalSmoother", y: Matrix | None, noise: Vector | None, fits: int) -> LineSums:
         """The sums for so many fits in one predictor. The last are kept, for a search or more predictions."""
         distinct, sums, nodes = len(self.line.x), self._sums, 0
-        if self._compiled or compiling_pays(SECONDS_ALONG_LINE * distinct * fits):
+        if self._compiled or compiling_pays(SECONDS_ALONG_LINE * distinct * fits * self.copies):
             from formulasmooth._numerics.window_fits import nodes_needed
 
             self._compiled = True
@@ -93,13 +93,16 @@ class Sample:
 class LocalSmoother(Smoother):
     """At each point, a weighted polynomial fit to the rows in a window around it."""
 
-    def __init__(
-        self, sample: Sample, weights: Vector, window: Window, degree: int, robustness: Vector | None = None
-    ) -> None:
+    def __init__(self, sample: Sample, weights: Vector, window: Window, degree: int) -> None:
         super().__init__(sample.x, weights)
         self.sample, self.window, self.degree = sample, window, degree
-        self.mass = weights if robustness is None else weights * robustness
-        self.slope = False
+        self.mass, self.slope = weights, False
+
+    def reweighted(self, robustness: Vector) -> Self:
+        """The smoother with these factors on the weights, in the local fits only."""
+        smoother = copy(self)
+        smoother.mass = self.weights * robustness
+        return smoother
 
     def rows(self, at: Matrix) -> Matrix:
         weights = self.window.weights(at, self.sample.x)
@@ -141,8 +144,10 @@ class LocalSmoother(Smoother):
         typical = len(boxes.within(window, points[order[len(order) // 2], None])) + 1
         # A block must be small beside its windows, and a Gaussian's reach overstates its width.
         sharing = np.clip(typical / 16, BOX, 4 * BOX if window.kernel.compact else BOX)
+        if len(self.mass) <= 8 * BOX:  # on so few rows, setting up a block costs more than filling it
+            sharing = 4 * BOX
         size = 2 ** int(np.log2(np.clip(HELD_NUMBERS / typical, 4, sharing)))
-        if compiling_pays(SECONDS_PER_PAIR * len(points) * typical / COMPILED_GAIN):
+        if compiling_pays(SECONDS_PER_PAIR * len(points) * typical * self.sample.copies / COMPILED_GAIN):
             from formulasmooth._numerics.window_compiled import CompiledWindow
 
             window = CompiledWindow(**vars(window))
@@ -185,6 +190,10 @@ class LocalFamily(Family):
 
     def __init__(self, x: Matrix, weights: Vector, degree: int) -> None:
         self.sample, self.weights, self.degree = Sample(x), weights, degree
+
+    def among(self, rows: int) -> None:
+        super().among(rows)
+        self.sample.copies = self.copies
 
     def cost(self, per_row: bool) -> float:
         n, d = self.sample.given.shape

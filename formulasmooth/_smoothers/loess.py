@@ -13,11 +13,10 @@ from formulasmooth._numerics.window import Window
 from formulasmooth._numerics.window_spans import score_every_count
 from formulasmooth._smoothers.local import LocalFamily, LocalSmoother, sd
 from formulasmooth._smoothers.loess_surface import InterpolatedLoess
-from formulasmooth._smoothers.protocol import Smoother
 
 WIDEST_SPAN = 100.0  # the fit is then a global polynomial, to three digits
 CELL = 0.2  # of the rows in a window, the most that a cell of the interpolated surface holds
-EVERY_SPAN, MOST_TERMS = 1500, 15  # up to so many rows and local terms, a search scores every span at once
+EVERY_SPAN, MOST_TERMS = 1600, 15  # up to so many rows and local terms, a search scores every span at once
 MOST_INTERPOLATED = 4  # predictors, as in R; a cell has 2**d corners
 
 
@@ -49,8 +48,8 @@ class LoessFamily(LocalFamily):
     def _count(self, span: float) -> int:
         return math.floor(len(self.weights) * min(span, 1) + 1e-5)
 
-    def at(self, value: Any, robustness: Vector | None = None) -> Smoother:
-        """The smoother for one span. ``robustness`` multiplies the weights in the local fits only."""
+    def at(self, value: Any) -> LocalSmoother | InterpolatedLoess:
+        """The smoother for one span."""
         span, n = positive("span", value), len(self.weights)
         count = self._count(span)
         if count < 1:
@@ -60,7 +59,7 @@ class LoessFamily(LocalFamily):
             )
         stretch = math.sqrt(min(max(span, 1), 1e100))
         window = Window(KERNELS["tricube"], self.scales, count, stretch, self.sample.slack(self.scales))
-        exact = LocalSmoother(self.sample, self.weights, window, self.degree, robustness)
+        exact = LocalSmoother(self.sample, self.weights, window, self.degree)
         if self.surface == "direct":
             return exact
         return InterpolatedLoess(exact, math.floor(n * min(span * CELL, 1)))
@@ -76,7 +75,8 @@ class LoessFamily(LocalFamily):
         return np.arange(round(self.limits()[0] * n), n + 1) / n
 
     def batch(self) -> float:
-        small = len(self.weights) <= EVERY_SPAN and len(terms(len(self.scales), self.degree)) < MOST_TERMS
+        small = self.copies * len(self.weights) ** 2 <= EVERY_SPAN**2
+        small &= len(terms(len(self.scales), self.degree)) < MOST_TERMS
         return 1.0 if small and self.surface == "direct" else 0.0
 
     def scores(self, values: Vector, y: Matrix) -> Matrix:

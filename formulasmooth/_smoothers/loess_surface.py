@@ -5,7 +5,7 @@
 
 from collections.abc import Iterator
 from copy import copy
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -36,6 +36,12 @@ class InterpolatedLoess(Smoother):
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_last"}
+
+    def reweighted(self, robustness: Vector) -> Self:
+        """The surface with these factors on the weights, in the local fits only."""
+        smoother = copy(self)  # which, like a pickle, leaves the last vertex fits behind
+        smoother.exact = self.exact.reweighted(robustness)
+        return smoother
 
     def rows(self, at: Matrix) -> Matrix:
         vertices = np.unique(self.cells.blend(at)[0])

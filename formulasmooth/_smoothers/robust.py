@@ -1,12 +1,14 @@
 """Loess that resists outliers. R: ``loess(family="symmetric")``."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from formulasmooth._numerics.arrays import Vector
-from formulasmooth._smoothers.loess import LoessFamily
-from formulasmooth._smoothers.protocol import Smoother
+from formulasmooth._smoothers.local import LocalSmoother
+from formulasmooth._smoothers.loess_surface import InterpolatedLoess
+
+Loess: TypeAlias = LocalSmoother | InterpolatedLoess
 
 REFITS = 3
 LEAST_SLOPE = 0.1  # mean(psi') is about 0.75, unless the refits have not settled
@@ -16,14 +18,14 @@ EXACT_FIT = 1e-10  # a median residual below this share of y's range is rounding
 class Reweighted(NamedTuple):
     """The last fit, the factors on its weights, and what stands for rss in ``sigma**2 = rss / df``."""
 
-    smoother: Smoother
+    smoother: Loess
     robustness: Vector
     sum_of_squares: float
 
 
-def robust_fit(family: LoessFamily, span: float, y: Vector) -> Reweighted:
+def robust_fit(smoother: Loess, y: Vector) -> Reweighted:
     """Refit, each time multiplying the weights by the bisquare of the last fit's residuals."""
-    smoother, robustness = family.at(span), np.ones(len(y))
+    robustness = np.ones(len(y))
     residuals = y - smoother.apply(y)
     rounding = EXACT_FIT * (np.ptp(y) or np.inf)
     for _ in range(REFITS):
@@ -31,20 +33,20 @@ def robust_fit(family: LoessFamily, span: float, y: Vector) -> Reweighted:
         if median <= rounding:
             break
         robustness = (1 - _squared_size(residuals, median)) ** 2
-        smoother = family.at(span, robustness)
+        smoother = smoother.reweighted(robustness)
         residuals = y - smoother.apply(y)
         stranded = np.isnan(residuals)
         if stranded.any():
             # Every row near these was rejected. They cannot all be outliers, so they count in full.
             robustness = np.where(stranded, 1.0, robustness)
-            smoother = family.at(span, robustness)
+            smoother = smoother.reweighted(robustness)
             residuals = y - smoother.apply(y)
 
     # The variance of an M-estimate: mean(psi**2) / mean(psi')**2, with psi = r e.
     median = np.median(np.abs(residuals))
     squared = _squared_size(residuals, median) if median > rounding else 1 - np.sqrt(robustness)
     slope = max(np.mean(np.sqrt(robustness) * (1 - 5 * squared)), LEAST_SLOPE)
-    return Reweighted(smoother, robustness, float(family.weights @ (robustness * residuals / slope) ** 2))
+    return Reweighted(smoother, robustness, float(smoother.weights @ (robustness * residuals / slope) ** 2))
 
 
 def _squared_size(residuals: Vector, median: float) -> Vector:

@@ -40,7 +40,7 @@ def definition(x, w, at, k, leave_out=False):
     return np.array(rows)
 
 
-@pytest.mark.parametrize("d", [1, 3])
+@pytest.mark.parametrize("d", [1, 3, 12])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_sums_and_scores_equal_the_definition(route, shape, d):
     rng = np.random.default_rng(d)
@@ -76,7 +76,7 @@ def test_one_huge_value_costs_other_neighbourhoods_no_digits(route, d):
     assert_allclose(smoother.leave_one_out(y, y - fitted, hat), left_out, rtol=1e-11)
 
 
-@pytest.mark.parametrize("d", [1, 2])
+@pytest.mark.parametrize("d", [1, 2, 12])
 def test_a_point_immensely_far_away_ties_with_every_row(route, d):
     x, y = np.random.default_rng(0).uniform(size=(N, d)), np.arange(N, dtype=float)
     at = np.array([[1e300] * d, [-1e14] * d])

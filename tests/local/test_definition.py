@@ -111,7 +111,7 @@ def test_the_interpolated_surface_is_nan_outside_the_data_and_has_its_own_slope(
 
 def test_robust_fit_stops_once_most_rows_are_fitted_exactly():
     y = np.where(STEPS == 20, 50, 2 * STEPS)
-    fit = robust_fit(LoessFamily(column(*STEPS), np.ones(40), 1), 0.75, y)
+    fit = robust_fit(LoessFamily(column(*STEPS), np.ones(40), 1).at(0.75), y)
     assert_allclose(fit.smoother.apply(y), 2 * STEPS)
     assert fit.robustness[19] == 0
     assert fit.sum_of_squares == pytest.approx(0, abs=1e-18)
@@ -120,7 +120,7 @@ def test_robust_fit_stops_once_most_rows_are_fitted_exactly():
 def test_robust_fit_leaves_no_row_without_data():
     x = np.arange(200.0)
     y = np.random.default_rng(0).normal(size=200) * np.where(np.abs(x - 100) < 20, 1e4, 1)
-    assert np.isfinite(robust_fit(LoessFamily(x[:, None], np.ones(200)), 0.05, y).smoother.apply(y)).all()
+    assert np.isfinite(robust_fit(LoessFamily(x[:, None], np.ones(200)).at(0.05), y).smoother.apply(y)).all()
 
 
 @pytest.mark.parametrize(
@@ -139,3 +139,14 @@ def test_robust_fit_leaves_no_row_without_data():
 def test_refusals_name_the_cause(call, says):
     with pytest.raises(fs.Error, match=says):
         call()
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + z"])
+def test_interpolated_standard_errors_ignore_the_unit(formula, unit):
+    data = WAVE.assign(z=np.cos(STEPS**3))
+    want, got = (
+        fs.loess(formula, each, surface="interpolate").predict(each, interval="confidence")
+        for each in (data, data.assign(x=unit * STEPS))
+    )
+    assert_allclose(got, want, rtol=1e-9)

@@ -31,6 +31,11 @@ def path(request, monkeypatch):
     monkeypatch.setattr(compiling, "WORTH_COMPILING", 0 if request.param == "compiled" else np.inf)
 
 
+@pytest.fixture
+def compiled(monkeypatch):
+    monkeypatch.setattr(compiling, "WORTH_COMPILING", 0)
+
+
 def sample(shape, n, d=1):
     """Points, uneven weights, and the width of the middle 80% of the points."""
     rng = np.random.default_rng(n + d)
@@ -53,11 +58,11 @@ def assert_sweep_equals_rows(smoother, tolerance=1e-8):
         assert_allclose(found.variance[which], rows**2 @ noise, rtol=10 * tolerance)
         if found is own:
             hat = rows[np.arange(len(which)), which]
-            assert_allclose(own.hat[which], hat, rtol=10 * tolerance, atol=1e-11 * np.nanmax(size))
+            assert_allclose(own.hat[which], hat, rtol=10 * tolerance, atol=1e-11 * np.nanmax(size, initial=1))
 
 
 @every_shape
-def test_loess_in_one_predictor(shape):
+def test_loess_in_one_predictor(shape, compiled):
     x, weights, _ = sample(shape, 5000)
     for span, degree in [(0.002, 2), (0.03, 0), (0.3, 1), (0.75, 2), (3, 2)]:
         smoother = LoessFamily(x, weights, degree).at(span)
@@ -68,16 +73,15 @@ def test_loess_in_one_predictor(shape):
 
 @every_shape
 @pytest.mark.parametrize("kernel", KERNELS)
-def test_locpoly_in_one_predictor(shape, kernel):
+def test_locpoly_in_one_predictor(shape, kernel, compiled):
     x, weights, width = sample(shape, 3000)
     for share, degree in [(1e-4, 1), (0.003, 2), (0.05, 0), (0.21, 3), (1e4, 2)]:
         assert_sweep_equals_rows(LocpolyFamily(x, weights, degree, kernel).at(share * width))
 
 
 @every_shape
-@pytest.mark.parametrize("d", [1, 2])
-def test_nearby_points_sharing_a_basis(shape, d, path):
-    x, weights, width = sample(shape, 600, d)
+def test_nearby_points_sharing_a_basis(shape, path):
+    x, weights, width = sample(shape, 600, 2)
     assert_sweep_equals_rows(LoessFamily(x, weights).at(0.3), 1e-7)
     assert_sweep_equals_rows(LocpolyFamily(x, weights, 1, "biweight").at(0.21 * width), 1e-7)
     assert_sweep_equals_rows(LocpolyFamily(x, weights, 0).at(0.01 * width), 1e-7)
@@ -98,7 +102,7 @@ def test_rows_of_zero_robustness(path):
     x, weights, _ = sample("uniform", 600)
     robustness = np.random.default_rng(0).random(600) * (np.abs(x[:, 0] - 0.5) > 0.2)
     for surface in ("direct", "interpolate"):
-        smoother = LoessFamily(x, weights, 1, surface).at(0.1, robustness)
+        smoother = LoessFamily(x, weights, 1, surface).at(0.1).reweighted(robustness)
         assert np.isnan(smoother.apply(weights, np.array([[0.5], [0.1]]))).tolist() == [True, False]
         assert_sweep_equals_rows(smoother)
 
@@ -115,13 +119,13 @@ def test_interpolated_surface(d, span, held, path, monkeypatch):
 
 
 @pytest.mark.parametrize("shape", ["skewed", "tied"])
-def test_score_equals_that_of_the_full_sweep(shape):
+def test_score_equals_that_of_the_full_sweep(shape, compiled):
     x, weights, _ = sample(shape, 9000)
     family, y = LoessFamily(x, weights), np.random.default_rng(0).normal(size=(9000, 2))
     assert_allclose(family.score(0.2, y), Family.score(family, 0.2, y), rtol=1e-10)
 
 
-def test_kept_sums_follow_an_edited_response_and_are_not_pickled():
+def test_kept_sums_follow_an_edited_response_and_are_not_pickled(compiled):
     x, weights, _ = sample("uniform", 5000)
     smoother, y = LoessFamily(x, weights).at(0.5), np.zeros(5000)
     size = len(pickle.dumps(smoother))
@@ -132,7 +136,7 @@ def test_kept_sums_follow_an_edited_response_and_are_not_pickled():
     assert_allclose(pickle.loads(pickle.dumps(smoother)).apply(y), y, atol=1e-12)
 
 
-def test_a_large_fit_is_exact_in_little_memory():
+def test_a_large_fit_is_exact_in_little_memory(compiled):
     x, weights, _ = sample("heavy-tailed", 150_000)
     LoessFamily(x[:5000], weights[:5000]).at(0.75).diagonal()  # compile off the record
     tracemalloc.start()
@@ -142,3 +146,29 @@ def test_a_large_fit_is_exact_in_little_memory():
     tracemalloc.stop()
     assert peak < 200 * len(x)
     assert_sweep_equals_rows(smoother)
+
+
+@every_shape
+def test_one_predictor_without_the_compiler(shape, monkeypatch):
+    monkeypatch.setattr(compiling, "WORTH_COMPILING", np.inf)
+    x, weights, width = sample(shape, 400)
+    smoothers = [LoessFamily(x, weights).at(span) for span in (0.02, 0.3, 3)]
+    for kernel in KERNELS:
+        for share, degree in [(1e-4, 1), (0.01, 2), (0.05, 0), (0.21, 3), (1e4, 2)]:
+            smoothers.append(LocpolyFamily(x, weights, degree, kernel).at(share * width))
+    for smoother in smoothers:
+        assert_sweep_equals_rows(smoother)
+        if smoother.degree:
+            assert_sweep_equals_rows(smoother.derivative())
+
+
+@every_shape
+@pytest.mark.parametrize(("d", "degree"), [(1, 0), (1, 2), (2, 2), (3, 1)])
+def test_scoring_every_span_at_once_equals_scoring_each(shape, d, degree):
+    x, weights, _ = sample(shape, 70, d)
+    family, y = LoessFamily(x, weights, degree), 1e3 + np.random.default_rng(0).normal(size=(70, 2))
+    table = family.scores(family.steps(), y)
+    known = ~np.isnan(table[:, 0])
+    assert known.mean() > 0.6 or shape not in ("uniform", "timestamps")
+    each = [Family.score(family, span, y) for span in family.steps()[known]]
+    assert_allclose(table[known], np.reshape(each, (-1, 4)), rtol=1e-8)

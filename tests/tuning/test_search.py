@@ -1,5 +1,8 @@
 """The search against brute force, and what it must not depend on."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -157,3 +160,30 @@ def test_several_responses_add_their_criteria(family):
 def test_an_exact_line_gets_the_smoothest_fit():
     fit = fs.locpoly("y ~ x", two_scales(0).assign(y=lambda d: 3 + 2 * d.x))
     assert fit.edf == pytest.approx(2, abs=0.01)
+
+
+@pytest.mark.parametrize("edf", [3.001, 3.05, 3.3])
+def test_edf_is_met_above_a_span_of_one(edf):
+    fit = fs.loess("y ~ x", two_scales(0), edf=edf)
+    assert fit.span > 1 and fit.edf == pytest.approx(edf, abs=1e-6)
+
+
+@pytest.mark.parametrize("more", ["", " + species"])
+def test_no_span_is_better_on_tied_rows(more):
+    fit = fs.loess("body_mass_g ~ flipper_length_mm" + more, fs.datasets.load("penguins"), span="loocv")
+    others = [fit.update(span=count / 342).loocv for count in range(100, 343, 3)]
+    assert fit.loocv <= np.nanmin(others) * (1 + 1e-9)
+    assert fit.loocv == pytest.approx(fit.tuning.loocv.min(), rel=1e-9)
+
+
+def test_small_searches_and_many_tied_rows_do_not_load_the_compiler():
+    code = """
+import sys, numpy as np, formulasmooth as fs
+x = np.random.default_rng(0).uniform(size=50_000)
+small, tied = {"x": x[:700], "y": x[700:1400]}, {"x": x.round(2), "y": x[::-1]}
+for data in small, tied:
+    fs.locpoly("y ~ x", data), fs.loess("y ~ x", data, span="loocv")
+fs.knn("y ~ x", small)
+assert "numba" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -181,14 +181,10 @@ fs.compare(full=full, subset=subset, ridge=ridge)[["edf", "r_squared", "loocv"]]
 # %% [markdown]
 # The full model fits best and predicts worst. Take the other two scores with some salt, the subset's most
 # of all: its three predictors were picked with every car in view, and `loocv` does not know that. For an
-# honest score, repeat the selection without each car.
+# honest score, `fs.cross_validate` repeats the selection without each car.
 
 # %%
-misses = [
-    mtcars.loc[car, "mpg"] - fs.step(full.update(data=mtcars.drop(car))).predict(mtcars)[car]
-    for car in mtcars.index
-]
-print(f"subset, chosen afresh:  {np.mean(np.square(misses)):.1f}")
+print(f"subset, chosen afresh:  {fs.cross_validate(subset, folds=32).mean():.1f}")
 print(f"ridge, tuned afresh:    {fs.cross_validate(ridge, folds=32).mean():.1f}")
 
 # %% [markdown]

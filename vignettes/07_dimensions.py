@@ -145,9 +145,8 @@ fits = {
     "k-NN, best k": fs.knn("y ~ .", train),
     "additive": fs.gam("y ~ " + " + ".join(f"s({name})" for name in test), train, method="reml"),
 }
-table = fs.compare(**fits)[["edf", "loocv"]]
-table["true error"] = [((fit.predict(test) - additive(test)) ** 2).mean() for fit in fits.values()]
-table.round(2)
+noiseless = test.assign(y=additive(test))  # so that the test error is the distance from the truth
+fs.compare(**fits, test=noiseless)[["edf", "loocv", "test_error"]].round(2)
 
 # %%
 _, axes = plt.subplots(1, 4, figsize=(11, 3.2), sharey=True)

@@ -63,10 +63,8 @@ for name, ax in zip(["15-NN", "1-NN"], axes, strict=True):
     fs.overlay(fits[name], labels=[name], truth=truth, ax=ax)
 
 # %%
-table = fs.compare(**fits)[["edf", "error_rate", "loocv"]].rename(columns={"error_rate": "training"})
-table["test"] = [(fit.predict(test) != test["y"]).mean() for fit in fits.values()]
 print(f"Bayes classifier on the test rows: {((test['prob'] > 0.5) != test['y']).mean():.3f}")
-table.round(3)
+fs.compare(**fits, test=test)[["edf", "error_rate", "loocv", "test_error"]].round(3)
 
 # %% [markdown]
 # The lines are too stiff, and miss the bend in the middle. 1-NN builds an island around every stray point, so

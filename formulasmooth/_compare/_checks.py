@@ -9,6 +9,7 @@ from formulasmooth._compare._partitioned import agreement
 from formulasmooth._errors import Error, listing
 from formulasmooth._formula import Rows
 from formulasmooth._numerics.arrays import Matrix, Positions
+from formulasmooth._results.classifier import ClassifierFit
 from formulasmooth._results.fit import Fit
 from formulasmooth._results.partitioned import Partitioned
 
@@ -42,7 +43,7 @@ def same_rows_and_response(fits: Sequence[Fit]) -> None:
             if not same_rows:
                 raise Error(f"{models} use different rows. {_SAME_ROWS}")
         else:
-            same_response, same_weights = _equal(a.y, b.y), _equal(a.weights, b.weights)
+            same_response, same_weights = _same_response(first, other), _equal(a.weights, b.weights)
             if not _same_rows(first, other, same_response):
                 apart = a.rows.index.symmetric_difference(b.rows.index, sort=False)
                 which = (
@@ -59,6 +60,12 @@ def same_rows_and_response(fits: Sequence[Fit]) -> None:
             raise Error(f"{models} have different responses: {which}. Compare models of one response.")
         if not same_weights:
             raise Error(f"{models} have different weights. Fit them all with the same weights.")
+
+
+def _same_response(first: Fit, other: Fit) -> bool:
+    if isinstance(first, ClassifierFit) and isinstance(other, ClassifierFit):  # y and factor(y) are alike
+        return np.array_equal(first._labels.codes, other._labels.codes)
+    return _equal(first._frame.y, other._frame.y)
 
 
 def _equal(a: Matrix, b: Matrix) -> bool:

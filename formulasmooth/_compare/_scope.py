@@ -50,7 +50,7 @@ class Scope:
     """The terms between ``lower`` and ``upper``, on the rows of a fit."""
 
     def __init__(self, fit: Unpenalised, scope: Any) -> None:
-        lower, upper = _ends(scope)
+        lower, upper = ends_of(scope)
         self._spellings: dict[str, str] = {}
         self._factors: set[str] = set()
         self.intercept, self.start = fit._frame.design.intercept, self._read(fit._frame)
@@ -144,7 +144,8 @@ def _absent(terms: Iterable[Effect], among: Iterable[Effect]) -> list[str]:
     return [term.name for term in terms if term.variables not in present]
 
 
-def _ends(scope: Any) -> tuple[Any, Any]:
+def ends_of(scope: Any) -> tuple[str | None, ...]:
+    """The lower and upper formulas of a scope."""
     if isinstance(scope, Mapping) and scope.keys() <= {"lower", "upper"}:
         ends = scope.get("lower"), scope.get("upper")
     else:
@@ -154,7 +155,12 @@ def _ends(scope: Any) -> tuple[Any, Any]:
             'scope must be the largest model, such as "~ . + z", or (lower, upper) as formulas or fits, '
             f"not {scope!r}."
         )
-    return ends
+    return tuple(spelt_out(end) if isinstance(end, Fit) else end for end in ends)
+
+
+def spelt_out(fit: Fit) -> str:
+    """A fit's formula, with any dot expanded."""
+    return update_formula(fit._frame.design, ". ~ .")
 
 
 def weights_on_rows(fit: Unpenalised) -> Any:
@@ -171,10 +177,9 @@ def weights_on_rows(fit: Unpenalised) -> Any:
     return weights
 
 
-def _frame(fit: Unpenalised, end: str | Fit) -> ModelFrame:
+def _frame(fit: Unpenalised, text: str) -> ModelFrame:
     """The right side of a formula, evaluated on the fit's rows."""
     design = fit._frame.design
-    text = end if isinstance(end, str) else update_formula(end._frame.design, ". ~ .")
     formula = update_formula(design, as_change(text))
     frame = replace(fit._call, formula=formula, weights=weights_on_rows(fit)).frame(response="any")
     if "".join(str(frame.design.response).split()) != "".join(str(design.response).split()):

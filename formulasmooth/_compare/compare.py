@@ -2,19 +2,26 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from formulasmooth._compare._checks import require_fits, same_rows_and_response
+from formulasmooth._compare._held_out import losses
 from formulasmooth._errors import Error
+from formulasmooth._formula import Table
+from formulasmooth._numerics.arrays import Vector
 
 
-def compare(*fits: Any, **named: Any) -> pd.DataFrame:
+def compare(*fits: Any, test: Any = None, **named: Any) -> pd.DataFrame:
     """A ``glance`` row for each fit. They must share their rows, response and weights.
 
     Parameters
     ----------
     *fits, **named
         Regressions, or classifiers. A row is labelled by its keyword, or else by the fit's call.
+    test : DataFrame, optional
+        Other rows, with the response. ``test_error`` is the mean squared error there, or a classifier's
+        error rate, unweighted, over the rows that every fit can predict.
 
     Returns
     -------
@@ -42,4 +49,13 @@ def compare(*fits: Any, **named: Any) -> pd.DataFrame:
     labels: list[str] = []
     for label in [*(str(fit._call) for fit in fits), *named]:
         labels.append(f"{label} [{len(labels) + 1}]" if label in labels else label)
-    return pd.concat([fit.glance() for fit in every]).set_axis(pd.Index(labels, name="model"))
+    table = pd.concat([fit.glance() for fit in every]).set_axis(pd.Index(labels, name="model"))
+    return table if test is None else table.assign(test_error=_test_errors(every, Table.of(test)))
+
+
+def _test_errors(fits: list[Any], test: Table) -> Vector:
+    each = np.array([losses(fit, test) for fit in fits])
+    scored = ~np.isnan(each).any(axis=0)
+    if not scored.any():
+        raise Error("test= has no row that has a response and that every fit can predict.")
+    return each[:, scored].mean(axis=1)

@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._compare._checks import positions, require_fits
+from formulasmooth._compare._held_out import losses
 from formulasmooth._compare._refit import refitted
+from formulasmooth._compare.step import step
 from formulasmooth._errors import Error, listing, warn, whole
 from formulasmooth._formula import Table
 from formulasmooth._formula.rows import combination_keys
@@ -15,18 +17,19 @@ from formulasmooth._numerics.arrays import Mask, Positions, Vector
 from formulasmooth._numerics.threads import progress
 from formulasmooth._results.classifier import ClassifierFit
 from formulasmooth._results.glm import GlmFit
+from formulasmooth._results.linear import LinearFit
 from formulasmooth._results.prediction import in_place
 from formulasmooth._results.regression import Regression
 from formulasmooth._results.smooth import SmoothFit
 
 
 def cross_validate(fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = None) -> pd.Series:
-    """The error on each held-out fold. The design and any tuning are redone without that fold.
+    """The error on each held-out fold. The design, tuning and selection are redone without that fold.
 
     Parameters
     ----------
     fit
-        A regression or a classifier. The terms that ``fs.step`` chose are not chosen again.
+        A regression or a classifier. If ``fs.step`` chose its terms, each fold chooses again.
     folds : int
         From 2 up to the number of rows, or of groups.
     seed : int
@@ -52,24 +55,32 @@ def cross_validate(fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = No
         raise Error(f"cross_validate needs a model with a response, and {fit._call} has none.")
     folds, seed = whole("folds", folds, 2), whole("seed", seed, 0)
     fold_of = _assign(np.arange(fit.nobs) if groups is None else fit._codes("groups", groups), folds, seed)
-    frame, call, losses = fit._frame, fit._call, np.full(fit.nobs, math.nan)
+    frame, call, loss = fit._frame, fit._call, np.full(fit.nobs, math.nan)
     table = frame.design.with_env_columns(call.table)
     used = positions(frame.rows)
+    refit: Any
     for fold in progress(range(folds), folds, "Cross-validating"):
         held = fold_of == fold
         weights = call.weights if isinstance(call.weights, str | None) else frame.weights[~held]
         try:
-            refit = refitted(fit, data=table.take(used[~held]), weights=weights, **_prior(fit, held))
-            testable = _predictable(fit, held)
+            changes = {"data": table.take(used[~held]), "weights": weights, **_prior(fit, held)}
+            if isinstance(fit, LinearFit | GlmFit) and fit._selection:
+                start, arguments = fit._selection
+                refit = refitted(fit, formula=start, **changes)
+                refit = step(refit, **arguments)
+                # Which levels the fold has seen depends on the factors that it chose.
+                testable = _predictable(refitted(refit, data=table.take(used), weights=None), held)
+            else:
+                refit, testable = refitted(fit, **changes), _predictable(fit, held)
             if isinstance(fit, ClassifierFit):  # a class that the other rows lack is never predicted
                 missed = testable & ~np.isin(fit._labels.codes, fit._labels.codes[~held])
-                losses[missed], testable[missed] = 1, False
+                loss[missed], testable[missed] = 1, False
             if len(test := np.flatnonzero(testable)):
-                losses[test] = _losses(fit, refit, table.take(used[test]), test)
+                loss[test] = _losses(fit, refit, table.take(used[test]), test)
         except Error as error:
             raise Error(f"With fold {fold + 1} of {folds} held out: {error}") from None
 
-    scored = ~np.isnan(losses)
+    scored = ~np.isnan(loss)
     if not scored.any():
         raise Error(
             "No held-out row can be predicted, as each has a level or a place new to its fold's fit. "
@@ -81,7 +92,7 @@ def cross_validate(fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = No
             "fold has not seen their level, or has no data near them."
         )
     weights = (fit._likelihood.weights if isinstance(fit, GlmFit) else frame.weights)[scored]
-    totals, sizes = (np.bincount(fold_of[scored], v, folds) for v in (weights * losses[scored], weights))
+    totals, sizes = (np.bincount(fold_of[scored], v, folds) for v in (weights * loss[scored], weights))
     if isinstance(fit, GlmFit):  # a binomial row of many trials is one observation
         sizes = np.bincount(fold_of[scored], frame.weights[scored], folds)
     name = (
@@ -137,5 +148,4 @@ def _losses(fit: Any, refit: Any, new: Table, test: Positions) -> Vector:
             actual = refit._labels.decode(codes, predicted.index, "actual")
         wrong = predicted.astype(str).to_numpy() != actual.astype(str).to_numpy()
         return np.where(predicted.isna().to_numpy() | actual.isna().to_numpy(), math.nan, wrong)
-    rows = refit._frame.design.evaluate(new, response=True)
-    return (in_place(rows, rows.y) - refit.predict(new).to_numpy()) ** 2
+    return losses(refit, new)

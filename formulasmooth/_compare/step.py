@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._compare import _terms
-from formulasmooth._compare._scope import Effect, Scope, tidied, weights_on_rows
+from formulasmooth._compare._scope import Effect, Scope, ends_of, spelt_out, tidied, weights_on_rows
 from formulasmooth._errors import Error, one_of
 from formulasmooth._inference.submodels import Score, Submodels
 from formulasmooth._numerics.arrays import Positions
@@ -83,11 +83,13 @@ def step(fit: F, scope: Any = None, *, direction: str | None = None, criterion: 
     within = Scope(fit, scope)
     with serial_blas():  # the matrices are small, and BLAS threads would only wait on one another
         search = _search(within, direction, cost, TIE * fit.nobs)
-        path = list(progress(search, len(within.upper) + 1, "Selecting terms"))
+        path = list(progress(search, None, "Selecting terms"))
     design = fit._frame.design
     right = [str(int(design.intercept)), *(term.text for term in path[-1].terms), *design.offsets]
     chosen = _refit(fit, f". ~ {' + '.join(right)}" if len(path) > 1 else None)
     chosen._steps = _table(path, fit, chosen, "BIC" if criterion == "bic" else "AIC")
+    arguments = {"scope": ends_of(scope), "direction": direction, "criterion": criterion}
+    chosen._selection = spelt_out(fit), arguments
     return chosen
 
 

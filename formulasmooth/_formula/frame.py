@@ -217,6 +217,7 @@ def assemble(design: Design, evaluator: Evaluator, observed: Observed, source: W
     if source.positions is not None:
         kept = source.positions if kept is None else source.positions[kept]
     rows = design.rows(evaluator, observed.values, source.input_index, kept, response=True)
+    _refuse_overflow(rows)
     lost = undefined_counts(evaluator, evaluated(design.parsed), observed.absent) if observed.absent else {}
     return ModelFrame(
         design=design,
@@ -252,3 +253,13 @@ def _with_groups(frame: ModelFrame, env_index: pd.Index | None) -> ModelFrame:
         return frame
     design = replace(frame.design, combinations=seen, env_index=env_index)
     return replace(frame, design=design, rows=replace(frame.rows, design=design))
+
+
+def _refuse_overflow(rows: Rows) -> None:
+    for term in rows.design.terms:
+        if len(term.variables) > 1 and len(rows):
+            sizes = (float(np.abs(rows.values[name]).max()) for name in term.variables)
+            if math.isinf(math.prod(sizes)):
+                raise Error(
+                    f"The product {term.name} is too large for float64. Use larger units for its variables."
+                )

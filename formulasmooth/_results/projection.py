@@ -23,6 +23,9 @@ class Projection(Parametric):
 
     _smoother: LeastSquares
     _steps: pd.DataFrame | None = None
+    _selection: tuple[str, dict[str, Any]] | None = (
+        None  # the formula that step began from, and its arguments
+    )
 
     @property
     def steps(self) -> pd.DataFrame | None:

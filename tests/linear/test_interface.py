@@ -250,3 +250,9 @@ def test_a_row_that_is_not_predicted_needs_no_weight(cars):
 def test_the_summary_shows_labels_of_several_levels_plainly(cars):
     text = str(fs.lm("mpg ~ wt", cars.set_index(["cyl", "hp"])).summary())
     assert "Most influential:  (8, 230)" in text
+
+
+@pytest.mark.parametrize("model", [fs.lm, fs.loess])
+def test_an_interaction_that_overflows_is_refused(model, cars):
+    with pytest.raises(fs.Error, match="wt:hp is too large"):
+        model("mpg ~ wt:hp", cars * 1e200)

@@ -64,7 +64,8 @@ for name, ax in zip(["15-NN", "1-NN"], axes, strict=True):
 
 # %%
 print(f"Bayes classifier on the test rows: {((test['prob'] > 0.5) != test['y']).mean():.3f}")
-fs.compare(**fits, test=test)[["edf", "error_rate", "loocv", "test_error"]].round(3)
+table = fs.compare(**fits, test=test)
+table[["edf", "error_rate", "loocv", "test_error"]].round(3)
 
 # %% [markdown]
 # The lines are too stiff, and miss the bend in the middle. 1-NN builds an island around every stray point, so
@@ -104,7 +105,7 @@ print(f"scores run from {scores.min():.2f} to {scores.max():.2f}")
 
 # %%
 soft = {name: ((fit.predict_proba(test)[1] - test["y"]) ** 2).mean() for name, fit in fits.items()}
-pd.DataFrame({"probabilities": soft, "hardened": table["test"]}).round(3)
+pd.DataFrame({"probabilities": soft, "hardened": table["test_error"]}).round(3)
 
 # %% [markdown]
 # Probabilities also let you decide later. If missing a 1 costs four times as much as a false alarm, the best

@@ -260,6 +260,4 @@ def _refuse_overflow(rows: Rows) -> None:
         if len(term.variables) > 1 and len(rows):
             sizes = (float(np.abs(rows.values[name]).max()) for name in term.variables)
             if math.isinf(math.prod(sizes)):
-                raise Error(
-                    f"The product {term.name} is too large for float64. Use larger units for its variables."
-                )
+                raise Error(f"The product {term.name} is too large for float64. Rescale its variables.")

@@ -23,9 +23,7 @@ class Projection(Parametric):
 
     _smoother: LeastSquares
     _steps: pd.DataFrame | None = None
-    _selection: tuple[str, dict[str, Any]] | None = (
-        None  # the formula that step began from, and its arguments
-    )
+    _selection: tuple[str, dict[str, Any]] | None = None  # step's first formula, and its arguments
 
     @property
     def steps(self) -> pd.DataFrame | None:

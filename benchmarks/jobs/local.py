@@ -41,7 +41,9 @@ def with_scikit_misc(data: pd.DataFrame) -> object:
 def with_fastloess(data: pd.DataFrame) -> object:
     from fastloess import Loess
 
-    model = Loess(0.75, iterations=0, degree="quadratic", boundary_policy="noboundary")
+    model = Loess(
+        0.75, iterations=0, degree="quadratic", boundary_policy="noboundary", boundary_degree_fallback=False
+    )
     return model.fit(np.array(data.x), np.array(data.y)).y
 
 

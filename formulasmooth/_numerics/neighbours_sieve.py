@@ -1,6 +1,9 @@
 """Lower bounds on distances from one matrix product, for where a tree's boxes rule out little."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from formulasmooth._numerics.arrays import Matrix, Vector
 
@@ -25,7 +28,7 @@ class Sieve:
             z = ((points - self.centre) / self.scales).clip(-CLIP, CLIP)
         return z, (z * z).sum(axis=0) * (1 - 4 * (len(z) + 4) * SINGLE_EPSILON) - 1e-30
 
-    def bounds(self, targets: Matrix) -> Matrix:
+    def bounds(self, targets: Matrix) -> NDArray[Any]:
         """For each target, a value at or below its squared distance to each site."""
         z, squares = self._standard(targets)
         return np.vstack([z, squares, np.ones(len(squares))], dtype=np.float32).T @ self.right

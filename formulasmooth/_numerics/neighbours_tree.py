@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._numerics.arrays import Matrix, Positions, Vector
-from formulasmooth._numerics.jit import jit, plain
+from formulasmooth._numerics.jit import inner, jit, plain
 from formulasmooth._numerics.neighbours import FARTHEST, REACH
 
 
@@ -38,7 +38,7 @@ def build(sites: Matrix, stretch: Vector, depth: int) -> tuple[Positions, Positi
     return moved, bounds, boxes
 
 
-@jit
+@inner
 def _select(sites: Matrix, moved: Positions, axis: int, low: int, high: int, middle: int) -> None:
     """Hoare's selection: no site before ``middle`` is then greater along the axis, and none after less."""
     key = sites[axis]
@@ -60,7 +60,7 @@ def _select(sites: Matrix, moved: Positions, axis: int, low: int, high: int, mid
             high = k
 
 
-@jit
+@inner
 def _to_range(low: float, high: float, centre: float, factor: float) -> float:
     """One predictor's part of the squared distance from a target to a box."""
     gap = (min(max(centre, low), high) - centre) * factor
@@ -84,14 +84,14 @@ def leaves(tree: Any, targets: Matrix) -> Positions:
     return found
 
 
-@jit
+@inner
 def _scratch(tree: Any) -> tuple[Matrix, Positions]:
     """Rows of distances and of sites: the candidates, a copy, the stack, and one leaf or the buckets."""
     size = len(tree[1]) + 128
     return np.empty((4, size)), np.empty((4, size), np.intp)
 
 
-@jit
+@inner
 def _search(
     tree: Any, targets: Matrix, t: int, k: int, guess: float, least: Vector, far: Matrix, who: Positions
 ) -> int:
@@ -154,7 +154,7 @@ def _search(
         radius = 1.5 * radius if radius == guess > 0 else np.inf
 
 
-@jit
+@inner
 def _keep_nearest(
     counts: Positions, k: int, size: int, slack: float, far: Matrix, who: Positions
 ) -> tuple[int, float]:
@@ -189,7 +189,7 @@ def _keep_nearest(
     return _reached(counts, k, size, slack, far, who)
 
 
-@jit
+@inner
 def _reached(
     counts: Positions, k: int, size: int, slack: float, far: Matrix, who: Positions
 ) -> tuple[int, float]:
@@ -206,7 +206,7 @@ def _reached(
     return kept, kth
 
 
-@jit
+@inner
 def _margin(k: int, d: int) -> float:
     """The factor on the last radius that is enough, most times, for a point nearby."""
     return (1 + min(2.5 / np.sqrt(k), 10 / k + 0.05)) ** (1 / d)
@@ -224,12 +224,12 @@ def neighbour_sums(
     for t in range(start, stop):
         size = _search(tree, targets, t, need, guess, least[t - start], far, who)
         guess = far[0, size - 1] * margin
-        inner = _reached(counts, k, size, slack, far, who)[0]
+        within = _reached(counts, k, size, slack, far, who)[0]
         for j in range(totals.shape[1]):
             near = others = 0.0
             for s in range(size):
                 value = totals[np.uintp(who[0, s]), j]
-                near += value if s < inner else 0.0
+                near += value if s < within else 0.0
                 others += value if who[0, s] != t else 0.0
             out[0, j, t - start], out[1, j, t - start] = near, others
     return out

@@ -37,7 +37,7 @@ class Axis:
 
     def between(self, left: float, right: float, wanted: float) -> float | None:
         """The allowed value strictly between two others that is nearest the one wanted."""
-        if self.is_free(wanted):
+        if self.steps is None or self.is_free(wanted):
             return wanted if left < wanted < right else None
         inside = self.steps[self.steps.searchsorted(left, "right") : self.steps.searchsorted(right)]
         position = inside.searchsorted(wanted)

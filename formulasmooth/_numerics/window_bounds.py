@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from formulasmooth._numerics.arrays import Positions, Vector
-from formulasmooth._numerics.jit import jit, plain
+from formulasmooth._numerics.jit import inner, jit, plain
 from formulasmooth._numerics.kernels import TIE
 from formulasmooth._numerics.window import Window
 
@@ -30,7 +30,7 @@ def find_bounds(window: Window, at: Vector, x: Vector, rows: Vector) -> Bounds:
     return bounds
 
 
-@jit
+@inner
 def _seek(x: Vector, j: int, at: float, gap: float) -> int:
     """The first position where ``x - at > gap``, by steps that double from a guess j."""
     lo, hi, step = j, j, 1

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from formulasmooth._numerics.arrays import Matrix, Positions, Vector
-from formulasmooth._numerics.jit import jit, plain
+from formulasmooth._numerics.jit import inner, jit, plain
 from formulasmooth._numerics.kernels import Kernel
 from formulasmooth._numerics.polynomials import EPSILON
 from formulasmooth._numerics.window_bounds import Bounds
@@ -63,7 +63,7 @@ def nodes_needed(kernel: Kernel, degree: int, variance: bool) -> int:
     return max(kernel.power * kernel.exponent * (1 + variance) + 2 * degree + 1, 4)
 
 
-@jit
+@inner
 def _block_end(bounds: Bounds, method: Method, first: int, most: int) -> int:
     """The end of the run of targets that can share a list with the first."""
     at, lo, middle, hi, radius, _ = bounds
@@ -85,7 +85,7 @@ def _block_end(bounds: Bounds, method: Method, first: int, most: int) -> int:
     return min(first + most, len(at))
 
 
-@jit
+@inner
 def _first_cuts(x: Vector, bounds: Bounds, method: Method, first: int, last: int, cuts: Positions) -> int:
     """Cut the rows that all these targets see into pieces, and count the pieces."""
     at, lo, middle, hi, radius, nearest = bounds
@@ -116,7 +116,7 @@ def _first_cuts(x: Vector, bounds: Bounds, method: Method, first: int, last: int
     return count
 
 
-@jit
+@inner
 def _add_singles(tree: Tree, lo: int, hi: int, origin: float, unit: float, points: _List, count: int) -> int:
     x, d = tree.x[lo:hi], points.d[count:]
     for j in range(len(x)):
@@ -126,7 +126,7 @@ def _add_singles(tree: Tree, lo: int, hi: int, origin: float, unit: float, point
     return count + len(x)
 
 
-@jit
+@inner
 def _gaussian_error(half: float, near: float, order: int) -> float:
     """The error of interpolating a Gaussian on a piece, as a share of its largest value there; all in sd."""
     log_factorial = math.lgamma(order + 1)
@@ -134,7 +134,7 @@ def _gaussian_error(half: float, near: float, order: int) -> float:
     return min(2 * math.exp(order * math.log(half / 2) + derivative - log_factorial), 4.0)
 
 
-@jit
+@inner
 def _fill(
     tree: Tree,
     bounds: Bounds,
@@ -176,7 +176,7 @@ def _fill(
     return _add_singles(tree, done, hi, origin, unit, points, count), lo, hi, origin, unit
 
 
-@jit
+@inner
 def _measure_terms(points: _List, pieces: int, nodes: int, z: Vector) -> None:
     """Bound each term on each piece."""
     for i in range(pieces):
@@ -186,7 +186,7 @@ def _measure_terms(points: _List, pieces: int, nodes: int, z: Vector) -> None:
             size *= max(abs(points.d[start] - z[k]), abs(points.d[start + nodes - 1] - z[k]))
 
 
-@jit
+@inner
 def _blame(
     points: _List, pieces: int, nodes: int, at: float, kernel: Vector, g: Matrix, c: Vector, variance: float
 ) -> float:
@@ -210,7 +210,7 @@ def _blame(
     return total
 
 
-@jit
+@inner
 def _split(x: Vector, points: _List, pieces: int) -> int:
     """Halve the width of the pieces most to blame. Returns the new count."""
     cuts, worst = points.cuts, 0.0
@@ -284,7 +284,7 @@ def local_fits(tree: Tree, bounds: Bounds, method: Method, out: Matrix) -> None:
         most = min(4 * most if t > last else 2 * (t - first), len(at))
 
 
-@jit
+@inner
 def _coefficients(inverse: Matrix, z: Vector, at: float, slope_unit: float, c: Vector) -> float:
     """The polynomial in the row of S for the value or, given a unit, the slope; and its value at ``at``."""
     a, b, e = at - z[0], at - z[1], at - z[2]

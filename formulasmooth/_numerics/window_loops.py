@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from formulasmooth._numerics.arrays import Matrix, Vector
-from formulasmooth._numerics.jit import jit, jit_sums
+from formulasmooth._numerics.jit import inner, inner_sums
 from formulasmooth._numerics.kernels import GAUSSIAN_REACH
 from formulasmooth._numerics.polynomials import EPSILON
 
@@ -17,7 +17,7 @@ _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
 _LOG_2 = math.log(2)
 
 
-@jit
+@inner
 def compact_kernel(d: Vector, at: float, radius: float, power: int, exponent: int, out: Vector) -> None:
     """``(1 - u**power)**exponent`` at points inside the window."""
     scale = 1 / radius
@@ -28,7 +28,7 @@ def compact_kernel(d: Vector, at: float, radius: float, power: int, exponent: in
         out[j] = value * (base if exponent > 1 else 1.0) * (base if exponent > 2 else 1.0)
 
 
-@jit
+@inner
 def gaussian_kernel(d: Vector, at: float, sd: float, nearest: float, out: Vector) -> None:
     """The Gaussian, relative to its value at the nearest row. The library's ``exp`` does not vectorise."""
     scale, least = 1 / sd, -0.5 * GAUSSIAN_REACH**2
@@ -45,7 +45,7 @@ def gaussian_kernel(d: Vector, at: float, sd: float, nearest: float, out: Vector
         out[j] = value if wanted >= least else 0.0
 
 
-@jit
+@inner
 def choose_centres(d: Vector, kernel: Vector, mass: Vector, degree: int, z: Vector) -> None:
     """Put each centre where the term before it weighs most."""
     z[:] = 0
@@ -58,7 +58,7 @@ def choose_centres(d: Vector, kernel: Vector, mass: Vector, degree: int, z: Vect
                 largest, z[k] = size, d[j]
 
 
-@jit_sums
+@inner_sums
 def gram(d: Vector, kernel: Vector, mass: Vector, degree: int, z: Vector, g: Matrix) -> None:
     """The weighted sums of products of the terms."""
     g00 = g01 = g11 = g02 = g12 = g22 = g03 = g13 = g23 = g33 = 0.0
@@ -79,7 +79,7 @@ def gram(d: Vector, kernel: Vector, mass: Vector, degree: int, z: Vector, g: Mat
     g[3, 0], g[3, 1], g[3, 2], g[3, 3] = g03, g13, g23, g33
 
 
-@jit
+@inner
 def invert(g: Matrix, degree: int) -> float:
     """Invert the leading block in place, with zeros outside it. Returns the condition after scaling."""
     diagonal = (abs(g[0, 0]), abs(g[1, 1]), abs(g[2, 2]), abs(g[3, 3]))
@@ -99,7 +99,7 @@ def invert(g: Matrix, degree: int) -> float:
     return diagonal[0] * g[0, 0] + diagonal[1] * g[1, 1] + diagonal[2] * g[2, 2] + diagonal[3] * g[3, 3]
 
 
-@jit_sums
+@inner_sums
 def make_row(d: Vector, kernel: Vector, spread: Vector, z: Vector, c: Vector, row: Vector) -> float:
     """The row of S per unit of weight, which is the kernel times a polynomial. Returns its variance."""
     z0, z1, z2, c0, c1, c2, c3, variance = z[0], z[1], z[2], c[0], c[1], c[2], c[3], 0.0
@@ -109,7 +109,7 @@ def make_row(d: Vector, kernel: Vector, spread: Vector, z: Vector, c: Vector, ro
     return variance
 
 
-@jit_sums
+@inner_sums
 def dot(a: Vector, b: Vector) -> float:
     total = 0.0
     for j in range(len(a)):

@@ -15,8 +15,8 @@ from formulasmooth._numerics.window import Window
 
 MASS, SPREAD, RESPONSES = 0, 1, 2  # the channels: w, w**2 noise, and w y for each response
 HAT, VARIANCE = 0, 1  # the results: the hat value per unit of weight, the variance, and then each fit
-PAIRS = 2**15  # taken at a time: few enough to stay in cache
-MOST_TARGETS = 128  # taken at a time, as each also meets the rows that only the others reach
+PAIRS = 50_000  # taken at a time: few enough to stay in cache
+STRIDE = 128  # distinct x that a block of targets may span, as each also meets the rows the others reach
 
 
 def pair_fits(
@@ -34,7 +34,8 @@ def pair_fits(
     lo, hi = x.searchsorted(at - reach).clip(max=len(x) - 1), x.searchsorted(at + reach, "right")
     spread = channels[SPREAD].any()
 
-    for block in blocks(len(at), min(PAIRS // max((hi - lo).max(), 1) + 8, MOST_TARGETS)):
+    size = min(PAIRS // max((hi - lo).max(), 1), STRIDE * max(len(at) // len(x), 1))
+    for block in blocks(len(at), max(size, 1)):
         first = lo[block].min()
         near = slice(first, max(hi[block].max(), first + 1))
         gaps = x[near] - at[block, None]

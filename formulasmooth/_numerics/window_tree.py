@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from formulasmooth._numerics.arrays import Matrix, Vector
-from formulasmooth._numerics.jit import jit, jit_sums, plain
+from formulasmooth._numerics.jit import inner, inner_sums, jit, plain
 from formulasmooth._numerics.threads import blocks, run
 
 LEAF = 64  # points
@@ -62,20 +62,20 @@ def _build(tree: Tree, first: int, last: int, size: int) -> None:
         size *= 2
 
 
-@jit
+@inner
 def tree_scratch(tree: Tree) -> Matrix:
     """Working room for ``condense``: a row for each channel, then three more."""
     return np.empty((len(tree.channels) + 3, 2 * LEAF + 2 * DEPTH * len(tree.nodes)))
 
 
-@jit
+@inner
 def copy_into(target: Vector, source: Vector) -> None:
     """``target[:len(source)] = source``, without the check for overlap that makes that slow."""
     for j in range(len(source)):
         target[j] = source[j]
 
 
-@jit
+@inner
 def _cover(tree: Tree, lo: int, hi: int, largest: int, scratch: Matrix) -> int:
     """List stand-ins for the run, and single points at its ragged ends: offsets from x[lo], and weights."""
     x, nodes, channels = tree.x, tree.nodes, len(tree.channels)
@@ -105,7 +105,7 @@ def _cover(tree: Tree, lo: int, hi: int, largest: int, scratch: Matrix) -> int:
     return count
 
 
-@jit_sums
+@inner_sums
 def condense(tree: Tree, lo: int, hi: int, largest: int, out: Matrix, at: int, scratch: Matrix) -> None:
     """Write the stand-ins' weights for points ``lo`` to ``hi - 1`` into ``out``, from column ``at``.
 

@@ -176,6 +176,14 @@ def test_no_span_is_better_on_tied_rows(more):
     assert fit.loocv == pytest.approx(fit.tuning.loocv.min(), rel=1e-9)
 
 
+def test_many_small_levels_are_judged_as_one_large_job():
+    rng = np.random.default_rng(0)
+    d = pd.DataFrame({"x": rng.random(40_000), "y": rng.random(40_000), "g": np.arange(40_000) % 20})
+    fit, alone = fs.loess("y ~ x + factor(g)", d), fs.loess("y ~ x", d[d.g == 7])
+    assert all(part.sample._compiled for part in fit._smoother.parts) and not alone._smoother.sample._compiled
+    assert_allclose(fit.fitted[d.g == 7], alone.fitted, rtol=1e-9)
+
+
 def test_small_searches_and_many_tied_rows_do_not_load_the_compiler():
     code = """
 import sys, numpy as np, formulasmooth as fs

@@ -67,13 +67,15 @@ def minimise(
 
     After a grid, the lowest point is refined to a relative ``tolerance``. What is left of ``budget``
     goes to the gaps that could still hide a lower one, judged by how rough the criterion is near them.
-    So a smooth criterion stops early, and a jagged one is searched densely. The ``known`` values
-    cost nothing to evaluate.
+    So a smooth criterion stops early, and a jagged one is searched densely. The ``known`` values,
+    which ascend, cost nothing to evaluate.
     """
     start = axis.grid(min(max(COARSE, budget // 5), 41))
     if axis.steps is not None and len(axis.steps) <= budget / 3 and not known:
         start = sorted({*axis.steps.tolist(), *start})
     tried = {value: criterion(value) for value in known}
+    if known and min(tried[known[-1]].floor, criterion(axis.high).floor) > min(tried.values()).value:
+        start = [value for value in start if not known[-1] < value < axis.high]  # too smooth to be the lowest
     for value in start:
         tried[value] = criterion(value)
         yield value

@@ -15,7 +15,7 @@ from formulasmooth._numerics.threads import blocks, progress
 LEAST_PIVOT = 1e-5  # as a share of the sum that cancelled to give it; below this, digits are lost
 LEAST_SLACK = 1e-3  # of 1 - h, which magnifies the error of a leave-one-out residual
 LEAST_RADIUS = 1e-15  # below this, high powers underflow
-FITS = 2**12  # solved at a time
+FITS = 2**13  # solved at a time
 
 
 def score_every_count(x: Matrix, scales: Vector, weights: Vector, y: Matrix, degree: int) -> Matrix:

@@ -13,7 +13,7 @@ from formulasmooth._numerics.threads import blocks, each, serial_blas
 
 R = TypeVar("R")
 
-BLOCK_ROWS = 2048  # with 32 columns, a block then stays in one core's cache
+BLOCK_ROWS = 2048  # the fewest in a block. A narrow one gets more, up to about 2 MB of cache
 THREADED_SIZE = 8192  # OpenBLAS leaves smaller matrices to one thread
 WIDE = 64  # from this many columns, it pays to look for ones that are zero throughout a block
 
@@ -84,7 +84,7 @@ def each_block(
 ) -> Iterator[R]:
     """``work(rows)`` for each cache-sized block of a matrix's rows, on all cores."""
     n, p = shape
-    size = max(BLOCK_ROWS * max(1, 16 // max(p, 1)), 4 * p)
+    size = max(BLOCK_ROWS * min(max(1, 128 // max(p, 1)), 4), 4 * p)
     parts: list[Any] = blocks(n, size)
     if order is not None:
         parts = [order[part] for part in parts]

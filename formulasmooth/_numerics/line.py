@@ -8,6 +8,31 @@ from formulasmooth._numerics.arrays import Matrix, Positions, Vector
 from formulasmooth._numerics.polynomials import EPSILON
 
 
+def ordered(values: Vector) -> tuple[Positions, Vector]:
+    """``np.argsort`` of finite values, and the values in that order.
+
+    Each position rides in the low bits of its value through a plain sort, which is several times quicker
+    and stays so beyond the cache. Values that differ only in those bits are then put right.
+    """
+    if len(values) < 2**15:
+        order = np.argsort(values)
+        return order, values[order]
+    low_bits = 2 ** len(values).bit_length() - 1
+    with np.errstate(over="ignore"):  # floats that are not negative sort as their bits do
+        keys = np.abs(values - values.min()).view(np.int64)
+    keys &= ~low_bits
+    keys |= np.arange(len(values))
+    keys.sort()
+    order = keys & low_bits
+    x = values.take(order)
+    if (x[1:] < x[:-1]).any():
+        alike = (keys[1:] ^ keys[:-1]) <= low_bits
+        unsure = np.flatnonzero(np.append(alike, False) | np.append(False, alike))
+        moved = unsure[np.argsort(x[unsure])]
+        order[unsure], x[unsure] = order[moved], x[moved]
+    return order, x
+
+
 class Line:
     """The distinct values ``x`` in order. Rows ``order[starts[k]:starts[k + 1]]`` are at ``x[k]``.
 
@@ -15,8 +40,7 @@ class Line:
     """
 
     def __init__(self, values: Vector) -> None:
-        self.order = np.argsort(values)
-        x = values[self.order]
+        self.order, x = ordered(values)
         rounding = min(4 * EPSILON * max(-x[0], x[-1]), 1e-9 * (x[-1] - x[0]))
         close = np.flatnonzero(np.diff(x) <= rounding)
         if len(close):

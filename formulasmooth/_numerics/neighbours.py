@@ -8,7 +8,7 @@ import numpy as np
 from formulasmooth._numerics.arrays import Mask, Matrix, Positions, Vector
 from formulasmooth._numerics.compiling import compiling_pays
 from formulasmooth._numerics.kernels import TIE
-from formulasmooth._numerics.line import grid_rounding, kth_distance
+from formulasmooth._numerics.line import grid_rounding, kth_distance, ordered
 from formulasmooth._numerics.neighbours_sieve import Sieve
 from formulasmooth._numerics.threads import blocks, each
 
@@ -58,10 +58,10 @@ def score_every_k(x: Matrix, scales: Vector, slack: float, weights: Vector, y: M
         distance = distances(x[block], x, scales)
         np.fill_diagonal(distance[:, block], -1)  # so that a row comes before its own ties
         others = np.argsort(distance, axis=1)[:, 1:]
-        ordered = np.take_along_axis(distance, others, axis=1)
+        rising = np.take_along_axis(distance, others, axis=1)
         # Column k: how many other rows are as near as the k-th other row.
-        radii = np.column_stack([np.zeros(len(ordered)), REACH * ordered[:, :count]]) + slack
-        reached = np.array([row.searchsorted(r, "right") for row, r in zip(ordered, radii, strict=True)])
+        radii = np.column_stack([np.zeros(len(rising)), REACH * rising[:, :count]]) + slack
+        reached = np.array([row.searchsorted(r, "right") for row, r in zip(rising, radii, strict=True)])
         reached += len(x) * np.arange(len(reached))[:, None]
 
         def running(values: Matrix) -> Matrix:
@@ -109,8 +109,7 @@ class SortedLine:
     """One predictor, where neighbourhoods are windows that slide along the sorted rows."""
 
     def __init__(self, x: Vector, copies: float) -> None:
-        self.order, self.copies = np.argsort(x), copies
-        self.x = x[self.order]
+        (self.order, self.x), self.copies = ordered(x), copies
         self.slack = grid_rounding(self.x)
         self.longest_tie = BLOCK * int(np.unique(self.x[::BLOCK], return_counts=True)[1].max())  # roughly
 
@@ -121,8 +120,7 @@ class SortedLine:
             from formulasmooth._numerics import neighbours_line
 
             windows, add_window_sums = neighbours_line.windows, neighbours_line.add_window_sums
-        order = self.order if at is None else np.argsort(at[:, 0])
-        targets = self.x if at is None else at[order, 0]
+        order, targets = (self.order, self.x) if at is None else ordered(at[:, 0])
 
         def work(block: slice) -> T:
             starts, stops = wider = windows(self.x, targets[block], k, REACH, self.slack)

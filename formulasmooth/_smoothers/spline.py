@@ -8,6 +8,7 @@ import numpy as np
 
 from formulasmooth._errors import Error, is_number
 from formulasmooth._numerics.arrays import Matrix, Points, Vector, require_memory
+from formulasmooth._numerics.line import ordered
 from formulasmooth._numerics.splines import Knots
 from formulasmooth._numerics.splines_data import BLOCK_ROWS, Intervals
 from formulasmooth._numerics.splines_dense import DenseInverse, DenseSystem
@@ -80,10 +81,9 @@ class SplineFamily(Family):
     def __init__(self, points: Matrix, weights: Vector, knots: int | str | None = None) -> None:
         self.points, self.weights = points, weights
         self.mean_weight = float(weights.mean())
-        order = np.argsort(points[:, 0])
-        ordered = points[order, 0]
-        self.knots = choose_knots(ordered, knots)
-        self.intervals = Intervals(self.knots, ordered, order, weights / self.mean_weight)
+        order, x = ordered(points[:, 0])
+        self.knots = choose_knots(x, knots)
+        self.intervals = Intervals(self.knots, x, order, weights / self.mean_weight)
         self._reduced: tuple[Matrix, DenseSystem | ChainSystem, float] | None = None
         self._first: tuple[Matrix, Vector, Matrix] | None = None
 

@@ -76,7 +76,7 @@ class SortedSums:
             return cell[starts], sums.T
 
         cells, sums = map(
-            np.concatenate, zip(*each(part, blocks(len(self.x), 2 * BLOCK), "Summing"), strict=True)
+            np.concatenate, zip(*each(part, blocks(len(self.x), 8 * BLOCK), "Summing"), strict=True)
         )
         starts = _starts(cells)  # a cell may span two blocks
         last = self._last = width, cells[starts], np.add.reduceat(sums, starts)

@@ -32,7 +32,9 @@ def together(values: Iterable[float], digits: int = DIGITS) -> list[str]:
 
 def number(value: float, digits: int = DIGITS) -> str:
     """One value, rounded to so many digits. R: ``format(signif(value, digits))``."""
-    return together([float(f"{value:.{digits - 1}e}")], digits)[0]
+    text = f"{value + 0.0:.{digits}g}"
+    plain = "e" not in text and 1e-3 <= abs(value) < 1e5  # here C's layout is R's
+    return text if plain else together([float(text)], digits)[0]
 
 
 def general(value: float, digits: int = DIGITS) -> str:

@@ -2,7 +2,6 @@
 
 import inspect
 import re
-import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -88,8 +87,8 @@ def members(result: type) -> Iterator[str]:
 
 
 def page() -> str:
-    note = "`python docs/build_api.py` writes this page from the docstrings. Examples assume `import formulasmooth as fs`."
-    parts = ["# API reference", textwrap.fill(note, 110), "## Functions"]
+    note = "`python docs/build_api.py` writes this page. Examples assume `import formulasmooth as fs`."
+    parts = ["# API reference", note, "## Functions"]
     parts += [entry(f"fs.{name}", getattr(fs, name)) for name in fs.__all__ if name != "datasets"]
     parts += [entry(f"fs.datasets.{f.__name__}", f) for f in (fs.datasets.load, fs.datasets.mixture)]
     parts += [

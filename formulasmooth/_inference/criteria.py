@@ -6,7 +6,7 @@ INTERPOLATES = 1e-8  # residual df below this share of n are rounding error
 
 
 def residual_df(n: int, edf: float, total_variance: float) -> float:
-    """The trace of ``(I - S)'(I - S)``, where ``total_variance`` is ``sum(w v)``. R's loess: ``one.delta``."""
+    """The trace of ``(I - S)'(I - S)``, from the total variance ``sum(w v)``. R's loess: ``one.delta``."""
     df = n - 2 * edf + total_variance
     return 0.0 if df < INTERPOLATES * n else df
 

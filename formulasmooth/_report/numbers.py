@@ -56,7 +56,7 @@ def zapped(values: Sequence[float], digits: int) -> list[float]:
 
 
 def p_values(values: Sequence[float], digits: int = DIGITS - 1) -> list[str]:
-    """P-values: large ones in one layout, small ones in another, the tiniest as a bound. R: ``format.pval``."""
+    """Large values in one layout, small ones in another, the tiniest as a bound. R: ``format.pval``."""
     out = ["NaN"] * len(values)
     split = 1e-4 if digits > 1 else 1e-3
     width = 0

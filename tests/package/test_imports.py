@@ -63,20 +63,18 @@ def test_numerics_and_smoothers_work_on_arrays_only():
 
 
 @pytest.mark.parametrize(
-    ("fits", "barred"),
-    [
-        ("fs.lm('body_mass_g ~ flipper_length_mm + species', d)", HEAVY),
-        (
-            "[f('body_mass_g ~ bill_length_mm', d) for f in (fs.knn, fs.loess, fs.locpoly, fs.smooth_spline)][1]",
-            ["numba"],
-        ),
-    ],
+    ("models", "barred"),
+    [("lm", HEAVY), ("knn loess locpoly smooth_spline", ["numba"])],
     ids=["lm", "smoothers"],
 )
-def test_a_small_summary_loads_no_heavy_library(fits, barred):
-    code = f"import sys, formulasmooth as fs; d = fs.datasets.load('penguins'); str({fits}.summary()); print(*sys.modules)"
-    loaded = subprocess.run(
-        [sys.executable, "-c", code], check=True, capture_output=True, text=True
-    ).stdout.split()
+def test_a_small_summary_loads_no_heavy_library(models, barred):
+    fits = [f"str(fs.{name}('body_mass_g ~ bill_length_mm + sex', d).summary())" for name in models.split()]
+    lines = [
+        "import sys, formulasmooth as fs",
+        "d = fs.datasets.load('penguins')",
+        *fits,
+        "print(*sys.modules)",
+    ]
+    loaded = subprocess.check_output([sys.executable, "-c", "\n".join(lines)], text=True).split()
     assert "patsy" in loaded
     assert not set(barred) & set(loaded)

@@ -18,7 +18,6 @@ from formulasmooth._numerics.threads import progress
 from formulasmooth._results.classifier import ClassifierFit
 from formulasmooth._results.glm import GlmFit
 from formulasmooth._results.linear import LinearFit
-from formulasmooth._results.prediction import in_place
 from formulasmooth._results.regression import Regression
 from formulasmooth._results.smooth import SmoothFit
 
@@ -138,14 +137,10 @@ def _losses(fit: Any, refit: Any, new: Table, test: Positions) -> Vector:
         eta = refit.predict(new, type="link").to_numpy()
         with np.errstate(all="ignore"):  # a separated fit can be certain, and wrong
             return np.maximum(fit._family.working(fit._likelihood.y[test], eta).deviance, 0)
-    if isinstance(fit, ClassifierFit):
+    # Classes that are computed, perhaps from limits that the fold has learnt, go by the refit's coding.
+    if isinstance(fit, ClassifierFit) and str(fit._frame.design.response).strip("`") in new:
         predicted = refit.predict(new)
-        if str(fit._frame.design.response).strip("`") in new:
-            actual = fit._labels.decode(fit._labels.codes[test], predicted.index, "actual")
-        else:  # the classes are computed, perhaps from limits that the fold has learnt
-            rows = refit._frame.design.evaluate(new, response=True)
-            codes = np.nan_to_num(in_place(rows, refit._labels.encode(rows)), nan=-1).astype(np.intp)
-            actual = refit._labels.decode(codes, predicted.index, "actual")
+        actual = fit._labels.decode(fit._labels.codes[test], predicted.index, "actual")
         wrong = predicted.astype(str).to_numpy() != actual.astype(str).to_numpy()
         return np.where(predicted.isna().to_numpy() | actual.isna().to_numpy(), math.nan, wrong)
     return losses(refit, new)

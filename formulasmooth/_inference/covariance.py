@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._numerics.arrays import Matrix, Positions, Vector, require_memory
-from formulasmooth._numerics.qr import each_block, triangle_of
+from formulasmooth._numerics.qr import each_block, run_blocks, triangle_of
 from formulasmooth._numerics.rank import column_norms, unshift
 from formulasmooth._numerics.threads import each
 from formulasmooth._smoothers.basis import BasisSmoother
@@ -69,8 +69,7 @@ def autocorrelated(
     def fill(rows: slice) -> None:
         scores[:, rows] = _scores(smoother, residuals, rows).T
 
-    for _ in each_block(fill, smoother.points.shape):
-        pass
+    run_blocks(fill, smoother.points.shape)
     if lags is None:
         bandwidth = _andrews_bandwidth(smoother, scores, intercept)
         edf = np.square(smoother.factor.x @ smoother.root).sum()

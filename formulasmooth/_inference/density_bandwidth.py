@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from formulasmooth._errors import Error
-from formulasmooth._numerics.arrays import Vector
+from formulasmooth._numerics.arrays import Vector, sorted_quartiles
 from formulasmooth._numerics.kernel_sums import SortedSums
 from formulasmooth._numerics.kernels import KERNELS, Kernel
 from formulasmooth._numerics.line import Line
@@ -28,13 +28,12 @@ def kernel_sd(kernel: Kernel, dimensions: int) -> float:
 
 def _spreads(x: Vector) -> tuple[float, float]:
     """The sd and the interquartile range of ascending values."""
-    below, part = np.divmod(np.array([1, 3]) * (len(x) - 1), 4)
-    low, high = x[below] + part / 4 * (x[below + 1] - x[below])
+    _, low, _, high, _ = sorted_quartiles(x)
     mean, span = x.mean(), x[-1] - x[0]
     # Scaled, so that the squares neither overflow nor vanish; in blocks, which stay in the cache.
     centred = ((x[rows] - mean) * (1 / span) for rows in blocks(len(x), 2**14))
     squares = sum(np.einsum("i,i", part, part) for part in centred)
-    return span * math.sqrt(squares / (len(x) - 1)), float(high - low)
+    return span * math.sqrt(squares / (len(x) - 1)), high - low
 
 
 def nrd0(x: Vector) -> float:

@@ -1,4 +1,4 @@
-"""Names for the shapes of arrays, their dot product, and the memory limit on making them."""
+"""Names for the shapes of arrays, two small reductions, and the memory limit on making them."""
 
 from typing import Any, Protocol, TypeAlias
 
@@ -30,6 +30,16 @@ class Points(Protocol):
 def dot(a: Vector, b: Vector) -> float:
     """``a @ b`` without BLAS, whose threads would wake for it and then spin against the next task's."""
     return float(np.einsum("i,i", a, b))
+
+
+def sorted_quartiles(ordered: Vector) -> list[float]:
+    """The first of ascending values, their quartiles and the last."""
+    out = []
+    for quarter in range(5):
+        below, part = divmod(quarter * (len(ordered) - 1), 4)
+        low = float(ordered[below])
+        out.append(low + part / 4 * (float(ordered[below + 1]) - low) if part else low)
+    return out
 
 
 def require_memory(numbers: float, what: str, remedy: str) -> None:

@@ -1,5 +1,6 @@
 """Householder QR by blocks of rows: the one pass that reduces a data set to a small triangle."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -94,6 +95,11 @@ def each_block(
     ]
     for results in each(lambda batch: [work(rows) for rows in batch], batches, label):
         yield from results
+
+
+def run_blocks(work: Callable[[Any], object], shape: tuple[int, ...], order: Positions | None = None) -> None:
+    """``each_block``, for work that writes its results in place."""
+    deque(each_block(work, shape, order), maxlen=0)
 
 
 def occupied(block: Matrix) -> Positions | slice:

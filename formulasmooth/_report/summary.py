@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from formulasmooth._numerics.arrays import Vector
+from formulasmooth._numerics.arrays import Vector, sorted_quartiles
 from formulasmooth._report import html, text
 from formulasmooth._report.blocks import Block, Table
 from formulasmooth._report.numbers import DIGITS, STARS_LEGEND, p_values, stars, together, zapped
@@ -29,13 +29,8 @@ class Summary:
 
 def quartiles(values: Vector) -> list[float]:
     """The least value, the quartiles and the greatest. R: ``quantile``."""
-    ordered = np.sort(values)  # vectorised, and so quicker than np.quantile's selection at every size
-    out = []
-    for quarter in range(5):
-        below, part = divmod(quarter * (len(values) - 1), 4)
-        low = float(ordered[below])
-        out.append(low + part / 4 * (float(ordered[below + 1]) - low) if part else low)
-    return out
+    # The sort is vectorised, and so quicker than np.quantile's selection at every size.
+    return sorted_quartiles(np.sort(values))
 
 
 def quartile_table(title: str, five: Sequence[float]) -> Table:

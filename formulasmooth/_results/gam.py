@@ -11,7 +11,7 @@ from formulasmooth._formula import ModelFrame, Rows, Smooth
 from formulasmooth._inference import criteria
 from formulasmooth._inference.additive_tests import smooth_test
 from formulasmooth._numerics.arrays import Matrix, Vector
-from formulasmooth._numerics.qr import each_block, triangle_of
+from formulasmooth._numerics.qr import run_blocks, triangle_of
 from formulasmooth._numerics.rank import unshift
 from formulasmooth._numerics.splines import Knots, Places
 from formulasmooth._numerics.threads import serial_blas
@@ -208,8 +208,7 @@ class AdditiveFit(Parametric):
                 if roots:
                     se[part, j] = np.linalg.norm(block[:, own] @ roots[j], axis=1)
 
-        for _ in each_block(fill, points.shape):
-            pass
+        run_blocks(fill, points.shape)
         return fit, se
 
     def partial_residuals(self) -> pd.DataFrame:

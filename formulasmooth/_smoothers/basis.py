@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._numerics.arrays import Matrix, Points, Positions, Vector
-from formulasmooth._numerics.qr import Factor, each_block, occupied, reduce, stack, triangle_of
+from formulasmooth._numerics.qr import Factor, each_block, occupied, reduce, run_blocks, stack, triangle_of
 from formulasmooth._smoothers.protocol import Smoother, Sweep
 
 
@@ -89,8 +89,7 @@ class BasisSmoother(Smoother):
                 length = out.variance[rows] if spread is self.root else _squared_length(block, self.root)
                 out.hat[rows] = length * self.weights[rows]
 
-        for _ in each_block(fill, points.shape, self.order if at is None else None):
-            pass
+        run_blocks(fill, points.shape, self.order if at is None else None)
         return out
 
 

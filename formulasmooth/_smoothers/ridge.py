@@ -9,7 +9,7 @@ import numpy as np
 from formulasmooth._errors import Error, is_number
 from formulasmooth._numerics.arrays import Matrix, Points, Positions, Vector
 from formulasmooth._numerics.penalised import Path
-from formulasmooth._numerics.qr import Factor, each_block, reduce
+from formulasmooth._numerics.qr import Factor, each_block, reduce, run_blocks
 from formulasmooth._numerics.rank import DOUBLE_LIMIT, column_norms, solve, unshift
 from formulasmooth._smoothers.basis import BasisSmoother
 from formulasmooth._smoothers.family import Family, Score
@@ -102,8 +102,7 @@ class RidgeFamily(Family):
         def fill(rows: Any) -> None:
             out[rows] = (self.points[rows] - self.factor.shift) @ self.ridge.axes
 
-        for _ in each_block(fill, self.points.shape):
-            pass
+        run_blocks(fill, self.points.shape)
         return out
 
     def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:

@@ -95,7 +95,7 @@ def _cells(fit: Parametric, chosen: Covariance, digits: int, stars: bool) -> dic
     """Each coefficient's estimate, and its standard error in brackets."""
     seen: Counter[str] = Counter()
     out = {}
-    for name, estimate, error, _, p_value in zip(fit._names, *fit._tests(chosen.root), strict=True):
+    for name, estimate, error, _, p_value in zip(fit._names, *fit._tests(chosen), strict=True):
         seen[name] += 1
         mark = stars_of(p_value).strip(".") if stars else ""
         shown = (_decimal(estimate, digits) + mark, f"({_decimal(error, digits)})")

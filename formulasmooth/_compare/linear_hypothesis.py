@@ -40,9 +40,10 @@ def linear_hypothesis(
     rhs : number or array, optional
         The right-hand sides of a matrix. Zero by default.
     test : {"F", "Chisq"}, optional
-        By default chi-square for a ``glm``, and F otherwise.
+        By default chi-square for a ``glm`` without clusters, and F otherwise.
     cov, cluster, lags
-        A robust covariance, as for ``fit.tidy``.
+        A robust covariance, as for ``fit.tidy``. With clusters, the F test's denominator has their number
+        less one as its degrees of freedom, and ``df_residual`` shows that.
 
     Returns
     -------
@@ -60,7 +61,8 @@ def linear_hypothesis(
     require_fits("linear_hypothesis", [fit])
     if not isinstance(fit, Parametric):
         raise Error(f"{fit._call} has no coefficients to test. Compare two fits with fs.anova instead.")
-    test = one_of("test", test, (None, "F", "Chisq")) or ("Chisq" if isinstance(fit, GlmFit) else "F")
+    usual = "Chisq" if isinstance(fit, GlmFit) and cluster is None else "F"
+    test = one_of("test", test, (None, "F", "Chisq")) or usual
     names, known = list(fit._names), np.isfinite(fit._estimates)
     system = _system(hypothesis, rhs, names)
     matrix, count = system[:, :-1], len(system)
@@ -70,19 +72,20 @@ def linear_hypothesis(
             "estimate, because of aliasing or separation. Leave it out, or compare fits with fs.anova."
         )
     _require_independent(matrix)
-    root, covariance_name = fit._covariance(cov, cluster, lags)
+    root, covariance_name, cluster_df = fit._covariance(cov, cluster, lags)
+    df_residual = fit.df_residual if cluster is None else cluster_df
     chisq = wald(matrix[:, known] @ fit._estimates[known] - system[:, -1], matrix[:, known] @ root[known])
-    if math.isnan(chisq):
+    if math.isnan(chisq) or (cluster is not None and count > df_residual):
         raise Error(
             f"The covariance of these {count} combinations is singular, so they cannot be tested together. "
             "The fit needs residual variation, and clustered errors need more clusters than equations."
         )
     df, saved = np.array([math.nan, count]), np.array([math.nan, chisq])
-    columns: dict[str, Any] = {"df_residual": [fit.df_residual + count, fit.df_residual], "df": df}
+    columns: dict[str, Any] = {"df_residual": [df_residual + count, df_residual], "df": df}
     if isinstance(fit, LinearFit) and not covariance_name:
         squares = saved * fit.sigma**2
         columns = {"df_residual": [], "rss": [fit.rss + squares[1], fit.rss]} | columns | {"sum_sq": squares}
-    frame = pd.DataFrame(columns | tested(df, saved, 1, fit.df_residual, test), index=[1, 2])
+    frame = pd.DataFrame(columns | tested(df, saved, 1, df_residual, test), index=[1, 2])
     models = ["Model 1: restricted model", f"Model 2: {fit.formula}"]
     heading = ["Linear hypothesis test:", *(_equation(row, names) for row in system), "", *models, ""]
     notes = [f"The covariance is {covariance_name}."] if covariance_name else []

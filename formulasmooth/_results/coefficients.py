@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtr
+from scipy.special import stdtr, stdtrit
 
 from formulasmooth._errors import Error, listing, one_of, proportion, whole
 from formulasmooth._inference import covariance
@@ -22,10 +22,14 @@ from formulasmooth._smoothers.protocol import one_minus
 
 
 class Covariance(NamedTuple):
-    """The coefficients' covariance is ``root @ root.T``. The classical one has no name."""
+    """The coefficients' covariance is ``root @ root.T``. The classical one has no name.
+
+    Tests and limits take ``df`` degrees of freedom. Infinity gives the normal distribution.
+    """
 
     root: Matrix
     name: str = ""
+    df: float = math.nan
 
 
 class Parametric(Regression):
@@ -36,13 +40,13 @@ class Parametric(Regression):
     - ``cov="HC0"`` to ``"HC3"``, for unequal variances. R: ``sandwich::vcovHC``.
     - ``cluster="column"``, or a Series or array of labels, for rows correlated in groups.
       R: ``sandwich::vcovCL``. ``cov="HC0"`` leaves out its correction for the number of coefficients.
+      Tests and limits use t on the number of clusters less one.
     - ``cov="HAC"``, for rows in time order. R: ``sandwich::vcovHAC``.
       With ``lags=``, R: ``sandwich::NeweyWest(prewhite=FALSE)``.
     """
 
     _smoother: BasisSmoother
     _cluster_default = "HC1"
-    _letter = "t"
 
     @property
     def _names(self) -> Sequence[str]:
@@ -61,15 +65,13 @@ class Parametric(Regression):
         """Residuals on the scale that the smoother works on."""
         return self._residuals
 
-    def _p_values(self, statistic: Vector) -> Vector:
-        return 2 * stdtr(self.df_residual, -np.abs(statistic))
-
     def _covariance(self, cov: str | None = None, cluster: Any = None, lags: int | None = None) -> Covariance:
         one_of("cov", cov, (None, *covariance.HC_TYPES, "HAC"))
         if lags is not None and cov != "HAC":
             raise Error(f'lags= goes with cov="HAC", not with cov={cov!r}.')
         if cluster is not None and cov not in (None, "HC0", "HC1"):
             raise Error(f'cluster= goes with cov="HC0" or "HC1", not with cov={cov!r}.')
+        df = self._sigma_df
         if cov is None and cluster is None:
             root, name = self._classical_root(), ""
         elif self.df_residual == 0 or not self._smoother.root.size:
@@ -78,14 +80,14 @@ class Parametric(Regression):
                 "estimate it."
             )
         elif cluster is not None:
-            root, name = self._clustered(cluster, cov or self._cluster_default)
+            root, name, df = self._clustered(cluster, cov or self._cluster_default)
         elif cov == "HAC":
-            root, name = self._autocorrelated(lags)
+            root, name, _ = self._autocorrelated(lags)
         else:
             root, name = self._heteroskedastic(str(cov)), f"heteroskedasticity-consistent ({cov})"
         root = unshift(root, self._smoother.factor.shift)
         root[~np.isfinite(self._estimates)] = np.nan
-        return Covariance(root, name)
+        return Covariance(root, name, df)
 
     def _heteroskedastic(self, kind: str) -> Matrix:
         if kind in ("HC2", "HC3") and (alone := np.isnan(one_minus(self._hat))).any():
@@ -115,18 +117,19 @@ class Parametric(Regression):
             raise Error(f"Clustering{by} gives one cluster. Clustered errors need at least two.")
         correction = (self.nobs - 1) / self.df_residual if kind == "HC1" else 1
         root = covariance.clustered(self._smoother.root, sums) * math.sqrt(correction)
-        return Covariance(root, f"clustered{by} ({len(sums)} clusters, {kind})")
+        df = len(sums) - 1
+        return Covariance(root, f"clustered{by} ({len(sums)} clusters, {kind}), with tests on {df} df", df)
 
     def _cluster_sums(self, cluster: Any) -> Matrix:
         codes = self._codes("cluster", cluster)
         return covariance.cluster_sums(self._smoother, self._score_residuals, codes, int(codes.max()) + 1)
 
-    def _tests(self, root: Matrix) -> tuple[Vector, Vector, Vector, Vector]:
-        error = column_norms(root.T)
+    def _tests(self, chosen: Covariance) -> tuple[Vector, Vector, Vector, Vector]:
+        error = column_norms(chosen.root.T)
         error[~np.isfinite(self._estimates)] = np.nan
         with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has errors of zero
             statistic = self._estimates / error
-        return self._estimates, error, statistic, self._p_values(statistic)
+        return self._estimates, error, statistic, 2 * stdtr(chosen.df, -np.abs(statistic))
 
     def _by_term(self, columns: dict[str, Vector]) -> pd.DataFrame:
         return pd.DataFrame(columns, index=pd.Index(self._names, name="term"))
@@ -147,15 +150,16 @@ class Parametric(Regression):
         (Intercept)   -17.579      5.932     -2.964    0.005
         speed           3.932      0.428      9.198    0.000
         """
-        tests = self._tests(self._covariance(cov, cluster, lags).root)
+        tests = self._tests(self._covariance(cov, cluster, lags))
         return self._by_term(dict(zip(("estimate", "std_error", "statistic", "p_value"), tests, strict=True)))
 
     def confint(
         self, level: float = 0.95, *, cov: str | None = None, cluster: Any = None, lags: int | None = None
     ) -> pd.DataFrame:
         """Confidence limits for the coefficients: ``lower`` and ``upper``. R: ``confint``."""
-        multiple = self._quantile(proportion("level", level))
-        estimate, error, _, _ = self._tests(self._covariance(cov, cluster, lags).root)
+        level, chosen = proportion("level", level), self._covariance(cov, cluster, lags)
+        multiple = stdtrit(chosen.df, 0.5 + level / 2)
+        estimate, error, _, _ = self._tests(chosen)
         return self._by_term({"lower": estimate - multiple * error, "upper": estimate + multiple * error})
 
     def vcov(self, *, cov: str | None = None, cluster: Any = None, lags: int | None = None) -> pd.DataFrame:
@@ -178,8 +182,9 @@ class Parametric(Regression):
 
     def _coefficient_table(self, chosen: Covariance, rows: Positions | slice = slice(None)) -> Block:
         names = np.array(self._names, dtype=object)[rows].tolist()
-        estimate, error, statistic, p_value = (column[rows] for column in self._tests(chosen.root))
-        table = coefficient_table(names, estimate, error, statistic, p_value, self._letter)
+        estimate, error, statistic, p_value = (column[rows] for column in self._tests(chosen))
+        letter = "z" if math.isinf(chosen.df) else "t"
+        table = coefficient_table(names, estimate, error, statistic, p_value, letter)
         return (
             table._replace(footer=[*table.footer, f"Standard errors: {chosen.name}"])
             if chosen.name

@@ -107,8 +107,8 @@ class AdditiveFit(Parametric):
         return self.sigma * self._smoother.root
 
     def _covariance(self, cov: str | None = None, cluster: Any = None, lags: int | None = None) -> Covariance:
-        root, name = super()._covariance(cov, cluster, lags)
-        return Covariance(self._in_mgcv_basis(root), name)
+        chosen = super()._covariance(cov, cluster, lags)
+        return chosen._replace(root=self._in_mgcv_basis(chosen.root))
 
     def _by_curve(self, values: Any, name: str) -> pd.Series:
         index = pd.Index([label.name for label in self._curves], name="term")

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 
 from formulasmooth._errors import Error, listing, one_of, proportion, warn
 from formulasmooth._formula import Rows
@@ -29,6 +29,7 @@ class GlmFit(GlmStatistics):
 
     Hat values and ``smoother_matrix`` belong to the weighted least squares problem at the maximum, which is
     on the link scale. Tests use z for the binomial and Poisson families, and t for the others.
+    Clustered tests use t for every family.
     """
 
     _glance_names = (*GLANCE, "deviance", "null_deviance", "dispersion")
@@ -59,13 +60,6 @@ class GlmFit(GlmStatistics):
         if self.family != "binomial" or frame.y.ndim == 2 or ((frame.y > 0) & (frame.y < 1)).any():
             return None
         return (frame.y_levels or (0, 1))[1]
-
-    @property
-    def _letter(self) -> str:  # type: ignore[override]
-        return "z" if self._family.counts else "t"
-
-    def _p_values(self, statistic: Vector) -> Vector:
-        return 2 * ndtr(-np.abs(statistic)) if self._family.counts else super()._p_values(statistic)
 
     def _quantile(self, level: float) -> float:
         return float(ndtri(0.5 + level / 2)) if self._family.counts else super()._quantile(level)

@@ -126,10 +126,10 @@ class LinearFit(Projection):
                 covariance.wald(self._estimates[tested], chosen.root[tested]) / len(tested),
                 "F-statistic (robust Wald)",
             )
-            if math.isnan(f):
+            if math.isnan(f) or chosen.df < min(len(tested), self.df_residual):  # too few clusters
                 return f"{label}: undefined, as this covariance of the {len(tested)} coefficients is singular"
-        p_value = "NA" if math.isnan(f) else p_values([fdtrc(self._df_model, self.df_residual, f)], 4)[0]
-        df = f"{self._df_model} and {degrees(self.df_residual)} DF"
+        p_value = "NA" if math.isnan(f) else p_values([fdtrc(self._df_model, chosen.df, f)], 4)[0]
+        df = f"{self._df_model} and {degrees(chosen.df)} DF"
         return f"{label}: {general(f)} on {df},  p-value: {p_value}"
 
     def _notes(self) -> list[str]:

@@ -91,6 +91,7 @@ searches <- list(
 hypothesis <- function(m, text, cov = NULL, cluster = NULL) {
   f <- fit(m)
   v <- if (!is.null(cov)) vcovHC(f, cov) else if (!is.null(cluster)) vcovCL(f, d[[cluster]])
+  if (!is.null(cluster)) f$df.residual <- length(unique(d[[cluster]])) - 1
   list(model = m, text = I(text), cov = cov, cluster = cluster,
        table = stored(linearHypothesis(f, text, vcov. = v, singular.ok = TRUE)))
 }

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import gammaln, xlogy
 
 from formulasmooth._errors import Error, one_of
-from formulasmooth._numerics.arrays import Vector
+from formulasmooth._numerics.arrays import Mask, Vector
 
 EPS = float(np.finfo(float).eps)
 
@@ -75,12 +75,26 @@ class GlmFamily:
     def predictor(self, mu: Vector) -> Vector:
         """The link function."""
         with np.errstate(all="ignore"):
+            # statsmodels raises a mean below 2e-16 to that, and its cloglog rounds 1 - mu.
+            if self.link == "log":
+                return np.log(np.where(mu > 0, mu, EPS))
+            if self.link == "cloglog":
+                return np.log(-np.log1p(-np.where(mu > 0, np.minimum(mu, 1 - EPS), EPS)))
             return self._supplied.link(mu)
 
     def mean(self, eta: Vector) -> Vector:
         """The inverse of the link function."""
         with np.errstate(all="ignore"):
-            return self._supplied.link.inverse(eta)
+            # statsmodels' 1 - exp(-exp(eta)) rounds the lower tail to 0.
+            return -np.expm1(-np.exp(eta)) if self.link == "cloglog" else self._supplied.link.inverse(eta)
+
+    def outside(self, eta: Vector) -> Mask:
+        """Where no mean in the family's range has this linear predictor. R: ``validmu`` and ``valideta``."""
+        if self.name == "gaussian":
+            return (eta == 0) & (self.link == "inverse")
+        below = (eta <= 0 if self.name == "gamma" else eta < 0) & self.has_units
+        above = eta > {"log": 0, "identity": 1}.get(self.link, np.inf)
+        return below | (above & (self.name == "binomial"))
 
     def mean_between(self, eta: Vector, lower: Vector, upper: Vector) -> tuple[Vector, Vector]:
         """An interval about ``eta``, carried to the response's scale and cut to the family's range."""
@@ -99,7 +113,8 @@ class GlmFamily:
     def slope(self, eta: Vector) -> Vector:
         """The derivative of the mean by the linear predictor."""
         with np.errstate(all="ignore"):
-            return self._supplied.link.inverse_deriv(self._clipped(eta))
+            # The logit's slope is even, and statsmodels' formula for it overflows in the upper tail.
+            return self._supplied.link.inverse_deriv(-np.abs(eta) if self.link == "logit" else eta)
 
     def _clipped(self, eta: Vector) -> Vector:
         if self.link in _SIGMOID:
@@ -108,9 +123,9 @@ class GlmFamily:
 
     def _chances(self, eta: Vector) -> tuple[Vector, Vector]:
         """The probabilities of success and of failure. ``1 - mu`` would lose the upper tail."""
-        if self.link == "cloglog":
-            return -np.expm1(-np.exp(eta)), np.exp(-np.exp(eta))
         mu = self.mean(eta)
+        if self.link == "cloglog":
+            return mu, np.exp(-np.exp(eta))
         return mu, self.mean(-eta) if self.link in _SIGMOID else 1 - mu
 
     def working(self, y: Vector, eta: Vector) -> Working:

@@ -20,7 +20,7 @@ from formulasmooth._results.coefficients import Covariance
 from formulasmooth._results.glm_statistics import GlmStatistics
 from formulasmooth._results.projection import warn_if_undetermined
 from formulasmooth._results.regression import GLANCE
-from formulasmooth._smoothers.protocol import Smoother
+from formulasmooth._smoothers.protocol import Smoother, one_minus
 from formulasmooth._smoothers.working import in_the_limit
 
 
@@ -162,6 +162,12 @@ class GlmFit(GlmStatistics):
             As for ``lm``. An interval is made on the link scale and then transformed, so it stays within
             the response's range. ``"prediction"`` needs the Gaussian family with the identity link.
 
+        Returns
+        -------
+        Series or DataFrame
+            As for ``lm``. Where the linear predictor gives no mean in the family's range, such as a
+            negative one for the gamma family, the mean and its limits are NaN, with a warning.
+
         Examples
         --------
         >>> fit = fs.glm("am ~ wt", fs.datasets.load("mtcars"))
@@ -178,14 +184,16 @@ class GlmFit(GlmStatistics):
         on_link = self._predict(self._smoother, new, interval, level, robust, weights)
         if type == "link":
             return on_link
+        eta = self._possible((on_link if interval is None else on_link["fit"]).to_numpy(), on_link.index)
         if interval is None:
-            return pd.Series(self._family.mean(on_link.to_numpy()), index=on_link.index, name="fit")
-        eta = on_link["fit"].to_numpy()
+            return pd.Series(self._family.mean(eta), index=on_link.index, name="fit")
         lower, upper = self._family.mean_between(
             eta, on_link["lower"].to_numpy(), on_link["upper"].to_numpy()
         )
         se = on_link["se"] * np.abs(self._family.slope(eta))
-        return on_link.assign(fit=self._family.mean(eta), se=se, lower=lower, upper=upper)
+        on_link = on_link.assign(fit=self._family.mean(eta), se=se, lower=lower, upper=upper)
+        on_link.loc[np.isnan(eta)] = np.nan
+        return on_link
 
     def _estimate(self, smoother: Smoother, rows: Rows, noise: Vector | None) -> tuple[Vector, Vector]:
         eta, variance = super()._estimate(smoother, rows, noise)
@@ -221,7 +229,9 @@ class GlmFit(GlmStatistics):
         ]
 
     def _leverage_blocks(self) -> list[Block]:
-        loocv = "undefined, as a row has hat value 1" if math.isnan(self.loocv) else number(self.loocv)
+        alone = np.isnan(one_minus(self._hat)).any()
+        reason = "a row has hat value 1" if alone else "a left-out mean is outside the family's range"
+        loocv = f"undefined, as {reason}" if math.isnan(self.loocv) else number(self.loocv)
         errors = (
             "Leave-one-out MSE",
             f"{loocv} (one step, response scale),  GCV: {number(self.gcv)} (deviance)",

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from formulasmooth._errors import warn
+from formulasmooth._errors import listing, warn
 from formulasmooth._formula import ModelFrame
 from formulasmooth._inference import criteria, influence
 from formulasmooth._numerics.arrays import Vector
@@ -72,7 +72,18 @@ class GlmStatistics(Projection):
     @cached
     def _left_out(self) -> Vector:
         eta = self._eta - self._residuals * self._hat / one_minus(self._hat)
+        eta = self._possible(eta, self._frame.rows.index, "leave-one-out mean")
         return self._likelihood.y - self._family.mean(eta)
+
+    def _possible(self, eta: Vector, index: pd.Index, what: str = "mean") -> Vector:
+        """The linear predictor, made NaN with a warning where it gives no mean in the family's range."""
+        if (outside := self._family.outside(eta)).any():
+            warn(
+                f"The {what} is NaN in rows {listing(index[outside])}: there the {self.link} link gives no "
+                f"mean within the {self.family} family's range. "
+                f'link="{"logit" if self.family == "binomial" else "log"}" cannot leave the range.'
+            )
+        return np.where(outside, np.nan, eta)
 
     @property
     def _rstandard(self) -> Vector:

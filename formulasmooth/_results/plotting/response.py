@@ -36,7 +36,7 @@ class Response:
                 name = f"P({name} = {frame.design.response_variable.labels[1]})"  # type: ignore[union-attr]
             elif frame.y.ndim == 2:
                 name = f"Proportion of successes in {name}"
-        self.values = self._without(y, self.offset)
+        self.values = self._without(y, self.offset, means=False)
         if self.offset is not None:
             self.scale = Scale(self._less_offset(name, design.offsets))
         else:
@@ -50,12 +50,16 @@ class Response:
             return f"{name} / {exposure[1].strip('`') if exposure else f'exp({inner})'}"
         return f"{name} − {' − '.join(offsets)}" if link == "identity" else f"{name}, at an offset of 0"
 
-    def _without(self, values: Matrix, offset: Any) -> Matrix:
+    def _without(self, values: Matrix, offset: Any, means: bool = True) -> Matrix:
         if offset is None:
             return values
-        if not isinstance(self.fit, GlmFit):
+        if not isinstance(self.fit, GlmFit) or self.fit.link == "identity":
             return values - offset
-        return self.fit._family.mean(self.fit._family.predictor(values) - offset)
+        if self.fit.link == "log":
+            return values * np.exp(-offset)
+        family = self.fit._family
+        eta = family.predictor(values) - offset
+        return family.mean(np.where(family.outside(eta) & means, np.nan, eta))
 
     def fitted(self) -> Vector:
         return self._without(self.fit.fitted.to_numpy(), self.offset)

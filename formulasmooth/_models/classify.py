@@ -1,6 +1,7 @@
 """Classifiers."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from formulasmooth._results.classifier_labels import Labels
 from formulasmooth._results.classifier_methods import ARGUMENTS
 from formulasmooth._results.fit import Call
 from formulasmooth._results.smooth import Method
-from formulasmooth._smoothers.classes import Rule, Smoothed, indicators
+from formulasmooth._smoothers.classes import Rule, Smoothed, indicators, listed_out
 from formulasmooth._smoothers.discriminant import Classes, Linear, Quadratic
 from formulasmooth._smoothers.logistic import Logistic
 
@@ -40,7 +41,7 @@ def classify(
     formula: str,
     data: Any,
     *,
-    method: str = "lm",
+    method: str = "lda",
     weights: Any = None,
     env: Mapping[str, Any] | None = None,
     **options: Any,
@@ -53,11 +54,13 @@ def classify(
         The response holds the labels, of any type. Numbers that look continuous are refused.
     data, env
         As for ``lm``.
-    method : {"lm", "knn", "locpoly", "loess", "logistic", "lda", "qda"}
-        The first four smooth an indicator of each class, and tune by the leave-one-out Brier score.
+    method : {"lda", "qda", "logistic", "lm", "knn", "locpoly", "loess"}
+        The last four smooth an indicator of each class, and tune by the leave-one-out Brier score.
+        With three or more classes, ``"lm"`` can mask one that lies between others.
         ``"logistic"`` has no penalty, is multinomial for many classes, and predicts under separation too.
     weights : str, Series or array, optional
-        How much each row counts, in the fit and in its error rates.
+        How much each row counts, in the fit and in its error rates. Whole numbers are counts, and give
+        the fit to the rows listed out. With any other weights, each row is one observation.
     **options
         The method's own arguments: those of ``fs.knn``, ``fs.locpoly`` or ``fs.loess`` (but not ``family``).
         ``lda`` and ``qda`` take ``prior``, in the order of the classes or by label, which by default is
@@ -69,7 +72,7 @@ def classify(
 
     Examples
     --------
-    >>> fit = fs.classify("Species ~ .", fs.datasets.load("iris"), method="lda")
+    >>> fit = fs.classify("Species ~ .", fs.datasets.load("iris"))
     >>> fit.error_rate, fit.loocv
     (0.02, 0.02)
     """
@@ -85,9 +88,17 @@ def classify(
     if method not in LOCAL:
         rule = _global_rule(method, frame, labels, options.get("prior"))
         return ClassifierFit(call, frame, labels, rule, Method(NAMES[method]), None)
-    y = indicators(labels.codes, len(labels.classes))
-    tuned, described = LOCAL[method](frame, y, **{name: call.options[name] for name in options})
-    return ClassifierFit(call, frame, labels, Smoothed(tuned.smoother, y), described, tuned)._checked()
+    listed, codes = frame, labels.codes
+    # Neighbourhoods and searches count rows, whatever their weights. A given bandwidth does neither.
+    fixed_window = not isinstance(options.get("bandwidth", ""), str)
+    if (row_of := None if fixed_window else listed_out(frame.weights)) is not None:
+        codes = codes[row_of]
+        rows, ones = frame.rows.take(row_of), np.ones(len(row_of))
+        listed = replace(frame, rows=rows, y=frame.y[row_of], weights=ones, weighted=False)
+    y = indicators(codes, len(labels.classes))
+    tuned, described = LOCAL[method](listed, y, **{name: call.options[name] for name in options})
+    rule = Smoothed(tuned.smoother, y, row_of)
+    return ClassifierFit(call, frame, labels, rule, described, tuned)._checked()
 
 
 def _global_rule(method: str, frame: ModelFrame, labels: Labels, prior: Any) -> Rule:

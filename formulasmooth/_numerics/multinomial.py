@@ -15,6 +15,9 @@ TOLERANCE = 1e-12  # the gain in mean log-likelihood that is not worth another s
 MOST_STEPS = 100
 MOST_HALVINGS = 30
 BLOCK_NUMBERS = 2**18
+LEAST_SCORE = -100  # below the likeliest class's; products of smaller probabilities are subnormal, and slow
+ROUNDING = 4e-16  # of the information's trace: the error in its eigenvalues
+LEAST_RIDGE = 1e-22  # keeps the step defined when separation has taken all the curvature away
 
 
 class Newton(NamedTuple):
@@ -22,7 +25,7 @@ class Newton(NamedTuple):
 
     coefficients: Matrix
     loss: float
-    triangle: Matrix  # the Cholesky factor of the information, ordered by class and then by column
+    information: Matrix  # ordered by class and then by column
     step: Matrix
     gain: float  # twice the fall in loss that the step promises
 
@@ -37,37 +40,53 @@ def class_scores(z: Matrix, coefficients: Matrix) -> Matrix:
     return np.vstack([np.zeros(len(z)), coefficients.T @ z.T])
 
 
+def chances(scores: Matrix) -> tuple[Matrix, Matrix, Matrix]:
+    """Probabilities, one less each of them, and their logarithms. All have a row per class."""
+    scores = scores - scores.max(axis=0)
+    chance = np.exp(np.maximum(scores, LEAST_SCORE))
+    total = chance.sum(axis=0)
+    chance /= total
+    # Subtraction would round the complement of a near certainty, so add up the other classes.
+    return chance, (1 - np.eye(len(chance))) @ chance, scores - np.log(total)
+
+
+def ridged_cholesky(information: Matrix, share: float) -> Matrix:
+    """The upper Cholesky factor, once at least this share of the trace is added to the diagonal.
+
+    Under separation, rounding can leave the information indefinite. The ridge then grows until it is not.
+    """
+    ridge = share * information.trace() + LEAST_RIDGE
+    while True:
+        triangle, failure = dpotrf(information + ridge * np.eye(len(information)))
+        if not failure or not np.isfinite(ridge):
+            return triangle
+        ridge *= 10
+
+
 def _at(z: Matrix, codes: Positions, weights: Vector, coefficients: Matrix) -> Newton:
     p, others = coefficients.shape
 
     def of_block(rows: slice) -> tuple[float, Matrix, Matrix]:
         block, w = z[rows].T, weights[rows]
         own = codes[rows], np.arange(len(w))
-        scores = class_scores(block.T, coefficients)
-        scores -= scores.max(axis=0)
-        chance = np.exp(np.maximum(scores, -100))  # products of smaller ones are subnormal, and slow
-        total = chance.sum(axis=0)
-        chance /= total
+        chance, rest, logs = chances(class_scores(block.T, coefficients))
         scaled = np.sqrt(w) * block
         if others > 1:
             spread = (chance[1:, None] * scaled).reshape(p * others, len(w))
             information = -(spread @ spread.T)
         else:
             information = np.empty((p, p))
-        for k, share in enumerate(chance[1:]):
-            part = scaled * np.sqrt(share * (1 - share))
+        for k, variance in enumerate(chance[1:] * rest[1:]):
+            part = scaled * np.sqrt(variance)
             information[k * p : (k + 1) * p, k * p : (k + 1) * p] = part @ part.T
-        chance[own] -= 1
-        return float(w @ (np.log(total) - scores[own])), -(chance[1:] * w) @ block.T, information
+        chance[own] = -rest[own]
+        return -float(w @ logs[own]), -(chance[1:] * w) @ block.T, information
 
     loss, score, information = 0.0, np.zeros((others, p)), np.zeros((p * others,) * 2)
     for part in each(of_block, row_blocks(len(z), p * others)):
         loss, score, information = loss + part[0], score + part[1], information + part[2]
-    # Separation takes the curvature away. This much more is rounding error, and it keeps the step defined.
-    information.flat[:: len(information) + 1] += 4e-16 * information.trace() + 1e-22
-    triangle = dpotrf(information)[0]
-    step = dpotrs(triangle, score.ravel())[0]
-    return Newton(coefficients, loss, triangle, step.reshape(others, p).T, float(step @ score.ravel()))
+    step = dpotrs(ridged_cholesky(information, ROUNDING), score.ravel())[0]
+    return Newton(coefficients, loss, information, step.reshape(others, p).T, float(step @ score.ravel()))
 
 
 def maximise(z: Matrix, codes: Positions, weights: Vector, count: int) -> Newton:

@@ -1,5 +1,6 @@
 """The result of ``classify``."""
 
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 
 from formulasmooth._errors import Error, listing, proportion, warn
 from formulasmooth._formula import Rows
-from formulasmooth._numerics.arrays import Matrix, Positions
+from formulasmooth._numerics.arrays import Matrix, Positions, Vector
 from formulasmooth._report.blocks import Block, Facts, Table
 from formulasmooth._report.numbers import counted, degrees, number
 from formulasmooth._report.summary import Summary
@@ -17,6 +18,7 @@ from formulasmooth._results.prediction import in_place
 from formulasmooth._smoothers.classes import harden, indicators
 
 LARGEST_TABLE = 20  # classes; a summary leaves out a larger confusion matrix
+MASKED = 0.5  # a class is masked if least squares gets right under this share of the rows that lda does
 
 
 class ClassifierFit(MethodMembers):
@@ -164,8 +166,9 @@ class ClassifierFit(MethodMembers):
 
     @cached
     def loocv(self) -> float:
-        """The error rate when each row is classified by the fit that gives it no weight.
+        """The error rate when each observation is classified by the fit without it.
 
+        Weights that are whole numbers count observations. With other weights, a row is left out whole.
         The tuning value and the priors are held. A row that the others cannot classify counts as wrong.
         ``logistic`` takes one Newton step for each row and refits for every row that this leaves in doubt.
         On large data it does not refit, and the summary then says so.
@@ -223,8 +226,30 @@ class ClassifierFit(MethodMembers):
         kind = "Weighted confusion" if self._frame.weighted else "Confusion"
         return [Table(f"{kind} matrix (actual down, predicted across):", names, cells, names)]
 
+    def _recall(self) -> Vector:
+        """The weighted share of each class's own rows that the fit gets right."""
+        codes, weights = self._labels.codes, self._frame.weights
+        right = harden(self._probabilities) == codes
+        return np.bincount(codes, weights * right) / np.bincount(codes, weights)
+
+    def _masking_notes(self) -> list[str]:
+        """Masking is described in The Elements of Statistical Learning, section 4.2."""
+        if self.method != "lm" or len(self.classes) < 3 or (found := self._recall()).min() >= MASKED:
+            return []
+        masked = found == 0
+        with suppress(Error):  # if lda refuses these data, there is nothing to compare with
+            masked = found < MASKED * self.update(method="lda")._recall()
+        if not masked.any():
+            return []
+        shares = [f"{c} ({s:.0%} correct)" for c, s in zip(self.classes[masked], found[masked], strict=True)]
+        return [
+            f"{'Class' if len(shares) == 1 else 'Each of the classes'} {listing(shares)} is masked: another "
+            "class scores higher on most of its rows. Least squares does this to a class that lies between "
+            'others, and method="lda" and "logistic" do not.'
+        ]
+
     def _notes(self) -> list[str]:
-        notes = super()._notes()
+        notes = [*super()._notes(), *self._masking_notes()]
         if stranded := int((self._left_out < 0).sum()):
             notes.append(
                 f"Leave-one-out error counts {counted(stranded, 'row')} as wrong that the others cannot "

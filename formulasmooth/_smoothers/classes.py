@@ -5,15 +5,38 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from formulasmooth._numerics.arrays import Matrix, Points, Positions, Vector, require_memory
+from formulasmooth._numerics.glm_family import are_whole
 from formulasmooth._smoothers.protocol import Smoother, Sweep
 
 TIE = 1e-9  # probabilities this close differ only by the order in which rows were added up
+NUMBERS_PER_OBSERVATION = 30  # about what a local smoother's search holds for each of its rows
 
 
 def indicators(codes: Positions, count: int) -> Matrix:
     """A column per class, with 1 in the rows of that class."""
     require_memory(4 * len(codes) * count, f"Classifying into {count:,} classes", "Merge some classes.")
     return (codes[:, None] == np.arange(count)).astype(float)
+
+
+def observation_weights(weights: Vector) -> Vector:
+    """The weight of one observation in each row, which is what leave-one-out takes away.
+
+    Whole numbers are counts, so it is 1. With any other weights, each row is one observation.
+    """
+    return weights / np.round(weights) if weights.min() > 0.5 and are_whole(weights) else weights
+
+
+def listed_out(weights: Vector) -> Positions | None:
+    """The row of each observation, or None if every row is one observation."""
+    counts = np.round(weights / observation_weights(weights))
+    if counts.max() == 1:
+        return None
+    require_memory(
+        NUMBERS_PER_OBSERVATION * int(counts.sum()),
+        f"Listing the {counts.sum():,.0f} observations that the weights count",
+        "If the weights are not counts, divide them by their sum.",
+    )
+    return np.repeat(np.arange(len(counts)), counts.astype(np.intp))
 
 
 def harden(probabilities: Matrix, threshold: float | None = None) -> Positions:
@@ -47,7 +70,7 @@ class Rule(ABC):
 
     @abstractmethod
     def left_out(self) -> Matrix:
-        """Each training row's scores from the fit that gives it no weight. NaN where there is no such fit."""
+        """Each training row's scores from the fit without one of its observations. NaN if there is none."""
 
     def probabilities(self, scores: Matrix) -> Matrix:
         """Rows in [0, 1] that add up to 1, in the order of the scores."""
@@ -55,18 +78,25 @@ class Rule(ABC):
 
 
 class Smoothed(Rule):
-    """A smoother applied to the indicators of the classes."""
+    """A smoother applied to the indicators of the classes.
 
-    def __init__(self, smoother: Smoother, y: Matrix) -> None:
+    If the smoother's points are the listed-out observations, ``row_of`` gives the row of each.
+    """
+
+    def __init__(self, smoother: Smoother, y: Matrix, row_of: Positions | None = None) -> None:
         self.smoother, self.y = smoother, y
         self.sweep: Sweep = smoother.sweep(y, hat=True)
-        self.hat, self.edf = self.sweep.hat, float(self.sweep.hat.sum())
+        self.firsts = slice(None) if row_of is None else np.unique(row_of, return_index=True)[1]
+        self.hat = self.sweep.hat if row_of is None else np.bincount(row_of, self.sweep.hat)
+        self.edf = float(self.sweep.hat.sum())
 
     def scores(self, at: Points | None = None) -> Matrix:
-        return self.sweep.values if at is None else self.smoother.apply(self.y, at)
+        return self.sweep.values[self.firsts] if at is None else self.smoother.apply(self.y, at)
 
     def left_out(self) -> Matrix:
-        return self.y - self.smoother.leave_one_out(self.y, self.y - self.sweep.values, self.sweep.hat)
+        y, weights = self.y, self.smoother.weights
+        hat = self.sweep.hat * (observation_weights(weights) / weights)
+        return (y - self.smoother.leave_one_out(y, y - self.sweep.values, hat))[self.firsts]
 
     def probabilities(self, scores: Matrix) -> Matrix:
         # Without an intercept, every score of a row can be negative.

@@ -13,21 +13,24 @@ from formulasmooth._numerics.arrays import Matrix, Points, Positions, Vector
 from formulasmooth._numerics.qr import Factor, each_block, origin, stack
 from formulasmooth._numerics.rank import Solution, solve
 from formulasmooth._numerics.scoring import Submatrix
-from formulasmooth._smoothers.classes import Rule
+from formulasmooth._smoothers.classes import Rule, observation_weights
 from formulasmooth._smoothers.protocol import one_minus
 
 
 class Classes:
     """The mean and scatter of each class, in the columns that are not aliased over all rows.
 
-    Weights count rows. If some are below 1, all are scaled up until the least is 1.
+    ``df`` divides a class's scatter to give its covariance without bias. For counts it is their total less
+    one, and for other weights ``sum(w) - sum(w**2) / sum(w)``. R: ``cov.wt``.
     """
 
     def __init__(
         self, points: Points, codes: Positions, weights: Vector, limits: Vector, names: Sequence[str]
     ) -> None:
-        self.codes, self.weights = codes, weights / min(1.0, weights.min())
-        self.sizes = np.bincount(codes, self.weights)
+        self.codes, self.weights = codes, weights
+        self.units = observation_weights(weights)
+        self.sizes, self.squares = np.bincount(codes, weights), np.bincount(codes, weights * self.units)
+        self.df = self.sizes - self.squares / self.sizes
         members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
         shift = origin(points)
         moments = [self._moments(Submatrix(points, shift, rows=rows), self.weights[rows]) for rows in members]
@@ -41,6 +44,9 @@ class Classes:
         self.means = (means - (shift + centre - shift))[:, kept]  # about the shift as it was rounded
         self.scatters = [scatter[:, kept] for scatter in scatters]
         self.names = [names[j] for j in kept]
+        # Too few rows make columns look aliased that more rows would tell apart.
+        given = len(names) - ("(Intercept)" in names)
+        self.columns = given if given >= len(codes) else len(kept)
 
     @staticmethod
     def _moments(x: Submatrix, weights: Vector) -> tuple[Vector, Matrix]:
@@ -86,10 +92,16 @@ class Discriminant(Rule):
         """The priors are held, as in ``MASS::lda(CV=TRUE)``."""
         return self._scores(self.classes.x, True)
 
-    def _removal(self, rows: Any) -> tuple[Positions, Vector, Vector]:
-        """The rows' classes and weights, and how much farther each is from its class's mean without it."""
-        codes, weights = self.classes.codes[rows], self.classes.weights[rows]
-        return codes, weights, 1 / one_minus(weights / self.classes.sizes[codes])
+    def _removal(self, rows: Any) -> tuple[Positions, Vector, Vector, Vector]:
+        """For an observation of each row: its class, its weight, and two effects of leaving it out.
+
+        It is then so many times farther from its class's mean, and its class has so many ``df``.
+        """
+        classes = self.classes
+        codes, weights = classes.codes[rows], classes.units[rows]
+        farther = 1 / one_minus(weights / classes.sizes[codes])
+        rest = classes.sizes[codes] / farther
+        return codes, weights, farther, np.nan_to_num(rest - (classes.squares[codes] - weights**2) / rest)
 
 
 class Linear(Discriminant):
@@ -98,28 +110,32 @@ class Linear(Discriminant):
     def __init__(self, classes: Classes, priors: Vector | None) -> None:
         super().__init__(classes, priors)
         n, (count, p) = len(classes.codes), classes.means.shape
-        if n < count + max(p, 1):
-            raise Error(
-                f"lda needs at least {count + max(p, 1)} rows for {count} classes and {p} columns, but there "
-                f'are {n}. Use fewer terms, or method="knn".'
-            )
-        self.root = classes.whitening(
-            classes.scatters,
-            classes.sizes.sum(),
-            lambda lost: (
+        needed = count + max(classes.columns, 1)
+        too_few = (
+            f"lda needs at least {needed} rows for {count} classes and {classes.columns} columns, but there "
+            f'are {n}. Use fewer terms, or method="knn".'
+        )
+        if n < count + p or (n == count and (classes.weights == classes.units).all()):
+            raise Error(too_few)
+
+        def singular(lost: str) -> str:
+            return (
                 f"Within every class, {lost} is constant or is given by the other columns, so lda's "
                 "covariance is singular. Such a column tells the classes apart by itself: drop it, or use "
                 'method="logistic".'
-            ),
+            )
+
+        self.root = classes.whitening(
+            classes.scatters, classes.sizes.sum(), lambda lost: too_few if n < needed else singular(lost)
         )
-        self.means, self.df = classes.means @ self.root, classes.sizes.sum() - count
+        self.means, self.df = classes.means @ self.root, classes.df.sum()
         self.edf = (count - 1) * (p + 1)
 
     def _densities(self, block: Matrix, rows: Any = None) -> Matrix:
         z = block @ self.root
         if rows is None:
             return self.df * (z @ self.means.T - _squares(self.means) / 2)
-        codes, weights, farther = self._removal(rows)
+        codes, weights, farther, own_df = self._removal(rows)
         own, alone = (np.arange(len(z)), codes), np.isnan(farther)
         u = z - self.means[codes]
         loss = np.where(alone, 0, weights * farther)  # the scatter loses ``loss u u'`` (Sherman and Morrison)
@@ -128,7 +144,7 @@ class Linear(Discriminant):
             [_squares(v) + gain * np.einsum("ij,ij->i", u, v) ** 2 for v in (z - mean for mean in self.means)]
         )
         distances[own] = np.where(alone, np.inf, distances[own] * farther**2)
-        return -(self.df - weights + alone)[:, None] * distances / 2
+        return -(self.df - self.classes.df[codes] + own_df)[:, None] * distances / 2
 
 
 class Quadratic(Discriminant):
@@ -137,11 +153,14 @@ class Quadratic(Discriminant):
     def __init__(self, classes: Classes, priors: Vector | None, labels: Sequence[Any]) -> None:
         super().__init__(classes, priors)
         count, p = classes.means.shape
-        for label, rows in zip(labels, np.bincount(classes.codes), strict=True):
-            if rows <= max(p, 1):
+        observations = np.bincount(classes.codes, classes.weights / classes.units)
+        remedy = "lda" if len(classes.codes) >= count + classes.columns else "knn"
+        for label, rows, size in zip(labels, np.bincount(classes.codes), observations, strict=True):
+            if rows <= p or size == 1:
                 raise Error(
-                    f"Class {label!r} is too small for qda: a covariance of {p} columns needs at least "
-                    f'{max(p, 1) + 1} rows, and it has {rows}. Use fewer terms, or method="lda".'
+                    f"Class {label!r} is too small for qda: a covariance of {classes.columns} columns needs "
+                    f"at least {max(classes.columns, 1) + 1} rows, and it has {rows}. Use fewer terms, or "
+                    f'method="{remedy}".'
                 )
         self.roots = [self._root(k, label) for k, label in enumerate(labels)]
         self.edf = (count - 1) * (p * (p + 3) // 2 + 1)
@@ -165,13 +184,13 @@ class Quadratic(Discriminant):
             ]
         )
         shrinkage: Matrix = np.ones(squares.shape)
-        df: Matrix = shrinkage * (self.classes.sizes - 1)
+        df: Matrix = shrinkage * self.classes.df
         if rows is not None:
-            codes, weights, farther = self._removal(rows)
+            codes, weights, farther, own_df = self._removal(rows)
             own = np.arange(len(block)), codes
             shrinkage[own] = one_minus(weights * farther * squares[own])  # of the scatter's determinant
             squares[own] *= farther**2 / shrinkage[own]
-            df[own] -= weights
+            df[own] = own_df
         volumes = np.array([np.log(np.abs(root.diagonal())).sum() for root in self.roots])
         return volumes + (block.shape[1] * np.log(df) - np.log(shrinkage) - df * squares) / 2
 

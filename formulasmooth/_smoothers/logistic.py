@@ -7,16 +7,18 @@ from scipy.linalg.lapack import dtrtri
 
 from formulasmooth._errors import Error
 from formulasmooth._numerics.arrays import Matrix, Points, Positions, Vector, require_memory
-from formulasmooth._numerics.multinomial import class_scores, maximise, row_blocks
+from formulasmooth._numerics.multinomial import chances, class_scores, maximise, ridged_cholesky, row_blocks
 from formulasmooth._numerics.qr import each_block
 from formulasmooth._numerics.rank import unshift
 from formulasmooth._numerics.threads import each, progress
-from formulasmooth._smoothers.classes import Rule, harden, softmax
+from formulasmooth._smoothers.classes import Rule, harden, observation_weights, softmax
 from formulasmooth._smoothers.least_squares import LeastSquares
+from formulasmooth._smoothers.protocol import FULL_LEVERAGE
 
 MOST_COEFFICIENTS = 5000
 REFIT_BUDGET = 1e8  # for all the refits of leave-one-out: rows refitted, times rows, times coefficients
 HIGH_LEVERAGE = 0.1  # above this, one Newton step may be far from the refit
+HAT_RIDGE = 1e-13  # of the information's trace: far above its rounding error, which would inflate hat values
 
 
 class Logistic(Rule):
@@ -37,6 +39,7 @@ class Logistic(Rule):
         require_memory(len(codes) * (rank + 4 * count), "A logistic classifier", "Use fewer rows or terms.")
         self.smoother, self.codes, self.count = basis, codes, count
         self.root, self.weights = basis.root * np.sqrt(total), basis.weights / total
+        self.shares = observation_weights(basis.weights) / basis.weights  # of its row, for one observation
         z = self._columns(basis.points)
         self.top = maximise(z, codes, self.weights, count)
         # At a maximum the next step is nothing. On an endless slope it moves some score by about 1.
@@ -62,21 +65,29 @@ class Logistic(Rule):
 
     @cached_property
     def _deletion(self) -> tuple[Vector, Matrix]:
-        """Each row's hat value, and how one Newton step without it moves its scores (Pregibon 1981)."""
+        """Each row's hat value, and how its scores move in a Newton step without one of its observations.
+
+        This is Pregibon's (1981) step. A row's block of the hat matrix is formed as a product of a matrix
+        with its transpose, so that it stays positive however little curvature separation leaves.
+        """
         z, others = self._columns(self.smoother.points), self.count - 1
-        root = dtrtri(self.top.triangle)[0].reshape(others, z.shape[1], -1)
+        root = dtrtri(ridged_cholesky(self.top.information, HAT_RIDGE))[0].reshape(others, z.shape[1], -1)
+        identity = np.eye(self.count)
 
         def of_block(rows: slice) -> tuple[Vector, Matrix]:
-            chance = softmax(class_scores(z[rows], self.slopes).T)[:, 1:, None]
-            weights = self.weights[rows, None, None]
-            spread = (z[rows] @ root).transpose(1, 0, 2)
-            variance = spread @ spread.transpose(0, 2, 1)  # of the row's scores
-            hat = variance @ (weights * chance * (np.eye(others) - chance.transpose(0, 2, 1)))
-            residuals = (self.codes[rows, None] == np.arange(1, self.count))[:, :, None] - chance
-            change = -np.linalg.solve((1 + 1e-9) * np.eye(others) - hat, variance @ (weights * residuals))
+            chance, rest, _ = (part.T for part in chances(class_scores(z[rows], self.top.coefficients)))
+            weights, shares = self.weights[rows, None], self.shares[rows, None, None]
+            spread = (z[rows] @ root).transpose(1, 0, 2)  # a root of the variance of the row's scores
+            # For each class that the row might have had: its residuals, times the root of its probability.
+            outcomes = np.where(identity[:, 1:], rest[:, None, 1:], -chance[:, None, 1:])
+            pulls = (np.sqrt(weights * chance)[:, :, None] * outcomes) @ spread
+            hat = pulls @ pulls.transpose(0, 2, 1)
+            observed = shares * (identity[self.codes[rows]] * np.sqrt(weights / chance))[:, :, None]
+            inflated = np.linalg.solve((1 + FULL_LEVERAGE) * identity - shares * hat, observed)
+            change = -spread @ (pulls.transpose(0, 2, 1) @ inflated)
             return np.einsum("ijj->i", hat), np.pad(change[:, :, 0], ((0, 0), (1, 0)))
 
-        hats, changes = zip(*each(of_block, row_blocks(len(z), others * int(self.edf))), strict=True)
+        hats, changes = zip(*each(of_block, row_blocks(len(z), self.count * int(self.edf))), strict=True)
         return np.concatenate(hats), np.vstack(changes)
 
     @property
@@ -88,7 +99,7 @@ class Logistic(Rule):
         """The rows whose verdict could be other than one Newton step says."""
         scores, (hat, change) = self.scores(), self._deletion
         short, long = (harden(softmax(scores + share * change)) == self.codes for share in (0.5, 3))
-        return np.flatnonzero((short != long) | (hat > HIGH_LEVERAGE))
+        return np.flatnonzero((short != long) | (hat * self.shares > HIGH_LEVERAGE))
 
     @property
     def refits(self) -> bool:
@@ -101,7 +112,7 @@ class Logistic(Rule):
             z = self._columns(self.smoother.points)
             for i in progress(self._doubtful, len(self._doubtful), "Leaving out"):
                 weights = self.weights.copy()
-                weights[i] = 0
+                weights[i] *= 1 - self.shares[i]
                 top = maximise(z, self.codes, weights, self.count)
                 scores[i] = class_scores(z[[i]], top.coefficients + top.step)[:, 0]
         return scores

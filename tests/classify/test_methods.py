@@ -74,7 +74,7 @@ def test_logistic_splits_classes_that_all_but_touch():
     [("lm", {}), ("knn", {"k": 5}), ("locpoly", {"bandwidth": 1.5}), ("loess", {"span": 0.9})],
 )
 def test_a_smoothers_scores_are_its_regressions_of_the_indicators(method, options):
-    data, new = blobs(1), blobs(2, 9) / 2
+    data, new = blobs(1).eval("w = w / 2"), blobs(2, 9) / 2
     fit = fs.classify("y ~ a + b", data, method=method, weights="w", **options)
     for label in fit.classes:
         one = getattr(fs, method)("y ~ a + b", data.assign(y=data["y"] == label), weights="w", **options)
@@ -105,6 +105,7 @@ def test_tuning_minimises_the_leave_one_out_brier_score():
     ],
 )
 def test_leave_one_out_equals_fitting_without_each_row(method, options, data):
+    data = data.eval("w = w * 0.7")
     fit = fs.classify("y ~ a + b", data, method=method, weights="w", **options)
     refits = pd.concat(fit.update(data=data.drop(i)).predict(data.loc[[i]]) for i in data.index)
     assert fit.augment()["loo_fitted"].tolist() == refits.tolist()

@@ -85,8 +85,12 @@ class GlmFamily:
     def mean(self, eta: Vector) -> Vector:
         """The inverse of the link function."""
         with np.errstate(all="ignore"):
-            # statsmodels' 1 - exp(-exp(eta)) rounds the lower tail to 0.
-            return -np.expm1(-np.exp(eta)) if self.link == "cloglog" else self._supplied.link.inverse(eta)
+            # The textbook forms, 1 - exp(-exp(eta)) and 1/2 + arctan(eta) / pi, round the lower tail to 0.
+            if self.link == "cloglog":
+                return -np.expm1(-np.exp(eta))
+            if self.link == "cauchit":
+                return np.arctan2(1, -eta) / np.pi
+            return self._supplied.link.inverse(eta)
 
     def outside(self, eta: Vector) -> Mask:
         """Where no mean in the family's range has this linear predictor. R: ``validmu`` and ``valideta``."""

@@ -229,7 +229,7 @@ class GlmFit(GlmStatistics):
         ]
 
     def _leverage_blocks(self) -> list[Block]:
-        alone = np.isnan(one_minus(self._hat)).any()
+        alone = np.isnan(one_minus(self._observation_hat)).any()
         reason = "a row has hat value 1" if alone else "a left-out mean is outside the family's range"
         loocv = f"undefined, as {reason}" if math.isnan(self.loocv) else number(self.loocv)
         errors = (

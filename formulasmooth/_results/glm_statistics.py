@@ -9,9 +9,11 @@ from formulasmooth._errors import listing, warn
 from formulasmooth._formula import ModelFrame
 from formulasmooth._inference import criteria, influence
 from formulasmooth._numerics.arrays import Vector
+from formulasmooth._numerics.glm_family import are_whole
 from formulasmooth._numerics.irls import Estimate, Likelihood, NotConverged
 from formulasmooth._results.fit import Call, cached
 from formulasmooth._results.projection import Projection
+from formulasmooth._smoothers.classes import observation_weights
 from formulasmooth._smoothers.protocol import one_minus
 from formulasmooth._smoothers.working import linear_predictor, on_all_rows, working_smoother
 
@@ -70,8 +72,19 @@ class GlmStatistics(Projection):
             return model.weights * np.maximum(self._family.working(model.y, eta).deviance, 0)
 
     @cached
+    def _observation_hat(self) -> Vector:
+        """The hat value of one observation in each row, which is what leave-one-out takes away.
+
+        The weights of proportions, rates and measurements are trials, exposures and precisions, not counts.
+        """
+        frame = self._frame
+        if frame.weighted and self._family.counts and are_whole(frame.y):
+            return self._hat * observation_weights(frame.weights) / frame.weights
+        return self._hat
+
+    @cached
     def _left_out(self) -> Vector:
-        eta = self._eta - self._residuals * self._hat / one_minus(self._hat)
+        eta = self._eta - self._residuals * self._observation_hat / one_minus(self._observation_hat)
         eta = self._possible(eta, self._frame.rows.index, "leave-one-out mean")
         return self._likelihood.y - self._family.mean(eta)
 
@@ -143,6 +156,8 @@ class GlmStatistics(Projection):
         """The response less its mean when the row is left out and the other working weights are held.
 
         That is one step of a refit, and it is exact only for the Gaussian family with the identity link.
+        If a binomial or Poisson response and its weights are all whole numbers, the weights are counts, and
+        only one of the row's observations is left out.
         """
         return super().loo_residuals
 

@@ -130,3 +130,28 @@ def test_what_has_no_meaning_is_refused(fit):
         fit.predict(interval="prediction")
     with pytest.raises(fs.Error, match="robust"):
         fit.confint(method="profile", cov="HC0")
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [("am ~ wt", "binomial"), ("cbind(carb, gear) ~ wt", "binomial"), ("carb ~ wt", "poisson")],
+)
+def test_leave_one_out_takes_one_observation_from_a_count(formula, family):
+    cells = MTCARS.assign(n=1 + np.arange(32) % 5)
+    counted = fs.glm(formula, cells, family=family, weights="n")
+    listed = fs.glm(formula, cells.loc[cells.index.repeat(cells["n"])], family=family)
+    assert counted.loocv == pytest.approx(listed.loocv)
+    assert_allclose(counted.loo_residuals, listed.loo_residuals.groupby(level=0, sort=False).first())
+
+
+def test_a_saturated_table_of_counts_has_a_leave_one_out_error():
+    cells = pd.DataFrame({"g": ["a", "b"], "y": [2, 5], "n": [3, 4]})
+    assert fs.glm("y ~ g", cells, family="poisson", weights="n").loocv == pytest.approx(0, abs=1e-12)
+
+
+def test_trials_and_precision_weights_are_left_out_whole():
+    d = MTCARS.assign(n=MTCARS["carb"] + MTCARS["gear"])
+    proportions = fs.glm("I(carb / n) ~ wt", d, weights="n")
+    assert proportions.loocv == pytest.approx(fs.glm("cbind(carb, gear) ~ wt", d).loocv)
+    gaussian = fs.glm("hp ~ wt", d, family="gaussian", weights="n")
+    assert gaussian.loocv == pytest.approx(fs.lm("hp ~ wt", d, weights="n").loocv)

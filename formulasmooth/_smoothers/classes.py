@@ -87,7 +87,7 @@ class Smoothed(Rule):
         self.smoother, self.y = smoother, y
         self.sweep: Sweep = smoother.sweep(y, hat=True)
         self.firsts = slice(None) if row_of is None else np.unique(row_of, return_index=True)[1]
-        self.hat = self.sweep.hat if row_of is None else np.bincount(row_of, self.sweep.hat)
+        self.hat = self.sweep.hat if row_of is None else np.bincount(row_of, self.sweep.hat).astype(float)
         self.edf = float(self.sweep.hat.sum())
 
     def scores(self, at: Points | None = None) -> Matrix:

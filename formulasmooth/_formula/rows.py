@@ -85,12 +85,12 @@ class Rows:
         )
 
     def coordinates(self) -> Coordinates:
-        """The numeric part of each term, once, and the combinations of the factors' levels."""
-        numeric = (tuple(part for part in block.parts if not part.coding) for block in self.design.blocks)
+        """Each numeric variable once, so that ``a:b`` is a surface, and the combinations of levels."""
+        numeric = (part for block in self.design.blocks for part in block.parts if not part.coding)
         names: list[str] = []
         blocks = []
-        for parts in dict.fromkeys(filter(None, numeric)):
-            blocks.append(Block(len(names), parts))
+        for part in dict.fromkeys(numeric):
+            blocks.append(Block(len(names), (part,)))
             names += blocks[-1].column_names()
         x = np.empty((len(self), len(names)))
         for block in blocks:

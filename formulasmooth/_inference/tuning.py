@@ -32,7 +32,8 @@ class DefaultText(Default, str): ...
 class DefaultNumber(Default, float): ...
 
 
-LOOCV, GCV = DefaultText("loocv"), DefaultText("gcv")
+AUTO, GCV = DefaultText("auto"), DefaultText("gcv")
+CRITERIA = ("auto", "loocv", "gcv")
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Search:
     edf: Vector
     loocv: Vector
     gcv: Vector
+    auto: Vector | None = None  # only where "auto" departed from the textbook criterion
 
 
 @dataclass(frozen=True)
@@ -52,9 +54,10 @@ class Tuned:
     argument: str
     value: Any  # a number, or a vector with one per predictor
     smoother: Smoother
-    chosen_by: Literal["user", "loocv", "gcv", "edf"] = "user"
+    chosen_by: Literal["user", "auto", "loocv", "gcv", "edf"] = "user"
     search: Search | None = None
     edge: Literal["rough", "smooth"] | None = None  # the end of the range at which the optimum lies
+    remarks: tuple[str, ...] = ()  # how "auto" departed from the textbook criterion
 
 
 def tune(family: Family, y: Matrix, value: Any, edf: float | None = None) -> Tuned:
@@ -75,12 +78,18 @@ def tune(family: Family, y: Matrix, value: Any, edf: float | None = None) -> Tun
     return Tuned(name, float(value) if isinstance(value, DefaultNumber) else value, family.at(value))
 
 
+def height_at(family: Family, y: Matrix, value: Any) -> float:
+    """The leave-one-out error of one tuning value, as a search sees it."""
+    return _Trials(family, y, "loocv").height(family.score(value, y))
+
+
 class _Trials:
     """Scores candidates, and remembers them. A candidate's key is a tuple of positions on the axis."""
 
     def __init__(self, family: Family, y: Matrix, goal: Literal["loocv", "gcv", "edf"]) -> None:
         self.family, self.y, self.goal = family, y, goal
-        self.n, self.total = len(family.weights), float(family.weights.sum())
+        self.n = len(family.weights)
+        self.total = float(family.weights.sum(where=True if family.scored is None else family.scored))
         self.per_row = goal == "loocv" or self.n <= ALWAYS_PER_ROW
         self.cost = family.cost(self.per_row)
         self.scales = family.scales if family.per_predictor else np.ones(1)

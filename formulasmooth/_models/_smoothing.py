@@ -1,25 +1,45 @@
-"""From a model frame to a family of smoothers, for every method that works on coordinates."""
+"""From a model frame to a tuned smoother, for every method that works on coordinates."""
 
 from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from formulasmooth._errors import Error
 from formulasmooth._formula import ModelFrame
+from formulasmooth._inference.automatic import Observations, tune_automatically
+from formulasmooth._inference.tuning import CRITERIA, Tuned, tune
 from formulasmooth._numerics.arrays import Matrix, Vector
-from formulasmooth._results.smooth import joined
 from formulasmooth._smoothers.by_level import ByLevelFamily
 from formulasmooth._smoothers.family import Family
 
 
-def family_of(frame: ModelFrame, make: Callable[[Matrix, Vector], Family]) -> Family:
-    """``make(x, weights)`` on the frame's numeric columns: once, or within each level of its factors."""
+def smoother_of(
+    frame: ModelFrame, make: Callable[[Matrix, Vector], Family], y: Matrix, value: Any, edf: float | None
+) -> Tuned:
+    """Tune ``make(x, weights)`` on the frame's numeric variables: once, or within each level of factors."""
     coordinates = frame.rows.coordinates()
     if not coordinates.names:
         raise Error(
             f"A smoother needs a numeric predictor, and {frame.design.formula!r} has none. "
             "For a mean, or a mean in each level, use fs.lm."
         )
-    if coordinates.groups is None:
-        return make(coordinates.x, frame.weights)
     factors = ":".join(factor.name for factor in frame.design.factors)
     names = [f"{label!r} of {factors}" for label in coordinates.group_labels]
-    return ByLevelFamily(make, joined(frame.rows, coordinates), frame.weights, names)
+
+    def build(data: Observations) -> Family:
+        if coordinates.groups is None:
+            return make(data.x, data.weights)
+        present = np.bincount(data.levels) > 0
+        points = np.column_stack([(np.cumsum(present) - 1)[data.levels], data.x])
+        return ByLevelFamily(make, points, data.weights, [names[code] for code in np.flatnonzero(present)])
+
+    levels = np.zeros(len(y), dtype=np.intp) if coordinates.groups is None else coordinates.groups
+    data = Observations(coordinates.x, levels, frame.weights, y)
+    family = build(data)
+    if edf is None and (value is None or isinstance(value, str)):
+        if value not in CRITERIA:
+            raise Error(f"{family.argument}={value!r} is not known. Give a number, 'auto', 'loocv' or 'gcv'.")
+        if value == "auto":
+            return tune_automatically(family, data, build)
+    return tune(family, y, value, edf)

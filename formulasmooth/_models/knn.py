@@ -6,8 +6,8 @@ from typing import Any
 
 from formulasmooth._errors import one_of
 from formulasmooth._formula import ModelFrame
-from formulasmooth._inference.tuning import LOOCV, Tuned, tune
-from formulasmooth._models._smoothing import family_of
+from formulasmooth._inference.tuning import AUTO, Tuned
+from formulasmooth._models._smoothing import smoother_of
 from formulasmooth._numerics.arrays import Matrix
 from formulasmooth._results.fit import Call
 from formulasmooth._results.smooth import Method, SmoothFit
@@ -21,7 +21,7 @@ def knn(
     *,
     weights: Any = None,
     env: Mapping[str, Any] | None = None,
-    k: int | str = LOOCV,
+    k: int | str = AUTO,
     scale: bool = True,
     edf: float | None = None,
 ) -> SmoothFit:
@@ -31,10 +31,11 @@ def knn(
     ----------
     formula, data, weights, env
         As for ``lm``. The numeric columns are the coordinates, and a factor gives a fit for each level.
-    k : int, "loocv" or "gcv"
-        The number of neighbours, or the criterion that chooses it.
+    k : int, "auto", "loocv" or "gcv"
+        The number of neighbours, or the criterion that chooses it. ``"auto"`` is leave-one-out error that
+        repeated rows and small levels cannot mislead.
     scale : bool
-        Divide each predictor by its standard deviation before taking distances.
+        Divide each predictor by its standard deviation, without any wild values, before taking distances.
     edf : float, optional
         In place of ``k``: take the k whose effective degrees of freedom are nearest this.
 
@@ -57,9 +58,9 @@ def knn(
 
 
 def tuned_knn(
-    frame: ModelFrame, y: Matrix, k: int | str = LOOCV, scale: bool = True, edf: float | None = None
+    frame: ModelFrame, y: Matrix, k: int | str = AUTO, scale: bool = True, edf: float | None = None
 ) -> tuple[Tuned, Method]:
     """The smoother of y, which may have several columns, and its description."""
     distance = "Euclidean, in standard deviations" if one_of("scale", scale, (True, False)) else "Euclidean"
     method = Method("k nearest neighbours, with ties", [("Distance", distance)], averages=True)
-    return tune(family_of(frame, partial(KnnFamily, scale=scale)), y, k, edf), method
+    return smoother_of(frame, partial(KnnFamily, scale=scale), y, k, edf), method

@@ -8,8 +8,8 @@ import pandas as pd
 
 from formulasmooth._errors import Error, listing
 from formulasmooth._formula import ModelFrame
-from formulasmooth._inference.tuning import LOOCV, Tuned, tune
-from formulasmooth._models._smoothing import family_of
+from formulasmooth._inference.tuning import AUTO, Tuned
+from formulasmooth._models._smoothing import smoother_of
 from formulasmooth._numerics.arrays import Matrix
 from formulasmooth._results.fit import Call
 from formulasmooth._results.smooth import Method, SmoothFit
@@ -25,7 +25,7 @@ def locpoly(
     *,
     weights: Any = None,
     env: Mapping[str, Any] | None = None,
-    bandwidth: Any = LOOCV,
+    bandwidth: Any = AUTO,
     degree: int = 1,
     kernel: str = "gaussian",
     edf: float | None = None,
@@ -36,9 +36,10 @@ def locpoly(
     ----------
     formula, data, weights, env
         As for ``lm``. The numeric columns are the coordinates, and a factor gives a fit for each level.
-    bandwidth : float, sequence, mapping, "loocv" or "gcv"
+    bandwidth : float, sequence, mapping, "auto", "loocv" or "gcv"
         In the predictors' units: one for all, or one each, in order or by name. It is the Gaussian's
         standard deviation, and the radius of the other kernels. A criterion chooses one for each predictor.
+        ``"auto"`` is leave-one-out error that repeated rows, isolated rows and small levels cannot mislead.
     degree : {0, 1, 2, 3}
         Of the local polynomial. 0 is the Nadaraya-Watson estimator.
     kernel : {"gaussian", "epanechnikov", "tricube", "biweight", "triangular", "uniform"}
@@ -68,14 +69,14 @@ def locpoly(
 def tuned_locpoly(
     frame: ModelFrame,
     y: Matrix,
-    bandwidth: Any = LOOCV,
+    bandwidth: Any = AUTO,
     degree: int = 1,
     kernel: str = "gaussian",
     edf: float | None = None,
 ) -> tuple[Tuned, Method]:
     """The smoother of y, which may have several columns, and its description."""
-    family = family_of(frame, partial(LocpolyFamily, degree=degree, kernel=kernel))
-    tuned = tune(family, y, _in_order(frame, bandwidth), edf)
+    make = partial(LocpolyFamily, degree=degree, kernel=kernel)
+    tuned = smoother_of(frame, make, y, _in_order(frame, bandwidth), edf)
     no_data = "no data lie within the kernel's reach. Use a larger bandwidth, or stay near the data."
     return tuned, Method(NAMES[int(degree)], [("Kernel", kernel)], no_data, averages=degree == 0)
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from formulasmooth._errors import one_of
 from formulasmooth._formula import ModelFrame
-from formulasmooth._inference.tuning import DefaultNumber, Tuned, tune
-from formulasmooth._models._smoothing import family_of
+from formulasmooth._inference.tuning import DefaultNumber, Tuned
+from formulasmooth._models._smoothing import smoother_of
 from formulasmooth._numerics.arrays import Matrix, Vector
 from formulasmooth._results.fit import Call
 from formulasmooth._results.smooth import Method, RobustFit, SmoothFit
@@ -45,7 +45,7 @@ def loess(
     ----------
     formula, data, weights, env
         As for ``lm``. The numeric columns are the coordinates, and a factor gives a fit for each level.
-    span : float, "loocv" or "gcv"
+    span : float, "auto", "loocv" or "gcv"
         The share of the rows in each local fit, or the criterion that chooses it. It may exceed 1.
     degree : {0, 1, 2}
         Of the local polynomial.
@@ -90,11 +90,11 @@ def tuned_loess(
     edf: float | None = None,
 ) -> tuple[Tuned, Method]:
     """The smoother of y, which may have several columns, and its description. It is not robust."""
-    spans = family_of(frame, partial(LoessFamily, degree=degree, surface=surface))
+    tuned = smoother_of(frame, partial(LoessFamily, degree=degree, surface=surface), y, span, edf)
     name = f"loess, local {('constant', 'linear', 'quadratic')[int(degree)]}"
     lazy = surface == "interpolate"
     method = Method(name, [("Surface", surface)], NO_DATA[surface], degree == 0 and not lazy, lazy)
-    return tune(spans, y, span, edf), method
+    return tuned, method
 
 
 def _reweighted(smoother: Smoother, y: Vector) -> tuple[Smoother, Vector, float]:

@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 from formulasmooth._errors import Error, listing, whole
-from formulasmooth._inference.tuning import GCV, tune
-from formulasmooth._models._smoothing import family_of
+from formulasmooth._inference.tuning import AUTO
+from formulasmooth._models._smoothing import smoother_of
 from formulasmooth._results.fit import Call
 from formulasmooth._results.smooth import Method, SmoothFit
 from formulasmooth._results.statistics import response
@@ -19,7 +19,7 @@ def smooth_spline(
     *,
     weights: Any = None,
     env: Mapping[str, Any] | None = None,
-    penalty: float | str = GCV,
+    penalty: float | str = AUTO,
     knots: int | str | None = None,
     edf: float | None = None,
 ) -> SmoothFit:
@@ -29,9 +29,10 @@ def smooth_spline(
     ----------
     formula, data, weights, env
         As for ``lm``, with one numeric predictor. A factor gives a curve for each level.
-    penalty : float, "gcv" or "loocv"
+    penalty : float, "auto", "gcv" or "loocv"
         The cost of the integrated squared curvature, with x scaled to [0, 1] and the weights to mean 1,
-        or the criterion that chooses it. R: ``lambda``.
+        or the criterion that chooses it. R: ``lambda``. ``"auto"`` is GCV, as in R, except that if many
+        rows repeat others, as in a bootstrap sample, each counts once.
     knots : int or "all", optional
         How many of the distinct x are knots, at evenly spaced ranks. By default R's count: all of them
         below 50, and about 200 in large data.
@@ -60,15 +61,15 @@ def smooth_spline(
             "Use fs.gam with an s() for each, or fs.loess."
         )
     y = response(frame)
-    family = family_of(frame, partial(SplineFamily, knots=count))
-    tuned = tune(family, y, penalty, edf)
+    tuned = smoother_of(frame, partial(SplineFamily, knots=count), y, penalty, edf)
     if tuned.value < LEAST_PENALTY * len(y):
         raise Error(
             f"penalty={tuned.value:.3g} is too small to compute with: the least is {LEAST_PENALTY:g} a row. "
             "A search comes to that when a few values lie millions of times further out than the rest. "
             "Check for a missing-value code, or transform the predictor, as with log()."
         )
-    counts = sorted({len(part.knots) for part in getattr(family, "parts", [family])})
+    curves: list[Any] = getattr(tuned.smoother, "parts", [tuned.smoother])
+    counts = sorted({len(curve.knots) for curve in curves})
     shown = str(counts[0]) if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
     method = Method("cubic smoothing spline", [("Knots", shown)])
     return SmoothFit(call, frame, tuned, y, method)._checked()

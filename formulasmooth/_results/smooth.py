@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._errors import Error, listing, one_of, warn
-from formulasmooth._formula import Coordinates, ModelFrame, Rows
+from formulasmooth._formula import ModelFrame, Rows
 from formulasmooth._inference import criteria
-from formulasmooth._inference.tuning import Tuned
+from formulasmooth._inference.serial import correlation_notes
+from formulasmooth._inference.tuning import CRITERIA, Tuned
 from formulasmooth._numerics.arrays import Mask, Matrix, Vector
 from formulasmooth._report.blocks import Block, Facts
 from formulasmooth._results.fit import Call, cached
@@ -35,11 +36,7 @@ class Method:
 
 def points(rows: Rows) -> Matrix:
     """Rows as a smoother takes them: the coordinates, after a column of level codes if there are factors."""
-    return joined(rows, rows.coordinates())
-
-
-def joined(rows: Rows, coordinates: Coordinates) -> Matrix:
-    """``points``, from coordinates already made."""
+    coordinates = rows.coordinates()
     if coordinates.groups is None:
         return coordinates.x
     unseen = np.flatnonzero(coordinates.groups < 0)
@@ -205,6 +202,14 @@ class SmoothFit(TunedFit):
 
     def _model_blocks(self) -> list[Block]:
         return [Facts(self._settings(), "Smoother:"), *super()._model_blocks()]
+
+    def _notes(self) -> list[str]:
+        if self._tuned.chosen_by not in CRITERIA:
+            return super()._notes()
+        return [
+            *super()._notes(),
+            *correlation_notes(self._frame.rows, self._y, self._frame.weights, self.edf),
+        ]
 
 
 class RobustFit(SmoothFit):

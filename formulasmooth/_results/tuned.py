@@ -7,13 +7,18 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._formula import ModelFrame
-from formulasmooth._inference.tuning import Search, Tuned
+from formulasmooth._inference.tuning import CRITERIA, Search, Tuned
 from formulasmooth._numerics.arrays import Vector
 from formulasmooth._report.numbers import number
 from formulasmooth._results.fit import Call
 from formulasmooth._results.regression import Regression
 
-CHOSEN = {"loocv": "chosen by leave-one-out error", "gcv": "chosen by GCV", "edf": "chosen to match edf"}
+CHOSEN = {
+    "auto": "chosen automatically",
+    "loocv": "chosen by leave-one-out error",
+    "gcv": "chosen by GCV",
+    "edf": "chosen to match edf",
+}
 
 
 def tuning_value(tuned: Tuned, names: Sequence[str]) -> Any:
@@ -36,13 +41,15 @@ def tuning_text(tuned: Tuned, names: Sequence[str]) -> str:
 
 def tuning_notes(tuned: Tuned) -> list[str]:
     """What a reader should know about a value that was chosen from the data."""
-    if tuned.chosen_by not in ("loocv", "gcv"):
+    if tuned.chosen_by not in CRITERIA:
         return []
     name = tuned.argument
     notes = [
         f"The fit is linear only given the {name} that was chosen from these data. "
         "Degrees of freedom, standard errors and tests do not allow for that choice."
     ]
+    if tuned.remarks:
+        notes.append(f"In choosing the {name}, {', and '.join(tuned.remarks)}. The fit uses every row.")
     if tuned.edge:
         extreme = "smoothest" if tuned.edge == "smooth" else "roughest"
         notes.append(f"The best {name} is at the edge of the range searched, where the fit is {extreme}.")
@@ -55,7 +62,8 @@ def tuning_table(argument: str, search: Search, names: Sequence[str]) -> pd.Data
     """A row for each candidate: its value, or a bandwidth for each of these predictors, and its scores."""
     values = search.values.reshape(len(search.edf), -1).astype(int if argument == "k" else float)
     columns = [argument] if values.shape[1] == 1 else [f"{argument}[{name}]" for name in names]
-    return pd.DataFrame(values, columns=columns).assign(edf=search.edf, loocv=search.loocv, gcv=search.gcv)
+    table = pd.DataFrame(values, columns=columns).assign(edf=search.edf, loocv=search.loocv, gcv=search.gcv)
+    return table if search.auto is None else table.assign(auto=search.auto)
 
 
 def kept_options(argument: str, options: Mapping[str, Any], changes: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -87,6 +95,7 @@ class TunedFit(Regression):
         """The search: a row for each candidate tried, with its value, ``edf``, ``loocv`` and ``gcv``.
 
         A criterion is NaN where the candidate was skipped. Without a search, the one row is the fit's.
+        Where ``"auto"`` departed from the textbook criterion, its own scores are in a column ``auto``.
 
         Examples
         --------

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 
 from formulasmooth._errors import Error
-from formulasmooth._numerics.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._numerics.arrays import Mask, Matrix, Points, Positions, Vector
 from formulasmooth._numerics.threads import progress
 from formulasmooth._smoothers.family import Family, Score, total_score
 from formulasmooth._smoothers.protocol import Smoother, Sweep
 
 CALL_COST = 100  # of scoring one level, however few its rows
+SMALL_LEVEL = 0.5  # of the largest level's rows; a level with more can follow any useful tuning value
 
 
 def members(codes: Vector, count: int) -> list[Positions]:
@@ -91,21 +93,38 @@ class ByLevelFamily(Family):
             self.parts[-1].among(len(weights))
         first = self.parts[0]
         self.argument, self.per_predictor, self.refits = first.argument, first.per_predictor, first.refits
+        self.criterion = first.criterion
         if self.per_predictor:
             self.scales = make(points[:, 1:], weights).scales
         self._split: tuple[Matrix, list[Matrix]] = np.empty(0), []
+        self.excused = np.zeros(len(names), dtype=bool)  # the levels that take the nearest value they can
+
+    def scoring(self, rows: Mask) -> Self:
+        family = super().scoring(rows)
+        family.parts = [part.scoring(rows[own]) for part, own in zip(self.parts, self.rows_of, strict=True)]
+        return family
+
+    def lenient(self) -> Self:
+        family, sizes = copy(self), np.array([len(rows) for rows in self.rows_of])
+        family.excused = (sizes < SMALL_LEVEL * sizes.max()) | (sizes == 1) & (sizes.max() > 1)
+        return family
+
+    def _values(self, value: Any) -> list[Any]:
+        """Each level's own tuning value, or values."""
+        levels = zip(self.parts, self.excused, strict=True)
+        return [part.within_reach(value) if excused else value for part, excused in levels]
 
     def at(self, value: Any) -> ByLevel:
         parts = []
-        for name, part in zip(self.names, self.parts, strict=True):
+        for name, part, own in zip(self.names, self.parts, self._values(value), strict=True):
             with _naming(name):
-                parts.append(part.at(value))
+                parts.append(part.at(own))
         return ByLevel(self.points, self.weights, self.rows_of, parts)
 
     def limits(self) -> tuple[float, float]:
         lows, highs = np.array([part.limits() for part in self.parts], dtype=float).T
         if self.parts[0].steps() is not None:  # a count of rows must suit every level
-            return lows.max(), highs.min()
+            return lows[~self.excused].max(), highs[~self.excused].min()
         if self.per_predictor:
             ratios = np.array([part.scales / self.scales for part in self.parts])
             lows, highs = lows * ratios.min(axis=1), highs * ratios.max(axis=1)
@@ -122,7 +141,9 @@ class ByLevelFamily(Family):
         return sum(max(part.cost(per_row), CALL_COST) for part in self.parts)
 
     def batch(self) -> float:
-        return min(part.batch() for part in self.parts)
+        # An excused level that scores all of its own steps at once has a score for any value.
+        levels = zip(self.parts, self.excused, strict=True)
+        return min(part.batch() for part, excused in levels if not (excused and _batches_all(part)))
 
     def size(self) -> str:
         smallest = int(np.argmin([len(rows) for rows in self.rows_of]))
@@ -136,11 +157,17 @@ class ByLevelFamily(Family):
         return zip(self.parts, split[1], strict=True)
 
     def scores(self, values: Vector, y: Matrix) -> Matrix:
-        return total_score(np.array([part.scores(values, own) for part, own in self._responses(y)]))
+        levels = zip(self._responses(y), self._values(values), strict=True)
+        return total_score(np.array([part.scores(steps, own) for (part, own), steps in levels]))
 
     def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
-        each = np.array([part.score(value, own, per_row) for part, own in self._responses(y)])
+        levels = zip(self._responses(y), self._values(value), strict=True)
+        each = np.array([part.score(step, own, per_row) for (part, own), step in levels])
         return Score(*total_score(each).tolist())
+
+
+def _batches_all(family: Family) -> bool:
+    return family.batch() >= family.limits()[1]
 
 
 @contextmanager

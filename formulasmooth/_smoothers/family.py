@@ -1,11 +1,12 @@
 """A method whose tuning value is still open: what a search needs to know about it."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from copy import copy
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from formulasmooth._numerics.arrays import Matrix, Vector
+from formulasmooth._numerics.arrays import Mask, Matrix, Vector
 from formulasmooth._smoothers.protocol import Smoother
 
 
@@ -32,10 +33,26 @@ class Family(ABC):
     per_predictor = False  # whether ``at`` takes a vector, and ``limits`` counts in multiples of ``scales``
     refits = False  # whether leave-one-out is a true refit, which is still defined where h is 1
     copies = 1.0  # the whole job, as a multiple of this part of it
+    criterion: Literal["loocv", "gcv"] = "loocv"  # the one that "auto" starts from
+    scored: Mask | None = None  # the rows that a ``Score`` covers, apart from its edf; None for all
 
     def among(self, rows: int) -> None:
         """Note that this is one level among so many rows, as the compiler may pay for them together."""
         self.copies = rows / len(self.weights)
+
+    def scoring(self, rows: Mask) -> Self:
+        """The same fits, judged on these rows alone. It needs a method whose ``refits`` is false."""
+        family = copy(self)
+        family.scored = rows
+        return family
+
+    def lenient(self) -> Self:
+        """The family in which a small level does not limit the tuning value of the others."""
+        return self
+
+    def within_reach(self, values: Any) -> Any:
+        """The tuning values that these rows take in place of those given, if they are a small level."""
+        return values
 
     @abstractmethod
     def at(self, value: Any) -> Smoother:
@@ -74,5 +91,6 @@ class Family(ABC):
         fitted, _, hat = smoother.sweep(y, hat=True)
         residuals = y - fitted
         left_out = smoother.leave_one_out(y, residuals, hat)
-        rss, press = (float(np.sum(self.weights @ (e * e))) for e in (residuals, left_out))
-        return Score(float(hat.sum()), rss, press, float(hat.max()))
+        rows = slice(None) if self.scored is None else self.scored
+        rss, press = (float(np.sum(self.weights[rows] @ e[rows] ** 2)) for e in (residuals, left_out))
+        return Score(float(hat.sum()), rss, press, float(hat[rows].max(initial=0)))

@@ -19,6 +19,7 @@ from formulasmooth._numerics.neighbours import (
     nearest,
     score_every_k,
 )
+from formulasmooth._numerics.spread import tame
 from formulasmooth._numerics.threads import blocks, run
 from formulasmooth._smoothers.family import Family, Score, total_score
 from formulasmooth._smoothers.protocol import BLOCK_NUMBERS, Smoother, Sweep
@@ -41,6 +42,9 @@ class KnnFamily(Family):
         if one_of("scale", scale, (True, False)) and len(ranges) > 1:
             spread = ((self.x - self.x[0]) / ranges).std(axis=0)
             self.scales = np.where(spread > 0, spread * ranges, ranges)
+            for j, column in enumerate(self.x.T):
+                if len(kept := tame(column)) < len(column):
+                    self.scales[j] = np.ptp(kept) * np.std((kept - kept[0]) / np.ptp(kept))
 
     def at(self, value: Any) -> "Knn":
         k, n = whole("k", value), len(self.weights)
@@ -50,6 +54,9 @@ class KnnFamily(Family):
 
     def limits(self) -> tuple[float, float]:
         return 1, max(len(self.weights) - 1, 1)
+
+    def within_reach(self, values: Any) -> Any:
+        return np.minimum(values, self.limits()[1])
 
     def steps(self) -> Vector:
         return np.arange(1.0, self.limits()[1] + 1)
@@ -102,10 +109,10 @@ class KnnFamily(Family):
         return Score(*total_score(np.array(list(parts))).tolist())
 
     def scores(self, values: Vector, y: Matrix) -> Matrix:
-        y = y.reshape(len(y), -1)
+        y, count, places = y.reshape(len(y), -1), int(values[-1]), values.astype(np.intp) - 1
         if is_large(len(y), copies=self.copies):
-            return self.tree.score_every_k(self.weights, y, len(values))
-        return score_every_k(self.x, self.scales, self.slack, self.weights, y, len(values))
+            return self.tree.score_every_k(self.weights, y, count)[places]
+        return score_every_k(self.x, self.scales, self.slack, self.weights, y, count)[places]
 
 
 class Knn(Smoother):

@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from formulasmooth._errors import Error
-from formulasmooth._numerics.arrays import Matrix, Points, Vector
+from formulasmooth._numerics.arrays import Mask, Matrix, Points, Vector
 from formulasmooth._numerics.boxes import BOX, Boxes, nearby_order
 from formulasmooth._numerics.compiling import compiling_pays
 from formulasmooth._numerics.line import Line, grid_rounding
@@ -27,12 +27,6 @@ COMPILED_GAIN = 2  # in several predictors, compiled loops save only one part in
 CANDIDATES = 12  # a search takes at least as long as this many fits with wide windows
 SMALL_JOB = 2**16  # entries of S times local terms, below which the definition is the quickest way
 HELD_NUMBERS = 2**22  # entries of S that one thread holds at a time
-
-
-def sd(column: Vector) -> float:
-    """The standard deviation, in any unit without overflow; 0 for a constant."""
-    width = np.ptp(column)
-    return float(width and width * np.std((column - column[0]) / width, ddof=1))
 
 
 class Sample:
@@ -187,6 +181,7 @@ class LocalFamily(Family):
     """The part of a search that locpoly and loess share."""
 
     surface = "direct"
+    _scored_in_order: Mask | None = None  # ``scored``, sorted by the one predictor
 
     def __init__(self, x: Matrix, weights: Vector, degree: int) -> None:
         self.sample, self.weights, self.degree = Sample(x), weights, degree
@@ -194,6 +189,12 @@ class LocalFamily(Family):
     def among(self, rows: int) -> None:
         super().among(rows)
         self.sample.copies = self.copies
+
+    def scoring(self, rows: Mask) -> Self:
+        family = super().scoring(rows)
+        if self.sample.given.shape[1] == 1:
+            family._scored_in_order = rows[self.sample.line.order]
+        return family
 
     def cost(self, per_row: bool) -> float:
         n, d = self.sample.given.shape
@@ -204,4 +205,4 @@ class LocalFamily(Family):
             return super().score(value, y, per_row)
         smoother = cast(LocalSmoother, self.at(value))
         sums = self.sample.sums(smoother, y, None, CANDIDATES * len(self.sample.line.x))
-        return sums.score(smoother.window, self.degree)
+        return sums.score(smoother.window, self.degree, self._scored_in_order)

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from formulasmooth._numerics.arrays import Matrix, Vector
+from formulasmooth._numerics.arrays import Mask, Matrix, Vector
 from formulasmooth._numerics.line import Line
 from formulasmooth._numerics.threads import blocks, cores, each
 from formulasmooth._numerics.window import Window
@@ -100,14 +100,17 @@ class LineSums:
         list(self._fits(window, degree, slope, targets, store))
         return out
 
-    def score(self, window: Window, degree: int) -> Score:
-        """``Family.score``, which needs no result in the order of the rows."""
+    def score(self, window: Window, degree: int, scored: Mask | None = None) -> Score:
+        """``Family.score``, which needs no result in the order of the rows. ``scored`` is sorted by x."""
 
         def summarise(block: slice, results: Matrix) -> Score:
             mass = self.sorted_mass[block]
             hat, residuals = results[HAT] * mass, self.sorted_y[:, block] - results[RESPONSES:]
             squares = (residuals * residuals).sum(axis=0) * mass
-            return Score(hat.sum(), squares.sum(), (squares / one_minus(hat) ** 2).sum(), hat.max())
+            edf = hat.sum()
+            if scored is not None:
+                hat[~scored[block]] = squares[~scored[block]] = 0
+            return Score(edf, squares.sum(), (squares / one_minus(hat) ** 2).sum(), hat.max())
 
         parts = np.array(list(self._fits(window, degree, False, self.line, summarise)))
         edf, rss, press, largest_hat = total_score(parts).tolist()

@@ -7,8 +7,9 @@ import numpy as np
 from formulasmooth._errors import Error, one_of, positive, whole
 from formulasmooth._numerics.arrays import Matrix, Vector
 from formulasmooth._numerics.kernels import KERNELS
+from formulasmooth._numerics.spread import sd, tame
 from formulasmooth._numerics.window import Window
-from formulasmooth._smoothers.local import LocalFamily, LocalSmoother, sd
+from formulasmooth._smoothers.local import LocalFamily, LocalSmoother
 
 
 class LocpolyFamily(LocalFamily):
@@ -21,7 +22,7 @@ class LocpolyFamily(LocalFamily):
         super().__init__(x, weights, one_of("degree", whole("degree", degree, 0), (0, 1, 2, 3)))
         self.kernel = KERNELS[one_of("kernel", kernel, KERNELS)]
         self.ranges = np.ptp(self.sample.given, axis=0)
-        self.scales = np.array([sd(column) or 1.0 for column in self.sample.given.T])
+        self.scales = np.array([sd(tame(column)) or 1.0 for column in self.sample.given.T])
 
     def at(self, value: Any) -> LocalSmoother:
         """The smoother for one bandwidth, or one per predictor."""

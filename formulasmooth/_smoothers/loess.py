@@ -9,9 +9,10 @@ from formulasmooth._errors import Error, one_of, positive, whole
 from formulasmooth._numerics.arrays import Matrix, Vector
 from formulasmooth._numerics.kernels import KERNELS
 from formulasmooth._numerics.polynomials import terms
+from formulasmooth._numerics.spread import sd
 from formulasmooth._numerics.window import Window
 from formulasmooth._numerics.window_spans import score_every_count
-from formulasmooth._smoothers.local import LocalFamily, LocalSmoother, sd
+from formulasmooth._smoothers.local import LocalFamily, LocalSmoother
 from formulasmooth._smoothers.loess_surface import InterpolatedLoess
 
 WIDEST_SPAN = 100.0  # the fit is then a global polynomial, to three digits
@@ -69,6 +70,10 @@ class LoessFamily(LocalFamily):
         needed = len(terms(len(self.scales), self.degree)) + 2
         return min(needed / len(self.weights), 1.0), WIDEST_SPAN
 
+    def within_reach(self, values: Any) -> Any:
+        """No less than twice the span that interpolates, or else all the rows."""
+        return np.maximum(values, min(2 * self.limits()[0], 1.0))
+
     def steps(self) -> Vector:
         """A span for each count of rows. Above 1, the fit changes smoothly."""
         n = len(self.weights)
@@ -77,7 +82,7 @@ class LoessFamily(LocalFamily):
     def batch(self) -> float:
         small = self.copies * len(self.weights) ** 2 <= EVERY_SPAN**2
         small &= len(terms(len(self.scales), self.degree)) < MOST_TERMS
-        return 1.0 if small and self.surface == "direct" else 0.0
+        return 1.0 if small and self.surface == "direct" and self.scored is None else 0.0
 
     def scores(self, values: Vector, y: Matrix) -> Matrix:
         table = score_every_count(

@@ -77,6 +77,7 @@ class SplineFamily(Family):
     """Smoothing splines on one set of knots. The penalty is for x on [0, 1] and weights of mean 1."""
 
     argument = "penalty"
+    criterion = "gcv"
 
     def __init__(self, points: Matrix, weights: Vector, knots: int | str | None = None) -> None:
         self.points, self.weights = points, weights
@@ -120,7 +121,7 @@ class SplineFamily(Family):
 
     def at(self, value: Any) -> "Spline":
         if not is_number(value) or value <= 0:
-            raise Error(f"penalty must be a positive number, 'gcv' or 'loocv', not {value!r}.")
+            raise Error(f"penalty must be a positive number, 'auto', 'gcv' or 'loocv', not {value!r}.")
         return Spline(self, self._system()[0].inverse(float(value)))
 
     def limits(self) -> tuple[float, float]:

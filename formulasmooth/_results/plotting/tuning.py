@@ -13,7 +13,7 @@ from formulasmooth._results.classifier import ClassifierFit
 from formulasmooth._results.ridge import RidgeFit
 from formulasmooth._results.tuned import tuning_value
 
-CRITERIA = {"loocv": "leave-one-out", "gcv": "GCV"}
+CRITERIA = {"auto": "automatic", "loocv": "leave-one-out", "gcv": "GCV"}
 
 
 def _choice(fit: Any) -> str:
@@ -25,7 +25,8 @@ def _choice(fit: Any) -> str:
 def plot_tuning(fit: Any, ax: Any) -> Any:
     """Each criterion that the search recorded, against edf."""
     table, argument = fit.tuning, fit._tuned.argument
-    series = {name: table[key].to_numpy() for key, name in CRITERIA.items() if table[key].count() > 1}
+    series = {name: table[key].to_numpy() for key, name in CRITERIA.items() if key in table}
+    series = {name: scores for name, scores in series.items() if np.isfinite(scores).sum() > 1}
     if fit._tuned.chosen_by not in CRITERIA or not series:
         raise Error(
             f'plot("tuning") shows a search, and the {argument} of this fit was not chosen by one. '

@@ -1,0 +1,30 @@
+"""The standard deviation of a predictor, and a version that a missing-value code cannot inflate."""
+
+import numpy as np
+
+from formulasmooth._numerics.arrays import Vector
+
+WILD_JUMP = 5  # a wild value is this many times as far from the median as any tame one; a long tail is not
+MOST_WILD = 0.1  # of the rows; more than this are a part of the distribution
+INFLATION = 1.5  # far values that raise the sd by less than this factor do no harm
+
+
+def sd(column: Vector) -> float:
+    """The standard deviation, in any unit without overflow; 0 for a constant."""
+    width = np.ptp(column)
+    return float(width and width * np.std((column - column[0]) / width, ddof=1))
+
+
+def tame(column: Vector) -> Vector:
+    """The column without its wild values: the few that lie far beyond all others, and inflate the sd."""
+    distance = np.abs(column - np.median(column))
+    rising, counts = np.unique(distance, return_counts=True)
+    beyond = len(column) - np.cumsum(counts)[:-1]
+    jumps = (rising[1:] / WILD_JUMP > rising[:-1]) & (beyond <= max(1, MOST_WILD * len(column)))
+    # Where most rows share one value, the others are the predictor's whole information.
+    jumps[: max(len(rising) // 2 - 1, 0)] = False
+    for reach in rising[:-1][jumps]:
+        kept = column[distance <= reach]
+        if 0 < INFLATION * sd(kept) < sd(column):
+            return kept
+    return column

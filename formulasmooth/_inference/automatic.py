@@ -1,22 +1,24 @@
 """The tuning value ``"auto"``: the textbook criterion, on rows that cannot mislead it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from formulasmooth._errors import Error
-from formulasmooth._inference import irregular
-from formulasmooth._inference.tuning import ALWAYS_PER_ROW, Search, Tuned, height_at, tune
+from formulasmooth._inference import criteria, irregular
+from formulasmooth._inference.tuning import Search, Tuned, height_at, tune
 from formulasmooth._numerics.arrays import Matrix, Positions, Vector
-from formulasmooth._smoothers.by_level import SMALL_LEVEL
+from formulasmooth._smoothers.by_level import small_levels
 from formulasmooth._smoothers.family import Family
 
-TINY_LEVEL = 10  # a small level of fewer rows than this says nothing about the smoothness of the others
-# The textbook's choice stands unless its error on the ordinary rows exceeds their least by this share,
-# plus what a few more degrees of freedom would cost. Less than that is within the criterion's own noise.
-MARGIN, MARGIN_DF = 0.02, 3
+FEW_ROWS = 10  # fewer say too little about smoothness: as a small level, or as all that merging leaves
+MOST_REPEATED_COST = 20_000  # past this ``Family.cost``, only the ordinary rows are searched, to save time
+# The textbook's choice stands unless it costs the ordinary rows more than would so many needless degrees of
+# freedom, plus this share of the fit's own. Less than that is within the criterion's noise.
+MARGIN_DF, MARGIN_SHARE = 3, 0.5
 
 
 class Observations(NamedTuple):
@@ -28,73 +30,90 @@ class Observations(NamedTuple):
     y: Matrix
 
 
-def tune_automatically(family: Family, data: Observations, build: Callable[[Observations], Family]) -> Tuned:
-    """Settle the tuning value of ``family``, which is ``build(data)``.
+Build = Callable[[Observations], Family]
+
+
+def tune_on(family: Family, data: Observations, build: Build, value: Any, edf: float | None) -> Tuned:
+    """``tune``, for a family that is ``build(data)``, so that ``"auto"`` can search on other rows.
 
     Repeated rows are merged, so that none is predicted from its own copy. If isolated rows or small levels
-    then decide the choice, it is made again without scoring them.
+    then decide the choice, it is made again without them. The smoother returned has every row.
     """
-    n, searched = len(data.y), family
-    if (codes := irregular.repeats(data.x, data.levels, data.y)) is not None:
+    if edf is not None or not (isinstance(value, str) and value == "auto"):
+        return tune(family, data.y, value, edf)
+    n, searched, remarks = len(data.y), family, []
+    if (codes := irregular.repeats(data.x, data.levels, data.y)) is not None and codes.max() + 1 >= FEW_ROWS:
         rows, y, weights = irregular.merged(codes, data.y, data.weights)
-        if len(rows) >= TINY_LEVEL:
-            data = Observations(data.x[rows], data.levels[rows], weights, y)
-            searched = build(data)
-    repeated = n - len(data.y)
-    remarks = [f"{repeated:,} rows that repeat others were merged with them"] if repeated else []
-
-    tuned, unscored = _choose(searched, data, build)
-    if unscored is None and not repeated:
+        data = Observations(data.x[rows], data.levels[rows], weights, y)
+        searched = build(data)
+        remarks.append(f"{n - len(rows):,} of the rows were merged with those that they repeat")
+    tuned = _choose(searched, data, build)
+    remarks += tuned.remarks
+    if not remarks:
         return tuned
-    if unscored:
-        remarks.append(f"{unscored:,} isolated row{'s were' if unscored > 1 else ' was'} not scored")
 
-    whole = family.lenient()
+    whole, ratio = family.lenient(), n / len(data.y)
 
-    def converted(value: Any) -> Any:
-        """For all the rows: k counts them, and the penalty is for weights of mean 1."""
+    def for_all_rows(value: Any) -> Any:
+        """Merging changes the unit of k, which counts rows, and of a penalty, whose weights have mean 1."""
         if family.argument == "k":
-            return np.minimum(np.rint(value * n / len(data.y)), whole.limits()[1])
-        return value * n / len(data.y) if family.argument == "penalty" else value
+            return np.minimum(np.rint(value * ratio), whole.limits()[1])
+        return value * ratio if family.argument == "penalty" else value
 
     assert tuned.search
-    search, value, skipped = tuned.search, converted(tuned.value), np.full(len(tuned.search.edf), np.nan)
-    search = Search(converted(search.values), search.edf, skipped, skipped, getattr(search, family.criterion))
-    smoother = whole.at(value)
-    return replace(
-        tuned, value=value, smoother=smoother, chosen_by="auto", search=search, remarks=(*remarks,)
-    )
+    value, scores = for_all_rows(tuned.value), getattr(tuned.search, family.criterion)
+    unknown = np.full(len(scores), np.nan)
+    search = Search(for_all_rows(tuned.search.values), tuned.search.edf, unknown, unknown, auto=scores)
+    return replace(tuned, value=value, smoother=whole.at(value), search=search, remarks=tuple(remarks))
 
 
-def _choose(
-    family: Family, data: Observations, build: Callable[[Observations], Family]
-) -> tuple[Tuned, int | None]:
-    """The choice, and how many rows it did not score: None if it is the textbook's."""
+def _choose(family: Family, data: Observations, build: Build) -> Tuned:
+    """The textbook's choice, unless the ordinary rows alone make a clearly better one."""
     ordinary = _ordinary(family, data, build) if family.criterion == "loocv" else None
     if ordinary is None:
-        return tune(family, data.y, family.criterion), None
+        return tune(family, data.y, "auto")
     lenient, y, unscored = ordinary
-    # A second search is worth its time only where it is quick, and a few rows can matter to it.
-    if family.cost(True) <= ALWAYS_PER_ROW or not unscored:
-        try:
+    textbook = None
+    if not unscored or family.cost(True) <= MOST_REPEATED_COST:
+        with suppress(Error):  # some row may decide its own fit at every value
             textbook = tune(family, data.y, "loocv")
-        except Error:  # some row decides its own fit at every value
-            return tune(lenient, y, "loocv"), unscored
-        if family.refits and 2 * textbook.value < family.limits()[1]:  # k suffers only near its limit
-            return textbook, None
-        tuned = tune(lenient, y, "loocv")
-        allowed = (1 + MARGIN + MARGIN_DF / len(y)) * height_at(lenient, y, tuned.value)
-        return (textbook, None) if height_at(lenient, y, textbook.value) <= allowed else (tuned, unscored)
-    return tune(lenient, y, "loocv"), unscored
+    if textbook and len(y) == len(data.y) and _is_unhindered(textbook, family):
+        return textbook
+    tuned = tune(lenient, y, "loocv")
+    if textbook:
+        allowed = _margin(tuned, len(y)) * height_at(lenient, y, tuned.value)
+        if height_at(lenient, y, textbook.value) <= allowed:
+            return textbook
+    if not unscored:
+        return replace(tuned, remarks=("each small level took the nearest value that its rows allow",))
+    return replace(tuned, remarks=(f"{unscored:,} of the rows had too few neighbours to be scored",))
 
 
-def _ordinary(
-    family: Family, data: Observations, build: Callable[[Observations], Family]
-) -> tuple[Family, Matrix, int] | None:
+def _margin(tuned: Tuned, n: int) -> float:
+    """The factor by which a criterion may exceed its least value, and show no real difference."""
+    assert tuned.search
+    edf = tuned.search.edf[np.nanargmin(tuned.search.loocv)]
+    return 1 + (MARGIN_DF + MARGIN_SHARE * edf) / n
+
+
+def _is_unhindered(textbook: Tuned, family: Family) -> bool:
+    """Whether the textbook's search itself shows that no second one is needed."""
+    if family.refits:  # a small level hinders k only by its limit
+        return bool(2 * textbook.value < family.limits()[1])
+    search, n = textbook.search, len(family.weights)
+    if family.steps() is not None:  # a small level rules out the short spans, so they were never scored
+        return False
+    # GCV gives every row the mean hat value, so an isolated row cannot capture it.
+    assert search and search.rss is not None
+    gcv = np.array([criteria.gcv(rss, n, edf, n) for rss, edf in zip(search.rss, search.edf, strict=True)])
+    return bool(gcv[np.nanargmin(search.loocv)] <= _margin(textbook, n) * np.nanmin(gcv))
+
+
+def _ordinary(family: Family, data: Observations, build: Build) -> tuple[Family, Matrix, int] | None:
     """The family that scores only ordinary rows, its response, and the count of the rest. None if all are."""
     n, sizes = len(data.y), np.bincount(data.levels)
-    small = sizes < SMALL_LEVEL * sizes.max()
-    if (tiny := (small & (sizes < TINY_LEVEL)) | ((sizes == 1) & (sizes.max() > 1))).any():
+    small = small_levels(sizes)
+    if (tiny := small & (sizes < FEW_ROWS)).any():
         data = Observations(*(part[~tiny[data.levels]] for part in data))
         family = build(data)
     unscored = n - len(data.y)

@@ -12,7 +12,8 @@ from formulasmooth._numerics.spread import sd, tame
 from formulasmooth._smoothers.by_level import members
 
 FEWEST_REPEATS = 0.1  # of the rows; fewer hardly move the choice, and a bootstrap sample has 0.37
-AGREEMENT = 0.25  # replicates whose variance is below this share of neighbours' share most of their error
+AGREEMENT = 0.7  # replicates share their error if their variance is below this fraction of neighbours'
+SIGNIFICANCE = 0.001  # of the F test that must confirm it, so that independent replicates are left alone
 MANY_SITES = 30  # with fewer, neighbouring sites may differ by the signal alone
 BEYOND_CHANCE = 3  # equal responses are copies if this many times as common within sites as between them
 DISCRETE = 0.1  # if two rows' responses are equal with a greater chance than this, equality shows nothing
@@ -23,32 +24,52 @@ FAR = 4  # times the upper quartile of that distance; under 1 in 10,000 uniforml
 NEAR = 0.005  # of a predictor's sd; rows this close are not isolated, however dense the others are
 
 
+def has_ties(column: Vector) -> bool:
+    """Whether enough values equal another for repeated rows to matter."""
+    rising = np.sort(column)
+    return np.count_nonzero(rising[1:] == rising[:-1]) >= FEWEST_REPEATS * len(column)
+
+
 def repeats(x: Matrix, levels: Positions, y: Matrix) -> Positions | None:
     """A code for each row, shared by the rows that are one observation. None if few rows repeat another.
 
     Rows that merely share an x are separate observations, and they are the best evidence of the noise.
     """
-    most = (1 - FEWEST_REPEATS) * len(x)
-    if any(len(np.unique(column)) > most for column in x.T):
+    if not all(map(has_ties, x.T)):
         return None
     site = _codes(levels, *x.T)
     counts = np.bincount(site)
-    if len(counts) > most:
+    if len(counts) > (1 - FEWEST_REPEATS) * len(x):
         return None
     first = _representatives(site)
-    own, beside = _neighbouring(x[first], levels[first])
+    own, beside, further = _neighbouring(x[first], levels[first])
     if not len(own):
         return None
     columns = y.reshape(len(y), -1).T
     columns = (columns - columns[:, :1]) / (np.ptp(columns) or 1.0)
     means = np.array([np.bincount(site, column) for column in columns]) / counts
     squares = np.bincount(site, np.square(columns - means[:, site]).sum(axis=0))
-    within, spread = squares.sum() / (len(x) - len(counts)), squares / counts
-    shifts = np.square(means[:, own] - means[:, beside]).sum(axis=0)
-    between = np.mean(shifts + spread[own] + spread[beside]) / 2
-    if within <= between * (AGREEMENT if len(counts) >= MANY_SITES else np.finfo(float).eps):
+    within = squares.sum() / (len(x) - len(counts))
+    if within <= np.finfo(float).eps * columns.var():
         return site
+    if len(own) >= MANY_SITES:
+        from scipy.special import fdtri
+
+        # The signal's part of a squared difference grows as the squared distance, and the noise's does not.
+        # So the line through two distances, taken to zero, is the noise in a site's mean: the nugget.
+        near, far = (_semivariance(means.T, own, other) for other in (beside, further))
+        short, long = (_semivariance(_scaled(x[first]), own, other) for other in (beside, further))
+        nugget = near - max(far - near, 0) * short / (long - short or np.inf)
+        between = nugget + np.mean((squares / counts)[own])
+        by_chance = fdtri(len(x) - len(counts), len(own) / 2, SIGNIFICANCE)
+        if nugget > near / 2 and within < between * min(AGREEMENT, by_chance):
+            return site
     return _copies(site, _codes(*columns), own, beside)
+
+
+def _semivariance(values: Matrix, own: Positions, other: Positions) -> float:
+    """Half the mean squared distance between these pairs of rows."""
+    return float(np.square(values[own] - values[other]).sum(axis=1).mean() / 2)
 
 
 def _copies(site: Positions, value: Positions, own: Positions, beside: Positions) -> Positions | None:
@@ -81,7 +102,7 @@ def isolated(x: Matrix, levels: Positions) -> Mask:
 
     A site of more rows than that is its own neighbourhood, so it is never isolated.
     """
-    x, distance = _standardised(x), np.empty(len(x))
+    x, distance = _scaled(x), np.empty(len(x))
     for rows in members(levels, int(levels.max()) + 1):
         distance[rows] = _to_third(x[rows]) if len(rows) > NEIGHBOUR else np.inf
     usual = distance[np.isfinite(distance)]
@@ -90,7 +111,7 @@ def isolated(x: Matrix, levels: Positions) -> Mask:
     quartile = np.quantile(usual, 0.75)
     if quartile == 0:  # most rows are tied, and the gaps between their sites are the scale
         first = _representatives(_codes(levels, *x.T))
-        own, beside = _neighbouring(x[first], levels[first])
+        own, beside, _ = _neighbouring(x[first], levels[first])
         quartile = np.median(np.linalg.norm(x[first[own]] - x[first[beside]], axis=1))
     return distance > max(FAR * quartile, NEAR)
 
@@ -111,23 +132,21 @@ def _to_third(x: Matrix) -> Vector:
     return out
 
 
-def _neighbouring(x: Matrix, levels: Positions) -> tuple[Positions, Positions]:
-    """Some of the sites, which are in sorted order, and for each a nearest other site of its level."""
-    if x.shape[1] == 1:
-        own = np.flatnonzero(levels[1:] == levels[:-1])
-        return own, own + 1
+def _neighbouring(x: Matrix, levels: Positions) -> Positions:
+    """Three rows: some sites, the nearest other site of each one's level, and one about twice as far."""
     from scipy.spatial import KDTree
 
-    x, stride = _standardised(x), -(-len(x) // MOST_COMPARED)
-    pairs = [np.empty((0, 2), dtype=np.intp)]
+    x, stride = _scaled(x), -(-len(x) // MOST_COMPARED)
+    found = [np.empty((0, 3), dtype=np.intp)]
     for rows in members(levels, int(levels.max()) + 1):
         if len(rows) > 1:
-            pairs.append(rows[KDTree(x[rows], balanced_tree=False).query(x[rows[::stride]], 2)[1]])
-    own, beside = np.concatenate(pairs).T
-    return own, beside
+            # On a grid, so many sites lie within one step along every axis.
+            ranks = [1, 2, min(3 ** min(x.shape[1], 3) + 1, len(rows))]
+            found.append(rows[KDTree(x[rows], balanced_tree=False).query(x[rows[::stride]], ranks)[1]])
+    return np.concatenate(found).T
 
 
-def _standardised(x: Matrix) -> Matrix:
+def _scaled(x: Matrix) -> Matrix:
     return x / [sd(tame(column)) or 1.0 for column in x.T]
 
 

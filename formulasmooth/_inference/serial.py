@@ -18,7 +18,7 @@ FEWEST_SITES = 30  # distinct values of a predictor; fewer cannot show correlati
 ROUGH_SHARE, ROUGH_EDF = 1 / 8, 20  # a fit below both this share of its rows and this edf follows no noise
 CHANCE = 5.0  # over the root of n: about 2.5 standard errors of the log of the first rise, if independent
 LEAST_RISE = 1.15  # that of an autocorrelation near 0.1, which does no harm
-MOST_RISE = 6.0  # a random walk gives 2, and a smooth curve without noise 16
+MOST_RISE = 6.0  # a random walk gives 2 and a smooth curve 16; a greater rise is noise only if it then stops
 QUICKENING = 1.4  # a second rise this many times the first is the signal's
 CLIPPED = 0.9  # departures are clipped at this quantile, so that a few jumps or outliers decide nothing
 ROUNDING = 1e-9  # of the range of the response; smaller departures are not noise
@@ -53,7 +53,7 @@ def is_correlated(x: Vector, levels: Positions, y: Vector, weights: Vector) -> b
         return False
     rise, next_rise = (two / one) ** 2, (four / two) ** 2
     least = max(LEAST_RISE, math.exp(CHANCE / math.sqrt(len(departures[0]))))
-    return least < rise < MOST_RISE and next_rise < QUICKENING * rise
+    return rise > least and next_rise < QUICKENING * (rise if rise < MOST_RISE else 1)
 
 
 def _departures(x: Vector, levels: Positions, y: Vector, weights: Vector, lag: int) -> Vector:

@@ -32,8 +32,7 @@ class DefaultText(Default, str): ...
 class DefaultNumber(Default, float): ...
 
 
-AUTO, GCV = DefaultText("auto"), DefaultText("gcv")
-CRITERIA = ("auto", "loocv", "gcv")
+AUTO = DefaultText("auto")
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,7 @@ class Search:
     edf: Vector
     loocv: Vector
     gcv: Vector
+    rss: Vector | None = None
     auto: Vector | None = None  # only where "auto" departed from the textbook criterion
 
 
@@ -54,7 +54,7 @@ class Tuned:
     argument: str
     value: Any  # a number, or a vector with one per predictor
     smoother: Smoother
-    chosen_by: Literal["user", "auto", "loocv", "gcv", "edf"] = "user"
+    chosen_by: Literal["user", "loocv", "gcv", "edf"] = "user"
     search: Search | None = None
     edge: Literal["rough", "smooth"] | None = None  # the end of the range at which the optimum lies
     remarks: tuple[str, ...] = ()  # how "auto" departed from the textbook criterion
@@ -63,8 +63,9 @@ class Tuned:
 def tune(family: Family, y: Matrix, value: Any, edf: float | None = None) -> Tuned:
     """Settle a family's tuning value.
 
-    ``value`` is what ``family.at`` takes, or ``"loocv"`` or ``"gcv"``. With ``edf`` it must be None or a
-    ``Default``. ``y`` is a vector, or has a column per response; the criteria then sum over columns.
+    ``value`` is what ``family.at`` takes, or ``"loocv"`` or ``"gcv"``; here ``"auto"`` is the family's
+    own criterion, on all rows. With ``edf`` it must be None or a ``Default``. ``y`` is a vector, or has a
+    column per response; the criteria then sum over columns.
     """
     name = family.argument
     if edf is not None:
@@ -72,9 +73,10 @@ def tune(family: Family, y: Matrix, value: Any, edf: float | None = None) -> Tun
             raise Error(f"{name}={value!r} and edf={edf!r} both set the smoothness. Give one of them.")
         return _match(_Trials(family, y, "edf"), positive("edf", edf))
     if value is None or isinstance(value, str):
-        if value not in ("loocv", "gcv"):
-            raise Error(f"{name}={value!r} is not known. Give a number, 'loocv' or 'gcv'.")
-        return _optimise(_Trials(family, y, "loocv" if value == "loocv" else "gcv"))
+        if value not in ("auto", "loocv", "gcv"):
+            raise Error(f"{name}={value!r} is not known. Give a number, 'auto', 'loocv' or 'gcv'.")
+        goal = family.criterion if value == "auto" else "loocv" if value == "loocv" else "gcv"
+        return _optimise(_Trials(family, y, goal))
     return Tuned(name, float(value) if isinstance(value, DefaultNumber) else value, family.at(value))
 
 
@@ -132,7 +134,8 @@ class _Trials:
 
     def result(self, key: tuple[float, ...], edge: Literal["rough", "smooth"] | None = None) -> Tuned:
         keys = sorted(self.scores)
-        table = np.array([(s.edf, self.loocv(s), self.gcv(s)) for s in map(self.scores.__getitem__, keys)])
+        scores = [self.scores[key] for key in keys]
+        table = np.array([(s.edf, self.loocv(s), self.gcv(s), s.rss) for s in scores])
         search = Search(np.array([self.value(key) for key in keys]), *table.T)
         value = self.value(key)
         return Tuned(self.family.argument, value, self.family.at(value), self.goal, search, edge)

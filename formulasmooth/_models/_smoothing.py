@@ -7,8 +7,8 @@ import numpy as np
 
 from formulasmooth._errors import Error
 from formulasmooth._formula import ModelFrame
-from formulasmooth._inference.automatic import Observations, tune_automatically
-from formulasmooth._inference.tuning import CRITERIA, Tuned, tune
+from formulasmooth._inference.automatic import Observations, tune_on
+from formulasmooth._inference.tuning import Tuned
 from formulasmooth._numerics.arrays import Matrix, Vector
 from formulasmooth._smoothers.by_level import ByLevelFamily
 from formulasmooth._smoothers.family import Family
@@ -36,10 +36,4 @@ def smoother_of(
 
     levels = np.zeros(len(y), dtype=np.intp) if coordinates.groups is None else coordinates.groups
     data = Observations(coordinates.x, levels, frame.weights, y)
-    family = build(data)
-    if edf is None and (value is None or isinstance(value, str)):
-        if value not in CRITERIA:
-            raise Error(f"{family.argument}={value!r} is not known. Give a number, 'auto', 'loocv' or 'gcv'.")
-        if value == "auto":
-            return tune_automatically(family, data, build)
-    return tune(family, y, value, edf)
+    return tune_on(build(data), data, build, value, edf)

@@ -1,15 +1,22 @@
 """Ridge regression."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
+import numpy as np
+
 from formulasmooth._formula.partitions import is_partitioned
-from formulasmooth._inference.tuning import GCV, tune
+from formulasmooth._inference.automatic import Observations, tune_on
+from formulasmooth._inference.irregular import has_ties
+from formulasmooth._inference.tuning import AUTO, tune
 from formulasmooth._models._projection import aliasing_limits, sparse_order
 from formulasmooth._results.fit import Call
 from formulasmooth._results.ridge import RidgeFit
 from formulasmooth._results.statistics import response
 from formulasmooth._smoothers.ridge import RidgeFamily
+
+ROWS_PER_COLUMN = 20  # with more, even no penalty overfits little, so repeated rows cannot do much harm
 
 
 def ridge(
@@ -18,7 +25,7 @@ def ridge(
     *,
     weights: Any = None,
     env: Mapping[str, Any] | None = None,
-    penalty: float | str = GCV,
+    penalty: float | str = AUTO,
     edf: float | None = None,
 ) -> RidgeFit:
     """Fit a linear model with a penalty on its standardised coefficients. R: ``MASS::lm.ridge``.
@@ -27,9 +34,10 @@ def ridge(
     ----------
     formula, data, weights, env
         As for ``lm``. There may be more columns than rows.
-    penalty : float, "gcv" or "loocv"
+    penalty : float, "auto", "gcv" or "loocv"
         The cost of the squared coefficients of columns scaled to variance 1, or the criterion that
-        chooses it. The intercept is free. R: ``lambda``.
+        chooses it. The intercept is free. R: ``lambda``. ``"auto"`` is GCV, except that with few rows for
+        each column, rows that repeat others count once.
     edf : float, optional
         In place of ``penalty``: the effective degrees of freedom, the intercept included.
 
@@ -53,12 +61,11 @@ def ridge(
     call = Call.of(ridge, formula, data, weights, env, penalty=penalty, edf=edf)
     frame = call.frame()
     design, y = frame.design, response(frame)
-    family = RidgeFamily(
-        frame.rows,
-        y,
-        frame.weights,
-        intercept=design.intercept,
-        limits=aliasing_limits(design),
-        order=sparse_order(design, frame.rows),
-    )
-    return RidgeFit(call, frame, tune(family, y, penalty, edf), y, family.ridge)._checked()
+    make = partial(RidgeFamily, intercept=design.intercept, limits=aliasing_limits(design))
+    family = make(frame.rows, y, frame.weights, order=sparse_order(design, frame.rows))
+    if len(y) <= ROWS_PER_COLUMN * len(design.column_names) and has_ties(y):
+        rows = Observations(frame.rows[:], np.zeros(len(y), dtype=np.intp), frame.weights, y)
+        tuned = tune_on(family, rows, lambda data: make(data.x, data.y, data.weights), penalty, edf)
+    else:
+        tuned = tune(family, y, penalty, edf)
+    return RidgeFit(call, frame, tuned, y, family.ridge)._checked()

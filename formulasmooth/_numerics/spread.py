@@ -9,15 +9,17 @@ MOST_WILD = 0.1  # of the rows; more than this are a part of the distribution
 INFLATION = 1.5  # far values that raise the sd by less than this factor do no harm
 
 
-def sd(column: Vector) -> float:
+def sd(column: Vector, ddof: int = 1) -> float:
     """The standard deviation, in any unit without overflow; 0 for a constant."""
     width = np.ptp(column)
-    return float(width and width * np.std((column - column[0]) / width, ddof=1))
+    return float(width and width * np.std((column - column[0]) / width, ddof=ddof))
 
 
 def tame(column: Vector) -> Vector:
     """The column without its wild values: the few that lie far beyond all others, and inflate the sd."""
     distance = np.abs(column - np.median(column))
+    if np.count_nonzero(distance >= distance.max() / WILD_JUMP) > max(1, MOST_WILD * len(column)):
+        return column  # the usual case, which needs no sort
     rising, counts = np.unique(distance, return_counts=True)
     beyond = len(column) - np.cumsum(counts)[:-1]
     jumps = (rising[1:] / WILD_JUMP > rising[:-1]) & (beyond <= max(1, MOST_WILD * len(column)))

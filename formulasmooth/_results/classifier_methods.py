@@ -7,7 +7,7 @@ import pandas as pd
 
 from formulasmooth._errors import Error
 from formulasmooth._formula import ModelFrame, Rows
-from formulasmooth._inference.tuning import CRITERIA, Tuned
+from formulasmooth._inference.tuning import Tuned
 from formulasmooth._numerics.arrays import Points
 from formulasmooth._report.numbers import number
 from formulasmooth._results.classifier_labels import Labels
@@ -159,7 +159,7 @@ class MethodMembers(Fit):
 
     def _notes(self) -> list[str]:
         notes = super()._notes()
-        if self._tuned and self._tuned.chosen_by in CRITERIA:
+        if self._tuned and self._tuned.chosen_by in ("loocv", "gcv"):
             notes.append(
                 f"The {self._tuned.argument} was chosen from these data, which flatters the leave-one-out "
                 "error. fs.cross_validate chooses it again in each fold."

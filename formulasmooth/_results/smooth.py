@@ -12,7 +12,7 @@ from formulasmooth._errors import Error, listing, one_of, warn
 from formulasmooth._formula import ModelFrame, Rows
 from formulasmooth._inference import criteria
 from formulasmooth._inference.serial import correlation_notes
-from formulasmooth._inference.tuning import CRITERIA, Tuned
+from formulasmooth._inference.tuning import Tuned
 from formulasmooth._numerics.arrays import Mask, Matrix, Vector
 from formulasmooth._report.blocks import Block, Facts
 from formulasmooth._results.fit import Call, cached
@@ -204,7 +204,7 @@ class SmoothFit(TunedFit):
         return [Facts(self._settings(), "Smoother:"), *super()._model_blocks()]
 
     def _notes(self) -> list[str]:
-        if self._tuned.chosen_by not in CRITERIA:
+        if self._tuned.chosen_by not in ("loocv", "gcv"):
             return super()._notes()
         return [
             *super()._notes(),

@@ -7,18 +7,13 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._formula import ModelFrame
-from formulasmooth._inference.tuning import CRITERIA, Search, Tuned
+from formulasmooth._inference.tuning import Search, Tuned
 from formulasmooth._numerics.arrays import Vector
 from formulasmooth._report.numbers import number
 from formulasmooth._results.fit import Call
 from formulasmooth._results.regression import Regression
 
-CHOSEN = {
-    "auto": "chosen automatically",
-    "loocv": "chosen by leave-one-out error",
-    "gcv": "chosen by GCV",
-    "edf": "chosen to match edf",
-}
+CHOSEN = {"loocv": "chosen by leave-one-out error", "gcv": "chosen by GCV", "edf": "chosen to match edf"}
 
 
 def tuning_value(tuned: Tuned, names: Sequence[str]) -> Any:
@@ -36,12 +31,14 @@ def tuning_text(tuned: Tuned, names: Sequence[str]) -> str:
         text = ", ".join(f"{number(each)} for {name}" for name, each in value.items())
     else:
         text = str(value) if isinstance(value, int) else number(value)
+    if tuned.remarks:
+        return f"{text} (chosen automatically)"
     return text if tuned.chosen_by == "user" else f"{text} ({CHOSEN[tuned.chosen_by]})"
 
 
 def tuning_notes(tuned: Tuned) -> list[str]:
     """What a reader should know about a value that was chosen from the data."""
-    if tuned.chosen_by not in CRITERIA:
+    if tuned.chosen_by not in ("loocv", "gcv"):
         return []
     name = tuned.argument
     notes = [
@@ -53,7 +50,8 @@ def tuning_notes(tuned: Tuned) -> list[str]:
     if tuned.edge:
         extreme = "smoothest" if tuned.edge == "smooth" else "roughest"
         notes.append(f"The best {name} is at the edge of the range searched, where the fit is {extreme}.")
-    if tuned.edge == "rough" and tuned.search and np.isnan(getattr(tuned.search, tuned.chosen_by)).any():
+    criterion = "auto" if tuned.remarks else tuned.chosen_by
+    if tuned.edge == "rough" and tuned.search and np.isnan(getattr(tuned.search, criterion)).any():
         notes.append("Rougher fits were skipped, as in each of them some row decides its own fitted value.")
     return notes
 

@@ -23,6 +23,11 @@ def members(codes: Vector, count: int) -> list[Positions]:
     return np.split(np.argsort(small, kind="stable"), np.cumsum(np.bincount(small, minlength=count))[:-1])
 
 
+def small_levels(sizes: Positions) -> Mask:
+    """Which levels, of these numbers of rows, are too small to set the tuning value for the others."""
+    return sizes <= SMALL_LEVEL * sizes.max()
+
+
 class ByLevel(Smoother):
     """One smoother for each level. A point is its level's code, followed by its coordinates."""
 
@@ -105,8 +110,8 @@ class ByLevelFamily(Family):
         return family
 
     def lenient(self) -> Self:
-        family, sizes = copy(self), np.array([len(rows) for rows in self.rows_of])
-        family.excused = (sizes < SMALL_LEVEL * sizes.max()) | (sizes == 1) & (sizes.max() > 1)
+        family = copy(self)
+        family.excused = small_levels(np.array([len(rows) for rows in self.rows_of]))
         return family
 
     def _values(self, value: Any) -> list[Any]:

@@ -19,7 +19,7 @@ from formulasmooth._numerics.neighbours import (
     nearest,
     score_every_k,
 )
-from formulasmooth._numerics.spread import tame
+from formulasmooth._numerics.spread import sd, tame
 from formulasmooth._numerics.threads import blocks, run
 from formulasmooth._smoothers.family import Family, Score, total_score
 from formulasmooth._smoothers.protocol import BLOCK_NUMBERS, Smoother, Sweep
@@ -40,11 +40,8 @@ class KnnFamily(Family):
         # A common scale changes no neighbourhood, and keeps squares from overflowing.
         self.scales = np.full(len(ranges), ranges.max())
         if one_of("scale", scale, (True, False)) and len(ranges) > 1:
-            spread = ((self.x - self.x[0]) / ranges).std(axis=0)
-            self.scales = np.where(spread > 0, spread * ranges, ranges)
-            for j, column in enumerate(self.x.T):
-                if len(kept := tame(column)) < len(column):
-                    self.scales[j] = np.ptp(kept) * np.std((kept - kept[0]) / np.ptp(kept))
+            spread = np.array([sd(tame(column), ddof=0) for column in self.x.T])
+            self.scales = np.where(spread > 0, spread, ranges)
 
     def at(self, value: Any) -> "Knn":
         k, n = whole("k", value), len(self.weights)

@@ -61,6 +61,7 @@ class RidgeFamily(Family):
     """Ridge regressions of one response."""
 
     argument = "penalty"
+    criterion = "gcv"
 
     def __init__(
         self,
@@ -82,7 +83,7 @@ class RidgeFamily(Family):
 
     def at(self, value: Any) -> BasisSmoother:
         if not is_number(value) or value < 0:
-            raise Error(f"penalty must be a number of at least 0, 'gcv' or 'loocv', not {value!r}.")
+            raise Error(f"penalty must be a number of at least 0, 'auto', 'gcv' or 'loocv', not {value!r}.")
         data = self.points, self.weights, self.y, self.factor
         if value == 0:
             return LeastSquares(*data, solve(self.factor, self.rank_limits), self.order)

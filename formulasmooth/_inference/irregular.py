@@ -13,10 +13,11 @@ from formulasmooth._smoothers.by_level import members
 
 FEWEST_REPEATS = 0.1  # of the rows; fewer hardly move the choice, and a bootstrap sample has 0.37
 AGREEMENT = 0.7  # replicates share their error if their variance is below this fraction of neighbours'
-SIGNIFICANCE = 0.001  # of the F test that must confirm it, so that independent replicates are left alone
-MANY_SITES = 30  # with fewer, neighbouring sites may differ by the signal alone
+SIGNIFICANCE = 0.01  # of the F test that must confirm it, so that independent replicates are left alone
+MANY_SITES, MOST_PREDICTORS = 30, 3  # in sparser data, neighbouring sites may differ by the signal alone
 BEYOND_CHANCE = 3  # equal responses are copies if this many times as common within sites as between them
-DISCRETE = 0.1  # if two rows' responses are equal with a greater chance than this, equality shows nothing
+DISCRETE = 0.1  # if two rows' responses are equal with a greater chance than this, equal rows are no copies
+LEAST_EXCESS = 0.15  # of the equal pairs that chance gives; a smaller excess may be the signal's
 MOST_COMPARED = 2000  # sites; so many settle a comparison with neighbours, whatever the number of rows
 
 NEIGHBOUR = 3  # without a row, a local line needs two others to exist and a third to be steady
@@ -52,7 +53,8 @@ def repeats(x: Matrix, levels: Positions, y: Matrix) -> Positions | None:
     within = squares.sum() / (len(x) - len(counts))
     if within <= np.finfo(float).eps * columns.var():
         return site
-    if len(own) >= MANY_SITES:
+    dense = len(own) >= MANY_SITES and x.shape[1] <= MOST_PREDICTORS
+    if dense:
         from scipy.special import fdtri
 
         # The signal's part of a squared difference grows as the squared distance, and the noise's does not.
@@ -64,7 +66,7 @@ def repeats(x: Matrix, levels: Positions, y: Matrix) -> Positions | None:
         by_chance = fdtri(len(x) - len(counts), len(own) / 2, SIGNIFICANCE)
         if nugget > near / 2 and within < between * min(AGREEMENT, by_chance):
             return site
-    return _copies(site, _codes(*columns), own, beside)
+    return _copies(site, _codes(*columns), own, beside, dense)
 
 
 def _semivariance(values: Matrix, own: Positions, other: Positions) -> float:
@@ -72,11 +74,11 @@ def _semivariance(values: Matrix, own: Positions, other: Positions) -> float:
     return float(np.square(values[own] - values[other]).sum(axis=1).mean() / 2)
 
 
-def _copies(site: Positions, value: Positions, own: Positions, beside: Positions) -> Positions | None:
-    """Codes for the rows that are equal in both site and response, if chance does not explain so many."""
+def _copies(
+    site: Positions, value: Positions, own: Positions, beside: Positions, dense: bool
+) -> Positions | None:
+    """Codes for the copies, if rows equal in both site and response are too many to be so by chance."""
     n, counts, width = len(site), np.bincount(site), int(value.max()) + 1
-    if np.square(np.bincount(value) / n).sum() > DISCRETE:
-        return None
     keys = site * width + value
     cells, sizes = np.unique(keys, return_counts=True)
     if len(cells) > (1 - FEWEST_REPEATS) * n:
@@ -85,9 +87,18 @@ def _copies(site: Positions, value: Positions, own: Positions, beside: Positions
     partner[own] = beside
     wanted = partner[cells // width] * width + cells % width
     found = cells.searchsorted(wanted).clip(max=len(cells) - 1)
-    chance = sizes @ (sizes[found] * (cells[found] == wanted)) / (counts[own] @ counts[beside])
-    observed = sizes @ (sizes - 1) / (counts @ (counts - 1))
-    return cells.searchsorted(keys) if observed > BEYOND_CHANCE * chance else None
+    across = sizes @ (sizes[found] * (cells[found] == wanted))
+    # These count the ordered pairs of equal rows. A bootstrap sample has n more than chance gives.
+    observed, expected = (
+        sizes @ (sizes - 1),
+        counts @ (counts - 1) * (across / (counts[own] @ counts[beside])),
+    )
+    if observed > BEYOND_CHANCE * expected and np.square(np.bincount(value) / n).sum() <= DISCRETE:
+        return cells.searchsorted(keys)
+    # In a coarse response copies cannot be told from coincidences, so each site is left out whole,
+    # if the excess is nearer a bootstrap sample's than none.
+    excess = observed - expected
+    return site if dense and excess > max(n / 2, LEAST_EXCESS * expected) else None
 
 
 def merged(codes: Positions, y: Matrix, weights: Vector) -> tuple[Positions, Matrix, Vector]:
@@ -141,7 +152,7 @@ def _neighbouring(x: Matrix, levels: Positions) -> Positions:
     for rows in members(levels, int(levels.max()) + 1):
         if len(rows) > 1:
             # On a grid, so many sites lie within one step along every axis.
-            ranks = [1, 2, min(3 ** min(x.shape[1], 3) + 1, len(rows))]
+            ranks = [1, 2, min(3 ** min(x.shape[1], MOST_PREDICTORS) + 1, len(rows))]
             found.append(rows[KDTree(x[rows], balanced_tree=False).query(x[rows[::stride]], ranks)[1]])
     return np.concatenate(found).T
 

@@ -19,7 +19,7 @@ ROUGH_SHARE, ROUGH_EDF = 1 / 8, 20  # a fit below both this share of its rows an
 CHANCE = 5.0  # over the root of n: about 2.5 standard errors of the log of the first rise, if independent
 LEAST_RISE = 1.15  # that of an autocorrelation near 0.1, which does no harm
 MOST_RISE = 6.0  # a random walk gives 2 and a smooth curve 16; a greater rise is noise only if it then stops
-QUICKENING = 1.4  # a second rise this many times the first is the signal's
+QUICKENING = 1.8  # a second rise this many times the first is the signal's
 CLIPPED = 0.9  # departures are clipped at this quantile, so that a few jumps or outliers decide nothing
 ROUNDING = 1e-9  # of the range of the response; smaller departures are not noise
 

@@ -75,7 +75,7 @@ class Family(ABC):
         return 0
 
     def scores(self, values: Vector, y: Matrix) -> Matrix:
-        """Score the first few ``steps``: a row for each, with the fields of ``Score``.
+        """Score some ``steps``, ascending: a row for each, with the fields of ``Score``.
 
         A row of NaN leaves that step to ``score``.
         """

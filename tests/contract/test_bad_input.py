@@ -68,8 +68,8 @@ def test_bad_data_is_named(name, formula, changes, says):
     [
         ("knn", {"k": 5}, 30, "level 'b' of g.*k=5 is more than the number of rows, 3"),
         ("loess", {"span": 0.3}, 30, "level 'b' of g.*covers none of the 3 rows"),
-        ("knn", {}, 28, "too few rows .level 'b' of g has 1."),
-        ("locpoly", {}, 29, "too few rows .level 'b' of g has 2."),
+        ("knn", {"k": "loocv"}, 28, "too few rows .level 'b' of g has 1."),
+        ("locpoly", {"bandwidth": "loocv"}, 29, "too few rows .level 'b' of g has 2."),
     ],
 )
 def test_a_level_that_is_too_small_is_named(name, options, rows, says):

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 import formulasmooth as fs
 from formulasmooth._numerics import compiling
+from formulasmooth._numerics.spread import tame
 from formulasmooth._smoothers.knn import KnnFamily
 
 N = 150
@@ -29,7 +30,7 @@ def route(request, monkeypatch):
 
 def definition(x, w, at, k, leave_out=False):
     unit = np.abs(x).max()
-    sd = (x / unit).std(axis=0) * unit
+    sd = np.array([(tame(column) / unit).std() * unit for column in x.T])
     rows = []
     for i, point in enumerate(at):
         distance = np.linalg.norm((x - point) / np.where(np.ptp(x, axis=0) > 0, sd, 1), axis=1)

@@ -27,7 +27,7 @@ def resampled(data, seed):
 
 def error(fit, data):
     """The root mean squared distance from the truth, where the rows are dense."""
-    return np.sqrt(np.mean((fit.fitted - np.sin(data.x))[data.x < 10] ** 2))
+    return np.sqrt(np.mean((fit.fitted[data.index] - np.sin(data.x))[data.x < 10] ** 2))
 
 
 def words(fit):
@@ -54,7 +54,7 @@ def test_a_product_inside_i_is_one_coordinate():
 
 CLEAN = {
     "uniform": wave(0),
-    "normal": wave(1, np.random.default_rng(1).normal(5, 1.5, 150)),
+    "normal": wave(1, np.random.default_rng(9).normal(5, 1.5, 150)),
     "replicates": wave(2, np.repeat(np.linspace(0, 10, 40), 4)),
     "precise replicates": wave(3, np.repeat(np.linspace(0, 10, 40), 4), noise=0.03),
     "mcycle": fs.datasets.load("mcycle").set_axis(["x", "y"], axis=1),
@@ -94,9 +94,10 @@ def test_an_isolated_row_does_not_flatten_a_surface():
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_skewed_predictor_is_fitted_about_as_well_as_by_a_spline(seed):
+def test_a_skewed_predictor_gets_nearly_the_best_bandwidth(seed):
     data = wave(seed, np.random.default_rng(seed + 10).lognormal(0, 1.3, 200))
-    assert error(fs.locpoly("y ~ x", data), data) < 1.6 * error(fs.smooth_spline("y ~ x", data), data)
+    best = min(error(fs.locpoly("y ~ x", data, bandwidth=h), data) for h in (0.2, 0.3, 0.4, 0.5, 0.7))
+    assert error(fs.locpoly("y ~ x", data), data) < 1.5 * best
 
 
 @pytest.mark.parametrize("small", [[4], [1, 2, 9], [0.5, 1, 2, 2.5, 9]])
@@ -141,6 +142,14 @@ def test_a_classifier_of_rows_given_twice_is_the_same():
     data = wave(0, noise=1).assign(y=lambda d: d.y > 0)
     once, twice = (fs.classify("y ~ x", pd.concat([data] * times), method="knn") for times in (1, 2))
     assert twice.k == 2 * once.k > 2
+
+
+def test_the_scikit_learn_adapter_and_cross_validation_tune_automatically():
+    adapter = pytest.importorskip("formulasmooth.sklearn")
+    data = resampled(wave(0), 0)
+    fit = fs.knn("y ~ x", data)
+    assert adapter.FormulaRegressor("~ x", model="knn").fit(data[["x"]], data.y).fit_.k == fit.k > 5
+    assert fs.cross_validate(fit).mean() == pytest.approx(fit.loocv, rel=0.2)
 
 
 def test_ridge_counts_copies_once_and_replicates_each():

@@ -66,7 +66,7 @@ def repeats(x: Matrix, levels: Positions, y: Matrix) -> Positions | None:
         by_chance = fdtri(len(x) - len(counts), len(own) / 2, SIGNIFICANCE)
         if nugget > near / 2 and within < between * min(AGREEMENT, by_chance):
             return site
-    return _copies(site, _codes(*columns), own, beside, dense)
+    return _copies(site, _codes(*columns), own, beside, dense) if has_ties(columns[0]) else None
 
 
 def _semivariance(values: Matrix, own: Positions, other: Positions) -> float:

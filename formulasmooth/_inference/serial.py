@@ -11,10 +11,11 @@ import math
 import numpy as np
 
 from formulasmooth._formula import Rows
-from formulasmooth._inference.irregular import merged
+from formulasmooth._inference.irregular import has_ties, merged
 from formulasmooth._numerics.arrays import Positions, Vector
 
 FEWEST_SITES = 30  # distinct values of a predictor; fewer cannot show correlation
+ENOUGH_SITES = 20_000  # so many in the middle of the range settle the question, and spare sorting the rest
 ROUGH_SHARE, ROUGH_EDF = 1 / 8, 20  # a fit below both this share of its rows and this edf follows no noise
 CHANCE = 5.0  # over the root of n: about 2.5 standard errors of the log of the first rise, if independent
 LEAST_RISE = 1.15  # that of an autocorrelation near 0.1, which does no harm
@@ -43,6 +44,10 @@ def correlation_notes(rows: Rows, y: Vector, weights: Vector, edf: float) -> lis
 
 def is_correlated(x: Vector, levels: Positions, y: Vector, weights: Vector) -> bool:
     """Whether the noise in y is positively correlated between neighbours in x, within each level."""
+    if len(x) > ENOUGH_SITES and not has_ties(x):
+        low, high = np.quantile(x, 0.5 + np.array([-0.5, 0.5]) * ENOUGH_SITES / len(x))
+        middle = np.flatnonzero((low <= x) & (x <= high))
+        x, levels, y, weights = x[middle], levels[middle], y[middle], weights[middle]
     ranks = np.unique(x, return_inverse=True)[1]
     first, y, weights = merged(np.unique(levels * len(x) + ranks, return_inverse=True)[1], y, weights)
     departures = [_departures(x[first], levels[first], y, weights / weights.mean(), k) for k in (1, 2, 4)]

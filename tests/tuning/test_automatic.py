@@ -209,6 +209,13 @@ def test_correlated_noise_is_told_from_independent_noise(correlation, fewest, mo
     )
 
 
+@pytest.mark.parametrize("correlation", [0, 0.5])
+def test_a_long_series_is_judged_by_its_middle(correlation):
+    rng, n = np.random.default_rng(0), 50_000
+    x, noise = rng.permutation(n), lfilter([1], [1, -correlation], rng.normal(size=n))
+    assert is_correlated(1.0 * x, np.zeros(n, dtype=int), noise[x], np.ones(n)) == (correlation > 0)
+
+
 @pytest.mark.parametrize("noise", [0, 0.02, 0.2])
 def test_a_wiggly_curve_is_not_called_correlated_noise(noise):
     fit = fs.smooth_spline("y ~ x", wave(0, np.linspace(0, 60, 300), noise))

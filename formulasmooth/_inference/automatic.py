@@ -114,7 +114,8 @@ def _ordinary(family: Family, data: Observations, build: Build) -> tuple[Family,
     n, sizes = len(data.y), np.bincount(data.levels)
     small = small_levels(sizes)
     if (tiny := small & (sizes < FEW_ROWS)).any():
-        data = Observations(*(part[~tiny[data.levels]] for part in data))
+        kept = ~tiny[data.levels]
+        data = Observations(data.x[kept], data.levels[kept], data.weights[kept], data.y[kept])
         family = build(data)
     unscored = n - len(data.y)
     # A mean of neighbours stays within the range of y, so an isolated row's error cannot swamp the rest.

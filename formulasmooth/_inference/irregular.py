@@ -28,7 +28,7 @@ NEAR = 0.005  # of a predictor's sd; rows this close are not isolated, however d
 def has_ties(column: Vector) -> bool:
     """Whether enough values equal another for repeated rows to matter."""
     rising = np.sort(column)
-    return np.count_nonzero(rising[1:] == rising[:-1]) >= FEWEST_REPEATS * len(column)
+    return bool(np.count_nonzero(rising[1:] == rising[:-1]) >= FEWEST_REPEATS * len(column))
 
 
 def repeats(x: Matrix, levels: Positions, y: Matrix) -> Positions | None:
@@ -103,7 +103,7 @@ def _copies(
 
 def merged(codes: Positions, y: Matrix, weights: Vector) -> tuple[Positions, Matrix, Vector]:
     """For each code: one of its rows, its weighted mean response, and its total weight."""
-    total = np.bincount(codes, weights)
+    total = np.bincount(codes, weights).astype(float)
     sums = np.array([np.bincount(codes, weights * column) for column in y.reshape(len(y), -1).T])
     return _representatives(codes), (sums / total).T.reshape(-1, *y.shape[1:]), total
 
@@ -161,7 +161,7 @@ def _scaled(x: Matrix) -> Matrix:
     return x / [sd(tame(column)) or 1.0 for column in x.T]
 
 
-def _codes(*columns: Vector) -> Positions:
+def _codes(*columns: Vector | Positions) -> Positions:
     """Each row's rank among the distinct rows of these columns."""
     codes = np.zeros(len(columns[0]), dtype=np.intp)
     for column in columns:
@@ -171,7 +171,7 @@ def _codes(*columns: Vector) -> Positions:
     return codes
 
 
-def _ranks(column: Vector) -> Positions:
+def _ranks(column: Vector | Positions) -> Positions:
     order, rising = ordered(column.astype(float))
     ranks = np.empty(len(column), dtype=np.intp)
     ranks[order] = np.cumsum(np.r_[False, rising[1:] > rising[:-1]])

@@ -91,7 +91,8 @@ class _Trials:
     def __init__(self, family: Family, y: Matrix, goal: Literal["loocv", "gcv", "edf"]) -> None:
         self.family, self.y, self.goal = family, y, goal
         self.n = len(family.weights)
-        self.total = float(family.weights.sum(where=True if family.scored is None else family.scored))
+        scored = family.scored_rows
+        self.total = float((family.weights if scored is None else family.weights[scored]).sum())
         self.per_row = goal == "loocv" or self.n <= ALWAYS_PER_ROW
         self.cost = family.cost(self.per_row)
         self.scales = family.scales if family.per_predictor else np.ones(1)

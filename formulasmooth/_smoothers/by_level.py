@@ -17,7 +17,7 @@ CALL_COST = 100  # of scoring one level, however few its rows
 SMALL_LEVEL = 0.5  # of the largest level's rows; a level with more can follow any useful tuning value
 
 
-def members(codes: Vector, count: int) -> list[Positions]:
+def members(codes: Vector | Positions, count: int) -> list[Positions]:
     """The positions of each level's rows."""
     small = codes.astype(np.min_scalar_type(count))  # NumPy sorts short integers in linear time
     return np.split(np.argsort(small, kind="stable"), np.cumsum(np.bincount(small, minlength=count))[:-1])

@@ -34,7 +34,7 @@ class Family(ABC):
     refits = False  # whether leave-one-out is a true refit, which is still defined where h is 1
     copies = 1.0  # the whole job, as a multiple of this part of it
     criterion: Literal["loocv", "gcv"] = "loocv"  # the one that "auto" starts from
-    scored: Mask | None = None  # the rows that a ``Score`` covers, apart from its edf; None for all
+    scored_rows: Mask | None = None  # the rows that a ``Score`` covers, apart from its edf; None for all
 
     def among(self, rows: int) -> None:
         """Note that this is one level among so many rows, as the compiler may pay for them together."""
@@ -43,7 +43,7 @@ class Family(ABC):
     def scoring(self, rows: Mask) -> Self:
         """The same fits, judged on these rows alone. It needs a method whose ``refits`` is false."""
         family = copy(self)
-        family.scored = rows
+        family.scored_rows = rows
         return family
 
     def lenient(self) -> Self:
@@ -91,6 +91,6 @@ class Family(ABC):
         fitted, _, hat = smoother.sweep(y, hat=True)
         residuals = y - fitted
         left_out = smoother.leave_one_out(y, residuals, hat)
-        rows = slice(None) if self.scored is None else self.scored
+        rows = slice(None) if self.scored_rows is None else self.scored_rows
         rss, press = (float(np.sum(self.weights[rows] @ e[rows] ** 2)) for e in (residuals, left_out))
         return Score(float(hat.sum()), rss, press, float(hat[rows].max(initial=0)))

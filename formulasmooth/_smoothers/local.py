@@ -181,7 +181,7 @@ class LocalFamily(Family):
     """The part of a search that locpoly and loess share."""
 
     surface = "direct"
-    _scored_in_order: Mask | None = None  # ``scored``, sorted by the one predictor
+    _scored_in_order: Mask | None = None  # ``scored_rows``, sorted by the one predictor
 
     def __init__(self, x: Matrix, weights: Vector, degree: int) -> None:
         self.sample, self.weights, self.degree = Sample(x), weights, degree

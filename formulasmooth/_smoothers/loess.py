@@ -82,7 +82,7 @@ class LoessFamily(LocalFamily):
     def batch(self) -> float:
         small = self.copies * len(self.weights) ** 2 <= EVERY_SPAN**2
         small &= len(terms(len(self.scales), self.degree)) < MOST_TERMS
-        return 1.0 if small and self.surface == "direct" and self.scored is None else 0.0
+        return 1.0 if small and self.surface == "direct" and self.scored_rows is None else 0.0
 
     def scores(self, values: Vector, y: Matrix) -> Matrix:
         table = score_every_count(

@@ -134,7 +134,7 @@ def test_missing_rows_summary_and_pickle():
         ("~ waiting + eruptions", {"bounds": (0, 100)}, "a low and a high"),
         ("~ I(0 * waiting)", {}, "one value"),
         ("~ factor(waiting)", {}, "factor"),
-        ("~ waiting * eruptions", {}, "one or two"),
+        ("~ waiting + eruptions + I(waiting * eruptions)", {}, "one or two"),
     ],
 )
 def test_bad_input_is_refused(formula, options, message):

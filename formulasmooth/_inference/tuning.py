@@ -32,7 +32,7 @@ class DefaultText(Default, str): ...
 class DefaultNumber(Default, float): ...
 
 
-LOOCV, GCV = DefaultText("loocv"), DefaultText("gcv")
+AUTO = DefaultText("auto")
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ class Search:
     edf: Vector
     loocv: Vector
     gcv: Vector
+    rss: Vector | None = None
+    auto: Vector | None = None  # only where "auto" departed from the textbook criterion
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,15 @@ class Tuned:
     chosen_by: Literal["user", "loocv", "gcv", "edf"] = "user"
     search: Search | None = None
     edge: Literal["rough", "smooth"] | None = None  # the end of the range at which the optimum lies
+    remarks: tuple[str, ...] = ()  # how "auto" departed from the textbook criterion
 
 
 def tune(family: Family, y: Matrix, value: Any, edf: float | None = None) -> Tuned:
     """Settle a family's tuning value.
 
-    ``value`` is what ``family.at`` takes, or ``"loocv"`` or ``"gcv"``. With ``edf`` it must be None or a
-    ``Default``. ``y`` is a vector, or has a column per response; the criteria then sum over columns.
+    ``value`` is what ``family.at`` takes, or ``"loocv"`` or ``"gcv"``; here ``"auto"`` is the family's
+    own criterion, on all rows. With ``edf`` it must be None or a ``Default``. ``y`` is a vector, or has a
+    column per response; the criteria then sum over columns.
     """
     name = family.argument
     if edf is not None:
@@ -69,10 +73,16 @@ def tune(family: Family, y: Matrix, value: Any, edf: float | None = None) -> Tun
             raise Error(f"{name}={value!r} and edf={edf!r} both set the smoothness. Give one of them.")
         return _match(_Trials(family, y, "edf"), positive("edf", edf))
     if value is None or isinstance(value, str):
-        if value not in ("loocv", "gcv"):
-            raise Error(f"{name}={value!r} is not known. Give a number, 'loocv' or 'gcv'.")
-        return _optimise(_Trials(family, y, "loocv" if value == "loocv" else "gcv"))
+        if value not in ("auto", "loocv", "gcv"):
+            raise Error(f"{name}={value!r} is not known. Give a number, 'auto', 'loocv' or 'gcv'.")
+        goal = family.criterion if value == "auto" else "loocv" if value == "loocv" else "gcv"
+        return _optimise(_Trials(family, y, goal))
     return Tuned(name, float(value) if isinstance(value, DefaultNumber) else value, family.at(value))
+
+
+def height_at(family: Family, y: Matrix, value: Any) -> float:
+    """The leave-one-out error of one tuning value, as a search sees it."""
+    return _Trials(family, y, "loocv").height(family.score(value, y))
 
 
 class _Trials:
@@ -80,7 +90,9 @@ class _Trials:
 
     def __init__(self, family: Family, y: Matrix, goal: Literal["loocv", "gcv", "edf"]) -> None:
         self.family, self.y, self.goal = family, y, goal
-        self.n, self.total = len(family.weights), float(family.weights.sum())
+        self.n = len(family.weights)
+        scored = family.scored_rows
+        self.total = float((family.weights if scored is None else family.weights[scored]).sum())
         self.per_row = goal == "loocv" or self.n <= ALWAYS_PER_ROW
         self.cost = family.cost(self.per_row)
         self.scales = family.scales if family.per_predictor else np.ones(1)
@@ -123,7 +135,8 @@ class _Trials:
 
     def result(self, key: tuple[float, ...], edge: Literal["rough", "smooth"] | None = None) -> Tuned:
         keys = sorted(self.scores)
-        table = np.array([(s.edf, self.loocv(s), self.gcv(s)) for s in map(self.scores.__getitem__, keys)])
+        scores = [self.scores[key] for key in keys]
+        table = np.array([(s.edf, self.loocv(s), self.gcv(s), s.rss) for s in scores])
         search = Search(np.array([self.value(key) for key in keys]), *table.T)
         value = self.value(key)
         return Tuned(self.family.argument, value, self.family.at(value), self.goal, search, edge)

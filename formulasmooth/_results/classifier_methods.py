@@ -91,7 +91,7 @@ class MethodMembers(Fit):
         """
         if not (self._tuned and (search := self._tuned.search)):
             raise Undefined(
-                "This classifier made no search. knn, locpoly and loess do, given 'loocv' or edf=."
+                "This classifier made no search. knn, locpoly and loess do, given 'auto' or edf=."
             )
         return tuning_table(self._tuned.argument, search, self._coordinates)
 

@@ -31,6 +31,8 @@ def tuning_text(tuned: Tuned, names: Sequence[str]) -> str:
         text = ", ".join(f"{number(each)} for {name}" for name, each in value.items())
     else:
         text = str(value) if isinstance(value, int) else number(value)
+    if tuned.remarks:
+        return f"{text} (chosen automatically)"
     return text if tuned.chosen_by == "user" else f"{text} ({CHOSEN[tuned.chosen_by]})"
 
 
@@ -43,10 +45,13 @@ def tuning_notes(tuned: Tuned) -> list[str]:
         f"The fit is linear only given the {name} that was chosen from these data. "
         "Degrees of freedom, standard errors and tests do not allow for that choice."
     ]
+    if tuned.remarks:
+        notes.append(f"In choosing the {name}, {', and '.join(tuned.remarks)}. The fit uses every row.")
     if tuned.edge:
         extreme = "smoothest" if tuned.edge == "smooth" else "roughest"
         notes.append(f"The best {name} is at the edge of the range searched, where the fit is {extreme}.")
-    if tuned.edge == "rough" and tuned.search and np.isnan(getattr(tuned.search, tuned.chosen_by)).any():
+    criterion = "auto" if tuned.remarks else tuned.chosen_by
+    if tuned.edge == "rough" and tuned.search and np.isnan(getattr(tuned.search, criterion)).any():
         notes.append("Rougher fits were skipped, as in each of them some row decides its own fitted value.")
     return notes
 
@@ -55,7 +60,8 @@ def tuning_table(argument: str, search: Search, names: Sequence[str]) -> pd.Data
     """A row for each candidate: its value, or a bandwidth for each of these predictors, and its scores."""
     values = search.values.reshape(len(search.edf), -1).astype(int if argument == "k" else float)
     columns = [argument] if values.shape[1] == 1 else [f"{argument}[{name}]" for name in names]
-    return pd.DataFrame(values, columns=columns).assign(edf=search.edf, loocv=search.loocv, gcv=search.gcv)
+    table = pd.DataFrame(values, columns=columns).assign(edf=search.edf, loocv=search.loocv, gcv=search.gcv)
+    return table if search.auto is None else table.assign(auto=search.auto)
 
 
 def kept_options(argument: str, options: Mapping[str, Any], changes: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -87,6 +93,7 @@ class TunedFit(Regression):
         """The search: a row for each candidate tried, with its value, ``edf``, ``loocv`` and ``gcv``.
 
         A criterion is NaN where the candidate was skipped. Without a search, the one row is the fit's.
+        Where ``"auto"`` departed from the textbook criterion, its own scores are in a column ``auto``.
 
         Examples
         --------

@@ -8,7 +8,9 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from formulasmooth._compare._terms import Unpenalised, tested
 from formulasmooth._errors import Error
+from formulasmooth._inference.additive_df import comparison_df
 from formulasmooth._inference.criteria import residual_df
 from formulasmooth._inference.curve_test import Model, Outcome, f_test, reproduces
 from formulasmooth._numerics.arrays import Vector
@@ -20,6 +22,10 @@ from formulasmooth._results.regression import Regression
 from formulasmooth._results.smooth import RobustFit, SmoothFit
 from formulasmooth._results.tuned import TunedFit
 from formulasmooth._smoothers.least_squares import LeastSquares, least_squares
+
+# A curve that is penalised to a line differs from it by a sliver of a degree of freedom. On so few, the
+# F distribution gives a small p-value to any gain at all.
+LEAST_ADDITIVE_DF = 0.1
 
 
 def curve_test(fits: Sequence[Regression]) -> pd.DataFrame:
@@ -35,13 +41,35 @@ def curve_test(fits: Sequence[Regression]) -> pd.DataFrame:
                 f"{fits[0]._call} and {fit._call} have different offsets, so neither holds the other. "
                 "Give them the same offset, or rank them with fs.compare."
             )
-    largest = max(fits, key=lambda fit: fit.edf)
-    outcomes = [Outcome(*[math.nan] * 4), *(_step(*pair, largest) for pair in pairwise(fits))]
-    frame = pd.DataFrame(outcomes, index=range(1, len(fits) + 1), columns=list(Outcome._fields))
-    frame.insert(0, "df_residual", [float(fit.df_residual) for fit in fits])
+    additive = all(isinstance(fit, AdditiveFit | Unpenalised) for fit in fits)
+    frame = _additive_tests(fits) if additive else _smoother_tests(fits)
+    frame.index = pd.RangeIndex(1, len(fits) + 1)
     frame.insert(1, "rss", [fit.rss for fit in fits])
+    frame.loc[frame["df"] * frame["sum_sq"] < 0, ["f", "p_value"]] = math.nan
     heading = ["Analysis of Variance Table", "", *(f"Model {i}: {f._call}" for i, f in enumerate(fits, 1))]
-    return anova_table(frame, heading, _notes(fits, frame))
+    return anova_table(frame, heading, _notes(fits, frame, additive))
+
+
+def _additive_tests(fits: Sequence[Regression]) -> pd.DataFrame:
+    """F tests on degrees of freedom that allow for the smoothing. R: ``mgcv::anova.gam``."""
+    left = np.array([fit.nobs - _additive_df(fit) for fit in fits])
+    df, saved = (-np.diff(values, prepend=math.nan) for values in (left, [fit.rss for fit in fits]))
+    counted = np.where(np.abs(df) < LEAST_ADDITIVE_DF, 0, df)
+    tests = tested(counted, saved, fits[left.argmin()]._scale ** 2, left.min(), "F")
+    return pd.DataFrame({"df_residual": left, "df": df, "sum_sq": saved, **tests})
+
+
+def _additive_df(fit: Regression) -> float:
+    if not isinstance(fit, AdditiveFit):
+        return fit.edf
+    return comparison_df(fit._smoother, fit._call.options["method"], fit.sigma**2)
+
+
+def _smoother_tests(fits: Sequence[Regression]) -> pd.DataFrame:
+    largest = max(fits, key=lambda fit: fit.edf)
+    frame = pd.DataFrame([Outcome(*[math.nan] * 4), *(_step(*pair, largest) for pair in pairwise(fits))])
+    frame.insert(0, "df_residual", [float(fit.df_residual) for fit in fits])
+    return frame
 
 
 def _offset(fit: Regression) -> Vector | float:
@@ -76,7 +104,7 @@ def _reproduced(small: Regression, large: Regression) -> LeastSquares | None:
     return line if reproduces(small._smoother, trend) else None
 
 
-def _notes(fits: Sequence[Regression], frame: pd.DataFrame) -> list[str]:
+def _notes(fits: Sequence[Regression], frame: pd.DataFrame, additive: bool) -> list[str]:
     notes = []
     if not np.allclose(frame["sum_sq"].iloc[1:], -np.diff(frame["rss"]), atol=1e-7 * frame["rss"].max()):
         notes.append(
@@ -85,9 +113,11 @@ def _notes(fits: Sequence[Regression], frame: pd.DataFrame) -> list[str]:
         )
     if frame["p_value"].iloc[1:].isna().any():
         notes.append(
-            "A row has no test where two models are equally flexible, or no residual variation is left. "
-            "fs.compare ranks such models."
+            "A row has no test where two models are equally flexible, the more flexible one fits worse, or "
+            "no residual variation is left. fs.compare ranks such models."
         )
+    if additive:
+        return [*notes, "The degrees of freedom allow for smoothing, and the p-values are approximate."]
     for number, fit in enumerate(fits, start=1):
         if chosen := _chosen_from_data(fit):
             notes.append(

@@ -11,11 +11,13 @@ from scipy.special import chdtrc, fdtrc
 from formulasmooth._compare._checks import require_fits
 from formulasmooth._errors import Error, is_number, one_of, warn
 from formulasmooth._formula import ModelFrame, Term
+from formulasmooth._inference.criteria import ratio
 from formulasmooth._inference.submodels import LinearSubmodels, Score, Submodels
 from formulasmooth._inference.submodels_glm import GlmSubmodels
 from formulasmooth._models._projection import aliasing_limits, sparse_order
 from formulasmooth._numerics.arrays import Positions, Vector
 from formulasmooth._numerics.qr import reduce
+from formulasmooth._report.numbers import number
 from formulasmooth._results.glm import GlmFit
 from formulasmooth._results.linear import LinearFit
 
@@ -107,9 +109,19 @@ def chosen_test(fit: Unpenalised, test: str | None) -> str:
     return one_of("test", test, (None, "F", "Chisq")) or default
 
 
-def dispersion(fit: Unpenalised) -> tuple[float, float]:
-    """The dispersion and its degrees of freedom, which are infinite if it is known."""
-    return fit._scale**2, math.inf if known_dispersion(fit) else fit.df_residual
+def dispersion(fit: Unpenalised, test: str) -> tuple[float, float]:
+    """The dispersion and its degrees of freedom. An F test estimates it even for counts, as Pearson's."""
+    if test == "F" and known_dispersion(fit):
+        return ratio(float(fit._pearson @ fit._pearson), fit.df_residual) or math.nan, fit.df_residual
+    return fit._scale**2, fit.df_residual
+
+
+def dispersion_notes(fit: Unpenalised, test: str) -> list[str]:
+    if test == "F" and known_dispersion(fit):
+        return [
+            f"The F tests use Pearson's estimate of the dispersion, {number(dispersion(fit, test)[0], 5)}."
+        ]
+    return []
 
 
 def separation_notes(*fits: Unpenalised) -> list[str]:
@@ -126,4 +138,4 @@ def tested(df: Vector, deviance: Vector, scale: float, scale_df: float, test: st
     if test == "Chisq":
         return {"chisq": chisq, "p_value": chdtrc(count, chisq)}
     f = chisq / count
-    return {"f": f, "p_value": chdtrc(count, chisq) if math.isinf(scale_df) else fdtrc(count, scale_df, f)}
+    return {"f": f, "p_value": fdtrc(count, scale_df, f)}

@@ -32,13 +32,14 @@ def anova(*fits: Any, type: int = 1, test: str | None = None) -> pd.DataFrame:
     ----------
     *fits
         One fit from ``lm``, ``glm`` or ``gam``; or several fits of one response on the same rows, in either
-        order. Among several, any smoother may take part, and the F test is then approximate.
+        order. Among several, any smoother may take part, and the F test is then approximate. With a
+        ``gam`` among linear models or other gams, the degrees of freedom are those of ``mgcv::anova.gam``.
     type : {1, 2}
         For one fit. 1 tests each term after those before it. 2 tests it after all others, except the
         interactions that contain it. R: ``car::Anova``.
     test : {"F", "Chisq"}, optional
         By default chi-square for binomial and Poisson models and for type 2 tests of any ``glm``;
-        otherwise F.
+        otherwise F. An F test of a binomial or Poisson model uses Pearson's estimate of the dispersion.
 
     Returns
     -------
@@ -102,7 +103,7 @@ def _variance(fit: LinearFit, type: int, test: str) -> pd.DataFrame:
         df, squares = _after_the_others(fit)
         title, shown = "Anova Table (Type II tests)", df >= 0
     notes = [f"Terms with only aliased columns are left out: {listing(names[~shown])}."] * (not shown.all())
-    tests = _terms.tested(df[shown], squares[shown], *_terms.dispersion(fit), test)
+    tests = _terms.tested(df[shown], squares[shown], *_terms.dispersion(fit, test), test)
     df, squares = np.append(df[shown], fit.df_residual).astype(int), np.append(squares[shown], fit.rss)
     columns = {"df": df, "sum_sq": squares, "mean_sq": list(map(ratio, squares, df))}
     columns |= {name: np.append(values, math.nan) for name, values in tests.items()}
@@ -131,20 +132,20 @@ def _after_the_others(fit: Unpenalised) -> tuple[Vector, Vector]:
 
 def _partial_deviance(fit: GlmFit, test: str) -> pd.DataFrame:
     design, (df, deviance) = fit._frame.design, _after_the_others(fit)
-    scale = _terms.dispersion(fit)
-    if test == "F":  # as in car, this estimates the dispersion even of counts
-        scale = ratio(float(fit._pearson @ fit._pearson), fit.df_residual), fit.df_residual
+    scale = _terms.dispersion(fit, test)
     columns = {"df": df.astype(int), "deviance": deviance, **_terms.tested(df, deviance, *scale, test)}
     heading = ["Analysis of Deviance Table (Type II tests)", "", f"Response: {design.response}"]
     titles = {"chisq": "LR Chisq", "f": "F value", "p_value": f"Pr(>{test})"}
     frame = _by_term(columns, [term.name for term in design.terms])
-    return anova_table(frame, heading, _terms.separation_notes(fit), titles)
+    return anova_table(
+        frame, heading, _terms.separation_notes(fit) + _terms.dispersion_notes(fit, test), titles
+    )
 
 
 def _successive(scores: Sequence[Score], largest: Unpenalised, test: str) -> pd.DataFrame:
     """A row per model, tested against the one before it with the largest model's dispersion."""
     df, saved = _terms.changes([scores[0], *scores[:-1]], scores)
-    tests = _terms.tested(df, saved, *_terms.dispersion(largest), test)
+    tests = _terms.tested(df, saved, *_terms.dispersion(largest, test), test)
     tests.pop("chisq", None)  # it is the deviance, or that over the dispersion
     df[0] = saved[0] = math.nan
     left, change = ("residual_deviance", "deviance") if isinstance(largest, GlmFit) else ("rss", "sum_sq")
@@ -167,7 +168,9 @@ def _sequential_deviance(fit: GlmFit, test: str) -> pd.DataFrame:
         f"Response: {design.response}\n\nTerms added sequentially (first to last)\n\n"
     )
     titles = {"df_residual": "Resid. Df", "p_value": P_TITLES[test]}
-    return anova_table(frame, heading, _terms.separation_notes(fit), titles)
+    return anova_table(
+        frame, heading, _terms.separation_notes(fit) + _terms.dispersion_notes(fit, test), titles
+    )
 
 
 def _several(fits: Sequence[Unpenalised], largest: Unpenalised, test: str) -> pd.DataFrame:
@@ -180,7 +183,9 @@ def _several(fits: Sequence[Unpenalised], largest: Unpenalised, test: str) -> pd
         *(f"Model {i}: {fit.formula}" for i, fit in enumerate(fits, 1)),
     ]
     titles = {"df_residual": left, "p_value": P_TITLES[test]}
-    return anova_table(frame, heading, _terms.separation_notes(*fits), titles)
+    return anova_table(
+        frame, heading, _terms.separation_notes(*fits) + _terms.dispersion_notes(largest, test), titles
+    )
 
 
 def _additive(fit: AdditiveFit) -> pd.DataFrame:

@@ -36,6 +36,7 @@ def drop1(
         The cost of a coefficient in the ``aic`` column: 2, ``log(nobs)`` or this number. R: ``k``.
     test : {"F", "Chisq"}, optional
         By default the likelihood-ratio chi-square for binomial and Poisson models, and F otherwise.
+        An F test of a binomial or Poisson model uses Pearson's estimate of the dispersion.
 
     Returns
     -------
@@ -57,8 +58,10 @@ def drop1(
     smaller = models.dropping(everything, [_terms.columns_of([term]) for term in tried])
     df, lost = _terms.changes([(own := models.score(everything)), *smaller], [own])
     ranks, misfits = own.rank - df, models.misfits(everything, smaller)
-    if test == "F":
-        # Here R estimates a glm's dispersion from its deviance, not from Pearson's statistic.
+    if test == "F" and _terms.known_dispersion(fit):
+        tests = _terms.tested(df, lost, *_terms.dispersion(fit, test), test)
+    elif test == "F":
+        # Here R estimates a gamma model's dispersion from its deviance, not from Pearson's statistic.
         tests = _terms.tested(df, lost, ratio(own.deviance, fit.df_residual), fit.df_residual, test)
     else:
         with np.errstate(invalid="ignore"):  # a perfect fit is infinitely likely
@@ -77,7 +80,9 @@ def drop1(
         "p_value": _terms.P_TITLES[test],
     }
     heading = ["Single term deletions", "", "Model:", fit.formula]
-    return anova_table(frame, heading, _terms.separation_notes(fit), titles)
+    return anova_table(
+        frame, heading, _terms.separation_notes(fit) + _terms.dispersion_notes(fit, test), titles
+    )
 
 
 def _named(design: Design, names: str | Sequence[str]) -> list[Term]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from formulasmooth._errors import Error, one_of
 from formulasmooth._formula import Design, ModelFrame, Rows, Smooth
-from formulasmooth._inference.additive import choose_penalties
+from formulasmooth._inference.additive_search import choose_penalties
 from formulasmooth._models._projection import aliasing_limits, sparse_order, warn_if_doubtful
 from formulasmooth._numerics.arrays import require_memory
 from formulasmooth._numerics.splines import Knots

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,14 @@ from formulasmooth._numerics.threads import serial_blas
 from formulasmooth._smoothers.additive_basis import AdditivePoints
 from formulasmooth._smoothers.basis import BasisSmoother
 from formulasmooth._smoothers.least_squares import LeastSquares
+
+
+class Reduced(NamedTuple):
+    """All that a criterion needs of the data."""
+
+    triangle: Matrix  # the square triangular factor of the kept columns and the response
+    members: Matrix  # which of the kept columns each penalty applies to
+    n: int
 
 
 class AdditiveProblem:
@@ -49,16 +58,8 @@ class AdditiveProblem:
         self.ordinary = LeastSquares(points.parametric, weights, y, ordinary, solve(ordinary, limits))
         self.kept = np.union1d(free[solution.kept], penalised)
         triangle = triangle_of(factor.triangle[:, np.append(self.kept, -1)])
-        self.triangle = np.pad(triangle, [(0, len(self.kept) + 1 - len(triangle)), (0, 0)])
-        self.members = members[self.kept]  # which of the kept columns each penalty applies to
-
-    def balanced(self) -> Vector:
-        """For each curve, the penalty whose matrix has the trace of the curve's ``X'WX``, in mgcv's basis."""
-        x, out = self.factor.about(0).x, []
-        for curve in self.points.curves:
-            basis = np.linalg.pinv(curve.to_knots)
-            out.append(np.sum((x[:, curve.columns] @ basis) ** 2) / np.sum(basis[curve.free :] ** 2) or 1.0)
-        return np.array(out)
+        triangle = np.pad(triangle, [(0, len(self.kept) + 1 - len(triangle)), (0, 0)])
+        self.reduced = Reduced(triangle, members[self.kept], factor.n)
 
     @serial_blas()
     def at(self, penalties: Vector) -> "Additive":
@@ -73,15 +74,16 @@ class Additive(BasisSmoother):
     _bayesian = False
 
     def __init__(self, problem: AdditiveProblem, penalties: Vector) -> None:
-        self.kept, self.penalties = problem.kept, penalties
+        self.kept, self.reduced, self.penalties = problem.kept, problem.reduced, penalties
         self.ordinary = problem.ordinary  # the ordinary terms alone, for the relations among them
-        found = solve_penalised(problem.triangle, problem.members @ penalties)
+        diagonal = self.reduced.members @ penalties
+        found = solve_penalised(self.reduced.triangle, diagonal)
         p = problem.points.shape[1]
         root, self._own = np.zeros((p, len(self.kept))), np.zeros(p)
         root[self.kept], self._own[self.kept] = found.root, found.coefficients
         super().__init__(problem.points, problem.weights, problem.y, problem.factor, root, problem.order)
         # F maps unpenalised coefficients to penalised ones. It is I - inv(X'WX + D) D.
-        shrinkage = np.sqrt(problem.members @ penalties)[:, None] * found.root
+        shrinkage = np.sqrt(diagonal)[:, None] * found.root
         lost = shrinkage @ shrinkage.T
         self.column_edf, self.column_rank = np.zeros(p), np.zeros(p)
         self.column_edf[self.kept] = 1 - lost.diagonal()  # the diagonal of F

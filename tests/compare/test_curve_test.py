@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -38,12 +40,41 @@ def test_p_value_is_the_chance_under_noise_alone():
     assert fs.anova(*fits)["p_value"].iloc[1] == pytest.approx(simulated, abs=0.004)
 
 
-def test_two_gams_agree_with_mgcv():
-    air = fs.datasets.load("airquality")
-    row = fs.anova(fs.gam("Ozone ~ s(Temp) + Wind", air), fs.gam("Ozone ~ s(Temp) + s(Wind)", air)).iloc[1]
-    expected = reference("curve_test")["gam"]
-    assert row[["df", "sum_sq"]].tolist() == pytest.approx([expected["df"], expected["sum_sq"]], rel=1e-2)
-    assert row["f"] == pytest.approx(expected["f"], rel=0.03)  # mgcv divides by n - edf
+@pytest.mark.parametrize("case", reference("curve_test")["gams"], ids=lambda case: case["formulas"][-1])
+def test_gams_are_compared_as_in_mgcv(case):
+    data = fs.datasets.load(case["data"])
+    fits = [fs.gam(f, data, weights=case["weights"], method=case["method"]) for f in case["formulas"]]
+    expected = np.array(case["table"], dtype=float)
+    np.testing.assert_allclose(fs.anova(*fits).iloc[:, :-1], expected[:, :-1], rtol=5e-3)
+    np.testing.assert_allclose(np.log(fs.anova(*fits)["p_value"]), np.log(expected[:, -1]), rtol=5e-3)
+
+
+def test_a_linear_model_is_compared_as_a_gam_without_curves():
+    curve = fs.gam("dist ~ s(speed)", CARS, method="reml")
+    tables = [fs.anova(model("dist ~ speed", CARS), curve) for model in (fs.lm, fs.gam)]
+    np.testing.assert_allclose(*tables)
+    assert tables[0]["p_value"].iloc[1] == pytest.approx(
+        fs.anova(curve, fs.lm("dist ~ speed", CARS))["p_value"].iloc[1]
+    )
+
+
+@pytest.mark.parametrize("method", ["gcv", "reml"])
+def test_a_curve_that_is_penalised_to_a_line_is_not_significant(method):
+    data = sample(40).assign(y=lambda d: d["x"].rank() % 2)
+    curve = fs.gam("y ~ s(x)", data, method=method)
+    assert curve.edf == pytest.approx(2, abs=1e-3)
+    assert fs.anova(fs.lm("y ~ x", data), curve)["p_value"].isna().all()
+
+
+@pytest.mark.parametrize("stiff", [fs.lm, partial(fs.smooth_spline, edf=3)])
+def test_a_more_flexible_fit_that_is_worse_gets_no_test(stiff):
+    data = sample(80, slope=20).assign(z=np.arange(80), wave=np.sin(np.arange(80) / 5))
+    data["y"] += 4 * data["wave"]
+    fits = stiff("y ~ x", data), fs.gam("y ~ s(z)", data)
+    for table in (fs.anova(*fits), fs.anova(*fits[::-1])):
+        assert table["df"].iloc[1] * table["sum_sq"].iloc[1] < 0
+        assert table[["f", "p_value"]].isna().all(axis=None)
+        assert "fits worse" in " ".join(str(table).split())
 
 
 def test_a_smoother_that_is_a_projection_gets_the_exact_f_test():

@@ -13,7 +13,6 @@ from support import reference
 import formulasmooth as fs
 from formulasmooth._inference.additive import Criterion
 from formulasmooth._inference.additive_tests import tail
-from formulasmooth._smoothers.additive import AdditiveProblem
 
 R = reference("gam")
 DATA, NEW = pd.DataFrame(R["data"]), pd.DataFrame(R["new"])
@@ -64,10 +63,7 @@ def test_an_exact_line_is_fitted_as_a_line(method, slope):
 
 @pytest.mark.parametrize("method", ["gcv", "reml"])
 def test_the_criterions_derivatives_are_its_differences(method):
-    smoother = fs.gam(FORMULA, DATA, weights="w")._smoother
-    criterion = Criterion(
-        AdditiveProblem(smoother.points, smoother.response, smoother.weights, intercept=True), method
-    )
+    criterion = Criterion(fs.gam(FORMULA, DATA, weights="w")._smoother.reduced, method)
     logs = np.array([-3.0, -6.0])
     pairs = [(criterion(logs + step), criterion(logs - step)) for step in 1e-5 * np.eye(2)]
     assert_allclose(criterion(logs).gradient, [(a.value - b.value) / 2e-5 for a, b in pairs], rtol=1e-5)

@@ -14,6 +14,7 @@ import formulasmooth as fs
 from formulasmooth._compare._curve_test import _model
 from formulasmooth._inference.curve_test import f_test
 from formulasmooth._numerics.threads import serial_blas
+from formulasmooth._results.gam import AdditiveFit
 
 METHODS = {
     "lm, cubic": partial(fs.lm, "y ~ poly(x, 3)"),
@@ -56,6 +57,9 @@ def size(fit, data: pd.DataFrame, noise: np.ndarray) -> float:
     """How often a steep true line is rejected at 5%. The p-value falls as the fit's share of the rss does."""
     line = fs.lm("y ~ x + z" if "z" in fit.formula else "y ~ x", data)
     y = 100 * data[["x"]].to_numpy() + noise
+    if isinstance(fit, AdditiveFit):  # its test allows for the choice of penalties, so they are chosen anew
+        tables = (fs.anova(*(each.update(data=data.assign(y=new)) for each in (line, fit))) for new in y.T)
+        return float(np.mean([table["p_value"].iloc[1] <= 0.05 for table in tables]))
     left = y - line.smoother_matrix().to_numpy() @ y
     shares = ((left - fit.smoother_matrix().to_numpy() @ left) ** 2).sum(axis=0) / (left**2).sum(axis=0)
 

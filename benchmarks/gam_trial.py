@@ -1,10 +1,12 @@
-"""``gam``'s criterion beside mgcv's on small, awkward samples. Run: ``python -m benchmarks.gam_trial [file]``.
+"""``gam``'s criterion beside mgcv's on small, awkward samples. Run: ``python -m benchmarks.gam_trial``.
 
 ``tests/reference/gam_trial.R`` draws the same samples from the same generator, and stores mgcv's results.
+To try other samples, give it another seed, and give this script the file that it writes.
 """
 
 import json
 import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -48,7 +50,9 @@ def trial(method: str, count: int | None = None, reference: Path = REFERENCE) ->
     stored, rows = json.loads(reference.read_text()), []
     mgcv = pd.DataFrame(stored["scores"])[:count]
     for formula, data in samples(pd.DataFrame(stored["designs"]), len(mgcv), int(stored["seed"])):
-        fit = fs.gam(formula, data, weights="w", method=method)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The fit passes through all", fs.FitWarning)
+            fit = fs.gam(formula, data, weights="w", method=method)
         rows.append((formula, fit._score, fit.edf, fit.nobs))
     ours = pd.DataFrame(rows, columns=["formula", "score", "edf", "n"])
     excess = ours["score"] / mgcv["gcv"] - 1 if method == "gcv" else ours["score"] - mgcv["reml"]

@@ -73,7 +73,7 @@ class Criterion:
         )
 
     def curvature(self, here: Height) -> Matrix:
-        """The Hessian for Newton's method, which Wood (2004) applies to GCV itself and not to its logarithm."""
+        """The Hessian for Newton's method, which Wood (2004) applies to GCV and not to its logarithm."""
         if self.method == "reml":
             return here.hessian
         return here.hessian + np.outer(here.gradient, here.gradient) / self.n

@@ -27,6 +27,7 @@ from formulasmooth._smoothers.additive_basis import AdditivePoints, locate
 from formulasmooth._smoothers.protocol import Smoother
 
 NEARLY_FULL = 0.9  # of the most edf that a smooth can have
+LEAST_DF = 0.1  # a fit that leaves fewer interpolates: its 95% limits would span 1e12 standard errors
 
 
 class CurveLabel(NamedTuple):
@@ -66,7 +67,7 @@ class AdditiveFit(Parametric):
         return AdditivePoints(rows, own.terms, inputs)
 
     def _residual_df(self) -> float:
-        return criteria.residual_df(self.nobs, self.edf, self.edf)
+        return self.nobs - self.edf if self.nobs - self.edf >= LEAST_DF else 0.0
 
     def _reported(self, smoother: Smoother) -> Smoother:
         return self._smoother.posterior()

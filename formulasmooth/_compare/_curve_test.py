@@ -55,7 +55,7 @@ def _additive_tests(fits: Sequence[Regression]) -> pd.DataFrame:
     left = np.array([fit.nobs - _additive_df(fit) for fit in fits])
     df, saved = (-np.diff(values, prepend=math.nan) for values in (left, [fit.rss for fit in fits]))
     counted = np.where(np.abs(df) < LEAST_ADDITIVE_DF, 0, df)
-    tests = tested(counted, saved, fits[left.argmin()]._scale ** 2, left.min(), "F")
+    tests = tested(counted, saved, fits[int(left.argmin())]._scale ** 2, left.min(), "F")
     return pd.DataFrame({"df_residual": left, "df": df, "sum_sq": saved, **tests})
 
 

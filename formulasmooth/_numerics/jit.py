@@ -1,21 +1,74 @@
 """The decorators for compiled loops. Import a module that uses them only if ``compiling_pays``."""
 
+import hashlib
+import pickle
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from importlib.resources import files
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "fastmath": {"contract"}}
 
 
+@cache
+def _source_stamp() -> bytes:
+    """A hash of every module in this folder, which holds all that a compiled loop calls or reads."""
+    sources = sorted(path.read_bytes() for path in files(__package__).iterdir() if path.name.endswith(".py"))
+    return hashlib.sha256(b"".join(sources)).digest()
+
+
+class _CheckedFiles(IndexDataCacheFile):
+    """Each entry carries a checksum of its key, its source and its code, and is ignored if that is wrong.
+
+    numba writes the index first, so after a failed write the index can name the code of an older version.
+    Damaged machine code would crash the interpreter.
+    """
+
+    def _checksum(self, key: Any, code: bytes) -> bytes:
+        return hashlib.sha256(repr((self._source_stamp, key)).encode() + code).digest()
+
+    def save(self, key: Any, data: Any) -> None:
+        code = self._dump(data)
+        super().save(key, (self._checksum(key, code), code))
+
+    def load(self, key: Any) -> Any:
+        with suppress(Exception):  # no entry, or a damaged one, whose unpickling can raise anything
+            checksum, code = super().load(key)
+            if checksum == self._checksum(key, code):
+                return pickle.loads(code)
+        return None
+
+    def _load_index(self) -> dict[Any, str]:
+        with suppress(Exception):
+            return super()._load_index()
+        return {}
+
+
+class _Cache(FunctionCache):
+    """numba's own cache looks only at the function's file, and raises if it cannot read or write."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp(), _source_stamp()
+        self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):  # a full disk
+            super().save_overload(sig, data)
+
+
 def jit(function: F) -> F:
-    """Compile on first use, to run without the GIL. The cache misses edits to a callee in another file."""
-    try:
-        return cast(F, numba.njit(cache=True, nogil=True, **OPTIONS)(function))
-    except RuntimeError:  # a read-only install, with nowhere to keep the cache
-        return cast(F, numba.njit(nogil=True, **OPTIONS)(function))
+    """Compile on first use, to run without the GIL, and keep the result on disk if that is possible."""
+    compiled: Any = numba.njit(nogil=True, **OPTIONS)(function)
+    with suppress(RuntimeError):  # a read-only install, with nowhere to keep the cache
+        compiled._cache = _Cache(function)
+    return cast(F, compiled)
 
 
 def inner(function: F, **options: Any) -> F:

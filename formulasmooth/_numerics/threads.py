@@ -1,24 +1,31 @@
 """Work in blocks on all cores, with a progress bar once it runs long."""
 
 import os
+import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from functools import cache
-from typing import Any, TypeVar
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+P = ParamSpec("P")
 
 PROGRESS_AFTER = 2.0  # seconds
+LONGEST_WAIT = 0.1  # seconds: too short a delay to notice after Ctrl-C
+
+_worker = threading.local()
 
 
 def cores() -> int:
-    """The number of cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The number of cores that this process may use. joblib sets ``OMP_NUM_THREADS`` in its workers."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # one for each level of nesting
+    return min(count, int(asked) or count) if asked.isdecimal() else count
 
 
 def blocks(n: int, size: int) -> list[slice]:
@@ -28,13 +35,23 @@ def blocks(n: int, size: int) -> list[slice]:
 
 def progress(items: Iterable[T], total: int | None, label: str) -> Iterator[T]:
     """Pass the items on, and show a bar on stderr if they take long: a count, if the total is unknown."""
-    began, remaining = time.monotonic(), iter(items)
+    began, remaining = time.monotonic(), _while_wanted(items)
     for done, item in enumerate(remaining, start=1):
         yield item
-        if done != total and time.monotonic() - began > PROGRESS_AFTER:
+        # A program with no console, as under pythonw, has no stderr.
+        if done != total and time.monotonic() - began > PROGRESS_AFTER and sys.stderr is not None:
             from tqdm import tqdm
 
             yield from tqdm(remaining, desc=label, total=total, initial=done, leave=False)
+
+
+def _while_wanted(items: Iterable[T]) -> Iterator[T]:
+    """Ctrl-C reaches only the main thread, so a worker looks between items to see if its pool has ended."""
+    ended = getattr(_worker, "ended", None)
+    for item in items:
+        if ended and ended.is_set():
+            raise CancelledError
+        yield item
 
 
 @cache
@@ -45,39 +62,79 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _set_threads(counts: dict[Any, int]) -> None:
+    # threadpoolctl lets only one thread set OpenBLAS, until that thread leaves a `with` block. This block
+    # selects no library, so leaving it restores nothing, and frees another thread to do so later.
+    if counts:
+        with _blas().select().limit():
+            for library, count in counts.items():
+                library.set_num_threads(count)
+
+
 class _SerialBlas:
-    """Holds BLAS to one thread. The setting is process-wide, so the last caller to leave restores it."""
+    """Holds BLAS to one thread, in a ``with`` block or as a decorator.
+
+    OpenBLAS has one limit for the process, unless it is built on OpenMP, so the last holder restores it.
+    Another library, such as MKL, may have a limit for each thread, so the holder that lowers it restores it.
+    """
+
+    lock: threading.RLock
+    holders: set["_SerialBlas"]
+    shared: dict[Any, int] = {}  # the limits to restore, by library
+
+    @classmethod
+    def reset(cls) -> None:
+        """A forked child has none of its parent's other threads, and so none of their holds."""
+        cls.lock, cls.holders = threading.RLock(), set()
 
     def __init__(self) -> None:
-        self.reset()
+        self.own: dict[Any, int] = {}
 
-    def reset(self) -> None:
-        self.lock, self.callers = threading.Lock(), 0
-
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
-        with self.lock:
-            if not self.callers:
-                self.limit = _blas().limit(limits=1)
-            self.callers += 1
+    def __enter__(self) -> None:
         try:
-            yield
-        finally:
             with self.lock:
-                self.callers -= 1
-                if not self.callers:
-                    self.limit.restore_original_limits()
+                self.holders.add(self)
+                threaded = [library for library in _blas().lib_controllers if (library.num_threads or 1) > 1]
+                for library in threaded:
+                    for_all = library.internal_api == "openblas" and library.threading_layer != "openmp"
+                    (self.shared if for_all else self.own)[library] = library.num_threads
+                _set_threads(dict.fromkeys(threaded, 1))
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._restore()
+        except KeyboardInterrupt:
+            self._restore()
+            raise
+
+    def _restore(self) -> None:
+        with self.lock:
+            self.holders.discard(self)
+            for counts in [self.own] if self.holders else [self.own, self.shared]:
+                _set_threads(counts)
+                counts.clear()
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        @wraps(function)
+        def limited(*args: P.args, **kwargs: P.kwargs) -> R:
+            hold = _SerialBlas()
+            try:
+                with hold:
+                    return function(*args, **kwargs)
+            except KeyboardInterrupt:  # Ctrl-C during a last matrix product is raised as __exit__ begins
+                hold.__exit__()
+                raise
+
+        return limited
 
 
-serial_blas = _SerialBlas()
+serial_blas = _SerialBlas
+serial_blas.reset()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=serial_blas.reset)
-
-_worker = threading.local()
-
-
-def _mark_worker() -> None:
-    _worker.active = True
 
 
 @contextmanager
@@ -93,28 +150,37 @@ def as_worker() -> Iterator[None]:
 def each(work: Callable[[T], R], items: Sequence[T], label: str = "Fitting") -> Iterator[R]:
     """``map(work, items)`` on a pool of threads, in order, with few results held at once.
 
-    The pool lasts for one call, so it is safe after a fork. Ctrl-C waits only for the items in hand,
-    so keep each one short. A call from inside a worker runs in that worker.
+    The pool lasts for one call, so it is safe after a fork. Ctrl-C waits for the items in hand, so keep
+    each one short, or loop in it through ``progress``. A call from inside a worker runs in that worker.
     """
     if len(items) < 2 or getattr(_worker, "active", False):
         return map(work, items)
-    return progress(_pooled(work, items), len(items), label)
+    # BLAS is held for each item, and not across a yield: a traceback can keep a generator open for ever.
+    work, count = serial_blas()(work), min(cores(), len(items))
+    return progress(_pooled(work, items, count) if count > 1 else map(work, items), len(items), label)
 
 
-def _pooled(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    count = min(cores(), len(items))
+def _result(future: Future[R]) -> R:
+    """Wait in short spells. Ctrl-C does not end an untimed wait once Polars has set its signal handler."""
+    while not future.done():
+        wait([future], LONGEST_WAIT)
+    return future.result()
+
+
+def _pooled(work: Callable[[T], R], items: Sequence[T], count: int) -> Iterator[R]:
     pending: deque[Future[R]] = deque()
-    with serial_blas():
-        pool = ThreadPoolExecutor(count, initializer=_mark_worker)
-        try:
-            for item in items:
-                pending.append(pool.submit(work, item))
-                if len(pending) > 2 * count:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+    ended = threading.Event()
+    pool = ThreadPoolExecutor(count, initializer=lambda: vars(_worker).update(active=True, ended=ended))
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > 2 * count:
+                yield _result(pending.popleft())
+        while pending:
+            yield _result(pending.popleft())
+    finally:
+        ended.set()
+        pool.shutdown(cancel_futures=True)
 
 
 def run(work: Callable[[T], object], items: Sequence[T], label: str = "Fitting") -> None:

@@ -7,16 +7,18 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy.linalg.lapack import dgeqrf
+from scipy.linalg.lapack import dgeqrf, dgeqrt
 
 from formulasmooth._numerics.arrays import Matrix, Points, Positions, Vector
-from formulasmooth._numerics.threads import blocks, each, serial_blas
+from formulasmooth._numerics.threads import blocks, each, progress, serial_blas
 
 R = TypeVar("R")
 
 BLOCK_ROWS = 2048  # the fewest in a block. A narrow one gets more, up to about 2 MB of cache
 THREADED_SIZE = 8192  # OpenBLAS leaves smaller matrices to one thread
 WIDE = 64  # from this many columns, it pays to look for ones that are zero throughout a block
+LONGEST_CALL = 1e10  # multiplications, or about a second. Ctrl-C cannot stop a call to LAPACK
+PANEL = 256  # columns: enough for matrix products to run at full speed
 
 
 @dataclass(frozen=True)
@@ -54,10 +56,30 @@ def triangle_of(a: Matrix) -> Matrix:
     """R of a QR decomposition. It overwrites a column-major argument."""
     if not a.size:
         return np.empty((0, a.shape[1]))
+    if a.size * min(a.shape) > LONGEST_CALL and a.shape[1] > PANEL:
+        return _triangle_by_panels(np.asfortranarray(a))
     # On a narrow matrix, BLAS's own threads spend longer meeting than working.
     with serial_blas() if a.size > THREADED_SIZE and a.shape[1] < 4 * WIDE else nullcontext():
         # Unlike dgeqrt, SciPy's dgeqrf releases the interpreter lock.
         return np.triu(dgeqrf(a, lwork=64 * a.shape[1], overwrite_a=True)[0][: a.shape[1]])
+
+
+def _triangle_by_panels(a: Matrix) -> Matrix:
+    """``triangle_of`` in short steps. A panel's reflections are ``I - V T V'`` (the compact WY form)."""
+    steps = [
+        (panel, slice(start, start + 4 * PANEL))
+        for panel in blocks(min(a.shape), PANEL)
+        for start in range(panel.stop, a.shape[1] + 1, 4 * PANEL)
+    ]
+    for panel, columns in progress(steps, len(steps), "Factorising"):
+        below, width = a[panel.start :], panel.stop - panel.start
+        if columns.start == panel.stop:
+            v, t, _ = dgeqrt(width, below[:, panel])
+            below[:width, panel] = v[:width]
+            v[:width] = np.tril(v[:width], -1) + np.eye(width)
+        later = below[:, columns].T  # transposed, so that it is laid out as a product is
+        later -= later @ v @ np.triu(t) @ v.T
+    return np.triu(a[: a.shape[1]])
 
 
 def stack(parts: Iterable[Matrix]) -> Matrix:
@@ -68,7 +90,8 @@ def stack(parts: Iterable[Matrix]) -> Matrix:
         held.append(part)
         height += len(part)
         if height > max(BLOCK_ROWS, 4 * part.shape[1]):
-            held = [triangle_of(np.vstack(held))]
+            with serial_blas():  # a pool may be making the next parts
+                held = [triangle_of(np.vstack(held))]
             height = len(held[0])
     return triangle_of(np.vstack(held))
 

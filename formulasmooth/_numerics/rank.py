@@ -6,7 +6,8 @@ import numpy as np
 from scipy.linalg.lapack import dlarfg, dtrtri, dtrtrs
 
 from formulasmooth._numerics.arrays import Matrix, Positions, Vector
-from formulasmooth._numerics.qr import Factor
+from formulasmooth._numerics.qr import LONGEST_CALL, PANEL, Factor
+from formulasmooth._numerics.threads import blocks, progress
 
 # With unit columns, the 1-norm of a column of inv(R) says how much the inputs' rounding is magnified
 # in what that column adds. Past these limits, rounding is all that it adds.
@@ -57,7 +58,14 @@ def column_norms(a: Matrix) -> Vector:
 
 
 def _invert(triangle: Matrix) -> Matrix:
-    return dtrtri(triangle)[0] if triangle.size else triangle
+    p = len(triangle)
+    if p**3 / 6 <= LONGEST_CALL:
+        return dtrtri(triangle)[0] if p else triangle
+    inverse, panels = np.eye(p, order="F"), blocks(p, 2 * PANEL)
+    for panel in progress(panels, len(panels), "Inverting"):
+        above = slice(panel.stop)
+        inverse[above, panel] = dtrtrs(triangle[above, above], inverse[above, panel])[0]
+    return inverse
 
 
 def solve(factor: Factor, limits: Vector | float = DOUBLE_LIMIT) -> Solution:
@@ -93,7 +101,7 @@ def _without_aliased(factor: Factor, rounding: Vector) -> tuple[Positions, Facto
             below -= np.outer(tau * v, v @ below)
             below[0, 0], below[1:, 0] = top, 0
 
-    for j in range(len(shift)):
+    for j in progress(range(len(shift)), len(shift), "Finding aliased columns"):
         k = len(kept)
         recipe = np.append(-inverse[:k, :k] @ a[:k, j], 1.0)
         columns = [*kept, j]

@@ -43,13 +43,13 @@ def sorted_quartiles(ordered: Vector) -> list[float]:
 
 
 def require_memory(numbers: float, what: str, remedy: str) -> None:
-    """Refuse to allocate this many float64 values if the machine has no room for them."""
+    """Refuse to allocate this many float64 values if the process has no room for them."""
     needed = 8 * numbers
     if needed < _ALWAYS_FITS:
         return
-    import psutil
+    from formulasmooth._numerics.memory import free_memory
 
-    free = psutil.virtual_memory().available
+    free = free_memory()
     if needed > free:
         raise Error(
             f"{what} needs {needed / 1e9:,.1f} GB of memory, and {free / 1e9:.1f} GB is free. {remedy}"

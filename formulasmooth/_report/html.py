@@ -13,11 +13,19 @@ _TABLE = (
 _CELL = "padding:.1em .9em .1em 0;border:0;background:none;vertical-align:top;font-weight:normal"
 _RULE = "border-bottom:1px solid rgba(128,128,128,.6)"
 
+# MathJax would typeset the text between two dollar signs. Versions 2 and 3 each skip one of these classes.
+_CLASSES = "formulasmooth tex2jax_ignore mathjax_ignore"
+
+
+def literal(markup: str, style: str = "") -> str:
+    """The markup in an element whose text a notebook does not read as mathematics."""
+    return f'<div class="{_CLASSES}" style="{style}">{markup}</div>'
+
 
 def render(blocks: Iterable[Block]) -> str:
     """The blocks as one element, with all text escaped."""
     parts = "".join(f'<div style="margin:.8em 0">{part}</div>' for part in map(_block, blocks) if part)
-    return f'<div class="formulasmooth" style="{_PAGE}">{parts}</div>'
+    return literal(parts, _PAGE)
 
 
 def _block(block: Block) -> str:

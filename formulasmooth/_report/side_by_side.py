@@ -8,6 +8,7 @@ from html import escape
 import pandas as pd
 
 from formulasmooth._errors import import_extra
+from formulasmooth._report.html import literal
 
 _LATEX = {
     **{symbol: f"\\{symbol}" for symbol in "&%$#_{}"},
@@ -58,7 +59,7 @@ class SideBySide:
     def to_html(self) -> str:
         """The table as HTML."""
         table = self._escaped(str).to_html(border=0, sparsify=False)
-        return "\n".join([table, *(f"<p>{escape(note)}</p>" for note in self._notes)])
+        return literal("\n".join([table, *(f"<p>{escape(note)}</p>" for note in self._notes)]))
 
     def to_markdown(self) -> str:
         """The table as Markdown. It needs the ``tables`` extra."""

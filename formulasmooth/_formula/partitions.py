@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._errors import Error
+from formulasmooth._formula.partition_fingerprint import Fingerprint
 from formulasmooth._formula.table import Table
 from formulasmooth._numerics.threads import as_worker, blocks, serial_blas
 
@@ -64,10 +65,13 @@ class LazyColumn:
 
 
 class Partitions(Table):
-    """A table whose rows are only ever seen one partition at a time."""
+    """A table whose rows are only ever seen one partition at a time.
 
-    def __init__(self, frame: Any) -> None:
-        self._held = frame.copy()
+    With a ``fingerprint``, each pass must read its columns, and is refused if it sees other rows.
+    """
+
+    def __init__(self, frame: Any, fingerprint: Fingerprint | None = None) -> None:
+        self._held, self._fingerprint = frame.copy(), fingerprint
         self.empty = Table.of(frame._meta)  # no rows, and the dtypes that Dask expects
         self.names, self.index = self.empty.names, self.empty.index
 
@@ -75,7 +79,7 @@ class Partitions(Table):
 
     def __getstate__(self) -> dict[str, Any]:
         # A Dask frame's recipe can hold columns that the model never used, and credentials for storage.
-        return self.__dict__ | {"_held": None}
+        return self.__dict__ | {"_held": None, "_fingerprint": None}
 
     @property
     def _frame(self) -> Any:
@@ -94,6 +98,10 @@ class Partitions(Table):
     def withholding(self, names: Sequence[str]) -> "Partitions":
         return self  # a pickle of it holds no values
 
+    def expecting(self, fingerprint: Fingerprint | None) -> "Partitions":
+        """The same frame, with this fingerprint to check."""
+        return Partitions(self._frame, fingerprint)
+
     def having(self, argument: str, value: Any) -> tuple["Partitions", str | None]:
         """A table in which the argument's values are a column, and that column's name."""
         value = LazyColumn.of(value)
@@ -101,7 +109,7 @@ class Partitions(Table):
             if value.series is None:
                 raise Error(f"A pickled fit does not carry its Dask Series. Pass {argument}= again.")
             name = f"({argument})"
-            return Partitions(self._frame.assign(**{name: value.series})), name
+            return Partitions(self._frame.assign(**{name: value.series}), self._fingerprint), name
         if isinstance(value, str):
             self._position(value)
         elif value is not None:
@@ -122,6 +130,23 @@ class Partitions(Table):
 
         Empty partitions are skipped, and so are results that are None. With nothing left, this is None.
         """
+        expected = self._fingerprint
+        if expected is None:
+            return self._reduce(names, work, merge)
+
+        def merge_present(results: Sequence[Any]) -> Any:
+            present = [result for result in results if result is not None]
+            return merge(present) if present else None
+
+        total, result = self._reduce(
+            names, lambda table: (expected.checked_total(table), work(table)), fieldwise(sum, merge_present)
+        ) or (0, None)
+        expected.require_total(total)
+        return result
+
+    def _reduce(
+        self, names: Iterable[str | None], work: Callable[[Table], Any], merge: Callable[[list[Any]], Any]
+    ) -> Any:
         import dask
 
         on_partition, on_results = dask.delayed(_Task(work)), dask.delayed(_Task(merge))
@@ -136,7 +161,14 @@ class Partitions(Table):
 
     def lazy(self, names: Iterable[str | None], work: Callable[[Table], Any]) -> Any:
         """The Dask collection of ``work`` on each partition. It runs once now, on no rows, for the dtypes."""
-        frame, task = self._only(names), _Task(work)
+        expected = self._fingerprint
+
+        def checked(table: Table) -> Any:
+            if expected is not None:
+                expected.checked_total(table)
+            return work(table)
+
+        frame, task = self._only(names), _Task(checked)
         return frame.map_partitions(task.on_frame, meta=task.on_frame(frame._meta), enforce_metadata=False)
 
 

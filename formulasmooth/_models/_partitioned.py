@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
@@ -10,18 +11,19 @@ import numpy as np
 
 from formulasmooth._errors import Error
 from formulasmooth._formula import Design, ModelFrame, Table
+from formulasmooth._formula.partition_fingerprint import Fingerprint
 from formulasmooth._formula.partition_frame import Gaps, frame_with_gaps, learn_design
 from formulasmooth._formula.partitions import LazyColumn, Partitions, fieldwise
 from formulasmooth._inference.tuning import tune
 from formulasmooth._models._projection import aliasing_limits, sparse_order, warn_if_doubtful
 from formulasmooth._numerics.arrays import Matrix, Vector
 from formulasmooth._numerics.qr import Factor, merge, reduce
-from formulasmooth._numerics.rank import solve
+from formulasmooth._numerics.rank import column_norms, solve
 from formulasmooth._numerics.refine import Pair, exact_sum, gradient
 from formulasmooth._results.fit import Call
 from formulasmooth._results.partitioned import PartitionedLinearFit, PartitionedRidgeFit
 from formulasmooth._results.partitioned_rows import Totals, frames
-from formulasmooth._results.statistics import response
+from formulasmooth._results.statistics import less_offset, require_squares
 from formulasmooth._smoothers.basis import BasisSmoother
 from formulasmooth._smoothers.family import Score, total_score
 from formulasmooth._smoothers.least_squares import LeastSquares
@@ -31,15 +33,19 @@ from formulasmooth._smoothers.ridge import RidgeFamily, RidgePath
 def call_on_partitions(
     function: Callable[..., Any], formula: str, data: Any, weights: Any, env: Any, **options: Any
 ) -> Call:
-    table = data if isinstance(data, Partitions) else Partitions(data)
+    table = data.expecting(None) if isinstance(data, Partitions) else Partitions(data)
     return Call.of(function, formula, table, LazyColumn.of(weights), env, **options)
 
 
-def _reduce_partition(design: Design, weights: str | None, table: Table) -> tuple[Gaps, Factor, Totals]:
+def _reduce_partition(
+    design: Design, weights: str | None, table: Table
+) -> tuple[Gaps, Factor, Totals, Fingerprint]:
     frame, gaps = frame_with_gaps(design, table, weights)
-    y, order = response(frame), sparse_order(design, frame.rows)
+    y, order = less_offset(frame), sparse_order(design, frame.rows)
     w = frame.weights if frame.weighted else None
-    return gaps, reduce(frame.rows, y, w, intercept=design.intercept, order=order), Totals.of(y, w)
+    factor = reduce(frame.rows, y, w, intercept=design.intercept, order=order)
+    read = [name for name in design.data_columns if name not in design.parsed.subtracted_columns]
+    return gaps, factor, Totals.of(y, w), Fingerprint.of(table, (*read, *filter(None, [weights])))
 
 
 def _merge_factors(factors: Sequence[Factor]) -> Factor:
@@ -54,13 +60,15 @@ class _Reduced:
         data = cast(Partitions, call.table)
         design = learn_design(call.formula, data, call.weights, call.env)
         source, weights = data.having("weights", call.weights)
-        gaps, self.factor, self.totals = source.reduce(
+        gaps, self.factor, self.totals, fingerprint = source.reduce(
             [*design.data_columns, weights],
             partial(_reduce_partition, design, weights),
-            fieldwise(Gaps.merge, _merge_factors, Totals.merge),
+            fieldwise(Gaps.merge, _merge_factors, Totals.merge, Fingerprint.merge),
         )
         self.frame, self.limits = gaps.frame(design, weights is not None), aliasing_limits(design)
-        self.over_frames = partial(frames, call, design)
+        require_squares(design, float(column_norms(self.factor.y)[0]))
+        self.call = replace(call, table=data.expecting(fingerprint))
+        self.over_frames = partial(frames, self.call, design)
         # A smoother's own rows are elsewhere. At new rows, it needs only their total weight.
         self.points: Any = self.frame.rows
         self.y, self.weights = np.empty(0), np.array([self.totals.weight])
@@ -77,7 +85,7 @@ class _Reduced:
 def _gradient(coefficients: Pair, frame: ModelFrame) -> Pair:
     weights = frame.weights if frame.weighted else None
     return gradient(
-        frame.rows, response(frame), weights, coefficients, sparse_order(frame.design, frame.rows)
+        frame.rows, less_offset(frame), weights, coefficients, sparse_order(frame.design, frame.rows)
     )
 
 
@@ -89,12 +97,12 @@ def lm_on_partitions(call: Call) -> PartitionedLinearFit:
     data = _Reduced(call)
     smoother = LeastSquares(data.points, data.weights, data.y, data.factor, solve(data.factor, data.limits))
     warn_if_doubtful(data.frame.design, smoother.solution)
-    fit = PartitionedLinearFit(call, data.frame, smoother, smoother.response)
+    fit = PartitionedLinearFit(data.call, data.frame, smoother, smoother.response)
     return fit._settled(data.totals, data.estimates(smoother))
 
 
 def _score_partition(ridge: RidgePath, penalties: Sequence[float], frame: ModelFrame) -> Matrix:
-    y = response(frame)
+    y = less_offset(frame)
     family = RidgeFamily(frame.rows, y, frame.weights, intercept=frame.design.intercept, ridge=ridge)
     return np.array([family.score(penalty, y) for penalty in penalties])
 
@@ -157,6 +165,6 @@ def ridge_on_partitions(call: Call) -> PartitionedRidgeFit:
     estimates = (
         data.estimates(cast(LeastSquares, smoother)) if unpenalised else family.ridge.estimates(tuned.value)
     )
-    return PartitionedRidgeFit(call, data.frame, tuned, smoother.response, family.ridge)._settled(
+    return PartitionedRidgeFit(data.call, data.frame, tuned, smoother.response, family.ridge)._settled(
         data.totals, estimates
     )

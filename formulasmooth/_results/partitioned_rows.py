@@ -15,7 +15,7 @@ from formulasmooth._numerics.arrays import Vector
 from formulasmooth._numerics.qr import Factor, each_block, merge, reduce
 from formulasmooth._results.coefficients import Parametric
 from formulasmooth._results.fit import Call
-from formulasmooth._results.statistics import response
+from formulasmooth._results.statistics import less_offset
 from formulasmooth._smoothers.protocol import Smoother
 
 Merge = Callable[[Any], Any]
@@ -95,7 +95,7 @@ class PartitionedRows(Parametric):
     def _part(self, table: Table, weights: str | None) -> Any:
         """The in-memory fit of these rows."""
         frame = frozen_frame(self._frame.design, table, weights)
-        y, smoother, part = response(frame), copy.copy(self._smoother), object.__new__(self._in_memory)
+        y, smoother, part = less_offset(frame), copy.copy(self._smoother), object.__new__(self._in_memory)
         vars(smoother).update(points=frame.rows, weights=frame.weights, noise=1 / frame.weights, response=y)
         vars(part).update(
             vars(self), _call=replace(self._call, table=table), _frame=frame, _smoother=smoother, _y=y

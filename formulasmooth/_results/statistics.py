@@ -5,18 +5,39 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from scipy.linalg.blas import dnrm2
 
-from formulasmooth._errors import warn
-from formulasmooth._formula import ModelFrame, Rows
+from formulasmooth._errors import Error, warn
+from formulasmooth._formula import Design, ModelFrame, Rows
 from formulasmooth._inference import criteria, influence
 from formulasmooth._numerics.arrays import Points, Vector, dot
 from formulasmooth._results.fit import Call, Fit, cached
 from formulasmooth._smoothers.protocol import Smoother, Sweep
 
+# float64 spans 1e-308 to 1e308. This leaves room to square residuals of quite another size.
+LARGEST_NORM = 1e140
+
+
+def less_offset(frame: ModelFrame) -> Vector:
+    """The response less the offset, for rows that may be only some of a fit's."""
+    return frame.y if frame.rows.offset is None else frame.y - frame.rows.offset
+
 
 def response(frame: ModelFrame) -> Vector:
-    """What a smoother smooths: the response less the offset."""
-    return frame.y if frame.rows.offset is None else frame.y - frame.rows.offset
+    """What a smoother smooths: the response less the offset, if its sum of squares can be computed."""
+    y = less_offset(frame)
+    require_squares(frame.design, dnrm2(y * np.sqrt(frame.weights) if frame.weighted else y))
+    return y
+
+
+def require_squares(design: Design, norm: float) -> None:
+    """Refuse a response with this weighted norm if its sums of squares would overflow or round to zero."""
+    if norm and not 1 / LARGEST_NORM < norm < LARGEST_NORM:
+        raise Error(
+            f"The response {design.response} is too {'small' if norm < 1 else 'large'} for float64 to hold "
+            f"its sums of squares: its weighted norm is {norm:.0e}, and must be between "
+            f"{1 / LARGEST_NORM:.0e} and {LARGEST_NORM:.0e}. Change its units, or those of the weights."
+        )
 
 
 class Statistics(Fit):

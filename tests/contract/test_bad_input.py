@@ -138,3 +138,15 @@ def test_a_fit_that_interpolates_warns_and_has_no_sigma():
         fit = fs.knn("y ~ x", DATA, k=1)
     assert np.isnan([fit.sigma, fit.gcv, fit.aic]).all() and np.isfinite(fit.loocv)
     assert "Hat values" in str(fit.summary())
+
+
+@pytest.mark.parametrize("name", ["lm", "ridge", "knn", "locpoly", "loess", "smooth_spline", "gam"])
+@pytest.mark.parametrize(("unit", "says"), [(1e-170, "small"), (1e170, "large")])
+def test_a_response_is_fitted_in_any_units_that_can_be_squared(name, unit, says):
+    fit = getattr(fs, name)("y ~ s(x)" if name == "gam" else "y ~ x", DATA)
+    with pytest.raises(fs.Error, match=f"response y is too {says}.*Change its units"):
+        fit.update(data=DATA.assign(y=DATA.y * unit))
+    nearer = unit**0.8
+    assert fit.update(data=DATA.assign(y=DATA.y * nearer)).sigma / nearer == pytest.approx(
+        fit.sigma, rel=1e-4
+    )

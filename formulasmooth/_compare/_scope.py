@@ -70,6 +70,9 @@ class Scope:
                 'columns. To try every column, pass a fit as the scope: scope=fs.lm("y ~ .", data).'
             )
         self.lower = {term.variables for term in required}
+        self.design = widest.design
+        if self.design.offsets != fit._frame.design.offsets:  # a scope need not repeat the offsets
+            self.design = _frame(fit, " + ".join([".", *(term.text for term in self.upper)])).design
         frame = self._all_pieces(fit, widest)
         self.models = submodels(fit, frame)
         self._columns = {

@@ -1,23 +1,27 @@
 """Prediction error on held-out rows."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from formulasmooth._compare._checks import positions, require_fits
+from formulasmooth._compare._fold_formula import formula_without
 from formulasmooth._compare._held_out import losses
 from formulasmooth._compare._refit import refitted
 from formulasmooth._compare.step import step
 from formulasmooth._errors import Error, listing, warn, whole
-from formulasmooth._formula import Table
+from formulasmooth._formula import ModelFrame, Table, update_formula
 from formulasmooth._formula.rows import combination_keys
+from formulasmooth._formula.update import as_change
 from formulasmooth._numerics.arrays import Mask, Positions, Vector
 from formulasmooth._numerics.threads import progress
 from formulasmooth._results.classifier import ClassifierFit
 from formulasmooth._results.glm import GlmFit
 from formulasmooth._results.linear import LinearFit
+from formulasmooth._results.projection import Selection
 from formulasmooth._results.regression import Regression
 from formulasmooth._results.smooth import SmoothFit
 
@@ -55,22 +59,27 @@ def cross_validate(fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = No
     folds, seed = whole("folds", folds, 2), whole("seed", seed, 0)
     fold_of = _assign(np.arange(fit.nobs) if groups is None else fit._codes("groups", groups), folds, seed)
     frame, call, loss = fit._frame, fit._call, np.full(fit.nobs, math.nan)
-    table = frame.design.with_env_columns(call.table)
+    selection = fit._selection if isinstance(fit, LinearFit | GlmFit) else None
+    table = (selection or frame).design.with_env_columns(call.table)
     used = positions(frame.rows)
+    searched = _searched(fit, selection, table.take(used)) if selection else []
     refit: Any
     for fold in progress(range(folds), folds, "Cross-validating"):
         held = fold_of == fold
         weights = call.weights if isinstance(call.weights, str | None) else frame.weights[~held]
         try:
             changes = {"data": table.take(used[~held]), "weights": weights, **_prior(fit, held)}
-            if isinstance(fit, LinearFit | GlmFit) and fit._selection:
-                start, arguments = fit._selection
+            if selection:
+                start, *scope = (
+                    each and (formula_without(each, held) or each.design.formula) for each in searched
+                )
                 refit = refitted(fit, formula=start, **changes)
-                refit = step(refit, **arguments)
+                refit = step(refit, **selection.arguments | {"scope": scope})
                 # Which levels the fold has seen depends on the factors that it chose.
                 testable = _predictable(refitted(refit, data=table.take(used), weights=None), held)
             else:
-                refit, testable = refitted(fit, **changes), _predictable(fit, held)
+                refit = refitted(fit, formula=formula_without(frame, held), **changes)
+                testable = _predictable(fit, held)
             if isinstance(fit, ClassifierFit):  # a class that the other rows lack is never predicted
                 missed = testable & ~np.isin(fit._labels.codes, fit._labels.codes[~held])
                 loss[missed], testable[missed] = 1, False
@@ -102,6 +111,16 @@ def cross_validate(fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = No
     )
     out.attrs["overall"] = float(totals.sum() / sizes.sum())
     return out
+
+
+def _searched(fit: Any, selection: Selection, table: Table) -> list[Any]:
+    """The model frames of a search's first model and of its scope's two ends. An open end is None."""
+
+    def frame(formula: str) -> ModelFrame:
+        return replace(fit._call, formula=formula, table=table, weights=None).frame(response="any")
+
+    start, ends = frame(selection.start), selection.arguments["scope"]
+    return [start, *(end and frame(update_formula(start.design, as_change(end))) for end in ends)]
 
 
 def _assign(codes: Positions, folds: int, seed: int) -> Positions:

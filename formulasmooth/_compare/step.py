@@ -14,7 +14,8 @@ from formulasmooth._errors import Error, one_of
 from formulasmooth._inference.submodels import Score, Submodels
 from formulasmooth._numerics.arrays import Positions
 from formulasmooth._numerics.threads import progress, serial_blas
-from formulasmooth._report.anova_table import anova_table
+from formulasmooth._report.anova_table import AnovaTable, anova_table
+from formulasmooth._results.projection import Selection
 
 F = TypeVar("F", bound=_terms.Unpenalised)
 
@@ -87,9 +88,9 @@ def step(fit: F, scope: Any = None, *, direction: str | None = None, criterion: 
     design = fit._frame.design
     right = [str(int(design.intercept)), *(term.text for term in path[-1].terms), *design.offsets]
     chosen = _refit(fit, f". ~ {' + '.join(right)}" if len(path) > 1 else None)
-    chosen._steps = _table(path, fit, chosen, "BIC" if criterion == "bic" else "AIC")
+    table = _table(path, fit, chosen, "BIC" if criterion == "bic" else "AIC")
     arguments = {"scope": ends_of(scope), "direction": direction, "criterion": criterion}
-    chosen._selection = spelt_out(fit), arguments
+    chosen._selection = Selection(spelt_out(fit), arguments, within.design, table)
     return chosen
 
 
@@ -155,7 +156,7 @@ def _refit(fit: F, change: str | None) -> F:
     return cast(F, chosen)
 
 
-def _table(path: Sequence[Stage], start: F, chosen: F, name: str) -> pd.DataFrame:
+def _table(path: Sequence[Stage], start: F, chosen: F, name: str) -> AnovaTable:
     scores = [stage.score for stage in path]
     df, saved = _terms.changes([scores[0], *scores[:-1]], scores)
     df[0] = saved[0] = math.nan

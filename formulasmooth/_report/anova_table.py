@@ -34,6 +34,11 @@ class AnovaTable(pd.DataFrame):
     _titles: Mapping[str, str] = TITLES
     _remarks: Sequence[str] = ()
 
+    def _duplicate(self) -> "AnovaTable":
+        """A copy that keeps the heading, and shares nothing that can be edited."""
+        frame = self.copy().set_axis(self.index.copy()).set_axis(self.columns.copy(deep=True), axis=1)
+        return anova_table(frame, self._heading, self._remarks, self._titles)
+
     def _table(self) -> Table:
         titles = [self._titles.get(name, str(name)) for name in self.columns]
         columns = [_cells(column, title) for (_, column), title in zip(self.items(), titles, strict=True)]
@@ -47,7 +52,7 @@ class AnovaTable(pd.DataFrame):
 
     def _repr_html_(self) -> str | None:
         if self.empty:
-            return super()._repr_html_()
+            return html.literal(super()._repr_html_() or "")
         heading = Text([line for line in self._heading[1:] if line], "".join(self._heading[:1]))
         return html.render([heading, self._table(), Notes(self._remarks)])
 

@@ -1,34 +1,51 @@
 """What ``lm`` and ``glm`` share: a projection, its rank, and the effect of deleting a row."""
 
 import math
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from formulasmooth._errors import listing, warn
-from formulasmooth._formula import Rows
+from formulasmooth._formula import Design, Rows
 from formulasmooth._inference import criteria, influence
 from formulasmooth._numerics.arrays import Mask, Matrix, Positions, Vector, require_memory
 from formulasmooth._numerics.qr import each_block
 from formulasmooth._numerics.rank import unshift
+from formulasmooth._report.anova_table import AnovaTable
 from formulasmooth._results.coefficients import Parametric
-from formulasmooth._results.fit import cached
+from formulasmooth._results.fit import Fit, cached
 from formulasmooth._smoothers.least_squares import LeastSquares
 from formulasmooth._smoothers.protocol import one_minus
+
+
+class Selection(NamedTuple):
+    """How ``fs.step`` chose a fit: all that it takes to choose again."""
+
+    start: str
+    arguments: dict[str, Any]
+    design: Design  # of every term that the search could choose
+    path: AnovaTable
 
 
 class Projection(Parametric):
     """A regression whose smoother is unpenalised least squares."""
 
     _smoother: LeastSquares
-    _steps: pd.DataFrame | None = None
-    _selection: tuple[str, dict[str, Any]] | None = None  # step's first formula, and its arguments
+    _selection: Selection | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if self._selection:  # cross-validation repeats the search, and so needs the candidates' columns
+            widest = Fit(self._call, replace(self._frame, design=self._selection.design))
+            state["_call"] = widest.__getstate__()["_call"]
+        return state
 
     @property
     def steps(self) -> pd.DataFrame | None:
         """The path by which ``fs.step`` chose this fit, or else None. R: ``step(fit)$anova``."""
-        return self._steps
+        return self._selection.path._duplicate() if self._selection else None
 
     @cached
     def edf(self) -> int:

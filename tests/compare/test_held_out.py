@@ -24,9 +24,9 @@ def test_a_fold_may_choose_a_factor_that_lacks_a_held_out_level():
         assert fs.cross_validate(chosen, folds=32).isna().sum() == 2
 
 
-def test_a_scope_given_as_a_fit_stays_out_of_the_pickle():
+def test_the_other_columns_of_a_scope_given_as_a_fit_stay_out_of_the_pickle():
     d = CARS.assign(remark=["confidential", "other"] * 16)
-    chosen = fs.step(fs.lm("mpg ~ 1", d), fs.lm("mpg ~ wt + remark", d))
+    chosen = fs.step(fs.lm("mpg ~ 1", d), fs.lm("mpg ~ wt + drat", d))
     assert chosen.formula == "mpg ~ wt"
     assert b"confidential" not in pickle.dumps(chosen)
 
@@ -53,3 +53,43 @@ def test_classifiers_of_a_column_and_of_its_factor_compare_by_error_rate():
     want = (fits[0].predict(test.dropna()) != test.dropna().cyl).mean()
     assert want > 0
     assert_allclose(fs.compare(*fits, test=test)["test_error"], want)
+
+
+@pytest.mark.parametrize(
+    ("model", "formula", "without"),
+    [
+        (fs.lm, "mpg ~ wt + rare", "mpg ~ wt"),
+        (fs.lm, "mpg ~ 0 + rare + wt:rare + offset(am)", "mpg ~ wt + offset(am)"),
+        (fs.gam, "mpg ~ s(wt, k=4) + rare", "mpg ~ s(wt, k=4)"),
+    ],
+)
+def test_a_fold_may_leave_a_factor_one_level(model, formula, without):
+    d = CARS.assign(rare=["yes"] + ["no"] * 31)
+    with pytest.warns(fs.FitWarning, match="Mazda RX4 are left out"):
+        errors = fs.cross_validate(model(formula, d), folds=2, groups=np.arange(32) < 8)
+    want = ((d.mpg - model(without, d[8:]).predict(d))[1:8] ** 2).mean()
+    assert np.isclose(errors, want).sum() == 1
+
+
+def test_a_fold_may_leave_a_smooth_one_level():
+    d = CARS.assign(g=["a"] * 8 + ["b"] * 24)
+    with pytest.warns(fs.FitWarning, match="left out"):
+        errors = fs.cross_validate(fs.gam("mpg ~ s(wt, by=g, k=3) + g", d), 2, groups=np.arange(32) < 12)
+    want = ((d.mpg - fs.gam("mpg ~ s(wt, k=3)", d[12:]).predict(d))[8:12] ** 2).mean()
+    assert np.isclose(errors, want).sum() == 1
+
+
+@pytest.mark.filterwarnings("ignore:Rows Mazda RX4 are left out")
+@pytest.mark.parametrize(("start", "scope"), [("wt + rare", None), ("wt", "~ . + rare")])
+def test_a_search_may_have_a_candidate_with_a_rare_level(start, scope):
+    d = CARS.assign(rare=["yes"] + ["no"] * 31)
+    errors = fs.cross_validate(fs.step(fs.lm(f"mpg ~ {start}", d), scope, criterion=9))
+    assert_allclose(errors, fs.cross_validate(fs.lm("mpg ~ wt", d)))
+
+
+@pytest.mark.parametrize("scope", [None, "~ . + qsec + drat", "~ wt + hp + disp + I(gear^k) + drat"])
+def test_a_pickled_search_can_be_repeated(scope):
+    chosen = fs.step(fs.lm("mpg ~ wt + hp + disp + I(gear^k) + offset(am)", CARS, env={"k": 2}), scope)
+    restored = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(chosen))))
+    assert "disp" not in chosen.formula
+    assert_allclose(fs.cross_validate(restored, 3), fs.cross_validate(chosen, 3))

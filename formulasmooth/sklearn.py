@@ -23,6 +23,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 __all__ = ["FormulaClassifier", "FormulaRegressor"]
 
 _REGRESSIONS = ("lm", "ridge", "knn", "locpoly", "loess", "smooth_spline", "gam", "glm")
+_OWN = {"formula", "model", "env"}
 _SHARED = ("formula", "data", "weights", "env")
 
 
@@ -35,13 +36,24 @@ class _FormulaEstimator(BaseEstimator):
         self.formula, self.model, self.env = formula, model, env
         self._options = options
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # scikit-learn marks what is private or fitted with an underscore. Any other name is a parameter.
+        if name in _OWN or name.strip("_") != name or hasattr(type(self), name):
+            super().__setattr__(name, value)
+        else:
+            self.set_params(**{name: value})
+
+    def __getattr__(self, name: str) -> Any:
+        options = vars(self).get("_options", {})
+        return options[name] if name in options else super().__getattribute__(name)
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """``formula``, ``model``, ``env``, and those of the model's own arguments that were given."""
         return {"formula": self.formula, "model": self.model, "env": self.env, **self._options}
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters, which may be arguments of the model that the constructor was not given."""
-        for name in params.keys() & {"formula", "model", "env"}:
+        for name in params.keys() & _OWN:
             setattr(self, name, params.pop(name))
         self._options = self._options | params
         return self
@@ -152,7 +164,7 @@ class FormulaClassifier(ClassifierMixin, _FormulaEstimator):
     ----------
     formula, env
         As for ``FormulaRegressor``.
-    model : {"lm", "knn", "locpoly", "loess", "logistic", "lda", "qda"}
+    model : {"lda", "qda", "logistic", "knn", "locpoly", "loess", "lm"}
         The ``method`` of ``classify``, which may also be given by that name.
     **options
         The method's own arguments, such as ``k``. A search may set ones that are not given here.
@@ -168,14 +180,24 @@ class FormulaClassifier(ClassifierMixin, _FormulaEstimator):
     >>> from formulasmooth.sklearn import FormulaClassifier
     >>> iris = fs.datasets.load("iris")
     >>> X, y = iris.drop(columns="Species"), iris["Species"]
-    >>> FormulaClassifier(model="lda").fit(X, y).score(X, y)
+    >>> FormulaClassifier().fit(X, y).score(X, y)
     0.98
     """
+
+    def __init__(
+        self,
+        formula: str = "~ .",
+        model: str = "lda",
+        *,
+        env: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(formula, model, env=env, **options)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the classifier. ``sample_weight`` says how much each row counts."""
         options = {"method": self.model} | self._options
-        if self.model not in ("lm", options["method"]):
+        if self.model not in ("lda", options["method"]):
             raise Error(f"model={self.model!r} and method={options['method']!r} set one thing. Give one.")
         y = self._response(y)
         labelled = y[~pd.isna(y)]

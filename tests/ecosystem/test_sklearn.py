@@ -22,7 +22,15 @@ DO_NOT_APPLY = {
     FormulaRegressor(model="ridge", penalty=1.0): {
         "check_sample_weight_equivalence_on_dense_data": PRECISION
     },
-    FormulaClassifier(): {},
+    FormulaClassifier(): dict.fromkeys(
+        [
+            "check_sample_weights_shape",
+            "check_sample_weights_not_overwritten",
+            "check_sample_weight_equivalence_on_dense_data",
+        ],
+        "the check's data have a singular covariance within the classes, which lda refuses",
+    ),
+    FormulaClassifier(model="lm"): {},
 }
 
 
@@ -114,9 +122,33 @@ def test_a_class_of_weight_zero_keeps_its_column(rows):
         (FormulaRegressor("log(y) ~ x"), "TransformedTargetRegressor"),
         (FormulaRegressor("~ X"), "Did you mean x"),
         (FormulaClassifier("~ x", model="lda", k=3), "no argument 'k'"),
-        (FormulaClassifier("~ x", model="lda", method="qda"), "set one thing"),
+        (FormulaClassifier("~ x", model="lm", method="qda"), "set one thing"),
     ],
 )
 def test_mistakes_are_refused_at_the_fit(estimator, message, rows):
     with pytest.raises(fs.Error, match=message):
         estimator.fit(rows[0], rows[2]["k"])
+
+
+def test_a_parameter_is_an_attribute(rows):
+    estimator = FormulaRegressor("~ x", model="loess", span=0.9)
+    assert estimator.span == 0.9 and not hasattr(estimator, "degree")
+    estimator.span, estimator.degree = 0.4, 1
+    fit = clone(estimator).fit(*rows[:2]).fit_
+    assert_allclose(fit.fitted, fs.loess("y ~ x", rows[2], span=0.4, degree=1).fitted)
+    assert estimator.set_params(span=0.5).span == 0.5
+    estimator.spam = 1
+    with pytest.raises(fs.Error, match="no argument 'spam'"):
+        estimator.fit(*rows[:2])
+
+
+def test_the_default_classifier_can_predict_a_middle_class():
+    iris = fs.datasets.load("iris")
+    X, y = iris[["Petal.Length"]], iris["Species"]
+    assert FormulaClassifier().fit(X, y).score(X, y) > 0.9
+
+
+@pytest.mark.parametrize("model", ["knn", "locpoly"])
+def test_the_default_tuning_is_the_model_functions(model, rows):
+    ours = FormulaRegressor("~ x", model=model).fit(*rows[:2]).fit_
+    assert repr(ours) == repr(getattr(fs, model)("y ~ x", rows[2]))

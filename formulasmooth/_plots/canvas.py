@@ -60,8 +60,8 @@ def looks(count: int, first: int = 0) -> list[Look]:
     return [Look(COLOURS[i], MARKERS[i], DASHES[i]) for _, i in turns]
 
 
-def panels(ax: Any, count: int, columns: int | None = None) -> Any:
-    """An array of ``count`` Axes: the caller's, or those of a new figure."""
+def panels(ax: Any, count: int, columns: int | None = None, *, surface: bool = False) -> Any:
+    """An array of ``count`` Axes: the caller's, or those of a new figure. Only a surface may be in 3D."""
     if ax is not None:
         given = np.array(ax, dtype=object).ravel()
         if not all(isinstance(each, Axes) for each in given):
@@ -70,6 +70,11 @@ def panels(ax: Any, count: int, columns: int | None = None) -> Any:
             raise Error(
                 f"This plot has {count} panels, and ax holds {len(given)}. "
                 f"Pass an array of Axes, such as plt.subplots(1, {count})[1]."
+            )
+        if not surface and any(each.name == "3d" for each in given[:count]):
+            raise Error(
+                "ax is 3D, but this plot is flat. Only one regression or density of two numeric variables "
+                'is drawn as a surface. Pass an Axes made without projection="3d".'
             )
         return given[:count]
     from matplotlib import pyplot
@@ -82,11 +87,11 @@ def panels(ax: Any, count: int, columns: int | None = None) -> Any:
     return np.array([figure.add_subplot(rows, columns, i + 1) for i in range(count)], dtype=object)
 
 
-def single(ax: Any) -> Axes:
+def single(ax: Any, *, surface: bool = False) -> Axes:
     """One Axes: the caller's, or that of a new figure."""
     if ax is not None and np.size(ax) > 1:
         raise Error(f"This plot has one panel, and ax holds {np.size(ax)}. Pass one of them.")
-    return panels(ax, 1)[0]
+    return panels(ax, 1, surface=surface)[0]
 
 
 def drawn_on(axes: Any) -> Any:

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._errors import Error
-from formulasmooth._numerics.arrays import Vector
+from formulasmooth._numerics.arrays import Matrix, Vector
 from formulasmooth._plots.canvas import GREY, Look, Scale, legend, looks, note, single
-from formulasmooth._plots.curves import Curve, coloured
+from formulasmooth._plots.curves import Cloud, Curve, coloured
 from formulasmooth._plots.densities import density_contours, density_curve
+from formulasmooth._plots.maps import Grid, surface_3d
 from formulasmooth._plots.points import rug, scatter, spread_out
 from formulasmooth._report.numbers import number
 from formulasmooth._results.density import DensityFit
@@ -45,15 +46,20 @@ def _curve(fit: DensityFit, label: str | None) -> Curve:
     return Curve(label, even, fit._density(even[:, None]))
 
 
+def _heights(fit: DensityFit) -> tuple[Grid, Matrix]:
+    """A grid over two variables, and the density on it."""
+    steps = 80
+    u, v = _grid(fit, 0, steps), _grid(fit, 1, steps)
+    points = np.column_stack([np.tile(u, steps), np.repeat(v, steps)])
+    return (u, v), fit._density(points).reshape(steps, steps)
+
+
 def _draw(fit: DensityFit, ax: Any, look: Look, label: str | None, alone: bool) -> None:
     scales = _scales(fit)
     if len(scales) == 1:
         density_curve(ax, scales[0], _curve(fit, label), look)
         return
-    steps = 80
-    u, v = _grid(fit, 0, steps), _grid(fit, 1, steps)
-    height = fit._density(np.column_stack([np.tile(u, steps), np.repeat(v, steps)])).reshape(steps, steps)
-    density_contours(ax, scales[0], scales[1], (u, v), height, None if alone else look)
+    density_contours(ax, scales[0], scales[1], *_heights(fit), None if alone else look)
     ax.plot([], [], color=look.colour, linestyle=look.dashes, label=label)
     legend(ax)
 
@@ -69,8 +75,13 @@ def _rows(fit: DensityFit, ax: Any, colour: Any) -> None:
 def plot_density(
     fit: DensityFit, ax: Any, *, points: bool = True, color: Any = None, label: str | None = None
 ) -> Any:
-    """The density with its rug. With two variables, its contours under the rows."""
-    ax = single(ax)
+    """The density with its rug. With two variables, its contours under the rows, or in 3D its surface."""
+    scales, x = _scales(fit), fit._cloud.x
+    ax = single(ax, surface=len(scales) == 2)
+    if ax.name == "3d":
+        floor = Cloud(x[:, 0], x[:, 1]) if points else None
+        surface_3d(ax, (scales[0], scales[1], Scale("Density")), *_heights(fit), floor, np.zeros(len(x)))
+        return ax
     look = coloured(ax, 1, color)[0]
     _draw(fit, ax, look, label, alone=color is None and label is None)
     if points:

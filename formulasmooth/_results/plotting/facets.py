@@ -25,7 +25,9 @@ class Facets:
     the columns shown. The slice then passes through the data, and not just through its centre.
     """
 
-    def __init__(self, columns: Columns, names: Sequence[str], ax: Any, follow: bool = False) -> None:
+    def __init__(
+        self, columns: Columns, names: Sequence[str], ax: Any, follow: bool = False, surface: bool = False
+    ) -> None:
         if len(names) > 2 or (len(names) == 2 and any(columns[name].discrete for name in names)):
             raise Error(
                 f"x takes one column or two numeric ones, not {list(names)!r}. "
@@ -41,7 +43,7 @@ class Facets:
             }
             self.columns = Columns(columns.fit, columns.at | levels)
             self.groups = columns.groups([])
-        self.axes = panels(ax, len(self.groups.labels))
+        self.axes = panels(ax, len(self.groups.labels), surface=surface)
 
     def frame(self, panel: int, varied: Mapping[str, Any], size: int) -> pd.DataFrame:
         levels = {name: codes[panel] for name, codes in self.groups.values.items()}

@@ -123,7 +123,7 @@ def fitted_curves(
 
 
 def _surfaces(ax: Any, columns: Columns, response: Response, names: Sequence[str], points: bool) -> Any:
-    facets, steps = Facets(columns, names, ax), 60
+    facets, steps = Facets(columns, names, ax, surface=True), 60
     u, v = (columns[name] for name in names)
     scales, limits, filled = (u.scale, v.scale, response.scale), finite_range(response.fitted()), None
     for panel, each, rows in facets:

@@ -74,7 +74,7 @@ def cross_validate(fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = No
                     each and (formula_without(each, held) or each.design.formula) for each in searched
                 )
                 refit = refitted(fit, formula=start, **changes)
-                refit = step(refit, **selection.arguments | {"scope": scope})
+                refit = step(refit, scope, **selection.options)
                 # Which levels the fold has seen depends on the factors that it chose.
                 testable = _predictable(refitted(refit, data=table.take(used), weights=None), held)
             else:
@@ -119,7 +119,7 @@ def _searched(fit: Any, selection: Selection, table: Table) -> list[Any]:
     def frame(formula: str) -> ModelFrame:
         return replace(fit._call, formula=formula, table=table, weights=None).frame(response="any")
 
-    start, ends = frame(selection.start), selection.arguments["scope"]
+    start, ends = frame(selection.start), selection.scope
     return [start, *(end and frame(update_formula(start.design, as_change(end))) for end in ends)]
 
 

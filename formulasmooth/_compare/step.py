@@ -89,8 +89,8 @@ def step(fit: F, scope: Any = None, *, direction: str | None = None, criterion: 
     right = [str(int(design.intercept)), *(term.text for term in path[-1].terms), *design.offsets]
     chosen = _refit(fit, f". ~ {' + '.join(right)}" if len(path) > 1 else None)
     table = _table(path, fit, chosen, "BIC" if criterion == "bic" else "AIC")
-    arguments = {"scope": ends_of(scope), "direction": direction, "criterion": criterion}
-    chosen._selection = Selection(spelt_out(fit), arguments, within.design, table)
+    options = {"direction": direction, "criterion": criterion}
+    chosen._selection = Selection(spelt_out(fit), ends_of(scope), options, within.design, table)
     return chosen
 
 

@@ -8,8 +8,10 @@ import pandas as pd
 
 from formulasmooth._errors import Error
 from formulasmooth._formula.table import Table
+from formulasmooth._numerics.threads import blocks
 
 SAMPLED = 4096  # hashes kept. The sample misses a change to one row in 500 about once in 3,600 times
+_CACHED_ROWS = 32_768  # their hashes stay in the processor's cache from one column to the next
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying by it loses no bits
 
 
@@ -56,15 +58,19 @@ def _smallest(hashes: Any) -> Any:
 
 
 def _row_hashes(table: Table, columns: Sequence[str]) -> Any:
-    hashes = np.full(len(table), _MIXER)
-    halves = hashes.view(np.uint32)
-    for name in columns:
-        hashes ^= _bits(table.column(name))
-        hashes.byteswap(inplace=True)  # a product carries changes only upwards, and a float's are at the top
-        hashes *= _MIXER
-        halves[::2] ^= halves[1::2]
-    hashes *= _MIXER
+    hashes, bits = np.full(len(table), _MIXER), [_bits(table.column(name)) for name in columns]
+    for rows in blocks(len(table), _CACHED_ROWS):
+        block = hashes[rows]
+        for column in bits:
+            block ^= column[rows]
+            _mix(block)
+        _mix(block)  # or two rows could swap their last values and keep their sum
     return hashes
+
+
+def _mix(hashes: Any) -> None:
+    hashes ^= hashes >> 32  # a product carries changes only upwards, and a float's are at the top
+    hashes *= _MIXER
 
 
 def _bits(column: pd.Series) -> Any:

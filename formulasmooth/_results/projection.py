@@ -24,7 +24,8 @@ class Selection(NamedTuple):
     """How ``fs.step`` chose a fit: all that it takes to choose again."""
 
     start: str
-    arguments: dict[str, Any]
+    scope: tuple[str | None, ...]
+    options: dict[str, Any]
     design: Design  # of every term that the search could choose
     path: AnovaTable
 

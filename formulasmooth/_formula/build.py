@@ -3,20 +3,25 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from formulasmooth._errors import Error
 from formulasmooth._formula.blocks import Block, Part
+from formulasmooth._formula.columns import ColumnType
 from formulasmooth._formula.contrasts import Coding, code
 from formulasmooth._formula.design import Design, Smooth
 from formulasmooth._formula.evaluate import Evaluator
 from formulasmooth._formula.formula import Formula, SmoothCall
 from formulasmooth._formula.limits import MAX_COLUMNS
+from formulasmooth._formula.syntax import Node
 from formulasmooth._formula.values import count
 from formulasmooth._formula.variables import Variable
 from formulasmooth._numerics.arrays import require_memory
 
 # A narrower matrix is only ever made a block of rows at a time, so its whole size does not matter.
 _WIDE = 1000
+_PLACES = ("as.numeric", "as.double", "as.integer")
+_ORDERINGS = {"<", "<=", ">", ">="}
 
 
 def build_design(
@@ -59,15 +64,43 @@ def build_design(
         start += math.prod([len(part.suffixes) for part in parts])
     if start > _WIDE:
         _require_room(blocks, start, n)
+    # Once the contrasts are chosen, other ordered columns need no list of their categories.
+    scales, learnt = frozenset(_scales(parsed, evaluator)), evaluator.learnt
+    types = {
+        name: ColumnType("factor") if kind.kind == "ordered" and name not in scales else kind
+        for name, kind in learnt.types.items()
+    }
     return Design(
         parsed,
         dict(evaluator.env),
-        evaluator.learnt,
+        replace(learnt, types=types),
         response,
         tuple(variables.values()),
         tuple(blocks),
         smooths,
+        scales,
     )
+
+
+def _scales(parsed: Formula, evaluator: Evaluator) -> Iterator[str]:
+    """The categorical columns in which the formula reads a category's place among all, used or not."""
+
+    def kinds_read(node: Node) -> tuple[str, ...]:
+        if node.kind == "call":
+            by_number = node.value == "relevel" and not any(
+                arg.kind == "constant" and isinstance(arg.value, str) for arg in node.args
+            )
+            if node.value in _PLACES or by_number:
+                return "factor", "ordered"
+            return ("ordered",) if node.value in evaluator.env else ()
+        return ("ordered",) if node.kind == "chain" and _ORDERINGS.intersection(node.value) else ()
+
+    types = evaluator.learnt.types
+    for part in filter(None, (parsed.response, *parsed.predictors, *parsed.removed)):
+        for node in part.node.walk() if part.node.args else ():
+            if kinds := kinds_read(node):
+                names = (below.value for below in node.walk() if below.kind == "name")
+                yield from (name for name in names if name in types and types[name].kind in kinds)
 
 
 def _coded_in_full(parsed: Formula, variables: Mapping[str, Variable]) -> Iterator[set[str]]:

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._errors import Error
-from formulasmooth._formula.labels import label
+from formulasmooth._formula import foreign
+from formulasmooth._formula.labels import label, tidy
 from formulasmooth._formula.values import Factor, Times, as_factor, logical, missing, numbers
 from formulasmooth._numerics.arrays import Vector
 
@@ -41,6 +42,40 @@ def column_type(series: pd.Series, value: Column) -> ColumnType:
 
 def read_column(series: pd.Series, name: str) -> Column:
     """The column's values. Contiguous float64 is not copied."""
+    value = _read(series, name)
+    return tidied(value) if isinstance(value, Factor) else value
+
+
+def tidied(factor: Factor) -> Factor:
+    """The factor with one level for all spellings that differ only in outer spaces or Unicode form."""
+    spelt = tuple(tidy(level) if isinstance(level, str) else level for level in factor.levels)
+    if spelt == factor.levels:
+        return factor
+    # A stray space sorts first. The level keeps the place of its clean spelling, and so the reference stays.
+    given = set(factor.levels)
+    placed = (new for new, old in zip(spelt, factor.levels, strict=True) if new == old or new not in given)
+    position = {level: code for code, level in enumerate(dict.fromkeys(placed))}
+    return replace(factor, codes=factor.spread(map(position.get, spelt), -1), levels=tuple(position))
+
+
+def with_one_spelling(series: pd.Series) -> pd.Series:
+    """The column with the spellings of each level replaced by the commonest, so they stay the user's own."""
+    if series.dtype.kind not in "OU":
+        return series
+    try:
+        codes, distinct = pd.factorize(series)
+    except TypeError:  # the caller refuses a column of lists, in its own words
+        return series
+    merged = tidied(Factor(np.arange(len(distinct)), tuple(distinct.tolist()), "factor"))
+    if len(merged.levels) == len(distinct):
+        return series
+    rarest_first = np.argsort(np.bincount(codes[codes >= 0]), kind="stable")
+    commonest = dict(zip(merged.codes[rarest_first], rarest_first, strict=True))
+    chosen = np.array([*map(commonest.get, merged.codes), -1]).take(codes)
+    return pd.Series(distinct.array.take(chosen, allow_fill=True), series.index, series.dtype, series.name)
+
+
+def _read(series: pd.Series, name: str) -> Column:
     dtype = series.dtype
     if isinstance(dtype, np.dtype) and dtype.kind in "fiu":
         return np.ascontiguousarray(series.values, dtype=np.float64)
@@ -57,9 +92,7 @@ def read_column(series: pd.Series, name: str) -> Column:
     if dtype.kind == "b":
         return replace(logical(series.to_numpy(bool, na_value=False), series.isna().to_numpy()), column=name)
     if isinstance(dtype, pd.ArrowDtype):
-        import pyarrow
-
-        return read_column(pyarrow.array(series).to_pandas(), name)
+        return _read(foreign.converted(series.array.__arrow_array__()), name)
     if dtype.kind in "mM":
         return _times(series)
     return _objects(series.to_numpy(object), name)

@@ -10,6 +10,7 @@ from formulasmooth._errors import Error
 from formulasmooth._formula.blocks import Block
 from formulasmooth._formula.evaluate import Evaluator, Learnt
 from formulasmooth._formula.formula import Formula
+from formulasmooth._formula.matching import carried
 from formulasmooth._formula.observe import observe
 from formulasmooth._formula.patsy_info import design_info
 from formulasmooth._formula.rows import Rows
@@ -43,8 +44,9 @@ class Design:
     variables: tuple[Variable, ...]
     blocks: tuple[Block, ...]  # one for each term
     smooths: tuple[Smooth, ...]
+    scales: frozenset[str]  # the categorical columns whose unused categories affect the model
     combinations: Positions | None = None  # of the factors' levels at the fit, if they can be numbered
-    env_index: pd.Index | None = None  # the rows to which the columns in env belong, if there are any
+    env_rows: Table | None = None  # the rows to which the columns in env belong, if there are any
 
     def __repr__(self) -> str:
         return f"Design({self.formula!r})"
@@ -68,6 +70,10 @@ class Design:
     @property
     def data_columns(self) -> tuple[str, ...]:
         return self.parsed.columns
+
+    @property
+    def env_columns(self) -> tuple[str, ...]:
+        return self.learnt.columns[len(self.data_columns) :]
 
     @cached_property
     def column_names(self) -> tuple[str, ...]:
@@ -115,12 +121,13 @@ class Design:
 
     def with_env_columns(self, table: Table) -> Table:
         """The table with the columns that ``env`` gave, if it has the rows of the fit."""
-        if self.env_index is None:
+        known = self.env_rows
+        if known is None or not table.index.equals(known.index):
             return table
-        lacking = [name for name in self.learnt.columns[len(self.data_columns) :] if name not in table]
-        if not lacking or not table.index.equals(self.env_index):
-            return table
-        return table.with_columns({name: self.env[name] for name in lacking})
+        lacking = [name for name in self.env_columns if name not in table]
+        found = {name: carried(pd.Series(self.env[name], known.index), known, table) for name in lacking}
+        columns = {name: values.array for name, values in found.items() if values is not None}
+        return table.with_columns(columns) if columns else table
 
     def rows(
         self,

@@ -1,8 +1,8 @@
 """The user's own constants and functions, given as ``env=``."""
 
 import datetime
+import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from copy import copy
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -12,10 +12,12 @@ import pandas as pd
 
 from formulasmooth._errors import Error
 from formulasmooth._formula.columns import read_column
-from formulasmooth._formula.values import PER_ROW, Basis, Factor, Times, basis, numbers
+from formulasmooth._formula.snapshot import snapshot
+from formulasmooth._formula.values import PER_ROW, Basis, Factor, Times, basis, missing, numbers, take
 from formulasmooth._formula.weights import aligned
 
 _SEQUENCES = (list, tuple, range, np.ndarray, pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
+_ROUNDING = 1e-12  # how far one computation may differ from itself, when its sums run in another order
 
 
 def used_names(env: Any, names: Iterable[str]) -> dict[str, Any]:
@@ -24,8 +26,7 @@ def used_names(env: Any, names: Iterable[str]) -> dict[str, Any]:
         return {}
     if not isinstance(env, Mapping):
         raise Error(f"env must be a dict of names and values, such as {{'k': 3}}, not {type(env).__name__}.")
-    used = {name: env[name] for name in names if name in env}
-    return {name: copy(value) if isinstance(value, _SEQUENCES) else value for name, value in used.items()}
+    return {name: snapshot(env[name]) for name in names if name in env}
 
 
 def is_column(value: Any, rows: int) -> bool:
@@ -65,30 +66,84 @@ def call_own(
     index: pd.Index,
 ) -> Any:
     """Call a function from ``env``. It gets each column as a Series of its own."""
-    given = [(keyword, _to_python(arg, index)) for keyword, arg in zip(keywords, args, strict=True)]
-    try:
-        result = function(*(arg for key, arg in given if not key), **{key: arg for key, arg in given if key})
-    except Exception as error:
-        if not len(index):  # an empty partition has nothing to compute, and np.vectorize refuses it
-            return np.empty(0)
-        raise Error(f"{name}() from env raised {type(error).__name__}: {error}") from error
+    result = _result(name, function, keywords, args, index)
     if not isinstance(result, (*_SEQUENCES, pd.DataFrame)) or not any(isinstance(a, PER_ROW) for a in args):
         return constant(result, f"The result of {name}()")
     if getattr(result, "ndim", 1) not in (1, 2) or len(result) != len(index):
         raise Error(
             f"{name}() must return a value for each of the {len(index)} rows, not shape {np.shape(result)}."
         )
-    # A result on the default index was made from an array. Any other keeps labels, perhaps in a new order.
-    if isinstance(result, pd.Series | pd.DataFrame) and not result.index.equals(pd.RangeIndex(len(index))):
+    if not isinstance(result, pd.Series | pd.DataFrame) or result.index.equals(index):
+        return _from_python(result, name)
+    default = pd.RangeIndex(len(index))
+    if not result.index.equals(default):
         places = aligned(pd.Series(range(len(index)), result.index), index, f"The result of {name}()")
-        result = result.iloc[places.to_numpy()]
+        return _from_python(result.iloc[places.to_numpy()], name)
+    if not (index.nlevels == 1 and index.is_unique and index.isin(default).all()):
+        return _from_python(result, name)  # it was made from an array, and has no labels
+    # The rows are shuffled, so 0, 1, 2, ... may be their labels or mere positions. On sorted rows, both agree.
+    labels = default.get_indexer(index)
+    order = np.argsort(labels)
+    in_order = [take(arg, order) if isinstance(arg, PER_ROW) else arg for arg in args]
+    expected = take(call_own(name, function, keywords, in_order, default), labels)
+    for reading in (result.iloc[labels], result):
+        if alike(expected, value := _from_python(reading, name)):
+            return value
+    raise Error(
+        f"{name}() returned the index 0, 1, 2, ..., which could be the labels of these shuffled rows or "
+        "their positions. Return a Series on the index of its argument, or an array in the same order."
+    )
+
+
+def _result(
+    name: str,
+    function: Callable[..., Any],
+    keywords: Sequence[str | None],
+    args: Sequence[Any],
+    index: pd.Index,
+) -> Any:
+    given = [(keyword, _to_python(arg, index)) for keyword, arg in zip(keywords, args, strict=True)]
+    try:
+        return function(*(arg for key, arg in given if not key), **{key: arg for key, arg in given if key})
+    except Exception as error:
+        if not len(index):  # an empty partition has nothing to compute, and np.vectorize refuses it
+            return np.empty(0)
+        raise Error(f"{name}() from env raised {type(error).__name__}: {error}") from error
+
+
+def _from_python(result: Any, name: str) -> Any:
     if getattr(result, "ndim", 1) == 1:
-        return read_column(pd.Series(result), f"{name}()")
+        return read_column(snapshot(pd.Series(result)), f"{name}()")
     frame = pd.DataFrame(result)
     if not frame.shape[1]:
         raise Error(f"{name}() returned no columns.")
     matrix = np.column_stack([numbers(read_column(part, f"{name}()")) for _, part in frame.items()])
     return basis(matrix, list(map(str, frame.columns)) if isinstance(result, pd.DataFrame) else ())
+
+
+def alike(a: Any, b: Any) -> bool:
+    """Whether two results have the same value in each row, and the same levels unless ``a`` is text."""
+    if not isinstance(b, PER_ROW):
+        return False
+    if isinstance(a, Factor) or isinstance(b, Factor):
+        if missing(a).all() and missing(b).all():
+            return True
+        both = isinstance(a, Factor) and isinstance(b, Factor)
+        same = both and np.array_equal(a.spread(a.labels, ""), b.spread(b.labels, ""))
+        return same and (a.kind == "text" or a.levels == b.levels)
+    x, y = numbers(a), numbers(b)
+    return np.shape(x) == np.shape(y) and np.allclose(x, y, rtol=_ROUNDING, atol=0, equal_nan=True)
+
+
+def fingerprint(args: Sequence[Any]) -> bytes:
+    """A digest of the columns among a function's arguments."""
+    digest = hashlib.sha256()
+    for arg in args:
+        if isinstance(arg, Factor):
+            digest.update(arg.spread(pd.util.hash_array(np.array(arg.labels, dtype=object)), np.uint64(0)))
+        elif isinstance(arg, PER_ROW):
+            digest.update(numbers(arg).tobytes())
+    return digest.digest()
 
 
 def _to_python(value: Any, index: pd.Index) -> Any:

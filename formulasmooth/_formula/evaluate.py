@@ -9,7 +9,7 @@ import pandas as pd
 from formulasmooth._errors import Error
 from formulasmooth._formula import vocabulary
 from formulasmooth._formula.columns import ColumnType, column_type, conform, read_column
-from formulasmooth._formula.env import call_own, constant
+from formulasmooth._formula.env import call_own, constant, fingerprint
 from formulasmooth._formula.operators import BINARY, UNARY
 from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.syntax import Node
@@ -27,6 +27,8 @@ class Learnt:
     types: dict[str, ColumnType] = field(default_factory=dict)
     # For each call that learns: its constant, or its function and which of its arguments that takes.
     calls: dict[str, tuple[Any, tuple[int, ...]]] = field(default_factory=dict)
+    # For each call to a function from env that looks across rows: the fingerprint of its arguments.
+    across_rows: dict[str, bytes] = field(default_factory=dict)
 
 
 class Evaluator:
@@ -85,7 +87,7 @@ class Evaluator:
 
     def column(self, name: str) -> Any:
         if name not in self.columns:
-            series = self.table.column(name)
+            series = self.table.raw(name)
             value = read_column(series, name)
             if name in self.learnt.types:
                 value = conform(value, self.learnt.types[name], name)
@@ -102,6 +104,12 @@ class Evaluator:
         name = node.value
         if callable(self.env.get(name)):
             args = list(map(self, node.args))
+            if node.key in self.learnt.across_rows and fingerprint(args) != self.learnt.across_rows[node.key]:
+                raise Error(
+                    f"{name}() from env gives a row a value that depends on the other rows, so it would "
+                    "mean something else on these rows than at the fit. Use the formula's own mean(), "
+                    "scale() or cut(), which keep what they learnt, or compute the column first."
+                )
             value = call_own(name, self.env[name], node.keywords, args, self.table.index)
             if not isinstance(value, PER_ROW):
                 self.own_constants[node.key] = value

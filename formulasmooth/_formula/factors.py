@@ -17,6 +17,7 @@ from formulasmooth._formula.limits import MAX_COLUMNS, require_room
 from formulasmooth._formula.operators import elementwise
 from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.summaries import Transform, column, numeric
+from formulasmooth._formula.untidy import refuse_lookalikes
 from formulasmooth._formula.values import (
     Factor,
     Times,
@@ -87,13 +88,26 @@ def relevel(x: Any, ref: Any) -> Transform:
     """R: ``relevel``. As there, a number is a place among the levels, counted from 1."""
     if _kind(column(x)) == "ordered":
         raise Error("An ordered factor has no reference level. Use relevel(factor(x, ordered=FALSE), ...).")
-    levels = x.value.levels if _kind(x) == "factor" else x.levels()
+    levels = x.value.levels if _kind(x) == "factor" else _unambiguous_levels(x)
     if isinstance(ref, float) and ref.is_integer() and 1 <= ref <= len(levels):
         at = int(ref) - 1
     else:
         at = level_position(tuple(map(label, levels)), ref, first=1)
+    if _kind(x) == "factor":  # its unused categories are not the model's to keep
+        return partial(_led_by, levels[at])
     levels = (levels[at], *levels[:at], *levels[at + 1 :])
     return partial(_recoded, levels, True, _labelled(levels, None, False))
+
+
+def _led_by(first: Any, x: Factor) -> Factor:
+    levels = (first, *(level for level in x.levels if label(level) != label(first)))
+    return Factor(_codes(x, levels), levels, "factor")
+
+
+def _unambiguous_levels(x: Sample) -> tuple[Any, ...]:
+    levels = x.levels()
+    refuse_lookalikes(x.value, levels)
+    return levels
 
 
 def with_contrast(data: Any, contrast: Any = None, levels: Any = None, *, base: Any = None) -> Transform:
@@ -111,7 +125,7 @@ def with_contrast(data: Any, contrast: Any = None, levels: Any = None, *, base: 
 
 def interaction(x: Any, *others: Any, sep: Any = ".", drop: Any = True) -> Transform:
     """R: ``interaction``. Unused combinations are always dropped."""
-    levels = [column(part).levels() for part in (x, *others)]
+    levels = [_unambiguous_levels(column(part)) for part in (x, *others)]
     if (size := math.prod(map(len, levels))) > _MAX_COMBINATIONS:
         raise Error(
             f"These factors have {size:,} combinations, and a model may have {MAX_COLUMNS:,} columns."

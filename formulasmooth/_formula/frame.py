@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._errors import Error, listing, warn
+from formulasmooth._formula.across_rows import calls_across_rows
 from formulasmooth._formula.build import build_design
 from formulasmooth._formula.design import Design
 from formulasmooth._formula.env import is_column, used_names
@@ -18,7 +19,7 @@ from formulasmooth._formula.observe import Observed, observe, undefined_counts, 
 from formulasmooth._formula.rows import Rows, combination_keys
 from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.table import Table
-from formulasmooth._formula.untidy import refuse_unparsed, warn_of_lookalikes
+from formulasmooth._formula.untidy import refuse_lookalikes, refuse_unparsed
 from formulasmooth._formula.values import Basis, Factor
 from formulasmooth._formula.variables import Variable, learn_variable
 from formulasmooth._formula.weights import aligned, read_weights
@@ -101,9 +102,12 @@ def model_frame(
         part.name: learn_checked(part, observed.values[part.name], evaluator, index)
         for part in parsed.variables
     }
+    if env:
+        learnt.across_rows.update(calls_across_rows(evaluator, evaluated(parsed)))
     design = build_design(parsed, evaluator, left, variables, n)
     frame = assemble(design, evaluator, observed, source)
-    return _with_groups(frame, table.index if own else None)
+    read = (name for name in parsed.columns if name not in parsed.subtracted_columns)
+    return _with_groups(frame, table.select(read).withholding(()) if own else None)
 
 
 def frozen_frame(design: Design, data: Any, weights: Any = None) -> ModelFrame:
@@ -177,6 +181,7 @@ def learn_checked(
     try:
         refuse_unparsed(value, index, classes)
         variable = learn_variable(part.name, sources, Sample(value))
+        refuse_lookalikes(value, variable.labels)
     except Error as error:
         raise part.node.fault(str(error), evaluator.formula) from None
     if len(variable.labels) < 2 and not classes:
@@ -185,7 +190,6 @@ def learn_checked(
             "rows, and a factor needs two or more. Leave it out of the formula.",
             evaluator.formula,
         )
-    warn_of_lookalikes(part.name, variable.labels)
     return variable
 
 
@@ -242,16 +246,16 @@ def unit_notes(design: Design) -> list[str]:
     return [f"{name} is counted in {unit}." for name, unit in units.items() if name in as_numbers]
 
 
-def _with_groups(frame: ModelFrame, env_index: pd.Index | None) -> ModelFrame:
+def _with_groups(frame: ModelFrame, env_rows: Table | None) -> ModelFrame:
     """The frame with a design that also knows which combinations of levels occur."""
     factors, seen = frame.design.factors, None
     if len(factors) == 1 and factors[0].levels != (False, True):
         seen = np.arange(len(factors[0].labels))
     elif factors and len(factors) < 32 and math.prod(len(factor.labels) for factor in factors) < 2**62:
         seen = np.sort(pd.unique(combination_keys(factors, frame.rows.values)))
-    elif env_index is None:
+    elif env_rows is None:
         return frame
-    design = replace(frame.design, combinations=seen, env_index=env_index)
+    design = replace(frame.design, combinations=seen, env_rows=env_rows)
     return replace(frame, design=design, rows=replace(frame.rows, design=design))
 
 

@@ -14,6 +14,16 @@ _RANKS = {ord(symbol): "\0" + chr(rank) for rank, symbol in enumerate(_SYMBOLS)}
 # Letters that sort as an accented or doubled plain letter, though Unicode does not decompose them.
 _LETTERS = {"ø": "o\u0338", "ł": "l\u0338", "đ": "d\u0338", "ð": "d\u036f", "æ": "a\u036fe", "œ": "o\u036fe"}
 _DECOMPOSED = str.maketrans(_LETTERS | {old.upper(): new.upper() for old, new in _LETTERS.items()})
+# Spaces of every width, and the invisible marks that files and web pages leave around a value.
+_OUTER = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\u200b\u200e\u200f\u2060\ufeff"
+_NO_BREAK = str.maketrans("\u00a0\u2007\u202f", "   ")
+
+
+def tidy(text: str) -> str:
+    """The one spelling of a level: no outer spaces, plain inner ones, and letters in composed form."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text).translate(_NO_BREAK)
+    return text.strip(_OUTER)
 
 
 def collation_key(text: str) -> tuple[str, tuple[int, ...], str]:
@@ -34,7 +44,7 @@ def collation_key(text: str) -> tuple[str, tuple[int, ...], str]:
 def label(value: Any) -> str:
     """A level as it appears in a coefficient's name. R: ``as.character``."""
     if isinstance(value, str):
-        return value
+        return tidy(value)
     if isinstance(value, bool | np.bool_):
         return "TRUE" if value else "FALSE"
     if isinstance(value, int | np.integer) and abs(int(value)) >= 1e15:

@@ -43,7 +43,7 @@ def observe(
                 suspects.append(part)
         for part in removed:
             if part.node.kind == "name" and part.node.value in evaluator.learnt.columns:
-                absent[part.name] = evaluator.table.column(part.node.value).isna().to_numpy()
+                absent[part.name] = evaluator.table.raw(part.node.value).isna().to_numpy()
             else:
                 absent[part.name] = missing(_per_row(evaluator, part))
     if no_weight is not None:

@@ -10,6 +10,7 @@ from formulasmooth._errors import Error
 from formulasmooth._formula.columns import parse_times, text_factor
 from formulasmooth._formula.labels import collation_key, label
 from formulasmooth._formula.limits import MAX_COLUMNS
+from formulasmooth._formula.untidy import refuse_near_misses
 from formulasmooth._formula.values import (
     PER_ROW,
     Basis,
@@ -64,6 +65,9 @@ def _compare(test: np.ufunc, left: Any, right: Any) -> Any:
     texts = list(dict.fromkeys(text for side in sides for text in side.labels))
     if test not in (np.equal, np.not_equal):
         texts = _ranking(left, right, texts)
+    elif isinstance(left, str) or isinstance(right, str):
+        column, text = (right, left) if isinstance(left, str) else (left, right)
+        refuse_near_misses(column, [label(text)])
     a, b = (side.codes_in(texts) for side in sides)
     if not isinstance(left, PER_ROW) and not isinstance(right, PER_ROW):
         return bool(test(a, b)[0])
@@ -104,6 +108,7 @@ def _ranking(left: Any, right: Any, texts: list[str]) -> list[str]:
 
 def _is_in(value: Any, choices: Any) -> Factor:
     wanted = {label(_as_time(choice, value)) for choice in items("The right side of %in%", choices)}
+    refuse_near_misses(value, wanted)
     factor = as_factor(value.days if isinstance(value, Times) else value)
     return logical(factor.spread([text in wanted for text in factor.labels], "NA" in wanted))
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from formulasmooth._errors import Error
+from formulasmooth._formula.across_rows import row_by_row
 from formulasmooth._formula.build import build_design
 from formulasmooth._formula.design import Design
 from formulasmooth._formula.env import is_column, used_names
@@ -42,7 +43,7 @@ from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.syntax import Node, name_node
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.tokens import FormulaError
-from formulasmooth._formula.values import PER_ROW, Factor, NotNumbers, missing, numbers, take
+from formulasmooth._formula.values import Factor, NotNumbers
 
 
 class _Learner(Evaluator):
@@ -105,7 +106,7 @@ class _Learner(Evaluator):
         if callable(self.env.get(node.value)) and self._reads(node) and node.key not in self._tried:
             self._tried.add(node.key)
             # The specimen shows a dependence across partitions, and each partition one that few rows have.
-            trial = partial(_row_by_row, node)
+            trial = partial(row_by_row, node)
             if not (trial(self) and self.over(self._reads(node), lambda own, _: trial(own), all)):
                 raise Error(
                     f"{node.value}() from env gives a row a value that depends on the other rows, and it "
@@ -113,28 +114,6 @@ class _Learner(Evaluator):
                     "or compute the column with Dask first."
                 )
         return value
-
-
-def _row_by_row(node: Node, evaluator: Evaluator) -> bool:
-    """Whether some of the rows, on their own, get the values that they get among all."""
-    whole, table = evaluator(node), evaluator.table
-    rows = np.arange(len(table))
-    for part in (rows[:1], rows[-1:], rows[::2], rows[len(rows) // 2 :][::-1]):
-        alone = Evaluator(evaluator.formula, table.take(part), evaluator.env, evaluator.learnt)(node)
-        if not (_alike(alone, take(whole, part)) if isinstance(whole, PER_ROW) else alone == whole):
-            return False
-    return True
-
-
-def _alike(a: Any, b: Any) -> bool:
-    if isinstance(a, Factor) or isinstance(b, Factor):
-        if missing(a).all() and missing(b).all():
-            return True
-        both = isinstance(a, Factor) and isinstance(b, Factor)
-        same = both and np.array_equal(a.spread(a.labels, ""), b.spread(b.labels, ""))
-        return same and (a.kind == "text" or a.levels == b.levels)
-    x, y = numbers(a), numbers(b)
-    return np.shape(x) == np.shape(y) and np.allclose(x, y, rtol=1e-12, atol=0, equal_nan=True)
 
 
 def learn_design(formula: str, data: Partitions, weights: Any, env: Any) -> Design:

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._errors import Error
-from formulasmooth._formula.columns import ColumnType, column_type, read_column
+from formulasmooth._formula.columns import ColumnType, column_type, read_column, tidied
 from formulasmooth._formula.labels import label
 from formulasmooth._formula.partitions import Partitions
 from formulasmooth._formula.table import Table
+from formulasmooth._formula.values import Factor
 from formulasmooth._formula.weights import read_weights
 
 SPECIMEN_ROWS = 64
@@ -40,7 +41,7 @@ def _of_partition(names: Sequence[str], weights: str | None, table: Table) -> Su
     types: dict[str, set[ColumnType]] = {name: set() for name in names}
     categories: dict[str, list[tuple[Any, ...]]] = {name: [] for name in names}
     for name in names:
-        series = table.column(name)
+        series = table.raw(name)
         if isinstance(series.dtype, pd.CategoricalDtype):
             categories[name].append(tuple(series.cat.categories.tolist()))
         if (present := series.notna().to_numpy()).any():
@@ -78,7 +79,9 @@ def survey(
             levels = _common_categories(name, found.categories[name], types[name].kind == "ordered")
             specimen[name] = pd.Categorical(specimen[name], list(levels))
             if types[name].kind == "ordered":
-                types[name] = types[name]._replace(levels=levels)
+                types[name] = types[name]._replace(
+                    levels=tidied(Factor(_spread(0), levels, "ordered")).levels
+                )
     return found.n, types, specimen
 
 

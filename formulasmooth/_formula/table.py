@@ -1,4 +1,4 @@
-"""A snapshot of the user's data, whichever library holds it."""
+"""The user's data, whichever library holds it."""
 
 import unicodedata
 from abc import ABC, abstractmethod
@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._errors import Error, listing
-from formulasmooth._formula.labels import collation_key
+from formulasmooth._formula import foreign
+from formulasmooth._formula.columns import with_one_spelling
+from formulasmooth._formula.snapshot import snapshot, snapshot_frame
 from formulasmooth._formula.tokens import quote
 from formulasmooth._numerics.arrays import Positions
 
@@ -21,7 +23,7 @@ _COLLECT = {"dask": ".compute()", "polars": ".collect()"}
 
 
 class Table(ABC):
-    """Named columns that later edits to the original do not change. Names are always text."""
+    """Named columns, whose names are always text. Until ``snapshot``, they may share the user's memory."""
 
     names: tuple[str, ...]
     index: pd.Index
@@ -32,16 +34,16 @@ class Table(ABC):
         if isinstance(data, Table):
             return data
         if isinstance(data, pd.DataFrame):
-            return _Pandas(data.copy(deep=not _COPY_ON_WRITE))
+            return _Pandas(data.copy(deep=False))
         if isinstance(data, Mapping):
             return _Pandas(_from_mapping(data))
         if isinstance(data, np.ndarray) and data.dtype.names:
             return _Pandas(pd.DataFrame(data, copy=True))
-        library, kind = type(data).__module__.partition(".")[0].removesuffix("_expr"), type(data).__name__
+        library, kind = foreign.library(data), type(data).__name__
         if (library, kind) == ("polars", "DataFrame"):
-            return _Polars(data.clone())
+            return _Foreign(data.columns, data.get_columns(), pd.RangeIndex(data.height))
         if library == "pyarrow" and kind in ("Table", "RecordBatch"):
-            return _Arrow.indexed(data)
+            return _Foreign(*foreign.arrow_columns(data))
         if (library, kind) in (("dask", "DataFrame"), ("polars", "LazyFrame")):
             raise Error(
                 f"This cannot run on partitions, and the data is a {library.title()} {kind}. "
@@ -95,8 +97,17 @@ class Table(ABC):
             return f"{message} If they come from a file, check for rows above the header (skiprows=)."
         return message
 
-    def column(self, name: str) -> pd.Series:
+    def raw(self, name: str) -> pd.Series:
+        """A column as it was given."""
         return self._column(self._position(name))
+
+    def column(self, name: str) -> pd.Series:
+        """A column in which each level has one spelling."""
+        return with_one_spelling(self.raw(name))
+
+    def snapshot(self) -> "Table":
+        """A table that later edits to the user's frame, or to the arrays behind it, do not change."""
+        return self
 
     def select(self, names: Iterable[str]) -> "Table":
         """Only these columns."""
@@ -110,12 +121,10 @@ class Table(ABC):
         return _Pandas(frame)
 
     def withholding(self, names: Sequence[str]) -> "Table":
-        """This table with nothing of these columns but where they are missing."""
-        codes = {name: -self.column(name).isna().to_numpy(np.int8) for name in names}
+        """This table in pandas, for a pickle, with nothing of these columns but where they are missing."""
+        codes = {name: -self.raw(name).isna().to_numpy(np.int8) for name in names}
         gaps = {name: pd.Categorical.from_codes(code, ["<not pickled>"]) for name, code in codes.items()}
-        return (
-            self.select(name for name in self.names if name not in gaps).with_columns(gaps) if gaps else self
-        )
+        return self.select(name for name in self.names if name not in gaps).with_columns(gaps)
 
     def to_pandas(self) -> pd.DataFrame:
         """A frame that the caller may change."""
@@ -161,14 +170,17 @@ def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
 
 
 class _Pandas(Table):
-    def __init__(self, frame: pd.DataFrame) -> None:
+    def __init__(self, frame: pd.DataFrame, owned: bool = False) -> None:
         if frame.columns.nlevels > 1:
             raise Error(
                 "The data's columns have several levels of names, and a formula needs one. Join them: "
                 'data.columns = ["_".join(map(str, name)) for name in data.columns].'
             )
         self._frame, self._labels, self.index = frame, frame.columns.tolist(), frame.index
-        self.names = tuple(map(str, self._labels))
+        self.names, self._owned = tuple(map(str, self._labels)), owned
+
+    def snapshot(self) -> Table:
+        return self if self._owned else _Pandas(snapshot_frame(self._frame), owned=True)
 
     def _column(self, position: int) -> pd.Series:
         name = self._labels[position]
@@ -178,53 +190,43 @@ class _Pandas(Table):
     def _select(self, positions: list[int]) -> Table:
         frame = self._frame.iloc[:, positions]
         frame.attrs = {}
-        return _Pandas(frame)
+        return _Pandas(frame, self._owned)
 
     def take(self, positions: Positions) -> Table:
-        return _Pandas(self._frame.iloc[positions])
+        return _Pandas(self._frame.iloc[positions], self._owned)
 
     def to_pandas(self) -> pd.DataFrame:
         return self._frame.copy(deep=not _COPY_ON_WRITE)
 
 
-class _Polars(Table):
-    def __init__(self, frame: Any, index: pd.Index | None = None) -> None:
-        self._frame, self.names = frame, tuple(frame.columns)
-        self.index = pd.RangeIndex(frame.height) if index is None else index
+class _Foreign(Table):
+    """Polars or Arrow columns. Each is converted only when it is read, and its rows are taken after that."""
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        columns: Sequence[Any],
+        index: pd.Index,
+        rows: Positions | None = None,
+        owned: bool = False,
+    ) -> None:
+        self.names, self.index = tuple(names), index
+        self._columns, self._rows, self._owned = columns, rows, owned
+
+    def snapshot(self) -> Table:
+        if self._owned:
+            return self
+        columns = list(map(foreign.copied, self._columns))
+        return _Foreign(self.names, columns, snapshot(self.index), self._rows, owned=True)
 
     def _column(self, position: int) -> pd.Series:
-        import polars
-
-        column = self._frame.to_series(position)
-        series = column.to_pandas().set_axis(self.index)
-        if column.dtype == polars.Categorical:  # its codes follow the order of the rows, which means nothing
-            series = series.cat.remove_unused_categories()
-            return series.cat.reorder_categories(sorted(series.cat.categories, key=collation_key))
-        return series
+        series = foreign.converted(self._columns[position])
+        return (series if self._rows is None else series.iloc[self._rows]).set_axis(self.index)
 
     def _select(self, positions: list[int]) -> Table:
-        return _Polars(self._frame[:, positions], self.index)
+        names, columns = [self.names[at] for at in positions], [self._columns[at] for at in positions]
+        return _Foreign(names, columns, self.index, self._rows, self._owned)
 
     def take(self, positions: Positions) -> Table:
-        return _Polars(self._frame[positions], self.index[positions])
-
-
-class _Arrow(Table):
-    def __init__(self, table: Any, index: pd.Index) -> None:
-        self._table, self.names, self.index = table, tuple(table.column_names), index
-
-    @classmethod
-    def indexed(cls, table: Any) -> Table:
-        """A table that pandas wrote holds the row labels as a nameless column, which is no predictor."""
-        labels = [name for name in table.column_names if name.startswith("__index_level_")]
-        index = table.select(labels).to_pandas().index if labels else pd.RangeIndex(table.num_rows)
-        return cls(table.drop_columns(labels).replace_schema_metadata(), index)
-
-    def _column(self, position: int) -> pd.Series:
-        return self._table.column(position).to_pandas().set_axis(self.index)
-
-    def _select(self, positions: list[int]) -> Table:
-        return _Arrow(self._table.select(positions), self.index)
-
-    def take(self, positions: Positions) -> Table:
-        return _Arrow(self._table.take(positions), self.index[positions])
+        rows = positions if self._rows is None else self._rows[positions]
+        return _Foreign(self.names, self._columns, self.index[positions], rows, self._owned)

@@ -1,18 +1,22 @@
-"""Catches text columns that a file's reader left half parsed."""
+"""Catches text columns that a file's reader left half parsed, or whose levels are typed in several ways."""
 
 import re
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from formulasmooth._errors import Error, listing, warn
+from formulasmooth._errors import Error, listing
 from formulasmooth._formula.tokens import quote
 from formulasmooth._formula.values import Factor
 
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽¢]|USD|EUR|GBP|CHF)"
-_DIGITS = r"(?:\d+(?:[.,'’\s_]\d+)*[.,]?|[.,]\d+)(?:[eE][-+]?\d+)?"
+# Thousands come in threes, or in India in twos before the last three. So "14.6 9" is two numbers, not one.
+_GROUPED = r"\d{1,3}(?:[.,'’\s_]\d\d)*(?:[.,'’\s_]\d{3})+"
+_DIGITS = rf"(?:{_GROUPED}(?:[.,]\d*)?|\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?"
 _NUMBER = re.compile(rf"""[\s'"=(]*[-+−–]?\s?{_CURRENCY}?\s?[-+−]?{_DIGITS}\s?(?:{_CURRENCY}|%|-)?[\s'")]*""")
 # Between a day and a year, a word that starts like a month is one. Elsewhere it may be "Market 2020".
 _LIKE_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -29,7 +33,6 @@ _MEASURE = re.compile(rf"\s*[-+−]?{_DIGITS}\s?(?P<unit>[A-Z]?[a-zµ°][a-zA-Z/
 _SEASON = re.compile(r"\d\d(\d\d)[-/](\d\d)")
 _PLACEHOLDER = re.compile(r"\W*(?:n\W?a\W?n?|null)?\W*", re.IGNORECASE)
 _DIGIT = re.compile(r"\d")
-_OUTER = " \t\r\n\0\u200b\ufeff."
 _SCREENED = 1000  # distinct values that decide whether the others need a look
 _MANY = 10  # this many distinct numbers are a measurement, however many rows hold a placeholder
 
@@ -95,14 +98,35 @@ def _unparsed(text: Factor, index: pd.Index, matches: np.ndarray, dates: bool) -
     )
 
 
-def warn_of_lookalikes(name: str, labels: tuple[str, ...]) -> None:
-    """Warn of levels that differ only in case, outer spaces or dots, or the encoding of a letter."""
+def refuse_lookalikes(value: Any, labels: Iterable[str]) -> None:
+    """Refuse text whose levels differ only in case or a final dot. They may be one group or several."""
+    if not _is_plain_text(value):
+        return
     groups = defaultdict(list)
     for text in labels:
-        groups[unicodedata.normalize("NFKC", text).strip(_OUTER).casefold()].append(text)
-    if len(groups) < len(labels):
-        alike = [" and ".join(map(repr, group)) for group in groups.values() if len(group) > 1]
-        warn(
-            f"{name} has levels that differ only in case, outer spaces or the like: {listing(alike, 10)}. "
-            "They are fitted as separate groups. To merge them, use .str.strip().str.lower()."
+        groups[_plain(text)].append(text)
+    if alike := [" and ".join(map(repr, group)) for group in groups.values() if len(group) > 1]:
+        name = value.column
+        column, term = (name, "...") if name.endswith("()") else (f"Column {name!r}", quote(name))
+        raise Error(
+            f"{column} has levels that differ only in case, a final dot or the form of a character: "
+            f"{listing(alike, 10)}.\nIf they are one group, give them one spelling, as with "
+            f".str.lower().str.rstrip('.'). If they are different groups, write factor({term})."
         )
+
+
+def refuse_near_misses(value: Any, wanted: Collection[str]) -> None:
+    """Refuse to compare text with a value that some of its rows miss only by case or a final dot."""
+    if _is_plain_text(value):
+        sought = {_plain(text): text for text in wanted}
+        for text in value.labels:
+            if text not in wanted and _plain(text) in sought:
+                refuse_lookalikes(value, (sought[_plain(text)], text))
+
+
+def _is_plain_text(value: Any) -> bool:
+    return isinstance(value, Factor) and value.kind == "text" and value.column is not None
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).rstrip(". ").casefold()

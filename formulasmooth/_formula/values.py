@@ -199,7 +199,7 @@ def take(value: Any, rows: Positions) -> Any:
         return replace(value, codes=value.codes[rows])
     if isinstance(value, Basis):
         return replace(value, matrix=np.asfortranarray(value.matrix[rows]))
-    return numbers(value)[rows]
+    return replace(value, days=value.days[rows]) if isinstance(value, Times) else value[rows]
 
 
 def as_factor(value: Any) -> Factor:

@@ -46,7 +46,7 @@ def aligned(values: Any, index: pd.Index, what: str) -> pd.Series:
 def read_weights(weights: Any, table: Table) -> Vector:
     """A weight for every row of the table, with NaN where it is missing."""
     if isinstance(weights, str):
-        return as_weights(table.column(weights), weights)
+        return as_weights(table.raw(weights), weights)
     return as_weights(aligned(weights, table.index, "weights"), "weights")
 
 

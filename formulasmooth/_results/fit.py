@@ -3,15 +3,20 @@
 import copy
 import inspect
 import json
-from collections.abc import Callable, Iterator, Mapping, Sized
+from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Self, TypeVar, overload
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 
 from formulasmooth._errors import Error, listing
 from formulasmooth._formula import ModelFrame, Table, model_frame, update_formula
+from formulasmooth._formula.matching import carried_env, carried_weights
+from formulasmooth._formula.partitions import is_partitioned
+from formulasmooth._formula.pickling import without_remnants
+from formulasmooth._formula.snapshot import snapshot, snapshot_weights
 from formulasmooth._formula.weights import aligned
 from formulasmooth._numerics.arrays import Positions
 from formulasmooth._report.blocks import Block, Notes, Text
@@ -53,9 +58,10 @@ class Call:
     def of(
         cls, function: Callable[..., Any], formula: str, data: Any, weights: Any, env: Any, **options: Any
     ) -> "Call":
-        return cls(
-            function, formula, Table.of(data), _snapshot(weights), copy.copy(env), copy.deepcopy(options)
-        )
+        if isinstance(env, Mapping):
+            env = {name: snapshot(value) for name, value in env.items()}
+        table = Table.of(data).snapshot()
+        return cls(function, formula, table, snapshot_weights(weights), env, copy.deepcopy(options))
 
     def frame(self, **how: Any) -> ModelFrame:
         """Evaluate the formula on the data."""
@@ -68,17 +74,11 @@ class Call:
         return f"{self.function.__name__}({', '.join([_code(' '.join(self.formula.split())), *shown])})"
 
 
-def _snapshot(weights: Any) -> Any:
-    if isinstance(weights, pd.Series):  # without its attrs, which are those of the whole frame
-        return pd.Series(weights.array, weights.index, copy=True)
-    return list(weights) if isinstance(weights, Iterator) else copy.copy(weights)
-
-
 def _code(value: Any) -> str:
     """An argument, as it would be typed."""
     if isinstance(value, str):
         return json.dumps(value, ensure_ascii=False)
-    if isinstance(value, np.generic | np.ndarray | pd.Series | list | tuple):
+    if isinstance(value, np.generic | np.ndarray | pd.Series | ExtensionArray | list | tuple):
         return repr(np.asarray(value).tolist()) if np.size(value) <= 6 else f"<{len(value)} values>"  # type: ignore[arg-type]
     return repr(value)
 
@@ -99,7 +99,10 @@ class Fit:
         weights = [call.weights] if isinstance(call.weights, str) else []
         table = call.table.select([*design.data_columns, *weights])
         table = table.withholding([name for name in design.parsed.subtracted_columns if name not in weights])
-        return self.__dict__ | {"_call": replace(call, table=table, env=design.env)}
+        call = replace(call, table=table, env=design.env)
+        if isinstance(call.weights, pd.Series):  # it may have more rows than the data
+            call = replace(call, weights=aligned(call.weights, table.index, "weights"))
+        return without_remnants(self.__dict__ | {"_call": call}, design.scales, Fit)
 
     # A fit never changes, and a copy made as a pickle is would lose the columns that an update may need.
     def __copy__(self) -> Self:
@@ -129,7 +132,8 @@ class Fit:
         formula : str, optional
             A dot stands for that side of the old formula, as in ``". ~ . + z"``.
         **changes
-            ``data``, or any other argument of the model function.
+            ``data``, or any other argument of the model function. Weights and ``env`` arrays follow their
+            rows into other data. If those rows cannot be told there, pass them again.
 
         Examples
         --------
@@ -146,6 +150,13 @@ class Fit:
                 )
         text = call.formula if formula is None else update_formula(self._frame.design, formula)
         old = {"data": call.table, "weights": call.weights, "env": call.env, **self._kept_options(changes)}
+        if "data" in changes and not (is_partitioned(call.table) or is_partitioned(changes["data"])):
+            new = Table.of(changes["data"])
+            if "weights" not in changes:
+                old["weights"] = carried_weights(call.weights, call.table, new)
+            if call.env and "env" not in changes:
+                used = tuple(name for name in self._frame.design.env_columns if name in text)
+                old["env"] = carried_env(call.env, used, call.table, new)
         return call.function(text, **old | changes)
 
     def plot(self, kind: str = "fit", *, ax: Any = None, **options: Any) -> Any:

@@ -45,7 +45,7 @@ def between(rows: Rows, table: Table) -> Rows:
     """Points on lines between rows of the same levels. With one predictor, a grid over its range."""
     design = rows.design
     names = [name for name in numeric_sources(rows) if name in table and _has_midpoints(table.column(name))]
-    if not names or design.env_index is not None:
+    if not names or design.env_columns:
         return rows.take([])
     used = table.select(design.data_columns).take(np.asarray(rows.kept)).to_pandas().reset_index(drop=True)
     levels = [rows.values[factor.name] for factor in design.factors] or [np.zeros(len(rows))]

@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -60,10 +61,49 @@ def test_functions_of_a_fit_work_on_every_kind_of_frame(kind, small):
 
 
 def test_columns_that_the_formula_does_not_name_are_not_converted(small, monkeypatch):
-    converted, convert = set(), pl.Series.to_pandas
-    monkeypatch.setattr(pl.Series, "to_pandas", lambda self: converted.add(self.name) or convert(self))
+    converted, convert = set(), pl.Series.to_numpy
+    monkeypatch.setattr(pl.Series, "to_numpy", lambda self: converted.add(self.name) or convert(self))
     fs.lm("y ~ x", pl.from_pandas(small)).summary()
     assert converted == {"y", "x"}
+
+
+@pytest.mark.parametrize("keys", [["id"], ["id", "visit"]])
+def test_the_index_that_pandas_stores_in_an_arrow_table_labels_the_rows(keys, small):
+    data = small[["y", "x"]].assign(id=small.index[::-1] * 2, visit=1)[[*keys, "y", "x"]].set_index(keys)
+    assert_series_equal(*(fs.lm("y ~ .", d).fitted for d in (pa.Table.from_pandas(data), data)))
+
+
+def test_string_views_and_wide_integers_are_read(small):
+    data = small[["y", "x", "g"]].assign(k=small.index % 7, g=small.g.astype(str))
+    views = pa.table(pl.from_pandas(data))
+    views = views.set_column(2, "g", views["g"].cast(pa.string_view()))
+    others = [
+        views,
+        pa.table(pl.from_pandas(data).cast({"g": pl.Categorical})),
+        views.to_pandas(types_mapper=pd.ArrowDtype),
+        pl.from_pandas(data).cast({"k": pl.Int128}),
+    ]
+    expected = fs.cross_validate(fs.lm("y ~ .", data))
+    for other in others:
+        fit = fs.lm("y ~ .", other)
+        assert_series_equal(fs.cross_validate(fit), expected)
+        assert_series_equal(fit.predict(other), fit.fitted, check_names=False)
+
+
+def test_polars_needs_no_pyarrow():
+    code = """
+import sys
+sys.modules["pyarrow"] = None
+import datetime, pickle, polars as pl, formulasmooth as fs
+day = [datetime.date(2024, 1, k * k % 28 + 1) for k in range(9)]
+data = pl.DataFrame({"x": [*range(8), None], "g": [*"abbaabab", None], "day": day})
+data = data.with_columns(y=2 * pl.col("x") + 3 * (pl.col("g") == "b"))
+for dtype in (pl.String, pl.Categorical):
+    fit = pickle.loads(pickle.dumps(fs.lm("y ~ x + g + day", data.cast({"g": dtype}))))
+    print(fit.coef[["x", "gb"]].round(6).tolist(), fit.nobs)
+"""
+    printed = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
+    assert printed.splitlines() == ["[2.0, 3.0] 8"] * 2
 
 
 def test_a_lazy_polars_frame_is_not_collected(small):

@@ -199,6 +199,13 @@ def test_labels_with_digits_or_months_are_still_groups(values):
     assert fs.model_matrix("~ u", {"u": values}).shape[1] == len(values)
 
 
-def test_levels_that_look_alike_get_a_warning():
-    with pytest.warns(fs.FitWarning, match="'male' and 'male ' and 'Male'|'male' and 'Male' and 'male '"):
-        fs.model_matrix("~ g", {"g": ["male", "Male", "male ", "female"]})
+@pytest.mark.parametrize("cell", ["14.6 9", "14 69", "1.2.3", "1,2,3"])
+def test_a_cell_of_several_numbers_is_not_counted_as_a_number(cell):
+    with pytest.raises(fs.Error, match=f"3 of its 4 values are numbers; row 1 holds '{cell}'"):
+        fs.model_matrix("~ u", {"u": ["1.5", cell, "2.5", "3"]})
+
+
+@pytest.mark.parametrize("cell", ["1 234,5", "1,234,567.8", "12,34,567", "1'234", "1.234,50"])
+def test_grouped_digits_are_counted_as_a_number(cell):
+    with pytest.raises(fs.Error, match="4 of its 4 values are numbers"):
+        fs.model_matrix("~ u", {"u": ["1.5", cell, "2.5", "3"]})

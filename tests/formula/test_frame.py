@@ -1,6 +1,5 @@
 """Rows, weights, responses, smooths and env in a model frame."""
 
-import gc
 import pickle
 
 import numpy as np
@@ -120,12 +119,9 @@ def test_unsupported_smooths_are_refused(right, says):
         model_frame(f"y ~ {right}", DATA, smooths=True)
 
 
-def test_a_frame_ignores_later_edits_and_pickles_only_what_it_uses():
+def test_a_frame_pickles_only_what_it_uses():
     data = DATA.assign(note="private remark")
     frame = model_frame("y ~ x + I(k * z)", data, env={"k": 2, "other": "private remark"})
-    gc.collect()
-    data.iloc[0, :2] = 99.0
-    assert (frame.y[0], frame.rows[:1][0, 1]) == (np.sin(1), 1)
     assert b"private remark" not in pickle.dumps(frame)
 
 

@@ -1,0 +1,46 @@
+"""Finds the functions from ``env`` whose value in a row depends on the other rows, as a z-score's does."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._errors import Error
+from formulasmooth._formula.env import alike, fingerprint
+from formulasmooth._formula.evaluate import Evaluator
+from formulasmooth._formula.formula import Expression
+from formulasmooth._formula.syntax import Node
+from formulasmooth._formula.values import PER_ROW, Factor, take
+
+
+def row_by_row(node: Node, evaluator: Evaluator, same_levels: bool = True) -> bool:
+    """Whether some of the rows, on their own, get the values that they get among all."""
+    reads = (part.value for part in node.walk() if part.kind == "name")
+    table = evaluator.table.select(name for name in reads if name in evaluator.learnt.columns)
+    whole: Any = evaluator(node)
+    if isinstance(whole, Factor) and not same_levels:
+        whole = replace(whole, levels=whole.labels, kind="text")
+    rows = np.arange(len(table))
+    for part in (rows[:1], rows[-1:], rows[::2], rows[len(rows) // 2 :][::-1]):
+        alone = Evaluator(evaluator.formula, table.take(part), evaluator.env, evaluator.learnt)(node)
+        if not (alike(take(whole, part), alone) if isinstance(whole, PER_ROW) else alone == whole):
+            return False
+    return True
+
+
+def calls_across_rows(evaluator: Evaluator, parts: tuple[Expression, ...]) -> dict[str, bytes]:
+    """For each call that looks across rows, the fingerprint of the only arguments that it is right for."""
+    found = {}
+    for node in (node for part in parts for node in part.node.walk() if node.kind == "call"):
+        if not callable(evaluator.env.get(node.value)) or node.key in evaluator.learnt.calls:
+            continue
+        # The user did not ask for these trials, so their warnings would only puzzle.
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            try:
+                passed = row_by_row(node, evaluator, same_levels=False)
+            except Error:
+                passed = False
+            if not passed:
+                found[node.key] = fingerprint(list(map(evaluator, node.args)))
+    return found

@@ -1,0 +1,86 @@
+"""Copies and converts the columns of Polars and Arrow frames. Polars needs no pyarrow for it."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._formula.labels import collation_key
+
+
+def library(value: Any) -> str:
+    """The package that defines the value's type."""
+    return type(value).__module__.partition(".")[0].removesuffix("_expr")
+
+
+def arrow_columns(table: Any) -> tuple[list[str], list[Any], pd.Index]:
+    """The names, columns and row labels. Among the columns, pandas stores its index, which is no predictor."""
+    stored = (table.schema.pandas_metadata or {}).get("index_columns", [])
+    names = table.column_names
+    labels = [name for name in names if name in stored or name.startswith("__index_level_")]
+    index = table.select(labels).to_pandas().index if labels else pd.RangeIndex(table.num_rows)
+    kept = [position for position, name in enumerate(names) if name not in labels]
+    return [names[at] for at in kept], [table.column(at) for at in kept], index
+
+
+def copied(column: Any) -> Any:
+    """A column in memory of its own. Only numbers, times and codes can lie in the user's NumPy array."""
+    if library(column) == "polars":
+        shares = column.dtype.is_numeric() or column.dtype.is_temporal() or column.dtype.is_nested()
+        return column.gather(np.arange(len(column), dtype=np.uint32)) if shares else column.clone()
+    import pyarrow
+
+    if not (pyarrow.types.is_primitive(column.type) or pyarrow.types.is_dictionary(column.type)):
+        return column
+    chunks = column.chunks if isinstance(column, pyarrow.ChunkedArray) else [column]
+    return pyarrow.chunked_array([pyarrow.concat_arrays([chunk]) for chunk in chunks], column.type)
+
+
+def converted(column: Any) -> pd.Series:
+    """A Polars or Arrow column in pandas, on the default index."""
+    return _from_polars(column) if library(column) == "polars" else _from_arrow(column)
+
+
+def _from_arrow(column: Any) -> pd.Series:
+    import pyarrow
+
+    kind = column.type
+    if pyarrow.types.is_string_view(kind):
+        column = column.cast(pyarrow.large_string())
+    elif pyarrow.types.is_dictionary(kind) and pyarrow.types.is_string_view(kind.value_type):
+        column = column.cast(pyarrow.dictionary(pyarrow.int64(), pyarrow.large_string(), kind.ordered))
+    return column.to_pandas()
+
+
+def _from_polars(column: Any) -> pd.Series:
+    import polars
+
+    dtype = column.dtype
+    if dtype in (polars.String, polars.Categorical, polars.Enum):
+        return _from_polars_labels(column)
+    if dtype.is_nested():
+        return pd.Series(column.to_list(), dtype=object)
+    if dtype.is_integer() and str(dtype).endswith("128"):  # NumPy has no integers this wide
+        narrow = column.cast(polars.Int64, strict=False)
+        column = narrow if narrow.null_count() == column.null_count() else column.cast(polars.Float64)
+    series = pd.Series(column.to_numpy(), copy=False)
+    zone = getattr(dtype, "time_zone", None)
+    return series.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else series
+
+
+def _from_polars_labels(column: Any) -> pd.Series:
+    """Text goes through codes, so that Python makes one string for each level and not for each row."""
+    import polars
+
+    dtype = column.dtype
+    if dtype != polars.Enum:
+        column = column.cast(polars.String)
+        levels = column.drop_nulls().unique().to_list()
+        if dtype == polars.Categorical:  # its codes follow the order of the rows, which means nothing
+            levels.sort(key=collation_key)
+        column = column.cast(polars.Enum(levels))
+    codes = column.to_physical().cast(polars.Int64).fill_null(-1).to_numpy()
+    categories = pd.Index(column.dtype.categories.to_list())
+    if dtype == polars.String:
+        return pd.Series(categories.array.take(codes, allow_fill=True), dtype=categories.dtype)
+    return pd.Series(pd.Categorical.from_codes(codes, categories, ordered=dtype == polars.Enum))

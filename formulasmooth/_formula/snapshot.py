@@ -1,0 +1,61 @@
+"""Copies of the user's arrays that share no memory with them, so that later edits change no fit."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._formula import foreign
+from formulasmooth._numerics.threads import run
+
+# Starting threads costs about as much as copying this many values.
+_WORTH_THREADS = 2**20
+
+
+def snapshot(value: Any) -> Any:
+    """A copy of an array, Series, index or list. Any other value is returned as it is."""
+    if foreign.library(value) in ("polars", "pyarrow") and type(value).__name__.endswith(("Series", "Array")):
+        return foreign.converted(foreign.copied(value)).array
+    if isinstance(value, pd.Series):  # without its attrs, which are those of the whole frame
+        return pd.Series(snapshot(value.array), snapshot(value.index), value.dtype, copy=False)
+    if isinstance(value, pd.Index):
+        if isinstance(value.dtype, pd.ArrowDtype):
+            return pd.Index(snapshot(value.array), name=value.name)
+        return value.copy(deep=True)
+    if isinstance(value, pd.api.extensions.ExtensionArray):
+        if not isinstance(value.dtype, pd.ArrowDtype):
+            return value.copy()
+        # pandas takes Arrow's memory for immutable, and never copies it.
+        column = value.__arrow_array__()
+        if "string_view" in str(column.type):  # pandas cannot take rows of these
+            return foreign.converted(column).array
+        return pd.arrays.ArrowExtensionArray(foreign.copied(column))
+    return copy.copy(value) if isinstance(value, np.ndarray | list | set) else value
+
+
+def snapshot_weights(weights: Any) -> Any:
+    """A copy of the ``weights`` argument, which may also be an iterator or another library's array."""
+    if isinstance(weights, Iterator):
+        return list(weights)
+    taken = snapshot(weights)
+    return copy.copy(weights) if taken is weights else taken
+
+
+def snapshot_frame(frame: pd.DataFrame) -> pd.DataFrame:
+    """A copy of a frame, with each column contiguous."""
+    if frame.size >= _WORTH_THREADS and all(dtype == np.float64 for dtype in frame.dtypes):
+        values = np.empty(frame.shape, order="F")
+        columns = [column.to_numpy() for _, column in frame.items()]
+        run(lambda at: np.copyto(values[:, at], columns[at]), range(len(columns)), "Copying")
+        out = pd.DataFrame(values, frame.index, frame.columns, copy=False)
+        out.attrs = copy.deepcopy(frame.attrs)
+    else:
+        out = frame.copy()
+        for position, dtype in enumerate(out.dtypes.tolist()):
+            if isinstance(dtype, pd.ArrowDtype):
+                out.isetitem(position, snapshot(out.iloc[:, position].array))
+    if not isinstance(frame.index, pd.RangeIndex):
+        out.index = snapshot(frame.index)
+    return out

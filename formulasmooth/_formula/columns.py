@@ -35,9 +35,14 @@ def column_type(series: pd.Series, value: Column) -> ColumnType:
         return ColumnType(value.kind, levels=value.levels if value.kind == "ordered" else ())
     if isinstance(value, Times):
         return ColumnType(value.kind, zone=value.zone)
+    narrow = narrow_float(series)
+    return ColumnType("number", float(np.finfo(narrow).eps) if narrow else 0.0)
+
+
+def narrow_float(series: pd.Series) -> Any:
+    """The column's type if it is a float narrower than float64, or else None."""
     dtype = getattr(series.dtype, "numpy_dtype", getattr(series.dtype, "subtype", series.dtype))
-    narrow = dtype.kind == "f" and dtype.itemsize < 8
-    return ColumnType("number", float(np.finfo(dtype).eps) if narrow else 0.0)
+    return dtype.type if dtype.kind == "f" and dtype.itemsize < 8 else None
 
 
 def read_column(series: pd.Series, name: str) -> Column:

@@ -81,7 +81,7 @@ def call_own(
         return _from_python(result.iloc[places.to_numpy()], name)
     if not (index.nlevels == 1 and index.is_unique and index.isin(default).all()):
         return _from_python(result, name)  # it was made from an array, and has no labels
-    # The rows are shuffled, so 0, 1, 2, ... may be their labels or mere positions. On sorted rows, both agree.
+    # On shuffled rows, 0, 1, 2, ... may be their labels or mere positions. On sorted rows, both agree.
     labels = default.get_indexer(index)
     order = np.argsort(labels)
     in_order = [take(arg, order) if isinstance(arg, PER_ROW) else arg for arg in args]

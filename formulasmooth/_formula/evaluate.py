@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from formulasmooth._errors import Error
 from formulasmooth._formula import vocabulary
-from formulasmooth._formula.columns import ColumnType, column_type, conform, read_column
+from formulasmooth._formula.columns import ColumnType, column_type, conform, narrow_float, read_column
 from formulasmooth._formula.env import call_own, constant, fingerprint
 from formulasmooth._formula.operators import BINARY, UNARY
 from formulasmooth._formula.sample import Sample
@@ -17,6 +18,8 @@ from formulasmooth._formula.table import Table, near_matches
 from formulasmooth._formula.tokens import FormulaError, quote
 from formulasmooth._formula.untidy import refuse_unparsed
 from formulasmooth._formula.values import PER_ROW, Factor, NotNumbers
+
+_TESTS = {"<", "<=", ">", ">=", "==", "!=", "%in%"}
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Evaluator:
         self.columns: dict[str, Any] = {}
         self.series: list[pd.Series] = []  # those whose memory the values may share
         self.own_constants: dict[str, Any] = {}  # from functions in env, for a caller with all rows to freeze
+        self._narrow: dict[str, Any] = {}  # the type of each column of floats narrower than float64
         self._is_column = frozenset(learnt.columns)
 
     def sample(self, node: Node, value: Any) -> Sample:
@@ -58,14 +62,26 @@ class Evaluator:
                 return UNARY[node.value](self(node.args[0]))
             if node.kind == "dot":
                 raise Error("A . stands for all other columns only as a term on the right side.")
-            value = self(node.args[0])
-            for operator, arg in zip(node.value, node.args[1:], strict=True):
-                value = BINARY[operator](value, self(arg))
+            value = self._argument(node, 0)
+            for at, operator in enumerate(node.value, start=1):
+                value = BINARY[operator](value, self._argument(node, at))
             return value
         except FormulaError:
             raise
         except Error as error:
             raise self.placed(error, node) from error.__cause__
+
+    def _argument(self, node: Node, at: int) -> Any:
+        """One argument of a node. Where it is tested against 0.1, a column's float32 0.1 is that number."""
+        arg = node.args[at]
+        value = self(arg)
+        narrow = self._narrow.get(arg.value) if arg.kind == "name" else None
+        if narrow and (node.calls("cut") or (node.kind == "chain" and _TESTS.issuperset(node.value))):
+            for other in map(self, node.args):
+                for limit in other if isinstance(other, tuple) else (other,):
+                    if isinstance(limit, float):
+                        value = np.where(value == float(narrow(limit)), limit, value)
+        return value
 
     def placed(self, error: Error, node: Node) -> FormulaError:
         """The error with the node underlined. Text in place of numbers is traced to its cause."""
@@ -93,6 +109,8 @@ class Evaluator:
                 value = conform(value, self.learnt.types[name], name)
             else:
                 self.learnt.types[name] = column_type(series, value)
+            if isinstance(value, np.ndarray):
+                self._narrow[name] = narrow_float(series)
             self.columns[name] = value
             self.series.append(series)
         return self.columns[name]
@@ -100,7 +118,7 @@ class Evaluator:
     def _call(self, node: Node) -> Any:
         if node.key in self.learnt.calls:
             result, taken = self.learnt.calls[node.key]
-            return result(*(self(node.args[at]) for at in taken)) if callable(result) else result
+            return result(*(self._argument(node, at) for at in taken)) if callable(result) else result
         name = node.value
         if callable(self.env.get(name)):
             args = list(map(self, node.args))
@@ -127,7 +145,7 @@ class Evaluator:
         return self._learn(node, vocabulary.LEARNING[name])
 
     def _learn(self, node: Node, learner: Callable[..., Any]) -> Any:
-        values = list(map(self, node.args))
+        values = [self._argument(node, at) for at in range(len(node.args))]
         taken = tuple(at for at, value in enumerate(values) if isinstance(value, PER_ROW))
         args = [
             self.sample(node.args[at], value) if at in taken else value for at, value in enumerate(values)

@@ -14,11 +14,11 @@ def library(value: Any) -> str:
 
 
 def arrow_columns(table: Any) -> tuple[list[str], list[Any], pd.Index]:
-    """The names, columns and row labels. Among the columns, pandas stores its index, which is no predictor."""
+    """The names, columns and row labels. An index that pandas stored as columns is no predictor."""
     stored = (table.schema.pandas_metadata or {}).get("index_columns", [])
     names = table.column_names
     labels = [name for name in names if name in stored or name.startswith("__index_level_")]
-    index = table.select(labels).to_pandas().index if labels else pd.RangeIndex(table.num_rows)
+    index = table.select(labels).to_pandas().index if stored or labels else pd.RangeIndex(table.num_rows)
     kept = [position for position, name in enumerate(names) if name not in labels]
     return [names[at] for at in kept], [table.column(at) for at in kept], index
 
@@ -27,7 +27,8 @@ def copied(column: Any) -> Any:
     """A column in memory of its own. Only numbers, times and codes can lie in the user's NumPy array."""
     if library(column) == "polars":
         shares = column.dtype.is_numeric() or column.dtype.is_temporal() or column.dtype.is_nested()
-        return column.gather(np.arange(len(column), dtype=np.uint32)) if shares else column.clone()
+        # Polars has no deep copy, but one block that is a row longer must be new memory.
+        return column.clone().append(column[:1]).rechunk()[: len(column)] if shares else column.clone()
     import pyarrow
 
     if not (pyarrow.types.is_primitive(column.type) or pyarrow.types.is_dictionary(column.type)):

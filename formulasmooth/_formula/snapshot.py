@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._formula import foreign
-from formulasmooth._numerics.threads import run
 
-# Starting threads costs about as much as copying this many values.
-_WORTH_THREADS = 2**20
+# pandas copies separate columns twice, the second time to join them. From this many rows, that costs more
+# than to build the frame again from its columns.
+_LONG = 20_000
 
 
 def snapshot(value: Any) -> Any:
@@ -44,18 +44,16 @@ def snapshot_weights(weights: Any) -> Any:
 
 
 def snapshot_frame(frame: pd.DataFrame) -> pd.DataFrame:
-    """A copy of a frame, with each column contiguous."""
-    if frame.size >= _WORTH_THREADS and all(dtype == np.float64 for dtype in frame.dtypes):
-        values = np.empty(frame.shape, order="F")
-        columns = [column.to_numpy() for _, column in frame.items()]
-        run(lambda at: np.copyto(values[:, at], columns[at]), range(len(columns)), "Copying")
-        out = pd.DataFrame(values, frame.index, frame.columns, copy=False)
-        out.attrs = copy.deepcopy(frame.attrs)
-    else:
+    """A copy of a frame and of its index."""
+    if len(frame) < _LONG:
         out = frame.copy()
-        for position, dtype in enumerate(out.dtypes.tolist()):
-            if isinstance(dtype, pd.ArrowDtype):
-                out.isetitem(position, snapshot(out.iloc[:, position].array))
+    else:
+        columns = dict(enumerate(column for _, column in frame.items()))
+        out = pd.DataFrame(columns, frame.index, copy=True)
+        out.columns, out.attrs = frame.columns, copy.deepcopy(frame.attrs)
+    for position, dtype in enumerate(out.dtypes.tolist()):
+        if isinstance(dtype, pd.ArrowDtype):
+            out.isetitem(position, snapshot(out.iloc[:, position].array))
     if not isinstance(frame.index, pd.RangeIndex):
         out.index = snapshot(frame.index)
     return out

@@ -38,7 +38,7 @@ class Table(ABC):
         if isinstance(data, Mapping):
             return _Pandas(_from_mapping(data))
         if isinstance(data, np.ndarray) and data.dtype.names:
-            return _Pandas(pd.DataFrame(data, copy=True))
+            return _Pandas(pd.DataFrame(data))
         library, kind = foreign.library(data), type(data).__name__
         if (library, kind) == ("polars", "DataFrame"):
             return _Foreign(data.columns, data.get_columns(), pd.RangeIndex(data.height))
@@ -160,7 +160,7 @@ def near_matches(name: str, candidates: Sequence[str]) -> list[str]:
 def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
     one_row = bool(data) and all(pd.api.types.is_scalar(value) for value in data.values())
     try:
-        return pd.DataFrame(dict(data), index=[0] if one_row else None, copy=True)
+        return pd.DataFrame(dict(data), index=[0] if one_row else None, copy=False)
     except (ValueError, TypeError) as error:
         shapes = [f"{name!r}: {len(value)}" for name, value in data.items() if hasattr(value, "__len__")]
         raise Error(

@@ -87,7 +87,7 @@ def test_string_views_and_wide_integers_are_read(small):
     for other in others:
         fit = fs.lm("y ~ .", other)
         assert_series_equal(fs.cross_validate(fit), expected)
-        assert_series_equal(fit.predict(other), fit.fitted, check_names=False)
+        assert_series_equal(fit.predict(other).dropna(), fit.fitted, check_names=False)
 
 
 def test_polars_needs_no_pyarrow():

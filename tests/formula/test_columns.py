@@ -209,3 +209,11 @@ def test_a_cell_of_several_numbers_is_not_counted_as_a_number(cell):
 def test_grouped_digits_are_counted_as_a_number(cell):
     with pytest.raises(fs.Error, match="4 of its 4 values are numbers"):
         fs.model_matrix("~ u", {"u": ["1.5", cell, "2.5", "3"]})
+
+
+@pytest.mark.parametrize(
+    "term", ["I(u > 0.1)", "I(0.7 == u)", "I(u %in% c(0.1, 0.7))", "cut(u, c(0, 0.1, 1))"]
+)
+def test_a_float32_equals_the_number_that_was_typed(term):
+    data = pd.DataFrame({"u": [0.05, 0.1, 0.3, 0.7]})
+    assert fs.model_matrix(f"~ {term}", data.astype("float32")).equals(fs.model_matrix(f"~ {term}", data))

@@ -51,7 +51,7 @@ def test_editing_an_array_behind_the_data_changes_nothing(model, kind):
 
 
 def test_a_large_frame_and_its_index_are_copied_too():
-    values, labels = RNG.normal(size=(2**19, 2)), np.arange(2**19)
+    values, labels = RNG.normal(size=(30_000, 2)), np.arange(30_000) // 2
     fit = fs.lm("y ~ x", pd.DataFrame(values, pd.Index(labels, copy=False), ["y", "x"], copy=False))
     expected = pd.DataFrame(values.copy(), labels.copy(), ["y", "x"])
     values[:], labels[:] = 0, 0

@@ -128,8 +128,9 @@ def alike(a: Any, b: Any) -> bool:
     if isinstance(a, Factor) or isinstance(b, Factor):
         if missing(a).all() and missing(b).all():
             return True
-        both = isinstance(a, Factor) and isinstance(b, Factor)
-        same = both and np.array_equal(a.spread(a.labels, ""), b.spread(b.labels, ""))
+        if not (isinstance(a, Factor) and isinstance(b, Factor)):
+            return False
+        same = np.array_equal(a.spread(a.labels, ""), b.spread(b.labels, ""))
         return same and (a.kind == "text" or a.levels == b.levels)
     x, y = numbers(a), numbers(b)
     return np.shape(x) == np.shape(y) and np.allclose(x, y, rtol=_ROUNDING, atol=0, equal_nan=True)
@@ -140,7 +141,8 @@ def fingerprint(args: Sequence[Any]) -> bytes:
     digest = hashlib.sha256()
     for arg in args:
         if isinstance(arg, Factor):
-            digest.update(arg.spread(pd.util.hash_array(np.array(arg.labels, dtype=object)), np.uint64(0)))
+            hashes = pd.util.hash_array(np.array(arg.labels, dtype=object))
+            digest.update(arg.spread(hashes, np.uint64(0)).tobytes())
         elif isinstance(arg, PER_ROW):
             digest.update(numbers(arg).tobytes())
     return digest.digest()

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from formulasmooth._formula.labels import collation_key
+
+_NAMELESS_INDEX = "__index_level_"  # how pandas names the column in which it stores an index without a name
 
 
 def library(value: Any) -> str:
@@ -17,10 +18,16 @@ def arrow_columns(table: Any) -> tuple[list[str], list[Any], pd.Index]:
     """The names, columns and row labels. An index that pandas stored as columns is no predictor."""
     stored = (table.schema.pandas_metadata or {}).get("index_columns", [])
     names = table.column_names
-    labels = [name for name in names if name in stored or name.startswith("__index_level_")]
+    labels = [name for name in names if name in stored or name.startswith(_NAMELESS_INDEX)]
     index = table.select(labels).to_pandas().index if stored or labels else pd.RangeIndex(table.num_rows)
     kept = [position for position, name in enumerate(names) if name not in labels]
     return [names[at] for at in kept], [table.column(at) for at in kept], index
+
+
+def polars_columns(frame: Any) -> tuple[list[str], list[Any], pd.Index]:
+    """The names, columns and row labels. A nameless index that pandas stored is left out."""
+    names = [name for name in frame.columns if not name.startswith(_NAMELESS_INDEX)]
+    return names, list(map(frame.get_column, names)), pd.RangeIndex(frame.height)
 
 
 def copied(column: Any) -> Any:

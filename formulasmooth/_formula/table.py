@@ -41,7 +41,7 @@ class Table(ABC):
             return _Pandas(pd.DataFrame(data))
         library, kind = foreign.library(data), type(data).__name__
         if (library, kind) == ("polars", "DataFrame"):
-            return _Foreign(data.columns, data.get_columns(), pd.RangeIndex(data.height))
+            return _Foreign(*foreign.polars_columns(data))
         if library == "pyarrow" and kind in ("Table", "RecordBatch"):
             return _Foreign(*foreign.arrow_columns(data))
         if (library, kind) in (("dask", "DataFrame"), ("polars", "LazyFrame")):

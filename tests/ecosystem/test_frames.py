@@ -73,6 +73,11 @@ def test_the_index_that_pandas_stores_in_an_arrow_table_labels_the_rows(keys, sm
     assert_series_equal(*(fs.lm("y ~ .", d).fitted for d in (pa.Table.from_pandas(data), data)))
 
 
+def test_a_stored_index_is_no_predictor_in_polars_either(small):
+    stored = pa.Table.from_pandas(small[["y", "x"]], preserve_index=True)
+    assert fs.lm("y ~ .", pl.from_arrow(stored)).coef.index.tolist() == ["(Intercept)", "x"]
+
+
 def test_string_views_and_wide_integers_are_read(small):
     data = small[["y", "x", "g"]].assign(k=small.index % 7, g=small.g.astype(str))
     views = pa.table(pl.from_pandas(data))

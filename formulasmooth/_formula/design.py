@@ -147,4 +147,4 @@ class Design:
                 raise evaluator.placed(error, part.node) from None
         if response and (variable := self.response_variable):
             y = variable.encode(values[variable.name]).astype(float, copy=False)
-        return Rows(self, encoded, index, kept, offset, y, tuple(evaluator.series))
+        return Rows(self, encoded, index, kept, offset, y)

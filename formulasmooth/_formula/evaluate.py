@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from formulasmooth._errors import Error
 from formulasmooth._formula import vocabulary
@@ -41,7 +40,6 @@ class Evaluator:
         self.formula, self.table, self.env, self.learnt = formula, table, env, learnt
         self.n = len(table)  # the rows that the table stands for
         self.columns: dict[str, Any] = {}
-        self.series: list[pd.Series] = []  # those whose memory the values may share
         self.own_constants: dict[str, Any] = {}  # from functions in env, for a caller with all rows to freeze
         self._narrow: dict[str, Any] = {}  # the type of each column of floats narrower than float64
         self._is_column = frozenset(learnt.columns)
@@ -112,7 +110,6 @@ class Evaluator:
             if isinstance(value, np.ndarray):
                 self._narrow[name] = narrow_float(series)
             self.columns[name] = value
-            self.series.append(series)
         return self.columns[name]
 
     def _call(self, node: Node) -> Any:

@@ -46,18 +46,7 @@ def copied(column: Any) -> Any:
 
 def converted(column: Any) -> pd.Series:
     """A Polars or Arrow column in pandas, on the default index."""
-    return _from_polars(column) if library(column) == "polars" else _from_arrow(column)
-
-
-def _from_arrow(column: Any) -> pd.Series:
-    import pyarrow
-
-    kind = column.type
-    if pyarrow.types.is_string_view(kind):
-        column = column.cast(pyarrow.large_string())
-    elif pyarrow.types.is_dictionary(kind) and pyarrow.types.is_string_view(kind.value_type):
-        column = column.cast(pyarrow.dictionary(pyarrow.int64(), pyarrow.large_string(), kind.ordered))
-    return column.to_pandas()
+    return _from_polars(column) if library(column) == "polars" else column.to_pandas()
 
 
 def _from_polars(column: Any) -> pd.Series:

@@ -16,13 +16,16 @@ _LETTERS = {"ø": "o\u0338", "ł": "l\u0338", "đ": "d\u0338", "ð": "d\u036f", 
 _DECOMPOSED = str.maketrans(_LETTERS | {old.upper(): new.upper() for old, new in _LETTERS.items()})
 # Spaces of every width, and the invisible marks that files and web pages leave around a value.
 _OUTER = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\u200b\u200e\u200f\u2060\ufeff"
-_NO_BREAK = str.maketrans("\u00a0\u2007\u202f", "   ")
+# No-break and wide spaces, ligatures, and full-width or half-width letters mean what their plain forms do.
+# Unicode's other compatibility forms may not: 10² is not 102.
+_VARIANTS = (0xA0, 0x2007, 0x202F, 0x3000, *range(0xFB00, 0xFB07), *range(0xFF01, 0xFFEF))
+_PLAIN_FORMS = {code: unicodedata.normalize("NFKC", chr(code)) for code in _VARIANTS}
 
 
 def tidy(text: str) -> str:
-    """The one spelling of a level: no outer spaces, plain inner ones, and letters in composed form."""
+    """The one spelling of a level: no outer spaces, and each character in its plain, composed form."""
     if not text.isascii():
-        text = unicodedata.normalize("NFC", text).translate(_NO_BREAK)
+        text = unicodedata.normalize("NFC", text.translate(_PLAIN_FORMS))
     return text.strip(_OUTER)
 
 

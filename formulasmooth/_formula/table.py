@@ -91,6 +91,8 @@ class Table(ABC):
         message += f" and {len(self.names) - 20} more." if len(self.names) > 20 else "."
         if name in self.index.names:
             return f"{message} {name!r} is the index: make it a column with data.reset_index()."
+        if name in map(str.strip, self.names):
+            return f"{message} Remove the spaces around the names: data.columns = data.columns.str.strip()."
         if any(name in column and set(column) & set(";,\t|") for column in self.names):
             return f"{message} If they come from a file, check the separator (sep=)."
         if not near and len(self.names) > 1 and self.names[-1].startswith("Unnamed: "):

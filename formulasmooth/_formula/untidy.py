@@ -111,7 +111,8 @@ def refuse_lookalikes(value: Any, labels: Iterable[str]) -> None:
         raise Error(
             f"{column} has levels that differ only in case, a final dot or the form of a character: "
             f"{listing(alike, 10)}.\nIf they are one group, give them one spelling, as with "
-            f".str.lower().str.rstrip('.'). If they are different groups, write factor({term})."
+            f".str.normalize('NFKC').str.lower().str.rstrip('.'). "
+            f"If they are different groups, write factor({term})."
         )
 
 

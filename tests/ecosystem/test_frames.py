@@ -81,7 +81,7 @@ def test_a_stored_index_is_no_predictor_in_polars_either(small):
 def test_string_views_and_wide_integers_are_read(small):
     data = small[["y", "x", "g"]].assign(k=small.index % 7, g=small.g.astype(str))
     views = pa.table(pl.from_pandas(data))
-    views = views.set_column(2, "g", views["g"].cast(pa.string_view()))
+    views = views.set_column(2, "g", pa.array(views["g"].to_pylist(), pa.string_view()))
     others = [
         views,
         pa.table(pl.from_pandas(data).cast({"g": pl.Categorical})),
@@ -92,7 +92,7 @@ def test_string_views_and_wide_integers_are_read(small):
     for other in others:
         fit = fs.lm("y ~ .", other)
         assert_series_equal(fs.cross_validate(fit), expected)
-        assert_series_equal(fit.predict(other).dropna(), fit.fitted, check_names=False)
+        assert_series_equal(fit.predict(other).loc[fit.fitted.index], fit.fitted, check_names=False)
 
 
 def test_polars_needs_no_pyarrow():

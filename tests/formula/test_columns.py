@@ -217,3 +217,8 @@ def test_grouped_digits_are_counted_as_a_number(cell):
 def test_a_float32_equals_the_number_that_was_typed(term):
     data = pd.DataFrame({"u": [0.05, 0.1, 0.3, 0.7]})
     assert fs.model_matrix(f"~ {term}", data.astype("float32")).equals(fs.model_matrix(f"~ {term}", data))
+
+
+def test_spaces_around_a_name_are_named_as_the_cause():
+    with pytest.raises(fs.Error, match="Remove the spaces around the names"):
+        fs.model_matrix("~ u", {" u": [1, 2]})

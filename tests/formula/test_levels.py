@@ -11,7 +11,7 @@ import formulasmooth as fs
 
 RNG = np.random.default_rng(0)
 CLEAN = pd.DataFrame(RNG.normal(size=(60, 2)), columns=["y", "x"]).assign(g=["thé", "café", "a b"] * 20)
-STRAYS = {0: " thé", 1: "cafe\u0301", 2: "a\u00a0b", 57: "thé\u00a0", 58: "\ufeffcafé\t"}
+STRAYS = {0: " thé", 1: "cafe\u0301", 2: "a\u00a0b", 5: "ａ ｂ", 57: "thé\u00a0", 58: "\ufeffcafé\t"}
 UNTIDY = CLEAN.assign(g=[STRAYS.get(row, level) for row, level in enumerate(CLEAN.g)])
 CASED = CLEAN.assign(g=["AA", "Aa", "b"] * 20)
 
@@ -45,7 +45,7 @@ def test_predicted_classes_keep_the_spelling_of_the_data():
     assert (fit.predict(padded) != padded.g).mean() == pytest.approx(fit.error_rate)
 
 
-@pytest.mark.parametrize("other", ["Aa", "AA.", "ＡＡ"])
+@pytest.mark.parametrize("other", ["Aa", "AA.", "Aᴬ"])
 @pytest.mark.parametrize(
     "term", ["g", "x:g", "relevel(g, 'b')", "interaction(g, x > 0)", "I(g == 'AA')", "I(g %in% 'AA')"]
 )

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import pandas as pd
+import numpy as np
 
 from formulasmooth._errors import Error
 from formulasmooth._formula import vocabulary
-from formulasmooth._formula.columns import ColumnType, column_type, conform, read_column
-from formulasmooth._formula.env import call_own, constant
+from formulasmooth._formula.columns import ColumnType, column_type, conform, narrow_float, read_column
+from formulasmooth._formula.env import call_own, constant, fingerprint
 from formulasmooth._formula.operators import BINARY, UNARY
 from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.syntax import Node
@@ -17,6 +17,8 @@ from formulasmooth._formula.table import Table, near_matches
 from formulasmooth._formula.tokens import FormulaError, quote
 from formulasmooth._formula.untidy import refuse_unparsed
 from formulasmooth._formula.values import PER_ROW, Factor, NotNumbers
+
+_TESTS = {"<", "<=", ">", ">=", "==", "!=", "%in%"}
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Learnt:
     types: dict[str, ColumnType] = field(default_factory=dict)
     # For each call that learns: its constant, or its function and which of its arguments that takes.
     calls: dict[str, tuple[Any, tuple[int, ...]]] = field(default_factory=dict)
+    # For each call to a function from env that looks across rows: the fingerprint of its arguments.
+    across_rows: dict[str, bytes] = field(default_factory=dict)
 
 
 class Evaluator:
@@ -36,8 +40,8 @@ class Evaluator:
         self.formula, self.table, self.env, self.learnt = formula, table, env, learnt
         self.n = len(table)  # the rows that the table stands for
         self.columns: dict[str, Any] = {}
-        self.series: list[pd.Series] = []  # those whose memory the values may share
         self.own_constants: dict[str, Any] = {}  # from functions in env, for a caller with all rows to freeze
+        self._narrow: dict[str, Any] = {}  # the type of each column of floats narrower than float64
         self._is_column = frozenset(learnt.columns)
 
     def sample(self, node: Node, value: Any) -> Sample:
@@ -56,14 +60,26 @@ class Evaluator:
                 return UNARY[node.value](self(node.args[0]))
             if node.kind == "dot":
                 raise Error("A . stands for all other columns only as a term on the right side.")
-            value = self(node.args[0])
-            for operator, arg in zip(node.value, node.args[1:], strict=True):
-                value = BINARY[operator](value, self(arg))
+            value = self._argument(node, 0)
+            for at, operator in enumerate(node.value, start=1):
+                value = BINARY[operator](value, self._argument(node, at))
             return value
         except FormulaError:
             raise
         except Error as error:
             raise self.placed(error, node) from error.__cause__
+
+    def _argument(self, node: Node, at: int) -> Any:
+        """One argument of a node. Where it is tested against 0.1, a column's float32 0.1 is that number."""
+        arg = node.args[at]
+        value = self(arg)
+        narrow = self._narrow.get(arg.value) if arg.kind == "name" else None
+        if narrow and (node.calls("cut") or (node.kind == "chain" and _TESTS.issuperset(node.value))):
+            for other in map(self, node.args):
+                for limit in other if isinstance(other, tuple) else (other,):
+                    if isinstance(limit, float):
+                        value = np.where(value == float(narrow(limit)), limit, value)
+        return value
 
     def placed(self, error: Error, node: Node) -> FormulaError:
         """The error with the node underlined. Text in place of numbers is traced to its cause."""
@@ -85,23 +101,30 @@ class Evaluator:
 
     def column(self, name: str) -> Any:
         if name not in self.columns:
-            series = self.table.column(name)
+            series = self.table.raw(name)
             value = read_column(series, name)
             if name in self.learnt.types:
                 value = conform(value, self.learnt.types[name], name)
             else:
                 self.learnt.types[name] = column_type(series, value)
+            if isinstance(value, np.ndarray):
+                self._narrow[name] = narrow_float(series)
             self.columns[name] = value
-            self.series.append(series)
         return self.columns[name]
 
     def _call(self, node: Node) -> Any:
         if node.key in self.learnt.calls:
             result, taken = self.learnt.calls[node.key]
-            return result(*(self(node.args[at]) for at in taken)) if callable(result) else result
+            return result(*(self._argument(node, at) for at in taken)) if callable(result) else result
         name = node.value
         if callable(self.env.get(name)):
             args = list(map(self, node.args))
+            if node.key in self.learnt.across_rows and fingerprint(args) != self.learnt.across_rows[node.key]:
+                raise Error(
+                    f"{name}() from env gives a row a value that depends on the other rows, so it would "
+                    "mean something else on these rows than at the fit. Use the formula's own mean(), "
+                    "scale() or cut(), which keep what they learnt, or compute the column first."
+                )
             value = call_own(name, self.env[name], node.keywords, args, self.table.index)
             if not isinstance(value, PER_ROW):
                 self.own_constants[node.key] = value
@@ -119,7 +142,7 @@ class Evaluator:
         return self._learn(node, vocabulary.LEARNING[name])
 
     def _learn(self, node: Node, learner: Callable[..., Any]) -> Any:
-        values = list(map(self, node.args))
+        values = [self._argument(node, at) for at in range(len(node.args))]
         taken = tuple(at for at, value in enumerate(values) if isinstance(value, PER_ROW))
         args = [
             self.sample(node.args[at], value) if at in taken else value for at, value in enumerate(values)

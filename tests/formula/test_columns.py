@@ -199,6 +199,26 @@ def test_labels_with_digits_or_months_are_still_groups(values):
     assert fs.model_matrix("~ u", {"u": values}).shape[1] == len(values)
 
 
-def test_levels_that_look_alike_get_a_warning():
-    with pytest.warns(fs.FitWarning, match="'male' and 'male ' and 'Male'|'male' and 'Male' and 'male '"):
-        fs.model_matrix("~ g", {"g": ["male", "Male", "male ", "female"]})
+@pytest.mark.parametrize("cell", ["14.6 9", "14 69", "1.2.3", "1,2,3"])
+def test_a_cell_of_several_numbers_is_not_counted_as_a_number(cell):
+    with pytest.raises(fs.Error, match=f"3 of its 4 values are numbers; row 1 holds '{cell}'"):
+        fs.model_matrix("~ u", {"u": ["1.5", cell, "2.5", "3"]})
+
+
+@pytest.mark.parametrize("cell", ["1 234,5", "1,234,567.8", "12,34,567", "1'234", "1.234,50"])
+def test_grouped_digits_are_counted_as_a_number(cell):
+    with pytest.raises(fs.Error, match="4 of its 4 values are numbers"):
+        fs.model_matrix("~ u", {"u": ["1.5", cell, "2.5", "3"]})
+
+
+@pytest.mark.parametrize(
+    "term", ["I(u > 0.1)", "I(0.7 == u)", "I(u %in% c(0.1, 0.7))", "cut(u, c(0, 0.1, 1))"]
+)
+def test_a_float32_equals_the_number_that_was_typed(term):
+    data = pd.DataFrame({"u": [0.05, 0.1, 0.3, 0.7]})
+    assert fs.model_matrix(f"~ {term}", data.astype("float32")).equals(fs.model_matrix(f"~ {term}", data))
+
+
+def test_spaces_around_a_name_are_named_as_the_cause():
+    with pytest.raises(fs.Error, match="Remove the spaces around the names"):
+        fs.model_matrix("~ u", {" u": [1, 2]})

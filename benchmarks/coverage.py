@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 import formulasmooth as fs
-from formulasmooth._compare._curve_test import _model
-from formulasmooth._inference.curve_test import f_test
-from formulasmooth._numerics.threads import serial_blas
-from formulasmooth._results.gam import AdditiveFit
+from formulasmooth._base.threads import serial_blas
+from formulasmooth._models.gam.result import AdditiveFit
+from formulasmooth._tools.inference.curve_statistic import f_test
+from formulasmooth._tools.inference.curve_test import _model
 
 METHODS = {
     "lm, cubic": partial(fs.lm, "y ~ poly(x, 3)"),

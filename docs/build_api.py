@@ -24,7 +24,7 @@ from formulasmooth._results import (
 RESULTS = {
     "Every result": fit.Fit,
     "Every regression": regression.Regression,
-    "Every regression with coefficients": coefficients.Parametric,
+    "Every regression with coefficients": coefficients.BasisFit,
     "The result of `lm`": linear.LinearFit,
     "The result of `ridge`": ridge.RidgeFit,
     "The result of a smoother": smooth.SmoothFit,

@@ -1,30 +1,30 @@
 """R-style regression and smoothing from formulas, with hat values and effective df."""
 
 from formulasmooth import datasets
-from formulasmooth._compare.anova import anova
-from formulasmooth._compare.bias_variance import bias_variance
-from formulasmooth._compare.coef_table import coef_table
-from formulasmooth._compare.compare import compare
-from formulasmooth._compare.cross_validate import cross_validate
-from formulasmooth._compare.drop1 import drop1
-from formulasmooth._compare.explore import explore
-from formulasmooth._compare.linear_hypothesis import linear_hypothesis
-from formulasmooth._compare.overlay import overlay
-from formulasmooth._compare.specification_tests import specification_tests
-from formulasmooth._compare.step import step
-from formulasmooth._compare.vif import vif
-from formulasmooth._errors import Error, FitWarning
-from formulasmooth._models.classify import classify
-from formulasmooth._models.density import density
-from formulasmooth._models.gam import gam
-from formulasmooth._models.glm import glm
-from formulasmooth._models.knn import knn
-from formulasmooth._models.lm import lm
-from formulasmooth._models.locpoly import locpoly
-from formulasmooth._models.loess import loess
-from formulasmooth._models.model_matrix import model_matrix
-from formulasmooth._models.ridge import ridge
-from formulasmooth._models.smooth_spline import smooth_spline
+from formulasmooth._base.errors import Error, FitWarning
+from formulasmooth._models.classify.model import classify
+from formulasmooth._models.density.model import density
+from formulasmooth._models.gam.model import gam
+from formulasmooth._models.glm.model import glm
+from formulasmooth._models.knn.model import knn
+from formulasmooth._models.linear.lm import lm
+from formulasmooth._models.linear.ridge import ridge
+from formulasmooth._models.local.locpoly import locpoly
+from formulasmooth._models.local.loess import loess
+from formulasmooth._models.spline.model import smooth_spline
+from formulasmooth._tools.coef_table import coef_table
+from formulasmooth._tools.explore import explore
+from formulasmooth._tools.inference.anova import anova
+from formulasmooth._tools.inference.drop1 import drop1
+from formulasmooth._tools.inference.linear_hypothesis import linear_hypothesis
+from formulasmooth._tools.inference.specification_tests import specification_tests
+from formulasmooth._tools.inference.step import step
+from formulasmooth._tools.inference.vif import vif
+from formulasmooth._tools.model_matrix import model_matrix
+from formulasmooth._tools.overlay import overlay
+from formulasmooth._tools.validation.bias_variance import bias_variance
+from formulasmooth._tools.validation.compare import compare
+from formulasmooth._tools.validation.cross_validate import cross_validate
 
 __all__ = [
     "lm", "ridge", "knn", "locpoly", "loess", "smooth_spline", "gam", "glm", "classify", "density",

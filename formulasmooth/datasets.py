@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._errors import Error, one_of, whole
+from formulasmooth._base.errors import Error, one_of, whole
 
 names = ("airquality", "anscombe", "cars", "faithful", "iris", "mcycle", "mtcars", "penguins")
 

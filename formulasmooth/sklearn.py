@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from formulasmooth._errors import Error, import_extra, one_of
+from formulasmooth._base.errors import Error, import_extra, one_of
 from formulasmooth._formula import Table
-from formulasmooth._formula.formula import parse, require_text
-from formulasmooth._formula.tokens import quote
-from formulasmooth._models.classify import classify
+from formulasmooth._formula.language.formula import parse, require_text
+from formulasmooth._formula.language.tokens import quote
+from formulasmooth._models.classify.model import classify
 
 import_extra("sklearn", "sklearn")
 
@@ -144,7 +144,7 @@ class FormulaRegressor(RegressorMixin, _FormulaEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. ``sample_weight`` holds precision weights, and rows with a gap are dropped."""
         model = one_of("model", self.model, _REGRESSIONS)
-        function = getattr(import_module(f"formulasmooth._models.{model}"), model)
+        function = getattr(import_module("formulasmooth"), model)
         takes = [name for name in inspect.signature(function).parameters if name not in _SHARED]
         for name in self._options.keys() - takes:
             own = f"It takes {', '.join(takes)}." if takes else "It has none of its own."

@@ -12,7 +12,7 @@ The stages can run apart, so that data in partitions can pass through them too:
 
 from formulasmooth._formula.design import Design, Smooth, Term
 from formulasmooth._formula.frame import ModelFrame, model_frame
-from formulasmooth._formula.rows import Coordinates, Rows
+from formulasmooth._formula.rows import Coordinates, DesignRows
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.update import update_formula
 from formulasmooth._formula.variables import Variable
@@ -21,7 +21,7 @@ __all__ = [
     "Coordinates",
     "Design",
     "ModelFrame",
-    "Rows",
+    "DesignRows",
     "Smooth",
     "Table",
     "Term",

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._errors import Error
+from formulasmooth._base.errors import Error
 from formulasmooth._formula.env import alike, fingerprint
 from formulasmooth._formula.evaluate import Evaluator
-from formulasmooth._formula.formula import Expression
-from formulasmooth._formula.syntax import Node
+from formulasmooth._formula.language.formula import Expression
+from formulasmooth._formula.language.syntax import Node
 from formulasmooth._formula.values import PER_ROW, Factor, take
 
 

@@ -2,14 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from formulasmooth._base.arrays import Matrix
+from formulasmooth._base.cached import cached
 from formulasmooth._formula.contrasts import Coding
-from formulasmooth._numerics.arrays import Matrix
 
 
 class Part(NamedTuple):
@@ -21,13 +21,13 @@ class Part(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Block:
+class TermBlock:
     """Every product of one column from each part, with the first part changing fastest."""
 
     start: int
     parts: tuple[Part, ...]
 
-    @cached_property
+    @cached
     def width(self) -> int:
         return math.prod(len(part.suffixes) for part in self.parts)
 
@@ -35,7 +35,7 @@ class Block:
         backwards = [[part.name + suffix for suffix in part.suffixes] for part in reversed(self.parts)]
         return [":".join(reversed(names)) for names in product(*backwards)]
 
-    @cached_property
+    @cached
     def _plan(self) -> tuple[list[Any], list[Any], Any]:
         """The dense parts, the indicator parts, and where the dense parts' products go.
 

@@ -5,18 +5,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from formulasmooth._errors import Error
-from formulasmooth._formula.blocks import Block, Part
+from formulasmooth._base.arrays import require_memory
+from formulasmooth._base.errors import Error
+from formulasmooth._formula.blocks import Part, TermBlock
 from formulasmooth._formula.columns import ColumnType
 from formulasmooth._formula.contrasts import Coding, code
 from formulasmooth._formula.design import Design, Smooth
 from formulasmooth._formula.evaluate import Evaluator
-from formulasmooth._formula.formula import Formula, SmoothCall
+from formulasmooth._formula.language.formula import Formula, SmoothCall
+from formulasmooth._formula.language.syntax import Node
 from formulasmooth._formula.limits import MAX_COLUMNS
-from formulasmooth._formula.syntax import Node
 from formulasmooth._formula.values import count
 from formulasmooth._formula.variables import Variable
-from formulasmooth._numerics.arrays import require_memory
 
 # A narrower matrix is only ever made a block of rows at a time, so its whole size does not matter.
 _WIDE = 1000
@@ -60,7 +60,7 @@ def build_design(
                     raise evaluator.placed(error, nodes[name]) from None
             coding = Coding(variable.labels) if name in in_full else contrasts[name]
             parts.append(Part(name, coding.suffixes, coding))
-        blocks.append(Block(start, tuple(parts)))
+        blocks.append(TermBlock(start, tuple(parts)))
         start += math.prod([len(part.suffixes) for part in parts])
     if start > _WIDE:
         _require_room(blocks, start, n)
@@ -127,7 +127,7 @@ def _coded_in_full(parsed: Formula, variables: Mapping[str, Variable]) -> Iterat
         yield in_full
 
 
-def _require_room(blocks: list[Block], columns: int, n: int) -> None:
+def _require_room(blocks: list[TermBlock], columns: int, n: int) -> None:
     widest = max(blocks, key=lambda block: block.width)
     name = ":".join(part.name for part in widest.parts)
     cause = (

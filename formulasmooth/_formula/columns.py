@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._errors import Error
+from formulasmooth._base.arrays import Vector
+from formulasmooth._base.errors import Error
 from formulasmooth._formula import foreign
 from formulasmooth._formula.labels import label, tidy
 from formulasmooth._formula.values import Factor, Times, as_factor, logical, missing, numbers
-from formulasmooth._numerics.arrays import Vector
 
 Column = Vector | Factor | Times
 

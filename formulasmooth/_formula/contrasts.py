@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import patsy
 
-from formulasmooth._errors import Error, listing
+from formulasmooth._base.arrays import Matrix, require_memory
+from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula.labels import label
 from formulasmooth._formula.values import constants, describe, numbered
-from formulasmooth._numerics.arrays import Matrix, require_memory
 
 _MAX_POLYNOMIAL_LEVELS = 95  # as in R: past it, powers of the scores carry no digits
 

@@ -1,23 +1,23 @@
 """Everything that a formula learnt at the fit, as plain state that pickles."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from formulasmooth._errors import Error
-from formulasmooth._formula.blocks import Block
+from formulasmooth._base.arrays import Positions
+from formulasmooth._base.cached import cached
+from formulasmooth._base.errors import Error
+from formulasmooth._formula.blocks import TermBlock
 from formulasmooth._formula.evaluate import Evaluator, Learnt
-from formulasmooth._formula.formula import Formula
+from formulasmooth._formula.language.formula import Formula
 from formulasmooth._formula.matching import carried
 from formulasmooth._formula.observe import observe
 from formulasmooth._formula.patsy_info import design_info
-from formulasmooth._formula.rows import Rows
+from formulasmooth._formula.rows import DesignRows
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.values import vector
 from formulasmooth._formula.variables import Variable
-from formulasmooth._numerics.arrays import Positions
 
 
 class Term(NamedTuple):
@@ -42,7 +42,7 @@ class Design:
     learnt: Learnt
     response_variable: Variable | None
     variables: tuple[Variable, ...]
-    blocks: tuple[Block, ...]  # one for each term
+    blocks: tuple[TermBlock, ...]  # one for each term
     smooths: tuple[Smooth, ...]
     scales: frozenset[str]  # the categorical columns whose unused categories affect the model
     combinations: Positions | None = None  # of the factors' levels at the fit, if they can be numbered
@@ -75,24 +75,24 @@ class Design:
     def env_columns(self) -> tuple[str, ...]:
         return self.learnt.columns[len(self.data_columns) :]
 
-    @cached_property
+    @cached
     def column_names(self) -> tuple[str, ...]:
         names = [name for block in self.blocks for name in block.column_names()]
         return ("(Intercept)", *names) if self.intercept else tuple(names)
 
-    @cached_property
+    @cached
     def terms(self) -> tuple[Term, ...]:
         return tuple(
             Term(":".join(names), frozenset(names), slice(block.start, block.start + block.width))
             for names, block in zip(self.parsed.terms, self.blocks, strict=True)
         )
 
-    @cached_property
+    @cached
     def factors(self) -> tuple[Variable, ...]:
         return tuple(variable for variable in self.variables if variable.levels is not None)
 
-    @cached_property
-    def fill_plan(self) -> tuple[list[tuple[int, str]], list[Block]]:
+    @cached
+    def fill_plan(self) -> tuple[list[tuple[int, str]], list[TermBlock]]:
         """The columns that are plain copies of a variable, and the blocks that need more."""
         copied, computed = [], []
         for block in self.blocks:
@@ -103,14 +103,14 @@ class Design:
         return copied, computed
 
     def design_info(self) -> Any:
-        """The ``patsy.DesignInfo``. ``build_design_matrices`` gives its matrix from ``Rows.values``."""
+        """The ``patsy.DesignInfo``. ``build_design_matrices`` gives its matrix from ``DesignRows.values``."""
         return design_info(self.intercept, self.variables, self.blocks, self.column_names)
 
     def evaluator(self, table: Table) -> Evaluator:
         """An evaluator of other rows, with all that was learnt frozen."""
         return Evaluator(self.formula, table, self.env, self.learnt)
 
-    def evaluate(self, new: Any, response: bool = False) -> Rows:
+    def evaluate(self, new: Any, response: bool = False) -> DesignRows:
         """The complete rows of new data."""
         table, parts = self.with_env_columns(Table.of(new)), self.parsed.predictors
         if response and self.parsed.response:
@@ -136,7 +136,7 @@ class Design:
         index: pd.Index,
         kept: Positions | None,
         response: bool,
-    ) -> Rows:
+    ) -> DesignRows:
         """Rows from the variables' values on the complete rows."""
         encoded = {variable.name: variable.encode(values[variable.name]) for variable in self.variables}
         offset = y = None
@@ -147,4 +147,4 @@ class Design:
                 raise evaluator.placed(error, part.node) from None
         if response and (variable := self.response_variable):
             y = variable.encode(values[variable.name]).astype(float, copy=False)
-        return Rows(self, encoded, index, kept, offset, y)
+        return DesignRows(self, encoded, index, kept, offset, y)

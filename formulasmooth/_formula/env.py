@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._errors import Error
+from formulasmooth._base.errors import Error
 from formulasmooth._formula.columns import read_column
 from formulasmooth._formula.snapshot import snapshot
 from formulasmooth._formula.values import PER_ROW, Basis, Factor, Times, basis, missing, numbers, take

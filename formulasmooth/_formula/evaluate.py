@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._errors import Error
-from formulasmooth._formula import vocabulary
+from formulasmooth._base.errors import Error
 from formulasmooth._formula.columns import ColumnType, column_type, conform, narrow_float, read_column
 from formulasmooth._formula.env import call_own, constant, fingerprint
-from formulasmooth._formula.operators import BINARY, UNARY
+from formulasmooth._formula.functions import vocabulary
+from formulasmooth._formula.functions.operators import BINARY, UNARY
+from formulasmooth._formula.language.syntax import Node
+from formulasmooth._formula.language.tokens import FormulaError, quote
 from formulasmooth._formula.sample import Sample
-from formulasmooth._formula.syntax import Node
 from formulasmooth._formula.table import Table, near_matches
-from formulasmooth._formula.tokens import FormulaError, quote
 from formulasmooth._formula.untidy import refuse_unparsed
 from formulasmooth._formula.values import PER_ROW, Factor, NotNumbers
 

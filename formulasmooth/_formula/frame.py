@@ -8,22 +8,22 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._errors import Error, listing, warn
+from formulasmooth._base.arrays import Positions, Vector
+from formulasmooth._base.errors import Error, listing, warn
 from formulasmooth._formula.across_rows import calls_across_rows
 from formulasmooth._formula.build import build_design
 from formulasmooth._formula.design import Design
 from formulasmooth._formula.env import is_column, used_names
 from formulasmooth._formula.evaluate import Evaluator, Learnt
-from formulasmooth._formula.formula import Expression, Formula, parse, require_text
+from formulasmooth._formula.language.formula import Expression, Formula, parse, require_text
 from formulasmooth._formula.observe import Observed, observe, undefined_counts, undefined_notes
-from formulasmooth._formula.rows import Rows, combination_keys
+from formulasmooth._formula.rows import DesignRows, combination_keys
 from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.untidy import refuse_lookalikes, refuse_unparsed
 from formulasmooth._formula.values import Basis, Factor
 from formulasmooth._formula.variables import Variable, learn_variable
 from formulasmooth._formula.weights import aligned, read_weights
-from formulasmooth._numerics.arrays import Positions, Vector
 
 # numeric: one number. any: also a factor or cbind(). none: no left side. ignored: only its gaps count.
 Response = Literal["numeric", "any", "none", "ignored"]
@@ -36,7 +36,7 @@ class ModelFrame:
     """The usable rows of the data, evaluated."""
 
     design: Design
-    rows: Rows
+    rows: DesignRows
     y: Any
     weights: Vector
     weighted: bool
@@ -259,7 +259,7 @@ def _with_groups(frame: ModelFrame, env_rows: Table | None) -> ModelFrame:
     return replace(frame, design=design, rows=replace(frame.rows, design=design))
 
 
-def _refuse_overflow(rows: Rows) -> None:
+def _refuse_overflow(rows: DesignRows) -> None:
     for term in rows.design.terms:
         if len(term.variables) > 1 and len(rows):
             sizes = (float(np.abs(rows.values[name]).max()) for name in term.variables)

@@ -1,7 +1,7 @@
 """How large a formula and its model matrix may be."""
 
-from formulasmooth._errors import Error
-from formulasmooth._numerics.arrays import require_memory
+from formulasmooth._base.arrays import require_memory
+from formulasmooth._base.errors import Error
 
 MAX_COLUMNS = 20_000
 MAX_NESTING = 100

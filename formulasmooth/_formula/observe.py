@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formulasmooth._errors import listing
+from formulasmooth._base.arrays import Mask, Positions
+from formulasmooth._base.errors import listing
 from formulasmooth._formula.evaluate import Evaluator
-from formulasmooth._formula.formula import Expression
+from formulasmooth._formula.language.formula import Expression
 from formulasmooth._formula.values import PER_ROW, Factor, describe, missing, numbers, take
-from formulasmooth._numerics.arrays import Mask, Positions
 
 
 class Observed(NamedTuple):

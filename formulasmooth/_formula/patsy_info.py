@@ -7,7 +7,7 @@ from typing import Any
 
 import patsy
 
-from formulasmooth._formula.blocks import Block
+from formulasmooth._formula.blocks import TermBlock
 from formulasmooth._formula.variables import Variable
 
 
@@ -26,7 +26,7 @@ class _Lookup:
 
 
 def design_info(
-    intercept: bool, variables: Sequence[Variable], blocks: Sequence[Block], names: Sequence[str]
+    intercept: bool, variables: Sequence[Variable], blocks: Sequence[TermBlock], names: Sequence[str]
 ) -> patsy.DesignInfo:
     """A factor's categories are its codes."""
     in_terms = {part.name for block in blocks for part in block.parts}

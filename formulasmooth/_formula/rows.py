@@ -1,16 +1,16 @@
 """Evaluated variables, from which any block of the model matrix can be made."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from formulasmooth._errors import Error
-from formulasmooth._formula.blocks import Block
+from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base.cached import cached
+from formulasmooth._base.errors import Error
+from formulasmooth._formula.blocks import TermBlock
 from formulasmooth._formula.variables import Variable
-from formulasmooth._numerics.arrays import Matrix, Positions, Vector
 
 if TYPE_CHECKING:
     from formulasmooth._formula.design import Design
@@ -26,7 +26,7 @@ class Coordinates(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class DesignRows:
     """The complete rows of some data under a design. Indexing gives those rows of the model matrix."""
 
     design: "Design"
@@ -48,7 +48,7 @@ class Rows:
     def shape(self) -> tuple[int, int]:
         return len(self), len(self.design.column_names)
 
-    @cached_property
+    @cached
     def index(self) -> pd.Index:
         """The labels of the rows."""
         return self.input_index if self.kept is None else self.input_index[self.kept]
@@ -72,7 +72,7 @@ class Rows:
         for block in computed:
             block.fill(values, rows, out)
 
-    def take(self, positions: Any) -> "Rows":
+    def take(self, positions: Any) -> "DesignRows":
         """Some of the rows."""
         positions = _positions(positions)
         return replace(
@@ -90,7 +90,7 @@ class Rows:
         names: list[str] = []
         blocks = []
         for part in dict.fromkeys(numeric):
-            blocks.append(Block(len(names), (part,)))
+            blocks.append(TermBlock(len(names), (part,)))
             names += blocks[-1].column_names()
         x = np.empty((len(self), len(names)))
         for block in blocks:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._errors import Error
+from formulasmooth._base.arrays import Vector
+from formulasmooth._base.errors import Error
 from formulasmooth._formula.labels import collation_key, label
 from formulasmooth._formula.limits import MAX_COLUMNS
 from formulasmooth._formula.values import Factor, as_factor, describe, numbers, vector
-from formulasmooth._numerics.arrays import Vector
 
 
 class Sample:

@@ -5,18 +5,18 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from formulasmooth._errors import Error, listing
+from formulasmooth._base.arrays import Positions
+from formulasmooth._base.cached import cached
+from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import foreign
 from formulasmooth._formula.columns import with_one_spelling
+from formulasmooth._formula.language.tokens import quote
 from formulasmooth._formula.snapshot import snapshot, snapshot_frame
-from formulasmooth._formula.tokens import quote
-from formulasmooth._numerics.arrays import Positions
 
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 _COLLECT = {"dask": ".compute()", "polars": ".collect()"}
@@ -65,7 +65,7 @@ class Table(ABC):
     def __contains__(self, name: object) -> bool:
         return name in self._positions
 
-    @cached_property
+    @cached
     def _positions(self) -> dict[str, int]:
         """Where each name is, or -1 for one that several columns share."""
         positions = {name: position for position, name in enumerate(self.names)}

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._errors import Error, listing
-from formulasmooth._formula.tokens import quote
+from formulasmooth._base.errors import Error, listing
+from formulasmooth._formula.language.tokens import quote
 from formulasmooth._formula.values import Factor
 
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽¢]|USD|EUR|GBP|CHF)"

@@ -1,10 +1,10 @@
 """Changes a formula, with ``.`` for what was there. R: ``update.formula``."""
 
 from formulasmooth._formula.design import Design
-from formulasmooth._formula.expand import Expansion
-from formulasmooth._formula.formula import require_text
-from formulasmooth._formula.syntax import Node, read_formula
-from formulasmooth._formula.tokens import tokenize
+from formulasmooth._formula.language.expand import Expansion
+from formulasmooth._formula.language.formula import require_text
+from formulasmooth._formula.language.syntax import Node, read_formula
+from formulasmooth._formula.language.tokens import tokenize
 
 
 def update_formula(old: Design, change: str) -> str:

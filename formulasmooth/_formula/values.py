@@ -6,16 +6,16 @@ The same for all rows: a float, a bool, a string, None, or a tuple of those.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from formulasmooth._errors import Error, is_number, listing
+from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
+from formulasmooth._base.cached import cached
+from formulasmooth._base.errors import Error, is_number, listing
 from formulasmooth._formula.labels import label
-from formulasmooth._numerics.arrays import Mask, Matrix, Positions, Vector
 
 Codes = NDArray[np.signedinteger[Any]]
 
@@ -30,7 +30,7 @@ class Factor:
     column: str | None = None  # the name to blame in a message
     contrast: Any = None
 
-    @cached_property
+    @cached
     def labels(self) -> tuple[str, ...]:
         return self.levels if self.kind == "text" else tuple(map(label, self.levels))
 

@@ -1,10 +1,10 @@
 """A formula's variables, once the data has shown what each one is."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
-from formulasmooth._errors import Error
+from formulasmooth._base.cached import cached
+from formulasmooth._base.errors import Error
 from formulasmooth._formula.contrasts import Contrast
 from formulasmooth._formula.labels import label
 from formulasmooth._formula.sample import Sample
@@ -21,7 +21,7 @@ class Variable:
     contrast: Contrast | None = None  # None is treatment coding against the first level
     suffixes: tuple[str, ...] = ("",)  # of a numeric variable's columns
 
-    @cached_property
+    @cached
     def labels(self) -> tuple[str, ...]:
         """The levels as text."""
         return tuple(map(label, self.levels or ()))

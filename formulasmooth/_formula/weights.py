@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._errors import Error, listing
+from formulasmooth._base.arrays import Vector
+from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula.columns import read_column
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.untidy import refuse_unparsed
 from formulasmooth._formula.values import Factor, Times, numbers
-from formulasmooth._numerics.arrays import Vector
 
 
 def aligned(values: Any, index: pd.Index, what: str) -> pd.Series:

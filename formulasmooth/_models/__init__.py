@@ -1,1 +1,1 @@
-"""The public model functions. Formula in, result out."""
+"""A folder for each model, with its function, its result class and its own numerics."""

@@ -1,1 +1,1 @@
-"""Numerical building blocks. Arrays in, arrays out."""
+"""Numerical building blocks that several models use. They take and return arrays."""

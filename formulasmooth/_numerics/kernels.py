@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from formulasmooth._numerics.arrays import Matrix
+from formulasmooth._base.arrays import Matrix
 
 TIE = 1e-9  # distances within this share of each other are equal
 GAUSSIAN_REACH = 21.5  # sd, where the Gaussian has fallen to 1e-100

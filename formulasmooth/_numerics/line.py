@@ -1,10 +1,9 @@
 """One predictor, sorted once, with tied rows merged."""
 
-from functools import cached_property
-
 import numpy as np
 
-from formulasmooth._numerics.arrays import Matrix, Positions, Vector
+from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base.cached import cached
 from formulasmooth._numerics.polynomials import EPSILON
 
 
@@ -53,7 +52,7 @@ class Line:
         self.tied = len(self.x) < len(x)
         self.rounded = self.tied and not np.array_equal(self.x, x[self.starts[1:] - 1])
 
-    @cached_property
+    @cached
     def codes(self) -> Positions:
         """Each row's position in ``x``."""
         codes = np.empty_like(self.order)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import solve_triangular, svd
 from scipy.linalg.lapack import dtpqrt
 
-from formulasmooth._numerics.arrays import Matrix, Vector
+from formulasmooth._base.arrays import Matrix, Vector
 
 
 @dataclass(frozen=True)

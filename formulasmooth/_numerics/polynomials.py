@@ -5,7 +5,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from formulasmooth._numerics.arrays import Mask, Matrix, Vector
+from formulasmooth._base.arrays import Mask, Matrix, Vector
 
 EPSILON = float(np.finfo(float).eps)
 

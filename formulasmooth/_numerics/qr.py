@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy.linalg.lapack import dgeqrf, dgeqrt
 
-from formulasmooth._numerics.arrays import Matrix, Points, Positions, Vector
-from formulasmooth._numerics.threads import blocks, each, progress, serial_blas
+from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._base.threads import blocks, each, progress, serial_blas
 
 R = TypeVar("R")
 
@@ -22,7 +22,7 @@ PANEL = 256  # columns: enough for matrix products to run at full speed
 
 
 @dataclass(frozen=True)
-class Factor:
+class QRFactor:
     """The triangle R of ``sqrt(w) [X - shift, y] = Q R``. All least squares on the data can be done on it.
 
     ``shift`` is zero unless the first column is an intercept. Taking a large origin, such as a
@@ -43,13 +43,13 @@ class Factor:
         """A column per response."""
         return self.triangle[:, len(self.shift) :]
 
-    def about(self, shift: Vector | float) -> "Factor":
+    def about(self, shift: Vector | float) -> "QRFactor":
         """The same data with another shift. ``about(0)`` is the factor of X itself."""
         new = np.zeros_like(self.shift) + shift
         triangle = self.triangle.copy()
         if triangle.size:
             triangle[0, : len(new)] += triangle[0, 0] * (self.shift - new)
-        return Factor(triangle, new, self.n)
+        return QRFactor(triangle, new, self.n)
 
 
 def triangle_of(a: Matrix) -> Matrix:
@@ -96,11 +96,11 @@ def stack(parts: Iterable[Matrix]) -> Matrix:
     return triangle_of(np.vstack(held))
 
 
-def merge(factors: Iterable[Factor]) -> Factor:
+def merge(factors: Iterable[QRFactor]) -> QRFactor:
     """The factor of several sets of rows together."""
     parts = sorted(factors, key=lambda factor: factor.n == 0)
     shift = parts[0].shift
-    return Factor(stack(part.about(shift).triangle for part in parts), shift, sum(part.n for part in parts))
+    return QRFactor(stack(part.about(shift).triangle for part in parts), shift, sum(part.n for part in parts))
 
 
 def each_block(
@@ -147,7 +147,7 @@ def reduce(
     *,
     intercept: bool = False,
     order: Positions | None = None,
-) -> Factor:
+) -> QRFactor:
     """Reduce a model matrix and its responses to their factor, never holding the whole matrix.
 
     ``intercept`` says that the first column is all ones. ``order`` lists the rows so that those with
@@ -157,7 +157,7 @@ def reduce(
     responses = np.empty((n, 0)) if y is None else y[:, None] if y.ndim == 1 else y
     width = p + responses.shape[1]
     if n == 0:
-        return Factor(np.empty((0, width)), np.zeros(p), 0)
+        return QRFactor(np.empty((0, width)), np.zeros(p), 0)
     shift = origin(points) if intercept else np.zeros(p)
     shifted = np.flatnonzero(shift)
 
@@ -180,4 +180,4 @@ def reduce(
         out[:, used] = small
         return out
 
-    return Factor(stack(each_block(reduce_block, (n, width), order)), shift, n)
+    return QRFactor(stack(each_block(reduce_block, (n, width), order)), shift, n)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg.lapack import dlarfg, dtrtri, dtrtrs
 
-from formulasmooth._numerics.arrays import Matrix, Positions, Vector
-from formulasmooth._numerics.qr import LONGEST_CALL, PANEL, Factor
-from formulasmooth._numerics.threads import blocks, progress
+from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base.threads import blocks, progress
+from formulasmooth._numerics.qr import LONGEST_CALL, PANEL, QRFactor
 
 # With unit columns, the 1-norm of a column of inv(R) says how much the inputs' rounding is magnified
 # in what that column adds. Past these limits, rounding is all that it adds.
@@ -21,7 +21,7 @@ class Solution:
     """A factor with its aliased columns taken out."""
 
     kept: Positions
-    factor: Factor  # of the kept columns and the responses
+    factor: QRFactor  # of the kept columns and the responses
     inverse: Matrix  # of the shifted columns' triangle
     condition: float  # the most that collinearity multiplies a coefficient's error
     doubtful: Positions  # kept columns that R would drop
@@ -68,7 +68,7 @@ def _invert(triangle: Matrix) -> Matrix:
     return inverse
 
 
-def solve(factor: Factor, limits: Vector | float = DOUBLE_LIMIT) -> Solution:
+def solve(factor: QRFactor, limits: Vector | float = DOUBLE_LIMIT) -> Solution:
     """Drop each column that the earlier ones give to within rounding. ``limits`` may vary by column."""
     p = len(factor.shift)
     plain = factor.about(0) if factor.shift.any() else factor
@@ -87,7 +87,7 @@ def solve(factor: Factor, limits: Vector | float = DOUBLE_LIMIT) -> Solution:
     return Solution(kept, factor, inverse, condition, doubtful)
 
 
-def _without_aliased(factor: Factor, rounding: Vector) -> tuple[Positions, Factor]:
+def _without_aliased(factor: QRFactor, rounding: Vector) -> tuple[Positions, QRFactor]:
     """Go through the columns in order, and restore the triangle after each one that is kept."""
     a, shift = factor.triangle.copy(), factor.shift
     inverse = np.zeros((min(a.shape),) * 2)
@@ -113,4 +113,4 @@ def _without_aliased(factor: Factor, rounding: Vector) -> tuple[Positions, Facto
     for row, column in enumerate(responses, start=len(kept)):
         reflect(row, column)
     columns = [*kept, *responses]
-    return np.array(kept, dtype=np.intp), Factor(a[: len(columns), columns], shift[kept], factor.n)
+    return np.array(kept, dtype=np.intp), QRFactor(a[: len(columns), columns], shift[kept], factor.n)

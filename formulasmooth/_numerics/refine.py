@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._numerics.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._base.threads import blocks
 from formulasmooth._numerics.qr import each_block, occupied
 from formulasmooth._numerics.rank import Solution, column_norms, unshift
-from formulasmooth._numerics.threads import blocks
 
 REFINE_ABOVE = 100  # a better condition than this costs too few digits to win back
 BITS = 21

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from formulasmooth._numerics.arrays import Vector
+from formulasmooth._base.arrays import Vector
 
 COARSE = 13  # points in the first grid, at least
 CAUTION = 12  # a gap may hide a dip of this many times the roughness near it
 TIE = 1e-11  # criteria this close, relatively, differ by rounding alone
 
 
-class Height(NamedTuple):
+class Evaluation(NamedTuple):
     """A criterion at one value."""
 
     value: float  # infinite where the value is to be skipped
@@ -57,7 +57,7 @@ def first_lowest(heights: Vector) -> int:
 
 
 def minimise(
-    criterion: Callable[[float], Height],
+    criterion: Callable[[float], Evaluation],
     axis: Axis,
     budget: int,
     tolerance: float,

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from formulasmooth._numerics.arrays import Matrix, Vector
-from formulasmooth._numerics.search import Axis, Height, minimise
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._numerics.search import Axis, Evaluation, minimise
 
 STARTS = 4  # simplex searches from separate basins, where the budget allows
 
 
 def minimise_each(
-    criterion: Callable[[Vector], Height], axis: Axis, count: int, budget: int, tolerance: float
+    criterion: Callable[[Vector], Evaluation], axis: Axis, count: int, budget: int, tolerance: float
 ) -> Iterator[object]:
     """Evaluate a criterion of ``count`` arguments where its global minimum may be; yield after each stage.
 
@@ -34,10 +34,10 @@ def minimise_each(
         return np.array(min(tried, key=tried.__getitem__))
 
     def scan(through: Vector, free: slice, effort: int) -> Iterator[float]:
-        def along(value: float) -> Height:
+        def along(value: float) -> Evaluation:
             logs = through.copy()
             logs[free] = math.log(value)
-            return Height(height(logs))
+            return Evaluation(height(logs))
 
         return minimise(along, axis, effort, 0.2)
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cholesky_banded, solve_banded
 
-from formulasmooth._numerics.arrays import Matrix, Positions, Vector
+from formulasmooth._base.arrays import Matrix, Positions, Vector
 
 # From the local numbers to the four terms, on an interval of width 1.
 _VALUE = np.array([[1, 0, 0, 0], [3, 1, 0, 0], [3, 2, 1 / 2, 0], [1, 1, 1 / 3, 1 / 6]])

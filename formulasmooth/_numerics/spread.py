@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from formulasmooth._numerics.arrays import Vector
+from formulasmooth._base.arrays import Vector
 
 WILD_JUMP = 5  # a wild value is this many times as far from the median as any tame one; a long tail is not
 MOST_WILD = 0.1  # of the rows; more than this are a part of the distribution

@@ -1,1 +1,1 @@
-"""Drawing. Arrays in, Axes out."""
+"""All plotting. Each plot reads a ``FitState``."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 
 from formulasmooth._report import html, text
-from formulasmooth._report.blocks import Notes, Table, Text
+from formulasmooth._report.blocks import Notes, TableBlock, Text
 from formulasmooth._report.numbers import p_values, together, zapped
 from formulasmooth._report.summary import with_stars
 
@@ -39,10 +39,10 @@ class AnovaTable(pd.DataFrame):
         frame = self.copy().set_axis(self.index.copy()).set_axis(self.columns.copy(deep=True), axis=1)
         return anova_table(frame, self._heading, self._remarks, self._titles)
 
-    def _table(self) -> Table:
+    def _table(self) -> TableBlock:
         titles = [self._titles.get(name, str(name)) for name in self.columns]
         columns = [_cells(column, title) for (_, column), title in zip(self.items(), titles, strict=True)]
-        table = Table("", titles, list(zip(*columns, strict=True)), [str(label) for label in self.index])
+        table = TableBlock("", titles, list(zip(*columns, strict=True)), [str(label) for label in self.index])
         return with_stars(table, self.iloc[:, -1].tolist()) if self.columns[-1] == "p_value" else table
 
     def __repr__(self) -> str:

@@ -11,7 +11,7 @@ class Text(NamedTuple):
     title: str = ""
 
 
-class Table(NamedTuple):
+class TableBlock(NamedTuple):
     """Right-aligned cells under headings. A column whose heading is empty, as for stars, aligns left."""
 
     title: str
@@ -34,4 +34,4 @@ class Notes(NamedTuple):
     sentences: Sequence[str]
 
 
-Block: TypeAlias = Text | Table | Facts | Notes
+Block: TypeAlias = Text | TableBlock | Facts | Notes

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from formulasmooth._report.blocks import Block, Facts, Notes, Table
+from formulasmooth._report.blocks import Block, Facts, Notes, TableBlock
 
 # Styles are inline, because some notebook viewers strip style sheets.
 _PAGE = "font-variant-numeric:tabular-nums;line-height:1.45;text-align:left"
@@ -40,7 +40,7 @@ def _block(block: Block) -> str:
             for name, value in block.pairs
         ]
         return title + _rows(rows)
-    if isinstance(block, Table):
+    if isinstance(block, TableBlock):
         return title + _table(block) + _lines(block.footer, "opacity:.75;font-size:90%")
     return title + _lines(block.lines, "")
 
@@ -58,7 +58,7 @@ def _rows(rows: Iterable[str]) -> str:
     return f'<table style="{_TABLE}">{body}</table>'
 
 
-def _table(table: Table) -> str:
+def _table(table: TableBlock) -> str:
     sides = ["right" if heading else "left" for heading in table.headings]
 
     def row(tag: str, label: str, texts: Sequence[str], style: str) -> str:

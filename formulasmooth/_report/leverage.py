@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formulasmooth._numerics.arrays import Vector
+from formulasmooth._base.arrays import Vector
 from formulasmooth._report.blocks import Block, Facts
 from formulasmooth._report.numbers import counted, degrees, number
 from formulasmooth._report.summary import QUARTILE_NAMES, quartiles

@@ -7,7 +7,7 @@ from html import escape
 
 import pandas as pd
 
-from formulasmooth._errors import import_extra
+from formulasmooth._base.errors import import_extra
 from formulasmooth._report.html import literal
 
 _LATEX = {

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from formulasmooth._numerics.arrays import Vector, sorted_quartiles
+from formulasmooth._base.arrays import Vector, sorted_quartiles
 from formulasmooth._report import html, text
-from formulasmooth._report.blocks import Block, Table
+from formulasmooth._report.blocks import Block, TableBlock
 from formulasmooth._report.numbers import DIGITS, STARS_LEGEND, p_values, stars, together, zapped
 
 QUARTILE_NAMES = ("Min", "1Q", "Median", "3Q", "Max")
@@ -33,12 +33,12 @@ def quartiles(values: Vector) -> list[float]:
     return sorted_quartiles(np.sort(values))
 
 
-def quartile_table(title: str, five: Sequence[float]) -> Table:
+def quartile_table(title: str, five: Sequence[float]) -> TableBlock:
     """Quartiles as R shows those of residuals."""
-    return Table(title, QUARTILE_NAMES, [together(zapped(five, DIGITS + 1))])
+    return TableBlock(title, QUARTILE_NAMES, [together(zapped(five, DIGITS + 1))])
 
 
-def with_stars(table: Table, p: Sequence[float]) -> Table:
+def with_stars(table: TableBlock, p: Sequence[float]) -> TableBlock:
     """The table with R's significance codes, if any p-value earns one."""
     if not any(value < 0.1 for value in p):
         return table
@@ -54,7 +54,7 @@ def coefficient_table(
     p_value: Vector,
     letter: str = "t",
     title: str = "Coefficients:",
-) -> Table:
+) -> TableBlock:
     """Estimates and their tests, rounded as R rounds them. A NaN estimate is an aliased column."""
     count = len(names)
     pair, tests, p = [*estimate.tolist(), *error.tolist()], statistic.tolist(), p_value.tolist()
@@ -69,4 +69,4 @@ def coefficient_table(
     if any(aliased):
         title += f" ({sum(aliased)} not defined because of singularities)"
     headings = ["Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)"]
-    return with_stars(Table(title, headings, cells, names), p)
+    return with_stars(TableBlock(title, headings, cells, names), p)

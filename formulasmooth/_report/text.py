@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterable, Sequence
 
-from formulasmooth._report.blocks import Block, Facts, Notes, Table
+from formulasmooth._report.blocks import Block, Facts, Notes, TableBlock
 
 WIDTH = 80
 
@@ -25,7 +25,7 @@ def _lines(block: Block) -> list[str]:
     if isinstance(block, Facts):
         width = max((len(name) for name, _ in block.pairs), default=0) + 1
         return title + [f"{name + ':':<{width}} {value}" for name, value in block.pairs]
-    if isinstance(block, Table):
+    if isinstance(block, TableBlock):
         body = _vector(block.headings, block.cells[0]) if block.labels is None else _grid(block, block.labels)
         return title + body + (["---", *block.footer] if block.footer else [])
     return [*title, *block.lines]
@@ -41,7 +41,7 @@ def _vector(names: Sequence[str], values: Sequence[str]) -> list[str]:
     ]
 
 
-def _grid(table: Table, labels: Sequence[str]) -> list[str]:
+def _grid(table: TableBlock, labels: Sequence[str]) -> list[str]:
     columns = []
     for column in zip(
         ["", *table.headings], *([a, *b] for a, b in zip(labels, table.cells, strict=True)), strict=True

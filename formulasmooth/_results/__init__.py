@@ -1,1 +1,1 @@
-"""The result classes."""
+"""The result classes that several models share. They put labels on a ``FitState``."""

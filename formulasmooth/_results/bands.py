@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from formulasmooth._formula import Rows
-from formulasmooth._inference import bands
-from formulasmooth._numerics.arrays import Points, Vector
-from formulasmooth._results.landmarks import between, canonical_order, numeric_sources, places, thinned
+from formulasmooth._base.arrays import Points, Vector
+from formulasmooth._formula import DesignRows
 from formulasmooth._results.statistics import Statistics
-from formulasmooth._smoothers.knn import KnnFamily
-from formulasmooth._smoothers.protocol import Smoother
+from formulasmooth._smoothing import bands
+from formulasmooth._smoothing.knn import TunableKnn
+from formulasmooth._smoothing.protocol import Smoother
+from formulasmooth._state.landmarks import between, canonical_order, numeric_sources, places, thinned
 
 POINTS_PER_DF = 200  # along one predictor, more would add nothing to the largest error
 PER_PREDICTOR = 6  # times as many for each further predictor
@@ -29,7 +29,7 @@ class Bands(Statistics):
         """The smoother whose variances give the plain standard errors."""
         return smoother
 
-    def _band_multiple(self, smoother: Smoother, new: Rows, level: float, robust: bool) -> float:
+    def _band_multiple(self, smoother: Smoother, new: DesignRows, level: float, robust: bool) -> float:
         """So many standard errors hold the fit over the data's range and at the new rows."""
         own = self._frame.rows
         order = canonical_order(own, smoother.weights)
@@ -44,7 +44,7 @@ class Bands(Statistics):
             return bands.robust_critical_value(smoother, at, order, level, self._smoother, self._hat)
         return bands.critical_value(smoother, at, order, level, self._sigma_df, self._reported(smoother))
 
-    def _local_variance(self, rows: Rows, fit: Vector) -> tuple[Vector, float]:
+    def _local_variance(self, rows: DesignRows, fit: Vector) -> tuple[Vector, float]:
         """The variance of an observation of weight 1 at each row, from the nearest residuals, and its df."""
         own, squares = self._frame.rows, (self._rstandard * self.sigma) ** 2
         known = np.flatnonzero(np.isfinite(squares))
@@ -54,5 +54,5 @@ class Bands(Statistics):
         count = min(
             len(known), max(10, round(len(known) ** 0.6)), len(x) if x.shape[1] == 1 else MOST_NEIGHBOURS
         )
-        nearest = KnnFamily(x, np.ones(len(known))).at(count)
+        nearest = TunableKnn(x, np.ones(len(known))).at(count)
         return nearest.apply(squares[known], np.nan_to_num(places(rows, fit))), min(count, self.df_residual)

@@ -5,20 +5,20 @@ from typing import Any
 
 import pandas as pd
 
-from formulasmooth._errors import Error
-from formulasmooth._formula import ModelFrame, Rows
-from formulasmooth._inference.tuning import Tuned
-from formulasmooth._numerics.arrays import Points
+from formulasmooth._base.arrays import Points
+from formulasmooth._base.errors import Error
+from formulasmooth._formula import DesignRows, ModelFrame
+from formulasmooth._models.classify.discriminant import Discriminant
+from formulasmooth._models.classify.logistic import Logistic
 from formulasmooth._report.numbers import number
-from formulasmooth._results.classifier_labels import Labels
 from formulasmooth._results.fit import Call, Fit
 from formulasmooth._results.projection import warn_if_undetermined
 from formulasmooth._results.smooth import Method, points
 from formulasmooth._results.tuned import kept_options, tuning_notes, tuning_table, tuning_text, tuning_value
-from formulasmooth._smoothers.classes import Rule, Smoothed
-from formulasmooth._smoothers.discriminant import Discriminant
-from formulasmooth._smoothers.least_squares import LeastSquares
-from formulasmooth._smoothers.logistic import Logistic
+from formulasmooth._smoothing.classes import Rule, Smoothed
+from formulasmooth._smoothing.least_squares import LeastSquares
+from formulasmooth._smoothing.tuning import Tuned
+from formulasmooth._state.labels import Labels
 
 ARGUMENTS = {
     "lm": (),
@@ -45,7 +45,7 @@ class MethodMembers(Fit):
         self._labels, self._rule, self._method, self._tuned = labels, rule, method, tuned
         self._coordinates = frame.rows.take([]).coordinates().names if tuned else ()
 
-    def _points(self, rows: Rows) -> Points:
+    def _points(self, rows: DesignRows) -> Points:
         """New rows, as the rule takes them."""
         if self._tuned:
             return points(rows)

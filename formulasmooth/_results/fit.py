@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
-from formulasmooth._errors import Error, listing
+from formulasmooth._base.arrays import Positions
+from formulasmooth._base.errors import Error, listing
+from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._formula import ModelFrame, Table, model_frame, update_formula
 from formulasmooth._formula.matching import carried_env, carried_weights
-from formulasmooth._formula.partitions import is_partitioned
 from formulasmooth._formula.pickling import without_remnants
 from formulasmooth._formula.snapshot import snapshot, snapshot_weights
 from formulasmooth._formula.weights import aligned
-from formulasmooth._numerics.arrays import Positions
 from formulasmooth._report.blocks import Block, Notes, Text
 from formulasmooth._report.numbers import counted
 from formulasmooth._report.summary import Summary
@@ -189,7 +189,7 @@ class Fit:
         >>> ax.get_xlabel(), ax.get_ylabel(), len(fit.plot("diagnostics"))
         ('speed', 'log(dist)', 4)
         """
-        from formulasmooth._results.plotting.kinds import plot
+        from formulasmooth._plots.kinds import plot
 
         return plot(self, kind, ax, options)
 

@@ -5,24 +5,24 @@ import math
 import numpy as np
 import pandas as pd
 
-from formulasmooth._errors import listing, warn
+from formulasmooth._base.arrays import Vector
+from formulasmooth._base.errors import listing, warn
 from formulasmooth._formula import ModelFrame
-from formulasmooth._inference import criteria, influence
-from formulasmooth._numerics.arrays import Vector
-from formulasmooth._numerics.glm_family import are_whole
-from formulasmooth._numerics.irls import Estimate, Likelihood, NotConverged
+from formulasmooth._likelihood.families import are_whole
+from formulasmooth._likelihood.irls import Estimate, GlmProblem, NotConverged
+from formulasmooth._likelihood.working import linear_predictor, on_all_rows, working_smoother
 from formulasmooth._results.fit import Call, cached
 from formulasmooth._results.projection import Projection
-from formulasmooth._smoothers.classes import observation_weights
-from formulasmooth._smoothers.protocol import one_minus
-from formulasmooth._smoothers.working import linear_predictor, on_all_rows, working_smoother
+from formulasmooth._smoothing import criteria, influence
+from formulasmooth._smoothing.classes import observation_weights
+from formulasmooth._smoothing.protocol import one_minus
 
 
 class GlmStatistics(Projection):
     """The smoother works on the link scale, so ``_y`` and ``_residuals`` are the working ones."""
 
     def __init__(
-        self, call: Call, frame: ModelFrame, likelihood: Likelihood, estimate: Estimate, trials: Vector
+        self, call: Call, frame: ModelFrame, likelihood: GlmProblem, estimate: Estimate, trials: Vector
     ) -> None:
         smoother = working_smoother(likelihood, estimate)
         super().__init__(call, frame, smoother, smoother.response)

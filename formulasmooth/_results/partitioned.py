@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._errors import Error, whole
-from formulasmooth._formula.partitions import fieldwise, refuse_to_collect
-from formulasmooth._inference import criteria
-from formulasmooth._inference.newey_west import Run
-from formulasmooth._numerics.arrays import Matrix, Vector, require_memory
+from formulasmooth._base.arrays import Matrix, Vector, require_memory
+from formulasmooth._base.errors import Error, whole
+from formulasmooth._dask.partitions import fieldwise, refuse_to_collect
+from formulasmooth._dask.quantiles import exact_quantiles
+from formulasmooth._models.linear.result import LinearFit
+from formulasmooth._models.linear.ridge_result import RidgeFit
 from formulasmooth._numerics.qr import stack
-from formulasmooth._numerics.selection import exact_quantiles
 from formulasmooth._report.leverage import Leverage, largest, leverage
 from formulasmooth._report.numbers import counted
-from formulasmooth._results.coefficients import Covariance
+from formulasmooth._results.basis import Covariance
 from formulasmooth._results.fit import cached
-from formulasmooth._results.linear import LinearFit
 from formulasmooth._results.partitioned_rows import PartitionedRows
-from formulasmooth._results.ridge import RidgeFit
+from formulasmooth._smoothing import criteria
+from formulasmooth._smoothing.newey_west import Run
 
 
 class Partitioned(PartitionedRows):
@@ -70,7 +70,7 @@ class Partitioned(PartitionedRows):
 
     @cached
     def _robust_root(self) -> Matrix:
-        return self._over(lambda part: part._smoother.spread(part._robust_noise()).T, stack).T
+        return self._over(lambda part: part._smoother.covariance_root(part._robust_noise()).T, stack).T
 
     def _robust_noise(self) -> Vector:
         return self._robust_root

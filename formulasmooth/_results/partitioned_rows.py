@@ -7,16 +7,16 @@ from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
-from formulasmooth._errors import is_number
-from formulasmooth._formula import Design, ModelFrame, Rows, Table
+from formulasmooth._base.arrays import Vector
+from formulasmooth._base.errors import is_number
+from formulasmooth._dask.partitions import Partitions, fieldwise, is_partitioned, refuse_to_collect
+from formulasmooth._formula import Design, DesignRows, ModelFrame, Table
 from formulasmooth._formula.frame import frozen_frame
-from formulasmooth._formula.partitions import Partitions, fieldwise, is_partitioned, refuse_to_collect
-from formulasmooth._numerics.arrays import Vector
-from formulasmooth._numerics.qr import Factor, each_block, merge, reduce
-from formulasmooth._results.coefficients import Parametric
+from formulasmooth._numerics.qr import QRFactor, each_block, merge, reduce
+from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.fit import Call
 from formulasmooth._results.statistics import less_offset
-from formulasmooth._smoothers.protocol import Smoother
+from formulasmooth._smoothing.protocol import Smoother
 
 Merge = Callable[[Any], Any]
 
@@ -28,7 +28,7 @@ class Totals(NamedTuple):
     log_weight: float
     lightest: float
     heaviest: float
-    response: Factor  # of a column of ones and the response
+    response: QRFactor  # of a column of ones and the response
 
     @classmethod
     def of(cls, y: Vector, weights: Vector | None) -> "Totals":
@@ -63,13 +63,13 @@ def _lazy_series(name: str) -> Any:
     def series(self: "PartitionedRows") -> Any:
         return self._lazy(lambda part: getattr(part, name))
 
-    return property(series, doc=f"{getattr(Parametric, name).__doc__} It is a lazy Dask Series.")
+    return property(series, doc=f"{getattr(BasisFit, name).__doc__} It is a lazy Dask Series.")
 
 
-class PartitionedRows(Parametric):
+class PartitionedRows(BasisFit):
     """The per-row results of a fit on partitions, as lazy Dask collections."""
 
-    _in_memory: type[Parametric]
+    _in_memory: type[BasisFit]
 
     def _settled(self, totals: Totals, estimates: Vector) -> Self:
         """The fit, with every number that its partitions share."""
@@ -96,7 +96,9 @@ class PartitionedRows(Parametric):
         """The in-memory fit of these rows."""
         frame = frozen_frame(self._frame.design, table, weights)
         y, smoother, part = less_offset(frame), copy.copy(self._smoother), object.__new__(self._in_memory)
-        vars(smoother).update(points=frame.rows, weights=frame.weights, noise=1 / frame.weights, response=y)
+        vars(smoother).update(
+            points=frame.rows, weights=frame.weights, row_variance=1 / frame.weights, response=y
+        )
         vars(part).update(
             vars(self), _call=replace(self._call, table=table), _frame=frame, _smoother=smoother, _y=y
         )
@@ -183,10 +185,14 @@ class PartitionedRows(Parametric):
         ]
         return source.lazy([*names, column], lambda table: fit.predict(table, weights=given, **how))
 
-    def _estimate(self, smoother: Smoother, rows: Rows, noise: Vector | None) -> tuple[Vector, Vector]:
-        """Robust ``noise`` is here the root of a covariance, and not a variance for each row."""
-        if noise is None or noise is smoother.noise:
-            return super()._estimate(smoother, rows, noise)
+    def _estimate(
+        self, smoother: Smoother, rows: DesignRows, row_variance: Vector | None
+    ) -> tuple[Vector, Vector]:
+        """Robust ``row_variance`` is here the root of a covariance, and not a variance for each row."""
+        if row_variance is None or row_variance is smoother.row_variance:
+            return super()._estimate(smoother, rows, row_variance)
         rotated = self._smoother.rotated
-        variance = each_block(lambda block: np.square(rotated(rows[block], noise)).sum(axis=1), rows.shape)
+        variance = each_block(
+            lambda block: np.square(rotated(rows[block], row_variance)).sum(axis=1), rows.shape
+        )
         return super()._estimate(smoother, rows, None)[0], np.concatenate([np.empty(0), *variance])

@@ -7,18 +7,18 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from formulasmooth._errors import Error, listing, one_of, positive, proportion, warn
-from formulasmooth._formula import Rows, Table
+from formulasmooth._base.arrays import Matrix, Vector, require_memory
+from formulasmooth._base.errors import Error, listing, one_of, positive, proportion, warn
+from formulasmooth._base.threads import blocks, run
+from formulasmooth._formula import DesignRows, Table
 from formulasmooth._formula.weights import as_weights, read_weights
-from formulasmooth._numerics.arrays import Matrix, Vector, require_memory
-from formulasmooth._numerics.threads import blocks, run
 from formulasmooth._results.bands import Bands
-from formulasmooth._smoothers.protocol import BLOCK_NUMBERS, Smoother, one_minus
+from formulasmooth._smoothing.protocol import BLOCK_NUMBERS, Smoother, one_minus
 
 INTERVALS = (None, "confidence", "prediction", "simultaneous")
 
 
-def in_place(rows: Rows, values: Matrix) -> Matrix:
+def in_place(rows: DesignRows, values: Matrix) -> Matrix:
     """Values for the complete rows, set among NaN for the other input rows."""
     if rows.kept is None:
         return values
@@ -81,8 +81,8 @@ class Prediction(Bands):
         one_of("robust", robust, (False, True))
         table = None if new is None else Table.of(new)
         rows = self._frame.rows if table is None else self._frame.design.evaluate(table)
-        noise = None if interval is None else self._robust_noise() if robust else smoother.noise
-        fit, variance = self._estimate(smoother, rows, noise)
+        row_variance = None if interval is None else self._robust_noise() if robust else smoother.row_variance
+        fit, variance = self._estimate(smoother, rows, row_variance)
         if rows.offset is not None and smoother is self._smoother:
             fit = fit + rows.offset
         if interval is not None:
@@ -111,30 +111,35 @@ class Prediction(Bands):
         """The multiple of a standard error that gives this two-sided coverage."""
         return float(stdtrit(self.df_residual, 0.5 + level / 2))
 
-    def _estimate(self, smoother: Smoother, rows: Rows, noise: Vector | None) -> tuple[Vector, Vector]:
-        """The smooth at complete rows, and its variance if the fit's rows have variances ``noise``."""
+    def _estimate(
+        self, smoother: Smoother, rows: DesignRows, row_variance: Vector | None
+    ) -> tuple[Vector, Vector]:
+        """The smooth at complete rows, and its variance if the fit's rows have variances ``row_variance``."""
         if rows is not self._frame.rows:
-            return smoother.sweep(self._y, self._points(rows), noise)[:2]
+            return smoother.sweep(self._y, self._points(rows), row_variance)[:2]
         if smoother is not self._smoother:
-            return smoother.sweep(self._y, noise=noise)[:2]
-        if noise is None:
+            return smoother.sweep(self._y, row_variance=row_variance)[:2]
+        if row_variance is None:
             return self._smooth, np.empty(0)
-        return self._smooth, self._sweep.variance if noise is smoother.noise else smoother.variance(
-            None, noise
+        return (
+            self._smooth,
+            self._sweep.variance
+            if row_variance is smoother.row_variance
+            else smoother.variance(None, row_variance),
         )
 
     def _robust_noise(self) -> Vector:
-        noise = (self._residuals / one_minus(self._hat)) ** 2
-        alone = np.isnan(noise)
+        row_variance = (self._residuals / one_minus(self._hat)) ** 2
+        alone = np.isnan(row_variance)
         if alone.any():
             warn(
                 f"The hat value is 1 in rows {listing(self._frame.rows.index[alone])}, so their residuals "
                 "say nothing of their variance. The common sigma stands in for it."
             )
-            noise[alone] = self.sigma**2 * self._smoother.noise[alone]
-        return noise
+            row_variance[alone] = self.sigma**2 * self._smoother.row_variance[alone]
+        return row_variance
 
-    def _new_weights(self, table: Table | None, rows: Rows, weights: Any) -> Vector:
+    def _new_weights(self, table: Table | None, rows: DesignRows, weights: Any) -> Vector:
         """The precision of a new observation at each complete row."""
         if weights is None:
             if table is None:
@@ -180,7 +185,7 @@ class Prediction(Bands):
         matrix = np.empty((len(rows), self.nobs))
 
         def fill(block: slice) -> None:
-            matrix[block] = self._smoother.rows(points[block])
+            matrix[block] = self._smoother.matrix(points[block])
 
         run(fill, blocks(len(rows), max(1, 8 * BLOCK_NUMBERS // self.nobs)), "Smoothing")
         matrix = matrix if at is None else in_place(rows, matrix)

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._errors import listing, warn
-from formulasmooth._formula import Design, Rows
-from formulasmooth._inference import criteria, influence
-from formulasmooth._numerics.arrays import Mask, Matrix, Positions, Vector, require_memory
+from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector, require_memory
+from formulasmooth._base.errors import listing, warn
+from formulasmooth._formula import Design, DesignRows
 from formulasmooth._numerics.qr import each_block
 from formulasmooth._numerics.rank import unshift
 from formulasmooth._report.anova_table import AnovaTable
-from formulasmooth._results.coefficients import Parametric
+from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.fit import Fit, cached
-from formulasmooth._smoothers.least_squares import LeastSquares
-from formulasmooth._smoothers.protocol import one_minus
+from formulasmooth._smoothing import criteria, influence
+from formulasmooth._smoothing.least_squares import LeastSquares
+from formulasmooth._smoothing.protocol import one_minus
 
 
 class Selection(NamedTuple):
@@ -30,7 +30,7 @@ class Selection(NamedTuple):
     path: AnovaTable
 
 
-class Projection(Parametric):
+class Projection(BasisFit):
     """A regression whose smoother is unpenalised least squares."""
 
     _smoother: LeastSquares
@@ -109,7 +109,7 @@ class Projection(Parametric):
         return pd.DataFrame(out, index=self._frame.rows.index.copy(), columns=names, copy=False)
 
 
-def warn_if_undetermined(smoother: LeastSquares, rows: Rows, among: Mask | bool = True) -> None:
+def warn_if_undetermined(smoother: LeastSquares, rows: DesignRows, among: Mask | bool = True) -> None:
     """Warn of new rows whose prediction depends on which of the aliased columns were dropped."""
     loose = smoother.undetermined(rows) & among
     if loose.any():

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._inference import influence
-from formulasmooth._numerics.arrays import Vector
-from formulasmooth._report.blocks import Block, Table, Text
+from formulasmooth._base.arrays import Vector
+from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.leverage import Leverage, leverage, leverage_blocks
 from formulasmooth._report.numbers import degrees, general, number, together
 from formulasmooth._report.summary import Summary, quartile_table, quartiles
 from formulasmooth._results.prediction import Prediction, in_place
+from formulasmooth._smoothing import influence
 
 GLANCE = ("nobs", "edf", "df_residual", "sigma", "rss", "r_squared", "loocv", "gcv", "aic", "bic")
 AUGMENT = ("fitted", "residuals", "hatvalues", "rstandard", "cooks_distance", "loo_residuals")
@@ -84,7 +84,7 @@ class Regression(Prediction):
         if self.df_residual > 5:
             return quartile_table(title, self._residual_quartiles())
         residuals = self._labelled_residuals()
-        return Table(title, [str(label) for label in residuals.index], [together(residuals.to_numpy())])
+        return TableBlock(title, [str(label) for label in residuals.index], [together(residuals.to_numpy())])
 
     def _weights_vary(self) -> bool:
         return self._frame.weighted and bool(np.ptp(self._frame.weights))

@@ -8,16 +8,16 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from formulasmooth._errors import Error, listing, one_of, warn
-from formulasmooth._formula import ModelFrame, Rows
-from formulasmooth._inference import criteria
-from formulasmooth._inference.serial import correlation_notes
-from formulasmooth._inference.tuning import Tuned
-from formulasmooth._numerics.arrays import Mask, Matrix, Vector
+from formulasmooth._base.arrays import Mask, Matrix, Vector
+from formulasmooth._base.errors import Error, listing, one_of, warn
+from formulasmooth._formula import DesignRows, ModelFrame
 from formulasmooth._report.blocks import Block, Facts
 from formulasmooth._results.fit import Call, cached
 from formulasmooth._results.tuned import TunedFit, tuning_text
-from formulasmooth._smoothers.protocol import Smoother, Sweep
+from formulasmooth._smoothing import criteria
+from formulasmooth._smoothing.protocol import Smoother, Sweep
+from formulasmooth._smoothing.serial import correlation_notes
+from formulasmooth._smoothing.tuning import Tuned
 
 EXPLODES = 100  # a fit this many times as variable as one observation gets a warning
 ALWAYS_WATCHED = 20_000  # with more rows, a lazy method checks only predictions outside the range of y
@@ -34,7 +34,7 @@ class Method:
     lazy: bool = False  # whether hat values cost so much more than fitted values that they should wait
 
 
-def points(rows: Rows) -> Matrix:
+def points(rows: DesignRows) -> Matrix:
     """Rows as a smoother takes them: the coordinates, after a column of level codes if there are factors."""
     coordinates = rows.coordinates()
     if coordinates.groups is None:
@@ -81,15 +81,15 @@ class SmoothFit(TunedFit):
     def _checked(self) -> Self:
         return self if self._method.lazy else super()._checked()
 
-    def _points(self, rows: Rows) -> Matrix:
+    def _points(self, rows: DesignRows) -> Matrix:
         return points(rows)
 
     @cached
     def _sweep(self) -> Sweep:
         smoother = self._smoother
-        sweep = smoother.sweep(self._y, noise=smoother.noise, hat=True)
+        sweep = smoother.sweep(self._y, row_variance=smoother.row_variance, hat=True)
         if self._method.lazy:  # a local fit made at the row itself cannot explode, but one blended to it can
-            self._warn_if_exploding(self._frame.rows, smoother.points, sweep.variance, smoother.noise)
+            self._warn_if_exploding(self._frame.rows, smoother.points, sweep.variance, smoother.row_variance)
         return sweep
 
     @cached
@@ -139,35 +139,39 @@ class SmoothFit(TunedFit):
             )
         return self._predict(self._smoother.derivative(), new, interval, level, robust, weights)
 
-    def _estimate(self, smoother: Smoother, rows: Rows, noise: Vector | None) -> tuple[Vector, Vector]:
+    def _estimate(
+        self, smoother: Smoother, rows: DesignRows, row_variance: Vector | None
+    ) -> tuple[Vector, Vector]:
         if smoother is not self._smoother:
-            slope, variance = super()._estimate(smoother, rows, noise)
+            slope, variance = super()._estimate(smoother, rows, row_variance)
             reason = f"the rows in reach share one value of the predictor, or {self._method.no_data}"
             _warn_if_missing(rows, np.isnan(slope), "slope", reason)
             return slope, variance
         if rows is self._frame.rows:
-            return super()._estimate(smoother, rows, noise)
+            return super()._estimate(smoother, rows, row_variance)
         at, watched = self._points(rows), not self._method.averages
-        if watched and noise is None and not (self._method.lazy and self.nobs > ALWAYS_WATCHED):
-            noise = smoother.noise
-        fit, variance, _ = smoother.sweep(self._y, at, noise)
+        if watched and row_variance is None and not (self._method.lazy and self.nobs > ALWAYS_WATCHED):
+            row_variance = smoother.row_variance
+        fit, variance, _ = smoother.sweep(self._y, at, row_variance)
         _warn_if_missing(rows, np.isnan(fit), "fit", self._method.no_data)
-        if watched and noise is not None:
-            self._warn_if_exploding(rows, at, variance, noise)
+        if watched and row_variance is not None:
+            self._warn_if_exploding(rows, at, variance, row_variance)
         elif watched and len(wild := np.flatnonzero((fit < self._y.min()) | (fit > self._y.max()))):
             even = np.ones(self.nobs)
             self._warn_if_exploding(rows.take(wild), at[wild], smoother.variance(at[wild], even), even)
         return fit, variance
 
-    def _warn_if_exploding(self, rows: Rows, at: Any, variance: Vector, noise: Vector) -> None:
+    def _warn_if_exploding(self, rows: DesignRows, at: Any, variance: Vector, row_variance: Vector) -> None:
         """Warn where the squares of a row of S sum to more than ``EXPLODES``."""
-        least = noise.min()
+        least = row_variance.min()
         suspects = np.flatnonzero(variance > EXPLODES * least)
         if not len(suspects):
             return
-        even = noise.max() == least > 0
+        even = row_variance.max() == least > 0
         squares = (
-            variance[suspects] / least if even else self._smoother.variance(at[suspects], np.ones(len(noise)))
+            variance[suspects] / least
+            if even
+            else self._smoother.variance(at[suspects], np.ones(len(row_variance)))
         )
         wild = suspects[squares > EXPLODES]
         if not len(wild):
@@ -244,6 +248,6 @@ class RobustFit(SmoothFit):
         return [*super()._notes(), *notes]
 
 
-def _warn_if_missing(rows: Rows, missing: Mask, what: str, reason: str) -> None:
+def _warn_if_missing(rows: DesignRows, missing: Mask, what: str, reason: str) -> None:
     if missing.any():
         warn(f"The {what} is NaN in rows {listing(rows.index[missing])}: {reason}")

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy.linalg.blas import dnrm2
 
-from formulasmooth._errors import Error, warn
-from formulasmooth._formula import Design, ModelFrame, Rows
-from formulasmooth._inference import criteria, influence
-from formulasmooth._numerics.arrays import Points, Vector, dot
+from formulasmooth._base.arrays import Points, Vector, dot
+from formulasmooth._base.errors import Error, warn
+from formulasmooth._formula import Design, DesignRows, ModelFrame
 from formulasmooth._results.fit import Call, Fit, cached
-from formulasmooth._smoothers.protocol import Smoother, Sweep
+from formulasmooth._smoothing import criteria, influence
+from formulasmooth._smoothing.protocol import Smoother, Sweep
 
 # float64 spans 1e-308 to 1e308. This leaves room to square residuals of quite another size.
 LARGEST_NORM = 1e140
@@ -52,13 +52,13 @@ class Statistics(Fit):
         _ = self.df_residual
         return self
 
-    def _points(self, rows: Rows) -> Points:
+    def _points(self, rows: DesignRows) -> Points:
         """New rows, as the smoother takes them."""
         return rows
 
     @cached
     def _sweep(self) -> Sweep:
-        return self._smoother.sweep(self._y, noise=self._smoother.noise, hat=True)
+        return self._smoother.sweep(self._y, row_variance=self._smoother.row_variance, hat=True)
 
     @property
     def _smooth(self) -> Vector:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from formulasmooth._base.arrays import Vector
 from formulasmooth._formula import ModelFrame
-from formulasmooth._inference.tuning import Search, Tuned
-from formulasmooth._numerics.arrays import Vector
 from formulasmooth._report.numbers import number
 from formulasmooth._results.fit import Call
 from formulasmooth._results.regression import Regression
+from formulasmooth._smoothing.tuning import Search, Tuned
 
 CHOSEN = {"loocv": "chosen by leave-one-out error", "gcv": "chosen by GCV", "edf": "chosen to match edf"}
 

@@ -10,8 +10,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import formulasmooth as fs
-from formulasmooth._numerics import compiling, qr
-from formulasmooth._smoothers import knn, local, protocol
+from formulasmooth._base import compiling
+from formulasmooth._models.local import smoother as local
+from formulasmooth._numerics import qr
+from formulasmooth._smoothing import knn, protocol
 
 
 @dataclass
@@ -95,12 +97,12 @@ def paths(request, monkeypatch):
 def test_overrides_equal_rows(case, paths):
     fit, rng = case.fit(DATA), np.random.default_rng(0)
     smoother, new = fit._smoother, fit._points(fit._frame.design.evaluate(NEW))
-    own, noise = smoother.rows(smoother.points[:]), rng.uniform(size=len(DATA))
+    own, noise = smoother.matrix(smoother.points[:]), rng.uniform(size=len(DATA))
     assert_allclose(smoother.diagonal(), own.diagonal(), rtol=1e-7)
-    for at, rows in ((None, own), (new, smoother.rows(new[:]))):
+    for at, rows in ((None, own), (new, smoother.matrix(new[:]))):
         for y in (rng.normal(size=len(DATA)), rng.normal(size=(len(DATA), 3))):
             assert_allclose(smoother.apply(y, at), rows @ y, atol=1e-8)
-        assert_allclose(smoother.variance(at), rows**2 @ smoother.noise, rtol=1e-7)
+        assert_allclose(smoother.variance(at), rows**2 @ smoother.row_variance, rtol=1e-7)
         assert_allclose(smoother.variance(at, noise), rows**2 @ noise, rtol=1e-7)
 
 
@@ -111,7 +113,7 @@ def test_overrides_equal_rows(case, paths):
 )
 def test_slopes_equal_their_rows_and_are_exact_on_a_line(case, paths):
     fit = case.fit(DATA)
-    rows = fit._smoother.derivative().rows(fit._points(fit._frame.design.evaluate(NEW)))
+    rows = fit._smoother.derivative().matrix(fit._points(fit._frame.design.evaluate(NEW)))
     got = fit.predict(NEW, derivative=1, interval="confidence")
     assert_allclose(got["fit"], rows @ DATA.y, atol=1e-8)
     assert_allclose(got["se"], fit.sigma * np.sqrt(rows**2 @ (1 / DATA.w)), rtol=1e-7)

@@ -9,7 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import formulasmooth as fs
-from formulasmooth._formula import model_frame, update_formula, vocabulary
+from formulasmooth._formula import model_frame, update_formula
+from formulasmooth._formula.functions import vocabulary
 
 pytestmark = pytest.mark.filterwarnings("ignore::formulasmooth.FitWarning")
 

@@ -1,0 +1,56 @@
+"""Names for the shapes of arrays, two small reductions, and the memory limit on making them."""
+
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from formulasmooth._base.errors import Error
+
+Vector: TypeAlias = NDArray[np.float64]
+Matrix: TypeAlias = NDArray[np.float64]
+Positions: TypeAlias = NDArray[np.intp]
+Mask: TypeAlias = NDArray[np.bool_]
+
+_ALWAYS_FITS = 2**27
+
+
+class Points(Protocol):
+    """A matrix that need only exist a block of rows at a time. An array is one."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: Any, /) -> Any:
+        """The rows of a slice or of an array of positions, as a matrix."""
+
+
+def dot(a: Vector, b: Vector) -> float:
+    """``a @ b`` without BLAS, whose threads would wake for it and then spin against the next task's."""
+    return float(np.einsum("i,i", a, b))
+
+
+def sorted_quartiles(ordered: Vector) -> list[float]:
+    """The first of ascending values, their quartiles and the last."""
+    out = []
+    for quarter in range(5):
+        below, part = divmod(quarter * (len(ordered) - 1), 4)
+        low = float(ordered[below])
+        out.append(low + part / 4 * (float(ordered[below + 1]) - low) if part else low)
+    return out
+
+
+def require_memory(numbers: float, what: str, remedy: str) -> None:
+    """Refuse to allocate this many float64 values if the process has no room for them."""
+    needed = 8 * numbers
+    if needed < _ALWAYS_FITS:
+        return
+    from formulasmooth._base.memory import free_memory
+
+    free = free_memory()
+    if needed > free:
+        raise Error(
+            f"{what} needs {needed / 1e9:,.1f} GB of memory, and {free / 1e9:.1f} GB is free. {remedy}"
+        )

@@ -1,0 +1,27 @@
+"""The package's one way to compute an attribute once."""
+
+from collections.abc import Callable
+from typing import Any, Generic, Self, TypeVar, overload
+
+T = TypeVar("T")
+
+
+class cached(Generic[T]):
+    """A property that is computed at its first use. It works on frozen dataclasses too.
+
+    ``functools.cached_property`` in Python 3.11 holds one lock for all instances, which would make threads
+    that work on different fits or partitions wait for one another.
+    """
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.compute, self.__doc__ = compute, compute.__doc__
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: type) -> T: ...
+    def __get__(self, instance: Any, owner: type) -> Any:
+        if instance is None:
+            return self
+        value = instance.__dict__[self.compute.__name__] = self.compute(instance)
+        return value

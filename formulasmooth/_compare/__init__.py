@@ -1,1 +1,0 @@
-"""Functions of fitted models: tests, selection and comparison."""

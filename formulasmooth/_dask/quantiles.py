@@ -1,0 +1,103 @@
+"""Exact quantiles of numbers that are never in one place, in about two passes over them.
+
+A pass thins the numbers to a sketch whose error in rank is known. That traps each wanted rank between
+two values, and the next pass sketches only what lies between them. A short enough sketch is exact.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Positions, Vector
+
+SKETCH_SIZE = 2**15
+
+
+class Bracket(NamedTuple):
+    """A range of one column's values that holds a wanted rank, perhaps at one of its ends."""
+
+    column: int
+    low: float = -np.inf
+    high: float = np.inf
+
+
+class Sketch(NamedTuple):
+    """Sorted values from inside a bracket. Each stands for itself and some below it."""
+
+    values: Vector
+    counts: Positions
+    slack: int  # the most by which the counts up to any value fall short of its rank
+    before: int  # the number of values up to the bracket's low end
+
+    @property
+    def size(self) -> int:
+        return int(self.counts.sum())
+
+    def thinned(self) -> "Sketch":
+        if len(self.values) <= SKETCH_SIZE:
+            return self
+        ranks = self.counts.cumsum()
+        step = -(-int(ranks[-1]) // SKETCH_SIZE)
+        kept = np.unique(np.searchsorted(ranks, np.r_[step : ranks[-1] : step, ranks[-1]]))
+        return Sketch(self.values[kept], np.diff(ranks[kept], prepend=0), self.slack + step, self.before)
+
+    def narrow(self, bracket: Bracket, rank: int) -> Bracket:
+        """A smaller bracket for this rank, counted from 0. Its ends meet once the value is known."""
+        rank, ranks = rank - self.before, self.counts.cumsum()
+        if not 0 <= rank < self.size:
+            end = bracket.low if rank < 0 else bracket.high
+            return bracket._replace(low=end, high=end)
+        high = self.values[np.searchsorted(ranks, rank + 1)]
+        last = np.searchsorted(ranks, rank - self.slack, side="right") - 1
+        low = high if not self.slack else self.values[last] if last >= 0 else bracket.low
+        return bracket._replace(low=float(low), high=float(high))
+
+
+Sketches = dict[Bracket, Sketch]
+
+
+def _sketch(brackets: Sequence[Bracket], columns: Sequence[Vector]) -> Sketches:
+    ordered, out = [np.sort(column) for column in columns], {}
+    for bracket in brackets:
+        x = ordered[bracket.column]
+        start, stop = np.searchsorted(x, bracket.low, side="right"), np.searchsorted(x, bracket.high)
+        inside = x[start:stop].copy()  # a view would keep the whole column alive
+        out[bracket] = Sketch(inside, np.ones(len(inside), np.intp), 0, int(start)).thinned()
+    return out
+
+
+def _merge(parts: Sequence[Sketches]) -> Sketches:
+    out = {}
+    for bracket in parts[0]:
+        values, counts, slack, before = zip(*(part[bracket] for part in parts), strict=True)
+        joined = np.concatenate(values)
+        order = np.argsort(joined, kind="stable")
+        out[bracket] = Sketch(joined[order], np.concatenate(counts)[order], sum(slack), sum(before)).thinned()
+    return out
+
+
+def exact_quantiles(one_pass: Callable[[Any, Any], Sketches], columns: int, probabilities: Vector) -> Matrix:
+    """A row of quantiles for each column of finite numbers. R: ``quantile``.
+
+    ``one_pass(work, merge)`` calls ``work`` on each piece of the data, which is a list of its columns, and
+    merges the results.
+    """
+    whole = [Bracket(column) for column in range(columns)]
+    sketches = one_pass(partial(_sketch, whole), _merge)
+    places = (sketches[whole[0]].size - 1) * probabilities
+    below, above = np.floor(places).astype(np.intp), np.ceil(places).astype(np.intp)
+    found = {(start.column, int(rank)): start for start in whole for rank in (*below, *above)}
+    while True:
+        for key, bracket in found.items():
+            if bracket.low < bracket.high:
+                found[key] = sketches[bracket].narrow(bracket, key[1])
+        if not (unsettled := {bracket for bracket in found.values() if bracket.low < bracket.high}):
+            break
+        sketches = one_pass(partial(_sketch, list(unsettled)), _merge)
+    low, high = (
+        np.array([[found[column, rank].low for rank in ranks] for column in range(columns)])
+        for ranks in (below, above)
+    )
+    return low + (places - below) * (high - low)

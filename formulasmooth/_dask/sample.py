@@ -1,0 +1,159 @@
+"""The statistics through which terms learn, each from all partitions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.arrays import Positions, Vector
+from formulasmooth._base.cached import cached
+from formulasmooth._base.errors import Error
+from formulasmooth._dask.partitions import fieldwise, union
+from formulasmooth._dask.quantiles import exact_quantiles
+from formulasmooth._formula.limits import MAX_COLUMNS
+from formulasmooth._formula.sample import Sample, observed_numbers
+from formulasmooth._formula.untidy import refuse_unparsed
+from formulasmooth._formula.values import Factor, Times, missing, numbers, vector
+
+MOST_DISTINCT = 5_000_000  # numbers that the client will hold
+
+Pass = Callable[[Callable[[Any], Any], Callable[[Any], Any]], Any]
+Counts = dict[Any, tuple[int, Any]]  # for each level: its number of rows, and the label of the first
+
+
+@dataclass(frozen=True)
+class Tally(Factor):
+    """A factor with one row for each level that occurs, which knows how many rows that stands for."""
+
+    totals: tuple[int, ...] = ()
+    first_rows: pd.Index = field(default_factory=lambda: pd.Index([]))
+
+    def counts(self) -> Positions:
+        return np.array(self.totals, dtype=np.intp)
+
+    def refuse_unparsed(self) -> None:
+        try:
+            refuse_unparsed(self, self.first_rows)
+        except Error as error:
+            cut_short = f"\nThose counts cover only the first {len(self.codes):,} different values."
+            raise Error(f"{error}{cut_short * (len(self.codes) > MAX_COLUMNS)}") from None
+
+    def whole(self) -> "Tally":
+        """This tally, unless it was cut short."""
+        if len(self.codes) > MAX_COLUMNS:
+            self.refuse_unparsed()
+            raise _too_many()
+        return self
+
+
+def count_levels(factor: Factor, index: pd.Index) -> Counts:
+    """One partition's levels. Past the limit on a model's columns, more would only fill memory."""
+    first = pd.Series(factor.codes).drop_duplicates()
+    first = first[first >= 0].iloc[: MAX_COLUMNS + 1]
+    counts = factor.counts()
+    labels = index[first.index.to_numpy()]
+    return {factor.levels[code]: (int(counts[code]), row) for code, row in zip(first, labels, strict=True)}
+
+
+def merge_counts(parts: Sequence[Counts]) -> Counts:
+    out: Counts = {}
+    for part in parts:
+        for level, (count, row) in part.items():
+            before, first = out.get(level, (0, row))
+            out[level] = before + count, first
+    return dict(islice(out.items(), MAX_COLUMNS + 1))
+
+
+def tally(like: Factor, counts: Counts) -> Tally:
+    """``like`` is the factor on any rows. Unless it is text, it gives the order of the levels."""
+    levels = tuple(counts) if like.kind == "text" else tuple(dict.fromkeys([*like.levels, *counts]))
+    totals = tuple(counts.get(level, (0,))[0] for level in levels)
+    rows = pd.Index([row for _, row in counts.values()], tupleize_cols=False)
+    position = {level: code for code, level in enumerate(levels)}
+    codes = np.array([position[level] for level in counts], dtype=np.intp)
+    return Tally(codes, levels, like.kind, like.column, like.contrast, totals, rows)
+
+
+def _too_many() -> Error:
+    return Error(
+        f"As a factor this has more than {MAX_COLUMNS:,} levels, the limit on a model's columns. "
+        "Leave it out if it identifies rows, or merge its levels."
+    )
+
+
+class PartitionedSample(Sample):
+    """``value`` is that of a few rows. ``one_pass(work, merge)`` gives ``work`` each partition's."""
+
+    def __init__(self, value: Any, one_pass: Pass, count: Callable[[], Tally] | None = None) -> None:
+        super().__init__(value)
+        self.one_pass, self.count = one_pass, count
+
+    def map(self, function: Callable[[Any], Any]) -> Sample:
+        one_pass = self.one_pass
+        return PartitionedSample(
+            function(self.value), lambda work, merge: one_pass(lambda value: work(function(value)), merge)
+        )
+
+    def _over_numbers(self, work: Callable[[Any], Any], merge: Callable[[Any], Any]) -> Any:
+        numbers(self.value)  # text is refused here, where its cause can be traced
+        result = self.one_pass(
+            lambda value: None if missing(value).all() else work(observed_numbers(numbers(value))), merge
+        )
+        return observed_numbers(np.empty(0)) if result is None else result
+
+    @cached
+    def _overview(self) -> tuple[int, Any, float, float]:
+        return self._over_numbers(
+            lambda x: (len(x), x.sum(axis=0), x.min(), x.max()), fieldwise(sum, sum, min, max)
+        )
+
+    def moments(self) -> tuple[int, Any]:
+        n, total, _, _ = self._overview
+        return n, total / n
+
+    def extremes(self) -> tuple[float, float]:
+        return float(self._overview[2]), float(self._overview[3])
+
+    def quantiles(self, probabilities: Any) -> Vector:
+        if not np.size(probabilities):
+            return np.empty(0)
+        found = exact_quantiles(
+            lambda work, merge: self._over_numbers(lambda x: work([x]), merge), 1, np.ravel(probabilities)
+        )
+        return found.reshape(np.shape(probabilities))
+
+    def distinct(self, enough: int | None = None) -> Vector:
+        at_hand = pd.Series(vector(self.value)).dropna().unique()
+        if enough and len(at_hand) >= enough:
+            return at_hand
+        most = enough or MOST_DISTINCT + 1
+        found = self._over_numbers(partial(_first_distinct, most), lambda parts: union(parts)[:most])
+        if len(found) > MOST_DISTINCT:
+            raise Error(
+                f"These knots are quantiles of the distinct values, and the partitions hold more than "
+                f"{MOST_DISTINCT:,} of those. Give knots=, or use ns() or bs()."
+            )
+        return found
+
+    def used_levels(self) -> Factor:
+        if isinstance(self.value, Factor) and self.count:
+            return Sample(self.count().whole()).used_levels()
+        vector(self.value)
+        most = MAX_COLUMNS + 1
+        found = self.one_pass(
+            lambda value: _first_distinct(most, numbers(value)[~missing(value)]),
+            lambda parts: union(parts)[:most],
+        )
+        if len(found) == most:
+            raise _too_many()
+        return Sample(
+            replace(self.value, days=found) if isinstance(self.value, Times) else found
+        ).used_levels()
+
+
+def _first_distinct(most: int, x: Vector) -> Vector:
+    return pd.unique(x)[:most].copy()

@@ -1,0 +1,249 @@
+"""Terms that make or change factors. Their levels are learnt at the fit."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise, product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.arrays import Vector
+from formulasmooth._base.errors import Error
+from formulasmooth._formula.columns import parse_times, text_factor
+from formulasmooth._formula.contrasts import Contrast, level_position
+from formulasmooth._formula.functions.operators import elementwise
+from formulasmooth._formula.functions.summaries import Transform, column, numeric
+from formulasmooth._formula.labels import label
+from formulasmooth._formula.limits import MAX_COLUMNS, require_room
+from formulasmooth._formula.sample import Sample
+from formulasmooth._formula.untidy import refuse_lookalikes
+from formulasmooth._formula.values import (
+    Factor,
+    Times,
+    as_factor,
+    constants,
+    count,
+    describe,
+    flag,
+    items,
+    vector,
+)
+
+_MAX_COMBINATIONS = 50 * MAX_COLUMNS  # most may be unused
+_INFINITE = {-math.inf: "-Inf", math.inf: " Inf"}  # as R writes them
+
+
+def _codes(x: Any, levels: tuple[Any, ...], strict: bool = True) -> Any:
+    """Each row's place among the levels. Another value is an error if ``strict``, and else missing."""
+    values = as_factor(x)
+    name = repr(values.column) if values.column else "This factor"
+    return values.codes_in(tuple(map(label, levels)), name if strict else None)
+
+
+def _recoded(levels: tuple[Any, ...], strict: bool, like: Factor, x: Any) -> Factor:
+    """``like`` has one code for each of the levels."""
+    return replace(like, codes=np.append(like.codes, -1).take(_codes(x, levels, strict)))
+
+
+def factor(x: Any, levels: Any = None, labels: Any = None, *, ordered: Any = None) -> Transform:
+    """R: ``factor``."""
+    x = column(x)
+    found = x.levels() if levels is None else _distinct("levels", levels)
+    is_ordered = _kind(x) == "ordered" if ordered is None else flag("ordered", ordered)
+    return partial(_recoded, found, levels is None, _labelled(found, labels, is_ordered))
+
+
+def ordered(x: Any, levels: Any = None, labels: Any = None) -> Transform:
+    """R: ``ordered``."""
+    return factor(x, levels, labels, ordered=True)
+
+
+def _kind(x: Sample) -> str | None:
+    return getattr(x.value, "kind", None)
+
+
+def _distinct(name: str, values: Any) -> tuple[Any, ...]:
+    values = tuple(int(v) if isinstance(v, float) and v.is_integer() else v for v in items(name, values))
+    if len(set(map(label, values))) < len(values):
+        raise Error(f"{name} must not repeat a value.")
+    return values
+
+
+def _labelled(levels: tuple[Any, ...], labels: Any, is_ordered: bool) -> Factor:
+    """A factor with one row for each level, under its new label. Equal labels merge their levels."""
+    kind: Any = "ordered" if is_ordered else "factor"
+    if labels is None:
+        return Factor(np.arange(len(levels)), levels, kind)
+    texts = [label(text) for text in items("labels", labels)]
+    if len(texts) == 1 and len(levels) > 1:
+        texts = [f"{texts[0]}{number}" for number in range(1, len(levels) + 1)]
+    if len(texts) != len(levels):
+        raise Error(f"There are {len(texts)} labels for {len(levels)} levels. Give one for each.")
+    return replace(text_factor(np.arange(len(levels)), texts), kind=kind)
+
+
+def relevel(x: Any, ref: Any) -> Transform:
+    """R: ``relevel``. As there, a number is a place among the levels, counted from 1."""
+    if _kind(column(x)) == "ordered":
+        raise Error("An ordered factor has no reference level. Use relevel(factor(x, ordered=FALSE), ...).")
+    levels = x.value.levels if _kind(x) == "factor" else _unambiguous_levels(x)
+    if isinstance(ref, float) and ref.is_integer() and 1 <= ref <= len(levels):
+        at = int(ref) - 1
+    else:
+        at = level_position(tuple(map(label, levels)), ref, first=1)
+    if _kind(x) == "factor":  # its unused categories are not the model's to keep
+        return partial(_led_by, levels[at])
+    levels = (levels[at], *levels[:at], *levels[at + 1 :])
+    return partial(_recoded, levels, True, _labelled(levels, None, False))
+
+
+def _led_by(first: Any, x: Factor) -> Factor:
+    levels = (first, *(level for level in x.levels if label(level) != label(first)))
+    return Factor(_codes(x, levels), levels, "factor")
+
+
+def _unambiguous_levels(x: Sample) -> tuple[Any, ...]:
+    levels = x.levels()
+    refuse_lookalikes(x.value, levels)
+    return levels
+
+
+def with_contrast(data: Any, contrast: Any = None, levels: Any = None, *, base: Any = None) -> Transform:
+    """patsy and R: ``C``. ``base`` is the place of the reference level, counted from 1."""
+    if contrast is not None and not isinstance(contrast, Contrast):
+        raise Error(f"The contrast must be Treatment, Sum, Helmert or Poly, not {describe(contrast)}.")
+    found = column(data).levels() if levels is None else _distinct("levels", levels)
+    if base is not None:
+        if contrast not in (None, Contrast("Treatment")) or count("base", base) > len(found):
+            raise Error(f"base goes with treatment contrasts, and must be a place from 1 to {len(found)}.")
+        contrast = Contrast("Treatment", label(found[int(base) - 1]))
+    like = replace(_labelled(found, None, _kind(column(data)) == "ordered"), contrast=contrast)
+    return partial(_recoded, found, True, like)
+
+
+def interaction(x: Any, *others: Any, sep: Any = ".", drop: Any = True) -> Transform:
+    """R: ``interaction``. Unused combinations are always dropped."""
+    levels = [_unambiguous_levels(column(part)) for part in (x, *others)]
+    if (size := math.prod(map(len, levels))) > _MAX_COMBINATIONS:
+        raise Error(
+            f"These factors have {size:,} combinations, and a model may have {MAX_COLUMNS:,} columns."
+        )
+    flag("drop", drop)
+    if not isinstance(sep, str):
+        raise Error(f"sep must be text, not {describe(sep)}.")
+    backwards = product(*([label(level) for level in part] for part in reversed(levels)))
+    texts = [sep.join(reversed(combination)) for combination in backwards]
+    if len(set(texts)) < len(texts):
+        raise Error(f"Joined by {sep!r}, different combinations get the same label. Choose another sep=.")
+    return partial(_crossed, levels, tuple(texts))
+
+
+def _crossed(levels: list[tuple[Any, ...]], labels: tuple[str, ...], *parts: Any) -> Factor:
+    codes, stride, absent = 0, 1, False
+    for part, part_levels in zip(parts, levels, strict=True):
+        part_codes = _codes(part, part_levels).astype(np.intp)
+        codes, stride, absent = (
+            codes + stride * part_codes,
+            stride * len(part_levels),
+            absent | (part_codes < 0),
+        )
+    return Factor(np.where(absent, -1, codes), labels, "factor")
+
+
+def cut(
+    x: Any,
+    breaks: Any,
+    labels: Any = None,
+    include_lowest: Any = False,
+    right: Any = True,
+    dig_lab: Any = 3.0,
+    ordered_result: Any = False,
+) -> Transform:
+    """R: ``cut``."""
+    x, edges = numeric(x), np.sort(constants("breaks", breaks))
+    if len(edges) == 1:
+        intervals = count("The number of intervals", edges[0], 2)
+        require_room(0, intervals)
+        low, high = x.extremes()
+        margin = (high - low or abs(low) or 1) / 1000
+        edges = np.linspace(*((low, high) if high > low else (low - margin, high + margin)), intervals + 1)
+        edges[[0, -1]] = low - margin, high + margin
+    if len(edges) < 2 or (edges[1:] == edges[:-1]).any():
+        raise Error("breaks must be a number of intervals, or two or more different numbers.")
+    right, closed = flag("right", right), flag("include.lowest", include_lowest)
+    digits, is_ordered = count("dig.lab", dig_lab), flag("ordered_result", ordered_result)
+    if labels is False:
+        return partial(_binned, edges, right, closed, None)
+    like = _labelled(_interval_labels(edges, right, closed, digits), labels, is_ordered)
+    return partial(_binned, edges, right, closed, like)
+
+
+def _interval_labels(edges: Vector, right: bool, closed: bool, digits: int) -> tuple[str, ...]:
+    for shown in range(min(digits, 17), 18):
+        texts = [_INFINITE.get(edge, f"{edge + 0:.{shown}g}") for edge in edges]
+        if len(set(texts)) == len(texts):
+            break
+    labels = [f"({a},{b}]" if right else f"[{a},{b})" for a, b in pairwise(texts)]
+    if closed:
+        outer = 0 if right else -1
+        labels[outer] = f"[{labels[outer][1:-1]}]"
+    return tuple(labels)
+
+
+def _binned(edges: Vector, right: bool, closed: bool, like: Factor | None, x: Any) -> Any:
+    values, last = vector(x), len(edges) - 2
+    bins = np.searchsorted(edges, values, side="left" if right else "right") - 1
+    if closed:
+        bins[values == edges[0 if right else -1]] = 0 if right else last
+    bins[bins > last] = -1
+    if like is None:
+        return np.where(bins < 0, np.nan, bins + 1.0)
+    return replace(like, codes=np.append(like.codes, -1).take(bins))
+
+
+def as_numeric(x: Any) -> Any:
+    """R: ``as.numeric``. Text is read as numbers; a factor gives the place of each level."""
+    if not isinstance(x, Sample):
+        return _as_numbers(x)
+    if _kind(x) in ("factor", "ordered"):
+        return partial(_places, x.value.levels)
+    return _as_numbers
+
+
+def _places(levels: tuple[Any, ...], x: Any) -> Vector:
+    codes = _codes(x, levels)
+    return np.where(codes < 0, np.nan, codes + 1.0)
+
+
+def _as_numbers(x: Any) -> Any:
+    if isinstance(x, Factor) and x.kind == "text":
+        parsed = pd.to_numeric(np.array(x.levels, dtype=object), errors="coerce")
+        return x.spread(parsed.astype(float), np.nan)
+    return elementwise(np.positive, x)
+
+
+def as_integer(x: Any) -> Any:
+    """R: ``as.integer``."""
+    learnt = as_numeric(x)
+    return partial(_truncated, learnt) if callable(learnt) else elementwise(np.trunc, learnt)
+
+
+def _truncated(transform: Transform, x: Any) -> Any:
+    return elementwise(np.trunc, transform(x))
+
+
+def as_character(x: Any) -> Factor:
+    """R: ``as.character``."""
+    values = as_factor(x)
+    return text_factor(values.codes, list(values.labels))
+
+
+def as_date(x: Any) -> Any:
+    """R: ``as.Date``, for dates written year first."""
+    if isinstance(x, str):
+        return float(np.floor(parse_times([x]).days[0]))
+    if isinstance(x, Factor):
+        return Times(np.floor(x.spread(parse_times(x.labels).days, np.nan)), "datetime")
+    return Times(np.floor(vector(x)), "datetime")

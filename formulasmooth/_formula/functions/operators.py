@@ -1,0 +1,244 @@
+"""Arithmetic, comparisons and logic, row by row. Missing values propagate as in R."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.errors import Error
+from formulasmooth._formula.columns import parse_times, text_factor
+from formulasmooth._formula.labels import collation_key, label
+from formulasmooth._formula.limits import MAX_COLUMNS
+from formulasmooth._formula.untidy import refuse_near_misses
+from formulasmooth._formula.values import (
+    PER_ROW,
+    Basis,
+    Factor,
+    Times,
+    as_factor,
+    count,
+    describe,
+    flag,
+    items,
+    logical,
+    missing,
+    number,
+    numbers,
+    vector,
+)
+
+
+def elementwise(function: Callable[..., Any], *args: Any) -> Any:
+    """A NumPy function of numbers, applied to values of any shape."""
+    arrays = [numbers(arg) for arg in args]
+    per_row = any(isinstance(arg, PER_ROW) for arg in args)
+    lengths = {len(arg) for arg in args if isinstance(arg, tuple)} - {1}
+    if len(lengths) > (not per_row):
+        raise Error(
+            "A list of values cannot be paired with a column or with a list of another length. "
+            "To test for any of several values, use %in%. An array from env needs one value for each row."
+        )
+    bases = [arg for arg in args if isinstance(arg, Basis)]
+    if bases:
+        if len({len(arg.suffixes) for arg in bases}) > 1:
+            raise Error("These matrices have different numbers of columns.")
+        result = function(*(array[:, None] if array.ndim == 1 else array for array in arrays))
+        return Basis(np.asarray(result, dtype=float), bases[0].suffixes)
+    result = np.asarray(function(*arrays))
+    if not per_row:
+        return tuple(result.tolist()) if result.ndim else result.item()
+    if result.dtype == bool:
+        return logical(result, reduce(np.logical_or, map(np.isnan, arrays)))
+    return result
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    return base * base if exponent.ndim == 0 and exponent == 2 else base**exponent
+
+
+def _compare(test: np.ufunc, left: Any, right: Any) -> Any:
+    left, right = _as_time(left, right), _as_time(right, left)
+    if not (_is_text(left) or _is_text(right)):
+        return elementwise(test, left, right)
+    sides = [_text_side(left), _text_side(right)]
+    texts = list(dict.fromkeys(text for side in sides for text in side.labels))
+    if test not in (np.equal, np.not_equal):
+        texts = _ranking(left, right, texts)
+    elif isinstance(left, str) or isinstance(right, str):
+        column, text = (right, left) if isinstance(left, str) else (left, right)
+        refuse_near_misses(column, [label(text)])
+    a, b = (side.codes_in(texts) for side in sides)
+    if not isinstance(left, PER_ROW) and not isinstance(right, PER_ROW):
+        return bool(test(a, b)[0])
+    return logical(test(a, b), (a < 0) | (b < 0))
+
+
+def _as_time(value: Any, other: Any) -> Any:
+    """Text that is compared with times is a time."""
+    if isinstance(value, str) and isinstance(other, Times):
+        return float(parse_times([value], other.kind, other.zone).days[0])
+    return value
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str) or (isinstance(value, Factor) and value.kind != "logical")
+
+
+def _text_side(value: Any) -> Factor:
+    if isinstance(value, PER_ROW):
+        return as_factor(value)
+    if not isinstance(value, str | float | bool):
+        raise Error(f"Text can be compared with one value, not {describe(value)}. For several, use %in%.")
+    return Factor(np.array([0 if value == value else -1]), (label(value),), "text")
+
+
+def _ranking(left: Any, right: Any, texts: list[str]) -> list[str]:
+    """The labels from lowest to highest."""
+    for side in (left, right):
+        if isinstance(side, Factor) and side.kind == "ordered":
+            if strangers := [text for text in texts if text not in side.labels]:
+                raise Error(f"{strangers[0]!r} is not a level of {describe(side)}.")
+            return list(side.labels)
+    for side, other in ((left, right), (right, left)):
+        if _is_text(side) and (not _is_text(other) or getattr(side, "kind", "text") != "text"):
+            numbers(side)  # raises: only text has an alphabetical order, and only against text
+    return sorted(texts, key=collation_key)
+
+
+def _is_in(value: Any, choices: Any) -> Factor:
+    wanted = {label(_as_time(choice, value)) for choice in items("The right side of %in%", choices)}
+    refuse_near_misses(value, wanted)
+    factor = as_factor(value.days if isinstance(value, Times) else value)
+    return logical(factor.spread([text in wanted for text in factor.labels], "NA" in wanted))
+
+
+def _both(left: Any, right: Any) -> Any:
+    if not isinstance(left, PER_ROW) and not isinstance(right, PER_ROW):
+        return elementwise(np.logical_and, left, right)
+    # FALSE & NA is FALSE, whatever the missing value may be.
+    truth = vector(
+        elementwise(lambda a, b: np.where((a == 0) | (b == 0), 0.0, np.sign(a) * np.sign(b)), left, right)
+    )
+    return logical(truth != 0, np.isnan(truth))
+
+
+def _not(value: Any) -> Any:
+    return elementwise(np.logical_not, value)
+
+
+def _either(left: Any, right: Any) -> Any:
+    return _not(_both(_not(left), _not(right)))
+
+
+def seq(from_: Any, to: Any, by: Any = None, length_out: Any = None) -> tuple[float, ...]:
+    """R: ``seq``, and ``from:to``."""
+    start = number("The start of a sequence", from_)
+    span: Any = np.float64(
+        number("The end of a sequence", to) - start
+    )  # NumPy's, so that by=0 does not raise
+    if length_out is not None:
+        steps = count("length.out", length_out, 2) - 1.0
+        step = span / steps
+    else:
+        step = np.copysign(1.0, span) if by is None else number("by", by)
+        steps = np.floor(span / step + 1e-10)
+    if not 0 <= steps < MAX_COLUMNS:
+        raise Error(f"A sequence must reach its end within {MAX_COLUMNS:,} steps.")
+    return tuple((start + step * np.arange(steps + 1)).tolist())
+
+
+def combine(*values: Any) -> tuple[Any, ...]:
+    """R: ``c``."""
+    combined = tuple(item for value in values if value is not None for item in items("Each item", value))
+    if not all(isinstance(item, str | float | bool) for item in combined):
+        raise Error("A list can hold only numbers, text, TRUE and FALSE.")
+    return combined
+
+
+def ifelse(test: Any, yes: Any, no: Any) -> Any:
+    """R: ``ifelse``."""
+    if not (_is_text(yes) or _is_text(no)):
+        chosen = elementwise(lambda t, a, b: np.where(np.isnan(t), np.nan, np.where(t, a, b)), test, yes, no)
+        truths = [isinstance(side, bool) or getattr(side, "kind", None) == "logical" for side in (yes, no)]
+        return elementwise(np.not_equal, chosen, 0.0) if all(truths) else chosen
+    truth, first, second = vector(test), _text_side(yes), _text_side(no)
+    codes = np.where(truth, first.codes, np.where(second.codes < 0, -1, second.codes + len(first.levels)))
+    # Beside a number, a text column was surely taken for numbers, so it keeps its name for that check.
+    texts = [side for side in (yes, no) if _is_text(side)]
+    column = (
+        getattr(texts[0], "column", None)
+        if len(texts) == 1 and getattr(texts[0], "kind", None) == "text"
+        else None
+    )
+    return text_factor(np.where(np.isnan(truth), -1, codes), [*first.labels, *second.labels], column)
+
+
+def is_na(x: Any) -> Any:
+    return logical(missing(x)) if isinstance(x, PER_ROW) else elementwise(np.isnan, x)
+
+
+def log(x: Any, base: Any = None) -> Any:
+    if base is None:
+        return elementwise(np.log, x)
+    return elementwise(lambda value, b: np.log(value) / np.log(b), x, base)
+
+
+def round_(x: Any, digits: Any = 0.0) -> Any:
+    places = count("digits", digits, least=-300)
+
+    def nearest(value: Any) -> Any:
+        # Scaling by a power of ten can turn 0.15, which is stored just below itself, into an exact tie.
+        scale = np.float64(10) ** min(places, 300)
+        down, up = np.floor(value * scale), np.ceil(value * scale)
+        below, above = value - down / scale, up / scale - value
+        rounded = np.where((below < above) | ((below == above) & (down % 2 == 0)), down, up) / scale
+        return np.where(np.abs(value * scale) < 1e15, rounded, value)
+
+    return elementwise(nearest, x)
+
+
+def pmin(x: Any, *others: Any, na_rm: Any = False) -> Any:
+    return reduce(partial(elementwise, np.fmin if flag("na.rm", na_rm) else np.minimum), others, x)
+
+
+def pmax(x: Any, *others: Any, na_rm: Any = False) -> Any:
+    return reduce(partial(elementwise, np.fmax if flag("na.rm", na_rm) else np.maximum), others, x)
+
+
+def clip(a: Any, a_min: Any, a_max: Any) -> Any:
+    return pmin(pmax(a, -np.inf if a_min is None else a_min), np.inf if a_max is None else a_max)
+
+
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "^": _power,
+    "%%": np.mod,
+    "%": np.mod,
+    "%/%": np.floor_divide,
+    "//": np.floor_divide,
+}
+_COMPARISONS = {
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+    "==": np.equal,
+    "!=": np.not_equal,
+}
+BINARY: dict[str, Callable[[Any, Any], Any]] = {
+    **{symbol: partial(elementwise, function) for symbol, function in _ARITHMETIC.items()},
+    **{symbol: partial(_compare, test) for symbol, test in _COMPARISONS.items()},
+    "%in%": _is_in,
+    "&": _both,
+    "|": _either,
+    ":": seq,
+}
+UNARY: dict[str, Callable[[Any], Any]] = {
+    "+": partial(elementwise, np.positive),
+    "-": partial(elementwise, np.negative),
+    "!": _not,
+}

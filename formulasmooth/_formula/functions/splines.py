@@ -1,0 +1,156 @@
+"""Regression spline bases: R's ``bs`` and ``ns``, and patsy's ``cr`` and ``cc``."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import patsy
+
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.errors import Error
+from formulasmooth._formula.functions.summaries import Transform, numeric
+from formulasmooth._formula.limits import require_room
+from formulasmooth._formula.sample import Sample
+from formulasmooth._formula.values import basis, constants, count, describe, flag, number, numbers, vector
+
+_MAX_DEGREE = 20
+
+
+def bs(
+    x: Any,
+    df: Any = None,
+    knots: Any = None,
+    degree: Any = 3.0,
+    intercept: Any = False,
+    boundary_knots: Any = None,
+    *,
+    include_intercept: Any = False,
+    lower_bound: Any = None,
+    upper_bound: Any = None,
+) -> Transform:
+    """B-splines. The outer polynomials continue past the boundary. The last three options are patsy's."""
+    x, degree = numeric(x), count("degree", degree)
+    if degree > _MAX_DEGREE:
+        raise Error(f"The degree may be at most {_MAX_DEGREE}, not {degree}. For more flexibility, raise df.")
+    constant = flag("intercept", intercept) | flag("include_intercept", include_intercept)
+    ends = _boundary(x, boundary_knots, lower_bound, upper_bound)
+    inner = _inner_knots(x, df, knots, ends, degree + constant)
+    coefficients = np.eye(len(inner) + degree + 1)[:, (not constant) :]
+    return partial(_evaluate, ends, inner, degree, coefficients, False)
+
+
+def ns(
+    x: Any, df: Any = None, knots: Any = None, intercept: Any = False, boundary_knots: Any = None
+) -> Transform:
+    """Natural cubic splines, which are straight past the boundary knots."""
+    x, constant = numeric(x), flag("intercept", intercept)
+    ends = _boundary(x, boundary_knots)
+    inner = _inner_knots(x, df, knots, ends, 1 + constant)
+    every = np.eye(len(inner) + 4)[:, (not constant) :]
+    curvature = (
+        _spline(ends, inner, 3, every)([0.0, 1.0], nu=2) + 0.0
+    )  # the sign of a zero would steer the QR
+    straight_at_ends = np.linalg.qr(curvature.T, mode="complete").Q[:, 2:]
+    return partial(_evaluate, ends, inner, 3, every @ straight_at_ends, True)
+
+
+def _boundary(x: Sample, both: Any, lower: Any = None, upper: Any = None) -> Vector:
+    ends = np.array(x.extremes()) if both is None else np.sort(constants("Boundary.knots", both))
+    if len(ends) != 2 or not np.isfinite(ends).all():
+        raise Error(f"Boundary.knots must be two finite numbers, not {describe(both)}.")
+    low = ends[0] if lower is None else number("lower_bound", lower)
+    high = ends[1] if upper is None else number("upper_bound", upper)
+    if not low < high:
+        raise Error(f"A spline needs a range of values, but this one runs from {low:g} to {high:g}.")
+    return np.array([low, high])
+
+
+def _given_knots(knots: Any, ends: Vector) -> Vector:
+    inner = np.sort(constants("knots", knots))
+    if len(outside := inner[(inner < ends[0]) | (inner > ends[1])]):
+        raise Error(
+            f"The knot {outside[0]:g} lies outside the boundary, {ends[0]:g} to {ends[1]:g}. "
+            "Move it, or widen the boundary."
+        )
+    return inner
+
+
+def _within(ends: Vector, x: Vector) -> Vector:
+    return np.where((x >= ends[0]) & (x <= ends[1]), x, np.nan)
+
+
+def _inner_knots(x: Sample, df: Any, knots: Any, ends: Vector, least: int) -> Vector:
+    """``least`` is the number of columns without any inner knot."""
+    given = None if knots is None else _given_knots(knots, ends)
+    size = 0 if df is None else count("df", df, least) - least
+    if given is not None:  # as in R, knots overrule df
+        size = len(given)
+    require_room(max(len(x.value), 3 * size), size + least)
+    if given is not None:
+        return given
+    inner = x.map(partial(_within, ends)).quantiles(np.linspace(0, 1, size + 2)[1:-1])
+    # Tied data can put a quantile on the boundary, where it adds nothing. R moves it an eighth of the way in.
+    for end, beyond in ((ends[0], np.min), (ends[1], np.max)):
+        if (tied := inner == end).any() and not tied.all():
+            inner[tied] = end + (beyond(inner[~tied]) - end) / 8
+    return inner
+
+
+def _spline(ends: Vector, inner: Vector, degree: int, coefficients: Matrix) -> Any:
+    """The B-splines on [0, 1], combined by the coefficients."""
+    from scipy.interpolate import BSpline
+
+    knots = np.r_[np.zeros(degree + 1), (inner - ends[0]) / (ends[1] - ends[0]), np.ones(degree + 1)]
+    # A knot on the boundary adds a B-spline of no width, which is zero everywhere.
+    first, last = np.count_nonzero(inner == ends[0]), len(knots) - np.count_nonzero(inner == ends[1])
+    return BSpline(knots[first:last], coefficients[first : last - degree - 1], degree)
+
+
+def _evaluate(ends: Vector, inner: Vector, degree: int, coefficients: Matrix, natural: bool, x: Any) -> Any:
+    spline = _spline(ends, inner, degree, coefficients)
+    u = (vector(x) - ends[0]) / (ends[1] - ends[0])
+    nearest = np.clip(u, 0, 1) if natural else u
+    matrix = spline(nearest)
+    if natural and (outside := np.abs(u - nearest) > 0).any():
+        matrix[outside] += (u - nearest)[outside, None] * spline(nearest[outside], nu=1)
+    matrix[np.isinf(u)] = np.inf
+    return basis(matrix)
+
+
+def cubic(
+    cyclic: bool,
+    x: Any,
+    df: Any = None,
+    knots: Any = None,
+    lower_bound: Any = None,
+    upper_bound: Any = None,
+    constraints: Any = None,
+) -> Transform:
+    """patsy's cubic regression splines, with their knots learnt here so that missing values are skipped."""
+    x, centred = numeric(x), isinstance(constraints, str) and constraints == "center"
+    if constraints is not None and not centred:
+        raise Error(f'constraints can only be "center", not {describe(constraints)}.')
+    ends = _boundary(x, None, lower_bound, upper_bound)
+    if knots is not None:
+        if df is not None:
+            raise Error("Give df or knots, but not both.")
+        inner = np.unique(_given_knots(knots, ends))
+    else:
+        size = count("df", df, 3 - (centred or cyclic)) - 2 + centred + cyclic
+        require_room(4 * max(len(x.value), size), size + 2)
+        inner = np.quantile(x.map(partial(_within, ends)).distinct(), np.linspace(0, 1, size + 2)[1:-1])
+    if (np.diff(np.r_[ends[0], inner, ends[1]]) <= 0).any() or len(inner) < 1 + (cyclic and centred):
+        raise Error("There are too few knots that differ from each other and from the bounds.")
+    free = partial(_cubic, cyclic, ends, inner)
+    return partial(free, x.map(partial(free, None)).map(numbers).moments()[1] if centred else None)
+
+
+def _cubic(cyclic: bool, ends: Vector, inner: Vector, means: Vector | None, x: Any) -> Any:
+    values = vector(x)
+    finite = np.isfinite(values)
+    # One more row, as patsy cannot evaluate none.
+    padded = np.append(np.where(finite, values, ends[0]), ends[0])
+    function = patsy.cc if cyclic else patsy.cr
+    matrix = function(padded, knots=inner, lower_bound=ends[0], upper_bound=ends[1], constraints=means)[:-1]
+    matrix[~finite] = values[~finite, None]
+    return basis(matrix)

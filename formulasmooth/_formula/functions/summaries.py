@@ -1,0 +1,111 @@
+"""Terms that learn a centre or a spread.
+
+Like every function that learns, each takes its columns as a ``Sample`` and returns either a constant or a
+picklable function of those columns. That result is kept, and is all that runs on new data.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.errors import Error
+from formulasmooth._formula.functions.operators import elementwise
+from formulasmooth._formula.sample import Sample
+from formulasmooth._formula.values import constants, count, describe, flag, number, vector
+
+Transform = Callable[..., Any]
+
+
+def column(x: Any) -> Sample:
+    """``x``, if it is a column."""
+    if not isinstance(x, Sample):
+        raise Error(f"This needs a column, but it was given {describe(x)}.")
+    return x
+
+
+def numeric(x: Any) -> Sample:
+    """``x`` as one column of numbers."""
+    return column(x).map(vector)
+
+
+def _pooled(x: Any) -> Sample:
+    return numeric(x) if isinstance(x, Sample) else Sample(constants("The argument", x))
+
+
+def mean(x: Any, *, na_rm: Any = True) -> float:
+    return float(_pooled(x).moments()[1])
+
+
+def total(x: Any, *, na_rm: Any = True) -> float:
+    n, average = _pooled(x).moments()
+    return float(n * average)
+
+
+def median(x: Any, *, na_rm: Any = True) -> float:
+    return float(_pooled(x).quantiles(0.5))
+
+
+def sd(x: Any, *, na_rm: Any = True) -> float:
+    return float(_pooled(x).sd())
+
+
+def var(x: Any, *, na_rm: Any = True) -> float:
+    return sd(x) ** 2
+
+
+def minimum(x: Any, *others: Any, na_rm: Any = True) -> float:
+    return min(_pooled(value).extremes()[0] for value in (x, *others))
+
+
+def maximum(x: Any, *others: Any, na_rm: Any = True) -> float:
+    return max(_pooled(value).extremes()[1] for value in (x, *others))
+
+
+def range_(x: Any, *, na_rm: Any = True) -> tuple[float, float]:
+    return _pooled(x).extremes()
+
+
+def quantile(x: Any, probs: Any = (0.0, 0.25, 0.5, 0.75, 1.0), *, na_rm: Any = True) -> Any:
+    probabilities = constants("probs", probs)
+    if ((probabilities < 0) | (probabilities > 1)).any():
+        raise Error(f"probs must lie from 0 to 1, not {describe(probs)}.")
+    values = _pooled(x).quantiles(probabilities).tolist()
+    return values[0] if len(values) == 1 else tuple(values)
+
+
+def iqr(x: Any, *, na_rm: Any = True) -> float:
+    lower, upper = quantile(x, (0.25, 0.75))
+    return upper - lower
+
+
+def scale(x: Any, center: Any = True, scale: Any = True) -> Transform:
+    """R: ``scale``. Each option is TRUE, FALSE or a number."""
+    x = column(x)
+    origin = x.moments()[1] if center is True else 0.0 if center is False else number("center", center)
+    unit = x.sd(origin) if scale is True else 1.0 if scale is False else number("scale", scale)
+    return _shifting(origin, unit)
+
+
+def center(x: Any) -> Transform:
+    """patsy: ``center``."""
+    return scale(x, scale=False)
+
+
+def standardize(x: Any, center: Any = True, rescale: Any = True, ddof: Any = 0.0) -> Transform:
+    """patsy: ``standardize``, whose divisor is n, and whose spread is always about the mean."""
+    x, ddof = column(x), count("ddof", ddof, 0)
+    spread = x.sd(ddof=ddof) if flag("rescale", rescale) else 1.0
+    return _shifting(x.moments()[1] if flag("center", center) else 0.0, spread)
+
+
+def _shifting(origin: Any, unit: Any) -> Transform:
+    # The mean of equal values can be off by a rounding, which must not pass for a spread.
+    if not np.all((np.abs(unit) > 4e-16 * np.abs(origin)) | (unit == 1)):
+        raise Error("This cannot be scaled, as its values do not vary. Leave the term out.")
+    return partial(_shifted, origin, unit)
+
+
+def _shifted(origin: Any, unit: Any, x: Any) -> Any:
+    return elementwise(lambda value: (value - origin) / unit, x)

@@ -1,0 +1,167 @@
+"""Every function and constant that a formula can name, and how arguments are matched."""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from formulasmooth._base.errors import Error, listing
+from formulasmooth._formula import contrasts
+from formulasmooth._formula.contrasts import Contrast
+from formulasmooth._formula.functions import factors, operators, polynomials, splines, summaries
+from formulasmooth._formula.values import basis, vector
+
+Function = Callable[..., Any]
+
+
+def _lifted(function: Any) -> Function:
+    """A NumPy function of one or two numbers as a function of values."""
+    if getattr(function, "nin", 1) == 1:
+        return lambda x: operators.elementwise(function, x)
+    return lambda x1, x2: operators.elementwise(function, x1, x2)
+
+
+def _identity(x: Any) -> Any:
+    return x
+
+
+def cbind(names: Sequence[str], columns: Sequence[Any]) -> Any:
+    """R: ``cbind``. The columns are numbered if none has a name."""
+    if not columns:
+        raise Error("cbind() needs columns, as in cbind(successes, failures).")
+    return basis(np.column_stack([vector(part) for part in columns]), names if any(names) else ())
+
+
+_SAME_IN_NUMPY = "log2 log10 log1p exp expm1 sqrt abs sign floor trunc sin cos tan sinh cosh tanh"
+_NUMPY = {
+    name: function
+    for name, function in vars(np).items()
+    if isinstance(function, np.ufunc)
+    and not function.signature
+    and {"d->d", "dd->d", "d->?", "dd->?"}.intersection(function.types)
+}
+
+ROW_BY_ROW: dict[str, Function] = {
+    **{f"np.{name}": _lifted(function) for name, function in _NUMPY.items()},
+    **{name: _lifted(_NUMPY[name]) for name in _SAME_IN_NUMPY.split()},
+    **{f"a{name}": _lifted(_NUMPY[f"arc{name}"]) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    "ceiling": _lifted(np.ceil),
+    "qlogis": _lifted(lambda p: np.log(p) - np.log1p(-p)),
+    "plogis": _lifted(lambda x: 1 / (1 + np.exp(-x))),
+    "qnorm": _lifted(ndtri),
+    "pnorm": _lifted(ndtr),
+    "xor": _lifted(np.logical_xor),
+    "I": _identity,
+    "offset": _identity,
+    "log": operators.log,
+    "logb": operators.log,
+    "round": operators.round_,
+    "pmin": operators.pmin,
+    "pmax": operators.pmax,
+    "ifelse": operators.ifelse,
+    "is.na": operators.is_na,
+    "c": operators.combine,
+    "seq": operators.seq,
+    "as.character": factors.as_character,
+    "as.logical": _lifted(lambda x: x != 0),
+    "as.Date": factors.as_date,
+    "np.where": operators.ifelse,
+    "np.isnan": operators.is_na,
+    "np.clip": operators.clip,
+    "np.round": lambda a, decimals=0.0: operators.round_(a, decimals),
+    "Treatment": contrasts.treatment,
+    "Sum": contrasts.sum_to_zero,
+    "Helmert": contrasts.helmert,
+    "Poly": contrasts.polynomial,
+}
+
+LEARNING: dict[str, Function] = {
+    "mean": summaries.mean,
+    "sum": summaries.total,
+    "median": summaries.median,
+    "sd": summaries.sd,
+    "var": summaries.var,
+    "min": summaries.minimum,
+    "max": summaries.maximum,
+    "range": summaries.range_,
+    "quantile": summaries.quantile,
+    "IQR": summaries.iqr,
+    "scale": summaries.scale,
+    "center": summaries.center,
+    "standardize": summaries.standardize,
+    "factor": factors.factor,
+    "as.factor": factors.factor,
+    "droplevels": factors.factor,
+    "ordered": factors.ordered,
+    "as.ordered": factors.ordered,
+    "relevel": factors.relevel,
+    "interaction": factors.interaction,
+    "cut": factors.cut,
+    "C": factors.with_contrast,
+    "as.numeric": factors.as_numeric,
+    "as.double": factors.as_numeric,
+    "as.integer": factors.as_integer,
+    "poly": polynomials.poly,
+    "polym": polynomials.poly,
+    "bs": splines.bs,
+    "ns": splines.ns,
+    "cr": partial(splines.cubic, False),
+    "cc": partial(splines.cubic, True),
+}
+
+CONSTANTS: dict[str, Any] = {
+    **dict.fromkeys(["TRUE", "T", "True"], True),
+    **dict.fromkeys(["FALSE", "F", "False"], False),
+    **dict.fromkeys(["NULL", "None"], None),
+    **dict.fromkeys(["NA", "NaN", "np.nan"], math.nan),
+    **dict.fromkeys(["Inf", "np.inf"], math.inf),
+    **dict.fromkeys(["pi", "np.pi"], math.pi),
+    "np.e": math.e,
+    **{
+        name: Contrast(kind)
+        for kind in ("Treatment", "Sum", "Helmert", "Poly")
+        for name in (kind, f"contr.{kind.lower()}")
+    },
+}
+
+
+@cache
+def _parameters(function: Function) -> tuple[inspect.Signature, list[str], list[str]]:
+    """The signature, the names that a position can fill, and all the names."""
+    signature = inspect.signature(function)
+    named = [p for p in signature.parameters.values() if p.kind != p.VAR_POSITIONAL]
+    return signature, [p.name for p in named if p.kind != p.KEYWORD_ONLY], [p.name for p in named]
+
+
+def call(name: str, function: Function, keywords: Sequence[str | None], args: Sequence[Any]) -> Any:
+    """Call as R does: names first, which may be shortened, then the rest by position."""
+    signature, positional, names = _parameters(function)
+    named: dict[str, Any] = {}
+    rest = []
+    for keyword, arg in zip(keywords, args, strict=True):
+        if keyword is None or name == "c":
+            rest.append(arg)
+            continue
+        spelt = keyword.lower().replace(".", "_")
+        matches = [spelt] if spelt in names else [full for full in names if full.startswith(spelt)]
+        if len(matches) != 1 or matches[0] in named:
+            problem = "takes only once the" if len(matches) == 1 else "has no"
+            raise Error(f"{name}() {problem} argument {keyword!r}. {_usage(names)}")
+        named[matches[0]] = arg
+    ordered = []
+    for parameter in positional:
+        default = signature.parameters[parameter].default
+        ordered.append(named.pop(parameter) if parameter in named else rest.pop(0) if rest else default)
+        if ordered[-1] is inspect.Parameter.empty:
+            raise Error(f"{name}() needs its argument {parameter.rstrip('_')!r}. {_usage(names)}")
+    if rest and len(names) == len(signature.parameters):
+        raise Error(f"{name}() was given too many arguments. {_usage(names)}")
+    return function(*ordered, *rest, **named)
+
+
+def _usage(names: list[str]) -> str:
+    return f"It takes {listing([name.rstrip('_').replace('_', '.') for name in names], 10) or 'none'}."

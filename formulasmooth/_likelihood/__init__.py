@@ -1,0 +1,1 @@
+"""Generalised linear likelihoods on arrays: families, links, iteration, separation and profiles."""

@@ -1,0 +1,251 @@
+"""Maximum likelihood for a generalised linear model, by iteratively reweighted least squares."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
+from formulasmooth._base.errors import Error
+from formulasmooth._base.threads import progress
+from formulasmooth._likelihood.families import EPS, Family
+from formulasmooth._likelihood.scoring import Blocks, Iterate, Scoring, Submatrix
+from formulasmooth._likelihood.separation import Ray, coefficient_signs, find_ray, null_space
+from formulasmooth._numerics.qr import origin
+from formulasmooth._numerics.rank import Solution, column_norms, unshift
+
+TOLERANCE = 1e-9  # the length of the last step, in standard errors
+NEAR_ENOUGH = 1e-6  # the same where only the deviance is wanted, whose error is the square of this
+LEVELLING = 0.03  # from a step this short, the likelihood is at its peak or on an endless slope
+R_TOLERANCE = 1e-8  # R stops when the deviance changes by less than this share
+FISHER_STEPS = 25  # where Fisher scoring needs more, it is crawling or swinging, and Newton takes over
+WARM_STEPS = 8  # a start that needs more was not near, or the model is separated
+MOST_STEPS = 200
+MOST_HALVINGS = 80  # a row deep in the wrong tail has next to no weight, and asks for a vast step
+
+
+class NotConverged(Error):
+    """The iterations found no maximum."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A fitted model. Under separation it is the limit: separated rows exact, the others fitted alone."""
+
+    state: Iterate  # of the rows that are not separated
+    finite: Mask  # which rows those are
+    whole: Solution  # the first pass over all rows, which says which columns are aliased
+    directions: Matrix  # a column for each separating direction
+    iterations: int  # until the deviance settled by R's rule
+
+    @property
+    def deviance(self) -> float:
+        return max(self.state.deviance, 0.0)
+
+    @property
+    def rank(self) -> int:
+        return self.whole.rank
+
+    @property
+    def separated(self) -> bool:
+        return self.directions.shape[1] > 0
+
+    @property
+    def coefficients(self) -> Vector:
+        """NaN for an aliased column, and infinite for one that separation leaves without an estimate."""
+        state, shift, kept = self.state, self.state.factor.shift, self.whole.kept
+        out = np.full(len(shift), np.nan)
+        out[kept] = unshift(state.coefficients, shift)[kept]
+        if self.separated:
+            loose = null_space(state.factor, state.solution, np.setdiff1d(kept, state.solution.kept))
+            for moves in coefficient_signs(np.hstack([self.directions, loose]), shift).T[::-1]:
+                out = np.where(moves != 0, np.copysign(np.inf, moves), out)
+        return out
+
+
+@dataclass(frozen=True)
+class GlmProblem:
+    """A family, a model matrix and a response. A binomial's is a proportion, weighted by its trials."""
+
+    family: Family
+    points: Points
+    y: Vector
+    weights: Vector
+    offset: Vector
+    intercept: bool  # whether the first column is all ones
+    limits: Vector  # for ``rank.solve``
+    order: Positions | None = None  # for ``qr.reduce``
+
+    def scoring(self, columns: Positions | None = None, rows: Mask | None = None) -> Scoring:
+        """The likelihood of some columns on some rows."""
+        used = np.arange(self.points.shape[1]) if columns is None else columns
+        centred = self.intercept and 0 in used[:1]
+        x = Submatrix(self.points, origin(self.points)[used] if centred else np.zeros(len(used)), columns)
+        data, order = [self.y, self.weights, self.offset], self.order
+        if rows is not None and not rows.all():
+            x, data = x.take(np.flatnonzero(rows)), [values[rows] for values in data]
+            order = None if order is None else (np.cumsum(rows) - 1)[order[rows[order]]]
+        y, weights, offset = data
+        return Scoring(self.family, Blocks(x, order), y, weights, offset, self.limits[used])
+
+    def fit(self, columns: Positions | None = None, near: Estimate | None = None) -> Estimate:
+        """Maximise over the coefficients of these columns, by default all. R: ``glm.fit``.
+
+        ``near`` is the fit of a similar model, to start from when only the rank and deviance are wanted.
+        """
+        if near and (estimate := _fit_from(self.scoring(columns), near)):
+            return estimate
+        finite = np.ones(len(self.y), dtype=bool)
+        scoring = self.scoring(columns)
+        state, ray, iterations = _maximise(scoring)
+        whole, directions = scoring.first, np.empty((len(state.coefficients), 0))
+        assert whole is not None
+        while ray is not None:
+            directions = np.column_stack([directions, ray.direction])
+            finite[finite] = ~ray.rows
+            state, ray, _ = _maximise(self.scoring(columns, finite))
+        return Estimate(state, finite, whole, directions, iterations if len(directions) else 0)
+
+
+def _maximise(scoring: Scoring) -> tuple[Iterate, Ray | None, int]:
+    """Climb to the maximum, or until a separating direction shows. Also count the iterations."""
+    family = scoring.family
+    guess = family.predictor(family.start(scoring.y, scoring.weights)) if len(scoring.y) else scoring.y
+    state = scoring.at(np.zeros(scoring.x.x.shape[1]), guess)
+    if state is None:
+        raise NotConverged(
+            f"The {family.link} link gives this response no starting values. Try another link."
+        )
+    if not len(scoring.y):
+        return state, None, 0
+    before, settled, count = state.deviance, 0, 0
+    try:
+        for count, (state, length) in enumerate(iterate(scoring, _first_step(scoring, state)), start=1):  # noqa: B020
+            if not settled and abs(state.deviance - before) < R_TOLERANCE * (abs(state.deviance) + 0.1):
+                settled = count
+            before = state.deviance
+            # Without a known dispersion, a slope that never ends has steps of no particular length.
+            if (length < LEVELLING or count > 20) and (ray := find_ray(scoring, state, length == 0)):
+                return state, ray, count
+    except NotConverged:
+        _refuse_boundary(family, state)
+        raise
+    _refuse_boundary(family, state)
+    return state, None, settled or count + 1
+
+
+def _fit_from(scoring: Scoring, near: Estimate) -> Estimate | None:
+    """The fit, if there is only one maximum and a few steps from a similar fit reach it."""
+    if near.separated or not scoring.family.concave:
+        return None
+    p = scoring.x.x.shape[1]
+    start = scoring.at(np.zeros(p), near.state.eta)
+    if start is None or start.solution.rank < p:  # vanishing weights can make a column look aliased
+        return None
+    if first := scoring.at(start.root @ start.effects):
+        with suppress(NotConverged):
+            for state, length in islice(iterate(scoring, first, tolerance=NEAR_ENOUGH), WARM_STEPS):
+                if length == 0:
+                    return Estimate(state, near.finite, start.solution, np.empty((p, 0)), 0)
+    return None
+
+
+def _refuse_boundary(family: Family, state: Iterate) -> None:
+    if family.on_boundary(family.mean(state.eta)):
+        raise NotConverged(
+            f"The fit did not converge inside the {family.name} family's range: the {family.link} link lets "
+            "a fitted mean reach its boundary, where standard errors have no meaning. Use the default link, "
+            "which cannot leave the range."
+        )
+
+
+def _first_step(scoring: Scoring, start: Iterate) -> Iterate:
+    """The least squares fit to the first guess or, if that leaves the family's range, a constant."""
+    state = scoring.at(start.root @ start.effects)
+    family, y, weights = scoring.family, scoring.y, scoring.weights
+    if state is None:
+        level = family.predictor(np.array([weights @ family.start(y, weights) / weights.sum()]))
+        sums = scoring.x.x.factor(np.ones(len(y)), start.weights, scoring.x.order)
+        constant = (sums.x @ start.root).T @ sums.y[:, 0]
+        for offset in (scoring.offset.min(), scoring.offset.max()):
+            state = state or scoring.at(start.root @ constant * (level - offset))
+    if state is None:
+        raise NotConverged(
+            f"The fit did not converge: no coefficients were found for which the {family.link} link keeps "
+            f"every mean within the {family.name} family's range. Add an intercept, or try another link."
+        )
+    return state
+
+
+def iterate(
+    scoring: Scoring, state: Iterate, fixed: Vector | None = None, tolerance: float = TOLERANCE
+) -> Iterator[tuple[Iterate, float]]:
+    """Each state on the way to the maximum, with the length of its next step in standard errors.
+
+    ``fixed`` is a combination of the coefficients that must not change.
+    """
+    effects = _effects(state, fixed)
+    for count in progress(range(MOST_STEPS), None, "Iterating"):
+        length, error = float(np.linalg.norm(effects)), _unit(scoring, state)
+        done = length <= tolerance * error + _rounding(scoring, state)
+        yield state, 0.0 if done else length / error
+        if done:
+            return
+        step = state.root @ (effects if count < FISHER_STEPS else _newton(scoring, state, effects, fixed))
+        for halvings in range(MOST_HALVINGS):
+            trial = scoring.at(state.coefficients + step / 2**halvings)
+            # Near the top, rounding hides a fall in deviance, but the steps still shorten.
+            if trial is not None:
+                effects = _effects(trial, fixed)
+                level = trial.deviance < (1 + 1e-6) * state.deviance and np.linalg.norm(effects) < length
+                if trial.deviance < state.deviance or level:
+                    state = trial
+                    break
+        else:
+            break
+    raise NotConverged(
+        f"The fit did not converge: the likelihood of the {scoring.family.name} family with the "
+        f"{scoring.family.link} link has no maximum that Fisher scoring can reach. "
+        "Try another link or fewer terms."
+    )
+
+
+def _free(state: Iterate, fixed: Vector | None) -> Matrix:
+    """The projection onto the steps that keep a combination fixed."""
+    identity = np.eye(state.solution.rank)
+    if fixed is None:
+        return identity
+    across = fixed @ state.root
+    return identity - np.outer(across, across) / (across @ across)
+
+
+def _effects(state: Iterate, fixed: Vector | None) -> Vector:
+    """Fisher's next step, in coordinates where the expected information is the identity."""
+    return state.effects if fixed is None else _free(state, fixed) @ state.effects
+
+
+def _newton(scoring: Scoring, state: Iterate, effects: Vector, fixed: Vector | None) -> Vector:
+    """The step by the observed information instead, made uphill where the likelihood is not concave."""
+    free = _free(state, fixed)
+    values, vectors = np.linalg.eigh(
+        free @ np.nan_to_num(scoring.curvature(state), posinf=0, neginf=0) @ free
+    )
+    return free @ vectors @ (vectors.T @ effects / np.maximum(np.abs(values), 1e-3))
+
+
+def _unit(scoring: Scoring, state: Iterate) -> float:
+    """The size of one standard error in those coordinates."""
+    if scoring.family.counts:
+        return math.sqrt(min(1.0, scoring.weights.mean()))
+    return math.sqrt(max(state.deviance, 0.0) / len(scoring.y))
+
+
+def _rounding(scoring: Scoring, state: Iterate) -> float:
+    """The length of step that rounding error alone can give."""
+    terms = float(column_norms(state.factor.x) @ np.abs(state.coefficients))
+    floor = 0 if scoring.family.has_units else 1
+    rows = math.sqrt(state.weights @ np.square(scoring.offset) + floor * state.weights.sum())
+    return 8 * EPS * (terms + rows + state.solution.condition * math.sqrt(abs(state.deviance)))

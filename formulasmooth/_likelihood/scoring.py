@@ -1,0 +1,197 @@
+"""One pass of Fisher scoring over the data: the deviance, and the least squares problem for the next step."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtri
+
+from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._base.cached import cached
+from formulasmooth._base.threads import blocks, each
+from formulasmooth._likelihood.families import Family
+from formulasmooth._numerics.qr import BLOCK_ROWS, WIDE, QRFactor, occupied, reduce, triangle_of
+from formulasmooth._numerics.rank import Solution, solve
+
+R = TypeVar("R")
+
+HELD_NUMBERS = 2**25  # a larger model matrix is built again for each pass
+HOPELESS = 1e250  # sums this large come from a step too far, and would overflow when added up
+GRAM_CONDITION = 300  # cross-products square the condition, so this leaves eleven digits
+
+
+@dataclass(frozen=True)
+class Submatrix:
+    """Some rows and columns of a matrix, less a shift. None stands for all."""
+
+    points: Points
+    shift: Vector
+    columns: Positions | None = None
+    rows: Positions | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), len(self.shift)
+
+    def __len__(self) -> int:
+        return len(self.points if self.rows is None else self.rows)
+
+    def __getitem__(self, rows: Any) -> Matrix:
+        block = self.points[rows if self.rows is None else self.rows[rows]]
+        block = block if self.columns is None else block[:, self.columns]
+        return block - self.shift if self.shift.any() else block
+
+    def take(self, rows: Positions) -> "Submatrix":
+        """Those of its rows."""
+        return replace(self, rows=rows if self.rows is None else self.rows[rows])
+
+    def factor(self, y: Matrix | None, weights: Vector | None, order: Positions | None = None) -> QRFactor:
+        """The reduction of the matrix, which remembers the shift."""
+        return replace(reduce(self, y, weights, order=order), shift=self.shift)
+
+
+class Blocks:
+    """A matrix that will be read many times, in blocks of rows without their columns of zeros."""
+
+    def __init__(self, x: Submatrix, order: Positions | None = None) -> None:
+        n, p = x.shape
+        self.x, self.order = x, order
+        parts = blocks(n, BLOCK_ROWS * (4 if p < WIDE else 1))
+        self.parts: list[Any] = parts if order is None else [order[part] for part in parts]
+        self.held = list(each(self._load, self.parts)) if n * p <= HELD_NUMBERS else None
+
+    def _load(self, rows: Any) -> tuple[Any, Matrix]:
+        block = self.x[rows]
+        used = occupied(block)
+        return used, block[:, used]
+
+    def each(self, work: Callable[[Any, Any, Matrix], R]) -> Any:
+        """``work(rows, columns, block)`` for each block, on all cores."""
+
+        def of_part(i: int) -> R:
+            with np.errstate(all="ignore"):  # a step too far overflows, and is then refused
+                return work(self.parts[i], *(self.held[i] if self.held else self._load(self.parts[i])))
+
+        return each(of_part, range(len(self.parts)))
+
+    def times(self, coefficients: Matrix) -> Matrix:
+        """The product with a vector or a matrix."""
+        out = np.empty((len(self.x), *coefficients.shape[1:]))
+        for rows, values in self.each(lambda rows, used, block: (rows, block @ coefficients[used])):
+            out[rows] = values
+        return out
+
+
+@dataclass(frozen=True)
+class Iterate:
+    """The model at one set of coefficients, which belong to the shifted columns."""
+
+    coefficients: Vector
+    eta: Vector
+    weights: Vector  # the working weights
+    residuals: Vector  # the working residuals
+    deviance: float
+    factor: QRFactor
+    solution: Solution
+    score: Vector  # the log-likelihood's gradient
+
+    @cached
+    def root(self) -> Matrix:
+        """A root of the inverse information, with a row for every column."""
+        root = np.zeros((len(self.coefficients), self.solution.rank))
+        root[self.solution.kept] = self.solution.inverse
+        return root
+
+    @property
+    def effects(self) -> Vector:
+        """Fisher's next step, in coordinates where the information is the identity.
+
+        Reducing the working residuals with the columns would lose it beside one huge residual.
+        """
+        return self.score @ self.root
+
+
+class Scoring:
+    """A family's likelihood on a model matrix. The first pass settles which columns are aliased."""
+
+    def __init__(
+        self, family: Family, x: Blocks, y: Vector, weights: Vector, offset: Vector, limits: Vector
+    ) -> None:
+        self.family, self.x, self.y, self.weights, self.offset = family, x, y, weights, offset
+        self.limits = limits
+        self.first: Solution | None = None
+        self.by_gram = x.x.shape[1] > 0
+
+    def at(self, coefficients: Vector, guess: Vector | None = None) -> Iterate | None:
+        """The state at these coefficients, or None if the family forbids its means.
+
+        With a ``guess`` at the linear predictor, the state is taken there, and its step leads from zero.
+        """
+        family, n, p = self.family, len(self.y), len(coefficients)
+        eta, weights, residuals = np.empty(n), np.empty(n), np.empty(n)
+
+        def of_block(rows: Any, used: Any, block: Matrix) -> tuple[float, Any, Vector, Matrix | None]:
+            prior, offset = self.weights[rows], self.offset[rows]
+            eta[rows] = linear = block @ coefficients[used] + offset if guess is None else guess[rows]
+            score, information, deviance = family.working(self.y[rows], linear)
+            if guess is not None:
+                score += information * (linear - offset)
+            weights[rows], residuals[rows] = prior * information, score / information
+            scaled = block * np.sqrt(weights[rows])[:, None] if self.by_gram else None
+            square = None if scaled is None else scaled.T @ scaled
+            return float(prior @ deviance), used, (prior * score) @ block, square
+
+        deviance, gram, score = 0.0, np.zeros((p, p)), np.zeros(p)
+        for part, used, product, square in self.x.each(of_block):
+            if not (part < HOPELESS and (np.abs(product) < HOPELESS).all()):
+                return None
+            deviance += part
+            score[used] += product
+            if square is not None:
+                gram[(used, used) if isinstance(used, slice) else np.ix_(used, used)] += square
+        if not (weights.min(initial=1) > 1 / HOPELESS and weights.max(initial=1) < HOPELESS):
+            return None
+        return Iterate(coefficients, eta, weights, residuals, deviance, *self._reduce(gram, weights), score)
+
+    def curvature(self, state: Iterate) -> Matrix:
+        """The observed information, in the coordinates where the expected information is the identity."""
+        family, root = self.family, state.root
+
+        def of_block(rows: Any, used: Any, block: Matrix) -> Matrix:
+            def score(eta: Vector) -> Vector:
+                return self.weights[rows] * family.working(self.y[rows], eta).score
+
+            eta = state.eta[rows]
+            width = 1e-4 * (np.abs(eta) if family.has_units else 1)
+            z = block @ root[used]
+            return z.T * ((score(eta - width) - score(eta + width)) / (2 * width)) @ z
+
+        return sum(self.x.each(of_block), start=np.zeros((root.shape[1],) * 2))
+
+    def _reduce(self, gram: Matrix, weights: Vector) -> tuple[QRFactor, Solution]:
+        x = self.x.x
+        quick = _from_gram(gram, x) if self.by_gram else None
+        self.by_gram = quick is not None
+        factor = quick.factor if quick else x.factor(None, weights, self.x.order)
+        if self.first is None:
+            self.first = solve(factor, self.limits)
+            return factor, self.first
+        kept = self.first.kept
+        if len(kept) == len(gram):
+            return factor, quick or solve(factor, np.inf)
+        solution = solve(QRFactor(triangle_of(factor.x[:, kept]), x.shift[kept], len(x)), np.inf)
+        return factor, replace(solution, kept=kept[solution.kept])
+
+
+def _from_gram(gram: Matrix, x: Submatrix) -> Solution | None:
+    """The QR triangle by way of cross-products, which is several times quicker, if it is as good."""
+    triangle, failed = dpotrf(gram)
+    if failed or not 1e-200 < gram.diagonal().min() <= gram.diagonal().max() < 1e200:
+        return None
+    inverse, every = dtrtri(triangle)[0], np.arange(len(gram))
+    condition = math.sqrt((np.square(inverse).sum(axis=1) * gram.diagonal()).max())
+    if not condition < GRAM_CONDITION:
+        return None
+    return Solution(every, QRFactor(triangle, x.shift, len(x)), inverse, condition, every[:0])

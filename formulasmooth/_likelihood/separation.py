@@ -1,0 +1,108 @@
+"""Separation: a direction of the coefficients along which the likelihood rises for ever.
+
+Along it some rows' fits become exact and no other row's changes. A direction is reported only after
+that has been checked on every row, so a strong but finite fit is never mistaken for one.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
+from formulasmooth._likelihood.scoring import Iterate, Scoring, Submatrix
+from formulasmooth._numerics.qr import QRFactor, each_block
+from formulasmooth._numerics.rank import Solution, column_norms, solve, unshift
+
+NEARLY_EXACT = 1e-3  # a row fitted less well than this is not yet on its way to infinity
+NEGLIGIBLE = 1e-10  # a sum this small beside its terms is zero
+
+
+class Ray(NamedTuple):
+    """A separating direction of the shifted columns' coefficients, and the rows that it makes exact."""
+
+    direction: Vector
+    rows: Mask
+
+
+def find_ray(scoring: Scoring, state: Iterate, last: bool) -> Ray | None:
+    """The separation that the iterations are following, if they are following one."""
+    family, y = scoring.family, scoring.y
+    side = family.side(y)
+    near = (side != 0) & (np.abs(y - family.mean(state.eta)) < NEARLY_EXACT * (y.max() or 1))
+    if not near.any():
+        return None
+    step = state.root @ state.effects
+    # The step's weighted residuals are orthogonal to X. If they keep the signs of the working
+    # residuals, no direction can move all those rows outwards (Stiemke's lemma).
+    # Rounding blurs that test for rows deep in a tail, which are looked into only at the last step.
+    slack = side * (state.residuals / 2 - scoring.x.times(step))
+    if slack[side != 0].min() > (1e-6 if last else -1e-6):
+        return None
+    loose = _loose(scoring, near)
+    trials = (state.coefficients, step, -state.coefficients)
+    return next(filter(None, (_purified(scoring, trial, side, near, loose) for trial in trials)), None)
+
+
+def _loose(scoring: Scoring, rows: Mask) -> tuple[Positions, Matrix]:
+    """The columns that only these rows determine, and for each a direction that moves no other row."""
+    assert scoring.first is not None
+    order = scoring.x.order
+    others = np.flatnonzero(~rows) if order is None else order[~rows[order]]
+    factor = scoring.x.x.take(others).factor(None, None)
+    solution = solve(factor, scoring.limits)
+    free = np.setdiff1d(scoring.first.kept, solution.kept)
+    return free, null_space(factor, solution, free)
+
+
+def _purified(
+    scoring: Scoring, trial: Vector, side: Vector, rows: Mask, loose: tuple[Positions, Matrix]
+) -> Ray | None:
+    """The part of a trial direction that holds all other rows still, shedding rows that it does not help."""
+    free, directions = loose
+    while len(free):
+        direction = directions @ trial[free]
+        helped = rows & (side * signs(scoring.x.x, direction) > 0)
+        if (helped == rows).all():
+            return Ray(direction, rows)
+        if not helped.any():
+            break
+        rows, (free, directions) = helped, _loose(scoring, helped)
+    return None
+
+
+def null_space(factor: QRFactor, solution: Solution, free: Positions) -> Matrix:
+    """For each of these aliased columns, the combination with the kept ones that is zero in every row."""
+    x, kept = factor.x, solution.kept
+    recipes = solution.inverse @ ((x[:, kept] @ solution.inverse).T @ x[:, free])
+    shares = np.abs(recipes) * column_norms(x[:, kept])[:, None]
+    out = np.zeros((x.shape[1], len(free)))
+    out[kept] = np.where(shares > NEGLIGIBLE * shares.sum(axis=0), -recipes, 0)
+    out[free, np.arange(len(free))] = 1
+    return out
+
+
+def signs(x: Points, direction: Vector) -> Vector:
+    """Whether the direction raises each row's linear predictor, lowers it or leaves it: 1, -1 or 0."""
+
+    def of_block(rows: slice) -> Vector:
+        block = x[rows]
+        return _sign(block @ direction, np.abs(block) @ np.abs(direction))
+
+    return np.concatenate([np.empty(0), *each_block(of_block, x.shape)])
+
+
+def _sign(total: Matrix, size: Matrix) -> Matrix:
+    return np.sign(total) * (np.abs(total) > NEGLIGIBLE * size)
+
+
+def coefficient_signs(directions: Matrix, shift: Vector) -> Matrix:
+    """The same for the coefficients of the unshifted columns, with a column per direction."""
+    return _sign(unshift(directions, shift), unshift(np.abs(directions), -np.abs(shift)))
+
+
+def limit_of(eta: Vector, x: Submatrix, directions: Matrix) -> Vector:
+    """A linear predictor after going to infinity along each direction, the first outrunning the rest."""
+    for direction in directions.T[::-1]:
+        moves = signs(x, direction)
+        eta = np.where(moves != 0, np.copysign(np.inf, moves), eta)
+    return eta

@@ -1,0 +1,54 @@
+"""The submodels of a generalised linear model, each fitted by its own iterations."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from formulasmooth._base.arrays import Positions, Vector
+from formulasmooth._likelihood.irls import Estimate, GlmProblem
+from formulasmooth._likelihood.working import linear_predictor
+from formulasmooth._smoothing.criteria import ratio
+from formulasmooth._smoothing.submodels import Submodel, Submodels
+
+
+class GlmSubmodels(Submodels):
+    """``whole`` is the fit to all the columns, if that has been made already."""
+
+    def __init__(self, likelihood: GlmProblem, trials: Vector, whole: Estimate | None) -> None:
+        self.likelihood, self.trials = likelihood, trials
+        # The model whose neighbours are being tried. Their iterations start from it.
+        self._columns, self._centre = np.arange(likelihood.points.shape[1]), whole
+        self._scores: dict[bytes, Submodel] = {}
+
+    def _estimate(self, columns: Positions) -> Estimate:
+        if self._centre and np.array_equal(columns, self._columns):
+            return self._centre
+        return self.likelihood.fit(columns, self._centre)
+
+    def _centred_on(self, columns: Positions) -> Estimate:
+        self._columns, self._centre = columns, self._estimate(columns)
+        return self._centre
+
+    def score(self, columns: Positions) -> Submodel:
+        if (key := columns.tobytes()) not in self._scores:
+            estimate = self._estimate(columns)
+            self._scores[key] = Submodel(estimate.rank, estimate.deviance)
+        return self._scores[key]
+
+    def misfits(self, columns: Positions, others: Sequence[Submodel]) -> Vector:
+        """As in R, the other gamma models are judged at this one's dispersion."""
+        model, estimate = self.likelihood, self._centred_on(columns)
+        family, state, n = model.family, estimate.state, len(model.y)
+        eta = linear_predictor(model, estimate)
+        own = -2 * family.log_likelihood(model.y, eta, model.weights, self.trials, estimate.deviance)
+        deviances = np.array([estimate.deviance, *(score.deviance for score in others)])
+        if family.counts:
+            return own + deviances - estimate.deviance
+        with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has no dispersion
+            if family.name == "gaussian":
+                rise = n * np.log(deviances / estimate.deviance)
+            else:
+                rise = (deviances - estimate.deviance) / ratio(
+                    float(state.weights @ state.residuals**2), n - estimate.rank
+                )
+        return own + 2 + rise  # R charges 2 for the dispersion, whatever a coefficient costs

@@ -1,0 +1,53 @@
+"""A generalised linear model as a smoother: weighted least squares on its working response."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from formulasmooth._base.arrays import Points, Vector
+from formulasmooth._likelihood.irls import Estimate, GlmProblem
+from formulasmooth._likelihood.scoring import Submatrix
+from formulasmooth._likelihood.separation import limit_of
+from formulasmooth._numerics.qr import QRFactor
+from formulasmooth._smoothing.least_squares import LeastSquares
+
+VANISHING = 1e-200  # a separated row's working weight is zero, but a smoother divides by its weights
+
+
+def on_all_rows(estimate: Estimate, values: Vector, separated: float) -> Vector:
+    """Values for the rows that are not separated, set among a constant for those that are."""
+    if not estimate.separated:
+        return values
+    out = np.full(len(estimate.finite), separated)
+    out[estimate.finite] = values
+    return out
+
+
+def linear_predictor(likelihood: GlmProblem, estimate: Estimate) -> Vector:
+    """The linear predictor of every row, which is infinite where the row is separated."""
+    eta = on_all_rows(estimate, estimate.state.eta, np.inf)
+    return np.where(estimate.finite, eta, np.copysign(eta, likelihood.y - 0.5)) if estimate.separated else eta
+
+
+def in_the_limit(estimate: Estimate, points: Points, eta: Vector) -> Vector:
+    """A linear predictor at new points, made infinite where a separating direction moves it."""
+    return limit_of(eta, Submatrix(points, estimate.state.factor.shift), estimate.directions)
+
+
+def working_smoother(likelihood: GlmProblem, estimate: Estimate) -> LeastSquares:
+    """The last least squares problem of the iterations. Its response is the working response."""
+    state = estimate.state
+
+    def with_response(factor: QRFactor, coefficients: Vector) -> QRFactor:
+        return replace(factor, triangle=np.column_stack([factor.x, factor.x @ coefficients]))
+
+    # The working response is X b plus the working residuals, and at the maximum those project to nothing.
+    solution = state.solution
+    return LeastSquares(
+        likelihood.points,
+        on_all_rows(estimate, state.weights, VANISHING),
+        on_all_rows(estimate, state.eta + state.residuals, 0.0) - likelihood.offset,
+        with_response(state.factor, state.coefficients),
+        replace(solution, factor=with_response(solution.factor, state.coefficients[solution.kept])),
+        likelihood.order,
+    )

@@ -1,0 +1,199 @@
+"""Linear and quadratic discriminant analysis: a normal distribution for each class."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._base.errors import Error, listing
+from formulasmooth._likelihood.scoring import Submatrix
+from formulasmooth._numerics.qr import QRFactor, each_block, origin, stack
+from formulasmooth._numerics.rank import Solution, solve
+from formulasmooth._smoothing.classes import Rule, observation_weights
+from formulasmooth._smoothing.protocol import one_minus
+
+
+class Classes:
+    """The mean and scatter of each class, in the columns that are not aliased over all rows.
+
+    ``df`` divides a class's scatter to give its covariance without bias. For counts it is their total less
+    one, and for other weights ``sum(w) - sum(w**2) / sum(w)``. R: ``cov.wt``.
+    """
+
+    def __init__(
+        self, points: Points, codes: Positions, weights: Vector, limits: Vector, names: Sequence[str]
+    ) -> None:
+        self.codes, self.weights = codes, weights
+        self.units = observation_weights(weights)
+        self.sizes, self.squares = np.bincount(codes, weights), np.bincount(codes, weights * self.units)
+        self.df = self.sizes - self.squares / self.sizes
+        members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+        shift = origin(points)
+        moments = [self._moments(Submatrix(points, shift, rows=rows), self.weights[rows]) for rows in members]
+        means, scatters = np.array([mean for mean, _ in moments]), [scatter for _, scatter in moments]
+        centre = self.sizes @ means / self.sizes.sum()
+        self._limits, self._magnitudes = limits, np.abs(shift + means).max(axis=0)
+        between = np.sqrt(self.sizes)[:, None] * (means - centre)
+        kept = self.solve([*scatters, between], self.sizes.sum()).kept[1:] - 1
+        self._limits, self._magnitudes = limits[kept], self._magnitudes[kept]
+        self.x = Submatrix(points, (shift + centre)[kept], kept)
+        self.means = (means - (shift + centre - shift))[:, kept]  # about the shift as it was rounded
+        self.scatters = [scatter[:, kept] for scatter in scatters]
+        self.names = [names[j] for j in kept]
+        # Too few rows make columns look aliased that more rows would tell apart.
+        given = len(names) - ("(Intercept)" in names)
+        self.columns = given if given >= len(codes) else len(kept)
+
+    @staticmethod
+    def _moments(x: Submatrix, weights: Vector) -> tuple[Vector, Matrix]:
+        mean = sum(each_block(lambda rows: weights[rows] @ x[rows], x.shape)) / weights.sum()
+        return mean, replace(x, shift=x.shift + mean).factor(None, weights).triangle
+
+    def solve(self, scatters: Sequence[Matrix], size: float) -> Solution:
+        """Judge the rank of pooled scatters as least squares would, after an intercept in column 0."""
+        triangle = block_diag([[np.sqrt(size)]], stack(scatters))
+        factor = QRFactor(triangle, np.append(0.0, self._magnitudes), len(self.codes))
+        return solve(factor, np.append(np.inf, self._limits))
+
+    def whitening(self, scatters: Sequence[Matrix], size: float, refusal: Callable[[str], str]) -> Matrix:
+        """The matrix that turns the pooled scatter into the identity."""
+        solution = self.solve(scatters, size)
+        if lost := [name for j, name in enumerate(self.names, start=1) if j not in solution.kept]:
+            raise Error(refusal(listing(lost)))
+        return solution.inverse[1:, 1:]
+
+
+class Discriminant(Rule):
+    """Scores are the logarithms of prior times density, up to a constant in each row."""
+
+    def __init__(self, classes: Classes, priors: Vector | None) -> None:
+        self.classes = classes
+        self.priors = classes.sizes / classes.sizes.sum() if priors is None else priors
+
+    @abstractmethod
+    def _densities(self, block: Matrix, rows: Any = None) -> Matrix:
+        """Log densities at a block of points. If they are the training ``rows``, each is left out."""
+
+    def _scores(self, x: Submatrix, leave_out: bool) -> Matrix:
+        def of_block(rows: slice) -> Matrix:
+            with np.errstate(divide="ignore", invalid="ignore"):  # a prior of 0, or too few rows left
+                return self._densities(x[rows], rows if leave_out else None) + np.log(self.priors)
+
+        return np.vstack([np.empty((0, len(self.priors))), *each_block(of_block, x.shape)])
+
+    def scores(self, at: Points | None = None) -> Matrix:
+        return self._scores(self.classes.x if at is None else replace(self.classes.x, points=at), False)
+
+    def left_out(self) -> Matrix:
+        """The priors are held, as in ``MASS::lda(CV=TRUE)``."""
+        return self._scores(self.classes.x, True)
+
+    def _removal(self, rows: Any) -> tuple[Positions, Vector, Vector, Vector]:
+        """For an observation of each row: its class, its weight, and two effects of leaving it out.
+
+        It is then so many times farther from its class's mean, and its class has so many ``df``.
+        """
+        classes = self.classes
+        codes, weights = classes.codes[rows], classes.units[rows]
+        farther = 1 / one_minus(weights / classes.sizes[codes])
+        rest = classes.sizes[codes] / farther
+        return codes, weights, farther, np.nan_to_num(rest - (classes.squares[codes] - weights**2) / rest)
+
+
+class Linear(Discriminant):
+    """All classes share one covariance. R: ``MASS::lda``."""
+
+    def __init__(self, classes: Classes, priors: Vector | None) -> None:
+        super().__init__(classes, priors)
+        n, (count, p) = len(classes.codes), classes.means.shape
+        needed = count + max(classes.columns, 1)
+        too_few = (
+            f"lda needs at least {needed} rows for {count} classes and {classes.columns} columns, but there "
+            f'are {n}. Use fewer terms, or method="knn".'
+        )
+        if n < count + p or (n == count and (classes.weights == classes.units).all()):
+            raise Error(too_few)
+
+        def singular(lost: str) -> str:
+            return (
+                f"Within every class, {lost} is constant or is given by the other columns, so lda's "
+                "covariance is singular. Such a column tells the classes apart by itself: drop it, or use "
+                'method="logistic".'
+            )
+
+        self.root = classes.whitening(
+            classes.scatters, classes.sizes.sum(), lambda lost: too_few if n < needed else singular(lost)
+        )
+        self.means, self.df = classes.means @ self.root, classes.df.sum()
+        self.edf = (count - 1) * (p + 1)
+
+    def _densities(self, block: Matrix, rows: Any = None) -> Matrix:
+        z = block @ self.root
+        if rows is None:
+            return self.df * (z @ self.means.T - _squares(self.means) / 2)
+        codes, weights, farther, own_df = self._removal(rows)
+        own, alone = (np.arange(len(z)), codes), np.isnan(farther)
+        u = z - self.means[codes]
+        loss = np.where(alone, 0, weights * farther)  # the scatter loses ``loss u u'`` (Sherman and Morrison)
+        gain = loss / one_minus(loss * _squares(u))
+        distances = np.column_stack(
+            [_squares(v) + gain * np.einsum("ij,ij->i", u, v) ** 2 for v in (z - mean for mean in self.means)]
+        )
+        distances[own] = np.where(alone, np.inf, distances[own] * farther**2)
+        return -(self.df - self.classes.df[codes] + own_df)[:, None] * distances / 2
+
+
+class Quadratic(Discriminant):
+    """Each class has its own covariance. R: ``MASS::qda``."""
+
+    def __init__(self, classes: Classes, priors: Vector | None, labels: Sequence[Any]) -> None:
+        super().__init__(classes, priors)
+        count, p = classes.means.shape
+        observations = np.bincount(classes.codes, classes.weights / classes.units)
+        remedy = "lda" if len(classes.codes) >= count + classes.columns else "knn"
+        for label, rows, size in zip(labels, np.bincount(classes.codes), observations, strict=True):
+            if rows <= p or size == 1:
+                raise Error(
+                    f"Class {label!r} is too small for qda: a covariance of {classes.columns} columns needs "
+                    f"at least {max(classes.columns, 1) + 1} rows, and it has {rows}. Use fewer terms, or "
+                    f'method="{remedy}".'
+                )
+        self.roots = [self._root(k, label) for k, label in enumerate(labels)]
+        self.edf = (count - 1) * (p * (p + 3) // 2 + 1)
+
+    def _root(self, k: int, label: Any) -> Matrix:
+        return self.classes.whitening(
+            [self.classes.scatters[k]],
+            self.classes.sizes[k],
+            lambda lost: (
+                f"The covariance of class {label!r} is singular: within it, {lost} is constant or is given "
+                "by the other columns. qda needs every column to vary in every class. Drop it, or use "
+                'method="lda".'
+            ),
+        )
+
+    def _densities(self, block: Matrix, rows: Any = None) -> Matrix:
+        squares = np.column_stack(
+            [
+                _squares((block - mean) @ root)
+                for mean, root in zip(self.classes.means, self.roots, strict=True)
+            ]
+        )
+        shrinkage: Matrix = np.ones(squares.shape)
+        df: Matrix = shrinkage * self.classes.df
+        if rows is not None:
+            codes, weights, farther, own_df = self._removal(rows)
+            own = np.arange(len(block)), codes
+            shrinkage[own] = one_minus(weights * farther * squares[own])  # of the scatter's determinant
+            squares[own] *= farther**2 / shrinkage[own]
+            df[own] = own_df
+        volumes = np.array([np.log(np.abs(root.diagonal())).sum() for root in self.roots])
+        return volumes + (block.shape[1] * np.log(df) - np.log(shrinkage) - df * squares) / 2
+
+
+def _squares(a: Matrix) -> Vector:
+    return np.einsum("ij,ij->i", a, a)

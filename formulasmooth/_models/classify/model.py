@@ -1,0 +1,132 @@
+"""Classifiers."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.arrays import Vector
+from formulasmooth._base.errors import Error, is_number, listing, one_of
+from formulasmooth._formula import ModelFrame
+from formulasmooth._models.classify.discriminant import Classes, Linear, Quadratic
+from formulasmooth._models.classify.logistic import Logistic
+from formulasmooth._models.classify.result import ClassifierFit
+from formulasmooth._models.knn.model import tuned_knn
+from formulasmooth._models.local.locpoly import tuned_locpoly
+from formulasmooth._models.local.loess import tuned_loess
+from formulasmooth._models.projection import aliasing_limits, project
+from formulasmooth._results.classifier_methods import ARGUMENTS
+from formulasmooth._results.fit import Call
+from formulasmooth._results.smooth import Method
+from formulasmooth._smoothing.classes import Rule, Smoothed, indicators, listed_out
+from formulasmooth._smoothing.tuning import Tuned
+from formulasmooth._state.labels import Labels
+
+LOCAL: dict[str, Callable[..., tuple[Tuned, Method]]] = {
+    "knn": tuned_knn,
+    "locpoly": tuned_locpoly,
+    "loess": tuned_loess,
+}
+NAMES = {
+    "lm": "linear regression of the class indicators",
+    "logistic": "logistic regression, unpenalised",
+    "lda": "linear discriminant analysis",
+    "qda": "quadratic discriminant analysis",
+}
+
+
+def classify(
+    formula: str,
+    data: Any,
+    *,
+    method: str = "lda",
+    weights: Any = None,
+    env: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> ClassifierFit:
+    """Fit a classifier for two classes or many. R: ``MASS::lda``, ``MASS::qda``, ``nnet::multinom``.
+
+    Parameters
+    ----------
+    formula : str
+        The response holds the labels, of any type. Numbers that look continuous are refused.
+    data, env
+        As for ``lm``.
+    method : {"lda", "qda", "logistic", "lm", "knn", "locpoly", "loess"}
+        The last four smooth an indicator of each class, and tune by the leave-one-out Brier score.
+        With three or more classes, ``"lm"`` can mask one that lies between others.
+        ``"logistic"`` has no penalty, is multinomial for many classes, and predicts under separation too.
+    weights : str, Series or array, optional
+        How much each row counts, in the fit and in its error rates. Whole numbers are counts, and give
+        the fit to the rows listed out. With any other weights, each row is one observation.
+    **options
+        The method's own arguments: those of ``fs.knn``, ``fs.locpoly`` or ``fs.loess`` (but not ``family``).
+        ``lda`` and ``qda`` take ``prior``, in the order of the classes or by label, which by default is
+        their shares of the rows.
+
+    Returns
+    -------
+    ClassifierFit
+
+    Examples
+    --------
+    >>> fit = fs.classify("Species ~ .", fs.datasets.load("iris"))
+    >>> fit.error_rate, fit.loocv
+    (0.02, 0.02)
+    """
+    known = ARGUMENTS[one_of("method", method, ARGUMENTS)]
+    for name in options.keys() - known:
+        takes = f"It takes {', '.join(known)}." if known else "It has none of its own."
+        raise Error(f"method={method!r} has no argument {name!r}. {takes}")
+    call = Call.of(classify, formula, data, weights, env, method=method, **options)
+    frame = call.frame(response="any")
+    if frame.design.offsets:
+        raise Error(f"A classifier has no use for {frame.design.offsets[0]}. Drop it, or use fs.glm.")
+    labels = Labels.of(frame, call.table)
+    if method not in LOCAL:
+        rule = _global_rule(method, frame, labels, options.get("prior"))
+        return ClassifierFit(call, frame, labels, rule, Method(NAMES[method]), None)
+    listed, codes = frame, labels.codes
+    # Neighbourhoods and searches count rows, whatever their weights. A given bandwidth does neither.
+    fixed_window = not isinstance(options.get("bandwidth", ""), str)
+    if (row_of := None if fixed_window else listed_out(frame.weights)) is not None:
+        codes = codes[row_of]
+        rows, ones = frame.rows.take(row_of), np.ones(len(row_of))
+        listed = replace(frame, rows=rows, y=frame.y[row_of], weights=ones, weighted=False)
+    y = indicators(codes, len(labels.classes))
+    tuned, described = LOCAL[method](listed, y, **{name: call.options[name] for name in options})
+    rule = Smoothed(tuned.smoother, y, row_of)
+    return ClassifierFit(call, frame, labels, rule, described, tuned)._checked()
+
+
+def _global_rule(method: str, frame: ModelFrame, labels: Labels, prior: Any) -> Rule:
+    """A method that works on the model matrix."""
+    design, codes, count = frame.design, labels.codes, len(labels.classes)
+    if not design.column_names:
+        raise Error(f"The formula {design.formula!r} has no terms and no intercept. Add one or the other.")
+    if method == "lm":
+        y = indicators(codes, count)
+        return Smoothed(project(frame, y), y)
+    if method == "logistic":
+        return Logistic(project(frame, np.empty((len(codes), 0))), codes, count)
+    names = labels.classes.tolist()
+    priors = None if prior is None else _priors(prior, names)
+    classes = Classes(frame.rows, codes, frame.weights, aliasing_limits(design), design.column_names)
+    return Linear(classes, priors) if method == "lda" else Quadratic(classes, priors, names)
+
+
+def _priors(prior: Any, classes: list[Any]) -> Vector:
+    shares = prior
+    if isinstance(prior, Mapping | pd.Series):
+        shares = [prior[label] for label in classes] if set(prior.keys()) == set(classes) else None
+    listed = isinstance(shares, list | tuple) or np.ndim(shares) == 1
+    if not (listed and len(shares) == len(classes) and all(map(is_number, shares))):
+        raise Error(
+            f"prior needs one number for each of the classes {listing(classes, 10)}, in that order or by "
+            f"label, not {prior!r}."
+        )
+    if min(shares) < 0 or abs(sum(shares) - 1) > 1e-5:
+        raise Error(f"prior must be probabilities that add up to 1, not {prior!r}. Divide it by its sum.")
+    return np.array(shares, dtype=float) / sum(shares)

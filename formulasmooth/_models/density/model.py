@@ -1,0 +1,163 @@
+"""Kernel density estimation."""
+
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.errors import Error, listing, one_of, positive
+from formulasmooth._formula import Coordinates, ModelFrame
+from formulasmooth._models.density.bandwidth import cross_validated, kernel_sd, nrd0, sheather_jones
+from formulasmooth._models.density.estimator import KernelEstimator
+from formulasmooth._models.density.result import DensityFit
+from formulasmooth._numerics.kernels import KERNELS
+from formulasmooth._results.fit import Call
+
+
+def density(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    env: Mapping[str, Any] | None = None,
+    bandwidth: Any = "nrd0",
+    kernel: str = "gaussian",
+    bounds: Any = None,
+) -> DensityFit:
+    """Estimate the density of one or two variables. R: ``density``, without its binning.
+
+    Parameters
+    ----------
+    formula : str
+        One-sided, such as ``"~ x"`` or ``"~ log(x) + z"``.
+    data, env
+        As for ``lm``.
+    weights : str, Series or array, optional
+        Each row's share of the mass. As in R, ``"nrd0"`` and ``"sj"`` do not use them.
+    bandwidth : {"nrd0", "sj", "loocv"}, number, or one number per variable
+        The Gaussian kernel's sd, or another kernel's radius. A rule gives any kernel the sd that it gives
+        the Gaussian. R: ``bw.nrd0``, ``bw.SJ``, ``bw.ucv``.
+    kernel : {"gaussian", "epanechnikov", "tricube", "biweight", "triangular", "uniform"}
+    bounds : (low, high), or one such pair per variable, optional
+        Limits that the variable cannot pass; None leaves a side open. Mass beyond them is reflected back.
+
+    Returns
+    -------
+    DensityFit
+
+    Examples
+    --------
+    >>> round(fs.density("~ eruptions", fs.datasets.load("faithful")).bandwidth, 4)
+    0.3348
+    """
+    call = Call.of(density, formula, data, weights, env, bandwidth=bandwidth, kernel=kernel, bounds=bounds)
+    shape = KERNELS[one_of("kernel", kernel, KERNELS)]
+    frame = call.frame(response="none")
+    names, x, *_ = _coordinates(frame)
+    cloud = KernelEstimator(
+        x, frame.weights if frame.weighted else None, _limits(bounds, names, x, frame.rows.index)
+    )
+    if not isinstance(bandwidth, str):
+        given = np.asarray(_in_order("bandwidth", bandwidth, names), dtype=object)
+        if given.ndim > 1 or given.size not in (1, len(names)):
+            raise Error(
+                f"bandwidth has {given.size} values. Give one number, or one for each of {listing(names)}."
+            )
+        widths = np.resize([positive("bandwidth", h) for h in given.ravel().tolist()], len(names))
+        return DensityFit(call, frame, cloud, shape, widths)
+    sds, remarks = _by_rule(one_of("bandwidth", bandwidth, ("nrd0", "sj", "loocv")), cloud, names)
+    return DensityFit(call, frame, cloud, shape, sds / kernel_sd(shape, len(names)), remarks)
+
+
+def _coordinates(frame: ModelFrame) -> Coordinates:
+    design = frame.design
+    if design.factors:
+        raise Error(
+            f"density needs numbers, and {design.factors[0].name} is a factor. "
+            "For one density per level, fit the rows of each level in turn."
+        )
+    if design.offsets:
+        raise Error(f"A density has no response to offset. Remove {design.offsets[0]} from the formula.")
+    found = frame.rows.coordinates()
+    if len(found.names) not in (1, 2):
+        raise Error(
+            f"density takes one or two variables, and the formula gives {len(found.names)}. "
+            'Write it as "~ x" or "~ x + z".'
+        )
+    return found
+
+
+def _in_order(argument: str, value: Any, names: Sequence[str]) -> Any:
+    """Values given by the variables' names, in the formula's order."""
+    if not isinstance(value, Mapping | pd.Series):
+        return value
+    if unknown := [name for name in dict(value) if name not in names]:
+        raise Error(f"{argument} names {listing(unknown)}, but the variables are {listing(names)}.")
+    return [value.get(name) for name in names]
+
+
+def _limits(bounds: Any, names: Sequence[str], x: Matrix, index: pd.Index) -> Matrix:
+    """A row of two limits for each variable, which the data must respect."""
+    limits = np.tile([-math.inf, math.inf], (len(names), 1))
+    if bounds is None:
+        return limits
+    pairs = _in_order("bounds", bounds, names)
+    pairs = [pairs] if len(names) == 1 and _is_pair(pairs) else pairs
+    if not (
+        np.iterable(pairs)
+        and len(pairs := list(pairs)) == len(names)
+        and all(p is None or _is_pair(p) for p in pairs)
+    ):
+        example = "(0, None)" if len(names) == 1 else "[(0, None), (0, 1)]"
+        raise Error(
+            f"bounds={bounds!r} must hold a low and a high number for {' and for '.join(names)}, "
+            f"with None for an open side, such as {example}."
+        )
+    for name, column, row, pair in zip(names, x.T, limits, pairs, strict=True):
+        if pair is not None:
+            row[:] = [default if limit is None else limit for limit, default in zip(pair, row, strict=True)]
+        if not row[0] < row[1]:
+            raise Error(f"The low bound of {name}, {row[0]:g}, must be below the high bound, {row[1]:g}.")
+        if (outside := (column < row[0]) | (column > row[1])).any():
+            raise Error(
+                f"{name} lies outside the bounds ({row[0]:g}, {row[1]:g}) in rows {listing(index[outside])}. "
+                "Widen the bounds or drop those rows."
+            )
+    return limits
+
+
+def _is_pair(value: Any) -> bool:
+    sized = isinstance(value, list | tuple | np.ndarray) and np.iterable(value) and len(value) == 2
+    return sized and all(limit is None or isinstance(limit, Real) for limit in value)
+
+
+def _by_rule(rule: str, cloud: KernelEstimator, names: Sequence[str]) -> tuple[Vector, list[str]]:
+    """The Gaussian sd for each variable, and notes for the summary."""
+    columns = [cloud.x[:, 0], *map(np.sort, cloud.x.T[1:])]
+    for name, column in zip(names, columns, strict=True):
+        if column[0] == column[-1]:
+            raise Error(
+                f"{name} has the one value {column[0]:g}, so no bandwidth can be chosen from its spread. "
+                "Give bandwidth= a number."
+            )
+    sds = np.array([(sheather_jones if rule == "sj" else nrd0)(column) for column in columns])
+    notes = []
+    if rule == "loocv":
+        sds, at_edge = cross_validated(cloud, sds)
+        if at_edge:
+            notes.append("The best bandwidth is at the edge of the range searched, as with rounded data.")
+    elif cloud.weights is not None and np.ptp(cloud.weights) > 0:
+        notes.append(f"As in R, the {rule} rule ignores the weights. 'loocv' uses them.")
+    if rule == "sj":
+        for name, column, sd in zip(names, columns, sds, strict=True):
+            gaps = np.diff(column)
+            if sd < (step := gaps[gaps > 0].min()) / 2:
+                notes.append(
+                    f"The values of {name} are at least {step:g} apart, so this bandwidth gives a spike at "
+                    "each. 'loocv' allows for rounding."
+                )
+    return sds, notes

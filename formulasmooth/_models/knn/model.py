@@ -1,0 +1,66 @@
+"""k-nearest-neighbour regression."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from formulasmooth._base.arrays import Matrix
+from formulasmooth._base.errors import one_of
+from formulasmooth._formula import ModelFrame
+from formulasmooth._models.smoothing import smoother_of
+from formulasmooth._results.fit import Call
+from formulasmooth._results.smooth import Method, SmoothFit
+from formulasmooth._results.statistics import response
+from formulasmooth._smoothing.knn import TunableKnn
+from formulasmooth._smoothing.tuning import AUTO, Tuned
+
+
+def knn(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    env: Mapping[str, Any] | None = None,
+    k: int | str = AUTO,
+    scale: bool = True,
+    edf: float | None = None,
+) -> SmoothFit:
+    """Fit the weighted mean of the k nearest rows. As in R's ``class::knn``, ties with the k-th all count.
+
+    Parameters
+    ----------
+    formula, data, weights, env
+        As for ``lm``. The numeric columns are the coordinates, and a factor gives a fit for each level.
+    k : int, "auto", "loocv" or "gcv"
+        The number of neighbours, or the criterion that chooses it. ``"auto"`` is leave-one-out error that
+        repeated rows and small levels cannot mislead.
+    scale : bool
+        Divide each predictor by its standard deviation, without any wild values, before taking distances.
+    edf : float, optional
+        In place of ``k``: take the k whose effective degrees of freedom are nearest this.
+
+    Returns
+    -------
+    SmoothFit
+        Its ``loo_residuals`` and ``loocv`` predict each row from the k nearest other rows.
+
+    Examples
+    --------
+    >>> fit = fs.knn("accel ~ times", fs.datasets.load("mcycle"))
+    >>> round(fit.loocv, 1)
+    579.0
+    """
+    call = Call.of(knn, formula, data, weights, env, k=k, scale=scale, edf=edf)
+    frame = call.frame()
+    y = response(frame)
+    tuned, method = tuned_knn(frame, y, k, scale, edf)
+    return SmoothFit(call, frame, tuned, y, method)._checked()
+
+
+def tuned_knn(
+    frame: ModelFrame, y: Matrix, k: int | str = AUTO, scale: bool = True, edf: float | None = None
+) -> tuple[Tuned, Method]:
+    """The smoother of y, which may have several columns, and its description."""
+    distance = "Euclidean, in standard deviations" if one_of("scale", scale, (True, False)) else "Euclidean"
+    method = Method("k nearest neighbours, with ties", [("Distance", distance)], averages=True)
+    return smoother_of(frame, partial(TunableKnn, scale=scale), y, k, edf), method

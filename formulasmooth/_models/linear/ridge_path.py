@@ -1,0 +1,125 @@
+"""Ridge regression. R: ``MASS::lm.ridge``."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._base.cached import cached
+from formulasmooth._base.errors import Error, is_number
+from formulasmooth._numerics.penalised import Path
+from formulasmooth._numerics.qr import QRFactor, each_block, reduce, run_blocks
+from formulasmooth._numerics.rank import DOUBLE_LIMIT, column_norms, solve, unshift
+from formulasmooth._smoothing.basis import BasisSmoother
+from formulasmooth._smoothing.least_squares import LeastSquares
+from formulasmooth._smoothing.protocol import one_minus
+from formulasmooth._smoothing.tunable import Score, Tunable
+
+
+class RidgePath:
+    """Ridge regression for every penalty, from the data's triangular factor alone.
+
+    Columns are centred if there is an intercept, and scaled to a weighted mean square of 1. The weights
+    count as if their mean were 1. A column that does not vary cannot be scaled, and is left out.
+    """
+
+    def __init__(self, factor: QRFactor, intercept: bool, limits: Vector | float = DOUBLE_LIMIT) -> None:
+        self.factor, free = factor, int(intercept)
+        spread, size = column_norms(factor.x[free:]), column_norms(factor.about(0).x)
+        self.kept = np.flatnonzero((spread > size / limits) | (np.arange(len(size)) < free))
+        scales = spread[self.kept] / math.sqrt(factor.n)
+        scales[:free] = 1
+        # What the inputs' rounding alone adds to the scaled columns is no direction to fit along.
+        rounding = (size / limits)[self.kept] / scales
+        self.path = Path.of(factor.x[:, self.kept] / scales, factor.y, free).above(rounding)
+        self.axes = np.zeros((len(size), len(self.path.lengths)))
+        self.axes[self.kept] = self.path.axes / scales[:, None]
+
+    def root(self, penalty: float) -> Matrix:
+        """The root that ``BasisSmoother`` takes."""
+        return self.axes / np.sqrt(self.path.precision(penalty))
+
+    def estimates(self, penalty: float) -> Vector:
+        """The first response's coefficients in the columns' own units, and NaN for a column left out."""
+        out = np.full(len(self.axes), np.nan)
+        shifted = self.axes @ self.path.coordinates(penalty)[:, 0]
+        out[self.kept] = unshift(shifted, self.factor.shift)[self.kept]
+        return out
+
+    def limits(self, margin: float = 1e6) -> tuple[float, float]:
+        """From a penalty that takes ``1 / margin`` off any direction, to one that leaves that much."""
+        squares = self.path.lengths[self.path.cost > 0] ** 2
+        return (squares.min() / margin, squares.max() * margin) if len(squares) else (1.0, 2.0)
+
+    def score(self, penalty: float) -> Score:
+        """All that GCV needs."""
+        return Score(self.path.edf(penalty), self.path.rss(penalty), math.nan, math.nan)
+
+
+class TunableRidge(Tunable):
+    """Ridge regressions of one response."""
+
+    argument = "penalty"
+    criterion = "gcv"
+
+    def __init__(
+        self,
+        points: Points,
+        y: Matrix,
+        weights: Vector,
+        *,
+        intercept: bool,
+        limits: Vector | float = DOUBLE_LIMIT,
+        order: Positions | None = None,
+        ridge: RidgePath | None = None,
+    ) -> None:
+        """``ridge`` is the path of a larger data set, if these rows are only a part of it."""
+        self.points, self.y, self.weights, self.rank_limits, self.order = points, y, weights, limits, order
+        self.ridge = ridge or RidgePath(
+            reduce(points, y, weights, intercept=intercept, order=order), intercept, limits
+        )
+        self.factor = self.ridge.factor
+
+    def at(self, value: Any) -> BasisSmoother:
+        if not is_number(value) or value < 0:
+            raise Error(f"penalty must be a number of at least 0, 'auto', 'gcv' or 'loocv', not {value!r}.")
+        data = self.points, self.weights, self.y, self.factor
+        if value == 0:
+            return LeastSquares(*data, solve(self.factor, self.rank_limits), self.order)
+        return BasisSmoother(*data, self.ridge.root(value), self.order)
+
+    def limits(self) -> tuple[float, float]:
+        return self.ridge.limits()
+
+    def cost(self, per_row: bool) -> float:
+        return len(self.weights) if per_row else 100
+
+    @cached
+    def _along_axes(self) -> Matrix:
+        """The rows in the path's directions. Given these, a penalty's hat values take one pass."""
+        out = np.empty((len(self.weights), self.ridge.axes.shape[1]))
+
+        def fill(rows: Any) -> None:
+            out[rows] = (self.points[rows] - self.factor.shift) @ self.ridge.axes
+
+        run_blocks(fill, self.points.shape)
+        return out
+
+    def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
+        if y is not self.y:
+            return super().score(value, y, per_row)
+        score = self.ridge.score(value)
+        if not per_row:
+            return score
+        along, path = self._along_axes, self.ridge.path
+        coordinates, variances = path.coordinates(value), 1 / path.precision(value)
+
+        def left_out(rows: slice) -> tuple[float, float]:
+            block, weights = along[rows], self.weights[rows]
+            hat = (block * block) @ variances * weights
+            residuals = (y[rows].T - (block @ coordinates).T) / one_minus(hat)
+            return float(np.sum(residuals**2 * weights)), float(hat.max())
+
+        press, largest = zip(*each_block(left_out, along.shape), strict=True)
+        return score._replace(press=sum(press), largest_hat=max(largest))

@@ -1,0 +1,54 @@
+"""Local polynomials in a window of fixed width. R: the estimator that ``KernSmooth::locpoly`` bins."""
+
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.errors import Error, one_of, positive, whole
+from formulasmooth._models.local.smoother import LocalSmoother, TunableLocal
+from formulasmooth._models.local.window import Window
+from formulasmooth._numerics.kernels import KERNELS
+from formulasmooth._numerics.spread import sd, tame
+
+
+class TunableLocpoly(TunableLocal):
+    """Local polynomials of one degree and kernel, for any bandwidth."""
+
+    argument = "bandwidth"
+    per_predictor = True
+
+    def __init__(self, x: Matrix, weights: Vector, degree: int = 1, kernel: str = "gaussian") -> None:
+        super().__init__(x, weights, one_of("degree", whole("degree", degree, 0), (0, 1, 2, 3)))
+        self.kernel = KERNELS[one_of("kernel", kernel, KERNELS)]
+        self.ranges = np.ptp(self.sample.given, axis=0)
+        self.scales = np.array([sd(tame(column)) or 1.0 for column in self.sample.given.T])
+
+    def at(self, value: Any) -> LocalSmoother:
+        """The smoother for one bandwidth, or one per predictor."""
+        d = len(self.ranges)
+        given = np.asarray(value, dtype=object)
+        if given.ndim > 1 or given.size not in (1, d):
+            raise Error(
+                f"bandwidth has {given.size} values for {d} numeric predictor{'s' * (d > 1)}. "
+                "Give one number, or one per predictor."
+            )
+        bandwidths = np.array([positive("bandwidth", each) for each in given.ravel().tolist()])
+        # Any narrower window holds the same rows, and its squared distances would overflow.
+        scales = np.maximum(bandwidths, 1e-100 * self.ranges)
+        slack = min(self.sample.slack(scales), 0.5) if self.kernel.compact else 0.0  # never the centre's row
+        window = Window(self.kernel, scales, slack=slack)
+        return LocalSmoother(self.sample, self.weights, window, self.degree)
+
+    def limits(self) -> tuple[float, float]:
+        """Multiples of ``scales``, from below the typical gap between rows to well beyond their range."""
+        varying = np.flatnonzero(self.ranges)
+        if not len(varying):
+            return 1.0, 10.0
+        spacings = []
+        for k in varying:
+            x = self.sample.line.x if len(self.ranges) == 1 else np.unique(self.sample.given[:, k])
+            gap = np.median(np.diff(x))
+            spacings.append(max(gap, gap * len(x) / len(self.weights) ** (1 / len(varying))) / self.scales[k])
+        width = 1 if self.kernel.compact else 4  # the Gaussian still sees rows several sd away
+        return float(min(spacings) / width), float(40 * np.linalg.norm(self.ranges / self.scales) / width)

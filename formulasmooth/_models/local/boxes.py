@@ -1,0 +1,65 @@
+"""Points grouped into small boxes, to find the few that a window can reach."""
+
+import numpy as np
+
+from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
+from formulasmooth._models.local.window import Window
+
+BOX = 64  # points
+FEW_BOXES = 6  # are quicker to use than to sieve
+
+
+def nearby_order(x: Matrix, scales: Vector) -> Positions:
+    """An order of the points in which each run of ``BOX`` is compact: split along the widest side."""
+    order, pending = np.arange(len(x)), [(0, len(x))]
+    columns = np.ascontiguousarray(x.T)
+    while pending:
+        lo, hi = pending.pop()
+        if hi - lo > BOX:
+            part = columns.take(order[lo:hi], axis=1)
+            half = 1 << ((hi - lo - 1).bit_length() - 1)  # a power of two, so that runs stay aligned
+            widest = np.argmax((part.max(axis=1) - part.min(axis=1)) / scales)
+            order[lo:hi] = order[lo:hi][np.argpartition(part[widest], half)]
+            pending += [(lo, lo + half), (lo + half, hi)]
+    return order
+
+
+class Boxes:
+    """The rows in runs of ``BOX`` along ``order``, with the box around each run and each ``BOX`` runs."""
+
+    def __init__(self, x: Matrix, order: Positions) -> None:
+        self.order = order
+        self.columns = columns = x.T.take(self.order, axis=1)
+        self.corners = {
+            size: [f.reduceat(columns, np.arange(0, len(x), size), axis=1) for f in (np.minimum, np.maximum)]
+            for size in (BOX**2, BOX)
+        }
+
+    def within(self, window: Window, at: Matrix) -> Positions:
+        """Rows among which are all that count in the fit at any of these points."""
+        n = len(self.order)
+        found = np.arange(-(-n // BOX**2))
+        for size, (low, high) in self.corners.items():
+            if len(found) > FEW_BOXES:
+                found = found[_reached(window, at, low.take(found, axis=1), high.take(found, axis=1), size)]
+            found = (BOX * found[:, None] + np.arange(BOX)).ravel()
+            found = found[found * (size // BOX) < n]
+        if FEW_BOXES * BOX < len(found) < n / 4:  # a last sieve, with each row a box of its own
+            rows = self.columns.take(found, axis=1)
+            found = found[_reached(window, at, rows, rows, 1)]
+        return self.order[found]
+
+
+def _reached(window: Window, at: Matrix, low: Matrix, high: Matrix, size: int) -> Mask:
+    """Which of these boxes of ``size`` rows a window could reach from the box around the points."""
+    below = (at.min(axis=0)[:, None] - high) / window.scales[:, None]
+    above = (low - at.max(axis=0)[:, None]) / window.scales[:, None]
+    near = (np.maximum(np.maximum(below, above), 0) ** 2).sum(axis=0)
+    far = (np.minimum(below, above) ** 2).sum(axis=0)
+    reach = window.kernel.reach**2
+    if window.count:
+        enough = min(-(-window.count // size), len(far) - 1)  # one spare, as the last box may be short
+        reach = np.partition(far, enough)[enough] * window.stretch**2
+    elif not window.kernel.compact:
+        reach += far.min()
+    return np.sqrt(near) <= np.sqrt(reach) * (1 + 1e-6) + window.slack

@@ -1,0 +1,1 @@
+"""Fast exact local fits in one predictor."""

@@ -1,0 +1,130 @@
+"""Sums over any run of sorted points, from a few stand-in points.
+
+A polynomial is fixed by its values at enough Chebyshev nodes. So the weights of a run of points can be moved
+onto the nodes that span the run without changing the weighted sum of any polynomial of lower degree than
+the number of nodes. A binary tree holds these stand-ins for aligned runs, and any other run combines a few.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.jit import inner, inner_sums, jit, plain
+from formulasmooth._base.threads import blocks, run
+
+LEAF = 64  # points
+BRANCH = 1024  # leaves that one thread builds at a time
+DEPTH = 40  # no tree is deeper
+
+
+class SumTree(NamedTuple):
+    """Points with several channels of weights. Leaves ``a`` to ``b - 1`` have ``stand_ins[a + b - 1]``."""
+
+    x: Vector
+    channels: Matrix  # (channels, points)
+    stand_ins: Matrix  # (runs, channels, nodes)
+    nodes: Vector  # from 0 to 1, ends included
+    to_nodes: Matrix  # from sums of Chebyshev polynomials to weights at the nodes
+
+
+@cache
+def _chebyshev(count: int) -> tuple[Vector, Matrix]:
+    nodes = np.polynomial.chebyshev.chebpts2(count)
+    return (1 + nodes) / 2, np.linalg.inv(np.polynomial.chebyshev.chebvander(nodes, count - 1)).astype(float)
+
+
+def build_tree(x: Vector, channels: Matrix, nodes: int) -> SumTree:
+    """The tree for increasing, distinct x."""
+    leaves = len(x) // LEAF
+    tree = SumTree(x, channels, np.empty((2 * leaves, len(channels), nodes)), *_chebyshev(nodes))
+    run(lambda part: _build(tree, part.start, part.stop, 1), blocks(leaves, BRANCH), "Smoothing")
+    _build(tree, 0, leaves, 2 * BRANCH)
+    return tree
+
+
+@jit
+def _build(tree: SumTree, first: int, last: int, size: int) -> None:
+    """Fill in the runs of ``size`` or more leaves that lie between two leaves."""
+    scratch = tree_scratch(tree)
+    while size <= last - first:
+        for a in range(first, last - size + 1, size):
+            condense(
+                tree,
+                a * LEAF,
+                (a + size) * LEAF,
+                size // 2,
+                tree.stand_ins[2 * a + size - 1],
+                plain(0),
+                scratch,
+            )
+        size *= 2
+
+
+@inner
+def tree_scratch(tree: SumTree) -> Matrix:
+    """Working room for ``condense``: a row for each channel, then three more."""
+    return np.empty((len(tree.channels) + 3, 2 * LEAF + 2 * DEPTH * len(tree.nodes)))
+
+
+@inner
+def copy_into(target: Vector, source: Vector) -> None:
+    """``target[:len(source)] = source``, without the check for overlap that makes that slow."""
+    for j in range(len(source)):
+        target[j] = source[j]
+
+
+@inner
+def _cover(tree: SumTree, lo: int, hi: int, largest: int, scratch: Matrix) -> int:
+    """List stand-ins for the run, and single points at its ragged ends: offsets from x[lo], and weights."""
+    x, nodes, channels = tree.x, tree.nodes, len(tree.channels)
+    count, origin = 0, x[lo]
+    while lo < hi:
+        offsets, leaf, size = scratch[channels, count:], lo // LEAF, 0
+        if lo % LEAF == 0:
+            size = min(leaf & -leaf, largest) if leaf else largest
+            while size and lo + size * LEAF > hi:
+                size //= 2
+        if size:
+            stop = lo + size * LEAF
+            for k in range(len(nodes)):
+                offsets[k] = (x[stop - 1] - x[lo]) * nodes[k] + (x[lo] - origin)
+            for c in range(channels):
+                copy_into(scratch[c, count:], tree.stand_ins[2 * leaf + size - 1, c])
+            count += len(nodes)
+        else:
+            stop = min((leaf + 1) * LEAF, hi)
+            points = x[lo:stop]
+            for k in range(len(points)):
+                offsets[k] = points[k] - origin
+            for c in range(channels):
+                copy_into(scratch[c, count:], tree.channels[c, lo:stop])
+            count += len(points)
+        lo = stop
+    return count
+
+
+@inner_sums
+def condense(tree: SumTree, lo: int, hi: int, largest: int, out: Matrix, at: int, scratch: Matrix) -> None:
+    """Write the stand-ins' weights for points ``lo`` to ``hi - 1`` into ``out``, from column ``at``.
+
+    It draws on runs of up to ``largest`` leaves, a power of two.
+    """
+    count, channels, nodes = _cover(tree, lo, hi, largest, scratch), len(tree.channels), len(tree.nodes)
+    scale = 2 / (tree.x[hi - 1] - tree.x[lo])
+    for j in range(count):
+        scratch[channels, j] = scratch[channels + 2, j] = scratch[channels, j] * scale - 1
+        scratch[channels + 1, j] = 1
+    out[:, at : at + nodes] = 0
+    for k in range(nodes):
+        now, before = channels + 1 + k % 2, channels + 2 - k % 2
+        for c in range(channels):
+            total = 0.0
+            for j in range(count):
+                total += scratch[c, j] * scratch[now, j]
+            weights = out[c, at:]
+            for j in range(nodes):
+                weights[j] += total * tree.to_nodes[k, j]
+        for j in range(count):
+            scratch[before, j] = 2 * scratch[channels, j] * scratch[now, j] - scratch[before, j]

@@ -1,0 +1,95 @@
+"""Local polynomial regression with a fixed bandwidth."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from formulasmooth._base.arrays import Matrix
+from formulasmooth._base.errors import Error, listing
+from formulasmooth._formula import ModelFrame
+from formulasmooth._models.local.bandwidths import TunableLocpoly
+from formulasmooth._models.smoothing import smoother_of
+from formulasmooth._results.fit import Call
+from formulasmooth._results.smooth import Method, SmoothFit
+from formulasmooth._results.statistics import response
+from formulasmooth._smoothing.tuning import AUTO, Tuned
+
+NAMES = ("local constant (Nadaraya-Watson)", "local linear", "local quadratic", "local cubic")
+
+
+def locpoly(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    env: Mapping[str, Any] | None = None,
+    bandwidth: Any = AUTO,
+    degree: int = 1,
+    kernel: str = "gaussian",
+    edf: float | None = None,
+) -> SmoothFit:
+    """Fit a kernel-weighted polynomial around each point: exactly what R's ``KernSmooth::locpoly`` bins.
+
+    Parameters
+    ----------
+    formula, data, weights, env
+        As for ``lm``. The numeric columns are the coordinates, and a factor gives a fit for each level.
+    bandwidth : float, sequence, mapping, "auto", "loocv" or "gcv"
+        In the predictors' units: one for all, or one each, in order or by name. It is the Gaussian's
+        standard deviation, and the radius of the other kernels. A criterion chooses one for each predictor.
+        ``"auto"`` is leave-one-out error that repeated rows, isolated rows and small levels cannot mislead.
+    degree : {0, 1, 2, 3}
+        Of the local polynomial. 0 is the Nadaraya-Watson estimator.
+    kernel : {"gaussian", "epanechnikov", "tricube", "biweight", "triangular", "uniform"}
+        How a row's weight falls with its distance.
+    edf : float, optional
+        In place of ``bandwidth``: the effective degrees of freedom to reach, with bandwidths that are a
+        common multiple of the predictors' standard deviations.
+
+    Returns
+    -------
+    SmoothFit
+
+    Examples
+    --------
+    >>> fit = fs.locpoly("accel ~ times", fs.datasets.load("mcycle"))
+    >>> round(fit.bandwidth, 2)
+    1.48
+    """
+    options = {"bandwidth": bandwidth, "degree": degree, "kernel": kernel, "edf": edf}
+    call = Call.of(locpoly, formula, data, weights, env, **options)
+    frame = call.frame()
+    y = response(frame)
+    tuned, method = tuned_locpoly(frame, y, **call.options)
+    return SmoothFit(call, frame, tuned, y, method)._checked()
+
+
+def tuned_locpoly(
+    frame: ModelFrame,
+    y: Matrix,
+    bandwidth: Any = AUTO,
+    degree: int = 1,
+    kernel: str = "gaussian",
+    edf: float | None = None,
+) -> tuple[Tuned, Method]:
+    """The smoother of y, which may have several columns, and its description."""
+    make = partial(TunableLocpoly, degree=degree, kernel=kernel)
+    tuned = smoother_of(frame, make, y, _in_order(frame, bandwidth), edf)
+    no_data = "no data lie within the kernel's reach. Use a larger bandwidth, or stay near the data."
+    return tuned, Method(NAMES[int(degree)], [("Kernel", kernel)], no_data, averages=degree == 0)
+
+
+def _in_order(frame: ModelFrame, bandwidth: Any) -> Any:
+    """Bandwidths given by name, as a list in the order of the predictors."""
+    labelled = isinstance(bandwidth, pd.Series) and not isinstance(bandwidth.index, pd.RangeIndex)
+    if not (labelled or isinstance(bandwidth, Mapping)):
+        return bandwidth
+    names, given = frame.rows.take([]).coordinates().names, list(bandwidth.keys())
+    if set(given) != set(names):
+        raise Error(
+            f"bandwidth names {listing(given)}, but the numeric predictors are {listing(names)}. "
+            "Give one for each of those."
+        )
+    return [bandwidth[name] for name in names]

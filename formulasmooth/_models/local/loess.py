@@ -1,0 +1,108 @@
+"""Local regression on a fixed share of the rows."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.errors import one_of
+from formulasmooth._formula import ModelFrame
+from formulasmooth._models.local.robust import Loess, robust_fit
+from formulasmooth._models.local.spans import TunableLoess
+from formulasmooth._models.smoothing import smoother_of
+from formulasmooth._results.fit import Call
+from formulasmooth._results.smooth import Method, RobustFit, SmoothFit
+from formulasmooth._results.statistics import response
+from formulasmooth._smoothing.by_level import ByLevel
+from formulasmooth._smoothing.protocol import Smoother
+from formulasmooth._smoothing.tuning import DefaultNumber, Tuned
+
+SPAN = DefaultNumber(0.75)
+NO_DATA = {
+    "direct": "the nearest rows all lie on the window's edge, where they get no weight. Use a larger span.",
+    "interpolate": 'an interpolated surface ends with the range of the data. surface="direct" extrapolates.',
+}
+
+
+def loess(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    env: Mapping[str, Any] | None = None,
+    span: float | str = SPAN,
+    degree: int = 2,
+    family: str = "gaussian",
+    surface: str = "direct",
+    edf: float | None = None,
+) -> SmoothFit:
+    """Fit a polynomial to the rows nearest each point. R: ``loess(surface="direct", statistics="exact")``.
+
+    Parameters
+    ----------
+    formula, data, weights, env
+        As for ``lm``. The numeric columns are the coordinates, and a factor gives a fit for each level.
+    span : float, "auto", "loocv" or "gcv"
+        The share of the rows in each local fit, or the criterion that chooses it. It may exceed 1.
+    degree : {0, 1, 2}
+        Of the local polynomial.
+    family : {"gaussian", "symmetric"}
+        ``"symmetric"`` refits three times, giving less weight to rows with large residuals.
+    surface : {"direct", "interpolate"}
+        Fit at every point, or at the vertices of a k-d tree and blend, which is R's default.
+    edf : float, optional
+        In place of ``span``: take the span whose effective degrees of freedom are nearest this.
+
+    Returns
+    -------
+    SmoothFit
+        A symmetric fit also has ``robustness``, the final factor on each row's weight.
+
+    Examples
+    --------
+    >>> fit = fs.loess("dist ~ speed", fs.datasets.load("cars"))
+    >>> round(fit.sigma, 1)
+    15.3
+    """
+    options = {"span": span, "degree": degree, "family": family, "surface": surface, "edf": edf}
+    call = Call.of(loess, formula, data, weights, env, **options)
+    robust = one_of("family", family, ("gaussian", "symmetric")) == "symmetric"
+    frame = call.frame()
+    y = response(frame)
+    tuned, method = tuned_loess(frame, y, span, degree, surface, edf)
+    if not robust:
+        return SmoothFit(call, frame, tuned, y, method)._checked()
+    smoother, robustness, sum_of_squares = _reweighted(tuned.smoother, y)
+    tuned, method = replace(tuned, smoother=smoother), replace(method, name=f"robust {method.name}")
+    fit = RobustFit(call, frame, tuned, y, method)
+    return fit._with(robustness, sum_of_squares)._checked()
+
+
+def tuned_loess(
+    frame: ModelFrame,
+    y: Matrix,
+    span: float | str = SPAN,
+    degree: int = 2,
+    surface: str = "direct",
+    edf: float | None = None,
+) -> tuple[Tuned, Method]:
+    """The smoother of y, which may have several columns, and its description. It is not robust."""
+    tuned = smoother_of(frame, partial(TunableLoess, degree=degree, surface=surface), y, span, edf)
+    name = f"loess, local {('constant', 'linear', 'quadratic')[int(degree)]}"
+    lazy = surface == "interpolate"
+    method = Method(name, [("Surface", surface)], NO_DATA[surface], degree == 0 and not lazy, lazy)
+    return tuned, method
+
+
+def _reweighted(smoother: Smoother, y: Vector) -> tuple[Smoother, Vector, float]:
+    """``robust_fit``, within each level if there are any."""
+    if not isinstance(smoother, ByLevel):
+        return robust_fit(cast(Loess, smoother), y)
+    fits = [_reweighted(part, y[rows]) for part, rows in zip(smoother.parts, smoother.rows_of, strict=True)]
+    parts, factors, sums = zip(*fits, strict=True)
+    robustness = np.empty(len(y))
+    robustness[np.concatenate(smoother.rows_of)] = np.concatenate(factors)
+    return smoother.with_parts(parts), robustness, sum(sums)

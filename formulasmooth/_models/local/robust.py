@@ -1,0 +1,55 @@
+"""Loess that resists outliers. R: ``loess(family="symmetric")``."""
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from formulasmooth._base.arrays import Vector
+from formulasmooth._models.local.smoother import LocalSmoother
+from formulasmooth._models.local.surface import InterpolatedLoess
+
+Loess: TypeAlias = LocalSmoother | InterpolatedLoess
+
+REFITS = 3
+LEAST_SLOPE = 0.1  # mean(psi') is about 0.75, unless the refits have not settled
+EXACT_FIT = 1e-10  # a median residual below this share of y's range is rounding error
+
+
+class Reweighted(NamedTuple):
+    """The last fit, the factors on its weights, and what stands for rss in ``sigma**2 = rss / df``."""
+
+    smoother: Loess
+    robustness: Vector
+    sum_of_squares: float
+
+
+def robust_fit(smoother: Loess, y: Vector) -> Reweighted:
+    """Refit, each time multiplying the weights by the bisquare of the last fit's residuals."""
+    robustness = np.ones(len(y))
+    residuals = y - smoother.apply(y)
+    rounding = EXACT_FIT * (np.ptp(y) or np.inf)
+    for _ in range(REFITS):
+        median = np.median(np.abs(residuals))
+        if median <= rounding:
+            break
+        robustness = (1 - _squared_size(residuals, median)) ** 2
+        smoother = smoother.reweighted(robustness)
+        residuals = y - smoother.apply(y)
+        stranded = np.isnan(residuals)
+        if stranded.any():
+            # Every row near these was rejected. They cannot all be outliers, so they count in full.
+            robustness = np.where(stranded, 1.0, robustness)
+            smoother = smoother.reweighted(robustness)
+            residuals = y - smoother.apply(y)
+
+    # The variance of an M-estimate: mean(psi**2) / mean(psi')**2, with psi = r e.
+    median = np.median(np.abs(residuals))
+    squared = _squared_size(residuals, median) if median > rounding else 1 - np.sqrt(robustness)
+    slope = max(np.mean(np.sqrt(robustness) * (1 - 5 * squared)), LEAST_SLOPE)
+    return Reweighted(smoother, robustness, float(smoother.weights @ (robustness * residuals / slope) ** 2))
+
+
+def _squared_size(residuals: Vector, median: float) -> Vector:
+    """``u**2`` for ``u = e / (6 median|e|)``, held at 1. As in R, u within 0.001 of 0 or 1 is rounded."""
+    u = np.abs(residuals) / (6 * median)
+    return np.where(u > 0.999, 1, u * u * (u > 0.001))

@@ -1,0 +1,73 @@
+"""The rows of many local fits at once, by matrix products, in several predictors.
+
+Nearby points see nearly the same rows with nearly the same weights. Polynomials that are orthonormal for
+a block of points together are therefore close to orthonormal for each one, and in that basis the normal
+equations lose nothing. A point for which they would is fitted by the definition instead.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
+from formulasmooth._base.threads import blocks
+from formulasmooth._models.local.window import Window
+from formulasmooth._numerics.polynomials import Polynomials, local_rows
+
+CONDITION = 1e6  # the most that a point's normal equations may magnify rounding error
+FEWEST_SHARING = 4  # points; for fewer, a shared basis saves nothing
+CACHED_NUMBERS = 2**17  # few enough to stay in cache between passes, enough that threads seldom wait
+
+
+def nearby_rows(
+    window: Window, degree: int, x: Matrix, mass: Vector, at: Matrix
+) -> Iterator[tuple[Positions, Matrix]]:
+    """A few rows of S at a time, with their positions in ``at``."""
+    size = max(1, CACHED_NUMBERS // len(x))
+    kernel = np.empty((len(at), len(x)))
+    for part in blocks(len(at), size):
+        kernel[part] = window.weights(at[part], x)
+    good = np.zeros(len(at), dtype=bool)
+    root = np.sqrt(kernel.sum(axis=0) * mass)
+    if len(at) >= FEWEST_SHARING and root.any():
+        polynomials = Polynomials(x, root[None], degree)
+        kept = polynomials.kept[0]
+        basis = polynomials.weighted[0, kept] / np.where(root > 0, root, 1)
+        weighted = basis * mass
+        wanted = polynomials.at(at)[:, 0, kept]
+        coef, good = solve_each(_grams(kernel, basis, weighted), wanted)
+        for part in blocks(len(at), max(size, FEWEST_SHARING)):
+            rows, chosen = coef[part] @ weighted, good[part].nonzero()[0]
+            rows *= kernel[part]
+            yield part.start + chosen, rows if len(chosen) == len(rows) else rows[chosen]
+    rest = np.flatnonzero(~good)
+    for part in blocks(len(rest), size):
+        weights = kernel[rest[part]] * mass
+        used = weights.sum(axis=0) > 0
+        used[0] = True  # to carry the NaN of a point with no data
+        weights[:, used] = local_rows(x[used], at[rest[part]], weights[:, used], degree, slope=False)
+        yield rest[part], weights + 0 * weights[:, :1]
+
+
+def _grams(kernel: Matrix, basis: Matrix, weighted: Matrix) -> Matrix:
+    """Each point's weighted sums of products of the polynomials."""
+    i, j = np.triu_indices(len(basis))
+    sums = np.zeros((len(kernel), len(i)))
+    for part in blocks(kernel.shape[1], max(64, CACHED_NUMBERS // len(i))):
+        sums += kernel[:, part] @ (basis[i, part] * weighted[j, part]).T
+    grams = np.empty((len(kernel), len(basis), len(basis)))
+    grams[:, i, j] = grams[:, j, i] = sums
+    return grams
+
+
+def solve_each(grams: Matrix, wanted: Matrix) -> tuple[Matrix, Mask]:
+    """Solve each system, and say which were well conditioned. The others' solutions are zero."""
+    trace = np.trace(grams, axis1=1, axis2=2)[:, None, None]
+    good = trace > 1e-100
+    grams, trace = grams / np.where(good, trace, 1), np.where(good, trace, 1)
+    # The ridge keeps a singular system from raising, and one step of refinement takes out its bias.
+    inverse = np.linalg.inv(grams + 1e-13 * np.eye(grams.shape[1]))
+    good &= np.abs(inverse).max(axis=(1, 2), keepdims=True) < CONDITION
+    coef = inverse @ wanted[:, :, None]
+    coef += inverse @ (wanted[:, :, None] - grams @ coef)
+    return (coef * good / trace)[:, :, 0], good[:, 0, 0]

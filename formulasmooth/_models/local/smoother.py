@@ -1,0 +1,212 @@
+"""Local polynomial regression: what locpoly and loess share. They differ only in their window."""
+
+import math
+from copy import copy
+from typing import Any, Self, cast
+
+import numpy as np
+
+from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
+from formulasmooth._base.cached import cached
+from formulasmooth._base.compiling import compiling_pays
+from formulasmooth._base.errors import Error
+from formulasmooth._base.threads import blocks, run
+from formulasmooth._models.local.boxes import BOX, Boxes, nearby_order
+from formulasmooth._models.local.line.smoother import LineSums
+from formulasmooth._models.local.shared_basis import nearby_rows
+from formulasmooth._models.local.window import Window
+from formulasmooth._numerics.line import Line, grid_rounding
+from formulasmooth._numerics.polynomials import local_rows, terms
+from formulasmooth._smoothing.protocol import Smoother, Sweep
+from formulasmooth._smoothing.tunable import Score, Tunable
+
+SECONDS_PER_PAIR = 1.5e-8  # NumPy's time for one entry of S
+SECONDS_ALONG_LINE = 1e-8  # the same in one predictor, for a pair of distinct x
+SECONDS_PER_ROW = 2e-6  # what a search takes one pass over one row to cost
+COMPILED_GAIN = 2  # in several predictors, compiled loops save only one part in this many
+CANDIDATES = 12  # a search takes at least as long as this many fits with wide windows
+SMALL_JOB = 2**16  # entries of S times local terms, below which the definition is the quickest way
+HELD_NUMBERS = 2**22  # entries of S that one thread holds at a time
+
+
+class TrainingPoints:
+    """The training points, and the orderings and sums of them that all tuning values share."""
+
+    def __init__(self, x: Matrix, copies: float = 1.0) -> None:
+        self.given, self.copies = np.asarray(x, dtype=float), copies
+        self._boxes: Boxes | None = None
+        self._sums: LineSums | None = None
+        self._compiled = False  # once a search has paid for the compiled loops, its final fit uses them too
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TrainingPoints, (self.given, self.copies)
+
+    @cached
+    def line(self) -> Line:
+        return Line(self.given[:, 0])
+
+    @cached
+    def x(self) -> Matrix:
+        """The points. In one predictor, values that differ only by rounding are made equal."""
+        if self.given.shape[1] > 1 or not self.line.rounded:
+            return self.given
+        return self.line.x[self.line.codes, None]
+
+    @cached
+    def _rounding(self) -> Vector:
+        columns = [self.line.x] if self.given.shape[1] == 1 else map(np.sort, self.given.T)
+        return np.array([grid_rounding(column) for column in columns])
+
+    def slack(self, scales: Vector) -> float:
+        """How far rounding can part two equal distances, in these units."""
+        return math.hypot(*self._rounding / scales)
+
+    def forget_sums(self) -> None:
+        self._sums = None
+
+    def boxes(self, scales: Vector) -> Boxes:
+        """Boxes made for one set of scales are valid for any, so the first are kept."""
+        if self._boxes is None:
+            self._boxes = Boxes(self.x, self.line.order if len(scales) == 1 else nearby_order(self.x, scales))
+        return self._boxes
+
+    def sums(
+        self, smoother: "LocalSmoother", y: Matrix | None, row_variance: Vector | None, fits: int
+    ) -> LineSums:
+        """The sums for so many fits in one predictor. The last are kept, for a search or more predictions."""
+        distinct, sums, nodes = len(self.line.x), self._sums, 0
+        if self._compiled or compiling_pays(SECONDS_ALONG_LINE * distinct * fits * self.copies):
+            from formulasmooth._models.local.line.fits import nodes_needed
+
+            self._compiled = True
+            nodes = nodes_needed(smoother.window.kernel, smoother.degree, row_variance is not None)
+        if sums is None or not sums.serves(smoother.mass, y, row_variance, nodes):
+            self._sums = sums = None  # free the old before making the new
+            self._sums = sums = LineSums(self.line, smoother.mass, y, row_variance, nodes)
+        return sums
+
+
+class LocalSmoother(Smoother):
+    """At each point, a weighted polynomial fit to the rows in a window around it."""
+
+    def __init__(self, sample: TrainingPoints, weights: Vector, window: Window, degree: int) -> None:
+        super().__init__(sample.x, weights)
+        self.sample, self.window, self.degree = sample, window, degree
+        self.mass, self.slope = weights, False
+
+    def reweighted(self, robustness: Vector) -> Self:
+        """The smoother with these factors on the weights, in the local fits only."""
+        smoother = copy(self)
+        smoother.mass = self.weights * robustness
+        return smoother
+
+    def matrix(self, at: Matrix) -> Matrix:
+        weights = self.window.weights(at, self.sample.x)
+        weights *= self.mass
+        return local_rows(self.sample.x, at, weights, self.degree, self.slope)
+
+    def derivative(self) -> Smoother:
+        if self.sample.x.shape[1] > 1:
+            return super().derivative()
+        if self.degree == 0:
+            raise Error("derivative=1 needs a local slope, and degree=0 fits none. Use degree=1 or more.")
+        smoother = copy(self)
+        smoother.slope = True
+        return smoother
+
+    def sweep(
+        self,
+        y: Matrix | None = None,
+        at: Points | None = None,
+        row_variance: Vector | None = None,
+        hat: bool = False,
+    ) -> Sweep:
+        n, d = self.sample.x.shape
+        m = n if at is None else len(at)
+        if m and d == 1:
+            targets = self.sample.line if at is None else Line(np.asarray(at[:], dtype=float)[:, 0])
+            sums = self.sample.sums(self, y, row_variance, max(len(targets.x), len(self.sample.line.x)))
+            return sums.sweep(self.window, self.degree, self.slope, targets, hat)
+        if m * n * (len(terms(d, self.degree)) + 1) <= SMALL_JOB:
+            return super().sweep(y, at, row_variance, hat)
+        return self._sweep_nearby(y, None if at is None else at[:], row_variance, hat)
+
+    def _sweep_nearby(
+        self, y: Matrix | None, at: Matrix | None, row_variance: Vector | None, hat: bool
+    ) -> Sweep:
+        """A box of points at a time, on the rows that their windows reach."""
+        window, boxes = self.window, self.sample.boxes(self.window.scales)
+        points = self.sample.x if at is None else at
+        order = boxes.order if at is None else nearby_order(at, window.scales)
+        out = Sweep.empty(len(points), y, row_variance, hat)
+        typical = len(boxes.within(window, points[order[len(order) // 2], None])) + 1
+        # A block must be small beside its windows, and a Gaussian's reach overstates its width.
+        sharing = np.clip(typical / 16, BOX, 4 * BOX if window.kernel.compact else BOX)
+        if len(self.mass) <= 8 * BOX:  # on so few rows, setting up a block costs more than filling it
+            sharing = 4 * BOX
+        size = 2 ** int(np.log2(np.clip(HELD_NUMBERS / typical, 4, sharing)))
+        if compiling_pays(SECONDS_PER_PAIR * len(points) * typical * self.sample.copies / COMPILED_GAIN):
+            from formulasmooth._models.local.window_compiled import CompiledWindow
+
+            window = CompiledWindow(**vars(window))
+
+        def fill(block: slice) -> None:
+            targets = order[block]
+            reached = boxes.within(window, points[targets])
+            if len(targets) > 1 and len(targets) * len(reached) > 4 * HELD_NUMBERS:
+                middle = (block.start + block.stop) // 2  # scattered points reach many more rows than most do
+                fill(slice(block.start, middle))
+                fill(slice(middle, block.stop))
+                return
+            if not len(reached):
+                reached = boxes.order[:1]  # a row of weight zero, which gives NaN
+            x, mass = self.sample.x.T.take(reached, axis=1).T, self.mass[reached]
+            responses, noises = (np.empty(0) if a is None else a[reached] for a in (y, row_variance))
+            own = np.arange(len(targets)) + (np.argmax(reached == targets[0]) if hat else 0)
+            for chosen, rows in nearby_rows(window, self.degree, x, mass, points[targets]):
+                if y is not None:
+                    out.values[targets[chosen]] = rows @ responses
+                if hat:
+                    out.hat[targets[chosen]] = rows[np.arange(len(rows)), own[chosen]]
+                if row_variance is not None:
+                    out.variance[targets[chosen]] = np.square(rows, out=rows) @ noises
+
+        run(fill, blocks(len(points), size), self._label())
+        return out
+
+    def _label(self) -> str:
+        if self.window.count:
+            return 'Exact loess (surface="interpolate" is faster)'
+        faster = "a smaller bandwidth" if self.window.kernel.compact else 'kernel="tricube"'
+        return f'Exact locpoly ({faster} or loess with surface="interpolate" is faster)'
+
+
+class TunableLocal(Tunable):
+    """The part of a search that locpoly and loess share."""
+
+    surface = "direct"
+    _scored_in_order: Mask | None = None  # ``scored_rows``, sorted by the one predictor
+
+    def __init__(self, x: Matrix, weights: Vector, degree: int) -> None:
+        self.sample, self.weights, self.degree = TrainingPoints(x), weights, degree
+
+    def among(self, rows: int) -> None:
+        super().among(rows)
+        self.sample.copies = self.copies
+
+    def scoring(self, rows: Mask) -> Self:
+        family = super().scoring(rows)
+        if self.sample.given.shape[1] == 1:
+            family._scored_in_order = rows[self.sample.line.order]
+        return family
+
+    def cost(self, per_row: bool) -> float:
+        n, d = self.sample.given.shape
+        return n if d == 1 else n * max(1, n * SECONDS_PER_PAIR / SECONDS_PER_ROW)
+
+    def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
+        if self.surface != "direct" or self.sample.given.shape[1] > 1:
+            return super().score(value, y, per_row)
+        smoother = cast(LocalSmoother, self.at(value))
+        sums = self.sample.sums(smoother, y, None, CANDIDATES * len(self.sample.line.x))
+        return sums.score(smoother.window, self.degree, self._scored_in_order)

@@ -1,0 +1,91 @@
+"""Local polynomials on a fixed share of the rows. R: ``loess``."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.errors import Error, one_of, positive, whole
+from formulasmooth._models.local.line.spans import score_every_count
+from formulasmooth._models.local.smoother import LocalSmoother, TunableLocal
+from formulasmooth._models.local.surface import InterpolatedLoess
+from formulasmooth._models.local.window import Window
+from formulasmooth._numerics.kernels import KERNELS
+from formulasmooth._numerics.polynomials import terms
+from formulasmooth._numerics.spread import sd
+
+WIDEST_SPAN = 100.0  # the fit is then a global polynomial, to three digits
+CELL = 0.2  # of the rows in a window, the most that a cell of the interpolated surface holds
+EVERY_SPAN, MOST_TERMS = 1600, 15  # up to so many rows and local terms, a search scores every span at once
+MOST_INTERPOLATED = 4  # predictors, as in R; a cell has 2**d corners
+
+
+def trimmed_sd(column: Vector) -> float:
+    """The sd without the outer tenth at each end; of all values if that is zero; 1 for a constant."""
+    trim = math.ceil(len(column) / 10)
+    middle = np.sort(column)[trim:-trim]
+    return (len(middle) and sd(middle)) or sd(column) or 1.0
+
+
+class TunableLoess(TunableLocal):
+    """Loess of one degree and surface, for any span."""
+
+    argument = "span"
+
+    def __init__(self, x: Matrix, weights: Vector, degree: int = 2, surface: str = "direct") -> None:
+        super().__init__(x, weights, one_of("degree", whole("degree", degree, 0), (0, 1, 2)))
+        self.surface = one_of("surface", surface, ("direct", "interpolate"))
+        columns = self.sample.given.T
+        if surface == "interpolate" and len(columns) > MOST_INTERPOLATED:
+            raise Error(
+                f'surface="interpolate" takes at most {MOST_INTERPOLATED} numeric predictors, and the '
+                f'formula has {len(columns)}. Use surface="direct", or fs.gam.'
+            )
+        # One predictor's scale cancels, and is there only to keep squares from overflowing.
+        scales = [trimmed_sd(column) for column in columns] if len(columns) > 1 else [np.ptp(columns) or 1.0]
+        self.scales = np.array(scales)
+
+    def _count(self, span: float) -> int:
+        return math.floor(len(self.weights) * min(span, 1) + 1e-5)
+
+    def at(self, value: Any) -> LocalSmoother | InterpolatedLoess:
+        """The smoother for one span."""
+        span, n = positive("span", value), len(self.weights)
+        count = self._count(span)
+        if count < 1:
+            raise Error(
+                f"span={span:g} covers none of the {n:,} rows. "
+                f"A local fit of degree {self.degree} needs a span of at least {self.limits()[0]:.3g}."
+            )
+        stretch = math.sqrt(min(max(span, 1), 1e100))
+        window = Window(KERNELS["tricube"], self.scales, count, stretch, self.sample.slack(self.scales))
+        exact = LocalSmoother(self.sample, self.weights, window, self.degree)
+        if self.surface == "direct":
+            return exact
+        return InterpolatedLoess(exact, math.floor(n * min(span * CELL, 1)))
+
+    def limits(self) -> tuple[float, float]:
+        """From the span that interpolates: a row for each local term, and one on the window's edge."""
+        needed = len(terms(len(self.scales), self.degree)) + 2
+        return min(needed / len(self.weights), 1.0), WIDEST_SPAN
+
+    def within_reach(self, values: Any) -> Any:
+        """No less than twice the span that interpolates, or else all the rows."""
+        return np.maximum(values, min(2 * self.limits()[0], 1.0))
+
+    def steps(self) -> Vector:
+        """A span for each count of rows. Above 1, the fit changes smoothly."""
+        n = len(self.weights)
+        return np.arange(round(self.limits()[0] * n), n + 1) / n
+
+    def batch(self) -> float:
+        small = self.copies * len(self.weights) ** 2 <= EVERY_SPAN**2
+        small &= len(terms(len(self.scales), self.degree)) < MOST_TERMS
+        return 1.0 if small and self.surface == "direct" and self.scored_rows is None else 0.0
+
+    def scores(self, values: Vector, y: Matrix) -> Matrix:
+        table = score_every_count(
+            self.sample.x, self.scales, self.weights, y.reshape(len(y), -1), self.degree
+        )
+        return table[[self._count(span) - 1 for span in values.tolist()]]

@@ -1,0 +1,173 @@
+"""Loess fitted at the vertices of a k-d tree and blended between them. R: ``surface="interpolate"``.
+
+``S = blend @ vertex_rows``, so hat values and variances are those of the surface itself.
+"""
+
+from collections.abc import Iterator
+from copy import copy
+from typing import Any, Self
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._base.threads import blocks, progress, run
+from formulasmooth._models.local.boxes import BOX, nearby_order
+from formulasmooth._models.local.cells import Cells
+from formulasmooth._models.local.smoother import HELD_NUMBERS, LocalSmoother
+from formulasmooth._numerics.line import Line
+from formulasmooth._numerics.polynomials import value_and_slope_rows
+from formulasmooth._smoothing.protocol import BLOCK_NUMBERS, Smoother, Sweep
+
+VERTEX_COST = 10  # in fits: a value and a slope, each from a window too long to stay in cache
+MOST_VERTICES = 64  # whose covariances are found together
+
+
+class InterpolatedLoess(Smoother):
+    """The blend of an exact loess's values and slopes at the corners of cells of up to ``most`` rows."""
+
+    # The last response and its vertex fits, which make predictions quick.
+    _last: tuple[Matrix, Matrix] = np.empty(0), np.empty(0)
+
+    def __init__(self, exact: LocalSmoother, most: int) -> None:
+        super().__init__(exact.points, exact.weights)
+        self.exact, self.slope, sample = exact, False, exact.sample
+        x = sample.x if sample.x.shape[1] > 1 else sample.line.repeat(sample.line.x)[:, None]
+        self.cells = Cells(x, exact.window.scales, most)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_last"}
+
+    def reweighted(self, robustness: Vector) -> Self:
+        """The surface with these factors on the weights, in the local fits only."""
+        smoother = copy(self)  # which, like a pickle, leaves the last vertex fits behind
+        smoother.exact = self.exact.reweighted(robustness)
+        return smoother
+
+    def matrix(self, at: Matrix) -> Matrix:
+        vertices = np.unique(self.cells.blend(at)[0])
+        rows, undefined = self._vertex_rows(vertices, np.arange(len(self.weights)))
+        return self._blend(at, vertices, undefined) @ rows
+
+    def derivative(self) -> Smoother:
+        self.exact.derivative()  # refuses the same cases
+        smoother = copy(self)
+        smoother.slope = True
+        return smoother
+
+    def sweep(
+        self,
+        y: Matrix | None = None,
+        at: Points | None = None,
+        row_variance: Vector | None = None,
+        hat: bool = False,
+    ) -> Sweep:
+        points = self.exact.sample.x if at is None else at[:]
+        out = Sweep.empty(len(points), y, row_variance, hat)
+        if y is not None:
+            self._fill_values(points, y, out)
+        if row_variance is not None or hat:
+            targets, vertices = np.arange(len(points)), np.arange(len(self.cells.vertices))
+            groups = list(self._groups(points, 0, targets, vertices))
+            if self.exact.window.count < BLOCK_NUMBERS:
+                run(lambda group: self._fill_spread(points, *group, row_variance, out), groups, "Smoothing")
+            else:  # one group at a time saves memory, and has work enough for every thread
+                for group in progress(groups, len(groups), "Smoothing"):
+                    self._fill_spread(points, *group, row_variance, out)
+        return out
+
+    def _vertex_rows(self, vertices: Positions, reached: Positions) -> tuple[Matrix, Vector]:
+        """Stacked rows for each vertex's value and slopes; and NaN for a vertex with no data, else 0."""
+        exact, at = self.exact, self.cells.vertices[vertices]
+        x, mass = exact.sample.x.T.take(reached, axis=1).T, exact.mass[reached]
+        rows = np.empty((len(at), 1 + at.shape[1], len(x)))
+
+        def fill(block: slice) -> None:
+            weights = exact.window.weights(at[block], x)
+            weights *= mass
+            rows[block] = value_and_slope_rows(x, at[block], weights, exact.degree)
+            rows[block, 1:] *= exact.window.scales[:, None]
+
+        run(fill, blocks(len(at), max(1, BLOCK_NUMBERS // len(x))), "Smoothing")
+        undefined = 0 * rows[:, 0, 0]
+        rows[np.isnan(undefined)] = 0
+        return rows.reshape(-1, len(x)), undefined
+
+    def _blend(self, at: Matrix, vertices: Positions, undefined: Vector) -> Matrix:
+        """The matrix from these vertices' values and slopes to the surface."""
+        used, weights = self.cells.blend(at, self.slope)
+        used, blend = vertices.searchsorted(used), np.zeros((len(at), len(vertices), weights.shape[1]))
+        for vertex, weight in zip(used, weights, strict=True):
+            blend[np.arange(len(at)), vertex] += weight.T
+        return blend.reshape(len(at), -1) + undefined[used].sum(axis=0)[:, None]
+
+    def _reached(self, vertices: Positions) -> Positions:
+        window = self.exact.window
+        return np.sort(self.exact.sample.boxes(window.scales).within(window, self.cells.vertices[vertices]))
+
+    def _vertex_fits(self, y: Matrix) -> Matrix:
+        """The value and slopes at each vertex: (1 + d, vertices, responses)."""
+        exact, at = self.exact, self.cells.vertices
+        if at.shape[1] == 1:
+            sums, line = exact.sample.sums(exact, y, None, VERTEX_COST * len(at)), Line(at[:, 0])
+            value, slope = (
+                sums.sweep(exact.window, exact.degree, s, line, False).values for s in (False, True)
+            )
+            exact.sample.forget_sums()  # the fits are all that is needed again, and far smaller
+            return np.array([value, np.nan_to_num(slope) * exact.window.scales * (exact.degree > 0)])
+        fits, order = np.empty((len(at), 1 + at.shape[1], y.shape[1])), nearby_order(at, exact.window.scales)
+
+        def fill(block: slice) -> None:
+            reached = self._reached(order[block])
+            rows, undefined = self._vertex_rows(order[block], reached)
+            fits[order[block]] = (rows @ y[reached]).reshape(-1, *fits.shape[1:]) + undefined[:, None, None]
+
+        run(fill, blocks(len(at), np.clip(BLOCK_NUMBERS // exact.window.count, 1, BOX)), "Smoothing")
+        return fits.transpose(1, 0, 2)
+
+    def _fill_values(self, at: Matrix, y: Matrix, out: Sweep) -> None:
+        last, fits = self._last
+        if not np.array_equal(y, last):
+            fits = self._vertex_fits(y.reshape(len(y), -1))
+            self._last = np.array(y), fits
+
+        def fill(block: slice) -> None:
+            used, weights = self.cells.blend(at[block], self.slope)
+            values = np.einsum("kpm,pkmr->mr", weights, fits.take(used, axis=1))
+            out.values[block] = values.reshape(-1, *y.shape[1:])
+
+        run(fill, blocks(len(at), max(1, BLOCK_NUMBERS // (2 * len(fits) * fits.shape[2]))), "Smoothing")
+
+    def _groups(
+        self, at: Matrix, cell: int, targets: Positions, vertices: Positions
+    ) -> Iterator[tuple[Positions, Positions]]:
+        """Divide the points in a cell until the rows of the vertices around each group fit in memory."""
+        cells, n, d = self.cells, *self.exact.sample.x.shape
+        axis, cut, lower = cells.axis[cell], cells.cut[cell], cells.lower[cell]
+        above, along = at[targets, axis] > cut, cells.vertices[vertices, axis]
+        size = len(vertices) * (1 + d) * min(n, 4 * self.exact.window.count)
+        small = len(vertices) <= MOST_VERTICES and size <= max(HELD_NUMBERS, 48 * n * (d - 1))
+        if lower == cell or (small and above.any() and not above.all()):
+            yield targets, vertices
+            return
+        for child, inside, around in ((lower, ~above, along <= cut), (lower + 1, above, along >= cut)):
+            if inside.any():
+                yield from self._groups(at, child, targets[inside], vertices[around])
+
+    def _fill_spread(
+        self, at: Matrix, targets: Positions, vertices: Positions, row_variance: Vector | None, out: Sweep
+    ) -> None:
+        """The variances and hat values at one group of points."""
+        reached = self._reached(vertices)
+        rows, undefined = self._vertex_rows(vertices, reached)
+        covariance = None if row_variance is None else (rows * row_variance[reached]) @ rows.T
+
+        def fill(block: slice) -> None:
+            chosen = targets[block]
+            blend = self._blend(at[chosen], vertices, undefined)
+            if covariance is not None:
+                out.variance[chosen] = np.maximum(np.vecdot(blend @ covariance, blend), 0)
+            if len(out.hat):
+                own = reached.searchsorted(chosen).clip(max=len(reached) - 1)
+                out.hat[chosen] = np.vecdot(blend, rows[:, own].T) * (reached[own] == chosen)
+
+        run(fill, blocks(len(targets), max(1, BLOCK_NUMBERS // len(rows))), "Smoothing")

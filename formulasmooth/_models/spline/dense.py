@@ -1,0 +1,61 @@
+"""The penalised spline as one small dense problem, for a few hundred knots."""
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Positions
+from formulasmooth._base.threads import serial_blas
+from formulasmooth._numerics.penalised import Path
+from formulasmooth._numerics.qr import triangle_of
+from formulasmooth._numerics.splines import Knots
+
+
+class DenseSystem:
+    """Ridge regression on the knots' basis, with its constant and line left free.
+
+    ``data`` holds each interval's reduced rows: four columns for its local numbers, then the responses.
+    """
+
+    @serial_blas()  # on matrices this small, BLAS threads only wait for each other
+    def __init__(self, knots: Knots, data: Matrix) -> None:
+        basis = knots.basis()
+        p = basis.shape[2]
+        rows = np.concatenate([data[:, :, :4] @ basis, data[:, :, 4:]], axis=2).reshape(4 * len(data), -1)
+        triangle = triangle_of(rows[rows.any(axis=1)])
+        self.path = Path.of(triangle[:, :p], triangle[:, p:], free=2)
+        self.axes = (basis.reshape(-1, p) @ self.path.axes).reshape(len(data), 4, -1)
+
+    def score(self, penalty: float) -> tuple[float, float]:
+        """The edf, and the residual sum of squares of the reduced rows."""
+        return self.path.edf(penalty), self.path.rss(penalty)
+
+    def inverse(self, penalty: float) -> "DenseInverse":
+        return DenseInverse(self.axes / np.sqrt(self.path.precision(penalty)))
+
+
+class DenseInverse:
+    """The inverse of ``X'WX + penalty``, held as its root's local numbers on each interval.
+
+    In each method, ``maps`` are matrices from local numbers to the terms of a polynomial.
+    """
+
+    def __init__(self, root: Matrix) -> None:
+        self.root = root
+
+    @serial_blas()
+    def solve(self, right: Matrix) -> Matrix:
+        """The local numbers of the solution, from each interval's share of ``X'Wy``."""
+        flat = self.root.reshape(-1, self.root.shape[2])
+        return (flat @ (flat.T @ right.reshape(len(flat), -1))).reshape(right.shape)
+
+    @serial_blas()
+    def blocks(self, maps: Matrix, source: Positions, meat: tuple[Matrix, Matrix] | None = None) -> Matrix:
+        """The inverse between the terms of each piece or, given a meat, the sandwich around it.
+
+        The meat is a map and a 4 x 4 matrix of terms for each interval.
+        """
+        left = maps @ self.root[source]
+        if meat is None:
+            return left @ left.mT
+        inner, size = meat[0] @ self.root, self.root.shape[2]
+        middle = inner.reshape(-1, size).T @ (meat[1] @ inner).reshape(-1, size)
+        return (left.reshape(-1, size) @ middle).reshape(left.shape) @ left.mT

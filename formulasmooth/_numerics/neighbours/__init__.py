@@ -1,0 +1,1 @@
+"""Sums over the nearest rows of each point."""

@@ -1,0 +1,289 @@
+"""Compiled loops for nearest neighbours in a k-d tree.
+
+The tree is complete: node i has children 2i and 2i + 1, and the root is 1. It is passed as the tuple
+``Tree.parts``. Coordinates have a row per predictor, so that distances within a leaf vectorise.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base.jit import inner, jit, plain
+from formulasmooth._numerics.neighbours.sums import FARTHEST, REACH
+
+
+@jit
+def build(sites: Matrix, stretch: Vector, depth: int) -> tuple[Positions, Positions, Matrix]:
+    """Reorder the sites in place. Gives their old positions, and each node's slice and bounding box."""
+    d, m = sites.shape
+    moved = np.arange(m)
+    bounds, boxes = np.zeros((2 << depth, 2), np.intp), np.zeros((2 << depth, d, 2))
+    bounds[1, 1] = m
+    for node in range(1, 2 << depth):
+        start, stop = bounds[node, 0], bounds[node, 1]
+        widest, extent = 0, -1.0
+        for j in range(d):
+            low = high = sites[j, start]
+            for s in range(start, stop):
+                low, high = min(low, sites[j, s]), max(high, sites[j, s])
+            boxes[node, j, 0], boxes[node, j, 1] = low, high
+            if (high - low) * stretch[j] > extent:
+                widest, extent = j, (high - low) * stretch[j]
+        if node < 1 << depth:
+            middle = (start + stop) // 2
+            _select(sites, moved, widest, start, stop - 1, middle)
+            bounds[2 * node, 0], bounds[2 * node, 1] = start, middle
+            bounds[2 * node + 1, 0], bounds[2 * node + 1, 1] = middle, stop
+    return moved, bounds, boxes
+
+
+@inner
+def _select(sites: Matrix, moved: Positions, axis: int, low: int, high: int, middle: int) -> None:
+    """Hoare's selection: no site before ``middle`` is then greater along the axis, and none after less."""
+    key = sites[axis]
+    while low < high:
+        pivot, i, k = key[middle], low, high
+        while i <= k:
+            while key[i] < pivot:
+                i += 1
+            while key[k] > pivot:
+                k -= 1
+            if i <= k:
+                moved[i], moved[k] = moved[k], moved[i]
+                for j in range(len(sites)):
+                    sites[j, i], sites[j, k] = sites[j, k], sites[j, i]
+                i, k = i + 1, k - 1
+        if k < middle:
+            low = i
+        if middle < i:
+            high = k
+
+
+@inner
+def _to_range(low: float, high: float, centre: float, factor: float) -> float:
+    """One predictor's part of the squared distance from a target to a box."""
+    gap = (min(max(centre, low), high) - centre) * factor
+    return gap * gap
+
+
+@jit
+def leaves(tree: Any, targets: Matrix) -> Positions:
+    """A leaf near each target. In this order, one search is much like the last."""
+    boxes, stretch = tree[3], tree[4]
+    found = np.empty(targets.shape[1], np.intp)
+    for t in range(len(found)):
+        node = 1
+        while 2 * node < len(boxes):
+            node, lead = 2 * node, 0.0
+            for j in range(len(stretch)):
+                lead += _to_range(boxes[node, j, 0], boxes[node, j, 1], targets[j, t], stretch[j])
+                lead -= _to_range(boxes[node + 1, j, 0], boxes[node + 1, j, 1], targets[j, t], stretch[j])
+            node += lead > 0
+        found[t] = node
+    return found
+
+
+@inner
+def _scratch(tree: Any) -> tuple[Matrix, Positions]:
+    """Rows of distances and of sites: the candidates, a copy, the stack, and one leaf or the buckets."""
+    size = len(tree[1]) + 128
+    return np.empty((4, size)), np.empty((4, size), np.intp)
+
+
+@inner
+def _search(
+    tree: Any, targets: Matrix, t: int, k: int, guess: float, least: Vector, far: Matrix, who: Positions
+) -> int:
+    """Put the sites of the k nearest rows and their ties, nearest first, in row 0 of ``who`` and ``far``.
+
+    Gives their number. A ``guess`` at their radius that is too small costs a second pass. ``least`` is empty,
+    or holds a lower bound on each site's squared distance.
+    """
+    sites, counts, bounds, boxes, stretch, slack = tree
+    radius = guess
+    while True:
+        limit = radius * radius * REACH if radius < FARTHEST else np.inf
+        size, room, depth = plain(0), 3 * k + 32, 1
+        who[2, 0], far[2, 0] = 1, 0.0
+        while depth:
+            depth -= 1
+            node, square = who[2, depth], far[2, depth]
+            while square <= limit and 2 * node < len(boxes):
+                one, other, left, right = np.uintp(2 * node), np.uintp(2 * node + 1), 0.0, 0.0
+                for j in range(len(stretch)):
+                    centre, factor = targets[j, np.uintp(t)], stretch[j]
+                    left += _to_range(boxes[one, j, 0], boxes[one, j, 1], centre, factor)
+                    right += _to_range(boxes[other, j, 0], boxes[other, j, 1], centre, factor)
+                # Go on to the nearer child, and stack the farther if it is in reach.
+                who[2, depth], far[2, depth] = 2 * node + (left <= right), max(left, right)
+                depth += max(left, right) <= limit
+                node, square = 2 * node + (left > right), min(left, right)
+            if square > limit:
+                continue
+            # Unsigned positions spare numba its check for negative ones, which stops vectorisation.
+            start, length = np.uintp(bounds[node, 0]), np.uintp(bounds[node, 1] - bounds[node, 0])
+            if len(least):
+                for s in range(start, start + length):
+                    if least[s] <= limit:
+                        square = 0.0
+                        for j in range(len(stretch)):
+                            square += ((sites[j, s] - targets[j, t]) * stretch[j]) ** 2
+                        far[0, size], who[0, size] = square, s
+                        size += square <= limit
+            else:
+                for s in range(length):
+                    far[3, s] = 0.0
+                for j in range(len(stretch)):
+                    centre, factor = targets[j, t], stretch[j]
+                    for s in range(length):
+                        gap = (sites[j, start + s] - centre) * factor
+                        far[3, s] += gap * gap
+                for s in range(length):
+                    far[0, np.uintp(size)], who[0, np.uintp(size)] = far[3, s], start + s
+                    size += far[3, s] <= limit
+            if size > room:
+                size, kth = _keep_nearest(counts, k, size, slack, far, who)
+                for s in range(size):
+                    far[0, s] *= far[0, s]
+                radius, room = min(radius, kth * REACH + slack), 2 * max(size, k) + 32
+                limit = radius * radius * REACH if radius < FARTHEST else np.inf
+        size, kth = _keep_nearest(counts, k, size, slack, far, who)
+        if kth * REACH + slack <= radius * (1 + 1e-12):
+            return size
+        radius = 1.5 * radius if radius == guess > 0 else np.inf
+
+
+@inner
+def _keep_nearest(
+    counts: Positions, k: int, size: int, slack: float, far: Matrix, who: Positions
+) -> tuple[int, float]:
+    """Turn the candidates' squares into sorted distances. Gives how many to keep, and the k-th row's."""
+    greatest = 1e-150
+    for s in range(size):
+        far[1, s], who[1, s], who[3, s] = min(np.sqrt(far[0, s]), FARTHEST), who[0, s], 0
+        greatest = max(greatest, far[1, s])
+    # Buckets of equal width leave little to sort. Shell's gaps deal with a crowded one.
+    buckets, crowd, placed = (size - 0.5) / greatest, 0, 0
+    for s in range(size):
+        who[3, np.uintp(far[1, s] * buckets)] += 1
+    for s in range(size):
+        crowd = max(crowd, who[3, s])
+        who[3, s], placed = placed, placed + who[3, s]
+    for s in range(size):
+        bucket = np.uintp(far[1, s] * buckets)
+        place = np.uintp(who[3, bucket])
+        far[0, place], who[0, place] = far[1, s], who[1, s]
+        who[3, bucket] += 1
+    gap = 1
+    while 24 * gap < crowd:
+        gap = 3 * gap + 1
+    while gap:
+        for s in range(gap, size):
+            distance, site, to = far[0, s], who[0, s], s
+            while to >= gap and far[0, to - gap] > distance:
+                far[0, to], who[0, to] = far[0, to - gap], who[0, to - gap]
+                to -= gap
+            far[0, to], who[0, to] = distance, site
+        gap //= 3
+    return _reached(counts, k, size, slack, far, who)
+
+
+@inner
+def _reached(
+    counts: Positions, k: int, size: int, slack: float, far: Matrix, who: Positions
+) -> tuple[int, float]:
+    """How many sorted candidates hold the k nearest rows and their ties, and the k-th row's distance."""
+    kept = rows = 0
+    while rows < k:
+        if kept == size:
+            return size, np.inf
+        rows += counts[who[0, kept]]
+        kept += 1
+    kth = far[0, kept - 1]
+    while kept < size and far[0, kept] <= kth * REACH + slack:
+        kept += 1
+    return kept, kth
+
+
+@inner
+def _margin(k: int, d: int) -> float:
+    """The factor on the last radius that is enough, most times, for a point nearby."""
+    return (1 + min(2.5 / np.sqrt(k), 10 / k + 0.05)) ** (1 / d)
+
+
+@jit
+def neighbour_sums(
+    tree: Any, totals: Matrix, targets: Matrix, start: int, stop: int, k: int, need: int, least: Matrix
+) -> Matrix:
+    """The sites' totals over each target's k nearest rows, and over its ``need`` nearest less site t."""
+    counts, slack = tree[1], tree[5]
+    far, who = _scratch(tree)
+    out = np.empty((2, totals.shape[1], stop - start))
+    guess, margin = np.inf, _margin(need, len(targets))
+    for t in range(start, stop):
+        size = _search(tree, targets, t, need, guess, least[t - start], far, who)
+        guess = far[0, size - 1] * margin
+        within = _reached(counts, k, size, slack, far, who)[0]
+        for j in range(totals.shape[1]):
+            near = others = 0.0
+            for s in range(size):
+                value = totals[np.uintp(who[0, s]), j]
+                near += value if s < within else 0.0
+                others += value if who[0, s] != t else 0.0
+            out[0, j, t - start], out[1, j, t - start] = near, others
+    return out
+
+
+@jit
+def score_sites(
+    tree: Any,
+    totals: Matrix,
+    starts: Positions,
+    weights: Vector,
+    y: Matrix,
+    start: int,
+    stop: int,
+    count: int,
+    least: Matrix,
+) -> Matrix:
+    """These sites' part of edf, rss, press and the largest hat value, for each k up to ``count``."""
+    sites, counts, slack = tree[0], tree[1], tree[5]
+    far, who = _scratch(tree)
+    out, sums = np.zeros((count, 4)), np.empty(totals.shape[1])
+    guess, margin = np.inf, _margin(count + 1, len(sites))
+    for t in range(start, stop):
+        size = _search(tree, sites, t, count + 1, guess, least[t - start], far, who)
+        guess = far[0, size - 1] * margin
+        sums[:] = 0.0
+        taken = k = 0
+        edf = rss = press = largest = 0.0
+        for s in range(size):
+            before = taken
+            while taken < size and far[0, taken] <= far[0, s] * REACH + slack:
+                if who[0, taken] != t:
+                    for j in range(len(sums)):
+                        sums[j] += totals[who[0, taken], j]
+                taken += 1
+            if taken > before:
+                edf = rss = press = largest = 0.0
+                for row in range(starts[t], starts[t + 1]):
+                    own = weights[row]
+                    rest, square = sums[0] + (totals[t, 0] - own), 0.0
+                    if rest > 0:
+                        for j in range(y.shape[1]):
+                            total = sums[j + 1] + (totals[t, j + 1] - own * y[row, j])
+                            square += own * (y[row, j] - total / rest) ** 2
+                    hat = own / (own + rest)
+                    edf, largest = edf + hat, max(largest, hat)
+                    rss, press = rss + square * (1 - hat) ** 2, press + square
+            # This neighbourhood is the fit for k + 1 rows, and the leave-one-out fit for k.
+            for _ in range(min(counts[who[0, s]], count + 1 - k)):
+                if k < count:
+                    out[k, 0] += edf
+                    out[k, 1] += rss
+                    out[k, 3] = max(out[k, 3], largest)
+                if k:
+                    out[k - 1, 2] += press
+                k += 1
+    return out

@@ -1,0 +1,165 @@
+"""What every plot shares: its Axes, colours, labels, legend and footnote.
+
+Every piece of text is made literal, so that a ``$`` in a user's name does not start mathtext.
+"""
+
+import math
+import re
+import textwrap
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib import colormaps, dates
+from matplotlib.axes import Axes
+
+from formulasmooth._base.arrays import Vector
+from formulasmooth._base.errors import Error
+
+# Okabe and Ito's colours, which stay apart under every common kind of colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MARKERS = ("o", "^", "s", "D", "v", "P", "X")
+DASHES = ("-", "--", "-.", ":", (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (8, 2)), (0, (2, 2)))
+GREY = "#595959"
+GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": ":"}
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+MOST_TICKS = 50
+MOST_NAMED = 21  # groups in a legend
+_UNNAMED = re.compile(r"_child\d+|_nolegend_|")
+
+
+class Scale(NamedTuple):
+    """What runs along one axis. Levels stand at 0, 1, 2..., and dates are days since 1970."""
+
+    name: str
+    levels: Sequence[str] | None = None
+    dates: bool = False
+    zone: Any = None
+
+    def place(self, values: Any) -> Any:
+        """Where values stand on the axis. Matplotlib counts days from an epoch that users can set."""
+        return values + dates.date2num(np.datetime64("1970-01-01")) if self.dates else values
+
+
+class Look(NamedTuple):
+    """How one group is drawn. Shape and dashes repeat what the colour says."""
+
+    colour: Any
+    marker: str = "o"
+    dashes: Any = "-"
+
+
+def looks(count: int, first: int = 0) -> list[Look]:
+    """A look for each group: distinct ones for a few, and a run of colours for many."""
+    if count > MOST_NAMED:
+        colours = colormaps["viridis"](np.linspace(0, 0.9, count))
+        return [Look(tuple(colour), MARKERS[i % len(MARKERS)]) for i, colour in enumerate(colours)]
+    turns = [divmod(first + i, len(COLOURS)) for i in range(count)]
+    if count > len(COLOURS):  # the colours come round again, with other dashes and shapes
+        return [Look(COLOURS[i], MARKERS[(i + turn) % len(MARKERS)], DASHES[turn]) for turn, i in turns]
+    return [Look(COLOURS[i], MARKERS[i], DASHES[i]) for _, i in turns]
+
+
+def panels(ax: Any, count: int, columns: int | None = None, *, surface: bool = False) -> Any:
+    """An array of ``count`` Axes: the caller's, or those of a new figure. Only a surface may be in 3D."""
+    if ax is not None:
+        given = np.array(ax, dtype=object).ravel()
+        if not all(isinstance(each, Axes) for each in given):
+            raise Error(f"ax must be a matplotlib Axes or an array of them, not a {type(ax).__name__}.")
+        if len(given) < count:
+            raise Error(
+                f"This plot has {count} panels, and ax holds {len(given)}. "
+                f"Pass an array of Axes, such as plt.subplots(1, {count})[1]."
+            )
+        if not surface and any(each.name == "3d" for each in given[:count]):
+            raise Error(
+                "ax is 3D, but this plot is flat. Only one regression or density of two numeric variables "
+                'is drawn as a surface. Pass an Axes made without projection="3d".'
+            )
+        return given[:count]
+    from matplotlib import pyplot
+
+    columns = columns or (count if count <= 3 else math.ceil(math.sqrt(count)))
+    rows = math.ceil(count / columns)
+    width, height = (4.2, 3.4) if columns <= 2 else (3.5, 3.2)
+    size = (width * columns, height * rows) if count > 1 else None
+    figure = pyplot.figure(figsize=size, layout="constrained")
+    return np.array([figure.add_subplot(rows, columns, i + 1) for i in range(count)], dtype=object)
+
+
+def single(ax: Any, *, surface: bool = False) -> Axes:
+    """One Axes: the caller's, or that of a new figure."""
+    if ax is not None and np.size(ax) > 1:
+        raise Error(f"This plot has one panel, and ax holds {np.size(ax)}. Pass one of them.")
+    return panels(ax, 1, surface=surface)[0]
+
+
+def drawn_on(axes: Any) -> Any:
+    """What a plot returns: its array of panels, or the Axes itself if there is only one."""
+    return axes[0] if len(axes) == 1 else axes
+
+
+def name_axes(ax: Axes, x: Scale, y: Scale) -> None:
+    """Label both axes, and give them the ticks of levels or dates where those apply."""
+    for axis, scale in ((ax.xaxis, x), (ax.yaxis, y)):
+        axis.set_label_text(scale.name, **LITERAL)
+        if scale.dates:
+            axis.axis_date(scale.zone)
+            locator = dates.AutoDateLocator(scale.zone, minticks=3, maxticks=8)
+            axis.set_major_locator(locator)
+            axis.set_major_formatter(dates.ConciseDateFormatter(locator, scale.zone))
+        elif scale.levels is not None:
+            shown = range(0, len(scale.levels), math.ceil(len(scale.levels) / MOST_TICKS))
+            labels = [scale.levels[i] for i in shown]
+            inches = ax.bbox.width / ax.figure.dpi
+            crowded = axis is ax.xaxis and len(labels) * (1 + max(map(len, labels))) > 13 * inches
+            axis.set_ticks(shown, labels, **LITERAL)
+            if crowded:
+                axis.set_tick_params(labelrotation=90, labelsize="small" if len(labels) < 15 else "x-small")
+
+
+def title(ax: Axes, text: str) -> None:
+    ax.set_title(text, fontsize="medium", **LITERAL)
+
+
+def legend(ax: Axes, heading: str | None = None, outside: bool = False) -> None:
+    """A legend of all that has a label, including labels that start with an underscore."""
+    artists = [*ax.lines, *ax.collections, *ax.patches]
+    named = [artist for artist in artists if not _UNNAMED.fullmatch(str(artist.get_label() or ""))]
+    if not named:
+        return
+    beside = outside or len(named) > len(COLOURS)
+    place: dict[str, Any] = (
+        {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False} if beside else {}
+    )
+    box = ax.legend(named, ["label"] * len(named), fontsize="small", title_fontsize="small", **place)
+    for text, artist in zip(box.get_texts(), named, strict=True):
+        text.set(text=artist.get_label(), **LITERAL)
+    box.set_title(heading or "")
+    box.get_title().set(**LITERAL)
+
+
+def note(ax: Axes, text: str) -> None:
+    """Add a sentence to the footnote under the x axis, unless it is there already."""
+    if not text:
+        return
+    found = [each for each in ax.texts if each.get_gid() == "note"]
+    style: dict[str, Any] = {"ha": "center", "va": "top", "fontsize": "x-small", "color": GREY, **LITERAL}
+    below: dict[str, Any] = {"xycoords": ax.xaxis.label, "xytext": (0, -3), "textcoords": "offset points"}
+    footnote = found[0] if found else ax.annotate("", (0.5, 0), gid="note", **below, **style)
+    so_far = footnote.get_text().replace("\n", " ")
+    if text not in so_far:
+        width = max(30, int(19 * ax.bbox.width / ax.figure.dpi))
+        footnote.set_text(textwrap.fill(f"{so_far} {text}".strip(), width, break_on_hyphens=False))
+
+
+def colour_bar(ax: Axes, image: Any, name: str, **style: Any) -> None:
+    ax.figure.colorbar(image, ax=ax, fraction=0.05, pad=0.03, **style).set_label(name, **LITERAL)
+
+
+def finite_range(values: Vector) -> tuple[float, float]:
+    """The least and the greatest finite value, set apart if they are equal."""
+    finite = values[np.isfinite(values)]
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+    pad = 0.0 if high > low else 0.05 * abs(low) or 0.5
+    return low - pad, high + pad

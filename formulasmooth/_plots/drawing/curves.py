@@ -1,0 +1,129 @@
+"""A response against one predictor: the rows, and a curve or a row of means for each group."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patheffects import withStroke
+
+from formulasmooth._base.arrays import Positions, Vector
+from formulasmooth._plots.drawing.canvas import (
+    COLOURS,
+    MOST_NAMED,
+    Look,
+    Scale,
+    finite_range,
+    legend,
+    looks,
+    name_axes,
+    note,
+)
+from formulasmooth._plots.drawing.points import MOST_POINTS, PLAIN, jitter, scatter
+
+
+class Curve(NamedTuple):
+    """One group's fit along the x axis, and its band if it has one."""
+
+    label: str | None
+    x: Vector
+    y: Vector
+    lower: Vector | None = None
+    upper: Vector | None = None
+
+
+class Cloud(NamedTuple):
+    """The rows behind some curves. ``groups`` holds the position of each row's curve."""
+
+    x: Vector
+    y: Vector
+    groups: Positions | None = None
+    weights: Vector | None = None
+
+
+def line(ax: Axes, curve: Curve, look: Look, **style: Any) -> None:
+    """A curve, over its band."""
+    if curve.lower is not None and curve.upper is not None:
+        ax.fill_between(
+            curve.x, curve.lower, curve.upper, color=look.colour, alpha=0.2, linewidth=0, gid="band"
+        )
+    style = {"color": look.colour, "linestyle": look.dashes, "linewidth": 1.8, **style}
+    ax.plot(curve.x, curve.y, label=curve.label, gid="curve", **style)
+
+
+def _means(ax: Axes, curve: Curve, look: Look) -> None:
+    """An estimate at each level, on the bar of its interval."""
+    size = 6 if len(curve.x) <= 30 else 3
+    if curve.lower is not None and curve.upper is not None:
+        ax.vlines(curve.x, curve.lower, curve.upper, color=look.colour, linewidth=size / 3.5, gid="band")
+    style: dict[str, Any] = {"color": look.colour, "marker": look.marker, "markersize": size, "linestyle": ""}
+    ax.plot(
+        curve.x,
+        curve.y,
+        label=curve.label,
+        gid="curve",
+        markeredgecolor="black",
+        markeredgewidth=size / 10,
+        **style,
+    )
+
+
+def coloured(ax: Axes, count: int, colour: Any = None) -> list[Look]:
+    """Looks for more curves: in the colour asked for, or else in those not yet on the Axes."""
+    styles = looks(count, first=sum(each.get_gid() == "curve" for each in ax.lines) if count == 1 else 0)
+    return styles if colour is None else [look._replace(colour=colour) for look in styles]
+
+
+def curves(
+    ax: Axes,
+    x: Scale,
+    y: Scale,
+    fits: Sequence[Curve],
+    cloud: Cloud | None,
+    heading: str | None = None,
+    styles: Sequence[Look] | None = None,
+    marks: Sequence[Look] | None = None,
+) -> None:
+    """Draw the fits over the rows, whose groups look like their curves unless they have ``marks``."""
+    styles = styles or coloured(ax, len(fits))
+    # At a level, the groups stand side by side.
+    slot = 0.0 if x.levels is None else 0.7 / len(fits)
+    dodge = slot * (np.arange(len(fits)) - (len(fits) - 1) / 2)
+    if cloud is not None:
+        grouped = cloud.groups is not None and len(fits) > 1
+        across = x.place(cloud.x)
+        if slot:
+            across = (
+                across
+                + jitter(len(across), 0.3 * slot)
+                + (dodge[cloud.groups] if grouped and not marks else 0)
+            )
+        groups, marks = (cloud.groups, marks or styles) if grouped else (None, PLAIN)
+        scatter(ax, across, y.place(cloud.y), groups, marks, cloud.weights, 0.35 if slot else 0.6)
+    many, dense = len(fits) > len(COLOURS), cloud is not None and len(cloud.x) > MOST_POINTS
+    halo = [withStroke(linewidth=3.4, foreground="white")] if dense and not many else []
+    for fit, look, shift in zip(fits, styles, dodge, strict=True):
+        lower, upper = (None if edge is None else y.place(edge) for edge in (fit.lower, fit.upper))
+        label = fit.label if len(fits) <= MOST_NAMED else None
+        placed = Curve(label, x.place(fit.x) + shift, y.place(fit.y), lower, upper)
+        if slot:
+            _means(ax, placed, look)
+        else:
+            line(ax, placed, look, path_effects=halo, linewidth=1.0 if many else 1.8)
+    if len(fits) > MOST_NAMED:
+        note(ax, f"A colour for each of {len(fits):,} levels of {heading}.")
+    if x.levels is not None:
+        ax.set_xlim(-0.6, len(x.levels) - 0.4)
+    if cloud is not None:
+        _keep_rows_in_view(ax, y.place(cloud.y))
+    name_axes(ax, x, y)
+    legend(ax, heading)
+
+
+def _keep_rows_in_view(ax: Axes, y: Vector) -> None:
+    """A curve or band that runs wild in a gap must not flatten the data."""
+    low, high = finite_range(y)
+    bottom, top = ax.get_ylim()
+    reach = 2 * (high - low)
+    if ax.get_autoscaley_on() and (bottom < low - reach or top > high + reach):
+        ax.set_ylim(max(bottom, low - reach), min(top, high + reach), auto=None)

@@ -1,0 +1,182 @@
+"""The residual plots of R's ``plot.lm``, and the plot of hat values."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from scipy.special import ndtri
+
+from formulasmooth._base.arrays import Positions, Vector
+from formulasmooth._plots.drawing.canvas import COLOURS, GREY, GUIDE, Scale, legend, name_axes, note, title
+from formulasmooth._plots.drawing.points import MOST_POINTS, label_rows, scatter, spread_out
+from formulasmooth._report.leverage import largest
+from formulasmooth._report.numbers import counted
+
+TREND_BINS = 200
+TAIL = 1000  # of a large Q-Q plot, the rows at each end that are all drawn
+COOKS_CONTOURS = (0.5, 1.0)
+
+
+class Residuals(NamedTuple):
+    """What the panels show of each row. A glm has several kinds of residual; otherwise they coincide."""
+
+    labels: Any
+    fitted: Vector
+    raw: Vector  # times the root of the weight
+    standard: Vector
+    standard_pearson: Vector
+    hat: Vector
+    cooks: Vector
+    edf: float
+    fitted_name: str
+    raw_name: str
+    projection: bool  # otherwise a residual's variance is near 1 - h but not equal, and so are the contours
+    glm: bool = False
+
+
+def trend(x: Vector, y: Vector, robust: bool) -> tuple[Vector, Vector]:
+    """R's ``lowess``. Many rows are first averaged in bins of equal count, and so are rows at a few x."""
+    from statsmodels.nonparametric.smoothers_lowess import lowess
+
+    known = np.isfinite(x) & np.isfinite(y)
+    x, y = x[known], y[known]
+    if len(x) < 3:
+        return x[:0], y[:0]
+    # Fitted values that are equal in theory differ by rounding, which must not tell them apart.
+    unit = 1e-9 * (np.ptp(x) or 1.0)
+    ranked = np.sort(x)
+    distinct = ranked[np.diff(ranked, prepend=-np.inf) > unit]
+    few = len(distinct) <= 6
+    if few or len(x) > MOST_POINTS:
+        edges = distinct if few else ranked[spread_out(len(x), TREND_BINS + 1)[:-1]]
+        bins = np.searchsorted(edges - unit, x, side="right") - 1
+        counts = np.bincount(bins)
+        x, y = (np.bincount(bins, values)[counts > 0] / counts[counts > 0] for values in (x, y))
+        if few:
+            return x, y
+        robust = False
+    with np.errstate(all="ignore"):
+        smooth = lowess(y, x, frac=2 / 3, it=3 if robust else 0, delta=0.01 * np.ptp(x))
+    return smooth[:, 0], smooth[:, 1]
+
+
+def _extremes(size: Vector, above: float = -np.inf) -> Positions:
+    return np.array([i for i, _ in largest(range(len(size)), size, above)], dtype=np.intp)
+
+
+def _label(ax: Axes, labels: Any, x: Vector, y: Vector, rows: Positions) -> None:
+    label_rows(ax, x, y, rows, [str(labels[i]) for i in rows])
+
+
+def _with_trend(ax: Axes, x: Vector, y: Vector, robust: bool) -> None:
+    scatter(ax, x, y)
+    ax.plot(*trend(x, y, robust), color=COLOURS[1], linewidth=1.5, gid="trend")
+    ax.margins(y=0.08)
+
+
+def _standard_name(rows: Residuals, kind: str) -> str:
+    return f"Standardised {kind} residuals" if rows.glm else "Standardised residuals"
+
+
+def against_fitted(ax: Axes, rows: Residuals) -> None:
+    """Residuals against fitted values, where a curve shows a missing term."""
+    _with_trend(ax, rows.fitted, rows.raw, not rows.glm)
+    ax.axhline(0, **GUIDE)
+    title(ax, "Residuals vs fitted")
+    name_axes(ax, Scale(rows.fitted_name), Scale(rows.raw_name))
+    _label(ax, rows.labels, rows.fitted, rows.raw, _extremes(np.abs(rows.raw)))
+
+
+def quantiles(ax: Axes, rows: Residuals) -> None:
+    """Standardised residuals against normal quantiles; for a glm, their sizes against half-normal ones."""
+    values = np.abs(rows.standard) if rows.glm else rows.standard
+    ordered = np.sort(values[np.isfinite(values)])
+    n = len(ordered)
+
+    def normal(p: Any) -> Any:
+        return ndtri((1 + p) / 2 if rows.glm else p)
+
+    def expected(ranks: Positions) -> Vector:
+        offset = 3 / 8 if n <= 10 else 1 / 2  # R: ppoints
+        return normal((ranks + 1 - offset) / (n + 1 - 2 * offset))
+
+    ranks = np.arange(n)
+    if n > MOST_POINTS:
+        ranks = np.unique(np.r_[:TAIL, spread_out(n, MOST_POINTS - 2 * TAIL), n - TAIL : n])
+        note(ax, f"{n:,} rows: both tails in full, thinned between.")
+    scatter(ax, expected(ranks), ordered[ranks])
+    ax.margins(0.08)
+    if n > 1:
+        quartiles = np.array([0.25, 0.75])
+        u, v = normal(quartiles), np.quantile(ordered, quartiles)
+        ax.axline(
+            (u[0], v[0]), (u[1], v[1]), color=COLOURS[1], linewidth=1.2, linestyle="--", gid="quartiles"
+        )
+    title(ax, "Q-Q residuals")
+    name = _standard_name(rows, "deviance")
+    x_name = f"{'Half-normal' if rows.glm else 'Normal'} quantiles"
+    name_axes(ax, Scale(x_name), Scale(f"|{name}|" if rows.glm else name))
+    top = _extremes(np.abs(values))
+    at = expected(np.searchsorted(ordered, values[top]))
+    x, y = np.r_[at, expected(ranks)], np.r_[values[top], ordered[ranks]]
+    label_rows(ax, x, y, np.arange(len(top)), [str(rows.labels[i]) for i in top])
+
+
+def scale_location(ax: Axes, rows: Residuals) -> None:
+    """The residuals' size against fitted values, where a slope shows unequal variances."""
+    size = np.sqrt(np.abs(rows.standard_pearson))
+    _with_trend(ax, rows.fitted, size, not rows.glm)
+    ax.set_ylim(bottom=0)
+    title(ax, "Scale-location")
+    name_axes(ax, Scale(rows.fitted_name), Scale(f"√|{_standard_name(rows, 'Pearson')}|"))
+    _label(ax, rows.labels, rows.fitted, size, _extremes(size))
+
+
+def against_leverage(ax: Axes, rows: Residuals) -> None:
+    """Standardised residuals against hat values, with contours of Cook's distance."""
+    y = rows.standard_pearson
+    _with_trend(ax, rows.hat, y, not rows.glm)
+    ax.axhline(0, **GUIDE)
+    known = np.isfinite(y)
+    right = 1.06 * (np.max(rows.hat, where=known, initial=0) or 1)
+    ax.set(xlim=(np.min(rows.hat, where=known, initial=0), right), ylim=ax.get_ylim())
+    bottom, top = ax.get_ylim()
+    hat = np.linspace(0, min(right, 1), 201)[1:]
+    for level in COOKS_CONTOURS:
+        edge = np.sqrt(level * rows.edf * (1 - hat) / hat)
+        for side in (edge, -edge):
+            ax.plot(hat, side, color=GREY, linewidth=0.8, linestyle="--", gid="cook")
+            if bottom < side[-1] < top:
+                beside: dict[str, Any] = {"textcoords": "offset points", "va": "center", "color": GREY}
+                ax.annotate(f"{level:g}", (right, side[-1]), (3, 0), fontsize="x-small", **beside)
+    title(ax, "Residuals vs leverage")
+    name_axes(ax, Scale("Leverage"), Scale(_standard_name(rows, "Pearson")))
+    inside = edge[-1] * np.sqrt(COOKS_CONTOURS[0] / COOKS_CONTOURS[-1]) < max(top, -bottom)
+    dashes = f"Dashes: Cook's distance {'' if rows.projection else 'about '}0.5 and 1."
+    note(ax, dashes if inside else "Cook's distance 0.5 lies outside the plot.")
+    if not known.all():
+        note(ax, f"Not shown: {counted(int((~known).sum()), 'row')} with no standardised residual.")
+    _label(ax, rows.labels, rows.hat, y, _extremes(np.where(known, rows.cooks, np.nan)))
+
+
+PANELS: dict[str, Callable[[Axes, Residuals], None]] = {
+    "residuals": against_fitted,
+    "qq": quantiles,
+    "scale": scale_location,
+    "influence": against_leverage,
+}
+
+
+def hat_values(ax: Axes, scale: Scale, x: Vector, hat: Vector, labels: Any) -> None:
+    """Each row's hat value on a stem, with the highest named if they pass twice the mean."""
+    mean = float(np.nanmean(hat))
+    if len(x) <= 500:
+        ax.vlines(x, 0, hat, color=GREY, linewidth=0.6, alpha=0.5)
+    scatter(ax, x, hat)
+    ax.axhline(2 * mean, color=COLOURS[1], linewidth=1.2, linestyle="--", label="twice the mean")
+    ax.axhline(mean, color=COLOURS[0], linewidth=1.2, label="mean")
+    ax.set_ylim(np.nanmin(hat, initial=0), 1.12 * max(2 * mean, np.nanmax(hat)) or 1)
+    name_axes(ax, scale, Scale("Hat value"))
+    legend(ax)
+    _label(ax, labels, x, hat, _extremes(hat, 2 * mean * (1 + 1e-10)))

@@ -1,0 +1,92 @@
+"""The figure of ``fs.explore``: the fit with its numbers beside it, and the hat values below."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import pyplot
+from matplotlib.axes import Axes
+
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._plots.drawing.canvas import COLOURS, GREY, LITERAL, Scale, name_axes, panels, title
+from formulasmooth._plots.drawing.curves import Cloud, Curve, curves
+
+HELP = "Drag a point. Click to add one, right-click to remove one."
+
+
+class Editor:
+    """Redraws a fit within limits that hold still, so that a dragged point stays under the mouse."""
+
+    places: Matrix  # of the rows, in data coordinates
+
+    def __init__(self, ax: Any, x: Scale, y: Scale) -> None:
+        if ax is None:
+            # A fixed layout: an automatic one would move the Axes whenever the numbers changed in width.
+            spacing = {"left": 0.09, "right": 0.7, "top": 0.93, "bottom": 0.09, "hspace": 0.08}
+            _, ax = pyplot.subplots(
+                2, figsize=(9, 6), sharex=True, height_ratios=(3, 1), gridspec_kw=spacing, layout="none"
+            )
+        axes = panels(ax, 1 if np.size(ax) == 1 else 2)
+        self.ax: Axes = axes[0]
+        self.hat_ax: Any = axes[1] if len(axes) == 2 else None
+        self._x, self._y, self._changing = x, y, list[Any]()
+        beside: dict[str, Any] = {"transform": self.ax.transAxes, "fontsize": "small", **LITERAL}
+        self._numbers = self.ax.text(1.03, 1, "", va="top", family="monospace", gid="numbers", **beside)
+        self._message = self.ax.text(
+            1.03, 0, "", va="center", color=COLOURS[1], gid="message", in_layout=False, **beside
+        )
+        title(self.ax, HELP)
+
+    def draw(
+        self,
+        fits: Sequence[Curve],
+        cloud: Cloud,
+        heading: str,
+        hat: Vector,
+        row: int | None,
+        numbers: Sequence[tuple[str, str]],
+    ) -> None:
+        """Show this state in place of the last. The first curves stay behind, for comparison."""
+        ax, first = self.ax, not self._changing
+        for artist in self._changing:
+            artist.remove()
+        if first:
+            for fit in fits:
+                ax.plot(
+                    self._x.place(fit.x), self._y.place(fit.y), ":", color=GREY, linewidth=1, gid="original"
+                )
+        before = set(self._marks())
+        self.places = np.column_stack([self._x.place(cloud.x), self._y.place(cloud.y)])
+        curves(ax, self._x, self._y, fits, cloud._replace(weights=None), heading)
+        if first:
+            ax.margins(0.2)  # room to drag a point away from the rest
+            ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
+        if row is not None:
+            ax.plot(*self.places[row], "o", markersize=10, fillstyle="none", color=COLOURS[1])
+        if self.hat_ax is not None:
+            self._draw_hat(hat, row)
+        self._changing = [artist for artist in self._marks() if artist not in before]
+        width = max(len(name) for name, _ in numbers)
+        self._numbers.set_text("\n".join(f"{name:<{width}} {value:>9}" for name, value in numbers))
+
+    def _marks(self) -> list[Any]:
+        return [
+            mark for ax in (self.ax, self.hat_ax) if ax is not None for mark in (*ax.lines, *ax.collections)
+        ]
+
+    def _draw_hat(self, hat: Vector, row: int | None) -> None:
+        ax, colours = self.hat_ax, [COLOURS[1] if i == row else GREY for i in range(len(hat))]
+        ax.vlines(self.places[:, 0], 0, hat, colors=colours, linewidth=0.8)
+        ax.scatter(self.places[:, 0], hat, 10, colours, gid="hat")
+        ax.set(
+            xlim=self.ax.get_xlim(),
+            ylim=(0, max(ax.get_ylim()[1] * bool(self._changing), 1.15 * np.nanmax(hat)) or 1),
+        )
+        name_axes(ax, self._x, Scale("Hat value"))
+        self.ax.label_outer()
+
+    def say(self, message: str) -> None:
+        """Show a refusal or a warning, or clear the last one."""
+        self._message.set_text(textwrap.fill(message, 38))
+        self.ax.figure.canvas.draw_idle()

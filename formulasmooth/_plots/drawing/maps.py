@@ -1,0 +1,183 @@
+"""Plots that fill the plane: a surface, decision regions, class probabilities and the smoother matrix."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap, Normalize, to_rgba_array
+from matplotlib.ticker import MaxNLocator
+
+from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._plots.drawing.canvas import MOST_NAMED, Look, Scale, colour_bar, looks, name_axes, note
+from formulasmooth._plots.drawing.curves import Cloud, Curve, line
+from formulasmooth._plots.drawing.points import MOST_POINTS, areas, rug, scatter
+from formulasmooth._smoothing.classes import TIE
+
+HEAT_CELLS = 250
+Grid = tuple[Vector, Vector]  # the places along x, and those along y
+
+
+def surface(
+    ax: Axes,
+    scales: tuple[Scale, Scale, Scale],
+    grid: Grid,
+    height: Matrix,
+    limits: tuple[float, float],
+    cloud: Cloud | None,
+    response: Vector,
+) -> Any:
+    """Filled contours, under rows that are coloured by their response on the same scale."""
+    x, y, _ = scales
+    levels = np.asarray(MaxNLocator(12).tick_values(*limits))
+    norm = Normalize(levels[0], levels[-1])
+    u, v, z = x.place(grid[0]), y.place(grid[1]), np.ma.masked_invalid(height)
+    filled = ax.contourf(u, v, z, levels, cmap="viridis", norm=norm, extend="both", zorder=0.5)
+    filled.set_gid("surface")
+    ax.contour(u, v, z, levels[1:-1], colors="white", linewidths=0.4, linestyles="-", alpha=0.6)
+    if cloud is not None:
+        across, up = x.place(cloud.x), y.place(cloud.y)
+        if len(across) > MOST_POINTS:
+            scatter(ax, across, up, styles=[Look("white")], alpha=0.3)
+        else:
+            edge: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.6, "gid": "rows"}
+            ax.scatter(
+                across, up, 1.5 * areas(len(up), cloud.weights), response, cmap="viridis", norm=norm, **edge
+            )
+            note(
+                ax,
+                "Colour shows each row's response"
+                + (", and area its weight." if cloud.weights is not None else "."),
+            )
+    _fill(ax, u, v)
+    name_axes(ax, x, y)
+    return filled
+
+
+def surface_3d(
+    ax: Any,
+    scales: tuple[Scale, Scale, Scale],
+    grid: Grid,
+    height: Matrix,
+    cloud: Cloud | None,
+    response: Vector,
+) -> None:
+    """The surface in perspective, among the rows. Of many rows, a sample is shown."""
+    x, y, z = scales
+    u, v = np.meshgrid(x.place(grid[0]), y.place(grid[1]))
+    ax.plot_surface(u, v, height, cmap="viridis", alpha=0.75, linewidth=0, gid="surface")
+    if cloud is not None:
+        shown = np.arange(len(response))
+        if len(shown) > MOST_POINTS:
+            shown = np.random.default_rng(0).choice(shown, MOST_POINTS, replace=False)
+            ax.set_title(f"A sample of {MOST_POINTS:,} of {len(response):,} rows", fontsize="x-small")
+        rows = x.place(cloud.x[shown]), y.place(cloud.y[shown]), response[shown]
+        ax.scatter(*rows, s=areas(len(shown)) / 2, color="black", linewidths=0, gid="rows")
+    name_axes(ax, x, y)
+    ax.set_zlabel(z.name, parse_math=False)
+
+
+def _fill(ax: Axes, u: Vector, v: Vector) -> None:
+    ax.set(xlim=(u[0], u[-1]), ylim=(v[0], v[-1]))
+
+
+def _tints(styles: Sequence[Look]) -> ListedColormap:
+    return ListedColormap(to_rgba_array([look.colour for look in styles], 0.18))
+
+
+def _name_classes(ax: Axes, classes: Sequence[str], styles: Sequence[Look]) -> None:
+    if len(classes) <= MOST_NAMED:
+        for name, look in zip(classes, styles, strict=True):
+            ax.plot([], [], color=look.colour, marker=look.marker, markersize=5, linestyle="", label=name)
+
+
+def class_rows(ax: Axes, x: Scale, y: Scale, cloud: Cloud, classes: Sequence[str]) -> None:
+    """The rows in the plane, each in the look of its class."""
+    styles = looks(len(classes))
+    scatter(ax, x.place(cloud.x), y.place(cloud.y), cloud.groups, styles, cloud.weights, 0.85)
+    _name_classes(ax, classes, styles)
+
+
+def boundaries(
+    ax: Axes, x: Scale, y: Scale, grid: Grid, probabilities: Matrix, look: Look, width: float = 1.2
+) -> None:
+    """Where the likeliest class changes. ``probabilities`` runs over y, then x, then the classes."""
+    u, v = x.place(grid[0]), y.place(grid[1])
+    style: dict[str, Any] = {"colors": [look.colour], "linewidths": width, "linestyles": [look.dashes]}
+    # Each class meets only the earlier ones. A boundary that was drawn twice would fill in its dashes.
+    best = probabilities.max(axis=2)
+    for k in range(1, probabilities.shape[2]):
+        earlier, own = probabilities[..., :k].max(axis=2), probabilities[..., k]
+        lead = np.ma.masked_where(~(np.maximum(earlier, own) >= best - TIE), own - earlier)
+        if lead.count() and lead.min() <= TIE < lead.max():
+            ax.contour(u, v, lead, [TIE], **style).set_gid("boundary")
+    _fill(ax, u, v)
+    name_axes(ax, x, y)
+
+
+def regions(ax: Axes, x: Scale, y: Scale, grid: Grid, chosen: Positions, count: int) -> None:
+    """The plane, tinted by the class that is chosen there. It stays blank where that is -1."""
+    u, v = x.place(grid[0]), y.place(grid[1])
+    du, dv = (u[1] - u[0]) / 2, (v[1] - v[0]) / 2
+    ax.imshow(
+        np.ma.masked_less(chosen, 0),
+        _tints(looks(count)),
+        Normalize(-0.5, count - 0.5),
+        origin="lower",
+        extent=(u[0] - du, u[-1] + du, v[0] - dv, v[-1] + dv),
+        aspect="auto",
+        interpolation="nearest",
+        gid="regions",
+    )
+
+
+def class_curves(
+    ax: Axes, x: Scale, grid: Vector, probabilities: Matrix, chosen: Positions, classes: Sequence[str]
+) -> None:
+    """Each class's probability along one predictor, over the tint of the class that is chosen."""
+    styles, u = looks(len(classes)), x.place(grid)
+    edges = np.r_[u[0], (u[1:] + u[:-1]) / 2, u[-1]]
+    starts = np.flatnonzero(np.diff(chosen, prepend=-2))
+    for k, (name, look) in enumerate(zip(classes, styles, strict=True)):
+        runs = [(a, b) for a, b in zip(starts, [*starts[1:], len(u)], strict=True) if chosen[a] == k]
+        spans = [(edges[a], edges[b] - edges[a]) for a, b in runs]
+        tint: dict[str, Any] = {"color": look.colour, "alpha": 0.12, "linewidth": 0, "gid": "regions"}
+        ax.broken_barh(spans, (0, 1), **tint)
+        line(ax, Curve(name if len(classes) <= MOST_NAMED else None, u, probabilities[:, k]), look)
+    ax.set_yticks(np.linspace(0, 1, 6))
+    name_axes(ax, x, Scale("Probability"))
+
+
+def class_rugs(ax: Axes, x: Vector, codes: Positions, count: int) -> None:
+    """A rug for each class, stacked under the probabilities."""
+    step = min(0.035, 0.3 / count)
+    for k, look in enumerate(looks(count)):
+        rug(ax, x[codes == k], look.colour, 0.005 + step * k)
+    share = step * count + 0.02
+    ax.set_ylim(-1.03 * share / (1 - share), 1.03)
+
+
+def class_bars(ax: Axes, x: Scale, probabilities: Matrix, classes: Sequence[str]) -> None:
+    """Each level's probabilities, stacked."""
+    tops = probabilities.cumsum(axis=1)
+    for k, look in enumerate(looks(len(classes))):
+        bottom, name = tops[:, k] - probabilities[:, k], classes[k] if len(classes) <= MOST_NAMED else None
+        bars = ax.bar(
+            range(len(tops)), probabilities[:, k], bottom=bottom, color=look.colour, edgecolor="white"
+        )
+        bars[0].set_label(name)
+    name_axes(ax, x, Scale("Probability"))
+
+
+def heat_map(ax: Axes, matrix: Matrix, size: int, x: Scale, y: Scale) -> None:
+    """A matrix of ``size`` rows and columns, or a digest of one. The signs differ in hue, and 0 is white."""
+    sizes = np.abs(matrix[np.isfinite(matrix) & (matrix != 0)])
+    # A few rows of high leverage would otherwise leave all the rest pale.
+    reach = np.quantile(sizes, 0.998, method="higher") if len(sizes) else 1.0
+    blend = "nearest" if matrix.shape[1] <= HEAT_CELLS else "antialiased"  # or some cells would get no pixel
+    extent = (0.5, size + 0.5, size + 0.5, 0.5)
+    image = ax.imshow(matrix, "RdBu_r", Normalize(-reach, reach), extent=extent, interpolation=blend)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+    colour_bar(ax, image, "Weight", extend="both" if (sizes > reach).any() else "neither")
+    name_axes(ax, x, y)

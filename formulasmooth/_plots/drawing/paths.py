@@ -1,0 +1,109 @@
+"""How a fit changes with its complexity: criteria, errors and coefficients against effective df."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._plots.drawing.canvas import (
+    DASHES,
+    GREY,
+    GUIDE,
+    Scale,
+    finite_range,
+    legend,
+    looks,
+    name_axes,
+    note,
+)
+from formulasmooth._plots.drawing.curves import Curve, line
+
+EDF = Scale("Effective degrees of freedom")
+QUANTITIES = {
+    "squared_bias": "squared bias",
+    "variance": "variance",
+    "train_error": "training error",
+    "test_error": "test error",
+}
+MOST_TRACED = 14  # coefficients of a path that get a colour and a name
+
+
+def _log_if_wide(ax: Axes, x: Vector) -> None:
+    low, high = finite_range(x)
+    if low > 0.5 and high > 25 * low:
+        ax.set_xscale("log")
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 2000 * low else (1,)))
+        ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
+        ax.xaxis.set_minor_formatter(NullFormatter())
+
+
+def errors(
+    ax: Axes, x: Scale, at: Vector, series: Mapping[str, Vector], name: str, joined: bool = True
+) -> None:
+    """A line for each kind of error. Candidates that do not lie along one path stay unjoined."""
+    order = np.argsort(at, kind="stable")
+    for (label, values), look in zip(series.items(), looks(len(series)), strict=True):
+        marks: dict[str, Any] = (
+            {"marker": look.marker, "markersize": 3.5} if len(at) <= 40 or not joined else {}
+        )
+        line(
+            ax, Curve(label, at[order], values[order]), look if joined else look._replace(dashes=""), **marks
+        )
+    _log_if_wide(ax, at)
+    name_axes(ax, x, Scale(name))
+
+
+def mark_choice(ax: Axes, x: float, label: str) -> None:
+    """A vertical line at the complexity that was chosen."""
+    ax.axvline(x, color=GREY, linewidth=1, linestyle=":", label=label, gid="choice")
+
+
+def focus_on_minimum(ax: Axes, values: Vector) -> None:
+    """A criterion soars where the fit nearly interpolates, which would flatten its minimum."""
+    low, high = finite_range(values)
+    if 0 < 3 * low < high:
+        ax.set_ylim(0.9 * low, 3 * low)
+
+
+def coefficient_path(ax: Axes, edf: Vector, coefficients: Matrix, names: Sequence[str]) -> None:
+    """A line for each column of ``coefficients``. Of many, the largest are named and the rest are grey."""
+    ranked = np.argsort(-np.abs(coefficients).max(axis=0), kind="stable")
+    named, rest = np.sort(ranked[:MOST_TRACED]), ranked[MOST_TRACED:]
+    ax.axhline(0, **GUIDE)
+    if len(rest):
+        ax.plot(edf, coefficients[:, rest], color="0.7", linewidth=0.8, gid="curve")
+        note(ax, f"Grey: the {len(rest):,} smallest of {len(names):,} coefficients.")
+    for j, look in zip(named, looks(len(named)), strict=True):
+        line(ax, Curve(names[j], edf, coefficients[:, j]), look)
+    name_axes(ax, EDF, Scale("Coefficient of the standardised column"))
+
+
+def trade_off(axes: Sequence[Axes], sweeps: Sequence[Mapping[str, Vector]], labels: Sequence[str]) -> None:
+    """Squared bias and variance on the first Axes, and training and test error on the last."""
+    parts = [
+        (axes[0], "squared_bias"),
+        (axes[0], "variance"),
+        (axes[-1], "train_error"),
+        (axes[-1], "test_error"),
+    ]
+    for number, (sweep, label) in enumerate(zip(sweeps, labels, strict=True)):
+        order, prefix = np.argsort(sweep["edf"]), f"{label}: " * bool(label)
+        for i, (ax, column) in enumerate(parts):
+            # Of several sweeps, colour tells which it is and dashes tell the quantity.
+            look = looks(len(sweeps))[number] if len(sweeps) > 1 else looks(len(parts))[i]
+            dashes = DASHES[(3 - i) % (4 if len(axes) == 1 else 2)]
+            curve = Curve(prefix + QUANTITIES[column], sweep["edf"][order], sweep[column][order])
+            line(ax, curve, look._replace(dashes=dashes))
+        best = np.argmin(np.nan_to_num(sweep["test_error"], nan=np.inf))
+        axes[-1].plot(sweep["edf"][best], sweep["test_error"][best], "o", color=look.colour, gid="best")
+        if len(sweeps) == 1:
+            for ax in axes:
+                mark_choice(ax, sweep["edf"][best], f"least test error, edf {sweep['edf'][best]:.1f}")
+    for ax in axes:
+        _log_if_wide(ax, np.concatenate([sweep["edf"] for sweep in sweeps]))
+        ax.set_ylim(bottom=0)
+        name_axes(ax, EDF, Scale("Expected squared error"))
+        legend(ax)

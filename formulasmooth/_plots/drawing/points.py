@@ -1,0 +1,153 @@
+"""Rows as marks: a scatter that turns into a density when it is large, a rug, and labels for a few."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
+from matplotlib.patheffects import withStroke
+from matplotlib.transforms import Bbox
+
+from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._plots.drawing.canvas import GREY, LITERAL, MARKERS, Look, finite_range, note
+
+MOST_POINTS = 5000  # more marks than this would hide one another
+CELLS = 150  # along each axis of a density
+HALO = [withStroke(linewidth=2, foreground="white")]
+PLAIN = (Look(GREY),)
+
+
+def spread_out(count: int, most: int) -> Positions:
+    """At most ``most`` evenly spaced positions among ``count``, with both ends."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
+
+
+def jitter(count: int, width: float) -> Vector:
+    """Even, repeatable offsets within plus or minus ``width``: multiples of the golden ratio."""
+    turns = np.arange(count) * 0.6180339887498949 + 0.5
+    return width * (2 * (turns - np.floor(turns)) - 1)
+
+
+def areas(count: int, weights: Vector | None = None) -> Any:
+    """The marks' areas: smaller when there are many, and in proportion to the weights if there are any."""
+    area = float(np.clip(220 / math.sqrt(max(count, 1)), 5, 24))
+    return (
+        area if weights is None else np.maximum(weights * min(area / weights.mean(), 300 / weights.max()), 1)
+    )
+
+
+def scatter(
+    ax: Axes,
+    x: Vector,
+    y: Vector,
+    groups: Positions | None = None,
+    styles: Sequence[Look] = PLAIN,
+    weights: Vector | None = None,
+    alpha: float = 0.6,
+) -> None:
+    """The rows, each in its group's look."""
+    if len(x) > MOST_POINTS:
+        _density(ax, x, y, groups, styles, alpha)
+        return
+    sizes = np.broadcast_to(areas(len(x), weights), len(x))
+    codes = np.zeros(len(x), dtype=np.intp) if groups is None else groups
+    colours = to_rgba_array([look.colour for look in styles], alpha)[codes]
+    markers = np.array([MARKERS.index(look.marker) for look in styles])[codes]
+    for marker in np.unique(markers):
+        own = markers == marker
+        ax.scatter(x[own], y[own], sizes[own], colours[own], marker=MARKERS[marker], linewidths=0, gid="rows")
+    if weights is not None:
+        note(ax, "Area shows weight.")
+
+
+def _cells(x: Vector, y: Vector) -> tuple[Positions, tuple[float, float, float, float]]:
+    """The cell of each point in a square grid, counted along x first, and the grid's extent."""
+    (left, right), (bottom, top) = finite_range(x), finite_range(y)
+    across = np.minimum((x - left) * (CELLS / (right - left)), CELLS - 1).astype(np.intp)
+    up = np.minimum((y - bottom) * (CELLS / (top - bottom)), CELLS - 1).astype(np.intp)
+    return up * CELLS + across, (left, right, bottom, top)
+
+
+def _density(
+    ax: Axes, x: Vector, y: Vector, groups: Positions | None, styles: Sequence[Look], alpha: float
+) -> None:
+    """Every row counts, and a cell of one row is still dark enough to see, so no outlier is lost."""
+    if not (known := np.isfinite(x) & np.isfinite(y)).all():
+        x, y, groups = x[known], y[known], None if groups is None else groups[known]
+    cell, extent = _cells(x, y)
+    counts = np.bincount(cell, minlength=CELLS**2)
+    colours: Matrix = to_rgba_array([look.colour for look in styles])
+    image = np.tile(colours[0], (CELLS**2, 1))
+    if groups is not None and len(styles) > 1:
+        for channel in range(3):
+            image[:, channel] = np.bincount(cell, colours[groups, channel], CELLS**2) / np.maximum(counts, 1)
+    depth = np.log(np.maximum(counts, 1)) / math.log(max(counts.max(), 2))
+    image[:, 3] = np.where(counts > 0, 0.22 + (alpha - 0.1) * depth**2, 0)
+    picture = image.clip(0, 1).reshape(CELLS, CELLS, 4)
+    shown = ax.imshow(
+        picture, origin="lower", extent=extent, aspect="auto", interpolation="nearest", zorder=0.9, gid="rows"
+    )
+    shown.sticky_edges.x.clear()
+    shown.sticky_edges.y.clear()
+    ax.autoscale_view()
+    note(ax, f"{len(x):,} rows shown as density.")
+
+
+def rug(ax: Axes, x: Vector, colour: Any = GREY, height: float = 0.0) -> None:
+    """A tick for each value, ``height`` of the way up. Of many values, one for each place that has any."""
+    if len(x) > MOST_POINTS:
+        low, high = finite_range(x)
+        step = (high - low) / 1000
+        counts = np.bincount(((x - low) / step).astype(np.intp))
+        note(ax, "The rug shows the rows as density.")
+        x, alpha = low + step * np.flatnonzero(counts), 0.15 + 0.85 * counts[counts > 0] / counts.max()
+    else:
+        alpha = np.full(len(x), 0.6)
+    colours: Any = to_rgba_array([colour] * len(x), alpha) if len(x) else colour
+    along = ax.get_xaxis_transform()
+    ax.vlines(x, height, height + 0.03, colors=colours, linewidths=0.7, transform=along, gid="rug")
+
+
+def label_rows(ax: Axes, x: Vector, y: Vector, rows: Positions, names: Sequence[str]) -> None:
+    """Name a few of the points, each at the nearest place inside the Axes that hides no label or point."""
+    ax.autoscale_view()
+    to_points = 72 / ax.figure.dpi
+    rest = spread_out(len(x), MOST_POINTS)
+    spots, others = (ax.transData.transform(np.column_stack([x[i], y[i]])) * to_points for i in (rows, rest))
+    frame = Bbox(ax.bbox.get_points() * to_points)
+    ax.plot(x[rows], y[rows], "o", color="black", markersize=3, gid="labelled")
+    taken = [Bbox.from_bounds(u - 3, v - 3, 6, 6) for u, v in spots]
+    for point, spot, name in zip(zip(x[rows], y[rows], strict=True), spots, names, strict=True):
+        style: dict[str, Any] = {
+            "textcoords": "offset points",
+            "va": "center",
+            "fontsize": "x-small",
+            **LITERAL,
+        }
+        text = ax.annotate(name, point, (0, 0), gid="row label", in_layout=False, path_effects=HALO, **style)
+        width, height = np.array(text.get_window_extent().size) * to_points + 3
+        rises = [step * (height + 1) for step in (0, 1, -1, 2, -2, 3, -3, 4, -4)]
+        options = [(side, rise) for rise in rises for side in (1, -1)]
+        boxes = [
+            Bbox.from_bounds(
+                spot[0] + (4 if side > 0 else -4 - width), spot[1] + rise - height / 2, width, height
+            )
+            for side, rise in options
+        ]
+        faults = [
+            (
+                box.count_overlaps(taken),
+                frame.count_contains(box.corners()) < 4,
+                box.count_contains(others) + i / 3,
+            )
+            for i, box in enumerate(boxes)
+        ]
+        best = faults.index(min(faults))
+        side, rise = options[best]
+        text.set(position=(5 * side, rise), ha="left" if side > 0 else "right")
+        if rise:
+            leader = {"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "shrinkA": 0, "shrinkB": 2}
+            ax.annotate("", point, (5 * side, rise), textcoords="offset points", arrowprops=leader)
+        taken.append(boxes[best])

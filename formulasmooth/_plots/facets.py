@@ -1,0 +1,86 @@
+"""Slices through a fit along one or two columns, with a panel for each level."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from formulasmooth._base.arrays import Vector
+from formulasmooth._base.errors import Error, listing
+from formulasmooth._plots.columns import Columns, on_a_grid
+from formulasmooth._plots.drawing import maps
+from formulasmooth._plots.drawing.canvas import note, panels, title
+from formulasmooth._plots.drawing.points import spread_out
+
+MOST_FACETS = 9
+TREND_ROWS = 20_000
+
+
+class Facets:
+    """A panel for each combination of the discrete predictors. Too many are held at the commonest.
+
+    Other numeric predictors are held at their medians or, with ``follow``, follow their linear trend in
+    the columns shown. The slice then passes through the data, and not just through its centre.
+    """
+
+    def __init__(
+        self, columns: Columns, names: Sequence[str], ax: Any, follow: bool = False, surface: bool = False
+    ) -> None:
+        if len(names) > 2 or (len(names) == 2 and any(columns[name].discrete for name in names)):
+            raise Error(
+                f"x takes one column or two numeric ones, not {list(names)!r}. "
+                "Levels get a curve or a panel each without being named."
+            )
+        self.columns, self.names = columns, names
+        self.following = [name for name in columns.continuous if follow and name not in names]
+        self.groups = columns.groups([name for name in columns.discrete if name not in names])
+        if len(self.groups.labels) > MOST_FACETS:
+            commonest = np.bincount(self.groups.codes).argmax()
+            levels = {
+                name: columns[name].raw([codes[commonest]])[0] for name, codes in self.groups.values.items()
+            }
+            self.columns = Columns(columns.fit, columns.at | levels)
+            self.groups = columns.groups([])
+        self.axes = panels(ax, len(self.groups.labels), surface=surface)
+
+    def frame(self, panel: int, varied: Mapping[str, Any], size: int) -> pd.DataFrame:
+        levels = {name: codes[panel] for name, codes in self.groups.values.items()}
+        return self.columns.frame({**levels, **varied, **self._trends(varied)}, size)
+
+    def _trends(self, varied: Mapping[str, Vector]) -> dict[str, Vector]:
+        if not self.following:
+            return {}
+        rows = spread_out(self.columns.fit.nobs, TREND_ROWS)
+        x, y = (
+            pd.DataFrame({name: self.columns[name].values[rows] for name in part})
+            for part in (varied, self.following)
+        )
+        spread = x.std().replace(0, 1)
+        slopes = np.linalg.lstsq(((x - x.mean()) / spread).fillna(0), (y - y.mean()).fillna(0))[0]
+        trends = ((pd.DataFrame(varied) - x.mean()) / spread).to_numpy() @ slopes + y.mean().to_numpy()
+        return {name: self.columns[name].allowed(trend) for name, trend in zip(y, trends.T, strict=True)}
+
+    def plane(self, panel: int, steps: int) -> tuple[maps.Grid, pd.DataFrame]:
+        """A grid over two columns, and its rows with the first column running fastest."""
+        (u, at_u), (v, at_v) = (self.columns[name].even_grid(steps) for name in self.names)
+        varied = {self.names[0]: np.tile(at_u, steps), self.names[1]: np.repeat(at_v, steps)}
+        return (u, v), self.frame(panel, varied, steps**2)
+
+    def __iter__(self) -> Iterator[tuple[int, Axes, Any]]:
+        """Each panel's number, Axes and rows. Its title and footnote follow once it is drawn."""
+        columns, groups = self.columns, self.groups
+        held = [
+            name for name in columns.predictors if name not in (*self.names, *self.following, *groups.values)
+        ]
+        following = f"Along the linear trend of {listing(self.following)}." * bool(self.following)
+        shown = np.zeros(len(groups.codes), dtype=bool)
+        shown[columns.shown()] = True
+        for panel, ax in enumerate(self.axes):
+            with on_a_grid() as notes:
+                yield panel, ax, np.flatnonzero(shown & (groups.codes == panel))
+            if groups.values:
+                title(ax, f"{groups.heading} = {groups.labels[panel]}")
+            for text in (columns.held(held), following, *notes):
+                note(ax, text)

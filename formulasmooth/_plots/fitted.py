@@ -1,0 +1,139 @@
+"""``plot("fit")`` for a regression: the rows with a curve, means or a surface."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.errors import Error
+from formulasmooth._plots.columns import Columns, Groups, on_a_grid
+from formulasmooth._plots.drawing import maps
+from formulasmooth._plots.drawing.canvas import (
+    COLOURS,
+    Scale,
+    colour_bar,
+    drawn_on,
+    finite_range,
+    note,
+    single,
+)
+from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, curves
+from formulasmooth._plots.facets import Facets
+from formulasmooth._plots.response import Response, band_of, trace
+from formulasmooth._plots.terms import plot_terms
+from formulasmooth._results.basis import BasisFit
+from formulasmooth._results.regression import Regression
+
+ROW_ORDER = Scale("Row")
+
+
+def plot_fit(
+    fit: Regression,
+    ax: Any,
+    *,
+    x: str | Sequence[str] | None = None,
+    at: Mapping[str, Any] | None = None,
+    interval: str | None = "confidence",
+    level: float = 0.95,
+    robust: bool = False,
+    points: bool = True,
+    color: Any = None,
+    label: str | None = None,
+) -> Any:
+    """Choose the picture by the number and kinds of the predictor columns."""
+    columns = Columns(fit, at)
+    names = columns.chosen(x)
+    band, band_note = band_of(fit, interval, level, robust)
+    if not names and _needs_panels(fit, columns):
+        if label is not None:
+            raise Error("label= names a curve, and this plot has a panel for each term. Choose one with x=.")
+        return plot_terms(
+            fit, ax, at=at, interval=interval, level=level, robust=robust, points=points, color=color
+        )
+    names = names or columns.continuous or columns.discrete[:1]
+    response = Response(fit, columns)
+    if len(names) > 1:
+        if color is not None or label is not None or robust or interval not in (None, "confidence"):
+            raise Error(
+                "A surface has no band, colour or label of its own. For a curve, name one column with x=."
+            )
+        return _surfaces(ax, columns, response, names, points)
+
+    scale, fits, across, groups, notes = fitted_curves(columns, names, partial(response.at, band=band))
+    ax, rows = single(ax), columns.shown()
+    if label is not None:
+        fits = [each._replace(label=f"{label}: {each.label}" if each.label else label) for each in fits]
+    cloud = Cloud(across[rows], response.values[rows], groups.codes[rows], columns.weights(rows))
+    curves(
+        ax,
+        scale,
+        response.scale,
+        fits,
+        cloud if points else None,
+        groups.heading,
+        coloured(ax, len(fits), color),
+    )
+    for text in (band_note * (fits[0].lower is not None), *notes):
+        note(ax, text)
+    return ax
+
+
+def _needs_panels(fit: Regression, columns: Columns) -> bool:
+    continuous, discrete = len(columns.continuous), len(columns.discrete)
+    if not isinstance(fit, BasisFit):
+        return continuous > 2
+    if continuous == 2:
+        return bool(discrete or fit._frame.design.smooths)
+    if continuous > 2 or continuous + discrete > 3:
+        return True
+    return continuous + discrete == 3 and len(columns.groups(columns.discrete[-2:]).labels) > len(COLOURS)
+
+
+class Traced(NamedTuple):
+    """A fit along one axis."""
+
+    scale: Scale
+    fits: list[Curve]
+    x: Vector  # of each row
+    groups: Groups
+    notes: list[str]
+
+
+def fitted_curves(
+    columns: Columns, names: Sequence[str], evaluate: Callable[[pd.DataFrame], Matrix]
+) -> Traced:
+    """Along one column, or along the rows if none is named."""
+    others = [name for name in columns.discrete if name not in names]
+    groups = columns.groups(others)
+    if len(others) > 1 and len(groups.labels) > len(COLOURS) and isinstance(columns.fit, BasisFit):
+        groups = columns.groups([])
+    with on_a_grid() as notes:
+        if names:
+            scale, across = columns[names[0]].scale, columns[names[0]].values
+            fits, left_out = trace(columns, names[0], groups, evaluate)
+            notes.append(left_out)
+        else:
+            scale, across = ROW_ORDER, np.arange(1.0, columns.fit.nobs + 1)
+            fits = [Curve(None, across[[0, -1]], *evaluate(columns.frame({}, 2)))]
+    held = [name for name in columns.predictors if name not in (*names, *groups.values)]
+    return Traced(scale, fits, across, groups, [columns.held(held), *notes])
+
+
+def _surfaces(ax: Any, columns: Columns, response: Response, names: Sequence[str], points: bool) -> Any:
+    facets, steps = Facets(columns, names, ax, surface=True), 60
+    u, v = (columns[name] for name in names)
+    scales, limits, filled = (u.scale, v.scale, response.scale), finite_range(response.fitted()), None
+    for panel, each, rows in facets:
+        grid, new = facets.plane(panel, steps)
+        height = response.at(new).reshape(steps, steps)
+        cloud = Cloud(u.values[rows], v.values[rows], None, columns.weights(rows)) if points else None
+        if each.name == "3d":
+            maps.surface_3d(each, scales, grid, height, cloud, response.values[rows])
+        else:
+            filled = maps.surface(each, scales, grid, height, limits, cloud, response.values[rows])
+    if filled is not None:
+        colour_bar(facets.axes[-1], filled, response.scale.name)
+    return drawn_on(facets.axes)

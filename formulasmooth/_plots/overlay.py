@@ -1,0 +1,223 @@
+"""Several fits on one Axes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.errors import Error, listing
+from formulasmooth._models.classify.result import ClassifierFit
+from formulasmooth._models.density.result import DensityFit
+from formulasmooth._plots.classes import best_pair, class_cloud, class_names, over_the_plane
+from formulasmooth._plots.columns import Columns, response_name
+from formulasmooth._plots.density import overlay_densities
+from formulasmooth._plots.drawing import maps, paths
+from formulasmooth._plots.drawing.canvas import (
+    COLOURS,
+    DASHES,
+    Look,
+    drawn_on,
+    legend,
+    looks,
+    note,
+    panels,
+    single,
+)
+from formulasmooth._plots.drawing.curves import Cloud, curves
+from formulasmooth._plots.facets import Facets
+from formulasmooth._plots.fitted import Traced, fitted_curves
+from formulasmooth._plots.response import Response, band_of
+from formulasmooth._plots.truth import Truth, true_boundaries, true_curves
+from formulasmooth._results.fit import Fit
+from formulasmooth._results.regression import Regression
+
+BOUNDARIES = (COLOURS[-1], *COLOURS[3:-1])  # the first few colours go to the classes
+
+
+def draw(
+    fits: Sequence[Any],
+    labels: Sequence[str | None],
+    ax: Any,
+    x: Any,
+    at: Mapping[str, Any] | None,
+    interval: str | None,
+    level: float,
+    points: bool,
+    truth: Truth | None,
+) -> Any:
+    """Draw fits of one sort and one response."""
+    names = [call if label is None else label for call, label in zip(_calls(fits), labels, strict=True)]
+    if all(isinstance(fit, Regression) for fit in fits):
+        return _regressions(_columns(fits, at), names, ax, x, interval, level, points, truth)
+    if interval is not None:
+        raise Error(f"interval={interval!r} is for regressions only.")
+    if all(isinstance(fit, ClassifierFit) for fit in fits):
+        return _classifiers(_columns(fits, at), names, ax, x, points, truth)
+    if all(isinstance(fit, DensityFit) for fit in fits):
+        if x is not None or at is not None:
+            raise Error("A density is drawn along all of its variables, so it takes neither x= nor at=.")
+        if truth is not None:
+            raise Error("truth= is for regressions and classifiers. Add a true density with ax.plot.")
+        return overlay_densities(fits, names, ax, points)
+    methods = listing(list(dict.fromkeys(fit._call.function.__name__ for fit in fits)))
+    raise Error(
+        f"overlay takes only regressions, only classifiers or only densities, not a mix of {methods}."
+    )
+
+
+def draw_sweeps(tables: Sequence[pd.DataFrame], labels: Sequence[str | None], ax: Any) -> Any:
+    """Two panels, or all four curves in one if the caller gives a single Axes."""
+    needed = ["edf", *paths.QUANTITIES]
+    if not all(set(needed) <= set(table.columns) and len(table) for table in tables):
+        raise Error(
+            "overlay takes fits, or the tables that fs.bias_variance returns for a sweep, such as "
+            f"fs.bias_variance(fit, truth, sigma, edf=[2, 4, 8]). Those have the columns {listing(needed)}."
+        )
+    names = [
+        f"sweep {i}" * (len(tables) > 1) if label is None else label for i, label in enumerate(labels, 1)
+    ]
+    axes = panels(ax, 1 if ax is not None and np.size(ax) == 1 else 2)
+    sweeps = [{name: table[name].to_numpy(float) for name in needed} for table in tables]
+    paths.trade_off(axes, sweeps, names)
+    return drawn_on(axes)
+
+
+def _calls(fits: Sequence[Fit]) -> list[str]:
+    """Each fit's call, without the formula if all have the same one."""
+    calls = [str(fit._call) for fit in fits]
+    if len({fit.formula for fit in fits}) == 1:
+        bare = [str(replace(fit._call, formula="")) for fit in fits]
+        calls = [call.replace('("", ', "(", 1).removesuffix('("")') for call in bare]
+    return [f"{call} [{i + 1}]" if calls.count(call) > 1 else call for i, call in enumerate(calls)]
+
+
+def _columns(fits: Sequence[Fit], at: Mapping[str, Any] | None) -> list[Columns]:
+    """Each fit's columns, with the part of ``at`` that applies to it."""
+    responses = list(dict.fromkeys("".join(str(fit._frame.design.response).split()) for fit in fits))
+    if len(responses) > 1:
+        raise Error(f"The fits have different responses, {listing(responses)}, so they cannot share an axis.")
+    used = [Columns(fit).predictors for fit in fits]
+    if not isinstance(at, Mapping) or not set(at) <= {name for names in used for name in names}:
+        return [Columns(fit, at) for fit in fits]  # which refuses anything but None
+    return [
+        Columns(fit, {k: v for k, v in at.items() if k in own}) for fit, own in zip(fits, used, strict=True)
+    ]
+
+
+def _regressions(
+    views: Sequence[Columns],
+    labels: Sequence[str],
+    ax: Any,
+    x: Any,
+    interval: str | None,
+    level: float,
+    points: bool,
+    truth: Truth | None,
+) -> Any:
+    free = [name for view in views for name in view.continuous] or [
+        name for view in views for name in view.discrete
+    ]
+    wanted = free[:1] if x is None else x
+    first = next((view for view in views if set(np.atleast_1d(wanted)) <= set(view.predictors)), views[0])
+    names = first.chosen(wanted)
+    if len(names) > 1:
+        raise Error(f"Regressions are overlaid along one column, so x cannot be {x!r}.")
+    responses = [Response(view.fit, view) for view in views]
+    if len({"".join(each.scale.name.split()) for each in responses}) > 1:
+        shown = listing(list(dict.fromkeys(each.scale.name for each in responses)))
+        raise Error(f"The fits are drawn on different scales, {shown}, so they cannot share an axis.")
+    traced = []
+    for number, (view, response) in enumerate(zip(views, responses, strict=True), start=1):
+        if names and names[0] not in view.table:
+            raise Error(
+                f"Fit {number} was made from data without the column {names[0]!r}, which is the x axis."
+            )
+        band, band_note = band_of(view.fit, interval, level, False)
+        traced.append(fitted_curves(view, names, partial(response.at, band=band)))
+
+    traced = _on_one_axis(traced, place := views.index(first))
+
+    # With levels, colour tells the levels apart and dashes the fits. Otherwise both tell the fits apart.
+    levels = list(dict.fromkeys(curve.label for each in traced for curve in each.fits if curve.label))
+    colours = dict(zip(levels, looks(len(levels)), strict=True))
+    fits, styles = [], []
+    for number, (each, name, look) in enumerate(zip(traced, labels, looks(len(traced)), strict=True)):
+        for curve in each.fits:
+            fits.append(curve._replace(label=f"{name}: {curve.label}" if curve.label else name))
+            own = colours[curve.label] if curve.label else Look("black") if levels else look
+            styles.append(
+                Look(own.colour, look.marker, DASHES[number % len(DASHES)] if levels else look.dashes)
+            )
+    ax, rows = single(ax), first.shown()
+    if truth is not None:
+        true_curves(ax, truth, first, responses[place], names, colours)
+    cloud = Cloud(traced[place].x[rows], responses[place].values[rows], None, first.weights(rows))
+    marks = None
+    if (groups := traced[place].groups).values:
+        cloud, marks = cloud._replace(groups=groups.codes[rows]), [colours[name] for name in groups.labels]
+    curves(
+        ax,
+        traced[place].scale,
+        responses[place].scale,
+        fits,
+        cloud if points else None,
+        styles=styles,
+        marks=marks,
+    )
+    for text in (band_note, *(text for each in traced for text in each.notes)):
+        note(ax, text)
+    return ax
+
+
+def _on_one_axis(traced: Sequence[Traced], first: int) -> list[Traced]:
+    """Fits to different rows may number their levels differently. The first's keep their places."""
+    scale = traced[first].scale
+    if len({(each.scale.levels is None, each.scale.dates) for each in traced}) > 1:
+        raise Error(
+            f"The fits do not agree on whether {scale.name} holds numbers, dates or levels, so they cannot "
+            "share an axis. Draw them side by side with fit.plot(ax=...)."
+        )
+    if scale.levels is None:
+        return list(traced)
+    levels = pd.Index(
+        [name for each in (traced[first], *traced) for name in each.scale.levels or ()]
+    ).unique()
+    out = []
+    for each in traced:
+        places = levels.get_indexer(each.scale.levels)
+        fits = [curve._replace(x=places[curve.x]) for curve in each.fits]
+        out.append(each._replace(scale=scale._replace(levels=list(levels)), fits=fits))
+    return out
+
+
+def _classifiers(
+    views: Sequence[Columns], labels: Sequence[str], ax: Any, x: Any, points: bool, truth: Truth | None
+) -> Any:
+    first = views[0]
+    names = first.chosen(x) or best_pair(first.fit, first)
+    if len(names) != 2 or not all(set(names) <= set(view.continuous) for view in views):
+        raise Error(
+            "Classifiers are overlaid as boundaries in the plane of two numeric predictors that all of them "
+            "use. Draw these one by one with fit.plot()."
+        )
+    if loose := [name for view in views for name in view.discrete]:
+        raise Error(
+            f"Each level of {loose[0]} has its own boundary. Choose one with at={{{loose[0]!r}: ...}}."
+        )
+    ax, classes = single(ax), [f"{response_name(first.fit)} = {name}" for name in class_names(first.fit)]
+    u, v = (first[name].scale for name in names)
+    maps.class_rows(
+        ax, u, v, class_cloud(first.fit, first, names, first.shown() if points else slice(0)), classes
+    )
+    if truth is not None:
+        true_boundaries(ax, truth, first, names)
+    for number, (view, name) in enumerate(zip(views, labels, strict=True)):
+        look = Look(BOUNDARIES[number % len(BOUNDARIES)], dashes=DASHES[number % len(DASHES)])
+        for panel, _, _ in (facets := Facets(view, names, ax, follow=True)):
+            maps.boundaries(ax, u, v, *over_the_plane(view.fit, facets, panel), look, 1.5)
+        ax.plot([], [], color=look.colour, linestyle=look.dashes, label=name)
+    legend(ax, outside=True)
+    return ax

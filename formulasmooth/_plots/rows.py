@@ -1,0 +1,186 @@
+"""Plots with a mark for each row: diagnostics, hat values, and rows of the smoother matrix."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base.errors import Error, listing
+from formulasmooth._base.threads import blocks, run
+from formulasmooth._formula import Table
+from formulasmooth._formula.labels import label
+from formulasmooth._formula.values import numbers
+from formulasmooth._models.glm.result import GlmFit
+from formulasmooth._plots.columns import Columns, response_name
+from formulasmooth._plots.drawing import diagnostics
+from formulasmooth._plots.drawing.canvas import Scale, note, panels, single
+from formulasmooth._plots.drawing.kernels import equivalent_kernels
+from formulasmooth._plots.drawing.maps import HEAT_CELLS, heat_map
+from formulasmooth._plots.drawing.points import jitter
+from formulasmooth._plots.fitted import ROW_ORDER
+from formulasmooth._results.projection import Projection
+from formulasmooth._results.regression import Regression
+from formulasmooth._smoothing import influence
+
+MOST_KERNELS = 7
+WHOLE_MATRIX = 1000  # rows; the heat map of a larger fit is a digest
+MATRIX_WORK = 12 * 10**6  # entries of S that are computed for it, unless that leaves too few rows to see
+
+
+def _residuals(fit: Regression) -> diagnostics.Residuals:
+    rows = diagnostics.Residuals(
+        labels=fit._frame.rows.index,
+        fitted=fit.fitted.to_numpy(),
+        raw=fit._pearson,
+        standard=(standard := fit._rstandard),
+        standard_pearson=standard,
+        hat=fit._hat,
+        cooks=fit._cooks,
+        edf=fit.edf,
+        fitted_name=f"Fitted {response_name(fit)}",
+        raw_name="Weighted residuals" if fit._frame.weighted else "Residuals",
+        projection=isinstance(fit, Projection),
+    )
+    if not isinstance(fit, GlmFit):
+        return rows
+    return rows._replace(
+        fitted=fit._eta,
+        standard_pearson=influence.rstandard(fit._pearson, fit._hat, fit._hat, fit._scale),
+        fitted_name="Linear predictor",
+        raw_name="Pearson residuals",
+        glm=True,
+    )
+
+
+def plot_diagnostics(fit: Regression, ax: Any) -> Any:
+    """R's four panels."""
+    axes, rows = panels(ax, len(diagnostics.PANELS)), _residuals(fit)
+    for each, draw in zip(axes, diagnostics.PANELS.values(), strict=True):
+        draw(each, rows)
+    return axes
+
+
+def plot_panel(kind: str, fit: Regression, ax: Any) -> Any:
+    """One of the four."""
+    ax = single(ax)
+    diagnostics.PANELS[kind](ax, _residuals(fit))
+    return ax
+
+
+def _axis(columns: Columns, x: str | None) -> tuple[str | None, Scale, Vector]:
+    """The column along which to set the rows: the one named, or the only candidate, or else their order."""
+    names = columns.chosen(x) or columns.continuous or columns.discrete
+    if len(names) > 1 and x is not None:
+        raise Error(f"x takes one column here, not {x!r}.")
+    if len(names) != 1:
+        return None, ROW_ORDER, np.arange(1.0, columns.fit.nobs + 1)
+    column = columns[names[0]]
+    places = column.scale.place(column.values)
+    return column.name, column.scale, places + jitter(len(places), 0.2) if column.discrete else places
+
+
+def plot_leverage(fit: Any, ax: Any, *, x: str | None = None) -> Any:
+    """Hat values against the predictor, or against the rows' order if there are several."""
+    _, scale, places = _axis(Columns(fit), x)
+    ax = single(ax)
+    diagnostics.hat_values(ax, scale, places, fit.hatvalues.to_numpy(), fit._frame.rows.index)
+    return ax
+
+
+def _order(columns: Columns) -> Positions:
+    """The rows by level, and within that by the first numeric predictor."""
+    order = (
+        np.argsort(columns[columns.continuous[0]].values)
+        if columns.continuous
+        else np.arange(columns.fit.nobs)
+    )
+    return order[np.argsort(columns.groups(columns.discrete).codes[order], kind="stable")]
+
+
+def _targets(columns: Columns, name: str | None, at: Any) -> pd.DataFrame:
+    """The points whose weights to show. Columns that ``at`` leaves out are held at typical values."""
+    if at is None:
+        order = _order(columns)
+        rows = order[np.unique((np.array([0.05, 0.5, 0.95]) * len(order)).astype(np.intp))]
+        return columns.frame({each: columns[each].values[rows] for each in columns.needed}, len(rows))
+    if not (isinstance(at, Mapping) or hasattr(at, "columns")):
+        if name is None:
+            raise Error(
+                f"at={at!r} does not say which column it means. Pass a frame or a dict with any of "
+                f"{listing(columns.predictors) or 'no columns'}."
+            )
+        at = {name: at if np.ndim(at) else [at]}
+    table = Table.of(at)
+    if isinstance(at, Mapping):
+        columns.require("at", table.names)
+    if not 1 <= len(table) <= MOST_KERNELS:
+        raise Error(
+            f'at must hold 1 to {MOST_KERNELS} points, not {len(table)}. For more, use plot("matrix").'
+        )
+    given = {each: table.column(each).array for each in columns.needed if each in table}
+    return columns.frame({}, len(table)).assign(**given)
+
+
+def plot_weights(fit: Regression, ax: Any, *, at: Any = None, x: str | None = None) -> Any:
+    """The equivalent kernel: the weight that the fit at a point gives to each row's response."""
+    columns = Columns(fit)
+    name, scale, places = _axis(columns, x)
+    targets = _targets(columns, name, at)
+    rows = fit._frame.design.evaluate(targets)
+    if len(rows) < len(targets):
+        raise Error(f"The formula has no value at some of the points in at={at!r}. Leave those out.")
+    weights = fit._smoother.matrix(fit._points(rows)[:])
+    read = fit._frame.design.evaluator(Table.of(targets)).column
+    shown = columns.predictors[:3]
+    labels = [
+        ", ".join(
+            label(targets[each].iloc[i])
+            if columns[each].discrete
+            else columns[each].text(numbers(read(each))[i])
+            for each in shown
+        )
+        for i in range(len(targets))
+    ]
+    heading = f"Fit at {', '.join(shown)}{', …' * (len(columns.predictors) > 3)}"
+    across: Any = [places] * len(targets)
+    marks = scale.place(numbers(read(name))) if name and not columns[name].discrete else None
+    if name is None and columns.continuous:
+        gaps = [(columns[each].values, numbers(read(each))) for each in columns.continuous]
+        across = [
+            np.sqrt(sum(((own - to[i]) / (own.std() or 1)) ** 2 for own, to in gaps))
+            for i in range(len(targets))
+        ]
+        scale = Scale("Distance from the point, in standard deviations")
+    ax = single(ax)
+    joined = marks is not None and len(columns.predictors) == 1
+    equivalent_kernels(ax, scale, across, weights, labels, heading, marks, joined)
+    return ax
+
+
+def plot_matrix(fit: Regression, ax: Any) -> Any:
+    """S, with rows and columns in the predictors' order so that a local fit shows as a band."""
+    columns, n, smoother = Columns(fit), fit.nobs, fit._smoother
+    order = _order(columns)
+    cells = n if n <= WHOLE_MATRIX else HEAT_CELLS
+    count = min(cells, max(12, MATRIX_WORK // n))
+    rows = order[((np.arange(count) + 0.5) * n / count).astype(np.intp)]
+    cell = np.empty(n, dtype=np.intp)
+    cell[order] = np.arange(n) * cells // n
+    sizes = np.bincount(cell)
+    matrix: Matrix = np.empty((count, cells))
+
+    def fill(block: slice) -> None:
+        matrix[block] = [
+            np.bincount(cell, row) / sizes for row in smoother.matrix(smoother.points[rows[block]])
+        ]
+
+    run(fill, blocks(count, max(1, MATRIX_WORK // n)), "Smoothing")
+    keys = [*columns.discrete, *columns.continuous[:1]]
+    by = f", in order of {listing(keys, 3)}" if keys else ""
+    ax = single(ax)
+    heat_map(ax, matrix, n, Scale(f"Response{by}"), Scale(f"Fitted value{by}"))
+    if n > cells:
+        note(ax, f"{count:,} evenly spaced rows of {n:,}; columns averaged in {cells:,} blocks.")
+    return ax

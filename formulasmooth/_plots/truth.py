@@ -1,0 +1,73 @@
+"""The known truth of a simulation, drawn broad and pale behind the fits."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
+
+from formulasmooth._base.arrays import Matrix
+from formulasmooth._base.errors import Error, listing
+from formulasmooth._plots.columns import Columns
+from formulasmooth._plots.drawing import maps
+from formulasmooth._plots.drawing.canvas import Look
+from formulasmooth._plots.facets import Facets
+from formulasmooth._plots.fitted import fitted_curves
+from formulasmooth._plots.response import Response
+
+Truth = Callable[[pd.DataFrame], Any]
+WIDTH, ALPHA, STEPS = 4.5, 0.3, 200
+
+
+def _evaluated(truth: Truth, new: pd.DataFrame, shapes: Sequence[tuple[int, ...]], wanted: str) -> Matrix:
+    try:
+        given = truth(new.copy())
+    except KeyError as error:
+        raise Error(
+            f"truth asked for {error}, but its frame holds only {listing(list(new))}, which the fit reads."
+        ) from error
+    if np.shape(given) not in shapes:
+        raise Error(f"truth must give {wanted} for each of the {len(new)} rows, not shape {np.shape(given)}.")
+    return np.asarray(given, dtype=float)
+
+
+def true_curves(
+    ax: Axes,
+    truth: Truth,
+    columns: Columns,
+    response: Response,
+    names: Sequence[str],
+    levels: Mapping[str, Look],
+) -> None:
+    """The true mean along one column, for each level."""
+
+    def means(new: pd.DataFrame) -> Matrix:
+        return response.as_drawn(
+            new, _evaluated(truth, new, [(), (len(new),)], "a mean") + np.zeros(len(new))
+        )
+
+    traced = fitted_curves(columns, names, means)
+    for curve in traced.fits:
+        ax.plot(
+            traced.scale.place(curve.x),
+            response.scale.place(curve.y),
+            color=to_rgba(levels[curve.label].colour if curve.label else "black", ALPHA),
+            linewidth=WIDTH,
+            label=f"truth: {curve.label}" if curve.label else "truth",
+            gid="truth",
+        )
+
+
+def true_boundaries(ax: Axes, truth: Truth, columns: Columns, names: Sequence[str]) -> None:
+    """Where the class that is truly likeliest changes, in the plane of two columns."""
+    grid, new = Facets(columns, names, ax, follow=True).plane(0, STEPS)
+    count = len(columns.fit.classes)
+    shapes = [(len(new), count), *[(len(new),)] * (count == 2)]
+    given = _evaluated(truth, new, shapes, f"the probabilities of the {count} classes")
+    probabilities = np.column_stack([1 - given, given]) if given.ndim == 1 else given
+    u, v = (columns[name].scale for name in names)
+    look = Look(to_rgba("black", ALPHA))
+    maps.boundaries(ax, u, v, grid, probabilities.reshape(STEPS, STEPS, count), look, WIDTH)
+    ax.plot([], [], color=look.colour, linewidth=WIDTH, label="Bayes boundary")

@@ -1,1 +1,0 @@
-"""From a fit to the arrays that ``_plots`` draws. Importing this loads matplotlib."""

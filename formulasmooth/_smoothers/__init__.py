@@ -1,1 +1,0 @@
-"""The smoother protocol and one file per method. Arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""Linear smoothers on arrays: the protocols, tuning, bands, influence and covariances."""

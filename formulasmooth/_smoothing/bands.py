@@ -1,0 +1,209 @@
+"""The multiple of the standard error that holds a whole curve at once.
+
+It is a quantile of the largest of many correlated t statistics, found by simulation from a fixed seed.
+The draws go to the rows in a given order, so the answer is the same however the rows came.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtr, stdtrit
+
+from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._base.threads import blocks, each, progress, serial_blas
+from formulasmooth._numerics.qr import triangle_of
+from formulasmooth._smoothing.basis import BasisSmoother
+from formulasmooth._smoothing.protocol import Smoother, one_minus
+
+NORMAL_DF = 1e7  # t is normal beyond this
+STUDENTISED_DRAWS = 8000
+STUDENTISED_SIZE = 2e6  # entries of S, up to which robust errors are simulated in full
+HELD = 2**22  # numbers in one array of simulated curves
+
+
+class Errors(NamedTuple):
+    """Simulated errors of the fit in standard errors, with a column per point, and some anchor points."""
+
+    draws: NDArray[np.float32]
+    correlations: NDArray[np.float32]  # of each anchor with every point
+    anchors: Positions
+    chances: Vector  # of each point's being drawn as an anchor
+    df: Vector  # of each anchor's standard error
+    excess: Vector  # the factor by which each anchor's standard error is too large, on average
+    margins: Vector  # each point's reported standard error over its true one
+
+
+@serial_blas()
+def critical_value(
+    smoother: Smoother, at: Sequence[Points], order: Positions, level: float, df: float, reported: Smoother
+) -> float:
+    """For the standard errors of ``reported``, which share one sigma on ``df`` degrees of freedom."""
+    errors = _errors(smoother, at, order, min(df, NORMAL_DF)) if df > 0 else None
+    if errors is not None and reported is not smoother:
+        true, shown = (np.concatenate([s.variance(points) for points in at]) for s in (smoother, reported))
+        np.sqrt(np.divide(shown, true, where=true > 0, out=errors.margins), out=errors.margins)
+    return _solve(errors, level)
+
+
+@serial_blas()
+def robust_critical_value(
+    smoother: Smoother, at: Sequence[Points], order: Positions, level: float, own: Smoother, hat: Vector
+) -> float:
+    """For standard errors from the squared residuals of ``own``, which are noisy where few rows count."""
+    n, m = len(order), sum(map(len, at))
+    inflation = np.nan_to_num(one_minus(hat) ** -2.0)
+    if n * (n + m) > STUDENTISED_SIZE or (1 - level) * STUDENTISED_DRAWS < 20:
+        return _solve(_errors(smoother, at, order, math.nan, np.sqrt(inflation).clip(1)), level)
+    sd = np.sqrt(smoother.row_variance)
+    rows = np.vstack([smoother.matrix(points[:]) for points in at]) * sd
+    rows = rows[np.square(rows).sum(axis=1) > 0]
+    residual = (np.eye(n) - own.matrix(own.points[:])) * sd / sd[:, None]
+    squares = rows**2
+
+    def largest(seed: int) -> Vector:
+        noise = _normals(order, STUDENTISED_DRAWS // 16, np.random.default_rng(seed))
+        # As in the band itself, sigma stands in where a row decides its own fit.
+        variances = np.square(residual @ noise) * inflation[:, None] + (inflation == 0)[:, None]
+        return np.max(np.square(rows @ noise) / (squares @ variances), axis=0, initial=0)
+
+    return math.sqrt(np.quantile(np.concatenate(list(each(largest, range(16), "Simulating"))), level))
+
+
+def _normals(order: Positions, count: int, rng: np.random.Generator) -> Matrix:
+    out = np.empty((len(order), count))
+    out[order] = rng.standard_normal(out.shape)
+    return out
+
+
+def _lower_root(root: Matrix) -> Matrix:
+    """The Cholesky root of ``root root'``. Any other depends on the order in which rows were reduced."""
+    used = root.any(axis=1)
+    triangle = triangle_of(np.array(root[used].T, order="F"))
+    out = np.zeros((len(root), len(triangle)))
+    out[used] = triangle.T * np.where(triangle.diagonal() < 0, -1, 1)
+    return out
+
+
+def _errors(
+    smoother: Smoother, at: Sequence[Points], order: Positions, df: float, inflation: Vector | None = None
+) -> Errors | None:
+    """For robust errors, ``inflation`` is the mean of each row's variance estimate over its variance."""
+    variance = np.concatenate([smoother.variance(points) for points in at])
+    usable = np.isfinite(variance) & (variance > 0)
+    if not usable.any():
+        return None
+    variance = np.where(usable, variance, 0)
+    scale = np.divide(1, np.sqrt(variance), where=usable, out=np.zeros(len(variance)))
+    by_coefficients = isinstance(smoother, BasisSmoother) and inflation is None
+    work = len(variance) if by_coefficients else 2 * (len(order) + len(variance))
+    count = int(np.clip(HELD / work, 16, 256))
+
+    # A noisy point rests on few rows and so has few points like it. It must be drawn more often.
+    chances = np.minimum(variance, 100 * np.median(variance[usable]))
+    chances /= chances.sum()
+    anchors = np.searchsorted(np.cumsum(chances), (np.arange(count) + 0.499) / count)
+    starts = np.cumsum([0, *map(len, at)])
+    own = [anchors[(first <= anchors) & (anchors < last)] - first for first, last in pairwise(starts)]
+    anchor_points = np.vstack([points[chosen] for points, chosen in zip(at, own, strict=True) if len(chosen)])
+    draws, correlations = np.empty((2, count, len(variance)), dtype=np.float32)
+    excess, margins = np.ones(count), np.ones(len(variance))
+    out = Errors(draws, correlations, anchors, chances, np.full(count, df), excess, margins)
+    if isinstance(smoother, BasisSmoother) and by_coefficients:
+        _draw_coefficients(out, smoother, at, anchor_points, scale)
+    else:
+        _draw_responses(out, smoother, at, anchor_points, scale, order, inflation)
+    return out
+
+
+def _draw_coefficients(
+    out: Errors, smoother: BasisSmoother, at: Sequence[Points], anchors: Matrix, scale: Vector
+) -> None:
+    """Fill in the errors from the coefficients' covariance. ``scale`` is one over each point's error."""
+    root, count, done = _lower_root(smoother.covariance_root(smoother.row_variance)), len(anchors), 0
+    units = smoother.rotated(anchors, root) * scale[out.anchors, None]
+    both = root @ np.hstack([np.random.default_rng(0).standard_normal((root.shape[1], count)), units.T])
+    for points in at:
+        for rows in blocks(len(points), 2**13):
+            part = slice(done + rows.start, done + rows.stop)
+            values = (smoother.centred(points[rows]) @ both).T * scale[part]
+            out.draws[:, part], out.correlations[:, part] = values[:count], values[count:]
+        done += len(points)
+
+
+def _draw_responses(
+    out: Errors,
+    smoother: Smoother,
+    at: Sequence[Points],
+    anchors: Matrix,
+    scale: Vector,
+    order: Positions,
+    inflation: Vector | None,
+) -> None:
+    """Fill in the errors by smoothing noise, and the anchors' own rows of S."""
+    sd, rng = np.sqrt(smoother.row_variance), np.random.default_rng(0)
+    parts = blocks(len(anchors), max(4, HELD // (4 * len(order))))
+    for part in progress(parts, len(parts), "Simulating"):
+        units = smoother.matrix(anchors[part]) * sd * scale[out.anchors[part], None]
+        if inflation is not None:  # Satterthwaite's df for a weighted sum of squared residuals
+            shares = units**2 * inflation
+            out.excess[part] = np.sqrt(shares.sum(axis=1))
+            out.df[part] = np.maximum(out.excess[part] ** 4 / np.square(shares).sum(axis=1), 2)
+        noise = np.hstack([_normals(order, len(units), rng), units.T]) * sd[:, None]
+        values = np.nan_to_num(np.vstack([smoother.apply(noise, points) for points in at])).T * scale
+        out.draws[part], out.correlations[part] = values[: len(units)], values[len(units) :]
+
+
+def _solve(errors: Errors | None, level: float) -> float:
+    """The limit that some point passes with chance ``1 - level``.
+
+    That chance is the mean, over anchors, of the anchor's own chance of passing divided by the share of
+    points that pass when it does. Every draw is made to pass at its anchor, so few draws are enough.
+    """
+    from scipy.optimize import brentq
+
+    if errors is None:
+        return math.nan
+    count, m = errors.draws.shape
+    samples = count * int(np.clip(HELD / (count * m), 4, 16))
+    anchor = np.arange(samples) % count
+    draw = (anchor + np.arange(samples) // count) % count
+    rng, df, excess = np.random.default_rng(1), errors.df[anchor], errors.excess[anchor]
+    depth, spread = (rng.permutation(samples) + 0.5) / samples, rng.chisquare(df + 1)
+    chances, shrink = errors.chances.astype(np.float32), (1 / errors.margins).astype(np.float32)
+
+    def alone(limit: float) -> Vector:
+        return 2 * stdtr(df, -limit * excess * errors.margins[errors.anchors[anchor]])
+
+    def passing(limit: float) -> Vector:
+        t = -stdtrit(df, depth * alone(limit) / 2)
+        sigma = np.sqrt(spread / (df + t**2))  # a large t is partly a small estimate of sigma
+        shift = (t * sigma - errors.draws[draw, errors.anchors[anchor]]).astype(np.float32)
+
+        def share(part: slice) -> Vector:
+            curves = errors.correlations[anchor[part]] * shift[part, None]
+            curves += errors.draws[draw[part]]
+            curves *= shrink
+            return (
+                np.abs(curves, out=curves) > (limit * excess * sigma)[part, None].astype(np.float32)
+            ) @ chances
+
+        found = np.concatenate(list(each(share, blocks(samples, max(1, 2**20 // m)), "Simulating")))
+        return np.maximum(found, errors.chances[errors.anchors[anchor]])
+
+    def gap(limit: float, shares: Vector) -> float:
+        return float(np.mean(alone(limit) / shares)) - (1 - level)
+
+    # The shares change slowly with the limit, so a few rounds settle both.
+    limit = float(-stdtrit(np.median(df), (1 - level) / 20))
+    for _ in range(30):
+        shares, before, high = passing(limit), limit, 2 * limit
+        while gap(high, shares) > 0:
+            high *= 2
+        limit = brentq(gap, 0, high, args=(shares,))
+        if abs(limit - before) < 0.003 * limit:
+            break
+    return limit

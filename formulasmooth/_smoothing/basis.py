@@ -1,0 +1,107 @@
+"""Smoothers that fit coefficients to a fixed basis: least squares, with or without a penalty."""
+
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._numerics.qr import QRFactor, each_block, occupied, reduce, run_blocks, stack, triangle_of
+from formulasmooth._smoothing.protocol import Smoother, Sweep
+
+
+class BasisSmoother(Smoother):
+    """``S = Z(at) Z' W``, where ``Z = (X - shift) root`` and ``root root'`` inverts ``X' W X + penalty``.
+
+    ``factor`` is the reduction of the points and of ``response``, so smoothing that same array again
+    needs no second reduction. ``root`` has a row for every column of the points.
+    """
+
+    def __init__(
+        self,
+        points: Points,
+        weights: Vector,
+        response: Matrix,
+        factor: QRFactor,
+        root: Matrix,
+        order: Positions | None = None,
+    ) -> None:
+        super().__init__(points, weights)
+        self.response, self.factor, self.root, self.order = response, factor, root, order
+
+    def centred(self, block: Matrix) -> Matrix:
+        """A block of points, less the factor's shift."""
+        return block - self.factor.shift if self.factor.shift.any() else block
+
+    def rotated(self, block: Matrix, root: Matrix | None = None) -> Matrix:
+        """Z for a block of points."""
+        return _product(self.centred(block), self.root if root is None else root)
+
+    def matrix(self, at: Matrix) -> Matrix:
+        # The root goes with the few new points, not with the many rows. The rounding has the same bound.
+        directions = self.root @ self.rotated(at).T
+        parts = each_block(lambda rows: self.rotated(self.points[rows], directions).T, self.points.shape)
+        return np.hstack(list(parts)) * self.weights
+
+    def factor_with(self, y: Matrix) -> QRFactor:
+        """The reduction of the points together with these responses."""
+        if y is self.response:
+            return self.factor
+        shift = self.factor.shift
+        return reduce(self.points, y, self.weights, intercept=bool(shift.any()), order=self.order).about(
+            shift
+        )
+
+    def coefficients(self, y: Matrix) -> Matrix:
+        """The coefficients of the shifted columns: a vector, or a column per response."""
+        factor = self.factor_with(y)
+        return (self.root @ ((factor.x @ self.root).T @ factor.y)).reshape(-1, *y.shape[1:])
+
+    def covariance_root(self, row_variance: Vector) -> Matrix:
+        """A root of the covariance of those coefficients, if the rows have variances ``row_variance``."""
+        if row_variance is self.row_variance:
+            return self.root @ triangle_of(self.factor.x @ self.root).T
+
+        def scores(rows: Any) -> Matrix:
+            scale = self.weights[rows] * np.sqrt(row_variance[rows])
+            return triangle_of(self.rotated(self.points[rows]) * scale[:, None])
+
+        return self.root @ stack(each_block(scores, self.points.shape, self.order)).T
+
+    def sweep(
+        self,
+        y: Matrix | None = None,
+        at: Points | None = None,
+        row_variance: Vector | None = None,
+        hat: bool = False,
+    ) -> Sweep:
+        points = self.points if at is None else at
+        out = Sweep.empty(len(points), y, row_variance, hat)
+        coefficients = None if y is None else self.coefficients(y)
+        spread = None if row_variance is None else self.covariance_root(row_variance)
+
+        def fill(rows: Any) -> None:
+            block = self.centred(points[rows])
+            if coefficients is not None:
+                out.values[rows] = block @ coefficients
+            if spread is not None:
+                out.variance[rows] = _squared_length(block, spread)
+            if hat:
+                length = out.variance[rows] if spread is self.root else _squared_length(block, self.root)
+                out.hat[rows] = length * self.weights[rows]
+
+        run_blocks(fill, points.shape, self.order if at is None else None)
+        return out
+
+
+def _product(block: Matrix, right: Matrix) -> Matrix:
+    used = occupied(block)
+    return (right[used].T @ block[:, used].T).T
+
+
+def _squared_length(block: Matrix, right: Matrix) -> Vector:
+    """The squared norm of each row of ``block @ right``."""
+    used = occupied(block)
+    if not isinstance(used, slice):
+        right = triangle_of(right[used].T).T  # the same norms from far fewer columns
+    product = right.T @ block[:, used].T
+    return np.einsum("ij,ij->j", product, product)

@@ -1,0 +1,187 @@
+"""A separate fit within each level of a factor, with one tuning value for all."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
+from typing import Any, Self
+
+import numpy as np
+
+from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
+from formulasmooth._base.errors import Error
+from formulasmooth._base.threads import progress
+from formulasmooth._smoothing.protocol import Smoother, Sweep
+from formulasmooth._smoothing.tunable import Score, Tunable, total_score
+
+CALL_COST = 100  # of scoring one level, however few its rows
+SMALL_LEVEL = 0.5  # of the largest level's rows; a level with more can follow any useful tuning value
+
+
+def members(codes: Vector | Positions, count: int) -> list[Positions]:
+    """The positions of each level's rows."""
+    small = codes.astype(np.min_scalar_type(count))  # NumPy sorts short integers in linear time
+    return np.split(np.argsort(small, kind="stable"), np.cumsum(np.bincount(small, minlength=count))[:-1])
+
+
+def small_levels(sizes: Positions) -> Mask:
+    """Which levels, of these numbers of rows, are too small to set the tuning value for the others."""
+    return sizes <= SMALL_LEVEL * sizes.max()
+
+
+class ByLevel(Smoother):
+    """One smoother for each level. A point is its level's code, followed by its coordinates."""
+
+    def __init__(
+        self, points: Points, weights: Vector, rows_of: Sequence[Positions], parts: Sequence[Smoother]
+    ) -> None:
+        super().__init__(points, weights)
+        self.rows_of, self.parts = rows_of, parts
+
+    def with_parts(self, parts: Sequence[Smoother]) -> "ByLevel":
+        """The same levels, with other smoothers."""
+        return ByLevel(self.points, self.weights, self.rows_of, parts)
+
+    def matrix(self, at: Matrix) -> Matrix:
+        out = np.zeros((len(at), len(self.weights)))
+        levels = zip(self.parts, self.rows_of, members(at[:, 0], len(self.parts)), strict=True)
+        for part, rows, targets in levels:
+            if len(targets):
+                out[np.ix_(targets, rows)] = part.matrix(at[targets, 1:])
+        return out
+
+    def sweep(
+        self,
+        y: Matrix | None = None,
+        at: Points | None = None,
+        row_variance: Vector | None = None,
+        hat: bool = False,
+    ) -> Sweep:
+        points = None if at is None else at[:]
+        out = Sweep.empty(len(self.weights if points is None else points), y, row_variance, hat)
+        targets_of = self.rows_of if points is None else members(points[:, 0], len(self.parts))
+        levels = zip(self.parts, self.rows_of, targets_of, strict=True)
+        for part, rows, targets in progress(levels, len(self.parts), "Smoothing each level"):
+            if len(targets):
+                found = part.sweep(
+                    None if y is None else y[rows],
+                    None if points is None else points[targets, 1:],
+                    None
+                    if row_variance is None
+                    else part.row_variance
+                    if row_variance is self.row_variance
+                    else row_variance[rows],
+                    hat,
+                )
+                for whole, piece in zip(out, found, strict=True):
+                    if len(whole):
+                        whole[targets] = piece
+        return out
+
+    def leave_one_out(self, y: Matrix, residuals: Matrix, hat: Vector) -> Matrix:
+        out = np.empty(y.shape)
+        for part, rows in zip(self.parts, self.rows_of, strict=True):
+            out[rows] = part.leave_one_out(y[rows], residuals[rows], hat[rows])
+        return out
+
+    def derivative(self) -> "ByLevel":
+        return self.with_parts([part.derivative() for part in self.parts])
+
+
+class TunableByLevel(Tunable):
+    """Any family, within each level. ``make`` takes a level's coordinates and weights."""
+
+    def __init__(
+        self, make: Callable[[Matrix, Vector], Tunable], points: Matrix, weights: Vector, names: Sequence[str]
+    ) -> None:
+        self.points, self.weights, self.names = points, weights, names
+        self.rows_of = members(points[:, 0], len(names))
+        self.parts: list[Tunable] = []
+        for name, rows in zip(names, self.rows_of, strict=True):
+            with _naming(name):
+                self.parts.append(make(points[rows, 1:], weights[rows]))
+            self.parts[-1].among(len(weights))
+        first = self.parts[0]
+        self.argument, self.per_predictor, self.refits = first.argument, first.per_predictor, first.refits
+        self.criterion = first.criterion
+        if self.per_predictor:
+            self.scales = make(points[:, 1:], weights).scales
+        self._split: tuple[Matrix, list[Matrix]] = np.empty(0), []
+        self.excused = np.zeros(len(names), dtype=bool)  # the levels that take the nearest value they can
+
+    def scoring(self, rows: Mask) -> Self:
+        family = super().scoring(rows)
+        family.parts = [part.scoring(rows[own]) for part, own in zip(self.parts, self.rows_of, strict=True)]
+        return family
+
+    def lenient(self) -> Self:
+        family = copy(self)
+        family.excused = small_levels(np.array([len(rows) for rows in self.rows_of]))
+        return family
+
+    def _values(self, value: Any) -> list[Any]:
+        """Each level's own tuning value, or values."""
+        levels = zip(self.parts, self.excused, strict=True)
+        return [part.within_reach(value) if excused else value for part, excused in levels]
+
+    def at(self, value: Any) -> ByLevel:
+        parts = []
+        for name, part, own in zip(self.names, self.parts, self._values(value), strict=True):
+            with _naming(name):
+                parts.append(part.at(own))
+        return ByLevel(self.points, self.weights, self.rows_of, parts)
+
+    def limits(self) -> tuple[float, float]:
+        lows, highs = np.array([part.limits() for part in self.parts], dtype=float).T
+        if self.parts[0].steps() is not None:  # a count of rows must suit every level
+            return lows[~self.excused].max(), highs[~self.excused].min()
+        if self.per_predictor:
+            ratios = np.array([part.scales / self.scales for part in self.parts])
+            lows, highs = lows * ratios.min(axis=1), highs * ratios.max(axis=1)
+        return lows.min(), highs.max()
+
+    def steps(self) -> Vector | None:
+        each = [steps for part in self.parts if (steps := part.steps()) is not None]
+        if not each:
+            return None
+        steps, (low, high) = np.unique(np.concatenate(each)), self.limits()
+        return steps[(steps >= low) & (steps <= high)]
+
+    def cost(self, per_row: bool) -> float:
+        return sum(max(part.cost(per_row), CALL_COST) for part in self.parts)
+
+    def batch(self) -> float:
+        # An excused level that scores all of its own steps at once has a score for any value.
+        levels = zip(self.parts, self.excused, strict=True)
+        return min(part.batch() for part, excused in levels if not (excused and _batches_all(part)))
+
+    def size(self) -> str:
+        smallest = int(np.argmin([len(rows) for rows in self.rows_of]))
+        return f"level {self.names[smallest]} has {len(self.rows_of[smallest]):,}"
+
+    def _responses(self, y: Matrix) -> Iterator[tuple[Tunable, Matrix]]:
+        """Each level with its part of y. The same y gets the same arrays, whose sums a family may keep."""
+        split = self._split
+        if split[0] is not y:
+            split = self._split = y, [y[rows] for rows in self.rows_of]
+        return zip(self.parts, split[1], strict=True)
+
+    def scores(self, values: Vector, y: Matrix) -> Matrix:
+        levels = zip(self._responses(y), self._values(values), strict=True)
+        return total_score(np.array([part.scores(steps, own) for (part, own), steps in levels]))
+
+    def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
+        levels = zip(self._responses(y), self._values(value), strict=True)
+        each = np.array([part.score(step, own, per_row) for (part, own), step in levels])
+        return Score(*total_score(each).tolist())
+
+
+def _batches_all(family: Tunable) -> bool:
+    return family.batch() >= family.limits()[1]
+
+
+@contextmanager
+def _naming(level: str) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise Error(f"In level {level}, which is fitted on its own: {error}") from None

@@ -1,0 +1,105 @@
+"""What a classifier is on arrays, and the one that any smoother gives."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, require_memory
+from formulasmooth._likelihood.families import are_whole
+from formulasmooth._smoothing.protocol import Smoother, Sweep
+
+TIE = 1e-9  # probabilities this close differ only by the order in which rows were added up
+NUMBERS_PER_OBSERVATION = 30  # about what a local smoother's search holds for each of its rows
+
+
+def indicators(codes: Positions, count: int) -> Matrix:
+    """A column per class, with 1 in the rows of that class."""
+    require_memory(4 * len(codes) * count, f"Classifying into {count:,} classes", "Merge some classes.")
+    return (codes[:, None] == np.arange(count)).astype(float)
+
+
+def observation_weights(weights: Vector) -> Vector:
+    """The weight of one observation in each row, which is what leave-one-out takes away.
+
+    Whole numbers are counts, so it is 1. With any other weights, each row is one observation.
+    """
+    return weights / np.round(weights) if weights.min() > 0.5 and are_whole(weights) else weights
+
+
+def listed_out(weights: Vector) -> Positions | None:
+    """The row of each observation, or None if every row is one observation."""
+    counts = np.round(weights / observation_weights(weights))
+    if counts.max() == 1:
+        return None
+    require_memory(
+        NUMBERS_PER_OBSERVATION * int(counts.sum()),
+        f"Listing the {counts.sum():,.0f} observations that the weights count",
+        "If the weights are not counts, divide them by their sum.",
+    )
+    return np.repeat(np.arange(len(counts)), counts.astype(np.intp))
+
+
+def harden(probabilities: Matrix, threshold: float | None = None) -> Positions:
+    """Each row's likeliest class, the first among equals, and -1 where there are no probabilities.
+
+    With a threshold there are two classes, and the second is chosen where its probability is higher.
+    """
+    if threshold is None:
+        chosen = np.argmax(probabilities >= probabilities.max(axis=1, keepdims=True) - TIE, axis=1)
+    else:
+        chosen = (probabilities[:, 1] > threshold * (1 + TIE)).astype(np.intp)
+    return np.where(np.isnan(probabilities[:, 0]), -1, chosen)
+
+
+def softmax(scores: Matrix) -> Matrix:
+    """Probabilities from their logarithms, which are known up to a constant in each row."""
+    out = np.exp(scores - scores.max(axis=1, keepdims=True))
+    out /= out.sum(axis=1, keepdims=True)
+    return out
+
+
+class Rule(ABC):
+    """A fitted classifier. Scores have a column per class, and the highest wins."""
+
+    edf: float
+    hat: Vector | None = None
+
+    @abstractmethod
+    def scores(self, at: Points | None = None) -> Matrix:
+        """The scores at these points, by default the training points."""
+
+    @abstractmethod
+    def left_out(self) -> Matrix:
+        """Each training row's scores from the fit without one of its observations. NaN if there is none."""
+
+    def probabilities(self, scores: Matrix) -> Matrix:
+        """Rows in [0, 1] that add up to 1, in the order of the scores."""
+        return softmax(scores)
+
+
+class Smoothed(Rule):
+    """A smoother applied to the indicators of the classes.
+
+    If the smoother's points are the listed-out observations, ``row_of`` gives the row of each.
+    """
+
+    def __init__(self, smoother: Smoother, y: Matrix, row_of: Positions | None = None) -> None:
+        self.smoother, self.y = smoother, y
+        self.sweep: Sweep = smoother.sweep(y, hat=True)
+        self.firsts = slice(None) if row_of is None else np.unique(row_of, return_index=True)[1]
+        self.hat = self.sweep.hat if row_of is None else np.bincount(row_of, self.sweep.hat).astype(float)
+        self.edf = float(self.sweep.hat.sum())
+
+    def scores(self, at: Points | None = None) -> Matrix:
+        return self.sweep.values[self.firsts] if at is None else self.smoother.apply(self.y, at)
+
+    def left_out(self) -> Matrix:
+        y, weights = self.y, self.smoother.weights
+        hat = self.sweep.hat * (observation_weights(weights) / weights)
+        return (y - self.smoother.leave_one_out(y, y - self.sweep.values, hat))[self.firsts]
+
+    def probabilities(self, scores: Matrix) -> Matrix:
+        # Without an intercept, every score of a row can be negative.
+        top = scores.max(axis=1, keepdims=True)
+        positive = np.where(top <= 0, scores == top, np.maximum(scores, 0))
+        return positive / positive.sum(axis=1, keepdims=True)

@@ -1,0 +1,123 @@
+"""Sandwich covariances of coefficients, and the Wald test.
+
+Each covariance is returned as a root, a matrix M with ``M M'`` the covariance of the smoother's
+coefficients. Standard errors and tests from a root lose half as many digits.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
+from formulasmooth._base.threads import each
+from formulasmooth._numerics.qr import each_block, run_blocks, triangle_of
+from formulasmooth._numerics.rank import column_norms, unshift
+from formulasmooth._smoothing.basis import BasisSmoother
+from formulasmooth._smoothing.protocol import one_minus
+
+HC_TYPES = ("HC0", "HC1", "HC2", "HC3")
+
+
+def hc_noise(kind: str, residuals: Vector, hat: Vector, df: float) -> Vector:
+    """Each row's variance, estimated from its own residual. R: ``sandwich::vcovHC``."""
+    if kind in ("HC0", "HC1"):
+        return residuals**2 * (len(hat) / df if kind == "HC1" else 1)
+    return residuals**2 / one_minus(hat) ** (2 if kind == "HC3" else 1)
+
+
+def _scores(smoother: BasisSmoother, residuals: Vector, rows: Any) -> Matrix:
+    return smoother.rotated(smoother.points[rows]) * (smoother.weights[rows] * residuals[rows])[:, None]
+
+
+def cluster_sums(smoother: BasisSmoother, residuals: Vector, codes: Positions, count: int) -> Matrix:
+    """The total of the rows' scores in each cluster."""
+    from scipy.sparse import csc_array
+
+    def of_block(rows: Any) -> tuple[Positions, Matrix]:
+        present, local = np.unique(codes[rows], return_inverse=True)
+        members = csc_array((np.ones(len(local)), local, np.arange(len(local) + 1)))
+        return present, members @ _scores(smoother, residuals, rows)
+
+    require_memory(
+        2 * count * smoother.root.shape[1], f"A covariance over {count} clusters", "Use fewer clusters."
+    )
+    sums = np.zeros((count, smoother.root.shape[1]))
+    for present, part in each_block(of_block, smoother.points.shape, smoother.order):
+        sums[present] += part
+    return sums
+
+
+def clustered(root: Matrix, sums: Matrix) -> Matrix:
+    """Rows may be correlated within clusters. R: ``sandwich::vcovCL(type="HC0")``."""
+    return root @ triangle_of(sums).T * np.sqrt(len(sums) / (len(sums) - 1))
+
+
+def autocorrelated(
+    smoother: BasisSmoother, residuals: Vector, lags: int | None, intercept: bool
+) -> tuple[Matrix, float]:
+    """Rows may be correlated with their neighbours in order. Returns the root and the bandwidth.
+
+    With ``lags``, Bartlett's weights. R: ``sandwich::NeweyWest(lag=lags, prewhite=FALSE)``.
+    Without, Andrews's (1991) quadratic spectral weights and bandwidth. R: ``sandwich::vcovHAC``.
+    """
+    from scipy.fft import irfft, next_fast_len, rfft
+
+    n, rank = len(residuals), smoother.root.shape[1]
+    require_memory(2 * n * rank, "A HAC covariance", "Use fewer rows or terms.")
+    scores = np.empty((rank, n))
+
+    def fill(rows: slice) -> None:
+        scores[:, rows] = _scores(smoother, residuals, rows).T
+
+    run_blocks(fill, smoother.points.shape)
+    if lags is None:
+        bandwidth = _andrews_bandwidth(smoother, scores, intercept)
+        edf = np.square(smoother.factor.x @ smoother.root).sum()
+        kernel = _quadratic_spectral(np.arange(1, n) / bandwidth) * n / (n - edf)
+    else:
+        bandwidth, kernel = lags, 1 - np.arange(min(lags + 1, n)) / (lags + 1)
+    size = next_fast_len(n + len(kernel), real=True)
+    response = 2 * rfft(kernel, size).real - kernel[0]  # of the kernel mirrored about lag 0
+    meat = np.array(
+        list(each(lambda row: scores @ irfft(rfft(row, size) * response, size)[:n], list(scores)))
+    )
+    values, vectors = np.linalg.eigh(meat)
+    return smoother.root @ (vectors * np.sqrt(np.maximum(values, 0))), bandwidth
+
+
+def _quadratic_spectral(lag: Vector) -> Vector:
+    z = 6 * np.pi / 5 * lag
+    kernel = np.append(1.0, 3 / z**2 * (np.sin(z) / z - np.cos(z)))
+    return kernel[: np.flatnonzero(np.abs(kernel) > 1e-7)[-1] + 1]
+
+
+def _andrews_bandwidth(smoother: BasisSmoother, scores: Matrix, intercept: bool) -> float:
+    """From an AR(1) fit to the score of each of the model's own columns, the intercept aside."""
+    kept = smoother.root.any(axis=1)
+    root = unshift(smoother.root, smoother.factor.shift)[kept]
+    scale = column_norms(root.T)
+    back = np.linalg.pinv(root / scale[:, None]) / scale  # a ridge fit's root need not be square
+    back = back[:, 1:] if intercept and len(back) > 1 else back
+    before, after = scores[:, :-1], scores[:, 1:]
+
+    def covariance(a: Matrix, b: Matrix) -> Vector:
+        cross = a @ b.T - np.outer(a.sum(axis=1), b.mean(axis=1))
+        return np.sum(back * (cross @ back), axis=0)
+
+    lagged = covariance(before, after)
+    rho = lagged / covariance(before, before)
+    innovation = covariance(after, after) - rho * lagged
+    share = (innovation / innovation.max() / (1 - rho) ** 2) ** 2
+    curvature = np.sum(share * 4 * rho**2 / (1 - rho) ** 4) / np.sum(share)
+    return float(1.3221 * (scores.shape[1] * curvature) ** 0.2)
+
+
+def wald(estimate: Vector, root: Matrix) -> float:
+    """``estimate' inv(root root') estimate``, and NaN if that covariance is singular."""
+    scale = column_norms(root.T)
+    if root.shape[1] < len(estimate) or not (np.isfinite(scale) & (scale > 0)).all():
+        return np.nan
+    vectors, lengths, _ = np.linalg.svd(root / scale[:, None], full_matrices=False)
+    if lengths[-1] < 1e-13 * lengths[0]:
+        return np.nan
+    return float(np.sum((vectors.T @ (estimate / scale) / lengths) ** 2))

@@ -1,0 +1,184 @@
+"""The rows that mislead leave-one-out error: those that repeat others, and those far from all others.
+
+``x`` has a column per numeric predictor, ``levels`` holds each row's level code, and ``y`` is a vector or has
+a column per response. A site is a distinct x within a level.
+"""
+
+import numpy as np
+
+from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
+from formulasmooth._numerics.line import ordered
+from formulasmooth._numerics.spread import sd, tame
+from formulasmooth._smoothing.by_level import members
+
+FEWEST_REPEATS = 0.1  # of the rows; fewer hardly move the choice, and a bootstrap sample has 0.37
+AGREEMENT = 0.7  # replicates share their error if their variance is below this fraction of neighbours'
+SIGNIFICANCE = 0.01  # of the F test that must confirm it, so that independent replicates are left alone
+MANY_SITES, MOST_PREDICTORS = 30, 3  # in sparser data, neighbouring sites may differ by the signal alone
+BEYOND_CHANCE = 3  # equal responses are copies if this many times as common within sites as between them
+DISCRETE = 0.1  # if two rows' responses are equal with a greater chance than this, equal rows are no copies
+LEAST_EXCESS = 0.15  # of the equal pairs that chance gives; a smaller excess may be the signal's
+MOST_COMPARED = 2000  # sites; so many settle a comparison with neighbours, whatever the number of rows
+
+NEIGHBOUR = 3  # without a row, a local line needs two others to exist and a third to be steady
+FAR = 4  # times the upper quartile of that distance; under 1 in 10,000 uniformly random rows is further
+NEAR = 0.005  # of a predictor's sd; rows this close are not isolated, however dense the others are
+
+
+def has_ties(column: Vector) -> bool:
+    """Whether enough values equal another for repeated rows to matter."""
+    rising = np.sort(column)
+    return bool(np.count_nonzero(rising[1:] == rising[:-1]) >= FEWEST_REPEATS * len(column))
+
+
+def repeats(x: Matrix, levels: Positions, y: Matrix) -> Positions | None:
+    """A code for each row, shared by the rows that are one observation. None if few rows repeat another.
+
+    Rows that merely share an x are separate observations, and they are the best evidence of the noise.
+    """
+    if not all(map(has_ties, x.T)):
+        return None
+    site = _codes(levels, *x.T)
+    counts = np.bincount(site)
+    if len(counts) > (1 - FEWEST_REPEATS) * len(x):
+        return None
+    first = _representatives(site)
+    own, beside, further = _neighbouring(x[first], levels[first])
+    if not len(own):
+        return None
+    columns = y.reshape(len(y), -1).T
+    columns = (columns - columns[:, :1]) / (np.ptp(columns) or 1.0)
+    means = np.array([np.bincount(site, column) for column in columns]) / counts
+    squares = np.bincount(site, np.square(columns - means[:, site]).sum(axis=0))
+    within = squares.sum() / (len(x) - len(counts))
+    if within <= np.finfo(float).eps * columns.var():
+        return site
+    dense = len(own) >= MANY_SITES and x.shape[1] <= MOST_PREDICTORS
+    if dense:
+        from scipy.special import fdtri
+
+        # The signal's part of a squared difference grows as the squared distance, and the noise's does not.
+        # So the line through two distances, taken to zero, is the noise in a site's mean: the nugget.
+        near, far = (_semivariance(means.T, own, other) for other in (beside, further))
+        short, long = (_semivariance(_scaled(x[first]), own, other) for other in (beside, further))
+        nugget = near - max(far - near, 0) * short / (long - short or np.inf)
+        between = nugget + np.mean((squares / counts)[own])
+        by_chance = fdtri(len(x) - len(counts), len(own) / 2, SIGNIFICANCE)
+        if nugget > near / 2 and within < between * min(AGREEMENT, by_chance):
+            return site
+    return _copies(site, _codes(*columns), own, beside, dense) if has_ties(columns[0]) else None
+
+
+def _semivariance(values: Matrix, own: Positions, other: Positions) -> float:
+    """Half the mean squared distance between these pairs of rows."""
+    return float(np.square(values[own] - values[other]).sum(axis=1).mean() / 2)
+
+
+def _copies(
+    site: Positions, value: Positions, own: Positions, beside: Positions, dense: bool
+) -> Positions | None:
+    """Codes for the copies, if rows equal in both site and response are too many to be so by chance."""
+    n, counts, width = len(site), np.bincount(site), int(value.max()) + 1
+    keys = site * width + value
+    cells, sizes = np.unique(keys, return_counts=True)
+    if len(cells) > (1 - FEWEST_REPEATS) * n:
+        return None
+    partner = np.full(len(counts), -1)
+    partner[own] = beside
+    wanted = partner[cells // width] * width + cells % width
+    found = cells.searchsorted(wanted).clip(max=len(cells) - 1)
+    across = sizes @ (sizes[found] * (cells[found] == wanted))
+    # These count the ordered pairs of equal rows. A bootstrap sample has n more than chance gives.
+    observed, expected = (
+        sizes @ (sizes - 1),
+        counts @ (counts - 1) * (across / (counts[own] @ counts[beside])),
+    )
+    if observed > BEYOND_CHANCE * expected and np.square(np.bincount(value) / n).sum() <= DISCRETE:
+        return cells.searchsorted(keys)
+    # In a coarse response copies cannot be told from coincidences, so each site is left out whole,
+    # if the excess is nearer a bootstrap sample's than none.
+    excess = observed - expected
+    return site if dense and excess > max(n / 2, LEAST_EXCESS * expected) else None
+
+
+def merged(codes: Positions, y: Matrix, weights: Vector) -> tuple[Positions, Matrix, Vector]:
+    """For each code: one of its rows, its weighted mean response, and its total weight."""
+    total = np.bincount(codes, weights).astype(float)
+    sums = np.array([np.bincount(codes, weights * column) for column in y.reshape(len(y), -1).T])
+    return _representatives(codes), (sums / total).T.reshape(-1, *y.shape[1:]), total
+
+
+def isolated(x: Matrix, levels: Positions) -> Mask:
+    """Which rows are far from their third nearest neighbour, in comparison with most rows.
+
+    A site of more rows than that is its own neighbourhood, so it is never isolated.
+    """
+    x, distance = _scaled(x), np.empty(len(x))
+    for rows in members(levels, int(levels.max()) + 1):
+        distance[rows] = _to_third(x[rows]) if len(rows) > NEIGHBOUR else np.inf
+    usual = distance[np.isfinite(distance)]
+    if not usual.any():
+        return np.zeros(len(x), dtype=bool)
+    quartile = np.quantile(usual, 0.75)
+    if quartile == 0:  # most rows are tied, and the gaps between their sites are the scale
+        first = _representatives(_codes(levels, *x.T))
+        own, beside, _ = _neighbouring(x[first], levels[first])
+        quartile = np.median(np.linalg.norm(x[first[own]] - x[first[beside]], axis=1))
+    return distance > max(FAR * quartile, NEAR)
+
+
+def _to_third(x: Matrix) -> Vector:
+    """The distance from each row to its third nearest other row."""
+    if x.shape[1] > 1:
+        from scipy.spatial import KDTree
+
+        return KDTree(x).query(x, [NEIGHBOUR + 1])[0][:, 0]
+    order, line = ordered(x[:, 0])
+    n, padded = len(line), np.pad(line, NEIGHBOUR, constant_values=(-np.inf, np.inf))
+    least, out = np.full(n, np.inf), np.empty(n)
+    for start in range(NEIGHBOUR + 1):  # each run of four rows that holds this one
+        reach = np.maximum(line - padded[start:][:n], padded[start + NEIGHBOUR :][:n] - line)
+        np.minimum(least, reach, out=least)
+    out[order] = least
+    return out
+
+
+def _neighbouring(x: Matrix, levels: Positions) -> Positions:
+    """Three rows: some sites, the nearest other site of each one's level, and one about twice as far."""
+    from scipy.spatial import KDTree
+
+    x, stride = _scaled(x), -(-len(x) // MOST_COMPARED)
+    found = [np.empty((0, 3), dtype=np.intp)]
+    for rows in members(levels, int(levels.max()) + 1):
+        if len(rows) > 1:
+            # On a grid, so many sites lie within one step along every axis.
+            ranks = [1, 2, min(3 ** min(x.shape[1], MOST_PREDICTORS) + 1, len(rows))]
+            found.append(rows[KDTree(x[rows], balanced_tree=False).query(x[rows[::stride]], ranks)[1]])
+    return np.concatenate(found).T
+
+
+def _scaled(x: Matrix) -> Matrix:
+    return x / [sd(tame(column)) or 1.0 for column in x.T]
+
+
+def _codes(*columns: Vector | Positions) -> Positions:
+    """Each row's rank among the distinct rows of these columns."""
+    codes = np.zeros(len(columns[0]), dtype=np.intp)
+    for column in columns:
+        if np.ptp(column):
+            ranks = _ranks(column)
+            codes = _ranks(codes * (ranks.max() + 1) + ranks) if codes.any() else ranks
+    return codes
+
+
+def _ranks(column: Vector | Positions) -> Positions:
+    order, rising = ordered(column.astype(float))
+    ranks = np.empty(len(column), dtype=np.intp)
+    ranks[order] = np.cumsum(np.r_[False, rising[1:] > rising[:-1]])
+    return ranks
+
+
+def _representatives(codes: Positions) -> Positions:
+    rows = np.empty(codes.max() + 1, dtype=np.intp)
+    rows[codes] = np.arange(len(codes))
+    return rows

@@ -1,0 +1,197 @@
+"""The weighted mean of the k nearest rows. As in R's ``class::knn``, every row tied with the k-th counts."""
+
+import math
+from collections import deque
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._base.cached import cached
+from formulasmooth._base.errors import Error, one_of, whole
+from formulasmooth._base.threads import blocks, run
+from formulasmooth._numerics.line import grid_rounding
+from formulasmooth._numerics.neighbours.sums import (
+    KdTree,
+    SortedLine,
+    Sums,
+    distances,
+    is_large,
+    nearest,
+    score_every_k,
+)
+from formulasmooth._numerics.spread import sd, tame
+from formulasmooth._smoothing.protocol import BLOCK_NUMBERS, Smoother, Sweep
+from formulasmooth._smoothing.tunable import Score, Tunable, total_score
+
+EVERY_K = 5000  # up to this many rows, the search scores every k
+
+
+class TunableKnn(Tunable):
+    """Nearest neighbours among fixed points, for any k."""
+
+    argument = "k"
+    refits = True
+
+    def __init__(self, x: Matrix, weights: Vector, scale: bool = True) -> None:
+        self.x, self.weights = np.asarray(x, dtype=float), weights
+        ranges = np.ptp(self.x, axis=0)
+        ranges[ranges == 0] = ranges.max() or 1.0
+        # A common scale changes no neighbourhood, and keeps squares from overflowing.
+        self.scales = np.full(len(ranges), ranges.max())
+        if one_of("scale", scale, (True, False)) and len(ranges) > 1:
+            spread = np.array([sd(tame(column), ddof=0) for column in self.x.T])
+            self.scales = np.where(spread > 0, spread, ranges)
+
+    def at(self, value: Any) -> "Knn":
+        k, n = whole("k", value), len(self.weights)
+        if k > n:
+            raise Error(f"k={k} is more than the number of rows, {n:,}. Choose k from 1 to {n:,}.")
+        return Knn(self, k)
+
+    def limits(self) -> tuple[float, float]:
+        return 1, max(len(self.weights) - 1, 1)
+
+    def within_reach(self, values: Any) -> Any:
+        return np.minimum(values, self.limits()[1])
+
+    def steps(self) -> Vector:
+        return np.arange(1.0, self.limits()[1] + 1)
+
+    def uses_index(self, points: int = 0) -> bool:
+        """Whether to search an index, and not take every distance, for the rows and so many new points."""
+        return len(self.scales) == 1 or is_large(len(self.weights), points, self.copies)
+
+    @cached
+    def slack(self) -> float:
+        """How far rounding can part two equal distances."""
+        return math.hypot(*[grid_rounding(np.sort(column)) for column in self.x.T] / self.scales)
+
+    def nearest(self, at: Matrix, k: int) -> Matrix:
+        """For each point, the weights of its k nearest rows and their ties, and 0 for the other rows."""
+        return self.weights * nearest(distances(at, self.x, self.scales), k, self.slack)
+
+    @cached
+    def tree(self) -> KdTree:
+        return KdTree(self.x, self.scales, self.slack)
+
+    @cached
+    def index(self) -> SortedLine | KdTree:
+        return SortedLine(self.x[:, 0], self.copies) if len(self.scales) == 1 else self.tree
+
+    def cost(self, per_row: bool) -> float:
+        # A sliding window is far cheaper than a local fit, and a tree's work is by the distinct row.
+        return len(self.weights) / 45 if len(self.scales) == 1 or not self.uses_index() else len(self.tree)
+
+    def batch(self) -> int:
+        n = len(self.weights)
+        if n <= EVERY_K:
+            return n - 1
+        return (
+            0 if len(self.scales) == 1 else min(n - 1, max(2**24 // len(self.tree), 48 * n // len(self.tree)))
+        )
+
+    def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
+        if not self.uses_index():
+            return super().score(value, y)
+
+        def part(sums: Sums) -> list[float]:
+            points, near, others = sums
+            w, own = self.weights.take(points), y.take(points, axis=0)
+            rss, press = (np.sum(w @ (own - _means(s, slice(1, None), y)) ** 2) for s in (near, others))
+            hat = w / near[0]
+            return [hat.sum(), rss, press, hat.max()]
+
+        parts = self.index.visit(int(value), partial(_summands, self.weights, y, None), None, part)
+        return Score(*total_score(np.array(list(parts))).tolist())
+
+    def scores(self, values: Vector, y: Matrix) -> Matrix:
+        y, count, places = y.reshape(len(y), -1), int(values[-1]), values.astype(np.intp) - 1
+        if is_large(len(y), copies=self.copies):
+            return self.tree.score_every_k(self.weights, y, count)[places]
+        return score_every_k(self.x, self.scales, self.slack, self.weights, y, count)[places]
+
+
+class Knn(Smoother):
+    """Nearest neighbours for one k."""
+
+    def __init__(self, family: TunableKnn, k: int) -> None:
+        super().__init__(family.x, family.weights)
+        self.family, self.k = family, k
+        # The search that fits a response also finds its leave-one-out residuals; these are the last pair.
+        self._left_out = np.empty(0), np.empty(0)
+
+    def matrix(self, at: Matrix) -> Matrix:
+        rows = self.family.nearest(at, self.k)
+        rows /= rows.sum(axis=1, keepdims=True)
+        return rows
+
+    def sweep(
+        self,
+        y: Matrix | None = None,
+        at: Points | None = None,
+        row_variance: Vector | None = None,
+        hat: bool = False,
+    ) -> Sweep:
+        m = len(self.points if at is None else at)
+        if not (m and self.family.uses_index(m)):
+            return super().sweep(y, at, row_variance, hat)
+        out = Sweep.empty(m, y, row_variance, hat)
+        left_out = np.empty(y.shape if y is not None and at is None else 0)
+        responses = slice(1, None if row_variance is None else -1)
+
+        def fill(sums: Sums) -> None:
+            points, near, others = sums
+            if y is not None:
+                out.values[points] = _means(near, responses, y)
+            if len(left_out):
+                left_out[points] = _means(others, responses, left_out)
+            if row_variance is not None:
+                out.variance[points] = near[-1] / near[0] / near[0]
+            if hat:
+                out.hat[points] = self.weights.take(points) / near[0]
+
+        targets = None if at is None else np.asarray(at[:], dtype=float)
+        deque(
+            self.family.index.visit(self.k, partial(_summands, self.weights, y, row_variance), targets, fill),
+            0,
+        )
+        if y is not None and at is None:
+            self._left_out = y.copy(), np.subtract(y, left_out, out=left_out)
+        return out
+
+    def leave_one_out(self, y: Matrix, residuals: Matrix, hat: Vector) -> Matrix:
+        """Residuals from the k nearest other rows. ``e / (1 - h)`` would score the (k - 1)-neighbour fit."""
+        if self.family.uses_index():
+            known, left_out = self._left_out
+            if np.array_equal(known, y):
+                return left_out
+            again = Knn(self.family, self.k)  # its own memory, so that threads cannot swap answers
+            again.sweep(y)
+            return again._left_out[1]
+        n, x = len(y), self.family.x
+        out = np.empty(y.shape)
+
+        def fill(block: slice) -> None:
+            rows = self.family.nearest(x[block], min(self.k + 1, n))
+            np.fill_diagonal(rows[:, block], 0)
+            out[block] = y[block] - _means(np.vstack([rows.sum(axis=1), (rows @ y).T]), slice(1, None), y)
+
+        run(fill, blocks(n, max(1, BLOCK_NUMBERS // n)), "Smoothing")
+        return out
+
+
+def _summands(weights: Vector, y: Matrix | None, row_variance: Vector | None, rows: Positions) -> Matrix:
+    """For these rows: the weights, each response times them, and the noise times their squares."""
+    w = weights.take(rows)
+    responses = [] if y is None else [y.take(rows, axis=0).T * w]
+    return np.ascontiguousarray(
+        np.vstack([w, *responses, *([] if row_variance is None else [w * (w * row_variance.take(rows))])])
+    )
+
+
+def _means(sums: Matrix, responses: slice, like: Matrix) -> Matrix:
+    """From sums of those to weighted means, shaped like a response. NaN where there are no rows."""
+    with np.errstate(invalid="ignore"):
+        return (sums[responses] / sums[0]).T.reshape(-1, *like.shape[1:])

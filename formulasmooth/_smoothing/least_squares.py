@@ -1,0 +1,85 @@
+"""Least squares: the smoother that projects onto the columns of a model matrix."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
+from formulasmooth._numerics.qr import QRFactor, each_block, reduce
+from formulasmooth._numerics.rank import DOUBLE_LIMIT, Solution, column_norms, solve, unshift
+from formulasmooth._numerics.refine import Pair, gradient, refine
+from formulasmooth._smoothing.basis import BasisSmoother
+
+
+class LeastSquares(BasisSmoother):
+    """The projection onto the columns that a solution keeps. Aliased columns get a coefficient of 0."""
+
+    def __init__(
+        self,
+        points: Points,
+        weights: Vector,
+        response: Matrix,
+        factor: QRFactor,
+        solution: Solution,
+        order: Positions | None = None,
+    ) -> None:
+        root = np.zeros((len(factor.shift), solution.rank))
+        root[solution.kept] = solution.inverse
+        super().__init__(points, weights, response, factor, root, order)
+        self.solution = solution
+
+    def coefficients(self, y: Matrix) -> Matrix:
+        if y is not self.response:
+            return super().coefficients(y)
+        out = np.zeros((len(self.root), self.factor.y.shape[1]))
+        out[self.solution.kept] = self.solution.coefficients()
+        return out.reshape(len(out), *y.shape[1:])
+
+    def covariance_root(self, row_variance: Vector) -> Matrix:
+        return self.root if row_variance is self.row_variance else super().covariance_root(row_variance)
+
+    def estimates(self, gradient_at: Callable[[Pair], Pair] | None = None) -> Vector:
+        """The one response's coefficients for the unshifted columns, refined if they are ill-conditioned.
+
+        ``gradient_at`` is for rows that the smoother does not hold.
+        """
+        start = unshift(self.coefficients(self.response), self.factor.shift)
+        slope = partial(gradient, self.points, self.response, _if_unequal(self.weights), order=self.order)
+        return refine(self.solution, start, gradient_at or slope)
+
+    def undetermined(self, at: Points) -> Mask:
+        """Whether each point breaks a linear relation that held among the columns at the fit."""
+        x = self.factor.x
+        aliased = np.setdiff1d(np.arange(x.shape[1]), self.solution.kept)
+        if not (len(aliased) and len(at)):
+            return np.zeros(len(at), dtype=bool)
+        relations = -self.root @ ((x @ self.root).T @ x[:, aliased])
+        relations[aliased, np.arange(len(aliased))] = 1
+        typical = column_norms(x) / np.sqrt(self.weights.sum())
+
+        def breaks(rows: slice) -> Mask:
+            block = self.centred(at[rows])
+            return (np.abs(block @ relations) > 1e-5 * (np.abs(block) + typical) @ np.abs(relations)).any(
+                axis=1
+            )
+
+        return np.concatenate(list(each_block(breaks, at.shape)))
+
+
+def _if_unequal(weights: Vector) -> Vector | None:
+    return None if (weights == 1).all() else weights
+
+
+def least_squares(
+    points: Points,
+    y: Matrix,
+    weights: Vector,
+    *,
+    intercept: bool = False,
+    limits: Vector | float = DOUBLE_LIMIT,
+    order: Positions | None = None,
+) -> LeastSquares:
+    """Fit a matrix to one response or several. R: ``lm.wfit``."""
+    factor = reduce(points, y, _if_unequal(weights), intercept=intercept, order=order)
+    return LeastSquares(points, weights, y, factor, solve(factor, limits), order)

@@ -1,0 +1,100 @@
+"""The linear smoother: ``fitted = S @ y``. Every regression in the package is one."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Points, Vector
+from formulasmooth._base.errors import Error
+from formulasmooth._base.threads import blocks, run
+
+BLOCK_NUMBERS = 2**17  # entries of S that one thread holds at a time
+FULL_LEVERAGE = 1e-10  # below this, 1 - h is rounding error
+
+
+class Sweep(NamedTuple):
+    """What one pass over rows of S gives. A part that was not asked for is empty."""
+
+    values: Matrix
+    variance: Vector
+    hat: Vector
+
+    @classmethod
+    def empty(cls, m: int, y: Matrix | None, row_variance: Vector | None, hat: bool) -> "Sweep":
+        """Room for the parts that a call to ``sweep`` asks for, at m points."""
+        values = np.empty(0 if y is None else (m, *y.shape[1:]))
+        return cls(values, np.empty(0 if row_variance is None else m), np.empty(m if hat else 0))
+
+
+class Smoother(ABC):
+    """A method at fixed points, weights and tuning value.
+
+    A method must define ``rows``. It may override ``sweep`` for speed, and ``leave_one_out`` where
+    ``e / (1 - h)`` is not the answer. A row of S is NaN where the method has no data to use.
+    """
+
+    def __init__(self, points: Points, weights: Vector) -> None:
+        self.points = points
+        self.weights = weights
+        self.row_variance = 1 / weights  # each row's variance, in units of sigma squared
+
+    @abstractmethod
+    def matrix(self, at: Matrix) -> Matrix:
+        """The rows of S for these points: one weight per training row."""
+
+    def sweep(
+        self,
+        y: Matrix | None = None,
+        at: Points | None = None,
+        row_variance: Vector | None = None,
+        hat: bool = False,
+    ) -> Sweep:
+        """``S @ y``, ``S**2 @ noise`` and the diagonal of S, in one pass.
+
+        ``y`` is a vector or has a column per response. ``at`` defaults to the training points, and
+        only they have a diagonal.
+        """
+        points = self.points if at is None else at
+        out = Sweep.empty(len(points), y, row_variance, hat)
+
+        def fill(block: slice) -> None:
+            rows = self.matrix(points[block])
+            if y is not None:
+                out.values[block] = rows @ y
+            if row_variance is not None:
+                out.variance[block] = (rows * rows) @ row_variance
+            if hat:
+                out.hat[block] = rows.diagonal(block.start)
+
+        run(fill, blocks(len(points), max(1, BLOCK_NUMBERS // len(self.weights))), "Smoothing")
+        return out
+
+    def apply(self, y: Matrix, at: Points | None = None) -> Matrix:
+        """The smooth of y."""
+        return self.sweep(y, at).values
+
+    def diagonal(self) -> Vector:
+        """The hat values."""
+        return self.sweep(hat=True).hat
+
+    def variance(self, at: Points | None = None, row_variance: Vector | None = None) -> Vector:
+        """The variance of the smooth, if the rows have variances ``row_variance`` (by default ``1 / weights``)."""
+        return self.sweep(
+            at=at, row_variance=self.row_variance if row_variance is None else row_variance
+        ).variance
+
+    def leave_one_out(self, y: Matrix, residuals: Matrix, hat: Vector) -> Matrix:
+        """Each row's residual from a fit that gives it no weight. NaN where no such fit exists."""
+        return (residuals.T / one_minus(hat)).T
+
+    def derivative(self) -> "Smoother":
+        """The smoother whose rows give the slope in the one predictor."""
+        raise Error("derivative=1 needs locpoly, loess or smooth_spline, with one numeric predictor.")
+
+
+def one_minus(hat: Vector) -> Vector:
+    """``1 - h``, and NaN where a row decides its own fit."""
+    rest = 1 - hat
+    rest[np.abs(rest) < FULL_LEVERAGE] = np.nan
+    return rest

@@ -1,0 +1,126 @@
+"""The rank and deviance of models made of some of one matrix's columns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
+from formulasmooth._base.threads import progress
+from formulasmooth._numerics.qr import QRFactor, triangle_of
+from formulasmooth._numerics.rank import Solution, column_norms, solve, unshift
+
+CLEAR = 1e-3  # a column this far inside the aliasing limit needs no closer look
+
+
+class Submodel(NamedTuple):
+    """How large a model is, and how badly it fits. For least squares, the deviance is the RSS."""
+
+    rank: int
+    deviance: float
+
+
+class Submodels(ABC):
+    """Models are given by the positions of their columns, in rising order."""
+
+    @abstractmethod
+    def score(self, columns: Positions) -> Submodel:
+        """Fit these columns."""
+
+    @abstractmethod
+    def misfits(self, columns: Positions, others: Sequence[Submodel]) -> Vector:
+        """Minus twice the log-likelihood of a model, then of others near it. R: ``extractAIC(k=0)``."""
+
+    def scores(self, models: Sequence[Positions]) -> list[Submodel]:
+        return [self.score(columns) for columns in progress(models, len(models), "Refitting")]
+
+    def dropping(self, columns: Positions, groups: Sequence[Positions]) -> list[Submodel]:
+        """The model without each group of its columns in turn."""
+        return self.scores([np.setdiff1d(columns, group) for group in groups])
+
+    def adding(self, columns: Positions, groups: Sequence[Positions]) -> list[Submodel]:
+        """The model with each group of other columns in turn."""
+        return self.scores([np.union1d(columns, group) for group in groups])
+
+
+class LinearSubmodels(Submodels):
+    """Least squares on the data's triangular factor. One solution serves all of a model's neighbours."""
+
+    def __init__(self, factor: QRFactor, limits: Vector) -> None:
+        self.shifted, self.plain, self.limits = factor, factor.about(0), limits
+        self.rounding = column_norms(self.plain.x) / limits
+        self._last: tuple[Positions, Solution] | None = None
+
+    def _factor_for(self, columns: Positions) -> QRFactor:
+        """A shift is harmless only beside the intercept, which is column 0 if there is a shift."""
+        return self.shifted if 0 in columns[:1] else self.plain
+
+    def _solution(self, columns: Positions) -> Solution:
+        if self._last is None or not np.array_equal(columns, self._last[0]):
+            factor = self._factor_for(columns)
+            triangle = triangle_of(np.hstack([factor.x[:, columns], factor.y]))
+            part = QRFactor(triangle, factor.shift[columns], factor.n)
+            self._last = columns, solve(part, self.limits[columns])
+        return self._last[1]
+
+    def score(self, columns: Positions) -> Submodel:
+        solution = self._solution(columns)
+        return Submodel(solution.rank, float(solution.rss[0]))
+
+    def misfits(self, columns: Positions, others: Sequence[Submodel]) -> Vector:
+        rss, n = np.array([score.deviance for score in (self.score(columns), *others)]), self.plain.n
+        with np.errstate(divide="ignore"):  # a perfect fit is infinitely likely
+            return n * np.log(rss / n)
+
+    def dropping(self, columns: Positions, groups: Sequence[Positions]) -> list[Submodel]:
+        solution, (rank, rss) = self._solution(columns), self.score(columns)
+        kept = columns[solution.kept]
+        aliased = np.setdiff1d(columns, kept)
+        root = unshift(solution.inverse, solution.factor.shift)
+        needed = self._needed_by(aliased, kept, root)
+        out = []
+        for group in groups:
+            member = np.zeros(len(self.limits), dtype=bool)
+            member[group] = True
+            own = np.flatnonzero(member[kept])
+            if needed[own][:, ~member[aliased]].any():  # an aliased column takes its place
+                out.append(self.score(np.setdiff1d(columns, group)))
+            else:
+                # These rows of the inverse span what the group adds to all the other columns.
+                lost = triangle_of(np.hstack([root[own].T, solution.effects]))[: len(own), -1]
+                out.append(Submodel(rank - len(own), rss + float(lost @ lost)))
+        return out
+
+    def _needed_by(self, aliased: Positions, kept: Positions, root: Matrix) -> Mask:
+        """Whether each kept column has a part in giving each aliased one."""
+        x = self.plain.x
+        recipes = root @ ((x[:, kept] @ root).T @ x[:, aliased])
+        return np.abs(recipes) > np.outer(column_norms(root.T), self.rounding[aliased]) / 10
+
+    def adding(self, columns: Positions, groups: Sequence[Positions]) -> list[Submodel]:
+        solution = self._solution(columns)
+        kept, rank = columns[solution.kept], solution.rank
+        new = np.concatenate([np.empty(0, dtype=np.intp), *groups])
+        factor = self._factor_for(columns)
+        both = triangle_of(np.hstack([factor.x[:, kept], factor.x[:, new], factor.y]))
+        recipes = solve_triangular(both[:rank, :rank], both[:rank, rank:-1])
+        blur = self.rounding[new] + self.rounding[kept] @ np.abs(unshift(recipes, factor.shift[kept]))
+        rest, out, start = both[rank:, rank:], [], 0
+        for group in groups:
+            own = np.arange(start, start := start + len(group))
+            small = triangle_of(rest[:, [*own, -1]])
+            if _clearly_independent(small[:, :-1], blur[own]):
+                out.append(Submodel(rank + len(own), float(np.square(small[len(own) :, -1]).sum())))
+            else:
+                out.append(self.score(np.union1d(columns, group)))
+        return out
+
+
+def _clearly_independent(triangle: Matrix, blur: Vector) -> bool:
+    """Whether columns that rounding may have moved by ``blur`` are far from being aliased."""
+    size = len(blur)
+    if len(triangle) < size or (blur >= CLEAR * np.abs(triangle.diagonal())).any():
+        return False
+    return bool((blur @ np.abs(np.linalg.inv(triangle[:size])) < CLEAR).all())

@@ -1,0 +1,45 @@
+"""Edit the data with the mouse, and watch the fit."""
+
+from typing import TYPE_CHECKING, Any
+
+from formulasmooth._base.errors import Error
+from formulasmooth._results.regression import Regression
+from formulasmooth._tools.checks import require_fits
+
+if TYPE_CHECKING:
+    from formulasmooth._tools.explorer import Explorer
+
+
+def explore(fit: Any, *, ax: Any = None) -> "Explorer":
+    """Drag, add or remove points, and watch the curve, the coefficients and the hat values change.
+
+    Drag a point with the left button, click on empty space to add one, and right-click a point to remove
+    it. Each edit calls ``fit.update``, so a tuning value that was searched for is searched for again.
+    The mouse needs an interactive backend: call ``plt.show()`` in a script, or use ``%matplotlib widget``.
+
+    Parameters
+    ----------
+    fit
+        A regression on one numeric column and any factors, with at most 2,000 rows.
+    ax : Axes or pair of Axes, optional
+        For the fit, and for the hat values. By default, a new figure has both.
+
+    Returns
+    -------
+    Explorer
+        Its ``fit`` and ``data`` follow the points, and ``ax`` and ``hat_ax`` are the two plots.
+
+    Examples
+    --------
+    >>> view = fs.explore(fs.lm("dist ~ speed", fs.datasets.load("cars")))
+    >>> view.fit.nobs, list(view.data)
+    (50, ['speed', 'dist'])
+    """
+    require_fits("explore", [fit])
+    if not isinstance(fit, Regression):
+        raise Error(
+            f"explore takes a regression, not the result of {fit._call.function.__name__}. Use fit.plot()."
+        )
+    from formulasmooth._tools.explorer import Explorer
+
+    return Explorer(fit, ax)

@@ -1,0 +1,1 @@
+"""Tests of terms and hypotheses, and the selection of terms."""

@@ -1,0 +1,203 @@
+"""Analysis of variance and of deviance."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.arrays import Vector
+from formulasmooth._base.errors import Error, listing, one_of
+from formulasmooth._formula import Term
+from formulasmooth._models.gam.result import AdditiveFit
+from formulasmooth._models.glm.result import GlmFit
+from formulasmooth._models.linear.result import LinearFit
+from formulasmooth._report.anova_table import anova_table
+from formulasmooth._results.regression import Regression
+from formulasmooth._smoothing.covariance import wald
+from formulasmooth._smoothing.criteria import ratio
+from formulasmooth._smoothing.submodels import Submodel
+from formulasmooth._tools.checks import require_fits, same_rows_and_response
+from formulasmooth._tools.inference import terms as _terms
+from formulasmooth._tools.inference.curve_test import curve_test
+from formulasmooth._tools.inference.nesting import require_nested
+from formulasmooth._tools.inference.terms import P_TITLES, Unpenalised, columns_of
+
+
+def anova(*fits: Any, type: int = 1, test: str | None = None) -> pd.DataFrame:
+    """Test the terms of one model, or several nested models against one another. R: ``anova``.
+
+    Parameters
+    ----------
+    *fits
+        One fit from ``lm``, ``glm`` or ``gam``; or several fits of one response on the same rows, in either
+        order. Among several, any smoother may take part, and the F test is then approximate. With a
+        ``gam`` among linear models or other gams, the degrees of freedom are those of ``mgcv::anova.gam``.
+    type : {1, 2}
+        For one fit. 1 tests each term after those before it. 2 tests it after all others, except the
+        interactions that contain it. R: ``car::Anova``.
+    test : {"F", "Chisq"}, optional
+        By default chi-square for binomial and Poisson models and for type 2 tests of any ``glm``;
+        otherwise F. An F test of a binomial or Poisson model uses Pearson's estimate of the dispersion.
+
+    Returns
+    -------
+    DataFrame
+        It prints as R's table does, and ends with ``f`` or ``chisq``, then ``p_value``. Before those:
+
+        ============ ====================================================================
+        one ``lm``   ``df``, ``sum_sq``, ``mean_sq``, for each term and for ``Residuals``
+        several      ``df_residual``, ``rss``, ``df``, ``sum_sq``, for each model
+        ``glm``      ``df``, ``deviance``; ``df_residual``, ``residual_deviance`` (not in type 2)
+        one ``gam``  ``edf``, ``df``, for each term given all the others
+        ============ ====================================================================
+
+    Examples
+    --------
+    >>> fit = fs.lm("mpg ~ wt + hp", fs.datasets.load("mtcars"))
+    >>> fs.anova(fit)["sum_sq"].round(1).to_dict()
+    {'wt': 847.7, 'hp': 83.3, 'Residuals': 195.0}
+    >>> print(fs.anova(fit.update(". ~ wt"), fit)["f"].iloc[1].round(2))
+    12.38
+    """
+    require_fits("anova", fits)
+    one_of("type", type, (1, 2))
+    if len(fits) > 1 and type != 1:
+        raise Error(
+            "type= chooses how the terms of one model are tested. Leave it out to compare several models."
+        )
+    for fit in fits:
+        if not isinstance(fit, Regression):
+            raise Error(f"anova tests regressions, and {fit._call} is not one. Use fs.glm or fs.compare.")
+    same_rows_and_response(fits)
+    if len(fits) == 1 and isinstance(fits[0], AdditiveFit):
+        one_of("test", test, (None, "F"))
+        return _additive(fits[0])
+    if len(fits) > 1 and not all(isinstance(fit, Unpenalised) for fit in fits):
+        one_of("test", test, (None, "F"))
+        return curve_test(fits)
+    fit = _terms.require_unpenalised("anova of one model", max(fits, key=lambda fit: fit.edf))
+    _terms.warn_if_perfect(fit)
+    if len(fits) > 1:
+        return _several(fits, fit, _terms.chosen_test(fit, test))
+    if isinstance(fit, LinearFit):
+        return _variance(fit, type, _terms.chosen_test(fit, test))
+    if type == 1:
+        return _sequential_deviance(fit, _terms.chosen_test(fit, test))
+    return _partial_deviance(fit, _terms.chosen_test(fit, "Chisq" if test is None else test))
+
+
+def _by_term(columns: dict[str, Any], names: Sequence[str]) -> pd.DataFrame:
+    return pd.DataFrame(columns, index=pd.Index(names, name="term"))
+
+
+def _variance(fit: LinearFit, type: int, test: str) -> pd.DataFrame:
+    design, solution = fit._frame.design, fit._smoother.solution
+    names = np.array([term.name for term in design.terms], dtype=object)
+    if type == 1:
+        effects = [solution.effects[np.isin(solution.kept, columns_of([term]))] for term in design.terms]
+        df, squares = np.array([len(e) for e in effects]), np.array([np.square(e).sum() for e in effects])
+        title, shown = "Analysis of Variance Table", df > 0
+    else:
+        df, squares = _after_the_others(fit)
+        title, shown = "Anova Table (Type II tests)", df >= 0
+    notes = [f"Terms with only aliased columns are left out: {listing(names[~shown])}."] * (not shown.all())
+    tests = _terms.tested(df[shown], squares[shown], *_terms.dispersion(fit, test), test)
+    df, squares = np.append(df[shown], fit.df_residual).astype(int), np.append(squares[shown], fit.rss)
+    columns = {"df": df, "sum_sq": squares, "mean_sq": list(map(ratio, squares, df))}
+    columns |= {name: np.append(values, math.nan) for name, values in tests.items()}
+    titles = {"sum_sq": "Sum Sq", "f": "F value", "p_value": P_TITLES[test]}
+    frame = _by_term(columns, [*names[shown], "Residuals"])
+    return anova_table(frame, [title, "", f"Response: {design.response}"], notes, titles)
+
+
+def _after_the_others(fit: Unpenalised) -> tuple[Vector, Vector]:
+    """The df and the deviance that each term adds to all the terms that do not contain it."""
+    design, models = fit._frame.design, _terms.submodels(fit, fit._frame)
+    alike: dict[bytes, list[Term]] = {}
+    for term in design.terms:
+        alike.setdefault(columns_of(_terms.containing(term, design.terms)).tobytes(), []).append(term)
+    larger, smaller = {}, {}
+    for terms in alike.values():
+        columns = np.setdiff1d(
+            range(len(design.column_names)), columns_of(_terms.containing(terms[0], design.terms))
+        )
+        whole, parts = models.score(columns), models.dropping(columns, [columns_of([term]) for term in terms])
+        for term, part in zip(terms, parts, strict=True):
+            larger[term.variables], smaller[term.variables] = whole, part
+    keys = [term.variables for term in design.terms]
+    return _terms.changes([smaller[key] for key in keys], [larger[key] for key in keys])
+
+
+def _partial_deviance(fit: GlmFit, test: str) -> pd.DataFrame:
+    design, (df, deviance) = fit._frame.design, _after_the_others(fit)
+    scale = _terms.dispersion(fit, test)
+    columns = {"df": df.astype(int), "deviance": deviance, **_terms.tested(df, deviance, *scale, test)}
+    heading = ["Analysis of Deviance Table (Type II tests)", "", f"Response: {design.response}"]
+    titles = {"chisq": "LR Chisq", "f": "F value", "p_value": f"Pr(>{test})"}
+    frame = _by_term(columns, [term.name for term in design.terms])
+    return anova_table(
+        frame, heading, _terms.separation_notes(fit) + _terms.dispersion_notes(fit, test), titles
+    )
+
+
+def _successive(scores: Sequence[Submodel], largest: Unpenalised, test: str) -> pd.DataFrame:
+    """A row per model, tested against the one before it with the largest model's dispersion."""
+    df, saved = _terms.changes([scores[0], *scores[:-1]], scores)
+    tests = _terms.tested(df, saved, *_terms.dispersion(largest, test), test)
+    tests.pop("chisq", None)  # it is the deviance, or that over the dispersion
+    df[0] = saved[0] = math.nan
+    left, change = ("residual_deviance", "deviance") if isinstance(largest, GlmFit) else ("rss", "sum_sq")
+    sizes = {"df_residual": [largest.nobs - s.rank for s in scores], left: [s.deviance for s in scores]}
+    return pd.DataFrame({**sizes, "df": df, change: saved, **tests}, index=range(1, len(scores) + 1))
+
+
+def _sequential_deviance(fit: GlmFit, test: str) -> pd.DataFrame:
+    design = fit._frame.design
+    stages = [columns_of(design.terms[: i + 1], design.intercept) for i in range(len(design.terms))]
+    scores = [
+        Submodel(int(design.intercept), fit.null_deviance),
+        *_terms.submodels(fit, fit._frame).scores(stages),
+    ]
+    frame = _successive(scores, fit, test)
+    frame = frame[list(dict.fromkeys(["df", "deviance", *frame.columns]))]
+    frame.index = pd.Index(["NULL", *(term.name for term in design.terms)], name="term")
+    heading = (
+        f"Analysis of Deviance Table\n\nModel: {fit.family.replace('gamma', 'Gamma')}, link: {fit.link}\n\n"
+        f"Response: {design.response}\n\nTerms added sequentially (first to last)\n\n"
+    )
+    titles = {"df_residual": "Resid. Df", "p_value": P_TITLES[test]}
+    return anova_table(
+        frame, heading, _terms.separation_notes(fit) + _terms.dispersion_notes(fit, test), titles
+    )
+
+
+def _several(fits: Sequence[Unpenalised], largest: Unpenalised, test: str) -> pd.DataFrame:
+    require_nested(fits)
+    frame = _successive([Submodel(fit.edf, fit.rss) for fit in fits], largest, test)
+    kind, left = ("Deviance", "Resid. Df") if isinstance(largest, GlmFit) else ("Variance", "Res.Df")
+    heading = [
+        f"Analysis of {kind} Table",
+        "",
+        *(f"Model {i}: {fit.formula}" for i, fit in enumerate(fits, 1)),
+    ]
+    titles = {"df_residual": left, "p_value": P_TITLES[test]}
+    return anova_table(
+        frame, heading, _terms.separation_notes(*fits) + _terms.dispersion_notes(largest, test), titles
+    )
+
+
+def _additive(fit: AdditiveFit) -> pd.DataFrame:
+    """Wald tests of the parametric terms, then the tests of the smooths. R: ``mgcv::anova.gam``."""
+    design, root = fit._frame.design, fit._covariance().root
+    known = np.flatnonzero(~np.isnan(fit._estimates))
+    own = [np.intersect1d(columns_of([term]), known) for term in design.terms]
+    df = np.array([len(columns) for columns in own], dtype=float)
+    chisq = np.array([wald(fit._estimates[columns], root[columns]) if len(columns) else 0 for columns in own])
+    columns = {"edf": df, "df": df, **_terms.tested(df, chisq, 1, fit.df_residual, "F")}
+    parametric = _by_term(columns, [term.name for term in design.terms])
+    frame = pd.concat([parametric, fit.smooth_tests().rename(columns={"ref_df": "df"})])
+    heading = ["Tests of each term, given all the others", "", f"Response: {design.response}"]
+    notes = ["The tests of smooth terms are approximate: they take the penalties as known."]
+    return anova_table(frame, heading, notes, {"df": "Ref.df", "p_value": "p-value"})

@@ -1,0 +1,106 @@
+"""Single term deletions."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.errors import Error, listing
+from formulasmooth._formula import Design, Term, update_formula
+from formulasmooth._formula.language.formula import Formula, parse
+from formulasmooth._formula.update import as_change
+from formulasmooth._models.glm.result import GlmFit
+from formulasmooth._report.anova_table import anova_table
+from formulasmooth._smoothing.criteria import ratio
+from formulasmooth._tools.inference import terms as _terms
+from formulasmooth._tools.inference.terms import Unpenalised
+
+
+def drop1(
+    fit: Unpenalised,
+    terms: str | Sequence[str] | None = None,
+    *,
+    criterion: str | float = "aic",
+    test: str | None = None,
+) -> pd.DataFrame:
+    """Leave out each term in turn, on the fit's own rows. R: ``drop1``.
+
+    Parameters
+    ----------
+    fit : LinearFit or GlmFit
+    terms : str or list of str, optional
+        The terms to try, by name or as a formula such as ``"~ x + g"`` or ``"~ ."``.
+        By default, those that no interaction contains.
+    criterion : {"aic", "bic"} or float
+        The cost of a coefficient in the ``aic`` column: 2, ``log(nobs)`` or this number. R: ``k``.
+    test : {"F", "Chisq"}, optional
+        By default the likelihood-ratio chi-square for binomial and Poisson models, and F otherwise.
+        An F test of a binomial or Poisson model uses Pearson's estimate of the dispersion.
+
+    Returns
+    -------
+    DataFrame
+        The row ``<none>``, then a row per term. For an ``lm``: ``df``, ``sum_sq``, ``rss``, ``aic``, ``f``,
+        ``p_value``. For a ``glm``: ``df``, ``deviance``, ``aic``, ``chisq`` or ``f``, ``p_value``.
+        ``aic`` is R's ``extractAIC``, which for an ``lm`` differs from ``fit.aic`` by a constant.
+
+    Examples
+    --------
+    >>> fs.drop1(fs.lm("mpg ~ wt + hp", fs.datasets.load("mtcars")))["aic"].round(1).to_dict()
+    {'<none>': 63.8, 'wt': 88.4, 'hp': 73.2}
+    """
+    fit = _terms.require_unpenalised("drop1", fit)
+    design, test, cost = fit._frame.design, _terms.chosen_test(fit, test), _terms.cost(criterion, fit.nobs)
+    _terms.warn_if_perfect(fit)
+    tried = _terms.outermost(design.terms) if terms is None else _named(design, terms)
+    models, everything = _terms.submodels(fit, fit._frame), np.arange(len(design.column_names))
+    smaller = models.dropping(everything, [_terms.columns_of([term]) for term in tried])
+    df, lost = _terms.changes([(own := models.score(everything)), *smaller], [own])
+    ranks, misfits = own.rank - df, models.misfits(everything, smaller)
+    if test == "F" and _terms.known_dispersion(fit):
+        tests = _terms.tested(df, lost, *_terms.dispersion(fit, test), test)
+    elif test == "F":
+        # Here R estimates a gamma model's dispersion from its deviance, not from Pearson's statistic.
+        tests = _terms.tested(df, lost, ratio(own.deviance, fit.df_residual), fit.df_residual, test)
+    else:
+        with np.errstate(invalid="ignore"):  # a perfect fit is infinitely likely
+            tests = _terms.tested(
+                df, lost if _terms.known_dispersion(fit) else misfits - misfits[0], 1, math.inf, test
+            )
+    deviance = own.deviance + lost
+    df[0] = lost[0] = math.nan
+    sizes = {"deviance": deviance} if isinstance(fit, GlmFit) else {"sum_sq": lost, "rss": deviance}
+    index = pd.Index(["<none>", *(term.name for term in tried)], name="term")
+    frame = pd.DataFrame({"df": df, **sizes, "aic": misfits + cost * ranks, **tests}, index=index)
+    titles = {
+        "aic": "BIC" if criterion == "bic" else "AIC",
+        "f": "F value",
+        "chisq": "LRT" if _terms.known_dispersion(fit) else "scaled dev.",
+        "p_value": _terms.P_TITLES[test],
+    }
+    heading = ["Single term deletions", "", "Model:", fit.formula]
+    return anova_table(
+        frame, heading, _terms.separation_notes(fit) + _terms.dispersion_notes(fit, test), titles
+    )
+
+
+def _named(design: Design, names: str | Sequence[str]) -> list[Term]:
+    """The terms with these names, whatever their spacing and the order within an interaction."""
+    known = dict(zip(_keys(design.parsed), design.terms, strict=True))
+    found = []
+    for name in list(names) if pd.api.types.is_list_like(names) else [names]:
+        keys = []
+        if isinstance(name, str):
+            written = update_formula(design, as_change(name))
+            keys = _keys(parse(written, design.data_columns))
+        if not keys or not known.keys() >= set(keys):
+            own = listing([term.name for term in design.terms], 12)
+            raise Error(f"The model has no term {name!r}. Its terms are {own}.")
+        found += keys
+    return [known[key] for key in dict.fromkeys(found)]
+
+
+def _keys(parsed: Formula) -> list[frozenset[str]]:
+    keys = {part.name: part.node.key for part in parsed.variables}
+    return [frozenset(keys[name] for name in term) for term in parsed.terms]

@@ -1,0 +1,57 @@
+"""The null distribution of the Durbin-Watson statistic. R: ``lmtest::dwtest``.
+
+The statistic is ``|D e|**2 / |e|**2``, where D takes differences and e is normal noise less its
+projection on ``basis``, a matrix with orthonormal columns.
+"""
+
+import math
+
+import numpy as np
+from scipy.linalg import null_space, svdvals
+from scipy.special import ndtr
+
+from formulasmooth._base.arrays import Matrix, Vector
+
+EXACT_BELOW = 100  # rows; lmtest's rule
+
+
+def lower_tail(statistic: float, basis: Matrix) -> float:
+    """The chance of so small a statistic: the p-value against positive autocorrelation."""
+    n, rank = basis.shape
+    if n < EXACT_BELOW:
+        residual_space = null_space(basis.T) if rank else np.eye(n)
+        steps = np.diff(residual_space, axis=0, append=residual_space[-1:])
+        return chance_negative(svdvals(steps) ** 2 - statistic)
+    # With A = D'D and M the residual projection, the moments need only the traces of MA and its square.
+    steps = np.diff(basis, axis=0)
+    cross = steps.T @ steps
+    bends = 2 * (cross.trace() - np.einsum("ij,ij", steps[:-1], steps[1:]))  # the squared norm of A basis
+    first = 2 * (n - 1) - cross.trace()
+    second = 2 * (3 * n - 4) - 2 * bends + np.square(cross).sum()
+    df = n - rank
+    variance = 2 * (second - first**2 / df) / (df * (df + 2))
+    return float(ndtr((statistic - first / df) / math.sqrt(variance)))
+
+
+def chance_negative(weights: Vector) -> float:
+    """The chance that a weighted sum of chi-squares, each of one df, is below zero.
+
+    This inverts the moment generating function along the upright line through its saddle point. The
+    integrand does not cancel itself there, so a tiny chance keeps its digits.
+    """
+    from scipy.integrate import quad
+    from scipy.optimize import minimize_scalar
+
+    if weights.min() >= 0 or weights.max() <= 0:
+        return float(weights.max() <= 0)
+
+    def log_integrand(s: complex) -> complex:
+        return -np.log(1 - s * weights / weights.min()).sum() / 2 - np.log(s)
+
+    saddle = minimize_scalar(log_integrand, bounds=(0, 1), method="bounded").x
+    peak = log_integrand(saddle).real
+
+    def height(u: float) -> float:  # at sinh(u) up the line, which makes the tail short
+        return np.exp(log_integrand(saddle + 1j * math.sinh(u)) - peak).real * math.cosh(u)
+
+    return min(1.0, math.exp(peak) * quad(height, 0, 60, points=(0.1, 1, 5), limit=200)[0] / math.pi)

@@ -1,0 +1,173 @@
+"""Stepwise selection of terms."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.arrays import Positions
+from formulasmooth._base.errors import Error, one_of
+from formulasmooth._base.threads import progress, serial_blas
+from formulasmooth._report.anova_table import AnovaTable, anova_table
+from formulasmooth._results.projection import Selection
+from formulasmooth._smoothing.submodels import Submodel, Submodels
+from formulasmooth._tools.inference import terms as _terms
+from formulasmooth._tools.inference.scope import Effect, Scope, ends_of, spelt_out, tidied, weights_on_rows
+
+F = TypeVar("F", bound=_terms.Unpenalised)
+
+MOST_STEPS = 1000
+TIE = 1e-12  # per row. Criteria closer than this differ by rounding alone, and the first wins
+
+
+class Stage(NamedTuple):
+    """A model on the path, and the change that led to it."""
+
+    change: str
+    terms: Sequence[Effect]
+    score: Submodel
+    criterion: float
+
+
+class Move(NamedTuple):
+    """The change in rank, and the new criterion, if a term were added or dropped."""
+
+    term: Effect
+    df: int
+    criterion: float
+
+
+def step(fit: F, scope: Any = None, *, direction: str | None = None, criterion: str | float = "aic") -> F:
+    """Drop or add one term at a time, for as long as that lowers AIC or BIC. R: ``step``.
+
+    An interaction is never in the model without those of its margins that are in the scope. Every model
+    is fitted to the rows of ``fit``. The chosen fit's p-values do not allow for the selection.
+
+    Parameters
+    ----------
+    fit : LinearFit or GlmFit
+        The model to start from. Its intercept and offsets stay as they are.
+    scope : str, fit, (lower, upper) or dict, optional
+        The largest model, such as ``"~ . + z"`` or ``"~ .^2"``, where a dot stands for the terms of ``fit``.
+        With a pair or ``{"lower": ..., "upper": ...}``, the terms of ``lower`` are never dropped.
+    direction : {"backward", "forward", "both"}, optional
+        By default backward without a scope, and both with one.
+    criterion : {"aic", "bic"} or float
+        The cost of a coefficient: 2, ``log(nobs)`` or this number. R: ``k``.
+
+    Returns
+    -------
+    LinearFit or GlmFit
+        The chosen fit. Its ``steps`` is the path, a row per model: ``step``, ``df``, ``deviance``,
+        ``df_residual``, ``residual_deviance`` and ``aic``. R: ``step(fit)$anova``.
+
+    Examples
+    --------
+    >>> chosen = fs.step(fs.lm("mpg ~ wt + hp + disp + qsec", fs.datasets.load("mtcars")))
+    >>> chosen.formula, chosen.steps["step"].tolist()
+    ('mpg ~ wt + hp', ['', '- disp', '- qsec'])
+    """
+    _terms.require_unpenalised("step", fit)
+    one_of("direction", direction, (None, "backward", "forward", "both"))
+    direction, cost = direction or ("backward" if scope is None else "both"), _terms.cost(criterion, fit.nobs)
+    if direction == "forward" and scope is None:
+        raise Error('direction="forward" needs terms to add. Give the largest model, as in scope="~ . + z".')
+    if not math.isfinite(fit.aic):
+        raise Error(
+            f"The AIC of this model is {fit.aic}, so step cannot compare it with others. Start from a model "
+            "that does not fit perfectly; a Poisson model needs whole counts."
+        )
+    _terms.warn_if_perfect(fit)
+    within = Scope(fit, scope)
+    with serial_blas():  # the matrices are small, and BLAS threads would only wait on one another
+        search = _search(within, direction, cost, TIE * fit.nobs)
+        path = list(progress(search, None, "Selecting terms"))
+    design = fit._frame.design
+    right = [str(int(design.intercept)), *(term.text for term in path[-1].terms), *design.offsets]
+    chosen = _refit(fit, f". ~ {' + '.join(right)}" if len(path) > 1 else None)
+    table = _table(path, fit, chosen, "BIC" if criterion == "bic" else "AIC")
+    options = {"direction": direction, "criterion": criterion}
+    chosen._selection = Selection(spelt_out(fit), ends_of(scope), options, within.design, table)
+    return chosen
+
+
+def _search(scope: Scope, direction: str, cost: float, tie: float) -> Iterator[Stage]:
+    models, terms, change, before = scope.models, scope.start, "", math.inf
+    for _ in range(MOST_STEPS):
+        coded = scope.coded(terms)
+        columns = scope.columns(terms, coded)
+        own = models.score(columns)
+        value = models.misfits(columns, [])[0] + cost * own.rank
+        yield Stage(change, terms, own, value)
+        if value >= before + 1e-7:  # the move was judged in another coding, or at another dispersion
+            return
+        before = value
+        drops = [] if direction == "forward" else scope.droppable(terms)
+        smaller = models.dropping(columns, [coded[term.variables] for term in drops])
+        moves = _moves(models, columns, drops, smaller, cost)
+        # A term that adds no df cannot be judged, so the last such goes first.
+        best = next((move for move in reversed(moves) if move.df == 0), None)
+        if best is None:
+            moves += [] if direction == "backward" else _additions(scope, terms, cost)
+            lowest = min((move.criterion for move in moves), default=value)
+            if not lowest < value - tie:
+                return
+            best = next(move for move in moves if move.criterion <= lowest + tie)
+        if best.term in drops:
+            change, terms = f"- {best.term.name}", tidied([term for term in terms if term != best.term])
+        else:
+            change, terms = f"+ {best.term.name}", tidied(tidied([*terms, best.term]))
+
+
+def _moves(
+    models: Submodels, columns: Positions, terms: Sequence[Effect], scores: Sequence[Submodel], cost: float
+) -> list[Move]:
+    rank, misfits = models.score(columns).rank, models.misfits(columns, scores)[1:]
+    return [
+        Move(term, score.rank - rank, misfit + cost * score.rank)
+        for term, score, misfit in zip(terms, scores, misfits, strict=True)
+    ]
+
+
+def _additions(scope: Scope, terms: Sequence[Effect], cost: float) -> list[Move]:
+    """The terms that can be added and add df. As in R, they are coded as in one model of them all."""
+    adds = scope.addable(terms)
+    if not adds:
+        return []
+    # The model's own terms keep their columns, or a candidate x would take a slope from g:x for all others.
+    coded = scope.coded(terms, adds)
+    adds = [term for term in adds if len(coded[term.variables])]
+    columns = scope.columns(terms, coded)
+    larger = scope.models.adding(columns, [coded[term.variables] for term in adds])
+    return [move for move in _moves(scope.models, columns, adds, larger, cost) if move.df]
+
+
+def _refit(fit: F, change: str | None) -> F:
+    """The updated fit, kept from the rows that only a dropped term had missing."""
+    chosen, frame = fit.update(change, weights=weights_on_rows(fit)), fit._frame
+    # Those weights only picked the rows, so the result does not report them.
+    chosen._call = replace(chosen._call, weights=fit._call.weights)
+    chosen._frame = replace(
+        chosen._frame, weighted=frame.weighted, n_missing=frame.n_missing, n_zero_weight=frame.n_zero_weight
+    )
+    return cast(F, chosen)
+
+
+def _table(path: Sequence[Stage], start: F, chosen: F, name: str) -> AnovaTable:
+    scores = [stage.score for stage in path]
+    df, saved = _terms.changes([scores[0], *scores[:-1]], scores)
+    df[0] = saved[0] = math.nan
+    columns = {
+        "step": [stage.change for stage in path],
+        "df": 0 - df,
+        "deviance": np.abs(saved),
+        "df_residual": [start.nobs - score.rank for score in scores],
+        "residual_deviance": [score.deviance for score in scores],
+        "aic": [stage.criterion for stage in path],
+    }
+    heading = ["Stepwise path", "", f"From: {start.formula}", f"To:   {chosen.formula}"]
+    titles = {"step": "Step", "df_residual": "Resid. Df", "aic": name}
+    return anova_table(pd.DataFrame(columns, index=range(1, len(path) + 1)), heading, titles=titles)

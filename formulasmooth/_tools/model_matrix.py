@@ -1,0 +1,41 @@
+"""The design of a formula, as a frame."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from formulasmooth._base.arrays import require_memory
+from formulasmooth._formula import model_frame
+
+
+def model_matrix(formula: str, data: Any, *, env: Mapping[str, Any] | None = None) -> pd.DataFrame:
+    """The model matrix that a formula makes of the data. R: ``model.matrix``.
+
+    Parameters
+    ----------
+    formula : str
+        With or without a response. Rows where the response is missing are left out, as in a fit.
+    data : DataFrame
+        A pandas, Polars or Arrow frame, or a dict of arrays.
+    env : dict, optional
+        Constants and functions that the formula names.
+
+    Returns
+    -------
+    DataFrame
+        A column for each coefficient, under R's name for it, on the labels of the complete rows.
+
+    Examples
+    --------
+    >>> import formulasmooth as fs
+    >>> fs.model_matrix("~ x + g", {"x": [1, 2, 3], "g": ["a", "b", "a"]})
+       (Intercept)    x   gb
+    0          1.0  1.0  0.0
+    1          1.0  2.0  1.0
+    2          1.0  3.0  0.0
+    """
+    rows = model_frame(formula, data, env=env, response="ignored").rows
+    n, p = rows.shape
+    require_memory(n * p, f"A model matrix of {n:,} rows and {p:,} columns", "Use fewer rows or terms.")
+    return pd.DataFrame(rows[:], rows.index, list(rows.design.column_names), copy=False)

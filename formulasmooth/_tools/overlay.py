@@ -1,0 +1,90 @@
+"""Several fits on one plot."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from formulasmooth._base.errors import Error
+from formulasmooth._results.fit import Fit
+from formulasmooth._tools.checks import require_fits
+
+
+def overlay(
+    *fits: Any,
+    labels: Sequence[str] | None = None,
+    ax: Any = None,
+    x: str | Sequence[str] | None = None,
+    at: Mapping[str, Any] | None = None,
+    interval: str | None = None,
+    level: float = 0.95,
+    points: bool = True,
+    truth: Callable[[pd.DataFrame], Any] | None = None,
+    **named: Any,
+) -> Any:
+    """Draw several fits of one response over their data. R: ``plot``, then ``lines`` for each fit.
+
+    Regressions are drawn as curves, classifiers as decision boundaries, and densities as curves over a rug.
+    The table from a sweep of ``fs.bias_variance`` is drawn against edf in two panels: squared bias with
+    variance, and training with test error. Given a single Axes, it has all four curves there.
+
+    Parameters
+    ----------
+    *fits
+        Results of one sort. They may differ in method, formula and rows. Or tables of sweeps.
+    labels : list of str, optional
+        A name for each fit. By default, its keyword or its call.
+    ax : Axes, optional
+        Where to draw. By default, a new figure.
+    x : str, optional
+        The data column to draw along, or two for classifiers. By default, the first that the fits use.
+    at : dict, optional
+        Values at which to hold other columns. By default, a number is at its median.
+    interval : {None, "confidence", "prediction", "simultaneous"}
+        A band for each regression, with coverage ``level``.
+    points : bool
+        Whether to draw the rows. They are those of the first fit that uses ``x``.
+    truth : callable, optional
+        For simulated data: maps a frame of the predictors to the true means, which are drawn as a broad
+        pale curve. For classifiers it gives the second class's probability, or a column for each class,
+        and the Bayes boundary is drawn.
+    **named
+        More fits, each labelled by its keyword, as in ``fs.compare``.
+
+    Returns
+    -------
+    Axes
+        For sweeps, an array of two.
+
+    Examples
+    --------
+    >>> cars = fs.datasets.load("cars")
+    >>> ax = fs.overlay(line=fs.lm("dist ~ speed", cars), loess=fs.loess("dist ~ speed", cars))
+    >>> [text.get_text() for text in ax.get_legend().get_texts()]
+    ['line', 'loess']
+    """
+    for name, value in named.items():
+        if not isinstance(value, Fit | pd.DataFrame):
+            raise Error(
+                f"overlay has no option {name!r}, and a {type(value).__name__} is not a fit to label. "
+                "The options are labels, ax, x, at, interval, level, points and truth."
+            )
+    keywords, fits = [*[None] * len(fits), *named], (*fits, *named.values())
+    sweeps = bool(fits) and all(isinstance(each, pd.DataFrame) for each in fits)
+    if not sweeps:
+        require_fits("overlay", fits)
+    if labels is not None and (
+        isinstance(labels, str) or not hasattr(labels, "__len__") or len(labels) != len(fits)
+    ):
+        raise Error(f"labels must be a list with a name for each of the {len(fits)} fits, not {labels!r}.")
+    if truth is not None and (sweeps or not callable(truth)):
+        raise Error(
+            "truth= goes with fits, and must be a function from a frame to true means, "
+            "such as lambda d: 2 * d['x']."
+        )
+    from formulasmooth._plots.overlay import draw, draw_sweeps
+
+    names = keywords if labels is None else [str(label) for label in labels]
+    if sweeps:
+        return draw_sweeps(fits, names, ax)
+    return draw(fits, names, ax, x, at, interval, level, points, truth)

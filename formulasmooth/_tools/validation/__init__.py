@@ -1,0 +1,1 @@
+"""Prediction error: comparison, cross-validation, and bias and variance."""

@@ -1,0 +1,157 @@
+"""The exact bias and variance of a linear smoother, for a known truth."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.arrays import Vector
+from formulasmooth._base.errors import Error, is_number, listing, warn
+from formulasmooth._base.threads import progress
+from formulasmooth._formula import DesignRows, Table
+from formulasmooth._models.glm.result import GlmFit
+from formulasmooth._results.prediction import in_place
+from formulasmooth._results.regression import Regression
+from formulasmooth._tools.checks import positions, require_fits
+from formulasmooth._tools.refit import refitted
+
+
+class _Truth(NamedTuple):
+    """At some rows: the true mean less any offset, and the variance of an observation of weight 1."""
+
+    mean: Vector
+    variance: Vector
+
+
+def bias_variance(
+    fit: Any, truth: Callable[[pd.DataFrame], Any], sigma: Any, at: Any = None, **sweep: Any
+) -> pd.DataFrame:
+    """The fit's bias and variance over new responses at the same rows, from the smoother's weights.
+
+    Parameters
+    ----------
+    fit
+        A regression. Its tuning value, and a robust fit's weights, are held fixed.
+    truth : callable
+        Maps a frame to the true mean of each row.
+    sigma : float or callable
+        The sd of an observation of weight 1, or a function from a frame to each row's.
+    at : DataFrame, optional
+        Where to judge the fit. By default, at its own rows.
+    **sweep
+        One argument of the model function and a list of values to refit with, such as ``k=[1, 5, 25]``.
+
+    Returns
+    -------
+    DataFrame
+        ``bias``, ``variance`` and ``mse`` for each row. With a sweep, a row for each value: ``edf``, the
+        means ``squared_bias`` and ``variance``, and the expected ``train_error`` and ``test_error``.
+        ``fs.overlay(sweep)`` draws those against ``edf``.
+
+    Examples
+    --------
+    >>> fit = fs.knn("dist ~ speed", fs.datasets.load("cars"), k=5)
+    >>> curve = fs.bias_variance(fit, lambda d: d["speed"] ** 2 / 6, 15, k=[2, 10, 40])
+    >>> int(curve["test_error"].idxmin())
+    10
+    """
+    require_fits("bias_variance", [fit])
+    _require_linear(fit)
+    if not callable(truth):
+        raise Error(
+            f"truth must be a function from a frame to true means, such as lambda d: 2 * d['x'], "
+            f"not a {type(truth).__name__}."
+        )
+    if not (callable(sigma) or (is_number(sigma) and sigma >= 0)):
+        raise Error(f"sigma must be a number of at least 0, or a function of a frame, not {sigma!r}.")
+    rows = fit._frame.rows
+    own = there = _truth_at(rows, fit._call.table, truth, sigma)
+    if at is not None:
+        at = Table.of(at)
+        rows = fit._frame.design.evaluate(at)
+        there = _truth_at(rows, at, truth, sigma)
+    if sweep:
+        return _swept(fit, own, there, None if at is None else rows, sweep)
+    bias, variance = _moments(fit, own, there, None if at is None else rows)
+    values = np.column_stack([bias, variance, bias**2 + variance])
+    values, index = (values, rows.index) if at is None else (in_place(rows, values), rows.input_index)
+    return pd.DataFrame(values, index=index.copy(), columns=["bias", "variance", "mse"])
+
+
+def _require_linear(fit: Any) -> None:
+    linear = not isinstance(fit, GlmFit) or (fit.family, fit.link) == ("gaussian", "identity")
+    if not (isinstance(fit, Regression) and linear):
+        raise Error(
+            f"bias_variance needs a fit that is linear in the response, and {fit._call} is not. "
+            "Use fs.cross_validate to estimate its error."
+        )
+
+
+def _truth_at(rows: DesignRows, table: Table, truth: Any, sigma: Any) -> _Truth:
+    def evaluated(name: str, function: Any) -> Vector:
+        given = function(table.take(positions(rows)).to_pandas()) if callable(function) else function
+        if np.shape(given) not in ((), (len(rows),)):
+            raise Error(
+                f"{name} must give one number for each of the {len(rows)} rows, not shape {np.shape(given)}."
+            )
+        if isinstance(given, pd.Series) and given.index.is_unique and rows.index.isin(given.index).all():
+            given = given.reindex(rows.index)
+        values = np.asarray(pd.to_numeric(np.ravel(given), errors="coerce"), dtype=float) + np.zeros(
+            len(rows)
+        )
+        if not (finite := np.isfinite(values)).all():
+            raise Error(
+                f"{name} must give finite numbers, and does not in rows {listing(rows.index[~finite])}."
+            )
+        return values
+
+    offset, sd = 0 if rows.offset is None else rows.offset, evaluated("sigma", sigma)
+    if (sd < 0).any():
+        raise Error(f"sigma must be at least 0, and is negative in rows {listing(rows.index[sd < 0])}.")
+    return _Truth(evaluated("truth", truth) - offset, sd**2)
+
+
+def _moments(fit: Regression, own: _Truth, there: _Truth, rows: DesignRows | None) -> tuple[Vector, Vector]:
+    """The bias and the variance at new rows, or at the fit's own."""
+    points = None if rows is None else fit._points(rows)
+    expected, variance, _ = fit._smoother.sweep(own.mean, points, own.variance * fit._smoother.row_variance)
+    if (missing := np.isnan(expected)).any():
+        labels = (fit._frame.rows if rows is None else rows).index[missing]
+        warn(f"{fit._call} has no data near rows {listing(labels)}, so their bias and variance are NaN.")
+    return expected - there.mean, variance
+
+
+def _swept(
+    fit: Regression, own: _Truth, there: _Truth, rows: DesignRows | None, sweep: dict[str, Any]
+) -> pd.DataFrame:
+    (name, given), *others = sweep.items()
+    values = list(given) if np.iterable(given) and not isinstance(given, str) else []
+    if others or not values:
+        raise Error(
+            f"A sweep takes one argument and a list of its values, such as edf=[3, 5, 8], not {sweep!r}."
+        )
+    if name in ("formula", "data", "weights", "env"):
+        raise Error(
+            f"A sweep keeps the rows and the design, so {name}= cannot vary. Sweep a tuning argument."
+        )
+    if rows is not None and not len(rows):
+        raise Error("at= has no complete row, so a sweep has nothing to average over.")
+    weights, table = fit._frame.weights, []
+    row_variance = own.variance / weights
+    for value in progress(values, len(values), f"Sweeping {name}"):
+        refit = refitted(fit, **{name: value})
+        _require_linear(refit)
+        bias, variance = _moments(refit, own, own, None)
+        train = np.average(bias**2 + variance + row_variance * (1 - 2 * refit._hat), weights=weights)
+        if rows is None:
+            parts = np.average([bias**2, variance, row_variance], axis=1, weights=weights)
+        else:
+            bias, variance = _moments(refit, own, there, rows)
+            parts = np.mean([bias**2, variance, there.variance], axis=1)
+        table.append((refit.edf, parts[0], parts[1], train, parts.sum()))
+    labels = [tuple(value) if np.ndim(value) else value for value in values]
+    index = pd.Index(labels, name="target_edf" if name == "edf" else name, tupleize_cols=False)
+    return pd.DataFrame(
+        table, index, ["edf", "squared_bias", "variance", "train_error", "test_error"], dtype=float
+    )

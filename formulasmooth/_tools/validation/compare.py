@@ -1,0 +1,61 @@
+"""Several fits of one response, side by side."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.arrays import Vector
+from formulasmooth._base.errors import Error
+from formulasmooth._formula import Table
+from formulasmooth._tools.checks import require_fits, same_rows_and_response
+from formulasmooth._tools.validation.held_out import losses
+
+
+def compare(*fits: Any, test: Any = None, **named: Any) -> pd.DataFrame:
+    """A ``glance`` row for each fit. They must share their rows, response and weights.
+
+    Parameters
+    ----------
+    *fits, **named
+        Regressions, or classifiers. A row is labelled by its keyword, or else by the fit's call.
+    test : DataFrame, optional
+        Other rows, with the response. ``test_error`` is the mean squared error there, or a classifier's
+        error rate, unweighted, over the rows that every fit can predict.
+
+    Returns
+    -------
+    DataFrame
+        In the order given. A number that a fit does not have is NaN.
+
+    Examples
+    --------
+    >>> cars = fs.datasets.load("cars")
+    >>> table = fs.compare(line=fs.lm("dist ~ speed", cars), curve=fs.loess("dist ~ speed", cars))
+    >>> table["edf"].round(1).to_dict()
+    {'line': 2.0, 'curve': 5.3}
+    """
+    every = [*fits, *named.values()]
+    require_fits("compare", every)
+    for fit in every:
+        if not hasattr(fit, "glance"):
+            raise Error(f"compare takes regressions and classifiers, and {fit._call} is neither.")
+    if len(kinds := {hasattr(fit, "classes"): fit for fit in every}) > 1:
+        raise Error(
+            f"{kinds[True]._call} is scored by its error rate and {kinds[False]._call} by its residuals, so "
+            "they cannot be compared. Fit both with fs.classify, which has method='lm' and 'logistic'."
+        )
+    same_rows_and_response(every)
+    labels: list[str] = []
+    for label in [*(str(fit._call) for fit in fits), *named]:
+        labels.append(f"{label} [{len(labels) + 1}]" if label in labels else label)
+    table = pd.concat([fit.glance() for fit in every]).set_axis(pd.Index(labels, name="model"))
+    return table if test is None else table.assign(test_error=_test_errors(every, Table.of(test)))
+
+
+def _test_errors(fits: list[Any], test: Table) -> Vector:
+    each = np.array([losses(fit, test) for fit in fits])
+    scored = ~np.isnan(each).any(axis=0)
+    if not scored.any():
+        raise Error("test= has no row that has a response and that every fit can predict.")
+    return each[:, scored].mean(axis=1)

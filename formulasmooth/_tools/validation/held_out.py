@@ -1,0 +1,25 @@
+"""A fit's loss at rows that it has not seen."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.arrays import Vector
+from formulasmooth._formula import Table
+from formulasmooth._models.classify.result import ClassifierFit
+from formulasmooth._results.prediction import in_place
+
+
+def losses(fit: Any, new: Table) -> Vector:
+    """Each row's squared error, or 1 for a wrong class. NaN where the row is incomplete or has no fit."""
+    rows = fit._frame.design.evaluate(new, response=True)
+    predicted = fit.predict(new)
+    if isinstance(fit, ClassifierFit):
+        codes = fit._labels.index().get_indexer(predicted.astype(object))
+        actual = in_place(rows, fit._labels.encode(rows).astype(float))
+        return np.where((codes < 0) | np.isnan(actual), math.nan, codes != actual)
+    y = rows.y
+    if y.ndim == 2:  # successes and failures
+        y = y[:, 0] / np.where(y.any(axis=1), y.sum(axis=1), math.nan)
+    return (in_place(rows, y) - predicted.to_numpy()) ** 2

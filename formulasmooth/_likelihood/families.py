@@ -56,7 +56,7 @@ class Family:
         return getattr(families, self.name.title())(link, check_link=False)
 
     @property
-    def counts(self) -> bool:
+    def known_dispersion(self) -> bool:
         """Whether the response is a count, whose dispersion is 1 and not estimated."""
         return self.name in ("binomial", "poisson")
 
@@ -123,7 +123,7 @@ class Family:
     def _clipped(self, eta: Vector) -> Vector:
         if self.link in _SIGMOID:
             return eta.clip(*_SIGMOID[self.link])
-        return np.maximum(eta, -300) if self.link == "log" and self.counts else eta
+        return np.maximum(eta, -300) if self.link == "log" and self.known_dispersion else eta
 
     def _chances(self, eta: Vector) -> tuple[Vector, Vector]:
         """The probabilities of success and of failure. ``1 - mu`` would lose the upper tail."""
@@ -149,9 +149,13 @@ class Family:
             if self.name == "gaussian":
                 deviance = gap**2
             else:
-                deviance = 2 * (_divergence(y, mu) if self.counts else _divergence(np.ones_like(y), y / mu))
+                deviance = 2 * (
+                    _divergence(y, mu) if self.known_dispersion else _divergence(np.ones_like(y), y / mu)
+                )
         deviance[~possible] = np.nan
-        if self.counts and self.link == LINKS[self.name][0]:  # a canonical link's slope is the variance
+        if (
+            self.known_dispersion and self.link == LINKS[self.name][0]
+        ):  # a canonical link's slope is the variance
             score, information = gap, variance
         else:
             slope = self._supplied.link.inverse_deriv(eta)
@@ -159,7 +163,9 @@ class Family:
         if (eta != beyond).any():  # past the clip the score is constant, and the deviance must agree with it
             deviance += 2 * np.maximum(score * np.nan_to_num(eta - beyond), 0)
         # Far out in a tail a row keeps a trace of weight, so that its columns stay in the model.
-        return Working(score, np.maximum(information, EPS) if self.counts else information, deviance)
+        return Working(
+            score, np.maximum(information, EPS) if self.known_dispersion else information, deviance
+        )
 
     def start(self, y: Vector, weights: Vector) -> Vector:
         """First means: the response, moved off the ends of its range."""
@@ -178,7 +184,7 @@ class Family:
 
     def on_boundary(self, mu: Vector) -> bool:
         """Whether a mean has come to an end of its range that the link can step over."""
-        if not self.counts or self.link in _SIGMOID:
+        if not self.known_dispersion or self.link in _SIGMOID:
             return False
         upper = self.name == "binomial" and mu.max() > 1 - 1e-8
         return bool(upper or self.link != "log" and mu.min() < 1e-10 * mu.mean())

@@ -238,7 +238,7 @@ def _newton(scoring: Scoring, state: Iterate, effects: Vector, fixed: Vector | N
 
 def _unit(scoring: Scoring, state: Iterate) -> float:
     """The size of one standard error in those coordinates."""
-    if scoring.family.counts:
+    if scoring.family.known_dispersion:
         return math.sqrt(min(1.0, scoring.weights.mean()))
     return math.sqrt(max(state.deviance, 0.0) / len(scoring.y))
 

@@ -42,7 +42,7 @@ class GlmSubmodels(Submodels):
         eta = linear_predictor(model, estimate)
         own = -2 * family.log_likelihood(model.y, eta, model.weights, self.trials, estimate.deviance)
         deviances = np.array([estimate.deviance, *(score.deviance for score in others)])
-        if family.counts:
+        if family.known_dispersion:
             return own + deviances - estimate.deviance
         with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has no dispersion
             if family.name == "gaussian":

@@ -78,7 +78,7 @@ class GlmStatistics(Projection):
         The weights of proportions, rates and measurements are trials, exposures and precisions, not counts.
         """
         frame = self._frame
-        if frame.weighted and self._family.counts and are_whole(frame.y):
+        if frame.weighted and self._family.known_dispersion and are_whole(frame.y):
             return self._hat * observation_weights(frame.weights) / frame.weights
         return self._hat
 
@@ -109,7 +109,7 @@ class GlmStatistics(Projection):
     def _rstudent(self) -> Vector:
         """Williams's (1987) approximation to the fall in deviance when a row is left out."""
         squares = self._deviance_residuals**2 + self._hat * self._pearson**2 / one_minus(self._hat)
-        scale = 1 if self._family.counts else self._deleted_sigma
+        scale = 1 if self._family.known_dispersion else self._deleted_sigma
         return np.copysign(np.sqrt(squares), self._deviance_residuals) / scale
 
     @cached
@@ -191,7 +191,7 @@ class GlmStatistics(Projection):
     @cached
     def dispersion(self) -> float:
         """1 for counts, and otherwise Pearson's statistic over ``df_residual``. R: ``sigma(fit)^2``."""
-        if self._family.counts:
+        if self._family.known_dispersion:
             return 1.0
         return criteria.ratio(float(self._pearson @ self._pearson), self.df_residual)
 
@@ -204,7 +204,7 @@ class GlmStatistics(Projection):
     def df_residual(self) -> float:
         """``nobs - edf``. R: ``df.residual``."""
         # A saturated model of counts still has its standard errors, so it needs no warning.
-        return self._residual_df() if self._family.counts else super().df_residual
+        return self._residual_df() if self._family.known_dispersion else super().df_residual
 
     @cached
     def rss(self) -> float:
@@ -229,6 +229,6 @@ class GlmStatistics(Projection):
         return self._family.log_likelihood(model.y, self._eta, model.weights, self._trials, self.deviance)
 
     def _information(self, cost: float) -> float:
-        if self.df_residual == 0 and not self._family.counts:
+        if self.df_residual == 0 and not self._family.known_dispersion:
             return math.nan
-        return -2 * self.log_likelihood + cost * (self.edf + (not self._family.counts))
+        return -2 * self.log_likelihood + cost * (self.edf + (not self._family.known_dispersion))

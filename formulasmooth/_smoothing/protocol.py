@@ -79,7 +79,7 @@ class Smoother(ABC):
         return self.sweep(hat=True).hat
 
     def variance(self, at: Points | None = None, row_variance: Vector | None = None) -> Vector:
-        """The variance of the smooth, if the rows have variances ``row_variance`` (by default ``1 / weights``)."""
+        """The variance of the smooth, given that of each row, which by default is ``1 / weights``."""
         return self.sweep(
             at=at, row_variance=self.row_variance if row_variance is None else row_variance
         ).variance

@@ -64,7 +64,7 @@ def test_plot_answers_the_mouse_when_no_reference_is_kept(few, read):
     ax = fs.explore(fs.loess("y ~ x", few, span=1)).ax
     gc.collect()
     drag(ax, (0.5, 4))
-    assert read.matrix(ax).shape == (2, 13)
+    assert read.rows(ax).shape == (2, 13)
 
 
 def test_toolbar_modes_leave_the_points_alone(few):

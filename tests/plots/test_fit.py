@@ -29,14 +29,14 @@ def test_curve_and_band_are_the_predictions_along_the_data_column(model, formula
     assert (ax.get_xlabel(), x[0], x[-1]) == ("x", data.x.min(), data.x.max())
     assert_allclose(y, expected["fit"])
     assert_allclose(read.band(ax), [x, expected["lower"], expected["upper"]])
-    assert_allclose(read.matrix(ax), [data.x, data.y])
+    assert_allclose(read.rows(ax), [data.x, data.y])
 
 
 def test_transformed_response_is_drawn_and_named_on_the_rows_used(data, read):
     data.loc[3, "x"] = np.nan
     ax = fs.lm("log(y) ~ x", data).plot()
     assert ax.get_ylabel() == "log(y)"
-    assert_allclose(read.matrix(ax)[1], np.log(data.y.drop(3)))
+    assert_allclose(read.rows(ax)[1], np.log(data.y.drop(3)))
 
 
 def test_each_level_has_a_curve_over_its_own_range(data, read):
@@ -67,7 +67,7 @@ def test_many_levels_get_a_note_in_place_of_a_legend(data, read):
 def test_dates_show_as_dates(zone, data, read):
     data["day"] = pd.date_range("2021-03-01", periods=len(data), freq="W", tz=zone)
     ax = fs.lm("y ~ day", data).plot()
-    assert_allclose(read.matrix(ax)[0], dates.date2num(data.day.tolist()), rtol=1e-12)
+    assert_allclose(read.rows(ax)[0], dates.date2num(data.day.tolist()), rtol=1e-12)
     assert "2022" in [tick.get_text() for tick in ax.get_xticklabels()]
 
 
@@ -77,7 +77,7 @@ def test_glm_is_on_the_response_scale(data, read):
     ((x, p),) = read.curves(ax)
     assert ax.get_ylabel() == "P(high = yes)"
     assert_allclose(p, fit.predict({"x": x}))
-    assert_allclose(read.matrix(ax)[1], data.high == "yes")
+    assert_allclose(read.rows(ax)[1], data.high == "yes")
 
 
 def test_exposure_turns_counts_into_rates(data, read):
@@ -86,14 +86,14 @@ def test_exposure_turns_counts_into_rates(data, read):
     ((x, rate),) = read.curves(ax)
     assert ax.get_ylabel() == "count / t"
     assert_allclose(rate, fit.predict({"x": x, "t": np.ones(len(x))}))
-    assert_allclose(read.matrix(ax)[1], data["count"] / data.t, atol=1e-12)
+    assert_allclose(read.rows(ax)[1], data["count"] / data.t, atol=1e-12)
 
 
 def test_offset_is_taken_out_of_the_rows_and_the_curve(data, read):
     ax, by_hand = fs.lm("y ~ x + offset(z)", data).plot(), fs.lm("I(y - z) ~ x", data).plot()
     assert ax.get_ylabel() == "y − offset(z)"
     assert_allclose(read.curves(ax), read.curves(by_hand))
-    assert_allclose(read.matrix(ax), read.matrix(by_hand))
+    assert_allclose(read.rows(ax), read.rows(by_hand))
 
 
 def test_area_is_proportional_to_weight(data, read):
@@ -120,7 +120,7 @@ def test_x_and_at_choose_a_slice(data, read):
     ((z, y),) = read.curves(ax)
     new = pd.DataFrame({"z": z, "x": 2, "g": "b", "u": data.u.quantile(interpolation="lower")})
     assert_allclose(y, fit.predict(new))
-    assert_allclose(read.matrix(ax)[1], data.y[data.g == "b"])
+    assert_allclose(read.rows(ax)[1], data.y[data.g == "b"])
     assert z[-1] == data.z[data.g == "b"].max()
     assert "At x = 2, u = " in read.note(ax)
 
@@ -131,7 +131,7 @@ def test_terms_agree_with_r(read):
     assert [ax.get_xlabel() for ax in axes] == ["hp", "wt", "qsec", "cyl"]
     for ax, term in zip(axes, r["terms"]["fit"], strict=True):
         assert ax.get_ylabel() == f"Partial for {term}"
-        assert_allclose(read.matrix(ax)[1], r["terms"]["partial"][term], atol=1e-8)
+        assert_allclose(read.rows(ax)[1], r["terms"]["partial"][term], atol=1e-8)
     for ax, term in zip(axes[:3], r["terms"]["fit"], strict=False):
         upper = np.add(r["terms"]["fit"][term], r["t"] * np.array(r["terms"]["se"][term]))
         assert_allclose(np.interp(cars[ax.get_xlabel()], *read.band(ax)[::2]), upper, atol=1e-8)
@@ -141,7 +141,7 @@ def test_gam_panels_are_its_terms_with_their_bands(data, read):
     fit = fs.gam("y ~ s(x) + s(z)", data)
     terms = fit.predict(type="terms", interval="confidence")
     for ax, name in zip(fit.plot(), "xz", strict=True):
-        assert_allclose(read.matrix(ax)[1], fit.partial_residuals()[f"s({name})"], atol=1e-9)
+        assert_allclose(read.rows(ax)[1], fit.partial_residuals()[f"s({name})"], atol=1e-9)
         assert_allclose(np.interp(data[name], *read.band(ax)[:2]), terms["lower"][f"s({name})"], atol=1e-9)
 
 

@@ -10,7 +10,7 @@ def test_each_fit_has_its_curve_over_one_set_of_rows(data, read):
     fits = fs.lm("y ~ 1", data), fs.lm("y ~ log(x)", data), fs.knn("y ~ x", data, k=9)
     ax = fs.overlay(*fits)
     assert read.legend(ax) == ['lm("y ~ 1")', 'lm("y ~ log(x)")', 'knn("y ~ x", k=9)']
-    assert_allclose(read.matrix(ax), [data.x, data.y])
+    assert_allclose(read.rows(ax), [data.x, data.y])
     for fit, (x, y) in zip(fits, read.curves(ax), strict=True):
         assert_allclose(y, fit.predict({"x": x}))
 

@@ -23,7 +23,7 @@ def test_diagnostics_agree_with_r(case, read):
     axes = fit.plot("diagnostics")
     expected = [r["x"], r["y"]], quantiles, [r["x"], np.abs(r["pearson"]) ** 0.5], [r["hat"], r["pearson"]]
     for ax, points in zip(axes, expected, strict=True):
-        assert_allclose(read.matrix(ax), points, atol=1e-6)
+        assert_allclose(read.rows(ax), points, atol=1e-6)
     assert_allclose(read.curves(axes[0], "trend")[0], [r["trend"]["x"], r["trend"]["y"]], atol=1e-6)
 
 
@@ -34,7 +34,7 @@ def test_contours_are_where_cooks_distance_is_a_half_and_one(read):
     def cooks(hat, standard):
         return standard**2 * hat / (fit.edf * (1 - hat))
 
-    assert_allclose(cooks(*read.matrix(ax)), fit.cooks_distance)
+    assert_allclose(cooks(*read.rows(ax)), fit.cooks_distance)
     for contour, level in zip(read.curves(ax, "cook"), [0.5, 0.5, 1, 1], strict=True):
         assert_allclose(cooks(*contour), level)
     assert [text.get_text() for text in read.marks(ax, "row label")] == list(
@@ -60,7 +60,7 @@ def test_row_of_leverage_one_is_left_out_with_a_note(data, read):
 
 def test_leverage_runs_along_the_predictor_or_else_the_rows(data, read):
     fit = fs.loess("y ~ x", data)
-    assert_allclose(read.matrix(fit.plot("leverage")), [data.x, fit.hatvalues])
+    assert_allclose(read.rows(fit.plot("leverage")), [data.x, fit.hatvalues])
     assert fs.lm("y ~ x + z", data).plot("leverage").get_xlabel() == "Row"
 
 
@@ -119,7 +119,7 @@ def test_large_diagnostics_keep_the_extremes(large, read):
     fit = fs.lm("y ~ x", large)
     axes = fit.plot("diagnostics")
     assert all(read.marks(ax, "row label")[0].get_text() == "77" for ax in axes)
-    assert_allclose(read.matrix(axes[1])[1][-100:], np.sort(fit.rstandard)[-100:])
+    assert_allclose(read.rows(axes[1])[1][-100:], np.sort(fit.rstandard)[-100:])
 
 
 def test_large_kernel_and_matrix_keep_all_of_the_weight(large, read):

@@ -62,11 +62,11 @@ class GlmFit(GlmStatistics):
         return (frame.y_levels or (0, 1))[1]
 
     def _quantile(self, level: float) -> float:
-        return float(ndtri(0.5 + level / 2)) if self._family.counts else super()._quantile(level)
+        return float(ndtri(0.5 + level / 2)) if self._family.known_dispersion else super()._quantile(level)
 
     @property
     def _sigma_df(self) -> float:
-        return math.inf if self._family.counts else self.df_residual
+        return math.inf if self._family.known_dispersion else self.df_residual
 
     def tidy(
         self,

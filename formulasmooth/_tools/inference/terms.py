@@ -100,7 +100,7 @@ def cost(criterion: str | float, n: int) -> float:
 
 
 def known_dispersion(fit: Unpenalised) -> bool:
-    return isinstance(fit, GlmFit) and fit._family.counts
+    return isinstance(fit, GlmFit) and fit._family.known_dispersion
 
 
 def chosen_test(fit: Unpenalised, test: str | None) -> str:

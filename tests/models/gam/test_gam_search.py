@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import formulasmooth as fs
 
-trial = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "gam_trial.py"))["trial"]
+trial = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "gam_trial.py"))["trial"]
 
 
 def test_gcv_ends_as_low_as_mgcvs_and_interpolates_only_where_it_does():

@@ -46,7 +46,14 @@ def copied(column: Any) -> Any:
 
 def converted(column: Any) -> pd.Series:
     """A Polars or Arrow column in pandas, on the default index."""
-    return _from_polars(column) if library(column) == "polars" else column.to_pandas()
+    if library(column) == "polars":
+        return _from_polars(column)
+    import pyarrow
+
+    kind = column.type
+    if pyarrow.types.is_dictionary(kind):  # Polars writes unsigned codes, and pandas takes signed ones
+        column = column.cast(pyarrow.dictionary(pyarrow.int64(), kind.value_type, kind.ordered))
+    return column.to_pandas()
 
 
 def _from_polars(column: Any) -> pd.Series:

@@ -16,7 +16,8 @@ def carried(values: pd.Series, old: Table, new: Table) -> pd.Series | None:
     """The values of the old rows, for the new ones. None unless those are provably among the old.
 
     Labels pair the rows, but ``reset_index`` and Polars number any rows from 0. So the columns must bear
-    the pairing out: all are unchanged, or the unchanged ones suffice to tell each row's value.
+    the pairing out: all are unchanged, or one has new values, as a simulated response does, or the
+    unchanged ones suffice to tell each row's value.
     """
     if not new.index.equals(old.index):
         try:
@@ -28,7 +29,9 @@ def carried(values: pd.Series, old: Table, new: Table) -> pd.Series | None:
     same = [name for name in shared if _equal(old.raw(name), new.raw(name))]
     if old.names and not same:
         return None
-    if len(same) < len(shared):
+    changed = [name for name in shared if name not in same]
+    replaced = len(changed) == 1 and not new.raw(changed[0]).isin(old.raw(changed[0])).all()
+    if changed and not replaced:
         keys = pd.DataFrame({at: old.raw(name).array for at, name in enumerate(same)})
         try:
             if keys.duplicated().sum() > keys.assign(value=values.array).duplicated().sum():

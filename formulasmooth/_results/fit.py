@@ -132,8 +132,7 @@ class Fit:
         formula : str, optional
             A dot stands for that side of the old formula, as in ``". ~ . + z"``.
         **changes
-            ``data``, or any other argument of the model function. Weights and ``env`` arrays follow their
-            rows into other data. If those rows cannot be told there, pass them again.
+            ``data``, or any other argument of the model function.
 
         Examples
         --------

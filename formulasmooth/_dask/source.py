@@ -15,6 +15,7 @@ from formulasmooth._dask.design import Gaps, frame_with_gaps, learn_design
 from formulasmooth._dask.fingerprint import Fingerprint
 from formulasmooth._dask.partitions import LazyColumn, Partitions, fieldwise
 from formulasmooth._formula import Design, ModelFrame, Table
+from formulasmooth._formula.magnitude import require_squares
 from formulasmooth._models.linear.ridge_path import RidgePath, TunableRidge
 from formulasmooth._models.projection import aliasing_limits, sparse_order, warn_if_doubtful
 from formulasmooth._numerics.qr import QRFactor, merge, reduce
@@ -23,7 +24,7 @@ from formulasmooth._numerics.refine import Pair, exact_sum, gradient
 from formulasmooth._results.fit import Call
 from formulasmooth._results.partitioned import PartitionedLinearFit, PartitionedRidgeFit
 from formulasmooth._results.partitioned_rows import Totals, frames
-from formulasmooth._results.statistics import less_offset, require_squares
+from formulasmooth._results.statistics import less_offset
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.tunable import Score, total_score

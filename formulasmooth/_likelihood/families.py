@@ -1,219 +1,301 @@
-"""The distributions and links of a generalised linear model. statsmodels supplies links and variances."""
+"""The distributions of a generalised linear model. ``eta`` is the linear predictor and ``mu`` the mean.
+
+A new family is a subclass of ``Family`` with its links, range, deviance and log-likelihood, listed in
+``FAMILIES``. statsmodels supplies its variance function. See McCullagh and Nelder (1989), chapter 2.
+"""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from scipy.special import gammaln, xlogy
 
 from formulasmooth._base.arrays import Mask, Vector
-from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, one_of
+from formulasmooth._likelihood.links import (
+    EPS,
+    Cauchit,
+    CLogLog,
+    Identity,
+    Inverse,
+    Link,
+    Log,
+    Logit,
+    Probit,
+    Sqrt,
+    from_statsmodels,
+)
 
-EPS = float(np.finfo(float).eps)
-
-LINKS = {  # the first of each is the default
-    "binomial": ("logit", "probit", "cloglog", "cauchit", "log", "identity"),
-    "poisson": ("log", "identity", "sqrt"),
-    "gamma": ("inverse", "log", "identity"),
-    "gaussian": ("identity", "log", "inverse"),
-}
-_STATSMODELS_NAMES = {"cloglog": "CLogLog", "cauchit": "Cauchy", "inverse": "InversePower"}
-# Within these linear predictors, neither outcome's probability underflows.
-_SIGMOID = {"logit": (-300, 300), "probit": (-26, 26), "cloglog": (-300, 5.8), "cauchit": (-1e15, 1e15)}
+WHOLE_TOLERANCE = 1e-7  # R's dpois and dbinom take a number this near an integer for that integer
+# Step-halving stops short of the edge of the range, so a mean this near an edge is taken to be on it.
+NEAR_ONE = 1e-8
+NEAR_ZERO = 1e-10  # as a share of the average mean
 
 
 class Working(NamedTuple):
-    """Each row's part in the likelihood, at prior weight 1."""
+    """Each row's contribution to the likelihood, at prior weight 1. Each array has shape (n,)."""
 
-    score: Vector  # the log-likelihood's derivative by the linear predictor
-    information: Vector  # the score's variance
+    score: Vector  # the derivative of the log-likelihood with respect to the linear predictor
+    information: Vector  # the variance of the score
     deviance: Vector
 
 
 @dataclass(frozen=True)
-class Family:
-    """A distribution with its link. ``eta`` is the linear predictor and ``mu`` the mean. R: ``family``."""
+class Family(ABC):
+    """A distribution with its link. R: ``family``."""
 
-    name: str
-    link: str
+    link: Link
 
-    @classmethod
-    def of(cls, name: str, link: str | None) -> "Family":
-        links = LINKS[one_of("family", name.lower() if isinstance(name, str) else name, LINKS)]
-        if link is not None and not (isinstance(link, str) and link in links):
-            raise Error(
-                f"link={link!r} does not go with family={name!r}. Choose from {', '.join(map(repr, links))}."
-            )
-        return cls(name.lower(), link or links[0])
+    name: ClassVar[str]
+    title: ClassVar[str]  # the name as R prints it
+    statsmodels_name: ClassVar[str]
+    links: ClassVar[tuple[type[Link], ...]]  # the first is the default
+    # With these links the log-likelihood is concave, and every linear predictor gives a possible mean.
+    concave_links: ClassVar[tuple[type[Link], ...]] = (Log,)
+    canonical_links: ClassVar[tuple[type[Link], ...]] = ()  # those whose slope is the variance function
+    safe_link: ClassVar[str] = Log.name  # a link that cannot leave the range
+    known_dispersion: ClassVar[bool] = False  # whether the dispersion is 1, and not estimated
+    is_proportion: ClassVar[bool] = False
+    has_constant_variance: ClassVar[bool] = False
+    # The range of the response, whether 0 is left out of it, and what to tell a user who breaks it.
+    least: ClassVar[float] = 0
+    most: ClassVar[float] = math.inf
+    excludes_zero: ClassVar[bool] = False
+    range_rule: ClassVar[str] = ""
 
-    @cached
-    def _supplied(self) -> Any:
-        from statsmodels.genmod import families
+    @abstractmethod
+    def deviance(self, y: Vector, mu: Vector) -> Vector:
+        """The unit deviance of each row. R: ``dev.resids``."""
 
-        link = getattr(families.links, _STATSMODELS_NAMES.get(self.link, self.link.title()))()
-        return getattr(families, self.name.title())(link, check_link=False)
+    @abstractmethod
+    def log_likelihood(
+        self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
+    ) -> float:
+        """The log-likelihood of a fit with this linear predictor and total deviance. R: ``logLik``."""
+
+    def variance(self, mu: Vector) -> Vector:
+        """The variance function."""
+        return from_statsmodels(self.link.statsmodels_name, self.statsmodels_name).variance(mu)
+
+    def start(self, y: Vector, weights: Vector) -> Vector:
+        """The starting means: the response, moved to where the link is finite. R: ``mustart``."""
+        return y
+
+    def nearest_response(self, value: float, trials: float | None) -> float:
+        """The possible response that is nearest to a value, or the value itself if none is nearest.
+
+        ``trials`` is the denominator of a proportion, or None if any proportion will do.
+        """
+        return min(max(value, self.least), self.most) if self._attains_zero else value
 
     @property
-    def known_dispersion(self) -> bool:
-        """Whether the response is a count, whose dispersion is 1 and not estimated."""
-        return self.name in ("binomial", "poisson")
+    def is_linear(self) -> bool:
+        """Whether maximum likelihood is least squares."""
+        return self.has_constant_variance and isinstance(self.link, Identity)
 
     @property
     def concave(self) -> bool:
-        """Whether the likelihood has one peak at most, and no boundary on the way to it."""
-        if self.name == "gaussian":
-            return self.link == "identity"
-        return self.link in (("logit", "probit", "cloglog") if self.name == "binomial" else ("log",))
+        """Whether the likelihood has at most one maximum, and no boundary on the way to it."""
+        return isinstance(self.link, self.concave_links)
 
     @property
-    def has_units(self) -> bool:
-        """Whether the linear predictor scales with the response."""
-        return self.link in ("identity", "inverse", "sqrt")
+    def _attains_zero(self) -> bool:
+        """Whether the range ends at a possible response of 0, so that a fitted mean may tend to 0."""
+        return self.least == 0 and not self.excludes_zero
 
     def predictor(self, mu: Vector) -> Vector:
         """The link function."""
         with np.errstate(all="ignore"):
-            # statsmodels raises a mean below 2e-16 to that, and its cloglog rounds 1 - mu.
-            if self.link == "log":
-                return np.log(np.where(mu > 0, mu, EPS))
-            if self.link == "cloglog":
-                return np.log(-np.log1p(-np.where(mu > 0, np.minimum(mu, 1 - EPS), EPS)))
-            return self._supplied.link(mu)
+            return self.link.predictor(mu)
 
     def mean(self, eta: Vector) -> Vector:
         """The inverse of the link function."""
         with np.errstate(all="ignore"):
-            # The textbook forms, 1 - exp(-exp(eta)) and 1/2 + arctan(eta) / pi, round the lower tail to 0.
-            if self.link == "cloglog":
-                return -np.expm1(-np.exp(eta))
-            if self.link == "cauchit":
-                return np.arctan2(1, -eta) / np.pi
-            return self._supplied.link.inverse(eta)
+            return self.link.mean(eta)
+
+    def slope(self, eta: Vector) -> Vector:
+        """The derivative of the mean with respect to the linear predictor."""
+        with np.errstate(all="ignore"):
+            return self.link.slope(eta)
+
+    def impossible(self, y: Vector) -> Mask:
+        """Where a value is outside the family's range."""
+        return (y <= 0 if self.excludes_zero else y < self.least) | (y > self.most)
 
     def outside(self, eta: Vector) -> Mask:
         """Where no mean in the family's range has this linear predictor. R: ``validmu`` and ``valideta``."""
-        if self.name == "gaussian":
-            return (eta == 0) & (self.link == "inverse")
-        below = (eta <= 0 if self.name == "gamma" else eta < 0) & self.has_units
-        above = eta > {"log": 0, "identity": 1}.get(self.link, np.inf)
-        return below | (above & (self.name == "binomial"))
+        mu = self.mean(eta)  # it equals an asymptote only by underflow
+        return self.link.undefined(eta) | (self.impossible(mu) & (mu != self.link.asymptotes[0]))
 
     def mean_between(self, eta: Vector, lower: Vector, upper: Vector) -> tuple[Vector, Vector]:
-        """An interval about ``eta``, carried to the response's scale and cut to the family's range."""
-        if self.link == "sqrt":
-            lower = np.maximum(lower, 0)
-        low, high = self.mean(lower), self.mean(upper)
-        if self.link == "inverse":  # it falls, and passes through infinity at zero
-            crosses = (lower <= 0) & (upper >= 0)
-            low, high = (
-                np.where(crosses & (eta < 0), -np.inf, high),
-                np.where(crosses & (eta > 0), np.inf, low),
-            )
-        least, most = -np.inf if self.name == "gaussian" else 0, 1 if self.name == "binomial" else np.inf
-        return np.clip(low, least, most), np.clip(high, least, most)
-
-    def slope(self, eta: Vector) -> Vector:
-        """The derivative of the mean by the linear predictor."""
+        """An interval about ``eta``, transformed to the response's scale and cut to the family's range."""
         with np.errstate(all="ignore"):
-            # The logit's slope is even, and statsmodels' formula for it overflows in the upper tail.
-            return self._supplied.link.inverse_deriv(-np.abs(eta) if self.link == "logit" else eta)
+            low, high = self.link.mean_between(eta, lower, upper)
+        return np.clip(low, self.least, self.most), np.clip(high, self.least, self.most)
 
     def _clipped(self, eta: Vector) -> Vector:
-        if self.link in _SIGMOID:
-            return eta.clip(*_SIGMOID[self.link])
-        return np.maximum(eta, -300) if self.link == "log" and self.known_dispersion else eta
+        """The linear predictor, held where the variance does not underflow."""
+        return eta.clip(*self.link.accurate_range) if self._attains_zero else eta
 
-    def _chances(self, eta: Vector) -> tuple[Vector, Vector]:
-        """The probabilities of success and of failure. ``1 - mu`` would lose the upper tail."""
+    def _row_terms(self, y: Vector, eta: Vector) -> tuple[Vector, Vector, Vector]:
+        """The residual, variance and deviance of each row."""
         mu = self.mean(eta)
-        if self.link == "cloglog":
-            return mu, np.exp(-np.exp(eta))
-        return mu, self.mean(-eta) if self.link in _SIGMOID else 1 - mu
+        deviance = self.deviance(y, mu)
+        deviance[self.link.undefined(eta) | (mu <= self.least)] = np.nan
+        return y - mu, self.variance(mu), deviance
 
     def working(self, y: Vector, eta: Vector) -> Working:
         """The score, information and deviance of each row. The deviance is NaN for an impossible mean."""
-        beyond, eta = eta, self._clipped(eta)
-        if self.name == "binomial":
-            mu, rest = self._chances(eta)
-            gap, variance, possible = y * rest - (1 - y) * mu, mu * rest, (mu > 0) & (rest > 0)
-            if (y * (1 - y)).any():
-                deviance = 2 * (_divergence(y, mu) + _divergence(1 - y, rest))
-            else:
-                deviance = -2 * np.log(y * mu + (1 - y) * rest)
+        clipped = self._clipped(eta)
+        residuals, variance, deviance = self._row_terms(y, clipped)
+        if isinstance(self.link, self.canonical_links):
+            score, information = residuals, variance
         else:
-            mu = self.mean(eta)
-            gap, variance = y - mu, self._supplied.variance(mu)
-            possible = ((eta if self.link == "sqrt" else mu) > 0) | (self.name == "gaussian")
-            if self.name == "gaussian":
-                deviance = gap**2
-            else:
-                deviance = 2 * (
-                    _divergence(y, mu) if self.known_dispersion else _divergence(np.ones_like(y), y / mu)
-                )
-        deviance[~possible] = np.nan
-        if (
-            self.known_dispersion and self.link == LINKS[self.name][0]
-        ):  # a canonical link's slope is the variance
-            score, information = gap, variance
-        else:
-            slope = self._supplied.link.inverse_deriv(eta)
-            score, information = gap * (slope / variance), slope * (slope / variance)
-        if (eta != beyond).any():  # past the clip the score is constant, and the deviance must agree with it
-            deviance += 2 * np.maximum(score * np.nan_to_num(eta - beyond), 0)
-        # Far out in a tail a row keeps a trace of weight, so that its columns stay in the model.
-        return Working(
-            score, np.maximum(information, EPS) if self.known_dispersion else information, deviance
-        )
-
-    def start(self, y: Vector, weights: Vector) -> Vector:
-        """First means: the response, moved off the ends of its range."""
-        if self.name == "binomial":
-            return (weights * y + 0.5) / (weights + 1)
-        if self.name == "poisson":
-            return y + 0.1
-        linkable = y > 0 if self.link == "log" else y != 0 if self.link == "inverse" else True
-        return np.where(linkable, y, np.abs(y).mean())
+            slope = self.slope(clipped)
+            score, information = residuals * (slope / variance), slope * (slope / variance)
+        if (clipped != eta).any():  # beyond the clip the score is constant, so the deviance is linear
+            deviance += 2 * np.maximum(score * np.nan_to_num(clipped - eta), 0)
+        # A row far out in a tail keeps a tiny weight, so that its columns do not look aliased.
+        return Working(score, np.maximum(information, EPS) if self._attains_zero else information, deviance)
 
     def side(self, y: Vector) -> Vector:
-        """+1 or -1 where only that infinite linear predictor fits the response exactly, and 0 elsewhere."""
-        upper = (y == 1) & (self.link in _SIGMOID)
-        lower = (y == 0) & (self.link in (*_SIGMOID, "log"))
-        return upper.astype(float) - lower
+        """+1 or -1 where only a linear predictor of that infinity fits the response, and 0 elsewhere."""
+        lower, upper = self.link.asymptotes
+        return (y == upper).astype(float) - (y == lower)
 
     def on_boundary(self, mu: Vector) -> bool:
-        """Whether a mean has come to an end of its range that the link can step over."""
-        if not self.known_dispersion or self.link in _SIGMOID:
-            return False
-        upper = self.name == "binomial" and mu.max() > 1 - 1e-8
-        return bool(upper or self.link != "log" and mu.min() < 1e-10 * mu.mean())
+        """Whether a mean has reached an end of the range that is not an asymptote of the link."""
+        lower, upper = self.link.asymptotes
+        return self._attains_zero and bool(
+            (upper != self.most and mu.max() > self.most - NEAR_ONE)
+            or (lower != self.least and mu.min() < NEAR_ZERO * mu.mean())
+        )
+
+
+class Binomial(Family):
+    """The response is a proportion, and its prior weight is its number of trials."""
+
+    name, title, statsmodels_name = "binomial", "binomial", "Binomial"
+    links = (Logit, Probit, CLogLog, Cauchit, Log, Identity)
+    concave_links, canonical_links, safe_link = (Logit, Probit, CLogLog), (Logit,), Logit.name
+    known_dispersion, is_proportion, most = True, True, 1
+    range_rule = (
+        "needs values between 0 and 1. Write cbind(successes, failures) for counts, factor(y) for two other "
+        "codes, or choose another family=."
+    )
+
+    def deviance(self, y: Vector, mu: Vector, complement: Vector | None = None) -> Vector:
+        """``complement`` is ``1 - mu``, if that is known more accurately than by subtraction."""
+        complement = 1 - mu if complement is None else complement
+        if (y * (1 - y)).any():
+            return 2 * (_divergence(y, mu) + _divergence(1 - y, complement))
+        return -2 * np.log(y * mu + (1 - y) * complement)
+
+    def _row_terms(self, y: Vector, eta: Vector) -> tuple[Vector, Vector, Vector]:
+        mu, complement = self.mean(eta), self.link.complement(eta)
+        deviance = self.deviance(y, mu, complement)
+        deviance[(mu <= 0) | (complement <= 0)] = np.nan
+        return y * complement - (1 - y) * mu, mu * complement, deviance
 
     def log_likelihood(
         self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
     ) -> float:
-        """R: ``logLik``. A binomial row is ``weights / trials`` copies of ``trials`` trials."""
-        if self.name == "binomial":
-            won, size = np.round(trials * y), np.round(trials)
-            if (trials == 1).all() and (won == y).all():
-                return -deviance / 2
-            mu, rest = self._chances(self._clipped(eta))
-            ways = gammaln(size + 1) - gammaln(won + 1) - gammaln(size - won + 1)
-            return float(weights / trials @ (ways + xlogy(won, mu) + xlogy(size - won, rest)))
+        """A row counts as ``weights / trials`` copies of ``trials`` trials."""
+        successes, size = np.round(trials * y), np.round(trials)
+        if (trials == 1).all() and (successes == y).all():
+            return -deviance / 2
+        eta, failures = self._clipped(eta), size - successes
+        log_choose = gammaln(size + 1) - gammaln(successes + 1) - gammaln(failures + 1)
+        logs = log_choose + xlogy(successes, self.mean(eta)) + xlogy(failures, self.link.complement(eta))
+        return float(weights / trials @ logs)
+
+    def start(self, y: Vector, weights: Vector) -> Vector:
+        return (weights * y + 0.5) / (weights + 1)
+
+    def nearest_response(self, value: float, trials: float | None) -> float:
+        proportion = float(super().nearest_response(value, trials))
+        return min(round(proportion * trials) / trials, 1.0) if trials else proportion
+
+
+class Poisson(Family):
+    name, title, statsmodels_name = "poisson", "poisson", "Poisson"
+    links, canonical_links, known_dispersion = (Log, Identity, Sqrt), (Log,), True
+    range_rule = "needs counts, which are never negative. Use another family."
+
+    def deviance(self, y: Vector, mu: Vector) -> Vector:
+        return 2 * _divergence(y, mu)
+
+    def log_likelihood(
+        self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
+    ) -> float:
         mu = self.mean(eta)
-        if self.name == "poisson":
-            return float(weights @ (xlogy(y, mu) - mu - gammaln(y + 1))) if are_whole(y) else -math.inf
+        return float(weights @ (xlogy(y, mu) - mu - gammaln(y + 1))) if are_whole(y) else -math.inf
+
+    def start(self, y: Vector, weights: Vector) -> Vector:
+        return y + 0.1  # R's choice, so that the iterations are counted alike
+
+    def nearest_response(self, value: float, trials: float | None) -> float:
+        return float(max(round(value), 0))
+
+
+class Gamma(Family):
+    name, title, statsmodels_name = "gamma", "Gamma", "Gamma"
+    links, excludes_zero = (Inverse, Log, Identity), True
+    range_rule = 'needs positive values. Drop those rows, or use "gaussian".'
+
+    def deviance(self, y: Vector, mu: Vector) -> Vector:
+        return 2 * _divergence(np.ones_like(y), y / mu)
+
+    def log_likelihood(
+        self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
+    ) -> float:
         if deviance <= 0:
             return math.inf
-        if self.name == "gamma":
-            shape = weights.sum() / deviance
-            scaled = shape * y / mu
-            return float(weights @ (shape * np.log(scaled) - scaled - np.log(y) - gammaln(shape)))
+        shape = weights.sum() / deviance
+        scaled = shape * y / self.mean(eta)
+        return float(weights @ (shape * np.log(scaled) - scaled - np.log(y) - gammaln(shape)))
+
+
+class Gaussian(Family):
+    name, title, statsmodels_name = "gaussian", "gaussian", "Gaussian"
+    links, concave_links, canonical_links = (Identity, Log, Inverse), (Identity,), (Identity,)
+    has_constant_variance, least = True, -math.inf
+
+    def deviance(self, y: Vector, mu: Vector) -> Vector:
+        return (y - mu) ** 2
+
+    def log_likelihood(
+        self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
+    ) -> float:
+        if deviance <= 0:
+            return math.inf
         return float(np.log(weights).sum() - len(y) * (math.log(2 * math.pi * deviance / len(y)) + 1)) / 2
+
+    def start(self, y: Vector, weights: Vector) -> Vector:
+        # The response may be any number, but the link may not take it.
+        unlinkable = (y <= self.link.asymptotes[0]) | ~np.isfinite(self.predictor(y))
+        return np.where(unlinkable, np.abs(y).mean(), y)
+
+
+FAMILIES: dict[str, type[Family]] = {family.name: family for family in (Binomial, Poisson, Gamma, Gaussian)}
+GAUSSIAN = Gaussian(Identity())
+
+
+def family_named(name: str, link: str | None = None) -> Family:
+    """The family that a user names, in either case, with the named link or its default one."""
+    family = FAMILIES[one_of("family", name.lower() if isinstance(name, str) else name, FAMILIES)]
+    links = {choice.name: choice for choice in family.links}
+    if link is not None and not (isinstance(link, str) and link in links):
+        raise Error(
+            f"link={link!r} does not go with family={name!r}. Choose from {', '.join(map(repr, links))}."
+        )
+    return family(links[link]() if link else family.links[0]())
 
 
 def _divergence(a: Vector, b: Vector) -> Vector:
-    """``a log(a / b) - (a - b)``, in a form that keeps its digits where the two are close."""
+    """``a log(a / b) - (a - b)``, in a form that stays accurate where the two are close."""
     gap = a - b
     ratio = np.where(a > 0, gap / b, 0)
     log = np.log1p(np.maximum(ratio, -0.5))
@@ -222,6 +304,6 @@ def _divergence(a: Vector, b: Vector) -> Vector:
     return a * log - gap
 
 
-def are_whole(values: Vector, tolerance: float = 1e-7) -> bool:
-    """Whether all the values are whole numbers, but for rounding."""
+def are_whole(values: Vector, tolerance: float = WHOLE_TOLERANCE) -> bool:
+    """Whether all the values are whole numbers, apart from rounding error."""
     return bool((np.abs(values - np.round(values)) <= tolerance + 4 * EPS * values).all())

@@ -11,7 +11,8 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import progress
-from formulasmooth._likelihood.families import EPS, Family
+from formulasmooth._likelihood.families import Family
+from formulasmooth._likelihood.links import EPS
 from formulasmooth._likelihood.scoring import Blocks, Iterate, Scoring, Submatrix
 from formulasmooth._likelihood.separation import Ray, coefficient_signs, find_ray, null_space
 from formulasmooth._numerics.qr import origin
@@ -117,7 +118,7 @@ def _maximise(scoring: Scoring) -> tuple[Iterate, Ray | None, int]:
     state = scoring.at(np.zeros(scoring.x.x.shape[1]), guess)
     if state is None:
         raise NotConverged(
-            f"The {family.link} link gives this response no starting values. Try another link."
+            f"The {family.link.name} link gives this response no starting values. Try another link."
         )
     if not len(scoring.y):
         return state, None, 0
@@ -156,9 +157,9 @@ def _fit_from(scoring: Scoring, near: Estimate) -> Estimate | None:
 def _refuse_boundary(family: Family, state: Iterate) -> None:
     if family.on_boundary(family.mean(state.eta)):
         raise NotConverged(
-            f"The fit did not converge inside the {family.name} family's range: the {family.link} link lets "
-            "a fitted mean reach its boundary, where standard errors have no meaning. Use the default link, "
-            "which cannot leave the range."
+            f"The fit did not converge inside the {family.name} family's range: the {family.link.name} link "
+            "lets a fitted mean reach its boundary, where standard errors have no meaning. Use the default "
+            "link, which cannot leave the range."
         )
 
 
@@ -174,8 +175,9 @@ def _first_step(scoring: Scoring, start: Iterate) -> Iterate:
             state = state or scoring.at(start.root @ constant * (level - offset))
     if state is None:
         raise NotConverged(
-            f"The fit did not converge: no coefficients were found for which the {family.link} link keeps "
-            f"every mean within the {family.name} family's range. Add an intercept, or try another link."
+            f"The fit did not converge: no coefficients were found for which the {family.link.name} link "
+            f"keeps every mean within the {family.name} family's range. Add an intercept, or try another "
+            "link."
         )
     return state
 
@@ -208,7 +210,7 @@ def iterate(
             break
     raise NotConverged(
         f"The fit did not converge: the likelihood of the {scoring.family.name} family with the "
-        f"{scoring.family.link} link has no maximum that Fisher scoring can reach. "
+        f"{scoring.family.link.name} link has no maximum that Fisher scoring can reach. "
         "Try another link or fewer terms."
     )
 
@@ -246,6 +248,6 @@ def _unit(scoring: Scoring, state: Iterate) -> float:
 def _rounding(scoring: Scoring, state: Iterate) -> float:
     """The length of step that rounding error alone can give."""
     terms = float(column_norms(state.factor.x) @ np.abs(state.coefficients))
-    floor = 0 if scoring.family.has_units else 1
+    floor = 0 if scoring.family.link.has_units else 1
     rows = math.sqrt(state.weights @ np.square(scoring.offset) + floor * state.weights.sum())
     return 8 * EPS * (terms + rows + state.solution.condition * math.sqrt(abs(state.deviance)))

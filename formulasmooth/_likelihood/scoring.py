@@ -164,7 +164,7 @@ class Scoring:
                 return self.weights[rows] * family.working(self.y[rows], eta).score
 
             eta = state.eta[rows]
-            width = 1e-4 * (np.abs(eta) if family.has_units else 1)
+            width = 1e-4 * (np.abs(eta) if family.link.has_units else 1)
             z = block @ root[used]
             return z.T * ((score(eta - width) - score(eta + width)) / (2 * width)) @ z
 

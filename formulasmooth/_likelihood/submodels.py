@@ -45,7 +45,7 @@ class GlmSubmodels(Submodels):
         if family.known_dispersion:
             return own + deviances - estimate.deviance
         with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has no dispersion
-            if family.name == "gaussian":
+            if family.has_constant_variance:
                 rise = n * np.log(deviances / estimate.deviance)
             else:
                 rise = (deviances - estimate.deviance) / ratio(

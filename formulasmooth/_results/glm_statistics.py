@@ -124,7 +124,7 @@ class GlmStatistics(Projection):
     @property
     def link(self) -> str:
         """The link function's name."""
-        return self._family.link
+        return self._family.link.name
 
     @property
     def iterations(self) -> int:

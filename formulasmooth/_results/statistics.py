@@ -8,14 +8,12 @@ import pandas as pd
 from scipy.linalg.blas import dnrm2
 
 from formulasmooth._base.arrays import Points, Vector, dot
-from formulasmooth._base.errors import Error, warn
-from formulasmooth._formula import Design, DesignRows, ModelFrame
+from formulasmooth._base.errors import warn
+from formulasmooth._formula import DesignRows, ModelFrame
+from formulasmooth._formula.magnitude import require_squares
 from formulasmooth._results.fit import Call, Fit, cached
 from formulasmooth._smoothing import criteria, influence
 from formulasmooth._smoothing.protocol import Smoother, Sweep
-
-# float64 spans 1e-308 to 1e308. This leaves room to square residuals of quite another size.
-LARGEST_NORM = 1e140
 
 
 def less_offset(frame: ModelFrame) -> Vector:
@@ -28,16 +26,6 @@ def response(frame: ModelFrame) -> Vector:
     y = less_offset(frame)
     require_squares(frame.design, dnrm2(y * np.sqrt(frame.weights) if frame.weighted else y))
     return y
-
-
-def require_squares(design: Design, norm: float) -> None:
-    """Refuse a response with this weighted norm if its sums of squares would overflow or round to zero."""
-    if norm and not 1 / LARGEST_NORM < norm < LARGEST_NORM:
-        raise Error(
-            f"The response {design.response} is too {'small' if norm < 1 else 'large'} for float64 to hold "
-            f"its sums of squares: its weighted norm is {norm:.0e}, and must be between "
-            f"{1 / LARGEST_NORM:.0e} and {LARGEST_NORM:.0e}. Change its units, or those of the weights."
-        )
 
 
 class Statistics(Fit):

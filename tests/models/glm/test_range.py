@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import formulasmooth as fs
-from formulasmooth._likelihood.families import Family
+from formulasmooth._likelihood.families import family_named
 
 
 def rising():
@@ -83,7 +83,7 @@ def test_a_plotted_curve_stops_at_the_edge_of_the_range():
     ],
 )
 def test_links_keep_their_tails(link, eta, mean, slope):
-    family, at = Family("binomial", link), np.array([float(eta)])
+    family, at = family_named("binomial", link), np.array([float(eta)])
     assert_allclose([family.mean(at)[0], family.slope(at)[0]], [mean, slope], rtol=1e-10)
 
 

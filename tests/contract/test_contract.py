@@ -1,30 +1,48 @@
-"""What holds for every smoother."""
+"""What holds for every regression model. To add a model, add a line to ``CASES``."""
 
 import pickle
-from dataclasses import dataclass, field
+import sys
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from support import state
 
 import formulasmooth as fs
-from formulasmooth._base import compiling
+from formulasmooth._base import compiling, threads
 from formulasmooth._models.local import smoother as local
-from formulasmooth._numerics import qr
-from formulasmooth._smoothing import knn, protocol
+from formulasmooth._models.spline import intervals
+from formulasmooth._tools.contract import check_matrix, check_sweep
+
+PER_ROW = ("fitted", "hatvalues", "rstandard", "cooks_distance", "loo_residuals")
+# The derivative of each link function with respect to the mean.
+LINK_SLOPES = {"log": lambda mu: 1 / mu, "logit": lambda mu: 1 / (mu * (1 - mu))}
 
 
 @dataclass
 class Case:
+    """A model, and the properties that decide which tests apply to it."""
+
     function: str
-    formula: str
+    formula: str  # on the columns of ``DATA``
     options: dict[str, Any] = field(default_factory=dict)
     degree: int = 0  # of the polynomials in x that it reproduces
-    refit: str | None = None  # how to leave a row out so that all else is held
+    refit: str | None = None  # "drop" or "fade": how to leave a row out so that all else is held
+    _: KW_ONLY
+    link: str | None = None  # a key of LINK_SLOPES; the formula must then have z as a linear term
     linear: bool = True  # whether S is the same for every y
+    slopes: bool = False  # whether it has derivative=1
+    shortcut: bool = True  # whether the leave-one-out residual is e / (1 - h)
+    exact_df: bool = True  # whether df_residual is the expected RSS over sigma squared
+    lacks: tuple[str, ...] = ()  # those of PER_ROW, "smoother_matrix" and "interval" that it does not have
     tolerance: float = 1e-8
+
+    @property
+    def is_smoother(self):
+        return "smoother_matrix" not in self.lacks
 
     def fit(self, data, **changes):
         return getattr(fs, self.function)(self.formula, data, **{"weights": "w", **self.options, **changes})
@@ -33,28 +51,38 @@ class Case:
 CASES = {
     "lm": Case("lm", "y ~ poly(x, 2) + z + g", degree=2, refit="drop"),
     "ridge": Case("ridge", "y ~ x + z + g", {"penalty": 3}),
-    "knn": Case("knn", "y ~ x", {"k": 6}, refit="drop"),
-    "knn, two predictors": Case("knn", "y ~ x + z", {"k": 6}),
-    "knn, unscaled": Case("knn", "y ~ x + z", {"k": 6, "scale": False}, refit="drop"),
-    "knn by level": Case("knn", "y ~ x + g", {"k": 4}, refit="drop"),
+    "knn": Case("knn", "y ~ x", {"k": 6}, refit="drop", shortcut=False),
+    "knn, two predictors": Case("knn", "y ~ x + z", {"k": 6}, shortcut=False),
+    "knn, unscaled": Case("knn", "y ~ x + z", {"k": 6, "scale": False}, refit="drop", shortcut=False),
+    "knn by level": Case("knn", "y ~ x + g", {"k": 4}, refit="drop", shortcut=False),
     "Nadaraya-Watson": Case("locpoly", "y ~ x", {"bandwidth": 0.6, "degree": 0}, refit="drop"),
-    "locpoly": Case("locpoly", "y ~ x", {"bandwidth": 0.7}, 1, "drop"),
+    "locpoly": Case("locpoly", "y ~ x", {"bandwidth": 0.7}, 1, "drop", slopes=True),
     "locpoly, cubic": Case(
-        "locpoly", "y ~ x", {"bandwidth": 3, "degree": 3, "kernel": "biweight"}, 3, "drop"
+        "locpoly", "y ~ x", {"bandwidth": 3, "degree": 3, "kernel": "biweight"}, 3, "drop", slopes=True
     ),
     "locpoly, two predictors": Case("locpoly", "y ~ x + z", {"bandwidth": [1.5, 2]}, 1, "drop"),
-    "locpoly by level": Case("locpoly", "y ~ x * g", {"bandwidth": 4, "kernel": "epanechnikov"}, 1, "drop"),
-    "loess": Case("loess", "y ~ x", {"span": 0.4}, 2, "fade"),
-    "loess, wide": Case("loess", "y ~ x", {"span": 1.5, "degree": 1}, 1, "fade"),
+    "locpoly by level": Case(
+        "locpoly", "y ~ x * g", {"bandwidth": 4, "kernel": "epanechnikov"}, 1, "drop", slopes=True
+    ),
+    "loess": Case("loess", "y ~ x", {"span": 0.4}, 2, "fade", slopes=True),
+    "loess, wide": Case("loess", "y ~ x", {"span": 1.5, "degree": 1}, 1, "fade", slopes=True),
     "loess, two predictors": Case("loess", "y ~ x + z", {}, 2, "fade"),
-    "loess by level": Case("loess", "y ~ x + g", {}, 2, "fade"),
-    "loess, interpolated": Case("loess", "y ~ x", {"span": 0.5, "surface": "interpolate"}, 2),
+    "loess by level": Case("loess", "y ~ x + g", {}, 2, "fade", slopes=True),
+    "loess, interpolated": Case("loess", "y ~ x", {"span": 0.5, "surface": "interpolate"}, 2, slopes=True),
     "loess, interpolated in two": Case("loess", "y ~ x + z", {"surface": "interpolate"}, 2),
-    "loess, robust": Case("loess", "y ~ x", {"span": 0.5, "family": "symmetric"}, 2, linear=False),
-    "loess, robust by level": Case("loess", "y ~ x + g", {"family": "symmetric"}, 2, linear=False),
-    "smooth_spline": Case("smooth_spline", "y ~ x", {"penalty": 1e-3}, 1, "fade"),
-    "smooth_spline by level": Case("smooth_spline", "y ~ x + g", {"penalty": 1e-3}, 1),
-    "gam": Case("gam", "y ~ s(x, k=7) + z + g", degree=1, linear=False, tolerance=1e-5),
+    "loess, robust": Case(
+        "loess", "y ~ x", {"span": 0.5, "family": "symmetric"}, 2, linear=False, slopes=True
+    ),
+    "loess, robust by level": Case(
+        "loess", "y ~ x + g", {"family": "symmetric"}, 2, linear=False, slopes=True
+    ),
+    "smooth_spline": Case("smooth_spline", "y ~ x", {"penalty": 1e-3}, 1, "fade", slopes=True),
+    "smooth_spline by level": Case("smooth_spline", "y ~ x + g", {"penalty": 1e-3}, 1, slopes=True),
+    "gam": Case("gam", "y ~ s(x, k=7) + z + g", degree=1, linear=False, exact_df=False, tolerance=1e-5),
+    "glm, gaussian": Case("glm", "y ~ poly(x, 2) + z + g", {"family": "gaussian"}, 2, "drop"),
+    "glm, binomial": Case("glm", "success ~ poly(x, 2) + z + g", {"family": "binomial"}, 2, link="logit"),
+    "glm, poisson": Case("glm", "events ~ poly(x, 2) + z + g", {"family": "poisson"}, 2, link="log"),
+    "glm, gamma": Case("glm", "amount ~ x + z + g", {"family": "gamma", "link": "log"}, 1, link="log"),
 }
 
 
@@ -68,22 +96,36 @@ def sample(n=90):
     x, z = rng.uniform(0, 10, n).round(1), rng.normal(0, 2, n)
     y = np.sin(x) + z / 4 + rng.normal(0, 0.3, n)
     columns = {"x": x, "z": z, "g": rng.choice(["a", "b"], n), "w": rng.uniform(0.5, 3, n), "y": y}
-    return pd.DataFrame(columns, index=100 + np.arange(n))
+    others = {
+        "success": rng.binomial(1, 1 / (1 + np.exp(-y))),
+        "events": rng.poisson(np.exp(y)),
+        "amount": np.exp(y),
+    }
+    return pd.DataFrame(columns | others, index=100 + np.arange(n))
 
 
 DATA = sample()
 NEW = pd.DataFrame({"x": [7.77, 1.234, 5.0, 1.234], "z": [0.5, -1, 0.1, 1], "g": list("baab")})
 
 
+def answers(case, fit, new=NEW):
+    """Every row's results, the fit's statistics, and its predictions at new rows."""
+    found = {name: getattr(fit, name).sort_index() for name in PER_ROW if name not in case.lacks}
+    interval = None if "interval" in case.lacks else "confidence"
+    return found | {"glance": fit.glance().astype(float), "predict": fit.predict(new, interval=interval)}
+
+
+def assert_same_answers(case, got, want):
+    for name in want:
+        assert_allclose(got[name], want[name], rtol=case.tolerance, atol=case.tolerance, err_msg=name)
+
+
 def assert_same(case, got, want, new=NEW):
-    """The two fits agree in every row's results, and at new rows."""
-    close = {"rtol": case.tolerance, "atol": case.tolerance}
-    for name in ("fitted", "hatvalues", "rstandard", "cooks_distance", "loo_residuals"):
-        assert_allclose(getattr(got, name).sort_index(), getattr(want, name), err_msg=name, **close)
-    assert_allclose(got.glance().astype(float), want.glance().astype(float), **close)
-    assert_allclose(
-        got.predict(new, interval="confidence"), want.predict(NEW, interval="confidence"), **close
-    )
+    assert_same_answers(case, answers(case, got, new), answers(case, want))
+
+
+def new_points(fit):
+    return state(fit).points(state(fit).design.evaluate(NEW))
 
 
 @pytest.fixture(params=["as chosen", "fast paths"])
@@ -93,34 +135,33 @@ def paths(request, monkeypatch):
         monkeypatch.setattr(local, "SMALL_JOB", 0)
 
 
-@where()
-def test_overrides_equal_rows(case, paths):
-    fit, rng = case.fit(DATA), np.random.default_rng(0)
-    smoother, new = fit._smoother, fit._points(fit._frame.design.evaluate(NEW))
-    own, noise = smoother.matrix(smoother.points[:]), rng.uniform(size=len(DATA))
-    assert_allclose(smoother.diagonal(), own.diagonal(), rtol=1e-7)
-    for at, rows in ((None, own), (new, smoother.matrix(new[:]))):
-        for y in (rng.normal(size=len(DATA)), rng.normal(size=(len(DATA), 3))):
-            assert_allclose(smoother.apply(y, at), rows @ y, atol=1e-8)
-        assert_allclose(smoother.variance(at), rows**2 @ smoother.row_variance, rtol=1e-7)
-        assert_allclose(smoother.variance(at, noise), rows**2 @ noise, rtol=1e-7)
+def test_every_regression_model_has_a_case():
+    models = {
+        name
+        for name in fs.__all__
+        if name.islower() and "._models." in getattr(getattr(fs, name), "__module__", "")
+    }
+    assert models - {"classify", "density"} == {case.function for case in CASES.values()}
 
 
-@where(
-    lambda case: (
-        case.function not in ("lm", "ridge", "knn", "gam") and case.degree and "z" not in case.formula
-    )
-)
+@where(lambda case: case.is_smoother)
+def test_sweep_equals_the_smoother_matrix(case, paths):
+    fit = case.fit(DATA)
+    check_matrix(state(fit).smoother, new_points(fit))
+    check_sweep(state(fit).smoother, new_points(fit))
+
+
+@where(lambda case: case.slopes)
 def test_slopes_equal_their_rows_and_are_exact_on_a_line(case, paths):
     fit = case.fit(DATA)
-    rows = fit._smoother.derivative().matrix(fit._points(fit._frame.design.evaluate(NEW)))
+    rows = state(fit).smoother.derivative().matrix(new_points(fit))
     got = fit.predict(NEW, derivative=1, interval="confidence")
     assert_allclose(got["fit"], rows @ DATA.y, atol=1e-8)
     assert_allclose(got["se"], fit.sigma * np.sqrt(rows**2 @ (1 / DATA.w)), rtol=1e-7)
     assert_allclose(rows @ (5 - 2 * DATA.x), -2, atol=1e-8)
 
 
-@where()
+@where(lambda case: case.is_smoother and not case.link)
 def test_statistics_follow_from_the_smoother_matrix(case):
     fit = case.fit(DATA)
     s, y, w = fit.smoother_matrix().to_numpy(), DATA.y.to_numpy(), DATA.w.to_numpy()
@@ -128,8 +169,20 @@ def test_statistics_follow_from_the_smoother_matrix(case):
     assert_allclose(fit.predict(NEW), fit.smoother_matrix(NEW) @ DATA.y, atol=1e-9)
     assert_allclose(fit.predict(DATA), fit.fitted, atol=1e-9)
     assert_allclose([fit.edf, fit.rss], [s.trace(), w @ (y - s @ y) ** 2])
-    if case.function != "gam":  # which follows mgcv
+    if case.exact_df:
         assert fit.df_residual == pytest.approx(w @ (np.eye(len(y)) - s) ** 2 @ (1 / w))
+
+
+@where(lambda case: case.is_smoother and case.link)
+def test_the_linear_predictor_is_the_smooth_of_the_working_response(case):
+    fit = case.fit(DATA)
+    s, eta, mu = fit.smoother_matrix().to_numpy(), fit.predict(DATA, type="link"), fit.fitted
+    working = eta + (DATA[case.formula.split()[0]] - mu) * LINK_SLOPES[case.link](mu)
+    assert_allclose(eta, s @ working, atol=case.tolerance)
+    assert_allclose(fit.predict(NEW, type="link"), fit.smoother_matrix(NEW) @ working, atol=case.tolerance)
+    assert_allclose(fit.predict(DATA), mu, atol=1e-9)
+    assert_allclose(fit.hatvalues, s.diagonal())
+    assert fit.edf == pytest.approx(s.trace())
 
 
 @where(lambda case: case.refit)
@@ -147,11 +200,11 @@ def test_leave_one_out_equals_refitting(case, paths):
         assert fit.loo_residuals[label] == pytest.approx(left_out, abs=1e-7)
 
 
-@where(lambda case: case.function != "knn")
+@where(lambda case: case.is_smoother and case.shortcut and not case.link)
 def test_a_row_moved_to_its_leave_one_out_prediction_is_fitted_exactly(case):
     fit, y = case.fit(DATA), DATA.y.to_numpy().copy()
     y[5] -= fit.loo_residuals.iloc[5]
-    assert fit._smoother.apply(y)[5] == pytest.approx(y[5], abs=1e-9)
+    assert state(fit).smoother.apply(y)[5] == pytest.approx(y[5], abs=1e-9)
 
 
 @where()
@@ -160,13 +213,27 @@ def test_row_order_changes_nothing(case, paths):
 
 
 @where()
-def test_block_size_changes_nothing(case, monkeypatch):
-    want = case.fit(DATA)
-    want.glance()
-    monkeypatch.setattr(protocol, "BLOCK_NUMBERS", 600)
-    monkeypatch.setattr(knn, "BLOCK_NUMBERS", 600)
-    monkeypatch.setattr(qr, "BLOCK_ROWS", 32)
-    assert_same(case, case.fit(DATA), want)
+def test_block_size_changes_nothing(case, paths, monkeypatch):
+    want, blocks, newly_split = answers(case, case.fit(DATA)), threads.blocks, []
+
+    def thirds(n, size):
+        parts = blocks(n, min(size, max(1, -(-n // 3))))
+        if len(parts) > len(blocks(n, size)):
+            newly_split.append(n)
+        return parts
+
+    for name, module in list(sys.modules.items()):
+        if (
+            name.startswith("formulasmooth.")
+            and module is not threads
+            and vars(module).get("blocks") is blocks
+        ):
+            monkeypatch.setattr(module, "blocks", thirds)
+    monkeypatch.setattr(intervals, "BLOCK_ROWS", 16)  # A spline cuts its rows at knots, without ``blocks``.
+    assert_same_answers(case, answers(case, case.fit(DATA)), want)
+    assert max(newly_split, default=0) >= DATA.groupby("g").x.nunique().min(), (
+        "No loop over the rows was split."
+    )
 
 
 @where()
@@ -175,26 +242,35 @@ def test_zero_weight_equals_dropped_row(case):
     assert_same(case, case.fit(DATA.assign(w=DATA.w * ~dropped)), case.fit(DATA[~dropped]))
 
 
-@where()
+@where(lambda case: case.is_smoother)
 def test_polynomials_are_reproduced(case, paths):
     polynomial = np.polynomial.Polynomial([3, -2, 0.5, 0.1][: case.degree + 1])
     fit, y = case.fit(DATA), polynomial(DATA.x.to_numpy())
-    assert_allclose(fit._smoother.apply(y), y, atol=1e-7)
+    assert_allclose(state(fit).smoother.apply(y), y, atol=1e-7)
     assert_allclose(fit.smoother_matrix(NEW) @ y, polynomial(NEW.x), atol=1e-7)
 
 
-@where(lambda case: case.linear)
+@where(lambda case: case.linear and not case.link)
 def test_the_fit_is_linear_in_the_response(case):
     one, other = case.fit(DATA).fitted, case.fit(DATA.assign(y=DATA.z**3)).fitted
     assert_allclose(case.fit(DATA.assign(y=2 * DATA.y - DATA.z**3)).fitted, 2 * one - other, atol=1e-8)
 
 
-@where()
+@where(lambda case: not case.link)
 def test_an_offset_is_taken_out_and_put_back(case):
     with_offset = case.fit(DATA.assign(y=DATA.y + DATA.z**2)).update(". ~ . + offset(z**2)")
     plain = case.fit(DATA)
     assert_allclose(with_offset.residuals, plain.residuals, atol=case.tolerance)
     assert_allclose(with_offset.predict(NEW), plain.predict(NEW) + NEW.z**2, atol=case.tolerance)
+
+
+@where(lambda case: case.link)
+def test_an_offset_in_a_linear_term_moves_only_its_coefficient(case):
+    plain = case.fit(DATA)
+    with_offset = plain.update(". ~ . + offset(z / 4)")
+    assert with_offset.coef["z"] == pytest.approx(plain.coef["z"] - 1 / 4, abs=case.tolerance)
+    assert_allclose(with_offset.residuals, plain.residuals, atol=case.tolerance)
+    assert_allclose(with_offset.predict(NEW), plain.predict(NEW), atol=case.tolerance)
 
 
 @where()

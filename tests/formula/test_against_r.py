@@ -62,8 +62,11 @@ def test_where_r_loses_columns_the_matrix_has_more():
     cases = [case for case in R["random"] if case["departs"]]
     assert cases
     for case in cases:
-        names = rows_of(case["formula"]).design.column_names
-        assert len(names) >= len(case["names"]), case["formula"]
+        rows = rows_of(case["formula"])
+        names = list(rows.design.column_names)
+        assert set(names) > set(case["names"]), case["formula"]
+        shared = rows[:][:, [names.index(name) for name in case["names"]]]
+        assert_allclose(digest(shared), case["digest"], rtol=1e-8, atol=1e-9, err_msg=case["formula"])
 
 
 def test_the_fast_fill_equals_patsys_matrix():

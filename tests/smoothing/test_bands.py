@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from support import ROOT
+from support import ROOT, state
 
 import formulasmooth as fs
 from formulasmooth._smoothing import bands
@@ -55,7 +55,7 @@ def test_one_new_row_gets_the_band_of_the_whole_curve():
 def test_band_for_the_slope_holds_it_as_often_as_stated():
     fit, rng = fs.locpoly("accel ~ times", MCYCLE, bandwidth=3, degree=2), np.random.default_rng(0)
     noise = rng.normal(size=(133, 4000))
-    rows = fit._smoother.derivative().matrix(np.linspace(2.4, 57.6, 200)[:, None])
+    rows = state(fit).smoother.derivative().matrix(np.linspace(2.4, 57.6, 200)[:, None])
     sigma = np.sqrt(((noise - fit.smoother_matrix().to_numpy() @ noise) ** 2).sum(axis=0) / fit.df_residual)
     largest = np.abs(rows @ noise / np.linalg.norm(rows, axis=1)[:, None]).max(axis=0) / sigma
     assert np.mean(largest <= multiple(fit, derivative=1)) == pytest.approx(0.95, abs=0.012)

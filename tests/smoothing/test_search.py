@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from support import state
 
 import formulasmooth as fs
 from formulasmooth._models.local.bandwidths import TunableLocpoly
@@ -179,7 +180,10 @@ def test_many_small_levels_are_judged_as_one_large_job():
     rng = np.random.default_rng(0)
     d = pd.DataFrame({"x": rng.random(40_000), "y": rng.random(40_000), "g": np.arange(40_000) % 20})
     fit, alone = fs.loess("y ~ x + factor(g)", d), fs.loess("y ~ x", d[d.g == 7])
-    assert all(part.sample._compiled for part in fit._smoother.parts) and not alone._smoother.sample._compiled
+    assert (
+        all(part.sample._compiled for part in state(fit).smoother.parts)
+        and not state(alone).smoother.sample._compiled
+    )
     assert_allclose(fit.fitted[d.g == 7], alone.fitted, rtol=1e-9)
 
 

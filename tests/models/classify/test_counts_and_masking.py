@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from support import state
 
 import formulasmooth as fs
 from formulasmooth._models.classify.multinomial import ridged_cholesky
@@ -54,7 +55,7 @@ def test_counts_give_the_fit_and_the_leave_one_out_error_of_the_listed_rows(meth
     assert (counted.loocv, counted.edf) == pytest.approx((listed.loocv, listed.edf))
     assert_allclose(counted.predict_proba(), listed.predict_proba(cells), atol=1e-9)
     firsts = ~listed.fitted.index.duplicated()
-    assert_allclose(counted._rule.left_out(), listed._rule.left_out()[firsts], atol=1e-6)
+    assert_allclose(state(counted).rule.left_out(), state(listed).rule.left_out()[firsts], atol=1e-6)
     if method not in ("lda", "qda"):
         assert_allclose(counted.hatvalues, listed.hatvalues.groupby(level=0).sum())
 
@@ -67,7 +68,7 @@ def test_weights_that_are_not_counts_have_no_unit(method):
     equal = fit.update(weights=np.full(90, 2.5))
     assert_allclose(equal.predict_scores(), fit.update(weights=None).predict_scores())
     refit = fit.update(data=data.drop(7)).predict_proba(data.loc[[7]])
-    assert_allclose(fit._rule.probabilities(fit._rule.left_out())[[7]], refit, rtol=1e-8)
+    assert_allclose(state(fit).rule.probabilities(state(fit).rule.left_out())[[7]], refit, rtol=1e-8)
 
 
 def test_one_row_of_counts_for_each_class_gives_their_shares():

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from support import reference
+from support import reference, state
 
 import formulasmooth as fs
 from formulasmooth._models.classify import logistic, multinomial
@@ -23,7 +23,9 @@ def blobs(seed, n=40, classes=3, apart=1.2):
 def test_discriminants_equal_those_of_mass(r):
     fit = fs.classify(r["formula"], PENGUINS, method=r["method"], prior=r["priors"])
     assert_allclose(fit.predict_proba(PENGUINS.iloc[R["at"]]), r["proba"], rtol=1e-8)
-    assert_allclose(fit._rule.probabilities(fit._rule.left_out())[R["at"]], r["left_out"], rtol=1e-8)
+    assert_allclose(
+        state(fit).rule.probabilities(state(fit).rule.left_out())[R["at"]], r["left_out"], rtol=1e-8
+    )
     assert (fit.error_rate, fit.loocv) == pytest.approx((r["error_rate"], r["loocv"]))
 
 

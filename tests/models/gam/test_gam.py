@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.integrate import quad
 from scipy.special import fdtrc
-from support import reference
+from support import reference, state
 
 import formulasmooth as fs
 from formulasmooth._models.gam.criterion import Criterion
@@ -63,7 +63,7 @@ def test_an_exact_line_is_fitted_as_a_line(method, slope):
 
 @pytest.mark.parametrize("method", ["gcv", "reml"])
 def test_the_criterions_derivatives_are_its_differences(method):
-    criterion = Criterion(fs.gam(FORMULA, DATA, weights="w")._smoother.reduced, method)
+    criterion = Criterion(state(fs.gam(FORMULA, DATA, weights="w")).smoother.reduced, method)
     logs = np.array([-3.0, -6.0])
     pairs = [(criterion(logs + step), criterion(logs - step)) for step in 1e-5 * np.eye(2)]
     assert_allclose(criterion(logs).gradient, [(a.value - b.value) / 2e-5 for a, b in pairs], rtol=1e-5)

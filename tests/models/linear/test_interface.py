@@ -209,8 +209,9 @@ def test_hac_for_a_ridge_fit_with_twin_columns_approaches_that_of_least_squares(
     assert_allclose(twins, single.iloc[[0, 1, 1]] * [1, 0.5, 0.5], rtol=1e-5)
 
 
-@pytest.mark.parametrize("as_frame", [pd.DataFrame, pytest.importorskip("pyarrow").table])
-def test_a_pickle_holds_only_the_gaps_of_a_subtracted_column(cars, as_frame):
+@pytest.mark.parametrize("library", ["pandas", "pyarrow"])
+def test_a_pickle_holds_only_the_gaps_of_a_subtracted_column(cars, library):
+    as_frame = pd.DataFrame if library == "pandas" else pytest.importorskip("pyarrow").table
     data = cars[["mpg", "wt", "hp"]].reset_index(drop=True).assign(owner=[None, *["J. Doe"] * 31])
     fit = fs.lm("mpg ~ . - owner - hp", as_frame(data), weights="hp")
     stored = pickle.dumps(fit)

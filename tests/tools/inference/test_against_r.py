@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from support import reference
+from support import reference, state
 
 import formulasmooth as fs
 
@@ -104,7 +104,7 @@ def test_step_takes_rs_path(case, fitted):
     assert steps["step"].tolist() == path.pop("Step")
     for title, values in path.items():
         assert_allclose(steps[OURS[title]], np.array(values, dtype=float), tolerance(case), 1e-9)
-    assert [term.name for term in chosen._frame.design.terms] == case["terms"]
+    assert [term.name for term in state(chosen).design.terms] == case["terms"]
     assert chosen.rss == pytest.approx(case["deviance"], rel=1e-8)
 
 

@@ -1,24 +1,13 @@
-import ast
+"""Which libraries each layer may import, and which a small fit may load."""
+
 import subprocess
 import sys
 
 import pytest
+from structure import imports, layer
 from support import ROOT
 
-ORDER = [
-    "_errors",
-    "_numerics",
-    "_formula",
-    "_smoothers",
-    "_inference",
-    "_report",
-    "_plots",
-    "_results",
-    "_models",
-    "_compare",
-]
-RANK = {name: rank for rank, name in enumerate(ORDER)} | {"datasets": 1, "__init__": 98, "sklearn": 99}
-ARRAYS_ONLY = ("_numerics", "_smoothers")
+ARRAYS_ONLY = ("_numerics", "_smoothing")
 HEAVY = [
     "statsmodels",
     "scipy.stats",
@@ -33,33 +22,16 @@ HEAVY = [
 PACKAGE = ROOT / "formulasmooth"
 
 
-def imports():
-    """Each import in the package: the importing file, its layer, and the module."""
-    for path in PACKAGE.rglob("*.py"):
-        layer = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import):
-                yield from ((path, layer, alias.name) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                assert not node.level, f"{path} has a relative import"
-                yield from ((path, layer, f"{node.module}.{alias.name}") for alias in node.names)
-
-
-def test_imports_point_up_the_layers_only():
-    for path, layer, module in imports():
-        top, target, *_ = [*module.split("."), "__init__"]
-        if top == "formulasmooth":
-            assert RANK.get(target, RANK["__init__"]) <= RANK[layer], f"{path} imports {module}"
-
-
 def test_only_the_formula_layer_imports_patsy():
-    assert {layer for _, layer, module in imports() if module.startswith("patsy")} == {"_formula"}
+    assert {layer(module) for module, name in imports(PACKAGE) if name.startswith("patsy")} == {"_formula"}
 
 
 def test_numerics_and_smoothers_work_on_arrays_only():
-    for path, layer, module in imports():
-        if layer in ARRAYS_ONLY:
-            assert not module.startswith(("pandas", "formulasmooth._formula")), path
+    used = [(module, name) for module, name in imports(PACKAGE) if layer(module) in ARRAYS_ONLY]
+    assert {layer(module) for module, _ in used} == set(ARRAYS_ONLY)
+    assert not [
+        (module, name) for module, name in used if name.startswith(("pandas", "formulasmooth._formula"))
+    ]
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ def check_smoother(method: Build) -> None:
 
 def check_matrix(smoother: Smoother, new: Points) -> None:
     """The smoother matrix is finite, and its row for a point does not depend on the other points."""
-    for at in (smoother.points[:], new[:]):
+    for at in (new[:], smoother.points[:]):
         whole, shape = smoother.matrix(at), (len(at), len(smoother.weights))
         if np.shape(whole) != shape or not np.isfinite(whole).all():
             raise _broken("matrix", f"matrix(at) must be finite and have shape {shape} at {len(at)} points")

@@ -1,4 +1,4 @@
-# Values for tests/knn/test_against_r.py. Run from this folder: Rscript knn.R
+# Values for tests/models/knn/test_against_r.py. Run from this folder: Rscript knn.R
 # FNN gives regression without ties. class::knn counts every tie, and reports the winner's share of votes.
 set.seed(1)
 n <- 60

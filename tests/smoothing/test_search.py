@@ -111,7 +111,7 @@ def test_matching_never_visits_the_dear_end_without_need():
 def test_the_search_for_k_widens_until_the_best_is_inside(monkeypatch):
     d = two_scales(0, 400).assign(y=lambda d: d.x + 2 * np.sin(1e4 * d.w))
     want = fs.knn("y ~ x + z", d)
-    monkeypatch.setattr(knn.KnnFamily, "batch", lambda self: 8)
+    monkeypatch.setattr(knn.TunableKnn, "batch", lambda self: 8)
     got = fs.knn("y ~ x + z", d)
     assert len(got.tuning) > 16 and got.k < len(got.tuning) / 1.5
     assert_allclose(got.tuning, want.tuning.head(len(got.tuning)))
@@ -148,7 +148,7 @@ def test_edf_takes_a_common_multiple_of_the_sds():
     assert fit.bandwidth["x"] / d.x.std() == pytest.approx(fit.bandwidth["z"] / d.z.std())
 
 
-@pytest.mark.parametrize("family", [knn.KnnFamily, TunableLocpoly, TunableLoess])
+@pytest.mark.parametrize("family", [knn.TunableKnn, TunableLocpoly, TunableLoess])
 def test_several_responses_add_their_criteria(family):
     d = two_scales(0)
     family, y = family(d[["x"]].to_numpy(), d.w.to_numpy()), np.eye(3)[np.digitize(d.y, [-0.4, 0.4])]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from support import state
 
 import formulasmooth as fs
 from formulasmooth._models.local.bandwidths import TunableLocpoly
@@ -110,7 +111,7 @@ def test_matching_never_visits_the_dear_end_without_need():
 def test_the_search_for_k_widens_until_the_best_is_inside(monkeypatch):
     d = two_scales(0, 400).assign(y=lambda d: d.x + 2 * np.sin(1e4 * d.w))
     want = fs.knn("y ~ x + z", d)
-    monkeypatch.setattr(knn.KnnFamily, "batch", lambda self: 8)
+    monkeypatch.setattr(knn.TunableKnn, "batch", lambda self: 8)
     got = fs.knn("y ~ x + z", d)
     assert len(got.tuning) > 16 and got.k < len(got.tuning) / 1.5
     assert_allclose(got.tuning, want.tuning.head(len(got.tuning)))
@@ -147,7 +148,7 @@ def test_edf_takes_a_common_multiple_of_the_sds():
     assert fit.bandwidth["x"] / d.x.std() == pytest.approx(fit.bandwidth["z"] / d.z.std())
 
 
-@pytest.mark.parametrize("family", [knn.KnnFamily, TunableLocpoly, TunableLoess])
+@pytest.mark.parametrize("family", [knn.TunableKnn, TunableLocpoly, TunableLoess])
 def test_several_responses_add_their_criteria(family):
     d = two_scales(0)
     family, y = family(d[["x"]].to_numpy(), d.w.to_numpy()), np.eye(3)[np.digitize(d.y, [-0.4, 0.4])]
@@ -179,7 +180,10 @@ def test_many_small_levels_are_judged_as_one_large_job():
     rng = np.random.default_rng(0)
     d = pd.DataFrame({"x": rng.random(40_000), "y": rng.random(40_000), "g": np.arange(40_000) % 20})
     fit, alone = fs.loess("y ~ x + factor(g)", d), fs.loess("y ~ x", d[d.g == 7])
-    assert all(part.sample._compiled for part in fit._smoother.parts) and not alone._smoother.sample._compiled
+    assert (
+        all(part.sample._compiled for part in state(fit).smoother.parts)
+        and not state(alone).smoother.sample._compiled
+    )
     assert_allclose(fit.fitted[d.g == 7], alone.fitted, rtol=1e-9)
 
 

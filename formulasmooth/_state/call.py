@@ -1,0 +1,39 @@
+"""A model function and its arguments."""
+
+@dataclass(frozen=True)
+class Call:
+    """A model function and its arguments, safe from later edits to them."""
+
+    function: Callable[..., Any]
+    formula: str
+    table: Table
+    weights: Any
+    env: Mapping[str, Any] | None
+    options: Mapping[str, Any]
+
+    @classmethod
+    def of(
+        cls, function: Callable[..., Any], formula: str, data: Any, weights: Any, env: Any, **options: Any
+    ) -> "Call":
+        if isinstance(env, Mapping):
+            env = {name: snapshot(value) for name, value in env.items()}
+        table = Table.of(data).snapshot()
+        return cls(function, formula, table, snapshot_weights(weights), env, copy.deepcopy(options))
+
+    def frame(self, **how: Any) -> ModelFrame:
+        """Evaluate the formula on the data."""
+        return model_frame(self.formula, self.table, weights=self.weights, env=self.env, **how)
+
+    def __str__(self) -> str:
+        defaults = self.function.__kwdefaults__ or {}
+        given = {"weights": self.weights, **self.options}
+        shown = [f"{name}={_code(v)}" for name, v in given.items() if _code(v) != _code(defaults.get(name))]
+        return f"{self.function.__name__}({', '.join([_code(' '.join(self.formula.split())), *shown])})"
+
+def _code(value: Any) -> str:
+    """An argument, as it would be typed."""
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, np.generic | np.ndarray | pd.Series | ExtensionArray | list | tuple):
+        return repr(np.asarray(value).tolist()) if np.size(value) <= 6 else f"<{len(value)} values>"  # type: ignore[arg-type]
+    return repr(value)

@@ -1,0 +1,50 @@
+"""The state of a classifier."""
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ClassifierState(FitState):
+    """A rule that gives each class a score. Matrices have a row per point and a column per class."""
+
+    labels: Labels
+    rule: Rule
+
+    @property
+    def edf(self) -> float:
+        return self.rule.edf
+
+    @cached
+    def own_scores(self) -> Matrix:
+        """The scores of the fit's own rows."""
+        return self._watched(self.frame.rows, self.rule.scores())
+
+    @cached
+    def left_out(self) -> Positions:
+        """The class of each row when it is left out, or -1 if the others cannot classify it."""
+        return harden(self.rule.probabilities(self.rule.left_out()))
+
+    def scores_at(self, rows: DesignRows) -> Matrix:
+        """The scores of complete new rows."""
+        at = self.points(rows)
+        if smoother := getattr(self.rule, "smoother", None):
+            warn_if_undetermined(smoother, rows, at)
+        return self._watched(rows, self.rule.scores(at))
+
+    def _watched(self, rows: DesignRows, scores: Matrix) -> Matrix:
+        if (missing := np.isnan(scores[:, 0])).any():
+            warn(f"There is no class for rows {listing(rows.index[missing])}: {self.method.no_data}")
+        return scores
+
+    def scores(self, new: Any = None) -> tuple[Matrix, pd.Index]:
+        """The scores of new data, NaN where a row is incomplete, and the labels of those rows."""
+        if new is None:
+            return self.own_scores, self.frame.rows.index
+        rows = self.design.evaluate(new)
+        return in_place(rows, self.scores_at(rows)), rows.input_index
+
+    def probabilities(self, new: Any = None) -> Matrix:
+        """The probabilities of the classes at new data, or at the fit's own rows."""
+        return self.rule.probabilities(self.scores(new)[0])
+
+    def tuning_table(self) -> pd.DataFrame | None:
+        """The candidates that the search tried, if there was one."""
+        search = self.tuning and self.tuning.tuned.search
+        return self.tuning.table(search) if self.tuning and search else None

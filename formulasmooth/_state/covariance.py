@@ -1,0 +1,123 @@
+"""The covariance of a regression's coefficients, classical or robust, and their tests."""
+
+from formulasmooth._formula.labels import tidy
+from formulasmooth._smoothing import covariance as sandwiches
+
+class Covariance(NamedTuple):
+    """The coefficients' covariance is ``root @ root.T``. The classical one has no name.
+
+    Tests and limits take ``df`` degrees of freedom. Infinity gives the normal distribution.
+    """
+
+    root: Matrix
+    name: str = ""
+    df: float = math.nan
+
+
+
+class CoefficientTests(NamedTuple):
+    """The columns of a table of coefficients."""
+
+    estimate: Vector
+    std_error: Vector
+    statistic: Vector
+    p_value: Vector
+
+
+def coefficient_tests(coefficients: Coefficients, chosen: Covariance) -> CoefficientTests:
+    """The Wald test that each coefficient is zero."""
+    estimates, error = coefficients.estimates, column_norms(chosen.root.T)
+    error[~np.isfinite(estimates)] = np.nan
+    with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has errors of zero
+        statistic = estimates / error
+    return CoefficientTests(estimates, error, statistic, 2 * stdtr(chosen.df, -np.abs(statistic)))
+
+
+def covariance_of(
+    state: RegressionState, cov: str | None = None, cluster: Any = None, lags: int | None = None
+) -> Covariance:
+    """The covariance of the reported coefficients that these arguments of ``tidy`` choose."""
+    one_of("cov", cov, (None, *sandwiches.HC_TYPES, "HAC"))
+    if lags is not None and cov != "HAC":
+        raise Error(f'lags= goes with cov="HAC", not with cov={cov!r}.')
+    if cluster is not None and cov not in (None, "HC0", "HC1"):
+        raise Error(f'cluster= goes with cov="HC0" or "HC1", not with cov={cov!r}.')
+    df, smoother, coefficients = state.dispersion_df, state.basis_smoother, state.coefficients
+    assert coefficients
+    if cov is None and cluster is None:
+        root, name = state.covariance_root(state.variance), ""
+    elif state.df_residual == 0 or not smoother.root.size:
+        raise Error(
+            "A robust covariance needs finite coefficients and residual degrees of freedom to estimate it."
+        )
+    elif cluster is not None:
+        # As in R's sandwich, only least squares is corrected for the number of coefficients by default.
+        root, name, df = _clustered(state, cluster, cov or ("HC1" if state.likelihood.least_squares else "HC0"))
+    elif cov == "HAC":
+        root, name = _andrews(state) if lags is None else _newey_west(state, whole("lags", lags, 0))
+    else:
+        root, name = _heteroskedastic(state, str(cov)), f"heteroskedasticity-consistent ({cov})"
+    root = unshift(root, smoother.factor.shift)
+    if coefficients.to_reported is not None:
+        root = coefficients.to_reported @ root
+    root[~np.isfinite(coefficients.estimates)] = np.nan
+    return Covariance(root, name, df)
+
+
+def _heteroskedastic(state: RegressionState, kind: str) -> Matrix:
+    """Each row's variance is estimated from its own residual. R: ``sandwich::vcovHC``."""
+
+    def row_variance(rows: FittedRows) -> Vector:
+        if kind in ("HC0", "HC1"):
+            return rows.working_residuals**2 * (state.n / state.df_residual if kind == "HC1" else 1)
+        if (alone := np.isnan(rest := one_minus(rows.hat))).any():
+            raise Error(
+                f"{kind} divides by 1 - h, and the hat value is 1 in rows "
+                f'{listing(rows.source.index[alone])}. Use cov="HC1", or drop those rows.'
+            )
+        return rows.working_residuals**2 / rest ** (2 if kind == "HC3" else 1)
+
+    return state.sandwich(row_variance)
+
+
+def _andrews(state: RegressionState) -> tuple[Matrix, str]:
+    if not state.source.in_memory:
+        raise Error(
+            'On partitions, cov="HAC" needs lags=, for Newey and West\'s weights. The automatic weights '
+            "reach across all the rows at once."
+        )
+    root, width = sandwiches.andrews(state.basis_smoother, state.rows.working_residuals, state.design.intercept)
+    return root, f"HAC (Andrews, bandwidth {number(width, 3)})"
+
+
+def _newey_west(state: RegressionState, lags: int) -> tuple[Matrix, str]:
+    root = state.basis_smoother.root
+    require_memory(8 * lags * root.shape[1], f"A covariance with {lags:,} lags", "Use fewer lags.")
+
+    def of_rows(rows: FittedRows) -> Run:
+        return sandwiches.run_of(cast(BasisSmoother, rows.smoother), rows.working_residuals, lags)
+
+    return root @ state.reduce(of_rows, Run.merge).root(), f"HAC (Newey-West, {counted(lags, 'lag')})"
+
+
+def _clustered(state: RegressionState, cluster: Any, kind: str) -> Covariance:
+    def of_rows(rows: FittedRows, groups: Any) -> tuple[pd.Index, Matrix]:
+        codes, labels = rows.source.groups("cluster", groups)
+        smoother = cast(BasisSmoother, rows.smoother)
+        return labels, sandwiches.cluster_sums(smoother, rows.working_residuals, codes, len(labels))
+
+    sums = state.reduce(of_rows, _merge_clusters, cluster=cluster)[1]
+    by, df = f" by {cluster}" if isinstance(cluster, str) else "", len(sums) - 1
+    if df < 1:
+        raise Error(f"Clustering{by} gives one cluster. Clustered errors need at least two.")
+    correction = (state.n - 1) / state.df_residual if kind == "HC1" else 1
+    root = sandwiches.clustered(state.basis_smoother.root, sums) * math.sqrt(correction)
+    return Covariance(root, f"clustered{by} ({df + 1} clusters, {kind}), with tests on {df} df", df)
+
+
+def _merge_clusters(parts: Sequence[tuple[pd.Index, Matrix]]) -> tuple[pd.Index, Matrix]:
+    """Partitions may spell one label differently, as the rows of a column may."""
+    table = pd.concat(pd.DataFrame(sums, index=labels.astype(object)) for labels, sums in parts)
+    spelt = table.index.map(lambda label: tidy(label) if isinstance(label, str) else label)
+    table = table.groupby(spelt, sort=False).sum()
+    return table.index, table.to_numpy(copy=True)

@@ -1,0 +1,97 @@
+"""A regression's linear predictor and its variance, at the fit's own rows or at new ones."""
+
+ALWAYS_WATCHED = 20_000  # with more rows, a lazy method checks only predictions outside the range of y
+
+
+def at_own_rows(state: RegressionState, own: FittedRows, variance: Variance | None) -> tuple[Vector, Vector]:
+    """At the rows of one partition. With no ``variance`` named, the second vector is empty."""
+    if variance is None:
+        spread = np.empty(0)
+    elif variance == "robust":
+        spread = _smoothed(state, own.smoother, own.y, None, variance)[1]
+    else:
+        unit = own.sweep.variance if variance == "model" else own.hat * own.smoother.row_variance
+        spread = unit * state.dispersion
+    return own.linear_predictor, _unless_infinite(own.linear_predictor, spread)
+
+
+def at_new_rows(state: RegressionState, rows: DesignRows, variance: Variance | None) -> tuple[Vector, Vector]:
+    """At complete new rows, with a warning of those at which it cannot be trusted."""
+    at = state.points(rows)
+    if state.method.local:
+        eta, spread = _watched(state, rows, at, variance)
+    else:
+        eta, spread = _smoothed(state, state.smoother, state.y, at, variance)
+        eta = state.likelihood.in_the_limit(at, eta)
+        warn_if_undetermined(state.smoother, rows, at, np.isfinite(eta))
+    return eta if rows.offset is None else eta + rows.offset, _unless_infinite(eta, spread)
+
+
+def slope(
+    state: RegressionState, derivative: Smoother, rows: DesignRows, own: bool, variance: Variance | None
+) -> tuple[Vector, Vector]:
+    """The slope that the derivative of the fit's smoother gives, and its variance."""
+    values, spread = _smoothed(state, derivative, state.y, None if own else state.points(rows), variance)
+    reason = f"the rows in reach share one value of the predictor, or {state.method.no_data}"
+    warn_if_missing(rows, values, "The slope is NaN", reason)
+    return values, spread
+
+
+def _unless_infinite(eta: Vector, variance: Vector) -> Vector:
+    """Under separation a linear predictor can be infinite, and then it has no variance."""
+    return np.where(np.isinf(eta), np.nan, variance) if len(variance) else variance
+
+
+def _smoothed(
+    state: RegressionState, smoother: Smoother, y: Vector, at: Points | None, variance: Variance | None
+) -> tuple[Vector, Vector]:
+    if variance is None:
+        return smoother.sweep(y, at)[:2]
+    if isinstance(smoother, BasisSmoother):
+        return smoother.evaluate(at, smoother.coefficients(y), state.covariance_root(variance))[:2]
+    if variance == "robust":
+        return smoother.sweep(y, at, state.rows.robust_variance(state.dispersion))[:2]
+    if variance == "bayes":
+        return smoother.apply(y, at), smoother.posterior_variance(at) * state.dispersion
+    values, unit, _ = smoother.sweep(y, at, smoother.row_variance)
+    return values, unit * state.dispersion
+
+
+def _watched(
+    state: RegressionState, rows: DesignRows, at: Any, variance: Variance | None
+) -> tuple[Vector, Vector]:
+    """A local fit, with warnings where it has no data and where its weights explode."""
+    smoother, method, y = state.smoother, state.method, state.y
+    too_dear = method.lazy and state.n > ALWAYS_WATCHED
+    row_variance = smoother.row_variance if variance or not (method.averages or too_dear) else None
+    if variance == "robust":
+        row_variance = state.rows.robust_variance(state.dispersion)
+    fit, spread, _ = smoother.sweep(y, at, row_variance)
+    warn_if_missing(rows, fit, "The fit is NaN", method.no_data)
+    if not method.averages:
+        if row_variance is not None:
+            warn_if_exploding(smoother, rows.index, at, spread, row_variance)
+        elif len(wild := np.flatnonzero((fit < y.min()) | (fit > y.max()))):
+            even = np.ones(state.n)
+            warn_if_exploding(smoother, rows.index[wild], at[wild], smoother.variance(at[wild], even), even)
+    return fit, spread * state.dispersion if variance == "model" else spread
+
+
+def term_estimates(state: RegressionState, rows: DesignRows, variance: Variance | None) -> tuple[Matrix, Matrix]:
+    """Each term's part in the linear predictor, and its standard error, with a column per term."""
+    assert state.coefficients
+    points, estimates = state.points(rows), state.coefficients.basis_estimates
+    terms = [term.columns for term in state.coefficients.terms(state.design)]
+    root = None if variance is None else state.covariance_root(variance)
+    roots = [] if root is None else [triangle_of(np.array(root[own].T)).T for own in terms]
+    fit, se = np.empty((len(rows), len(terms))), np.empty((len(rows), len(roots)))
+
+    def fill(part: slice) -> None:
+        block = points[part]
+        for j, own in enumerate(terms):
+            fit[part, j] = block[:, own] @ estimates[own]
+            if roots:
+                se[part, j] = np.linalg.norm(block[:, own] @ roots[j], axis=1)
+
+    run_blocks(fill, points.shape)
+    return fit, se

@@ -1,0 +1,75 @@
+"""``FitState``: the one interface through which results, plots and tools read a fit."""
+
+@dataclass(frozen=True)
+class Method:
+    """What the shared code must know of a model, beyond its smoother."""
+
+    name: str = ""  # the summary's first setting
+    settings: Sequence[tuple[str, str]] = ()  # those that follow the tuning value
+    no_data: str = "no rows are near enough. Smooth more widely."  # why a fit can be NaN, and the remedy
+    averages: bool = False  # whether the smoother's weights are all positive, and so cannot explode
+    lazy: bool = False  # whether hat values cost so much more than fitted values that they should wait
+    local: bool = False  # whether it works on coordinates, with a fit for each level of the factors
+    unpenalised: bool = False  # whether the smoother is the projection onto the model matrix
+    basis: Callable[[DesignRows], Points] | None = None  # if it has more columns than the model matrix
+
+
+class Selection(NamedTuple):
+    """How ``fs.step`` chose a fit: all that it takes to choose again."""
+
+    start: str
+    scope: tuple[str | None, ...]
+    options: dict[str, Any]
+    path: pd.DataFrame
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FitState:
+    """The parts that every fit has. Regressions, classifiers and densities each add their own."""
+
+    source: RowSource
+    method: Method = Method()
+    tuning: Tuning | None = None
+    selection: Selection | None = None
+
+    @property
+    def call(self) -> Call:
+        return self.source.call
+
+    @property
+    def frame(self) -> ModelFrame:
+        return self.source.frame
+
+    @property
+    def design(self) -> Design:
+        return self.source.frame.design
+
+    @property
+    def n(self) -> int:
+        return self.source.n
+
+    def points(self, rows: DesignRows) -> Points:
+        """Rows as the fit's smoother takes them."""
+        if self.method.local:
+            return coordinates_of(rows)
+        return self.method.basis(rows) if self.method.basis else rows
+
+    def rows_at(self, new: Any) -> DesignRows:
+        """The complete rows of new data, or the fit's own if there are none."""
+        return self.source.collect().frame.rows if new is None else self.design.evaluate(new)
+
+
+def coordinates_of(rows: DesignRows) -> Matrix:
+    """The coordinates, after a column of level codes if there are factors."""
+    coordinates = rows.coordinates()
+    if coordinates.groups is None:
+        return coordinates.x
+    unseen = np.flatnonzero(coordinates.groups < 0)
+    if len(unseen):
+        factors = rows.design.factors
+        first = " with ".join(f"{f.name}={f.labels[rows.values[f.name][unseen[0]]]!r}" for f in factors)
+        raise Error(
+            f"The fit had no rows of {first}, so it has no curve for rows {listing(rows.index[unseen])}. "
+            "Each combination of levels is fitted on its own. Leave those rows out."
+        )
+    return np.column_stack([coordinates.groups, coordinates.x])

@@ -1,0 +1,127 @@
+"""A generalised linear likelihood at its maximum, where the fit is a smoother of the working response."""
+
+@dataclass(frozen=True, eq=False)
+class GlmLikelihood(Likelihood):
+    """The problem that was maximised, its solution, and the binomial trials in each row."""
+
+    least_squares = False
+    problem: GlmProblem
+    estimate: Estimate
+    trials: Vector
+
+    @property
+    def family(self) -> Family:  # type: ignore[override]
+        return self.problem.family
+
+    @property
+    def separated(self) -> bool:  # type: ignore[override]
+        return self.estimate.separated
+
+    @cached
+    def eta(self) -> Vector:
+        """The linear predictor of every row."""
+        return linear_predictor(self.problem, self.estimate)
+
+    def deviances(self, eta: Vector) -> Vector:
+        """Each row's part in the deviance at this linear predictor."""
+        with np.errstate(all="ignore"):  # without an intercept, the null model's mean may be impossible
+            return self.problem.weights * np.maximum(self.family.working(self.problem.y, eta).deviance, 0)
+
+    def fitted_rows(self, source: InMemory, smoother: Smoother, y: Vector, method: Method) -> FittedRows:
+        return GlmRows(source, smoother, y, self)
+
+    def total_weight(self, source: RowSource) -> float:
+        return float(self.problem.weights.sum())
+
+    def null_deviance(self, source: RowSource) -> float:
+        model, family = self.problem, self.family
+        if not model.intercept:
+            return float(self.deviances(model.offset).sum())
+        if model.offset.any():
+            try:
+                return model.fit(np.arange(1)).deviance
+            except NotConverged:
+                warn("The fit of the intercept and offset alone did not converge, so null_deviance is NaN.")
+                return math.nan
+        if not np.ptp(model.y):
+            return 0.0
+        # The mean alone decides this deviance, and the fit's own link may not take that mean.
+        plain = replace(self, problem=replace(model, family=family_named(family.name)))
+        level = plain.family.predictor(np.array([np.average(model.y, weights=model.weights)]))
+        return float(plain.deviances(model.offset + level).sum())
+
+    def log_likelihood(self, source: RowSource, deviance: float) -> float:
+        return self.family.log_likelihood(self.problem.y, self.eta, self.problem.weights, self.trials, deviance)
+
+    def submodels(self, own: BasisSmoother, frame: ModelFrame | None, limits: Vector) -> Submodels:
+        if frame is None:
+            return GlmSubmodels(self.problem, self.trials, self.estimate)
+        design, order = frame.design, sparse_order(frame.design, frame.rows)
+        other = replace(self.problem, points=frame.rows, intercept=design.intercept, limits=limits, order=order)
+        return GlmSubmodels(other, self.trials, None)
+
+    def in_the_limit(self, points: Points, eta: Vector) -> Vector:
+        return in_the_limit(self.estimate, points, eta)
+
+
+class GlmRows(FittedRows):
+    """The rows of a generalised fit. A separated row has hat value 0 and no residual."""
+
+    def __init__(self, source: InMemory, smoother: Smoother, y: Vector, likelihood: GlmLikelihood) -> None:
+        super().__init__(source, smoother, y)
+        self.likelihood, self.family, self.estimate = likelihood, likelihood.family, likelihood.estimate
+
+    @cached
+    def hat(self) -> Vector:
+        return self.sweep.hat * self.estimate.finite
+
+    fit_variance = hat
+
+    @property
+    def weights(self) -> Vector:
+        return self.likelihood.problem.weights
+
+    @property
+    def observed(self) -> Vector:
+        return self.likelihood.problem.y
+
+    @property
+    def linear_predictor(self) -> Vector:
+        return self.likelihood.eta
+
+    @cached
+    def fitted(self) -> Vector:
+        return self.family.mean(self.linear_predictor)
+
+    @cached
+    def working_residuals(self) -> Vector:
+        return on_all_rows(self.estimate, self.estimate.state.residuals, 0.0)
+
+    @cached
+    def pearson(self) -> Vector:
+        sign = -1 if self.family.link.decreasing else 1
+        return sign * self.working_residuals * np.sqrt(self.smoother.weights) + 0.0
+
+    @cached
+    def residuals(self) -> Vector:
+        return np.sign(self.pearson) * np.sqrt(self.likelihood.deviances(self.linear_predictor))
+
+    deviance_residuals = residuals
+
+    @cached
+    def observation_hat(self) -> Vector:
+        """The hat value of one observation in each row, which is what leave-one-out takes away.
+
+        The weights of proportions, rates and measurements are trials, exposures and precisions, not counts.
+        """
+        frame = self.source.frame
+        if frame.weighted and self.family.known_dispersion and are_whole(frame.y):
+            return self.hat * observation_weights(frame.weights) / frame.weights
+        return self.hat
+
+    @cached
+    def left_out(self) -> Vector:
+        hat = self.observation_hat
+        eta = self.linear_predictor - self.working_residuals * hat / one_minus(hat)
+        eta = self.likelihood.within_range(eta, self.source.index, "leave-one-out mean")
+        return self.observed - self.family.mean(eta)

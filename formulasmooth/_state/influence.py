@@ -1,0 +1,63 @@
+"""How much each row matters to a regression."""
+
+def influence_table(state: RegressionState, rows: FittedRows) -> pd.DataFrame:
+    """Each measure, and whether it passes R's cut-off. R: ``influence.measures``."""
+    measures = {
+        "hat": rows.hat.copy(),
+        "rstandard": state.rstandard(rows),
+        "cooks_distance": state.cooks_distance(rows),
+    }
+    deleted = _deleted_sigma(state, rows) if state.method.unpenalised else None
+    if deleted is not None:
+        student = influence.rstudent(rows.deviance_residuals, rows.hat, deleted)
+        sigma = math.sqrt(criteria.ratio(state.deviance, state.df_residual))
+        measures |= {
+            "rstudent": student if state.likelihood.least_squares else _williams(state, rows, deleted),
+            "dffits": influence.dffits(student, rows.hat),
+            "covratio": influence.covratio(rows.hat, deleted, sigma or np.nan, state.edf),
+        }
+    flags = influence.flags(measures, state.edf, state.n)
+    if deleted is not None:
+        # No coefficient moves by more standard errors than the row's own fitted value does.
+        suspects = np.flatnonzero(np.abs(measures["dffits"]) > 1)
+        flags["flag_dfbetas"] = moved = np.zeros(len(deleted), dtype=bool)
+        moved[suspects] = (np.abs(_dfbetas(state, rows, deleted, suspects)) > 1).any(axis=1)
+    columns = {**measures, **flags, "influential": np.any(list(flags.values()), axis=0)}
+    return pd.DataFrame(columns, index=rows.source.index.copy(), copy=False)
+
+
+def dfbetas_table(state: RegressionState, rows: FittedRows) -> pd.DataFrame:
+    """The change in each coefficient that is not aliased when each row is left out. R: ``dfbetas``."""
+    names = [state.design.column_names[j] for j in cast(LeastSquares, state.smoother).solution.kept]
+    deleted = _deleted_sigma(state, rows)
+    require_memory(len(deleted) * len(names), "dfbetas()", "influence() flags the rows where it is large.")
+    out = np.empty((len(deleted), len(names)))
+
+    def fill(block: slice) -> None:
+        out[block] = _dfbetas(state, rows, deleted, block)
+
+    run_blocks(fill, rows.smoother.points.shape)
+    return pd.DataFrame(out, index=rows.source.index.copy(), columns=names, copy=False)
+
+
+def _deleted_sigma(state: RegressionState, rows: FittedRows) -> Vector:
+    deleted = influence.deleted_sigma(rows.deviance_residuals, rows.hat, state.deviance, state.df_residual)
+    return np.where(deleted > 0, deleted, np.nan)
+
+
+def _williams(state: RegressionState, rows: FittedRows, deleted: Vector) -> Vector:
+    """Williams's (1987) approximation to the fall in deviance when a row is left out."""
+    squares = rows.deviance_residuals**2 + rows.hat * rows.pearson**2 / one_minus(rows.hat)
+    scale = 1 if state.family.known_dispersion else deleted
+    return np.copysign(np.sqrt(squares), rows.deviance_residuals) / scale
+
+
+def _dfbetas(state: RegressionState, rows: FittedRows, deleted: Vector, which: Positions | slice) -> Matrix:
+    assert state.coefficients
+    smoother = cast(LeastSquares, rows.smoother)
+    kept = smoother.solution.kept
+    root = unshift(smoother.root, smoother.factor.shift)[kept]
+    root[np.isinf(state.coefficients.estimates[kept])] = np.nan
+    left_out = np.sqrt(smoother.weights[which]) * rows.deviance_residuals[which] / one_minus(rows.hat[which])
+    rotated = smoother.rotated(smoother.points[which])
+    return influence.dfbetas(rotated, root, np.nan_to_num(left_out) / deleted[which])

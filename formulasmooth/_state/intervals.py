@@ -1,0 +1,62 @@
+"""What intervals need beyond a standard error: a whole curve's critical value, and a new row's variance."""
+
+from formulasmooth._state.landmarks import between, canonical_order, numeric_sources, places, thinned
+
+POINTS_PER_DF = 200  # along one predictor, more would add nothing to the largest error
+PER_PREDICTOR = 6  # times as many for each further predictor
+FEWEST_POINTS = 1000  # so few cost little, whatever the edf
+MOST_ENDS = 20_000  # rows between which further points are placed
+MOST_NEIGHBOURS = 100  # for a local variance in several predictors
+FEWEST_NEIGHBOURS = 10  # fewer give a variance too noisy to use
+
+
+def simultaneous_multiple(
+    state: RegressionState, smoother: Smoother, new: DesignRows | None, level: float, robust: bool
+) -> float:
+    """The critical value of the simultaneous band, over the data's range and at the new rows."""
+    own, hat = state.frame.rows, state.rows.hat
+    order = canonical_order(own, smoother.weights)
+    extra = np.clip(len(numeric_sources(own)) - 1, 0, 10)
+    most = int(max(FEWEST_POINTS, POINTS_PER_DF * state.edf * PER_PREDICTOR**extra))
+    parts = [thinned(own, order, hat, most), between(thinned(own, order, hat, MOST_ENDS), state.call.table)]
+    if new is not None:
+        parts.append(thinned(new, canonical_order(new), np.ones(len(new)), most))
+    at = [state.points(part) for part in parts if len(part)]
+    if robust:
+        return bands.robust_critical_value(smoother, at, order, level, state.smoother, hat)
+    return bands.critical_value(smoother, at, order, level, state.dispersion_df, state.variance == "bayes")
+
+
+def local_variance(state: RegressionState, rows: DesignRows, fit: Vector) -> tuple[Vector, float]:
+    """The variance of an observation of weight 1 at each row, from the nearest residuals, and its df."""
+    squares = (state.rstandard(state.rows) * state.sigma) ** 2
+    known = np.flatnonzero(np.isfinite(squares))
+    if not (len(known) and len(rows)):
+        return np.full(len(rows), 0.0 if state.sigma == 0 else math.nan), state.df_residual
+    x = places(state.frame.rows, state.rows.linear_predictor)[known]
+    most = len(x) if x.shape[1] == 1 else min(len(x), MOST_NEIGHBOURS)
+    count = min(most, max(FEWEST_NEIGHBOURS, round(len(x) ** 0.6)))  # it grows, but more slowly than the rows
+    nearest = TunableKnn(x, np.ones(len(x))).at(count)
+    return nearest.apply(squares[known], np.nan_to_num(places(rows, fit))), min(count, state.df_residual)
+
+
+def new_weights(state: RegressionState, rows: DesignRows, data: Table | InMemory, weights: Any) -> Vector:
+    """The precision of a new observation at each complete row, of new data or of a partition of the fit."""
+    if weights is None:
+        if isinstance(data, InMemory):
+            return data.frame.weights
+        if state.frame.weighted:
+            warn("The fit is weighted, but the new rows have no weights=. Each is taken to have weight 1.")
+        return np.ones(len(rows))
+    if isinstance(weights, Real):
+        return np.full(len(rows), positive("weights", weights))
+    if isinstance(data, InMemory):
+        values = as_weights(data.per_row("weights", weights), "weights")
+    else:
+        values = read_weights(weights, data)[slice(None) if rows.kept is None else rows.kept]
+    if (lacking := ~(values > 0)).any():
+        raise Error(
+            "A prediction interval needs a positive weight for every new row, and it is zero or missing "
+            f"in rows {listing(rows.index[lacking])}."
+        )
+    return values

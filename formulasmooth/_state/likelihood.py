@@ -1,0 +1,123 @@
+"""The likelihood as a part of a regression, and the per-row statistics that it defines."""
+
+class FittedRows(ABC):
+    """The statistics of the rows of one partition, each computed when it is first used.
+
+    The smoother works on the link scale, where ``y`` is the working response less the offset.
+    """
+
+    def __init__(self, source: InMemory, smoother: Smoother, y: Vector) -> None:
+        self.source, self.smoother, self.y = source, smoother, y
+
+    @cached
+    def sweep(self) -> Sweep:
+        """The smooth, its variance at dispersion 1, and the hat values."""
+        return self.smoother.sweep(self.y, row_variance=self.smoother.row_variance, hat=True)
+
+    @property
+    def hat(self) -> Vector:
+        return self.sweep.hat
+
+    @property
+    @abstractmethod
+    def weights(self) -> Vector:
+        """The prior weights. For a binomial response they include the trials."""
+
+    @property
+    @abstractmethod
+    def observed(self) -> Vector:
+        """The response on the scale of its mean. For a binomial response it is the proportion."""
+
+    @property
+    @abstractmethod
+    def linear_predictor(self) -> Vector:
+        """The fit on the link scale, with the offset."""
+
+    @property
+    @abstractmethod
+    def fitted(self) -> Vector:
+        """The fitted means."""
+
+    @property
+    @abstractmethod
+    def working_residuals(self) -> Vector:
+        """The residuals on the link scale."""
+
+    @property
+    @abstractmethod
+    def residuals(self) -> Vector:
+        """The residuals that R's ``residuals`` gives by default."""
+
+    @property
+    @abstractmethod
+    def pearson(self) -> Vector:
+        """The response less its mean, over its standard deviation at dispersion 1."""
+
+    @property
+    @abstractmethod
+    def deviance_residuals(self) -> Vector:
+        """The residuals whose squares add up to the deviance."""
+
+    @property
+    @abstractmethod
+    def left_out(self) -> Vector:
+        """Each row's residual from the fit that leaves it out."""
+
+    @property
+    @abstractmethod
+    def fit_variance(self) -> Vector:
+        """The variance of each fitted value, as a share of that of the row's response."""
+
+    def robust_variance(self, dispersion: float) -> Vector:
+        """Each row's variance, estimated from its own residual as HC3 does."""
+        variance = (self.working_residuals / one_minus(self.hat)) ** 2
+        if (alone := np.isnan(variance)).any():
+            warn(
+                f"The hat value is 1 in rows {listing(self.source.index[alone])}, so their residuals "
+                "say nothing of their variance. The common sigma stands in for it."
+            )
+            variance[alone] = dispersion * self.smoother.row_variance[alone]
+        return variance
+
+
+class Likelihood(ABC):
+    """The distribution of the response, and how the model was fitted to it."""
+
+    family: Family
+    least_squares: ClassVar[bool]  # whether tables speak of sums of squares, and not of deviances
+    separated = False  # whether it has no maximum, so that some coefficients are infinite
+
+    @abstractmethod
+    def fitted_rows(self, source: InMemory, smoother: Smoother, y: Vector, method: Method) -> FittedRows:
+        """The statistics of these rows."""
+
+    @abstractmethod
+    def total_weight(self, source: RowSource) -> float:
+        """The sum of the prior weights."""
+
+    @abstractmethod
+    def null_deviance(self, source: RowSource) -> float:
+        """The deviance of the model with no terms."""
+
+    @abstractmethod
+    def log_likelihood(self, source: RowSource, deviance: float) -> float:
+        """The log-likelihood of the fit. R: ``logLik``."""
+
+    @abstractmethod
+    def submodels(self, own: BasisSmoother, frame: ModelFrame | None, limits: Vector) -> Submodels:
+        """The unpenalised models made of the fit's own columns, or of another frame's on the same rows."""
+
+    def in_the_limit(self, points: Points, eta: Vector) -> Vector:
+        """A linear predictor at new points, made infinite where a separating direction moves it."""
+        return eta
+
+    def within_range(self, eta: Vector, index: pd.Index, what: str = "mean") -> Vector:
+        """The linear predictor, made NaN with a warning where it gives no mean in the family's range."""
+        family = self.family
+        if (outside := family.outside(eta)).any():
+            warn(
+                f"The {what} is NaN in rows {listing(index[outside])}: there the {family.link.name} link "
+                f"gives no mean within the {family.name} family's range. "
+                f'link="{family.safe_link}" cannot leave the range.'
+            )
+        return np.where(outside, np.nan, eta)

@@ -1,0 +1,76 @@
+"""Normal errors: the likelihood of least squares and of every smoother."""
+
+class NormalRows(FittedRows):
+    """The rows of a fit whose fitted values are linear in the response."""
+
+    def __init__(self, source: InMemory, smoother: Smoother, y: Vector, method: Method) -> None:
+        super().__init__(source, smoother, y)
+        self.method = method
+
+    @cached
+    def sweep(self) -> Sweep:
+        sweep, smoother = super().sweep, self.smoother
+        if self.method.lazy:  # a local fit made at the row itself cannot explode, but one blended to it can
+            index = self.source.index
+            warn_if_exploding(smoother, index, smoother.points, sweep.variance, smoother.row_variance)
+        return sweep
+
+    @cached
+    def _smooth(self) -> Vector:
+        values = self.smoother.apply(self.y) if self.method.lazy else self.sweep.values
+        warn_if_missing(self.source.frame.rows, values, "The fit is NaN", self.method.no_data)
+        return values
+
+    @property
+    def weights(self) -> Vector:
+        return self.source.frame.weights
+
+    @property
+    def observed(self) -> Vector:
+        return self.source.frame.y
+
+    @property
+    def fitted(self) -> Vector:
+        offset = self.source.frame.rows.offset
+        return self._smooth if offset is None else self._smooth + offset
+
+    @cached
+    def residuals(self) -> Vector:
+        return self.y - self._smooth
+
+    @property
+    def pearson(self) -> Vector:
+        return self.residuals * np.sqrt(self.weights) if self.source.frame.weighted else self.residuals
+
+    linear_predictor, working_residuals, deviance_residuals = fitted, residuals, pearson
+
+    @cached
+    def left_out(self) -> Vector:
+        return self.smoother.leave_one_out(self.y, self.residuals, self.hat)
+
+    @property
+    def fit_variance(self) -> Vector:
+        return self.smoother.weights * self.sweep.variance
+
+
+class NormalErrors(Likelihood):
+    """Independent normal errors, whose variances are one dispersion over the weights."""
+
+    family, least_squares = GAUSSIAN, True
+
+    def fitted_rows(self, source: InMemory, smoother: Smoother, y: Vector, method: Method) -> FittedRows:
+        return NormalRows(source, smoother, y, method)
+
+    def total_weight(self, source: RowSource) -> float:
+        return source.totals.weight
+
+    def null_deviance(self, source: RowSource) -> float:
+        return source.total_squares
+
+    def log_likelihood(self, source: RowSource, deviance: float) -> float:
+        return -criteria.gaussian_deviance(deviance, source.n, source.totals.log_weight) / 2
+
+    def submodels(self, own: BasisSmoother, frame: ModelFrame | None, limits: Vector) -> Submodels:
+        if frame is None:
+            return LinearSubmodels(own.factor, limits)
+        return LinearSubmodels(reduce_rows(frame, own.response), limits)

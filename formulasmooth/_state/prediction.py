@@ -1,0 +1,119 @@
+"""A regression's predictions and intervals, as labelled tables."""
+
+from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
+from formulasmooth._state import estimates
+
+INTERVALS = (None, "confidence", "prediction", "simultaneous")
+
+
+def predict(
+    state: RegressionState,
+    new: Any = None,
+    *,
+    type: str = "response",
+    interval: str | None = None,
+    level: float = 0.95,
+    robust: bool = False,
+    weights: Any = None,
+    derivative: int = 0,
+) -> Any:
+    """``Regression.predict``, which documents the arguments."""
+    one_of("type", type, ("response", "link", *["terms"] * bool(state.method.basis)))
+    one_of("interval", interval, INTERVALS)
+    proportion("level", level)
+    one_of("robust", robust, (False, True))
+    if type == "terms" and interval not in (None, "confidence"):
+        raise Error(f'type="terms" takes interval="confidence" or none, not {interval!r}.')
+    if interval == "prediction":
+        _require_observable(state, derivative)
+    smoother = state.smoother.derivative() if one_of("derivative", derivative, (0, 1)) else state.smoother
+    variance: Variance | None = None if interval is None else "robust" if robust else state.variance
+    if interval == "simultaneous" or (interval == "prediction" and robust):
+        state.source.collect()  # these need all the rows, and must refuse now and not in a worker
+    if variance and state.coefficients:
+        state.covariance_root(variance)  # a robust one takes a pass, which must not be left to the workers
+
+    def table(data: Table | InMemory, weights: Any) -> pd.Series | pd.DataFrame:
+        own = isinstance(data, InMemory)
+        rows = data.frame.rows if isinstance(data, InMemory) else state.design.evaluate(data)
+        index = (rows.index if own else rows.input_index).copy()
+
+        def placed(values: Matrix) -> Matrix:
+            return values if own else in_place(rows, values)
+
+        if type == "terms":
+            return _term_table(state, *map(placed, estimates.term_estimates(state, rows, variance)), index, level)
+        if derivative:
+            fit, spread = estimates.slope(state, smoother, rows, own, variance)
+        elif isinstance(data, InMemory):
+            fit, spread = estimates.at_own_rows(state, state.on(data), variance)
+        else:
+            fit, spread = estimates.at_new_rows(state, rows, variance)
+        columns = {"fit": fit}
+        if interval is not None:
+            multiple, total = state.t_quantile(level), spread
+            if interval == "simultaneous":
+                multiple = max(multiple, simultaneous_multiple(state, smoother, None if own else rows, level, robust))
+            elif interval == "prediction":
+                scatter, df = local_variance(state, rows, fit) if robust else (state.dispersion, state.df_residual)
+                multiple = float(stdtrit(df, 0.5 + level / 2))
+                total = spread + scatter / new_weights(state, rows, data, weights)
+            half = multiple * np.sqrt(total)
+            columns |= {"se": np.sqrt(spread), "lower": fit - half, "upper": fit + half}
+        if type == "response" and not state.family.is_linear:
+            columns = on_response_scale(state.likelihood, columns, rows.index)
+        if interval is None:
+            return pd.Series(placed(columns["fit"]), index=index, name="fit", copy=own)
+        return pd.DataFrame({name: placed(values) for name, values in columns.items()}, index=index)
+
+    if new is None:
+        return state.source.map(table, **{"new weights": weights})
+    return state.source.map_new(table, new, weights)
+
+
+def _require_observable(state: RegressionState, derivative: int) -> None:
+    if derivative:
+        raise Error('A slope is never observed, so it has no prediction interval. Use interval="confidence".')
+    if not state.family.is_linear:
+        raise Error(
+            f"A prediction interval needs normal errors on the link scale, which the {state.family.name} "
+            f'family with the {state.family.link.name} link does not have. Use interval="confidence" for the '
+            "mean."
+        )
+
+
+def on_response_scale(likelihood: Likelihood, columns: dict[str, Vector], index: pd.Index) -> dict[str, Vector]:
+    """A linear predictor, perhaps with its error and limits, carried through the inverse link."""
+    family, eta = likelihood.family, likelihood.within_range(columns["fit"], index)
+    out = {"fit": family.mean(eta)}
+    if "se" in columns:
+        out["se"] = columns["se"] * np.abs(family.slope(eta))
+        out["lower"], out["upper"] = family.mean_between(eta, columns["lower"], columns["upper"])
+    return {name: np.where(np.isnan(eta), np.nan, values) for name, values in out.items()}
+
+
+def _term_table(state: RegressionState, fit: Matrix, se: Matrix, index: pd.Index, level: float) -> pd.DataFrame:
+    assert state.coefficients
+    names = [term.name for term in state.coefficients.terms(state.design)]
+    if se.shape != fit.shape or not names:
+        return pd.DataFrame(fit, index=index, columns=pd.Index(names, name="term"), copy=False)
+    columns = pd.MultiIndex.from_product([["fit", "se", "lower", "upper"], names], names=[None, "term"])
+    half = state.t_quantile(level) * se
+    return pd.DataFrame(np.hstack([fit, se, fit - half, fit + half]), index=index, columns=columns, copy=False)
+
+
+def smoother_matrix(state: RegressionState, at: Any) -> pd.DataFrame:
+    """Rows of S at new data, or at the fit's own rows."""
+    own, rows, n = state.source.collect().index, state.rows_at(at), state.n
+    index = own if at is None else rows.input_index
+    what = f"A smoother matrix of {len(index):,} by {n:,}"
+    require_memory(2 * len(index) * n, what, "Ask for a few of its rows with at=.")
+    points = state.smoother.points if at is None else state.points(rows)
+    matrix = np.empty((len(rows), n))
+
+    def fill(block: slice) -> None:
+        matrix[block] = state.smoother.matrix(points[block])
+
+    run(fill, blocks(len(rows), max(1, 8 * BLOCK_NUMBERS // n)), "Smoothing")
+    matrix = matrix if at is None else in_place(rows, matrix)
+    return pd.DataFrame(matrix, index=index.copy(), columns=own.copy(), copy=False)

@@ -1,0 +1,67 @@
+"""Least squares on a model frame, for every model that has a model matrix."""
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base.errors import listing, warn
+from formulasmooth._formula import Design, DesignRows, ModelFrame
+from formulasmooth._numerics.qr import BLOCK_ROWS, WIDE
+from formulasmooth._numerics.rank import DOUBLE_LIMIT, SINGLE_LIMIT, Solution
+from formulasmooth._smoothing.least_squares import LeastSquares, least_squares
+
+
+def aliasing_limits(design: Design) -> Vector:
+    """For each column, how nearly the others may give it: less nearly if it comes from float32 data."""
+    limits = np.full(len(design.column_names), DOUBLE_LIMIT)
+    coarse = {
+        variable.name
+        for variable in design.variables
+        if variable.levels is None and any(design.learnt.types[name].epsilon for name in variable.sources)
+    }
+    for term in design.terms:
+        if term.variables & coarse:
+            limits[term.columns] = SINGLE_LIMIT
+    return limits
+
+
+def sparse_order(design: Design, rows: DesignRows) -> Positions | None:
+    """The rows sorted by a factor of many levels, so that each block meets few of its columns."""
+    factors = [variable for variable in design.variables if variable.levels is not None]
+    widest = max(factors, key=lambda variable: len(variable.levels or ()), default=None)
+    if widest is None or len(widest.levels or ()) < WIDE or len(rows) <= BLOCK_ROWS:
+        return None
+    return np.argsort(rows.values[widest.name], kind="stable")
+
+
+def warn_if_doubtful(design: Design, solution: Solution) -> None:
+    """Warn of columns that are kept here, and that R would drop."""
+    if len(solution.doubtful):
+        names = listing([design.column_names[j] for j in solution.doubtful])
+        warn(
+            f"R would drop {names}: the earlier columns give all but a ten-millionth. What is left is more "
+            "than rounding, so it is estimated here. If it is an artefact of rounded data, drop the term; "
+            "if it comes from a large origin, centre the variable."
+        )
+
+
+
+
+def reduce_rows(frame: ModelFrame, y: Matrix) -> QRFactor:
+    """The triangular factor of a frame's model matrix and of one response, or a column per response."""
+    weights, order = frame.weights if frame.weighted else None, sparse_order(frame.design, frame.rows)
+    return reduce(frame.rows, y, weights, intercept=frame.design.intercept, order=order)
+
+
+def project(frame: ModelFrame, y: Matrix) -> LeastSquares:
+    """The least squares fit of one response, or of a column per response."""
+    design = frame.design
+    smoother = least_squares(
+        frame.rows,
+        y,
+        frame.weights,
+        intercept=design.intercept,
+        limits=aliasing_limits(design),
+        order=sparse_order(design, frame.rows),
+    )
+    warn_if_doubtful(design, smoother.solution)
+    return smoother

@@ -1,0 +1,202 @@
+"""The state of a regression: a smoother, a likelihood and a row source, and the numbers that they give."""
+
+R = TypeVar("R")
+# "model" is the sampling variance. "bayes" adds the expected squared bias of smoothing, as mgcv does.
+# "robust" estimates each row's variance from its own residual.
+Variance = Literal["model", "bayes", "robust"]
+PERFECT = 1e-15  # residuals this small beside the fitted values are rounding error
+
+
+class Known(NamedTuple):
+    """Numbers that a model has from its solution, or defines in its own way. The rows give the others."""
+
+    edf: float | None = None
+    df_residual: float | None = None
+    deviance: float | None = None
+    pearson_statistic: float | None = None  # it estimates the dispersion; by default it is the deviance
+    r_squared: float | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RegressionState(FitState):
+    """A linear smoother applied to ``y``, which is the working response less the offset."""
+
+    smoother: Smoother
+    y: Vector
+    likelihood: Likelihood = field(default_factory=NormalErrors)
+    coefficients: Coefficients | None = None
+    known: Known = Known()
+    variance: Variance = "model"  # the one behind the standard errors that are not robust
+    robustness: Vector | None = None  # the factor on each row's weight, if the fit resists outliers
+
+    @property
+    def family(self) -> Family:
+        return self.likelihood.family
+
+    @cached
+    def rows(self) -> FittedRows:
+        """The statistics of all the rows, or an error if they are not in memory."""
+        return self.likelihood.fitted_rows(self.source.collect(), self.smoother, self.y, self.method)
+
+    def on(self, part: InMemory) -> FittedRows:
+        """The statistics of one partition of the source."""
+        if self.source.in_memory:
+            return self.rows
+        smoother = self.basis_smoother.on_rows(self.points(part.frame.rows), part.frame.weights, part.response)
+        return self.likelihood.fitted_rows(part, smoother, part.response, self.method)
+
+    def reduce(self, work: Callable[..., R], merge: Callable[[Any], Any], **arguments: Any) -> R:
+        """``RowSource.reduce``, for work that takes the partition's ``FittedRows``."""
+        return self.source.reduce(lambda part, *given: work(self.on(part), *given), merge, **arguments)
+
+    def map(self, work: Callable[..., Any], *columns: str, **arguments: Any) -> Any:
+        """``RowSource.map``, for work that takes the partition's ``FittedRows``."""
+        return self.source.map(lambda part, *given: work(self.on(part), *given), *columns, **arguments)
+
+    @property
+    def basis_smoother(self) -> BasisSmoother:
+        """The smoother of a fit that has coefficients."""
+        return cast(BasisSmoother, self.smoother)
+
+    @cached
+    def edf(self) -> float:
+        return float(self.rows.hat.sum()) if self.known.edf is None else self.known.edf
+
+    @cached
+    def df_residual(self) -> float:
+        if (df := self.known.df_residual) is None:
+            df = criteria.residual_df(self.n, self.edf, float(self.rows.fit_variance.sum()))
+        if df == 0 and not self.family.known_dispersion:  # a saturated model of counts still has errors
+            warn(
+                f"The fit passes through all {self.n} rows, so no residual degrees of freedom are left. "
+                "Sigma, standard errors and tests are NaN. Use fewer terms, more smoothing or more rows."
+            )
+        return df
+
+    @property
+    def dispersion_df(self) -> float:
+        """The degrees of freedom behind the dispersion. They are infinite if it is known."""
+        return math.inf if self.family.known_dispersion else self.df_residual
+
+    @cached
+    def deviance(self) -> float:
+        """For least squares, this is the weighted residual sum of squares."""
+        if self.known.deviance is not None:
+            return self.known.deviance
+        residuals = self.rows.deviance_residuals
+        return dot(residuals, residuals)
+
+    @cached
+    def null_deviance(self) -> float:
+        return self.likelihood.null_deviance(self.source)
+
+    @property
+    def estimated_dispersion(self) -> float:
+        """Pearson's statistic over the residual degrees of freedom, even if the family fixes the dispersion."""
+        statistic = self.known.pearson_statistic
+        return criteria.ratio(self.deviance if statistic is None else statistic, self.df_residual)
+
+    @cached
+    def dispersion(self) -> float:
+        return 1.0 if self.family.known_dispersion else self.estimated_dispersion
+
+    @property
+    def sigma(self) -> float:
+        return math.sqrt(self.dispersion)
+
+    @property
+    def scale(self) -> float:
+        """Sigma as a divisor. It is NaN for a perfect fit."""
+        return self.sigma or math.nan
+
+    @property
+    def is_perfect(self) -> bool:
+        """Whether a least squares fit on a basis has residuals that are no more than rounding error."""
+        return self.deviance <= PERFECT**2 * float(np.square(self.basis_smoother.factor.y).sum())
+
+    @cached
+    def r_squared(self) -> float:
+        given = self.known.r_squared
+        return 1 - criteria.ratio(self.deviance, self.null_deviance) if given is None else given
+
+    @cached
+    def total_weight(self) -> float:
+        return self.likelihood.total_weight(self.source)
+
+    @cached
+    def log_likelihood(self) -> float:
+        return self.likelihood.log_likelihood(self.source, self.deviance)
+
+    def information(self, cost: float) -> float:
+        """Minus twice the log-likelihood, plus a cost for each degree of freedom and for the dispersion."""
+        if self.dispersion_df == 0:
+            return math.nan
+        return -2 * self.log_likelihood + cost * (self.edf + (not self.family.known_dispersion))
+
+    @property
+    def gcv(self) -> float:
+        return criteria.gcv(self.deviance, self.total_weight, self.edf, self.n)
+
+    @property
+    def loocv(self) -> float:
+        return self.diagnosis[0] / self.total_weight
+
+    def rstandard(self, rows: FittedRows) -> Vector:
+        return influence.rstandard(rows.deviance_residuals, rows.hat, rows.fit_variance, self.scale)
+
+    def cooks_distance(self, rows: FittedRows) -> Vector:
+        return influence.cooks_distance(rows.pearson, rows.hat, self.edf or math.nan, self.scale)
+
+    @cached
+    def diagnosis(self) -> tuple[float, Leverage]:
+        """The weighted sum of squared leave-one-out residuals, and the rows that stand out, from one pass."""
+
+        def of_rows(rows: FittedRows) -> tuple[float, Leverage]:
+            with np.errstate(over="ignore"):  # a step on the log scale can be vast
+                press = dot(rows.weights, rows.left_out**2)
+            return press, leverage(rows.source.index, rows.hat, self.cooks_distance(rows), self.edf / self.n)
+
+        return self.reduce(of_rows, lambda parts: (sum(p[0] for p in parts), merge_leverage([p[1] for p in parts])))
+
+    @cached
+    def quartiles(self) -> list[list[float]]:
+        """The extremes and quartiles of the hat values and, for least squares, of the weighted residuals."""
+        count = 1 + self.likelihood.least_squares
+        return self.source.quartiles(lambda part: [(rows := self.on(part)).hat, rows.pearson][:count], count)
+
+    def t_quantile(self, level: float) -> float:
+        """The multiple of a standard error that gives this two-sided coverage."""
+        return float(stdtrit(self.dispersion_df, 0.5 + level / 2))
+
+    def covariance_root(self, variance: Variance) -> Matrix:
+        """A root of the covariance of the basis smoother's own coefficients."""
+        smoother = self.basis_smoother
+        if variance == "robust":
+            return self._robust_root
+        return self.sigma * (smoother.root if variance == "bayes" else smoother.covariance_root())
+
+    @cached
+    def _robust_root(self) -> Matrix:
+        return self.sandwich(lambda rows: rows.robust_variance(self.dispersion))
+
+    def sandwich(self, row_variance: Callable[[FittedRows], Vector]) -> Matrix:
+        """A root of that covariance, if the rows are independent and have these variances."""
+
+        def of_rows(rows: FittedRows) -> Matrix:
+            return cast(BasisSmoother, rows.smoother).covariance_root(row_variance(rows)).T
+
+        return self.reduce(of_rows, stack).T
+
+    def tuning_table(self) -> pd.DataFrame:
+        """The candidates that the search tried. Without a search, the one row is the fit's."""
+        assert self.tuning
+        own = self.tuning.tuned.search
+        return self.tuning.table(
+            own or Search(*(np.array([v]) for v in (self.tuning.value, self.edf, self.loocv, self.gcv)))
+        )
+
+    def checked(self) -> Self:
+        """The state, once it has given the warnings that belong with fitting."""
+        if not self.method.lazy:
+            _ = self.df_residual
+        return self

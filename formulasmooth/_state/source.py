@@ -1,0 +1,182 @@
+"""Where the rows of a fit are. Memory is the case of one partition."""
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True, eq=False)
+class RowSource(ABC):
+    """A call and the rows that it uses, which are read one partition at a time.
+
+    ``frame`` always has the design, the counts of dropped rows and the notes. Its rows and responses exist
+    only in memory; elsewhere, using them raises an error.
+    """
+
+    in_memory: ClassVar[bool]
+    call: Call
+    frame: ModelFrame
+    searched: Design | None = field(default=None, kw_only=True)  # of every term that ``step`` could choose
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds only the columns that the fit, or the search that chose it, reads."""
+        call, design = self.call, self.searched or self.frame.design
+        weights = [call.weights] if isinstance(call.weights, str) else []
+        table = call.table.select([*design.data_columns, *weights])
+        table = table.withholding([name for name in design.parsed.subtracted_columns if name not in weights])
+        call = replace(call, table=table, env=design.env)
+        if isinstance(call.weights, pd.Series):  # it may have more rows than the data
+            call = replace(call, weights=aligned(call.weights, table.index, "weights"))
+        return self.__dict__ | {"call": call}
+
+    @property
+    @abstractmethod
+    def n(self) -> int:
+        """The number of rows used."""
+
+    @property
+    @abstractmethod
+    def totals(self) -> "Totals":
+        """Sums over all the weights."""
+
+    @property
+    @abstractmethod
+    def total_squares(self) -> float:
+        """The weighted sum of squares of the response, less any offset, about its mean."""
+
+    @abstractmethod
+    def smoother_rows(self) -> tuple[Points, Vector, Vector]:
+        """The model matrix, weights and response that a ``BasisSmoother`` of all the rows holds."""
+
+    @abstractmethod
+    def reduce(
+        self, work: Callable[..., R], merge: Callable[[Any], Any], *columns: str, **arguments: Any
+    ) -> R:
+        """One pass: ``work`` on each partition that has usable rows, merged in row order.
+
+        A partition is an ``InMemory`` that holds the model's columns and ``columns``. Each of ``arguments``
+        gives a value per row, such as a cluster, and ``work`` gets the partition's share after it.
+        """
+
+    @abstractmethod
+    def map(self, work: Callable[..., Any], *columns: str, **arguments: Any) -> Any:
+        """The Series or frames that ``work`` gives for each partition, joined. It is lazy unless in memory."""
+
+    @abstractmethod
+    def quartiles(self, work: Callable[["InMemory"], list[Vector]], count: int) -> list[list[float]]:
+        """The extremes and quartiles, over all rows, of each of the ``count`` vectors that ``work`` gives."""
+
+    @abstractmethod
+    def collect(self) -> "InMemory":
+        """All the rows at once, or an error if they are not in memory."""
+
+    def map_new(self, work: Callable[[Table, Any], Any], new: Any, weights: Any) -> Any:
+        """``work`` on other data and their weights."""
+        return work(Table.of(new), weights)
+
+
+class Totals(NamedTuple):
+    """What a fit needs to know of all its weights."""
+
+    weight: float
+    log_weight: float
+    lightest: float
+    heaviest: float
+
+
+@dataclass(frozen=True, eq=False)
+class InMemory(RowSource):
+    """Rows in memory: all those of a fit, or one partition of them."""
+
+    in_memory = True
+
+    @classmethod
+    def of(cls, call: Call, **how: Any) -> "InMemory":
+        """Evaluate a call's formula on its data. The keywords are those of ``model_frame``."""
+        source = cls(call, frame := call.frame(**how))
+        if "response" not in how:
+            y = source.response
+            require_squares(frame.design, dnrm2(y * np.sqrt(frame.weights) if frame.weighted else y))
+        return source
+
+    @property
+    def n(self) -> int:
+        return len(self.frame.rows)
+
+    @property
+    def index(self) -> pd.Index:
+        """The labels of the rows used."""
+        return self.frame.rows.index
+
+    @cached
+    def response(self) -> Vector:
+        """The response less the offset, which is what least squares fits."""
+        offset = self.frame.rows.offset
+        return self.frame.y if offset is None else self.frame.y - offset
+
+    @cached
+    def totals(self) -> Totals:
+        if not (self.frame.weighted and self.n):
+            return Totals(float(self.n), 0.0, 1.0 if self.n else math.inf, 1.0 if self.n else 0.0)
+        weights = self.frame.weights
+        return Totals(float(weights.sum()), float(np.log(weights).sum()), weights.min(), weights.max())
+
+    @property
+    def total_squares(self) -> float:
+        weights, y = self.frame.weights, self.response - self.response[0]
+        return dot(weights, (y - dot(weights, y) / self.totals.weight) ** 2)
+
+    def smoother_rows(self) -> tuple[Points, Vector, Vector]:
+        return self.frame.rows, self.frame.weights, self.response
+
+    def reduce(
+        self, work: Callable[..., R], merge: Callable[[Any], Any], *columns: str, **arguments: Any
+    ) -> R:
+        return work(self, *arguments.values())
+
+    def map(self, work: Callable[..., Any], *columns: str, **arguments: Any) -> Any:
+        return work(self, *arguments.values())
+
+    def quartiles(self, work: Callable[["InMemory"], list[Vector]], count: int) -> list[list[float]]:
+        return [quartiles(values) for values in work(self)]
+
+    def collect(self) -> "InMemory":
+        return self
+
+    def series(self, values: Any, name: str) -> pd.Series:
+        """A copy of a value for each row used, with the rows' labels."""
+        return pd.Series(values, index=self.index.copy(), name=name, copy=True)
+
+    def per_row(self, argument: str, values: Any) -> pd.Series:
+        """A value for each row used, from a column name, a Series, or an array for those rows or for all."""
+        rows = self.frame.rows
+        if isinstance(values, str):
+            values = self.call.table.column(values)
+        if isinstance(values, pd.Series):
+            for_all = values.index.equals(rows.input_index)
+        else:
+            for_all = not (isinstance(values, Sized) and len(values) == len(rows))
+        if for_all and rows.kept is not None:
+            return aligned(values, rows.input_index, argument).iloc[rows.kept]
+        return aligned(values, rows.index, argument)
+
+    def groups(self, argument: str, groups: Any) -> tuple[Positions, pd.Index]:
+        """A code from 0 up for the group of each row used, and the groups' labels."""
+        rows, labels = self.frame.rows, self.per_row(argument, groups)
+        try:
+            codes, distinct = pd.factorize(labels)
+        except TypeError as error:
+            raise Error(f"{argument} must hold one label in each row ({error}).") from None
+        if (codes < 0).any():
+            raise Error(
+                f"{argument} is missing in rows {listing(rows.index[codes < 0])}, which the fit uses. "
+                "Fill those in, or drop the rows and fit again."
+            )
+        return codes, distinct
+
+
+def in_place(rows: DesignRows, values: Matrix) -> Matrix:
+    """Values for the complete rows, set among NaN for the other input rows."""
+    if rows.kept is None:
+        return values
+    out = np.full((len(rows.input_index), *values.shape[1:]), np.nan)
+    out[rows.kept] = values
+    return out

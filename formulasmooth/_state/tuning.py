@@ -1,0 +1,61 @@
+"""How the tuning value of a fit came about, as users see it."""
+
+CHOSEN = {"loocv": "chosen by leave-one-out error", "gcv": "chosen by GCV", "edf": "chosen to match edf"}
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The outcome of ``tune``, and the names of the predictors that have a bandwidth each."""
+
+    tuned: Tuned
+    names: tuple[str, ...] = ()
+
+    @property
+    def argument(self) -> str:
+        """The name of the tuning argument."""
+        return self.tuned.argument
+
+    @property
+    def from_data(self) -> bool:
+        """Whether a criterion chose the value, so that it depends on the response."""
+        return self.tuned.chosen_by in ("loocv", "gcv")
+
+    @property
+    def value(self) -> Any:
+        """A number, or a Series with a bandwidth for each of several predictors."""
+        values = np.array(self.tuned.value, dtype=float).ravel()
+        if self.argument == "bandwidth" and len(self.names) > 1:
+            return pd.Series(np.resize(values, len(self.names)), index=list(self.names), name=self.argument)
+        return int(values[0]) if self.argument == "k" else float(values[0])
+
+    def setting(self) -> tuple[str, str]:
+        """A summary's line on the value and how it was chosen."""
+        if isinstance(value := self.value, pd.Series):
+            text = ", ".join(f"{number(each)} for {name}" for name, each in value.items())
+        else:
+            text = str(value) if isinstance(value, int) else number(value)
+        how = "chosen automatically" if self.tuned.remarks else CHOSEN.get(self.tuned.chosen_by)
+        return "k" if self.argument == "k" else self.argument.capitalize(), f"{text} ({how})" if how else text
+
+    def notes(self) -> list[str]:
+        """What a reader should know about the search."""
+        tuned, name, notes = self.tuned, self.argument, []
+        if tuned.remarks:
+            notes.append(f"In choosing the {name}, {', and '.join(tuned.remarks)}. The fit uses every row.")
+        if tuned.edge:
+            extreme = "smoothest" if tuned.edge == "smooth" else "roughest"
+            notes.append(f"The best {name} is at the edge of the range searched, where the fit is {extreme}.")
+        criterion = "auto" if tuned.remarks else tuned.chosen_by
+        if tuned.edge == "rough" and tuned.search and np.isnan(getattr(tuned.search, criterion)).any():
+            notes.append(
+                "Rougher fits were skipped, as in each of them some row decides its own fitted value."
+            )
+        return notes
+
+    def table(self, search: Search) -> pd.DataFrame:
+        """A row for each candidate: its value, or a bandwidth for each predictor, and its scores."""
+        argument = self.argument
+        values = search.values.reshape(len(search.edf), -1).astype(int if argument == "k" else float)
+        columns = [argument] if values.shape[1] == 1 else [f"{argument}[{name}]" for name in self.names]
+        scores = {"edf": search.edf, "loocv": search.loocv, "gcv": search.gcv, "auto": search.auto}
+        return pd.DataFrame(values, columns=columns).assign(**{k: v for k, v in scores.items() if v is not None})

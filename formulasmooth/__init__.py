@@ -3,15 +3,28 @@
 from formulasmooth import datasets
 from formulasmooth._base.errors import Error, FitWarning
 from formulasmooth._models.classify.model import classify
+from formulasmooth._models.classify.result import ClassifierFit
 from formulasmooth._models.density.model import density
+from formulasmooth._models.density.result import DensityFit
 from formulasmooth._models.gam.model import gam
+from formulasmooth._models.gam.result import AdditiveFit
 from formulasmooth._models.glm.model import glm
+from formulasmooth._models.glm.result import GlmFit
 from formulasmooth._models.knn.model import knn
 from formulasmooth._models.linear.lm import lm
+from formulasmooth._models.linear.result import LinearFit
 from formulasmooth._models.linear.ridge import ridge
+from formulasmooth._models.linear.ridge_result import RidgeFit
 from formulasmooth._models.local.locpoly import locpoly
 from formulasmooth._models.local.loess import loess
+from formulasmooth._models.smoothing import fit_smoother
 from formulasmooth._models.spline.model import smooth_spline
+from formulasmooth._results.basis import BasisFit
+from formulasmooth._results.fit import Fit
+from formulasmooth._results.regression import Regression
+from formulasmooth._results.smooth import SmoothFit
+from formulasmooth._smoothing.protocol import Smoother
+from formulasmooth._smoothing.tunable import Tunable
 from formulasmooth._tools.coef_table import coef_table
 from formulasmooth._tools.explore import explore
 from formulasmooth._tools.inference.anova import anova
@@ -30,4 +43,6 @@ __all__ = [
     "lm", "ridge", "knn", "locpoly", "loess", "smooth_spline", "gam", "glm", "classify", "density",
     "model_matrix", "anova", "drop1", "step", "vif", "linear_hypothesis", "specification_tests", "coef_table",
     "compare", "cross_validate", "bias_variance", "overlay", "explore", "datasets", "Error", "FitWarning",
+    "Fit", "Regression", "SmoothFit", "BasisFit", "LinearFit", "RidgeFit", "GlmFit", "AdditiveFit",
+    "ClassifierFit", "DensityFit", "Smoother", "Tunable", "fit_smoother",
 ]  # fmt: skip

@@ -1,6 +1,7 @@
 """From a model frame to a tuned smoother, for every method that works on coordinates."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,16 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._formula import ModelFrame
+from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._smoothing.automatic import Observations, tune_on
 from formulasmooth._smoothing.by_level import TunableByLevel
 from formulasmooth._smoothing.tunable import Tunable
-from formulasmooth._smoothing.tuning import Tuned
+from formulasmooth._smoothing.tuning import AUTO, Tuned
+from formulasmooth._state.call import Call
+from formulasmooth._state.fit import Method
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.source import InMemory
+from formulasmooth._state.tuning import Tuning
 
 
 def smoother_of(
@@ -37,3 +44,70 @@ def smoother_of(
     levels = np.zeros(len(y), dtype=np.intp) if coordinates.groups is None else coordinates.groups
     data = Observations(coordinates.x, levels, frame.weights, y)
     return tune_on(build(data), data, build, value, edf)
+
+
+def smooth_state(source: InMemory, tuned: Tuned, method: Method) -> RegressionState:
+    """The state of a tuned smoother of the source's response."""
+    tuning, method = tuning_on(source.frame, tuned), replace(method, local=True)
+    return RegressionState(
+        source=source, method=method, tuning=tuning, smoother=tuned.smoother, y=source.response
+    )
+
+
+def tuning_on(frame: ModelFrame, tuned: Tuned) -> Tuning:
+    """The outcome of a search, with the names of the frame's numeric variables."""
+    return Tuning(tuned, frame.rows.take([]).coordinates().names)
+
+
+def fit_smoother(
+    formula: str,
+    data: Any,
+    method: type[Tunable],
+    *,
+    weights: Any = None,
+    env: Mapping[str, Any] | None = None,
+    edf: float | None = None,
+    **tuning: Any,
+) -> SmoothFit:
+    """Fit a linear smoother of your own, and get the result that ``loess`` and ``knn`` give.
+
+    Parameters
+    ----------
+    formula, data, weights, env
+        As for ``lm``. The numeric columns are the coordinates, and a factor gives a fit for each level.
+    method : subclass of Tunable
+        ``method(x, weights)`` is made for each fit. ``fs.check_smoother`` tests one.
+    edf : float, optional
+        In place of the tuning value: the effective degrees of freedom to reach.
+    **tuning
+        The tuning value, under the name ``method.argument``: a number, ``"auto"``, ``"loocv"`` or ``"gcv"``.
+
+    Returns
+    -------
+    SmoothFit
+
+    Examples
+    --------
+    >>> class Window(fs.Smoother):
+    ...     def matrix(self, at):
+    ...         near = self.weights * (abs(at - self.points.T) <= self.width)
+    ...         return near / near.sum(axis=1, keepdims=True)
+    >>> class Windows(fs.Tunable):
+    ...     argument = "width"
+    ...     def at(self, value):
+    ...         smoother = Window(self.x, self.weights)
+    ...         smoother.width = value
+    ...         return smoother
+    ...     def limits(self):
+    ...         return 1, 20
+    >>> round(fs.fit_smoother("dist ~ speed", fs.datasets.load("cars"), Windows, width=30).edf, 6)
+    1.0
+    """
+    if not (isinstance(method, type) and issubclass(method, Tunable)):
+        raise Error(f"method must be a subclass of fs.Tunable, not {method!r}.")
+    for name in tuning.keys() - {method.argument}:
+        raise Error(f"{method.__name__} has no argument {name!r}. Its tuning value is {method.argument}.")
+    call = Call.of(fit_smoother, formula, data, weights, env, method=method, edf=edf, **tuning)
+    source = InMemory.of(call)
+    tuned = smoother_of(source.frame, method, source.response, tuning.get(method.argument, AUTO), edf)
+    return SmoothFit(smooth_state(source, tuned, Method(method.__name__)).checked())

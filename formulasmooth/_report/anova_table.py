@@ -1,6 +1,7 @@
 """A frame of tests that prints as R's ``anova`` tables do."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -34,7 +35,7 @@ class AnovaTable(pd.DataFrame):
     _titles: Mapping[str, str] = TITLES
     _remarks: Sequence[str] = ()
 
-    def _duplicate(self) -> "AnovaTable":
+    def __deepcopy__(self, memo: Any = None) -> "AnovaTable":
         """A copy that keeps the heading, and shares nothing that can be edited."""
         frame = self.copy().set_axis(self.index.copy()).set_axis(self.columns.copy(deep=True), axis=1)
         return anova_table(frame, self._heading, self._remarks, self._titles)

@@ -8,7 +8,7 @@ import numpy as np
 from formulasmooth._base.arrays import Vector
 from formulasmooth._report.blocks import Block, Facts
 from formulasmooth._report.numbers import counted, degrees, number
-from formulasmooth._report.summary import QUARTILE_NAMES, quartiles
+from formulasmooth._report.summary import QUARTILE_NAMES
 
 SHOWN = 3
 
@@ -16,7 +16,6 @@ SHOWN = 3
 class Leverage(NamedTuple):
     """What the block says about the rows."""
 
-    hat_quartiles: Sequence[float]
     cutoff: float  # twice the mean hat value
     count_above: int
     highest: Sequence[tuple[Any, float]]  # label and hat value
@@ -43,16 +42,31 @@ def leverage(labels: Any, hat: Vector, cooks: Vector, mean_hat: float) -> Levera
     """Summarise the rows' hat values and Cook's distances."""
     cutoff = 2 * mean_hat * (1 + 1e-10)
     high = int(np.count_nonzero(hat > cutoff))
-    return Leverage(quartiles(hat), cutoff, high, largest(labels, hat, cutoff), largest(labels, cooks))
+    return Leverage(cutoff, high, largest(labels, hat, cutoff), largest(labels, cooks))
+
+
+def merge_leverage(parts: Sequence[Leverage]) -> Leverage:
+    """The summary of several partitions together."""
+
+    def top(found: list[tuple[Any, float]]) -> list[tuple[Any, float]]:
+        return largest([label for label, _ in found], np.array([value for _, value in found]))
+
+    return parts[0]._replace(
+        count_above=sum(part.count_above for part in parts),
+        highest=top([row for part in parts for row in part.highest]),
+        most_influential=top([row for part in parts for row in part.most_influential]),
+    )
 
 
 def _rows(found: Sequence[tuple[Any, float]]) -> str:
     return ", ".join(f"{label} ({number(value, 3)})" for label, value in found)
 
 
-def leverage_blocks(edf: float, rows: Leverage, *more: tuple[str, str]) -> list[Block]:
+def leverage_blocks(
+    edf: float, hat_quartiles: Sequence[float], rows: Leverage, *more: tuple[str, str]
+) -> list[Block]:
     """Effective df, then a line each for hat values, leverage, influence and whatever follows."""
-    spread = zip(QUARTILE_NAMES, rows.hat_quartiles, strict=True)
+    spread = zip(QUARTILE_NAMES, hat_quartiles, strict=True)
     high = f"above {number(rows.cutoff, 3)} (twice the mean)"
     high = (
         f"{counted(rows.count_above, 'row')} {high}: {_rows(rows.highest)}"

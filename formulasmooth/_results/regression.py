@@ -1,45 +1,221 @@
-"""The result interface of every regression: tables and the summary."""
+"""The result interface of every regression."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Vector
-from formulasmooth._report.blocks import Block, TableBlock, Text
-from formulasmooth._report.leverage import Leverage, leverage, leverage_blocks
-from formulasmooth._report.numbers import degrees, general, number, together
-from formulasmooth._report.summary import Summary, quartile_table, quartiles
-from formulasmooth._results.prediction import Prediction, in_place
-from formulasmooth._smoothing import influence
+from formulasmooth._report.blocks import Block, Text
+from formulasmooth._report.numbers import degrees, general, number
+from formulasmooth._report.summary import Summary
+from formulasmooth._results.fit import Fit, augmented
+from formulasmooth._results.summary_blocks import leverage_summary, residual_summary
+from formulasmooth._state import prediction
+from formulasmooth._state.influence import influence_table
+from formulasmooth._state.likelihood import FittedRows
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.source import in_place
 
 GLANCE = ("nobs", "edf", "df_residual", "sigma", "rss", "r_squared", "loocv", "gcv", "aic", "bic")
-AUGMENT = ("fitted", "residuals", "hatvalues", "rstandard", "cooks_distance", "loo_residuals")
 
 
-class Regression(Prediction):
-    """A fitted linear smoother, ``fitted = S @ y``. Every regression's result has all of this."""
+class Regression(Fit):
+    """A fitted linear smoother, ``fitted = S @ y``. Every regression's result has all of this.
 
+    If the data are a Dask frame, each result with a value per row is a lazy Dask Series or frame.
+    """
+
+    _state: RegressionState
     _glance_names: tuple[str, ...] = GLANCE
+
+    def _series(self, name: str, values: Callable[[FittedRows], Vector]) -> pd.Series:
+        return self._state.map(lambda rows: rows.source.series(values(rows), name))
+
+    @property
+    def fitted(self) -> pd.Series:
+        """The fitted values, on the scale of the response. R: ``fitted``."""
+        return self._series("fitted", lambda rows: rows.fitted)
+
+    @property
+    def residuals(self) -> pd.Series:
+        """The response less the fitted values or, for a ``glm``, deviance residuals. R: ``residuals``."""
+        return self._series("residuals", lambda rows: rows.residuals)
+
+    @property
+    def hatvalues(self) -> pd.Series:
+        """The weight of each row in its own fitted value: the diagonal of S. R: ``hatvalues``."""
+        return self._series("hatvalues", lambda rows: rows.hat)
+
+    @property
+    def leverage(self) -> pd.Series:
+        """Another name for ``hatvalues``."""
+        return self.hatvalues
+
+    @property
+    def rstandard(self) -> pd.Series:
+        """Residuals over their own standard deviations. R: ``rstandard``."""
+        return self._series("rstandard", self._state.rstandard)
+
+    @property
+    def cooks_distance(self) -> pd.Series:
+        """How far the fit moves when each row is left out. R: ``cooks.distance``."""
+        return self._series("cooks_distance", self._state.cooks_distance)
+
+    @property
+    def loo_residuals(self) -> pd.Series:
+        """Each row's residual from the fit that leaves it out. R: ``rstandard(type="predictive")``.
+
+        For a ``glm`` this is one step of a refit, with the other rows' working weights held. If a binomial
+        or Poisson response and its weights are all whole numbers, the weights are counts, and only one of
+        the row's observations is left out.
+        """
+        return self._series("loo_residuals", lambda rows: rows.left_out)
+
+    @property
+    def edf(self) -> float:
+        """Effective degrees of freedom: the sum of the hat values. With no penalty, that is the rank."""
+        return self._state.edf
+
+    @property
+    def df_residual(self) -> float:
+        """Residual degrees of freedom. For least squares, ``nobs - edf``. R: ``df.residual``."""
+        return self._state.df_residual
+
+    @property
+    def rss(self) -> float:
+        """The weighted residual sum of squares or, for a ``glm``, the deviance. R: ``deviance``."""
+        return self._state.deviance
+
+    @property
+    def sigma(self) -> float:
+        """The residual standard error, which is the root of the dispersion. R: ``sigma``."""
+        return self._state.sigma
+
+    @property
+    def r_squared(self) -> float:
+        """The share of the response's variation, or of the null deviance, that the fit explains.
+
+        For an ``lm`` without an intercept, the variation is about zero, as in R.
+        """
+        return self._state.r_squared
+
+    @property
+    def loocv(self) -> float:
+        """The weighted mean of the squared ``loo_residuals``. For a binary response, the Brier score."""
+        return self._state.loocv
+
+    @property
+    def gcv(self) -> float:
+        """Generalised cross-validation: ``(rss / sum(w)) / (1 - edf / nobs)**2``."""
+        return self._state.gcv
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion, counting ``edf`` coefficients and any estimated dispersion. R: ``AIC``."""
+        return self._state.information(2)
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, counting ``edf`` coefficients and any estimated dispersion. R: ``BIC``."""
+        return self._state.information(math.log(self.nobs))
+
+    def predict(
+        self,
+        new: Any = None,
+        *,
+        type: str = "response",
+        interval: str | None = None,
+        level: float = 0.95,
+        robust: bool = False,
+        weights: Any = None,
+        derivative: int = 0,
+    ) -> pd.Series | pd.DataFrame:
+        """The fit at new rows, with an interval if asked. R: ``predict``.
+
+        Parameters
+        ----------
+        new : DataFrame, optional
+            The predictors. By default, the rows of the fit.
+        type : {"response", "link", "terms"}
+            The mean, or the linear predictor, which is R's default for a ``glm``. For a ``gam``, ``"terms"``
+            gives a column per term; with the intercept and any offset they add up to the linear predictor.
+        interval : {None, "confidence", "prediction", "simultaneous"}
+            For the expected fit at each row; for a new observation there; or for the whole expected fit at
+            once, over the range of the data and at the new rows. Intervals use Student's t on
+            ``df_residual`` and ignore smoothing bias. They are made on the link scale and then transformed,
+            so they stay within the response's range. ``"prediction"`` needs normal errors.
+        level : float
+            The interval's coverage.
+        robust : bool
+            Estimate each row's variance from its own residual, and not by one sigma. A new observation
+            then has the variance of the rows near it.
+        weights : str, Series, array or number, optional
+            The new rows' precision weights, for a prediction interval.
+        derivative : {0, 1}
+            With 1, the slope in the one numeric predictor as the formula has it, without any offset.
+            For ``locpoly`` and ``loess`` that is the slope of the local polynomial.
+
+        Returns
+        -------
+        Series or DataFrame
+            On the index of ``new``, NaN where a predictor is missing. With an interval, the columns are
+            ``fit``, ``se`` (of the fit), ``lower`` and ``upper``; for terms, each of those has a column per
+            term. The result is NaN, with a warning, where a smoother has no data near enough, and where the
+            linear predictor gives no mean in the family's range.
+
+        Examples
+        --------
+        >>> fit = fs.lm("dist ~ speed", fs.datasets.load("cars"))
+        >>> fit.predict({"speed": [10]}, interval="confidence").round(2)
+             fit    se  lower  upper
+        0  21.74  3.12  15.46  28.03
+        """
+        how: dict[str, Any] = {"interval": interval, "level": level, "robust": robust, "weights": weights}
+        return prediction.predict(self._state, new, type=type, derivative=derivative, **how)
+
+    def smoother_matrix(self, at: Any = None) -> pd.DataFrame:
+        """Rows of S: the weight that each fitted value gives to each row's response.
+
+        Parameters
+        ----------
+        at : DataFrame, optional
+            Where to take the rows. By default at the rows of the fit, which gives the hat matrix.
+
+        Examples
+        --------
+        >>> fit = fs.lm("dist ~ speed", fs.datasets.load("cars"))
+        >>> fit.smoother_matrix({"speed": [10, 20]}).shape
+        (2, 50)
+        """
+        return prediction.smoother_matrix(self._state, at)
 
     def glance(self) -> pd.DataFrame:
         """The model's numbers as one row, labelled by the call. R: ``broom::glance``."""
-        numbers = {name: [getattr(self, name)] for name in self._glance_names}
-        return pd.DataFrame(numbers, index=pd.Index([str(self._call)], name="model"))
+        return self._glance(self._glance_names)
 
     def augment(self) -> pd.DataFrame:
         """Every input row with its results, NaN where the row was dropped. R: ``broom::augment``.
 
         A result whose name the data already uses gets a leading dot.
         """
-        out = self._call.table.to_pandas()
-        for name in AUGMENT:
-            values = in_place(self._frame.rows, getattr(self, name).to_numpy())
-            while name in out.columns:
-                name = f".{name}"
-            out[name] = values
-        return out
+        state = self._state
+
+        def of_rows(rows: FittedRows) -> pd.DataFrame:
+            results = {
+                "fitted": rows.fitted,
+                "residuals": rows.residuals,
+                "hatvalues": rows.hat,
+                "rstandard": state.rstandard(rows),
+                "cooks_distance": state.cooks_distance(rows),
+                "loo_residuals": rows.left_out,
+            }
+            used = rows.source.frame.rows
+            return augmented(rows.source.call.table, {k: in_place(used, v) for k, v in results.items()})
+
+        return state.map(of_rows, *state.call.table.names)
 
     def influence(self) -> pd.DataFrame:
         """Each row's leverage and influence. R: ``influence.measures``.
@@ -52,20 +228,11 @@ class Regression(Prediction):
         >>> table.index[table["influential"]].tolist()
         [0, 1, 22, 48, 49]
         """
-        measures = self._measures()
-        flags = self._flags(measures)
-        columns = measures | flags | {"influential": np.any(list(flags.values()), axis=0)}
-        return pd.DataFrame(columns, index=self._frame.rows.index.copy(), copy=False)
-
-    def _measures(self) -> dict[str, Vector]:
-        return {"hat": self._hat.copy(), "rstandard": self._rstandard, "cooks_distance": self._cooks}
-
-    def _flags(self, measures: dict[str, Vector]) -> dict[str, Any]:
-        return influence.flags(measures, self.edf, self._all_rows)
+        return self._state.map(partial(influence_table, self._state))
 
     def summary(self) -> Summary:
         """The fit in the shape of R's ``summary``, followed by its hat values and most influential rows."""
-        return self._summary(self._residual_block(), *self._model_blocks(), *self._leverage_blocks())
+        return self._summary(self._opening_block(), *self._model_blocks(), *leverage_summary(self._state))
 
     def _model_blocks(self) -> list[Block]:
         """What stands between the residuals and the leverage block."""
@@ -77,28 +244,31 @@ class Regression(Prediction):
         )
         return [sigma, *self._dropped_lines()]
 
-    def _residual_block(self) -> Block:
-        title = "Weighted Residuals:" if self._weights_vary() else "Residuals:"
-        if self.df_residual == 0:
-            return Text([f"ALL {self.nobs} residuals are 0: no residual degrees of freedom!"], title)
-        if self.df_residual > 5:
-            return quartile_table(title, self._residual_quartiles())
-        residuals = self._labelled_residuals()
-        return TableBlock(title, [str(label) for label in residuals.index], [together(residuals.to_numpy())])
+    def _opening_block(self) -> Block:
+        """What stands after the call."""
+        return residual_summary(self._state)
 
-    def _weights_vary(self) -> bool:
-        return self._frame.weighted and bool(np.ptp(self._frame.weights))
+    def _notes(self) -> list[str]:
+        tuning = self._state.tuning
+        if not (tuning and tuning.from_data):
+            return super()._notes()
+        caveat = (
+            f"The fit is linear only given the {tuning.argument} that was chosen from these data. "
+            "Degrees of freedom, standard errors and tests do not allow for that choice."
+        )
+        return [*super()._notes(), caveat, *tuning.notes()]
 
-    def _residual_quartiles(self) -> list[float]:
-        return quartiles(self._pearson)
 
-    def _labelled_residuals(self) -> pd.Series:
-        return self._series(self._pearson, "residuals")
+def tuning_table(fit: Regression) -> pd.DataFrame:
+    """The search: a row for each candidate tried, with its value, ``edf``, ``loocv`` and ``gcv``.
 
-    def _leverage(self) -> Leverage:
-        return leverage(self._frame.rows.index, self._hat, self._cooks, self.edf / self.nobs)
+    A criterion is NaN where the candidate was skipped. Without a search, the one row is the fit's.
+    Where ``"auto"`` departed from the textbook criterion, its own scores are in a column ``auto``.
 
-    def _leverage_blocks(self) -> list[Block]:
-        loocv = "undefined, as a row has hat value 1" if math.isnan(self.loocv) else number(self.loocv)
-        errors = ("Leave-one-out MSE", f"{loocv},  GCV: {number(self.gcv)}")
-        return leverage_blocks(self.edf, self._leverage(), errors)
+    Examples
+    --------
+    >>> fit = fs.knn("dist ~ speed", fs.datasets.load("cars"))
+    >>> round(float(fit.tuning["loocv"].min()), 2), round(fit.loocv, 2)
+    (249.62, 249.62)
+    """
+    return fit._state.tuning_table()

@@ -1,6 +1,7 @@
 """Smoothers that fit coefficients to a fixed basis: least squares, with or without a penalty."""
 
-from typing import Any
+import copy
+from typing import Any, Self
 
 import numpy as np
 
@@ -56,10 +57,21 @@ class BasisSmoother(Smoother):
         factor = self.factor_with(y)
         return (self.root @ ((factor.x @ self.root).T @ factor.y)).reshape(-1, *y.shape[1:])
 
-    def covariance_root(self, row_variance: Vector) -> Matrix:
-        """A root of the covariance of those coefficients, if the rows have variances ``row_variance``."""
-        if row_variance is self.row_variance:
-            return self.root @ triangle_of(self.factor.x @ self.root).T
+    def on_rows(self, points: Points, weights: Vector, response: Vector) -> Self:
+        """The same solution, holding some of the rows that it was fitted to."""
+        part = copy.copy(self)
+        Smoother.__init__(part, points, weights)
+        part.response, part.order = response, None
+        return part
+
+    def model_root(self) -> Matrix:
+        """A root of the covariance of the coefficients, if the rows have variances ``1 / weights``."""
+        return self.root @ triangle_of(self.factor.x @ self.root).T
+
+    def covariance_root(self, row_variance: Vector | None = None) -> Matrix:
+        """A root of the covariance of the coefficients, if the rows have these variances."""
+        if row_variance is None or row_variance is self.row_variance:  # the factor then spares a pass
+            return self.model_root()
 
         def scores(rows: Any) -> Matrix:
             scale = self.weights[rows] * np.sqrt(row_variance[rows])
@@ -74,19 +86,29 @@ class BasisSmoother(Smoother):
         row_variance: Vector | None = None,
         hat: bool = False,
     ) -> Sweep:
-        points = self.points if at is None else at
-        out = Sweep.empty(len(points), y, row_variance, hat)
         coefficients = None if y is None else self.coefficients(y)
-        spread = None if row_variance is None else self.covariance_root(row_variance)
+        return self.evaluate(
+            at, coefficients, None if row_variance is None else self.covariance_root(row_variance), hat
+        )
+
+    def posterior_variance(self, at: Points | None = None) -> Vector:
+        return self.evaluate(at, None, self.root).variance
+
+    def evaluate(
+        self, at: Points | None, coefficients: Matrix | None, root: Matrix | None, hat: bool = False
+    ) -> Sweep:
+        """``sweep``, given the coefficients and a root of their covariance."""
+        points = self.points if at is None else at
+        out = Sweep.empty(len(points), coefficients, root, hat)
 
         def fill(rows: Any) -> None:
             block = self.centred(points[rows])
             if coefficients is not None:
                 out.values[rows] = block @ coefficients
-            if spread is not None:
-                out.variance[rows] = _squared_length(block, spread)
+            if root is not None:
+                out.variance[rows] = _squared_length(block, root)
             if hat:
-                length = out.variance[rows] if spread is self.root else _squared_length(block, self.root)
+                length = out.variance[rows] if root is self.root else _squared_length(block, self.root)
                 out.hat[rows] = length * self.weights[rows]
 
         run_blocks(fill, points.shape, self.order if at is None else None)

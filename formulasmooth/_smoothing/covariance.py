@@ -9,20 +9,17 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
-from formulasmooth._base.threads import each
+from formulasmooth._base.threads import blocks, each
 from formulasmooth._numerics.qr import each_block, run_blocks, triangle_of
 from formulasmooth._numerics.rank import column_norms, unshift
 from formulasmooth._smoothing.basis import BasisSmoother
-from formulasmooth._smoothing.protocol import one_minus
+from formulasmooth._smoothing.newey_west import Run
 
 HC_TYPES = ("HC0", "HC1", "HC2", "HC3")
-
-
-def hc_noise(kind: str, residuals: Vector, hat: Vector, df: float) -> Vector:
-    """Each row's variance, estimated from its own residual. R: ``sandwich::vcovHC``."""
-    if kind in ("HC0", "HC1"):
-        return residuals**2 * (len(hat) / df if kind == "HC1" else 1)
-    return residuals**2 / one_minus(hat) ** (2 if kind == "HC3" else 1)
+RUN_ROWS = 8192  # the scores of so many rows stay in the processor's cache
+LEAST_KERNEL_WEIGHT = 1e-7  # R's sandwich ends the lags after the last weight above this
+ANDREWS_CONSTANT = 1.3221  # of the quadratic spectral kernel's best bandwidth; Andrews (1991), equation 6.2
+SINGULAR = 1e-13  # a direction this short beside the longest is rounding error
 
 
 def _scores(smoother: BasisSmoother, residuals: Vector, rows: Any) -> Matrix:
@@ -52,13 +49,16 @@ def clustered(root: Matrix, sums: Matrix) -> Matrix:
     return root @ triangle_of(sums).T * np.sqrt(len(sums) / (len(sums) - 1))
 
 
-def autocorrelated(
-    smoother: BasisSmoother, residuals: Vector, lags: int | None, intercept: bool
-) -> tuple[Matrix, float]:
-    """Rows may be correlated with their neighbours in order. Returns the root and the bandwidth.
+def run_of(smoother: BasisSmoother, residuals: Vector, lags: int) -> Run:
+    """These rows' part in Newey and West's covariance. R: ``sandwich::NeweyWest(prewhite=FALSE)``."""
+    parts = blocks(len(residuals), max(RUN_ROWS, 8 * lags))
+    return Run.merge(list(each(lambda rows: Run.of(_scores(smoother, residuals, rows), lags), parts)))
 
-    With ``lags``, Bartlett's weights. R: ``sandwich::NeweyWest(lag=lags, prewhite=FALSE)``.
-    Without, Andrews's (1991) quadratic spectral weights and bandwidth. R: ``sandwich::vcovHAC``.
+
+def andrews(smoother: BasisSmoother, residuals: Vector, intercept: bool) -> tuple[Matrix, float]:
+    """The root and the bandwidth for rows that may be correlated with their neighbours in order.
+
+    The weights are Andrews's (1991) quadratic spectral ones. R: ``sandwich::vcovHAC``.
     """
     from scipy.fft import irfft, next_fast_len, rfft
 
@@ -70,12 +70,9 @@ def autocorrelated(
         scores[:, rows] = _scores(smoother, residuals, rows).T
 
     run_blocks(fill, smoother.points.shape)
-    if lags is None:
-        bandwidth = _andrews_bandwidth(smoother, scores, intercept)
-        edf = np.square(smoother.factor.x @ smoother.root).sum()
-        kernel = _quadratic_spectral(np.arange(1, n) / bandwidth) * n / (n - edf)
-    else:
-        bandwidth, kernel = lags, 1 - np.arange(min(lags + 1, n)) / (lags + 1)
+    bandwidth = _andrews_bandwidth(smoother, scores, intercept)
+    edf = np.square(smoother.factor.x @ smoother.root).sum()
+    kernel = _quadratic_spectral(np.arange(1, n) / bandwidth) * n / (n - edf)
     size = next_fast_len(n + len(kernel), real=True)
     response = 2 * rfft(kernel, size).real - kernel[0]  # of the kernel mirrored about lag 0
     meat = np.array(
@@ -88,7 +85,7 @@ def autocorrelated(
 def _quadratic_spectral(lag: Vector) -> Vector:
     z = 6 * np.pi / 5 * lag
     kernel = np.append(1.0, 3 / z**2 * (np.sin(z) / z - np.cos(z)))
-    return kernel[: np.flatnonzero(np.abs(kernel) > 1e-7)[-1] + 1]
+    return kernel[: np.flatnonzero(np.abs(kernel) > LEAST_KERNEL_WEIGHT)[-1] + 1]
 
 
 def _andrews_bandwidth(smoother: BasisSmoother, scores: Matrix, intercept: bool) -> float:
@@ -109,7 +106,7 @@ def _andrews_bandwidth(smoother: BasisSmoother, scores: Matrix, intercept: bool)
     innovation = covariance(after, after) - rho * lagged
     share = (innovation / innovation.max() / (1 - rho) ** 2) ** 2
     curvature = np.sum(share * 4 * rho**2 / (1 - rho) ** 4) / np.sum(share)
-    return float(1.3221 * (scores.shape[1] * curvature) ** 0.2)
+    return float(ANDREWS_CONSTANT * (scores.shape[1] * curvature) ** 0.2)
 
 
 def wald(estimate: Vector, root: Matrix) -> float:
@@ -118,6 +115,6 @@ def wald(estimate: Vector, root: Matrix) -> float:
     if root.shape[1] < len(estimate) or not (np.isfinite(scale) & (scale > 0)).all():
         return np.nan
     vectors, lengths, _ = np.linalg.svd(root / scale[:, None], full_matrices=False)
-    if lengths[-1] < 1e-13 * lengths[0]:
+    if lengths[-1] < SINGULAR * lengths[0]:
         return np.nan
     return float(np.sum((vectors.T @ (estimate / scale) / lengths) ** 2))

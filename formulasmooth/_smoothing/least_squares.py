@@ -1,15 +1,13 @@
 """Least squares: the smoother that projects onto the columns of a model matrix."""
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
 from formulasmooth._numerics.qr import QRFactor, each_block, reduce
-from formulasmooth._numerics.rank import DOUBLE_LIMIT, Solution, column_norms, solve, unshift
-from formulasmooth._numerics.refine import Pair, gradient, refine
+from formulasmooth._numerics.rank import DOUBLE_LIMIT, Solution, column_norms, solve
 from formulasmooth._smoothing.basis import BasisSmoother
+
+RELATION_TOLERANCE = 1e-5  # of the size of its terms. Rounded data keep a relation only so well
 
 
 class LeastSquares(BasisSmoother):
@@ -36,17 +34,8 @@ class LeastSquares(BasisSmoother):
         out[self.solution.kept] = self.solution.coefficients()
         return out.reshape(len(out), *y.shape[1:])
 
-    def covariance_root(self, row_variance: Vector) -> Matrix:
-        return self.root if row_variance is self.row_variance else super().covariance_root(row_variance)
-
-    def estimates(self, gradient_at: Callable[[Pair], Pair] | None = None) -> Vector:
-        """The one response's coefficients for the unshifted columns, refined if they are ill-conditioned.
-
-        ``gradient_at`` is for rows that the smoother does not hold.
-        """
-        start = unshift(self.coefficients(self.response), self.factor.shift)
-        slope = partial(gradient, self.points, self.response, _if_unequal(self.weights), order=self.order)
-        return refine(self.solution, start, gradient_at or slope)
+    def model_root(self) -> Matrix:
+        return self.root
 
     def undetermined(self, at: Points) -> Mask:
         """Whether each point breaks a linear relation that held among the columns at the fit."""
@@ -60,15 +49,11 @@ class LeastSquares(BasisSmoother):
 
         def breaks(rows: slice) -> Mask:
             block = self.centred(at[rows])
-            return (np.abs(block @ relations) > 1e-5 * (np.abs(block) + typical) @ np.abs(relations)).any(
-                axis=1
-            )
+            return (
+                np.abs(block @ relations) > RELATION_TOLERANCE * (np.abs(block) + typical) @ np.abs(relations)
+            ).any(axis=1)
 
         return np.concatenate(list(each_block(breaks, at.shape)))
-
-
-def _if_unequal(weights: Vector) -> Vector | None:
-    return None if (weights == 1).all() else weights
 
 
 def least_squares(
@@ -81,5 +66,5 @@ def least_squares(
     order: Positions | None = None,
 ) -> LeastSquares:
     """Fit a matrix to one response or several. R: ``lm.wfit``."""
-    factor = reduce(points, y, _if_unequal(weights), intercept=intercept, order=order)
+    factor = reduce(points, y, None if (weights == 1).all() else weights, intercept=intercept, order=order)
     return LeastSquares(points, weights, y, factor, solve(factor, limits), order)

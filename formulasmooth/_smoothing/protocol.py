@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Vector
+from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import blocks, run
 
@@ -30,7 +30,8 @@ class Sweep(NamedTuple):
 class Smoother(ABC):
     """A method at fixed points, weights and tuning value.
 
-    A method must define ``rows``. It may override ``sweep`` for speed, and ``leave_one_out`` where
+    ``points`` has a row per observation and a column per predictor, and ``weights`` holds precisions.
+    A method must define ``matrix``. It may override ``sweep`` for speed, and ``leave_one_out`` where
     ``e / (1 - h)`` is not the answer. A row of S is NaN where the method has no data to use.
     """
 
@@ -41,7 +42,7 @@ class Smoother(ABC):
 
     @abstractmethod
     def matrix(self, at: Matrix) -> Matrix:
-        """The rows of S for these points: one weight per training row."""
+        """The rows of S at these points, of shape (m, n): the weight of each training row in each fit."""
 
     def sweep(
         self,
@@ -83,6 +84,14 @@ class Smoother(ABC):
         return self.sweep(
             at=at, row_variance=self.row_variance if row_variance is None else row_variance
         ).variance
+
+    def posterior_variance(self, at: Points | None = None) -> Vector:
+        """For a penalised fit, the Bayesian variance of the smooth, which allows for the bias of smoothing."""
+        raise NotImplementedError
+
+    def undetermined(self, at: Points) -> Mask:
+        """Whether the data leave the fit at each point open, as aliased columns can."""
+        return np.zeros(len(at), dtype=bool)
 
     def leave_one_out(self, y: Matrix, residuals: Matrix, hat: Vector) -> Matrix:
         """Each row's residual from a fit that gives it no weight. NaN where no such fit exists."""

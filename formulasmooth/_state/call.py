@@ -1,5 +1,19 @@
 """A model function and its arguments."""
 
+import copy
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.extensions import ExtensionArray
+
+from formulasmooth._formula import ModelFrame, Table, model_frame
+from formulasmooth._formula.snapshot import snapshot, snapshot_weights
+
+
 @dataclass(frozen=True)
 class Call:
     """A model function and its arguments, safe from later edits to them."""
@@ -30,10 +44,11 @@ class Call:
         shown = [f"{name}={_code(v)}" for name, v in given.items() if _code(v) != _code(defaults.get(name))]
         return f"{self.function.__name__}({', '.join([_code(' '.join(self.formula.split())), *shown])})"
 
+
 def _code(value: Any) -> str:
     """An argument, as it would be typed."""
     if isinstance(value, str):
         return json.dumps(value, ensure_ascii=False)
     if isinstance(value, np.generic | np.ndarray | pd.Series | ExtensionArray | list | tuple):
         return repr(np.asarray(value).tolist()) if np.size(value) <= 6 else f"<{len(value)} values>"  # type: ignore[arg-type]
-    return repr(value)
+    return value.__name__ if isinstance(value, type) else repr(value)

@@ -1,5 +1,22 @@
 """The state of a classifier."""
 
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.arrays import Matrix, Positions
+from formulasmooth._base.cached import cached
+from formulasmooth._base.errors import listing, warn
+from formulasmooth._formula import DesignRows
+from formulasmooth._smoothing.classes import Rule, harden
+from formulasmooth._state.fit import FitState
+from formulasmooth._state.labels import Labels
+from formulasmooth._state.reliability import warn_if_undetermined
+from formulasmooth._state.source import in_place
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ClassifierState(FitState):
     """A rule that gives each class a score. Matrices have a row per point and a column per class."""

@@ -1,5 +1,16 @@
 """The coefficients of a regression on a basis."""
 
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pandas as pd
+
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._formula import Design
+
+
 class BasisTerm(NamedTuple):
     """A term's columns in the basis."""
 

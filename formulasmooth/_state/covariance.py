@@ -1,7 +1,26 @@
 """The covariance of a regression's coefficients, classical or robust, and their tests."""
 
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtr
+
+from formulasmooth._base.arrays import Matrix, Vector, require_memory
+from formulasmooth._base.errors import Error, listing, one_of, whole
 from formulasmooth._formula.labels import tidy
+from formulasmooth._numerics.rank import column_norms, unshift
+from formulasmooth._report.numbers import counted, number
 from formulasmooth._smoothing import covariance as sandwiches
+from formulasmooth._smoothing.basis import BasisSmoother
+from formulasmooth._smoothing.newey_west import Run
+from formulasmooth._smoothing.protocol import one_minus
+from formulasmooth._state.coefficients import Coefficients
+from formulasmooth._state.likelihood import FittedRows
+from formulasmooth._state.regression import RegressionState
+
 
 class Covariance(NamedTuple):
     """The coefficients' covariance is ``root @ root.T``. The classical one has no name.
@@ -12,7 +31,6 @@ class Covariance(NamedTuple):
     root: Matrix
     name: str = ""
     df: float = math.nan
-
 
 
 class CoefficientTests(NamedTuple):
@@ -52,7 +70,9 @@ def covariance_of(
         )
     elif cluster is not None:
         # As in R's sandwich, only least squares is corrected for the number of coefficients by default.
-        root, name, df = _clustered(state, cluster, cov or ("HC1" if state.likelihood.least_squares else "HC0"))
+        root, name, df = _clustered(
+            state, cluster, cov or ("HC1" if state.likelihood.least_squares else "HC0")
+        )
     elif cov == "HAC":
         root, name = _andrews(state) if lags is None else _newey_west(state, whole("lags", lags, 0))
     else:
@@ -86,7 +106,9 @@ def _andrews(state: RegressionState) -> tuple[Matrix, str]:
             'On partitions, cov="HAC" needs lags=, for Newey and West\'s weights. The automatic weights '
             "reach across all the rows at once."
         )
-    root, width = sandwiches.andrews(state.basis_smoother, state.rows.working_residuals, state.design.intercept)
+    root, width = sandwiches.andrews(
+        state.basis_smoother, state.rows.working_residuals, state.design.intercept
+    )
     return root, f"HAC (Andrews, bandwidth {number(width, 3)})"
 
 

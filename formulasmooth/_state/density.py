@@ -1,5 +1,13 @@
 """The state of a density estimate."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._numerics.kernels import Kernel
+from formulasmooth._state.fit import FitState
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DensityState(FitState):
     """A kernel density estimate of one or two variables."""

@@ -1,5 +1,18 @@
 """A regression's linear predictor and its variance, at the fit's own rows or at new ones."""
 
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Points, Vector
+from formulasmooth._formula import DesignRows
+from formulasmooth._numerics.qr import run_blocks, triangle_of
+from formulasmooth._smoothing.basis import BasisSmoother
+from formulasmooth._smoothing.protocol import Smoother
+from formulasmooth._state.likelihood import FittedRows
+from formulasmooth._state.regression import RegressionState, Variance
+from formulasmooth._state.reliability import warn_if_exploding, warn_if_missing, warn_if_undetermined
+
 ALWAYS_WATCHED = 20_000  # with more rows, a lazy method checks only predictions outside the range of y
 
 
@@ -77,7 +90,9 @@ def _watched(
     return fit, spread * state.dispersion if variance == "model" else spread
 
 
-def term_estimates(state: RegressionState, rows: DesignRows, variance: Variance | None) -> tuple[Matrix, Matrix]:
+def term_estimates(
+    state: RegressionState, rows: DesignRows, variance: Variance | None
+) -> tuple[Matrix, Matrix]:
     """Each term's part in the linear predictor, and its standard error, with a column per term."""
     assert state.coefficients
     points, estimates = state.points(rows), state.coefficients.basis_estimates

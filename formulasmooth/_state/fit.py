@@ -1,5 +1,20 @@
 """``FitState``: the one interface through which results, plots and tools read a fit."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.arrays import Matrix, Points
+from formulasmooth._base.errors import Error, listing
+from formulasmooth._formula import Design, DesignRows, ModelFrame
+from formulasmooth._state.call import Call
+from formulasmooth._state.source import RowSource
+from formulasmooth._state.tuning import Tuning
+
+
 @dataclass(frozen=True)
 class Method:
     """What the shared code must know of a model, beyond its smoother."""

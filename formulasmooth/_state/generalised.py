@@ -1,5 +1,28 @@
 """A generalised linear likelihood at its maximum, where the fit is a smoother of the working response."""
 
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from formulasmooth._base.arrays import Points, Vector
+from formulasmooth._base.cached import cached
+from formulasmooth._base.errors import warn
+from formulasmooth._formula import ModelFrame
+from formulasmooth._likelihood.families import Family, are_whole, family_named
+from formulasmooth._likelihood.irls import Estimate, GlmProblem, NotConverged
+from formulasmooth._likelihood.submodels import GlmSubmodels
+from formulasmooth._likelihood.working import in_the_limit, linear_predictor, on_all_rows
+from formulasmooth._smoothing.basis import BasisSmoother
+from formulasmooth._smoothing.classes import observation_weights
+from formulasmooth._smoothing.protocol import Smoother, one_minus
+from formulasmooth._smoothing.submodels import Submodels
+from formulasmooth._state.fit import Method
+from formulasmooth._state.likelihood import FittedRows, Likelihood
+from formulasmooth._state.projection import sparse_order
+from formulasmooth._state.source import InMemory, RowSource
+
+
 @dataclass(frozen=True, eq=False)
 class GlmLikelihood(Likelihood):
     """The problem that was maximised, its solution, and the binomial trials in each row."""
@@ -51,13 +74,17 @@ class GlmLikelihood(Likelihood):
         return float(plain.deviances(model.offset + level).sum())
 
     def log_likelihood(self, source: RowSource, deviance: float) -> float:
-        return self.family.log_likelihood(self.problem.y, self.eta, self.problem.weights, self.trials, deviance)
+        return self.family.log_likelihood(
+            self.problem.y, self.eta, self.problem.weights, self.trials, deviance
+        )
 
     def submodels(self, own: BasisSmoother, frame: ModelFrame | None, limits: Vector) -> Submodels:
         if frame is None:
             return GlmSubmodels(self.problem, self.trials, self.estimate)
         design, order = frame.design, sparse_order(frame.design, frame.rows)
-        other = replace(self.problem, points=frame.rows, intercept=design.intercept, limits=limits, order=order)
+        other = replace(
+            self.problem, points=frame.rows, intercept=design.intercept, limits=limits, order=order
+        )
         return GlmSubmodels(other, self.trials, None)
 
     def in_the_limit(self, points: Points, eta: Vector) -> Vector:

@@ -1,5 +1,21 @@
 """How much each row matters to a regression."""
 
+import math
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
+from formulasmooth._numerics.qr import run_blocks
+from formulasmooth._numerics.rank import unshift
+from formulasmooth._smoothing import criteria, influence
+from formulasmooth._smoothing.least_squares import LeastSquares
+from formulasmooth._smoothing.protocol import one_minus
+from formulasmooth._state.likelihood import FittedRows
+from formulasmooth._state.regression import RegressionState
+
+
 def influence_table(state: RegressionState, rows: FittedRows) -> pd.DataFrame:
     """Each measure, and whether it passes R's cut-off. R: ``influence.measures``."""
     measures = {

@@ -1,6 +1,21 @@
 """What intervals need beyond a standard error: a whole curve's critical value, and a new row's variance."""
 
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.arrays import Vector
+from formulasmooth._base.errors import Error, listing, positive, warn
+from formulasmooth._formula import DesignRows, Table
+from formulasmooth._formula.weights import as_weights, read_weights
+from formulasmooth._smoothing import bands
+from formulasmooth._smoothing.knn import TunableKnn
+from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._state.landmarks import between, canonical_order, numeric_sources, places, thinned
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.source import InMemory
 
 POINTS_PER_DF = 200  # along one predictor, more would add nothing to the largest error
 PER_PREDICTOR = 6  # times as many for each further predictor

@@ -1,5 +1,23 @@
 """The likelihood as a part of a regression, and the per-row statistics that it defines."""
 
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.arrays import Points, Vector
+from formulasmooth._base.cached import cached
+from formulasmooth._base.errors import listing, warn
+from formulasmooth._formula import ModelFrame
+from formulasmooth._likelihood.families import Family
+from formulasmooth._smoothing.basis import BasisSmoother
+from formulasmooth._smoothing.protocol import Smoother, Sweep, one_minus
+from formulasmooth._smoothing.submodels import Submodels
+from formulasmooth._state.fit import Method
+from formulasmooth._state.source import InMemory, RowSource
+
+
 class FittedRows(ABC):
     """The statistics of the rows of one partition, each computed when it is first used.
 
@@ -17,6 +35,11 @@ class FittedRows(ABC):
     @property
     def hat(self) -> Vector:
         return self.sweep.hat
+
+    @property
+    def observation_hat(self) -> Vector:
+        """The hat value of what leave-one-out takes away from each row. By default that is all of the row."""
+        return self.hat
 
     @property
     @abstractmethod

@@ -1,5 +1,21 @@
 """Normal errors: the likelihood of least squares and of every smoother."""
 
+import numpy as np
+
+from formulasmooth._base.arrays import Vector
+from formulasmooth._base.cached import cached
+from formulasmooth._formula import ModelFrame
+from formulasmooth._smoothing import criteria
+from formulasmooth._smoothing.basis import BasisSmoother
+from formulasmooth._smoothing.protocol import Smoother, Sweep
+from formulasmooth._smoothing.submodels import LinearSubmodels, Submodels
+from formulasmooth._state.fit import Method
+from formulasmooth._state.likelihood import FittedRows, Likelihood
+from formulasmooth._state.projection import reduce_rows
+from formulasmooth._state.reliability import warn_if_exploding, warn_if_missing
+from formulasmooth._state.source import InMemory, RowSource
+
+
 class NormalRows(FittedRows):
     """The rows of a fit whose fitted values are linear in the response."""
 

@@ -1,7 +1,21 @@
 """A regression's predictions and intervals, as labelled tables."""
 
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from formulasmooth._base.arrays import Matrix, Vector, require_memory
+from formulasmooth._base.errors import Error, one_of, proportion
+from formulasmooth._base.threads import blocks, run
+from formulasmooth._formula import Table
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
 from formulasmooth._state import estimates
+from formulasmooth._state.intervals import local_variance, new_weights, simultaneous_multiple
+from formulasmooth._state.likelihood import Likelihood
+from formulasmooth._state.regression import RegressionState, Variance
+from formulasmooth._state.source import InMemory, in_place
 
 INTERVALS = (None, "confidence", "prediction", "simultaneous")
 
@@ -42,7 +56,9 @@ def predict(
             return values if own else in_place(rows, values)
 
         if type == "terms":
-            return _term_table(state, *map(placed, estimates.term_estimates(state, rows, variance)), index, level)
+            return _term_table(
+                state, *map(placed, estimates.term_estimates(state, rows, variance)), index, level
+            )
         if derivative:
             fit, spread = estimates.slope(state, smoother, rows, own, variance)
         elif isinstance(data, InMemory):
@@ -53,9 +69,13 @@ def predict(
         if interval is not None:
             multiple, total = state.t_quantile(level), spread
             if interval == "simultaneous":
-                multiple = max(multiple, simultaneous_multiple(state, smoother, None if own else rows, level, robust))
+                multiple = max(
+                    multiple, simultaneous_multiple(state, smoother, None if own else rows, level, robust)
+                )
             elif interval == "prediction":
-                scatter, df = local_variance(state, rows, fit) if robust else (state.dispersion, state.df_residual)
+                scatter, df = (
+                    local_variance(state, rows, fit) if robust else (state.dispersion, state.df_residual)
+                )
                 multiple = float(stdtrit(df, 0.5 + level / 2))
                 total = spread + scatter / new_weights(state, rows, data, weights)
             half = multiple * np.sqrt(total)
@@ -82,7 +102,9 @@ def _require_observable(state: RegressionState, derivative: int) -> None:
         )
 
 
-def on_response_scale(likelihood: Likelihood, columns: dict[str, Vector], index: pd.Index) -> dict[str, Vector]:
+def on_response_scale(
+    likelihood: Likelihood, columns: dict[str, Vector], index: pd.Index
+) -> dict[str, Vector]:
     """A linear predictor, perhaps with its error and limits, carried through the inverse link."""
     family, eta = likelihood.family, likelihood.within_range(columns["fit"], index)
     out = {"fit": family.mean(eta)}
@@ -92,14 +114,18 @@ def on_response_scale(likelihood: Likelihood, columns: dict[str, Vector], index:
     return {name: np.where(np.isnan(eta), np.nan, values) for name, values in out.items()}
 
 
-def _term_table(state: RegressionState, fit: Matrix, se: Matrix, index: pd.Index, level: float) -> pd.DataFrame:
+def _term_table(
+    state: RegressionState, fit: Matrix, se: Matrix, index: pd.Index, level: float
+) -> pd.DataFrame:
     assert state.coefficients
     names = [term.name for term in state.coefficients.terms(state.design)]
     if se.shape != fit.shape or not names:
         return pd.DataFrame(fit, index=index, columns=pd.Index(names, name="term"), copy=False)
     columns = pd.MultiIndex.from_product([["fit", "se", "lower", "upper"], names], names=[None, "term"])
     half = state.t_quantile(level) * se
-    return pd.DataFrame(np.hstack([fit, se, fit - half, fit + half]), index=index, columns=columns, copy=False)
+    return pd.DataFrame(
+        np.hstack([fit, se, fit - half, fit + half]), index=index, columns=columns, copy=False
+    )
 
 
 def smoother_matrix(state: RegressionState, at: Any) -> pd.DataFrame:

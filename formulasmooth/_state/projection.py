@@ -5,7 +5,7 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.errors import listing, warn
 from formulasmooth._formula import Design, DesignRows, ModelFrame
-from formulasmooth._numerics.qr import BLOCK_ROWS, WIDE
+from formulasmooth._numerics.qr import BLOCK_ROWS, WIDE, QRFactor, reduce
 from formulasmooth._numerics.rank import DOUBLE_LIMIT, SINGLE_LIMIT, Solution
 from formulasmooth._smoothing.least_squares import LeastSquares, least_squares
 
@@ -42,8 +42,6 @@ def warn_if_doubtful(design: Design, solution: Solution) -> None:
             "than rounding, so it is estimated here. If it is an artefact of rounded data, drop the term; "
             "if it comes from a large origin, centre the variable."
         )
-
-
 
 
 def reduce_rows(frame: ModelFrame, y: Matrix) -> QRFactor:

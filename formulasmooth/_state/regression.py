@@ -1,5 +1,29 @@
 """The state of a regression: a smoother, a likelihood and a row source, and the numbers that they give."""
 
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Self, TypeVar, cast
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.cached import cached
+from formulasmooth._base.errors import warn
+from formulasmooth._likelihood.families import Family
+from formulasmooth._numerics.qr import stack
+from formulasmooth._report.leverage import Leverage, leverage, merge_leverage
+from formulasmooth._smoothing import criteria, influence
+from formulasmooth._smoothing.basis import BasisSmoother
+from formulasmooth._smoothing.protocol import Smoother
+from formulasmooth._state.coefficients import Coefficients
+from formulasmooth._state.fit import FitState
+from formulasmooth._state.likelihood import FittedRows, Likelihood
+from formulasmooth._state.normal import NormalErrors
+from formulasmooth._state.source import InMemory
+
 R = TypeVar("R")
 # "model" is the sampling variance. "bayes" adds the expected squared bias of smoothing, as mgcv does.
 # "robust" estimates each row's variance from its own residual.
@@ -42,7 +66,9 @@ class RegressionState(FitState):
         """The statistics of one partition of the source."""
         if self.source.in_memory:
             return self.rows
-        smoother = self.basis_smoother.on_rows(self.points(part.frame.rows), part.frame.weights, part.response)
+        smoother = self.basis_smoother.on_rows(
+            self.points(part.frame.rows), part.frame.weights, part.response
+        )
         return self.likelihood.fitted_rows(part, smoother, part.response, self.method)
 
     def reduce(self, work: Callable[..., R], merge: Callable[[Any], Any], **arguments: Any) -> R:
@@ -156,7 +182,9 @@ class RegressionState(FitState):
                 press = dot(rows.weights, rows.left_out**2)
             return press, leverage(rows.source.index, rows.hat, self.cooks_distance(rows), self.edf / self.n)
 
-        return self.reduce(of_rows, lambda parts: (sum(p[0] for p in parts), merge_leverage([p[1] for p in parts])))
+        return self.reduce(
+            of_rows, lambda parts: (sum(p[0] for p in parts), merge_leverage([p[1] for p in parts]))
+        )
 
     @cached
     def quartiles(self) -> list[list[float]]:
@@ -186,6 +214,15 @@ class RegressionState(FitState):
             return cast(BasisSmoother, rows.smoother).covariance_root(row_variance(rows)).T
 
         return self.reduce(of_rows, stack).T
+
+    @property
+    def comparison_df(self) -> float:
+        """The degrees of freedom that the fit is charged in a test against another."""
+        return self.edf
+
+    def smooth_tests(self) -> pd.DataFrame:
+        """The approximate test that each smooth term is zero. Only an additive model has such terms."""
+        return pd.DataFrame(columns=["edf", "ref_df", "f", "p_value"], dtype=float)
 
     def tuning_table(self) -> pd.DataFrame:
         """The candidates that the search tried. Without a search, the one row is the fit's."""

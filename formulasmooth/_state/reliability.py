@@ -1,7 +1,17 @@
 """Warnings about rows at which a fit is undefined, undetermined or wildly variable."""
 
-EXPLODES = 100  # a fit this many times as variable as one observation gets a warning
+import math
+from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.arrays import Mask, Points, Vector
+from formulasmooth._base.errors import listing, warn
+from formulasmooth._formula import DesignRows
+from formulasmooth._smoothing.protocol import Smoother
+
+EXPLODES = 100  # a fit this many times as variable as one observation gets a warning
 
 
 def warn_if_missing(rows: DesignRows, values: Vector, what: str, reason: str) -> None:
@@ -20,7 +30,9 @@ def warn_if_undetermined(smoother: Smoother, rows: DesignRows, at: Points, among
         )
 
 
-def warn_if_exploding(smoother: Smoother, index: pd.Index, at: Any, variance: Vector, row_variance: Vector) -> None:
+def warn_if_exploding(
+    smoother: Smoother, index: pd.Index, at: Any, variance: Vector, row_variance: Vector
+) -> None:
     """Warn where the squares of a row of S sum to more than ``EXPLODES``."""
     least = row_variance.min()
     suspects = np.flatnonzero(variance > EXPLODES * least)
@@ -28,9 +40,7 @@ def warn_if_exploding(smoother: Smoother, index: pd.Index, at: Any, variance: Ve
         return
     even = row_variance.max() == least > 0
     squares = (
-        variance[suspects] / least
-        if even
-        else smoother.variance(at[suspects], np.ones(len(row_variance)))
+        variance[suspects] / least if even else smoother.variance(at[suspects], np.ones(len(row_variance)))
     )
     wild = suspects[squares > EXPLODES]
     if not len(wild):

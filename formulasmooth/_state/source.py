@@ -1,5 +1,24 @@
 """Where the rows of a fit are. Memory is the case of one partition."""
 
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sized
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import numpy as np
+import pandas as pd
+from scipy.linalg.blas import dnrm2
+
+from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._base.cached import cached
+from formulasmooth._base.errors import Error, listing
+from formulasmooth._formula import Design, DesignRows, ModelFrame, Table
+from formulasmooth._formula.magnitude import require_squares
+from formulasmooth._formula.weights import aligned
+from formulasmooth._report.summary import quartiles
+from formulasmooth._state.call import Call
+
 R = TypeVar("R")
 
 

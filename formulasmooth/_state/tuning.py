@@ -1,5 +1,14 @@
 """How the tuning value of a fit came about, as users see it."""
 
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._report.numbers import number
+from formulasmooth._smoothing.tuning import Tuned
+
 CHOSEN = {"loocv": "chosen by leave-one-out error", "gcv": "chosen by GCV", "edf": "chosen to match edf"}
 
 
@@ -58,4 +67,6 @@ class Tuning:
         values = search.values.reshape(len(search.edf), -1).astype(int if argument == "k" else float)
         columns = [argument] if values.shape[1] == 1 else [f"{argument}[{name}]" for name in self.names]
         scores = {"edf": search.edf, "loocv": search.loocv, "gcv": search.gcv, "auto": search.auto}
-        return pd.DataFrame(values, columns=columns).assign(**{k: v for k, v in scores.items() if v is not None})
+        return pd.DataFrame(values, columns=columns).assign(
+            **{k: v for k, v in scores.items() if v is not None}
+        )

@@ -12,17 +12,19 @@ from formulasmooth._base.errors import Error, is_number, listing, one_of
 from formulasmooth._formula import ModelFrame
 from formulasmooth._models.classify.discriminant import Classes, Linear, Quadratic
 from formulasmooth._models.classify.logistic import Logistic
-from formulasmooth._models.classify.result import ClassifierFit
+from formulasmooth._models.classify.result import ARGUMENTS, ClassifierFit
 from formulasmooth._models.knn.model import tuned_knn
 from formulasmooth._models.local.locpoly import tuned_locpoly
 from formulasmooth._models.local.loess import tuned_loess
-from formulasmooth._models.projection import aliasing_limits, project
-from formulasmooth._results.classifier_methods import ARGUMENTS
-from formulasmooth._results.fit import Call
-from formulasmooth._results.smooth import Method
+from formulasmooth._models.smoothing import tuning_on
 from formulasmooth._smoothing.classes import Rule, Smoothed, indicators, listed_out
 from formulasmooth._smoothing.tuning import Tuned
+from formulasmooth._state.call import Call
+from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._state.fit import Method
 from formulasmooth._state.labels import Labels
+from formulasmooth._state.projection import aliasing_limits, project
+from formulasmooth._state.source import InMemory
 
 LOCAL: dict[str, Callable[..., tuple[Tuned, Method]]] = {
     "knn": tuned_knn,
@@ -84,10 +86,12 @@ def classify(
     frame = call.frame(response="any")
     if frame.design.offsets:
         raise Error(f"A classifier has no use for {frame.design.offsets[0]}. Drop it, or use fs.glm.")
-    labels = Labels.of(frame, call.table)
+    source, labels = InMemory(call, frame), Labels.of(frame, call.table)
     if method not in LOCAL:
         rule = _global_rule(method, frame, labels, options.get("prior"))
-        return ClassifierFit(call, frame, labels, rule, Method(NAMES[method]), None)
+        return ClassifierFit(
+            ClassifierState(source=source, method=Method(NAMES[method]), labels=labels, rule=rule)
+        )
     listed, codes = frame, labels.codes
     # Neighbourhoods and searches count rows, whatever their weights. A given bandwidth does neither.
     fixed_window = not isinstance(options.get("bandwidth", ""), str)
@@ -98,7 +102,10 @@ def classify(
     y = indicators(codes, len(labels.classes))
     tuned, described = LOCAL[method](listed, y, **{name: call.options[name] for name in options})
     rule = Smoothed(tuned.smoother, y, row_of)
-    return ClassifierFit(call, frame, labels, rule, described, tuned)._checked()
+    described, tuning = replace(described, local=True), tuning_on(frame, tuned)
+    state = ClassifierState(source=source, method=described, tuning=tuning, labels=labels, rule=rule)
+    _ = state.own_scores  # any warning about them belongs with fitting
+    return ClassifierFit(state)
 
 
 def _global_rule(method: str, frame: ModelFrame, labels: Labels, prior: Any) -> Rule:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -14,8 +15,10 @@ from formulasmooth._formula import Coordinates, ModelFrame
 from formulasmooth._models.density.bandwidth import cross_validated, kernel_sd, nrd0, sheather_jones
 from formulasmooth._models.density.estimator import KernelEstimator
 from formulasmooth._models.density.result import DensityFit
-from formulasmooth._numerics.kernels import KERNELS
-from formulasmooth._results.fit import Call
+from formulasmooth._numerics.kernels import KERNELS, Kernel
+from formulasmooth._state.call import Call
+from formulasmooth._state.density import DensityState
+from formulasmooth._state.source import InMemory
 
 
 def density(
@@ -68,9 +71,34 @@ def density(
                 f"bandwidth has {given.size} values. Give one number, or one for each of {listing(names)}."
             )
         widths = np.resize([positive("bandwidth", h) for h in given.ravel().tolist()], len(names))
-        return DensityFit(call, frame, cloud, shape, widths)
+        return _result(InMemory(call, frame), names, cloud, shape, widths)
     sds, remarks = _by_rule(one_of("bandwidth", bandwidth, ("nrd0", "sj", "loocv")), cloud, names)
-    return DensityFit(call, frame, cloud, shape, sds / kernel_sd(shape, len(names)), remarks)
+    return _result(InMemory(call, frame), names, cloud, shape, sds / kernel_sd(shape, len(names)), remarks)
+
+
+def _result(
+    source: InMemory,
+    names: Sequence[str],
+    cloud: KernelEstimator,
+    kernel: Kernel,
+    bandwidths: Vector,
+    remarks: Sequence[str] = (),
+) -> DensityFit:
+    state = DensityState(
+        source=source,
+        names=tuple(names),
+        x=cloud.x,
+        bounds=cloud.bounds,
+        kernel=kernel,
+        bandwidths=bandwidths,
+        density=partial(_estimate, cloud, kernel, bandwidths),
+        remarks=tuple(remarks),
+    )
+    return DensityFit(state)
+
+
+def _estimate(cloud: KernelEstimator, kernel: Kernel, bandwidths: Vector, at: Matrix) -> Vector:
+    return cloud.density(at, kernel, bandwidths)
 
 
 def _coordinates(frame: ModelFrame) -> Coordinates:

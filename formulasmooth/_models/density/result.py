@@ -6,43 +6,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._formula import ModelFrame
-from formulasmooth._models.density.estimator import KernelEstimator
-from formulasmooth._numerics.kernels import Kernel
 from formulasmooth._report.blocks import Facts, TableBlock, Text
 from formulasmooth._report.numbers import number, together
 from formulasmooth._report.summary import QUARTILE_NAMES, Summary, quartiles
-from formulasmooth._results.fit import Call, Fit
-from formulasmooth._results.prediction import in_place
+from formulasmooth._results.fit import Fit
+from formulasmooth._state.density import DensityState
+from formulasmooth._state.source import in_place
 
 
 class DensityFit(Fit):
     """A kernel density estimate in one or two variables."""
 
-    def __init__(
-        self,
-        call: Call,
-        frame: ModelFrame,
-        cloud: KernelEstimator,
-        kernel: Kernel,
-        bandwidths: Vector,
-        remarks: Sequence[str] = (),
-    ) -> None:
-        super().__init__(call, frame)
-        self._cloud, self._kernel, self._bandwidths = cloud, kernel, bandwidths
-        self._names, self._remarks = frame.rows.take([]).coordinates().names, tuple(remarks)
+    _state: DensityState
 
     @property
     def bandwidth(self) -> float | pd.Series:
         """The Gaussian kernel's sd, or another kernel's radius. With two variables, a Series of one each."""
-        if len(self._names) == 1:
-            return float(self._bandwidths[0])
-        return pd.Series(self._bandwidths, index=list(self._names), name="bandwidth", copy=True)
-
-    def _density(self, at: Matrix) -> Vector:
-        """The estimate at points with a column for each variable."""
-        return self._cloud.density(at, self._kernel, self._bandwidths)
+        if len(self._state.names) == 1:
+            return float(self._state.bandwidths[0])
+        return pd.Series(self._state.bandwidths, index=list(self._state.names), name="bandwidth", copy=True)
 
     def predict(self, new: Any = None) -> pd.Series:
         """The estimated density at new rows.
@@ -63,31 +45,34 @@ class DensityFit(Fit):
         >>> fit.predict({"eruptions": [2, 3]}).round(3).tolist()
         [0.342, 0.064]
         """
-        rows = self._frame.rows if new is None else self._frame.design.evaluate(new)
-        values = self._density(rows.coordinates().x)
+        rows = self._state.rows_at(new)
+        values = self._state.density(rows.coordinates().x)
         if new is None:
-            return self._series(values, "density")
+            return self._state.source.collect().series(values, "density")
         return pd.Series(in_place(rows, values), index=rows.input_index.copy(), name="density")
 
     def summary(self) -> Summary:
         """The kernel, the bandwidth and how it was chosen, the bounds, and the data's quartiles."""
-        rule, bounds = self._call.options["bandwidth"], self._cloud.bounds
-        width = self._by_variable([number(h) for h in self._bandwidths])
-        meaning = "radius" if self._kernel.compact else "sd"
+        rule, bounds = self._state.call.options["bandwidth"], self._state.bounds
+        width = self._by_variable([number(h) for h in self._state.bandwidths])
+        meaning = "radius" if self._state.kernel.compact else "sd"
         facts = [
-            ("Rows", f"{self.nobs}{', weighted' * self._frame.weighted}"),
-            ("Kernel", f"{self._kernel.name} (the bandwidth is its {meaning})"),
+            ("Rows", f"{self.nobs}{', weighted' * self._state.frame.weighted}"),
+            ("Kernel", f"{self._state.kernel.name} (the bandwidth is its {meaning})"),
             ("Bandwidth", f"{width} (chosen by {rule})" if isinstance(rule, str) else width),
         ]
         if np.isfinite(bounds).any():
             limits = self._by_variable([f"{number(low)} to {number(high)}" for low, high in bounds])
             facts.append(("Bounds", f"{limits}, by reflection"))
-        cells = [together(quartiles(column)) for column in self._cloud.x.T]
-        data = TableBlock("Data:", QUARTILE_NAMES, cells, self._names)
+        cells = [together(quartiles(column)) for column in self._state.x.T]
+        data = TableBlock("Data:", QUARTILE_NAMES, cells, self._state.names)
         dropped = [Text(lines)] if (lines := self._dropped_lines()) else []
-        return self._summary(Facts(facts, "Kernel density estimate:"), data, *dropped, notes=self._remarks)
+        return self._summary(Facts(facts, "Kernel density estimate:"), data, *dropped)
+
+    def _notes(self) -> list[str]:
+        return [*super()._notes(), *self._state.remarks]
 
     def _by_variable(self, texts: Sequence[str]) -> str:
         if len(texts) == 1:
             return texts[0]
-        return ", ".join(f"{text} for {name}" for text, name in zip(texts, self._names, strict=True))
+        return ", ".join(f"{text} for {name}" for text, name in zip(texts, self._state.names, strict=True))

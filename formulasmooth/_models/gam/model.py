@@ -1,25 +1,32 @@
 """Additive models."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import require_memory
+from formulasmooth._base.arrays import Vector, require_memory
 from formulasmooth._base.errors import Error, one_of
 from formulasmooth._base.threads import each
 from formulasmooth._formula import Design, DesignRows, ModelFrame, Smooth
-from formulasmooth._models.gam.basis import AdditivePoints, SmoothTerm
-from formulasmooth._models.gam.result import AdditiveFit, CurveLabel, smooth_inputs
+from formulasmooth._models.gam.basis import AdditivePoints, SmoothTerm, locate
+from formulasmooth._models.gam.result import AdditiveFit
 from formulasmooth._models.gam.search import choose_penalties
-from formulasmooth._models.gam.smoother import AdditiveProblem
-from formulasmooth._models.projection import aliasing_limits, sparse_order, warn_if_doubtful
-from formulasmooth._numerics.splines import Knots
-from formulasmooth._results.fit import Call
-from formulasmooth._results.statistics import response
+from formulasmooth._models.gam.smoother import Additive, AdditiveProblem
+from formulasmooth._models.gam.state import AdditiveState, CurveLabel
+from formulasmooth._numerics.rank import unshift
+from formulasmooth._numerics.splines import Knots, Places
+from formulasmooth._state.call import Call
+from formulasmooth._state.coefficients import BasisTerm, Coefficients
+from formulasmooth._state.fit import Method
+from formulasmooth._state.projection import aliasing_limits, sparse_order, warn_if_doubtful
+from formulasmooth._state.regression import Known
+from formulasmooth._state.source import InMemory
 
 DEFAULT_K = 10
+LEAST_DF = 0.1  # a fit that leaves fewer interpolates: its 95% limits would span 1e12 standard errors
 
 
 def gam(
@@ -50,12 +57,12 @@ def gam(
     """
     one_of("method", method, ("gcv", "reml"))
     call = Call.of(gam, formula, data, weights, env, method=method)
-    frame = call.frame(smooths=True)
-    design = frame.design
+    source = InMemory.of(call, smooths=True)
+    frame, design = source.frame, source.frame.design
     labels = [label for smooth in design.smooths for label in _labels(design, smooth)]
     problem = AdditiveProblem(
         _model_matrix(frame, labels),
-        response(frame),
+        source.response,
         frame.weights,
         intercept=design.intercept,
         limits=aliasing_limits(design),
@@ -64,7 +71,46 @@ def gam(
     warn_if_doubtful(design, problem.solution)
     penalties, height = choose_penalties(problem, method)
     score = math.exp(height / len(frame.y)) if method == "gcv" else (height - np.log(frame.weights).sum()) / 2
-    return AdditiveFit(call, frame, problem.at(penalties), labels, score)._checked()
+    smoother = problem.at(penalties)
+    edf = float(smoother.column_edf.sum())
+    state = AdditiveState(
+        source=source,
+        method=Method(basis=partial(_points, smoother.points.terms)),
+        smoother=smoother,
+        y=smoother.response,
+        coefficients=_coefficients(design, smoother, labels),
+        known=Known(edf, source.n - edf if source.n - edf >= LEAST_DF else 0.0),
+        variance="bayes",
+        labels=tuple(labels),
+        score=score,
+    )
+    return AdditiveFit(state.checked())
+
+
+def _coefficients(design: Design, smoother: Additive, labels: Sequence[CurveLabel]) -> Coefficients:
+    """The coefficients in mgcv's basis and under its names."""
+    own = unshift(smoother.coefficients(smoother.response), smoother.factor.shift)
+    names, terms, to_mgcv = list(design.column_names), [], np.eye(len(own))
+    for label, curve in zip(labels, smoother.points.curves, strict=True):
+        names += [f"{label.name}.{i + 1}" for i in range(len(curve.to_knots))]
+        to_mgcv[curve.columns, curve.columns] = curve.to_knots
+        variables = frozenset(filter(None, (label.smooth.variable, label.smooth.by)))
+        edf = float(smoother.column_edf[curve.columns].sum())
+        terms.append(BasisTerm(label.name, variables, curve.columns, label.smooth.name, edf))
+    estimates = to_mgcv @ own
+    estimates[np.setdiff1d(np.arange(len(design.column_names)), smoother.kept)] = np.nan
+    return Coefficients(names, estimates, tuple(terms), own, to_mgcv)
+
+
+def _points(terms: Sequence[SmoothTerm], rows: DesignRows) -> AdditivePoints:
+    """The basis at other rows."""
+    pairs = zip(rows.design.smooths, terms, strict=True)
+    return AdditivePoints(rows, terms, [smooth_inputs(rows, smooth, term.knots) for smooth, term in pairs])
+
+
+def smooth_inputs(rows: DesignRows, smooth: Smooth, knots: Knots) -> tuple[Places, Vector | None]:
+    """What ``AdditivePoints`` needs of these rows for one smooth."""
+    return locate(knots, rows.values[smooth.variable]), rows.values[smooth.by] if smooth.by else None
 
 
 def _labels(design: Design, smooth: Smooth) -> list[CurveLabel]:

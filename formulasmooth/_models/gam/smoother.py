@@ -1,12 +1,11 @@
 """The additive model as one penalised regression. R: ``mgcv::gam``."""
 
-import copy
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._models.gam.basis import AdditivePoints
 from formulasmooth._numerics.penalised import solve_penalised
@@ -71,7 +70,6 @@ class Additive(BasisSmoother):
     """An additive model with its penalties fixed. Aliased columns get a coefficient of 0."""
 
     points: AdditivePoints
-    _bayesian = False
 
     def __init__(self, problem: AdditiveProblem, penalties: Vector) -> None:
         self.kept, self.reduced, self.penalties = problem.kept, problem.reduced, penalties
@@ -92,11 +90,5 @@ class Additive(BasisSmoother):
     def coefficients(self, y: Matrix) -> Matrix:
         return self._own.copy() if y is self.response else super().coefficients(y)
 
-    def covariance_root(self, row_variance: Vector) -> Matrix:
-        return self.root if self._bayesian else super().covariance_root(row_variance)
-
-    def posterior(self) -> "Additive":
-        """The same smoother, with the Bayesian variance that mgcv reports: it allows for smoothing bias."""
-        twin = copy.copy(self)
-        twin._bayesian = True
-        return twin
+    def undetermined(self, at: Points) -> Mask:
+        return self.ordinary.undetermined(cast(AdditivePoints, at).parametric)

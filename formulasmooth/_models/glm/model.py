@@ -5,12 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from formulasmooth._base.errors import warn
 from formulasmooth._likelihood.families import family_named
 from formulasmooth._likelihood.irls import GlmProblem
 from formulasmooth._likelihood.response import read_response
-from formulasmooth._models.glm.result import GlmFit
-from formulasmooth._models.projection import aliasing_limits, sparse_order, warn_if_doubtful
-from formulasmooth._results.fit import Call
+from formulasmooth._likelihood.working import working_smoother
+from formulasmooth._models.glm.result import GlmFit, separation_note
+from formulasmooth._state.call import Call
+from formulasmooth._state.coefficients import Coefficients
+from formulasmooth._state.fit import Method
+from formulasmooth._state.generalised import GlmLikelihood
+from formulasmooth._state.projection import aliasing_limits, sparse_order, warn_if_doubtful
+from formulasmooth._state.regression import Known, RegressionState
+from formulasmooth._state.source import InMemory
 
 
 def glm(
@@ -60,7 +67,22 @@ def glm(
     design, rows = frame.design, frame.rows
     offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
     limits, order = aliasing_limits(design), sparse_order(design, rows)
-    likelihood = GlmProblem(chosen, rows, y, prior, offset, design.intercept, limits, order)
-    estimate = likelihood.fit()
+    problem = GlmProblem(chosen, rows, y, prior, offset, design.intercept, limits, order)
+    estimate = problem.fit()
     warn_if_doubtful(design, estimate.whole)
-    return GlmFit(call, frame, likelihood, estimate, trials)._checked()
+    smoother, pearson = (
+        working_smoother(problem, estimate),
+        dot(estimate.state.weights, estimate.state.residuals**2),
+    )
+    state = RegressionState(
+        source=InMemory(call, frame),
+        method=Method(unpenalised=True),
+        smoother=smoother,
+        y=smoother.response,
+        likelihood=GlmLikelihood(problem, estimate, trials),
+        coefficients=Coefficients(design.column_names, estimate.coefficients),
+        known=Known(estimate.rank, len(rows) - estimate.rank, estimate.deviance, pearson),
+    )
+    if estimate.separated:
+        warn(separation_note(state))
+    return GlmFit(state.checked())

@@ -21,9 +21,8 @@ def deviance_blocks(
         f"{name} deviance: {value}  on {df}  degrees of freedom"
         for name, value, df in zip(_padded(list(deviances)), values, counts, strict=True)
     ]
-    name = "Gamma" if family == "gamma" else family
     return [
-        Text([f"(Dispersion parameter for {name} family taken to be {together([dispersion], 7)[0]})"]),
+        Text([f"(Dispersion parameter for {family} family taken to be {together([dispersion], 7)[0]})"]),
         Text([*lines, *dropped, f"AIC: {together([aic], DIGITS + 1)[0]}"]),
         Text([f"Number of Fisher Scoring iterations: {iterations}"]),
     ]

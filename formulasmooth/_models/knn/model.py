@@ -7,12 +7,13 @@ from typing import Any
 from formulasmooth._base.arrays import Matrix
 from formulasmooth._base.errors import one_of
 from formulasmooth._formula import ModelFrame
-from formulasmooth._models.smoothing import smoother_of
-from formulasmooth._results.fit import Call
-from formulasmooth._results.smooth import Method, SmoothFit
-from formulasmooth._results.statistics import response
+from formulasmooth._models.smoothing import smooth_state, smoother_of
+from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._smoothing.knn import TunableKnn
 from formulasmooth._smoothing.tuning import AUTO, Tuned
+from formulasmooth._state.call import Call
+from formulasmooth._state.fit import Method
+from formulasmooth._state.source import InMemory
 
 
 def knn(
@@ -51,10 +52,10 @@ def knn(
     579.0
     """
     call = Call.of(knn, formula, data, weights, env, k=k, scale=scale, edf=edf)
-    frame = call.frame()
-    y = response(frame)
+    source = InMemory.of(call)
+    frame, y = source.frame, source.response
     tuned, method = tuned_knn(frame, y, k, scale, edf)
-    return SmoothFit(call, frame, tuned, y, method)._checked()
+    return SmoothFit(smooth_state(source, tuned, method).checked())
 
 
 def tuned_knn(

@@ -3,11 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from formulasmooth._dask.partitions import is_partitioned
-from formulasmooth._models.linear.result import LinearFit
-from formulasmooth._models.projection import project
-from formulasmooth._results.fit import Call
-from formulasmooth._results.statistics import response
+from formulasmooth._models.linear.reduction import reduced, refined_estimates, row_order
+from formulasmooth._models.linear.result import LinearFit, explained_squares
+from formulasmooth._numerics.rank import solve
+from formulasmooth._smoothing import criteria
+from formulasmooth._smoothing.least_squares import LeastSquares
+from formulasmooth._state.coefficients import Coefficients
+from formulasmooth._state.fit import Method
+from formulasmooth._state.projection import aliasing_limits, warn_if_doubtful
+from formulasmooth._state.regression import Known, RegressionState
 
 
 def lm(formula: str, data: Any, *, weights: Any = None, env: Mapping[str, Any] | None = None) -> LinearFit:
@@ -37,11 +41,24 @@ def lm(formula: str, data: Any, *, weights: Any = None, env: Mapping[str, Any] |
     >>> fit.coef.round(3).to_dict()
     {'(Intercept)': -17.579, 'speed': 3.932}
     """
-    if is_partitioned(data):
-        from formulasmooth._dask.source import call_on_partitions, lm_on_partitions
-
-        return lm_on_partitions(call_on_partitions(lm, formula, data, weights, env))
-    call = Call.of(lm, formula, data, weights, env)
-    frame = call.frame()
-    y = response(frame)
-    return LinearFit(call, frame, project(frame, y), y)._checked()
+    source, factor = reduced(lm, formula, data, weights, env)
+    design = source.frame.design
+    smoother = LeastSquares(
+        *source.smoother_rows(), factor, solve(factor, aliasing_limits(design)), row_order(source)
+    )
+    warn_if_doubtful(design, solution := smoother.solution)
+    rank, rss, explained = (
+        solution.rank,
+        float(solution.rss[0]),
+        explained_squares(solution, design.intercept),
+    )
+    r_squared = criteria.ratio(explained, explained + rss) if rank > design.intercept else 0.0
+    state = RegressionState(
+        source=source,
+        method=Method(unpenalised=True),
+        smoother=smoother,
+        y=smoother.response,
+        coefficients=Coefficients(design.column_names, refined_estimates(source, smoother)),
+        known=Known(rank, source.n - rank, rss, r_squared=r_squared),
+    )
+    return LinearFit(state.checked())

@@ -1,62 +1,45 @@
 """The result of ``lm``."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from scipy.special import fdtrc
 
-from formulasmooth._base.arrays import Vector, require_memory
+from formulasmooth._base.arrays import require_memory
 from formulasmooth._base.errors import Error
-from formulasmooth._formula import DesignRows
-from formulasmooth._numerics.rank import unshift
+from formulasmooth._numerics.rank import Solution, unshift
 from formulasmooth._report.blocks import Block, Text
 from formulasmooth._report.numbers import degrees, general, p_values
-from formulasmooth._results.basis import Covariance
-from formulasmooth._results.fit import cached
-from formulasmooth._results.projection import Projection, warn_if_undetermined
+from formulasmooth._results import basis
+from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.regression import GLANCE
-from formulasmooth._smoothing import covariance, criteria
-from formulasmooth._smoothing.protocol import Smoother
+from formulasmooth._smoothing import criteria
+from formulasmooth._smoothing.covariance import wald
+from formulasmooth._smoothing.least_squares import LeastSquares
+from formulasmooth._state.covariance import Covariance
 
-PERFECT = 1e-15  # residuals this small beside the fitted values are rounding error
+
+def explained_squares(solution: Solution, intercept: bool) -> float:
+    """The sum of squares that the terms explain, beyond any intercept."""
+    return float(np.square(solution.effects[int(intercept) :]).sum())
 
 
-class LinearFit(Projection):
+class LinearFit(BasisFit):
     """A least squares fit."""
 
     _glance_names = (*GLANCE, "adj_r_squared", "f_statistic")
-
-    @cached
-    def _estimates(self) -> Vector:
-        kept = self._smoother.solution.kept
-        out = np.full(len(self._names), np.nan)
-        out[kept] = self._smoother.estimates()[kept]
-        return out
-
-    @cached
-    def rss(self) -> float:
-        """The weighted residual sum of squares. R: ``deviance``."""
-        return float(self._smoother.solution.rss[0])
+    steps = property(basis.steps)
+    dfbetas = basis.dfbetas
 
     @property
-    def _is_perfect(self) -> bool:
-        """Whether the residuals are no more than rounding error."""
-        return self.rss <= PERFECT**2 * float(np.square(self._smoother.factor.y).sum())
+    def _solution(self) -> Solution:
+        return cast(LeastSquares, self._state.smoother).solution
 
     @property
     def _df_model(self) -> int:
-        return self.edf - self._frame.design.intercept
-
-    @property
-    def _explained(self) -> float:
-        return float(np.square(self._smoother.solution.effects[int(self._frame.design.intercept) :]).sum())
-
-    @cached
-    def r_squared(self) -> float:
-        """The share of variation explained: about the mean, or about zero if there is no intercept."""
-        return criteria.ratio(self._explained, self._explained + self.rss) if self._df_model else 0.0
+        return self._solution.rank - self._state.design.intercept
 
     @property
     def adj_r_squared(self) -> float:
@@ -66,16 +49,10 @@ class LinearFit(Projection):
     @property
     def f_statistic(self) -> float:
         """The F statistic for all terms but the intercept."""
-        if self.sigma == 0 and self._explained:
+        explained = explained_squares(self._solution, self._state.design.intercept)
+        if self.sigma == 0 and explained:
             return math.inf
-        return criteria.ratio(self._explained, self._df_model * self.sigma**2)
-
-    def _estimate(
-        self, smoother: Smoother, rows: DesignRows, row_variance: Vector | None
-    ) -> tuple[Vector, Vector]:
-        if rows is not self._frame.rows:
-            warn_if_undetermined(self._smoother, rows)
-        return super()._estimate(smoother, rows, row_variance)
+        return criteria.ratio(explained, self._df_model * self.sigma**2)
 
     def to_statsmodels(self) -> Any:
         """The same model as a fitted statsmodels ``OLS`` or ``WLS``, without its aliased columns.
@@ -90,14 +67,13 @@ class LinearFit(Projection):
             RegressionResultsWrapper,
         )
 
-        frame, kept = self._frame, self._smoother.solution.kept
+        source, smoother = self._state.source.collect(), cast(LeastSquares, self._state.smoother)
+        frame, kept, names = source.frame, smoother.solution.kept, self._coefficients.names
         if not len(kept):
             raise Error(f"statsmodels needs a model with a coefficient, and {self.formula!r} has none.")
-        require_memory(4 * self.nobs * len(self._names), "A statsmodels fit", "Fit a sample of the rows.")
-        x = pd.DataFrame(
-            frame.rows[:][:, kept], index=frame.rows.index, columns=[self._names[j] for j in kept]
-        )
-        y = self._series(self._y, str(frame.design.response))
+        require_memory(4 * self.nobs * len(names), "A statsmodels fit", "Fit a sample of the rows.")
+        x = pd.DataFrame(frame.rows[:][:, kept], index=frame.rows.index, columns=[names[j] for j in kept])
+        y = source.series(self._state.y, str(frame.design.response))
         constant = {"hasconst": frame.design.intercept}
         model = (
             WLS(y, x, weights=frame.weights.copy(), **constant) if frame.weighted else OLS(y, x, **constant)
@@ -106,7 +82,7 @@ class LinearFit(Projection):
         model.df_model, model.df_resid = float(self._df_model), float(self.df_residual)
         params = model.fit(method="qr").params.to_numpy()
         # It also inverts R'R, which loses digits on that cubic, so the results get our covariance.
-        root = unshift(self._smoother.root, self._smoother.factor.shift)[kept]
+        root = unshift(smoother.root, smoother.factor.shift)[kept]
         kind = RegressionResults if frame.weighted else OLSResults
         return RegressionResultsWrapper(kind(model, params, normalized_cov_params=root @ root.T))
 
@@ -118,14 +94,14 @@ class LinearFit(Projection):
                 f"{general(self.adj_r_squared)}"
             )
             lines.append(self._f_line(chosen))
-        return [self._coefficient_table(chosen) if self._names else Text(["No Coefficients"]), Text(lines)]
+        return [self._coefficient_table(chosen), Text(lines)]
 
     def _f_line(self, chosen: Covariance) -> str:
         f, label = self.f_statistic, "F-statistic"
         if chosen.name:
-            tested = self._smoother.solution.kept[int(self._frame.design.intercept) :]
+            tested = self._solution.kept[int(self._state.design.intercept) :]
             f, label = (
-                covariance.wald(self._estimates[tested], chosen.root[tested]) / len(tested),
+                wald(self._coefficients.estimates[tested], chosen.root[tested]) / len(tested),
                 "F-statistic (robust Wald)",
             )
             if math.isnan(f) or chosen.df < min(len(tested), self.df_residual):  # too few clusters
@@ -136,6 +112,6 @@ class LinearFit(Projection):
 
     def _notes(self) -> list[str]:
         notes = super()._notes()
-        if self.df_residual and self._is_perfect:
+        if self.df_residual and self._state.is_perfect:
             notes.append("The fit is perfect to within rounding, so its errors and tests mean little.")
         return notes

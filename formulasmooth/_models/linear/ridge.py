@@ -1,22 +1,35 @@
 """Ridge regression."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 
-from formulasmooth._dask.partitions import is_partitioned
-from formulasmooth._models.linear.ridge_path import TunableRidge
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._formula import Design
+from formulasmooth._models.linear.reduction import reduced, refined_estimates, row_order
+from formulasmooth._models.linear.ridge_path import RidgePath, TunableRidge
 from formulasmooth._models.linear.ridge_result import RidgeFit
-from formulasmooth._models.projection import aliasing_limits, sparse_order
-from formulasmooth._results.fit import Call
-from formulasmooth._results.statistics import response
+from formulasmooth._numerics.qr import reduce
+from formulasmooth._numerics.rank import column_norms
+from formulasmooth._smoothing import criteria
 from formulasmooth._smoothing.automatic import Observations, tune_on
+from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.irregular import has_ties
-from formulasmooth._smoothing.tuning import AUTO, tune
+from formulasmooth._smoothing.least_squares import LeastSquares
+from formulasmooth._smoothing.tunable import Score, total_score
+from formulasmooth._smoothing.tuning import AUTO, Tuned, tune
+from formulasmooth._state.coefficients import CoefficientPath, Coefficients
+from formulasmooth._state.projection import aliasing_limits
+from formulasmooth._state.regression import Known, RegressionState
+from formulasmooth._state.source import InMemory, RowSource
+from formulasmooth._state.tuning import Tuning
 
 ROWS_PER_COLUMN = 20  # with more, even no penalty overfits little, so repeated rows cannot do much harm
+PATH_STEPS = 100  # enough for the plot of the path to look smooth
 
 
 def ridge(
@@ -52,20 +65,88 @@ def ridge(
     >>> fit.coef.round(2).to_dict()
     {'(Intercept)': 35.54, 'wt': -3.36, 'hp': -0.03}
     """
-    if is_partitioned(data):
-        from formulasmooth._dask.source import call_on_partitions, ridge_on_partitions
+    source, factor = reduced(ridge, formula, data, weights, env, penalty=penalty, edf=edf)
+    design = source.frame.design
+    path = RidgePath(factor, design.intercept, aliasing_limits(design))
+    tuning = Tuning(_tuned(source, path, penalty, edf))
+    smoother = cast(BasisSmoother, tuning.tuned.smoother)
+    unpenalised = isinstance(smoother, LeastSquares)
+    estimates = (
+        refined_estimates(source, cast(LeastSquares, smoother))
+        if unpenalised
+        else path.estimates(tuning.value)
+    )
+    along = partial(_path, path, design, source.totals.weight, tuning.value, estimates)
+    # The rows of the factor have the same sums of squares as the rows of the data.
+    rotated = factor.x @ smoother.root
+    trace = float(np.square(rotated).sum())
+    df = criteria.residual_df(source.n, trace, float(np.square(rotated.T @ rotated).sum()))
+    rss = float(np.square(factor.y[:, 0] - factor.x @ smoother.coefficients(smoother.response)).sum())
+    state = RegressionState(
+        source=source,
+        tuning=tuning,
+        smoother=smoother,
+        y=smoother.response,
+        coefficients=Coefficients(design.column_names, estimates, path=along),
+        known=Known(trace, df, rss),
+    )
+    return RidgeFit(state.checked())
 
-        return ridge_on_partitions(
-            call_on_partitions(ridge, formula, data, weights, env, penalty=penalty, edf=edf)
-        )
-    call = Call.of(ridge, formula, data, weights, env, penalty=penalty, edf=edf)
-    frame = call.frame()
-    design, y = frame.design, response(frame)
-    make = partial(TunableRidge, intercept=design.intercept, limits=aliasing_limits(design))
-    family = make(frame.rows, y, frame.weights, order=sparse_order(design, frame.rows))
-    if len(y) <= ROWS_PER_COLUMN * len(design.column_names) and has_ties(y):
-        rows = Observations(frame.rows[:], np.zeros(len(y), dtype=np.intp), frame.weights, y)
-        tuned = tune_on(family, rows, lambda data: make(data.x, data.y, data.weights), penalty, edf)
-    else:
-        tuned = tune(family, y, penalty, edf)
-    return RidgeFit(call, frame, tuned, y, family.ridge)._checked()
+
+def _tuned(source: RowSource, path: RidgePath, penalty: float | str, edf: float | None) -> Tuned:
+    points, weights, y = source.smoother_rows()
+    if not source.in_memory:
+        return tune(RidgeOnPartitions(source, path), y, penalty, edf)
+    tunable = TunableRidge(points, weights, y, path, row_order(source))
+    if len(y) > ROWS_PER_COLUMN * points.shape[1] or not has_ties(y):
+        return tune(tunable, y, penalty, edf)
+
+    def on(data: Observations) -> TunableRidge:
+        factor = reduce(data.x, data.y, data.weights, intercept=path.intercept)
+        return TunableRidge(data.x, data.weights, data.y, RidgePath(factor, path.intercept, path.rank_limits))
+
+    return tune_on(
+        tunable, Observations(points[:], np.zeros(len(y), dtype=np.intp), weights, y), on, penalty, edf
+    )
+
+
+class RidgeOnPartitions(TunableRidge):
+    """A candidate's leave-one-out error takes a pass over the partitions, which a whole grid can share."""
+
+    def __init__(self, source: RowSource, path: RidgePath) -> None:
+        super().__init__(*source.smoother_rows(), path)
+        self.source, self.scored = source, dict[float, Score]()
+
+    def count(self) -> int:
+        return self.source.n
+
+    def expect(self, values: Sequence[float]) -> None:
+        path = self.ridge
+
+        def of_part(part: InMemory) -> Matrix:
+            tunable = TunableRidge(*part.smoother_rows(), path)
+            return np.array([tunable.score(value, part.response) for value in values])
+
+        table = self.source.reduce(of_part, lambda parts: total_score(np.array(parts)))
+        for value, (_, _, press, largest_hat) in zip(values, table.tolist(), strict=True):
+            self.scored[value] = path.score(value)._replace(press=press, largest_hat=largest_hat)
+
+    def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
+        if per_row and value not in self.scored:
+            self.expect([value])
+        return self.scored.get(value) or self.ridge.score(value)
+
+
+def _path(
+    path: RidgePath, design: Design, total_weight: float, own: float, estimates: Vector
+) -> CoefficientPath:
+    """The coefficients from hardly shrunk to nearly zero, and at the fit's own penalty."""
+    penalties = np.union1d(np.geomspace(*path.limits(margin=100), PATH_STEPS), own)
+    rows = np.array([estimates if value == own else path.estimates(value) for value in penalties])
+    table = pd.DataFrame(
+        rows, pd.Index(penalties, name="penalty"), pd.Index(design.column_names, name="term")
+    )
+    edf = np.array([path.path.edf(value) if value else math.nan for value in penalties])
+    return CoefficientPath(
+        table, edf, column_norms(path.factor.x[int(design.intercept) :]) / math.sqrt(total_weight)
+    )

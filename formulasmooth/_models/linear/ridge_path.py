@@ -9,12 +9,14 @@ from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, is_number
 from formulasmooth._numerics.penalised import Path
-from formulasmooth._numerics.qr import QRFactor, each_block, reduce, run_blocks
+from formulasmooth._numerics.qr import QRFactor, each_block, run_blocks
 from formulasmooth._numerics.rank import DOUBLE_LIMIT, column_norms, solve, unshift
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.protocol import one_minus
 from formulasmooth._smoothing.tunable import Score, Tunable
+
+EXACT_SHARE = 1e-26  # of the response's mean square. A smaller error is only rounding
 
 
 class RidgePath:
@@ -25,7 +27,7 @@ class RidgePath:
     """
 
     def __init__(self, factor: QRFactor, intercept: bool, limits: Vector | float = DOUBLE_LIMIT) -> None:
-        self.factor, free = factor, int(intercept)
+        self.factor, self.intercept, self.rank_limits, free = factor, intercept, limits, int(intercept)
         spread, size = column_norms(factor.x[free:]), column_norms(factor.about(0).x)
         self.kept = np.flatnonzero((spread > size / limits) | (np.arange(len(size)) < free))
         scales = spread[self.kept] / math.sqrt(factor.n)
@@ -64,36 +66,28 @@ class TunableRidge(Tunable):
     criterion = "gcv"
 
     def __init__(
-        self,
-        points: Points,
-        y: Matrix,
-        weights: Vector,
-        *,
-        intercept: bool,
-        limits: Vector | float = DOUBLE_LIMIT,
-        order: Positions | None = None,
-        ridge: RidgePath | None = None,
+        self, points: Points, weights: Vector, y: Matrix, ridge: RidgePath, order: Positions | None = None
     ) -> None:
-        """``ridge`` is the path of a larger data set, if these rows are only a part of it."""
-        self.points, self.y, self.weights, self.rank_limits, self.order = points, y, weights, limits, order
-        self.ridge = ridge or RidgePath(
-            reduce(points, y, weights, intercept=intercept, order=order), intercept, limits
-        )
-        self.factor = self.ridge.factor
+        """``ridge`` is the path of these rows, or of a larger data set if they are only a part of it."""
+        self.points, self.weights, self.y, self.order = points, weights, y, order
+        self.ridge, self.factor = ridge, ridge.factor
+
+    def exact_below(self, y: Matrix) -> float:
+        return EXACT_SHARE * float(np.square(self.factor.y).sum() / self.weights.sum())
 
     def at(self, value: Any) -> BasisSmoother:
         if not is_number(value) or value < 0:
             raise Error(f"penalty must be a number of at least 0, 'auto', 'gcv' or 'loocv', not {value!r}.")
         data = self.points, self.weights, self.y, self.factor
         if value == 0:
-            return LeastSquares(*data, solve(self.factor, self.rank_limits), self.order)
+            return LeastSquares(*data, solve(self.factor, self.ridge.rank_limits), self.order)
         return BasisSmoother(*data, self.ridge.root(value), self.order)
 
     def limits(self) -> tuple[float, float]:
         return self.ridge.limits()
 
     def cost(self, per_row: bool) -> float:
-        return len(self.weights) if per_row else 100
+        return self.count() if per_row else 100
 
     @cached
     def _along_axes(self) -> Matrix:

@@ -10,11 +10,12 @@ from formulasmooth._base.arrays import Matrix
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import ModelFrame
 from formulasmooth._models.local.bandwidths import TunableLocpoly
-from formulasmooth._models.smoothing import smoother_of
-from formulasmooth._results.fit import Call
-from formulasmooth._results.smooth import Method, SmoothFit
-from formulasmooth._results.statistics import response
+from formulasmooth._models.smoothing import smooth_state, smoother_of
+from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._smoothing.tuning import AUTO, Tuned
+from formulasmooth._state.call import Call
+from formulasmooth._state.fit import Method
+from formulasmooth._state.source import InMemory
 
 NAMES = ("local constant (Nadaraya-Watson)", "local linear", "local quadratic", "local cubic")
 
@@ -60,10 +61,10 @@ def locpoly(
     """
     options = {"bandwidth": bandwidth, "degree": degree, "kernel": kernel, "edf": edf}
     call = Call.of(locpoly, formula, data, weights, env, **options)
-    frame = call.frame()
-    y = response(frame)
+    source = InMemory.of(call)
+    frame, y = source.frame, source.response
     tuned, method = tuned_locpoly(frame, y, **call.options)
-    return SmoothFit(call, frame, tuned, y, method)._checked()
+    return SmoothFit(smooth_state(source, tuned, method).checked())
 
 
 def tuned_locpoly(

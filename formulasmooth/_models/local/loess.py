@@ -12,13 +12,15 @@ from formulasmooth._base.errors import one_of
 from formulasmooth._formula import ModelFrame
 from formulasmooth._models.local.robust import Loess, robust_fit
 from formulasmooth._models.local.spans import TunableLoess
-from formulasmooth._models.smoothing import smoother_of
-from formulasmooth._results.fit import Call
-from formulasmooth._results.smooth import Method, RobustFit, SmoothFit
-from formulasmooth._results.statistics import response
+from formulasmooth._models.smoothing import smooth_state, smoother_of
+from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._smoothing.by_level import ByLevel
 from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._smoothing.tuning import DefaultNumber, Tuned
+from formulasmooth._state.call import Call
+from formulasmooth._state.fit import Method
+from formulasmooth._state.regression import Known
+from formulasmooth._state.source import InMemory
 
 SPAN = DefaultNumber(0.75)
 NO_DATA = {
@@ -70,15 +72,15 @@ def loess(
     options = {"span": span, "degree": degree, "family": family, "surface": surface, "edf": edf}
     call = Call.of(loess, formula, data, weights, env, **options)
     robust = one_of("family", family, ("gaussian", "symmetric")) == "symmetric"
-    frame = call.frame()
-    y = response(frame)
+    source = InMemory.of(call)
+    frame, y = source.frame, source.response
     tuned, method = tuned_loess(frame, y, span, degree, surface, edf)
     if not robust:
-        return SmoothFit(call, frame, tuned, y, method)._checked()
+        return SmoothFit(smooth_state(source, tuned, method).checked())
     smoother, robustness, sum_of_squares = _reweighted(tuned.smoother, y)
     tuned, method = replace(tuned, smoother=smoother), replace(method, name=f"robust {method.name}")
-    fit = RobustFit(call, frame, tuned, y, method)
-    return fit._with(robustness, sum_of_squares)._checked()
+    state, known = smooth_state(source, tuned, method), Known(pearson_statistic=sum_of_squares)
+    return SmoothFit(replace(state, robustness=robustness, known=known).checked())
 
 
 def tuned_loess(

@@ -5,12 +5,13 @@ from functools import partial
 from typing import Any
 
 from formulasmooth._base.errors import Error, listing, whole
-from formulasmooth._models.smoothing import smoother_of
+from formulasmooth._models.smoothing import smooth_state, smoother_of
 from formulasmooth._models.spline.smoother import LEAST_PENALTY, TunableSpline
-from formulasmooth._results.fit import Call
-from formulasmooth._results.smooth import Method, SmoothFit
-from formulasmooth._results.statistics import response
+from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._smoothing.tuning import AUTO
+from formulasmooth._state.call import Call
+from formulasmooth._state.fit import Method
+from formulasmooth._state.source import InMemory
 
 
 def smooth_spline(
@@ -53,14 +54,14 @@ def smooth_spline(
         raise Error(f"knots={knots!r} is not known. Give a number of knots, or 'all'.")
     count = knots if knots is None or isinstance(knots, str) else whole("knots", knots, 2)
     call = Call.of(smooth_spline, formula, data, weights, env, penalty=penalty, knots=knots, edf=edf)
-    frame = call.frame()
+    source = InMemory.of(call)
+    frame, y = source.frame, source.response
     names = frame.rows.take([]).coordinates().names
     if len(names) > 1:
         raise Error(
             f"A smoothing spline takes one numeric predictor, and this has {len(names)}: {listing(names)}. "
             "Use fs.gam with an s() for each, or fs.loess."
         )
-    y = response(frame)
     tuned = smoother_of(frame, partial(TunableSpline, knots=count), y, penalty, edf)
     if tuned.value < LEAST_PENALTY * len(y):
         raise Error(
@@ -72,4 +73,4 @@ def smooth_spline(
     counts = sorted({len(curve.knots) for curve in curves})
     shown = str(counts[0]) if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
     method = Method("cubic smoothing spline", [("Knots", shown)])
-    return SmoothFit(call, frame, tuned, y, method)._checked()
+    return SmoothFit(smooth_state(source, tuned, method).checked())

@@ -1,0 +1,40 @@
+"""The blocks that the summary of every regression has: its residuals, and its hat values."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._report.blocks import Block, TableBlock, Text
+from formulasmooth._report.leverage import leverage_blocks
+from formulasmooth._report.numbers import number, together
+from formulasmooth._report.summary import quartile_table
+from formulasmooth._smoothing.protocol import one_minus
+from formulasmooth._state.regression import RegressionState
+
+LISTED_UP_TO = 5  # with so few residual degrees of freedom, R lists the residuals and not their quartiles
+
+
+def residual_summary(state: RegressionState) -> Block:
+    """The weighted residuals, as R's summary of an ``lm`` shows them."""
+    totals = state.source.totals
+    title = "Weighted Residuals:" if totals.lightest < totals.heaviest else "Residuals:"
+    if state.df_residual == 0:
+        return Text([f"ALL {state.n} residuals are 0: no residual degrees of freedom!"], title)
+    if state.df_residual > LISTED_UP_TO:
+        return quartile_table(title, state.quartiles[1])
+    residuals = state.reduce(lambda rows: rows.source.series(rows.pearson, "residuals"), pd.concat)
+    return TableBlock(title, [str(label) for label in residuals.index], [together(residuals.to_numpy())])
+
+
+def leverage_summary(state: RegressionState) -> list[Block]:
+    """Effective degrees of freedom, hat values, the most influential rows and the estimated errors."""
+    loocv, gcv, hat_quartiles = number(state.loocv), number(state.gcv), state.quartiles[0]
+    if math.isnan(state.loocv):
+        alone = state.family.is_linear or np.isnan(one_minus(state.rows.observation_hat)).any()
+        reason = "a row has hat value 1" if alone else "a left-out mean is outside the family's range"
+        loocv = f"undefined, as {reason}"
+    if not state.likelihood.least_squares:
+        loocv, gcv = f"{loocv} (one step, response scale)", f"{gcv} (deviance)"
+    errors = "Leave-one-out MSE", f"{loocv},  GCV: {gcv}"
+    return leverage_blocks(state.edf, hat_quartiles, state.diagnosis[1], errors)

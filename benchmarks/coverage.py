@@ -12,9 +12,8 @@ import pandas as pd
 
 import formulasmooth as fs
 from formulasmooth._base.threads import serial_blas
-from formulasmooth._models.gam.result import AdditiveFit
 from formulasmooth._tools.inference.curve_statistic import f_test
-from formulasmooth._tools.inference.curve_test import _model
+from formulasmooth._tools.inference.curve_test import as_model
 
 METHODS = {
     "lm, cubic": partial(fs.lm, "y ~ poly(x, 3)"),
@@ -57,15 +56,15 @@ def size(fit, data: pd.DataFrame, noise: np.ndarray) -> float:
     """How often a steep true line is rejected at 5%. The p-value falls as the fit's share of the rss does."""
     line = fs.lm("y ~ x + z" if "z" in fit.formula else "y ~ x", data)
     y = 100 * data[["x"]].to_numpy() + noise
-    if isinstance(fit, AdditiveFit):  # its test allows for the choice of penalties, so they are chosen anew
+    if fit._state.method.basis:  # its test allows for the choice of penalties, so they are chosen anew
         tables = (fs.anova(*(each.update(data=data.assign(y=new)) for each in (line, fit))) for new in y.T)
         return float(np.mean([table["p_value"].iloc[1] <= 0.05 for table in tables]))
     left = y - line.smoother_matrix().to_numpy() @ y
     shares = ((left - fit.smoother_matrix().to_numpy() @ left) ** 2).sum(axis=0) / (left**2).sum(axis=0)
 
     def accepted(column: int) -> bool:
-        models = [_model(each)._replace(y=y[:, column]) for each in (line, fit)]
-        return f_test(models, line._smoother, partial(np.argsort, data["x"].to_numpy())).p_value > 0.05
+        models = [as_model(each._state)._replace(y=y[:, column]) for each in (line, fit)]
+        return f_test(models, line._state.smoother, partial(np.argsort, data["x"].to_numpy())).p_value > 0.05
 
     return bisect.bisect(np.argsort(shares), False, key=accepted) / len(shares)
 

@@ -4,23 +4,25 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Positions
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import DesignRows
-from formulasmooth._models.classify.result import ClassifierFit
 from formulasmooth._results.fit import Fit
-from formulasmooth._results.partitioned import Partitioned
-from formulasmooth._tools.partitioned import agreement
+from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._state.fit import FitState
+from formulasmooth._state.source import InMemory
 
+SAME_VALUE = 1e-14  # two ways to compute one response may differ by this much relative rounding error
 _SAME_ROWS = (
     "Fit them all to the same rows. If missing values are the cause, drop those rows first, as in "
     "data.dropna(subset=[...])."
 )
 
 
-def require_fits(function: str, fits: Sequence[Any]) -> None:
-    """Refuse arguments that are not fitted models."""
+def require_fits(function: str, fits: Sequence[Any]) -> list[FitState]:
+    """The state of each argument, or an error if one is not a fitted model."""
     if not fits:
         raise Error(f"{function} needs at least one fitted model.")
     for fit in fits:
@@ -29,20 +31,17 @@ def require_fits(function: str, fits: Sequence[Any]) -> None:
             raise Error(
                 f"{function} takes fitted models, such as fs.lm returns, not a {type(fit).__name__}.{unpack}"
             )
+    return [fit._state for fit in fits]
 
 
-def same_rows_and_response(fits: Sequence[Fit]) -> None:
+def same_rows_and_response(states: Sequence[FitState]) -> None:
     """Refuse fits that differ in their rows, weights or response, as their errors cannot be compared."""
-    first = fits[0]
-    for number, other in enumerate(fits[1:], start=2):
-        models, a, b = f"Models 1 and {number}", first._frame, other._frame
-        if first.nobs != other.nobs:
-            raise Error(f"{models} use different rows: {first.nobs} and {other.nobs} of them. {_SAME_ROWS}")
-        if isinstance(first, Partitioned) or isinstance(other, Partitioned):
-            same_rows, same_response, same_weights = agreement(first, other)
-            if not same_rows:
-                raise Error(f"{models} use different rows. {_SAME_ROWS}")
-        else:
+    first = states[0]
+    for number, other in enumerate(states[1:], start=2):
+        models, a, b = f"Models 1 and {number}", first.frame, other.frame
+        if first.n != other.n:
+            raise Error(f"{models} use different rows: {first.n} and {other.n} of them. {_SAME_ROWS}")
+        if first.source.in_memory and other.source.in_memory:
             same_response, same_weights = _same_response(first, other), _equal(a.weights, b.weights)
             if not _same_rows(first, other, same_response):
                 apart = a.rows.index.symmetric_difference(b.rows.index, sort=False)
@@ -50,6 +49,13 @@ def same_rows_and_response(fits: Sequence[Fit]) -> None:
                     f"only one of them has {listing(apart)}" if len(apart) else "or the rows in another order"
                 )
                 raise Error(f"{models} use different rows, {which}. {_SAME_ROWS}")
+        else:
+            hashes = [each.source.reduce(_hashes, sum) for each in (first, other)]
+            same_labels, same_response, same_weights = hashes[0] == hashes[1]
+            # Some readers number the rows within partitions, whose size depends on the columns read.
+            complete = not any(frame.n_missing or frame.n_zero_weight for frame in (a, b))
+            if not (same_labels or (same_response and complete)):
+                raise Error(f"{models} use different rows. {_SAME_ROWS}")
         if not same_response:
             names = a.design.response, b.design.response
             which = (
@@ -62,31 +68,38 @@ def same_rows_and_response(fits: Sequence[Fit]) -> None:
             raise Error(f"{models} have different weights. Fit them all with the same weights.")
 
 
-def _same_response(first: Fit, other: Fit) -> bool:
-    if isinstance(first, ClassifierFit) and isinstance(other, ClassifierFit):  # y and factor(y) are alike
-        return np.array_equal(first._labels.codes, other._labels.codes)
-    return _equal(first._frame.y, other._frame.y)
+def _hashes(part: InMemory) -> Any:
+    """Sums of the hashes of the labels, responses and weights. They do not depend on the partitioning."""
+    labels, y = pd.util.hash_pandas_object(part.index).to_numpy(), pd.util.hash_array(part.frame.y + 0.0)
+    weights = pd.util.hash_array(y ^ pd.util.hash_array(part.frame.weights))
+    return np.array([each.sum() for each in (labels, y, weights)])
+
+
+def _same_response(first: FitState, other: FitState) -> bool:
+    if isinstance(first, ClassifierState) and isinstance(other, ClassifierState):  # y and factor(y) are alike
+        return np.array_equal(first.labels.codes, other.labels.codes)
+    return _equal(first.frame.y, other.frame.y)
 
 
 def _equal(a: Matrix, b: Matrix) -> bool:
-    return a.shape == b.shape and (np.array_equal(a, b) or np.allclose(a, b, rtol=1e-14, atol=0))
+    return a.shape == b.shape and (np.array_equal(a, b) or np.allclose(a, b, rtol=SAME_VALUE, atol=0))
 
 
 def positions(rows: DesignRows) -> Positions:
-    """Where the rows used stand in the data."""
+    """The positions in the data of the rows used."""
     return np.arange(len(rows)) if rows.kept is None else rows.kept
 
 
-def _same_rows(first: Fit, other: Fit, same_response: bool) -> bool:
-    a, b = first._frame.rows, other._frame.rows
+def _same_rows(first: FitState, other: FitState, same_response: bool) -> bool:
+    a, b = first.frame.rows, other.frame.rows
     if a.input_index.equals(b.input_index) and not np.array_equal(positions(a), positions(b)):
         return False
     labelled_alike = a.index.equals(b.index)
     if labelled_alike and a.index.is_unique:
         return True
-    # Labels that repeat, or that were reset after a filter, settle nothing. The values must.
-    tables = first._call.table, other._call.table
-    used = {*first._frame.design.data_columns, *other._frame.design.data_columns}
+    # Labels that repeat, or that were reset after a filter, do not identify rows, so compare the values.
+    tables = first.call.table, other.call.table
+    used = {*first.design.data_columns, *other.design.data_columns}
     return (labelled_alike or same_response) and all(
         np.array_equal(*(t.column(name).iloc[positions(r)] for t, r in zip(tables, (a, b), strict=True)))
         for name in used.intersection(*(table.names for table in tables))

@@ -12,10 +12,14 @@ from formulasmooth._base.errors import Error, one_of, whole
 from formulasmooth._report.numbers import STARS, degrees, number
 from formulasmooth._report.numbers import stars as stars_of
 from formulasmooth._report.side_by_side import SideBySide
-from formulasmooth._results.basis import BasisFit, Covariance
+from formulasmooth._results.basis import BasisFit
+from formulasmooth._state.coefficients import Coefficients
+from formulasmooth._state.covariance import Covariance, coefficient_tests, covariance_of
+from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
 
 MEASURES = {"r_squared": "R-squared", "adj_r_squared": "Adj. R-squared", "deviance": "Deviance", "aic": "AIC"}
+FIXED_BELOW = 1e15  # larger numbers have no exact decimal places, and take an exponent
 Key = tuple[str, int]  # a name, and which of the coefficients with that name
 
 
@@ -54,35 +58,42 @@ def coef_table(
     >>> fs.coef_table(fit, fit.update(". ~ . + hp"), cov="HC3").to_frame().loc["wt"].tolist()
     ['-5.344***', '-3.878***']
     """
-    require_fits("coef_table", fits)
-    for fit in fits:
-        if not isinstance(fit, BasisFit):
-            raise Error(f"{fit._call} has no coefficients to tabulate. Use fs.compare for such fits.")
+    states, coefficients = [], []
+    for state in require_fits("coef_table", fits):
+        if not (isinstance(state, RegressionState) and state.coefficients):
+            raise Error(f"{state.call} has no coefficients to tabulate. Use fs.compare for such fits.")
+        states.append(state)
+        coefficients.append(state.coefficients)
     digits, stars = whole("digits", digits, 0), one_of("stars", stars, (True, False))
     numbered = [f"({i})" for i in range(1, len(fits) + 1)]
     headings = [str(name) for name in _each("names", numbered if names is None else names, len(fits))]
     kinds: list[Any] = _each("cov", cov, len(fits)) if pd.api.types.is_list_like(cov) else [cov] * len(fits)
-    chosen = [fit._covariance(kind, cluster, lags) for fit, kind in zip(fits, kinds, strict=True)]
-    columns = [_cells(fit, c, digits, stars) for fit, c in zip(fits, chosen, strict=True)]
+    chosen = [covariance_of(state, kind, cluster, lags) for state, kind in zip(states, kinds, strict=True)]
+    columns = [_cells(*pair, digits, stars) for pair in zip(coefficients, chosen, strict=True)]
 
-    rows = [("Response", [str(fit._frame.design.response) for fit in fits])]
+    rows = [("Response", [str(state.design.response) for state in states])]
     for key in dict.fromkeys(key for column in columns for key in column):
         estimates, errors = zip(*(column.get(key, ("", "")) for column in columns), strict=True)
         rows += [(key[0], list(estimates)), ("", list(errors))]
     rows.append(("Observations", [degrees(fit.nobs) for fit in fits]))
     for name, label in MEASURES.items():
-        cells = [_decimal(getattr(fit, name), digits) if name in _measures(fit) else "" for fit in fits]
+        cells = [
+            _decimal(getattr(fit, name), digits) if name in _measures(state) else ""
+            for fit, state in zip(fits, states, strict=True)
+        ]
         rows += [(label, cells)] * any(cells)
     frame = pd.DataFrame([cells for _, cells in rows], [label for label, _ in rows], headings)
     notes = _notes(headings, chosen, stars)
-    if any(np.isinf(fit._estimates).any() for fit in fits):
+    if any(np.isinf(each.estimates).any() for each in coefficients):
         notes += ("Inf: separation leaves the coefficient without an estimate.",)
     return SideBySide(frame, notes)
 
 
-def _measures(fit: BasisFit) -> set[str]:
-    """A glm's share of deviance explained is not what readers of a table know as R-squared."""
-    return {"deviance", "aic"} if "deviance" in fit._glance_names else set(fit._glance_names)
+def _measures(state: RegressionState) -> set[str]:
+    """The measures to show. A glm's share of deviance explained is not what readers know as R-squared."""
+    if not state.likelihood.least_squares:
+        return {"deviance", "aic"}
+    return {"r_squared", "adj_r_squared", "aic"} if state.method.unpenalised else {"r_squared", "aic"}
 
 
 def _each(argument: str, values: Any, count: int) -> list[Any]:
@@ -91,11 +102,13 @@ def _each(argument: str, values: Any, count: int) -> list[Any]:
     return listed
 
 
-def _cells(fit: BasisFit, chosen: Covariance, digits: int, stars: bool) -> dict[Key, tuple[str, str]]:
+def _cells(
+    coefficients: Coefficients, chosen: Covariance, digits: int, stars: bool
+) -> dict[Key, tuple[str, str]]:
     """Each coefficient's estimate, and its standard error in brackets."""
     seen: Counter[str] = Counter()
-    out = {}
-    for name, estimate, error, _, p_value in zip(fit._names, *fit._tests(chosen), strict=True):
+    out, tests = {}, coefficient_tests(coefficients, chosen)
+    for name, estimate, error, _, p_value in zip(coefficients.names, *tests, strict=True):
         seen[name] += 1
         mark = stars_of(p_value).strip(".") if stars else ""
         shown = (_decimal(estimate, digits) + mark, f"({_decimal(error, digits)})")
@@ -108,7 +121,7 @@ def _decimal(value: float, digits: int) -> str:
         return "NA" if math.isnan(value) else number(value)
     if value and abs(value) < 10.0 ** (1 - max(digits, 1)):
         return f"{value:#.2g}"
-    return f"{value:.{digits}{'f' if abs(value) < 1e15 else 'e'}}"
+    return f"{value:.{digits}{'f' if abs(value) < FIXED_BELOW else 'e'}}"
 
 
 def _notes(headings: Sequence[str], chosen: Sequence[Covariance], stars: bool) -> tuple[str, ...]:

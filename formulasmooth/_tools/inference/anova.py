@@ -10,19 +10,17 @@ import pandas as pd
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error, listing, one_of
 from formulasmooth._formula import Term
-from formulasmooth._models.gam.result import AdditiveFit
-from formulasmooth._models.glm.result import GlmFit
-from formulasmooth._models.linear.result import LinearFit
 from formulasmooth._report.anova_table import anova_table
-from formulasmooth._results.regression import Regression
 from formulasmooth._smoothing.covariance import wald
 from formulasmooth._smoothing.criteria import ratio
 from formulasmooth._smoothing.submodels import Submodel
+from formulasmooth._state.covariance import covariance_of
+from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits, same_rows_and_response
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.curve_test import curve_test
 from formulasmooth._tools.inference.nesting import require_nested
-from formulasmooth._tools.inference.terms import P_TITLES, Unpenalised, columns_of
+from formulasmooth._tools.inference.terms import P_TITLES, columns_of
 
 
 def anova(*fits: Any, type: int = 1, test: str | None = None) -> pd.DataFrame:
@@ -61,50 +59,54 @@ def anova(*fits: Any, type: int = 1, test: str | None = None) -> pd.DataFrame:
     >>> print(fs.anova(fit.update(". ~ wt"), fit)["f"].iloc[1].round(2))
     12.38
     """
-    require_fits("anova", fits)
+    given = require_fits("anova", fits)
     one_of("type", type, (1, 2))
     if len(fits) > 1 and type != 1:
         raise Error(
             "type= chooses how the terms of one model are tested. Leave it out to compare several models."
         )
-    for fit in fits:
-        if not isinstance(fit, Regression):
-            raise Error(f"anova tests regressions, and {fit._call} is not one. Use fs.glm or fs.compare.")
-    same_rows_and_response(fits)
-    if len(fits) == 1 and isinstance(fits[0], AdditiveFit):
+    states = [state for state in given if isinstance(state, RegressionState)]
+    for other in given:
+        if not isinstance(other, RegressionState):
+            raise Error(f"anova tests regressions, and {other.call} is not one. Use fs.glm or fs.compare.")
+    same_rows_and_response(states)
+    if len(states) == 1 and states[0].method.basis:
         one_of("test", test, (None, "F"))
-        return _additive(fits[0])
-    if len(fits) > 1 and not all(isinstance(fit, Unpenalised) for fit in fits):
+        return _additive(states[0])
+    if len(states) > 1 and not all(state.method.unpenalised for state in states):
         one_of("test", test, (None, "F"))
-        return curve_test(fits)
-    fit = _terms.require_unpenalised("anova of one model", max(fits, key=lambda fit: fit.edf))
-    _terms.warn_if_perfect(fit)
-    if len(fits) > 1:
-        return _several(fits, fit, _terms.chosen_test(fit, test))
-    if isinstance(fit, LinearFit):
-        return _variance(fit, type, _terms.chosen_test(fit, test))
+        return curve_test(states)
+    state = _terms.require_unpenalised("anova of one model", max(states, key=lambda state: state.edf))
+    _terms.warn_if_perfect(state)
+    if len(states) > 1:
+        return _several(states, state, _terms.chosen_test(state, test))
+    if state.likelihood.least_squares:
+        return _variance(state, type, _terms.chosen_test(state, test))
     if type == 1:
-        return _sequential_deviance(fit, _terms.chosen_test(fit, test))
-    return _partial_deviance(fit, _terms.chosen_test(fit, "Chisq" if test is None else test))
+        return _sequential_deviance(state, _terms.chosen_test(state, test))
+    return _partial_deviance(state, _terms.chosen_test(state, "Chisq" if test is None else test))
 
 
 def _by_term(columns: dict[str, Any], names: Sequence[str]) -> pd.DataFrame:
     return pd.DataFrame(columns, index=pd.Index(names, name="term"))
 
 
-def _variance(fit: LinearFit, type: int, test: str) -> pd.DataFrame:
-    design, solution = fit._frame.design, fit._smoother.solution
+def _variance(state: RegressionState, type: int, test: str) -> pd.DataFrame:
+    design, solution = state.design, _terms.solution_of(state)
     names = np.array([term.name for term in design.terms], dtype=object)
     if type == 1:
         effects = [solution.effects[np.isin(solution.kept, columns_of([term]))] for term in design.terms]
         df, squares = np.array([len(e) for e in effects]), np.array([np.square(e).sum() for e in effects])
         title, shown = "Analysis of Variance Table", df > 0
     else:
-        df, squares = _after_the_others(fit)
+        df, squares = _after_the_others(state)
         title, shown = "Anova Table (Type II tests)", df >= 0
     notes = [f"Terms with only aliased columns are left out: {listing(names[~shown])}."] * (not shown.all())
-    tests = _terms.tested(df[shown], squares[shown], *_terms.dispersion(fit, test), test)
-    df, squares = np.append(df[shown], fit.df_residual).astype(int), np.append(squares[shown], fit.rss)
+    tests = _terms.tested(df[shown], squares[shown], *_terms.dispersion(state, test), test)
+    df, squares = (
+        np.append(df[shown], state.df_residual).astype(int),
+        np.append(squares[shown], state.deviance),
+    )
     columns = {"df": df, "sum_sq": squares, "mean_sq": list(map(ratio, squares, df))}
     columns |= {name: np.append(values, math.nan) for name, values in tests.items()}
     titles = {"sum_sq": "Sum Sq", "f": "F value", "p_value": P_TITLES[test]}
@@ -112,9 +114,9 @@ def _variance(fit: LinearFit, type: int, test: str) -> pd.DataFrame:
     return anova_table(frame, [title, "", f"Response: {design.response}"], notes, titles)
 
 
-def _after_the_others(fit: Unpenalised) -> tuple[Vector, Vector]:
+def _after_the_others(state: RegressionState) -> tuple[Vector, Vector]:
     """The df and the deviance that each term adds to all the terms that do not contain it."""
-    design, models = fit._frame.design, _terms.submodels(fit, fit._frame)
+    design, models = state.design, _terms.submodels(state, state.frame)
     alike: dict[bytes, list[Term]] = {}
     for term in design.terms:
         alike.setdefault(columns_of(_terms.containing(term, design.terms)).tobytes(), []).append(term)
@@ -130,74 +132,77 @@ def _after_the_others(fit: Unpenalised) -> tuple[Vector, Vector]:
     return _terms.changes([smaller[key] for key in keys], [larger[key] for key in keys])
 
 
-def _partial_deviance(fit: GlmFit, test: str) -> pd.DataFrame:
-    design, (df, deviance) = fit._frame.design, _after_the_others(fit)
-    scale = _terms.dispersion(fit, test)
+def _partial_deviance(state: RegressionState, test: str) -> pd.DataFrame:
+    design, (df, deviance) = state.design, _after_the_others(state)
+    scale = _terms.dispersion(state, test)
     columns = {"df": df.astype(int), "deviance": deviance, **_terms.tested(df, deviance, *scale, test)}
     heading = ["Analysis of Deviance Table (Type II tests)", "", f"Response: {design.response}"]
     titles = {"chisq": "LR Chisq", "f": "F value", "p_value": f"Pr(>{test})"}
     frame = _by_term(columns, [term.name for term in design.terms])
     return anova_table(
-        frame, heading, _terms.separation_notes(fit) + _terms.dispersion_notes(fit, test), titles
+        frame, heading, _terms.separation_notes(state) + _terms.dispersion_notes(state, test), titles
     )
 
 
-def _successive(scores: Sequence[Submodel], largest: Unpenalised, test: str) -> pd.DataFrame:
+def _successive(scores: Sequence[Submodel], largest: RegressionState, test: str) -> pd.DataFrame:
     """A row per model, tested against the one before it with the largest model's dispersion."""
     df, saved = _terms.changes([scores[0], *scores[:-1]], scores)
     tests = _terms.tested(df, saved, *_terms.dispersion(largest, test), test)
     tests.pop("chisq", None)  # it is the deviance, or that over the dispersion
     df[0] = saved[0] = math.nan
-    left, change = ("residual_deviance", "deviance") if isinstance(largest, GlmFit) else ("rss", "sum_sq")
-    sizes = {"df_residual": [largest.nobs - s.rank for s in scores], left: [s.deviance for s in scores]}
+    left, change = (
+        ("rss", "sum_sq") if largest.likelihood.least_squares else ("residual_deviance", "deviance")
+    )
+    sizes = {"df_residual": [largest.n - s.rank for s in scores], left: [s.deviance for s in scores]}
     return pd.DataFrame({**sizes, "df": df, change: saved, **tests}, index=range(1, len(scores) + 1))
 
 
-def _sequential_deviance(fit: GlmFit, test: str) -> pd.DataFrame:
-    design = fit._frame.design
+def _sequential_deviance(state: RegressionState, test: str) -> pd.DataFrame:
+    design = state.design
     stages = [columns_of(design.terms[: i + 1], design.intercept) for i in range(len(design.terms))]
     scores = [
-        Submodel(int(design.intercept), fit.null_deviance),
-        *_terms.submodels(fit, fit._frame).scores(stages),
+        Submodel(int(design.intercept), state.null_deviance),
+        *_terms.submodels(state, state.frame).scores(stages),
     ]
-    frame = _successive(scores, fit, test)
+    frame = _successive(scores, state, test)
     frame = frame[list(dict.fromkeys(["df", "deviance", *frame.columns]))]
     frame.index = pd.Index(["NULL", *(term.name for term in design.terms)], name="term")
     heading = (
-        f"Analysis of Deviance Table\n\nModel: {fit.family.replace('gamma', 'Gamma')}, link: {fit.link}\n\n"
+        f"Analysis of Deviance Table\n\nModel: {state.family.title}, link: {state.family.link.name}\n\n"
         f"Response: {design.response}\n\nTerms added sequentially (first to last)\n\n"
     )
     titles = {"df_residual": "Resid. Df", "p_value": P_TITLES[test]}
     return anova_table(
-        frame, heading, _terms.separation_notes(fit) + _terms.dispersion_notes(fit, test), titles
+        frame, heading, _terms.separation_notes(state) + _terms.dispersion_notes(state, test), titles
     )
 
 
-def _several(fits: Sequence[Unpenalised], largest: Unpenalised, test: str) -> pd.DataFrame:
-    require_nested(fits)
-    frame = _successive([Submodel(fit.edf, fit.rss) for fit in fits], largest, test)
-    kind, left = ("Deviance", "Resid. Df") if isinstance(largest, GlmFit) else ("Variance", "Res.Df")
+def _several(states: Sequence[RegressionState], largest: RegressionState, test: str) -> pd.DataFrame:
+    require_nested(states)
+    frame = _successive([Submodel(int(state.edf), state.deviance) for state in states], largest, test)
+    kind, left = ("Variance", "Res.Df") if largest.likelihood.least_squares else ("Deviance", "Resid. Df")
     heading = [
         f"Analysis of {kind} Table",
         "",
-        *(f"Model {i}: {fit.formula}" for i, fit in enumerate(fits, 1)),
+        *(f"Model {i}: {state.call.formula}" for i, state in enumerate(states, 1)),
     ]
     titles = {"df_residual": left, "p_value": P_TITLES[test]}
     return anova_table(
-        frame, heading, _terms.separation_notes(*fits) + _terms.dispersion_notes(largest, test), titles
+        frame, heading, _terms.separation_notes(*states) + _terms.dispersion_notes(largest, test), titles
     )
 
 
-def _additive(fit: AdditiveFit) -> pd.DataFrame:
+def _additive(state: RegressionState) -> pd.DataFrame:
     """Wald tests of the parametric terms, then the tests of the smooths. R: ``mgcv::anova.gam``."""
-    design, root = fit._frame.design, fit._covariance().root
-    known = np.flatnonzero(~np.isnan(fit._estimates))
+    assert state.coefficients
+    design, estimates, root = state.design, state.coefficients.estimates, covariance_of(state).root
+    known = np.flatnonzero(~np.isnan(estimates))
     own = [np.intersect1d(columns_of([term]), known) for term in design.terms]
     df = np.array([len(columns) for columns in own], dtype=float)
-    chisq = np.array([wald(fit._estimates[columns], root[columns]) if len(columns) else 0 for columns in own])
-    columns = {"edf": df, "df": df, **_terms.tested(df, chisq, 1, fit.df_residual, "F")}
+    chisq = np.array([wald(estimates[columns], root[columns]) if len(columns) else 0 for columns in own])
+    columns = {"edf": df, "df": df, **_terms.tested(df, chisq, 1, state.df_residual, "F")}
     parametric = _by_term(columns, [term.name for term in design.terms])
-    frame = pd.concat([parametric, fit.smooth_tests().rename(columns={"ref_df": "df"})])
+    frame = pd.concat([parametric, state.smooth_tests().rename(columns={"ref_df": "df"})])
     heading = ["Tests of each term, given all the others", "", f"Response: {design.response}"]
     notes = ["The tests of smooth terms are approximate: they take the penalties as known."]
     return anova_table(frame, heading, notes, {"df": "Ref.df", "p_value": "p-value"})

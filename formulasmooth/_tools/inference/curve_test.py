@@ -1,4 +1,4 @@
-"""``anova`` of fits that are not all least squares: is the more flexible curve needed?"""
+"""``anova`` of fits that are not all unpenalised, which tests whether the more flexible curve is needed."""
 
 import math
 from collections.abc import Sequence
@@ -10,103 +10,96 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error
-from formulasmooth._models.gam.comparison_df import comparison_df
-from formulasmooth._models.gam.result import AdditiveFit
-from formulasmooth._models.glm.result import GlmFit
 from formulasmooth._report.anova_table import anova_table
-from formulasmooth._results.regression import Regression
-from formulasmooth._results.smooth import RobustFit, SmoothFit
-from formulasmooth._results.tuned import TunedFit
 from formulasmooth._smoothing.criteria import residual_df
 from formulasmooth._smoothing.least_squares import LeastSquares, least_squares
 from formulasmooth._state.landmarks import canonical_order
+from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.inference.curve_statistic import Model, Outcome, f_test, reproduces
-from formulasmooth._tools.inference.terms import Unpenalised, tested
+from formulasmooth._tools.inference.nesting import SAME_OFFSET, offset_of
+from formulasmooth._tools.inference.terms import tested
 
-# A curve that is penalised to a line differs from it by a sliver of a degree of freedom. On so few, the
-# F distribution gives a small p-value to any gain at all.
+# A curve that is penalised to a line differs from it by a small fraction of a degree of freedom. On so few,
+# the F distribution gives a small p-value to any gain at all.
 LEAST_ADDITIVE_DF = 0.1
+SAME_SQUARES = 1e-7  # sums of squares that differ by less than this share of the largest print alike
 
 
-def curve_test(fits: Sequence[Regression]) -> pd.DataFrame:
+def curve_test(states: Sequence[RegressionState]) -> pd.DataFrame:
     """A row per fit, tested against the one before it with the most flexible fit's variance."""
-    for fit in fits:
-        if isinstance(fit, GlmFit) and (fit.family, fit.link) != ("gaussian", "identity"):
+    for state in states:
+        if not state.family.is_linear:
             raise Error(
-                f"{fit._call} is fitted by deviance and a smoother by squared error, so no test joins them. "
+                f"{state.call} is fitted by deviance and a smoother by squared error, so no test joins them. "
                 "Test it against a glm with a flexible term, such as ns(x, 4)."
             )
-        if not np.allclose(_offset(fit), _offset(fits[0]), rtol=1e-12, atol=0):
+        offsets = [offset_of(each.source.collect().frame) for each in (state, states[0])]
+        if not np.allclose(offsets[0], offsets[1], rtol=SAME_OFFSET, atol=0):
             raise Error(
-                f"{fits[0]._call} and {fit._call} have different offsets, so neither holds the other. "
+                f"{states[0].call} and {state.call} have different offsets, so neither holds the other. "
                 "Give them the same offset, or rank them with fs.compare."
             )
-    additive = all(isinstance(fit, AdditiveFit | Unpenalised) for fit in fits)
-    frame = _additive_tests(fits) if additive else _smoother_tests(fits)
-    frame.index = pd.RangeIndex(1, len(fits) + 1)
-    frame.insert(1, "rss", [fit.rss for fit in fits])
+    additive = all(state.method.basis or state.method.unpenalised for state in states)
+    frame = _additive_tests(states) if additive else _smoother_tests(states)
+    frame.index = pd.RangeIndex(1, len(states) + 1)
+    frame.insert(1, "rss", [state.deviance for state in states])
     frame.loc[frame["df"] * frame["sum_sq"] < 0, ["f", "p_value"]] = math.nan
-    heading = ["Analysis of Variance Table", "", *(f"Model {i}: {f._call}" for i, f in enumerate(fits, 1))]
-    return anova_table(frame, heading, _notes(fits, frame, additive))
+    heading = ["Analysis of Variance Table", "", *(f"Model {i}: {f.call}" for i, f in enumerate(states, 1))]
+    return anova_table(frame, heading, _notes(states, frame, additive))
 
 
-def _additive_tests(fits: Sequence[Regression]) -> pd.DataFrame:
+def _additive_tests(states: Sequence[RegressionState]) -> pd.DataFrame:
     """F tests on degrees of freedom that allow for the smoothing. R: ``mgcv::anova.gam``."""
-    left = np.array([fit.nobs - _additive_df(fit) for fit in fits])
-    df, saved = (-np.diff(values, prepend=math.nan) for values in (left, [fit.rss for fit in fits]))
+    left = np.array([state.n - state.comparison_df for state in states])
+    df, saved = (
+        -np.diff(values, prepend=math.nan) for values in (left, [state.deviance for state in states])
+    )
     counted = np.where(np.abs(df) < LEAST_ADDITIVE_DF, 0, df)
-    tests = tested(counted, saved, fits[int(left.argmin())]._scale ** 2, left.min(), "F")
+    tests = tested(counted, saved, states[int(left.argmin())].scale ** 2, left.min(), "F")
     return pd.DataFrame({"df_residual": left, "df": df, "sum_sq": saved, **tests})
 
 
-def _additive_df(fit: Regression) -> float:
-    if not isinstance(fit, AdditiveFit):
-        return fit.edf
-    return comparison_df(fit._smoother, fit._call.options["method"], fit.sigma**2)
-
-
-def _smoother_tests(fits: Sequence[Regression]) -> pd.DataFrame:
-    largest = max(fits, key=lambda fit: fit.edf)
-    frame = pd.DataFrame([Outcome(*[math.nan] * 4), *(_step(*pair, largest) for pair in pairwise(fits))])
-    frame.insert(0, "df_residual", [float(fit.df_residual) for fit in fits])
+def _smoother_tests(states: Sequence[RegressionState]) -> pd.DataFrame:
+    largest = max(states, key=lambda state: state.edf)
+    frame = pd.DataFrame([Outcome(*[math.nan] * 4), *(_step(*pair, largest) for pair in pairwise(states))])
+    frame.insert(0, "df_residual", [float(state.df_residual) for state in states])
     return frame
 
 
-def _offset(fit: Regression) -> Vector | float:
-    return 0.0 if fit._frame.rows.offset is None else fit._frame.rows.offset
-
-
-def _step(before: Regression, after: Regression, largest: Regression) -> Outcome:
-    small, large = sorted((before, after), key=lambda fit: fit.edf)
-    models = [_model(fit) for fit in (small, large, *([] if large is largest else [largest]))]
-    order = partial(canonical_order, large._frame.rows, large._frame.weights)
+def _step(before: RegressionState, after: RegressionState, largest: RegressionState) -> Outcome:
+    small, large = sorted((before, after), key=lambda state: state.edf)
+    models = [as_model(state) for state in (small, large, *([] if large is largest else [largest]))]
+    order = partial(canonical_order, large.frame.rows, large.frame.weights)
     found = f_test(models, _reproduced(small, large), order)
     return found if small is before else found._replace(df=-found.df, sum_sq=-found.sum_sq)
 
 
-def _model(fit: Regression) -> Model:
-    if not isinstance(fit, AdditiveFit):
-        return Model(fit._smoother, fit._y, fit.df_residual)
-    # Its df_residual is mgcv's n - edf, which is not the mean of the residual sum of squares.
-    variance = float(fit._smoother.weights @ fit._smoother.variance())
-    return Model(fit._smoother, fit._y, residual_df(fit.nobs, fit.edf, variance))
+def as_model(state: RegressionState) -> Model:
+    """What the F test of smoothers needs to know of a fit."""
+    if not state.method.basis:
+        return Model(state.smoother, state.y, state.df_residual)
+    # A gam's df_residual is mgcv's n - edf, but the test needs the expected residual sum of squares.
+    variance = float(state.smoother.weights @ state.smoother.variance())
+    return Model(state.smoother, state.y, residual_df(state.n, state.edf, variance))
 
 
-def _reproduced(small: Regression, large: Regression) -> LeastSquares | None:
+def _reproduced(small: RegressionState, large: RegressionState) -> LeastSquares | None:
     """A linear model that the smaller fit holds exactly: itself, or else the larger one's straight line."""
-    if isinstance(small._smoother, LeastSquares):
-        return small._smoother
-    frame = large._frame
-    if not isinstance(large, SmoothFit):
+    if isinstance(small.smoother, LeastSquares):
+        return small.smoother
+    frame = large.frame
+    if not large.method.local:
         return None
-    line = least_squares(frame.rows, small._y, frame.weights, intercept=frame.design.intercept)
-    trend: Vector = line.apply(small._y)
-    return line if reproduces(small._smoother, trend) else None
+    line = least_squares(frame.rows, small.y, frame.weights, intercept=frame.design.intercept)
+    trend: Vector = line.apply(small.y)
+    return line if reproduces(small.smoother, trend) else None
 
 
-def _notes(fits: Sequence[Regression], frame: pd.DataFrame, additive: bool) -> list[str]:
+def _notes(states: Sequence[RegressionState], frame: pd.DataFrame, additive: bool) -> list[str]:
     notes = []
-    if not np.allclose(frame["sum_sq"].iloc[1:], -np.diff(frame["rss"]), atol=1e-7 * frame["rss"].max()):
+    if not np.allclose(
+        frame["sum_sq"].iloc[1:], -np.diff(frame["rss"]), atol=SAME_SQUARES * frame["rss"].max()
+    ):
         notes.append(
             "The more flexible model does not reproduce the simpler one's trend, so the test takes it out "
             "of the response first. Df and Sum of Sq are the test's, not differences of the first columns."
@@ -118,20 +111,20 @@ def _notes(fits: Sequence[Regression], frame: pd.DataFrame, additive: bool) -> l
         )
     if additive:
         return [*notes, "The degrees of freedom allow for smoothing, and the p-values are approximate."]
-    for number, fit in enumerate(fits, start=1):
-        if chosen := _chosen_from_data(fit):
+    for number, state in enumerate(states, start=1):
+        if chosen := _chosen_from_data(state):
             notes.append(
                 f"Model {number} was tuned on the same data, which chose its {chosen}, so the p-value is "
                 "optimistic (too small). For an honest test, fix the smoothness beforehand, as edf= does."
             )
-        if isinstance(fit, RobustFit):
+        if state.robustness is not None:
             notes.append(
                 f"The test takes model {number}'s robustness weights as fixed, and is not itself robust."
             )
     return notes
 
 
-def _chosen_from_data(fit: Regression) -> str:
-    if isinstance(fit, TunedFit) and fit._tuned.chosen_by in ("loocv", "gcv"):
-        return fit._tuned.argument
-    return "penalties" if isinstance(fit, AdditiveFit) and fit._frame.design.smooths else ""
+def _chosen_from_data(state: RegressionState) -> str:
+    if state.tuning and state.tuning.from_data:
+        return state.tuning.argument
+    return "penalties" if state.design.smooths else ""

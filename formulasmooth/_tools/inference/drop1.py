@@ -10,15 +10,15 @@ from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import Design, Term, update_formula
 from formulasmooth._formula.language.formula import Formula, parse
 from formulasmooth._formula.update import as_change
-from formulasmooth._models.glm.result import GlmFit
 from formulasmooth._report.anova_table import anova_table
+from formulasmooth._results.regression import Regression
 from formulasmooth._smoothing.criteria import ratio
+from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.inference import terms as _terms
-from formulasmooth._tools.inference.terms import Unpenalised
 
 
 def drop1(
-    fit: Unpenalised,
+    fit: Regression,
     terms: str | Sequence[str] | None = None,
     *,
     criterion: str | float = "aic",
@@ -50,38 +50,38 @@ def drop1(
     >>> fs.drop1(fs.lm("mpg ~ wt + hp", fs.datasets.load("mtcars")))["aic"].round(1).to_dict()
     {'<none>': 63.8, 'wt': 88.4, 'hp': 73.2}
     """
-    fit = _terms.require_unpenalised("drop1", fit)
-    design, test, cost = fit._frame.design, _terms.chosen_test(fit, test), _terms.cost(criterion, fit.nobs)
-    _terms.warn_if_perfect(fit)
+    state = _terms.require_unpenalised("drop1", *require_fits("drop1", [fit]))
+    design, test, cost = state.design, _terms.chosen_test(state, test), _terms.cost(criterion, state.n)
+    _terms.warn_if_perfect(state)
     tried = _terms.outermost(design.terms) if terms is None else _named(design, terms)
-    models, everything = _terms.submodels(fit, fit._frame), np.arange(len(design.column_names))
+    models, everything = _terms.submodels(state, state.frame), np.arange(len(design.column_names))
     smaller = models.dropping(everything, [_terms.columns_of([term]) for term in tried])
     df, lost = _terms.changes([(own := models.score(everything)), *smaller], [own])
     ranks, misfits = own.rank - df, models.misfits(everything, smaller)
-    if test == "F" and _terms.known_dispersion(fit):
-        tests = _terms.tested(df, lost, *_terms.dispersion(fit, test), test)
+    if test == "F" and state.family.known_dispersion:
+        tests = _terms.tested(df, lost, *_terms.dispersion(state, test), test)
     elif test == "F":
         # Here R estimates a gamma model's dispersion from its deviance, not from Pearson's statistic.
-        tests = _terms.tested(df, lost, ratio(own.deviance, fit.df_residual), fit.df_residual, test)
+        tests = _terms.tested(df, lost, ratio(own.deviance, state.df_residual), state.df_residual, test)
     else:
         with np.errstate(invalid="ignore"):  # a perfect fit is infinitely likely
             tests = _terms.tested(
-                df, lost if _terms.known_dispersion(fit) else misfits - misfits[0], 1, math.inf, test
+                df, lost if state.family.known_dispersion else misfits - misfits[0], 1, math.inf, test
             )
     deviance = own.deviance + lost
     df[0] = lost[0] = math.nan
-    sizes = {"deviance": deviance} if isinstance(fit, GlmFit) else {"sum_sq": lost, "rss": deviance}
+    sizes = {"sum_sq": lost, "rss": deviance} if state.likelihood.least_squares else {"deviance": deviance}
     index = pd.Index(["<none>", *(term.name for term in tried)], name="term")
     frame = pd.DataFrame({"df": df, **sizes, "aic": misfits + cost * ranks, **tests}, index=index)
     titles = {
         "aic": "BIC" if criterion == "bic" else "AIC",
         "f": "F value",
-        "chisq": "LRT" if _terms.known_dispersion(fit) else "scaled dev.",
+        "chisq": "LRT" if state.family.known_dispersion else "scaled dev.",
         "p_value": _terms.P_TITLES[test],
     }
-    heading = ["Single term deletions", "", "Model:", fit.formula]
+    heading = ["Single term deletions", "", "Model:", state.call.formula]
     return anova_table(
-        frame, heading, _terms.separation_notes(fit) + _terms.dispersion_notes(fit, test), titles
+        frame, heading, _terms.separation_notes(state) + _terms.dispersion_notes(state, test), titles
     )
 
 

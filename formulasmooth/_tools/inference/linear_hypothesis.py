@@ -9,14 +9,14 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Matrix
 from formulasmooth._base.errors import Error, listing, one_of
-from formulasmooth._models.glm.result import GlmFit
-from formulasmooth._models.linear.result import LinearFit
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._smoothing.covariance import wald
+from formulasmooth._state.covariance import covariance_of
+from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.inference.hypothesis_text import equations
-from formulasmooth._tools.inference.terms import tested
+from formulasmooth._tools.inference.terms import dispersion, dispersion_notes, tested
 
 
 def linear_hypothesis(
@@ -40,7 +40,8 @@ def linear_hypothesis(
     rhs : number or array, optional
         The right-hand sides of a matrix. Zero by default.
     test : {"F", "Chisq"}, optional
-        By default chi-square for a ``glm`` without clusters, and F otherwise.
+        By default chi-square for a ``glm`` without clusters, and F otherwise. With the classical
+        covariance, an F test of a binomial or Poisson model uses Pearson's estimate of the dispersion.
     cov, cluster, lags
         A robust covariance, as for ``fit.tidy``. With clusters, the F test's denominator has their number
         less one as its degrees of freedom, and ``df_residual`` shows that.
@@ -58,12 +59,13 @@ def linear_hypothesis(
     >>> print(table["p_value"].iloc[1].round(3))
     0.192
     """
-    require_fits("linear_hypothesis", [fit])
-    if not isinstance(fit, BasisFit):
-        raise Error(f"{fit._call} has no coefficients to test. Compare two fits with fs.anova instead.")
-    usual = "Chisq" if isinstance(fit, GlmFit) and cluster is None else "F"
+    [state] = require_fits("linear_hypothesis", [fit])
+    if not (isinstance(state, RegressionState) and state.coefficients):
+        raise Error(f"{state.call} has no coefficients to test. Compare two fits with fs.anova instead.")
+    usual = "Chisq" if not state.likelihood.least_squares and cluster is None else "F"
     test = one_of("test", test, (None, "F", "Chisq")) or usual
-    names, known = list(fit._names), np.isfinite(fit._estimates)
+    names, estimates = list(state.coefficients.names), state.coefficients.estimates
+    known = np.isfinite(estimates)
     system = _system(hypothesis, rhs, names)
     matrix, count = system[:, :-1], len(system)
     if (unknown := np.flatnonzero(matrix.any(axis=0) & ~known)).size:
@@ -72,9 +74,9 @@ def linear_hypothesis(
             "estimate, because of aliasing or separation. Leave it out, or compare fits with fs.anova."
         )
     _require_independent(matrix)
-    root, covariance_name, cluster_df = fit._covariance(cov, cluster, lags)
-    df_residual = fit.df_residual if cluster is None else cluster_df
-    chisq = wald(matrix[:, known] @ fit._estimates[known] - system[:, -1], matrix[:, known] @ root[known])
+    root, covariance_name, cluster_df = covariance_of(state, cov, cluster, lags)
+    df_residual = state.df_residual if cluster is None else cluster_df
+    chisq = wald(matrix[:, known] @ estimates[known] - system[:, -1], matrix[:, known] @ root[known])
     if math.isnan(chisq) or (cluster is not None and count > df_residual):
         raise Error(
             f"The covariance of these {count} combinations is singular, so they cannot be tested together. "
@@ -82,14 +84,20 @@ def linear_hypothesis(
         )
     df, saved = np.array([math.nan, count]), np.array([math.nan, chisq])
     columns: dict[str, Any] = {"df_residual": [df_residual + count, df_residual], "df": df}
-    if isinstance(fit, LinearFit) and not covariance_name:
-        squares = saved * fit.sigma**2
-        columns = {"df_residual": [], "rss": [fit.rss + squares[1], fit.rss]} | columns | {"sum_sq": squares}
-    frame = pd.DataFrame(columns | tested(df, saved, 1, df_residual, test), index=[1, 2])
-    models = ["Model 1: restricted model", f"Model 2: {fit.formula}"]
+    if state.likelihood.least_squares and state.method.unpenalised and not covariance_name:
+        squares = saved * state.sigma**2
+        columns = (
+            {"df_residual": [], "rss": [state.deviance + squares[1], state.deviance]}
+            | columns
+            | {"sum_sq": squares}
+        )
+    # The classical covariance of counts takes the dispersion as 1. A robust one already allows for it.
+    scale = dispersion(state, test)[0] if state.family.known_dispersion and not covariance_name else 1
+    frame = pd.DataFrame(columns | tested(df, saved, scale, df_residual, test), index=[1, 2])
+    models = ["Model 1: restricted model", f"Model 2: {state.call.formula}"]
     heading = ["Linear hypothesis test:", *(_equation(row, names) for row in system), "", *models, ""]
-    notes = [f"The covariance is {covariance_name}."] if covariance_name else []
-    if np.isnan(fit._estimates).any():
+    notes = [f"The covariance is {covariance_name}."] if covariance_name else dispersion_notes(state, test)
+    if np.isnan(estimates).any():
         notes.append("The coefficients are those of the model without its aliased columns.")
     return anova_table(frame, heading, notes, {"p_value": f"Pr(>{test})"})
 

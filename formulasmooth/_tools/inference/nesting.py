@@ -1,5 +1,6 @@
 """Whether one model lies within another, judged by the numbers and not by the formulas' text."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -7,82 +8,102 @@ import numpy as np
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error
+from formulasmooth._dask.partitions import fieldwise
 from formulasmooth._formula import ModelFrame
-from formulasmooth._models.glm.result import GlmFit
-from formulasmooth._models.projection import aliasing_limits
-from formulasmooth._numerics.qr import QRFactor, each_block, reduce
+from formulasmooth._formula.frame import frozen_frame
+from formulasmooth._numerics.qr import QRFactor, each_block, merge
 from formulasmooth._numerics.rank import column_norms, solve
-from formulasmooth._results.partitioned import Partitioned
-from formulasmooth._tools.inference.terms import Unpenalised
-from formulasmooth._tools.partitioned import joint_factor
+from formulasmooth._state.projection import aliasing_limits, reduce_rows
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.source import InMemory
+from formulasmooth._tools.inference.terms import solution_of
 
 TOLERANCE = 1e-6  # the share of a vector that may lie outside a model; single precision leaves less
+ROUNDING = 1e-15  # the further share that rounding may put outside it, for each unit of the condition number
+SAME_OFFSET = 1e-12  # two ways to compute one offset may differ by this much relative rounding error
+SAME_DEVIANCE = 1e-8  # as may a deviance from the triangular factor and one from the residuals
+NO_DEVIANCE = 1e-20  # a deviance below this share of the response's sum of squares is rounding error
 
 
-def require_nested(fits: Sequence[Unpenalised]) -> None:
+def require_nested(states: Sequence[RegressionState]) -> None:
     """Refuse unless each model is nested with the next one, and within the largest."""
     kinds = [
-        f"{fit.family} glm with the {fit.link} link" if isinstance(fit, GlmFit) else "lm" for fit in fits
+        "lm"
+        if state.likelihood.least_squares
+        else f"{state.family.name} glm with the {state.family.link.name} link"
+        for state in states
     ]
     if len(distinct := list(dict.fromkeys(kinds))) > 1:
         raise Error(
             f"The models are not nested, as they are of different kinds: {'; '.join(distinct)}. "
             "Fit them with one family and link, or rank them with fs.compare."
         )
-    order = sorted(range(len(fits)), key=lambda i: -fits[i].edf)
-    pairs = {(max(pair, key=order.index), min(pair, key=order.index)) for pair in pairwise(range(len(fits)))}
+    order = sorted(range(len(states)), key=lambda i: -states[i].edf)
+    pairs = {
+        (max(pair, key=order.index), min(pair, key=order.index)) for pair in pairwise(range(len(states)))
+    }
     # Nesting is transitive, so only a model that no neighbour holds is checked against the largest.
     pairs |= {(i, order[0]) for i in set(order[1:]) - {small for small, _ in pairs}}
     for small, large in sorted(pairs):
-        if not _nested(fits[small], fits[large]):
+        if not _nested(states[small], states[large]):
+            inner, outer = states[small].call.formula, states[large].call.formula
             raise Error(
-                f"The models are not nested: model {small + 1} ({fits[small].formula}) is no special case of "
-                f"model {large + 1} ({fits[large].formula}), so no test applies. Rank them with fs.compare."
+                f"The models are not nested: model {small + 1} ({inner}) is no special case of "
+                f"model {large + 1} ({outer}), so no test applies. Rank them with fs.compare."
             )
 
 
-def _nested(small: Unpenalised, large: Unpenalised) -> bool:
-    if isinstance(small, Partitioned) and isinstance(large, Partitioned):
-        factor = joint_factor(small, large, _with_probes)
-        return factor is not None and _spanned(small, large, factor)
-    return _written_within(small._frame, large._frame) or _spanned(small, large, _with_probes(small, large))
+def _nested(small: RegressionState, large: RegressionState) -> bool:
+    if small.source.in_memory or large.source.in_memory:
+        inner, outer = small.source.collect().frame, large.source.collect().frame
+        return _written_within(inner, outer) or _spanned(small, large, _with_probes(small, inner, outer))
+
+    def of_part(outer: InMemory) -> tuple[QRFactor, float]:
+        inner = InMemory(outer.call, frozen_frame(small.design, outer.call.table, outer.call.weights))
+        if not inner.index.equals(outer.index):
+            return _with_probes(large, outer.frame, outer.frame), math.nan
+        residuals = small.on(inner).deviance_residuals
+        return _with_probes(small, inner.frame, outer.frame), float(residuals @ residuals)
+
+    # The small model is evaluated on the large one's data. If its deviance changes, those were not its data.
+    factor, deviance = large.source.reduce(of_part, fieldwise(merge, sum), *small.design.data_columns)
+    negligible = NO_DEVIANCE * np.square(small.basis_smoother.factor.y).sum()
+    same_data = math.isclose(deviance, small.deviance, rel_tol=SAME_DEVIANCE, abs_tol=negligible)
+    return same_data and _spanned(small, large, factor)
 
 
-def _offset(frame: ModelFrame) -> Vector:
+def offset_of(frame: ModelFrame) -> Vector:
+    """The offset of each row, which is zero if the formula has none."""
     return np.zeros(len(frame.rows)) if frame.rows.offset is None else frame.rows.offset
 
 
 def _written_within(small: ModelFrame, large: ModelFrame) -> bool:
-    """The usual case, which needs no arithmetic: the same variables, in some of the same terms."""
+    """Whether the small model has some of the large one's terms. This usual case needs no arithmetic."""
     a, b = small.design, large.design
     return (
         a.intercept <= b.intercept
         and {term.variables for term in a.terms} <= {term.variables for term in b.terms}
         and all(np.array_equal(small.rows.values[v.name], large.rows.values[v.name]) for v in a.variables)
-        and np.array_equal(_offset(small), _offset(large))
+        and np.array_equal(offset_of(small), offset_of(large))
     )
 
 
-def _with_probes(small: Unpenalised, large: Unpenalised) -> QRFactor:
-    """The large model's columns, with a random direction of the small one and the gap in their offsets."""
-    inner, outer, design = small._smoother, large._smoother, large._frame.design
-    direction = inner.root @ np.random.default_rng(0).normal(size=(inner.root.shape[1], 1))
-    probe = np.vstack(
-        list(each_block(lambda rows: inner.rotated(inner.points[rows], direction), inner.points.shape))
-    )
-    offsets = _offset(small._frame), _offset(large._frame)
-    gap = np.where(np.isclose(*offsets, rtol=1e-12, atol=0), 0, offsets[0] - offsets[1])
-    return reduce(
-        outer.points,
-        np.column_stack([probe, gap]),
-        small._frame.weights,
-        intercept=design.intercept,
-        order=outer.order,
-    )
+def _with_probes(small: RegressionState, inner: ModelFrame, outer: ModelFrame) -> QRFactor:
+    """The triangular factor of the outer frame's columns and two responses, the probes.
+
+    One probe is a random combination of the small model's columns, and the other is the difference between
+    the offsets. The models are nested if the outer columns span both.
+    """
+    smoother, rows = small.basis_smoother, inner.rows
+    direction = smoother.root @ np.random.default_rng(0).normal(size=(smoother.root.shape[1], 1))
+    probe = np.vstack(list(each_block(lambda block: smoother.rotated(rows[block], direction), rows.shape)))
+    offsets = offset_of(inner), offset_of(outer)
+    gap = np.where(np.isclose(*offsets, rtol=SAME_OFFSET, atol=0), 0, offsets[0] - offsets[1])
+    return reduce_rows(outer, np.column_stack([probe, gap]))
 
 
-def _spanned(small: Unpenalised, large: Unpenalised, factor: QRFactor) -> bool:
-    """Whether the large model's columns give both probes."""
-    solution = solve(factor, aliasing_limits(large._frame.design))
-    rounding = 1e-15 * (solution.condition + small._smoother.solution.condition)
+def _spanned(small: RegressionState, large: RegressionState, factor: QRFactor) -> bool:
+    """Whether the large model's columns span both probes."""
+    solution = solve(factor, aliasing_limits(large.design))
+    rounding = ROUNDING * (solution.condition + solution_of(small).condition)
     return bool((np.sqrt(solution.rss) <= (TOLERANCE + rounding) * column_norms(factor.y)).all())

@@ -19,8 +19,10 @@ from formulasmooth._formula import ModelFrame, update_formula
 from formulasmooth._formula.update import as_change
 from formulasmooth._formula.weights import read_weights
 from formulasmooth._results.fit import Fit
+from formulasmooth._state.fit import FitState
+from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import positions
-from formulasmooth._tools.inference.terms import Unpenalised, columns_of, outermost, submodels
+from formulasmooth._tools.inference.terms import columns_of, outermost, submodels
 
 Variables = frozenset[str]
 
@@ -42,20 +44,20 @@ class Effect(NamedTuple):
 
     @property
     def text(self) -> str:
-        """As a formula needs it, where a variable may be an expression such as ``x > 0``."""
+        """The term for a formula. Each variable is bracketed, as it may be an expression like ``x > 0``."""
         return ":".join(f"({name})" for name in self.names)
 
 
 class Scope:
     """The terms between ``lower`` and ``upper``, on the rows of a fit."""
 
-    def __init__(self, fit: Unpenalised, scope: Any) -> None:
+    def __init__(self, state: RegressionState, scope: Any) -> None:
         lower, upper = ends_of(scope)
         self._spellings: dict[str, str] = {}
         self._factors: set[str] = set()
-        self.intercept, self.start = fit._frame.design.intercept, self._read(fit._frame)
-        widest = fit._frame if upper is None else _frame(fit, upper)
-        self.upper, required = self._read(widest), [] if lower is None else self._read(_frame(fit, lower))
+        self.intercept, self.start = state.design.intercept, self._read(state.frame)
+        widest = state.frame if upper is None else _frame(state, upper)
+        self.upper, required = self._read(widest), [] if lower is None else self._read(_frame(state, lower))
         if missing := _absent(required, self.start):
             raise Error(
                 f"The lower scope has {listing(missing)}, which the model lacks. Start from a model with it."
@@ -71,10 +73,10 @@ class Scope:
             )
         self.lower = {term.variables for term in required}
         self.design = widest.design
-        if self.design.offsets != fit._frame.design.offsets:  # a scope need not repeat the offsets
-            self.design = _frame(fit, " + ".join([".", *(term.text for term in self.upper)])).design
-        frame = self._all_pieces(fit, widest)
-        self.models = submodels(fit, frame)
+        if self.design.offsets != state.design.offsets:  # a scope need not repeat the offsets
+            self.design = _frame(state, " + ".join([".", *(term.text for term in self.upper)])).design
+        frame = self._all_pieces(state, widest)
+        self.models = submodels(state, frame)
         self._columns = {
             effect.variables: columns_of([term])
             for effect, term in zip(self._read(frame), frame.design.terms, strict=True)
@@ -96,14 +98,14 @@ class Scope:
             for out in combinations(factors, size)
         ]
 
-    def _all_pieces(self, fit: Unpenalised, widest: ModelFrame) -> ModelFrame:
+    def _all_pieces(self, state: RegressionState, widest: ModelFrame) -> ModelFrame:
         pieces = dict.fromkeys(piece for term in self.upper for piece in self._pieces(term) if piece)
         intercept = self.intercept or bool(self._factors)
         complete = len(pieces) == len(self.upper) and widest.design.intercept == intercept
         if complete:
             return widest
         return _frame(
-            fit, " + ".join([str(int(intercept)), *(Effect.of(sorted(piece)).text for piece in pieces)])
+            state, " + ".join([str(int(intercept)), *(Effect.of(sorted(piece)).text for piece in pieces)])
         )
 
     def coded(self, terms: Sequence[Effect], added: Sequence[Effect] = ()) -> dict[Variables, Positions]:
@@ -125,7 +127,7 @@ class Scope:
         )
 
     def droppable(self, terms: Sequence[Effect]) -> list[Effect]:
-        """R: ``drop.scope``."""
+        """The terms that neither an interaction nor the lower scope holds. R: ``drop.scope``."""
         return [term for term in outermost(terms) if term.variables not in self.lower]
 
     def addable(self, terms: Sequence[Effect]) -> list[Effect]:
@@ -136,7 +138,7 @@ class Scope:
 
 
 def tidied(terms: Sequence[Effect]) -> list[Effect]:
-    """As R rewrites a formula: by degree, and each interaction's variables in order of first appearance."""
+    """The terms in R's order: by degree, with each interaction's variables as they first appear."""
     order = {name: i for i, name in enumerate(dict.fromkeys(name for term in terms for name in term.names))}
     rewritten = (Effect.of(sorted(term.names, key=order.__getitem__)) for term in terms)
     return sorted(rewritten, key=lambda term: len(term.names))
@@ -158,20 +160,20 @@ def ends_of(scope: Any) -> tuple[str | None, ...]:
             'scope must be the largest model, such as "~ . + z", or (lower, upper) as formulas or fits, '
             f"not {scope!r}."
         )
-    return tuple(spelt_out(end) if isinstance(end, Fit) else end for end in ends)
+    return tuple(spelt_out(end._state) if isinstance(end, Fit) else end for end in ends)
 
 
-def spelt_out(fit: Fit) -> str:
+def spelt_out(state: FitState) -> str:
     """A fit's formula, with any dot expanded."""
-    return update_formula(fit._frame.design, ". ~ .")
+    return update_formula(state.design, ". ~ .")
 
 
-def weights_on_rows(fit: Unpenalised) -> Any:
+def weights_on_rows(state: RegressionState) -> Any:
     """Weights under which any formula leaves out the rows that this fit did.
 
     Cutting the data instead would move the knots of a spline, which are placed before rows are dropped.
     """
-    call, kept = fit._call, fit._frame.rows.kept
+    call, kept = state.call, state.frame.rows.kept
     if kept is None:
         return call.weights
     given = np.ones(len(call.table)) if call.weights is None else read_weights(call.weights, call.table)
@@ -180,15 +182,15 @@ def weights_on_rows(fit: Unpenalised) -> Any:
     return weights
 
 
-def _frame(fit: Unpenalised, text: str) -> ModelFrame:
+def _frame(state: RegressionState, text: str) -> ModelFrame:
     """The right side of a formula, evaluated on the fit's rows."""
-    design = fit._frame.design
+    design = state.design
     formula = update_formula(design, as_change(text))
-    frame = replace(fit._call, formula=formula, weights=weights_on_rows(fit)).frame(response="any")
+    frame = replace(state.call, formula=formula, weights=weights_on_rows(state)).frame(response="any")
     if "".join(str(frame.design.response).split()) != "".join(str(design.response).split()):
         raise Error(f"The scope {text!r} has another response than the model. Leave its left side out.")
-    if len(frame.rows) < fit.nobs:
-        lost = fit._frame.rows.index[~np.isin(positions(fit._frame.rows), positions(frame.rows))]
+    if len(frame.rows) < state.n:
+        lost = state.frame.rows.index[~np.isin(positions(state.frame.rows), positions(frame.rows))]
         raise Error(
             f"The scope has missing values in rows {listing(lost)}, which the fit uses. "
             "Drop those rows and fit again, or leave the incomplete variables out of the scope."

@@ -8,19 +8,23 @@ from scipy.special import chdtrc, fdtrc
 
 from formulasmooth._base.arrays import Matrix, Vector, require_memory
 from formulasmooth._base.errors import Error
-from formulasmooth._models.linear.result import LinearFit
 from formulasmooth._numerics.qr import each_block, reduce
 from formulasmooth._numerics.rank import solve
 from formulasmooth._report.anova_table import anova_table
+from formulasmooth._results.regression import Regression
+from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.inference.durbin_watson import lower_tail
 
 DISTINCT = 1e8  # the aliasing limit for columns that are computed from a fit, and carry its error
+CONSTANT_SQUARES = 1e-10  # squared standardised residuals with a smaller range differ only by rounding
+CONSTANT_FIT = 1e-13  # and so do fitted values that vary by less than this share of the response
+COPIES = 6  # about how many arrays of the model matrix's size the tests hold at once
 Row = tuple[float, float, float, float]
 UNDEFINED = (math.nan, 0, math.nan, math.nan)
 
 
-def specification_tests(fit: LinearFit) -> pd.DataFrame:
+def specification_tests(fit: Regression) -> pd.DataFrame:
     """Test a linear model for unequal variance, autocorrelation, curvature and non-normal errors.
 
     ============= ========================================================= ======================
@@ -51,16 +55,19 @@ def specification_tests(fit: LinearFit) -> pd.DataFrame:
     """
     from statsmodels.stats.stattools import durbin_watson, jarque_bera
 
-    require_fits("specification_tests", [fit])
-    if not isinstance(fit, LinearFit):
+    [state] = require_fits("specification_tests", [fit])
+    if not (
+        isinstance(state, RegressionState) and state.method.unpenalised and state.likelihood.least_squares
+    ):
         raise Error(
-            f"specification_tests is for fits from fs.lm, not {fit._call}. Use fit.plot() to check it."
+            f"specification_tests is for fits from fs.lm, not {state.call}. Use fit.plot() to check it."
         )
-    if fit.df_residual < 2 or fit._is_perfect:
+    if state.df_residual < 2 or state.is_perfect:
         raise Error("The residuals cannot be tested: the fit is perfect, or leaves fewer than 2 residual df.")
-    require_memory(6 * fit.nobs * (fit.edf + 3), "specification_tests", "Test a fit to a sample of the rows.")
-    smoother, errors = fit._smoother, fit._pearson / fit.sigma
-    # Columns with the span of the model matrix, and orthonormal under the weights.
+    numbers = COPIES * state.source.collect().n * (int(state.edf) + 3)
+    require_memory(numbers, "specification_tests", "Test a fit to a sample of the rows.")
+    smoother, errors = state.basis_smoother, state.rows.pearson / state.sigma
+    # These columns span the model matrix, and are orthonormal under the weights.
     basis = np.vstack(
         list(each_block(lambda rows: smoother.rotated(smoother.points[rows]), smoother.points.shape))
     )
@@ -68,12 +75,12 @@ def specification_tests(fit: LinearFit) -> pd.DataFrame:
     rows = {
         "Breusch-Pagan": _breusch_pagan(errors, basis),
         "Durbin-Watson": (dw, math.nan, math.nan, lower_tail(dw, basis * np.sqrt(smoother.weights)[:, None])),
-        "RESET": _reset(fit, basis),
+        "RESET": _reset(state, basis),
         "Jarque-Bera": (jb, 2, math.nan, jb_p_value),
     }
     columns = ["statistic", "df", "df_residual", "p_value"]
     frame = pd.DataFrame(list(rows.values()), pd.Index(rows, name="test"), columns, dtype=float)
-    heading = ["Specification tests", "", f"Model: {fit.formula}"]
+    heading = ["Specification tests", "", f"Model: {state.call.formula}"]
     return anova_table(frame, heading, titles={"statistic": "Statistic", "p_value": "p-value"})
 
 
@@ -84,7 +91,7 @@ def _breusch_pagan(errors: Vector, basis: Matrix) -> Row:
     x = np.column_stack([np.ones(len(basis)), basis])
     solution = solve(reduce(x, errors**2), DISTINCT)
     df = solution.rank - 1
-    if df == 0 or solution.rank >= len(errors) or np.ptp(errors**2) < 1e-10:
+    if df == 0 or solution.rank >= len(errors) or np.ptp(errors**2) < CONSTANT_SQUARES:
         return UNDEFINED
     # The best combination of the columns has their R-squared, and spares statsmodels a decomposition.
     best = x[:, solution.kept[1:]] @ solution.coefficients()[1:, 0]
@@ -92,17 +99,18 @@ def _breusch_pagan(errors: Vector, basis: Matrix) -> Row:
     return statistic, df, math.nan, chdtrc(df, statistic)
 
 
-def _reset(fit: LinearFit, basis: Matrix) -> Row:
-    """statsmodels' own RESET drops the weights, and loses the powers of a response far from zero."""
-    fitted = fit._smooth - fit._smooth.mean() if fit._frame.design.intercept else fit._smooth
+def _reset(state: RegressionState, basis: Matrix) -> Row:
+    """Ramsey's (1969) test. That of statsmodels ignores weights, and is inaccurate far from zero."""
+    smooth, rank = state.rows.sweep.values, int(state.edf)
+    fitted = smooth - smooth.mean() if state.design.intercept else smooth
     size = np.abs(fitted).max()
-    if size <= 1e-13 * np.abs(fit._y).max():
+    if size <= CONSTANT_FIT * np.abs(state.y).max():
         return UNDEFINED
     x = np.column_stack([basis, (fitted / size) ** 2, (fitted / size) ** 3])
-    solution = solve(reduce(x, fit._residuals, fit._frame.weights), DISTINCT)
-    df, df_residual = solution.rank - fit.edf, fit.nobs - solution.rank
+    solution = solve(reduce(x, state.rows.residuals, state.frame.weights), DISTINCT)
+    df, df_residual = solution.rank - rank, state.n - solution.rank
     if df == 0 or df_residual == 0:
         return UNDEFINED
     with np.errstate(divide="ignore"):  # the powers may fit perfectly
-        f = np.square(solution.effects[fit.edf :]).mean() / (solution.rss[0] / df_residual)
+        f = np.square(solution.effects[rank:]).mean() / (solution.rss[0] / df_residual)
     return f, df, df_residual, fdtrc(df, df_residual, f)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,15 +12,20 @@ from formulasmooth._base.arrays import Positions
 from formulasmooth._base.errors import Error, one_of
 from formulasmooth._base.threads import progress, serial_blas
 from formulasmooth._report.anova_table import AnovaTable, anova_table
-from formulasmooth._results.projection import Selection
+from formulasmooth._results.regression import Regression
 from formulasmooth._smoothing.submodels import Submodel, Submodels
+from formulasmooth._state.fit import Selection
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.source import RowSource
+from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.scope import Effect, Scope, ends_of, spelt_out, tidied, weights_on_rows
 
-F = TypeVar("F", bound=_terms.Unpenalised)
+F = TypeVar("F", bound=Regression)
 
-MOST_STEPS = 1000
-TIE = 1e-12  # per row. Criteria closer than this differ by rounding alone, and the first wins
+MOST_STEPS = 1000  # as in R
+NO_GAIN = 1e-7  # as in R, the search ends once a step has raised the criterion by this much
+TIE = 1e-12  # criteria closer than this for each row differ only by rounding, and the first one wins
 
 
 class Stage(NamedTuple):
@@ -70,7 +75,8 @@ def step(fit: F, scope: Any = None, *, direction: str | None = None, criterion: 
     >>> chosen.formula, chosen.steps["step"].tolist()
     ('mpg ~ wt + hp', ['', '- disp', '- qsec'])
     """
-    _terms.require_unpenalised("step", fit)
+    state = _terms.require_unpenalised("step", *require_fits("step", [fit]))
+    state.source.collect()  # the search needs all the rows
     one_of("direction", direction, (None, "backward", "forward", "both"))
     direction, cost = direction or ("backward" if scope is None else "both"), _terms.cost(criterion, fit.nobs)
     if direction == "forward" and scope is None:
@@ -80,18 +86,20 @@ def step(fit: F, scope: Any = None, *, direction: str | None = None, criterion: 
             f"The AIC of this model is {fit.aic}, so step cannot compare it with others. Start from a model "
             "that does not fit perfectly; a Poisson model needs whole counts."
         )
-    _terms.warn_if_perfect(fit)
-    within = Scope(fit, scope)
+    _terms.warn_if_perfect(state)
+    within = Scope(state, scope)
     with serial_blas():  # the matrices are small, and BLAS threads would only wait on one another
         search = _search(within, direction, cost, TIE * fit.nobs)
         path = list(progress(search, None, "Selecting terms"))
-    design = fit._frame.design
+    design = state.design
     right = [str(int(design.intercept)), *(term.text for term in path[-1].terms), *design.offsets]
-    chosen = _refit(fit, f". ~ {' + '.join(right)}" if len(path) > 1 else None)
-    table = _table(path, fit, chosen, "BIC" if criterion == "bic" else "AIC")
+    change = f". ~ {' + '.join(right)}" if len(path) > 1 else None
+    chosen = fit.update(change, weights=weights_on_rows(state))._state
+    table = _table(path, state, chosen.call.formula, "BIC" if criterion == "bic" else "AIC")
     options = {"direction": direction, "criterion": criterion}
-    chosen._selection = Selection(spelt_out(fit), ends_of(scope), options, within.design, table)
-    return chosen
+    source = replace(_reported_as(chosen.source, state.source), searched=within.design)
+    selection = Selection(spelt_out(state), ends_of(scope), options, table)
+    return type(fit)(replace(chosen, source=source, selection=selection))
 
 
 def _search(scope: Scope, direction: str, cost: float, tie: float) -> Iterator[Stage]:
@@ -102,7 +110,7 @@ def _search(scope: Scope, direction: str, cost: float, tie: float) -> Iterator[S
         own = models.score(columns)
         value = models.misfits(columns, [])[0] + cost * own.rank
         yield Stage(change, terms, own, value)
-        if value >= before + 1e-7:  # the move was judged in another coding, or at another dispersion
+        if value >= before + NO_GAIN:  # the move was judged in another coding, or at another dispersion
             return
         before = value
         drops = [] if direction == "forward" else scope.droppable(terms)
@@ -145,18 +153,16 @@ def _additions(scope: Scope, terms: Sequence[Effect], cost: float) -> list[Move]
     return [move for move in _moves(scope.models, columns, adds, larger, cost) if move.df]
 
 
-def _refit(fit: F, change: str | None) -> F:
-    """The updated fit, kept from the rows that only a dropped term had missing."""
-    chosen, frame = fit.update(change, weights=weights_on_rows(fit)), fit._frame
-    # Those weights only picked the rows, so the result does not report them.
-    chosen._call = replace(chosen._call, weights=fit._call.weights)
-    chosen._frame = replace(
-        chosen._frame, weighted=frame.weighted, n_missing=frame.n_missing, n_zero_weight=frame.n_zero_weight
+def _reported_as(chosen: RowSource, start: RowSource) -> RowSource:
+    """The chosen fit's rows with the user's own weights, as those of the refit only picked the rows."""
+    own = start.frame
+    frame = replace(
+        chosen.frame, weighted=own.weighted, n_missing=own.n_missing, n_zero_weight=own.n_zero_weight
     )
-    return cast(F, chosen)
+    return replace(chosen, call=replace(chosen.call, weights=start.call.weights), frame=frame)
 
 
-def _table(path: Sequence[Stage], start: F, chosen: F, name: str) -> AnovaTable:
+def _table(path: Sequence[Stage], start: RegressionState, chosen: str, name: str) -> AnovaTable:
     scores = [stage.score for stage in path]
     df, saved = _terms.changes([scores[0], *scores[:-1]], scores)
     df[0] = saved[0] = math.nan
@@ -164,10 +170,10 @@ def _table(path: Sequence[Stage], start: F, chosen: F, name: str) -> AnovaTable:
         "step": [stage.change for stage in path],
         "df": 0 - df,
         "deviance": np.abs(saved),
-        "df_residual": [start.nobs - score.rank for score in scores],
+        "df_residual": [start.n - score.rank for score in scores],
         "residual_deviance": [score.deviance for score in scores],
         "aic": [stage.criterion for stage in path],
     }
-    heading = ["Stepwise path", "", f"From: {start.formula}", f"To:   {chosen.formula}"]
+    heading = ["Stepwise path", "", f"From: {start.call.formula}", f"To:   {chosen}"]
     titles = {"step": "Step", "df_residual": "Resid. Df", "aic": name}
     return anova_table(pd.DataFrame(columns, index=range(1, len(path) + 1)), heading, titles=titles)

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Protocol, TypeVar, cast
 
 import numpy as np
 from scipy.special import chdtrc, fdtrc
@@ -11,17 +10,14 @@ from scipy.special import chdtrc, fdtrc
 from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._base.errors import Error, is_number, one_of, warn
 from formulasmooth._formula import ModelFrame, Term
-from formulasmooth._likelihood.submodels import GlmSubmodels
-from formulasmooth._models.glm.result import GlmFit
-from formulasmooth._models.linear.result import LinearFit
-from formulasmooth._models.projection import aliasing_limits, sparse_order
-from formulasmooth._numerics.qr import reduce
+from formulasmooth._numerics.rank import Solution
 from formulasmooth._report.numbers import number
-from formulasmooth._smoothing.criteria import ratio
-from formulasmooth._smoothing.submodels import LinearSubmodels, Submodel, Submodels
-from formulasmooth._tools.checks import require_fits
+from formulasmooth._smoothing.least_squares import LeastSquares
+from formulasmooth._smoothing.submodels import Submodel, Submodels
+from formulasmooth._state.fit import FitState
+from formulasmooth._state.projection import aliasing_limits
+from formulasmooth._state.regression import RegressionState
 
-Unpenalised: TypeAlias = LinearFit | GlmFit
 P_TITLES = {"F": "Pr(>F)", "Chisq": "Pr(>Chi)"}
 
 
@@ -33,39 +29,31 @@ class _Product(Protocol):
 T = TypeVar("T", bound=_Product)
 
 
-def require_unpenalised(function: str, fit: Any) -> Unpenalised:
-    """The fit, if it is from ``lm`` or ``glm``: the models whose terms can be tested exactly."""
-    require_fits(function, [fit])
-    if not isinstance(fit, Unpenalised):
+def require_unpenalised(function: str, state: FitState) -> RegressionState:
+    """The state, if it is that of an ``lm`` or a ``glm``: the models whose terms can be tested exactly."""
+    if not (isinstance(state, RegressionState) and state.method.unpenalised):
         raise Error(
-            f"{function} works on the terms of a fit from fs.lm or fs.glm, not {fit._call}. Fit the models "
+            f"{function} works on the terms of a fit from fs.lm or fs.glm, not {state.call}. Fit the models "
             "you want to weigh, then test them with fs.anova(smaller, larger) or rank them with fs.compare."
         )
-    return fit
+    return state
 
 
-def warn_if_perfect(fit: Unpenalised) -> None:
-    if isinstance(fit, LinearFit) and fit.df_residual and fit._is_perfect:
+def solution_of(state: RegressionState) -> Solution:
+    """The least squares solution of an unpenalised fit."""
+    return cast(LeastSquares, state.smoother).solution
+
+
+def warn_if_perfect(state: RegressionState) -> None:
+    """Warn if the residuals of a least squares fit are only rounding error."""
+    if state.likelihood.least_squares and state.df_residual and state.is_perfect:
         warn("The fit is perfect to within rounding, so comparisons of its terms mean little.")
 
 
-def submodels(fit: Unpenalised, frame: ModelFrame) -> Submodels:
+def submodels(state: RegressionState, frame: ModelFrame) -> Submodels:
     """The models made of the columns of a frame: the fit's own, or another on the same rows."""
-    design = frame.design
-    limits = aliasing_limits(design)
-    own = frame is fit._frame
-    order = fit._smoother.order if own else sparse_order(design, frame.rows)
-    if isinstance(fit, GlmFit):
-        model = replace(
-            fit._likelihood, points=frame.rows, intercept=design.intercept, limits=limits, order=order
-        )
-        return GlmSubmodels(model, fit._trials, fit._maximum if own else None)
-    if own:
-        return LinearSubmodels(fit._smoother.factor, limits)
-    weights = frame.weights if frame.weighted else None
-    return LinearSubmodels(
-        reduce(frame.rows, fit._y, weights, intercept=design.intercept, order=order), limits
-    )
+    other = None if frame is state.frame else frame
+    return state.likelihood.submodels(state.basis_smoother, other, aliasing_limits(frame.design))
 
 
 def columns_of(terms: Iterable[Term], intercept: bool = False) -> Positions:
@@ -86,7 +74,7 @@ def outermost(terms: Sequence[T]) -> list[T]:
 
 
 def changes(smaller: Sequence[Submodel], larger: Sequence[Submodel]) -> tuple[Vector, Vector]:
-    """The df and the deviance between pairs of nested models. With no df, only rounding differs."""
+    """The df and the deviance between pairs of nested models. With no df, the deviance is zero."""
     with np.errstate(invalid="ignore"):  # an empty model can have an infinite deviance
         df, saved = (np.reshape(larger, (-1, 2)) - np.reshape(smaller, (-1, 2))).T * [[1], [-1]]
         return df + 0.0, np.where(df * saved <= 0, 0.0, saved)
@@ -99,33 +87,30 @@ def cost(criterion: str | float, n: int) -> float:
     return math.log(n) if one_of("criterion", criterion, ("aic", "bic")) == "bic" else 2.0
 
 
-def known_dispersion(fit: Unpenalised) -> bool:
-    return isinstance(fit, GlmFit) and fit._family.known_dispersion
-
-
-def chosen_test(fit: Unpenalised, test: str | None) -> str:
+def chosen_test(state: RegressionState, test: str | None) -> str:
     """F if the dispersion is estimated, and chi-square if it is known, unless the user chose."""
-    default = "Chisq" if known_dispersion(fit) else "F"
+    default = "Chisq" if state.family.known_dispersion else "F"
     return one_of("test", test, (None, "F", "Chisq")) or default
 
 
-def dispersion(fit: Unpenalised, test: str) -> tuple[float, float]:
-    """The dispersion and its degrees of freedom. An F test estimates it even for counts, as Pearson's."""
-    if test == "F" and known_dispersion(fit):
-        return ratio(float(fit._pearson @ fit._pearson), fit.df_residual) or math.nan, fit.df_residual
-    return fit._scale**2, fit.df_residual
+def dispersion(state: RegressionState, test: str) -> tuple[float, float]:
+    """The dispersion and its degrees of freedom. An F test uses Pearson's estimate even for counts."""
+    if test == "F" and state.family.known_dispersion:
+        return state.estimated_dispersion or math.nan, state.df_residual
+    return state.scale**2, state.df_residual
 
 
-def dispersion_notes(fit: Unpenalised, test: str) -> list[str]:
-    if test == "F" and known_dispersion(fit):
-        return [
-            f"The F tests use Pearson's estimate of the dispersion, {number(dispersion(fit, test)[0], 5)}."
-        ]
+def dispersion_notes(state: RegressionState, test: str) -> list[str]:
+    """A note that the tests estimate a dispersion which the family fixes, if they do."""
+    if test == "F" and state.family.known_dispersion:
+        estimate = number(dispersion(state, test)[0], 5)
+        return [f"The F tests use Pearson's estimate of the dispersion, {estimate}."]
     return []
 
 
-def separation_notes(*fits: Unpenalised) -> list[str]:
-    if any(isinstance(fit, GlmFit) and fit.separated for fit in fits):
+def separation_notes(*states: RegressionState) -> list[str]:
+    """A note on separation, if any of the fits has it."""
+    if any(state.likelihood.separated for state in states):
         return ["Under separation no finite coefficients reach the deviance, and the tests are rough."]
     return []
 

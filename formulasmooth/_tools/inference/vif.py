@@ -9,10 +9,12 @@ from formulasmooth._base.arrays import Matrix
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._report.anova_table import anova_table
-from formulasmooth._tools.inference.terms import Unpenalised, columns_of, require_unpenalised
+from formulasmooth._results.basis import BasisFit
+from formulasmooth._tools.checks import require_fits
+from formulasmooth._tools.inference.terms import columns_of, require_unpenalised, solution_of
 
 
-def vif(fit: Unpenalised) -> pd.DataFrame:
+def vif(fit: BasisFit) -> pd.DataFrame:
     """How much collinearity inflates the variance of each term's coefficients. R: ``car::vif``.
 
     Parameters
@@ -34,11 +36,11 @@ def vif(fit: Unpenalised) -> pd.DataFrame:
     wt           2.58   1      1.61
     factor(cyl)  2.58   2      1.27
     """
-    fit = require_unpenalised("vif", fit)
-    design, solution = fit._frame.design, fit._smoother.solution
+    state = require_unpenalised("vif", *require_fits("vif", [fit]))
+    design, solution = state.design, solution_of(state)
     if not design.terms:
         raise Error(f"vif needs a model with predictors, and {fit.formula!r} has none.")
-    if np.isinf(fit._estimates).any():
+    if np.isinf(fit.coef).any():
         raise Error(
             "Under separation some coefficients have no variance to inflate. Drop the separating terms."
         )
@@ -50,7 +52,7 @@ def vif(fit: Unpenalised) -> pd.DataFrame:
     logs = np.array(
         [_log_gram(x[:, mask]) + _log_gram(root[mask].T) if mask.any() else math.inf for mask in own]
     )
-    with np.errstate(over="ignore"):  # hundreds of columns can inflate a volume past any float
+    with np.errstate(over="ignore"):  # with hundreds of columns, the determinant can overflow
         columns = {"gvif": np.exp(logs), "df": df, "adjusted": np.exp(logs / (2 * df))}
     notes = []
     if aliased := fit.coef.index[fit.coef.isna()].tolist():

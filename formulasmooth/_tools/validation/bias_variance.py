@@ -10,15 +10,14 @@ from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error, is_number, listing, warn
 from formulasmooth._base.threads import progress
 from formulasmooth._formula import DesignRows, Table
-from formulasmooth._models.glm.result import GlmFit
-from formulasmooth._results.prediction import in_place
-from formulasmooth._results.regression import Regression
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.source import in_place
 from formulasmooth._tools.checks import positions, require_fits
 from formulasmooth._tools.refit import refitted
 
 
 class _Truth(NamedTuple):
-    """At some rows: the true mean less any offset, and the variance of an observation of weight 1."""
+    """For each row, the true mean less any offset, and the variance of an observation of weight 1."""
 
     mean: Vector
     variance: Vector
@@ -56,8 +55,7 @@ def bias_variance(
     >>> int(curve["test_error"].idxmin())
     10
     """
-    require_fits("bias_variance", [fit])
-    _require_linear(fit)
+    state = _linear_state(fit)
     if not callable(truth):
         raise Error(
             f"truth must be a function from a frame to true means, such as lambda d: 2 * d['x'], "
@@ -65,27 +63,28 @@ def bias_variance(
         )
     if not (callable(sigma) or (is_number(sigma) and sigma >= 0)):
         raise Error(f"sigma must be a number of at least 0, or a function of a frame, not {sigma!r}.")
-    rows = fit._frame.rows
-    own = there = _truth_at(rows, fit._call.table, truth, sigma)
+    rows = state.source.collect().frame.rows
+    own = there = _truth_at(rows, state.call.table, truth, sigma)
     if at is not None:
         at = Table.of(at)
-        rows = fit._frame.design.evaluate(at)
+        rows = state.design.evaluate(at)
         there = _truth_at(rows, at, truth, sigma)
     if sweep:
         return _swept(fit, own, there, None if at is None else rows, sweep)
-    bias, variance = _moments(fit, own, there, None if at is None else rows)
+    bias, variance = _moments(state, own, there, None if at is None else rows)
     values = np.column_stack([bias, variance, bias**2 + variance])
     values, index = (values, rows.index) if at is None else (in_place(rows, values), rows.input_index)
     return pd.DataFrame(values, index=index.copy(), columns=["bias", "variance", "mse"])
 
 
-def _require_linear(fit: Any) -> None:
-    linear = not isinstance(fit, GlmFit) or (fit.family, fit.link) == ("gaussian", "identity")
-    if not (isinstance(fit, Regression) and linear):
+def _linear_state(fit: Any) -> RegressionState:
+    [state] = require_fits("bias_variance", [fit])
+    if not (isinstance(state, RegressionState) and state.family.is_linear):
         raise Error(
-            f"bias_variance needs a fit that is linear in the response, and {fit._call} is not. "
+            f"bias_variance needs a fit that is linear in the response, and {state.call} is not. "
             "Use fs.cross_validate to estimate its error."
         )
+    return state
 
 
 def _truth_at(rows: DesignRows, table: Table, truth: Any, sigma: Any) -> _Truth:
@@ -112,18 +111,20 @@ def _truth_at(rows: DesignRows, table: Table, truth: Any, sigma: Any) -> _Truth:
     return _Truth(evaluated("truth", truth) - offset, sd**2)
 
 
-def _moments(fit: Regression, own: _Truth, there: _Truth, rows: DesignRows | None) -> tuple[Vector, Vector]:
+def _moments(
+    state: RegressionState, own: _Truth, there: _Truth, rows: DesignRows | None
+) -> tuple[Vector, Vector]:
     """The bias and the variance at new rows, or at the fit's own."""
-    points = None if rows is None else fit._points(rows)
-    expected, variance, _ = fit._smoother.sweep(own.mean, points, own.variance * fit._smoother.row_variance)
+    points = None if rows is None else state.points(rows)
+    expected, variance, _ = state.smoother.sweep(own.mean, points, own.variance * state.smoother.row_variance)
     if (missing := np.isnan(expected)).any():
-        labels = (fit._frame.rows if rows is None else rows).index[missing]
-        warn(f"{fit._call} has no data near rows {listing(labels)}, so their bias and variance are NaN.")
+        labels = (state.frame.rows if rows is None else rows).index[missing]
+        warn(f"{state.call} has no data near rows {listing(labels)}, so their bias and variance are NaN.")
     return expected - there.mean, variance
 
 
 def _swept(
-    fit: Regression, own: _Truth, there: _Truth, rows: DesignRows | None, sweep: dict[str, Any]
+    fit: Any, own: _Truth, there: _Truth, rows: DesignRows | None, sweep: dict[str, Any]
 ) -> pd.DataFrame:
     (name, given), *others = sweep.items()
     values = list(given) if np.iterable(given) and not isinstance(given, str) else []
@@ -137,13 +138,12 @@ def _swept(
         )
     if rows is not None and not len(rows):
         raise Error("at= has no complete row, so a sweep has nothing to average over.")
-    weights, table = fit._frame.weights, []
+    weights, table = fit._state.frame.weights, []
     row_variance = own.variance / weights
     for value in progress(values, len(values), f"Sweeping {name}"):
-        refit = refitted(fit, **{name: value})
-        _require_linear(refit)
+        refit = _linear_state(refitted(fit, **{name: value}))
         bias, variance = _moments(refit, own, own, None)
-        train = np.average(bias**2 + variance + row_variance * (1 - 2 * refit._hat), weights=weights)
+        train = np.average(bias**2 + variance + row_variance * (1 - 2 * refit.rows.hat), weights=weights)
         if rows is None:
             parts = np.average([bias**2, variance, row_variance], axis=1, weights=weights)
         else:

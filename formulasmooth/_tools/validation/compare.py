@@ -8,6 +8,8 @@ import pandas as pd
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._formula import Table
+from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits, same_rows_and_response
 from formulasmooth._tools.validation.held_out import losses
 
@@ -36,18 +38,18 @@ def compare(*fits: Any, test: Any = None, **named: Any) -> pd.DataFrame:
     {'line': 2.0, 'curve': 5.3}
     """
     every = [*fits, *named.values()]
-    require_fits("compare", every)
-    for fit in every:
-        if not hasattr(fit, "glance"):
-            raise Error(f"compare takes regressions and classifiers, and {fit._call} is neither.")
-    if len(kinds := {hasattr(fit, "classes"): fit for fit in every}) > 1:
+    states = require_fits("compare", every)
+    for state in states:
+        if not isinstance(state, RegressionState | ClassifierState):
+            raise Error(f"compare takes regressions and classifiers, and {state.call} is neither.")
+    if len(calls := {isinstance(state, ClassifierState): state.call for state in states}) > 1:
         raise Error(
-            f"{kinds[True]._call} is scored by its error rate and {kinds[False]._call} by its residuals, so "
+            f"{calls[True]} is scored by its error rate and {calls[False]} by its residuals, so "
             "they cannot be compared. Fit both with fs.classify, which has method='lm' and 'logistic'."
         )
-    same_rows_and_response(every)
+    same_rows_and_response(states)
     labels: list[str] = []
-    for label in [*(str(fit._call) for fit in fits), *named]:
+    for label in [*(str(state.call) for state in states[: len(fits)]), *named]:
         labels.append(f"{label} [{len(labels) + 1}]" if label in labels else label)
     table = pd.concat([fit.glance() for fit in every]).set_axis(pd.Index(labels, name="model"))
     return table if test is None else table.assign(test_error=_test_errors(every, Table.of(test)))

@@ -13,12 +13,11 @@ from formulasmooth._base.threads import progress
 from formulasmooth._formula import ModelFrame, Table, update_formula
 from formulasmooth._formula.rows import combination_keys
 from formulasmooth._formula.update import as_change
-from formulasmooth._models.classify.result import ClassifierFit
-from formulasmooth._models.glm.result import GlmFit
-from formulasmooth._models.linear.result import LinearFit
-from formulasmooth._results.projection import Selection
-from formulasmooth._results.regression import Regression
-from formulasmooth._results.smooth import SmoothFit
+from formulasmooth._likelihood.families import are_whole
+from formulasmooth._smoothing.classes import listed_out
+from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._state.fit import FitState, Selection
+from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import positions, require_fits
 from formulasmooth._tools.inference.step import step
 from formulasmooth._tools.refit import refitted
@@ -34,11 +33,12 @@ def cross_validate(fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = No
     fit
         A regression or a classifier. If ``fs.step`` chose its terms, each fold chooses again.
     folds : int
-        From 2 up to the number of rows, or of groups.
+        From 2 up to the number of observations, or of groups.
     seed : int
         For the shuffle. Fits to the same rows get the same folds.
     groups : str, Series or array, optional
-        Rows of one group are held out together.
+        Rows of one group are held out together. Without groups, whole-number weights count observations,
+        which are held out singly, for a classifier or a binomial or Poisson response of whole numbers.
 
     Returns
     -------
@@ -53,59 +53,40 @@ def cross_validate(fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = No
     >>> round(float(fs.cross_validate(fit, folds=50).mean()), 2), round(fit.loocv, 2)
     (246.41, 246.41)
     """
-    require_fits("cross_validate", [fit])
-    if not isinstance(fit, Regression | ClassifierFit):
-        raise Error(f"cross_validate needs a model with a response, and {fit._call} has none.")
-    folds, seed = whole("folds", folds, 2), whole("seed", seed, 0)
-    fold_of = _assign(np.arange(fit.nobs) if groups is None else fit._codes("groups", groups), folds, seed)
-    frame, call, loss = fit._frame, fit._call, np.full(fit.nobs, math.nan)
-    selection = fit._selection if isinstance(fit, LinearFit | GlmFit) else None
-    table = (selection or frame).design.with_env_columns(call.table)
-    used = positions(frame.rows)
-    searched = _searched(fit, selection, table.take(used)) if selection else []
-    refit: Any
-    for fold in progress(range(folds), folds, "Cross-validating"):
-        held = fold_of == fold
-        weights = call.weights if isinstance(call.weights, str | None) else frame.weights[~held]
-        try:
-            changes = {"data": table.take(used[~held]), "weights": weights, **_prior(fit, held)}
-            if selection:
-                start, *scope = (
-                    each and (formula_without(each, held) or each.design.formula) for each in searched
-                )
-                refit = refitted(fit, formula=start, **changes)
-                refit = step(refit, scope, **selection.options)
-                # Which levels the fold has seen depends on the factors that it chose.
-                testable = _predictable(refitted(refit, data=table.take(used), weights=None), held)
-            else:
-                refit = refitted(fit, formula=formula_without(frame, held), **changes)
-                testable = _predictable(fit, held)
-            if isinstance(fit, ClassifierFit):  # a class that the other rows lack is never predicted
-                missed = testable & ~np.isin(fit._labels.codes, fit._labels.codes[~held])
-                loss[missed], testable[missed] = 1, False
-            if len(test := np.flatnonzero(testable)):
-                loss[test] = _losses(fit, refit, table.take(used[test]), test)
-        except Error as error:
-            raise Error(f"With fold {fold + 1} of {folds} held out: {error}") from None
+    [state] = require_fits("cross_validate", [fit])
+    if not isinstance(state, RegressionState | ClassifierState):
+        raise Error(f"cross_validate needs a model with a response, and {state.call} has none.")
+    folds, seed, source = whole("folds", folds, 2), whole("seed", seed, 0), state.source.collect()
+    row_of = listed_out(state.frame.weights) if groups is None and _weights_may_count(state) else None
+    if row_of is not None:
+        fold_of = _assign(np.arange(len(row_of)), "observations", folds, seed)
+    elif groups is None:
+        fold_of = _assign(row_of := np.arange(state.n), "rows", folds, seed)
+    else:
+        row_of, fold_of = (
+            np.arange(state.n),
+            _assign(source.groups("groups", groups)[0], "groups", folds, seed),
+        )
+    loss, weights = _held_out_losses(fit, row_of, fold_of, folds), state.frame.weights
 
     scored = ~np.isnan(loss)
+    reason = "has not seen their level, or has no data near them"
+    if by_deviance := isinstance(state, RegressionState) and not state.likelihood.least_squares:
+        reason = f"has not seen their level, or gives a mean outside the {state.family.name} family's range"
     if not scored.any():
         raise Error(
-            "No held-out row can be predicted, as each has a level or a place new to its fold's fit. "
+            f"No held-out row can be predicted: for all rows, the fit without their fold {reason}. "
             "If groups= names a factor of the model, take it out of the formula."
         )
     if not scored.all():
-        warn(
-            f"Rows {listing(frame.rows.index[~scored])} are left out of the error: the fit without their "
-            "fold has not seen their level, or has no data near them."
-        )
-    weights = (fit._likelihood.weights if isinstance(fit, GlmFit) else frame.weights)[scored]
-    totals, sizes = (np.bincount(fold_of[scored], v, folds) for v in (weights * loss[scored], weights))
-    if isinstance(fit, GlmFit):  # a binomial row of many trials is one observation
-        sizes = np.bincount(fold_of[scored], frame.weights[scored], folds)
-    name = (
-        "error_rate" if isinstance(fit, ClassifierFit) else "deviance" if isinstance(fit, GlmFit) else "mse"
-    )
+        labels = listing(source.index[np.unique(row_of[~scored])])
+        warn(f"Rows {labels} are left out of the error: the fit without their fold {reason}.")
+    # A binomial row's deviance grows with its trials, but the row is one observation.
+    prior = state.rows.weights if isinstance(state, RegressionState) else weights
+    rows, counts = row_of[scored], np.bincount(row_of)
+    totals = np.bincount(fold_of[scored], (prior / counts)[rows] * loss[scored], folds)
+    sizes = np.bincount(fold_of[scored], (weights / counts)[rows], folds)
+    name = "error_rate" if isinstance(state, ClassifierState) else "deviance" if by_deviance else "mse"
     out = pd.Series(
         totals / np.where(sizes > 0, sizes, math.nan), pd.RangeIndex(1, folds + 1, name="fold"), name=name
     )
@@ -113,53 +94,95 @@ def cross_validate(fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = No
     return out
 
 
-def _searched(fit: Any, selection: Selection, table: Table) -> list[Any]:
+def _weights_may_count(state: RegressionState | ClassifierState) -> bool:
+    """Whether whole-number weights would be counts, and not trials, exposures or precisions."""
+    return isinstance(state, ClassifierState) or (state.family.known_dispersion and are_whole(state.frame.y))
+
+
+def _held_out_losses(fit: Any, row_of: Positions, fold_of: Positions, folds: int) -> Vector:
+    """The loss of each observation under the fit without its fold, or NaN if that cannot predict it."""
+    state = fit._state
+    frame, call, selection = state.frame, state.call, state.selection
+    table = (state.source.searched or state.design).with_env_columns(call.table).take(positions(frame.rows))
+    searched = _searched(state, selection, table) if selection else []
+    counts, listed, out = np.bincount(row_of), len(row_of) > state.n, np.empty(len(row_of))
+    for fold in progress(range(folds), folds, "Cross-validating"):
+        held, loss = fold_of == fold, np.full(state.n, math.nan)
+        left = counts - np.bincount(row_of[held], minlength=state.n)
+        absent, weights = left == 0, call.weights
+        if listed or not isinstance(weights, str | None):
+            weights = (frame.weights / counts * left)[~absent]
+        try:
+            changes = {"data": table.take(np.flatnonzero(~absent)), "weights": weights, **_prior(fit, absent)}
+            if selection:
+                start, *scope = (
+                    each and (formula_without(each, absent) or each.design.formula) for each in searched
+                )
+                refit = step(refitted(fit, formula=start, **changes), scope, **selection.options)
+                # Which levels the fold has seen depends on the factors that it chose.
+                seen = _seen(refitted(refit, data=table, weights=None)._state, absent)
+            else:
+                # A dot is spelt out, or it would take in a column of counts that no longer gives the weights.
+                formula = formula_without(frame, absent) or (". ~ ." if listed else None)
+                refit, seen = refitted(fit, formula=formula, **changes), _seen(state, absent)
+            testable = seen & (left < counts)
+            if isinstance(state, ClassifierState):  # a class that the other rows lack is never predicted
+                missed = testable & ~np.isin(state.labels.codes, state.labels.codes[~absent])
+                loss[missed], testable[missed] = 1, False
+            if len(test := np.flatnonzero(testable)):
+                loss[test] = _losses(state, refit, table.take(test), test)
+        except Error as error:
+            raise Error(f"With fold {fold + 1} of {folds} held out: {error}") from None
+        out[held] = loss[row_of[held]]
+    return out
+
+
+def _searched(state: FitState, selection: Selection, table: Table) -> list[Any]:
     """The model frames of a search's first model and of its scope's two ends. An open end is None."""
 
     def frame(formula: str) -> ModelFrame:
-        return replace(fit._call, formula=formula, table=table, weights=None).frame(response="any")
+        return replace(state.call, formula=formula, table=table, weights=None).frame(response="any")
 
     start, ends = frame(selection.start), selection.scope
     return [start, *(end and frame(update_formula(start.design, as_change(end))) for end in ends)]
 
 
-def _assign(codes: Positions, folds: int, seed: int) -> Positions:
-    """Each row's fold. The shuffled groups are dealt out in turn."""
+def _assign(codes: Positions, unit: str, folds: int, seed: int) -> Positions:
+    """Each observation's fold. The shuffled groups are dealt out in turn."""
     count = int(codes.max()) + 1
     if folds > count:
-        unit = "rows" if count == len(codes) else "groups"
         raise Error(f"folds={folds} is more than the number of {unit}, {count}. Use fewer folds.")
     return (np.random.default_rng(seed).permutation(count) % folds)[codes]
 
 
-def _prior(fit: Regression | ClassifierFit, held: Mask) -> dict[str, Vector]:
+def _prior(fit: Any, absent: Mask) -> dict[str, Vector]:
     """A discriminant's given prior, shared out among the classes that the other rows have."""
-    if not isinstance(fit, ClassifierFit) or fit._call.options.get("prior") is None:
+    if fit._state.call.options.get("prior") is None:
         return {}
-    shares = fit.prior.to_numpy()[np.unique(fit._labels.codes[~held])]
+    shares = fit.prior.to_numpy()[np.unique(fit._state.labels.codes[~absent])]
     return {"prior": shares / (shares.sum() or 1)}
 
 
-def _predictable(fit: Regression | ClassifierFit, held: Mask) -> Mask:
-    """The held-out rows whose levels all occur among the other rows."""
-    rows, factors = fit._frame.rows, fit._frame.design.factors
+def _seen(state: FitState, absent: Mask) -> Mask:
+    """Whether each row's levels all occur among the rows that are not absent."""
+    rows, factors = state.frame.rows, state.design.factors
     keys = [rows.values[factor.name] for factor in factors]
-    local = isinstance(fit, SmoothFit) or getattr(fit, "method", None) in ("knn", "locpoly", "loess")
-    if local and factors:  # each combination has a fit of its own
+    if state.method.local and factors:  # each combination has a fit of its own
         keys = [combination_keys(factors, rows.values)]
-    return np.logical_and.reduce([held, *(np.isin(key, key[~held]) for key in keys)])
+    return np.logical_and.reduce([np.ones_like(absent), *(np.isin(key, key[~absent]) for key in keys)])
 
 
-def _losses(fit: Any, refit: Any, new: Table, test: Positions) -> Vector:
-    """The loss at each held-out row. ``test`` gives their positions among the rows of ``fit``."""
-    if isinstance(fit, GlmFit):
+def _losses(state: FitState, refit: Any, new: Table, test: Positions) -> Vector:
+    """The loss at each held-out row. ``test`` gives their positions among the rows of ``state``."""
+    if isinstance(state, RegressionState) and not state.likelihood.least_squares:
         eta = refit.predict(new, type="link").to_numpy()
         with np.errstate(all="ignore"):  # a separated fit can be certain, and wrong
-            return np.maximum(fit._family.working(fit._likelihood.y[test], eta).deviance, 0)
+            deviance = state.family.working(state.rows.observed[test], eta).deviance
+        return np.where(state.family.outside(eta), math.nan, np.maximum(deviance, 0))
     # Classes that are computed, perhaps from limits that the fold has learnt, go by the refit's coding.
-    if isinstance(fit, ClassifierFit) and str(fit._frame.design.response).strip("`") in new:
+    if isinstance(state, ClassifierState) and str(state.design.response).strip("`") in new:
         predicted = refit.predict(new)
-        actual = fit._labels.decode(fit._labels.codes[test], predicted.index, "actual")
+        actual = state.labels.decode(state.labels.codes[test], predicted.index, "actual")
         wrong = predicted.astype(str).to_numpy() != actual.astype(str).to_numpy()
         return np.where(predicted.isna().to_numpy() | actual.isna().to_numpy(), math.nan, wrong)
     return losses(refit, new)

@@ -7,17 +7,18 @@ import numpy as np
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._formula import Table
-from formulasmooth._models.classify.result import ClassifierFit
-from formulasmooth._results.prediction import in_place
+from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._state.source import in_place
 
 
 def losses(fit: Any, new: Table) -> Vector:
     """Each row's squared error, or 1 for a wrong class. NaN where the row is incomplete or has no fit."""
-    rows = fit._frame.design.evaluate(new, response=True)
+    state = fit._state
+    rows = state.design.evaluate(new, response=True)
     predicted = fit.predict(new)
-    if isinstance(fit, ClassifierFit):
-        codes = fit._labels.index().get_indexer(predicted.astype(object))
-        actual = in_place(rows, fit._labels.encode(rows).astype(float))
+    if isinstance(state, ClassifierState):
+        codes = state.labels.index().get_indexer(predicted.astype(object))
+        actual = in_place(rows, state.labels.encode(rows).astype(float))
         return np.where((codes < 0) | np.isnan(actual), math.nan, codes != actual)
     y = rows.y
     if y.ndim == 2:  # successes and failures

@@ -28,7 +28,7 @@ _SHARED = ("formula", "data", "weights", "env")
 
 
 class _FormulaEstimator(BaseEstimator):
-    """A model's own arguments are parameters from the time that they are given. ``fit`` checks them."""
+    """The base of both estimators. A model's argument becomes a parameter once it is given."""
 
     def __init__(
         self, formula: str = "~ .", model: str = "lm", *, env: Mapping[str, Any] | None = None, **options: Any
@@ -64,7 +64,7 @@ class _FormulaEstimator(BaseEstimator):
         return tags
 
     def _table(self, X: Any, reset: bool) -> Table:
-        """A frame as it is. The columns of an array are named as at the fit, or else x0, x1 and so on."""
+        """X as a table. The columns of an array are named as at the fit, or else x0, x1 and so on."""
         named = hasattr(X, "columns") and all(
             isinstance(name, str) for name in getattr(X, "column_names", X.columns)
         )
@@ -102,7 +102,7 @@ class _FormulaEstimator(BaseEstimator):
                 "To transform it, use scikit-learn's TransformedTargetRegressor."
             )
             raise parsed.response.node.fault(message, text)
-        # With a name that is no column, all the columns stay, for the message on near matches.
+        # If the formula names an unknown column, all are kept so that the error can suggest a near match.
         unknown = any(read not in table for part in parsed.predictors for read in part.reads)
         data = (table if unknown else table.select(parsed.columns)).with_columns({name: y})
         # scikit-learn matches rows by position, whatever their labels.
@@ -142,7 +142,7 @@ class FormulaRegressor(RegressorMixin, _FormulaEstimator):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the model. ``sample_weight`` holds precision weights, and rows with a gap are dropped."""
+        """Fit the model. ``sample_weight`` holds precision weights, and incomplete rows are dropped."""
         model = one_of("model", self.model, _REGRESSIONS)
         function = getattr(import_module("formulasmooth"), model)
         takes = [name for name in inspect.signature(function).parameters if name not in _SHARED]

@@ -9,8 +9,10 @@ one <- function(response, family) {
                              control = list(epsilon = 1e-14))
   full <- fit(c("x", "g"))
   last <- function(table) unname(as.matrix(table[-1, c("F", "Pr(>F)")]))
+  slope <- unname(coef(summary(full))["x", ])
   # R's drop1 divides by the mean deviance, so each deletion is taken from anova.
   list(response = response, family = family, sequential = last(anova(full, test = "F")),
+       wald = c(slope[3]^2, slope[4]),
        deletions = rbind(last(anova(fit("g"), full, test = "F")), last(anova(fit("x"), full, test = "F"))))
 }
 jsonlite::write_json(list(data = d, cases = list(one("count", "poisson"), one("share", "binomial"))),

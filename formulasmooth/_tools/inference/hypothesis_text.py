@@ -1,4 +1,4 @@
-"""Reads a linear equation in a model's coefficient names. The text is matched, never evaluated."""
+"""The reader of a linear equation in a model's coefficient names. The text is matched, never evaluated."""
 
 import difflib
 import re
@@ -23,7 +23,7 @@ def equations(text: str, names: Sequence[str]) -> Matrix:
     tokens, unread = _tokens(text, names)
     if unread:
         # Names hold their expressions as typed, and nobody should have to repeat the spacing.
-        tokens, still_unread = _tokens(_tight(text), [_tight(name) for name in names])
+        tokens, still_unread = _tokens(_without_spaces(text), [_without_spaces(name) for name in names])
         if still_unread or re.search(r"[\d.]\s+[\d.]", unread):
             near = difflib.get_close_matches(re.split(r"\s[-+=]|=", unread)[0].strip(), names)
             hint = f"Did you mean {' or '.join(near)}?" if near else f"They are {listing(names, 12)}."
@@ -42,7 +42,7 @@ def equations(text: str, names: Sequence[str]) -> Matrix:
     return rows
 
 
-def _tight(text: str) -> str:
+def _without_spaces(text: str) -> str:
     return "".join(text.split())
 
 

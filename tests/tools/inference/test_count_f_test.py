@@ -22,3 +22,16 @@ def test_f_tests_of_counts_use_pearsons_dispersion(case):
     ]:
         assert_allclose(table[["f", "p_value"]].dropna(), expected, rtol=1e-6)
         assert "Pearson's estimate of the dispersion" in str(table)
+
+
+@pytest.mark.parametrize("case", R["cases"], ids=lambda case: case["family"])
+def test_a_wald_f_test_of_counts_uses_pearsons_dispersion_unless_the_covariance_is_robust(case):
+    data = pd.DataFrame(R["data"])
+    fit = fs.glm(f"{case['response']} ~ x + g", data, family=case["family"], weights="trials")
+    table = fs.linear_hypothesis(fit, "x = 0", test="F")
+    assert_allclose(table[["f", "p_value"]].iloc[1], case["wald"], rtol=1e-6)
+    assert "Pearson's estimate of the dispersion" in str(table)
+    for test, cov in [("Chisq", None), ("F", "HC0")]:
+        table = fs.linear_hypothesis(fit, "x = 0", test=test, cov=cov)
+        assert table[test.lower()].iloc[1] == pytest.approx(fit.tidy(cov=cov)["statistic"]["x"] ** 2)
+        assert "Pearson" not in str(table)

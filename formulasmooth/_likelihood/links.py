@@ -32,6 +32,8 @@ class Link:
     name: ClassVar[str]
     statsmodels_name: ClassVar[str]
     decreasing: ClassVar[bool] = False
+    additive: ClassVar[bool] = False  # whether each term adds to the mean
+    multiplicative: ClassVar[bool] = False  # whether each term multiplies the mean
     has_units: ClassVar[bool] = False  # whether the linear predictor scales with the response
     # The limits of the mean as eta goes to minus and plus infinity. NaN stands for no such asymptote.
     asymptotes: ClassVar[tuple[float, float]] = (math.nan, math.nan)
@@ -66,7 +68,7 @@ class Link:
 class Identity(Link):
     """Least squares uses this link, so it does without statsmodels and its slow import."""
 
-    name, statsmodels_name, has_units = "identity", "Identity", True
+    name, statsmodels_name, has_units, additive = "identity", "Identity", True, True
 
     def predictor(self, mu: Vector) -> Vector:
         return mu
@@ -79,7 +81,7 @@ class Identity(Link):
 
 
 class Log(Link):
-    name, statsmodels_name = "log", "Log"
+    name, statsmodels_name, multiplicative = "log", "Log", True
     asymptotes, accurate_range = (0, math.nan), (LEAST_LOG_MEAN, math.inf)
 
     def predictor(self, mu: Vector) -> Vector:

@@ -3,12 +3,13 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Positions, Vector
+from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, FitWarning, listing
 from formulasmooth._formula.labels import label
 from formulasmooth._formula.language.formula import Expression
@@ -16,9 +17,12 @@ from formulasmooth._formula.values import Factor, Times, numbers
 from formulasmooth._plots.drawing.canvas import Scale, finite_range
 from formulasmooth._plots.drawing.points import spread_out
 from formulasmooth._report.numbers import number
-from formulasmooth._results.fit import Fit, cached
 
-STEPS = 200  # of a curve, evenly spaced; as many again follow the data
+S = TypeVar("S", bound=FitState, covariant=True)
+STEPS = 200  # evenly spaced points on a curve; as many again are placed at quantiles of the data
+MOST_STEPS = 1000  # more points on a curve would be less than a pixel apart
+MARGIN = 0.03  # the share of the range by which a grid passes the data, so that no row is on the frame
+MOST_HELD = 6  # the footnote has room for the values of this many columns
 
 
 def plain_name(variable: Expression) -> str:
@@ -26,8 +30,8 @@ def plain_name(variable: Expression) -> str:
     return variable.node.value if variable.node.kind == "name" else variable.name
 
 
-def response_name(fit: Fit) -> str:
-    response = fit._frame.design.parsed.response
+def response_name(state: FitState) -> str:
+    response = state.design.parsed.response
     assert response is not None
     return plain_name(response)
 
@@ -40,12 +44,12 @@ def time_scale(name: str, kind: str, zone: Any) -> Scale:
 class Column:
     """One data column on the rows of a fit. ``values`` holds numbers, days or the codes of levels."""
 
-    def __init__(self, fit: Fit, name: str, series: pd.Series, value: Any) -> None:
-        rows = fit._frame.rows
+    def __init__(self, state: FitState, name: str, series: pd.Series, value: Any) -> None:
+        rows = state.frame.rows
         self.name, kept = name, slice(None) if rows.kept is None else rows.kept
         self._times = value if isinstance(value, Times) else None
-        factors = [factor for factor in fit._frame.design.factors if name in factor.sources]
-        # factor(round(x)) has no value at a number between those seen, and cut(x, 3) may have none beyond.
+        factors = [factor for factor in state.design.factors if name in factor.sources]
+        # factor(round(x)) may be undefined between the observed values, and cut(x, 3) beyond them.
         self._only_seen = bool(factors)
         self.values: Any = (value.codes if isinstance(value, Factor) else numbers(value))[kept]
         self.scale = time_scale(name, value.kind, value.zone) if self._times else Scale(name)
@@ -80,18 +84,18 @@ class Column:
         if self.discrete or not len(seen):
             return seen
         if self._only_seen or len(seen) == 1:
-            return seen[spread_out(len(seen), 5 * steps)]
+            return seen[spread_out(len(seen), steps * MOST_STEPS // STEPS)]
         return np.union1d(seen[spread_out(len(seen), steps)], np.linspace(seen[0], seen[-1], steps))
 
     def even_grid(self, steps: int) -> tuple[Vector, Vector]:
         """Evenly spaced places a little past the data, and for each the value to evaluate there."""
         low, high = finite_range(self.values)
-        margin = 0.03 * (high - low)
+        margin = MARGIN * (high - low)
         places = np.linspace(low - margin, high + margin, steps)
         return places, self.allowed(places)
 
     def allowed(self, values: Vector) -> Vector:
-        """The nearest values at which the formula can be expected to have one."""
+        """The nearest values at which the formula is likely to be defined."""
         if self._only_seen:
             seen = self.grid()
             return seen[np.searchsorted((seen[1:] + seen[:-1]) / 2, values)]
@@ -99,7 +103,7 @@ class Column:
         return np.maximum(values, low) if values.min() <= 0 <= low else values  # log(x) and sqrt(x) end at 0
 
     def raw(self, values: Any) -> Any:
-        """Values as the data would hold them."""
+        """Numbers or level codes, converted back to the column's own type."""
         if self.discrete:
             return self._levels.array.take(np.asarray(values, dtype=np.intp))
         return (
@@ -130,17 +134,19 @@ class Groups(NamedTuple):
         return np.split(order, np.cumsum(np.bincount(self.codes, minlength=len(self.labels)))[:-1])
 
 
-class Columns:
+class Columns(Generic[S]):
     """A fit's predictors as data columns, with ``at`` holding some of them at values of the user's choice."""
 
-    def __init__(self, fit: Any, at: Mapping[str, Any] | None = None) -> None:
-        design = fit._frame.design
-        self.fit, self._read = fit, dict[str, Column]()
-        self.table = design.with_env_columns(fit._call.table)
+    def __init__(self, state: S, at: Mapping[str, Any] | None = None) -> None:
+        design = state.design
+        self.state, self._read = state, dict[str, Column]()
+        self.table = design.with_env_columns(state.call.table)
         self._evaluator = design.evaluator(self.table)
         known = design.learnt.columns
         reads = (name for part in design.parsed.predictors for name in part.reads if name in known)
-        self.needed = list(dict.fromkeys(reads))  # to predict, so with those of the offsets
+        self.needed = list(
+            dict.fromkeys(reads)
+        )  # all that a prediction reads, including the offsets' columns
         in_terms = {name for part in design.parsed.variables for name in part.reads}
         self.predictors = [name for name in self.needed if name in in_terms]
         if at is not None and not (isinstance(at, Mapping) and all(map(pd.api.types.is_scalar, at.values()))):
@@ -150,7 +156,7 @@ class Columns:
 
     def __getitem__(self, name: str) -> Column:
         if name not in self._read:
-            self._read[name] = Column(self.fit, name, self.table.column(name), self._evaluator.column(name))
+            self._read[name] = Column(self.state, name, self.table.column(name), self._evaluator.column(name))
         return self._read[name]
 
     def require(self, argument: str, names: Sequence[Any]) -> None:
@@ -158,7 +164,7 @@ class Columns:
         for name in names:
             if name not in self.predictors:
                 raise Error(
-                    f"{argument} names {name!r}, which is not a predictor column of {self.fit.formula!r}. "
+                    f"{argument} names {name!r}, which is not a predictor column of {self.state.call.formula!r}. "
                     f"Those are: {listing(self.predictors, 20) or 'none'}."
                 )
 
@@ -182,7 +188,7 @@ class Columns:
 
     def groups(self, names: Sequence[str]) -> Groups:
         """The combinations of these columns, in the order of their levels. No columns give one group."""
-        codes = np.zeros(self.fit.nobs, dtype=np.intp)
+        codes = np.zeros(self.state.n, dtype=np.intp)
         for name in names:
             column = self[name]
             codes = pd.factorize(codes * len(column.scale.levels or ()) + column.values, sort=True)[0]
@@ -194,7 +200,7 @@ class Columns:
         return Groups(", ".join(names), labels, codes, values)
 
     def frame(self, varied: Mapping[str, Any], size: int) -> pd.DataFrame:
-        """New rows: these columns as given, and the others held."""
+        """New rows with these columns as given, and the others at their ``at`` or typical values."""
         columns = {}
         for name in self.needed:
             if name in self.at and name not in varied:
@@ -208,9 +214,9 @@ class Columns:
         """A sentence that says where these columns are held. It is empty if there are none."""
         values = [
             label(self.at[name]) if name in self.at else self[name].text(self[name].typical)
-            for name in names[:6]
+            for name in names[:MOST_HELD]
         ]
-        more = f" and {len(names) - 6} more at typical values" if len(names) > 6 else ""
+        more = f" and {len(names) - MOST_HELD} more at typical values" if len(names) > MOST_HELD else ""
         return f"At {', '.join(map('{} = {}'.format, names, values))}{more}." if names else ""
 
     def shown(self) -> Any:
@@ -224,7 +230,9 @@ class Columns:
 
     def weights(self, rows: Any = slice(None)) -> Vector | None:
         """The weights of these rows, if they differ."""
-        weights = getattr(getattr(self.fit, "_likelihood", None), "weights", self.fit._frame.weights)[rows]
+        weights = (self.state.rows if isinstance(self.state, RegressionState) else self.state.frame).weights[
+            rows
+        ]
         return weights if len(weights) and np.ptp(weights) else None
 
 

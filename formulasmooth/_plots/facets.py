@@ -14,12 +14,12 @@ from formulasmooth._plots.drawing import maps
 from formulasmooth._plots.drawing.canvas import note, panels, title
 from formulasmooth._plots.drawing.points import spread_out
 
-MOST_FACETS = 9
-TREND_ROWS = 20_000
+MOST_FACETS = 9  # more panels would be too small to read
+TREND_ROWS = 20_000  # a sample of this size fixes a linear trend well enough to draw
 
 
 class Facets:
-    """A panel for each combination of the discrete predictors. Too many are held at the commonest.
+    """A panel for each combination of the discrete predictors, or for the commonest if there are too many.
 
     Other numeric predictors are held at their medians or, with ``follow``, follow their linear trend in
     the columns shown. The slice then passes through the data, and not just through its centre.
@@ -41,7 +41,7 @@ class Facets:
             levels = {
                 name: columns[name].raw([codes[commonest]])[0] for name, codes in self.groups.values.items()
             }
-            self.columns = Columns(columns.fit, columns.at | levels)
+            self.columns = Columns(columns.state, columns.at | levels)
             self.groups = columns.groups([])
         self.axes = panels(ax, len(self.groups.labels), surface=surface)
 
@@ -52,14 +52,14 @@ class Facets:
     def _trends(self, varied: Mapping[str, Vector]) -> dict[str, Vector]:
         if not self.following:
             return {}
-        rows = spread_out(self.columns.fit.nobs, TREND_ROWS)
+        rows = spread_out(self.columns.state.n, TREND_ROWS)
         x, y = (
             pd.DataFrame({name: self.columns[name].values[rows] for name in part})
             for part in (varied, self.following)
         )
-        spread = x.std().replace(0, 1)
-        slopes = np.linalg.lstsq(((x - x.mean()) / spread).fillna(0), (y - y.mean()).fillna(0))[0]
-        trends = ((pd.DataFrame(varied) - x.mean()) / spread).to_numpy() @ slopes + y.mean().to_numpy()
+        sd = x.std().replace(0, 1)
+        slopes = np.linalg.lstsq(((x - x.mean()) / sd).fillna(0), (y - y.mean()).fillna(0))[0]
+        trends = ((pd.DataFrame(varied) - x.mean()) / sd).to_numpy() @ slopes + y.mean().to_numpy()
         return {name: self.columns[name].allowed(trend) for name, trend in zip(y, trends.T, strict=True)}
 
     def plane(self, panel: int, steps: int) -> tuple[maps.Grid, pd.DataFrame]:

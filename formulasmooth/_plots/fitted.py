@@ -24,14 +24,13 @@ from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, curves
 from formulasmooth._plots.facets import Facets
 from formulasmooth._plots.response import Response, band_of, trace
 from formulasmooth._plots.terms import plot_terms
-from formulasmooth._results.basis import BasisFit
-from formulasmooth._results.regression import Regression
 
 ROW_ORDER = Scale("Row")
+SURFACE_STEPS = 60  # along each axis; contours interpolate, so a coarse grid looks smooth
 
 
 def plot_fit(
-    fit: Regression,
+    state: RegressionState,
     ax: Any,
     *,
     x: str | Sequence[str] | None = None,
@@ -44,17 +43,17 @@ def plot_fit(
     label: str | None = None,
 ) -> Any:
     """Choose the picture by the number and kinds of the predictor columns."""
-    columns = Columns(fit, at)
+    columns = Columns(state, at)
     names = columns.chosen(x)
-    band, band_note = band_of(fit, interval, level, robust)
-    if not names and _needs_panels(fit, columns):
+    band, band_note = band_of(state, interval, level, robust)
+    if not names and _needs_panels(state, columns):
         if label is not None:
             raise Error("label= names a curve, and this plot has a panel for each term. Choose one with x=.")
         return plot_terms(
-            fit, ax, at=at, interval=interval, level=level, robust=robust, points=points, color=color
+            state, ax, at=at, interval=interval, level=level, robust=robust, points=points, color=color
         )
     names = names or columns.continuous or columns.discrete[:1]
-    response = Response(fit, columns)
+    response = Response(columns)
     if len(names) > 1:
         if color is not None or label is not None or robust or interval not in (None, "confidence"):
             raise Error(
@@ -81,12 +80,13 @@ def plot_fit(
     return ax
 
 
-def _needs_panels(fit: Regression, columns: Columns) -> bool:
+def _needs_panels(state: RegressionState, columns: Columns) -> bool:
+    """Whether the fit has too many predictors for one picture, and so gets a panel for each."""
     continuous, discrete = len(columns.continuous), len(columns.discrete)
-    if not isinstance(fit, BasisFit):
+    if state.coefficients is None:
         return continuous > 2
     if continuous == 2:
-        return bool(discrete or fit._frame.design.smooths)
+        return bool(discrete or state.design.smooths)
     if continuous > 2 or continuous + discrete > 3:
         return True
     return continuous + discrete == 3 and len(columns.groups(columns.discrete[-2:]).labels) > len(COLOURS)
@@ -103,12 +103,12 @@ class Traced(NamedTuple):
 
 
 def fitted_curves(
-    columns: Columns, names: Sequence[str], evaluate: Callable[[pd.DataFrame], Matrix]
+    columns: Columns[RegressionState], names: Sequence[str], evaluate: Callable[[pd.DataFrame], Matrix]
 ) -> Traced:
-    """Along one column, or along the rows if none is named."""
+    """A curve for each group along the named column, or along the row numbers if none is named."""
     others = [name for name in columns.discrete if name not in names]
     groups = columns.groups(others)
-    if len(others) > 1 and len(groups.labels) > len(COLOURS) and isinstance(columns.fit, BasisFit):
+    if len(others) > 1 and len(groups.labels) > len(COLOURS) and columns.state.coefficients:
         groups = columns.groups([])
     with on_a_grid() as notes:
         if names:
@@ -116,19 +116,19 @@ def fitted_curves(
             fits, left_out = trace(columns, names[0], groups, evaluate)
             notes.append(left_out)
         else:
-            scale, across = ROW_ORDER, np.arange(1.0, columns.fit.nobs + 1)
+            scale, across = ROW_ORDER, np.arange(1.0, columns.state.n + 1)
             fits = [Curve(None, across[[0, -1]], *evaluate(columns.frame({}, 2)))]
     held = [name for name in columns.predictors if name not in (*names, *groups.values)]
     return Traced(scale, fits, across, groups, [columns.held(held), *notes])
 
 
 def _surfaces(ax: Any, columns: Columns, response: Response, names: Sequence[str], points: bool) -> Any:
-    facets, steps = Facets(columns, names, ax, surface=True), 60
+    facets = Facets(columns, names, ax, surface=True)
     u, v = (columns[name] for name in names)
     scales, limits, filled = (u.scale, v.scale, response.scale), finite_range(response.fitted()), None
     for panel, each, rows in facets:
-        grid, new = facets.plane(panel, steps)
-        height = response.at(new).reshape(steps, steps)
+        grid, new = facets.plane(panel, SURFACE_STEPS)
+        height = response.at(new).reshape(SURFACE_STEPS, SURFACE_STEPS)
         cloud = Cloud(u.values[rows], v.values[rows], None, columns.weights(rows)) if points else None
         if each.name == "3d":
             maps.surface_3d(each, scales, grid, height, cloud, response.values[rows])

@@ -9,10 +9,8 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.errors import Error, listing
-from formulasmooth._models.classify.result import ClassifierFit
-from formulasmooth._models.density.result import DensityFit
-from formulasmooth._plots.classes import best_pair, class_cloud, class_names, over_the_plane
-from formulasmooth._plots.columns import Columns, response_name
+from formulasmooth._plots.classes import best_pair, class_cloud, class_names, grid_probabilities
+from formulasmooth._plots.columns import Columns, S, response_name
 from formulasmooth._plots.density import overlay_densities
 from formulasmooth._plots.drawing import maps, paths
 from formulasmooth._plots.drawing.canvas import (
@@ -31,14 +29,12 @@ from formulasmooth._plots.facets import Facets
 from formulasmooth._plots.fitted import Traced, fitted_curves
 from formulasmooth._plots.response import Response, band_of
 from formulasmooth._plots.truth import Truth, true_boundaries, true_curves
-from formulasmooth._results.fit import Fit
-from formulasmooth._results.regression import Regression
 
 BOUNDARIES = (COLOURS[-1], *COLOURS[3:-1])  # the first few colours go to the classes
 
 
 def draw(
-    fits: Sequence[Any],
+    states: Sequence[Any],
     labels: Sequence[str | None],
     ax: Any,
     x: Any,
@@ -48,21 +44,21 @@ def draw(
     points: bool,
     truth: Truth | None,
 ) -> Any:
-    """Draw fits of one sort and one response."""
-    names = [call if label is None else label for call, label in zip(_calls(fits), labels, strict=True)]
-    if all(isinstance(fit, Regression) for fit in fits):
-        return _regressions(_columns(fits, at), names, ax, x, interval, level, points, truth)
+    """Draw regressions, classifiers or densities. Regressions and classifiers must share a response."""
+    names = [call if label is None else label for call, label in zip(_calls(states), labels, strict=True)]
+    if all(isinstance(state, RegressionState) for state in states):
+        return _regressions(_columns(states, at), names, ax, x, interval, level, points, truth)
     if interval is not None:
         raise Error(f"interval={interval!r} is for regressions only.")
-    if all(isinstance(fit, ClassifierFit) for fit in fits):
-        return _classifiers(_columns(fits, at), names, ax, x, points, truth)
-    if all(isinstance(fit, DensityFit) for fit in fits):
+    if all(isinstance(state, ClassifierState) for state in states):
+        return _classifiers(_columns(states, at), names, ax, x, points, truth)
+    if all(isinstance(state, DensityState) for state in states):
         if x is not None or at is not None:
             raise Error("A density is drawn along all of its variables, so it takes neither x= nor at=.")
         if truth is not None:
             raise Error("truth= is for regressions and classifiers. Add a true density with ax.plot.")
-        return overlay_densities(fits, names, ax, points)
-    methods = listing(list(dict.fromkeys(fit._call.function.__name__ for fit in fits)))
+        return overlay_densities(states, names, ax, points)
+    methods = listing(list(dict.fromkeys(state.call.function.__name__ for state in states)))
     raise Error(
         f"overlay takes only regressions, only classifiers or only densities, not a mix of {methods}."
     )
@@ -85,30 +81,33 @@ def draw_sweeps(tables: Sequence[pd.DataFrame], labels: Sequence[str | None], ax
     return drawn_on(axes)
 
 
-def _calls(fits: Sequence[Fit]) -> list[str]:
+def _calls(states: Sequence[FitState]) -> list[str]:
     """Each fit's call, without the formula if all have the same one."""
-    calls = [str(fit._call) for fit in fits]
-    if len({fit.formula for fit in fits}) == 1:
-        bare = [str(replace(fit._call, formula="")) for fit in fits]
+    calls = [str(state.call) for state in states]
+    if len({state.call.formula for state in states}) == 1:
+        bare = [str(replace(state.call, formula="")) for state in states]
         calls = [call.replace('("", ', "(", 1).removesuffix('("")') for call in bare]
     return [f"{call} [{i + 1}]" if calls.count(call) > 1 else call for i, call in enumerate(calls)]
 
 
-def _columns(fits: Sequence[Fit], at: Mapping[str, Any] | None) -> list[Columns]:
+def _columns(states: Sequence[S], at: Mapping[str, Any] | None) -> list[Columns[S]]:
     """Each fit's columns, with the part of ``at`` that applies to it."""
-    responses = list(dict.fromkeys("".join(str(fit._frame.design.response).split()) for fit in fits))
+    responses = list(dict.fromkeys("".join(str(state.design.response).split()) for state in states))
     if len(responses) > 1:
         raise Error(f"The fits have different responses, {listing(responses)}, so they cannot share an axis.")
-    used = [Columns(fit).predictors for fit in fits]
+    used = [Columns(state).predictors for state in states]
     if not isinstance(at, Mapping) or not set(at) <= {name for names in used for name in names}:
-        return [Columns(fit, at) for fit in fits]  # which refuses anything but None
+        return [
+            Columns(state, at) for state in states
+        ]  # here any at but None is an error, which Columns raises
     return [
-        Columns(fit, {k: v for k, v in at.items() if k in own}) for fit, own in zip(fits, used, strict=True)
+        Columns(state, {k: v for k, v in at.items() if k in own})
+        for state, own in zip(states, used, strict=True)
     ]
 
 
 def _regressions(
-    views: Sequence[Columns],
+    views: Sequence[Columns[RegressionState]],
     labels: Sequence[str],
     ax: Any,
     x: Any,
@@ -125,7 +124,7 @@ def _regressions(
     names = first.chosen(wanted)
     if len(names) > 1:
         raise Error(f"Regressions are overlaid along one column, so x cannot be {x!r}.")
-    responses = [Response(view.fit, view) for view in views]
+    responses = [Response(view) for view in views]
     if len({"".join(each.scale.name.split()) for each in responses}) > 1:
         shown = listing(list(dict.fromkeys(each.scale.name for each in responses)))
         raise Error(f"The fits are drawn on different scales, {shown}, so they cannot share an axis.")
@@ -135,7 +134,7 @@ def _regressions(
             raise Error(
                 f"Fit {number} was made from data without the column {names[0]!r}, which is the x axis."
             )
-        band, band_note = band_of(view.fit, interval, level, False)
+        band, band_note = band_of(response.state, interval, level, False)
         traced.append(fitted_curves(view, names, partial(response.at, band=band)))
 
     traced = _on_one_axis(traced, place := views.index(first))
@@ -173,7 +172,7 @@ def _regressions(
 
 
 def _on_one_axis(traced: Sequence[Traced], first: int) -> list[Traced]:
-    """Fits to different rows may number their levels differently. The first's keep their places."""
+    """Renumber the levels, which differ between fits to different rows, to follow fit ``first``."""
     scale = traced[first].scale
     if len({(each.scale.levels is None, each.scale.dates) for each in traced}) > 1:
         raise Error(
@@ -194,10 +193,15 @@ def _on_one_axis(traced: Sequence[Traced], first: int) -> list[Traced]:
 
 
 def _classifiers(
-    views: Sequence[Columns], labels: Sequence[str], ax: Any, x: Any, points: bool, truth: Truth | None
+    views: Sequence[Columns[ClassifierState]],
+    labels: Sequence[str],
+    ax: Any,
+    x: Any,
+    points: bool,
+    truth: Truth | None,
 ) -> Any:
     first = views[0]
-    names = first.chosen(x) or best_pair(first.fit, first)
+    names = first.chosen(x) or best_pair(first)
     if len(names) != 2 or not all(set(names) <= set(view.continuous) for view in views):
         raise Error(
             "Classifiers are overlaid as boundaries in the plane of two numeric predictors that all of them "
@@ -207,17 +211,15 @@ def _classifiers(
         raise Error(
             f"Each level of {loose[0]} has its own boundary. Choose one with at={{{loose[0]!r}: ...}}."
         )
-    ax, classes = single(ax), [f"{response_name(first.fit)} = {name}" for name in class_names(first.fit)]
+    ax, classes = single(ax), [f"{response_name(first.state)} = {name}" for name in class_names(first)]
     u, v = (first[name].scale for name in names)
-    maps.class_rows(
-        ax, u, v, class_cloud(first.fit, first, names, first.shown() if points else slice(0)), classes
-    )
+    maps.class_rows(ax, u, v, class_cloud(first, names, first.shown() if points else slice(0)), classes)
     if truth is not None:
         true_boundaries(ax, truth, first, names)
     for number, (view, name) in enumerate(zip(views, labels, strict=True)):
         look = Look(BOUNDARIES[number % len(BOUNDARIES)], dashes=DASHES[number % len(DASHES)])
         for panel, _, _ in (facets := Facets(view, names, ax, follow=True)):
-            maps.boundaries(ax, u, v, *over_the_plane(view.fit, facets, panel), look, 1.5)
+            maps.boundaries(ax, u, v, *grid_probabilities(facets, panel), look, 1.5)
         ax.plot([], [], color=look.colour, linestyle=look.dashes, label=name)
     legend(ax, outside=True)
     return ax

@@ -9,34 +9,33 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import one_of, proportion
-from formulasmooth._models.glm.result import GlmFit
-from formulasmooth._plots.columns import STEPS, Columns, Groups, response_name, time_scale
+from formulasmooth._plots.columns import MOST_STEPS, STEPS, Columns, Groups, response_name, time_scale
 from formulasmooth._plots.drawing.canvas import COLOURS, Scale
 from formulasmooth._plots.drawing.curves import Curve
-from formulasmooth._results.prediction import in_place
-from formulasmooth._results.regression import Regression
-from formulasmooth._results.smooth import SmoothFit
+from formulasmooth._state.prediction import predict
+from formulasmooth._state.source import in_place
 
-MOST_CURVES = 100
-TABLE = 2**16  # even steps along a curve: hundreds to a pixel
+MOST_CURVES = 100  # more would hide one another
+STEPS_PER_DF = 8  # a degree of freedom allows about one bend, and this many points make it look round
+CROWDED_STEPS = 25  # for each of many thin curves, whose detail cannot be seen
+TABLE = 2**16  # entries in a look-up table for a curve; hundreds of them fall in one pixel
 BANDS = {"confidence": "confidence", "prediction": "prediction", "simultaneous": "simultaneous confidence"}
 
 
 class Response:
-    """The y axis of a regression. An offset that varies apart from the predictors is taken out of it."""
+    """The y axis of a regression. An offset is removed if it reads a column that is not a predictor."""
 
-    def __init__(self, fit: Regression, columns: Columns) -> None:
-        frame, self.fit = fit._frame, fit
-        design, name = frame.design, response_name(fit)
+    def __init__(self, columns: Columns[RegressionState]) -> None:
+        self.state = state = columns.state
+        frame, design, name = state.frame, state.design, response_name(state)
         self.offset = frame.rows.offset if len(columns.needed) > len(columns.predictors) else None
-        y, kind = frame.y, design.learnt.types.get(name)
-        if isinstance(fit, GlmFit):
-            y = fit._likelihood.y
+        kind = design.learnt.types.get(name)
+        if not state.likelihood.least_squares:
             if frame.y_levels:
-                name = f"P({name} = {frame.design.response_variable.labels[1]})"  # type: ignore[union-attr]
+                name = f"P({name} = {design.response_variable.labels[1]})"  # type: ignore[union-attr]
             elif frame.y.ndim == 2:
                 name = f"Proportion of successes in {name}"
-        self.values = self._without(y, self.offset, means=False)
+        self.values = self._without(state.rows.observed, self.offset, means=False)
         if self.offset is not None:
             self.scale = Scale(self._less_offset(name, design.offsets))
         else:
@@ -44,29 +43,30 @@ class Response:
 
     def _less_offset(self, name: str, offsets: Sequence[str]) -> str:
         inner = " + ".join(text.partition("(")[2][:-1] for text in offsets)
-        link = getattr(self.fit, "link", "identity")
+        link = self.state.family.link
         exposure = re.fullmatch(r"(?:np\.)?log\(([\w.]+|`[^`]+`)\)", inner)
-        if link == "log":
+        if link.multiplicative:
             return f"{name} / {exposure[1].strip('`') if exposure else f'exp({inner})'}"
-        return f"{name} − {' − '.join(offsets)}" if link == "identity" else f"{name}, at an offset of 0"
+        return f"{name} − {' − '.join(offsets)}" if link.additive else f"{name}, at an offset of 0"
 
     def _without(self, values: Matrix, offset: Any, means: bool = True) -> Matrix:
+        """Responses or means as they would be at an offset of 0. An impossible mean becomes NaN."""
+        family = self.state.family
         if offset is None:
             return values
-        if not isinstance(self.fit, GlmFit) or self.fit.link == "identity":
+        if family.link.additive:
             return values - offset
-        if self.fit.link == "log":
+        if family.link.multiplicative:  # this also holds for a response of 0, which has no logarithm
             return values * np.exp(-offset)
-        family = self.fit._family
         eta = family.predictor(values) - offset
         return family.mean(np.where(family.outside(eta) & means, np.nan, eta))
 
     def fitted(self) -> Vector:
-        return self._without(self.fit.fitted.to_numpy(), self.offset)
+        return self._without(self.state.rows.fitted, self.offset)
 
     def at(self, new: pd.DataFrame, band: Mapping[str, Any] | None = None) -> Matrix:
-        """A row for the fit and, given the arguments of an interval, one for each of its ends."""
-        found = self.fit.predict(new, **band or {})
+        """The fit at m new rows, with shape (1, m), or (3, m) with the lower and upper limits of a band."""
+        found = predict(self.state, new, **band or {})
         return self.as_drawn(new, (found[["fit", "lower", "upper"]] if band else found).to_numpy())
 
     def as_drawn(self, new: pd.DataFrame, means: Matrix) -> Matrix:
@@ -74,32 +74,34 @@ class Response:
         values = np.atleast_2d(means.T)
         if self.offset is None:
             return values
-        rows = self.fit._frame.design.evaluate(new)
+        rows = self.state.design.evaluate(new)
         return self._without(values, in_place(rows, np.asarray(rows.offset)))
 
 
-def band_of(fit: Regression, interval: str | None, level: float, robust: bool) -> tuple[dict[str, Any], str]:
+def band_of(
+    state: RegressionState, interval: str | None, level: float, robust: bool
+) -> tuple[dict[str, Any], str]:
     """The arguments of ``predict`` for this band, and a sentence that names it."""
     if one_of("interval", interval, (None, *BANDS)) is None:
         return {}, ""
     band: dict[str, Any] = {"interval": interval, "level": level, "robust": robust}
     text = f"{100 * proportion('level', level):g}% {'robust ' * bool(robust)}{BANDS[str(interval)]} intervals"
-    if interval == "prediction" and fit._frame.weighted:
-        return band | {"weights": float(np.mean(fit._frame.weights))}, f"{text}, at the mean weight."
+    if interval == "prediction" and state.frame.weighted:
+        return band | {"weights": float(np.mean(state.frame.weights))}, f"{text}, at the mean weight."
     return band, f"{text}."
 
 
-def _steps(columns: Columns) -> int:
-    """Enough points to round every bend that the curve has the freedom to make."""
-    fit = columns.fit
+def _steps(columns: Columns[RegressionState]) -> int:
+    """The number of points on a curve, which grows with its effective degrees of freedom."""
+    state = columns.state
     # A slice has only a part of the edf, and a lazy method's edf would cost more than the plot.
-    if len(columns.continuous) > 1 or (isinstance(fit, SmoothFit) and fit._method.lazy):
+    if len(columns.continuous) > 1 or state.method.lazy:
         return STEPS
-    return int(np.clip(np.nan_to_num(8 * fit.edf), STEPS, 5 * STEPS))
+    return int(np.clip(np.nan_to_num(STEPS_PER_DF * state.edf), STEPS, MOST_STEPS))
 
 
 def trace(
-    columns: Columns, x: str, groups: Groups, evaluate: Callable[[pd.DataFrame], Matrix]
+    columns: Columns[RegressionState], x: str, groups: Groups, evaluate: Callable[[pd.DataFrame], Matrix]
 ) -> tuple[list[Curve], str]:
     """A curve along ``x`` through each group's own range, and a sentence if some had to be left out.
 
@@ -109,7 +111,7 @@ def trace(
     if not isinstance(shown := columns.shown(), slice) and len(shown):
         members = [shown[own] for own in groups._replace(codes=groups.codes[shown]).members()]
     drawn = np.argsort(-np.bincount(groups.codes), kind="stable")[:MOST_CURVES]
-    steps = _steps(columns) if count <= len(COLOURS) else STEPS // 8
+    steps = _steps(columns) if count <= len(COLOURS) else CROWDED_STEPS
     grids = [columns[x].grid(members[g], steps) if g in drawn else np.empty(0) for g in range(count)]
     sizes = [len(grid) for grid in grids]
     varied = {name: np.repeat(codes, sizes) for name, codes in groups.values.items()}
@@ -123,14 +125,14 @@ def trace(
 
 
 def along(fits: Sequence[Curve], groups: Groups, x: Vector) -> Vector:
-    """Each row's height on its group's curve. Few rows are all on the grid, so this is then exact."""
+    """Each row's height on its group's curve. This is exact for small data, where the grid has every row."""
     out = np.full(len(x), np.nan)
-    for fit, rows in zip(fits, groups.members(), strict=True):
+    for curve, rows in zip(fits, groups.members(), strict=True):
         own = x[rows]
-        if len(own) > TABLE and len(fit.x) > 1:  # a search for each row would take most of the plot's time
-            table = np.interp(np.linspace(fit.x[0], fit.x[-1], TABLE + 1), fit.x, fit.y)
-            steps = np.nan_to_num((own - fit.x[0]) * (TABLE / np.ptp(fit.x)) + 0.5)
+        if len(own) > TABLE and len(curve.x) > 1:  # a search for each row would take most of the plot's time
+            table = np.interp(np.linspace(curve.x[0], curve.x[-1], TABLE + 1), curve.x, curve.y)
+            steps = np.nan_to_num((own - curve.x[0]) * (TABLE / np.ptp(curve.x)) + 0.5)
             out[rows] = table.take(steps.astype(np.intp), mode="clip")
-        elif len(fit.x):
-            out[rows] = np.interp(own, fit.x, fit.y)
+        elif len(curve.x):
+            out[rows] = np.interp(own, curve.x, curve.y)
     return out

@@ -12,7 +12,6 @@ from formulasmooth._base.threads import blocks, run
 from formulasmooth._formula import Table
 from formulasmooth._formula.labels import label
 from formulasmooth._formula.values import numbers
-from formulasmooth._models.glm.result import GlmFit
 from formulasmooth._plots.columns import Columns, response_name
 from formulasmooth._plots.drawing import diagnostics
 from formulasmooth._plots.drawing.canvas import Scale, note, panels, single
@@ -20,72 +19,70 @@ from formulasmooth._plots.drawing.kernels import equivalent_kernels
 from formulasmooth._plots.drawing.maps import HEAT_CELLS, heat_map
 from formulasmooth._plots.drawing.points import jitter
 from formulasmooth._plots.fitted import ROW_ORDER
-from formulasmooth._results.projection import Projection
-from formulasmooth._results.regression import Regression
-from formulasmooth._smoothing import influence
+from formulasmooth._smoothing.influence import rstandard
 
-MOST_KERNELS = 7
-WHOLE_MATRIX = 1000  # rows; the heat map of a larger fit is a digest
-MATRIX_WORK = 12 * 10**6  # entries of S that are computed for it, unless that leaves too few rows to see
+MOST_KERNELS = 7  # one for each colour
+KERNEL_QUANTILES = (0.05, 0.5, 0.95)  # the default points show both boundaries and the interior
+MOST_IN_LEGEND = 3  # columns whose values name a point
+WHOLE_MATRIX = 1000  # with more rows, the heat map samples the rows of S and averages its columns
+MATRIX_WORK = 12 * 10**6  # the most entries of S to compute for it, which take about 100 MB
+FEWEST_ROWS = 12  # of S, whatever they cost; fewer would not show a band
 
 
-def _residuals(fit: Regression) -> diagnostics.Residuals:
-    rows = diagnostics.Residuals(
-        labels=fit._frame.rows.index,
-        fitted=fit.fitted.to_numpy(),
-        raw=fit._pearson,
-        standard=(standard := fit._rstandard),
-        standard_pearson=standard,
-        hat=fit._hat,
-        cooks=fit._cooks,
-        edf=fit.edf,
-        fitted_name=f"Fitted {response_name(fit)}",
-        raw_name="Weighted residuals" if fit._frame.weighted else "Residuals",
-        projection=isinstance(fit, Projection),
-    )
-    if not isinstance(fit, GlmFit):
-        return rows
-    return rows._replace(
-        fitted=fit._eta,
-        standard_pearson=influence.rstandard(fit._pearson, fit._hat, fit._hat, fit._scale),
-        fitted_name="Linear predictor",
-        raw_name="Pearson residuals",
-        glm=True,
+def _residuals(state: RegressionState) -> diagnostics.Residuals:
+    rows, glm = state.rows, not state.likelihood.least_squares
+    standard = state.rstandard(rows)
+    plain = "Weighted residuals" if state.frame.weighted else "Residuals"
+    return diagnostics.Residuals(
+        labels=rows.source.index,
+        fitted=rows.linear_predictor,
+        raw=rows.pearson,
+        standard=standard,
+        standard_pearson=rstandard(rows.pearson, rows.hat, rows.hat, state.scale) if glm else standard,
+        hat=rows.hat,
+        cooks=state.cooks_distance(rows),
+        edf=state.edf,
+        fitted_name="Linear predictor" if glm else f"Fitted {response_name(state)}",
+        raw_name="Pearson residuals" if glm else plain,
+        projection=state.method.unpenalised,
+        glm=glm,
     )
 
 
-def plot_diagnostics(fit: Regression, ax: Any) -> Any:
-    """R's four panels."""
-    axes, rows = panels(ax, len(diagnostics.PANELS)), _residuals(fit)
+def plot_diagnostics(state: RegressionState, ax: Any) -> Any:
+    """The four residual plots. R: ``plot.lm``."""
+    axes, rows = panels(ax, len(diagnostics.PANELS)), _residuals(state)
     for each, draw in zip(axes, diagnostics.PANELS.values(), strict=True):
         draw(each, rows)
     return axes
 
 
-def plot_panel(kind: str, fit: Regression, ax: Any) -> Any:
-    """One of the four."""
+def plot_panel(kind: str, state: RegressionState, ax: Any) -> Any:
+    """One of the four residual plots."""
     ax = single(ax)
-    diagnostics.PANELS[kind](ax, _residuals(fit))
+    diagnostics.PANELS[kind](ax, _residuals(state))
     return ax
 
 
 def _axis(columns: Columns, x: str | None) -> tuple[str | None, Scale, Vector]:
-    """The column along which to set the rows: the one named, or the only candidate, or else their order."""
+    """The x axis and each row's place on it: the named column, the only predictor, or the row number."""
     names = columns.chosen(x) or columns.continuous or columns.discrete
     if len(names) > 1 and x is not None:
         raise Error(f"x takes one column here, not {x!r}.")
     if len(names) != 1:
-        return None, ROW_ORDER, np.arange(1.0, columns.fit.nobs + 1)
+        return None, ROW_ORDER, np.arange(1.0, columns.state.n + 1)
     column = columns[names[0]]
     places = column.scale.place(column.values)
     return column.name, column.scale, places + jitter(len(places), 0.2) if column.discrete else places
 
 
-def plot_leverage(fit: Any, ax: Any, *, x: str | None = None) -> Any:
+def plot_leverage(state: RegressionState | ClassifierState, ax: Any, *, x: str | None = None) -> Any:
     """Hat values against the predictor, or against the rows' order if there are several."""
-    _, scale, places = _axis(Columns(fit), x)
+    _, scale, places = _axis(Columns(state), x)
     ax = single(ax)
-    diagnostics.hat_values(ax, scale, places, fit.hatvalues.to_numpy(), fit._frame.rows.index)
+    hat = state.rows.hat if isinstance(state, RegressionState) else state.rule.hat
+    assert hat is not None
+    diagnostics.hat_values(ax, scale, places, hat, state.frame.rows.index)
     return ax
 
 
@@ -94,7 +91,7 @@ def _order(columns: Columns) -> Positions:
     order = (
         np.argsort(columns[columns.continuous[0]].values)
         if columns.continuous
-        else np.arange(columns.fit.nobs)
+        else np.arange(columns.state.n)
     )
     return order[np.argsort(columns.groups(columns.discrete).codes[order], kind="stable")]
 
@@ -103,7 +100,7 @@ def _targets(columns: Columns, name: str | None, at: Any) -> pd.DataFrame:
     """The points whose weights to show. Columns that ``at`` leaves out are held at typical values."""
     if at is None:
         order = _order(columns)
-        rows = order[np.unique((np.array([0.05, 0.5, 0.95]) * len(order)).astype(np.intp))]
+        rows = order[np.unique((np.array(KERNEL_QUANTILES) * len(order)).astype(np.intp))]
         return columns.frame({each: columns[each].values[rows] for each in columns.needed}, len(rows))
     if not (isinstance(at, Mapping) or hasattr(at, "columns")):
         if name is None:
@@ -123,17 +120,17 @@ def _targets(columns: Columns, name: str | None, at: Any) -> pd.DataFrame:
     return columns.frame({}, len(table)).assign(**given)
 
 
-def plot_weights(fit: Regression, ax: Any, *, at: Any = None, x: str | None = None) -> Any:
+def plot_weights(state: RegressionState, ax: Any, *, at: Any = None, x: str | None = None) -> Any:
     """The equivalent kernel: the weight that the fit at a point gives to each row's response."""
-    columns = Columns(fit)
+    columns = Columns(state)
     name, scale, places = _axis(columns, x)
     targets = _targets(columns, name, at)
-    rows = fit._frame.design.evaluate(targets)
+    rows = state.design.evaluate(targets)
     if len(rows) < len(targets):
         raise Error(f"The formula has no value at some of the points in at={at!r}. Leave those out.")
-    weights = fit._smoother.matrix(fit._points(rows)[:])
-    read = fit._frame.design.evaluator(Table.of(targets)).column
-    shown = columns.predictors[:3]
+    weights = state.smoother.matrix(state.points(rows)[:])
+    read = state.design.evaluator(Table.of(targets)).column
+    shown = columns.predictors[:MOST_IN_LEGEND]
     labels = [
         ", ".join(
             label(targets[each].iloc[i])
@@ -143,7 +140,7 @@ def plot_weights(fit: Regression, ax: Any, *, at: Any = None, x: str | None = No
         )
         for i in range(len(targets))
     ]
-    heading = f"Fit at {', '.join(shown)}{', …' * (len(columns.predictors) > 3)}"
+    heading = f"Fit at {', '.join(shown)}{', …' * (len(columns.predictors) > MOST_IN_LEGEND)}"
     across: Any = [places] * len(targets)
     marks = scale.place(numbers(read(name))) if name and not columns[name].discrete else None
     if name is None and columns.continuous:
@@ -159,12 +156,12 @@ def plot_weights(fit: Regression, ax: Any, *, at: Any = None, x: str | None = No
     return ax
 
 
-def plot_matrix(fit: Regression, ax: Any) -> Any:
-    """S, with rows and columns in the predictors' order so that a local fit shows as a band."""
-    columns, n, smoother = Columns(fit), fit.nobs, fit._smoother
+def plot_matrix(state: RegressionState, ax: Any) -> Any:
+    """The smoother matrix S, with rows and columns in the predictors' order so that a band shows."""
+    columns, n, smoother = Columns(state), state.n, state.smoother
     order = _order(columns)
     cells = n if n <= WHOLE_MATRIX else HEAT_CELLS
-    count = min(cells, max(12, MATRIX_WORK // n))
+    count = min(cells, max(FEWEST_ROWS, MATRIX_WORK // n))
     rows = order[((np.arange(count) + 0.5) * n / count).astype(np.intp)]
     cell = np.empty(n, dtype=np.intp)
     cell[order] = np.arange(n) * cells // n

@@ -6,93 +6,79 @@ curve. A factor that shares a term with the column gets a curve for each level.
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Positions
 from formulasmooth._base.errors import Error, one_of
-from formulasmooth._models.gam.result import AdditiveFit
-from formulasmooth._models.glm.result import GlmFit
+from formulasmooth._likelihood.links import Link
 from formulasmooth._plots.columns import Columns, on_a_grid
 from formulasmooth._plots.drawing.canvas import GUIDE, Scale, drawn_on, note, panels
 from formulasmooth._plots.drawing.curves import Cloud, coloured, curves
 from formulasmooth._plots.response import Response, along, band_of, trace
-from formulasmooth._results.basis import BasisFit
-from formulasmooth._results.prediction import in_place
-from formulasmooth._results.regression import Regression
+from formulasmooth._state.coefficients import BasisTerm
+from formulasmooth._state.source import in_place
 
-MOST_PANELS = 12
-
-
-class PlottedTerm(NamedTuple):
-    """A term: its name, the data columns that it reads, and its columns in the basis."""
-
-    name: str
-    reads: frozenset[str]
-    columns: slice
+MOST_PANELS = 12  # more would be too small to read
+LONGEST_NAME = 26  # characters of term names that fit beside a small panel
 
 
-def _parts(fit: Regression, columns: Columns) -> list[PlottedTerm]:
-    design = fit._frame.design
-    if not isinstance(fit, BasisFit):  # a local fit is one term in everything
-        return [PlottedTerm("", frozenset(columns.predictors), slice(0))]
-    reads = {part.name: part.reads for part in design.parsed.variables}
-
-    def part(name: str, variables: Any, own: slice) -> PlottedTerm:
-        found = frozenset(column for variable in variables if variable for column in reads[variable])
-        return PlottedTerm(name, found.intersection(columns.predictors), own)
-
-    smooths = fit._curves.items() if isinstance(fit, AdditiveFit) else ()
-    return [part(term.name, term.variables, term.columns) for term in design.terms] + [
-        part(label.smooth.name, (label.smooth.variable, label.smooth.by), curve.columns)
-        for label, curve in smooths
+def _terms(state: RegressionState, columns: Columns) -> list[BasisTerm]:
+    """The terms, each with the data columns that it reads in place of its variables."""
+    if state.coefficients is None:  # a local fit is one term in all the predictors
+        return [BasisTerm("", frozenset(columns.predictors), slice(0))]
+    reads = {part.name: set(part.reads) & set(columns.predictors) for part in state.design.parsed.variables}
+    return [
+        term._replace(variables=frozenset(column for name in term.variables for column in reads[name]))
+        for term in state.coefficients.terms(state.design)
     ]
 
 
-def _partners(columns: Columns, parts: Sequence[PlottedTerm], name: str) -> list[str]:
+def _partners(columns: Columns, terms: Sequence[BasisTerm], name: str) -> list[str]:
     """The other columns that share a term with this one."""
-    shared = {other for part in parts if name in part.reads for other in part.reads}
+    shared = {other for term in terms if name in term.variables for other in term.variables}
     return [other for other in columns.predictors if other in shared - {name}]
 
 
-def _default_panels(columns: Columns, parts: Sequence[PlottedTerm]) -> list[str]:
+def _default_panels(columns: Columns, terms: Sequence[BasisTerm]) -> list[str]:
     """Every numeric column, and each factor that no earlier panel shows as its groups."""
     names = list(columns.continuous)
     for name in columns.discrete:
-        if not set(_partners(columns, parts, name)) & set(names):
+        if not set(_partners(columns, terms, name)) & set(names):
             names.append(name)
     return [name for name in columns.predictors if name in names]
 
 
-def _effect(fit: BasisFit, own: Positions, band: Mapping[str, Any], new: pd.DataFrame) -> Matrix:
-    """The sum of some basis columns' contributions, about its mean in the data, with its interval."""
-    design, smoother = fit._frame.design, fit._smoother
+def _effect(state: RegressionState, own: Positions, band: Mapping[str, Any], new: pd.DataFrame) -> Matrix:
+    """The centred contribution of some basis columns at m rows: shape (1, m), or (3, m) with a band."""
+    assert state.coefficients
+    design, smoother = state.design, state.basis_smoother
     rows = design.evaluate(new)
-    basis = fit._points(rows)[:][:, own]
+    basis = state.points(rows)[:][:, own]
     if design.intercept and len(smoother.factor.x):  # complete separation leaves no rows to average
         first = smoother.factor.about(0).x[0]  # the intercept's row of R holds the columns' weighted means
         basis = basis - np.where(own < len(design.column_names), first[own] / first[0], 0)  # smooths sum to 0
-    estimates = (fit._working if isinstance(fit, AdditiveFit) else fit._estimates)[own]
+    estimates = state.coefficients.basis_estimates[own]
     effect = basis @ np.nan_to_num(estimates, posinf=np.nan, neginf=np.nan)
     if not band:
         return in_place(rows, effect)[None]
-    root = smoother.covariance_root(fit._robust_noise()) if band["robust"] else fit._classical_root()
-    half = fit._quantile(band["level"]) * np.linalg.norm(basis @ root[own], axis=1)
+    root = state.covariance_root("robust" if band["robust"] else state.variance)
+    half = state.t_quantile(band["level"]) * np.linalg.norm(basis @ root[own], axis=1)
     return in_place(rows, np.column_stack([effect, effect - half, effect + half])).T
 
 
-def _axis_name(fit: Regression, name: str, parts: Sequence[PlottedTerm], response: Response) -> str:
-    if isinstance(fit, AdditiveFit) and len(parts) == 1 and parts[0].name in fit.term_edf:
-        return f"{parts[0].name}, edf {fit.term_edf[parts[0].name]:.2f}"
-    terms = " + ".join(dict.fromkeys(part.name for part in parts))
-    scale = f" ({fit.link} scale)" if isinstance(fit, GlmFit) and fit.link != "identity" else ""
-    return f"Partial for {terms if len(terms + scale) <= 26 else name}{scale}"
+def _axis_name(link: Link, name: str, terms: Sequence[BasisTerm]) -> str:
+    if len(terms) == 1 and terms[0].smooth:
+        return f"{terms[0].name}, edf {terms[0].edf:.2f}"
+    names = " + ".join(dict.fromkeys(term.smooth or term.name for term in terms))
+    scale = "" if link.additive else f" ({link.name} scale)"
+    return f"Partial for {names if len(names + scale) <= LONGEST_NAME else name}{scale}"
 
 
 def plot_terms(
-    fit: Regression,
+    state: RegressionState,
     ax: Any,
     *,
     x: str | Sequence[str] | None = None,
@@ -104,27 +90,30 @@ def plot_terms(
     color: Any = None,
 ) -> Any:
     """A model with coefficients shows its centred terms, and a local fit a slice through each predictor."""
-    columns = Columns(fit, at)
-    parts, response = _parts(fit, columns), Response(fit, columns)
-    band, band_note = band_of(fit, interval, level, robust)
-    if isinstance(fit, BasisFit) and interval not in (None, "confidence"):
+    columns = Columns(state, at)
+    terms, response = _terms(state, columns), Response(columns)
+    band, band_note = band_of(state, interval, level, robust)
+    if state.coefficients and interval not in (None, "confidence"):
         raise Error(
             f'A term takes interval="confidence" or None, not {interval!r}. '
             'For the whole fit along one column, pass x= to plot("fit").'
         )
     one_of("robust", robust, (False, True))
-    wanted = columns.chosen(x) or _default_panels(columns, parts)
+    wanted = columns.chosen(x) or _default_panels(columns, terms)
     if not wanted:
-        raise Error(f'{fit.formula!r} has no term left to draw. Use plot("fit").')
+        raise Error(f'{state.call.formula!r} has no term left to draw. Use plot("fit").')
     names = wanted if x is not None or np.size(ax) >= len(wanted) else wanted[:MOST_PANELS]
     axes, rows = panels(ax, len(names)), columns.shown()
     for each, name in zip(axes, names, strict=True):
-        partners = _partners(columns, parts, name)
+        partners = _partners(columns, terms, name)
         groups = columns.groups([other for other in partners if other in columns.discrete])
-        if isinstance(fit, BasisFit):
-            own = [part for part in parts if name in part.reads or part.reads <= groups.values.keys()]
-            basis = np.r_[tuple(part.columns for part in own)]
-            evaluate, y = partial(_effect, fit, basis, band), Scale(_axis_name(fit, name, own, response))
+        if state.coefficients:
+            own = [term for term in terms if name in term.variables or term.variables <= groups.values.keys()]
+            basis = np.r_[tuple(term.columns for term in own)]
+            evaluate, y = (
+                partial(_effect, state, basis, band),
+                Scale(_axis_name(state.family.link, name, own)),
+            )
             each.axhline(0, **GUIDE)
         else:
             evaluate, y = partial(response.at, band=band), response.scale
@@ -132,7 +121,7 @@ def plot_terms(
             fits, left_out = trace(columns, name, groups, evaluate)
         column, cloud = columns[name], None
         if points:
-            partial_residuals = along(fits, groups, column.values) + fit._residuals
+            partial_residuals = along(fits, groups, column.values) + state.rows.working_residuals
             cloud = Cloud(
                 column.values[rows], partial_residuals[rows], groups.codes[rows], columns.weights(rows)
             )

@@ -1,4 +1,4 @@
-"""The known truth of a simulation, drawn broad and pale behind the fits."""
+"""The true mean or boundary of a simulation, drawn behind the fits."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,6 +10,7 @@ from matplotlib.colors import to_rgba
 
 from formulasmooth._base.arrays import Matrix
 from formulasmooth._base.errors import Error, listing
+from formulasmooth._plots.classes import MOST_STEPS
 from formulasmooth._plots.columns import Columns
 from formulasmooth._plots.drawing import maps
 from formulasmooth._plots.drawing.canvas import Look
@@ -18,7 +19,7 @@ from formulasmooth._plots.fitted import fitted_curves
 from formulasmooth._plots.response import Response
 
 Truth = Callable[[pd.DataFrame], Any]
-WIDTH, ALPHA, STEPS = 4.5, 0.3, 200
+WIDTH, ALPHA = 4.5, 0.3  # broad and pale, so that a fit stays visible on top of the truth
 
 
 def _evaluated(truth: Truth, new: pd.DataFrame, shapes: Sequence[tuple[int, ...]], wanted: str) -> Matrix:
@@ -60,14 +61,14 @@ def true_curves(
         )
 
 
-def true_boundaries(ax: Axes, truth: Truth, columns: Columns, names: Sequence[str]) -> None:
-    """Where the class that is truly likeliest changes, in the plane of two columns."""
-    grid, new = Facets(columns, names, ax, follow=True).plane(0, STEPS)
-    count = len(columns.fit.classes)
+def true_boundaries(ax: Axes, truth: Truth, columns: Columns[ClassifierState], names: Sequence[str]) -> None:
+    """The Bayes decision boundaries in the plane of two columns."""
+    grid, new = Facets(columns, names, ax, follow=True).plane(0, MOST_STEPS)
+    count = len(columns.state.labels.classes)
     shapes = [(len(new), count), *[(len(new),)] * (count == 2)]
     given = _evaluated(truth, new, shapes, f"the probabilities of the {count} classes")
     probabilities = np.column_stack([1 - given, given]) if given.ndim == 1 else given
     u, v = (columns[name].scale for name in names)
     look = Look(to_rgba("black", ALPHA))
-    maps.boundaries(ax, u, v, grid, probabilities.reshape(STEPS, STEPS, count), look, WIDTH)
+    maps.boundaries(ax, u, v, grid, probabilities.reshape(MOST_STEPS, MOST_STEPS, count), look, WIDTH)
     ax.plot([], [], color=look.colour, linewidth=WIDTH, label="Bayes boundary")

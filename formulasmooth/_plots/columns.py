@@ -15,8 +15,10 @@ from formulasmooth._formula.labels import label
 from formulasmooth._formula.language.formula import Expression
 from formulasmooth._formula.values import Factor, Times, numbers
 from formulasmooth._plots.drawing.canvas import Scale, finite_range
-from formulasmooth._plots.drawing.points import spread_out
+from formulasmooth._plots.drawing.points import evenly_spaced
 from formulasmooth._report.numbers import number
+from formulasmooth._state.fit import FitState
+from formulasmooth._state.regression import RegressionState
 
 S = TypeVar("S", bound=FitState, covariant=True)
 STEPS = 200  # evenly spaced points on a curve; as many again are placed at quantiles of the data
@@ -84,8 +86,8 @@ class Column:
         if self.discrete or not len(seen):
             return seen
         if self._only_seen or len(seen) == 1:
-            return seen[spread_out(len(seen), steps * MOST_STEPS // STEPS)]
-        return np.union1d(seen[spread_out(len(seen), steps)], np.linspace(seen[0], seen[-1], steps))
+            return seen[evenly_spaced(len(seen), steps * MOST_STEPS // STEPS)]
+        return np.union1d(seen[evenly_spaced(len(seen), steps)], np.linspace(seen[0], seen[-1], steps))
 
     def even_grid(self, steps: int) -> tuple[Vector, Vector]:
         """Evenly spaced places a little past the data, and for each the value to evaluate there."""
@@ -135,7 +137,7 @@ class Groups(NamedTuple):
 
 
 class Columns(Generic[S]):
-    """A fit's predictors as data columns, with ``at`` holding some of them at values of the user's choice."""
+    """A fit's predictors as data columns, of which ``at`` holds some at given values."""
 
     def __init__(self, state: S, at: Mapping[str, Any] | None = None) -> None:
         design = state.design

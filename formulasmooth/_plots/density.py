@@ -12,7 +12,7 @@ from formulasmooth._plots.drawing.canvas import GREY, Look, Scale, legend, looks
 from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured
 from formulasmooth._plots.drawing.densities import density_contours, density_curve
 from formulasmooth._plots.drawing.maps import Grid, surface_3d
-from formulasmooth._plots.drawing.points import rug, scatter, spread_out
+from formulasmooth._plots.drawing.points import evenly_spaced, rug, scatter
 from formulasmooth._report.numbers import number
 from formulasmooth._state.density import DensityState
 
@@ -43,7 +43,7 @@ def _curve(state: DensityState, label: str | None) -> Curve:
     # With a long tail, even steps alone would pass over the peak and the bumps of lone rows.
     x, even = state.x[:, 0], _grid(state, 0, STEPS)
     if even[1] - even[0] > state.bandwidths[0] / 2:
-        rows = x[spread_out(len(x), STEPS // 2)]
+        rows = x[evenly_spaced(len(x), STEPS // 2)]
         around = np.add.outer(rows, state.bandwidths[0] * np.array([-3, -1, 0, 1, 3]))
         even = np.union1d(even, around.clip(even[0], even[-1]))
     return Curve(label, even, state.density(even[:, None]))
@@ -91,7 +91,8 @@ def plot_density(
         _rows(state, ax, look.colour if label else GREY)
     if label is None:
         note(
-            ax, f"{state.kernel.name.title()} kernel, bandwidth {' and '.join(map(number, fit.bandwidths))}."
+            ax,
+            f"{state.kernel.name.title()} kernel, bandwidth {' and '.join(map(number, state.bandwidths))}.",
         )
     return ax
 

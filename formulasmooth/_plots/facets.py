@@ -12,7 +12,7 @@ from formulasmooth._base.errors import Error, listing
 from formulasmooth._plots.columns import Columns, on_a_grid
 from formulasmooth._plots.drawing import maps
 from formulasmooth._plots.drawing.canvas import note, panels, title
-from formulasmooth._plots.drawing.points import spread_out
+from formulasmooth._plots.drawing.points import evenly_spaced
 
 MOST_FACETS = 9  # more panels would be too small to read
 TREND_ROWS = 20_000  # a sample of this size fixes a linear trend well enough to draw
@@ -52,7 +52,7 @@ class Facets:
     def _trends(self, varied: Mapping[str, Vector]) -> dict[str, Vector]:
         if not self.following:
             return {}
-        rows = spread_out(self.columns.state.n, TREND_ROWS)
+        rows = evenly_spaced(self.columns.state.n, TREND_ROWS)
         x, y = (
             pd.DataFrame({name: self.columns[name].values[rows] for name in part})
             for part in (varied, self.following)

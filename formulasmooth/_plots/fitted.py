@@ -24,6 +24,7 @@ from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, curves
 from formulasmooth._plots.facets import Facets
 from formulasmooth._plots.response import Response, band_of, trace
 from formulasmooth._plots.terms import plot_terms
+from formulasmooth._state.regression import RegressionState
 
 ROW_ORDER = Scale("Row")
 SURFACE_STEPS = 60  # along each axis; contours interpolate, so a coarse grid looks smooth

@@ -15,6 +15,10 @@ from formulasmooth._plots.drawing.diagnostics import PANELS
 from formulasmooth._plots.fitted import plot_fit
 from formulasmooth._plots.terms import plot_terms
 from formulasmooth._plots.tuning import plot_path, plot_tuning
+from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._state.density import DensityState
+from formulasmooth._state.fit import FitState
+from formulasmooth._state.regression import RegressionState
 
 WITHOUT_ROWS = ("path", "tuning")  # the kinds that can be drawn when the rows are not in memory
 

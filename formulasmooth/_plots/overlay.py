@@ -29,6 +29,10 @@ from formulasmooth._plots.facets import Facets
 from formulasmooth._plots.fitted import Traced, fitted_curves
 from formulasmooth._plots.response import Response, band_of
 from formulasmooth._plots.truth import Truth, true_boundaries, true_curves
+from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._state.density import DensityState
+from formulasmooth._state.fit import FitState
+from formulasmooth._state.regression import RegressionState
 
 BOUNDARIES = (COLOURS[-1], *COLOURS[3:-1])  # the first few colours go to the classes
 

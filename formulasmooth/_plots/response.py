@@ -13,6 +13,7 @@ from formulasmooth._plots.columns import MOST_STEPS, STEPS, Columns, Groups, res
 from formulasmooth._plots.drawing.canvas import COLOURS, Scale
 from formulasmooth._plots.drawing.curves import Curve
 from formulasmooth._state.prediction import predict
+from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import in_place
 
 MOST_CURVES = 100  # more would hide one another

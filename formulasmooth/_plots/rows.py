@@ -20,6 +20,8 @@ from formulasmooth._plots.drawing.maps import HEAT_CELLS, heat_map
 from formulasmooth._plots.drawing.points import jitter
 from formulasmooth._plots.fitted import ROW_ORDER
 from formulasmooth._smoothing.influence import rstandard
+from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._state.regression import RegressionState
 
 MOST_KERNELS = 7  # one for each colour
 KERNEL_QUANTILES = (0.05, 0.5, 0.95)  # the default points show both boundaries and the interior

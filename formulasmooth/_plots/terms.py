@@ -19,6 +19,7 @@ from formulasmooth._plots.drawing.canvas import GUIDE, Scale, drawn_on, note, pa
 from formulasmooth._plots.drawing.curves import Cloud, coloured, curves
 from formulasmooth._plots.response import Response, along, band_of, trace
 from formulasmooth._state.coefficients import BasisTerm
+from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import in_place
 
 MOST_PANELS = 12  # more would be too small to read
@@ -110,10 +111,8 @@ def plot_terms(
         if state.coefficients:
             own = [term for term in terms if name in term.variables or term.variables <= groups.values.keys()]
             basis = np.r_[tuple(term.columns for term in own)]
-            evaluate, y = (
-                partial(_effect, state, basis, band),
-                Scale(_axis_name(state.family.link, name, own)),
-            )
+            evaluate = partial(_effect, state, basis, band)
+            y = Scale(_axis_name(state.family.link, name, own))
             each.axhline(0, **GUIDE)
         else:
             evaluate, y = partial(response.at, band=band), response.scale

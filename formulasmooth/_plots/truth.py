@@ -17,6 +17,7 @@ from formulasmooth._plots.drawing.canvas import Look
 from formulasmooth._plots.facets import Facets
 from formulasmooth._plots.fitted import fitted_curves
 from formulasmooth._plots.response import Response
+from formulasmooth._state.classifier import ClassifierState
 
 Truth = Callable[[pd.DataFrame], Any]
 WIDTH, ALPHA = 4.5, 0.3  # broad and pale, so that a fit stays visible on top of the truth

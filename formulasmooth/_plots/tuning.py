@@ -9,6 +9,8 @@ from formulasmooth._base.errors import Error
 from formulasmooth._plots.drawing import paths
 from formulasmooth._plots.drawing.canvas import legend, single
 from formulasmooth._report.numbers import number
+from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._state.regression import RegressionState
 
 CRITERIA = {"auto": "automatic", "loocv": "leave-one-out", "gcv": "GCV"}
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from formulasmooth._base.errors import Error
-from formulasmooth._results.regression import Regression
+from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
 
 if TYPE_CHECKING:
@@ -36,9 +36,9 @@ def explore(fit: Any, *, ax: Any = None) -> "Explorer":
     (50, ['speed', 'dist'])
     """
     require_fits("explore", [fit])
-    if not isinstance(fit, Regression):
+    if not isinstance(fit._state, RegressionState):
         raise Error(
-            f"explore takes a regression, not the result of {fit._call.function.__name__}. Use fit.plot()."
+            f"explore takes a regression, not the result of {fit._state.call.function.__name__}. Use fit.plot()."
         )
     from formulasmooth._tools.explorer import Explorer
 

@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix
 from formulasmooth._base.errors import Error, FitWarning, listing
 from formulasmooth._formula.language.tokens import quote
 from formulasmooth._formula.values import Times
-from formulasmooth._models.gam.result import AdditiveFit
 from formulasmooth._plots.columns import Columns, response_name
 from formulasmooth._plots.drawing import editor
 from formulasmooth._plots.drawing.curves import Cloud
@@ -18,12 +16,11 @@ from formulasmooth._plots.drawing.handles import connect
 from formulasmooth._plots.fitted import fitted_curves
 from formulasmooth._plots.response import Response, band_of
 from formulasmooth._report.numbers import number
-from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.regression import Regression
-from formulasmooth._results.tuned import tuning_value
+from formulasmooth._state.regression import RegressionState
 
-MOST_ROWS = 2000
-MOST_COEFFICIENTS = 10
+MOST_ROWS = 2000  # with more, a refit is too slow to follow the mouse
+MOST_COEFFICIENTS = 10  # there is room for this many beside the plot
 
 
 class Explorer:
@@ -38,10 +35,11 @@ class Explorer:
     """
 
     def __init__(self, fit: Regression, ax: Any) -> None:
-        columns, frame = Columns(fit), fit._frame
-        _require_editable(fit, columns)
-        self._x, self._y = columns[columns.continuous[0]], response_name(fit)
-        response, rows = Response(fit, columns), frame.rows
+        state = fit._state
+        frame, columns = state.source.collect().frame, Columns(state)
+        _require_editable(state, columns)
+        self._x, self._y = columns[columns.continuous[0]], response_name(state)
+        response, rows = Response(columns), frame.rows
         data = columns.table.select(columns.needed).to_pandas()
         self._data = (data if rows.kept is None else data.iloc[rows.kept]).copy()
         self._data[self._x.name] = self._x.raw(self._x.values)
@@ -51,7 +49,7 @@ class Explorer:
         self._changes: dict[str, Any] = {} if plain else {"formula": f"{quote(self._y)} ~ ."}
         self._weights = None
         if frame.weighted:
-            self._weights = fit._call.weights if isinstance(fit._call.weights, str) else "(weights)"
+            self._weights = state.call.weights if isinstance(state.call.weights, str) else "(weights)"
             if self._weights not in self._data:
                 self._data[self._weights] = frame.weights
         self._original = self.fit = fit
@@ -59,7 +57,7 @@ class Explorer:
         self._editor = editor.Editor(ax, self._x.scale, self._scale)
         self.ax, self.hat_ax = self._editor.ax, self._editor.hat_ax
         self._show(None, "")
-        connect(self.ax, self)
+        connect(self.ax, lambda: self._editor.places, self._move, self._add, self._remove)
 
     @property
     def data(self) -> pd.DataFrame:
@@ -73,20 +71,11 @@ class Explorer:
             else values
         )
 
-    def _places(self) -> Matrix:
-        return self._editor.places
-
     def _put(self, data: pd.DataFrame, row: int, x: float, y: float) -> bool:
-        """Refit with this row at a place on the plot, as far as the family allows a response there."""
+        """Refit with this row moved to (x, y), or to the nearest response that the family allows."""
         x, y = x - self._x.scale.place(0.0), y - self._scale.place(0.0)
-        family = getattr(self.fit, "family", None)
-        if family == "binomial":
-            y = float(y > 0.5) if self._binary else min(max(y, 0.0), 1.0)
-            if self._weights and not self._binary:
-                trials = data[self._weights].iloc[row]
-                y = round(y * trials) / trials
-        elif family == "poisson":
-            y = float(max(round(y), 0))
+        trials = 1 if self._binary else data[self._weights].iloc[row] if self._weights else None
+        y = self.fit._state.family.nearest_response(y, trials)
         for name, value in ((self._x.name, self._x.raw([x])[0]), (self._y, self._raw_response([y])[0])):
             data.iloc[row, data.columns.get_loc(name)] = value
         return self._refit(data, row)
@@ -95,7 +84,7 @@ class Explorer:
         self._put(self.data, row, x, y)
 
     def _add(self, like: int, x: float, y: float) -> int | None:
-        """The new row has the levels and the weight of the nearest one."""
+        """Add a row with the levels and the weight of row ``like``. Give its position, or None if refused."""
         index = self._data.index
         label = index.max() + 1 if pd.api.types.is_integer_dtype(index) else f"new {len(index) + 1}"
         data = pd.concat([self._data, self._data.iloc[[like]].set_axis([label])])
@@ -121,39 +110,40 @@ class Explorer:
         return True
 
     def _show(self, row: int | None, message: str) -> None:
-        fit, columns = self.fit, Columns(self.fit)
-        response = Response(fit, columns)
-        band, _ = band_of(fit, "confidence", 0.95, False)
+        state = self.fit._state
+        response = Response(columns := Columns(state))
+        band, _ = band_of(state, "confidence", 0.95, False)
         traced = fitted_curves(columns, [self._x.name], lambda new: response.at(new, band))
         cloud = Cloud(traced.x, response.values, traced.groups.codes, columns.weights())
-        self._editor.draw(traced.fits, cloud, traced.groups.heading, fit._hat, row, self._numbers(row))
+        self._editor.draw(traced.fits, cloud, traced.groups.heading, state.rows.hat, row, self._numbers(row))
         self._editor.say(message)
 
     def _numbers(self, row: int | None) -> list[tuple[str, str]]:
-        fit, numbers = self.fit, []
-        if isinstance(fit, BasisFit) and not isinstance(fit, AdditiveFit):
-            numbers += list(fit.coef.items())[:MOST_COEFFICIENTS]
-        if tuned := getattr(fit, "_tuned", None):
-            numbers.append((tuned.argument, tuning_value(tuned, ())))
-        numbers += [("edf", fit.edf), ("sigma", fit.sigma)]
+        state, numbers = self.fit._state, list[tuple[str, Any]]()
+        if (coefficients := state.coefficients) and not coefficients.smooths:
+            numbers += list(zip(coefficients.names, coefficients.estimates, strict=True))[:MOST_COEFFICIENTS]
+        if state.tuning:
+            numbers.append((state.tuning.argument, np.ravel(state.tuning.value)[0]))
+        numbers += [("edf", state.edf), ("sigma", state.sigma)]
         if row is not None:
-            numbers += [("this row's hat value", fit._hat[row]), ("its Cook's distance", fit._cooks[row])]
+            hat, cooks = state.rows.hat, state.cooks_distance(state.rows)
+            numbers += [("this row's hat value", hat[row]), ("its Cook's distance", cooks[row])]
         return [(name, number(float(value))) for name, value in numbers]
 
 
-def _require_editable(fit: Regression, columns: Columns) -> None:
+def _require_editable(state: RegressionState, columns: Columns) -> None:
     if len(columns.continuous) != 1:
         raise Error(
-            f"explore needs exactly one numeric predictor column, and {fit.formula!r} has "
+            f"explore needs exactly one numeric predictor column, and {state.call.formula!r} has "
             f"{listing(columns.continuous) or 'none'}. Factors may go with it."
         )
-    if len(columns.needed) > len(columns.predictors) or fit._frame.y.ndim != 1:
+    if len(columns.needed) > len(columns.predictors) or state.frame.y.ndim != 1:
         raise Error(
-            f"A point on the plot cannot stand for a row of {fit.formula!r}, which has an offset or two "
+            f"A point on the plot cannot stand for a row of {state.call.formula!r}, which has an offset or two "
             "response columns. Explore the response less its offset, or proportions with weights=."
         )
-    if fit.nobs > MOST_ROWS:
+    if state.n > MOST_ROWS:
         raise Error(
             f"explore refits at every move of the mouse, so it takes at most {MOST_ROWS:,} rows, not "
-            f"{fit.nobs:,}. Use fit.update(data=data.sample(200))."
+            f"{state.n:,}. Use fit.update(data=data.sample(200))."
         )

@@ -87,4 +87,4 @@ def overlay(
     names = keywords if labels is None else [str(label) for label in labels]
     if sweeps:
         return draw_sweeps(fits, names, ax)
-    return draw(fits, names, ax, x, at, interval, level, points, truth)
+    return draw([fit._state for fit in fits], names, ax, x, at, interval, level, points, truth)

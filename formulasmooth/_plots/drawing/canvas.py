@@ -23,13 +23,14 @@ DASHES = ("-", "--", "-.", ":", (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (8, 2)), (0, 
 GREY = "#595959"
 GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": ":"}
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
-MOST_TICKS = 50
-MOST_NAMED = 21  # groups in a legend
+MOST_TICKS = 50  # more labels of levels would overlap, even when rotated
+MOST_NAMED = 21  # groups in a legend: three rounds of the colours
+TICK_LETTERS, NOTE_LETTERS = 13, 19  # how many characters fit in an inch of tick labels and of footnote
 _UNNAMED = re.compile(r"_child\d+|_nolegend_|")
 
 
 class Scale(NamedTuple):
-    """What runs along one axis. Levels stand at 0, 1, 2..., and dates are days since 1970."""
+    """The variable on one axis. Levels stand at 0, 1, 2..., and dates are days since 1970."""
 
     name: str
     levels: Sequence[str] | None = None
@@ -42,7 +43,7 @@ class Scale(NamedTuple):
 
 
 class Look(NamedTuple):
-    """How one group is drawn. Shape and dashes repeat what the colour says."""
+    """How one group is drawn. The marker and dashes tell groups apart without colour."""
 
     colour: Any
     marker: str = "o"
@@ -112,7 +113,7 @@ def name_axes(ax: Axes, x: Scale, y: Scale) -> None:
             shown = range(0, len(scale.levels), math.ceil(len(scale.levels) / MOST_TICKS))
             labels = [scale.levels[i] for i in shown]
             inches = ax.bbox.width / ax.figure.dpi
-            crowded = axis is ax.xaxis and len(labels) * (1 + max(map(len, labels))) > 13 * inches
+            crowded = axis is ax.xaxis and len(labels) * (1 + max(map(len, labels))) > TICK_LETTERS * inches
             axis.set_ticks(shown, labels, **LITERAL)
             if crowded:
                 axis.set_tick_params(labelrotation=90, labelsize="small" if len(labels) < 15 else "x-small")
@@ -123,7 +124,7 @@ def title(ax: Axes, text: str) -> None:
 
 
 def legend(ax: Axes, heading: str | None = None, outside: bool = False) -> None:
-    """A legend of all that has a label, including labels that start with an underscore."""
+    """A legend of every labelled artist, including labels that start with an underscore."""
     artists = [*ax.lines, *ax.collections, *ax.patches]
     named = [artist for artist in artists if not _UNNAMED.fullmatch(str(artist.get_label() or ""))]
     if not named:
@@ -149,7 +150,7 @@ def note(ax: Axes, text: str) -> None:
     footnote = found[0] if found else ax.annotate("", (0.5, 0), gid="note", **below, **style)
     so_far = footnote.get_text().replace("\n", " ")
     if text not in so_far:
-        width = max(30, int(19 * ax.bbox.width / ax.figure.dpi))
+        width = max(30, int(NOTE_LETTERS * ax.bbox.width / ax.figure.dpi))
         footnote.set_text(textwrap.fill(f"{so_far} {text}".strip(), width, break_on_hyphens=False))
 
 

@@ -21,6 +21,8 @@ from formulasmooth._plots.drawing.canvas import (
 )
 from formulasmooth._plots.drawing.points import MOST_POINTS, PLAIN, jitter, scatter
 
+MOST_OVERSHOOT = 2  # in ranges of the data; the rows then keep at least a fifth of the axis
+
 
 class Curve(NamedTuple):
     """One group's fit along the x axis, and its band if it has one."""
@@ -84,7 +86,7 @@ def curves(
     styles: Sequence[Look] | None = None,
     marks: Sequence[Look] | None = None,
 ) -> None:
-    """Draw the fits over the rows, whose groups look like their curves unless they have ``marks``."""
+    """Draw the fits over the rows. Each group of rows has its curve's look, unless ``marks`` is given."""
     styles = styles or coloured(ax, len(fits))
     # At a level, the groups stand side by side.
     slot = 0.0 if x.levels is None else 0.7 / len(fits)
@@ -121,9 +123,9 @@ def curves(
 
 
 def _keep_rows_in_view(ax: Axes, y: Vector) -> None:
-    """A curve or band that runs wild in a gap must not flatten the data."""
+    """Limit the y axis, so that extreme values of a curve or band in a gap do not flatten the data."""
     low, high = finite_range(y)
     bottom, top = ax.get_ylim()
-    reach = 2 * (high - low)
+    reach = MOST_OVERSHOOT * (high - low)
     if ax.get_autoscaley_on() and (bottom < low - reach or top > high + reach):
         ax.set_ylim(max(bottom, low - reach), min(top, high + reach), auto=None)

@@ -9,13 +9,17 @@ from scipy.special import ndtri
 
 from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._plots.drawing.canvas import COLOURS, GREY, GUIDE, Scale, legend, name_axes, note, title
-from formulasmooth._plots.drawing.points import MOST_POINTS, label_rows, scatter, spread_out
+from formulasmooth._plots.drawing.points import MOST_POINTS, evenly_spaced, label_rows, scatter
 from formulasmooth._report.leverage import largest
 from formulasmooth._report.numbers import counted
 
-TREND_BINS = 200
-TAIL = 1000  # of a large Q-Q plot, the rows at each end that are all drawn
-COOKS_CONTOURS = (0.5, 1.0)
+TREND_BINS = 200  # the means of this many bins give the same trend, to the eye, as all the rows
+FEW_VALUES = 6  # with no more distinct x than this, the trend joins their means
+SAME_X = 1e-9  # fitted values closer than this share of their range differ only by rounding
+SAME_HAT = 1e-10  # a hat value within this relative distance of the cut-off passes it only by rounding
+TAIL = 1000  # a large Q-Q plot draws this many rows in full at each end, where departures show
+MOST_STEMS = 500  # more stems would merge into a block
+COOKS_CONTOURS = (0.5, 1.0)  # as in R
 
 
 class Residuals(NamedTuple):
@@ -23,7 +27,7 @@ class Residuals(NamedTuple):
 
     labels: Any
     fitted: Vector
-    raw: Vector  # times the root of the weight
+    raw: Vector  # Pearson residuals: for least squares, each residual times the root of its weight
     standard: Vector
     standard_pearson: Vector
     hat: Vector
@@ -31,25 +35,24 @@ class Residuals(NamedTuple):
     edf: float
     fitted_name: str
     raw_name: str
-    projection: bool  # otherwise a residual's variance is near 1 - h but not equal, and so are the contours
+    projection: bool  # if not, a residual's variance is only about 1 - h, and Cook's contours are approximate
     glm: bool = False
 
 
 def trend(x: Vector, y: Vector, robust: bool) -> tuple[Vector, Vector]:
-    """R's ``lowess``. Many rows are first averaged in bins of equal count, and so are rows at a few x."""
+    """R's ``lowess``. Large data are first averaged in bins, and a few distinct x give their means."""
     from statsmodels.nonparametric.smoothers_lowess import lowess
 
     known = np.isfinite(x) & np.isfinite(y)
     x, y = x[known], y[known]
     if len(x) < 3:
         return x[:0], y[:0]
-    # Fitted values that are equal in theory differ by rounding, which must not tell them apart.
-    unit = 1e-9 * (np.ptp(x) or 1.0)
+    unit = SAME_X * (np.ptp(x) or 1.0)
     ranked = np.sort(x)
     distinct = ranked[np.diff(ranked, prepend=-np.inf) > unit]
-    few = len(distinct) <= 6
+    few = len(distinct) <= FEW_VALUES
     if few or len(x) > MOST_POINTS:
-        edges = distinct if few else ranked[spread_out(len(x), TREND_BINS + 1)[:-1]]
+        edges = distinct if few else ranked[evenly_spaced(len(x), TREND_BINS + 1)[:-1]]
         bins = np.searchsorted(edges - unit, x, side="right") - 1
         counts = np.bincount(bins)
         x, y = (np.bincount(bins, values)[counts > 0] / counts[counts > 0] for values in (x, y))
@@ -103,7 +106,7 @@ def quantiles(ax: Axes, rows: Residuals) -> None:
 
     ranks = np.arange(n)
     if n > MOST_POINTS:
-        ranks = np.unique(np.r_[:TAIL, spread_out(n, MOST_POINTS - 2 * TAIL), n - TAIL : n])
+        ranks = np.unique(np.r_[:TAIL, evenly_spaced(n, MOST_POINTS - 2 * TAIL), n - TAIL : n])
         note(ax, f"{n:,} rows: both tails in full, thinned between.")
     scatter(ax, expected(ranks), ordered[ranks])
     ax.margins(0.08)
@@ -171,7 +174,7 @@ PANELS: dict[str, Callable[[Axes, Residuals], None]] = {
 def hat_values(ax: Axes, scale: Scale, x: Vector, hat: Vector, labels: Any) -> None:
     """Each row's hat value on a stem, with the highest named if they pass twice the mean."""
     mean = float(np.nanmean(hat))
-    if len(x) <= 500:
+    if len(x) <= MOST_STEMS:
         ax.vlines(x, 0, hat, color=GREY, linewidth=0.6, alpha=0.5)
     scatter(ax, x, hat)
     ax.axhline(2 * mean, color=COLOURS[1], linewidth=1.2, linestyle="--", label="twice the mean")
@@ -179,4 +182,4 @@ def hat_values(ax: Axes, scale: Scale, x: Vector, hat: Vector, labels: Any) -> N
     ax.set_ylim(np.nanmin(hat, initial=0), 1.12 * max(2 * mean, np.nanmax(hat)) or 1)
     name_axes(ax, scale, Scale("Hat value"))
     legend(ax)
-    _label(ax, labels, x, hat, _extremes(hat, 2 * mean * (1 + 1e-10)))
+    _label(ax, labels, x, hat, _extremes(hat, 2 * mean * (1 + SAME_HAT)))

@@ -1,7 +1,7 @@
 """Points that the mouse can drag, add and remove."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,17 +12,17 @@ from formulasmooth._base.arrays import Matrix
 REACH = 8  # in typographic points: how near a click must be to take hold of a point
 
 
-class Editable(Protocol):
-    """Whatever owns the points. Places are in the Axes' data coordinates."""
-
-    def _places(self) -> Matrix: ...
-    def _move(self, row: int, x: float, y: float) -> None: ...
-    def _add(self, like: int, x: float, y: float) -> int | None: ...
-    def _remove(self, row: int) -> None: ...
-
-
-def connect(ax: Axes, points: Editable) -> None:
+def connect(
+    ax: Axes,
+    places: Callable[[], Matrix],
+    move: Callable[[int, float, float], None],
+    add: Callable[[int, float, float], int | None],
+    remove: Callable[[int], None],
+) -> None:
     """Left-drag moves a point, a left click on empty space adds one, and a right click removes one.
+
+    ``places`` gives the points in data coordinates, with shape (n, 2). The other callbacks take a row's
+    position; ``add`` gets that of the nearest row, and returns that of the new one.
 
     The canvas holds closures strongly, so the plot keeps working when the caller keeps no reference to it.
     """
@@ -30,21 +30,20 @@ def connect(ax: Axes, points: Editable) -> None:
 
     def press(event: Any) -> None:
         nonlocal held
-        if (
-            event.inaxes is not ax or ax.figure.canvas.widgetlock.locked()
-        ):  # the toolbar is panning or zooming
+        # The canvas is locked while the toolbar pans or zooms.
+        if event.inaxes is not ax or ax.figure.canvas.widgetlock.locked():
             return
-        distances = np.hypot(*(ax.transData.transform(points._places()) - (event.x, event.y)).T)
+        distances = np.hypot(*(ax.transData.transform(places()) - (event.x, event.y)).T)
         nearest = int(np.argmin(distances))
         on_it = distances[nearest] <= REACH * ax.figure.dpi / 72
         if event.button == MouseButton.LEFT:
-            held = nearest if on_it else points._add(nearest, event.xdata, event.ydata)
+            held = nearest if on_it else add(nearest, event.xdata, event.ydata)
         elif event.button == MouseButton.RIGHT and on_it and held is None:
-            points._remove(nearest)
+            remove(nearest)
 
-    def move(event: Any) -> None:
+    def drag(event: Any) -> None:
         if held is not None and event.inaxes is ax:
-            points._move(held, event.xdata, event.ydata)
+            move(held, event.xdata, event.ydata)
 
     def release(event: Any) -> None:
         nonlocal held
@@ -52,7 +51,7 @@ def connect(ax: Axes, points: Editable) -> None:
 
     handlers: dict[Any, Callable[[Any], None]] = {
         "button_press_event": press,
-        "motion_notify_event": move,
+        "motion_notify_event": drag,
         "button_release_event": release,
     }
     for name, handler in handlers.items():

@@ -8,9 +8,10 @@ from matplotlib.axes import Axes
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._plots.drawing.canvas import GUIDE, Scale, legend, looks, name_axes, note
-from formulasmooth._plots.drawing.points import spread_out
+from formulasmooth._plots.drawing.points import evenly_spaced
 
-MOST_WEIGHTS = 1000  # of each kernel, evenly through the rows
+MOST_WEIGHTS = 1000  # a sample of this many rows shows a kernel's shape
+MOST_HEAVY = 20  # of the heaviest rows, when they are not joined; more would look like a cluster
 
 
 def equivalent_kernels(
@@ -23,23 +24,23 @@ def equivalent_kernels(
     targets: Vector | None,
     joined: bool,
 ) -> None:
-    """The weights of each target point, with a line at the target where it has a place on the axis."""
+    """Draw ``weights``, of shape (targets, n), with a line at each target if it has a place on the axis."""
     n = weights.shape[1]
     ax.axhline(0, **GUIDE)
     for i, look in enumerate(looks(len(weights))):
         x, weight, shown = across[i], weights[i], np.arange(n)
         if n > 2 * MOST_WEIGHTS:
             # An even sample alone could miss all of a narrow kernel.
-            top = MOST_WEIGHTS if joined else 20  # more, as loose points, would look like a cluster
+            top = MOST_WEIGHTS if joined else MOST_HEAVY
             heaviest = np.argpartition(np.abs(weight), -top)[-top:]
             used = np.flatnonzero(weight)
             shown = np.unique(
                 np.r_[
-                    spread_out(n, MOST_WEIGHTS),
+                    evenly_spaced(n, MOST_WEIGHTS),
                     x.argmin(),
                     x.argmax(),
                     heaviest,
-                    used[spread_out(len(used), MOST_WEIGHTS)],
+                    used[evenly_spaced(len(used), MOST_WEIGHTS)],
                 ]
             )
             note(ax, f"A sample of the {n:,} rows, with the heaviest.")

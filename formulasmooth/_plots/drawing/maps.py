@@ -14,7 +14,8 @@ from formulasmooth._plots.drawing.curves import Cloud, Curve, line
 from formulasmooth._plots.drawing.points import MOST_POINTS, areas, rug, scatter
 from formulasmooth._smoothing.classes import TIE
 
-HEAT_CELLS = 250
+HEAT_CELLS = 250  # along each side of a heat map, so that every cell gets at least a pixel
+HEAT_QUANTILE = 0.998  # the colours end here, or a few rows of high leverage would leave all the rest pale
 Grid = tuple[Vector, Vector]  # the places along x, and those along y
 
 
@@ -101,10 +102,10 @@ def class_rows(ax: Axes, x: Scale, y: Scale, cloud: Cloud, classes: Sequence[str
 def boundaries(
     ax: Axes, x: Scale, y: Scale, grid: Grid, probabilities: Matrix, look: Look, width: float = 1.2
 ) -> None:
-    """Where the likeliest class changes. ``probabilities`` runs over y, then x, then the classes."""
+    """Where the likeliest class changes. ``probabilities`` has shape (y steps, x steps, classes)."""
     u, v = x.place(grid[0]), y.place(grid[1])
     style: dict[str, Any] = {"colors": [look.colour], "linewidths": width, "linestyles": [look.dashes]}
-    # Each class meets only the earlier ones. A boundary that was drawn twice would fill in its dashes.
+    # Compare each class only with earlier ones, as a boundary drawn twice would fill in its dashes.
     best = probabilities.max(axis=2)
     for k in range(1, probabilities.shape[2]):
         earlier, own = probabilities[..., :k].max(axis=2), probabilities[..., k]
@@ -170,10 +171,9 @@ def class_bars(ax: Axes, x: Scale, probabilities: Matrix, classes: Sequence[str]
 
 
 def heat_map(ax: Axes, matrix: Matrix, size: int, x: Scale, y: Scale) -> None:
-    """A matrix of ``size`` rows and columns, or a digest of one. The signs differ in hue, and 0 is white."""
+    """A matrix of ``size`` rows and columns, or a reduced copy. The hue shows the sign, and 0 is white."""
     sizes = np.abs(matrix[np.isfinite(matrix) & (matrix != 0)])
-    # A few rows of high leverage would otherwise leave all the rest pale.
-    reach = np.quantile(sizes, 0.998, method="higher") if len(sizes) else 1.0
+    reach = np.quantile(sizes, HEAT_QUANTILE, method="higher") if len(sizes) else 1.0
     blend = "nearest" if matrix.shape[1] <= HEAT_CELLS else "antialiased"  # or some cells would get no pixel
     extent = (0.5, size + 0.5, size + 0.5, 0.5)
     image = ax.imshow(matrix, "RdBu_r", Normalize(-reach, reach), extent=extent, interpolation=blend)

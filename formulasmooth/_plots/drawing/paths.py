@@ -28,12 +28,15 @@ QUANTITIES = {
     "train_error": "training error",
     "test_error": "test error",
 }
-MOST_TRACED = 14  # coefficients of a path that get a colour and a name
+MOST_TRACED = 14  # coefficients of a path that get a colour and a name: two rounds of the colours
+MOST_MARKED = 40  # with more candidates, their markers would hide the line
+WIDE_RATIO = 25  # over a wider range of edf, a linear axis would squeeze the smooth fits together
+FOCUS_RATIO = 3  # a criterion is shown up to this multiple of its minimum
 
 
 def _log_if_wide(ax: Axes, x: Vector) -> None:
     low, high = finite_range(x)
-    if low > 0.5 and high > 25 * low:
+    if low > 0.5 and high > WIDE_RATIO * low:
         ax.set_xscale("log")
         ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 2000 * low else (1,)))
         ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
@@ -47,7 +50,7 @@ def errors(
     order = np.argsort(at, kind="stable")
     for (label, values), look in zip(series.items(), looks(len(series)), strict=True):
         marks: dict[str, Any] = (
-            {"marker": look.marker, "markersize": 3.5} if len(at) <= 40 or not joined else {}
+            {"marker": look.marker, "markersize": 3.5} if len(at) <= MOST_MARKED or not joined else {}
         )
         line(
             ax, Curve(label, at[order], values[order]), look if joined else look._replace(dashes=""), **marks
@@ -62,10 +65,10 @@ def mark_choice(ax: Axes, x: float, label: str) -> None:
 
 
 def focus_on_minimum(ax: Axes, values: Vector) -> None:
-    """A criterion soars where the fit nearly interpolates, which would flatten its minimum."""
+    """Limit the y axis, because a criterion is so large near interpolation that its minimum looks flat."""
     low, high = finite_range(values)
-    if 0 < 3 * low < high:
-        ax.set_ylim(0.9 * low, 3 * low)
+    if 0 < FOCUS_RATIO * low < high:
+        ax.set_ylim(0.9 * low, FOCUS_RATIO * low)
 
 
 def coefficient_path(ax: Axes, edf: Vector, coefficients: Matrix, names: Sequence[str]) -> None:
@@ -92,7 +95,7 @@ def trade_off(axes: Sequence[Axes], sweeps: Sequence[Mapping[str, Vector]], labe
     for number, (sweep, label) in enumerate(zip(sweeps, labels, strict=True)):
         order, prefix = np.argsort(sweep["edf"]), f"{label}: " * bool(label)
         for i, (ax, column) in enumerate(parts):
-            # Of several sweeps, colour tells which it is and dashes tell the quantity.
+            # With several sweeps, the colour shows the sweep and the dashes show the quantity.
             look = looks(len(sweeps))[number] if len(sweeps) > 1 else looks(len(parts))[i]
             dashes = DASHES[(3 - i) % (4 if len(axes) == 1 else 2)]
             curve = Curve(prefix + QUANTITIES[column], sweep["edf"][order], sweep[column][order])

@@ -14,12 +14,13 @@ from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._plots.drawing.canvas import GREY, LITERAL, MARKERS, Look, finite_range, note
 
 MOST_POINTS = 5000  # more marks than this would hide one another
-CELLS = 150  # along each axis of a density
+CELLS = 150  # along each axis of a density, so that a cell is about the size of a mark
+RUG_PLACES = 1000  # ticks any closer would be less than a pixel apart
 HALO = [withStroke(linewidth=2, foreground="white")]
 PLAIN = (Look(GREY),)
 
 
-def spread_out(count: int, most: int) -> Positions:
+def evenly_spaced(count: int, most: int) -> Positions:
     """At most ``most`` evenly spaced positions among ``count``, with both ends."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
 
@@ -73,7 +74,7 @@ def _cells(x: Vector, y: Vector) -> tuple[Positions, tuple[float, float, float, 
 def _density(
     ax: Axes, x: Vector, y: Vector, groups: Positions | None, styles: Sequence[Look], alpha: float
 ) -> None:
-    """Every row counts, and a cell of one row is still dark enough to see, so no outlier is lost."""
+    """A two-dimensional histogram. A cell with one row is still visible, so no outlier is lost."""
     if not (known := np.isfinite(x) & np.isfinite(y)).all():
         x, y, groups = x[known], y[known], None if groups is None else groups[known]
     cell, extent = _cells(x, y)
@@ -96,10 +97,10 @@ def _density(
 
 
 def rug(ax: Axes, x: Vector, colour: Any = GREY, height: float = 0.0) -> None:
-    """A tick for each value, ``height`` of the way up. Of many values, one for each place that has any."""
+    """A tick for each value, ``height`` of the way up. Many values are binned, with a tick for each bin."""
     if len(x) > MOST_POINTS:
         low, high = finite_range(x)
-        step = (high - low) / 1000
+        step = (high - low) / RUG_PLACES
         counts = np.bincount(((x - low) / step).astype(np.intp))
         note(ax, "The rug shows the rows as density.")
         x, alpha = low + step * np.flatnonzero(counts), 0.15 + 0.85 * counts[counts > 0] / counts.max()
@@ -114,7 +115,7 @@ def label_rows(ax: Axes, x: Vector, y: Vector, rows: Positions, names: Sequence[
     """Name a few of the points, each at the nearest place inside the Axes that hides no label or point."""
     ax.autoscale_view()
     to_points = 72 / ax.figure.dpi
-    rest = spread_out(len(x), MOST_POINTS)
+    rest = evenly_spaced(len(x), MOST_POINTS)
     spots, others = (ax.transData.transform(np.column_stack([x[i], y[i]])) * to_points for i in (rows, rest))
     frame = Bbox(ax.bbox.get_points() * to_points)
     ax.plot(x[rows], y[rows], "o", color="black", markersize=3, gid="labelled")

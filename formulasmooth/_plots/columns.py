@@ -166,8 +166,8 @@ class Columns(Generic[S]):
         for name in names:
             if name not in self.predictors:
                 raise Error(
-                    f"{argument} names {name!r}, which is not a predictor column of {self.state.call.formula!r}. "
-                    f"Those are: {listing(self.predictors, 20) or 'none'}."
+                    f"{argument} names {name!r}, which is not a predictor column of "
+                    f"{self.state.call.formula!r}. Those are: {listing(self.predictors, 20) or 'none'}."
                 )
 
     def chosen(self, x: Any) -> list[str]:

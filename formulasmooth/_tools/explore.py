@@ -37,9 +37,8 @@ def explore(fit: Any, *, ax: Any = None) -> "Explorer":
     """
     require_fits("explore", [fit])
     if not isinstance(fit._state, RegressionState):
-        raise Error(
-            f"explore takes a regression, not the result of {fit._state.call.function.__name__}. Use fit.plot()."
-        )
+        name = fit._state.call.function.__name__
+        raise Error(f"explore takes a regression, not the result of {name}. Use fit.plot().")
     from formulasmooth._tools.explorer import Explorer
 
     return Explorer(fit, ax)

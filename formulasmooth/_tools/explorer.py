@@ -139,8 +139,8 @@ def _require_editable(state: RegressionState, columns: Columns) -> None:
         )
     if len(columns.needed) > len(columns.predictors) or state.frame.y.ndim != 1:
         raise Error(
-            f"A point on the plot cannot stand for a row of {state.call.formula!r}, which has an offset or two "
-            "response columns. Explore the response less its offset, or proportions with weights=."
+            f"A point on the plot cannot stand for a row of {state.call.formula!r}, which has an offset or "
+            "two response columns. Explore the response less its offset, or proportions with weights=."
         )
     if state.n > MOST_ROWS:
         raise Error(

@@ -2,10 +2,11 @@
 
 import hashlib
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from typing import Any, TypeVar, cast
 
 import numba
@@ -18,9 +19,16 @@ OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "fa
 
 @cache
 def _source_stamp() -> bytes:
-    """A hash of every module in this folder, which holds all that a compiled loop calls or reads."""
-    sources = sorted(path.read_bytes() for path in files(__package__).iterdir() if path.name.endswith(".py"))
-    return hashlib.sha256(b"".join(sources)).digest()
+    """A hash of the whole package, because a compiled loop may use functions and constants of any module."""
+    return hashlib.sha256(b"".join(sorted(_sources(files("formulasmooth"))))).digest()
+
+
+def _sources(folder: Traversable) -> Iterator[bytes]:
+    for path in folder.iterdir():
+        if path.name.endswith(".py"):
+            yield path.read_bytes()
+        elif path.is_dir():
+            yield from _sources(path)
 
 
 class _CheckedFiles(IndexDataCacheFile):
@@ -67,7 +75,7 @@ def jit(function: F) -> F:
     """Compile on first use, to run without the GIL, and keep the result on disk if that is possible."""
     compiled: Any = numba.njit(nogil=True, **OPTIONS)(function)
     with suppress(RuntimeError):  # a read-only install, with nowhere to keep the cache
-        compiled._cache = _Cache(function)
+        compiled._cache = _Cache(function)  # noqa: SLF001  (numba has no public way to set the cache)
     return cast(F, compiled)
 
 

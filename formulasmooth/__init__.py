@@ -12,6 +12,7 @@ from formulasmooth._models.linear.ridge import ridge
 from formulasmooth._models.local.locpoly import locpoly
 from formulasmooth._models.local.loess import loess
 from formulasmooth._models.spline.model import smooth_spline
+from formulasmooth._smoothing.tunable import Tunable
 from formulasmooth._tools.coef_table import coef_table
 from formulasmooth._tools.explore import explore
 from formulasmooth._tools.inference.anova import anova
@@ -30,4 +31,5 @@ __all__ = [
     "lm", "ridge", "knn", "locpoly", "loess", "smooth_spline", "gam", "glm", "classify", "density",
     "model_matrix", "anova", "drop1", "step", "vif", "linear_hypothesis", "specification_tests", "coef_table",
     "compare", "cross_validate", "bias_variance", "overlay", "explore", "datasets", "Error", "FitWarning",
+    "Tunable",
 ]  # fmt: skip

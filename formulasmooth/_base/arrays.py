@@ -12,7 +12,7 @@ Matrix: TypeAlias = NDArray[np.float64]
 Positions: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
 
-_ALWAYS_FITS = 2**27
+_ALWAYS_FITS = 2**27  # bytes; so small an array is not worth the time that it takes to look up free memory
 
 
 class Points(Protocol):
@@ -28,12 +28,12 @@ class Points(Protocol):
 
 
 def dot(a: Vector, b: Vector) -> float:
-    """``a @ b`` without BLAS, whose threads would wake for it and then spin against the next task's."""
+    """``a @ b`` without BLAS, whose threads would keep spinning afterwards and slow the next task."""
     return float(np.einsum("i,i", a, b))
 
 
 def sorted_quartiles(ordered: Vector) -> list[float]:
-    """The first of ascending values, their quartiles and the last."""
+    """The minimum, the three quartiles and the maximum of ascending values. R: ``quantile``."""
     out = []
     for quarter in range(5):
         below, part = divmod(quarter * (len(ordered) - 1), 4)

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class Error(ValueError):
-    """The base of every refusal. The message names the cause and the remedy."""
+    """The base of every error that the package raises. The message names the cause and the remedy."""
 
     __module__ = "formulasmooth"
 

@@ -46,7 +46,7 @@ def progress(items: Iterable[T], total: int | None, label: str) -> Iterator[T]:
 
 
 def _while_wanted(items: Iterable[T]) -> Iterator[T]:
-    """Ctrl-C reaches only the main thread, so a worker looks between items to see if its pool has ended."""
+    """Pass the items on until this worker's pool is shut down. Ctrl-C itself reaches only the main thread."""
     ended = getattr(_worker, "ended", None)
     for item in items:
         if ended and ended.is_set():
@@ -71,7 +71,7 @@ def _set_threads(counts: dict[Any, int]) -> None:
                 library.set_num_threads(count)
 
 
-class _SerialBlas:
+class serial_blas:
     """Holds BLAS to one thread, in a ``with`` block or as a decorator.
 
     OpenBLAS has one limit for the process, unless it is built on OpenMP, so the last holder restores it.
@@ -79,12 +79,12 @@ class _SerialBlas:
     """
 
     lock: threading.RLock
-    holders: set["_SerialBlas"]
+    holders: set["serial_blas"]
     shared: dict[Any, int] = {}  # the limits to restore, by library
 
     @classmethod
     def reset(cls) -> None:
-        """A forked child has none of its parent's other threads, and so none of their holds."""
+        """Start with no holders, as a forked child must: it has none of its parent's other threads."""
         cls.lock, cls.holders = threading.RLock(), set()
 
     def __init__(self) -> None:
@@ -120,7 +120,7 @@ class _SerialBlas:
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         @wraps(function)
         def limited(*args: P.args, **kwargs: P.kwargs) -> R:
-            hold = _SerialBlas()
+            hold = serial_blas()
             try:
                 with hold:
                     return function(*args, **kwargs)
@@ -131,7 +131,6 @@ class _SerialBlas:
         return limited
 
 
-serial_blas = _SerialBlas
 serial_blas.reset()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=serial_blas.reset)
@@ -161,7 +160,7 @@ def each(work: Callable[[T], R], items: Sequence[T], label: str = "Fitting") -> 
 
 
 def _result(future: Future[R]) -> R:
-    """Wait in short spells. Ctrl-C does not end an untimed wait once Polars has set its signal handler."""
+    """Wait with a short timeout, repeatedly. With Polars loaded, Ctrl-C cannot end an untimed wait."""
     while not future.done():
         wait([future], LONGEST_WAIT)
     return future.result()
@@ -183,6 +182,11 @@ def _pooled(work: Callable[[T], R], items: Sequence[T], count: int) -> Iterator[
         pool.shutdown(cancel_futures=True)
 
 
+def exhaust(steps: Iterable[object]) -> None:
+    """Run an iterator to its end, and discard what it yields."""
+    deque(steps, maxlen=0)
+
+
 def run(work: Callable[[T], object], items: Sequence[T], label: str = "Fitting") -> None:
     """``each``, for work that writes its results in place."""
-    deque(each(work, items, label), maxlen=0)
+    exhaust(each(work, items, label))

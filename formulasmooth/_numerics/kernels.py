@@ -8,6 +8,8 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix
 
 TIE = 1e-9  # distances within this share of each other are equal
+TIE_FACTOR = 1 + TIE
+FARTHEST = 1e150  # greater distances are all tied, because their squares would overflow
 GAUSSIAN_REACH = 21.5  # sd, where the Gaussian has fallen to 1e-100
 
 
@@ -25,7 +27,7 @@ class Kernel:
         """The distance beyond which the kernel is zero. A point that ties with the edge is on it."""
         if not self.compact:
             return GAUSSIAN_REACH
-        return 1 - TIE if self.exponent else 1 + TIE
+        return 1 - TIE if self.exponent else TIE_FACTOR
 
     def __call__(self, squared: Matrix) -> Matrix:
         """The kernel at these squared distances."""

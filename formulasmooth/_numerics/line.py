@@ -4,16 +4,22 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
+from formulasmooth._numerics.kernels import TIE
 from formulasmooth._numerics.polynomials import EPSILON
+
+ROUNDING = 4 * EPSILON  # the relative error that a few arithmetic operations leave in a value of x
+PACKED_SORT_FROM = 2**15  # values; on fewer, np.argsort is as quick
+CLEAR_GAP = 16  # gaps that differ by this many rounding errors are plainly different
+COARSE_GAP = 1e10  # at this many rounding errors to a gap, the relative tolerance for ties is enough
 
 
 def ordered(values: Vector) -> tuple[Positions, Vector]:
     """``np.argsort`` of finite values, and the values in that order.
 
-    Each position rides in the low bits of its value through a plain sort, which is several times quicker
-    and stays so beyond the cache. Values that differ only in those bits are then put right.
+    Each position is packed into the low bits of its value, because a plain sort is several times quicker
+    than an indirect one. Values that differ only in those bits are then sorted again.
     """
-    if len(values) < 2**15:
+    if len(values) < PACKED_SORT_FROM:
         order = np.argsort(values)
         return order, values[order]
     low_bits = 2 ** len(values).bit_length() - 1
@@ -40,7 +46,7 @@ class Line:
 
     def __init__(self, values: Vector) -> None:
         self.order, x = ordered(values)
-        rounding = min(4 * EPSILON * max(-x[0], x[-1]), 1e-9 * (x[-1] - x[0]))
+        rounding = min(ROUNDING * max(-x[0], x[-1]), TIE * (x[-1] - x[0]))
         close = np.flatnonzero(np.diff(x) <= rounding)
         if len(close):
             first = np.ones(len(x) + 1, dtype=bool)
@@ -75,7 +81,7 @@ class Line:
 
 
 def kth_distance(rows: Vector, at: Vector, k: int) -> Vector:
-    """From each point to the k-th nearest of the sorted rows, by bisection for where those k start."""
+    """The distance from each point to its k-th nearest sorted row, by bisection for the first of the k."""
     if k == 1:
         above = rows.searchsorted(at)
         return np.minimum(*(np.abs(rows.take(j, mode="clip") - at) for j in (above - 1, above)))
@@ -92,15 +98,18 @@ def grid_rounding(x: Vector) -> float:
     Far from zero, as with seconds counted in days, that is more than a relative tolerance allows. Only on a
     grid, where gaps are either equal or plainly different, can such a difference be told from a real one.
     """
-    rounding = 4 * EPSILON * max(-x[0], x[-1])
+    rounding = ROUNDING * max(-x[0], x[-1])
     gaps = np.diff(x)
-    if len(x) < 2 or gaps.min() > 1e10 * rounding:
+    if len(x) < 2 or gaps.min() > COARSE_GAP * rounding:
         return 0.0
-    gaps = gaps[gaps > 4 * EPSILON * np.abs(x[1:])]
-    if not (len(gaps) and 16 * rounding < gaps.min() < 1e10 * rounding) or (x == np.rint(x)).all():
+    gaps = gaps[gaps > ROUNDING * np.abs(x[1:])]
+    if (
+        not (len(gaps) and CLEAR_GAP * rounding < gaps.min() < COARSE_GAP * rounding)
+        or (x == np.rint(x)).all()
+    ):
         return 0.0
     gaps = np.sort(gaps[:: 1 + len(gaps) // 4096])
-    unclear = gaps.searchsorted(gaps + 16 * rounding) > gaps.searchsorted(gaps + rounding, "right")
+    unclear = gaps.searchsorted(gaps + CLEAR_GAP * rounding) > gaps.searchsorted(gaps + rounding, "right")
     return 0.0 if unclear.any() else float(rounding)
 
 
@@ -109,7 +118,7 @@ def _ties(x: Vector, close: Positions) -> Positions:
     gaps = x[close + 1] - x[close]
     if not gaps.any():
         return close
-    rounding = 4 * EPSILON * np.abs(x[close])
+    rounding = ROUNDING * np.abs(x[close])
     tiny = gaps <= rounding
     close, gaps, rounding = close[tiny], gaps[tiny], rounding[tiny]
     run = np.cumsum(np.diff(close, prepend=-2) > 1)

@@ -17,13 +17,17 @@ from formulasmooth._base.arrays import Matrix, Vector
 
 @dataclass(frozen=True)
 class Path:
-    """Directions in which the columns and the penalty are both orthogonal, so that each shrinks alone."""
+    """The Demmler-Reinsch basis, in which ``X'X`` and the penalty are both diagonal.
+
+    Each direction then shrinks on its own. ``axes`` has shape (columns, directions), and ``effects`` has
+    shape (directions, responses).
+    """
 
     axes: Matrix  # a column of coefficients per direction
     lengths: Vector  # the norm of ``X @ axes``
     cost: Vector  # the penalty on each direction: 0 or 1
     effects: Matrix  # each response's component along each direction
-    unexplained: float  # the sum of squares that no direction reaches
+    unexplained: float  # the sum of squares of the unpenalised fit's residuals
 
     @classmethod
     def of(cls, x: Matrix, y: Matrix, free: int) -> "Path":

@@ -8,6 +8,7 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Matrix, Vector
 
 EPSILON = float(np.finfo(float).eps)
+SMALLEST_NORM = 1e-300  # a smaller norm counts as zero, because its reciprocal could overflow
 
 
 @cache
@@ -23,7 +24,7 @@ def _norm(a: Matrix) -> Vector:
 
 
 def _reciprocal(a: Vector) -> Vector:
-    return np.divide(1, a, out=np.zeros_like(a), where=a > 1e-300)
+    return np.divide(1, a, out=np.zeros_like(a), where=a > SMALLEST_NORM)
 
 
 class Polynomials:
@@ -31,8 +32,8 @@ class Polynomials:
 
     Each term is an earlier one times ``x - centre``, where the centre is the point at which that earlier
     term weighs most. A term is then exactly zero at the points that dominate the terms before it, so no
-    digits are lost when weights or gaps differ by many orders of magnitude. A term that the earlier ones
-    give to within the rounding of x is aliased, and its polynomial is zero.
+    digits are lost when weights or gaps differ by many orders of magnitude. A term that is a linear
+    combination of earlier ones, to within the rounding of x, is aliased, and its polynomial is zero.
 
     ``weighted`` holds ``root`` times each polynomial at x, with shape (sets, terms, points).
     """
@@ -68,7 +69,7 @@ class Polynomials:
             self._add(j, term, scale, rounding, passes=min(d, 2))
 
     def _add(self, j: int, term: Matrix, scale: Vector, rounding: Matrix, passes: int) -> None:
-        """Gram-Schmidt: make polynomial j from what the earlier ones leave of this term."""
+        """Gram-Schmidt: make polynomial j from this term's residual on the earlier polynomials."""
         rest = np.multiply(term, scale[:, None], out=self.weighted[:, j])
         coef = self.coef[:, j]
         coef[:, j] = 1

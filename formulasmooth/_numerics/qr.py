@@ -1,6 +1,8 @@
-"""Householder QR by blocks of rows: the one pass that reduces a data set to a small triangle."""
+"""Householder QR by blocks of rows, which reduces a data set to a small triangular factor in one pass.
 
-from collections import deque
+This is the tall-skinny QR of Demmel, Grigori, Hoemmen and Langou (2012).
+"""
+
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -10,7 +12,7 @@ import numpy as np
 from scipy.linalg.lapack import dgeqrf, dgeqrt
 
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
-from formulasmooth._base.threads import blocks, each, progress, serial_blas
+from formulasmooth._base.threads import blocks, each, exhaust, progress, serial_blas
 
 R = TypeVar("R")
 
@@ -19,6 +21,7 @@ THREADED_SIZE = 8192  # OpenBLAS leaves smaller matrices to one thread
 WIDE = 64  # from this many columns, it pays to look for ones that are zero throughout a block
 LONGEST_CALL = 1e10  # multiplications, or about a second. Ctrl-C cannot stop a call to LAPACK
 PANEL = 256  # columns: enough for matrix products to run at full speed
+FAR_ORIGIN = 8  # ranges; a column further than this from zero loses a digit or more unless it is shifted
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class QRFactor:
     """The triangle R of ``sqrt(w) [X - shift, y] = Q R``. All least squares on the data can be done on it.
 
     ``shift`` is zero unless the first column is an intercept. Taking a large origin, such as a
-    timestamp's, out of the other columns first keeps their digits.
+    timestamp's, out of the other columns first avoids cancellation.
     """
 
     triangle: Matrix
@@ -58,7 +61,7 @@ def triangle_of(a: Matrix) -> Matrix:
         return np.empty((0, a.shape[1]))
     if a.size * min(a.shape) > LONGEST_CALL and a.shape[1] > PANEL:
         return _triangle_by_panels(np.asfortranarray(a))
-    # On a narrow matrix, BLAS's own threads spend longer meeting than working.
+    # On a narrow matrix, BLAS's own threads spend longer synchronising than working.
     with serial_blas() if a.size > THREADED_SIZE and a.shape[1] < 4 * WIDE else nullcontext():
         # Unlike dgeqrt, SciPy's dgeqrf releases the interpreter lock.
         return np.triu(dgeqrf(a, lwork=64 * a.shape[1], overwrite_a=True)[0][: a.shape[1]])
@@ -83,7 +86,7 @@ def _triangle_by_panels(a: Matrix) -> Matrix:
 
 
 def stack(parts: Iterable[Matrix]) -> Matrix:
-    """The triangle of matrices set one under another, holding few of them at a time."""
+    """R of the QR decomposition of matrices stacked vertically. Few of them are held at a time."""
     held: list[Matrix] = []
     height = 0
     for part in parts:
@@ -112,17 +115,16 @@ def each_block(
     parts: list[Any] = blocks(n, size)
     if order is not None:
         parts = [order[part] for part in parts]
-    # Handing a thread several blocks at once saves most of the cost of handing over.
-    batches = [
-        parts[batch] for batch in blocks(len(parts), max(1, min(8, len(parts) // 8, 256 // max(p, 1))))
-    ]
+    # Giving a thread several blocks at once saves most of the cost of scheduling them.
+    per_batch = max(1, min(8, len(parts) // 8, 256 // max(p, 1)))
+    batches = [parts[batch] for batch in blocks(len(parts), per_batch)]
     for results in each(lambda batch: [work(rows) for rows in batch], batches, label):
         yield from results
 
 
 def run_blocks(work: Callable[[Any], object], shape: tuple[int, ...], order: Positions | None = None) -> None:
     """``each_block``, for work that writes its results in place."""
-    deque(each_block(work, shape, order), maxlen=0)
+    exhaust(each_block(work, shape, order))
 
 
 def occupied(block: Matrix) -> Positions | slice:
@@ -134,10 +136,10 @@ def occupied(block: Matrix) -> Positions | slice:
 
 
 def origin(points: Points) -> Vector:
-    """A value for each column that sits far from zero compared with its spread, and 0 for the others."""
+    """The shift of each column: one of its values if it is far from zero for its range, and otherwise 0."""
     sample = points[np.arange(0, len(points), max(1, len(points) // 64))]
     low, high = sample.min(axis=0), sample.max(axis=0)
-    return np.where((np.abs(low) > 8 * (high - low)) & (low != 1), low, 0.0)
+    return np.where((np.abs(low) > FAR_ORIGIN * (high - low)) & (low != 1), low, 0.0)
 
 
 def reduce(

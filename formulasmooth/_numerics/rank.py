@@ -9,11 +9,12 @@ from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.threads import blocks, progress
 from formulasmooth._numerics.qr import LONGEST_CALL, PANEL, QRFactor
 
-# With unit columns, the 1-norm of a column of inv(R) says how much the inputs' rounding is magnified
-# in what that column adds. Past these limits, rounding is all that it adds.
+# With columns of norm 1, the 1-norm of a column of inv(R) is the factor by which rounding errors in the data
+# are magnified in that column's residual on the earlier ones. Past these limits, for data in double and in
+# single precision, the residual is only rounding error.
 DOUBLE_LIMIT = 1e13
 SINGLE_LIMIT = 5e6
-R_TOLERANCE = 1e-7  # R drops a column when less than this share of its norm is new
+R_TOLERANCE = 1e-7  # R drops a column when its residual on the earlier ones is below this share of it
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Solution:
 
     @property
     def effects(self) -> Matrix:
-        """Each kept column's share of each response: their squares are the sequential sums of squares."""
+        """``Q'y``, with shape (rank, responses). Its squares are the sequential sums of squares."""
         return self.factor.y[: self.rank]
 
     @property
@@ -69,13 +70,15 @@ def _invert(triangle: Matrix) -> Matrix:
 
 
 def solve(factor: QRFactor, limits: Vector | float = DOUBLE_LIMIT) -> Solution:
-    """Drop each column that the earlier ones give to within rounding. ``limits`` may vary by column."""
+    """Drop each column that is a linear combination of earlier ones, to within rounding error.
+
+    ``limits`` is one limit on the magnification of that error, or one for each column.
+    """
     p = len(factor.shift)
     plain = factor.about(0) if factor.shift.any() else factor
     norms = column_norms(plain.x)
     rounding = norms / limits
-    kept = np.arange(p)
-    inverse = None
+    kept, inverse = np.arange(p), None
     if len(factor.x) >= p and (np.abs(factor.x.diagonal()) > rounding).all():
         inverse = _invert(factor.x[:p])
     if inverse is None or not (rounding @ np.abs(unshift(inverse, factor.shift)) < 1).all():
@@ -103,11 +106,11 @@ def _without_aliased(factor: QRFactor, rounding: Vector) -> tuple[Positions, QRF
 
     for j in progress(range(len(shift)), len(shift), "Finding aliased columns"):
         k = len(kept)
-        recipe = np.append(-inverse[:k, :k] @ a[:k, j], 1.0)
+        combination = np.append(-inverse[:k, :k] @ a[:k, j], 1.0)
         columns = [*kept, j]
-        if column_norms(a[k:, j]) > rounding[columns] @ np.abs(unshift(recipe, shift[columns])):
+        if column_norms(a[k:, j]) > rounding[columns] @ np.abs(unshift(combination, shift[columns])):
             reflect(k, j)
-            inverse[: k + 1, k] = recipe / a[k, j]
+            inverse[: k + 1, k] = combination / a[k, j]
             kept.append(j)
     responses = range(len(shift), a.shape[1])
     for row, column in enumerate(responses, start=len(kept)):

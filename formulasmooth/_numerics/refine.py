@@ -14,10 +14,11 @@ from formulasmooth._base.threads import blocks
 from formulasmooth._numerics.qr import each_block, occupied
 from formulasmooth._numerics.rank import Solution, column_norms, unshift
 
-REFINE_ABOVE = 100  # a better condition than this costs too few digits to win back
+REFINE_ABOVE = 100  # a smaller condition number loses too few digits to be worth refining
 BITS = 21
 EXACT_TERMS = 2 ** (53 - 2 * BITS)
-MOST_STEPS = 8
+MOST_STEPS = 8  # each step gains several digits, so more would not help
+CONVERGED = 1e-3  # the error left after a step, in rounding errors of the coefficients, that ends refinement
 
 Pair = tuple[Vector, Vector]  # a high and a low part, whose exact sum is the value
 
@@ -111,6 +112,6 @@ def refine(solution: Solution, start: Vector, gradient_at: Callable[[Pair], Pair
         step[kept] = root @ move
         best = exact_sum([*best, step])
         # A step leaves a share of about eps * condition of the error in the fitted values.
-        if solution.condition**2 * np.abs(move).max() <= 1e-3 * np.abs(norms * best[0][kept]).max():
+        if solution.condition**2 * np.abs(move).max() <= CONVERGED * np.abs(norms * best[0][kept]).max():
             break
     return best[0]

@@ -10,9 +10,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from formulasmooth._base.arrays import Vector
 
-COARSE = 13  # points in the first grid, at least
+FEWEST_GRID, MOST_GRID = 13, 41  # points in the first grid, which takes a fifth of the budget
 CAUTION = 12  # a gap may hide a dip of this many times the roughness near it
 TIE = 1e-11  # criteria this close, relatively, differ by rounding alone
+LEAST_STEP = 0.45  # of the tolerance; just under half, so that a step to each side ends the refinement
+LEAST_DIP = 1e-7  # of the lowest criterion; a shallower dip is not worth finding
+LEVEL_TOLERANCE = 1e-9  # a level is met to this relative error, far finer than is ever printed
 
 
 class Evaluation(NamedTuple):
@@ -52,7 +55,7 @@ class Axis:
 
 
 def first_lowest(heights: Vector) -> int:
-    """``argmin``, where rounding does not decide between equal heights."""
+    """The position of the first value that equals the minimum to within rounding error."""
     return int(np.argmax(heights <= heights.min() * (1 + TIE)))
 
 
@@ -70,7 +73,7 @@ def minimise(
     So a smooth criterion stops early, and a jagged one is searched densely. The ``known`` values,
     which ascend, cost nothing to evaluate.
     """
-    start = axis.grid(min(max(COARSE, budget // 5), 41))
+    start = axis.grid(min(max(FEWEST_GRID, budget // 5), MOST_GRID))
     if axis.steps is not None and len(axis.steps) <= budget / 3 and not known:
         start = sorted({*axis.steps.tolist(), *start})
     tried = {value: criterion(value) for value in known}
@@ -104,7 +107,7 @@ def _refinement(axis: Axis, values: Vector, heights: Vector, tolerance: float) -
     below, above = math.log(middle / left), math.log(right / middle)
     wide, narrow = max(below, above), min(below, above)
     if math.isinf(rise_left + rise_right):
-        tolerance /= 8  # against skipped values the criterion is still falling, so the last bit counts
+        tolerance /= 8  # the minimum is at the edge of the usable values, where the slope is not zero
     if wide <= tolerance or max(rise_left, rise_right) <= TIE * heights[best]:
         return None
     side = 1 if above > below else -1
@@ -113,19 +116,19 @@ def _refinement(axis: Axis, values: Vector, heights: Vector, tolerance: float) -
     elif narrow == 0:
         step = side * wide / 4
     elif wide > 4 * narrow or math.isinf(rise_left + rise_right):
-        # Parabolas alone creep up from one side and leave the other wide.
+        # Parabolic interpolation alone converges from one side, and leaves the bracket wide on the other.
         step = side * min(math.sqrt(wide * narrow), wide / 2)
     else:
         step = (rise_left * above**2 - rise_right * below**2) / (2 * (rise_left * above + rise_right * below))
-    if abs(step) < 0.45 * tolerance:
-        step = side * 0.45 * tolerance
+    if abs(step) < LEAST_STEP * tolerance:
+        step = side * LEAST_STEP * tolerance
     wanted = middle * math.exp(step)
     gaps = [(middle, right), (left, middle)][:: 1 if step > 0 else -1]
     return axis.between(*gaps[0], wanted) or axis.between(*gaps[1], wanted)
 
 
 def _promise(values: Vector, heights: Vector) -> Vector:
-    """For each gap: how far the criterion could dip there, over how far it must to be the lowest."""
+    """For each gap, the depth of a possible dip divided by the depth needed for a new minimum."""
     logs = np.log(values)
     widths = np.diff(logs)
     # Roughness is how far four points in a row are from a parabola, which their third difference gives.
@@ -137,7 +140,7 @@ def _promise(values: Vector, heights: Vector) -> Vector:
     rates = np.nan_to_num(misfits, posinf=0) / np.sqrt(logs[3:] - logs[:-3])
     dips = CAUTION * sliding_window_view(np.pad(rates, 3), 5).max(axis=1) * np.sqrt(widths)
     least = heights.min()
-    promise = dips / (np.minimum(heights[:-1], heights[1:]) - least + max(1e-7 * least, 1e-150))
+    promise = dips / (np.minimum(heights[:-1], heights[1:]) - least + max(LEAST_DIP * least, 1e-150))
     borders = np.isinf(heights[:-1]) != np.isinf(heights[1:])  # beside skipped values, nothing is known
     return np.where(borders, np.maximum(promise, 10 * widths), promise)
 
@@ -156,14 +159,14 @@ def _exploration(axis: Axis, values: Vector, promise: Vector, tolerance: float) 
     return None
 
 
-def descend_to(level: float, height: Callable[[float], float], axis: Axis) -> Iterator[float]:
+def descend_to(level: float, function: Callable[[float], float], axis: Axis) -> Iterator[float]:
     """Evaluate a positive, falling function until it meets ``level``, and yield each value tried.
 
     It starts at the low end and strides up, because the high end can be far dearer to evaluate.
     """
 
     def excess(value: float) -> float:
-        found = height(value)
+        found = function(value)
         return math.log(found / level) if found > 0 else math.inf
 
     right, under, stride = axis.low, excess(axis.low), 0.0
@@ -178,7 +181,7 @@ def descend_to(level: float, height: Callable[[float], float], axis: Axis) -> It
         yield right
     # False position; an end that stays put is discounted (the Illinois rule), so both ends close in.
     moved, miss = 0, under
-    while over > 0 > under and abs(miss) > 1e-9 and right > left * (1 + 1e-9):
+    while over > 0 > under and abs(miss) > LEVEL_TOLERANCE and right > left * (1 + LEVEL_TOLERANCE):
         share = over / (over - under) if math.isfinite(over) else 0.5
         value = axis.between(left, right, left * (right / left) ** share)
         if value is None:

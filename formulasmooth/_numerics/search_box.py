@@ -9,6 +9,9 @@ from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._numerics.search import Axis, Evaluation, minimise
 
 STARTS = 4  # simplex searches from separate basins, where the budget allows
+AMPLE_BUDGET = 60  # from this budget, there are enough evaluations for several starts and rounds
+LEAST_GAIN = 1e-3  # a round that lowers the criterion by less than this share is the last
+COARSE_STEP = 0.2  # on the log scale: enough to tell basins apart, and so the size of the last simplex
 
 
 def minimise_each(
@@ -24,7 +27,7 @@ def minimise_each(
     low, high = math.log(axis.low), math.log(axis.high)
     tried: dict[tuple[float, ...], float] = {}
 
-    def height(logs: Vector) -> float:
+    def objective(logs: Vector) -> float:
         key = tuple(logs.tolist())
         if key not in tried:
             tried[key] = criterion(np.exp(logs)).value
@@ -37,30 +40,30 @@ def minimise_each(
         def along(value: float) -> Evaluation:
             logs = through.copy()
             logs[free] = math.log(value)
-            return Evaluation(height(logs))
+            return Evaluation(objective(logs))
 
-        return minimise(along, axis, effort, 0.2)
+        return minimise(along, axis, effort, COARSE_STEP)
 
     def simplex(start: Vector, size: float, within: float) -> None:
         inward = np.where(start + size > high, -size, size)
         corners = np.vstack([start, start + np.diag(inward)])
         options = {"initial_simplex": corners, "xatol": within, "fatol": np.inf, "maxfev": count * budget}
-        minimize(height, start, method="Nelder-Mead", bounds=[(low, high)] * count, options=options)
+        minimize(objective, start, method="Nelder-Mead", bounds=[(low, high)] * count, options=options)
 
     yield from scan(np.zeros(count), slice(None), budget // 3)
     if math.isinf(min(tried.values())):
         return
-    if budget >= 60:
-        yield from map(height, low + (high - low) * _scatter(count * budget // 3, count))
+    if budget >= AMPLE_BUDGET:
+        yield from map(objective, low + (high - low) * _scatter(count * budget // 3, count))
         for start in _far_apart(tried, (high - low) / 8)[:STARTS]:
-            simplex(start, 0.4, 0.05)
+            simplex(start, 2 * COARSE_STEP, COARSE_STEP / 4)
             yield start
-    for _ in range(3 if budget >= 60 else 1):
+    for _ in range(3 if budget >= AMPLE_BUDGET else 1):
         before = min(tried.values())
         for j in range(count):
             yield from scan(lowest(), slice(j, j + 1), budget // 3)
-        simplex(lowest(), 0.2, 10 * tolerance)
-        if min(tried.values()) > before * (1 - 1e-3):
+        simplex(lowest(), COARSE_STEP, 10 * tolerance)
+        if min(tried.values()) > before * (1 - LEAST_GAIN):
             return
 
 

@@ -20,7 +20,7 @@ _SLOPE = np.array([[0, 1, 0, 0], [0, 3, 1, 0], [0, 3, 3 / 2, 1 / 2], [0, 1, 1 / 
 
 
 class Places(NamedTuple):
-    """Where points lie. Beyond an end, ``u`` is the signed distance from it and ``v`` is 1."""
+    """The piece that each point lies in. Beyond an end, ``u`` is the signed distance and ``v`` is 1."""
 
     piece: Positions
     u: Vector
@@ -110,7 +110,7 @@ class Knots:
 
 
 def _outwards(steps: Matrix) -> Matrix:
-    """Running totals that start from the middle knot, so that a far outlier costs the rest no digits."""
+    """Cumulative sums outward from the middle knot, so that a far outlier causes no cancellation."""
     middle = len(steps) // 2
     below = -np.cumsum(steps[:middle][::-1], axis=0)[::-1]
     return np.vstack([below, np.zeros((1, steps.shape[1])), np.cumsum(steps[middle:], axis=0)])

@@ -9,7 +9,7 @@ from formulasmooth._report.blocks import Notes, TableBlock, Text
 from formulasmooth._report.numbers import p_values, together, zapped
 from formulasmooth._report.summary import with_stars
 
-DIGITS = 5
+DIGITS = 5  # as in R's print.anova
 TITLES = {
     "df_residual": "Res.Df",
     "rss": "RSS",
@@ -34,10 +34,27 @@ class AnovaTable(pd.DataFrame):
     _titles: Mapping[str, str] = TITLES
     _remarks: Sequence[str] = ()
 
+    @classmethod
+    def of(
+        cls,
+        frame: pd.DataFrame,
+        heading: str | Sequence[str],
+        notes: Sequence[str] = (),
+        titles: Mapping[str, str] | None = None,
+    ) -> "AnovaTable":
+        """The frame, printing under ``heading`` (a title, then other lines) and above ``notes``.
+
+        ``titles`` replaces some of ``TITLES``, the printed names of the columns.
+        """
+        table = cls(frame)
+        table._heading = tuple(heading.split("\n") if isinstance(heading, str) else heading)
+        table._titles, table._remarks = {**TITLES, **(titles or {})}, tuple(notes)
+        return table
+
     def _duplicate(self) -> "AnovaTable":
         """A copy that keeps the heading, and shares nothing that can be edited."""
         frame = self.copy().set_axis(self.index.copy()).set_axis(self.columns.copy(deep=True), axis=1)
-        return anova_table(frame, self._heading, self._remarks, self._titles)
+        return self.of(frame, self._heading, self._remarks, self._titles)
 
     def _table(self) -> TableBlock:
         titles = [self._titles.get(name, str(name)) for name in self.columns]
@@ -72,17 +89,4 @@ def _cells(column: pd.Series, title: str) -> list[str]:
     return ["" if missing else next(remaining) for missing in column.isna()]
 
 
-def anova_table(
-    frame: pd.DataFrame,
-    heading: str | Sequence[str],
-    notes: Sequence[str] = (),
-    titles: Mapping[str, str] | None = None,
-) -> AnovaTable:
-    """The frame, printing under ``heading`` (a title, then other lines) and above ``notes``.
-
-    ``titles`` replaces some of ``TITLES``, the printed names of the columns.
-    """
-    table = AnovaTable(frame)
-    table._heading = tuple(heading.split("\n") if isinstance(heading, str) else heading)
-    table._titles, table._remarks = {**TITLES, **(titles or {})}, tuple(notes)
-    return table
+anova_table = AnovaTable.of

@@ -30,15 +30,10 @@ def render(blocks: Iterable[Block]) -> str:
 
 def _block(block: Block) -> str:
     if isinstance(block, Notes):
-        return _lines(
-            [f"Note: {sentence}" for sentence in block.sentences], "font-style:italic;max-width:46em"
-        )
+        return _lines([f"Note: {text}" for text in block.sentences], "font-style:italic;max-width:46em")
     title = _lines([block.title.removesuffix(":")], "font-weight:bold") if block.title else ""
     if isinstance(block, Facts):
-        rows = [
-            _cell("th", name, "left", "opacity:.75") + _cell("td", value, "left")
-            for name, value in block.pairs
-        ]
+        rows = (_cell("th", a, "left", "opacity:.75") + _cell("td", b, "left") for a, b in block.pairs)
         return title + _rows(rows)
     if isinstance(block, TableBlock):
         return title + _table(block) + _lines(block.footer, "opacity:.75;font-size:90%")

@@ -8,9 +8,10 @@ import numpy as np
 from formulasmooth._base.arrays import Vector
 from formulasmooth._report.blocks import Block, Facts
 from formulasmooth._report.numbers import counted, degrees, number
-from formulasmooth._report.summary import QUARTILE_NAMES, quartiles
+from formulasmooth._report.summary import quartiles
 
-SHOWN = 3
+SHOWN = 3  # rows named on each line
+TIE = 1e-10  # values this close, relatively, differ by rounding alone
 
 
 class Leverage(NamedTuple):
@@ -32,7 +33,7 @@ def largest(labels: Any, values: Vector, above: float = -np.inf) -> list[tuple[A
         if top == -np.inf:
             break
         # Rounding must not decide the order of rows that are equal in theory.
-        i = int(np.argmax(rest >= top * (1 - 1e-10 * np.sign(top))))
+        i = int(np.argmax(rest >= top * (1 - TIE * np.sign(top))))
         # Iterating gives a MultiIndex's label in Python's numbers, and indexing in NumPy's.
         found.append((next(iter(labels[i : i + 1])), float(values[i])))
         rest[i] = -np.inf
@@ -41,7 +42,7 @@ def largest(labels: Any, values: Vector, above: float = -np.inf) -> list[tuple[A
 
 def leverage(labels: Any, hat: Vector, cooks: Vector, mean_hat: float) -> Leverage:
     """Summarise the rows' hat values and Cook's distances."""
-    cutoff = 2 * mean_hat * (1 + 1e-10)
+    cutoff = 2 * mean_hat * (1 + TIE)
     high = int(np.count_nonzero(hat > cutoff))
     return Leverage(quartiles(hat), cutoff, high, largest(labels, hat, cutoff), largest(labels, cooks))
 
@@ -52,24 +53,13 @@ def _rows(found: Sequence[tuple[Any, float]]) -> str:
 
 def leverage_blocks(edf: float, rows: Leverage, *more: tuple[str, str]) -> list[Block]:
     """Effective df, then a line each for hat values, leverage, influence and whatever follows."""
-    spread = zip(QUARTILE_NAMES, rows.hat_quartiles, strict=True)
-    high = f"above {number(rows.cutoff, 3)} (twice the mean)"
-    high = (
-        f"{counted(rows.count_above, 'row')} {high}: {_rows(rows.highest)}"
-        if rows.highest
-        else f"no row {high}"
-    )
-    influential = (
-        f"{_rows(rows.most_influential)} by Cook's distance" if rows.most_influential else "undefined"
-    )
+    five = zip(("min", "1Q", "median", "3Q", "max"), rows.hat_quartiles, strict=True)
+    above = f"above {number(rows.cutoff, 3)} (twice the mean)"
+    high = f"{counted(rows.count_above, 'row')} {above}: {_rows(rows.highest)}"
+    influential = f"{_rows(rows.most_influential)} by Cook's distance"
     facts = [
-        (
-            "Hat values",
-            ", ".join(f"{name.lower() if len(name) > 2 else name} {number(h, 3)}" for name, h in spread),
-        ),
-        ("High leverage", high),
-        ("Most influential", influential),
-        *more,
+        ("Hat values", ", ".join(f"{name} {number(h, 3)}" for name, h in five)),
+        ("High leverage", high if rows.highest else f"no row {above}"),
+        ("Most influential", influential if rows.most_influential else "undefined"),
     ]
-    lead = f"Effective degrees of freedom: {degrees(edf)} (trace of the hat matrix)"
-    return [Facts(facts, lead)]
+    return [Facts([*facts, *more], f"Effective degrees of freedom: {degrees(edf)} (trace of the hat matrix)")]

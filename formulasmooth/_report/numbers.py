@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 DIGITS = 4
-SMALLEST_P = 2.0**-52
+SMALLEST_P = 2.0**-52  # R prints a p-value below the machine epsilon as a bound
 STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 STARS_LEGEND = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
 _WORDS = {"nan": "NaN", "inf": "Inf", "-inf": "-Inf"}

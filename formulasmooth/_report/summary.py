@@ -9,7 +9,7 @@ import numpy as np
 from formulasmooth._base.arrays import Vector, sorted_quartiles
 from formulasmooth._report import html, text
 from formulasmooth._report.blocks import Block, TableBlock
-from formulasmooth._report.numbers import DIGITS, STARS_LEGEND, p_values, stars, together, zapped
+from formulasmooth._report.numbers import DIGITS, STARS, STARS_LEGEND, p_values, stars, together, zapped
 
 QUARTILE_NAMES = ("Min", "1Q", "Median", "3Q", "Max")
 
@@ -40,7 +40,7 @@ def quartile_table(title: str, five: Sequence[float]) -> TableBlock:
 
 def with_stars(table: TableBlock, p: Sequence[float]) -> TableBlock:
     """The table with R's significance codes, if any p-value earns one."""
-    if not any(value < 0.1 for value in p):
+    if not any(value < STARS[-1][0] for value in p):
         return table
     cells = [[*row, stars(value)] for row, value in zip(table.cells, p, strict=True)]
     return table._replace(headings=[*table.headings, ""], cells=cells, footer=[STARS_LEGEND, *table.footer])

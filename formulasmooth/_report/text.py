@@ -16,11 +16,8 @@ def render(blocks: Iterable[Block]) -> str:
 
 def _lines(block: Block) -> list[str]:
     if isinstance(block, Notes):
-        return [
-            line
-            for sentence in block.sentences
-            for line in textwrap.wrap(f"Note: {sentence}", WIDTH, subsequent_indent="  ")
-        ]
+        wrapper = textwrap.TextWrapper(WIDTH, subsequent_indent="  ")
+        return [line for sentence in block.sentences for line in wrapper.wrap(f"Note: {sentence}")]
     title = [block.title] if block.title else []
     if isinstance(block, Facts):
         width = max((len(name) for name, _ in block.pairs), default=0) + 1
@@ -42,10 +39,8 @@ def _vector(names: Sequence[str], values: Sequence[str]) -> list[str]:
 
 
 def _grid(table: TableBlock, labels: Sequence[str]) -> list[str]:
-    columns = []
-    for column in zip(
-        ["", *table.headings], *([a, *b] for a, b in zip(labels, table.cells, strict=True)), strict=True
-    ):
+    columns, rows = [], ([label, *cells] for label, cells in zip(labels, table.cells, strict=True))
+    for column in zip(["", *table.headings], *rows, strict=True):
         width, align = max(map(len, column)), str.rjust if column[0] else str.ljust
         columns.append([align(text, width) for text in column])
     return [" ".join(row) for row in zip(*columns, strict=True)]

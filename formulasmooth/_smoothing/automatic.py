@@ -1,4 +1,8 @@
-"""The tuning value ``"auto"``: the textbook criterion, on rows that cannot mislead it."""
+"""The tuning value ``"auto"``: LOOCV or GCV, made safe against repeated rows, isolated rows and small levels.
+
+The *textbook* choice minimises the criterion over all rows. *Ordinary* rows are those that are neither
+isolated nor in a tiny level of a factor.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,12 +16,12 @@ from formulasmooth._base.errors import Error
 from formulasmooth._smoothing import criteria, irregular
 from formulasmooth._smoothing.by_level import small_levels
 from formulasmooth._smoothing.tunable import Tunable
-from formulasmooth._smoothing.tuning import Search, Tuned, height_at, tune
+from formulasmooth._smoothing.tuning import Search, Tuned, loocv_at, tune
 
-FEW_ROWS = 10  # fewer say too little about smoothness: as a small level, or as all that merging leaves
+FEW_ROWS = 10  # a level, or a data set after merging, with fewer rows says too little about smoothness
 MOST_REPEATED_COST = 20_000  # past this ``Tunable.cost``, only the ordinary rows are searched, to save time
-# The textbook's choice stands unless it costs the ordinary rows more than would so many needless degrees of
-# freedom, plus this share of the fit's own. Less than that is within the criterion's noise.
+# The textbook choice is kept unless it raises the ordinary rows' error by more than needless degrees of
+# freedom would: MARGIN_DF of them, plus MARGIN_SHARE of the fit's edf. Less is within the criterion's noise.
 MARGIN_DF, MARGIN_SHARE = 3, 0.5
 
 
@@ -33,15 +37,15 @@ class Observations(NamedTuple):
 Build = Callable[[Observations], Tunable]
 
 
-def tune_on(family: Tunable, data: Observations, build: Build, value: Any, edf: float | None) -> Tuned:
-    """``tune``, for a family that is ``build(data)``, so that ``"auto"`` can search on other rows.
+def tune_on(tunable: Tunable, data: Observations, build: Build, value: Any, edf: float | None) -> Tuned:
+    """``tune``, where ``tunable`` is ``build(data)``, so that ``"auto"`` can search on other rows.
 
     Repeated rows are merged, so that none is predicted from its own copy. If isolated rows or small levels
     then decide the choice, it is made again without them. The smoother returned has every row.
     """
     if edf is not None or not (isinstance(value, str) and value == "auto"):
-        return tune(family, data.y, value, edf)
-    n, searched, remarks = len(data.y), family, []
+        return tune(tunable, data.y, value, edf)
+    n, searched, remarks = len(data.y), tunable, []
     if (codes := irregular.repeats(data.x, data.levels, data.y)) is not None and codes.max() + 1 >= FEW_ROWS:
         rows, y, weights = irregular.merged(codes, data.y, data.weights)
         data = Observations(data.x[rows], data.levels[rows], weights, y)
@@ -52,37 +56,37 @@ def tune_on(family: Tunable, data: Observations, build: Build, value: Any, edf: 
     if not remarks:
         return tuned
 
-    whole, ratio = family.lenient(), n / len(data.y)
+    whole, ratio = tunable.lenient(), n / len(data.y)
 
     def for_all_rows(value: Any) -> Any:
         """Merging changes the unit of k, which counts rows, and of a penalty, whose weights have mean 1."""
-        if family.argument == "k":
+        if tunable.argument == "k":
             return np.minimum(np.rint(value * ratio), whole.limits()[1])
-        return value * ratio if family.argument == "penalty" else value
+        return value * ratio if tunable.argument == "penalty" else value
 
     assert tuned.search
-    value, scores = for_all_rows(tuned.value), getattr(tuned.search, family.criterion)
+    value, scores = for_all_rows(tuned.value), getattr(tuned.search, tunable.criterion)
     unknown = np.full(len(scores), np.nan)
     search = Search(for_all_rows(tuned.search.values), tuned.search.edf, unknown, unknown, auto=scores)
     return replace(tuned, value=value, smoother=whole.at(value), search=search, remarks=tuple(remarks))
 
 
-def _choose(family: Tunable, data: Observations, build: Build) -> Tuned:
+def _choose(tunable: Tunable, data: Observations, build: Build) -> Tuned:
     """The textbook's choice, unless the ordinary rows alone make a clearly better one."""
-    ordinary = _ordinary(family, data, build) if family.criterion == "loocv" else None
+    ordinary = _ordinary(tunable, data, build) if tunable.criterion == "loocv" else None
     if ordinary is None:
-        return tune(family, data.y, "auto")
+        return tune(tunable, data.y, "auto")
     lenient, y, unscored = ordinary
     textbook = None
-    if not unscored or family.cost(True) <= MOST_REPEATED_COST:
+    if not unscored or tunable.cost(True) <= MOST_REPEATED_COST:
         with suppress(Error):  # some row may decide its own fit at every value
-            textbook = tune(family, data.y, "loocv")
-    if textbook and len(y) == len(data.y) and _is_unhindered(textbook, family):
+            textbook = tune(tunable, data.y, "loocv")
+    if textbook and len(y) == len(data.y) and _needs_no_second_search(textbook, tunable):
         return textbook
     tuned = tune(lenient, y, "loocv")
     if textbook:
-        allowed = _margin(tuned, len(y)) * height_at(lenient, y, tuned.value)
-        if height_at(lenient, y, textbook.value) <= allowed:
+        allowed = _margin(tuned, len(y)) * loocv_at(lenient, y, tuned.value)
+        if loocv_at(lenient, y, textbook.value) <= allowed:
             return textbook
     if not unscored:
         return replace(tuned, remarks=("each small level took the nearest value that its rows allow",))
@@ -96,31 +100,34 @@ def _margin(tuned: Tuned, n: int) -> float:
     return 1 + (MARGIN_DF + MARGIN_SHARE * edf) / n
 
 
-def _is_unhindered(textbook: Tuned, family: Tunable) -> bool:
-    """Whether the textbook's search itself shows that no second one is needed."""
-    if family.refits:  # a small level hinders k only by its limit
-        return bool(2 * textbook.value < family.limits()[1])
-    search, n = textbook.search, len(family.weights)
-    if family.steps() is not None:  # a small level rules out the short spans, so they were never scored
+def _needs_no_second_search(textbook: Tuned, tunable: Tunable) -> bool:
+    """Whether the textbook search shows that no isolated row or small level has decided its result."""
+    if tunable.refits:  # a small level affects k only through its upper limit
+        return bool(2 * textbook.value < tunable.limits()[1])
+    search, n = textbook.search, len(tunable.weights)
+    if tunable.steps() is not None:  # a small level rules out the short spans, so they were never scored
         return False
-    # GCV gives every row the mean hat value, so an isolated row cannot capture it.
+    # GCV gives every row the mean hat value, so an isolated row cannot dominate it.
     assert search and search.rss is not None
     gcv = np.array([criteria.gcv(rss, n, edf, n) for rss, edf in zip(search.rss, search.edf, strict=True)])
     return bool(gcv[np.nanargmin(search.loocv)] <= _margin(textbook, n) * np.nanmin(gcv))
 
 
-def _ordinary(family: Tunable, data: Observations, build: Build) -> tuple[Tunable, Matrix, int] | None:
-    """The family that scores only ordinary rows, its response, and the count of the rest. None if all are."""
+def _ordinary(tunable: Tunable, data: Observations, build: Build) -> tuple[Tunable, Matrix, int] | None:
+    """A tunable that scores only ordinary rows, its response, and the number of rows left unscored.
+
+    It is None if every row is ordinary.
+    """
     n, sizes = len(data.y), np.bincount(data.levels)
     small = small_levels(sizes)
     if (tiny := small & (sizes < FEW_ROWS)).any():
         kept = ~tiny[data.levels]
         data = Observations(data.x[kept], data.levels[kept], data.weights[kept], data.y[kept])
-        family = build(data)
+        tunable = build(data)
     unscored = n - len(data.y)
     # A mean of neighbours stays within the range of y, so an isolated row's error cannot swamp the rest.
-    if not family.refits and (far := irregular.isolated(data.x, data.levels)).any():
-        return family.lenient().scoring(~far), data.y, unscored + int(far.sum())
-    if unscored or (small.any() and family.steps() is not None):
-        return family.lenient(), data.y, unscored
+    if not tunable.refits and (far := irregular.isolated(data.x, data.levels)).any():
+        return tunable.lenient().scoring(~far), data.y, unscored + int(far.sum())
+    if unscored or (small.any() and tunable.steps() is not None):
+        return tunable.lenient(), data.y, unscored
     return None

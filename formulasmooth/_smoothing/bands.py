@@ -1,7 +1,8 @@
-"""The multiple of the standard error that holds a whole curve at once.
+"""The critical value of a simultaneous confidence band.
 
 It is a quantile of the largest of many correlated t statistics, found by simulation from a fixed seed.
-The draws go to the rows in a given order, so the answer is the same however the rows came.
+Random numbers are assigned to the rows in ``order``, so the answer does not depend on the data's row order.
+``at`` holds the points that the band must cover, in parts.
 """
 
 import math
@@ -20,13 +21,20 @@ from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.protocol import Smoother, one_minus
 
 NORMAL_DF = 1e7  # t is normal beyond this
-STUDENTISED_DRAWS = 8000
+STUDENTISED_DRAWS, BATCHES = 8000, 16  # enough for a 95% quantile to about 1%; a batch is one thread's task
 STUDENTISED_SIZE = 2e6  # entries of S, up to which robust errors are simulated in full
+LEAST_TAIL = 20  # draws beyond the quantile; with fewer, importance sampling is more accurate
 HELD = 2**22  # numbers in one array of simulated curves
+FEWEST_ANCHORS, MOST_ANCHORS = 16, 256  # between these, as many as fit in ``HELD``
+MOST_CHANCE = 100  # times the median point's chance of being an anchor, so that no point takes every draw
+LIMIT_TOLERANCE, MOST_ROUNDS = 0.003, 30  # a smaller relative change is below the simulation's own error
 
 
 class Errors(NamedTuple):
-    """Simulated errors of the fit in standard errors, with a column per point, and some anchor points."""
+    """Simulated errors of the fit, in standard errors. Both matrices have shape (anchors, points).
+
+    The anchors are a sample of the points, at which ``_solve`` forces the error to exceed the limit.
+    """
 
     draws: NDArray[np.float32]
     correlations: NDArray[np.float32]  # of each anchor with every point
@@ -39,12 +47,17 @@ class Errors(NamedTuple):
 
 @serial_blas()
 def critical_value(
-    smoother: Smoother, at: Sequence[Points], order: Positions, level: float, df: float, reported: Smoother
+    smoother: Smoother, at: Sequence[Points], order: Positions, level: float, df: float, posterior: bool
 ) -> float:
-    """For the standard errors of ``reported``, which share one sigma on ``df`` degrees of freedom."""
+    """The critical value for standard errors that share one sigma on ``df`` degrees of freedom.
+
+    If ``posterior`` is true, the reported variances are ``smoother.posterior_variance(points)``. The errors
+    that the band must cover still have the sampling variance, ``smoother.variance(points)``.
+    """
     errors = _errors(smoother, at, order, min(df, NORMAL_DF)) if df > 0 else None
-    if errors is not None and reported is not smoother:
-        true, shown = (np.concatenate([s.variance(points) for points in at]) for s in (smoother, reported))
+    if errors is not None and posterior:
+        true = np.concatenate([smoother.variance(points) for points in at])
+        shown = np.concatenate([smoother.posterior_variance(points) for points in at])
         np.sqrt(np.divide(shown, true, where=true > 0, out=errors.margins), out=errors.margins)
     return _solve(errors, level)
 
@@ -53,10 +66,13 @@ def critical_value(
 def robust_critical_value(
     smoother: Smoother, at: Sequence[Points], order: Positions, level: float, own: Smoother, hat: Vector
 ) -> float:
-    """For standard errors from the squared residuals of ``own``, which are noisy where few rows count."""
+    """The critical value for sandwich standard errors, from the residuals of ``own`` and its hat values.
+
+    Those standard errors are themselves noisy at points that depend on few rows.
+    """
     n, m = len(order), sum(map(len, at))
     inflation = np.nan_to_num(one_minus(hat) ** -2.0)
-    if n * (n + m) > STUDENTISED_SIZE or (1 - level) * STUDENTISED_DRAWS < 20:
+    if n * (n + m) > STUDENTISED_SIZE or (1 - level) * STUDENTISED_DRAWS < LEAST_TAIL:
         return _solve(_errors(smoother, at, order, math.nan, np.sqrt(inflation).clip(1)), level)
     sd = np.sqrt(smoother.row_variance)
     rows = np.vstack([smoother.matrix(points[:]) for points in at]) * sd
@@ -65,12 +81,12 @@ def robust_critical_value(
     squares = rows**2
 
     def largest(seed: int) -> Vector:
-        noise = _normals(order, STUDENTISED_DRAWS // 16, np.random.default_rng(seed))
+        noise = _normals(order, STUDENTISED_DRAWS // BATCHES, np.random.default_rng(seed))
         # As in the band itself, sigma stands in where a row decides its own fit.
         variances = np.square(residual @ noise) * inflation[:, None] + (inflation == 0)[:, None]
         return np.max(np.square(rows @ noise) / (squares @ variances), axis=0, initial=0)
 
-    return math.sqrt(np.quantile(np.concatenate(list(each(largest, range(16), "Simulating"))), level))
+    return math.sqrt(np.quantile(np.concatenate(list(each(largest, range(BATCHES), "Simulating"))), level))
 
 
 def _normals(order: Positions, count: int, rng: np.random.Generator) -> Matrix:
@@ -91,19 +107,22 @@ def _lower_root(root: Matrix) -> Matrix:
 def _errors(
     smoother: Smoother, at: Sequence[Points], order: Positions, df: float, inflation: Vector | None = None
 ) -> Errors | None:
-    """For robust errors, ``inflation`` is the mean of each row's variance estimate over its variance."""
+    """Simulate the fit's errors at the points. It gives None if no point has a positive variance.
+
+    For robust errors, ``inflation`` is the mean of each row's variance estimate over its true variance.
+    """
     variance = np.concatenate([smoother.variance(points) for points in at])
     usable = np.isfinite(variance) & (variance > 0)
     if not usable.any():
         return None
     variance = np.where(usable, variance, 0)
     scale = np.divide(1, np.sqrt(variance), where=usable, out=np.zeros(len(variance)))
-    by_coefficients = isinstance(smoother, BasisSmoother) and inflation is None
-    work = len(variance) if by_coefficients else 2 * (len(order) + len(variance))
-    count = int(np.clip(HELD / work, 16, 256))
+    basis = smoother if isinstance(smoother, BasisSmoother) and inflation is None else None
+    work = len(variance) if basis else 2 * (len(order) + len(variance))
+    count = int(np.clip(HELD / work, FEWEST_ANCHORS, MOST_ANCHORS))
 
-    # A noisy point rests on few rows and so has few points like it. It must be drawn more often.
-    chances = np.minimum(variance, 100 * np.median(variance[usable]))
+    # A point of high variance is correlated with few others, so it must be an anchor more often.
+    chances = np.minimum(variance, MOST_CHANCE * np.median(variance[usable]))
     chances /= chances.sum()
     anchors = np.searchsorted(np.cumsum(chances), (np.arange(count) + 0.499) / count)
     starts = np.cumsum([0, *map(len, at)])
@@ -112,8 +131,8 @@ def _errors(
     draws, correlations = np.empty((2, count, len(variance)), dtype=np.float32)
     excess, margins = np.ones(count), np.ones(len(variance))
     out = Errors(draws, correlations, anchors, chances, np.full(count, df), excess, margins)
-    if isinstance(smoother, BasisSmoother) and by_coefficients:
-        _draw_coefficients(out, smoother, at, anchor_points, scale)
+    if basis:
+        _draw_coefficients(out, basis, at, anchor_points, scale)
     else:
         _draw_responses(out, smoother, at, anchor_points, scale, order, inflation)
     return out
@@ -158,10 +177,11 @@ def _draw_responses(
 
 
 def _solve(errors: Errors | None, level: float) -> float:
-    """The limit that some point passes with chance ``1 - level``.
+    """The limit that the largest absolute t statistic exceeds with probability ``1 - level``.
 
-    That chance is the mean, over anchors, of the anchor's own chance of passing divided by the share of
-    points that pass when it does. Every draw is made to pass at its anchor, so few draws are enough.
+    This is importance sampling for a union of events (Owen, Maximov and Chertkov, 2019). The probability is
+    the mean, over anchors, of the anchor's own chance of exceeding the limit, divided by the share of points
+    that exceed it when the anchor does. Every draw exceeds it at its anchor, so few draws are enough.
     """
     from scipy.optimize import brentq
 
@@ -172,38 +192,37 @@ def _solve(errors: Errors | None, level: float) -> float:
     anchor = np.arange(samples) % count
     draw = (anchor + np.arange(samples) // count) % count
     rng, df, excess = np.random.default_rng(1), errors.df[anchor], errors.excess[anchor]
-    depth, spread = (rng.permutation(samples) + 0.5) / samples, rng.chisquare(df + 1)
+    tail_share, chi_square = (rng.permutation(samples) + 0.5) / samples, rng.chisquare(df + 1)
     chances, shrink = errors.chances.astype(np.float32), (1 / errors.margins).astype(np.float32)
 
-    def alone(limit: float) -> Vector:
+    def pointwise_chance(limit: float) -> Vector:
         return 2 * stdtr(df, -limit * excess * errors.margins[errors.anchors[anchor]])
 
-    def passing(limit: float) -> Vector:
-        t = -stdtrit(df, depth * alone(limit) / 2)
-        sigma = np.sqrt(spread / (df + t**2))  # a large t is partly a small estimate of sigma
+    def shares_exceeding(limit: float) -> Vector:
+        t = -stdtrit(df, tail_share * pointwise_chance(limit) / 2)
+        sigma = np.sqrt(chi_square / (df + t**2))  # a large t is partly a small estimate of sigma
         shift = (t * sigma - errors.draws[draw, errors.anchors[anchor]]).astype(np.float32)
 
         def share(part: slice) -> Vector:
             curves = errors.correlations[anchor[part]] * shift[part, None]
             curves += errors.draws[draw[part]]
             curves *= shrink
-            return (
-                np.abs(curves, out=curves) > (limit * excess * sigma)[part, None].astype(np.float32)
-            ) @ chances
+            bounds = (limit * excess * sigma)[part, None].astype(np.float32)
+            return (np.abs(curves, out=curves) > bounds) @ chances
 
         found = np.concatenate(list(each(share, blocks(samples, max(1, 2**20 // m)), "Simulating")))
         return np.maximum(found, errors.chances[errors.anchors[anchor]])
 
     def gap(limit: float, shares: Vector) -> float:
-        return float(np.mean(alone(limit) / shares)) - (1 - level)
+        return float(np.mean(pointwise_chance(limit) / shares)) - (1 - level)
 
     # The shares change slowly with the limit, so a few rounds settle both.
     limit = float(-stdtrit(np.median(df), (1 - level) / 20))
-    for _ in range(30):
-        shares, before, high = passing(limit), limit, 2 * limit
+    for _ in range(MOST_ROUNDS):
+        shares, before, high = shares_exceeding(limit), limit, 2 * limit
         while gap(high, shares) > 0:
             high *= 2
         limit = brentq(gap, 0, high, args=(shares,))
-        if abs(limit - before) < 0.003 * limit:
+        if abs(limit - before) < LIMIT_TOLERANCE * limit:
             break
     return limit

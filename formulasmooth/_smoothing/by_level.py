@@ -13,7 +13,7 @@ from formulasmooth._base.threads import progress
 from formulasmooth._smoothing.protocol import Smoother, Sweep
 from formulasmooth._smoothing.tunable import Score, Tunable, total_score
 
-CALL_COST = 100  # of scoring one level, however few its rows
+CALL_COST = 100  # the least ``Tunable.cost`` of a level: Python's overhead, however few its rows
 SMALL_LEVEL = 0.5  # of the largest level's rows; a level with more can follow any useful tuning value
 
 
@@ -57,21 +57,14 @@ class ByLevel(Smoother):
         hat: bool = False,
     ) -> Sweep:
         points = None if at is None else at[:]
+        coordinates = None if points is None else points[:, 1:]
         out = Sweep.empty(len(self.weights if points is None else points), y, row_variance, hat)
         targets_of = self.rows_of if points is None else members(points[:, 0], len(self.parts))
         levels = zip(self.parts, self.rows_of, targets_of, strict=True)
         for part, rows, targets in progress(levels, len(self.parts), "Smoothing each level"):
             if len(targets):
-                found = part.sweep(
-                    None if y is None else y[rows],
-                    None if points is None else points[targets, 1:],
-                    None
-                    if row_variance is None
-                    else part.row_variance
-                    if row_variance is self.row_variance
-                    else row_variance[rows],
-                    hat,
-                )
+                own = part.row_variance if row_variance is self.row_variance else _take(row_variance, rows)
+                found = part.sweep(_take(y, rows), _take(coordinates, targets), own, hat)
                 for whole, piece in zip(out, found, strict=True):
                     if len(whole):
                         whole[targets] = piece
@@ -88,7 +81,7 @@ class ByLevel(Smoother):
 
 
 class TunableByLevel(Tunable):
-    """Any family, within each level. ``make`` takes a level's coordinates and weights."""
+    """A tunable method, fitted within each level. ``make`` takes a level's coordinates and weights."""
 
     def __init__(
         self, make: Callable[[Matrix, Vector], Tunable], points: Matrix, weights: Vector, names: Sequence[str]
@@ -106,22 +99,22 @@ class TunableByLevel(Tunable):
         if self.per_predictor:
             self.scales = make(points[:, 1:], weights).scales
         self._split: tuple[Matrix, list[Matrix]] = np.empty(0), []
-        self.excused = np.zeros(len(names), dtype=bool)  # the levels that take the nearest value they can
+        self.clamped = np.zeros(len(names), dtype=bool)  # levels that take the nearest value they allow
 
     def scoring(self, rows: Mask) -> Self:
-        family = super().scoring(rows)
-        family.parts = [part.scoring(rows[own]) for part, own in zip(self.parts, self.rows_of, strict=True)]
-        return family
+        tunable = super().scoring(rows)
+        tunable.parts = [part.scoring(rows[own]) for part, own in zip(self.parts, self.rows_of, strict=True)]
+        return tunable
 
     def lenient(self) -> Self:
-        family = copy(self)
-        family.excused = small_levels(np.array([len(rows) for rows in self.rows_of]))
-        return family
+        tunable = copy(self)
+        tunable.clamped = small_levels(np.array([len(rows) for rows in self.rows_of]))
+        return tunable
 
     def _values(self, value: Any) -> list[Any]:
         """Each level's own tuning value, or values."""
-        levels = zip(self.parts, self.excused, strict=True)
-        return [part.within_reach(value) if excused else value for part, excused in levels]
+        levels = zip(self.parts, self.clamped, strict=True)
+        return [part.within_reach(value) if clamped else value for part, clamped in levels]
 
     def at(self, value: Any) -> ByLevel:
         parts = []
@@ -133,7 +126,7 @@ class TunableByLevel(Tunable):
     def limits(self) -> tuple[float, float]:
         lows, highs = np.array([part.limits() for part in self.parts], dtype=float).T
         if self.parts[0].steps() is not None:  # a count of rows must suit every level
-            return lows[~self.excused].max(), highs[~self.excused].min()
+            return lows[~self.clamped].max(), highs[~self.clamped].min()
         if self.per_predictor:
             ratios = np.array([part.scales / self.scales for part in self.parts])
             lows, highs = lows * ratios.min(axis=1), highs * ratios.max(axis=1)
@@ -150,16 +143,16 @@ class TunableByLevel(Tunable):
         return sum(max(part.cost(per_row), CALL_COST) for part in self.parts)
 
     def batch(self) -> float:
-        # An excused level that scores all of its own steps at once has a score for any value.
-        levels = zip(self.parts, self.excused, strict=True)
-        return min(part.batch() for part, excused in levels if not (excused and _batches_all(part)))
+        # A clamped level that scores all of its own steps at once has a score for any value.
+        levels = zip(self.parts, self.clamped, strict=True)
+        return min(part.batch() for part, clamped in levels if not clamped or part.batch() < part.limits()[1])
 
     def size(self) -> str:
         smallest = int(np.argmin([len(rows) for rows in self.rows_of]))
         return f"level {self.names[smallest]} has {len(self.rows_of[smallest]):,}"
 
     def _responses(self, y: Matrix) -> Iterator[tuple[Tunable, Matrix]]:
-        """Each level with its part of y. The same y gets the same arrays, whose sums a family may keep."""
+        """Each level with its part of y. The same y gets the same arrays, so their sums can be cached."""
         split = self._split
         if split[0] is not y:
             split = self._split = y, [y[rows] for rows in self.rows_of]
@@ -175,8 +168,8 @@ class TunableByLevel(Tunable):
         return Score(*total_score(each).tolist())
 
 
-def _batches_all(family: Tunable) -> bool:
-    return family.batch() >= family.limits()[1]
+def _take(values: Matrix | None, rows: Positions) -> Matrix | None:
+    return None if values is None else values[rows]
 
 
 @contextmanager

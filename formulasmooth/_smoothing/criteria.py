@@ -1,4 +1,4 @@
-"""Numbers that score a whole fit."""
+"""Residual degrees of freedom, GCV and the Gaussian deviance of a whole fit."""
 
 import math
 
@@ -12,7 +12,7 @@ def residual_df(n: int, edf: float, total_variance: float) -> float:
 
 
 def ratio(top: float, bottom: float) -> float:
-    """``top / bottom``, and NaN where nothing is left to divide by."""
+    """``top / bottom``, or NaN if the denominator is not positive."""
     return top / bottom if bottom > 0 else math.nan
 
 

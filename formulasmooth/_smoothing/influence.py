@@ -1,4 +1,4 @@
-"""How much each row matters. ``pearson`` is the residual times the root of its weight."""
+"""Influence measures (Belsley, Kuh and Welsch, 1980). ``pearson`` is ``residual * sqrt(weight)``."""
 
 import numpy as np
 from scipy.special import fdtri
@@ -39,12 +39,13 @@ def covratio(hat: Vector, deleted: Vector, sigma: float, rank: float) -> Vector:
     return (deleted / sigma) ** (2 * rank) / one_minus(hat)
 
 
-def dfbetas(rotated: Matrix, root: Matrix, pull: Vector) -> Matrix:
+def dfbetas(rotated: Matrix, root: Matrix, scaled_residuals: Vector) -> Matrix:
     """The change in each coefficient when a row is left out, in standard errors. R: ``dfbetas``.
 
-    ``pull`` is ``w e / ((1 - h) deleted_sigma)``, and 0 where the hat value is 1.
+    ``scaled_residuals`` is ``w e / ((1 - h) deleted_sigma)``, and 0 where the hat value is 1.
+    ``rotated`` is ``X @ root``, where ``root @ root.T`` is the inverse of ``X'WX``.
     """
-    return (rotated * pull[:, None]) @ (root.T / np.linalg.norm(root, axis=1))
+    return (rotated * scaled_residuals[:, None]) @ (root.T / np.linalg.norm(root, axis=1))
 
 
 def flags(measures: dict[str, Vector], edf: float, n: int) -> dict[str, Mask]:

@@ -11,14 +11,14 @@ from formulasmooth._numerics.line import ordered
 from formulasmooth._numerics.spread import sd, tame
 from formulasmooth._smoothing.by_level import members
 
-FEWEST_REPEATS = 0.1  # of the rows; fewer hardly move the choice, and a bootstrap sample has 0.37
-AGREEMENT = 0.7  # replicates share their error if their variance is below this fraction of neighbours'
+FEWEST_REPEATS = 0.1  # share of the rows; fewer repeats hardly move the choice. A bootstrap sample has 0.37
+AGREEMENT = 0.7  # rows at a site share one error if their variance is below this share of that between sites
 SIGNIFICANCE = 0.01  # of the F test that must confirm it, so that independent replicates are left alone
 MANY_SITES, MOST_PREDICTORS = 30, 3  # in sparser data, neighbouring sites may differ by the signal alone
 BEYOND_CHANCE = 3  # equal responses are copies if this many times as common within sites as between them
-DISCRETE = 0.1  # if two rows' responses are equal with a greater chance than this, equal rows are no copies
-LEAST_EXCESS = 0.15  # of the equal pairs that chance gives; a smaller excess may be the signal's
-MOST_COMPARED = 2000  # sites; so many settle a comparison with neighbours, whatever the number of rows
+DISCRETE = 0.1  # a response is discrete if two random rows are equal with a greater chance than this
+LEAST_EXCESS = 0.15  # share of the equal pairs expected by chance; the signal can cause a smaller excess
+MOST_COMPARED = 2000  # sites; this many are enough to compare with their neighbours, however many rows
 
 NEIGHBOUR = 3  # without a row, a local line needs two others to exist and a third to be steady
 FAR = 4  # times the upper quartile of that distance; under 1 in 10,000 uniformly random rows is further
@@ -38,7 +38,7 @@ def repeats(x: Matrix, levels: Positions, y: Matrix) -> Positions | None:
     """
     if not all(map(has_ties, x.T)):
         return None
-    site = _codes(levels, *x.T)
+    site = row_codes(levels, *x.T)
     counts = np.bincount(site)
     if len(counts) > (1 - FEWEST_REPEATS) * len(x):
         return None
@@ -66,7 +66,7 @@ def repeats(x: Matrix, levels: Positions, y: Matrix) -> Positions | None:
         by_chance = fdtri(len(x) - len(counts), len(own) / 2, SIGNIFICANCE)
         if nugget > near / 2 and within < between * min(AGREEMENT, by_chance):
             return site
-    return _copies(site, _codes(*columns), own, beside, dense) if has_ties(columns[0]) else None
+    return _copies(site, row_codes(*columns), own, beside, dense) if has_ties(columns[0]) else None
 
 
 def _semivariance(values: Matrix, own: Positions, other: Positions) -> float:
@@ -89,10 +89,8 @@ def _copies(
     found = cells.searchsorted(wanted).clip(max=len(cells) - 1)
     across = sizes @ (sizes[found] * (cells[found] == wanted))
     # These count the ordered pairs of equal rows. A bootstrap sample has n more than chance gives.
-    observed, expected = (
-        sizes @ (sizes - 1),
-        counts @ (counts - 1) * (across / (counts[own] @ counts[beside])),
-    )
+    observed = sizes @ (sizes - 1)
+    expected = counts @ (counts - 1) * (across / (counts[own] @ counts[beside]))
     if observed > BEYOND_CHANCE * expected and np.square(np.bincount(value) / n).sum() <= DISCRETE:
         return cells.searchsorted(keys)
     # In a coarse response copies cannot be told from coincidences, so each site is left out whole,
@@ -111,23 +109,23 @@ def merged(codes: Positions, y: Matrix, weights: Vector) -> tuple[Positions, Mat
 def isolated(x: Matrix, levels: Positions) -> Mask:
     """Which rows are far from their third nearest neighbour, in comparison with most rows.
 
-    A site of more rows than that is its own neighbourhood, so it is never isolated.
+    A site with four or more rows is never isolated, because that distance is zero.
     """
     x, distance = _scaled(x), np.empty(len(x))
     for rows in members(levels, int(levels.max()) + 1):
-        distance[rows] = _to_third(x[rows]) if len(rows) > NEIGHBOUR else np.inf
+        distance[rows] = _third_neighbour_distance(x[rows]) if len(rows) > NEIGHBOUR else np.inf
     usual = distance[np.isfinite(distance)]
     if not usual.any():
         return np.zeros(len(x), dtype=bool)
     quartile = np.quantile(usual, 0.75)
     if quartile == 0:  # most rows are tied, and the gaps between their sites are the scale
-        first = _representatives(_codes(levels, *x.T))
+        first = _representatives(row_codes(levels, *x.T))
         own, beside, _ = _neighbouring(x[first], levels[first])
         quartile = np.median(np.linalg.norm(x[first[own]] - x[first[beside]], axis=1))
     return distance > max(FAR * quartile, NEAR)
 
 
-def _to_third(x: Matrix) -> Vector:
+def _third_neighbour_distance(x: Matrix) -> Vector:
     """The distance from each row to its third nearest other row."""
     if x.shape[1] > 1:
         from scipy.spatial import KDTree
@@ -144,7 +142,7 @@ def _to_third(x: Matrix) -> Vector:
 
 
 def _neighbouring(x: Matrix, levels: Positions) -> Positions:
-    """Three rows: some sites, the nearest other site of each one's level, and one about twice as far."""
+    """A sample of sites, each one's nearest site in its level, and one about twice as far: shape (3, m)."""
     from scipy.spatial import KDTree
 
     x, stride = _scaled(x), -(-len(x) // MOST_COMPARED)
@@ -161,7 +159,7 @@ def _scaled(x: Matrix) -> Matrix:
     return x / [sd(tame(column)) or 1.0 for column in x.T]
 
 
-def _codes(*columns: Vector | Positions) -> Positions:
+def row_codes(*columns: Vector | Positions) -> Positions:
     """Each row's rank among the distinct rows of these columns."""
     codes = np.zeros(len(columns[0]), dtype=np.intp)
     for column in columns:

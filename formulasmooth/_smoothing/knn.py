@@ -1,8 +1,7 @@
 """The weighted mean of the k nearest rows. As in R's ``class::knn``, every row tied with the k-th counts."""
 
 import math
-from collections import deque
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -10,22 +9,17 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, one_of, whole
-from formulasmooth._base.threads import blocks, run
+from formulasmooth._base.threads import blocks, exhaust, run
+from formulasmooth._numerics.kernels import TIE_FACTOR
 from formulasmooth._numerics.line import grid_rounding
-from formulasmooth._numerics.neighbours.sums import (
-    KdTree,
-    SortedLine,
-    Sums,
-    distances,
-    is_large,
-    nearest,
-    score_every_k,
-)
+from formulasmooth._numerics.neighbours import sums
 from formulasmooth._numerics.spread import sd, tame
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS, Smoother, Sweep
 from formulasmooth._smoothing.tunable import Score, Tunable, total_score
 
 EVERY_K = 5000  # up to this many rows, the search scores every k
+WINDOW_GAIN = 45  # a row costs a sliding window about this many times less than it costs a local fit
+BATCH_PAIRS, LEAST_BATCH = 2**24, 48  # a tree's first batch of k: pairs of rows, or at least so many sites
 
 
 class TunableKnn(Tunable):
@@ -35,14 +29,14 @@ class TunableKnn(Tunable):
     refits = True
 
     def __init__(self, x: Matrix, weights: Vector, scale: bool = True) -> None:
-        self.x, self.weights = np.asarray(x, dtype=float), weights
+        super().__init__(np.asarray(x, dtype=float), weights)
         ranges = np.ptp(self.x, axis=0)
         ranges[ranges == 0] = ranges.max() or 1.0
         # A common scale changes no neighbourhood, and keeps squares from overflowing.
         self.scales = np.full(len(ranges), ranges.max())
         if one_of("scale", scale, (True, False)) and len(ranges) > 1:
-            spread = np.array([sd(tame(column), ddof=0) for column in self.x.T])
-            self.scales = np.where(spread > 0, spread, ranges)
+            sds = np.array([sd(tame(column), ddof=0) for column in self.x.T])
+            self.scales = np.where(sds > 0, sds, ranges)
 
     def at(self, value: Any) -> "Knn":
         k, n = whole("k", value), len(self.weights)
@@ -60,44 +54,45 @@ class TunableKnn(Tunable):
         return np.arange(1.0, self.limits()[1] + 1)
 
     def uses_index(self, points: int = 0) -> bool:
-        """Whether to search an index, and not take every distance, for the rows and so many new points."""
-        return len(self.scales) == 1 or is_large(len(self.weights), points, self.copies)
+        """Whether to find neighbours by sorting or a tree, and not from all pairwise distances."""
+        return len(self.scales) == 1 or sums.is_large(len(self.weights), points, self.copies)
 
     @cached
-    def slack(self) -> float:
-        """How far rounding can part two equal distances."""
+    def tie_tolerance(self) -> float:
+        """How far rounding of x can separate two equal distances. It adds to the relative ``TIE_FACTOR``."""
         return math.hypot(*[grid_rounding(np.sort(column)) for column in self.x.T] / self.scales)
 
     def nearest(self, at: Matrix, k: int) -> Matrix:
         """For each point, the weights of its k nearest rows and their ties, and 0 for the other rows."""
-        return self.weights * nearest(distances(at, self.x, self.scales), k, self.slack)
+        distance = sums.distances(at, self.x, self.scales)
+        radius = TIE_FACTOR * np.partition(distance, k - 1, axis=1)[:, k - 1, None] + self.tie_tolerance
+        return self.weights * (distance <= radius)
 
     @cached
-    def tree(self) -> KdTree:
-        return KdTree(self.x, self.scales, self.slack)
+    def tree(self) -> sums.KdTree:
+        return sums.KdTree(self.x, self.scales, self.tie_tolerance)
 
     @cached
-    def index(self) -> SortedLine | KdTree:
-        return SortedLine(self.x[:, 0], self.copies) if len(self.scales) == 1 else self.tree
+    def index(self) -> sums.SortedLine | sums.KdTree:
+        return sums.SortedLine(self.x[:, 0], self.copies) if len(self.scales) == 1 else self.tree
 
     def cost(self, per_row: bool) -> float:
-        # A sliding window is far cheaper than a local fit, and a tree's work is by the distinct row.
-        return len(self.weights) / 45 if len(self.scales) == 1 or not self.uses_index() else len(self.tree)
+        if len(self.scales) == 1 or not self.uses_index():
+            return len(self.weights) / WINDOW_GAIN
+        return len(self.tree)  # a tree's work depends on the number of distinct rows
 
     def batch(self) -> int:
         n = len(self.weights)
         if n <= EVERY_K:
             return n - 1
-        return (
-            0 if len(self.scales) == 1 else min(n - 1, max(2**24 // len(self.tree), 48 * n // len(self.tree)))
-        )
+        return 0 if len(self.scales) == 1 else min(n - 1, max(BATCH_PAIRS, LEAST_BATCH * n) // len(self.tree))
 
     def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
         if not self.uses_index():
             return super().score(value, y)
 
-        def part(sums: Sums) -> list[float]:
-            points, near, others = sums
+        def part(found: sums.Sums) -> list[float]:
+            points, near, others = found
             w, own = self.weights.take(points), y.take(points, axis=0)
             rss, press = (np.sum(w @ (own - _means(s, slice(1, None), y)) ** 2) for s in (near, others))
             hat = w / near[0]
@@ -108,22 +103,24 @@ class TunableKnn(Tunable):
 
     def scores(self, values: Vector, y: Matrix) -> Matrix:
         y, count, places = y.reshape(len(y), -1), int(values[-1]), values.astype(np.intp) - 1
-        if is_large(len(y), copies=self.copies):
-            return self.tree.score_every_k(self.weights, y, count)[places]
-        return score_every_k(self.x, self.scales, self.slack, self.weights, y, count)[places]
+        if sums.is_large(len(y), copies=self.copies):
+            parts = self.tree.score_every_k(self.weights, y, count)
+        else:
+            parts = sums.score_every_k(self.x, self.scales, self.tie_tolerance, self.weights, y, count)
+        return reduce(lambda total, part: total_score(np.array([total, part])), parts)[places]
 
 
 class Knn(Smoother):
     """Nearest neighbours for one k."""
 
-    def __init__(self, family: TunableKnn, k: int) -> None:
-        super().__init__(family.x, family.weights)
-        self.family, self.k = family, k
+    def __init__(self, tunable: TunableKnn, k: int) -> None:
+        super().__init__(tunable.x, tunable.weights)
+        self.tunable, self.k = tunable, k
         # The search that fits a response also finds its leave-one-out residuals; these are the last pair.
-        self._left_out = np.empty(0), np.empty(0)
+        self.last_left_out = np.empty(0), np.empty(0)
 
     def matrix(self, at: Matrix) -> Matrix:
-        rows = self.family.nearest(at, self.k)
+        rows = self.tunable.nearest(at, self.k)
         rows /= rows.sum(axis=1, keepdims=True)
         return rows
 
@@ -135,14 +132,14 @@ class Knn(Smoother):
         hat: bool = False,
     ) -> Sweep:
         m = len(self.points if at is None else at)
-        if not (m and self.family.uses_index(m)):
+        if not (m and self.tunable.uses_index(m)):
             return super().sweep(y, at, row_variance, hat)
         out = Sweep.empty(m, y, row_variance, hat)
         left_out = np.empty(y.shape if y is not None and at is None else 0)
         responses = slice(1, None if row_variance is None else -1)
 
-        def fill(sums: Sums) -> None:
-            points, near, others = sums
+        def fill(found: sums.Sums) -> None:
+            points, near, others = found
             if y is not None:
                 out.values[points] = _means(near, responses, y)
             if len(left_out):
@@ -153,28 +150,26 @@ class Knn(Smoother):
                 out.hat[points] = self.weights.take(points) / near[0]
 
         targets = None if at is None else np.asarray(at[:], dtype=float)
-        deque(
-            self.family.index.visit(self.k, partial(_summands, self.weights, y, row_variance), targets, fill),
-            0,
-        )
+        summands = partial(_summands, self.weights, y, row_variance)
+        exhaust(self.tunable.index.visit(self.k, summands, targets, fill))
         if y is not None and at is None:
-            self._left_out = y.copy(), np.subtract(y, left_out, out=left_out)
+            self.last_left_out = y.copy(), np.subtract(y, left_out, out=left_out)
         return out
 
     def leave_one_out(self, y: Matrix, residuals: Matrix, hat: Vector) -> Matrix:
         """Residuals from the k nearest other rows. ``e / (1 - h)`` would score the (k - 1)-neighbour fit."""
-        if self.family.uses_index():
-            known, left_out = self._left_out
+        if self.tunable.uses_index():
+            known, left_out = self.last_left_out
             if np.array_equal(known, y):
                 return left_out
-            again = Knn(self.family, self.k)  # its own memory, so that threads cannot swap answers
+            again = Knn(self.tunable, self.k)  # a new object, so that threads share no stored result
             again.sweep(y)
-            return again._left_out[1]
-        n, x = len(y), self.family.x
+            return again.last_left_out[1]
+        n, x = len(y), self.tunable.x
         out = np.empty(y.shape)
 
         def fill(block: slice) -> None:
-            rows = self.family.nearest(x[block], min(self.k + 1, n))
+            rows = self.tunable.nearest(x[block], min(self.k + 1, n))
             np.fill_diagonal(rows[:, block], 0)
             out[block] = y[block] - _means(np.vstack([rows.sum(axis=1), (rows @ y).T]), slice(1, None), y)
 
@@ -183,15 +178,14 @@ class Knn(Smoother):
 
 
 def _summands(weights: Vector, y: Matrix | None, row_variance: Vector | None, rows: Positions) -> Matrix:
-    """For these rows: the weights, each response times them, and the noise times their squares."""
+    """The quantities to sum, with a column per row: ``w``, ``w * y`` and ``w**2 * row_variance``."""
     w = weights.take(rows)
     responses = [] if y is None else [y.take(rows, axis=0).T * w]
-    return np.ascontiguousarray(
-        np.vstack([w, *responses, *([] if row_variance is None else [w * (w * row_variance.take(rows))])])
-    )
+    variances = [] if row_variance is None else [w * (w * row_variance.take(rows))]
+    return np.ascontiguousarray(np.vstack([w, *responses, *variances]))
 
 
-def _means(sums: Matrix, responses: slice, like: Matrix) -> Matrix:
-    """From sums of those to weighted means, shaped like a response. NaN where there are no rows."""
+def _means(totals: Matrix, responses: slice, like: Matrix) -> Matrix:
+    """Weighted means from totals of ``_summands``, shaped like a response. NaN where there are no rows."""
     with np.errstate(invalid="ignore"):
-        return (sums[responses] / sums[0]).T.reshape(-1, *like.shape[1:])
+        return (totals[responses] / totals[0]).T.reshape(-1, *like.shape[1:])

@@ -3,7 +3,7 @@
 Such a fit leaves no correlation in its residuals, so the evidence must come from the response. Each value is
 compared with the line through the values 1, 2 and 4 places to either side. Independent noise gives the same
 variance at every lag. A smooth signal adds a part that grows as the fourth power of the lag. Correlated noise
-gives a variance that rises at once, and then no faster.
+gives a variance that rises at once, and then no faster. A *rise* is the ratio of the variances at two lags.
 """
 
 import math
@@ -12,15 +12,15 @@ import numpy as np
 
 from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._formula import DesignRows
-from formulasmooth._smoothing.irregular import has_ties, merged
+from formulasmooth._smoothing.irregular import has_ties, merged, row_codes
 
 FEWEST_SITES = 30  # distinct values of a predictor; fewer cannot show correlation
-ENOUGH_SITES = 20_000  # so many in the middle of the range settle the question, and spare sorting the rest
+ENOUGH_SITES = 20_000  # this many from the middle of the range are enough, so the rest are not sorted
 ROUGH_SHARE, ROUGH_EDF = 1 / 8, 20  # a fit below both this share of its rows and this edf follows no noise
-CHANCE = 5.0  # over the root of n: about 2.5 standard errors of the log of the first rise, if independent
-LEAST_RISE = 1.15  # that of an autocorrelation near 0.1, which does no harm
+CHANCE = 5.0  # CHANCE / sqrt(n) is about 2.5 standard errors of the log rise, for independent noise
+LEAST_RISE = 1.15  # the rise from an autocorrelation near 0.1, which does no harm
 MOST_RISE = 6.0  # a random walk gives 2 and a smooth curve 16; a greater rise is noise only if it then stops
-QUICKENING = 1.8  # a second rise this many times the first is the signal's
+QUICKENING = 1.8  # a second rise this many times the first comes from the signal
 CLIPPED = 0.9  # departures are clipped at this quantile, so that a few jumps or outliers decide nothing
 ROUNDING = 1e-9  # of the range of the response; smaller departures are not noise
 
@@ -48,8 +48,7 @@ def is_correlated(x: Vector, levels: Positions, y: Vector, weights: Vector) -> b
         low, high = np.quantile(x, 0.5 + np.array([-0.5, 0.5]) * ENOUGH_SITES / len(x))
         middle = np.flatnonzero((low <= x) & (x <= high))
         x, levels, y, weights = x[middle], levels[middle], y[middle], weights[middle]
-    ranks = np.unique(x, return_inverse=True)[1]
-    first, y, weights = merged(np.unique(levels * len(x) + ranks, return_inverse=True)[1], y, weights)
+    first, y, weights = merged(row_codes(levels, x), y, weights)
     departures = [_departures(x[first], levels[first], y, weights / weights.mean(), k) for k in (1, 2, 4)]
     if len(departures[0]) < FEWEST_SITES or not len(departures[-1]):
         return False

@@ -12,11 +12,11 @@ from formulasmooth._base.threads import progress
 from formulasmooth._numerics.qr import QRFactor, triangle_of
 from formulasmooth._numerics.rank import Solution, column_norms, solve, unshift
 
-CLEAR = 1e-3  # a column this far inside the aliasing limit needs no closer look
+CLEAR = 1e-3  # a column whose rounding error is below this share of its residual is surely not aliased
 
 
 class Submodel(NamedTuple):
-    """How large a model is, and how badly it fits. For least squares, the deviance is the RSS."""
+    """A model's rank and deviance. For least squares, the deviance is the RSS."""
 
     rank: int
     deviance: float
@@ -46,7 +46,7 @@ class Submodels(ABC):
 
 
 class LinearSubmodels(Submodels):
-    """Least squares on the data's triangular factor. One solution serves all of a model's neighbours."""
+    """Least squares on the data's triangular factor. One solution scores every term added or dropped."""
 
     def __init__(self, factor: QRFactor, limits: Vector) -> None:
         self.shifted, self.plain, self.limits = factor, factor.about(0), limits
@@ -54,7 +54,7 @@ class LinearSubmodels(Submodels):
         self._last: tuple[Positions, Solution] | None = None
 
     def _factor_for(self, columns: Positions) -> QRFactor:
-        """A shift is harmless only beside the intercept, which is column 0 if there is a shift."""
+        """The shifted factor if the columns include the intercept, column 0, which absorbs the shift."""
         return self.shifted if 0 in columns[:1] else self.plain
 
     def _solution(self, columns: Positions) -> Solution:
@@ -94,10 +94,10 @@ class LinearSubmodels(Submodels):
         return out
 
     def _needed_by(self, aliased: Positions, kept: Positions, root: Matrix) -> Mask:
-        """Whether each kept column has a part in giving each aliased one."""
+        """Whether each kept column enters each aliased one's linear combination: shape (kept, aliased)."""
         x = self.plain.x
-        recipes = root @ ((x[:, kept] @ root).T @ x[:, aliased])
-        return np.abs(recipes) > np.outer(column_norms(root.T), self.rounding[aliased]) / 10
+        combinations = root @ ((x[:, kept] @ root).T @ x[:, aliased])
+        return np.abs(combinations) > np.outer(column_norms(root.T), self.rounding[aliased]) / 10
 
     def adding(self, columns: Positions, groups: Sequence[Positions]) -> list[Submodel]:
         solution = self._solution(columns)
@@ -105,22 +105,22 @@ class LinearSubmodels(Submodels):
         new = np.concatenate([np.empty(0, dtype=np.intp), *groups])
         factor = self._factor_for(columns)
         both = triangle_of(np.hstack([factor.x[:, kept], factor.x[:, new], factor.y]))
-        recipes = solve_triangular(both[:rank, :rank], both[:rank, rank:-1])
-        blur = self.rounding[new] + self.rounding[kept] @ np.abs(unshift(recipes, factor.shift[kept]))
+        combinations = solve_triangular(both[:rank, :rank], both[:rank, rank:-1])
+        inherited = self.rounding[kept] @ np.abs(unshift(combinations, factor.shift[kept]))
         rest, out, start = both[rank:, rank:], [], 0
         for group in groups:
             own = np.arange(start, start := start + len(group))
             small = triangle_of(rest[:, [*own, -1]])
-            if _clearly_independent(small[:, :-1], blur[own]):
+            if _clearly_independent(small[:, :-1], self.rounding[group] + inherited[own]):
                 out.append(Submodel(rank + len(own), float(np.square(small[len(own) :, -1]).sum())))
             else:
                 out.append(self.score(np.union1d(columns, group)))
         return out
 
 
-def _clearly_independent(triangle: Matrix, blur: Vector) -> bool:
-    """Whether columns that rounding may have moved by ``blur`` are far from being aliased."""
-    size = len(blur)
-    if len(triangle) < size or (blur >= CLEAR * np.abs(triangle.diagonal())).any():
+def _clearly_independent(triangle: Matrix, rounding_error: Vector) -> bool:
+    """Whether columns that rounding may have moved by ``rounding_error`` are far from being aliased."""
+    size = len(rounding_error)
+    if len(triangle) < size or (rounding_error >= CLEAR * np.abs(triangle.diagonal())).any():
         return False
-    return bool((blur @ np.abs(np.linalg.inv(triangle[:size])) < CLEAR).all())
+    return bool((rounding_error @ np.abs(np.linalg.inv(triangle[:size])) < CLEAR).all())

@@ -1,4 +1,4 @@
-"""A method whose tuning value is still open: what a search needs to know about it."""
+"""A smoothing method whose tuning value is not yet chosen, and what the search needs to know about it."""
 
 from abc import ABC, abstractmethod
 from copy import copy
@@ -25,33 +25,59 @@ def total_score(parts: Matrix) -> Matrix:
 
 
 class Tunable(ABC):
-    """One method at fixed points and weights. It holds what all candidates share, such as a sort."""
+    """A smoothing method on fixed rows, for every value of its tuning argument.
 
-    argument: str  # the tuning argument's public name
-    weights: Vector
+    Subclass it to add a method whose smoothness can be chosen by leave-one-out error, by GCV or from a
+    target ``edf``. A subclass sets ``argument`` and defines two methods: ``at(value)`` returns the
+    ``Smoother`` for one tuning value, and ``limits()`` returns the range to search. Larger values must give
+    smoother fits.
+
+    The other methods have working defaults. Override ``steps`` if only some values are allowed, such as whole
+    numbers, and ``score`` if a fit can be scored without computing it in full. Work that all tuning values
+    share, such as sorting the rows, belongs in ``__init__``.
+
+    Parameters
+    ----------
+    x : ndarray of shape (rows, predictors)
+        The numeric predictors. They are stored as ``self.x``.
+    weights : ndarray of shape (rows,)
+        The positive weight of each row. They are stored as ``self.weights``.
+
+    Attributes
+    ----------
+    argument : str
+        The name of the tuning argument, such as ``"bandwidth"``, for summaries and error messages.
+    criterion : {"loocv", "gcv"}
+        The criterion that ``"auto"`` starts from. The default is ``"loocv"``.
+    """
+
+    argument: str
     scales: Vector  # needed only with ``per_predictor``
     per_predictor = False  # whether ``at`` takes a vector, and ``limits`` counts in multiples of ``scales``
     refits = False  # whether leave-one-out is a true refit, which is still defined where h is 1
-    copies = 1.0  # the whole job, as a multiple of this part of it
-    criterion: Literal["loocv", "gcv"] = "loocv"  # the one that "auto" starts from
+    copies = 1.0  # the rows of all levels over the rows of this one; see ``among``
+    criterion: Literal["loocv", "gcv"] = "loocv"
     scored_rows: Mask | None = None  # the rows that a ``Score`` covers, apart from its edf; None for all
 
+    def __init__(self, x: Matrix, weights: Vector) -> None:
+        self.x, self.weights = x, weights
+
     def among(self, rows: int) -> None:
-        """Note that this is one level among so many rows, as the compiler may pay for them together."""
+        """Record the number of rows in all levels, so that the total work decides whether to use numba."""
         self.copies = rows / len(self.weights)
 
     def scoring(self, rows: Mask) -> Self:
-        """The same fits, judged on these rows alone. It needs a method whose ``refits`` is false."""
-        family = copy(self)
-        family.scored_rows = rows
-        return family
+        """A copy that fits every row but scores only these. ``refits`` must be false."""
+        tunable = copy(self)
+        tunable.scored_rows = rows
+        return tunable
 
     def lenient(self) -> Self:
-        """The family in which a small level does not limit the tuning value of the others."""
+        """A version in which a factor's small levels do not limit the tuning value of the other levels."""
         return self
 
     def within_reach(self, values: Any) -> Any:
-        """The tuning values that these rows take in place of those given, if they are a small level."""
+        """The nearest tuning values that these rows allow. It is used for a factor's small levels."""
         return values
 
     @abstractmethod
@@ -63,7 +89,10 @@ class Tunable(ABC):
         """The positive range to search, from the roughest fit to the smoothest."""
 
     def steps(self) -> Vector | None:
-        """Where the fit changes in jumps: a value for each fit, ascending. Past the last, it is smooth."""
+        """The tuning values that give distinct fits, ascending, or None if the fit changes continuously.
+
+        Between the last step and the upper limit, every value is allowed.
+        """
         return None
 
     def cost(self, per_row: bool) -> float:
@@ -71,7 +100,7 @@ class Tunable(ABC):
         return len(self.weights)
 
     def batch(self) -> float:
-        """The value up to which one call to ``scores`` should score ``steps``; 0 if they share no work."""
+        """The largest of ``steps`` to score in one call to ``scores``, or 0 if that would save no work."""
         return 0
 
     def scores(self, values: Vector, y: Matrix) -> Matrix:
@@ -82,11 +111,11 @@ class Tunable(ABC):
         return np.array([self.score(value, y) for value in values])
 
     def size(self) -> str:
-        """How many rows a fit has to work with, for a message that there may be too few."""
+        """A phrase that gives the number of rows, for the error message that there are too few."""
         return f"the fit has {len(self.weights):,}"
 
     def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
-        """Score one candidate. With ``per_row=False`` a method may leave the last two fields NaN."""
+        """Score one tuning value. With ``per_row=False``, ``press`` and ``largest_hat`` may be NaN."""
         smoother = self.at(value)
         fitted, _, hat = smoother.sweep(y, hat=True)
         residuals = y - fitted

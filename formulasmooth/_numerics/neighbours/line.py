@@ -4,10 +4,11 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.jit import jit
+from formulasmooth._numerics.kernels import TIE_FACTOR
 
 
 @jit
-def windows(x: Vector, targets: Vector, k: int, reach: float, slack: float) -> tuple[Positions, Positions]:
+def windows(x: Vector, targets: Vector, k: int, tolerance: float) -> tuple[Positions, Positions]:
     """For ascending targets, the slices of sorted ``x`` that hold the k nearest rows and their ties."""
     n = len(x)
     starts, stops = np.empty(len(targets), np.intp), np.empty(len(targets), np.intp)
@@ -16,7 +17,7 @@ def windows(x: Vector, targets: Vector, k: int, reach: float, slack: float) -> t
         target = targets[i]
         while left + k < n and x[left + k] - target < target - x[left]:
             left += 1
-        radius = reach * max(target - x[left], x[left + k - 1] - target) + slack
+        radius = TIE_FACTOR * max(target - x[left], x[left + k - 1] - target) + tolerance
         # The ends move on from the last target's, so a long run of ties is crossed once.
         while target - x[start] > radius:
             start += 1

@@ -1,4 +1,4 @@
-"""Lower bounds on distances from one matrix product, for where a tree's boxes rule out little."""
+"""Lower bounds on distances from one matrix product, for dimensions in which a k-d tree prunes little."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from formulasmooth._base.arrays import Matrix, Vector
 
 CLIP = 1e6  # coordinates are held within this, which can only shorten a distance
 SINGLE_EPSILON = float(np.finfo(np.float32).eps)
+UNDERFLOW = 1e-30  # more than a squared distance can lose to underflow in single precision
 
 
 class Sieve:
@@ -26,9 +27,9 @@ class Sieve:
         """Centred coordinates, and their sums of squares less all that rounding could add to a distance."""
         with np.errstate(over="ignore"):
             z = ((points - self.centre) / self.scales).clip(-CLIP, CLIP)
-        return z, (z * z).sum(axis=0) * (1 - 4 * (len(z) + 4) * SINGLE_EPSILON) - 1e-30
+        return z, (z * z).sum(axis=0) * (1 - 4 * (len(z) + 4) * SINGLE_EPSILON) - UNDERFLOW
 
     def bounds(self, targets: Matrix) -> NDArray[Any]:
-        """For each target, a value at or below its squared distance to each site."""
+        """Lower bounds on the squared distances, with shape (targets, sites)."""
         z, squares = self._standard(targets)
         return np.vstack([z, squares, np.ones(len(squares))], dtype=np.float32).T @ self.right

@@ -5,18 +5,19 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
+from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.compiling import compiling_pays
 from formulasmooth._base.threads import blocks, each
-from formulasmooth._numerics.kernels import TIE
+from formulasmooth._numerics.kernels import FARTHEST, TIE_FACTOR
 from formulasmooth._numerics.line import grid_rounding, kth_distance, ordered
 from formulasmooth._numerics.neighbours.sieve import Sieve
 
-REACH = 1 + TIE  # distances are tied within this factor, plus a slack for the rounding of x
-FARTHEST = 1e150  # greater distances are all tied, as their squares would overflow
 SECONDS_PER_PAIR = 2.5e-8  # of rows, when all distances are taken
 FEWEST_SIEVED = 10  # predictors; in fewer, a tree always wins
 BLOCK = 2**15  # fewest targets in a block along one predictor
+BLOCK_PAIRS = 2**17  # distances that one thread holds at a time, so that they stay in its cache
+TREE_WORK, SIEVE_PAIRS = 2**20, 2**22  # distances, or bounds, in one block: it must end soon after Ctrl-C
+SIEVE_ABOVE = 0.4  # the share of leaves that a search opens, above which the sieve is quicker than the tree
 
 Columns: TypeAlias = Callable[[Positions], Matrix]  # for some rows, each quantity to sum as a vector
 T = TypeVar("T")
@@ -31,12 +32,12 @@ class Sums(NamedTuple):
 
 
 def is_large(n: int, points: int = 0, copies: float = 1.0) -> bool:
-    """Whether to use compiled loops for so many copies of a job with n rows and these new points."""
+    """Whether to use compiled loops for ``copies`` jobs, each with n rows and so many new points."""
     return compiling_pays(SECONDS_PER_PAIR * n * max(n, points) * copies)
 
 
 def distances(at: Matrix, x: Matrix, scales: Vector) -> Matrix:
-    """From each point to each row. Subtracting before scaling keeps exact ties exact."""
+    """Euclidean distances, with shape (points, rows). Subtracting before scaling keeps exact ties exact."""
     squares = np.zeros((len(at), len(x)))
     with np.errstate(over="ignore"):
         for j, scale in enumerate(scales):
@@ -46,13 +47,13 @@ def distances(at: Matrix, x: Matrix, scales: Vector) -> Matrix:
     return np.minimum(np.sqrt(squares, out=squares), FARTHEST, out=squares)
 
 
-def nearest(distance: Matrix, k: int, slack: float) -> Mask:
-    """Which entries of each row are its k smallest, or tied with the k-th."""
-    return distance <= REACH * np.partition(distance, k - 1, axis=1)[:, k - 1, None] + slack
+def score_every_k(
+    x: Matrix, scales: Vector, tolerance: float, weights: Vector, y: Matrix, count: int
+) -> Iterator[Matrix]:
+    """Score each k up to ``count`` from all distances, for one block of rows after another.
 
-
-def score_every_k(x: Matrix, scales: Vector, slack: float, weights: Vector, y: Matrix, count: int) -> Matrix:
-    """A row of edf, rss, press and the largest hat value for each k up to ``count``, from all distances."""
+    Each table has shape (count, 4), and holds that block's edf, rss, press and largest hat value.
+    """
 
     def score(block: slice) -> Matrix:
         distance = distances(x[block], x, scales)
@@ -60,7 +61,7 @@ def score_every_k(x: Matrix, scales: Vector, slack: float, weights: Vector, y: M
         others = np.argsort(distance, axis=1)[:, 1:]
         rising = np.take_along_axis(distance, others, axis=1)
         # Column k: how many other rows are as near as the k-th other row.
-        radii = np.column_stack([np.zeros(len(rising)), REACH * rising[:, :count]]) + slack
+        radii = np.column_stack([np.zeros(len(rising)), TIE_FACTOR * rising[:, :count]]) + tolerance
         reached = np.array([row.searchsorted(r, "right") for row, r in zip(rising, radii, strict=True)])
         reached += len(x) * np.arange(len(reached))[:, None]
 
@@ -70,36 +71,27 @@ def score_every_k(x: Matrix, scales: Vector, slack: float, weights: Vector, y: M
             return sums.take(reached)
 
         own, theirs = weights[block], weights[others]
-        mass = running(theirs)
-        pulls = np.zeros(mass.shape)  # each residual times the mass of its neighbourhood, squared
+        local_weights = running(theirs)
+        squared_sums = np.zeros(local_weights.shape)  # of (residual * neighbourhood's total weight)**2
         for column in y.T:
-            pulls += running(theirs * (column[others] - column[block, None])) ** 2
-        whole = mass[:, :-1] + own[:, None]
+            squared_sums += running(theirs * (column[others] - column[block, None])) ** 2
+        whole = local_weights[:, :-1] + own[:, None]
         hat = own[:, None] / whole
-        rss, press = own @ (pulls[:, :-1] / whole**2), own @ (pulls[:, 1:] / mass[:, 1:] ** 2)
+        rss = own @ (squared_sums[:, :-1] / whole**2)
+        press = own @ (squared_sums[:, 1:] / local_weights[:, 1:] ** 2)
         return np.column_stack([hat.sum(axis=0), rss, press, hat.max(axis=0)])
 
-    return _combined(score, blocks(len(x), max(1, 2**17 // len(x))))
+    return each(score, blocks(len(x), max(1, BLOCK_PAIRS // len(x))), "Scoring every k")
 
 
-def _combined(score: Callable[[slice], Matrix], parts: list[slice]) -> Matrix:
-    """The scores of all the parts together."""
-    results = each(score, parts, "Scoring every k")
-    total = next(results)
-    for part in results:
-        total[:, :3] += part[:, :3]
-        np.maximum(total[:, 3], part[:, 3], out=total[:, 3])
-    return total
-
-
-def _windows(x: Vector, targets: Vector, k: int, reach: float, slack: float) -> tuple[Positions, Positions]:
-    """``neighbours_line.windows``, without a compiler."""
-    radius = reach * kth_distance(x, targets, k) + slack
+def _windows(x: Vector, targets: Vector, k: int, tolerance: float) -> tuple[Positions, Positions]:
+    """``line.windows``, without a compiler."""
+    radius = TIE_FACTOR * kth_distance(x, targets, k) + tolerance
     return x.searchsorted(targets - radius), x.searchsorted(targets + radius, "right")
 
 
 def _add_window_sums(values: Matrix, starts: Positions, stops: Positions, out: Matrix) -> None:
-    """``neighbours_line.add_window_sums``, without a compiler: each window is summed afresh."""
+    """``line.add_window_sums``, without a compiler: each window is summed afresh."""
     padded = np.column_stack([values, np.zeros(len(values))])
     sums = np.add.reduceat(padded, np.column_stack([starts, stops]).ravel(), axis=1)[:, ::2]
     out += np.where(stops > starts, sums, 0)
@@ -110,31 +102,29 @@ class SortedLine:
 
     def __init__(self, x: Vector, copies: float) -> None:
         (self.order, self.x), self.copies = ordered(x), copies
-        self.slack = grid_rounding(self.x)
+        self.tolerance = grid_rounding(self.x)
         self.longest_tie = BLOCK * int(np.unique(self.x[::BLOCK], return_counts=True)[1].max())  # roughly
 
     def visit(self, k: int, columns: Columns, at: Matrix | None, use: Callable[[Sums], T]) -> Iterator[T]:
         """Pass ``use`` the sums for one block of points after another; ``at`` defaults to the rows."""
-        windows, add_window_sums = _windows, _add_window_sums
         if is_large(len(self.x), 0 if at is None else len(at), self.copies):
-            from formulasmooth._numerics.neighbours import line as neighbours_line
-
-            windows, add_window_sums = neighbours_line.windows, neighbours_line.add_window_sums
+            from formulasmooth._numerics.neighbours.line import add_window_sums, windows
+        else:
+            windows, add_window_sums = _windows, _add_window_sums
         order, targets = (self.order, self.x) if at is None else ordered(at[:, 0])
 
         def work(block: slice) -> T:
-            starts, stops = wider = windows(self.x, targets[block], k, REACH, self.slack)
+            starts, stops = wider = windows(self.x, targets[block], k, self.tolerance)
             if at is None:
-                wider = windows(self.x, targets[block], min(k + 1, len(self.x)), REACH, self.slack)
+                wider = windows(self.x, targets[block], min(k + 1, len(self.x)), self.tolerance)
             first = int(wider[0].min())
             values = columns(self.order[first : wider[1].max()])
             near, others = np.zeros((2, len(values), len(starts)))
             add_window_sums(values, starts - first, stops - first, near)
-            if at is not None:
-                return use(Sums(order[block], near, others))
-            own = np.arange(block.start - first, block.stop - first)
-            add_window_sums(values, wider[0] - first, own, others)
-            add_window_sums(values, own + 1, wider[1] - first, others)
+            if at is None:
+                own = np.arange(block.start - first, block.stop - first)
+                add_window_sums(values, wider[0] - first, own, others)
+                add_window_sums(values, own + 1, wider[1] - first, others)
             return use(Sums(order[block], near, others))
 
         # Neighbouring blocks both read the rows of one window, so a block should be no shorter than that.
@@ -148,12 +138,12 @@ class KdTree:
     Rows ``order[starts[s]:starts[s + 1]]`` are at site s. Sites are numbered in the tree's order.
     """
 
-    def __init__(self, x: Matrix, scales: Vector, slack: float) -> None:
+    def __init__(self, x: Matrix, scales: Vector, tolerance: float) -> None:
         from formulasmooth._numerics.neighbours.tree import build
 
         order, starts = _runs_of_equal_rows(x)
         sites = np.ascontiguousarray(x[order[starts[:-1]]].T)
-        # In many predictors boxes rule out little, and long leaves at least vectorise.
+        # With many predictors the tree prunes little, so leaves are made longer: those at least vectorise.
         leaf = np.clip(2 ** (3 + len(scales) / 2.5), 32, 1024)
         depth = max(0, int(np.ceil(np.log2(sites.shape[1] / leaf))))
         moved, bounds, boxes = build(sites, 1 / scales, depth)
@@ -161,9 +151,9 @@ class KdTree:
         self.starts = np.append(0, np.cumsum(counts))
         self.order = order[np.repeat(starts[moved] - self.starts[:-1], counts) + np.arange(len(x))]
         self.counts, self.sites = counts, sites
-        self.parts = (sites, counts, bounds, boxes, 1 / scales, slack)
-        sieved = len(scales) >= FEWEST_SIEVED and _share_reached(sites, scales, boxes[2**depth :]) > 0.4
-        self.sieve = Sieve(sites, scales) if sieved else None
+        self.parts = (sites, counts, bounds, boxes, 1 / scales, tolerance)
+        opened = _share_reached(sites, scales, boxes[2**depth :]) if len(scales) >= FEWEST_SIEVED else 0
+        self.sieve = Sieve(sites, scales) if opened > SIEVE_ABOVE else None
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -171,14 +161,14 @@ class KdTree:
     def _totals(self, values: Matrix) -> Matrix:
         return values if len(self) == len(values) else np.add.reduceat(values, self.starts[:-1])
 
-    def _least(self, targets: Matrix) -> Matrix:
+    def _lower_bounds(self, targets: Matrix) -> Matrix:
         return self.sieve.bounds(targets) if self.sieve else np.empty((targets.shape[1], 0), np.float32)
 
     def _blocks(self, points: int, k: int) -> list[slice]:
-        work = min(k, len(self)) + 2 ** min(len(self.sites) + 3, 14)
         if self.sieve:
-            return blocks(points, min(max(2**22 // len(self), 16), 256))
-        return blocks(points, max(16, 2**20 // work))
+            return blocks(points, min(max(SIEVE_PAIRS // len(self), 16), 256))
+        work = min(k, len(self)) + 2 ** min(len(self.sites) + 3, 14)  # roughly, the distances in one search
+        return blocks(points, max(16, TREE_WORK // work))
 
     def visit(self, k: int, columns: Columns, at: Matrix | None, use: Callable[[Sums], T]) -> Iterator[T]:
         """Pass ``use`` the sums for one block of points after another; ``at`` defaults to the rows."""
@@ -194,36 +184,30 @@ class KdTree:
 
         def work(block: slice) -> T:
             need = min(k + (at is None), len(values))
-            least = self._least(targets[:, block])
-            near, others = neighbour_sums(
-                self.parts, totals, targets, block.start, block.stop, k, need, least
-            )
+            least = self._lower_bounds(targets[:, block])
+            near, others = neighbour_sums(self.parts, totals, targets, block, k, need, least)
             if at is None and len(self) < len(values):
                 counts = self.counts[block]
                 near, others = near.repeat(counts, axis=1), others.repeat(counts, axis=1)
-                own, block = (
-                    totals[block].repeat(counts, axis=0),
-                    slice(*self.starts[[block.start, block.stop]]),
-                )
+                own = totals[block].repeat(counts, axis=0)
+                block = slice(*self.starts[[block.start, block.stop]])
                 others += (own - values[block]).T
             return use(Sums(order[block], near, others))
 
         return each(work, self._blocks(targets.shape[1], k), "Smoothing")
 
-    def score_every_k(self, weights: Vector, y: Matrix, count: int) -> Matrix:
-        """As the function of this name, from one search for the ``count`` nearest other rows."""
+    def score_every_k(self, weights: Vector, y: Matrix, count: int) -> Iterator[Matrix]:
+        """The same tables as the function ``score_every_k``, from one search for ``count`` neighbours."""
         from formulasmooth._numerics.neighbours.tree import score_sites
 
         weights, y = weights[self.order], np.ascontiguousarray((y - np.median(y, axis=0))[self.order])
         totals = self._totals(np.column_stack([weights, weights[:, None] * y]))
 
         def score(block: slice) -> Matrix:
-            least = self._least(self.sites[:, block])
-            return score_sites(
-                self.parts, totals, self.starts, weights, y, block.start, block.stop, count, least
-            )
+            least = self._lower_bounds(self.sites[:, block])
+            return score_sites(self.parts, totals, self.starts, weights, y, block, count, least)
 
-        return _combined(score, self._blocks(len(self), count))
+        return each(score, self._blocks(len(self), count), "Scoring every k")
 
 
 def _share_reached(sites: Matrix, scales: Vector, leaves: Matrix) -> float:

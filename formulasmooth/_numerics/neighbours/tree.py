@@ -1,7 +1,8 @@
-"""Compiled loops for nearest neighbours in a k-d tree.
+"""Compiled loops for nearest neighbours in a k-d tree (Friedman, Bentley and Finkel, 1977).
 
 The tree is complete: node i has children 2i and 2i + 1, and the root is 1. It is passed as the tuple
-``Tree.parts``. Coordinates have a row per predictor, so that distances within a leaf vectorise.
+``KdTree.parts``. A site is a distinct row. Coordinates have shape (predictors, sites), so that distances
+within a leaf vectorise. ``stretch`` is one over each predictor's scale.
 """
 
 from typing import Any
@@ -10,7 +11,10 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.jit import inner, jit, plain
-from formulasmooth._numerics.neighbours.sums import FARTHEST, REACH
+from formulasmooth._numerics.kernels import FARTHEST, TIE_FACTOR
+
+SPARE = 32  # candidates beyond a multiple of k that are gathered before a sort, so that sorts are rare
+RADIUS_ROUNDING = 1e-12  # the relative error of squaring a radius and taking its root again, generously
 
 
 @jit
@@ -69,7 +73,7 @@ def _to_range(low: float, high: float, centre: float, factor: float) -> float:
 
 @jit
 def leaves(tree: Any, targets: Matrix) -> Positions:
-    """A leaf near each target. In this order, one search is much like the last."""
+    """A leaf near each target. Targets sorted by leaf are close together, which speeds up their searches."""
     boxes, stretch = tree[3], tree[4]
     found = np.empty(targets.shape[1], np.intp)
     for t in range(len(found)):
@@ -86,8 +90,12 @@ def leaves(tree: Any, targets: Matrix) -> Positions:
 
 @inner
 def _scratch(tree: Any) -> tuple[Matrix, Positions]:
-    """Rows of distances and of sites: the candidates, a copy, the stack, and one leaf or the buckets."""
-    size = len(tree[1]) + 128
+    """Work arrays: ``far`` holds distances, and ``who`` holds the matching sites or nodes.
+
+    Row 0 is for the candidates, 1 for their copy during a sort, 2 for the stack of nodes, and 3 for a leaf's
+    distances or the sort's buckets.
+    """
+    size = len(tree[1]) + 4 * SPARE  # the stack needs an entry for each level, however few the sites
     return np.empty((4, size)), np.empty((4, size), np.intp)
 
 
@@ -100,11 +108,11 @@ def _search(
     Gives their number. A ``guess`` at their radius that is too small costs a second pass. ``least`` is empty,
     or holds a lower bound on each site's squared distance.
     """
-    sites, counts, bounds, boxes, stretch, slack = tree
+    sites, counts, bounds, boxes, stretch, tolerance = tree
     radius = guess
     while True:
-        limit = radius * radius * REACH if radius < FARTHEST else np.inf
-        size, room, depth = plain(0), 3 * k + 32, 1
+        limit = radius * radius * TIE_FACTOR if radius < FARTHEST else np.inf
+        size, room, depth = plain(0), 3 * k + SPARE, 1
         who[2, 0], far[2, 0] = 1, 0.0
         while depth:
             depth -= 1
@@ -143,27 +151,27 @@ def _search(
                     far[0, np.uintp(size)], who[0, np.uintp(size)] = far[3, s], start + s
                     size += far[3, s] <= limit
             if size > room:
-                size, kth = _keep_nearest(counts, k, size, slack, far, who)
+                size, kth = _keep_nearest(counts, k, size, tolerance, far, who)
                 for s in range(size):
                     far[0, s] *= far[0, s]
-                radius, room = min(radius, kth * REACH + slack), 2 * max(size, k) + 32
-                limit = radius * radius * REACH if radius < FARTHEST else np.inf
-        size, kth = _keep_nearest(counts, k, size, slack, far, who)
-        if kth * REACH + slack <= radius * (1 + 1e-12):
+                radius, room = min(radius, kth * TIE_FACTOR + tolerance), 2 * max(size, k) + SPARE
+                limit = radius * radius * TIE_FACTOR if radius < FARTHEST else np.inf
+        size, kth = _keep_nearest(counts, k, size, tolerance, far, who)
+        if kth * TIE_FACTOR + tolerance <= radius * (1 + RADIUS_ROUNDING):
             return size
         radius = 1.5 * radius if radius == guess > 0 else np.inf
 
 
 @inner
 def _keep_nearest(
-    counts: Positions, k: int, size: int, slack: float, far: Matrix, who: Positions
+    counts: Positions, k: int, size: int, tolerance: float, far: Matrix, who: Positions
 ) -> tuple[int, float]:
     """Turn the candidates' squares into sorted distances. Gives how many to keep, and the k-th row's."""
-    greatest = 1e-150
+    greatest = 1 / FARTHEST
     for s in range(size):
         far[1, s], who[1, s], who[3, s] = min(np.sqrt(far[0, s]), FARTHEST), who[0, s], 0
         greatest = max(greatest, far[1, s])
-    # Buckets of equal width leave little to sort. Shell's gaps deal with a crowded one.
+    # A bucket sort does most of the work. A Shell sort finishes it, with wider gaps if a bucket is crowded.
     buckets, crowd, placed = (size - 0.5) / greatest, 0, 0
     for s in range(size):
         who[3, np.uintp(far[1, s] * buckets)] += 1
@@ -186,12 +194,12 @@ def _keep_nearest(
                 to -= gap
             far[0, to], who[0, to] = distance, site
         gap //= 3
-    return _reached(counts, k, size, slack, far, who)
+    return _reached(counts, k, size, tolerance, far, who)
 
 
 @inner
 def _reached(
-    counts: Positions, k: int, size: int, slack: float, far: Matrix, who: Positions
+    counts: Positions, k: int, size: int, tolerance: float, far: Matrix, who: Positions
 ) -> tuple[int, float]:
     """How many sorted candidates hold the k nearest rows and their ties, and the k-th row's distance."""
     kept = rows = 0
@@ -201,37 +209,40 @@ def _reached(
         rows += counts[who[0, kept]]
         kept += 1
     kth = far[0, kept - 1]
-    while kept < size and far[0, kept] <= kth * REACH + slack:
+    while kept < size and far[0, kept] <= kth * TIE_FACTOR + tolerance:
         kept += 1
     return kept, kth
 
 
 @inner
-def _margin(k: int, d: int) -> float:
-    """The factor on the last radius that is enough, most times, for a point nearby."""
+def _radius_growth(k: int, d: int) -> float:
+    """The factor by which to widen one target's radius so that it usually holds the next one's neighbours."""
     return (1 + min(2.5 / np.sqrt(k), 10 / k + 0.05)) ** (1 / d)
 
 
 @jit
 def neighbour_sums(
-    tree: Any, totals: Matrix, targets: Matrix, start: int, stop: int, k: int, need: int, least: Matrix
+    tree: Any, totals: Matrix, targets: Matrix, block: slice, k: int, need: int, least: Matrix
 ) -> Matrix:
-    """The sites' totals over each target's k nearest rows, and over its ``need`` nearest less site t."""
-    counts, slack = tree[1], tree[5]
+    """Sum ``totals`` over each target t's k nearest rows, and over its ``need`` nearest without site t.
+
+    ``totals`` has shape (sites, quantities), and the result has shape (2, quantities, targets).
+    """
+    counts, tolerance = tree[1], tree[5]
     far, who = _scratch(tree)
-    out = np.empty((2, totals.shape[1], stop - start))
-    guess, margin = np.inf, _margin(need, len(targets))
-    for t in range(start, stop):
-        size = _search(tree, targets, t, need, guess, least[t - start], far, who)
-        guess = far[0, size - 1] * margin
-        within = _reached(counts, k, size, slack, far, who)[0]
+    out = np.empty((2, totals.shape[1], block.stop - block.start))
+    guess, growth = np.inf, _radius_growth(need, len(targets))
+    for t in range(block.start, block.stop):
+        size = _search(tree, targets, t, need, guess, least[t - block.start], far, who)
+        guess = far[0, size - 1] * growth
+        within = _reached(counts, k, size, tolerance, far, who)[0]
         for j in range(totals.shape[1]):
             near = others = 0.0
             for s in range(size):
                 value = totals[np.uintp(who[0, s]), j]
                 near += value if s < within else 0.0
                 others += value if who[0, s] != t else 0.0
-            out[0, j, t - start], out[1, j, t - start] = near, others
+            out[0, j, t - block.start], out[1, j, t - block.start] = near, others
     return out
 
 
@@ -242,25 +253,24 @@ def score_sites(
     starts: Positions,
     weights: Vector,
     y: Matrix,
-    start: int,
-    stop: int,
+    block: slice,
     count: int,
     least: Matrix,
 ) -> Matrix:
     """These sites' part of edf, rss, press and the largest hat value, for each k up to ``count``."""
-    sites, counts, slack = tree[0], tree[1], tree[5]
+    sites, counts, tolerance = tree[0], tree[1], tree[5]
     far, who = _scratch(tree)
     out, sums = np.zeros((count, 4)), np.empty(totals.shape[1])
-    guess, margin = np.inf, _margin(count + 1, len(sites))
-    for t in range(start, stop):
-        size = _search(tree, sites, t, count + 1, guess, least[t - start], far, who)
-        guess = far[0, size - 1] * margin
+    guess, growth = np.inf, _radius_growth(count + 1, len(sites))
+    for t in range(block.start, block.stop):
+        size = _search(tree, sites, t, count + 1, guess, least[t - block.start], far, who)
+        guess = far[0, size - 1] * growth
         sums[:] = 0.0
         taken = k = 0
         edf = rss = press = largest = 0.0
         for s in range(size):
             before = taken
-            while taken < size and far[0, taken] <= far[0, s] * REACH + slack:
+            while taken < size and far[0, taken] <= far[0, s] * TIE_FACTOR + tolerance:
                 if who[0, taken] != t:
                     for j in range(len(sums)):
                         sums[j] += totals[who[0, taken], j]

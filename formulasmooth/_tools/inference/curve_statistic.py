@@ -18,9 +18,12 @@ from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._tools.inference.durbin_watson import chance_negative
 
-EXACT_ROWS = 600
+EXACT_ROWS = 600  # up to this many rows, the eigenvalues of an n x n matrix are quick enough
 COLUMNS = 8  # responses smoothed at a time
 LEAST_DF = 1e-6  # two fits nearer than this in df are equally flexible
+EXACT_FIT = 1e-26  # an RSS below this share of the response's sum of squares is rounding error
+REPRODUCED = 1e-12  # a smoother reproduces a response if its RSS is below this share of the total
+PROBE_WORK, FEWEST_PROBES, MOST_PROBES = 2e6, 16, 128  # rows times probes; more rows need fewer probes
 
 
 class Model(NamedTuple):
@@ -32,7 +35,7 @@ class Model(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """What the more flexible model spends and saves, and the test of that."""
+    """The extra df of the more flexible model, its reduction in the RSS, and the F test of that."""
 
     df: float
     sum_sq: float
@@ -42,66 +45,66 @@ class Outcome(NamedTuple):
 
 @serial_blas()
 def f_test(models: Sequence[Model], shared: LeastSquares | None, order: Callable[[], Positions]) -> Outcome:
-    """Test the first model against the second, with the variance that the last one leaves.
+    """Test the first model against the second, with sigma estimated from the last.
 
     ``shared`` is a projection that the first model reproduces. It is taken out of the response first, so
-    that a smoother is not charged for failing to follow a steep line. ``order`` gives the rows in an order
-    that does not depend on how they came.
+    that a smoother is not penalised for failing to follow a steep line. ``order`` sorts the rows in a way
+    that does not depend on their order in the data.
     """
     weights = models[0].smoother.weights
     trend = 0 if shared is None else shared.apply(models[0].y)
-    rss = [_squares(model.smoother, model.y - trend) for model in models]
-    df = [model.df - _spent_on(shared, model.smoother) for model in models]
-    spent, saved = df[0] - df[1], rss[0] - rss[1]
-    rounding = 1e-26 * float(weights @ models[0].y ** 2)
-    if not (spent > LEAST_DF and df[-1] > LEAST_DF and rss[0] > rounding):
-        return Outcome(spent, saved, math.nan, math.nan)
+    rss = [_rss(model.smoother, model.y - trend) for model in models]
+    df = [model.df - _df_within(shared, model.smoother) for model in models]
+    extra_df, sum_sq = df[0] - df[1], rss[0] - rss[1]
+    rounding = EXACT_FIT * float(weights @ models[0].y ** 2)
+    if not (extra_df > LEAST_DF and df[-1] > LEAST_DF and rss[0] > rounding):
+        return Outcome(extra_df, sum_sq, math.nan, math.nan)
     if rss[-1] == 0:
-        return Outcome(spent, saved, math.inf, 0.0)
-    f = saved / spent / (rss[-1] / df[-1])
+        return Outcome(extra_df, sum_sq, math.inf, 0.0)
+    f = sum_sq / extra_df / (rss[-1] / df[-1])
 
     exact = len(weights) <= EXACT_ROWS
-    probes = np.eye(len(weights)) if exact else _signs(order())
-    forms = [_form(model.smoother, shared, probes) for model in models]
+    probes = np.eye(len(weights)) if exact else _probes(order())
+    forms = [_quadratic_form(model.smoother, shared, probes) for model in models]
     top, bottom = forms[0] - forms[1], forms[-1]
     if exact:
-        return Outcome(spent, saved, f, chance_negative(eigvalsh(saved / rss[-1] * bottom - top)))
-    return Outcome(spent, saved, f, _matched_tail(f, top, bottom, spent, df[-1]))
+        return Outcome(extra_df, sum_sq, f, chance_negative(eigvalsh(sum_sq / rss[-1] * bottom - top)))
+    return Outcome(extra_df, sum_sq, f, _matched_tail(f, top, bottom, extra_df, df[-1]))
 
 
 def _residuals(smoother: Smoother, y: Matrix) -> Matrix:
     return ((y - smoother.apply(y)).T * np.sqrt(smoother.weights)).T
 
 
-def _squares(smoother: Smoother, y: Matrix) -> float:
+def _rss(smoother: Smoother, y: Matrix) -> float:
     return float(np.square(_residuals(smoother, y)).sum())
 
 
 def reproduces(smoother: Smoother, y: Vector) -> bool:
     """Whether smoothing leaves this response as it is."""
-    return _squares(smoother, y) <= 1e-12 * float(smoother.weights @ (y - y.mean()) ** 2)
+    return _rss(smoother, y) <= REPRODUCED * float(smoother.weights @ (y - y.mean()) ** 2)
 
 
-def _spent_on(shared: LeastSquares | None, smoother: Smoother) -> float:
+def _df_within(shared: LeastSquares | None, smoother: Smoother) -> float:
     """The part of a smoother's residual df that lies within the projection."""
     if shared is None or shared is smoother:
         return 0.0
     rows, total = blocks(len(shared.weights), 2**14), 0.0
     for columns in blocks(shared.root.shape[1], COLUMNS):
         basis = np.vstack([shared.rotated(shared.points[part], shared.root[:, columns]) for part in rows])
-        total += _squares(smoother, basis)
+        total += _rss(smoother, basis)
     return total
 
 
-def _signs(order: Positions) -> Matrix:
-    """Columns of random signs, the same for a row wherever it stands."""
-    count = int(np.clip(2e6 / len(order), 16, 128))
+def _probes(order: Positions) -> Matrix:
+    """Columns of random signs for estimating traces (Hutchinson, 1989), assigned to the rows in order."""
+    count = int(np.clip(PROBE_WORK / len(order), FEWEST_PROBES, MOST_PROBES))
     signs = np.empty((len(order), count), dtype=np.int8)
     signs[order] = 2 * np.random.default_rng(0).integers(2, size=signs.shape, dtype=np.int8) - 1
     return signs  # type: ignore[return-value]
 
 
-def _form(smoother: Smoother, shared: LeastSquares | None, probes: Matrix) -> Matrix:
+def _quadratic_form(smoother: Smoother, shared: LeastSquares | None, probes: Matrix) -> Matrix:
     """``Z' Q Z``, where ``z' Q z`` is the residual sum of squares of standard noise z."""
     n, count = probes.shape
     residuals, parts = np.empty((n, count), order="F"), blocks(count, max(COLUMNS, 2**20 // n))
@@ -120,13 +123,13 @@ def _matched_tail(f: float, top: Matrix, bottom: Matrix, top_df: float, bottom_d
     own = np.mean(top[apart] ** 2)
     # The probes misjudge tr(Q Q) and tr(Q)**2 alike, so their ratio is better known than either.
     seen = np.mean(np.outer(top.diagonal(), top.diagonal())[apart])
-    spread = own / (seen if own < top_df**2 and seen > 0 else top_df**2)
-    spread += np.mean(bottom[apart] ** 2) / bottom_df**2 - 1 / bottom_df
-    spread -= 2 * np.mean((top * bottom)[apart]) / (top_df * bottom_df)
-    spread = max(spread, 1 / bottom_df**2)
+    variance = own / (seen if own < top_df**2 and seen > 0 else top_df**2)
+    variance += np.mean(bottom[apart] ** 2) / bottom_df**2 - 1 / bottom_df
+    variance -= 2 * np.mean((top * bottom)[apart]) / (top_df * bottom_df)
+    variance = max(variance, 1 / bottom_df**2)
     # A chi-square, shifted and scaled, also matches the skewness, which comes from tr(Q Q Q).
     count, off = len(top), top * apart
     cube = np.vdot(off @ off, off) / (count * (count - 1) * (count - 2))
     shape = float(np.clip(cube / own**1.5, 1e-3, 1)) ** -2
-    stretch = math.sqrt((1 / shape + 1 / bottom_df) / (spread + 1 / bottom_df))
+    stretch = math.sqrt((1 / shape + 1 / bottom_df) / (variance + 1 / bottom_df))
     return float(fdtrc(shape, bottom_df, max(1 + (f - 1) * stretch, 0)))

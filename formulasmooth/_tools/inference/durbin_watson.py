@@ -13,6 +13,7 @@ from scipy.special import ndtr
 from formulasmooth._base.arrays import Matrix, Vector
 
 EXACT_BELOW = 100  # rows; lmtest's rule
+UPPER_LIMIT = 60  # of the integral over u, where the integrand has fallen to about exp(-60)
 
 
 def lower_tail(statistic: float, basis: Matrix) -> float:
@@ -20,14 +21,14 @@ def lower_tail(statistic: float, basis: Matrix) -> float:
     n, rank = basis.shape
     if n < EXACT_BELOW:
         residual_space = null_space(basis.T) if rank else np.eye(n)
-        steps = np.diff(residual_space, axis=0, append=residual_space[-1:])
-        return chance_negative(svdvals(steps) ** 2 - statistic)
+        differences = np.diff(residual_space, axis=0, append=residual_space[-1:])
+        return chance_negative(svdvals(differences) ** 2 - statistic)
     # With A = D'D and M the residual projection, the moments need only the traces of MA and its square.
-    steps = np.diff(basis, axis=0)
-    cross = steps.T @ steps
-    bends = 2 * (cross.trace() - np.einsum("ij,ij", steps[:-1], steps[1:]))  # the squared norm of A basis
+    differences = np.diff(basis, axis=0)
+    cross = differences.T @ differences
+    a_basis_square = 2 * (cross.trace() - np.einsum("ij,ij", differences[:-1], differences[1:]))
     first = 2 * (n - 1) - cross.trace()
-    second = 2 * (3 * n - 4) - 2 * bends + np.square(cross).sum()
+    second = 2 * (3 * n - 4) - 2 * a_basis_square + np.square(cross).sum()
     df = n - rank
     variance = 2 * (second - first**2 / df) / (df * (df + 2))
     return float(ndtr((statistic - first / df) / math.sqrt(variance)))
@@ -36,8 +37,8 @@ def lower_tail(statistic: float, basis: Matrix) -> float:
 def chance_negative(weights: Vector) -> float:
     """The chance that a weighted sum of chi-squares, each of one df, is below zero.
 
-    This inverts the moment generating function along the upright line through its saddle point. The
-    integrand does not cancel itself there, so a tiny chance keeps its digits.
+    This inverts the moment generating function along the vertical line through its saddle point. The
+    integrand hardly oscillates there, so a tiny probability keeps its relative accuracy.
     """
     from scipy.integrate import quad
     from scipy.optimize import minimize_scalar
@@ -51,7 +52,8 @@ def chance_negative(weights: Vector) -> float:
     saddle = minimize_scalar(log_integrand, bounds=(0, 1), method="bounded").x
     peak = log_integrand(saddle).real
 
-    def height(u: float) -> float:  # at sinh(u) up the line, which makes the tail short
+    def integrand(u: float) -> float:  # at sinh(u) up the line, which makes the tail short
         return np.exp(log_integrand(saddle + 1j * math.sinh(u)) - peak).real * math.cosh(u)
 
-    return min(1.0, math.exp(peak) * quad(height, 0, 60, points=(0.1, 1, 5), limit=200)[0] / math.pi)
+    area = quad(integrand, 0, UPPER_LIMIT, points=(0.1, 1, 5), limit=200)[0]
+    return min(1.0, math.exp(peak) * area / math.pi)

@@ -42,7 +42,8 @@ class Bands(Statistics):
         at: list[Points] = [self._points(part) for part in parts if len(part)]
         if robust:
             return bands.robust_critical_value(smoother, at, order, level, self._smoother, self._hat)
-        return bands.critical_value(smoother, at, order, level, self._sigma_df, self._reported(smoother))
+        posterior = self._reported(smoother) is not smoother
+        return bands.critical_value(smoother, at, order, level, self._sigma_df, posterior)
 
     def _local_variance(self, rows: DesignRows, fit: Vector) -> tuple[Vector, float]:
         """The variance of an observation of weight 1 at each row, from the nearest residuals, and its df."""

@@ -84,6 +84,10 @@ class Smoother(ABC):
             at=at, row_variance=self.row_variance if row_variance is None else row_variance
         ).variance
 
+    def posterior_variance(self, at: Points) -> Vector:
+        """The Bayesian variance of the smooth, for a method that has a prior."""
+        return getattr(self, "posterior", lambda: self)().variance(at)
+
     def leave_one_out(self, y: Matrix, residuals: Matrix, hat: Vector) -> Matrix:
         """Each row's residual from a fit that gives it no weight. NaN where no such fit exists."""
         return (residuals.T / one_minus(hat)).T

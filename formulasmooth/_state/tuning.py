@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._report.numbers import number
-from formulasmooth._smoothing.tuning import Tuned
+from formulasmooth._smoothing.tuning import Search, Tuned
 
 CHOSEN = {"loocv": "chosen by leave-one-out error", "gcv": "chosen by GCV", "edf": "chosen to match edf"}
 

@@ -14,14 +14,16 @@ from formulasmooth._models.local.window import Window
 from formulasmooth._numerics.kernels import Kernel
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
 
-DIRECT_PAIRS = 200_000  # up to this many pairs of a row and a point, take every one
-TILE = 32  # points that share one search for the rows near them
-ECHO = 9  # sd, beyond which a repeated reflection of the Gaussian is below rounding
-MOST_MIRRORS = 64  # times that a kernel may span the distance between two bounds
+DIRECT_PAIRS = 200_000  # Up to this many pairs of a row and a point, the direct sum is the quickest.
+TILE = 32  # At least this many points share one search for the rows near them.
+REFLECTION_REACH = 9  # A reflection of the Gaussian from more than this many sd away is below rounding.
+MOST_MIRRORS = 64  # A kernel that spans the bounds more often than this gives a flat estimate.
+REACH_FACTOR = 1.01  # Searches look this much beyond a kernel's reach, so that rounding loses no row.
+GRID_WASTE = 4  # A grid's matrix product still pays if it has this many nodes for each point wanted.
 
 
 class KernelEstimator:
-    """Weighted points, sorted by their first coordinate. ``bounds`` has two limits per coordinate."""
+    """Weighted points (n, d), sorted by their first coordinate, within ``bounds`` (d, 2)."""
 
     def __init__(self, x: Matrix, weights: Vector | None, bounds: Matrix) -> None:
         if weights is None and x.shape[1] == 1:
@@ -33,14 +35,14 @@ class KernelEstimator:
         self.bounds, self.line = bounds, SortedSums(self.x[:, 0], self.weights)
 
     @property
-    def mass(self) -> Vector:
+    def row_weights(self) -> Vector:
         """The weight of each point."""
         return np.ones(len(self.x)) if self.weights is None else self.weights
 
     def density(self, at: Matrix, kernel: Kernel, bandwidths: Vector) -> Vector:
-        """The estimate at these points. What a kernel would put beyond a bound is folded back."""
+        """The estimate at the points (m, d). Mass that a kernel puts beyond a bound is reflected back."""
         inside = ((at >= self.bounds[:, 0]) & (at <= self.bounds[:, 1])).all(axis=1)
-        out, reach = np.zeros(len(at)), 1.01 * kernel.reach * bandwidths
+        out, reach = np.zeros(len(at)), REACH_FACTOR * kernel.reach * bandwidths
         for images in self.images(at[inside], kernel, bandwidths):
             near = ((images >= self.bounds[:, 0] - reach) & (images <= self.bounds[:, 1] + reach)).all(axis=2)
             if near.any():
@@ -50,8 +52,8 @@ class KernelEstimator:
         return out / self.total / kernel.volume(len(bandwidths)) / bandwidths.prod()
 
     def images(self, at: Matrix, kernel: Kernel, bandwidths: Vector) -> Iterator[Matrix]:
-        """The points and their mirror images in the bounds, as stacks of a few images."""
-        reaches = min(kernel.reach, ECHO) * bandwidths
+        """Yield the points (m, d) and their mirror images in the bounds, a few at a time: (images, m, d)."""
+        reaches = min(kernel.reach, REFLECTION_REACH) * bandwidths
         mirrors = np.array(list(product(*map(_mirrors, *self.bounds.T, reaches))))[:, None]
         for few in blocks(len(mirrors), 1 + BLOCK_NUMBERS // (1 + len(at))):
             sign, pivot, shift = np.moveaxis(mirrors[few], -1, 0)
@@ -62,14 +64,14 @@ class KernelEstimator:
             if len(bandwidths) == 1:
                 return self.line.at(at[:, 0], kernel, float(bandwidths[0]))
             axes = [np.unique(column, return_inverse=True) for column in at.T]
-            if not kernel.compact and len(axes[0][0]) * len(axes[1][0]) <= 4 * len(at):
+            if not kernel.compact and len(axes[0][0]) * len(axes[1][0]) <= GRID_WASTE * len(at):
                 return self._on_grid(axes[0][0], axes[1][0], kernel, bandwidths)[axes[0][1], axes[1][1]]
         return self._direct(at, Window(kernel, bandwidths))
 
     def _direct(self, at: Matrix, window: Window) -> Vector:
-        """The definition, on the rows within reach of a tile of points that lie close together."""
-        size, mass = max(TILE, BLOCK_NUMBERS // len(self.x)), self.mass
-        reach = 1.01 * window.kernel.reach * window.scales
+        """The kernel sums by their definition, for tiles of nearby points and the rows that they reach."""
+        size, weights = max(TILE, BLOCK_NUMBERS // len(self.x)), self.row_weights
+        reach = REACH_FACTOR * window.kernel.reach * window.scales
         strips = np.argsort(np.argsort(at[:, 0])) // (size * math.ceil(math.sqrt(len(at) / size)))
         order = np.lexsort([at[:, -1], strips])
 
@@ -78,9 +80,9 @@ class KernelEstimator:
             low, high = points.min(axis=0) - reach, points.max(axis=0) + reach
             slab = slice(np.searchsorted(self.line.x, low[0]), np.searchsorted(self.line.x, high[0], "right"))
             near = np.flatnonzero((self.x[slab, -1] >= low[-1]) & (self.x[slab, -1] <= high[-1]))
-            x, w, total = self.x[slab].T.take(near, axis=1).T, mass[slab][near], np.zeros(len(points))
+            x, w, total = self.x[slab].T.take(near, axis=1).T, weights[slab][near], np.zeros(len(points))
             for rows in blocks(len(x), 1 + BLOCK_NUMBERS // 4 // len(points)):
-                with np.errstate(over="ignore"):  # an infinite distance has weight zero
+                with np.errstate(over="ignore"):  # An infinite distance has weight zero.
                     total += window.kernel(window.squared_distances(points, x[rows])) @ w[rows]
             return total
 
@@ -90,14 +92,14 @@ class KernelEstimator:
 
     def _on_grid(self, across: Vector, down: Vector, kernel: Kernel, bandwidths: Vector) -> Matrix:
         """The Gaussian is a product over coordinates, so its sums on a grid are a matrix product."""
-        mass = self.mass
+        weights = self.row_weights
 
         def part(rows: slice) -> Matrix:
             left, right = (
                 kernel(((self.x[rows, k] - axis[:, None]) / bandwidths[k]) ** 2)
                 for k, axis in enumerate((across, down))
             )
-            return (left * mass[rows]) @ right.T
+            return (left * weights[rows]) @ right.T
 
         size = max(16, 4 * BLOCK_NUMBERS // (len(across) + len(down)))
         return sum(each(part, blocks(len(self.x), size), "Summing"), np.zeros((len(across), len(down))))

@@ -1,7 +1,8 @@
 """Sums of a kernel over sorted values, in time linear in the values and the targets.
 
-The line is cut into cells whose width is a power of two, so a value's place in its cell is exact.
-Each cell's values then act through their power sums.
+The line is cut into cells whose width is a power of two, so a value's offset in its cell is exact. A kernel
+sum then needs only the sums of powers of the offsets in each cell. For the Gaussian, this is the fast Gauss
+transform (Greengard and Strain 1991).
 """
 
 import math
@@ -14,9 +15,10 @@ from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.threads import blocks, each
 from formulasmooth._numerics.kernels import GAUSSIAN_REACH, Kernel
 
-TERMS = 20  # of the Gaussian's series; the next is below rounding, in cells up to 0.71 sd wide
-PAIR_REACH = 11  # sd; pairs further apart vanish beside each value paired with itself
-BLOCK = 2**15
+TERMS = 20  # Later terms of the Gaussian's series are below rounding, in cells up to 0.71 sd wide.
+PAIR_REACH = 11  # Pairs more than this many sd apart are negligible beside each value paired with itself.
+BLOCK = 2**15  # One thread takes this many targets at a time, so that its arrays stay in cache.
+WIDTH_MARGIN = 1e-6  # It keeps cells strictly wider than half the radius, even after rounding.
 
 
 def _cells(x: Vector, width: float) -> tuple[Vector, Vector]:
@@ -60,7 +62,7 @@ class SortedSums:
         return sum(each(part, blocks(len(cells), BLOCK), "Summing"))
 
     def _moments(self, sd: float) -> tuple[float, Vector, Matrix]:
-        """The cell width for this sd, the occupied cells, and their power sums."""
+        """The cell width for this sd, the occupied cells, and their sums of powers (cells, TERMS)."""
         width, last = 2.0 ** round(math.log2(sd / 2)), self._last
         if last[0] == width:
             return last
@@ -78,7 +80,7 @@ class SortedSums:
         cells, sums = map(
             np.concatenate, zip(*each(part, blocks(len(self.x), 8 * BLOCK), "Summing"), strict=True)
         )
-        starts = _starts(cells)  # a cell may span two blocks
+        starts = _starts(cells)  # A cell may span two blocks.
         last = self._last = width, cells[starts], np.add.reduceat(sums, starts)
         return last
 
@@ -91,15 +93,15 @@ class SortedSums:
         reach = math.ceil(within / step)
         gaps = np.arange(-reach, reach + 1)
         u = gaps[:, None] * step
-        slopes = eval_hermitenorm(np.arange(2 * TERMS - 1) + derivative, u) * np.exp(-u * u / 2)
+        derivatives = eval_hermitenorm(np.arange(2 * TERMS - 1) + derivative, u) * np.exp(-u * u / 2)
         scale = step**k / factorial(k)
         both = np.outer(scale * (-1.0) ** k, scale)
         out = np.zeros((len(wanted), TERMS))
         position = np.searchsorted(cells, wanted - reach)
-        for gap, slope in zip(gaps, slopes, strict=True):
+        for gap, term in zip(gaps, derivatives, strict=True):
             found = np.flatnonzero(cells.take(position, mode="clip") - wanted == gap)
             if len(found):
-                out[found] += moments[position[found]] @ (slope[k[:, None] + k] * both)
+                out[found] += moments[position[found]] @ (term[k[:, None] + k] * both)
                 position[found] += 1
         return out
 
@@ -118,12 +120,12 @@ class SortedSums:
         return np.concatenate(list(each(part, blocks(len(targets), BLOCK), "Summing")))
 
     def _compact(self, targets: Vector, kernel: Kernel, radius: float) -> Vector:
-        """On each side of the target the kernel is a polynomial, over parts of at most three cells."""
-        x, width = self.x, 2.0 ** math.ceil(math.log2(radius / 2) + 1e-6)
+        """The sums of a compact kernel, which is a polynomial over at most three cells on each side."""
+        x, width = self.x, 2.0 ** math.ceil(math.log2(radius / 2) + WIDTH_MARGIN)
         shape = (1 - Polynomial.basis(kernel.power)) ** kernel.exponent
-        slopes = [shape.deriv(k) / math.factorial(k) for k in range(shape.degree() + 1)]
+        derivatives = [shape.deriv(k) / math.factorial(k) for k in range(shape.degree() + 1)]
         cell, offset = _cells(x, width)
-        running = np.zeros((len(slopes), len(x) + 1))
+        running = np.zeros((len(derivatives), len(x) + 1))
         power = np.ones(len(x)) if self.weights is None else self.weights.copy()
         for row in running:
             np.cumsum(power, out=row[1:])
@@ -143,8 +145,8 @@ class SortedSums:
                     outer = np.searchsorted(cell, own + side * gap, "right" if side > 0 else "left")
                     outer = np.minimum(outer, edge) if side > 0 else np.maximum(outer, edge)
                     u = (gap - side * place) * step
-                    for k, (row, slope) in enumerate(zip(running, slopes, strict=True)):
-                        total += (row[outer] - row[inner]) * slope(u) * (side * (side * step) ** k)
+                    for k, (row, term) in enumerate(zip(running, derivatives, strict=True)):
+                        total += (row[outer] - row[inner]) * term(u) * (side * (side * step) ** k)
                     inner = outer
             return total
 

@@ -1,4 +1,4 @@
-"""Local polynomials in a window of fixed width. R: the estimator that ``KernSmooth::locpoly`` bins."""
+"""Local polynomials with a fixed bandwidth (Fan and Gijbels 1996). R: ``KernSmooth::locpoly``, unbinned."""
 
 from typing import Any
 
@@ -7,9 +7,12 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error, one_of, positive, whole
 from formulasmooth._models.local.smoother import LocalSmoother, TunableLocal
-from formulasmooth._models.local.window import Window
+from formulasmooth._models.local.window import LARGEST_RATIO, Window
 from formulasmooth._numerics.kernels import KERNELS
 from formulasmooth._numerics.spread import sd, tame
+
+GAUSSIAN_RADIUS = 4  # A Gaussian gives useful weight to rows up to about this many sd away.
+WIDEST_RADIUS = 40  # In a window this many times the range of the data, the fit is a global polynomial.
 
 
 class TunableLocpoly(TunableLocal):
@@ -35,9 +38,10 @@ class TunableLocpoly(TunableLocal):
             )
         bandwidths = np.array([positive("bandwidth", each) for each in given.ravel().tolist()])
         # Any narrower window holds the same rows, and its squared distances would overflow.
-        scales = np.maximum(bandwidths, 1e-100 * self.ranges)
-        slack = min(self.sample.slack(scales), 0.5) if self.kernel.compact else 0.0  # never the centre's row
-        window = Window(self.kernel, scales, slack=slack)
+        scales = np.maximum(bandwidths, self.ranges / LARGEST_RATIO)
+        # The cap of half the radius keeps a row at the centre from tying with the edge.
+        tie_tolerance = min(self.sample.tie_tolerance(scales), 0.5) if self.kernel.compact else 0.0
+        window = Window(self.kernel, scales, tie_tolerance=tie_tolerance)
         return LocalSmoother(self.sample, self.weights, window, self.degree)
 
     def limits(self) -> tuple[float, float]:
@@ -50,5 +54,6 @@ class TunableLocpoly(TunableLocal):
             x = self.sample.line.x if len(self.ranges) == 1 else np.unique(self.sample.given[:, k])
             gap = np.median(np.diff(x))
             spacings.append(max(gap, gap * len(x) / len(self.weights) ** (1 / len(varying))) / self.scales[k])
-        width = 1 if self.kernel.compact else 4  # the Gaussian still sees rows several sd away
-        return float(min(spacings) / width), float(40 * np.linalg.norm(self.ranges / self.scales) / width)
+        width = 1 if self.kernel.compact else GAUSSIAN_RADIUS
+        widest = WIDEST_RADIUS * np.linalg.norm(self.ranges / self.scales)
+        return float(min(spacings) / width), float(widest / width)

@@ -3,21 +3,21 @@
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
-from formulasmooth._models.local.window import Window
+from formulasmooth._models.local.window import REACH_MARGIN, Window
 
-BOX = 64  # points
-FEW_BOXES = 6  # are quicker to use than to sieve
+BOX = 64  # A box holds this many points, so that testing it costs little beside using them.
+FEW_BOXES = 6  # It is quicker to use this many boxes than to test which of them a window reaches.
 
 
 def nearby_order(x: Matrix, scales: Vector) -> Positions:
-    """An order of the points in which each run of ``BOX`` is compact: split along the widest side."""
+    """The k-d order of the points (n, d), in which each run of ``BOX`` points lies close together."""
     order, pending = np.arange(len(x)), [(0, len(x))]
     columns = np.ascontiguousarray(x.T)
     while pending:
         lo, hi = pending.pop()
         if hi - lo > BOX:
             part = columns.take(order[lo:hi], axis=1)
-            half = 1 << ((hi - lo - 1).bit_length() - 1)  # a power of two, so that runs stay aligned
+            half = 1 << ((hi - lo - 1).bit_length() - 1)  # A power of two keeps the runs aligned.
             widest = np.argmax((part.max(axis=1) - part.min(axis=1)) / scales)
             order[lo:hi] = order[lo:hi][np.argpartition(part[widest], half)]
             pending += [(lo, lo + half), (lo + half, hi)]
@@ -25,7 +25,7 @@ def nearby_order(x: Matrix, scales: Vector) -> Positions:
 
 
 class Boxes:
-    """The rows in runs of ``BOX`` along ``order``, with the box around each run and each ``BOX`` runs."""
+    """Bounding boxes at two levels: around each run of ``BOX`` rows in ``order``, and of ``BOX**2`` rows."""
 
     def __init__(self, x: Matrix, order: Positions) -> None:
         self.order = order
@@ -36,7 +36,7 @@ class Boxes:
         }
 
     def within(self, window: Window, at: Matrix) -> Positions:
-        """Rows among which are all that count in the fit at any of these points."""
+        """The positions of a superset of the rows that have weight in the fit at any of these points."""
         n = len(self.order)
         found = np.arange(-(-n // BOX**2))
         for size, (low, high) in self.corners.items():
@@ -44,7 +44,7 @@ class Boxes:
                 found = found[_reached(window, at, low.take(found, axis=1), high.take(found, axis=1), size)]
             found = (BOX * found[:, None] + np.arange(BOX)).ravel()
             found = found[found * (size // BOX) < n]
-        if FEW_BOXES * BOX < len(found) < n / 4:  # a last sieve, with each row a box of its own
+        if FEW_BOXES * BOX < len(found) < n / 4:  # Filter once more, treating each row as a box.
             rows = self.columns.take(found, axis=1)
             found = found[_reached(window, at, rows, rows, 1)]
         return self.order[found]
@@ -58,8 +58,8 @@ def _reached(window: Window, at: Matrix, low: Matrix, high: Matrix, size: int) -
     far = (np.minimum(below, above) ** 2).sum(axis=0)
     reach = window.kernel.reach**2
     if window.count:
-        enough = min(-(-window.count // size), len(far) - 1)  # one spare, as the last box may be short
+        enough = min(-(-window.count // size), len(far) - 1)  # One is spare: the last box may be short.
         reach = np.partition(far, enough)[enough] * window.stretch**2
     elif not window.kernel.compact:
         reach += far.min()
-    return np.sqrt(near) <= np.sqrt(reach) * (1 + 1e-6) + window.slack
+    return np.sqrt(near) <= np.sqrt(reach) * REACH_MARGIN + window.tie_tolerance

@@ -1,4 +1,4 @@
-"""The k-d tree of interpolated loess, and the cubic blend of values and slopes at its vertices."""
+"""The k-d tree of interpolated loess, and the cubic blending of its vertices (Cleveland and Grosse 1991)."""
 
 from itertools import product
 
@@ -6,11 +6,11 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 
-PADDING = 0.005  # of each predictor's range, on each side
+PADDING = 0.005  # As in R, the outer box extends this share of each predictor's range beyond the data.
 
 
 def _lower_count(values: Vector) -> int:
-    """How many sorted values go below a cut: half, moved to the nearer end of a run of ties."""
+    """The number of sorted values below a cut: half of them, moved to the nearer end of a run of ties."""
     half = (len(values) + 1) // 2
     fewer, more = (int(values.searchsorted(values[half - 1], side=side)) for side in ("left", "right"))
     if fewer and half - fewer < more - half:
@@ -19,7 +19,10 @@ def _lower_count(values: Vector) -> int:
 
 
 def _hermite(at: Vector, ends: Matrix, slope: bool = False) -> tuple[Matrix, Matrix]:
-    """A cubic's weights on the values at two ends, and on the slopes there; or its derivative's."""
+    """The cubic Hermite basis at m points, or its derivative if ``slope`` is true.
+
+    ``ends`` is (2, m). The results are the weights on the values and on the slopes at the ends, each (2, m).
+    """
     width = ends[1] - ends[0]
     u = (at - ends[0]) / width
     v = 1 - u
@@ -45,7 +48,7 @@ class Cells:
         margin = np.maximum(margin, np.spacing(np.maximum(-self.least, self.greatest)))
         boxes, contents = [np.array([self.least - margin, self.greatest + margin])], {0: columns}
         splits, depths = [], [0]
-        for cell, box in enumerate(boxes):  # which grows as cells are cut
+        for cell, box in enumerate(boxes):  # The list grows as cells are cut.
             rows, axis = contents.pop(cell), 0
             if d > 1 and rows.shape[1] > most:
                 axis = int(np.argmax(np.ptp(rows, axis=1) / scales))
@@ -54,7 +57,7 @@ class Cells:
             if not count or (cut := rows[axis, count - 1]) in box[:, axis]:
                 splits.append((0, np.inf, cell))
                 continue
-            if d > 1 and cut == rows[axis, -1]:  # tied rows are parted, and their order must not decide how
+            if d > 1 and cut == rows[axis, -1]:  # The cut separates ties, so sort them fully.
                 rows = rows[:, np.lexsort([*rows, rows[axis]])]
             splits.append((axis, cut, len(boxes)))
             for side, part in ((1, rows[:, :count]), (0, rows[:, count:])):
@@ -100,7 +103,10 @@ class Cells:
     def _edge(
         self, at: Matrix, cell: Positions, across: int, side: int, basis: tuple[Matrix, Matrix]
     ) -> tuple[Positions, Matrix]:
-        """One edge's part in the blend between edges. The cell beyond may have nearer vertices on it."""
+        """One edge's term in the blend in two predictors.
+
+        The adjacent cell may be smaller, and then its vertices on this edge are the nearer ones to use.
+        """
         along, beyond = 1 - across, at.copy()
         edge = self.bounds[across, side, cell]
         beyond[:, across] = np.nextafter(edge, np.inf) if side else edge

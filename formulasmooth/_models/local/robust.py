@@ -1,4 +1,4 @@
-"""Loess that resists outliers. R: ``loess(family="symmetric")``."""
+"""Loess that resists outliers (Cleveland 1979). R: ``loess(family="symmetric")``."""
 
 from typing import NamedTuple, TypeAlias
 
@@ -10,13 +10,14 @@ from formulasmooth._models.local.surface import InterpolatedLoess
 
 Loess: TypeAlias = LocalSmoother | InterpolatedLoess
 
-REFITS = 3
-LEAST_SLOPE = 0.1  # mean(psi') is about 0.75, unless the refits have not settled
-EXACT_FIT = 1e-10  # a median residual below this share of y's range is rounding error
+REFITS = 3  # R's default of four iterations counts the first fit.
+LEAST_SLOPE = 0.1  # This floor on mean(psi'), usually about 0.75, matters only if the refits do not settle.
+EXACT_FIT = 1e-10  # A median residual below this share of y's range is rounding error.
+BISQUARE_ROUNDING = 0.001  # As in R, a scaled residual this near to 0 or 1 is rounded to it.
 
 
 class Reweighted(NamedTuple):
-    """The last fit, the factors on its weights, and what stands for rss in ``sigma**2 = rss / df``."""
+    """The last fit, its robustness weights, and the sum that replaces rss in ``sigma**2 = rss / df``."""
 
     smoother: Loess
     robustness: Vector
@@ -32,24 +33,24 @@ def robust_fit(smoother: Loess, y: Vector) -> Reweighted:
         median = np.median(np.abs(residuals))
         if median <= rounding:
             break
-        robustness = (1 - _squared_size(residuals, median)) ** 2
+        robustness = (1 - _squared_scaled(residuals, median)) ** 2
         smoother = smoother.reweighted(robustness)
         residuals = y - smoother.apply(y)
-        stranded = np.isnan(residuals)
-        if stranded.any():
+        undefined = np.isnan(residuals)
+        if undefined.any():
             # Every row near these was rejected. They cannot all be outliers, so they count in full.
-            robustness = np.where(stranded, 1.0, robustness)
+            robustness = np.where(undefined, 1.0, robustness)
             smoother = smoother.reweighted(robustness)
             residuals = y - smoother.apply(y)
 
     # The variance of an M-estimate: mean(psi**2) / mean(psi')**2, with psi = r e.
     median = np.median(np.abs(residuals))
-    squared = _squared_size(residuals, median) if median > rounding else 1 - np.sqrt(robustness)
+    squared = _squared_scaled(residuals, median) if median > rounding else 1 - np.sqrt(robustness)
     slope = max(np.mean(np.sqrt(robustness) * (1 - 5 * squared)), LEAST_SLOPE)
     return Reweighted(smoother, robustness, float(smoother.weights @ (robustness * residuals / slope) ** 2))
 
 
-def _squared_size(residuals: Vector, median: float) -> Vector:
-    """``u**2`` for ``u = e / (6 median|e|)``, held at 1. As in R, u within 0.001 of 0 or 1 is rounded."""
+def _squared_scaled(residuals: Vector, median: float) -> Vector:
+    """``u**2`` for the scaled residuals ``u = |e| / (6 median|e|)``, capped at 1."""
     u = np.abs(residuals) / (6 * median)
-    return np.where(u > 0.999, 1, u * u * (u > 0.001))
+    return np.where(u > 1 - BISQUARE_ROUNDING, 1, u * u * (u > BISQUARE_ROUNDING))

@@ -14,26 +14,31 @@ from formulasmooth._base.threads import blocks
 from formulasmooth._models.local.window import Window
 from formulasmooth._numerics.polynomials import Polynomials, local_rows
 
-CONDITION = 1e6  # the most that a point's normal equations may magnify rounding error
-FEWEST_SHARING = 4  # points; for fewer, a shared basis saves nothing
-CACHED_NUMBERS = 2**17  # few enough to stay in cache between passes, enough that threads seldom wait
+LARGEST_CONDITION = 1e6  # Normal equations with a larger condition number leave fewer than ten digits.
+RIDGE = 1e-13  # Added to a system of trace 1, it is above rounding and far below 1 / LARGEST_CONDITION.
+LEAST_TRACE = 1e-100  # A system with a smaller trace is near underflow, so it is left to the definition.
+FEWEST_SHARING = 4  # A shared basis saves nothing for fewer points than this.
+CACHED_NUMBERS = 2**17  # A block this size stays in cache, and is large enough that threads seldom wait.
 
 
 def nearby_rows(
-    window: Window, degree: int, x: Matrix, mass: Vector, at: Matrix
+    window: Window, degree: int, x: Matrix, local_weights: Vector, at: Matrix
 ) -> Iterator[tuple[Positions, Matrix]]:
-    """A few rows of S at a time, with their positions in ``at``."""
+    """Yield a few rows of S at a time, each (rows, n), after their positions in ``at``.
+
+    ``x`` is (n, d), ``local_weights`` is (n,) and ``at`` is (m, d).
+    """
     size = max(1, CACHED_NUMBERS // len(x))
     kernel = np.empty((len(at), len(x)))
     for part in blocks(len(at), size):
         kernel[part] = window.weights(at[part], x)
     good = np.zeros(len(at), dtype=bool)
-    root = np.sqrt(kernel.sum(axis=0) * mass)
+    root = np.sqrt(kernel.sum(axis=0) * local_weights)
     if len(at) >= FEWEST_SHARING and root.any():
         polynomials = Polynomials(x, root[None], degree)
         kept = polynomials.kept[0]
         basis = polynomials.weighted[0, kept] / np.where(root > 0, root, 1)
-        weighted = basis * mass
+        weighted = basis * local_weights
         wanted = polynomials.at(at)[:, 0, kept]
         coef, good = solve_each(_grams(kernel, basis, weighted), wanted)
         for part in blocks(len(at), max(size, FEWEST_SHARING)):
@@ -42,15 +47,15 @@ def nearby_rows(
             yield part.start + chosen, rows if len(chosen) == len(rows) else rows[chosen]
     rest = np.flatnonzero(~good)
     for part in blocks(len(rest), size):
-        weights = kernel[rest[part]] * mass
+        weights = kernel[rest[part]] * local_weights
         used = weights.sum(axis=0) > 0
-        used[0] = True  # to carry the NaN of a point with no data
+        used[0] = True  # The first column carries the NaN of a point with no data.
         weights[:, used] = local_rows(x[used], at[rest[part]], weights[:, used], degree, slope=False)
         yield rest[part], weights + 0 * weights[:, :1]
 
 
 def _grams(kernel: Matrix, basis: Matrix, weighted: Matrix) -> Matrix:
-    """Each point's weighted sums of products of the polynomials."""
+    """Each point's weighted Gram matrix (m, p, p), from its kernel weights (m, n) and the basis (p, n)."""
     i, j = np.triu_indices(len(basis))
     sums = np.zeros((len(kernel), len(i)))
     for part in blocks(kernel.shape[1], max(64, CACHED_NUMBERS // len(i))):
@@ -61,13 +66,17 @@ def _grams(kernel: Matrix, basis: Matrix, weighted: Matrix) -> Matrix:
 
 
 def solve_each(grams: Matrix, wanted: Matrix) -> tuple[Matrix, Mask]:
-    """Solve each system, and say which were well conditioned. The others' solutions are zero."""
+    """Solve m systems (m, p, p) for the right sides (m, p), and say which were well conditioned.
+
+    The solutions of the others are zero.
+    """
     trace = np.trace(grams, axis1=1, axis2=2)[:, None, None]
-    good = trace > 1e-100
-    grams, trace = grams / np.where(good, trace, 1), np.where(good, trace, 1)
+    good = trace > LEAST_TRACE
+    trace[~good] = 1
+    grams = grams / trace
     # The ridge keeps a singular system from raising, and one step of refinement takes out its bias.
-    inverse = np.linalg.inv(grams + 1e-13 * np.eye(grams.shape[1]))
-    good &= np.abs(inverse).max(axis=(1, 2), keepdims=True) < CONDITION
+    inverse = np.linalg.inv(grams + RIDGE * np.eye(grams.shape[1]))
+    good &= np.abs(inverse).max(axis=(1, 2), keepdims=True) < LARGEST_CONDITION
     coef = inverse @ wanted[:, :, None]
     coef += inverse @ (wanted[:, :, None] - grams @ coef)
     return (coef * good / trace)[:, :, 0], good[:, 0, 0]

@@ -6,7 +6,7 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
+from formulasmooth._base.arrays import Matrix, Points, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.compiling import compiling_pays
 from formulasmooth._base.errors import Error
@@ -20,13 +20,15 @@ from formulasmooth._numerics.polynomials import local_rows, terms
 from formulasmooth._smoothing.protocol import Smoother, Sweep
 from formulasmooth._smoothing.tunable import Score, Tunable
 
-SECONDS_PER_PAIR = 1.5e-8  # NumPy's time for one entry of S
-SECONDS_ALONG_LINE = 1e-8  # the same in one predictor, for a pair of distinct x
-SECONDS_PER_ROW = 2e-6  # what a search takes one pass over one row to cost
-COMPILED_GAIN = 2  # in several predictors, compiled loops save only one part in this many
-CANDIDATES = 12  # a search takes at least as long as this many fits with wide windows
-SMALL_JOB = 2**16  # entries of S times local terms, below which the definition is the quickest way
-HELD_NUMBERS = 2**22  # entries of S that one thread holds at a time
+SECONDS_PER_PAIR = 1.5e-8  # NumPy takes about this long for one entry of S.
+SECONDS_ALONG_LINE = 1e-8  # In one predictor, it takes this long for a pair of distinct x.
+SECONDS_PER_ROW = 2e-6  # This is the unit of ``Tunable.cost``: one pass over one row.
+COMPILED_GAIN = 2  # In several predictors, compiled loops save only half of the time.
+CANDIDATES = 12  # A search takes at least as long as this many fits with wide windows.
+SMALL_JOB = 2**16  # Below this many entries of S times local terms, the definition is the quickest way.
+HELD_NUMBERS = 2**22  # One thread holds about this many entries of S at a time, which is 32 MB.
+ROWS_PER_TARGET = 16  # A block has one target per this many rows in a window, so its windows nearly coincide.
+LARGEST_BLOCK = 4 * BOX  # At most this many targets share one basis.
 
 
 class TrainingPoints:
@@ -36,7 +38,7 @@ class TrainingPoints:
         self.given, self.copies = np.asarray(x, dtype=float), copies
         self._boxes: Boxes | None = None
         self._sums: LineSums | None = None
-        self._compiled = False  # once a search has paid for the compiled loops, its final fit uses them too
+        self._compiled = False  # Once a search has loaded the compiled loops, its final fit uses them too.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TrainingPoints, (self.given, self.copies)
@@ -57,15 +59,15 @@ class TrainingPoints:
         columns = [self.line.x] if self.given.shape[1] == 1 else map(np.sort, self.given.T)
         return np.array([grid_rounding(column) for column in columns])
 
-    def slack(self, scales: Vector) -> float:
-        """How far rounding can part two equal distances, in these units."""
+    def tie_tolerance(self, scales: Vector) -> float:
+        """The most that rounding of x can separate two equal distances, in units of ``scales``."""
         return math.hypot(*self._rounding / scales)
 
     def forget_sums(self) -> None:
         self._sums = None
 
     def boxes(self, scales: Vector) -> Boxes:
-        """Boxes made for one set of scales are valid for any, so the first are kept."""
+        """The bounding boxes of the rows. They are valid for any scales, so the first ones made are kept."""
         if self._boxes is None:
             self._boxes = Boxes(self.x, self.line.order if len(scales) == 1 else nearby_order(self.x, scales))
         return self._boxes
@@ -73,16 +75,19 @@ class TrainingPoints:
     def sums(
         self, smoother: "LocalSmoother", y: Matrix | None, row_variance: Vector | None, fits: int
     ) -> LineSums:
-        """The sums for so many fits in one predictor. The last are kept, for a search or more predictions."""
+        """The sums for local fits in one predictor, at ``fits`` targets in all.
+
+        The latest sums are kept, because a search or a later prediction usually needs the same ones.
+        """
         distinct, sums, nodes = len(self.line.x), self._sums, 0
         if self._compiled or compiling_pays(SECONDS_ALONG_LINE * distinct * fits * self.copies):
             from formulasmooth._models.local.line.fits import nodes_needed
 
             self._compiled = True
             nodes = nodes_needed(smoother.window.kernel, smoother.degree, row_variance is not None)
-        if sums is None or not sums.serves(smoother.mass, y, row_variance, nodes):
-            self._sums = sums = None  # free the old before making the new
-            self._sums = sums = LineSums(self.line, smoother.mass, y, row_variance, nodes)
+        if sums is None or not sums.serves(smoother.local_weights, y, row_variance, nodes):
+            self._sums = sums = None  # Free the old sums before allocating the new.
+            self._sums = sums = LineSums(self.line, smoother.local_weights, y, row_variance, nodes)
         return sums
 
 
@@ -92,17 +97,17 @@ class LocalSmoother(Smoother):
     def __init__(self, sample: TrainingPoints, weights: Vector, window: Window, degree: int) -> None:
         super().__init__(sample.x, weights)
         self.sample, self.window, self.degree = sample, window, degree
-        self.mass, self.slope = weights, False
+        self.local_weights, self.slope = weights, False
 
     def reweighted(self, robustness: Vector) -> Self:
-        """The smoother with these factors on the weights, in the local fits only."""
+        """A copy whose local fits multiply the weights by ``robustness``. Row variances do not change."""
         smoother = copy(self)
-        smoother.mass = self.weights * robustness
+        smoother.local_weights = self.weights * robustness
         return smoother
 
     def matrix(self, at: Matrix) -> Matrix:
         weights = self.window.weights(at, self.sample.x)
-        weights *= self.mass
+        weights *= self.local_weights
         return local_rows(self.sample.x, at, weights, self.degree, self.slope)
 
     def derivative(self) -> Smoother:
@@ -134,17 +139,18 @@ class LocalSmoother(Smoother):
     def _sweep_nearby(
         self, y: Matrix | None, at: Matrix | None, row_variance: Vector | None, hat: bool
     ) -> Sweep:
-        """A box of points at a time, on the rows that their windows reach."""
+        """``sweep`` in several predictors, by blocks of nearby targets and the rows that they reach."""
         window, boxes = self.window, self.sample.boxes(self.window.scales)
         points = self.sample.x if at is None else at
         order = boxes.order if at is None else nearby_order(at, window.scales)
         out = Sweep.empty(len(points), y, row_variance, hat)
         typical = len(boxes.within(window, points[order[len(order) // 2], None])) + 1
-        # A block must be small beside its windows, and a Gaussian's reach overstates its width.
-        sharing = np.clip(typical / 16, BOX, 4 * BOX if window.kernel.compact else BOX)
-        if len(self.mass) <= 8 * BOX:  # on so few rows, setting up a block costs more than filling it
-            sharing = 4 * BOX
-        size = 2 ** int(np.log2(np.clip(HELD_NUMBERS / typical, 4, sharing)))
+        # A Gaussian's reach overstates its width, so its blocks stay small.
+        largest = LARGEST_BLOCK if window.kernel.compact else BOX
+        most_targets = np.clip(typical / ROWS_PER_TARGET, BOX, largest)
+        if len(self.weights) <= 2 * LARGEST_BLOCK:  # Setting up a block then costs more than filling it.
+            most_targets = LARGEST_BLOCK
+        size = 2 ** int(np.log2(np.clip(HELD_NUMBERS / typical, 4, most_targets)))
         if compiling_pays(SECONDS_PER_PAIR * len(points) * typical * self.sample.copies / COMPILED_GAIN):
             from formulasmooth._models.local.window_compiled import CompiledWindow
 
@@ -154,22 +160,23 @@ class LocalSmoother(Smoother):
             targets = order[block]
             reached = boxes.within(window, points[targets])
             if len(targets) > 1 and len(targets) * len(reached) > 4 * HELD_NUMBERS:
-                middle = (block.start + block.stop) // 2  # scattered points reach many more rows than most do
+                # Scattered targets reach many more rows than is typical, so halve the block to save memory.
+                middle = (block.start + block.stop) // 2
                 fill(slice(block.start, middle))
                 fill(slice(middle, block.stop))
                 return
             if not len(reached):
-                reached = boxes.order[:1]  # a row of weight zero, which gives NaN
-            x, mass = self.sample.x.T.take(reached, axis=1).T, self.mass[reached]
-            responses, noises = (np.empty(0) if a is None else a[reached] for a in (y, row_variance))
+                reached = boxes.order[:1]  # One row of weight zero makes the fit NaN.
+            x, local_weights = self.sample.x.T.take(reached, axis=1).T, self.local_weights[reached]
+            responses, variances = (np.empty(0) if a is None else a[reached] for a in (y, row_variance))
             own = np.arange(len(targets)) + (np.argmax(reached == targets[0]) if hat else 0)
-            for chosen, rows in nearby_rows(window, self.degree, x, mass, points[targets]):
+            for chosen, rows in nearby_rows(window, self.degree, x, local_weights, points[targets]):
                 if y is not None:
                     out.values[targets[chosen]] = rows @ responses
                 if hat:
                     out.hat[targets[chosen]] = rows[np.arange(len(rows)), own[chosen]]
                 if row_variance is not None:
-                    out.variance[targets[chosen]] = np.square(rows, out=rows) @ noises
+                    out.variance[targets[chosen]] = np.square(rows, out=rows) @ variances
 
         run(fill, blocks(len(points), size), self._label())
         return out
@@ -185,7 +192,6 @@ class TunableLocal(Tunable):
     """The part of a search that locpoly and loess share."""
 
     surface = "direct"
-    _scored_in_order: Mask | None = None  # ``scored_rows``, sorted by the one predictor
 
     def __init__(self, x: Matrix, weights: Vector, degree: int) -> None:
         self.sample, self.weights, self.degree = TrainingPoints(x), weights, degree
@@ -193,12 +199,6 @@ class TunableLocal(Tunable):
     def among(self, rows: int) -> None:
         super().among(rows)
         self.sample.copies = self.copies
-
-    def scoring(self, rows: Mask) -> Self:
-        family = super().scoring(rows)
-        if self.sample.given.shape[1] == 1:
-            family._scored_in_order = rows[self.sample.line.order]
-        return family
 
     def cost(self, per_row: bool) -> float:
         n, d = self.sample.given.shape
@@ -209,4 +209,4 @@ class TunableLocal(Tunable):
             return super().score(value, y, per_row)
         smoother = cast(LocalSmoother, self.at(value))
         sums = self.sample.sums(smoother, y, None, CANDIDATES * len(self.sample.line.x))
-        return sums.score(smoother.window, self.degree, self._scored_in_order)
+        return sums.score(smoother.window, self.degree, self.scored_rows)

@@ -1,4 +1,4 @@
-"""Local polynomials on a fixed share of the rows. R: ``loess``."""
+"""Local polynomials on a fixed share of the rows (Cleveland and Devlin 1988). R: ``loess``."""
 
 import math
 from typing import Any
@@ -7,22 +7,24 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error, one_of, positive, whole
-from formulasmooth._models.local.line.spans import score_every_count
+from formulasmooth._models.local.every_span import score_every_count
 from formulasmooth._models.local.smoother import LocalSmoother, TunableLocal
 from formulasmooth._models.local.surface import InterpolatedLoess
-from formulasmooth._models.local.window import Window
+from formulasmooth._models.local.window import LARGEST_RATIO, Window
 from formulasmooth._numerics.kernels import KERNELS
 from formulasmooth._numerics.polynomials import terms
 from formulasmooth._numerics.spread import sd
 
-WIDEST_SPAN = 100.0  # the fit is then a global polynomial, to three digits
-CELL = 0.2  # of the rows in a window, the most that a cell of the interpolated surface holds
-EVERY_SPAN, MOST_TERMS = 1600, 15  # up to so many rows and local terms, a search scores every span at once
-MOST_INTERPOLATED = 4  # predictors, as in R; a cell has 2**d corners
+WIDEST_SPAN = 100.0  # The fit is then a global polynomial, to three digits.
+CELL = 0.2  # A cell of the interpolated surface holds at most this share of a window's rows. R: ``cell``.
+# Scoring every span at once takes quadratic time, so it is used only within this many rows and local terms.
+EVERY_SPAN_ROWS, EVERY_SPAN_TERMS = 1600, 15
+MOST_INTERPOLATED = 4  # A cell in d predictors has 2**d corners. R has the same limit.
+COUNT_ROUNDING = 1e-5  # As in R, n * span counts as a whole number if it falls short by less than this.
 
 
 def trimmed_sd(column: Vector) -> float:
-    """The sd without the outer tenth at each end; of all values if that is zero; 1 for a constant."""
+    """The 10% trimmed sd. If that is zero it is the ordinary sd, and for a constant it is 1."""
     trim = math.ceil(len(column) / 10)
     middle = np.sort(column)[trim:-trim]
     return (len(middle) and sd(middle)) or sd(column) or 1.0
@@ -47,7 +49,7 @@ class TunableLoess(TunableLocal):
         self.scales = np.array(scales)
 
     def _count(self, span: float) -> int:
-        return math.floor(len(self.weights) * min(span, 1) + 1e-5)
+        return math.floor(len(self.weights) * min(span, 1) + COUNT_ROUNDING)
 
     def at(self, value: Any) -> LocalSmoother | InterpolatedLoess:
         """The smoother for one span."""
@@ -58,20 +60,21 @@ class TunableLoess(TunableLocal):
                 f"span={span:g} covers none of the {n:,} rows. "
                 f"A local fit of degree {self.degree} needs a span of at least {self.limits()[0]:.3g}."
             )
-        stretch = math.sqrt(min(max(span, 1), 1e100))
-        window = Window(KERNELS["tricube"], self.scales, count, stretch, self.sample.slack(self.scales))
+        stretch = math.sqrt(min(max(span, 1), LARGEST_RATIO))
+        tie_tolerance = self.sample.tie_tolerance(self.scales)
+        window = Window(KERNELS["tricube"], self.scales, count, stretch, tie_tolerance)
         exact = LocalSmoother(self.sample, self.weights, window, self.degree)
         if self.surface == "direct":
             return exact
         return InterpolatedLoess(exact, math.floor(n * min(span * CELL, 1)))
 
     def limits(self) -> tuple[float, float]:
-        """From the span that interpolates: a row for each local term, and one on the window's edge."""
+        """The smallest span interpolates: it has a row for each local term, and rows on the window's edge."""
         needed = len(terms(len(self.scales), self.degree)) + 2
         return min(needed / len(self.weights), 1.0), WIDEST_SPAN
 
     def within_reach(self, values: Any) -> Any:
-        """No less than twice the span that interpolates, or else all the rows."""
+        """Raise each span to twice the one that interpolates, or to 1 if that is less."""
         return np.maximum(values, min(2 * self.limits()[0], 1.0))
 
     def steps(self) -> Vector:
@@ -80,8 +83,8 @@ class TunableLoess(TunableLocal):
         return np.arange(round(self.limits()[0] * n), n + 1) / n
 
     def batch(self) -> float:
-        small = self.copies * len(self.weights) ** 2 <= EVERY_SPAN**2
-        small &= len(terms(len(self.scales), self.degree)) < MOST_TERMS
+        small = self.copies * len(self.weights) ** 2 <= EVERY_SPAN_ROWS**2
+        small &= len(terms(len(self.scales), self.degree)) < EVERY_SPAN_TERMS
         return 1.0 if small and self.surface == "direct" and self.scored_rows is None else 0.0
 
     def scores(self, values: Vector, y: Matrix) -> Matrix:

@@ -18,12 +18,14 @@ from formulasmooth._numerics.line import Line
 from formulasmooth._numerics.polynomials import value_and_slope_rows
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS, Smoother, Sweep
 
-VERTEX_COST = 10  # in fits: a value and a slope, each from a window too long to stay in cache
-MOST_VERTICES = 64  # whose covariances are found together
+VERTEX_COST = 10  # A vertex costs this many fits: its value and slope use windows too long for the cache.
+MOST_VERTICES = 64  # The covariance matrix of a group grows as the square of its vertices, so cap them.
+# A group may always hold this many numbers per row and extra predictor, or large data would need many groups.
+HELD_PER_ROW = 48
 
 
 class InterpolatedLoess(Smoother):
-    """The blend of an exact loess's values and slopes at the corners of cells of up to ``most`` rows."""
+    """Interpolates an exact loess's values and slopes at the corners of cells of up to ``most`` rows."""
 
     # The last response and its vertex fits, which make predictions quick.
     _last: tuple[Matrix, Matrix] = np.empty(0), np.empty(0)
@@ -38,8 +40,8 @@ class InterpolatedLoess(Smoother):
         return {name: value for name, value in vars(self).items() if name != "_last"}
 
     def reweighted(self, robustness: Vector) -> Self:
-        """The surface with these factors on the weights, in the local fits only."""
-        smoother = copy(self)  # which, like a pickle, leaves the last vertex fits behind
+        """A copy whose vertex fits multiply the weights by ``robustness``."""
+        smoother = copy(self)  # ``__getstate__`` keeps the last vertex fits out of the copy.
         smoother.exact = self.exact.reweighted(robustness)
         return smoother
 
@@ -49,7 +51,7 @@ class InterpolatedLoess(Smoother):
         return self._blend(at, vertices, undefined) @ rows
 
     def derivative(self) -> Smoother:
-        self.exact.derivative()  # refuses the same cases
+        self.exact.derivative()  # This raises if the exact smoother has no derivative.
         smoother = copy(self)
         smoother.slope = True
         return smoother
@@ -69,21 +71,24 @@ class InterpolatedLoess(Smoother):
             targets, vertices = np.arange(len(points)), np.arange(len(self.cells.vertices))
             groups = list(self._groups(points, 0, targets, vertices))
             if self.exact.window.count < BLOCK_NUMBERS:
-                run(lambda group: self._fill_spread(points, *group, row_variance, out), groups, "Smoothing")
-            else:  # one group at a time saves memory, and has work enough for every thread
+                run(lambda group: self._fill_group(points, *group, row_variance, out), groups, "Smoothing")
+            else:  # One group at a time saves memory, and has enough work for every thread.
                 for group in progress(groups, len(groups), "Smoothing"):
-                    self._fill_spread(points, *group, row_variance, out)
+                    self._fill_group(points, *group, row_variance, out)
         return out
 
     def _vertex_rows(self, vertices: Positions, reached: Positions) -> tuple[Matrix, Vector]:
-        """Stacked rows for each vertex's value and slopes; and NaN for a vertex with no data, else 0."""
+        """The smoother rows for each vertex's value and slopes, as (vertices * (1 + d), reached).
+
+        The second result is NaN for a vertex with no data, and 0 for the others.
+        """
         exact, at = self.exact, self.cells.vertices[vertices]
-        x, mass = exact.sample.x.T.take(reached, axis=1).T, exact.mass[reached]
+        x, local_weights = exact.sample.x.T.take(reached, axis=1).T, exact.local_weights[reached]
         rows = np.empty((len(at), 1 + at.shape[1], len(x)))
 
         def fill(block: slice) -> None:
             weights = exact.window.weights(at[block], x)
-            weights *= mass
+            weights *= local_weights
             rows[block] = value_and_slope_rows(x, at[block], weights, exact.degree)
             rows[block, 1:] *= exact.window.scales[:, None]
 
@@ -112,7 +117,7 @@ class InterpolatedLoess(Smoother):
             value, slope = (
                 sums.sweep(exact.window, exact.degree, s, line, False).values for s in (False, True)
             )
-            exact.sample.forget_sums()  # the fits are all that is needed again, and far smaller
+            exact.sample.forget_sums()  # Only the vertex fits are needed again, and they are far smaller.
             return np.array([value, np.nan_to_num(slope) * exact.window.scales * (exact.degree > 0)])
         fits, order = np.empty((len(at), 1 + at.shape[1], y.shape[1])), nearby_order(at, exact.window.scales)
 
@@ -145,7 +150,7 @@ class InterpolatedLoess(Smoother):
         axis, cut, lower = cells.axis[cell], cells.cut[cell], cells.lower[cell]
         above, along = at[targets, axis] > cut, cells.vertices[vertices, axis]
         size = len(vertices) * (1 + d) * min(n, 4 * self.exact.window.count)
-        small = len(vertices) <= MOST_VERTICES and size <= max(HELD_NUMBERS, 48 * n * (d - 1))
+        small = len(vertices) <= MOST_VERTICES and size <= max(HELD_NUMBERS, HELD_PER_ROW * n * (d - 1))
         if lower == cell or (small and above.any() and not above.all()):
             yield targets, vertices
             return
@@ -153,7 +158,7 @@ class InterpolatedLoess(Smoother):
             if inside.any():
                 yield from self._groups(at, child, targets[inside], vertices[around])
 
-    def _fill_spread(
+    def _fill_group(
         self, at: Matrix, targets: Positions, vertices: Positions, row_variance: Vector | None, out: Sweep
     ) -> None:
         """The variances and hat values at one group of points."""

@@ -9,23 +9,29 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._numerics.kernels import TIE, Kernel
 
+LARGEST_RATIO = 1e100  # Ratios of lengths are capped here, so that their squares cannot overflow.
+REACH_MARGIN = 1 + 1e-6  # A search for a window's rows looks this much further, so that rounding loses none.
+
 
 @dataclass(frozen=True, eq=False)
 class Window:
     """A kernel of the Euclidean distance, after dividing each predictor by its scale.
 
     The radius is 1, or if ``count`` is given, ``stretch`` times the distance to the count-th nearest row.
-    A row within ``slack`` of the edge is on it.
+    A row within ``tie_tolerance`` of the edge is on it.
     """
 
     kernel: Kernel
     scales: Vector
     count: int = 0
     stretch: float = 1.0
-    slack: float = 0.0
+    tie_tolerance: float = 0.0
 
     def squared_distances(self, at: Matrix, x: Matrix) -> Matrix:
-        """From each point to each x. Subtracting before scaling keeps ties at any origin."""
+        """The (m, n) squared distances from ``at`` (m, d) to ``x`` (n, d).
+
+        Subtracting before scaling keeps ties, wherever the origin is.
+        """
         gaps = (np.subtract(x[:, k], at[:, k, None]) * (1 / scale) for k, scale in enumerate(self.scales))
         return reduce(operator.iadd, (np.square(gap, out=gap) for gap in gaps))
 
@@ -46,15 +52,16 @@ class Window:
         return self.within(squared, radius, squared.min(axis=1))
 
     def within(self, squared: Matrix, radius: Vector, nearest: Vector) -> Matrix:
-        """``profile``, after the rules for rows that tie with the edge."""
+        """The kernel weights of ``profile``, after applying the rules for rows that tie with the edge."""
         edge = np.sqrt(radius)
-        if self.slack > TIE * edge.min():
-            np.copyto(squared, radius[:, None], where=np.abs(np.sqrt(squared) - edge[:, None]) <= self.slack)
+        if self.tie_tolerance > TIE * edge.min():
+            tied = np.abs(np.sqrt(squared) - edge[:, None]) <= self.tie_tolerance
+            np.copyto(squared, radius[:, None], where=tied)
             nearest = squared.min(axis=1)
         if self.count:
             # Where no row is inside the radius, the rows that tie on it share the weight.
-            hollow = nearest >= radius * self.kernel.reach**2
-            if hollow.any():
-                squared[hollow] = squared[hollow] > radius[hollow, None] * (1 + TIE) ** 2
-                radius[hollow] = 1
+            empty = nearest >= radius * self.kernel.reach**2
+            if empty.any():
+                squared[empty] = squared[empty] > radius[empty, None] * (1 + TIE) ** 2
+                radius[empty] = 1
         return self.profile(squared, radius, nearest)

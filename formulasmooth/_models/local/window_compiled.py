@@ -1,4 +1,4 @@
-"""A window whose passes over every pair of points are compiled."""
+"""A window whose distances and kernel weights are computed by compiled loops."""
 
 import numpy as np
 

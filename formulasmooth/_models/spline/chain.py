@@ -1,10 +1,11 @@
 """The penalised spline in time and memory linear in the number of knots.
 
-An interval's value, slope and left curvature follow from the interval before, so its right curvature is
-its only new unknown. Eliminating those from right to left by Givens rotations (a square-root information
-filter) leaves a chain: with ``x[j]`` the first three local numbers and one new variable of unit precision,
-``x[j + 1] = step[j] @ x[j] + new``. Everything else is a recurrence along it. A banded Cholesky factor of
-B-splines is simpler, but loses every digit by 1e5 knots.
+An interval's four local numbers are the value, slope and curvature at its left knot, and the curvature at its
+right knot. The first three follow from the interval before, so the right curvature is the only new unknown. A
+square-root information filter (Bierman 1977) eliminates those from right to left by Givens rotations. That
+leaves a state-space model, ``x[j + 1] = step[j] @ x[j] + new``, whose state ``x[j]`` is the first three local
+numbers and one new variable of unit precision. Every result is a recurrence along this chain. A banded
+Cholesky factor of B-splines is simpler, but loses every digit by 1e5 knots.
 """
 
 import math
@@ -23,7 +24,7 @@ class ChainSystem:
         self.widths, self.data = knots.widths, data
 
     def _eliminated(self, penalty: float, response: int) -> tuple[Matrix, Matrix, Matrix]:
-        """Each interval's rule for its right curvature; the first interval's mean and covariance."""
+        """The rules of ``_eliminate``, and the mean (3,) and covariance (3, 3) of the first state."""
         rules, last = _eliminate(self.data, response, self.widths, penalty)
         root = np.linalg.inv(last[1:, 1:4])
         return rules, root @ last[1:, 4], root @ root.T
@@ -44,7 +45,7 @@ class ChainInverse:
     """The same inverse as ``DenseInverse``, with the same methods."""
 
     def __init__(self, widths: Vector, rules: Matrix, first: Matrix) -> None:
-        self.local = np.tile(np.eye(4), (len(widths), 1, 1))  # from x to the local numbers
+        self.local = np.tile(np.eye(4), (len(widths), 1, 1))  # It maps x to the local numbers.
         self.local[:, 3] = rules
         h = widths[:-1]
         onward = np.zeros((len(h), 4, 4))
@@ -52,7 +53,7 @@ class ChainInverse:
         onward[:, 0, 1], onward[:, 0, 2], onward[:, 0, 3] = h, h * h / 3, h * h / 6
         onward[:, 1, 2] = onward[:, 1, 3] = h / 2
         self.steps = onward @ self.local[:-1]
-        self.covariance = np.zeros_like(self.local)  # of each x, were the inverse a covariance matrix
+        self.covariance = np.zeros_like(self.local)  # Of each x, reading the inverse as a covariance.
         self.covariance[:, 3, 3], self.covariance[0, :3, :3] = 1, first
         self._carry(self.covariance, both_sides=True)
 
@@ -60,10 +61,10 @@ class ChainInverse:
         _carry(self.steps, terms, both_sides, backward)
         return terms
 
-    def solve(self, right: Matrix) -> Matrix:
-        pull = self._carry(self.local.mT @ right, backward=True)
-        new = np.zeros_like(pull)
-        new[:, 3], new[0] = pull[:, 3], self.covariance[0] @ pull[0]
+    def solve(self, xtwy: Matrix) -> Matrix:
+        carried = self._carry(self.local.mT @ xtwy, backward=True)
+        new = np.zeros_like(carried)
+        new[:, 3], new[0] = carried[:, 3], self.covariance[0] @ carried[0]
         return self.local @ self._carry(new)
 
     def blocks(self, maps: Matrix, source: Positions, meat: tuple[Matrix, Matrix] | None = None) -> Matrix:
@@ -72,7 +73,7 @@ class ChainInverse:
         return left @ middle[source] @ left.mT
 
     def _sandwich(self, maps: Matrix, terms: Matrix) -> Matrix:
-        """Each x's variance: that due to the rows at or left of it, plus that due to those to its right."""
+        """The variance of each state (intervals, 4, 4), summed over the rows on its left and on its right."""
         inner = maps @ self.local
         own = inner.mT @ terms @ inner
         variance = self._carry(self.covariance @ own @ self.covariance, both_sides=True)
@@ -91,7 +92,7 @@ def _eliminate(data: Matrix, response: int, widths: Vector, penalty: float) -> t
     rules, rows, triangle = np.empty((len(widths), 5)), np.zeros((9, 5)), np.zeros((4, 5))
     for j in range(len(widths) - 1, -1, -1):
         h = widths[j]
-        for i in range(3):  # all that lies to the right, in this interval's numbers
+        for i in range(3):  # Rewrite the triangle from the right in this interval's local numbers.
             value, slope = triangle[i + 1, 1], triangle[i + 1, 2]
             rows[i, 0] = h * (value * h / 6 + slope / 2) + triangle[i + 1, 3]
             rows[i, 1], rows[i, 2] = value, value * h + slope
@@ -123,7 +124,7 @@ def _eliminate(data: Matrix, response: int, widths: Vector, penalty: float) -> t
 def _score(
     data: Matrix, response: int, widths: Vector, rules: Matrix, mean: Vector, covariance: Matrix
 ) -> tuple[float, float]:
-    """The edf and residual sum of squares, in one walk from the left that stores nothing."""
+    """The edf and residual sum of squares, in one pass from left to right that takes constant memory."""
     edf = rss = 0.0
     rows, product, means = np.zeros((7, 4)), np.empty((7, 3)), np.empty(7)
     for j in range(len(widths)):
@@ -134,7 +135,7 @@ def _score(
         rows[4, 0], rows[4, 1], rows[4, 2], rows[4, 3] = 1, h, h * h / 3, h * h / 6
         rows[5, 0], rows[5, 1], rows[5, 2], rows[5, 3] = 0, 1, h / 2, h / 2
         rows[6, 0], rows[6, 1], rows[6, 2], rows[6, 3] = 0, 0, 0, 1
-        for i in range(7):  # the interval's data, then the next interval's first three numbers, from x
+        for i in range(7):  # Express the data rows, then the next interval's first three numbers, in x.
             means[i] = rows[i, 3] * rules[j, 4]
             for k in range(3):
                 means[i] += (rows[i, k] + rows[i, 3] * rules[j, k]) * mean[k]

@@ -10,12 +10,12 @@ from formulasmooth._numerics.splines import Knots
 
 
 class DenseSystem:
-    """Ridge regression on the knots' basis, with its constant and line left free.
+    """Ridge regression on the knots' basis, with no penalty on the constant and linear terms.
 
-    ``data`` holds each interval's reduced rows: four columns for its local numbers, then the responses.
+    ``data`` is the result of ``Intervals.reduce``, of shape (intervals, 4, 4 + responses).
     """
 
-    @serial_blas()  # on matrices this small, BLAS threads only wait for each other
+    @serial_blas()  # On matrices this small, BLAS threads only wait for each other.
     def __init__(self, knots: Knots, data: Matrix) -> None:
         basis = knots.basis()
         p = basis.shape[2]
@@ -33,19 +33,20 @@ class DenseSystem:
 
 
 class DenseInverse:
-    """The inverse of ``X'WX + penalty``, held as its root's local numbers on each interval.
+    """The inverse of ``X'WX + penalty``, held as a square root of shape (intervals, 4, coefficients).
 
-    In each method, ``maps`` are matrices from local numbers to the terms of a polynomial.
+    The second axis is an interval's local numbers, which ``_numerics.splines`` defines. In each method,
+    ``maps`` are 4 x 4 matrices from local numbers to the terms of a polynomial.
     """
 
     def __init__(self, root: Matrix) -> None:
         self.root = root
 
     @serial_blas()
-    def solve(self, right: Matrix) -> Matrix:
-        """The local numbers of the solution, from each interval's share of ``X'Wy``."""
+    def solve(self, xtwy: Matrix) -> Matrix:
+        """The solution's local numbers, from each interval's part of ``X'Wy``. Both are (intervals, 4, k)."""
         flat = self.root.reshape(-1, self.root.shape[2])
-        return (flat @ (flat.T @ right.reshape(len(flat), -1))).reshape(right.shape)
+        return (flat @ (flat.T @ xtwy.reshape(len(flat), -1))).reshape(xtwy.shape)
 
     @serial_blas()
     def blocks(self, maps: Matrix, source: Positions, meat: tuple[Matrix, Matrix] | None = None) -> Matrix:

@@ -8,7 +8,7 @@ from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.threads import each
 from formulasmooth._numerics.splines import Knots, Places
 
-BLOCK_ROWS = 2**15
+BLOCK_ROWS = 2**15  # One thread takes about this many rows at a time, so that its arrays stay in cache.
 
 
 class Intervals:
@@ -41,10 +41,11 @@ class Intervals:
         return np.ascontiguousarray(np.concatenate(self._each(of_run), axis=2).transpose(2, 0, 1))
 
     def reduce(self, y: Matrix) -> tuple[Matrix, float]:
-        """Four rows for each interval that stand for all of its own, and the sum of squares left over.
+        """Reduce each interval's rows to four with the same least-squares solution.
 
-        Their columns are the interval's local numbers, then the responses. This is QR by modified
-        Gram-Schmidt, in all intervals at once.
+        Returns those rows (intervals, 4, 4 + responses) and the residual sum of squares that they omit. The
+        columns are the interval's local numbers, then the responses. This is QR by modified Gram-Schmidt, in
+        all intervals at once.
         """
 
         def of_run(rows: slice, starts: Positions) -> tuple[Matrix, float]:

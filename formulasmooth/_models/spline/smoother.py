@@ -1,11 +1,11 @@
-"""The cubic smoothing spline. R: ``smooth.spline``."""
+"""The cubic smoothing spline (Green and Silverman 1994, chapter 2). R: ``smooth.spline``."""
 
 import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Vector, require_memory
+from formulasmooth._base.arrays import Matrix, Points, Vector, require_memory, sorted_quartiles
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, is_number
 from formulasmooth._base.threads import blocks, run
@@ -19,24 +19,27 @@ from formulasmooth._smoothing.tunable import Score, Tunable
 if TYPE_CHECKING:
     from formulasmooth._models.spline.chain import ChainInverse, ChainSystem
 
-MOST_DENSE = 600  # knots; past this, loading numba costs less than the dense decomposition
-LEAST_PENALTY = 1e-29  # per row; below it, rounding outweighs the penalty
-SAME_X = 1e-6  # of the interquartile range
+MOST_DENSE = 600  # With more knots than this, loading numba costs less than the dense decomposition.
+LEAST_PENALTY = 1e-29  # Below this penalty per row, rounding error outweighs the penalty.
+SAME_X = 1e-6  # As in R, values within this share of the interquartile range count as one.
+COUNT_ROUNDING = 1e-9  # It keeps a whole number of knots from being truncated to one fewer.
+NUMBERS_PER_KNOT = 300  # The chain holds about this many floats for each knot.
+# In the units of ``Tunable.cost``: the work for each knot, and for one score of the dense system.
+KNOT_COST, DENSE_COST = 8, 100
+# A search runs from this share of the penalty that smooths out one knot, where the fit interpolates, to this
+# penalty per row, where the fit is a straight line.
+ROUGHEST_SHARE, SMOOTHEST_PENALTY = 1e-4, 1e2
+FULL_HAT = 1 - 1e-8  # A row with a larger hat value decides its own fit, to within rounding.
 
 
 def distinct(ordered: Vector) -> Vector:
     """The sorted values that may be knots. As in R, those in one narrow bin count once."""
-    low, high = np.interp([0.25, 0.75], [0, 1], [0, len(ordered) - 1])
-    spread = _at_rank(ordered, high) - _at_rank(ordered, low) or ordered[-1] - ordered[0] or 1.0
-    bins = np.rint((ordered - ordered.mean()) / (SAME_X * spread))
+    least, low, _, high, greatest = sorted_quartiles(ordered)
+    scale = high - low or greatest - least or 1.0
+    bins = np.rint((ordered - ordered.mean()) / (SAME_X * scale))
     values = ordered[np.r_[True, bins[1:] > bins[:-1]]]
     values[-1] = ordered[-1]
     return values
-
-
-def _at_rank(ordered: Vector, rank: float) -> float:
-    below = ordered[math.floor(rank)]
-    return below + rank % 1 * (ordered[math.ceil(rank)] - below)
 
 
 def knot_count(m: int) -> int:
@@ -44,9 +47,9 @@ def knot_count(m: int) -> int:
     if m < 50:
         return m
     if m >= 3200:
-        return int(200 + (m - 3200) ** 0.2 + 1e-9)
+        return int(200 + (m - 3200) ** 0.2 + COUNT_ROUNDING)
     count = 2 ** np.interp(m, [50, 200, 800, 3200], np.log2([50, 100, 140, 200]))
-    return int(count + 1e-9) - (m in (50, 200))  # at these two, R truncates a rounding error
+    return int(count + COUNT_ROUNDING) - (m in (50, 200))  # At these two, rounding gives R one fewer.
 
 
 def choose_knots(ordered: Vector, knots: int | str | None) -> Knots:
@@ -65,9 +68,9 @@ def choose_knots(ordered: Vector, knots: int | str | None) -> Knots:
 
 
 def _system_for(knots: Knots, data: Matrix) -> "DenseSystem | ChainSystem":
-    if len(knots) <= MOST_DENSE:
+    if (count := len(knots)) <= MOST_DENSE:
         return DenseSystem(knots, data)
-    require_memory(300 * len(knots), f"A spline with {len(knots):,} knots", "Use fewer, or the default.")
+    require_memory(NUMBERS_PER_KNOT * count, f"A spline with {count:,} knots", "Use fewer, or the default.")
     from formulasmooth._models.spline.chain import ChainSystem
 
     return ChainSystem(knots, data)
@@ -89,9 +92,9 @@ class TunableSpline(Tunable):
         self._first: tuple[Matrix, Vector, Matrix] | None = None
 
     def _system(self, y: Matrix | None = None) -> "tuple[DenseSystem | ChainSystem, float]":
-        """The problem with the rows reduced away, and the sum of squares lost with them.
+        """The reduced least-squares problem, and the residual sum of squares that the reduction omits.
 
-        The last one is kept. It serves again for the same y, and whenever no y is needed.
+        The latest one is kept. It is used again for the same y, and whenever no y is needed.
         """
         reduced = self._reduced
         if reduced is None or (y is not None and y is not reduced[0]):
@@ -102,22 +105,23 @@ class TunableSpline(Tunable):
         return reduced[1:]
 
     @cached
-    def own_noise_sums(self) -> Matrix:
-        """What a variance needs of the rows, if their own variances are ``1 / weights``."""
+    def default_variance_sums(self) -> Matrix:
+        """The interval sums (intervals, 7, 1) for a variance, if row variances are ``1 / weights``."""
         return self.intervals.sums(1 / self.weights[:, None], 6, 2)
 
-    def pull(self, y: Matrix) -> tuple[Vector, Matrix]:
-        """The mean of y, and each interval's share of ``X'W(y - mean)``. A large mean then costs no digits.
+    def centred_xtwy(self, y: Matrix) -> tuple[Vector, Matrix]:
+        """The mean of y, and each interval's part of ``X'W(y - mean)``, as (intervals, 4, responses).
 
-        Those of the first y are kept: it is the fit's response, and comes back with every prediction.
+        Centring keeps a large mean from costing digits. The results for the first y are kept, because it is
+        the fit's response and every prediction needs them.
         """
         if self._first is not None and y is self._first[0]:
             return self._first[1:]
         columns = y.reshape(len(y), -1)
-        level = columns.mean(axis=0)
-        pull = self.intervals.maps.mT @ self.intervals.sums(columns - level, 3, 1)
-        self._first = self._first or (y, level, pull)
-        return level, pull
+        mean = columns.mean(axis=0)
+        xtwy = self.intervals.maps.mT @ self.intervals.sums(columns - mean, 3, 1)
+        self._first = self._first or (y, mean, xtwy)
+        return mean, xtwy
 
     def at(self, value: Any) -> "Spline":
         if not is_number(value) or value <= 0:
@@ -125,25 +129,25 @@ class TunableSpline(Tunable):
         return Spline(self, self._system()[0].inverse(float(value)))
 
     def limits(self) -> tuple[float, float]:
-        # A bump at one knot between gaps a and b costs about 1 / (a**2 (a + b)) for its height.
-        h, mass = self.knots.widths, np.add.reduceat(self.intervals.weights, self.intervals.starts[:-1])
+        # A bump at one knot between gaps a and b has a roughness of about 1 / (a**2 (a + b)).
+        h, totals = self.knots.widths, np.add.reduceat(self.intervals.weights, self.intervals.starts[:-1])
         around = np.convolve(np.pad(h, 1), np.ones(3), "valid")
         # A search may pass the least penalty, to show that the optimum is beyond it, but not so far that
         # rounding fakes a minimum.
-        n = len(self.weights)
-        return max(float(1e-4 * np.min(mass * h**2 * around)), LEAST_PENALTY * n / 10), 1e2 * n
+        n, roughest = len(self.weights), float(ROUGHEST_SHARE * np.min(totals * h**2 * around))
+        return max(roughest, LEAST_PENALTY * n / 10), SMOOTHEST_PENALTY * n
 
     def cost(self, per_row: bool) -> float:
-        count = len(self.knots)
-        return (8 * count if count > MOST_DENSE else 100) + per_row * (len(self.weights) + 8 * count)
+        chain = KNOT_COST * len(self.knots)
+        return (chain if len(self.knots) > MOST_DENSE else DENSE_COST) + per_row * (len(self.weights) + chain)
 
     def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
         system, left_over = self._system(y)
         if per_row:
             score = super().score(value, y)
-            # A far outlier in x has hat value 1 at every useful penalty. That spoils leave-one-out error,
-            # but GCV has nothing to cancel until the fit nears interpolation, so let it judge without.
-            if score.largest_hat < 1 - 1e-8 or score.edf > len(self.weights) / 2:
+            # A far outlier in x has hat value 1 at every useful penalty, so leave-one-out error is undefined.
+            # GCV stays accurate until the fit nears interpolation, so return only what GCV needs.
+            if score.largest_hat < FULL_HAT or score.edf > len(self.weights) / 2:
                 return score
         edf, rss = system.score(value)
         return Score(edf, (rss + left_over) * self.mean_weight, math.nan, math.nan)
@@ -152,23 +156,23 @@ class TunableSpline(Tunable):
 class Spline(Smoother):
     """A smoothing spline with its penalty fixed, or that spline's slope."""
 
-    def __init__(self, family: TunableSpline, inverse: "DenseInverse | ChainInverse", slope: bool = False):
-        super().__init__(family.points, family.weights)
-        self.family, self.inverse, self.slope = family, inverse, slope
-        self.knots, self.intervals = family.knots, family.intervals
+    def __init__(self, tunable: TunableSpline, inverse: "DenseInverse | ChainInverse", slope: bool = False):
+        super().__init__(tunable.points, tunable.weights)
+        self.tunable, self.inverse, self.slope = tunable, inverse, slope
+        self.knots, self.intervals = tunable.knots, tunable.intervals
 
     def derivative(self) -> "Spline":
-        return Spline(self.family, self.inverse, slope=True)
+        return Spline(self.tunable, self.inverse, slope=True)
 
     def matrix(self, at: Matrix) -> Matrix:
-        # The inverse is symmetric, so a row of S is the smooth of a pull at that one point.
+        # The inverse is symmetric, so a row of S is the fit whose X'Wy is the basis at that point.
         places = self.knots.locate(at[:, 0])
         maps = self.knots.polynomials(self.slope)[places.piece]
-        pulls = np.zeros((len(self.knots) - 1, 4, len(at)))
-        pulls[self.knots.source[places.piece], :, np.arange(len(at))] = np.einsum(
+        xtwy = np.zeros((len(self.knots) - 1, 4, len(at)))
+        xtwy[self.knots.source[places.piece], :, np.arange(len(at))] = np.einsum(
             "ti,itl->il", places.terms(), maps
         )
-        curves = (self.intervals.maps @ self.inverse.solve(pulls)).transpose(1, 2, 0)
+        curves = (self.intervals.maps @ self.inverse.solve(xtwy)).transpose(1, 2, 0)
         out = np.empty((len(at), len(self.weights)))
         out[:, self.intervals.order] = self.intervals.places.evaluate(curves) * self.intervals.weights
         return out
@@ -184,22 +188,23 @@ class Spline(Smoother):
             return super().sweep(y, at, row_variance, hat)
         intervals, source = self.intervals, self.knots.source
         maps = self.knots.polynomials(self.slope)
-        out = Sweep.empty(len(self.weights if at is None else at), y, row_variance, hat)
+        m = len(self.weights if at is None else at)
+        out = Sweep.empty(m, y, row_variance, hat)
         if y is not None:
-            level, pull = self.family.pull(y)
-            local = self.inverse.solve(pull)
-            local[:, 0] += level
+            mean, xtwy = self.tunable.centred_xtwy(y)
+            local = self.inverse.solve(xtwy)
+            local[:, 0] += mean
             curves = np.ascontiguousarray((maps @ local[source]).transpose(1, 2, 0))
         if row_variance is not None:
             sums = (
-                self.family.own_noise_sums
+                self.tunable.default_variance_sums
                 if row_variance is self.row_variance
                 else intervals.sums(row_variance[:, None], 6, 2)
             )
             meat = sums[:, np.add.outer(range(4), range(4)), 0]
-            variances = _squared(self.inverse.blocks(maps, source, (intervals.maps, meat)))
+            variances = _form_polynomials(self.inverse.blocks(maps, source, (intervals.maps, meat)))
         if hat:
-            leverages = _squared(self.inverse.blocks(maps, source))
+            leverages = _form_polynomials(self.inverse.blocks(maps, source))
 
         def fill(block: slice) -> None:
             places = intervals.places.take(block) if at is None else self.knots.locate(at[block][:, 0])
@@ -211,12 +216,12 @@ class Spline(Smoother):
             if hat:
                 out.hat[rows] = places.evaluate(leverages) * intervals.weights[block]
 
-        run(fill, blocks(len(self.weights if at is None else at), BLOCK_ROWS), "Smoothing")
+        run(fill, blocks(m, BLOCK_ROWS), "Smoothing")
         return out
 
 
-def _squared(forms: Matrix) -> Matrix:
-    """A quadratic form in each piece's cubic terms, as a polynomial of degree six."""
+def _form_polynomials(forms: Matrix) -> Matrix:
+    """Quadratic forms (pieces, 4, 4) in the cubic terms, as polynomials of degree six (7, pieces)."""
     out = np.zeros((7, len(forms)))
     for k in range(4):
         out[k : k + 4] += forms[:, k].T

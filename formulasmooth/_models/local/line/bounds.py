@@ -1,4 +1,4 @@
-"""Where each window starts and stops along sorted x. The compiled twin of ``Window.weights``."""
+"""Where each window starts and stops along sorted x, by the same rules as ``Window.weights``."""
 
 from typing import NamedTuple
 
@@ -17,22 +17,25 @@ class Bounds(NamedTuple):
     lo: Positions
     middle: Positions
     hi: Positions
-    radius: Vector  # infinite where the rows share the weight equally
-    nearest: Vector  # the distance to the nearest row
+    radius: Vector  # It is infinite where the rows share the weight equally.
+    nearest: Vector  # The distance to the nearest row.
 
 
 def find_bounds(window: Window, at: Vector, x: Vector, rows: Vector) -> Bounds:
-    """The windows at increasing points. ``rows`` is every row's x in order; ``x`` those that count, once."""
+    """The windows at the increasing points ``at``.
+
+    ``rows`` is every row's x in order, and ``x`` is the distinct values that have positive weight.
+    """
     lo, middle, hi = np.empty((3, len(at)), dtype=np.intp)
     bounds = Bounds(at, lo, middle, hi, np.full(len(at), window.scales[0]), np.empty(len(at)))
-    kernel, slack = window.kernel, window.slack * window.scales[0]
-    _find(bounds, x, rows, window.count, window.stretch, kernel.reach, kernel.compact, slack)
+    kernel, tie_tolerance = window.kernel, window.tie_tolerance * window.scales[0]
+    _find(bounds, x, rows, window.count, window.stretch, kernel.reach, kernel.compact, tie_tolerance)
     return bounds
 
 
 @inner
 def _seek(x: Vector, j: int, at: float, gap: float) -> int:
-    """The first position where ``x - at > gap``, by steps that double from a guess j."""
+    """The first position where ``x - at > gap``, by exponential search from the guess j."""
     lo, hi, step = j, j, 1
     while hi < len(x) and x[hi] - at <= gap:
         lo, hi, step = hi + 1, min(hi + step, len(x)), 2 * step
@@ -56,7 +59,7 @@ def _find(
     stretch: float,
     reach: float,
     compact: bool,
-    slack: float,
+    tie_tolerance: float,
 ) -> None:
     n = len(rows)
     lo = middle = hi = above = first = plain(0)
@@ -74,11 +77,11 @@ def _find(
                 else:
                     step //= 2
             radius = stretch * max(at - rows[first], rows[first + count - 1] - at)
-        edge = radius * reach + (slack if reach > 1 else -slack)
+        edge = radius * reach + (tie_tolerance if reach > 1 else -tie_tolerance)
         if not compact:
             edge = np.hypot(radius * reach, nearest)
         elif count and nearest >= edge:
-            edge, radius = radius * (1 + TIE) + slack, np.inf
+            edge, radius = radius * (1 + TIE) + tie_tolerance, np.inf
         lo = _seek(x, lo, at, np.nextafter(-edge, -np.inf))
         middle = _seek(x, middle, at, 0.0)
         hi = _seek(x, hi, at, edge)

@@ -23,21 +23,33 @@ from formulasmooth._models.local.line.loops import (
     invert,
     make_row,
 )
-from formulasmooth._models.local.line.pairs import HAT, MASS, RESPONSES, SPREAD, VARIANCE
+from formulasmooth._models.local.line.pairs import HAT, RESPONSES, VAR_WEIGHT, VARIANCE, WEIGHT
 from formulasmooth._models.local.line.tree import DEPTH, SumTree, condense, copy_into, tree_scratch
 from formulasmooth._numerics.kernels import Kernel
 from formulasmooth._numerics.polynomials import EPSILON
 
-FIT_ERROR, VARIANCE_ERROR = 2e-10, 1e-7  # the largest relative error bounds that a fit may have
-SINGLES = 192  # rows that a list may hold singly before its targets are too far apart
-PIECES = 512
-GAUSSIAN_NODES, GAUSSIAN_PIECE = 24, 2.8  # a piece's width, in sd
-ROUNDING = 4 * EPSILON  # of a stand-in's weight, relative to its piece
+FIT_ERROR, VARIANCE_ERROR = 2e-10, 1e-7  # These are the largest relative error bounds that a fit may have.
+SINGLES = 192  # Targets that need more single rows than this are too far apart to share a list.
+FEW_ROWS = SINGLES // 3  # A window with no more rows than this gains nothing from stand-ins.
+MOST_RADII = 64  # Targets further apart than this many radii would lose digits by sharing an origin.
+PIECES = 512  # Splitting stops at this many pieces, which fixes the size of the working arrays.
+# This many nodes interpolate the Gaussian to about 13 digits on a piece this many sd wide.
+GAUSSIAN_NODES, GAUSSIAN_PIECE = 24, 2.8
+# Beyond this many sd, and so many more per degree, one wide piece on each side is usually accurate enough.
+TAIL_START, TAIL_PER_DEGREE = 8, 0.6
+ROUNDING = 4 * EPSILON  # This bounds the rounding of a stand-in's weight, relative to its piece's weight.
+FIRST_SHARE = 0.25  # A list's first target may use this share of the allowed error, leaving room for others.
+SPLIT_SHARE = 1 / 16  # Each round splits every piece whose error bound exceeds this share of the largest.
+TINY = 1e-300  # It keeps a variance of zero from being a divisor.
 
-_SIZES = 4  # where a piece's facts go on from its two masses and their errors to its largest terms
+# A piece's row of ``table`` has the totals of the two weight channels. Their relative errors start at
+# the first of these columns, and the largest size of each term at the second.
+_ERRORS, _SIZES = 2, 4
 
 
 class LocalRule(NamedTuple):
+    """The kernel's shape, the local degree, and whether the slope is wanted in place of the value."""
+
     compact: bool
     power: int
     exponent: int
@@ -45,40 +57,35 @@ class LocalRule(NamedTuple):
     slope: bool
 
 
-class _List(NamedTuple):
+class _Points(NamedTuple):
     """The points that neighbouring targets share. Piece i stands for rows ``cuts[i]:cuts[i + 1]``."""
 
-    d: Vector  # positions from a row near the first target, in a unit near the list's width
+    d: Vector  # Offsets from a row near the first target, in a unit near the list's width.
     channels: Matrix
     cuts: Positions
-    starts: Positions  # where each piece starts in the list; -1 if it is listed singly
-    facts: Matrix
-    blame: Vector  # each piece's error bound in the last fit, as a share of what is allowed
+    starts: Positions  # Where each piece starts in the list, or -1 if its rows are listed singly.
+    table: Matrix
+    errors: Vector  # Each piece's error bound in the last fit, as a share of what is allowed.
 
 
 def nodes_needed(kernel: Kernel, degree: int, variance: bool) -> int:
-    """How many stand-ins keep the sums of a fit, and those of its variance."""
+    """The number of stand-ins per run that preserves the sums of a fit and, if asked, of its variance."""
     if not kernel.compact:
         return GAUSSIAN_NODES
     return max(kernel.power * kernel.exponent * (1 + variance) + 2 * degree + 1, 4)
 
 
 @inner
-def _block_end(bounds: Bounds, method: LocalRule, first: int, most: int) -> int:
+def _block_end(bounds: Bounds, rule: LocalRule, first: int, most: int) -> int:
     """The end of the run of targets that can share a list with the first."""
     at, lo, middle, hi, radius, _ = bounds
-    few = hi[first] - lo[first] <= SINGLES // 3
+    few = hi[first] - lo[first] <= FEW_ROWS
     for t in range(first + 1, min(first + most, len(at))):
-        moved = (
-            abs(lo[t] - lo[first]) + abs(hi[t] - hi[first]) + (middle[t] - middle[first]) * (method.power % 2)
-        )
-        if method.compact or few:
-            if (
-                moved > SINGLES
-                or at[t] - at[first] > 64 * radius[t]
-                or lo[t] < lo[t - 1]
-                or hi[t] < hi[t - 1]
-            ):
+        moved = abs(lo[t] - lo[first]) + abs(hi[t] - hi[first])
+        moved += (middle[t] - middle[first]) * (rule.power % 2)
+        if rule.compact or few:
+            far = moved > SINGLES or at[t] - at[first] > MOST_RADII * radius[t]
+            if far or lo[t] < lo[t - 1] or hi[t] < hi[t - 1]:
                 return t
         elif at[t] - at[first] > GAUSSIAN_PIECE / 2 * radius[t]:
             return t
@@ -86,25 +93,22 @@ def _block_end(bounds: Bounds, method: LocalRule, first: int, most: int) -> int:
 
 
 @inner
-def _first_cuts(x: Vector, bounds: Bounds, method: LocalRule, first: int, last: int, cuts: Positions) -> int:
+def _first_cuts(x: Vector, bounds: Bounds, rule: LocalRule, first: int, last: int, cuts: Positions) -> int:
     """Cut the rows that all these targets see into pieces, and count the pieces."""
     at, lo, middle, hi, radius, nearest = bounds
     start, stop = lo[last], hi[first]
-    if stop - start <= SINGLES // 3 and (method.compact or hi[first] - lo[first] <= SINGLES // 3):
+    if stop - start <= FEW_ROWS and (rule.compact or hi[first] - lo[first] <= FEW_ROWS):
         return 0
-    if method.compact:
+    if rule.compact:
         cuts[0], cuts[1] = start, stop
-        if method.power % 2 == 0:
+        if rule.power % 2 == 0:
             return 1
-        # An odd power has a kink at the target, so the rows among the targets are a piece apart.
-        cuts[1], cuts[2], cuts[3] = (
-            min(max(middle[first], start), stop),
-            min(max(middle[last], start), stop),
-            stop,
-        )
+        # An odd power has a kink at the target, so the rows among the targets form a separate piece.
+        cuts[1] = min(max(middle[first], start), stop)
+        cuts[2], cuts[3] = min(max(middle[last], start), stop), stop
         return 3
     sd = radius[first]
-    reach = (8 + 0.6 * method.degree) * sd  # beyond this, one crude piece on each side will usually do
+    reach = (TAIL_START + TAIL_PER_DEGREE * rule.degree) * sd
     below, above = at[first] - np.hypot(reach, nearest[first]), at[last] + np.hypot(reach, nearest[last])
     count, cuts[0], stop = 0, lo[first], max(hi[last], hi[first])
     while cuts[count] < stop:
@@ -118,7 +122,7 @@ def _first_cuts(x: Vector, bounds: Bounds, method: LocalRule, first: int, last: 
 
 @inner
 def _add_singles(
-    tree: SumTree, lo: int, hi: int, origin: float, unit: float, points: _List, count: int
+    tree: SumTree, lo: int, hi: int, origin: float, unit: float, points: _Points, count: int
 ) -> int:
     x, d = tree.x[lo:hi], points.d[count:]
     for j in range(len(x)):
@@ -130,7 +134,10 @@ def _add_singles(
 
 @inner
 def _gaussian_error(half: float, near: float, order: int) -> float:
-    """The error of interpolating a Gaussian on a piece, as a share of its largest value there; all in sd."""
+    """A bound on the error of interpolating a Gaussian on a piece, relative to its largest value there.
+
+    ``half`` is half the piece's width and ``near`` is its distance from the target, both in sd.
+    """
     log_factorial = math.lgamma(order + 1)
     derivative = min(log_factorial / 2 + near**2 / 4, order * math.log(near + 2 * half + math.sqrt(order)))
     return min(2 * math.exp(order * math.log(half / 2) + derivative - log_factorial), 4.0)
@@ -140,11 +147,11 @@ def _gaussian_error(half: float, near: float, order: int) -> float:
 def _fill(
     tree: SumTree,
     bounds: Bounds,
-    method: LocalRule,
+    rule: LocalRule,
     first: int,
     last: int,
     pieces: int,
-    points: _List,
+    points: _Points,
     scratch: Matrix,
 ) -> tuple[int, int, int, float, float]:
     """Write the list. Returns its length, the rows where it starts and stops, its origin and its scale."""
@@ -157,7 +164,7 @@ def _fill(
     count, done = plain(0), lo
     for i in range(pieces):
         start, stop = cuts[i], cuts[i + 1]
-        kinked = method.power % 2 and start < bounds.middle[last] and stop > bounds.middle[first]
+        kinked = rule.power % 2 and start < bounds.middle[last] and stop > bounds.middle[first]
         if stop - start <= len(nodes) or kinked:
             points.starts[i] = -1
             continue
@@ -166,60 +173,60 @@ def _fill(
         for k in range(len(nodes)):
             points.d[count + k] = (offset + width * nodes[k]) * unit
         condense(tree, start, stop, plain(2**DEPTH), points.channels, count, scratch)
-        for c in (MASS, SPREAD):
+        for c in (WEIGHT, VAR_WEIGHT):
             error = ROUNDING
-            if not method.compact:
-                scale = math.sqrt(1 + c) / bounds.radius[first]  # the variance sums the kernel's square
+            if not rule.compact:
+                scale = math.sqrt(1 + c) / bounds.radius[first]  # The variance sums the kernel's square.
                 near = max(x[start] - at, bounds.at[last] - x[stop - 1], 0.0)
-                error += _gaussian_error(width * scale / 2, near * scale, len(nodes) - method.degree)
-            points.facts[i, c] = abs(points.channels[c, count : count + len(nodes)].sum())
-            points.facts[i, 2 + c] = error
+                error += _gaussian_error(width * scale / 2, near * scale, len(nodes) - rule.degree)
+            points.table[i, c] = abs(points.channels[c, count : count + len(nodes)].sum())
+            points.table[i, _ERRORS + c] = error
         count, done = count + len(nodes), stop
     return _add_singles(tree, done, hi, origin, unit, points, count), lo, hi, origin, unit
 
 
 @inner
-def _measure_terms(points: _List, pieces: int, nodes: int, z: Vector) -> None:
-    """Bound each term on each piece."""
+def _measure_terms(points: _Points, pieces: int, nodes: int, z: Vector) -> None:
+    """Record a bound on the size of each polynomial term on each piece."""
     for i in range(pieces):
         start, size = points.starts[i], 1.0
         for k in range(TERMS if start >= 0 else 0):
-            points.facts[i, _SIZES + k] = size
+            points.table[i, _SIZES + k] = size
             size *= max(abs(points.d[start] - z[k]), abs(points.d[start + nodes - 1] - z[k]))
 
 
 @inner
-def _blame(
-    points: _List, pieces: int, nodes: int, at: float, kernel: Vector, g: Matrix, c: Vector, variance: float
+def _bound_errors(
+    points: _Points, pieces: int, nodes: int, at: float, kernel: Vector, g: Matrix, c: Vector, variance: float
 ) -> float:
     """Bound the error that each piece causes in one fit. Returns the total, where 1 is the most allowed."""
-    d, facts, total = points.d, points.facts, 0.0
+    d, table, total = points.d, points.table, 0.0
     for i in range(pieces):
-        a, blame = points.starts[i], 0.0
+        a, error = points.starts[i], 0.0
         if a >= 0:
             b = a + nodes - 1
             peak = 1.0 if d[a] < at < d[b] else max(kernel[a], kernel[b])
-            cut_off = min(kernel[a], kernel[b]) == 0  # the Gaussian ends inside the piece
+            cut_off = min(kernel[a], kernel[b]) == 0  # The Gaussian is cut off inside the piece.
             leverage = entry = 0.0
             for k in range(TERMS):
-                leverage += facts[i, _SIZES + k] ** 2 * abs(g[k, k])
-                entry += facts[i, _SIZES + k] * abs(c[k]) * peak
-            blame = peak * leverage * facts[i, MASS] * (facts[i, 2 + MASS] + cut_off) * (1 / FIT_ERROR)
-            spread = entry * entry * facts[i, SPREAD] * (facts[i, 2 + SPREAD] + cut_off)
-            blame += spread / (VARIANCE_ERROR * abs(variance) + 1e-300)
-        points.blame[i] = blame
-        total += blame
+                leverage += table[i, _SIZES + k] ** 2 * abs(g[k, k])
+                entry += table[i, _SIZES + k] * abs(c[k]) * peak
+            error = peak * leverage * table[i, WEIGHT] * (table[i, _ERRORS] + cut_off) * (1 / FIT_ERROR)
+            lost = entry * entry * table[i, VAR_WEIGHT] * (table[i, _ERRORS + VAR_WEIGHT] + cut_off)
+            error += lost / (VARIANCE_ERROR * abs(variance) + TINY)
+        points.errors[i] = error
+        total += error
     return total
 
 
 @inner
-def _split(x: Vector, points: _List, pieces: int) -> int:
-    """Halve the width of the pieces most to blame. Returns the new count."""
+def _split(x: Vector, points: _Points, pieces: int) -> int:
+    """Halve the pieces with the largest error bounds. Returns the new number of pieces."""
     cuts, worst = points.cuts, 0.0
     for i in range(pieces):
-        worst = max(worst, points.blame[i])
+        worst = max(worst, points.errors[i])
     for i in range(pieces - 1, -1, -1):
-        if points.blame[i] > worst / 16 and pieces < PIECES:
+        if points.errors[i] > worst * SPLIT_SHARE and pieces < PIECES:
             run = x[cuts[i] : cuts[i + 1] - 1]
             for j in range(pieces, i, -1):
                 cuts[j + 1] = cuts[j]
@@ -229,11 +236,11 @@ def _split(x: Vector, points: _List, pieces: int) -> int:
 
 
 @jit
-def local_fits(tree: SumTree, bounds: Bounds, method: LocalRule, out: Matrix) -> None:
+def local_fits(tree: SumTree, bounds: Bounds, rule: LocalRule, out: Matrix) -> None:
     """Fit at every target. ``out`` has a row per result and a column per target."""
     nodes, channels = len(tree.nodes), len(tree.channels)
     room = PIECES * nodes + 4 * SINGLES
-    points = _List(
+    points = _Points(
         np.empty(room),
         np.empty((channels, room)),
         np.empty(PIECES + 1, np.intp),
@@ -246,36 +253,35 @@ def local_fits(tree: SumTree, bounds: Bounds, method: LocalRule, out: Matrix) ->
     at, lo, _, hi, radius, nearest = bounds
     t, most = plain(0), len(at)
     while t < len(at):
-        if hi[t] - lo[t] <= method.slope:
+        if hi[t] - lo[t] <= rule.slope:
             out[:, t] = np.nan
             t += 1
             continue
-        first, last = t, _block_end(bounds, method, t, most) - 1
-        pieces = _first_cuts(tree.x, bounds, method, first, last, points.cuts)
+        first, last = t, _block_end(bounds, rule, t, most) - 1
+        pieces = _first_cuts(tree.x, bounds, rule, first, last, points.cuts)
         while t == first:
-            filled = _fill(tree, bounds, method, first, last, pieces, points, scratch)
-            count, start, stop, origin, unit = filled
-            while t <= last and hi[t] - lo[t] > method.slope:
+            count, start, stop, origin, unit = _fill(tree, bounds, rule, first, last, pieces, points, scratch)
+            while t <= last and hi[t] - lo[t] > rule.slope:
                 a, b = lo[t] - start, count - (stop - hi[t])
-                if pieces and not method.compact:
+                if pieces and not rule.compact:
                     a, b = 0, count
-                d, weights, mass = points.d[a:b], kernel[a:b], points.channels[MASS, a:b]
-                target, degree = (at[t] - origin) * unit, min(method.degree, hi[t] - lo[t] - 1)
-                if method.compact:
-                    compact_kernel(d, target, radius[t] * unit, method.power, method.exponent, weights)
+                d, weights, local_weights = points.d[a:b], kernel[a:b], points.channels[WEIGHT, a:b]
+                target, degree = (at[t] - origin) * unit, min(rule.degree, hi[t] - lo[t] - 1)
+                if rule.compact:
+                    compact_kernel(d, target, radius[t] * unit, rule.power, rule.exponent, weights)
                 else:
                     gaussian_kernel(d, target, radius[t] * unit, nearest[t] * unit, weights)
                 if t == first:
-                    choose_centres(d, weights, mass, degree, z)
+                    choose_centres(d, weights, local_weights, degree, z)
                     _measure_terms(points, pieces, nodes, z)
-                gram(d, weights, mass, degree, z, g)
+                gram(d, weights, local_weights, degree, z, g)
                 condition = invert(g, degree)
-                own = _coefficients(g, z, target, unit if method.slope else 0.0, c)
-                variance = make_row(d, weights, points.channels[SPREAD, a:b], z, c, row)
-                blame = _blame(points, pieces, nodes, target, kernel, g, c, variance)
-                if t > first and not blame + condition * (ROUNDING / FIT_ERROR) <= 1:
-                    break  # this target starts a list of its own
-                if t == first and blame > 0.25:  # with room to spare for the targets that follow
+                own = _coefficients(g, z, target, unit if rule.slope else 0.0, c)
+                variance = make_row(d, weights, points.channels[VAR_WEIGHT, a:b], z, c, row)
+                error = _bound_errors(points, pieces, nodes, target, kernel, g, c, variance)
+                if t > first and not error + condition * (ROUNDING / FIT_ERROR) <= 1:
+                    break  # This target starts a list of its own.
+                if t == first and error > FIRST_SHARE:
                     before, pieces = pieces, _split(tree.x, points, pieces)
                     if pieces > before:
                         break
@@ -288,7 +294,10 @@ def local_fits(tree: SumTree, bounds: Bounds, method: LocalRule, out: Matrix) ->
 
 @inner
 def _coefficients(inverse: Matrix, z: Vector, at: float, slope_unit: float, c: Vector) -> float:
-    """The polynomial in the row of S for the value or, given a unit, the slope; and its value at ``at``."""
+    """Write into ``c`` the polynomial factor of the row of S, and return its value at ``at``.
+
+    The row is that of the slope if ``slope_unit`` is not zero, and otherwise that of the fitted value.
+    """
     a, b, e = at - z[0], at - z[1], at - z[2]
     terms = wanted = (1.0, a, a * b, a * b * e)
     if slope_unit:

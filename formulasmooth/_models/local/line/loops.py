@@ -12,7 +12,9 @@ from formulasmooth._base.jit import inner, inner_sums
 from formulasmooth._numerics.kernels import GAUSSIAN_REACH
 from formulasmooth._numerics.polynomials import EPSILON
 
-TERMS = 4  # of a cubic
+TERMS = 4  # The highest degree is cubic.
+LEAST_DIAGONAL = 1e-280  # A term with a smaller sum of squares is dropped, as its inverse could overflow.
+# Degree 13 gives exp to full precision on [-log(2) / 2, log(2) / 2].
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
 _LOG_2 = math.log(2)
 
@@ -38,33 +40,34 @@ def gaussian_kernel(d: Vector, at: float, sd: float, nearest: float, out: Vector
         log = wanted if wanted > least else least
         twos = np.floor(log * (1 / _LOG_2) + 0.5)
         rest = log - twos * _LOG_2
-        odd, even = _EXP_SERIES[:2]  # two short chains of products run side by side
+        odd, even = _EXP_SERIES[:2]  # Two Horner chains run in parallel on the processor.
         for k in range(2, len(_EXP_SERIES), 2):
             odd, even = odd * (rest * rest) + _EXP_SERIES[k], even * (rest * rest) + _EXP_SERIES[k + 1]
+        # Multiply by 2**twos, built by writing the exponent bits of a float.
         value = (even + rest * odd) * np.int64((np.int64(np.int32(twos)) + 1023) << 52).view(np.float64)
         out[j] = value if wanted >= least else 0.0
 
 
 @inner
-def choose_centres(d: Vector, kernel: Vector, mass: Vector, degree: int, z: Vector) -> None:
-    """Put each centre where the term before it weighs most."""
+def choose_centres(d: Vector, kernel: Vector, local_weights: Vector, degree: int, z: Vector) -> None:
+    """Set each centre ``z[k]`` to the point where term k has its largest weighted square."""
     z[:] = 0
     for k in range(degree):
         largest = -1.0
         for j in range(len(d)):
             term = (d[j] - z[0] if k > 0 else 1.0) * (d[j] - z[1] if k > 1 else 1.0)
-            size = abs(kernel[j] * mass[j]) * term * term
+            size = abs(kernel[j] * local_weights[j]) * term * term
             if size > largest:
                 largest, z[k] = size, d[j]
 
 
 @inner_sums
-def gram(d: Vector, kernel: Vector, mass: Vector, degree: int, z: Vector, g: Matrix) -> None:
-    """The weighted sums of products of the terms."""
+def gram(d: Vector, kernel: Vector, local_weights: Vector, degree: int, z: Vector, g: Matrix) -> None:
+    """Write the weighted Gram matrix of the terms into ``g`` (4, 4)."""
     g00 = g01 = g11 = g02 = g12 = g22 = g03 = g13 = g23 = g33 = 0.0
     z0, z1, z2 = z[0], z[1], z[2]
     for j in range(len(d)):
-        w = kernel[j] * mass[j]
+        w = kernel[j] * local_weights[j]
         p1 = d[j] - z0
         g00, g01, g11 = g00 + w, g01 + w * p1, g11 + w * p1 * p1
         if degree > 1:
@@ -81,10 +84,13 @@ def gram(d: Vector, kernel: Vector, mass: Vector, degree: int, z: Vector, g: Mat
 
 @inner
 def invert(g: Matrix, degree: int) -> float:
-    """Invert the leading block in place, with zeros outside it. Returns the condition after scaling."""
+    """Invert the leading block of ``g`` in place, and zero the rest.
+
+    Returns an estimate of the condition number: the trace of the inverse, after scaling to a unit diagonal.
+    """
     diagonal = (abs(g[0, 0]), abs(g[1, 1]), abs(g[2, 2]), abs(g[3, 3]))
     for k in range(degree + 1):
-        inverse = 1 / max(g[k, k], EPSILON * diagonal[k]) if diagonal[k] > 1e-280 else 0.0
+        inverse = 1 / max(g[k, k], EPSILON * diagonal[k]) if diagonal[k] > LEAST_DIAGONAL else 0.0
         g[k, k] = 1
         row = (g[k, 0] * inverse, g[k, 1] * inverse, g[k, 2] * inverse, g[k, 3] * inverse)
         for i in range(TERMS):
@@ -100,12 +106,12 @@ def invert(g: Matrix, degree: int) -> float:
 
 
 @inner_sums
-def make_row(d: Vector, kernel: Vector, spread: Vector, z: Vector, c: Vector, row: Vector) -> float:
+def make_row(d: Vector, kernel: Vector, variance_weights: Vector, z: Vector, c: Vector, row: Vector) -> float:
     """The row of S per unit of weight, which is the kernel times a polynomial. Returns its variance."""
     z0, z1, z2, c0, c1, c2, c3, variance = z[0], z[1], z[2], c[0], c[1], c[2], c[3], 0.0
     for j in range(len(d)):
         row[j] = entry = kernel[j] * (c0 + (d[j] - z0) * (c1 + (d[j] - z1) * (c2 + (d[j] - z2) * c3)))
-        variance += spread[j] * entry * entry
+        variance += variance_weights[j] * entry * entry
     return variance
 
 

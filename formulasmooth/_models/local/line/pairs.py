@@ -9,20 +9,25 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.threads import blocks
 from formulasmooth._models.local.shared_basis import solve_each
-from formulasmooth._models.local.window import Window
+from formulasmooth._models.local.window import LARGEST_RATIO, REACH_MARGIN, Window
 from formulasmooth._numerics.line import kth_distance
 from formulasmooth._numerics.polynomials import local_rows
 
-MASS, SPREAD, RESPONSES = 0, 1, 2  # the channels: w, w**2 noise, and w y for each response
-HAT, VARIANCE = 0, 1  # the results: the hat value per unit of weight, the variance, and then each fit
-PAIRS = 50_000  # taken at a time: few enough to stay in cache
-STRIDE = 128  # distinct x that a block of targets may span, as each also meets the rows the others reach
+# The rows of ``channels`` are sums at each distinct x: of w, of w**2 row_variance, then of w y per response.
+WEIGHT, VAR_WEIGHT, RESPONSES = 0, 1, 2
+# The rows of the results are the hat value per unit of weight, the variance, then the fit of each response.
+HAT, VARIANCE = 0, 1
+BLOCK_PAIRS = 50_000  # A block of this many pairs stays in cache.
+STRIDE = 128  # A block spans at most this many distinct x, as each target visits the rows of all its windows.
 
 
 def pair_fits(
     window: Window, degree: int, slope: bool, x: Vector, channels: Matrix, rows: Vector, at: Vector
 ) -> Matrix:
-    """A row per result and a column per target. ``rows`` is every row's x in order, and ``x`` each once."""
+    """The (results, targets) array of local fits at ``at``, from ``channels`` (channels, distinct x).
+
+    ``rows`` is every row's x in order, and ``x`` is the distinct values.
+    """
     scale, out = window.scales[0], np.empty((len(channels), len(at)))
     nearest = kth_distance(rows, at, 1) / scale
     radius = np.ones(len(at))
@@ -30,41 +35,43 @@ def pair_fits(
         radius = kth_distance(rows, at, window.count) * (window.stretch / scale)
     reach = radius if window.kernel.compact else np.hypot(window.kernel.reach, nearest)
     with np.errstate(over="ignore"):
-        reach = (reach * (1 + 1e-6) + window.slack) * scale
+        reach = (reach * REACH_MARGIN + window.tie_tolerance) * scale
     lo, hi = x.searchsorted(at - reach).clip(max=len(x) - 1), x.searchsorted(at + reach, "right")
-    spread = channels[SPREAD].any()
+    wants_variance = channels[VAR_WEIGHT].any()
 
-    size = min(PAIRS // max((hi - lo).max(), 1), STRIDE * max(len(at) // len(x), 1))
+    size = min(BLOCK_PAIRS // max((hi - lo).max(), 1), STRIDE * max(len(at) // len(x), 1))
     for block in blocks(len(at), max(size, 1)):
         first = lo[block].min()
         near = slice(first, max(hi[block].max(), first + 1))
         gaps = x[near] - at[block, None]
         kernel = window.within(np.square(gaps * (1 / scale)), radius[block] ** 2, nearest[block] ** 2)
-        unit_rows = _unit_rows(x[near], channels[MASS, near], at[block], gaps, kernel, degree, slope)
+        unit_rows = _unit_rows(x[near], channels[WEIGHT, near], at[block], gaps, kernel, degree, slope)
         own = x[near].searchsorted(at[block]).clip(max=gaps.shape[1] - 1)
         out[HAT, block] = unit_rows[np.arange(len(own)), own]
         out[RESPONSES:, block] = channels[RESPONSES:, near] @ unit_rows.T
-        out[VARIANCE, block] = np.square(unit_rows, out=unit_rows) @ channels[SPREAD, near] if spread else 0
+        out[VARIANCE, block] = (
+            np.square(unit_rows, out=unit_rows) @ channels[VAR_WEIGHT, near] if wants_variance else 0
+        )
     return out
 
 
 def _unit_rows(
-    x: Vector, mass: Vector, at: Vector, gaps: Matrix, kernel: Matrix, degree: int, slope: bool
+    x: Vector, local_weights: Vector, at: Vector, gaps: Matrix, kernel: Matrix, degree: int, slope: bool
 ) -> Matrix:
-    """The rows of S, per unit of each x's mass."""
+    """The rows of S (targets, distinct x), per unit of the weight at each x."""
     unit = max(x[-1] - at[0], at[-1] - x[0]) or 1.0
     gaps *= 1 / unit
     powers = np.empty((2 * degree + 1, *kernel.shape))
     powers[0] = kernel
     for k in range(2 * degree):
         np.multiply(powers[k], gaps, out=powers[k + 1])
-    moments, terms = (powers @ mass).T, np.arange(degree + 1)
-    sizes = np.sqrt(np.maximum(moments[:, ::2], 1e-200))
+    moments, terms = (powers @ local_weights).T, np.arange(degree + 1)
+    sizes = np.sqrt(np.maximum(moments[:, ::2], LARGEST_RATIO**-2))
     grams = moments[:, terms[:, None] + terms] / (sizes[:, None] * sizes[:, :, None])
     coef, good = solve_each(grams, (terms == slope) / sizes)
     coef /= sizes * (unit if slope else 1.0)
     rows = (coef[:, None] @ powers[: degree + 1].transpose(1, 0, 2))[:, 0]
     if not good.all():
-        exact = local_rows(x[:, None], at[~good, None], kernel[~good] * mass, degree, slope)
-        rows[~good] = exact / np.where(mass > 0, mass, 1)
+        exact = local_rows(x[:, None], at[~good, None], kernel[~good] * local_weights, degree, slope)
+        rows[~good] = exact / np.where(local_weights > 0, local_weights, 1)
     return rows

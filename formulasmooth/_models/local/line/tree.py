@@ -3,6 +3,7 @@
 A polynomial is fixed by its values at enough Chebyshev nodes. So the weights of a run of points can be moved
 onto the nodes that span the run without changing the weighted sum of any polynomial of lower degree than
 the number of nodes. A binary tree holds these stand-ins for aligned runs, and any other run combines a few.
+This is the upward pass of the black-box fast multipole method (Fong and Darve 2009).
 """
 
 from functools import cache
@@ -14,9 +15,9 @@ from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.jit import inner, inner_sums, jit, plain
 from formulasmooth._base.threads import blocks, run
 
-LEAF = 64  # points
-BRANCH = 1024  # leaves that one thread builds at a time
-DEPTH = 40  # no tree is deeper
+LEAF = 64  # A leaf has this many points, which is several times the number of its stand-ins.
+BRANCH = 1024  # One thread builds the subtree over this many leaves at a time.
+DEPTH = 40  # No tree that fits in memory is deeper than this.
 
 
 class SumTree(NamedTuple):
@@ -25,8 +26,8 @@ class SumTree(NamedTuple):
     x: Vector
     channels: Matrix  # (channels, points)
     stand_ins: Matrix  # (runs, channels, nodes)
-    nodes: Vector  # from 0 to 1, ends included
-    to_nodes: Matrix  # from sums of Chebyshev polynomials to weights at the nodes
+    nodes: Vector  # The Chebyshev nodes on [0, 1], with both ends.
+    to_nodes: Matrix  # It maps sums of Chebyshev polynomials to weights at the nodes.
 
 
 @cache
@@ -36,7 +37,7 @@ def _chebyshev(count: int) -> tuple[Vector, Matrix]:
 
 
 def build_tree(x: Vector, channels: Matrix, nodes: int) -> SumTree:
-    """The tree for increasing, distinct x."""
+    """The tree for increasing, distinct ``x`` (n,) with the weights ``channels`` (channels, n)."""
     leaves = len(x) // LEAF
     tree = SumTree(x, channels, np.empty((2 * leaves, len(channels), nodes)), *_chebyshev(nodes))
     run(lambda part: _build(tree, part.start, part.stop, 1), blocks(leaves, BRANCH), "Smoothing")
@@ -77,7 +78,10 @@ def copy_into(target: Vector, source: Vector) -> None:
 
 @inner
 def _cover(tree: SumTree, lo: int, hi: int, largest: int, scratch: Matrix) -> int:
-    """List stand-ins for the run, and single points at its ragged ends: offsets from x[lo], and weights."""
+    """List the stand-ins that cover points ``lo`` to ``hi - 1``, and the single points left at each end.
+
+    Their weights and their offsets from ``x[lo]`` go into ``scratch``. Returns how many there are.
+    """
     x, nodes, channels = tree.x, tree.nodes, len(tree.channels)
     count, origin = 0, x[lo]
     while lo < hi:

@@ -28,10 +28,11 @@ def truth(points):
 # %% [markdown]
 # ## A regression, cut at one half
 #
-# `fs.classify` with its default method does what we just said, with least squares.
+# `fs.classify` with `method="lm"` does what we just said, with least squares. The default method is LDA,
+# which comes next, because with three or more classes least squares can fail to predict a middle one.
 
 # %%
-linear = fs.classify(formula, train)
+linear = fs.classify(formula, train, method="lm")
 by_hand = fs.lm(formula, train).predict(test) > 0.5
 print("the same labels:", (linear.predict(test) == by_hand).all())
 linear.plot();

@@ -59,6 +59,11 @@ def first_lowest(heights: Vector) -> int:
     return int(np.argmax(heights <= heights.min() * (1 + TIE)))
 
 
+def first_grid(axis: Axis, budget: int) -> list[float]:
+    """The values at which ``minimise`` starts."""
+    return axis.grid(min(max(FEWEST_GRID, budget // 5), MOST_GRID))
+
+
 def minimise(
     criterion: Callable[[float], Evaluation],
     axis: Axis,
@@ -73,7 +78,7 @@ def minimise(
     So a smooth criterion stops early, and a jagged one is searched densely. The ``known`` values,
     which ascend, cost nothing to evaluate.
     """
-    start = axis.grid(min(max(FEWEST_GRID, budget // 5), MOST_GRID))
+    start = first_grid(axis, budget)
     if axis.steps is not None and len(axis.steps) <= budget / 3 and not known:
         start = sorted({*axis.steps.tolist(), *start})
     tried = {value: criterion(value) for value in known}

@@ -153,7 +153,8 @@ class Regression(Fit):
             Estimate each row's variance from its own residual, and not by one sigma. A new observation
             then has the variance of the rows near it.
         weights : str, Series, array or number, optional
-            The new rows' precision weights, for a prediction interval.
+            The new rows' precision weights, for a prediction interval. If the fit's weights are a column
+            that the new rows have too, that is the default.
         derivative : {0, 1}
             With 1, the slope in the one numeric predictor as the formula has it, without any offset.
             For ``locpoly`` and ``loess`` that is the slope of the local polynomial.

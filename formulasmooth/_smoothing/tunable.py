@@ -1,6 +1,7 @@
 """A smoothing method whose tuning value is not yet chosen, and what the search needs to know about it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from copy import copy
 from typing import Any, Literal, NamedTuple, Self
 
@@ -8,6 +9,10 @@ import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Vector
 from formulasmooth._smoothing.protocol import Smoother
+
+# in a longer batch, a step that repeats the last fit is left out of the search's table
+# A fit is exact if its mean squared error is below these shares of the response's variance and squared mean.
+EXACT_OF_VARIANCE, EXACT_OF_MEAN = 1e-18, 1e-28
 
 
 class Score(NamedTuple):
@@ -98,6 +103,17 @@ class Tunable(ABC):
     def cost(self, per_row: bool) -> float:
         """The work of one ``score``, in passes over one row. The search is finer where this is small."""
         return len(self.weights)
+
+    def count(self) -> int:
+        """The number of rows."""
+        return len(self.weights)
+
+    def exact_below(self, y: Matrix) -> float:
+        """The criterion below which a fit is exact, so that what is left of it is rounding error."""
+        return float(np.sum(EXACT_OF_VARIANCE * y.var(axis=0) + EXACT_OF_MEAN * y.mean(axis=0) ** 2))
+
+    def expect(self, values: Sequence[float]) -> None:  # noqa: B027
+        """Take notice that these values will be scored next, in case they can share a pass over the rows."""
 
     def batch(self) -> float:
         """The largest of ``steps`` to score in one call to ``scores``, or 0 if that would save no work."""

@@ -9,7 +9,7 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error, positive
 from formulasmooth._base.threads import exhaust, progress
-from formulasmooth._numerics.search import Axis, Evaluation, descend_to, first_lowest, minimise
+from formulasmooth._numerics.search import Axis, Evaluation, descend_to, first_grid, first_lowest, minimise
 from formulasmooth._numerics.search_box import minimise_each
 from formulasmooth._smoothing import criteria
 from formulasmooth._smoothing.protocol import Smoother
@@ -19,10 +19,7 @@ LEAST_ONE_MINUS_HAT = 1e-8  # with any 1 - h below this, cancellation makes fals
 ALWAYS_PER_ROW = 20_000  # up to this many rows, every candidate gets a leave-one-out error
 CHEAP, DEAR = 500, 1e5  # values of ``Tunable.cost``: a search has its full budget, or its least precision
 MOST_WORK = 2**31  # a batch's steps times the cost of each, past which it is not widened
-MOST_LISTED = 5000  # in a longer batch, a step that repeats the last fit is left out of the search's table
-# A fit is exact if its mean squared error is below these shares of the response's variance and squared mean.
-EXACT_OF_VARIANCE, EXACT_OF_MEAN = 1e-18, 1e-28
-# The fewest and the most candidates in a search. A criterion that moves in steps is jagged, and needs more.
+MOST_LISTED = 5000  # The fewest and the most candidates in a search. A criterion that moves in steps is jagged, and needs more.
 LEAST_BUDGET, SMOOTH_BUDGET, STEPPED_BUDGET = 20, 240, 700
 STEPPED_WORK = 1200 * CHEAP  # the total cost of such a search, between those bounds
 # The relative precision of the chosen value. On many rows the criterion is flat near its minimum.
@@ -100,7 +97,7 @@ class _Trials:
 
     def __init__(self, tunable: Tunable, y: Matrix, goal: Literal["loocv", "gcv", "edf"]) -> None:
         self.tunable, self.y, self.goal = tunable, y, goal
-        self.n = len(tunable.weights)
+        self.n = tunable.count()
         scored = tunable.scored_rows
         self.total = float((tunable.weights if scored is None else tunable.weights[scored]).sum())
         self.per_row = goal == "loocv" or self.n <= ALWAYS_PER_ROW
@@ -110,8 +107,7 @@ class _Trials:
         low, high = map(float, tunable.limits())
         self.axis = Axis(low if steps is None else float(steps[0]), high, steps)
         self.scores: dict[tuple[float, ...], Score] = {}
-        # Below this a fit is exact, and what is left of a criterion is rounding error.
-        self.exact = float(np.sum(EXACT_OF_VARIANCE * y.var(axis=0) + EXACT_OF_MEAN * y.mean(axis=0) ** 2))
+        self.exact = tunable.exact_below(y)
 
     def value(self, key: tuple[float, ...]) -> Any:
         return np.array(key) * self.scales if self.tunable.per_predictor else key[0]
@@ -169,6 +165,8 @@ def _optimise(trials: _Trials) -> Tuned:
         exhaust(progress(stages, (count + 1) * budget, label))
     elif not batch or axis.is_free(axis.high):
         known = [key[0] for key in trials.scores]
+        if trials.per_row:
+            tunable.expect(first_grid(axis, budget))
         exhaust(progress(minimise(trials.criterion, axis, budget, tolerance, known), budget, label))
 
     usable = sorted(key for key, score in trials.scores.items() if math.isfinite(trials.objective(score)))

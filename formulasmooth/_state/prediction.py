@@ -56,9 +56,8 @@ def predict(
             return values if own else in_place(rows, values)
 
         if type == "terms":
-            return _term_table(
-                state, *map(placed, estimates.term_estimates(state, rows, variance)), index, level
-            )
+            fit, se = estimates.term_estimates(state, rows, variance)
+            return _term_table(state, placed(fit), placed(se), index, level)
         if derivative:
             fit, spread = estimates.slope(state, smoother, rows, own, variance)
         elif isinstance(data, InMemory):
@@ -88,6 +87,8 @@ def predict(
 
     if new is None:
         return state.source.map(table, **{"new weights": weights})
+    if weights is None and interval == "prediction" and isinstance(name := state.call.weights, str):
+        weights = name if name in (new.columns if hasattr(new, "dask") else Table.of(new)) else None
     return state.source.map_new(table, new, weights)
 
 

@@ -16,8 +16,6 @@ from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.protocol import one_minus
 from formulasmooth._smoothing.tunable import Score, Tunable
 
-EXACT_SHARE = 1e-26  # of the response's mean square. A smaller error is only rounding
-
 
 class RidgePath:
     """Ridge regression for every penalty, from the data's triangular factor alone.
@@ -73,7 +71,9 @@ class TunableRidge(Tunable):
         self.ridge, self.factor = ridge, ridge.factor
 
     def exact_below(self, y: Matrix) -> float:
-        return EXACT_SHARE * float(np.square(self.factor.y).sum() / self.weights.sum())
+        # With an intercept, the first row of the factor holds the mean and the others hold the variance.
+        squares, free = np.square(self.factor.y) / self.weights.sum(), int(self.ridge.intercept)
+        return float(EXACT_OF_VARIANCE * squares[free:].sum() + EXACT_OF_MEAN * squares[:free].sum())
 
     def at(self, value: Any) -> BasisSmoother:
         if not is_number(value) or value < 0:

@@ -53,7 +53,7 @@ def trial(method: str, count: int | None = None, reference: Path = REFERENCE) ->
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The fit passes through all", fs.FitWarning)
             fit = fs.gam(formula, data, weights="w", method=method)
-        rows.append((formula, fit._score, fit.edf, fit.nobs))
+        rows.append((formula, fit._state.score, fit.edf, fit.nobs))
     ours = pd.DataFrame(rows, columns=["formula", "score", "edf", "n"])
     excess = ours["score"] / mgcv["gcv"] - 1 if method == "gcv" else ours["score"] - mgcv["reml"]
     out = ours[["formula"]].assign(fits=1, lower=excess < -SAME_SCORE, higher=~(excess <= SAME_SCORE))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.arrays import Matrix, Vector, dot
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import warn
 from formulasmooth._likelihood.families import Family
@@ -18,6 +18,7 @@ from formulasmooth._report.leverage import Leverage, leverage, merge_leverage
 from formulasmooth._smoothing import criteria, influence
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.protocol import Smoother
+from formulasmooth._smoothing.tuning import Search
 from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.likelihood import FittedRows, Likelihood

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg.blas import dnrm2
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, dot
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import Design, DesignRows, ModelFrame, Table

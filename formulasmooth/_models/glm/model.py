@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from formulasmooth._base.arrays import dot
 from formulasmooth._base.errors import warn
 from formulasmooth._likelihood.families import family_named
 from formulasmooth._likelihood.irls import GlmProblem

@@ -122,9 +122,8 @@ def _held_out_losses(fit: Any, row_of: Positions, fold_of: Positions, folds: int
                 # Which levels the fold has seen depends on the factors that it chose.
                 seen = _seen(refitted(refit, data=table, weights=None)._state, absent)
             else:
-                # A dot is spelt out, or it would take in a column of counts that no longer gives the weights.
-                formula = formula_without(frame, absent) or (". ~ ." if listed else None)
-                refit, seen = refitted(fit, formula=formula, **changes), _seen(state, absent)
+                refit = refitted(fit, formula=formula_without(frame, absent), **changes)
+                seen = _seen(state, absent)
             testable = seen & (left < counts)
             if isinstance(state, ClassifierState):  # a class that the other rows lack is never predicted
                 missed = testable & ~np.isin(state.labels.codes, state.labels.codes[~absent])

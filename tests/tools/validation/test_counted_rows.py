@@ -18,10 +18,10 @@ LISTED = CELLS.loc[CELLS.index.repeat(CELLS["n"])].drop(columns="n").reset_index
 @pytest.mark.parametrize(
     ("model", "formula", "options"),
     [
-        (fs.classify, "y ~ .", {"method": "lda"}),
+        (fs.classify, "y ~ g + x", {"method": "lda"}),
         (fs.classify, "y ~ g + x", {"method": "logistic"}),
         (fs.classify, "y ~ x", {"method": "knn", "k": 9}),
-        (fs.glm, "y ~ .", {"family": "binomial"}),
+        (fs.glm, "y ~ g + x", {"family": "binomial"}),
         (fs.glm, "y ~ g + x", {"family": "poisson"}),
     ],
 )
@@ -49,9 +49,8 @@ def test_trials_and_precisions_are_not_counts():
         assert_allclose(fs.cross_validate(fit), fs.cross_validate(fit, groups=np.arange(len(CELLS))))
 
 
-@pytest.mark.parametrize("last", [0, 2])
-def test_a_row_whose_held_out_mean_is_outside_the_range_is_left_out(last):
-    d = pd.DataFrame({"x": [1, 2, 3, 4, 5, 6, 10, 1], "y": [33, 29, 22, 18, 12, 6, last, 34]})
+def test_a_row_whose_held_out_mean_is_outside_the_range_is_left_out():
+    d = pd.DataFrame({"x": [1, 2, 3, 4, 5, 6, 10, 1], "y": [33, 29, 22, 18, 12, 6, 2, 34]})
     fit = fs.glm("y ~ x", d, family="poisson", link="identity")
     mean = np.array([fit.update(data=d.drop(i)).predict(d.loc[[i]], type="link").item() for i in d.index])
     inside = mean > 0

@@ -19,31 +19,31 @@ from formulasmooth._dask.sample import (
 )
 from formulasmooth._dask.survey import survey
 from formulasmooth._formula.across_rows import row_by_row
-from formulasmooth._formula.build import build_design
 from formulasmooth._formula.design import Design
 from formulasmooth._formula.env import is_column, used_names
 from formulasmooth._formula.evaluate import Evaluator, Learnt
-from formulasmooth._formula.frame import (
-    ModelFrame,
-    Weighted,
-    assemble,
-    evaluated,
-    learn_checked,
-    learn_response,
-    no_rows,
-    observe_source,
-    parse_for,
-    unit_notes,
-    without_zero_weights,
-)
+from formulasmooth._formula.frame import ModelFrame, assemble, unit_notes
 from formulasmooth._formula.language.formula import Expression, Formula, require_text
 from formulasmooth._formula.language.syntax import Node, name_node
 from formulasmooth._formula.language.tokens import FormulaError
+from formulasmooth._formula.learn import CompleteRows, learn, parse_for
 from formulasmooth._formula.limits import MAX_COLUMNS
-from formulasmooth._formula.observe import Observed, observe, undefined_counts, undefined_notes
+from formulasmooth._formula.observe import (
+    Observed,
+    Weighted,
+    no_rows,
+    observe_source,
+    undefined_counts,
+    undefined_notes,
+    without_zero_weights,
+)
 from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.values import Factor, NotNumbers
+
+# The size checks count at most this many rows, as only one partition is in memory at a time. It is enough
+# for the widest model allowed to pass the check that a term has fewer columns than rows.
+_MAX_ROWS_IN_MEMORY = 2 * MAX_COLUMNS
 
 
 class _Learner(Evaluator):
@@ -75,14 +75,9 @@ class _Learner(Evaluator):
 
         return self.data.reduce([*names, weights], on_partition, merge)
 
-    def _reads(self, node: Node) -> list[str]:
-        return [
-            part.value for part in node.walk() if part.kind == "name" and part.value in self.learnt.columns
-        ]
-
     def sample(self, node: Node, value: Any) -> Sample:
         def one_pass(work: Callable[[Any], Any], merge: Any) -> Any:
-            return self.over(self._reads(node), lambda evaluator, _: work(evaluator(node)), merge)
+            return self.over(self.columns_in(node), lambda evaluator, _: work(evaluator(node)), merge)
 
         return PartitionedSample(value, one_pass, partial(self._tally, node, value))
 
@@ -90,7 +85,7 @@ class _Learner(Evaluator):
         def count(evaluator: Evaluator, _: Any) -> Counts:
             return count_levels(evaluator(node), evaluator.table.index)
 
-        return tally(like, self.over(self._reads(node), count, merge_counts))
+        return tally(like, self.over(self.columns_in(node), count, merge_counts))
 
     def placed(self, error: Error, node: Node) -> FormulaError:
         text = error.value if isinstance(error, NotNumbers) else None
@@ -103,11 +98,11 @@ class _Learner(Evaluator):
 
     def _call(self, node: Node) -> Any:
         value = super()._call(node)
-        if callable(self.env.get(node.value)) and self._reads(node) and node.key not in self._tried:
+        if callable(self.env.get(node.value)) and self.columns_in(node) and node.key not in self._tried:
             self._tried.add(node.key)
             # The specimen shows a dependence across partitions, and each partition one that few rows have.
             trial = partial(row_by_row, node)
-            if not (trial(self) and self.over(self._reads(node), lambda own, _: trial(own), all)):
+            if not (trial(self) and self.over(self.columns_in(node), lambda own, _: trial(own), all)):
                 raise Error(
                     f"{node.value}() from env gives a row a value that depends on the other rows, and it "
                     "would see only one partition at a time. Use the formula's own mean(), scale() or cut(), "
@@ -120,7 +115,6 @@ def learn_design(formula: str, data: Partitions, weights: Any, env: Any) -> Desi
     """The design of a model with a numeric response."""
     text = require_text(formula)
     parsed = parse_for(text, data.names, "numeric")
-    assert parsed.response
     env = used_names(env, parsed.other_names)
     source, weights = data.having("weights", weights)
     n, types, specimen = survey(source, parsed.columns, weights)
@@ -132,32 +126,27 @@ def learn_design(formula: str, data: Partitions, weights: Any, env: Any) -> Desi
             )
     # The other columns are there for their names, which a message on a misspelt one lists.
     specimen = specimen.reindex(columns=list(data.names))
-    learner = _Learner(text, Table.of(specimen), env, Learnt(parsed.columns, types), source, weights)
+    table = Table.of(specimen)
+    learner = _Learner(text, table, env, Learnt(parsed.columns, types), source, weights)
     learner.n = n
-    values = observe(learner, evaluated(parsed), parsed.removed).values
-    learner.learnt.calls.update((key, (value, ())) for key, value in learner.own_constants.items())
-    index = dict.fromkeys(values, specimen.index)
-    if factors := [part for part in evaluated(parsed) if _has_levels_to_learn(values[part.name])]:
+    rows = without_zero_weights(table, None)
+    return learn(parsed, "numeric", learner, rows, partial(_complete_rows, parsed, learner))[0]
+
+
+def _complete_rows(parsed: Formula, learner: _Learner, specimen: Observed) -> CompleteRows:
+    """The specimen's values, with each factor replaced by a tally of its levels in all partitions."""
+    n, values = learner.n, dict(specimen.values)
+    labels = dict.fromkeys(values, learner.table.index)
+    if factors := [part for part in parsed.evaluated if _has_levels_to_learn(values[part.name])]:
         merge = fieldwise(Gaps.merge, *[fieldwise(merge_counts, merge_counts)] * len(factors))
         gaps, *counts = learner.over(parsed.columns, partial(_levels_in_use, parsed, factors), merge)
         for part, (in_use, in_column) in zip(factors, counts, strict=True):
-            try:
+            with learner.underlining(part.node):
                 tally(values[part.name], in_column).refuse_unparsed()
                 values[part.name] = tally(values[part.name], in_use).whole()
-            except Error as error:
-                raise part.node.fault(str(error), text) from None
-            index[part.name] = values[part.name].first_rows
+            labels[part.name] = values[part.name].first_rows
         n = gaps.require_rows()
-
-    left = learn_response(
-        parsed.response, values[parsed.response.name], "numeric", learner, index[parsed.response.name]
-    )
-    variables = {
-        part.name: learn_checked(part, values[part.name], learner, index[part.name])
-        for part in parsed.variables
-    }
-    # Only one partition's rows need room at a time, and more than these decide nothing else.
-    return build_design(parsed, learner, left, variables, min(n, 2 * MAX_COLUMNS))
+    return CompleteRows(min(n, _MAX_ROWS_IN_MEMORY), values, labels)
 
 
 def _has_levels_to_learn(value: Any) -> bool:
@@ -169,7 +158,7 @@ def _levels_in_use(
 ) -> Any:
     """For each factor: its levels in the complete rows, and in the whole column if that is text."""
     observed, index = observe_source(parsed, evaluator, source), source.table.index
-    complete = index if observed.kept is None else index[observed.kept]
+    complete = observed.complete(index)
 
     def counts(factor: Factor) -> tuple[Counts, Counts]:
         in_use = count_levels(factor, complete)
@@ -193,7 +182,7 @@ class Gaps(NamedTuple):
     def of(cls, parsed: Formula, evaluator: Evaluator, observed: Observed, source: Weighted) -> "Gaps":
         size = len(source.table)
         n = size if observed.kept is None else len(observed.kept)
-        undefined = Counter(undefined_counts(evaluator, evaluated(parsed), observed.absent))
+        undefined = Counter(undefined_counts(evaluator, parsed.evaluated, observed.absent))
         return cls(n, size - n, len(source.input_index) - size, Counter(observed.gaps()), undefined)
 
     @classmethod
@@ -209,7 +198,7 @@ class Gaps(NamedTuple):
     def frame(self, design: Design, weighted: bool) -> ModelFrame:
         """The model frame of all partitions. It has their counts and notes, and none of their rows."""
         self.require_rows()
-        lost = {part.name: self.undefined[part.name] for part in evaluated(design.parsed)}
+        lost = {part.name: self.undefined[part.name] for part in design.parsed.evaluated}
         notes, rows = (*undefined_notes(lost), *unit_notes(design)), cast(Any, Elsewhere())
         return ModelFrame(design, rows, rows, rows, weighted, self.n_missing, self.n_zero_weight, notes)
 

@@ -12,6 +12,7 @@ from formulasmooth._base.errors import Error
 from formulasmooth._dask.partitions import Partitions
 from formulasmooth._formula.columns import ColumnType, column_type, read_column, tidied
 from formulasmooth._formula.labels import label
+from formulasmooth._formula.observe import no_weighted_rows
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.values import Factor
 from formulasmooth._formula.weights import read_weights
@@ -71,7 +72,7 @@ def survey(
     """The number of rows, the type of each column, and rows from all over the data that have those types."""
     found = data.reduce([*names, weights], partial(_of_partition, names, weights), _merge)
     if found is None or not found.n_weighted:
-        raise Error(f"There are no usable rows: {'every weight is zero' if found else 'the data is empty'}.")
+        raise no_weighted_rows(found.n if found else 0)
     types, specimen = {}, found.specimen.copy()
     for name in names:
         types[name] = _common_type(name, found.types[name])

@@ -16,8 +16,7 @@ from formulasmooth._formula.values import PER_ROW, Factor, take
 
 def row_by_row(node: Node, evaluator: Evaluator, same_levels: bool = True) -> bool:
     """Whether some of the rows, on their own, get the values that they get among all."""
-    reads = (part.value for part in node.walk() if part.kind == "name")
-    table = evaluator.table.select(name for name in reads if name in evaluator.learnt.columns)
+    table = evaluator.table.select(evaluator.columns_in(node))
     whole: Any = evaluator(node)
     if isinstance(whole, Factor) and not same_levels:
         whole = replace(whole, levels=whole.labels, kind="text")

@@ -54,10 +54,8 @@ def build_design(
                 parts.append(Part(name, variable.suffixes))
                 continue
             if name not in in_full and name not in contrasts:
-                try:
+                with evaluator.underlining(nodes[name]):
                     contrasts[name] = code(variable.labels, variable.contrast)
-                except Error as error:
-                    raise evaluator.placed(error, nodes[name]) from None
             coding = Coding(variable.labels) if name in in_full else contrasts[name]
             parts.append(Part(name, coding.suffixes, coding))
         blocks.append(TermBlock(start, tuple(parts)))
@@ -96,11 +94,10 @@ def _scales(parsed: Formula, evaluator: Evaluator) -> Iterator[str]:
         return ("ordered",) if node.kind == "chain" and _ORDERINGS.intersection(node.value) else ()
 
     types = evaluator.learnt.types
-    for part in filter(None, (parsed.response, *parsed.predictors, *parsed.removed)):
+    for part in (*parsed.evaluated, *parsed.removed):
         for node in part.node.walk() if part.node.args else ():
             if kinds := kinds_read(node):
-                names = (below.value for below in node.walk() if below.kind == "name")
-                yield from (name for name in names if name in types and types[name].kind in kinds)
+                yield from (name for name in node.names() if name in types and types[name].kind in kinds)
 
 
 def _coded_in_full(parsed: Formula, variables: Mapping[str, Variable]) -> Iterator[set[str]]:
@@ -148,7 +145,7 @@ def _require_room(blocks: list[TermBlock], columns: int, n: int) -> None:
 
 def _smooth(call: SmoothCall, variables: Mapping[str, Variable], evaluator: Evaluator) -> Smooth:
     x, by = variables[call.variable.name], variables[call.by.name] if call.by else None
-    try:
+    with evaluator.underlining(call.whole.node):
         if x.levels is not None:
             raise Error(
                 f"s() needs numbers, but {x.name} is a factor. Add {x.name} as a plain term, "
@@ -157,6 +154,4 @@ def _smooth(call: SmoothCall, variables: Mapping[str, Variable], evaluator: Eval
         if len(x.suffixes) > 1 or (by and len(by.suffixes) > 1):
             raise Error("s() takes one column of numbers, not a matrix.")
         k = count("k", evaluator(call.k), 3) if call.k else None
-    except Error as error:
-        raise evaluator.placed(error, call.whole.node) from None
     return Smooth(f"s({x.name})", x.name, by.name if by else None, k)

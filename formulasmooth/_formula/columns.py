@@ -11,7 +11,7 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error
-from formulasmooth._formula import foreign
+from formulasmooth._formula.foreign import to_series
 from formulasmooth._formula.labels import label, tidy
 from formulasmooth._formula.values import Factor, Times, as_factor, logical, missing, numbers
 
@@ -97,7 +97,7 @@ def _read(series: pd.Series, name: str) -> Column:
     if dtype.kind == "b":
         return replace(logical(series.to_numpy(bool, na_value=False), series.isna().to_numpy()), column=name)
     if isinstance(dtype, pd.ArrowDtype):
-        return _read(foreign.converted(series.array.__arrow_array__()), name)
+        return _read(to_series(series.array.__arrow_array__()), name)
     if dtype.kind in "mM":
         return _times(series)
     return _objects(series.to_numpy(object), name)

@@ -1,23 +1,29 @@
-"""Everything that a formula learnt at the fit, as plain state that pickles."""
+"""The design, which is all that a formula learnt at the fit, and the rows of any data under it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Positions
+from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
-from formulasmooth._base.errors import Error
 from formulasmooth._formula.blocks import TermBlock
 from formulasmooth._formula.evaluate import Evaluator, Learnt
 from formulasmooth._formula.language.formula import Formula
 from formulasmooth._formula.matching import carried
 from formulasmooth._formula.observe import observe
-from formulasmooth._formula.patsy_info import design_info
-from formulasmooth._formula.rows import DesignRows
+from formulasmooth._formula.patsy_info import build_matrix, design_info
+from formulasmooth._formula.rows import Coordinates, coordinates_of
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.values import vector
 from formulasmooth._formula.variables import Variable
+
+# patsy builds a model matrix of up to this many rows, which is the largest block of the QR decomposition.
+# A longer matrix is never held whole: ``TermBlock.fill`` writes each block of rows when it is needed.
+PATSY_ROWS = 8192
+# patsy makes a pass over the rows for each column, where ``TermBlock.fill`` makes one for each factor.
+PATSY_COLUMNS = 64
 
 
 class Term(NamedTuple):
@@ -50,6 +56,9 @@ class Design:
 
     def __repr__(self) -> str:
         return f"Design({self.formula!r})"
+
+    def __getstate__(self) -> dict[str, Any]:  # patsy's objects do not pickle
+        return {name: value for name, value in vars(self).items() if name != "values_info"}
 
     @property
     def formula(self) -> str:
@@ -103,20 +112,31 @@ class Design:
         return copied, computed
 
     def design_info(self) -> Any:
-        """The ``patsy.DesignInfo``. ``build_design_matrices`` gives its matrix from ``DesignRows.values``."""
-        return design_info(self.intercept, self.variables, self.blocks, self.column_names)
+        """A ``patsy.DesignInfo``, with which ``patsy.dmatrix`` gives the model matrix of any data."""
+        return design_info(self.intercept, self.variables, self.blocks, self.column_names, self._read)
+
+    def _read(self, variable: Variable, data: Any) -> Any:
+        """One variable on all rows of the data, incomplete ones included."""
+        node = next(part.node for part in self.parsed.variables if part.name == variable.name)
+        with np.errstate(all="ignore"):
+            return variable.encode(self.evaluator(self.with_env_columns(Table.of(data)))(node))
+
+    @cached
+    def values_info(self) -> Any:
+        """The ``patsy.DesignInfo`` for variables that are already evaluated, as in ``DesignRows.values``."""
+        return design_info(
+            self.intercept, self.variables, self.blocks, self.column_names, lambda v, values: values[v.name]
+        )
 
     def evaluator(self, table: Table) -> Evaluator:
         """An evaluator of other rows, with all that was learnt frozen."""
         return Evaluator(self.formula, table, self.env, self.learnt)
 
-    def evaluate(self, new: Any, response: bool = False) -> DesignRows:
+    def evaluate(self, new: Any, response: bool = False) -> "DesignRows":
         """The complete rows of new data."""
-        table, parts = self.with_env_columns(Table.of(new)), self.parsed.predictors
-        if response and self.parsed.response:
-            parts = (self.parsed.response, *parts)
+        table = self.with_env_columns(Table.of(new))
         evaluator = self.evaluator(table)
-        observed = observe(evaluator, parts)
+        observed = observe(evaluator, self.parsed.evaluated if response else self.parsed.predictors)
         return self.rows(evaluator, observed.values, table.index, observed.kept, response)
 
     def with_env_columns(self, table: Table) -> Table:
@@ -136,15 +156,88 @@ class Design:
         index: pd.Index,
         kept: Positions | None,
         response: bool,
-    ) -> DesignRows:
+    ) -> "DesignRows":
         """Rows from the variables' values on the complete rows."""
         encoded = {variable.name: variable.encode(values[variable.name]) for variable in self.variables}
         offset = y = None
         for part in self.parsed.offsets:
-            try:
+            with evaluator.underlining(part.node):
                 offset = vector(values[part.name]) + (0.0 if offset is None else offset)
-            except Error as error:
-                raise evaluator.placed(error, part.node) from None
         if response and (variable := self.response_variable):
             y = variable.encode(values[variable.name]).astype(float, copy=False)
         return DesignRows(self, encoded, index, kept, offset, y)
+
+
+@dataclass(frozen=True, eq=False)
+class DesignRows:
+    """The complete rows of some data under a design. Indexing gives those rows of the model matrix."""
+
+    design: Design
+    values: dict[str, Any]
+    input_index: pd.Index
+    kept: Positions | None
+    offset: Vector | None = None
+    y: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "patsy_matrix"}
+
+    def __len__(self) -> int:
+        return len(self.input_index if self.kept is None else self.kept)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), len(self.design.column_names)
+
+    @cached
+    def index(self) -> pd.Index:
+        """The labels of the rows."""
+        return self.input_index if self.kept is None else self.input_index[self.kept]
+
+    @cached
+    def patsy_matrix(self) -> Matrix:
+        """The whole (n, p) model matrix, built by patsy. Indexing gives a copy that may be changed."""
+        return build_matrix(self.design.values_info, self.values, len(self))
+
+    def __getitem__(self, rows: Any) -> Matrix:
+        if not isinstance(rows, slice):
+            rows = _positions(rows)
+        size = len(range(len(self))[rows] if isinstance(rows, slice) else rows)
+        out = np.empty((size, len(self.design.column_names)), order="F")
+        self.fill(rows, out)
+        return out
+
+    def fill(self, rows: Any, out: Matrix) -> None:
+        """Write these rows of the model matrix into ``out``."""
+        n, p = self.shape
+        if n <= PATSY_ROWS and p <= PATSY_COLUMNS:
+            out[:, :p] = self.patsy_matrix[rows]
+            return
+        copied, computed = self.design.fill_plan
+        if self.design.intercept:
+            out[:, 0] = 1.0
+        for column, name in copied:
+            out[:, column] = self.values[name][rows]
+        for block in computed:
+            block.fill(self.values, rows, out)
+
+    def take(self, positions: Any) -> "DesignRows":
+        """Some of the rows."""
+        positions = _positions(positions)
+        return replace(
+            self,
+            values={name: value[positions] for name, value in self.values.items()},
+            kept=positions if self.kept is None else self.kept[positions],
+            offset=None if self.offset is None else self.offset[positions],
+            y=None if self.y is None else self.y[positions],
+        )
+
+    def coordinates(self) -> Coordinates:
+        """Each numeric variable once, so that ``a:b`` is a surface, and the combinations of levels."""
+        design = self.design
+        return coordinates_of(self.values, len(self), design.blocks, design.factors, design.combinations)
+
+
+def _positions(rows: Any) -> Positions:
+    rows = np.asarray(rows)
+    return np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.intp, copy=False)

@@ -1,6 +1,7 @@
 """Computes expressions on the rows of a table."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -89,6 +90,18 @@ class Evaluator:
             except Error as cause:
                 error = cause
         return node.fault(str(error), self.formula)
+
+    @contextmanager
+    def underlining(self, node: Node) -> Iterator[None]:
+        """Underline this node in any error that the block raises."""
+        try:
+            yield
+        except Error as error:
+            raise self.placed(error, node) from None
+
+    def columns_in(self, node: Node) -> list[str]:
+        """The columns that the expression reads."""
+        return [name for name in node.names() if name in self._is_column]
 
     def _name(self, name: str) -> Any:
         if name in self._is_column:

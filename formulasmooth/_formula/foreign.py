@@ -9,7 +9,7 @@ from formulasmooth._formula.labels import collation_key
 _NAMELESS_INDEX = "__index_level_"  # how pandas names the column in which it stores an index without a name
 
 
-def library(value: Any) -> str:
+def library_of(value: Any) -> str:
     """The package that defines the value's type."""
     return type(value).__module__.partition(".")[0].removesuffix("_expr")
 
@@ -30,9 +30,9 @@ def polars_columns(frame: Any) -> tuple[list[str], list[Any], pd.Index]:
     return names, list(map(frame.get_column, names)), pd.RangeIndex(frame.height)
 
 
-def copied(column: Any) -> Any:
+def copy_column(column: Any) -> Any:
     """A column in memory of its own. Only numbers, times and codes can lie in the user's NumPy array."""
-    if library(column) == "polars":
+    if library_of(column) == "polars":
         shares = column.dtype.is_numeric() or column.dtype.is_temporal() or column.dtype.is_nested()
         # Polars has no deep copy, but one block that is a row longer must be new memory.
         return column.clone().append(column[:1]).rechunk()[: len(column)] if shares else column.clone()
@@ -44,9 +44,9 @@ def copied(column: Any) -> Any:
     return pyarrow.chunked_array([pyarrow.concat_arrays([chunk]) for chunk in chunks], column.type)
 
 
-def converted(column: Any) -> pd.Series:
+def to_series(column: Any) -> pd.Series:
     """A Polars or Arrow column in pandas, on the default index."""
-    if library(column) == "polars":
+    if library_of(column) == "polars":
         return _from_polars(column)
     import pyarrow
 

@@ -6,12 +6,32 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from formulasmooth._base.arrays import Mask, Positions
-from formulasmooth._base.errors import listing
+from formulasmooth._base.arrays import Mask, Positions, Vector
+from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula.evaluate import Evaluator
-from formulasmooth._formula.language.formula import Expression
+from formulasmooth._formula.language.formula import Expression, Formula
+from formulasmooth._formula.table import Table
 from formulasmooth._formula.values import PER_ROW, Factor, describe, missing, numbers, take
+from formulasmooth._formula.weights import read_weights
+
+
+class Weighted(NamedTuple):
+    """The rows whose weight is not zero. The others are gone before anything is learnt."""
+
+    table: Table
+    weights: Vector | None
+    positions: Positions | None  # in the input, unless that is all of it
+    input_index: pd.Index
+
+
+def without_zero_weights(table: Table, weights: Any) -> Weighted:
+    w = None if weights is None else read_weights(weights, table)
+    if w is None or w.all():
+        return Weighted(table, w, None, table.index)
+    positions = np.flatnonzero(w)
+    return Weighted(table.take(positions), w[positions], positions, table.index)
 
 
 class Observed(NamedTuple):
@@ -22,6 +42,10 @@ class Observed(NamedTuple):
     def gaps(self) -> dict[str, int]:
         """How many rows lack each variable."""
         return {name: int(mask.sum()) for name, mask in self.absent.items()}
+
+    def complete(self, index: pd.Index) -> pd.Index:
+        """The labels of the complete rows, from those of all rows."""
+        return index if self.kept is None else index[self.kept]
 
 
 def observe(
@@ -56,6 +80,12 @@ def observe(
     for part in suspects:
         _refuse_infinite(evaluator, part, numbers(values[part.name]), kept)
     return Observed(values, kept, absent)
+
+
+def observe_source(parsed: Formula, evaluator: Evaluator, source: Weighted) -> Observed:
+    """Evaluate all that a fit needs. A missing weight makes its row incomplete."""
+    no_weight = None if source.weights is None else np.isnan(source.weights)
+    return observe(evaluator, parsed.evaluated, parsed.removed, no_weight)
 
 
 def _per_row(evaluator: Evaluator, part: Expression) -> Any:
@@ -103,3 +133,16 @@ def undefined_notes(counts: Mapping[str, int]) -> list[str]:
         for name, lost in counts.items()
         if lost
     ]
+
+
+def no_rows(n: int, gaps: Mapping[str, int], undefined: Mapping[str, int]) -> Error:
+    """The error for data in which none of the ``n`` rows is complete."""
+    counts = sorted(((count, name) for name, count in gaps.items()), reverse=True)
+    where = listing([f"{name} in {count:,}" for count, name in counts])
+    message = f"There are no usable rows: each of the {n:,} has a missing value ({where})."
+    return Error(" ".join([message, *undefined_notes(undefined)]))
+
+
+def no_weighted_rows(n: int) -> Error:
+    """The error for data in which none of the ``n`` rows has a weight above zero."""
+    return Error(f"There are no usable rows: {'every weight is zero' if n else 'the data is empty'}.")

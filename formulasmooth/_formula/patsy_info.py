@@ -1,60 +1,81 @@
-"""A design as patsy's objects, which are rebuilt on demand because they do not pickle."""
+"""Describes a design to patsy, which then builds its model matrix."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import patsy
 
+from formulasmooth._base.arrays import Matrix
 from formulasmooth._formula.blocks import TermBlock
 from formulasmooth._formula.variables import Variable
 
+# The rows are already complete, so patsy need not search them for missing values.
+_NO_MISSING_VALUES = patsy.NAAction("raise", NA_types=[])
 
-@dataclass(frozen=True)
-class _Lookup:
-    """A patsy factor that reads an evaluated variable by its name."""
 
-    key: str
-    origin: None = None
+class _PatsyFactor:
+    """A variable under patsy's factor protocol. ``read(data)`` gives its numbers or its level codes."""
+
+    origin = None
+
+    def __init__(self, variable: Variable, read: Callable[[Any], Any]) -> None:
+        self.variable, self.read = variable, read
+        if variable.levels is not None:
+            self.dtype = pd.CategoricalDtype(pd.Index(variable.labels, dtype=object))
+
+    def __repr__(self) -> str:
+        return f"Factor({self.name()!r})"
 
     def name(self) -> str:
-        return "`Intercept`" if self.key == "Intercept" else self.key  # patsy's name for the constant
+        name = self.variable.name
+        return "`Intercept`" if name == "Intercept" else name  # patsy reserves this name for the constant
 
     def eval(self, state: Any, data: Any) -> Any:
-        return data[self.key]
+        if self.variable.levels is None:
+            return self.read(data)
+        # patsy takes the codes of a Categorical at once, but converts any other array row by row.
+        return pd.Categorical.from_codes(self.read(data), dtype=self.dtype, validate=False)
+
+    def info(self) -> patsy.FactorInfo:
+        if self.variable.levels is None:
+            return patsy.FactorInfo(self, "numerical", {}, num_columns=len(self.variable.suffixes))
+        return patsy.FactorInfo(self, "categorical", {}, categories=self.variable.labels)
+
+
+def build_matrix(info: patsy.DesignInfo, values: dict[str, Any], n: int) -> Matrix:
+    """The (n, p) model matrix of complete rows, from the values of their variables."""
+    data = values if info.factor_infos else pd.DataFrame(index=range(n))  # patsy must learn n somewhere
+    matrix = np.asarray(patsy.build_design_matrices([info], data, _NO_MISSING_VALUES)[0])
+    matrix += 0.0  # an indicator of 0 times a negative number is -0.0, which would print with its sign
+    return matrix
 
 
 def design_info(
-    intercept: bool, variables: Sequence[Variable], blocks: Sequence[TermBlock], names: Sequence[str]
+    intercept: bool,
+    variables: Sequence[Variable],
+    blocks: Sequence[TermBlock],
+    names: Sequence[str],
+    read: Callable[[Variable, Any], Any],
 ) -> patsy.DesignInfo:
-    """A factor's categories are its codes."""
+    """The terms and contrasts in patsy's form. patsy gets each variable from ``read(variable, data)``."""
     in_terms = {part.name for block in blocks for part in block.parts}
-    infos = {}
-    for variable in variables:
-        if variable.name in in_terms:
-            factor = _Lookup(variable.name)
-            if variable.levels is None:
-                infos[factor] = patsy.FactorInfo(factor, "numerical", {}, num_columns=len(variable.suffixes))
-            else:
-                infos[factor] = patsy.FactorInfo(
-                    factor, "categorical", {}, categories=range(len(variable.levels))
-                )
-
-    codings = OrderedDict()
-    if intercept:
-        codings[patsy.INTERCEPT] = [patsy.SubtermInfo([], {}, 1)]
+    factors = {v.name: _PatsyFactor(v, partial(read, v)) for v in variables if v.name in in_terms}
+    codings = OrderedDict({patsy.INTERCEPT: [patsy.SubtermInfo([], {}, 1)]} if intercept else {})
     for block in blocks:
-        factors = [_Lookup(part.name) for part in block.parts]
+        term = patsy.Term([factors[part.name] for part in block.parts])
         contrasts = {
-            _Lookup(part.name): patsy.ContrastMatrix(part.coding.dense(), list(part.suffixes))
+            factors[part.name]: patsy.ContrastMatrix(part.coding.dense(), list(part.suffixes))
             for part in block.parts
             if part.coding
         }
-        codings[patsy.Term(factors)] = [patsy.SubtermInfo(factors, contrasts, block.width)]
+        codings[term] = [patsy.SubtermInfo(term.factors, contrasts, block.width)]
 
-    # patsy needs names that tell columns and terms apart. R's can collide: g with level 1, and a column g1.
+    # patsy needs unique names, but R's can collide, as level 1 of a factor g does with a column g1.
     own = {":".join(part.name for part in b.parts): b.start if b.width == 1 else -1 for b in blocks}
     own["Intercept"] = -1
     unique = [name if own.setdefault(name, at) == at else f"{name}[{at}]" for at, name in enumerate(names)]
-    return patsy.DesignInfo(unique, infos, codings)
+    return patsy.DesignInfo(unique, {factor: factor.info() for factor in factors.values()}, codings)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._formula import foreign
+from formulasmooth._formula.foreign import library_of, to_series
 
 _CONTAINERS = (dict, list, tuple)
 
@@ -23,7 +23,7 @@ def without_remnants(state: dict[str, Any], scales: Collection[str], whole: type
 
     class Writer(pickle.Pickler):
         def persistent_id(self, obj: Any) -> int | None:
-            own = foreign.library(obj) == "formulasmooth" and not isinstance(obj, whole)
+            own = library_of(obj) == "formulasmooth" and not isinstance(obj, whole)
             if own or type(obj) in _CONTAINERS:
                 return None
             if id(obj) not in outside:
@@ -69,7 +69,7 @@ def _visible(value: Any, scales: Collection[str] = ()) -> Any:
 def _visible_array(array: Any) -> Any:
     """Nullable and Arrow arrays keep a value behind each gap, and an Arrow slice keeps its whole buffer."""
     if isinstance(array.dtype, pd.ArrowDtype) and str(array.dtype).startswith("dictionary"):
-        return _visible(foreign.converted(array.__arrow_array__()).array)
+        return _visible(to_series(array.__arrow_array__()).array)
     if isinstance(array, pd.arrays.NumpyExtensionArray | pd.arrays.DatetimeArray | pd.arrays.TimedeltaArray):
         return array
     return array.take(np.where(array.isna(), -1, np.arange(len(array))), allow_fill=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._formula import foreign
+from formulasmooth._formula.foreign import copy_column, library_of, to_series
 
 # pandas copies separate columns twice, the second time to join them. From this many rows, that costs more
 # than to build the frame again from its columns.
@@ -16,8 +16,8 @@ _LONG = 20_000
 
 def snapshot(value: Any) -> Any:
     """A copy of an array, Series, index or list. Any other value is returned as it is."""
-    if foreign.library(value) in ("polars", "pyarrow") and type(value).__name__.endswith(("Series", "Array")):
-        return foreign.converted(foreign.copied(value)).array
+    if library_of(value) in ("polars", "pyarrow") and type(value).__name__.endswith(("Series", "Array")):
+        return to_series(copy_column(value)).array
     if isinstance(value, pd.Series):  # without its attrs, which are those of the whole frame
         return pd.Series(snapshot(value.array), snapshot(value.index), value.dtype, copy=False)
     if isinstance(value, pd.Index):
@@ -30,8 +30,8 @@ def snapshot(value: Any) -> Any:
         # pandas takes Arrow's memory for immutable, and never copies it.
         column = value.__arrow_array__()
         if "string_view" in str(column.type):  # pandas cannot take rows of these
-            return foreign.converted(column).array
-        return pd.arrays.ArrowExtensionArray(foreign.copied(column))
+            return to_series(column).array
+        return pd.arrays.ArrowExtensionArray(copy_column(column))
     return copy.copy(value) if isinstance(value, np.ndarray | list | set) else value
 
 

@@ -13,8 +13,8 @@ import pandas as pd
 from formulasmooth._base.arrays import Positions
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, listing
-from formulasmooth._formula import foreign
 from formulasmooth._formula.columns import with_one_spelling
+from formulasmooth._formula.foreign import arrow_columns, copy_column, library_of, polars_columns, to_series
 from formulasmooth._formula.language.tokens import quote
 from formulasmooth._formula.snapshot import snapshot, snapshot_frame
 
@@ -39,11 +39,11 @@ class Table(ABC):
             return _Pandas(_from_mapping(data))
         if isinstance(data, np.ndarray) and data.dtype.names:
             return _Pandas(pd.DataFrame(data))
-        library, kind = foreign.library(data), type(data).__name__
+        library, kind = library_of(data), type(data).__name__
         if (library, kind) == ("polars", "DataFrame"):
-            return _Foreign(*foreign.polars_columns(data))
+            return _Foreign(*polars_columns(data))
         if library == "pyarrow" and kind in ("Table", "RecordBatch"):
-            return _Foreign(*foreign.arrow_columns(data))
+            return _Foreign(*arrow_columns(data))
         if (library, kind) in (("dask", "DataFrame"), ("polars", "LazyFrame")):
             raise Error(
                 f"This cannot run on partitions, and the data is a {library.title()} {kind}. "
@@ -218,11 +218,11 @@ class _Foreign(Table):
     def snapshot(self) -> Table:
         if self._owned:
             return self
-        columns = list(map(foreign.copied, self._columns))
+        columns = list(map(copy_column, self._columns))
         return _Foreign(self.names, columns, snapshot(self.index), self._rows, owned=True)
 
     def _column(self, position: int) -> pd.Series:
-        series = foreign.converted(self._columns[position])
+        series = to_series(self._columns[position])
         return (series if self._rows is None else series.iloc[self._rows]).set_axis(self.index)
 
     def _select(self, positions: list[int]) -> Table:

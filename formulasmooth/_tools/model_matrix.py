@@ -37,5 +37,6 @@ def model_matrix(formula: str, data: Any, *, env: Mapping[str, Any] | None = Non
     """
     rows = model_frame(formula, data, env=env, response="ignored").rows
     n, p = rows.shape
-    require_memory(n * p, f"A model matrix of {n:,} rows and {p:,} columns", "Use fewer rows or terms.")
-    return pd.DataFrame(rows[:], rows.index, list(rows.design.column_names), copy=False)
+    # patsy also holds each factor's contrasts, which take up to p * p numbers.
+    require_memory((n + p) * p, f"A model matrix of {n:,} rows and {p:,} columns", "Use fewer rows or terms.")
+    return pd.DataFrame(rows.patsy_matrix, rows.index, list(rows.design.column_names), copy=False)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import patsy
 import pytest
 from numpy.testing import assert_allclose
 from support import reference
@@ -66,10 +65,11 @@ def test_where_r_loses_columns_the_matrix_has_more():
         assert len(names) >= len(case["names"]), case["formula"]
 
 
-def test_the_fast_fill_equals_patsys_matrix():
-    for case in R["random"][::4]:
+def test_the_fast_fill_equals_patsys_matrix(monkeypatch):
+    monkeypatch.setattr("formulasmooth._formula.design.PATSY_ROWS", -1)
+    for case in R["chosen"] + R["random"]:
         rows = rows_of(case["formula"])
-        [expected] = patsy.build_design_matrices([rows.design.design_info()], rows.values, NA_action="raise")
+        expected = rows.patsy_matrix
         assert_allclose(rows[:], expected, rtol=1e-14, err_msg=case["formula"])
         out = np.full((7, rows.shape[1] + 1), np.nan, order="F")
         rows.fill(slice(3, 10), out[:, :-1])

@@ -161,9 +161,10 @@ def test_patsys_spellings_give_patsys_matrix(term):
 
 
 def test_colliding_names_stay_as_r_gives_them():
-    rows = model_frame("y ~ g + gb + Intercept", DATA.assign(gb=STEPS, Intercept=DATA.z)).rows
+    data = DATA.assign(gb=STEPS, Intercept=DATA.z)
+    rows = model_frame("y ~ g + gb + Intercept", data).rows
     assert rows.design.column_names == ("(Intercept)", "gb", "gc", "gb", "Intercept")
-    assert_array_equal(patsy.build_design_matrices([rows.design.design_info()], rows.values)[0], rows[:])
+    assert_array_equal(patsy.dmatrix(rows.design.design_info(), data), rows[:])
 
 
 def test_a_factor_keeps_a_slope_for_every_level_whatever_the_order():

@@ -10,8 +10,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from formulasmooth._base.errors import Error, listing
-from formulasmooth._formula import contrasts
-from formulasmooth._formula.contrasts import Contrast
+from formulasmooth._formula.contrasts import Contrast, helmert, polynomial, sum_to_zero, treatment
 from formulasmooth._formula.functions import factors, operators, polynomials, splines, summaries
 from formulasmooth._formula.values import basis, vector
 
@@ -73,10 +72,10 @@ ROW_BY_ROW: dict[str, Function] = {
     "np.isnan": operators.is_na,
     "np.clip": operators.clip,
     "np.round": lambda a, decimals=0.0: operators.round_(a, decimals),
-    "Treatment": contrasts.treatment,
-    "Sum": contrasts.sum_to_zero,
-    "Helmert": contrasts.helmert,
-    "Poly": contrasts.polynomial,
+    "Treatment": treatment,
+    "Sum": sum_to_zero,
+    "Helmert": helmert,
+    "Poly": polynomial,
 }
 
 LEARNING: dict[str, Function] = {

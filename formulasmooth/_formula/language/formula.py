@@ -48,6 +48,11 @@ class Formula:
         """What must be evaluated to predict."""
         return self.variables + self.offsets
 
+    @cached
+    def evaluated(self) -> tuple[Expression, ...]:
+        """What must be evaluated to fit."""
+        return (self.response, *self.predictors) if self.response else self.predictors
+
     @property
     def subtracted_columns(self) -> list[str]:
         """The columns that are only taken away, as in ``. - id``. Nothing but their gaps is read."""
@@ -69,15 +74,11 @@ def _unique(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def _reads(node: Node) -> tuple[str, ...]:
-    return _unique(part.value for part in node.walk() if part.kind == "name")
-
-
 @lru_cache(maxsize=128)
 def parse(text: str, names: tuple[str, ...], smooths: bool = False) -> Formula:
     """Parse a formula for data whose columns have these names."""
     left, right = read_formula(text)
-    in_response = _reads(left) if left else ()
+    in_response = left.names() if left else ()
     expansion = Expansion(
         text,
         left,
@@ -88,7 +89,7 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False) -> Formula:
 
     def expression(node: Node) -> Expression:
         if node.key not in known:
-            known[node.key] = Expression(node.spelling(text), node, _reads(node))
+            known[node.key] = Expression(node.spelling(text), node, node.names())
         return known[node.key]
 
     named = [expression(node) for node in expansion.variables]

@@ -50,6 +50,10 @@ class Node:
             yield node
             stack.extend(reversed(node.args))
 
+    def names(self) -> tuple[str, ...]:
+        """The names that the expression reads, without those of its functions."""
+        return tuple(dict.fromkeys(part.value for part in self.walk() if part.kind == "name"))
+
     def calls(self, function: str) -> bool:
         return self.kind == "call" and self.value == function
 

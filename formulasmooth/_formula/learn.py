@@ -1,0 +1,111 @@
+"""The steps by which a design is learnt, whether the data is in memory or in partitions."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
+
+import pandas as pd
+
+from formulasmooth._base.errors import Error, warn
+from formulasmooth._formula.across_rows import calls_across_rows
+from formulasmooth._formula.build import build_design
+from formulasmooth._formula.design import Design
+from formulasmooth._formula.evaluate import Evaluator
+from formulasmooth._formula.language.formula import Expression, Formula, parse
+from formulasmooth._formula.observe import Observed, Weighted, observe_source
+from formulasmooth._formula.sample import Sample
+from formulasmooth._formula.untidy import refuse_lookalikes, refuse_unparsed
+from formulasmooth._formula.values import Basis, Factor
+from formulasmooth._formula.variables import Variable, learn_variable
+
+# What a model accepts on the left side. "numeric" is one column of numbers, and "any" adds a factor or
+# cbind(). "none" forbids a left side. "ignored" only drops the rows in which it is missing.
+Response = Literal["numeric", "any", "none", "ignored"]
+
+
+class CompleteRows(NamedTuple):
+    """What learning needs to know of the complete rows of the whole data."""
+
+    n: int
+    values: dict[str, Any]  # of each variable; a factor has all the levels that occur
+    labels: dict[str, pd.Index]  # the row labels of those values, for error messages
+
+
+def parse_for(text: str, names: tuple[str, ...], response: Response, smooths: bool = False) -> Formula:
+    """The parsed formula, if it has the sides that the model needs."""
+    parsed = parse(text, names, smooths)
+    if parsed.response is None:
+        if response in ("numeric", "any"):
+            raise Error(f"The formula {text!r} has no response. Name one before the ~, as in 'y ~ x'.")
+        return parsed
+    if response == "none":
+        raise parsed.response.node.fault("This takes a formula with no left side, such as '~ x'.", text)
+    if parsed.repeats_response:
+        warn(f"The response {parsed.response.name} is also a term on the right side, and was dropped there.")
+    if response == "ignored":
+        return replace(parsed, response=None, removed=(parsed.response, *parsed.removed))
+    return parsed
+
+
+def learn(
+    parsed: Formula,
+    response: Response,
+    evaluator: Evaluator,
+    source: Weighted,
+    complete_rows: Callable[[Observed], CompleteRows],
+) -> tuple[Design, Observed]:
+    """Learn the design, and return it with the values of its variables on ``source``.
+
+    For data in partitions, ``source`` is a specimen of the rows. Only the evaluator's ``sample`` and
+    ``complete_rows`` then look at all the data.
+    """
+    observed = observe_source(parsed, evaluator, source)
+    evaluator.learnt.calls.update((key, (value, ())) for key, value in evaluator.own_constants.items())
+    n, values, labels = complete_rows(observed)
+    left = None
+    if part := parsed.response:
+        left = _learn_response(part, values[part.name], response, evaluator, labels[part.name])
+    variables = {
+        part.name: _learn_checked(part, values[part.name], evaluator, labels[part.name])
+        for part in parsed.variables
+    }
+    if evaluator.env:
+        evaluator.learnt.across_rows.update(calls_across_rows(evaluator, parsed.evaluated))
+    return build_design(parsed, evaluator, left, variables, n), observed
+
+
+def _learn_checked(
+    part: Expression, value: Any, evaluator: Evaluator, index: pd.Index, classes: bool = False
+) -> Variable:
+    """The variable with these values. If they are a response's ``classes``, one level is allowed here."""
+    sources = tuple(name for name in part.reads if name in evaluator.columns)
+    if not isinstance(value, Factor):
+        return learn_variable(part.name, sources, Sample(value))
+    with evaluator.underlining(part.node):
+        refuse_unparsed(value, index, classes)
+        variable = learn_variable(part.name, sources, Sample(value))
+        refuse_lookalikes(value, variable.labels)
+        if len(variable.labels) < 2 and not classes:
+            raise Error(
+                f"{part.name} has the one level {variable.labels[0]!r} in the {value.counts().sum():,} "
+                "usable rows, and a factor needs two or more. Leave it out of the formula."
+            )
+    return variable
+
+
+def _learn_response(
+    part: Expression, value: Any, response: Response, evaluator: Evaluator, index: pd.Index
+) -> Variable:
+    if isinstance(value, Basis) and (response == "numeric" or len(value.suffixes) > 2):
+        message = f"The response {part.name} has {len(value.suffixes)} columns. Fit one model for each."
+        raise part.node.fault(message, evaluator.formula)
+    if response == "any" or not isinstance(value, Factor):
+        return _learn_checked(part, value, evaluator, index, classes=True)
+    if value.kind == "logical":
+        return Variable(part.name, part.reads)
+    with evaluator.underlining(part.node):
+        refuse_unparsed(value, index)
+        raise Error(
+            f"The response {part.name} must be numbers, but it holds labels, "
+            f"such as {value.labels[value.codes[0]]!r}. To predict a class, use fs.classify or fs.glm."
+        )

@@ -1,4 +1,4 @@
-"""Learns a design from data in partitions: the same steps as ``model_frame``, with a pass for each."""
+"""Learns a design from data in partitions: each statistic that it needs takes a pass over them."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -63,7 +63,7 @@ class _Learner(Evaluator):
         self._tried: set[str] = set()
 
     def over(self, names: Iterable[str], work: Callable[[Evaluator, Any], Any], merge: Any) -> Any:
-        """One pass. ``work`` gets an evaluator of the rows whose weight is not zero, and those rows."""
+        """Make one pass. ``work`` gets an evaluator and a partition's rows of nonzero weight."""
         formula, env, learnt, weights = self.formula, self.env, self.learnt, self.weights
 
         def on_partition(table: Table) -> Any:
@@ -100,7 +100,8 @@ class _Learner(Evaluator):
         value = super()._call(node)
         if callable(self.env.get(node.value)) and self.columns_in(node) and node.key not in self._tried:
             self._tried.add(node.key)
-            # The specimen shows a dependence across partitions, and each partition one that few rows have.
+            # The specimen reveals dependence between partitions. Trying every partition reveals
+            # dependence that affects only a few rows.
             trial = partial(row_by_row, node)
             if not (trial(self) and self.over(self.columns_in(node), lambda own, _: trial(own), all)):
                 raise Error(
@@ -124,7 +125,7 @@ def learn_design(formula: str, data: Partitions, weights: Any, env: Any) -> Desi
                 f"{name!r} in env has a value for each row, and cannot be matched with partitions. "
                 "Add it to the frame as a column."
             )
-    # The other columns are there for their names, which a message on a misspelt one lists.
+    # Add the unused columns, empty, so that the error for a misspelt name can list them.
     specimen = specimen.reindex(columns=list(data.names))
     table = Table.of(specimen)
     learner = _Learner(text, table, env, Learnt(parsed.columns, types), source, weights)
@@ -175,8 +176,8 @@ class Gaps(NamedTuple):
     n: int
     n_missing: int
     n_zero_weight: int
-    absent: Counter[str]  # by variable
-    undefined: Counter[str]  # of those, the rows whose inputs were all there
+    absent: Counter[str]  # the number of rows in which each variable is missing
+    undefined: Counter[str]  # how many of those rows had all the variable's inputs
 
     @classmethod
     def of(cls, parsed: Formula, evaluator: Evaluator, observed: Observed, source: Weighted) -> "Gaps":

@@ -10,8 +10,9 @@ from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import blocks
 from formulasmooth._formula.table import Table
 
-SAMPLED = 4096  # hashes kept. The sample misses a change to one row in 500 about once in 3,600 times
-_CACHED_ROWS = 32_768  # their hashes stay in the processor's cache from one column to the next
+# The number of hashes kept. If one row in 500 changes, they fail to show it about once in 3,600 times.
+SAMPLED = 4096
+_CACHED_ROWS = 32_768  # the hashes of this many rows stay in the processor's cache between columns
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying by it loses no bits
 
 
@@ -64,17 +65,17 @@ def _row_hashes(table: Table, columns: Sequence[str]) -> Any:
         for column in bits:
             block ^= column[rows]
             _mix(block)
-        _mix(block)  # or two rows could swap their last values and keep their sum
+        _mix(block)  # without this, two rows could swap their last values and keep their sum
     return hashes
 
 
 def _mix(hashes: Any) -> None:
-    hashes ^= hashes >> 32  # a product carries changes only upwards, and a float's are at the top
+    hashes ^= hashes >> 32  # multiplying affects only higher bits, and floats differ mostly in high bits
     hashes *= _MIXER
 
 
 def _bits(column: pd.Series) -> Any:
-    """64 bits for each value, whatever its dtype: a reader that joins partitions may widen that."""
+    """64 bits for each value. They do not depend on the dtype, which a reader may widen."""
     if column.dtype.kind in "biuf":
         return column.to_numpy(float, na_value=np.nan).view(np.uint64)
     codes, distinct = pd.factorize(column)

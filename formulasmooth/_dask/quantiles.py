@@ -1,7 +1,8 @@
-"""Exact quantiles of numbers that are never in one place, in about two passes over them.
+"""Exact quantiles of numbers in partitions, in about two passes over them.
 
-A pass thins the numbers to a sketch whose error in rank is known. That traps each wanted rank between
-two values, and the next pass sketches only what lies between them. A short enough sketch is exact.
+A pass thins the numbers to a sketch with a known bound on its error in rank. That brackets each wanted rank
+between two values, and the next pass sketches only the numbers between them. A sketch that needed no
+thinning is exact. The idea is that of Munro and Paterson (1980).
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 
-SKETCH_SIZE = 2**15
+SKETCH_SIZE = 2**15  # values in a sketch: half a megabyte, and usually enough to finish in two passes
 
 
 class Bracket(NamedTuple):
@@ -24,11 +25,11 @@ class Bracket(NamedTuple):
 
 
 class Sketch(NamedTuple):
-    """Sorted values from inside a bracket. Each stands for itself and some below it."""
+    """Sorted values from inside a bracket. Each represents ``counts`` values up to and including it."""
 
     values: Vector
     counts: Positions
-    slack: int  # the most by which the counts up to any value fall short of its rank
+    rank_error: int  # the most by which the counts up to any value fall short of its rank
     before: int  # the number of values up to the bracket's low end
 
     @property
@@ -41,7 +42,7 @@ class Sketch(NamedTuple):
         ranks = self.counts.cumsum()
         step = -(-int(ranks[-1]) // SKETCH_SIZE)
         kept = np.unique(np.searchsorted(ranks, np.r_[step : ranks[-1] : step, ranks[-1]]))
-        return Sketch(self.values[kept], np.diff(ranks[kept], prepend=0), self.slack + step, self.before)
+        return Sketch(self.values[kept], np.diff(ranks[kept], prepend=0), self.rank_error + step, self.before)
 
     def narrow(self, bracket: Bracket, rank: int) -> Bracket:
         """A smaller bracket for this rank, counted from 0. Its ends meet once the value is known."""
@@ -50,8 +51,8 @@ class Sketch(NamedTuple):
             end = bracket.low if rank < 0 else bracket.high
             return bracket._replace(low=end, high=end)
         high = self.values[np.searchsorted(ranks, rank + 1)]
-        last = np.searchsorted(ranks, rank - self.slack, side="right") - 1
-        low = high if not self.slack else self.values[last] if last >= 0 else bracket.low
+        last = np.searchsorted(ranks, rank - self.rank_error, side="right") - 1
+        low = high if not self.rank_error else self.values[last] if last >= 0 else bracket.low
         return bracket._replace(low=float(low), high=float(high))
 
 
@@ -71,15 +72,17 @@ def _sketch(brackets: Sequence[Bracket], columns: Sequence[Vector]) -> Sketches:
 def _merge(parts: Sequence[Sketches]) -> Sketches:
     out = {}
     for bracket in parts[0]:
-        values, counts, slack, before = zip(*(part[bracket] for part in parts), strict=True)
+        values, counts, rank_error, before = zip(*(part[bracket] for part in parts), strict=True)
         joined = np.concatenate(values)
         order = np.argsort(joined, kind="stable")
-        out[bracket] = Sketch(joined[order], np.concatenate(counts)[order], sum(slack), sum(before)).thinned()
+        out[bracket] = Sketch(
+            joined[order], np.concatenate(counts)[order], sum(rank_error), sum(before)
+        ).thinned()
     return out
 
 
 def exact_quantiles(one_pass: Callable[[Any, Any], Sketches], columns: int, probabilities: Vector) -> Matrix:
-    """A row of quantiles for each column of finite numbers. R: ``quantile``.
+    """The quantiles of finite numbers, with shape (columns, len(probabilities)). R: ``quantile``.
 
     ``one_pass(work, merge)`` calls ``work`` on each piece of the data, which is a list of its columns, and
     merges the results.

@@ -19,7 +19,7 @@ from formulasmooth._formula.sample import Sample, observed_numbers
 from formulasmooth._formula.untidy import refuse_unparsed
 from formulasmooth._formula.values import Factor, Times, missing, numbers, vector
 
-MOST_DISTINCT = 5_000_000  # numbers that the client will hold
+MOST_DISTINCT = 5_000_000  # the most distinct numbers to collect on the client, which take 40 MB
 
 Pass = Callable[[Callable[[Any], Any], Callable[[Any], Any]], Any]
 Counts = dict[Any, tuple[int, Any]]  # for each level: its number of rows, and the label of the first
@@ -27,7 +27,7 @@ Counts = dict[Any, tuple[int, Any]]  # for each level: its number of rows, and t
 
 @dataclass(frozen=True)
 class Tally(Factor):
-    """A factor with one row for each level that occurs, which knows how many rows that stands for."""
+    """A factor with one row for each level that occurs, and the count of that level in all partitions."""
 
     totals: tuple[int, ...] = ()
     first_rows: pd.Index = field(default_factory=lambda: pd.Index([]))
@@ -43,7 +43,7 @@ class Tally(Factor):
             raise Error(f"{error}{cut_short * (len(self.codes) > MAX_COLUMNS)}") from None
 
     def whole(self) -> "Tally":
-        """This tally, unless it was cut short."""
+        """This tally. It is an error if counting stopped at the limit on levels."""
         if len(self.codes) > MAX_COLUMNS:
             self.refuse_unparsed()
             raise _too_many()
@@ -51,7 +51,7 @@ class Tally(Factor):
 
 
 def count_levels(factor: Factor, index: pd.Index) -> Counts:
-    """One partition's levels. Past the limit on a model's columns, more would only fill memory."""
+    """Count one partition's levels, stopping just past the limit on a model's columns to save memory."""
     first = pd.Series(factor.codes).drop_duplicates()
     first = first[first >= 0].iloc[: MAX_COLUMNS + 1]
     counts = factor.counts()
@@ -69,7 +69,7 @@ def merge_counts(parts: Sequence[Counts]) -> Counts:
 
 
 def tally(like: Factor, counts: Counts) -> Tally:
-    """``like`` is the factor on any rows. Unless it is text, it gives the order of the levels."""
+    """The counts as a factor. ``like``, the factor on any rows, orders the levels unless it is text."""
     levels = tuple(counts) if like.kind == "text" else tuple(dict.fromkeys([*like.levels, *counts]))
     totals = tuple(counts.get(level, (0,))[0] for level in levels)
     rows = pd.Index([row for _, row in counts.values()], tupleize_cols=False)
@@ -86,7 +86,10 @@ def _too_many() -> Error:
 
 
 class PartitionedSample(Sample):
-    """``value`` is that of a few rows. ``one_pass(work, merge)`` gives ``work`` each partition's."""
+    """A sample over all partitions, of which ``value`` holds only a few rows.
+
+    ``one_pass(work, merge)`` calls ``work`` on each partition's values, and merges the results.
+    """
 
     def __init__(self, value: Any, one_pass: Pass, count: Callable[[], Tally] | None = None) -> None:
         super().__init__(value)

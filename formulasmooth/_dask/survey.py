@@ -17,9 +17,9 @@ from formulasmooth._formula.table import Table
 from formulasmooth._formula.values import Factor
 from formulasmooth._formula.weights import read_weights
 
-SPECIMEN_ROWS = 64
+SPECIMEN_ROWS = 64  # enough to show the type of each term, and few enough to send from every partition
 
-# A column that is one of these in some partitions and the other in the rest is taken as the second.
+# If a column has the first type of a pair in some partitions and the second in others, it gets the second.
 _WIDENED = {("logical", "number"), *((kind, "text") for kind in ("datetime", "factor", "logical", "number"))}
 
 
@@ -27,11 +27,12 @@ class Survey(NamedTuple):
     n: int
     n_weighted: int  # the rows whose weight is not zero
     types: dict[str, set[ColumnType]]  # of the partitions in which a column has values
-    categories: dict[str, list[tuple[Any, ...]]]  # each different list of a categorical column
+    categories: dict[str, list[tuple[Any, ...]]]  # the different lists of categories that a column has
     specimen: pd.DataFrame
 
 
-def _spread(n: int) -> Any:
+def _specimen_rows(n: int) -> Any:
+    """Evenly spaced positions among ``n`` rows."""
     return np.linspace(0, n - 1, min(n, SPECIMEN_ROWS)).astype(np.intp)
 
 
@@ -46,9 +47,9 @@ def _of_partition(names: Sequence[str], weights: str | None, table: Table) -> Su
         if isinstance(series.dtype, pd.CategoricalDtype):
             categories[name].append(tuple(series.cat.categories.tolist()))
         if (present := series.notna().to_numpy()).any():
-            telling = series if series.dtype == object else series.iloc[[present.argmax()]]
-            types[name].add(column_type(telling, read_column(telling, name))._replace(levels=()))
-    specimen = table.take(_spread(len(table))).to_pandas().set_axis(table.names, axis=1)
+            examined = series if series.dtype == object else series.iloc[[present.argmax()]]
+            types[name].add(column_type(examined, read_column(examined, name))._replace(levels=()))
+    specimen = table.take(_specimen_rows(len(table))).to_pandas().set_axis(table.names, axis=1)
     return Survey(n, len(table), types, categories, specimen)
 
 
@@ -62,7 +63,7 @@ def _merge(parts: Sequence[Survey]) -> Survey:
         sum(part.n_weighted for part in parts),
         {name: set().union(*(part.types[name] for part in parts)) for name in names},
         {name: list(dict.fromkeys(chain(*(part.categories[name] for part in parts)))) for name in names},
-        specimen.iloc[_spread(len(specimen))],
+        specimen.iloc[_specimen_rows(len(specimen))],
     )
 
 
@@ -81,7 +82,7 @@ def survey(
             specimen[name] = pd.Categorical(specimen[name], list(levels))
             if types[name].kind == "ordered":
                 types[name] = types[name]._replace(
-                    levels=tidied(Factor(_spread(0), levels, "ordered")).levels
+                    levels=tidied(Factor(np.empty(0, np.intp), levels, "ordered")).levels
                 )
     return found.n, types, specimen
 

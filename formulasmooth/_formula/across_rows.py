@@ -15,7 +15,7 @@ from formulasmooth._formula.values import PER_ROW, Factor, take
 
 
 def row_by_row(node: Node, evaluator: Evaluator, same_levels: bool = True) -> bool:
-    """Whether some of the rows, on their own, get the values that they get among all."""
+    """Whether four subsets of the rows, each evaluated alone, get the same values as in the whole table."""
     table = evaluator.table.select(evaluator.columns_in(node))
     whole: Any = evaluator(node)
     if isinstance(whole, Factor) and not same_levels:
@@ -29,12 +29,12 @@ def row_by_row(node: Node, evaluator: Evaluator, same_levels: bool = True) -> bo
 
 
 def calls_across_rows(evaluator: Evaluator, parts: tuple[Expression, ...]) -> dict[str, bytes]:
-    """For each call that looks across rows, the fingerprint of the only arguments that it is right for."""
+    """For each call whose values depend on other rows, the fingerprint of its arguments at the fit."""
     found = {}
     for node in (node for part in parts for node in part.node.walk() if node.kind == "call"):
         if not callable(evaluator.env.get(node.value)) or node.key in evaluator.learnt.calls:
             continue
-        # The user did not ask for these trials, so their warnings would only puzzle.
+        # The user did not ask for these trials, so their warnings would only confuse.
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             try:
                 passed = row_by_row(node, evaluator, same_levels=False)

@@ -13,7 +13,7 @@ from formulasmooth._formula.contrasts import Coding
 
 
 class Part(NamedTuple):
-    """One variable's share in a term. A number has no coding."""
+    """One variable of a term. A numeric variable has no coding."""
 
     name: str
     suffixes: tuple[str, ...]
@@ -22,7 +22,7 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class TermBlock:
-    """Every product of one column from each part, with the first part changing fastest."""
+    """A term's columns: every product of one column from each part, with the first part changing fastest."""
 
     start: int
     parts: tuple[Part, ...]
@@ -37,9 +37,10 @@ class TermBlock:
 
     @cached
     def _plan(self) -> tuple[list[Any], list[Any], Any]:
-        """The dense parts, the indicator parts, and where the dense parts' products go.
+        """The dense parts, the indicator parts, and the columns for the products of the dense parts.
 
-        A row is in one column of an indicator part, or in none. So each level has a shift and a 0 or 1.
+        A row has at most one nonzero among a factor's indicators. So each level needs only the offset of
+        its column, and a multiplier that is 0 for the reference level and 1 for the others.
         """
         dense, indicators = [], []
         columns, stride = np.array([self.start]), 1
@@ -57,7 +58,7 @@ class TermBlock:
         return dense, indicators, columns
 
     def fill(self, values: dict[str, Any], rows: Any, out: Matrix) -> None:
-        """Write the block's columns of ``out`` for these rows."""
+        """Write the term's columns for these rows into ``out``, which has shape (len(rows), p)."""
         dense, indicators, columns = self._plan
         entries: Any = None
         for name, contrasts in dense:

@@ -18,9 +18,13 @@ from formulasmooth._formula.limits import MAX_COLUMNS
 from formulasmooth._formula.values import count
 from formulasmooth._formula.variables import Variable
 
-# A narrower matrix is only ever made a block of rows at a time, so its whole size does not matter.
+# A matrix of up to this many columns is made a block of rows at a time, so its size needs no check.
 _WIDE = 1000
-_PLACES = ("as.numeric", "as.double", "as.integer")
+# A term with more columns than this share of the rows almost surely comes from a row identifier.
+_MAX_COLUMNS_PER_ROW = 0.9
+# A fit holds the triangular factor of the matrix, and about two working copies of it.
+_TRIANGLE_COPIES = 3
+_LEVEL_NUMBERS = ("as.numeric", "as.double", "as.integer")
 _ORDERINGS = {"<", "<=", ">", ">="}
 
 
@@ -81,14 +85,14 @@ def build_design(
 
 
 def _scales(parsed: Formula, evaluator: Evaluator) -> Iterator[str]:
-    """The categorical columns in which the formula reads a category's place among all, used or not."""
+    """The categorical columns whose category numbers the formula reads, so that unused ones count too."""
 
     def kinds_read(node: Node) -> tuple[str, ...]:
         if node.kind == "call":
             by_number = node.value == "relevel" and not any(
                 arg.kind == "constant" and isinstance(arg.value, str) for arg in node.args
             )
-            if node.value in _PLACES or by_number:
+            if node.value in _LEVEL_NUMBERS or by_number:
                 return "factor", "ordered"
             return ("ordered",) if node.value in evaluator.env else ()
         return ("ordered",) if node.kind == "chain" and _ORDERINGS.intersection(node.value) else ()
@@ -133,13 +137,15 @@ def _require_room(blocks: list[TermBlock], columns: int, n: int) -> None:
     )
     if columns > MAX_COLUMNS:
         raise Error(f"The model would have {columns:,} columns, and the limit is {MAX_COLUMNS:,}. {cause}")
-    if widest.width > max(_WIDE, 0.9 * n):
+    if widest.width > max(_WIDE, _MAX_COLUMNS_PER_ROW * n):
         raise Error(
             f"{name} needs {widest.width:,} columns for {n:,} rows, too many to estimate. "
             "If it identifies rows, leave it out of the formula."
         )
     require_memory(
-        n * columns + 3 * min(n, columns) * columns, f"A model of {n:,} rows and {columns:,} columns", cause
+        n * columns + _TRIANGLE_COPIES * min(n, columns) * columns,
+        f"A model of {n:,} rows and {columns:,} columns",
+        cause,
     )
 
 

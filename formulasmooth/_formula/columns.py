@@ -25,7 +25,7 @@ class ColumnType(NamedTuple):
     """What a column was at the fit. New data is converted to match."""
 
     kind: str  # number, or the kind of a Factor or of Times
-    epsilon: float = 0.0  # the relative rounding of a float narrower than float64
+    epsilon: float = 0.0  # the machine epsilon of a float narrower than float64
     zone: Any = None
     levels: tuple[Any, ...] = ()  # of an ordered factor
 
@@ -56,15 +56,15 @@ def tidied(factor: Factor) -> Factor:
     spelt = tuple(tidy(level) if isinstance(level, str) else level for level in factor.levels)
     if spelt == factor.levels:
         return factor
-    # A stray space sorts first. The level keeps the place of its clean spelling, and so the reference stays.
+    # A stray space sorts first. Keeping the position of the clean spelling preserves the reference level.
     given = set(factor.levels)
     placed = (new for new, old in zip(spelt, factor.levels, strict=True) if new == old or new not in given)
     position = {level: code for code, level in enumerate(dict.fromkeys(placed))}
-    return replace(factor, codes=factor.spread(map(position.get, spelt), -1), levels=tuple(position))
+    return replace(factor, codes=factor.by_row(map(position.get, spelt), -1), levels=tuple(position))
 
 
 def with_one_spelling(series: pd.Series) -> pd.Series:
-    """The column with the spellings of each level replaced by the commonest, so they stay the user's own."""
+    """The column with each level written in its commonest spelling, which is thus one that the user gave."""
     if series.dtype.kind not in "OU":
         return series
     try:
@@ -107,7 +107,7 @@ def _times(series: pd.Series) -> Times:
     zone = getattr(series.dtype, "tz", None)
     stamps = (series.dt.tz_convert(None) if zone else series).to_numpy()
     per_day = np.timedelta64(1, "D").astype(f"m8[{np.datetime_data(stamps.dtype)[0]}]").astype(np.int64)
-    # Whole days first, so that the result is the same in every storage unit.
+    # Splitting off the whole days makes the result the same in every storage unit.
     whole, rest = np.divmod(stamps.view(np.int64), per_day)
     days = np.where(np.isnat(stamps), np.nan, whole + rest / per_day)
     return Times(days, "duration" if stamps.dtype.kind == "m" else "datetime", zone)
@@ -132,15 +132,15 @@ def _objects(objects: Any, name: str) -> Column:
     if kinds == {str}:
         return factor
     if all_are(bool, np.bool_):
-        return replace(logical(factor.spread(distinct, False), codes < 0), column=name)
+        return replace(logical(factor.by_row(distinct, False), codes < 0), column=name)
     if all_are(datetime.timedelta, np.timedelta64):
         return _times(pd.Series(pd.to_timedelta(objects)))
     if all_are(Real, Decimal, np.bool_):
-        return factor.spread(map(float, distinct), np.nan)
+        return factor.by_row(map(float, distinct), np.nan)
     if all_are(datetime.date, np.datetime64):
         zoned = any(getattr(time, "tzinfo", None) for time in distinct)
         times = _times(pd.Series(pd.to_datetime(distinct, utc=zoned)))
-        return replace(times, days=factor.spread(times.days, np.nan))
+        return replace(times, days=factor.by_row(times.days, np.nan))
     if any(issubclass(kind, complex) for kind in kinds):
         raise Error(f"Column {name!r} holds complex numbers. Use their real part or their modulus.")
     texts = [item.decode(errors="replace") if isinstance(item, bytes) else label(item) for item in distinct]
@@ -148,7 +148,7 @@ def _objects(objects: Any, name: str) -> Column:
 
 
 def text_factor(codes: Any, texts: list[str], name: str | None = None) -> Factor:
-    """Text from codes into a list of strings that may repeat."""
+    """A text factor from codes into a list of strings. Equal strings become one level."""
     position: dict[str, int] = {}
     merged = [position.setdefault(str(text), len(position)) for text in texts]
     return Factor(np.array([*merged, -1]).take(codes), tuple(position), "text", name)
@@ -196,11 +196,11 @@ def conform(value: Column, fitted: ColumnType, name: str) -> Column:
 
 
 def _first_misfit(value: Column, fitted: ColumnType) -> int:
-    """The row to show of a column that cannot be converted."""
+    """The row that an error message should show, for a column that cannot be converted."""
     present = ~missing(value)
     if isinstance(value, Factor) and fitted.kind == "number":
         read = pd.to_numeric(np.array(value.labels, dtype=object), errors="coerce")
-        if (unread := value.spread(pd.isna(read), False)).any():
+        if (unread := value.by_row(pd.isna(read), False)).any():
             return int(unread.argmax())
     return int(present.argmax())
 
@@ -210,11 +210,11 @@ def _converted(value: Column, fitted: ColumnType) -> Column:
     if isinstance(value, Times) and factor.levels:
         raise TypeError
     if fitted.kind == "number":
-        return factor.spread(map(float, factor.levels), np.nan)
+        return factor.by_row(map(float, factor.levels), np.nan)
     if fitted.kind == "logical":
         truth = [{"TRUE": 1, "1": 1, "FALSE": 0, "0": 0}[text.upper()] for text in factor.labels]
-        return Factor(factor.spread(truth, -1), (False, True), "logical")
+        return Factor(factor.by_row(truth, -1), (False, True), "logical")
     if any(isinstance(level, Real) for level in factor.levels):
         raise TypeError
     times = parse_times(factor.labels, fitted.kind, fitted.zone)
-    return Times(factor.spread(times.days, np.nan), times.kind, fitted.zone)
+    return Times(factor.by_row(times.days, np.nan), times.kind, fitted.zone)

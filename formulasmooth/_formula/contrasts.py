@@ -11,7 +11,8 @@ from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula.labels import label
 from formulasmooth._formula.values import constants, describe, numbered
 
-_MAX_POLYNOMIAL_LEVELS = 95  # as in R: past it, powers of the scores carry no digits
+_MAX_POLYNOMIAL_LEVELS = 95  # R's limit: higher powers of the scores lose all accuracy
+_WORKING_COPIES = 3  # of a square contrast matrix, while patsy computes it
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,14 +43,14 @@ def polynomial(scores: Any = None) -> Contrast:
 
 
 class Coding(NamedTuple):
-    """A factor's columns. Without a matrix, they indicate each level but the reference, if there is one."""
+    """A factor's columns. Without a matrix, they are indicators of every level except the reference."""
 
     suffixes: tuple[str, ...]
     reference: int | None = None
     matrix: Matrix | None = None
 
     def dense(self) -> Matrix:
-        """A row for each level."""
+        """The contrast matrix, of shape (levels, columns)."""
         if self.matrix is not None:
             return self.matrix
         if self.reference is None:
@@ -58,7 +59,7 @@ class Coding(NamedTuple):
 
 
 def level_position(labels: tuple[str, ...], level: Any, first: int = 0) -> int:
-    """Where a level is, given by its value or else by its place, counted from ``first``."""
+    """The position of a level that is given by its label, or else by its number counted from ``first``."""
     if isinstance(level, str | float | bool) and label(level) in labels:
         return labels.index(label(level))
     if (
@@ -76,7 +77,7 @@ def code(labels: tuple[str, ...], contrast: Contrast | None) -> Coding:
         at = 0 if contrast is None or contrast.option is None else level_position(labels, contrast.option)
         return Coding(labels[:at] + labels[at + 1 :], reference=at)
     size, option = len(labels), contrast.option
-    require_memory(3 * size**2, f"The contrasts of {size:,} levels", "Use treatment contrasts.")
+    require_memory(_WORKING_COPIES * size**2, f"The contrasts of {size:,} levels", "Use treatment contrasts.")
     suffixes = numbered(size - 1)
     if contrast.kind == "Sum":
         coder = patsy.Sum(None if option is None else level_position(labels, option))

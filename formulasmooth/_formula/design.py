@@ -51,7 +51,7 @@ class Design:
     blocks: tuple[TermBlock, ...]  # one for each term
     smooths: tuple[Smooth, ...]
     scales: frozenset[str]  # the categorical columns whose unused categories affect the model
-    combinations: Positions | None = None  # of the factors' levels at the fit, if they can be numbered
+    combinations: Positions | None = None  # the combination_keys of the fit, unless they would overflow
     env_rows: Table | None = None  # the rows to which the columns in env belong, if there are any
 
     def __repr__(self) -> str:
@@ -102,7 +102,7 @@ class Design:
 
     @cached
     def fill_plan(self) -> tuple[list[tuple[int, str]], list[TermBlock]]:
-        """The columns that are plain copies of a variable, and the blocks that need more."""
+        """The columns that are plain copies of a variable, and the terms that must be computed."""
         copied, computed = [], []
         for block in self.blocks:
             if len(block.parts) == 1 and block.width == 1 and not block.parts[0].coding:
@@ -129,7 +129,7 @@ class Design:
         )
 
     def evaluator(self, table: Table) -> Evaluator:
-        """An evaluator of other rows, with all that was learnt frozen."""
+        """An evaluator for other rows, which reuses all that was learnt at the fit."""
         return Evaluator(self.formula, table, self.env, self.learnt)
 
     def evaluate(self, new: Any, response: bool = False) -> "DesignRows":
@@ -157,7 +157,7 @@ class Design:
         kept: Positions | None,
         response: bool,
     ) -> "DesignRows":
-        """Rows from the variables' values on the complete rows."""
+        """Encode the values of the variables, which are those of the rows ``kept`` from ``index``."""
         encoded = {variable.name: variable.encode(values[variable.name]) for variable in self.variables}
         offset = y = None
         for part in self.parsed.offsets:
@@ -222,7 +222,7 @@ class DesignRows:
             block.fill(self.values, rows, out)
 
     def take(self, positions: Any) -> "DesignRows":
-        """Some of the rows."""
+        """The rows at these positions, or under this mask."""
         positions = _positions(positions)
         return replace(
             self,
@@ -233,7 +233,7 @@ class DesignRows:
         )
 
     def coordinates(self) -> Coordinates:
-        """Each numeric variable once, so that ``a:b`` is a surface, and the combinations of levels."""
+        """The numeric variables, each once however many terms have it, and each row's group of levels."""
         design = self.design
         return coordinates_of(self.values, len(self), design.blocks, design.factors, design.combinations)
 

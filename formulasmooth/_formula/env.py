@@ -17,7 +17,7 @@ from formulasmooth._formula.values import PER_ROW, Basis, Factor, Times, basis, 
 from formulasmooth._formula.weights import aligned
 
 _SEQUENCES = (list, tuple, range, np.ndarray, pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
-_ROUNDING = 1e-12  # how far one computation may differ from itself, when its sums run in another order
+_ROUNDING_ERROR = 1e-12  # the relative error allowed between two results that sum in different orders
 
 
 def used_names(env: Any, names: Iterable[str]) -> dict[str, Any]:
@@ -65,8 +65,14 @@ def call_own(
     args: Sequence[Any],
     index: pd.Index,
 ) -> Any:
-    """Call a function from ``env``. It gets each column as a Series of its own."""
-    result = _result(name, function, keywords, args, index)
+    """Call a function from ``env``. Each column is passed as a Series that the function may change."""
+    given = [(keyword, _to_python(arg, index)) for keyword, arg in zip(keywords, args, strict=True)]
+    try:
+        result = function(*(arg for key, arg in given if not key), **{key: arg for key, arg in given if key})
+    except Exception as error:
+        if len(index):
+            raise Error(f"{name}() from env raised {type(error).__name__}: {error}") from error
+        result = np.empty(0)  # an empty partition has nothing to compute, and np.vectorize refuses it
     if not isinstance(result, (*_SEQUENCES, pd.DataFrame)) or not any(isinstance(a, PER_ROW) for a in args):
         return constant(result, f"The result of {name}()")
     if getattr(result, "ndim", 1) not in (1, 2) or len(result) != len(index):
@@ -81,7 +87,8 @@ def call_own(
         return _from_python(result.iloc[places.to_numpy()], name)
     if not (index.nlevels == 1 and index.is_unique and index.isin(default).all()):
         return _from_python(result, name)  # it was made from an array, and has no labels
-    # On shuffled rows, 0, 1, 2, ... may be their labels or mere positions. On sorted rows, both agree.
+    # On shuffled rows, the index 0, 1, 2, ... may mean labels or positions. On sorted rows the two agree,
+    # so a second call on sorted rows shows which was meant.
     labels = default.get_indexer(index)
     order = np.argsort(labels)
     in_order = [take(arg, order) if isinstance(arg, PER_ROW) else arg for arg in args]
@@ -93,22 +100,6 @@ def call_own(
         f"{name}() returned the index 0, 1, 2, ..., which could be the labels of these shuffled rows or "
         "their positions. Return a Series on the index of its argument, or an array in the same order."
     )
-
-
-def _result(
-    name: str,
-    function: Callable[..., Any],
-    keywords: Sequence[str | None],
-    args: Sequence[Any],
-    index: pd.Index,
-) -> Any:
-    given = [(keyword, _to_python(arg, index)) for keyword, arg in zip(keywords, args, strict=True)]
-    try:
-        return function(*(arg for key, arg in given if not key), **{key: arg for key, arg in given if key})
-    except Exception as error:
-        if not len(index):  # an empty partition has nothing to compute, and np.vectorize refuses it
-            return np.empty(0)
-        raise Error(f"{name}() from env raised {type(error).__name__}: {error}") from error
 
 
 def _from_python(result: Any, name: str) -> Any:
@@ -130,10 +121,10 @@ def alike(a: Any, b: Any) -> bool:
             return True
         if not (isinstance(a, Factor) and isinstance(b, Factor)):
             return False
-        same = np.array_equal(a.spread(a.labels, ""), b.spread(b.labels, ""))
+        same = np.array_equal(a.by_row(a.labels, ""), b.by_row(b.labels, ""))
         return same and (a.kind == "text" or a.levels == b.levels)
     x, y = numbers(a), numbers(b)
-    return np.shape(x) == np.shape(y) and np.allclose(x, y, rtol=_ROUNDING, atol=0, equal_nan=True)
+    return np.shape(x) == np.shape(y) and np.allclose(x, y, rtol=_ROUNDING_ERROR, atol=0, equal_nan=True)
 
 
 def fingerprint(args: Sequence[Any]) -> bytes:
@@ -142,7 +133,7 @@ def fingerprint(args: Sequence[Any]) -> bytes:
     for arg in args:
         if isinstance(arg, Factor):
             hashes = pd.util.hash_array(np.array(arg.labels, dtype=object))
-            digest.update(arg.spread(hashes, np.uint64(0)).tobytes())
+            digest.update(arg.by_row(hashes, np.uint64(0)).tobytes())
         elif isinstance(arg, PER_ROW):
             digest.update(numbers(arg).tobytes())
     return digest.digest()

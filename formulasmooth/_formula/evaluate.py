@@ -26,9 +26,9 @@ _TESTS = {"<", "<=", ">", ">=", "==", "!=", "%in%"}
 class Learnt:
     """All that evaluation takes from the data of the fit. It is filled once, and only read afterwards."""
 
-    columns: tuple[str, ...]  # the names that are columns: no other name ever becomes one
+    columns: tuple[str, ...]  # the names that were columns at the fit; no other name is read from new data
     types: dict[str, ColumnType] = field(default_factory=dict)
-    # For each call that learns: its constant, or its function and which of its arguments that takes.
+    # For each call that learns: its constant, or a transform and the positions of its column arguments.
     calls: dict[str, tuple[Any, tuple[int, ...]]] = field(default_factory=dict)
     # For each call to a function from env that looks across rows: the fingerprint of its arguments.
     across_rows: dict[str, bytes] = field(default_factory=dict)
@@ -39,9 +39,11 @@ class Evaluator:
 
     def __init__(self, formula: str, table: Table, env: Mapping[str, Any], learnt: Learnt) -> None:
         self.formula, self.table, self.env, self.learnt = formula, table, env, learnt
-        self.n = len(table)  # the rows that the table stands for
+        self.n = len(table)  # the number of rows in all the data, of which the table may be a specimen
         self.columns: dict[str, Any] = {}
-        self.own_constants: dict[str, Any] = {}  # from functions in env, for a caller with all rows to freeze
+        self.own_constants: dict[
+            str, Any
+        ] = {}  # constant results of functions in env, to be frozen at the fit
         self._narrow: dict[str, Any] = {}  # the type of each column of floats narrower than float64
         self._is_column = frozenset(learnt.columns)
 
@@ -71,7 +73,7 @@ class Evaluator:
             raise self.placed(error, node) from error.__cause__
 
     def _argument(self, node: Node, at: int) -> Any:
-        """One argument of a node. Where it is tested against 0.1, a column's float32 0.1 is that number."""
+        """One argument of a node. In a comparison, a float32 column's 0.1 equals the formula's 0.1."""
         arg = node.args[at]
         value = self(arg)
         narrow = self._narrow.get(arg.value) if arg.kind == "name" else None
@@ -83,7 +85,7 @@ class Evaluator:
         return value
 
     def placed(self, error: Error, node: Node) -> FormulaError:
-        """The error with the node underlined. Text in place of numbers is traced to its cause."""
+        """The error with the node underlined. If text was given for numbers, it names the unparsed value."""
         if isinstance(error, NotNumbers) and isinstance(error.value, Factor):
             try:
                 refuse_unparsed(error.value, self.table.index)

@@ -1,4 +1,4 @@
-"""Copies and converts the columns of Polars and Arrow frames. Polars needs no pyarrow for it."""
+"""Copies and converts the columns of Polars and Arrow frames. Polars frames do not need pyarrow."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ def library_of(value: Any) -> str:
 
 
 def arrow_columns(table: Any) -> tuple[list[str], list[Any], pd.Index]:
-    """The names, columns and row labels. An index that pandas stored as columns is no predictor."""
+    """The names, columns and row labels. An index that pandas stored as columns is not a predictor."""
     stored = (table.schema.pandas_metadata or {}).get("index_columns", [])
     names = table.column_names
     labels = [name for name in names if name in stored or name.startswith(_NAMELESS_INDEX)]
@@ -31,10 +31,10 @@ def polars_columns(frame: Any) -> tuple[list[str], list[Any], pd.Index]:
 
 
 def copy_column(column: Any) -> Any:
-    """A column in memory of its own. Only numbers, times and codes can lie in the user's NumPy array."""
+    """A deep copy of a column. Only numbers, times and codes can share memory with a NumPy array."""
     if library_of(column) == "polars":
         shares = column.dtype.is_numeric() or column.dtype.is_temporal() or column.dtype.is_nested()
-        # Polars has no deep copy, but one block that is a row longer must be new memory.
+        # Polars has no deep copy, but appending a row and rechunking forces it to allocate new memory.
         return column.clone().append(column[:1]).rechunk()[: len(column)] if shares else column.clone()
     import pyarrow
 

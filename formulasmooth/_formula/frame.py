@@ -32,11 +32,14 @@ from formulasmooth._formula.values import Factor
 from formulasmooth._formula.weights import aligned
 
 _UNITS = {"datetime": "days since 1970-01-01", "duration": "days"}
+# Each combination of levels is numbered by one int64, which np.unravel_index must be able to decode.
+_MAX_COMBINATIONS = 2**62
+_MAX_GROUPING_FACTORS = 31
 
 
 @dataclass(frozen=True, eq=False)
 class ModelFrame:
-    """The usable rows of the data, evaluated."""
+    """The design, and the response, weights and variables of the rows that a fit uses."""
 
     design: Design
     rows: DesignRows
@@ -83,7 +86,7 @@ def model_frame(
 
 
 def frozen_frame(design: Design, data: Any, weights: Any = None) -> ModelFrame:
-    """The frame of some rows, which may be none, under a design that is already learnt."""
+    """The model frame of other data, which may be empty, under a design that is already learnt."""
     source = without_zero_weights(Table.of(data), weights)
     evaluator = design.evaluator(source.table)
     return assemble(design, evaluator, observe_source(design.parsed, evaluator, source), source)
@@ -108,6 +111,7 @@ def _complete_rows(
 
 
 def assemble(design: Design, evaluator: Evaluator, observed: Observed, source: Weighted) -> ModelFrame:
+    """The model frame of the observed rows, with notes on the rows that were dropped."""
     kept, weights = observed.kept, source.weights
     if kept is not None and weights is not None:
         weights = weights[kept]
@@ -129,6 +133,7 @@ def assemble(design: Design, evaluator: Evaluator, observed: Observed, source: W
 
 
 def unit_notes(design: Design) -> list[str]:
+    """A sentence on the unit of each date or duration that is used as a number."""
     units = {name: _UNITS[kind.kind] for name, kind in design.learnt.types.items() if kind.kind in _UNITS}
     if not units:
         return []
@@ -144,7 +149,11 @@ def _with_groups(frame: ModelFrame, env_rows: Table | None) -> ModelFrame:
     factors, seen = frame.design.factors, None
     if len(factors) == 1 and factors[0].levels != (False, True):
         seen = np.arange(len(factors[0].labels))
-    elif factors and len(factors) < 32 and math.prod(len(factor.labels) for factor in factors) < 2**62:
+    elif (
+        factors
+        and len(factors) <= _MAX_GROUPING_FACTORS
+        and math.prod(len(factor.labels) for factor in factors) < _MAX_COMBINATIONS
+    ):
         seen = np.sort(pd.unique(combination_keys(factors, frame.rows.values)))
     elif env_rows is None:
         return frame

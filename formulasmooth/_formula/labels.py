@@ -7,6 +7,10 @@ from typing import Any
 
 import numpy as np
 
+MAX_EXACT_INTEGER = 2**53  # float64 holds every whole number up to this one
+_PRINTED_EXACTLY = 1e15  # R prints 15 digits, which would give larger whole numbers the same label
+_NEVER_SCIENTIFIC = 1e5  # the first whole number that R writes with an exponent
+
 # Unicode's default collation puts these before the digits and letters, in this order.
 _SYMBOLS = "\t\n\v\f\r _-–—,;:!¡?¿.…·'‘’\"“”«»()[]{}§¶@*/\\&#%`´^°©®+±÷×<=>¬|~≤≥¤¢$£¥€"
 _ACCENTS = "\u0301\u0300\u0306\u0302\u030c\u030a\u0308\u030b\u0303\u0307\u0338\u0327\u0328\u0304"
@@ -23,7 +27,7 @@ _PLAIN_FORMS = {code: unicodedata.normalize("NFKC", chr(code)) for code in _VARI
 
 
 def tidy(text: str) -> str:
-    """The one spelling of a level: no outer spaces, and each character in its plain, composed form."""
+    """The canonical spelling of a level: no outer spaces, and each character in its plain, composed form."""
     if not text.isascii():
         text = unicodedata.normalize("NFC", text.translate(_PLAIN_FORMS))
     return text.strip(_OUTER)
@@ -50,7 +54,7 @@ def label(value: Any) -> str:
         return tidy(value)
     if isinstance(value, bool | np.bool_):
         return "TRUE" if value else "FALSE"
-    if isinstance(value, int | np.integer) and abs(int(value)) >= 1e15:
+    if isinstance(value, int | np.integer) and abs(int(value)) >= _PRINTED_EXACTLY:
         return str(value)
     if isinstance(value, int | float | np.integer | np.floating):
         return _number(float(value))
@@ -62,7 +66,9 @@ def label(value: Any) -> str:
 def _number(value: float) -> str:
     if not math.isfinite(value):
         return {"inf": "Inf", "-inf": "-Inf", "nan": "NA"}[str(value)]
-    if value.is_integer() and (abs(value) < 1e5 or 1e15 < abs(value) <= 2**53):
+    if value.is_integer() and (
+        abs(value) < _NEVER_SCIENTIFIC or _PRINTED_EXACTLY < abs(value) <= MAX_EXACT_INTEGER
+    ):
         return str(int(value))
     rounded = float(f"{value:.15g}")
     fixed = np.format_float_positional(rounded, trim="-")

@@ -3,8 +3,8 @@
 from formulasmooth._base.arrays import require_memory
 from formulasmooth._base.errors import Error
 
-MAX_COLUMNS = 20_000
-MAX_NESTING = 100
+MAX_COLUMNS = 20_000  # the triangular factor of so many columns takes 3.2 GB
+MAX_NESTING = 100  # this keeps parsing and evaluation within Python's recursion limit
 
 
 def require_room(rows: int, columns: int) -> None:

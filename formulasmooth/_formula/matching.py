@@ -1,4 +1,4 @@
-"""Keeps values that were given beside the data, one for each row, with their rows in other data."""
+"""Matches weights and ``env`` arrays, which have one value per row, to the rows of other data."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,11 +13,11 @@ from formulasmooth._formula.weights import aligned
 
 
 def carried(values: pd.Series, old: Table, new: Table) -> pd.Series | None:
-    """The values of the old rows, for the new ones. None unless those are provably among the old.
+    """The values of the old rows, matched to the new rows, or None if the match cannot be confirmed.
 
-    Labels pair the rows, but ``reset_index`` and Polars number any rows from 0. So the columns must bear
-    the pairing out: all are unchanged, or one has new values, as a simulated response does, or the
-    unchanged ones suffice to tell each row's value.
+    Rows are paired by label. But ``reset_index`` and Polars number any rows from 0, so the columns must
+    confirm the pairing in one of three ways: all are unchanged; only one has new values, as a simulated
+    response does; or the unchanged columns determine each row's value.
     """
     if not new.index.equals(old.index):
         try:
@@ -49,7 +49,7 @@ def _equal(a: pd.Series, b: pd.Series) -> bool:
 
 
 def _for_new_rows(values: Any, old: Table, new: Table, what: str) -> Any:
-    """An array or a Series of the fit, for other data. None if its rows cannot be told there."""
+    """An array or a Series of the fit, for other data. None if the rows cannot be matched."""
     numbered = new.index.equals(pd.RangeIndex(len(new)))
     if isinstance(values, pd.Series) and not (numbered and new.index.isin(old.index).all()):
         return aligned(values, new.index, what)
@@ -74,7 +74,7 @@ def carried_weights(weights: Any, old: Table, new: Table) -> Any:
 
 
 def carried_env(env: Mapping[str, Any], used: tuple[str, ...], old: Table, new: Table) -> dict[str, Any]:
-    """The ``env`` of a fit, for an update with other data. An unused array that cannot follow is dropped."""
+    """The ``env`` of a fit, for an update with other data. An unused array that has no match is dropped."""
     out = dict(env)
     for name, value in env.items():
         if not is_column(value, len(old)):

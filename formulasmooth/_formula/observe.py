@@ -18,11 +18,11 @@ from formulasmooth._formula.weights import read_weights
 
 
 class Weighted(NamedTuple):
-    """The rows whose weight is not zero. The others are gone before anything is learnt."""
+    """The rows whose weight is not zero. The others are dropped before anything is learnt."""
 
     table: Table
     weights: Vector | None
-    positions: Positions | None  # in the input, unless that is all of it
+    positions: Positions | None  # of these rows in the input, or None if no row was dropped
     input_index: pd.Index
 
 
@@ -35,9 +35,11 @@ def without_zero_weights(table: Table, weights: Any) -> Weighted:
 
 
 class Observed(NamedTuple):
+    """Evaluated variables, and which rows are complete."""
+
     values: dict[str, Any]  # on the complete rows
     kept: Positions | None  # None if all rows are complete
-    absent: dict[str, Mask]  # for each variable with gaps, on all rows
+    absent: dict[str, Mask]  # for each variable with missing values, on all rows
 
     def gaps(self) -> dict[str, int]:
         """How many rows lack each variable."""
@@ -54,7 +56,7 @@ def observe(
     removed: Sequence[Expression] = (),
     no_weight: Mask | None = None,
 ) -> Observed:
-    """The values of the expressions. Of those ``removed``, only the gaps count."""
+    """The values of the expressions. Those ``removed`` only drop the rows where they are missing."""
     values, absent, suspects = {}, {}, []
     with np.errstate(all="ignore"):
         for part in expressions:
@@ -62,7 +64,9 @@ def observe(
             if isinstance(value, Factor):
                 if len(value.codes) and value.codes.min() < 0:
                     absent[part.name] = missing(value)
-            elif not math.isfinite(np.add.reduce(numbers(value), axis=None)):  # one pass clears most columns
+            elif not math.isfinite(
+                np.add.reduce(numbers(value), axis=None)
+            ):  # a finite sum rules out NaN and inf
                 absent[part.name] = missing(value)
                 suspects.append(part)
         for part in removed:
@@ -117,7 +121,7 @@ def _refuse_infinite(evaluator: Evaluator, part: Expression, x: Any, kept: Posit
 def undefined_counts(
     evaluator: Evaluator, expressions: Sequence[Expression], absent: dict[str, Mask]
 ) -> dict[str, int]:
-    """For each transform, the rows that it lost though their inputs were all there."""
+    """For each transform, the number of rows in which it is missing although its inputs are not."""
     counts = {}
     for part in expressions:
         if part.name in absent and part.node.kind != "name":

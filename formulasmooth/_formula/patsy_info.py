@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,11 @@ from formulasmooth._formula.variables import Variable
 _NO_MISSING_VALUES = patsy.NAAction("raise", NA_types=[])
 
 
+@lru_cache(maxsize=128)  # pandas validates categories slowly, and refits meet the same ones again
+def _dtype(labels: tuple[str, ...]) -> pd.CategoricalDtype:
+    return pd.CategoricalDtype(pd.Index(labels, dtype=object))
+
+
 class _PatsyFactor:
     """A variable under patsy's factor protocol. ``read(data)`` gives its numbers or its level codes."""
 
@@ -24,8 +29,6 @@ class _PatsyFactor:
 
     def __init__(self, variable: Variable, read: Callable[[Any], Any]) -> None:
         self.variable, self.read = variable, read
-        if variable.levels is not None:
-            self.dtype = pd.CategoricalDtype(pd.Index(variable.labels, dtype=object))
 
     def __repr__(self) -> str:
         return f"Factor({self.name()!r})"
@@ -38,7 +41,7 @@ class _PatsyFactor:
         if self.variable.levels is None:
             return self.read(data)
         # patsy takes the codes of a Categorical at once, but converts any other array row by row.
-        return pd.Categorical.from_codes(self.read(data), dtype=self.dtype, validate=False)
+        return pd.Categorical.from_codes(self.read(data), dtype=_dtype(self.variable.labels), validate=False)
 
     def info(self) -> patsy.FactorInfo:
         if self.variable.levels is None:

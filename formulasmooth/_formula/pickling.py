@@ -1,4 +1,4 @@
-"""Keeps out of a pickle what pandas holds beside the visible values: remnants of rows a fit never had."""
+"""Keeps hidden data out of a pickle: pandas can retain values from rows that a fit was never given."""
 
 import io
 import pickle
@@ -67,7 +67,7 @@ def _visible(value: Any, scales: Collection[str] = ()) -> Any:
 
 
 def _visible_array(array: Any) -> Any:
-    """Nullable and Arrow arrays keep a value behind each gap, and an Arrow slice keeps its whole buffer."""
+    """Nullable and Arrow arrays keep values under their mask, and an Arrow slice keeps its buffer."""
     if isinstance(array.dtype, pd.ArrowDtype) and str(array.dtype).startswith("dictionary"):
         return _visible(to_series(array.__arrow_array__()).array)
     if isinstance(array, pd.arrays.NumpyExtensionArray | pd.arrays.DatetimeArray | pd.arrays.TimedeltaArray):

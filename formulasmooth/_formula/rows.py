@@ -14,7 +14,7 @@ class Coordinates(NamedTuple):
     """The rows as a local smoother sees them: points in space, and a group for each."""
 
     names: tuple[str, ...]
-    x: Matrix
+    x: Matrix  # (n, len(names))
     groups: Positions | None  # -1 for a combination of levels that the fit did not have
     group_labels: tuple[str, ...]
 

@@ -8,9 +8,12 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error
-from formulasmooth._formula.labels import collation_key, label
+from formulasmooth._formula.labels import MAX_EXACT_INTEGER, collation_key, label
 from formulasmooth._formula.limits import MAX_COLUMNS
 from formulasmooth._formula.values import Factor, as_factor, describe, numbers, vector
+
+_MAX_UINT64 = 2**64  # a larger float cannot have come from a column of integers
+_ROWS_PER_DISTINCT = 100  # rows to search for each distinct value wanted, before searching them all
 
 
 class Sample:
@@ -27,7 +30,7 @@ class Sample:
         return describe(self.value)
 
     def map(self, function: Callable[[Any], Any]) -> "Sample":
-        """The sample of a function that works row by row."""
+        """The sample that results from applying a row-by-row function to this one."""
         return Sample(function(self.value))
 
     def moments(self) -> tuple[int, Any]:
@@ -40,13 +43,13 @@ class Sample:
         return float(x.min()), float(x.max())
 
     def quantiles(self, probabilities: Any) -> Vector:
-        """R's default, type 7."""
+        """R's default quantiles, which are type 7 of Hyndman and Fan (1996)."""
         return np.quantile(observed_numbers(numbers(self.value)), probabilities)
 
     def distinct(self, enough: int | None = None) -> Vector:
         """The distinct numbers, in any order. It may stop once it has ``enough``."""
         x = observed_numbers(vector(self.value))
-        if enough and len(first := pd.unique(x[: 100 * enough])) >= enough:
+        if enough and len(first := pd.unique(x[: _ROWS_PER_DISTINCT * enough])) >= enough:
             return first
         return pd.unique(x)
 
@@ -72,7 +75,10 @@ class Sample:
             )
         if factor.kind == "text":
             return tuple(sorted(factor.levels, key=collation_key))
-        if any(isinstance(level, float) and 2**53 < abs(level) < 2**64 for level in factor.levels):
+        if any(
+            isinstance(level, float) and MAX_EXACT_INTEGER < abs(level) < _MAX_UINT64
+            for level in factor.levels
+        ):
             raise Error(
                 "Whole numbers this large lose their last digits. Convert the column with .astype(str)."
             )
@@ -81,6 +87,7 @@ class Sample:
 
 
 def observed_numbers(x: Any) -> Any:
+    """The rows of a vector or matrix that have no missing value."""
     x = np.atleast_1d(x)
     if not np.isfinite(x.sum()):
         x = x[~np.isnan(x).reshape(len(x), -1).any(axis=1)]

@@ -9,8 +9,8 @@ import pandas as pd
 
 from formulasmooth._formula.foreign import copy_column, library_of, to_series
 
-# pandas copies separate columns twice, the second time to join them. From this many rows, that costs more
-# than to build the frame again from its columns.
+# pandas copies separate columns twice, the second time to join them. From this many rows on, it is faster
+# to build a new frame from the columns.
 _LONG = 20_000
 
 
@@ -27,7 +27,7 @@ def snapshot(value: Any) -> Any:
     if isinstance(value, pd.api.extensions.ExtensionArray):
         if not isinstance(value.dtype, pd.ArrowDtype):
             return value.copy()
-        # pandas takes Arrow's memory for immutable, and never copies it.
+        # pandas assumes that Arrow's memory is immutable, and never copies it.
         column = value.__arrow_array__()
         if "string_view" in str(column.type):  # pandas cannot take rows of these
             return to_series(column).array

@@ -20,6 +20,8 @@ from formulasmooth._formula.snapshot import snapshot, snapshot_frame
 
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 _COLLECT = {"dask": ".compute()", "polars": ".collect()"}
+_LISTED = 20  # the most column names that an error message lists
+_NAME_LENGTH = 80  # the most characters of a name that are shown, or compared for a near match
 
 
 class Table(ABC):
@@ -87,8 +89,9 @@ class Table(ABC):
             message += f" Did you mean {' or '.join(map(quote, near))}?"
         if not self.names:
             return f"{message} It has no columns at all."
-        message += f" The columns are {listing([repr(column[:80]) for column in self.names[:20]], 20)}"
-        message += f" and {len(self.names) - 20} more." if len(self.names) > 20 else "."
+        shown = [repr(column[:_NAME_LENGTH]) for column in self.names[:_LISTED]]
+        message += f" The columns are {listing(shown, _LISTED)}"
+        message += f" and {len(self.names) - _LISTED} more." if len(self.names) > _LISTED else "."
         if name in self.index.names:
             return f"{message} {name!r} is the index: make it a column with data.reset_index()."
         if name in map(str.strip, self.names):
@@ -123,7 +126,7 @@ class Table(ABC):
         return _Pandas(frame)
 
     def withholding(self, names: Sequence[str]) -> "Table":
-        """This table in pandas, for a pickle, with nothing of these columns but where they are missing."""
+        """This table in pandas, for a pickle. The named columns keep only which rows are missing."""
         codes = {name: -self.raw(name).isna().to_numpy(np.int8) for name in names}
         gaps = {name: pd.Categorical.from_codes(code, ["<not pickled>"]) for name, code in codes.items()}
         return self.select(name for name in self.names if name not in gaps).with_columns(gaps)
@@ -148,13 +151,13 @@ def near_matches(name: str, candidates: Sequence[str]) -> list[str]:
     """Up to three candidates that resemble the name, whatever their case, spaces and punctuation."""
 
     def plain(text: str) -> str:
-        return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text[:100]))).casefold()
+        return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text[:_NAME_LENGTH]))).casefold()
 
     spellings = {plain(candidate): candidate for candidate in reversed(candidates)}
     if plain(name) in spellings:
         return [spellings[plain(name)]]
     close = get_close_matches(plain(name), spellings)
-    # The start of a name with a space or a dash in it, typed without back-ticks.
+    # This finds the start of a name with a space or a dash in it, typed without back-ticks.
     close += [key for key, text in spellings.items() if text.startswith(name) and key not in close]
     return [spellings[key] for key in close[:3]]
 

@@ -33,12 +33,14 @@ _MEASURE = re.compile(rf"\s*[-+−]?{_DIGITS}\s?(?P<unit>[A-Z]?[a-zµ°][a-zA-Z/
 _SEASON = re.compile(r"\d\d(\d\d)[-/](\d\d)")
 _PLACEHOLDER = re.compile(r"\W*(?:n\W?a\W?n?|null)?\W*", re.IGNORECASE)
 _DIGIT = re.compile(r"\d")
-_SCREENED = 1000  # distinct values that decide whether the others need a look
+_SCREENED = 1000  # the most distinct values that are screened before all of them are examined
 _MANY = 10  # this many distinct numbers are a measurement, however many rows hold a placeholder
+_SAME_UNIT = 0.8  # the share of distinct values that must have one unit, for a column to be a measurement
+_MAX_CLASSES_PER_ROW = 0.75  # with more distinct values than this, they repeat too seldom to be classes
 
 
 def refuse_unparsed(text: Factor, index: pd.Index, classes: bool = False) -> None:
-    """Refuse a text column that is mostly dates or numbers. As ``classes``, a few such labels are meant."""
+    """Refuse a text column that is mostly dates or numbers. A few ``classes`` may have such labels."""
     if text.kind != "text" or text.column is None or (classes and _are_classes(text)):
         return
     screened = text.levels[:: 1 + len(text.levels) // _SCREENED]
@@ -54,7 +56,7 @@ def refuse_unparsed(text: Factor, index: pd.Index, classes: bool = False) -> Non
             raise Error(_unparsed(text, index, matches, dates=pattern is _DATE))
     # A few doses, such as "5 mg" and "10 mg", are groups. Many values in one unit are a measurement.
     units = Counter(match["unit"] for match in map(_MEASURE.fullmatch, screened) if match)
-    if max(units.values(), default=0) > max(_MANY, 0.8 * len(screened)):
+    if max(units.values(), default=0) > max(_MANY, _SAME_UNIT * len(screened)):
         matches = np.array([_MEASURE.fullmatch(level) is not None for level in text.levels])
         raise Error(_unparsed(text, index, matches & (text.counts() > 0), dates=False))
 
@@ -63,7 +65,7 @@ def _are_classes(text: Factor) -> bool:
     """Whether the values repeat as classes do, and none is a mark for a missing number."""
     counts = text.counts()
     used, n = np.flatnonzero(counts), counts.sum()
-    most = min(max(_MANY, n**0.5), max(2, 0.75 * n))
+    most = min(max(_MANY, n**0.5), max(2, _MAX_CLASSES_PER_ROW * n))
     return len(used) <= most and not any(_PLACEHOLDER.fullmatch(text.levels[code]) for code in used)
 
 
@@ -77,14 +79,14 @@ def _unparsed(text: Factor, index: pd.Index, matches: np.ndarray, dates: bool) -
     counts, column = text.counts(), f"data[{text.column!r}]"
     strays = np.flatnonzero(~matches & (counts > 0))
     found = np.flatnonzero(matches)
-    dressed = (
+    formatted = (
         None if dates else next((i for i in found[:_SCREENED] if not _PLAIN.fullmatch(text.levels[i])), None)
     )
-    shown = [*strays[:1], *([] if dressed is None else [dressed])] or [found[0]]
+    shown = [*strays[:1], *([] if formatted is None else [formatted])] or [found[0]]
     places = [f"row {index[np.argmax(text.codes == code)]} holds {text.levels[code]!r}" for code in shown]
     if dates:
         remedy = f'Convert it with pd.to_datetime({column}, format=..., errors="coerce")'
-    elif dressed is None:
+    elif formatted is None:
         remedy = f'Convert it with pd.to_numeric({column}, errors="coerce")'
     else:
         remedy = (
@@ -117,7 +119,7 @@ def refuse_lookalikes(value: Any, labels: Iterable[str]) -> None:
 
 
 def refuse_near_misses(value: Any, wanted: Collection[str]) -> None:
-    """Refuse to compare text with a value that some of its rows miss only by case or a final dot."""
+    """Refuse to compare text with a value from which some rows differ only in case or a final dot."""
     if _is_plain_text(value):
         sought = {_plain(text): text for text in wanted}
         for text in value.labels:

@@ -28,7 +28,7 @@ def update_formula(old: Design, change: str) -> str:
         # As in R, crossing a dot leaves its offsets as they are.
         if len(term) == 1 or not any(node.calls("offset") and id(node) in inherited for node in term)
     ]
-    # Kept as typed, so that the fit can tell a factor, for which it is harmless, from a number.
+    # A power such as x^2 stays as typed, so that the fit can refuse it if x turns out to be numeric.
     terms += [whole.spelling(change) for _, whole in expansion.powers]
     return f"{response} ~ {_right_side(terms, expansion.intercept)}".strip()
 

@@ -15,9 +15,11 @@ from numpy.typing import NDArray
 from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, is_number, listing
-from formulasmooth._formula.labels import label
+from formulasmooth._formula.labels import MAX_EXACT_INTEGER, label
 
 Codes = NDArray[np.signedinteger[Any]]
+
+_MICROSECONDS_PER_DAY = 86_400e6
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Factor:
     codes: Codes
     levels: tuple[Any, ...]
     kind: Literal["text", "logical", "factor", "ordered"]
-    column: str | None = None  # the name to blame in a message
+    column: str | None = None  # the column that an error message should name
     contrast: Any = None
 
     @cached
@@ -40,8 +42,8 @@ class Factor:
             return np.bincount(self.codes[self.codes >= 0], minlength=len(self.levels))
         return np.bincount(self.codes, minlength=len(self.levels))
 
-    def spread(self, per_level: Any, missing: Any) -> NDArray[Any]:
-        """Each row's entry of a list that has one entry per level."""
+    def by_row(self, per_level: Any, missing: Any) -> NDArray[Any]:
+        """Look up each row's level in ``per_level``. A row without a level gets ``missing``."""
         return np.array([*per_level, missing]).take(self.codes)
 
     def codes_in(self, labels: Sequence[str], name: str | None = None) -> Codes:
@@ -58,7 +60,7 @@ class Factor:
                     f"The model was fitted with {listing([repr(text) for text in labels], 10)}. "
                     "Correct or drop those rows."
                 )
-        return self.spread(moved, -1)
+        return self.by_row(moved, -1)
 
 
 @dataclass(frozen=True)
@@ -70,8 +72,8 @@ class Times:
     zone: Any = None
 
     def to_pandas(self) -> Any:
-        """The times again, to the microsecond."""
-        elapsed = np.round(self.days * 86_400e6).astype("timedelta64[us]")
+        """The times as a pandas index, rounded to the microsecond."""
+        elapsed = np.round(self.days * _MICROSECONDS_PER_DAY).astype("timedelta64[us]")
         if self.kind == "duration":
             return pd.TimedeltaIndex(elapsed)
         times = pd.DatetimeIndex(np.datetime64(0, "us") + elapsed)
@@ -80,7 +82,7 @@ class Times:
 
 @dataclass(frozen=True)
 class Basis:
-    """Several numeric columns, and what each adds to the term's name."""
+    """An (n, k) matrix of numbers, and the suffix that each column adds to the term's name."""
 
     matrix: Matrix
     suffixes: tuple[str, ...]
@@ -119,7 +121,7 @@ def describe(value: Any) -> str:
 
 
 class NotNumbers(Error):
-    """Text or a factor stands where numbers are needed. It carries the value, for a closer diagnosis."""
+    """Text or a factor was given where numbers are needed. The value is kept to find out why."""
 
     value: Any = None
 
@@ -135,7 +137,7 @@ def numbers(value: Any) -> Any:
     if isinstance(value, Basis):
         return value.matrix
     if isinstance(value, Factor) and value.kind == "logical":
-        return value.spread([0.0, 1.0], np.nan)
+        return value.by_row([0.0, 1.0], np.nan)
     if isinstance(value, tuple) and all(isinstance(item, float | bool) for item in value):
         return np.array(value, dtype=float)
     error = NotNumbers(f"This needs numbers, but it was given {describe(value)}.")
@@ -209,5 +211,5 @@ def as_factor(value: Any) -> Factor:
     codes, distinct = pd.factorize(vector(value), sort=True)
     if isinstance(value, Times):
         return Factor(codes, tuple(replace(value, days=distinct).to_pandas()), "factor")
-    whole = (np.abs(distinct) <= 2**53).all() and (distinct == np.round(distinct)).all()
+    whole = (np.abs(distinct) <= MAX_EXACT_INTEGER).all() and (distinct == np.round(distinct)).all()
     return Factor(codes, tuple((distinct.astype(np.int64) if whole else distinct).tolist()), "factor")

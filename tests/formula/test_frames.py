@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -32,8 +33,17 @@ CALLS = {
 
 
 @pytest.fixture(scope="module")
-def small(data):
-    return data.iloc[::5].reset_index(drop=True)
+def small():
+    """A column of each type, with missing values and some zero weights."""
+    rng, n = np.random.default_rng(3), 120
+    d = pd.DataFrame({"x": rng.uniform(1, 10, n), "z": rng.normal(size=n), "w": rng.uniform(0.5, 2, n)})
+    d["g"], d["flag"] = rng.choice(["b", "A", "c", "d"], n), rng.random(n) < 0.4
+    d["k"], d["firm"] = rng.integers(0, 4, n), rng.integers(0, 25, n)
+    d["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(0, 400, n), unit="D")
+    d["y"] = np.sin(d["x"]) + d["z"] * d["k"] + (d["g"] == "c") + rng.normal(size=n) * d["x"] / 5
+    d.loc[40:45, "y"] = d.loc[[3, 70, 99], "x"] = d.loc[8, "w"] = np.nan
+    d.loc[[20, 81], "w"] = 0
+    return d
 
 
 @pytest.mark.parametrize("model", CALLS)

@@ -31,7 +31,9 @@ from formulasmooth._formula.values import (
     vector,
 )
 
-_MAX_COMBINATIONS = 50 * MAX_COLUMNS  # most may be unused
+_MAX_COMBINATIONS = 50 * MAX_COLUMNS  # larger than the limit on columns, as most may not occur
+_CUT_MARGIN_DIVISOR = 1000  # as in R, cut() moves the outer breaks out by a thousandth of the range
+_MAX_DIGITS = 17  # this many significant digits tell any two floats apart
 _INFINITE = {-math.inf: "-Inf", math.inf: " Inf"}  # as R writes them
 
 
@@ -43,7 +45,7 @@ def _codes(x: Any, levels: tuple[Any, ...], strict: bool = True) -> Any:
 
 
 def _recoded(levels: tuple[Any, ...], strict: bool, like: Factor, x: Any) -> Factor:
-    """``like`` has one code for each of the levels."""
+    """``x`` under new labels. ``like`` is a factor with one row for each of the old levels."""
     return replace(like, codes=np.append(like.codes, -1).take(_codes(x, levels, strict)))
 
 
@@ -93,7 +95,7 @@ def relevel(x: Any, ref: Any) -> Transform:
         at = int(ref) - 1
     else:
         at = level_position(tuple(map(label, levels)), ref, first=1)
-    if _kind(x) == "factor":  # its unused categories are not the model's to keep
+    if _kind(x) == "factor":  # the transform must not store categories that no row has
         return partial(_led_by, levels[at])
     levels = (levels[at], *levels[:at], *levels[at + 1 :])
     return partial(_recoded, levels, True, _labelled(levels, None, False))
@@ -144,11 +146,8 @@ def _crossed(levels: list[tuple[Any, ...]], labels: tuple[str, ...], *parts: Any
     codes, stride, absent = 0, 1, False
     for part, part_levels in zip(parts, levels, strict=True):
         part_codes = _codes(part, part_levels).astype(np.intp)
-        codes, stride, absent = (
-            codes + stride * part_codes,
-            stride * len(part_levels),
-            absent | (part_codes < 0),
-        )
+        codes, absent = codes + stride * part_codes, absent | (part_codes < 0)
+        stride *= len(part_levels)
     return Factor(np.where(absent, -1, codes), labels, "factor")
 
 
@@ -167,7 +166,7 @@ def cut(
         intervals = count("The number of intervals", edges[0], 2)
         require_room(0, intervals)
         low, high = x.extremes()
-        margin = (high - low or abs(low) or 1) / 1000
+        margin = (high - low or abs(low) or 1) / _CUT_MARGIN_DIVISOR
         edges = np.linspace(*((low, high) if high > low else (low - margin, high + margin)), intervals + 1)
         edges[[0, -1]] = low - margin, high + margin
     if len(edges) < 2 or (edges[1:] == edges[:-1]).any():
@@ -181,7 +180,7 @@ def cut(
 
 
 def _interval_labels(edges: Vector, right: bool, closed: bool, digits: int) -> tuple[str, ...]:
-    for shown in range(min(digits, 17), 18):
+    for shown in range(min(digits, _MAX_DIGITS), _MAX_DIGITS + 1):
         texts = [_INFINITE.get(edge, f"{edge + 0:.{shown}g}") for edge in edges]
         if len(set(texts)) == len(texts):
             break
@@ -220,7 +219,7 @@ def _places(levels: tuple[Any, ...], x: Any) -> Vector:
 def _as_numbers(x: Any) -> Any:
     if isinstance(x, Factor) and x.kind == "text":
         parsed = pd.to_numeric(np.array(x.levels, dtype=object), errors="coerce")
-        return x.spread(parsed.astype(float), np.nan)
+        return x.by_row(parsed.astype(float), np.nan)
     return elementwise(np.positive, x)
 
 
@@ -245,5 +244,5 @@ def as_date(x: Any) -> Any:
     if isinstance(x, str):
         return float(np.floor(parse_times([x]).days[0]))
     if isinstance(x, Factor):
-        return Times(np.floor(x.spread(parse_times(x.labels).days, np.nan)), "datetime")
+        return Times(np.floor(x.by_row(parse_times(x.labels).days, np.nan)), "datetime")
     return Times(np.floor(vector(x)), "datetime")

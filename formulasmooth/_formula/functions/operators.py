@@ -28,6 +28,10 @@ from formulasmooth._formula.values import (
     vector,
 )
 
+_SEQ_TOLERANCE = 1e-10  # in steps: as in R, rounding error must not drop the last value of a sequence
+_MAX_EXPONENT = 300  # powers of ten overflow float64 soon after this
+_ALREADY_ROUND = 1e15  # rounding to more than 15 significant digits leaves a number as it is
+
 
 def elementwise(function: Callable[..., Any], *args: Any) -> Any:
     """A NumPy function of numbers, applied to values of any shape."""
@@ -97,8 +101,8 @@ def _ranking(left: Any, right: Any, texts: list[str]) -> list[str]:
     """The labels from lowest to highest."""
     for side in (left, right):
         if isinstance(side, Factor) and side.kind == "ordered":
-            if strangers := [text for text in texts if text not in side.labels]:
-                raise Error(f"{strangers[0]!r} is not a level of {describe(side)}.")
+            if unknown := [text for text in texts if text not in side.labels]:
+                raise Error(f"{unknown[0]!r} is not a level of {describe(side)}.")
             return list(side.labels)
     for side, other in ((left, right), (right, left)):
         if _is_text(side) and (not _is_text(other) or getattr(side, "kind", "text") != "text"):
@@ -110,7 +114,7 @@ def _is_in(value: Any, choices: Any) -> Factor:
     wanted = {label(_as_time(choice, value)) for choice in items("The right side of %in%", choices)}
     refuse_near_misses(value, wanted)
     factor = as_factor(value.days if isinstance(value, Times) else value)
-    return logical(factor.spread([text in wanted for text in factor.labels], "NA" in wanted))
+    return logical(factor.by_row([text in wanted for text in factor.labels], "NA" in wanted))
 
 
 def _both(left: Any, right: Any) -> Any:
@@ -134,15 +138,14 @@ def _either(left: Any, right: Any) -> Any:
 def seq(from_: Any, to: Any, by: Any = None, length_out: Any = None) -> tuple[float, ...]:
     """R: ``seq``, and ``from:to``."""
     start = number("The start of a sequence", from_)
-    span: Any = np.float64(
-        number("The end of a sequence", to) - start
-    )  # NumPy's, so that by=0 does not raise
+    # Dividing a NumPy float by zero gives infinity, so by=0 reaches the error below.
+    span: Any = np.float64(number("The end of a sequence", to) - start)
     if length_out is not None:
         steps = count("length.out", length_out, 2) - 1.0
         step = span / steps
     else:
         step = np.copysign(1.0, span) if by is None else number("by", by)
-        steps = np.floor(span / step + 1e-10)
+        steps = np.floor(span / step + _SEQ_TOLERANCE)
     if not 0 <= steps < MAX_COLUMNS:
         raise Error(f"A sequence must reach its end within {MAX_COLUMNS:,} steps.")
     return tuple((start + step * np.arange(steps + 1)).tolist())
@@ -164,7 +167,7 @@ def ifelse(test: Any, yes: Any, no: Any) -> Any:
         return elementwise(np.not_equal, chosen, 0.0) if all(truths) else chosen
     truth, first, second = vector(test), _text_side(yes), _text_side(no)
     codes = np.where(truth, first.codes, np.where(second.codes < 0, -1, second.codes + len(first.levels)))
-    # Beside a number, a text column was surely taken for numbers, so it keeps its name for that check.
+    # If the other branch is a number, the text column was meant as numbers. Keep its name for that error.
     texts = [side for side in (yes, no) if _is_text(side)]
     column = (
         getattr(texts[0], "column", None)
@@ -185,15 +188,15 @@ def log(x: Any, base: Any = None) -> Any:
 
 
 def round_(x: Any, digits: Any = 0.0) -> Any:
-    places = count("digits", digits, least=-300)
+    places = count("digits", digits, least=-_MAX_EXPONENT)
 
     def nearest(value: Any) -> Any:
         # Scaling by a power of ten can turn 0.15, which is stored just below itself, into an exact tie.
-        scale = np.float64(10) ** min(places, 300)
+        scale = np.float64(10) ** min(places, _MAX_EXPONENT)
         down, up = np.floor(value * scale), np.ceil(value * scale)
         below, above = value - down / scale, up / scale - value
         rounded = np.where((below < above) | ((below == above) & (down % 2 == 0)), down, up) / scale
-        return np.where(np.abs(value * scale) < 1e15, rounded, value)
+        return np.where(np.abs(value * scale) < _ALREADY_ROUND, rounded, value)
 
     return elementwise(nearest, x)
 

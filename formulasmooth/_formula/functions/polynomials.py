@@ -14,11 +14,17 @@ from formulasmooth._formula.limits import require_room
 from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.values import basis, count, flag, vector
 
-_MAX_DEGREE = 50
+_MAX_DEGREE = 50  # the recurrence gradually loses orthogonality, and each degree takes a pass over the data
+# b is the root of a difference of squares. Below this multiple of |a|, cancellation leaves it few digits.
+_MIN_RELATIVE_NORM = 1e-6
 
 
 class _Recurrence(NamedTuple):
-    """Polynomials of mean square 1 on the data: ``b[k+1] p[k+1] = (u - a[k]) p[k] - b[k] p[k-1]``."""
+    """The three-term recurrence for polynomials that are orthogonal on the data (Forsythe, 1957).
+
+    With ``u = (x - centre) / unit``, it is ``b[k+1] p[k+1] = (u - a[k]) p[k] - b[k] p[k-1]``.
+    Each polynomial has mean square 1.
+    """
 
     centre: float
     unit: float
@@ -27,7 +33,7 @@ class _Recurrence(NamedTuple):
     b: tuple[float, ...] = (0.0,)
 
     def columns(self, x: Vector) -> Matrix:
-        """Every polynomial so far, from the constant up."""
+        """The polynomials from degree 0 up, as an (n, degree + 1) matrix."""
         u = (x - self.centre) / self.unit
         p = np.ones((len(x), len(self.a) + 1), order="F")
         for k, a in enumerate(self.a):
@@ -35,7 +41,7 @@ class _Recurrence(NamedTuple):
         return p
 
     def next_moments(self, x: Vector) -> Matrix:
-        """Per row, the two products whose means give the next step."""
+        """An (n, 2) matrix whose column means give the next ``a`` and ``b``."""
         u, p = (x - self.centre) / self.unit, self.columns(x)
         raised = u * p[:, -1] - self.b[-1] * p[:, max(len(self.a) - 1, 0)]
         return np.array([raised * p[:, -1], raised**2]).T
@@ -50,7 +56,7 @@ def _learn(x: Sample, degree: int) -> _Recurrence:
     for _ in range(degree):
         a, mean_square = x.map(recurrence.next_moments).moments()[1]
         b = np.sqrt(mean_square - a**2)
-        if not b > 1e-6 * abs(a):
+        if not b > _MIN_RELATIVE_NORM * abs(a):
             raise Error(f"The values are too tightly clustered for degree {degree}. Use a lower degree.")
         recurrence = recurrence._replace(a=(*recurrence.a, float(a)), b=(*recurrence.b, float(b)))
     return recurrence

@@ -13,7 +13,8 @@ from formulasmooth._formula.limits import require_room
 from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.values import basis, constants, count, describe, flag, number, numbers, vector
 
-_MAX_DEGREE = 20
+_MAX_DEGREE = 20  # the condition number of a B-spline basis about doubles with each degree
+_TIED_KNOT_DIVISOR = 8  # R moves a knot off the boundary by an eighth of the way to the next knot
 
 
 def bs(
@@ -47,9 +48,8 @@ def ns(
     ends = _boundary(x, boundary_knots)
     inner = _inner_knots(x, df, knots, ends, 1 + constant)
     every = np.eye(len(inner) + 4)[:, (not constant) :]
-    curvature = (
-        _spline(ends, inner, 3, every)([0.0, 1.0], nu=2) + 0.0
-    )  # the sign of a zero would steer the QR
+    # Adding 0.0 turns -0.0 into 0.0, whose sign would otherwise flip columns of Q.
+    curvature = _spline(ends, inner, 3, every)([0.0, 1.0], nu=2) + 0.0
     straight_at_ends = np.linalg.qr(curvature.T, mode="complete").Q[:, 2:]
     return partial(_evaluate, ends, inner, 3, every @ straight_at_ends, True)
 
@@ -80,7 +80,7 @@ def _within(ends: Vector, x: Vector) -> Vector:
 
 
 def _inner_knots(x: Sample, df: Any, knots: Any, ends: Vector, least: int) -> Vector:
-    """``least`` is the number of columns without any inner knot."""
+    """The inner knots, as given or at quantiles. With none, the basis would have ``least`` columns."""
     given = None if knots is None else _given_knots(knots, ends)
     size = 0 if df is None else count("df", df, least) - least
     if given is not None:  # as in R, knots overrule df
@@ -89,10 +89,10 @@ def _inner_knots(x: Sample, df: Any, knots: Any, ends: Vector, least: int) -> Ve
     if given is not None:
         return given
     inner = x.map(partial(_within, ends)).quantiles(np.linspace(0, 1, size + 2)[1:-1])
-    # Tied data can put a quantile on the boundary, where it adds nothing. R moves it an eighth of the way in.
+    # Tied data can put a quantile on the boundary, where a knot adds nothing. Move it inwards.
     for end, beyond in ((ends[0], np.min), (ends[1], np.max)):
         if (tied := inner == end).any() and not tied.all():
-            inner[tied] = end + (beyond(inner[~tied]) - end) / 8
+            inner[tied] = end + (beyond(inner[~tied]) - end) / _TIED_KNOT_DIVISOR
     return inner
 
 
@@ -148,7 +148,7 @@ def cubic(
 def _cubic(cyclic: bool, ends: Vector, inner: Vector, means: Vector | None, x: Any) -> Any:
     values = vector(x)
     finite = np.isfinite(values)
-    # One more row, as patsy cannot evaluate none.
+    # patsy cannot evaluate an empty array, so add a row and drop it afterwards.
     padded = np.append(np.where(finite, values, ends[0]), ends[0])
     function = patsy.cc if cyclic else patsy.cr
     matrix = function(padded, knots=inner, lower_bound=ends[0], upper_bound=ends[1], constraints=means)[:-1]

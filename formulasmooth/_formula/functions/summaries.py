@@ -1,4 +1,4 @@
-"""Terms that learn a centre or a spread.
+"""Terms that learn a summary statistic, a centre or a scale.
 
 Like every function that learns, each takes its columns as a ``Sample`` and returns either a constant or a
 picklable function of those columns. That result is kept, and is all that runs on new data.
@@ -16,6 +16,9 @@ from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.values import constants, count, describe, flag, number, vector
 
 Transform = Callable[..., Any]
+
+# The mean of equal values can be off by this relative error, which must not be taken for variation.
+_ROUNDING_ERROR = 4e-16
 
 
 def column(x: Any) -> Sample:
@@ -94,15 +97,14 @@ def center(x: Any) -> Transform:
 
 
 def standardize(x: Any, center: Any = True, rescale: Any = True, ddof: Any = 0.0) -> Transform:
-    """patsy: ``standardize``, whose divisor is n, and whose spread is always about the mean."""
+    """patsy: ``standardize``, whose divisor is n, and whose standard deviation is always about the mean."""
     x, ddof = column(x), count("ddof", ddof, 0)
-    spread = x.sd(ddof=ddof) if flag("rescale", rescale) else 1.0
-    return _shifting(x.moments()[1] if flag("center", center) else 0.0, spread)
+    unit = x.sd(ddof=ddof) if flag("rescale", rescale) else 1.0
+    return _shifting(x.moments()[1] if flag("center", center) else 0.0, unit)
 
 
 def _shifting(origin: Any, unit: Any) -> Transform:
-    # The mean of equal values can be off by a rounding, which must not pass for a spread.
-    if not np.all((np.abs(unit) > 4e-16 * np.abs(origin)) | (unit == 1)):
+    if not np.all((np.abs(unit) > _ROUNDING_ERROR * np.abs(origin)) | (unit == 1)):
         raise Error("This cannot be scaled, as its values do not vary. Leave the term out.")
     return partial(_shifted, origin, unit)
 

@@ -16,7 +16,8 @@ from formulasmooth._formula.language.syntax import TOO_DEEP, Node
 from formulasmooth._formula.limits import MAX_COLUMNS, MAX_NESTING
 
 _TERM_OPERATORS = frozenset(["+", "-", "*", "/", ":", "^", "%in%"])
-_MAX_PRODUCTS = 100 * MAX_COLUMNS  # of pairs of terms, before repeats are removed
+_MAX_PRODUCTS = 100 * MAX_COLUMNS  # the most products of two terms to form, before repeats are removed
+_QUOTED = 60  # the most characters of an expression that an error message repeats
 
 
 class Piece(NamedTuple):
@@ -33,7 +34,7 @@ _NOTHING = Piece("", frozenset(), 0, 0)
 
 
 def _subsets(size: int, most: int) -> int:
-    """How many sets of 1 to ``most`` things can be made from ``size``. Stops counting past the limit."""
+    """The number of subsets with 1 to ``most`` of ``size`` items. Counting stops past the limit."""
     total = 0
     for k in range(1, min(size, most) + 1):
         total += comb(size, k)
@@ -43,7 +44,7 @@ def _subsets(size: int, most: int) -> int:
 
 
 def _balanced(texts: Sequence[str], operator: str) -> str:
-    # patsy recurses once for each operator in a row, and overflows near 500.
+    """Join the texts as a balanced tree, since patsy's recursion overflows near 500 operators in a row."""
     if len(texts) == 1:
         return texts[0]
     half = len(texts) // 2
@@ -79,7 +80,7 @@ def _placeholder(_: Evaluator, tree: Any) -> IntermediateExpr:
 
 
 def _crossed(algebra: Evaluator, tree: Any) -> IntermediateExpr:
-    """A power, with its terms in R's order, which patsy's are not. A term is a bit for each variable."""
+    """Expand a power in R's order of terms, which differs from patsy's. Terms are keyed by bit masks."""
     base = algebra.eval(tree.args[0]).terms
     numbers = list({number for term in base for number in term.factors})
     bits = {number: 1 << place for place, number in enumerate(numbers)}
@@ -214,8 +215,8 @@ class Expansion:
     def _checked(self, piece: Piece, node: Node, products: int = 0) -> Piece:
         if piece.size > MAX_COLUMNS or products > _MAX_PRODUCTS:
             message = (
-                f"{node.spelling(self.formula)[:60]} expands to more than {MAX_COLUMNS:,} terms, and a model "
-                f"may have {MAX_COLUMNS:,} columns. Use fewer variables or interactions of lower order."
+                f"{node.spelling(self.formula)[:_QUOTED]} expands to more than {MAX_COLUMNS:,} terms, and a "
+                f"model may have {MAX_COLUMNS:,} columns. Use fewer variables or interactions of lower order."
             )
             raise node.fault(message, self.formula)
         if piece.depth > MAX_NESTING + 1:

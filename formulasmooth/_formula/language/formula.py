@@ -16,7 +16,7 @@ class Expression(NamedTuple):
 
     name: str  # as typed
     node: Node
-    reads: tuple[str, ...]  # the names in it, functions apart
+    reads: tuple[str, ...]  # the names in it, other than those of functions
 
 
 class SmoothCall(NamedTuple):
@@ -30,6 +30,8 @@ class SmoothCall(NamedTuple):
 
 @dataclass(frozen=True)
 class Formula:
+    """The response, terms, offsets and smooths of a formula."""
+
     text: str
     response: Expression | None
     intercept: bool
@@ -40,7 +42,7 @@ class Formula:
     removed: tuple[Expression, ...]  # named but in no term. As in R, their missing values still drop rows
     powers: tuple[tuple[str, Node], ...]  # each bare x^2: the name of x, and the whole
     repeats_response: bool
-    columns: tuple[str, ...]  # of the data that it reads
+    columns: tuple[str, ...]  # the columns of the data that the formula reads
     other_names: tuple[str, ...]  # to look up in env, functions included
 
     @cached
@@ -55,7 +57,7 @@ class Formula:
 
     @property
     def subtracted_columns(self) -> list[str]:
-        """The columns that are only taken away, as in ``. - id``. Nothing but their gaps is read."""
+        """The columns that are only taken away, as in ``. - id``. Only their missing values matter."""
         parts = (self.response, *self.predictors, *self.removed, *(call.whole for call in self.smooths))
         bare = {part.name for part in self.removed if part.node.kind == "name"}
         read = {name for part in parts if part and part.name not in bare for name in part.reads}

@@ -1,4 +1,4 @@
-"""The words of a formula, and errors that underline them."""
+"""The tokens of a formula, and errors that underline them."""
 
 import re
 from typing import NamedTuple
@@ -19,7 +19,7 @@ _TOKEN = re.compile(
 )
 _PLAIN_NAME = re.compile(_NAME)
 _ESCAPE = re.compile(r"\\([\\`'\"nt])")
-_SHOWN = 45  # characters on each side of a fault
+_SHOWN = 45  # the characters of the formula that are shown on each side of an error
 
 
 class Token(NamedTuple):

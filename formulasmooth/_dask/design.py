@@ -9,14 +9,7 @@ import numpy as np
 
 from formulasmooth._base.errors import Error
 from formulasmooth._dask.partitions import Elsewhere, Partitions, fieldwise
-from formulasmooth._dask.sample import (
-    Counts,
-    PartitionedSample,
-    Tally,
-    count_levels,
-    merge_counts,
-    tally,
-)
+from formulasmooth._dask.sample import Counts, PartitionedSample, Tally, count_levels, merge_counts, tally
 from formulasmooth._dask.survey import survey
 from formulasmooth._formula.across_rows import row_by_row
 from formulasmooth._formula.design import Design
@@ -126,8 +119,7 @@ def learn_design(formula: str, data: Partitions, weights: Any, env: Any) -> Desi
                 "Add it to the frame as a column."
             )
     # Add the unused columns, empty, so that the error for a misspelt name can list them.
-    specimen = specimen.reindex(columns=list(data.names))
-    table = Table.of(specimen)
+    table = Table.of(specimen.reindex(columns=list(data.names)))
     learner = _Learner(text, table, env, Learnt(parsed.columns, types), source, weights)
     learner.n = n
     rows = without_zero_weights(table, None)

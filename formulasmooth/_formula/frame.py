@@ -147,13 +147,10 @@ def unit_notes(design: Design) -> list[str]:
 def _with_groups(frame: ModelFrame, env_rows: Table | None) -> ModelFrame:
     """The frame with a design that also knows which combinations of levels occur."""
     factors, seen = frame.design.factors, None
+    sizes = [len(factor.labels) for factor in factors]
     if len(factors) == 1 and factors[0].levels != (False, True):
-        seen = np.arange(len(factors[0].labels))
-    elif (
-        factors
-        and len(factors) <= _MAX_GROUPING_FACTORS
-        and math.prod(len(factor.labels) for factor in factors) < _MAX_COMBINATIONS
-    ):
+        seen = np.arange(sizes[0])
+    elif 0 < len(factors) <= _MAX_GROUPING_FACTORS and math.prod(sizes) < _MAX_COMBINATIONS:
         seen = np.sort(pd.unique(combination_keys(factors, frame.rows.values)))
     elif env_rows is None:
         return frame

@@ -190,3 +190,7 @@ def test_a_summary_by_a_function_from_env_is_frozen():
 def test_the_value_that_made_a_column_text_is_named_though_its_row_is_dropped():
     with pytest.raises(fs.Error, match="row 0 holds 'kg'"):
         model_frame("y ~ x", {"y": ["kg", "1", "2", "3"], "x": [None, 1, 2, 4]})
+
+
+def test_a_subtracted_variable_does_not_return_through_nesting():
+    assert list(fs.model_matrix("~ x %in% (z + y - y)", DATA)) == ["(Intercept)", "x:z"]

@@ -6,22 +6,48 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from formulasmooth._base.arrays import Mask, Positions
-from formulasmooth._base.errors import listing
+from formulasmooth._base.arrays import Mask, Positions, Vector
+from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula.evaluate import Evaluator
-from formulasmooth._formula.language.formula import Expression
+from formulasmooth._formula.language.formula import Expression, Formula
+from formulasmooth._formula.table import Table
 from formulasmooth._formula.values import PER_ROW, Factor, describe, missing, numbers, take
+from formulasmooth._formula.weights import read_weights
+
+
+class Weighted(NamedTuple):
+    """The rows whose weight is not zero. The others are dropped before anything is learnt."""
+
+    table: Table
+    weights: Vector | None
+    positions: Positions | None  # of these rows in the input, or None if no row was dropped
+    input_index: pd.Index
+
+
+def without_zero_weights(table: Table, weights: Any) -> Weighted:
+    w = None if weights is None else read_weights(weights, table)
+    if w is None or w.all():
+        return Weighted(table, w, None, table.index)
+    positions = np.flatnonzero(w)
+    return Weighted(table.take(positions), w[positions], positions, table.index)
 
 
 class Observed(NamedTuple):
+    """Evaluated variables, and which rows are complete."""
+
     values: dict[str, Any]  # on the complete rows
     kept: Positions | None  # None if all rows are complete
-    absent: dict[str, Mask]  # for each variable with gaps, on all rows
+    absent: dict[str, Mask]  # for each variable with missing values, on all rows
 
     def gaps(self) -> dict[str, int]:
         """How many rows lack each variable."""
         return {name: int(mask.sum()) for name, mask in self.absent.items()}
+
+    def complete(self, index: pd.Index) -> pd.Index:
+        """The labels of the complete rows, from those of all rows."""
+        return index if self.kept is None else index[self.kept]
 
 
 def observe(
@@ -30,7 +56,7 @@ def observe(
     removed: Sequence[Expression] = (),
     no_weight: Mask | None = None,
 ) -> Observed:
-    """The values of the expressions. Of those ``removed``, only the gaps count."""
+    """The values of the expressions. Those ``removed`` only drop the rows where they are missing."""
     values, absent, suspects = {}, {}, []
     with np.errstate(all="ignore"):
         for part in expressions:
@@ -38,7 +64,9 @@ def observe(
             if isinstance(value, Factor):
                 if len(value.codes) and value.codes.min() < 0:
                     absent[part.name] = missing(value)
-            elif not math.isfinite(np.add.reduce(numbers(value), axis=None)):  # one pass clears most columns
+            elif not math.isfinite(
+                np.add.reduce(numbers(value), axis=None)
+            ):  # a finite sum rules out NaN and inf
                 absent[part.name] = missing(value)
                 suspects.append(part)
         for part in removed:
@@ -56,6 +84,12 @@ def observe(
     for part in suspects:
         _refuse_infinite(evaluator, part, numbers(values[part.name]), kept)
     return Observed(values, kept, absent)
+
+
+def observe_source(parsed: Formula, evaluator: Evaluator, source: Weighted) -> Observed:
+    """Evaluate all that a fit needs. A missing weight makes its row incomplete."""
+    no_weight = None if source.weights is None else np.isnan(source.weights)
+    return observe(evaluator, parsed.evaluated, parsed.removed, no_weight)
 
 
 def _per_row(evaluator: Evaluator, part: Expression) -> Any:
@@ -87,7 +121,7 @@ def _refuse_infinite(evaluator: Evaluator, part: Expression, x: Any, kept: Posit
 def undefined_counts(
     evaluator: Evaluator, expressions: Sequence[Expression], absent: dict[str, Mask]
 ) -> dict[str, int]:
-    """For each transform, the rows that it lost though their inputs were all there."""
+    """For each transform, the number of rows in which it is missing although its inputs are not."""
     counts = {}
     for part in expressions:
         if part.name in absent and part.node.kind != "name":
@@ -103,3 +137,16 @@ def undefined_notes(counts: Mapping[str, int]) -> list[str]:
         for name, lost in counts.items()
         if lost
     ]
+
+
+def no_rows(n: int, gaps: Mapping[str, int], undefined: Mapping[str, int]) -> Error:
+    """The error for data in which none of the ``n`` rows is complete."""
+    counts = sorted(((count, name) for name, count in gaps.items()), reverse=True)
+    where = listing([f"{name} in {count:,}" for count, name in counts])
+    message = f"There are no usable rows: each of the {n:,} has a missing value ({where})."
+    return Error(" ".join([message, *undefined_notes(undefined)]))
+
+
+def no_weighted_rows(n: int) -> Error:
+    """The error for data in which none of the ``n`` rows has a weight above zero."""
+    return Error(f"There are no usable rows: {'every weight is zero' if n else 'the data is empty'}.")

@@ -13,13 +13,15 @@ import pandas as pd
 from formulasmooth._base.arrays import Positions
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, listing
-from formulasmooth._formula import foreign
 from formulasmooth._formula.columns import with_one_spelling
+from formulasmooth._formula.foreign import arrow_columns, copy_column, library_of, polars_columns, to_series
 from formulasmooth._formula.language.tokens import quote
 from formulasmooth._formula.snapshot import snapshot, snapshot_frame
 
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 _COLLECT = {"dask": ".compute()", "polars": ".collect()"}
+_LISTED = 20  # the most column names that an error message lists
+_NAME_LENGTH = 80  # the most characters of a name that are shown, or compared for a near match
 
 
 class Table(ABC):
@@ -39,11 +41,11 @@ class Table(ABC):
             return _Pandas(_from_mapping(data))
         if isinstance(data, np.ndarray) and data.dtype.names:
             return _Pandas(pd.DataFrame(data))
-        library, kind = foreign.library(data), type(data).__name__
+        library, kind = library_of(data), type(data).__name__
         if (library, kind) == ("polars", "DataFrame"):
-            return _Foreign(*foreign.polars_columns(data))
+            return _Foreign(*polars_columns(data))
         if library == "pyarrow" and kind in ("Table", "RecordBatch"):
-            return _Foreign(*foreign.arrow_columns(data))
+            return _Foreign(*arrow_columns(data))
         if (library, kind) in (("dask", "DataFrame"), ("polars", "LazyFrame")):
             raise Error(
                 f"This cannot run on partitions, and the data is a {library.title()} {kind}. "
@@ -87,8 +89,9 @@ class Table(ABC):
             message += f" Did you mean {' or '.join(map(quote, near))}?"
         if not self.names:
             return f"{message} It has no columns at all."
-        message += f" The columns are {listing([repr(column[:80]) for column in self.names[:20]], 20)}"
-        message += f" and {len(self.names) - 20} more." if len(self.names) > 20 else "."
+        shown = [repr(column[:_NAME_LENGTH]) for column in self.names[:_LISTED]]
+        message += f" The columns are {listing(shown, _LISTED)}"
+        message += f" and {len(self.names) - _LISTED} more." if len(self.names) > _LISTED else "."
         if name in self.index.names:
             return f"{message} {name!r} is the index: make it a column with data.reset_index()."
         if name in map(str.strip, self.names):
@@ -123,7 +126,7 @@ class Table(ABC):
         return _Pandas(frame)
 
     def withholding(self, names: Sequence[str]) -> "Table":
-        """This table in pandas, for a pickle, with nothing of these columns but where they are missing."""
+        """This table in pandas, for a pickle. The named columns keep only which rows are missing."""
         codes = {name: -self.raw(name).isna().to_numpy(np.int8) for name in names}
         gaps = {name: pd.Categorical.from_codes(code, ["<not pickled>"]) for name, code in codes.items()}
         return self.select(name for name in self.names if name not in gaps).with_columns(gaps)
@@ -148,13 +151,13 @@ def near_matches(name: str, candidates: Sequence[str]) -> list[str]:
     """Up to three candidates that resemble the name, whatever their case, spaces and punctuation."""
 
     def plain(text: str) -> str:
-        return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text[:100]))).casefold()
+        return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text[:_NAME_LENGTH]))).casefold()
 
     spellings = {plain(candidate): candidate for candidate in reversed(candidates)}
     if plain(name) in spellings:
         return [spellings[plain(name)]]
     close = get_close_matches(plain(name), spellings)
-    # The start of a name with a space or a dash in it, typed without back-ticks.
+    # This finds the start of a name with a space or a dash in it, typed without back-ticks.
     close += [key for key, text in spellings.items() if text.startswith(name) and key not in close]
     return [spellings[key] for key in close[:3]]
 
@@ -218,11 +221,11 @@ class _Foreign(Table):
     def snapshot(self) -> Table:
         if self._owned:
             return self
-        columns = list(map(foreign.copied, self._columns))
+        columns = list(map(copy_column, self._columns))
         return _Foreign(self.names, columns, snapshot(self.index), self._rows, owned=True)
 
     def _column(self, position: int) -> pd.Series:
-        series = foreign.converted(self._columns[position])
+        series = to_series(self._columns[position])
         return (series if self._rows is None else series.iloc[self._rows]).set_axis(self.index)
 
     def _select(self, positions: list[int]) -> Table:

@@ -161,9 +161,10 @@ def test_patsys_spellings_give_patsys_matrix(term):
 
 
 def test_colliding_names_stay_as_r_gives_them():
-    rows = model_frame("y ~ g + gb + Intercept", DATA.assign(gb=STEPS, Intercept=DATA.z)).rows
+    data = DATA.assign(gb=STEPS, Intercept=DATA.z)
+    rows = model_frame("y ~ g + gb + Intercept", data).rows
     assert rows.design.column_names == ("(Intercept)", "gb", "gc", "gb", "Intercept")
-    assert_array_equal(patsy.build_design_matrices([rows.design.design_info()], rows.values)[0], rows[:])
+    assert_array_equal(patsy.dmatrix(rows.design.design_info(), data), rows[:])
 
 
 def test_a_factor_keeps_a_slope_for_every_level_whatever_the_order():
@@ -189,3 +190,7 @@ def test_a_summary_by_a_function_from_env_is_frozen():
 def test_the_value_that_made_a_column_text_is_named_though_its_row_is_dropped():
     with pytest.raises(fs.Error, match="row 0 holds 'kg'"):
         model_frame("y ~ x", {"y": ["kg", "1", "2", "3"], "x": [None, 1, 2, 4]})
+
+
+def test_a_subtracted_variable_does_not_return_through_nesting():
+    assert list(fs.model_matrix("~ x %in% (z + y - y)", DATA)) == ["(Intercept)", "x:z"]

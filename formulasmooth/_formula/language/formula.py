@@ -16,7 +16,7 @@ class Expression(NamedTuple):
 
     name: str  # as typed
     node: Node
-    reads: tuple[str, ...]  # the names in it, functions apart
+    reads: tuple[str, ...]  # the names in it, other than those of functions
 
 
 class SmoothCall(NamedTuple):
@@ -30,6 +30,8 @@ class SmoothCall(NamedTuple):
 
 @dataclass(frozen=True)
 class Formula:
+    """The response, terms, offsets and smooths of a formula."""
+
     text: str
     response: Expression | None
     intercept: bool
@@ -40,7 +42,7 @@ class Formula:
     removed: tuple[Expression, ...]  # named but in no term. As in R, their missing values still drop rows
     powers: tuple[tuple[str, Node], ...]  # each bare x^2: the name of x, and the whole
     repeats_response: bool
-    columns: tuple[str, ...]  # of the data that it reads
+    columns: tuple[str, ...]  # the columns of the data that the formula reads
     other_names: tuple[str, ...]  # to look up in env, functions included
 
     @cached
@@ -48,9 +50,14 @@ class Formula:
         """What must be evaluated to predict."""
         return self.variables + self.offsets
 
+    @cached
+    def evaluated(self) -> tuple[Expression, ...]:
+        """What must be evaluated to fit."""
+        return (self.response, *self.predictors) if self.response else self.predictors
+
     @property
     def subtracted_columns(self) -> list[str]:
-        """The columns that are only taken away, as in ``. - id``. Nothing but their gaps is read."""
+        """The columns that are only taken away, as in ``. - id``. Only their missing values matter."""
         parts = (self.response, *self.predictors, *self.removed, *(call.whole for call in self.smooths))
         bare = {part.name for part in self.removed if part.node.kind == "name"}
         read = {name for part in parts if part and part.name not in bare for name in part.reads}
@@ -69,15 +76,11 @@ def _unique(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def _reads(node: Node) -> tuple[str, ...]:
-    return _unique(part.value for part in node.walk() if part.kind == "name")
-
-
 @lru_cache(maxsize=128)
 def parse(text: str, names: tuple[str, ...], smooths: bool = False) -> Formula:
     """Parse a formula for data whose columns have these names."""
     left, right = read_formula(text)
-    in_response = _reads(left) if left else ()
+    in_response = left.names() if left else ()
     expansion = Expansion(
         text,
         left,
@@ -88,7 +91,7 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False) -> Formula:
 
     def expression(node: Node) -> Expression:
         if node.key not in known:
-            known[node.key] = Expression(node.spelling(text), node, _reads(node))
+            known[node.key] = Expression(node.spelling(text), node, node.names())
         return known[node.key]
 
     named = [expression(node) for node in expansion.variables]

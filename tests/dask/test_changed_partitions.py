@@ -21,11 +21,12 @@ CHANGES = {
 
 
 @pytest.fixture
-def source(data, monkeypatch):
+def source(data, monkeypatch, request):
     """A list of partitions that can be edited, and a fit that reads them at each pass."""
     monkeypatch.setattr(partition_fingerprint, "SAMPLED", 50)
     parts = [data[:300], data[300:]]
-    frame = dd.from_map(lambda i: parts[i], [0, 1], meta=data[:0])
+    # Dask reuses a live frame with equal arguments, which would read an earlier test's list.
+    frame = dd.from_map(lambda i, _: parts[i], [0, 1], args=[request.node.name], meta=data[:0])
     return parts, fs.lm("y ~ z + g", frame, weights=frame["w"])
 
 

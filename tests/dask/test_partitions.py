@@ -21,6 +21,12 @@ MODELS = {
 }
 
 
+@pytest.fixture(scope="module")
+def split(split):
+    """These tests make many passes, and Dask would convert the text columns again at each one."""
+    return lambda *args: split(*args).persist(scheduler="synchronous")
+
+
 @pytest.fixture(scope="module", params=MODELS)
 def pair(request, data, split):
     model, options = MODELS[request.param]

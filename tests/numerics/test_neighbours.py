@@ -1,4 +1,4 @@
-"""Every route to the neighbours, against a loop over the definition."""
+"""Every route to the neighbours, against the definition."""
 
 import numpy as np
 import pandas as pd
@@ -31,14 +31,11 @@ def route(request, monkeypatch):
 def definition(x, w, at, k, leave_out=False):
     unit = np.abs(x).max()
     sd = np.array([(tame(column) / unit).std() * unit for column in x.T])
-    rows = []
-    for i, point in enumerate(at):
-        distance = np.linalg.norm((x - point) / np.where(np.ptp(x, axis=0) > 0, sd, 1), axis=1)
-        if leave_out:
-            distance[i] = np.inf
-        near = w * (distance <= np.sort(distance)[k - 1] * (1 + 1e-9))
-        rows.append(near / near.sum())
-    return np.array(rows)
+    distance = np.linalg.norm((x - at[:, None]) / np.where(np.ptp(x, axis=0) > 0, sd, 1), axis=2)
+    if leave_out:
+        np.fill_diagonal(distance, np.inf)
+    near = w * (distance <= np.sort(distance)[:, [k - 1]] * (1 + 1e-9))
+    return near / near.sum(axis=1, keepdims=True)
 
 
 @pytest.mark.parametrize("d", [1, 3, 12])

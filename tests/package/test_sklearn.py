@@ -11,6 +11,7 @@ from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
+from support import mixed_frame
 
 import formulasmooth as fs
 from formulasmooth.sklearn import FormulaClassifier, FormulaRegressor
@@ -35,8 +36,8 @@ DO_NOT_APPLY = {
 
 
 @pytest.fixture(scope="module")
-def rows(data):
-    complete = data.dropna().query("w > 0").iloc[::3]
+def rows():
+    complete = mixed_frame().dropna().query("w > 0").iloc[::3]
     return complete[["x", "z", "g"]], complete["y"], complete
 
 

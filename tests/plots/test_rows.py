@@ -132,6 +132,6 @@ def test_large_kernel_and_matrix_keep_all_of_the_weight(large, read):
 def test_partial_residuals_of_many_rows_span_the_exact_ones(read):
     rng = np.random.default_rng(2)
     d = pd.DataFrame({"x": rng.uniform(1, 9, 70_000), "noise": rng.normal(0, 0.01, 70_000)})
-    d["y"] = np.log(d.x) + d.row_variance
+    d["y"] = np.log(d.x) + d.noise
     (image,) = read.marks(fs.lm("y ~ log(x)", d).plot("terms"), "rows")
     assert_allclose(image.get_extent()[2:], (d.y - d.y.mean()).agg(["min", "max"]), atol=1e-4)

@@ -91,14 +91,16 @@ def test_two_bounded_variables_integrate_to_one():
     assert fit.predict({"a": a.ravel(), "b": b.ravel()}).mean() == pytest.approx(1, abs=1e-4)
 
 
-@pytest.mark.parametrize("tie", [lambda x: x.round(1), lambda x: x.round(2), lambda x: np.repeat(x, 3)])
-def test_ties_do_not_drive_loocv_to_zero(tie):
-    def chosen(x):
-        return fs.density("~ x", {"x": x}, bandwidth="loocv").bandwidth
+def test_ties_do_not_drive_loocv_to_zero():
+    def chosen(samples):
+        return np.array([fs.density("~ x", {"x": x}, bandwidth="loocv").bandwidth for x in samples])
 
-    ratios = [chosen(tie(x)) / chosen(x) for x in np.random.default_rng(4).normal(size=(5, 500))]
-    assert np.median(ratios) == pytest.approx(1, abs=0.1)
-    assert min(ratios) > 0.4
+    samples = np.random.default_rng(4).normal(size=(5, 500))
+    untied = chosen(samples)
+    for tied in (samples.round(1), samples.round(2), np.repeat(samples, 3, axis=1)):
+        ratios = chosen(tied) / untied
+        assert np.median(ratios) == pytest.approx(1, abs=0.1)
+        assert ratios.min() > 0.4
 
 
 def test_ties_in_one_of_two_variables_do_not_drive_loocv_to_zero():

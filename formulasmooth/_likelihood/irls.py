@@ -10,9 +10,9 @@ import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
 from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import progress
 from formulasmooth._likelihood.families import Family
 from formulasmooth._likelihood.links import EPS
+from formulasmooth._likelihood.newton import newton_states
 from formulasmooth._likelihood.scoring import Blocks, Iterate, Scoring, Submatrix
 from formulasmooth._likelihood.separation import Ray, coefficient_signs, find_ray, null_space
 from formulasmooth._numerics.qr import origin
@@ -24,8 +24,6 @@ LEVELLING = 0.03  # from a step this short, the likelihood is at its peak or on 
 R_TOLERANCE = 1e-8  # R stops when the deviance changes by less than this share
 FISHER_STEPS = 25  # where Fisher scoring needs more, it is crawling or swinging, and Newton takes over
 WARM_STEPS = 8  # a start that needs more was not near, or the model is separated
-MOST_STEPS = 200
-MOST_HALVINGS = 80  # a row deep in the wrong tail has next to no weight, and asks for a vast step
 
 
 class NotConverged(Error):
@@ -183,31 +181,26 @@ def _first_step(scoring: Scoring, start: Iterate) -> Iterate:
 
 
 def iterate(
-    scoring: Scoring, state: Iterate, fixed: Vector | None = None, tolerance: float = TOLERANCE
+    scoring: Scoring, start: Iterate, fixed: Vector | None = None, tolerance: float = TOLERANCE
 ) -> Iterator[tuple[Iterate, float]]:
     """Each state on the way to the maximum, with the length of its next step in standard errors.
 
     ``fixed`` is a combination of the coefficients that must not change.
     """
-    effects = _effects(state, fixed)
-    for count in progress(range(MOST_STEPS), None, "Iterating"):
-        length, error = float(np.linalg.norm(effects)), _unit(scoring, state)
-        done = length <= tolerance * error + _rounding(scoring, state)
-        yield state, 0.0 if done else length / error
-        if done:
+
+    def step(state: Iterate, count: int) -> Vector:
+        effects = _project(state, fixed, state.effects)
+        return state.root @ (effects if count < FISHER_STEPS else _newton(scoring, state, effects, fixed))
+
+    def length(state: Iterate) -> float:
+        return float(np.linalg.norm(_project(state, fixed, state.effects)))
+
+    for state in newton_states(start, scoring.at, step, length):
+        size, unit = length(state), _standard_error(scoring, state)
+        if size <= tolerance * unit + _rounding_error(scoring, state):
+            yield state, 0.0
             return
-        step = state.root @ (effects if count < FISHER_STEPS else _newton(scoring, state, effects, fixed))
-        for halvings in range(MOST_HALVINGS):
-            trial = scoring.at(state.coefficients + step / 2**halvings)
-            # Near the top, rounding hides a fall in deviance, but the steps still shorten.
-            if trial is not None:
-                effects = _effects(trial, fixed)
-                level = trial.deviance < (1 + 1e-6) * state.deviance and np.linalg.norm(effects) < length
-                if trial.deviance < state.deviance or level:
-                    state = trial
-                    break
-        else:
-            break
+        yield state, size / unit
     raise NotConverged(
         f"The fit did not converge: the likelihood of the {scoring.family.name} family with the "
         f"{scoring.family.link.name} link has no maximum that Fisher scoring can reach. "
@@ -215,37 +208,31 @@ def iterate(
     )
 
 
-def _free(state: Iterate, fixed: Vector | None) -> Matrix:
-    """The projection onto the steps that keep a combination fixed."""
-    identity = np.eye(state.solution.rank)
+def _project(state: Iterate, fixed: Vector | None, steps: Matrix) -> Matrix:
+    """Project standardised steps, one in each column, onto those that keep a combination fixed."""
     if fixed is None:
-        return identity
-    across = fixed @ state.root
-    return identity - np.outer(across, across) / (across @ across)
-
-
-def _effects(state: Iterate, fixed: Vector | None) -> Vector:
-    """Fisher's next step, in coordinates where the expected information is the identity."""
-    return state.effects if fixed is None else _free(state, fixed) @ state.effects
+        return steps
+    normal = fixed @ state.root
+    return steps - np.multiply.outer(normal, normal @ steps / (normal @ normal))
 
 
 def _newton(scoring: Scoring, state: Iterate, effects: Vector, fixed: Vector | None) -> Vector:
     """The step by the observed information instead, made uphill where the likelihood is not concave."""
-    free = _free(state, fixed)
+    free = _project(state, fixed, np.eye(len(effects)))
     values, vectors = np.linalg.eigh(
         free @ np.nan_to_num(scoring.curvature(state), posinf=0, neginf=0) @ free
     )
     return free @ vectors @ (vectors.T @ effects / np.maximum(np.abs(values), 1e-3))
 
 
-def _unit(scoring: Scoring, state: Iterate) -> float:
+def _standard_error(scoring: Scoring, state: Iterate) -> float:
     """The size of one standard error in those coordinates."""
     if scoring.family.known_dispersion:
         return math.sqrt(min(1.0, scoring.weights.mean()))
     return math.sqrt(max(state.deviance, 0.0) / len(scoring.y))
 
 
-def _rounding(scoring: Scoring, state: Iterate) -> float:
+def _rounding_error(scoring: Scoring, state: Iterate) -> float:
     """The length of step that rounding error alone can give."""
     terms = float(column_norms(state.factor.x) @ np.abs(state.coefficients))
     floor = 0 if scoring.family.link.has_units else 1

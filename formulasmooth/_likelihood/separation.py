@@ -15,6 +15,9 @@ from formulasmooth._numerics.rank import Solution, column_norms, solve, unshift
 
 NEARLY_EXACT = 1e-3  # a row fitted less well than this is not yet on its way to infinity
 NEGLIGIBLE = 1e-10  # a sum this small beside its terms is zero
+# Under separation a step removes the whole of some residual, and at a maximum it removes none of any.
+SAFE_SHARE = 0.5
+CLOSE_CALL = 1e-6  # a margin in ``has_maximum`` that rounding error could account for
 
 
 class Ray(NamedTuple):
@@ -22,6 +25,17 @@ class Ray(NamedTuple):
 
     direction: Vector
     rows: Mask
+
+
+def has_maximum(residuals: Matrix | float, moves: Matrix, margin: float = 0.0) -> bool:
+    """Whether a Newton step proves that the data are not separated.
+
+    Each element belongs to an outcome that only an infinite linear predictor fits exactly. ``residuals`` are
+    the working residuals, and ``moves`` are the step's changes to the linear predictor, both signed so that
+    the exact fit lies in the positive direction. The weighted residuals after the step are orthogonal to
+    the model matrix. If they are all still positive, no separating direction exists (Stiemke's lemma).
+    """
+    return bool((SAFE_SHARE * residuals - moves).min() > margin)
 
 
 def find_ray(scoring: Scoring, state: Iterate, last: bool) -> Ray | None:
@@ -32,11 +46,9 @@ def find_ray(scoring: Scoring, state: Iterate, last: bool) -> Ray | None:
     if not near.any():
         return None
     step = state.root @ state.effects
-    # The step's weighted residuals are orthogonal to X. If they keep the signs of the working
-    # residuals, no direction can move all those rows outwards (Stiemke's lemma).
-    # Rounding blurs that test for rows deep in a tail, which are looked into only at the last step.
-    slack = side * (state.residuals / 2 - scoring.x.times(step))
-    if slack[side != 0].min() > (1e-6 if last else -1e-6):
+    # The test is unreliable for rows deep in a tail, so a close call is followed up only at the last step.
+    residuals, moves = ((side * values)[side != 0] for values in (state.residuals, scoring.x.times(step)))
+    if has_maximum(residuals, moves, CLOSE_CALL if last else -CLOSE_CALL):
         return None
     loose = _loose(scoring, near)
     trials = (state.coefficients, step, -state.coefficients)

@@ -10,6 +10,7 @@ from formulasmooth._base.threads import each, progress
 from formulasmooth._models.classify.multinomial import (
     chances,
     class_scores,
+    is_separated,
     maximise,
     ridged_cholesky,
     row_blocks,
@@ -47,8 +48,7 @@ class Logistic(Rule):
         self.shares = observation_weights(basis.weights) / basis.weights  # of its row, for one observation
         z = self._columns(basis.points)
         self.top = maximise(z, codes, self.weights, count)
-        # At a maximum the next step is nothing. On an endless slope it moves some score by about 1.
-        self.separated = bool(np.abs(z @ self.top.step).max() > 0.1)
+        self.separated = is_separated(z, codes, self.top)
         self.slopes = self.top.coefficients + (0 if self.separated else self.top.step)
 
     def _columns(self, points: Points) -> Matrix:

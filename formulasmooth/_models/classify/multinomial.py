@@ -3,17 +3,21 @@
 Coefficients have a column for each class but the first, whose score is zero.
 """
 
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.threads import blocks, each, progress
+from formulasmooth._base.threads import blocks, each
+from formulasmooth._likelihood.newton import newton_states
+from formulasmooth._likelihood.separation import has_maximum
 
 TOLERANCE = 1e-12  # the gain in mean log-likelihood that is not worth another step
-MOST_STEPS = 100
-MOST_HALVINGS = 30
+QUICK_FALL = 0.01  # near a maximum a step cuts the gain to less than this share; under separation, to 1 / e
+MOST_STATES = 101  # a separated fit can creep on with almost nothing to gain, so it is cut off at 100 steps
 BLOCK_NUMBERS = 2**18
 LEAST_SCORE = -100  # below the likeliest class's; products of smaller probabilities are subnormal, and slow
 ROUNDING = 4e-16  # of the information's trace: the error in its eigenvalues
@@ -24,7 +28,7 @@ class Newton(NamedTuple):
     """The mean negative log-likelihood at some coefficients, and the quadratic that approximates it."""
 
     coefficients: Matrix
-    loss: float
+    deviance: float
     information: Matrix  # ordered by class and then by column
     step: Matrix
     gain: float  # twice the fall in loss that the step promises
@@ -80,13 +84,13 @@ def _at(z: Matrix, codes: Positions, weights: Vector, coefficients: Matrix) -> N
             part = scaled * np.sqrt(variance)
             information[k * p : (k + 1) * p, k * p : (k + 1) * p] = part @ part.T
         chance[own] = -rest[own]
-        return -float(w @ logs[own]), -(chance[1:] * w) @ block.T, information
+        return -2 * float(w @ logs[own]), -(chance[1:] * w) @ block.T, information
 
-    loss, score, information = 0.0, np.zeros((others, p)), np.zeros((p * others,) * 2)
+    deviance, score, information = 0.0, np.zeros((others, p)), np.zeros((p * others,) * 2)
     for part in each(of_block, row_blocks(len(z), p * others)):
-        loss, score, information = loss + part[0], score + part[1], information + part[2]
+        deviance, score, information = deviance + part[0], score + part[1], information + part[2]
     step = dpotrs(ridged_cholesky(information, ROUNDING), score.ravel())[0]
-    return Newton(coefficients, loss, information, step.reshape(others, p).T, float(step @ score.ravel()))
+    return Newton(coefficients, deviance, information, step.reshape(others, p).T, float(step @ score.ravel()))
 
 
 def maximise(z: Matrix, codes: Positions, weights: Vector, count: int) -> Newton:
@@ -94,15 +98,29 @@ def maximise(z: Matrix, codes: Positions, weights: Vector, count: int) -> Newton
 
     Under separation there is no maximum, and the climb ends once it has next to nothing left to gain.
     """
-    state = _at(z, codes, weights, np.zeros((z.shape[1], count - 1)))
-    for _ in progress(range(MOST_STEPS), None, "Iterating"):
-        if state.gain < TOLERANCE:
+    evaluate = partial(_at, z, codes, weights)
+    start = evaluate(np.zeros((z.shape[1], count - 1)))
+    states = newton_states(start, evaluate, lambda state, _: state.step, lambda state: state.gain)
+    previous = 0.0
+    for state in islice(states, MOST_STATES):
+        # A steep but finite fit can look separated until its last step, so a quick descent is seen through.
+        quick, previous = state.gain < QUICK_FALL * previous, state.gain
+        if state.gain < TOLERANCE and not (quick and is_separated(z, codes, state)):
             break
-        trials = (
-            _at(z, codes, weights, state.coefficients + state.step / 2**i) for i in range(MOST_HALVINGS)
-        )
-        better = next((trial for trial in trials if trial.loss < state.loss), None)
-        if better is None:
-            break
-        state = better
     return state
+
+
+def is_separated(z: Matrix, codes: Positions, last: Newton) -> bool:
+    """Whether the iterations that ended at this state were following a separating direction."""
+
+    def of_block(rows: slice) -> bool:
+        change = class_scores(z[rows], last.step)
+        if has_maximum(1.0, 2 * np.abs(change).max(axis=0)):  # this bounds the moves, and is quicker
+            return True
+        chance = chances(class_scores(z[rows], last.coefficients))[0]
+        # To first order, the step removes this share of the probability of each class that was not observed.
+        moves = (chance * change).sum(axis=0) - change
+        moves[codes[rows], np.arange(moves.shape[1])] = 0
+        return has_maximum(1.0, moves)
+
+    return not all(each(of_block, row_blocks(len(z), last.step.size)))

@@ -8,7 +8,7 @@ from scipy.optimize import linprog
 from scipy.special import expit, log_ndtr
 
 import formulasmooth as fs
-from formulasmooth._likelihood import irls, scoring
+from formulasmooth._likelihood import newton, scoring
 
 MTCARS = fs.datasets.load("mtcars")
 
@@ -94,7 +94,7 @@ def test_a_maximum_on_the_boundary_is_refused():
 
 
 def test_running_out_of_steps_is_refused(monkeypatch):
-    monkeypatch.setattr(irls, "MOST_STEPS", 2)
+    monkeypatch.setattr(newton, "MOST_STEPS", 2)
     with pytest.raises(fs.Error, match="did not converge"):
         fs.glm("am ~ wt", MTCARS)
 

@@ -18,12 +18,16 @@ from formulasmooth._likelihood.separation import Ray, coefficient_signs, find_ra
 from formulasmooth._numerics.qr import origin
 from formulasmooth._numerics.rank import Solution, column_norms, unshift
 
-TOLERANCE = 1e-9  # the length of the last step, in standard errors
-NEAR_ENOUGH = 1e-6  # the same where only the deviance is wanted, whose error is the square of this
-LEVELLING = 0.03  # from a step this short, the likelihood is at its peak or on an endless slope
-R_TOLERANCE = 1e-8  # R stops when the deviance changes by less than this share
-FISHER_STEPS = 25  # where Fisher scoring needs more, it is crawling or swinging, and Newton takes over
-WARM_STEPS = 8  # a start that needs more was not near, or the model is separated
+TOLERANCE = 1e-9  # the iterations stop at a step of this many standard errors, well below printed digits
+DEVIANCE_TOLERANCE = 1e-6  # this is enough if only the deviance is wanted, as its error is the step squared
+# Separation is looked for once a step is this many standard errors or fewer, as the likelihood is then flat.
+SHORT_STEP = 0.03
+PATIENT_STEPS = 20  # it is also looked for after this many steps, which an ordinary fit does not need
+R_TOLERANCE, R_DEVIANCE_FLOOR = 1e-8, 0.1  # R stops when |change| < 1e-8 * (|deviance| + 0.1)
+FISHER_STEPS = 25  # if Fisher scoring needs more, it is slow or oscillating, and Newton's method takes over
+WARM_STEPS = 8  # a warm start that needs more was not close, or the model is separated
+LEAST_CURVATURE = 1e-3  # of the expected information, so a Newton step is at most 1,000 Fisher steps long
+ROUNDING = 8 * EPS  # the relative error that a few floating-point operations leave in the linear predictor
 
 
 class NotConverged(Error):
@@ -32,13 +36,13 @@ class NotConverged(Error):
 
 @dataclass(frozen=True)
 class Estimate:
-    """A fitted model. Under separation it is the limit: separated rows exact, the others fitted alone."""
+    """A fitted model. Under separation, the separated rows fit exactly and the others are fitted alone."""
 
-    state: Iterate  # of the rows that are not separated
-    finite: Mask  # which rows those are
+    state: Iterate  # the fit to the rows that are not separated
+    finite: Mask  # shape (n,), true for the rows that are not separated
     whole: Solution  # the first pass over all rows, which says which columns are aliased
-    directions: Matrix  # a column for each separating direction
-    iterations: int  # until the deviance settled by R's rule
+    directions: Matrix  # shape (p, d), with a column for each separating direction
+    iterations: int  # the number that R's stopping rule would have taken
 
     @property
     def deviance(self) -> float:
@@ -59,8 +63,8 @@ class Estimate:
         out = np.full(len(shift), np.nan)
         out[kept] = unshift(state.coefficients, shift)[kept]
         if self.separated:
-            loose = null_space(state.factor, state.solution, np.setdiff1d(kept, state.solution.kept))
-            for moves in coefficient_signs(np.hstack([self.directions, loose]), shift).T[::-1]:
+            undetermined = null_space(state.factor, state.solution, np.setdiff1d(kept, state.solution.kept))
+            for moves in coefficient_signs(np.hstack([self.directions, undetermined]), shift).T[::-1]:
                 out = np.where(moves != 0, np.copysign(np.inf, moves), out)
         return out
 
@@ -75,11 +79,11 @@ class GlmProblem:
     weights: Vector
     offset: Vector
     intercept: bool  # whether the first column is all ones
-    limits: Vector  # for ``rank.solve``
-    order: Positions | None = None  # for ``qr.reduce``
+    limits: Vector  # each column's limit for aliasing, as ``rank.solve`` takes it
+    order: Positions | None = None  # an order of the rows that makes blocks sparse, for ``qr.reduce``
 
     def scoring(self, columns: Positions | None = None, rows: Mask | None = None) -> Scoring:
-        """The likelihood of some columns on some rows."""
+        """The likelihood of the model with these columns on these rows, by default all of each."""
         used = np.arange(self.points.shape[1]) if columns is None else columns
         centred = self.intercept and 0 in used[:1]
         x = Submatrix(self.points, origin(self.points)[used] if centred else np.zeros(len(used)), columns)
@@ -110,7 +114,7 @@ class GlmProblem:
 
 
 def _maximise(scoring: Scoring) -> tuple[Iterate, Ray | None, int]:
-    """Climb to the maximum, or until a separating direction shows. Also count the iterations."""
+    """Iterate to the maximum or a separating direction. Return the state, direction and number of steps."""
     family = scoring.family
     guess = family.predictor(family.start(scoring.y, scoring.weights)) if len(scoring.y) else scoring.y
     state = scoring.at(np.zeros(scoring.x.x.shape[1]), guess)
@@ -123,11 +127,13 @@ def _maximise(scoring: Scoring) -> tuple[Iterate, Ray | None, int]:
     before, settled, count = state.deviance, 0, 0
     try:
         for count, (state, length) in enumerate(iterate(scoring, _first_step(scoring, state)), start=1):  # noqa: B020
-            if not settled and abs(state.deviance - before) < R_TOLERANCE * (abs(state.deviance) + 0.1):
+            change = abs(state.deviance - before) / (abs(state.deviance) + R_DEVIANCE_FLOOR)
+            if not settled and change < R_TOLERANCE:
                 settled = count
             before = state.deviance
-            # Without a known dispersion, a slope that never ends has steps of no particular length.
-            if (length < LEVELLING or count > 20) and (ray := find_ray(scoring, state, length == 0)):
+            # If the dispersion is estimated, steps along a separating direction need not get shorter.
+            suspect = length < SHORT_STEP or count > PATIENT_STEPS
+            if suspect and (ray := find_ray(scoring, state, length == 0)):
                 return state, ray, count
     except NotConverged:
         _refuse_boundary(family, state)
@@ -137,7 +143,7 @@ def _maximise(scoring: Scoring) -> tuple[Iterate, Ray | None, int]:
 
 
 def _fit_from(scoring: Scoring, near: Estimate) -> Estimate | None:
-    """The fit, if there is only one maximum and a few steps from a similar fit reach it."""
+    """Fit from a warm start. Return None unless the maximum is unique and a few steps reach it."""
     if near.separated or not scoring.family.concave:
         return None
     p = scoring.x.x.shape[1]
@@ -146,7 +152,7 @@ def _fit_from(scoring: Scoring, near: Estimate) -> Estimate | None:
         return None
     if first := scoring.at(start.root @ start.effects):
         with suppress(NotConverged):
-            for state, length in islice(iterate(scoring, first, tolerance=NEAR_ENOUGH), WARM_STEPS):
+            for state, length in islice(iterate(scoring, first, tolerance=DEVIANCE_TOLERANCE), WARM_STEPS):
                 if length == 0:
                     return Estimate(state, near.finite, start.solution, np.empty((p, 0)), 0)
     return None
@@ -183,9 +189,9 @@ def _first_step(scoring: Scoring, start: Iterate) -> Iterate:
 def iterate(
     scoring: Scoring, start: Iterate, fixed: Vector | None = None, tolerance: float = TOLERANCE
 ) -> Iterator[tuple[Iterate, float]]:
-    """Each state on the way to the maximum, with the length of its next step in standard errors.
+    """Yield each state with the length of its next step in standard errors, which is 0 at the maximum.
 
-    ``fixed`` is a combination of the coefficients that must not change.
+    ``fixed``, of shape (p,), is a linear combination of the coefficients that must not change.
     """
 
     def step(state: Iterate, count: int) -> Vector:
@@ -213,28 +219,28 @@ def _project(state: Iterate, fixed: Vector | None, steps: Matrix) -> Matrix:
     if fixed is None:
         return steps
     normal = fixed @ state.root
-    return steps - np.multiply.outer(normal, normal @ steps / (normal @ normal))
+    return (np.eye(len(normal)) - np.outer(normal, normal) / (normal @ normal)) @ steps
 
 
 def _newton(scoring: Scoring, state: Iterate, effects: Vector, fixed: Vector | None) -> Vector:
-    """The step by the observed information instead, made uphill where the likelihood is not concave."""
+    """The standardised Newton step, from the observed information with its eigenvalues made positive."""
     free = _project(state, fixed, np.eye(len(effects)))
     values, vectors = np.linalg.eigh(
         free @ np.nan_to_num(scoring.curvature(state), posinf=0, neginf=0) @ free
     )
-    return free @ vectors @ (vectors.T @ effects / np.maximum(np.abs(values), 1e-3))
+    return free @ vectors @ (vectors.T @ effects / np.maximum(np.abs(values), LEAST_CURVATURE))
 
 
 def _standard_error(scoring: Scoring, state: Iterate) -> float:
-    """The size of one standard error in those coordinates."""
+    """The length of a standardised step of one standard error."""
     if scoring.family.known_dispersion:
         return math.sqrt(min(1.0, scoring.weights.mean()))
     return math.sqrt(max(state.deviance, 0.0) / len(scoring.y))
 
 
 def _rounding_error(scoring: Scoring, state: Iterate) -> float:
-    """The length of step that rounding error alone can give."""
+    """The length of standardised step that rounding error alone can cause."""
     terms = float(column_norms(state.factor.x) @ np.abs(state.coefficients))
     floor = 0 if scoring.family.link.has_units else 1
     rows = math.sqrt(state.weights @ np.square(scoring.offset) + floor * state.weights.sum())
-    return 8 * EPS * (terms + rows + state.solution.condition * math.sqrt(abs(state.deviance)))
+    return ROUNDING * (terms + rows + state.solution.condition * math.sqrt(abs(state.deviance)))

@@ -11,14 +11,18 @@ from formulasmooth._likelihood.irls import NotConverged, iterate
 from formulasmooth._likelihood.scoring import Iterate, Scoring
 from formulasmooth._numerics.rank import unshift
 
-TOLERANCE = 1e-6  # in standard errors
-MOST_STEPS = 60
+# The search ends when the root of the rise in deviance has this relative error. One more Newton step
+# follows, which squares the error and leaves the limit good to about 1e-7 standard errors.
+TOLERANCE = math.sqrt(1e-7)
+REFIT_TOLERANCE = 1e-4  # in standard errors; the deviance is corrected for the step that is not taken
+MOST_STEPS = 60  # enough for bisection alone to use up the digits of a float
+MOST_GROWTH = 4  # a step multiplies the distance by at most this, as a flat profile would send it too far
 
 
 def profile_limits(scoring: Scoring, best: Iterate, columns: Positions, rise: float) -> Matrix:
-    """How far below and above its estimate each coefficient can go before the deviance rises so much.
+    """The changes in each coefficient, down and up, at which the profile deviance has risen by ``rise``.
 
-    The other coefficients are refitted on the way. NaN where no such value was found. R: ``confint``.
+    The result has shape (len(columns), 2), with NaN where no limit was found. R: ``confint``.
     """
     scoring.first = best.solution
     contrasts = unshift(np.eye(len(best.coefficients)), best.factor.shift)
@@ -30,7 +34,10 @@ def profile_limits(scoring: Scoring, best: Iterate, columns: Positions, rise: fl
 
 
 def _profile_limit(scoring: Scoring, best: Iterate, contrast: Vector, target: float) -> float:
-    """Newton's method on the root of the rise in deviance, which is nearly straight, within a bracket."""
+    """The increase in a contrast at which the square root of the rise in deviance equals ``target``.
+
+    That root is nearly linear in the contrast, so Newton's method finds it, with bisection as a safeguard.
+    """
     error = float(np.linalg.norm(contrast @ best.root))
     if not target > 0:
         return 0.0 if target == 0 else math.nan
@@ -39,32 +46,32 @@ def _profile_limit(scoring: Scoring, best: Iterate, contrast: Vector, target: fl
     for _ in range(MOST_STEPS):
         reached = float(contrast @ (last.coefficients - best.coefficients))
         state = _refit(scoring, last, contrast, distance - reached)
-        if state is None:  # too long a stride for the refit, so go half way from the last point inside
+        if state is None:  # the refit failed, so go half as far from the last point inside the interval
             last, distance = inside, (low + distance) / 2
             continue
-        across = contrast @ state.root
+        normal = contrast @ state.root
         effects = state.effects
-        pull = float(across @ effects / (across @ across))  # minus half the deviance's slope
-        unfinished = float(effects @ effects - pull * (across @ effects))
-        height = math.sqrt(max(state.deviance - unfinished - best.deviance, 0.0))
-        if height < target:
+        score = float(normal @ effects / (normal @ normal))  # minus half the slope of the profile deviance
+        remaining_fall = float(effects @ effects - score * (normal @ effects))
+        root_rise = math.sqrt(max(state.deviance - remaining_fall - best.deviance, 0.0))
+        if root_rise < target:
             inside, low = state, distance
         else:
             high = distance
-        move = (height - target) * height / pull if pull < 0 < height else math.inf
-        if abs(height - target) ** 2 < TOLERANCE * target**2 / 10 and math.isfinite(move):
+        move = (root_rise - target) * root_rise / score if score < 0 < root_rise else math.inf
+        if abs(root_rise - target) < TOLERANCE * target and math.isfinite(move):
             return distance + move
         last = state
-        ahead = min(distance + move, 4 * distance)
+        ahead = min(distance + move, MOST_GROWTH * distance)
         distance = ahead if low < ahead < high else min((low + high) / 2, 2 * distance)
     return math.nan
 
 
 def _refit(scoring: Scoring, start: Iterate, contrast: Vector, change: float) -> Iterate | None:
-    """The best state with the contrast changed by so much, or None if it is out of reach from the start."""
-    across = contrast @ start.root
-    state = scoring.at(start.coefficients + start.root @ across * (change / (across @ across)))
+    """Maximise with the contrast moved by ``change`` from the start. Return None if that fails."""
+    normal = contrast @ start.root
+    state = scoring.at(start.coefficients + start.root @ normal * (change / (normal @ normal)))
     try:
-        return state and deque(iterate(scoring, state, contrast, math.sqrt(TOLERANCE) / 10), maxlen=1)[0][0]
+        return state and deque(iterate(scoring, state, contrast, REFIT_TOLERANCE), maxlen=1)[0][0]
     except NotConverged:
         return None

@@ -17,14 +17,17 @@ from formulasmooth._numerics.rank import Solution, solve
 
 R = TypeVar("R")
 
-HELD_NUMBERS = 2**25  # a larger model matrix is built again for each pass
-HOPELESS = 1e250  # sums this large come from a step too far, and would overflow when added up
+HELD_NUMBERS = 2**25  # a model matrix of up to 256 MB is kept, and a larger one is rebuilt for each pass
+LARGEST_SUM = 1e250  # a larger sum comes from a step that is too long, and could overflow when added up
 GRAM_CONDITION = 300  # cross-products square the condition, so this leaves eleven digits
+LARGEST_GRAM = 1e200  # sums of squares beyond this or its reciprocal may have overflowed or underflowed
+NARROW_BLOCKS = 4  # a narrow matrix is read in blocks this many times as long, to save on overhead
+DIFFERENCE_STEP = 1e-4  # for the central difference of the score, whose relative error is then about 1e-8
 
 
 @dataclass(frozen=True)
 class Submatrix:
-    """Some rows and columns of a matrix, less a shift. None stands for all."""
+    """Some rows and columns of a matrix, with a shift subtracted from each column. None selects all."""
 
     points: Points
     shift: Vector
@@ -44,11 +47,11 @@ class Submatrix:
         return block - self.shift if self.shift.any() else block
 
     def take(self, rows: Positions) -> "Submatrix":
-        """Those of its rows."""
+        """The submatrix of these rows."""
         return replace(self, rows=rows if self.rows is None else self.rows[rows])
 
     def factor(self, y: Matrix | None, weights: Vector | None, order: Positions | None = None) -> QRFactor:
-        """The reduction of the matrix, which remembers the shift."""
+        """The QR factor of the weighted matrix, with the shift recorded in it."""
         return replace(reduce(self, y, weights, order=order), shift=self.shift)
 
 
@@ -58,7 +61,7 @@ class Blocks:
     def __init__(self, x: Submatrix, order: Positions | None = None) -> None:
         n, p = x.shape
         self.x, self.order = x, order
-        parts = blocks(n, BLOCK_ROWS * (4 if p < WIDE else 1))
+        parts = blocks(n, BLOCK_ROWS * (NARROW_BLOCKS if p < WIDE else 1))
         self.parts: list[Any] = parts if order is None else [order[part] for part in parts]
         self.held = list(each(self._load, self.parts)) if n * p <= HELD_NUMBERS else None
 
@@ -68,10 +71,10 @@ class Blocks:
         return used, block[:, used]
 
     def each(self, work: Callable[[Any, Any, Matrix], R]) -> Any:
-        """``work(rows, columns, block)`` for each block, on all cores."""
+        """Call ``work(rows, columns, block)`` for each block, on all cores."""
 
         def of_part(i: int) -> R:
-            with np.errstate(all="ignore"):  # a step too far overflows, and is then refused
+            with np.errstate(all="ignore"):  # a step that is too long overflows, and is then refused
                 return work(self.parts[i], *(self.held[i] if self.held else self._load(self.parts[i])))
 
         return each(of_part, range(len(self.parts)))
@@ -86,7 +89,10 @@ class Blocks:
 
 @dataclass(frozen=True)
 class Iterate:
-    """The model at one set of coefficients, which belong to the shifted columns."""
+    """The model at one set of coefficients, which belong to the shifted columns.
+
+    ``coefficients`` and ``score`` have shape (p,), and the other vectors have shape (n,).
+    """
 
     coefficients: Vector
     eta: Vector
@@ -99,16 +105,16 @@ class Iterate:
 
     @cached
     def root(self) -> Matrix:
-        """A root of the inverse information, with a row for every column."""
+        """A square root of the inverse information, of shape (p, rank). Aliased columns' rows are zero."""
         root = np.zeros((len(self.coefficients), self.solution.rank))
         root[self.solution.kept] = self.solution.inverse
         return root
 
     @property
     def effects(self) -> Vector:
-        """Fisher's next step, in coordinates where the information is the identity.
+        """The next scoring step, standardised: in coordinates where the information is the identity.
 
-        Reducing the working residuals with the columns would lose it beside one huge residual.
+        It comes from the score, because one huge working residual would swamp it in a QR decomposition.
         """
         return self.score @ self.root
 
@@ -125,9 +131,10 @@ class Scoring:
         self.by_gram = x.x.shape[1] > 0
 
     def at(self, coefficients: Vector, guess: Vector | None = None) -> Iterate | None:
-        """The state at these coefficients, or None if the family forbids its means.
+        """The state at these coefficients, or None if a mean is outside the family's range.
 
-        With a ``guess`` at the linear predictor, the state is taken there, and its step leads from zero.
+        Given a ``guess`` at the linear predictor, the working values are computed there instead. The
+        coefficients must then be zero, and the state's step is the first least squares fit.
         """
         family, n, p = self.family, len(self.y), len(coefficients)
         eta, weights, residuals = np.empty(n), np.empty(n), np.empty(n)
@@ -145,13 +152,13 @@ class Scoring:
 
         deviance, gram, score = 0.0, np.zeros((p, p)), np.zeros(p)
         for part, used, product, square in self.x.each(of_block):
-            if not (part < HOPELESS and (np.abs(product) < HOPELESS).all()):
+            if not (part < LARGEST_SUM and (np.abs(product) < LARGEST_SUM).all()):
                 return None
             deviance += part
             score[used] += product
             if square is not None:
                 gram[(used, used) if isinstance(used, slice) else np.ix_(used, used)] += square
-        if not (weights.min(initial=1) > 1 / HOPELESS and weights.max(initial=1) < HOPELESS):
+        if not (weights.min(initial=1) > 1 / LARGEST_SUM and weights.max(initial=1) < LARGEST_SUM):
             return None
         return Iterate(coefficients, eta, weights, residuals, deviance, *self._reduce(gram, weights), score)
 
@@ -164,7 +171,7 @@ class Scoring:
                 return self.weights[rows] * family.working(self.y[rows], eta).score
 
             eta = state.eta[rows]
-            width = 1e-4 * (np.abs(eta) if family.link.has_units else 1)
+            width = DIFFERENCE_STEP * (np.abs(eta) if family.link.has_units else 1)
             z = block @ root[used]
             return z.T * ((score(eta - width) - score(eta + width)) / (2 * width)) @ z
 
@@ -186,9 +193,9 @@ class Scoring:
 
 
 def _from_gram(gram: Matrix, x: Submatrix) -> Solution | None:
-    """The QR triangle by way of cross-products, which is several times quicker, if it is as good."""
+    """The QR triangle from the Cholesky factor of X'WX, which is quicker. None if that is inaccurate."""
     triangle, failed = dpotrf(gram)
-    if failed or not 1e-200 < gram.diagonal().min() <= gram.diagonal().max() < 1e200:
+    if failed or not 1 / LARGEST_GRAM < gram.diagonal().min() <= gram.diagonal().max() < LARGEST_GRAM:
         return None
     inverse, every = dtrtri(triangle)[0], np.arange(len(gram))
     condition = math.sqrt((np.square(inverse).sum(axis=1) * gram.diagonal()).max())

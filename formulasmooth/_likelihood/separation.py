@@ -1,7 +1,7 @@
-"""Separation: a direction of the coefficients along which the likelihood rises for ever.
+"""Separation: a direction of the coefficients along which the likelihood rises without reaching a maximum.
 
-Along it some rows' fits become exact and no other row's changes. A direction is reported only after
-that has been checked on every row, so a strong but finite fit is never mistaken for one.
+Along it, some rows come to be fitted exactly and the other rows' fits do not change. ``find_ray`` checks
+that on every row, so it never mistakes a steep but finite fit for one. See Albert and Anderson (1984).
 """
 
 from typing import NamedTuple
@@ -13,8 +13,8 @@ from formulasmooth._likelihood.scoring import Iterate, Scoring, Submatrix
 from formulasmooth._numerics.qr import QRFactor, each_block
 from formulasmooth._numerics.rank import Solution, column_norms, solve, unshift
 
-NEARLY_EXACT = 1e-3  # a row fitted less well than this is not yet on its way to infinity
-NEGLIGIBLE = 1e-10  # a sum this small beside its terms is zero
+NEARLY_EXACT = 1e-3  # a row whose residual is a larger share of the largest response is not yet suspect
+NEGLIGIBLE = 1e-10  # a sum that is this small a share of its terms' sizes is zero but for rounding error
 # Under separation a step removes the whole of some residual, and at a maximum it removes none of any.
 SAFE_SHARE = 0.5
 CLOSE_CALL = 1e-6  # a margin in ``has_maximum`` that rounding error could account for
@@ -39,7 +39,7 @@ def has_maximum(residuals: Matrix | float, moves: Matrix, margin: float = 0.0) -
 
 
 def find_ray(scoring: Scoring, state: Iterate, last: bool) -> Ray | None:
-    """The separation that the iterations are following, if they are following one."""
+    """The separating direction that the iterations are following, if any. ``last`` marks the final step."""
     family, y = scoring.family, scoring.y
     side = family.side(y)
     near = (side != 0) & (np.abs(y - family.mean(state.eta)) < NEARLY_EXACT * (y.max() or 1))
@@ -50,12 +50,12 @@ def find_ray(scoring: Scoring, state: Iterate, last: bool) -> Ray | None:
     residuals, moves = ((side * values)[side != 0] for values in (state.residuals, scoring.x.times(step)))
     if has_maximum(residuals, moves, CLOSE_CALL if last else -CLOSE_CALL):
         return None
-    loose = _loose(scoring, near)
+    candidates = _free_directions(scoring, near)
     trials = (state.coefficients, step, -state.coefficients)
-    return next(filter(None, (_purified(scoring, trial, side, near, loose) for trial in trials)), None)
+    return next(filter(None, (_ray_from(scoring, trial, side, near, candidates) for trial in trials)), None)
 
 
-def _loose(scoring: Scoring, rows: Mask) -> tuple[Positions, Matrix]:
+def _free_directions(scoring: Scoring, rows: Mask) -> tuple[Positions, Matrix]:
     """The columns that only these rows determine, and for each a direction that moves no other row."""
     assert scoring.first is not None
     order = scoring.x.order
@@ -66,11 +66,11 @@ def _loose(scoring: Scoring, rows: Mask) -> tuple[Positions, Matrix]:
     return free, null_space(factor, solution, free)
 
 
-def _purified(
-    scoring: Scoring, trial: Vector, side: Vector, rows: Mask, loose: tuple[Positions, Matrix]
+def _ray_from(
+    scoring: Scoring, trial: Vector, side: Vector, rows: Mask, candidates: tuple[Positions, Matrix]
 ) -> Ray | None:
-    """The part of a trial direction that holds all other rows still, shedding rows that it does not help."""
-    free, directions = loose
+    """The part of a trial direction that moves only these rows. Rows that it does not improve are dropped."""
+    free, directions = candidates
     while len(free):
         direction = directions @ trial[free]
         helped = rows & (side * signs(scoring.x.x, direction) > 0)
@@ -78,17 +78,17 @@ def _purified(
             return Ray(direction, rows)
         if not helped.any():
             break
-        rows, (free, directions) = helped, _loose(scoring, helped)
+        rows, (free, directions) = helped, _free_directions(scoring, helped)
     return None
 
 
 def null_space(factor: QRFactor, solution: Solution, free: Positions) -> Matrix:
     """For each of these aliased columns, the combination with the kept ones that is zero in every row."""
     x, kept = factor.x, solution.kept
-    recipes = solution.inverse @ ((x[:, kept] @ solution.inverse).T @ x[:, free])
-    shares = np.abs(recipes) * column_norms(x[:, kept])[:, None]
+    combinations = solution.inverse @ ((x[:, kept] @ solution.inverse).T @ x[:, free])
+    shares = np.abs(combinations) * column_norms(x[:, kept])[:, None]
     out = np.zeros((x.shape[1], len(free)))
-    out[kept] = np.where(shares > NEGLIGIBLE * shares.sum(axis=0), -recipes, 0)
+    out[kept] = np.where(shares > NEGLIGIBLE * shares.sum(axis=0), -combinations, 0)
     out[free, np.arange(len(free))] = 1
     return out
 
@@ -108,12 +108,12 @@ def _sign(total: Matrix, size: Matrix) -> Matrix:
 
 
 def coefficient_signs(directions: Matrix, shift: Vector) -> Matrix:
-    """The same for the coefficients of the unshifted columns, with a column per direction."""
+    """The sign of each direction's change to the coefficients of the unshifted columns, of shape (p, d)."""
     return _sign(unshift(directions, shift), unshift(np.abs(directions), -np.abs(shift)))
 
 
 def limit_of(eta: Vector, x: Submatrix, directions: Matrix) -> Vector:
-    """A linear predictor after going to infinity along each direction, the first outrunning the rest."""
+    """The limit of a linear predictor along the directions. An earlier direction dominates a later one."""
     for direction in directions.T[::-1]:
         moves = signs(x, direction)
         eta = np.where(moves != 0, np.copysign(np.inf, moves), eta)

@@ -12,7 +12,7 @@ from formulasmooth._smoothing.submodels import Submodel, Submodels
 
 
 class GlmSubmodels(Submodels):
-    """``whole`` is the fit to all the columns, if that has been made already."""
+    """Fits to subsets of the columns. ``whole`` is the fit to all of them, if that has been made already."""
 
     def __init__(self, likelihood: GlmProblem, trials: Vector, whole: Estimate | None) -> None:
         self.likelihood, self.trials = likelihood, trials
@@ -36,7 +36,10 @@ class GlmSubmodels(Submodels):
         return self._scores[key]
 
     def misfits(self, columns: Positions, others: Sequence[Submodel]) -> Vector:
-        """As in R, the other gamma models are judged at this one's dispersion."""
+        """Minus twice the log-likelihood of this model and of the others, as R's ``drop1`` computes it.
+
+        If the dispersion is estimated and the variance is not constant, all use this model's dispersion.
+        """
         model, estimate = self.likelihood, self._centred_on(columns)
         family, state, n = model.family, estimate.state, len(model.y)
         eta = linear_predictor(model, estimate)

@@ -15,7 +15,7 @@ VANISHING = 1e-200  # a separated row's working weight is zero, but a smoother d
 
 
 def on_all_rows(estimate: Estimate, values: Vector, separated: float) -> Vector:
-    """Values for the rows that are not separated, set among a constant for those that are."""
+    """Extend values from the rows that are not separated to all rows, filling in with ``separated``."""
     if not estimate.separated:
         return values
     out = np.full(len(estimate.finite), separated)
@@ -41,7 +41,7 @@ def working_smoother(likelihood: GlmProblem, estimate: Estimate) -> LeastSquares
     def with_response(factor: QRFactor, coefficients: Vector) -> QRFactor:
         return replace(factor, triangle=np.column_stack([factor.x, factor.x @ coefficients]))
 
-    # The working response is X b plus the working residuals, and at the maximum those project to nothing.
+    # The working response is X b plus the working residuals, and at the maximum those are orthogonal to X.
     solution = state.solution
     return LeastSquares(
         likelihood.points,

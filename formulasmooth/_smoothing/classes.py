@@ -1,4 +1,4 @@
-"""What a classifier is on arrays, and the one that any smoother gives."""
+"""The interface of a classifier on arrays, and the classifier that smooths the indicators of the classes."""
 
 from abc import ABC, abstractmethod
 
@@ -9,7 +9,7 @@ from formulasmooth._likelihood.families import are_whole
 from formulasmooth._smoothing.protocol import Smoother, Sweep
 
 TIE = 1e-9  # probabilities this close differ only by the order in which rows were added up
-NUMBERS_PER_OBSERVATION = 30  # about what a local smoother's search holds for each of its rows
+NUMBERS_PER_OBSERVATION = 30  # roughly the floats per row that a local smoother's search keeps in memory
 
 
 def indicators(codes: Positions, count: int) -> Matrix:
@@ -73,14 +73,14 @@ class Rule(ABC):
         """Each training row's scores from the fit without one of its observations. NaN if there is none."""
 
     def probabilities(self, scores: Matrix) -> Matrix:
-        """Rows in [0, 1] that add up to 1, in the order of the scores."""
+        """The class probabilities, of shape (n, classes). They rank the classes as the scores do."""
         return softmax(scores)
 
 
 class Smoothed(Rule):
     """A smoother applied to the indicators of the classes.
 
-    If the smoother's points are the listed-out observations, ``row_of`` gives the row of each.
+    If each row of counts was repeated to give one point per observation, ``row_of`` gives each point's row.
     """
 
     def __init__(self, smoother: Smoother, y: Matrix, row_of: Positions | None = None) -> None:

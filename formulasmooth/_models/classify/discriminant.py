@@ -20,7 +20,7 @@ from formulasmooth._smoothing.protocol import one_minus
 class Classes:
     """The mean and scatter of each class, in the columns that are not aliased over all rows.
 
-    ``df`` divides a class's scatter to give its covariance without bias. For counts it is their total less
+    ``df`` divides a class's scatter to give its covariance without bias. For counts it is their total minus
     one, and for other weights ``sum(w) - sum(w**2) / sum(w)``. R: ``cov.wt``.
     """
 
@@ -60,7 +60,10 @@ class Classes:
         return solve(factor, np.append(np.inf, self._limits))
 
     def whitening(self, scatters: Sequence[Matrix], size: float, refusal: Callable[[str], str]) -> Matrix:
-        """The matrix that turns the pooled scatter into the identity."""
+        """The matrix that turns the pooled scatter into the identity.
+
+        If the scatter is singular, ``refusal`` words the error from the names of the aliased columns.
+        """
         solution = self.solve(scatters, size)
         if lost := [name for j, name in enumerate(self.names, start=1) if j not in solution.kept]:
             raise Error(refusal(listing(lost)))
@@ -76,7 +79,7 @@ class Discriminant(Rule):
 
     @abstractmethod
     def _densities(self, block: Matrix, rows: Any = None) -> Matrix:
-        """Log densities at a block of points. If they are the training ``rows``, each is left out."""
+        """Log densities, with a column per class. If the points are training ``rows``, each is left out."""
 
     def _scores(self, x: Submatrix, leave_out: bool) -> Matrix:
         def of_block(rows: slice) -> Matrix:
@@ -89,19 +92,21 @@ class Discriminant(Rule):
         return self._scores(self.classes.x if at is None else replace(self.classes.x, points=at), False)
 
     def left_out(self) -> Matrix:
-        """The priors are held, as in ``MASS::lda(CV=TRUE)``."""
+        """The priors are not re-estimated, as in ``MASS::lda(CV=TRUE)``."""
         return self._scores(self.classes.x, True)
 
     def _removal(self, rows: Any) -> tuple[Positions, Vector, Vector, Vector]:
-        """For an observation of each row: its class, its weight, and two effects of leaving it out.
+        """Describe leaving out one observation from each of these rows.
 
-        It is then so many times farther from its class's mean, and its class has so many ``df``.
+        Return its class, its weight, the factor by which its distance from the class mean grows, and the
+        class's remaining ``df``.
         """
         classes = self.classes
         codes, weights = classes.codes[rows], classes.units[rows]
         farther = 1 / one_minus(weights / classes.sizes[codes])
-        rest = classes.sizes[codes] / farther
-        return codes, weights, farther, np.nan_to_num(rest - (classes.squares[codes] - weights**2) / rest)
+        remaining = classes.sizes[codes] / farther
+        df = np.nan_to_num(remaining - (classes.squares[codes] - weights**2) / remaining)
+        return codes, weights, farther, df
 
 
 class Linear(Discriminant):
@@ -138,8 +143,9 @@ class Linear(Discriminant):
         codes, weights, farther, own_df = self._removal(rows)
         own, alone = (np.arange(len(z)), codes), np.isnan(farther)
         u = z - self.means[codes]
-        loss = np.where(alone, 0, weights * farther)  # the scatter loses ``loss u u'`` (Sherman and Morrison)
-        gain = loss / one_minus(loss * _squares(u))
+        # The scatter loses ``downdate * u u'``, and the Sherman-Morrison formula updates its inverse.
+        downdate = np.where(alone, 0, weights * farther)
+        gain = downdate / one_minus(downdate * _squares(u))
         distances = np.column_stack(
             [_squares(v) + gain * np.einsum("ij,ij->i", u, v) ** 2 for v in (z - mean for mean in self.means)]
         )
@@ -188,11 +194,12 @@ class Quadratic(Discriminant):
         if rows is not None:
             codes, weights, farther, own_df = self._removal(rows)
             own = np.arange(len(block)), codes
-            shrinkage[own] = one_minus(weights * farther * squares[own])  # of the scatter's determinant
+            # Leaving the observation out multiplies the determinant of its class's scatter by this factor.
+            shrinkage[own] = one_minus(weights * farther * squares[own])
             squares[own] *= farther**2 / shrinkage[own]
             df[own] = own_df
-        volumes = np.array([np.log(np.abs(root.diagonal())).sum() for root in self.roots])
-        return volumes + (block.shape[1] * np.log(df) - np.log(shrinkage) - df * squares) / 2
+        log_determinants = np.array([np.log(np.abs(root.diagonal())).sum() for root in self.roots])
+        return log_determinants + (block.shape[1] * np.log(df) - np.log(shrinkage) - df * squares) / 2
 
 
 def _squares(a: Matrix) -> Vector:

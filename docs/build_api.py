@@ -8,31 +8,18 @@ from typing import Any
 
 import formulasmooth as fs
 from formulasmooth import sklearn
-from formulasmooth._results import (
-    classifier,
-    coefficients,
-    density,
-    fit,
-    gam,
-    glm,
-    linear,
-    regression,
-    ridge,
-    smooth,
-)
 
 RESULTS = {
-    "Every result": fit.Fit,
-    "Every regression": regression.Regression,
-    "Every regression with coefficients": coefficients.BasisFit,
-    "The result of `lm`": linear.LinearFit,
-    "The result of `ridge`": ridge.RidgeFit,
-    "The result of a smoother": smooth.SmoothFit,
-    "The result of robust `loess`": smooth.RobustFit,
-    "The result of `gam`": gam.AdditiveFit,
-    "The result of `glm`": glm.GlmFit,
-    "The result of `classify`": classifier.ClassifierFit,
-    "The result of `density`": density.DensityFit,
+    "Every result": fs.Fit,
+    "Every regression": fs.Regression,
+    "Every regression with coefficients": fs.BasisFit,
+    "The result of `lm`": fs.LinearFit,
+    "The result of `ridge`": fs.RidgeFit,
+    "The result of a smoother": fs.SmoothFit,
+    "The result of `gam`": fs.AdditiveFit,
+    "The result of `glm`": fs.GlmFit,
+    "The result of `classify`": fs.ClassifierFit,
+    "The result of `density`": fs.DensityFit,
 }
 SECTION = re.compile(r"^(\w[\w ]*)\n-{3,}\n", re.MULTILINE)
 
@@ -88,15 +75,21 @@ def members(result: type) -> Iterator[str]:
 
 def page() -> str:
     note = "`python docs/build_api.py` writes this page. Examples assume `import formulasmooth as fs`."
+    apart = {"datasets", *(result.__name__ for result in RESULTS.values())}
     parts = ["# API reference", note, "## Functions"]
-    parts += [entry(f"fs.{name}", getattr(fs, name)) for name in fs.__all__ if name != "datasets"]
+    parts += [entry(f"fs.{name}", getattr(fs, name)) for name in fs.__all__ if name not in apart]
     parts += [entry(f"fs.datasets.{f.__name__}", f) for f in (fs.datasets.load, fs.datasets.mixture)]
     parts += [
         entry(f"formulasmooth.sklearn.{c.__name__}", c)
         for c in (sklearn.FormulaRegressor, sklearn.FormulaClassifier)
     ]
     for title, result in RESULTS.items():
-        parts += [f"## {title}", markdown(inspect.getdoc(result)), *members(result)]
+        parts += [
+            f"## {title}",
+            f"`fs.{result.__name__}`",
+            markdown(inspect.getdoc(result)),
+            *members(result),
+        ]
     return "\n\n".join(parts) + "\n"
 
 

@@ -26,6 +26,7 @@ from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._smoothing.tunable import Tunable
 from formulasmooth._tools.coef_table import coef_table
+from formulasmooth._tools.contract import check_smoother
 from formulasmooth._tools.explore import explore
 from formulasmooth._tools.inference.anova import anova
 from formulasmooth._tools.inference.drop1 import drop1
@@ -44,5 +45,5 @@ __all__ = [
     "model_matrix", "anova", "drop1", "step", "vif", "linear_hypothesis", "specification_tests", "coef_table",
     "compare", "cross_validate", "bias_variance", "overlay", "explore", "datasets", "Error", "FitWarning",
     "Fit", "Regression", "SmoothFit", "BasisFit", "LinearFit", "RidgeFit", "GlmFit", "AdditiveFit",
-    "ClassifierFit", "DensityFit", "Smoother", "Tunable", "fit_smoother",
+    "ClassifierFit", "DensityFit", "Smoother", "Tunable", "fit_smoother", "check_smoother",
 ]  # fmt: skip

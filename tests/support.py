@@ -3,7 +3,6 @@
 import json
 from functools import cache
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -33,5 +32,4 @@ def mixed_frame():
 
 def state(fit):
     """The inside of a fit. Tests read only its ``smoother``, ``design``, ``points(rows)`` and ``rule``."""
-    parts = {name: getattr(fit, f"_{name}", None) for name in ("smoother", "points", "rule")}
-    return SimpleNamespace(design=fit._frame.design, **parts)
+    return fit._state

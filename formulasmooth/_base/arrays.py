@@ -14,6 +14,8 @@ Mask: TypeAlias = NDArray[np.bool_]
 
 _ALWAYS_FITS = 2**27  # bytes; so small an array is not worth the time that it takes to look up free memory
 
+WHOLE_TOLERANCE = 1e-7  # R's dpois and dbinom take a number this near an integer for that integer
+
 
 class Points(Protocol):
     """A matrix that need only exist a block of rows at a time. An array is one."""
@@ -54,3 +56,8 @@ def require_memory(numbers: float, what: str, remedy: str) -> None:
         raise Error(
             f"{what} needs {needed / 1e9:,.1f} GB of memory, and {free / 1e9:.1f} GB is free. {remedy}"
         )
+
+
+def are_whole(values: Vector, tolerance: float = WHOLE_TOLERANCE) -> bool:
+    """Whether all the values are whole numbers, apart from rounding error."""
+    return bool((np.abs(values - np.round(values)) <= tolerance + 4 * np.finfo(float).eps * values).all())

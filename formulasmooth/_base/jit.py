@@ -18,9 +18,13 @@ OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "fa
 
 
 @cache
-def _source_stamp() -> bytes:
-    """A hash of the whole package, because a compiled loop may use functions and constants of any module."""
-    return hashlib.sha256(b"".join(sorted(_sources(files("formulasmooth"))))).digest()
+def _source_stamp(home: tuple[str, ...]) -> bytes:
+    """A hash of the sources whose functions and constants a loop that is compiled in this folder may use.
+
+    They are the folder itself, ``_base`` and ``_numerics``. A test holds compiled modules to those imports.
+    """
+    folders = (files("formulasmooth").joinpath(*parts) for parts in {home, ("_base",), ("_numerics",)})
+    return hashlib.sha256(b"".join(sorted(code for folder in folders for code in _sources(folder)))).digest()
 
 
 def _sources(folder: Traversable) -> Iterator[bytes]:
@@ -63,7 +67,10 @@ class _Cache(FunctionCache):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        stamp = self._impl.locator.get_source_stamp(), _source_stamp()
+        stamp = (
+            self._impl.locator.get_source_stamp(),
+            _source_stamp(tuple(function.__module__.split(".")[1:-1][:2])),
+        )
         self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
 
     def save_overload(self, sig: Any, data: Any) -> None:

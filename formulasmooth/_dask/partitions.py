@@ -20,6 +20,11 @@ def _is_dask(value: Any, kind: str) -> bool:
     return type(value).__module__.startswith("dask") and type(value).__name__ == kind
 
 
+def _without_rows(frame: Any) -> pd.DataFrame:
+    """An empty pandas frame with the dtypes that Dask expects. Dask documents this member."""
+    return frame._meta  # noqa: SLF001
+
+
 def is_partitioned(data: Any) -> bool:
     """Whether this is a Dask frame. Asking does not import Dask."""
     return isinstance(data, Partitions) or _is_dask(data, "DataFrame")
@@ -72,7 +77,7 @@ class Partitions(Table):
 
     def __init__(self, frame: Any, fingerprint: Fingerprint | None = None) -> None:
         self._held, self._fingerprint = frame.copy(), fingerprint
-        self.empty = Table.of(frame._meta)  # no rows, and the dtypes that Dask expects
+        self.empty = Table.of(_without_rows(frame))
         self.names, self.index = self.empty.names, self.empty.index
 
     __len__ = _column = take = to_pandas = refuse_to_collect
@@ -121,7 +126,7 @@ class Partitions(Table):
 
     def _only(self, names: Iterable[str | None]) -> Any:
         positions = [self._position(name) for name in dict.fromkeys(names) if name is not None]
-        return self._select(positions)._frame
+        return self._frame[list(self._frame.columns[positions])]
 
     def reduce(
         self, names: Iterable[str | None], work: Callable[[Table], Any], merge: Callable[[list[Any]], Any]
@@ -169,7 +174,9 @@ class Partitions(Table):
             return work(table)
 
         frame, task = self._only(names), _Task(checked)
-        return frame.map_partitions(task.on_frame, meta=task.on_frame(frame._meta), enforce_metadata=False)
+        return frame.map_partitions(
+            task.on_frame, meta=task.on_frame(_without_rows(frame)), enforce_metadata=False
+        )
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from scipy.special import gammaln, xlogy
 
-from formulasmooth._base.arrays import Mask, Vector
+from formulasmooth._base.arrays import Mask, Vector, are_whole
 from formulasmooth._base.errors import Error, one_of
 from formulasmooth._likelihood.links import (
     EPS,
@@ -28,7 +28,6 @@ from formulasmooth._likelihood.links import (
     from_statsmodels,
 )
 
-WHOLE_TOLERANCE = 1e-7  # R's dpois and dbinom take a number this near an integer for that integer
 # Step-halving stops short of the edge of the range, so a mean this near an edge is taken to be on it.
 NEAR_ONE = 1e-8
 NEAR_ZERO = 1e-10  # as a share of the average mean
@@ -302,8 +301,3 @@ def _divergence(a: Vector, b: Vector) -> Vector:
     far = (ratio < -0.5) & (b > 0)
     log[far] = np.log(a[far] / b[far])
     return a * log - gap
-
-
-def are_whole(values: Vector, tolerance: float = WHOLE_TOLERANCE) -> bool:
-    """Whether all the values are whole numbers, apart from rounding error."""
-    return bool((np.abs(values - np.round(values)) <= tolerance + 4 * EPS * values).all())

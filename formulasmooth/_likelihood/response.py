@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg.blas import dnrm2
 
-from formulasmooth._base.arrays import Mask, Vector
+from formulasmooth._base.arrays import Mask, Vector, are_whole
 from formulasmooth._base.errors import Error, listing, warn
 from formulasmooth._formula import ModelFrame
 from formulasmooth._formula.magnitude import require_squares
-from formulasmooth._likelihood.families import Family, are_whole
+from formulasmooth._likelihood.families import Family
 
 SUCCESSES_TOLERANCE = 1e-3  # proportions are often rounded, and R allows their successes this much error
 

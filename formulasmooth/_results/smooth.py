@@ -8,7 +8,7 @@ from formulasmooth._base.errors import listing
 from formulasmooth._report.blocks import Block, Facts
 from formulasmooth._results.fit import Undefined, tuning_value
 from formulasmooth._results.regression import Regression, tuning_table
-from formulasmooth._smoothing.serial import correlation_notes
+from formulasmooth._results.summary_blocks import correlation_notes
 from formulasmooth._state.tuning import Tuning
 
 
@@ -62,7 +62,7 @@ class SmoothFit(Regression):
     def _notes(self) -> list[str]:
         state, notes, tuning = self._state, super()._notes(), cast(Tuning, self._state.tuning)
         if tuning.from_data:
-            notes += correlation_notes(state.frame.rows, state.y, state.frame.weights, self.edf)
+            notes += correlation_notes(state)
         if state.robustness is not None:
             notes.append(
                 "A robust fit is linear only given its final weights. Sigma is robust; R-squared is not."

@@ -10,8 +10,10 @@ from formulasmooth._report.leverage import leverage_blocks
 from formulasmooth._report.numbers import number, together
 from formulasmooth._report.summary import quartile_table
 from formulasmooth._smoothing.protocol import one_minus
+from formulasmooth._smoothing.serial import is_correlated
 from formulasmooth._state.regression import RegressionState
 
+ROUGH_SHARE, ROUGH_EDF = 1 / 8, 20  # a fit below both this share of its rows and this edf follows no noise
 LISTED_UP_TO = 5  # with so few residual degrees of freedom, R lists the residuals and not their quartiles
 
 
@@ -38,3 +40,21 @@ def leverage_summary(state: RegressionState) -> list[Block]:
         loocv, gcv = f"{loocv} (one step, response scale)", f"{gcv} (deviance)"
     errors = "Leave-one-out MSE", f"{loocv},  GCV: {gcv}"
     return leverage_blocks(state.edf, hat_quartiles, state.diagnosis[1], errors)
+
+
+def correlation_notes(state: RegressionState) -> list[str]:
+    """A note for the summary of a fit whose smoothness was chosen from the data, if it follows such noise."""
+    rows, y, weights, edf = state.frame.rows, state.y, state.smoother.weights, state.edf
+    if edf < min(ROUGH_SHARE * len(y), ROUGH_EDF):
+        return []
+    names, x, groups, _ = rows.coordinates()
+    levels = np.zeros(len(y), dtype=np.intp) if groups is None else groups
+    for name, column in zip(names, x.T, strict=True):
+        if is_correlated(column, levels, y, weights):
+            return [
+                f"The errors appear to be serially correlated along {name}. The search takes such noise for "
+                f"signal, so the fit (edf {edf:.1f}) is probably too rough, and sigma and the intervals too "
+                "small. For the trend alone, set the smoothness yourself, as with a smaller edf=, or average "
+                "the rows over periods longer than the correlation lasts."
+            ]
+    return []

@@ -4,8 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, require_memory
-from formulasmooth._likelihood.families import are_whole
+from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, are_whole, require_memory
 from formulasmooth._smoothing.protocol import Smoother, Sweep
 
 TIE = 1e-9  # probabilities this close differ only by the order in which rows were added up

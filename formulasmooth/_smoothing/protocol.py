@@ -86,7 +86,7 @@ class Smoother(ABC):
         ).variance
 
     def posterior_variance(self, at: Points | None = None) -> Vector:
-        """For a penalised fit, the Bayesian variance of the smooth, which allows for the bias of smoothing."""
+        """For a penalised fit, the Bayesian variance of the smooth, which allows for smoothing bias."""
         raise NotImplementedError
 
     def undetermined(self, at: Points) -> Mask:

@@ -11,35 +11,16 @@ import math
 import numpy as np
 
 from formulasmooth._base.arrays import Positions, Vector
-from formulasmooth._formula import DesignRows
 from formulasmooth._smoothing.irregular import has_ties, merged, row_codes
 
 FEWEST_SITES = 30  # distinct values of a predictor; fewer cannot show correlation
 ENOUGH_SITES = 20_000  # this many from the middle of the range are enough, so the rest are not sorted
-ROUGH_SHARE, ROUGH_EDF = 1 / 8, 20  # a fit below both this share of its rows and this edf follows no noise
 CHANCE = 5.0  # CHANCE / sqrt(n) is about 2.5 standard errors of the log rise, for independent noise
 LEAST_RISE = 1.15  # the rise from an autocorrelation near 0.1, which does no harm
 MOST_RISE = 6.0  # a random walk gives 2 and a smooth curve 16; a greater rise is noise only if it then stops
 QUICKENING = 1.8  # a second rise this many times the first comes from the signal
 CLIPPED = 0.9  # departures are clipped at this quantile, so that a few jumps or outliers decide nothing
 ROUNDING = 1e-9  # of the range of the response; smaller departures are not noise
-
-
-def correlation_notes(rows: DesignRows, y: Vector, weights: Vector, edf: float) -> list[str]:
-    """A note for the summary of a fit whose smoothness was chosen from the data, if it follows such noise."""
-    if edf < min(ROUGH_SHARE * len(y), ROUGH_EDF):
-        return []
-    names, x, groups, _ = rows.coordinates()
-    levels = np.zeros(len(y), dtype=np.intp) if groups is None else groups
-    for name, column in zip(names, x.T, strict=True):
-        if is_correlated(column, levels, y, weights):
-            return [
-                f"The errors appear to be serially correlated along {name}. The search takes such noise for "
-                f"signal, so the fit (edf {edf:.1f}) is probably too rough, and sigma and the intervals too "
-                "small. For the trend alone, set the smoothness yourself, as with a smaller edf=, or average "
-                "the rows over periods longer than the correlation lasts."
-            ]
-    return []
 
 
 def is_correlated(x: Vector, levels: Positions, y: Vector, weights: Vector) -> bool:

@@ -119,7 +119,7 @@ class RegressionState(FitState):
 
     @property
     def estimated_dispersion(self) -> float:
-        """Pearson's statistic over the residual degrees of freedom, even if the family fixes the dispersion."""
+        """Pearson's statistic over the residual df, even if the family fixes the dispersion."""
         statistic = self.known.pearson_statistic
         return criteria.ratio(self.deviance if statistic is None else statistic, self.df_residual)
 

@@ -77,7 +77,7 @@ class RowSource(ABC):
 
     @abstractmethod
     def map(self, work: Callable[..., Any], *columns: str, **arguments: Any) -> Any:
-        """The Series or frames that ``work`` gives for each partition, joined. It is lazy unless in memory."""
+        """The Series or frames that ``work`` gives for each partition, joined: lazily, unless in memory."""
 
     @abstractmethod
     def quartiles(self, work: Callable[["InMemory"], list[Vector]], count: int) -> list[list[float]]:

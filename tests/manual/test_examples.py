@@ -14,7 +14,12 @@ from support import ROOT
 
 import formulasmooth as fs
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "vignettes/README.md"]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    ROOT / "vignettes/README.md",
+]
 MODULES = [import_module(found.name) for found in pkgutil.walk_packages(fs.__path__, "formulasmooth.")]
 NAMES = {"fs": fs, "np": np, "pd": pd}
 DOCSTRINGS = [
@@ -62,7 +67,7 @@ def test_links_lead_to_files():
 
 
 def test_the_readme_lists_every_page():
-    readme = (ROOT / "README.md").read_text("utf-8")
+    readme = (ROOT / "README.md", ROOT / "CHANGELOG.md").read_text("utf-8")
     assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
 
 

@@ -9,8 +9,8 @@ from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.numbers import number, p_values
 from formulasmooth._report.summary import with_stars
 from formulasmooth._results.basis import BasisFit
+from formulasmooth._results.summary_blocks import correlation_notes
 from formulasmooth._smoothing import criteria
-from formulasmooth._smoothing.serial import correlation_notes
 from formulasmooth._state.covariance import Covariance
 
 NEARLY_FULL = 0.9  # of the most edf that a smooth can have
@@ -95,7 +95,7 @@ class AdditiveFit(BasisFit):
         state = self._state
         if state.labels:
             notes.append(f"{self._method} chose the penalties. The fit is linear in y only given them.")
-            notes += correlation_notes(state.frame.rows, state.y, state.frame.weights, self.edf)
+            notes += correlation_notes(state)
         sizes = [
             (label, len(curve.to_knots), curve.free)
             for label, curve in zip(state.labels, state.smoother.points.curves, strict=True)

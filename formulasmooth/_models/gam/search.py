@@ -46,7 +46,7 @@ def choose_penalties(problem: AdditiveProblem, method: str) -> tuple[Vector, flo
     """A penalty for each curve, and the criterion there."""
     criterion, balance = Criterion(problem.reduced, method), _balanced(problem, problem.factor.about(0).x)
     sizes = np.sum(problem.reduced.triangle[:, :-1] ** 2, axis=0) @ problem.reduced.members
-    search = Search(criterion, balance - REACH, np.log(np.maximum(sizes, np.exp(balance))) + REACH)
+    search = Descent(criterion, balance - REACH, np.log(np.maximum(sizes, np.exp(balance))) + REACH)
     starts = [balance]
     if method == "gcv" and len(problem.y) <= SMALL_SAMPLE and (problem.weights != 1).any():
         # mgcv's start ignores the weights. If they are far from 1, GCV is flat there and gives no direction.
@@ -81,7 +81,7 @@ def _balanced(problem: AdditiveProblem, x: Matrix) -> Vector:
     return np.log(penalties) + np.log(powers[shares >= DATA_SHARE].max(initial=powers[0]))
 
 
-class Search(NamedTuple):
+class Descent(NamedTuple):
     """The minimisation of a criterion, between bounds on the log penalties."""
 
     criterion: Criterion

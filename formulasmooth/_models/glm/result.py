@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from formulasmooth._base.arrays import are_whole
 from formulasmooth._base.errors import Error, listing, one_of, proportion, warn
-from formulasmooth._likelihood.families import are_whole
 from formulasmooth._likelihood.profile import profile_limits
 from formulasmooth._models.glm.report import deviance_blocks
 from formulasmooth._report.blocks import Block, Text

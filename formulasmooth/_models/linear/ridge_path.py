@@ -14,7 +14,7 @@ from formulasmooth._numerics.rank import DOUBLE_LIMIT, column_norms, solve, unsh
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.protocol import one_minus
-from formulasmooth._smoothing.tunable import Score, Tunable
+from formulasmooth._smoothing.tunable import EXACT_OF_MEAN, EXACT_OF_VARIANCE, Score, Tunable
 
 
 class RidgePath:

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Mask, Positions, Vector
+from formulasmooth._base.arrays import Mask, Positions, Vector, are_whole
 from formulasmooth._base.errors import Error, listing, warn, whole
 from formulasmooth._base.threads import progress
 from formulasmooth._formula import ModelFrame, Table, update_formula
 from formulasmooth._formula.rows import combination_keys
 from formulasmooth._formula.update import as_change
-from formulasmooth._likelihood.families import are_whole
 from formulasmooth._smoothing.classes import listed_out
 from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.fit import FitState, Selection

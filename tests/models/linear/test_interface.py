@@ -124,8 +124,9 @@ def test_prediction_weights_come_as_a_column_series_or_number(cars):
     own = fit.predict(interval="prediction").head(4)
     for weights in ("carb", cars["carb"][::-1], new["carb"].to_numpy()):
         assert_allclose(fit.predict(new, interval="prediction", weights=weights), own)
+    assert_allclose(fit.predict(new, interval="prediction"), own)
     with pytest.warns(fs.FitWarning, match="weight 1"):
-        unit = fit.predict(new, interval="prediction")
+        unit = fit.predict(new[["wt"]], interval="prediction")
     assert_allclose(fit.predict(new, interval="prediction", weights=1), unit)
 
 

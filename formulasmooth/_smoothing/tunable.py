@@ -10,7 +10,6 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Matrix, Vector
 from formulasmooth._smoothing.protocol import Smoother
 
-# in a longer batch, a step that repeats the last fit is left out of the search's table
 # A fit is exact if its mean squared error is below these shares of the response's variance and squared mean.
 EXACT_OF_VARIANCE, EXACT_OF_MEAN = 1e-18, 1e-28
 

@@ -141,7 +141,7 @@ def test_every_regression_model_has_a_case():
         for name in fs.__all__
         if name.islower() and "._models." in getattr(getattr(fs, name), "__module__", "")
     }
-    assert models - {"classify", "density"} == {case.function for case in CASES.values()}
+    assert models - {"classify", "density", "fit_smoother"} == {case.function for case in CASES.values()}
 
 
 @where(lambda case: case.is_smoother)

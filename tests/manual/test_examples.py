@@ -67,7 +67,7 @@ def test_links_lead_to_files():
 
 
 def test_the_readme_lists_every_page():
-    readme = (ROOT / "README.md", ROOT / "CHANGELOG.md").read_text("utf-8")
+    readme = (ROOT / "README.md").read_text("utf-8")
     assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
 
 

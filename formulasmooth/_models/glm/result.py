@@ -171,9 +171,8 @@ class GlmFit(BasisFit):
         if self.success is not None:
             lines.append(f"Success: {response} = {self.success} (failure: {failure})")
         elif self._state.family.is_proportion:
-            lines.append(
-                f"Success: the {'proportion' if self._state.frame.y.ndim == 1 else 'first column of'} {response}"
-            )
+            counted_as = "proportion" if self._state.frame.y.ndim == 1 else "first column of"
+            lines.append(f"Success: the {counted_as} {response}")
         if self.separated:
             lines.append("SEPARATION: the coefficients shown as Inf or -Inf have no estimate. See the note.")
         return Text(lines)

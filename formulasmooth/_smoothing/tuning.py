@@ -19,8 +19,8 @@ LEAST_ONE_MINUS_HAT = 1e-8  # with any 1 - h below this, cancellation makes fals
 ALWAYS_PER_ROW = 20_000  # up to this many rows, every candidate gets a leave-one-out error
 CHEAP, DEAR = 500, 1e5  # values of ``Tunable.cost``: a search has its full budget, or its least precision
 MOST_WORK = 2**31  # a batch's steps times the cost of each, past which it is not widened
-# The fewest and the most candidates in a search. A criterion that moves in steps is jagged, and needs more..
 MOST_LISTED = 5000  # in a longer batch, a step that repeats the last fit is left out of the search's table
+# The fewest and the most candidates in a search. A criterion that moves in steps is jagged, and needs more.
 LEAST_BUDGET, SMOOTH_BUDGET, STEPPED_BUDGET = 20, 240, 700
 STEPPED_WORK = 1200 * CHEAP  # the total cost of such a search, between those bounds
 # The relative precision of the chosen value. On many rows the criterion is flat near its minimum.

@@ -1,0 +1,380 @@
+"""Least squares on grouping factors with many levels, with a penalty that may be zero.
+
+A row meets one level of each factor, so the first factor's part of ``C' W C`` is block-diagonal. It is
+eliminated level by level, and leaves a dense Schur complement for the other columns. Put the factor with the
+most columns first. See Bates, Alday and Kokandakar (2025), "Mixed-model log-likelihood evaluation via a
+blocked Cholesky factorization".
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dpotri, dpotrs, dpstrf
+
+from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
+from formulasmooth._base.cached import cached
+from formulasmooth._base.threads import blocks
+
+SMALL_LINK = 2**16  # entries. So small a matrix is quicker dense, however few of them are filled
+SPARSE_SHARE = 0.05  # a sparse product costs some 400 times as much for each pair of entries as BLAS does
+CHUNK_NUMBERS = 2**18  # entries of the inverse's off-diagonal block that are held at once, to stay in cache
+DENSE_COPIES = 6  # of the dense block: the products, their scaled copy, the factor, its inverse and scratch
+REDUNDANT = 1e-10  # a column is redundant if the others leave less than this share of its sum of squares
+
+
+class GroupColumns(NamedTuple):
+    """The k columns that each level of a grouping factor has. A row is zero outside its own level's."""
+
+    codes: Positions  # (n,), from 0 up
+    levels: int
+    values: Matrix | None = None  # (n, k), best in Fortran order. None is one column of ones
+
+    @property
+    def width(self) -> int:
+        return 1 if self.values is None else self.values.shape[1]
+
+    @property
+    def size(self) -> int:
+        return self.levels * self.width
+
+    def weighted(self, column: int, by: Vector | None) -> Any:
+        """One of the k columns times a vector. None stands for ones, here and in the result."""
+        if self.values is None:
+            return by
+        return self.values[:, column] if by is None else self.values[:, column] * by
+
+    def position(self, column: int) -> Positions:
+        """Where each row has that column among all the factor's, which run level by level."""
+        return self.codes if self.width == 1 else self.codes * self.width + column
+
+    def sums(self, y: Vector | None) -> Matrix:
+        """``Z' y``, of shape (levels, k)."""
+        sums = [np.bincount(self.codes, self.weighted(a, y), self.levels) for a in range(self.width)]
+        return np.stack(sums, axis=1, dtype=float)
+
+    def times(self, effects: Matrix) -> Vector:
+        """``Z b``, for effects of shape (levels, k)."""
+        out = self.weighted(0, effects[:, 0].take(self.codes))
+        for a in range(1, self.width):
+            out += self.weighted(a, effects[:, a].take(self.codes))
+        return out
+
+    def squares(self, weights: Vector | None) -> Matrix:
+        """The diagonal blocks of ``Z' W Z``, of shape (levels, k, k)."""
+        out = np.empty((self.levels, self.width, self.width))
+        for a in range(self.width):
+            left = self.weighted(a, weights)
+            for b in range(a + 1):
+                out[:, a, b] = out[:, b, a] = np.bincount(self.codes, self.weighted(b, left), self.levels)
+        return out
+
+    def take(self, rows: Any) -> "GroupColumns":
+        return GroupColumns(self.codes[rows], self.levels, None if self.values is None else self.values[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class BlockColumns:
+    """``C = [Z_1, ..., Z_J, X]``, which is never formed. Coefficients come in that order."""
+
+    groups: tuple[GroupColumns, ...]
+    dense: Matrix  # (n, p), best in Fortran order; p may be 0
+
+    def __len__(self) -> int:
+        return len(self.dense)
+
+    @property
+    def shapes(self) -> tuple[tuple[int, int], ...]:
+        """Each factor's numbers of levels and of columns for a level."""
+        return tuple((group.levels, group.width) for group in self.groups)
+
+    def take(self, rows: Any) -> "BlockColumns":
+        return BlockColumns(tuple(group.take(rows) for group in self.groups), self.dense[rows])
+
+    def times(self, coefficients: Vector) -> Vector:
+        """``C b``."""
+        effects, fixed = split(coefficients, self.shapes)
+        out = self.dense @ fixed
+        for group, own in zip(self.groups, effects, strict=True):
+            out += group.times(own)
+        return out
+
+    def sums(self, y: Vector) -> Vector:
+        """``C' y``."""
+        return np.concatenate([*(group.sums(y).ravel() for group in self.groups), y @ self.dense])
+
+    def require_memory(self, remedy: str) -> None:
+        """Refuse, before any work, columns whose dense block cannot be held."""
+        size = sum(group.size for group in self.groups[1:]) + self.dense.shape[1]
+        what = f"A dense block of the {size:,} columns outside the largest grouping factor"
+        require_memory(DENSE_COPIES * size**2, what, remedy)
+
+    def cross_products(self, weights: Vector | None = None) -> "CrossProducts":
+        """``C' W C``. Weights of None are ones."""
+        first, *others = self.groups
+        weighted = self.dense if weights is None else self.dense * weights[:, None]
+        spans = _spans(self.shapes[1:])
+        end = spans[-1].stop if spans else 0
+        rest = np.zeros((end + weighted.shape[1],) * 2)
+        rest[end:, end:] = self.dense.T @ weighted
+        for j, (group, own) in enumerate(zip(others, spans, strict=True)):
+            at = np.arange(own.start, own.stop).reshape(group.levels, group.width)
+            rest[at[:, :, None], at[:, None, :]] = group.squares(weights)
+            rest[own, end:] = _with_dense(group, weighted)
+            for other, theirs in zip(others[j + 1 :], spans[j + 1 :], strict=True):
+                rest[own, theirs] = _with_group(group, other, weights, sparse=False)
+            rest[own.stop :, own] = rest[own, own.stop :].T
+        filled = len(self) * first.width * sum(group.width for group in others)
+        sparse = first.size * end > max(SMALL_LINK, filled / SPARSE_SHARE)
+        parts = [
+            *(_with_group(first, other, weights, sparse) for other in others),
+            _with_dense(first, weighted),
+        ]
+        if sparse:
+            from scipy.sparse import csr_array, hstack
+
+            link = hstack([csr_array(part) for part in parts], format="csr")
+        else:
+            link = np.hstack(parts)
+        return CrossProducts(self.shapes, first.squares(weights), link, rest)
+
+
+def _spans(shapes: Sequence[tuple[int, int]]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(accumulate((levels * k for levels, k in shapes), initial=0))]
+
+
+def split(coefficients: Matrix, shapes: Sequence[tuple[int, int]]) -> tuple[list[Matrix], Matrix]:
+    """Views of each factor's part, of shape (levels, k, ...), and of the dense columns' part."""
+    spans, others = _spans(shapes), coefficients.shape[1:]
+    effects = [coefficients[own].reshape(*shape, *others) for own, shape in zip(spans, shapes, strict=True)]
+    return effects, coefficients[spans[-1].stop if spans else 0 :]
+
+
+def _with_dense(group: GroupColumns, weighted: Matrix) -> Matrix:
+    out = np.empty((group.size, weighted.shape[1]))
+    for j, column in enumerate(weighted.T):
+        out[:, j] = group.sums(column).ravel()
+    return out
+
+
+def _with_group(left: GroupColumns, right: GroupColumns, weights: Vector | None, sparse: bool) -> Any:
+    pairs = [(a, b) for a in range(left.width) for b in range(right.width)]
+    rows = np.concatenate([left.position(a) for a, _ in pairs])
+    columns = np.concatenate([right.position(b) for _, b in pairs])
+    weights = np.ones(len(left.codes)) if weights is None else weights
+    values = np.concatenate([right.weighted(b, left.weighted(a, weights)) for a, b in pairs])
+    if sparse:
+        from scipy.sparse import csr_array
+
+        return csr_array((values, (rows, columns)), shape=(left.size, right.size))
+    return np.bincount(rows * right.size + columns, values, left.size * right.size).reshape(left.size, -1)
+
+
+def _by_level(matrices: Matrix, right: Any) -> Any:
+    """The block-diagonal matrix of these (levels, k, k) blocks, times a dense or sparse matrix."""
+    levels, k, _ = matrices.shape
+    if isinstance(right, np.ndarray):
+        if k == 1:
+            return right * matrices[:, 0]
+        return (matrices @ right.reshape(levels, k, right.shape[1])).reshape(right.shape)
+    from scipy.sparse import bsr_array
+
+    return bsr_array((matrices, np.arange(levels), np.arange(levels + 1))).tocsr() @ right
+
+
+def _as_array(matrix: Any) -> Matrix:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+@dataclass(frozen=True, eq=False)
+class CrossProducts:
+    """``C' W C`` in three parts. There are m columns after the first factor's."""
+
+    shapes: tuple[tuple[int, int], ...]
+    first: Matrix  # (levels, k, k)
+    link: Any  # (levels * k, m): an array, or a sparse one if few of its entries are filled
+    rest: Matrix  # (m, m)
+
+    def eliminate(self, penalty: float = 0.0, scales: Sequence[Matrix] | None = None) -> "Elimination":
+        """Factorise ``M = T' C' W C T + penalty``, where the penalty is on the factors' columns alone.
+
+        T multiplies the k columns of each level by that factor's (k, k) matrix in ``scales``, and by default
+        is the identity. With no penalty, redundant columns after the first factor's get a coefficient of 0.
+        """
+        scales = [np.eye(k) for _, k in self.shapes] if scales is None else scales
+        own = _inverse_roots(_congruent(self.first, scales[0]) + penalty * np.eye(len(scales[0])))
+        link = _by_level(own @ scales[0].T, self.link)
+        schur = self.rest - _as_array(link.T @ link)
+        for side in schur, schur.T:
+            _rescale(side, self.shapes[1:], [scale.T for scale in scales[1:]])
+        penalised = np.arange(sum(levels * k for levels, k in self.shapes[1:]))
+        schur[penalised, penalised] += penalty
+        kept = None
+        if not len(schur):
+            root = schur
+        elif penalty:
+            root, failed = dpotrf(schur.T, lower=True, overwrite_a=True)
+            if failed:
+                raise np.linalg.LinAlgError("The penalised cross-products are not positive definite.")
+        else:
+            root, kept = _pivoted_root(schur, np.sqrt(self.rest.diagonal()))
+        return Elimination(self.shapes, tuple(scales), own, link, root, kept)
+
+
+def _congruent(matrices: Matrix, scale: Matrix) -> Matrix:
+    """``scale' A scale`` for each of a stack of matrices, as one product."""
+    k = len(scale)
+    both = (scale[:, None, :, None] * scale[None, :, None, :]).reshape(k * k, k * k)
+    return (matrices.reshape(-1, k * k) @ both).reshape(matrices.shape)
+
+
+def _inverse_roots(matrices: Matrix) -> Matrix:
+    """The inverse of each matrix's lower Cholesky factor. A level with no weight at all gets zeros."""
+    k = matrices.shape[1]
+    if k == 1:
+        return np.divide(1, np.sqrt(matrices), out=np.zeros(matrices.shape), where=matrices > 0)
+    roots, out = np.linalg.cholesky(matrices), np.zeros(matrices.shape)
+    for a in range(k):  # forward substitution for all levels at once is far quicker than a call for each
+        out[:, a, a] = 1
+        for b in range(a):
+            out[:, a] -= roots[:, a, b, None] * out[:, b]
+        out[:, a] /= roots[:, a, a, None]
+    return out
+
+
+def _rescale(matrix: Matrix, shapes: Sequence[tuple[int, int]], scales: Sequence[Matrix]) -> Matrix:
+    """Multiply each level's rows by its factor's scale, in place."""
+    for own, (levels, k), scale in zip(_spans(shapes), shapes, scales, strict=True):
+        if k == 1:
+            matrix[own] *= scale[0, 0]
+        else:
+            matrix[own] = (scale @ matrix[own].reshape(levels, k, -1)).reshape(matrix[own].shape)
+    return matrix
+
+
+def _pivoted_root(schur: Matrix, norms: Vector) -> tuple[Matrix, Positions]:
+    """The Cholesky factor of the columns that are not redundant, and those columns in its order."""
+    norms = np.where(norms > 0, norms, 1.0)
+    schur /= np.outer(norms, norms)
+    if schur.diagonal().max() <= REDUNDANT:  # LAPACK always takes the first pivot
+        return np.empty((0, 0)), np.empty(0, dtype=np.intp)
+    root, order, rank, _ = dpstrf(schur.T, tol=REDUNDANT, lower=True, overwrite_a=True)
+    kept = order[:rank].astype(np.intp) - 1
+    return np.asfortranarray(np.tril(root[:rank, :rank]) * norms[kept, None]), kept
+
+
+@dataclass(frozen=True, eq=False)
+class Elimination:
+    """The block Cholesky factor of M. Its unknowns u give the coefficients of C as ``T u``."""
+
+    shapes: tuple[tuple[int, int], ...]
+    scales: tuple[Matrix, ...]
+    own: Matrix  # (levels, k, k): the inverse of each level's lower Cholesky factor
+    link: Any  # ``own T' link``, with its columns not yet scaled
+    root: Matrix  # the lower Cholesky factor of the Schur complement
+    kept: Positions | None  # the columns of the Schur complement that ``root`` has, unless it has all
+
+    @property
+    def rank(self) -> int:
+        return int(np.count_nonzero(self.own.diagonal(axis1=1, axis2=2))) + len(self.root)
+
+    def log_determinant(self, without_last: int = 0) -> float:
+        """``log det M``, or that of M without some last columns. It needs a penalty."""
+        pivots = self.root.diagonal()[: len(self.root) - without_last]
+        return 2 * float(np.log(pivots).sum() - np.log(self.own.diagonal(axis1=1, axis2=2)).sum())
+
+    def scaled(self, u: Matrix, transposed: bool = False) -> Matrix:
+        """``T u`` or ``T' u``."""
+        return _rescale(u.copy(), self.shapes, [scale.T if transposed else scale for scale in self.scales])
+
+    def solve(self, right: Matrix) -> Matrix:
+        """``inv(M) right``, for a vector or a matrix."""
+        size, columns = self.link.shape[0], right.reshape(len(right), -1)
+        top = _by_level(self.own, columns[:size])
+        shapes, scales = self.shapes[1:], self.scales[1:]
+        rest = columns[size:] - _rescale(self.link.T @ top, shapes, [scale.T for scale in scales])
+        kept, bottom = slice(None) if self.kept is None else self.kept, np.zeros(rest.shape)
+        if len(self.root):
+            bottom[kept] = dpotrs(self.root, rest[kept], lower=True)[0]
+            top -= self.link @ _rescale(bottom.copy(), shapes, scales)
+        return np.vstack([_by_level(self.own.mT, top), bottom]).reshape(right.shape)
+
+    def coefficients(self, sums: Matrix) -> Matrix:
+        """The coefficients of C, given ``C' W y``."""
+        return self.scaled(self.solve(self.scaled(sums, transposed=True)))
+
+    @cached
+    def rest_inverse(self) -> Matrix:
+        """The (m, m) block of ``inv(M)`` for the columns after the first factor's."""
+        inverse = dpotri(self.root, lower=True)[0] if len(self.root) else self.root
+        inverse = inverse + inverse.T
+        inverse[np.diag_indices(len(inverse))] /= 2
+        if self.kept is None:
+            return inverse
+        out = np.zeros((self.link.shape[1],) * 2)
+        out[np.ix_(self.kept, self.kept)] = inverse
+        return out
+
+    @cached
+    def rest_covariance(self) -> Matrix:
+        """That block of ``T inv(M) T'``."""
+        out = self.rest_inverse.copy()
+        for side in out, out.T:
+            _rescale(side, self.shapes[1:], self.scales[1:])
+        return out
+
+    def _first_rows(self) -> Iterator[tuple[slice, Matrix, Matrix]]:
+        """Some levels of the first factor, their diagonal blocks of ``inv(M)``, and the rest of their rows.
+
+        That rest has its columns scaled by T, and the shape (levels, k, m).
+        """
+        (levels, k), m = self.shapes[0], self.link.shape[1]
+        for part in blocks(levels, max(1, CHUNK_NUMBERS // max(1, k * m))):
+            own = self.own[part]
+            link = _by_level(own.mT, self.link[part.start * k : part.stop * k])
+            across = -(link @ self.rest_covariance).reshape(len(own), k, m)
+            yield part, own.mT @ own - across @ _as_array(link).reshape(across.shape).mT, across
+
+    def inverse_blocks(self) -> list[Matrix]:
+        """For each factor, the diagonal blocks of ``inv(M)``, of shape (levels, k, k)."""
+        return [np.concatenate([own for _, own, _ in self._first_rows()]), *self._later_blocks()]
+
+    def _later_blocks(self) -> list[Matrix]:
+        positions, _ = split(np.arange(self.link.shape[1]), self.shapes[1:])  # type: ignore[arg-type]
+        return [self.rest_inverse[at[:, :, None], at[:, None, :]] for at in positions]  # type: ignore[index]
+
+    def unit_variances(self, rows: BlockColumns) -> Vector:
+        """``c' T inv(M) T' c`` for each row c, old or new. Times the weights, these are the hat values."""
+        first, *others = rows.groups
+        dense, covariance, scale = rows.dense, self.rest_covariance, self.scales[0]
+        end = len(covariance) - dense.shape[1]
+        entries = [
+            (group, a, group.position(a) + own.start)
+            for group, own in zip(others, _spans(self.shapes[1:]), strict=True)
+            for a in range(group.width)
+        ]
+        out = np.einsum("ij,ij->i", dense @ covariance[end:, end:], dense)
+        for j, (group, a, at) in enumerate(entries):
+            total = 2 * np.einsum("ij,ij->i", covariance[at, end:], dense)
+            for other, b, theirs in entries[:j]:
+                total += 2 * other.weighted(b, covariance[at, theirs])
+            out += group.weighted(a, total + group.weighted(a, covariance.diagonal()[at]))
+        order = ordered = None
+        for part, own, across in self._first_rows():
+            which: Any = slice(None)
+            if part.stop - part.start < first.levels:
+                if order is None or ordered is None:
+                    ordered = first.codes[order := np.argsort(first.codes)]
+                which = order[slice(*np.searchsorted(ordered, [part.start, part.stop]))]
+            some, own, across = first.take(which), _congruent(own, scale.T), 2 * scale @ across
+            some, their_dense = some._replace(codes=some.codes - part.start), dense[which]
+            for a in range(first.width):
+                total = some.times(own[:, a])
+                for j, column in enumerate(their_dense.T):
+                    total += across[:, a, end + j].take(some.codes) * column
+                for group, b, at in entries:
+                    total += group.take(which).weighted(b, across[some.codes, a, at[which]])
+                out[which] += some.weighted(a, total)
+        return out

@@ -60,7 +60,7 @@ class BasisFit(Regression):
         """Confidence limits for the coefficients: ``lower`` and ``upper``. R: ``confint``."""
         level, chosen = proportion("level", level), covariance_of(self._state, cov, cluster, lags)
         estimate, error, _, _ = coefficient_tests(self._coefficients, chosen)
-        half = stdtrit(chosen.df, 0.5 + level / 2) * error
+        half = stdtrit(chosen.coefficient_df, 0.5 + level / 2) * error
         return pd.DataFrame({"lower": estimate - half, "upper": estimate + half}, self._coefficients.index())
 
     def vcov(self, *, cov: str | None = None, cluster: Any = None, lags: int | None = None) -> pd.DataFrame:

@@ -25,12 +25,14 @@ from formulasmooth._state.regression import RegressionState
 class Covariance(NamedTuple):
     """The coefficients' covariance is ``root @ root.T``. The classical one has no name.
 
-    Tests and limits take ``df`` degrees of freedom. Infinity gives the normal distribution.
+    It rests on ``df`` degrees of freedom, and each coefficient's test and limits take ``coefficient_df``.
+    Infinity gives the normal distribution.
     """
 
     root: Matrix
-    name: str = ""
-    df: float = math.nan
+    name: str
+    df: float
+    coefficient_df: Vector
 
 
 class CoefficientTests(NamedTuple):
@@ -48,20 +50,36 @@ def coefficient_tests(coefficients: Coefficients, chosen: Covariance) -> Coeffic
     error[~np.isfinite(estimates)] = np.nan
     with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has errors of zero
         statistic = estimates / error
-    return CoefficientTests(estimates, error, statistic, 2 * stdtr(chosen.df, -np.abs(statistic)))
+    return CoefficientTests(estimates, error, statistic, 2 * stdtr(chosen.coefficient_df, -np.abs(statistic)))
 
 
 def covariance_of(
     state: RegressionState, cov: str | None = None, cluster: Any = None, lags: int | None = None
 ) -> Covariance:
     """The covariance of the reported coefficients that these arguments of ``tidy`` choose."""
+    root, name, df = basis_covariance(state, cov, cluster, lags)
+    coefficients = state.coefficients
+    assert coefficients
+    root, reported = unshift(root, state.basis_smoother.factor.shift), coefficients.to_reported
+    if reported is not None:
+        root = reported @ root
+    root[~np.isfinite(coefficients.estimates)] = np.nan
+    if name:
+        return Covariance(root, name, df, np.full(len(root), float(df)))
+    each = state.combination_df(np.eye(len(root)) if reported is None else reported)
+    return Covariance(root, name, df, each)
+
+
+def basis_covariance(
+    state: RegressionState, cov: str | None = None, cluster: Any = None, lags: int | None = None
+) -> tuple[Matrix, str, float]:
+    """A root of the chosen covariance of the basis smoother's own coefficients, its name and its df."""
     one_of("cov", cov, (None, *sandwiches.HC_TYPES, "HAC"))
     if lags is not None and cov != "HAC":
         raise Error(f'lags= goes with cov="HAC", not with cov={cov!r}.')
     if cluster is not None and cov not in (None, "HC0", "HC1"):
         raise Error(f'cluster= goes with cov="HC0" or "HC1", not with cov={cov!r}.')
-    df, smoother, coefficients = state.dispersion_df, state.basis_smoother, state.coefficients
-    assert coefficients
+    df, smoother = state.dispersion_df, state.basis_smoother
     if cov is None and cluster is None:
         root, name = state.covariance_root(state.variance), ""
     elif state.df_residual == 0 or not smoother.root.size:
@@ -77,11 +95,7 @@ def covariance_of(
         root, name = _andrews(state) if lags is None else _newey_west(state, whole("lags", lags, 0))
     else:
         root, name = _heteroskedastic(state, str(cov)), f"heteroskedasticity-consistent ({cov})"
-    root = unshift(root, smoother.factor.shift)
-    if coefficients.to_reported is not None:
-        root = coefficients.to_reported @ root
-    root[~np.isfinite(coefficients.estimates)] = np.nan
-    return Covariance(root, name, df)
+    return root, name, df
 
 
 def _heteroskedastic(state: RegressionState, kind: str) -> Matrix:
@@ -122,7 +136,7 @@ def _newey_west(state: RegressionState, lags: int) -> tuple[Matrix, str]:
     return root @ state.reduce(of_rows, Run.merge).root(), f"HAC (Newey-West, {counted(lags, 'lag')})"
 
 
-def _clustered(state: RegressionState, cluster: Any, kind: str) -> Covariance:
+def _clustered(state: RegressionState, cluster: Any, kind: str) -> tuple[Matrix, str, float]:
     def of_rows(rows: FittedRows, groups: Any) -> tuple[pd.Index, Matrix]:
         codes, labels = rows.source.groups("cluster", groups)
         smoother = cast(BasisSmoother, rows.smoother)
@@ -134,7 +148,7 @@ def _clustered(state: RegressionState, cluster: Any, kind: str) -> Covariance:
         raise Error(f"Clustering{by} gives one cluster. Clustered errors need at least two.")
     correction = (state.n - 1) / state.df_residual if kind == "HC1" else 1
     root = sandwiches.clustered(state.basis_smoother.root, sums) * math.sqrt(correction)
-    return Covariance(root, f"clustered{by} ({df + 1} clusters, {kind}), with tests on {df} df", df)
+    return root, f"clustered{by} ({df + 1} clusters, {kind}), with tests on {df} df", df
 
 
 def _merge_clusters(parts: Sequence[tuple[pd.Index, Matrix]]) -> tuple[pd.Index, Matrix]:

@@ -105,6 +105,13 @@ class RegressionState(FitState):
         """The degrees of freedom behind the dispersion. They are infinite if it is known."""
         return math.inf if self.family.known_dispersion else self.df_residual
 
+    def combination_df(self, matrix: Matrix) -> Vector:
+        """The degrees of freedom of each row's linear combination of the coefficients.
+
+        ``matrix`` has a column for each column of ``points``. The df belong to the classical covariance.
+        """
+        return np.full(len(matrix), float(self.dispersion_df))
+
     @cached
     def deviance(self) -> float:
         """For least squares, this is the weighted residual sum of squares."""

@@ -1,31 +1,33 @@
 """The distributions of a generalised linear model. ``eta`` is the linear predictor and ``mu`` the mean.
 
 A new family is a subclass of ``Family`` with its links, range, deviance and log-likelihood, listed in
-``FAMILIES``. statsmodels supplies its variance function. See McCullagh and Nelder (1989), chapter 2.
+``FAMILIES``. See McCullagh and Nelder (1989), chapter 2.
 """
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy.special import gammaln, xlogy
 
 from formulasmooth._base.arrays import Mask, Vector, are_whole
-from formulasmooth._base.errors import Error, one_of
+from formulasmooth._base.errors import Error, is_number, one_of, positive
+from formulasmooth._likelihood import negative_binomial
+from formulasmooth._likelihood.derivatives import composition, of_power, product, quotient
 from formulasmooth._likelihood.links import (
     EPS,
     Cauchit,
     CLogLog,
     Identity,
     Inverse,
+    InverseSquared,
     Link,
     Log,
     Logit,
     Probit,
     Sqrt,
-    from_statsmodels,
 )
 
 # Step-halving stops short of the edge of the range, so a mean this near an edge is taken to be on it.
@@ -41,6 +43,13 @@ class Working(NamedTuple):
     deviance: Vector
 
 
+class Derivatives(NamedTuple):
+    """Each row's values at prior weight 1, then their derivatives with respect to the linear predictor."""
+
+    score: list[Vector]  # with three derivatives, the first of which is minus the observed information
+    information: list[Vector]  # the expected information, with three derivatives
+
+
 @dataclass(frozen=True)
 class Family(ABC):
     """A distribution with its link. R: ``family``."""
@@ -48,14 +57,13 @@ class Family(ABC):
     link: Link
 
     name: ClassVar[str]
-    title: ClassVar[str]  # the name as R prints it
-    statsmodels_name: ClassVar[str]
     links: ClassVar[tuple[type[Link], ...]]  # the first is the default
     # With these links the log-likelihood is concave, and every linear predictor gives a possible mean.
     concave_links: ClassVar[tuple[type[Link], ...]] = (Log,)
     canonical_links: ClassVar[tuple[type[Link], ...]] = ()  # those whose slope is the variance function
     safe_link: ClassVar[str] = Log.name  # a link that cannot leave the range
     known_dispersion: ClassVar[bool] = False  # whether the dispersion is 1, and not estimated
+    has_likelihood: ClassVar[bool] = True  # if not, only the mean and the variance are modelled
     is_proportion: ClassVar[bool] = False
     has_constant_variance: ClassVar[bool] = False
     # The range of the response, whether 0 is left out of it, and what to tell a user who breaks it.
@@ -74,9 +82,23 @@ class Family(ABC):
     ) -> float:
         """The log-likelihood of a fit with this linear predictor and total deviance. R: ``logLik``."""
 
+    @abstractmethod
+    def variances(self, mu: Vector, order: int = 3) -> list[Vector]:
+        """The variance function, then its derivatives with respect to the mean, up to this order."""
+
     def variance(self, mu: Vector) -> Vector:
         """The variance function."""
-        return from_statsmodels(self.link.statsmodels_name, self.statsmodels_name).variance(mu)
+        return self.variances(mu, 0)[0]
+
+    @property
+    def title(self) -> str:
+        """The name as R prints it."""
+        return self.name
+
+    @property
+    def extra_parameters(self) -> int:
+        """The number of parameters that are estimated besides the coefficients."""
+        return int(not self.known_dispersion)
 
     def start(self, y: Vector, weights: Vector) -> Vector:
         """The starting means: the response, moved to where the link is finite. R: ``mustart``."""
@@ -159,6 +181,16 @@ class Family(ABC):
         # A row far out in a tail keeps a tiny weight, so that its columns do not look aliased.
         return Working(score, np.maximum(information, EPS) if self._attains_zero else information, deviance)
 
+    def derivatives(self, y: Vector, eta: Vector) -> Derivatives:
+        """The score and the information with their derivatives, for Newton's method on REML."""
+        eta = self._clipped(eta)
+        residuals, variance, _ = self._row_terms(y, eta)
+        slopes = self.link.slopes(eta)
+        if isinstance(self.link, self.canonical_links):
+            return Derivatives([residuals, *(-slope for slope in slopes[:3])], slopes)
+        ratio = quotient(slopes, composition([variance, *self.variances(self.mean(eta))[1:]], slopes))
+        return Derivatives(product([residuals, *(-slope for slope in slopes)], ratio), product(slopes, ratio))
+
     def side(self, y: Vector) -> Vector:
         """+1 or -1 where only a linear predictor of that infinity fits the response, and 0 elsewhere."""
         lower, upper = self.link.asymptotes
@@ -176,7 +208,7 @@ class Family(ABC):
 class Binomial(Family):
     """The response is a proportion, and its prior weight is its number of trials."""
 
-    name, title, statsmodels_name = "binomial", "binomial", "Binomial"
+    name = "binomial"
     links = (Logit, Probit, CLogLog, Cauchit, Log, Identity)
     concave_links, canonical_links, safe_link = (Logit, Probit, CLogLog), (Logit,), Logit.name
     known_dispersion, is_proportion, most = True, True, 1
@@ -184,6 +216,9 @@ class Binomial(Family):
         "needs values between 0 and 1. Write cbind(successes, failures) for counts, factor(y) for two other "
         "codes, or choose another family=."
     )
+
+    def variances(self, mu: Vector, order: int = 3) -> list[Vector]:
+        return [mu * (1 - mu), 1 - 2 * mu, np.full_like(mu, -2), np.zeros_like(mu)][: order + 1]
 
     def deviance(self, y: Vector, mu: Vector, complement: Vector | None = None) -> Vector:
         """``complement`` is ``1 - mu``, if that is known more accurately than by subtraction."""
@@ -219,9 +254,12 @@ class Binomial(Family):
 
 
 class Poisson(Family):
-    name, title, statsmodels_name = "poisson", "poisson", "Poisson"
+    name = "poisson"
     links, canonical_links, known_dispersion = (Log, Identity, Sqrt), (Log,), True
     range_rule = "needs counts, which are never negative. Use another family."
+
+    def variances(self, mu: Vector, order: int = 3) -> list[Vector]:
+        return of_power(mu, 1, order)
 
     def deviance(self, y: Vector, mu: Vector) -> Vector:
         return 2 * _divergence(y, mu)
@@ -239,10 +277,133 @@ class Poisson(Family):
         return float(max(round(value), 0))
 
 
+class QuasiBinomial(Binomial):
+    """The binomial's mean, with its variance multiplied by a dispersion."""
+
+    name, known_dispersion, has_likelihood = "quasibinomial", False, False
+
+    def log_likelihood(
+        self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
+    ) -> float:
+        return math.nan
+
+
+class QuasiPoisson(Poisson):
+    """The Poisson's mean, with its variance multiplied by a dispersion. The response need not be whole."""
+
+    name, known_dispersion, has_likelihood = "quasipoisson", False, False
+    range_rule = "needs values that are not negative. Use another family."
+
+    def log_likelihood(
+        self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
+    ) -> float:
+        return math.nan
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(Poisson):
+    """Counts with the variance ``mu + mu**2 / theta``. An infinite theta gives the Poisson distribution."""
+
+    theta: float = 1.0
+    estimates_theta: bool = True  # if so, ``theta`` is a starting value until the model has been fitted
+
+    name, canonical_links = "negative_binomial", ()
+
+    @property
+    def title(self) -> str:
+        return f"Negative Binomial({round(self.theta, 4):.15g})".replace("inf", "Inf")
+
+    @property
+    def extra_parameters(self) -> int:
+        return int(self.estimates_theta)
+
+    def at(self, theta: float) -> Self:
+        """The same family at another theta."""
+        return replace(self, theta=theta)
+
+    def variances(self, mu: Vector, order: int = 3) -> list[Vector]:
+        return [
+            a + b / self.theta for a, b in zip(of_power(mu, 1, order), of_power(mu, 2, order), strict=True)
+        ]
+
+    def deviance(self, y: Vector, mu: Vector) -> Vector:
+        if math.isinf(self.theta):
+            return super().deviance(y, mu)
+        # This is the binomial deviance of y successes and theta failures, in which no large terms cancel.
+        scale = (y + self.theta) / (mu + self.theta)
+        return 2 * (
+            _divergence(y, scale * mu) + _divergence(np.full_like(mu, self.theta), scale * self.theta)
+        )
+
+    def log_likelihood(
+        self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
+    ) -> float:
+        if math.isinf(self.theta):
+            return super().log_likelihood(y, eta, weights, trials, deviance)
+        return negative_binomial.log_likelihood(y, self.mean(eta), weights, self.theta)
+
+    def log_theta_derivatives(self, y: Vector, mu: Vector, weights: Vector) -> tuple[float, float]:
+        """The log-likelihood's first two derivatives with respect to log(theta), at fixed means."""
+        return negative_binomial.log_theta_derivatives(y, mu, weights, self.theta)
+
+    def mixed_derivatives(self, y: Vector, eta: Vector) -> tuple[Derivatives, Derivatives]:
+        """The first and the second derivative of everything in ``derivatives`` with respect to log(theta)."""
+        own, eta = self.derivatives(y, eta), self._clipped(eta)
+        mu, slopes = self.mean(eta), self.link.slopes(eta)[:3]
+        # Both lists are proportional to 1 / variance, whose logarithm has this derivative in log(theta).
+        share = quotient([mu, *slopes], [mu + self.theta, *slopes])
+        second = [2 * square - value for square, value in zip(product(share, share), share, strict=True)]
+        return (
+            Derivatives(product(own.score, share), product(own.information, share)),
+            Derivatives(product(own.score, second), product(own.information, second)),
+        )
+
+    def start(self, y: Vector, weights: Vector) -> Vector:
+        return y + (y == 0) / 6  # the choice of MASS, so that the iterations are counted alike
+
+
+@dataclass(frozen=True)
+class Tweedie(Family):
+    """Amounts with exact zeros, whose variance is proportional to ``mu**power``. R: ``statmod::tweedie``."""
+
+    power: float = 1.5
+
+    name, links, has_likelihood = "tweedie", (Log, Identity, Sqrt, Inverse), False
+    range_rule = QuasiPoisson.range_rule
+
+    @property
+    def title(self) -> str:
+        return "Tweedie"
+
+    def variances(self, mu: Vector, order: int = 3) -> list[Vector]:
+        return of_power(mu, self.power, order)
+
+    def deviance(self, y: Vector, mu: Vector) -> Vector:
+        # Written in y / mu with expm1, it stays accurate near a perfect fit and for a power near 1 or 2.
+        ratio, a, b = y / mu, 1 - self.power, 2 - self.power
+        log = np.log(np.where(y > 0, ratio, 1))
+        return 2 * mu**b * np.where(y > 0, ratio * np.expm1(a * log) / a - np.expm1(b * log) / b, 1 / b)
+
+    def log_likelihood(
+        self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
+    ) -> float:
+        return math.nan
+
+    def start(self, y: Vector, weights: Vector) -> Vector:
+        return np.where(y > 0, y, y.mean() / 10)  # a zero starts at a small mean, in the response's own units
+
+
 class Gamma(Family):
-    name, title, statsmodels_name = "gamma", "Gamma", "Gamma"
+    name = "gamma"
     links, excludes_zero = (Inverse, Log, Identity), True
-    range_rule = 'needs positive values. Drop those rows, or use "gaussian".'
+    range_rule = 'needs positive values. Drop those rows, or use "tweedie" for zeros or "gaussian".'
+
+    @property
+    def title(self) -> str:
+        return "Gamma"
+
+    def variances(self, mu: Vector, order: int = 3) -> list[Vector]:
+        return of_power(mu, 2, order)
 
     def deviance(self, y: Vector, mu: Vector) -> Vector:
         return 2 * _divergence(np.ones_like(y), y / mu)
@@ -257,10 +418,36 @@ class Gamma(Family):
         return float(weights @ (shape * np.log(scaled) - scaled - np.log(y) - gammaln(shape)))
 
 
+class InverseGaussian(Family):
+    name, range_rule = "inverse_gaussian", Gamma.range_rule
+    links, concave_links, excludes_zero = (InverseSquared, Inverse, Log, Identity), (), True
+
+    @property
+    def title(self) -> str:
+        return "inverse.gaussian"
+
+    def variances(self, mu: Vector, order: int = 3) -> list[Vector]:
+        return of_power(mu, 3, order)
+
+    def deviance(self, y: Vector, mu: Vector) -> Vector:
+        return ((y - mu) / mu) ** 2 / y
+
+    def log_likelihood(
+        self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
+    ) -> float:
+        if deviance <= 0:
+            return math.inf
+        total = weights.sum()
+        return -float(total * (math.log(2 * math.pi * deviance / total) + 1) + 3 * weights @ np.log(y)) / 2
+
+
 class Gaussian(Family):
-    name, title, statsmodels_name = "gaussian", "gaussian", "Gaussian"
+    name = "gaussian"
     links, concave_links, canonical_links = (Identity, Log, Inverse), (Identity,), (Identity,)
     has_constant_variance, least = True, -math.inf
+
+    def variances(self, mu: Vector, order: int = 3) -> list[Vector]:
+        return of_power(mu, 0, order)
 
     def deviance(self, y: Vector, mu: Vector) -> Vector:
         return (y - mu) ** 2
@@ -278,19 +465,56 @@ class Gaussian(Family):
         return np.where(unlinkable, np.abs(y).mean(), y)
 
 
-FAMILIES: dict[str, type[Family]] = {family.name: family for family in (Binomial, Poisson, Gamma, Gaussian)}
+FAMILIES: dict[str, type[Family]] = {
+    family.name: family
+    for family in (
+        Binomial,
+        QuasiBinomial,
+        Poisson,
+        QuasiPoisson,
+        NegativeBinomial,
+        Tweedie,
+        Gamma,
+        InverseGaussian,
+        Gaussian,
+    )
+}
 GAUSSIAN = Gaussian(Identity())
 
 
-def family_named(name: str, link: str | None = None) -> Family:
-    """The family that a user names, in either case, with the named link or its default one."""
-    family = FAMILIES[one_of("family", name.lower() if isinstance(name, str) else name, FAMILIES)]
+def family_named(
+    name: str, link: str | None = None, *, theta: float | None = None, power: float | None = None
+) -> Family:
+    """The family that a user names, in either case or with R's dots, with the named link or its default."""
+    spelt = name.lower().replace(".", "_") if isinstance(name, str) else name
+    family = FAMILIES[
+        one_of("family", spelt if isinstance(spelt, str) and spelt in FAMILIES else name, FAMILIES)
+    ]
     links = {choice.name: choice for choice in family.links}
     if link is not None and not (isinstance(link, str) and link in links):
         raise Error(
             f"link={link!r} does not go with family={name!r}. Choose from {', '.join(map(repr, links))}."
         )
-    return family(links[link]() if link else family.links[0]())
+    for argument, value, owner in (("theta", theta, NegativeBinomial), ("power", power, Tweedie)):
+        if value is not None and family is not owner:
+            raise Error(
+                f"{argument}={value!r} belongs to family={owner.name!r}, not to family={name!r}. "
+                "Leave it out, or change the family."
+            )
+    chosen = links[link]() if link else family.links[0]()
+    if family is Tweedie:
+        return Tweedie(chosen, _tweedie_power(power))
+    return family(chosen) if theta is None else NegativeBinomial(chosen, positive("theta", theta), False)
+
+
+def _tweedie_power(power: float | None) -> float:
+    if power is None or not is_number(power) or not 1 < power < 2:
+        raise Error(
+            f"The tweedie family needs power= strictly between 1 and 2, such as 1.5, not {power!r}. "
+            'It is the power of the mean in the variance. For 1, 2 or 3, use "quasipoisson", "gamma" or '
+            '"inverse_gaussian".'
+        )
+    return float(power)
 
 
 def _divergence(a: Vector, b: Vector) -> Vector:

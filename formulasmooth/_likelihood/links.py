@@ -11,18 +11,18 @@ from typing import Any, ClassVar
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Vector
+from formulasmooth._likelihood.derivatives import of_power, product
 
 EPS = float(np.finfo(float).eps)
 LEAST_LOG_MEAN = -300  # exp(-300) is 5e-131, whose square does not underflow
 
 
 @cache
-def from_statsmodels(link: str, family: str | None = None) -> Any:
-    """statsmodels' link or family of that class name. The import takes a second, so it waits until now."""
+def from_statsmodels(link: str) -> Any:
+    """statsmodels' link of that class name. The import takes a second, so it waits until now."""
     from statsmodels.genmod import families
 
-    supplied = getattr(families.links, link)()
-    return supplied if family is None else getattr(families, family)(supplied, check_link=False)
+    return getattr(families.links, link)()
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Link:
 
     name: ClassVar[str]
     statsmodels_name: ClassVar[str]
+    exponent: ClassVar[float]  # for a power link, the mean is the linear predictor to this power
     decreasing: ClassVar[bool] = False
     additive: ClassVar[bool] = False  # whether each term adds to the mean
     multiplicative: ClassVar[bool] = False  # whether each term multiplies the mean
@@ -52,6 +53,10 @@ class Link:
         """The derivative of the mean with respect to the linear predictor. R: ``mu.eta``."""
         return from_statsmodels(self.statsmodels_name).inverse_deriv(eta)
 
+    def slopes(self, eta: Vector) -> list[Vector]:
+        """The first four derivatives of the mean with respect to the linear predictor."""
+        return of_power(eta, self.exponent, 4)[1:]
+
     def complement(self, eta: Vector) -> Vector:
         """One minus the mean."""
         return 1 - self.mean(eta)
@@ -69,6 +74,7 @@ class Identity(Link):
     """Least squares uses this link, so it does without statsmodels and its slow import."""
 
     name, statsmodels_name, has_units, additive = "identity", "Identity", True, True
+    exponent = 1
 
     def predictor(self, mu: Vector) -> Vector:
         return mu
@@ -88,9 +94,12 @@ class Log(Link):
         # statsmodels raises any mean below EPS to EPS, which would make a fit depend on its units.
         return np.log(np.where(mu > 0, mu, EPS))
 
+    def slopes(self, eta: Vector) -> list[Vector]:
+        return [self.mean(eta)] * 4
+
 
 class Sqrt(Link):
-    name, statsmodels_name, has_units = "sqrt", "Sqrt", True
+    name, statsmodels_name, has_units, exponent = "sqrt", "Sqrt", True, 2
 
     def undefined(self, eta: Vector) -> Mask:
         return eta < 0
@@ -101,6 +110,7 @@ class Sqrt(Link):
 
 class Inverse(Link):
     name, statsmodels_name, has_units, decreasing = "inverse", "InversePower", True, True
+    exponent = -1
 
     def undefined(self, eta: Vector) -> Mask:
         return eta == 0
@@ -113,6 +123,17 @@ class Inverse(Link):
         )
 
 
+class InverseSquared(Link):
+    name, statsmodels_name, has_units, decreasing = "1/mu^2", "InverseSquared", True, True
+    exponent = -0.5
+
+    def undefined(self, eta: Vector) -> Mask:
+        return eta <= 0
+
+    def mean_between(self, eta: Vector, lower: Vector, upper: Vector) -> tuple[Vector, Vector]:
+        return self.mean(upper), self.mean(np.maximum(lower, 0))
+
+
 class Sigmoid(Link):
     """A link whose inverse is a distribution function, by default a symmetric one."""
 
@@ -121,6 +142,16 @@ class Sigmoid(Link):
     def complement(self, eta: Vector) -> Vector:
         return self.mean(-eta)  # subtracting from 1 would lose the upper tail
 
+    def log_density_slopes(self, eta: Vector) -> list[Vector]:
+        """The first three derivatives of the logarithm of ``slope``."""
+        raise NotImplementedError
+
+    def slopes(self, eta: Vector) -> list[Vector]:
+        out, logarithmic = [self.slope(eta)], self.log_density_slopes(eta)
+        for _ in logarithmic:  # the density's derivative is the density times that of its logarithm
+            out.append(product(out, logarithmic)[-1])
+        return out
+
 
 class Logit(Sigmoid):
     name, statsmodels_name, accurate_range = "logit", "Logit", (LEAST_LOG_MEAN, -LEAST_LOG_MEAN)
@@ -128,9 +159,16 @@ class Logit(Sigmoid):
     def slope(self, eta: Vector) -> Vector:
         return super().slope(-np.abs(eta))  # it is even, and statsmodels' formula overflows for large eta
 
+    def log_density_slopes(self, eta: Vector) -> list[Vector]:
+        first, density = -np.tanh(eta / 2), self.slope(eta)
+        return [first, -2 * density, -2 * density * first]
+
 
 class Probit(Sigmoid):
     name, statsmodels_name, accurate_range = "probit", "Probit", (-26, 26)
+
+    def log_density_slopes(self, eta: Vector) -> list[Vector]:
+        return [-eta, -np.ones_like(eta), np.zeros_like(eta)]
 
 
 class Cauchit(Sigmoid):
@@ -138,6 +176,10 @@ class Cauchit(Sigmoid):
 
     def mean(self, eta: Vector) -> Vector:
         return np.arctan2(1, -eta) / np.pi  # 1/2 + arctan(eta) / pi rounds the lower tail to 0
+
+    def log_density_slopes(self, eta: Vector) -> list[Vector]:
+        square = 1 + eta**2
+        return [-2 * eta / square, 2 * (eta**2 - 1) / square**2, 4 * eta * (3 - eta**2) / square**3]
 
 
 class CLogLog(Sigmoid):
@@ -153,3 +195,6 @@ class CLogLog(Sigmoid):
 
     def complement(self, eta: Vector) -> Vector:
         return np.exp(-np.exp(eta))
+
+    def log_density_slopes(self, eta: Vector) -> list[Vector]:
+        return [-np.expm1(eta), -np.exp(eta), -np.exp(eta)]

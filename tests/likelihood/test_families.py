@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.integrate import quad
+from scipy.stats import nbinom
 
 import formulasmooth as fs
 from formulasmooth._likelihood.families import FAMILIES, GAUSSIAN, family_named
@@ -15,6 +16,50 @@ from formulasmooth._likelihood.families import FAMILIES, GAUSSIAN, family_named
 MTCARS = fs.datasets.load("mtcars")
 EVERY = [family(link()) for family in FAMILIES.values() for link in family.links]
 every_family = pytest.mark.parametrize("family", EVERY, ids=lambda f: f"{f.name}, {f.link.name}")
+
+
+def named(name, link=None):
+    return family_named(name, link, power=1.5 if name == "tweedie" else None)
+
+
+def differenced(function, at, h=1e-4):
+    near, far = (np.subtract(function(at + step), function(at - step)) for step in (h, 2 * h))
+    return (8 * near - far) / (12 * h)
+
+
+@every_family
+def test_each_derivative_is_the_slope_of_the_one_before(family):
+    y, mu = np.array([0.1, 0.5, 0.9]), np.array([0.3, 0.2, 0.6])
+    eta = family.predictor(mu)
+    found = family.derivatives(y, eta)
+    assert_allclose([found.score[0], found.information[0]], family.working(y, eta)[:2])
+    for function, at in [
+        (family.variances, mu),
+        (lambda eta: [family.mean(eta), *family.link.slopes(eta)], eta),
+        (lambda eta: family.derivatives(y, eta).score, eta),
+        (lambda eta: family.derivatives(y, eta).information, eta),
+    ]:
+        assert len(function(at)) >= 4
+        assert_allclose(function(at)[1:], differenced(function, at)[:-1], rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize("link", ["log", "sqrt", "identity"])
+def test_the_negative_binomial_has_its_density_and_the_derivatives_in_log_theta(link):
+    y, mu, weights = np.array([0.0, 3, 3, 40]), np.array([0.5, 2, 7, 20]), np.array([1.0, 2, 3, 1])
+    family = family_named("negative_binomial", link, theta=1.7)
+    eta, at = family.predictor(mu), np.log(1.7)
+
+    def totals(log_theta):
+        moved = family.at(np.exp(log_theta))
+        return moved.log_likelihood(y, eta, weights, weights, 0), *moved.log_theta_derivatives(y, mu, weights)
+
+    def rows(log_theta):
+        moved = family.at(np.exp(log_theta))
+        return np.array([moved.derivatives(y, eta), *moved.mixed_derivatives(y, eta)])
+
+    assert totals(at)[0] == pytest.approx(weights @ nbinom.logpmf(y, 1.7, 1.7 / (1.7 + mu)))
+    for function in (totals, rows):
+        assert_allclose(function(at)[1:], differenced(function, at)[:-1], rtol=1e-6, atol=1e-8)
 
 
 @every_family
@@ -35,14 +80,14 @@ def test_the_working_values_follow_from_the_variance_function(family):
 
 @every_family
 def test_a_family_is_a_value(family):
-    assert pickle.loads(pickle.dumps(family)) == family_named(family.title, family.link.name)
+    assert pickle.loads(pickle.dumps(family)) == named(family.name, family.link.name)
     assert EVERY.count(family) == 1
     assert family.is_linear == (family == GAUSSIAN)
 
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_the_safe_link_cannot_leave_the_range(name):
-    family = family_named(name, family_named(name).safe_link)
+    family = named(name, named(name).safe_link)
     assert not family.outside(np.array([-np.inf, -1e4, -1, 0, 1, 1e4, np.inf])).any()
 
 

@@ -3,21 +3,20 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Positions, Vector
+from formulasmooth._base.arrays import Vector
 from formulasmooth._base.cached import cached
-from formulasmooth._base.errors import Error, FitWarning, listing
+from formulasmooth._base.errors import Error, FitWarning
 from formulasmooth._formula.labels import label
 from formulasmooth._formula.language.formula import Expression
-from formulasmooth._formula.values import Factor, Times, numbers
 from formulasmooth._plots.drawing.canvas import Scale, finite_range
 from formulasmooth._plots.drawing.points import evenly_spaced
-from formulasmooth._report.numbers import number
 from formulasmooth._state.fit import FitState
+from formulasmooth._state.predictors import Predictor, Predictors
 from formulasmooth._state.regression import RegressionState
 
 S = TypeVar("S", bound=FitState, covariant=True)
@@ -43,33 +42,13 @@ def time_scale(name: str, kind: str, zone: Any) -> Scale:
     return Scale(f"{name} (days)" if kind == "duration" else name, dates=kind == "datetime", zone=zone)
 
 
-class Column:
-    """One data column on the rows of a fit. ``values`` holds numbers, days or the codes of levels."""
+class Column(Predictor):
+    """A predictor along an axis."""
 
-    def __init__(self, state: FitState, name: str, series: pd.Series, value: Any) -> None:
-        rows = state.frame.rows
-        self.name, kept = name, slice(None) if rows.kept is None else rows.kept
-        self._times = value if isinstance(value, Times) else None
-        factors = [factor for factor in state.design.factors if name in factor.sources]
-        # factor(round(x)) may be undefined between the observed values, and cut(x, 3) beyond them.
-        self._only_seen = bool(factors)
-        self.values: Any = (value.codes if isinstance(value, Factor) else numbers(value))[kept]
-        self.scale = time_scale(name, value.kind, value.zone) if self._times else Scale(name)
-        if not (factors or isinstance(value, Factor)):
-            return
-        codes, distinct = pd.factorize(self.values, sort=True, use_na_sentinel=False)
-        if isinstance(value, Factor) or len(distinct) <= max(len(factor.labels) for factor in factors):
-            examples = np.empty(len(distinct), dtype=np.intp)
-            examples[codes] = np.arange(len(codes))
-            own = [factor for factor in factors if factor.sources == (name,)]
-            order = np.argsort(rows.values[own[0].name][examples], kind="stable") if own else slice(None)
-            self._levels = series.iloc[np.arange(len(series))[kept][examples[order]]]
-            self.values = np.argsort(np.arange(len(distinct))[order])[codes]
-            self.scale = Scale(name, [label(level) for level in self._levels])
-
-    @property
-    def discrete(self) -> bool:
-        return self.scale.levels is not None
+    @cached
+    def scale(self) -> Scale:
+        times = self.times
+        return time_scale(self.name, times.kind, times.zone) if times else Scale(self.name, self.labels)
 
     @cached
     def typical(self) -> Any:
@@ -85,7 +64,7 @@ class Column:
         seen = seen[np.isfinite(seen)]
         if self.discrete or not len(seen):
             return seen
-        if self._only_seen or len(seen) == 1:
+        if self.in_factor or len(seen) == 1:
             return seen[evenly_spaced(len(seen), steps * MOST_STEPS // STEPS)]
         return np.union1d(seen[evenly_spaced(len(seen), steps)], np.linspace(seen[0], seen[-1], steps))
 
@@ -98,77 +77,24 @@ class Column:
 
     def allowed(self, values: Vector) -> Vector:
         """The nearest values at which the formula is likely to be defined."""
-        if self._only_seen:
+        if self.in_factor:
             seen = self.grid()
             return seen[np.searchsorted((seen[1:] + seen[:-1]) / 2, values)]
         low = np.nanmin(self.values)
         return np.maximum(values, low) if values.min() <= 0 <= low else values  # log(x) and sqrt(x) end at 0
 
-    def raw(self, values: Any) -> Any:
-        """Numbers or level codes, converted back to the column's own type."""
-        if self.discrete:
-            return self._levels.array.take(np.asarray(values, dtype=np.intp))
-        return (
-            Times(np.asarray(values), self._times.kind, self._times.zone).to_pandas()
-            if self._times
-            else values
-        )
 
-    def text(self, value: Any) -> str:
-        if self.discrete or self._times:
-            return label(self.raw([value])[0])
-        return number(float(value))
-
-
-class Groups(NamedTuple):
-    """The combinations of some discrete columns that occur in the rows."""
-
-    heading: str
-    labels: list[str]
-    codes: Positions  # of each row
-    values: dict[str, Positions]  # of each combination, by column
-
-    def members(self) -> list[Any]:
-        """The rows of each combination."""
-        if len(self.labels) == 1:
-            return [slice(None)]
-        order = np.argsort(self.codes.astype(np.min_scalar_type(len(self.labels))), kind="stable")
-        return np.split(order, np.cumsum(np.bincount(self.codes, minlength=len(self.labels)))[:-1])
-
-
-class Columns(Generic[S]):
+class Columns(Predictors[Column], Generic[S]):
     """A fit's predictors as data columns, of which ``at`` holds some at given values."""
 
+    state: S
+
     def __init__(self, state: S, at: Mapping[str, Any] | None = None) -> None:
-        design = state.design
-        self.state, self._read = state, dict[str, Column]()
-        self.table = design.with_env_columns(state.call.table)
-        self._evaluator = design.evaluator(self.table)
-        known = design.learnt.columns
-        reads = (name for part in design.parsed.predictors for name in part.reads if name in known)
-        self.needed = list(
-            dict.fromkeys(reads)
-        )  # all that a prediction reads, including the offsets' columns
-        in_terms = {name for part in design.parsed.variables for name in part.reads}
-        self.predictors = [name for name in self.needed if name in in_terms]
+        super().__init__(state, Column)
         if at is not None and not (isinstance(at, Mapping) and all(map(pd.api.types.is_scalar, at.values()))):
             raise Error(f'at must give one value for each column to hold, as in at={{"z": 1}}, not {at!r}.')
         self.at = dict(at or {})
         self.require("at", list(self.at))
-
-    def __getitem__(self, name: str) -> Column:
-        if name not in self._read:
-            self._read[name] = Column(self.state, name, self.table.column(name), self._evaluator.column(name))
-        return self._read[name]
-
-    def require(self, argument: str, names: Sequence[Any]) -> None:
-        """Refuse names that are not the fit's predictors."""
-        for name in names:
-            if name not in self.predictors:
-                raise Error(
-                    f"{argument} names {name!r}, which is not a predictor column of "
-                    f"{self.state.call.formula!r}. Those are: {listing(self.predictors, 20) or 'none'}."
-                )
 
     def chosen(self, x: Any) -> list[str]:
         """The columns that ``x=`` names, as a list."""
@@ -187,19 +113,6 @@ class Columns(Generic[S]):
     def discrete(self) -> list[str]:
         """The predictors with levels that ``at`` leaves free."""
         return [name for name in self.predictors if name not in self.at and self[name].discrete]
-
-    def groups(self, names: Sequence[str]) -> Groups:
-        """The combinations of these columns, in the order of their levels. No columns give one group."""
-        codes = np.zeros(self.state.n, dtype=np.intp)
-        for name in names:
-            column = self[name]
-            codes = pd.factorize(codes * len(column.scale.levels or ()) + column.values, sort=True)[0]
-        examples = np.zeros(codes.max() + 1, dtype=np.intp)
-        examples[codes] = np.arange(len(codes))
-        values = {name: self[name].values[examples] for name in names}
-        parts = [np.array(self[name].scale.levels, dtype=object)[values[name]] for name in names]
-        labels = [", ".join(each) for each in zip(*parts, strict=True)] or [""]
-        return Groups(", ".join(names), labels, codes, values)
 
     def frame(self, varied: Mapping[str, Any], size: int) -> pd.DataFrame:
         """New rows with these columns as given, and the others at their ``at`` or typical values."""

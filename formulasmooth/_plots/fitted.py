@@ -9,7 +9,7 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error
-from formulasmooth._plots.columns import Columns, Groups, on_a_grid
+from formulasmooth._plots.columns import Columns, on_a_grid
 from formulasmooth._plots.drawing import maps
 from formulasmooth._plots.drawing.canvas import (
     COLOURS,
@@ -24,6 +24,7 @@ from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, curves
 from formulasmooth._plots.facets import Facets
 from formulasmooth._plots.response import Response, band_of, trace
 from formulasmooth._plots.terms import plot_terms
+from formulasmooth._state.predictors import Groups
 from formulasmooth._state.regression import RegressionState
 
 ROW_ORDER = Scale("Row")

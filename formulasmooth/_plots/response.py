@@ -9,10 +9,11 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import one_of, proportion
-from formulasmooth._plots.columns import MOST_STEPS, STEPS, Columns, Groups, response_name, time_scale
+from formulasmooth._plots.columns import MOST_STEPS, STEPS, Columns, response_name, time_scale
 from formulasmooth._plots.drawing.canvas import COLOURS, Scale
 from formulasmooth._plots.drawing.curves import Curve
 from formulasmooth._state.prediction import predict
+from formulasmooth._state.predictors import Groups
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import in_place
 

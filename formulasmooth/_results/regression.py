@@ -132,6 +132,9 @@ class Regression(Fit):
         robust: bool = False,
         weights: Any = None,
         derivative: int = 0,
+        cov: str | None = None,
+        cluster: Any = None,
+        lags: int | None = None,
     ) -> pd.Series | pd.DataFrame:
         """The fit at new rows, with an interval if asked. R: ``predict``.
 
@@ -158,6 +161,9 @@ class Regression(Fit):
         derivative : {0, 1}
             With 1, the slope in the one numeric predictor as the formula has it, without any offset.
             For ``locpoly`` and ``loess`` that is the slope of the local polynomial.
+        cov, cluster, lags : optional
+            For a confidence interval of a model with coefficients, their covariance, as in ``tidy``.
+            The clusters are those of the rows of the fit.
 
         Returns
         -------
@@ -175,6 +181,7 @@ class Regression(Fit):
         0  21.74  3.12  15.46  28.03
         """
         how: dict[str, Any] = {"interval": interval, "level": level, "robust": robust, "weights": weights}
+        how |= {"cov": cov, "cluster": cluster, "lags": lags}
         return prediction.predict(self._state, new, type=type, derivative=derivative, **how)
 
     def smoother_matrix(self, at: Any = None) -> pd.DataFrame:

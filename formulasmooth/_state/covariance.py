@@ -35,6 +35,14 @@ class Covariance(NamedTuple):
     coefficient_df: Vector
 
 
+class BasisCovariance(NamedTuple):
+    """The same for the basis smoother's own coefficients, on which predictions are made."""
+
+    root: Matrix
+    name: str
+    df: float
+
+
 class CoefficientTests(NamedTuple):
     """The columns of a table of coefficients."""
 
@@ -72,8 +80,13 @@ def covariance_of(
 
 def basis_covariance(
     state: RegressionState, cov: str | None = None, cluster: Any = None, lags: int | None = None
-) -> tuple[Matrix, str, float]:
-    """A root of the chosen covariance of the basis smoother's own coefficients, its name and its df."""
+) -> BasisCovariance:
+    """The covariance of the basis smoother's own coefficients that the arguments of ``tidy`` choose."""
+    if state.coefficients is None:
+        raise Error(
+            f"cov=, cluster= and lags= need a model with coefficients, and {state.call.function.__name__} "
+            "has none. Leave them out, or fit the curve with ns() in fs.lm, or with fs.gam."
+        )
     one_of("cov", cov, (None, *sandwiches.HC_TYPES, "HAC"))
     if lags is not None and cov != "HAC":
         raise Error(f'lags= goes with cov="HAC", not with cov={cov!r}.')
@@ -95,7 +108,7 @@ def basis_covariance(
         root, name = _andrews(state) if lags is None else _newey_west(state, whole("lags", lags, 0))
     else:
         root, name = _heteroskedastic(state, str(cov)), f"heteroskedasticity-consistent ({cov})"
-    return root, name, df
+    return BasisCovariance(root, name, df)
 
 
 def _heteroskedastic(state: RegressionState, kind: str) -> Matrix:

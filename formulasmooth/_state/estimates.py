@@ -1,6 +1,6 @@
 """A regression's linear predictor and its variance, at the fit's own rows or at new ones."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -9,18 +9,24 @@ from formulasmooth._formula import DesignRows
 from formulasmooth._numerics.qr import run_blocks, triangle_of
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.protocol import Smoother
+from formulasmooth._state.covariance import BasisCovariance
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.regression import RegressionState, Variance
 from formulasmooth._state.reliability import warn_if_exploding, warn_if_missing, warn_if_undetermined
 
 ALWAYS_WATCHED = 20_000  # with more rows, a lazy method checks only predictions outside the range of y
+Choice: TypeAlias = Variance | BasisCovariance | None  # of the variance behind standard errors, if any
 
 
-def at_own_rows(state: RegressionState, own: FittedRows, variance: Variance | None) -> tuple[Vector, Vector]:
+def _root(state: RegressionState, variance: Variance | BasisCovariance) -> Matrix:
+    return variance.root if isinstance(variance, BasisCovariance) else state.covariance_root(variance)
+
+
+def at_own_rows(state: RegressionState, own: FittedRows, variance: Choice) -> tuple[Vector, Vector]:
     """At the rows of one partition. With no ``variance`` named, the second vector is empty."""
     if variance is None:
         spread = np.empty(0)
-    elif variance == "robust":
+    elif variance == "robust" or isinstance(variance, BasisCovariance):
         spread = _smoothed(state, own.smoother, own.y, None, variance)[1]
     else:
         unit = own.sweep.variance if variance == "model" else own.hat * own.smoother.row_variance
@@ -28,7 +34,7 @@ def at_own_rows(state: RegressionState, own: FittedRows, variance: Variance | No
     return own.linear_predictor, _unless_infinite(own.linear_predictor, spread)
 
 
-def at_new_rows(state: RegressionState, rows: DesignRows, variance: Variance | None) -> tuple[Vector, Vector]:
+def at_new_rows(state: RegressionState, rows: DesignRows, variance: Choice) -> tuple[Vector, Vector]:
     """At complete new rows, with a warning of those at which it cannot be trusted."""
     at = state.points(rows)
     if state.method.local:
@@ -41,7 +47,7 @@ def at_new_rows(state: RegressionState, rows: DesignRows, variance: Variance | N
 
 
 def slope(
-    state: RegressionState, derivative: Smoother, rows: DesignRows, own: bool, variance: Variance | None
+    state: RegressionState, derivative: Smoother, rows: DesignRows, own: bool, variance: Choice
 ) -> tuple[Vector, Vector]:
     """The slope that the derivative of the fit's smoother gives, and its variance."""
     values, spread = _smoothed(state, derivative, state.y, None if own else state.points(rows), variance)
@@ -56,12 +62,12 @@ def _unless_infinite(eta: Vector, variance: Vector) -> Vector:
 
 
 def _smoothed(
-    state: RegressionState, smoother: Smoother, y: Vector, at: Points | None, variance: Variance | None
+    state: RegressionState, smoother: Smoother, y: Vector, at: Points | None, variance: Choice
 ) -> tuple[Vector, Vector]:
     if variance is None:
         return smoother.sweep(y, at)[:2]
     if isinstance(smoother, BasisSmoother):
-        return smoother.evaluate(at, smoother.coefficients(y), state.covariance_root(variance))[:2]
+        return smoother.evaluate(at, smoother.coefficients(y), _root(state, variance))[:2]
     if variance == "robust":
         return smoother.sweep(y, at, state.rows.robust_variance(state.dispersion))[:2]
     if variance == "bayes":
@@ -70,9 +76,7 @@ def _smoothed(
     return values, unit * state.dispersion
 
 
-def _watched(
-    state: RegressionState, rows: DesignRows, at: Any, variance: Variance | None
-) -> tuple[Vector, Vector]:
+def _watched(state: RegressionState, rows: DesignRows, at: Any, variance: Choice) -> tuple[Vector, Vector]:
     """A local fit, with warnings where it has no data and where its weights explode."""
     smoother, method, y = state.smoother, state.method, state.y
     too_dear = method.lazy and state.n > ALWAYS_WATCHED
@@ -90,14 +94,12 @@ def _watched(
     return fit, spread * state.dispersion if variance == "model" else spread
 
 
-def term_estimates(
-    state: RegressionState, rows: DesignRows, variance: Variance | None
-) -> tuple[Matrix, Matrix]:
+def term_estimates(state: RegressionState, rows: DesignRows, variance: Choice) -> tuple[Matrix, Matrix]:
     """Each term's part in the linear predictor, and its standard error, with a column per term."""
     assert state.coefficients
     points, estimates = state.points(rows), state.coefficients.basis_estimates
     terms = [term.columns for term in state.coefficients.terms(state.design)]
-    root = None if variance is None else state.covariance_root(variance)
+    root = None if variance is None else _root(state, variance)
     roots = [] if root is None else [triangle_of(np.array(root[own].T)).T for own in terms]
     fit, se = np.empty((len(rows), len(terms))), np.empty((len(rows), len(roots)))
 

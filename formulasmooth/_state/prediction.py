@@ -1,5 +1,6 @@
 """A regression's predictions and intervals, as labelled tables."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,10 @@ from formulasmooth._base.threads import blocks, run
 from formulasmooth._formula import Table
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
 from formulasmooth._state import estimates
+from formulasmooth._state.covariance import basis_covariance
 from formulasmooth._state.intervals import local_variance, new_weights, simultaneous_multiple
 from formulasmooth._state.likelihood import Likelihood
-from formulasmooth._state.regression import RegressionState, Variance
+from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory, in_place
 
 INTERVALS = (None, "confidence", "prediction", "simultaneous")
@@ -30,6 +32,9 @@ def predict(
     robust: bool = False,
     weights: Any = None,
     derivative: int = 0,
+    cov: str | None = None,
+    cluster: Any = None,
+    lags: int | None = None,
 ) -> Any:
     """``Regression.predict``, which documents the arguments."""
     one_of("type", type, ("response", "link", *["terms"] * bool(state.method.basis)))
@@ -41,11 +46,20 @@ def predict(
     if interval == "prediction":
         _require_observable(state, derivative)
     smoother = state.smoother.derivative() if one_of("derivative", derivative, (0, 1)) else state.smoother
-    variance: Variance | None = None if interval is None else "robust" if robust else state.variance
+    variance: estimates.Choice = None if interval is None else "robust" if robust else state.variance
     if interval == "simultaneous" or (interval == "prediction" and robust):
         state.source.collect()  # these need all the rows, and must refuse now and not in a worker
-    if variance and state.coefficients:
-        state.covariance_root(variance)  # a robust one takes a pass, which must not be left to the workers
+    if robust and variance and state.coefficients:
+        state.covariance_root("robust")  # it takes a pass, which must not be left to the workers
+    t_quantile = state.t_quantile(level) if interval else math.nan
+    if not (cov is None and cluster is None and lags is None):
+        if interval != "confidence" or robust:
+            raise Error(
+                'cov=, cluster= and lags= go with interval="confidence", and without robust=True, which is '
+                "the way to allow for unequal variances in the other intervals."
+            )
+        variance = basis_covariance(state, cov, cluster, lags)
+        t_quantile = float(stdtrit(variance.df, 0.5 + level / 2))
 
     def table(data: Table | InMemory, weights: Any) -> pd.Series | pd.DataFrame:
         own = isinstance(data, InMemory)
@@ -57,7 +71,7 @@ def predict(
 
         if type == "terms":
             fit, se = estimates.term_estimates(state, rows, variance)
-            return _term_table(state, placed(fit), placed(se), index, level)
+            return _term_table(state, placed(fit), placed(se), index, t_quantile)
         if derivative:
             fit, spread = estimates.slope(state, smoother, rows, own, variance)
         elif isinstance(data, InMemory):
@@ -66,7 +80,7 @@ def predict(
             fit, spread = estimates.at_new_rows(state, rows, variance)
         columns = {"fit": fit}
         if interval is not None:
-            multiple, total = state.t_quantile(level), spread
+            multiple, total = t_quantile, spread
             if interval == "simultaneous":
                 multiple = max(
                     multiple, simultaneous_multiple(state, smoother, None if own else rows, level, robust)
@@ -116,14 +130,14 @@ def on_response_scale(
 
 
 def _term_table(
-    state: RegressionState, fit: Matrix, se: Matrix, index: pd.Index, level: float
+    state: RegressionState, fit: Matrix, se: Matrix, index: pd.Index, t_quantile: float
 ) -> pd.DataFrame:
     assert state.coefficients
     names = [term.name for term in state.coefficients.terms(state.design)]
     if se.shape != fit.shape or not names:
         return pd.DataFrame(fit, index=index, columns=pd.Index(names, name="term"), copy=False)
     columns = pd.MultiIndex.from_product([["fit", "se", "lower", "upper"], names], names=[None, "term"])
-    half = state.t_quantile(level) * se
+    half = t_quantile * se
     return pd.DataFrame(
         np.hstack([fit, se, fit - half, fit + half]), index=index, columns=columns, copy=False
     )

@@ -10,12 +10,12 @@ from formulasmooth._base.errors import Error
 from formulasmooth._formula.blocks import Part, TermBlock
 from formulasmooth._formula.columns import ColumnType
 from formulasmooth._formula.contrasts import Coding, code
-from formulasmooth._formula.design import Design, Smooth
+from formulasmooth._formula.design import Design
 from formulasmooth._formula.evaluate import Evaluator
-from formulasmooth._formula.language.formula import Formula, SmoothCall
+from formulasmooth._formula.language.formula import Formula
 from formulasmooth._formula.language.syntax import Node
 from formulasmooth._formula.limits import MAX_COLUMNS
-from formulasmooth._formula.values import count
+from formulasmooth._formula.smooths import read_smooths
 from formulasmooth._formula.variables import Variable
 
 # A matrix of up to this many columns is made a block of rows at a time, so its size needs no check.
@@ -43,9 +43,7 @@ def build_design(
                 f"Between terms, {spelt} means {name} crossed with itself. For the power, write I({spelt})."
             )
             raise power.fault(message, parsed.text)
-    smooths = tuple(_smooth(call, variables, evaluator) for call in parsed.smooths)
-    if len({(smooth.variable, smooth.by) for smooth in smooths}) < len(smooths):
-        raise Error("The formula has two smooths of the same variable. Keep one of them.")
+    smooths = read_smooths(parsed, variables, evaluator)
 
     nodes = {part.name: part.node for part in parsed.variables}
     contrasts: dict[str, Coding] = {}
@@ -147,17 +145,3 @@ def _require_room(blocks: list[TermBlock], columns: int, n: int) -> None:
         f"A model of {n:,} rows and {columns:,} columns",
         cause,
     )
-
-
-def _smooth(call: SmoothCall, variables: Mapping[str, Variable], evaluator: Evaluator) -> Smooth:
-    x, by = variables[call.variable.name], variables[call.by.name] if call.by else None
-    with evaluator.underlining(call.whole.node):
-        if x.levels is not None:
-            raise Error(
-                f"s() needs numbers, but {x.name} is a factor. Add {x.name} as a plain term, "
-                f"or write s(x, by={x.name}) for a curve in each of its levels."
-            )
-        if len(x.suffixes) > 1 or (by and len(by.suffixes) > 1):
-            raise Error("s() takes one column of numbers, not a matrix.")
-        k = count("k", evaluator(call.k), 3) if call.k else None
-    return Smooth(f"s({x.name})", x.name, by.name if by else None, k)

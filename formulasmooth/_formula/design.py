@@ -15,6 +15,7 @@ from formulasmooth._formula.matching import carried
 from formulasmooth._formula.observe import observe
 from formulasmooth._formula.patsy_info import build_matrix, design_info
 from formulasmooth._formula.rows import Coordinates, coordinates_of
+from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.values import vector
 from formulasmooth._formula.variables import Variable
@@ -30,13 +31,6 @@ class Term(NamedTuple):
     name: str
     variables: frozenset[str]
     columns: slice
-
-
-class Smooth(NamedTuple):
-    name: str
-    variable: str
-    by: str | None
-    k: int | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

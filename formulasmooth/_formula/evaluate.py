@@ -12,6 +12,7 @@ from formulasmooth._formula.columns import ColumnType, column_type, conform, nar
 from formulasmooth._formula.env import call_own, constant, fingerprint
 from formulasmooth._formula.functions import vocabulary
 from formulasmooth._formula.functions.operators import BINARY, UNARY
+from formulasmooth._formula.language.smooths import SMOOTHS
 from formulasmooth._formula.language.syntax import Node
 from formulasmooth._formula.language.tokens import FormulaError, quote
 from formulasmooth._formula.sample import Sample
@@ -167,8 +168,11 @@ class Evaluator:
         return result(*(values[at] for at in taken)) if callable(result) else result
 
     def _unknown_function(self, name: str) -> str:
-        if name == "s":
-            return "s() is a penalised smooth, which only fs.gam fits. Here, use ns(x, df) or bs(x, df)."
+        if name in SMOOTHS:
+            return (
+                f"{name}() is a penalised smooth, which only fs.gam fits, as a term of its own. "
+                "Here, use ns(x, df) or bs(x, df)."
+            )
         message = f"{name}() is not a function that a formula knows."
         if spaced := [column for column in self.table.names if column.startswith((f"{name}(", f"{name} ("))]:
             return f"{message} For the column, write {quote(spaced[0])}."

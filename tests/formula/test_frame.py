@@ -104,15 +104,25 @@ def test_a_combination_not_seen_at_the_fit_has_no_group():
 
 def test_smooths_stand_apart_from_the_columns():
     design = model_frame("y ~ g + s(x, k=k, by=g, bs='cr') + s(z)", DATA, env={"k": 5}, smooths=True).design
-    assert design.smooths == (("s(x)", "x", "g", 5), ("s(z)", "z", None, None))
+    assert [(smooth.name, smooth.by, smooth.bases, smooth.sizes) for smooth in design.smooths] == [
+        ("s(x)", "g", ("cr",), (5,)),
+        ("s(z)", None, ("tp",), (None,)),
+    ]
     assert design.column_names == ("(Intercept)", "gb", "gc")
     assert update_formula(design, ". ~ . - s(z) - g") == "y ~ s(x, k=k, by=g, bs='cr')"
 
 
 @pytest.mark.parametrize(
     ("right", "says"),
-    [("s(g)", "by=g"), ("s(x):g", "by=g"), ("s(x, z)", "one variable"), ("s(x, bs='tp')", "cr")]
-    + [("s(x, fx=TRUE)", "cannot take fx"), ("s(x, k=2)", "at least 3"), ("s(x) + s(x, k=4)", "two smooths")],
+    [("s(g)", "by=g"), ("s(x):g", "by=g"), ("s(x, z, bs='cr')", "one variable"), ("s(x, bs='ps')", "'ps'")]
+    + [
+        ("t2(x, z)", "t2"),
+        ("te(x, z, k=c(3, 4, 5))", "one for each"),
+        ("s(x, x)", "twice"),
+        ("s(x, 4)", "k=4"),
+    ]
+    + [("te(x, z, sp=1)", "2 numbers"), ("s(x, sp=1, edf=3)", "only one"), ("te(x, g, bs='re')", "margin")]
+    + [("s(x, m=1)", "cannot take m"), ("s(x, k=2)", "at least 3"), ("s(x) + s(x, k=4)", "two smooths")],
 )
 def test_unsupported_smooths_are_refused(right, says):
     with pytest.raises(fs.Error, match=says):

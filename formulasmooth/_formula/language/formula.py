@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error
 from formulasmooth._formula.language.expand import Expansion
+from formulasmooth._formula.language.smooths import is_smooth, smooth_arguments
 from formulasmooth._formula.language.syntax import Node, name_node, read_formula
 
 
@@ -20,12 +21,12 @@ class Expression(NamedTuple):
 
 
 class SmoothCall(NamedTuple):
-    """An ``s(x, k=, by=)`` term."""
+    """An ``s()``, ``te()`` or ``ti()`` term."""
 
     whole: Expression
-    variable: Expression
+    variables: tuple[Expression, ...]
     by: Expression | None
-    k: Node | None
+    options: tuple[tuple[str, Node], ...]  # the other named arguments
 
 
 @dataclass(frozen=True)
@@ -101,16 +102,17 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False) -> Formula:
             _refuse_in_interaction(node, text, smooths)
         if term[0].calls("offset"):
             offsets.append(expression(term[0]))
-        elif smooths and term[0].calls("s"):
-            variable, by, k = _smooth_arguments(term[0], text)
+        elif smooths and is_smooth(term[0]):
+            inputs, options = smooth_arguments(term[0], text)
+            by = expression(options.pop("by")) if "by" in options else None
             smooth_calls.append(
-                SmoothCall(expression(term[0]), expression(variable), expression(by) if by else None, k)
+                SmoothCall(expression(term[0]), tuple(map(expression, inputs)), by, tuple(options.items()))
             )
         elif term != (left,):
             terms.append(tuple(expression(node).name for node in term))
 
     used = {name for term in terms for name in term}
-    used.update(part.name for call in smooth_calls for part in (call.variable, call.by) if part)
+    used.update(part.name for call in smooth_calls for part in (*call.variables, call.by) if part)
     placed = used | {part.name for part in offsets} | {call.whole.name for call in smooth_calls}
     removed = [part for part in named if part.name not in placed and part.node is not left]
     for part in removed:
@@ -128,7 +130,7 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False) -> Formula:
         variables=tuple(part for part in known.values() if part.name in used),
         offsets=tuple(offsets),
         smooths=tuple(smooth_calls),
-        removed=tuple(part for part in removed if not (smooths and part.node.calls("s"))),
+        removed=tuple(part for part in removed if not (smooths and is_smooth(part.node))),
         powers=tuple((expression(base).name, whole) for base, whole in expansion.powers),
         repeats_response=(left,) in expansion.terms,
         columns=tuple(name for name in reads if name in present),
@@ -139,24 +141,6 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False) -> Formula:
 def _refuse_in_interaction(node: Node, text: str, smooths: bool) -> None:
     if node.calls("offset"):
         raise node.fault("An offset cannot be part of an interaction. Add it as a term of its own.", text)
-    if smooths and node.calls("s"):
-        message = "s() cannot be part of an interaction. For a curve in each group, write g + s(x, by=g)."
-        raise node.fault(message, text)
-
-
-def _smooth_arguments(call: Node, text: str) -> tuple[Node, Node | None, Node | None]:
-    """The variable, ``by`` and ``k`` of an ``s()``."""
-    variables, options = [], {}
-    for keyword, arg in zip(call.keywords, call.args, strict=True):
-        if keyword is None:
-            variables.append(arg)
-        elif keyword not in ("k", "by", "bs") or keyword in options:
-            raise arg.fault(f's() takes k, by and bs="cr", once each. It cannot take {keyword} here.', text)
-        elif keyword == "bs" and (arg.kind, arg.value) != ("constant", "cr"):
-            raise arg.fault('The only basis for s() is the cubic regression spline, bs="cr".', text)
-        else:
-            options[keyword] = arg
-    if len(variables) != 1:
-        message = "s() takes one variable, with options by name: s(x, k=10). For two, write s(x) + s(z)."
-        raise call.fault(message, text)
-    return variables[0], options.get("by"), options.get("k")
+    if smooths and is_smooth(node):
+        message = "cannot be part of an interaction. For a curve in each group, write g + s(x, by=g)."
+        raise node.fault(f"{node.value}() {message}", text)

@@ -1,14 +1,195 @@
-"""The model matrix of an additive model. R: ``mgcv::gam`` with ``bs="cr"``."""
+"""The model matrix of an additive model: the parametric columns, then those of each smooth."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Vector
-from formulasmooth._base.threads import blocks, each
+from formulasmooth._base.arrays import Matrix, Points, Vector, require_memory
+from formulasmooth._base.errors import Error
+from formulasmooth._base.threads import blocks, each, serial_blas
+from formulasmooth._formula import DesignRows, ModelFrame, Smooth
+from formulasmooth._models.gam.bases.build import basis_of, read_knots
+from formulasmooth._models.gam.bases.nesting import independent_columns
+from formulasmooth._models.gam.bases.protocol import Functions, evaluate
+from formulasmooth._models.gam.bases.random_effects import SQUARE_COPIES
+from formulasmooth._numerics.qr import each_block, stack, triangle_of
 from formulasmooth._numerics.splines import Knots, Places
+
+
+@dataclass(frozen=True, eq=False)
+class PenalisedTerm:
+    """One smooth, or its curve in one level of ``by``."""
+
+    name: str  # mgcv's
+    smooth: Smooth
+    level: int | None  # the code of the level of ``by`` that it applies to
+    columns: slice
+    functions: Functions
+    roots: tuple[Matrix, ...]  # each penalty is ``root' root``; there are none if ``fx=TRUE``
+    null_dim: int  # the dimension of the functions that no penalty reaches
+    can_grow: bool  # whether the data allow a larger k
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The variables of the smooth, without ``by``."""
+        return self.smooth.variables
+
+    @property
+    def penalties(self) -> list[Matrix]:
+        """The penalty matrices over the term's columns, on the scale that ``sp`` multiplies."""
+        return [root.T @ root for root in self.roots]
+
+
+@dataclass(frozen=True, eq=False)
+class BasisPoints:
+    """The model matrix of some rows, a block at a time."""
+
+    parametric: DesignRows
+    terms: Sequence[PenalisedTerm]
+    located: dict[Smooth, Any]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.terms[-1].columns.stop if self.terms else self.parametric.shape[1]
+
+    def __len__(self) -> int:
+        return len(self.parametric)
+
+    def __getitem__(self, rows: Any) -> Matrix:
+        count = len(range(len(self))[rows]) if isinstance(rows, slice) else len(rows)
+        out = np.empty((count, self.shape[1]), order="F")
+        self.fill(rows, out)
+        return out
+
+    def fill(self, rows: Any, out: Matrix) -> None:
+        """The same rows, into the first columns of a column-major array."""
+        self.parametric.fill(rows, out)
+        for term in self.terms:
+            self.fill_term(term, rows, out[:, term.columns])
+
+    def fill_term(self, term: PenalisedTerm, rows: Any, out: Matrix) -> None:
+        """One term's columns."""
+        located, by = self.located[term.smooth], term.smooth.by
+        if by is None or term.level is None:
+            term.functions.fill(located, rows, out)
+            if by is not None:
+                out *= self.parametric.values[by][rows, None]
+            return
+        own = np.flatnonzero(self.parametric.values[by][rows] == term.level)
+        positions = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else np.asarray(rows)
+        out[:] = 0
+        out[own] = evaluate(term.functions, located, positions[own], len(own))
+
+
+@dataclass(frozen=True, eq=False)
+class AdditiveBasis:
+    """The smooth terms that a fit's rows define."""
+
+    fitted: BasisPoints
+
+    @property
+    def terms(self) -> Sequence[PenalisedTerm]:
+        return self.fitted.terms
+
+    def points(self, rows: DesignRows) -> BasisPoints:
+        """The model matrix of any rows under the fit's design."""
+        if rows is self.fitted.parametric:
+            return self.fitted
+        functions = {term.smooth: term.functions for term in self.terms}
+        located = {
+            smooth: own.locate([rows.values[name] for name in smooth.variables])
+            for smooth, own in functions.items()
+        }
+        return BasisPoints(rows, self.terms, located)
+
+
+@serial_blas()
+def build_basis(frame: ModelFrame, knots: Any = None) -> AdditiveBasis:
+    """The constrained basis of each smooth, in mgcv's coordinates apart from the signs of eigenvectors."""
+    rows, smooths = frame.rows, frame.design.smooths
+    given = read_knots(knots, smooths)
+    terms, located = [], {}
+    for smooth in smooths:
+        labels = _labels(rows, smooth)
+        # A constant would repeat an intercept, unless a number that varies multiplies it.
+        centre = smooth.by is None or labels[0][1] is not None or not np.ptp(rows.values[smooth.by])
+        basis = basis_of(smooth, rows, given, centre)
+        located[smooth] = basis.located
+        roots, null_dim = ((), basis.functions.width) if smooth.fx else (basis.roots, basis.null_dim)
+        terms += [
+            PenalisedTerm(name, smooth, level, slice(0), basis.functions, roots, null_dim, basis.can_grow)
+            for name, level in labels
+        ]
+    p = rows.shape[1] + sum(term.functions.width for term in terms)
+    remedy = "Use a smaller k, or fewer levels in by=."
+    require_memory(SQUARE_COPIES * p**2, f"A model of {p:,} coefficients", remedy)
+    terms = _identified(BasisPoints(rows, terms, located))
+    return AdditiveBasis(BasisPoints(rows, _in_sequence(terms, rows.shape[1]), located))
+
+
+def _labels(rows: DesignRows, smooth: Smooth) -> list[tuple[str, int | None]]:
+    """The name and level of each of a smooth's terms."""
+    by = next((variable for variable in rows.design.variables if variable.name == smooth.by), None)
+    if by is None:
+        return [(smooth.name, None)]
+    if by.levels is None:
+        return [(f"{smooth.name}:{by.name}", None)]
+    # As in mgcv, an ordered factor's first level has no curve, so that the others are differences from it.
+    first = int(by.contrast is not None and by.contrast.kind == "Poly")
+    return [(f"{smooth.name}:{by.name}{by.labels[code]}", code) for code in range(first, len(by.labels))]
+
+
+def _in_sequence(terms: Sequence[PenalisedTerm], start: int) -> list[PenalisedTerm]:
+    """The terms, with consecutive columns from ``start``."""
+    ends = np.cumsum([start, *(term.functions.width for term in terms)]).tolist()
+    return [replace(term, columns=slice(*ends[j : j + 2])) for j, term in enumerate(terms)]
+
+
+def _identified(points: BasisPoints) -> list[PenalisedTerm]:
+    """The terms, each without the functions that a smooth of fewer variables, or an earlier one, has."""
+    terms = list(points.terms)
+    splines = [j for j, term in enumerate(terms) if term.smooth.bases != ("re",)]
+    splines.sort(key=lambda j: len(terms[j].variables))
+    for place, j in enumerate(splines):
+        term = terms[j]
+        earlier = [
+            other
+            for other in (terms[i] for i in splines[:place])
+            if (other.smooth.by, other.level) == (term.smooth.by, term.level)
+            and set(other.variables) & set(term.variables)
+        ]
+        if earlier:
+            terms[j] = _beyond(points, earlier, term)
+    return terms
+
+
+def _beyond(points: BasisPoints, earlier: Sequence[PenalisedTerm], term: PenalisedTerm) -> PenalisedTerm:
+    """The term without the columns that the parametric intercept and the earlier terms make redundant."""
+    design, width = points.parametric.design, term.functions.width
+    factors = {factor.name for factor in design.factors}
+    constant = design.intercept or any(part.variables <= factors for part in design.terms)
+    placed = _in_sequence([*earlier, term], int(constant))
+    shape = len(points), placed[-1].columns.stop
+
+    def reduced(rows: slice) -> Matrix:
+        block = np.ones((len(range(len(points))[rows]), shape[1]), order="F")
+        for part in placed:
+            points.fill_term(part, rows, block[:, part.columns])
+        return triangle_of(block)
+
+    triangle = stack(each_block(reduced, shape))
+    kept = independent_columns(triangle[:, :-width], triangle[:, -width:])
+    if len(kept) == width:
+        return term
+    if not len(kept):
+        raise Error(f"{term.name} adds nothing to {' + '.join(part.name for part in earlier)}. Leave it out.")
+    roots = tuple(root[:, kept] for root in term.roots)
+    rank = np.linalg.matrix_rank(np.vstack(roots)) if roots else 0
+    functions = term.functions.times(np.eye(width)[:, kept])
+    return replace(term, functions=functions, roots=roots, null_dim=len(kept) - int(rank))
+
 
 BLOCK_ROWS = 2**15
 

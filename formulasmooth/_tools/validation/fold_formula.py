@@ -4,6 +4,7 @@ import numpy as np
 
 from formulasmooth._base.arrays import Mask
 from formulasmooth._formula import ModelFrame
+from formulasmooth._formula.language.formula import SmoothCall
 from formulasmooth._tools.inference.scope import Effect
 
 
@@ -17,11 +18,16 @@ def formula_without(frame: ModelFrame, held: Mask) -> str | None:
     if not constant:
         return None
     terms = [Effect.of(name for name in term if name not in constant).text for term in design.parsed.terms]
-    smooths = [
-        f"s({smooth.variable}{f', k={smooth.k}' if smooth.k else ''})"
-        if smooth.by in constant
-        else call.whole.name
-        for smooth, call in zip(design.smooths, design.parsed.smooths, strict=True)
-    ]
+    smooths = [_smooth_without(call, constant, design.formula) for call in design.parsed.smooths]
     intercept = str(int(design.intercept or "" in terms))
-    return f". ~ {' + '.join([intercept, *filter(None, terms), *smooths, *design.offsets])}"
+    return f". ~ {' + '.join([intercept, *filter(None, terms + smooths), *design.offsets])}"
+
+
+def _smooth_without(call: SmoothCall, constant: set[str], formula: str) -> str:
+    """The smooth without these factors. A random effect of one level is no term at all."""
+    if any(part.name in constant for part in call.variables):
+        return ""
+    if call.by is None or call.by.name not in constant:
+        return call.whole.name
+    options = [f"{name}={node.spelling(formula)}" for name, node in call.options]
+    return f"{call.whole.node.value}({', '.join([*(part.name for part in call.variables), *options])})"

@@ -1,0 +1,1 @@
+"""The bases of smooth terms: a file for each, behind ``protocol.Functions``."""

@@ -1,0 +1,69 @@
+"""From a smooth in a formula to its basis. R: ``mgcv::smoothCon``."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.arrays import Vector, require_memory
+from formulasmooth._base.errors import Error, listing
+from formulasmooth._formula import DesignRows, Smooth
+from formulasmooth._models.gam.bases.cubic import cubic
+from formulasmooth._models.gam.bases.protocol import Margin, PenalisedBasis
+from formulasmooth._models.gam.bases.random_effects import SQUARE_COPIES, random_effects
+from formulasmooth._models.gam.bases.tensor import DEFAULT_MARGIN_K, by_values, tensor
+from formulasmooth._models.gam.bases.thin_plate import thin_plate
+
+BASES: dict[str, Callable[[Margin], PenalisedBasis]] = {
+    "tp": thin_plate,
+    "cr": cubic,
+    "cc": partial(cubic, cyclic=True),
+    "re": random_effects,
+}
+
+
+def read_knots(knots: Any, smooths: Sequence[Smooth]) -> dict[str, Vector]:
+    """The argument ``knots``, checked."""
+    if knots is None:
+        return {}
+    if not hasattr(knots, "items"):
+        raise Error(f"knots must map variables to knots, as in {{'month': [0.5, 12.5]}}, not be {knots!r}.")
+    names = [name for smooth in smooths if smooth.bases != ("re",) for name in smooth.variables]
+    out = {}
+    for name, values in knots.items():
+        if name not in names:
+            known = f"Use {listing(list(dict.fromkeys(names)))}." if names else "Leave knots out."
+            raise Error(
+                f"knots names {name!r}, which is not a variable of any spline in the formula. {known}"
+            )
+        array = np.asarray(values)
+        if array.ndim != 1 or array.dtype.kind not in "iuf" or len(array) < 2 or not np.isfinite(array).all():
+            raise Error(f"The knots of {name} must be a list of two or more finite numbers, not {values!r}.")
+        out[name] = array.astype(float)
+    return out
+
+
+def basis_of(smooth: Smooth, rows: DesignRows, knots: Mapping[str, Vector], centre: bool) -> PenalisedBasis:
+    """The smooth's basis before ``by`` multiplies it. If ``centre``, it has no constant."""
+    levels = {factor.name: len(factor.labels) for factor in rows.design.factors}
+
+    def built(basis: str, names: tuple[str, ...], k: int | None) -> PenalisedBasis:
+        values = tuple(rows.values[name] for name in names)
+        counts, given = tuple(map(levels.get, names)), tuple(map(knots.get, names))
+        return BASES[basis](Margin(smooth.name, names, values, counts, k, given))
+
+    sizes = [k or DEFAULT_MARGIN_K for k in smooth.sizes]
+    size = math.prod(min(k, len(rows)) for k in sizes)
+    require_memory(SQUARE_COPIES * size**2, f"{smooth.name}, with {size:,} coefficients,", "Use a smaller k.")
+    if smooth.kind == "s":
+        [basis] = smooth.bases
+        return built(basis, smooth.variables, smooth.sizes[0]).standardised(centre and basis != "re")
+    margins = []
+    for basis, name, k in zip(smooth.bases, smooth.variables, sizes, strict=True):
+        margin = built(basis, (name,), k)
+        if smooth.kind == "ti":
+            margin = margin.standardised(centre=True)
+        margins.append(by_values(margin, rows.values[name]) if basis == "tp" else margin)
+    return tensor(margins).standardised(centre and smooth.kind == "te")

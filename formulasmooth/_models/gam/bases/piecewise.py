@@ -1,0 +1,70 @@
+"""Cubic splines in one variable, evaluated piece by piece. The bases of one variable all take this form."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.errors import Error
+from formulasmooth._models.gam.bases.protocol import Margin
+from formulasmooth._numerics.splines import Knots, Places
+
+DEFAULT_K = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Piecewise:
+    """Splines on shared knots. Beyond the ends they are straight, or repeat if they are cyclic."""
+
+    knots: Knots
+    polynomials: Matrix  # as (piece, term, function)
+    cyclic: bool = False
+
+    @classmethod
+    def of(cls, knots: Knots, value: Matrix, slope: Matrix, curvature: Matrix, cyclic: bool) -> "Piecewise":
+        """From each function's numbers at the knots, as (knot, function), with x scaled to [0, 1]."""
+        count = len(knots) - 1
+        local = np.stack([value[:count], slope[:count], curvature[:count], curvature[1:]], axis=1)
+        return cls(knots, knots.polynomials() @ local[knots.source], cyclic)
+
+    @property
+    def width(self) -> int:
+        return self.polynomials.shape[2]
+
+    def locate(self, values: Sequence[Vector]) -> Places:
+        [x], first = values, self.knots.at[0]
+        if self.cyclic:
+            x = np.where((x < first) | (x > self.knots.at[-1]), first + (x - first) % self.knots.span, x)
+        return self.knots.locate(x)
+
+    def fill(self, located: Places, rows: Any, out: Matrix) -> None:
+        places = located.take(rows)
+        out[:] = np.einsum("ti,itf->if", places.terms(), self.polynomials.take(places.piece, axis=0))
+
+    def times(self, matrix: Matrix) -> "Piecewise":
+        return replace(self, polynomials=self.polynomials @ matrix)
+
+
+def distinct(x: Vector) -> Vector:
+    """The distinct values, in increasing order."""
+    ordered = np.sort(x)
+    return ordered[np.r_[True, ordered[1:] > ordered[:-1]]]
+
+
+def require_distinct(margin: Margin, k: int, found: int, least: int, given: bool = False) -> None:
+    """Refuse a ``k`` that is below the basis's least, or above the number of distinct points."""
+    names = ", ".join(margin.names)
+    if k < least:
+        raise Error(f"{margin.term} has k={k}, and its basis needs k={least} or more.")
+    if k <= found:
+        return
+    if given:
+        raise Error(f"{margin.term} has k={k}, but knots= gives only {found} distinct points for {names}.")
+    call = f"s({names}, k={found})" if margin.term.startswith("s(") else f"k={found}"
+    fewer = f"Write {call} or less, or make" if found >= least else "Make"
+    raise Error(
+        f"{margin.term} has k={k}, but {names} has only {found} distinct values. "
+        f"{fewer} {names} an ordinary term."
+    )

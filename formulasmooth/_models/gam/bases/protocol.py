@@ -1,0 +1,91 @@
+"""What a basis of a smooth term provides, and what is done alike to every basis."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.threads import blocks, each
+
+R = TypeVar("R")
+BLOCK_NUMBERS = 2**17  # a block of this many numbers stays in a core's cache
+
+
+class Functions(Protocol):
+    """Some functions of one or more variables."""
+
+    @property
+    def width(self) -> int:
+        """The number of functions."""
+
+    def locate(self, values: Sequence[Vector]) -> Any:
+        """The part of evaluating the functions at these points that is worth doing only once."""
+
+    def fill(self, located: Any, rows: Any, out: Matrix) -> None:
+        """Write the functions at some of the located points into a column-major array."""
+
+    def times(self, matrix: Matrix) -> "Functions":
+        """A linear combination of the functions for each column. What was located stays valid."""
+
+
+class Margin(NamedTuple):
+    """What one basis is built from."""
+
+    term: str  # the smooth's name, for messages
+    names: tuple[str, ...]
+    values: tuple[Vector, ...]  # of each variable: numbers, or a factor's codes
+    levels: tuple[int | None, ...]  # the number of levels of each variable that is a factor
+    k: int | None
+    knots: tuple[Vector | None, ...]  # the user's, for each variable
+
+
+def evaluate(functions: Functions, located: Any, rows: Any, count: int) -> Matrix:
+    """The functions at ``count`` of the located points."""
+    out = np.empty((count, functions.width), order="F")
+    functions.fill(located, rows, out)
+    return out
+
+
+@dataclass(frozen=True, eq=False)
+class PenalisedBasis:
+    """Functions, the ``n`` rows of the fit located among them, and the measures of their roughness."""
+
+    functions: Functions
+    located: Any
+    n: int
+    roots: tuple[Matrix, ...]  # each penalty is ``root' root``
+    null_dim: int  # the dimension of the functions that no penalty reaches
+    can_grow: bool  # whether the data allow a larger k
+
+    def over_rows(self, work: Callable[[Matrix], R]) -> list[R]:
+        """``work`` of each block of rows of the basis."""
+
+        def one(rows: slice) -> R:
+            return work(evaluate(self.functions, self.located, rows, rows.stop - rows.start))
+
+        return list(each(one, blocks(self.n, max(1, BLOCK_NUMBERS // self.functions.width))))
+
+    def times(self, matrix: Matrix) -> "PenalisedBasis":
+        """The basis in other coordinates, with the same penalty on each function."""
+        roots = tuple(root @ matrix for root in self.roots)
+        return replace(self, functions=self.functions.times(matrix), roots=roots)
+
+    def standardised(self, centre: bool) -> "PenalisedBasis":
+        """With penalties on the scale of the columns, and if asked, with only functions that sum to zero.
+
+        As in mgcv, each penalty's 1-norm is the square of the model matrix's infinity norm, and a
+        Householder reflection absorbs the constraint (Wood 2017, section 1.8.1).
+        """
+        sums, sizes = zip(*self.over_rows(_sums_and_norm), strict=True)
+        roots = tuple(root * max(sizes) / np.sqrt(np.linalg.norm(root.T @ root, 1)) for root in self.roots)
+        scaled = replace(self, roots=roots)
+        if not centre:
+            return scaled
+        free = np.linalg.qr(np.sum(sums, axis=0)[:, None], "complete")[0][:, 1:]
+        return replace(scaled.times(free), null_dim=self.null_dim - 1)
+
+
+def _sums_and_norm(block: Matrix) -> tuple[Vector, float]:
+    return block.sum(axis=0), float(np.abs(block, out=block).sum(axis=1).max())

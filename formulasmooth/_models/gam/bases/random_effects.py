@@ -1,0 +1,54 @@
+"""Random intercepts and slopes: the columns of an interaction, under a ridge penalty. R: ``bs="re"``."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Positions, Vector, are_whole, require_memory
+from formulasmooth._base.errors import warn
+from formulasmooth._models.gam.bases.protocol import Functions, Margin, PenalisedBasis
+
+SQUARE_COPIES = 20  # a fit holds about this many square matrices over its coefficients
+
+
+@dataclass(frozen=True, eq=False)
+class Indicators:
+    """For each combination of the factors' levels, the first varying fastest, the numbers' product there."""
+
+    levels: tuple[int | None, ...]
+
+    @property
+    def width(self) -> int:
+        return math.prod(filter(None, self.levels))
+
+    def locate(self, values: Sequence[Vector]) -> tuple[Positions, Vector]:
+        """Each row's one column, and its value there."""
+        column, height = np.zeros(len(values[0]), np.intp), np.ones(len(values[0]))
+        for x, count in zip(values[::-1], self.levels[::-1], strict=True):
+            if count:
+                column = column * count + x.astype(np.intp)
+            else:
+                height = height * x
+        return column, height
+
+    def fill(self, located: tuple[Positions, Vector], rows: Any, out: Matrix) -> None:
+        out[:] = 0
+        out[np.arange(len(out)), located[0][rows]] = located[1][rows]
+
+    def times(self, matrix: Matrix) -> Functions:
+        raise NotImplementedError("The penalty identifies random effects, so they take no constraint.")
+
+
+def random_effects(margin: Margin) -> PenalisedBasis:
+    """A coefficient for each group, all penalised alike."""
+    if not any(margin.levels) and are_whole(np.abs(margin.values[0])):
+        name = margin.names[0]
+        warn(f"{name} is a number, so {margin.term} is one slope. If it labels groups, write factor({name}).")
+    functions = Indicators(margin.levels)
+    what = f"{margin.term}, with {functions.width:,} coefficients,"
+    require_memory(SQUARE_COPIES * functions.width**2, what, "Use fs.lmer or fs.glmer for so many groups.")
+    located = functions.locate(margin.values)
+    return PenalisedBasis(functions, located, len(margin.values[0]), (np.eye(functions.width),), 0, False)

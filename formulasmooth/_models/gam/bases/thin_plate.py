@@ -1,0 +1,189 @@
+"""Thin plate regression splines (Wood 2003). R: ``bs="tp"``.
+
+A thin plate spline is a polynomial plus a radial function around each knot. The regression spline keeps
+only the ``k`` leading eigenvectors of the radial functions' matrix at the knots.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Vector, require_memory
+from formulasmooth._base.errors import Error
+from formulasmooth._base.threads import blocks, run
+from formulasmooth._models.gam.bases.eigen import leading_eigenvectors
+from formulasmooth._models.gam.bases.piecewise import Piecewise, distinct, require_distinct
+from formulasmooth._models.gam.bases.protocol import BLOCK_NUMBERS, Functions, Margin, PenalisedBasis
+from formulasmooth._numerics.splines import Knots
+
+MOST_KNOTS = 2000  # mgcv's limit
+DEFAULT_RANKS = (8, 27, 100)  # mgcv's k beyond the polynomials, in one, two, and three or more variables
+GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Radial:
+    """Thin plate splines in several variables."""
+
+    centre: Vector
+    knots: Matrix  # less the centre, as (knot, variable)
+    weights: Matrix  # of the radial functions, as (knot, function); the polynomials come after these
+    mixture: Matrix  # from those functions to these
+
+    @property
+    def width(self) -> int:
+        return self.mixture.shape[1]
+
+    def locate(self, values: Sequence[Vector]) -> Matrix:
+        """The functions themselves, since each needs a distance to every knot."""
+        points = np.column_stack(values) - self.centre
+        require_memory(len(points) * len(self.mixture), "A thin plate basis", "Use te(), or a smaller k.")
+        out = np.empty((len(points), len(self.mixture)))
+
+        def work(rows: slice) -> None:
+            out[rows] = np.hstack([radial(points[rows], self.knots) @ self.weights, monomials(points[rows])])
+
+        run(work, blocks(len(points), max(1, BLOCK_NUMBERS // len(self.knots))))
+        return out
+
+    def fill(self, located: Matrix, rows: Any, out: Matrix) -> None:
+        np.matmul(self.mixture.T, located[rows].T, out=out.T)
+
+    def times(self, matrix: Matrix) -> "Radial":
+        return replace(self, mixture=self.mixture @ matrix)
+
+
+def _order(d: int) -> int:
+    """The order of the derivatives in the penalty: the least with which the spline is visibly smooth."""
+    return (d + 1) // 2 + 1
+
+
+def monomials(points: Matrix) -> Matrix:
+    """The polynomials that have no penalty, from the constant on."""
+    d, m = points.shape[1], _order(points.shape[1])
+    powers = [each[::-1] for each in product(range(m), repeat=d) if sum(each) < m]
+    return np.column_stack([np.prod(points**each, axis=1) for each in np.array(powers)])
+
+
+def radial(points: Matrix, knots: Matrix) -> Matrix:
+    """The radial function of each point's distance from each knot (Wood 2003, equation 7)."""
+    from scipy.spatial.distance import cdist
+
+    d, m = knots.shape[1], _order(knots.shape[1])
+    squares = cdist(points, knots, "sqeuclidean")
+    if d % 2:
+        return (
+            squares * np.sqrt(squares) * (math.gamma(d / 2 - m) / (4**m * math.pi ** (d / 2) * math.gamma(m)))
+        )
+    squares *= np.log(squares + np.finfo(float).tiny)
+    squares *= 1 / (4**m * math.pi ** (d / 2) * math.gamma(m))
+    return squares
+
+
+def thin_plate(margin: Margin) -> PenalisedBasis:
+    """The basis of rank ``k``, whose columns have a mean square of 1."""
+    d, n = len(margin.names), len(margin.values[0])
+    free = math.comb(_order(d) + d - 1, d)
+    k = margin.k or free + DEFAULT_RANKS[min(d, 3) - 1]
+    points, given = _distinct_points(margin)
+    require_distinct(margin, k, len(points), free + 1, given)
+    knots = points if given else _spread_among(points, max(MOST_KNOTS, k))
+    require_memory((d > 1) * 2 * len(knots) ** 2, f"A basis on {len(knots):,} knots", "Give fewer knots.")
+    centre = np.array([x.mean() for x in margin.values])
+    if (
+        np.linalg.matrix_rank(monomials((knots - knots.mean(axis=0)) / (np.ptp(knots, axis=0) + 1e-300)))
+        < free
+    ):
+        raise Error(
+            f"The variables of {margin.term} do not spread in {d} directions: one is constant, or follows "
+            "from the others. Leave it out."
+        )
+    functions, root = (_curves if d == 1 else _surfaces)(knots, centre, k)
+    root = np.pad(root, [(0, 0), (0, free)])
+    basis = PenalisedBasis(functions, functions.locate(margin.values), n, (root,), free, k < len(points))
+    squares = sum(basis.over_rows(lambda block: np.einsum("ij,ij->j", block, block)))
+    return basis.times(np.diag(np.sqrt(n / squares)))
+
+
+def _distinct_points(margin: Margin) -> tuple[Matrix, bool]:
+    """The distinct points of the user's knots, or else of the data, in order; and whether they are knots."""
+    given = [knots for knots in margin.knots if knots is not None]
+    if given and (len(given) < len(margin.names) or len(set(map(len, given))) > 1):
+        raise Error(
+            f"For {margin.term}, knots= must give each of its variables, with as many values for each."
+        )
+    columns = given or margin.values
+    if len(columns) == 1:
+        return distinct(columns[0])[:, None], bool(given)
+    points = np.column_stack(columns)[np.lexsort(columns[::-1])]
+    return points[np.r_[True, (points[1:] != points[:-1]).any(axis=1)]], bool(given)
+
+
+def _spread_among(points: Matrix, count: int) -> Matrix:
+    """At most ``count`` of the sorted points: the first, the last, and one from each equal run between."""
+    if len(points) <= count:
+        return points
+    edges = np.linspace(1, len(points) - 1, count - 1).astype(np.intp)
+    # Even steps would fall in line with the rows of a grid. Multiples of the golden ratio never do.
+    within = (np.arange(count - 2) * GOLDEN % 1 * np.diff(edges)).astype(np.intp)
+    return points[np.r_[0, edges[:-1] + within, -1]]
+
+
+def _truncated(times: Callable[[Matrix], Matrix], knots: Matrix, k: int) -> Matrix:
+    """The radial functions' weights: the leading eigenvectors, made orthogonal to the polynomials."""
+    vectors = leading_eigenvectors(times, len(knots), k)[1]
+    # The signs of eigenvectors are arbitrary. This fixes them, so that coefficients can be reproduced.
+    vectors *= np.where(np.cos(np.arange(len(knots))) @ vectors < 0, -1, 1)
+    constraints = vectors.T @ monomials(knots)
+    # Reflections that work from the last eigenvector back give mgcv's columns, apart from their signs.
+    return vectors @ np.linalg.qr(constraints[::-1], "complete")[0][::-1, : constraints.shape[1] - 1 : -1]
+
+
+def _surfaces(knots: Matrix, centre: Vector, k: int) -> tuple[Functions, Matrix]:
+    """The functions of several variables, and a root of the penalty on the radial ones."""
+    knots = knots - centre
+    matrix = radial(knots, knots)
+    weights = _truncated(matrix.__matmul__, knots, k)
+    values, vectors = np.linalg.eigh(weights.T @ matrix @ weights)
+    return Radial(centre, knots, weights, np.eye(k)), np.sqrt(np.abs(values))[:, None] * vectors.T
+
+
+def _curves(points: Matrix, centre: Vector, k: int) -> tuple[Functions, Matrix]:
+    """The same in one variable, where each function is a natural cubic spline on the knots."""
+    knots = Knots(points[:, 0])
+    scaled = (points - centre) / knots.span
+    weights = _truncated(lambda block: _integrated(knots, block)[0], scaled, k)
+    value, slope, curvature = _integrated(knots, weights)
+    # Curvature is linear between knots, so its mean and its change give the integral of its square.
+    h = np.sqrt(knots.widths)[:, None]
+    root = np.vstack(
+        [h * (curvature[:-1] + curvature[1:]) / 2, h * np.diff(curvature, axis=0) / math.sqrt(12)]
+    )
+    zero, one = np.zeros_like(scaled), np.ones_like(scaled)
+    numbers = (
+        np.hstack([value, one, scaled]),
+        np.hstack([slope, zero, one]),
+        np.hstack([curvature, zero, zero]),
+    )
+    return Piecewise.of(knots, *numbers, cyclic=False), np.linalg.qr(root, "r")
+
+
+def _integrated(knots: Knots, weights: Matrix) -> tuple[Matrix, Matrix, Matrix]:
+    """The value, slope and curvature at the knots of ``sum(weight * |x - knot|**3 / 12)``, for x in [0, 1].
+
+    The third derivative steps by the weight at each knot, so running sums give these in linear time.
+    """
+    h, x = knots.widths[:, None], (knots.at - knots.at[0]) / knots.span
+
+    def running(first: Vector, steps: Matrix) -> Matrix:
+        return np.cumsum(np.vstack([first, steps]), axis=0)
+
+    third = np.cumsum(weights, axis=0)[:-1] - weights.sum(axis=0) / 2
+    curvature = running(x @ weights / 2, h * third)
+    slope = running(-(x**2) @ weights / 4, h * (curvature[:-1] + curvature[1:]) / 2)
+    value = running(x**3 @ weights / 12, h * (slope[:-1] + h * (curvature[:-1] / 3 + curvature[1:] / 6)))
+    return value, slope, curvature

@@ -38,7 +38,7 @@ def kinds(state: FitState) -> dict[str, Callable[..., Any]]:
         found["tuning"] = plot_tuning
     if isinstance(state, RegressionState) and state.coefficients and state.coefficients.path:
         found["path"] = plot_path
-    return found
+    return found | state.own_plots()
 
 
 def plot(state: FitState, kind: Any, ax: Any, options: Mapping[str, Any]) -> Any:

@@ -85,6 +85,8 @@ def band_of(
     """The arguments of ``predict`` for this band, and a sentence that names it."""
     if one_of("interval", interval, (None, *BANDS)) is None:
         return {}, ""
+    if interval == "confidence" and "standard errors" in state.method.lacks:  # this band is the default
+        return {}, ""
     band: dict[str, Any] = {"interval": interval, "level": level, "robust": robust}
     text = f"{100 * proportion('level', level):g}% {'robust ' * bool(robust)}{BANDS[str(interval)]} intervals"
     if interval == "prediction" and state.frame.weighted:

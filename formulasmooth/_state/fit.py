@@ -1,18 +1,28 @@
 """``FitState``: the one interface through which results, plots and tools read a fit."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Points
+from formulasmooth._base.arrays import Matrix, Points, Vector
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import Design, DesignRows, ModelFrame
 from formulasmooth._state.call import Call
 from formulasmooth._state.source import RowSource
 from formulasmooth._state.tuning import Tuning
+
+
+@dataclass(frozen=True)
+class Loss:
+    """What a regression's error on a held-out row costs. This one is the squared error."""
+
+    name: ClassVar[str] = "mse"
+
+    def __call__(self, residuals: Vector) -> Vector:
+        return residuals**2
 
 
 @dataclass(frozen=True)
@@ -27,11 +37,15 @@ class Method:
     local: bool = False  # whether it works on coordinates, with a fit for each level of the factors
     unpenalised: bool = False  # whether the smoother is the projection onto the model matrix
     basis: Callable[[DesignRows], Points] | None = None  # if it has more columns than the model matrix
+    loss: Loss = Loss()
+    # The reason and the remedy for each thing that has no meaning for the model, as ``require`` names them.
+    lacks: Mapping[str, str] = field(default_factory=dict)
 
 
 class Selection(NamedTuple):
-    """How ``fs.step`` chose a fit: all that it takes to choose again."""
+    """How a search chose a fit's terms. ``search(fit of start, scope, **options)`` chooses again."""
 
+    search: Callable[..., Any]
     start: str
     scope: tuple[str | None, ...]
     options: dict[str, Any]
@@ -62,6 +76,16 @@ class FitState:
     @property
     def n(self) -> int:
         return self.source.n
+
+    def require(self, *things: str) -> None:
+        """Refuse, with the model's own reason, if it lacks one of these things."""
+        for thing in things:
+            if thing in self.method.lacks:
+                raise Error(f"{self.call} has no {thing}. {self.method.lacks[thing]}")
+
+    def own_plots(self) -> dict[str, Callable[..., Any]]:
+        """The kinds of plot that only this model has. Each takes the state, the Axes and its options."""
+        return {}
 
     def points(self, rows: DesignRows) -> Points:
         """Rows as the fit's smoother takes them."""

@@ -69,6 +69,7 @@ def anova(*fits: Any, type: int = 1, test: str | None = None) -> pd.DataFrame:
     for other in given:
         if not isinstance(other, RegressionState):
             raise Error(f"anova tests regressions, and {other.call} is not one. Use fs.glm or fs.compare.")
+        other.require("analysis of variance")
     same_rows_and_response(states)
     if len(states) == 1 and states[0].method.basis:
         one_of("test", test, (None, "F"))

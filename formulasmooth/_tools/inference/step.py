@@ -98,7 +98,7 @@ def step(fit: F, scope: Any = None, *, direction: str | None = None, criterion: 
     table = _table(path, state, chosen.call.formula, "BIC" if criterion == "bic" else "AIC")
     options = {"direction": direction, "criterion": criterion}
     source = replace(_reported_as(chosen.source, state.source), searched=within.design)
-    selection = Selection(spelt_out(state), ends_of(scope), options, table)
+    selection = Selection(step, spelt_out(state), ends_of(scope), options, table)
     return type(fit)(replace(chosen, source=source, selection=selection))
 
 

@@ -9,6 +9,7 @@ from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._formula import Table
 from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._state.fit import Loss
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits, same_rows_and_response
 from formulasmooth._tools.validation.held_out import losses
@@ -23,7 +24,8 @@ def compare(*fits: Any, test: Any = None, **named: Any) -> pd.DataFrame:
         Regressions, or classifiers. A row is labelled by its keyword, or else by the fit's call.
     test : DataFrame, optional
         Other rows, with the response. ``test_error`` is the mean squared error there, or a classifier's
-        error rate, unweighted, over the rows that every fit can predict.
+        error rate, unweighted, over the rows that every fit can predict. If all are ``rq`` fits of one
+        quantile, it is their mean check loss.
 
     Returns
     -------
@@ -56,7 +58,9 @@ def compare(*fits: Any, test: Any = None, **named: Any) -> pd.DataFrame:
 
 
 def _test_errors(fits: list[Any], test: Table) -> Vector:
-    each = np.array([losses(fit, test) for fit in fits])
+    own = {fit._state.method.loss for fit in fits}
+    loss = own.pop() if len(own) == 1 else Loss()
+    each = np.array([losses(fit, test, loss) for fit in fits])
     scored = ~np.isnan(each).any(axis=0)
     if not scored.any():
         raise Error("test= has no row that has a response and that every fit can predict.")

@@ -18,7 +18,6 @@ from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.fit import FitState, Selection
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import positions, require_fits
-from formulasmooth._tools.inference.step import step
 from formulasmooth._tools.refit import refitted
 from formulasmooth._tools.validation.fold_formula import formula_without
 from formulasmooth._tools.validation.held_out import losses
@@ -30,7 +29,8 @@ def cross_validate(fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = No
     Parameters
     ----------
     fit
-        A regression or a classifier. If ``fs.step`` chose its terms, each fold chooses again.
+        A regression or a classifier. If ``fs.step`` or ``fs.subsets`` chose its terms, each fold
+        chooses again.
     folds : int
         From 2 up to the number of observations, or of groups.
     seed : int
@@ -42,9 +42,10 @@ def cross_validate(fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = No
     Returns
     -------
     Series
-        The weighted mean loss in each fold, named ``mse``, or ``deviance`` for a ``glm``, or ``error_rate``
-        for a classifier. ``attrs["overall"]`` is the mean over all rows, which differs from the mean of
-        unequal folds. A row that its fold's fit cannot predict is left out, with a warning.
+        The weighted mean loss in each fold, named ``mse``, or ``deviance`` for a ``glm``, ``check_loss``
+        for ``rq``, or ``error_rate`` for a classifier. ``attrs["overall"]`` is the mean over all rows, which
+        differs from the mean of unequal folds. A row that its fold's fit cannot predict is left out, with a
+        warning.
 
     Examples
     --------
@@ -85,7 +86,8 @@ def cross_validate(fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = No
     rows, counts = row_of[scored], np.bincount(row_of)
     totals = np.bincount(fold_of[scored], (prior / counts)[rows] * loss[scored], folds)
     sizes = np.bincount(fold_of[scored], (weights / counts)[rows], folds)
-    name = "error_rate" if isinstance(state, ClassifierState) else "deviance" if by_deviance else "mse"
+    name = "deviance" if by_deviance else state.method.loss.name
+    name = "error_rate" if isinstance(state, ClassifierState) else name
     out = pd.Series(
         totals / np.where(sizes > 0, sizes, math.nan), pd.RangeIndex(1, folds + 1, name="fold"), name=name
     )
@@ -117,7 +119,7 @@ def _held_out_losses(fit: Any, row_of: Positions, fold_of: Positions, folds: int
                 start, *scope = (
                     each and (formula_without(each, absent) or each.design.formula) for each in searched
                 )
-                refit = step(refitted(fit, formula=start, **changes), scope, **selection.options)
+                refit = selection.search(refitted(fit, formula=start, **changes), scope, **selection.options)
                 # Which levels the fold has seen depends on the factors that it chose.
                 seen = _seen(refitted(refit, data=table, weights=None)._state, absent)
             else:
@@ -183,4 +185,4 @@ def _losses(state: FitState, refit: Any, new: Table, test: Positions) -> Vector:
         actual = state.labels.decode(state.labels.codes[test], predicted.index, "actual")
         wrong = predicted.astype(str).to_numpy() != actual.astype(str).to_numpy()
         return np.where(predicted.isna().to_numpy() | actual.isna().to_numpy(), math.nan, wrong)
-    return losses(refit, new)
+    return losses(refit, new, state.method.loss)

@@ -8,11 +8,12 @@ import numpy as np
 from formulasmooth._base.arrays import Vector
 from formulasmooth._formula import Table
 from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._state.fit import Loss
 from formulasmooth._state.source import in_place
 
 
-def losses(fit: Any, new: Table) -> Vector:
-    """Each row's squared error, or 1 for a wrong class. NaN where the row is incomplete or has no fit."""
+def losses(fit: Any, new: Table, loss: Loss) -> Vector:
+    """Each row's loss, or 1 for a wrong class. NaN where the row is incomplete or has no fit."""
     state = fit._state
     rows = state.design.evaluate(new, response=True)
     predicted = fit.predict(new)
@@ -23,4 +24,4 @@ def losses(fit: Any, new: Table) -> Vector:
     y = rows.y
     if y.ndim == 2:  # successes and failures
         y = y[:, 0] / np.where(y.any(axis=1), y.sum(axis=1), math.nan)
-    return (in_place(rows, y) - predicted.to_numpy()) ** 2
+    return loss(in_place(rows, y) - predicted.to_numpy())

@@ -148,7 +148,7 @@ def _in_sequence(terms: Sequence[PenalisedTerm], start: int) -> list[PenalisedTe
 
 
 def _identified(points: BasisPoints) -> list[PenalisedTerm]:
-    """The terms, each without the functions that a smooth of fewer variables, or an earlier one, has."""
+    """The terms, each without the unpenalised functions of smaller or earlier smooths of its variables."""
     terms = list(points.terms)
     splines = [j for j, term in enumerate(terms) if term.smooth.bases != ("re",)]
     splines.sort(key=lambda j: len(terms[j].variables))
@@ -166,21 +166,22 @@ def _identified(points: BasisPoints) -> list[PenalisedTerm]:
 
 
 def _beyond(points: BasisPoints, earlier: Sequence[PenalisedTerm], term: PenalisedTerm) -> PenalisedTerm:
-    """The term without the columns that the parametric intercept and the earlier terms make redundant."""
+    """The term without the columns that the intercept and the earlier terms leave undetermined."""
     design, width = points.parametric.design, term.functions.width
     factors = {factor.name for factor in design.factors}
     constant = design.intercept or any(part.variables <= factors for part in design.terms)
     placed = _in_sequence([*earlier, term], int(constant))
     shape = len(points), placed[-1].columns.stop
 
-    def reduced(rows: slice) -> Matrix:
+    def reduced(rows: slice) -> tuple[Vector, Matrix]:
         block = np.ones((len(range(len(points))[rows]), shape[1]), order="F")
         for part in placed:
             points.fill_term(part, rows, block[:, part.columns])
-        return triangle_of(block)
+        return np.abs(block).sum(axis=0), triangle_of(block)
 
-    triangle = stack(each_block(reduced, shape))
-    kept = independent_columns(triangle[:, :-width], triangle[:, -width:])
+    sums, triangles = zip(*each_block(reduced, shape), strict=True)
+    penalties = [(part.columns, root) for part in placed for root in part.roots]
+    kept = independent_columns(stack(triangles), np.sum(sums, axis=0) / len(points), penalties, width)
     if len(kept) == width:
         return term
     if not len(kept):

@@ -135,9 +135,9 @@ def _spread_among(points: Matrix, count: int) -> Matrix:
 
 def _truncated(times: Callable[[Matrix], Matrix], knots: Matrix, k: int) -> Matrix:
     """The radial functions' weights: the leading eigenvectors, made orthogonal to the polynomials."""
-    vectors = leading_eigenvectors(times, len(knots), k)[1]
+    vectors = np.eye(k) if k == len(knots) else leading_eigenvectors(times, len(knots), k)
     # The signs of eigenvectors are arbitrary. This fixes them, so that coefficients can be reproduced.
-    vectors *= np.where(np.cos(np.arange(len(knots))) @ vectors < 0, -1, 1)
+    vectors *= np.where((2 + np.cos(np.arange(len(knots)))) @ vectors < 0, -1, 1)
     constraints = vectors.T @ monomials(knots)
     # Reflections that work from the last eigenvector back give mgcv's columns, apart from their signs.
     return vectors @ np.linalg.qr(constraints[::-1], "complete")[0][::-1, : constraints.shape[1] - 1 : -1]

@@ -1,7 +1,13 @@
 """R-style regression and smoothing from formulas, with hat values and effective df."""
 
+import inspect as _inspect
+import typing as _typing
+
 from formulasmooth import datasets
 from formulasmooth._base.errors import Error, FitWarning
+from formulasmooth._base.public import public as _public
+from formulasmooth._base.remedies import Undefined as _Undefined
+from formulasmooth._base.remedies import remedy as _remedy
 from formulasmooth._models.classify.model import classify
 from formulasmooth._models.classify.result import ClassifierFit
 from formulasmooth._models.density.model import density
@@ -47,3 +53,16 @@ __all__ = [
     "Fit", "Regression", "SmoothFit", "BasisFit", "LinearFit", "RidgeFit", "GlmFit", "AdditiveFit",
     "ClassifierFit", "DensityFit", "Smoother", "Tunable", "fit_smoother", "check_smoother",
 ]  # fmt: skip
+
+__version__ = "0.1.0"
+
+for _name in __all__:
+    if _inspect.isfunction(globals()[_name]):
+        globals()[_name] = _public(globals()[_name])
+        globals()[_name].__module__ = __name__  # where pickle finds it
+
+if not _typing.TYPE_CHECKING:  # or a type checker would accept any misspelt name
+
+    def __getattr__(name: str) -> _typing.NoReturn:
+        advice = "" if name.startswith("_") else _remedy(f"fs.{name}", [f"fs.{known}" for known in __all__])
+        raise _Undefined(f"formulasmooth has no {name!r}.{advice}")

@@ -1,5 +1,6 @@
 """Reads the ``weights`` argument."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,11 @@ def aligned(values: Any, index: pd.Index, what: str) -> pd.Series:
 def read_weights(weights: Any, table: Table) -> Vector:
     """A weight for every row of the table, with NaN where it is missing."""
     if isinstance(weights, str):
+        if weights not in table and re.search(r"[-+*/^()]", weights):
+            raise Error(
+                f"weights={weights!r} is not the name of a column, and it is not evaluated as a formula "
+                'is. Pass the values, as in weights=1 / data["x"], or add them to the data as a column.'
+            )
         return as_weights(table.raw(weights), weights)
     return as_weights(aligned(weights, table.index, "weights"), "weights")
 

@@ -8,6 +8,7 @@ from typing import Any
 from matplotlib.colors import is_color_like
 
 from formulasmooth._base.errors import Error
+from formulasmooth._base.remedies import require_known
 from formulasmooth._plots import rows
 from formulasmooth._plots.classes import plot_classes
 from formulasmooth._plots.density import plot_density
@@ -53,8 +54,7 @@ def plot(state: FitState, kind: Any, ax: Any, options: Mapping[str, Any]) -> Any
     if kind not in WITHOUT_ROWS:
         state.source.collect()
     takes = list(inspect.signature(known[kind]).parameters)[1:]
-    for name in options.keys() - set(takes):
-        raise Error(f"plot({kind!r}) has no option {name!r} for this fit. It takes {', '.join(takes)}.")
+    require_known(f"plot({kind!r})", options, takes, "option")
     if (colour := options.get("color")) is not None and not is_color_like(colour):
         raise Error(
             f'color={colour!r} is not a colour. Use a name such as "black", or a code such as "#0072B2".'

@@ -1,12 +1,12 @@
-"""A frame of tests that prints as R's ``anova`` tables do."""
+"""A frame of results that prints whole, with R's digits, and exports for a report."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from formulasmooth._report import html, text
-from formulasmooth._report.blocks import Notes, TableBlock, Text
+from formulasmooth._report import html, latex, markdown, text
+from formulasmooth._report.blocks import Block, Notes, TableBlock, Text
 from formulasmooth._report.numbers import p_values, together, zapped
 from formulasmooth._report.summary import with_stars
 
@@ -24,6 +24,15 @@ TITLES = {
     "chisq": "Chisq",
     "p_value": "Pr(>F)",
 }
+# For a report, the headings of columns that print under their own names.
+READABLE = {
+    "estimate": "Estimate", "std_error": "Std. error", "statistic": "Statistic", "p_value": "p-value",
+    "lower": "Lower", "upper": "Upper", "df": "df", "nobs": "Rows", "df_residual": "Residual df",
+    "sigma": "Sigma", "rss": "RSS", "r_squared": "R-squared", "adj_r_squared": "Adj. R-squared", "f": "F",
+    "f_statistic": "F", "loocv": "LOOCV", "gcv": "GCV", "aic": "AIC", "bic": "BIC", "deviance": "Deviance",
+    "log_likelihood": "Log-likelihood", "ref_df": "Ref. df", "den_df": "Den. df",
+}  # fmt: skip
+MOST_ROWS, FIRST_ROWS = 1000, 20  # a longer table has a row per observation, and nobody reads it whole
 _STATISTICS = ("F", "F value", "Chisq", "Statistic")
 
 
@@ -57,22 +66,74 @@ class AnovaTable(pd.DataFrame):
         frame = self.copy().set_axis(self.index.copy()).set_axis(self.columns.copy(deep=True), axis=1)
         return self.of(frame, self._heading, self._remarks, self._titles)
 
-    def _table(self) -> TableBlock:
-        titles = [self._titles.get(name, str(name)) for name in self.columns]
-        columns = [_cells(column, title) for (_, column), title in zip(self.items(), titles, strict=True)]
-        table = TableBlock("", titles, list(zip(*columns, strict=True)), [str(label) for label in self.index])
-        return with_stars(table, self.iloc[:, -1].tolist()) if self.columns[-1] == "p_value" else table
+    def _blocks(self, readable: bool = True) -> list[Block]:
+        """The heading, the table and the notes. A column with no value is left out of a plain table."""
+        shown, notes = pd.DataFrame(self), list(self._remarks)
+        if not self._heading:
+            shown = shown.dropna(axis=1, how="all") if shown.notna().any(axis=None) else shown
+        if len(shown) > MOST_ROWS:
+            shown, notes = (
+                shown.head(FIRST_ROWS),
+                [f"These are the first {FIRST_ROWS} of {len(self):,} rows.", *notes],
+            )
+        names = self._titles if not readable else {**READABLE, **self._titles} if self._heading else READABLE
+        titles = [
+            names.get(name, _label(name).replace("_", " " if readable else "_")) for name in shown.columns
+        ]
+        cells = _cells if self._heading else _plain_cells
+        columns = [cells(column, title) for (_, column), title in zip(shown.items(), titles, strict=True)]
+        table = TableBlock(
+            "", titles, list(zip(*columns, strict=True)), [_label(each) for each in shown.index]
+        )
+        if shown.columns[-1] == "p_value":
+            table = with_stars(table, shown.iloc[:, -1].tolist())
+        heading = Text([line for line in self._heading[1:] if line], "".join(self._heading[:1]))
+        return [heading, table, Notes(notes)]
 
     def __repr__(self) -> str:
         if self.empty:
             return super().__repr__()
-        return "\n".join([*self._heading, text.render([self._table(), Notes(self._remarks)])])
+        return "\n".join([*self._heading, text.render(self._blocks(readable=False)[1:])])
 
     def _repr_html_(self) -> str | None:
         if self.empty:
             return html.literal(super()._repr_html_() or "")
-        heading = Text([line for line in self._heading[1:] if line], "".join(self._heading[:1]))
-        return html.render([heading, self._table(), Notes(self._remarks)])
+        return html.render(self._blocks(readable=False))
+
+    def to_html(self, *args: Any, **options: Any) -> Any:
+        """HTML with readable headings and p-values. Given any argument, this is pandas's method."""
+        return (
+            super().to_html(*args, **options)
+            if args or options or self.empty
+            else html.render(self._blocks())
+        )
+
+    def to_markdown(self, *args: Any, **options: Any) -> Any:
+        """Markdown with readable headings and p-values. Given any argument, this is pandas's method."""
+        if args or options or self.empty:
+            return super().to_markdown(*args, **options)
+        return markdown.render(self._blocks())
+
+    def to_latex(self, *args: Any, **options: Any) -> Any:
+        """LaTeX for the booktabs package. Given any argument but ``caption`` or ``label``, it is pandas's."""
+        if args or options.keys() - {"caption", "label"} or self.empty:
+            return super().to_latex(*args, **options)
+        return latex.render(self._blocks(), **options)
+
+
+def _label(value: Any) -> str:
+    return ", ".join(map(_label, value)) if isinstance(value, tuple) else str(value)
+
+
+def _plain_cells(column: pd.Series, title: str) -> list[str]:
+    """One column as R prints it in a data frame, blank where it has no value."""
+    present = column.dropna().tolist()
+    if column.dtype.kind != "f":
+        shown = [str(value) for value in present]
+    else:
+        shown = p_values(present) if column.name == "p_value" else together(present, DIGITS)
+    remaining = iter(shown)
+    return ["" if missing else next(remaining) for missing in column.isna()]
 
 
 def _cells(column: pd.Series, title: str) -> list[str]:
@@ -91,3 +152,8 @@ def _cells(column: pd.Series, title: str) -> list[str]:
 
 
 anova_table = AnovaTable.of
+
+
+def printed(frame: pd.DataFrame) -> AnovaTable:
+    """The frame as a plain table: one with no heading, which prints under the names of its columns."""
+    return AnovaTable.of(frame, (), titles={name: name for name in TITLES})

@@ -19,6 +19,13 @@ class TableBlock(NamedTuple):
     cells: Sequence[Sequence[str]]  # by row
     labels: Sequence[str] | None = None  # without labels, the one row prints as an R vector does
     footer: Sequence[str] = ()
+    rules: Sequence[int] = ()  # the rows that start a new part of the table
+
+    def grid(self) -> list[Sequence[str]]:
+        """The headings and then each row, with any label as its first cell."""
+        if self.labels is None:
+            return [self.headings, *self.cells]
+        return [["", *self.headings], *([a, *row] for a, row in zip(self.labels, self.cells, strict=True))]
 
 
 class Facts(NamedTuple):

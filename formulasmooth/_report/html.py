@@ -60,6 +60,7 @@ def _table(table: TableBlock) -> str:
         first = "" if table.labels is None else _cell("th", label, "left", style)
         return first + "".join(_cell(tag, text, side, style) for text, side in zip(texts, sides, strict=True))
 
-    body = zip(table.labels or [""], table.cells, strict=False)
-    head = row("th", "", table.headings, _RULE)
-    return _rows([head, *(row("td", label, cells, "white-space:nowrap") for label, cells in body)])
+    rows = [row("th", "", table.headings, _RULE)]
+    for below, (label, cells) in enumerate(zip(table.labels or [""], table.cells, strict=False), start=1):
+        rows.append(row("td", label, cells, f"white-space:nowrap{f';{_RULE}' * (below in table.rules)}"))
+    return _rows(rows)

@@ -7,24 +7,40 @@ from dataclasses import dataclass
 import numpy as np
 
 from formulasmooth._base.arrays import Vector, sorted_quartiles
-from formulasmooth._report import html, text
+from formulasmooth._report import html, latex, markdown, text
 from formulasmooth._report.blocks import Block, TableBlock
 from formulasmooth._report.numbers import DIGITS, STARS, STARS_LEGEND, p_values, stars, together, zapped
 
 QUARTILE_NAMES = ("Min", "1Q", "Median", "3Q", "Max")
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Summary:
-    """A model's summary. It prints as text, and renders as HTML in a notebook."""
+    """A model's summary. It prints as text, renders as HTML in a notebook, and exports for a report."""
 
     blocks: Sequence[Block]
 
-    def __repr__(self) -> str:
+    def to_text(self) -> str:
+        """The text that ``print`` shows."""
         return text.render(self.blocks)
 
-    def _repr_html_(self) -> str:
+    def to_html(self) -> str:
+        """One HTML element, with inline styles."""
         return html.render(self.blocks)
+
+    def to_markdown(self) -> str:
+        """Markdown with pipe tables, as Quarto, Pandoc and GitHub read it."""
+        return markdown.render(self.blocks)
+
+    def to_latex(self, *, caption: str | None = None, label: str | None = None) -> str:
+        """LaTeX for the booktabs package. With a caption or a label, it is a floating table."""
+        return latex.render(self.blocks, caption, label)
+
+    def __repr__(self) -> str:
+        return self.to_text()
+
+    def _repr_html_(self) -> str:
+        return self.to_html()
 
 
 def quartiles(values: Vector) -> list[float]:

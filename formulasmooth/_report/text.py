@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from formulasmooth._report.blocks import Block, Facts, Notes, TableBlock
 
 WIDTH = 80
+WIDEST_TABLE = 110  # a table may pass the width of text, as most terminals and notebooks show this much
 
 
 def render(blocks: Iterable[Block]) -> str:
@@ -23,7 +24,7 @@ def _lines(block: Block) -> list[str]:
         width = max((len(name) for name, _ in block.pairs), default=0) + 1
         return title + [f"{name + ':':<{width}} {value}" for name, value in block.pairs]
     if isinstance(block, TableBlock):
-        body = _vector(block.headings, block.cells[0]) if block.labels is None else _grid(block, block.labels)
+        body = _vector(block.headings, block.cells[0]) if block.labels is None else _grid(block)
         return title + body + (["---", *block.footer] if block.footer else [])
     return [*title, *block.lines]
 
@@ -38,9 +39,16 @@ def _vector(names: Sequence[str], values: Sequence[str]) -> list[str]:
     ]
 
 
-def _grid(table: TableBlock, labels: Sequence[str]) -> list[str]:
-    columns, rows = [], ([label, *cells] for label, cells in zip(labels, table.cells, strict=True))
-    for column in zip(["", *table.headings], *rows, strict=True):
-        width, align = max(map(len, column)), str.rjust if column[0] else str.ljust
-        columns.append([align(text, width) for text in column])
-    return [" ".join(row) for row in zip(*columns, strict=True)]
+def _grid(table: TableBlock) -> list[str]:
+    columns = []
+    for texts in zip(*table.grid(), strict=True):
+        width, align = max(map(len, texts)), str.rjust if texts[0] else str.ljust
+        columns.append([align(text, width) for text in texts])
+    # As in R, the columns of a wide table continue below, beside the labels again.
+    panels, used = [[columns[0]]], 0
+    for column in columns[1:]:
+        used += len(column[0]) + 1
+        if used > max(WIDEST_TABLE - len(columns[0][0]), WIDTH // 2) and column[0].strip() and panels[-1][1:]:
+            panels, used = [*panels, [columns[0]]], len(column[0]) + 1
+        panels[-1].append(column)
+    return [" ".join(row) for panel in panels for row in zip(*panel, strict=True)]

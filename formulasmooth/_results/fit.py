@@ -2,18 +2,21 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
-from formulasmooth._base.errors import Error
+from formulasmooth._base.public import public, respelt
+from formulasmooth._base.remedies import Undefined, remedy, require_known
 from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._formula import Table, update_formula
 from formulasmooth._formula.matching import carried_env, carried_weights
 from formulasmooth._formula.pickling import without_remnants
+from formulasmooth._report.anova_table import printed
 from formulasmooth._report.blocks import Block, Notes, Text
 from formulasmooth._report.numbers import counted
 from formulasmooth._report.summary import Summary
+from formulasmooth._results.brief import brief
 from formulasmooth._state.fit import FitState
 
 
@@ -40,7 +43,26 @@ class Fit:
         return self
 
     def __repr__(self) -> str:
-        return f"<{self._state.call} on {counted(self.nobs, 'row')}>"
+        return brief(self._state).to_text()
+
+    def _repr_html_(self) -> str:
+        return brief(self._state).to_html()
+
+    if not TYPE_CHECKING:  # or a type checker would accept any misspelt member
+
+        def __getattr__(self, name: str) -> Any:
+            if name.startswith("_"):
+                raise AttributeError(name)
+            if hasattr(type(self), name):  # a property refused, so let it give its own reason
+                return getattr(type(self), name).__get__(self)
+            advice = remedy(name, [member for member in dir(self) if not member.startswith("_")])
+            raise Undefined(f"The result of {self._state.call.function.__name__} has no {name!r}.{advice}")
+
+    def __init_subclass__(cls) -> None:
+        """Make each method of a result class a public call."""
+        for name, member in vars(cls).items():
+            if inspect.isfunction(member) and not name.startswith("_"):
+                setattr(cls, name, public(member))
 
     @property
     def formula(self) -> str:
@@ -63,6 +85,7 @@ class Fit:
         """
         return self._state.design.design_info()
 
+    @public
     def update(self, formula: str | None = None, **changes: Any) -> Self:
         """Fit again, with another formula, other data or other arguments. R: ``update``.
 
@@ -82,10 +105,7 @@ class Fit:
         call = self._state.call
         known = inspect.signature(call.function).parameters
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in known.values()):
-            for name in changes.keys() - known.keys():
-                raise Error(
-                    f"{call.function.__name__} has no argument {name!r}. It takes {', '.join(known)}."
-                )
+            require_known(call.function.__name__, changes, known)
         text = call.formula if formula is None else update_formula(self._state.design, formula)
         old = {"data": call.table, "weights": call.weights, "env": call.env, **self._kept_options(changes)}
         if "data" in changes and not (is_partitioned(call.table) or is_partitioned(changes["data"])):
@@ -95,8 +115,9 @@ class Fit:
             if call.env and "env" not in changes:
                 used = tuple(name for name in self._state.design.env_columns if name in text)
                 old["env"] = carried_env(call.env, used, call.table, new)
-        return call.function(text, **old | changes)
+        return call.function(text, **old | respelt(call.function, changes))
 
+    @public
     def plot(self, kind: str = "fit", *, ax: Any = None, **options: Any) -> Any:
         """Draw the fit with matplotlib. R: ``plot``, ``termplot``.
 
@@ -139,7 +160,7 @@ class Fit:
 
     def _glance(self, names: Sequence[str]) -> pd.DataFrame:
         numbers = {name: [getattr(self, name)] for name in names}
-        return pd.DataFrame(numbers, index=pd.Index([str(self._state.call)], name="model"))
+        return printed(pd.DataFrame(numbers, index=pd.Index([str(self._state.call)], name="model")))
 
     def _dropped_lines(self) -> list[str]:
         """R's line on missing rows, and ours on rows of weight zero."""
@@ -153,10 +174,6 @@ class Fit:
     def _summary(self, *blocks: Block) -> Summary:
         """The blocks, between the call and the notes."""
         return Summary((Text([str(self._state.call)], "Call:"), *blocks, Notes(self._notes())))
-
-
-class Undefined(Error, AttributeError):
-    """A member that this fit does not have. ``hasattr`` is then false."""
 
 
 def augmented(table: Table, results: Mapping[str, Any]) -> pd.DataFrame:

@@ -5,8 +5,9 @@ from typing import cast
 import pandas as pd
 
 from formulasmooth._base.errors import listing
+from formulasmooth._base.remedies import Undefined
 from formulasmooth._report.blocks import Block, Facts
-from formulasmooth._results.fit import Undefined, tuning_value
+from formulasmooth._results.fit import tuning_value
 from formulasmooth._results.regression import Regression, tuning_table
 from formulasmooth._results.summary_blocks import correlation_notes
 from formulasmooth._state.tuning import Tuning

@@ -65,3 +65,6 @@ class ClassifierState(FitState):
         """The candidates that the search tried, if there was one."""
         search = self.tuning and self.tuning.tuned.search
         return self.tuning.table(search) if self.tuning and search else None
+
+    def table_rows(self) -> dict[str, str | float]:
+        return {"Classes": listing(self.labels.classes.tolist(), 10)}

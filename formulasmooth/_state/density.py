@@ -19,3 +19,7 @@ class DensityState(FitState):
     bandwidths: Vector
     density: Callable[[Matrix], Vector]  # the estimate at points with a column per variable
     remarks: tuple[str, ...] = ()  # on the choice of bandwidths
+
+    def table_rows(self) -> dict[str, str | float]:
+        widths = zip(self.names, self.bandwidths.tolist(), strict=True)
+        return {"Kernel": self.kernel.name, **{f"Bandwidth of {name}": width for name, width in widths}}

@@ -93,6 +93,10 @@ class FitState:
             return coordinates_of(rows)
         return self.method.basis(rows) if self.method.basis else rows
 
+    def table_rows(self) -> dict[str, str | float]:
+        """What a printed fit and a table of models show of this model, beside any coefficients."""
+        return {}
+
     def rows_at(self, new: Any) -> DesignRows:
         """The complete rows of new data, or the fit's own if there are none."""
         return self.source.collect().frame.rows if new is None else self.design.evaluate(new)

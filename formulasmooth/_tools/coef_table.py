@@ -2,13 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
-from formulasmooth._base.errors import Error, one_of, whole
+from formulasmooth._base.errors import Error, listing, one_of, proportion, whole
+from formulasmooth._report.blocks import TableBlock
 from formulasmooth._report.numbers import STARS, degrees, number
 from formulasmooth._report.numbers import stars as stars_of
 from formulasmooth._report.side_by_side import SideBySide
@@ -31,6 +33,13 @@ def coef_table(
     lags: int | None = None,
     digits: int = 3,
     stars: bool = True,
+    keep: str | Sequence[str] | None = None,
+    drop: str | Sequence[str] | None = None,
+    rename: Mapping[str, str] | None = None,
+    exponentiate: bool = False,
+    level: float | None = None,
+    caption: str | None = None,
+    label: str | None = None,
 ) -> SideBySide:
     """Estimates and standard errors with a column per model, for a report. R: ``texreg``, ``modelsummary``.
 
@@ -41,16 +50,29 @@ def coef_table(
     names : list of str, optional
         A heading for each column; ``(1)``, ``(2)``... by default.
     cov, cluster, lags
-        A robust covariance, as for ``fit.tidy``. ``cov`` may be a list with an entry per fit.
+        A robust covariance, as for ``fit.tidy``. ``cov`` and ``cluster`` may be lists with an entry per
+        fit. To cluster every fit in two ways, give a tuple of columns.
     digits : int
         Decimal places. A number too small to show two digits that way is given more.
     stars : bool
         Whether to mark p-values below 0.05, 0.01 and 0.001.
+    keep, drop : str or list of str, optional
+        The coefficients to show, in that order, or those to leave out. A term's name stands for all of its
+        coefficients, so ``drop="factor(year)"`` hides every year.
+    rename : dict, optional
+        New names for rows, or for responses.
+    exponentiate : bool
+        Show odds ratios, or ratios of means for a log link. Standard errors follow by the delta method.
+    level : float, optional
+        Show Wald confidence limits of this coverage in place of standard errors.
+    caption, label : str, optional
+        The table's caption, and its label in LaTeX.
 
     Returns
     -------
     SideBySide
         It prints as text, and has ``to_text``, ``to_html``, ``to_markdown``, ``to_latex`` and ``to_frame``.
+        A smooth term has one row, with its effective degrees of freedom.
 
     Examples
     --------
@@ -58,35 +80,92 @@ def coef_table(
     >>> fs.coef_table(fit, fit.update(". ~ . + hp"), cov="HC3").to_frame().loc["wt"].tolist()
     ['-5.344***', '-3.878***']
     """
-    states, coefficients = [], []
+    states = []
     for state in require_fits("coef_table", fits):
         if not (isinstance(state, RegressionState) and state.coefficients):
             raise Error(f"{state.call} has no coefficients to tabulate. Use fs.compare for such fits.")
         states.append(state)
-        coefficients.append(state.coefficients)
-    digits, stars = whole("digits", digits, 0), one_of("stars", stars, (True, False))
-    numbered = [f"({i})" for i in range(1, len(fits) + 1)]
-    headings = [str(name) for name in _each("names", numbered if names is None else names, len(fits))]
-    kinds: list[Any] = _each("cov", cov, len(fits)) if pd.api.types.is_list_like(cov) else [cov] * len(fits)
-    chosen = [covariance_of(state, kind, cluster, lags) for state, kind in zip(states, kinds, strict=True)]
-    columns = [_cells(*pair, digits, stars) for pair in zip(coefficients, chosen, strict=True)]
+    style = _Style(
+        whole("digits", digits, 0),
+        one_of("stars", stars, (True, False)),
+        one_of("exponentiate", exponentiate, (True, False)),
+        None if level is None else proportion("level", level),
+    )
+    count, numbered = len(fits), [f"({i})" for i in range(1, len(fits) + 1)]
+    headings = [str(name) for name in _each("names", numbered if names is None else names, count)]
+    kinds: list[Any] = _each("cov", cov, count) if pd.api.types.is_list_like(cov) else [cov] * count
+    per_fit = isinstance(cluster, list) and len(cluster) == count
+    clusters = [
+        list(each) if isinstance(each, tuple) else each
+        for each in (cluster if per_fit else [cluster] * count)
+    ]
+    chosen = [covariance_of(*choice, lags) for choice in zip(states, kinds, clusters, strict=True)]
+    columns = [_cells(state, covariance, style) for state, covariance in zip(states, chosen, strict=True)]
 
     rows = [("Response", [str(state.design.response) for state in states])]
-    for key in dict.fromkeys(key for column in columns for key in column):
+    for key in _selected(
+        states, list(dict.fromkeys(key for column in columns for key in column)), keep, drop
+    ):
         estimates, errors = zip(*(column.get(key, ("", "")) for column in columns), strict=True)
-        rows += [(key[0], list(estimates)), ("", list(errors))]
-    rows.append(("Observations", [degrees(fit.nobs) for fit in fits]))
-    for name, label in MEASURES.items():
-        cells = [
-            _decimal(getattr(fit, name), digits) if name in _measures(state) else ""
-            for fit, state in zip(fits, states, strict=True)
-        ]
-        rows += [(label, cells)] * any(cells)
-    frame = pd.DataFrame([cells for _, cells in rows], [label for label, _ in rows], headings)
-    notes = _notes(headings, chosen, stars)
-    if any(np.isinf(each.estimates).any() for each in coefficients):
-        notes += ("Inf: separation leaves the coefficient without an estimate.",)
-    return SideBySide(frame, notes)
+        rows += [(key[0], list(estimates)), *[("", list(errors))] * any(errors)]
+    rules = 1, len(rows)
+    feet = [_foot(fit, state, style.digits) for fit, state in zip(fits, states, strict=True)]
+    names_below = dict.fromkeys(name for foot in feet for name in foot)
+    for name in sorted(names_below, key=["Observations", *MEASURES.values()].__contains__):
+        rows.append((name, [foot.get(name, "") for foot in feet]))
+    labels, cells = _renamed(rows, rename)
+    notes = _notes(states, headings, chosen, style)
+    return SideBySide([TableBlock(caption or "", headings, cells, labels, notes, rules)], label)
+
+
+class _Style(NamedTuple):
+    digits: int
+    stars: bool
+    exponentiate: bool
+    level: float | None
+
+
+def _selected(states: Sequence[RegressionState], keys: list[Key], keep: Any, drop: Any) -> list[Key]:
+    """The rows to show."""
+    members = {name: {name} for name, _ in keys}
+    for state in states:
+        for term in cast(Coefficients, state.coefficients).terms(state.design):
+            own = [term.name] if term.smooth else state.design.column_names[term.columns]
+            members.setdefault(term.smooth or term.name, set()).update(own)
+
+    def named(argument: str, given: Any) -> list[Key]:
+        wanted = list(given) if pd.api.types.is_list_like(given) else [given]
+        for name in wanted:
+            if not (isinstance(name, str) and name in members):
+                raise Error(
+                    f"{argument} names {name!r}, which no fit has. They have {listing(list(members), 20)}."
+                )
+        return list(dict.fromkeys(key for name in wanted for key in keys if key[0] in members[name]))
+
+    dropped = [] if drop is None else named("drop", drop)
+    return [key for key in (keys if keep is None else named("keep", keep)) if key not in dropped]
+
+
+def _renamed(rows: list[tuple[str, list[str]]], rename: Any) -> tuple[list[str], list[list[str]]]:
+    """The labels and the cells. The first row holds the responses, which can be renamed too."""
+    labels, (responses, *cells) = [label for label, _ in rows], [cells for _, cells in rows]
+    if not isinstance(rename := {} if rename is None else rename, Mapping):
+        raise Error(
+            f'rename must map old names to new ones, as in rename={{"wt": "Weight"}}, not {rename!r}.'
+        )
+    for name in rename.keys() - {*labels, *responses}:
+        raise Error(f"rename names {name!r}, but the table has {listing(list(filter(None, labels)), 20)}.")
+    return [str(rename.get(a, a)) for a in labels], [[str(rename.get(a, a)) for a in responses], *cells]
+
+
+def _foot(fit: BasisFit, state: RegressionState, digits: int) -> dict[str, str]:
+    """What stands below the coefficients."""
+    own = {name: v if isinstance(v, str) else _decimal(v, digits) for name, v in state.table_rows().items()}
+    measures = {
+        text: getattr(fit, name, math.nan) for name, text in MEASURES.items() if name in _measures(state)
+    }
+    shown = {text: _decimal(value, digits) for text, value in measures.items() if not math.isnan(value)}
+    return own | {"Observations": degrees(fit.nobs)} | shown
 
 
 def _measures(state: RegressionState) -> set[str]:
@@ -102,17 +181,33 @@ def _each(argument: str, values: Any, count: int) -> list[Any]:
     return listed
 
 
-def _cells(
-    coefficients: Coefficients, chosen: Covariance, digits: int, stars: bool
-) -> dict[Key, tuple[str, str]]:
-    """Each coefficient's estimate, and its standard error in brackets."""
+def _cells(state: RegressionState, chosen: Covariance, style: _Style) -> dict[Key, tuple[str, str]]:
+    """Each coefficient's estimate, with its standard error or limits, and each smooth's edf."""
     seen: Counter[str] = Counter()
-    out, tests = {}, coefficient_tests(coefficients, chosen)
-    for name, estimate, error, _, p_value in zip(coefficients.names, *tests, strict=True):
+    out, names = {}, state.design.column_names
+    tests = coefficient_tests(cast(Coefficients, state.coefficients), chosen)
+    half = tests.std_error * stdtrit(chosen.coefficient_df, 0.5 + (style.level or 0) / 2)
+    estimates, errors, limits = (
+        tests.estimate,
+        tests.std_error,
+        tests.estimate[:, None] + np.outer(half, [-1, 1]),
+    )
+    if style.exponentiate:
+        with np.errstate(over="ignore", invalid="ignore"):
+            estimates, errors, limits = np.exp(estimates), np.exp(estimates) * errors, np.exp(limits)
+
+    def marked(value: float, p_value: float) -> str:
+        return _decimal(value, style.digits) + stars_of(p_value).strip(".") * style.stars
+
+    for name, estimate, error, ends, p_value in zip(
+        names, estimates, errors, limits, tests.p_value, strict=False
+    ):
         seen[name] += 1
-        mark = stars_of(p_value).strip(".") if stars else ""
-        shown = (_decimal(estimate, digits) + mark, f"({_decimal(error, digits)})")
+        below = ", ".join(_decimal(value, style.digits) for value in (ends if style.level else [error]))
+        shown = marked(estimate, p_value), f"[{below}]" if style.level else f"({below})"
         out[name, seen[name]] = ("NA", "") if math.isnan(estimate) else shown
+    for name, test in state.smooth_tests().iterrows():
+        out[name, 1] = f"edf {marked(test['edf'], test['p_value'])}", ""
     return out
 
 
@@ -124,9 +219,20 @@ def _decimal(value: float, digits: int) -> str:
     return f"{value:.{digits}{'f' if abs(value) < FIXED_BELOW else 'e'}}"
 
 
-def _notes(headings: Sequence[str], chosen: Sequence[Covariance], stars: bool) -> tuple[str, ...]:
+def _notes(
+    states: Sequence[RegressionState], headings: Sequence[str], chosen: Sequence[Covariance], style: _Style
+) -> list[str]:
     kinds = [covariance.name or "classical" for covariance in chosen]
     if len(set(kinds)) > 1:
         kinds = ["; ".join(f"{heading} {kind}" for heading, kind in zip(headings, kinds, strict=True))]
+    below = (
+        f"{100 * style.level:g}% Wald limits in brackets" if style.level else "Standard errors in parentheses"
+    )
     legend = ", ".join(f"{code} p < {limit}" for limit, code in STARS if "*" in code)
-    return (f"Standard errors in parentheses: {kinds[0]}.", *[legend] * stars)
+    separated = any(state.likelihood.separated for state in states)
+    return [
+        *["The estimates are exponentiated."] * style.exponentiate,
+        f"{below}: {kinds[0]}.",
+        *[legend] * style.stars,
+        *["Inf: separation leaves the coefficient without an estimate."] * separated,
+    ]

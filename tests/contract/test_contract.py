@@ -1,5 +1,6 @@
 """What holds for every regression model. To add a model, add a line to ``CASES``."""
 
+import inspect
 import pickle
 import sys
 from dataclasses import KW_ONLY, dataclass, field
@@ -139,7 +140,7 @@ def test_every_regression_model_has_a_case():
     models = {
         name
         for name in fs.__all__
-        if name.islower() and "._models." in getattr(getattr(fs, name), "__module__", "")
+        if name.islower() and "._models." in getattr(inspect.unwrap(getattr(fs, name)), "__module__", "")
     }
     assert models - {"classify", "density", "fit_smoother"} == {case.function for case in CASES.values()}
 

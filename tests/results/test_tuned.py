@@ -37,7 +37,7 @@ def test_edf_and_the_tuning_value_replace_each_other_in_update():
     by_span = fs.loess("accel ~ times", MCYCLE, span=0.3, degree=1)
     by_edf = by_span.update(edf=12)
     assert by_edf.edf == pytest.approx(12, abs=0.3)
-    assert repr(by_edf) == '<loess("accel ~ times", degree=1, edf=12) on 133 rows>'
+    assert repr(by_edf).splitlines()[1] == 'loess("accel ~ times", degree=1, edf=12)'
     assert by_edf.update(span=0.3).edf == by_span.edf
     assert by_edf.update(degree=2).edf == pytest.approx(12, abs=0.3)
 

@@ -1,7 +1,6 @@
 """The side-by-side table, in each format."""
 
-import sys
-
+import numpy as np
 import pytest
 
 import formulasmooth as fs
@@ -39,13 +38,44 @@ def test_labels_are_escaped_in_each_format(awkward):
     assert r"gc\textbackslash{}\% {*}" in awkward.to_latex() and r"\#" in awkward.to_latex()
 
 
-def test_only_markdown_and_latex_need_the_extra(awkward, monkeypatch):
-    monkeypatch.setitem(sys.modules, "jinja2", None)
-    monkeypatch.setitem(sys.modules, "tabulate", None)
-    assert "Observations" in awkward.to_text() and "Observations" in awkward.to_html()
-    for write in (awkward.to_markdown, awkward.to_latex):
-        with pytest.raises(fs.Error, match="tables"):
-            write()
+def test_rows_can_be_kept_dropped_and_renamed(d):
+    fit = fs.lm("y ~ x + g + u", d)
+
+    def labels(**choice):
+        return [label for label in fs.coef_table(fit, **choice).to_frame().index[1:-4] if label]
+
+    assert labels(keep=["u", "g"]) == ["u", *fit.coef.index[2:-1]]
+    assert labels(drop=["g", "(Intercept)"], rename={"x": "Dose"}) == ["Dose", "u"]
+    assert fs.coef_table(fit, rename={"y": "Yield"}).to_frame().iloc[0, 0] == "Yield"
+    for choice in ({"keep": "z"}, {"drop": ["x", "z"]}, {"rename": {"z": "Z"}}):
+        with pytest.raises(fs.Error, match="names 'z'"):
+            fs.coef_table(fit, **choice)
+
+
+def test_odds_ratios_and_their_limits_are_those_of_confint(d):
+    fit = fs.glm("hit ~ x", d)
+    cells = fs.coef_table(fit, keep="x", exponentiate=True, level=0.9, stars=False).to_frame().iloc[1:3, 0]
+    lower, upper = fit.confint(0.9, method="wald", exponentiate=True).loc["x"]
+    assert cells.tolist() == [f"{np.exp(fit.coef['x']):.3f}", f"[{lower:.3f}, {upper:.3f}]"]
+
+
+def test_each_fit_may_have_its_own_clusters(d):
+    fit = fs.lm("y ~ x", d)
+    cells = fs.coef_table(fit, fit, cluster=["g", None], keep="x", digits=5).to_frame().iloc[2]
+    assert cells.tolist() == [f"({fit.tidy(cluster=each).loc['x', 'std_error']:.5f})" for each in ("g", None)]
+
+
+def test_a_smooth_has_one_row_with_its_edf(d):
+    fit = fs.gam("y ~ s(x) + u", d)
+    cells = fs.coef_table(fit, stars=False).to_frame().iloc[:, 0]
+    assert cells["s(x)"] == f"edf {fit.term_edf['s(x)']:.3f}" and "s(x).1" not in cells
+
+
+def test_a_caption_and_a_label_make_a_floating_table(d):
+    table = fs.coef_table(fs.lm("y ~ x", d), caption="50% of it", label="tab:one")
+    assert r"\caption{50\% of it}\label{tab:one}" in table.to_latex() and "50% of it" in table.to_html()
+    with pytest.raises(fs.Error, match="only letters"):
+        table.to_latex(label="}\\input{x")
 
 
 def test_bad_arguments_are_named(d):

@@ -8,13 +8,14 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Positions
 from formulasmooth._base.errors import Error, listing, proportion
+from formulasmooth._base.remedies import Undefined
 from formulasmooth._models.classify.discriminant import Discriminant
 from formulasmooth._models.classify.logistic import Logistic
 from formulasmooth._models.classify.report import notes_on, settings_of
 from formulasmooth._report.blocks import Block, Facts, TableBlock
 from formulasmooth._report.numbers import degrees, number
 from formulasmooth._report.summary import Summary
-from formulasmooth._results.fit import Fit, Undefined, augmented, tuning_value
+from formulasmooth._results.fit import Fit, augmented, tuning_value
 from formulasmooth._smoothing.classes import harden, indicators
 from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.source import in_place

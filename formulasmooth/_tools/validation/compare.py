@@ -8,6 +8,7 @@ import pandas as pd
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._formula import Table
+from formulasmooth._report.anova_table import printed
 from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.fit import Loss
 from formulasmooth._state.regression import RegressionState
@@ -54,7 +55,7 @@ def compare(*fits: Any, test: Any = None, **named: Any) -> pd.DataFrame:
     for label in [*(str(state.call) for state in states[: len(fits)]), *named]:
         labels.append(f"{label} [{len(labels) + 1}]" if label in labels else label)
     table = pd.concat([fit.glance() for fit in every]).set_axis(pd.Index(labels, name="model"))
-    return table if test is None else table.assign(test_error=_test_errors(every, Table.of(test)))
+    return printed(table if test is None else table.assign(test_error=_test_errors(every, Table.of(test))))
 
 
 def _test_errors(fits: list[Any], test: Table) -> Vector:

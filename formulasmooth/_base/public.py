@@ -1,0 +1,90 @@
+"""What every public call does first: it reads R's spellings of a choice, and explains a wrong argument."""
+
+import inspect
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any, Literal, TypeVar, cast, get_args, get_origin
+
+from formulasmooth._base.remedies import ArgumentError, require_known
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# R's names for our choices, where they differ by more than letter case and dots. All are in lower case.
+SPELLINGS: dict[str, tuple[Any, ...]] = {
+    "i": (1,), "ii": (2,), "iii": (3,), "1": (1,), "2": (2,), "3": (3,), "lrt": ("Chisq",), "lr": ("Chisq",),
+    "rectangular": ("uniform",), "box": ("uniform",), "normal": ("gaussian",), "epanech": ("epanechnikov",),
+    "gcv_cp": ("gcv",), "sj_ste": ("sj",), "nb": ("negative_binomial",), "bh": ("fdr",),
+    "trt_vs_ctrl": ("control",), "consec": ("consecutive",), "psi_huber": ("huber",),
+    "psi_bisquare": ("bisquare",),
+}  # fmt: skip
+
+
+def _plain(text: str) -> str:
+    return text.lower().replace(".", "_").replace("-", "_")
+
+
+def _literals(annotation: Any) -> list[Any]:
+    """The choices that an annotation names, as in ``float | Literal["gcv", "loocv"]``."""
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [choice for part in get_args(annotation) for choice in _literals(part)]
+
+
+def spelt(value: Any, choices: list[Any]) -> Any:
+    """Our spelling of a choice. Any other value is returned as it is, for the callee to judge."""
+    if not isinstance(value, str) or value in choices:
+        return value
+    own = (choice for choice in choices if isinstance(choice, str) and _plain(choice) == _plain(value))
+    return next(own, next((each for each in SPELLINGS.get(_plain(value), ()) if each in choices), value))
+
+
+@cache
+def choices_of(function: Callable[..., Any]) -> dict[str, list[Any]]:
+    """The choices of each argument that has some."""
+    return {name: found for name, kind in function.__annotations__.items() if (found := _literals(kind))}
+
+
+def respelt(function: Callable[..., Any], keywords: dict[str, Any]) -> dict[str, Any]:
+    """Keyword arguments for a function, with our spelling of each choice that its annotations name."""
+    choices = choices_of(function)
+    return {
+        name: spelt(value, choices[name]) if name in choices else value for name, value in keywords.items()
+    }
+
+
+def public(function: F) -> F:
+    """The function, taking any spelling of its choices, and with a clear error for a wrong argument."""
+    positional = function.__code__.co_varnames[: function.__code__.co_argcount]
+
+    @wraps(function)
+    def call(*args: Any, **keywords: Any) -> Any:
+        if choices_of(function):
+            leading = respelt(function, dict(zip(positional, args, strict=False))).values()
+            args, keywords = (*leading, *args[len(positional) :]), respelt(function, keywords)
+        try:
+            return function(*args, **keywords)
+        except TypeError:
+            _explain(function, args, keywords)
+            raise
+
+    return cast(F, call)
+
+
+def _explain(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    """Raise an ``ArgumentError`` if the arguments do not suit the function's signature."""
+    signature = inspect.signature(function)
+    try:
+        signature.bind(*args, **keywords)
+    except TypeError as error:
+        named = [p for p in signature.parameters.values() if p.name != "self"]
+        known = [p.name for p in named if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        try:
+            require_known(
+                function.__name__, () if any(p.kind is p.VAR_KEYWORD for p in named) else keywords, known
+            )
+        except ArgumentError as unknown:
+            raise unknown from None
+        bare = signature.replace(
+            parameters=[p.replace(annotation=p.empty) for p in named], return_annotation=signature.empty
+        )
+        raise ArgumentError(f"{function.__name__}: {error}. The call is {function.__name__}{bare}.") from None

@@ -1,0 +1,113 @@
+"""What to write here in place of an R user's habits. Every message about an unknown name reads this table."""
+
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
+
+from formulasmooth._base.errors import Error
+
+# Arguments end in "=", and functions of the package begin with "fs.". The rest are members of a fit.
+# A remedy that is only an argument or a member is offered where that exists, and the first that does wins.
+REMEDIES: dict[str, str | tuple[str, ...]] = {
+    "newdata=": ("new=", "at="),
+    "se=": 'interval="confidence", which also gives the column se',
+    "se_fit=": 'interval="confidence", which also gives the column se',
+    "subset=": 'a filtered frame, such as data[data["x"] > 0]',
+    "offset=": "a term in the formula, such as y ~ x + offset(log(exposure))",
+    "contrasts=": "a term in the formula, such as y ~ C(g, Sum)",
+    "na_action=": "nothing: incomplete rows are dropped, and fit.augment() keeps their places",
+    "trace=": "nothing: long work shows a progress bar, and fs.step keeps its path in fit.steps",
+    "df=": ("edf=",),
+    "bw=": ("bandwidth=",),
+    "k=": ("criterion=", "folds="),
+    "K=": ("folds=",),
+    "lambda_=": ("penalty=",),
+    "lam=": ("penalty=",),
+    "spar=": ("edf=",),
+    "REML=": ("reml=",),
+    "re_form=": ("random=",),
+    "allow_new_levels=": ("new_levels=",),
+    "conf_int=": ("level=",),
+    "conf_level=": ("level=",),
+    "deriv=": ("derivative=",),
+    "vcov=": ("cov=",),
+    "cov_type=": ("cov=",),
+    "which=": ("kind=",),
+    "specs=": ("of=",),
+    "R=": ("draws=",),
+    "nsim=": ("draws=",),
+    "coefficients": ("coef",),
+    "params": ("coef",),
+    "fixef": ("coef",),
+    "ranef": ("random_effects",),
+    "VarCorr": ("variance_components",),
+    "resid": ("residuals",),
+    "fitted_values": ("fitted",),
+    "fittedvalues": ("fitted",),
+    "hat": ("hatvalues",),
+    "rsquared": ("r_squared",),
+    "df_resid": ("df_residual",),
+    "rank": ("edf",),
+    "AIC": ("aic",),
+    "BIC": ("bic",),
+    "logLik": ("log_likelihood",),
+    "llf": ("log_likelihood",),
+    "conf_int": ("confint",),
+    "pvalues": ("tidy",),
+    "bse": ("tidy",),
+    "bw": ("bandwidth",),
+    "anova": "fs.anova(fit)",
+    "fs.aov": "fs.anova(fs.lm(formula, data)), or fs.lmer for a model with Error()",
+    "fs.Anova": "fs.anova(fit, type=2)",
+    "fs.lowess": 'fs.loess(formula, data, span=2/3, degree=1, family="symmetric")',
+    "fs.ksmooth": "fs.locpoly(formula, data, degree=0, bandwidth=0.3706506 * b), for a normal kernel",
+    "fs.emmeans": "fs.means(fit, of)",
+    "fs.TukeyHSD": "fs.contrasts(fit, of)",
+    "fs.pairs": "fs.contrasts(fit, of)",
+    "fs.avg_slopes": "fs.slopes(fit)",
+    "fs.glm_nb": 'fs.glm(formula, data, "negative_binomial")',
+    "fs.bam": "fs.gam",
+    "fs.lme": "fs.lmer",
+    "fs.ols": "fs.lm",
+    "fs.feols": 'fs.lm("y ~ x | firm + year", data)',
+    "fs.glmnet": "fs.lasso",
+    "fs.regsubsets": "fs.subsets(fit)",
+    "fs.stepAIC": "fs.step",
+    "fs.boot": "fs.bootstrap(fit)",
+    "fs.lda": 'fs.classify(formula, data, method="lda")',
+    "fs.qda": 'fs.classify(formula, data, method="qda")',
+    "fs.multinom": 'fs.classify(formula, data, method="logistic")',
+    "fs.polr": 'fs.classify(formula, data, method="ordinal")',
+    **{
+        f"fs.{name}": f"the method, fit.{name}()"
+        for name in ("summary", "predict", "plot", "confint", "update")
+    },
+    **{f"fs.{name}": f"the attribute, fit.{name.lower()}" for name in ("coef", "fitted", "residuals", "AIC")},
+}
+
+
+class ArgumentError(Error, TypeError):
+    """A call with an unknown argument, or without one that it needs."""
+
+
+class Undefined(Error, AttributeError):
+    """A member that this fit, or the package, does not have. ``hasattr`` is then false."""
+
+
+def remedy(name: str, known: Collection[str]) -> str:
+    """A sentence on what to use in place of a name, or nothing. Both are written as in ``REMEDIES``."""
+    found = REMEDIES.get(name.replace(".", "_") if name.endswith("=") else name, ())
+    if isinstance(found, str):
+        return f" Use {found}."
+    if usable := [each for each in found if each in known]:
+        return f" Use {usable[0]} instead."
+    near = get_close_matches(name, known, 1, 0.75)
+    return f" Did you mean {near[0]}?" if near else ""
+
+
+def require_known(owner: str, given: Iterable[str], known: Collection[str], noun: str = "argument") -> None:
+    """Refuse a keyword that is not among the known ones."""
+    for name in given:
+        if name not in known:
+            takes = f"It takes {', '.join(known)}." if known else "It has none of its own."
+            advice = remedy(f"{name}=", [f"{each}=" for each in known])
+            raise ArgumentError(f"{owner} has no {noun} {name!r}.{advice} {takes}")

@@ -1,0 +1,40 @@
+"""What ``print(fit)`` shows: the call, and the coefficients or the settings. R: ``print``."""
+
+from formulasmooth._report.blocks import Block, Facts, TableBlock, Text
+from formulasmooth._report.numbers import degrees, number, together
+from formulasmooth._report.summary import Summary
+from formulasmooth._state.fit import FitState
+from formulasmooth._state.regression import RegressionState
+
+MOST_COEFFICIENTS = 60  # more fill a screen, and fit.coef has them all
+
+
+def brief(state: FitState) -> Summary:
+    """A few lines that need no pass over the rows."""
+    blocks: list[Block] = [Text([str(state.call)], "Call:")]
+    facts = [("Method", state.method.name)] * bool(state.method.name)
+    facts += [state.tuning.setting()] if state.tuning else []
+    if isinstance(state, RegressionState):
+        if state.coefficients and (names := state.design.column_names[:MOST_COEFFICIENTS]):
+            estimates, more = (
+                state.coefficients.estimates[: len(names)],
+                len(state.design.column_names) - len(names),
+            )
+            cells = [text.replace("NaN", "NA") for text in together(estimates)]
+            blocks.append(
+                TableBlock("Coefficients:", names, [cells], footer=[f"and {more:,} more"] * bool(more))
+            )
+        if not state.likelihood.least_squares:
+            facts.append(("Family", f"{state.family.name}, with the {state.family.link.name} link"))
+        facts += (
+            [(term.name, f"edf {term.edf:.2f}") for term in state.coefficients.smooths]
+            if state.coefficients
+            else []
+        )
+        if not (state.method.lazy or state.method.unpenalised):
+            facts.append(("Effective df", degrees(state.edf)))
+    facts += [
+        (name, value if isinstance(value, str) else number(value))
+        for name, value in state.table_rows().items()
+    ]
+    return Summary([*blocks, Facts([*facts, ("Rows", f"{state.n:,}")])])

@@ -8,7 +8,11 @@ import pytest
 from numpy.testing import assert_allclose
 from support import ROOT
 
+from formulasmooth import Error
+from formulasmooth._base import compiling
 from formulasmooth._formula import model_frame
+from formulasmooth._models.gam.bases.eigen import leading_eigenvectors
+from formulasmooth._models.gam.bases.thin_plate import radial
 from formulasmooth._models.gam.basis import build_basis
 
 R = json.loads((ROOT / "tests/reference/gam_bases.json").read_text())
@@ -35,3 +39,73 @@ def test_columns_and_penalties_are_mgcvs(case):
             assert_allclose(got[2:] @ penalty @ got[2:].T, form, rtol=1e-6, atol=1e-7 * np.max(form))
         if term.penalties:
             assert term.null_dim == smooth["null_dim"]
+
+
+@pytest.mark.parametrize("terms", ["g + s(x, by=g) + s(month, bs='cc')", "te(x, z, bs=c('tp', 'cr'))"])
+def test_compiled_loops_equal_numpy(terms, monkeypatch):
+    def matrix():
+        frame, basis = built(terms)
+        points = basis.points(frame.design.evaluate(pd.concat([DATA, NEW])))
+        return np.vstack([points[:], points[np.array([153, 2, 2])], points[:0]])
+
+    plain = matrix()
+    monkeypatch.setattr(compiling, "WORTH_COMPILING", -1)
+    assert_allclose(matrix(), plain, atol=1e-9)
+
+
+@pytest.mark.parametrize("basis", ["tp", "cr", "cc"])
+def test_the_penalty_is_proportional_to_the_integral_of_squared_curvature(basis):
+    frame, whole = built(f"s(z, bs='{basis}', k=6)")
+    [term], grid = whole.terms, np.linspace(DATA.z.min(), DATA.z.max(), 5001)
+    bends = np.diff(whole.points(frame.design.evaluate({"z": grid}))[:][:, term.columns], 2, axis=0)
+    integral, [penalty] = bends.T @ bends, term.penalties
+    assert_allclose(integral / integral.trace(), penalty / penalty.trace(), atol=1e-3)
+
+
+def test_eigenvectors_are_found_when_eigenvalues_repeat():
+    grid = np.indices((15, 15)).reshape(2, -1).T / 14
+    matrix = radial(grid, grid)
+    vectors = leading_eigenvectors(matrix.__matmul__, len(grid), 11)
+    values = np.linalg.eigvalsh(matrix)
+    want = np.sort(values[np.argsort(-np.abs(values))[:11]])[::-1]
+    assert_allclose(matrix @ vectors, vectors * want, atol=1e-10)
+
+
+def test_thin_plate_on_many_points_does_not_depend_on_the_order_of_the_rows():
+    data = pd.DataFrame({"x": np.random.default_rng(0).lognormal(size=2500), "y": 0.0})
+    (frame, one), (shuffled, other) = built("s(x)", data), built("s(x)", data[::-1])
+    assert len(one.terms[0].functions.knots) == 2000
+    assert_allclose(one.points(frame.rows)[:], other.points(shuffled.rows)[:][::-1], atol=1e-8)
+
+
+def test_k_can_grow_only_while_there_are_more_distinct_values():
+    terms = built("s(x) + s(month, k=12) + s(g, bs='re') + s(z, bs='cr', k=3)", knots={"z": [0, 0.5, 1]})[
+        1
+    ].terms
+    assert [term.can_grow for term in terms] == [True, False, False, False]
+
+
+@pytest.mark.parametrize(
+    ("terms", "knots", "says"),
+    [
+        ("s(month, k=13)", None, r"only 12 distinct values. Write s\(month, k=12\)"),
+        ("te(x, month, k=13)", None, "month has only 12 distinct values. Write k=12"),
+        ("s(x, z, k=3)", None, "k=4 or more"),
+        ("s(x, I(2 * x))", None, "follows from the others"),
+        ("s(x)", {"u": [0, 1]}, "'u', which is not a variable"),
+        ("s(x)", [0, 1], "must map variables"),
+        ("s(x)", {"x": [0, np.nan]}, "finite numbers"),
+        ("s(x)", {"x": [0, 1, 2]}, "only 3 distinct points"),
+        ("s(x, z)", {"x": np.arange(40)}, "each of its variables"),
+        ("s(x, bs='cr')", {"x": [0, 1, 2]}, "k=10, but knots= gives 3"),
+        ("s(month, bs='cc')", {"month": [0, 6]}, "from 0 to 6, but month runs from 1 to 12"),
+    ],
+)
+def test_a_basis_that_cannot_be_built_is_refused(terms, knots, says):
+    with pytest.raises(Error, match=says):
+        built(terms, knots=knots)
+
+
+def test_a_random_effect_of_group_numbers_warns_that_it_is_a_slope():
+    with pytest.warns(UserWarning, match=r"factor\(month\)"):
+        built("s(month, bs='re')")

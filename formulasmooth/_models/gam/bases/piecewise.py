@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.compiling import compiling_pays
 from formulasmooth._base.errors import Error
-from formulasmooth._models.gam.bases.protocol import Margin
+from formulasmooth._base.threads import blocks, run
+from formulasmooth._models.gam.bases.protocol import BLOCK_NUMBERS, Margin
 from formulasmooth._numerics.splines import Knots, Places
 
 DEFAULT_K = 10
+SECONDS_PER_ROW = 2e-6  # what NumPy takes over all the passes of a typical fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +40,27 @@ class Piecewise:
         [x], first = values, self.knots.at[0]
         if self.cyclic:
             x = np.where((x < first) | (x > self.knots.at[-1]), first + (x - first) % self.knots.span, x)
-        return self.knots.locate(x)
+        if not compiling_pays(SECONDS_PER_ROW * len(x)):
+            return self.knots.locate(x)
+        from formulasmooth._models.gam.bases import loops
+
+        places = Places(np.empty(len(x), np.intp), np.empty(len(x)), np.empty(len(x)))
+        x = np.require(x, requirements="C").view()
+        x.flags.writeable = False  # numba compiles a loop again for each kind of array
+        run(
+            lambda rows: loops.locate(self.knots.at, x[rows], *places.take(rows)),
+            blocks(len(x), BLOCK_NUMBERS),
+        )
+        return places
 
     def fill(self, located: Places, rows: Any, out: Matrix) -> None:
         places = located.take(rows)
-        out[:] = np.einsum("ti,itf->if", places.terms(), self.polynomials.take(places.piece, axis=0))
+        if compiling_pays(SECONDS_PER_ROW * len(located.u)):
+            from formulasmooth._models.gam.bases import loops
+
+            loops.fill(self.polynomials, *places, out.T)
+        else:
+            out[:] = np.einsum("ti,itf->if", places.terms(), self.polynomials.take(places.piece, axis=0))
 
     def times(self, matrix: Matrix) -> "Piecewise":
         return replace(self, polynomials=self.polynomials @ matrix)

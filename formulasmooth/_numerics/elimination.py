@@ -7,7 +7,7 @@ blocked Cholesky factorization".
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -90,8 +90,14 @@ class BlockColumns:
         """Each factor's numbers of levels and of columns for a level."""
         return tuple((group.levels, group.width) for group in self.groups)
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), sum(group.size for group in self.groups) + self.dense.shape[1]
+
     def take(self, rows: Any) -> "BlockColumns":
         return BlockColumns(tuple(group.take(rows) for group in self.groups), self.dense[rows])
+
+    __getitem__ = take  # so that a smoother can take these as its points
 
     def times(self, coefficients: Vector) -> Vector:
         """``C b``."""
@@ -249,8 +255,10 @@ def _rescale(matrix: Matrix, shapes: Sequence[tuple[int, int]], scales: Sequence
     for own, (levels, k), scale in zip(_spans(shapes), shapes, scales, strict=True):
         if k == 1:
             matrix[own] *= scale[0, 0]
+        elif matrix.ndim == 1:
+            matrix[own] = (matrix[own].reshape(levels, k) @ scale.T).ravel()
         else:
-            matrix[own] = (scale @ matrix[own].reshape(levels, k, -1)).reshape(matrix[own].shape)
+            matrix[own] = (scale @ matrix[own].reshape(levels, k, matrix.shape[1])).reshape(matrix[own].shape)
     return matrix
 
 
@@ -280,10 +288,15 @@ class Elimination:
     def rank(self) -> int:
         return int(np.count_nonzero(self.own.diagonal(axis1=1, axis2=2))) + len(self.root)
 
-    def log_determinant(self, without_last: int = 0) -> float:
-        """``log det M``, or that of M without some last columns. It needs a penalty."""
-        pivots = self.root.diagonal()[: len(self.root) - without_last]
-        return 2 * float(np.log(pivots).sum() - np.log(self.own.diagonal(axis1=1, axis2=2)).sum())
+    def log_determinant(self) -> float:
+        """``log det M``. It needs a penalty."""
+        first = self.own.diagonal(axis1=1, axis2=2)
+        return 2 * float(np.log(self.root.diagonal()).sum() - np.log(first).sum())
+
+    def without_last(self, count: int) -> "Elimination":
+        """The factor of M without some of the dense columns, from the end. It needs a penalty."""
+        kept = slice(len(self.root) - count)
+        return replace(self, link=self.link[:, kept], root=np.asfortranarray(self.root[kept, kept]))
 
     def scaled(self, u: Matrix, transposed: bool = False) -> Matrix:
         """``T u`` or ``T' u``."""
@@ -291,7 +304,7 @@ class Elimination:
 
     def solve(self, right: Matrix) -> Matrix:
         """``inv(M) right``, for a vector or a matrix."""
-        size, columns = self.link.shape[0], right.reshape(len(right), -1)
+        size, columns = self.link.shape[0], right[:, None] if right.ndim == 1 else right
         top = _by_level(self.own, columns[:size])
         shapes, scales = self.shapes[1:], self.scales[1:]
         rest = columns[size:] - _rescale(self.link.T @ top, shapes, [scale.T for scale in scales])
@@ -340,6 +353,20 @@ class Elimination:
     def inverse_blocks(self) -> list[Matrix]:
         """For each factor, the diagonal blocks of ``inv(M)``, of shape (levels, k, k)."""
         return [np.concatenate([own for _, own, _ in self._first_rows()]), *self._later_blocks()]
+
+    def explained(self) -> list[Matrix]:
+        """For each factor, the sum over its levels of the identity less that level's block of ``inv(M)``.
+
+        With a penalty of 1, the trace is the factor's effective degrees of freedom.
+        """
+        k = self.shapes[0][1]
+        link, first = _by_level(self.own.mT, self.link), (np.eye(k) - self.own.mT @ self.own).sum(axis=0)
+        rows = [link] if k == 1 else [link[a::k] for a in range(k)]
+        for a in range(k):
+            for b in range(a + 1):
+                first[a, b] -= np.vdot(_as_array(rows[a].T @ rows[b]).T, self.rest_covariance)
+                first[b, a] = first[a, b]
+        return [first, *((np.eye(own.shape[1]) - own).sum(axis=0) for own in self._later_blocks())]
 
     def _later_blocks(self) -> list[Matrix]:
         positions, _ = split(np.arange(self.link.shape[1]), self.shapes[1:])  # type: ignore[arg-type]

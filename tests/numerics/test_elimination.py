@@ -54,9 +54,11 @@ def test_a_penalised_solution_is_the_dense_one(shapes, p, storage):
     assert_allclose(found.unit_variances(columns) * weights, smoother.diagonal())
     assert_allclose(found.solve(np.eye(len(m))), np.linalg.inv(m), atol=1e-10)
     assert_allclose(found.log_determinant(), np.linalg.slogdet(m)[1])
-    assert_allclose(found.log_determinant(p), np.linalg.slogdet(m[:q, :q])[1])
+    assert_allclose(found.without_last(p).log_determinant(), np.linalg.slogdet(m[:q, :q])[1])
     own = block_diag(*(block for blocks in found.inverse_blocks() for block in blocks))
     assert_allclose(own[own != 0], np.linalg.inv(m)[:q, :q][own != 0])
+    for explained, blocks in zip(found.explained(), found.inverse_blocks(), strict=True):
+        assert_allclose(explained, (np.eye(blocks.shape[1]) - blocks).sum(axis=0))
 
 
 @pytest.mark.parametrize("nested", [False, True])

@@ -12,7 +12,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 from scipy.special import gammaln, xlogy
 
-from formulasmooth._base.arrays import Mask, Vector, are_whole
+from formulasmooth._base.arrays import Mask, Vector, are_whole, dot
 from formulasmooth._base.errors import Error, is_number, one_of, positive
 from formulasmooth._likelihood import negative_binomial
 from formulasmooth._likelihood.derivatives import composition, of_power, product, quotient
@@ -64,6 +64,7 @@ class Family(ABC):
     safe_link: ClassVar[str] = Log.name  # a link that cannot leave the range
     known_dispersion: ClassVar[bool] = False  # whether the dispersion is 1, and not estimated
     has_likelihood: ClassVar[bool] = True  # if not, only the mean and the variance are modelled
+    estimates_theta = False  # whether the variance function has a parameter that is fitted to the data
     is_proportion: ClassVar[bool] = False
     has_constant_variance: ClassVar[bool] = False
     # The range of the response, whether 0 is left out of it, and what to tell a user who breaks it.
@@ -96,9 +97,14 @@ class Family(ABC):
         return self.name
 
     @property
+    def description(self) -> str:
+        """The name, with any parameter that the user has fixed."""
+        return self.name
+
+    @property
     def extra_parameters(self) -> int:
         """The number of parameters that are estimated besides the coefficients."""
-        return int(not self.known_dispersion)
+        return int(not self.known_dispersion) + self.estimates_theta
 
     def start(self, y: Vector, weights: Vector) -> Vector:
         """The starting means: the response, moved to where the link is finite. R: ``mustart``."""
@@ -180,6 +186,10 @@ class Family(ABC):
             deviance += 2 * np.maximum(score * np.nan_to_num(clipped - eta), 0)
         # A row far out in a tail keeps a tiny weight, so that its columns do not look aliased.
         return Working(score, np.maximum(information, EPS) if self._attains_zero else information, deviance)
+
+    def loss(self, y: Vector, eta: Vector) -> Vector:
+        """The error of a prediction of each row, by which cross-validation compares fits."""
+        return self.working(y, eta).deviance
 
     def derivatives(self, y: Vector, eta: Vector) -> Derivatives:
         """The score and the information with their derivatives, for Newton's method on REML."""
@@ -299,6 +309,9 @@ class QuasiPoisson(Poisson):
     ) -> float:
         return math.nan
 
+    def nearest_response(self, value: float, trials: float | None) -> float:
+        return max(value, 0.0)
+
 
 @dataclass(frozen=True)
 class NegativeBinomial(Poisson):
@@ -314,17 +327,16 @@ class NegativeBinomial(Poisson):
         return f"Negative Binomial({round(self.theta, 4):.15g})".replace("inf", "Inf")
 
     @property
-    def extra_parameters(self) -> int:
-        return int(self.estimates_theta)
+    def description(self) -> str:
+        return self.name if self.estimates_theta else f"{self.name} (theta={self.theta!r})"
 
     def at(self, theta: float) -> Self:
         """The same family at another theta."""
         return replace(self, theta=theta)
 
     def variances(self, mu: Vector, order: int = 3) -> list[Vector]:
-        return [
-            a + b / self.theta for a, b in zip(of_power(mu, 1, order), of_power(mu, 2, order), strict=True)
-        ]
+        share = mu / self.theta
+        return [mu * (1 + share), 1 + 2 * share, np.full_like(mu, 2 / self.theta), 0 * mu][: order + 1]
 
     def deviance(self, y: Vector, mu: Vector) -> Vector:
         if math.isinf(self.theta):
@@ -340,7 +352,14 @@ class NegativeBinomial(Poisson):
     ) -> float:
         if math.isinf(self.theta):
             return super().log_likelihood(y, eta, weights, trials, deviance)
-        return negative_binomial.log_likelihood(y, self.mean(eta), weights, self.theta)
+        return dot(weights, negative_binomial.log_density(y, self.mean(eta), self.theta))
+
+    def loss(self, y: Vector, eta: Vector) -> Vector:
+        """The deviance from a perfect Poisson fit. The family's own would always favour a smaller theta."""
+        if math.isinf(self.theta):
+            return super().loss(y, eta)
+        perfect = xlogy(y, y) - y - gammaln(y + 1)
+        return 2 * (perfect - negative_binomial.log_density(y, self.mean(self._clipped(eta)), self.theta))
 
     def log_theta_derivatives(self, y: Vector, mu: Vector, weights: Vector) -> tuple[float, float]:
         """The log-likelihood's first two derivatives with respect to log(theta), at fixed means."""
@@ -374,6 +393,10 @@ class Tweedie(Family):
     @property
     def title(self) -> str:
         return "Tweedie"
+
+    @property
+    def description(self) -> str:
+        return f"{self.name} (power={self.power!r})"
 
     def variances(self, mu: Vector, order: int = 3) -> list[Vector]:
         return of_power(mu, self.power, order)

@@ -1,4 +1,7 @@
-"""The negative binomial's log-likelihood as a function of theta. See Lawless (1987), section 2."""
+"""The negative binomial's log-likelihood as a function of theta. See Lawless (1987), section 2.
+
+Gamma functions are slow and counts repeat, so they are evaluated only at the distinct counts.
+"""
 
 import numpy as np
 import pandas as pd
@@ -6,28 +9,39 @@ from scipy.special import betaln, digamma, polygamma, xlogy
 
 from formulasmooth._base.arrays import Vector, dot
 
-
-def _tally(y: Vector, weights: Vector) -> tuple[Vector, Vector]:
-    """The distinct counts and the total weight of each. Gamma functions are slow, and counts repeat."""
-    codes, distinct = pd.factorize(y)
-    return distinct, np.bincount(codes, weights).astype(float)
+LARGE_THETA = 200  # from here, three terms of the digamma function's asymptotic series are exact to rounding
 
 
-def log_likelihood(y: Vector, mu: Vector, weights: Vector, theta: float) -> float:
-    """The log-likelihood at a finite theta. R: ``dnbinom(y, size=theta, mu=mu, log=TRUE)``, summed."""
-    counts, totals = _tally(y, weights)
-    coefficients = -betaln(counts + 1, theta) - np.log(counts + theta)
-    return dot(totals, coefficients) + dot(
-        weights, xlogy(y, mu / (mu + theta)) - theta * np.log1p(mu / theta)
+def _digamma_rises(counts: Vector, theta: float) -> tuple[Vector, Vector]:
+    """The changes in the digamma function and in its derivative, from theta to theta plus each count."""
+    if theta < LARGE_THETA:
+        return digamma(counts + theta) - digamma(theta), polygamma(1, counts + theta) - polygamma(1, theta)
+    # Subtraction would lose the few digits in which a nearly Poisson likelihood depends on theta.
+    log = np.log1p(counts / theta)
+
+    def rise(power: int) -> Vector:
+        return np.expm1(-power * log) * theta**-power
+
+    return (
+        log - rise(1) / 2 - rise(2) / 12 + rise(4) / 120,
+        rise(1) + rise(2) / 2 + rise(3) / 6 - rise(5) / 30,
     )
+
+
+def log_density(y: Vector, mu: Vector, theta: float) -> Vector:
+    """The log-probability of each count at a finite theta. R: ``dnbinom(y, theta, mu=mu, log=TRUE)``."""
+    codes, counts = pd.factorize(y)
+    coefficients = -betaln(counts + 1, theta) - np.log(counts + theta)
+    return coefficients[codes] + xlogy(y, mu / (mu + theta)) - theta * np.log1p(mu / theta)
 
 
 def log_theta_derivatives(y: Vector, mu: Vector, weights: Vector, theta: float) -> tuple[float, float]:
     """The log-likelihood's first two derivatives with respect to log(theta), with the means held fixed."""
-    counts, totals = _tally(y, weights)
+    codes, counts = pd.factorize(y)
+    totals = np.bincount(codes, weights).astype(float)
     size = mu + theta
     gap = (mu - y) / size
-    first = dot(totals, digamma(counts + theta) - digamma(theta)) + dot(weights, gap - np.log1p(mu / theta))
-    second = dot(totals, polygamma(1, counts + theta) - polygamma(1, theta))
-    second += dot(weights, (mu / theta - gap) / size)
+    rises = _digamma_rises(counts, theta)
+    first = dot(totals, rises[0]) + dot(weights, gap - np.log1p(mu / theta))
+    second = dot(totals, rises[1]) + dot(weights, (mu / theta - gap) / size)
     return theta * first, theta * first + theta**2 * second

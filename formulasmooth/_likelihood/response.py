@@ -9,7 +9,7 @@ from formulasmooth._base.arrays import Mask, Vector, are_whole
 from formulasmooth._base.errors import Error, listing, warn
 from formulasmooth._formula import ModelFrame
 from formulasmooth._formula.magnitude import require_squares
-from formulasmooth._likelihood.families import Family
+from formulasmooth._likelihood.families import Family, NegativeBinomial
 
 SUCCESSES_TOLERANCE = 1e-3  # proportions are often rounded, and R allows their successes this much error
 
@@ -49,15 +49,21 @@ def _numbers(family: Family, frame: ModelFrame) -> Vector:
     _refuse(frame, family.impossible(y), f"The {family.name} family {family.range_rule}")
     if family.least == 0 and not y.any():
         raise Error(
-            f"The response {name} is 0 in every row. The {family.name} family needs a positive count."
+            f"The response {name} is 0 in every row. The {family.name} family needs a positive value."
         )
     if not family.known_dispersion:  # the dispersion is estimated from a sum of squares
         require_squares(frame.design, dnrm2(y * np.sqrt(frame.weights)))
+    elif isinstance(family, NegativeBinomial) and not are_whole(y):
+        warn(
+            f"The response {name} holds values that are not whole, so it is not negative binomial, and theta "
+            'and the AIC mean little. Use family="quasipoisson". For rates, model the counts with '
+            "offset(log(exposure))."
+        )
     elif not are_whole(y):
         warn(
             f"The response {name} holds values that are not whole, so it is not {family.name.title()} and "
-            'its AIC is infinite. The estimates stand; use cov="HC0" for their errors. For rates, model the '
-            "counts with offset(log(exposure))."
+            'its AIC is infinite. The estimates stand; use family="quasipoisson" for their errors. For '
+            "rates, model the counts with offset(log(exposure))."
         )
     return y
 
@@ -89,7 +95,7 @@ def _proportions(family: Family, frame: ModelFrame) -> tuple[ModelFrame, Vector,
     if family.known_dispersion and not whole:
         warn(
             f"The response {name} gives numbers of successes that are not whole. For proportions, pass the "
-            'numbers of trials as weights=; if there are no trials, use cov="HC0" for the errors.'
+            'numbers of trials as weights=; if there are no trials, use family="quasibinomial".'
         )
     return frame, y, prior, trials
 

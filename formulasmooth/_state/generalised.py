@@ -9,7 +9,7 @@ from formulasmooth._base.arrays import Points, Vector, are_whole
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import warn
 from formulasmooth._formula import ModelFrame
-from formulasmooth._likelihood.families import Family, family_named
+from formulasmooth._likelihood.families import Family
 from formulasmooth._likelihood.irls import Estimate, GlmProblem, NotConverged
 from formulasmooth._likelihood.submodels import GlmSubmodels
 from formulasmooth._likelihood.working import in_the_limit, linear_predictor, on_all_rows
@@ -69,7 +69,7 @@ class GlmLikelihood(Likelihood):
         if not np.ptp(model.y):
             return 0.0
         # The mean alone decides this deviance, and the fit's own link may not be defined at that mean.
-        plain = replace(self, problem=replace(model, family=family_named(family.name)))
+        plain = replace(self, problem=replace(model, family=replace(family, link=family.links[0]())))
         level = plain.family.predictor(np.array([np.average(model.y, weights=model.weights)]))
         return float(plain.deviances(model.offset + level).sum())
 

@@ -162,10 +162,10 @@ class RegressionState(FitState):
         return self.likelihood.log_likelihood(self.source, self.deviance)
 
     def information(self, cost: float) -> float:
-        """Minus twice the log-likelihood, plus a cost for each degree of freedom and for the dispersion."""
+        """Minus twice the log-likelihood, plus a cost for each degree of freedom and other parameter."""
         if self.dispersion_df == 0:
             return math.nan
-        return -2 * self.log_likelihood + cost * (self.edf + (not self.family.known_dispersion))
+        return -2 * self.log_likelihood + cost * (self.edf + self.family.extra_parameters)
 
     @property
     def gcv(self) -> float:

@@ -10,8 +10,9 @@ from formulasmooth._base.errors import warn
 from formulasmooth._likelihood.families import family_named
 from formulasmooth._likelihood.irls import GlmProblem
 from formulasmooth._likelihood.response import read_response
+from formulasmooth._likelihood.theta import maximise
 from formulasmooth._likelihood.working import working_smoother
-from formulasmooth._models.glm.result import GlmFit, separation_note
+from formulasmooth._models.glm.result import GlmFit, poisson_limit_notes, separation_note
 from formulasmooth._state.call import Call
 from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.fit import Method
@@ -24,9 +25,11 @@ from formulasmooth._state.source import InMemory
 def glm(
     formula: str,
     data: Any,
-    *,
     family: str = "binomial",
+    *,
     link: str | None = None,
+    theta: float | None = None,
+    power: float | None = None,
     weights: Any = None,
     env: Mapping[str, Any] | None = None,
 ) -> GlmFit:
@@ -39,12 +42,20 @@ def glm(
         of which the first is failure, ``cbind(successes, failures)``, or proportions with ``weights``.
     data : DataFrame
         A pandas, Polars or Arrow frame, or a dict of arrays. Rows with a missing value are dropped.
-    family : {"binomial", "poisson", "gamma", "gaussian"}
-        The response's distribution. R's default is Gaussian.
+    family : str
+        For proportions, ``"binomial"`` or ``"quasibinomial"``. For counts, ``"poisson"``, ``"quasipoisson"``
+        or ``"negative_binomial"``. For amounts, ``"gamma"``, ``"inverse_gaussian"`` or, with zeros,
+        ``"tweedie"``. For any numbers, ``"gaussian"``, which is R's default.
     link : str, optional
-        By default the canonical one. Binomial: ``"logit"``, ``"probit"``, ``"cloglog"``, ``"cauchit"``,
-        ``"log"``, ``"identity"``. Poisson: ``"log"``, ``"identity"``, ``"sqrt"``. Gamma and Gaussian:
-        ``"inverse"``, ``"log"``, ``"identity"``.
+        By default R's, and ``"log"`` for Tweedie. Proportions: ``"logit"``, ``"probit"``, ``"cloglog"``,
+        ``"cauchit"``, ``"log"``, ``"identity"``. Counts: ``"log"``, ``"identity"``, ``"sqrt"``. The others:
+        ``"inverse"``, ``"log"``, ``"identity"``; also ``"1/mu^2"`` for the inverse Gaussian and ``"sqrt"``
+        for Tweedie.
+    theta : float, optional
+        The negative binomial's variance is ``mu + mu**2 / theta``. By default theta is estimated by maximum
+        likelihood. R: ``MASS::glm.nb``.
+    power : float, optional
+        The Tweedie variance is proportional to ``mu**power``. That family needs it, strictly between 1 and 2.
     weights : str, Series or array, optional
         Prior weights; for proportions, the numbers of trials. A row of weight zero is dropped.
     env : mapping, optional
@@ -61,15 +72,16 @@ def glm(
     >>> fit = fs.glm("am ~ wt", fs.datasets.load("mtcars"), family="binomial")
     >>> fit.coef.round(3).to_dict()
     {'(Intercept)': 12.04, 'wt': -4.024}
+    >>> round(fs.glm("hp ~ wt", fs.datasets.load("mtcars"), "negative_binomial").theta, 1)
+    9.9
     """
-    chosen = family_named(family, link)
-    call = Call.of(glm, formula, data, weights, env, family=family, link=link)
+    chosen = family_named(family, link, theta=theta, power=power)
+    call = Call.of(glm, formula, data, weights, env, family=family, link=link, theta=theta, power=power)
     frame, y, prior, trials = read_response(chosen, call.frame(response="any"))
     design, rows = frame.design, frame.rows
     offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
     limits, order = aliasing_limits(design), sparse_order(design, rows)
-    problem = GlmProblem(chosen, rows, y, prior, offset, design.intercept, limits, order)
-    estimate = problem.fit()
+    problem, estimate = maximise(GlmProblem(chosen, rows, y, prior, offset, design.intercept, limits, order))
     warn_if_doubtful(design, estimate.whole)
     smoother, pearson = (
         working_smoother(problem, estimate),
@@ -86,4 +98,6 @@ def glm(
     )
     if estimate.separated:
         warn(separation_note(state))
+    for note in poisson_limit_notes(state):
+        warn(note)
     return GlmFit(state.checked())

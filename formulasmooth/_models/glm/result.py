@@ -1,5 +1,6 @@
 """The result of ``glm``."""
 
+import math
 from typing import Any, cast
 
 import numpy as np
@@ -8,12 +9,16 @@ from scipy.special import ndtri
 
 from formulasmooth._base.arrays import are_whole
 from formulasmooth._base.errors import Error, listing, one_of, proportion, warn
+from formulasmooth._likelihood.families import NegativeBinomial
 from formulasmooth._likelihood.profile import profile_limits
-from formulasmooth._models.glm.report import deviance_blocks
+from formulasmooth._likelihood.theta import best_theta
+from formulasmooth._models.glm.overdispersion import overdispersion_notes
+from formulasmooth._models.glm.report import deviance_blocks, theta_block
 from formulasmooth._report.blocks import Block, Text
 from formulasmooth._report.numbers import counted
 from formulasmooth._results import basis
 from formulasmooth._results.basis import BasisFit
+from formulasmooth._results.fit import Undefined
 from formulasmooth._results.regression import GLANCE
 from formulasmooth._state.covariance import Covariance
 from formulasmooth._state.generalised import GlmLikelihood
@@ -24,8 +29,8 @@ class GlmFit(BasisFit):
     """A generalised linear model.
 
     Hat values and ``smoother_matrix`` belong to the weighted least squares problem at the maximum, which is
-    on the link scale. Tests use z for the binomial and Poisson families, and t for the others.
-    Clustered tests use t for every family.
+    on the link scale. Tests use z for the binomial, Poisson and negative binomial families, and t for the
+    others. Clustered tests use t for every family.
     """
 
     _glance_names = (*GLANCE, "deviance", "null_deviance", "dispersion")
@@ -45,6 +50,21 @@ class GlmFit(BasisFit):
     def link(self) -> str:
         """The link function's name."""
         return self._state.family.link.name
+
+    @property
+    def theta(self) -> float:
+        """The negative binomial's theta. It is infinite if the counts are not overdispersed."""
+        if not isinstance(family := self._state.family, NegativeBinomial):
+            raise Undefined(f'The {family.name} family has no theta. Use family="negative_binomial".')
+        return family.theta
+
+    @property
+    def theta_std_error(self) -> float:
+        """The standard error of theta, or NaN if theta was given or is infinite. R: ``fit$SE.theta``."""
+        family, rows = cast(NegativeBinomial, self._state.family), self._state.rows
+        if math.isinf(self.theta) or not family.estimates_theta:
+            return math.nan
+        return self.theta * best_theta(family, rows.observed, rows.fitted, rows.weights)[1]
 
     @property
     def iterations(self) -> int:
@@ -73,12 +93,12 @@ class GlmFit(BasisFit):
 
     @property
     def dispersion(self) -> float:
-        """1 for counts, and otherwise Pearson's statistic over ``df_residual``. R: ``sigma(fit)^2``."""
+        """Pearson's statistic over ``df_residual``, or 1 if the family fixes it. R: ``summary``'s."""
         return self._state.dispersion
 
     @property
     def log_likelihood(self) -> float:
-        """The log-likelihood at the estimates. R: ``logLik``."""
+        """The log-likelihood at the estimates, or NaN for a quasi or Tweedie family. R: ``logLik``."""
         return self._state.log_likelihood
 
     @property
@@ -166,7 +186,7 @@ class GlmFit(BasisFit):
 
     def _opening_block(self) -> Block:
         """R prints no residuals for a glm. What the estimates mean, and whether they exist, stands here."""
-        lines = [f"Family: {self.family}, link: {self.link}"]
+        lines = [f"Family: {self._state.family.description}, link: {self.link}"]
         response, failure = self._state.design.response, (self._state.frame.y_levels or (0,))[0]
         if self.success is not None:
             lines.append(f"Success: {response} = {self.success} (failure: {failure})")
@@ -182,7 +202,7 @@ class GlmFit(BasisFit):
             "Null": (self.null_deviance, self.nobs - self._state.design.intercept),
             "Residual": (self.deviance, int(self.df_residual)),
         }
-        return [
+        blocks = [
             self._coefficient_table(chosen),
             *deviance_blocks(
                 self._state.family.title,
@@ -193,15 +213,30 @@ class GlmFit(BasisFit):
                 self.iterations,
             ),
         ]
+        if self._state.family.estimates_theta:
+            blocks.append(theta_block(self.theta, self.theta_std_error, self.log_likelihood))
+        return blocks
 
     def _notes(self) -> list[str]:
         notes = [*super()._notes(), *([separation_note(self._state)] if self.separated else [])]
-        if self._state.family.is_proportion and not are_whole(self._likelihood.trials):
+        notes += overdispersion_notes(self._state) + poisson_limit_notes(self._state)
+        family = self._state.family
+        if family.is_proportion and family.has_likelihood and not are_whole(self._likelihood.trials):
             notes.append(
                 "The weights are not whole numbers of trials. As in R, the AIC rounds them, so it means "
                 'little. For sampling weights, use cov="HC0".'
             )
         return notes
+
+
+def poisson_limit_notes(state: RegressionState) -> list[str]:
+    """A note, if the estimate of theta is infinite."""
+    if not (isinstance(state.family, NegativeBinomial) and math.isinf(state.family.theta)):
+        return []
+    return [
+        "The counts vary no more than Poisson counts, so theta is infinite and this is the Poisson fit. "
+        'Use family="poisson", or "quasipoisson" if they vary less.'
+    ]
 
 
 def separation_note(state: RegressionState) -> str:

@@ -1,0 +1,96 @@
+"""Maximum likelihood for a negative binomial model whose theta is unknown. R: ``MASS::glm.nb``.
+
+Theta and the coefficients are orthogonal (Lawless 1987), so maximising over each in turn converges quickly.
+"""
+
+import math
+from collections import deque
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from formulasmooth._base.arrays import Positions, Vector, dot
+from formulasmooth._likelihood.families import NegativeBinomial
+from formulasmooth._likelihood.irls import TOLERANCE, Estimate, GlmProblem, NotConverged, iterate
+
+THETA_TOLERANCE = 1e-8  # a change in log(theta) of this size, or this many standard errors, ends a search
+LONGEST_STEP = (
+    2.0  # in log(theta); far from the maximum the likelihood is nearly linear, and Newton overshoots
+)
+MOST_STEPS = 200  # a guard against an endless loop: each search ordinarily takes under 10 steps
+ROUGH = 1e-2  # while theta still moves, the coefficients are fitted to within this share of its last move
+RESTART = 1.0  # the geometric distribution's theta, which is far from the Poisson limit
+
+
+def maximise(problem: GlmProblem, columns: Positions | None = None) -> tuple[GlmProblem, Estimate]:
+    """``problem.fit``, and the problem at the estimated theta if its family has one to estimate."""
+    family = problem.family
+    if not (isinstance(family, NegativeBinomial) and family.estimates_theta):
+        return problem, problem.fit(columns)
+    found = []
+    # The Poisson fit is the quickest start. It can be a local maximum, or lie on the edge of the range.
+    with suppress(NotConverged):
+        found.append(_alternate(problem, family.at(math.inf), columns))
+    if not found:
+        found.append(_alternate(problem, family.at(RESTART), columns))
+    elif math.isinf(found[0][0].theta):
+        with suppress(NotConverged):
+            found.append(_alternate(problem, family.at(RESTART), columns))
+
+    def log_likelihood(fit: tuple[NegativeBinomial, Estimate]) -> float:
+        y, weights = problem.y[fit[1].finite], problem.weights[fit[1].finite]
+        return fit[0].log_likelihood(y, fit[1].state.eta, weights, weights, fit[1].deviance)
+
+    family, estimate = max(found, key=log_likelihood) if len(found) > 1 else found[0]
+    return replace(problem, family=family), estimate
+
+
+def _alternate(
+    problem: GlmProblem, family: NegativeBinomial, columns: Positions | None
+) -> tuple[NegativeBinomial, Estimate]:
+    """Start from the fit at the family's theta. Which rows are separated does not depend on theta."""
+    estimate = replace(problem, family=family).fit(columns)
+    scoring, state = problem.scoring(columns, estimate.finite), estimate.state
+    scoring.first, y, weights = state.solution, scoring.y, scoring.weights
+    for _ in range(MOST_STEPS):
+        theta, error = best_theta(family, y, family.mean(state.eta), weights)
+        moved = 0.0 if theta == family.theta else abs(math.log(theta) - math.log(family.theta))
+        settled = moved <= THETA_TOLERANCE * max(error, 1.0) and math.isfinite(moved)
+        scoring.family = family = family.at(theta)
+        if (start := scoring.at(state.coefficients)) is None:
+            break
+        tolerance = TOLERANCE if settled else max(TOLERANCE, ROUGH * min(1.0, moved / error))
+        steps, (state, _length) = deque(enumerate(iterate(scoring, start, None, tolerance), 1), maxlen=1)[0]
+        if steps == 1 and (settled or tolerance == TOLERANCE):
+            if family.on_boundary(family.mean(state.eta)):
+                break
+            return family, replace(estimate, state=state, iterations=steps)
+    raise NotConverged(
+        f"The fit did not converge: with the {family.link.name} link, no theta and coefficients were found "
+        'that maximise the likelihood. Give theta=, or use fewer terms or family="quasipoisson".'
+    )
+
+
+def best_theta(family: NegativeBinomial, y: Vector, mu: Vector, weights: Vector) -> tuple[float, float]:
+    """The most likely theta for these means, and the standard error of its logarithm. R: ``theta.ml``.
+
+    Both are infinite if the counts vary no more than Poisson counts. The search starts at the family's theta.
+    """
+    excess = dot(weights, (y - mu) ** 2 - y)  # twice the score for 1 / theta at the Poisson limit
+    if math.isinf(family.theta) and excess <= 0:
+        return math.inf, math.inf
+    by_moments = math.isinf(family.theta)
+    at = math.log(dot(weights, mu**2) / excess if by_moments else family.theta)
+    low, high = -math.inf, math.inf
+    for _ in range(MOST_STEPS):
+        slope, curvature = family.at(math.exp(at)).log_theta_derivatives(y, mu, weights)
+        if excess <= 0 < slope and math.exp(at) > mu.max() / THETA_TOLERANCE**0.5:
+            return math.inf, math.inf  # so far out, the likelihood goes on rising to the Poisson limit
+        low, high = (at, high) if slope > 0 else (low, at)
+        error = (-curvature) ** -0.5 if curvature < 0 else math.inf
+        step = float(np.clip(slope * error**2 if slope else 0, -LONGEST_STEP, LONGEST_STEP))
+        if min(step**2, high - low) <= THETA_TOLERANCE**1.5:  # a Newton step squares the error
+            return math.exp(at + step * (step**2 <= high - low)), error
+        at = at + step if low < at + step < high else (low + high) / 2
+    raise NotConverged('The search for theta did not converge. Give theta=, or use family="quasipoisson".')

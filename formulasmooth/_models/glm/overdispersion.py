@@ -1,0 +1,49 @@
+"""The note that counts or proportions vary more than their family allows."""
+
+import numpy as np
+from scipy.special import chdtrc
+
+from formulasmooth._base.arrays import are_whole
+from formulasmooth._likelihood.families import Binomial, Poisson
+from formulasmooth._report.numbers import number
+from formulasmooth._state.regression import RegressionState
+
+LEAST_DISPERSION = 1.25  # below this the standard errors are off by a tenth at most, which needs no remedy
+LEVEL = 1e-3  # the note is unasked for, so a model that holds should seldom get it
+# A row with a higher excess kurtosis, such as a count with a mean below 0.05, would drown the others.
+MOST_KURTOSIS = 20
+
+
+def overdispersion_notes(state: RegressionState) -> list[str]:
+    """A note with the remedy, if a Poisson or grouped binomial fit is clearly overdispersed.
+
+    Pearson's statistic is referred to the scaled chi-square with its mean and variance. That variance is
+    far above twice the degrees of freedom where counts are small (McCullagh and Nelder 1989, section 4.4.5).
+    """
+    family, frame = state.family, state.frame
+    if type(family) not in (Binomial, Poisson) or not state.df_residual >= 1:
+        return []
+    rows, copies = state.rows, np.ones(state.n)
+    squares, size = rows.pearson**2, rows.weights
+    if frame.weighted and are_whole(frame.y):  # the weights are then not trials or exposures
+        copies = frame.weights if are_whole(frame.weights) else frame.weights / frame.weights.mean()
+        squares, size = squares / frame.weights, size / frame.weights
+    share = 1 - (state.n - state.df_residual) / copies.sum()
+    dispersion = float(copies @ squares / (share * copies.sum()))
+    variance, slope, curvature = family.variances(rows.fitted, 2)
+    with np.errstate(divide="ignore"):  # a separated row has no variance
+        kurtosis = (curvature + slope**2 / variance) / size
+    used = (kurtosis < MOST_KURTOSIS) & ((size > 1) | (not family.is_proportion))  # one trial cannot show it
+    if not (dispersion > LEAST_DISPERSION and used.any()):
+        return []
+    scale = np.average(1 + kurtosis[used] / 2, weights=copies[used])
+    if not chdtrc(share * copies[used].sum() / scale, copies[used] @ squares[used] / scale) < LEVEL:
+        return []
+    remedy = (
+        'family="quasibinomial"' if family.is_proportion else 'family="quasipoisson" or "negative_binomial"'
+    )
+    return [
+        f"The response is overdispersed: Pearson's estimate of the dispersion is {number(dispersion, 3)}, "
+        f"and the {family.name} family takes it to be 1. The standard errors and p-values that assume so are "
+        f"too small. Unless a term is missing, use {remedy}."
+    ]

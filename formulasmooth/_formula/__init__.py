@@ -11,6 +11,7 @@
 
 from formulasmooth._formula.design import Design, DesignRows, Term
 from formulasmooth._formula.frame import ModelFrame, model_frame
+from formulasmooth._formula.groups import Grouping, RandomTerm
 from formulasmooth._formula.rows import Coordinates
 from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.table import Table
@@ -20,7 +21,9 @@ from formulasmooth._formula.variables import Variable
 __all__ = [
     "Coordinates",
     "Design",
+    "Grouping",
     "ModelFrame",
+    "RandomTerm",
     "DesignRows",
     "Smooth",
     "Table",

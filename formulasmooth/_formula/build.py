@@ -75,7 +75,7 @@ def build_design(
         dict(evaluator.env),
         replace(learnt, types=types),
         response,
-        tuple(variables.values()),
+        tuple(variables[part.name] for part in parsed.variables),
         tuple(blocks),
         smooths,
         scales,
@@ -109,7 +109,7 @@ def _coded_in_full(parsed: Formula, variables: Mapping[str, Variable]) -> Iterat
     Here it must have the same numeric variables, or ``x:z + x:g`` would lose a slope.
     """
     earlier: dict[frozenset[str], set[frozenset[str]]] = defaultdict(set)
-    needs_constant = not parsed.intercept
+    needs_constant = not (parsed.intercept or parsed.absorbed)
     for term in parsed.terms:
         factors = [name for name in term if variables[name].levels is not None]
         whole = frozenset(factors)

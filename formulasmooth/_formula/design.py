@@ -1,6 +1,6 @@
 """The design, which is all that a formula learnt at the fit, and the rows of any data under it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._formula.blocks import TermBlock
 from formulasmooth._formula.evaluate import Evaluator, Learnt
+from formulasmooth._formula.groups import Grouping, RandomTerm
 from formulasmooth._formula.language.formula import Formula
 from formulasmooth._formula.matching import carried
 from formulasmooth._formula.observe import observe
@@ -47,6 +48,8 @@ class Design:
     scales: frozenset[str]  # the categorical columns whose unused categories affect the model
     combinations: Positions | None = None  # the combination_keys of the fit, unless they would overflow
     env_rows: Table | None = None  # the rows to which the columns in env belong, if there are any
+    random: tuple[RandomTerm, ...] = ()  # in the formula's order
+    absorbed: tuple[Grouping, ...] = ()
 
     def __repr__(self) -> str:
         return f"Design({self.formula!r})"
@@ -126,12 +129,15 @@ class Design:
         """An evaluator for other rows, which reuses all that was learnt at the fit."""
         return Evaluator(self.formula, table, self.env, self.learnt)
 
-    def evaluate(self, new: Any, response: bool = False) -> "DesignRows":
-        """The complete rows of new data."""
+    def evaluate(self, new: Any, response: bool = False, groups: bool = True) -> "DesignRows":
+        """The complete rows of new data. Without ``groups``, what only the bars read may be absent."""
         table = self.with_env_columns(Table.of(new))
         evaluator = self.evaluator(table)
-        observed = observe(evaluator, self.parsed.evaluated if response else self.parsed.predictors)
-        return self.rows(evaluator, observed.values, table.index, observed.kept, response)
+        parts = self.parsed.predictors if groups else self.parsed.fixed_predictors
+        if response and self.parsed.response:
+            parts = (self.parsed.response, *parts)
+        observed = observe(evaluator, parts)
+        return self.rows(evaluator, observed.values, table.index, observed.kept, response, groups)
 
     def with_env_columns(self, table: Table) -> Table:
         """The table with the columns that ``env`` gave, if it has the rows of the fit."""
@@ -150,6 +156,7 @@ class Design:
         index: pd.Index,
         kept: Positions | None,
         response: bool,
+        groups: bool = True,
     ) -> "DesignRows":
         """Encode the values of the variables, which are those of the rows ``kept`` from ``index``."""
         encoded = {variable.name: variable.encode(values[variable.name]) for variable in self.variables}
@@ -159,7 +166,14 @@ class Design:
                 offset = vector(values[part.name]) + (0.0 if offset is None else offset)
         if response and (variable := self.response_variable):
             y = variable.encode(values[variable.name]).astype(float, copy=False)
-        return DesignRows(self, encoded, index, kept, offset, y)
+        return DesignRows(self, encoded, index, kept, offset, y, self._grouped(values) if groups else {})
+
+    def _grouped(self, values: dict[str, Any]) -> dict[str, Any]:
+        """The encoded slopes of the random terms, and the codes of each group, which a fit has already."""
+        out = {part.name: part.encode(values[part.name]) for term in self.random for part in term.variables}
+        for grouping in {*(term.grouping for term in self.random), *self.absorbed}:
+            out[grouping.key] = values[grouping.key] if grouping.key in values else grouping.encode(values)
+        return out
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,6 +186,7 @@ class DesignRows:
     kept: Positions | None
     offset: Vector | None = None
     y: Any = None
+    grouped: dict[str, Any] = field(default_factory=dict)  # what the bars need
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "patsy_matrix"}
@@ -221,10 +236,19 @@ class DesignRows:
         return replace(
             self,
             values={name: value[positions] for name, value in self.values.items()},
+            grouped={name: value[positions] for name, value in self.grouped.items()},
             kept=positions if self.kept is None else self.kept[positions],
             offset=None if self.offset is None else self.offset[positions],
             y=None if self.y is None else self.y[positions],
         )
+
+    def codes(self, group: RandomTerm | Grouping) -> Positions:
+        """Each row's level of a random term or an absorbed factor. A level new since the fit is -1."""
+        return self.grouped[(group.grouping if isinstance(group, RandomTerm) else group).key]
+
+    def random_columns(self, term: RandomTerm) -> Matrix:
+        """The (n, k) columns of a random term, named by its ``column_names``."""
+        return term.columns(self.grouped, len(self))
 
     def coordinates(self) -> Coordinates:
         """The numeric variables, each once however many terms have it, and each row's group of levels."""

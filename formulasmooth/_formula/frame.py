@@ -49,6 +49,7 @@ class ModelFrame:
     n_missing: int
     n_zero_weight: int
     notes: tuple[str, ...]
+    n_perfect: int = 0  # the rows that were dropped because absorbed factors alone fit them
 
     @property
     def y_levels(self) -> tuple[Any, ...] | None:
@@ -64,10 +65,15 @@ def model_frame(
     env: Any = None,
     response: Response = "numeric",
     smooths: bool = False,
+    random: bool = False,
+    absorbed: bool = False,
 ) -> ModelFrame:
-    """Learn a design from the data, and evaluate it there."""
+    """Learn a design from the data, and evaluate it there.
+
+    ``smooths``, ``random`` and ``absorbed`` say whether the model fits ``s(x)``, ``(x | g)`` and ``x | g``.
+    """
     text, table = require_text(formula), Table.of(data)
-    parsed = parse_for(text, table.names, response, smooths)
+    parsed = parse_for(text, table.names, response, smooths, random, absorbed)
     env = used_names(env, parsed.other_names)
     own = {name: value for name, value in env.items() if name not in table and is_column(value, len(table))}
     if own:
@@ -137,7 +143,8 @@ def unit_notes(design: Design) -> list[str]:
     units = {name: _UNITS[kind.kind] for name, kind in design.learnt.types.items() if kind.kind in _UNITS}
     if not units:
         return []
-    as_factors = {part.name for part in design.factors}
+    as_factors = {part.name for part in (*design.factors, *design.parsed.grouping_variables)}
+    as_factors -= {variable.name for variable in design.variables if variable.levels is None}
     as_numbers = {
         name for part in design.parsed.evaluated if part.name not in as_factors for name in part.reads
     }

@@ -11,6 +11,7 @@ from formulasmooth._formula.across_rows import calls_across_rows
 from formulasmooth._formula.build import build_design
 from formulasmooth._formula.design import Design
 from formulasmooth._formula.evaluate import Evaluator
+from formulasmooth._formula.groups import RandomTerm, learn_grouping
 from formulasmooth._formula.language.formula import Expression, Formula, parse
 from formulasmooth._formula.observe import Observed, Weighted, observe_source
 from formulasmooth._formula.sample import Sample
@@ -31,9 +32,17 @@ class CompleteRows(NamedTuple):
     labels: dict[str, pd.Index]  # the row labels of those values, for error messages
 
 
-def parse_for(text: str, names: tuple[str, ...], response: Response, smooths: bool = False) -> Formula:
-    """The parsed formula, if it has the sides that the model needs."""
+def parse_for(
+    text: str,
+    names: tuple[str, ...],
+    response: Response,
+    smooths: bool = False,
+    random: bool = False,
+    absorbed: bool = False,
+) -> Formula:
+    """The parsed formula, if it has the sides that the model needs and no bar that the model cannot fit."""
     parsed = parse(text, names, smooths)
+    _refuse_bars(parsed, random, absorbed)
     if parsed.response is None:
         if response in ("numeric", "any"):
             raise Error(f"The formula {text!r} has no response. Name one before the ~, as in 'y ~ x'.")
@@ -45,6 +54,26 @@ def parse_for(text: str, names: tuple[str, ...], response: Response, smooths: bo
     if response == "ignored":
         return replace(parsed, response=None, removed=(parsed.response, *parsed.removed))
     return parsed
+
+
+def _refuse_bars(parsed: Formula, random: bool, absorbed: bool) -> None:
+    if parsed.bars and not random:
+        bar, group = parsed.bars[0], parsed.random[0].group.name
+        fixed = f"absorb them, as in 'y ~ x | {group}'" if absorbed else "add the group as a factor()"
+        message = (
+            f"({bar.spelling(parsed.text)}) is a random term, which only fs.lmer and fs.glmer fit. "
+            f"For a fixed effect of each level, {fixed}. For a logical 'or', write I(a | b)."
+        )
+        raise bar.fault(message, parsed.text)
+    if parsed.absorbed and not absorbed:
+        group = parsed.absorbed[0]
+        remedy = (
+            f"A random term needs its brackets, as in 'y ~ x + (1 | {group.name})'."
+            if random
+            else f"Here, add {group.name} as a term with factor(). For a logical 'or', write I(a | b)."
+        )
+        message = f"Only fs.lm and fs.glm absorb the factors after a |, and only for data in memory. {remedy}"
+        raise group.nodes[0].fault(message, parsed.text)
 
 
 def learn(
@@ -67,11 +96,34 @@ def learn(
         left = _learn_response(part, values[part.name], response, evaluator, labels[part.name])
     variables = {
         part.name: _learn_checked(part, values[part.name], evaluator, labels[part.name])
-        for part in parsed.variables
+        for part in (*parsed.variables, *parsed.slopes)
     }
     if evaluator.env:
         evaluator.learnt.across_rows.update(calls_across_rows(evaluator, parsed.evaluated))
-    return build_design(parsed, evaluator, left, variables, n), observed
+    design = build_design(parsed, evaluator, left, variables, n)
+    return (
+        _with_bars(design, evaluator, variables, observed.values, n) if parsed.groups else design
+    ), observed
+
+
+def _with_bars(
+    design: Design, evaluator: Evaluator, variables: dict[str, Variable], values: dict[str, Any], n: int
+) -> Design:
+    """The design with its random terms and absorbed factors. Each group's codes are added to ``values``."""
+    parsed, groupings = design.parsed, {}
+    names = {part.node.key: part.name for part in parsed.evaluated}
+    for group in parsed.groups:
+        with evaluator.underlining(group.nodes[0]):
+            grouping, codes = learn_grouping(group.name, [names[node.key] for node in group.nodes], values)
+        groupings[group.name], values[grouping.key] = grouping, codes
+    random = []
+    for call in parsed.random:
+        own = build_design(call.columns, evaluator, None, variables, n)
+        random.append(
+            RandomTerm(groupings[call.group.name], own.column_names, own.intercept, own.variables, own.blocks)
+        )
+    absorbed = tuple(groupings[group.name] for group in parsed.absorbed)
+    return replace(design, random=tuple(random), absorbed=absorbed)
 
 
 def _learn_checked(

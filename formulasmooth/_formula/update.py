@@ -1,6 +1,7 @@
 """Changes a formula, with ``.`` for what was there. R: ``update.formula``."""
 
 from formulasmooth._formula.design import Design
+from formulasmooth._formula.language.bars import absorbed_groups, is_bar, split_at_bar
 from formulasmooth._formula.language.expand import Expansion
 from formulasmooth._formula.language.formula import require_text
 from formulasmooth._formula.language.syntax import Node, read_formula
@@ -8,12 +9,20 @@ from formulasmooth._formula.language.tokens import tokenize
 
 
 def update_formula(old: Design, change: str) -> str:
-    """The formula that ``change`` makes of the design's, with its terms written out."""
+    """The formula that ``change`` makes of the design's, with its terms written out.
+
+    As in fixest, the absorbed factors stay unless ``change`` has a bar of its own.
+    """
     left, right = read_formula(require_text(change))
+    right, after_bar = split_at_bar(right, change)
+    absorbed = old.parsed.absorbed
+    if after_bar:
+        absorbed = tuple(absorbed_groups(after_bar, change, absorbed))
     nodes = {part.name: part.node for part in old.parsed.variables}
     before = [":".join(_as_term(nodes[name], old.formula) for name in term) for term in old.parsed.terms]
     before += [call.whole.name for call in old.parsed.smooths]
-    old_text = f"~ {_right_side([*before, *old.offsets], old.intercept)}"
+    before += [f"({bar.spelling(old.formula)})" for bar in old.parsed.bars]
+    old_text = f"~ {_right_side([*before, *old.offsets], old.intercept or bool(old.parsed.absorbed))}"
     old_right = read_formula(old_text)[1]
     response = old.response or ""
     if left and left.kind != "dot":
@@ -24,18 +33,23 @@ def update_formula(old: Design, change: str) -> str:
     inherited = set(map(id, old_right.walk()))
     terms = [
         ":".join(_as_term(node, old_text if id(node) in inherited else change) for node in term)
-        for term in sorted(expansion.terms, key=lambda term: term[0].calls("offset"))
-        # As in R, crossing a dot leaves its offsets as they are.
-        if len(term) == 1 or not any(node.calls("offset") and id(node) in inherited for node in term)
+        for term in sorted(expansion.terms, key=lambda term: (is_bar(term[0]), term[0].calls("offset")))
+        # As in R, crossing a dot leaves its offsets as they are, and so its random terms too.
+        if len(term) == 1 or not any(_stands_alone(node) and id(node) in inherited for node in term)
     ]
     # A power such as x^2 stays as typed, so that the fit can refuse it if x turns out to be numeric.
     terms += [whole.spelling(change) for _, whole in expansion.powers]
-    return f"{response} ~ {_right_side(terms, expansion.intercept)}".strip()
+    factors = f" | {' + '.join(group.name for group in absorbed)}" if absorbed else ""
+    return f"{response} ~ {_right_side(terms, expansion.intercept)}{factors}".strip()
 
 
 def as_change(text: str) -> str:
     """A formula from a formula, or from its right side alone."""
     return text if any(token.text == "~" for token in tokenize(text)) else f"~ {text}"
+
+
+def _stands_alone(node: Node) -> bool:
+    return node.calls("offset") or is_bar(node)
 
 
 def _as_term(node: Node, text: str) -> str:

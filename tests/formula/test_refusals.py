@@ -26,7 +26,7 @@ DATA = pd.DataFrame(
         ("y ~ log(x", "never closed", "("),
         ("y ~ x ~ g", "only one ~", "~"),
         ("y ~ d$x", "frame$x", "$"),
-        ("y ~ x + (1 | g)", "Random effects", "1 | g"),
+        ("y ~ x + (1 | g)", "is a random term", "1 | g"),
         ("y ~ I(0 < x < 2)", "chained", "<"),
         ("y ~ log(x)", "infinite in row 0", "log(x)"),
         ("y ~ x + sqrt(g)", "column 'g', which is text", "sqrt(g)"),

@@ -238,6 +238,7 @@ BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "%in%": _is_in,
     "&": _both,
     "|": _either,
+    "||": _either,
     ":": seq,
 }
 UNARY: dict[str, Callable[[Any], Any]] = {

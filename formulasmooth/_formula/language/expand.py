@@ -58,11 +58,6 @@ class Expansion:
         if node.kind == "unary" and node.value != "!":
             terms = self._expand(node.args[0], adding == (node.value == "+"))
             return terms if node.value == "+" else None
-        if node.kind == "chain" and node.value[0] == "|":
-            message = (
-                "Random effects and | between terms are not supported. For a logical 'or', write I(a | b)."
-            )
-            raise node.fault(message, self.formula)
         if node.kind != "chain" or not _TERM_OPERATORS.issuperset(node.value):
             return self._variable(node)
         if node.value[0] in "+-":

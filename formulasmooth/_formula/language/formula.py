@@ -1,12 +1,13 @@
 """A parsed formula: all that the text and the names of the columns decide."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error
+from formulasmooth._formula.language.bars import Group, absorbed_groups, is_bar, random_groups, split_at_bar
 from formulasmooth._formula.language.expand import Expansion
 from formulasmooth._formula.language.smooths import is_smooth, smooth_arguments
 from formulasmooth._formula.language.syntax import Node, name_node, read_formula
@@ -29,6 +30,13 @@ class SmoothCall(NamedTuple):
     options: tuple[tuple[str, Node], ...]  # the other named arguments
 
 
+class RandomCall(NamedTuple):
+    """One random term, after ``||`` and ``/`` are expanded."""
+
+    columns: "Formula"  # what stands before the bar
+    group: Group
+
+
 @dataclass(frozen=True)
 class Formula:
     """The response, terms, offsets and smooths of a formula."""
@@ -45,11 +53,31 @@ class Formula:
     repeats_response: bool
     columns: tuple[str, ...]  # the columns of the data that the formula reads
     other_names: tuple[str, ...]  # to look up in env, functions included
+    bars: tuple[Node, ...] = ()  # the random terms as written
+    random: tuple[RandomCall, ...] = ()
+    absorbed: tuple[Group, ...] = ()  # they take the place of the intercept
+    grouping_variables: tuple[Expression, ...] = ()
+
+    @cached
+    def groups(self) -> tuple[Group, ...]:
+        """The distinct groups of the random terms and the absorbed factors."""
+        groups = (*(call.group for call in self.random), *self.absorbed)
+        return tuple({group.name: group for group in groups}.values())
+
+    @cached
+    def slopes(self) -> tuple[Expression, ...]:
+        """The variables before the bars of the random terms."""
+        return tuple(dict.fromkeys(part for call in self.random for part in call.columns.variables))
+
+    @cached
+    def fixed_predictors(self) -> tuple[Expression, ...]:
+        """What must be evaluated to predict without the effects of any group."""
+        return self.variables + self.offsets
 
     @cached
     def predictors(self) -> tuple[Expression, ...]:
         """What must be evaluated to predict."""
-        return self.variables + self.offsets
+        return tuple(dict.fromkeys(self.fixed_predictors + self.slopes + self.grouping_variables))
 
     @cached
     def evaluated(self) -> tuple[Expression, ...]:
@@ -81,12 +109,14 @@ def _unique(names: Iterable[str]) -> tuple[str, ...]:
 def parse(text: str, names: tuple[str, ...], smooths: bool = False) -> Formula:
     """Parse a formula for data whose columns have these names."""
     left, right = read_formula(text)
-    in_response = left.names() if left else ()
+    right, after_bar = split_at_bar(right, text)
+    absorbed = absorbed_groups(after_bar, text) if after_bar else []
+    taken = [name for side in (left, after_bar) if side for name in side.names()]
     expansion = Expansion(
         text,
         left,
         right,
-        lambda dot: [name_node(name, dot.start, dot.end) for name in names if name not in in_response],
+        lambda dot: [name_node(name, dot.start, dot.end) for name in names if name not in taken],
     )
     known: dict[str, Expression] = {}
 
@@ -95,11 +125,17 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False) -> Formula:
             known[node.key] = Expression(node.spelling(text), node, node.names())
         return known[node.key]
 
-    named = [expression(node) for node in expansion.variables]
+    named = [expression(node) for node in expansion.variables if not is_bar(node)]
+    bars = [term[0] for term in expansion.terms if is_bar(term[0])]
+    random = [call for bar in bars for call in _random_calls(bar, text, expression)]
+    groups = (*(call.group for call in random), *absorbed)
+    grouping = tuple(dict.fromkeys(expression(node) for group in groups for node in group.nodes))
     terms, offsets, smooth_calls = [], [], []
     for term in expansion.terms:
         for node in term if len(term) > 1 else ():
             _refuse_in_interaction(node, text, smooths)
+        if is_bar(term[0]):
+            continue
         if term[0].calls("offset"):
             offsets.append(expression(term[0]))
         elif smooths and is_smooth(term[0]):
@@ -119,13 +155,16 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False) -> Formula:
         if part.node.calls("offset"):
             raise part.node.fault("An offset cannot be subtracted. Put the sign inside: + offset(-x).", text)
 
+    in_bars = [*(part for call in random for part in call.columns.variables), *grouping]
+    removed = [part for part in removed if part not in in_bars]
+    named += in_bars
     present = set(names)
     reads = _unique(name for part in named for name in part.reads)
     functions = (node.value for part in named for node in part.node.walk() if node.kind == "call")
     return Formula(
         text=text,
         response=expression(left) if left else None,
-        intercept=expansion.intercept,
+        intercept=expansion.intercept and not absorbed,
         terms=tuple(terms),
         variables=tuple(part for part in known.values() if part.name in used),
         offsets=tuple(offsets),
@@ -135,10 +174,50 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False) -> Formula:
         repeats_response=(left,) in expansion.terms,
         columns=tuple(name for name in reads if name in present),
         other_names=_unique([*(name for name in reads if name not in present), *functions]),
+        bars=tuple(bars),
+        random=tuple(random),
+        absorbed=tuple(absorbed),
+        grouping_variables=grouping,
     )
 
 
+def _random_calls(bar: Node, text: str, expression: Callable[[Node], Expression]) -> list[RandomCall]:
+    """The terms that one bar stands for. As in lme4, ``||`` gives each term before it a bar of its own."""
+    for node in bar.args[0].walk():
+        if node.kind == "dot" or node.calls("offset"):
+            raise node.fault("Before its bar, a random term takes 1, 0 and the names of its slopes.", text)
+    expansion = Expansion(text, None, bar.args[0], lambda _: [])
+    if any(map(is_bar, expansion.variables)):
+        raise bar.fault("A random term cannot hold another. Join them with +.", text)
+    if not (expansion.intercept or expansion.terms):
+        raise bar.fault(
+            "This random term has no columns. For an intercept in each group, write (1 | g).", text
+        )
+    powers = tuple((expression(base).name, whole) for base, whole in expansion.powers)
+    nothing = Formula(text, None, False, (), (), (), (), (), (), False, (), ())
+    pieces = [(expansion.intercept, expansion.terms)]
+    if bar.value[0] == "||":
+        pieces = [(True, [])] * expansion.intercept + [(False, [term]) for term in expansion.terms]
+    calls = []
+    for intercept, terms in pieces:
+        columns = replace(
+            nothing,
+            intercept=intercept,
+            terms=tuple(tuple(expression(node).name for node in term) for term in terms),
+            variables=tuple(dict.fromkeys(expression(node) for term in terms for node in term)),
+            powers=powers,
+        )
+        calls += [RandomCall(columns, group) for group in random_groups(bar, text)]
+    return calls
+
+
 def _refuse_in_interaction(node: Node, text: str, smooths: bool) -> None:
+    if is_bar(node):
+        message = (
+            "A random term cannot be part of an interaction. Add it as a term of its own, as in "
+            "x + (x | g). For a logical 'or', write I(a | b)."
+        )
+        raise node.fault(message, text)
     if node.calls("offset"):
         raise node.fault("An offset cannot be part of an interaction. Add it as a term of its own.", text)
     if smooths and is_smooth(node):

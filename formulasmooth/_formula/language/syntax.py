@@ -8,10 +8,11 @@ from typing import Any
 from formulasmooth._formula.language.tokens import FormulaError, Token, fault, quote, tokenize, unquote
 from formulasmooth._formula.limits import MAX_NESTING
 
-_SYNONYMS = {"**": "^", "&&": "&", "||": "|", "and": "&", "or": "|", "in": "%in%", "not": "!", "~": "!"}
+_SYNONYMS = {"**": "^", "&&": "&", "and": "&", "or": "|", "in": "%in%", "not": "!", "~": "!"}
 _OR, _AND, _NOT, _COMPARISON, _SUM, _PRODUCT, _SPECIAL, _COLON, _SIGN, _POWER = range(1, 11)
 _PRECEDENCE = {
     "|": _OR,
+    "||": _OR,
     "&": _AND,
     **dict.fromkeys(["<", "<=", ">", ">=", "==", "!="], _COMPARISON),
     **dict.fromkeys(["+", "-"], _SUM),

@@ -1,0 +1,106 @@
+"""Weighted least squares on the dummies of some factors, which takes their effects out of other columns."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
+from formulasmooth._base.cached import cached
+from formulasmooth._base.threads import run
+from formulasmooth._formula import DesignRows
+from formulasmooth._models.absorbed.iterative import ConjugateGradients
+from formulasmooth._numerics.elimination import BlockColumns, Elimination, GroupColumns
+
+# With more levels than this outside the largest factor, conjugate gradients beat a dense Cholesky factor.
+DENSE_LEVELS = 2000
+THREADED_ROWS = 50_000  # with fewer rows, starting threads takes longer than they save
+
+
+def dummies(codes: Sequence[Positions], sizes: Sequence[int]) -> BlockColumns:
+    """The dummies of factors with these numbers of levels."""
+    return BlockColumns(tuple(map(GroupColumns, codes, sizes)), np.empty((len(codes[0]), 0)))
+
+
+def largest_first(rows: DesignRows) -> list[Any]:
+    """The absorbed factors in the order of their elimination."""
+    return sorted(rows.design.absorbed, key=len, reverse=True)
+
+
+def dummies_of(rows: DesignRows) -> BlockColumns:
+    """The dummies of the absorbed factors."""
+    groupings = largest_first(rows)
+    return dummies([rows.codes(grouping) for grouping in groupings], list(map(len, groupings)))
+
+
+class Absorber:
+    """The projection onto the dummies C. Effects have a row for each level of each factor in turn."""
+
+    def __init__(self, columns: BlockColumns, weights: Vector | None) -> None:
+        self.columns, self.weights = columns, weights
+        self.sizes = [group.levels for group in columns.groups]
+        self.iterative = sum(self.sizes[1:]) > DENSE_LEVELS
+
+    @cached
+    def elimination(self) -> Elimination:
+        """The factor of ``C' W C``. If the fit is iterative, only hat values and variances need it."""
+        self.columns.require_memory(
+            "Hat values and the variances of predictions need it, but coefficients and their standard "
+            "errors do not. Leave those out, or absorb fewer levels."
+        )
+        return self.columns.cross_products(self.weights).eliminate()
+
+    @cached
+    def solver(self) -> Elimination | ConjugateGradients:
+        return ConjugateGradients(self.columns, self.weights) if self.iterative else self.elimination
+
+    @cached
+    def rank(self) -> int:
+        """The number of effects that the rows determine."""
+        return self.solver.rank
+
+    @cached
+    def used(self) -> list[Mask]:
+        """For each factor, whether each level has a row."""
+        return [np.bincount(group.codes, minlength=group.levels) > 0 for group in self.columns.groups]
+
+    def by_factor(self, effects: Matrix) -> list[Matrix]:
+        """Views of each factor's effects."""
+        return np.split(effects, np.cumsum(self.sizes)[:-1])
+
+    def spread(self, effects: Matrix, codes: Sequence[Positions] | None = None) -> Matrix:
+        """``C effects``, at the absorber's own rows or at rows with these levels."""
+        codes = [group.codes for group in self.columns.groups] if codes is None else codes
+        first, *others = (own.take(at, axis=0) for own, at in zip(self.by_factor(effects), codes, strict=True))
+        for other in others:
+            first += other
+        return first
+
+    def remove(self, block: Matrix) -> Matrix:
+        """Replace each column of an (n, k) Fortran array by its residuals, and return its effects."""
+        sums = np.empty((block.shape[1], sum(self.sizes)))
+
+        def add_up(j: int) -> None:
+            sums[j] = self.columns.sums(block[:, j] if self.weights is None else block[:, j] * self.weights)
+
+        def subtract(j: int) -> None:
+            for own, group in zip(self.by_factor(effects[:, j]), self.columns.groups, strict=True):
+                block[:, j] -= own.take(group.codes)
+
+        if not len(sums):
+            return sums.T
+        self._for_each(add_up, len(sums))
+        effects = np.asfortranarray(self.solver.solve(sums.T))
+        self._for_each(subtract, len(sums))
+        return effects
+
+    def _for_each(self, work: Any, count: int) -> None:
+        if len(self.columns) > THREADED_ROWS:
+            run(work, range(count), "Absorbing")
+        else:
+            for j in range(count):
+                work(j)
+
+    def fitted(self, y: Vector) -> Vector:
+        """The projection of one column."""
+        return self.spread(self.solver.solve(self.columns.sums(y if self.weights is None else y * self.weights)))

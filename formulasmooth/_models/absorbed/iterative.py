@@ -1,0 +1,108 @@
+"""The normal equations of several large factors, solved by conjugate gradients.
+
+The largest factor is eliminated exactly. The Schur complement of the others is too large to hold, so it is
+only applied to vectors, with its diagonal as the preconditioner.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base.errors import Error
+from formulasmooth._base.threads import each, progress
+from formulasmooth._numerics.elimination import REDUNDANT, BlockColumns
+
+# The residual at which to stop, as a share of the sums. Rounding error leaves about a hundredth of it.
+TOLERANCE = 1e-13
+STEPS_PER_LEVEL = 10  # one for each level would do in exact arithmetic
+PROBES = 4  # random vectors in the first search for redundant levels. Each later search has twice as many
+NULL_SHARE = 1e-5  # a probe's part in the null space is about 1, and the error of a solution is far below this
+
+
+def is_nested(inner: Positions, outer: Positions) -> bool:
+    """Whether all the rows of each level of ``inner`` have one level of ``outer``."""
+    of_level = np.empty(int(inner.max()) + 1, dtype=outer.dtype)
+    of_level[inner] = outer
+    return np.array_equal(of_level.take(inner), outer)
+
+
+class ConjugateGradients:
+    """Solves ``C' W C u = right``, for a right side that has a solution."""
+
+    def __init__(self, columns: BlockColumns, weights: Vector | None) -> None:
+        from scipy.sparse import csr_array, diags_array, hstack
+
+        self.columns, n = columns, len(columns)
+        values = np.ones(n) if weights is None else np.sqrt(weights)
+        first, *others = (
+            csr_array((values, group.codes, np.arange(n + 1)), shape=(n, group.levels))
+            for group in columns.groups
+        )
+        rest, totals = hstack(others, format="csr"), columns.groups[0].sums(weights)[:, 0]
+        self.own = np.divide(1, np.sqrt(totals), out=np.zeros(len(totals)), where=totals > 0)
+        self.link: Any = csr_array(diags_array(self.own) @ (first.T @ rest))
+        self.rest: Any = csr_array(rest.T @ rest)
+        diagonal = self.rest.diagonal() - self.link.power(2).sum(axis=0)
+        # A factor that only groups the levels of an earlier one adds nothing, and is left out.
+        codes = [group.codes for group in columns.groups]
+        adds = [not any(is_nested(inner, codes[j]) for inner in codes[:j]) for j in range(1, len(codes))]
+        free = np.repeat(adds, [other.shape[1] for other in others])
+        free &= diagonal > REDUNDANT * self.rest.diagonal()
+        self.scale = np.divide(1, np.sqrt(np.abs(diagonal)), out=np.zeros(len(free)), where=free)
+
+    def _schur(self, u: Vector) -> Vector:
+        return self.rest @ u - self.link.T @ (self.link @ u)
+
+    def _solve_rest(self, right: Vector, size: float) -> Vector:
+        from scipy.sparse.linalg import LinearOperator, cg
+
+        m, scale = len(right), self.scale
+        scaled = LinearOperator((m, m), lambda u: scale * self._schur(scale * u), dtype=float)
+        u, failed = cg(scaled, scale * right, rtol=TOLERANCE, atol=TOLERANCE * size, maxiter=STEPS_PER_LEVEL * m)
+        if failed:
+            raise Error(
+                "The effects of the absorbed factors did not converge, as few rows link their levels or the "
+                "weights differ vastly. Absorb fewer factors, or fit each connected part of the data alone."
+            )
+        return scale * u
+
+    def _solve_one(self, right: Vector) -> Vector:
+        top, bottom = self.own * right[: len(self.own)], right[len(self.own) :]
+        size = np.linalg.norm(self.scale * (np.abs(bottom) + self.link.T @ np.abs(top)))
+        rest = self._solve_rest(bottom - self.link.T @ top, float(size))
+        return np.concatenate([self.own * (top - self.link @ rest), rest])
+
+    def solve(self, right: Matrix) -> Matrix:
+        """One of the solutions, for a vector or a matrix."""
+        columns = list(right.reshape(len(right), -1).T)
+        return np.column_stack(list(each(self._solve_one, columns, "Absorbing"))).reshape(right.shape)
+
+    @property
+    def rank(self) -> int:
+        """Two factors lose one effect in each connected part (Abowd, Creecy and Kramarz 2002)."""
+        from scipy.sparse import csr_array
+        from scipy.sparse.csgraph import connected_components
+
+        first, second = self.columns.groups[:2]
+        levels = first.levels + second.levels
+        edges = (np.ones(len(first.codes), bool), (first.codes, first.levels + second.codes))
+        parts = connected_components(csr_array(edges, shape=(levels, levels)), directed=False)[0]
+        later = second.levels + np.flatnonzero(self.scale[second.levels :])
+        return levels - parts + len(later) - self._redundant(later)
+
+    def _redundant(self, later: Positions) -> int:
+        """How many of these levels, of the third and later factors, add nothing to the others.
+
+        A random vector less the solution for its own image lies in the null space. Enough of them span it.
+        """
+        rng, probes, found = np.random.default_rng(0), np.empty((0, len(later))), 0
+        while found == len(probes) and found < len(later):
+            count = max(PROBES, len(probes))
+            for _ in progress(range(count), count, "Counting the effects"):
+                u = rng.normal(size=len(self.scale)) * self.scale
+                size = float(np.linalg.norm(self.scale * (self.rest @ np.abs(u))))
+                null = u - self._solve_rest(self._schur(u), size)
+                probes = np.vstack([probes, null[later] / self.scale[later]])
+            found = int(np.linalg.matrix_rank(probes, NULL_SHARE))
+        return found

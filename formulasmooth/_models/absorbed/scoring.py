@@ -1,0 +1,202 @@
+"""A generalised linear likelihood in which the absorbed effects are profiled out.
+
+At any coefficients the effects are maximised over first. The profile's information is that of the columns'
+residuals on the factors, so the iterations, profiles and submodels of an ordinary ``glm`` apply unchanged.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector, dot
+from formulasmooth._base.cached import cached
+from formulasmooth._likelihood.families import Family
+from formulasmooth._likelihood.irls import ROUNDING, TOLERANCE, Estimate, GlmProblem, NotConverged, iterate
+from formulasmooth._likelihood.newton import newton_states
+from formulasmooth._likelihood.scoring import LARGEST_SUM, Iterate, Scoring, Submatrix
+from formulasmooth._likelihood.separation import SAFE_SHARE
+from formulasmooth._models.absorbed.absorber import Absorber, dummies_of
+from formulasmooth._models.absorbed.within import Within, on_columns, within
+
+# A step separates if, beside its largest move, it moves no row the wrong way by more than this share.
+# Rounding hides the step once the separated rows' weights have fallen to about the square of it.
+RAY_ERROR = 1e-5
+RAY_MOVE = 1e-2  # the rows that such a step moves by more than this share are the separated ones
+
+
+class Separated(NotConverged):
+    """Some rows tend to a perfect fit. ``by_factors`` says that the absorbed effects alone do it."""
+
+    rows: Mask
+    by_factors: bool
+
+
+@dataclass(frozen=True)
+class AbsorbedEstimate(Estimate):
+    """An estimate whose rank counts the absorbed effects."""
+
+    absorbed: int
+
+    @property
+    def rank(self) -> int:
+        return self.whole.rank + self.absorbed
+
+
+@dataclass(frozen=True)
+class AbsorbedProblem(GlmProblem):
+    """The points are ``DesignRows``, which hold the levels too."""
+
+    @cached
+    def absorber(self) -> Absorber:
+        """The projection under the prior weights. Working weights can be too uneven to judge a rank."""
+        return Absorber(dummies_of(self.points), self.weights)  # type: ignore[arg-type]
+
+    def scoring(self, columns: Positions | None = None, rows: Mask | None = None) -> "ProfiledScoring":
+        return ProfiledScoring(self, np.arange(self.points.shape[1]) if columns is None else columns)
+
+    def fit(self, columns: Positions | None = None, near: Estimate | None = None) -> Estimate:
+        scoring, steps = self.scoring(columns), 0
+        state = scoring.start()
+        for state, _ in iterate(scoring, state):  # noqa: B020
+            steps += 1
+            scoring.refuse_ray(scoring.anchor.reduced.x @ (state.root @ state.effects), state.residuals, False)
+        if self.family.on_boundary(self.family.mean(state.eta)):
+            raise scoring.failure()
+        assert scoring.first
+        finite, directions = np.ones(len(self.y), bool), np.empty((len(state.coefficients), 0))
+        return AbsorbedEstimate(state, finite, scoring.first, directions, steps, self.absorber.rank)
+
+
+@dataclass(frozen=True, eq=False)
+class Effects:
+    """The model at one linear predictor, which the search for the effects treats as its ``coefficients``."""
+
+    coefficients: Vector
+    deviance: float
+    residuals: Vector
+    absorber: Absorber  # under the working weights
+
+    @property
+    def weights(self) -> Vector:
+        assert self.absorber.weights is not None
+        return self.absorber.weights
+
+    @cached
+    def step(self) -> Vector:
+        return self.absorber.fitted(self.residuals)
+
+    @cached
+    def length(self) -> float:
+        return math.sqrt(dot(self.weights * self.step, self.step))
+
+
+@dataclass(frozen=True, eq=False)
+class Anchor:
+    """The best state so far. Moving along its residual columns is Newton's step in the effects too."""
+
+    coefficients: Vector
+    eta: Vector
+    reduced: Within
+    deviance: float
+    family: Family
+
+
+class ProfiledScoring(Scoring):
+    """The likelihood of the coefficients alone."""
+
+    def __init__(self, problem: AbsorbedProblem, columns: Positions) -> None:
+        self.family, self.y, self.weights, self.offset = problem.family, problem.y, problem.weights, problem.offset
+        self.columns, self.limits = problem.absorber.columns, problem.limits[columns]
+        self.points = Submatrix(problem.points, np.zeros(len(columns)), columns)[:]
+        self.side, self.first = self.family.side(self.y), None
+        self.anchor = self._first_anchor()
+
+    def failure(self) -> NotConverged:
+        return NotConverged(
+            f"The fit did not converge: with the {self.family.link.name} link, no effects of the absorbed "
+            f"factors were found that keep every mean inside the {self.family.name} family's range. "
+            f'Use link="{self.family.safe_link}", which cannot leave the range.'
+        )
+
+    def _first_anchor(self) -> Anchor:
+        """The least squares fit to R's first guess or, if that leaves the family's range, a constant."""
+        family, guess = self.family, self.family.start(self.y, self.weights)
+        if (state := self._effects(family.predictor(guess))) is None:
+            raise self.failure()
+        working = state.coefficients + state.residuals - self.offset
+        reduced = within(state.absorber, self.points, working[:, None], self.limits)
+        self.first = solution = reduced.solve()
+        coefficients = np.zeros(len(self.limits))
+        coefficients[solution.kept] = solution.coefficients()[:, 0]
+        eta = self.offset + working - reduced.y[:, 0] + reduced.x @ coefficients
+        level = family.predictor(np.array([np.average(guess, weights=self.weights)])) + self.offset
+        zero = np.zeros(len(coefficients))
+        for start, at in ((coefficients, eta), (zero, level - self.offset.min()), (zero, level - self.offset.max())):
+            if self._effects(at):
+                return Anchor(start, at, reduced, math.inf, family)
+        raise self.failure()
+
+    def start(self) -> Iterate:
+        if (state := self.at(self.anchor.coefficients)) is None:
+            raise self.failure()
+        return state
+
+    def _effects(self, eta: Vector) -> Effects | None:
+        with np.errstate(all="ignore"):  # a step that is too long overflows, and is then refused
+            score, information, deviances = self.family.working(self.y, eta)
+            weights, deviance = self.weights * information, dot(self.weights, deviances)
+            if not (deviance < LARGEST_SUM and weights.min() > 1 / LARGEST_SUM and weights.max() < LARGEST_SUM):
+                return None
+        return Effects(eta, deviance, score / information, Absorber(self.columns, weights))
+
+    def _best_effects(self, eta: Vector) -> Effects | None:
+        start = self._effects(eta)
+        states: Iterator[Effects] = (
+            newton_states(start, self._effects, lambda s, _: s.step, lambda s: s.length) if start else iter(())
+        )
+        for state in states:
+            self.refuse_ray(state.step, state.residuals, True)
+            known = self.family.known_dispersion
+            unit = min(1.0, self.weights.mean()) if known else max(state.deviance, 0.0) / len(self.y)
+            size = dot(state.weights, state.coefficients**2 + state.residuals**2 + (not self.family.link.has_units))
+            if state.length <= TOLERANCE * math.sqrt(unit * self.columns.groups[0].levels) + ROUNDING * math.sqrt(size):
+                return state
+        return None
+
+    def at(self, coefficients: Vector, guess: Vector | None = None) -> Iterate | None:
+        anchor = self.anchor
+        state = self._best_effects(anchor.eta + anchor.reduced.x @ (coefficients - anchor.coefficients))
+        if state is None:
+            return None
+        reduced = within(state.absorber, self.points, np.empty((len(self.y), 0)), self.limits)
+        eta, score = state.coefficients, (state.weights * state.residuals) @ reduced.x
+        # The caller may still refuse a step that lowers the deviance no more than rounding error does.
+        if state.deviance <= anchor.deviance * (1 + TOLERANCE) or anchor.family is not self.family:
+            self.anchor = Anchor(coefficients, eta, reduced, state.deviance, self.family)
+        assert self.first
+        solution = on_columns(reduced, self.first.kept)
+        return Iterate(coefficients, eta, state.weights, state.residuals, state.deviance, reduced.factor, solution, score)
+
+    def curvature(self, state: Iterate) -> Matrix:
+        """The expected information stands in for the observed one, so every step is Fisher's."""
+        return np.eye(state.solution.rank)
+
+    def refuse_ray(self, step: Vector, residuals: Vector, by_factors: bool) -> None:
+        """Raise ``Separated`` if this step of the linear predictor improves some rows and harms none."""
+        if not self.side.any():
+            return
+        moves = np.where(self.side, self.side * step, -np.abs(step))
+        largest = moves.max()
+        if moves.min() < -RAY_ERROR * largest or not largest > 0:
+            return
+        rows = moves > RAY_MOVE * largest
+        if (moves[rows] > SAFE_SHARE * np.abs(residuals[rows])).any():
+            error = Separated(
+                f"The fit did not converge: the predictors and the absorbed factors separate {rows.sum():,} "
+                "rows, whose fitted means go to the end of the family's range, so some coefficient has no "
+                "finite estimate. Drop or coarsen the term that separates, or drop those rows."
+            )
+            error.rows, error.by_factors = rows, by_factors
+            raise error

@@ -1,0 +1,106 @@
+"""The columns of a model with the absorbed factors taken out. By Frisch and Waugh (1933), they suffice."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, require_memory
+from formulasmooth._base.errors import Error, listing, warn
+from formulasmooth._formula import Design, DesignRows
+from formulasmooth._models.absorbed.absorber import Absorber, largest_first
+from formulasmooth._numerics.qr import QRFactor, reduce
+from formulasmooth._numerics.rank import Solution, column_norms, solve
+
+# The effects come from normal equations, whose error can reach this share of a column's spread.
+EXPLAINED = 1e-8
+NEVER_KEPT = 0.5  # ``rank.solve`` drops any column whose limit is below 1
+COPIES = 3  # of the model matrix, that a fit may hold at once
+
+
+class Within(NamedTuple):
+    """The residuals of p columns and some responses on the factors, and their triangular factor."""
+
+    x: Matrix  # (n, p)
+    y: Matrix  # (n, k)
+    centre: Vector  # (p,), what was subtracted from each column first
+    x_effects: Matrix  # (levels, p), of the centred columns
+    y_effects: Matrix  # (levels, k)
+    factor: QRFactor
+    limits: Vector  # for ``rank.solve``
+
+    def solve(self) -> Solution:
+        return solve(self.factor, self.limits)
+
+    @property
+    def explained(self) -> Positions:
+        """The columns that the factors alone explain."""
+        return np.flatnonzero(self.limits <= 1)
+
+
+def within(absorber: Absorber, points: Points, y: Matrix, limits: Vector) -> Within:
+    """Take the factors out of the points and of the (n, k) responses. ``limits`` are the points' own."""
+    (n, p), weights = points.shape, absorber.weights
+    what = f"A model of {n:,} rows and {p:,} columns beside its absorbed factors"
+    require_memory(COPIES * n * p, what, "Absorb its largest factors too, by moving them after the |.")
+    block = np.empty((n, p + y.shape[1]), order="F")
+    if isinstance(points, DesignRows):
+        points.fill(slice(None), block[:, :p])
+    else:
+        block[:, :p] = points[:]
+    block[:, p:] = y
+    total = n if weights is None else weights.sum()
+    centre = (block.sum(axis=0) if weights is None else np.einsum("i,ij", weights, block)) / total
+    block -= centre
+    x = block[:, :p]
+    spread = np.sqrt(np.einsum("ij,ij->j", x, x if weights is None else x * weights[:, None]))
+    effects = absorber.remove(block)
+    effects[: absorber.sizes[0], p:] += centre[p:]
+    factor = reduce(x, block[:, p:], weights)
+    rounding = np.maximum(EXPLAINED * spread, np.hypot(spread, np.sqrt(total) * centre[:p]) / limits)
+    own = np.maximum(column_norms(factor.x) / np.where(rounding > 0, rounding, 1), NEVER_KEPT)
+    return Within(x, block[:, p:], centre[:p], effects[:, :p], effects[:, p:], factor, own)
+
+
+def on_columns(reduced: Within, kept: Positions) -> Solution:
+    """The solution on columns that other weights have shown not to be aliased."""
+    limits = np.full(len(reduced.limits), NEVER_KEPT)
+    limits[kept] = np.inf
+    return solve(reduced.factor, limits)
+
+
+def refuse_explained(design: Design, columns: Positions) -> None:
+    """Refuse a term that has no column left. One that an interaction needs as its margin only gets a warning."""
+    lost = [term for term in design.terms if np.isin(np.r_[term.columns], columns).all()]
+    margins = [term for term in lost if any(term.variables < other.variables for other in design.terms)]
+    factors = " + ".join(grouping.name for grouping in design.absorbed)
+    if refused := [term.name for term in lost if term not in margins]:
+        raise Error(
+            f"The absorbed factors ({factors}) explain {listing(refused)}: nothing varies once their effects "
+            "are taken out, so there is no coefficient to estimate. Drop the term, or absorb fewer factors. "
+            "To estimate the effect of something that is constant within a group, use fs.lmer or fs.glmer."
+        )
+    if margins:
+        warn(
+            f"The absorbed factors ({factors}) explain {listing([term.name for term in margins])}, whose "
+            "coefficients are NaN. Write the interaction alone, with : in place of *."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class CodedRows:
+    """Rows as the smoother takes them: the centred columns, and then each factor's level."""
+
+    rows: DesignRows
+    centre: Vector
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), len(self.centre) + len(self.rows.design.absorbed)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, which: Any) -> Matrix:
+        codes = (self.rows.codes(grouping)[which] for grouping in largest_first(self.rows))
+        return np.column_stack([self.rows[which] - self.centre, *codes])

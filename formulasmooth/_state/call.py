@@ -1,6 +1,7 @@
 """A model function and its arguments."""
 
 import copy
+import inspect
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -39,7 +40,8 @@ class Call:
         return model_frame(self.formula, self.table, weights=self.weights, env=self.env, **how)
 
     def __str__(self) -> str:
-        defaults = self.function.__kwdefaults__ or {}
+        parameters = inspect.signature(self.function).parameters.values()
+        defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
         given = {"weights": self.weights, **self.options}
         shown = [f"{name}={_code(v)}" for name, v in given.items() if _code(v) != _code(defaults.get(name))]
         return f"{self.function.__name__}({', '.join([_code(' '.join(self.formula.split())), *shown])})"

@@ -1,6 +1,7 @@
 """The result of ``glm``."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, cast
 
 import numpy as np
@@ -184,6 +185,9 @@ class GlmFit(BasisFit):
             )
         return _ratios(pd.DataFrame(limits, self._coefficients.index(), ["lower", "upper"]), exponentiate)
 
+    def _kept_options(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
+        return options_for_update(super()._kept_options(changes), changes)
+
     def _opening_block(self) -> Block:
         """R prints no residuals for a glm. What the estimates mean, and whether they exist, stands here."""
         lines = [f"Family: {self._state.family.description}, link: {self.link}"]
@@ -227,6 +231,13 @@ class GlmFit(BasisFit):
                 'little. For sampling weights, use cov="HC0".'
             )
         return notes
+
+
+def options_for_update(options: Mapping[str, Any], changes: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The options that an update keeps. ``theta`` and ``power`` go when their family does."""
+    if changes.get("family", options["family"]) == options["family"]:
+        return options
+    return {name: value for name, value in options.items() if name not in ("theta", "power")}
 
 
 def poisson_limit_notes(state: RegressionState) -> list[str]:

@@ -19,6 +19,7 @@ from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits, same_rows_and_response
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.curve_test import curve_test
+from formulasmooth._tools.inference.likelihood_ratio import theta_tests
 from formulasmooth._tools.inference.nesting import require_nested
 from formulasmooth._tools.inference.terms import P_TITLES, columns_of
 
@@ -36,8 +37,9 @@ def anova(*fits: Any, type: int = 1, test: str | None = None) -> pd.DataFrame:
         For one fit. 1 tests each term after those before it. 2 tests it after all others, except the
         interactions that contain it. R: ``car::Anova``.
     test : {"F", "Chisq"}, optional
-        By default chi-square for binomial and Poisson models and for type 2 tests of any ``glm``;
+        By default chi-square if the family fixes the dispersion, and for type 2 tests of any ``glm``;
         otherwise F. An F test of a binomial or Poisson model uses Pearson's estimate of the dispersion.
+        Several negative binomial fits with estimated thetas get likelihood-ratio tests.
 
     Returns
     -------
@@ -180,6 +182,9 @@ def _sequential_deviance(state: RegressionState, test: str) -> pd.DataFrame:
 
 def _several(states: Sequence[RegressionState], largest: RegressionState, test: str) -> pd.DataFrame:
     require_nested(states)
+    if largest.family.estimates_theta:
+        one_of("test", test, ("Chisq",))
+        return theta_tests(states)
     frame = _successive([Submodel(int(state.edf), state.deviance) for state in states], largest, test)
     kind, left = ("Variance", "Res.Df") if largest.likelihood.least_squares else ("Deviance", "Resid. Df")
     heading = [

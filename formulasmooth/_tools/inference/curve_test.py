@@ -15,6 +15,7 @@ from formulasmooth._smoothing.criteria import residual_df
 from formulasmooth._smoothing.least_squares import LeastSquares, least_squares
 from formulasmooth._state.landmarks import canonical_order
 from formulasmooth._state.regression import RegressionState
+from formulasmooth._tools.inference.curve_nesting import require_nestable
 from formulasmooth._tools.inference.curve_statistic import Model, Outcome, f_test, reproduces
 from formulasmooth._tools.inference.nesting import SAME_OFFSET, offset_of
 from formulasmooth._tools.inference.terms import tested
@@ -39,6 +40,7 @@ def curve_test(states: Sequence[RegressionState]) -> pd.DataFrame:
                 f"{states[0].call} and {state.call} have different offsets, so neither holds the other. "
                 "Give them the same offset, or rank them with fs.compare."
             )
+    require_nestable(states)
     additive = all(state.method.basis or state.method.unpenalised for state in states)
     frame = _additive_tests(states) if additive else _smoother_tests(states)
     frame.index = pd.RangeIndex(1, len(states) + 1)

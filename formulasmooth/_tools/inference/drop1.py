@@ -35,7 +35,7 @@ def drop1(
     criterion : {"aic", "bic"} or float
         The cost of a coefficient in the ``aic`` column: 2, ``log(nobs)`` or this number. R: ``k``.
     test : {"F", "Chisq"}, optional
-        By default the likelihood-ratio chi-square for binomial and Poisson models, and F otherwise.
+        By default the likelihood-ratio chi-square if the family fixes the dispersion, and F otherwise.
         An F test of a binomial or Poisson model uses Pearson's estimate of the dispersion.
 
     Returns
@@ -44,6 +44,7 @@ def drop1(
         The row ``<none>``, then a row per term. For an ``lm``: ``df``, ``sum_sq``, ``rss``, ``aic``, ``f``,
         ``p_value``. For a ``glm``: ``df``, ``deviance``, ``aic``, ``chisq`` or ``f``, ``p_value``.
         ``aic`` is R's ``extractAIC``, which for an ``lm`` differs from ``fit.aic`` by a constant.
+        As in R, the quasi and Tweedie families have no such column.
 
     Examples
     --------
@@ -73,6 +74,8 @@ def drop1(
     sizes = {"sum_sq": lost, "rss": deviance} if state.likelihood.least_squares else {"deviance": deviance}
     index = pd.Index(["<none>", *(term.name for term in tried)], name="term")
     frame = pd.DataFrame({"df": df, **sizes, "aic": misfits + cost * ranks, **tests}, index=index)
+    if not state.family.has_likelihood:
+        del frame["aic"]
     titles = {
         "aic": "BIC" if criterion == "bic" else "AIC",
         "f": "F value",

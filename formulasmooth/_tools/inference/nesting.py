@@ -30,7 +30,7 @@ def require_nested(states: Sequence[RegressionState]) -> None:
     kinds = [
         "lm"
         if state.likelihood.least_squares
-        else f"{state.family.name} glm with the {state.family.link.name} link"
+        else f"{state.family.description} glm with the {state.family.link.name} link"
         for state in states
     ]
     if len(distinct := list(dict.fromkeys(kinds))) > 1:

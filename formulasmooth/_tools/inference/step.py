@@ -50,6 +50,8 @@ def step(fit: F, scope: Any = None, *, direction: str | None = None, criterion: 
 
     An interaction is never in the model without those of its margins that are in the scope. Every model
     is fitted to the rows of ``fit``. The chosen fit's p-values do not allow for the selection.
+    The quasi and Tweedie families have no AIC, so they use the QAIC: the deviance over the dispersion of the
+    largest model in the scope, plus the cost of the coefficients.
 
     Parameters
     ----------
@@ -81,7 +83,7 @@ def step(fit: F, scope: Any = None, *, direction: str | None = None, criterion: 
     direction, cost = direction or ("backward" if scope is None else "both"), _terms.cost(criterion, fit.nobs)
     if direction == "forward" and scope is None:
         raise Error('direction="forward" needs terms to add. Give the largest model, as in scope="~ . + z".')
-    if not math.isfinite(fit.aic):
+    if state.family.has_likelihood and not math.isfinite(fit.aic):
         raise Error(
             f"The AIC of this model is {fit.aic}, so step cannot compare it with others. Start from a model "
             "that does not fit perfectly; a Poisson model needs whole counts."
@@ -91,11 +93,17 @@ def step(fit: F, scope: Any = None, *, direction: str | None = None, criterion: 
     with serial_blas():  # the matrices are small, and BLAS threads would only wait on one another
         search = _search(within, direction, cost, TIE * fit.nobs)
         path = list(progress(search, None, "Selecting terms"))
+    if not state.family.has_likelihood and math.isnan(path[0].criterion):
+        raise Error(
+            "The largest model in the scope fits perfectly, so it has no dispersion for the QAIC. "
+            "Give step a smaller model or scope."
+        )
     design = state.design
     right = [str(int(design.intercept)), *(term.text for term in path[-1].terms), *design.offsets]
     change = f". ~ {' + '.join(right)}" if len(path) > 1 else None
     chosen = fit.update(change, weights=weights_on_rows(state))._state
-    table = _table(path, state, chosen.call.formula, "BIC" if criterion == "bic" else "AIC")
+    name = ("" if state.family.has_likelihood else "Q") + ("BIC" if criterion == "bic" else "AIC")
+    table = _table(path, state, chosen.call.formula, name)
     options = {"direction": direction, "criterion": criterion}
     source = replace(_reported_as(chosen.source, state.source), searched=within.design)
     selection = Selection(step, spelt_out(state), ends_of(scope), options, table)
@@ -107,8 +115,9 @@ def _search(scope: Scope, direction: str, cost: float, tie: float) -> Iterator[S
     for _ in range(MOST_STEPS):
         coded = scope.coded(terms)
         columns = scope.columns(terms, coded)
+        misfit = models.misfits(columns, [])[0]  # this comes first, as it estimates the model's theta
         own = models.score(columns)
-        value = models.misfits(columns, [])[0] + cost * own.rank
+        value = misfit + cost * own.rank
         yield Stage(change, terms, own, value)
         if value >= before + NO_GAIN:  # the move was judged in another coding, or at another dispersion
             return
@@ -165,6 +174,8 @@ def _reported_as(chosen: RowSource, start: RowSource) -> RowSource:
 def _table(path: Sequence[Stage], start: RegressionState, chosen: str, name: str) -> AnovaTable:
     scores = [stage.score for stage in path]
     df, saved = _terms.changes([scores[0], *scores[:-1]], scores)
+    if start.family.estimates_theta:  # each model has its own theta, so a larger one may have more deviance
+        saved = np.diff([score.deviance for score in scores], prepend=0)
     df[0] = saved[0] = math.nan
     columns = {
         "step": [stage.change for stage in path],

@@ -101,11 +101,16 @@ def dispersion(state: RegressionState, test: str) -> tuple[float, float]:
 
 
 def dispersion_notes(state: RegressionState, test: str) -> list[str]:
-    """A note that the tests estimate a dispersion which the family fixes, if they do."""
+    """What the tests take the dispersion and theta to be, where a reader might assume otherwise."""
+    notes = []
+    if state.family.estimates_theta:
+        notes.append(
+            "Theta is held at this model's estimate. fs.anova(smaller, larger) estimates it in each."
+        )
     if test == "F" and state.family.known_dispersion:
         estimate = number(dispersion(state, test)[0], 5)
-        return [f"The F tests use Pearson's estimate of the dispersion, {estimate}."]
-    return []
+        notes.append(f"The F tests use Pearson's estimate of the dispersion, {estimate}.")
+    return notes
 
 
 def separation_notes(*states: RegressionState) -> list[str]:

@@ -177,7 +177,7 @@ def _losses(state: FitState, refit: Any, new: Table, test: Positions) -> Vector:
     if isinstance(state, RegressionState) and not state.likelihood.least_squares:
         eta = refit.predict(new, type="link").to_numpy()
         with np.errstate(all="ignore"):  # a separated fit can be certain, and wrong
-            deviance = state.family.working(state.rows.observed[test], eta).deviance
+            deviance = refit._state.family.loss(state.rows.observed[test], eta)
         return np.where(state.family.outside(eta), math.nan, np.maximum(deviance, 0))
     # Classes that are computed, perhaps from limits that the fold has learnt, go by the refit's coding.
     if isinstance(state, ClassifierState) and str(state.design.response).strip("`") in new:

@@ -9,6 +9,7 @@ import formulasmooth as fs
 from formulasmooth._tools.inference import curve_statistic as curve_test
 
 CARS = fs.datasets.load("cars")
+AIR = fs.datasets.load("airquality").dropna()
 CURVES = {
     "knn": lambda data: fs.knn("y ~ x", data, weights="w", k=len(data) // 8),
     "rough knn": lambda data: fs.knn("y ~ x", data, weights="w", k=5),
@@ -66,11 +67,43 @@ def test_a_curve_that_is_penalised_to_a_line_is_not_significant(method):
     assert fs.anova(fs.lm("y ~ x", data), curve)["p_value"].isna().all()
 
 
-@pytest.mark.parametrize("stiff", [fs.lm, partial(fs.smooth_spline, edf=3)])
+@pytest.mark.parametrize(
+    ("first", "second", "lacking"),
+    [
+        ((fs.gam, "s(Wind)"), (fs.gam, "s(Temp)"), r"s\((Wind|Temp)\)"),
+        ((fs.gam, "s(Wind) + Temp"), (fs.gam, "Wind + s(Temp)"), r"s\((Wind|Temp)\)"),
+        ((fs.lm, "Wind * Temp"), (fs.gam, "s(Wind) + s(Temp)"), "Wind:Temp"),
+        ((fs.lm, "Wind + Temp"), (fs.loess, "Wind"), "Temp"),
+        ((fs.loess, "Wind"), (fs.smooth_spline, "Temp"), "a curve in (Wind|Temp)"),
+    ],
+)
+def test_curves_that_cannot_be_nested_are_refused(first, second, lacking):
+    fits = [model(f"Ozone ~ {terms}", AIR) for model, terms in (first, second)]
+    for pair in (fits, fits[::-1]):
+        with pytest.raises(fs.Error, match=f"not nested.* has {lacking}, .*fs.compare"):
+            fs.anova(*pair)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ((fs.lm, "log(Wind) + Temp"), (fs.gam, "s(Wind) + s(Temp)")),
+        ((fs.gam, "s(Wind)"), (fs.gam, "s(Wind) + Temp")),
+        ((fs.lm, "Wind * Temp"), (fs.loess, "Wind + Temp")),
+    ],
+)
+def test_curves_that_can_be_nested_are_tested(first, second):
+    fits = [model(f"Ozone ~ {terms}", AIR) for model, terms in (first, second)]
+    assert fs.anova(*fits)["p_value"].iloc[1] < 0.05
+
+
+@pytest.mark.parametrize(
+    "stiff", [partial(fs.lm, "y ~ sin(12 * x)"), partial(fs.smooth_spline, "y ~ x", edf=8)]
+)
 def test_a_more_flexible_fit_that_is_worse_gets_no_test(stiff):
-    data = sample(80, slope=20).assign(z=np.arange(80), wave=np.sin(np.arange(80) / 5))
-    data["y"] += 4 * data["wave"]
-    fits = stiff("y ~ x", data), fs.gam("y ~ s(z)", data)
+    data = sample(80).assign(z=np.arange(80) % 12)
+    data["y"] += 4 * np.sin(12 * data["x"])
+    fits = stiff(data), fs.gam("y ~ s(x, k=3) + factor(z)", data)
     for table in (fs.anova(*fits), fs.anova(*fits[::-1])):
         assert table["df"].iloc[1] * table["sum_sq"].iloc[1] < 0
         assert table[["f", "p_value"]].isna().all(axis=None)

@@ -38,6 +38,18 @@ def glm_job(name: str, n: int, numeric: int, levels: int, family: str, target: f
     return Job(name, data, lambda data: report(fs.glm(text, data, family=family)), peers, target)
 
 
+def overdispersed_counts() -> pd.DataFrame:
+    data = table(100_000, 10, 1).drop(columns="g")
+    mu = np.exp(1 + data["y"] / data["y"].std() / 2)
+    return data.assign(y=np.random.default_rng(1).negative_binomial(2, 2 / (2 + mu)))
+
+
+def with_negative_binomial(data: pd.DataFrame) -> object:
+    from statsmodels.formula.api import negativebinomial
+
+    return str(negativebinomial("y ~ " + " + ".join(data.columns.drop("y")), data).fit(disp=0).summary())
+
+
 def five_classes() -> pd.DataFrame:
     data = table(100_000, 10, 1).drop(columns="g")
     return data.assign(y=pd.qcut(data["y"], 5, labels=list("abcde")).astype(str))
@@ -69,6 +81,16 @@ JOBS = [
     glm_job("logistic `glm`, 300 rows, 5 terms", 300, 3, 3, "binomial", 1),
     glm_job("logistic `glm`, 5e5 x 31", 500_000, 10, 20, "binomial", 2),
     glm_job("Poisson `glm`, 5e5 x 31", 500_000, 10, 20, "poisson", 2),
+    Job(
+        "negative binomial `glm`, 1e5 x 11",
+        overdispersed_counts,
+        lambda data: report(fs.glm("y ~ .", data, "negative_binomial")),
+        {
+            "MASS": R("m <- glm.nb(y ~ ., d); capture.output(print(summary(m))); hatvalues(m)", ("MASS",)),
+            "statsmodels": Python(with_negative_binomial),
+        },
+        2,
+    ),
     classify_job("logistic", "fitted(multinom(y ~ ., d, trace = FALSE))", "nnet"),
     classify_job("lda", "predict(lda(y ~ ., d))", "MASS"),
     classify_job("qda", "predict(qda(y ~ ., d))", "MASS"),

@@ -17,6 +17,29 @@ TOLERANCE = math.sqrt(1e-7)
 REFIT_TOLERANCE = 1e-4  # in standard errors; the deviance is corrected for the step that is not taken
 MOST_STEPS = 60  # enough for bisection alone to use up the digits of a float
 MOST_GROWTH = 4  # a step multiplies the distance by at most this, as a flat profile would send it too far
+# An ordinary refit takes a few passes over the data, and one that ends on the edge of the range about 100.
+# One that crawls along that edge would take thousands and still fail, so the passes are rationed.
+REFIT_PASSES = 300
+LIMIT_PASSES = 2000  # for all the refits of one limit
+
+
+class _RationedScoring(Scoring):
+    """The same likelihood, which gives up when the passes for one refit or for one limit have run out."""
+
+    def __init__(self, whole: Scoring) -> None:
+        vars(self).update(vars(whole))
+        self.passes, self.allowed = 0, 0
+
+    def renew(self) -> bool:
+        """Allow the passes of another refit, and say whether any are left."""
+        self.allowed = min(self.passes + REFIT_PASSES, LIMIT_PASSES)
+        return self.passes < self.allowed
+
+    def at(self, coefficients: Vector, guess: Vector | None = None) -> Iterate | None:
+        if self.passes == self.allowed:
+            raise NotConverged("The refit did not converge.")
+        self.passes += 1
+        return super().at(coefficients, guess)
 
 
 def profile_limits(scoring: Scoring, best: Iterate, columns: Positions, rise: float) -> Matrix:
@@ -42,10 +65,12 @@ def _profile_limit(scoring: Scoring, best: Iterate, contrast: Vector, target: fl
     if not target > 0:
         return 0.0 if target == 0 else math.nan
     inside, low, high, distance = best, 0.0, math.inf, target * error
-    last = best
+    last, rationed = best, _RationedScoring(scoring)
     for _ in range(MOST_STEPS):
+        if not rationed.renew():
+            break
         reached = float(contrast @ (last.coefficients - best.coefficients))
-        state = _refit(scoring, last, contrast, distance - reached)
+        state = _refit(rationed, last, contrast, distance - reached)
         if state is None:  # the refit failed, so go half as far from the last point inside the interval
             last, distance = inside, (low + distance) / 2
             continue

@@ -65,14 +65,11 @@ class GlmSubmodels(Submodels):
             return deviances / (self._common_dispersion or np.nan)
         eta = linear_predictor(model, estimate)
         own = -2 * family.log_likelihood(model.y, eta, model.weights, self.trials, estimate.deviance)
-        own += (
-            2 * family.extra_parameters
-        )  # R charges 2 for a dispersion or theta, whatever a coefficient costs
-        if family.known_dispersion:
+        if family.known_dispersion:  # R's extractAIC does not charge for theta
             return own + deviances - estimate.deviance
         with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has no dispersion
             if family.has_constant_variance:
                 rise = n * np.log(deviances / estimate.deviance)
             else:
                 rise = (deviances - estimate.deviance) / self._dispersion(estimate)
-        return own + rise
+        return own + 2 + rise  # R charges 2 for the dispersion, whatever a coefficient costs

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import formulasmooth as fs
+from formulasmooth._likelihood.families import Family
 
 MTCARS = fs.datasets.load("mtcars")
 
@@ -155,3 +156,16 @@ def test_trials_and_precision_weights_are_left_out_whole():
     assert proportions.loocv == pytest.approx(fs.glm("cbind(carb, gear) ~ wt", d).loocv)
     gaussian = fs.glm("hp ~ wt", d, family="gaussian", weights="n")
     assert gaussian.loocv == pytest.approx(fs.lm("hp ~ wt", d, weights="n").loocv)
+
+
+def test_a_profile_that_crawls_along_the_boundary_is_given_up(monkeypatch):
+    rng = np.random.default_rng(100)
+    x, z = rng.uniform(size=8), rng.normal(size=8)
+    fit = fs.glm("y ~ x + z", {"x": x, "z": z, "y": rng.binomial(1, 0.3 + 0.4 * x)}, link="identity")
+    passes, working = [], Family.working
+    monkeypatch.setattr(Family, "working", lambda *given: passes.append(1) or working(*given))
+    with pytest.warns(fs.FitWarning, match="a limit is NaN"):
+        limits = fit.confint()
+    assert len(passes) < 4000
+    reach = limits.sub(fit.coef, axis=0).abs()
+    np.testing.assert_allclose(reach, [[np.nan, 0.6093], [0.9744, np.nan], [0.2798, 0.2514]], atol=1e-4)

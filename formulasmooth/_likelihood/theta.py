@@ -62,10 +62,11 @@ def _alternate(
             break
         tolerance = TOLERANCE if settled else max(TOLERANCE, ROUGH * min(1.0, moved / error))
         steps, (state, _length) = deque(enumerate(iterate(scoring, start, None, tolerance), 1), maxlen=1)[0]
+        estimate, start = replace(estimate, state=state, iterations=steps), None  # this frees the old rows
         if steps == 1 and (settled or tolerance == TOLERANCE):
             if family.on_boundary(family.mean(state.eta)):
                 break
-            return family, replace(estimate, state=state, iterations=steps)
+            return family, estimate
     raise NotConverged(
         f"The fit did not converge: with the {family.link.name} link, no theta and coefficients were found "
         'that maximise the likelihood. Give theta=, or use fewer terms or family="quasipoisson".'

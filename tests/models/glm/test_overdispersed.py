@@ -97,7 +97,9 @@ def test_counts_without_overdispersion_give_the_poisson_fit():
     assert "Theta: Inf" in words(fit.summary())
 
 
-@pytest.mark.parametrize("options", [{"family": NB}, {"family": "quasipoisson"}, {"family": "tweedie", "power": 1.5}])
+@pytest.mark.parametrize(
+    "options", [{"family": NB}, {"family": "quasipoisson"}, {"family": "tweedie", "power": 1.5}]
+)
 def test_a_level_of_zeros_is_separated_and_leaves_the_other_estimates(options):
     data = DATA.assign(count=DATA["count"] * (DATA["g"] != "c"))
     with pytest.warns(fs.FitWarning, match="separation.*gc"):
@@ -152,7 +154,9 @@ def test_only_a_family_with_a_likelihood_asks_for_whole_counts():
         fs.glm("claim ~ x", DATA, NB)
 
 
-@pytest.mark.parametrize(("formula", "family"), [("count ~ x", "poisson"), ("cbind(s, size - s) ~ x", "binomial")])
+@pytest.mark.parametrize(
+    ("formula", "family"), [("count ~ x", "poisson"), ("cbind(s, size - s) ~ x", "binomial")]
+)
 def test_the_summary_names_overdispersion_and_its_remedy(formula, family):
     printed, quasi = words(fs.glm(formula, DATA, family).summary()), fs.glm(formula, DATA, f"quasi{family}")
     assert f"dispersion is {quasi.dispersion:.3g}," in printed

@@ -50,6 +50,16 @@ class BasisPoints:
     terms: Sequence[PenalisedTerm]
     located: dict[Smooth, Any]
 
+    @classmethod
+    def at(cls, rows: DesignRows, terms: Sequence[PenalisedTerm]) -> "BasisPoints":
+        """The terms at these rows. The levels of one smooth share the work of locating them."""
+        functions = {term.smooth: term.functions for term in terms}
+        located = {
+            smooth: own.locate([rows.values[name] for name in smooth.variables])
+            for smooth, own in functions.items()
+        }
+        return cls(rows, terms, located)
+
     @property
     def shape(self) -> tuple[int, int]:
         return len(self), self.terms[-1].columns.stop if self.terms else self.parametric.shape[1]
@@ -95,14 +105,7 @@ class AdditiveBasis:
 
     def points(self, rows: DesignRows) -> BasisPoints:
         """The model matrix of any rows under the fit's design."""
-        if rows is self.fitted.parametric:
-            return self.fitted
-        functions = {term.smooth: term.functions for term in self.terms}
-        located = {
-            smooth: own.locate([rows.values[name] for name in smooth.variables])
-            for smooth, own in functions.items()
-        }
-        return BasisPoints(rows, self.terms, located)
+        return self.fitted if rows is self.fitted.parametric else BasisPoints.at(rows, self.terms)
 
 
 @serial_blas()

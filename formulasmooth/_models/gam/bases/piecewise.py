@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.cached import cached
 from formulasmooth._base.compiling import compiling_pays
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import blocks, run
@@ -22,19 +23,25 @@ class Piecewise:
     """Splines on shared knots. Beyond the ends they are straight, or repeat if they are cyclic."""
 
     knots: Knots
-    polynomials: Matrix  # as (piece, term, function)
-    cyclic: bool = False
+    local: Matrix  # the numbers that fix each interval's cubic, as (interval, 4, function)
+    cyclic: bool
+    differentiated: bool = False
 
     @classmethod
     def of(cls, knots: Knots, value: Matrix, slope: Matrix, curvature: Matrix, cyclic: bool) -> "Piecewise":
         """From each function's numbers at the knots, as (knot, function), with x scaled to [0, 1]."""
         count = len(knots) - 1
         local = np.stack([value[:count], slope[:count], curvature[:count], curvature[1:]], axis=1)
-        return cls(knots, knots.polynomials() @ local[knots.source], cyclic)
+        return cls(knots, local, cyclic)
+
+    @cached
+    def polynomials(self) -> Matrix:
+        """As (piece, term, function)."""
+        return self.knots.polynomials(self.differentiated) @ self.local[self.knots.source]
 
     @property
     def width(self) -> int:
-        return self.polynomials.shape[2]
+        return self.local.shape[2]
 
     def locate(self, values: Sequence[Vector]) -> Places:
         [x], first = values, self.knots.at[0]
@@ -63,7 +70,10 @@ class Piecewise:
             out[:] = np.einsum("ti,itf->if", places.terms(), self.polynomials.take(places.piece, axis=0))
 
     def times(self, matrix: Matrix) -> "Piecewise":
-        return replace(self, polynomials=self.polynomials @ matrix)
+        return replace(self, local=self.local @ matrix)
+
+    def slopes(self, along: int) -> "Piecewise":
+        return replace(self, differentiated=True)
 
 
 def distinct(x: Vector) -> Vector:

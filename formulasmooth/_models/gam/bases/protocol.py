@@ -29,6 +29,9 @@ class Functions(Protocol):
     def times(self, matrix: Matrix) -> "Functions":
         """A linear combination of the functions for each column. What was located stays valid."""
 
+    def slopes(self, along: int) -> "Functions":
+        """The functions' derivatives in the variable at this position. Points must be located anew."""
+
 
 class Margin(NamedTuple):
     """What one basis is built from."""

@@ -19,6 +19,7 @@ class Indicators:
     """For each combination of the factors' levels, the first varying fastest, the numbers' product there."""
 
     levels: tuple[int | None, ...]
+    along: int | None = None  # the number in which the product is differentiated
 
     @property
     def width(self) -> int:
@@ -27,10 +28,10 @@ class Indicators:
     def locate(self, values: Sequence[Vector]) -> tuple[Positions, Vector]:
         """Each row's one column, and its value there."""
         column, height = np.zeros(len(values[0]), np.intp), np.ones(len(values[0]))
-        for x, count in zip(values[::-1], self.levels[::-1], strict=True):
-            if count:
+        for j, x in reversed(list(enumerate(values))):
+            if count := self.levels[j]:
                 column = column * count + x.astype(np.intp)
-            else:
+            elif j != self.along:
                 height = height * x
         return column, height
 
@@ -40,6 +41,9 @@ class Indicators:
 
     def times(self, matrix: Matrix) -> Functions:
         raise NotImplementedError("The penalty identifies random effects, so they take no constraint.")
+
+    def slopes(self, along: int) -> "Indicators":
+        return Indicators(self.levels, along)
 
 
 def random_effects(margin: Margin) -> PenalisedBasis:

@@ -38,6 +38,10 @@ class Products:
     def times(self, matrix: Matrix) -> "Products":
         return replace(self, mixture=self.mixture @ matrix)
 
+    def slopes(self, along: int) -> "Products":
+        margins = (margin.slopes(0) if j == along else margin for j, margin in enumerate(self.margins))
+        return replace(self, margins=tuple(margins))
+
 
 def by_values(basis: PenalisedBasis, x: Vector) -> PenalisedBasis:
     """The basis whose coefficients are its values at even steps of x, unless that would be unstable.

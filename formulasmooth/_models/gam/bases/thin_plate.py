@@ -33,6 +33,7 @@ class Radial:
     knots: Matrix  # less the centre, as (knot, variable)
     weights: Matrix  # of the radial functions, as (knot, function); the polynomials come after these
     mixture: Matrix  # from those functions to these
+    along: int | None = None  # the variable in which the functions are differentiated
 
     @property
     def width(self) -> int:
@@ -45,7 +46,8 @@ class Radial:
         out = np.empty((len(points), len(self.mixture)))
 
         def work(rows: slice) -> None:
-            out[rows] = np.hstack([radial(points[rows], self.knots) @ self.weights, monomials(points[rows])])
+            bent = radial(points[rows], self.knots, self.along) @ self.weights
+            out[rows] = np.hstack([bent, monomials(points[rows], self.along)])
 
         run(work, blocks(len(points), max(1, BLOCK_NUMBERS // len(self.knots))))
         return out
@@ -56,32 +58,40 @@ class Radial:
     def times(self, matrix: Matrix) -> "Radial":
         return replace(self, mixture=self.mixture @ matrix)
 
+    def slopes(self, along: int) -> "Radial":
+        return replace(self, along=along)
+
 
 def _order(d: int) -> int:
     """The order of the derivatives in the penalty: the least with which the spline is visibly smooth."""
     return (d + 1) // 2 + 1
 
 
-def monomials(points: Matrix) -> Matrix:
-    """The polynomials that have no penalty, from the constant on."""
+def monomials(points: Matrix, along: int | None = None) -> Matrix:
+    """The polynomials that have no penalty, from the constant on, or their slopes in one variable."""
     d, m = points.shape[1], _order(points.shape[1])
-    powers = [each[::-1] for each in product(range(m), repeat=d) if sum(each) < m]
-    return np.column_stack([np.prod(points**each, axis=1) for each in np.array(powers)])
+    powers = np.array([each[::-1] for each in product(range(m), repeat=d) if sum(each) < m])
+    factors = 1 if along is None else powers[:, along]
+    powers = np.maximum(powers - (np.arange(d) == along), 0)
+    return factors * np.column_stack([np.prod(points**each, axis=1) for each in powers])
 
 
-def radial(points: Matrix, knots: Matrix) -> Matrix:
-    """The radial function of each point's distance from each knot (Wood 2003, equation 7)."""
+def radial(points: Matrix, knots: Matrix, along: int | None = None) -> Matrix:
+    """The function of each point's distance r from each knot (Wood 2003, equation 7), or its slope.
+
+    It is a multiple of ``r**3`` in an odd number of variables, and of ``r**2 log(r)`` in an even number.
+    """
     from scipy.spatial.distance import cdist
 
     d, m = knots.shape[1], _order(knots.shape[1])
     squares = cdist(points, knots, "sqeuclidean")
-    if d % 2:
-        return (
-            squares * np.sqrt(squares) * (math.gamma(d / 2 - m) / (4**m * math.pi ** (d / 2) * math.gamma(m)))
-        )
-    squares *= np.log(squares + np.finfo(float).tiny)
-    squares *= 1 / (4**m * math.pi ** (d / 2) * math.gamma(m))
-    return squares
+    out = np.sqrt(squares) if d % 2 else np.log(squares + np.finfo(float).tiny)
+    if along is None:
+        out *= squares
+    else:
+        out = (3 * out if d % 2 else 2 * (out + 1)) * (points[:, [along]] - knots[:, along])
+    out *= (math.gamma(d / 2 - m) if d % 2 else 1) / (4**m * math.pi ** (d / 2) * math.gamma(m))
+    return out
 
 
 def thin_plate(margin: Margin) -> PenalisedBasis:

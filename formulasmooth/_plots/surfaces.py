@@ -1,0 +1,82 @@
+"""A smooth of two or more variables as a map, blank where it is far from the data. R: ``plot.gam``."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._plots.columns import Columns
+from formulasmooth._plots.drawing import maps
+from formulasmooth._plots.drawing.canvas import Scale, colour_bar, finite_range, note, title
+from formulasmooth._plots.drawing.curves import Cloud
+from formulasmooth._state.coefficients import BasisTerm
+
+STEPS = 100  # along each axis; the edge of the blank part follows the grid, so it is finer than contours need
+TOO_FAR = 0.1  # mgcv's limit on the distance from the nearest row, when each axis has length 1
+FAR_NOTE = "Blank where far from the data."
+
+
+class SurfacePanel(NamedTuple):
+    """The terms of one smooth over two columns, in one group."""
+
+    terms: list[BasisTerm]
+    names: list[str]
+    levels: dict[str, int]  # the group's code in each discrete column that the terms read
+    rows: Positions
+
+
+def surface_panels(columns: Columns, terms: Sequence[BasisTerm]) -> list[SurfacePanel]:
+    """A panel for each smooth of several numeric columns, and for each of its levels."""
+    design, out = columns.state.design, []
+    reads = {part.name: [name for name in part.reads if name in columns.predictors] for part in design.parsed.variables}
+    shown = np.arange(columns.state.n)[columns.shown()]
+    for smooth in design.smooths:
+        read = [column for name in smooth.variables for column in reads[name]]
+        names = [name for name in dict.fromkeys(read) if name in columns.continuous]
+        if len(smooth.variables) < 2 or len(names) < 2:
+            continue
+        variables = {*read, *reads.get(smooth.by or "", ())}
+        own = [term for term in terms if (term.smooth, term.variables) == (smooth.name, variables)]
+        groups = columns.groups([name for name in columns.discrete if name in variables])
+        for group in np.unique(groups.codes[shown]):
+            levels = {name: int(codes[group]) for name, codes in groups.values.items()}
+            out.append(SurfacePanel(own, names[:2], levels, shown[groups.codes[shown] == group]))
+    return out
+
+
+def far_from(grid: maps.Grid, x: Vector, y: Vector) -> Matrix:
+    """Which points of an even grid are too far from every row, as (y steps, x steps)."""
+    from scipy.ndimage import distance_transform_edt
+
+    # Moving each row to its nearest point of the grid makes the cost nearly independent of their number.
+    empty = np.ones((len(grid[1]), len(grid[0])), dtype=bool)
+    up, across = (
+        np.rint((values - steps[0]) / (steps[1] - steps[0])).astype(np.intp).clip(0, len(steps) - 1)
+        for values, steps in ((y, grid[1]), (x, grid[0]))
+    )
+    empty[up, across] = False
+    return distance_transform_edt(empty, 1 / (np.array(empty.shape) - 1)) > TOO_FAR
+
+
+def draw_surface(
+    ax: Axes, columns: Columns, panel: SurfacePanel, effect: Callable[[pd.DataFrame], Matrix], points: bool
+) -> None:
+    """Filled contours of the terms' effect, under the places of the rows."""
+    u, v = (columns[name] for name in panel.names)
+    (across, at_u), (up, at_v) = u.even_grid(STEPS), v.even_grid(STEPS)
+    cloud = Cloud(u.values[panel.rows], v.values[panel.rows])
+    near = ~far_from((across, up), cloud.x, cloud.y)
+    varied = {name: values[near] for name, values in zip(panel.names, np.meshgrid(at_u, at_v), strict=True)}
+    height = np.full(near.shape, np.nan)
+    height[near] = effect(columns.frame(panel.levels | varied, int(near.sum())))[0]
+    scales, [term, *others] = (u.scale, v.scale, Scale("")), panel.terms
+    filled = maps.surface(ax, scales, (across, up), height, finite_range(height), cloud if points else None, None)
+    colour_bar(ax, filled, str(term.smooth) if others or panel.levels else f"{term.name}, edf {term.edf:.2f}")
+    if panel.levels:
+        title(ax, ", ".join(f"{name} = {columns[name].text(code)}" for name, code in panel.levels.items()))
+    held = [name for name in columns.predictors if name in term.variables - {*panel.names, *panel.levels}]
+    note(ax, columns.held(held))
+    note(ax, FAR_NOTE * (not near.all()))

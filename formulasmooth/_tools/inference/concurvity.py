@@ -1,0 +1,73 @@
+"""Concurvity: how well the other terms of an additive model can imitate each smooth."""
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import orth
+
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.errors import Error, one_of
+from formulasmooth._numerics.qr import reduce
+from formulasmooth._numerics.rank import column_norms
+from formulasmooth._results.basis import BasisFit
+from formulasmooth._smoothing.criteria import ratio
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._tools.checks import require_fits
+
+DEPENDENT = 1e-10  # a direction this short, among columns of length 1, is rounding error
+
+
+def concurvity(fit: BasisFit, full: bool = True) -> pd.DataFrame:
+    """The share of each smooth that other terms could fit, from 0 to 1. R: ``mgcv::concurvity``.
+
+    It is to smooths what collinearity is to straight lines. Near 1, the data cannot say which term an effect
+    belongs to, though the fit as a whole may be good.
+
+    Parameters
+    ----------
+    fit : AdditiveFit
+    full : bool
+        Compare each term with all the others together. If False, compare it with each in turn.
+
+    Returns
+    -------
+    DataFrame
+        A row per term, or per pair of ``term`` and ``other``. ``"para"`` stands for the ordinary terms with
+        the intercept. ``worst`` is the largest share of any function in the term's basis, ``observed`` is
+        that of the fitted one, and ``estimate`` is the share of the basis as a whole.
+
+    Examples
+    --------
+    >>> fit = fs.gam("mpg ~ s(wt, k=5) + s(disp, k=5)", fs.datasets.load("mtcars"))
+    >>> fs.concurvity(fit)["worst"].round(2).to_dict()
+    {'para': 0.0, 's(wt)': 0.9, 's(disp)': 0.9}
+    """
+    [state] = require_fits("concurvity", [fit])
+    if not (isinstance(state, RegressionState) and state.coefficients and state.coefficients.smooths):
+        raise Error(f"concurvity needs a gam with smooths, and {fit.formula!r} has none. Use fs.vif.")
+    x = reduce(state.smoother.points, intercept=state.design.intercept).about(0).x
+    every, estimates = np.arange(x.shape[1]), np.nan_to_num(state.coefficients.basis_estimates)
+    terms = {"para": every[: len(state.design.column_names)]} if state.design.column_names else {}
+    terms |= {term.name: every[term.columns] for term in state.coefficients.smooths}
+    if one_of("full", full, (True, False)):
+        index = pd.Index(list(terms), name="term")
+        pairs = [(own, np.setdiff1d(every, own)) for own in terms.values()]
+    else:
+        names = [(name, other) for name in terms for other in terms if other != name]
+        index = pd.MultiIndex.from_tuples(names, names=["term", "other"])
+        pairs = [(terms[name], terms[other]) for name, other in names]
+    shares = [_shares(x[:, own], estimates[own], x[:, others]) for own, others in pairs]
+    return pd.DataFrame(shares, index, ["worst", "observed", "estimate"], dtype=float)
+
+
+def _span(columns: Matrix) -> Matrix:
+    lengths = column_norms(columns)
+    return orth(columns[:, lengths > 0] / lengths[lengths > 0], DEPENDENT) if lengths.any() else 0 * columns[:, :1]
+
+
+def _shares(own: Matrix, estimates: Vector, others: Matrix) -> list[float]:
+    span = _span(others)
+
+    def share(values: Matrix) -> float:
+        return ratio(float(np.square(span.T @ values).sum()), float(np.square(values).sum()))
+
+    return [min(1.0, float(np.linalg.norm(span.T @ _span(own), 2)) ** 2), share(own @ estimates), share(own)]

@@ -40,6 +40,9 @@ from formulasmooth._tools.inference.linear_hypothesis import linear_hypothesis
 from formulasmooth._tools.inference.specification_tests import specification_tests
 from formulasmooth._tools.inference.step import step
 from formulasmooth._tools.inference.vif import vif
+from formulasmooth._tools.marginal.contrasts import contrasts
+from formulasmooth._tools.marginal.means import means
+from formulasmooth._tools.marginal.slopes import slopes
 from formulasmooth._tools.model_matrix import model_matrix
 from formulasmooth._tools.overlay import overlay
 from formulasmooth._tools.validation.bias_variance import bias_variance
@@ -52,6 +55,7 @@ __all__ = [
     "compare", "cross_validate", "bias_variance", "overlay", "explore", "datasets", "Error", "FitWarning",
     "Fit", "Regression", "SmoothFit", "BasisFit", "LinearFit", "RidgeFit", "GlmFit", "AdditiveFit",
     "ClassifierFit", "DensityFit", "Smoother", "Tunable", "fit_smoother", "check_smoother",
+    "means", "contrasts", "slopes",
 ]  # fmt: skip
 
 __version__ = "0.1.0"

@@ -13,6 +13,7 @@ from formulasmooth._plots import rows
 from formulasmooth._plots.classes import plot_classes
 from formulasmooth._plots.density import plot_density
 from formulasmooth._plots.drawing.diagnostics import PANELS
+from formulasmooth._plots.estimates import plot_coefficients, plot_means
 from formulasmooth._plots.fitted import plot_fit
 from formulasmooth._plots.terms import plot_terms
 from formulasmooth._plots.tuning import plot_path, plot_tuning
@@ -21,7 +22,11 @@ from formulasmooth._state.density import DensityState
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
 
-WITHOUT_ROWS = ("path", "tuning")  # the kinds that can be drawn when the rows are not in memory
+WITHOUT_ROWS = (
+    "coefficients",
+    "path",
+    "tuning",
+)  # the kinds that can be drawn when the rows are not in memory
 
 
 def kinds(state: FitState) -> dict[str, Callable[..., Any]]:
@@ -30,6 +35,7 @@ def kinds(state: FitState) -> dict[str, Callable[..., Any]]:
     if isinstance(state, RegressionState):
         found |= {"fit": plot_fit, "terms": plot_terms, "diagnostics": rows.plot_diagnostics}
         found |= {kind: partial(rows.plot_panel, kind) for kind in PANELS}
+        found |= {"means": plot_means} | ({"coefficients": plot_coefficients} if state.coefficients else {})
         found |= {"leverage": rows.plot_leverage, "weights": rows.plot_weights, "matrix": rows.plot_matrix}
     elif isinstance(state, ClassifierState):
         found = {"fit": plot_classes} | ({} if state.rule.hat is None else {"leverage": rows.plot_leverage})

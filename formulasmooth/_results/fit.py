@@ -128,6 +128,9 @@ class Fit:
             there are too many predictors for that. A regression also has ``"terms"``; ``"diagnostics"``,
             or singly ``"residuals"``, ``"qq"``, ``"scale"`` and ``"influence"``; ``"leverage"``;
             ``"weights"`` and ``"matrix"``. A tuned fit has ``"tuning"``, and ridge has ``"path"``.
+            ``"means"`` is an interaction plot of marginal means, with ``x`` in place of ``of`` and the other
+            arguments of ``fs.means``. ``"coefficients"`` draws them with their limits, and takes ``level``,
+            ``cov``, ``cluster`` and ``intercept``.
         ax : Axes or array of Axes, optional
             Where to draw: one for each panel. By default, a new figure.
         **options

@@ -51,9 +51,9 @@ class Predictor:
         )
 
     def text(self, value: Any) -> str:
-        if self.discrete or self.times:
-            return label(self.raw([value])[0])
-        return number(float(value))
+        if self.labels is not None:
+            return self.labels[int(value)]
+        return label(self.raw([value])[0]) if self.times else number(float(value))
 
 
 class Groups(NamedTuple):
@@ -111,11 +111,12 @@ class Predictors(Generic[C]):
         """The combinations of these columns, in the order of their levels. No columns give one group."""
         codes = np.zeros(self.state.n, dtype=np.intp)
         for name in names:
-            column = self[name]
-            codes = pd.factorize(codes * len(column.labels or ()) + column.values, sort=True)[0]
+            own = self[name].values
+            own = own if self[name].discrete else np.unique(own, return_inverse=True)[1]
+            codes = pd.factorize(codes * (own.max() + 1) + own, sort=True)[0]
         examples = np.zeros(codes.max() + 1, dtype=np.intp)
         examples[codes] = np.arange(len(codes))
         values = {name: self[name].values[examples] for name in names}
-        parts = [np.array(self[name].labels, dtype=object)[values[name]] for name in names]
+        parts = [map(self[name].text, values[name]) for name in names]
         labels = [", ".join(each) for each in zip(*parts, strict=True)] or [""]
         return Groups(", ".join(names), labels, codes, values)

@@ -63,5 +63,5 @@ def tuned_knn(
 ) -> tuple[Tuned, Method]:
     """The smoother of y, which may have several columns, and its description."""
     distance = "Euclidean, in standard deviations" if one_of("scale", scale, (True, False)) else "Euclidean"
-    method = Method("k nearest neighbours, with ties", [("Distance", distance)], averages=True)
+    method = Method("k nearest neighbours, with ties", [("Distance", distance)], averages=True, jumps=True)
     return smoother_of(frame, partial(TunableKnn, scale=scale), y, k, edf), method

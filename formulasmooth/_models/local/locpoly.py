@@ -79,7 +79,9 @@ def tuned_locpoly(
     make = partial(TunableLocpoly, degree=degree, kernel=kernel)
     tuned = smoother_of(frame, make, y, _in_order(frame, bandwidth), edf)
     no_data = "no data lie within the kernel's reach. Use a larger bandwidth, or stay near the data."
-    return tuned, Method(NAMES[int(degree)], [("Kernel", kernel)], no_data, averages=degree == 0)
+    return tuned, Method(
+        NAMES[int(degree)], [("Kernel", kernel)], no_data, averages=degree == 0, jumps=kernel == "uniform"
+    )
 
 
 def _in_order(frame: ModelFrame, bandwidth: Any) -> Any:

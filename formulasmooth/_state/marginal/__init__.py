@@ -1,0 +1,1 @@
+"""Weighted sums of a fit's predictions, which both tools and plots use."""

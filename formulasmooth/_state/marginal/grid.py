@@ -1,0 +1,215 @@
+"""The reference grid of Searle, Speed and Milliken (1980), and the marginal means over it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
+from formulasmooth._base.cached import cached
+from formulasmooth._base.errors import Error, listing, one_of, warn
+from formulasmooth._base.threads import progress
+from formulasmooth._formula import DesignRows
+from formulasmooth._state.marginal.settings import MOST_LISTED, Settings, crossed
+from formulasmooth._state.marginal.sums import LinearForm
+from formulasmooth._state.prediction import on_response_scale
+
+COPIES = 4  # of the grid's columns and of the means' rows, that are held at once
+
+
+class Grid:
+    """Every combination of the predictors' values. A cell is one combination of ``of`` and ``by``.
+
+    A factor has all its levels and a numeric column has its mean, unless ``at`` gives other values.
+    """
+
+    def __init__(self, settings: Settings, of: Sequence[str], by: Sequence[str], weights: str) -> None:
+        if both := [name for name in of if name in by]:
+            raise Error(f"{both[0]!r} is both compared and named in by. Name it in only one of the two.")
+        self.settings, self.state, self.of, self.by = settings, settings.state, list(of), list(by)
+        self.proportional = one_of("weights", weights, ("equal", "proportional")) == "proportional"
+        self.values = {name: self._values(name) for name in settings.needed}
+        self.shown = [*of, *by]
+        others = [name for name in settings.needed if name not in self.shown]
+        self.averaged = [name for name in others if len(self.values[name]) > 1]
+        self.held = [name for name in others if name not in self.averaged]
+
+    def _values(self, name: str) -> Any:
+        if name in self.settings.at:
+            return self.settings.at[name]
+        column = self.settings[name]
+        if column.labels is not None:
+            return np.arange(len(column.labels))
+        known = column.values[np.isfinite(column.values)]
+        ends = np.unique([known.min(), known.max()])
+        if name in (*self.of, *self.by) and np.isin(known, ends).all():  # an indicator stands for a factor
+            return ends
+        return np.array([known.mean()])
+
+    def size(self, names: Sequence[str]) -> int:
+        """The number of combinations of these columns."""
+        return math.prod(len(self.values[name]) for name in names)
+
+    def cells(self, names: Sequence[str]) -> dict[str, Any]:
+        """Every combination of these columns, with the first varying fastest."""
+        return crossed({name: self.values[name] for name in names})
+
+    def index(self) -> pd.Index:
+        """The labels of the cells."""
+        cells = self.cells(self.shown)
+        return self.settings.index({name: cells[name] for name in (*self.by, *self.of)})
+
+    @cached
+    def terms(self) -> list[tuple[frozenset[str], Any]]:
+        """The data columns that each term reads, and its columns in the basis. A local fit is one term."""
+        coefficients = self.state.coefficients
+        if coefficients is None:
+            return [(frozenset(self.settings.predictors), slice(None))]
+        terms = coefficients.terms(self.state.design)
+        return [(self.settings.columns_of(term.variables), term.columns) for term in terms]
+
+    def rows(self, form: LinearForm) -> tuple[Matrix, Vector]:
+        """The row of the form and the offset for each cell, averaged over the other columns.
+
+        A term depends only on its own columns, so it is averaged over those and the whole grid is never made.
+        """
+        count, varied = self.size(self.shown), {*self.shown, *self.averaged}
+        self._require_room(count, form.width)
+        parts: dict[frozenset[str], list[Any]] = {}
+        for reads, columns in sorted(self.terms, key=lambda term: -len(term[0] & varied)):
+            home = next((names for names in parts if reads & varied <= names), reads & varied)
+            parts.setdefault(home, []).append(columns)
+        for names in parts:
+            self._require_room(self.size(list(names)), len(self.values))
+        out = np.empty((count, form.width))
+        if self.state.coefficients:  # this fills in the intercept
+            out[:] = form.reader(self._evaluate([]))(slice(None))
+        for names, terms in parts.items():
+            rows, weights, place = self._part(names)
+            averages, read = np.zeros((place.max() + 1, form.width)), form.reader(rows)
+            pieces = form.blocks(len(rows))
+            for block in progress(pieces, len(pieces), "Averaging"):
+                cell, member = np.divmod(np.arange(*block.indices(len(rows))), len(weights))
+                values = read(block) * weights[member, None]
+                values[weights[member] == 0] = 0  # a combination without weight may well have no fit
+                starts = np.flatnonzero(np.diff(cell, prepend=-1))
+                averages[cell[starts]] += np.add.reduceat(values, starts)
+            for columns in terms:
+                out[:, columns] = averages[:, columns][place]
+        return out, self._offsets(count)
+
+    def _offsets(self, count: int) -> Vector:
+        if not (offsets := self.state.design.offsets):
+            return np.zeros(count)
+        rows, weights, place = self._part(self.settings.columns_of(offsets))
+        assert rows.offset is not None
+        return (rows.offset.reshape(-1, len(weights)) @ weights)[place]
+
+    def _require_room(self, rows: int, width: int) -> None:
+        remedy = "Name fewer columns, choose fewer values with at=, or use interactions of lower order."
+        require_memory(COPIES * rows * (1 + width), f"A grid of {rows:,} combinations", remedy)
+
+    def _part(self, names: frozenset[str]) -> tuple[DesignRows, Vector, Positions]:
+        """The grid of these columns alone, the weights within its cells, and each whole cell's place."""
+        averaged, shown = ([name for name in each if name in names] for each in (self.averaged, self.shown))
+        positions = crossed({name: np.arange(len(self.values[name])) for name in self.shown})
+        place = np.zeros(self.size(self.shown), dtype=np.intp)
+        for name in reversed(shown):
+            place = place * len(self.values[name]) + positions[name]
+        return self._evaluate([*averaged, *shown]), self._weights(averaged), place
+
+    def _evaluate(self, names: Sequence[str]) -> DesignRows:
+        """Every combination of these columns, with each of the others at its first value."""
+        size, cells = self.size(names), self.cells(names)
+        values = {name: cells.get(name, np.full(size, each[0])) for name, each in self.values.items()}
+        columns = {name: self.settings[name].raw(each) for name, each in values.items()}
+        rows = self.state.design.evaluate(pd.DataFrame(columns, index=pd.RangeIndex(size)))
+        if len(rows) < size:
+            first = np.setdiff1d(np.arange(size), rows.index)[0]
+            where = [f"{name} = {self.settings.text(name, each[first])}" for name, each in values.items()]
+            raise Error(
+                f"The formula is undefined at {listing(where, MOST_LISTED)}. Choose other values with at=."
+            )
+        return rows
+
+    def _weights(self, averaged: Sequence[str]) -> Vector:
+        """The weight of each combination of these columns. Values of a numeric column count equally."""
+        if not self.proportional:
+            return np.full(self.size(averaged), 1 / self.size(averaged))
+        settings, weights = self.settings, self.state.rows.weights
+        for name, codes in settings.at.items():
+            if settings[name].discrete:
+                weights = weights * np.isin(settings[name].values, codes)
+        if not weights.any():
+            raise Error('No row has all the levels in at, so there are no proportions. Use weights="equal".')
+        factors = [name for name in averaged if settings[name].discrete]
+        cells = self.cells(averaged)
+        of_rows, of_cells = np.zeros(len(weights), np.intp), np.zeros(self.size(averaged), np.intp)
+        for name in factors:
+            levels = len(settings[name].labels or ())
+            of_rows, of_cells = of_rows * levels + settings[name].values, of_cells * levels + cells[name]
+        totals = pd.Series(weights).groupby(of_rows).sum().reindex(of_cells, fill_value=0).to_numpy()
+        return totals / totals.sum()
+
+    def sentences(self) -> list[str]:
+        """What was averaged over and what was held fixed."""
+        settings, out = self.settings, []
+
+        def values(name: str) -> str:
+            return listing([settings.text(name, value) for value in self.values[name]])
+
+        if self.averaged:
+            names = [f"{name} ({values(name)})" if name in settings.at else name for name in self.averaged]
+            how = "proportional" if self.proportional else "equal"
+            out.append(f"Averaged over: {listing(names, MOST_LISTED)}, with {how} weights")
+        if self.held:
+            at_mean = [name for name in self.held if name not in settings.at and not settings[name].discrete]
+            held = [f"{name} = {values(name)}{' (mean)' * (name in at_mean)}" for name in self.held]
+            out.append(f"Held fixed: {listing(held, MOST_LISTED)}")
+        return out
+
+    def interactions(self) -> list[str]:
+        """A caution if what is compared interacts with a column that is averaged over or at its mean."""
+        hidden = [name for name in (*self.averaged, *self.held) if name not in self.settings.at]
+        hidden += [name for name in self.averaged if name in self.settings.at]
+        notes = []
+        for name in self.of:
+            partners = {other for reads, _ in self.terms if name in reads for other in reads}
+            if found := [other for other in hidden if other in partners]:
+                notes.append(
+                    f"{name} interacts with {listing(found)}, so its effect differs from one value to "
+                    "another, and this summary may mislead. See each with by= or at=."
+                )
+        return notes
+
+
+def warn_if_unknown(form: LinearForm, what: str, labels: Sequence[Any] | pd.Index, values: Vector) -> None:
+    """Warn of estimates that the data do not determine, or that separation makes infinite."""
+    if len(missing := np.flatnonzero(np.isnan(values))):
+        names = listing([labels[i] for i in missing])
+        reason = form.undetermined_reason
+        if form.state.likelihood.separated:
+            reason = f"the data are separated, or {reason}"
+        warn(f"The {what} is NaN for {names}, because the data cannot estimate it: {reason}")
+    if len(infinite := np.flatnonzero(np.isinf(values))):
+        names = listing([labels[i] for i in infinite])
+        warn(f"Separation makes the {what} infinite on the link scale for {names}, so it has no limits.")
+
+
+def cell_means(grid: Grid, form: LinearForm, type: str, level: float) -> pd.DataFrame:
+    """The marginal mean of each cell, with its error and limits."""
+    one_of("type", type, ("response", "link"))
+    rows, offsets = grid.rows(form)
+    found = form.estimates(form.value(rows) + offsets, rows)
+    index, half = grid.index(), stdtrit(found.df, 0.5 + level / 2) * found.std_error
+    warn_if_unknown(form, "mean", index, found.estimate)
+    eta = found.estimate
+    columns = {"fit": eta, "se": found.std_error, "lower": eta - half, "upper": eta + half}
+    if type == "response" and not grid.state.family.is_linear:
+        columns = on_response_scale(grid.state.likelihood, columns, index)
+    estimate, error, lower, upper = columns.values()
+    table = {"estimate": estimate, "std_error": error, "df": found.df, "lower": lower, "upper": upper}
+    return pd.DataFrame(table, index=index)

@@ -1,0 +1,154 @@
+"""Weighted sums of a regression's linear predictor, and their standard errors.
+
+Every prediction is ``row @ parameters``. For a model with coefficients the row is that of its basis. For any
+other smoother it is a row of S, and the parameters are the responses. A weighted sum of predictions is
+therefore the same sum of rows, and so is the gradient of a weighted sum of means.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from formulasmooth._base.arrays import Mask, Matrix, Vector
+from formulasmooth._base.threads import blocks
+from formulasmooth._formula import DesignRows
+from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
+from formulasmooth._state.covariance import basis_covariance
+from formulasmooth._state.regression import RegressionState
+
+Reader = Callable[[slice], Matrix]  # gives a block of rows
+
+
+class Estimates(NamedTuple):
+    """Some estimates with their errors. NaN marks one that the data do not determine."""
+
+    estimate: Vector
+    std_error: Vector
+    df: Vector
+
+
+class LinearForm(ABC):
+    """A fit's linear predictor as a linear function of its parameters, whose covariance is known."""
+
+    covariance_name = ""
+    undetermined_reason: str
+
+    def __init__(self, state: RegressionState, width: int) -> None:
+        self.state, self.width = state, width
+
+    def blocks(self, count: int) -> list[slice]:
+        """Blocks of so many rows, each small enough to stay in the cache."""
+        return blocks(count, max(1, BLOCK_NUMBERS // max(1, self.width)))
+
+    @abstractmethod
+    def reader(self, rows: DesignRows) -> Reader:
+        """The rows that give the predictions at these data, less any offset."""
+
+    @abstractmethod
+    def times(self, rows: Matrix) -> Vector:
+        """Each row times the parameters."""
+
+    @abstractmethod
+    def spread(self, rows: Matrix) -> Matrix:
+        """A root of the covariance of those products, with a row for each."""
+
+    def value(self, rows: Matrix) -> Vector:
+        """``times``, made infinite where separation makes it so."""
+        return self.times(rows)
+
+    def undetermined(self, rows: Matrix) -> Mask:
+        """Whether the data leave each row's product open."""
+        return np.isnan(rows).any(axis=1)
+
+    def df(self, rows: Matrix) -> Vector:
+        """The degrees of freedom of each row's product."""
+        return np.full(len(rows), float(self.state.dispersion_df))
+
+    def estimates(self, values: Vector, rows: Matrix, spread: Matrix | None = None) -> Estimates:
+        """The errors of values whose gradients are these rows. ``spread`` may be given if it is at hand."""
+        error = np.linalg.norm(self.spread(rows) if spread is None else spread, axis=1)
+        values = np.where(self.undetermined(rows) & ~np.isinf(values), np.nan, values)
+        known, df = np.isfinite(values), np.full(len(values), np.nan)
+        if known.any():
+            df[known] = self.df(rows[known])
+        return Estimates(values, np.where(known, error, np.nan), df)
+
+
+class OnBasis(LinearForm):
+    """The parameters are the coefficients."""
+
+    undetermined_reason = (
+        "it needs a combination of predictors that the data lack, such as an empty cell. Choose levels that "
+        "occur with at= or by=, or drop the interaction or the aliased term."
+    )
+
+    def __init__(self, state: RegressionState, cov: str | None, cluster: Any, lags: int | None) -> None:
+        self.root, self.covariance_name, self.covariance_df = basis_covariance(state, cov, cluster, lags)
+        super().__init__(state, len(self.root))
+        smoother = state.basis_smoother
+        self.shift, self.parameters = smoother.factor.shift, smoother.coefficients(state.y)
+
+    def reader(self, rows: DesignRows) -> Reader:
+        return self.state.points(rows).__getitem__
+
+    def _centred(self, rows: Matrix) -> Matrix:
+        """The shift comes off once for each unit of total weight, which the intercept's column holds."""
+        return rows - rows[:, :1] * self.shift if self.shift.any() else rows
+
+    def _as_points(self, rows: Matrix) -> Matrix:
+        """Points that are these rows once the smoother has taken its shift off them."""
+        return rows + (1 - rows[:, :1]) * self.shift if self.shift.any() else rows
+
+    def times(self, rows: Matrix) -> Vector:
+        return self._centred(rows) @ self.parameters
+
+    def spread(self, rows: Matrix) -> Matrix:
+        return self._centred(rows) @ self.root
+
+    def value(self, rows: Matrix) -> Vector:
+        likelihood, values = self.state.likelihood, self.times(rows)
+        return likelihood.in_the_limit(self._as_points(rows), values) if likelihood.separated else values
+
+    def undetermined(self, rows: Matrix) -> Mask:
+        return super().undetermined(rows) | self.state.smoother.undetermined(self._as_points(rows))
+
+    def df(self, rows: Matrix) -> Vector:
+        if self.covariance_name:
+            return np.full(len(rows), float(self.covariance_df))
+        return self.state.combination_df(rows)
+
+
+class OnResponses(LinearForm):
+    """The parameters are the responses, which are independent."""
+
+    def __init__(self, state: RegressionState) -> None:
+        super().__init__(state, state.n)
+        self.undetermined_reason = f"the fit had no rows of some levels together, or {state.method.no_data}"
+
+    def reader(self, rows: DesignRows) -> Reader:
+        def read(block: slice) -> Matrix:
+            part = rows.take(np.arange(*block.indices(len(rows))))
+            groups = part.coordinates().groups
+            if groups is None or groups.min() >= 0:
+                return self.state.smoother.matrix(self.state.points(part)[:])
+            out = np.full((len(part), self.width), np.nan)
+            if (seen := groups >= 0).any():
+                out[seen] = self.state.smoother.matrix(self.state.points(part.take(seen))[:])
+            return out
+
+        return read
+
+    def times(self, rows: Matrix) -> Vector:
+        return rows @ self.state.y
+
+    def spread(self, rows: Matrix) -> Matrix:
+        return rows * (self.state.sigma * np.sqrt(self.state.smoother.row_variance))
+
+
+def linear_form(state: RegressionState, cov: str | None, cluster: Any, lags: int | None) -> LinearForm:
+    """The form of this fit, with the covariance that these arguments of ``tidy`` choose."""
+    if state.coefficients is None and cov is None and cluster is None and lags is None:
+        return OnResponses(state)
+    return OnBasis(state, cov, cluster, lags)

@@ -1,0 +1,1 @@
+"""What a fit means: marginal means, their contrasts, and average slopes."""

@@ -1,0 +1,102 @@
+"""Averages, over groups of rows, of a fit's mean and of its slope, each with its gradient.
+
+With a linear predictor ``eta = x @ b``, the mean ``m(eta)`` has the gradient ``m'(eta) x``. If the row moves
+at the rate ``d``, the slope is ``m'(eta) d @ b``, and its gradient is ``m''(eta) (d @ b) x + m'(eta) d``.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base.cached import cached
+from formulasmooth._base.threads import each
+from formulasmooth._formula import DesignRows
+from formulasmooth._state.marginal.sums import LinearForm
+from formulasmooth._tools.marginal.differences import STEP, Difference
+
+
+class Averages:
+    """Each result has a row for each group, which holds the average and then its gradient."""
+
+    def __init__(self, form: LinearForm, rows: DesignRows, codes: Positions) -> None:
+        self.form, self.rows, self.codes, self.sizes = form, rows, codes, np.bincount(codes)
+        self.family = form.state.family
+
+    def _average(self, terms: Callable[[slice], list[tuple[Vector, Vector, Matrix]]]) -> Matrix:
+        """``terms`` gives parts of a block's values, each with its gradient as multipliers and rows."""
+        from scipy.sparse import csc_array
+
+        def of_block(block: slice) -> Matrix:
+            codes, total = self.codes[block], np.zeros((len(self.sizes), 1 + self.form.width))
+            for values, multipliers, matrix in terms(block):
+                total[:, 0] += np.bincount(codes, values, len(total))
+                by_group: Any = multipliers[None]
+                if len(total) > 1:
+                    by_group = csc_array(
+                        (multipliers, codes, np.arange(len(codes) + 1)), (len(total), len(codes))
+                    )
+                total[:, 1:] += by_group @ matrix
+            return total
+
+        return sum(each(of_block, self.form.blocks(len(self.codes)), "Averaging")) / self.sizes[:, None]
+
+    def _eta(self, rows: DesignRows, block: slice, matrix: Matrix) -> Vector:
+        """The linear predictor. It is NaN where it gives no mean."""
+        eta = self.form.value(matrix) + (0.0 if rows.offset is None else rows.offset[block])
+        return eta if self.family.is_linear else np.where(self.family.outside(eta), np.nan, eta)
+
+    def _first(self, eta: Vector) -> Vector:
+        """The derivative of the inverse link, which vanishes where separation makes ``eta`` infinite."""
+        return np.where(np.isinf(eta), 0.0, self.family.slope(eta))
+
+    def _second(self, eta: Vector) -> Vector:
+        step = STEP * (np.abs(eta) + (eta == 0) if self.family.link.has_units else 1.0)
+        return (self._first(eta + step) - self._first(eta - step)) / (2 * step)
+
+    def mean(self, rows: DesignRows) -> Matrix:
+        """The average of the mean at another version of the rows."""
+        read = self.form.reader(rows)
+
+        def terms(block: slice) -> list[tuple[Vector, Vector, Matrix]]:
+            eta = self._eta(rows, block, matrix := read(block))
+            return [(self.family.mean(eta), self._first(eta), matrix)]
+
+        return self._average(terms)
+
+    def slope(self, difference: Difference) -> Matrix:
+        """The average slope of the mean, by central differences of the rows."""
+        below, above, width, _ = difference
+        read_below, read_above, read = map(self.form.reader, (below, above, self.rows))
+
+        def terms(block: slice) -> list[tuple[Vector, Vector, Matrix]]:
+            change, scale = read_above(block) - read_below(block), 1 / width[block]
+            rate = self.form.times(change) * scale
+            if above.offset is not None and below.offset is not None:
+                rate += (above.offset[block] - below.offset[block]) * scale
+            if self.family.link.additive:
+                return [(rate, scale, change)]
+            eta = self._eta(self.rows, block, matrix := read(block))
+            first = self._first(eta)
+            return [(first * rate, first * scale, change), (0 * rate, self._second(eta) * rate, matrix)]
+
+        return self._average(terms)
+
+    @cached
+    def _link_averages(self) -> Matrix:
+        """The averages of ``m'(eta)`` and of its gradient."""
+        read = self.form.reader(self.rows)
+
+        def terms(block: slice) -> list[tuple[Vector, Vector, Matrix]]:
+            eta = self._eta(self.rows, block, matrix := read(block))
+            return [(self._first(eta), self._second(eta), matrix)]
+
+        return self._average(terms)
+
+    def plain_slope(self, column: int) -> Matrix:
+        """``slope``, for a predictor that is just one column of the basis. All such share one pass."""
+        direction = np.eye(1, self.form.width, column)
+        out = self._link_averages * self.form.times(direction)
+        out[:, 1 + column] += self._link_averages[:, 0]
+        return out

@@ -1,0 +1,199 @@
+"""Differences between marginal means."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.arrays import require_memory
+from formulasmooth._base.errors import Error, is_number, listing, one_of, proportion
+from formulasmooth._base.threads import progress
+from formulasmooth._formula.labels import label
+from formulasmooth._report.estimate_table import EstimateTable
+from formulasmooth._report.numbers import counted
+from formulasmooth._results.regression import Regression
+from formulasmooth._state.marginal.grid import Grid, warn_if_unknown
+from formulasmooth._state.marginal.scale import scale_of
+from formulasmooth._state.marginal.settings import MOST_LISTED
+from formulasmooth._state.marginal.sums import Estimates, LinearForm, linear_form
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._tools.marginal.adjust import ADJUSTMENTS, NAMES, adjusted
+from formulasmooth._tools.marginal.means import grid_of
+from formulasmooth._tools.marginal.wording import cautions, error_lines
+
+NUMBERS_PER_CONTRAST = 60  # the memory of one row of the table, with its label, counted in floats
+RATIOS = {"log": "ratios", "logit": "odds ratios", "cloglog": "hazard ratios"}  # by link
+LOG_BASES = {"log2": 2, "log10": 10}
+
+
+def contrasts(
+    fit: Regression,
+    of: str | Sequence[str],
+    by: str | Sequence[str] | None = None,
+    at: Mapping[str, Any] | None = None,
+    method: str | Mapping[Any, Any] = "pairwise",
+    adjust: str | None = None,
+    exponentiate: bool = False,
+    *,
+    weights: str = "equal",
+    level: float = 0.95,
+    cov: str | None = None,
+    cluster: Any = None,
+    lags: int | None = None,
+) -> pd.DataFrame:
+    """Differences between marginal means, on the link scale. R: ``emmeans::contrast``, ``TukeyHSD``.
+
+    Parameters
+    ----------
+    fit, of, by, at, weights, level, cov, cluster, lags
+        As for ``fs.means``. Levels of ``of`` are compared within each level of ``by``.
+    method : {"pairwise", "control", "consecutive"} or dict
+        Each earlier level minus each later one; each level minus the first; or each minus the one before.
+        A dict maps the name of each contrast to its weights: a list with one for every level, or a dict
+        from some levels to theirs.
+    adjust : {"tukey", "holm", "bonferroni", "fdr", "none"}, optional
+        The allowance for several comparisons within each ``by`` group: by default Tukey's for all pairs, and
+        otherwise Holm's. ``"holm"`` and ``"fdr"`` adjust only p-values, so their limits are Bonferroni's.
+    exponentiate : bool
+        Turn differences of logarithms into ratios, and those of logits into odds ratios.
+
+    Returns
+    -------
+    DataFrame
+        ``estimate``, ``std_error``, ``df``, ``statistic``, ``p_value``, ``lower`` and ``upper``, labelled by
+        ``by`` and the contrast.
+
+    Examples
+    --------
+    >>> fit = fs.lm("body_mass_g ~ species + sex", fs.datasets.load("penguins"))
+    >>> fs.contrasts(fit, "species")["p_value"].round(3).to_dict()
+    {'Adelie - Chinstrap': 0.831, 'Adelie - Gentoo': 0.0, 'Chinstrap - Gentoo': 0.0}
+    """
+    level, grid = proportion("level", level), grid_of("contrasts", fit, of, by, at, weights)
+    state, settings, groups = grid.state, grid.settings, grid.size(grid.by)
+    one_of("exponentiate", exponentiate, (False, True))
+    log_base, scale = _ratios(state) if exponentiate else (1.0, f"differences in {scale_of(state, True)}")
+    names, matrix = _contrast_matrix(grid, method, "/" if exponentiate else "-")
+    pairwise = isinstance(method, str) and method == "pairwise"
+    adjust = one_of("adjust", adjust, (None, *ADJUSTMENTS)) or ("tukey" if pairwise else "holm")
+    adjust = "sidak" if adjust == "tukey" and not pairwise else adjust
+
+    form = linear_form(state, cov, cluster, lags)
+    estimate, error, df = _estimates(grid, form, matrix)
+    index = pd.Index(names * groups, name="contrast")
+    if grid.by:
+        within = settings.index(grid.cells(grid.by)).repeat(len(names))
+        index = pd.MultiIndex.from_arrays([*map(within.get_level_values, range(within.nlevels)), index])
+    warn_if_unknown(form, "contrast", index, estimate)
+    with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has errors of zero
+        statistic = estimate / error
+    families = zip(np.split(statistic, groups), np.split(df, groups), strict=True)
+    p, multiple = np.hstack([adjusted(*family, adjust, level) for family in families])
+    lower, upper = estimate - multiple * error, estimate + multiple * error
+    if exponentiate:
+        with np.errstate(over="ignore"):
+            estimate, lower, upper = np.exp(log_base * np.array([estimate, lower, upper]))
+        error = log_base * estimate * error
+    columns = {"estimate": estimate, "std_error": error, "df": df, "statistic": statistic, "p_value": p}
+    table = pd.DataFrame(columns | {"lower": lower, "upper": upper}, index=index)
+
+    how = "none"
+    if adjust != "none" and len(names) > 1:
+        how = f"{NAMES[adjust]}, for {counted(len(names), 'comparison')}"
+        how += f" within each {listing(grid.by)}" * bool(grid.by)
+    facts = [*grid.sentences(), f"Scale: {scale}", f"Adjustment: {how}", *error_lines(form, level)]
+    title = f"Contrasts of {listing(grid.of)}:"
+    return EstimateTable.of(table, title, facts, [*grid.interactions(), *cautions(state)])
+
+
+def _ratios(state: RegressionState) -> tuple[float, str]:
+    """The natural logarithm of the base to raise, and what the results are."""
+    link, response = state.family.link, state.design.parsed.response
+    assert response
+    if link.name in RATIOS:
+        return 1.0, f"{RATIOS[link.name]} of {response.name}, tested on the {link.name} scale"
+    if not link.additive:
+        raise Error(
+            f"exponentiate=True turns differences of logarithms into ratios, but this fit has the "
+            f"{link.name} link. Leave it out, or see differences of the mean with fs.slopes."
+        )
+    node = response.node
+    function = node.value.removeprefix("np.") if node.kind == "call" else ""
+    base = LOG_BASES.get(function, math.e)
+    if function in ("log", "logb") and len(node.args) > 1:
+        base = state.design.evaluator(state.call.table)(node.args[node.keywords[0] != "base"])
+    what = "ratios, from" if function.startswith("log") else "exponentials of"
+    return math.log(base), f"{what} differences in {response.name}"
+
+
+def _contrast_matrix(grid: Grid, method: Any, sign: str) -> tuple[list[str], Any]:
+    """The name of each contrast, and a sparse matrix of their weights on the levels."""
+    from scipy.sparse import csr_array
+
+    k, own = grid.size(grid.of), isinstance(method, Mapping)
+    if not own:
+        one_of("method", method, ("pairwise", "control", "consecutive"))
+    count = grid.size(grid.by) * (k * (k - 1) // 2 if method == "pairwise" else k)
+    remedy = 'Choose fewer levels with at=, or use method="control".'
+    require_memory(NUMBERS_PER_CONTRAST * count, f"A table of {count:,} contrasts", remedy)
+    levels = grid.settings.texts(grid.cells(grid.of))
+    if own:
+        if method and all(map(is_number, method.values())):
+            method = {"contrast": method}
+        if not method:
+            raise Error('method is an empty dict. Give it weights, as in {"a - b": [1, -1, 0]}.')
+        return list(map(str, method)), csr_array([_weights(*item, levels) for item in method.items()])
+    if k < 2:
+        raise Error(
+            f"{listing(grid.of)} has only the value {levels[0]} here, so there is nothing to compare. Give "
+            f"several, as in at={{{grid.of[0]!r}: [a, b]}}, or use fs.slopes for a numeric column."
+        )
+    if method == "pairwise":
+        plus, minus = np.triu_indices(k, 1)
+    else:
+        plus = np.arange(1, k)
+        minus = np.zeros_like(plus) if method == "control" else plus - 1
+    shown = [f"({text})" if sign in text else text for text in levels]
+    names = [f"{shown[i]} {sign} {shown[j]}" for i, j in zip(plus.tolist(), minus.tolist(), strict=True)]
+    places = np.tile(np.arange(len(plus)), 2), np.r_[plus, minus]
+    return names, csr_array((np.repeat([1.0, -1.0], len(plus)), places), shape=(len(plus), k))
+
+
+def _weights(name: Any, given: Any, levels: Sequence[str]) -> list[float]:
+    """One contrast's weight on every level."""
+    choices = listing(list(map(repr, levels)), MOST_LISTED)
+    if isinstance(given, Mapping | pd.Series):
+        by_level = {
+            " ".join(map(label, key)) if isinstance(key, tuple) else label(key): weight
+            for key, weight in given.items()
+        }
+        for key in by_level.keys() - set(levels):
+            raise Error(
+                f"The contrast {name!r} weights {key!r}, which is not a level. Choose from {choices}."
+            )
+        given = [by_level.get(level, 0) for level in levels]
+    values = list(given) if pd.api.types.is_list_like(given) else []
+    if len(values) != len(levels) or not all(map(is_number, values)) or not any(values):
+        raise Error(
+            f"The contrast {name!r} needs {counted(len(levels), 'finite weight')}, not all zero, for the "
+            f"levels {choices}. It has {given!r}."
+        )
+    return list(map(float, values))
+
+
+def _estimates(grid: Grid, form: LinearForm, matrix: Any) -> Estimates:
+    """The contrasts in each ``by`` group. One may be estimable although the means in it are not."""
+    rows, offsets = grid.rows(form)
+    spread, (count, k) = form.spread(rows), matrix.shape
+    jobs = [
+        (slice(start, start + k), block) for start in range(0, len(rows), k) for block in form.blocks(count)
+    ]
+    parts = []
+    for group, block in progress(jobs, len(jobs), "Comparing"):
+        part = matrix[block]
+        combined = part @ rows[group]
+        values = form.value(combined) + part @ offsets[group]
+        parts.append(form.estimates(values, combined, part @ spread[group]))
+    return Estimates(*np.hstack(parts))

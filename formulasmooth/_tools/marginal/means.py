@@ -1,0 +1,80 @@
+"""Marginal means."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from formulasmooth._base.errors import Error, listing, proportion
+from formulasmooth._report.estimate_table import EstimateTable
+from formulasmooth._results.regression import Regression
+from formulasmooth._state.marginal.grid import Grid, cell_means
+from formulasmooth._state.marginal.scale import scale_of
+from formulasmooth._state.marginal.settings import MOST_LISTED, Settings
+from formulasmooth._state.marginal.sums import linear_form
+from formulasmooth._tools.marginal.wording import cautions, error_lines, require_regression
+
+
+def grid_of(function: str, fit: Any, of: Any, by: Any, at: Any, weights: str) -> Grid:
+    """The grid that these arguments of ``means`` ask for."""
+    settings = Settings(require_regression(function, fit), at)
+    if not (names := settings.named("of", of)):
+        choices = listing(settings.predictors, MOST_LISTED) or "none"
+        raise Error(f"of must name at least one predictor column. Those are: {choices}.")
+    return Grid(settings, names, settings.named("by", by), weights)
+
+
+def means(
+    fit: Regression,
+    of: str | Sequence[str],
+    by: str | Sequence[str] | None = None,
+    at: Mapping[str, Any] | None = None,
+    weights: str = "equal",
+    type: str = "response",
+    *,
+    level: float = 0.95,
+    cov: str | None = None,
+    cluster: Any = None,
+    lags: int | None = None,
+) -> pd.DataFrame:
+    """The fit's mean at each level of a factor, adjusted for the other predictors. R: ``emmeans::emmeans``.
+
+    Predictions are averaged over the levels of the other factors, on the link scale, with each numeric column
+    at its mean. A transformed left side, such as ``log(y)``, stays as written.
+
+    Parameters
+    ----------
+    fit : Regression
+        Any regression whose rows are in memory.
+    of, by : str or list of str
+        Data columns. There is a row for each level of ``of`` within each of ``by``.
+    at : dict, optional
+        One value or several for any columns, in place of their mean or of all their levels.
+    weights : {"equal", "proportional"}
+        The levels averaged over count equally, or as often as they occur in the rows of the fit.
+    type : {"response", "link"}
+        Whether the averages and their limits are carried through the inverse link.
+    level : float
+        The coverage of each interval.
+    cov, cluster, lags : optional
+        For a model with coefficients, their covariance, as in ``tidy``.
+
+    Returns
+    -------
+    DataFrame
+        ``estimate``, ``std_error``, ``df``, ``lower`` and ``upper``, labelled by ``by`` and ``of``. A mean
+        that the data cannot estimate, as over an empty cell, is NaN with a warning.
+
+    Examples
+    --------
+    >>> fit = fs.lm("body_mass_g ~ species + sex", fs.datasets.load("penguins"))
+    >>> fs.means(fit, "species")["estimate"].round().to_dict()
+    {'Adelie': 3706.0, 'Chinstrap': 3733.0, 'Gentoo': 5084.0}
+    """
+    level, grid = proportion("level", level), grid_of("means", fit, of, by, at, weights)
+    state, form = grid.state, linear_form(grid.state, cov, cluster, lags)
+    table, scale = cell_means(grid, form, type, level), scale_of(state, type == "link")
+    if type == "response" and not state.family.link.additive:
+        scale += f", transformed back from the {state.family.link.name} scale"
+    facts = [*grid.sentences(), f"Scale: {scale}", "Adjustment: none", *error_lines(form, level)]
+    return EstimateTable.of(table, "Marginal means:", facts, [*grid.interactions(), *cautions(state)])

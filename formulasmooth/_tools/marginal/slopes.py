@@ -1,0 +1,183 @@
+"""Average slopes, which economists call average marginal effects."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.arrays import Matrix, require_memory
+from formulasmooth._base.errors import Error, listing, proportion
+from formulasmooth._report.estimate_table import EstimateTable
+from formulasmooth._results.regression import Regression
+from formulasmooth._state.marginal.grid import COPIES, warn_if_unknown
+from formulasmooth._state.marginal.scale import scale_of
+from formulasmooth._state.marginal.settings import MOST_LISTED, Settings, crossed
+from formulasmooth._state.marginal.sums import LinearForm, linear_form
+from formulasmooth._tools.marginal.adjust import adjusted
+from formulasmooth._tools.marginal.averages import Averages
+from formulasmooth._tools.marginal.differences import Scenario
+from formulasmooth._tools.marginal.wording import cautions, error_lines, require_regression
+
+
+class Effect(NamedTuple):
+    """One slope or difference, as ``Averages`` gives it."""
+
+    label: str
+    averages: Matrix
+    unit: float = 1.0  # a typical change in the predictor
+    note: str = ""
+
+
+def slopes(
+    fit: Regression,
+    variables: str | Sequence[str] | None = None,
+    by: str | Sequence[str] | None = None,
+    at: Mapping[str, Any] | None = None,
+    *,
+    level: float = 0.95,
+    cov: str | None = None,
+    cluster: Any = None,
+    lags: int | None = None,
+) -> pd.DataFrame:
+    """The slope of the mean in each predictor, averaged over the rows. R: ``marginaleffects::avg_slopes``.
+
+    For a factor, or a column of zeros and ones, it is each level's average difference from the first. Slopes
+    are on the scale of the response, and per unit of the data's column, however the formula transforms it.
+
+    Parameters
+    ----------
+    fit : Regression
+        Any regression whose rows are in memory.
+    variables : str or list of str, optional
+        Data columns. By default, all the predictors.
+    by : str or list of str, optional
+        Average separately over the rows that have each value of these predictors.
+    at : dict, optional
+        Set columns to a value in every row first. Several values give a result for each.
+    level, cov, cluster, lags : optional
+        As for ``fs.means``.
+
+    Returns
+    -------
+    DataFrame
+        ``estimate``, ``std_error``, ``df``, ``statistic``, ``p_value``, ``lower`` and ``upper``, labelled by
+        the term, by ``by``, and by each column that has several values in ``at``.
+
+    Examples
+    --------
+    >>> fit = fs.glm("am ~ wt + hp", fs.datasets.load("mtcars"), family="binomial")
+    >>> fs.slopes(fit)["estimate"].round(4).to_dict()
+    {'wt': -0.3576, 'hp': 0.0016}
+    """
+    level, state = proportion("level", level), require_regression("slopes", fit)
+    settings = Settings(state, at)
+    names = settings.predictors if variables is None else settings.named("variables", variables)
+    if not names:
+        raise Error(f"slopes needs a predictor of {state.call.formula!r} to vary, and was given none.")
+    by, form = settings.named("by", by), linear_form(state, cov, cluster, lags)
+    _, _, codes, groups = settings.groups([name for name in by if name not in settings.at])
+    cases = math.prod(map(len, settings.at.values()))
+    count = cases * (int(codes.max()) + 1) * sum(len(settings[name].labels or [name]) for name in names)
+    require_memory(
+        COPIES * count * form.width, f"A table of {count:,} slopes", "Give by= and at= fewer values."
+    )
+
+    scenarios, each_case = crossed(settings.at), []
+    for case in range(cases):
+        scenario = Scenario(settings, {name: values[case] for name, values in scenarios.items()})
+        averages = Averages(form, scenario.rows, codes)
+        each_case.append([effect for name in names for effect in _effects(scenario, averages, name)])
+    effects = [effect for same in zip(*each_case, strict=True) for effect in same]
+
+    size = len(effects[0].averages)
+    shown = {
+        name: np.repeat(values, size) for name, values in scenarios.items() if name in by or np.ptp(values)
+    }
+    shown |= {name: np.tile(values, cases) for name, values in groups.items()}
+    index = pd.Index([effect.label for effect in effects], name="term").repeat(size)
+    if shown:
+        within = settings.index({name: np.resize(values, len(index)) for name, values in shown.items()})
+        index = pd.MultiIndex.from_arrays([index, *map(within.get_level_values, range(within.nlevels))])
+
+    facts = [f"Averaged over: the {state.n:,} rows of the fit"]
+    facts[0] += f", within each {listing(list(groups))}" * bool(groups)
+    facts[0] += ", whatever their weights" * bool(np.ptp(state.rows.weights))
+    if held := [
+        f"{name} = {settings.text(name, v[0])}" for name, v in settings.at.items() if name not in shown
+    ]:
+        facts.append(f"Held fixed: {listing(held, MOST_LISTED)}")
+    facts += [f"Scale: {scale_of(state, False)}", "Adjustment: none", *error_lines(form, level)]
+    notes = [*dict.fromkeys(effect.note for effect in effects if effect.note), *cautions(state)]
+    return EstimateTable.of(_table(form, effects, index, level), "Average slopes:", facts, notes)
+
+
+def _table(form: LinearForm, effects: Sequence[Effect], index: pd.Index, level: float) -> pd.DataFrame:
+    averages = np.vstack([effect.averages for effect in effects])
+    values, gradients = averages[:, 0], averages[:, 1:]
+    if form.state.likelihood.separated:  # with every row at a limit, nothing is left to vary
+        values = np.where(gradients.any(axis=1), values, np.nan)
+    # Whether a slope is estimable is judged beside the sizes of the columns, so it is given their units.
+    unit = np.repeat([effect.unit for effect in effects], len(effects[0].averages))
+    estimate, error, df = form.estimates(values, gradients * unit[:, None])
+    error = error / unit
+    warn_if_unknown(form, "slope", index, estimate)
+    with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has errors of zero
+        statistic = estimate / error
+    p, multiple = adjusted(statistic, df, "none", level)
+    columns = {"estimate": estimate, "std_error": error, "df": df, "statistic": statistic, "p_value": p}
+    limits = {"lower": estimate - multiple * error, "upper": estimate + multiple * error}
+    return pd.DataFrame(columns | limits, index=index)
+
+
+def _effects(scenario: Scenario, averages: Averages, name: str) -> Iterator[Effect]:
+    """The slope in one column, or the differences between its levels."""
+    settings = scenario.settings
+    column, state = settings[name], settings.state
+    if column.labels is not None or _is_indicator(column.values):
+        labels = column.labels or ["0", "1"]
+        values = range(len(labels)) if column.labels else (0.0, 1.0)
+        each = (averages.mean(Scenario(settings, {**scenario.fixed, name: value}).rows) for value in values)
+        first = next(each)
+        for text, other in zip(labels[1:], each, strict=True):
+            yield Effect(f"{name}: {text} - {labels[0]}", other - first)
+        return
+    unit = float(np.nanstd(column.values)) or 1.0
+    if (place := _plain_column(settings, name)) is not None:
+        yield Effect(name, averages.plain_slope(place), unit)
+        return
+    no_slope = Error(
+        f"This {state.call.function.__name__} fit is a step function of {name}, so it has no slope. Compare "
+        f"chosen values instead, as in fs.contrasts(fit, {name!r}, at={{{name!r}: [a, b]}}), or fit a smooth "
+        "curve, as fs.loess does."
+    )
+    difference = None if state.method.jumps else scenario.around(name)
+    if difference is None:
+        raise no_slope
+    if (undefined := np.isnan(difference.width)).any():
+        raise Error(
+            f"The formula has no slope in {name} at rows {listing(scenario.rows.index[undefined])}, where "
+            "it is not defined on both sides. Take the slope at a chosen value, as in "
+            f"at={{{name!r}: a}}, or name other variables."
+        )
+    found = averages.slope(difference)
+    if state.method.local and not found[:, 1:].any():
+        raise no_slope
+    note = f"The fit also has steps in {name}, which its slope leaves out." * difference.jumps
+    yield Effect(name, found, unit, note)
+
+
+def _is_indicator(values: Any) -> bool:
+    return bool(values[0] in (0, 1) and np.array_equal(np.unique(values), [0, 1]))
+
+
+def _plain_column(settings: Settings, name: str) -> int | None:
+    """The place in the basis of a data column that enters the model only as itself."""
+    design, coefficients = settings.state.design, settings.state.coefficients
+    parts = [part for part in design.parsed.predictors if name in part.reads]
+    if coefficients is None or len(parts) > 1 or parts[0].node.kind != "name":
+        return None
+    terms = [term for term in coefficients.terms(design) if parts[0].name in term.variables]
+    alone = len(terms) == 1 and len(terms[0].variables) == 1 and terms[0].smooth is None
+    return terms[0].columns.start if alone else None

@@ -1,0 +1,31 @@
+"""What ``means``, ``contrasts`` and ``slopes`` share: the fits that they take, and the lines beneath them."""
+
+from typing import Any
+
+from formulasmooth._base.errors import Error
+from formulasmooth._state.marginal.sums import LinearForm
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._tools.checks import require_fits
+
+
+def require_regression(function: str, fit: Any) -> RegressionState:
+    """The state of a fit, if it is a regression."""
+    (state,) = require_fits(function, [fit])
+    if not isinstance(state, RegressionState):
+        raise Error(
+            f"{function} takes a regression, and this is a {state.call.function.__name__} fit. "
+            'For two classes, use fs.glm with family="binomial".'
+        )
+    return state
+
+
+def error_lines(form: LinearForm, level: float) -> list[str]:
+    """The confidence level, and the covariance if it is not the model's own."""
+    name = form.covariance_name
+    return [f"Confidence level: {level:g}", *[f"Standard errors: {name}"] * bool(name)]
+
+
+def cautions(state: RegressionState) -> list[str]:
+    """What the standard errors leave out."""
+    biased = state.variance != "bayes" and (state.method.local or state.tuning is not None)
+    return ["The limits do not allow for the bias of smoothing or shrinkage."] * biased

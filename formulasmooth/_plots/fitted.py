@@ -23,6 +23,7 @@ from formulasmooth._plots.drawing.canvas import (
 from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, curves
 from formulasmooth._plots.facets import Facets
 from formulasmooth._plots.response import Response, band_of, trace
+from formulasmooth._plots.surfaces import far_from
 from formulasmooth._plots.terms import plot_terms
 from formulasmooth._state.predictors import Groups
 from formulasmooth._state.regression import RegressionState
@@ -132,6 +133,8 @@ def _surfaces(ax: Any, columns: Columns, response: Response, names: Sequence[str
         grid, new = facets.plane(panel, SURFACE_STEPS)
         height = response.at(new).reshape(SURFACE_STEPS, SURFACE_STEPS)
         cloud = Cloud(u.values[rows], v.values[rows], None, columns.weights(rows)) if points else None
+        if columns.state.design.smooths:
+            height = np.where(far_from(grid, u.values[rows], v.values[rows]), np.nan, height)
         if each.name == "3d":
             maps.surface_3d(each, scales, grid, height, cloud, response.values[rows])
         else:

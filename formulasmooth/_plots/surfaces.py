@@ -31,7 +31,10 @@ class SurfacePanel(NamedTuple):
 def surface_panels(columns: Columns, terms: Sequence[BasisTerm]) -> list[SurfacePanel]:
     """A panel for each smooth of several numeric columns, and for each of its levels."""
     design, out = columns.state.design, []
-    reads = {part.name: [name for name in part.reads if name in columns.predictors] for part in design.parsed.variables}
+    reads = {
+        part.name: [name for name in part.reads if name in columns.predictors]
+        for part in design.parsed.variables
+    }
     shown = np.arange(columns.state.n)[columns.shown()]
     for smooth in design.smooths:
         read = [column for name in smooth.variables for column in reads[name]]
@@ -73,7 +76,9 @@ def draw_surface(
     height = np.full(near.shape, np.nan)
     height[near] = effect(columns.frame(panel.levels | varied, int(near.sum())))[0]
     scales, [term, *others] = (u.scale, v.scale, Scale("")), panel.terms
-    filled = maps.surface(ax, scales, (across, up), height, finite_range(height), cloud if points else None, None)
+    filled = maps.surface(
+        ax, scales, (across, up), height, finite_range(height), cloud if points else None, None
+    )
     colour_bar(ax, filled, str(term.smooth) if others or panel.levels else f"{term.name}, edf {term.edf:.2f}")
     if panel.levels:
         title(ax, ", ".join(f"{name} = {columns[name].text(code)}" for name, code in panel.levels.items()))

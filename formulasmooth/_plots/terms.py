@@ -1,7 +1,8 @@
 """``plot("terms")``: a panel for each predictor, with partial residuals. R: ``termplot``, ``plot.gam``.
 
 A panel runs along one data column and adds up all the terms that read it, so ``x + I(x**2)`` is one
-curve. A factor that shares a term with the column gets a curve for each level.
+curve. A factor that shares a term with the column gets a curve for each level. A smooth of several
+columns gets a map of its own.
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,7 @@ from formulasmooth._plots.columns import Columns, on_a_grid
 from formulasmooth._plots.drawing.canvas import GUIDE, Scale, drawn_on, note, panels
 from formulasmooth._plots.drawing.curves import Cloud, coloured, curves
 from formulasmooth._plots.response import Response, along, band_of, trace
+from formulasmooth._plots.surfaces import SurfacePanel, draw_surface, surface_panels
 from formulasmooth._state.coefficients import BasisTerm
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import in_place
@@ -44,10 +46,11 @@ def _partners(columns: Columns, terms: Sequence[BasisTerm], name: str) -> list[s
 
 
 def _default_panels(columns: Columns, terms: Sequence[BasisTerm]) -> list[str]:
-    """Every numeric column, and each factor that no earlier panel shows as its groups."""
-    names = list(columns.continuous)
+    """Every numeric column of these terms, and each factor that no earlier panel shows as its groups."""
+    read = {name for term in terms for name in term.variables}
+    names = [name for name in columns.continuous if name in read]
     for name in columns.discrete:
-        if not set(_partners(columns, terms, name)) & set(names):
+        if name in read and not set(_partners(columns, terms, name)) & set(names):
             names.append(name)
     return [name for name in columns.predictors if name in names]
 
@@ -100,12 +103,20 @@ def plot_terms(
             'For the whole fit along one column, pass x= to plot("fit").'
         )
     one_of("robust", robust, (False, True))
-    wanted = columns.chosen(x) or _default_panels(columns, terms)
+    chosen = columns.chosen(x)
+    surfaces = [] if chosen else surface_panels(columns, terms)
+    terms = [term for term in terms if not any(term in panel.terms for panel in surfaces)]
+    wanted: list[str | SurfacePanel] = [*(chosen or _default_panels(columns, terms)), *surfaces]
     if not wanted:
         raise Error(f'{state.call.formula!r} has no term left to draw. Use plot("fit").')
     names = wanted if x is not None or np.size(ax) >= len(wanted) else wanted[:MOST_PANELS]
     axes, rows = panels(ax, len(names)), columns.shown()
+    lines = [each for each, name in zip(axes, names, strict=True) if isinstance(name, str)]
     for each, name in zip(axes, names, strict=True):
+        if not isinstance(name, str):
+            basis = np.r_[tuple(term.columns for term in name.terms)]
+            draw_surface(each, columns, name, partial(_effect, state, basis, {}), points)
+            continue
         partners = _partners(columns, terms, name)
         groups = columns.groups([other for other in partners if other in columns.discrete])
         if state.coefficients:
@@ -134,11 +145,14 @@ def plot_terms(
         ):
             note(each, text)
     if ax is None:  # one scale, so that the terms' sizes can be compared
-        limits = np.array([each.get_ylim() for each in axes])
-        for each in axes:
+        limits = np.array([each.get_ylim() for each in lines])
+        for each in lines:
             each.set_ylim(limits.min(), limits.max())
-    for text in ("Points are partial residuals." * points, band_note):
-        note(axes[0], text)
+    if lines:
+        note(lines[0], f"{'Points are partial residuals. ' * points}{band_note}".strip())
     if len(names) < len(wanted):
-        note(axes[-1], f"The first {len(names)} of {len(wanted)} predictors; x= chooses others.")
+        note(
+            axes[-1],
+            f"The first {len(names)} of {len(wanted)} {'panels' if surfaces else 'predictors'}; x= chooses others.",
+        )
     return drawn_on(axes)

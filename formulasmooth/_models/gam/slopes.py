@@ -16,7 +16,9 @@ from formulasmooth._smoothing.basis import BasisSmoother
 
 def slope_variable(design: Design, derivative: int | str) -> str:
     """The variable that ``derivative=`` names. A 1 stands for the only one in the splines, or in the model."""
-    numeric = {part.name: part for part in design.variables if part.levels is None and len(part.suffixes) == 1}
+    numeric = {
+        part.name: part for part in design.variables if part.levels is None and len(part.suffixes) == 1
+    }
     if not numeric:
         raise Error(f"{design.formula!r} has no numeric variable, so it has no slope.")
     if isinstance(derivative, str):
@@ -55,7 +57,9 @@ class SlopePoints:
         self.coefficients = smoother.coefficients(smoother.response)
         # Outside the smooths' own functions, each column is linear in the variable.
         self.ends = [
-            replace(self.whole, parametric=replace(rows, values=rows.values | {name: np.full(len(rows), end)}))
+            replace(
+                self.whole, parametric=replace(rows, values=rows.values | {name: np.full(len(rows), end)})
+            )
             for end in (0.0, 1.0)
         ]
         bent = [

@@ -26,9 +26,9 @@ def surface(
     height: Matrix,
     limits: tuple[float, float],
     cloud: Cloud | None,
-    response: Vector,
+    response: Vector | None,
 ) -> Any:
-    """Filled contours, under rows that are coloured by their response on the same scale."""
+    """Filled contours, under rows that are coloured by their response on the same scale, if it is given."""
     x, y, _ = scales
     levels = np.asarray(MaxNLocator(12).tick_values(*limits))
     norm = Normalize(levels[0], levels[-1])
@@ -40,6 +40,10 @@ def surface(
         across, up = x.place(cloud.x), y.place(cloud.y)
         if len(across) > MOST_POINTS:
             scatter(ax, across, up, styles=[Look("white")], alpha=0.3)
+        elif response is None:
+            ax.scatter(
+                across, up, areas(len(up)) / 3, "black", edgecolors="white", linewidths=0.2, gid="rows"
+            )
         else:
             edge: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.6, "gid": "rows"}
             ax.scatter(

@@ -61,7 +61,11 @@ def concurvity(fit: BasisFit, full: bool = True) -> pd.DataFrame:
 
 def _span(columns: Matrix) -> Matrix:
     lengths = column_norms(columns)
-    return orth(columns[:, lengths > 0] / lengths[lengths > 0], DEPENDENT) if lengths.any() else 0 * columns[:, :1]
+    return (
+        orth(columns[:, lengths > 0] / lengths[lengths > 0], DEPENDENT)
+        if lengths.any()
+        else 0 * columns[:, :1]
+    )
 
 
 def _shares(own: Matrix, estimates: Vector, others: Matrix) -> list[float]:

@@ -8,7 +8,10 @@ import pandas as pd
 
 from formulasmooth._base.errors import Error, one_of, whole
 
-names = ("airquality", "anscombe", "cars", "faithful", "iris", "mcycle", "mtcars", "penguins")
+names = (
+    "airquality", "anscombe", "cars", "faithful", "iris", "kyphosis", "mcycle", "mtcars", "nottem",
+    "penguins", "quakes",
+)  # fmt: skip
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the files inside the package; a checkout has them beside it.

@@ -1,0 +1,100 @@
+"""Standard errors for functions of the coefficients."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtr, stdtrit
+
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.errors import Error, listing, proportion, warn
+from formulasmooth._numerics.rank import column_norms
+from formulasmooth._state.covariance import covariance_of
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._tools.checks import require_fits
+from formulasmooth._tools.statistic import labelled_values
+
+# A function that the method suits is nearly straight over a standard error, so over this share of one the
+# five-point rule's error is below rounding. The second bound keeps the step above the estimate's rounding.
+STEP_PER_ERROR, STEP_PER_ESTIMATE = 1e-4, 1e-9
+
+
+def delta_method(
+    fit: Any,
+    function: Callable[[pd.Series], Any],
+    *,
+    level: float = 0.95,
+    cov: str | None = None,
+    cluster: Any = None,
+    lags: int | None = None,
+) -> pd.DataFrame:
+    """Estimate smooth functions of the coefficients, with first-order errors. R: ``car::deltaMethod``.
+
+    Parameters
+    ----------
+    fit : a fit with coefficients
+    function : callable
+        Takes a Series like ``fit.coef``. It returns a number, or several in a list, dict or Series.
+    level : float
+        The coverage of the limits, which use the degrees of freedom of ``fit.tidy``.
+    cov, cluster, lags
+        A robust covariance, as for ``fit.tidy``.
+
+    Returns
+    -------
+    DataFrame
+        A row for each value: ``estimate``, ``std_error``, ``lower``, ``upper``, and the ``statistic`` and
+        ``p_value`` of the test that it is zero.
+
+    Examples
+    --------
+    The weight at which half the cars have a manual gearbox:
+
+    >>> fit = fs.glm("am ~ wt", fs.datasets.load("mtcars"), family="binomial")
+    >>> table = fs.delta_method(fit, lambda b: -b["(Intercept)"] / b["wt"])
+    >>> table[["estimate", "std_error"]].iloc[0].round(3).tolist()
+    [2.992, 0.159]
+    """
+    [state] = require_fits("delta_method", [fit])
+    if not (isinstance(state, RegressionState) and state.coefficients):
+        raise Error(
+            f"delta_method needs a regression's coefficients, and {state.call} has none. "
+            "Use fs.bootstrap with a statistic."
+        )
+    if not callable(function):
+        raise Error(f"function must be a function, such as lambda b: b['x'] / b['z'], not {function!r}.")
+    level, chosen = proportion("level", level), covariance_of(state, cov, cluster, lags)
+    names, estimates = state.coefficients.index(), state.coefficients.estimates
+    known = np.isfinite(estimates)
+
+    def at(coefficients: Vector) -> pd.Series:
+        try:
+            with np.errstate(all="ignore"):
+                return labelled_values("function", function(pd.Series(coefficients, names, copy=True)))
+        except KeyError as error:
+            raise Error(f"There is no coefficient {error}. They are {listing(names, 12)}.") from error
+
+    values = at(np.where(known, estimates, np.nan))
+    errors = np.nan_to_num(column_norms(chosen.root.T))
+    steps = np.maximum(STEP_PER_ERROR * errors, STEP_PER_ESTIMATE * np.abs(estimates))
+    gradient = _gradient(at, np.where(known, estimates, np.nan), steps, len(values))
+    if (undefined := ~np.isfinite(values.to_numpy() + gradient.sum(axis=1))).any():
+        cause = f" The fit has no estimate of {listing(names[~known])}." * (not known.all())
+        warn(f"The function has no finite value or slope for {listing(values.index[undefined])}.{cause}")
+    with np.errstate(all="ignore"):
+        error = np.where(undefined, np.nan, column_norms((gradient[:, known] @ chosen.root[known]).T))
+    half, statistic = stdtrit(chosen.df, 0.5 + level / 2) * error, values / error
+    columns = {"estimate": values, "std_error": error, "lower": values - half, "upper": values + half}
+    return pd.DataFrame(columns | {"statistic": statistic, "p_value": 2 * stdtr(chosen.df, -abs(statistic))})
+
+
+def _gradient(function: Callable[[Vector], pd.Series], at: Vector, steps: Vector, count: int) -> Matrix:
+    """The derivatives by the five-point rule, with shape (values, coefficients)."""
+    gradient = np.zeros((count, len(at)))
+    for j in np.flatnonzero(np.isfinite(at) & (steps > 0)):
+        step = np.zeros(len(at))
+        step[j] = (at[j] + steps[j]) - at[j]  # the step that the sum really takes
+        near, far = (function(at + k * step) - function(at - k * step).to_numpy() for k in (1, 2))
+        gradient[:, j] = (8 * near - far) / (12 * step[j])
+    return gradient

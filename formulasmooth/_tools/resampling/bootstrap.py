@@ -1,0 +1,181 @@
+"""The sampling distribution of any statistic of a fit, by refitting to new draws of the data."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.arrays import Mask, Vector, require_memory
+from formulasmooth._base.errors import Error, FitWarning, listing, one_of, warn, whole
+from formulasmooth._base.threads import blocks, progress
+from formulasmooth._numerics.qr import reduce
+from formulasmooth._numerics.rank import solve
+from formulasmooth._smoothing.least_squares import LeastSquares
+from formulasmooth._state.aliases import relations
+from formulasmooth._state.fit import FitState
+from formulasmooth._state.normal import NormalErrors
+from formulasmooth._state.projection import aliasing_limits
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._tools.checks import require_fits
+from formulasmooth._tools.resampling.least_squares import LinearDraws
+from formulasmooth._tools.resampling.result import Bootstrap
+from formulasmooth._tools.resampling.schemes import Parametric, Residuals, Rows, Scheme
+from formulasmooth._tools.statistic import labelled_values
+
+BATCH_NUMBERS = 2**18  # a batch of draws times the model matrix is about this size, to stay in the cache
+
+
+def bootstrap(
+    fit: Any,
+    statistic: Callable[[Any], Any] | None = None,
+    draws: int = 1000,
+    seed: int = 0,
+    method: str = "rows",
+    cluster: Any = None,
+) -> Bootstrap:
+    """Refit to many draws of the data, and keep a statistic of each refit. R: ``boot::boot``.
+
+    Each refit keeps the fit's terms, its tuning value, and what its formula learnt, such as knots.
+
+    Parameters
+    ----------
+    fit
+        Any fit.
+    statistic : callable, optional
+        Takes a fit, and returns a number or several in a list, dict or Series. By default, the coefficients,
+        without those of any smooth.
+    draws, seed : int
+        The number of draws, and the seed that fixes them.
+    method : {"rows", "residuals", "parametric"}
+        Draw rows with replacement; or add resampled residuals to the fitted values; or draw responses as
+        ``fit.simulate`` does. Where weights count observations, as in ``cross_validate``, those are drawn.
+    cluster : str, Series or array, optional
+        With ``"rows"``, draw whole clusters.
+
+    Returns
+    -------
+    Bootstrap
+        With ``estimate``, ``draws`` and ``tidy()``. A value that a draw cannot give, as when it lacks a
+        level, is NaN there, with a warning.
+
+    Examples
+    --------
+    >>> fit = fs.lm("dist ~ speed", fs.datasets.load("cars"))
+    >>> print(fs.bootstrap(fit).tidy().loc["speed", "std_error"].round(1))
+    0.4
+    >>> fs.bootstrap(fit, lambda refit: {"r_squared": refit.r_squared}, draws=20).draws.shape
+    (20, 1)
+    """
+    [state] = require_fits("bootstrap", [fit])
+    count, rng = whole("draws", draws, 2), np.random.default_rng(whole("seed", seed, 0))
+    scheme = _scheme(state, method, cluster)
+    if not (statistic is None or callable(statistic)):
+        raise Error(f"statistic must be a function of a fit, such as lambda f: f.sigma, not {statistic!r}.")
+    estimate = labelled_values("statistic", (statistic or _coefficients)(fit))
+    require_memory(3 * count * len(estimate), f"{count:,} draws", "Take fewer draws.")
+    values, failures = np.full((count, len(estimate)), np.nan), []
+    pending = _pending(scheme, rng, values, closed_form=statistic is None)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FitWarning)  # what matters in them shows as NaN or infinite draws
+        for number, draw in enumerate(progress(pending, count, "Bootstrapping")):
+            try:
+                if draw is not None:
+                    values[number] = _refitted_values(fit, scheme, draw, statistic, estimate)
+            except Error as error:
+                failures.append(str(error))
+    if len(failures) == count:
+        raise Error(f"None of the {count} draws could be used. The first failed with: {failures[0]}")
+    table = pd.DataFrame(values, pd.RangeIndex(1, count + 1, name="draw"), estimate.index.copy())
+    _warn_of_gaps(table.loc[:, np.isfinite(estimate.to_numpy())], failures)
+    how = "clusters" if cluster is not None else "responses" if method == "parametric" else method
+    return Bootstrap(estimate, table, f"Bootstrap of {state.call}: {count:,} draws of the {how}")
+
+
+def _scheme(state: FitState, method: str, cluster: Any) -> Scheme:
+    state.source.collect()  # every draw needs all the rows
+    if one_of("method", method, ("rows", "residuals", "parametric")) == "rows":
+        return Rows(state, cluster)
+    if cluster is not None:
+        raise Error(f'cluster= goes with method="rows", not with method={method!r}.')
+    if not isinstance(state, RegressionState):
+        raise Error(f'method={method!r} needs a regression, and {state.call} is not one. Use method="rows".')
+    if method == "parametric":
+        return Parametric(state)
+    if not state.family.is_linear:
+        raise Error(
+            f"Residuals of the {state.family.name} family with the {state.family.link.name} link cannot be "
+            'moved from row to row. Use method="rows" or "parametric".'
+        )
+    return Residuals(state)
+
+
+def _coefficients(fit: Any) -> pd.Series:
+    """The default statistic. A smooth's basis follows the rows, so its coefficients do not compare."""
+    state = fit._state
+    if not hasattr(fit, "coef"):
+        raise Error(f"{state.call} has no coefficients. Give a statistic, such as lambda f: f.predict(new).")
+    return fit.coef.iloc[: len(state.design.column_names)] if state.method.basis else fit.coef
+
+
+def _pending(scheme: Scheme, rng: np.random.Generator, values: Any, closed_form: bool) -> Iterator[Vector | None]:
+    """Each draw that needs a refit. Where least squares has filled in ``values`` already, it is None."""
+    state, solver = scheme.state, None
+    if closed_form and isinstance(state, RegressionState) and _is_least_squares(state):
+        linear = LinearDraws(state)
+        solver = linear.of_counts if isinstance(scheme, Rows) else linear.of_responses
+    size = max(1, BATCH_NUMBERS // (state.n * max(1, len(state.design.column_names))))
+    for batch in blocks(len(values), size):
+        drawn = scheme.draw(rng, len(values[batch]))
+        if solver:
+            values[batch] = solver(drawn)
+        for draw, lacking in zip(drawn, np.isnan(values[batch]).all(axis=1), strict=True):
+            yield draw if lacking else None
+
+
+def _is_least_squares(state: RegressionState) -> bool:
+    plain = type(state.smoother) is LeastSquares and type(state.likelihood) is NormalErrors
+    return plain and state.method.unpenalised and state.robustness is None and state.edf > 0
+
+
+def _refitted_values(fit: Any, scheme: Scheme, draw: Vector, statistic: Any, estimate: pd.Series) -> Vector:
+    refit = fit.update(**scheme.changes(draw))
+    values = labelled_values("statistic", (statistic or _coefficients)(refit))
+    same = values.index.equals(estimate.index)
+    if not (same or (values.index.is_unique and not isinstance(values.index, pd.RangeIndex))):
+        raise Error(f"The statistic has {len(estimate)} values for the fit, but {len(values)} for a draw.")
+    out = (values if same else values.reindex(estimate.index)).to_numpy(copy=True)
+    if isinstance(scheme, Rows) and (not same or (np.isnan(out) != estimate.isna()).any()):
+        out[_redefined(fit._state, draw, estimate)] = np.nan
+    return out
+
+
+def _redefined(state: FitState, draw: Vector, estimate: pd.Series) -> Mask:
+    """Which values are coefficients that the drawn rows do not determine.
+
+    Without its reference level, say, a refit gives the other levels' names to other contrasts.
+    """
+    design, rows = state.design, state.frame.rows.take(draw > 0)
+    own = ~np.isin(design.column_names, estimate.index[estimate.isna()].tolist())
+    names, limits = np.array(design.column_names)[own], aliasing_limits(design)[own]
+    factor = reduce(rows[:][:, own], np.zeros(len(rows)), None, intercept=design.intercept)
+    lost = ~np.isin(np.arange(len(names)), solve(factor, limits).kept)
+    if lost.any() and not lost.all():
+        lost[~lost] = relations(factor, lost, limits.min()).any(axis=0)
+    return np.asarray(estimate.index.get_level_values(-1).isin(names[lost]))
+
+
+def _warn_of_gaps(table: pd.DataFrame, failures: list[str]) -> None:
+    if (missing := table.isna()).any(axis=None):
+        cause = f"The first failure was: {failures[0]}" if failures else "A rare level is the usual cause."
+        warn(
+            f"{missing.any(axis=1).sum()} of {len(table)} draws give no value of "
+            f"{listing(table.columns[missing.any()])}, so those errors and limits rest on the others. {cause}"
+        )
+    if (infinite := np.isinf(table)).any(axis=None):
+        warn(
+            f"{infinite.any(axis=1).sum()} of {len(table)} draws give an infinite value of "
+            f"{listing(table.columns[infinite.any()])}, as under separation. The standard error is then "
+            "infinite; the limits count those draws."
+        )

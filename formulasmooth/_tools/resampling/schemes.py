@@ -1,0 +1,124 @@
+"""Ways to draw new data from a fit. A draw is a vector with a count or a response for each row used."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base.cached import cached
+from formulasmooth._base.errors import Error
+from formulasmooth._formula import Table
+from formulasmooth._formula.frame import LEARNT
+from formulasmooth._smoothing.classes import listed_out
+from formulasmooth._smoothing.influence import rstandard
+from formulasmooth._state.fit import FitState
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._tools.checks import positions
+from formulasmooth._tools.validation.cross_validate import weights_may_count
+from formulasmooth._tools.validation.fold_formula import formula_without
+
+RESPONSE = "drawn.response"  # the column that holds a new response
+
+
+@dataclass(frozen=True, eq=False)
+class Scheme(ABC):
+    """What every refit shares: the rows used, and what the fit learnt and tuned."""
+
+    state: FitState
+
+    @cached
+    def table(self) -> Table:
+        return self.state.design.with_env_columns(self.state.call.table).take(positions(self.state.frame.rows))
+
+    @cached
+    def held(self) -> Mapping[str, Any]:
+        """Knots and centres stay, so that a coefficient means one thing in every draw.
+
+        So does a tuning value: a row's copies would predict it, and cross-validation would not smooth.
+        """
+        design, tuning = self.state.design, self.state.tuning
+        env = {name: v for name, v in (self.state.call.env or {}).items() if name not in design.env_columns}
+        tuned = {tuning.argument: tuning.value} if tuning and tuning.from_data else {}
+        return {"env": env | {LEARNT: design.learnt.calls}, **tuned}
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, count: int) -> Matrix:
+        """Several draws, with shape (count, n)."""
+
+    @abstractmethod
+    def changes(self, draw: Vector) -> dict[str, Any]:
+        """The arguments of ``update`` that refit the model to one draw."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rows(Scheme):
+    """Rows, or whole clusters, drawn with replacement. A draw says how often each row was taken."""
+
+    cluster: Any
+
+    @cached
+    def clusters(self) -> Positions | None:
+        if self.cluster is None:
+            return None
+        codes = self.state.source.collect().groups("cluster", self.cluster)[0]
+        if not codes.any():
+            raise Error("cluster gives one cluster. The bootstrap needs at least two, and many to be good.")
+        return codes
+
+    @cached
+    def counted(self) -> bool:
+        """Whether the weights count observations, which are then drawn singly."""
+        counts = self.cluster is None and weights_may_count(self.state) and self.state.frame.weighted
+        return counts and len(listed_out(self.state.frame.weights)) > self.state.n
+
+    def draw(self, rng: np.random.Generator, count: int) -> Matrix:
+        if self.counted:
+            weights = self.state.frame.weights
+            return rng.multinomial(round(weights.sum()), weights / weights.sum(), count).astype(float)
+        units = self.state.n if self.clusters is None else int(self.clusters.max()) + 1
+        taken = rng.integers(units, size=(count, units)) + units * np.arange(count)[:, None]
+        times = np.bincount(taken.ravel(), minlength=taken.size).reshape(count, units).astype(float)
+        return times if self.clusters is None else times[:, self.clusters]
+
+    def changes(self, draw: Vector) -> dict[str, Any]:
+        frame, times = self.state.frame, np.minimum(draw, 1) if self.counted else draw
+        rows = np.repeat(np.arange(len(draw)), times.astype(np.intp))
+        weights = draw[rows] if self.counted else frame.weights[rows] if frame.weighted else None
+        formula = formula_without(frame, draw == 0)
+        return {"formula": formula, "data": self.table.take(rows), "weights": weights, **self.held}
+
+
+@dataclass(frozen=True, eq=False)
+class Parametric(Scheme):
+    """New responses from the fitted distribution, at the fit's own rows."""
+
+    state: RegressionState
+
+    def draw(self, rng: np.random.Generator, count: int) -> Matrix:
+        return self.state.draw_responses(rng, count)
+
+    def changes(self, draw: Vector) -> dict[str, Any]:
+        weights, data = self.state.rows.weights, self.table.with_columns({RESPONSE: draw})
+        given = None if (weights == 1).all() else weights
+        return {"formula": f"{RESPONSE} ~ .", "data": data, "weights": given, **self.held}
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals(Parametric):
+    """The fitted values plus resampled residuals. See Davison and Hinkley (1997), algorithm 6.1."""
+
+    @cached
+    def pool(self) -> Vector:
+        """The residuals, each scaled to the errors' variance, and then centred."""
+        rows = self.state.rows
+        scaled = rstandard(rows.pearson, rows.hat, rows.fit_variance, 1.0)
+        if not (usable := np.isfinite(scaled)).any():
+            raise Error("The fit passes through every row, so it has no residuals to draw. Use fewer terms.")
+        return scaled[usable] - scaled[usable].mean()
+
+    def draw(self, rng: np.random.Generator, count: int) -> Matrix:
+        rows = self.state.rows
+        return rows.fitted + rng.choice(self.pool, (count, self.state.n)) / np.sqrt(rows.weights)

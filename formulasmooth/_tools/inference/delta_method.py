@@ -84,9 +84,16 @@ def delta_method(
         warn(f"The function has no finite value or slope for {listing(values.index[undefined])}.{cause}")
     with np.errstate(all="ignore"):
         error = np.where(undefined, np.nan, column_norms((gradient[:, known] @ chosen.root[known]).T))
-    half, statistic = stdtrit(chosen.df, 0.5 + level / 2) * error, values / error
+    df = chosen.df if chosen.name else _classical_df(state, np.nan_to_num(gradient))
+    half, statistic = stdtrit(df, 0.5 + level / 2) * error, values / error
     columns = {"estimate": values, "std_error": error, "lower": values - half, "upper": values + half}
-    return pd.DataFrame(columns | {"statistic": statistic, "p_value": 2 * stdtr(chosen.df, -abs(statistic))})
+    return pd.DataFrame(columns | {"statistic": statistic, "p_value": 2 * stdtr(df, -abs(statistic))})
+
+
+def _classical_df(state: RegressionState, gradient: Matrix) -> Vector:
+    assert state.coefficients
+    to_reported = state.coefficients.to_reported
+    return state.combination_df(gradient if to_reported is None else gradient @ to_reported)
 
 
 def _gradient(function: Callable[[Vector], pd.Series], at: Vector, steps: Vector, count: int) -> Matrix:

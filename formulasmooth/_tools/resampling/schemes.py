@@ -72,7 +72,7 @@ class Rows(Scheme):
     def counted(self) -> bool:
         """Whether the weights count observations, which are then drawn singly."""
         counts = self.cluster is None and weights_may_count(self.state) and self.state.frame.weighted
-        return counts and len(listed_out(self.state.frame.weights)) > self.state.n
+        return counts and listed_out(self.state.frame.weights) is not None
 
     def draw(self, rng: np.random.Generator, count: int) -> Matrix:
         if self.counted:

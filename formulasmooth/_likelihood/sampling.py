@@ -30,7 +30,9 @@ def draw(
             return rng.wald(means, precision)
         case families.Tweedie(power=power):  # a Poisson number of gamma amounts; see Jørgensen (1987)
             claims = rng.poisson(precision * means ** (2 - power) / (2 - power))
-            return rng.gamma(claims * (2 - power) / (power - 1), (power - 1) * means ** (power - 1) / precision)
+            return rng.gamma(
+                claims * (2 - power) / (power - 1), (power - 1) * means ** (power - 1) / precision
+            )
         case families.NegativeBinomial(theta=theta) if math.isfinite(theta):
             return rng.poisson(rng.gamma(weights * theta, means / theta)) / weights
         case families.Poisson() if family.has_likelihood:

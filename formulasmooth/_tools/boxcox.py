@@ -114,7 +114,9 @@ def boxcox(fit: Regression, *, level: float = 0.95) -> BoxCox:
     heights = profile(grid)
     start, step = float(grid[heights.argmax()]), float(grid[1] - grid[0])
     bounds = [profile.beyond(start, side * step, heights.max()) for side in (-1, 1)]
-    best = minimize_scalar(lambda power: -profile(power)[0], bounds=bounds, options={"xatol": POWER_TOLERANCE})
+    best = minimize_scalar(
+        lambda power: -profile(power)[0], bounds=bounds, options={"xatol": POWER_TOLERANCE}
+    )
     power, cut = float(best.x), -best.fun - chdtri(1, 1 - level) / 2
 
     def limit(side: int) -> float:
@@ -128,7 +130,9 @@ def boxcox(fit: Regression, *, level: float = 0.95) -> BoxCox:
 
 def _profile_of(fit: Regression) -> PowerProfile:
     [state] = require_fits("boxcox", [fit])
-    if not (isinstance(state, RegressionState) and state.method.unpenalised and state.likelihood.least_squares):
+    if not (
+        isinstance(state, RegressionState) and state.method.unpenalised and state.likelihood.least_squares
+    ):
         raise Error(f"boxcox needs a least squares fit with no penalty, not {state.call}. Use fs.lm.")
     frame, name = state.source.collect().frame, state.design.response
     if frame.rows.offset is not None:

@@ -71,7 +71,9 @@ def add1(
     sizes = df, saved, deviance, misfits + cost * (own.rank + df)
     notes = ["Each F test uses Pearson's estimate of the dispersion in the larger model."]
     notes *= test == "F" and state.family.known_dispersion
-    return single_term_table(state, "additions", [term.name for term in tried], sizes, tests, criterion, notes)
+    return single_term_table(
+        state, "additions", [term.name for term in tried], sizes, tests, criterion, notes
+    )
 
 
 def _widened(scope: Any) -> str:

@@ -119,7 +119,9 @@ def _coefficients(fit: Any) -> pd.Series:
     return fit.coef.iloc[: len(state.design.column_names)] if state.method.basis else fit.coef
 
 
-def _pending(scheme: Scheme, rng: np.random.Generator, values: Any, closed_form: bool) -> Iterator[Vector | None]:
+def _pending(
+    scheme: Scheme, rng: np.random.Generator, values: Any, closed_form: bool
+) -> Iterator[Vector | None]:
     """Each draw that needs a refit. Where least squares has filled in ``values`` already, it is None."""
     state, solver = scheme.state, None
     if closed_form and isinstance(state, RegressionState) and _is_least_squares(state):

@@ -30,7 +30,9 @@ class Bootstrap:
         """
         tail = (1 - proportion("level", level)) / 2
         rows = [_summarised(*each, tail) for each in zip(self.estimate, self.draws.to_numpy().T, strict=True)]
-        return pd.DataFrame(rows, self.estimate.index.copy(), ["estimate", "bias", "std_error", "lower", "upper"])
+        return pd.DataFrame(
+            rows, self.estimate.index.copy(), ["estimate", "bias", "std_error", "lower", "upper"]
+        )
 
 
 def _summarised(estimate: float, draws: Vector, tail: float) -> list[float]:
@@ -39,5 +41,7 @@ def _summarised(estimate: float, draws: Vector, tail: float) -> list[float]:
     if len(draws) < 2:
         return [estimate, *[math.nan] * 4]
     rank = max(1, int((len(draws) + 1) * tail + RANK_ROUNDING))
-    spread = [draws.mean() - estimate, draws.std(ddof=1)] if np.isfinite(draws).all() else [math.nan, math.inf]
+    spread = (
+        [draws.mean() - estimate, draws.std(ddof=1)] if np.isfinite(draws).all() else [math.nan, math.inf]
+    )
     return [estimate, *spread, draws[rank - 1], draws[-rank]]

@@ -31,7 +31,9 @@ class Scheme(ABC):
 
     @cached
     def table(self) -> Table:
-        return self.state.design.with_env_columns(self.state.call.table).take(positions(self.state.frame.rows))
+        return self.state.design.with_env_columns(self.state.call.table).take(
+            positions(self.state.frame.rows)
+        )
 
     @cached
     def held(self) -> Mapping[str, Any]:

@@ -17,6 +17,7 @@ from formulasmooth._state import prediction
 from formulasmooth._state.influence import influence_table
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.simulation import simulate
 from formulasmooth._state.source import in_place
 
 GLANCE = ("nobs", "edf", "df_residual", "sigma", "rss", "r_squared", "loocv", "gcv", "aic", "bic")
@@ -90,6 +91,16 @@ class Regression(Fit):
         return self._state.deviance
 
     @property
+    def deviance(self) -> float:
+        """Twice the log-likelihood's shortfall from a perfect fit, at dispersion 1. R: ``deviance``."""
+        return self._state.deviance
+
+    @property
+    def log_likelihood(self) -> float:
+        """The log-likelihood at the estimates, with normal errors unless there is a family. R: ``logLik``."""
+        return self._state.log_likelihood
+
+    @property
     def sigma(self) -> float:
         """The residual standard error, which is the root of the dispersion. R: ``sigma``."""
         return self._state.sigma
@@ -143,8 +154,8 @@ class Regression(Fit):
         new : DataFrame, optional
             The predictors. By default, the rows of the fit.
         type : {"response", "link", "terms"}
-            The mean, or the linear predictor, which is R's default for a ``glm``. For a ``gam``, ``"terms"``
-            gives a column per term; with the intercept and any offset they add up to the linear predictor.
+            The mean, or the linear predictor, which is R's default for a ``glm``. ``"terms"`` gives a column
+            per term, centred as in R; with ``attrs["constant"]`` and any offset they add up to the latter.
         interval : {None, "confidence", "prediction", "simultaneous"}
             For the expected fit at each row; for a new observation there; or for the whole expected fit at
             once, over the range of the data and at the new rows. Intervals use Student's t on
@@ -183,6 +194,18 @@ class Regression(Fit):
         how: dict[str, Any] = {"interval": interval, "level": level, "robust": robust, "weights": weights}
         how |= {"cov": cov, "cluster": cluster, "lags": lags}
         return prediction.predict(self._state, new, type=type, derivative=derivative, **how)
+
+    def simulate(self, draws: int = 1, seed: int = 0) -> pd.DataFrame:
+        """New responses from the fitted distribution, with a column for each draw. R: ``simulate``.
+
+        They are on the scale of ``fitted``, so a binomial response is a proportion of its trials.
+
+        Examples
+        --------
+        >>> fs.lm("dist ~ speed", fs.datasets.load("cars")).simulate(3).columns.tolist()
+        ['sim_1', 'sim_2', 'sim_3']
+        """
+        return simulate(self._state, draws, seed)
 
     def smoother_matrix(self, at: Any = None) -> pd.DataFrame:
         """Rows of S: the weight that each fitted value gives to each row's response.

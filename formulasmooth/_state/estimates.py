@@ -98,17 +98,28 @@ def term_estimates(state: RegressionState, rows: DesignRows, variance: Choice) -
     """Each term's part in the linear predictor, and its standard error, with a column per term."""
     assert state.coefficients
     points, estimates = state.points(rows), state.coefficients.basis_estimates
+    # An aliased column adds nothing, and a term with an infinite coefficient has no value.
+    estimates = np.nan_to_num(estimates, posinf=np.nan, neginf=np.nan)
     terms = [term.columns for term in state.coefficients.terms(state.design)]
     root = None if variance is None else _root(state, variance)
     roots = [] if root is None else [triangle_of(np.array(root[own].T)).T for own in terms]
     fit, se = np.empty((len(rows), len(terms))), np.empty((len(rows), len(roots)))
 
     def fill(part: slice) -> None:
-        block = points[part]
+        block = points[part] - state.term_centres
         for j, own in enumerate(terms):
             fit[part, j] = block[:, own] @ estimates[own]
             if roots:
                 se[part, j] = np.linalg.norm(block[:, own] @ roots[j], axis=1)
 
     run_blocks(fill, points.shape)
-    return fit, se
+    return fit, np.where(np.isnan(fit), np.nan, se) if roots else se
+
+
+def term_constant(state: RegressionState) -> float:
+    """What the terms and any offset lack of the linear predictor."""
+    assert state.coefficients
+    if not state.design.intercept:
+        return 0.0
+    estimates = np.nan_to_num(state.coefficients.basis_estimates, posinf=np.nan, neginf=np.nan)
+    return float(estimates[0] + (state.term_centres * estimates)[1:].sum())

@@ -37,7 +37,8 @@ def predict(
     lags: int | None = None,
 ) -> Any:
     """``Regression.predict``, which documents the arguments."""
-    one_of("type", type, ("response", "link", *["terms"] * bool(state.method.basis)))
+    if one_of("type", type, ("response", "link", "terms")) == "terms":
+        _require_terms(state, derivative)
     one_of("interval", interval, INTERVALS)
     proportion("level", level)
     one_of("robust", robust, (False, True))
@@ -71,7 +72,9 @@ def predict(
 
         if type == "terms":
             fit, se = estimates.term_estimates(state, rows, variance)
-            return _term_table(state, placed(fit), placed(se), index, t_quantile)
+            out = _term_table(state, placed(fit), placed(se), index, t_quantile)
+            out.attrs["constant"] = estimates.term_constant(state)
+            return out
         if derivative:
             fit, spread = estimates.slope(state, smoother, rows, own, variance)
         elif isinstance(data, InMemory):
@@ -104,6 +107,14 @@ def predict(
     if weights is None and interval == "prediction" and isinstance(name := state.call.weights, str):
         weights = name if name in (new.columns if hasattr(new, "dask") else Table.of(new)) else None
     return state.source.map_new(table, new, weights)
+
+
+def _require_terms(state: RegressionState, derivative: int) -> None:
+    if not state.coefficients:
+        raise Error(f'{state.call} is not a sum of terms, so it has no type="terms". Use fs.gam for that.')
+    if derivative:
+        raise Error('type="terms" has no derivative. Leave one of the two out.')
+    _ = state.term_centres  # they take a pass, which must not be left to the workers
 
 
 def _require_observable(state: RegressionState, derivative: int) -> None:

@@ -13,7 +13,8 @@ from formulasmooth._base.arrays import Matrix, Vector, dot
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import warn
 from formulasmooth._likelihood.families import Family
-from formulasmooth._numerics.qr import stack
+from formulasmooth._likelihood.sampling import draw
+from formulasmooth._numerics.qr import each_block, stack
 from formulasmooth._report.leverage import Leverage, leverage, merge_leverage
 from formulasmooth._smoothing import criteria, influence
 from formulasmooth._smoothing.basis import BasisSmoother
@@ -160,6 +161,24 @@ class RegressionState(FitState):
     @cached
     def log_likelihood(self) -> float:
         return self.likelihood.log_likelihood(self.source, self.deviance)
+
+    def draw_responses(self, rng: np.random.Generator, count: int) -> Matrix:
+        """New responses at the fit's rows, on the scale of their means, with shape (count, n)."""
+        self.require("likelihood")
+        means = np.broadcast_to(self.rows.fitted, (count, self.n))
+        return draw(self.family, rng, means, self.rows.weights, self.dispersion)
+
+    @cached
+    def term_centres(self) -> Vector | float:
+        """What each column is centred at in a term: its plain mean as in R, or zero as in mgcv."""
+        if self.method.basis or not self.design.intercept:
+            return 0.0
+
+        def sums(part: InMemory) -> Vector:
+            rows = part.frame.rows
+            return np.sum(list(each_block(lambda block: rows[block].sum(axis=0), rows.shape)), axis=0)
+
+        return self.source.reduce(sums, sum) / self.n
 
     def information(self, cost: float) -> float:
         """Minus twice the log-likelihood, plus a cost for each degree of freedom and other parameter."""

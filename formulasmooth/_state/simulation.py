@@ -13,7 +13,6 @@ from formulasmooth._state.regression import RegressionState
 def simulate(state: RegressionState, draws: Any, seed: Any) -> pd.DataFrame:
     """``Regression.simulate``, which documents the arguments."""
     draws, rng = whole("draws", draws), np.random.default_rng(whole("seed", seed, 0))
-    state.require("likelihood")
     index = state.source.collect().index
     require_memory(3 * draws * state.n, f"{draws:,} draws of {state.n:,} rows", "Take fewer draws.")
     names = [f"sim_{number}" for number in range(1, draws + 1)]

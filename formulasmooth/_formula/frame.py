@@ -31,6 +31,7 @@ from formulasmooth._formula.untidy import refuse_unparsed
 from formulasmooth._formula.values import Factor
 from formulasmooth._formula.weights import aligned
 
+LEARNT = "<learnt>"  # in env, the calls that another fit learnt, which a refit must not learn again
 _UNITS = {"datetime": "days since 1970-01-01", "duration": "days"}
 # Each combination of levels is numbered by one int64, which np.unravel_index must be able to decode.
 _MAX_COMBINATIONS = 2**62
@@ -74,6 +75,7 @@ def model_frame(
     """
     text, table = require_text(formula), Table.of(data)
     parsed = parse_for(text, table.names, response, smooths, random, absorbed)
+    calls = dict(used_names(env, [LEARNT]).get(LEARNT, {}))
     env = used_names(env, parsed.other_names)
     own = {name: value for name, value in env.items() if name not in table and is_column(value, len(table))}
     if own:
@@ -82,7 +84,7 @@ def model_frame(
     source = without_zero_weights(table, weights)
     if not len(source.table):
         raise no_weighted_rows(len(table))
-    evaluator = Evaluator(text, source.table, env | own, Learnt((*parsed.columns, *own)))
+    evaluator = Evaluator(text, source.table, env | own, Learnt((*parsed.columns, *own), calls=calls))
     design, observed = learn(
         parsed, response, evaluator, source, partial(_complete_rows, parsed, response, evaluator)
     )

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from formulasmooth._formula.contrasts import own_contrasts
 from formulasmooth._base.errors import Error
 from formulasmooth._formula.columns import read_column
 from formulasmooth._formula.snapshot import snapshot
@@ -38,6 +39,11 @@ def constant(value: Any, name: str) -> Any:
     """A Python object as a formula's constant."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
+    if isinstance(value, pd.DataFrame):  # only C() takes a matrix
+        labels = (() if isinstance(axis, pd.RangeIndex) else axis.tolist() for axis in (value.columns, value.index))
+        return own_contrasts(value, *labels)
+    if getattr(value, "ndim", 1) == 2 or (isinstance(value, list) and value and isinstance(value[0], list)):
+        return own_contrasts(value)
     if isinstance(value, (*_SEQUENCES, set, frozenset)) and getattr(value, "ndim", 1) == 1:
         return tuple(_scalar(item, name) for item in value)
     return None if value is None else _scalar(value, name)

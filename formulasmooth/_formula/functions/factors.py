@@ -12,7 +12,7 @@ import pandas as pd
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._formula.columns import parse_times, text_factor
-from formulasmooth._formula.contrasts import Contrast, level_position
+from formulasmooth._formula.contrasts import Contrast, level_position, own_contrasts
 from formulasmooth._formula.functions.operators import elementwise
 from formulasmooth._formula.functions.summaries import Transform, column, numeric
 from formulasmooth._formula.labels import label
@@ -112,10 +112,16 @@ def _unambiguous_levels(x: Sample) -> tuple[Any, ...]:
     return levels
 
 
-def with_contrast(data: Any, contrast: Any = None, levels: Any = None, *, base: Any = None) -> Transform:
+def with_contrast(data: Any, contrast: Any = None, levels: Any = None, *, base: Any = None, how_many: Any = None) -> Transform:
     """patsy and R: ``C``. ``base`` is the place of the reference level, counted from 1."""
+    if isinstance(contrast, tuple):
+        contrast = own_contrasts([[value] for value in contrast])
+    if how_many is not None:
+        if not (isinstance(contrast, Contrast) and contrast.kind == "Matrix"):
+            raise Error("how.many goes with a contrast matrix of your own. Leave it out.")
+        contrast = Contrast("Matrix", contrast.option._replace(how_many=count("how.many", how_many)))
     if contrast is not None and not isinstance(contrast, Contrast):
-        raise Error(f"The contrast must be Treatment, Sum, Helmert or Poly, not {describe(contrast)}.")
+        raise Error(f"The contrast must be Treatment, Sum, Helmert, Poly or a matrix, not {describe(contrast)}.")
     found = column(data).levels() if levels is None else _distinct("levels", levels)
     if base is not None:
         if contrast not in (None, Contrast("Treatment")) or count("base", base) > len(found):

@@ -4,13 +4,14 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from formulasmooth._base.errors import Error, listing
-from formulasmooth._formula.contrasts import Contrast, helmert, polynomial, sum_to_zero, treatment
+from formulasmooth._formula.contrasts import Contrast, helmert, own_contrasts, polynomial, sum_to_zero, treatment
 from formulasmooth._formula.functions import factors, operators, polynomials, splines, summaries
 from formulasmooth._formula.values import basis, vector
 
@@ -32,6 +33,8 @@ def cbind(names: Sequence[str], columns: Sequence[Any]) -> Any:
     """R: ``cbind``. The columns are numbered if none has a name."""
     if not columns:
         raise Error("cbind() needs columns, as in cbind(successes, failures).")
+    if all(isinstance(part, tuple) for part in columns):  # constants, for C()
+        return own_contrasts(list(zip_longest(*columns)), names)
     return basis(np.column_stack([vector(part) for part in columns]), names if any(names) else ())
 
 

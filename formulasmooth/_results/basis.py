@@ -8,6 +8,8 @@ from typing import Any, cast
 import pandas as pd
 from scipy.special import stdtrit
 
+from formulasmooth._state.aliases import alias_notes
+from formulasmooth._state.basis_rows import model_matrix
 from formulasmooth._base.errors import proportion
 from formulasmooth._report.blocks import Block, Text
 from formulasmooth._report.summary import Summary, coefficient_table
@@ -39,6 +41,23 @@ class BasisFit(Regression):
     def coef(self) -> pd.Series:
         """The coefficients, NaN for aliased columns. R: ``coef``."""
         return pd.Series(self._coefficients.estimates, self._coefficients.index(), name="coef", copy=True)
+
+    def model_matrix(self, new: Any = None) -> pd.DataFrame:
+        """The columns that ``coef`` multiplies, with the fit's own knots, centres and levels.
+
+        Parameters
+        ----------
+        new : DataFrame, optional
+            The predictors, by default at the rows of the fit. A row with a missing value is NaN.
+
+        Examples
+        --------
+        >>> fit = fs.lm("dist ~ poly(speed, 2)", fs.datasets.load("cars"))
+        >>> new = {"speed": [10, 20]}
+        >>> (fit.model_matrix(new) @ fit.coef).round(2).tolist(), fit.predict(new).round(2).tolist()
+        ([21.6, 60.72], [21.6, 60.72])
+        """
+        return model_matrix(self._state, new)
 
     def tidy(self, *, cov: str | None = None, cluster: Any = None, lags: int | None = None) -> pd.DataFrame:
         """A row per coefficient: ``estimate``, ``std_error``, ``statistic``, ``p_value``. R: ``broom::tidy``.
@@ -73,6 +92,9 @@ class BasisFit(Regression):
         chosen = covariance_of(self._state, cov, cluster, lags)
         blocks = self._opening_block(), *self._coefficient_blocks(chosen), *leverage_summary(self._state)
         return self._summary(*blocks)
+
+    def _notes(self) -> list[str]:
+        return super()._notes() + (alias_notes(self._state) if self._state.method.unpenalised else [])
 
     def _coefficient_blocks(self, chosen: Covariance) -> list[Block]:
         """What stands between the residuals and the leverage block."""

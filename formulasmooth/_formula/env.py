@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._formula.contrasts import own_contrasts
 from formulasmooth._base.errors import Error
 from formulasmooth._formula.columns import read_column
+from formulasmooth._formula.contrasts import own_contrasts
 from formulasmooth._formula.snapshot import snapshot
 from formulasmooth._formula.values import PER_ROW, Basis, Factor, Times, basis, missing, numbers, take
 from formulasmooth._formula.weights import aligned
@@ -40,7 +40,9 @@ def constant(value: Any, name: str) -> Any:
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     if isinstance(value, pd.DataFrame):  # only C() takes a matrix
-        labels = (() if isinstance(axis, pd.RangeIndex) else axis.tolist() for axis in (value.columns, value.index))
+        labels = (
+            () if isinstance(axis, pd.RangeIndex) else axis.tolist() for axis in (value.columns, value.index)
+        )
         return own_contrasts(value, *labels)
     if getattr(value, "ndim", 1) == 2 or (isinstance(value, list) and value and isinstance(value[0], list)):
         return own_contrasts(value)

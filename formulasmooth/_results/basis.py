@@ -8,13 +8,13 @@ from typing import Any, cast
 import pandas as pd
 from scipy.special import stdtrit
 
-from formulasmooth._state.aliases import alias_notes
-from formulasmooth._state.basis_rows import model_matrix
 from formulasmooth._base.errors import proportion
 from formulasmooth._report.blocks import Block, Text
 from formulasmooth._report.summary import Summary, coefficient_table
 from formulasmooth._results.regression import Regression
 from formulasmooth._results.summary_blocks import leverage_summary
+from formulasmooth._state.aliases import alias_notes
+from formulasmooth._state.basis_rows import model_matrix
 from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.covariance import Covariance, coefficient_tests, covariance_of
 from formulasmooth._state.influence import dfbetas_table

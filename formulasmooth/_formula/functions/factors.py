@@ -112,7 +112,9 @@ def _unambiguous_levels(x: Sample) -> tuple[Any, ...]:
     return levels
 
 
-def with_contrast(data: Any, contrast: Any = None, levels: Any = None, *, base: Any = None, how_many: Any = None) -> Transform:
+def with_contrast(
+    data: Any, contrast: Any = None, levels: Any = None, *, base: Any = None, how_many: Any = None
+) -> Transform:
     """patsy and R: ``C``. ``base`` is the place of the reference level, counted from 1."""
     if isinstance(contrast, tuple):
         contrast = own_contrasts([[value] for value in contrast])
@@ -121,7 +123,9 @@ def with_contrast(data: Any, contrast: Any = None, levels: Any = None, *, base: 
             raise Error("how.many goes with a contrast matrix of your own. Leave it out.")
         contrast = Contrast("Matrix", contrast.option._replace(how_many=count("how.many", how_many)))
     if contrast is not None and not isinstance(contrast, Contrast):
-        raise Error(f"The contrast must be Treatment, Sum, Helmert, Poly or a matrix, not {describe(contrast)}.")
+        raise Error(
+            f"The contrast must be Treatment, Sum, Helmert, Poly or a matrix, not {describe(contrast)}."
+        )
     found = column(data).levels() if levels is None else _distinct("levels", levels)
     if base is not None:
         if contrast not in (None, Contrast("Treatment")) or count("base", base) > len(found):

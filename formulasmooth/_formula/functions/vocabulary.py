@@ -11,7 +11,14 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from formulasmooth._base.errors import Error, listing
-from formulasmooth._formula.contrasts import Contrast, helmert, own_contrasts, polynomial, sum_to_zero, treatment
+from formulasmooth._formula.contrasts import (
+    Contrast,
+    helmert,
+    own_contrasts,
+    polynomial,
+    sum_to_zero,
+    treatment,
+)
 from formulasmooth._formula.functions import factors, operators, polynomials, splines, summaries
 from formulasmooth._formula.values import basis, vector
 

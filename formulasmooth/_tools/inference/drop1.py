@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from formulasmooth._base.arrays import Vector
+from formulasmooth._state.regression import RegressionState
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import Design, Term, update_formula
 from formulasmooth._formula.language.formula import Formula, parse
@@ -65,26 +67,45 @@ def drop1(
         # Here R estimates a gamma model's dispersion from its deviance, not from Pearson's statistic.
         tests = _terms.tested(df, lost, ratio(own.deviance, state.df_residual), state.df_residual, test)
     else:
-        with np.errstate(invalid="ignore"):  # a perfect fit is infinitely likely
-            tests = _terms.tested(
-                df, lost if state.family.known_dispersion else misfits - misfits[0], 1, math.inf, test
-            )
-    deviance = own.deviance + lost
-    df[0] = lost[0] = math.nan
-    sizes = {"sum_sq": lost, "rss": deviance} if state.likelihood.least_squares else {"deviance": deviance}
-    index = pd.Index(["<none>", *(term.name for term in tried)], name="term")
-    frame = pd.DataFrame({"df": df, **sizes, "aic": misfits + cost * ranks, **tests}, index=index)
+        tests = likelihood_ratios(state, df, lost, misfits)
+    sizes = df, lost, own.deviance + lost, misfits + cost * ranks
+    notes = _terms.dispersion_notes(state, test)
+    return single_term_table(state, "deletions", [term.name for term in tried], sizes, tests, criterion, notes)
+
+
+def likelihood_ratios(state: RegressionState, df: Vector, change: Vector, misfits: Vector) -> dict[str, Vector]:
+    """The chi-square test of each model against the first, from which its deviance differs by ``change``."""
+    with np.errstate(invalid="ignore"):  # a perfect fit is infinitely likely
+        chisq = change if state.family.known_dispersion else misfits - misfits[0]
+        return _terms.tested(df, chisq, 1, math.inf, "Chisq")
+
+
+def single_term_table(
+    state: RegressionState,
+    kind: str,
+    names: Sequence[str],
+    numbers: Sequence[Vector],
+    tests: dict[str, Vector],
+    criterion: str | float,
+    notes: list[str],
+) -> pd.DataFrame:
+    """The table of ``drop1`` or ``add1``. Each of the ``numbers`` begins with the fit's own."""
+    df, change, deviance, aic = numbers
+    df[0] = change[0] = math.nan
+    sizes = {"sum_sq": change, "rss": deviance} if state.likelihood.least_squares else {"deviance": deviance}
+    index = pd.Index(["<none>", *names], name="term")
+    frame = pd.DataFrame({"df": df, **sizes, "aic": aic, **tests}, index=index)
     if not state.family.has_likelihood:
         del frame["aic"]
     titles = {
         "aic": "BIC" if criterion == "bic" else "AIC",
         "f": "F value",
         "chisq": "LRT" if state.family.known_dispersion else "scaled dev.",
-        "p_value": _terms.P_TITLES[test],
+        "p_value": _terms.P_TITLES["F" if "f" in tests else "Chisq"],
     }
-    heading = ["Single term deletions", "", "Model:", state.call.formula]
+    heading = [f"Single term {kind}", "", "Model:", state.call.formula]
     return anova_table(
-        frame, heading, _terms.separation_notes(state) + _terms.dispersion_notes(state, test), titles
+        frame, heading, _terms.separation_notes(state) + notes, titles
     )
 
 

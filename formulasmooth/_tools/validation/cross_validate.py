@@ -57,7 +57,7 @@ def cross_validate(fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = No
     if not isinstance(state, RegressionState | ClassifierState):
         raise Error(f"cross_validate needs a model with a response, and {state.call} has none.")
     folds, seed, source = whole("folds", folds, 2), whole("seed", seed, 0), state.source.collect()
-    row_of = listed_out(state.frame.weights) if groups is None and _weights_may_count(state) else None
+    row_of = listed_out(state.frame.weights) if groups is None and weights_may_count(state) else None
     if row_of is not None:
         fold_of = _assign(np.arange(len(row_of)), "observations", folds, seed)
     elif groups is None:
@@ -95,9 +95,11 @@ def cross_validate(fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = No
     return out
 
 
-def _weights_may_count(state: RegressionState | ClassifierState) -> bool:
+def weights_may_count(state: FitState) -> bool:
     """Whether whole-number weights would be counts, and not trials, exposures or precisions."""
-    return isinstance(state, ClassifierState) or (state.family.known_dispersion and are_whole(state.frame.y))
+    if isinstance(state, RegressionState):
+        return state.family.known_dispersion and are_whole(state.frame.y)
+    return isinstance(state, ClassifierState)
 
 
 def _held_out_losses(fit: Any, row_of: Positions, fold_of: Positions, folds: int) -> Vector:

@@ -3,6 +3,12 @@
 import inspect as _inspect
 import typing as _typing
 
+from formulasmooth._tools.boxcox import BoxCox, boxcox
+from formulasmooth._tools.inference.add1 import add1
+from formulasmooth._tools.inference.alias import alias
+from formulasmooth._tools.inference.delta_method import delta_method
+from formulasmooth._tools.resampling.bootstrap import bootstrap
+from formulasmooth._tools.resampling.result import Bootstrap
 from formulasmooth import datasets
 from formulasmooth._base.errors import Error, FitWarning
 from formulasmooth._base.public import public as _public
@@ -56,6 +62,7 @@ __all__ = [
     "Fit", "Regression", "SmoothFit", "BasisFit", "LinearFit", "RidgeFit", "GlmFit", "AdditiveFit",
     "ClassifierFit", "DensityFit", "Smoother", "Tunable", "fit_smoother", "check_smoother",
     "means", "contrasts", "slopes",
+    "add1", "alias", "boxcox", "BoxCox", "bootstrap", "Bootstrap", "delta_method",
 ]  # fmt: skip
 
 __version__ = "0.1.0"

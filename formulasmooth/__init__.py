@@ -3,12 +3,6 @@
 import inspect as _inspect
 import typing as _typing
 
-from formulasmooth._tools.boxcox import BoxCox, boxcox
-from formulasmooth._tools.inference.add1 import add1
-from formulasmooth._tools.inference.alias import alias
-from formulasmooth._tools.inference.delta_method import delta_method
-from formulasmooth._tools.resampling.bootstrap import bootstrap
-from formulasmooth._tools.resampling.result import Bootstrap
 from formulasmooth import datasets
 from formulasmooth._base.errors import Error, FitWarning
 from formulasmooth._base.public import public as _public
@@ -37,10 +31,14 @@ from formulasmooth._results.regression import Regression
 from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._smoothing.tunable import Tunable
+from formulasmooth._tools.boxcox import BoxCox, boxcox
 from formulasmooth._tools.coef_table import coef_table
 from formulasmooth._tools.contract import check_smoother
 from formulasmooth._tools.explore import explore
+from formulasmooth._tools.inference.add1 import add1
+from formulasmooth._tools.inference.alias import alias
 from formulasmooth._tools.inference.anova import anova
+from formulasmooth._tools.inference.delta_method import delta_method
 from formulasmooth._tools.inference.drop1 import drop1
 from formulasmooth._tools.inference.linear_hypothesis import linear_hypothesis
 from formulasmooth._tools.inference.specification_tests import specification_tests
@@ -51,6 +49,8 @@ from formulasmooth._tools.marginal.means import means
 from formulasmooth._tools.marginal.slopes import slopes
 from formulasmooth._tools.model_matrix import model_matrix
 from formulasmooth._tools.overlay import overlay
+from formulasmooth._tools.resampling.bootstrap import bootstrap
+from formulasmooth._tools.resampling.result import Bootstrap
 from formulasmooth._tools.validation.bias_variance import bias_variance
 from formulasmooth._tools.validation.compare import compare
 from formulasmooth._tools.validation.cross_validate import cross_validate

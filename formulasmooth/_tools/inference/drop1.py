@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Vector
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import Design, Term, update_formula
 from formulasmooth._formula.language.formula import Formula, parse
@@ -15,6 +14,7 @@ from formulasmooth._formula.update import as_change
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._results.regression import Regression
 from formulasmooth._smoothing.criteria import ratio
+from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.inference import terms as _terms
 
@@ -70,10 +70,14 @@ def drop1(
         tests = likelihood_ratios(state, df, lost, misfits)
     sizes = df, lost, own.deviance + lost, misfits + cost * ranks
     notes = _terms.dispersion_notes(state, test)
-    return single_term_table(state, "deletions", [term.name for term in tried], sizes, tests, criterion, notes)
+    return single_term_table(
+        state, "deletions", [term.name for term in tried], sizes, tests, criterion, notes
+    )
 
 
-def likelihood_ratios(state: RegressionState, df: Vector, change: Vector, misfits: Vector) -> dict[str, Vector]:
+def likelihood_ratios(
+    state: RegressionState, df: Vector, change: Vector, misfits: Vector
+) -> dict[str, Vector]:
     """The chi-square test of each model against the first, from which its deviance differs by ``change``."""
     with np.errstate(invalid="ignore"):  # a perfect fit is infinitely likely
         chisq = change if state.family.known_dispersion else misfits - misfits[0]
@@ -104,9 +108,7 @@ def single_term_table(
         "p_value": _terms.P_TITLES["F" if "f" in tests else "Chisq"],
     }
     heading = [f"Single term {kind}", "", "Model:", state.call.formula]
-    return anova_table(
-        frame, heading, _terms.separation_notes(state) + notes, titles
-    )
+    return anova_table(frame, heading, _terms.separation_notes(state) + notes, titles)
 
 
 def _named(design: Design, names: str | Sequence[str]) -> list[Term]:

@@ -21,9 +21,10 @@ from formulasmooth._tools.marginal.differences import Scenario
 from formulasmooth._tools.marginal.wording import cautions, error_lines, require_regression
 
 
-class Effect(NamedTuple):
+class AverageEffect(NamedTuple):
     """One slope or difference, as ``Averages`` gives it."""
 
+    name: str  # of the data column
     label: str
     averages: Matrix
     unit: float = 1.0  # a typical change in the predictor
@@ -110,10 +111,13 @@ def slopes(
         facts.append(f"Held fixed: {listing(held, MOST_LISTED)}")
     facts += [f"Scale: {scale_of(state, False)}", "Adjustment: none", *error_lines(form, level)]
     notes = [*dict.fromkeys(effect.note for effect in effects if effect.note), *cautions(state)]
-    return EstimateTable.of(_table(form, effects, index, level), "Average slopes:", facts, notes)
+    # Within each variable, the differences between its levels vary fastest.
+    variable = np.repeat([names.index(effect.name) for effect in effects], size)
+    order = np.lexsort([np.arange(len(index)) % (cases * size), variable])
+    return EstimateTable.of(_table(form, effects, index, level).iloc[order], "Average slopes:", facts, notes)
 
 
-def _table(form: LinearForm, effects: Sequence[Effect], index: pd.Index, level: float) -> pd.DataFrame:
+def _table(form: LinearForm, effects: Sequence[AverageEffect], index: pd.Index, level: float) -> pd.DataFrame:
     averages = np.vstack([effect.averages for effect in effects])
     values, gradients = averages[:, 0], averages[:, 1:]
     if form.state.likelihood.separated:  # with every row at a limit, nothing is left to vary
@@ -131,7 +135,7 @@ def _table(form: LinearForm, effects: Sequence[Effect], index: pd.Index, level: 
     return pd.DataFrame(columns | limits, index=index)
 
 
-def _effects(scenario: Scenario, averages: Averages, name: str) -> Iterator[Effect]:
+def _effects(scenario: Scenario, averages: Averages, name: str) -> Iterator[AverageEffect]:
     """The slope in one column, or the differences between its levels."""
     settings = scenario.settings
     column, state = settings[name], settings.state
@@ -141,11 +145,11 @@ def _effects(scenario: Scenario, averages: Averages, name: str) -> Iterator[Effe
         each = (averages.mean(Scenario(settings, {**scenario.fixed, name: value}).rows) for value in values)
         first = next(each)
         for text, other in zip(labels[1:], each, strict=True):
-            yield Effect(f"{name}: {text} - {labels[0]}", other - first)
+            yield AverageEffect(name, f"{name}: {text} - {labels[0]}", other - first)
         return
     unit = float(np.nanstd(column.values)) or 1.0
     if (place := _plain_column(settings, name)) is not None:
-        yield Effect(name, averages.plain_slope(place), unit)
+        yield AverageEffect(name, name, averages.plain_slope(place), unit)
         return
     no_slope = Error(
         f"This {state.call.function.__name__} fit is a step function of {name}, so it has no slope. Compare "
@@ -165,7 +169,7 @@ def _effects(scenario: Scenario, averages: Averages, name: str) -> Iterator[Effe
     if state.method.local and not found[:, 1:].any():
         raise no_slope
     note = f"The fit also has steps in {name}, which its slope leaves out." * difference.jumps
-    yield Effect(name, found, unit, note)
+    yield AverageEffect(name, name, found, unit, note)
 
 
 def _is_indicator(values: Any) -> bool:

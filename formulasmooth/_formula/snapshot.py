@@ -15,11 +15,15 @@ _LONG = 20_000
 
 
 def snapshot(value: Any) -> Any:
-    """A copy of an array, Series, index or list. Any other value is returned as it is."""
+    """A copy of an array, Series, frame, index or list. Any other value is returned as it is."""
     if library_of(value) in ("polars", "pyarrow") and type(value).__name__.endswith(("Series", "Array")):
         return to_series(copy_column(value)).array
     if isinstance(value, pd.Series):  # without its attrs, which are those of the whole frame
         return pd.Series(snapshot(value.array), snapshot(value.index), value.dtype, copy=False)
+    if isinstance(value, pd.DataFrame):
+        return snapshot_frame(value)
+    if isinstance(value, list) and value and isinstance(value[0], list):
+        return list(map(snapshot, value))
     if isinstance(value, pd.Index):
         if isinstance(value.dtype, pd.ArrowDtype):
             return pd.Index(snapshot(value.array), name=value.name)

@@ -31,17 +31,26 @@ from formulasmooth._results.regression import Regression
 from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._smoothing.tunable import Tunable
+from formulasmooth._tools.boxcox import BoxCox, boxcox
 from formulasmooth._tools.coef_table import coef_table
 from formulasmooth._tools.contract import check_smoother
 from formulasmooth._tools.explore import explore
+from formulasmooth._tools.inference.add1 import add1
+from formulasmooth._tools.inference.alias import alias
 from formulasmooth._tools.inference.anova import anova
+from formulasmooth._tools.inference.delta_method import delta_method
 from formulasmooth._tools.inference.drop1 import drop1
 from formulasmooth._tools.inference.linear_hypothesis import linear_hypothesis
 from formulasmooth._tools.inference.specification_tests import specification_tests
 from formulasmooth._tools.inference.step import step
 from formulasmooth._tools.inference.vif import vif
+from formulasmooth._tools.marginal.contrasts import contrasts
+from formulasmooth._tools.marginal.means import means
+from formulasmooth._tools.marginal.slopes import slopes
 from formulasmooth._tools.model_matrix import model_matrix
 from formulasmooth._tools.overlay import overlay
+from formulasmooth._tools.resampling.bootstrap import bootstrap
+from formulasmooth._tools.resampling.result import Bootstrap
 from formulasmooth._tools.validation.bias_variance import bias_variance
 from formulasmooth._tools.validation.compare import compare
 from formulasmooth._tools.validation.cross_validate import cross_validate
@@ -52,6 +61,8 @@ __all__ = [
     "compare", "cross_validate", "bias_variance", "overlay", "explore", "datasets", "Error", "FitWarning",
     "Fit", "Regression", "SmoothFit", "BasisFit", "LinearFit", "RidgeFit", "GlmFit", "AdditiveFit",
     "ClassifierFit", "DensityFit", "Smoother", "Tunable", "fit_smoother", "check_smoother",
+    "means", "contrasts", "slopes",
+    "add1", "alias", "boxcox", "BoxCox", "bootstrap", "Bootstrap", "delta_method",
 ]  # fmt: skip
 
 __version__ = "0.1.0"

@@ -1,10 +1,11 @@
 """Maximum likelihood for a generalised linear model, by iteratively reweighted least squares."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from formulasmooth._likelihood.scoring import Blocks, Iterate, Scoring, Submatri
 from formulasmooth._likelihood.separation import Ray, coefficient_signs, find_ray, null_space
 from formulasmooth._numerics.qr import origin
 from formulasmooth._numerics.rank import Solution, column_norms, unshift
+
+R = TypeVar("R")
 
 TOLERANCE = 1e-9  # the iterations stop at a step of this many standard errors, well below printed digits
 DEVIANCE_TOLERANCE = 1e-6  # this is enough if only the deviance is wanted, as its error is the step squared
@@ -81,18 +84,21 @@ class GlmProblem:
     intercept: bool  # whether the first column is all ones
     limits: Vector  # each column's limit for aliasing, as ``rank.solve`` takes it
     order: Positions | None = None  # an order of the rows that makes blocks sparse, for ``qr.reduce``
+    shift: Vector | None = None  # what to subtract from each column, if not its origin
+    held: int | None = None  # the most numbers of the model matrix to keep between passes
 
     def scoring(self, columns: Positions | None = None, rows: Mask | None = None) -> Scoring:
         """The likelihood of the model with these columns on these rows, by default all of each."""
         used = np.arange(self.points.shape[1]) if columns is None else columns
         centred = self.intercept and 0 in used[:1]
-        x = Submatrix(self.points, origin(self.points)[used] if centred else np.zeros(len(used)), columns)
+        shift = (origin(self.points) if self.shift is None else self.shift)[used] if centred else np.zeros(len(used))
+        x = Submatrix(self.points, shift, columns)
         data, order = [self.y, self.weights, self.offset], self.order
         if rows is not None and not rows.all():
             x, data = x.take(np.flatnonzero(rows)), [values[rows] for values in data]
             order = None if order is None else (np.cumsum(rows) - 1)[order[rows[order]]]
         y, weights, offset = data
-        return Scoring(self.family, Blocks(x, order), y, weights, offset, self.limits[used])
+        return Scoring(self.family, Blocks(x, order, self.held), y, weights, offset, self.limits[used])
 
     def fit(self, columns: Positions | None = None, near: Estimate | None = None) -> Estimate:
         """Maximise over the coefficients of these columns, by default all. R: ``glm.fit``.
@@ -113,20 +119,26 @@ class GlmProblem:
         return Estimate(state, finite, whole, directions, iterations if len(directions) else 0)
 
 
-def _maximise(scoring: Scoring) -> tuple[Iterate, Ray | None, int]:
-    """Iterate to the maximum or a separating direction. Return the state, direction and number of steps."""
+def at_guess(scoring: Scoring, evaluate: Callable[[Vector, Vector], R | None]) -> R:
+    """``scoring.at`` or ``scoring.sums``, at the family's starting means."""
     family = scoring.family
     guess = family.predictor(family.start(scoring.y, scoring.weights)) if len(scoring.y) else scoring.y
-    state = scoring.at(np.zeros(scoring.x.x.shape[1]), guess)
-    if state is None:
+    if (found := evaluate(np.zeros(scoring.x.x.shape[1]), guess)) is None:
         raise NotConverged(
             f"The {family.link.name} link gives this response no starting values. Try another link."
         )
+    return found
+
+
+def _maximise(scoring: Scoring) -> tuple[Iterate, Ray | None, int]:
+    """Iterate to the maximum or a separating direction. Return the state, direction and number of steps."""
+    family = scoring.family
+    state = at_guess(scoring, scoring.at)
     if not len(scoring.y):
         return state, None, 0
     before, settled, count = state.deviance, 0, 0
     try:
-        for count, (state, length) in enumerate(iterate(scoring, _first_step(scoring, state)), start=1):  # noqa: B020
+        for count, (state, length) in enumerate(iterate(scoring, first_step(scoring, state)), start=1):  # noqa: B020
             change = abs(state.deviance - before) / (abs(state.deviance) + R_DEVIANCE_FLOOR)
             if not settled and change < R_TOLERANCE:
                 settled = count
@@ -136,9 +148,9 @@ def _maximise(scoring: Scoring) -> tuple[Iterate, Ray | None, int]:
             if suspect and (ray := find_ray(scoring, state, length == 0)):
                 return state, ray, count
     except NotConverged:
-        _refuse_boundary(family, state)
+        refuse_boundary(family, state)
         raise
-    _refuse_boundary(family, state)
+    refuse_boundary(family, state)
     return state, None, settled or count + 1
 
 
@@ -158,7 +170,7 @@ def _fit_from(scoring: Scoring, near: Estimate) -> Estimate | None:
     return None
 
 
-def _refuse_boundary(family: Family, state: Iterate) -> None:
+def refuse_boundary(family: Family, state: Iterate) -> None:
     if family.on_boundary(family.mean(state.eta)):
         raise NotConverged(
             f"The fit did not converge inside the {family.name} family's range: the {family.link.name} link "
@@ -167,14 +179,13 @@ def _refuse_boundary(family: Family, state: Iterate) -> None:
         )
 
 
-def _first_step(scoring: Scoring, start: Iterate) -> Iterate:
+def first_step(scoring: Scoring, start: Iterate) -> Iterate:
     """The least squares fit to the first guess or, if that leaves the family's range, a constant."""
     state = scoring.at(start.root @ start.effects)
     family, y, weights = scoring.family, scoring.y, scoring.weights
     if state is None:
         level = family.predictor(np.array([weights @ family.start(y, weights) / weights.sum()]))
-        sums = scoring.x.x.factor(np.ones(len(y)), start.weights, scoring.x.order)
-        constant = (sums.x @ start.root).T @ sums.y[:, 0]
+        constant = scoring.totals(start.weights) @ start.root
         for offset in (scoring.offset.min(), scoring.offset.max()):
             state = state or scoring.at(start.root @ constant * (level - offset))
     if state is None:
@@ -187,7 +198,11 @@ def _first_step(scoring: Scoring, start: Iterate) -> Iterate:
 
 
 def iterate(
-    scoring: Scoring, start: Iterate, fixed: Vector | None = None, tolerance: float = TOLERANCE
+    scoring: Scoring,
+    start: Iterate,
+    fixed: Vector | None = None,
+    tolerance: float = TOLERANCE,
+    fisher_steps: int = FISHER_STEPS,
 ) -> Iterator[tuple[Iterate, float]]:
     """Yield each state with the length of its next step in standard errors, which is 0 at the maximum.
 
@@ -196,7 +211,7 @@ def iterate(
 
     def step(state: Iterate, count: int) -> Vector:
         effects = _project(state, fixed, state.effects)
-        return state.root @ (effects if count < FISHER_STEPS else _newton(scoring, state, effects, fixed))
+        return state.root @ (effects if count < fisher_steps else _newton(scoring, state, effects, fixed))
 
     def length(state: Iterate) -> float:
         return float(np.linalg.norm(_project(state, fixed, state.effects)))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
@@ -58,12 +58,13 @@ class Submatrix:
 class Blocks:
     """A matrix that will be read many times, in blocks of rows without their columns of zeros."""
 
-    def __init__(self, x: Submatrix, order: Positions | None = None) -> None:
+    def __init__(self, x: Submatrix, order: Positions | None = None, held: int | None = None) -> None:
         n, p = x.shape
         self.x, self.order = x, order
         parts = blocks(n, BLOCK_ROWS * (NARROW_BLOCKS if p < WIDE else 1))
         self.parts: list[Any] = parts if order is None else [order[part] for part in parts]
-        self.held = list(each(self._load, self.parts)) if n * p <= HELD_NUMBERS else None
+        fits = n * p <= (HELD_NUMBERS if held is None else held)
+        self.held = list(each(self._load, self.parts)) if fits else None
 
     def _load(self, rows: Any) -> tuple[Any, Matrix]:
         block = self.x[rows]
@@ -85,6 +86,17 @@ class Blocks:
         for rows, values in self.each(lambda rows, used, block: (rows, block @ coefficients[used])):
             out[rows] = values
         return out
+
+
+class Sums(NamedTuple):
+    """What one pass over the rows gives. The first three have shape (n,), and the others are sums."""
+
+    eta: Vector
+    weights: Vector
+    residuals: Vector
+    deviance: float
+    score: Vector
+    gram: Matrix  # X'WX, if it was asked for
 
 
 @dataclass(frozen=True)
@@ -136,6 +148,12 @@ class Scoring:
         Given a ``guess`` at the linear predictor, the working values are computed there instead. The
         coefficients must then be zero, and the state's step is the first least squares fit.
         """
+        if (sums := self.sums(coefficients, guess)) is None:
+            return None
+        return Iterate(coefficients, *sums[:4], *self._reduce(sums.gram, sums.weights), sums.score)
+
+    def sums(self, coefficients: Vector, guess: Vector | None = None) -> Sums | None:
+        """The pass over the rows that ``at`` makes."""
         family, n, p = self.family, len(self.y), len(coefficients)
         eta, weights, residuals = np.empty(n), np.empty(n), np.empty(n)
 
@@ -157,10 +175,17 @@ class Scoring:
             deviance += part
             score[used] += product
             if square is not None:
-                gram[(used, used) if isinstance(used, slice) else np.ix_(used, used)] += square
+                gram[both(used)] += square
         if not (weights.min(initial=1) > 1 / LARGEST_SUM and weights.max(initial=1) < LARGEST_SUM):
             return None
-        return Iterate(coefficients, eta, weights, residuals, deviance, *self._reduce(gram, weights), score)
+        return Sums(eta, weights, residuals, deviance, score, gram)
+
+    def totals(self, values: Vector) -> Vector:
+        """The sum over the rows of each column times these values."""
+        out = np.zeros(self.x.x.shape[1])
+        for used, part in self.x.each(lambda rows, used, block: (used, values[rows] @ block)):
+            out[used] += part
+        return out
 
     def curvature(self, state: Iterate) -> Matrix:
         """The observed information, in the coordinates where the expected information is the identity."""
@@ -179,7 +204,7 @@ class Scoring:
 
     def _reduce(self, gram: Matrix, weights: Vector) -> tuple[QRFactor, Solution]:
         x = self.x.x
-        quick = _from_gram(gram, x) if self.by_gram else None
+        quick = from_gram(gram, x.shift, len(x)) if self.by_gram else None
         self.by_gram = quick is not None
         factor = quick.factor if quick else x.factor(None, weights, self.x.order)
         if self.first is None:
@@ -192,13 +217,18 @@ class Scoring:
         return factor, replace(solution, kept=kept[solution.kept])
 
 
-def _from_gram(gram: Matrix, x: Submatrix) -> Solution | None:
+def both(used: Any) -> Any:
+    """The index of a block's columns along both sides of a square matrix."""
+    return (used, used) if isinstance(used, slice) else np.ix_(used, used)
+
+
+def from_gram(gram: Matrix, shift: Vector, n: int, limit: float = GRAM_CONDITION) -> Solution | None:
     """The QR triangle from the Cholesky factor of X'WX, which is quicker. None if that is inaccurate."""
     triangle, failed = dpotrf(gram)
     if failed or not 1 / LARGEST_GRAM < gram.diagonal().min() <= gram.diagonal().max() < LARGEST_GRAM:
         return None
     inverse, every = dtrtri(triangle)[0], np.arange(len(gram))
     condition = math.sqrt((np.square(inverse).sum(axis=1) * gram.diagonal()).max())
-    if not condition < GRAM_CONDITION:
+    if not condition < limit:
         return None
-    return Solution(every, QRFactor(triangle, x.shift, len(x)), inverse, condition, every[:0])
+    return Solution(every, QRFactor(triangle, shift, n), inverse, condition, every[:0])

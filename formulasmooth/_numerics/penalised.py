@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular, svd
-from scipy.linalg.lapack import dtpqrt
+from scipy.linalg.lapack import dpstrf, dtpqrt, dtrtri
 
 from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._numerics.qr import triangle_of
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,19 @@ def solve_penalised(triangle: Matrix, penalty: Vector) -> Penalised:
     """Least squares on the square triangle of ``[X y]``, with each penalty's root as one more row."""
     p = len(penalty)
     reduced = dtpqrt(p + 1, min(p + 1, 32), triangle, np.diag(np.sqrt(np.append(penalty, 0))))[0]
-    root = solve_triangular(reduced[:p, :p], np.eye(p), check_finite=False)
+    root = dtrtri(reduced[:p, :p])[0] if p else np.empty((0, 0))
     coefficients = root @ reduced[:p, p]
     return Penalised(root, coefficients, float(np.sum((triangle @ np.append(coefficients, -1)) ** 2)))
+
+
+def square_triangle(a: Matrix) -> Matrix:
+    """R of a QR decomposition, with rows of zeros added if that makes it square."""
+    triangle = triangle_of(a)
+    return np.vstack([triangle, np.zeros((a.shape[1] - len(triangle), a.shape[1]))])
+
+
+def gram_triangle(gram: Matrix) -> Matrix:
+    """A square triangle with these cross-products, which may be singular."""
+    norms = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
+    triangle, pivots, rank, _ = dpstrf(gram / np.outer(norms, norms))
+    return square_triangle(np.triu(triangle)[:rank, np.argsort(pivots)] * norms)

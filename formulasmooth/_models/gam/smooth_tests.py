@@ -1,64 +1,83 @@
-"""The approximate test that a smooth is zero. R: ``mgcv::summary.gam``.
+"""The approximate tests that a smooth is zero. R: ``mgcv::summary.gam``.
 
-The method is that of Wood (2013), "On p-values for smooth components of an extended generalized additive
-model": a Wald statistic whose covariance is inverted at a fractional rank.
+The methods are those of Wood (2013), "On p-values for smooth components of an extended generalized additive
+model", and, for a term with no unpenalised part, Wood (2013), "A simple test for random effects in
+regression models".
 """
 
 import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial.legendre import leggauss
-from scipy.special import fdtrc
+from scipy.special import chdtrc, fdtrc
 
 from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._numerics.qr import triangle_of
 
-NODES = 32
-_ABSCISSAS, _WEIGHTS = leggauss(NODES)
+USABLE = 1e-7  # a direction whose standard error is a smaller share of the largest is rounding error
+LEAST_WEIGHT = 3e-13  # and so is a chi-square with a smaller share of the largest weight, as in mgcv
+# The path of integration leaves the real axis at this angle. With these steps in the logarithm of its length,
+# the trapezoid rule has ten digits.
+ANGLE, STEP = 3 * math.pi / 8, 0.1
+LENGTHS = np.exp(np.arange(-25, 25, STEP))
+SADDLE_GRID = 1 / (1 + np.exp(np.arange(-14, 30, 0.2)))  # shares of the distance to the first pole
 
 
 class SmoothTest(NamedTuple):
-    statistic: float
+    rank: float
+    chisq: float
     p_value: float
 
 
 def smooth_test(values: Vector, root: Matrix, rank: float, df: float, compass: Vector) -> SmoothTest:
     """Test a curve whose ``values`` have covariance ``root @ root.T``, with sigma estimated on ``df``.
 
-    The last whole direction is blended with the next, in a way that depends on their signs. The statistic
-    takes both to point along ``compass``; the p-value averages over the two choices.
+    It is a Wald statistic whose covariance is inverted at a fractional rank. The last whole direction is
+    blended with the next, in a way that depends on their signs. The statistic takes both to point along
+    ``compass``; the p-value averages over the two choices.
     """
     if not (np.isfinite(root).all() and root.any()):
-        return SmoothTest(math.nan, math.nan)
+        return SmoothTest(rank, math.nan, math.nan)
     directions, lengths, _ = np.linalg.svd(root, full_matrices=False)
-    usable = int(np.sum(lengths > 1e-7 * lengths[0]))
+    usable = int(np.sum(lengths > USABLE * lengths[0]))
     rank = min(max(rank, 1), usable)
     z = (np.copysign(1, compass @ directions) * (values @ directions))[:usable] / lengths[:usable]
     whole, part = int(rank), rank % 1
     total = float(z[:whole] @ z[:whole])
     if part == 0:
-        return SmoothTest(total / rank, float(fdtrc(rank, df, total / rank)))
+        return SmoothTest(rank, total, float(chdtrc(rank, total) if math.isinf(df) else fdtrc(rank, df, total / rank)))
     total += part * z[whole] ** 2
-    blend = math.sqrt(2 * part * (1 - part)) * z[whole - 1] * z[whole]
-    p_value = np.mean([tail(total + sign * blend, whole, part, max(1, round(df))) for sign in (1, -1)])
-    return SmoothTest((total + blend) / rank, float(p_value))
+    blend, gap = math.sqrt(2 * part * (1 - part)) * z[whole - 1] * z[whole], math.sqrt(1 - part**2)
+    weights = np.r_[np.ones(whole - 1), (1 + part + gap) / 2, (1 + part - gap) / 2]
+    p_value = np.mean([tail(total + sign * blend, weights, df) for sign in (1, -1)])
+    return SmoothTest(rank, total + blend, float(p_value))
 
 
-def tail(statistic: float, whole: int, part: float, df: int) -> float:
-    """The chance that the blended statistic exceeds this, if the curve is zero.
+def random_effect_test(values: Vector, root: Matrix, sampling_root: Matrix, df: float) -> SmoothTest:
+    """Test coefficients with these roots of their posterior covariance, and of their covariance if they are zero."""
+    if not (np.isfinite(root).all() and root.any(axis=1).all()):
+        return SmoothTest(len(values), math.nan, math.nan)
+    whitened = np.linalg.solve(triangle_of(root.T.copy()).T, np.column_stack([values, sampling_root]))
+    weights, statistic = np.linalg.svd(whitened[:, 1:], compute_uv=False) ** 2, float(np.sum(whitened[:, 0] ** 2))
+    weights = weights[weights > LEAST_WEIGHT * weights[0]]
+    return SmoothTest(len(weights), statistic, tail(statistic, weights, df) if len(weights) else math.nan)
 
-    It is a sum of ``whole + 1`` squared normals, of which the last two have unequal weights, over an
-    estimated variance. Given the direction of that normal vector it is an F variable. So average F's tail
-    over directions, which keeps its relative accuracy however small it is.
+
+def tail(statistic: float, weights: Vector, df: float) -> float:
+    """The chance that a weighted sum of squared normals, over a variance estimated on ``df``, exceeds this.
+
+    The moment generating function is inverted along a path through its saddlepoint, on which little cancels,
+    so the chance keeps its relative accuracy however small it is. As in mgcv, ``df`` is rounded.
     """
-    gap = math.sqrt(1 - part**2)
-    angles = (np.arange(NODES) + 0.5) * math.pi / NODES
-    pair = (1 + part + gap * np.cos(angles)) / 2  # the weight of a direction within the last two
-    other = (_ABSCISSAS + 1) / 2  # the length of the direction outside the last two
-    if whole > 1:
-        weights = _WEIGHTS * other ** (whole - 2)
-    else:
-        other, weights = np.zeros(1), np.ones(1)
-    scale = other[:, None] ** 2 + (1 - other[:, None] ** 2) * pair
-    tails = fdtrc(whole + 1, df, max(statistic, 0) / (whole + 1) / scale)
-    return float(weights @ tails.mean(axis=1) / weights.sum())
+    if not statistic > 0:
+        return 1.0
+    statistic, (weights, counts) = statistic / weights.max(), np.unique(weights / weights.max(), return_counts=True)
+    df = df if math.isinf(df) else max(1, round(df))
+
+    def log_integrand(t: Vector) -> Vector:
+        cost = t * statistic if math.isinf(df) else df / 2 * np.log1p(2 * t * statistic / df)
+        return -np.log(1 - 2 * np.outer(t, weights)) @ counts / 2 - cost - np.log(t)
+
+    saddle = SADDLE_GRID[log_integrand(SADDLE_GRID / 2).argmin()] / 2
+    steps = min(saddle, 0.5 - saddle) * np.exp(1j * ANGLE) * LENGTHS
+    return min(float(np.imag(np.exp(log_integrand(saddle + steps)) @ steps)) * STEP / math.pi, 1.0)

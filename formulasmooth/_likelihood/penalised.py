@@ -1,0 +1,64 @@
+"""Fisher scoring with a quadratic penalty, along axes in which that penalty is diagonal."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._likelihood.families import Family
+from formulasmooth._likelihood.scoring import Iterate, Scoring, Sums, from_gram
+from formulasmooth._numerics.penalised import square_triangle
+from formulasmooth._numerics.qr import QRFactor
+from formulasmooth._numerics.rank import Solution, solve
+
+PENALISED_CONDITION = 1e4  # cross-products then leave eight digits, which is more than a penalty is known to
+
+
+@dataclass(frozen=True)
+class PenalisedIterate(Iterate):
+    """A state along the axes, whose deviance, score and factor include the penalty."""
+
+    sums: Sums  # the same state without the penalty, for the model matrix's own columns
+
+
+class PenalisedScoring(Scoring):
+    """The deviance plus ``penalty @ b**2``, where the model matrix's coefficients are ``axes @ b``."""
+
+    def __init__(self, plain: Scoring, family: Family, axes: Matrix, penalty: Vector) -> None:
+        super().__init__(family, plain.x, plain.y, plain.weights, plain.offset, plain.limits)
+        self.axes, self.penalty = axes, penalty
+
+    def at(self, coefficients: Vector, guess: Vector | None = None) -> PenalisedIterate | None:
+        sums = self.sums(self.axes @ coefficients, guess)
+        return None if sums is None else self.penalised(coefficients, sums)
+
+    def penalised(self, coefficients: Vector, sums: Sums) -> PenalisedIterate | None:
+        """The state from a pass that is already made. None if the weights leave an axis undetermined."""
+        pull, solution = self.penalty * coefficients, self._solution(sums)
+        if solution.rank < len(coefficients):
+            return None
+        deviance, score = sums.deviance + float(pull @ coefficients), sums.score @ self.axes - pull
+        return PenalisedIterate(coefficients, *sums[:3], deviance, solution.factor, solution, score, sums)
+
+    def _solution(self, sums: Sums) -> Solution:
+        n, shift = len(self.y), np.zeros(len(self.penalty))
+        gram = self.axes.T @ sums.gram @ self.axes + np.diag(self.penalty)
+        if quick := from_gram(gram, shift, n, PENALISED_CONDITION):
+            return quick
+        data = self.x.x.factor(None, sums.weights, self.x.order).x @ self.axes
+        stacked = np.vstack([np.diag(np.sqrt(self.penalty)), data])
+        return solve(QRFactor(square_triangle(stacked), shift, n), np.inf)
+
+    def totals(self, values: Vector) -> Vector:
+        return super().totals(values) @ self.axes
+
+    def curvature(self, state: Iterate) -> Matrix:
+        root = self.axes @ state.root
+
+        def excess(rows: Any, used: Any, block: Matrix) -> Matrix:
+            observed = -self.weights[rows] * self.family.derivatives(self.y[rows], state.eta[rows]).score[1]
+            z = block @ root[used]
+            return z.T * (observed - state.weights[rows]) @ z
+
+        return sum(self.x.each(excess), start=np.eye(root.shape[1]))

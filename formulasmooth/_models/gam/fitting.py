@@ -1,0 +1,201 @@
+"""Fit an additive model: choose its penalties, and find the coefficients that go with them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from formulasmooth._base.arrays import Mask, Matrix, Vector
+from formulasmooth._likelihood.families import NegativeBinomial
+from formulasmooth._likelihood.irls import GlmProblem, NotConverged, at_guess, first_step, refuse_boundary
+from formulasmooth._likelihood.newton import MOST_STEPS
+from formulasmooth._likelihood.penalised import PenalisedIterate, PenalisedScoring
+from formulasmooth._likelihood.saturated import normal, saturated
+from formulasmooth._likelihood.scoring import Scoring, Sums
+from formulasmooth._models.gam.criterion import Criterion, Fitted, Point
+from formulasmooth._models.gam.iterated import Iterated, advance
+from formulasmooth._models.gam.penalties import Penalties
+from formulasmooth._models.gam.reduced import Reduced, least_squares_factor, without_aliased, working_factor
+from formulasmooth._models.gam.search import LEAST_GAIN, Descent, balanced, bounds
+from formulasmooth._models.gam.target_edf import meet_targets
+from formulasmooth._numerics.qr import QRFactor
+from formulasmooth._numerics.rank import Solution
+
+SMALL_SAMPLE = 5000  # on more rows, a start that ignores the weights is not worth a second pass over them
+FAR_APART = math.log(100)  # starts that differ by more than this are both tried
+# The search ends at this gradient, in units of deviance, or at this much for each row if that is more. The
+# penalties are then within a hundredth of a standard error of the minimum, even on a million rows.
+FLAT, FLAT_PER_ROW = 1e-4, 1e-8
+PILOT_ROWS, PILOT_ROWS_PER_COLUMN = 10_000, 100  # a fit to so many is two or three steps from the whole one
+PILOT_SHARE = 0.25  # a larger share of the rows saves too little
+WORKING_STEPS = 8  # the most steps on which the working model chooses the penalties
+NEAR = 0.01  # a step of this many standard errors changes the weights too little to move the penalties
+THETA_RANGE = (1e-6, 1e12)  # at the upper end, the variance is the Poisson's for any count in practice
+
+
+class Chosen(NamedTuple):
+    """A fitted additive model."""
+
+    penalties: Penalties  # without the aliased axes
+    unpenalised: Solution  # which says what is aliased
+    factor: QRFactor  # of the model matrix and the working response
+    point: Point
+    score: float
+
+    @property
+    def fitted(self) -> Fitted:
+        return cast(Fitted, self.point.fitted)
+
+    @property
+    def coefficients(self) -> Vector:
+        """Those of the model matrix's shifted columns."""
+        return self.penalties.axes @ self.fitted.coefficients
+
+
+def fit_least_squares(problem: GlmProblem, penalties: Penalties, method: str) -> Chosen:
+    """The Gaussian family with the identity link, which takes one pass over the rows."""
+    factor, n = least_squares_factor(problem, penalties), len(problem.y)
+    penalties, solution = without_aliased(penalties, factor, problem.limits)
+    reduced, x = Reduced.of(factor, penalties.axes), factor.about(0).x
+    perfect = saturated(problem.family, problem.y, problem.weights, problem.weights)
+    criterion, balance = Criterion(reduced, penalties.members, method, n, False, perfect), balanced(penalties, x)
+    search, starts = Descent(criterion, *bounds(penalties, x, balance), cautious=method == "gcv"), [balance]
+    if method == "gcv" and n <= SMALL_SAMPLE and (problem.weights != 1).any():
+        # mgcv's start ignores the weights. If they are far from 1, GCV is flat there and gives no direction.
+        unweighted = balanced(penalties, problem.points[:])
+        starts = [unweighted, balance] if (np.abs(unweighted - balance) > FAR_APART).any() else [unweighted]
+    best, *others = (meet_targets(search, start, penalties, lambda _: reduced) for start in starts)
+    for other in others:
+        interpolates = np.sum((reduced.triangle[:, :-1] @ cast(Fitted, other.fitted).root) ** 2) > n - 1
+        if other.height.value < best.height.value - LEAST_GAIN and not interpolates:
+            best = other
+    return Chosen(penalties, solution, factor, best, criterion.score(best))
+
+
+def fit_iterated(
+    problem: GlmProblem, rows: Mask, trials: Vector, penalties: Penalties, method: str, check: Callable[[Vector], None]
+) -> Chosen:
+    """Any other family, on these rows. ``check`` sees the linear predictor of the first fit, and may object."""
+    start, family = _start(problem, rows, penalties, method), problem.family
+    plain, penalties, n = start.plain, start.penalties, len(start.plain.y)
+    state, failure = start.state, None
+    try:
+        state = advance(start.scoring(start.logs), state, MOST_STEPS, newton=False)[0]
+    except NotConverged as error:
+        failure = error
+    check(state.eta if failure is None else np.full(n, np.nan))
+    refuse_boundary(family, state)
+    if failure:
+        raise failure
+    logs, low, high = start.logs, start.low, start.high
+    if isinstance(family, NegativeBinomial) and family.estimates_theta:
+        extras = np.log([_moment_theta(family, plain, state), *THETA_RANGE])
+        logs, low, high = (np.append(*pair) for pair in zip((logs, low, high), extras, strict=True))
+    perfect = saturated(family, plain.y, plain.weights, trials[rows])
+    model = Iterated(plain, penalties.axes, state)
+    criterion = Criterion(model, penalties.members, method, n, family.known_dispersion, perfect)
+    search, solution = Descent(criterion, low, high, False, max(FLAT, FLAT_PER_ROW * n)), start.solution
+    del start
+
+    def factor(point: Point) -> QRFactor:
+        last = cast(Fitted, point.fitted).state
+        return _factor(plain, last.sums, penalties.axes @ last.coefficients, penalties)
+
+    best = meet_targets(search, logs, penalties, lambda point: Reduced.of(factor(point), penalties.axes))
+    refuse_boundary(family, best.fitted.state if best.fitted else state)
+    if best.fitted is None:
+        raise NotConverged(
+            f"The fit did not converge: with the {family.link.name} link, the {family.name} family's "
+            "likelihood has no maximum at the first penalties. Try another link or fewer terms."
+        )
+    return Chosen(penalties, solution, factor(best), best, criterion.score(best))
+
+
+class Start(NamedTuple):
+    """Where the search begins, and its bounds."""
+
+    plain: Scoring
+    penalties: Penalties
+    solution: Solution
+    state: PenalisedIterate
+    logs: Vector
+    low: Vector
+    high: Vector
+
+    def scoring(self, logs: Vector) -> PenalisedScoring:
+        penalty = self.penalties.members @ np.exp(logs)
+        return PenalisedScoring(self.plain, self.plain.family, self.penalties.axes, penalty)
+
+
+def _factor(plain: Scoring, sums: Sums, coefficients: Vector, penalties: Penalties) -> QRFactor:
+    exact = partial(plain.x.x.factor, None, sums.weights, plain.x.order)
+    return working_factor(sums, coefficients, penalties, exact, plain.x.x.shift)
+
+
+def _start(problem: GlmProblem, rows: Mask, penalties: Penalties, method: str, pilot: bool = False) -> Start:
+    """One step from the family's starting means. On many rows, go on from a fit to a sample of them."""
+    plain = problem.scoring(rows=rows)
+    n, p = plain.x.x.shape
+    size, sampled, sums = max(PILOT_ROWS, PILOT_ROWS_PER_COLUMN * p), None, None
+    if size < PILOT_SHARE * n and (sampled := _pilot(problem, rows, size, penalties, method)):
+        coefficients = sampled.penalties.axes @ sampled.state.coefficients
+        sums = plain.sums(coefficients)
+    if sums is None:
+        coefficients, sampled, sums = np.zeros(p), None, at_guess(plain, plain.sums)
+    factor = _factor(plain, sums, coefficients, penalties)
+    penalties, solution = without_aliased(penalties, factor, problem.limits)
+    x = factor.about(0).x
+    balance = balanced(penalties, x)
+    low, high = bounds(penalties, x, balance)
+    start = Start(plain, penalties, solution, cast(PenalisedIterate, None), np.clip(balance, low, high), low, high)
+    scoring = start.scoring(start.logs)
+    # The axes of a sample are among those of all the rows, and they are orthogonal unless a term has several.
+    state = scoring.penalised(np.linalg.lstsq(penalties.axes, coefficients, rcond=None)[0], sums)
+    if state is None:
+        raise NotConverged(f"The {plain.family.link.name} link gives this response no starting values. Try another link.")
+    start = start._replace(state=state if sampled else cast(PenalisedIterate, first_step(scoring, state)))
+    del state, sums
+    return _by_working_model(start, method) if size < PILOT_SHARE * n or pilot else start
+
+
+def _pilot(problem: GlmProblem, rows: Mask, size: int, penalties: Penalties, method: str) -> Start | None:
+    """A rough fit to a sample of the rows. It changes only the speed, so one that fails is not used."""
+    sample = np.zeros_like(rows)
+    sample[np.random.default_rng(0).choice(np.flatnonzero(rows), size, replace=False)] = True
+    try:
+        start = _start(replace(problem, order=None), sample, penalties, method, pilot=True)
+        settled = advance(start.scoring(start.logs), start.state, 2)[1] == 0
+    except NotConverged:
+        return None
+    return start if settled else None
+
+
+def _by_working_model(start: Start, method: str) -> Start:
+    """Choose the penalties anew at each step, as if the weights were fixed (Gu's performance iteration).
+
+    On many rows this ends so near the criterion's minimum that the exact search has little left to do.
+    """
+    plain, penalties, n = start.plain, start.penalties, len(start.plain.y)
+    for _ in range(WORKING_STEPS):
+        state = start.state
+        reduced = Reduced.of(_factor(plain, state.sums, penalties.axes @ state.coefficients, penalties), penalties.axes)
+        criterion = Criterion(reduced, penalties.members, method, n, plain.family.known_dispersion, partial(normal, n, 0.0))
+        logs = Descent(criterion, start.low, start.high, False, FLAT).minimum_from(start.logs).logs
+        scoring = start.scoring(logs)
+        if (moved := scoring.penalised(state.coefficients, state.sums)) is None:
+            break
+        state, length = advance(scoring, moved, 1, newton=False)
+        start = start._replace(state=state, logs=logs)
+        if length < NEAR:
+            break
+    return start
+
+
+def _moment_theta(family: NegativeBinomial, plain: Scoring, state: PenalisedIterate) -> float:
+    """The theta at which the variances add up to the squared residuals, within a range where both matter."""
+    mu = family.mean(state.eta)
+    excess = float(plain.weights @ ((plain.y - mu) ** 2 - mu)) / float(plain.weights @ mu**2)
+    return 1 / min(max(excess, 0.1 / mu.mean()), 10)

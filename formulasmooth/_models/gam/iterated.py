@@ -1,0 +1,128 @@
+"""The data of an additive model whose weights depend on the fit, so that each fit takes passes over them."""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any, cast
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtri
+
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._likelihood.families import Derivatives, Family, NegativeBinomial
+from formulasmooth._likelihood.irls import FISHER_STEPS, NotConverged, iterate
+from formulasmooth._likelihood.penalised import PenalisedIterate, PenalisedScoring
+from formulasmooth._likelihood.saturated import saturated
+from formulasmooth._likelihood.scoring import Scoring, both
+from formulasmooth._models.gam.criterion import Fitted, Reweighting, Theta
+from formulasmooth._models.gam.reduced import rounding_floor
+
+TOLERANCE = 1e-6  # in standard errors. The criterion then errs by far less than the search's last steps gain
+WARM_STEPS = 40  # a fit that needs more from its neighbour is too far away, and the search takes a shorter step
+
+
+@dataclass(frozen=True, eq=False)
+class Iterated:
+    """A family's likelihood along the penalties' axes, and a state from which to start fitting it."""
+
+    plain: Scoring
+    axes: Matrix
+    start: PenalisedIterate
+
+    def scoring(self, penalty: Vector, log_theta: float | None = None) -> PenalisedScoring:
+        family = self.plain.family
+        if log_theta is not None:
+            family = cast(NegativeBinomial, family).at(math.exp(log_theta))
+        return PenalisedScoring(self.plain, family, self.axes, penalty)
+
+    def fit(self, penalty: Vector, log_theta: float | None, near: Fitted | None) -> Fitted | None:
+        scoring, last = self.scoring(penalty, log_theta), near.state if near else self.start
+        state = scoring.penalised(last.coefficients, last.sums) if log_theta is None else scoring.at(last.coefficients)
+        if state is None:
+            return None
+        try:
+            state, length = advance(scoring, state, WARM_STEPS)
+        except NotConverged:
+            return None
+        if length:
+            return None
+        observed = state.root
+        if not is_canonical(scoring.family):
+            triangle, failed = dpotrf(scoring.curvature(state))
+            if failed:
+                return None
+            observed = observed @ dtrtri(triangle)[0]
+        theta = None if log_theta is None else _theta(scoring, state)
+        rows = partial(_reweighting, scoring, state.eta, theta is not None)
+        floor = rounding_floor(state.factor.x @ state.coefficients)
+        deviance = max(state.sums.deviance, 0.0)
+        return Fitted(state.coefficients, deviance, state.root, observed, floor, rows, theta, state)
+
+
+def is_canonical(family: Family) -> bool:
+    """Whether the observed information is the expected one, so that Fisher scoring is Newton's method."""
+    return isinstance(family.link, family.canonical_links)
+
+
+def advance(
+    scoring: PenalisedScoring, state: PenalisedIterate, steps: int, newton: bool = True
+) -> tuple[PenalisedIterate, float]:
+    """The state after at most so many steps, and the length of the next, which is 0 at the maximum."""
+    fisher_steps = 0 if newton and not is_canonical(scoring.family) else FISHER_STEPS
+    states = iterate(scoring, state, tolerance=TOLERANCE, fisher_steps=fisher_steps)
+    return cast(tuple[PenalisedIterate, float], deque(islice(states, steps + 1), maxlen=1)[0])
+
+
+def _theta(scoring: PenalisedScoring, state: PenalisedIterate) -> Theta:
+    family = cast(NegativeBinomial, scoring.family)
+
+    def of_block(rows: Any, used: Any, block: Matrix) -> Vector:
+        y, weights, eta = scoring.y[rows], scoring.weights[rows], state.eta[rows]
+        mu, score = family.mean(eta), np.zeros(len(scoring.axes))
+        score[used] = (state.weights[rows] * state.residuals[rows] * mu / (mu + family.theta)) @ block
+        perfect = saturated(family, y, weights, weights)(0.0)[0]
+        return np.r_[perfect, family.log_theta_derivatives(y, mu, weights), score]
+
+    sums = sum(scoring.x.each(of_block))
+    return Theta(sums[0], sums[1], sums[2], sums[3:] @ scoring.axes)
+
+
+def _reweighting(
+    scoring: PenalisedScoring, eta: Vector, theta: bool, moves: Matrix, root: Matrix, observed: bool
+) -> Reweighting:
+    """One pass over the rows. A row's height is the squared length of its product with ``root``."""
+    axes, family, count = scoring.axes, scoring.family, moves.shape[1]
+    moves, root = axes @ moves, axes @ root
+
+    def weight(of: Derivatives, order: int, observed: bool = observed) -> Vector:
+        return -of.score[order + 1] if observed else of.information[order]
+
+    def of_block(rows: Any, used: Any, block: Matrix) -> tuple[Any, Reweighting]:
+        y, prior, x = scoring.y[rows], scoring.weights[rows], block.T
+        own, shifts, rotated = family.derivatives(y, eta[rows]), moves[used].T @ x, root[used].T @ x
+        heights = prior * np.einsum("ij,ij->j", rotated, rotated)
+        changes, observed_changes = (prior * weight(own, 1, kind) * shifts for kind in (observed, True))
+        bend, forces = heights * weight(own, 2) * shifts @ shifts.T, np.zeros((count, count, len(x)))
+        if theta:  # it is estimated only by REML and ML, whose weights are the observed ones
+            first, second = cast(NegativeBinomial, family).mixed_derivatives(y, eta[rows])
+            changes[-1] = observed_changes[-1] = changes[-1] + prior * weight(first, 0)
+            cross = shifts @ (heights * weight(first, 1))
+            bend[-1] += cross
+            bend[:, -1] += cross
+            bend[-1, -1] += heights @ weight(second, 0)
+            forces[:, -1] = prior * weight(first, 0) * shifts @ block
+            forces[-1, -1] -= prior * second.score[0] @ block
+        forces += [change * shifts @ block for change in observed_changes]
+        grams = np.array([x * change @ block for change in changes])
+        return used, Reweighting(grams, x @ (heights * weight(own, 1)), bend, forces)
+
+    p = len(axes)
+    grams, tilt, bend, forces = map(np.zeros, [(count, p, p), p, (count, count), (count, count, p)])
+    for used, part in scoring.x.each(of_block):
+        grams[(slice(None), *both(used))] += part.grams
+        tilt[used] += part.tilt
+        bend += part.bend
+        forces[:, :, used] += part.forces
+    return Reweighting(axes.T @ grams @ axes, tilt @ axes, bend, forces @ axes)

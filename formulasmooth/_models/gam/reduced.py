@@ -1,0 +1,98 @@
+"""The data of an additive model whose weights are fixed, reduced to a triangle in one pass."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._likelihood.irls import GlmProblem
+from formulasmooth._likelihood.scoring import Sums, from_gram
+from formulasmooth._models.gam.criterion import Fitted
+from formulasmooth._models.gam.penalties import Penalties
+from formulasmooth._numerics.penalised import gram_triangle, solve_penalised, square_triangle
+from formulasmooth._numerics.qr import QRFactor, each_block, reduce, triangle_of
+from formulasmooth._numerics.rank import Solution, solve
+
+MANY_ROWS = 20_000  # on fewer, the saving of cross-products over a QR decomposition is not worth any digits
+LEAST_RESIDUAL = 1e-6  # of the sum of squares. Cross-products then give the residual one to ten digits
+ROUNDING = 1e-14  # the relative error of fitted values
+
+
+class Reduced(NamedTuple):
+    """The square triangular factor of the columns along the penalties' axes, and of the response."""
+
+    triangle: Matrix
+
+    @classmethod
+    def of(cls, factor: QRFactor, axes: Matrix) -> "Reduced":
+        return cls(square_triangle(np.column_stack([factor.x @ axes, factor.y])))
+
+    def fit(self, penalty: Vector, log_theta: float | None = None, near: Fitted | None = None) -> Fitted:
+        root, coefficients, rss = solve_penalised(self.triangle, penalty)
+        return Fitted(coefficients, rss, root, root, rounding_floor(self.triangle[:, -1]))
+
+
+def rounding_floor(fitted: Vector) -> float:
+    """The sum of squares that rounding error leaves beside these fitted values. It is never zero."""
+    return ROUNDING**2 * float(fitted @ fitted) + 1e-290
+
+
+def least_squares_factor(problem: GlmProblem, penalties: Penalties) -> QRFactor:
+    """The factor of the model matrix and of the response less its offset."""
+    assert problem.shift is not None
+    y, shift = problem.y - problem.offset, problem.shift
+    weights = None if (problem.weights == 1).all() else problem.weights
+    if len(y) >= MANY_ROWS and not shift.any():
+        centre = float(y.mean()) if problem.intercept else 0.0
+        gram = _cross_products(problem, weights, y - centre)
+        if np.isfinite(gram).all() and _well_conditioned(gram[:-1, :-1], penalties):
+            triangle = gram_triangle(gram)
+            if triangle[-1, -1] ** 2 > LEAST_RESIDUAL * gram[-1, -1]:
+                triangle[:, -1] += centre * triangle[:, 0]
+                return QRFactor(triangle, shift, len(y))
+    return reduce(problem.points, y, weights, intercept=problem.intercept, order=problem.order).about(shift)
+
+
+def _cross_products(problem: GlmProblem, weights: Vector | None, y: Vector) -> Matrix:
+    points: Any = problem.points
+
+    def of_block(rows: Any) -> Matrix:
+        block = np.empty((len(y[rows]), points.shape[1] + 1), order="F")
+        points.fill(rows, block[:, :-1])
+        block[:, -1] = y[rows]
+        with np.errstate(all="ignore"):  # sums that overflow are refused
+            if weights is not None:
+                block *= np.sqrt(weights[rows])[:, None]
+            return block.T @ block
+
+    return sum(each_block(of_block, points.shape))
+
+
+def _well_conditioned(gram: Matrix, penalties: Penalties) -> bool:
+    """Whether cross-products are accurate enough. A penalty makes up for what its own axes lack."""
+    free = penalties.axes[:, penalties.free]
+    return not free.size or from_gram(free.T @ gram @ free, np.zeros(free.shape[1]), 0) is not None
+
+
+def working_factor(sums: Sums, coefficients: Vector, penalties: Penalties, exact: Callable[[], QRFactor], shift: Vector) -> QRFactor:
+    """The least squares problem whose residual sum of squares is the deviance near these coefficients."""
+    x = gram_triangle(sums.gram) if _well_conditioned(sums.gram, penalties) else square_triangle(exact().x)
+    norms = np.sqrt(np.where(sums.gram.diagonal() > 0, sums.gram.diagonal(), 1))
+    residuals = np.linalg.lstsq((x / norms).T, sums.score / norms, rcond=None)[0]
+    rest = np.append(np.zeros(len(x)), np.sqrt(max(sums.deviance - residuals @ residuals, 0)))
+    return QRFactor(np.vstack([np.column_stack([x, x @ coefficients + residuals]), rest]), shift, len(sums.eta))
+
+
+def without_aliased(penalties: Penalties, factor: QRFactor, limits: Vector) -> tuple[Penalties, Solution]:
+    """The penalties without the aliased axes, and the solution on the unpenalised ones.
+
+    A penalty settles every axis that it applies to, so only the others can be aliased. Of those the later
+    goes, as in least squares: in ``x + s(x)``, the smooth's straight line.
+    """
+    free = np.flatnonzero(penalties.free)
+    axes, ordinary = penalties.axes[:, free], int(np.sum(penalties.owners < 0))
+    solution = solve(QRFactor(triangle_of(factor.x @ axes), factor.shift @ axes, factor.n), limits[: len(free)])
+    kept = np.r_[np.flatnonzero(~penalties.free), free[solution.kept]]
+    return penalties.along(kept), replace(solution, doubtful=solution.doubtful[solution.doubtful < ordinary])

@@ -5,9 +5,10 @@ To try other samples, give it another seed, and give this script the file that i
 """
 
 import json
+import re
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -22,13 +23,19 @@ SAME_SCORE = 1e-3  # a share of GCV, or a difference in the restricted log-likel
 ROUNDED_EDF = 0.01  # the precision of the stored edf
 
 
-def samples(designs: pd.DataFrame, count: int, state: int) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
-    """The formula and the columns of each sample, taking the designs in turn."""
+def generator(state: int) -> Callable[[int], np.ndarray]:
+    """A function that gives the next so many uniform numbers."""
 
     def uniform(n: int) -> np.ndarray:
         nonlocal state
         return np.array([(state := MULTIPLIER * state % MODULUS) / MODULUS for _ in range(n)])
 
+    return uniform
+
+
+def samples(designs: pd.DataFrame, count: int, seed: int) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
+    """The formula and the columns of each sample, taking the designs in turn."""
+    uniform = generator(seed)
     for i in range(count):
         design = designs.iloc[i % len(designs)]
         n = design.fewest + int(uniform(1)[0] * (design.most - design.fewest + 1))
@@ -42,7 +49,8 @@ def samples(designs: pd.DataFrame, count: int, state: int) -> Iterator[tuple[str
         }
         y = 2 * uniform(1) * np.sin(6 * x + row % 2) + z**2 + ndtri(uniform(n)) / 2
         columns = {"x": x, "z": z, "skewed": np.exp(ndtri(x)), "w": weights[design.weights], "y": y}
-        yield design.formula, columns | {"g": pd.Categorical(row % 2), "h": pd.Categorical(row % 3)}
+        formula = re.sub(r"\bs\(([^)]*)\)", r"s(\1, bs='cr')", design.formula)
+        yield formula, columns | {"g": pd.Categorical(row % 2), "h": pd.Categorical(row % 3)}
 
 
 def trial(method: str, count: int | None = None, reference: Path = REFERENCE) -> pd.DataFrame:
@@ -53,7 +61,7 @@ def trial(method: str, count: int | None = None, reference: Path = REFERENCE) ->
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The fit passes through all", fs.FitWarning)
             fit = fs.gam(formula, data, weights="w", method=method)
-        rows.append((formula, fit._state.score, fit.edf, fit.nobs))
+        rows.append((formula, fit.criterion, fit.edf, fit.nobs))
     ours = pd.DataFrame(rows, columns=["formula", "score", "edf", "n"])
     excess = ours["score"] / mgcv["gcv"] - 1 if method == "gcv" else ours["score"] - mgcv["reml"]
     out = ours[["formula"]].assign(fits=1, lower=excess < -SAME_SCORE, higher=~(excess <= SAME_SCORE))

@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Vector
-from formulasmooth._likelihood.families import NegativeBinomial
+from formulasmooth._likelihood.families import Family, NegativeBinomial
 from formulasmooth._likelihood.irls import GlmProblem, NotConverged, at_guess, first_step, refuse_boundary
 from formulasmooth._likelihood.newton import MOST_STEPS
 from formulasmooth._likelihood.penalised import PenalisedIterate, PenalisedScoring
@@ -34,11 +34,13 @@ PILOT_SHARE = 0.25  # a larger share of the rows saves too little
 WORKING_STEPS = 8  # the most steps on which the working model chooses the penalties
 NEAR = 0.01  # a step of this many standard errors changes the weights too little to move the penalties
 THETA_RANGE = (1e-6, 1e12)  # at the upper end, the variance is the Poisson's for any count in practice
+POISSON_THETA = 1e4  # a search that passes this many times the mean count is on its way to infinity
 
 
 class Chosen(NamedTuple):
     """A fitted additive model."""
 
+    family: Family  # with its theta
     penalties: Penalties  # without the aliased axes
     unpenalised: Solution  # which says what is aliased
     factor: QRFactor  # of the model matrix and the working response
@@ -72,7 +74,7 @@ def fit_least_squares(problem: GlmProblem, penalties: Penalties, method: str) ->
         interpolates = np.sum((reduced.triangle[:, :-1] @ cast(Fitted, other.fitted).root) ** 2) > n - 1
         if other.height.value < best.height.value - LEAST_GAIN and not interpolates:
             best = other
-    return Chosen(penalties, solution, factor, best, criterion.score(best))
+    return Chosen(problem.family, penalties, solution, factor, best, criterion.score(best))
 
 
 def fit_iterated(
@@ -91,7 +93,7 @@ def fit_iterated(
     if failure:
         raise failure
     logs, low, high = start.logs, start.low, start.high
-    if isinstance(family, NegativeBinomial) and family.estimates_theta:
+    if isinstance(family, NegativeBinomial) and family.estimates_theta and math.isfinite(family.theta):
         extras = np.log([_moment_theta(family, plain, state), *THETA_RANGE])
         logs, low, high = (np.append(*pair) for pair in zip((logs, low, high), extras, strict=True))
     perfect = saturated(family, plain.y, plain.weights, trials[rows])
@@ -111,7 +113,11 @@ def fit_iterated(
             f"The fit did not converge: with the {family.link.name} link, the {family.name} family's "
             "likelihood has no maximum at the first penalties. Try another link or fewer terms."
         )
-    return Chosen(penalties, solution, factor(best), best, criterion.score(best))
+    if len(logs) > len(penalties.each):
+        family = cast(NegativeBinomial, family).at(math.exp(best.logs[-1]))
+        if family.theta > POISSON_THETA * plain.y.mean():
+            return fit_iterated(replace(problem, family=family.at(math.inf)), rows, trials, penalties, method, check)
+    return Chosen(family, penalties, solution, factor(best), best, criterion.score(best))
 
 
 class Start(NamedTuple):

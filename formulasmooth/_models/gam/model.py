@@ -1,49 +1,83 @@
 """Additive models."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector, require_memory
-from formulasmooth._base.errors import Error, one_of
-from formulasmooth._base.threads import each
-from formulasmooth._formula import Design, DesignRows, ModelFrame, Smooth
-from formulasmooth._models.gam.basis import AdditivePoints, SmoothTerm, locate
+from formulasmooth._base.arrays import Matrix, Vector, dot
+from formulasmooth._base.errors import Error, one_of, warn
+from formulasmooth._base.threads import serial_blas
+from formulasmooth._formula import Design, ModelFrame
+from formulasmooth._likelihood.families import Family, family_named
+from formulasmooth._likelihood.irls import Estimate, GlmProblem
+from formulasmooth._likelihood.response import read_response
+from formulasmooth._likelihood.scoring import Iterate
+from formulasmooth._likelihood.separation import coefficient_signs
+from formulasmooth._likelihood.working import VANISHING, on_all_rows
+from formulasmooth._models.gam.basis import AdditiveBasis, build_basis
+from formulasmooth._models.gam.comparison_df import Uncertainty
+from formulasmooth._models.gam.fitting import Chosen, fit_iterated, fit_least_squares
+from formulasmooth._models.gam.notes import fit_warnings
+from formulasmooth._models.gam.penalties import Penalties
 from formulasmooth._models.gam.result import AdditiveFit
-from formulasmooth._models.gam.search import choose_penalties
-from formulasmooth._models.gam.smoother import Additive, AdditiveProblem
-from formulasmooth._models.gam.state import AdditiveState, CurveLabel
-from formulasmooth._numerics.rank import unshift
-from formulasmooth._numerics.splines import Knots, Places
+from formulasmooth._models.gam.separation import Separated, refuse_complete, require_maximum
+from formulasmooth._models.gam.smoother import Additive
+from formulasmooth._models.gam.state import AdditiveState
+from formulasmooth._numerics.qr import origin
+from formulasmooth._numerics.rank import DOUBLE_LIMIT, unshift
 from formulasmooth._state.call import Call
 from formulasmooth._state.coefficients import BasisTerm, Coefficients
 from formulasmooth._state.fit import Method
+from formulasmooth._state.generalised import GlmLikelihood
+from formulasmooth._state.likelihood import Likelihood
+from formulasmooth._state.normal import NormalErrors
 from formulasmooth._state.projection import aliasing_limits, sparse_order, warn_if_doubtful
 from formulasmooth._state.regression import Known
 from formulasmooth._state.source import InMemory
 
-DEFAULT_K = 10
 LEAST_DF = 0.1  # a fit that leaves fewer interpolates: its 95% limits would span 1e12 standard errors
+HELD_NUMBERS = 2**21  # a model matrix of up to 16 MB is kept between passes, so memory per row stays small
+LEAST_SKEWNESS = -0.9  # as in mgcv, Fletcher's correction raises the dispersion tenfold at most
 
 
 def gam(
-    formula: str, data: Any, *, weights: Any = None, env: Mapping[str, Any] | None = None, method: str = "gcv"
+    formula: str,
+    data: Any,
+    family: str = "gaussian",
+    *,
+    link: str | None = None,
+    method: str = "gcv",
+    select: bool = False,
+    knots: Mapping[str, Any] | None = None,
+    theta: float | None = None,
+    power: float | None = None,
+    weights: Any = None,
+    env: Mapping[str, Any] | None = None,
 ) -> AdditiveFit:
-    """Fit an additive model: a sum of smooth curves and ordinary terms. R: ``mgcv::gam`` with ``bs="cr"``.
+    """Fit a generalised additive model: a sum of smooth and ordinary terms. R: ``mgcv::gam``.
 
     Parameters
     ----------
     formula : str
-        Beside any ordinary terms, ``s(x)`` is a natural cubic spline that sums to zero. ``s(x, k=20)`` sets
-        its number of knots, by default 10. ``s(x, by=g)`` is a curve for each level of a factor, or a
-        curve multiplied by a number.
+        Beside any ordinary terms, ``s(x)`` and ``s(x, z)`` are thin plate splines, and ``te(x, z)`` and
+        ``ti(x, z)`` are tensor products. ``bs=`` chooses a cubic (``"cr"``), cyclic (``"cc"``) or random
+        effect (``"re"``) basis, and ``k=`` its size. ``by=`` gives a curve for each level of a factor, or a
+        curve multiplied by a number. ``sp=``, ``edf=`` or ``fx=TRUE`` fixes a term's smoothness.
     data, weights, env
         As for ``lm``.
-    method : {"gcv", "reml"}
-        How each curve's penalty is chosen.
+    family, link, theta, power
+        As for ``glm``, but Gaussian by default.
+    method : {"gcv", "reml", "ml"}
+        How the penalties are chosen. Where the family fixes the dispersion, ``"gcv"`` is UBRE. If theta is
+        to be estimated, it is REML.
+    select : bool
+        Whether a second penalty on each smooth's straight line may take the whole term out.
+    knots : mapping, optional
+        A variable's knots, or the two ends of its cycle.
 
     Returns
     -------
@@ -53,116 +87,130 @@ def gam(
     --------
     >>> fit = fs.gam("accel ~ s(times, k=20)", fs.datasets.load("mcycle"))
     >>> fit.term_edf.round(1).to_dict()
-    {'s(times)': 10.7}
+    {'s(times)': 10.9}
+    >>> fs.gam("carb ~ s(hp)", fs.datasets.load("mtcars"), "poisson", method="reml").family
+    'poisson'
     """
-    one_of("method", method, ("gcv", "reml"))
-    call = Call.of(gam, formula, data, weights, env, method=method)
-    source = InMemory.of(call, smooths=True)
-    frame, design = source.frame, source.frame.design
-    labels = [label for smooth in design.smooths for label in _labels(design, smooth)]
-    problem = AdditiveProblem(
-        _model_matrix(frame, labels),
-        source.response,
-        frame.weights,
-        intercept=design.intercept,
-        limits=aliasing_limits(design),
-        order=sparse_order(design, frame.rows),
-    )
-    warn_if_doubtful(design, problem.solution)
-    penalties, height = choose_penalties(problem, method)
-    score = math.exp(height / len(frame.y)) if method == "gcv" else (height - np.log(frame.weights).sum()) / 2
-    smoother = problem.at(penalties)
-    edf = float(smoother.column_edf.sum())
-    state = AdditiveState(
+    distribution = family_named(family, link, theta=theta, power=power)
+    criterion = _criterion(one_of("method", method, ("gcv", "reml", "ml")), distribution)
+    one_of("select", select, (False, True))
+    options = {"family": family, "link": link, "method": method, "select": select, "knots": knots}
+    call = Call.of(gam, formula, data, weights, env, **options, theta=theta, power=power)
+    if distribution.is_linear:
+        source = InMemory.of(call, smooths=True)
+        frame, y, prior, trials = source.frame, source.frame.y, source.frame.weights, source.frame.weights
+    else:
+        frame, y, prior, trials = read_response(distribution, call.frame(response="any", smooths=True))
+        source = InMemory(call, frame)
+    basis = build_basis(frame, knots)
+    state = _fit(source, basis, _problem(distribution, frame, basis, y, prior), trials, criterion).checked()
+    for note in fit_warnings(state):
+        warn(note)
+    return AdditiveFit(state)
+
+
+def _criterion(method: str, family: Family) -> str:
+    if method != "gcv" or not family.known_dispersion:
+        return method
+    return "reml" if family.estimates_theta else "ubre"
+
+
+def _problem(family: Family, frame: ModelFrame, basis: AdditiveBasis, y: Vector, prior: Vector) -> GlmProblem:
+    design, rows = frame.design, frame.rows
+    points = basis.points(rows)
+    (n, p), ordinary = points.shape, rows.shape[1]
+    # As in mgcv, random effects may outnumber the rows, since their penalty settles them.
+    fixed = p - sum(term.functions.width for term in basis.terms if term.smooth.bases == ("re",) and term.roots)
+    if fixed > n:
+        raise Error(
+            f"The model has {fixed} coefficients, and only {n} rows. Each curve takes k - 1, and a tensor "
+            "product about the product of its k: use a smaller k, as in s(x, k=5), or fewer terms."
+        )
+    limits, shift = np.full(p, DOUBLE_LIMIT), np.zeros(p)
+    limits[:ordinary] = aliasing_limits(design)
+    if design.intercept:
+        shift[:ordinary] = origin(rows)
+    offset, order = np.zeros(n) if rows.offset is None else rows.offset, sparse_order(design, rows)
+    return GlmProblem(family, points, y, prior, offset, design.intercept, limits, order, shift, HELD_NUMBERS)
+
+
+@serial_blas()  # on matrices this small, BLAS threads only wait for each other
+def _fit(source: InMemory, basis: AdditiveBasis, problem: GlmProblem, trials: Vector, criterion: str) -> AdditiveState:
+    design, n = source.frame.design, source.n
+    penalties = Penalties.of(basis.terms, len(design.column_names), source.call.options["select"])
+    likelihood: Likelihood
+    if problem.family.is_linear:
+        chosen = fit_least_squares(problem, penalties, criterion)
+        smoother, likelihood = Additive(problem, problem.weights, source.response, chosen), NormalErrors()
+        directions, deviance, pearson = np.empty((len(penalties.axes), 0)), None, None
+    else:
+        chosen, estimate = _maximise(design, basis, problem, trials, penalties, criterion)
+        last, problem = estimate.state, replace(problem, family=chosen.family)
+        response = on_all_rows(estimate, last.eta + last.residuals, 0.0) - problem.offset
+        smoother = Additive(problem, on_all_rows(estimate, last.weights, VANISHING), response, chosen)
+        likelihood, directions = GlmLikelihood(problem, estimate, trials), estimate.directions
+        deviance, pearson = estimate.deviance, _fletcher(problem, estimate)
+    warn_if_doubtful(design, chosen.unpenalised)
+    # As in a glm, an axis that only the separated rows determine still counts.
+    edf = float(smoother.axis_edf.sum()) + (len(penalties.owners) - len(chosen.penalties.owners) if directions.size else 0)
+    point, estimated = chosen.point, np.ones(len(chosen.point.logs), dtype=bool)
+    estimated[: len(penalties.each)] = penalties.chosen
+    uncertainty = Uncertainty(estimated, point.height.hessian / 2, point.moves)
+    return AdditiveState(
         source=source,
-        method=Method(basis=partial(_points, smoother.points.terms)),
+        method=Method(basis=basis.points),
         smoother=smoother,
         y=smoother.response,
-        coefficients=_coefficients(design, smoother, labels),
-        known=Known(edf, source.n - edf if source.n - edf >= LEAST_DF else 0.0),
+        likelihood=likelihood,
+        coefficients=_coefficients(design, basis, smoother, directions),
+        known=Known(edf, n - edf if n - edf >= LEAST_DF else 0.0, deviance, pearson),
         variance="bayes",
-        labels=tuple(labels),
-        score=score,
+        basis=basis,
+        criterion=criterion,
+        score=chosen.score,
+        uncertainty=uncertainty if criterion in ("reml", "ml") else None,
+        criterion_dispersion=point.dispersion,
     )
-    return AdditiveFit(state.checked())
 
 
-def _coefficients(design: Design, smoother: Additive, labels: Sequence[CurveLabel]) -> Coefficients:
-    """The coefficients in mgcv's basis and under its names."""
-    own = unshift(smoother.coefficients(smoother.response), smoother.factor.shift)
-    names, terms, to_mgcv = list(design.column_names), [], np.eye(len(own))
-    for label, curve in zip(labels, smoother.points.curves, strict=True):
-        names += [f"{label.name}.{i + 1}" for i in range(len(curve.to_knots))]
-        to_mgcv[curve.columns, curve.columns] = curve.to_knots
-        variables = frozenset(filter(None, (label.smooth.variable, label.smooth.by)))
-        edf = float(smoother.column_edf[curve.columns].sum())
-        terms.append(BasisTerm(label.name, variables, curve.columns, label.smooth.name, edf))
-    estimates = to_mgcv @ own
-    estimates[np.setdiff1d(np.arange(len(design.column_names)), smoother.kept)] = np.nan
-    return Coefficients(names, estimates, tuple(terms), own, to_mgcv)
+def _maximise(
+    design: Design, basis: AdditiveBasis, problem: GlmProblem, trials: Vector, penalties: Penalties, criterion: str
+) -> tuple[Chosen, Estimate]:
+    """The fit by IRLS. As in a glm, separated rows are fitted exactly and the others are fitted alone."""
+    finite, directions = np.ones(len(problem.y), dtype=bool), np.empty((len(penalties.axes), 0))
+    try:
+        chosen = fit_iterated(problem, finite, trials, penalties, criterion, partial(require_maximum, problem, penalties))
+    except Separated as found:
+        refuse_complete(found, [*design.terms, *basis.terms], problem.shift)
+        finite, directions = found.finite, found.directions
+        chosen = fit_iterated(problem, finite, trials, penalties, criterion, lambda eta: None)
+    sums = chosen.fitted.state.sums
+    last = Iterate(chosen.coefficients, *sums[:4], chosen.factor, chosen.unpenalised, sums.score)
+    return chosen, Estimate(last, finite, chosen.unpenalised, directions, 0)
 
 
-def _points(terms: Sequence[SmoothTerm], rows: DesignRows) -> AdditivePoints:
-    """The basis at other rows."""
-    pairs = zip(rows.design.smooths, terms, strict=True)
-    return AdditivePoints(rows, terms, [smooth_inputs(rows, smooth, term.knots) for smooth, term in pairs])
+def _fletcher(problem: GlmProblem, estimate: Estimate) -> float:
+    """Pearson's statistic, with the correction of Fletcher (2012) that makes it steadier on sparse counts."""
+    family, last = problem.family, estimate.state
+    pearson = dot(last.weights, last.residuals**2)
+    if family.known_dispersion:
+        return pearson
+    mu = family.mean(last.eta)
+    variance, slope = family.variances(mu, 1)
+    with np.errstate(all="ignore"):
+        skewness = float(np.mean(slope * (problem.y[estimate.finite] - mu) / variance))
+    return pearson / (1 + max(skewness, LEAST_SKEWNESS)) if math.isfinite(skewness) else pearson
 
 
-def smooth_inputs(rows: DesignRows, smooth: Smooth, knots: Knots) -> tuple[Places, Vector | None]:
-    """What ``AdditivePoints`` needs of these rows for one smooth."""
-    return locate(knots, rows.values[smooth.variable]), rows.values[smooth.by] if smooth.by else None
-
-
-def _labels(design: Design, smooth: Smooth) -> list[CurveLabel]:
-    """A label for each of a smooth's curves, with mgcv's name."""
-    by = next((variable for variable in design.variables if variable.name == smooth.by), None)
-    if by is None:
-        return [CurveLabel(smooth.name, smooth, None)]
-    if by.levels is None:
-        return [CurveLabel(f"{smooth.name}:{by.name}", smooth, None)]
-    labels = [
-        CurveLabel(f"{smooth.name}:{by.name}{text}", smooth, code) for code, text in enumerate(by.labels)
-    ]
-    # As in mgcv, an ordered factor's first level has no curve, so that the others are differences from it.
-    ordered = by.contrast is not None and by.contrast.kind == "Poly"
-    return labels[1:] if ordered and len(labels) > 1 else labels
-
-
-def _knots(frame: ModelFrame, smooth: Smooth) -> Knots:
-    """Knots at evenly spaced quantiles of the distinct values."""
-    k, x = smooth.k or DEFAULT_K, smooth.variable
-    ordered = np.sort(frame.rows.values[x])
-    values = ordered[np.r_[True, ordered[1:] > ordered[:-1]]]
-    if k > len(values):
-        fewer = f"Write s({x}, k={len(values)}) or less, or make" if len(values) >= 3 else "Make"
-        raise Error(
-            f"s({x}) has k={k} knots, but {x} has only {len(values)} distinct values. "
-            f"{fewer} {x} an ordinary term."
-        )
-    rank, part = np.divmod(np.linspace(0, len(values) - 1, k), 1)
-    below, above = (values.take(rank.astype(np.intp) + step, mode="clip") for step in (0, 1))
-    return Knots(below + part * (above - below))
-
-
-def _centred(rows: DesignRows, label: CurveLabel) -> bool:
-    """Whether a curve's constant would repeat an intercept: always, unless a varying number multiplies it."""
-    return label.smooth.by is None or label.level is not None or not np.ptp(rows.values[label.smooth.by])
-
-
-def _model_matrix(frame: ModelFrame, labels: list[CurveLabel]) -> AdditivePoints:
-    rows, smooths = frame.rows, frame.design.smooths
-    all_knots = list(each(lambda smooth: _knots(frame, smooth), smooths))
-    p = rows.shape[1] + sum((label.smooth.k or DEFAULT_K) - _centred(rows, label) for label in labels)
-    if p > len(rows):
-        raise Error(
-            f"The model has {p} coefficients, and only {len(rows)} rows. Each curve takes k - 1: "
-            "use a smaller k, as in s(x, k=5), or fewer terms."
-        )
-    require_memory(20 * p**2, f"A model of {p:,} coefficients", "Use a smaller k, or fewer levels in by=.")
-    terms, inputs = [], []
-    for smooth, knots in zip(smooths, all_knots, strict=True):
-        own = [label for label in labels if label.smooth == smooth]
-        levels = [label.level for label in own if label.level is not None]
-        inputs.append(smooth_inputs(rows, smooth, knots))
-        terms.append(SmoothTerm.on(knots, inputs[-1][0], _centred(rows, own[0]), levels or None))
-    return AdditivePoints(rows, terms, inputs)
+def _coefficients(design: Design, basis: AdditiveBasis, smoother: Additive, directions: Matrix) -> Coefficients:
+    """The coefficients under mgcv's names."""
+    shift, names, terms = smoother.factor.shift, list(design.column_names), []
+    own = unshift(smoother.coefficients(smoother.response), shift)
+    for term, edf in zip(basis.terms, smoother.by_term(smoother.axis_edf, len(basis.terms)), strict=True):
+        names += [f"{term.name}.{i + 1}" for i in range(term.functions.width)]
+        variables = frozenset(filter(None, (*term.variables, term.smooth.by)))
+        terms.append(BasisTerm(term.name, variables, term.columns, term.smooth.name, float(edf)))
+    estimates = np.where(smoother.penalties.axes.any(axis=1), own, np.nan)
+    for moves in coefficient_signs(directions, shift).T[::-1]:
+        estimates = np.where(moves != 0, np.copysign(np.inf, moves), estimates)
+    return Coefficients(names, estimates, tuple(terms), own)

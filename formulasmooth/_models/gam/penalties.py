@@ -8,15 +8,15 @@ what the reparametrisation in Wood (2011, appendix B) achieves anew for each set
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
 from formulasmooth._base.errors import Error
-from formulasmooth._likelihood.links import EPS
+from formulasmooth._models.gam.basis import PenalisedTerm
 
-NO_SHARE = 1e-11  # a smaller share of the penalty on an axis is rounding error
+NO_SHARE = 1e-13  # a smaller share of the penalty on an axis is rounding error
 OFF_DIAGONAL = 1e-4  # a larger entry beside shares that add up to 1 is not rounding error
 
 
@@ -44,20 +44,18 @@ class Penalties:
     owners: Positions  # the term of each axis, or -1 for an ordinary column
 
     @classmethod
-    def of(cls, terms: Sequence[Any], ordinary: int, select: bool) -> "Penalties":
+    def of(cls, terms: Sequence[PenalisedTerm], ordinary: int, select: bool) -> "Penalties":
         """The penalties of a basis's terms, which follow this many ordinary columns."""
         p = terms[-1].columns.stop if terms else ordinary
         axes, owners, each, members = np.eye(p), np.full(p, -1), [], []
         for number, term in enumerate(terms):
             owners[term.columns] = number
-            if term.smooth.fx is True or not term.penalties:
+            if not term.roots:
                 continue
-            axes[term.columns, term.columns], diagonals, matrices = _of_term(term, select)
-            for i, (diagonal, matrix, size) in enumerate(
-                zip(diagonals, matrices, _given(term, len(matrices)), strict=True)
-            ):
-                name = f"{term.name}{i + 1 if len(matrices) > 1 else ''}"
-                each.append(Penalty(name, number, term.columns, matrix.diagonal(), size, term.smooth.edf))
+            axes[term.columns, term.columns], along, own = _of_term(term, select)
+            for i, (diagonal, size) in enumerate(zip(along, [*term.smooth.sp, None], strict=False)):
+                name, given = f"{term.name}{i + 1 if len(along) > 1 else ''}", math.nan if size is None else size
+                each.append(Penalty(name, number, term.columns, own[i], given, term.smooth.edf))
                 members.append(np.zeros(p))
                 members[-1][term.columns] = diagonal * (size != 0)
         whole = cls(tuple(each), axes, np.reshape(members, (len(each), p)).T, owners)
@@ -78,47 +76,34 @@ class Penalties:
         return np.array([math.isnan(one.given) and one.edf is None for one in self.each], dtype=bool)
 
 
-def _given(term: Any, count: int) -> list[float]:
-    """The sizes that ``sp=`` fixes. As in mgcv, a negative one is left to be found."""
-    sizes = [] if term.smooth.sp is None else np.atleast_1d(term.smooth.sp).tolist()
-    if sizes and len(sizes) not in (count, len(term.penalties)):
-        raise Error(
-            f"{term.name} has {count} {'penalty' if count == 1 else 'penalties'}, and sp= gives "
-            f"{len(sizes)}. Give one number for each, or -1 for one that is to be estimated."
-        )
-    return [size if size >= 0 else math.nan for size in sizes] + [math.nan] * (count - len(sizes))
-
-
-def _of_term(term: Any, select: bool) -> tuple[Matrix, list[Vector], list[Matrix]]:
-    """A term's axes, and each penalty as a diagonal along them and as a matrix over its columns."""
-    matrices = list(term.penalties)
-    axes, diagonals = _diagonalise(term.name, matrices, term.null_dim)
+def _of_term(term: PenalisedTerm, select: bool) -> tuple[Matrix, list[Vector], list[Vector]]:
+    """A term's axes, and the diagonal of each penalty along them and in the term's own columns."""
+    axes, along = _diagonalise(term)
+    own = [np.sum(root**2, axis=0) for root in term.roots]
     if term.smooth.edf is not None:  # one number can settle only one size, which the penalties then share
-        return axes, [np.sum(diagonals, axis=0)], [np.sum(matrices, axis=0)]
+        return axes, [np.sum(along, axis=0)], [np.sum(own, axis=0)]
     if select and term.null_dim:
-        null = ~np.any(diagonals, axis=0)
-        return axes, [*diagonals, null.astype(float)], [*matrices, axes[:, null] @ axes[:, null].T]
-    return axes, diagonals, matrices
+        null = ~np.any(along, axis=0)
+        return axes, [*along, null.astype(float)], [*own, np.sum(axes[:, null] ** 2, axis=1)]
+    return axes, along, own
 
 
-def _diagonalise(name: str, matrices: Sequence[Matrix], null_dim: int) -> tuple[Matrix, list[Vector]]:
-    if all(np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal()) for matrix in matrices):
-        return np.eye(len(matrices[0])), [matrix.diagonal() for matrix in matrices]
-    values, axes = np.linalg.eigh(np.sum(matrices, axis=0))
-    values = np.maximum(values[null_dim:], EPS * values[-1])
-    if len(matrices) == 1:
-        return axes, [np.r_[np.zeros(null_dim), values]]
-    # Where their sum is the identity the matrices commute, so a mixture without ties has their eigenvectors.
-    whitening = axes[:, null_dim:] / np.sqrt(values)
-    parts = [whitening.T @ matrix @ whitening for matrix in matrices]
+def _diagonalise(term: PenalisedTerm) -> tuple[Matrix, list[Vector]]:
+    roots, width = term.roots, term.functions.width
+    if all(np.count_nonzero(root, axis=1).max() <= 1 for root in roots):
+        return np.eye(width), [np.sum(root**2, axis=0) for root in roots]
+    (left, lengths, right), rank = np.linalg.svd(np.vstack(roots)), width - term.null_dim
+    axes, null = right.T, np.zeros(term.null_dim)
+    if len(roots) == 1:
+        return axes, [np.r_[lengths[:rank] ** 2, null]]
+    # Where their sum is the identity the penalties commute, so a mixture without ties has their eigenvectors.
+    parts = [part.T @ part for part in np.split(left[:, :rank], np.cumsum([len(root) for root in roots[:-1]]))]
     rotation = np.linalg.eigh(np.tensordot(np.sqrt(np.arange(len(parts))), parts, 1))[1]
     parts = [rotation.T @ part @ rotation for part in parts]
-    error = max(np.abs(part - np.diag(part.diagonal())).max() for part in parts)
-    if error > OFF_DIAGONAL:
+    if max(np.abs(part - np.diag(part.diagonal())).max() for part in parts) > OFF_DIAGONAL:
         raise Error(
-            f"The penalties of {name} cannot be told apart to working precision. Transform a variable that "
-            "is very skewed, or write terms that overlap with ti()."
+            f"The penalties of {term.name} cannot be told apart, because it overlaps with other smooths of "
+            "its variables. Write the interaction with ti(), or use a smaller k."
         )
-    axes[:, null_dim:] = whitening @ rotation
-    least = max(NO_SHARE, 10 * error)
-    return axes, [np.r_[np.zeros(null_dim), part.diagonal() * (part.diagonal() > least)] for part in parts]
+    axes[:, :rank] = axes[:, :rank] / lengths[:rank] @ rotation
+    return axes, [np.r_[part.diagonal() * (part.diagonal() > NO_SHARE), null] for part in parts]

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._likelihood.irls import GlmProblem
+from formulasmooth._models.gam.basis import BasisPoints
 from formulasmooth._likelihood.scoring import Sums, from_gram
 from formulasmooth._models.gam.criterion import Fitted
 from formulasmooth._models.gam.penalties import Penalties
@@ -56,7 +57,7 @@ def least_squares_factor(problem: GlmProblem, penalties: Penalties) -> QRFactor:
 
 
 def _cross_products(problem: GlmProblem, weights: Vector | None, y: Vector) -> Matrix:
-    points: Any = problem.points
+    points = cast(BasisPoints, problem.points)
 
     def of_block(rows: Any) -> Matrix:
         block = np.empty((len(y[rows]), points.shape[1] + 1), order="F")

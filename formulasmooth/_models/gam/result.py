@@ -1,9 +1,13 @@
 """The result of ``gam``."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.errors import listing
+from formulasmooth._models.gam.notes import fit_warnings, stiffness_notes
+from formulasmooth._models.glm.overdispersion import overdispersion_notes
+from formulasmooth._models.glm.result import GlmFit, family_block
 from formulasmooth._models.gam.state import AdditiveState
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.numbers import number, p_values
@@ -13,7 +17,6 @@ from formulasmooth._results.summary_blocks import correlation_notes
 from formulasmooth._smoothing import criteria
 from formulasmooth._state.covariance import Covariance
 
-NEARLY_FULL = 0.9  # of the most edf that a smooth can have
 
 
 class AdditiveFit(BasisFit):
@@ -21,9 +24,27 @@ class AdditiveFit(BasisFit):
 
     _state: AdditiveState
 
+    family, link, theta, separated = GlmFit.family, GlmFit.link, GlmFit.theta, GlmFit.separated
+    deviance, null_deviance, log_likelihood = GlmFit.deviance, GlmFit.null_deviance, GlmFit.log_likelihood
+    pearson_residuals = GlmFit.pearson_residuals
+
     @property
-    def _method(self) -> str:
-        return self._state.call.options["method"].upper()
+    def dispersion(self) -> float:
+        """Fletcher's form of Pearson's estimate, or 1 if the family fixes it. R: ``fit$sig2``."""
+        return self._state.dispersion
+
+    @property
+    def criterion(self) -> float:
+        """The least GCV, UBRE, or negative log-likelihood of REML or ML. R: ``fit$gcv.ubre``."""
+        return self._state.score
+
+    @property
+    def penalties(self) -> pd.Series:
+        """The size of each penalty, on the scale of ``sp=``. R: ``fit$sp``."""
+        smoother = self._state.smoother
+        pairs = zip(smoother.penalties.each, smoother.sizes, strict=True)
+        sizes = {one.name: size if math.isnan(one.given) else one.given for one, size in pairs}
+        return pd.Series(sizes, name="sp", dtype=float).rename_axis("penalty")
 
     @property
     def term_edf(self) -> pd.Series:
@@ -34,6 +55,7 @@ class AdditiveFit(BasisFit):
     def smooth_tests(self) -> pd.DataFrame:
         """The approximate test that each smooth is zero: ``edf``, ``ref_df``, ``f`` and ``p_value``.
 
+        Where the family fixes the dispersion, ``chisq`` stands for ``f``.
         The penalties are taken as known, so p-values are somewhat too small. R: ``summary(fit)$s.table``.
 
         Examples
@@ -50,35 +72,42 @@ class AdditiveFit(BasisFit):
         """
         rows = self._state.frame.rows
         out = self.predict(type="terms").add(self._state.rows.working_residuals, axis=0)
-        for label in self._state.labels:
-            if label.smooth.by and label.level is not None:
-                out[label.name] = np.where(
-                    rows.values[label.smooth.by] == label.level, out[label.name], np.nan
-                )
+        for term in self._state.basis.terms:
+            if term.smooth.by and term.level is not None:
+                out[term.name] = np.where(rows.values[term.smooth.by] == term.level, out[term.name], np.nan)
         return out
 
     @property
     def adj_r_squared(self) -> float:
         """R-squared, adjusted for the effective degrees of freedom. R: ``summary(fit)$r.sq``."""
-        weights, y = self._state.frame.weights, self._state.frame.y
-        total = np.var(np.sqrt(weights) * (y - weights @ y / self._state.total_weight))
+        rows = self._state.rows
+        root, y = np.sqrt(rows.weights), rows.observed
+        total = np.var(root * (y - rows.weights @ y / self._state.total_weight))
         return 1 - criteria.ratio(
-            float(np.var(self._state.rows.pearson)) * (self.nobs - 1), float(total) * self.df_residual
+            float(np.var(root * (y - rows.fitted))) * (self.nobs - 1), float(total) * self.df_residual
         )
 
+    def _opening_block(self) -> Block:
+        if self._state.likelihood.least_squares:
+            return super()._opening_block()
+        return family_block(self._state)
+
     def _coefficient_blocks(self, chosen: Covariance) -> list[Block]:
-        out: list[Block] = []
-        if self._state.design.column_names:
+        state, out = self._state, []
+        if state.design.column_names:
             out.append(self._coefficient_table(chosen, "Parametric coefficients:"))
-        if self._state.labels:
+        if state.basis.terms:
             out.append(self._smooth_table(robust=bool(chosen.name)))
-        score = f"{'-REML' if self._method == 'REML' else 'GCV'} = {number(self._state.score, 5)}"
+        score = f"{'-' * state.criterion.endswith('ml')}{state.criterion.upper()} = {number(state.score, 5)}"
         explained = f"Deviance explained = {number(100 * self.r_squared, 3)}%"
         lines = [
             f"R-sq.(adj) = {number(self.adj_r_squared, 3):>6}   {explained}",
-            f"{score}  Scale est. = {number(self.sigma**2, 5):<8}  n = {self.nobs}",
+            f"{score}  Scale est. = {number(state.dispersion, 5):<8}  n = {self.nobs}",
         ]
-        return [*out, Text([*lines, *self._sigma_lines()])]
+        if state.family.estimates_theta:
+            lines.append(f"Theta = {number(self.theta, 4)}")
+        more = self._sigma_lines() if state.likelihood.least_squares else self._dropped_lines()
+        return [*out, Text([*lines, *more])]
 
     def _smooth_table(self, robust: bool) -> TableBlock:
         tests = self.smooth_tests()
@@ -88,26 +117,13 @@ class AdditiveFit(BasisFit):
             for (edf, rank, f, _), shown in zip(tests.to_numpy().tolist(), p_values(p), strict=True)
         ]
         title = f"Approximate significance of smooth terms{' (not robust)' if robust else ''}:"
-        return with_stars(TableBlock(title, ["edf", "Ref.df", "F", "p-value"], cells, list(tests.index)), p)
+        heads = ["edf", "Ref.df", "F" if "f" in tests else "Chi.sq", "p-value"]
+        return with_stars(TableBlock(title, heads, cells, list(tests.index)), p)
 
     def _notes(self) -> list[str]:
-        notes = super()._notes()
-        state = self._state
-        if state.labels:
-            notes.append(f"{self._method} chose the penalties. The fit is linear in y only given them.")
-            notes += correlation_notes(state)
-        sizes = [
-            (label, len(curve.to_knots), curve.free)
-            for label, curve in zip(state.labels, state.smoother.points.curves, strict=True)
-        ]
-        full = [
-            f"{label.name} ({number(edf, 3)} of at most {most}, with k={most + (free == 1)})"
-            for (label, most, free), edf in zip(sizes, self.term_edf, strict=True)
-            if edf > NEARLY_FULL * most
-        ]
-        if full:
-            notes.append(
-                f"The edf is close to the limit set by k for {listing(full)}. The curve may be too stiff: "
-                "fit again with a larger k, and see whether it changes."
-            )
-        return notes
+        state, notes = self._state, super()._notes()
+        if state.smoother.penalties.chosen.any():
+            linear = " The fit is linear in y only given them." * state.likelihood.least_squares
+            notes.append(f"{state.criterion.upper()} chose the penalties.{linear}")
+            notes += correlation_notes(state) if state.likelihood.least_squares else []
+        return notes + stiffness_notes(state) + overdispersion_notes(state) + fit_warnings(state)

@@ -1,5 +1,6 @@
 """Separation in an additive model. A penalty keeps its axes finite, so only the others can run away."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
 from formulasmooth._base.errors import Error, listing
+from formulasmooth._formula import Term
+from formulasmooth._models.gam.basis import PenalisedTerm
 from formulasmooth._likelihood.irls import GlmProblem, NotConverged
 from formulasmooth._likelihood.scoring import Submatrix
 from formulasmooth._likelihood.separation import coefficient_signs
@@ -60,13 +63,13 @@ def require_maximum(problem: GlmProblem, penalties: Penalties, eta: Vector) -> N
         raise Separated(estimate.finite, axes @ estimate.directions)
 
 
-def refuse_complete(found: Separated, names: list[str], shift: Vector) -> None:
-    """Raise an error if no rows are left from which to choose the penalties. ``names`` has each column's term."""
+def refuse_complete(found: Separated, terms: Sequence[Term | PenalisedTerm], shift: Vector) -> None:
+    """Raise an error if no rows are left from which to choose the penalties."""
     if not found.finite.any():
         moved = coefficient_signs(found.directions, shift).any(axis=1)
-        terms = [name for name in dict.fromkeys(np.array(names, dtype=object)[moved]) if name]
+        names = [term.name for term in terms if moved[term.columns].any()]
         raise Error(
-            f"Complete separation: a straight line in {listing(terms)} predicts every response exactly, so "
+            f"Complete separation: the unpenalised part of {listing(names)} predicts every response exactly, so "
             "the likelihood has no maximum and no curve can be estimated. Drop or coarsen the term that "
             "separates."
         )

@@ -1,11 +1,12 @@
 """The additive model as one penalised regression. R: ``mgcv::gam``."""
 
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
 from formulasmooth._likelihood.irls import GlmProblem
+from formulasmooth._models.gam.basis import BasisPoints
 from formulasmooth._models.gam.fitting import Chosen
 from formulasmooth._numerics.qr import QRFactor, triangle_of
 from formulasmooth._numerics.rank import column_norms, solve
@@ -20,13 +21,14 @@ class Additive(BasisSmoother):
         factor, penalties, root = chosen.factor, chosen.penalties, chosen.fitted.root
         super().__init__(problem.points, weights, response, factor, penalties.axes @ root, problem.order)
         self.penalties, self.axis_root, self._own = penalties, root, chosen.coefficients
+        self.axis_coefficients = chosen.fitted.coefficients
         self.sizes = np.exp(chosen.point.logs[: len(penalties.each)])
         # F maps unpenalised coefficients to penalised ones. It is I - inv(X'WX + D) D.
         shrinkage = np.sqrt(penalties.members @ self.sizes)[:, None] * root
         lost = shrinkage @ shrinkage.T
         self.axis_edf = 1 - lost.diagonal()  # the diagonal of F
         self.axis_rank = 1 - column_norms(lost) ** 2  # and that of 2 F - F F
-        parametric = cast(Any, problem.points).parametric
+        parametric = cast(BasisPoints, problem.points).parametric
         first = slice(parametric.shape[1])
         own = QRFactor(triangle_of(np.array(factor.x[:, first])), factor.shift[first], factor.n)
         # The ordinary terms alone, for the relations among them.
@@ -40,4 +42,4 @@ class Additive(BasisSmoother):
         return self._own.copy() if y is self.response else super().coefficients(y)
 
     def undetermined(self, at: Points) -> Mask:
-        return self.ordinary.undetermined(cast(Any, at).parametric)
+        return self.ordinary.undetermined(cast(BasisPoints, at).parametric)

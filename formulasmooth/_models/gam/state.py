@@ -1,26 +1,20 @@
 """The state of an additive model."""
 
+import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import serial_blas
-from formulasmooth._formula import Smooth
-from formulasmooth._models.gam.comparison_df import comparison_df
-from formulasmooth._models.gam.smooth_tests import smooth_test
+from formulasmooth._models.gam.basis import AdditiveBasis, PenalisedTerm
+from formulasmooth._models.gam.comparison_df import Uncertainty, spent_on_penalties
+from formulasmooth._models.gam.smooth_tests import SmoothTest, random_effect_test, smooth_test
 from formulasmooth._models.gam.smoother import Additive
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._state.regression import RegressionState
-
-
-class CurveLabel(NamedTuple):
-    """What a curve is a curve of."""
-
-    name: str
-    smooth: Smooth
-    level: int | None  # the code of the level of ``by`` that it applies to
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -28,23 +22,54 @@ class AdditiveState(RegressionState):
     """A regression whose penalties a criterion chose, with the value of that criterion."""
 
     smoother: Additive
-    labels: tuple[CurveLabel, ...]
+    basis: AdditiveBasis
+    criterion: str  # "gcv", "ubre", "reml" or "ml"
     score: float
+    uncertainty: Uncertainty | None  # GCV and UBRE give none
+    criterion_dispersion: float  # the one that REML or ML estimated, or NaN
+
+    @cached
+    def spent_df(self) -> float:
+        """The degrees of freedom that choosing the penalties adds to the edf."""
+        return spent_on_penalties(self.smoother, self.uncertainty, self.dispersion) if self.uncertainty else 0.0
 
     @property
     def comparison_df(self) -> float:
-        return comparison_df(self.smoother, self.call.options["method"], self.dispersion)
+        """The trace of ``2 F - F F``, where that of F is the edf, and what choosing the penalties adds."""
+        return float(self.smoother.axis_rank.sum()) + self.spent_df
+
+    def information(self, cost: float) -> float:
+        return super().information(cost) + cost * self.spent_df
+
+    @cached
+    def log_likelihood(self) -> float:
+        """As in mgcv, it is at the fit's estimate of the dispersion, unless the variance is constant."""
+        if self.family.known_dispersion or self.family.has_constant_variance:
+            return self.likelihood.log_likelihood(self.source, self.deviance)
+        dispersion = self.dispersion if math.isnan(self.criterion_dispersion) else self.criterion_dispersion
+        return self.likelihood.log_likelihood(self.source, dispersion * self.total_weight)
 
     @serial_blas()
     def smooth_tests(self) -> pd.DataFrame:
-        assert self.coefficients
-        smoother, estimates, rows = self.smoother, self.coefficients.basis_estimates, {}
-        x = smoother.factor.about(0).x
-        for term, curve in zip(self.coefficients.smooths, smoother.points.curves, strict=True):
-            own = triangle_of(np.array(x[:, curve.columns], order="F"))
-            rank = smoother.column_rank[curve.columns].sum()
-            values, root = own @ estimates[curve.columns], self.sigma * own @ smoother.root[curve.columns]
-            first = own @ np.linalg.pinv(curve.to_knots)[:, 0]
-            rows[term.name] = term.edf, rank, *smooth_test(values, root, rank, self.df_residual, first)
-        columns = ["edf", "ref_df", "f", "p_value"]
-        return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="term"), columns, dtype=float)
+        terms, smoother, known = self.basis.terms, self.smoother, self.family.known_dispersion
+        x, ranks = smoother.factor.about(0).x, smoother.by_term(smoother.axis_rank, len(terms))
+        tests = [self._test(number, term, x, ranks[number]) for number, term in enumerate(terms)]
+        rank, chisq, p_value = np.reshape(tests, (-1, 3)).T
+        columns = {"edf": smoother.by_term(smoother.axis_edf, len(terms)), "ref_df": rank}
+        columns |= {"chisq": chisq} if known else {"f": chisq / np.where(rank > 0, rank, np.nan)}
+        return pd.DataFrame(columns | {"p_value": p_value}, pd.Index([term.name for term in terms], name="term"))
+
+    def _test(self, number: int, term: PenalisedTerm, x: Matrix, rank: float) -> SmoothTest:
+        smoother, penalties, df = self.smoother, self.smoother.penalties, self.dispersion_df
+        own = penalties.owners == number
+        if not term.roots or (term.null_dim and not self.call.options["select"]) or penalties.free[own].any():
+            values, root = smoother.coefficients(self.y)[term.columns], self.sigma * smoother.root[term.columns]
+            triangle = triangle_of(np.array(x[:, term.columns], order="F"))
+            return smooth_test(triangle @ values, triangle @ root, rank, df, triangle[:, 0])
+        # Other random effects vary from sample to sample, so their penalties add to the information's variance.
+        random = [i for i, other in enumerate(self.basis.terms) if other.smooth.bases == ("re",) and i != number]
+        penalty: Vector = np.isin(penalties.owners, random) * (penalties.members @ smoother.sizes)
+        root = smoother.axis_root
+        spread = np.vstack([smoother.factor.x @ smoother.root, (np.sqrt(penalty)[:, None] * root)[penalty > 0]])
+        root = self.sigma * root[own]
+        return random_effect_test(smoother.axis_coefficients[own], root, root @ spread.T, df)

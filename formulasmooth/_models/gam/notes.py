@@ -1,0 +1,54 @@
+"""What an additive model's user is told of its fit, as warnings and in the summary."""
+
+from typing import cast
+
+from formulasmooth._base.errors import listing
+from formulasmooth._likelihood.links import EPS
+from formulasmooth._models.gam.separation import fitted_exactly
+from formulasmooth._models.gam.state import AdditiveState
+from formulasmooth._models.glm.result import poisson_limit_notes, separation_note
+from formulasmooth._report.numbers import counted, number
+from formulasmooth._state.generalised import GlmLikelihood
+
+NEARLY_FULL = 0.9  # of the most edf that a smooth can have
+CERTAIN = 10 * EPS  # R's glm warns of a fitted mean this near the end of its range
+
+
+def fit_warnings(state: AdditiveState) -> list[str]:
+    """The notes that are also warnings."""
+    if state.likelihood.least_squares:
+        return []
+    likelihood, notes = cast(GlmLikelihood, state.likelihood), poisson_limit_notes(state)
+    if likelihood.separated:
+        notes.append(separation_note(state).replace("fs.drop1", "fs.anova(smaller, larger)"))
+    exact = fitted_exactly(likelihood.problem, likelihood.eta, CERTAIN) & likelihood.estimate.finite
+    if exact.any() and state.basis.terms:
+        fitted = "probabilities are numerically 0 or 1" if state.family.is_proportion else "means are numerically 0"
+        reml = 'method="reml", ' * (state.criterion in ("gcv", "ubre"))
+        notes.append(
+            f"The fitted {fitted} in {counted(int(exact.sum()), 'row')} ({listing(state.source.index[exact])}). "
+            "This is separation, or nearly: there the data do not bound the curves, so their standard errors and "
+            f"tests mean little. Try {reml}a smaller k, or a fixed edf=."
+        )
+    return notes
+
+
+def stiffness_notes(state: AdditiveState) -> list[str]:
+    """Advice to raise k, for the penalised terms that use nearly all of it and whose data allow more."""
+    assert state.coefficients
+    full = [
+        f"{term.name} ({number(shown.edf, 3)} of at most {term.functions.width})"
+        for index, (term, shown) in enumerate(zip(state.basis.terms, state.coefficients.smooths, strict=True))
+        if term.can_grow and _is_chosen(state, index) and shown.edf > NEARLY_FULL * term.functions.width
+    ]
+    if not full or len(state.coefficients.names) >= state.n:
+        return []
+    return [
+        f"The edf is close to the limit set by k for {listing(full)}. The curve may be too stiff: "
+        "fit again with a larger k, and see whether it changes."
+    ]
+
+
+def _is_chosen(state: AdditiveState, term: int) -> bool:
+    penalties = state.smoother.penalties
+    return any(chosen and one.term == term for one, chosen in zip(penalties.each, penalties.chosen, strict=True))

@@ -30,7 +30,8 @@ def saturated(family: Family, y: Vector, weights: Vector, trials: Vector) -> Sat
         return partial(_tweedie, family.power, y[y > 0], weights[y > 0])
     if not family.known_dispersion:
         jacobian = 3 * np.log(y).sum() if isinstance(family, InverseGaussian) else 0
-        return partial(normal, len(y), float(np.log(weights).sum() - jacobian) / 2)
+        left_out = 0 if family.has_likelihood else len(y) * LOG_TWO_PI  # as mgcv leaves it out
+        return partial(normal, len(y), float(np.log(weights).sum() - jacobian + left_out) / 2)
     # The deviance is the distance to the perfect fit from any means, such as the starting ones.
     eta = family.predictor(family.start(y, weights))
     deviance = float(weights @ family.working(y, eta).deviance)

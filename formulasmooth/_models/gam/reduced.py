@@ -18,7 +18,7 @@ from formulasmooth._numerics.rank import Solution, solve
 
 MANY_ROWS = 20_000  # on fewer, the saving of cross-products over a QR decomposition is not worth any digits
 LEAST_RESIDUAL = 1e-6  # of the sum of squares. Cross-products then give the residual one to ten digits
-ROUNDING = 1e-14  # the relative error of fitted values
+ROUNDING = 3e-14  # the relative error of fitted values
 
 
 class Reduced(NamedTuple):

@@ -7,7 +7,7 @@ import pandas as pd
 
 from formulasmooth._models.gam.notes import fit_warnings, stiffness_notes
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
-from formulasmooth._models.glm.result import GlmFit, family_block
+from formulasmooth._models.glm.result import GlmFit
 from formulasmooth._models.gam.state import AdditiveState
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.numbers import number, p_values
@@ -26,7 +26,7 @@ class AdditiveFit(BasisFit):
 
     family, link, theta, separated = GlmFit.family, GlmFit.link, GlmFit.theta, GlmFit.separated
     deviance, null_deviance, log_likelihood = GlmFit.deviance, GlmFit.null_deviance, GlmFit.log_likelihood
-    pearson_residuals = GlmFit.pearson_residuals
+    pearson_residuals, success = GlmFit.pearson_residuals, GlmFit.success
 
     @property
     def dispersion(self) -> float:
@@ -90,7 +90,7 @@ class AdditiveFit(BasisFit):
     def _opening_block(self) -> Block:
         if self._state.likelihood.least_squares:
             return super()._opening_block()
-        return family_block(self._state)
+        return GlmFit._opening_block(self)  # type: ignore[arg-type]
 
     def _coefficient_blocks(self, chosen: Covariance) -> list[Block]:
         state, out = self._state, []

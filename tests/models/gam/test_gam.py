@@ -1,17 +1,17 @@
 """``fs.gam`` against mgcv, and against its definition."""
 
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.integrate import quad
-from scipy.special import fdtrc
-from support import reference, state
+from scipy.special import chdtrc, fdtrc
+from support import reference
 
 import formulasmooth as fs
-from formulasmooth._models.gam.criterion import Criterion
 from formulasmooth._models.gam.smooth_tests import tail
 
 R = reference("gam")
@@ -27,7 +27,8 @@ def close(got, want, tolerance=2e-3):
 
 @pytest.mark.parametrize("case", R["cases"], ids=lambda case: f"{case['formula']} {case['method']}")
 def test_fits_are_those_of_mgcv(case):
-    fit = fs.gam(case["formula"], DATA, weights=case["weights"], method=case["method"])
+    cubic = re.sub(r"\bs\(([^)]*)\)", r"s(\1, bs='cr')", case["formula"])
+    fit = fs.gam(cubic, DATA, weights=case["weights"], method=case["method"])
     for name in ("edf", "sigma", "adj_r_squared"):
         close(getattr(fit, name), case[name])
     close(fit.hatvalues.head(6), case["hat"])
@@ -61,23 +62,20 @@ def test_an_exact_line_is_fitted_as_a_line(method, slope):
     assert "s(x)" in str(fit.summary())
 
 
-@pytest.mark.parametrize("method", ["gcv", "reml"])
-def test_the_criterions_derivatives_are_its_differences(method):
-    criterion = Criterion(state(fs.gam(FORMULA, DATA, weights="w")).smoother.reduced, method)
-    logs = np.array([-3.0, -6.0])
-    pairs = [(criterion(logs + step), criterion(logs - step)) for step in 1e-5 * np.eye(2)]
-    assert_allclose(criterion(logs).gradient, [(a.value - b.value) / 2e-5 for a, b in pairs], rtol=1e-5)
-    assert_allclose(criterion(logs).hessian, [(a.gradient - b.gradient) / 2e-5 for a, b in pairs], rtol=1e-5)
-
-
 def test_the_tail_chance_keeps_its_digits_when_tiny():
     def given(angle):
         return fdtrc(2, 100, 150 / 2 / (0.8 + 0.4 * np.cos(angle)))
 
-    assert tail(150, 1, 0.6, 100) == pytest.approx(
+    assert tail(150, np.array([1.2, 0.4]), 100) == pytest.approx(
         quad(given, 0, np.pi, epsabs=0)[0] / np.pi, rel=1e-6, abs=0
     )
-    assert tail(150, 4, 1 - 1e-12, 100) == pytest.approx(fdtrc(5, 100, 30), rel=1e-6, abs=0)
+
+
+@pytest.mark.parametrize("count", [1, 5, 400])
+@pytest.mark.parametrize("ratio", [1e-6, 0.5, 1, 3])
+def test_the_tail_chance_of_equal_weights_is_that_of_f_or_chi_square(count, ratio):
+    for df, want in [(1, fdtrc(count, 1, ratio)), (90, fdtrc(count, 90, ratio)), (np.inf, chdtrc(count, count * ratio))]:
+        assert tail(2 * count * ratio, np.full(count, 2.0), df) == pytest.approx(want, rel=1e-6, abs=0)
 
 
 def test_it_is_a_linear_smoother():

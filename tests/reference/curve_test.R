@@ -5,7 +5,7 @@ stiff <- exact(degree = 1); loose <- exact(span = 0.5)
 
 gams <- function(data, formulas, weights = NULL) lapply(c("gcv", "reml"), function(method) {
   d <- read(data)
-  fits <- lapply(gsub("\\bs\\(([^)]*)\\)", "s(\\1, bs = 'cr')", formulas), function(f)
+  fits <- lapply(formulas, function(f)
     do.call(mgcv::gam, list(as.formula(f), data = d, weights = if (!is.null(weights)) d[[weights]],
                             method = c(gcv = "GCV.Cp", reml = "REML")[[method]])))
   table <- do.call(anova, c(fits, test = "F"))

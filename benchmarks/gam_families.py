@@ -47,13 +47,19 @@ def sample(i: int, name: str, uniform: Callable[[int], np.ndarray]) -> pd.DataFr
     return pd.DataFrame({"x": x, "z": z, "v": v, "o": v / 100, "w": w, "y": y} | factors)
 
 
-def fits(count: int | None = None, reference: Path = REFERENCE) -> Iterator[tuple[dict[str, Any], fs.AdditiveFit]]:
+def fits(
+    count: int | None = None, reference: Path = REFERENCE
+) -> Iterator[tuple[dict[str, Any], fs.AdditiveFit]]:
     """Each of mgcv's results, with our fit to the same sample."""
     stored = json.loads(reference.read_text())
     uniform = generator(int(stored["seed"]))
     for i, case in enumerate(stored["cases"][:count]):
         data, (family, link) = sample(i, case["family"], uniform), case["family"].split()
-        options = {"method": case["method"], "select": case["select"], "power": 1.5 if family == "tweedie" else None}
+        options = {
+            "method": case["method"],
+            "select": case["select"],
+            "power": 1.5 if family == "tweedie" else None,
+        }
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The fitted probabilities are numerically", fs.FitWarning)
             fit = fs.gam(case["formula"], data, family, link=link, weights="w", **options)
@@ -81,7 +87,9 @@ def differences(case: dict[str, Any], fit: fs.AdditiveFit) -> dict[str, float]:
 def trial(count: int | None = None, reference: Path = REFERENCE) -> pd.DataFrame:
     """A row per sample, with its differences from mgcv."""
     labels = ("family", "formula", "method")
-    return pd.DataFrame({name: case[name] for name in labels} | differences(case, fit) for case, fit in fits(count, reference))
+    return pd.DataFrame(
+        {name: case[name] for name in labels} | differences(case, fit) for case, fit in fits(count, reference)
+    )
 
 
 if __name__ == "__main__":

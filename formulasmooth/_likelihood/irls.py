@@ -91,7 +91,11 @@ class GlmProblem:
         """The likelihood of the model with these columns on these rows, by default all of each."""
         used = np.arange(self.points.shape[1]) if columns is None else columns
         centred = self.intercept and 0 in used[:1]
-        shift = (origin(self.points) if self.shift is None else self.shift)[used] if centred else np.zeros(len(used))
+        shift = (
+            (origin(self.points) if self.shift is None else self.shift)[used]
+            if centred
+            else np.zeros(len(used))
+        )
         x = Submatrix(self.points, shift, columns)
         data, order = [self.y, self.weights, self.offset], self.order
         if rows is not None and not rows.all():

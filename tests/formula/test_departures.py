@@ -68,7 +68,7 @@ def test_step_judges_a_new_main_effect_with_the_interaction_still_in(start, dire
 
 
 def test_a_gams_criteria_are_those_of_every_other_method():
-    fit = fs.gam("y ~ s(x)", DATA, weights="x", method="reml")
+    fit = fs.gam("y ~ s(x)", DATA, weights="x")
     assert fit.gcv == pytest.approx(fit.rss / STEPS.sum() / (1 - fit.edf / 60) ** 2)
     deviance = 60 * (np.log(2 * np.pi * fit.rss / 60) + 1) - np.log(STEPS).sum()
     assert fit.aic == pytest.approx(deviance + 2 * (fit.edf + 1))

@@ -41,7 +41,9 @@ def spent_on_penalties(smoother: Additive, uncertainty: Uncertainty, dispersion:
     root = smoother.axis_root @ rq(smoother.root[np.any(smoother.root, axis=1)], mode="economic")[1].T
     fitted, diagonals = x @ root, np.zeros((len(root), len(estimated)))
     diagonals[:, : len(smoother.sizes)] = penalties.members * smoother.sizes
-    for diagonal, precision in zip((diagonals[:, estimated] @ directions).T, precisions * curved, strict=True):
+    for diagonal, precision in zip(
+        (diagonals[:, estimated] @ directions).T, precisions * curved, strict=True
+    ):
         change = root.T @ (diagonal[:, None] * root)
         # The derivative of an inverse Cholesky factor is minus that factor times this triangle.
         triangle = np.triu(change) - np.diag(change.diagonal()) / 2

@@ -146,7 +146,9 @@ class Sensitivity:
             changes, losses = inverse @ rows.grams, lost @ rows.grams
             cross = np.einsum("jab,ab->ja", changes, 2 * lost - inverse) @ diagonals
             gradient = gradient - np.einsum("jaa->j", losses)
-            hessian += cross + cross.T + 2 * _traces(changes, losses) - rows.bend - self._bends(rows.tilt, rows)
+            hessian += (
+                cross + cross.T + 2 * _traces(changes, losses) - rows.bend - self._bends(rows.tilt, rows)
+            )
         left = Objective(n - len(penalty) + float(inverse.diagonal() @ penalty), gradient, hessian)
         score = penalty * fitted.coefficients
         bend = moves.T @ (self.pushes - penalty[:, None] * moves) - self._bends(score, rows)

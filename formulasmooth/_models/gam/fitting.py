@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Vector
+from formulasmooth._base.arrays import Mask, Vector
 from formulasmooth._likelihood.families import Family, NegativeBinomial
 from formulasmooth._likelihood.irls import GlmProblem, NotConverged, at_guess, first_step, refuse_boundary
 from formulasmooth._likelihood.newton import MOST_STEPS
@@ -63,7 +63,10 @@ def fit_least_squares(problem: GlmProblem, penalties: Penalties, method: str) ->
     penalties, solution = without_aliased(penalties, factor, problem.limits)
     reduced, x = Reduced.of(factor, penalties.axes), factor.about(0).x
     perfect = saturated(problem.family, problem.y, problem.weights, problem.weights)
-    criterion, balance = Criterion(reduced, penalties.members, method, n, False, perfect), balanced(penalties, x)
+    criterion, balance = (
+        Criterion(reduced, penalties.members, method, n, False, perfect),
+        balanced(penalties, x),
+    )
     search, starts = Descent(criterion, *bounds(penalties, x, balance), cautious=method == "gcv"), [balance]
     if method == "gcv" and n <= SMALL_SAMPLE and (problem.weights != 1).any():
         # mgcv's start ignores the weights. If they are far from 1, GCV is flat there and gives no direction.
@@ -78,7 +81,12 @@ def fit_least_squares(problem: GlmProblem, penalties: Penalties, method: str) ->
 
 
 def fit_iterated(
-    problem: GlmProblem, rows: Mask, trials: Vector, penalties: Penalties, method: str, check: Callable[[Vector], None]
+    problem: GlmProblem,
+    rows: Mask,
+    trials: Vector,
+    penalties: Penalties,
+    method: str,
+    check: Callable[[Vector], None],
 ) -> Chosen:
     """Any other family, on these rows. ``check`` sees the linear predictor of the first fit, and may object."""
     start, family = _start(problem, rows, penalties, method), problem.family
@@ -116,7 +124,9 @@ def fit_iterated(
     if len(logs) > len(penalties.each):
         family = cast(NegativeBinomial, family).at(math.exp(best.logs[-1]))
         if family.theta > POISSON_THETA * plain.y.mean():
-            return fit_iterated(replace(problem, family=family.at(math.inf)), rows, trials, penalties, method, check)
+            return fit_iterated(
+                replace(problem, family=family.at(math.inf)), rows, trials, penalties, method, check
+            )
     return Chosen(family, penalties, solution, factor(best), best, criterion.score(best))
 
 
@@ -156,12 +166,16 @@ def _start(problem: GlmProblem, rows: Mask, penalties: Penalties, method: str, p
     x = factor.about(0).x
     balance = balanced(penalties, x)
     low, high = bounds(penalties, x, balance)
-    start = Start(plain, penalties, solution, cast(PenalisedIterate, None), np.clip(balance, low, high), low, high)
+    start = Start(
+        plain, penalties, solution, cast(PenalisedIterate, None), np.clip(balance, low, high), low, high
+    )
     scoring = start.scoring(start.logs)
     # The axes of a sample are among those of all the rows, and they are orthogonal unless a term has several.
     state = scoring.penalised(np.linalg.lstsq(penalties.axes, coefficients, rcond=None)[0], sums)
     if state is None:
-        raise NotConverged(f"The {plain.family.link.name} link gives this response no starting values. Try another link.")
+        raise NotConverged(
+            f"The {plain.family.link.name} link gives this response no starting values. Try another link."
+        )
     start = start._replace(state=state if sampled else cast(PenalisedIterate, first_step(scoring, state)))
     del state, sums
     return _by_working_model(start, method) if size < PILOT_SHARE * n or pilot else start
@@ -187,8 +201,12 @@ def _by_working_model(start: Start, method: str) -> Start:
     plain, penalties, n = start.plain, start.penalties, len(start.plain.y)
     for _ in range(WORKING_STEPS):
         state = start.state
-        reduced = Reduced.of(_factor(plain, state.sums, penalties.axes @ state.coefficients, penalties), penalties.axes)
-        criterion = Criterion(reduced, penalties.members, method, n, plain.family.known_dispersion, partial(normal, n, 0.0))
+        reduced = Reduced.of(
+            _factor(plain, state.sums, penalties.axes @ state.coefficients, penalties), penalties.axes
+        )
+        criterion = Criterion(
+            reduced, penalties.members, method, n, plain.family.known_dispersion, partial(normal, n, 0.0)
+        )
         logs = Descent(criterion, start.low, start.high, False, FLAT).minimum_from(start.logs).logs
         scoring = start.scoring(logs)
         if (moved := scoring.penalised(state.coefficients, state.sums)) is None:

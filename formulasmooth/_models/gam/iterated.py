@@ -20,7 +20,9 @@ from formulasmooth._models.gam.criterion import Fitted, Reweighting, Theta
 from formulasmooth._models.gam.reduced import rounding_floor
 
 TOLERANCE = 1e-6  # in standard errors. The criterion then errs by far less than the search's last steps gain
-WARM_STEPS = 40  # a fit that needs more from its neighbour is too far away, and the search takes a shorter step
+WARM_STEPS = (
+    40  # a fit that needs more from its neighbour is too far away, and the search takes a shorter step
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +41,11 @@ class Iterated:
 
     def fit(self, penalty: Vector, log_theta: float | None, near: Fitted | None) -> Fitted | None:
         scoring, last = self.scoring(penalty, log_theta), near.state if near else self.start
-        state = scoring.penalised(last.coefficients, last.sums) if log_theta is None else scoring.at(last.coefficients)
+        state = (
+            scoring.penalised(last.coefficients, last.sums)
+            if log_theta is None
+            else scoring.at(last.coefficients)
+        )
         if state is None:
             return None
         try:

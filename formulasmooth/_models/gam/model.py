@@ -120,7 +120,9 @@ def _problem(family: Family, frame: ModelFrame, basis: AdditiveBasis, y: Vector,
     points = basis.points(rows)
     (n, p), ordinary = points.shape, rows.shape[1]
     # As in mgcv, random effects may outnumber the rows, since their penalty settles them.
-    fixed = p - sum(term.functions.width for term in basis.terms if term.smooth.bases == ("re",) and term.roots)
+    fixed = p - sum(
+        term.functions.width for term in basis.terms if term.smooth.bases == ("re",) and term.roots
+    )
     if fixed > n:
         raise Error(
             f"The model has {fixed} coefficients, and only {n} rows. Each curve takes k - 1, and a tensor "
@@ -135,7 +137,9 @@ def _problem(family: Family, frame: ModelFrame, basis: AdditiveBasis, y: Vector,
 
 
 @serial_blas()  # on matrices this small, BLAS threads only wait for each other
-def _fit(source: InMemory, basis: AdditiveBasis, problem: GlmProblem, trials: Vector, criterion: str) -> AdditiveState:
+def _fit(
+    source: InMemory, basis: AdditiveBasis, problem: GlmProblem, trials: Vector, criterion: str
+) -> AdditiveState:
     design, n = source.frame.design, source.n
     penalties = Penalties.of(basis.terms, len(design.column_names), source.call.options["select"])
     likelihood: Likelihood
@@ -152,7 +156,9 @@ def _fit(source: InMemory, basis: AdditiveBasis, problem: GlmProblem, trials: Ve
         deviance, pearson = estimate.deviance, _fletcher(problem, estimate)
     warn_if_doubtful(design, chosen.unpenalised)
     # As in a glm, an axis that only the separated rows determine still counts.
-    edf = float(smoother.axis_edf.sum()) + (len(penalties.owners) - len(chosen.penalties.owners) if directions.size else 0)
+    edf = float(smoother.axis_edf.sum()) + (
+        len(penalties.owners) - len(chosen.penalties.owners) if directions.size else 0
+    )
     point, estimated = chosen.point, np.ones(len(chosen.point.logs), dtype=bool)
     estimated[: len(penalties.each)] = penalties.chosen
     uncertainty = Uncertainty(estimated, point.height.hessian / 2, point.moves)
@@ -174,12 +180,19 @@ def _fit(source: InMemory, basis: AdditiveBasis, problem: GlmProblem, trials: Ve
 
 
 def _maximise(
-    design: Design, basis: AdditiveBasis, problem: GlmProblem, trials: Vector, penalties: Penalties, criterion: str
+    design: Design,
+    basis: AdditiveBasis,
+    problem: GlmProblem,
+    trials: Vector,
+    penalties: Penalties,
+    criterion: str,
 ) -> tuple[Chosen, Estimate]:
     """The fit by IRLS. As in a glm, separated rows are fitted exactly and the others are fitted alone."""
     finite, directions = np.ones(len(problem.y), dtype=bool), np.empty((len(penalties.axes), 0))
     try:
-        chosen = fit_iterated(problem, finite, trials, penalties, criterion, partial(require_maximum, problem, penalties))
+        chosen = fit_iterated(
+            problem, finite, trials, penalties, criterion, partial(require_maximum, problem, penalties)
+        )
     except Separated as found:
         refuse_complete(found, [*design.terms, *basis.terms], problem.shift)
         finite, directions = found.finite, found.directions
@@ -202,7 +215,9 @@ def _fletcher(problem: GlmProblem, estimate: Estimate) -> float:
     return pearson / (1 + max(skewness, LEAST_SKEWNESS)) if math.isfinite(skewness) else pearson
 
 
-def _coefficients(design: Design, basis: AdditiveBasis, smoother: Additive, directions: Matrix) -> Coefficients:
+def _coefficients(
+    design: Design, basis: AdditiveBasis, smoother: Additive, directions: Matrix
+) -> Coefficients:
     """The coefficients under mgcv's names."""
     shift, names, terms = smoother.factor.shift, list(design.column_names), []
     own = unshift(smoother.coefficients(smoother.response), shift)

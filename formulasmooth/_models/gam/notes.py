@@ -23,7 +23,11 @@ def fit_warnings(state: AdditiveState) -> list[str]:
         notes.append(separation_note(state).replace("fs.drop1", "fs.anova(smaller, larger)"))
     exact = fitted_exactly(likelihood.problem, likelihood.eta, CERTAIN) & likelihood.estimate.finite
     if exact.any() and state.basis.terms:
-        fitted = "probabilities are numerically 0 or 1" if state.family.is_proportion else "means are numerically 0"
+        fitted = (
+            "probabilities are numerically 0 or 1"
+            if state.family.is_proportion
+            else "means are numerically 0"
+        )
         reml = 'method="reml", ' * (state.criterion in ("gcv", "ubre"))
         notes.append(
             f"The fitted {fitted} in {counted(int(exact.sum()), 'row')} ({listing(state.source.index[exact])}). "
@@ -51,4 +55,6 @@ def stiffness_notes(state: AdditiveState) -> list[str]:
 
 def _is_chosen(state: AdditiveState, term: int) -> bool:
     penalties = state.smoother.penalties
-    return any(chosen and one.term == term for one, chosen in zip(penalties.each, penalties.chosen, strict=True))
+    return any(
+        chosen and one.term == term for one, chosen in zip(penalties.each, penalties.chosen, strict=True)
+    )

@@ -54,7 +54,10 @@ class Penalties:
                 continue
             axes[term.columns, term.columns], along, own = _of_term(term, select)
             for i, (diagonal, size) in enumerate(zip(along, [*term.smooth.sp, None], strict=False)):
-                name, given = f"{term.name}{i + 1 if len(along) > 1 else ''}", math.nan if size is None else size
+                name, given = (
+                    f"{term.name}{i + 1 if len(along) > 1 else ''}",
+                    math.nan if size is None else size,
+                )
                 each.append(Penalty(name, number, term.columns, own[i], given, term.smooth.edf))
                 members.append(np.zeros(p))
                 members[-1][term.columns] = diagonal * (size != 0)
@@ -97,7 +100,9 @@ def _diagonalise(term: PenalisedTerm) -> tuple[Matrix, list[Vector]]:
     if len(roots) == 1:
         return axes, [np.r_[lengths[:rank] ** 2, null]]
     # Where their sum is the identity the penalties commute, so a mixture without ties has their eigenvectors.
-    parts = [part.T @ part for part in np.split(left[:, :rank], np.cumsum([len(root) for root in roots[:-1]]))]
+    parts = [
+        part.T @ part for part in np.split(left[:, :rank], np.cumsum([len(root) for root in roots[:-1]]))
+    ]
     rotation = np.linalg.eigh(np.tensordot(np.sqrt(np.arange(len(parts))), parts, 1))[1]
     parts = [rotation.T @ part @ rotation for part in parts]
     if max(np.abs(part - np.diag(part.diagonal())).max() for part in parts) > OFF_DIAGONAL:

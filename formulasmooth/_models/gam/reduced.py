@@ -8,8 +8,8 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._likelihood.irls import GlmProblem
-from formulasmooth._models.gam.basis import BasisPoints
 from formulasmooth._likelihood.scoring import Sums, from_gram
+from formulasmooth._models.gam.basis import BasisPoints
 from formulasmooth._models.gam.criterion import Fitted
 from formulasmooth._models.gam.penalties import Penalties
 from formulasmooth._numerics.penalised import gram_triangle, solve_penalised, square_triangle
@@ -77,13 +77,17 @@ def _well_conditioned(gram: Matrix, penalties: Penalties) -> bool:
     return not free.size or from_gram(free.T @ gram @ free, np.zeros(free.shape[1]), 0) is not None
 
 
-def working_factor(sums: Sums, coefficients: Vector, penalties: Penalties, exact: Callable[[], QRFactor], shift: Vector) -> QRFactor:
+def working_factor(
+    sums: Sums, coefficients: Vector, penalties: Penalties, exact: Callable[[], QRFactor], shift: Vector
+) -> QRFactor:
     """The least squares problem whose residual sum of squares is the deviance near these coefficients."""
     x = gram_triangle(sums.gram) if _well_conditioned(sums.gram, penalties) else square_triangle(exact().x)
     norms = np.sqrt(np.where(sums.gram.diagonal() > 0, sums.gram.diagonal(), 1))
     residuals = np.linalg.lstsq((x / norms).T, sums.score / norms, rcond=None)[0]
     rest = np.append(np.zeros(len(x)), np.sqrt(max(sums.deviance - residuals @ residuals, 0)))
-    return QRFactor(np.vstack([np.column_stack([x, x @ coefficients + residuals]), rest]), shift, len(sums.eta))
+    return QRFactor(
+        np.vstack([np.column_stack([x, x @ coefficients + residuals]), rest]), shift, len(sums.eta)
+    )
 
 
 def without_aliased(penalties: Penalties, factor: QRFactor, limits: Vector) -> tuple[Penalties, Solution]:
@@ -94,6 +98,8 @@ def without_aliased(penalties: Penalties, factor: QRFactor, limits: Vector) -> t
     """
     free = np.flatnonzero(penalties.free)
     axes, ordinary = penalties.axes[:, free], int(np.sum(penalties.owners < 0))
-    solution = solve(QRFactor(triangle_of(factor.x @ axes), factor.shift @ axes, factor.n), limits[: len(free)])
+    solution = solve(
+        QRFactor(triangle_of(factor.x @ axes), factor.shift @ axes, factor.n), limits[: len(free)]
+    )
     kept = np.r_[np.flatnonzero(~penalties.free), free[solution.kept]]
     return penalties.along(kept), replace(solution, doubtful=solution.doubtful[solution.doubtful < ordinary])

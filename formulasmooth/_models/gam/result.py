@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._models.gam.notes import fit_warnings, stiffness_notes
+from formulasmooth._models.gam.state import AdditiveState
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.glm.result import GlmFit
-from formulasmooth._models.gam.state import AdditiveState
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.numbers import number, p_values
 from formulasmooth._report.summary import with_stars
@@ -16,7 +16,6 @@ from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.summary_blocks import correlation_notes
 from formulasmooth._smoothing import criteria
 from formulasmooth._state.covariance import Covariance
-
 
 
 class AdditiveFit(BasisFit):

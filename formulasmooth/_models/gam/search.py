@@ -85,7 +85,9 @@ class Descent(NamedTuple):
     def moving(self, here: Point) -> Mask:
         """The parameters that have a slope to go down."""
         gradient = here.height.gradient
-        return (np.abs(gradient) > self.flat) & np.where(gradient > 0, here.logs > self.low, here.logs < self.high)
+        return (np.abs(gradient) > self.flat) & np.where(
+            gradient > 0, here.logs > self.low, here.logs < self.high
+        )
 
     def _descend(self, here: Point) -> Point:
         for count in progress(range(MOST_STEPS), None, "Choosing penalties"):

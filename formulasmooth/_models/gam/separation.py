@@ -9,10 +9,10 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import Term
-from formulasmooth._models.gam.basis import PenalisedTerm
 from formulasmooth._likelihood.irls import GlmProblem, NotConverged
 from formulasmooth._likelihood.scoring import Submatrix
 from formulasmooth._likelihood.separation import coefficient_signs
+from formulasmooth._models.gam.basis import PenalisedTerm
 from formulasmooth._models.gam.penalties import Penalties
 
 EXACT = 1e-9  # where IRLS stops along a separating direction, the rows that it separates are closer than this

@@ -17,7 +17,9 @@ from formulasmooth._numerics.qr import triangle_of
 USABLE = 1e-7  # a direction whose standard error is a smaller share of the largest is rounding error
 LEAST_WEIGHT = 3e-13  # and so is a chi-square with a smaller share of the largest weight, as in mgcv
 MOST_LEAN = math.pi / 8  # of the path of integration from the vertical, which damps its oscillation
-STEPS_PER_LEAN = 4  # with so many steps in the logarithm of the path's length, the trapezoid rule has ten digits
+STEPS_PER_LEAN = (
+    4  # with so many steps in the logarithm of the path's length, the trapezoid rule has ten digits
+)
 LOG_LENGTHS = 22  # the path beyond e**22, and before e**-22, adds nothing to those digits
 SADDLE_GRID = 1 / (1 + np.exp(np.arange(-14, 30, 0.2)))  # shares of the distance to the first pole
 
@@ -44,7 +46,9 @@ def smooth_test(values: Vector, root: Matrix, rank: float, df: float, compass: V
     whole, part = int(rank), rank % 1
     total = float(z[:whole] @ z[:whole])
     if part == 0:
-        return SmoothTest(rank, total, float(chdtrc(rank, total) if math.isinf(df) else fdtrc(rank, df, total / rank)))
+        return SmoothTest(
+            rank, total, float(chdtrc(rank, total) if math.isinf(df) else fdtrc(rank, df, total / rank))
+        )
     total += part * z[whole] ** 2
     blend, gap = math.sqrt(2 * part * (1 - part)) * z[whole - 1] * z[whole], math.sqrt(1 - part**2)
     weights = np.r_[np.ones(whole - 1), (1 + part + gap) / 2, (1 + part - gap) / 2]
@@ -57,7 +61,10 @@ def random_effect_test(values: Vector, root: Matrix, sampling_root: Matrix, df: 
     if not (np.isfinite(root).all() and root.any(axis=1).all()):
         return SmoothTest(len(values), math.nan, math.nan)
     whitened = np.linalg.solve(triangle_of(root.T.copy()).T, np.column_stack([values, sampling_root]))
-    weights, statistic = np.linalg.svd(whitened[:, 1:], compute_uv=False) ** 2, float(np.sum(whitened[:, 0] ** 2))
+    weights, statistic = (
+        np.linalg.svd(whitened[:, 1:], compute_uv=False) ** 2,
+        float(np.sum(whitened[:, 0] ** 2)),
+    )
     weights = weights[weights > LEAST_WEIGHT * weights[0]]
     return SmoothTest(len(weights), statistic, tail(statistic, weights, df) if len(weights) else math.nan)
 
@@ -70,7 +77,10 @@ def tail(statistic: float, weights: Vector, df: float) -> float:
     """
     if not statistic > 0:
         return 1.0
-    statistic, (weights, counts) = statistic / weights.max(), np.unique(weights / weights.max(), return_counts=True)
+    statistic, (weights, counts) = (
+        statistic / weights.max(),
+        np.unique(weights / weights.max(), return_counts=True),
+    )
     df = df if math.isinf(df) else max(1, round(df))
 
     def log_integrand(t: Vector) -> Vector:

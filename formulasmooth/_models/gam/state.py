@@ -31,7 +31,9 @@ class AdditiveState(RegressionState):
     @cached
     def spent_df(self) -> float:
         """The degrees of freedom that choosing the penalties adds to the edf."""
-        return spent_on_penalties(self.smoother, self.uncertainty, self.dispersion) if self.uncertainty else 0.0
+        return (
+            spent_on_penalties(self.smoother, self.uncertainty, self.dispersion) if self.uncertainty else 0.0
+        )
 
     @property
     def comparison_df(self) -> float:
@@ -57,19 +59,28 @@ class AdditiveState(RegressionState):
         rank, chisq, p_value = np.reshape(tests, (-1, 3)).T
         columns = {"edf": smoother.by_term(smoother.axis_edf, len(terms)), "ref_df": rank}
         columns |= {"chisq": chisq} if known else {"f": chisq / np.where(rank > 0, rank, np.nan)}
-        return pd.DataFrame(columns | {"p_value": p_value}, pd.Index([term.name for term in terms], name="term"))
+        return pd.DataFrame(
+            columns | {"p_value": p_value}, pd.Index([term.name for term in terms], name="term")
+        )
 
     def _test(self, number: int, term: PenalisedTerm, x: Matrix, rank: float) -> SmoothTest:
         smoother, penalties, df = self.smoother, self.smoother.penalties, self.dispersion_df
         own = penalties.owners == number
         if not term.roots or (term.null_dim and not self.call.options["select"]) or penalties.free[own].any():
-            values, root = smoother.coefficients(self.y)[term.columns], self.sigma * smoother.root[term.columns]
+            values, root = (
+                smoother.coefficients(self.y)[term.columns],
+                self.sigma * smoother.root[term.columns],
+            )
             triangle = triangle_of(np.array(x[:, term.columns], order="F"))
             return smooth_test(triangle @ values, triangle @ root, rank, df, triangle[:, 0])
         # Other random effects vary from sample to sample, so their penalties add to the information's variance.
-        random = [i for i, other in enumerate(self.basis.terms) if other.smooth.bases == ("re",) and i != number]
+        random = [
+            i for i, other in enumerate(self.basis.terms) if other.smooth.bases == ("re",) and i != number
+        ]
         penalty: Vector = np.isin(penalties.owners, random) * (penalties.members @ smoother.sizes)
         root = smoother.axis_root
-        spread = np.vstack([smoother.factor.x @ smoother.root, (np.sqrt(penalty)[:, None] * root)[penalty > 0]])
+        spread = np.vstack(
+            [smoother.factor.x @ smoother.root, (np.sqrt(penalty)[:, None] * root)[penalty > 0]]
+        )
         root = self.sigma * root[own]
         return random_effect_test(smoother.axis_coefficients[own], root, root @ spread.T, df)

@@ -18,7 +18,9 @@ OUT_OF_REACH = 1e-3  # an edf this near a limit is the limit, which only a penal
 MOST_ROUNDS = 100  # a guard against an endless loop: terms that are not collinear need under ten
 
 
-def meet_targets(search: Descent, start: Vector, penalties: Penalties, working: Callable[[Point], Reduced]) -> Point:
+def meet_targets(
+    search: Descent, start: Vector, penalties: Penalties, working: Callable[[Point], Reduced]
+) -> Point:
     """The minimum of the criterion. Setting the penalties that have a target alternates with the search."""
     targets = [i for i, one in enumerate(penalties.each) if one.edf is not None]
     if not targets:

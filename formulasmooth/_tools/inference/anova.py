@@ -11,13 +11,12 @@ from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error, listing, one_of
 from formulasmooth._formula import Term
 from formulasmooth._report.anova_table import anova_table
-from formulasmooth._smoothing.covariance import wald
 from formulasmooth._smoothing.criteria import ratio
 from formulasmooth._smoothing.submodels import Submodel
-from formulasmooth._state.covariance import covariance_of
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits, same_rows_and_response
 from formulasmooth._tools.inference import terms as _terms
+from formulasmooth._tools.inference.additive import model_tests, term_tests
 from formulasmooth._tools.inference.curve_test import curve_test
 from formulasmooth._tools.inference.likelihood_ratio import theta_tests
 from formulasmooth._tools.inference.nesting import require_nested
@@ -74,9 +73,10 @@ def anova(*fits: Any, type: int = 1, test: str | None = None) -> pd.DataFrame:
         other.require("analysis of variance")
     same_rows_and_response(states)
     if len(states) == 1 and states[0].method.basis:
-        one_of("test", test, (None, "F"))
-        return _additive(states[0])
+        return term_tests(states[0], test)
     if len(states) > 1 and not all(state.method.unpenalised for state in states):
+        if all(state.method.basis or state.method.unpenalised for state in states):
+            return model_tests(states, test)
         one_of("test", test, (None, "F"))
         return curve_test(states)
     state = _terms.require_unpenalised("anova of one model", max(states, key=lambda state: state.edf))
@@ -196,19 +196,3 @@ def _several(states: Sequence[RegressionState], largest: RegressionState, test: 
     return anova_table(
         frame, heading, _terms.separation_notes(*states) + _terms.dispersion_notes(largest, test), titles
     )
-
-
-def _additive(state: RegressionState) -> pd.DataFrame:
-    """Wald tests of the parametric terms, then the tests of the smooths. R: ``mgcv::anova.gam``."""
-    assert state.coefficients
-    design, estimates, root = state.design, state.coefficients.estimates, covariance_of(state).root
-    known = np.flatnonzero(~np.isnan(estimates))
-    own = [np.intersect1d(columns_of([term]), known) for term in design.terms]
-    df = np.array([len(columns) for columns in own], dtype=float)
-    chisq = np.array([wald(estimates[columns], root[columns]) if len(columns) else 0 for columns in own])
-    columns = {"edf": df, "df": df, **_terms.tested(df, chisq, 1, state.df_residual, "F")}
-    parametric = _by_term(columns, [term.name for term in design.terms])
-    frame = pd.concat([parametric, state.smooth_tests().rename(columns={"ref_df": "df"})])
-    heading = ["Tests of each term, given all the others", "", f"Response: {design.response}"]
-    notes = ["The tests of smooth terms are approximate: they take the penalties as known."]
-    return anova_table(frame, heading, notes, {"df": "Ref.df", "p_value": "p-value"})

@@ -18,11 +18,11 @@ from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.inference.curve_nesting import require_nestable
 from formulasmooth._tools.inference.curve_statistic import Model, Outcome, f_test, reproduces
 from formulasmooth._tools.inference.nesting import SAME_OFFSET, offset_of
-from formulasmooth._tools.inference.terms import tested
 
-# A curve that is penalised to a line differs from it by a small fraction of a degree of freedom. On so few,
-# the F distribution gives a small p-value to any gain at all.
-LEAST_ADDITIVE_DF = 0.1
+NO_TEST = (
+    "A row has no test where two models are equally flexible, the more flexible one fits worse, or "
+    "no residual variation is left. fs.compare ranks such models."
+)
 SAME_SQUARES = 1e-7  # sums of squares that differ by less than this share of the largest print alike
 
 
@@ -34,6 +34,18 @@ def curve_test(states: Sequence[RegressionState]) -> pd.DataFrame:
                 f"{state.call} is fitted by deviance and a smoother by squared error, so no test joins them. "
                 "Test it against a glm with a flexible term, such as ns(x, 4)."
             )
+    require_comparable(states)
+    frame = _smoother_tests(states)
+    frame.index = pd.RangeIndex(1, len(states) + 1)
+    frame.insert(1, "rss", [state.deviance for state in states])
+    frame.loc[frame["df"] * frame["sum_sq"] < 0, ["f", "p_value"]] = math.nan
+    heading = ["Analysis of Variance Table", "", *(f"Model {i}: {f.call}" for i, f in enumerate(states, 1))]
+    return anova_table(frame, heading, _notes(states, frame))
+
+
+def require_comparable(states: Sequence[RegressionState]) -> None:
+    """Refuse unless the fits have one offset, and terms that can be nested."""
+    for state in states:
         offsets = [offset_of(each.source.collect().frame) for each in (state, states[0])]
         if not np.allclose(offsets[0], offsets[1], rtol=SAME_OFFSET, atol=0):
             raise Error(
@@ -41,24 +53,6 @@ def curve_test(states: Sequence[RegressionState]) -> pd.DataFrame:
                 "Give them the same offset, or rank them with fs.compare."
             )
     require_nestable(states)
-    additive = all(state.method.basis or state.method.unpenalised for state in states)
-    frame = _additive_tests(states) if additive else _smoother_tests(states)
-    frame.index = pd.RangeIndex(1, len(states) + 1)
-    frame.insert(1, "rss", [state.deviance for state in states])
-    frame.loc[frame["df"] * frame["sum_sq"] < 0, ["f", "p_value"]] = math.nan
-    heading = ["Analysis of Variance Table", "", *(f"Model {i}: {f.call}" for i, f in enumerate(states, 1))]
-    return anova_table(frame, heading, _notes(states, frame, additive))
-
-
-def _additive_tests(states: Sequence[RegressionState]) -> pd.DataFrame:
-    """F tests on degrees of freedom that allow for the smoothing. R: ``mgcv::anova.gam``."""
-    left = np.array([state.n - state.comparison_df for state in states])
-    df, saved = (
-        -np.diff(values, prepend=math.nan) for values in (left, [state.deviance for state in states])
-    )
-    counted = np.where(np.abs(df) < LEAST_ADDITIVE_DF, 0, df)
-    tests = tested(counted, saved, states[int(left.argmin())].scale ** 2, left.min(), "F")
-    return pd.DataFrame({"df_residual": left, "df": df, "sum_sq": saved, **tests})
 
 
 def _smoother_tests(states: Sequence[RegressionState]) -> pd.DataFrame:
@@ -97,7 +91,7 @@ def _reproduced(small: RegressionState, large: RegressionState) -> LeastSquares 
     return line if reproduces(small.smoother, trend) else None
 
 
-def _notes(states: Sequence[RegressionState], frame: pd.DataFrame, additive: bool) -> list[str]:
+def _notes(states: Sequence[RegressionState], frame: pd.DataFrame) -> list[str]:
     notes = []
     if not np.allclose(
         frame["sum_sq"].iloc[1:], -np.diff(frame["rss"]), atol=SAME_SQUARES * frame["rss"].max()
@@ -107,12 +101,7 @@ def _notes(states: Sequence[RegressionState], frame: pd.DataFrame, additive: boo
             "of the response first. Df and Sum of Sq are the test's, not differences of the first columns."
         )
     if frame["p_value"].iloc[1:].isna().any():
-        notes.append(
-            "A row has no test where two models are equally flexible, the more flexible one fits worse, or "
-            "no residual variation is left. fs.compare ranks such models."
-        )
-    if additive:
-        return [*notes, "The degrees of freedom allow for smoothing, and the p-values are approximate."]
+        notes.append(NO_TEST)
     for number, state in enumerate(states, start=1):
         if chosen := _chosen_from_data(state):
             notes.append(

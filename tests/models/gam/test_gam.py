@@ -74,7 +74,11 @@ def test_the_tail_chance_keeps_its_digits_when_tiny():
 @pytest.mark.parametrize("count", [1, 5, 400])
 @pytest.mark.parametrize("ratio", [1e-6, 0.5, 1, 3])
 def test_the_tail_chance_of_equal_weights_is_that_of_f_or_chi_square(count, ratio):
-    for df, want in [(1, fdtrc(count, 1, ratio)), (90, fdtrc(count, 90, ratio)), (np.inf, chdtrc(count, count * ratio))]:
+    for df, want in [
+        (1, fdtrc(count, 1, ratio)),
+        (90, fdtrc(count, 90, ratio)),
+        (np.inf, chdtrc(count, count * ratio)),
+    ]:
         assert tail(2 * count * ratio, np.full(count, 2.0), df) == pytest.approx(want, rel=1e-6, abs=0)
 
 

@@ -1,0 +1,72 @@
+"""``anova`` of additive models. R: ``mgcv::anova.gam``."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.errors import Error, one_of
+from formulasmooth._report.anova_table import anova_table
+from formulasmooth._smoothing.covariance import wald
+from formulasmooth._state.covariance import covariance_of
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._tools.inference import terms as _terms
+from formulasmooth._tools.inference.curve_test import NO_TEST, require_comparable
+
+# A curve that is penalised to a line differs from it by a small fraction of a degree of freedom. On so few,
+# the F distribution gives a small p-value to any gain at all.
+LEAST_DF = 0.1
+
+
+def term_tests(state: RegressionState, test: str | None) -> pd.DataFrame:
+    """Wald tests of the parametric terms, then the tests of the smooths."""
+    assert state.coefficients
+    one_of("test", test, (None, chosen := _terms.chosen_test(state, None)))
+    design, estimates, root = state.design, state.coefficients.estimates, covariance_of(state).root
+    known = np.flatnonzero(~np.isnan(estimates))
+    own = [np.intersect1d(_terms.columns_of([term]), known) for term in design.terms]
+    df = np.array([len(columns) for columns in own], dtype=float)
+    chisq = [wald(estimates[j], root[j]) if len(j) and np.isfinite(root[j]).all() else math.nan for j in own]
+    columns = {"edf": df, "df": df, **_terms.tested(df, np.array(chisq), 1, state.df_residual, chosen)}
+    parametric = pd.DataFrame(columns, pd.Index([term.name for term in design.terms], name="term"))
+    frame = pd.concat([parametric, state.smooth_tests().rename(columns={"ref_df": "df"})])
+    heading = ["Tests of each term, given all the others", "", f"Response: {design.response}"]
+    notes = ["The tests of smooth terms are approximate: they take the penalties as known."]
+    return anova_table(
+        frame, heading, notes + _terms.separation_notes(state), {"df": "Ref.df", "p_value": "p-value"}
+    )
+
+
+def model_tests(states: Sequence[RegressionState], test: str | None) -> pd.DataFrame:
+    """A row per gam, lm or glm, tested against the one before it on df that allow for the smoothing."""
+    kinds = dict.fromkeys(f"{s.family.description} with the {s.family.link.name} link" for s in states)
+    if len(kinds) > 1:
+        raise Error(
+            f"The models are not nested, as their families differ: {'; '.join(kinds)}. "
+            "Fit them with one family and link, or rank them with fs.compare."
+        )
+    require_comparable(states)
+    left = np.array([state.n - state.comparison_df for state in states])
+    largest = states[int(left.argmin())]
+    chosen, thetas = _terms.chosen_test(largest, test), largest.family.estimates_theta
+    if thetas:  # deviances at different thetas do not compare
+        one_of("test", chosen, ("Chisq",))
+    deviances = [-2 * state.log_likelihood if thetas else state.deviance for state in states]
+    df, saved = (-np.diff(values, prepend=math.nan) for values in (left, deviances))
+    counted = np.where((np.abs(df) < LEAST_DF) | (df * saved < 0), 0, df)
+    tests = _terms.tested(counted, saved, _terms.dispersion(largest, chosen)[0], left.min(), chosen)
+    tests.pop("chisq", None)  # it is the deviance, or that over the dispersion
+    squares = largest.family.is_linear
+    total, change = ("rss", "sum_sq") if squares else ("residual_deviance", "deviance")
+    columns = {"df_residual": left, total: deviances, "df": df, change: saved, **tests}
+    heading = [f"Analysis of {'Variance' if squares else 'Deviance'} Table", ""]
+    heading += [f"Model {i}: {state.call}" for i, state in enumerate(states, 1)]
+    notes = [NO_TEST] * bool(np.isnan(tests["p_value"][1:]).any())
+    notes += [
+        "Each model has its own theta, so minus twice its log-likelihood stands for its deviance."
+    ] * thetas
+    notes += _terms.separation_notes(*states) + _terms.dispersion_notes(largest, chosen)
+    notes.append("The degrees of freedom allow for smoothing, and the p-values are approximate.")
+    titles = {"df_residual": "Res.Df" if squares else "Resid. Df", "p_value": _terms.P_TITLES[chosen]}
+    return anova_table(pd.DataFrame(columns, pd.RangeIndex(1, len(states) + 1)), heading, notes, titles)

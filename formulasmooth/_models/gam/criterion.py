@@ -48,7 +48,7 @@ class Theta(NamedTuple):
 
 
 class Reweighting(NamedTuple):
-    """How the weights ``w`` change with parameters j and k, in sums over rows that each have a height ``h``."""
+    """How the weights ``w`` change with parameters j and k, summed over rows of heights ``h``."""
 
     grams: Matrix  # X' diag(dw / dj) X, of shape (parameters, axes, axes)
     tilt: Vector  # the gradient of h @ w in the coefficients
@@ -194,7 +194,7 @@ class Criterion:
         return Objective(self.n * (value + math.log(self.n)), self.n * gradient, self.n * hessian)
 
     def _laplace(self, changes: Sensitivity) -> tuple[Objective, float]:
-        """REML integrates over all the axes, and ML over the penalised ones. The dispersion is profiled out."""
+        """REML integrates over all axes, and ML over the penalised ones. Both profile the dispersion."""
         free = int(np.sum(changes.penalty == 0)) if self.method == "reml" else 0
         fit, theta = changes.penalised_deviance(), changes.fitted.theta
         determinants = changes.determinants(np.count_nonzero(changes.penalty) + free)

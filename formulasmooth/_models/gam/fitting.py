@@ -88,7 +88,7 @@ def fit_iterated(
     method: str,
     check: Callable[[Vector], None],
 ) -> Chosen:
-    """Any other family, on these rows. ``check`` sees the linear predictor of the first fit, and may object."""
+    """Any other family, on these rows. ``check`` sees the first fit's linear predictor, and may object."""
     start, family = _start(problem, rows, penalties, method), problem.family
     plain, penalties, n = start.plain, start.penalties, len(start.plain.y)
     state, failure = start.state, None

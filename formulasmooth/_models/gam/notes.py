@@ -20,7 +20,7 @@ def fit_warnings(state: AdditiveState) -> list[str]:
         return []
     likelihood, notes = cast(GlmLikelihood, state.likelihood), poisson_limit_notes(state)
     if likelihood.separated:
-        notes.append(separation_note(state).replace("fs.drop1", "fs.anova(smaller, larger)"))
+        notes.append(separation_note(state, "fs.anova(smaller, larger)"))
     exact = fitted_exactly(likelihood.problem, likelihood.eta, CERTAIN) & likelihood.estimate.finite
     if exact.any() and state.basis.terms:
         fitted = (
@@ -30,9 +30,10 @@ def fit_warnings(state: AdditiveState) -> list[str]:
         )
         reml = 'method="reml", ' * (state.criterion in ("gcv", "ubre"))
         notes.append(
-            f"The fitted {fitted} in {counted(int(exact.sum()), 'row')} ({listing(state.source.index[exact])}). "
-            "This is separation, or nearly: there the data do not bound the curves, so their standard errors and "
-            f"tests mean little. Try {reml}a smaller k, or a fixed edf=."
+            f"The fitted {fitted} in {counted(int(exact.sum()), 'row')} "
+            f"({listing(state.source.index[exact])}). This is separation, or nearly: there the data do not "
+            f"bound the curves, so their standard errors and tests mean little. Try {reml}a smaller k, or a "
+            "fixed edf=."
         )
     return notes
 

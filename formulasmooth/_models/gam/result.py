@@ -1,6 +1,8 @@
 """The result of ``gam``."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,7 +10,7 @@ import pandas as pd
 from formulasmooth._models.gam.notes import fit_warnings, stiffness_notes
 from formulasmooth._models.gam.state import AdditiveState
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
-from formulasmooth._models.glm.result import GlmFit
+from formulasmooth._models.glm.result import GlmFit, family_block, options_for_update
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.numbers import number, p_values
 from formulasmooth._report.summary import with_stars
@@ -24,7 +26,7 @@ class AdditiveFit(BasisFit):
     _state: AdditiveState
 
     family, link, theta, separated = GlmFit.family, GlmFit.link, GlmFit.theta, GlmFit.separated
-    deviance, null_deviance, log_likelihood = GlmFit.deviance, GlmFit.null_deviance, GlmFit.log_likelihood
+    null_deviance = GlmFit.null_deviance
     pearson_residuals, success = GlmFit.pearson_residuals, GlmFit.success
 
     @property
@@ -86,10 +88,13 @@ class AdditiveFit(BasisFit):
             float(np.var(root * (y - rows.fitted))) * (self.nobs - 1), float(total) * self.df_residual
         )
 
+    def _kept_options(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
+        return options_for_update(super()._kept_options(changes), changes)
+
     def _opening_block(self) -> Block:
         if self._state.likelihood.least_squares:
             return super()._opening_block()
-        return GlmFit._opening_block(self)  # type: ignore[arg-type]
+        return family_block(self._state, self.success)
 
     def _coefficient_blocks(self, chosen: Covariance) -> list[Block]:
         state, out = self._state, []

@@ -69,7 +69,7 @@ def refuse_complete(found: Separated, terms: Sequence[Term | PenalisedTerm], shi
         moved = coefficient_signs(found.directions, shift).any(axis=1)
         names = [term.name for term in terms if moved[term.columns].any()]
         raise Error(
-            f"Complete separation: the unpenalised part of {listing(names)} predicts every response exactly, so "
-            "the likelihood has no maximum and no curve can be estimated. Drop or coarsen the term that "
-            "separates."
+            f"Complete separation: the unpenalised part of {listing(names)} predicts every response "
+            "exactly, so the likelihood has no maximum and no curve can be estimated. Drop or coarsen the "
+            "term that separates."
         )

@@ -57,7 +57,7 @@ def smooth_test(values: Vector, root: Matrix, rank: float, df: float, compass: V
 
 
 def random_effect_test(values: Vector, root: Matrix, sampling_root: Matrix, df: float) -> SmoothTest:
-    """Test coefficients with these roots of their posterior covariance, and of their covariance if they are zero."""
+    """Test coefficients from roots of their posterior covariance and of their covariance under the null."""
     if not (np.isfinite(root).all() and root.any(axis=1).all()):
         return SmoothTest(len(values), math.nan, math.nan)
     whitened = np.linalg.solve(triangle_of(root.T.copy()).T, np.column_stack([values, sampling_root]))

@@ -15,7 +15,7 @@ from formulasmooth._smoothing.least_squares import LeastSquares
 
 
 class Additive(BasisSmoother):
-    """An additive model with its penalties and its working weights fixed. Aliased axes get a coefficient of 0."""
+    """An additive model with its penalties and working weights fixed. Aliased axes get coefficients of 0."""
 
     def __init__(self, problem: GlmProblem, weights: Vector, response: Vector, chosen: Chosen) -> None:
         factor, penalties, root = chosen.factor, chosen.penalties, chosen.fitted.root

@@ -73,7 +73,7 @@ class AdditiveState(RegressionState):
             )
             triangle = triangle_of(np.array(x[:, term.columns], order="F"))
             return smooth_test(triangle @ values, triangle @ root, rank, df, triangle[:, 0])
-        # Other random effects vary from sample to sample, so their penalties add to the information's variance.
+        # Other random effects vary from sample to sample, so their penalties add to the score's variance.
         random = [
             i for i, other in enumerate(self.basis.terms) if other.smooth.bases == ("re",) and i != number
         ]

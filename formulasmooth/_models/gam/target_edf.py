@@ -11,7 +11,6 @@ from formulasmooth._models.gam.criterion import Point
 from formulasmooth._models.gam.penalties import Penalties
 from formulasmooth._models.gam.reduced import Reduced
 from formulasmooth._models.gam.search import Descent
-from formulasmooth._report.numbers import number
 
 EDF_TOLERANCE = 1e-6  # below the printed digits, and above what the search for the other penalties leaves
 OUT_OF_REACH = 1e-3  # an edf this near a limit is the limit, which only a penalty of 0 or infinity attains
@@ -41,8 +40,8 @@ def meet_targets(
         one = penalties.each[i]
         if not least - OUT_OF_REACH <= float(one.edf or 0) <= most + OUT_OF_REACH:
             raise Error(
-                f"edf={one.edf:g} is out of reach of {one.name}, whose edf lies between {number(round(least, 2))} and "
-                f"{number(round(most, 2))} here. Ask for an edf in that range, which k sets."
+                f"edf={one.edf:g} is out of reach of {one.name}, whose edf lies between {least:.3g} and "
+                f"{most:.3g} here. Ask for an edf in that range, which k sets."
             )
     return here
 
@@ -50,7 +49,7 @@ def meet_targets(
 def _set(
     i: int, logs: Vector, ends: tuple[float, float], penalties: Penalties, reduced: Reduced
 ) -> tuple[float, tuple[float, float]]:
-    """Set one log penalty, given the others. Return how far that moved its term's edf, and the edf's range."""
+    """Set one log penalty, given the others. Return how far its term's edf moved, and that edf's range."""
     from scipy.optimize import brentq
 
     one = penalties.each[i]

@@ -75,7 +75,7 @@ class GlmFit(BasisFit):
     @property
     def separated(self) -> bool:
         """Whether the likelihood has no maximum, so that some coefficients are infinite."""
-        return self._likelihood.separated
+        return self._state.likelihood.separated
 
     @property
     def pearson_residuals(self) -> pd.Series:
@@ -190,16 +190,7 @@ class GlmFit(BasisFit):
 
     def _opening_block(self) -> Block:
         """R prints no residuals for a glm. What the estimates mean, and whether they exist, stands here."""
-        lines = [f"Family: {self._state.family.description}, link: {self.link}"]
-        response, failure = self._state.design.response, (self._state.frame.y_levels or (0,))[0]
-        if self.success is not None:
-            lines.append(f"Success: {response} = {self.success} (failure: {failure})")
-        elif self._state.family.is_proportion:
-            counted_as = "proportion" if self._state.frame.y.ndim == 1 else "first column of"
-            lines.append(f"Success: the {counted_as} {response}")
-        if self.separated:
-            lines.append("SEPARATION: the coefficients shown as Inf or -Inf have no estimate. See the note.")
-        return Text(lines)
+        return family_block(self._state, self.success)
 
     def _coefficient_blocks(self, chosen: Covariance) -> list[Block]:
         deviances = {
@@ -240,6 +231,20 @@ def options_for_update(options: Mapping[str, Any], changes: Mapping[str, Any]) -
     return {name: value for name, value in options.items() if name not in ("theta", "power")}
 
 
+def family_block(state: RegressionState, success: Any) -> Block:
+    """The family and link, what counts as a success, and whether there is separation."""
+    lines = [f"Family: {state.family.description}, link: {state.family.link.name}"]
+    response, failure = state.design.response, (state.frame.y_levels or (0,))[0]
+    if success is not None:
+        lines.append(f"Success: {response} = {success} (failure: {failure})")
+    elif state.family.is_proportion:
+        counted_as = "proportion" if state.frame.y.ndim == 1 else "first column of"
+        lines.append(f"Success: the {counted_as} {response}")
+    if state.likelihood.separated:
+        lines.append("SEPARATION: the coefficients shown as Inf or -Inf have no estimate. See the note.")
+    return Text(lines)
+
+
 def poisson_limit_notes(state: RegressionState) -> list[str]:
     """A note, if the estimate of theta is infinite."""
     if not (isinstance(state.family, NegativeBinomial) and math.isinf(state.family.theta)):
@@ -250,7 +255,7 @@ def poisson_limit_notes(state: RegressionState) -> list[str]:
     ]
 
 
-def separation_note(state: RegressionState) -> str:
+def separation_note(state: RegressionState, tool: str = "fs.drop1") -> str:
     """Which rows are separated, which coefficients that leaves without an estimate, and the remedy."""
     assert state.coefficients
     finite = cast(GlmLikelihood, state.likelihood).estimate.finite
@@ -262,7 +267,7 @@ def separation_note(state: RegressionState) -> str:
         f"{kind} separation: the fitted {fitted} in {counted(int((~finite).sum()), 'row')} "
         f"({listing(state.frame.rows.index[~finite])}), so there is no finite estimate for "
         f"{listing(infinite)}.{rest} Drop or coarsen the term that separates, or test it by deviance "
-        "with fs.drop1."
+        f"with {tool}."
     )
 
 

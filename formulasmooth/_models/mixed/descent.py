@@ -1,0 +1,189 @@
+"""Minimises a mixed model's criterion over its covariances, by Newton's method with exact gradients.
+
+The first steps are Fisher scoring's, taken as if the groups were balanced. The average information then
+stands in for the Hessian. Where that converges slowly, as it does with few groups, differences of the
+gradient give the Hessian itself.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Protocol
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.cached import cached
+from formulasmooth._base.threads import progress
+from formulasmooth._models.mixed.components import Layout, PrincipalAxes, lower_triangle
+
+TOLERANCE = 1e-9  # a fall in deviance this small would move the estimates by 3e-5 standard errors
+MOST_STEPS = 100  # a guard against an endless loop: an ordinary fit takes under 10
+PATIENT_STEPS = 25  # after so many, the fixed effects' part of the Hessian is made exact too
+MOST_HALVINGS = 20  # a millionth of a step that does not help will not help when it is shorter
+LONGEST_STEP = 2.0  # in a coordinate's units; the quadratic model means nothing further out
+LEAST_CURVATURE = 1e-8  # a direction that is flatter is not identified
+SADDLE = 1e-3  # a negative curvature beyond this is more than the error of the Hessian
+ESCAPE = 0.5  # the length of the first try along such a direction
+NEAR, SLOW = 1.0, 0.1  # within a unit of deviance, a step should cut the distance at least tenfold
+DIFFERENCE = 1e-4  # the step of a finite difference, which balances truncation against rounding
+FAR_OFF = 1.5  # scoring goes on while it would change a variance by more than this factor
+MOST_SHRINKAGE = 0.05  # one scoring step leaves at least this share of a variance
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Evaluation:
+    """The criterion and its derivatives at some covariances and other parameters, the extras.
+
+    The coordinates are those of each term's move and then one for each column of ``directions``.
+    """
+
+    components: Sequence[PrincipalAxes]
+    extras: Vector
+    value: float
+    rounding: float  # the error that ``value`` may have
+    slopes: Sequence[Matrix]  # for each term, root' G root, where G is the derivative in its covariance
+    traces: Sequence[Matrix]  # the part of that which comes from the log-determinant
+    extra_slopes: Vector
+    directions: Matrix
+    fixed: int  # how many of the last coordinates are fixed effects, whose steps may be of any length
+    information: Matrix  # the average information, without the curvature of the coordinates themselves
+    solution: Any  # what the model found on the way
+
+    @cached
+    def spans(self) -> list[slice]:
+        """Each term's coordinates."""
+        ends = np.cumsum([0, *(len(component.step_sizes) for component in self.components)])
+        return [slice(*pair) for pair in pairwise(ends.tolist())]
+
+    @cached
+    def derivatives(self) -> list[Matrix]:
+        """Each term's G, on its principal axes."""
+        return [slope / np.outer(c.sd, c.sd) for slope, c in zip(self.slopes, self.components, strict=True)]
+
+    def roots(self, step: Vector) -> list[Matrix]:
+        return [each.moved(step[own]) for each, own in zip(self.components, self.spans, strict=True)]
+
+    def gradient_at(self, other: "Evaluation", step: Vector) -> Vector:
+        """The gradient in these coordinates at another evaluation, which is this step away."""
+        parts = []
+        for own, theirs, derivative, root in zip(
+            self.components, other.components, other.derivatives, self.roots(step), strict=True
+        ):
+            full = 2 * (own.axes.T @ theirs.axes) @ derivative @ (theirs.axes.T @ root)
+            parts.append(full[lower_triangle(len(root))] * own.step_sizes)
+        return np.concatenate([*parts, other.extra_slopes @ self.directions])
+
+    @cached
+    def gradient(self) -> Vector:
+        return self.gradient_at(self, np.zeros(len(self.information)))
+
+    def approximate_hessian(self) -> Matrix:
+        out = self.information.copy()
+        for component, derivative, own in zip(self.components, self.derivatives, self.spans, strict=True):
+            (a, b), sizes = lower_triangle(len(derivative)), component.step_sizes
+            out[own, own] += 2 * derivative[a[:, None], a] * (b[:, None] == b) * np.outer(sizes, sizes)
+        return out
+
+
+class MixedCriterion(Protocol):
+    """Minus twice a log-likelihood."""
+
+    @property
+    def layout(self) -> Layout: ...
+
+    def at(self, roots: Sequence[Matrix], extras: Vector, near: Evaluation | None) -> Evaluation | None:
+        """Evaluate it, perhaps starting from a point nearby. None says that it cannot be computed there."""
+
+
+def moved(criterion: MixedCriterion, point: Evaluation, step: Vector) -> Evaluation | None:
+    """The evaluation that is a step away from another."""
+    extras = point.extras + point.directions @ step[point.spans[-1].stop :]
+    return criterion.at(point.roots(step), extras, point)
+
+
+def minimise(criterion: MixedCriterion, point: Evaluation) -> tuple[Evaluation, bool]:
+    """The lowest point found from a start, and whether it is a minimum."""
+    scoring, exact, last = True, 0, np.inf
+    for count in progress(range(MOST_STEPS), None, "Iterating"):
+        if scoring and (better := _scored(criterion, point)):
+            point = better
+            continue
+        scoring = False
+        if count > PATIENT_STEPS:
+            exact = len(point.gradient)
+        curvatures, axes = np.linalg.eigh(_hessian(criterion, point, exact))
+        slopes = point.gradient @ axes
+        step = -axes @ (slopes / np.maximum(np.abs(curvatures), LEAST_CURVATURE))
+        fall = -float(step @ point.gradient)
+        if curvatures[0] < -max(SADDLE, fall):
+            escape = -np.copysign(ESCAPE, slopes[0]) * axes[:, 0]
+            if better := _along(criterion, point, escape, -point.rounding):
+                point, last = better, np.inf
+                continue
+        if fall < TOLERANCE:
+            return point, True
+        variances = point.spans[-1].stop
+        longest = np.abs(step[: len(step) - point.fixed]).max()
+        better = _along(criterion, point, step / max(1, longest / LONGEST_STEP), point.rounding)
+        stalled = better is None or SLOW * last < fall < NEAR
+        if stalled and exact and fall < point.rounding:
+            return point, True
+        if better is None and exact == len(step):
+            break
+        if stalled:
+            exact = len(step) if better is None and exact else max(exact, variances)
+        point, last = better or point, fall
+    return point, False
+
+
+def _along(criterion: MixedCriterion, point: Evaluation, step: Vector, slack: float) -> Evaluation | None:
+    """The first of a step and its halves that leads to a lower value, give or take the slack."""
+    for halvings in range(MOST_HALVINGS):
+        trial = moved(criterion, point, step / 2**halvings)
+        if trial and trial.value < point.value + slack:
+            return trial
+    return None
+
+
+def differences(
+    criterion: MixedCriterion, point: Evaluation, coordinates: Sequence[int], sign: int
+) -> Iterator[tuple[Evaluation, Vector]]:
+    """For each coordinate, the evaluation a short step to one side, and that column of the Hessian."""
+    for j in progress(coordinates, len(coordinates), "Differentiating"):
+        step = np.zeros(len(point.gradient))
+        step[j] = sign * DIFFERENCE
+        if (other := moved(criterion, point, step)) is None:
+            yield point, point.approximate_hessian()[j]
+        else:
+            yield other, (point.gradient_at(other, step) - point.gradient) / step[j]
+
+
+def _hessian(criterion: MixedCriterion, point: Evaluation, exact: int) -> Matrix:
+    """The approximate Hessian, with its first few rows and columns taken from differences."""
+    out = point.approximate_hessian()
+    for j, (_, column) in enumerate(differences(criterion, point, range(exact), 1)):
+        out[j], out[exact:, j] = column, column[exact:]
+    return (out + out.T) / 2
+
+
+def _scored(criterion: MixedCriterion, point: Evaluation) -> Evaluation | None:
+    """The next point by scoring, if the variances are far off and the step helps."""
+    roots, far = [], False
+    layout = criterion.layout
+    for term, component, slope, trace in zip(
+        layout.terms, point.components, point.slopes, point.traces, strict=True
+    ):
+        # With equal groups the expected information is trace (x) trace / levels.
+        inverse = np.linalg.pinv(trace, hermitian=True)
+        change = layout.shapes[term.factor][0] * inverse @ slope @ inverse
+        factors, axes = np.linalg.eigh(np.eye(len(slope)) - change)
+        factors = np.maximum(factors, MOST_SHRINKAGE)
+        roots.append(component.root @ axes * np.sqrt(factors))
+        far |= factors[-1] > FAR_OFF or (factors[0] < 1 / FAR_OFF and component.sd[-1] >= 1)
+    if not far:
+        return None
+    own = slice(point.spans[-1].stop, None)
+    step = -point.gradient[own] / np.maximum(np.abs(point.information.diagonal()[own]), 1)
+    trial = criterion.at(roots, point.extras + point.directions @ step, point)
+    return trial if trial and trial.value < point.value else None

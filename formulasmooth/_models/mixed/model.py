@@ -1,0 +1,210 @@
+"""Linear and generalised linear mixed models."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.arrays import Vector
+from formulasmooth._base.errors import Error, listing, one_of
+from formulasmooth._likelihood.families import Family, family_named
+from formulasmooth._likelihood.irls import GlmProblem, NotConverged
+from formulasmooth._likelihood.response import read_response
+from formulasmooth._likelihood.working import working_smoother
+from formulasmooth._models.mixed.basis import MixedBasis, require_estimable
+from formulasmooth._models.mixed.descent import Evaluation
+from formulasmooth._models.mixed.fitting import coefficients_at, optimum_of
+from formulasmooth._models.mixed.laplace import LaplaceDeviance
+from formulasmooth._models.mixed.likelihood import GroupedGlmLikelihood, GroupedNormalErrors
+from formulasmooth._models.mixed.profiled import ProfiledDeviance
+from formulasmooth._models.mixed.result import MixedFit
+from formulasmooth._models.mixed.smoothers import GroupSmoother, PopulationSmoother
+from formulasmooth._models.mixed.state import MixedState
+from formulasmooth._numerics.rank import column_norms, unshift
+from formulasmooth._smoothing.least_squares import LeastSquares
+from formulasmooth._state.call import Call
+from formulasmooth._state.coefficients import Coefficients
+from formulasmooth._state.fit import Method
+from formulasmooth._state.projection import aliasing_limits, project, sparse_order, warn_if_doubtful
+from formulasmooth._state.regression import PERFECT
+from formulasmooth._state.source import InMemory
+
+FAMILIES = ("binomial", "poisson", "negative_binomial")
+POISSON_LIKE = 1e-6  # if theta adds less than this share to every row's variance, it is infinite
+METHOD = Method(
+    lacks={
+        "robust covariance": "Its random terms already model the dependence among the rows, so leave out "
+        "cov=, cluster= and robust=. For clustered errors, use fs.lm or fs.glm."
+    }
+)
+
+
+def lmer(
+    formula: str, data: Any, *, reml: bool = True, weights: Any = None, env: Mapping[str, Any] | None = None
+) -> MixedFit:
+    """Fit a linear mixed model. R: ``lmerTest::lmer``.
+
+    Parameters
+    ----------
+    formula : str
+        As in lme4, with random terms such as ``(1 | g)``, ``(x | g)``, ``(0 + x | g)``, ``(x || g)``,
+        ``(1 | a / b)`` and ``(1 | a:b)``, any number of them. A numeric grouping column is a factor.
+    data : DataFrame
+        A pandas, Polars or Arrow frame, or a dict of arrays. Rows with a missing value are dropped.
+    reml : bool
+        Whether to maximise the restricted likelihood, or else the likelihood.
+    weights : str, Series or array, optional
+        Precision weights of the residuals. A row of weight zero is dropped.
+    env : mapping, optional
+        Constants and functions for the formula to use.
+
+    Returns
+    -------
+    MixedFit
+        A singular fit is returned, and its summary names the component that is zero. A fit that does not
+        converge is an error.
+
+    Examples
+    --------
+    >>> fit = fs.lmer("weight ~ Time + (Time | Chick)", fs.datasets.load("chickweight"))
+    >>> fit.coef.round(2).to_dict()
+    {'(Intercept)': 29.18, 'Time': 8.45}
+    """
+    call = Call.of(lmer, formula, data, weights, env, reml=one_of("reml", reml, (True, False)))
+    source = InMemory.of(call, random=True)
+    frame, y = source.frame, source.response
+    require_estimable(frame.design, source.n, "lmer", has_residual=True)
+    fixed = project(frame, y)
+    if math.sqrt(fixed.solution.rss[0]) <= PERFECT * source.n**0.5 * column_norms(fixed.factor.y)[0]:
+        raise Error(
+            f"The fixed effects fit {frame.design.response} exactly, so no variance is left to share among "
+            "the groups. Check that the response varies, and that it is not computed from the predictors."
+        )
+    basis = MixedBasis.learn(frame.rows, frame.weights, fixed)
+    columns, start = basis.columns(frame.rows), fixed.solution.effects[:, 0]
+    residuals, given = y - columns.dense @ start, frame.weights if frame.weighted else None
+    criterion = ProfiledDeviance(basis.layout, columns, residuals, given, bool(reml))
+    optimum = optimum_of(criterion, basis, np.empty(0))
+    parts = _parts(source, basis, criterion, optimum, fixed, frame.weights, y)
+    # The REML criterion depends on the fixed effects' units, which the orthonormal columns have lost.
+    units = -2 * float(np.log(np.abs(fixed.solution.inverse.diagonal())).sum()) if reml else 0.0
+    return MixedFit(MixedState(**parts, likelihood=GroupedNormalErrors(), misfit=optimum.value + units))
+
+
+def glmer(
+    formula: str,
+    data: Any,
+    family: str = "binomial",
+    *,
+    link: str | None = None,
+    theta: float | None = None,
+    weights: Any = None,
+    env: Mapping[str, Any] | None = None,
+) -> MixedFit:
+    """Fit a generalised linear mixed model by the Laplace approximation. R: ``lme4::glmer``, ``glmer.nb``.
+
+    Parameters
+    ----------
+    formula : str
+        With random terms as for ``lmer``, and a response as for ``glm``.
+    data : DataFrame
+        A pandas, Polars or Arrow frame, or a dict of arrays. Rows with a missing value are dropped.
+    family : {"binomial", "poisson", "negative_binomial"}
+        The response's distribution, given the random effects.
+    link : str, optional
+        For a binomial response, ``"logit"`` (the default), ``"probit"`` or ``"cloglog"``. Counts take ``"log"``.
+    theta : float, optional
+        The negative binomial's shape. By default it is estimated.
+    weights : str, Series or array, optional
+        Prior weights; for proportions, the numbers of trials. A row of weight zero is dropped.
+    env : mapping, optional
+        Constants and functions for the formula to use.
+
+    Returns
+    -------
+    MixedFit
+        Separation by the fixed effects is an error, as is a fit that does not converge.
+
+    Examples
+    --------
+    >>> fit = fs.glmer("carb ~ hp + (1 | cyl)", fs.datasets.load("mtcars"), "poisson")
+    >>> fit.coef.round(4).to_dict(), fit.is_singular
+    ({'(Intercept)': 0.149, 'hp': 0.0055}, True)
+    """
+    chosen = _family(family, link, theta)
+    call = Call.of(glmer, formula, data, weights, env, family=family, link=link, theta=theta)
+    frame, y, prior, trials = read_response(chosen, call.frame(response="any", random=True))
+    design, rows = frame.design, frame.rows
+    require_estimable(design, len(rows), "glmer", has_residual=False)
+    offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
+    limits, order = aliasing_limits(design), sparse_order(design, rows)
+    problem = GlmProblem(chosen, rows, y, prior, offset, design.intercept, limits, order)
+    estimate = problem.fit()
+    warn_if_doubtful(design, estimate.whole)
+    if estimate.separated:
+        names = listing(np.array(design.column_names)[np.isinf(estimate.coefficients)])
+        raise NotConverged(
+            f"The fit cannot converge: the fixed effects separate the response, so {names} would be infinite. "
+            "Drop or coarsen the term that separates, or make a factor with many small levels a random term."
+        )
+    fixed = working_smoother(problem, estimate)
+    basis = MixedBasis.learn(rows, fixed.weights, fixed)
+    criterion = LaplaceDeviance(basis.layout, basis.columns(rows), chosen, y, prior, estimate.state.eta)
+    optimum = optimum_of(criterion, basis, np.zeros(chosen.extra_parameters + estimate.rank))
+
+    mode = optimum.solution
+    final = mode.family
+    if final.extra_parameters and final.mean(mode.eta).max() < POISSON_LIKE * final.theta:
+        final = final.at(math.inf)
+    likelihood = GroupedGlmLikelihood(replace(problem, family=final), estimate, trials, mode.eta)
+    source, working = InMemory(call, frame), mode.eta - offset + mode.scores / mode.weights
+    parts = _parts(source, basis, criterion, optimum, fixed, mode.weights, working)
+    conditional = likelihood.log_likelihood(source, mode.deviance)
+    return MixedFit(MixedState(**parts, likelihood=likelihood, misfit=mode.penalty - 2 * conditional))
+
+
+def _family(name: str, link: str | None, theta: float | None) -> Family:
+    if str(name).lower().replace(".", "_") not in FAMILIES:
+        raise Error(
+            f"glmer fits the families {', '.join(map(repr, FAMILIES))}, not {name!r}. For a continuous "
+            "response use fs.lmer, perhaps on log(y). For overdispersion, add a random term with a level for "
+            "each row."
+        )
+    family = family_named(name, link, theta=theta)
+    if not family.concave:
+        raise Error(
+            f"With link={link!r} the random effects have no single mode within the family's range. For "
+            f"glmer, choose from {', '.join(repr(each.name) for each in family.concave_links)}."
+        )
+    return family
+
+
+def _parts(
+    source: InMemory,
+    basis: MixedBasis,
+    criterion: ProfiledDeviance | LaplaceDeviance,
+    optimum: Evaluation,
+    fixed: LeastSquares,
+    weights: Vector,
+    y: Vector,
+) -> dict[str, Any]:
+    """The parts of the state that both models make alike. ``fixed`` is the fit without random effects."""
+    scales = basis.layout.scales([component.snapped() for component in optimum.components])
+    both = coefficients_at(optimum, basis, fixed.solution.effects[:, 0])
+    groups = GroupSmoother(criterion.columns, weights, scales, y, both)
+    smoother = PopulationSmoother(fixed, groups, optimum.solution.fixed_triangle)
+    estimates, kept = np.full(len(fixed.root), np.nan), fixed.solution.kept
+    estimates[kept] = unshift(smoother.coefficients(y), fixed.factor.shift)[kept]
+    return {
+        "source": source,
+        "method": METHOD,
+        "smoother": smoother,
+        "y": y,
+        "coefficients": Coefficients(source.frame.design.column_names, estimates),
+        "variance": "bayes",
+        "basis": basis,
+        "criterion": criterion,
+        "optimum": optimum,
+    }

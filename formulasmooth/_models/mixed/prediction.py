@@ -1,0 +1,133 @@
+"""A mixed model's predictions, for known groups, new groups and the population."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from formulasmooth._base.arrays import Mask, Vector
+from formulasmooth._base.errors import Error, listing, one_of, proportion
+from formulasmooth._formula import DesignRows, Table
+from formulasmooth._models.mixed.descent import Evaluation
+from formulasmooth._models.mixed.profiled import ProfiledDeviance
+from formulasmooth._models.mixed.state import MixedState, fixed_variances
+from formulasmooth._numerics.elimination import BlockColumns
+from formulasmooth._state.intervals import new_weights
+from formulasmooth._state.prediction import _require_observable as require_observable, on_response_scale
+from formulasmooth._state.reliability import warn_if_undetermined
+from formulasmooth._state.source import in_place
+
+
+def predict(
+    state: MixedState,
+    new: Any = None,
+    *,
+    random: bool = True,
+    new_levels: bool = False,
+    type: str = "response",
+    interval: str | None = None,
+    level: float = 0.95,
+    weights: Any = None,
+) -> Any:
+    """``MixedFit.predict``, which documents the arguments."""
+    one_of("type", type, ("response", "link"))
+    one_of("interval", interval, (None, "confidence", "prediction"))
+    proportion("level", level)
+    one_of("random", random, (True, False))
+    one_of("new_levels", new_levels, (False, True))
+    observed = interval == "prediction"
+    if observed:
+        require_observable(state, 0)
+    data = state.source.collect() if new is None else Table.of(new)
+    rows = _rows_of(state, data, random, observed) if isinstance(data, Table) else state.frame.rows
+    if random:
+        if not new_levels:
+            require_seen(state, rows)
+        at, unseen = state.basis.columns(rows), [codes < 0 for codes in state.basis.level_codes(rows)]
+    else:
+        at = BlockColumns((), state.basis.fixed.of(rows))
+        unseen = [np.ones(len(rows), dtype=bool)] * len(state.basis.layout.shapes)
+    estimates = state.smoother.groups.estimates
+    fit = at.times(estimates[len(estimates) - at.shape[1] :])
+    warn_if_undetermined(state.smoother, rows, rows, np.isfinite(fit))
+    columns = {"fit": fit if rows.offset is None else fit + rows.offset}
+    if interval:
+        scatter = None
+        if observed:
+            if weights is None and isinstance(data, Table) and isinstance(name := state.call.weights, str):
+                weights = name if name in data else None
+            scatter = 1 / new_weights(state, rows, data, weights)
+        own, total, df = _variances(state, rows, at, unseen, scatter)
+        half = stdtrit(df, 0.5 + level / 2) * np.sqrt(total)
+        columns |= {"se": np.sqrt(own), "lower": columns["fit"] - half, "upper": columns["fit"] + half}
+    if type == "response" and not state.family.is_linear:
+        columns = on_response_scale(state.likelihood, columns, rows.index)
+    if new is not None:
+        columns = {name: in_place(rows, values) for name, values in columns.items()}
+    table = pd.DataFrame(columns, index=(rows.index if new is None else rows.input_index).copy())
+    return table if interval else table["fit"]
+
+
+def _rows_of(state: MixedState, new: Table, random: bool, observed: bool) -> DesignRows:
+    """The complete rows. The population needs no groups, but its new observations need the random slopes."""
+    design, parsed = state.design, state.design.parsed
+    if random or not observed:
+        return design.evaluate(new, groups=random)
+    needed = {name for part in (*parsed.fixed_predictors, *parsed.slopes) for name in part.reads}
+    unused = {name for part in parsed.grouping_variables for name in part.reads} - needed
+    own, kept = design.with_env_columns(state.call.table), state.frame.rows.kept
+    first = np.full(len(new), 0 if kept is None else kept[0])
+    stand_ins = {name: own.column(name).array.take(first) for name in unused if name in own}
+    return design.evaluate(new.with_columns(stand_ins))
+
+
+def require_seen(state: MixedState, rows: DesignRows) -> None:
+    """Refuse rows of a group that the fit did not have."""
+    for term in state.basis.terms:
+        if (unseen := rows.codes(term) < 0).any():
+            raise Error(
+                f"Rows {listing(rows.index[unseen])} have a level of {term.group} that the fit did not have; "
+                f"its levels are {listing(term.levels)}. To predict new groups by the population's mean, use "
+                "predict(new_levels=True)."
+            )
+
+
+def _variances(
+    state: MixedState, rows: DesignRows, at: BlockColumns, unseen: Sequence[Mask], scatter: Vector | None
+) -> tuple[Vector, Vector, Vector | float]:
+    """The variance of the fit, that of the interval, and the df of that.
+
+    ``scatter`` is a new observation's variance at dispersion 1. It then also varies with its unseen groups.
+    """
+    criterion, basis = state.criterion, state.basis
+    population = np.logical_and.reduce(unseen)
+    grouped = np.flatnonzero(~population)
+    if not isinstance(criterion, ProfiledDeviance):
+        own = np.square(state.smoother.rotated(rows[:], state.covariance_root(state.variance))).sum(axis=1)
+        if len(grouped):
+            own[grouped] = state.smoother.groups.elimination.unit_variances(at[grouped])
+        return own, own, np.inf
+    terms = [] if scatter is None else [basis.term_columns(j, rows) for j in range(len(basis.terms))]
+
+    def of_fit(point: Evaluation) -> Vector:
+        out = fixed_variances(point, at.dense.T)
+        if len(grouped):
+            factor = criterion.products[0].eliminate(1.0, basis.layout.scales(point.components))
+            out[grouped] = point.solution.dispersion * factor.unit_variances(at[grouped])
+        return out
+
+    def of_observation(point: Evaluation) -> Vector | float:
+        if scatter is None:
+            return 0.0
+        out = scatter.copy()
+        for own, place, root in zip(
+            terms, basis.layout.terms, state.term_roots(point.components), strict=True
+        ):
+            out += unseen[place.factor] * np.square(own @ root).sum(axis=1)
+        return point.solution.dispersion * out
+
+    own = of_fit(state.optimum)
+    df = state.variance_df(lambda point: of_fit(point) + of_observation(point))
+    return own, own + of_observation(state.optimum), np.where(np.isnan(df), np.inf, df)

@@ -1,0 +1,87 @@
+"""The parts of a mixed model's summary, laid out as lmerTest's are."""
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix
+from formulasmooth._base.errors import listing
+from formulasmooth._models.mixed.effects import correlations, term_names
+from formulasmooth._models.mixed.state import MixedState
+from formulasmooth._report.blocks import Block, TableBlock, Text
+from formulasmooth._report.numbers import together
+
+MOST_CORRELATED = 12  # lme4 prints the correlations of no more fixed effects than this
+NO_SHARE = 1e-6  # a column with less than this share of its term's variation has none
+
+
+def criterion_block(state: MixedState) -> Block:
+    """The REML criterion, or the information criteria of a fit by maximum likelihood."""
+    if state.reml:
+        return Text([f"REML criterion at convergence: {state.misfit:.1f}"])
+    numbers = state.information(2), state.information(np.log(state.n)), state.log_likelihood, state.misfit
+    cells = [*(f"{value:.1f}" for value in numbers), f"{state.df_residual:.0f}"]
+    return TableBlock("", ["AIC", "BIC", "logLik", "-2*log(L)", "df.resid"], [cells])
+
+
+def random_block(state: MixedState, dropped: list[str]) -> Block:
+    """Each variance, its root and its correlations, and then the numbers of rows and of levels."""
+    terms, groups, names, variances, others = state.basis.terms, [], [], [], []
+    for term, group, own in zip(terms, term_names(terms), state.covariances(), strict=True):
+        groups += [group, *[""] * (len(own) - 1)]
+        names += term.column_names
+        variances += own.diagonal().tolist()
+        others += [" ".join(_correlation(r, 2) for r in row[:a]) for a, row in enumerate(correlations(own))]
+    if state.likelihood.least_squares:
+        groups, names, others = [*groups, "Residual"], [*names, ""], [*others, ""]
+        variances.append(state.dispersion)
+    columns = [["Groups", *groups], ["Name", *names]]
+    for heading, values in (("Variance", variances), ("Std.Dev.", np.sqrt(variances))):
+        shown = together(values)
+        columns.append([heading, *(text.rjust(max(map(len, shown))) for text in shown)])
+    columns += [["Corr", *others]] * any(others)
+    padded = [[text.ljust(max(map(len, column))) for text in column] for column in columns]
+    levels = {term.group: len(term.grouping) for term in terms}
+    sizes = "; ".join(f"{group}, {count}" for group, count in levels.items())
+    lines = [f" {' '.join(row)}".rstrip() for row in zip(*padded, strict=True)]
+    return Text([*lines, f"Number of obs: {state.n}, groups:  {sizes}", *dropped], "Random effects:")
+
+
+def _correlation(value: float, digits: int) -> str:
+    return ("NaN" if np.isnan(value) else f"{round(value, digits) + 0.0:.{digits}f}").rjust(digits + 3)
+
+
+def correlation_blocks(names: list[str], root: Matrix) -> list[Block]:
+    """The lower triangle of the correlations of the fixed effects, unless there are too many to read."""
+    kept = np.flatnonzero(~np.isnan(root).any(axis=1))
+    if not 1 < len(kept) <= MOST_CORRELATED:
+        return []
+    matrix, labels = correlations(root[kept] @ root[kept].T), [names[j] for j in kept]
+    cells = [[_correlation(r, 3) * (b < a) for b, r in enumerate(row[:-1])] for a, row in enumerate(matrix)]
+    headings = [name.replace("(Intercept)", "(Intr)") for name in labels[:-1]]
+    return [TableBlock("Correlation of Fixed Effects:", headings, cells[1:], labels[1:])]
+
+
+def component_notes(state: MixedState) -> list[str]:
+    """A sentence for each term whose covariance is singular, and one if some are not identified."""
+    notes = []
+    for term, component, rotation in zip(
+        state.basis.terms, state.components, state.basis.rotations, strict=True
+    ):
+        names, group, rank = term.column_names, term.group, int(np.count_nonzero(component.sd))
+        if rank == len(names):
+            continue
+        shares = np.square(rotation.back @ component.root).sum(axis=1) / np.square(rotation.back).sum(axis=1)
+        zero = [name for name, share in zip(names, shares, strict=True) if share <= NO_SHARE * shares.max()]
+        if zero:
+            what = f"the variance of {listing(zero)} between the levels of {group} is zero"
+            remedy = "The fit is the same without that part of the random term."
+        else:
+            relation = "perfectly correlated" if rank == 1 else "linearly dependent"
+            what = f"the random effects {listing(names)} of {group} are {relation}"
+            remedy = "The data support a term with fewer columns, or one with ||."
+        notes.append(f"The fit is singular: {what}. {remedy}")
+    if not state.curvature.identified:
+        notes.append(
+            "The data cannot tell some of the variance components apart: other values fit equally well. "
+            "Two terms may group the rows alike, or a random slope may be constant within its groups."
+        )
+    return notes

@@ -1,0 +1,200 @@
+"""The result of ``lmer`` and ``glmer``."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.errors import one_of
+from formulasmooth._base.remedies import Undefined
+from formulasmooth._likelihood.families import NegativeBinomial
+from formulasmooth._models.glm.result import poisson_limit_notes
+from formulasmooth._models.mixed import prediction, report
+from formulasmooth._models.mixed.effects import component_table
+from formulasmooth._models.mixed.state import MixedState
+from formulasmooth._report.blocks import Block, TableBlock, Text
+from formulasmooth._report.summary import quartile_table, quartiles
+from formulasmooth._results.basis import BasisFit
+from formulasmooth._results.regression import GLANCE
+from formulasmooth._state.covariance import Covariance, covariance_of
+from formulasmooth._state.prediction import smoother_matrix
+
+
+class MixedFit(BasisFit):
+    """A linear or generalised linear mixed model.
+
+    ``coef``, ``tidy``, ``confint`` and ``vcov`` are those of the fixed effects. ``fitted``, ``hatvalues`` and
+    ``edf`` include the random effects, and take the variances as known. ``aic``, ``bic`` and ``df_residual``
+    count the fixed effects and the variance parameters, as lme4 does.
+    """
+
+    _state: MixedState
+    _glance_names = (*GLANCE, "log_likelihood")
+
+    @property
+    def family(self) -> str:
+        """The distribution's name."""
+        return self._state.family.name
+
+    @property
+    def link(self) -> str:
+        """The link function's name."""
+        return self._state.family.link.name
+
+    @property
+    def theta(self) -> float:
+        """The negative binomial's theta. It is infinite if the counts are not overdispersed."""
+        if not isinstance(family := self._state.family, NegativeBinomial):
+            raise Undefined(f"The {family.name} family has no theta. See variance_components().")
+        return family.theta
+
+    @property
+    def log_likelihood(self) -> float:
+        """The log-likelihood: restricted for a fit by REML, and Laplace's for ``glmer``. R: ``logLik``."""
+        return self._state.log_likelihood
+
+    @property
+    def is_singular(self) -> bool:
+        """Whether a variance is zero, or some random effects are perfectly correlated. R: ``isSingular``."""
+        return not all(component.sd.all() for component in self._state.components)
+
+    def variance_components(self) -> pd.DataFrame:
+        """The variances and covariances of the random effects. R: ``as.data.frame(VarCorr(fit))``.
+
+        Returns
+        -------
+        DataFrame
+            ``group``, ``var1``, ``var2``, ``vcov``, and ``sdcor``, which is a standard deviation or, where
+            ``var2`` is given, a correlation. The last row of an ``lmer`` is the residual's.
+
+        Examples
+        --------
+        >>> fit = fs.lmer("weight ~ Time + (1 | Chick)", fs.datasets.load("chickweight"))
+        >>> fit.variance_components().set_index("group")["sdcor"].round(2).to_dict()
+        {'Chick': 26.79, 'Residual': 28.27}
+        """
+        state = self._state
+        residual = state.dispersion if state.likelihood.least_squares else None
+        return component_table(state.basis.terms, state.covariances(), residual)
+
+    def random_effects(self, se: bool = False) -> dict[str, pd.DataFrame]:
+        """For each grouping factor, a frame of the effects with a row per level. R: ``ranef``.
+
+        Parameters
+        ----------
+        se : bool
+            Add each effect's conditional standard deviation, in a column such as ``"(Intercept) se"``.
+
+        Examples
+        --------
+        >>> fit = fs.lmer("weight ~ Time + (Time | Chick)", fs.datasets.load("chickweight"))
+        >>> fit.random_effects(se=True)["Chick"].columns.tolist()
+        ['(Intercept)', 'Time', '(Intercept) se', 'Time se']
+        """
+        return {
+            group: modes if sd is None else pd.concat([modes, sd.add_suffix(" se")], axis=1)
+            for group, (modes, sd) in self._state.level_effects(one_of("se", se, (False, True))).items()
+        }
+
+    def tidy(self, *, cov: str | None = None, cluster: Any = None, lags: int | None = None) -> pd.DataFrame:
+        """A row per fixed effect: ``estimate``, ``std_error``, ``df``, ``statistic``, ``p_value``.
+
+        ``df`` is Satterthwaite's. A ``glmer`` has z tests, and no such column. R: ``coef(summary(fit))``.
+
+        Examples
+        --------
+        >>> fit = fs.lmer("weight ~ Time + (1 | Chick)", fs.datasets.load("chickweight"))
+        >>> fit.tidy()["df"].round().tolist()
+        [80.0, 531.0]
+        """
+        table = super().tidy(cov=cov, cluster=cluster, lags=lags)
+        if self._state.likelihood.least_squares:
+            df = covariance_of(self._state).coefficient_df
+            table.insert(2, "df", np.where(table["estimate"].isna(), math.nan, df))
+        return table
+
+    def predict(  # type: ignore[override]
+        self,
+        new: Any = None,
+        *,
+        random: bool = True,
+        new_levels: bool = False,
+        type: Literal["response", "link"] = "response",
+        interval: Literal["confidence", "prediction"] | None = None,
+        level: float = 0.95,
+        weights: Any = None,
+    ) -> pd.Series | pd.DataFrame:
+        """The fit at new rows, for their groups or for the population. R: ``predict``.
+
+        Parameters
+        ----------
+        new : DataFrame, optional
+            The predictors. By default, the rows of the fit.
+        random : bool
+            Whether to include the random effects. Without them the groups' columns are not needed.
+            R: ``re.form=NA``.
+        new_levels : bool
+            Give a level that the fit did not have a random effect of zero. Otherwise it is an error.
+        type : {"response", "link"}
+            The mean, or the linear predictor.
+        interval : {None, "confidence", "prediction"}
+            For the value predicted, or, with ``lmer``, for a new observation. Both allow for the error in the
+            fixed and the random effects together. An observation of a new group, or of the population, also
+            varies as the groups do. ``lmer`` uses t on Satterthwaite's df for each row.
+        level : float
+            The interval's coverage.
+        weights : str, Series, array or number, optional
+            The new rows' precision weights, for a prediction interval.
+
+        Returns
+        -------
+        Series or DataFrame
+            With an interval, the columns are ``fit``, ``se`` (of the fit), ``lower`` and ``upper``.
+
+        Examples
+        --------
+        >>> fit = fs.lmer("weight ~ Time + (Time | Chick)", fs.datasets.load("chickweight"))
+        >>> fit.predict({"Time": [10, 10], "Chick": [1, 99]}, new_levels=True).round(1).tolist()
+        [105.6, 113.7]
+        """
+        how: dict[str, Any] = {"type": type, "interval": interval, "level": level, "weights": weights}
+        return prediction.predict(self._state, new, random=random, new_levels=new_levels, **how)
+
+    def smoother_matrix(self, at: Any = None) -> pd.DataFrame:
+        """Rows of S, with the random effects: the weight that each fitted value gives to each response."""
+        prediction.require_seen(self._state, self._state.rows_at(at))
+        return smoother_matrix(self._state.conditional, at)
+
+    def _opening_block(self) -> Block:
+        state = self._state
+        if state.likelihood.least_squares:
+            method = "REML" if state.reml else "maximum likelihood"
+            return Text([f"Linear mixed model fit by {method}. t-tests use Satterthwaite's method"])
+        lines = [
+            "Generalized linear mixed model fit by maximum likelihood (Laplace Approximation)",
+            f"Family: {state.family.title}, link: {self.link}",
+        ]
+        if (levels := state.frame.y_levels) and state.family.is_proportion:
+            lines.append(f"Success: {state.design.response} = {levels[1]} (failure: {levels[0]})")
+        return Text(lines)
+
+    def _coefficient_blocks(self, chosen: Covariance) -> list[Block]:
+        state, table = self._state, self._coefficient_table(chosen, "Fixed effects:")
+        if state.likelihood.least_squares and isinstance(table, TableBlock):
+            df = np.where(np.isnan(self._coefficients.estimates), math.nan, chosen.coefficient_df)
+            shown = ["NA" if math.isnan(value) else f"{value:.3f}" for value in df]
+            table = table._replace(
+                headings=[*table.headings[:2], "df", *table.headings[2:]],
+                cells=[[*row[:2], own, *row[2:]] for row, own in zip(table.cells, shown, strict=True)],
+            )
+        return [
+            report.criterion_block(state),
+            quartile_table("Scaled residuals:", quartiles(state.rows.pearson / state.sigma)),
+            report.random_block(state, self._dropped_lines()),
+            table,
+            *report.correlation_blocks(list(self._coefficients.names), chosen.root),
+        ]
+
+    def _notes(self) -> list[str]:
+        return [*super()._notes(), *report.component_notes(self._state), *poisson_limit_notes(self._state)]

@@ -1,0 +1,76 @@
+"""What the error in the estimated variances does to the fixed effects' tests.
+
+For a linear model it sets Satterthwaite's degrees of freedom; see Kuznetsova, Brockhoff and Christensen
+(2017), "lmerTest package: tests in linear mixed effects models". For a generalised one it adds to the
+covariance. A variance that is estimated as zero is held at zero.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.threads import serial_blas
+from formulasmooth._models.mixed.components import lower_triangle
+from formulasmooth._models.mixed.descent import DIFFERENCE, Evaluation, MixedCriterion, differences
+
+FLAT = 1e-5  # of the curvature along the coordinates. The differences cannot tell a smaller one from zero
+EQUAL_DF = 1e-8  # degrees of freedom that differ by less than this share are equal
+
+
+@dataclass(frozen=True, eq=False)
+class Curvature:
+    """The criterion's Hessian at its minimum, in the coordinates that are free there."""
+
+    sides: list[tuple[Evaluation, Evaluation]]  # a short step either way along each variance coordinate
+    variance_root: Matrix  # of the covariance of those coordinates
+    fixed_root: Matrix  # of the covariance of the fixed effects, where they are coordinates too
+    identified: bool
+
+    @classmethod
+    @serial_blas()
+    def of(cls, criterion: MixedCriterion, optimum: Evaluation) -> "Curvature":
+        free = np.concatenate([c.snapped().sd[lower_triangle(len(c.sd))[1]] > 0 for c in optimum.components])
+        size, count = len(optimum.gradient), int(free.sum())
+        used = [*np.flatnonzero(free).tolist(), *range(size - optimum.fixed, size)]
+        sides, columns = [], []
+        for (up, ahead), (down, behind) in zip(
+            differences(criterion, optimum, used, 1), differences(criterion, optimum, used, -1), strict=True
+        ):
+            sides += [(up, down)] * (not optimum.fixed)
+            columns.append((ahead + behind)[used])
+        hessian = np.reshape(columns, (len(used), len(used)))
+        information = (hessian + hessian.T) / 8  # half of the mean of two sides and two triangles
+
+        conditional = np.linalg.inv(np.linalg.cholesky(information[count:, count:])).T
+        across = conditional.T @ information[count:, :count]
+        profiled = information[:count, :count] - across.T @ across
+        scale = np.sqrt(np.abs(profiled.diagonal()))
+        values, vectors = np.linalg.eigh(profiled / np.outer(scale, scale))
+        curved = values > FLAT
+        root = vectors[:, curved] / np.sqrt(values[curved]) / scale[:, None]
+        last = slice(len(optimum.extras) - optimum.fixed, None)
+        both = conditional @ np.hstack([np.eye(optimum.fixed), across @ root])
+        return cls(sides, root, optimum.directions[last, last] @ both, bool(curved.all()))
+
+    def satterthwaite(self, variances: Callable[[Evaluation], Vector], residual_df: float) -> Vector | float:
+        """The df of estimated variances, given as a function of the fit at which they are taken.
+
+        The df are 2 over the variance of the logarithm, and sigma's own part of that is 2 / residual_df.
+        """
+        if not self.sides:
+            return residual_df
+        with np.errstate(invalid="ignore"):  # a combination of aliased columns has no variance
+            slopes = [np.log(variances(up) / variances(down)) / (2 * DIFFERENCE) for up, down in self.sides]
+        return 1 / (1 / residual_df + np.square(self.variance_root.T @ slopes).sum(axis=0) / 2)
+
+
+def pooled_df(each: Vector) -> float:
+    """The denominator df of the mean of independent squared t statistics (Fai and Cornelius, 1996)."""
+    if np.ptp(each) <= EQUAL_DF * each.max():
+        return float(each.mean())
+    if each.min() <= 2:
+        return 2.0
+    expected = float((each / (each - 2)).sum())
+    return 2 * expected / (expected - len(each))

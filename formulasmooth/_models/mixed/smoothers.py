@@ -66,7 +66,7 @@ class PopulationSmoother(BasisSmoother):
         """``triangle`` is the lower Cholesky factor of the information, in the orthonormal columns."""
         root = np.linalg.solve(triangle, fixed.root.T).T
         super().__init__(fixed.points, groups.weights, groups.response, fixed.factor, root, fixed.order)
-        self.fixed, self.groups = fixed, groups
+        self.fixed, self.groups, self.solution = fixed, groups, fixed.solution
 
     def _orthonormal(self, y: Vector) -> Vector:
         both = self.groups.coefficients(y)

@@ -22,7 +22,7 @@ from formulasmooth._models.mixed.laplace import LaplaceDeviance
 from formulasmooth._models.mixed.profiled import ProfiledDeviance
 from formulasmooth._models.mixed.smoothers import PopulationSmoother
 from formulasmooth._models.mixed.uncertainty import Curvature, pooled_df
-from formulasmooth._numerics.qr import triangle_of
+from formulasmooth._numerics.qr import reduce, triangle_of
 from formulasmooth._state.fit import Method
 from formulasmooth._state.regression import RegressionState, Variance
 
@@ -94,6 +94,11 @@ class MixedState(RegressionState):
     @property
     def _orthonormal_root(self) -> Matrix:
         return np.linalg.inv(self.optimum.solution.fixed_triangle).T
+
+    @cached
+    def unweighted_triangle(self) -> Matrix:
+        """R of the model matrix, from which lmerTest takes its hypotheses."""
+        return reduce(self.frame.rows, intercept=self.design.intercept).about(0).x
 
     def term_roots(self, components: Sequence[PrincipalAxes] | None = None) -> list[Matrix]:
         """A root of each term's covariance, for its standardised columns and at dispersion 1."""

@@ -8,3 +8,7 @@ for (name in c("iris", "cars", "faithful", "airquality", "anscombe")) save(getEx
 save(rpart::kyphosis, "kyphosis")
 save(datasets::quakes, "quakes")
 save(data.frame(year = rep(1920:1939, each = 12), month = 1:12, temp = c(datasets::nottem)), "nottem")
+save(datasets::ChickWeight, "chickweight")
+save(lme4::cbpp, "cbpp")
+data(Fatalities, package = "AER")
+save(Fatalities[c("state", "year", "fatal", "pop", "beertax", "unemp", "income")], "fatalities")

@@ -23,6 +23,8 @@ from formulasmooth._models.linear.ridge import ridge
 from formulasmooth._models.linear.ridge_result import RidgeFit
 from formulasmooth._models.local.locpoly import locpoly
 from formulasmooth._models.local.loess import loess
+from formulasmooth._models.mixed.model import glmer, lmer
+from formulasmooth._models.mixed.result import MixedFit
 from formulasmooth._models.smoothing import fit_smoother
 from formulasmooth._models.spline.model import smooth_spline
 from formulasmooth._results.basis import BasisFit
@@ -63,6 +65,7 @@ __all__ = [
     "ClassifierFit", "DensityFit", "Smoother", "Tunable", "fit_smoother", "check_smoother",
     "means", "contrasts", "slopes",
     "add1", "alias", "boxcox", "BoxCox", "bootstrap", "Bootstrap", "delta_method",
+    "lmer", "glmer", "MixedFit",
 ]  # fmt: skip
 
 __version__ = "0.1.0"

@@ -68,7 +68,7 @@ class Response:
 
     def at(self, new: pd.DataFrame, band: Mapping[str, Any] | None = None) -> Matrix:
         """The fit at m new rows, with shape (1, m), or (3, m) with the lower and upper limits of a band."""
-        found = predict(self.state, new, **band or {})
+        found = (self.state.method.curve or predict)(self.state, new, **band or {})
         return self.as_drawn(new, (found[["fit", "lower", "upper"]] if band else found).to_numpy())
 
     def as_drawn(self, new: pd.DataFrame, means: Matrix) -> Matrix:

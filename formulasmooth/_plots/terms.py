@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from formulasmooth._base.arrays import Matrix, Positions
 from formulasmooth._base.errors import Error, one_of
@@ -69,7 +70,10 @@ def _effect(state: RegressionState, own: Positions, band: Mapping[str, Any], new
     if not band:
         return in_place(rows, effect)[None]
     root = state.covariance_root("robust" if band["robust"] else state.variance)
-    half = state.t_quantile(band["level"]) * np.linalg.norm(basis @ root[own], axis=1)
+    combinations = np.zeros((len(basis), len(root)))
+    combinations[:, own] = basis
+    df = np.nan_to_num(state.combination_df(combinations), nan=1, posinf=np.inf)  # NaN where the term is 0
+    half = stdtrit(df, 0.5 + band["level"] / 2) * np.linalg.norm(basis @ root[own], axis=1)
     return in_place(rows, np.column_stack([effect, effect - half, effect + half])).T
 
 

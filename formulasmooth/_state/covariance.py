@@ -92,6 +92,8 @@ def basis_covariance(
         raise Error(f'lags= goes with cov="HAC", not with cov={cov!r}.')
     if cluster is not None and cov not in (None, "HC0", "HC1"):
         raise Error(f'cluster= goes with cov="HC0" or "HC1", not with cov={cov!r}.')
+    if not (cov is None and cluster is None):
+        state.require("robust covariance")
     df, smoother = state.dispersion_df, state.basis_smoother
     if cov is None and cluster is None:
         root, name = state.covariance_root(state.variance), ""

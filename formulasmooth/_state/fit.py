@@ -39,6 +39,8 @@ class Method:
     unpenalised: bool = False  # whether the smoother is the projection onto the model matrix
     basis: Callable[[DesignRows], Points] | None = None  # if it has more columns than the model matrix
     loss: Loss = Loss()
+    curve: Callable[..., Any] | None = None  # what a plot calls in place of ``predict``, with the state first
+    held_out: Mapping[str, Any] = field(default_factory=dict)  # the arguments of ``predict`` for test rows
     # The reason and the remedy for each thing that has no meaning for the model, as ``require`` names them.
     lacks: Mapping[str, str] = field(default_factory=dict)
 

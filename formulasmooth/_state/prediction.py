@@ -45,7 +45,7 @@ def predict(
     if type == "terms" and interval not in (None, "confidence"):
         raise Error(f'type="terms" takes interval="confidence" or none, not {interval!r}.')
     if interval == "prediction":
-        _require_observable(state, derivative)
+        require_observable(state, derivative)
     smoother = state.smoother.derivative() if one_of("derivative", derivative, (0, 1)) else state.smoother
     variance: estimates.Choice = None if interval is None else "robust" if robust else state.variance
     if interval == "simultaneous" or (interval == "prediction" and robust):
@@ -117,7 +117,7 @@ def _require_terms(state: RegressionState, derivative: int) -> None:
     _ = state.term_centres  # they take a pass, which must not be left to the workers
 
 
-def _require_observable(state: RegressionState, derivative: int) -> None:
+def require_observable(state: RegressionState, derivative: int) -> None:
     if derivative:
         raise Error('A slope is never observed, so it has no prediction interval. Use interval="confidence".')
     if not state.family.is_linear:

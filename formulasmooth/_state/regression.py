@@ -113,6 +113,10 @@ class RegressionState(FitState):
         """
         return np.full(len(matrix), float(self.dispersion_df))
 
+    def hypothesis_df(self, matrix: Matrix) -> float:
+        """The denominator df of the F test that all these combinations of the coefficients are zero."""
+        return self.df_residual
+
     @cached
     def deviance(self) -> float:
         """For least squares, this is the weighted residual sum of squares."""

@@ -18,6 +18,7 @@ from formulasmooth._models.mixed.descent import Evaluation
 from formulasmooth._models.mixed.fitting import coefficients_at, optimum_of
 from formulasmooth._models.mixed.laplace import LaplaceDeviance
 from formulasmooth._models.mixed.likelihood import GroupedGlmLikelihood, GroupedNormalErrors
+from formulasmooth._models.mixed.prediction import population_curve
 from formulasmooth._models.mixed.profiled import ProfiledDeviance
 from formulasmooth._models.mixed.result import MixedFit
 from formulasmooth._models.mixed.smoothers import GroupSmoother, PopulationSmoother
@@ -34,10 +35,12 @@ from formulasmooth._state.source import InMemory
 FAMILIES = ("binomial", "poisson", "negative_binomial")
 POISSON_LIKE = 1e-6  # if theta adds less than this share to every row's variance, it is infinite
 METHOD = Method(
+    curve=population_curve,
+    held_out={"new_levels": True},
     lacks={
         "robust covariance": "Its random terms already model the dependence among the rows, so leave out "
         "cov=, cluster= and robust=. For clustered errors, use fs.lm or fs.glm."
-    }
+    },
 )
 
 

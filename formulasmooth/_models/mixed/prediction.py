@@ -15,7 +15,7 @@ from formulasmooth._models.mixed.profiled import ProfiledDeviance
 from formulasmooth._models.mixed.state import MixedState, fixed_variances
 from formulasmooth._numerics.elimination import BlockColumns
 from formulasmooth._state.intervals import new_weights
-from formulasmooth._state.prediction import _require_observable as require_observable, on_response_scale
+from formulasmooth._state.prediction import on_response_scale, require_observable
 from formulasmooth._state.reliability import warn_if_undetermined
 from formulasmooth._state.source import in_place
 
@@ -68,6 +68,13 @@ def predict(
         columns = {name: in_place(rows, values) for name, values in columns.items()}
     table = pd.DataFrame(columns, index=(rows.index if new is None else rows.input_index).copy())
     return table if interval else table["fit"]
+
+
+def population_curve(state: MixedState, new: Any, robust: bool = False, **band: Any) -> Any:
+    """What a plot of the fit draws."""
+    if robust:
+        state.require("robust covariance")
+    return predict(state, new, random=False, **band)
 
 
 def _rows_of(state: MixedState, new: Table, random: bool, observed: bool) -> DesignRows:

@@ -14,6 +14,7 @@ from scipy.linalg import solve_triangular
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.cached import cached
+from formulasmooth._likelihood.sampling import draw
 from formulasmooth._models.mixed.basis import MixedBasis
 from formulasmooth._models.mixed.components import PrincipalAxes
 from formulasmooth._models.mixed.descent import Evaluation
@@ -22,6 +23,7 @@ from formulasmooth._models.mixed.laplace import LaplaceDeviance
 from formulasmooth._models.mixed.profiled import ProfiledDeviance
 from formulasmooth._models.mixed.smoothers import PopulationSmoother
 from formulasmooth._models.mixed.uncertainty import Curvature, pooled_df
+from formulasmooth._numerics.elimination import split
 from formulasmooth._numerics.qr import reduce, triangle_of
 from formulasmooth._state.fit import Method
 from formulasmooth._state.regression import RegressionState, Variance
@@ -87,7 +89,8 @@ class MixedState(RegressionState):
         return np.zeros(len(matrix)) + self.variance_df(lambda at: fixed_variances(at, rotated))
 
     def hypothesis_df(self, matrix: Matrix) -> float:
-        """The denominator df of the F test that several combinations of the coefficients are all zero."""
+        if not self.likelihood.least_squares:
+            return self.df_residual
         axes = np.linalg.svd(matrix @ self.basis.fixed.back @ self._orthonormal_root, full_matrices=False)[0]
         return pooled_df(self.combination_df(axes.T @ matrix))
 
@@ -104,6 +107,17 @@ class MixedState(RegressionState):
         """A root of each term's covariance, for its standardised columns and at dispersion 1."""
         places = self.basis.layout.terms
         return [at.unit * own.root for at, own in zip(places, components or self.components, strict=True)]
+
+    def draw_responses(self, rng: np.random.Generator, count: int) -> Matrix:
+        """As in lme4, each draw has new random effects."""
+        groups, offset = self.smoother.groups, self.frame.rows.offset
+        columns = groups.points
+        fixed = columns.dense @ split(groups.estimates, columns.shapes)[1]
+        eta = np.tile(fixed if offset is None else fixed + offset, (count, 1))
+        for own in eta:
+            for group, scale in zip(columns.groups, groups.scales, strict=True):
+                own += group.times(self.sigma * rng.normal(size=(group.levels, group.width)) @ scale.T)
+        return draw(self.family, rng, self.family.mean(eta), self.rows.weights, self.dispersion)
 
     def level_effects(self, se: bool) -> dict[str, LevelEffects]:
         """The conditional modes of each grouping factor, with their standard deviations if asked."""

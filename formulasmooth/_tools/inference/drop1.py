@@ -11,12 +11,14 @@ from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import Design, Term, update_formula
 from formulasmooth._formula.language.formula import Formula, parse
 from formulasmooth._formula.update import as_change
+from formulasmooth._models.mixed.state import MixedState
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._results.regression import Regression
 from formulasmooth._smoothing.criteria import ratio
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.inference import terms as _terms
+from formulasmooth._tools.inference.mixed_models import deletions
 
 
 def drop1(
@@ -30,7 +32,9 @@ def drop1(
 
     Parameters
     ----------
-    fit : LinearFit or GlmFit
+    fit : LinearFit, GlmFit or MixedFit
+        An ``lmer`` gets Satterthwaite's F tests, as in lmerTest, with ``df``, ``den_df`` and no ``<none>``.
+        A ``glmer``, or an ``lmer`` with ``test="Chisq"``, is refitted by maximum likelihood for each term.
     terms : str or list of str, optional
         The terms to try, by name or as a formula such as ``"~ x + g"`` or ``"~ ."``.
         By default, those that no interaction contains.
@@ -53,10 +57,15 @@ def drop1(
     >>> fs.drop1(fs.lm("mpg ~ wt + hp", fs.datasets.load("mtcars")))["aic"].round(1).to_dict()
     {'<none>': 63.8, 'wt': 88.4, 'hp': 73.2}
     """
-    state = _terms.require_unpenalised("drop1", *require_fits("drop1", [fit]))
+    [given] = require_fits("drop1", [fit])
+    tried = _terms.outermost(given.design.terms) if terms is None else _named(given.design, terms)
+    if isinstance(given, MixedState):
+        return deletions(
+            fit, tried, _terms.cost(criterion, given.n), test, "BIC" if criterion == "bic" else "AIC"
+        )
+    state = _terms.require_unpenalised("drop1", given)
     design, test, cost = state.design, _terms.chosen_test(state, test), _terms.cost(criterion, state.n)
     _terms.warn_if_perfect(state)
-    tried = _terms.outermost(design.terms) if terms is None else _named(design, terms)
     models, everything = _terms.submodels(state, state.frame), np.arange(len(design.column_names))
     smaller = models.dropping(everything, [_terms.columns_of([term]) for term in tried])
     df, lost = _terms.changes([(own := models.score(everything)), *smaller], [own])

@@ -75,7 +75,7 @@ def linear_hypothesis(
         )
     _require_independent(matrix)
     root, covariance_name, cluster_df, _ = covariance_of(state, cov, cluster, lags)
-    df_residual = state.df_residual if cluster is None else cluster_df
+    df_residual = state.hypothesis_df(matrix) if cluster is None else cluster_df
     chisq = wald(matrix[:, known] @ estimates[known] - system[:, -1], matrix[:, known] @ root[known])
     if math.isnan(chisq) or (cluster is not None and count > df_residual):
         raise Error(

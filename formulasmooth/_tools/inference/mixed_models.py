@@ -35,7 +35,9 @@ def comparable(fits: Sequence[Any]) -> bool:
     """Whether the fits' likelihoods compare: none is restricted, or all are, to the same fixed effects."""
     states = [fit._state for fit in fits]
     restricted = [isinstance(state, MixedState) and state.reml for state in states]
-    return not any(restricted) or (all(restricted) and len({frozenset(s.design.column_names) for s in states}) == 1)
+    return not any(restricted) or (
+        all(restricted) and len({frozenset(s.design.column_names) for s in states}) == 1
+    )
 
 
 def _parameters(state: RegressionState) -> int:
@@ -52,7 +54,9 @@ def _parameters(state: RegressionState) -> int:
 def likelihood_ratios(fits: Sequence[Any], test: str | None) -> pd.DataFrame:
     """The models in order of size, each tested against the one before it."""
     if test == "F":
-        raise Error("Mixed models are compared by their likelihoods. Leave out test=, or test one model's terms.")
+        raise Error(
+            "Mixed models are compared by their likelihoods. Leave out test=, or test one model's terms."
+        )
     order = sorted(range(len(fits)), key=lambda i: _parameters(fits[i]._state))
     for small, large in pairwise(order):
         if not _within(fits[small]._state, fits[large]._state):
@@ -68,7 +72,9 @@ def likelihood_ratios(fits: Sequence[Any], test: str | None) -> pd.DataFrame:
     columns = {"npar": counts, "aic": [f.aic for f in refits], "bic": [f.bic for f in refits]}
     p_value = tested(df, chisq, 1, math.inf, "Chisq")["p_value"]
     columns |= {"log_likelihood": logs, "chisq": chisq, "df": df, "p_value": p_value}
-    notes = ["Models fitted by REML were refitted by maximum likelihood."] * any(f not in fits for f in refits)
+    notes = ["Models fitted by REML were refitted by maximum likelihood."] * any(
+        f not in fits for f in refits
+    )
     if len({sum(len(term.column_names) for term in state.design.random) for state in states}) > 1:
         notes.append("A variance of zero is at the edge of its range, so its p-value is conservative.")
     heading = ["Likelihood ratio tests", "", *(f"Model {i + 1}: {fits[i].formula}" for i in order)]

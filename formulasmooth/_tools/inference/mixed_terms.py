@@ -48,7 +48,9 @@ def term_tests(state: MixedState, type: int, test: str | None) -> pd.DataFrame:
     return anova_table(frame, [title, "", f"Response: {state.design.response}"], (), titles)
 
 
-def wald_table(state: MixedState, terms: Sequence[Term], hypotheses: Sequence[Matrix], f: bool) -> pd.DataFrame:
+def wald_table(
+    state: MixedState, terms: Sequence[Term], hypotheses: Sequence[Matrix], f: bool
+) -> pd.DataFrame:
     """The test of each term's hypothesis, which has a column for each coefficient."""
     assert state.coefficients
     estimates, root = np.nan_to_num(state.coefficients.estimates), np.nan_to_num(covariance_of(state).root)
@@ -70,7 +72,9 @@ def _containing(state: MixedState, term: Term) -> list[Term]:
     """For a linear model SAS's rule holds, by which a term contains another only through its factors."""
     factors = {factor.name for factor in state.design.factors}
     larger = containing(term, state.design.terms)
-    return [t for t in larger if t.variables - term.variables <= factors or not state.likelihood.least_squares]
+    return [
+        t for t in larger if t.variables - term.variables <= factors or not state.likelihood.least_squares
+    ]
 
 
 def _after(state: MixedState, term: Term, later: Sequence[Term]) -> Matrix:

@@ -45,7 +45,7 @@ def require_nested(states: Sequence[RegressionState]) -> None:
     # Nesting is transitive, so only a model that no neighbour holds is checked against the largest.
     pairs |= {(i, order[0]) for i in set(order[1:]) - {small for small, _ in pairs}}
     for small, large in sorted(pairs):
-        if not _nested(states[small], states[large]):
+        if not fixed_within(states[small], states[large]):
             inner, outer = states[small].call.formula, states[large].call.formula
             raise Error(
                 f"The models are not nested: model {small + 1} ({inner}) is no special case of "
@@ -53,7 +53,8 @@ def require_nested(states: Sequence[RegressionState]) -> None:
             )
 
 
-def _nested(small: RegressionState, large: RegressionState) -> bool:
+def fixed_within(small: RegressionState, large: RegressionState) -> bool:
+    """Whether the large model's matrix spans the small one's, and the difference between their offsets."""
     if small.source.in_memory or large.source.in_memory:
         inner, outer = small.source.collect().frame, large.source.collect().frame
         return _written_within(inner, outer) or _spanned(small, large, _with_probes(small, inner, outer))

@@ -13,6 +13,7 @@ from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.fit import Loss
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits, same_rows_and_response
+from formulasmooth._tools.inference.mixed_models import by_maximum_likelihood, comparable
 from formulasmooth._tools.validation.held_out import losses
 
 
@@ -31,7 +32,9 @@ def compare(*fits: Any, test: Any = None, **named: Any) -> pd.DataFrame:
     Returns
     -------
     DataFrame
-        In the order given. A number that a fit does not have is NaN.
+        In the order given. A number that a fit does not have is NaN. REML criteria compare only among
+        mixed models with the same fixed effects. Otherwise ``aic``, ``bic`` and ``log_likelihood`` are those
+        of a refit by maximum likelihood.
 
     Examples
     --------
@@ -54,8 +57,17 @@ def compare(*fits: Any, test: Any = None, **named: Any) -> pd.DataFrame:
     labels: list[str] = []
     for label in [*(str(state.call) for state in states[: len(fits)]), *named]:
         labels.append(f"{label} [{len(labels) + 1}]" if label in labels else label)
-    table = pd.concat([fit.glance() for fit in every]).set_axis(pd.Index(labels, name="model"))
+    scored = every if comparable(every) else [by_maximum_likelihood(fit) for fit in every]
+    table = pd.concat([_glance(fit, other) for fit, other in zip(every, scored, strict=True)]).set_axis(
+        pd.Index(labels, name="model")
+    )
     return printed(table if test is None else table.assign(test_error=_test_errors(every, Table.of(test))))
+
+
+def _glance(fit: Any, by_likelihood: Any) -> pd.DataFrame:
+    """A fit's row, with the likelihood and the criteria of another."""
+    names = () if by_likelihood is fit else ("aic", "bic", "log_likelihood")
+    return fit.glance().assign(**{name: getattr(by_likelihood, name) for name in names})
 
 
 def _test_errors(fits: list[Any], test: Table) -> Vector:

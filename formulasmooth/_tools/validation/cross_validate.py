@@ -177,7 +177,7 @@ def _seen(state: FitState, absent: Mask) -> Mask:
 def _losses(state: FitState, refit: Any, new: Table, test: Positions) -> Vector:
     """The loss at each held-out row. ``test`` gives their positions among the rows of ``state``."""
     if isinstance(state, RegressionState) and not state.likelihood.least_squares:
-        eta = refit.predict(new, type="link").to_numpy()
+        eta = refit.predict(new, type="link", **state.method.held_out).to_numpy()
         with np.errstate(all="ignore"):  # a separated fit can be certain, and wrong
             deviance = refit._state.family.loss(state.rows.observed[test], eta)
         return np.where(state.family.outside(eta), math.nan, np.maximum(deviance, 0))

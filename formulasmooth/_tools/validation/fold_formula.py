@@ -20,7 +20,8 @@ def formula_without(frame: ModelFrame, held: Mask) -> str | None:
     terms = [Effect.of(name for name in term if name not in constant).text for term in design.parsed.terms]
     smooths = [_smooth_without(call, constant, design.formula) for call in design.parsed.smooths]
     intercept = str(int(design.intercept or "" in terms))
-    return f". ~ {' + '.join([intercept, *filter(None, terms + smooths), *design.offsets])}"
+    bars = [f"({bar.spelling(design.formula)})" for bar in design.parsed.bars]
+    return f". ~ {' + '.join([intercept, *filter(None, terms + smooths), *bars, *design.offsets])}"
 
 
 def _smooth_without(call: SmoothCall, constant: set[str], formula: str) -> str:

@@ -16,7 +16,7 @@ def losses(fit: Any, new: Table, loss: Loss) -> Vector:
     """Each row's loss, or 1 for a wrong class. NaN where the row is incomplete or has no fit."""
     state = fit._state
     rows = state.design.evaluate(new, response=True)
-    predicted = fit.predict(new)
+    predicted = fit.predict(new, **state.method.held_out)
     if isinstance(state, ClassifierState):
         codes = state.labels.index().get_indexer(predicted.astype(object))
         actual = in_place(rows, state.labels.encode(rows).astype(float))

@@ -1,0 +1,144 @@
+"""The covariance of coefficients whose rows are correlated in clusters, of one kind or of several.
+
+Several kinds are combined by inclusion and exclusion, as in Cameron, Gelbach and Miller (2011).
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.arrays import Matrix, Positions
+from formulasmooth._base.errors import Error, warn
+from formulasmooth._formula.groups import sorted_codes
+from formulasmooth._formula.labels import tidy
+from formulasmooth._numerics.qr import triangle_of
+from formulasmooth._numerics.rank import unshift
+from formulasmooth._smoothing.covariance import cluster_sums, totals_by
+from formulasmooth._state.likelihood import FittedRows
+from formulasmooth._state.regression import RegressionState
+
+MOST_WAYS = 8  # each further way doubles the work, and a longer list of text is a label for each row
+ROUNDING = 1e-10  # a negative eigenvalue this small beside the largest is zero but for rounding error
+
+
+class Cells(NamedTuple):
+    """The total score in each cell, which is the rows that share a cluster of every kind."""
+
+    labels: list[pd.Index]  # of each kind's clusters
+    codes: list[Positions]  # each cell's cluster of each kind
+    sums: Matrix
+    df_residual: float  # for the correction of HC1
+
+
+def clustered(state: RegressionState, cluster: Any, kind: str | None) -> tuple[Matrix, str, float]:
+    """A root of the covariance, its name and its df. R: ``sandwich::vcovCL``, or fixest's if factors are absorbed."""
+    ways, absorbed = _ways(state, cluster), bool(state.design.absorbed)
+    # As in R's sandwich, a glm is by default not corrected for the number of coefficients.
+    kind = kind or ("HC1" if state.likelihood.least_squares or absorbed else "HC0")
+
+    def of_rows(rows: FittedRows, *given: Any) -> Cells:
+        codes, labels = zip(*(rows.source.groups("cluster", each) for each in given), strict=True)
+        cell, count = _intersection(codes)
+        of_cell = [np.arange(count)]
+        if len(codes) > 1:
+            example = np.empty(count, np.intp)
+            example[cell] = np.arange(len(cell))
+            of_cell = [each[example] for each in codes]
+        sums = cluster_sums(state.basis_on(rows), rows.working_residuals, cell, count)
+        return Cells(list(labels), of_cell, sums, state.clustered_df(codes))
+
+    arguments = {"cluster" + f" {way + 1}" * (way > 0): each for way, each in enumerate(ways)}
+    cells = state.reduce(of_rows, _merged, **arguments)
+    counts = [len(labels) for labels in cells.labels]
+    for way, count in zip(ways, counts, strict=True):
+        if count < 2:
+            raise Error(f"Clustering{_by([way])} gives one cluster. Clustered errors need at least two.")
+    if kind == "HC1" and cells.df_residual <= 0:
+        raise Error('No degrees of freedom are left for the correction of HC1. Use cov="HC0".')
+    correction = (state.n - 1) / cells.df_residual if kind == "HC1" else 1
+    parts = list(_signed_roots(cells, min(counts) if absorbed else None))
+    root = state.basis_smoother.root @ parts[0][1].T if len(parts) == 1 else _combined(state, parts, _by(ways))
+    normal = absorbed and math.isinf(state.dispersion_df)
+    name = f"clustered{_by(ways)} ({' and '.join(map(str, counts))} clusters, {kind})"
+    name += "" if normal else f", with tests on {min(counts) - 1} df"
+    return root * math.sqrt(correction), name, math.inf if normal else min(counts) - 1
+
+
+def _ways(state: RegressionState, cluster: Any) -> list[Any]:
+    """Each kind of cluster. A list holds column names or arrays, unless it has a label for each row."""
+    if isinstance(cluster, pd.DataFrame):
+        cluster = [column for _, column in cluster.items()]
+    if not isinstance(cluster, list | tuple):
+        return [cluster]
+    if not cluster:
+        raise Error('cluster is an empty list. Name its columns, as in cluster=["firm", "year"], or leave it out.')
+    rows = (state.n, len(state.call.table)) if state.source.in_memory else ()
+    if len(cluster) > MOST_WAYS or (len(cluster) in rows and not all(map(_names_a_way, cluster, [state] * len(cluster)))):
+        return [cluster]
+    if not all(isinstance(each, str) or pd.api.types.is_list_like(each) for each in cluster):
+        return [cluster]
+    return list({each if isinstance(each, str) else id(each): each for each in cluster}.values())
+
+
+def _names_a_way(each: Any, state: RegressionState) -> bool:
+    return each in state.call.table.names if isinstance(each, str) else hasattr(each, "shape") and np.ndim(each) == 1
+
+
+def _by(ways: Sequence[Any]) -> str:
+    return f" by {' and '.join(ways)}" if all(isinstance(way, str) for way in ways) else ""
+
+
+def _intersection(codes: Sequence[Positions]) -> tuple[Positions, int]:
+    """A code from 0 up for each combination of clusters that occurs, and their number."""
+    cell, count = codes[0], int(codes[0].max()) + 1
+    for other in codes[1:]:
+        cell, distinct = sorted_codes(cell * (int(other.max()) + 1) + other)
+        count = len(distinct)
+    return cell, count
+
+
+def _merged(parts: Sequence[Cells]) -> Cells:
+    """Partitions may spell one label differently, as the rows of a column may."""
+    labels, codes = [], []
+    for way in range(len(parts[0].labels)):
+        spelt = [tidy(each) if isinstance(each, str) else each for part in parts for each in part.labels[way]]
+        merged, distinct = pd.factorize(pd.Index(spelt, dtype=object, tupleize_cols=False))
+        starts = np.cumsum([0, *(len(part.labels[way]) for part in parts)])
+        labels.append(distinct)
+        codes.append(np.concatenate([merged[at + part.codes[way]] for at, part in zip(starts, parts, strict=False)]))
+    cell, count = _intersection(codes)
+    example = np.unique(cell, return_index=True)[1]
+    sums = totals_by(cell, np.vstack([part.sums for part in parts]), count)
+    return Cells(labels, [each[example] for each in codes], sums, parts[0].df_residual)
+
+
+def _signed_roots(cells: Cells, fewest: int | None) -> Iterator[tuple[int, Matrix]]:
+    """For each set of ways, its sign and the triangle of its clusters' scores, corrected for their number."""
+    for size in range(1, len(cells.codes) + 1):
+        for codes in combinations(cells.codes, size):
+            sums = cells.sums
+            if size < len(cells.codes):
+                cluster, count = _intersection(codes)
+                sums = totals_by(cluster, sums, count)
+            count = fewest or len(sums)
+            yield (-1) ** (size + 1), triangle_of(sums) * math.sqrt(count / (count - 1))
+
+
+def _combined(state: RegressionState, parts: Sequence[tuple[int, Matrix]], by: str) -> Matrix:
+    """The root of a signed sum. One that is no covariance loses its negative eigenvalues, as in fixest."""
+    smoother, meat = state.basis_smoother, sum(sign * part.T @ part for sign, part in parts)
+    values, vectors = np.linalg.eigh(meat)
+    if values[0] >= -ROUNDING * max(np.square(part).sum() for _, part in parts):
+        return smoother.root @ (vectors * np.sqrt(np.maximum(values, 0)))
+    warn(
+        f"The covariance clustered{by} is not positive semi-definite, so its negative eigenvalues are set to "
+        "zero, which widens the errors. This is common with few clusters, or with a term for each cluster; "
+        "absorb such a factor, or cluster in one way."
+    )
+    root = unshift(smoother.root, smoother.factor.shift)
+    values, vectors = np.linalg.eigh(root @ meat @ root.T)
+    return unshift(vectors * np.sqrt(np.maximum(values, 0)), -smoother.factor.shift)

@@ -72,7 +72,7 @@ def plot_means(
     if column.discrete:
         for line, look in zip(ax.lines[earlier:], styles, strict=True):
             line.set(linestyle=look.dashes, linewidth=1.2)
-        legend(ax, ", ".join(groups))
+        legend(ax, ", ".join(groups), outside=True)  # matplotlib would not keep it clear of the bars
     for text in (f"{100 * level:g}% limits", *grid.sentences()):
         note(ax, f"{text}.")
     return ax

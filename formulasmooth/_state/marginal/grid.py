@@ -126,7 +126,7 @@ class Grid:
         size, cells = self.size(names), self.cells(names)
         values = {name: cells.get(name, np.full(size, each[0])) for name, each in self.values.items()}
         columns = {name: self.settings[name].raw(each) for name, each in values.items()}
-        rows = self.state.design.evaluate(pd.DataFrame(columns, index=pd.RangeIndex(size)))
+        rows = self.state.design.evaluate(pd.DataFrame(columns, index=pd.RangeIndex(size)), groups=False)
         if len(rows) < size:
             first = np.setdiff1d(np.arange(size), rows.index)[0]
             where = [f"{name} = {self.settings.text(name, each[first])}" for name, each in values.items()]

@@ -24,6 +24,8 @@ class Settings(Predictors[Predictor]):
     def __init__(self, state: RegressionState, at: Any) -> None:
         state.source.collect()
         super().__init__(state, Predictor)
+        fixed = {name for part in state.design.parsed.fixed_predictors for name in part.reads}
+        self.needed = [name for name in self.needed if name in fixed]
         if not isinstance(at, Mapping | None):
             raise Error(f'at must be a dict from columns to values, as in at={{"x": [1, 2]}}, not {at!r}.')
         self.at: dict[str, Any] = {}

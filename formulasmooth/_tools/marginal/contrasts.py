@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -33,11 +33,11 @@ def contrasts(
     of: str | Sequence[str],
     by: str | Sequence[str] | None = None,
     at: Mapping[str, Any] | None = None,
-    method: str | Mapping[Any, Any] = "pairwise",
-    adjust: str | None = None,
+    method: Literal["pairwise", "control", "consecutive"] | Mapping[Any, Any] = "pairwise",
+    adjust: Literal["tukey", "holm", "bonferroni", "fdr", "none"] | None = None,
     exponentiate: bool = False,
     *,
-    weights: str = "equal",
+    weights: Literal["equal", "proportional"] = "equal",
     level: float = 0.95,
     cov: str | None = None,
     cluster: Any = None,
@@ -77,8 +77,8 @@ def contrasts(
     log_base, scale = _ratios(state) if exponentiate else (1.0, f"differences in {scale_of(state, True)}")
     names, matrix = _contrast_matrix(grid, method, "/" if exponentiate else "-")
     pairwise = isinstance(method, str) and method == "pairwise"
-    adjust = one_of("adjust", adjust, (None, *ADJUSTMENTS)) or ("tukey" if pairwise else "holm")
-    adjust = "sidak" if adjust == "tukey" and not pairwise else adjust
+    rule: str = one_of("adjust", adjust, (None, *ADJUSTMENTS)) or ("tukey" if pairwise else "holm")
+    rule = "sidak" if rule == "tukey" and not pairwise else rule
 
     form = linear_form(state, cov, cluster, lags)
     estimate, error, df = _estimates(grid, form, matrix)
@@ -90,7 +90,7 @@ def contrasts(
     with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has errors of zero
         statistic = estimate / error
     families = zip(np.split(statistic, groups), np.split(df, groups), strict=True)
-    p, multiple = np.hstack([adjusted(*family, adjust, level) for family in families])
+    p, multiple = np.hstack([adjusted(*family, rule, level) for family in families])
     lower, upper = estimate - multiple * error, estimate + multiple * error
     if exponentiate:
         with np.errstate(over="ignore"):
@@ -100,12 +100,12 @@ def contrasts(
     table = pd.DataFrame(columns | {"lower": lower, "upper": upper}, index=index)
 
     how = "none"
-    if adjust != "none" and len(names) > 1:
-        how = f"{NAMES[adjust]}, for {counted(len(names), 'comparison')}"
+    if rule != "none" and len(names) > 1:
+        how = f"{NAMES[rule]}, for {counted(len(names), 'comparison')}"
         how += f" within each {listing(grid.by)}" * bool(grid.by)
     facts = [*grid.sentences(), f"Scale: {scale}", f"Adjustment: {how}", *error_lines(form, level)]
     title = f"Contrasts of {listing(grid.of)}:"
-    return EstimateTable.of(table, title, facts, [*grid.interactions(), *cautions(state)])
+    return EstimateTable.of(table, [title, *facts], [*grid.interactions(), *cautions(state)])
 
 
 def _ratios(state: RegressionState) -> tuple[float, str]:

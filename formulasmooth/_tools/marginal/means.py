@@ -1,7 +1,7 @@
 """Marginal means."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -29,8 +29,8 @@ def means(
     of: str | Sequence[str],
     by: str | Sequence[str] | None = None,
     at: Mapping[str, Any] | None = None,
-    weights: str = "equal",
-    type: str = "response",
+    weights: Literal["equal", "proportional"] = "equal",
+    type: Literal["response", "link"] = "response",
     *,
     level: float = 0.95,
     cov: str | None = None,
@@ -77,4 +77,4 @@ def means(
     if type == "response" and not state.family.link.additive:
         scale += f", transformed back from the {state.family.link.name} scale"
     facts = [*grid.sentences(), f"Scale: {scale}", "Adjustment: none", *error_lines(form, level)]
-    return EstimateTable.of(table, "Marginal means:", facts, [*grid.interactions(), *cautions(state)])
+    return EstimateTable.of(table, ["Marginal means:", *facts], [*grid.interactions(), *cautions(state)])

@@ -114,7 +114,9 @@ def slopes(
     # Within each variable, the differences between its levels vary fastest.
     variable = np.repeat([names.index(effect.name) for effect in effects], size)
     order = np.lexsort([np.arange(len(index)) % (cases * size), variable])
-    return EstimateTable.of(_table(form, effects, index, level).iloc[order], "Average slopes:", facts, notes)
+    return EstimateTable.of(
+        _table(form, effects, index, level).iloc[order], ["Average slopes:", *facts], notes
+    )
 
 
 def _table(form: LinearForm, effects: Sequence[AverageEffect], index: pd.Index, level: float) -> pd.DataFrame:
@@ -179,7 +181,7 @@ def _is_indicator(values: Any) -> bool:
 def _plain_column(settings: Settings, name: str) -> int | None:
     """The place in the basis of a data column that enters the model only as itself."""
     design, coefficients = settings.state.design, settings.state.coefficients
-    parts = [part for part in design.parsed.predictors if name in part.reads]
+    parts = [part for part in design.parsed.fixed_predictors if name in part.reads]
     if coefficients is None or len(parts) > 1 or parts[0].node.kind != "name":
         return None
     terms = [term for term in coefficients.terms(design) if parts[0].name in term.variables]

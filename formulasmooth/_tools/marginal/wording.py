@@ -26,6 +26,7 @@ def error_lines(form: LinearForm, level: float) -> list[str]:
 
 
 def cautions(state: RegressionState) -> list[str]:
-    """What the standard errors leave out."""
+    """What the estimates and their errors leave out."""
     biased = state.variance != "bayes" and (state.method.local or state.tuning is not None)
-    return ["The limits do not allow for the bias of smoothing or shrinkage."] * biased
+    notes = ["The limits do not allow for the bias of smoothing or shrinkage."] * biased
+    return notes + ["The random effects are set to zero."] * bool(state.design.random)

@@ -27,4 +27,6 @@ def test_a_table_agrees_with_r(case):
     for name, values in case["want"].items():
         want = np.array([np.nan if value == "NA" else float(value) for value in values])
         size = np.abs(want[np.isfinite(want)]).max(initial=0)
-        assert_allclose(table[name], want, rtol=case["tolerance"], atol=case["tolerance"] * size, err_msg=name)
+        assert_allclose(
+            table[name], want, rtol=case["tolerance"], atol=case["tolerance"] * size, err_msg=name
+        )

@@ -1,0 +1,60 @@
+"""An ordinary factor of many levels is eliminated, and gives the fit of the QR decomposition."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import formulasmooth as fs
+from formulasmooth._models.absorbed import large_factor
+from tests.support import state
+
+RNG = np.random.default_rng(0)
+DATA = pd.DataFrame({"id": RNG.integers(30, size=120), "g": RNG.choice(list("abc"), 120)})
+DATA = DATA.assign(x=RNG.normal(size=120), w=RNG.uniform(0.5, 2, 120), y=RNG.normal(size=120) + DATA.id)
+DATA["time"] = 1.7e9 + 1e4 * RNG.normal(size=120)
+
+
+def both(monkeypatch, formula, **options):
+    plain = fs.lm(formula, DATA, **options)
+    monkeypatch.setattr(large_factor, "MANY_LEVELS", 20)
+    return fs.lm(formula, DATA, **options), plain
+
+
+@pytest.mark.parametrize(
+    ("formula", "weights"),
+    [
+        ("y ~ x + factor(id)", None),
+        ("y ~ factor(id)", None),
+        ("y ~ time + relevel(factor(id), '7') + x * g + offset(w)", "w"),
+        ("y ~ 0 + factor(id) + x", "w"),
+    ],
+)
+def test_elimination_equals_the_decomposition(monkeypatch, formula, weights):
+    fit, plain = both(monkeypatch, formula, weights=weights)
+    new = DATA[:5].assign(x=2.0)
+    assert str(fit.summary()) == str(plain.summary())
+    for result in (
+        lambda f: f.tidy(),
+        lambda f: f.confint(),
+        lambda f: f.glance(),
+        lambda f: f.hatvalues,
+        lambda f: f.vcov(),
+        lambda f: f.tidy(cluster="g")["std_error"],
+        lambda f: f.predict(new, interval="prediction", weights=1),
+        lambda f: f.smoother_matrix(new),
+        lambda f: f.predict(new),
+    ):
+        assert_allclose(result(fit), result(plain), rtol=1e-6, atol=1e-10)
+    assert "triangle" not in vars(state(fit).smoother.factor)
+    fit = pickle.loads(pickle.dumps(fit))
+    for tool in (fs.anova, fs.drop1, lambda f: f.dfbetas()):
+        assert_allclose(tool(fit), tool(plain), rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("formula", ["y ~ sqrt(id) + factor(id)", "y ~ x + ordered(id %% 22)", "y ~ 0 + g + factor(id)"])
+def test_aliased_columns_and_other_codings_keep_rs_coefficients(monkeypatch, formula):
+    fit, plain = both(monkeypatch, formula)
+    pd.testing.assert_frame_equal(fit.tidy(), plain.tidy())

@@ -24,7 +24,7 @@ case <- function(terms, factors, family = NULL, link = NULL, weights = NULL) {
   w <- if (is.null(weights)) rep(1, n) else d[[weights]]
   chosen <- if (!is.null(family)) do.call(if (family == "gamma") "Gamma" else family, as.list(link))
   m <- if (is.null(family)) feols(as.formula(text), d, weights = w, fixef.tol = 1e-10) else
-    feglm(as.formula(text), d, chosen, weights = w, fixef.tol = 1e-10, glm.tol = 1e-14, glm.iter = 200)
+    feglm(as.formula(text), d, chosen, weights = w, fixef.tol = 1e-10, glm.tol = 1e-12, glm.iter = 200)
   used <- cbind(d, prior = w)[obs(m), ]
   dummies <- as.formula(paste(terms, "+", paste0("factor(", factors, ")", collapse = " + ")))
   full <- if (is.null(family)) lm(dummies, used, weights = prior) else

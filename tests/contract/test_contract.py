@@ -117,6 +117,13 @@ CASES = {
     "glm, binomial": Case("glm", "success ~ poly(x, 2) + z + g", {"family": "binomial"}, 2, link="logit"),
     "glm, poisson": Case("glm", "events ~ poly(x, 2) + z + g", {"family": "poisson"}, 2, link="log"),
     "glm, gamma": Case("glm", "amount ~ x + z + g", {"family": "gamma", "link": "log"}, 1, link="log"),
+    "glm, quasibinomial": Case("glm", "success ~ x + z + g", {"family": "quasibinomial"}, 1, link="logit"),
+    "glm, quasipoisson": Case("glm", "amount ~ x + z + g", {"family": "quasipoisson"}, 1, link="log"),
+    "glm, negative binomial": Case("glm", "events ~ x + z", {"family": "negative_binomial"}, 1, link="log"),
+    "glm, tweedie": Case("glm", "events ~ x + z + g", {"family": "tweedie", "power": 1.4}, 1, link="log"),
+    "glm, inverse gaussian": Case(
+        "glm", "amount ~ x + z + g", {"family": "inverse_gaussian", "link": "log"}, 1, link="log"
+    ),
 }
 
 

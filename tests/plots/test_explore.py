@@ -89,6 +89,13 @@ def test_binary_response_snaps_to_zero_or_one(data):
     assert view.data["high"].iloc[-1] == 1 and view.fit.nobs == 91
 
 
+@pytest.mark.parametrize(("family", "placed"), [("negative_binomial", 3), ("quasipoisson", 2.7)])
+def test_only_a_family_of_whole_counts_rounds_the_response(family, placed):
+    view = fs.explore(fs.glm("y ~ x", {"x": np.arange(8.0), "y": [0, 9, 1, 14, 0, 22, 30, 4]}, family))
+    drag(view.ax, (3.5, 2.7))
+    assert view.data["y"].iloc[-1] == pytest.approx(placed, abs=0.1) and view.fit.family == family
+
+
 def test_edit_that_cannot_be_fitted_is_refused_on_the_plot(few, read):
     fit = fs.lm("y ~ log(x - 1)", few)
     view = fs.explore(fit)

@@ -40,6 +40,7 @@ from formulasmooth._tools.explore import explore
 from formulasmooth._tools.inference.add1 import add1
 from formulasmooth._tools.inference.alias import alias
 from formulasmooth._tools.inference.anova import anova
+from formulasmooth._tools.inference.concurvity import concurvity
 from formulasmooth._tools.inference.delta_method import delta_method
 from formulasmooth._tools.inference.drop1 import drop1
 from formulasmooth._tools.inference.linear_hypothesis import linear_hypothesis
@@ -63,7 +64,7 @@ __all__ = [
     "compare", "cross_validate", "bias_variance", "overlay", "explore", "datasets", "Error", "FitWarning",
     "Fit", "Regression", "SmoothFit", "BasisFit", "LinearFit", "RidgeFit", "GlmFit", "AdditiveFit",
     "ClassifierFit", "DensityFit", "Smoother", "Tunable", "fit_smoother", "check_smoother",
-    "means", "contrasts", "slopes",
+    "means", "contrasts", "slopes", "concurvity",
     "add1", "alias", "boxcox", "BoxCox", "bootstrap", "Bootstrap", "delta_method",
     "lmer", "glmer", "MixedFit",
 ]  # fmt: skip

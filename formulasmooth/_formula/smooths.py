@@ -27,14 +27,6 @@ class Smooth(NamedTuple):
     sp: tuple[float | None, ...]  # the multiplier of each margin's penalty; None is chosen from the data
     edf: float | None
 
-    @property
-    def variable(self) -> str:
-        return self.variables[0]
-
-    @property
-    def k(self) -> int | None:
-        return self.sizes[0]
-
 
 def read_smooths(
     parsed: Formula, variables: Mapping[str, Variable], evaluator: Evaluator

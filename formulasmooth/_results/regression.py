@@ -142,7 +142,7 @@ class Regression(Fit):
         level: float = 0.95,
         robust: bool = False,
         weights: Any = None,
-        derivative: int = 0,
+        derivative: int | str = 0,
         cov: str | None = None,
         cluster: Any = None,
         lags: int | None = None,
@@ -169,9 +169,10 @@ class Regression(Fit):
         weights : str, Series, array or number, optional
             The new rows' precision weights, for a prediction interval. If the fit's weights are a column
             that the new rows have too, that is the default.
-        derivative : {0, 1}
+        derivative : {0, 1} or str
             With 1, the slope in the one numeric predictor as the formula has it, without any offset.
-            For ``locpoly`` and ``loess`` that is the slope of the local polynomial.
+            For ``locpoly`` and ``loess`` that is the slope of the local polynomial. For a ``gam`` that
+            smooths several variables, give the name of one.
         cov, cluster, lags : optional
             For a confidence interval of a model with coefficients, their covariance, as in ``tidy``.
             The clusters are those of the rows of the fit.

@@ -99,7 +99,9 @@ class Smoother(ABC):
 
     def derivative(self) -> "Smoother":
         """The smoother whose rows give the slope in the one predictor."""
-        raise Error("derivative=1 needs locpoly, loess or smooth_spline, with one numeric predictor.")
+        raise Error(
+            "derivative=1 needs locpoly, loess or smooth_spline, with one numeric predictor, or a gam."
+        )
 
 
 def one_minus(hat: Vector) -> Vector:

@@ -11,7 +11,7 @@ from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._state.covariance import BasisCovariance
 from formulasmooth._state.likelihood import FittedRows
-from formulasmooth._state.regression import RegressionState, Variance
+from formulasmooth._state.regression import RegressionState, SlopeRule, Variance
 from formulasmooth._state.reliability import warn_if_exploding, warn_if_missing, warn_if_undetermined
 
 ALWAYS_WATCHED = 20_000  # with more rows, a lazy method checks only predictions outside the range of y
@@ -47,10 +47,15 @@ def at_new_rows(state: RegressionState, rows: DesignRows, variance: Choice) -> t
 
 
 def slope(
-    state: RegressionState, derivative: Smoother, rows: DesignRows, own: bool, variance: Choice
+    state: RegressionState, rule: SlopeRule, rows: DesignRows, own: bool, variance: Choice
 ) -> tuple[Vector, Vector]:
-    """The slope that the derivative of the fit's smoother gives, and its variance."""
-    values, spread = _smoothed(state, derivative, state.y, None if own else state.points(rows), variance)
+    """The slope at these rows, and its variance."""
+    at = None if own and not rule.values else rule.points(rows)
+    if rule.values:
+        return rule.values(at), _smoothed(state, rule.smoother, state.y, at, variance)[
+            1
+        ] if variance else np.empty(0)
+    values, spread = _smoothed(state, rule.smoother, state.y, at, variance)
     reason = f"the rows in reach share one value of the predictor, or {state.method.no_data}"
     warn_if_missing(rows, values, "The slope is NaN", reason)
     return values, spread

@@ -12,9 +12,8 @@ from formulasmooth._formula import DesignRows, Table
 from formulasmooth._formula.weights import as_weights, read_weights
 from formulasmooth._smoothing import bands
 from formulasmooth._smoothing.knn import TunableKnn
-from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._state.landmarks import between, canonical_order, numeric_sources, places, thinned
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.regression import RegressionState, SlopeRule
 from formulasmooth._state.source import InMemory
 
 POINTS_PER_DF = 200  # along one predictor, more would add nothing to the largest error
@@ -26,17 +25,18 @@ FEWEST_NEIGHBOURS = 10  # fewer give a variance too noisy to use
 
 
 def simultaneous_multiple(
-    state: RegressionState, smoother: Smoother, new: DesignRows | None, level: float, robust: bool
+    state: RegressionState, slope: SlopeRule | None, new: DesignRows | None, level: float, robust: bool
 ) -> float:
     """The critical value of the simultaneous band, over the data's range and at the new rows."""
     own, hat = state.frame.rows, state.rows.hat
+    smoother, points = (slope.smoother, slope.points) if slope else (state.smoother, state.points)
     order = canonical_order(own, smoother.weights)
     extra = np.clip(len(numeric_sources(own)) - 1, 0, 10)
     most = int(max(FEWEST_POINTS, POINTS_PER_DF * state.edf * PER_PREDICTOR**extra))
     parts = [thinned(own, order, hat, most), between(thinned(own, order, hat, MOST_ENDS), state.call.table)]
     if new is not None:
         parts.append(thinned(new, canonical_order(new), np.ones(len(new)), most))
-    at = [state.points(part) for part in parts if len(part)]
+    at = [points(part) for part in parts if len(part)]
     if robust:
         return bands.robust_critical_value(smoother, at, order, level, state.smoother, hat)
     return bands.critical_value(smoother, at, order, level, state.dispersion_df, state.variance == "bayes")

@@ -31,7 +31,7 @@ def predict(
     level: float = 0.95,
     robust: bool = False,
     weights: Any = None,
-    derivative: int = 0,
+    derivative: int | str = 0,
     cov: str | None = None,
     cluster: Any = None,
     lags: int | None = None,
@@ -46,7 +46,8 @@ def predict(
         raise Error(f'type="terms" takes interval="confidence" or none, not {interval!r}.')
     if interval == "prediction":
         require_observable(state, derivative)
-    smoother = state.smoother.derivative() if one_of("derivative", derivative, (0, 1)) else state.smoother
+    sloped = isinstance(derivative, str) or one_of("derivative", derivative, (0, 1))
+    slope = state.slope_rule(derivative, type == "response") if sloped else None
     variance: estimates.Choice = None if interval is None else "robust" if robust else state.variance
     if interval == "simultaneous" or (interval == "prediction" and robust):
         state.source.collect()  # these need all the rows, and must refuse now and not in a worker
@@ -75,8 +76,8 @@ def predict(
             out = _term_table(state, placed(fit), placed(se), index, t_quantile)
             out.attrs["constant"] = estimates.term_constant(state)
             return out
-        if derivative:
-            fit, spread = estimates.slope(state, smoother, rows, own, variance)
+        if slope:
+            fit, spread = estimates.slope(state, slope, rows, own, variance)
         elif isinstance(data, InMemory):
             fit, spread = estimates.at_own_rows(state, state.on(data), variance)
         else:
@@ -86,7 +87,7 @@ def predict(
             multiple, total = t_quantile, spread
             if interval == "simultaneous":
                 multiple = max(
-                    multiple, simultaneous_multiple(state, smoother, None if own else rows, level, robust)
+                    multiple, simultaneous_multiple(state, slope, None if own else rows, level, robust)
                 )
             elif interval == "prediction":
                 scatter, df = (
@@ -96,7 +97,7 @@ def predict(
                 total = spread + scatter / new_weights(state, rows, data, weights)
             half = multiple * np.sqrt(total)
             columns |= {"se": np.sqrt(spread), "lower": fit - half, "upper": fit + half}
-        if type == "response" and not state.family.is_linear:
+        if type == "response" and not (slope or state.family.is_linear):
             columns = on_response_scale(state.likelihood, columns, rows.index)
         if interval is None:
             return pd.Series(placed(columns["fit"]), index=index, name="fit", copy=own)
@@ -109,7 +110,7 @@ def predict(
     return state.source.map_new(table, new, weights)
 
 
-def _require_terms(state: RegressionState, derivative: int) -> None:
+def _require_terms(state: RegressionState, derivative: int | str) -> None:
     if not state.coefficients:
         raise Error(f'{state.call} is not a sum of terms, so it has no type="terms". Use fs.gam for that.')
     if derivative:
@@ -117,7 +118,7 @@ def _require_terms(state: RegressionState, derivative: int) -> None:
     _ = state.term_centres  # they take a pass, which must not be left to the workers
 
 
-def require_observable(state: RegressionState, derivative: int) -> None:
+def require_observable(state: RegressionState, derivative: int | str) -> None:
     if derivative:
         raise Error('A slope is never observed, so it has no prediction interval. Use interval="confidence".')
     if not state.family.is_linear:

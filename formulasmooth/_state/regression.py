@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from formulasmooth._base.arrays import Matrix, Vector, dot
+from formulasmooth._base.arrays import Matrix, Points, Vector, dot
 from formulasmooth._base.cached import cached
-from formulasmooth._base.errors import warn
+from formulasmooth._base.errors import one_of, warn
+from formulasmooth._formula import DesignRows
 from formulasmooth._likelihood.families import Family
 from formulasmooth._likelihood.sampling import draw
 from formulasmooth._numerics.qr import each_block, stack
@@ -41,6 +42,14 @@ class Known(NamedTuple):
     deviance: float | None = None
     pearson_statistic: float | None = None  # it estimates the dispersion; by default it is the deviance
     r_squared: float | None = None
+
+
+class SlopeRule(NamedTuple):
+    """How to find a fit's slope at any rows."""
+
+    smoother: Smoother  # its variance at the points is the slope's
+    points: Callable[[DesignRows], Points]
+    values: Callable[[Any], Vector] | None = None  # from the points, if the smoother's own are not the slope
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -250,6 +259,11 @@ class RegressionState(FitState):
     def comparison_df(self) -> float:
         """The degrees of freedom that the fit is charged in a test against another."""
         return self.edf
+
+    def slope_rule(self, derivative: int | str, of_mean: bool) -> SlopeRule:
+        """The slope that ``derivative=`` asks for: of the mean, or else of the linear predictor."""
+        one_of("derivative", derivative, (0, 1))
+        return SlopeRule(self.smoother.derivative(), self.points)
 
     def smooth_tests(self) -> pd.DataFrame:
         """The approximate test that each smooth term is zero. Only an additive model has such terms."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from formulasmooth._models.gam.basis_check import basis_check
 from formulasmooth._models.gam.notes import fit_warnings, stiffness_notes
 from formulasmooth._models.gam.state import AdditiveState
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
@@ -65,6 +66,32 @@ class AdditiveFit(BasisFit):
         ['edf', 'ref_df', 'f', 'p_value']
         """
         return self._state.smooth_tests()
+
+    def basis_check(self, draws: int = 400, seed: int = 0) -> pd.DataFrame:
+        """Whether each smooth's ``k`` is large enough. R: ``mgcv::k.check``.
+
+        Parameters
+        ----------
+        draws : int
+            The number of times that the residuals are shuffled, for the p-value.
+        seed : int
+            It fixes the shuffles, and the sample that stands for more than 5,000 rows.
+
+        Returns
+        -------
+        DataFrame
+            A row per smooth. ``k_index`` is the variance that neighbouring residuals imply, over that of all
+            residuals. If it is below 1 with a small ``p_value``, and ``edf`` is near ``max_edf``, raise
+            ``k``. A random effect of a factor has no neighbours, and gets NaN.
+
+        Examples
+        --------
+        >>> fs.gam("accel ~ s(times, k=4)", fs.datasets.load("mcycle")).basis_check().round(1)
+                  max_edf  edf  k_index  p_value
+        term
+        s(times)        3  3.0      0.4      0.0
+        """
+        return basis_check(self._state, draws, seed)
 
     def partial_residuals(self) -> pd.DataFrame:
         """Each term plus the residuals: the data, with the other terms taken out.

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,10 +12,11 @@ from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._models.gam.basis import AdditiveBasis, PenalisedTerm
 from formulasmooth._models.gam.comparison_df import Uncertainty, spent_on_penalties
+from formulasmooth._models.gam.slopes import SlopePoints, slope_variable
 from formulasmooth._models.gam.smooth_tests import SmoothTest, random_effect_test, smooth_test
 from formulasmooth._models.gam.smoother import Additive
 from formulasmooth._numerics.qr import triangle_of
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.regression import RegressionState, SlopeRule
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,6 +52,12 @@ class AdditiveState(RegressionState):
             return self.likelihood.log_likelihood(self.source, self.deviance)
         dispersion = self.dispersion if math.isnan(self.criterion_dispersion) else self.criterion_dispersion
         return self.likelihood.log_likelihood(self.source, dispersion * self.total_weight)
+
+    def slope_rule(self, derivative: int | str, of_mean: bool) -> SlopeRule:
+        name = slope_variable(self.design, derivative)
+        link = self.family.link if of_mean and not self.family.link.additive else None
+        points = partial(SlopePoints, self.basis, self.smoother, name, link)
+        return SlopeRule(self.smoother, points, SlopePoints.values)
 
     @serial_blas()
     def smooth_tests(self) -> pd.DataFrame:

@@ -31,8 +31,8 @@ def concurvity(fit: BasisFit, full: bool = True) -> pd.DataFrame:
     Returns
     -------
     DataFrame
-        A row per term, or per pair of ``term`` and ``other``. ``"para"`` stands for the ordinary terms with
-        the intercept. ``worst`` is the largest share of any function in the term's basis, ``observed`` is
+        A row per term, or per pair of ``term`` and ``other``. ``"para"`` stands, as in mgcv, for the first
+        ordinary column. ``worst`` is the largest share of any function in the term's basis, ``observed`` is
         that of the fitted one, and ``estimate`` is the share of the basis as a whole.
 
     Examples
@@ -46,7 +46,7 @@ def concurvity(fit: BasisFit, full: bool = True) -> pd.DataFrame:
         raise Error(f"concurvity needs a gam with smooths, and {fit.formula!r} has none. Use fs.vif.")
     x = reduce(state.smoother.points, intercept=state.design.intercept).about(0).x
     every, estimates = np.arange(x.shape[1]), np.nan_to_num(state.coefficients.basis_estimates)
-    terms = {"para": every[: len(state.design.column_names)]} if state.design.column_names else {}
+    terms = {"para": every[:1]} if state.design.column_names else {}
     terms |= {term.name: every[term.columns] for term in state.coefficients.smooths}
     if one_of("full", full, (True, False)):
         index = pd.Index(list(terms), name="term")

@@ -30,8 +30,13 @@ linear <- function(text, reml = TRUE, weighted = FALSE) {
     list(anova = lapply(1:3, tests), drop1 = table_of(drop1(m)[c("NumDF", "DenDF", "F value", "Pr(>F)")]),
          se = if (!weighted && reml && length(getME(m, "cnms")) == 1) unname(predict(m, d[1:8, ], se.fit = TRUE)$se.fit) else NA))
 }
+# glmer.nb cannot run with the tight tolerance, so this makes its search over theta.
+most_likely <- function(text) {
+  at <- function(log_theta) do.call(glmer, list(as.formula(text), d, MASS::negative.binomial(exp(log_theta)), converged))
+  at(optimize(function(log_theta) logLik(at(log_theta)), c(0, 2), maximum = TRUE, tol = 1e-5)$maximum)
+}
 general <- function(text, family, link = NULL) {
-  m <- if (family == "negative_binomial") eval(bquote(glmer.nb(.(as.formula(text)), data = d, control = glmerControl("bobyqa", tolPwrss = 1e-10))))
+  m <- if (family == "negative_binomial") most_likely(text)
        else do.call(glmer, list(as.formula(text), d, get(family)(link), converged))
   c(common(m, c(list(formula = text, family = family), if (!is.null(link)) list(link = link))),
     list(theta = if (family == "negative_binomial") getME(m, "glmer.nb.theta") else NA,

@@ -15,7 +15,7 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import progress
-from formulasmooth._models.mixed.components import Layout, PrincipalAxes, lower_triangle
+from formulasmooth._models.mixed.components import LEAST_SD, Layout, PrincipalAxes, lower_triangle
 
 TOLERANCE = 1e-9  # a fall in deviance this small would move the estimates by 3e-5 standard errors
 MOST_STEPS = 100  # a guard against an endless loop: an ordinary fit takes under 10
@@ -32,7 +32,7 @@ MOST_SHRINKAGE = 0.05  # one scoring step leaves at least this share of a varian
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Evaluation:
+class Candidate:
     """The criterion and its derivatives at some covariances and other parameters, the extras.
 
     The coordinates are those of each term's move and then one for each column of ``directions``.
@@ -64,7 +64,7 @@ class Evaluation:
     def roots(self, step: Vector) -> list[Matrix]:
         return [each.moved(step[own]) for each, own in zip(self.components, self.spans, strict=True)]
 
-    def gradient_at(self, other: "Evaluation", step: Vector) -> Vector:
+    def gradient_at(self, other: "Candidate", step: Vector) -> Vector:
         """The gradient in these coordinates at another evaluation, which is this step away."""
         parts = []
         for own, theirs, derivative, root in zip(
@@ -77,6 +77,12 @@ class Evaluation:
     @cached
     def gradient(self) -> Vector:
         return self.gradient_at(self, np.zeros(len(self.information)))
+
+    @cached
+    def usable_gradient(self) -> Vector:
+        """The gradient, less the part that exists only because a deviation of zero is held above zero."""
+        free = [c.sd[lower_triangle(len(c.sd))[1]] > 2 * LEAST_SD for c in self.components]
+        return self.gradient * np.concatenate([*free, np.ones(self.directions.shape[1])])
 
     def approximate_hessian(self) -> Matrix:
         out = self.information.copy()
@@ -92,17 +98,17 @@ class MixedCriterion(Protocol):
     @property
     def layout(self) -> Layout: ...
 
-    def at(self, roots: Sequence[Matrix], extras: Vector, near: Evaluation | None) -> Evaluation | None:
+    def at(self, roots: Sequence[Matrix], extras: Vector, near: Candidate | None) -> Candidate | None:
         """Evaluate it, perhaps starting from a point nearby. None says that it cannot be computed there."""
 
 
-def moved(criterion: MixedCriterion, point: Evaluation, step: Vector) -> Evaluation | None:
+def moved(criterion: MixedCriterion, point: Candidate, step: Vector) -> Candidate | None:
     """The evaluation that is a step away from another."""
     extras = point.extras + point.directions @ step[point.spans[-1].stop :]
     return criterion.at(point.roots(step), extras, point)
 
 
-def minimise(criterion: MixedCriterion, point: Evaluation) -> tuple[Evaluation, bool]:
+def minimise(criterion: MixedCriterion, point: Candidate) -> tuple[Candidate, bool]:
     """The lowest point found from a start, and whether it is a minimum."""
     scoring, exact, last = True, 0, np.inf
     for count in progress(range(MOST_STEPS), None, "Iterating"):
@@ -113,9 +119,9 @@ def minimise(criterion: MixedCriterion, point: Evaluation) -> tuple[Evaluation, 
         if count > PATIENT_STEPS:
             exact = len(point.gradient)
         curvatures, axes = np.linalg.eigh(_hessian(criterion, point, exact))
-        slopes = point.gradient @ axes
+        slopes = point.usable_gradient @ axes
         step = -axes @ (slopes / np.maximum(np.abs(curvatures), LEAST_CURVATURE))
-        fall = -float(step @ point.gradient)
+        fall = -float(step @ point.usable_gradient)
         if curvatures[0] < -max(SADDLE, fall):
             escape = -np.copysign(ESCAPE, slopes[0]) * axes[:, 0]
             if better := _along(criterion, point, escape, -point.rounding):
@@ -137,7 +143,7 @@ def minimise(criterion: MixedCriterion, point: Evaluation) -> tuple[Evaluation, 
     return point, False
 
 
-def _along(criterion: MixedCriterion, point: Evaluation, step: Vector, slack: float) -> Evaluation | None:
+def _along(criterion: MixedCriterion, point: Candidate, step: Vector, slack: float) -> Candidate | None:
     """The first of a step and its halves that leads to a lower value, give or take the slack."""
     for halvings in range(MOST_HALVINGS):
         trial = moved(criterion, point, step / 2**halvings)
@@ -147,8 +153,8 @@ def _along(criterion: MixedCriterion, point: Evaluation, step: Vector, slack: fl
 
 
 def differences(
-    criterion: MixedCriterion, point: Evaluation, coordinates: Sequence[int], sign: int
-) -> Iterator[tuple[Evaluation, Vector]]:
+    criterion: MixedCriterion, point: Candidate, coordinates: Sequence[int], sign: int
+) -> Iterator[tuple[Candidate, Vector]]:
     """For each coordinate, the evaluation a short step to one side, and that column of the Hessian."""
     for j in progress(coordinates, len(coordinates), "Differentiating"):
         step = np.zeros(len(point.gradient))
@@ -159,7 +165,7 @@ def differences(
             yield other, (point.gradient_at(other, step) - point.gradient) / step[j]
 
 
-def _hessian(criterion: MixedCriterion, point: Evaluation, exact: int) -> Matrix:
+def _hessian(criterion: MixedCriterion, point: Candidate, exact: int) -> Matrix:
     """The approximate Hessian, with its first few rows and columns taken from differences."""
     out = point.approximate_hessian()
     for j, (_, column) in enumerate(differences(criterion, point, range(exact), 1)):
@@ -167,7 +173,7 @@ def _hessian(criterion: MixedCriterion, point: Evaluation, exact: int) -> Matrix
     return (out + out.T) / 2
 
 
-def _scored(criterion: MixedCriterion, point: Evaluation) -> Evaluation | None:
+def _scored(criterion: MixedCriterion, point: Candidate) -> Candidate | None:
     """The next point by scoring, if the variances are far off and the step helps."""
     roots, far = [], False
     layout = criterion.layout

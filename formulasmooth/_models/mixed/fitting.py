@@ -8,7 +8,7 @@ from formulasmooth._base.threads import serial_blas
 from formulasmooth._likelihood.irls import NotConverged
 from formulasmooth._models.mixed.basis import MixedBasis, written
 from formulasmooth._models.mixed.components import LEAST_SD, ZERO_SD
-from formulasmooth._models.mixed.descent import Evaluation, minimise
+from formulasmooth._models.mixed.descent import Candidate, minimise
 from formulasmooth._models.mixed.laplace import LaplaceDeviance
 from formulasmooth._models.mixed.profiled import ProfiledDeviance
 from formulasmooth._numerics.elimination import split
@@ -19,7 +19,7 @@ UNEXPLAINED = 1e-8  # degrees of freedom; a random column with fewer at the star
 @serial_blas()
 def optimum_of(
     criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis, extras: Vector
-) -> Evaluation:
+) -> Candidate:
     """The lowest minimum found."""
     criterion.columns.require_memory(
         "Only the largest grouping factor may have any number of levels. Drop or coarsen one of the others."
@@ -42,7 +42,7 @@ def optimum_of(
     return best
 
 
-def coefficients_at(optimum: Evaluation, basis: MixedBasis, fixed: Vector) -> Vector:
+def coefficients_at(optimum: Candidate, basis: MixedBasis, fixed: Vector) -> Vector:
     """The estimates, added to those of the fixed columns alone, with none along an axis of no variance."""
     out = optimum.solution.coefficients.copy()
     effects, own_fixed = split(out, basis.layout.shapes)
@@ -55,7 +55,7 @@ def coefficients_at(optimum: Evaluation, basis: MixedBasis, fixed: Vector) -> Ve
 
 
 def _not_converged(
-    criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis, last: Evaluation | None
+    criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis, last: Candidate | None
 ) -> NotConverged:
     terms = basis.terms
     if last:

@@ -17,7 +17,7 @@ from formulasmooth._base.cached import cached
 from formulasmooth._likelihood.families import Family, NegativeBinomial
 from formulasmooth._likelihood.newton import newton_states
 from formulasmooth._models.mixed.components import Layout, PrincipalAxes
-from formulasmooth._models.mixed.descent import Evaluation
+from formulasmooth._models.mixed.descent import Candidate
 from formulasmooth._models.mixed.profiled import ROUNDING
 from formulasmooth._numerics.elimination import BlockColumns, Elimination, split
 
@@ -68,7 +68,7 @@ class LaplaceDeviance:
     def random(self) -> BlockColumns:
         return BlockColumns(self.columns.groups, self.columns.dense[:, :0])
 
-    def at(self, roots: Sequence[Matrix], extras: Vector, near: Evaluation | None) -> Evaluation | None:
+    def at(self, roots: Sequence[Matrix], extras: Vector, near: Candidate | None) -> Candidate | None:
         family, count = self.family, self.family.extra_parameters
         if count and isinstance(family, NegativeBinomial):
             family = family.at(math.exp(extras[0]))
@@ -121,7 +121,7 @@ class LaplaceDeviance:
 
     def _evaluation(
         self, family: Family, components: Sequence[PrincipalAxes], extras: Vector, mode: Mode
-    ) -> Evaluation:
+    ) -> Candidate:
         layout, random, x, observed = self.layout, self.random, self.columns.dense, mode.factor
         factor, weight_slopes = observed, mode.weight_slopes
         if weight_slopes is None:  # with a canonical link, the weights are the variance function
@@ -154,7 +154,7 @@ class LaplaceDeviance:
             information = np.insert(np.insert(information, at, 0, axis=0), at, 0, axis=1)
             information[at, at] = 2 * abs(second)
         coefficients = np.concatenate([observed.scaled(mode.coefficients), extras[count:]])
-        return Evaluation(
+        return Candidate(
             components=components,
             extras=extras,
             value=value,
@@ -181,7 +181,7 @@ class LaplaceDeviance:
     def _information(
         self, components: Sequence[PrincipalAxes], mode: Mode, u: Sequence[Matrix]
     ) -> tuple[Matrix, Matrix, Matrix]:
-        """The working linear model's information, directions that make its fixed part I, and that part's root."""
+        """The working model's information, directions that whiten its fixed part, and that part's root."""
         x, factor = self.columns.dense, mode.factor
         weighted, linked = x * mode.curvatures[:, None], np.empty((len(mode.step), x.shape[1]))
         for j, column in enumerate(weighted.T):

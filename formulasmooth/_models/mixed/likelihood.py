@@ -15,7 +15,7 @@ from formulasmooth._state.source import InMemory
 
 
 def _sweep(rows: FittedRows) -> Sweep:
-    """The variance is that of the error in predicting a row's mean, so it is the hat value over the weight."""
+    """The variance is that of the error in predicting a row's mean: the hat value over the weight."""
     sweep = rows.smoother.sweep(rows.y, hat=True)
     return sweep._replace(variance=sweep.hat * rows.smoother.row_variance)
 

@@ -14,7 +14,7 @@ from formulasmooth._likelihood.irls import GlmProblem, NotConverged
 from formulasmooth._likelihood.response import read_response
 from formulasmooth._likelihood.working import working_smoother
 from formulasmooth._models.mixed.basis import MixedBasis, require_estimable
-from formulasmooth._models.mixed.descent import Evaluation
+from formulasmooth._models.mixed.descent import Candidate
 from formulasmooth._models.mixed.fitting import coefficients_at, optimum_of
 from formulasmooth._models.mixed.laplace import LaplaceDeviance
 from formulasmooth._models.mixed.likelihood import GroupedGlmLikelihood, GroupedNormalErrors
@@ -117,7 +117,8 @@ def glmer(
     family : {"binomial", "poisson", "negative_binomial"}
         The response's distribution, given the random effects.
     link : str, optional
-        For a binomial response, ``"logit"`` (the default), ``"probit"`` or ``"cloglog"``. Counts take ``"log"``.
+        For a binomial response, ``"logit"`` (the default), ``"probit"`` or ``"cloglog"``.
+        Counts take ``"log"``.
     theta : float, optional
         The negative binomial's shape. By default it is estimated.
     weights : str, Series or array, optional
@@ -149,7 +150,7 @@ def glmer(
     if estimate.separated:
         names = listing(np.array(design.column_names)[np.isinf(estimate.coefficients)])
         raise NotConverged(
-            f"The fit cannot converge: the fixed effects separate the response, so {names} would be infinite. "
+            f"The fit cannot converge: the fixed effects separate the response, so {names} is infinite. "
             "Drop or coarsen the term that separates, or make a factor with many small levels a random term."
         )
     fixed = working_smoother(problem, estimate)
@@ -188,7 +189,7 @@ def _parts(
     source: InMemory,
     basis: MixedBasis,
     criterion: ProfiledDeviance | LaplaceDeviance,
-    optimum: Evaluation,
+    optimum: Candidate,
     fixed: LeastSquares,
     weights: Vector,
     y: Vector,

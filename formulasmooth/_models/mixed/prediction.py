@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 from formulasmooth._base.arrays import Mask, Vector
 from formulasmooth._base.errors import Error, listing, one_of, proportion
 from formulasmooth._formula import DesignRows, Table
-from formulasmooth._models.mixed.descent import Evaluation
+from formulasmooth._models.mixed.descent import Candidate
 from formulasmooth._models.mixed.profiled import ProfiledDeviance
 from formulasmooth._models.mixed.state import MixedState, fixed_variances
 from formulasmooth._numerics.elimination import BlockColumns
@@ -118,14 +118,14 @@ def _variances(
         return own, own, np.inf
     terms = [] if scatter is None else [basis.term_columns(j, rows) for j in range(len(basis.terms))]
 
-    def of_fit(point: Evaluation) -> Vector:
+    def of_fit(point: Candidate) -> Vector:
         out = fixed_variances(point, at.dense.T)
         if len(grouped):
             factor = criterion.products[0].eliminate(1.0, basis.layout.scales(point.components))
             out[grouped] = point.solution.dispersion * factor.unit_variances(at[grouped])
         return out
 
-    def of_observation(point: Evaluation) -> Vector | float:
+    def of_observation(point: Candidate) -> Vector | float:
         if scatter is None:
             return 0.0
         out = scatter.copy()

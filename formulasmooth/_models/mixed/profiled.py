@@ -15,7 +15,7 @@ from formulasmooth._base.arrays import Matrix, Vector, dot
 from formulasmooth._base.cached import cached
 from formulasmooth._likelihood.links import EPS
 from formulasmooth._models.mixed.components import Layout, PrincipalAxes
-from formulasmooth._models.mixed.descent import Evaluation
+from formulasmooth._models.mixed.descent import Candidate
 from formulasmooth._numerics.elimination import BlockColumns, CrossProducts, split
 
 LEAST_RESIDUAL = 1e-12  # of the response's sum of squares; a smaller remainder has too few correct digits
@@ -53,7 +53,7 @@ class ProfiledDeviance:
         """The divisor of the penalised sum of squares in the dispersion."""
         return len(self.y) - self.reml * self.columns.dense.shape[1]
 
-    def at(self, roots: Sequence[Matrix], extras: Vector, near: Evaluation | None) -> Evaluation | None:
+    def at(self, roots: Sequence[Matrix], extras: Vector, near: Candidate | None) -> Candidate | None:
         layout, p, df = self.layout, self.columns.dense.shape[1], self.df
         components = [PrincipalAxes.of(root) for root in roots]
         products, sums, total, log_weights = self.products
@@ -75,7 +75,7 @@ class ProfiledDeviance:
         along = solved @ working
         information = working.T @ (working - factor.solve(working)) - np.outer(along, along) / squares
         corner = slice(len(factor.root) - p, None)
-        return Evaluation(
+        return Candidate(
             components=components,
             extras=extras,
             value=value,

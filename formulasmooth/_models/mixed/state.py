@@ -17,7 +17,7 @@ from formulasmooth._base.cached import cached
 from formulasmooth._likelihood.sampling import draw
 from formulasmooth._models.mixed.basis import MixedBasis
 from formulasmooth._models.mixed.components import PrincipalAxes
-from formulasmooth._models.mixed.descent import Evaluation
+from formulasmooth._models.mixed.descent import Candidate
 from formulasmooth._models.mixed.effects import LevelEffects, level_effects
 from formulasmooth._models.mixed.laplace import LaplaceDeviance
 from formulasmooth._models.mixed.profiled import ProfiledDeviance
@@ -36,7 +36,7 @@ class MixedState(RegressionState):
     smoother: PopulationSmoother
     basis: MixedBasis
     criterion: ProfiledDeviance | LaplaceDeviance
-    optimum: Evaluation
+    optimum: Candidate
     misfit: float
 
     @property
@@ -78,7 +78,7 @@ class MixedState(RegressionState):
             return self.sigma * self.smoother.root
         return self.basis.fixed.matrix @ triangle_of(self.curvature.fixed_root.T.copy()).T
 
-    def variance_df(self, variances: Callable[[Evaluation], Vector]) -> Vector | float:
+    def variance_df(self, variances: Callable[[Candidate], Vector]) -> Vector | float:
         """The df of variances that depend on the estimated components. A generalised model takes z."""
         if isinstance(self.criterion, LaplaceDeviance):
             return math.inf
@@ -147,7 +147,7 @@ class MixedState(RegressionState):
         return {}
 
 
-def fixed_variances(at: Evaluation, combinations: Matrix) -> Vector:
+def fixed_variances(at: Candidate, combinations: Matrix) -> Vector:
     """In a linear model, the variance of each column's combination of the orthonormal fixed effects."""
     whitened = solve_triangular(at.solution.fixed_triangle, combinations, lower=True, check_finite=False)
     return at.solution.dispersion * np.square(whitened).sum(axis=0)

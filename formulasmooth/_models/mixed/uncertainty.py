@@ -13,7 +13,7 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._models.mixed.components import lower_triangle
-from formulasmooth._models.mixed.descent import DIFFERENCE, Evaluation, MixedCriterion, differences
+from formulasmooth._models.mixed.descent import DIFFERENCE, Candidate, MixedCriterion, differences
 
 FLAT = 1e-5  # of the curvature along the coordinates. The differences cannot tell a smaller one from zero
 EQUAL_DF = 1e-8  # degrees of freedom that differ by less than this share are equal
@@ -23,14 +23,14 @@ EQUAL_DF = 1e-8  # degrees of freedom that differ by less than this share are eq
 class Curvature:
     """The criterion's Hessian at its minimum, in the coordinates that are free there."""
 
-    sides: list[tuple[Evaluation, Evaluation]]  # a short step either way along each variance coordinate
+    sides: list[tuple[Candidate, Candidate]]  # a short step either way along each variance coordinate
     variance_root: Matrix  # of the covariance of those coordinates
     fixed_root: Matrix  # of the covariance of the fixed effects, where they are coordinates too
     identified: bool
 
     @classmethod
     @serial_blas()
-    def of(cls, criterion: MixedCriterion, optimum: Evaluation) -> "Curvature":
+    def of(cls, criterion: MixedCriterion, optimum: Candidate) -> "Curvature":
         free = np.concatenate([c.snapped().sd[lower_triangle(len(c.sd))[1]] > 0 for c in optimum.components])
         size, count = len(optimum.gradient), int(free.sum())
         used = [*np.flatnonzero(free).tolist(), *range(size - optimum.fixed, size)]
@@ -54,7 +54,7 @@ class Curvature:
         both = conditional @ np.hstack([np.eye(optimum.fixed), across @ root])
         return cls(sides, root, optimum.directions[last, last] @ both, bool(curved.all()))
 
-    def satterthwaite(self, variances: Callable[[Evaluation], Vector], residual_df: float) -> Vector | float:
+    def satterthwaite(self, variances: Callable[[Candidate], Vector], residual_df: float) -> Vector | float:
         """The df of estimated variances, given as a function of the fit at which they are taken.
 
         The df are 2 over the variance of the logarithm, and sigma's own part of that is 2 / residual_df.

@@ -61,8 +61,8 @@ def likelihood_ratios(fits: Sequence[Any], test: str | None) -> pd.DataFrame:
     for small, large in pairwise(order):
         if not _within(fits[small]._state, fits[large]._state):
             raise Error(
-                f"The models are not nested: model {small + 1} ({fits[small]._state.call}) is no special case "
-                f"of model {large + 1} ({fits[large]._state.call}), so no test applies. Rank them with "
+                f"The models are not nested: model {small + 1} ({fits[small]._state.call}) is no special "
+                f"case of model {large + 1} ({fits[large]._state.call}), so no test applies. Rank them with "
                 "fs.compare."
             )
     refits = [by_maximum_likelihood(fits[i]) for i in order]

@@ -80,10 +80,50 @@ CASES = {
     "smooth_spline": Case("smooth_spline", "y ~ x", {"penalty": 1e-3}, 1, "fade", slopes=True),
     "smooth_spline by level": Case("smooth_spline", "y ~ x + g", {"penalty": 1e-3}, 1, slopes=True),
     "gam": Case("gam", "y ~ s(x, k=7) + z + g", degree=1, linear=False, exact_df=False, tolerance=1e-5),
+    "gam, fixed penalties": Case(
+        "gam", "y ~ te(x, z, k=4, sp=c(1, 2)) + g", degree=1, linear=False, exact_df=False, tolerance=1e-6
+    ),
+    "gam, poisson": Case(
+        "gam",
+        "events ~ s(x, k=7) + z + g",
+        {"family": "poisson", "method": "reml"},
+        1,
+        link="log",
+        linear=False,
+        exact_df=False,
+        tolerance=1e-4,
+    ),
+    "gam, binomial": Case(
+        "gam",
+        "success ~ s(x, k=7) + z + g",
+        {"family": "binomial"},
+        1,
+        link="logit",
+        linear=False,
+        exact_df=False,
+        tolerance=1e-4,
+    ),
+    "gam, gamma": Case(
+        "gam",
+        "amount ~ s(x, k=7) + z + g",
+        {"family": "gamma", "link": "log", "method": "ml"},
+        1,
+        link="log",
+        linear=False,
+        exact_df=False,
+        tolerance=1e-4,
+    ),
     "glm, gaussian": Case("glm", "y ~ poly(x, 2) + z + g", {"family": "gaussian"}, 2, "drop"),
     "glm, binomial": Case("glm", "success ~ poly(x, 2) + z + g", {"family": "binomial"}, 2, link="logit"),
     "glm, poisson": Case("glm", "events ~ poly(x, 2) + z + g", {"family": "poisson"}, 2, link="log"),
     "glm, gamma": Case("glm", "amount ~ x + z + g", {"family": "gamma", "link": "log"}, 1, link="log"),
+    "glm, quasibinomial": Case("glm", "success ~ x + z + g", {"family": "quasibinomial"}, 1, link="logit"),
+    "glm, quasipoisson": Case("glm", "amount ~ x + z + g", {"family": "quasipoisson"}, 1, link="log"),
+    "glm, negative binomial": Case("glm", "events ~ x + z", {"family": "negative_binomial"}, 1, link="log"),
+    "glm, tweedie": Case("glm", "events ~ x + z + g", {"family": "tweedie", "power": 1.4}, 1, link="log"),
+    "glm, inverse gaussian": Case(
+        "glm", "amount ~ x + z + g", {"family": "inverse_gaussian", "link": "log"}, 1, link="log"
+    ),
 }
 
 

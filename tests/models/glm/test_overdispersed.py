@@ -186,3 +186,10 @@ def test_each_family_is_drawn_and_cross_validated(case):
     assert_allclose(y, fit.predict({"x": x}))
     plt.close("all")
     assert fs.cross_validate(fit, 3).attrs["overall"] > fit.deviance / DATA["w"].sum()
+
+
+def test_add1_scales_a_quasi_deviance_by_the_fits_own_dispersion():
+    small = fs.glm("count ~ x", DATA, "quasipoisson")
+    saved = small.deviance - small.update(". ~ . + z").deviance
+    table = fs.add1(small, "~ . + z + g", test="Chisq")
+    assert table.loc["z", "chisq"] == pytest.approx(saved / small.dispersion)

@@ -7,12 +7,12 @@ import numpy as np
 from formulasmooth._base.arrays import Vector
 from formulasmooth._models.local.smoother import LocalSmoother
 from formulasmooth._models.local.surface import InterpolatedLoess
+from formulasmooth._smoothing.reweighting import bisquare, rounding_level
 
 Loess: TypeAlias = LocalSmoother | InterpolatedLoess
 
 REFITS = 3  # R's default of four iterations counts the first fit.
 LEAST_SLOPE = 0.1  # This floor on mean(psi'), usually about 0.75, matters only if the refits do not settle.
-EXACT_FIT = 1e-10  # A median residual below this share of y's range is rounding error.
 BISQUARE_ROUNDING = 0.001  # As in R, a scaled residual this near to 0 or 1 is rounded to it.
 
 
@@ -28,12 +28,12 @@ def robust_fit(smoother: Loess, y: Vector) -> Reweighted:
     """Refit, each time multiplying the weights by the bisquare of the last fit's residuals."""
     robustness = np.ones(len(y))
     residuals = y - smoother.apply(y)
-    rounding = EXACT_FIT * (np.ptp(y) or np.inf)
+    rounding = rounding_level(y)
     for _ in range(REFITS):
         median = np.median(np.abs(residuals))
         if median <= rounding:
             break
-        robustness = (1 - _squared_scaled(residuals, median)) ** 2
+        robustness = bisquare(_scaled(residuals, median))
         smoother = smoother.reweighted(robustness)
         residuals = y - smoother.apply(y)
         undefined = np.isnan(residuals)
@@ -45,12 +45,12 @@ def robust_fit(smoother: Loess, y: Vector) -> Reweighted:
 
     # The variance of an M-estimate: mean(psi**2) / mean(psi')**2, with psi = r e.
     median = np.median(np.abs(residuals))
-    squared = _squared_scaled(residuals, median) if median > rounding else 1 - np.sqrt(robustness)
+    squared = _scaled(residuals, median) ** 2 if median > rounding else 1 - np.sqrt(robustness)
     slope = max(np.mean(np.sqrt(robustness) * (1 - 5 * squared)), LEAST_SLOPE)
     return Reweighted(smoother, robustness, float(smoother.weights @ (robustness * residuals / slope) ** 2))
 
 
-def _squared_scaled(residuals: Vector, median: float) -> Vector:
-    """``u**2`` for the scaled residuals ``u = |e| / (6 median|e|)``, capped at 1."""
+def _scaled(residuals: Vector, median: float) -> Vector:
+    """The scaled residuals ``u = |e| / (6 median|e|)``, capped at 1."""
     u = np.abs(residuals) / (6 * median)
-    return np.where(u > 1 - BISQUARE_ROUNDING, 1, u * u * (u > BISQUARE_ROUNDING))
+    return np.where(u > 1 - BISQUARE_ROUNDING, 1, u * (u > BISQUARE_ROUNDING))

@@ -1,0 +1,162 @@
+"""The lasso and the elastic net."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from formulasmooth._base.arrays import Vector, dot
+from formulasmooth._base.errors import Error, is_number, one_of, whole
+from formulasmooth._base.threads import serial_blas
+from formulasmooth._likelihood.families import family_named
+from formulasmooth._likelihood.irls import Estimate, GlmProblem
+from formulasmooth._likelihood.response import read_response
+from formulasmooth._likelihood.scoring import Iterate
+from formulasmooth._models.lasso.path import ElasticNet, Point, Rows
+from formulasmooth._models.lasso.result import LassoFit, LassoState, rows_of
+from formulasmooth._models.lasso.tuning import validate
+from formulasmooth._models.solved import Solved
+from formulasmooth._numerics.qr import reduce
+from formulasmooth._numerics.rank import Solution
+from formulasmooth._state.call import Call
+from formulasmooth._state.fit import Method
+from formulasmooth._state.generalised import GlmLikelihood
+from formulasmooth._state.likelihood import Likelihood
+from formulasmooth._state.normal import NormalErrors
+from formulasmooth._state.projection import aliasing_limits
+from formulasmooth._state.regression import Known
+from formulasmooth._state.source import InMemory
+
+CHOSEN = "The same data chose its columns and shrank them, so the usual formulas would be wrong."
+LACKS = {
+    "standard errors": f"{CHOSEN} For tests and intervals, fit the chosen terms to other rows with fs.lm or "
+    "fs.glm.",
+    "analysis of variance": f"{CHOSEN} Rank fits with fs.cross_validate.",
+    "smoother matrix": "Its fitted values are not linear in the response. The hat values are those of the "
+    "active columns.",
+}
+RULES = ("cv", "cv1se")
+NO_DIRECTION = 1e-12  # of the largest: a squared singular value below this belongs to collinear columns
+
+
+@serial_blas()
+def lasso(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    env: Mapping[str, Any] | None = None,
+    penalty: float | Literal["cv", "cv1se"] = "cv",
+    alpha: float = 1,
+    family: Literal["gaussian", "binomial", "poisson"] = "gaussian",
+    folds: int = 10,
+    seed: int = 0,
+) -> LassoFit:
+    """Fit a model whose penalty sets some coefficients to zero. R: ``glmnet::glmnet``, ``cv.glmnet``.
+
+    Parameters
+    ----------
+    formula, data, weights, env
+        As for ``glm``. There may be more columns than rows. Each column of a factor is penalised alone.
+    penalty : float, "cv" or "cv1se"
+        glmnet's ``lambda``, on columns scaled to variance 1; the intercept is free. ``"cv"`` takes the
+        least cross-validated deviance, and ``"cv1se"`` the largest penalty within one standard error of it.
+    alpha : float
+        From 0 to 1: the share of the penalty that is on absolute values. The rest is on squares.
+    family : {"gaussian", "binomial", "poisson"}
+        The response's distribution, with its canonical link.
+    folds, seed : int
+        For the cross-validation. With fewer rows than folds, each row is a fold.
+
+    Returns
+    -------
+    LassoFit
+        Its coefficients are in the columns' own units. They have no standard errors.
+
+    Examples
+    --------
+    >>> fit = fs.lasso("mpg ~ wt + hp + drat + gear", fs.datasets.load("mtcars"), penalty=2)
+    >>> fit.coef.round(2).to_dict()
+    {'(Intercept)': 30.42, 'wt': -2.61, 'hp': -0.01, 'drat': 0.0, 'gear': 0.0}
+    """
+    if not (penalty in RULES if isinstance(penalty, str) else is_number(penalty) and penalty > 0):
+        raise Error(
+            f'penalty must be a positive number, "cv" or "cv1se", not {penalty!r}. For no penalty, use fs.lm '
+            "or fs.glm."
+        )
+    if not (is_number(alpha) and 0 <= alpha <= 1):
+        raise Error(f"alpha must be a number from 0, for ridge, to 1, for the lasso, not {alpha!r}.")
+    chosen = family_named(one_of("family", family, ("gaussian", "binomial", "poisson")))
+    count, shuffle = whole("folds", folds, 2), whole("seed", seed, 0)
+    options = {"penalty": penalty, "alpha": alpha, "family": family, "folds": folds, "seed": seed}
+    call = Call.of(lasso, formula, data, weights, env, **options)
+    if chosen.is_linear:
+        source = InMemory.of(call)
+        y, prior, trials = source.frame.y, source.frame.weights, source.frame.weights
+    else:
+        frame, y, prior, trials = read_response(chosen, call.frame(response="any"))
+        source = InMemory(call, frame)
+    rows = rows_of(source, y, prior)
+    net = ElasticNet(rows, chosen, float(alpha), source.frame.design.intercept)
+    if not np.isfinite(net.spreads).any():
+        raise Error(f"lasso needs a predictor that varies, and {formula!r} has none. Use fs.lm or fs.glm.")
+    search = None
+    if isinstance(penalty, str):
+        search = validate(net, rows, min(count, source.n), shuffle)
+        penalty = search.penalty[search.best(penalty)]
+    point = net.at(float(penalty))
+    smoother, likelihood, edf = _at_solution(source, rows, trials, net, point)
+    state = LassoState(
+        source=source,
+        method=Method("lasso" if alpha == 1 else f"elastic net with alpha {alpha:g}", lacks=LACKS),
+        smoother=smoother,
+        y=smoother.response,
+        likelihood=likelihood,
+        coefficients=smoother.reported(source),
+        known=Known(edf, max(source.n - edf, 0)),
+        penalty=point.penalty,
+        alpha=net.alpha,
+        search=search,
+    )
+    return LassoFit(state)
+
+
+def _at_solution(
+    source: InMemory, rows: Rows, trials: Vector, net: ElasticNet, point: Point
+) -> tuple[Solved, Likelihood, float]:
+    """The smoother that says how the fit moves with the response, the likelihood, and the edf."""
+    points, family, first = source.frame.rows, net.family, int(net.intercept)
+    [intercept], [slopes] = net.coefficients([point])
+    weights, response = rows.weights, rows.y - rows.offset
+    if not family.is_linear:
+        eta = point.intercept + net.x @ point.slopes + rows.offset
+        score, information, deviance = family.working(rows.y, eta)
+        weights, response = weights * information, eta + score / information - rows.offset
+    factor = reduce(points, response, weights, intercept=net.intercept)
+    estimates = np.r_[[intercept + factor.shift[first:] @ slopes] * first, slopes]
+
+    # Below the intercept's row, the triangle holds the centred columns.
+    active = np.flatnonzero(slopes)
+    _, singular, directions = np.linalg.svd(
+        factor.x[first:, first + active] / net.spreads[active], full_matrices=False
+    )
+    real = singular**2 > NO_DIRECTION * singular.max(initial=0) ** 2
+    shrunk = singular[real] ** 2 + net.ridge(point.penalty) * rows.weights.sum()
+    root = np.zeros((len(estimates), first + len(shrunk)))
+    root[first + active, first:] = directions[real].T / np.sqrt(shrunk) / net.spreads[active, None]
+    if first:
+        root[0] = (np.eye(1, root.shape[1])[0] - factor.x[0] @ root) / factor.x[0, 0]
+    smoother = Solved(points, weights, response, factor, root, estimates)
+    edf = first + float((singular[real] ** 2 / shrunk).sum())
+    if family.is_linear:
+        return smoother, NormalErrors(), edf
+
+    every = np.arange(len(estimates))
+    solution = Solution(every, factor, root, 1.0, every[:0])  # under a penalty, no column is aliased
+    gradient = np.r_[[0.0] * first, (rows.weights * score) @ rows.x]
+    total = dot(rows.weights, deviance)
+    last = Iterate(estimates, eta, weights, score / information, total, factor, solution, gradient)
+    estimate = Estimate(last, np.ones(source.n, dtype=bool), solution, np.empty((len(every), 0)), 0)
+    limits = aliasing_limits(source.frame.design)
+    problem = GlmProblem(family, points, rows.y, rows.weights, rows.offset, net.intercept, limits)
+    return smoother, GlmLikelihood(problem, estimate, trials), edf

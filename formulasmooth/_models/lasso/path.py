@@ -1,0 +1,169 @@
+"""The elastic net along a sequence of penalties, as Friedman, Hastie and Tibshirani (2010) define it."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base.errors import Error
+from formulasmooth._likelihood.families import Family, Working
+from formulasmooth._models.lasso.active_set import Quadratic
+
+STEPS = 100  # penalties on a path, as in glmnet
+TALL_RATIO, WIDE_RATIO = (
+    1e-4,
+    1e-2,
+)  # glmnet's last penalty over its first, on tall and on wide data
+LEAST_ALPHA = 1e-3  # a ridge never reaches zero, so its path starts where this alpha would
+FLAT, FEWEST_STEPS = 1e-5, 5  # the path ends at a gain below this share of the deviance explained, and left
+CONSTANT = 1e-14  # a column whose spread is below this share of its mean is constant
+# Newton's method stops at a step this small, as its square over the deviance. What remains is its square again.
+ON_PATH, FINAL = 1e-4, 1e-14
+MOST_NEWTON, MOST_HALVINGS = 200, 40
+RISE = 1e-12  # the relative rounding error of the objective
+
+
+class Rows(NamedTuple):
+    """A model matrix without its intercept, of shape (n, p), and what goes with each row."""
+
+    x: Matrix
+    y: Vector
+    weights: Vector
+    offset: Vector
+
+    def take(self, rows: Positions) -> "Rows":
+        return Rows(self.x.T.take(rows, axis=1).T, self.y[rows], self.weights[rows], self.offset[rows])
+
+
+class Point(NamedTuple):
+    """The solution at one penalty, on the standardised columns. The deviance is a weighted mean."""
+
+    penalty: float
+    intercept: float
+    slopes: Vector
+    deviance: float
+    edf: float = math.nan
+
+
+class ElasticNet:
+    """Half the mean deviance, plus ``penalty * (alpha |b| + (1 - alpha) b' b / (2 unit))``.
+
+    The columns are scaled to variance 1. The unit is the spread of a Gaussian response, and otherwise 1.
+    """
+
+    def __init__(self, rows: Rows, family: Family, alpha: float, intercept: bool) -> None:
+        self.family, self.alpha, self.intercept = family, alpha, intercept
+        self.y, self.offset, self.weights = rows.y, rows.offset, rows.weights / rows.weights.sum()
+        means = self.weights @ rows.x
+        self.x = np.subtract(rows.x, means, order="F")
+        spreads = np.sqrt(np.einsum("ij,ij,i->j", self.x, self.x, self.weights))
+        self.spreads = np.where(spreads > CONSTANT * math.sqrt(len(self.y)) * np.abs(means), spreads, np.inf)
+        self.means = means * intercept
+        if not intercept:
+            self.x += means
+        self.x /= self.spreads
+        self.unit, zeros = 1.0, np.zeros(len(means))
+        if family.is_linear:
+            response = self.y - self.offset
+            level = float(self.weights @ response) * intercept
+            response = response - level
+            self.quadratic = Quadratic.of(self.x, self.weights, self.weights * response, intercept)
+            self.null = Point(math.inf, level, zeros, float(self.weights @ response**2))
+            self.unit = math.sqrt(self.null.deviance) or 1.0
+        else:
+            mean = np.array([self.weights @ self.y])
+            if intercept and not np.isfinite(level := float(family.predictor(mean)[0])):
+                raise Error(f"The response is {mean[0]:g} in every row, so the intercept has no estimate.")
+            first = level - float(self.weights @ self.offset) if intercept else 0.0
+            start = Point(math.inf, first, zeros, math.inf)
+            self.null, self.at_null = self._newton(math.inf, start, self._working(first, zeros), FINAL)
+            self.quadratic = self._approximation(self.at_null)
+
+    def penalties(self) -> Vector:
+        """From the least penalty that keeps every slope at zero, down in equal ratios. R: ``lambda``."""
+        top = np.abs(self.quadratic.correlations).max(initial=0) / max(self.alpha, LEAST_ALPHA) or 1.0
+        return top * np.geomspace(1, WIDE_RATIO if len(self.x) < self.x.shape[1] else TALL_RATIO, STEPS)
+
+    def ridge(self, penalty: float) -> float:
+        """The cost of half a squared slope."""
+        return penalty * (1 - self.alpha) / self.unit
+
+    def follow(self, penalties: Vector, tolerance: float = ON_PATH, edf: bool = False) -> Iterator[Point]:
+        """The solution at each of some falling penalties, each from the last."""
+        point, quadratic = self.null, self.quadratic
+        working = None if self.family.is_linear else self.at_null
+        for penalty in penalties:
+            if working is None:
+                slopes = quadratic.minimise(penalty * self.alpha, self.ridge(penalty), point.slopes)
+                # At the minimum, G b is c less the gradient of the penalty.
+                cost = penalty * self.alpha * np.abs(slopes).sum() + self.ridge(penalty) * (slopes @ slopes)
+                left = max(self.null.deviance - quadratic.correlations @ slopes - cost, 0.0)
+                point = Point(penalty, point.intercept, slopes, left)
+            else:
+                point, working = self._newton(penalty, point, working, tolerance)
+            if edf:
+                if working is not None and self.alpha < 1:
+                    quadratic = self._approximation(working)
+                trace = quadratic.edf(np.flatnonzero(point.slopes), self.ridge(penalty))
+                point = point._replace(edf=self.intercept + trace)
+            yield point
+
+    def path(self, tolerance: float = ON_PATH) -> Iterator[Point]:
+        """``follow``, down the whole sequence until the deviance stops falling."""
+        last = self.null.deviance
+        for count, point in enumerate(self.follow(self.penalties(), tolerance, edf=True), start=1):
+            yield point
+            if count >= FEWEST_STEPS and last - point.deviance <= FLAT * min(last, self.null.deviance - last):
+                return
+            last = point.deviance
+
+    def at(self, penalty: float, thinning: int = 5) -> Point:
+        """The solution at one penalty, by way of one in so many of the larger ones."""
+        larger = self.penalties()[::thinning]
+        return list(self.follow(np.append(larger[larger > penalty], penalty), FINAL, edf=False))[-1]
+
+    def coefficients(self, points: list[Point]) -> tuple[Vector, Matrix]:
+        """The intercepts, and the slopes in the columns' own units with a row for each point."""
+        slopes = np.array([point.slopes for point in points]) / self.spreads
+        return np.array([point.intercept for point in points]) - slopes @ self.means, slopes
+
+    def _working(self, intercept: float, slopes: Vector) -> tuple[Vector, Working]:
+        """The linear predictor without the offset, and the family's values there."""
+        active = np.flatnonzero(slopes)
+        eta = intercept + (
+            self.x @ slopes if 2 * len(active) > len(slopes) else self.x[:, active] @ slopes[active]
+        )
+        with np.errstate(all="ignore"):  # a step that is too long overflows, and is then halved
+            return eta, self.family.working(self.y, eta + self.offset)
+
+    def _approximation(self, working: tuple[Vector, Working]) -> Quadratic:
+        eta, (score, information, _) = working
+        weights = self.weights * information
+        return Quadratic.of(self.x, weights, weights * eta + self.weights * score, self.intercept)
+
+    def _newton(
+        self, penalty: float, point: Point, working: tuple[Vector, Working], tolerance: float
+    ) -> tuple[Point, tuple[Vector, Working]]:
+        """Minimise the penalised quadratic approximation, again and again. Infinity holds the slopes."""
+        free = math.isfinite(penalty)
+        l1, l2 = (penalty * self.alpha, self.ridge(penalty)) if free else (0.0, 0.0)
+
+        def objective(slopes: Vector, values: Working) -> float:
+            return self.weights @ values.deviance / 2 + l1 * np.abs(slopes).sum() + l2 * (slopes @ slopes) / 2
+
+        for _ in range(MOST_NEWTON):
+            quadratic, before = self._approximation(working), objective(point.slopes, working[1])
+            slopes = quadratic.minimise(l1, l2, point.slopes) if free else point.slopes
+            intercept = quadratic.level - quadratic.centre @ slopes
+            for halvings in range(MOST_HALVINGS):  # noqa: B007
+                eta, values = self._working(intercept, slopes)
+                if objective(slopes, values) <= before * (1 + RISE) + RISE**2:
+                    break
+                intercept, slopes = (intercept + point.intercept) / 2, (slopes + point.slopes) / 2
+            moved = (self.weights * working[1].information) @ (eta - working[0]) ** 2
+            point, working = Point(penalty, intercept, slopes, self.weights @ values.deviance), (eta, values)
+            if moved <= tolerance * before + RISE**2 and (not halvings or moved <= FINAL * before + RISE**2):
+                return point, working
+        raise Error(f"The lasso did not converge at penalty {penalty:.3g}. Use a larger penalty.")

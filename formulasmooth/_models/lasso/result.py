@@ -1,0 +1,175 @@
+"""The result of ``lasso``."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.arrays import Vector, require_memory
+from formulasmooth._base.remedies import Undefined
+from formulasmooth._base.threads import progress, serial_blas
+from formulasmooth._models.lasso.path import FINAL, ElasticNet, Rows
+from formulasmooth._models.lasso.tuning import Validated
+from formulasmooth._models.solved import SolvedState
+from formulasmooth._report.blocks import Block, Facts, TableBlock, Text
+from formulasmooth._report.numbers import general, number, together
+from formulasmooth._report.summary import Summary, quartile_table, quartiles
+from formulasmooth._results.basis import BasisFit
+from formulasmooth._results.summary_blocks import leverage_summary
+from formulasmooth._state.coefficients import CoefficientPath
+from formulasmooth._state.source import InMemory
+
+COPIES = 7  # of the model matrix: two of all the rows, and those of the folds in hand
+HOW = {"cv": "least cross-validated error", "cv1se": "largest within one standard error of the least"}
+MOST_LISTED = 50  # coefficients in a summary
+
+
+def rows_of(source: InMemory, y: Vector, weights: Vector) -> Rows:
+    """The rows as the numerics take them."""
+    rows = source.frame.rows
+    require_memory(COPIES * source.n * rows.shape[1], "The lasso", "Fit a sample of the rows.")
+    offset = np.zeros(source.n) if rows.offset is None else rows.offset
+    return Rows(np.asfortranarray(rows[:][:, int(source.frame.design.intercept) :]), y, weights, offset)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LassoState(SolvedState):
+    """A fit at one penalty, and the cross-validation that chose it, if any did."""
+
+    penalty: float
+    alpha: float
+    search: Validated | None
+
+    @serial_blas()
+    def path(self) -> CoefficientPath:
+        """The coefficients along glmnet's sequence of penalties, and at the fit's own."""
+        assert self.coefficients
+        rows = rows_of(self.source.collect(), self.rows.observed, self.rows.weights)
+        net = ElasticNet(rows, self.family, self.alpha, self.design.intercept)
+        points = [
+            p for p in progress(net.path(FINAL), None, "Following the path") if p.penalty != self.penalty
+        ]
+        intercepts, slopes = net.coefficients(points)
+        values = np.column_stack([intercepts, slopes]) if net.intercept else slopes
+        penalties = np.array([*(point.penalty for point in points), self.penalty])
+        order = np.argsort(penalties)
+        table = pd.DataFrame(
+            np.vstack([values, self.coefficients.estimates])[order],
+            pd.Index(penalties[order], name="penalty"),
+            self.coefficients.index(),
+        )
+        edf = np.array([*(point.edf for point in points), self.edf])[order]
+        return CoefficientPath(table, edf, np.r_[[0.0] * net.intercept, np.nan_to_num(net.spreads, posinf=0)])
+
+    def tuning_table(self) -> pd.DataFrame:
+        if self.search is None:
+            raise Undefined(
+                f'The penalty of {self.call} was not chosen by a search. Use fit.update(penalty="cv").'
+            )
+        return pd.DataFrame(self.search._asdict())[::-1].reset_index(drop=True)
+
+    def own_plots(self) -> dict[str, Callable[..., Any]]:
+        from formulasmooth._plots import penalties  # matplotlib is slow to import
+
+        return {
+            "path": partial(penalties.plot_path, self.penalty, self.path),
+            "tuning": partial(penalties.plot_validation, self.penalty),
+        }
+
+
+class LassoFit(BasisFit):
+    """A lasso or an elastic net. It has no standard errors, tests or intervals.
+
+    Hat values and edf are those of the active columns, whose coefficients are not zero.
+    """
+
+    _state: LassoState
+
+    @property
+    def penalty(self) -> float:
+        """The penalty used. R: ``lambda``."""
+        return self._state.penalty
+
+    @property
+    def path(self) -> pd.DataFrame:
+        """The coefficients, with a row for each penalty of glmnet's sequence, and for the fit's own.
+
+        Examples
+        --------
+        >>> path = fs.lasso("mpg ~ wt + hp", fs.datasets.load("mtcars"), penalty=2).path
+        >>> path.iloc[-1].round(2).tolist()
+        [20.09, 0.0, 0.0]
+        """
+        return self._state.path().estimates
+
+    @property
+    def tuning(self) -> pd.DataFrame:
+        """The search: each ``penalty``, its ``edf``, its mean held-out deviance ``cv``, and a ``std_error``.
+
+        R: ``cvm`` and ``cvsd`` of ``cv.glmnet``.
+        """
+        return self._state.tuning_table()
+
+    def tidy(self, *, cov: str | None = None, cluster: Any = None, lags: int | None = None) -> pd.DataFrame:
+        """A row per coefficient, with only its ``estimate``."""
+        self._refuse_errors(cov, cluster, lags)
+        return self.coef.to_frame("estimate")
+
+    def summary(self, *, cov: str | None = None, cluster: Any = None, lags: int | None = None) -> Summary:
+        """The coefficients that are not zero, the penalty, the hat values and the most influential rows."""
+        self._refuse_errors(cov, cluster, lags)
+        return self._summary(
+            self._opening_block(), self._active_block(), *self._model_blocks(), *leverage_summary(self._state)
+        )
+
+    def _refuse_errors(self, *arguments: Any) -> None:
+        if any(each is not None for each in arguments):
+            self._state.require("standard errors")
+
+    def _opening_block(self) -> Block:
+        if self._state.likelihood.least_squares:
+            return super()._opening_block()
+        return quartile_table("Deviance Residuals:", quartiles(self._state.rows.residuals))
+
+    def _active_block(self) -> Block:
+        coef, first = self.coef, int(self._state.design.intercept)
+        active = np.flatnonzero((coef != 0) | (np.arange(len(coef)) < first))
+        shown, count = coef.iloc[active[:MOST_LISTED]], len(active) - first
+        footer = [f"{count:,} of {len(coef) - first:,} columns are active; any other coefficient is 0."]
+        footer += [f"These are the first {MOST_LISTED}. See fit.coef for all."] * (len(active) > MOST_LISTED)
+        if shown.empty:
+            return Text(footer, "Coefficients:")
+        cells = [[text] for text in together(shown.to_numpy())]
+        return TableBlock("Coefficients:", ["Estimate"], cells, list(shown.index), footer)
+
+    def _model_blocks(self) -> list[Block]:
+        state = self._state
+        facts = [("Method", f"{state.method.name}, {state.family.name} family")]
+        if search := state.search:
+            best = search.best(rule := state.call.options["penalty"])
+            loss = "MSE" if state.likelihood.least_squares else "deviance"
+            error = f"{number(search.cv[best])} (standard error {number(search.std_error[best])})"
+            facts += [
+                ("Penalty", f"{number(self.penalty)} ({HOW[rule]})"),
+                (f"Cross-validated {loss}", error),
+            ]
+        else:
+            facts.append(("Penalty", number(self.penalty)))
+        if state.likelihood.least_squares:
+            return [Facts(facts), *super()._model_blocks()]
+        deviance = f"Residual deviance: {number(self.rss)},  share explained: {general(self.r_squared)}"
+        return [Facts(facts), Text([deviance, *self._dropped_lines()])]
+
+    def _notes(self) -> list[str]:
+        notes = [
+            *super()._notes(),
+            "There are no standard errors or p-values, as the same data chose the columns and shrank them. "
+            "The leave-one-out error holds the penalty and the active columns; fs.cross_validate does not.",
+        ]
+        search = self._state.search
+        if search and self.penalty == search.penalty[-1]:
+            notes.append("The best penalty is the least that was tried, so a smaller one may do better.")
+        return notes

@@ -1,0 +1,1 @@
+"""Robust linear models, by M and MM estimation."""

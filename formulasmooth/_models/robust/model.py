@@ -1,0 +1,136 @@
+"""Robust linear models."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Vector, dot
+from formulasmooth._base.errors import Error, listing, one_of, warn, whole
+from formulasmooth._base.threads import serial_blas
+from formulasmooth._models.robust import estimate
+from formulasmooth._models.robust.result import RobustFit, RobustState
+from formulasmooth._models.solved import Solved, least_squares_start, orthonormal
+from formulasmooth._numerics.qr import triangle_of
+from formulasmooth._smoothing.least_squares import LeastSquares
+from formulasmooth._smoothing.reweighting import PSI, Psi
+from formulasmooth._state.call import Call
+from formulasmooth._state.fit import Method
+from formulasmooth._state.regression import Known
+from formulasmooth._state.source import InMemory
+
+LACKS = {
+    "sandwich covariance": "The sandwich of least squares would take the robustness weights as given, and "
+    "so be too small. Use the default errors, or fs.bootstrap.",
+    "analysis of variance": "Sums of squares do not resist outliers. Test terms with fs.linear_hypothesis.",
+    "simultaneous interval": 'Its formula needs a fit that is linear in the response. Use "confidence".',
+}
+ALONE = 1e-6  # a rejected row with a hat value above this has only rejected rows to share it with
+
+
+@serial_blas()
+def rlm(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    env: Mapping[str, Any] | None = None,
+    psi: Literal["huber", "bisquare"] | None = None,
+    method: Literal["M", "MM"] = "M",
+    seed: int = 0,
+) -> RobustFit:
+    """Fit a linear model that resists outliers. R: ``MASS::rlm``, run to convergence.
+
+    Parameters
+    ----------
+    formula, data, weights, env
+        As for ``lm``, with data in memory. The weights are precisions.
+    psi : {"huber", "bisquare"}, optional
+        How a row's weight falls with its residual. Huber's, the default for ``"M"``, limits the pull of
+        any row. The bisquare rejects far rows altogether, and is the only choice for ``"MM"``.
+    method : {"M", "MM"}
+        ``"M"`` starts from least squares, so outliers in the predictors can still draw it to themselves.
+        ``"MM"`` starts from an S-estimate, which resists any half of the rows, and keeps its scale.
+    seed : int
+        For the random search of ``"MM"``.
+
+    Returns
+    -------
+    RobustFit
+        Its ``sigma`` is the robust scale, and ``robustness`` the factor on each row's weight.
+
+    Examples
+    --------
+    >>> fit = fs.rlm("dist ~ speed", fs.datasets.load("cars"))
+    >>> fit.coef.round(2).to_dict(), int(fit.robustness.idxmin())
+    ({'(Intercept)': -16.53, 'speed': 3.77}, 48)
+    """
+    one_of("method", method, ("M", "MM"))
+    name = one_of("psi", psi, (None, *PSI)) or ("huber" if method == "M" else "bisquare")
+    if method == "MM" and name != "bisquare":
+        raise Error(f'method="MM" must reject far rows, and psi={psi!r} cannot. Leave psi= out.')
+    chosen, start_seed = PSI[name], whole("seed", seed, 0)
+    source = InMemory.of(Call.of(rlm, formula, data, weights, env, psi=psi, method=method, seed=seed))
+    plain = least_squares_start(source)
+    q, y = orthonormal(plain)
+    if method == "M":
+        found = estimate.m_estimate(q, y, chosen, plain.solution.effects[:, 0])
+    else:
+        start = estimate.s_estimate(q, y, chosen, start_seed)
+        found = estimate.m_estimate(q, y, chosen, start.coefficients, float(start.scale))
+    if not found.converged:
+        warn(
+            f"The weights did not settle in {estimate.MOST_STEPS:,} steps, so the fit is that of the last. "
+            'method="MM" holds the scale, and fs.rq needs none.'
+        )
+    if found.scale:
+        robustness = chosen.weight(found.residuals / (chosen.cutoff * found.scale))
+    else:
+        robustness = 1.0 * (np.abs(found.residuals) <= math.sqrt(len(y)) * estimate.exact_level(y))
+        warn(
+            f"The fit passes through {int(robustness.sum())} of the {len(y)} rows, so the robust scale and "
+            "the standard errors are 0, and any other row is rejected. For a response with many ties, use "
+            "fs.lm or fs.glm."
+        )
+    smoother, rank = _last_smoother(plain, q, robustness, found.coefficients), q.shape[1]
+    rejected = np.flatnonzero(robustness == 0)
+    hat = np.square(smoother.rotated(plain.points[rejected])).sum(axis=1) * smoother.weights[rejected]
+    if (hat > ALONE).any():
+        warn(
+            f"Rows {listing(source.index[rejected[hat > ALONE]])} are all rejected, and no other row decides "
+            'their coefficient, so do not rely on it. Merge their level with another, or use psi="huber".'
+        )
+    state = RobustState(
+        source=source,
+        method=Method(f"{method} estimation with the {name} weight", lacks=LACKS),
+        smoother=smoother,
+        y=smoother.response,
+        coefficients=smoother.reported(source),
+        known=Known(rank, source.n - rank, dot(found.residuals, found.residuals)),
+        robustness=robustness,
+        robust_scale=found.scale,
+        error_scale=_error_scale(found, chosen, robustness),
+    )
+    return RobustFit(state)
+
+
+def _last_smoother(plain: LeastSquares, q: Matrix, robustness: Vector, coefficients: Vector) -> Solved:
+    """The weighted least squares fit of the last step."""
+    upper = np.linalg.cholesky(estimate.cross_product(q, robustness)).T
+    columns = (plain.factor.x @ plain.root).T @ plain.factor.x  # the model matrix is q times this
+    factor = replace(plain.factor, triangle=triangle_of(upper @ np.column_stack([columns, coefficients])))
+    weights = plain.weights * np.maximum(robustness, estimate.LEAST_WEIGHT)
+    root = plain.root @ np.linalg.inv(upper)
+    return Solved(plain.points, weights, plain.response, factor, root, plain.root @ coefficients, plain)
+
+
+def _error_scale(found: estimate.MEstimate, psi: Psi, robustness: Vector) -> float:
+    """What stands for sigma in the covariance of least squares (Huber 1981, section 7.6)."""
+    if not found.scale:
+        return 0.0
+    n, p = len(robustness), len(found.coefficients)
+    slopes, pulls = psi.slope(found.residuals / (psi.cutoff * found.scale)), robustness * found.residuals
+    correction = 1 + p / n * slopes.var(ddof=1) / slopes.mean() ** 2
+    return math.sqrt(dot(pulls, pulls) / (n - p)) * correction / slopes.mean()

@@ -1,0 +1,65 @@
+"""The result of ``rlm``."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.cached import cached
+from formulasmooth._models.solved import SolvedState
+from formulasmooth._report.blocks import Block, Facts, Text
+from formulasmooth._report.numbers import number
+from formulasmooth._results.basis import BasisFit
+from formulasmooth._state.likelihood import FittedRows
+
+SHOWN = 5  # rows of least weight that the summary names
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RobustState(SolvedState):
+    """The smoother is the last weighted fit. The covariance is that of least squares, at another scale."""
+
+    robustness: Vector
+    robust_scale: float
+    error_scale: float
+
+    @cached
+    def dispersion(self) -> float:
+        return self.robust_scale**2
+
+    def own_root(self) -> Matrix:
+        assert self.smoother.plain
+        return self.error_scale * self.smoother.plain.root
+
+    def cooks_distance(self, rows: FittedRows) -> Vector:
+        return self.robustness * super().cooks_distance(rows)
+
+
+class RobustFit(BasisFit):
+    """A robust linear model. Hat values and influence are those of its last weighted fit."""
+
+    _state: RobustState
+
+    @property
+    def robustness(self) -> pd.Series:
+        """The factor on each row's weight: 1 for an ordinary row, and less for an outlier. R: ``fit$w``."""
+        return self._series("robustness", lambda rows: self._state.robustness)
+
+    def _model_blocks(self) -> list[Block]:
+        weights = self._state.robustness
+        shown = min(SHOWN, len(weights))
+        low = np.flatnonzero((weights <= np.partition(weights, shown - 1)[shown - 1]) & (weights < 1))
+        low = low[np.argsort(weights[low], kind="stable")[:shown]]
+        labels = self._state.frame.rows.index[low]
+        rows = ", ".join(f"{label} ({number(w, 3)})" for label, w in zip(labels, weights[low], strict=True))
+        facts = [
+            ("Method", self._state.method.name),
+            ("Least weight", rows or "every row has its full weight"),
+            ("Below half weight", f"{np.count_nonzero(weights < 0.5):,} of {len(weights):,} rows"),
+        ]
+        return [Text(self._sigma_lines()), Facts(facts, "Robustness:")]
+
+    def _notes(self) -> list[str]:
+        caveat = "Hat values and the leave-one-out error hold the final weights. Sigma is robust; MSE is not."
+        return [*super()._notes(), caveat]

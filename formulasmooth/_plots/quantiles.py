@@ -1,0 +1,100 @@
+"""Plots of one model at several quantiles. ``refit`` gives its state at any quantile."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.errors import Error, listing, proportion
+from formulasmooth._numerics.rank import unshift
+from formulasmooth._plots.columns import Columns, on_a_grid
+from formulasmooth._plots.drawing.canvas import (
+    GREY,
+    GUIDE,
+    Scale,
+    drawn_on,
+    looks,
+    name_axes,
+    note,
+    panels,
+    single,
+)
+from formulasmooth._plots.drawing.curves import Cloud, Curve, curves, line
+from formulasmooth._plots.response import Response, trace
+from formulasmooth._plots.terms import MOST_PANELS
+from formulasmooth._state.covariance import coefficient_tests, covariance_of
+from formulasmooth._state.projection import project
+from formulasmooth._state.regression import RegressionState
+
+Refit = Callable[[float], RegressionState]
+
+CURVES = (0.1, 0.25, 0.5, 0.75, 0.9)
+STEPS = tuple(step / 20 for step in range(2, 19))
+
+
+def _quantiles(tau: Any) -> list[float]:
+    if not np.size(tau):
+        raise Error("tau is empty. Give the quantiles to draw, such as tau=[0.1, 0.5, 0.9].")
+    return sorted({proportion("tau", each) for each in np.ravel(tau).tolist()})
+
+
+def plot_quantiles(
+    refit: Refit,
+    state: RegressionState,
+    ax: Any,
+    *,
+    tau: Sequence[float] = CURVES,
+    x: str | None = None,
+    at: Mapping[str, Any] | None = None,
+    points: bool = True,
+) -> Any:
+    """The rows, and the fit at each quantile along one column, with the others held."""
+    columns = Columns(state, at)
+    names = columns.chosen(x) or [*columns.continuous, *columns.discrete][:1]
+    if len(names) != 1:
+        raise Error(f'plot("quantiles") runs along one predictor, not {len(names)}. Name one with x=.')
+    [name], response, rows, fits = names, Response(columns), columns.shown(), []
+    with on_a_grid() as notes:
+        for each in _quantiles(tau)[::-1]:  # the legend then reads as the curves lie
+            [curve], _ = trace(columns, name, columns.groups([]), Response(Columns(refit(each), at)).at)
+            fits.append(curve._replace(label=f"{each:g}"))
+    cloud = Cloud(columns[name].values[rows], response.values[rows], None, columns.weights(rows))
+    curves(ax := single(ax), columns[name].scale, response.scale, fits, cloud if points else None, "Quantile")
+    for text in (columns.held([other for other in columns.predictors if other != name]), *notes):
+        note(ax, text)
+    return ax
+
+
+def plot_coefficients(
+    refit: Refit,
+    state: RegressionState,
+    ax: Any,
+    *,
+    tau: Sequence[float] = STEPS,
+    terms: str | Sequence[str] | None = None,
+    level: float = 0.95,
+) -> Any:
+    """Each coefficient against the quantile, beside that of least squares. R: ``plot(summary(fit))``."""
+    assert state.coefficients
+    names, estimates = list(state.coefficients.names), state.coefficients.estimates
+    known = [name for name, value in zip(names, estimates, strict=True) if np.isfinite(value)]
+    shown = known[:MOST_PANELS] if terms is None else [terms] if isinstance(terms, str) else list(terms)
+    if not shown or set(shown) - set(known):
+        raise Error(f"terms={terms!r} must name coefficients of the fit: {listing(known, MOST_PANELS)}.")
+    quantiles, multiple = np.array(_quantiles(tau)), state.t_quantile(proportion("level", level))
+    axes, plain, found = panels(ax, len(shown)), project(state.frame, state.y), []
+    with on_a_grid():
+        for fit in map(refit, quantiles):
+            assert fit.coefficients
+            found.append(coefficient_tests(fit.coefficients, covariance_of(fit))[:2])
+    means = unshift(plain.coefficients(state.y), plain.factor.shift)
+    for each, name in zip(axes, shown, strict=True):
+        estimate, error = np.array(found)[:, :, names.index(name)].T
+        band = estimate - multiple * error, estimate + multiple * error
+        line(each, Curve(None, quantiles, estimate, *band), looks(1)[0], marker="o", markersize=3)
+        each.axhline(means[names.index(name)], **GUIDE | {"color": GREY, "linestyle": "--"}, gid="mean")
+        name_axes(each, Scale("Quantile"), Scale(name))
+    note(axes[-1], f"{100 * level:g}% confidence intervals. Dashed: least squares.")
+    if terms is None and len(known) > len(shown):
+        note(axes[-1], f"The first {len(shown)} of {len(known)} coefficients; choose others with terms=.")
+    return drawn_on(axes)

@@ -1,0 +1,41 @@
+"""The criteria of the best model of each size."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+from matplotlib.ticker import MaxNLocator
+
+from formulasmooth._plots.drawing.canvas import Scale, legend, looks, name_axes, panels
+from formulasmooth._plots.drawing.curves import Curve, line
+from formulasmooth._plots.drawing.paths import mark_choice
+
+NAMES = {
+    "rss": "Residual sum of squares",
+    "adj_r_squared": "Adjusted R-squared",
+    "cp": "Mallows's Cp",
+    "bic": "BIC",
+}
+
+
+def plot_subsets(table: pd.DataFrame, signs: Mapping[str, int], ax: Any) -> Any:
+    """A panel for each criterion. Times its sign, a criterion is least at its best model."""
+    axes = panels(ax, len(NAMES))
+    best = {name: (sign * table[name]).idxmin() for name, sign in signs.items() if table[name].notna().any()}
+    if len(table) > 2 and all(best.values()):  # the model without terms would flatten the others
+        table = table.iloc[1:]
+    for each, (column, name) in zip(axes, NAMES.items(), strict=True):
+        values = table[column]
+        line(
+            each,
+            Curve(None, table.index.to_numpy(), values.to_numpy()),
+            looks(1)[0],
+            marker="o",
+            markersize=4,
+        )
+        if column in best:
+            mark_choice(each, float(best[column]), f"best: size {best[column]}")
+        each.xaxis.set_major_locator(MaxNLocator(integer=True))
+        name_axes(each, Scale("Number of terms"), Scale(name))
+        legend(each)
+    return axes

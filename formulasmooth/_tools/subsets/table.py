@@ -1,0 +1,156 @@
+"""``subsets``, and its table of the best models."""
+
+import math
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.errors import Error, is_number, one_of, whole
+from formulasmooth._base.threads import serial_blas
+from formulasmooth._formula import Design
+from formulasmooth._models.linear.result import LinearFit
+from formulasmooth._state.fit import Selection
+from formulasmooth._tools.checks import require_fits
+from formulasmooth._tools.inference.scope import Scope, spelt_out
+from formulasmooth._tools.inference.step import with_terms
+from formulasmooth._tools.subsets import search
+
+SEARCHES = {"exhaustive": search.exhaustive, "forward": search.forward, "backward": search.backward}
+CRITERIA = {"bic": 1, "cp": 1, "adj_r_squared": -1}  # with the sign that makes the best value the least
+
+
+class Subsets(pd.DataFrame):
+    """A row for the best model of each size. Whatever is derived from it is a plain frame."""
+
+    _metadata = ["_fit", "_searched", "_models", "_options", "_scores"]
+    _fit: LinearFit
+    _searched: Design
+    _models: list[search.Model]
+    _options: dict[str, Any]
+    _scores: pd.DataFrame  # as the search left them, whatever the user does to the table
+
+    @classmethod
+    def of(
+        cls,
+        scores: pd.DataFrame,
+        fit: LinearFit,
+        searched: Design,
+        models: list[search.Model],
+        options: dict[str, Any],
+    ) -> "Subsets":
+        """The table of a search, with what it takes to fit a model and to search again."""
+        table = cls(scores.copy())
+        table._scores, table._fit, table._searched = scores, fit, searched
+        table._models, table._options = models, options
+        return table
+
+    def model(self, size: int | str = "bic") -> LinearFit:
+        """One of the models as a fit. ``fs.cross_validate`` repeats the search for it in each fold.
+
+        Parameters
+        ----------
+        size : int, "bic", "cp" or "adj_r_squared"
+            The number of terms, or the criterion that chooses it.
+
+        Returns
+        -------
+        LinearFit
+            On the rows of the fit that was searched. Its p-values do not allow for the search.
+        """
+        scores, largest = self._scores, len(self._models) - 1
+        if isinstance(size, str):
+            values = CRITERIA[one_of("size", size, CRITERIA)] * scores[size]
+            if values.isna().all():
+                raise Error(f"{size} needs residual degrees of freedom, and is NaN here. Give a size.")
+            number = int(values.idxmin())
+        elif is_number(size) and size in range(largest + 1):
+            number = int(size)
+        else:
+            raise Error(f"size must be a whole number from 0 to {largest}, or a criterion, not {size!r}.")
+        state = with_terms(self._fit, self._models[number], self._searched)
+        options = {**self._options, "size": size}
+        return LinearFit(
+            replace(state, selection=Selection(chosen, spelt_out(self._fit._state), (), options, scores))
+        )
+
+    @property
+    def plot(self) -> Any:  # type: ignore[override]
+        """``plot(ax=None)`` draws each criterion against the size, and marks its best model."""
+        from formulasmooth._plots.subsets import plot_subsets  # matplotlib is slow to import
+
+        return lambda *, ax=None: plot_subsets(self._scores, CRITERIA, ax)
+
+
+def chosen(fit: LinearFit, scope: Any, *, size: int | str, **options: Any) -> LinearFit:
+    """The search and the choice, on other rows. There a factor may be constant, which leaves fewer terms."""
+    if not isinstance(size, str):
+        options["max_size"] = size = min(size, len(fit._state.design.terms))
+    return subsets(fit, **options).model(size)
+
+
+@serial_blas()
+def subsets(
+    fit: LinearFit,
+    *,
+    method: Literal["exhaustive", "forward", "backward"] = "exhaustive",
+    max_size: int | None = None,
+) -> Subsets:
+    """The model with the least RSS for each number of terms. R: ``leaps::regsubsets``.
+
+    A factor enters whole, and an interaction only with those of its margins that the fit has.
+
+    Parameters
+    ----------
+    fit : LinearFit
+        The model with every candidate term. Its rows, weights, intercept and offsets stay as they are.
+    method : {"exhaustive", "forward", "backward"}
+        An exhaustive search, by branch and bound, finds the best models for certain. It is refused at once
+        if it would take more than about two minutes. The others add or drop one term at a time.
+    max_size : int, optional
+        The most terms in a model. By default, all of them.
+
+    Returns
+    -------
+    Subsets
+        A frame indexed by ``size``, from 0, with ``terms``, ``rss``, ``adj_r_squared``, ``cp`` and ``bic``.
+        As in leaps, ``bic`` leaves out a constant. ``.model(size)`` gives a model as a fit, and ``.plot()``
+        draws the criteria.
+
+    Examples
+    --------
+    >>> best = fs.subsets(fs.lm("mpg ~ .", fs.datasets.load("mtcars")))
+    >>> best.loc[2, "terms"], best.model("bic").formula
+    ('cyl + wt', 'mpg ~ wt + qsec + am')
+    """
+    [state] = require_fits("subsets", [fit])
+    if not isinstance(fit, LinearFit):
+        raise Error(
+            f"subsets searches the terms of a fit from fs.lm, not {state.call}. Use fs.step or fs.lasso."
+        )
+    state.source.collect()  # each chosen model is fitted to these very rows
+    scope, find = Scope(fit._state, None), SEARCHES[one_of("method", method, SEARCHES)]
+    count, n, first = len(scope.upper), fit.nobs, int(scope.intercept)
+    most = count if max_size is None else min(count, whole("max_size", max_size, 0))
+    if not fit.df_residual:
+        if method == "backward":
+            raise Error(
+                f"A backward search needs more rows than coefficients, and this fit passes through all {n}. "
+                'Use method="forward".'
+            )
+        most = min(most, max(n - first - 1, 0))
+    models = find(scope, most) if most else [[]]
+    models = [[term for term in scope.upper if term in model] for model in models]
+    rank, rss = np.array([search.score(scope, model) for model in models]).T
+    with np.errstate(divide="ignore", invalid="ignore"):  # a model may fit perfectly
+        left, share = np.where(rank < n, n - rank, math.nan), rss / rss[0]
+        columns = {
+            "terms": [" + ".join(term.name for term in model) or str(first) for model in models],
+            "rss": rss,
+            "adj_r_squared": 1 - share * (n - first) / left,
+            "cp": rss / fit._state.scale**2 - n + 2 * rank,
+            "bic": np.where(rank < n, n * np.log(share) + rank * math.log(n), math.nan),
+        }
+    scores = pd.DataFrame(columns, pd.RangeIndex(len(models), name="size"))
+    return Subsets.of(scores, fit, scope.design, models, {"method": method, "max_size": max_size})

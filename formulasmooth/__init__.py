@@ -23,6 +23,8 @@ from formulasmooth._models.linear.ridge import ridge
 from formulasmooth._models.linear.ridge_result import RidgeFit
 from formulasmooth._models.local.locpoly import locpoly
 from formulasmooth._models.local.loess import loess
+from formulasmooth._models.mixed.model import glmer, lmer
+from formulasmooth._models.mixed.result import MixedFit
 from formulasmooth._models.smoothing import fit_smoother
 from formulasmooth._models.spline.model import smooth_spline
 from formulasmooth._results.basis import BasisFit
@@ -38,6 +40,7 @@ from formulasmooth._tools.explore import explore
 from formulasmooth._tools.inference.add1 import add1
 from formulasmooth._tools.inference.alias import alias
 from formulasmooth._tools.inference.anova import anova
+from formulasmooth._tools.inference.concurvity import concurvity
 from formulasmooth._tools.inference.delta_method import delta_method
 from formulasmooth._tools.inference.drop1 import drop1
 from formulasmooth._tools.inference.linear_hypothesis import linear_hypothesis
@@ -61,8 +64,9 @@ __all__ = [
     "compare", "cross_validate", "bias_variance", "overlay", "explore", "datasets", "Error", "FitWarning",
     "Fit", "Regression", "SmoothFit", "BasisFit", "LinearFit", "RidgeFit", "GlmFit", "AdditiveFit",
     "ClassifierFit", "DensityFit", "Smoother", "Tunable", "fit_smoother", "check_smoother",
-    "means", "contrasts", "slopes",
+    "means", "contrasts", "slopes", "concurvity",
     "add1", "alias", "boxcox", "BoxCox", "bootstrap", "Bootstrap", "delta_method",
+    "lmer", "glmer", "MixedFit",
 ]  # fmt: skip
 
 __version__ = "0.1.0"

@@ -17,6 +17,8 @@ from formulasmooth._models.gam.result import AdditiveFit
 from formulasmooth._models.glm.model import glm
 from formulasmooth._models.glm.result import GlmFit
 from formulasmooth._models.knn.model import knn
+from formulasmooth._models.lasso.model import lasso
+from formulasmooth._models.lasso.result import LassoFit
 from formulasmooth._models.linear.lm import lm
 from formulasmooth._models.linear.result import LinearFit
 from formulasmooth._models.linear.ridge import ridge
@@ -25,6 +27,9 @@ from formulasmooth._models.local.locpoly import locpoly
 from formulasmooth._models.local.loess import loess
 from formulasmooth._models.mixed.model import glmer, lmer
 from formulasmooth._models.mixed.result import MixedFit
+from formulasmooth._models.quantile.model import QuantileFit, rq
+from formulasmooth._models.robust.model import rlm
+from formulasmooth._models.robust.result import RobustFit
 from formulasmooth._models.smoothing import fit_smoother
 from formulasmooth._models.spline.model import smooth_spline
 from formulasmooth._results.basis import BasisFit
@@ -54,6 +59,7 @@ from formulasmooth._tools.model_matrix import model_matrix
 from formulasmooth._tools.overlay import overlay
 from formulasmooth._tools.resampling.bootstrap import bootstrap
 from formulasmooth._tools.resampling.result import Bootstrap
+from formulasmooth._tools.subsets.table import Subsets, subsets
 from formulasmooth._tools.validation.bias_variance import bias_variance
 from formulasmooth._tools.validation.compare import compare
 from formulasmooth._tools.validation.cross_validate import cross_validate
@@ -67,6 +73,7 @@ __all__ = [
     "means", "contrasts", "slopes", "concurvity",
     "add1", "alias", "boxcox", "BoxCox", "bootstrap", "Bootstrap", "delta_method",
     "lmer", "glmer", "MixedFit",
+    "rlm", "RobustFit", "rq", "QuantileFit", "lasso", "LassoFit", "subsets", "Subsets",
 ]  # fmt: skip
 
 __version__ = "0.1.0"

@@ -11,7 +11,20 @@ LAYERS = [
     "_plots", "_results", "_models", "_tools", "__init__", "sklearn",
 ]  # fmt: skip
 # The same holds for the folders of _models. The files beside those folders are shared, and come first.
-MODELS = ["linear", "glm", "mixed", "gam", "local", "knn", "spline", "classify", "density"]
+MODELS = [
+    "linear",
+    "glm",
+    "mixed",
+    "gam",
+    "local",
+    "knn",
+    "spline",
+    "classify",
+    "density",
+    "robust",
+    "quantile",
+    "lasso",
+]
 DEEPEST_RESULT = 4  # Fit itself counts as one
 
 

@@ -57,6 +57,8 @@ def plot(state: FitState, kind: Any, ax: Any, options: Mapping[str, Any]) -> Any
             f"A {state.call.function.__name__} fit has no plot of kind {kind!r}. "
             f"Choose from {', '.join(map(repr, known))}.{hint}"
         )
+    if kind in ("weights", "matrix"):
+        state.require("smoother matrix")
     if kind not in WITHOUT_ROWS:
         state.source.collect()
     takes = list(inspect.signature(known[kind]).parameters)[1:]

@@ -57,7 +57,8 @@ class LinearSubmodels(Submodels):
         """The shifted factor if the columns include the intercept, column 0, which absorbs the shift."""
         return self.shifted if 0 in columns[:1] else self.plain
 
-    def _solution(self, columns: Positions) -> Solution:
+    def solution(self, columns: Positions) -> Solution:
+        """The fit of these columns. Of those that are collinear, the later ones are aliased."""
         if self._last is None or not np.array_equal(columns, self._last[0]):
             factor = self._factor_for(columns)
             triangle = triangle_of(np.hstack([factor.x[:, columns], factor.y]))
@@ -66,7 +67,7 @@ class LinearSubmodels(Submodels):
         return self._last[1]
 
     def score(self, columns: Positions) -> Submodel:
-        solution = self._solution(columns)
+        solution = self.solution(columns)
         return Submodel(solution.rank, float(solution.rss[0]))
 
     def misfits(self, columns: Positions, others: Sequence[Submodel]) -> Vector:
@@ -75,7 +76,7 @@ class LinearSubmodels(Submodels):
             return n * np.log(rss / n)
 
     def dropping(self, columns: Positions, groups: Sequence[Positions]) -> list[Submodel]:
-        solution, (rank, rss) = self._solution(columns), self.score(columns)
+        solution, (rank, rss) = self.solution(columns), self.score(columns)
         kept = columns[solution.kept]
         aliased = np.setdiff1d(columns, kept)
         root = unshift(solution.inverse, solution.factor.shift)
@@ -100,7 +101,7 @@ class LinearSubmodels(Submodels):
         return np.abs(combinations) > np.outer(column_norms(root.T), self.rounding[aliased]) / 10
 
     def adding(self, columns: Positions, groups: Sequence[Positions]) -> list[Submodel]:
-        solution = self._solution(columns)
+        solution = self.solution(columns)
         kept, rank = columns[solution.kept], solution.rank
         new = np.concatenate([np.empty(0, dtype=np.intp), *groups])
         factor = self._factor_for(columns)

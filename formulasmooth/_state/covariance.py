@@ -87,6 +87,7 @@ def basis_covariance(
             f"cov=, cluster= and lags= need a model with coefficients, and {state.call.function.__name__} "
             "has none. Leave them out, or fit the curve with ns() in fs.lm, or with fs.gam."
         )
+    state.require("standard errors", *["sandwich covariance"] * (cov is not None or cluster is not None))
     one_of("cov", cov, (None, *sandwiches.HC_TYPES, "HAC"))
     if lags is not None and cov != "HAC":
         raise Error(f'lags= goes with cov="HAC", not with cov={cov!r}.')

@@ -26,7 +26,7 @@ def at_own_rows(state: RegressionState, own: FittedRows, variance: Choice) -> tu
     """At the rows of one partition. With no ``variance`` named, the second vector is empty."""
     if variance is None:
         spread = np.empty(0)
-    elif variance == "robust" or isinstance(variance, BasisCovariance):
+    elif isinstance(variance, BasisCovariance) or variance in ("robust", "own"):
         spread = _smoothed(state, own.smoother, own.y, None, variance)[1]
     else:
         unit = own.sweep.variance if variance == "model" else own.hat * own.smoother.row_variance

@@ -40,6 +40,8 @@ def predict(
     if one_of("type", type, ("response", "link", "terms")) == "terms":
         _require_terms(state, derivative)
     one_of("interval", interval, INTERVALS)
+    if interval:
+        state.require("standard errors", f"{interval} interval")
     proportion("level", level)
     one_of("robust", robust, (False, True))
     if type == "terms" and interval not in (None, "confidence"):
@@ -157,6 +159,7 @@ def _term_table(
 
 def smoother_matrix(state: RegressionState, at: Any) -> pd.DataFrame:
     """Rows of S at new data, or at the fit's own rows."""
+    state.require("smoother matrix")
     own, rows, n = state.source.collect().index, state.rows_at(at), state.n
     index = own if at is None else rows.input_index
     what = f"A smoother matrix of {len(index):,} by {n:,}"

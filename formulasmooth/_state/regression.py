@@ -30,7 +30,8 @@ from formulasmooth._state.source import InMemory
 R = TypeVar("R")
 # "model" is the sampling variance. "bayes" adds the expected squared bias of smoothing, as mgcv does.
 # "robust" estimates each row's variance from its own residual.
-Variance = Literal["model", "bayes", "robust"]
+# "own" is a formula of the model's own, which its ``covariance_root`` gives.
+Variance = Literal["model", "bayes", "robust", "own"]
 PERFECT = 1e-15  # residuals this small beside the fitted values are rounding error
 
 

@@ -19,7 +19,7 @@ FEWEST_ENTERING = 4  # at a time; a large active set may also grow by a quarter
 STEPS_PER_COLUMN = 100  # even a start from zero takes only a few
 
 
-class Quadratic(ABC):
+class SumOfSquares(ABC):
     """A weighted sum of squares, as a function of the slopes once any intercept is at its best."""
 
     correlations: Vector  # c, of shape (p,)
@@ -27,7 +27,7 @@ class Quadratic(ABC):
     level: float  # the same for the response
 
     @staticmethod
-    def of(x: Matrix, weights: Vector, scores: Vector, intercept: bool) -> "Quadratic":
+    def of(x: Matrix, weights: Vector, scores: Vector, intercept: bool) -> "SumOfSquares":
         """``x`` has shape (n, p), and ``scores`` is the weights times the response."""
         found = (ByCrossProducts if len(x) > x.shape[1] else ByRows)()
         total = weights.sum() if intercept else np.inf
@@ -106,7 +106,7 @@ def _ridge_solve(gram: Matrix, right: Vector, l2: float) -> Vector:
     return np.linalg.solve(gram, right) if failed else solution
 
 
-class ByCrossProducts(Quadratic):
+class ByCrossProducts(SumOfSquares):
     """With more rows than columns, G is formed once."""
 
     def prepare(self, x: Matrix, weights: Vector) -> None:
@@ -121,7 +121,7 @@ class ByCrossProducts(Quadratic):
         return self.correlations - slopes @ self.whole.take(active, axis=0)
 
 
-class ByRows(Quadratic):
+class ByRows(SumOfSquares):
     """With more columns than rows, only the active columns are ever weighted."""
 
     def prepare(self, x: Matrix, weights: Vector) -> None:

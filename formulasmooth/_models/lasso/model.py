@@ -12,7 +12,7 @@ from formulasmooth._likelihood.families import family_named
 from formulasmooth._likelihood.irls import Estimate, GlmProblem
 from formulasmooth._likelihood.response import read_response
 from formulasmooth._likelihood.scoring import Iterate
-from formulasmooth._models.lasso.path import ElasticNet, Point, Rows
+from formulasmooth._models.lasso.path import ElasticNet, LassoRows, PathPoint
 from formulasmooth._models.lasso.result import LassoFit, LassoState, rows_of
 from formulasmooth._models.lasso.tuning import validate
 from formulasmooth._models.solved import Solved
@@ -122,7 +122,7 @@ def lasso(
 
 
 def _at_solution(
-    source: InMemory, rows: Rows, trials: Vector, net: ElasticNet, point: Point
+    source: InMemory, rows: LassoRows, trials: Vector, net: ElasticNet, point: PathPoint
 ) -> tuple[Solved, Likelihood, float]:
     """The smoother that says how the fit moves with the response, the likelihood, and the edf."""
     points, family, first = source.frame.rows, net.family, int(net.intercept)

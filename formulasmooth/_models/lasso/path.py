@@ -9,10 +9,11 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._likelihood.families import Family, Working
-from formulasmooth._models.lasso.active_set import Quadratic
+from formulasmooth._models.lasso.active_set import SumOfSquares
 
 STEPS = 100  # penalties on a path, as in glmnet
-TALL_RATIO, WIDE_RATIO = (
+# The last penalty of a path over its first, as in glmnet, with more rows than columns and with fewer.
+TALL_RATIO, WIDE_RATIO = 1e-4, 1e-2
     1e-4,
     1e-2,
 )  # glmnet's last penalty over its first, on tall and on wide data
@@ -25,7 +26,7 @@ MOST_NEWTON, MOST_HALVINGS = 200, 40
 RISE = 1e-12  # the relative rounding error of the objective
 
 
-class Rows(NamedTuple):
+class LassoRows(NamedTuple):
     """A model matrix without its intercept, of shape (n, p), and what goes with each row."""
 
     x: Matrix
@@ -33,11 +34,11 @@ class Rows(NamedTuple):
     weights: Vector
     offset: Vector
 
-    def take(self, rows: Positions) -> "Rows":
-        return Rows(self.x.T.take(rows, axis=1).T, self.y[rows], self.weights[rows], self.offset[rows])
+    def take(self, rows: Positions) -> "LassoRows":
+        return LassoRows(self.x.T.take(rows, axis=1).T, self.y[rows], self.weights[rows], self.offset[rows])
 
 
-class Point(NamedTuple):
+class PathPoint(NamedTuple):
     """The solution at one penalty, on the standardised columns. The deviance is a weighted mean."""
 
     penalty: float
@@ -53,7 +54,7 @@ class ElasticNet:
     The columns are scaled to variance 1. The unit is the spread of a Gaussian response, and otherwise 1.
     """
 
-    def __init__(self, rows: Rows, family: Family, alpha: float, intercept: bool) -> None:
+    def __init__(self, rows: LassoRows, family: Family, alpha: float, intercept: bool) -> None:
         self.family, self.alpha, self.intercept = family, alpha, intercept
         self.y, self.offset, self.weights = rows.y, rows.offset, rows.weights / rows.weights.sum()
         means = self.weights @ rows.x
@@ -69,15 +70,15 @@ class ElasticNet:
             response = self.y - self.offset
             level = float(self.weights @ response) * intercept
             response = response - level
-            self.quadratic = Quadratic.of(self.x, self.weights, self.weights * response, intercept)
-            self.null = Point(math.inf, level, zeros, float(self.weights @ response**2))
+            self.quadratic = SumOfSquares.of(self.x, self.weights, self.weights * response, intercept)
+            self.null = PathPoint(math.inf, level, zeros, float(self.weights @ response**2))
             self.unit = math.sqrt(self.null.deviance) or 1.0
         else:
             mean = np.array([self.weights @ self.y])
             if intercept and not np.isfinite(level := float(family.predictor(mean)[0])):
                 raise Error(f"The response is {mean[0]:g} in every row, so the intercept has no estimate.")
             first = level - float(self.weights @ self.offset) if intercept else 0.0
-            start = Point(math.inf, first, zeros, math.inf)
+            start = PathPoint(math.inf, first, zeros, math.inf)
             self.null, self.at_null = self._newton(math.inf, start, self._working(first, zeros), FINAL)
             self.quadratic = self._approximation(self.at_null)
 
@@ -90,7 +91,7 @@ class ElasticNet:
         """The cost of half a squared slope."""
         return penalty * (1 - self.alpha) / self.unit
 
-    def follow(self, penalties: Vector, tolerance: float = ON_PATH, edf: bool = False) -> Iterator[Point]:
+    def follow(self, penalties: Vector, tolerance: float = ON_PATH, edf: bool = False) -> Iterator[PathPoint]:
         """The solution at each of some falling penalties, each from the last."""
         point, quadratic = self.null, self.quadratic
         working = None if self.family.is_linear else self.at_null
@@ -100,7 +101,7 @@ class ElasticNet:
                 # At the minimum, G b is c less the gradient of the penalty.
                 cost = penalty * self.alpha * np.abs(slopes).sum() + self.ridge(penalty) * (slopes @ slopes)
                 left = max(self.null.deviance - quadratic.correlations @ slopes - cost, 0.0)
-                point = Point(penalty, point.intercept, slopes, left)
+                point = PathPoint(penalty, point.intercept, slopes, left)
             else:
                 point, working = self._newton(penalty, point, working, tolerance)
             if edf:
@@ -110,7 +111,7 @@ class ElasticNet:
                 point = point._replace(edf=self.intercept + trace)
             yield point
 
-    def path(self, tolerance: float = ON_PATH) -> Iterator[Point]:
+    def path(self, tolerance: float = ON_PATH) -> Iterator[PathPoint]:
         """``follow``, down the whole sequence until the deviance stops falling."""
         last = self.null.deviance
         for count, point in enumerate(self.follow(self.penalties(), tolerance, edf=True), start=1):
@@ -119,12 +120,12 @@ class ElasticNet:
                 return
             last = point.deviance
 
-    def at(self, penalty: float, thinning: int = 5) -> Point:
+    def at(self, penalty: float, thinning: int = 5) -> PathPoint:
         """The solution at one penalty, by way of one in so many of the larger ones."""
         larger = self.penalties()[::thinning]
         return list(self.follow(np.append(larger[larger > penalty], penalty), FINAL, edf=False))[-1]
 
-    def coefficients(self, points: list[Point]) -> tuple[Vector, Matrix]:
+    def coefficients(self, points: list[PathPoint]) -> tuple[Vector, Matrix]:
         """The intercepts, and the slopes in the columns' own units with a row for each point."""
         slopes = np.array([point.slopes for point in points]) / self.spreads
         return np.array([point.intercept for point in points]) - slopes @ self.means, slopes
@@ -138,14 +139,14 @@ class ElasticNet:
         with np.errstate(all="ignore"):  # a step that is too long overflows, and is then halved
             return eta, self.family.working(self.y, eta + self.offset)
 
-    def _approximation(self, working: tuple[Vector, Working]) -> Quadratic:
+    def _approximation(self, working: tuple[Vector, Working]) -> SumOfSquares:
         eta, (score, information, _) = working
         weights = self.weights * information
-        return Quadratic.of(self.x, weights, weights * eta + self.weights * score, self.intercept)
+        return SumOfSquares.of(self.x, weights, weights * eta + self.weights * score, self.intercept)
 
     def _newton(
-        self, penalty: float, point: Point, working: tuple[Vector, Working], tolerance: float
-    ) -> tuple[Point, tuple[Vector, Working]]:
+        self, penalty: float, point: PathPoint, working: tuple[Vector, Working], tolerance: float
+    ) -> tuple[PathPoint, tuple[Vector, Working]]:
         """Minimise the penalised quadratic approximation, again and again. Infinity holds the slopes."""
         free = math.isfinite(penalty)
         l1, l2 = (penalty * self.alpha, self.ridge(penalty)) if free else (0.0, 0.0)
@@ -163,7 +164,7 @@ class ElasticNet:
                     break
                 intercept, slopes = (intercept + point.intercept) / 2, (slopes + point.slopes) / 2
             moved = (self.weights * working[1].information) @ (eta - working[0]) ** 2
-            point, working = Point(penalty, intercept, slopes, self.weights @ values.deviance), (eta, values)
+            point, working = PathPoint(penalty, intercept, slopes, self.weights @ values.deviance), (eta, values)
             if moved <= tolerance * before + RISE**2 and (not halvings or moved <= FINAL * before + RISE**2):
                 return point, working
         raise Error(f"The lasso did not converge at penalty {penalty:.3g}. Use a larger penalty.")

@@ -11,7 +11,7 @@ import pandas as pd
 from formulasmooth._base.arrays import Vector, require_memory
 from formulasmooth._base.remedies import Undefined
 from formulasmooth._base.threads import progress, serial_blas
-from formulasmooth._models.lasso.path import FINAL, ElasticNet, Rows
+from formulasmooth._models.lasso.path import FINAL, ElasticNet, LassoRows
 from formulasmooth._models.lasso.tuning import Validated
 from formulasmooth._models.solved import SolvedState
 from formulasmooth._report.blocks import Block, Facts, TableBlock, Text
@@ -27,12 +27,12 @@ HOW = {"cv": "least cross-validated error", "cv1se": "largest within one standar
 MOST_LISTED = 50  # coefficients in a summary
 
 
-def rows_of(source: InMemory, y: Vector, weights: Vector) -> Rows:
+def rows_of(source: InMemory, y: Vector, weights: Vector) -> LassoRows:
     """The rows as the numerics take them."""
     rows = source.frame.rows
     require_memory(COPIES * source.n * rows.shape[1], "The lasso", "Fit a sample of the rows.")
     offset = np.zeros(source.n) if rows.offset is None else rows.offset
-    return Rows(np.asfortranarray(rows[:][:, int(source.frame.design.intercept) :]), y, weights, offset)
+    return LassoRows(np.asfortranarray(rows[:][:, int(source.frame.design.intercept) :]), y, weights, offset)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -8,7 +8,7 @@ from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import blocks, each, progress
 from formulasmooth._likelihood.families import Family
-from formulasmooth._models.lasso.path import ElasticNet, Rows
+from formulasmooth._models.lasso.path import ElasticNet, LassoRows
 from formulasmooth._numerics.qr import BLOCK_ROWS
 
 THREADED_SIZE = 10**5  # numbers in the model matrix; on fewer, threads would only wait for the interpreter
@@ -28,7 +28,7 @@ class Validated(NamedTuple):
         return least if rule == "cv" else int(np.argmax(self.cv <= self.cv[least] + self.std_error[least]))
 
 
-def validate(net: ElasticNet, rows: Rows, folds: int, seed: int) -> Validated:
+def validate(net: ElasticNet, rows: LassoRows, folds: int, seed: int) -> Validated:
     """Fit the path without each fold, whose rows are those that ``fs.cross_validate`` would hold out."""
     path = [(point.penalty, point.edf) for point in progress(net.path(), None, "Following the path")]
     penalties, edf = np.array(path).T
@@ -58,7 +58,7 @@ def validate(net: ElasticNet, rows: Rows, folds: int, seed: int) -> Validated:
     return Validated(penalties, edf, np.nan_to_num(mean, nan=np.inf), np.sqrt(variance / (folds - 1)))
 
 
-def _deviances(rows: Rows, family: Family, intercepts: Vector, slopes: Matrix) -> Vector:
+def _deviances(rows: LassoRows, family: Family, intercepts: Vector, slopes: Matrix) -> Vector:
     """The weighted sum of these rows' deviances under each set of coefficients."""
     total = np.zeros(len(intercepts))
     for part in blocks(len(rows.y), BLOCK_ROWS // 4):

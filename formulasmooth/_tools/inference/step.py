@@ -11,6 +11,7 @@ import pandas as pd
 from formulasmooth._base.arrays import Positions
 from formulasmooth._base.errors import Error, one_of
 from formulasmooth._base.threads import progress, serial_blas
+from formulasmooth._formula import Design
 from formulasmooth._report.anova_table import AnovaTable, anova_table
 from formulasmooth._results.regression import Regression
 from formulasmooth._smoothing.submodels import Submodel, Submodels
@@ -98,16 +99,21 @@ def step(fit: F, scope: Any = None, *, direction: str | None = None, criterion: 
             "The largest model in the scope fits perfectly, so it has no dispersion for the QAIC. "
             "Give step a smaller model or scope."
         )
-    design = state.design
-    right = [str(int(design.intercept)), *(term.text for term in path[-1].terms), *design.offsets]
-    change = f". ~ {' + '.join(right)}" if len(path) > 1 else None
-    chosen = fit.update(change, weights=weights_on_rows(state))._state
+    chosen = with_terms(fit, path[-1].terms if len(path) > 1 else None, within.design)
     name = ("" if state.family.has_likelihood else "Q") + ("BIC" if criterion == "bic" else "AIC")
     table = _table(path, state, chosen.call.formula, name)
     options = {"direction": direction, "criterion": criterion}
-    source = replace(_reported_as(chosen.source, state.source), searched=within.design)
     selection = Selection(step, spelt_out(state), ends_of(scope), options, table)
-    return type(fit)(replace(chosen, source=source, selection=selection))
+    return type(fit)(replace(chosen, selection=selection))
+
+
+def with_terms(fit: Regression, terms: Sequence[Effect] | None, searched: Design) -> RegressionState:
+    """The fit of these terms, or else of its own, to the same rows. ``searched`` has every candidate."""
+    state = fit._state
+    right = [str(int(state.design.intercept)), *(term.text for term in terms or ()), *state.design.offsets]
+    change = None if terms is None else f". ~ {' + '.join(right)}"
+    chosen = fit.update(change, weights=weights_on_rows(state))._state
+    return replace(chosen, source=replace(_reported_as(chosen.source, state.source), searched=searched))
 
 
 def _search(scope: Scope, direction: str, cost: float, tie: float) -> Iterator[Stage]:

@@ -38,7 +38,7 @@ class Case:
     slopes: bool = False  # whether it has derivative=1
     shortcut: bool = True  # whether the leave-one-out residual is e / (1 - h)
     exact_df: bool = True  # whether df_residual is the expected RSS over sigma squared
-    lacks: tuple[str, ...] = ()  # those of PER_ROW, "smoother_matrix" and "interval" that it does not have
+    lacks: tuple[str, ...] = ()  # any of PER_ROW, "smoother_matrix", "interval" and "working response"
     tolerance: float = 1e-8
 
     @property
@@ -49,6 +49,14 @@ class Case:
         return getattr(fs, self.function)(self.formula, data, **{"weights": "w", **self.options, **changes})
 
 
+# A mixed model's own smoother is the population's, and Laplace's fixed effects are no fixed point of it.
+MIXED = {
+    "linear": False,
+    "exact_df": False,
+    "shortcut": False,
+    "tolerance": 1e-6,
+    "lacks": ("working response",),
+}
 CASES = {
     "lm": Case("lm", "y ~ poly(x, 2) + z + g", degree=2, refit="drop"),
     "ridge": Case("ridge", "y ~ x + z + g", {"penalty": 3}),
@@ -124,6 +132,9 @@ CASES = {
     "glm, inverse gaussian": Case(
         "glm", "amount ~ x + z + g", {"family": "inverse_gaussian", "link": "log"}, 1, link="log"
     ),
+    "lmer": Case("lmer", "y ~ g + (z | site)", **MIXED),
+    "lmer, crossed": Case("lmer", "y ~ x + z + (1 | site) + (1 | g)", {"reml": False}, 1, **MIXED),
+    "glmer": Case("glmer", "events ~ x + z + (1 | site)", {"family": "poisson"}, 1, link="log", **MIXED),
 }
 
 
@@ -141,12 +152,14 @@ def sample(n=90):
         "success": rng.binomial(1, 1 / (1 + np.exp(-y))),
         "events": rng.poisson(np.exp(y)),
         "amount": np.exp(y),
+        "site": (x // 1.5).astype(int),
     }
     return pd.DataFrame(columns | others, index=100 + np.arange(n))
 
 
 DATA = sample()
 NEW = pd.DataFrame({"x": [7.77, 1.234, 5.0, 1.234], "z": [0.5, -1, 0.1, 1], "g": list("baab")})
+NEW["site"] = [5, 0, 3, 1]
 
 
 def answers(case, fit, new=NEW):
@@ -214,7 +227,7 @@ def test_statistics_follow_from_the_smoother_matrix(case):
         assert fit.df_residual == pytest.approx(w @ (np.eye(len(y)) - s) ** 2 @ (1 / w))
 
 
-@where(lambda case: case.is_smoother and case.link)
+@where(lambda case: case.is_smoother and case.link and "working response" not in case.lacks)
 def test_the_linear_predictor_is_the_smooth_of_the_working_response(case):
     fit = case.fit(DATA)
     s, eta, mu = fit.smoother_matrix().to_numpy(), fit.predict(DATA, type="link"), fit.fitted

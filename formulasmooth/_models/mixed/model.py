@@ -39,7 +39,8 @@ METHOD = Method(
     held_out={"new_levels": True},
     lacks={
         "robust covariance": "Its random terms already model the dependence among the rows, so leave out "
-        "cov=, cluster= and robust=. For clustered errors, use fs.lm or fs.glm."
+        "cov=, cluster= and robust=. For clustered errors, use fs.lm or fs.glm.",
+        "independent rows": 'Draw new groups with method="parametric", or whole groups with cluster=.',
     },
 )
 

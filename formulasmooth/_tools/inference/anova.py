@@ -10,6 +10,7 @@ import pandas as pd
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error, listing, one_of
 from formulasmooth._formula import Term
+from formulasmooth._models.mixed.state import MixedState
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing.criteria import ratio
 from formulasmooth._smoothing.submodels import Submodel
@@ -19,11 +20,13 @@ from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.additive import model_tests, term_tests
 from formulasmooth._tools.inference.curve_test import curve_test
 from formulasmooth._tools.inference.likelihood_ratio import theta_tests
+from formulasmooth._tools.inference.mixed_models import likelihood_ratios
+from formulasmooth._tools.inference.mixed_terms import fixed_term_tests
 from formulasmooth._tools.inference.nesting import require_nested
 from formulasmooth._tools.inference.terms import P_TITLES, columns_of
 
 
-def anova(*fits: Any, type: int = 1, test: str | None = None) -> pd.DataFrame:
+def anova(*fits: Any, type: int | None = None, test: str | None = None) -> pd.DataFrame:
     """Test the terms of one model, or several nested models against one another. R: ``anova``.
 
     Parameters
@@ -32,9 +35,11 @@ def anova(*fits: Any, type: int = 1, test: str | None = None) -> pd.DataFrame:
         One fit from ``lm``, ``glm`` or ``gam``; or several fits of one response on the same rows, in either
         order. Among several, any smoother may take part, and the F test is then approximate. With a
         ``gam`` among linear models or other gams, the degrees of freedom are those of ``mgcv::anova.gam``.
-    type : {1, 2}
+        Mixed models are refitted by maximum likelihood and put in order of size, as in lme4.
+    type : {1, 2, 3}, optional
         For one fit. 1 tests each term after those before it. 2 tests it after all others, except the
-        interactions that contain it. R: ``car::Anova``.
+        interactions that contain it. R: ``car::Anova``. The default is 1, or for a mixed model 3, which tests
+        each term after all others, with equal weight on the levels of the other factors.
     test : {"F", "Chisq"}, optional
         By default chi-square if the family fixes the dispersion, and for type 2 tests of any ``glm``;
         otherwise F. An F test of a binomial or Poisson model uses Pearson's estimate of the dispersion.
@@ -50,6 +55,8 @@ def anova(*fits: Any, type: int = 1, test: str | None = None) -> pd.DataFrame:
         several      ``df_residual``, ``rss``, ``df``, ``sum_sq``, for each model
         ``glm``      ``df``, ``deviance``; ``df_residual``, ``residual_deviance`` (not in type 2)
         one ``gam``  ``edf``, ``df``, for each term given all the others
+        one ``lmer`` ``df``, and Satterthwaite's ``den_df``. A ``glmer`` has Wald tests
+        mixed models ``npar``, ``aic``, ``bic``, ``log_likelihood``; ``df`` follows ``chisq``
         ============ ====================================================================
 
     Examples
@@ -61,8 +68,8 @@ def anova(*fits: Any, type: int = 1, test: str | None = None) -> pd.DataFrame:
     12.38
     """
     given = require_fits("anova", fits)
-    one_of("type", type, (1, 2))
-    if len(fits) > 1 and type != 1:
+    mixed = [state for state in given if isinstance(state, MixedState)]
+    if len(fits) > 1 and type not in (None, 1):
         raise Error(
             "type= chooses how the terms of one model are tested. Leave it out to compare several models."
         )
@@ -72,6 +79,11 @@ def anova(*fits: Any, type: int = 1, test: str | None = None) -> pd.DataFrame:
             raise Error(f"anova tests regressions, and {other.call} is not one. Use fs.glm or fs.compare.")
         other.require("analysis of variance")
     same_rows_and_response(states)
+    if mixed and len(fits) > 1:
+        return likelihood_ratios(fits, test)
+    if mixed:
+        return fixed_term_tests(mixed[0], one_of("type", 3 if type is None else type, (1, 2, 3)), test)
+    type = one_of("type", 1 if type is None else type, (1, 2))
     if len(states) == 1 and states[0].method.basis:
         return term_tests(states[0], test)
     if len(states) > 1 and not all(state.method.unpenalised for state in states):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.errors import Error
+from formulasmooth._base.errors import Error, one_of
 from formulasmooth._base.threads import progress
 from formulasmooth._formula import Term
 from formulasmooth._likelihood.families import Poisson
@@ -53,7 +53,7 @@ def _parameters(state: RegressionState) -> int:
 
 def likelihood_ratios(fits: Sequence[Any], test: str | None) -> pd.DataFrame:
     """The models in order of size, each tested against the one before it."""
-    if test == "F":
+    if one_of("test", test, (None, "F", "Chisq")) == "F":
         raise Error(
             "Mixed models are compared by their likelihoods. Leave out test=, or test one model's terms."
         )

@@ -29,7 +29,7 @@ def takes_f(state: MixedState, test: str | None) -> bool:
     return state.likelihood.least_squares and test != "Chisq"
 
 
-def term_tests(state: MixedState, type: int, test: str | None) -> pd.DataFrame:
+def fixed_term_tests(state: MixedState, type: int, test: str | None) -> pd.DataFrame:
     """A row for each fixed term."""
     terms = state.design.terms
     if type == 3:

@@ -95,7 +95,9 @@ def bootstrap(
 
 def _scheme(state: FitState, method: str, cluster: Any) -> Scheme:
     state.source.collect()  # every draw needs all the rows
-    if one_of("method", method, ("rows", "residuals", "parametric")) == "rows":
+    if one_of("method", method, ("rows", "residuals", "parametric")) != "parametric" and cluster is None:
+        state.require("independent rows")
+    if method == "rows":
         return Rows(state, cluster)
     if cluster is not None:
         raise Error(f'cluster= goes with method="rows", not with method={method!r}.')

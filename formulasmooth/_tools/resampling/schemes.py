@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error
 from formulasmooth._formula import Table
 from formulasmooth._formula.frame import LEARNT
+from formulasmooth._formula.labels import label
 from formulasmooth._smoothing.classes import listed_out
 from formulasmooth._smoothing.influence import rstandard
 from formulasmooth._state.fit import FitState
@@ -90,7 +92,24 @@ class Rows(Scheme):
         rows = np.repeat(np.arange(len(draw)), times.astype(np.intp))
         weights = draw[rows] if self.counted else frame.weights[rows] if frame.weighted else None
         formula = formula_without(frame, draw == 0)
-        return {"formula": formula, "data": self.table.take(rows), "weights": weights, **self.held}
+        data = self.table.take(rows).with_columns(self._copies_apart(rows))
+        return {"formula": formula, "data": data, "weights": weights, **self.held}
+
+    def _copies_apart(self, rows: Positions) -> dict[str, Any]:
+        """New labels for the random groups within a cluster that is drawn again, which is a new cluster."""
+        design, out = self.state.design, dict[str, Any]()
+        if self.clusters is None or not design.random:
+            return out
+        copies = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        suffixes = np.where(copies, np.char.add(" copy ", copies.astype(str)), "").astype(object)
+        others = {
+            name for part in (*design.parsed.fixed_predictors, *design.parsed.slopes) for name in part.reads
+        }
+        for name in {name for part in design.parsed.grouping_variables for name in part.reads} - others:
+            codes, levels = pd.factorize(self.table.column(name))
+            if len(np.unique(codes * len(codes) + self.clusters)) == len(levels):
+                out[name] = np.array([label(level) for level in levels], dtype=object)[codes[rows]] + suffixes
+        return out
 
 
 @dataclass(frozen=True, eq=False)

@@ -95,6 +95,32 @@ m <- glm(time ~ h + x + I(x^2), Gamma, d, control = exact)
 grid_case(f, "means(fit, 'h')", emmeans(m, "h"), type = "response")
 slope_case(f, "slopes(fit)", m)
 
+f <- "gam('count ~ s(z, k=6) + s(x, by=h, k=5) + h + g', d, family='poisson', method='reml')"
+m <- mgcv::gam(count ~ s(z, k = 6) + s(x, by = h, k = 5) + h + g, poisson, d, method = "REML")
+grid_case(f, "means(fit, 'h')", emmeans(m, "h", df = Inf), type = "response", tolerance = 1e-3)
+slope_case(f, "slopes(fit, ['g', 'x', 'z'])", m, variables = c("g", "x", "z"), tolerance = 1e-3)
+
+f <- "gam('y ~ te(x, z) + g', d)"
+m <- mgcv::gam(y ~ te(x, z) + g, data = d)
+grid_case(f, "contrasts(fit, 'z', at={'z': [1.5, 2, 3]})", pairs(emmeans(m, "z", at = list(z = c(1.5, 2, 3)))), tolerance = 1e-3)
+slope_case(f, "slopes(fit, ['g', 'x', 'z'])", m, tolerance = 1e-3)
+
+f <- "glm('count ~ g * x', d, family='negative_binomial')"
+m <- MASS::glm.nb(count ~ g * x, d, control = exact)
+grid_case(f, "contrasts(fit, 'g', exponentiate=True)", pairs(emmeans(m, "g")), type = "response", tolerance = 1e-5)
+slope_case(f, "slopes(fit)", m)
+
+f <- "lmer('y ~ g * h + x + (1 | site)', d)"
+m <- lmerTest::lmer(y ~ g * h + x + (1 | site), d)
+grid_case(f, "means(fit, 'g')", emmeans(m, "g"), tolerance = 1e-4)
+grid_case(f, "contrasts(fit, 'g', by='h')", pairs(emmeans(m, "g", by = "h")), tolerance = 1e-4)
+slope_case(f, "slopes(fit)", m, variables = c("g", "h", "x"), re.form = NA)
+
+f <- "glmer('cbind(wins, losses) ~ g + x + (1 | site)', d, family='binomial')"
+m <- lme4::glmer(cbind(wins, losses) ~ g + x + (1 | site), d, binomial, control = lme4::glmerControl(tolPwrss = 1e-12))
+grid_case(f, "means(fit, 'g')", emmeans(m, "g"), type = "response", tolerance = 1e-3)
+slope_case(f, "slopes(fit)", m, variables = c("g", "x"), re.form = NA, tolerance = 1e-3)
+
 tukey <- expand.grid(q = c(0.5, 3, 4.5, 7), k = c(3, 10, 50), df = c(10, 12.5, 200, Inf))
 tukey$p <- ptukey(tukey$q, tukey$k, tukey$df, lower.tail = FALSE)
 tukey$critical <- qtukey(0.95, tukey$k, tukey$df)

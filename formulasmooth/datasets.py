@@ -10,7 +10,7 @@ from formulasmooth._base.errors import Error, one_of, whole
 
 names = (
     "airquality", "anscombe", "cars", "cbpp", "chickweight", "faithful", "fatalities", "iris", "kyphosis",
-    "mcycle", "mtcars", "nottem", "penguins", "quakes", "quine",
+    "mcycle", "mtcars", "nottem", "penguins", "quakes", "quine", "warpbreaks",
 )  # fmt: skip
 
 _PACKAGE = Path(__file__).parent

@@ -14,13 +14,10 @@ from formulasmooth._models.lasso.active_set import SumOfSquares
 STEPS = 100  # penalties on a path, as in glmnet
 # The last penalty of a path over its first, as in glmnet, with more rows than columns and with fewer.
 TALL_RATIO, WIDE_RATIO = 1e-4, 1e-2
-    1e-4,
-    1e-2,
-)  # glmnet's last penalty over its first, on tall and on wide data
 LEAST_ALPHA = 1e-3  # a ridge never reaches zero, so its path starts where this alpha would
 FLAT, FEWEST_STEPS = 1e-5, 5  # the path ends at a gain below this share of the deviance explained, and left
 CONSTANT = 1e-14  # a column whose spread is below this share of its mean is constant
-# Newton's method stops at a step this small, as its square over the deviance. What remains is its square again.
+# Newton's method stops once a step's square is this share of the deviance. The error left is that squared.
 ON_PATH, FINAL = 1e-4, 1e-14
 MOST_NEWTON, MOST_HALVINGS = 200, 40
 RISE = 1e-12  # the relative rounding error of the objective
@@ -147,7 +144,7 @@ class ElasticNet:
     def _newton(
         self, penalty: float, point: PathPoint, working: tuple[Vector, Working], tolerance: float
     ) -> tuple[PathPoint, tuple[Vector, Working]]:
-        """Minimise the penalised quadratic approximation, again and again. Infinity holds the slopes."""
+        """Minimise the quadratic approximation, again and again. An infinite penalty holds the slopes."""
         free = math.isfinite(penalty)
         l1, l2 = (penalty * self.alpha, self.ridge(penalty)) if free else (0.0, 0.0)
 
@@ -164,7 +161,10 @@ class ElasticNet:
                     break
                 intercept, slopes = (intercept + point.intercept) / 2, (slopes + point.slopes) / 2
             moved = (self.weights * working[1].information) @ (eta - working[0]) ** 2
-            point, working = PathPoint(penalty, intercept, slopes, self.weights @ values.deviance), (eta, values)
+            point, working = (
+                PathPoint(penalty, intercept, slopes, self.weights @ values.deviance),
+                (eta, values),
+            )
             if moved <= tolerance * before + RISE**2 and (not halvings or moved <= FINAL * before + RISE**2):
                 return point, working
         raise Error(f"The lasso did not converge at penalty {penalty:.3g}. Use a larger penalty.")

@@ -1,4 +1,4 @@
-"""``smooth_spline``, ``gam`` and ``ridge``, each tuned, with its summary and hat values."""
+"""``smooth_spline`` and ``ridge``, each tuned, with its summary and hat values."""
 
 from functools import partial
 
@@ -7,8 +7,6 @@ import pandas as pd
 
 import formulasmooth as fs
 from benchmarks.harness import Job, R, report
-
-ADDITIVE = 'y ~ s(x1, bs = "cr") + s(x2, bs = "cr") + s(x3, bs = "cr")'
 
 
 def curves(n: int, count: int) -> pd.DataFrame:
@@ -31,24 +29,6 @@ JOBS = [
         lambda data: report(fs.smooth_spline("y ~ x1", data)),
         {"R": R("m <- smooth.spline(d$x1, d$y); capture.output(print(m)); hatvalues(m)")},
         6,
-    ),
-    Job(
-        "`gam`, three smooths, 1e6",
-        partial(curves, 10**6, 3),
-        lambda data: report(fs.gam("y ~ s(x1) + s(x2) + s(x3)", data)),
-        {
-            "mgcv's bam (binned)": R(
-                f"m <- bam({ADDITIVE}, data = d, discrete = TRUE); capture.output(print(summary(m)))",
-                ("mgcv",),
-            )
-        },
-        2,
-    ),
-    Job(
-        "`gam`, three smooths, 400 rows",
-        partial(curves, 400, 3),
-        lambda data: report(fs.gam("y ~ s(x1) + s(x2) + s(x3)", data)),
-        {"mgcv": R(f"m <- gam({ADDITIVE}, data = d); capture.output(print(summary(m)))", ("mgcv",))},
     ),
     ridge_job("`ridge` by GCV, 1e5 x 30", 10**5, 30),
     ridge_job("`ridge` by GCV, 100 x 5,000", 100, 5000),

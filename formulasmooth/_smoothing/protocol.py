@@ -35,6 +35,8 @@ class Smoother(ABC):
     ``e / (1 - h)`` is not the answer. A row of S is NaN where the method has no data to use.
     """
 
+    variance_waits = False  # whether the fitted values' variances are too seldom needed to come with them
+
     def __init__(self, points: Points, weights: Vector) -> None:
         self.points = points
         self.weights = weights

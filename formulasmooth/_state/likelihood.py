@@ -29,8 +29,9 @@ class FittedRows(ABC):
 
     @cached
     def sweep(self) -> Sweep:
-        """The smooth, its variance at dispersion 1, and the hat values."""
-        return self.smoother.sweep(self.y, row_variance=self.smoother.row_variance, hat=True)
+        """The smooth, the hat values and, unless it can wait, the smooth's variance at dispersion 1."""
+        row_variance = None if self.smoother.variance_waits else self.smoother.row_variance
+        return self.smoother.sweep(self.y, row_variance=row_variance, hat=True)
 
     @property
     def hat(self) -> Vector:

@@ -65,9 +65,10 @@ class NormalRows(FittedRows):
     def left_out(self) -> Vector:
         return self.smoother.leave_one_out(self.y, self.residuals, self.hat)
 
-    @property
+    @cached
     def fit_variance(self) -> Vector:
-        return self.smoother.weights * self.sweep.variance
+        smoother = self.smoother
+        return smoother.weights * (smoother.variance() if smoother.variance_waits else self.sweep.variance)
 
 
 class NormalErrors(Likelihood):

@@ -17,6 +17,8 @@ from formulasmooth._smoothing.least_squares import LeastSquares
 class Additive(BasisSmoother):
     """An additive model with its penalties and working weights fixed. Aliased axes get coefficients of 0."""
 
+    variance_waits = True  # the standard errors are Bayesian, and come from the hat values
+
     def __init__(self, problem: GlmProblem, weights: Vector, response: Vector, chosen: Chosen) -> None:
         factor, penalties, root = chosen.factor, chosen.penalties, chosen.fitted.root
         super().__init__(problem.points, weights, response, factor, penalties.axes @ root, problem.order)

@@ -89,7 +89,8 @@ def likelihood_ratios(
 ) -> dict[str, Vector]:
     """The chi-square test of each model against the first, from which its deviance differs by ``change``."""
     with np.errstate(invalid="ignore"):  # a perfect fit is infinitely likely
-        chisq = change if state.family.known_dispersion else misfits - misfits[0]
+        by_deviance = state.family.known_dispersion or not state.family.has_likelihood
+        chisq = change / state.scale**2 if by_deviance else misfits - misfits[0]
         return _terms.tested(df, chisq, 1, math.inf, "Chisq")
 
 

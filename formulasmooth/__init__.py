@@ -17,6 +17,8 @@ from formulasmooth._models.gam.result import AdditiveFit
 from formulasmooth._models.glm.model import glm
 from formulasmooth._models.glm.result import GlmFit
 from formulasmooth._models.knn.model import knn
+from formulasmooth._models.lasso.model import lasso
+from formulasmooth._models.lasso.result import LassoFit
 from formulasmooth._models.linear.lm import lm
 from formulasmooth._models.linear.result import LinearFit
 from formulasmooth._models.linear.ridge import ridge
@@ -25,6 +27,9 @@ from formulasmooth._models.local.locpoly import locpoly
 from formulasmooth._models.local.loess import loess
 from formulasmooth._models.mixed.model import glmer, lmer
 from formulasmooth._models.mixed.result import MixedFit
+from formulasmooth._models.quantile.model import QuantileFit, rq
+from formulasmooth._models.robust.model import rlm
+from formulasmooth._models.robust.result import RobustFit
 from formulasmooth._models.smoothing import fit_smoother
 from formulasmooth._models.spline.model import smooth_spline
 from formulasmooth._results.basis import BasisFit
@@ -40,6 +45,7 @@ from formulasmooth._tools.explore import explore
 from formulasmooth._tools.inference.add1 import add1
 from formulasmooth._tools.inference.alias import alias
 from formulasmooth._tools.inference.anova import anova
+from formulasmooth._tools.inference.concurvity import concurvity
 from formulasmooth._tools.inference.delta_method import delta_method
 from formulasmooth._tools.inference.drop1 import drop1
 from formulasmooth._tools.inference.linear_hypothesis import linear_hypothesis
@@ -53,6 +59,7 @@ from formulasmooth._tools.model_matrix import model_matrix
 from formulasmooth._tools.overlay import overlay
 from formulasmooth._tools.resampling.bootstrap import bootstrap
 from formulasmooth._tools.resampling.result import Bootstrap
+from formulasmooth._tools.subsets.table import Subsets, subsets
 from formulasmooth._tools.validation.bias_variance import bias_variance
 from formulasmooth._tools.validation.compare import compare
 from formulasmooth._tools.validation.cross_validate import cross_validate
@@ -63,9 +70,10 @@ __all__ = [
     "compare", "cross_validate", "bias_variance", "overlay", "explore", "datasets", "Error", "FitWarning",
     "Fit", "Regression", "SmoothFit", "BasisFit", "LinearFit", "RidgeFit", "GlmFit", "AdditiveFit",
     "ClassifierFit", "DensityFit", "Smoother", "Tunable", "fit_smoother", "check_smoother",
-    "means", "contrasts", "slopes",
+    "means", "contrasts", "slopes", "concurvity",
     "add1", "alias", "boxcox", "BoxCox", "bootstrap", "Bootstrap", "delta_method",
     "lmer", "glmer", "MixedFit",
+    "rlm", "RobustFit", "rq", "QuantileFit", "lasso", "LassoFit", "subsets", "Subsets",
 ]  # fmt: skip
 
 __version__ = "0.1.0"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.errors import Error
+from formulasmooth._base.errors import Error, one_of
 from formulasmooth._base.threads import progress
 from formulasmooth._formula import Term
 from formulasmooth._likelihood.families import Poisson
@@ -53,7 +53,7 @@ def _parameters(state: RegressionState) -> int:
 
 def likelihood_ratios(fits: Sequence[Any], test: str | None) -> pd.DataFrame:
     """The models in order of size, each tested against the one before it."""
-    if test == "F":
+    if one_of("test", test, (None, "F", "Chisq")) == "F":
         raise Error(
             "Mixed models are compared by their likelihoods. Leave out test=, or test one model's terms."
         )
@@ -61,8 +61,8 @@ def likelihood_ratios(fits: Sequence[Any], test: str | None) -> pd.DataFrame:
     for small, large in pairwise(order):
         if not _within(fits[small]._state, fits[large]._state):
             raise Error(
-                f"The models are not nested: model {small + 1} ({fits[small]._state.call}) is no special case "
-                f"of model {large + 1} ({fits[large]._state.call}), so no test applies. Rank them with "
+                f"The models are not nested: model {small + 1} ({fits[small]._state.call}) is no special "
+                f"case of model {large + 1} ({fits[large]._state.call}), so no test applies. Rank them with "
                 "fs.compare."
             )
     refits = [by_maximum_likelihood(fits[i]) for i in order]

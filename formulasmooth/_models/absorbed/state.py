@@ -22,7 +22,7 @@ from formulasmooth._state.regression import PERFECT, ClusterRule, RegressionStat
 
 AS_DUMMIES = "Write the factors as terms, as in 'y ~ x + factor(g)', in place of absorbing them."
 LACKS = {
-    "simultaneous band": f"It would have to hold for the effect of every level. {AS_DUMMIES}",
+    "simultaneous interval": f"It would have to hold for the effect of every level. {AS_DUMMIES}",
     "covariance of its predictions": (
         f"The absorbed effects have no rows in it. For intervals, use predict(robust=True). {AS_DUMMIES}"
     ),

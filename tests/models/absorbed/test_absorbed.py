@@ -198,7 +198,7 @@ def test_separation_by_a_predictor_is_refused(formula, family):
     ("call", "words"),
     [
         (lambda fit: fit.update(". ~ . | z"), "fit all 300 rows perfectly"),
-        (lambda fit: fit.predict(interval="simultaneous"), "no simultaneous band"),
+        (lambda fit: fit.predict(interval="simultaneous"), "no simultaneous interval"),
         (lambda fit: fit.predict(interval="confidence", cluster="firm"), "no covariance of its predictions"),
         (lambda fit: fs.slopes(fit, "x"), "Write the factors as terms"),
         (fs.specification_tests, "Write the factors as terms"),

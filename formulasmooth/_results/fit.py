@@ -130,7 +130,8 @@ class Fit:
             ``"weights"`` and ``"matrix"``. A tuned fit has ``"tuning"``, and ridge has ``"path"``.
             ``"means"`` is an interaction plot of marginal means, with ``x`` in place of ``of`` and the other
             arguments of ``fs.means``. ``"coefficients"`` draws them with their limits, and takes ``level``,
-            ``cov``, ``cluster`` and ``intercept``.
+            ``cov``, ``cluster`` and ``intercept``. A mixed model has ``"random_effects"``, a caterpillar
+            plot, and ``"groups"``, each group's curve beside the population's; ``group`` names the factor.
         ax : Axes or array of Axes, optional
             Where to draw: one for each panel. By default, a new figure.
         **options

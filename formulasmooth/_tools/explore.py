@@ -7,6 +7,7 @@ from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
 
 if TYPE_CHECKING:
+    fit._state.require("single curve")
     from formulasmooth._tools.explorer import Explorer
 
 

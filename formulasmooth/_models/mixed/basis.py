@@ -154,3 +154,16 @@ def require_estimable(design: Design, n: int, function: str, has_residual: bool)
                 f"{n:,} rows, so their variances cannot be told from the residual's. Use fewer columns in "
                 f"the term, as in (1 | {term.group})."
             )
+
+
+def require_mixed_outcomes(rows: DesignRows, y: Vector, trials: Vector) -> None:
+    """Refuse groups that separate a binomial response. Laplace's approximation would find a false maximum."""
+    for term in rows.design.random:
+        codes = rows.codes(term)
+        successes, failures = np.bincount(codes, trials * y), np.bincount(codes, trials * (1 - y))
+        if term.intercept and len(successes) < len(y) and not (successes * failures).any():
+            raise Error(
+                f"The fit cannot converge: every level of {term.group} has only successes or only failures, so "
+                f"the variance of {written(term)} is infinite. If the response belongs to the group and not "
+                "to the row, keep one row of each group and use fs.glm."
+            )

@@ -15,6 +15,7 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import progress
+from formulasmooth._likelihood.links import EPS
 from formulasmooth._models.mixed.components import LEAST_SD, Layout, PrincipalAxes, lower_triangle
 
 TOLERANCE = 1e-9  # a fall in deviance this small would move the estimates by 3e-5 standard errors
@@ -26,7 +27,7 @@ LEAST_CURVATURE = 1e-8  # a direction that is flatter is not identified
 SADDLE = 1e-3  # a negative curvature beyond this is more than the error of the Hessian
 ESCAPE = 0.5  # the length of the first try along such a direction
 NEAR, SLOW = 1.0, 0.1  # within a unit of deviance, a step should cut the distance at least tenfold
-DIFFERENCE = 1e-4  # the step of a finite difference, which balances truncation against rounding
+DIFFERENCE = 1e-4  # the shortest step of a finite difference; its square is the error of a central one
 FAR_OFF = 1.5  # scoring goes on while it would change a variance by more than this factor
 MOST_SHRINKAGE = 0.05  # one scoring step leaves at least this share of a variance
 
@@ -83,6 +84,12 @@ class Candidate:
         """The gradient, less the part that exists only because a deviation of zero is held above zero."""
         free = [c.sd[lower_triangle(len(c.sd))[1]] > 2 * LEAST_SD for c in self.components]
         return self.gradient * np.concatenate([*free, np.ones(self.directions.shape[1])])
+
+    @property
+    def difference(self) -> float:
+        """The step of a finite difference. Rounding error grows as the largest variance, and so must it."""
+        largest = max(component.sd[0] for component in self.components)
+        return max(DIFFERENCE, float(np.cbrt(EPS * largest**2)))
 
     def approximate_hessian(self) -> Matrix:
         out = self.information.copy()
@@ -158,7 +165,7 @@ def differences(
     """For each coordinate, the evaluation a short step to one side, and that column of the Hessian."""
     for j in progress(coordinates, len(coordinates), "Differentiating"):
         step = np.zeros(len(point.gradient))
-        step[j] = sign * DIFFERENCE
+        step[j] = sign * point.difference
         if (other := moved(criterion, point, step)) is None:
             yield point, point.approximate_hessian()[j]
         else:

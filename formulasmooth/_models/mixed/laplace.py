@@ -142,9 +142,10 @@ class LaplaceDeviance:
         log_determinant = factor.log_determinant()
         value, penalty = mode.deviance + log_determinant, dot(mode.coefficients, mode.coefficients)
 
-        count = family.extra_parameters
+        count, size = family.extra_parameters, abs(value)
         if count and isinstance(family, NegativeBinomial):
             y, prior = self.y, self.weights
+            size += dot(prior * y, np.abs(mode.eta))  # terms of this size cancel in the log-likelihood
             value = penalty + log_determinant - 2 * family.log_likelihood(y, mode.eta, prior, prior, math.nan)
             first, second = family.log_theta_derivatives(y, family.mean(mode.eta), prior)
             mixed = family.mixed_derivatives(y, mode.eta)[0]
@@ -158,7 +159,7 @@ class LaplaceDeviance:
             components=components,
             extras=extras,
             value=value,
-            rounding=MODE_TOLERANCE * (1 + math.sqrt(len(adjoint))) + ROUNDING * abs(value),
+            rounding=MODE_TOLERANCE * (1 + math.sqrt(len(adjoint))) + ROUNDING * size,
             slopes=layout.by_term(slopes),
             traces=layout.by_term(traces),
             extra_slopes=extra_slopes,

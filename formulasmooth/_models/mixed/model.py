@@ -13,7 +13,7 @@ from formulasmooth._likelihood.families import Family, family_named
 from formulasmooth._likelihood.irls import GlmProblem, NotConverged
 from formulasmooth._likelihood.response import read_response
 from formulasmooth._likelihood.working import working_smoother
-from formulasmooth._models.mixed.basis import MixedBasis, require_estimable
+from formulasmooth._models.mixed.basis import MixedBasis, require_estimable, require_mixed_outcomes
 from formulasmooth._models.mixed.descent import Candidate
 from formulasmooth._models.mixed.fitting import coefficients_at, optimum_of
 from formulasmooth._models.mixed.laplace import LaplaceDeviance
@@ -41,6 +41,7 @@ METHOD = Method(
         "robust covariance": "Its random terms already model the dependence among the rows, so leave out "
         "cov=, cluster= and robust=. For clustered errors, use fs.lm or fs.glm.",
         "independent rows": 'Draw new groups with method="parametric", or whole groups with cluster=.',
+        "single curve": 'Each group has its own. See them with plot("groups"), and use fs.cross_validate.',
     },
 )
 
@@ -143,6 +144,8 @@ def glmer(
     frame, y, prior, trials = read_response(chosen, call.frame(response="any", random=True))
     design, rows = frame.design, frame.rows
     require_estimable(design, len(rows), "glmer", has_residual=False)
+    if chosen.is_proportion:
+        require_mixed_outcomes(rows, y, prior)
     offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
     limits, order = aliasing_limits(design), sparse_order(design, rows)
     problem = GlmProblem(chosen, rows, y, prior, offset, design.intercept, limits, order)
@@ -151,8 +154,9 @@ def glmer(
     if estimate.separated:
         names = listing(np.array(design.column_names)[np.isinf(estimate.coefficients)])
         raise NotConverged(
-            f"The fit cannot converge: the fixed effects separate the response, so {names} is infinite. "
-            "Drop or coarsen the term that separates, or make a factor with many small levels a random term."
+            f"The fit cannot converge: the fixed effects separate the response, which leaves no finite "
+            f"estimate for {names}. Drop or coarsen the term that separates, or make a factor with many "
+            "small levels a random term."
         )
     fixed = working_smoother(problem, estimate)
     basis = MixedBasis.learn(rows, fixed.weights, fixed)

@@ -10,7 +10,6 @@ from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.numbers import together
 
 MOST_CORRELATED = 12  # lme4 prints the correlations of no more fixed effects than this
-NO_SHARE = 1e-6  # a column with less than this share of its term's variation has none
 
 
 def criterion_block(state: MixedState) -> Block:
@@ -63,17 +62,13 @@ def correlation_blocks(names: list[str], root: Matrix) -> list[Block]:
 def component_notes(state: MixedState) -> list[str]:
     """A sentence for each term whose covariance is singular, and one if some are not identified."""
     notes = []
-    for term, component, rotation in zip(
-        state.basis.terms, state.components, state.basis.rotations, strict=True
-    ):
+    for term, component in zip(state.basis.terms, state.components, strict=True):
         names, group, rank = term.column_names, term.group, int(np.count_nonzero(component.sd))
         if rank == len(names):
             continue
-        shares = np.square(rotation.back @ component.root).sum(axis=1) / np.square(rotation.back).sum(axis=1)
-        zero = [name for name, share in zip(names, shares, strict=True) if share <= NO_SHARE * shares.max()]
-        if zero:
-            what = f"the variance of {listing(zero)} between the levels of {group} is zero"
-            remedy = "The fit is the same without that part of the random term."
+        if rank == 0:
+            what = f"the variance of {listing(names)} between the levels of {group} is zero"
+            remedy = "The fit is the same without that random term."
         else:
             relation = "perfectly correlated" if rank == 1 else "linearly dependent"
             what = f"the random effects {listing(names)} of {group} are {relation}"

@@ -55,6 +55,11 @@ class MixedFit(BasisFit):
         return self._state.log_likelihood
 
     @property
+    def deviance(self) -> float:
+        """R: ``deviance``. For ``lmer``, minus twice ``log_likelihood``; for ``glmer``, given the modes."""
+        return self._state.misfit if self._state.likelihood.least_squares else self._state.deviance
+
+    @property
     def is_singular(self) -> bool:
         """Whether a variance is zero, or some random effects are perfectly correlated. R: ``isSingular``."""
         return not all(component.sd.all() for component in self._state.components)

@@ -7,6 +7,7 @@ fixed effects. Its rows include the random effects.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from scipy.linalg import solve_triangular
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.cached import cached
+from formulasmooth._formula.groups import RandomTerm
 from formulasmooth._likelihood.sampling import draw
 from formulasmooth._models.mixed.basis import MixedBasis
 from formulasmooth._models.mixed.components import PrincipalAxes
@@ -27,6 +29,7 @@ from formulasmooth._numerics.elimination import split
 from formulasmooth._numerics.qr import reduce, triangle_of
 from formulasmooth._state.fit import Method
 from formulasmooth._state.regression import RegressionState, Variance
+from formulasmooth._state.source import in_place
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -129,6 +132,19 @@ class MixedState(RegressionState):
         method = Method(basis=self.basis.columns)
         return RegressionState(source=self.source, method=method, smoother=self.smoother.groups, y=self.y)
 
+    def group_means(self, new: Any, term: RandomTerm) -> Vector:
+        """The means at new rows, with the effects of one grouping factor and of those it is nested in."""
+        rows, estimates = self.design.evaluate(new), self.smoother.groups.estimates.copy()
+        codes = self.frame.rows.codes(term)
+        firsts, effects = (
+            np.unique(codes, return_index=True)[1],
+            split(estimates, self.basis.layout.shapes)[0],
+        )
+        for group, own in zip(self.criterion.columns.groups, effects, strict=True):
+            own *= (group.codes[firsts][codes] == group.codes).all()
+        eta = self.basis.columns(rows).times(estimates)
+        return in_place(rows, self.family.mean(eta if rows.offset is None else eta + rows.offset))
+
     def covariances(self) -> list[Matrix]:
         """Each term's covariance, in the units of the data."""
         roots = (to.back @ root for to, root in zip(self.basis.rotations, self.term_roots(), strict=True))
@@ -144,7 +160,17 @@ class MixedState(RegressionState):
         return out | {f"Levels of {term.group}": str(len(term.grouping)) for term in terms}
 
     def own_plots(self) -> dict[str, Callable[..., Any]]:
-        return {}
+        from formulasmooth._plots import random_effects, rows  # matplotlib is slow to import
+
+        def with_groups(plot: Callable[..., Any]) -> Callable[..., Any]:
+            return wraps(plot)(lambda state, ax, **options: plot(state.conditional, ax, **options))
+
+        return {
+            "random_effects": random_effects.plot_caterpillar,
+            "groups": random_effects.plot_groups,
+            "weights": with_groups(rows.plot_weights),
+            "matrix": with_groups(rows.plot_matrix),
+        }
 
 
 def fixed_variances(at: Candidate, combinations: Matrix) -> Vector:

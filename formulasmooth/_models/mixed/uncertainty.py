@@ -13,7 +13,7 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._models.mixed.components import lower_triangle
-from formulasmooth._models.mixed.descent import DIFFERENCE, Candidate, MixedCriterion, differences
+from formulasmooth._models.mixed.descent import Candidate, MixedCriterion, differences
 
 FLAT = 1e-5  # of the curvature along the coordinates. The differences cannot tell a smaller one from zero
 EQUAL_DF = 1e-8  # degrees of freedom that differ by less than this share are equal
@@ -24,6 +24,7 @@ class Curvature:
     """The criterion's Hessian at its minimum, in the coordinates that are free there."""
 
     sides: list[tuple[Candidate, Candidate]]  # a short step either way along each variance coordinate
+    step: float
     variance_root: Matrix  # of the covariance of those coordinates
     fixed_root: Matrix  # of the covariance of the fixed effects, where they are coordinates too
     identified: bool
@@ -52,7 +53,7 @@ class Curvature:
         root = vectors[:, curved] / np.sqrt(values[curved]) / scale[:, None]
         last = slice(len(optimum.extras) - optimum.fixed, None)
         both = conditional @ np.hstack([np.eye(optimum.fixed), across @ root])
-        return cls(sides, root, optimum.directions[last, last] @ both, bool(curved.all()))
+        return cls(sides, optimum.difference, root, optimum.directions[last, last] @ both, bool(curved.all()))
 
     def satterthwaite(self, variances: Callable[[Candidate], Vector], residual_df: float) -> Vector | float:
         """The df of estimated variances, given as a function of the fit at which they are taken.
@@ -62,7 +63,7 @@ class Curvature:
         if not self.sides:
             return residual_df
         with np.errstate(invalid="ignore"):  # a combination of aliased columns has no variance
-            slopes = [np.log(variances(up) / variances(down)) / (2 * DIFFERENCE) for up, down in self.sides]
+            slopes = [np.log(variances(up) / variances(down)) / (2 * self.step) for up, down in self.sides]
         return 1 / (1 / residual_df + np.square(self.variance_root.T @ slopes).sum(axis=0) / 2)
 
 

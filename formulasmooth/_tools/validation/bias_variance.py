@@ -84,6 +84,7 @@ def _linear_state(fit: Any) -> RegressionState:
             f"bias_variance needs a fit that is linear in the response, and {state.call} is not. "
             "Use fs.cross_validate to estimate its error."
         )
+    state.require("single curve")
     state.require("smoother matrix")
     return state
 

@@ -33,11 +33,11 @@ class Method:
     settings: Sequence[tuple[str, str]] = ()  # those that follow the tuning value
     no_data: str = "no rows are near enough. Smooth more widely."  # why a fit can be NaN, and the remedy
     averages: bool = False  # whether the smoother's weights are all positive, and so cannot explode
-    jumps: bool = False  # whether the fit jumps as rows enter its window, so that it has no slope
     lazy: bool = False  # whether hat values cost so much more than fitted values that they should wait
     local: bool = False  # whether it works on coordinates, with a fit for each level of the factors
     unpenalised: bool = False  # whether the smoother is the projection onto the model matrix
     basis: Callable[[DesignRows], Points] | None = None  # if it has more columns than the model matrix
+    jumps: bool = False  # whether the fit jumps as rows enter its window, so that it has no slope
     loss: Loss = Loss()
     curve: Callable[..., Any] | None = None  # what a plot calls in place of ``predict``, with the state first
     held_out: Mapping[str, Any] = field(default_factory=dict)  # the arguments of ``predict`` for test rows

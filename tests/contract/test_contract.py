@@ -2,6 +2,7 @@
 
 import inspect
 import pickle
+import re
 import sys
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -346,3 +347,51 @@ def test_units_and_origin_change_nothing(case, unit, origin):
     bandwidth = case.options.get("bandwidth")
     fit = case.fit(moved(DATA), **({} if bandwidth is None else {"bandwidth": np.multiply(bandwidth, unit)}))
     assert_same(case, fit, case.fit(DATA), moved(NEW))
+
+
+def predicted(fit, new, **how):
+    """The prediction without any random effects."""
+    fixed = {"random": False} if "random" in inspect.signature(fit.predict).parameters else {}
+    return fit.predict(new, **fixed, **how)
+
+
+def fixed_columns(case):
+    """Those of x and g that the formula has outside its random terms."""
+    return [
+        name for name in "xg" if re.search(rf"\b{name}\b", re.sub(r"\([^()]*\|[^()]*\)", "", case.formula))
+    ]
+
+
+@where()
+def test_means_and_contrasts_are_sums_of_predictions(case):
+    fit, names = case.fit(DATA), fixed_columns(case)
+    values = {"x": [2.5, 7.0], "g": ["a", "b"]}
+    of, other = names[0], "g" if names[0] == "x" else "x"
+    grid = DATA.iloc[[0] * 4].assign(
+        z=DATA["z"].mean(), **{of: values[of] * 2, other: np.repeat(values[other], 2)}
+    )
+    link, at = predicted(fit, grid, type="link").to_numpy().reshape(2, 2).mean(axis=0), {of: values[of]}
+    assert_allclose(fs.means(fit, of, at=at, type="link")["estimate"], link, atol=1e-9)
+    assert_allclose(fs.contrasts(fit, of, at=at)["estimate"], link[0] - link[1], atol=1e-9)
+    if "interval" not in case.lacks:
+        got = fs.means(fit, of, at=at | dict.fromkeys(names[1:], "a")).drop(columns="df")
+        assert_allclose(got, predicted(fit, grid[:2], interval="confidence"), rtol=1e-6)
+
+
+@where()
+def test_a_slope_is_the_average_change_in_the_predictions(case):
+    fit = case.fit(DATA)
+    if case.function == "knn":
+        with pytest.raises(fs.Error, match="step function"):
+            fs.slopes(fit)
+        return
+    name, step = fixed_columns(case)[0], 1e-6
+    ends, width = ([DATA["x"] + step, DATA["x"] - step], 2 * step) if name == "x" else ("ba", 1)
+    moved = pd.concat([DATA.assign(**{name: end}) for end in ends], ignore_index=True)
+    weights = np.repeat([1, -1], len(DATA)) / (width * len(DATA))
+    row = fs.slopes(fit, name).iloc[0]
+    assert_allclose(row["estimate"], weights @ predicted(fit, moved), atol=1e-5)
+    assert row["lower"] < row["estimate"] < row["upper"]
+    if not hasattr(fit, "coef"):
+        combined = weights @ fit.smoother_matrix(moved).to_numpy()
+        assert_allclose(row["std_error"], fit.sigma * np.sqrt(combined**2 @ (1 / DATA["w"])), rtol=1e-4)

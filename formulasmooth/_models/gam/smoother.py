@@ -44,4 +44,5 @@ class Additive(BasisSmoother):
         return self._own.copy() if y is self.response else super().coefficients(y)
 
     def undetermined(self, at: Points) -> Mask:
-        return self.ordinary.undetermined(cast(BasisPoints, at).parametric)
+        own = at.parametric if isinstance(at, BasisPoints) else at[:][:, : len(self.ordinary.root)]
+        return self.ordinary.undetermined(own)

@@ -9,15 +9,16 @@ from formulasmooth._base.arrays import Matrix
 from formulasmooth._formula.labels import label
 from formulasmooth._plots.columns import Columns, response_name
 from formulasmooth._plots.drawing import maps
-from formulasmooth._plots.drawing.canvas import Look, Scale, drawn_on, legend, note, single
+from formulasmooth._plots.drawing.canvas import Look, Scale, drawn_on, finite_range, legend, note, single
 from formulasmooth._plots.drawing.curves import Cloud
 from formulasmooth._plots.facets import Facets
-from formulasmooth._smoothing.classes import harden
+from formulasmooth._smoothing.classes import harden, softmax
 from formulasmooth._state.classifier import ClassifierState
 
 MOST_BARS = 60  # more would be too narrow to label
 MOST_STEPS = 200  # along each axis of the grid; a cell is then two or three pixels wide
 FEWEST_STEPS = 30  # a coarser grid would lose the shape of a boundary
+MARGIN = 0.05  # of the range of the rows along a discriminant, on each side
 GRID_WORK = 2e7  # the most pairs of a grid point and a row, which keeps a large plot quick
 
 
@@ -99,4 +100,47 @@ def _bars(state: ClassifierState, ax: Any, columns: Columns, names: Sequence[str
     note(ax, columns.held([name for name in columns.predictors if name not in names]))
     if len(shown) < len(groups.labels):
         note(ax, f"The {len(shown)} largest of {len(groups.labels):,} groups.")
+    return ax
+
+
+def plot_lda(
+    state: Any,
+    ax: Any,
+    *,
+    x: str | Sequence[str] | None = None,
+    at: Mapping[str, Any] | None = None,
+    points: bool = True,
+) -> Any:
+    """No plane of the predictors shows a fit to more than two of them, so that is drawn on its own axes."""
+    if x is None and at is None and len(Columns(state, at).continuous) > 2:
+        return plot_discriminants(state, ax, points=points)
+    return plot_classes(state, ax, x=x, at=at, points=points)
+
+
+def plot_discriminants(state: Any, ax: Any, *, points: bool = True) -> Any:
+    """The rows on the first two discriminants with the regions there, or the probabilities along the only one."""
+    ax, columns, axes = single(ax), Columns(state, None), state.rule.axes
+    classes, rows = class_names(columns), columns.shown()[: None if points else 0]
+    scores, centroids = state.rule.project(state.frame.rows)[:, :2], axes.centroids[:, :2]
+    ranges = [finite_range(column) for column in scores.T]
+    grid = [np.linspace(a - MARGIN * (b - a), b + MARGIN * (b - a), MOST_STEPS) for a, b in ranges]
+    places = np.column_stack([each.ravel() for each in np.meshgrid(*grid)])
+    with np.errstate(divide="ignore"):  # a prior may be 0
+        constants = np.log(state.rule.priors) - np.square(centroids).sum(axis=1) / 2
+    probabilities, codes = softmax(places @ centroids.T + constants), state.labels.codes[rows]
+    if len(grid) == 1:
+        maps.class_curves(ax, Scale("LD1"), grid[0], probabilities, harden(probabilities), classes)
+        if points:
+            maps.class_rugs(ax, scores[rows, 0], codes, len(classes))
+    else:
+        u, v = (Scale(f"LD{k + 1} ({axes.shares[k]:.1%} of the variance between classes)") for k in (0, 1))
+        plane, shape = (grid[0], grid[1]), (MOST_STEPS, MOST_STEPS)
+        maps.regions(ax, u, v, plane, harden(probabilities).reshape(shape), len(classes))
+        maps.class_rows(
+            ax, u, v, Cloud(scores[rows, 0], scores[rows, 1], codes, columns.weights(rows)), classes
+        )
+        maps.boundaries(ax, u, v, plane, probabilities.reshape(*shape, -1), Look("black"))
+        if (count := len(axes.shares)) > 2:
+            note(ax, f"The regions use these two discriminants. The fit uses all {count}.")
+    legend(ax, response_name(state))
     return ax

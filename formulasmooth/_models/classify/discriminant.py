@@ -3,18 +3,30 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._likelihood.scoring import Submatrix
 from formulasmooth._numerics.qr import QRFactor, each_block, origin, stack
 from formulasmooth._numerics.rank import Solution, solve
 from formulasmooth._smoothing.classes import Rule, observation_weights
 from formulasmooth._smoothing.protocol import one_minus
+
+LEAST_AXIS = 1e-4  # as in MASS, an axis with less than this share of the first one's spread is dropped
+
+
+class DiscriminantAxes(NamedTuple):
+    """Fisher's discriminants, along which each class has unit variance. See Ripley (1996), section 3.1."""
+
+    scaling: Matrix  # of shape (columns, axes)
+    centre: Vector  # the prior-weighted mean of the classes, which is the origin of the axes
+    centroids: Matrix  # of shape (classes, axes)
+    shares: Vector  # of the variance between the classes
 
 
 class Classes:
@@ -135,6 +147,25 @@ class Linear(Discriminant):
         )
         self.means, self.df = classes.means @ self.root, classes.df.sum()
         self.edf = (count - 1) * (p + 1)
+
+    @cached
+    def axes(self) -> DiscriminantAxes:
+        """Each axis points away from the first class."""
+        centre, sphering = self.priors @ self.classes.means, self.root * np.sqrt(self.df)
+        means = (self.classes.means - centre) @ sphering
+        _, spreads, directions = np.linalg.svd(np.sqrt(self.priors)[:, None] * means, full_matrices=False)
+        count = min(int((spreads > LEAST_AXIS * spreads.max(initial=0)).sum()), len(means) - 1)
+        directions = directions[:count].T * np.where(directions[:count] @ means[0] > 0, -1, 1)
+        variances = spreads[:count] ** 2
+        return DiscriminantAxes(
+            sphering @ directions, centre, means @ directions, variances / variances.sum()
+        )
+
+    def project(self, at: Points) -> Matrix:
+        """The coordinates of points on the axes."""
+        x, (scaling, centre, _, shares) = replace(self.classes.x, points=at), self.axes
+        parts = each_block(lambda rows: (x[rows] - centre) @ scaling, x.shape)
+        return np.vstack([np.empty((0, len(shares))), *parts])
 
     def _densities(self, block: Matrix, rows: Any = None) -> Matrix:
         z = block @ self.root

@@ -9,10 +9,12 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error, is_number, listing, one_of
-from formulasmooth._formula import ModelFrame
+from formulasmooth._formula import ModelFrame, Table
 from formulasmooth._models.classify.discriminant import Classes, Linear, Quadratic
 from formulasmooth._models.classify.logistic import Logistic
+from formulasmooth._models.classify.ordinal import Ordinal
 from formulasmooth._models.classify.result import ARGUMENTS, ClassifierFit
+from formulasmooth._models.classify.states import DiscriminantState, ParametricState
 from formulasmooth._models.knn.model import tuned_knn
 from formulasmooth._models.local.locpoly import tuned_locpoly
 from formulasmooth._models.local.loess import tuned_loess
@@ -34,9 +36,11 @@ LOCAL: dict[str, Callable[..., tuple[Tuned, Method]]] = {
 NAMES = {
     "lm": "linear regression of the class indicators",
     "logistic": "logistic regression, unpenalised",
+    "ordinal": "proportional odds logistic regression",
     "lda": "linear discriminant analysis",
     "qda": "quadratic discriminant analysis",
 }
+STATES: dict[str, Any] = {"logistic": ParametricState, "ordinal": ParametricState, "lda": DiscriminantState}
 
 
 def classify(
@@ -48,7 +52,7 @@ def classify(
     env: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> ClassifierFit:
-    """Fit a classifier for two classes or many. R: ``MASS::lda``, ``MASS::qda``, ``nnet::multinom``.
+    """Fit a classifier for two classes or many. R: ``lda``, ``qda``, ``multinom``, ``polr``.
 
     Parameters
     ----------
@@ -56,10 +60,11 @@ def classify(
         The response holds the labels, of any type. Numbers that look continuous are refused.
     data, env
         As for ``lm``.
-    method : {"lda", "qda", "logistic", "lm", "knn", "locpoly", "loess"}
+    method : {"lda", "qda", "logistic", "ordinal", "lm", "knn", "locpoly", "loess"}
         The last four smooth an indicator of each class, and tune by the leave-one-out Brier score.
         With three or more classes, ``"lm"`` can mask one that lies between others.
         ``"logistic"`` has no penalty, is multinomial for many classes, and predicts under separation too.
+        ``"ordinal"`` is the proportional odds model, for classes that are in order.
     weights : str, Series or array, optional
         How much each row counts, in the fit and in its error rates. Whole numbers are counts, and give
         the fit to the rows listed out. With any other weights, each row is one observation.
@@ -88,10 +93,11 @@ def classify(
         raise Error(f"A classifier has no use for {frame.design.offsets[0]}. Drop it, or use fs.glm.")
     source, labels = InMemory(call, frame), Labels.of(frame, call.table)
     if method not in LOCAL:
+        if method == "ordinal":
+            _require_order(frame, labels, call.table)
         rule = _global_rule(method, frame, labels, options.get("prior"))
-        return ClassifierFit(
-            ClassifierState(source=source, method=Method(NAMES[method]), labels=labels, rule=rule)
-        )
+        kind = STATES.get(method, ClassifierState)
+        return ClassifierFit(kind(source=source, method=Method(NAMES[method]), labels=labels, rule=rule))
     listed, codes = frame, labels.codes
     # Neighbourhoods and searches count rows, whatever their weights. A given bandwidth does neither.
     fixed_window = not isinstance(options.get("bandwidth", ""), str)
@@ -116,12 +122,29 @@ def _global_rule(method: str, frame: ModelFrame, labels: Labels, prior: Any) -> 
     if method == "lm":
         y = indicators(codes, count)
         return Smoothed(project(frame, y), y)
-    if method == "logistic":
-        return Logistic(project(frame, np.empty((len(codes), 0))), codes, count)
+    if method in ("logistic", "ordinal"):
+        basis = project(frame, np.empty((len(codes), 0)))
+        return (Logistic if method == "logistic" else Ordinal)(basis, design.intercept, codes, count)
     names = labels.classes.tolist()
     priors = None if prior is None else _priors(prior, names)
     classes = Classes(frame.rows, codes, frame.weights, aliasing_limits(design), design.column_names)
     return Linear(classes, priors) if method == "lda" else Quadratic(classes, priors, names)
+
+
+def _require_order(frame: ModelFrame, labels: Labels, table: Table) -> None:
+    """Text is sorted by the alphabet, which is seldom the order that is meant."""
+    name, classes = str(frame.design.response), labels.classes
+    if not frame.design.intercept:
+        raise Error(
+            'The cut-points of method="ordinal" are its intercepts. Keep the intercept in the formula.'
+        )
+    is_text = not isinstance(classes.dtype, pd.CategoricalDtype) and isinstance(classes.iloc[0], str)
+    if is_text and len(classes) > 2 and name.strip("`") in table:
+        raise Error(
+            f'method="ordinal" needs classes in order, and {name} is text. List them from lowest to highest, '
+            f"as in ordered({name}, levels=c({listing([repr(each) for each in classes], 10)})), or make it a "
+            "pd.Categorical."
+        )
 
 
 def _priors(prior: Any, classes: list[Any]) -> Vector:

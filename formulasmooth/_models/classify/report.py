@@ -1,4 +1,4 @@
-"""The settings and notes in the summary of a classifier."""
+"""The settings, estimates and notes in the summary of a classifier."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,7 +9,10 @@ from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._models.classify.discriminant import Discriminant
 from formulasmooth._models.classify.logistic import Logistic
-from formulasmooth._report.numbers import counted, number
+from formulasmooth._models.classify.states import DiscriminantState, ParametricState
+from formulasmooth._report.blocks import Block, Facts, TableBlock
+from formulasmooth._report.numbers import counted, number, together
+from formulasmooth._report.summary import coefficient_table
 from formulasmooth._smoothing.classes import harden
 from formulasmooth._state.classifier import ClassifierState
 
@@ -27,6 +30,38 @@ def settings_of(state: ClassifierState) -> list[tuple[str, str]]:
     return [*pairs, *state.method.settings]
 
 
+def estimate_blocks(state: ClassifierState) -> list[Block]:
+    """The axes of ``lda``, or the coefficients and the deviance of a likelihood."""
+    if isinstance(state, DiscriminantState) and state.axis_names:
+        axes, names = state.rule.axes, state.axis_names
+        cells = list(zip(*(together(column) for column in axes.scaling.T.tolist()), strict=True))
+        return [
+            TableBlock("Coefficients of linear discriminants:", names, cells, state.rule.classes.names),
+            TableBlock("Proportion of trace:", names, [[f"{share:.4f}" for share in axes.shares]]),
+        ]
+    if not isinstance(state, ParametricState):
+        return []
+    rule = state.rule
+    facts = [("Residual deviance", f"{rule.deviance:.2f}"), ("AIC", f"{rule.deviance + 2 * rule.edf:.2f}")]
+    return [*([] if rule.separated else _coefficient_blocks(state)), Facts(facts, "Likelihood:")]
+
+
+def _coefficient_blocks(state: ParametricState) -> list[Block]:
+    tests, classes = state.tests(), state.labels.index()
+    if isinstance(state.rule, Logistic):
+        parts = {f"Log odds of {each} against {classes[0]}:": tests.xs(each) for each in classes[1:]}
+    else:
+        cuts = len(classes) - 1
+        parts = {"Log odds of a higher class:": tests.iloc[:-cuts], "Cut-points:": tests.iloc[-cuts:]}
+    tables = [
+        coefficient_table(list(part.index), *part.to_numpy().T, letter="z", title=title)  # type: ignore[misc]
+        for title, part in parts.items()
+        if len(part)
+    ]
+    last = max((i for i, table in enumerate(tables) if table.footer), default=0)  # one legend serves them all
+    return [table if i == last else table._replace(footer=[]) for i, table in enumerate(tables)]
+
+
 def notes_on(state: ClassifierState, by_lda: Callable[[], ClassifierState]) -> list[str]:
     """What a reader should know about the search, separation, masking and rows that cannot be classified."""
     notes = []
@@ -36,7 +71,7 @@ def notes_on(state: ClassifierState, by_lda: Callable[[], ClassifierState]) -> l
             "error. fs.cross_validate chooses it again in each fold."
         )
         notes += state.tuning.notes()
-    if isinstance(state.rule, Logistic) and state.rule.separated:
+    if isinstance(state, ParametricState) and state.rule.separated:
         notes.append(
             "There is separation among the classes, so the likelihood has no maximum. The predictions "
             "are those near its limit, where some probabilities are 0 or 1, and there are no coefficients."

@@ -1,17 +1,20 @@
 """The result of ``classify``."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from formulasmooth._base.arrays import Matrix, Positions
 from formulasmooth._base.errors import Error, listing, proportion
 from formulasmooth._base.remedies import Undefined
 from formulasmooth._models.classify.discriminant import Discriminant
 from formulasmooth._models.classify.logistic import Logistic
-from formulasmooth._models.classify.report import notes_on, settings_of
+from formulasmooth._models.classify.report import estimate_blocks, notes_on, settings_of
+from formulasmooth._models.classify.states import DiscriminantState, ParametricState
 from formulasmooth._report.blocks import Block, Facts, TableBlock
 from formulasmooth._report.numbers import degrees, number
 from formulasmooth._report.summary import Summary
@@ -27,6 +30,7 @@ ARGUMENTS = {
     "locpoly": ("bandwidth", "degree", "kernel", "edf"),
     "loess": ("span", "degree", "surface", "edf"),
     "logistic": (),
+    "ordinal": (),
     "lda": ("prior",),
     "qda": ("prior",),
 }
@@ -90,6 +94,7 @@ class ClassifierFit(Fit):
 
         For a smoother they are the regressions of the class indicators, which may leave [0, 1]. For
         ``logistic`` they are log odds against the first class, and for ``lda`` and ``qda`` the discriminants.
+        For ``ordinal`` they are log probabilities.
         """
         scores, index = self._state.scores(new)
         return pd.DataFrame(scores, index=index.copy(), columns=self.classes, copy=True)
@@ -157,8 +162,8 @@ class ClassifierFit(Fit):
 
         Weights that are whole numbers count observations. With other weights, a row is left out whole.
         The tuning value and the priors are held. A row that the others cannot classify counts as wrong.
-        ``logistic`` takes one Newton step for each row and refits for every row that this leaves in doubt.
-        On large data it does not refit, and the summary then says so.
+        ``logistic`` and ``ordinal`` take one Newton step for each row, and refit where that leaves doubt.
+        On large data they do not refit, and the summary then says so.
         """
         return self._error_rate(self._state.left_out)
 
@@ -230,20 +235,106 @@ class ClassifierFit(Fit):
             raise self._undefined("prior", "lda and qda")
         return pd.Series(self._state.rule.priors, index=self._state.labels.index(), name="prior", copy=True)
 
+    def _lda(self, member: str) -> DiscriminantState:
+        if not isinstance(self._state, DiscriminantState):
+            raise self._undefined(member, "lda")
+        return self._state
+
+    def _parametric(self, member: str) -> ParametricState:
+        if not isinstance(self._state, ParametricState):
+            raise self._undefined(member, "logistic and ordinal")
+        return self._state
+
     @property
-    def coef(self) -> pd.DataFrame:
-        """For ``logistic``: log odds against the first class, by term and class. R: ``t(coef(fit))``."""
-        if not isinstance(self._state.rule, Logistic):
-            raise self._undefined("coef", "logistic")
-        if self._state.rule.separated:
-            raise Undefined(
-                "There is separation among the classes, so the coefficients have no finite estimate. "
-                "predict and predict_proba still work; for two classes, fs.glm names the terms that separate."
-            )
-        terms = pd.Index(self._state.design.column_names, name="term")
+    def group_means(self) -> pd.DataFrame:
+        """For ``lda`` and ``qda``: each class's mean of each column that is not aliased. R: ``fit$means``."""
+        if not isinstance(self._state.rule, Discriminant):
+            raise self._undefined("group_means", "lda and qda")
+        classes = self._state.rule.classes
+        return pd.DataFrame(classes.means + classes.x.shift, self.classes, classes.names)
+
+    @property
+    def scaling(self) -> pd.DataFrame:
+        """For ``lda``: the coefficients of each discriminant, by term. R: ``fit$scaling``, up to signs."""
+        state = self._lda("scaling")
+        terms = pd.Index(state.rule.classes.names, name="term")
+        return pd.DataFrame(state.rule.axes.scaling, terms, state.axis_names, copy=True)
+
+    def discriminants(self, new: Any = None) -> pd.DataFrame:
+        """For ``lda``: each row's coordinates on the axes, NaN if it is incomplete. R: ``predict(fit)$x``.
+
+        Examples
+        --------
+        >>> iris = fs.datasets.load("iris")
+        >>> fs.classify("Species ~ .", iris).discriminants(iris.head(1)).round(2)
+            LD1  LD2
+        0 -8.06 -0.3
+        """
+        state = self._lda("discriminants")
+        rows = state.rows_at(new)
+        if new is None:
+            return pd.DataFrame(state.rule.project(rows), rows.index.copy(), state.axis_names)
         return pd.DataFrame(
-            self._state.rule.coefficients(), index=terms, columns=self._state.labels.index()[1:]
+            in_place(rows, state.rule.project(rows)), rows.input_index.copy(), state.axis_names
         )
+
+    @property
+    def coef(self) -> pd.DataFrame | pd.Series:
+        """For ``logistic``: log odds against the first class, by term and class. R: ``t(coef(fit))``.
+
+        For ``ordinal``: a Series of the slopes of the log odds of a higher class. R: ``coef``.
+        """
+        estimates, others = self._parametric("coef").estimates(), self.classes[1:]
+        if not isinstance(self._state.rule, Logistic):
+            return estimates.iloc[: -len(others)].rename("coef")
+        terms = pd.Index(self._state.design.column_names, name="term")
+        return pd.DataFrame(estimates.to_numpy().reshape(len(others), -1).T, terms, others)
+
+    def tidy(self) -> pd.DataFrame:
+        """A row per coefficient: ``estimate``, ``std_error``, ``statistic``, ``p_value``. R: ``broom::tidy``.
+
+        For ``logistic`` the rows go by class and then term. For ``ordinal`` the cut-points follow the slopes.
+
+        Examples
+        --------
+        >>> fit = fs.classify("gear ~ wt", fs.datasets.load("mtcars"), method="ordinal")
+        >>> fit.tidy().index.tolist()
+        ['wt', '3|4', '4|5']
+        """
+        return self._parametric("tidy").tests()
+
+    def vcov(self) -> pd.DataFrame:
+        """The covariance matrix of the estimates of ``tidy``. R: ``vcov``."""
+        state = self._parametric("vcov")
+        names, root = state.estimates().index, state.rule.covariance_root()
+        return pd.DataFrame(root @ root.T, names, names)
+
+    def confint(self, level: float = 0.95) -> pd.DataFrame:
+        """Wald limits for the estimates of ``tidy``: ``lower`` and ``upper``. R: ``confint.default``."""
+        table = self._parametric("confint").tests()
+        half = ndtri(0.5 + proportion("level", level) / 2) * table["std_error"]
+        return pd.DataFrame({"lower": table["estimate"] - half, "upper": table["estimate"] + half})
+
+    @property
+    def deviance(self) -> float:
+        """For ``logistic`` and ``ordinal``: minus twice the log-likelihood. R: ``deviance``."""
+        return self._parametric("deviance").rule.deviance
+
+    @property
+    def log_likelihood(self) -> float:
+        """For ``logistic`` and ``ordinal``. A row of weight w counts as w observations. R: ``logLik``."""
+        return -self._parametric("log_likelihood").rule.deviance / 2
+
+    @property
+    def aic(self) -> float:
+        """For ``logistic`` and ``ordinal``: the deviance plus twice ``edf``. R: ``AIC``."""
+        return self._parametric("aic").rule.deviance + 2 * self.edf
+
+    @property
+    def bic(self) -> float:
+        """For ``logistic`` and ``ordinal``: Schwarz's criterion, with the total weight as n. R: ``BIC``."""
+        rule = self._parametric("bic").rule
+        return rule.deviance + math.log(rule.total) * self.edf
 
     @property
     def edf(self) -> float:
@@ -257,7 +348,7 @@ class ClassifierFit(Fit):
     def hatvalues(self) -> pd.Series:
         """The weight of each row in its own scores. For ``logistic``, at the final working weights."""
         if self._state.rule.hat is None:
-            raise self._undefined("hatvalues", "the smoothers and logistic")
+            raise self._undefined("hatvalues", "the smoothers, logistic and ordinal")
         return self._state.source.collect().series(self._state.rule.hat, "hatvalues")
 
     @property
@@ -272,8 +363,8 @@ class ClassifierFit(Fit):
         return super()._kept_options(changes)
 
     def summary(self) -> Summary:
-        """The method's settings, the confusion matrix, training and leave-one-out error, and edf."""
-        approximate = isinstance(self._state.rule, Logistic) and not self._state.rule.refits
+        """The method's settings and estimates, the confusion matrix, and training and leave-one-out error."""
+        approximate = isinstance(self._state, ParametricState) and not self._state.rule.refits
         errors = [
             ("Training error", number(self.error_rate)),
             ("Leave-one-out error", number(self.loocv) + " (one-step approximation)" * approximate),
@@ -289,7 +380,10 @@ class ClassifierFit(Fit):
             ("Rows", str(self.nobs)),
         ]
         return self._summary(
-            Facts(settings, "Classifier:"), *self._confusion_blocks(), Facts(errors, "\n".join(lead))
+            Facts(settings, "Classifier:"),
+            *estimate_blocks(self._state),
+            *self._confusion_blocks(),
+            Facts(errors, "\n".join(lead)),
         )
 
     def _confusion_blocks(self) -> list[Block]:

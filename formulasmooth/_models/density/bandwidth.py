@@ -2,7 +2,8 @@
 
 import math
 from collections import deque
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 
@@ -50,15 +51,23 @@ def nrd0(x: Vector) -> float:
     return 0.9 * (min(sd, iqr / 1.34) or sd) * len(x) ** -0.2
 
 
-def sheather_jones(x: Vector) -> float:
-    """Sheather and Jones's (1991) solve-the-equation rule, for ascending values. R: ``bw.SJ``, unbinned."""
+def nrd(x: Vector) -> float:
+    """Scott's (1992) normal reference rule, for ascending values. R: ``bw.nrd``."""
+    return nrd0(x) * (1.06 / 0.9)
+
+
+def sheather_jones(x: Vector, direct: bool = False) -> float:
+    """Sheather and Jones's (1991) rule, for ascending values. R: ``bw.SJ``, unbinned.
+
+    It solves their equation or, if ``direct``, plugs one estimate of the roughness into it.
+    """
     from scipy.optimize import brentq
 
     n, (sd, iqr), sums = len(x), _sd_and_iqr(x), SortedSums(x, None)
     scale = min(sd, iqr / 1.349)
     if not scale:
         raise Error(
-            "bandwidth='sj' needs values that vary, and the middle half of these are all equal. "
+            "The Sheather-Jones rule needs values that vary, and the middle half of these are all equal. "
             "Use 'nrd0' or give a number."
         )
 
@@ -68,7 +77,10 @@ def sheather_jones(x: Vector) -> float:
         return total / (n * (n - 1) * math.sqrt(2 * math.pi) * pilot ** (2 * order + 1))
 
     # The pilot bandwidths are the paper's normal-reference rules, in units of ``scale``.
-    factor = 1.357 * (roughness(1.24 * n ** (-1 / 7), 2) / roughness(1.23 * n ** (-1 / 9), 3)) ** (1 / 7)
+    third = roughness(1.23 * n ** (-1 / 9), 3)
+    if direct:
+        return scale * (2 * math.sqrt(math.pi) * n * roughness((2.394 / (n * third)) ** (1 / 7), 2)) ** -0.2
+    factor = 1.357 * (roughness(1.24 * n ** (-1 / 7), 2) / third) ** (1 / 7)
 
     @cache
     def excess(h: float) -> float:
@@ -81,6 +93,16 @@ def sheather_jones(x: Vector) -> float:
     while excess(low) * excess(high) > 0:
         low, high = low / 1.2, high * 1.2
     return scale * brentq(excess, low, high, xtol=ROOT_XTOL, rtol=ROOT_RTOL)
+
+
+# Cross-validation starts from the rule of thumb.
+RULES: dict[str, Callable[[Vector], float]] = {
+    "nrd0": nrd0,
+    "nrd": nrd,
+    "sj": sheather_jones,
+    "sj-dpi": partial(sheather_jones, direct=True),
+    "loocv": nrd0,
+}
 
 
 def cross_validated(kde: KernelEstimator, pilot: Vector) -> tuple[Vector, bool]:

@@ -12,7 +12,7 @@ import pandas as pd
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error, listing, one_of, positive
 from formulasmooth._formula import Coordinates, ModelFrame
-from formulasmooth._models.density.bandwidth import cross_validated, kernel_sd, nrd0, sheather_jones
+from formulasmooth._models.density.bandwidth import RULES, cross_validated, kernel_sd
 from formulasmooth._models.density.estimator import KernelEstimator
 from formulasmooth._models.density.result import DensityFit
 from formulasmooth._numerics.kernels import KERNELS, Kernel
@@ -28,6 +28,7 @@ def density(
     weights: Any = None,
     env: Mapping[str, Any] | None = None,
     bandwidth: Any = "nrd0",
+    adjust: float = 1,
     kernel: str = "gaussian",
     bounds: Any = None,
 ) -> DensityFit:
@@ -40,10 +41,12 @@ def density(
     data, env
         As for ``lm``.
     weights : str, Series or array, optional
-        Each row's share of the mass. As in R, ``"nrd0"`` and ``"sj"`` do not use them.
-    bandwidth : {"nrd0", "sj", "loocv"}, number, or one number per variable
+        Each row's share of the mass. Only ``"loocv"`` among the rules uses them.
+    bandwidth : {"nrd0", "nrd", "sj", "sj-dpi", "loocv"}, number, or one number per variable
         The Gaussian kernel's sd, or another kernel's radius. A rule gives any kernel the sd that it gives
-        the Gaussian. R: ``bw.nrd0``, ``bw.SJ``, ``bw.ucv``.
+        the Gaussian. R: ``bw.nrd0``, ``bw.nrd``, ``bw.SJ`` by each of its methods, and ``bw.ucv``.
+    adjust : float
+        A multiple of that bandwidth to use. ``fit.bandwidth`` includes it.
     kernel : {"gaussian", "epanechnikov", "tricube", "biweight", "triangular", "uniform"}
     bounds : (low, high), or one such pair per variable, optional
         Limits that the variable cannot pass; None leaves a side open. Mass beyond them is reflected back.
@@ -57,7 +60,8 @@ def density(
     >>> round(fs.density("~ eruptions", fs.datasets.load("faithful")).bandwidth, 4)
     0.3348
     """
-    call = Call.of(density, formula, data, weights, env, bandwidth=bandwidth, kernel=kernel, bounds=bounds)
+    options = {"bandwidth": bandwidth, "adjust": adjust, "kernel": kernel, "bounds": bounds}
+    call, adjust = Call.of(density, formula, data, weights, env, **options), positive("adjust", adjust)
     shape = KERNELS[one_of("kernel", kernel, KERNELS)]
     frame = call.frame(response="none")
     names, x, *_ = _coordinates(frame)
@@ -71,9 +75,10 @@ def density(
                 f"bandwidth has {given.size} values. Give one number, or one for each of {listing(names)}."
             )
         widths = np.resize([positive("bandwidth", h) for h in given.ravel().tolist()], len(names))
-        return _result(InMemory(call, frame), names, cloud, shape, widths)
-    sds, remarks = _by_rule(one_of("bandwidth", bandwidth, ("nrd0", "sj", "loocv")), cloud, names)
-    return _result(InMemory(call, frame), names, cloud, shape, sds / kernel_sd(shape, len(names)), remarks)
+        return _result(InMemory(call, frame), names, cloud, shape, adjust * widths)
+    sds, remarks = _by_rule(one_of("bandwidth", bandwidth, RULES), cloud, names)
+    widths = adjust * sds / kernel_sd(shape, len(names))
+    return _result(InMemory(call, frame), names, cloud, shape, widths, remarks)
 
 
 def _result(
@@ -172,7 +177,7 @@ def _by_rule(rule: str, cloud: KernelEstimator, names: Sequence[str]) -> tuple[V
                 f"{name} has the one value {column[0]:g}, so no bandwidth can be chosen from its spread. "
                 "Give bandwidth= a number."
             )
-    sds = np.array([(sheather_jones if rule == "sj" else nrd0)(column) for column in columns])
+    sds = np.array([RULES[rule](column) for column in columns])
     notes = []
     if rule == "loocv":
         sds, at_edge = cross_validated(cloud, sds)
@@ -180,7 +185,7 @@ def _by_rule(rule: str, cloud: KernelEstimator, names: Sequence[str]) -> tuple[V
             notes.append("The best bandwidth is at the edge of the range searched, as with rounded data.")
     elif cloud.weights is not None and np.ptp(cloud.weights) > 0:
         notes.append(f"As in R, the {rule} rule ignores the weights. 'loocv' uses them.")
-    if rule == "sj":
+    if rule.startswith("sj"):
         for name, column, sd in zip(names, columns, sds, strict=True):
             gaps = np.diff(column)
             if sd < (step := gaps[gaps > 0].min()) / 2:

@@ -1,16 +1,20 @@
 """Local polynomial regression with a fixed bandwidth."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Matrix
-from formulasmooth._base.errors import Error, listing
+from formulasmooth._base.errors import Error, listing, one_of
 from formulasmooth._formula import ModelFrame
 from formulasmooth._models.local.bandwidths import TunableLocpoly
+from formulasmooth._models.local.plug_in import canonical_bandwidth, direct_plug_in
 from formulasmooth._models.smoothing import smooth_state, smoother_of
+from formulasmooth._numerics.kernels import KERNELS
 from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._smoothing.tuning import AUTO, Tuned
 from formulasmooth._state.call import Call
@@ -37,10 +41,11 @@ def locpoly(
     ----------
     formula, data, weights, env
         As for ``lm``. The numeric columns are the coordinates, and a factor gives a fit for each level.
-    bandwidth : float, sequence, mapping, "auto", "loocv" or "gcv"
+    bandwidth : float, sequence, mapping, "auto", "loocv", "gcv" or "dpill"
         In the predictors' units: one for all, or one each, in order or by name. It is the Gaussian's
         standard deviation, and the radius of the other kernels. A criterion chooses one for each predictor.
         ``"auto"`` is leave-one-out error that repeated rows, isolated rows and small levels cannot mislead.
+        ``"dpill"`` is the direct plug-in rule for a local linear fit to one predictor, as in KernSmooth.
     degree : {0, 1, 2, 3}
         Of the local polynomial. 0 is the Nadaraya-Watson estimator.
     kernel : {"gaussian", "epanechnikov", "tricube", "biweight", "triangular", "uniform"}
@@ -77,11 +82,30 @@ def tuned_locpoly(
 ) -> tuple[Tuned, Method]:
     """The smoother of y, which may have several columns, and its description."""
     make = partial(TunableLocpoly, degree=degree, kernel=kernel)
-    tuned = smoother_of(frame, make, y, _in_order(frame, bandwidth), edf)
+    if isinstance(bandwidth, str) and bandwidth == "dpill":
+        tuned = replace(
+            smoother_of(frame, make, y, _plug_in(frame, y, degree, kernel), edf), chosen_by="dpill"
+        )
+    else:
+        tuned = smoother_of(frame, make, y, _in_order(frame, bandwidth), edf)
     no_data = "no data lie within the kernel's reach. Use a larger bandwidth, or stay near the data."
     return tuned, Method(
         NAMES[int(degree)], [("Kernel", kernel)], no_data, averages=degree == 0, jumps=kernel == "uniform"
     )
+
+
+def _plug_in(frame: ModelFrame, y: Matrix, degree: int, kernel: str) -> float:
+    """The plug-in bandwidth. Another kernel gets the one that is equivalent to the Gaussian's."""
+    x, shape = frame.rows.coordinates().x, KERNELS[one_of("kernel", kernel, KERNELS)]
+    needs = {
+        "one numeric predictor and no factor": x.shape[1] == 1 and not frame.design.factors,
+        "a numeric response": y.ndim == 1,
+        "degree=1": degree == 1,
+        "equal weights": not np.ptp(frame.weights),
+    }
+    if unmet := [need for need, met in needs.items() if not met]:
+        raise Error(f'bandwidth="dpill" needs {" and ".join(unmet)}. Use bandwidth="auto".')
+    return direct_plug_in(x[:, 0], y) * canonical_bandwidth(shape) / canonical_bandwidth(KERNELS["gaussian"])
 
 
 def _in_order(frame: ModelFrame, bandwidth: Any) -> Any:

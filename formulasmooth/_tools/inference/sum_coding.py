@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from formulasmooth._base.arrays import Mask
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import Design, ModelFrame
 from formulasmooth._formula.blocks import Part
 from formulasmooth._formula.contrasts import Coding
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.fit import FitState
 
 
 def _has_contrasts(part: Part) -> bool:
@@ -27,13 +28,12 @@ def _centred(part: Part) -> Part:
     return part._replace(coding=Coding(part.suffixes, matrix=matrix - matrix.mean(axis=0)))
 
 
-def sum_coded(state: RegressionState) -> ModelFrame:
+def sum_coded(state: FitState, aliased: Mask) -> ModelFrame:
     """The fit's frame, with the contrasts in every interaction made to sum to zero over the levels."""
-    assert state.coefficients
-    if (aliased := np.isnan(state.coefficients.estimates)).any():
+    if aliased.any():
         raise Error(
-            f"Type 3 tests need every coefficient, and {listing(state.coefficients.index()[aliased])} cannot "
-            "be estimated, as happens when a cell is empty. Use type=2; fs.alias(fit) shows the cause."
+            f"Type 3 tests need every coefficient, and {listing(np.array(state.design.column_names)[aliased])} cannot "
+            "be estimated, as happens when a cell is empty. Use type=2."
         )
     if not depends_on_contrasts(state.design):
         return state.frame

@@ -1,0 +1,80 @@
+"""The maximum of a classifier's likelihood, by Newton's method."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dpotrs
+
+from formulasmooth._base.arrays import Matrix
+from formulasmooth._likelihood.irls import NotConverged
+from formulasmooth._likelihood.newton import newton_states
+
+TOLERANCE = 1e-12  # a smaller fall in the mean deviance is not worth another step
+QUICK_FALL = 0.01  # near a maximum a step cuts the gain to less than this share; under separation, to 1 / e
+# A far row looks separated until its residual times its distance is below the other rows' pull. A weaker
+# pull than this would not show in the deviance.
+WEAKEST_PULL = 1e-7
+CREEPING = 1e-7  # a separated fit can go on for ever with less than this to gain at each step
+# A score is held this near the highest, as products of smaller probabilities are subnormal, and slow.
+LEAST_SCORE = -100
+ROUNDING = 4e-16  # the rounding error in the information's eigenvalues, as a share of its trace
+LEAST_RIDGE = 1e-22  # keeps the step defined when separation has taken all the curvature away
+
+
+class Newton(NamedTuple):
+    """The mean deviance at some coefficients, and the quadratic that approximates it."""
+
+    coefficients: Matrix
+    deviance: float
+    information: Matrix  # ordered as the columns of the coefficients, one after another
+    step: Matrix
+    gain: float  # the fall in deviance that the quadratic predicts for the step
+
+    @classmethod
+    def of(cls, coefficients: Matrix, deviance: float, information: Matrix, score: Matrix) -> "Newton":
+        step = dpotrs(ridged_cholesky(information, ROUNDING), score)[0]
+        return cls(
+            coefficients, deviance, information, step.reshape(coefficients.T.shape).T, float(step @ score)
+        )
+
+
+def ridged_cholesky(information: Matrix, share: float) -> Matrix:
+    """The upper Cholesky factor, once at least this share of the trace is added to the diagonal.
+
+    Under separation, rounding can leave the information indefinite. The ridge then grows until it is not.
+    """
+    ridge = share * information.trace() + LEAST_RIDGE
+    while True:
+        triangle, failure = dpotrf(information + ridge * np.eye(len(information)))
+        if not failure or not np.isfinite(ridge):
+            return triangle
+        ridge *= 10
+
+
+def maximise(
+    evaluate: Callable[[Matrix], Newton | None],
+    start: Matrix,
+    is_separated: Callable[[Newton], bool],
+    farthest: float,
+) -> tuple[Newton, bool]:
+    """The last state, and whether the classes are separated. A fit that does not converge is an error.
+
+    Under separation there is no maximum, and the iterations end when the deviance has almost stopped falling.
+    """
+    first, previous = evaluate(start), 0.0
+    assert first
+    for state in newton_states(first, evaluate, lambda state, _: state.step, lambda state: state.gain):
+        # A steep but finite fit can look separated until its last step, so go on while the gain falls fast.
+        quick, previous = state.gain < QUICK_FALL * previous, state.gain
+        if state.gain < TOLERANCE:
+            if not is_separated(state):
+                return state, False
+            if not quick and state.gain < WEAKEST_PULL / farthest:
+                return state, True
+    if state.gain < CREEPING and is_separated(state):
+        return state, True
+    raise NotConverged(
+        "The classifier's likelihood did not converge. Extreme values of a predictor are the usual cause: "
+        'correct them, or take logs. method="lda" needs no iterations.'
+    )

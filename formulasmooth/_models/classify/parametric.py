@@ -1,0 +1,136 @@
+"""What the logistic and the ordinal classifier share: a likelihood, its covariance and leave-one-out."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.linalg.lapack import dtrtri
+
+from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, require_memory
+from formulasmooth._base.cached import cached
+from formulasmooth._base.errors import Error
+from formulasmooth._base.threads import progress
+from formulasmooth._likelihood.irls import NotConverged
+from formulasmooth._models.classify.basis import NewtonBasis
+from formulasmooth._models.classify.maximum import Newton, ridged_cholesky
+from formulasmooth._smoothing.classes import Rule, harden, observation_weights, softmax
+from formulasmooth._smoothing.least_squares import LeastSquares
+
+MOST_COEFFICIENTS = 5000  # the information matrix then takes 200 MB
+# The most work that leave-one-out may spend on refits, counted as refits times rows times coefficients.
+REFIT_BUDGET = 1e8
+REFIT_OVERHEAD = 300  # the fixed cost of a refit, as a number of rows
+STEP_MULTIPLES = (0.5, 3)  # a refit is taken to move a row's scores by between these multiples of one step
+HIGH_LEVERAGE = 0.1  # above this, one Newton step may be far from the refit
+HAT_RIDGE = 1e-13  # as a share of the information's trace, well above the rounding that inflates hat values
+
+
+class Parametric(Rule):
+    """A classifier fitted by maximum likelihood, in which a row of weight w counts as w observations.
+
+    ``smoother`` is least squares on the same points and weights, which has found the aliased columns.
+    """
+
+    def __init__(self, smoother: LeastSquares, intercept: bool, codes: Positions, count: int) -> None:
+        self.smoother, self.codes, self.count = smoother, codes, count
+        rank, self.total = smoother.solution.rank, float(smoother.weights.sum())
+        self.edf = self.size(rank)
+        if not 0 < self.edf <= MOST_COEFFICIENTS:
+            raise Error(
+                f"{count:,} classes and {rank:,} columns give {self.edf:,} coefficients, and this method "
+                f"takes from 1 to {MOST_COEFFICIENTS:,}. Change the terms, merge classes, or use "
+                'method="lda".'
+            )
+        require_memory(len(codes) * (rank + 4 * count), "A logistic classifier", "Use fewer rows or terms.")
+        self.basis, self.weights = NewtonBasis.of(smoother, intercept), smoother.weights / self.total
+        self.shares = observation_weights(smoother.weights) / smoother.weights  # of a row, in one observation
+        self.last, self.separated = self._maximise(self._z(), self.weights)
+        self.solution = self.last.coefficients + (0 if self.separated else self.last.step)
+        self.deviance = self.total * self.last.deviance
+
+    @abstractmethod
+    def size(self, rank: int) -> int:
+        """The number of coefficients for a model matrix of this rank."""
+
+    @property
+    @abstractmethod
+    def observations(self) -> float:
+        """What R takes ``edf`` from to give the residual degrees of freedom."""
+
+    @abstractmethod
+    def names(self, columns: Sequence[str], classes: pd.Index) -> pd.Index:
+        """A label for each of the ``estimates``."""
+
+    @abstractmethod
+    def _maximise(self, z: Matrix, weights: Vector) -> tuple[Newton, bool]:
+        """The maximum under weights that add up to about 1, and whether the classes are separated."""
+
+    @abstractmethod
+    def _scores(self, z: Matrix, coefficients: Matrix) -> Matrix:
+        """The scores of points in the basis, of shape (n, classes)."""
+
+    @abstractmethod
+    def _to_estimates(self) -> Matrix:
+        """The map from the coefficients in the basis to those reported."""
+
+    @abstractmethod
+    def _delete(self, z: Matrix, root: Matrix) -> tuple[Vector, Matrix]:
+        """Each row's hat value, and how its scores move in a Newton step without one of its observations.
+
+        This is Pregibon's (1981) step. ``root @ root.T`` is the inverse of the information.
+        """
+
+    def _z(self, at: Any = None) -> Matrix:
+        return self.basis.columns(self.smoother.points if at is None else at)
+
+    def scores(self, at: Points | None = None) -> Matrix:
+        return self._scores(self._z(at), self.solution)
+
+    def estimates(self) -> Vector:
+        """The reported coefficients, which are NaN for aliased columns."""
+        return self._to_estimates() @ self.solution.T.ravel()
+
+    def covariance_root(self) -> Matrix:
+        """A root of the covariance of the ``estimates``, from the observed information."""
+        return (
+            self._to_estimates() @ dtrtri(ridged_cholesky(self.last.information, 0))[0] / np.sqrt(self.total)
+        )
+
+    @cached
+    def _deletion(self) -> tuple[Vector, Matrix]:
+        return self._delete(self._z(), dtrtri(ridged_cholesky(self.last.information, HAT_RIDGE))[0])
+
+    @property
+    def hat(self) -> Vector:  # type: ignore[override]
+        return self._deletion[0]
+
+    @cached
+    def _doubtful(self) -> Positions:
+        """The rows whose left-out class could differ between one Newton step and a full refit."""
+        scores, (hat, change) = self.scores(), self._deletion
+        short, long = (harden(softmax(scores + times * change)) == self.codes for times in STEP_MULTIPLES)
+        return np.flatnonzero((short != long) | (hat * self.shares > HIGH_LEVERAGE))
+
+    @property
+    def refits(self) -> bool:
+        """Whether ``left_out`` can afford to fit again without each doubtful row."""
+        return len(self._doubtful) * (len(self.codes) + REFIT_OVERHEAD) * self.edf <= REFIT_BUDGET
+
+    def left_out(self) -> Matrix:
+        scores = self.scores() + self._deletion[1]
+        # Without its only observation, a class is never chosen.
+        alone = (np.bincount(self.codes)[self.codes] == 1) & (self.shares == 1)
+        scores[alone, self.codes[alone]] = -np.inf
+        if self.refits:
+            z, doubtful = self._z(), self._doubtful[~alone[self._doubtful]]
+            for i in progress(doubtful, len(doubtful), "Leaving out"):
+                weights = self.weights.copy()
+                weights[i] *= 1 - self.shares[i]
+                scores[i] = np.nan
+                with suppress(NotConverged):  # the summary counts the rows that the others cannot classify
+                    refit = self._maximise(z, weights)[0]
+                    scores[i] = self._scores(z[[i]], refit.coefficients + refit.step)[0]
+        return scores

@@ -118,7 +118,7 @@ def plot_lda(
 
 
 def plot_discriminants(state: Any, ax: Any, *, points: bool = True) -> Any:
-    """The rows on the first two discriminants with the regions there, or the probabilities along the only one."""
+    """The rows and regions on the first two discriminants, or the probabilities along the only one."""
     ax, columns, axes = single(ax), Columns(state, None), state.rule.axes
     classes, rows = class_names(columns), columns.shown()[: None if points else 0]
     scores, centroids = state.rule.project(state.frame.rows)[:, :2], axes.centroids[:, :2]

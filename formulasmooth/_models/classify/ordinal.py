@@ -93,7 +93,7 @@ def _log_probabilities(limits: Matrix) -> Matrix:
 
 
 class Ordinal(Parametric):
-    """Scores are log probabilities. The basis has the intercept first, and the cuts replace it. R: ``polr``."""
+    """Scores are log probabilities. The cuts replace the intercept of the basis. R: ``MASS::polr``."""
 
     def size(self, rank: int) -> int:
         return rank + self.count - 2

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from formulasmooth._tools.inference.sum_coding import depends_on_contrasts, origin_notes, sum_coded
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error, listing, one_of
 from formulasmooth._formula import Term
@@ -38,10 +39,11 @@ def anova(*fits: Any, type: int | None = None, test: str | None = None) -> pd.Da
         Mixed models are refitted by maximum likelihood and put in order of size, as in lme4.
     type : {1, 2, 3}, optional
         For one fit. 1 tests each term after those before it. 2 tests it after all others, except the
-        interactions that contain it. R: ``car::Anova``. The default is 1, or for a mixed model 3, which tests
+        interactions that contain it. 3 tests it after all others, averaged equally over the levels of the
+        factors that it interacts with, whatever their contrasts. R: ``car::Anova``, with sum contrasts. The default is 1, or for a mixed model 3, which tests
         each term after all others, with equal weight on the levels of the other factors.
     test : {"F", "Chisq"}, optional
-        By default chi-square if the family fixes the dispersion, and for type 2 tests of any ``glm``;
+        By default chi-square if the family fixes the dispersion, and for types 2 and 3 of any ``glm``;
         otherwise F. An F test of a binomial or Poisson model uses Pearson's estimate of the dispersion.
         Several negative binomial fits with estimated thetas get likelihood-ratio tests.
 
@@ -53,7 +55,7 @@ def anova(*fits: Any, type: int | None = None, test: str | None = None) -> pd.Da
         ============ ====================================================================
         one ``lm``   ``df``, ``sum_sq``, ``mean_sq``, for each term and for ``Residuals``
         several      ``df_residual``, ``rss``, ``df``, ``sum_sq``, for each model
-        ``glm``      ``df``, ``deviance``; ``df_residual``, ``residual_deviance`` (not in type 2)
+        ``glm``      ``df``, ``deviance``; ``df_residual``, ``residual_deviance`` (only in type 1)
         one ``gam``  ``edf``, ``df``, for each term given all the others
         one ``lmer`` ``df``, and Satterthwaite's ``den_df``. A ``glmer`` has Wald tests
         mixed models ``npar``, ``aic``, ``bic``, ``log_likelihood``; ``df`` follows ``chisq``
@@ -83,7 +85,7 @@ def anova(*fits: Any, type: int | None = None, test: str | None = None) -> pd.Da
         return likelihood_ratios(fits, test)
     if mixed:
         return fixed_term_tests(mixed[0], one_of("type", 3 if type is None else type, (1, 2, 3)), test)
-    type = one_of("type", 1 if type is None else type, (1, 2))
+    type = one_of("type", 1 if type is None else type, (1, 2, 3))
     if len(states) == 1 and states[0].method.basis:
         return term_tests(states[0], test)
     if len(states) > 1 and not all(state.method.unpenalised for state in states):
@@ -99,7 +101,7 @@ def anova(*fits: Any, type: int | None = None, test: str | None = None) -> pd.Da
         return _variance(state, type, _terms.chosen_test(state, test))
     if type == 1:
         return _sequential_deviance(state, _terms.chosen_test(state, test))
-    return _partial_deviance(state, _terms.chosen_test(state, "Chisq" if test is None else test))
+    return _partial_deviance(state, type, _terms.chosen_test(state, "Chisq" if test is None else test))
 
 
 def _by_term(columns: dict[str, Any], names: Sequence[str]) -> pd.DataFrame:
@@ -114,9 +116,10 @@ def _variance(state: RegressionState, type: int, test: str) -> pd.DataFrame:
         df, squares = np.array([len(e) for e in effects]), np.array([np.square(e).sum() for e in effects])
         title, shown = "Analysis of Variance Table", df > 0
     else:
-        df, squares = _after_the_others(state)
-        title, shown = "Anova Table (Type II tests)", df >= 0
+        df, squares = _after_the_others(state) if type == 2 else _after_all(state)
+        title, shown = f"Anova Table (Type {'I' * type} tests)", df >= 0
     notes = [f"Terms with only aliased columns are left out: {listing(names[~shown])}."] * (not shown.all())
+    notes += origin_notes(design) * (type == 3)
     tests = _terms.tested(df[shown], squares[shown], *_terms.dispersion(state, test), test)
     df, squares = (
         np.append(df[shown], state.df_residual).astype(int),
@@ -147,16 +150,24 @@ def _after_the_others(state: RegressionState) -> tuple[Vector, Vector]:
     return _terms.changes([smaller[key] for key in keys], [larger[key] for key in keys])
 
 
-def _partial_deviance(state: RegressionState, test: str) -> pd.DataFrame:
-    design, (df, deviance) = state.design, _after_the_others(state)
+def _after_all(state: RegressionState) -> tuple[Vector, Vector]:
+    """The df and the deviance that each term adds to all the others, when contrasts sum to zero."""
+    assert state.coefficients
+    aliased = np.isnan(state.coefficients.estimates)
+    models, columns = _terms.submodels(state, sum_coded(state, aliased)), np.arange(len(aliased))
+    smaller = models.dropping(columns, [columns_of([term]) for term in state.design.terms])
+    return _terms.changes(smaller, [models.score(columns)])
+
+
+def _partial_deviance(state: RegressionState, type: int, test: str) -> pd.DataFrame:
+    design, (df, deviance) = state.design, _after_the_others(state) if type == 2 else _after_all(state)
     scale = _terms.dispersion(state, test)
     columns = {"df": df.astype(int), "deviance": deviance, **_terms.tested(df, deviance, *scale, test)}
-    heading = ["Analysis of Deviance Table (Type II tests)", "", f"Response: {design.response}"]
+    heading = [f"Analysis of Deviance Table (Type {'I' * type} tests)", "", f"Response: {design.response}"]
     titles = {"chisq": "LR Chisq", "f": "F value", "p_value": f"Pr(>{test})"}
     frame = _by_term(columns, [term.name for term in design.terms])
-    return anova_table(
-        frame, heading, _terms.separation_notes(state) + _terms.dispersion_notes(state, test), titles
-    )
+    notes = _terms.separation_notes(state) + _terms.dispersion_notes(state, test)
+    return anova_table(frame, heading, notes + origin_notes(design) * (type == 3), titles)
 
 
 def _successive(scores: Sequence[Submodel], largest: RegressionState, test: str) -> pd.DataFrame:

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from formulasmooth._tools.inference.class_anova import class_anova
+from formulasmooth._tools.inference.sum_coding import depends_on_contrasts
+from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._tools.inference.sum_coding import depends_on_contrasts, origin_notes, sum_coded
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error, listing, one_of
@@ -75,6 +78,8 @@ def anova(*fits: Any, type: int | None = None, test: str | None = None) -> pd.Da
         raise Error(
             "type= chooses how the terms of one model are tested. Leave it out to compare several models."
         )
+    if any(isinstance(state, ClassifierState) for state in given):
+        return class_anova(given, one_of("type", 1 if type is None else type, (1, 2, 3)), test)
     states = [state for state in given if isinstance(state, RegressionState)]
     for other in given:
         if not isinstance(other, RegressionState):
@@ -87,6 +92,11 @@ def anova(*fits: Any, type: int | None = None, test: str | None = None) -> pd.Da
         return fixed_term_tests(mixed[0], one_of("type", 3 if type is None else type, (1, 2, 3)), test)
     type = one_of("type", 1 if type is None else type, (1, 2, 3))
     if len(states) == 1 and states[0].method.basis:
+        if type == 3 and depends_on_contrasts(states[0].design):
+            raise Error(
+                f"The tests of {states[0].call} follow the contrasts in its interactions. For type 3 tests, "
+                "write each of those factors as C(g, Sum)."
+            )
         return term_tests(states[0], test)
     if len(states) > 1 and not all(state.method.unpenalised for state in states):
         if all(state.method.basis or state.method.unpenalised for state in states):

@@ -12,17 +12,23 @@ from formulasmooth._formula.contrasts import Coding
 from formulasmooth._state.fit import FitState
 
 
-def _has_contrasts(part: Part) -> bool:
-    return bool(part.coding and (part.coding.reference is not None or part.coding.matrix is not None))
+CENTRED = 1e-12  # contrasts whose mean is this small a share of their size sum to zero but for rounding
+
+
+def _is_uncentred(part: Part) -> bool:
+    if part.coding is None or (matrix := part.coding.matrix) is None:
+        return bool(part.coding and part.coding.reference is not None)
+    return bool((np.abs(matrix.mean(axis=0)) > CENTRED * np.abs(matrix).max(axis=0)).any())
 
 
 def depends_on_contrasts(design: Design) -> bool:
-    """Whether an interaction has contrasts, so that they decide what the terms within it mean."""
-    return any(len(block.parts) > 1 and any(map(_has_contrasts, block.parts)) for block in design.blocks)
+    """Whether an interaction has contrasts that do not sum to zero. They change what its margins mean."""
+    parts = (part for block in design.blocks if len(block.parts) > 1 for part in block.parts)
+    return any(map(_is_uncentred, parts))
 
 
 def _centred(part: Part) -> Part:
-    if not (part.coding and _has_contrasts(part)):
+    if not (part.coding and _is_uncentred(part)):
         return part
     matrix = part.coding.dense()
     return part._replace(coding=Coding(part.suffixes, matrix=matrix - matrix.mean(axis=0)))
@@ -30,9 +36,9 @@ def _centred(part: Part) -> Part:
 
 def sum_coded(state: FitState, aliased: Mask) -> ModelFrame:
     """The fit's frame, with the contrasts in every interaction made to sum to zero over the levels."""
-    if aliased.any():
+    if len(names := np.array(state.design.column_names)[aliased]):
         raise Error(
-            f"Type 3 tests need every coefficient, and {listing(np.array(state.design.column_names)[aliased])} cannot "
+            f"Type 3 tests need every coefficient, and {listing(names)} cannot "
             "be estimated, as happens when a cell is empty. Use type=2."
         )
     if not depends_on_contrasts(state.design):

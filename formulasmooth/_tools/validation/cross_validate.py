@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from formulasmooth._tools.validation.out_of_fold import predicted_by, prediction_table
+from formulasmooth._base.errors import one_of
+from formulasmooth._base.arrays import Matrix
 from formulasmooth._base.arrays import Mask, Positions, Vector, are_whole
 from formulasmooth._base.errors import Error, listing, warn, whole
 from formulasmooth._base.threads import progress
@@ -23,7 +26,7 @@ from formulasmooth._tools.validation.fold_formula import formula_without
 from formulasmooth._tools.validation.held_out import losses
 
 
-def cross_validate(fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = None) -> pd.Series:
+def cross_validate(fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = None, predictions: bool = False) -> Any:
     """The error on each held-out fold. The design, tuning and selection are redone without that fold.
 
     Parameters
@@ -38,6 +41,8 @@ def cross_validate(fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = No
     groups : str, Series or array, optional
         Rows of one group are held out together. Without groups, whole-number weights count observations,
         which are held out singly, for a classifier or a binomial or Poisson response of whole numbers.
+    predictions : bool
+        Return each observation's prediction from the fit without its fold, in place of the errors.
 
     Returns
     -------
@@ -46,6 +51,9 @@ def cross_validate(fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = No
         for ``rq``, or ``error_rate`` for a classifier. ``attrs["overall"]`` is the mean over all rows, which
         differs from the mean of unequal folds. A row that its fold's fit cannot predict is left out, with a
         warning.
+    DataFrame
+        With ``predictions=True``: ``fold``, ``predicted`` and, for a classifier, a ``prob_`` column for each
+        class. A row whose weight counts several observations appears once for each.
 
     Examples
     --------
@@ -67,7 +75,8 @@ def cross_validate(fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = No
             np.arange(state.n),
             _assign(source.groups("groups", groups)[0], "groups", folds, seed),
         )
-    loss, weights = _held_out_losses(fit, row_of, fold_of, folds), state.frame.weights
+    values = _held_out(fit, row_of, fold_of, folds, one_of("predictions", predictions, (False, True)))
+    loss, weights = values[:, 0], state.frame.weights
 
     scored = ~np.isnan(loss)
     reason = "has not seen their level, or has no data near them"
@@ -80,7 +89,10 @@ def cross_validate(fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = No
         )
     if not scored.all():
         labels = listing(source.index[np.unique(row_of[~scored])])
-        warn(f"Rows {labels} are left out of the error: the fit without their fold {reason}.")
+        outcome = "have no prediction" if predictions else "are left out of the error"
+        warn(f"Rows {labels} {outcome}: the fit without their fold {reason}.")
+    if predictions:
+        return prediction_table(state, values, row_of, fold_of)
     # A binomial row's deviance grows with its trials, but the row is one observation.
     prior = state.rows.weights if isinstance(state, RegressionState) else weights
     rows, counts = row_of[scored], np.bincount(row_of)
@@ -102,15 +114,16 @@ def weights_may_count(state: FitState) -> bool:
     return isinstance(state, ClassifierState)
 
 
-def _held_out_losses(fit: Any, row_of: Positions, fold_of: Positions, folds: int) -> Vector:
-    """The loss of each observation under the fit without its fold, or NaN if that cannot predict it."""
+def _held_out(fit: Any, row_of: Positions, fold_of: Positions, folds: int, predictions: bool) -> Matrix:
+    """Each observation's loss or predictions under the fit without its fold, or NaN if that has none."""
     state = fit._state
     frame, call, selection = state.frame, state.call, state.selection
     table = (state.source.searched or state.design).with_env_columns(call.table).take(positions(frame.rows))
     searched = _searched(state, selection, table) if selection else []
-    counts, listed, out = np.bincount(row_of), len(row_of) > state.n, np.empty(len(row_of))
+    width = len(state.labels.classes) if predictions and isinstance(state, ClassifierState) else 1
+    counts, listed, out = np.bincount(row_of), len(row_of) > state.n, np.empty((len(row_of), width))
     for fold in progress(range(folds), folds, "Cross-validating"):
-        held, loss = fold_of == fold, np.full(state.n, math.nan)
+        held, values = fold_of == fold, np.full((state.n, width), math.nan)
         left = counts - np.bincount(row_of[held], minlength=state.n)
         absent, weights = left == 0, call.weights
         if listed or not isinstance(weights, str | None):
@@ -128,14 +141,16 @@ def _held_out_losses(fit: Any, row_of: Positions, fold_of: Positions, folds: int
                 refit = refitted(fit, formula=formula_without(frame, absent), **changes)
                 seen = _seen(state, absent)
             testable = seen & (left < counts)
-            if isinstance(state, ClassifierState):  # a class that the other rows lack is never predicted
+            # A class that the other rows lack is never predicted.
+            if isinstance(state, ClassifierState) and not predictions:
                 missed = testable & ~np.isin(state.labels.codes, state.labels.codes[~absent])
-                loss[missed], testable[missed] = 1, False
+                values[missed], testable[missed] = 1, False
             if len(test := np.flatnonzero(testable)):
-                loss[test] = _losses(state, refit, table.take(test), test)
+                new = table.take(test)
+                values[test] = predicted_by(state, refit, new) if predictions else _losses(state, refit, new, test)[:, None]
         except Error as error:
             raise Error(f"With fold {fold + 1} of {folds} held out: {error}") from None
-        out[held] = loss[row_of[held]]
+        out[held] = values[row_of[held]]
     return out
 
 

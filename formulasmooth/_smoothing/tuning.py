@@ -62,7 +62,7 @@ class Tuned:
     argument: str
     value: Any  # a number, or a vector with one per predictor
     smoother: Smoother
-    chosen_by: Literal["user", "loocv", "gcv", "edf"] = "user"
+    chosen_by: Literal["user", "loocv", "gcv", "edf", "dpill"] = "user"
     search: Search | None = None
     edge: Literal["rough", "smooth"] | None = None  # the end of the range at which the optimum lies
     remarks: tuple[str, ...] = ()  # how "auto" departed from the textbook criterion

@@ -9,7 +9,12 @@ import pandas as pd
 from formulasmooth._report.numbers import number
 from formulasmooth._smoothing.tuning import Search, Tuned
 
-CHOSEN = {"loocv": "chosen by leave-one-out error", "gcv": "chosen by GCV", "edf": "chosen to match edf"}
+CHOSEN = {
+    "loocv": "chosen by leave-one-out error",
+    "gcv": "chosen by GCV",
+    "edf": "chosen to match edf",
+    "dpill": "chosen by the plug-in rule",
+}
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,7 @@ class Tuning:
     @property
     def from_data(self) -> bool:
         """Whether a criterion chose the value, so that it depends on the response."""
-        return self.tuned.chosen_by in ("loocv", "gcv")
+        return self.tuned.chosen_by in ("loocv", "gcv", "dpill")
 
     @property
     def value(self) -> Any:

@@ -7,10 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._tools.inference.class_anova import class_anova
-from formulasmooth._tools.inference.sum_coding import depends_on_contrasts
-from formulasmooth._state.classifier import ClassifierState
-from formulasmooth._tools.inference.sum_coding import depends_on_contrasts, origin_notes, sum_coded
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error, listing, one_of
 from formulasmooth._formula import Term
@@ -18,15 +14,18 @@ from formulasmooth._models.mixed.state import MixedState
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing.criteria import ratio
 from formulasmooth._smoothing.submodels import Submodel
+from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits, same_rows_and_response
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.additive import model_tests, term_tests
+from formulasmooth._tools.inference.class_anova import class_anova
 from formulasmooth._tools.inference.curve_test import curve_test
 from formulasmooth._tools.inference.likelihood_ratio import theta_tests
 from formulasmooth._tools.inference.mixed_models import likelihood_ratios
 from formulasmooth._tools.inference.mixed_terms import fixed_term_tests
 from formulasmooth._tools.inference.nesting import require_nested
+from formulasmooth._tools.inference.sum_coding import depends_on_contrasts, origin_notes, sum_coded
 from formulasmooth._tools.inference.terms import P_TITLES, columns_of
 
 
@@ -40,11 +39,12 @@ def anova(*fits: Any, type: int | None = None, test: str | None = None) -> pd.Da
         order. Among several, any smoother may take part, and the F test is then approximate. With a
         ``gam`` among linear models or other gams, the degrees of freedom are those of ``mgcv::anova.gam``.
         Mixed models are refitted by maximum likelihood and put in order of size, as in lme4.
+        Logistic and ordinal classifiers get likelihood-ratio tests, with the columns of a ``glm``.
     type : {1, 2, 3}, optional
         For one fit. 1 tests each term after those before it. 2 tests it after all others, except the
         interactions that contain it. 3 tests it after all others, averaged equally over the levels of the
-        factors that it interacts with, whatever their contrasts. R: ``car::Anova``, with sum contrasts. The default is 1, or for a mixed model 3, which tests
-        each term after all others, with equal weight on the levels of the other factors.
+        factors that it interacts with, whatever their contrasts. R: ``car::Anova``, with sum contrasts.
+        The default is 1, or for a mixed model 3.
     test : {"F", "Chisq"}, optional
         By default chi-square if the family fixes the dispersion, and for types 2 and 3 of any ``glm``;
         otherwise F. An F test of a binomial or Poisson model uses Pearson's estimate of the dispersion.

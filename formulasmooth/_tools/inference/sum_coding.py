@@ -11,7 +11,6 @@ from formulasmooth._formula.blocks import Part
 from formulasmooth._formula.contrasts import Coding
 from formulasmooth._state.fit import FitState
 
-
 CENTRED = 1e-12  # contrasts whose mean is this small a share of their size sum to zero but for rounding
 
 

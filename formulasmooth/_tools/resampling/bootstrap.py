@@ -21,7 +21,7 @@ from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.resampling.least_squares import LinearDraws
 from formulasmooth._tools.resampling.result import Bootstrap
-from formulasmooth._tools.resampling.schemes import Parametric, Residuals, Rows, Scheme
+from formulasmooth._tools.resampling.schemes import ResidualDraws, Rows, Scheme, Simulated
 from formulasmooth._tools.statistic import labelled_values
 
 BATCH_NUMBERS = 2**18  # a batch of draws times the model matrix is about this size, to stay in the cache
@@ -104,13 +104,13 @@ def _scheme(state: FitState, method: str, cluster: Any) -> Scheme:
     if not isinstance(state, RegressionState):
         raise Error(f'method={method!r} needs a regression, and {state.call} is not one. Use method="rows".')
     if method == "parametric":
-        return Parametric(state)
+        return Simulated(state)
     if not state.family.is_linear:
         raise Error(
             f"Residuals of the {state.family.name} family with the {state.family.link.name} link cannot be "
             'moved from row to row. Use method="rows" or "parametric".'
         )
-    return Residuals(state)
+    return ResidualDraws(state)
 
 
 def _coefficients(fit: Any) -> pd.Series:

@@ -113,7 +113,7 @@ class Rows(Scheme):
 
 
 @dataclass(frozen=True, eq=False)
-class Parametric(Scheme):
+class Simulated(Scheme):
     """New responses from the fitted distribution, at the fit's own rows."""
 
     state: RegressionState
@@ -128,7 +128,7 @@ class Parametric(Scheme):
 
 
 @dataclass(frozen=True, eq=False)
-class Residuals(Parametric):
+class ResidualDraws(Simulated):
     """The fitted values plus resampled residuals. See Davison and Hinkley (1997), algorithm 6.1."""
 
     @cached

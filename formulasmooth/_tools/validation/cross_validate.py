@@ -7,11 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._tools.validation.out_of_fold import predicted_by, prediction_table
-from formulasmooth._base.errors import one_of
-from formulasmooth._base.arrays import Matrix
-from formulasmooth._base.arrays import Mask, Positions, Vector, are_whole
-from formulasmooth._base.errors import Error, listing, warn, whole
+from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector, are_whole
+from formulasmooth._base.errors import Error, listing, one_of, warn, whole
 from formulasmooth._base.threads import progress
 from formulasmooth._formula import ModelFrame, Table, update_formula
 from formulasmooth._formula.rows import combination_keys
@@ -24,9 +21,12 @@ from formulasmooth._tools.checks import positions, require_fits
 from formulasmooth._tools.refit import refitted
 from formulasmooth._tools.validation.fold_formula import formula_without
 from formulasmooth._tools.validation.held_out import losses
+from formulasmooth._tools.validation.out_of_fold import predicted_by, prediction_table
 
 
-def cross_validate(fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = None, predictions: bool = False) -> Any:
+def cross_validate(
+    fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = None, predictions: bool = False
+) -> Any:
     """The error on each held-out fold. The design, tuning and selection are redone without that fold.
 
     Parameters
@@ -147,7 +147,11 @@ def _held_out(fit: Any, row_of: Positions, fold_of: Positions, folds: int, predi
                 values[missed], testable[missed] = 1, False
             if len(test := np.flatnonzero(testable)):
                 new = table.take(test)
-                values[test] = predicted_by(state, refit, new) if predictions else _losses(state, refit, new, test)[:, None]
+                values[test] = (
+                    predicted_by(state, refit, new)
+                    if predictions
+                    else _losses(state, refit, new, test)[:, None]
+                )
         except Error as error:
             raise Error(f"With fold {fold + 1} of {folds} held out: {error}") from None
         out[held] = values[row_of[held]]

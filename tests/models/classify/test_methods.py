@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from support import reference, state
 
 import formulasmooth as fs
-from formulasmooth._models.classify import logistic, multinomial
+from formulasmooth._models.classify import multinomial, parametric
 
 R = reference("classify")
 PENGUINS = fs.datasets.load("penguins").dropna().reset_index(drop=True)
@@ -115,7 +115,7 @@ def test_leave_one_out_equals_fitting_without_each_row(method, options, data):
 
 
 def test_the_summary_says_when_leave_one_out_is_approximate(monkeypatch):
-    monkeypatch.setattr(logistic, "REFIT_BUDGET", 0)
+    monkeypatch.setattr(parametric, "REFIT_BUDGET", 0)
     assert "one-step" in str(fs.classify("y ~ a + b", blobs(4), method="logistic").summary())
 
 

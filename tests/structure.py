@@ -12,6 +12,7 @@ LAYERS = [
 ]  # fmt: skip
 # The same holds for the folders of _models. The files beside those folders are shared, and come first.
 MODELS = [
+    "absorbed",
     "linear",
     "glm",
     "mixed",

@@ -63,7 +63,7 @@ def build_design(
         blocks.append(TermBlock(start, tuple(parts)))
         start += math.prod([len(part.suffixes) for part in parts])
     if start > _WIDE:
-        _require_room(blocks, start, n)
+        _require_room(blocks, start, n, parsed.absorbs)
     # Once the contrasts are chosen, other ordered columns need no list of their categories.
     scales, learnt = frozenset(_scales(parsed, evaluator)), evaluator.learnt
     types = {
@@ -126,13 +126,16 @@ def _coded_in_full(parsed: Formula, variables: Mapping[str, Variable]) -> Iterat
         yield in_full
 
 
-def _require_room(blocks: list[TermBlock], columns: int, n: int) -> None:
+def _require_room(blocks: list[TermBlock], columns: int, n: int, absorbs: bool) -> None:
     widest = max(blocks, key=lambda block: block.width)
     name = ":".join(part.name for part in widest.parts)
     cause = (
         f"It has {len(blocks):,} term{'s' * (len(blocks) > 1)}; the widest is {name}, with {widest.width:,}. "
         "Use fewer levels, fewer terms or interactions of lower order."
     )
+    held = columns
+    if absorbs and len(widest.parts) == 1 and widest.parts[0].coding:  # its columns are never held whole
+        held, cause = columns - widest.width, f"{cause} Or absorb the factor, as in 'y ~ x | {name}'."
     if columns > MAX_COLUMNS:
         raise Error(f"The model would have {columns:,} columns, and the limit is {MAX_COLUMNS:,}. {cause}")
     if widest.width > max(_WIDE, _MAX_COLUMNS_PER_ROW * n):
@@ -141,7 +144,7 @@ def _require_room(blocks: list[TermBlock], columns: int, n: int) -> None:
             "If it identifies rows, leave it out of the formula."
         )
     require_memory(
-        n * columns + _TRIANGLE_COPIES * min(n, columns) * columns,
+        n * held + _TRIANGLE_COPIES * min(n, columns) * columns,
         f"A model of {n:,} rows and {columns:,} columns",
         cause,
     )

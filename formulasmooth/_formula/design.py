@@ -70,6 +70,11 @@ class Design:
         return self.parsed.intercept
 
     @property
+    def has_constant(self) -> bool:
+        """Whether the model has an intercept, or absorbed factors in its place."""
+        return self.intercept or bool(self.absorbed)
+
+    @property
     def offsets(self) -> tuple[str, ...]:
         return tuple(part.name for part in self.parsed.offsets)
 

@@ -43,6 +43,7 @@ def parse_for(
     """The parsed formula, if it has the sides that the model needs and no bar that the model cannot fit."""
     parsed = parse(text, names, smooths)
     _refuse_bars(parsed, random, absorbed)
+    parsed = replace(parsed, absorbs=True) if absorbed else parsed
     if parsed.response is None:
         if response in ("numeric", "any"):
             raise Error(f"The formula {text!r} has no response. Name one before the ~, as in 'y ~ x'.")

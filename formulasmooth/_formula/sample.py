@@ -71,7 +71,8 @@ class Sample:
         if len(factor.levels) > MAX_COLUMNS:
             raise Error(
                 f"As a factor this has {len(factor.levels):,} levels, and a model may have {MAX_COLUMNS:,} "
-                "columns. Leave it out if it identifies rows, or merge its levels."
+                "columns. Leave it out if it identifies rows, or merge its levels. fs.lm and fs.glm can "
+                "absorb any number of levels, as in 'y ~ x | g'."
             )
         if factor.kind == "text":
             return tuple(sorted(factor.levels, key=collation_key))

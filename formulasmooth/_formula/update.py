@@ -22,7 +22,7 @@ def update_formula(old: Design, change: str) -> str:
     before = [":".join(_as_term(nodes[name], old.formula) for name in term) for term in old.parsed.terms]
     before += [call.whole.name for call in old.parsed.smooths]
     before += [f"({bar.spelling(old.formula)})" for bar in old.parsed.bars]
-    old_text = f"~ {_right_side([*before, *old.offsets], old.intercept or bool(old.parsed.absorbed))}"
+    old_text = f"~ {_right_side([*before, *old.offsets], old.has_constant)}"
     old_right = read_formula(old_text)[1]
     response = old.response or ""
     if left and left.kind != "dot":
@@ -40,7 +40,7 @@ def update_formula(old: Design, change: str) -> str:
     # A power such as x^2 stays as typed, so that the fit can refuse it if x turns out to be numeric.
     terms += [whole.spelling(change) for _, whole in expansion.powers]
     factors = f" | {' + '.join(group.name for group in absorbed)}" if absorbed else ""
-    return f"{response} ~ {_right_side(terms, expansion.intercept)}{factors}".strip()
+    return f"{response} ~ {_right_side(terms, expansion.intercept or bool(absorbed))}{factors}".strip()
 
 
 def as_change(text: str) -> str:

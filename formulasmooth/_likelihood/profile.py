@@ -28,7 +28,7 @@ class _RationedScoring(Scoring):
 
     def __init__(self, whole: Scoring) -> None:
         vars(self).update(vars(whole))
-        self.passes, self.allowed = 0, 0
+        self.whole, self.passes, self.allowed = whole, 0, 0
 
     def renew(self) -> bool:
         """Allow the passes of another refit, and say whether any are left."""
@@ -39,7 +39,10 @@ class _RationedScoring(Scoring):
         if self.passes == self.allowed:
             raise NotConverged("The refit did not converge.")
         self.passes += 1
-        return super().at(coefficients, guess)
+        return self.whole.at(coefficients, guess)
+
+    def curvature(self, state: Iterate) -> Matrix:
+        return self.whole.curvature(state)
 
 
 def profile_limits(scoring: Scoring, best: Iterate, columns: Positions, rise: float) -> Matrix:

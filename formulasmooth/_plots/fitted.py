@@ -49,7 +49,8 @@ def plot_fit(
     columns = Columns(state, at)
     names = columns.chosen(x)
     band, band_note = band_of(state, interval, level, robust)
-    if not names and _needs_panels(state, columns):
+    # Absorbed effects would scatter the rows about any one curve, so the terms are drawn without them.
+    if not names and (_needs_panels(state, columns) or (state.design.absorbed and state.design.terms)):
         if label is not None:
             raise Error("label= names a curve, and this plot has a panel for each term. Choose one with x=.")
         return plot_terms(

@@ -9,14 +9,14 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from formulasmooth._base.errors import proportion
-from formulasmooth._report.blocks import Block, Text
+from formulasmooth._report.blocks import Block, Facts, Text
 from formulasmooth._report.summary import Summary, coefficient_table
 from formulasmooth._results.regression import Regression
 from formulasmooth._results.summary_blocks import leverage_summary
 from formulasmooth._state.aliases import alias_notes
 from formulasmooth._state.basis_rows import model_matrix
 from formulasmooth._state.coefficients import Coefficients
-from formulasmooth._state.covariance import Covariance, coefficient_tests, covariance_of
+from formulasmooth._state.covariance import Covariance, coefficient_tests, covariance_of, marginal_covariance
 from formulasmooth._state.influence import dfbetas_table
 
 
@@ -29,6 +29,7 @@ class BasisFit(Regression):
     - ``cluster="column"``, or a Series or array of labels, for rows correlated in groups.
       R: ``sandwich::vcovCL``. ``cov="HC0"`` leaves out its correction for the number of coefficients.
       Tests and limits use t on the number of clusters less one.
+    - ``cluster=["firm", "year"]``, for rows correlated in several ways. The df are the fewest of any way.
     - ``cov="HAC"``, for rows in time order. R: ``sandwich::vcovHAC``.
       With ``lags=``, R: ``sandwich::NeweyWest(prewhite=FALSE)``.
     """
@@ -70,14 +71,14 @@ class BasisFit(Regression):
         (Intercept)   -17.579      5.932     -2.964    0.005
         speed           3.932      0.428      9.198    0.000
         """
-        tests = coefficient_tests(self._coefficients, covariance_of(self._state, cov, cluster, lags))
+        tests = coefficient_tests(self._coefficients, marginal_covariance(self._state, cov, cluster, lags))
         return pd.DataFrame(tests._asdict(), index=self._coefficients.index())
 
     def confint(
         self, level: float = 0.95, *, cov: str | None = None, cluster: Any = None, lags: int | None = None
     ) -> pd.DataFrame:
         """Confidence limits for the coefficients: ``lower`` and ``upper``. R: ``confint``."""
-        level, chosen = proportion("level", level), covariance_of(self._state, cov, cluster, lags)
+        level, chosen = proportion("level", level), marginal_covariance(self._state, cov, cluster, lags)
         estimate, error, _, _ = coefficient_tests(self._coefficients, chosen)
         half = stdtrit(chosen.coefficient_df, 0.5 + level / 2) * error
         return pd.DataFrame({"lower": estimate - half, "upper": estimate + half}, self._coefficients.index())
@@ -89,7 +90,7 @@ class BasisFit(Regression):
 
     def summary(self, *, cov: str | None = None, cluster: Any = None, lags: int | None = None) -> Summary:
         """The fit as R's ``summary`` prints it, followed by its hat values and most influential rows."""
-        chosen = covariance_of(self._state, cov, cluster, lags)
+        chosen = marginal_covariance(self._state, cov, cluster, lags)
         blocks = self._opening_block(), *self._coefficient_blocks(chosen), *leverage_summary(self._state)
         return self._summary(*blocks)
 
@@ -114,10 +115,29 @@ class BasisFit(Regression):
             footer=[*table.footer, *[f"Standard errors: {chosen.name}"] * bool(chosen.name)]
         )
 
+    def _absorbed_blocks(self) -> list[Block]:
+        """The number of levels of each absorbed factor, if there are any."""
+        facts = [(name, str(value)) for name, value in self._state.table_rows().items()]
+        return [Facts(facts)] if self._state.design.absorbed else []
+
 
 def steps(fit: BasisFit) -> pd.DataFrame | None:
     """The path by which ``fs.step`` chose this fit, or else None. R: ``step(fit)$anova``."""
     return copy.deepcopy(fit._state.selection.path) if fit._state.selection else None
+
+
+def absorbed(fit: BasisFit) -> dict[str, pd.Series]:
+    """The effects of each factor after the formula's bar, by level. R: ``fixest::fixef``.
+
+    The first factor's effects include the intercept, and every other factor's first level has effect 0.
+
+    Examples
+    --------
+    >>> fit = fs.lm("mpg ~ wt | cyl", fs.datasets.load("mtcars"))
+    >>> fit.absorbed()["cyl"].round(2).to_dict()
+    {'4': 33.99, '6': 29.74, '8': 27.92}
+    """
+    return fit._state.absorbed_effects()
 
 
 def dfbetas(fit: BasisFit) -> pd.DataFrame:

@@ -167,8 +167,9 @@ class Fit:
         return printed(pd.DataFrame(numbers, index=pd.Index([str(self._state.call)], name="model")))
 
     def _dropped_lines(self) -> list[str]:
-        """R's line on missing rows, and ours on rows of weight zero."""
+        """R's line on missing rows, and ours on the other rows that were dropped."""
         counts = {"missingness": self._state.frame.n_missing, "zero weight": self._state.frame.n_zero_weight}
+        counts["a perfect fit by the absorbed factors"] = self._state.frame.n_perfect
         return [f"  ({counted(n, 'observation')} deleted due to {why})" for why, n in counts.items() if n]
 
     def _notes(self) -> list[str]:

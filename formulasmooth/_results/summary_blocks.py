@@ -1,6 +1,7 @@
 """The blocks that the summary of every regression has: its residuals, and its hat values."""
 
 import math
+import textwrap
 
 import numpy as np
 import pandas as pd
@@ -31,6 +32,8 @@ def residual_summary(state: RegressionState) -> Block:
 
 def leverage_summary(state: RegressionState) -> list[Block]:
     """Effective degrees of freedom, hat values, the most influential rows and the estimated errors."""
+    if reason := state.method.lacks.get("quick hat values"):
+        return [Text([f"Effective df: {state.edf:,.0f}", *textwrap.wrap(reason)])]
     loocv, gcv, hat_quartiles = number(state.loocv), number(state.gcv), state.quartiles[0]
     if math.isnan(state.loocv):
         alone = state.family.is_linear or np.isnan(one_minus(state.rows.observation_hat)).any()

@@ -10,12 +10,13 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
 from formulasmooth._base.threads import blocks, each
-from formulasmooth._numerics.qr import each_block, run_blocks, triangle_of
+from formulasmooth._numerics.qr import each_block, run_blocks
 from formulasmooth._numerics.rank import column_norms, unshift
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.newey_west import Run
 
 HC_TYPES = ("HC0", "HC1", "HC2", "HC3")
+NARROW = 8  # so few columns of scores are held for all the rows, and added up one column at a time
 RUN_ROWS = 8192  # the scores of so many rows stay in the processor's cache
 LEAST_KERNEL_WEIGHT = 1e-7  # R's sandwich ends the lags after the last weight above this
 ANDREWS_CONSTANT = 1.3221  # of the quadratic spectral kernel's best bandwidth; Andrews (1991), equation 6.2
@@ -26,27 +27,36 @@ def _scores(smoother: BasisSmoother, residuals: Vector, rows: Any) -> Matrix:
     return smoother.rotated(smoother.points[rows]) * (smoother.weights[rows] * residuals[rows])[:, None]
 
 
+def totals_by(codes: Positions, values: Matrix, count: int) -> Matrix:
+    """The total of the rows of ``values`` for each of ``count`` codes."""
+    if values.shape[1] <= NARROW:
+        return np.array([np.bincount(codes, column, count) for column in values.T]).T
+    from scipy.sparse import csc_array
+
+    return csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)), (count, len(codes))) @ values
+
+
 def cluster_sums(smoother: BasisSmoother, residuals: Vector, codes: Positions, count: int) -> Matrix:
     """The total of the rows' scores in each cluster."""
-    from scipy.sparse import csc_array
+    rank = smoother.root.shape[1]
+    require_memory(2 * count * rank, f"A covariance over {count} clusters", "Use fewer clusters.")
+    if rank <= NARROW:
+        scores = np.empty((len(codes), rank), order="F")
+
+        def fill(rows: slice) -> None:
+            scores[rows] = _scores(smoother, residuals, rows)
+
+        run_blocks(fill, smoother.points.shape)
+        return totals_by(codes, scores, count)
 
     def of_block(rows: Any) -> tuple[Positions, Matrix]:
         present, local = np.unique(codes[rows], return_inverse=True)
-        members = csc_array((np.ones(len(local)), local, np.arange(len(local) + 1)))
-        return present, members @ _scores(smoother, residuals, rows)
+        return present, totals_by(local, _scores(smoother, residuals, rows), len(present))
 
-    require_memory(
-        2 * count * smoother.root.shape[1], f"A covariance over {count} clusters", "Use fewer clusters."
-    )
-    sums = np.zeros((count, smoother.root.shape[1]))
+    sums = np.zeros((count, rank))
     for present, part in each_block(of_block, smoother.points.shape, smoother.order):
         sums[present] += part
     return sums
-
-
-def clustered(root: Matrix, sums: Matrix) -> Matrix:
-    """Rows may be correlated within clusters. R: ``sandwich::vcovCL(type="HC0")``."""
-    return root @ triangle_of(sums).T * np.sqrt(len(sums) / (len(sums) - 1))
 
 
 def run_of(smoother: BasisSmoother, residuals: Vector, lags: int) -> Run:

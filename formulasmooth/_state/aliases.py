@@ -46,7 +46,8 @@ def alias_notes(state: RegressionState) -> list[str]:
     table = alias_table(state)
     written = [f"{name} = {_combination(row)}" for name, row in table.head(MOST_SHOWN).iterrows()]
     rest = " fs.alias(fit) lists them all." * (len(table) > MOST_SHOWN)
-    return [f"Aliased in these rows: {'; '.join(written)}.{rest}"] if written else []
+    where = "these rows" + ", apart from the absorbed effects" * bool(state.design.absorbed)
+    return [f"Aliased in {where}: {'; '.join(written)}.{rest}"] if written else []
 
 
 def _combination(row: pd.Series) -> str:

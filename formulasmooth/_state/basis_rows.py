@@ -20,7 +20,7 @@ def model_matrix(state: RegressionState, new: Any) -> Any:
         rows = data.frame.rows if isinstance(data, InMemory) else state.design.evaluate(data)
         what = f"A model matrix of {len(rows):,} rows and {len(names):,} columns"
         require_memory(2 * len(rows) * len(names), what, "Ask for fewer rows.")
-        matrix = state.points(rows)[:]
+        matrix = rows[:] if state.design.absorbed else state.points(rows)[:]
         if to_reported is not None:
             matrix = np.linalg.solve(to_reported.T, matrix.T).T
         if isinstance(data, InMemory):

@@ -25,7 +25,7 @@ MOST_WAYS = 8  # each further way doubles the work, and a longer list of text is
 ROUNDING = 1e-10  # a negative eigenvalue this small beside the largest is zero but for rounding error
 
 
-class Cells(NamedTuple):
+class CellScores(NamedTuple):
     """The total score in each cell, which is the rows that share a cluster of every kind."""
 
     labels: list[pd.Index]  # of each kind's clusters
@@ -35,12 +35,15 @@ class Cells(NamedTuple):
 
 
 def clustered(state: RegressionState, cluster: Any, kind: str | None) -> tuple[Matrix, str, float]:
-    """A root of the covariance, its name and its df. R: ``sandwich::vcovCL``, or fixest's if factors are absorbed."""
+    """A root of the covariance, its name and its df. R: ``sandwich::vcovCL``.
+
+    With absorbed factors, the corrections and the df are fixest's.
+    """
     ways, absorbed = _ways(state, cluster), bool(state.design.absorbed)
     # As in R's sandwich, a glm is by default not corrected for the number of coefficients.
     kind = kind or ("HC1" if state.likelihood.least_squares or absorbed else "HC0")
 
-    def of_rows(rows: FittedRows, *given: Any) -> Cells:
+    def of_rows(rows: FittedRows, *given: Any) -> CellScores:
         codes, labels = zip(*(rows.source.groups("cluster", each) for each in given), strict=True)
         cell, count = _intersection(codes)
         of_cell = [np.arange(count)]
@@ -49,7 +52,7 @@ def clustered(state: RegressionState, cluster: Any, kind: str | None) -> tuple[M
             example[cell] = np.arange(len(cell))
             of_cell = [each[example] for each in codes]
         sums = cluster_sums(state.basis_on(rows), rows.working_residuals, cell, count)
-        return Cells(list(labels), of_cell, sums, state.clustered_df(codes))
+        return CellScores(list(labels), of_cell, sums, state.clustered_df(codes))
 
     arguments = {"cluster" + f" {way + 1}" * (way > 0): each for way, each in enumerate(ways)}
     cells = state.reduce(of_rows, _merged, **arguments)
@@ -61,7 +64,9 @@ def clustered(state: RegressionState, cluster: Any, kind: str | None) -> tuple[M
         raise Error('No degrees of freedom are left for the correction of HC1. Use cov="HC0".')
     correction = (state.n - 1) / cells.df_residual if kind == "HC1" else 1
     parts = list(_signed_roots(cells, min(counts) if absorbed else None))
-    root = state.basis_smoother.root @ parts[0][1].T if len(parts) == 1 else _combined(state, parts, _by(ways))
+    root = (
+        state.basis_smoother.root @ parts[0][1].T if len(parts) == 1 else _combined(state, parts, _by(ways))
+    )
     normal = absorbed and math.isinf(state.dispersion_df)
     name = f"clustered{_by(ways)} ({' and '.join(map(str, counts))} clusters, {kind})"
     name += "" if normal else f", with tests on {min(counts) - 1} df"
@@ -75,9 +80,13 @@ def _ways(state: RegressionState, cluster: Any) -> list[Any]:
     if not isinstance(cluster, list | tuple):
         return [cluster]
     if not cluster:
-        raise Error('cluster is an empty list. Name its columns, as in cluster=["firm", "year"], or leave it out.')
+        raise Error(
+            'cluster is an empty list. Name its columns, as in cluster=["firm", "year"], or leave it out.'
+        )
     rows = (state.n, len(state.call.table)) if state.source.in_memory else ()
-    if len(cluster) > MOST_WAYS or (len(cluster) in rows and not all(map(_names_a_way, cluster, [state] * len(cluster)))):
+    if len(cluster) > MOST_WAYS or (
+        len(cluster) in rows and not all(map(_names_a_way, cluster, [state] * len(cluster)))
+    ):
         return [cluster]
     if not all(isinstance(each, str) or pd.api.types.is_list_like(each) for each in cluster):
         return [cluster]
@@ -85,7 +94,11 @@ def _ways(state: RegressionState, cluster: Any) -> list[Any]:
 
 
 def _names_a_way(each: Any, state: RegressionState) -> bool:
-    return each in state.call.table.names if isinstance(each, str) else hasattr(each, "shape") and np.ndim(each) == 1
+    return (
+        each in state.call.table.names
+        if isinstance(each, str)
+        else hasattr(each, "shape") and np.ndim(each) == 1
+    )
 
 
 def _by(ways: Sequence[Any]) -> str:
@@ -101,7 +114,7 @@ def _intersection(codes: Sequence[Positions]) -> tuple[Positions, int]:
     return cell, count
 
 
-def _merged(parts: Sequence[Cells]) -> Cells:
+def _merged(parts: Sequence[CellScores]) -> CellScores:
     """Partitions may spell one label differently, as the rows of a column may."""
     labels, codes = [], []
     for way in range(len(parts[0].labels)):
@@ -109,14 +122,16 @@ def _merged(parts: Sequence[Cells]) -> Cells:
         merged, distinct = pd.factorize(pd.Index(spelt, dtype=object, tupleize_cols=False))
         starts = np.cumsum([0, *(len(part.labels[way]) for part in parts)])
         labels.append(distinct)
-        codes.append(np.concatenate([merged[at + part.codes[way]] for at, part in zip(starts, parts, strict=False)]))
+        codes.append(
+            np.concatenate([merged[at + part.codes[way]] for at, part in zip(starts, parts, strict=False)])
+        )
     cell, count = _intersection(codes)
     example = np.unique(cell, return_index=True)[1]
     sums = totals_by(cell, np.vstack([part.sums for part in parts]), count)
-    return Cells(labels, [each[example] for each in codes], sums, parts[0].df_residual)
+    return CellScores(labels, [each[example] for each in codes], sums, parts[0].df_residual)
 
 
-def _signed_roots(cells: Cells, fewest: int | None) -> Iterator[tuple[int, Matrix]]:
+def _signed_roots(cells: CellScores, fewest: int | None) -> Iterator[tuple[int, Matrix]]:
     """For each set of ways, its sign and the triangle of its clusters' scores, corrected for their number."""
     for size in range(1, len(cells.codes) + 1):
         for codes in combinations(cells.codes, size):

@@ -43,6 +43,8 @@ class Coefficients:
     of_basis: Vector | None = None
     to_reported: Matrix | None = None
     path: Callable[[], CoefficientPath] | None = None
+    # The classical standard errors at dispersion 1, if the model has them without a covariance.
+    unit_errors: Vector | None = None
 
     @property
     def basis_estimates(self) -> Vector:

@@ -1,22 +1,18 @@
 """The covariance of a regression's coefficients, classical or robust, and their tests."""
 
-import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy.special import stdtr
 
 from formulasmooth._base.arrays import Matrix, Vector, require_memory
 from formulasmooth._base.errors import Error, listing, one_of, whole
-from formulasmooth._formula.labels import tidy
 from formulasmooth._numerics.rank import column_norms, unshift
 from formulasmooth._report.numbers import counted, number
 from formulasmooth._smoothing import covariance as sandwiches
-from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.newey_west import Run
 from formulasmooth._smoothing.protocol import one_minus
+from formulasmooth._state.clusters import clustered
 from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.regression import RegressionState
@@ -78,6 +74,17 @@ def covariance_of(
     return Covariance(root, name, df, each)
 
 
+def marginal_covariance(
+    state: RegressionState, cov: str | None, cluster: Any, lags: int | None
+) -> Covariance:
+    """``covariance_of``, for one coefficient at a time. A classical root may have only one column."""
+    assert state.coefficients
+    errors, df = state.coefficients.unit_errors, state.dispersion_df
+    if errors is None or not (cov is None and cluster is None and lags is None):
+        return covariance_of(state, cov, cluster, lags)
+    return Covariance(state.sigma * errors[:, None], "", df, np.full(len(errors), float(df)))
+
+
 def basis_covariance(
     state: RegressionState, cov: str | None = None, cluster: Any = None, lags: int | None = None
 ) -> BasisCovariance:
@@ -103,10 +110,7 @@ def basis_covariance(
             "A robust covariance needs finite coefficients and residual degrees of freedom to estimate it."
         )
     elif cluster is not None:
-        # As in R's sandwich, only least squares is corrected for the number of coefficients by default.
-        root, name, df = _clustered(
-            state, cluster, cov or ("HC1" if state.likelihood.least_squares else "HC0")
-        )
+        root, name, df = clustered(state, cluster, cov)
     elif cov == "HAC":
         root, name = _andrews(state) if lags is None else _newey_west(state, whole("lags", lags, 0))
     else:
@@ -147,29 +151,6 @@ def _newey_west(state: RegressionState, lags: int) -> tuple[Matrix, str]:
     require_memory(8 * lags * root.shape[1], f"A covariance with {lags:,} lags", "Use fewer lags.")
 
     def of_rows(rows: FittedRows) -> Run:
-        return sandwiches.run_of(cast(BasisSmoother, rows.smoother), rows.working_residuals, lags)
+        return sandwiches.run_of(state.basis_on(rows), rows.working_residuals, lags)
 
     return root @ state.reduce(of_rows, Run.merge).root(), f"HAC (Newey-West, {counted(lags, 'lag')})"
-
-
-def _clustered(state: RegressionState, cluster: Any, kind: str) -> tuple[Matrix, str, float]:
-    def of_rows(rows: FittedRows, groups: Any) -> tuple[pd.Index, Matrix]:
-        codes, labels = rows.source.groups("cluster", groups)
-        smoother = cast(BasisSmoother, rows.smoother)
-        return labels, sandwiches.cluster_sums(smoother, rows.working_residuals, codes, len(labels))
-
-    sums = state.reduce(of_rows, _merge_clusters, cluster=cluster)[1]
-    by, df = f" by {cluster}" if isinstance(cluster, str) else "", len(sums) - 1
-    if df < 1:
-        raise Error(f"Clustering{by} gives one cluster. Clustered errors need at least two.")
-    correction = (state.n - 1) / state.df_residual if kind == "HC1" else 1
-    root = sandwiches.clustered(state.basis_smoother.root, sums) * math.sqrt(correction)
-    return root, f"clustered{by} ({df + 1} clusters, {kind}), with tests on {df} df", df
-
-
-def _merge_clusters(parts: Sequence[tuple[pd.Index, Matrix]]) -> tuple[pd.Index, Matrix]:
-    """Partitions may spell one label differently, as the rows of a column may."""
-    table = pd.concat(pd.DataFrame(sums, index=labels.astype(object)) for labels, sums in parts)
-    spelt = table.index.map(lambda label: tidy(label) if isinstance(label, str) else label)
-    table = table.groupby(spelt, sort=False).sum()
-    return table.index, table.to_numpy(copy=True)

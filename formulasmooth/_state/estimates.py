@@ -125,6 +125,6 @@ def term_constant(state: RegressionState) -> float:
     """What the terms and any offset lack of the linear predictor."""
     assert state.coefficients
     if not state.design.intercept:
-        return 0.0
+        return np.nan if state.design.absorbed else 0.0  # absorbed effects differ from row to row
     estimates = np.nan_to_num(state.coefficients.basis_estimates, posinf=np.nan, neginf=np.nan)
     return float(estimates[0] + (state.term_centres * estimates)[1:].sum())

@@ -44,7 +44,7 @@ def influence_table(state: RegressionState, rows: FittedRows) -> pd.DataFrame:
 
 def dfbetas_table(state: RegressionState, rows: FittedRows) -> pd.DataFrame:
     """The change in each coefficient that is not aliased when each row is left out. R: ``dfbetas``."""
-    names = [state.design.column_names[j] for j in cast(LeastSquares, state.smoother).solution.kept]
+    names = [state.design.column_names[j] for j in cast(LeastSquares, state.basis_smoother).solution.kept]
     deleted = _deleted_sigma(state, rows)
     require_memory(len(deleted) * len(names), "dfbetas()", "influence() flags the rows where it is large.")
     out = np.empty((len(deleted), len(names)))
@@ -70,7 +70,7 @@ def _williams(state: RegressionState, rows: FittedRows, deleted: Vector) -> Vect
 
 def _dfbetas(state: RegressionState, rows: FittedRows, deleted: Vector, which: Positions | slice) -> Matrix:
     assert state.coefficients
-    smoother = cast(LeastSquares, rows.smoother)
+    smoother = cast(LeastSquares, state.basis_on(rows))
     kept = smoother.solution.kept
     root = unshift(smoother.root, smoother.factor.shift)[kept]
     root[np.isinf(state.coefficients.estimates[kept])] = np.nan

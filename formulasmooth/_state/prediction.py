@@ -62,6 +62,8 @@ def predict(
                 'cov=, cluster= and lags= go with interval="confidence", and without robust=True, which is '
                 "the way to allow for unequal variances in the other intervals."
             )
+        if type != "terms":
+            state.require("covariance of its predictions")
         variance = basis_covariance(state, cov, cluster, lags)
         t_quantile = float(stdtrit(variance.df, 0.5 + level / 2))
 

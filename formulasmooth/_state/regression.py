@@ -1,7 +1,7 @@
 """The state of a regression: a smoother, a likelihood and a row source, and the numbers that they give."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self, TypeVar, cast
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from formulasmooth._base.arrays import Matrix, Points, Vector, dot
+from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, dot
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import one_of, warn
 from formulasmooth._formula import DesignRows
@@ -43,6 +43,7 @@ class Known(NamedTuple):
     deviance: float | None = None
     pearson_statistic: float | None = None  # it estimates the dispersion; by default it is the deviance
     r_squared: float | None = None
+    explained: tuple[float, int] | None = None  # the sum of squares and df of an ``lm``'s overall F test
 
 
 class SlopeRule(NamedTuple):
@@ -95,6 +96,18 @@ class RegressionState(FitState):
     def basis_smoother(self) -> BasisSmoother:
         """The smoother of a fit that has coefficients."""
         return cast(BasisSmoother, self.smoother)
+
+    def basis_on(self, rows: FittedRows) -> BasisSmoother:
+        """That smoother, holding the rows of one partition."""
+        return self.basis_smoother if self.source.in_memory else cast(BasisSmoother, rows.smoother)
+
+    def absorbed_effects(self) -> dict[str, pd.Series]:
+        """The effects of each absorbed factor. Most fits have none."""
+        return {}
+
+    def clustered_df(self, clusters: Sequence[Positions]) -> float:
+        """The residual df in HC1's correction, given each row's cluster of each kind in one partition."""
+        return self.df_residual
 
     @cached
     def edf(self) -> float:
@@ -252,7 +265,7 @@ class RegressionState(FitState):
         """A root of that covariance, if the rows are independent and have these variances."""
 
         def of_rows(rows: FittedRows) -> Matrix:
-            return cast(BasisSmoother, rows.smoother).covariance_root(row_variance(rows)).T
+            return self.basis_on(rows).covariance_root(row_variance(rows)).T
 
         return self.reduce(of_rows, stack).T
 

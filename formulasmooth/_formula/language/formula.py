@@ -57,6 +57,7 @@ class Formula:
     random: tuple[RandomCall, ...] = ()
     absorbed: tuple[Group, ...] = ()  # they take the place of the intercept
     grouping_variables: tuple[Expression, ...] = ()
+    absorbs: bool = False  # whether the model is one that can absorb factors
 
     @cached
     def groups(self) -> tuple[Group, ...]:

@@ -71,7 +71,9 @@ class Absorber:
     def spread(self, effects: Matrix, codes: Sequence[Positions] | None = None) -> Matrix:
         """``C effects``, at the absorber's own rows or at rows with these levels."""
         codes = [group.codes for group in self.columns.groups] if codes is None else codes
-        first, *others = (own.take(at, axis=0) for own, at in zip(self.by_factor(effects), codes, strict=True))
+        first, *others = (
+            own.take(at, axis=0) for own, at in zip(self.by_factor(effects), codes, strict=True)
+        )
         for other in others:
             first += other
         return first
@@ -90,7 +92,7 @@ class Absorber:
         if not len(sums):
             return sums.T
         self._for_each(add_up, len(sums))
-        effects = np.asfortranarray(self.solver.solve(sums.T))
+        effects = np.asfortranarray(self._effects(sums.T, block))
         self._for_each(subtract, len(sums))
         return effects
 
@@ -103,4 +105,15 @@ class Absorber:
 
     def fitted(self, y: Vector) -> Vector:
         """The projection of one column."""
-        return self.spread(self.solver.solve(self.columns.sums(y if self.weights is None else y * self.weights)))
+        sums = self.columns.sums(y if self.weights is None else y * self.weights)
+        return self.spread(self._effects(sums[:, None], y[:, None])[:, 0])
+
+    def _effects(self, sums: Matrix, block: Matrix) -> Matrix:
+        if isinstance(self.solver, Elimination):
+            return self.solver.solve(sums)
+        return self.solver.solve(sums, self.norms(block))
+
+    def norms(self, block: Matrix) -> Vector:
+        """The weighted norm of each column."""
+        weighted = block if self.weights is None else block * self.weights[:, None]
+        return np.sqrt(np.einsum("ij,ij->j", block, weighted))

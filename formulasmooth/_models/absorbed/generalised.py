@@ -12,7 +12,7 @@ from formulasmooth._likelihood.irls import Estimate, GlmProblem
 from formulasmooth._likelihood.theta import maximise
 from formulasmooth._models.absorbed.absorber import Absorber
 from formulasmooth._models.absorbed.perfect import informative_rows, on_rows
-from formulasmooth._models.absorbed.scoring import AbsorbedProblem, Separated
+from formulasmooth._models.absorbed.scoring import AbsorbedProblem, SeparatedRows
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
 from formulasmooth._models.absorbed.state import AbsorbedState, method_of
 from formulasmooth._models.absorbed.within import CodedRows, on_columns, refuse_explained, within
@@ -38,7 +38,7 @@ def absorbed_glm(
         problem = AbsorbedProblem(family, rows, y, prior, offset, False, aliasing_limits(design))
         try:
             return _state(InMemory(call, frame), *maximise(problem), trials)
-        except Separated as separated:
+        except SeparatedRows as separated:
             kept = np.flatnonzero(~separated.rows)
             if not separated.by_factors:
                 raise Error(f"{separated} They are {listing(rows.index[separated.rows])}.") from None
@@ -56,7 +56,9 @@ def _state(source: InMemory, problem: GlmProblem, estimate: Estimate, trials: Ve
     return AbsorbedState(
         source=source,
         method=method_of(absorber),
-        smoother=AbsorbedSmoother(CodedRows(rows, reduced.centre), last.weights, y, absorber, reduced, solution),
+        smoother=AbsorbedSmoother(
+            CodedRows(rows, reduced.centre), last.weights, y, absorber, reduced, solution
+        ),
         y=y,
         likelihood=AbsorbedLikelihood(problem, estimate, trials),
         coefficients=Coefficients(rows.design.column_names, estimate.coefficients),
@@ -72,7 +74,9 @@ class AbsorbedLikelihood(GlmLikelihood):
 
     def null_deviance(self, source: RowSource) -> float:
         own, ones = self.problem, np.ones((len(self.problem.y), 1))
-        constant = GlmProblem(own.family, ones, own.y, own.weights, own.offset, True, np.array([DOUBLE_LIMIT]))
+        constant = GlmProblem(
+            own.family, ones, own.y, own.weights, own.offset, True, np.array([DOUBLE_LIMIT])
+        )
         return GlmLikelihood.null_deviance(replace(self, problem=constant), source)
 
     def in_the_limit(self, points: object, eta: Vector) -> Vector:

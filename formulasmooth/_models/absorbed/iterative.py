@@ -13,11 +13,13 @@ from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import each, progress
 from formulasmooth._numerics.elimination import REDUNDANT, BlockColumns
 
-# The residual at which to stop, as a share of the sums. Rounding error leaves about a hundredth of it.
+# The residual at which to stop, as a share of the response. Rounding error leaves about a hundredth of it.
 TOLERANCE = 1e-13
 STEPS_PER_LEVEL = 10  # one for each level would do in exact arithmetic
 PROBES = 4  # random vectors in the first search for redundant levels. Each later search has twice as many
-NULL_SHARE = 1e-5  # a probe's part in the null space is about 1, and the error of a solution is far below this
+NULL_SHARE = (
+    1e-5  # a probe's part in the null space is about 1, and the error of a solution is far below this
+)
 
 
 def is_nested(inner: Positions, outer: Positions) -> bool:
@@ -54,12 +56,15 @@ class ConjugateGradients:
     def _schur(self, u: Vector) -> Vector:
         return self.rest @ u - self.link.T @ (self.link @ u)
 
-    def _solve_rest(self, right: Vector, size: float) -> Vector:
+    def _solve_rest(self, right: Vector, norm: float) -> Vector:
         from scipy.sparse.linalg import LinearOperator, cg
 
         m, scale = len(right), self.scale
+        size = norm * (scale * np.sqrt(self.rest.diagonal())).max()
         scaled = LinearOperator((m, m), lambda u: scale * self._schur(scale * u), dtype=float)
-        u, failed = cg(scaled, scale * right, rtol=TOLERANCE, atol=TOLERANCE * size, maxiter=STEPS_PER_LEVEL * m)
+        u, failed = cg(
+            scaled, scale * right, rtol=TOLERANCE, atol=TOLERANCE * size, maxiter=STEPS_PER_LEVEL * m
+        )
         if failed:
             raise Error(
                 "The effects of the absorbed factors did not converge, as few rows link their levels or the "
@@ -67,16 +72,15 @@ class ConjugateGradients:
             )
         return scale * u
 
-    def _solve_one(self, right: Vector) -> Vector:
+    def _solve_one(self, right: Vector, norm: float) -> Vector:
         top, bottom = self.own * right[: len(self.own)], right[len(self.own) :]
-        size = np.linalg.norm(self.scale * (np.abs(bottom) + self.link.T @ np.abs(top)))
-        rest = self._solve_rest(bottom - self.link.T @ top, float(size))
+        rest = self._solve_rest(bottom - self.link.T @ top, norm)
         return np.concatenate([self.own * (top - self.link @ rest), rest])
 
-    def solve(self, right: Matrix) -> Matrix:
-        """One of the solutions, for a vector or a matrix."""
-        columns = list(right.reshape(len(right), -1).T)
-        return np.column_stack(list(each(self._solve_one, columns, "Absorbing"))).reshape(right.shape)
+    def solve(self, right: Matrix, norms: Vector) -> Matrix:
+        """One solution for each column ``C' W y``. The weighted norms of the y set the rounding error."""
+        solved = each(lambda j: self._solve_one(right[:, j], norms[j]), range(len(norms)), "Absorbing")
+        return np.column_stack(list(solved))
 
     @property
     def rank(self) -> int:
@@ -101,8 +105,7 @@ class ConjugateGradients:
             count = max(PROBES, len(probes))
             for _ in progress(range(count), count, "Counting the effects"):
                 u = rng.normal(size=len(self.scale)) * self.scale
-                size = float(np.linalg.norm(self.scale * (self.rest @ np.abs(u))))
-                null = u - self._solve_rest(self._schur(u), size)
+                null = u - self._solve_rest(self._schur(u), float(np.sqrt(u @ (self.rest @ u))))
                 probes = np.vstack([probes, null[later] / self.scale[later]])
             found = int(np.linalg.matrix_rank(probes, NULL_SHARE))
         return found

@@ -90,7 +90,9 @@ def by_elimination(source: InMemory) -> EliminatedState | None:
     inaccurate = solution.condition > LARGEST_ERROR * reduced.limits.min(initial=np.inf)
     if solution.rank < len(others) or inaccurate or absorber.rank < levels:
         return None
-    quick = AbsorbedSmoother(replace(points, centre=reduced.centre), frame.weights, y, absorber, reduced, solution)
+    quick = AbsorbedSmoother(
+        replace(points, centre=reduced.centre), frame.weights, y, absorber, reduced, solution
+    )
     smoother = FactorLeastSquares(source, block, others, quick)
     rank, rss, totals = levels + len(others), float(solution.rss[0]), smoother.totals
     means = reduced.y_effects[:, 0]
@@ -134,7 +136,9 @@ class FactorLeastSquares(LeastSquares):
     columns, each of which moves a level's effect by that column's mean in the level.
     """
 
-    def __init__(self, source: InMemory, block: TermBlock, others: Positions, quick: AbsorbedSmoother) -> None:
+    def __init__(
+        self, source: InMemory, block: TermBlock, others: Positions, quick: AbsorbedSmoother
+    ) -> None:
         Smoother.__init__(self, source.frame.rows, quick.weights)
         self.source, self.block, self.others, self.quick = source, block, others, quick
         self.response, self.factor = quick.response, LazyFactor(source)
@@ -170,7 +174,9 @@ class FactorLeastSquares(LeastSquares):
     @cached
     def root(self) -> Matrix:  # type: ignore[override]
         levels = len(self.totals)
-        require_memory(4 * levels**2, f"A covariance of {levels:,} coefficients", "Absorb the factor, with |.")
+        require_memory(
+            4 * levels**2, f"A covariance of {levels:,} coefficients", "Absorb the factor, with |."
+        )
         means = self._placed(np.diag(self.totals**-0.5), np.zeros((len(self.others), levels)))
         return np.hstack([self._slopes_root, means])
 
@@ -195,7 +201,9 @@ class FactorLeastSquares(LeastSquares):
         row_variance: Vector | None = None,
         hat: bool = False,
     ) -> Sweep:
-        if not isinstance(at, DesignRows | None) or not (row_variance is None or row_variance is self.row_variance):
+        if not isinstance(at, DesignRows | None) or not (
+            row_variance is None or row_variance is self.row_variance
+        ):
             return super().sweep(y, at, row_variance, hat)
         points = None if at is None else OtherColumns(at, self.block, self.quick.reduced.centre)
         return self.quick.sweep(y, points, None if row_variance is None else self.quick.row_variance, hat)

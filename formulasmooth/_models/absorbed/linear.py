@@ -33,7 +33,9 @@ def absorbed_least_squares(source: InMemory) -> AbsorbedState:
     reduced = within(absorber, rows, y[:, None], aliasing_limits(design))
     refuse_explained(design, reduced.explained)
     solution = reduced.solve()
-    smoother = AbsorbedSmoother(CodedRows(rows, reduced.centre), frame.weights, y, absorber, reduced, solution)
+    smoother = AbsorbedSmoother(
+        CodedRows(rows, reduced.centre), frame.weights, y, absorber, reduced, solution
+    )
     estimates = np.full(rows.shape[1], np.nan)
     estimates[solution.kept] = solution.coefficients()[:, 0]
     rank = absorber.rank + solution.rank

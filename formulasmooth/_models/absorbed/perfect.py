@@ -1,4 +1,4 @@
-"""Drops the rows that the absorbed factors alone fit perfectly, as fixest does. They inform no coefficient."""
+"""Drops the rows that the absorbed factors alone fit perfectly, as fixest does."""
 
 from dataclasses import replace
 

@@ -26,7 +26,7 @@ RAY_ERROR = 1e-5
 RAY_MOVE = 1e-2  # the rows that such a step moves by more than this share are the separated ones
 
 
-class Separated(NotConverged):
+class SeparatedRows(NotConverged):
     """Some rows tend to a perfect fit. ``by_factors`` says that the absorbed effects alone do it."""
 
     rows: Mask
@@ -61,7 +61,9 @@ class AbsorbedProblem(GlmProblem):
         state = scoring.start()
         for state, _ in iterate(scoring, state):  # noqa: B020
             steps += 1
-            scoring.refuse_ray(scoring.anchor.reduced.x @ (state.root @ state.effects), state.residuals, False)
+            scoring.refuse_ray(
+                scoring.anchor.reduced.x @ (state.root @ state.effects), state.residuals, False
+            )
         if self.family.on_boundary(self.family.mean(state.eta)):
             raise scoring.failure()
         assert scoring.first
@@ -107,7 +109,12 @@ class ProfiledScoring(Scoring):
     """The likelihood of the coefficients alone."""
 
     def __init__(self, problem: AbsorbedProblem, columns: Positions) -> None:
-        self.family, self.y, self.weights, self.offset = problem.family, problem.y, problem.weights, problem.offset
+        self.family, self.y, self.weights, self.offset = (
+            problem.family,
+            problem.y,
+            problem.weights,
+            problem.offset,
+        )
         self.columns, self.limits = problem.absorber.columns, problem.limits[columns]
         self.points = Submatrix(problem.points, np.zeros(len(columns)), columns)[:]
         self.side, self.first = self.family.side(self.y), None
@@ -133,7 +140,11 @@ class ProfiledScoring(Scoring):
         eta = self.offset + working - reduced.y[:, 0] + reduced.x @ coefficients
         level = family.predictor(np.array([np.average(guess, weights=self.weights)])) + self.offset
         zero = np.zeros(len(coefficients))
-        for start, at in ((coefficients, eta), (zero, level - self.offset.min()), (zero, level - self.offset.max())):
+        for start, at in (
+            (coefficients, eta),
+            (zero, level - self.offset.min()),
+            (zero, level - self.offset.max()),
+        ):
             if self._effects(at):
                 return Anchor(start, at, reduced, math.inf, family)
         raise self.failure()
@@ -147,21 +158,29 @@ class ProfiledScoring(Scoring):
         with np.errstate(all="ignore"):  # a step that is too long overflows, and is then refused
             score, information, deviances = self.family.working(self.y, eta)
             weights, deviance = self.weights * information, dot(self.weights, deviances)
-            if not (deviance < LARGEST_SUM and weights.min() > 1 / LARGEST_SUM and weights.max() < LARGEST_SUM):
+            if not (
+                deviance < LARGEST_SUM and weights.min() > 1 / LARGEST_SUM and weights.max() < LARGEST_SUM
+            ):
                 return None
         return Effects(eta, deviance, score / information, Absorber(self.columns, weights))
 
     def _best_effects(self, eta: Vector) -> Effects | None:
         start = self._effects(eta)
         states: Iterator[Effects] = (
-            newton_states(start, self._effects, lambda s, _: s.step, lambda s: s.length) if start else iter(())
+            newton_states(start, self._effects, lambda s, _: s.step, lambda s: s.length)
+            if start
+            else iter(())
         )
         for state in states:
             self.refuse_ray(state.step, state.residuals, True)
             known = self.family.known_dispersion
             unit = min(1.0, self.weights.mean()) if known else max(state.deviance, 0.0) / len(self.y)
-            size = dot(state.weights, state.coefficients**2 + state.residuals**2 + (not self.family.link.has_units))
-            if state.length <= TOLERANCE * math.sqrt(unit * self.columns.groups[0].levels) + ROUNDING * math.sqrt(size):
+            size = dot(
+                state.weights, state.coefficients**2 + state.residuals**2 + (not self.family.link.has_units)
+            )
+            if state.length <= TOLERANCE * math.sqrt(
+                unit * self.columns.groups[0].levels
+            ) + ROUNDING * math.sqrt(size):
                 return state
         return None
 
@@ -177,14 +196,16 @@ class ProfiledScoring(Scoring):
             self.anchor = Anchor(coefficients, eta, reduced, state.deviance, self.family)
         assert self.first
         solution = on_columns(reduced, self.first.kept)
-        return Iterate(coefficients, eta, state.weights, state.residuals, state.deviance, reduced.factor, solution, score)
+        return Iterate(
+            coefficients, eta, state.weights, state.residuals, state.deviance, reduced.factor, solution, score
+        )
 
     def curvature(self, state: Iterate) -> Matrix:
         """The expected information stands in for the observed one, so every step is Fisher's."""
         return np.eye(state.solution.rank)
 
     def refuse_ray(self, step: Vector, residuals: Vector, by_factors: bool) -> None:
-        """Raise ``Separated`` if this step of the linear predictor improves some rows and harms none."""
+        """Raise ``SeparatedRows`` if this step of the linear predictor improves some rows and harms none."""
         if not self.side.any():
             return
         moves = np.where(self.side, self.side * step, -np.abs(step))
@@ -193,7 +214,7 @@ class ProfiledScoring(Scoring):
             return
         rows = moves > RAY_MOVE * largest
         if (moves[rows] > SAFE_SHARE * np.abs(residuals[rows])).any():
-            error = Separated(
+            error = SeparatedRows(
                 f"The fit did not converge: the predictors and the absorbed factors separate {rows.sum():,} "
                 "rows, whose fitted means go to the end of the family's range, so some coefficient has no "
                 "finite estimate. Drop or coarsen the term that separates, or drop those rows."

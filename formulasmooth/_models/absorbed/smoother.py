@@ -18,7 +18,13 @@ class AbsorbedSmoother(Smoother):
     """
 
     def __init__(
-        self, points: Points, weights: Vector, y: Vector, absorber: Absorber, reduced: Within, solution: Solution
+        self,
+        points: Points,
+        weights: Vector,
+        y: Vector,
+        absorber: Absorber,
+        reduced: Within,
+        solution: Solution,
     ) -> None:
         super().__init__(points, weights)
         self.response, self.absorber, self.reduced = y, absorber, reduced

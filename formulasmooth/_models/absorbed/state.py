@@ -1,6 +1,5 @@
 """The state of a fit with absorbed factors."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
@@ -18,7 +17,7 @@ from formulasmooth._models.absorbed.within import CodedRows
 from formulasmooth._report.summary import quartiles
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._state.fit import Method
-from formulasmooth._state.regression import PERFECT, ClusterRule, RegressionState
+from formulasmooth._state.regression import PERFECT, RegressionState
 
 AS_DUMMIES = "Write the factors as terms, as in 'y ~ x + factor(g)', in place of absorbing them."
 LACKS = {
@@ -97,13 +96,13 @@ class AbsorbedState(EliminatedState):
         constant = sum(found[name].iloc[0] for name in others) - smoother.reduced.centre @ coefficients
         return {first: found[first] + constant} | {name: found[name] - found[name].iloc[0] for name in others}
 
-    def cluster_rule(self, clusters: Sequence[Positions]) -> ClusterRule:
-        """fixest's: the levels of a factor that is nested in the clusters do not count as coefficients."""
+    def clustered_df(self, clusters: Sequence[Positions]) -> float:
+        """As in fixest, the levels of a factor that is nested in some clusters are not counted."""
         size, rows, counts = self._smoother.slopes.solution.rank + 1, self.frame.rows, self._level_counts()
         for grouping in self.design.absorbed:
             if not any(is_nested(rows.codes(grouping), codes) for codes in clusters):
                 size += counts[grouping.name] - 1
-        return ClusterRule("HC1", self.n - size, by_fewest=True, normal=math.isinf(self.dispersion_df))
+        return self.n - size
 
     @cached
     def quartiles(self) -> list[list[float]]:

@@ -53,12 +53,13 @@ def within(absorber: Absorber, points: Points, y: Matrix, limits: Vector) -> Wit
     centre = (block.sum(axis=0) if weights is None else np.einsum("i,ij", weights, block)) / total
     block -= centre
     x = block[:, :p]
-    spread = np.sqrt(np.einsum("ij,ij->j", x, x if weights is None else x * weights[:, None]))
+    spread = absorber.norms(x)
     effects = absorber.remove(block)
     effects[: absorber.sizes[0], p:] += centre[p:]
     factor = reduce(x, block[:, p:], weights)
     rounding = np.maximum(EXPLAINED * spread, np.hypot(spread, np.sqrt(total) * centre[:p]) / limits)
     own = np.maximum(column_norms(factor.x) / np.where(rounding > 0, rounding, 1), NEVER_KEPT)
+    factor.x[:, own <= 1] = 0  # what is left of these columns is rounding error
     return Within(x, block[:, p:], centre[:p], effects[:, :p], effects[:, p:], factor, own)
 
 
@@ -70,7 +71,7 @@ def on_columns(reduced: Within, kept: Positions) -> Solution:
 
 
 def refuse_explained(design: Design, columns: Positions) -> None:
-    """Refuse a term that has no column left. One that an interaction needs as its margin only gets a warning."""
+    """Refuse a term that has no column left. The margin of an interaction only gets a warning."""
     lost = [term for term in design.terms if np.isin(np.r_[term.columns], columns).all()]
     margins = [term for term in lost if any(term.variables < other.variables for other in design.terms)]
     factors = " + ".join(grouping.name for grouping in design.absorbed)

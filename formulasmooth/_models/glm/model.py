@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import dot
+from formulasmooth._base.arrays import Vector, dot
 from formulasmooth._base.errors import warn
-from formulasmooth._likelihood.families import family_named
+from formulasmooth._formula import ModelFrame
+from formulasmooth._likelihood.families import Family, family_named
 from formulasmooth._likelihood.irls import GlmProblem
 from formulasmooth._likelihood.response import read_response
 from formulasmooth._likelihood.theta import maximise
 from formulasmooth._likelihood.working import working_smoother
+from formulasmooth._models.absorbed.generalised import absorbed_glm
 from formulasmooth._models.glm.result import GlmFit, poisson_limit_notes, separation_note
 from formulasmooth._state.call import Call
 from formulasmooth._state.coefficients import Coefficients
@@ -40,6 +42,7 @@ def glm(
     formula : str
         As in R, with ``offset(...)`` terms if wanted. A binomial response is 0 and 1, booleans, two levels
         of which the first is failure, ``cbind(successes, failures)``, or proportions with ``weights``.
+        Factors after a bar, as in ``"y ~ x | firm + year"``, are absorbed.
     data : DataFrame
         A pandas, Polars or Arrow frame, or a dict of arrays. Rows with a missing value are dropped.
     family : str
@@ -77,17 +80,28 @@ def glm(
     """
     chosen = family_named(family, link, theta=theta, power=power)
     call = Call.of(glm, formula, data, weights, env, family=family, link=link, theta=theta, power=power)
-    frame, y, prior, trials = read_response(chosen, call.frame(response="any"))
+    frame, y, prior, trials = read_response(chosen, call.frame(response="any", absorbed=True))
+    state = (absorbed_glm if frame.design.absorbed else _ordinary_glm)(call, chosen, frame, y, prior, trials)
+    if state.likelihood.separated:
+        warn(separation_note(state))
+    for note in poisson_limit_notes(state):
+        warn(note)
+    return GlmFit(state.checked())
+
+
+def _ordinary_glm(
+    call: Call, family: Family, frame: ModelFrame, y: Vector, prior: Vector, trials: Vector
+) -> RegressionState:
     design, rows = frame.design, frame.rows
     offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
     limits, order = aliasing_limits(design), sparse_order(design, rows)
-    problem, estimate = maximise(GlmProblem(chosen, rows, y, prior, offset, design.intercept, limits, order))
+    problem, estimate = maximise(GlmProblem(family, rows, y, prior, offset, design.intercept, limits, order))
     warn_if_doubtful(design, estimate.whole)
     smoother, pearson = (
         working_smoother(problem, estimate),
         dot(estimate.state.weights, estimate.state.residuals**2),
     )
-    state = RegressionState(
+    return RegressionState(
         source=InMemory(call, frame),
         method=Method(unpenalised=True),
         smoother=smoother,
@@ -96,8 +110,3 @@ def glm(
         coefficients=Coefficients(design.column_names, estimate.coefficients),
         known=Known(estimate.rank, len(rows) - estimate.rank, estimate.deviance, pearson),
     )
-    if estimate.separated:
-        warn(separation_note(state))
-    for note in poisson_limit_notes(state):
-        warn(note)
-    return GlmFit(state.checked())

@@ -36,6 +36,7 @@ class GlmFit(BasisFit):
 
     _glance_names = (*GLANCE, "deviance", "null_deviance", "dispersion")
     steps = property(basis.steps)
+    absorbed = basis.absorbed
     dfbetas = basis.dfbetas
 
     @property
@@ -194,11 +195,12 @@ class GlmFit(BasisFit):
 
     def _coefficient_blocks(self, chosen: Covariance) -> list[Block]:
         deviances = {
-            "Null": (self.null_deviance, self.nobs - self._state.design.intercept),
+            "Null": (self.null_deviance, self.nobs - self._state.design.has_constant),
             "Residual": (self.deviance, int(self.df_residual)),
         }
         blocks = [
             self._coefficient_table(chosen),
+            *self._absorbed_blocks(),
             *deviance_blocks(
                 self._state.family.title,
                 self.dispersion,

@@ -3,15 +3,23 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from formulasmooth._dask.partitions import is_partitioned
+from formulasmooth._models.absorbed.large_factor import by_elimination
+from formulasmooth._models.absorbed.linear import absorbed_least_squares
 from formulasmooth._models.linear.reduction import reduced, refined_estimates, row_order
-from formulasmooth._models.linear.result import LinearFit, explained_squares
+from formulasmooth._models.linear.result import LinearFit
+from formulasmooth._numerics.qr import QRFactor
 from formulasmooth._numerics.rank import solve
 from formulasmooth._smoothing import criteria
 from formulasmooth._smoothing.least_squares import LeastSquares
+from formulasmooth._state.call import Call
 from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.fit import Method
-from formulasmooth._state.projection import aliasing_limits, warn_if_doubtful
+from formulasmooth._state.projection import aliasing_limits, reduce_rows, warn_if_doubtful
 from formulasmooth._state.regression import Known, RegressionState
+from formulasmooth._state.source import InMemory, RowSource
 
 
 def lm(formula: str, data: Any, *, weights: Any = None, env: Mapping[str, Any] | None = None) -> LinearFit:
@@ -20,7 +28,8 @@ def lm(formula: str, data: Any, *, weights: Any = None, env: Mapping[str, Any] |
     Parameters
     ----------
     formula : str
-        As in R, such as ``"y ~ x + I(x**2) + g"``.
+        As in R, such as ``"y ~ x + I(x**2) + g"``. Factors after a bar, as in
+        ``"y ~ x | firm + year"``, are absorbed: they may have any number of levels and get no coefficients.
     data : DataFrame
         A pandas, Polars, Arrow or Dask frame, or a dict of arrays. Rows with a missing value are dropped.
         A Dask frame is fitted a partition at a time, and the per-row results are then lazy.
@@ -41,24 +50,30 @@ def lm(formula: str, data: Any, *, weights: Any = None, env: Mapping[str, Any] |
     >>> fit.coef.round(3).to_dict()
     {'(Intercept)': -17.579, 'speed': 3.932}
     """
-    source, factor = reduced(lm, formula, data, weights, env)
+    if is_partitioned(data):
+        return LinearFit(_by_qr(*reduced(lm, formula, data, weights, env)).checked())
+    source = InMemory.of(Call.of(lm, formula, data, weights, env), absorbed=True)
+    if source.frame.design.absorbed:
+        return LinearFit(absorbed_least_squares(source).checked())
+    state = by_elimination(source) or _by_qr(source, reduce_rows(source.frame, source.response))
+    return LinearFit(state.checked())
+
+
+def _by_qr(source: RowSource, factor: QRFactor) -> RegressionState:
+    """The fit from the triangular factor of all the columns."""
     design = source.frame.design
     smoother = LeastSquares(
         *source.smoother_rows(), factor, solve(factor, aliasing_limits(design)), row_order(source)
     )
     warn_if_doubtful(design, solution := smoother.solution)
-    rank, rss, explained = (
-        solution.rank,
-        float(solution.rss[0]),
-        explained_squares(solution, design.intercept),
-    )
-    r_squared = criteria.ratio(explained, explained + rss) if rank > design.intercept else 0.0
-    state = RegressionState(
+    rank, rss = solution.rank, float(solution.rss[0])
+    explained, df = float(np.square(solution.effects[int(design.intercept) :]).sum()), rank - design.intercept
+    r_squared = criteria.ratio(explained, explained + rss) if df > 0 else 0.0
+    return RegressionState(
         source=source,
         method=Method(unpenalised=True),
         smoother=smoother,
         y=smoother.response,
         coefficients=Coefficients(design.column_names, refined_estimates(source, smoother)),
-        known=Known(rank, source.n - rank, rss, r_squared=r_squared),
+        known=Known(rank, source.n - rank, rss, r_squared=r_squared, explained=(explained, df)),
     )
-    return LinearFit(state.checked())

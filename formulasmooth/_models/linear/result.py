@@ -9,7 +9,7 @@ from scipy.special import fdtrc
 
 from formulasmooth._base.arrays import require_memory
 from formulasmooth._base.errors import Error
-from formulasmooth._numerics.rank import Solution, unshift
+from formulasmooth._numerics.rank import unshift
 from formulasmooth._report.blocks import Block, Text
 from formulasmooth._report.numbers import degrees, general, p_values
 from formulasmooth._results import basis
@@ -21,38 +21,35 @@ from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._state.covariance import Covariance
 
 
-def explained_squares(solution: Solution, intercept: bool) -> float:
-    """The sum of squares that the terms explain, beyond any intercept."""
-    return float(np.square(solution.effects[int(intercept) :]).sum())
-
-
 class LinearFit(BasisFit):
     """A least squares fit."""
 
     _glance_names = (*GLANCE, "adj_r_squared", "f_statistic")
     steps = property(basis.steps)
+    absorbed = basis.absorbed
     dfbetas = basis.dfbetas
 
     @property
-    def _solution(self) -> Solution:
-        return cast(LeastSquares, self._state.smoother).solution
+    def _explained(self) -> tuple[float, int]:
+        return cast(tuple[float, int], self._state.known.explained)
 
     @property
     def _df_model(self) -> int:
-        return self._solution.rank - self._state.design.intercept
+        return self._explained[1]
 
     @property
     def adj_r_squared(self) -> float:
-        """R-squared, adjusted for the number of coefficients."""
-        return 1 - (1 - self.r_squared) * criteria.ratio(self._df_model + self.df_residual, self.df_residual)
+        """R-squared, adjusted for the number of coefficients and absorbed effects."""
+        df_total = self.nobs - self._state.design.has_constant
+        return 1 - (1 - self.r_squared) * criteria.ratio(df_total, self.df_residual)
 
     @property
     def f_statistic(self) -> float:
-        """The F statistic for all terms but the intercept."""
-        explained = explained_squares(self._solution, self._state.design.intercept)
+        """The F statistic for all terms but the intercept and any absorbed factors."""
+        explained, df = self._explained
         if self.sigma == 0 and explained:
             return math.inf
-        return criteria.ratio(explained, self._df_model * self.sigma**2)
+        return criteria.ratio(explained, df * self.sigma**2)
 
     def to_statsmodels(self) -> Any:
         """The same model as a fitted statsmodels ``OLS`` or ``WLS``, without its aliased columns.
@@ -67,6 +64,7 @@ class LinearFit(BasisFit):
             RegressionResultsWrapper,
         )
 
+        self._state.require("statsmodels form")
         source, smoother = self._state.source.collect(), cast(LeastSquares, self._state.smoother)
         frame, kept, names = source.frame, smoother.solution.kept, self._coefficients.names
         if not len(kept):
@@ -88,18 +86,24 @@ class LinearFit(BasisFit):
 
     def _coefficient_blocks(self, chosen: Covariance) -> list[Block]:
         lines = self._sigma_lines()
-        if self._df_model:
+        if self.edf > self._state.design.intercept:
             lines.append(
                 f"Multiple R-squared:  {general(self.r_squared)},\tAdjusted R-squared:  "
                 f"{general(self.adj_r_squared)}"
             )
+        if self._df_model:
+            if self._state.design.absorbed:
+                within = criteria.ratio(self._explained[0], self._explained[0] + self.rss)
+                lines.append(f"Within R-squared:  {general(within)}")
             lines.append(self._f_line(chosen))
-        return [self._coefficient_table(chosen), Text(lines)]
+        return [self._coefficient_table(chosen), *self._absorbed_blocks(), Text(lines)]
 
     def _f_line(self, chosen: Covariance) -> str:
         f, label = self.f_statistic, "F-statistic"
         if chosen.name:
-            tested = self._solution.kept[int(self._state.design.intercept) :]
+            tested = np.flatnonzero(~np.isnan(self._coefficients.estimates))[
+                int(self._state.design.intercept) :
+            ]
             f, label = (
                 wald(self._coefficients.estimates[tested], chosen.root[tested]) / len(tested),
                 "F-statistic (robust Wald)",

@@ -149,6 +149,7 @@ class OnResponses(LinearForm):
 
 def linear_form(state: RegressionState, cov: str | None, cluster: Any, lags: int | None) -> LinearForm:
     """The form of this fit, with the covariance that these arguments of ``tidy`` choose."""
+    state.require("covariance of its predictions")
     if state.coefficients is None and cov is None and cluster is None and lags is None:
         return OnResponses(state)
     return OnBasis(state, cov, cluster, lags)

@@ -129,6 +129,7 @@ def _variance(state: RegressionState, type: int, test: str) -> pd.DataFrame:
         df, squares = _after_the_others(state) if type == 2 else _after_all(state)
         title, shown = f"Anova Table (Type {'I' * type} tests)", df >= 0
     notes = [f"Terms with only aliased columns are left out: {listing(names[~shown])}."] * (not shown.all())
+    notes += ["Each term is tested after the absorbed factors."] * bool(design.absorbed)
     notes += origin_notes(design) * (type == 3)
     tests = _terms.tested(df[shown], squares[shown], *_terms.dispersion(state, test), test)
     df, squares = (
@@ -196,13 +197,12 @@ def _successive(scores: Sequence[Submodel], largest: RegressionState, test: str)
 def _sequential_deviance(state: RegressionState, test: str) -> pd.DataFrame:
     design = state.design
     stages = [columns_of(design.terms[: i + 1], design.intercept) for i in range(len(design.terms))]
-    scores = [
-        Submodel(int(design.intercept), state.null_deviance),
-        *_terms.submodels(state, state.frame).scores(stages),
-    ]
+    models, first = _terms.submodels(state, state.frame), "(Absorbed)" if design.absorbed else "NULL"
+    null = models.score(columns_of([])) if design.absorbed else None
+    scores = [null or Submodel(int(design.intercept), state.null_deviance), *models.scores(stages)]
     frame = _successive(scores, state, test)
     frame = frame[list(dict.fromkeys(["df", "deviance", *frame.columns]))]
-    frame.index = pd.Index(["NULL", *(term.name for term in design.terms)], name="term")
+    frame.index = pd.Index([first, *(term.name for term in design.terms)], name="term")
     heading = (
         f"Analysis of Deviance Table\n\nModel: {state.family.title}, link: {state.family.link.name}\n\n"
         f"Response: {design.response}\n\nTerms added sequentially (first to last)\n\n"

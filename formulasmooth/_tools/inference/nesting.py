@@ -55,6 +55,8 @@ def require_nested(states: Sequence[RegressionState]) -> None:
 
 def fixed_within(small: RegressionState, large: RegressionState) -> bool:
     """Whether the large model's matrix spans the small one's, and the difference between their offsets."""
+    if small.design.absorbed or large.design.absorbed:
+        return _reproduced(small, large)
     if small.source.in_memory or large.source.in_memory:
         inner, outer = small.source.collect().frame, large.source.collect().frame
         return _written_within(inner, outer) or _spanned(small, large, _with_probes(small, inner, outer))
@@ -71,6 +73,20 @@ def fixed_within(small: RegressionState, large: RegressionState) -> bool:
     negligible = NO_DEVIANCE * np.square(small.basis_smoother.factor.y).sum()
     same_data = math.isclose(deviance, small.deviance, rel_tol=SAME_DEVIANCE, abs_tol=negligible)
     return same_data and _spanned(small, large, factor)
+
+
+def _reproduced(small: RegressionState, large: RegressionState) -> bool:
+    """Whether the large fit's smoother reproduces a random fit of the small one, and their offsets' gap."""
+    inner, outer = small.source.collect().frame, large.source.collect().frame
+    probe = small.smoother.apply(np.random.default_rng(0).normal(size=small.n))
+    probes = np.column_stack([probe, _offset_gap(inner, outer)])
+    left = probes - large.smoother.apply(probes)
+    return bool((column_norms(left) <= TOLERANCE * column_norms(probes)).all())
+
+
+def _offset_gap(inner: ModelFrame, outer: ModelFrame) -> Vector:
+    offsets = offset_of(inner), offset_of(outer)
+    return np.where(np.isclose(*offsets, rtol=SAME_OFFSET, atol=0), 0, offsets[0] - offsets[1])
 
 
 def offset_of(frame: ModelFrame) -> Vector:
@@ -98,9 +114,7 @@ def _with_probes(small: RegressionState, inner: ModelFrame, outer: ModelFrame) -
     smoother, rows = small.basis_smoother, inner.rows
     direction = smoother.root @ np.random.default_rng(0).normal(size=(smoother.root.shape[1], 1))
     probe = np.vstack(list(each_block(lambda block: smoother.rotated(rows[block], direction), rows.shape)))
-    offsets = offset_of(inner), offset_of(outer)
-    gap = np.where(np.isclose(*offsets, rtol=SAME_OFFSET, atol=0), 0, offsets[0] - offsets[1])
-    return reduce_rows(outer, np.column_stack([probe, gap]))
+    return reduce_rows(outer, np.column_stack([probe, _offset_gap(inner, outer)]))
 
 
 def _spanned(small: RegressionState, large: RegressionState, factor: QRFactor) -> bool:

@@ -101,7 +101,7 @@ class Scope:
     def _all_pieces(self, state: RegressionState, widest: ModelFrame) -> ModelFrame:
         pieces = dict.fromkeys(piece for term in self.upper for piece in self._pieces(term) if piece)
         intercept = self.intercept or bool(self._factors)
-        complete = len(pieces) == len(self.upper) and widest.design.intercept == intercept
+        complete = len(pieces) == len(self.upper) and widest.design.has_constant >= intercept
         if complete:
             return widest
         return _frame(
@@ -110,7 +110,7 @@ class Scope:
 
     def coded(self, terms: Sequence[Effect], added: Sequence[Effect] = ()) -> dict[Variables, Positions]:
         """The columns of each term: its pieces that no earlier term has brought. Those ``added`` go last."""
-        seen: set[Variables] = {frozenset()} if self.intercept else set()
+        seen: set[Variables] = {frozenset()} if self.design.has_constant else set()
         out = {}
         for term in [*tidied(terms), *tidied(added)]:
             new = [piece for piece in self._pieces(term) if piece not in seen]
@@ -186,7 +186,9 @@ def _frame(state: RegressionState, text: str) -> ModelFrame:
     """The right side of a formula, evaluated on the fit's rows."""
     design = state.design
     formula = update_formula(design, as_change(text))
-    frame = replace(state.call, formula=formula, weights=weights_on_rows(state)).frame(response="any")
+    frame = replace(state.call, formula=formula, weights=weights_on_rows(state)).frame(
+        response="any", absorbed=True
+    )
     if "".join(str(frame.design.response).split()) != "".join(str(design.response).split()):
         raise Error(f"The scope {text!r} has another response than the model. Leave its left side out.")
     if len(frame.rows) < state.n:

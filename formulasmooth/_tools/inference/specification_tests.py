@@ -62,6 +62,7 @@ def specification_tests(fit: Regression) -> pd.DataFrame:
         raise Error(
             f"specification_tests is for fits from fs.lm, not {state.call}. Use fit.plot() to check it."
         )
+    state.require("specification tests")
     if state.df_residual < 2 or state.is_perfect:
         raise Error("The residuals cannot be tested: the fit is perfect, or leaves fewer than 2 residual df.")
     numbers = COPIES * state.source.collect().n * (int(state.edf) + 3)

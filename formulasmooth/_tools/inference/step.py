@@ -172,7 +172,11 @@ def _reported_as(chosen: RowSource, start: RowSource) -> RowSource:
     """The chosen fit's rows with the user's own weights, as those of the refit only picked the rows."""
     own = start.frame
     frame = replace(
-        chosen.frame, weighted=own.weighted, n_missing=own.n_missing, n_zero_weight=own.n_zero_weight
+        chosen.frame,
+        weighted=own.weighted,
+        n_missing=own.n_missing,
+        n_zero_weight=own.n_zero_weight,
+        n_perfect=own.n_perfect,
     )
     return replace(chosen, call=replace(chosen.call, weights=start.call.weights), frame=frame)
 

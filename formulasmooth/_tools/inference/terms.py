@@ -41,7 +41,7 @@ def require_unpenalised(function: str, state: FitState) -> RegressionState:
 
 def solution_of(state: RegressionState) -> Solution:
     """The least squares solution of an unpenalised fit."""
-    return cast(LeastSquares, state.smoother).solution
+    return cast(LeastSquares, state.basis_smoother).solution
 
 
 def warn_if_perfect(state: RegressionState) -> None:

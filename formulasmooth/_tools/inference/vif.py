@@ -57,7 +57,7 @@ def vif(fit: BasisFit) -> pd.DataFrame:
     notes = []
     if aliased := fit.coef.index[fit.coef.isna()].tolist():
         notes.append(f"Aliased columns are left out: {listing(aliased)}.")
-    if not design.intercept:
+    if not design.has_constant:
         notes.append("With no intercept, the columns are not centred, so a mean far from zero inflates too.")
     frame = pd.DataFrame(columns, index=pd.Index([term.name for term in design.terms], name="term"))
     titles = {"gvif": "GVIF", "adjusted": "GVIF^(1/(2*Df))"}

@@ -140,7 +140,7 @@ def _held_out(fit: Any, row_of: Positions, fold_of: Positions, folds: int, predi
             else:
                 refit = refitted(fit, formula=formula_without(frame, absent), **changes)
                 seen = _seen(state, absent)
-            testable = seen & (left < counts)
+            testable = seen & (left < counts) & _with_effects(state, refit._state, absent)
             # A class that the other rows lack is never predicted.
             if isinstance(state, ClassifierState) and not predictions:
                 missed = testable & ~np.isin(state.labels.codes, state.labels.codes[~absent])
@@ -162,7 +162,9 @@ def _searched(state: FitState, selection: Selection, table: Table) -> list[Any]:
     """The model frames of a search's first model and of its scope's two ends. An open end is None."""
 
     def frame(formula: str) -> ModelFrame:
-        return replace(state.call, formula=formula, table=table, weights=None).frame(response="any")
+        return replace(state.call, formula=formula, table=table, weights=None).frame(
+            response="any", absorbed=True
+        )
 
     start, ends = frame(selection.start), selection.scope
     return [start, *(end and frame(update_formula(start.design, as_change(end))) for end in ends)]
@@ -191,6 +193,14 @@ def _seen(state: FitState, absent: Mask) -> Mask:
     if state.method.local and factors:  # each combination has a fit of its own
         keys = [combination_keys(factors, rows.values)]
     return np.logical_and.reduce([np.ones_like(absent), *(np.isin(key, key[~absent]) for key in keys)])
+
+
+def _with_effects(state: FitState, refit: FitState, absent: Mask) -> Mask:
+    """Whether the fit to the rows that are not absent has an effect for each row's absorbed levels."""
+    out = np.ones_like(absent)
+    for codes in map(state.frame.rows.codes, state.design.absorbed):
+        out &= np.isin(codes, codes[~absent][positions(refit.frame.rows)])
+    return out
 
 
 def _losses(state: FitState, refit: Any, new: Table, test: Positions) -> Vector:

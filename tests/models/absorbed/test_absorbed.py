@@ -117,7 +117,7 @@ def test_tools_keep_the_factors_in_every_model(left, options):
         fs.anova(fit.update(". ~ x | city"), fit)
     chosen = fs.step(fit, "~ . + w + I(firm^2)")
     want = fs.step(full, ("~ factor(firm) + factor(year)", "~ . + w + I(firm^2)"))
-    assert chosen.formula == f"{left} ~ x | firm + year"
+    assert chosen.formula == want.formula.replace("factor(firm) + factor(year) + ", "") + " | firm + year"
     assert_allclose(chosen.steps["aic"], want.steps["aic"])
     assert_allclose(fs.cross_validate(fit, 3), fs.cross_validate(full, 3), rtol=1e-6)
 
@@ -147,7 +147,9 @@ def test_rank_is_exact_for_sparse_nested_and_disconnected_factors(seed, solver):
 
 def test_a_large_origin_and_large_effects_cost_no_accuracy():
     moved = PANEL.assign(x=PANEL.x + 1e7, y=PANEL.y + 1e6 * PANEL.firm)
-    assert_allclose(fs.lm("y ~ x | firm + year", moved).tidy(), fs.lm("y ~ x | firm + year", PANEL).tidy(), 1e-6)
+    assert_allclose(
+        fs.lm("y ~ x | firm + year", moved).tidy(), fs.lm("y ~ x | firm + year", PANEL).tidy(), 1e-6
+    )
 
 
 def test_a_term_that_the_factors_explain_is_refused(solver):
@@ -221,7 +223,9 @@ def test_cross_validation_leaves_out_levels_that_a_fold_dropped():
 
 def test_two_huge_factors_need_no_dense_block(monkeypatch):
     rng, n = np.random.default_rng(0), 30_000
-    d = pd.DataFrame({"a": rng.integers(6000, size=n), "b": rng.integers(5000, size=n), "x": rng.normal(size=n)})
+    d = pd.DataFrame(
+        {"a": rng.integers(6000, size=n), "b": rng.integers(5000, size=n), "x": rng.normal(size=n)}
+    )
     monkeypatch.setattr("formulasmooth._base.memory.free_memory", lambda: 2e8)
     fit = fs.lm("y ~ x | a + b", d.assign(y=2 * d.x + np.sin(d.a) + np.cos(d.b)))
     assert_allclose(fit.coef, 2)

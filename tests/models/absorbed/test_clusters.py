@@ -16,7 +16,11 @@ DATA = pd.DataFrame(R["data"])
 
 @pytest.mark.parametrize("case", R["multiway"], ids=lambda case: f"{case['formula']} {case['ways']}")
 def test_covariance_agrees_with_sandwich(case):
-    fit = fs.glm(case["formula"], DATA, family=case["family"]) if case["family"] else fs.lm(case["formula"], DATA)
+    fit = (
+        fs.glm(case["formula"], DATA, family=case["family"])
+        if case["family"]
+        else fs.lm(case["formula"], DATA)
+    )
     with pytest.warns(fs.FitWarning, match="not positive") if case["fixed"] else nullcontext():
         assert_allclose(fit.vcov(cluster=case["ways"], cov=case["cov"]), case["vcov"], rtol=1e-6, atol=1e-10)
 
@@ -24,12 +28,19 @@ def test_covariance_agrees_with_sandwich(case):
 def test_every_way_to_give_the_clusters_is_the_same():
     fit = fs.lm("y ~ x", DATA)
     want = fit.tidy(cluster=["firm", "city"])
-    for given in (("city", "firm"), DATA[["firm", "city"]], [DATA.firm.to_numpy(), "city"], ["firm", "city", "firm"]):
+    for given in (
+        ("city", "firm"),
+        DATA[["firm", "city"]],
+        [DATA.firm.to_numpy(), "city"],
+        ["firm", "city", "firm"],
+    ):
         assert_allclose(fit.tidy(cluster=given), want)
     for given in (["city"], DATA.city.tolist()):
         assert_allclose(fit.tidy(cluster=given), fit.tidy(cluster="city"))
     assert_allclose(fit.vcov(cluster=["firm", "industry"]), fit.vcov(cluster="industry"))  # they are nested
-    assert "by firm and city (27 and 9 clusters, HC1), with tests on 8 df" in str(fit.summary(cluster=["firm", "city"]))
+    assert "by firm and city (27 and 9 clusters, HC1), with tests on 8 df" in str(
+        fit.summary(cluster=["firm", "city"])
+    )
 
 
 @pytest.mark.parametrize(("function", "options"), [(fs.lm, {}), (fs.ridge, {"penalty": 2})])
@@ -42,7 +53,11 @@ def test_partitions_give_the_same_covariance(function, options):
 
 @pytest.mark.parametrize(
     ("cluster", "words"),
-    [([], "empty list"), (["firm", "yaer"], "Did you mean year"), (["firm", "one"], "by one gives one cluster")],
+    [
+        ([], "empty list"),
+        (["firm", "yaer"], "Did you mean year"),
+        (["firm", "one"], "by one gives one cluster"),
+    ],
 )
 def test_bad_clusters_are_explained(cluster, words):
     with pytest.raises(fs.Error, match=words):

@@ -54,7 +54,9 @@ def test_elimination_equals_the_decomposition(monkeypatch, formula, weights):
         assert_allclose(tool(fit), tool(plain), rtol=1e-6, atol=1e-9)
 
 
-@pytest.mark.parametrize("formula", ["y ~ sqrt(id) + factor(id)", "y ~ x + ordered(id %% 22)", "y ~ 0 + g + factor(id)"])
+@pytest.mark.parametrize(
+    "formula", ["y ~ sqrt(id) + factor(id)", "y ~ x + ordered(id %% 22)", "y ~ 0 + g + factor(id)"]
+)
 def test_aliased_columns_and_other_codings_keep_rs_coefficients(monkeypatch, formula):
     fit, plain = both(monkeypatch, formula)
     pd.testing.assert_frame_equal(fit.tidy(), plain.tidy())

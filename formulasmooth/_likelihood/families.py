@@ -265,7 +265,8 @@ class Binomial(Family):
 
 class Poisson(Family):
     name = "poisson"
-    links, canonical_links, known_dispersion = (Log, Identity, Sqrt), (Log,), True
+    links, known_dispersion = (Log, Identity, Sqrt), True
+    canonical_links: ClassVar[tuple[type[Link], ...]] = (Log,)
     range_rule = "needs counts, which are never negative. Use another family."
 
     def variances(self, mu: Vector, order: int = 3) -> list[Vector]:

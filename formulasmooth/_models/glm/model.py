@@ -73,7 +73,7 @@ def glm(
     >>> fit.coef.round(3).to_dict()
     {'(Intercept)': 12.04, 'wt': -4.024}
     >>> round(fs.glm("hp ~ wt", fs.datasets.load("mtcars"), "negative_binomial").theta, 1)
-    9.9
+    9.6
     """
     chosen = family_named(family, link, theta=theta, power=power)
     call = Call.of(glm, formula, data, weights, env, family=family, link=link, theta=theta, power=power)

@@ -72,9 +72,9 @@ class ElasticNet:
             self.unit = math.sqrt(self.null.deviance) or 1.0
         else:
             mean = np.array([self.weights @ self.y])
-            if intercept and not np.isfinite(level := float(family.predictor(mean)[0])):
+            if intercept and abs(family.side(self.y).mean()) == 1:
                 raise Error(f"The response is {mean[0]:g} in every row, so the intercept has no estimate.")
-            first = level - float(self.weights @ self.offset) if intercept else 0.0
+            first = float(family.predictor(mean)[0] - self.weights @ self.offset) if intercept else 0.0
             start = PathPoint(math.inf, first, zeros, math.inf)
             self.null, self.at_null = self._newton(math.inf, start, self._working(first, zeros), FINAL)
             self.quadratic = self._approximation(self.at_null)

@@ -134,7 +134,8 @@ class QuantileState(SolvedState):
     def log_likelihood(self) -> float:
         """That of the asymmetric Laplace distribution. R: ``logLik.rq``."""
         mean = self.total_loss / self.n
-        return self.n * (math.log(self.tau * (1 - self.tau) / mean) - 1) if mean else math.inf
+        each = math.log(self.tau * (1 - self.tau) / mean) - 1 if mean else math.inf
+        return self.n * each + self.source.totals.log_weight
 
     def information(self, cost: float) -> float:
         return -2 * self.log_likelihood + cost * self.edf  # R does not count the scale

@@ -16,6 +16,7 @@ TOLERANCE = 1e-9  # the iterations stop at a step of this many standard errors
 ROUNDING = 16 * np.finfo(float).eps  # the relative error of a fitted value
 MOST_STEPS = 2000  # most fits take 10 to 50, and a few small ones creep for hundreds
 LEAST_WEIGHT = 1e-12  # a rejected row keeps this, so that the weighted columns keep their rank
+UNDECIDED = 100 * LEAST_WEIGHT  # only rejected rows bear on a direction of this weight, so it stays put
 STALE = 0.1  # a cross-product is kept until the weights could have changed it by this share
 
 S_CUTOFF = 1.548  # with this bisquare, half of the rows can be outliers
@@ -68,7 +69,7 @@ def m_estimate(q: Matrix, y: Vector, psi: Psi, start: Vector, scale: float | str
         # Any matrix near the cross-product leads to the same solution, and making it is most of the cost.
         if np.abs(weights - held).max() > STALE * least:
             values, vectors = np.linalg.eigh(cross_product(q, held := weights))
-            inverse, least = vectors / values @ vectors.T, values[0]
+            inverse, least = vectors * (values > UNDECIDED) / values @ vectors.T, values[0]
         step = inverse @ ((weights * residuals) @ q)
         coefficients, moved = coefficients + step, math.hypot(*step)
     return MEstimate(coefficients, y - q @ coefficients, size, converged=False)

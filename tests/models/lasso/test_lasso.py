@@ -53,7 +53,7 @@ def test_wide_data_with_copies_meet_the_conditions_for_a_minimum(family, alpha):
     assert_allclose(pull[slopes != 0], alpha * np.sign(slopes[slopes != 0]), rtol=1e-6)
     assert np.abs(pull).max() < alpha * (1 + 1e-6)
     assert fit.coef["constant"] == 0
-    assert (fit.coef["x1"] == 0) == (alpha == 1)
+    assert fit.coef["x1"] == pytest.approx(0 if alpha == 1 else fit.coef["x0"])
 
 
 @pytest.mark.parametrize(("family", "alpha"), [("gaussian", 1), ("poisson", 1), ("poisson", 0.4)])

@@ -26,7 +26,15 @@ def test_agrees_with_quantreg(case):
     assert_allclose(fit.coef, case["coef"], rtol=1e-9)
     assert_allclose(fit.tidy()["std_error"], case["se"], rtol=1e-6)
     assert_allclose(fit.tidy()["p_value"], case["p"], atol=1e-6)
-    assert_allclose([fit.check_loss, fit.aic], [case["loss"], case["aic"]])
+    if case["options"]["weights"] is None:  # quantreg leaves the weights out of these
+        assert_allclose([fit.check_loss, fit.aic], [case["loss"], case["aic"]])
+
+
+def test_whole_weights_count_rows_and_their_unit_does_not_change_the_aic():
+    fit = fs.rq("Ozone ~ Wind + Temp", AIR, weights="Month")
+    repeated = fs.rq(fit.formula, AIR.loc[AIR.index.repeat(AIR.Month)])
+    assert_allclose([*fit.coef, fit.check_loss], [*repeated.coef, repeated.check_loss])
+    assert fit.update(weights=AIR.Month / 7).aic == pytest.approx(fit.aic)
 
 
 @either_solution

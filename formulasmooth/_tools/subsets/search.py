@@ -11,6 +11,7 @@ from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import exhaust, progress
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._smoothing.submodels import LinearSubmodels, Submodel
+from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.inference.scope import Effect, Scope
 from formulasmooth._tools.subsets.bound import GAIN, SubsetTree
 
@@ -22,13 +23,27 @@ SECONDS_PER_FIT = 5e-4  # of a model that is fitted on its own
 MOST_BOUNDED = 120  # columns; with more, even the estimate of the work would take seconds
 
 
-def score(scope: Scope, terms: Model) -> Submodel:
-    """The rank and RSS of the model with these terms."""
-    return scope.models.score(_columns(scope, terms))
+class Candidates(Scope):
+    """The terms of a fit. However a model codes them, it spans the union of the columns of each alone."""
 
+    models: LinearSubmodels
 
-def _columns(scope: Scope, terms: Model) -> Positions:
-    return scope.columns(terms, scope.coded(terms))
+    def __init__(self, state: RegressionState) -> None:
+        super().__init__(state, None)
+        self.alone = {term: self.columns([term], self.coded([term])) for term in self.upper}
+
+    def users(self, terms: Model) -> Positions:
+        """How many of these terms, and of the intercept, use each column."""
+        used = np.concatenate([np.arange(int(self.intercept)), *(self.alone[term] for term in terms)])
+        return np.bincount(used, minlength=len(self.models.limits))
+
+    def span(self, terms: Model) -> Positions:
+        """The columns of the model with these terms."""
+        return np.flatnonzero(self.users(terms))
+
+    def score(self, terms: Model) -> Submodel:
+        """Its rank and RSS."""
+        return self.models.score(self.span(terms))
 
 
 def _first_least(values: Iterable[float]) -> int:
@@ -37,33 +52,33 @@ def _first_least(values: Iterable[float]) -> int:
     return int(np.argmax(found <= found.min() * (1 + GAIN)))
 
 
-def forward(scope: Scope, most: int) -> list[Model]:
+def forward(scope: Candidates, most: int) -> list[Model]:
     """Add the term that lowers the RSS most, again and again."""
     path: list[Model] = [[]]
     for _ in progress(range(most), most, "Adding terms"):
         terms, adds = path[-1], scope.addable(path[-1])
-        columns = _columns(scope, terms)
-        groups = [np.setdiff1d(_columns(scope, [term]), columns, assume_unique=True) for term in adds]
+        columns, users = scope.span(terms), scope.users(terms)
+        groups = [scope.alone[term][users[scope.alone[term]] == 0] for term in adds]
         real = iter(scope.models.adding(columns, [group for group in groups if len(group)]))
         rss = [(next(real) if len(group) else scope.models.score(columns)).deviance for group in groups]
         path.append([*terms, adds[_first_least(rss)]])
     return path
 
 
-def backward(scope: Scope, most: int) -> list[Model]:
+def backward(scope: Candidates, most: int) -> list[Model]:
     """Drop the term that raises the RSS least, again and again."""
     path: list[Model] = [scope.upper]
-    own = {term: _columns(scope, [term]) for term in scope.upper}
     for _ in progress(scope.upper, len(scope.upper), "Dropping terms"):
         terms, drops = path[-1], scope.droppable(path[-1])[::-1]
-        users = np.bincount(np.concatenate([_columns(scope, []), *(own[term] for term in terms)]))
-        smaller = scope.models.dropping(np.flatnonzero(users), [own[t][users[own[t]] == 1] for t in drops])
+        users = scope.users(terms)
+        groups = [scope.alone[term][users[scope.alone[term]] == 1] for term in drops]
+        smaller = scope.models.dropping(scope.span(terms), groups)
         worst = drops[_first_least(each.deviance for each in smaller)]
         path.append([term for term in terms if term != worst])
     return path[::-1][: most + 1]
 
 
-def exhaustive(scope: Scope, most: int) -> list[Model]:
+def exhaustive(scope: Candidates, most: int) -> list[Model]:
     """The model with the least RSS of each size, or an error at once if that would take too long."""
     terms = scope.upper
     by_fits = SECONDS_PER_FIT * min(sum(math.comb(len(terms), size) for size in range(most + 1)), 10**100)
@@ -89,27 +104,26 @@ def _least_work(tree: SubsetTree) -> float:
     return tree.probe(1)
 
 
-def _best_of_all(scope: Scope, size: int) -> Model:
+def _best_of_all(scope: Candidates, size: int) -> Model:
     """Fit every model of this size that has the margins of its interactions."""
     margins = {a: {b for b in scope.upper if b.variables < a.variables} for a in scope.upper}
     models = [each for each in combinations(scope.upper, size) if all(margins[a] <= set(each) for a in each)]
     fits = progress(models, len(models), f"Fitting subsets of {size}")
-    return models[_first_least(score(scope, each).deviance for each in fits)]
+    return models[_first_least(scope.score(each).deviance for each in fits)]
 
 
-def _tree(scope: Scope, most: int) -> tuple[list[Effect], SubsetTree] | None:
+def _tree(scope: Candidates, most: int) -> tuple[list[Effect], SubsetTree] | None:
     """The terms in the order of the search, and its tree. None unless each has columns of its own."""
     models, terms, first = scope.models, scope.upper, int(scope.intercept)
-    assert isinstance(models, LinearSubmodels)
-    if len(_columns(scope, terms)) > MOST_BOUNDED:
+    if len(scope.span(terms)) > MOST_BOUNDED:
         return None
     own = {}
     for term in terms:  # an empty cell aliases a column of an interaction in every model alike
         margins = [other for other in terms if other.variables < term.variables]
-        below = _columns(scope, margins)
-        columns = np.r_[below, np.setdiff1d(_columns(scope, [term]), below)]
+        below = scope.span(margins)
+        columns = np.r_[below, np.setdiff1d(scope.span([term]), below)]
         own[term] = np.setdiff1d(columns[models.solution(columns).kept], below)
-    whole = score(scope, terms)
+    whole = scope.score(terms)
     if not all(map(len, own.values())) or first + sum(map(len, own.values())) != whole.rank:
         return None
 
@@ -126,5 +140,5 @@ def _tree(scope: Scope, most: int) -> tuple[list[Effect], SubsetTree] | None:
     root /= np.abs(root).max(axis=1, keepdims=True)  # the costs do not depend on the columns' units
     tree = SubsetTree(root, triangle[:, -1], whole.deviance, [len(own[t]) for t in order], contains, most)
     for model in (*paths[0][: most + 1], *paths[1]):
-        tree.offer(score(scope, model).deviance, np.array([term in model for term in order]))
+        tree.offer(scope.score(model).deviance, np.array([term in model for term in order]))
     return order, tree

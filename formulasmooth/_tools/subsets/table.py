@@ -13,7 +13,7 @@ from formulasmooth._formula import Design
 from formulasmooth._models.linear.result import LinearFit
 from formulasmooth._state.fit import Selection
 from formulasmooth._tools.checks import require_fits
-from formulasmooth._tools.inference.scope import Scope, spelt_out
+from formulasmooth._tools.inference.scope import spelt_out
 from formulasmooth._tools.inference.step import with_terms
 from formulasmooth._tools.subsets import search
 
@@ -130,7 +130,7 @@ def subsets(
             f"subsets searches the terms of a fit from fs.lm, not {state.call}. Use fs.step or fs.lasso."
         )
     state.source.collect()  # each chosen model is fitted to these very rows
-    scope, find = Scope(fit._state, None), SEARCHES[one_of("method", method, SEARCHES)]
+    scope, find = search.Candidates(fit._state), SEARCHES[one_of("method", method, SEARCHES)]
     count, n, first = len(scope.upper), fit.nobs, int(scope.intercept)
     most = count if max_size is None else min(count, whole("max_size", max_size, 0))
     if not fit.df_residual:
@@ -142,7 +142,7 @@ def subsets(
         most = min(most, max(n - first - 1, 0))
     models = find(scope, most) if most else [[]]
     models = [[term for term in scope.upper if term in model] for model in models]
-    rank, rss = np.array([search.score(scope, model) for model in models]).T
+    rank, rss = np.array([scope.score(model) for model in models]).T
     with np.errstate(divide="ignore", invalid="ignore"):  # a model may fit perfectly
         left, share = np.where(rank < n, n - rank, math.nan), rss / rss[0]
         columns = {

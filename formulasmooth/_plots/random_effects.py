@@ -86,7 +86,7 @@ def plot_groups(
     drawn = evenly_spaced(len(members), MOST_CURVES)
     grids = [across.grid(members[g], CROWDED_STEPS) for g in drawn]
     sizes, firsts = list(map(len, grids)), np.unique(codes, return_index=True)[1]
-    # A column that is constant within each group, such as its label or its treatment, keeps the group's value.
+    # A column that is constant within each group, such as its label or treatment, keeps the group's value.
     own = {
         other: np.repeat(values[firsts[drawn]], sizes)
         for other in columns.needed

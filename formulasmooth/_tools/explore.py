@@ -7,7 +7,6 @@ from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
 
 if TYPE_CHECKING:
-    fit._state.require("single curve")
     from formulasmooth._tools.explorer import Explorer
 
 
@@ -40,6 +39,7 @@ def explore(fit: Any, *, ax: Any = None) -> "Explorer":
     if not isinstance(fit._state, RegressionState):
         name = fit._state.call.function.__name__
         raise Error(f"explore takes a regression, not the result of {name}. Use fit.plot().")
+    fit._state.require("single curve")
     from formulasmooth._tools.explorer import Explorer
 
     return Explorer(fit, ax)

@@ -163,7 +163,7 @@ def require_mixed_outcomes(rows: DesignRows, y: Vector, trials: Vector) -> None:
         successes, failures = np.bincount(codes, trials * y), np.bincount(codes, trials * (1 - y))
         if term.intercept and len(successes) < len(y) and not (successes * failures).any():
             raise Error(
-                f"The fit cannot converge: every level of {term.group} has only successes or only failures, so "
-                f"the variance of {written(term)} is infinite. If the response belongs to the group and not "
-                "to the row, keep one row of each group and use fs.glm."
+                f"The fit cannot converge: every level of {term.group} has only successes or only failures, "
+                f"so the variance of {written(term)} is infinite. If the response belongs to the group and "
+                "not to the row, keep one row of each group and use fs.glm."
             )

@@ -10,6 +10,7 @@ from scipy.special import betaln, digamma, polygamma, xlogy
 from formulasmooth._base.arrays import Vector, dot
 
 LARGE_THETA = 200  # from here, three terms of the digamma function's asymptotic series are exact to rounding
+FEW_COUNTS = 256  # the first size of the table of distinct counts; pandas would reserve room for every row
 
 
 def _digamma_rises(counts: Vector, theta: float) -> tuple[Vector, Vector]:
@@ -30,14 +31,14 @@ def _digamma_rises(counts: Vector, theta: float) -> tuple[Vector, Vector]:
 
 def log_density(y: Vector, mu: Vector, theta: float) -> Vector:
     """The log-probability of each count at a finite theta. R: ``dnbinom(y, theta, mu=mu, log=TRUE)``."""
-    codes, counts = pd.factorize(y)
+    codes, counts = pd.factorize(y, size_hint=FEW_COUNTS)
     coefficients = -betaln(counts + 1, theta) - np.log(counts + theta)
     return coefficients[codes] + xlogy(y, mu / (mu + theta)) - theta * np.log1p(mu / theta)
 
 
 def log_theta_derivatives(y: Vector, mu: Vector, weights: Vector, theta: float) -> tuple[float, float]:
     """The log-likelihood's first two derivatives with respect to log(theta), with the means held fixed."""
-    codes, counts = pd.factorize(y)
+    codes, counts = pd.factorize(y, size_hint=FEW_COUNTS)
     totals = np.bincount(codes, weights).astype(float)
     size = mu + theta
     gap = (mu - y) / size

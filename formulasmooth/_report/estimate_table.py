@@ -27,8 +27,11 @@ class EstimateTable(AnovaTable):
         columns = [*keys, *(_cells(column) for _, column in shown.items())]
         headings = [str(name or "") for name in shown.index.names]
         headings += [READABLE.get(name, str(name)) if readable else str(name) for name in shown.columns]
-        cells = list(zip(*columns, strict=True))
-        table = TableBlock("".join(self._heading[:1]), headings, cells, [""] * len(shown))
+        labels = [""] * len(shown)
+        if readable:  # an export always has a column of labels, which has no heading
+            name, labels = headings.pop(0), columns.pop(0)
+            labels = labels if name in ("", "term", "contrast") else [f"{name} = {each}" for each in labels]
+        table = TableBlock("".join(self._heading[:1]), headings, list(zip(*columns, strict=True)), labels)
         return [table, Text(facts), Notes(self._remarks)]
 
     def __repr__(self) -> str:

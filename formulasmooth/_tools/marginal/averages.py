@@ -71,7 +71,11 @@ class Averages:
         read_below, read_above, read = map(self.form.reader, (below, above, self.rows))
 
         def terms(block: slice) -> list[tuple[Vector, Vector, Matrix]]:
-            change, scale = read_above(block) - read_below(block), 1 / width[block]
+            ends, scale = [read_above(block), read_below(block)], 1 / width[block]
+            for end in ends if self.form.state.method.local else ():
+                if (beyond := np.isnan(end[:, 0])).any():  # the fit ends at these rows, so one side must do
+                    end[beyond], scale = read(block)[beyond], scale * (1 + beyond)
+            change = ends[0] - ends[1]
             rate = self.form.times(change) * scale
             if above.offset is not None and below.offset is not None:
                 rate += (above.offset[block] - below.offset[block]) * scale

@@ -39,6 +39,7 @@ def explore(fit: Any, *, ax: Any = None) -> "Explorer":
     if not isinstance(fit._state, RegressionState):
         name = fit._state.call.function.__name__
         raise Error(f"explore takes a regression, not the result of {name}. Use fit.plot().")
+    fit._state.require("single curve")
     from formulasmooth._tools.explorer import Explorer
 
     return Explorer(fit, ax)

@@ -19,6 +19,7 @@ from formulasmooth._state.marginal.sums import linear_form
 from formulasmooth._state.regression import RegressionState
 
 CURVE_STEPS = 50  # of the two sets of points along a numeric column
+NO_LIMITS = "This fit has no standard errors."
 QUARTILES = (0.25, 0.5, 0.75)  # a numeric ``by`` gets a curve at each
 
 
@@ -73,7 +74,8 @@ def plot_means(
         for line, look in zip(ax.lines[earlier:], styles, strict=True):
             line.set(linestyle=look.dashes, linewidth=1.2)
         legend(ax, ", ".join(groups), outside=True)  # matplotlib would not keep it clear of the bars
-    for text in (f"{100 * level:g}% limits", *grid.sentences()):
+    note(ax, NO_LIMITS if "standard errors" in state.method.lacks else f"{100 * level:g}% limits.")
+    for text in grid.sentences():
         note(ax, f"{text}.")
     return ax
 
@@ -91,9 +93,17 @@ def plot_coefficients(
 ) -> Axes:
     """Each coefficient of the model matrix, on the bar of its Wald interval."""
     assert state.coefficients
-    level, chosen = proportion("level", level), covariance_of(state, cov, cluster, lags)
-    estimate, error, _, _ = coefficient_tests(state.coefficients, chosen)
-    half, names = stdtrit(chosen.coefficient_df, 0.5 + level / 2) * error, state.design.column_names
+    level, estimate, names = (
+        proportion("level", level),
+        state.coefficients.estimates,
+        state.design.column_names,
+    )
+    half, footnote = np.full(len(estimate), np.nan), NO_LIMITS
+    if "standard errors" not in state.method.lacks or cov is not None or cluster is not None:
+        chosen = covariance_of(state, cov, cluster, lags)
+        error = coefficient_tests(state.coefficients, chosen).std_error
+        half = stdtrit(chosen.coefficient_df, 0.5 + level / 2) * error
+        footnote = f"{100 * level:g}% Wald limits{f', {chosen.name}' * bool(chosen.name)}."
     own = np.arange(state.design.intercept and not intercept, len(names))
     if not len(own):
         raise Error(
@@ -107,7 +117,7 @@ def plot_coefficients(
     ax.plot(estimate[shown], places, color=look.colour, marker=look.marker, linestyle="", gid="curve")
     name_axes(ax, Scale(f"Coefficient for {scale_of(state, True)}"), Scale("", names[own[0] :]))
     ax.set_ylim(len(own) - 0.4, -0.6)
-    note(ax, f"{100 * level:g}% Wald limits{f', {chosen.name}' * bool(chosen.name)}.")
+    note(ax, footnote)
     if lacking := [names[i] for i in np.setdiff1d(own, shown)]:
         note(ax, f"No finite estimate for {listing(lacking)}.")
     return ax

@@ -39,6 +39,7 @@ class Method:
     basis: Callable[[DesignRows], Points] | None = None  # if it has more columns than the model matrix
     jumps: bool = False  # whether the fit jumps as rows enter its window, so that it has no slope
     loss: Loss = Loss()
+    estimand: str = ""  # what a prediction estimates, if it is not the mean
     curve: Callable[..., Any] | None = None  # what a plot calls in place of ``predict``, with the state first
     held_out: Mapping[str, Any] = field(default_factory=dict)  # the arguments of ``predict`` for test rows
     # The reason and the remedy for each thing that has no meaning for the model, as ``require`` names them.

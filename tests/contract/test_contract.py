@@ -386,12 +386,13 @@ def test_a_slope_is_the_average_change_in_the_predictions(case):
             fs.slopes(fit)
         return
     name, step = fixed_columns(case)[0], 1e-6
-    ends, width = ([DATA["x"] + step, DATA["x"] - step], 2 * step) if name == "x" else ("ba", 1)
+    above, below = (DATA["x"].add(shift).clip(*DATA["x"].agg(["min", "max"])) for shift in (step, -step))
+    ends, width = ([above, below], above - below) if name == "x" else ("ba", np.ones(len(DATA)))
     moved = pd.concat([DATA.assign(**{name: end}) for end in ends], ignore_index=True)
-    weights = np.repeat([1, -1], len(DATA)) / (width * len(DATA))
+    weights = np.r_[1 / width, -1 / width] / len(DATA)
     row = fs.slopes(fit, name).iloc[0]
     assert_allclose(row["estimate"], weights @ predicted(fit, moved), atol=1e-5)
-    assert row["lower"] < row["estimate"] < row["upper"]
+    assert (row["lower"] < row["estimate"] < row["upper"]) == ("interval" not in case.lacks)
     if not hasattr(fit, "coef"):
         combined = weights @ fit.smoother_matrix(moved).to_numpy()
         assert_allclose(row["std_error"], fit.sigma * np.sqrt(combined**2 @ (1 / DATA["w"])), rtol=1e-4)

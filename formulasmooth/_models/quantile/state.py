@@ -90,7 +90,7 @@ class QuantileState(SolvedState):
         smoother = Solved(*source.smoother_rows(), plain.factor, plain.root, estimates, plain)
         return cls(
             source=source,
-            method=Method(loss=CheckLoss(tau), lacks=LACKS),
+            method=Method(loss=CheckLoss(tau), estimand=f"{tau:g} quantile", lacks=LACKS),
             smoother=smoother,
             y=smoother.response,
             likelihood=QuantileErrors(),

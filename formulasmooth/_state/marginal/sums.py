@@ -71,6 +71,7 @@ class LinearForm(ABC):
         error = np.linalg.norm(self.spread(rows) if spread is None else spread, axis=1)
         values = np.where(self.undetermined(rows) & ~np.isinf(values), np.nan, values)
         known, df = np.isfinite(values), np.full(len(values), np.nan)
+        known &= ~np.isnan(error)
         if known.any():
             df[known] = self.df(rows[known])
         return Estimates(values, np.where(known, error, np.nan), df)
@@ -85,9 +86,12 @@ class OnBasis(LinearForm):
     )
 
     def __init__(self, state: RegressionState, cov: str | None, cluster: Any, lags: int | None) -> None:
-        self.root, self.covariance_name, self.covariance_df = basis_covariance(state, cov, cluster, lags)
-        super().__init__(state, len(self.root))
         smoother = state.basis_smoother
+        if "standard errors" in state.method.lacks and cov is None and cluster is None:
+            self.root = np.full((len(smoother.root), 1), np.nan)
+        else:
+            self.root, self.covariance_name, self.covariance_df = basis_covariance(state, cov, cluster, lags)
+        super().__init__(state, len(self.root))
         self.shift, self.parameters = smoother.factor.shift, smoother.coefficients(state.y)
 
     def reader(self, rows: DesignRows) -> Reader:

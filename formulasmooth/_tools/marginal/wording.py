@@ -27,6 +27,8 @@ def error_lines(form: LinearForm, level: float) -> list[str]:
 
 def cautions(state: RegressionState) -> list[str]:
     """What the estimates and their errors leave out."""
+    if reason := state.method.lacks.get("standard errors"):
+        return [f"This fit has no standard errors. {reason}"]
     biased = state.variance != "bayes" and (state.method.local or state.tuning is not None)
     notes = ["The limits do not allow for the bias of smoothing or shrinkage."] * biased
     return notes + ["The random effects are set to zero."] * bool(state.design.random)

@@ -6,6 +6,7 @@ most columns first. See Bates, Alday and Kokandakar (2025), "Mixed-model log-lik
 blocked Cholesky factorization".
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
@@ -22,6 +23,7 @@ SMALL_LINK = 2**16  # entries. So small a matrix is quicker dense, however few o
 SPARSE_SHARE = 0.05  # a sparse product costs some 400 times as much for each pair of entries as BLAS does
 CHUNK_NUMBERS = 2**18  # entries of the inverse's off-diagonal block that are held at once, to stay in cache
 DENSE_COPIES = 6  # of the dense block: the products, their scaled copy, the factor, its inverse and scratch
+MOST_PAIRS = 64  # for each entry of a sparse link, so that their table stays linear in the rows
 REDUNDANT = 1e-10  # a column is redundant if the others leave less than this share of its sum of squares
 
 
@@ -202,6 +204,30 @@ class CrossProducts:
     first: Matrix  # (levels, k, k)
     link: Any  # (levels * k, m): an array, or a sparse one if few of its entries are filled
     rest: Matrix  # (m, m)
+    pairs: Any = None  # (levels, m * m), sparse: half of each outer product of a row of the link with itself
+
+    def for_reuse(self) -> "CrossProducts":
+        """The same products, to be eliminated at many scales.
+
+        With one column for a level, a scale only reweights the rows of the link. A table of their outer
+        products then stands in for each sparse product, at a tenth of its cost.
+        """
+        link = self.link
+        if isinstance(link, np.ndarray) or self.shapes[0][1] > 1:
+            return self
+        sizes = np.diff(link.indptr).astype(np.intp)
+        ends = np.append(0, np.cumsum(sizes * (sizes + 1) // 2))
+        if ends[-1] > MOST_PAIRS * link.nnz:
+            return self
+        # Each entry is paired with those of its row up to itself.
+        entries, m = np.arange(link.nnz), link.shape[1]
+        counts = entries - np.repeat(link.indptr[:-1], sizes) + 1
+        own = np.cumsum(counts) - 1
+        others = np.arange(ends[-1]) - np.repeat(own - entries, counts)
+        values = np.repeat(link.data, counts) * link.data[others]
+        values[own] /= 2
+        places = np.repeat(link.indices.astype(np.intp) * m, counts) + link.indices[others]
+        return replace(self, pairs=type(link)((values, places, ends), shape=(len(sizes), m * m)))
 
     def eliminate(self, penalty: float = 0.0, scales: Sequence[Matrix] | None = None) -> "Elimination":
         """Factorise ``M = T' C' W C T + penalty``, where the penalty is on the factors' columns alone.
@@ -212,7 +238,12 @@ class CrossProducts:
         scales = [np.eye(k) for _, k in self.shapes] if scales is None else scales
         own = _inverse_roots(_congruent(self.first, scales[0]) + penalty * np.eye(len(scales[0])))
         link = _by_level(own @ scales[0].T, self.link)
-        schur = self.rest - _as_array(link.T @ link)
+        if self.pairs is None:
+            schur = self.rest - _as_array(link.T @ link)
+        else:
+            half = (self.pairs.T @ np.square(own.ravel() * scales[0].item())).reshape(self.rest.shape)
+            schur = self.rest - half
+            schur -= half.T
         for side in schur, schur.T:
             _rescale(side, self.shapes[1:], [scale.T for scale in scales[1:]])
         penalised = np.arange(sum(levels * k for levels, k in self.shapes[1:]))
@@ -226,7 +257,7 @@ class CrossProducts:
                 raise np.linalg.LinAlgError("The penalised cross-products are not positive definite.")
         else:
             root, kept = _pivoted_root(schur, np.sqrt(self.rest.diagonal()))
-        return Elimination(self.shapes, tuple(scales), own, link, root, kept)
+        return Elimination(self.shapes, tuple(scales), own, link, root, kept, self.pairs)
 
 
 def _congruent(matrices: Matrix, scale: Matrix) -> Matrix:
@@ -283,6 +314,7 @@ class Elimination:
     link: Any  # ``own T' link``, with its columns not yet scaled
     root: Matrix  # the lower Cholesky factor of the Schur complement
     kept: Positions | None  # the columns of the Schur complement that ``root`` has, unless it has all
+    pairs: Any = None  # those of the cross-products, which are neither scaled nor cut
 
     @property
     def rank(self) -> int:
@@ -360,13 +392,21 @@ class Elimination:
         With a penalty of 1, the trace is the factor's effective degrees of freedom.
         """
         k = self.shapes[0][1]
-        link, first = _by_level(self.own.mT, self.link), (np.eye(k) - self.own.mT @ self.own).sum(axis=0)
+        first = (np.eye(k) - self.own.mT @ self.own).sum(axis=0)
+        later = [(np.eye(own.shape[1]) - own).sum(axis=0) for own in self._later_blocks()]
+        if self.pairs is not None:
+            covariance = np.pad(
+                self.rest_covariance, (0, math.isqrt(self.pairs.shape[1]) - self.link.shape[1])
+            )
+            forms = 2 * (self.pairs @ covariance.ravel())
+            return [first - forms @ np.square(self.own.ravel() ** 2 * self.scales[0].item()), *later]
+        link = _by_level(self.own.mT, self.link)
         rows = [link] if k == 1 else [link[a::k] for a in range(k)]
         for a in range(k):
             for b in range(a + 1):
                 first[a, b] -= np.vdot(_as_array(rows[a].T @ rows[b]).T, self.rest_covariance)
                 first[b, a] = first[a, b]
-        return [first, *((np.eye(own.shape[1]) - own).sum(axis=0) for own in self._later_blocks())]
+        return [first, *later]
 
     def _later_blocks(self) -> list[Matrix]:
         positions, _ = split(np.arange(self.link.shape[1]), self.shapes[1:])  # type: ignore[arg-type]

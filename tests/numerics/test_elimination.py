@@ -35,11 +35,11 @@ def storage(request, monkeypatch):
             monkeypatch.setattr(elimination, name, value)
 
 
-@pytest.mark.parametrize("p", [0, 3])
+@pytest.mark.parametrize(("p", "reused"), [(0, False), (3, False), (3, True)])
 @pytest.mark.parametrize(
     "shapes", [[(9, None)], [(9, 3)], [(12, None), (5, None)], [(9, 2), (4, 2), (3, None)]], ids=str
 )
-def test_a_penalised_solution_is_the_dense_one(shapes, p, storage):
+def test_a_penalised_solution_is_the_dense_one(shapes, p, reused, storage):
     rng = np.random.default_rng(0)
     columns, weights, y = columns_of(shapes, p, rng), rng.uniform(0.5, 2, N), rng.normal(size=N)
     scales = [rng.normal(size=(k, k)) for _, k in columns.shapes]
@@ -49,7 +49,8 @@ def test_a_penalised_solution_is_the_dense_one(shapes, p, storage):
     m = t.T @ c.T @ (weights[:, None] * c) @ t + np.diag([0.7] * q + [0] * p)
     smoother = c @ t @ np.linalg.solve(m, t.T @ c.T) * weights
 
-    found = columns.cross_products(weights).eliminate(0.7, scales)
+    products = columns.cross_products(weights)
+    found = (products.for_reuse() if reused else products).eliminate(0.7, scales)
     assert_allclose(columns.times(found.coefficients(columns.sums(weights * y))), smoother @ y, atol=1e-10)
     assert_allclose(found.unit_variances(columns) * weights, smoother.diagonal())
     assert_allclose(found.solve(np.eye(len(m))), np.linalg.inv(m), atol=1e-10)
@@ -57,6 +58,8 @@ def test_a_penalised_solution_is_the_dense_one(shapes, p, storage):
     assert_allclose(found.without_last(p).log_determinant(), np.linalg.slogdet(m[:q, :q])[1])
     own = block_diag(*(block for blocks in found.inverse_blocks() for block in blocks))
     assert_allclose(own[own != 0], np.linalg.inv(m)[:q, :q][own != 0])
+    random = np.linalg.inv(m[:q, :q])
+    assert_allclose(sum(map(np.trace, found.without_last(p).explained())), q - random.trace())
     for explained, blocks in zip(found.explained(), found.inverse_blocks(), strict=True):
         assert_allclose(explained, (np.eye(blocks.shape[1]) - blocks).sum(axis=0))
 

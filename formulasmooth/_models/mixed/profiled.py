@@ -45,8 +45,8 @@ class ProfiledDeviance:
         """``C' W C``, ``C' W y``, ``y' W y`` and the sum of the logarithms of the weights."""
         weighted = self.y if self.weights is None else self.weights * self.y
         logs = 0.0 if self.weights is None else float(np.log(self.weights).sum())
-        columns = self.columns
-        return columns.cross_products(self.weights), columns.sums(weighted), dot(weighted, self.y), logs
+        products = self.columns.cross_products(self.weights).for_reuse()
+        return products, self.columns.sums(weighted), dot(weighted, self.y), logs
 
     @property
     def df(self) -> int:

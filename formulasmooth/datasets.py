@@ -9,8 +9,8 @@ import pandas as pd
 from formulasmooth._base.errors import Error, one_of, whole
 
 names = (
-    "airquality", "anscombe", "cars", "cbpp", "chickweight", "faithful", "fatalities", "iris", "kyphosis",
-    "mcycle", "mtcars", "nottem", "penguins", "quakes", "quine", "warpbreaks",
+    "airquality", "anscombe", "cars", "cbpp", "chickweight", "engel", "faithful", "fatalities", "hitters",
+    "iris", "kyphosis", "mcycle", "mtcars", "nottem", "penguins", "phones", "quakes", "quine", "warpbreaks",
 )  # fmt: skip
 
 _PACKAGE = Path(__file__).parent

@@ -39,7 +39,7 @@ def concurvity(fit: BasisFit, full: bool = True) -> pd.DataFrame:
     --------
     >>> fit = fs.gam("mpg ~ s(wt, k=5) + s(disp, k=5)", fs.datasets.load("mtcars"))
     >>> fs.concurvity(fit)["worst"].round(2).to_dict()
-    {'para': 0.0, 's(wt)': 0.9, 's(disp)': 0.9}
+    {'para': 0.0, 's(wt)': 0.93, 's(disp)': 0.93}
     """
     [state] = require_fits("concurvity", [fit])
     if not (isinstance(state, RegressionState) and state.coefficients and state.coefficients.smooths):

@@ -65,7 +65,7 @@ def test_the_penalty_is_proportional_to_the_integral_of_squared_curvature(basis)
 def test_eigenvectors_are_found_when_eigenvalues_repeat():
     grid = np.indices((15, 15)).reshape(2, -1).T / 14
     matrix = radial(grid, grid)
-    vectors = leading_eigenvectors(matrix.__matmul__, len(grid), 11)
+    vectors = leading_eigenvectors(matrix.__matmul__, len(grid), 11)[1]
     values = np.linalg.eigvalsh(matrix)
     want = np.sort(values[np.argsort(-np.abs(values))[:11]])[::-1]
     assert_allclose(matrix @ vectors, vectors * want, atol=1e-10)
@@ -90,6 +90,7 @@ def test_k_can_grow_only_while_there_are_more_distinct_values():
     [
         ("s(month, k=13)", None, r"only 12 distinct values. Write s\(month, k=12\)"),
         ("te(x, month, k=13)", None, "month has only 12 distinct values. Write k=12"),
+        ("s(ifelse(x == max(x), 1e6, x))", None, 'wild value.*bs="cr"'),
         ("s(x, z, k=3)", None, "k=4 or more"),
         ("s(x, I(2 * x))", None, "follows from the others"),
         ("s(x)", {"u": [0, 1]}, "'u', which is not a variable"),

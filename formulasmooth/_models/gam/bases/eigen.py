@@ -11,8 +11,8 @@ CONVERGED = 1e-14  # a residual this small beside the largest eigenvalue is near
 GROWTH = 1.3  # the space grows by this factor between checks, so that together they cost about two of them
 
 
-def leading_eigenvectors(product: Callable[[Matrix], Matrix], n: int, k: int) -> Matrix:
-    """The (n, k) eigenvectors of the eigenvalues of largest magnitude, in decreasing order of eigenvalue.
+def leading_eigenvectors(product: Callable[[Matrix], Matrix], n: int, k: int) -> tuple[Vector, Matrix]:
+    """The ``k`` eigenvalues of largest magnitude, in decreasing order, and their (n, k) vectors.
 
     This is the block Lanczos method with full reorthogonalisation (Golub and Van Loan 2013, section 10.3).
     """
@@ -27,9 +27,9 @@ def leading_eigenvectors(product: Callable[[Matrix], Matrix], n: int, k: int) ->
             images = np.hstack([images, block])
         values, vectors = _largest(space.T @ images, k)
         if np.abs(images @ vectors - space @ vectors * values).max() <= CONVERGED * np.abs(values).max():
-            return space @ vectors
+            return values, space @ vectors
         size = int(GROWTH * space.shape[1])
-    return _largest(product(np.eye(n)), k)[1]
+    return _largest(product(np.eye(n)), k)
 
 
 def _largest(matrix: Matrix, k: int) -> tuple[Vector, Matrix]:

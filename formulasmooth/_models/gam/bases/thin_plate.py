@@ -22,6 +22,9 @@ from formulasmooth._numerics.splines import Knots
 
 MOST_KNOTS = 2000  # mgcv's limit
 DEFAULT_RANKS = (8, 27, 100)  # mgcv's k beyond the polynomials, in one, two, and three or more variables
+# An eigenvalue this small beside the largest is nearly rounding error. If one of the first ten is, as with a
+# value some thousands of ranges from the rest, the penalty flattens the curve through the bulk of the rows.
+RESOLUTION, MUST_RESOLVE = 1e-14, 10
 GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -112,7 +115,7 @@ def thin_plate(margin: Margin) -> PenalisedBasis:
             f"The variables of {margin.term} do not spread in {d} directions: one is constant, or follows "
             "from the others. Leave it out."
         )
-    functions, root = (_curves if d == 1 else _surfaces)(knots, centre, k)
+    functions, root = (_curves if d == 1 else _surfaces)(margin.term, knots, centre, k)
     root = np.pad(root, [(0, 0), (0, free)])
     basis = PenalisedBasis(functions, functions.locate(margin.values), n, (root,), free, k < len(points))
     squares = sum(basis.over_rows(lambda block: np.einsum("ij,ij->j", block, block)))
@@ -143,9 +146,18 @@ def _spread_among(points: Matrix, count: int) -> Matrix:
     return points[np.r_[0, edges[:-1] + within, -1]]
 
 
-def _truncated(times: Callable[[Matrix], Matrix], knots: Matrix, k: int) -> Matrix:
+def _truncated(term: str, times: Callable[[Matrix], Matrix], knots: Matrix, k: int) -> Matrix:
     """The radial functions' weights: the leading eigenvectors, made orthogonal to the polynomials."""
-    vectors = np.eye(k) if k == len(knots) else leading_eigenvectors(times, len(knots), k)
+    values, vectors = leading_eigenvectors(times, len(knots), k)
+    sizes = np.sort(np.abs(values))[::-1][:MUST_RESOLVE]
+    if sizes[-1] < RESOLUTION * sizes[0]:
+        other = 'bs="cr"' if knots.shape[1] == 1 else 'te() with bs="cr"'
+        raise Error(
+            f"The points of {term} are so unevenly spread that a thin plate spline cannot resolve most of "
+            f"them. Check for a wild value, transform the variable, or use {other}."
+        )
+    if k == len(knots):  # nothing is left out, and mgcv then keeps the radial functions as they are
+        vectors = np.eye(k)
     # The signs of eigenvectors are arbitrary. This fixes them, so that coefficients can be reproduced.
     vectors *= np.where((2 + np.cos(np.arange(len(knots)))) @ vectors < 0, -1, 1)
     constraints = vectors.T @ monomials(knots)
@@ -153,20 +165,20 @@ def _truncated(times: Callable[[Matrix], Matrix], knots: Matrix, k: int) -> Matr
     return vectors @ np.linalg.qr(constraints[::-1], "complete")[0][::-1, : constraints.shape[1] - 1 : -1]
 
 
-def _surfaces(knots: Matrix, centre: Vector, k: int) -> tuple[Functions, Matrix]:
+def _surfaces(term: str, knots: Matrix, centre: Vector, k: int) -> tuple[Functions, Matrix]:
     """The functions of several variables, and a root of the penalty on the radial ones."""
     knots = knots - centre
     matrix = radial(knots, knots)
-    weights = _truncated(matrix.__matmul__, knots, k)
+    weights = _truncated(term, matrix.__matmul__, knots, k)
     values, vectors = np.linalg.eigh(weights.T @ matrix @ weights)
     return Radial(centre, knots, weights, np.eye(k)), np.sqrt(np.abs(values))[:, None] * vectors.T
 
 
-def _curves(points: Matrix, centre: Vector, k: int) -> tuple[Functions, Matrix]:
+def _curves(term: str, points: Matrix, centre: Vector, k: int) -> tuple[Functions, Matrix]:
     """The same in one variable, where each function is a natural cubic spline on the knots."""
     knots = Knots(points[:, 0])
     scaled = (points - centre) / knots.span
-    weights = _truncated(lambda block: _integrated(knots, block)[0], scaled, k)
+    weights = _truncated(term, lambda block: _integrated(knots, block)[0], scaled, k)
     value, slope, curvature = _integrated(knots, weights)
     # Curvature is linear between knots, so its mean and its change give the integral of its square.
     h = np.sqrt(knots.widths)[:, None]

@@ -386,7 +386,8 @@ def test_a_slope_is_the_average_change_in_the_predictions(case):
             fs.slopes(fit)
         return
     name, step = fixed_columns(case)[0], 1e-6
-    above, below = (DATA["x"].add(shift).clip(*DATA["x"].agg(["min", "max"])) for shift in (step, -step))
+    reach = DATA["x"].agg(["min", "max"]) if "surface" in case.options else (-np.inf, np.inf)
+    above, below = (DATA["x"].add(shift).clip(*reach) for shift in (step, -step))
     ends, width = ([above, below], above - below) if name == "x" else ("ba", np.ones(len(DATA)))
     moved = pd.concat([DATA.assign(**{name: end}) for end in ends], ignore_index=True)
     weights = np.r_[1 / width, -1 / width] / len(DATA)

@@ -121,6 +121,29 @@ m <- lme4::glmer(cbind(wins, losses) ~ g + x + (1 | site), d, binomial, control 
 grid_case(f, "means(fit, 'g')", emmeans(m, "g"), type = "response", tolerance = 1e-3)
 slope_case(f, "slopes(fit)", m, variables = c("g", "x"), re.form = NA, tolerance = 1e-3)
 
+f <- "rlm('y ~ g * h + x', d)"
+m <- MASS::rlm(y ~ g * h + x, d, maxit = 200, acc = 1e-12)
+grid_case(f, "contrasts(fit, 'g')", pairs(emmeans(m, "g", df = n - 13)), tolerance = 1e-4)
+slope_case(f, "slopes(fit)", m)
+
+f <- "rq('y ~ z + x + I(x^2)', d, tau=0.7)"
+m <- quantreg::rq(y ~ z + x + I(x^2), 0.7, d)
+grid_case(f, "means(fit, 'x', at={'x': [0, 1]})", emmeans(m, "x", at = list(x = 0:1), se = "nid"), tolerance = 1e-5)
+
+# Absorbed factors are checked against the models with dummies.
+f <- "lm('y ~ g * x | site + h', d, weights='w')"
+m <- lm(y ~ g * x + site + h, d, weights = w)
+grid_case(f, "means(fit, 'g')", emmeans(m, "g"))
+grid_case(f, "means(fit, 'g', by='h', weights='proportional')", emmeans(m, "g", by = "h", weights = "proportional"))
+grid_case(f, "contrasts(fit, 'h')", pairs(emmeans(m, "h")))
+slope_case(f, "slopes(fit, by='h')", m, variables = c("g", "x"), by = "h")
+slope_case(f, "slopes(fit, cluster='site')", fixest::feols(y ~ g * x | site + h, d, weights = ~w, cluster = ~site), variables = c("g", "x"))
+
+f <- "glm('count ~ g + x + offset(log(w)) | site', d, family='poisson')"
+m <- glm(count ~ g + x + offset(log(w)) + site, poisson, d, control = exact)
+grid_case(f, "means(fit, 'g')", emmeans(m, "g"), type = "response")
+slope_case(f, "slopes(fit)", m, variables = c("g", "x"))
+
 tukey <- expand.grid(q = c(0.5, 3, 4.5, 7), k = c(3, 10, 50), df = c(10, 12.5, 200, Inf))
 tukey$p <- ptukey(tukey$q, tukey$k, tukey$df, lower.tail = FALSE)
 tukey$critical <- qtukey(0.95, tukey$k, tukey$df)

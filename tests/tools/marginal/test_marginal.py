@@ -127,6 +127,19 @@ def test_levels_keep_their_own_values_and_a_factor_call_names_its_column():
     assert table.index.tolist() == [(False, 3), (False, 1), (True, 3), (True, 1)]
 
 
+def test_a_fit_without_standard_errors_still_has_estimates():
+    fit = fs.lasso("y ~ x + z + g", DATA, penalty=0.05)
+    table = fs.slopes(fit, ["x", "z"])
+    assert_allclose(table["estimate"], fit.coef[["x", "z"]])
+    assert table.drop(columns="estimate").isna().all(axis=None)
+    assert "no standard errors" in str(fs.contrasts(fit, "g"))
+
+
+def test_the_scale_names_a_quantile_and_the_level_that_is_a_success():
+    assert "Scale: 0.75 quantile of y" in str(fs.means(fs.rq("y ~ x", DATA, tau=0.75), "x"))
+    assert "probability of sex = male" in str(fs.slopes(fs.glm("sex ~ body_mass_g", BIRDS, "binomial")))
+
+
 def test_a_table_says_how_it_was_made_and_survives_copying():
     table = fs.contrasts(FIT, "species", cov="HC3")
     for again in table, copy.deepcopy(table), pickle.loads(pickle.dumps(table)):

@@ -1,0 +1,50 @@
+"""Absorbed factors, and an ordinary factor of many levels."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+import formulasmooth as fs
+from benchmarks.harness import Job, Python, R, report
+
+TWO_WAY = "y ~ x + z | firm + year"
+THREADS = "setFixest_nthreads(0)"
+
+
+def panel(n: int, firms: int) -> pd.DataFrame:
+    """Rows of random firms and years, with a predictor that is correlated with the firm's effect."""
+    rng = np.random.default_rng(0)
+    firm, year = rng.integers(firms, size=n), rng.integers(20, size=n)
+    effect = rng.normal(size=firms)[firm]
+    x, z = effect + rng.normal(size=n), rng.normal(size=n)
+    y = x - z + effect + year / 10 + rng.normal(size=n)
+    return pd.DataFrame({"y": y, "x": x, "z": z, "firm": firm, "year": year})
+
+
+def with_fereg(data: pd.DataFrame) -> object:
+    import fereg
+
+    return fereg.feols(TWO_WAY, data=data, vcov={"CRV1": "firm"}).tidy()
+
+
+JOBS = [
+    Job(
+        "two absorbed factors, 1e6 rows, 1e5 x 20 levels, clustered",
+        partial(panel, 1_000_000, 100_000),
+        lambda data: fs.lm(TWO_WAY, data).tidy(cluster="firm"),
+        {
+            "fereg": Python(with_fereg, "fereg"),
+            "fixest": R(f"coeftable(feols({TWO_WAY}, d, cluster = ~firm))", ("fixest",), THREADS),
+        },
+        1,
+    ),
+    # The peer absorbs the factor, so it has neither the 5,000 coefficients nor the hat values.
+    Job(
+        "`lm` with `factor(id)`, 2e5 rows, 5,000 levels",
+        partial(panel, 200_000, 5000),
+        lambda data: report(fs.lm("y ~ x + factor(firm)", data)),
+        {"fixest": R("summary(feols(y ~ x | firm, d))", ("fixest",), THREADS)},
+        0.1,
+    ),
+]

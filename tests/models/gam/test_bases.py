@@ -11,6 +11,7 @@ from support import ROOT
 from formulasmooth import Error
 from formulasmooth._base import compiling
 from formulasmooth._formula import model_frame
+from formulasmooth._models.gam.bases import by_piece
 from formulasmooth._models.gam.bases.eigen import leading_eigenvectors
 from formulasmooth._models.gam.bases.thin_plate import radial
 from formulasmooth._models.gam.basis import build_basis
@@ -41,16 +42,27 @@ def test_columns_and_penalties_are_mgcvs(case):
             assert term.null_dim == smooth["null_dim"]
 
 
-@pytest.mark.parametrize("terms", ["g + s(x, by=g) + s(month, bs='cc')", "te(x, z, bs=c('tp', 'cr'))"])
-def test_compiled_loops_equal_numpy(terms, monkeypatch):
-    def matrix():
-        frame, basis = built(terms)
+@pytest.mark.parametrize(
+    ("terms", "knots"),
+    [
+        ("g + s(x, by=g) + s(month, bs='cc') + s(w, bs='cr')", None),
+        ("te(x, z, bs=c('tp', 'cr')) + ti(w, month)", None),
+        ("s(x, bs='cr', k=3) + s(z, k=4)", {"x": [0.5, 1, 2], "z": [0.2, 0.4, 0.5, 0.7, 0.8]}),
+    ],
+)
+@pytest.mark.parametrize("cells", [1, 40])
+def test_the_paths_for_many_rows_equal_the_dense_ones(terms, knots, cells, monkeypatch):
+    def numbers():
+        frame, basis = built(terms, knots=knots)
         points = basis.points(frame.design.evaluate(pd.concat([DATA, NEW])))
-        return np.vstack([points[:], points[np.array([153, 2, 2])], points[:0]])
+        penalties = [penalty for term in basis.terms for penalty in term.penalties]
+        return points[:], points[np.array([153, 2, 2])], points[:0], *penalties
 
-    plain = matrix()
+    plain = numbers()
     monkeypatch.setattr(compiling, "WORTH_COMPILING", -1)
-    assert_allclose(matrix(), plain, atol=1e-9)
+    monkeypatch.setattr(by_piece, "CELLS", cells)  # so few that the sample misses the largest row
+    for got, want in zip(numbers(), plain, strict=True):
+        assert_allclose(got, want, rtol=1e-9, atol=1e-9)
 
 
 @pytest.mark.parametrize("basis", ["tp", "cr", "cc"])

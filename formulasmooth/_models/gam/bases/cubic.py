@@ -8,6 +8,7 @@ from scipy.linalg import cholesky, solve_triangular
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error
+from formulasmooth._models.gam.bases.by_piece import spline_basis
 from formulasmooth._models.gam.bases.piecewise import DEFAULT_K, Piecewise, distinct, require_distinct
 from formulasmooth._models.gam.bases.protocol import Margin, PenalisedBasis
 from formulasmooth._numerics.splines import Knots
@@ -29,8 +30,7 @@ def cubic(margin: Margin, cyclic: bool = False) -> PenalisedBasis:
     curvature = bent @ solve_triangular(factor, root)
     slope = chord - h * (curvature[:-1] / 3 + curvature[1:] / 6)
     functions = Piecewise.of(knots, value, slope, curvature, cyclic)
-    located = functions.locate(margin.values)
-    return PenalisedBasis(functions, located, len(margin.values[0]), (root,), 1 if cyclic else 2, can_grow)
+    return spline_basis(functions, margin.values[0], root, 1 if cyclic else 2, can_grow)
 
 
 def _knots(margin: Margin, cyclic: bool) -> tuple[Vector, bool]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.linalg.lapack import dgeqrf, dorgqr
 
 from formulasmooth._base.arrays import Matrix, Vector
 
@@ -22,9 +23,9 @@ def leading_eigenvectors(product: Callable[[Matrix], Matrix], n: int, k: int) ->
     while 2 * size < n:
         while space.shape[1] < size:
             for _ in range(2):  # the second pass removes what rounding left of the earlier directions
-                block = np.linalg.qr(block - space @ (space.T @ block))[0]
-            space, block = np.hstack([space, block]), product(block)
-            images = np.hstack([images, block])
+                block = dorgqr(*dgeqrf(block - space @ (space.T @ block))[:2])[0]
+            space, block = np.vstack([space.T, block.T]).T, product(block)
+            images = np.vstack([images.T, block.T]).T
         values, vectors = _largest(space.T @ images, k)
         if np.abs(images @ vectors - space @ vectors * values).max() <= CONVERGED * np.abs(values).max():
             return values, space @ vectors

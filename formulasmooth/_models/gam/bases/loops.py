@@ -46,3 +46,14 @@ def fill(polynomials: Matrix, piece: Positions, u: Vector, v: Vector, out: Matri
             column = out[f, start : start + TILE]
             for i in range(len(column)):
                 column[i] = tile[i, f]
+
+
+@jit
+def add_moments(piece: Positions, u: Vector, v: Vector, out: Matrix) -> None:
+    """Add to each piece's row of ``out`` the four terms of a cubic, and then the seven of its square."""
+    for i in range(len(piece)):
+        own, a, b = np.uintp(piece[i]), u[i], v[i]
+        t0, t1, t2, t3 = b * b * b, a * b * b, a * a * b, a * a * a
+        terms = (t0, t1, t2, t3, t0 * t0, t0 * t1, t1 * t1, t1 * t2, t2 * t2, t2 * t3, t3 * t3)
+        for k in range(len(terms)):
+            out[own, k] += terms[k]

@@ -47,7 +47,7 @@ class Piecewise:
         [x], first = values, self.knots.at[0]
         if self.cyclic:
             x = np.where((x < first) | (x > self.knots.at[-1]), first + (x - first) % self.knots.span, x)
-        if not compiling_pays(SECONDS_PER_ROW * len(x)):
+        if not is_compiled(len(x)):
             return self.knots.locate(x)
         from formulasmooth._models.gam.bases import loops
 
@@ -62,7 +62,7 @@ class Piecewise:
 
     def fill(self, located: Places, rows: Any, out: Matrix) -> None:
         places = located.take(rows)
-        if compiling_pays(SECONDS_PER_ROW * len(located.u)):
+        if is_compiled(len(located.u)):
             from formulasmooth._models.gam.bases import loops
 
             loops.fill(self.polynomials, *places, out.T)
@@ -74,6 +74,11 @@ class Piecewise:
 
     def slopes(self, along: int) -> "Piecewise":
         return replace(self, differentiated=True)
+
+
+def is_compiled(n: int) -> bool:
+    """Whether a basis on this many rows uses the compiled loops."""
+    return compiling_pays(SECONDS_PER_ROW * n)
 
 
 def distinct(x: Vector) -> Vector:

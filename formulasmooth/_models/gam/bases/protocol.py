@@ -62,13 +62,22 @@ class PenalisedBasis:
     null_dim: int  # the dimension of the functions that no penalty reaches
     can_grow: bool  # whether the data allow a larger k
 
-    def over_rows(self, work: Callable[[Matrix], R]) -> list[R]:
+    def _over_rows(self, work: Callable[[Matrix], R]) -> list[R]:
         """``work`` of each block of rows of the basis."""
 
         def one(rows: slice) -> R:
             return work(evaluate(self.functions, self.located, rows, rows.stop - rows.start))
 
         return list(each(one, blocks(self.n, max(1, BLOCK_NUMBERS // self.functions.width))))
+
+    def squares(self) -> Vector:
+        """Each column's sum of squares."""
+        return np.sum(self._over_rows(lambda block: np.einsum("ij,ij->j", block, block)), axis=0)
+
+    def sums_and_norm(self) -> tuple[Vector, float]:
+        """Each column's sum, and the greatest sum of absolute values in a row."""
+        sums, sizes = zip(*self._over_rows(_sums_and_norm), strict=True)
+        return np.sum(sums, axis=0), max(sizes)
 
     def times(self, matrix: Matrix) -> "PenalisedBasis":
         """The basis in other coordinates, with the same penalty on each function."""
@@ -81,12 +90,12 @@ class PenalisedBasis:
         As in mgcv, each penalty's 1-norm is the square of the model matrix's infinity norm, and a
         Householder reflection absorbs the constraint (Wood 2017, section 1.8.1).
         """
-        sums, sizes = zip(*self.over_rows(_sums_and_norm), strict=True)
-        roots = tuple(root * max(sizes) / np.sqrt(np.linalg.norm(root.T @ root, 1)) for root in self.roots)
+        sums, norm = self.sums_and_norm()
+        roots = tuple(root * norm / np.sqrt(np.linalg.norm(root.T @ root, 1)) for root in self.roots)
         scaled = replace(self, roots=roots)
         if not centre:
             return scaled
-        free = np.linalg.qr(np.sum(sums, axis=0)[:, None], "complete")[0][:, 1:]
+        free = np.linalg.qr(sums[:, None], "complete")[0][:, 1:]
         return replace(scaled.times(free), null_dim=self.null_dim - 1)
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Vector, require_memory
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import blocks, run
+from formulasmooth._models.gam.bases.by_piece import spline_basis
 from formulasmooth._models.gam.bases.eigen import leading_eigenvectors
 from formulasmooth._models.gam.bases.piecewise import Piecewise, distinct, require_distinct
 from formulasmooth._models.gam.bases.protocol import BLOCK_NUMBERS, Functions, Margin, PenalisedBasis
@@ -116,10 +117,12 @@ def thin_plate(margin: Margin) -> PenalisedBasis:
             "from the others. Leave it out."
         )
     functions, root = (_curves if d == 1 else _surfaces)(margin.term, knots, centre, k)
-    root = np.pad(root, [(0, 0), (0, free)])
-    basis = PenalisedBasis(functions, functions.locate(margin.values), n, (root,), free, k < len(points))
-    squares = sum(basis.over_rows(lambda block: np.einsum("ij,ij->j", block, block)))
-    return basis.times(np.diag(np.sqrt(n / squares)))
+    root, can_grow = np.pad(root, [(0, 0), (0, free)]), k < len(points)
+    if isinstance(functions, Piecewise):
+        basis = spline_basis(functions, margin.values[0], root, free, can_grow)
+    else:
+        basis = PenalisedBasis(functions, functions.locate(margin.values), n, (root,), free, can_grow)
+    return basis.times(np.diag(np.sqrt(n / basis.squares())))
 
 
 def _distinct_points(margin: Margin) -> tuple[Matrix, bool]:
@@ -202,7 +205,7 @@ def _integrated(knots: Knots, weights: Matrix) -> tuple[Matrix, Matrix, Matrix]:
     h, x = knots.widths[:, None], (knots.at - knots.at[0]) / knots.span
 
     def running(first: Vector, steps: Matrix) -> Matrix:
-        return np.cumsum(np.vstack([first, steps]), axis=0)
+        return np.concatenate([first[None], steps]).cumsum(axis=0)
 
     third = np.cumsum(weights, axis=0)[:-1] - weights.sum(axis=0) / 2
     curvature = running(x @ weights / 2, h * third)

@@ -1,9 +1,10 @@
 """The best subset of each size, by branch and bound (Furnival and Wilson 1974).
 
 The terms are decided in turn, the most important first. A node is the model that has every undecided term.
-Dropping terms never lowers the RSS, and dropping j of them costs at least as much as the j-th cheapest does
-alone, so a node is abandoned once that bound passes the best model of every size that it can reach. Nodes of
-one depth are handled together, as arrays.
+Dropping j of them costs at least as much as the j-th cheapest does alone. It also costs at least the sum of
+their squared coefficients over the largest eigenvalue of their covariance, which earlier drops only lower.
+A node is abandoned once these bounds pass the best model of every size that it can reach. Nodes of one depth
+are handled together, as arrays.
 """
 
 import math
@@ -14,6 +15,7 @@ import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
 from formulasmooth._base.threads import blocks
+from formulasmooth._numerics.rank import column_norms
 
 BATCH_NUMBERS = 2**18  # in the nodes that are handled together: 2 MB, which stays in the cache
 PROBED_NODES = 64  # at each depth, for the estimate of the work
@@ -42,9 +44,10 @@ class SubsetTree:
     def __init__(
         self, root: Matrix, effects: Vector, rss: float, widths: Sequence[int], contains: Mask, most: int
     ) -> None:
-        count = len(widths)
+        count, root = len(widths), root / column_norms(root.T)[:, None]  # each coefficient gets variance 1
         self.top = Nodes(root[None], effects[None], np.array([rss]), np.ones((1, count), dtype=bool))
         self.widths, self.starts, self.contains = widths, np.cumsum([0, *widths]), contains
+        self.eigenvalues = [np.linalg.norm(root[start:], 2) ** 2 for start in self.starts[:-1]]
         self.rss = np.where(np.arange(count + 1) <= most, np.inf, -np.inf)
         self.has = np.zeros((count + 1, count), dtype=bool)
         self._record(self.top)
@@ -109,9 +112,11 @@ class SubsetTree:
         if not left:
             return np.zeros(len(nodes.rss), dtype=bool)
         root = nodes.root
-        costs = (root @ nodes.effects[:, :, None])[:, :, 0] ** 2 / np.einsum("mrp,mrp->mr", root, root)
+        squares = np.einsum("mrp,mp->mr", root, nodes.effects) ** 2
+        costs = squares / np.einsum("mrp,mrp->mr", root, root)
         if costs.shape[1] > left:  # a term costs at least as much as any of its columns
-            costs = np.maximum.reduceat(costs, self.starts[depth:-1] - self.starts[depth], axis=1)
-        costs.sort(axis=1)
+            starts = self.starts[depth:-1] - self.starts[depth]
+            costs, squares = np.maximum.reduceat(costs, starts, 1), np.add.reduceat(squares, starts, 1)
+        costs = np.maximum(np.sort(costs), np.sort(squares).cumsum(axis=1) / self.eigenvalues[depth])
         sizes = nodes.has.sum(axis=1)[:, None] - np.arange(1, left + 1)
         return (nodes.rss[:, None] + costs < self.rss[sizes] * (1 - GAIN)).any(axis=1)

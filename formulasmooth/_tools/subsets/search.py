@@ -137,7 +137,6 @@ def _tree(scope: Candidates, most: int) -> tuple[list[Effect], SubsetTree] | Non
     triangle = triangle_of(np.hstack([factor.x[:, columns], factor.y]))[first : len(columns), first:]
     contains = np.array([[b.variables < a.variables for b in order] for a in order])
     root = np.linalg.inv(triangle[:, :-1])
-    root /= np.abs(root).max(axis=1, keepdims=True)  # the costs do not depend on the columns' units
     tree = SubsetTree(root, triangle[:, -1], whole.deviance, [len(own[t]) for t in order], contains, most)
     for model in (*paths[0][: most + 1], *paths[1]):
         tree.offer(scope.score(model).deviance, np.array([term in model for term in order]))

@@ -20,6 +20,7 @@ from formulasmooth._models.spline import intervals
 from formulasmooth._tools.contract import check_matrix, check_sweep
 
 PER_ROW = ("fitted", "hatvalues", "rstandard", "cooks_distance", "loo_residuals")
+PENALISED = ("smoother_matrix", "interval")  # what a lasso lacks
 # The derivative of each link function with respect to the mean.
 LINK_SLOPES = {"log": lambda mu: 1 / mu, "logit": lambda mu: 1 / (mu * (1 - mu))}
 
@@ -61,6 +62,18 @@ MIXED = {
 CASES = {
     "lm": Case("lm", "y ~ poly(x, 2) + z + g", degree=2, refit="drop"),
     "ridge": Case("ridge", "y ~ x + z + g", {"penalty": 3}),
+    "rlm": Case("rlm", "y ~ x + z + g", degree=1, linear=False, exact_df=False),
+    "rlm, MM": Case("rlm", "y ~ x + z + g", {"method": "MM"}, 1, linear=False, exact_df=False),
+    "rq": Case("rq", "y ~ x + z + g", {"tau": 0.7}, linear=False, lacks=(*PER_ROW[1:], "smoother_matrix")),
+    "lasso": Case("lasso", "y ~ x + z + g", {"penalty": 0.05}, linear=False, lacks=PENALISED),
+    "lasso, poisson net": Case(
+        "lasso",
+        "events ~ x + z + g",
+        {"penalty": 0.1, "alpha": 0.5, "family": "poisson"},
+        link="log",
+        lacks=PENALISED,
+        linear=False,
+    ),
     "knn": Case("knn", "y ~ x", {"k": 6}, refit="drop", shortcut=False),
     "knn, two predictors": Case("knn", "y ~ x + z", {"k": 6}, shortcut=False),
     "knn, unscaled": Case("knn", "y ~ x + z", {"k": 6, "scale": False}, refit="drop", shortcut=False),
@@ -199,6 +212,15 @@ def test_every_regression_model_has_a_case():
     assert models - {"classify", "density", "fit_smoother"} == {case.function for case in CASES.values()}
 
 
+@where(lambda case: case.lacks)
+def test_a_member_that_has_no_meaning_says_why(case):
+    fit = case.fit(DATA)
+    calls = {"interval": lambda: fit.predict(interval="confidence"), "smoother_matrix": fit.smoother_matrix}
+    for name in set(case.lacks) & {*PER_ROW, *calls}:
+        with pytest.raises(fs.Error, match=r"\. [A-Z]"):  # a second sentence gives the reason or the remedy
+            calls[name]() if name in calls else getattr(fit, name)
+
+
 @where(lambda case: case.is_smoother)
 def test_sweep_equals_the_smoother_matrix(case, paths):
     fit = case.fit(DATA)
@@ -319,7 +341,7 @@ def test_an_offset_is_taken_out_and_put_back(case):
     assert_allclose(with_offset.predict(NEW), plain.predict(NEW) + NEW.z**2, atol=case.tolerance)
 
 
-@where(lambda case: case.link)
+@where(lambda case: case.link and "penalty" not in case.options)
 def test_an_offset_in_a_linear_term_moves_only_its_coefficient(case):
     plain = case.fit(DATA)
     with_offset = plain.update(". ~ . + offset(z / 4)")

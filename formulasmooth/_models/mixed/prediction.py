@@ -14,6 +14,7 @@ from formulasmooth._models.mixed.descent import Candidate
 from formulasmooth._models.mixed.profiled import ProfiledDeviance
 from formulasmooth._models.mixed.state import MixedState, fixed_variances
 from formulasmooth._numerics.elimination import BlockColumns
+from formulasmooth._state import prediction
 from formulasmooth._state.intervals import new_weights
 from formulasmooth._state.prediction import on_response_scale, require_observable
 from formulasmooth._state.reliability import warn_if_undetermined
@@ -32,7 +33,10 @@ def predict(
     weights: Any = None,
 ) -> Any:
     """``MixedFit.predict``, which documents the arguments."""
-    one_of("type", type, ("response", "link"))
+    if one_of("type", type, ("response", "link", "terms")) == "terms":
+        if interval is not None:
+            raise Error('The terms of a mixed model have no interval. Use fs.means or fit.plot("terms").')
+        return prediction.predict(state, new, type="terms")
     one_of("interval", interval, (None, "confidence", "prediction"))
     proportion("level", level)
     one_of("random", random, (True, False))

@@ -125,7 +125,7 @@ class MixedFit(BasisFit):
         *,
         random: bool = True,
         new_levels: bool = False,
-        type: Literal["response", "link"] = "response",
+        type: Literal["response", "link", "terms"] = "response",
         interval: Literal["confidence", "prediction"] | None = None,
         level: float = 0.95,
         weights: Any = None,
@@ -141,8 +141,8 @@ class MixedFit(BasisFit):
             R: ``re.form=NA``.
         new_levels : bool
             Give a level that the fit did not have a random effect of zero. Otherwise it is an error.
-        type : {"response", "link"}
-            The mean, or the linear predictor.
+        type : {"response", "link", "terms"}
+            The mean; the linear predictor; or the centred fixed terms, as for an ``lm``.
         interval : {None, "confidence", "prediction"}
             For the value predicted, or, with ``lmer``, for a new observation. Both allow for the error in the
             fixed and the random effects together. An observation of a new group, or of the population, also

@@ -9,8 +9,10 @@ from scipy.special import stdtr, stdtrit
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error, listing, proportion, warn
+from formulasmooth._models.classify.states import ParametricState
 from formulasmooth._numerics.rank import column_norms
-from formulasmooth._state.covariance import covariance_of
+from formulasmooth._state.covariance import Covariance, covariance_of
+from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.statistic import labelled_values
@@ -35,7 +37,7 @@ def delta_method(
     ----------
     fit : a fit with coefficients
     function : callable
-        Takes a Series like ``fit.coef``. It returns a number, or several in a list, dict or Series.
+        Takes a Series like ``fit.tidy()["estimate"]``, and returns a number, or a list, dict or Series.
     level : float
         The coverage of the limits, which use the degrees of freedom of ``fit.tidy``.
     cov, cluster, lags
@@ -57,15 +59,9 @@ def delta_method(
     [2.992, 0.159]
     """
     [state] = require_fits("delta_method", [fit])
-    if not (isinstance(state, RegressionState) and state.coefficients):
-        raise Error(
-            f"delta_method needs a regression's coefficients, and {state.call} has none. "
-            "Use fs.bootstrap with a statistic."
-        )
     if not callable(function):
         raise Error(f"function must be a function, such as lambda b: b['x'] / b['z'], not {function!r}.")
-    level, chosen = proportion("level", level), covariance_of(state, cov, cluster, lags)
-    names, estimates = state.coefficients.index(), state.coefficients.estimates
+    level, (names, estimates, chosen) = proportion("level", level), _estimates(state, cov, cluster, lags)
     known = np.isfinite(estimates)
 
     def at(coefficients: Vector) -> pd.Series:
@@ -84,13 +80,33 @@ def delta_method(
         warn(f"The function has no finite value or slope for {listing(values.index[undefined])}.{cause}")
     with np.errstate(all="ignore"):
         error = np.where(undefined, np.nan, column_norms((gradient[:, known] @ chosen.root[known]).T))
-    df = chosen.df if chosen.name else _classical_df(state, np.nan_to_num(gradient))
+    df = _df(state, chosen, np.nan_to_num(gradient))
     half, statistic = stdtrit(df, 0.5 + level / 2) * error, values / error
     columns = {"estimate": values, "std_error": error, "lower": values - half, "upper": values + half}
     return pd.DataFrame(columns | {"statistic": statistic, "p_value": 2 * stdtr(df, -abs(statistic))})
 
 
-def _classical_df(state: RegressionState, gradient: Matrix) -> Vector:
+def _estimates(state: FitState, *choice: Any) -> tuple[pd.Index, Vector, Covariance]:
+    """The coefficients' names, their estimates, and the covariance that the arguments of ``tidy`` choose."""
+    if isinstance(state, RegressionState) and state.coefficients:
+        return state.coefficients.index(), state.coefficients.estimates, covariance_of(state, *choice)
+    if not isinstance(state, ParametricState):
+        raise Error(
+            f"delta_method needs coefficients, and {state.call} has none. Use fs.bootstrap with a statistic."
+        )
+    if any(given is not None for given in choice):
+        raise Error("A classifier has no robust covariance. For clusters, use fs.bootstrap.")
+    own = state.estimates()
+    return (
+        own.index,
+        own.to_numpy(),
+        Covariance(state.rule.covariance_root(), "", np.inf, np.full(len(own), np.inf)),
+    )
+
+
+def _df(state: FitState, chosen: Covariance, gradient: Matrix) -> Vector | float:
+    if chosen.name or not isinstance(state, RegressionState):
+        return chosen.df
     assert state.coefficients
     to_reported = state.coefficients.to_reported
     return state.combination_df(gradient if to_reported is None else gradient @ to_reported)

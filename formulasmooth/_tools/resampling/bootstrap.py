@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import pandas as pd
 from formulasmooth._base.arrays import Mask, Vector, require_memory
 from formulasmooth._base.errors import Error, FitWarning, listing, one_of, warn, whole
 from formulasmooth._base.threads import blocks, progress
+from formulasmooth._models.classify.states import ParametricState
 from formulasmooth._numerics.qr import reduce
 from formulasmooth._numerics.rank import solve
 from formulasmooth._smoothing.least_squares import LeastSquares
@@ -32,7 +33,7 @@ def bootstrap(
     statistic: Callable[[Any], Any] | None = None,
     draws: int = 1000,
     seed: int = 0,
-    method: str = "rows",
+    method: Literal["rows", "residuals", "parametric"] = "rows",
     cluster: Any = None,
 ) -> Bootstrap:
     """Refit to many draws of the data, and keep a statistic of each refit. R: ``boot::boot``.
@@ -116,6 +117,8 @@ def _scheme(state: FitState, method: str, cluster: Any) -> Scheme:
 def _coefficients(fit: Any) -> pd.Series:
     """The default statistic. A smooth's basis follows the rows, so its coefficients do not compare."""
     state = fit._state
+    if isinstance(state, ParametricState):
+        return state.estimates()
     if not hasattr(fit, "coef"):
         raise Error(f"{state.call} has no coefficients. Give a statistic, such as lambda f: f.predict(new).")
     return fit.coef.iloc[: len(state.design.column_names)] if state.method.basis else fit.coef
@@ -145,6 +148,12 @@ def _is_least_squares(state: RegressionState) -> bool:
 
 def _refitted_values(fit: Any, scheme: Scheme, draw: Vector, statistic: Any, estimate: pd.Series) -> Vector:
     refit = fit.update(**scheme.changes(draw))
+    if (
+        statistic is None
+        and isinstance(fit._state, ParametricState)
+        and len(refit.classes) < len(fit.classes)
+    ):
+        raise Error("The draw lacks a class, which changes what the coefficients compare.")
     values = labelled_values("statistic", (statistic or _coefficients)(refit))
     same = values.index.equals(estimate.index)
     if not (same or (values.index.is_unique and not isinstance(values.index, pd.RangeIndex))):

@@ -10,7 +10,7 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
-from formulasmooth._base.errors import Error
+from formulasmooth._base.errors import Error, is_number
 from formulasmooth._formula import Table
 from formulasmooth._formula.frame import LEARNT
 from formulasmooth._formula.labels import label
@@ -46,6 +46,9 @@ class Scheme(ABC):
         design, tuning = self.state.design, self.state.tuning
         env = {name: v for name, v in (self.state.call.env or {}).items() if name not in design.env_columns}
         tuned = {tuning.argument: tuning.value} if tuning and tuning.from_data else {}
+        # A state may also hold the number that a named rule chose, as the lasso's does its penalty.
+        named = (name for name, value in self.state.call.options.items() if isinstance(value, str))
+        tuned |= {name: value for name in named if is_number(value := getattr(self.state, name, None))}
         return {"env": env | {LEARNT: design.learnt.calls}, **tuned}
 
     @abstractmethod
@@ -138,7 +141,8 @@ class ResidualDraws(Simulated):
         scaled = rstandard(rows.pearson, rows.hat, rows.fit_variance, 1.0)
         if not (usable := np.isfinite(scaled)).any():
             raise Error("The fit passes through every row, so it has no residuals to draw. Use fewer terms.")
-        return scaled[usable] - scaled[usable].mean()
+        # The residuals of a robust fit are centred in its own sense, which an outlier must not undo.
+        return scaled[usable] - (scaled[usable].mean() if self.state.robustness is None else 0)
 
     def draw(self, rng: np.random.Generator, count: int) -> Matrix:
         rows = self.state.rows

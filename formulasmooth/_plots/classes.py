@@ -120,7 +120,7 @@ def plot_lda(
 def plot_discriminants(state: Any, ax: Any, *, points: bool = True) -> Any:
     """The rows and regions on the first two discriminants, or the probabilities along the only one."""
     ax, columns, axes = single(ax), Columns(state, None), state.rule.axes
-    classes, rows = class_names(columns), columns.shown()[: None if points else 0]
+    classes, rows = class_names(columns), columns.shown() if points else slice(0)
     scores, centroids = state.rule.project(state.frame.rows)[:, :2], axes.centroids[:, :2]
     ranges = [finite_range(column) for column in scores.T]
     grid = [np.linspace(a - MARGIN * (b - a), b + MARGIN * (b - a), MOST_STEPS) for a, b in ranges]

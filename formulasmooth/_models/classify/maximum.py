@@ -62,16 +62,22 @@ def maximise(
 
     Under separation there is no maximum, and the iterations end when the deviance has almost stopped falling.
     """
-    first, previous = evaluate(start), 0.0
+    first, previous, suspect = evaluate(start), 0.0, None
     assert first
     for state in newton_states(first, evaluate, lambda state, _: state.step, lambda state: state.gain):
         # A steep but finite fit can look separated until its last step, so go on while the gain falls fast.
         quick, previous = state.gain < QUICK_FALL * previous, state.gain
-        if state.gain < TOLERANCE:
-            if not is_separated(state):
-                return state, False
-            if not quick and state.gain < WEAKEST_PULL / farthest:
-                return state, True
+        if state.gain >= TOLERANCE:
+            suspect = None
+            continue
+        # Deep in a tail, the ridge shortens the step and hides separation. The gain then falls slowly.
+        if (quick or suspect is None) and not is_separated(state):
+            return state, False
+        suspect = suspect or state
+        if not quick and state.gain < WEAKEST_PULL / farthest:
+            break
+    if suspect:
+        return suspect, True
     if state.gain < CREEPING and is_separated(state):
         return state, True
     raise NotConverged(

@@ -60,13 +60,13 @@ def _alternate(
         scoring.family = family = family.at(theta)
         if (start := scoring.at(state.coefficients)) is None:
             break
+        estimate, state = replace(estimate, state=start), start  # this frees the rows at the last theta
         tolerance = TOLERANCE if settled else max(TOLERANCE, ROUGH * min(1.0, moved / error))
         steps, (state, _length) = deque(enumerate(iterate(scoring, start, None, tolerance), 1), maxlen=1)[0]
-        estimate, start = replace(estimate, state=state, iterations=steps), None  # this frees the old rows
         if steps == 1 and (settled or tolerance == TOLERANCE):
             if family.on_boundary(family.mean(state.eta)):
                 break
-            return family, estimate
+            return family, replace(estimate, state=state, iterations=steps)
     raise NotConverged(
         f"The fit did not converge: with the {family.link.name} link, no theta and coefficients were found "
         'that maximise the likelihood. Give theta=, or use fewer terms or family="quasipoisson".'

@@ -52,6 +52,8 @@ def label(value: Any) -> str:
     """A level as it appears in a coefficient's name. R: ``as.character``."""
     if isinstance(value, str):
         return tidy(value)
+    if type(value) is int and abs(value) < _NEVER_SCIENTIFIC:  # the usual identifier, of which there are many
+        return str(value)
     if isinstance(value, bool | np.bool_):
         return "TRUE" if value else "FALSE"
     if isinstance(value, int | np.integer) and abs(int(value)) >= _PRINTED_EXACTLY:

@@ -145,7 +145,7 @@ class BlockColumns:
 
             link = hstack([csr_array(part) for part in parts], format="csr")
         else:
-            link = np.hstack(parts)
+            link = _joined([part for part in parts if part.size] or parts, axis=1)
         return CrossProducts(self.shapes, first.squares(weights), link, rest)
 
 
@@ -167,12 +167,17 @@ def _with_dense(group: GroupColumns, weighted: Matrix) -> Matrix:
     return out
 
 
+def _joined(parts: Sequence[Any], axis: int = 0) -> Any:
+    """``np.concatenate``, without its copy of a lone part."""
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis)
+
+
 def _with_group(left: GroupColumns, right: GroupColumns, weights: Vector | None, sparse: bool) -> Any:
     pairs = [(a, b) for a in range(left.width) for b in range(right.width)]
-    rows = np.concatenate([left.position(a) for a, _ in pairs])
-    columns = np.concatenate([right.position(b) for _, b in pairs])
+    rows = _joined([left.position(a) for a, _ in pairs])
+    columns = _joined([right.position(b) for _, b in pairs])
     weights = np.ones(len(left.codes)) if weights is None else weights
-    values = np.concatenate([right.weighted(b, left.weighted(a, weights)) for a, b in pairs])
+    values = _joined([right.weighted(b, left.weighted(a, weights)) for a, b in pairs])
     if sparse:
         from scipy.sparse import csr_array
 

@@ -20,6 +20,7 @@ from formulasmooth._numerics.rank import unshift
 from formulasmooth._smoothing.covariance import cluster_sums, totals_by
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.source import InMemory
 
 MOST_WAYS = 8  # each further way doubles the work, and a longer list of text is a label for each row
 ROUNDING = 1e-10  # a negative eigenvalue this small beside the largest is zero but for rounding error
@@ -44,7 +45,7 @@ def clustered(state: RegressionState, cluster: Any, kind: str | None) -> tuple[M
     kind = kind or ("HC1" if state.likelihood.least_squares or absorbed else "HC0")
 
     def of_rows(rows: FittedRows, *given: Any) -> CellScores:
-        codes, labels = zip(*(rows.source.groups("cluster", each) for each in given), strict=True)
+        codes, labels = zip(*(_clusters(rows.source, each) for each in given), strict=True)
         cell, count = _intersection(codes)
         of_cell = [np.arange(count)]
         if len(codes) > 1:
@@ -99,6 +100,15 @@ def _names_a_way(each: Any, state: RegressionState) -> bool:
         if isinstance(each, str)
         else hasattr(each, "shape") and np.ndim(each) == 1
     )
+
+
+def _clusters(source: InMemory, way: Any) -> tuple[Positions, pd.Index]:
+    """Each row's cluster, and the clusters' labels. An absorbed column has been coded already."""
+    for grouping in source.frame.design.absorbed if isinstance(way, str) else ():
+        if grouping.variables == (way,) and way in source.call.table:
+            codes, used = sorted_codes(source.frame.rows.codes(grouping))
+            return codes, grouping.values[0][used]
+    return source.groups("cluster", way)
 
 
 def _by(ways: Sequence[Any]) -> str:

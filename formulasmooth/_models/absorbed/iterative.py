@@ -24,6 +24,8 @@ NULL_SHARE = (
 
 def is_nested(inner: Positions, outer: Positions) -> bool:
     """Whether all the rows of each level of ``inner`` have one level of ``outer``."""
+    if inner is outer:
+        return True
     of_level = np.empty(int(inner.max()) + 1, dtype=outer.dtype)
     of_level[inner] = outer
     return np.array_equal(of_level.take(inner), outer)

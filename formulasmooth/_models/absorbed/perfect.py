@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Positions, Vector
+from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._formula import ModelFrame
 
@@ -16,21 +16,23 @@ def informative_rows(frame: ModelFrame, side: Vector | None = None) -> Positions
     is ``Family.side`` of each response.
     """
     codes = [frame.rows.codes(grouping) for grouping in frame.design.absorbed]
-    kept = None
-    while True:
-        perfect: Mask | None = None
-        for levels in codes:
-            counts = np.bincount(levels)
-            lost = counts == 1
-            if side is not None:
-                lost |= (np.abs(np.bincount(levels, side)) == counts) & (counts > 0)
-            if lost.any():
-                perfect = lost[levels] if perfect is None else perfect | lost[levels]
-        if perfect is None:
-            return kept
-        left = np.flatnonzero(~perfect)
-        kept = left if kept is None else kept[left]
-        codes, side = [levels[left] for levels in codes], None if side is None else side[left]
+    counts = [np.bincount(levels) for levels in codes]
+    sides = [
+        np.zeros(len(own)) if side is None else np.bincount(at, side)
+        for at, own in zip(codes, counts, strict=True)
+    ]
+    kept, dropping = np.ones(len(frame.rows), dtype=bool), True
+    while dropping:
+        dropping = False
+        for levels, count, total in zip(codes, counts, sides, strict=True):
+            if (lost := (count == 1) | ((np.abs(total) == count) & (count > 0))).any():
+                rows, dropping = np.flatnonzero(lost.take(levels) & kept), True
+                kept[rows] = False
+                for other, their_count, their_total in zip(codes, counts, sides, strict=True):
+                    np.subtract.at(their_count, other[rows], 1)
+                    if side is not None:
+                        np.subtract.at(their_total, other[rows], side[rows])
+    return None if kept.all() else np.flatnonzero(kept)
 
 
 def on_rows(frame: ModelFrame, kept: Positions | None) -> ModelFrame:
@@ -44,6 +46,5 @@ def on_rows(frame: ModelFrame, kept: Positions | None) -> ModelFrame:
             f"The absorbed factors ({factors}) fit all {dropped:,} rows perfectly, as each level has one row "
             "or a response that never leaves the end of its range. Absorb coarser groups."
         )
-    return replace(
-        frame, rows=frame.rows.take(kept), y=frame.y[kept], weights=frame.weights[kept], n_perfect=dropped
-    )
+    rows = frame.rows.take(kept)
+    return replace(frame, rows=rows, y=rows.y, weights=frame.weights[kept], n_perfect=dropped)

@@ -82,7 +82,7 @@ class AbsorbedState(EliminatedState):
         return {grouping.name: int(used[grouping].sum()) for grouping in self.design.absorbed}
 
     def table_rows(self) -> dict[str, str | float]:
-        return {f"Absorbed: {name}": f"{count:,} levels" for name, count in self._level_counts().items()}
+        return {f"Absorbed {name}": f"{count:,} levels" for name, count in self._level_counts().items()}
 
     def absorbed_effects(self) -> dict[str, pd.Series]:
         smoother, groupings = self._smoother, largest_first(self.frame.rows)

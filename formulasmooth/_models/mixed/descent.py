@@ -8,7 +8,7 @@ gradient give the Hessian itself.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from formulasmooth._models.mixed.components import LEAST_SD, Layout, PrincipalAx
 
 TOLERANCE = 1e-9  # a fall in deviance this small would move the estimates by 3e-5 standard errors
 MOST_STEPS = 100  # a guard against an endless loop: an ordinary fit takes under 10
-PATIENT_STEPS = 25  # after so many, the fixed effects' part of the Hessian is made exact too
 MOST_HALVINGS = 20  # a millionth of a step that does not help will not help when it is shorter
 LONGEST_STEP = 2.0  # in a coordinate's units; the quadratic model means nothing further out
 LEAST_CURVATURE = 1e-8  # a direction that is flatter is not identified
@@ -115,17 +114,25 @@ def moved(criterion: MixedCriterion, point: Candidate, step: Vector) -> Candidat
     return criterion.at(point.roots(step), extras, point)
 
 
-def minimise(criterion: MixedCriterion, point: Candidate) -> tuple[Candidate, bool]:
-    """The lowest point found from a start, and whether it is a minimum."""
-    scoring, exact, last = True, 0, np.inf
-    for count in progress(range(MOST_STEPS), None, "Iterating"):
+class Descent(NamedTuple):
+    """Where a search ended."""
+
+    point: Candidate
+    converged: bool
+    slow: bool  # whether the average information was a poor guide, as it is if the data say little
+
+
+def minimise(criterion: MixedCriterion, point: Candidate, scoring: bool = True) -> Descent:
+    """Descend from a start. Without ``scoring``, the search keeps to the start's own valley."""
+    exact, last = False, np.inf
+    for _ in progress(range(MOST_STEPS), None, "Iterating"):
         if scoring and (better := _scored(criterion, point)):
             point = better
             continue
         scoring = False
-        if count > PATIENT_STEPS:
-            exact = len(point.gradient)
-        curvatures, axes = np.linalg.eigh(_hessian(criterion, point, exact))
+        curvatures, axes = np.linalg.eigh(
+            _hessian(criterion, point) if exact else point.approximate_hessian()
+        )
         slopes = point.usable_gradient @ axes
         step = -axes @ (slopes / np.maximum(np.abs(curvatures), LEAST_CURVATURE))
         fall = -float(step @ point.usable_gradient)
@@ -135,19 +142,16 @@ def minimise(criterion: MixedCriterion, point: Candidate) -> tuple[Candidate, bo
                 point, last = better, np.inf
                 continue
         if fall < TOLERANCE:
-            return point, True
-        variances = point.spans[-1].stop
+            return Descent(point, True, exact)
         longest = np.abs(step[: len(step) - point.fixed]).max()
         better = _along(criterion, point, step / max(1, longest / LONGEST_STEP), point.rounding)
         stalled = better is None or SLOW * last < fall < NEAR
         if stalled and exact and fall < point.rounding:
-            return point, True
-        if better is None and exact == len(step):
+            return Descent(point, True, True)
+        if better is None and exact:
             break
-        if stalled:
-            exact = len(step) if better is None and exact else max(exact, variances)
-        point, last = better or point, fall
-    return point, False
+        point, last, exact = better or point, fall, exact or stalled
+    return Descent(point, False, True)
 
 
 def _along(criterion: MixedCriterion, point: Candidate, step: Vector, slack: float) -> Candidate | None:
@@ -172,11 +176,8 @@ def differences(
             yield other, (point.gradient_at(other, step) - point.gradient) / step[j]
 
 
-def _hessian(criterion: MixedCriterion, point: Candidate, exact: int) -> Matrix:
-    """The approximate Hessian, with its first few rows and columns taken from differences."""
-    out = point.approximate_hessian()
-    for j, (_, column) in enumerate(differences(criterion, point, range(exact), 1)):
-        out[j], out[exact:, j] = column, column[exact:]
+def _hessian(criterion: MixedCriterion, point: Candidate) -> Matrix:
+    out = np.array([column for _, column in differences(criterion, point, range(len(point.gradient)), 1)])
     return (out + out.T) / 2
 
 

@@ -1,25 +1,31 @@
 """From a criterion to its minimum, or to an error that names the likely cause."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from formulasmooth._base.arrays import Vector
+from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._likelihood.irls import NotConverged
 from formulasmooth._models.mixed.basis import MixedBasis, written
-from formulasmooth._models.mixed.components import LEAST_SD, ZERO_SD
+from formulasmooth._models.mixed.components import LEAST_SD, ZERO_SD, Layout
 from formulasmooth._models.mixed.descent import Candidate, minimise
 from formulasmooth._models.mixed.laplace import LaplaceDeviance
 from formulasmooth._models.mixed.profiled import ProfiledDeviance
 from formulasmooth._numerics.elimination import split
 
 UNEXPLAINED = 1e-8  # degrees of freedom; a random column with fewer at the start adds nothing to the fixed
+# With few groups the likelihood can have several maxima. In 1,500 small trials, 1 search in 200 ended at a
+# lesser one. Each of those was slow or singular, so such a search is repeated if the model is small.
+SMALL_COLUMNS, SMALL_ROWS = 500, 10_000  # a search then takes a few tenths of a second at most
+SMALL_SD, LARGE_SD = 0.1, 3.0  # either side of the first start
+CORRELATED_STARTS = 3  # each finds the best of several maxima about half of the time
+SAME_MINIMUM = 1e-6  # two searches that end at one minimum differ by far less
 
 
 @serial_blas()
-def optimum_of(
-    criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis, extras: Vector
-) -> Candidate:
+def optimum_of(criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis, extras: Vector) -> Candidate:
     """The lowest minimum found."""
     criterion.columns.require_memory(
         "Only the largest grouping factor may have any number of levels. Drop or coarsen one of the others."
@@ -34,12 +40,34 @@ def optimum_of(
                 f"left from which to estimate the variance of {written(term)}. Take {term.group} out of the "
                 "fixed effects, or take out the random term."
             )
-    best, converged = minimise(criterion, start)
+    best, converged, slow = minimise(criterion, start)
     if not converged:
         raise _not_converged(criterion, basis, best)
+    if (slow or any(own.sd[-1] < ZERO_SD for own in best.components)) and _is_small(criterion):
+        for roots in _other_starts(basis.layout):
+            if other := criterion.at(roots, best.extras, best):
+                found = minimise(criterion, other, scoring=False)
+                if found.converged and found.point.value < best.value - SAME_MINIMUM - best.rounding:
+                    best = found.point
     if any(((own.sd < ZERO_SD) & (own.sd > 2 * LEAST_SD)).any() for own in best.components):
         best = criterion.at([own.snapped().root for own in best.components], best.extras, best) or best
     return best
+
+
+def _is_small(criterion: ProfiledDeviance | LaplaceDeviance) -> bool:
+    """Whether more searches cost little. A linear model's steps do not depend on its number of rows."""
+    rows, columns = criterion.columns.shape
+    return columns <= SMALL_COLUMNS and (isinstance(criterion, ProfiledDeviance) or rows <= SMALL_ROWS)
+
+
+def _other_starts(layout: Layout) -> Iterator[list[Matrix]]:
+    """Large variances, small ones, and some perfect correlations, near which further minima tend to lie."""
+    yield (large := layout.start(LARGE_SD))
+    if sum(map(len, large)) > 1:
+        yield layout.start(SMALL_SD)
+    rng = np.random.default_rng(0)
+    for _ in range(CORRELATED_STARTS if max(map(len, large)) > 1 else 0):
+        yield [np.outer(root @ rng.normal(size=len(root)), np.eye(len(root))[0]) for root in large]
 
 
 def coefficients_at(optimum: Candidate, basis: MixedBasis, fixed: Vector) -> Vector:

@@ -17,7 +17,7 @@ from formulasmooth._numerics.elimination import BlockColumns
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import positions
-from formulasmooth._tools.inference.mixed_terms import TITLES, own_columns, takes_f, wald_table
+from formulasmooth._tools.inference.mixed_terms import TITLES, alone, takes_f, wald_table
 from formulasmooth._tools.inference.nesting import fixed_within
 from formulasmooth._tools.inference.scope import Effect
 from formulasmooth._tools.inference.terms import tested
@@ -103,8 +103,7 @@ def deletions(fit: Any, terms: Sequence[Term], cost: float, test: str | None, ti
     state: MixedState = fit._state
     design = state.design
     if takes_f(state, test):
-        identity = np.eye(len(design.column_names))
-        frame = wald_table(state, terms, [identity[own_columns(state, [term])] for term in terms], True)
+        frame = wald_table(state, terms, [alone(state, term) for term in terms], True)
         heading = ["Single term deletions using Satterthwaite's method", "", "Model:", state.call.formula]
         return anova_table(frame, heading, (), TITLES)
     whole, own = by_maximum_likelihood(fit), state.frame

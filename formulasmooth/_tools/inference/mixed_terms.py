@@ -35,7 +35,10 @@ def fixed_term_tests(state: MixedState, type: int, test: str | None) -> pd.DataF
     if type == 3:
         hypotheses = _unweighted(state)
     elif type == 2:
-        hypotheses = [_after(state, term, _containing(state, term)) for term in terms]
+        hypotheses = [
+            _after(state, term, larger) if (larger := _containing(state, term)) else alone(state, term)
+            for term in terms
+        ]
     else:
         hypotheses = [_after(state, term, terms[i + 1 :]) for i, term in enumerate(terms)]
     frame = wald_table(state, terms, hypotheses, takes_f(state, test))
@@ -63,7 +66,12 @@ def wald_table(
     return pd.DataFrame(columns | tests, index=pd.Index([term.name for term in terms], name="term"))
 
 
-def own_columns(state: MixedState, terms: Sequence[Term]) -> Positions:
+def alone(state: MixedState, term: Term) -> Matrix:
+    """The hypothesis that the term's own coefficients are zero."""
+    return np.eye(len(state.design.column_names))[_own_columns(state, [term])]
+
+
+def _own_columns(state: MixedState, terms: Sequence[Term]) -> Positions:
     """The columns of these terms that are not aliased."""
     return np.intersect1d(columns_of(terms), state.smoother.solution.kept)
 
@@ -82,7 +90,7 @@ def _after(state: MixedState, term: Term, later: Sequence[Term]) -> Matrix:
 
     lmerTest takes it from the unweighted model matrix, and car from the information matrix.
     """
-    kept, own, last = state.smoother.solution.kept, own_columns(state, [term]), own_columns(state, later)
+    kept, own, last = state.smoother.solution.kept, _own_columns(state, [term]), _own_columns(state, later)
     order = np.concatenate([np.setdiff1d(kept, np.concatenate([own, last])), own, last])
     if state.likelihood.least_squares:
         root = state.unweighted_triangle[:, order]
@@ -113,7 +121,7 @@ def _unweighted(state: MixedState) -> list[Matrix]:
         hypotheses = unshift(solve(factor).coefficients(), factor.shift)
     out = []
     for term, others in zip(design.terms, larger, strict=True):
-        own, used = own_columns(state, [term]), columns_of([term, *others])
+        own, used = _own_columns(state, [term]), columns_of([term, *others])
         out.append(hypotheses[own] * np.isin(np.arange(len(hypotheses)), used))
     return out
 

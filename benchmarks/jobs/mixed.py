@@ -1,0 +1,90 @@
+"""``lmer`` and ``glmer``."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import formulasmooth as fs
+from benchmarks.harness import Job, Python, R
+
+
+def slopes(n: int, groups: int) -> pd.DataFrame:
+    """Each group has its own line. ``success`` has a random intercept alone."""
+    rng = np.random.default_rng(0)
+    g, x = rng.permutation(n) % groups, rng.normal(size=n)
+    eta = x + rng.normal(size=groups)[g]
+    y = eta + rng.normal(0, 0.5, groups)[g] * x + rng.normal(size=n)
+    return pd.DataFrame({"g": g, "x": x, "y": y, "success": (eta + rng.logistic(size=n) > 0).astype(int)})
+
+
+def crossed(n: int = 75_000, students: int = 3000, teachers: int = 1100) -> pd.DataFrame:
+    rng = np.random.default_rng(0)
+    g, h, x = rng.integers(students, size=n), rng.integers(teachers, size=n), rng.normal(size=n)
+    y = x + rng.normal(0, 0.35, students)[g] + rng.normal(0, 0.5, teachers)[h] + rng.normal(0, 1.2, n)
+    return pd.DataFrame({"g": g, "h": h, "x": x, "y": y})
+
+
+def with_mixedlm(text: str, data: pd.DataFrame) -> Any:
+    import mixedlm
+
+    return mixedlm.lmer(text, data)
+
+
+def with_lme_python(text: str, data: pd.DataFrame) -> Any:
+    import lme_python
+
+    return lme_python.lmer(text, data=data, reml=True)
+
+
+def as_polars(data: pd.DataFrame) -> Any:
+    import polars
+
+    return polars.DataFrame({name: data[name].to_numpy() for name in data}).cast({"g": polars.String})
+
+
+def with_gpboost(data: pd.DataFrame) -> Any:
+    import gpboost
+
+    model = gpboost.GPModel(group_data=data["g"].to_numpy(), likelihood="bernoulli_logit")
+    return model.fit(y=data["success"].to_numpy(), X=np.column_stack([np.ones(len(data)), data["x"]]))
+
+
+SLOPES, CROSSED, LOGISTIC = "y ~ x + (x | g)", "y ~ x + (1 | g) + (1 | h)", "success ~ x + (1 | g)"
+JOBS = [
+    Job(
+        "`lmer`, `(x \\| g)`, 180 rows, with summary",
+        partial(slopes, 180, 18),
+        lambda data: str(fs.lmer(SLOPES, data).summary()),
+        {"lmerTest": R(f"capture.output(print(summary(lmer({SLOPES}, d))))", ("lmerTest",))},
+        2,
+    ),
+    Job(
+        "`lmer`, crossed, 75,000 rows, 3,000 x 1,100 levels",
+        crossed,
+        partial(fs.lmer, CROSSED),
+        {
+            "lme4": R(f"lmer({CROSSED}, d)", ("lme4",)),
+            "mixedlm": Python(partial(with_mixedlm, CROSSED), "mixedlm"),
+        },
+        2,
+    ),
+    Job(
+        "`lmer`, `(x \\| g)`, 1e6 rows, 1e4 groups",
+        partial(slopes, 10**6, 10**4),
+        partial(fs.lmer, SLOPES),
+        {
+            "lme4": R(f"lmer({SLOPES}, d)", ("lme4",)),
+            "lme-python": Python(partial(with_lme_python, SLOPES), "lme_python", as_polars),
+        },
+        2,
+    ),
+    Job(
+        "logistic `glmer`, 1e5 rows, 1e3 groups",
+        partial(slopes, 10**5, 1000),
+        partial(fs.glmer, LOGISTIC),
+        {"lme4": R(f"glmer({LOGISTIC}, d, binomial)", ("lme4",)), "gpboost": Python(with_gpboost, "gpboost")},
+        2,
+    ),
+]

@@ -18,7 +18,7 @@ SAMPLE_ROWS = 500  # enough to place a column's median and its spread
 
 @dataclass(frozen=True, eq=False)
 class NewtonBasis:
-    """``(X[:, kept] - shift) @ root`` is orthonormal under weights that add up to 1. ``root`` is triangular.
+    """``(X[:, kept] - shift) @ root`` is orthonormal under weights that add up to 1. Any intercept stays first.
 
     A far row would squeeze all the others together, although it has no information once it is fitted well.
     So in the choice of the basis, such a row counts as if it lay at the distance ``FAR``.
@@ -29,6 +29,7 @@ class NewtonBasis:
     shift: Vector
     root: Matrix
     farthest: float  # the greatest distance of a value from its column's median, in spreads
+    far_row: int | None = None  # the row at that distance, if it is far
 
     @classmethod
     def of(cls, fit: LeastSquares, intercept: bool) -> "NewtonBasis":
@@ -43,8 +44,13 @@ class NewtonBasis:
         if (farthest := float(distances.max())) <= FAR:
             shift, root = fit.factor.shift[kept], fit.root[kept] * np.sqrt(fit.weights.sum())
             return cls(points.shape[1], kept, shift, root, farthest)
+        # The columns in which that row is far go last, or the root would mix its size into the others.
+        row = int(distances.argmax())
+        order = np.argsort(np.abs(x[[row]][0]) > FAR * spreads, kind="stable")
+        x, root = Submatrix(points, centre[order], kept[order]), np.empty((len(kept),) * 2)
         triangle = x.factor(None, weights / np.maximum(distances / FAR, 1) ** 2).triangle
-        return cls(points.shape[1], kept, centre, solve_triangular(triangle, np.eye(len(kept))), farthest)
+        root[order] = solve_triangular(triangle, np.eye(len(kept)))
+        return cls(points.shape[1], kept, centre, root, farthest, row)
 
     def columns(self, points: Points) -> Matrix:
         """The points in this basis, of shape (n, rank)."""

@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import each
 from formulasmooth._models.classify.maximum import Newton, maximise
 from formulasmooth._models.classify.multinomial import (
@@ -23,6 +24,18 @@ from formulasmooth._smoothing.protocol import FULL_LEVERAGE
 class Logistic(Parametric):
     """Unpenalised multinomial logit. Scores are log odds against the first class. R: ``nnet::multinom``."""
 
+    @cached
+    def _swap(self) -> Positions:
+        """The iterations take a far row's class as the first, so that its curvature is on the diagonal."""
+        swap, row = np.arange(self.count), self.basis.far_row
+        if row is not None:
+            swap[[0, self.codes[row]]] = self.codes[row], 0
+        return swap
+
+    def _against_first(self, scores: Matrix) -> Matrix:
+        """Scores with a column for each swapped class, as log odds against the true first class."""
+        return scores[:, self._swap] - scores[:, self._swap[:1]] if self._swap[0] else scores
+
     def size(self, rank: int) -> int:
         return rank * (self.count - 1)
 
@@ -34,14 +47,16 @@ class Logistic(Parametric):
         return pd.MultiIndex.from_product([classes[1:], columns], names=["class", "term"])
 
     def _maximise(self, z: Matrix, weights: Vector) -> tuple[Newton, bool]:
-        evaluate, start = partial(newton_at, z, self.codes, weights), np.zeros((z.shape[1], self.count - 1))
-        return maximise(evaluate, start, partial(is_separated, z, self.codes), self.basis.farthest)
+        codes = self._swap[self.codes]
+        evaluate, start = partial(newton_at, z, codes, weights), np.zeros((z.shape[1], self.count - 1))
+        return maximise(evaluate, start, partial(is_separated, z, codes), self.basis.farthest)
 
     def _scores(self, z: Matrix, coefficients: Matrix) -> Matrix:
-        return class_scores(z, coefficients).T
+        return self._against_first(class_scores(z, coefficients).T)
 
     def _to_estimates(self) -> Matrix:
-        return np.kron(np.eye(self.count - 1), self.basis.to_coefficients())
+        contrasts = self._against_first(np.eye(self.count)[1:])[:, 1:].T
+        return np.kron(contrasts, self.basis.to_coefficients())
 
     def _delete(self, z: Matrix, root: Matrix) -> tuple[Vector, Matrix]:
         """A row's block of the hat matrix is formed as a product of a matrix with its transpose.
@@ -62,10 +77,10 @@ class Logistic(Parametric):
             outcomes = np.where(identity[:, 1:], complement[:, None, 1:], -mu[:, None, 1:])
             gradients = (np.sqrt(weights * mu)[:, :, None] * outcomes) @ covariance_root
             hat = gradients @ gradients.transpose(0, 2, 1)
-            observed = shares * (identity[self.codes[rows]] * np.sqrt(weights / mu))[:, :, None]
+            observed = shares * (identity[self._swap[self.codes[rows]]] * np.sqrt(weights / mu))[:, :, None]
             inflated = np.linalg.solve((1 + FULL_LEVERAGE) * identity - shares * hat, observed)
             change = -covariance_root @ (gradients.transpose(0, 2, 1) @ inflated)
             return np.einsum("ijj->i", hat), np.pad(change[:, :, 0], ((0, 0), (1, 0)))
 
         hats, changes = zip(*each(of_block, row_blocks(len(z), self.count * int(self.edf))), strict=True)
-        return np.concatenate(hats), np.vstack(changes)
+        return np.concatenate(hats), self._against_first(np.vstack(changes))

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
-from formulasmooth._base.arrays import Matrix
+from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._likelihood.irls import NotConverged
 from formulasmooth._likelihood.newton import newton_states
+from formulasmooth._models.classify.basis import FAR
 
 TOLERANCE = 1e-12  # a smaller fall in the mean deviance is not worth another step
 QUICK_FALL = 0.01  # near a maximum a step cuts the gain to less than this share; under separation, to 1 / e
@@ -19,6 +20,7 @@ CREEPING = 1e-7  # a separated fit can go on for ever with less than this to gai
 # A score is held this near the highest, as products of smaller probabilities are subnormal, and slow.
 LEAST_SCORE = -100
 ROUNDING = 4e-16  # the rounding error in the information's eigenvalues, as a share of its trace
+RESOLVED = 10  # with curvature this many times the ridge, the step is within a tenth of Newton's
 LEAST_RIDGE = 1e-22  # keeps the step defined when separation has taken all the curvature away
 
 
@@ -39,15 +41,26 @@ class Newton(NamedTuple):
         )
 
 
+def _ridge(information: Matrix, share: float) -> Vector:
+    """Only a far row puts more than 1 on the diagonal, and its rounding stays in its own coordinates."""
+    diagonal = information.diagonal()
+    return share * (np.minimum(diagonal, 1).sum() + np.maximum(diagonal - 1, 0)) + LEAST_RIDGE
+
+
+def _is_resolved(information: Matrix) -> bool:
+    """Whether the curvature in every direction is well above rounding error, so that a step can be trusted."""
+    return not dpotrf(information - np.diag(_ridge(information, RESOLVED * ROUNDING)))[1]
+
+
 def ridged_cholesky(information: Matrix, share: float) -> Matrix:
     """The upper Cholesky factor, once at least this share of the trace is added to the diagonal.
 
     Under separation, rounding can leave the information indefinite. The ridge then grows until it is not.
     """
-    ridge = share * information.trace() + LEAST_RIDGE
+    ridge = _ridge(information, share)
     while True:
-        triangle, failure = dpotrf(information + ridge * np.eye(len(information)))
-        if not failure or not np.isfinite(ridge):
+        triangle, failure = dpotrf(information + np.diag(ridge))
+        if not failure or not np.isfinite(ridge).all():
             return triangle
         ridge *= 10
 
@@ -72,7 +85,10 @@ def maximise(
             continue
         # Deep in a tail, the ridge shortens the step and hides separation. The gain then falls slowly.
         if (quick or suspect is None) and not is_separated(state):
-            return state, False
+            if farthest <= FAR or _is_resolved(state.information):
+                return state, False
+            if not suspect:
+                break
         suspect = suspect or state
         if not quick and state.gain < WEAKEST_PULL / farthest:
             break

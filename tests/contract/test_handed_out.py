@@ -27,7 +27,7 @@ FITS = {
     "density": lambda: fs.density("~ wt + hp", CARS),
     **{
         f"classify by {method}": lambda method=method: fs.classify("gear ~ hp", CARS, method=method)
-        for method in ("lm", "lda", "qda", "logistic", "knn")
+        for method in ("lm", "lda", "qda", "logistic", "ordinal", "knn")
     },
 }
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -27,7 +27,7 @@ def density(
     *,
     weights: Any = None,
     env: Mapping[str, Any] | None = None,
-    bandwidth: Any = "nrd0",
+    bandwidth: Literal["nrd0", "nrd", "sj", "sj-dpi", "loocv"] | Any = "nrd0",
     adjust: float = 1,
     kernel: str = "gaussian",
     bounds: Any = None,

@@ -101,6 +101,10 @@ class RegressionState(FitState):
         """That smoother, holding the rows of one partition."""
         return self.basis_smoother if self.source.in_memory else cast(BasisSmoother, rows.smoother)
 
+    def own_form(self) -> Callable[..., Any] | None:
+        """The class of the fit's ``LinearForm``, if its parameters are not just coefficients or responses."""
+        return None
+
     def absorbed_effects(self) -> dict[str, pd.Series]:
         """The effects of each absorbed factor. Most fits have none."""
         return {}

@@ -89,7 +89,7 @@ class AbsorbedSmoother(Smoother):
         return Sweep(values, np.empty(0) if row_variance is None else variance, hats)
 
     @cached
-    def _null_direction(self) -> tuple[Vector, Vector]:
+    def null_direction(self) -> tuple[Vector, Vector]:
         """Random effects and coefficients that together change the fit at no row."""
         rng, reduced = np.random.default_rng(0), self.reduced
         effects, coefficients = rng.normal(size=sum(self.absorber.sizes)), np.zeros(reduced.x.shape[1])
@@ -100,12 +100,17 @@ class AbsorbedSmoother(Smoother):
         found = self.estimates(self.absorber.spread(effects) + x @ coefficients)
         return effects - found[0], coefficients - found[1]
 
+    @property
+    def has_full_rank(self) -> bool:
+        """Whether the only relations are those of the constant that the factors share."""
+        most = sum(int(used.sum()) - 1 for used in self.absorber.used) + 1 + self.reduced.x.shape[1]
+        return self.absorber.rank + self.slopes.solution.rank == most
+
     def undetermined(self, at: Points) -> Mask:
         """Whether each point joins levels that no rows link, or breaks a relation among the columns."""
         absorber, p = self.absorber, self.reduced.x.shape[1]
-        most = sum(int(used.sum()) - 1 for used in absorber.used) + 1 + p
-        if absorber.rank + self.slopes.solution.rank == most:
+        if self.has_full_rank:
             return super().undetermined(at)
-        (effects, coefficients), block = self._null_direction, at[:]
+        (effects, coefficients), block = self.null_direction, at[:]
         moved = absorber.spread(effects, list(block[:, p:].T.astype(np.intp))) + block[:, :p] @ coefficients
         return np.abs(moved) > RELATION_TOLERANCE

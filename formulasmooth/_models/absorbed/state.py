@@ -1,8 +1,8 @@
 """The state of a fit with absorbed factors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 import pandas as pd
 
@@ -12,6 +12,7 @@ from formulasmooth._base.errors import Error, listing, warn
 from formulasmooth._formula import DesignRows
 from formulasmooth._models.absorbed.absorber import Absorber, largest_first
 from formulasmooth._models.absorbed.iterative import is_nested
+from formulasmooth._models.absorbed.marginal import OnEffects
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
 from formulasmooth._models.absorbed.within import CodedRows
 from formulasmooth._report.summary import quartiles
@@ -76,6 +77,9 @@ class AbsorbedState(EliminatedState):
         if (lost := self._smoother.without_effect(codes)).any():
             warn(f"The fit is NaN in rows {listing(rows.index[lost])}: {self.method.no_data}")
         return CodedRows(rows, self._smoother.reduced.centre)
+
+    def own_form(self) -> Callable[..., Any]:
+        return OnEffects
 
     def _level_counts(self) -> dict[str, int]:
         used = dict(zip(largest_first(self.frame.rows), self._smoother.absorber.used, strict=True))

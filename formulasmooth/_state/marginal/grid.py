@@ -13,6 +13,7 @@ from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, listing, one_of, warn
 from formulasmooth._base.threads import progress
 from formulasmooth._formula import DesignRows
+from formulasmooth._formula.groups import Grouping
 from formulasmooth._state.marginal.settings import MOST_LISTED, Settings, crossed
 from formulasmooth._state.marginal.sums import LinearForm
 from formulasmooth._state.prediction import on_response_scale
@@ -85,11 +86,14 @@ class Grid:
         for names in parts:
             self._require_room(self.size(list(names)), len(self.values))
         out = np.empty((count, form.width))
+        width = form.width - sum(len(grouping) for grouping, _ in form.absorbed)
         if self.state.coefficients:  # this fills in the intercept
-            out[:] = form.reader(self._evaluate([]))(slice(None))
+            out[:, :width] = form.reader(self._evaluate([]))(slice(None))
+        for grouping, columns in form.absorbed:
+            out[:, columns] = self._level_weights(grouping)
         for names, terms in parts.items():
             rows, weights, place = self._part(names)
-            averages, read = np.zeros((place.max() + 1, form.width)), form.reader(rows)
+            averages, read = np.zeros((place.max() + 1, width)), form.reader(rows)
             pieces = form.blocks(len(rows))
             for block in progress(pieces, len(pieces), "Averaging"):
                 cell, member = np.divmod(np.arange(*block.indices(len(rows))), len(weights))
@@ -139,12 +143,7 @@ class Grid:
         """The weight of each combination of these columns. Values of a numeric column count equally."""
         if not self.proportional:
             return np.full(self.size(averaged), 1 / self.size(averaged))
-        settings, weights = self.settings, self.state.rows.weights
-        for name, codes in settings.at.items():
-            if settings[name].discrete:
-                weights = weights * np.isin(settings[name].values, codes)
-        if not weights.any():
-            raise Error('No row has all the levels in at, so there are no proportions. Use weights="equal".')
+        settings, weights = self.settings, self._row_weights
         factors = [name for name in averaged if settings[name].discrete]
         cells = self.cells(averaged)
         of_rows, of_cells = np.zeros(len(weights), np.intp), np.zeros(self.size(averaged), np.intp)
@@ -153,6 +152,34 @@ class Grid:
             of_rows, of_cells = of_rows * levels + settings[name].values, of_cells * levels + cells[name]
         totals = pd.Series(weights).groupby(of_rows).sum().reindex(of_cells, fill_value=0).to_numpy()
         return totals / totals.sum()
+
+    @cached
+    def _row_weights(self) -> Vector:
+        """The fit's weights, made zero in rows whose levels ``at`` leaves out."""
+        settings, weights = self.settings, self.state.rows.weights
+        for name, codes in settings.at.items():
+            if settings[name].discrete:
+                weights = weights * np.isin(settings[name].values, codes)
+        if not weights.any():
+            raise Error('No row has all the levels in at, so there are no proportions. Use weights="equal".')
+        return weights
+
+    def _level_weights(self, grouping: Grouping) -> Matrix:
+        """For each cell, the weight of each level of an absorbed factor. It is NaN if none suits the cell."""
+        codes, cells = self.state.frame.rows.codes(grouping), self.cells(self.shown)
+        weights = np.bincount(codes, self._row_weights if self.proportional else None, len(grouping))
+        out = np.tile(weights if self.proportional else weights > 0, (self.size(self.shown), 1))
+        for name in self.settings.columns_of(grouping.variables):
+            if (column := self.settings[name]).discrete:
+                of_level = np.zeros(len(grouping), dtype=np.intp)
+                of_level[codes] = column.values
+                out *= (
+                    of_level == cells[name][:, None]
+                    if name in cells
+                    else np.isin(of_level, self.values[name])
+                )
+        with np.errstate(invalid="ignore"):
+            return out / out.sum(axis=1, keepdims=True)
 
     def sentences(self) -> list[str]:
         """What was averaged over and what was held fixed."""

@@ -8,8 +8,9 @@ import pandas as pd
 
 from formulasmooth._base.errors import Error, is_number, listing
 from formulasmooth._formula import Table
-from formulasmooth._formula.labels import label
-from formulasmooth._formula.values import numbers
+from formulasmooth._formula.labels import collation_key, label
+from formulasmooth._formula.values import Factor, as_factor, numbers
+from formulasmooth._state.fit import FitState
 from formulasmooth._state.predictors import Predictor, Predictors
 from formulasmooth._state.regression import RegressionState
 
@@ -23,15 +24,27 @@ class Settings(Predictors[Predictor]):
 
     def __init__(self, state: RegressionState, at: Any) -> None:
         state.source.collect()
-        super().__init__(state, Predictor)
+        super().__init__(state, self._predictor)
         fixed = {name for part in state.design.parsed.fixed_predictors for name in part.reads}
-        self.needed = [name for name in self.needed if name in fixed]
+        if not state.design.absorbed:  # the columns that only random terms read play no part
+            self.needed = [name for name in self.needed if name in fixed]
+        self.in_terms, self.absorbed = self.predictors, [name for name in self.needed if name not in fixed]
+        self.predictors = [*self.in_terms, *self.absorbed]
         if not isinstance(at, Mapping | None):
             raise Error(f'at must be a dict from columns to values, as in at={{"x": [1, 2]}}, not {at!r}.')
         self.at: dict[str, Any] = {}
         for key, values in (at or {}).items():
             (name,) = [key] if key in self.needed else self.named("at", [key])
             self.at[name] = self._read_values(name, values)
+
+    def _predictor(self, state: FitState, name: str, series: pd.Series, value: Any) -> Predictor:
+        """A column that is only absorbed is a factor, whatever it holds."""
+        if name in self.absorbed:
+            value = as_factor(value)
+            if value.kind == "text":
+                levels = tuple(sorted(value.levels, key=collation_key))
+                value = Factor(value.codes_in(levels), levels, "text")
+        return Predictor(state, name, series, value)
 
     def named(self, argument: str, names: Any) -> list[str]:
         """The columns that an argument names. A variable of one column, such as ``factor(g)``, names that."""

@@ -5,8 +5,9 @@ other smoother it is a row of S, and the parameters are the responses. A weighte
 therefore the same sum of rows, and so is the gradient of a weighted sum of means.
 """
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Matrix, Vector
 from formulasmooth._base.threads import blocks
 from formulasmooth._formula import DesignRows
+from formulasmooth._formula.groups import Grouping
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
 from formulasmooth._state.covariance import basis_covariance
 from formulasmooth._state.regression import RegressionState
@@ -32,15 +34,17 @@ class Estimates(NamedTuple):
 class LinearForm(ABC):
     """A fit's linear predictor as a linear function of its parameters, whose covariance is known."""
 
-    covariance_name = ""
+    covariance_name, covariance_df = "", math.nan  # of a covariance that is not the model's own
+    absorbed: Sequence[tuple[Grouping, slice]] = ()  # the columns of each absorbed factor's levels
     undetermined_reason: str
 
     def __init__(self, state: RegressionState, width: int) -> None:
         self.state, self.width = state, width
+        self.entries = width  # the numbers that a reader holds for each row
 
-    def blocks(self, count: int) -> list[slice]:
-        """Blocks of so many rows, each small enough to stay in the cache."""
-        return blocks(count, max(1, BLOCK_NUMBERS // max(1, self.width)))
+    def blocks(self, count: int, sums: bool = False) -> list[slice]:
+        """Blocks of so many of a reader's rows, or of sums of them, each small enough to stay in the cache."""
+        return blocks(count, max(1, BLOCK_NUMBERS // max(1, self.width if sums else self.entries)))
 
     @abstractmethod
     def reader(self, rows: DesignRows) -> Reader:
@@ -54,6 +58,10 @@ class LinearForm(ABC):
     def spread(self, rows: Matrix) -> Matrix:
         """A root of the covariance of those products, with a row for each."""
 
+    def other_variance(self, rows: Matrix) -> Vector:
+        """Any part of each product's variance that ``spread`` leaves out."""
+        return np.zeros(len(rows))
+
     def value(self, rows: Matrix) -> Vector:
         """``times``, made infinite where separation makes it so."""
         return self.times(rows)
@@ -64,7 +72,9 @@ class LinearForm(ABC):
 
     def df(self, rows: Matrix) -> Vector:
         """The degrees of freedom of each row's product."""
-        return np.full(len(rows), float(self.state.dispersion_df))
+        if self.covariance_name:
+            return np.full(len(rows), float(self.covariance_df))
+        return self.state.combination_df(rows)
 
     def estimates(self, values: Vector, rows: Matrix, spread: Matrix | None = None) -> Estimates:
         """The errors of values whose gradients are these rows. ``spread`` may be given if it is at hand."""
@@ -74,6 +84,7 @@ class LinearForm(ABC):
         known &= ~np.isnan(error)
         if known.any():
             df[known] = self.df(rows[known])
+            error[known] = np.hypot(error[known], np.sqrt(self.other_variance(rows[known])))
         return Estimates(values, np.where(known, error, np.nan), df)
 
 
@@ -118,11 +129,6 @@ class OnBasis(LinearForm):
     def undetermined(self, rows: Matrix) -> Mask:
         return super().undetermined(rows) | self.state.smoother.undetermined(self._as_points(rows))
 
-    def df(self, rows: Matrix) -> Vector:
-        if self.covariance_name:
-            return np.full(len(rows), float(self.covariance_df))
-        return self.state.combination_df(rows)
-
 
 class OnResponses(LinearForm):
     """The parameters are the responses, which are independent."""
@@ -153,7 +159,8 @@ class OnResponses(LinearForm):
 
 def linear_form(state: RegressionState, cov: str | None, cluster: Any, lags: int | None) -> LinearForm:
     """The form of this fit, with the covariance that these arguments of ``tidy`` choose."""
-    state.require("covariance of its predictions")
+    if own := state.own_form():
+        return own(state, cov, cluster, lags)
     if state.coefficients is None and cov is None and cluster is None and lags is None:
         return OnResponses(state)
     return OnBasis(state, cov, cluster, lags)

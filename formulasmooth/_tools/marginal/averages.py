@@ -26,7 +26,7 @@ class Averages:
 
     def _average(self, terms: Callable[[slice], list[tuple[Vector, Vector, Matrix]]]) -> Matrix:
         """``terms`` gives parts of a block's values, each with its gradient as multipliers and rows."""
-        from scipy.sparse import csc_array
+        from scipy.sparse import csc_array, issparse
 
         def of_block(block: slice) -> Matrix:
             codes, total = self.codes[block], np.zeros((len(self.sizes), 1 + self.form.width))
@@ -37,7 +37,8 @@ class Averages:
                     by_group = csc_array(
                         (multipliers, codes, np.arange(len(codes) + 1)), (len(total), len(codes))
                     )
-                total[:, 1:] += by_group @ matrix
+                sums = by_group @ matrix
+                total[:, 1:] += sums.toarray() if issparse(sums) else sums
             return total
 
         return sum(each(of_block, self.form.blocks(len(self.codes)), "Averaging")) / self.sizes[:, None]

@@ -188,7 +188,9 @@ def _estimates(grid: Grid, form: LinearForm, matrix: Any) -> Estimates:
     rows, offsets = grid.rows(form)
     spread, (count, k) = form.spread(rows), matrix.shape
     jobs = [
-        (slice(start, start + k), block) for start in range(0, len(rows), k) for block in form.blocks(count)
+        (slice(start, start + k), block)
+        for start in range(0, len(rows), k)
+        for block in form.blocks(count, sums=True)
     ]
     parts = []
     for group, block in progress(jobs, len(jobs), "Comparing"):

@@ -62,7 +62,11 @@ class Scenario:
             p for p in design.parsed.variables if p.name not in factors and set(p.reads) & set(names)
         ]
         offsets = design.parsed.offsets if settings.columns_of(design.offsets) & set(names) else ()
-        reads = settings.columns_of([part.name for part in (*variables, *offsets)])
+        groupings = [
+            each for each in design.absorbed if not moved and settings.columns_of(each.variables) & {*names}
+        ]
+        grouping_variables = design.parsed.grouping_variables if groupings else ()
+        reads = settings.columns_of([part.name for part in (*variables, *offsets, *grouping_variables)])
         levels = {name: settings[name].raw(self.column(name)) for name in reads if settings[name].discrete}
         evaluator = design.evaluator(Table.of(pd.DataFrame(levels, index=pd.RangeIndex(len(self.rows)))))
         for name in reads - set(levels):
@@ -72,7 +76,9 @@ class Scenario:
         with np.errstate(all="ignore"):
             values = {part.name: encoders[part.name](evaluator(part.node)) for part in variables}
             offset = sum(vector(evaluator(part.node)) for part in offsets) if offsets else self.rows.offset
-        return replace(self.rows, values=self.rows.values | values, offset=offset)
+        evaluated = {part.name: evaluator(part.node) for part in grouping_variables}
+        grouped = self.rows.grouped | {each.key: each.encode(evaluated) for each in groupings}
+        return replace(self.rows, values=self.rows.values | values, offset=offset, grouped=grouped)
 
     def around(self, name: str) -> Difference | None:
         """The rows just below and just above the values of a numeric column, or None if it has only steps.
@@ -120,4 +126,4 @@ def _numbers(rows: DesignRows, names: list[str] | None) -> Matrix:
     """These variables, or all of them, and the offset, side by side. A missing level is NaN."""
     columns = [rows.values[name] for name in (rows.values if names is None else names)]
     columns = [each if each.dtype.kind == "f" else np.where(each < 0, np.nan, each) for each in columns]
-    return np.column_stack(columns if rows.offset is None else [*columns, rows.offset])
+    return np.column_stack([*columns, np.empty((len(rows), 0)) if rows.offset is None else rows.offset])

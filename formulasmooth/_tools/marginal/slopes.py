@@ -74,7 +74,7 @@ def slopes(
     """
     level, state = proportion("level", level), require_regression("slopes", fit)
     settings = Settings(state, at)
-    names = settings.predictors if variables is None else settings.named("variables", variables)
+    names = settings.in_terms if variables is None else settings.named("variables", variables)
     if not names:
         raise Error(f"slopes needs a predictor of {state.call.formula!r} to vary, and was given none.")
     by, form = settings.named("by", by), linear_form(state, cov, cluster, lags)

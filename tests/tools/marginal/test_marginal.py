@@ -127,6 +127,26 @@ def test_levels_keep_their_own_values_and_a_factor_call_names_its_column():
     assert table.index.tolist() == [(False, 3), (False, 1), (True, 3), (True, 1)]
 
 
+def test_an_absorbed_factor_may_be_named_and_may_interact():
+    data = DATA.assign(count=np.round(np.exp(DATA["y"] / 4)))
+    absorbed, dummies = (
+        fs.glm(f"count ~ z + x:factor(k) {rest}", data, "poisson") for rest in ("| k + g", "+ factor(k) + g")
+    )
+    for table in (
+        lambda fit: fs.slopes(fit, ["k", "x", "g"], at={"g": ["d", "A"]}),
+        lambda fit: fs.means(fit, "g", at={"k": [1, 3]}),
+    ):
+        pd.testing.assert_frame_equal(*(pd.DataFrame(table(fit)) for fit in (absorbed, dummies)), rtol=1e-5)
+
+
+def test_with_absorbed_factors_only_differences_have_clustered_errors():
+    fit = fs.lm("y ~ flag + x | firm", DATA)
+    row = fs.contrasts(fit, "flag", method="control", cluster="firm").iloc[0]
+    assert_allclose(row[[*TWO, "p_value"]], fit.tidy(cluster="firm").iloc[0][[*TWO, "p_value"]])
+    with pytest.raises(fs.Error, match="Write the factors as terms"):
+        fs.means(fit, "flag", cluster="firm")
+
+
 def test_a_fit_without_standard_errors_still_has_estimates():
     fit = fs.lasso("y ~ x + z + g", DATA, penalty=0.05)
     table = fs.slopes(fit, ["x", "z"])

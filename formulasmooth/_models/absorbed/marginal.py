@@ -1,0 +1,77 @@
+"""Weighted sums of the predictions of a fit with absorbed factors."""
+
+from typing import Any, cast
+
+import numpy as np
+
+from formulasmooth._base.arrays import Mask, Matrix, Vector
+from formulasmooth._formula import DesignRows
+from formulasmooth._models.absorbed.absorber import largest_first
+from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
+from formulasmooth._smoothing.least_squares import RELATION_TOLERANCE
+from formulasmooth._state.covariance import basis_covariance
+from formulasmooth._state.marginal.sums import LinearForm, OnBasis, Reader
+from formulasmooth._state.regression import RegressionState
+
+CANCELLED = 1e-12  # weights on the levels that add up to less than this in size are rounding error
+
+
+class OnEffects(LinearForm):
+    """The parameters are the coefficients of the centred columns, and then the effect of every level.
+
+    An estimate is the sum of two uncorrelated parts: one from the coefficients, and one from the projection
+    onto the dummies. Only the first has a robust covariance, and it is all that a difference needs.
+    """
+
+    undetermined_reason = OnBasis.undetermined_reason
+
+    def __init__(self, state: RegressionState, cov: str | None, cluster: Any, lags: int | None) -> None:
+        self.smoother = cast(AbsorbedSmoother, state.smoother)
+        self.root, self.covariance_name, self.covariance_df = basis_covariance(state, cov, cluster, lags)
+        effects, coefficients = self.smoother.estimates(state.y)
+        self.parameters, self.p = np.r_[coefficients, effects], len(coefficients)
+        super().__init__(state, len(self.parameters))
+        groupings, ends = largest_first(state.frame.rows), self.p + np.cumsum(self.smoother.absorber.sizes)
+        self.absorbed = [
+            (each, slice(end - len(each), end)) for each, end in zip(groupings, ends, strict=True)
+        ]
+        self.entries = self.p + len(groupings)
+
+    def reader(self, rows: DesignRows) -> Reader:
+        """Rows with levels are sparse. Those without have only the columns of the coefficients."""
+        from scipy.sparse import csr_array
+
+        if not rows.grouped:
+            return lambda block: rows[block] - self.smoother.reduced.centre
+        points, starts = self.state.points(rows), [columns.start for _, columns in self.absorbed]
+
+        def read(block: slice) -> Any:
+            values = np.ascontiguousarray(points[block])
+            columns = np.empty(values.shape, dtype=np.intp)
+            columns[:, : self.p], columns[:, self.p :] = np.arange(self.p), values[:, self.p :] + starts
+            values[:, self.p :] = 1
+            firsts = np.arange(0, values.size + 1, self.entries)
+            return csr_array((values.ravel(), columns.ravel(), firsts), (len(values), self.width))
+
+        return read
+
+    def times(self, rows: Matrix) -> Vector:
+        return rows @ self.parameters
+
+    def spread(self, rows: Matrix) -> Matrix:
+        return (rows[:, : self.p] - rows[:, self.p :] @ self.smoother.reduced.x_effects) @ self.root
+
+    def other_variance(self, rows: Matrix) -> Vector:
+        levels, variance = rows[:, self.p :], np.zeros(len(rows))
+        if (needed := np.abs(levels).sum(axis=1) > CANCELLED).any():
+            if self.covariance_name:
+                self.state.require("covariance of its predictions")
+            solved = self.smoother.absorber.elimination.solve(levels[needed].T)
+            variance[needed] = self.state.dispersion * np.einsum("ij,ji->i", levels[needed], solved)
+        return variance
+
+    def undetermined(self, rows: Matrix) -> Mask:
+        if self.smoother.has_full_rank:
+            return super().undetermined(rows)
+        effects, coefficients = self.smoother.null_direction
+        return ~(np.abs(rows @ np.r_[coefficients, effects]) <= RELATION_TOLERANCE)

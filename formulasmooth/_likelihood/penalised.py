@@ -44,7 +44,7 @@ class PenalisedScoring(Scoring):
     def _solution(self, sums: Sums) -> Solution:
         n, shift = len(self.y), np.zeros(len(self.penalty))
         gram = self.axes.T @ sums.gram @ self.axes + np.diag(self.penalty)
-        if quick := from_gram(gram, shift, n, PENALISED_CONDITION):
+        if len(gram) and (quick := from_gram(gram, shift, n, PENALISED_CONDITION)):
             return quick
         data = self.x.x.factor(None, sums.weights, self.x.order).x @ self.axes
         stacked = np.vstack([np.diag(np.sqrt(self.penalty)), data])

@@ -11,6 +11,7 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Vector
 from formulasmooth._likelihood.families import Family, NegativeBinomial
 from formulasmooth._likelihood.irls import GlmProblem, NotConverged, at_guess, first_step, refuse_boundary
+from formulasmooth._likelihood.links import EPS
 from formulasmooth._likelihood.newton import MOST_STEPS
 from formulasmooth._likelihood.penalised import PenalisedIterate, PenalisedScoring
 from formulasmooth._likelihood.saturated import normal, saturated
@@ -29,6 +30,8 @@ FAR_APART = math.log(100)  # starts that differ by more than this are both tried
 # The search ends at this gradient, in units of deviance, or at this much for each row if that is more. The
 # penalties are then within a hundredth of a standard error of the minimum, even on a million rows.
 FLAT, FLAT_PER_ROW = 1e-4, 1e-8
+STEEP = 1000  # a search that ends on this many times that gradient has failed
+HEAVIER = (0, 4, 8, 16)  # rises in the log penalties, tried in turn until the first fit has a maximum
 PILOT_ROWS, PILOT_ROWS_PER_COLUMN = 10_000, 100  # a fit to so many is two or three steps from the whole one
 PILOT_SHARE = 0.25  # a larger share of the rows saves too little
 WORKING_STEPS = 8  # the most steps on which the working model chooses the penalties
@@ -46,6 +49,7 @@ class Chosen(NamedTuple):
     factor: QRFactor  # of the model matrix and the working response
     point: Point
     score: float
+    converged: bool = True  # whether the search reached a minimum
 
     @property
     def fitted(self) -> Fitted:
@@ -91,16 +95,18 @@ def fit_iterated(
     """Any other family, on these rows. ``check`` sees the first fit's linear predictor, and may object."""
     start, family = _start(problem, rows, penalties, method), problem.family
     plain, penalties, n = start.plain, start.penalties, len(start.plain.y)
-    state, failure = start.state, None
-    try:
-        state = advance(start.scoring(start.logs), state, MOST_STEPS, newton=False)[0]
-    except NotConverged as error:
-        failure = error
-    check(state.eta if failure is None else np.full(n, np.nan))
-    refuse_boundary(family, state)
-    if failure:
-        raise failure
-    logs, low, high = start.logs, start.low, start.high
+    for heavier in HEAVIER:
+        logs = np.clip(start.logs + heavier, start.low, start.high)
+        scoring = start.scoring(logs)
+        state = scoring.penalised(start.state.coefficients, start.state.sums) or start.state
+        state, length = advance(scoring, state, MOST_STEPS, newton=False)
+        check(np.full(n, np.nan) if length else state.eta)
+        if not (length or family.on_boundary(family.mean(state.eta))):
+            break
+    else:
+        refuse_boundary(family, state)
+        raise _no_maximum(family)
+    low, high = start.low, start.high
     if isinstance(family, NegativeBinomial) and family.estimates_theta and math.isfinite(family.theta):
         extras = np.log([_moment_theta(family, plain, state), *THETA_RANGE])
         logs, low, high = (np.append(*pair) for pair in zip((logs, low, high), extras, strict=True))
@@ -115,19 +121,28 @@ def fit_iterated(
         return _factor(plain, last.sums, penalties.axes @ last.coefficients, penalties)
 
     best = meet_targets(search, logs, penalties, lambda point: Reduced.of(factor(point), penalties.axes))
-    refuse_boundary(family, best.fitted.state if best.fitted else state)
     if best.fitted is None:
-        raise NotConverged(
-            f"The fit did not converge: with the {family.link.name} link, the {family.name} family's "
-            "likelihood has no maximum at the first penalties. Try another link or fewer terms."
-        )
+        raise _no_maximum(family)
+    refuse_boundary(family, best.fitted.state)
     if len(logs) > len(penalties.each):
         family = cast(NegativeBinomial, family).at(math.exp(best.logs[-1]))
         if family.theta > POISSON_THETA * plain.y.mean():
             return fit_iterated(
                 replace(problem, family=family.at(math.inf)), rows, trials, penalties, method, check
             )
-    return Chosen(family, penalties, solution, factor(best), best, criterion.score(best))
+    steep = search._replace(flat=STEEP * search.flat).moving(best)
+    steep[: len(penalties.each)] &= penalties.chosen
+    converged = (
+        not steep.any() or best.fitted.deviance < best.fitted.floor / EPS
+    )  # a perfect fit has no minimum
+    return Chosen(family, penalties, solution, factor(best), best, criterion.score(best), converged)
+
+
+def _no_maximum(family: Family) -> NotConverged:
+    return NotConverged(
+        f"The fit did not converge: the penalised likelihood of the {family.name} family with the "
+        f"{family.link.name} link has no maximum that Fisher scoring can reach. Try another link or fewer terms."
+    )
 
 
 class Start(NamedTuple):

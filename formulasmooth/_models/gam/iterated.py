@@ -1,7 +1,7 @@
 """The data of an additive model whose weights depend on the fit, so that each fit takes passes over them."""
 
 import math
-from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -48,10 +48,7 @@ class Iterated:
         )
         if state is None:
             return None
-        try:
-            state, length = advance(scoring, state, WARM_STEPS)
-        except NotConverged:
-            return None
+        state, length = advance(scoring, state, WARM_STEPS)
         if length:
             return None
         observed = state.root
@@ -77,8 +74,13 @@ def advance(
 ) -> tuple[PenalisedIterate, float]:
     """The state after at most so many steps, and the length of the next, which is 0 at the maximum."""
     fisher_steps = 0 if newton and not is_canonical(scoring.family) else FISHER_STEPS
-    states = iterate(scoring, state, tolerance=TOLERANCE, fisher_steps=fisher_steps)
-    return cast(tuple[PenalisedIterate, float], deque(islice(states, steps + 1), maxlen=1)[0])
+    family, length = scoring.family, math.inf
+    with suppress(NotConverged):  # the last length then says so
+        for last, length in islice(iterate(scoring, state, None, TOLERANCE, fisher_steps), steps + 1):
+            state = cast(PenalisedIterate, last)
+            if length and not family.concave and family.on_boundary(family.mean(state.eta)):
+                break  # the steps would only creep along it
+    return state, length
 
 
 def _theta(scoring: PenalisedScoring, state: PenalisedIterate) -> Theta:

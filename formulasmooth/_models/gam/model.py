@@ -174,6 +174,7 @@ def _fit(
         basis=basis,
         criterion=criterion,
         score=chosen.score,
+        converged=chosen.converged,
         uncertainty=uncertainty if criterion in ("reml", "ml") else None,
         criterion_dispersion=point.dispersion,
     )

@@ -35,6 +35,12 @@ def fit_warnings(state: AdditiveState) -> list[str]:
             f"bound the curves, so their standard errors and tests mean little. Try {reml}a smaller k, or a "
             "fixed edf=."
         )
+    elif not state.converged:
+        notes.append(
+            f"The search for the penalties did not converge: {state.criterion.upper()} was still falling where "
+            f"the {state.family.link.name} link stopped giving a fit. The estimates hold for the penalties "
+            f'reached. Try link="{state.family.safe_link}", a smaller k, or a fixed edf=.'
+        )
     return notes
 
 

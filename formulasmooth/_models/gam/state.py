@@ -27,6 +27,7 @@ class AdditiveState(RegressionState):
     basis: AdditiveBasis
     criterion: str  # "gcv", "ubre", "reml" or "ml"
     score: float
+    converged: bool  # whether the search reached a minimum of the criterion
     uncertainty: Uncertainty | None  # GCV and UBRE give none
     criterion_dispersion: float  # the one that REML or ML estimated, or NaN
 

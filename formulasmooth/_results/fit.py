@@ -130,7 +130,8 @@ class Fit:
             ``"weights"`` and ``"matrix"``. A tuned fit has ``"tuning"``, and ridge has ``"path"``.
             ``"means"`` is an interaction plot of marginal means, with ``x`` in place of ``of`` and the other
             arguments of ``fs.means``. ``"coefficients"`` draws them with their limits, and takes ``level``,
-            ``cov``, ``cluster`` and ``intercept``.
+            ``cov``, ``cluster`` and ``intercept``. A mixed model has ``"random_effects"``, a caterpillar
+            plot, and ``"groups"``, each group's curve beside the population's; ``group`` names the factor.
         ax : Axes or array of Axes, optional
             Where to draw: one for each panel. By default, a new figure.
         **options
@@ -166,8 +167,9 @@ class Fit:
         return printed(pd.DataFrame(numbers, index=pd.Index([str(self._state.call)], name="model")))
 
     def _dropped_lines(self) -> list[str]:
-        """R's line on missing rows, and ours on rows of weight zero."""
+        """R's line on missing rows, and ours on the other rows that were dropped."""
         counts = {"missingness": self._state.frame.n_missing, "zero weight": self._state.frame.n_zero_weight}
+        counts["a perfect fit by the absorbed factors"] = self._state.frame.n_perfect
         return [f"  ({counted(n, 'observation')} deleted due to {why})" for why, n in counts.items() if n]
 
     def _notes(self) -> list[str]:

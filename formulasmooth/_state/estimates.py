@@ -26,7 +26,7 @@ def at_own_rows(state: RegressionState, own: FittedRows, variance: Choice) -> tu
     """At the rows of one partition. With no ``variance`` named, the second vector is empty."""
     if variance is None:
         spread = np.empty(0)
-    elif variance == "robust" or isinstance(variance, BasisCovariance):
+    elif isinstance(variance, BasisCovariance) or variance in ("robust", "own"):
         spread = _smoothed(state, own.smoother, own.y, None, variance)[1]
     else:
         unit = own.sweep.variance if variance == "model" else own.hat * own.smoother.row_variance
@@ -125,6 +125,6 @@ def term_constant(state: RegressionState) -> float:
     """What the terms and any offset lack of the linear predictor."""
     assert state.coefficients
     if not state.design.intercept:
-        return 0.0
+        return np.nan if state.design.absorbed else 0.0  # absorbed effects differ from row to row
     estimates = np.nan_to_num(state.coefficients.basis_estimates, posinf=np.nan, neginf=np.nan)
     return float(estimates[0] + (state.term_centres * estimates)[1:].sum())

@@ -3,7 +3,8 @@ suppressMessages(library(mgcv))
 d <- na.omit(read.csv("../../datasets/airquality.csv"))
 families <- list(poisson = poisson, gamma = function() Gamma("log"), negative_binomial = nb, quasipoisson = quasipoisson)
 one <- function(name, method) {
-  fit <- function(f) gam(f, families[[name]](), d, method = c(gcv = "GCV.Cp", reml = "REML")[[method]])
+  fit <- function(f) gam(f, families[[name]](), d, method = c(gcv = "GCV.Cp", reml = "REML")[[method]],
+                         control = list(newton = list(conv.tol = 1e-9)))  # the default stops short of a line
   large <- fit(Ozone ~ factor(Month) + s(Wind, k = 5) + s(Temp, k = 5))
   small <- fit(Ozone ~ factor(Month) + s(Wind, k = 5))
   s <- summary(large)

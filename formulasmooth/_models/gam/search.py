@@ -32,7 +32,7 @@ FLAT = 1e-7  # a gradient this small, in units of deviance, is zero
 GENTLE = 1e-3  # a gradient this small leads into no other valley
 LEAST_GAIN = 1e-4  # a smaller fall, in units of deviance, is no reason to leave a minimum
 LEAST_CURVATURE = 1e-9  # a smaller one is rounding error
-TAIL_GRADIENT, TAIL_SHAPE = 0.1, 0.1  # how small a gradient, and how nearly exponential, mark a flat tail
+TAIL_SHAPE = 0.1  # a curvature within this share of the gradient marks an exponential tail
 
 
 def balanced(penalties: Penalties, x: Matrix) -> Vector:
@@ -119,7 +119,7 @@ class Descent(NamedTuple):
                 yield from (step / 2**halvings for halvings in range(NEWTON_TRIES))
             step = -gradient / steepest
         # Towards an infinite penalty the criterion falls exponentially, and Newton's steps stay at length 1.
-        tail = (gradient > -TAIL_GRADIENT) & (np.abs(hessian.diagonal() + gradient) < -TAIL_SHAPE * gradient)
+        tail = (gradient > -GENTLE) & (np.abs(hessian.diagonal() + gradient) < -TAIL_SHAPE * gradient)
         if tail.any() and not self.cautious:
             yield np.where(tail, LONGEST_STEP, step)
         yield step

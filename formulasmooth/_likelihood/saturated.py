@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 from scipy.special import digamma, gammaln, zeta
 
-from formulasmooth._base.arrays import Vector
+from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._base.threads import blocks, each
 from formulasmooth._likelihood.families import Family, Gamma, InverseGaussian, Tweedie
 
@@ -50,7 +50,7 @@ def _stirling(shape: Vector, correction: float) -> Vector:
     return np.array([(np.log(shape) - LOG_TWO_PI) / 2 - small, -0.5 - small, -small])
 
 
-def _gamma(weights: Vector, counts: Vector, constant: float, log_dispersion: float) -> Vector:
+def _gamma(weights: Vector, counts: Positions, constant: float, log_dispersion: float) -> Vector:
     shape = weights * math.exp(-log_dispersion)
     slope = shape * (np.log(shape) - digamma(shape))
     exact = [shape * (np.log(shape) - 1) - gammaln(shape), -slope, slope + shape - shape**2 * zeta(2, shape)]

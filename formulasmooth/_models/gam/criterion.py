@@ -35,7 +35,8 @@ class Objective(NamedTuple):
         )
 
     def plus(self, other: "Objective", times: float = 1.0) -> "Objective":
-        return Objective(*(a + times * b for a, b in zip(self, other, strict=True)))  # type: ignore[arg-type]
+        value, gradient, hessian = other
+        return Objective(self.value + times * value, self.gradient + times * gradient, self.hessian + times * hessian)
 
 
 class Theta(NamedTuple):
@@ -197,7 +198,7 @@ class Criterion:
         """REML integrates over all axes, and ML over the penalised ones. Both profile the dispersion."""
         free = int(np.sum(changes.penalty == 0)) if self.method == "reml" else 0
         fit, theta = changes.penalised_deviance(), changes.fitted.theta
-        determinants = changes.determinants(np.count_nonzero(changes.penalty) + free)
+        determinants = changes.determinants(int(np.count_nonzero(changes.penalty)) + free)
         if self.known_dispersion:
             perfect = theta.saturated if theta else self.saturated(0.0)[0]
             return fit._replace(value=fit.value - 2 * perfect - free * LOG_TWO_PI).plus(determinants), 1.0

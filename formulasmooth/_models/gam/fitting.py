@@ -185,8 +185,7 @@ def _start(problem: GlmProblem, rows: Mask, penalties: Penalties, method: str, p
         plain, penalties, solution, cast(PenalisedIterate, None), np.clip(balance, low, high), low, high
     )
     scoring = start.scoring(start.logs)
-    # The axes of a sample are among those of all the rows, and they are orthogonal unless a term has several.
-    state = scoring.penalised(np.linalg.lstsq(penalties.axes, coefficients, rcond=None)[0], sums)
+    state = scoring.penalised(np.linalg.lstsq(penalties.axes, coefficients, rcond=None)[0].astype(float), sums)
     if state is None:
         raise NotConverged(
             f"The {plain.family.link.name} link gives this response no starting values. Try another link."

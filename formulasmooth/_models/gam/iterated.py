@@ -93,7 +93,7 @@ def _theta(scoring: PenalisedScoring, state: PenalisedIterate) -> Theta:
         perfect = saturated(family, y, weights, weights)(0.0)[0]
         return np.r_[perfect, family.log_theta_derivatives(y, mu, weights), score]
 
-    sums = sum(scoring.x.each(of_block))
+    sums = sum(scoring.x.each(of_block), start=np.zeros(3 + len(scoring.axes)))
     return Theta(sums[0], sums[1], sums[2], sums[3:] @ scoring.axes)
 
 
@@ -127,7 +127,8 @@ def _reweighting(
         return used, Reweighting(grams, x @ (heights * weight(own, 1)), bend, forces)
 
     p = len(axes)
-    grams, tilt, bend, forces = map(np.zeros, [(count, p, p), p, (count, count), (count, count, p)])
+    grams, tilt = np.zeros((count, p, p)), np.zeros(p)
+    bend, forces = np.zeros((count, count)), np.zeros((count, count, p))
     for used, part in scoring.x.each(of_block):
         grams[(slice(None), *both(used))] += part.grams
         tilt[used] += part.tilt

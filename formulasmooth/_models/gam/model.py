@@ -195,11 +195,11 @@ def _maximise(
             problem, finite, trials, penalties, criterion, partial(require_maximum, problem, penalties)
         )
     except Separated as found:
-        refuse_complete(found, [*design.terms, *basis.terms], problem.shift)
+        refuse_complete(found, [*design.terms, *basis.terms], problem)
         finite, directions = found.finite, found.directions
         chosen = fit_iterated(problem, finite, trials, penalties, criterion, lambda eta: None)
-    sums = chosen.fitted.state.sums
-    last = Iterate(chosen.coefficients, *sums[:4], chosen.factor, chosen.unpenalised, sums.score)
+    eta, weights, residuals, deviance, score, _ = chosen.fitted.state.sums
+    last = Iterate(chosen.coefficients, eta, weights, residuals, deviance, chosen.factor, chosen.unpenalised, score)
     return chosen, Estimate(last, finite, chosen.unpenalised, directions, 0)
 
 

@@ -31,7 +31,7 @@ def fit_warnings(state: AdditiveState) -> list[str]:
         reml = 'method="reml", ' * (state.criterion in ("gcv", "ubre"))
         notes.append(
             f"The fitted {fitted} in {counted(int(exact.sum()), 'row')} "
-            f"({listing(state.source.index[exact])}). This is separation, or nearly: there the data do not "
+            f"({listing(state.frame.rows.index[exact])}). This is separation, or nearly: there the data do not "
             f"bound the curves, so their standard errors and tests mean little. Try {reml}a smaller k, or a "
             "fixed edf=."
         )

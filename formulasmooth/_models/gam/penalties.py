@@ -71,7 +71,7 @@ class Penalties:
     @property
     def free(self) -> Mask:
         """Which axes have no penalty."""
-        return ~self.members.any(axis=1)
+        return self.members.sum(axis=1) == 0
 
     @property
     def chosen(self) -> Mask:

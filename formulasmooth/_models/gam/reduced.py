@@ -68,7 +68,7 @@ def _cross_products(problem: GlmProblem, weights: Vector | None, y: Vector) -> M
                 block *= np.sqrt(weights[rows])[:, None]
             return block.T @ block
 
-    return sum(each_block(of_block, points.shape))
+    return sum(each_block(of_block, points.shape), start=np.zeros((points.shape[1] + 1,) * 2))
 
 
 def _well_conditioned(gram: Matrix, penalties: Penalties) -> bool:
@@ -84,7 +84,7 @@ def working_factor(
     x = gram_triangle(sums.gram) if _well_conditioned(sums.gram, penalties) else square_triangle(exact().x)
     norms = np.sqrt(np.where(sums.gram.diagonal() > 0, sums.gram.diagonal(), 1))
     residuals = np.linalg.lstsq((x / norms).T, sums.score / norms, rcond=None)[0]
-    rest = np.append(np.zeros(len(x)), np.sqrt(max(sums.deviance - residuals @ residuals, 0)))
+    rest = np.append(np.zeros(len(x)), np.sqrt(max(sums.deviance - float(residuals @ residuals), 0)))
     return QRFactor(
         np.vstack([np.column_stack([x, x @ coefficients + residuals]), rest]), shift, len(sums.eta)
     )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -121,7 +121,7 @@ class AdditiveFit(BasisFit):
     def _opening_block(self) -> Block:
         if self._state.likelihood.least_squares:
             return super()._opening_block()
-        return family_block(self._state, self.success)
+        return family_block(self._state, cast(GlmFit, self).success)
 
     def _coefficient_blocks(self, chosen: Covariance) -> list[Block]:
         state, out = self._state, []
@@ -136,7 +136,7 @@ class AdditiveFit(BasisFit):
             f"{score}  Scale est. = {number(state.dispersion, 5):<8}  n = {self.nobs}",
         ]
         if state.family.estimates_theta:
-            lines.append(f"Theta = {number(self.theta, 4)}")
+            lines.append(f"Theta = {number(cast(GlmFit, self).theta, 4)}")
         more = self._sigma_lines() if state.likelihood.least_squares else self._dropped_lines()
         return [*out, Text([*lines, *more])]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -63,10 +63,10 @@ def require_maximum(problem: GlmProblem, penalties: Penalties, eta: Vector) -> N
         raise Separated(estimate.finite, axes @ estimate.directions)
 
 
-def refuse_complete(found: Separated, terms: Sequence[Term | PenalisedTerm], shift: Vector) -> None:
+def refuse_complete(found: Separated, terms: Sequence[Term | PenalisedTerm], problem: GlmProblem) -> None:
     """Raise an error if no rows are left from which to choose the penalties."""
     if not found.finite.any():
-        moved = coefficient_signs(found.directions, shift).any(axis=1)
+        moved = coefficient_signs(found.directions, cast(Vector, problem.shift))
         names = [term.name for term in terms if moved[term.columns].any()]
         raise Error(
             f"Complete separation: the unpenalised part of {listing(names)} predicts every response "

@@ -38,7 +38,7 @@ class Additive(BasisSmoother):
 
     def by_term(self, values: Vector, count: int) -> Vector:
         """The sum of a value for each axis, over each of this many smooth terms."""
-        return np.bincount(self.penalties.owners + 1, values, count + 1)[1:]
+        return np.bincount(self.penalties.owners + 1, values, count + 1)[1:].astype(float)
 
     def coefficients(self, y: Matrix) -> Matrix:
         return self._own.copy() if y is self.response else super().coefficients(y)

@@ -15,6 +15,10 @@ FITS = {
     "step": lambda: fs.step(fs.lm("mpg ~ wt + hp + disp", CARS)),
     "glm": lambda: fs.step(fs.glm("carb ~ wt + hp", CARS, family="poisson")),
     "ridge": lambda: fs.ridge("mpg ~ wt + hp", CARS),
+    "rlm": lambda: fs.rlm("mpg ~ wt + hp", CARS),
+    "rq": lambda: fs.rq("mpg ~ wt + hp", CARS),
+    "lasso": lambda: fs.lasso("mpg ~ wt + hp", CARS, folds=3),
+    "subsets": lambda: fs.subsets(fs.lm("mpg ~ wt + hp", CARS)).model(1),
     "knn": lambda: fs.knn("mpg ~ wt + hp", CARS),
     "locpoly": lambda: fs.locpoly("mpg ~ wt + hp", CARS, bandwidth=[1, 80]),
     "loess": lambda: fs.loess("mpg ~ wt", CARS, family="symmetric"),
@@ -23,7 +27,7 @@ FITS = {
     "density": lambda: fs.density("~ wt + hp", CARS),
     **{
         f"classify by {method}": lambda method=method: fs.classify("gear ~ hp", CARS, method=method)
-        for method in ("lm", "lda", "qda", "logistic", "knn")
+        for method in ("lm", "lda", "qda", "logistic", "ordinal", "knn")
     },
 }
 

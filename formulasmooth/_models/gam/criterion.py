@@ -36,7 +36,9 @@ class Objective(NamedTuple):
 
     def plus(self, other: "Objective", times: float = 1.0) -> "Objective":
         value, gradient, hessian = other
-        return Objective(self.value + times * value, self.gradient + times * gradient, self.hessian + times * hessian)
+        return Objective(
+            self.value + times * value, self.gradient + times * gradient, self.hessian + times * hessian
+        )
 
 
 class Theta(NamedTuple):

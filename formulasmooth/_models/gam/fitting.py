@@ -185,7 +185,9 @@ def _start(problem: GlmProblem, rows: Mask, penalties: Penalties, method: str, p
         plain, penalties, solution, cast(PenalisedIterate, None), np.clip(balance, low, high), low, high
     )
     scoring = start.scoring(start.logs)
-    state = scoring.penalised(np.linalg.lstsq(penalties.axes, coefficients, rcond=None)[0].astype(float), sums)
+    state = scoring.penalised(
+        np.linalg.lstsq(penalties.axes, coefficients, rcond=None)[0].astype(float), sums
+    )
     if state is None:
         raise NotConverged(
             f"The {plain.family.link.name} link gives this response no starting values. Try another link."

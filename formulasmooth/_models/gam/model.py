@@ -199,7 +199,9 @@ def _maximise(
         finite, directions = found.finite, found.directions
         chosen = fit_iterated(problem, finite, trials, penalties, criterion, lambda eta: None)
     eta, weights, residuals, deviance, score, _ = chosen.fitted.state.sums
-    last = Iterate(chosen.coefficients, eta, weights, residuals, deviance, chosen.factor, chosen.unpenalised, score)
+    last = Iterate(
+        chosen.coefficients, eta, weights, residuals, deviance, chosen.factor, chosen.unpenalised, score
+    )
     return chosen, Estimate(last, finite, chosen.unpenalised, directions, 0)
 
 

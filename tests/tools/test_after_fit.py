@@ -155,3 +155,20 @@ LINE = fs.lm("mpg ~ wt", CARS)
 def test_bad_input_is_explained(call, message):
     with pytest.raises(fs.Error, match=message):
         call()
+
+
+def test_absorbed_factors_give_what_their_columns_give():
+    absorbed, written = fs.lm("mpg ~ wt * h | g", CARS), fs.lm("mpg ~ wt * h + g", CARS)
+    for tool in (
+        lambda fit: fs.anova(fit, type=3).loc["wt"],
+        lambda fit: fs.add1(fit, "hp")["f"],
+        lambda fit: fs.boxcox(fit).limits,
+        lambda fit: fs.bootstrap(fit, draws=3).draws["wt"],
+    ):
+        close(tool(absorbed), tool(written), 1e-5)
+
+
+def test_the_terms_of_a_mixed_model_give_the_population_fit():
+    fit = fs.lmer("mpg ~ wt + h + (1 | g)", CARS)
+    terms = fit.predict(CARS, type="terms")
+    close(terms.sum(axis=1) + terms.attrs["constant"], fit.predict(CARS, random=False))

@@ -106,3 +106,8 @@ def test_the_seed_fixes_the_simulation():
 def test_bad_input_is_explained(call, message):
     with pytest.raises(fs.Error, match=message):
         call()
+
+
+def test_the_lasso_keeps_its_penalty():
+    fit = fs.lasso("mpg ~ wt + hp", CARS)
+    assert (fs.bootstrap(fit, lambda f: f.penalty, draws=3).draws == fit.penalty).all(axis=None)

@@ -84,11 +84,6 @@ class GlmFit(BasisFit):
         return self._series("pearson_residuals", lambda rows: rows.pearson)
 
     @property
-    def deviance(self) -> float:
-        """Twice the log-likelihood's shortfall from a perfect fit, at dispersion 1. R: ``deviance``."""
-        return self._state.deviance
-
-    @property
     def null_deviance(self) -> float:
         """The deviance with only the intercept, if there is one, and the offset. R: ``fit$null.deviance``."""
         return self._state.null_deviance
@@ -97,11 +92,6 @@ class GlmFit(BasisFit):
     def dispersion(self) -> float:
         """Pearson's statistic over ``df_residual``, or 1 if the family fixes it. R: ``summary``'s."""
         return self._state.dispersion
-
-    @property
-    def log_likelihood(self) -> float:
-        """The log-likelihood at the estimates, or NaN for a quasi or Tweedie family. R: ``logLik``."""
-        return self._state.log_likelihood
 
     @property
     def success(self) -> Any:

@@ -36,6 +36,7 @@ class GlmFit(BasisFit):
 
     _glance_names = (*GLANCE, "deviance", "null_deviance", "dispersion")
     steps = property(basis.steps)
+    absorbed = basis.absorbed
     dfbetas = basis.dfbetas
 
     @property
@@ -83,11 +84,6 @@ class GlmFit(BasisFit):
         return self._series("pearson_residuals", lambda rows: rows.pearson)
 
     @property
-    def deviance(self) -> float:
-        """Twice the log-likelihood's shortfall from a perfect fit, at dispersion 1. R: ``deviance``."""
-        return self._state.deviance
-
-    @property
     def null_deviance(self) -> float:
         """The deviance with only the intercept, if there is one, and the offset. R: ``fit$null.deviance``."""
         return self._state.null_deviance
@@ -96,11 +92,6 @@ class GlmFit(BasisFit):
     def dispersion(self) -> float:
         """Pearson's statistic over ``df_residual``, or 1 if the family fixes it. R: ``summary``'s."""
         return self._state.dispersion
-
-    @property
-    def log_likelihood(self) -> float:
-        """The log-likelihood at the estimates, or NaN for a quasi or Tweedie family. R: ``logLik``."""
-        return self._state.log_likelihood
 
     @property
     def success(self) -> Any:
@@ -194,11 +185,12 @@ class GlmFit(BasisFit):
 
     def _coefficient_blocks(self, chosen: Covariance) -> list[Block]:
         deviances = {
-            "Null": (self.null_deviance, self.nobs - self._state.design.intercept),
+            "Null": (self.null_deviance, self.nobs - self._state.design.has_constant),
             "Residual": (self.deviance, int(self.df_residual)),
         }
         blocks = [
             self._coefficient_table(chosen),
+            *self._absorbed_blocks(),
             *deviance_blocks(
                 self._state.family.title,
                 self.dispersion,

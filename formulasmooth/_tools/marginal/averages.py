@@ -26,7 +26,7 @@ class Averages:
 
     def _average(self, terms: Callable[[slice], list[tuple[Vector, Vector, Matrix]]]) -> Matrix:
         """``terms`` gives parts of a block's values, each with its gradient as multipliers and rows."""
-        from scipy.sparse import csc_array
+        from scipy.sparse import csc_array, issparse
 
         def of_block(block: slice) -> Matrix:
             codes, total = self.codes[block], np.zeros((len(self.sizes), 1 + self.form.width))
@@ -37,7 +37,8 @@ class Averages:
                     by_group = csc_array(
                         (multipliers, codes, np.arange(len(codes) + 1)), (len(total), len(codes))
                     )
-                total[:, 1:] += by_group @ matrix
+                sums = by_group @ matrix
+                total[:, 1:] += sums.toarray() if issparse(sums) else sums
             return total
 
         return sum(each(of_block, self.form.blocks(len(self.codes)), "Averaging")) / self.sizes[:, None]
@@ -71,7 +72,11 @@ class Averages:
         read_below, read_above, read = map(self.form.reader, (below, above, self.rows))
 
         def terms(block: slice) -> list[tuple[Vector, Vector, Matrix]]:
-            change, scale = read_above(block) - read_below(block), 1 / width[block]
+            ends, scale = [read_above(block), read_below(block)], 1 / width[block]
+            for end in ends if self.form.state.method.local else ():
+                if (beyond := np.isnan(end[:, 0])).any():  # the fit ends at these rows, so one side must do
+                    end[beyond], scale = read(block)[beyond], scale * (1 + beyond)
+            change = ends[0] - ends[1]
             rate = self.form.times(change) * scale
             if above.offset is not None and below.offset is not None:
                 rate += (above.offset[block] - below.offset[block]) * scale

@@ -127,6 +127,39 @@ def test_levels_keep_their_own_values_and_a_factor_call_names_its_column():
     assert table.index.tolist() == [(False, 3), (False, 1), (True, 3), (True, 1)]
 
 
+def test_an_absorbed_factor_may_be_named_and_may_interact():
+    data = DATA.assign(count=np.round(np.exp(DATA["y"] / 4)))
+    absorbed, dummies = (
+        fs.glm(f"count ~ z + x:factor(k) {rest}", data, "poisson") for rest in ("| k + g", "+ factor(k) + g")
+    )
+    for table in (
+        lambda fit: fs.slopes(fit, ["k", "x", "g"], at={"g": ["d", "A"]}),
+        lambda fit: fs.means(fit, "g", at={"k": [1, 3]}),
+    ):
+        pd.testing.assert_frame_equal(*(pd.DataFrame(table(fit)) for fit in (absorbed, dummies)), rtol=1e-5)
+
+
+def test_with_absorbed_factors_only_differences_have_clustered_errors():
+    fit = fs.lm("y ~ flag + x | firm", DATA)
+    row = fs.contrasts(fit, "flag", method="control", cluster="firm").iloc[0]
+    assert_allclose(row[[*TWO, "p_value"]], fit.tidy(cluster="firm").iloc[0][[*TWO, "p_value"]])
+    with pytest.raises(fs.Error, match="Write the factors as terms"):
+        fs.means(fit, "flag", cluster="firm")
+
+
+def test_a_fit_without_standard_errors_still_has_estimates():
+    fit = fs.lasso("y ~ x + z + g", DATA, penalty=0.05)
+    table = fs.slopes(fit, ["x", "z"])
+    assert_allclose(table["estimate"], fit.coef[["x", "z"]])
+    assert table.drop(columns="estimate").isna().all(axis=None)
+    assert "no standard errors" in str(fs.contrasts(fit, "g"))
+
+
+def test_the_scale_names_a_quantile_and_the_level_that_is_a_success():
+    assert "Scale: 0.75 quantile of y" in str(fs.means(fs.rq("y ~ x", DATA, tau=0.75), "x"))
+    assert "probability of sex = male" in str(fs.slopes(fs.glm("sex ~ body_mass_g", BIRDS, "binomial")))
+
+
 def test_a_table_says_how_it_was_made_and_survives_copying():
     table = fs.contrasts(FIT, "species", cov="HC3")
     for again in table, copy.deepcopy(table), pickle.loads(pickle.dumps(table)):

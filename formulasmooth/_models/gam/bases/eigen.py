@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.linalg.lapack import dgeqrf, dorgqr
 
 from formulasmooth._base.arrays import Matrix, Vector
 
@@ -11,8 +12,8 @@ CONVERGED = 1e-14  # a residual this small beside the largest eigenvalue is near
 GROWTH = 1.3  # the space grows by this factor between checks, so that together they cost about two of them
 
 
-def leading_eigenvectors(product: Callable[[Matrix], Matrix], n: int, k: int) -> Matrix:
-    """The (n, k) eigenvectors of the eigenvalues of largest magnitude, in decreasing order of eigenvalue.
+def leading_eigenvectors(product: Callable[[Matrix], Matrix], n: int, k: int) -> tuple[Vector, Matrix]:
+    """The ``k`` eigenvalues of largest magnitude, in decreasing order, and their (n, k) vectors.
 
     This is the block Lanczos method with full reorthogonalisation (Golub and Van Loan 2013, section 10.3).
     """
@@ -22,14 +23,14 @@ def leading_eigenvectors(product: Callable[[Matrix], Matrix], n: int, k: int) ->
     while 2 * size < n:
         while space.shape[1] < size:
             for _ in range(2):  # the second pass removes what rounding left of the earlier directions
-                block = np.linalg.qr(block - space @ (space.T @ block))[0]
-            space, block = np.hstack([space, block]), product(block)
-            images = np.hstack([images, block])
+                block = dorgqr(*dgeqrf(block - space @ (space.T @ block))[:2])[0]
+            space, block = np.vstack([space.T, block.T]).T, product(block)
+            images = np.vstack([images.T, block.T]).T
         values, vectors = _largest(space.T @ images, k)
         if np.abs(images @ vectors - space @ vectors * values).max() <= CONVERGED * np.abs(values).max():
-            return space @ vectors
+            return values, space @ vectors
         size = int(GROWTH * space.shape[1])
-    return _largest(product(np.eye(n)), k)[1]
+    return _largest(product(np.eye(n)), k)
 
 
 def _largest(matrix: Matrix, k: int) -> tuple[Vector, Matrix]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._likelihood.families import Family
-from formulasmooth._likelihood.scoring import Iterate, Scoring, Sums, from_gram
+from formulasmooth._likelihood.scoring import Iterate, RowPass, Scoring, from_gram
 from formulasmooth._numerics.penalised import square_triangle
 from formulasmooth._numerics.qr import QRFactor
 from formulasmooth._numerics.rank import Solution, solve
@@ -19,7 +19,7 @@ PENALISED_CONDITION = 1e4  # cross-products then leave eight digits, which is mo
 class PenalisedIterate(Iterate):
     """A state along the axes, whose deviance, score and factor include the penalty."""
 
-    sums: Sums  # the same state without the penalty, for the model matrix's own columns
+    sums: RowPass  # the same state without the penalty, for the model matrix's own columns
 
 
 class PenalisedScoring(Scoring):
@@ -33,7 +33,7 @@ class PenalisedScoring(Scoring):
         sums = self.sums(self.axes @ coefficients, guess)
         return None if sums is None else self.penalised(coefficients, sums)
 
-    def penalised(self, coefficients: Vector, sums: Sums) -> PenalisedIterate | None:
+    def penalised(self, coefficients: Vector, sums: RowPass) -> PenalisedIterate | None:
         """The state from a pass that is already made. None if the weights leave an axis undetermined."""
         pull, solution = self.penalty * coefficients, self._solution(sums)
         if solution.rank < len(coefficients):
@@ -41,7 +41,7 @@ class PenalisedScoring(Scoring):
         deviance, score = sums.deviance + float(pull @ coefficients), sums.score @ self.axes - pull
         return PenalisedIterate(coefficients, *sums[:3], deviance, solution.factor, solution, score, sums)
 
-    def _solution(self, sums: Sums) -> Solution:
+    def _solution(self, sums: RowPass) -> Solution:
         n, shift = len(self.y), np.zeros(len(self.penalty))
         gram = self.axes.T @ sums.gram @ self.axes + np.diag(self.penalty)
         if len(gram) and (quick := from_gram(gram, shift, n, PENALISED_CONDITION)):

@@ -88,7 +88,7 @@ class Blocks:
         return out
 
 
-class Sums(NamedTuple):
+class RowPass(NamedTuple):
     """What one pass over the rows gives. The first three have shape (n,), and the others are sums."""
 
     eta: Vector
@@ -152,7 +152,7 @@ class Scoring:
             return None
         return Iterate(coefficients, *sums[:4], *self._reduce(sums.gram, sums.weights), sums.score)
 
-    def sums(self, coefficients: Vector, guess: Vector | None = None) -> Sums | None:
+    def sums(self, coefficients: Vector, guess: Vector | None = None) -> RowPass | None:
         """The pass over the rows that ``at`` makes."""
         family, n, p = self.family, len(self.y), len(coefficients)
         eta, weights, residuals = np.empty(n), np.empty(n), np.empty(n)
@@ -178,7 +178,7 @@ class Scoring:
                 gram[both(used)] += square
         if not (weights.min(initial=1) > 1 / LARGEST_SUM and weights.max(initial=1) < LARGEST_SUM):
             return None
-        return Sums(eta, weights, residuals, deviance, score, gram)
+        return RowPass(eta, weights, residuals, deviance, score, gram)
 
     def totals(self, values: Vector) -> Vector:
         """The sum over the rows of each column times these values."""

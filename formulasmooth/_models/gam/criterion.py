@@ -74,7 +74,7 @@ class Fitted(NamedTuple):
     state: Any = None  # what the model needs to start another fit from this one
 
 
-class Model(Protocol):
+class Fittable(Protocol):
     """Data that can be fitted with any penalty."""
 
     def fit(self, penalty: Vector, log_theta: float | None, near: Fitted | None) -> Fitted | None:
@@ -167,7 +167,7 @@ def _traces(left: Matrix, right: Matrix) -> Matrix:
 class Criterion:
     """``n log(GCV)``, ``n (UBRE + 1)``, or minus twice the restricted or the marginal log-likelihood."""
 
-    model: Model
+    model: Fittable
     members: Matrix
     method: str  # "gcv", "ubre", "reml" or "ml"
     n: int

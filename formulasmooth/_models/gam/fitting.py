@@ -15,7 +15,7 @@ from formulasmooth._likelihood.links import EPS
 from formulasmooth._likelihood.newton import MOST_STEPS
 from formulasmooth._likelihood.penalised import PenalisedIterate, PenalisedScoring
 from formulasmooth._likelihood.saturated import normal, saturated
-from formulasmooth._likelihood.scoring import Scoring, Sums
+from formulasmooth._likelihood.scoring import RowPass, Scoring
 from formulasmooth._models.gam.criterion import Criterion, Fitted, Point
 from formulasmooth._models.gam.iterated import Iterated, advance
 from formulasmooth._models.gam.penalties import Penalties
@@ -141,7 +141,7 @@ def fit_iterated(
 def _no_maximum(family: Family) -> NotConverged:
     return NotConverged(
         f"The fit did not converge: the penalised likelihood of the {family.name} family with the "
-        f"{family.link.name} link has no maximum that Fisher scoring can reach. Try another link or fewer terms."
+        f"{family.link.name} link has no maximum that Fisher scoring can reach. Try another link."
     )
 
 
@@ -161,7 +161,7 @@ class Start(NamedTuple):
         return PenalisedScoring(self.plain, self.plain.family, self.penalties.axes, penalty)
 
 
-def _factor(plain: Scoring, sums: Sums, coefficients: Vector, penalties: Penalties) -> QRFactor:
+def _factor(plain: Scoring, sums: RowPass, coefficients: Vector, penalties: Penalties) -> QRFactor:
     exact = partial(plain.x.x.factor, None, sums.weights, plain.x.order)
     return working_factor(sums, coefficients, penalties, exact, plain.x.x.shift)
 

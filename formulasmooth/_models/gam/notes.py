@@ -31,15 +31,15 @@ def fit_warnings(state: AdditiveState) -> list[str]:
         reml = 'method="reml", ' * (state.criterion in ("gcv", "ubre"))
         notes.append(
             f"The fitted {fitted} in {counted(int(exact.sum()), 'row')} "
-            f"({listing(state.frame.rows.index[exact])}). This is separation, or nearly: there the data do not "
-            f"bound the curves, so their standard errors and tests mean little. Try {reml}a smaller k, or a "
-            "fixed edf=."
+            f"({listing(state.frame.rows.index[exact])}). This is separation, or nearly: there the data "
+            f"do not bound the curves, so their standard errors and tests mean little. Try {reml}a smaller k, "
+            "or a fixed edf=."
         )
     elif not state.converged:
         notes.append(
-            f"The search for the penalties did not converge: {state.criterion.upper()} was still falling where "
-            f"the {state.family.link.name} link stopped giving a fit. The estimates hold for the penalties "
-            f'reached. Try link="{state.family.safe_link}", a smaller k, or a fixed edf=.'
+            f"The search for the penalties did not converge: {state.criterion.upper()} was still falling "
+            f"where the {state.family.link.name} link stopped giving a fit. The estimates hold for the "
+            f'penalties reached. Try link="{state.family.safe_link}", a smaller k, or a fixed edf=.'
         )
     return notes
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._likelihood.irls import GlmProblem
-from formulasmooth._likelihood.scoring import Sums, from_gram
+from formulasmooth._likelihood.scoring import RowPass, from_gram
 from formulasmooth._models.gam.basis import BasisPoints
 from formulasmooth._models.gam.criterion import Fitted
 from formulasmooth._models.gam.penalties import Penalties
@@ -78,7 +78,7 @@ def _well_conditioned(gram: Matrix, penalties: Penalties) -> bool:
 
 
 def working_factor(
-    sums: Sums, coefficients: Vector, penalties: Penalties, exact: Callable[[], QRFactor], shift: Vector
+    sums: RowPass, coefficients: Vector, penalties: Penalties, exact: Callable[[], QRFactor], shift: Vector
 ) -> QRFactor:
     """The least squares problem whose residual sum of squares is the deviance near these coefficients."""
     x = gram_triangle(sums.gram) if _well_conditioned(sums.gram, penalties) else square_triangle(exact().x)

@@ -61,6 +61,8 @@ MIXED = {
 }
 CASES = {
     "lm": Case("lm", "y ~ poly(x, 2) + z + g", degree=2, refit="drop"),
+    "lm, absorbed": Case("lm", "y ~ poly(x, 2) + z + g | site", degree=2, refit="drop"),
+    "glm, absorbed": Case("glm", "events ~ x + z | g + site", {"family": "poisson"}, 1, link="log"),
     "ridge": Case("ridge", "y ~ x + z + g", {"penalty": 3}),
     "rlm": Case("rlm", "y ~ x + z + g", degree=1, linear=False, exact_df=False),
     "rlm, MM": Case("rlm", "y ~ x + z + g", {"method": "MM"}, 1, linear=False, exact_df=False),
@@ -393,6 +395,8 @@ def test_means_and_contrasts_are_sums_of_predictions(case):
         z=DATA["z"].mean(), **{of: values[of] * 2, other: np.repeat(values[other], 2)}
     )
     link, at = predicted(fit, grid, type="link").to_numpy().reshape(2, 2).mean(axis=0), {of: values[of]}
+    if case.formula.endswith("site"):  # an absorbed factor is averaged over unless it is held
+        at["site"] = grid["site"].iloc[0]
     assert_allclose(fs.means(fit, of, at=at, type="link")["estimate"], link, atol=1e-9)
     assert_allclose(fs.contrasts(fit, of, at=at)["estimate"], link[0] - link[1], atol=1e-9)
     if "interval" not in case.lacks:

@@ -26,6 +26,7 @@ LACKS = {
     "covariance of its predictions": (
         f"The absorbed effects have no rows in it. For intervals, use predict(robust=True). {AS_DUMMIES}"
     ),
+    "search of subsets": "Its criteria would not count the absorbed effects. Use fs.step.",
     "specification tests": f"They need a column for each level. {AS_DUMMIES}",
     "statsmodels form": f"statsmodels needs a column for each level. {AS_DUMMIES}",
 }

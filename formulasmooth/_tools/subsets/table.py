@@ -129,6 +129,7 @@ def subsets(
         raise Error(
             f"subsets searches the terms of a fit from fs.lm, not {state.call}. Use fs.step or fs.lasso."
         )
+    state.require("search of subsets")
     state.source.collect()  # each chosen model is fitted to these very rows
     scope, find = search.Candidates(fit._state), SEARCHES[one_of("method", method, SEARCHES)]
     count, n, first = len(scope.upper), fit.nobs, int(scope.intercept)

@@ -57,6 +57,7 @@ def plot_caterpillar(
         )
         each.plot(centre, places, "o", color=colour, markersize=4 if few else 1.5, gid="curve")
         name_axes(each, Scale(f"Random effect: {modes.columns[j]}"), levels)
+        each.locator_params(axis="x", nbins=5)
         if few and len(order) > 2 * LABELS_PER_INCH:
             each.yaxis.set_tick_params(labelsize="x-small")
     note(axes[0], f"Conditional modes, with {100 * level:g}% limits.")

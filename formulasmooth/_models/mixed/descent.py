@@ -20,6 +20,8 @@ from formulasmooth._models.mixed.components import LEAST_SD, Layout, PrincipalAx
 
 TOLERANCE = 1e-9  # a fall in deviance this small would move the estimates by 3e-5 standard errors
 MOST_STEPS = 100  # a guard against an endless loop: an ordinary fit takes under 10
+RIVAL_STEPS = 15  # a further search that is still behind after so many is lost on a plateau
+SETTLED = 1e-5  # nor can it win once Newton's method promises a smaller fall than this
 MOST_HALVINGS = 20  # a millionth of a step that does not help will not help when it is shorter
 LONGEST_STEP = 2.0  # in a coordinate's units; the quadratic model means nothing further out
 LEAST_CURVATURE = 1e-8  # a direction that is flatter is not identified
@@ -122,10 +124,13 @@ class Descent(NamedTuple):
     slow: bool  # whether the average information was a poor guide, as it is if the data say little
 
 
-def minimise(criterion: MixedCriterion, point: Candidate, scoring: bool = True) -> Descent:
-    """Descend from a start. Without ``scoring``, the search keeps to the start's own valley."""
-    exact, last = False, np.inf
-    for _ in progress(range(MOST_STEPS), None, "Iterating"):
+def minimise(criterion: MixedCriterion, point: Candidate, rival: float | None = None) -> Descent:
+    """Descend from a start.
+
+    A search that has a ``rival`` minimum to beat keeps to its own valley, and gives up if it stays behind.
+    """
+    scoring, exact, last = rival is None, False, np.inf
+    for count in progress(range(MOST_STEPS), None, "Iterating"):
         if scoring and (better := _scored(criterion, point)):
             point = better
             continue
@@ -143,6 +148,8 @@ def minimise(criterion: MixedCriterion, point: Candidate, scoring: bool = True) 
                 continue
         if fall < TOLERANCE:
             return Descent(point, True, exact)
+        if rival is not None and point.value > rival and (count > RIVAL_STEPS or (exact and fall < SETTLED)):
+            break
         longest = np.abs(step[: len(step) - point.fixed]).max()
         better = _along(criterion, point, step / max(1, longest / LONGEST_STEP), point.rounding)
         stalled = better is None or SLOW * last < fall < NEAR

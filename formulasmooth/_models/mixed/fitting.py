@@ -46,7 +46,7 @@ def optimum_of(criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis,
     if (slow or any(own.sd[-1] < ZERO_SD for own in best.components)) and _is_small(criterion):
         for roots in _other_starts(basis.layout):
             if other := criterion.at(roots, best.extras, best):
-                found = minimise(criterion, other, scoring=False)
+                found = minimise(criterion, other, best.value)
                 if found.converged and found.point.value < best.value - SAME_MINIMUM - best.rounding:
                     best = found.point
     if any(((own.sd < ZERO_SD) & (own.sd > 2 * LEAST_SD)).any() for own in best.components):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
 from formulasmooth._plots.columns import Columns
 from formulasmooth._plots.drawing import maps
 from formulasmooth._plots.drawing.canvas import Scale, colour_bar, finite_range, note, title
@@ -50,7 +50,7 @@ def surface_panels(columns: Columns, terms: Sequence[BasisTerm]) -> list[Surface
     return out
 
 
-def far_from(grid: maps.Grid, x: Vector, y: Vector) -> Matrix:
+def far_from(grid: maps.Grid, x: Vector, y: Vector) -> Mask:
     """Which points of an even grid are too far from every row, as (y steps, x steps)."""
     from scipy.ndimage import distance_transform_edt
 

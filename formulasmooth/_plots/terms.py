@@ -155,8 +155,9 @@ def plot_terms(
     if lines:
         note(lines[0], f"{'Points are partial residuals. ' * points}{band_note}".strip())
     if len(names) < len(wanted):
+        kind = "panels" if surfaces else "predictors"
         note(
             axes[-1],
-            f"The first {len(names)} of {len(wanted)} {'panels' if surfaces else 'predictors'}; x= chooses others.",
+            f"The first {len(names)} of {len(wanted)} {kind}; x= chooses others.",
         )
     return drawn_on(axes)

@@ -15,7 +15,7 @@ from formulasmooth._smoothing.basis import BasisSmoother
 
 
 def slope_variable(design: Design, derivative: int | str) -> str:
-    """The variable that ``derivative=`` names. A 1 stands for the only one in the splines, or in the model."""
+    """The variable that ``derivative=`` names. A 1 means the only one in the splines, or in the model."""
     numeric = {
         part.name: part for part in design.variables if part.levels is None and len(part.suffixes) == 1
     }

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.linalg import inv
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._models.gam.bases.protocol import Functions, PenalisedBasis, evaluate
@@ -51,7 +52,7 @@ def by_values(basis: PenalisedBasis, x: Vector) -> PenalisedBasis:
     functions = basis.functions
     grid = functions.locate([np.linspace(x.min(), x.max(), functions.width)])
     values = evaluate(functions, grid, slice(None), functions.width)
-    return basis.times(np.linalg.inv(values)) if np.linalg.cond(values) < STABLE else basis
+    return basis.times(inv(values)) if np.linalg.cond(values) < STABLE else basis
 
 
 def tensor(margins: Sequence[PenalisedBasis]) -> PenalisedBasis:

@@ -19,6 +19,7 @@ from formulasmooth._models.gam.bases.by_piece import spline_basis
 from formulasmooth._models.gam.bases.eigen import leading_eigenvectors
 from formulasmooth._models.gam.bases.piecewise import Piecewise, distinct, require_distinct
 from formulasmooth._models.gam.bases.protocol import BLOCK_NUMBERS, Functions, Margin, PenalisedBasis
+from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._numerics.splines import Knots
 
 MOST_KNOTS = 2000  # mgcv's limit
@@ -194,7 +195,7 @@ def _curves(term: str, points: Matrix, centre: Vector, k: int) -> tuple[Function
         np.hstack([slope, zero, one]),
         np.hstack([curvature, zero, zero]),
     )
-    return Piecewise.of(knots, *numbers, cyclic=False), np.linalg.qr(root, "r")
+    return Piecewise.of(knots, *numbers, cyclic=False), triangle_of(root)
 
 
 def _integrated(knots: Knots, weights: Matrix) -> tuple[Matrix, Matrix, Matrix]:

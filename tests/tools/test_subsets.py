@@ -65,6 +65,13 @@ def test_the_bounds_lose_no_model(seed, monkeypatch):
     assert (found["rss"] < 0.999 * fs.subsets(fit, method="forward")["rss"]).any()
 
 
+def test_thirty_terms_with_equal_effects_are_searched():
+    x = np.linalg.qr(np.column_stack([np.ones(60), np.random.default_rng(0).normal(size=(60, 31))]))[0][:, 1:]
+    effects = 1 + np.arange(31) / 1000
+    table = fs.subsets(fs.lm("y ~ .", pd.DataFrame(x[:, :30]).add_prefix("x").assign(y=x @ effects)))
+    assert_allclose(table["rss"][::-1], effects[30] ** 2 + np.r_[0, np.cumsum(effects[:30] ** 2)])
+
+
 def test_a_model_keeps_the_rows_of_the_search():
     fit = fs.lm("Temp ~ Ozone + Solar.R + Month", fs.datasets.load("airquality"))
     assert pickle.loads(pickle.dumps(fs.subsets(fit))).model(0).nobs == fit.nobs == 111
@@ -97,8 +104,8 @@ def test_forward_selection_works_with_more_terms_than_rows():
 
 
 def test_a_search_that_would_not_finish_is_refused():
-    data = correlated(200, 70).assign(y=np.random.default_rng(5).normal(size=200))
-    with pytest.raises(fs.Error, match=r"70 terms.*would not finish.*max_size="):
+    data = correlated(100, 50).assign(y=np.random.default_rng(5).normal(size=100))
+    with pytest.raises(fs.Error, match=r"50 terms.*would not finish.*max_size="):
         fs.subsets(fit := fs.lm("y ~ .", data))
     assert len(fs.subsets(fit, max_size=1)) == 2
 
@@ -119,6 +126,7 @@ def test_the_plot_marks_the_model_that_each_criterion_picks():
         (lambda fit: fs.subsets(fit, max_size=1.5), "max_size must be"),
         (lambda fit: fs.subsets(fit).model(3), "from 0 to 2"),
         (lambda fit: fs.subsets(fit).model("aic"), "size='aic'.*'bic'"),
+        (lambda fit: fs.subsets(fs.lm("mpg ~ wt | cyl", CARS)), "absorbed factors.*fs.step"),
         (lambda fit: fs.subsets(fs.glm("am ~ wt", CARS, family="binomial")), "fs.lm.*fs.step"),
     ],
 )

@@ -5,15 +5,26 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.arrays import Mask, Matrix, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._models.solved import SolvedState
 from formulasmooth._report.blocks import Block, Facts, Text
 from formulasmooth._report.numbers import number
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._state.likelihood import FittedRows
+from formulasmooth._state.normal import NormalRows
 
 SHOWN = 5  # rows of least weight that the summary names
+
+
+class RobustRows(NormalRows):
+    """A rejected row has hat value 0, though the smoother must give it a trace of weight."""
+
+    kept: Mask
+
+    @cached
+    def hat(self) -> Vector:
+        return self.sweep.hat * self.kept
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -23,6 +34,12 @@ class RobustState(SolvedState):
     robustness: Vector
     robust_scale: float
     error_scale: float
+
+    @cached
+    def rows(self) -> FittedRows:
+        rows = RobustRows(self.source.collect(), self.smoother, self.y, self.method)
+        rows.kept = self.robustness > 0
+        return rows
 
     @cached
     def dispersion(self) -> float:

@@ -129,6 +129,11 @@ def subsets(
         raise Error(
             f"subsets searches the terms of a fit from fs.lm, not {state.call}. Use fs.step or fs.lasso."
         )
+    if state.design.absorbed:
+        raise Error(
+            f"subsets cannot search a fit with absorbed factors, as {fit.formula!r} has. Write them as "
+            "ordinary terms, or use fs.step."
+        )
     state.source.collect()  # each chosen model is fitted to these very rows
     scope, find = search.Candidates(fit._state), SEARCHES[one_of("method", method, SEARCHES)]
     count, n, first = len(scope.upper), fit.nobs, int(scope.intercept)

@@ -96,6 +96,13 @@ def test_no_p_value_is_reported():
     assert "2 of 3 columns are active" in text
 
 
+def test_means_have_estimates_and_no_errors():
+    fit = fs.lasso("mpg ~ wt + factor(am)", CARS, penalty=0.01)
+    means = fs.means(fit, "am")
+    assert_allclose(means["estimate"], fit.predict({"wt": [CARS.wt.mean()] * 2, "am": [0, 1]}))
+    assert means["std_error"].isna().all()
+
+
 def test_a_large_penalty_leaves_the_mean():
     fit = fs.lasso("am ~ wt + hp", CARS, penalty=5, family="binomial")
     assert_allclose(fit.fitted, CARS.am.mean())

@@ -35,7 +35,8 @@ def test_mm_resists_outliers_in_the_predictor_and_m_does_not(n):
     data = contaminated(n)
     fit = fs.rlm("y ~ x", data, method="MM")
     assert_allclose(fit.coef, [1, 2], atol=0.1)
-    assert (fit.robustness[data.bad] == 0).all()
+    assert not fit.robustness[data.bad].any()
+    assert not fit.hatvalues[data.bad].any()
     assert fs.rlm("y ~ x", data).coef["x"] < 0
 
 

@@ -1,8 +1,8 @@
 """The state of a fit with absorbed factors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 import pandas as pd
 
@@ -12,6 +12,7 @@ from formulasmooth._base.errors import Error, listing, warn
 from formulasmooth._formula import DesignRows
 from formulasmooth._models.absorbed.absorber import Absorber, largest_first
 from formulasmooth._models.absorbed.iterative import is_nested
+from formulasmooth._models.absorbed.marginal import OnEffects
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
 from formulasmooth._models.absorbed.within import CodedRows
 from formulasmooth._report.summary import quartiles
@@ -77,12 +78,15 @@ class AbsorbedState(EliminatedState):
             warn(f"The fit is NaN in rows {listing(rows.index[lost])}: {self.method.no_data}")
         return CodedRows(rows, self._smoother.reduced.centre)
 
+    def own_form(self) -> Callable[..., Any]:
+        return OnEffects
+
     def _level_counts(self) -> dict[str, int]:
         used = dict(zip(largest_first(self.frame.rows), self._smoother.absorber.used, strict=True))
         return {grouping.name: int(used[grouping].sum()) for grouping in self.design.absorbed}
 
     def table_rows(self) -> dict[str, str | float]:
-        return {f"Absorbed: {name}": f"{count:,} levels" for name, count in self._level_counts().items()}
+        return {f"Absorbed {name}": f"{count:,} levels" for name, count in self._level_counts().items()}
 
     def absorbed_effects(self) -> dict[str, pd.Series]:
         smoother, groupings = self._smoother, largest_first(self.frame.rows)

@@ -35,7 +35,10 @@ class Objective(NamedTuple):
         )
 
     def plus(self, other: "Objective", times: float = 1.0) -> "Objective":
-        return Objective(*(a + times * b for a, b in zip(self, other, strict=True)))  # type: ignore[arg-type]
+        value, gradient, hessian = other
+        return Objective(
+            self.value + times * value, self.gradient + times * gradient, self.hessian + times * hessian
+        )
 
 
 class Theta(NamedTuple):
@@ -71,7 +74,7 @@ class Fitted(NamedTuple):
     state: Any = None  # what the model needs to start another fit from this one
 
 
-class Model(Protocol):
+class Fittable(Protocol):
     """Data that can be fitted with any penalty."""
 
     def fit(self, penalty: Vector, log_theta: float | None, near: Fitted | None) -> Fitted | None:
@@ -164,7 +167,7 @@ def _traces(left: Matrix, right: Matrix) -> Matrix:
 class Criterion:
     """``n log(GCV)``, ``n (UBRE + 1)``, or minus twice the restricted or the marginal log-likelihood."""
 
-    model: Model
+    model: Fittable
     members: Matrix
     method: str  # "gcv", "ubre", "reml" or "ml"
     n: int
@@ -197,7 +200,7 @@ class Criterion:
         """REML integrates over all axes, and ML over the penalised ones. Both profile the dispersion."""
         free = int(np.sum(changes.penalty == 0)) if self.method == "reml" else 0
         fit, theta = changes.penalised_deviance(), changes.fitted.theta
-        determinants = changes.determinants(np.count_nonzero(changes.penalty) + free)
+        determinants = changes.determinants(int(np.count_nonzero(changes.penalty)) + free)
         if self.known_dispersion:
             perfect = theta.saturated if theta else self.saturated(0.0)[0]
             return fit._replace(value=fit.value - 2 * perfect - free * LOG_TWO_PI).plus(determinants), 1.0

@@ -18,6 +18,7 @@ RESULTS = {
     "The result of a smoother": fs.SmoothFit,
     "The result of `gam`": fs.AdditiveFit,
     "The result of `glm`": fs.GlmFit,
+    "The result of `lmer` and `glmer`": fs.MixedFit,
     "The result of `classify`": fs.ClassifierFit,
     "The result of `density`": fs.DensityFit,
 }

@@ -1,6 +1,6 @@
 """Coverage of 95% limits for contrasts and average slopes. Run: ``python -m benchmarks.marginal_coverage``.
 
-Each draw is a new response, a new fit and a new table. Tukey's limits count as holding only if all do at once.
+Each draw is a new response, a new fit and a new table. Tukey's limits must all hold at once.
 """
 
 from collections.abc import Callable

@@ -1,6 +1,7 @@
 """A frame of estimates that prints how they were made."""
 
 import math
+from typing import Any
 
 import pandas as pd
 
@@ -8,9 +9,10 @@ from formulasmooth._formula.labels import label
 from formulasmooth._report import text
 from formulasmooth._report.anova_table import READABLE, AnovaTable
 from formulasmooth._report.blocks import Block, Notes, TableBlock, Text
-from formulasmooth._report.numbers import degrees, p_values, together, zapped
+from formulasmooth._report.numbers import degrees, number, p_values, together, zapped
 
 MOST_PRINTED = 200  # rows. A longer table prints only so many, so that the lines beneath stay in sight
+KEY_DIGITS = 7  # as R prints a number by default
 ZAPPED_DIGITS = 7  # a value this many digits below its column's largest would only widen the column
 
 
@@ -23,7 +25,7 @@ class EstimateTable(AnovaTable):
         if len(self) > MOST_PRINTED and not readable:
             shown = shown.head(MOST_PRINTED)
             facts.insert(0, f"These are the first {MOST_PRINTED} of {len(self):,} rows.")
-        keys = [list(map(label, shown.index.get_level_values(i))) for i in range(shown.index.nlevels)]
+        keys = [list(map(_key, shown.index.get_level_values(i))) for i in range(shown.index.nlevels)]
         columns = [*keys, *(_cells(column) for _, column in shown.items())]
         headings = [str(name or "") for name in shown.index.names]
         headings += [READABLE.get(name, str(name)) if readable else str(name) for name in shown.columns]
@@ -36,6 +38,11 @@ class EstimateTable(AnovaTable):
 
     def __repr__(self) -> str:
         return super().__repr__() if self.empty else text.render(self._blocks(readable=False))
+
+
+def _key(value: Any) -> str:
+    """A level, or a number such as a column's mean, as text."""
+    return number(value, KEY_DIGITS) if isinstance(value, float) and not value.is_integer() else label(value)
 
 
 def _cells(column: pd.Series) -> list[str]:

@@ -18,6 +18,7 @@ from formulasmooth._state.marginal.settings import MOST_LISTED, Settings, crosse
 from formulasmooth._state.marginal.sums import LinearForm
 from formulasmooth._state.prediction import on_response_scale
 
+MAKE_FACTORS = ("factor", "as.factor", "ordered", "as.ordered")
 COPIES = 4  # of the grid's columns and of the means' rows, that are held at once
 
 
@@ -45,10 +46,17 @@ class Grid:
         if column.labels is not None:
             return np.arange(len(column.labels))
         known = column.values[np.isfinite(column.values)]
+        if self._is_factor(name):
+            return np.unique(known)
         ends = np.unique([known.min(), known.max()])
         if name in (*self.of, *self.by) and np.isin(known, ends).all():  # an indicator stands for a factor
             return ends
         return np.array([known.mean()])
+
+    def _is_factor(self, name: str) -> bool:
+        """Whether a column has levels, or stands in an expression such as ``factor(x %% 7)``."""
+        parts = (part for part in self.state.design.parsed.variables if name in part.reads)
+        return self.settings[name].discrete or any(part.node.calls(f) for part in parts for f in MAKE_FACTORS)
 
     def size(self, names: Sequence[str]) -> int:
         """The number of combinations of these columns."""
@@ -143,14 +151,14 @@ class Grid:
         """The weight of each combination of these columns. Values of a numeric column count equally."""
         if not self.proportional:
             return np.full(self.size(averaged), 1 / self.size(averaged))
-        settings, weights = self.settings, self._row_weights
-        factors = [name for name in averaged if settings[name].discrete]
-        cells = self.cells(averaged)
-        of_rows, of_cells = np.zeros(len(weights), np.intp), np.zeros(self.size(averaged), np.intp)
-        for name in factors:
-            levels = len(settings[name].labels or ())
-            of_rows, of_cells = of_rows * levels + settings[name].values, of_cells * levels + cells[name]
-        totals = pd.Series(weights).groupby(of_rows).sum().reindex(of_cells, fill_value=0).to_numpy()
+        cells, size = self.cells(averaged), self.size(averaged)
+        of_rows, of_cells = np.zeros(self.state.n, np.intp), np.zeros(size, np.intp)
+        for name in averaged:
+            if self.settings[name].discrete or (name not in self.settings.at and self._is_factor(name)):
+                levels = pd.Index(self.values[name])
+                of_rows = of_rows * len(levels) + levels.get_indexer(self.settings[name].values).clip(0)
+                of_cells = of_cells * len(levels) + levels.get_indexer(cells[name])
+        totals = np.bincount(of_rows, self._row_weights, size)[of_cells]
         return totals / totals.sum()
 
     @cached

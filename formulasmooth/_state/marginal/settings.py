@@ -52,6 +52,12 @@ class Settings(Predictors[Predictor]):
         factors = {each.name: each.sources[0] for each in self.state.design.factors if len(each.sources) == 1}
         found = [factors.get(name, name) if isinstance(name, str) else repr(name) for name in given]
         self.require(argument, found)
+        for name, column in zip(given, found, strict=True):
+            if name != column and not self[column].discrete:
+                raise Error(
+                    f"{argument} names {name!r}, which groups the numbers in {column!r}. Make it a column of "
+                    f"the data, or name {column!r} and give it a value in each group with at=."
+                )
         if len(set(found)) < len(found):
             raise Error(f"{argument}={names!r} names a column twice. Name each once.")
         return found

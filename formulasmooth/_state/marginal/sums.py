@@ -43,7 +43,7 @@ class LinearForm(ABC):
         self.entries = width  # the numbers that a reader holds for each row
 
     def blocks(self, count: int, sums: bool = False) -> list[slice]:
-        """Blocks of so many of a reader's rows, or of sums of them, each small enough to stay in the cache."""
+        """Blocks of so many of a reader's rows, or of sums of them, small enough to stay in the cache."""
         return blocks(count, max(1, BLOCK_NUMBERS // max(1, self.width if sums else self.entries)))
 
     @abstractmethod

@@ -160,6 +160,12 @@ def test_the_scale_names_a_quantile_and_the_level_that_is_a_success():
     assert "probability of sex = male" in str(fs.slopes(fs.glm("sex ~ body_mass_g", BIRDS, "binomial")))
 
 
+def test_a_column_anywhere_inside_factor_is_averaged_over():
+    fit = fs.lm("y ~ g + factor(firm %% 3)", DATA)
+    want = fit.predict(DATA.assign(g="A")).mean()
+    assert_allclose(fs.means(fit, "g", weights="proportional").loc["A", "estimate"], want)
+
+
 def test_a_table_says_how_it_was_made_and_survives_copying():
     table = fs.contrasts(FIT, "species", cov="HC3")
     for again in table, copy.deepcopy(table), pickle.loads(pickle.dumps(table)):
@@ -182,6 +188,7 @@ def test_a_table_says_how_it_was_made_and_survives_copying():
     [
         (lambda: fs.means(FIT, "island"), "'island', which is not a predictor.*species, sex"),
         (lambda: fs.slopes(FIT, "year"), "variables names 'year'"),
+        (lambda: fs.means(fs.lm("y ~ cut(x, 3)", DATA), "cut(x, 3)"), "groups the numbers in 'x'"),
         (lambda: fs.means(FIT, []), "at least one"),
         (lambda: fs.means(FIT, "sex", by="sex"), "only one of the two"),
         (lambda: fs.means(FIT, "species", at={"sex": "Male"}), "'Male'.*Choose from 'female', 'male'"),

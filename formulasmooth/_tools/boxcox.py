@@ -70,8 +70,8 @@ class BoxCox:
         if powers is None:
             shown = np.array([0, 1, self.power, *filter(math.isfinite, self.limits)])
             ends = shown.min() - np.ptp(shown) / 4, shown.max() + np.ptp(shown) / 4
-            powers = np.linspace(*np.clip(ends, -self._profile.reach, self._profile.reach), PROFILE_POINTS)
-            powers = np.union1d(powers, self.power)
+            low, high = np.clip(ends, -self._profile.reach, self._profile.reach)
+            powers = np.union1d(np.linspace(low, high, PROFILE_POINTS), self.power)
         values = np.asarray(pd.to_numeric(np.ravel(powers), errors="coerce"), dtype=float)
         if not (np.abs(values) <= (reach := self._profile.reach)).all():
             raise Error(f"powers must be numbers between {-reach:.3g} and {reach:.3g}, not {powers!r}.")

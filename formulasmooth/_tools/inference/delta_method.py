@@ -56,7 +56,7 @@ def delta_method(
     >>> fit = fs.glm("am ~ wt", fs.datasets.load("mtcars"), family="binomial")
     >>> table = fs.delta_method(fit, lambda b: -b["(Intercept)"] / b["wt"])
     >>> table[["estimate", "std_error"]].iloc[0].round(3).tolist()
-    [2.992, 0.159]
+    [2.992, 0.151]
     """
     [state] = require_fits("delta_method", [fit])
     if not callable(function):

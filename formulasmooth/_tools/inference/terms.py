@@ -120,7 +120,9 @@ def separation_notes(*states: RegressionState) -> list[str]:
     return []
 
 
-def tested(df: Vector, deviance: Vector, scale: float, scale_df: float, test: str) -> dict[str, Vector]:
+def tested(
+    df: Vector, deviance: Vector, scale: Vector | float, scale_df: Vector | float, test: str
+) -> dict[str, Vector]:
     """The statistic and the p-value of each change in deviance; NaN for a change of no df."""
     count = np.where(df == 0, math.nan, np.abs(df))
     with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has a scale of zero

@@ -24,6 +24,7 @@ FITS = {
     "loess": lambda: fs.loess("mpg ~ wt", CARS, family="symmetric"),
     "smooth_spline": lambda: fs.smooth_spline("mpg ~ wt + factor(am)", CARS, edf=6),
     "gam": lambda: fs.gam("mpg ~ s(wt) + hp", CARS),
+    "lmer": lambda: fs.lmer("mpg ~ wt + (1 | cyl)", CARS),
     "density": lambda: fs.density("~ wt + hp", CARS),
     **{
         f"classify by {method}": lambda method=method: fs.classify("gear ~ hp", CARS, method=method)
@@ -49,10 +50,9 @@ def handed_out(fit):
 
 
 def described(values):
-    return {
-        name: value.to_csv() if hasattr(value, "to_csv") else copy.deepcopy(value)
-        for name, value in values.items()
-    }
+    if isinstance(values, dict):
+        return {name: described(value) for name, value in values.items()}
+    return values.to_csv() if hasattr(values, "to_csv") else copy.deepcopy(values)
 
 
 @pytest.mark.parametrize("name", FITS)

@@ -124,7 +124,7 @@ class GlmFit(BasisFit):
         0.0179
         """
         table = super().tidy(cov=cov, cluster=cluster, lags=lags)
-        return table.assign(estimate=_ratios(table["estimate"], exponentiate))
+        return table.assign(estimate=as_ratios(table["estimate"], exponentiate))
 
     def confint(
         self,
@@ -158,7 +158,7 @@ class GlmFit(BasisFit):
         if one_of("method", method, (None, "profile", "wald")) == "profile" and robust:
             raise Error('A profile likelihood cannot use a robust covariance. Use method="wald".')
         if robust or method == "wald":
-            return _ratios(super().confint(level, cov=cov, cluster=cluster, lags=lags), exponentiate)
+            return as_ratios(super().confint(level, cov=cov, cluster=cluster, lags=lags), exponentiate)
         rise = ndtri(0.5 + proportion("level", level) / 2) ** 2 * self.dispersion
         estimates, names, likelihood = (
             self._coefficients.estimates,
@@ -174,7 +174,7 @@ class GlmFit(BasisFit):
                 f"The profile likelihood of {listing(lost)} meets the edge of the family's range, or never "
                 'falls far enough, so a limit is NaN. method="wald" always gives limits.'
             )
-        return _ratios(pd.DataFrame(limits, self._coefficients.index(), ["lower", "upper"]), exponentiate)
+        return as_ratios(pd.DataFrame(limits, self._coefficients.index(), ["lower", "upper"]), exponentiate)
 
     def _kept_options(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
         return options_for_update(super()._kept_options(changes), changes)
@@ -218,7 +218,7 @@ class GlmFit(BasisFit):
 
 def options_for_update(options: Mapping[str, Any], changes: Mapping[str, Any]) -> Mapping[str, Any]:
     """The options that an update keeps. ``theta`` and ``power`` go when their family does."""
-    if changes.get("family", options["family"]) == options["family"]:
+    if "family" not in changes or changes["family"] == options["family"]:
         return options
     return {name: value for name, value in options.items() if name not in ("theta", "power")}
 
@@ -263,6 +263,7 @@ def separation_note(state: RegressionState, tool: str = "fs.drop1") -> str:
     )
 
 
-def _ratios(values: Any, exponentiate: bool) -> Any:
+def as_ratios(values: Any, exponentiate: bool) -> Any:
+    """Coefficients or their limits, exponentiated if asked."""
     with np.errstate(over="ignore"):
         return np.exp(values) if one_of("exponentiate", exponentiate, (False, True)) else values

@@ -6,6 +6,7 @@ gradient give the Hessian itself.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
@@ -14,7 +15,7 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.cached import cached
-from formulasmooth._base.threads import progress
+from formulasmooth._base.threads import progress, serial_blas
 from formulasmooth._likelihood.links import EPS
 from formulasmooth._models.mixed.components import LEAST_SD, Layout, PrincipalAxes, lower_triangle
 
@@ -29,6 +30,7 @@ SADDLE = 1e-3  # a negative curvature beyond this is more than the error of the 
 ESCAPE = 0.5  # the length of the first try along such a direction
 NEAR, SLOW = 1.0, 0.1  # within a unit of deviance, a step should cut the distance at least tenfold
 DIFFERENCE = 1e-4  # the shortest step of a finite difference; its square is the error of a central one
+THREADED_BLOCK = 2000  # columns, whose factor and inverse take a few tenths of a second
 FAR_OFF = 1.5  # scoring goes on while it would change a variance by more than this factor
 MOST_SHRINKAGE = 0.05  # one scoring step leaves at least this share of a variance
 
@@ -108,6 +110,12 @@ class MixedCriterion(Protocol):
 
     def at(self, roots: Sequence[Matrix], extras: Vector, near: Candidate | None) -> Candidate | None:
         """Evaluate it, perhaps starting from a point nearby. None says that it cannot be computed there."""
+
+
+def blas_threads(criterion: MixedCriterion) -> AbstractContextManager[None]:
+    """BLAS's threads pay only on a large dense block. Elsewhere they spend longer waiting than working."""
+    dense = sum(levels * k for levels, k in criterion.layout.shapes[1:])
+    return nullcontext() if dense > THREADED_BLOCK else serial_blas()
 
 
 def moved(criterion: MixedCriterion, point: Candidate, step: Vector) -> Candidate | None:

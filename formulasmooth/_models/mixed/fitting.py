@@ -6,11 +6,10 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error, listing
-from formulasmooth._base.threads import serial_blas
 from formulasmooth._likelihood.irls import NotConverged
 from formulasmooth._models.mixed.basis import MixedBasis, written
 from formulasmooth._models.mixed.components import LEAST_SD, ZERO_SD, Layout
-from formulasmooth._models.mixed.descent import Candidate, minimise
+from formulasmooth._models.mixed.descent import Candidate, blas_threads, minimise
 from formulasmooth._models.mixed.laplace import LaplaceDeviance
 from formulasmooth._models.mixed.profiled import ProfiledDeviance
 from formulasmooth._numerics.elimination import split
@@ -24,12 +23,16 @@ CORRELATED_STARTS = 3  # each finds the best of several maxima about half of the
 SAME_MINIMUM = 1e-6  # two searches that end at one minimum differ by far less
 
 
-@serial_blas()
 def optimum_of(criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis, extras: Vector) -> Candidate:
     """The lowest minimum found."""
     criterion.columns.require_memory(
         "Only the largest grouping factor may have any number of levels. Drop or coarsen one of the others."
     )
+    with blas_threads(criterion):
+        return _search(criterion, basis, extras)
+
+
+def _search(criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis, extras: Vector) -> Candidate:
     start = criterion.at(basis.layout.start(), extras, None)
     if start is None:
         raise _not_converged(criterion, basis, None)

@@ -1,6 +1,7 @@
 """The result of ``lmer`` and ``glmer``."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 from formulasmooth._base.errors import one_of
 from formulasmooth._base.remedies import Undefined
 from formulasmooth._likelihood.families import NegativeBinomial
-from formulasmooth._models.glm.result import poisson_limit_notes
+from formulasmooth._models.glm.result import as_ratios, options_for_update, poisson_limit_notes
 from formulasmooth._models.mixed import prediction, report
 from formulasmooth._models.mixed.effects import component_table
 from formulasmooth._models.mixed.state import MixedState
@@ -102,10 +103,18 @@ class MixedFit(BasisFit):
             for group, (modes, sd) in self._state.level_effects(one_of("se", se, (False, True))).items()
         }
 
-    def tidy(self, *, cov: str | None = None, cluster: Any = None, lags: int | None = None) -> pd.DataFrame:
+    def tidy(
+        self,
+        *,
+        exponentiate: bool = False,
+        cov: str | None = None,
+        cluster: Any = None,
+        lags: int | None = None,
+    ) -> pd.DataFrame:
         """A row per fixed effect: ``estimate``, ``std_error``, ``df``, ``statistic``, ``p_value``.
 
         ``df`` is Satterthwaite's. A ``glmer`` has z tests, and no such column. R: ``coef(summary(fit))``.
+        ``exponentiate`` makes the estimates odds ratios or ratios of means, as for ``glm``.
 
         Examples
         --------
@@ -117,7 +126,19 @@ class MixedFit(BasisFit):
         if self._state.likelihood.least_squares:
             df = covariance_of(self._state).coefficient_df
             table.insert(2, "df", np.where(table["estimate"].isna(), math.nan, df))
-        return table
+        return table.assign(estimate=as_ratios(table["estimate"], exponentiate))
+
+    def confint(
+        self,
+        level: float = 0.95,
+        *,
+        exponentiate: bool = False,
+        cov: str | None = None,
+        cluster: Any = None,
+        lags: int | None = None,
+    ) -> pd.DataFrame:
+        """Wald limits for the fixed effects, or for their exponentials: ``lower`` and ``upper``."""
+        return as_ratios(super().confint(level, cov=cov, cluster=cluster, lags=lags), exponentiate)
 
     def predict(  # type: ignore[override]
         self,
@@ -170,6 +191,9 @@ class MixedFit(BasisFit):
         """Rows of S, with the random effects: the weight that each fitted value gives to each response."""
         prediction.require_seen(self._state, self._state.rows_at(at))
         return smoother_matrix(self._state.conditional, at)
+
+    def _kept_options(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
+        return options_for_update(super()._kept_options(changes), changes)
 
     def _opening_block(self) -> Block:
         state = self._state

@@ -19,7 +19,7 @@ from formulasmooth._formula.groups import RandomTerm
 from formulasmooth._likelihood.sampling import draw
 from formulasmooth._models.mixed.basis import MixedBasis
 from formulasmooth._models.mixed.components import PrincipalAxes
-from formulasmooth._models.mixed.descent import Candidate
+from formulasmooth._models.mixed.descent import Candidate, blas_threads
 from formulasmooth._models.mixed.effects import LevelEffects, level_effects
 from formulasmooth._models.mixed.laplace import LaplaceDeviance
 from formulasmooth._models.mixed.profiled import ProfiledDeviance
@@ -72,7 +72,8 @@ class MixedState(RegressionState):
 
     @cached
     def curvature(self) -> Curvature:
-        return Curvature.of(self.criterion, self.optimum)
+        with blas_threads(self.criterion):
+            return Curvature.of(self.criterion, self.optimum)
 
     def covariance_root(self, variance: Variance) -> Matrix:
         if variance == "robust":

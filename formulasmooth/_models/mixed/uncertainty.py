@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.threads import serial_blas
 from formulasmooth._models.mixed.components import lower_triangle
 from formulasmooth._models.mixed.descent import Candidate, MixedCriterion, differences
 
@@ -30,7 +29,6 @@ class Curvature:
     identified: bool
 
     @classmethod
-    @serial_blas()
     def of(cls, criterion: MixedCriterion, optimum: Candidate) -> "Curvature":
         free = np.concatenate([c.snapped().sd[lower_triangle(len(c.sd))[1]] > 0 for c in optimum.components])
         size, count = len(optimum.gradient), int(free.sum())

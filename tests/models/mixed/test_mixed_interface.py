@@ -44,6 +44,13 @@ def test_the_summary_says_what_the_data_cannot_give(fit, note):
     assert note in words(fit())
 
 
+def test_a_glmer_gives_ratios_and_changes_its_family():
+    fit = fs.glmer("count ~ x + (1 | g)", DATA, "negative_binomial", theta=2)
+    assert_allclose(fit.tidy(exponentiate=True)["estimate"], np.exp(fit.coef))
+    assert_allclose(fit.confint(exponentiate=True), np.exp(fit.confint()))
+    assert (fit.theta, fit.update(family="poisson").family) == (2, "poisson")
+
+
 def test_an_aliased_column_changes_nothing():
     table = FIT.update(". ~ . + I(2 * x)").tidy()
     assert table.iloc[2].isna().all()

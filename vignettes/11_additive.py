@@ -82,7 +82,7 @@ kyphosis = fs.datasets.load("kyphosis")
 risk = fs.gam(
     "Kyphosis ~ s(Age) + s(Start) + s(Number, k=5)", kyphosis, "binomial", method="reml", select=True
 )
-risk.smooth_tests().round(3)
+risk.smooth_tests().round(2)
 
 # %%
 risk.plot(points=False);

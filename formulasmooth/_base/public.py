@@ -54,7 +54,8 @@ def respelt(function: Callable[..., Any], keywords: dict[str, Any]) -> dict[str,
 
 def public(function: F) -> F:
     """The function, taking any spelling of its choices, and with a clear error for a wrong argument."""
-    positional = function.__code__.co_varnames[: function.__code__.co_argcount]
+    code = inspect.unwrap(function).__code__
+    positional = code.co_varnames[: code.co_argcount]
 
     @wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:

@@ -168,6 +168,10 @@ class Evaluator:
         return result(*(values[at] for at in taken)) if callable(result) else result
 
     def _unknown_function(self, name: str) -> str:
+        if name == "Error":
+            return (
+                "Error() names a stratum for R's aov. Fit that model with fs.lmer, as in y ~ x + (1 | block)."
+            )
         if name in SMOOTHS:
             return (
                 f"{name}() is a penalised smooth, which only fs.gam fits, as a term of its own. "

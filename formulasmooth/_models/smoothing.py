@@ -8,6 +8,7 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error
+from formulasmooth._base.remedies import require_known
 from formulasmooth._formula import ModelFrame
 from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._smoothing.automatic import Observations, tune_on
@@ -105,8 +106,7 @@ def fit_smoother(
     """
     if not (isinstance(method, type) and issubclass(method, Tunable)):
         raise Error(f"method must be a subclass of fs.Tunable, not {method!r}.")
-    for name in tuning.keys() - {method.argument}:
-        raise Error(f"{method.__name__} has no argument {name!r}. Its tuning value is {method.argument}.")
+    require_known(method.__name__, tuning, [method.argument])
     call = Call.of(fit_smoother, formula, data, weights, env, method=method, edf=edf, **tuning)
     source = InMemory.of(call)
     tuned = smoother_of(source.frame, method, source.response, tuning.get(method.argument, AUTO), edf)

@@ -1,7 +1,8 @@
 """A frame of results that prints whole, with R's digits, and exports for a report."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from typing import Any, ParamSpec
 
 import pandas as pd
 
@@ -10,6 +11,7 @@ from formulasmooth._report.blocks import Block, Notes, TableBlock, Text
 from formulasmooth._report.numbers import p_values, together, zapped
 from formulasmooth._report.summary import with_stars
 
+P = ParamSpec("P")
 DIGITS = 5  # as in R's print.anova
 TITLES = {
     "df_residual": "Res.Df",
@@ -157,3 +159,13 @@ anova_table = AnovaTable.of
 def printed(frame: pd.DataFrame) -> AnovaTable:
     """The frame as a plain table: one with no heading, which prints under the names of its columns."""
     return AnovaTable.of(frame, (), titles={name: name for name in TITLES})
+
+
+def tabular(function: Callable[P, pd.DataFrame]) -> Callable[P, pd.DataFrame]:
+    """The function, with the frame that it returns made a plain table."""
+
+    @wraps(function)
+    def returning_table(*args: P.args, **keywords: P.kwargs) -> pd.DataFrame:
+        return printed(function(*args, **keywords))
+
+    return returning_table

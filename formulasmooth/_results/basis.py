@@ -8,7 +8,9 @@ from typing import Any, cast
 import pandas as pd
 from scipy.special import stdtrit
 
+from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import proportion
+from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, Facts, Text
 from formulasmooth._report.summary import Summary, coefficient_table
 from formulasmooth._results.regression import Regression
@@ -60,8 +62,21 @@ class BasisFit(Regression):
         """
         return model_matrix(self._state, new)
 
-    def tidy(self, *, cov: str | None = None, cluster: Any = None, lags: int | None = None) -> pd.DataFrame:
+    @tabular
+    def tidy(
+        self,
+        *,
+        level: float | None = None,
+        cov: CovarianceName | None = None,
+        cluster: Any = None,
+        lags: int | None = None,
+    ) -> pd.DataFrame:
         """A row per coefficient: ``estimate``, ``std_error``, ``statistic``, ``p_value``. R: ``broom::tidy``.
+
+        Parameters
+        ----------
+        level : float, optional
+            Add ``lower`` and ``upper``: the limits that ``confint`` gives for this coverage.
 
         Examples
         --------
@@ -72,10 +87,19 @@ class BasisFit(Regression):
         speed           3.932      0.428      9.198    0.000
         """
         tests = coefficient_tests(self._coefficients, marginal_covariance(self._state, cov, cluster, lags))
-        return pd.DataFrame(tests._asdict(), index=self._coefficients.index())
+        table = pd.DataFrame(tests._asdict(), index=self._coefficients.index())
+        if level is not None:
+            table[["lower", "upper"]] = self.confint(level, cov=cov, cluster=cluster, lags=lags).to_numpy()
+        return table
 
+    @tabular
     def confint(
-        self, level: float = 0.95, *, cov: str | None = None, cluster: Any = None, lags: int | None = None
+        self,
+        level: float = 0.95,
+        *,
+        cov: CovarianceName | None = None,
+        cluster: Any = None,
+        lags: int | None = None,
     ) -> pd.DataFrame:
         """Confidence limits for the coefficients: ``lower`` and ``upper``. R: ``confint``."""
         level, chosen = proportion("level", level), marginal_covariance(self._state, cov, cluster, lags)
@@ -83,12 +107,16 @@ class BasisFit(Regression):
         half = stdtrit(chosen.coefficient_df, 0.5 + level / 2) * error
         return pd.DataFrame({"lower": estimate - half, "upper": estimate + half}, self._coefficients.index())
 
-    def vcov(self, *, cov: str | None = None, cluster: Any = None, lags: int | None = None) -> pd.DataFrame:
+    def vcov(
+        self, *, cov: CovarianceName | None = None, cluster: Any = None, lags: int | None = None
+    ) -> pd.DataFrame:
         """The covariance matrix of the coefficients. R: ``vcov``."""
         root, coefficients = covariance_of(self._state, cov, cluster, lags).root, self._coefficients
         return pd.DataFrame(root @ root.T, index=coefficients.index(), columns=list(coefficients.names))
 
-    def summary(self, *, cov: str | None = None, cluster: Any = None, lags: int | None = None) -> Summary:
+    def summary(
+        self, *, cov: CovarianceName | None = None, cluster: Any = None, lags: int | None = None
+    ) -> Summary:
         """The fit as R's ``summary`` prints it, followed by its hat values and most influential rows."""
         chosen = marginal_covariance(self._state, cov, cluster, lags)
         blocks = self._opening_block(), *self._coefficient_blocks(chosen), *leverage_summary(self._state)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 import pandas as pd
 
@@ -18,6 +18,16 @@ from formulasmooth._report.numbers import counted
 from formulasmooth._report.summary import Summary
 from formulasmooth._results.brief import brief
 from formulasmooth._state.fit import FitState
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from numpy.typing import NDArray
+
+OnePanel = Literal["residuals", "qq", "scale", "influence", "leverage", "weights", "matrix", "tuning", "path"]
+PlotKind = OnePanel | Literal[
+    "fit", "terms", "diagnostics", "means", "coefficients", "discriminants", "groups", "quantiles",
+    "random_effects",
+]  # fmt: skip
 
 
 class Fit:
@@ -117,8 +127,14 @@ class Fit:
                 old["env"] = carried_env(call.env, used, call.table, new)
         return call.function(text, **old | respelt(call.function, changes))
 
+    @overload
+    def plot(self, kind: Literal["diagnostics"], *, ax: Any = None, **options: Any) -> "NDArray[Any]": ...
+    @overload
+    def plot(self, kind: OnePanel, *, ax: Any = None, **options: Any) -> "Axes": ...
+    @overload
+    def plot(self, kind: PlotKind = ..., *, ax: Any = None, **options: Any) -> "Axes | Any": ...
     @public
-    def plot(self, kind: str = "fit", *, ax: Any = None, **options: Any) -> Any:
+    def plot(self, kind: PlotKind = "fit", *, ax: Any = None, **options: Any) -> Any:
         """Draw the fit with matplotlib. R: ``plot``, ``termplot``.
 
         Parameters

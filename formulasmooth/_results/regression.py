@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 import pandas as pd
 
 from formulasmooth._base.arrays import Vector
+from formulasmooth._base.choices import CovarianceName, IntervalName
+from formulasmooth._report.anova_table import printed
 from formulasmooth._report.blocks import Block, Text
 from formulasmooth._report.numbers import degrees, general, number
 from formulasmooth._report.summary import Summary
@@ -21,6 +23,18 @@ from formulasmooth._state.simulation import simulate
 from formulasmooth._state.source import in_place
 
 GLANCE = ("nobs", "edf", "df_residual", "sigma", "rss", "r_squared", "loocv", "gcv", "aic", "bic")
+
+
+class PredictOptions(TypedDict, total=False):
+    """The arguments of ``predict`` that do not affect the type of its result."""
+
+    level: float
+    robust: bool
+    weights: Any
+    derivative: int | str
+    cov: CovarianceName | None
+    cluster: Any
+    lags: int | None
 
 
 class Regression(Fit):
@@ -133,17 +147,44 @@ class Regression(Fit):
         """Schwarz's criterion, counting ``edf`` coefficients and any estimated dispersion. R: ``BIC``."""
         return self._state.information(math.log(self.nobs))
 
+    @overload
     def predict(
         self,
         new: Any = None,
         *,
-        type: str = "response",
-        interval: str | None = None,
+        type: Literal["response", "link"] = ...,
+        interval: None = None,
+        **options: Unpack[PredictOptions],
+    ) -> pd.Series: ...
+    @overload
+    def predict(
+        self,
+        new: Any = None,
+        *,
+        type: Literal["response", "link"] = ...,
+        interval: IntervalName,
+        **options: Unpack[PredictOptions],
+    ) -> pd.DataFrame: ...
+    @overload
+    def predict(
+        self,
+        new: Any = None,
+        *,
+        type: Literal["terms"],
+        interval: IntervalName | None = None,
+        **options: Unpack[PredictOptions],
+    ) -> pd.DataFrame: ...
+    def predict(
+        self,
+        new: Any = None,
+        *,
+        type: Literal["response", "link", "terms"] = "response",
+        interval: IntervalName | None = None,
         level: float = 0.95,
         robust: bool = False,
         weights: Any = None,
         derivative: int | str = 0,
-        cov: str | None = None,
+        cov: CovarianceName | None = None,
         cluster: Any = None,
         lags: int | None = None,
     ) -> pd.Series | pd.DataFrame:
@@ -260,7 +301,8 @@ class Regression(Fit):
         >>> table.index[table["influential"]].tolist()
         [0, 1, 22, 48, 49]
         """
-        return self._state.map(partial(influence_table, self._state))
+        table = self._state.map(partial(influence_table, self._state))
+        return printed(table) if self._state.source.in_memory else table
 
     def summary(self) -> Summary:
         """The fit in the shape of R's ``summary``, followed by its hat values and most influential rows."""

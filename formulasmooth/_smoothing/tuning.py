@@ -40,7 +40,7 @@ class DefaultNumber(float):
     """The same, for a default that is a number."""
 
 
-AUTO = DefaultText("auto")
+AUTO: Any = DefaultText("auto")
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.numbers import number
 from formulasmooth._smoothing.tuning import Search, Tuned
 
@@ -66,6 +67,7 @@ class Tuning:
             )
         return notes
 
+    @tabular
     def table(self, search: Search) -> pd.DataFrame:
         """A row for each candidate: its value, or a bandwidth for each predictor, and its scores."""
         argument = self.argument

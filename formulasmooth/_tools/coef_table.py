@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, listing, one_of, proportion, whole
 from formulasmooth._report.blocks import TableBlock
 from formulasmooth._report.numbers import STARS, degrees, number
@@ -28,7 +29,7 @@ Key = tuple[str, int]  # a name, and which of the coefficients with that name
 def coef_table(
     *fits: BasisFit,
     names: Sequence[str] | None = None,
-    cov: str | Sequence[str | None] | None = None,
+    cov: CovarianceName | Sequence[CovarianceName | None] | None = None,
     cluster: Any = None,
     lags: int | None = None,
     digits: int = 3,

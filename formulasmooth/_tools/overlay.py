@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from formulasmooth._base.choices import IntervalName
 from formulasmooth._base.errors import Error
 from formulasmooth._results.fit import Fit
 from formulasmooth._tools.checks import require_fits
@@ -16,7 +17,7 @@ def overlay(
     ax: Any = None,
     x: str | Sequence[str] | None = None,
     at: Mapping[str, Any] | None = None,
-    interval: str | None = None,
+    interval: IntervalName | None = None,
     level: float = 0.95,
     points: bool = True,
     truth: Callable[[pd.DataFrame], Any] | None = None,

@@ -1,10 +1,14 @@
 """What an R user types first."""
 
 import pickle
+from typing import get_args
 
 import pytest
 
 import formulasmooth as fs
+from formulasmooth._base.choices import FamilyName, KernelName
+from formulasmooth._likelihood.families import FAMILIES
+from formulasmooth._numerics.kernels import KERNELS
 
 CARS = fs.datasets.load("mtcars")
 FIT = fs.lm("mpg ~ wt", CARS)
@@ -83,3 +87,32 @@ def test_weights_are_not_a_formula():
 
 def test_a_public_function_pickles():
     assert pickle.loads(pickle.dumps(fs.lm)) is fs.lm
+
+
+def test_a_choice_takes_rs_spelling_in_any_case():
+    smaller = FIT.update(". ~ 1")
+    assert fs.glm("mpg ~ wt", CARS, "inverse.gaussian").family == "inverse_gaussian"
+    assert fs.gam("mpg ~ s(wt)", CARS, method="REML").edf == fs.gam("mpg ~ s(wt)", CARS, method="reml").edf
+    assert (
+        fs.density("~ wt", CARS, bandwidth="SJ").bandwidth
+        == fs.density("~ wt", CARS, bandwidth="sj").bandwidth
+    )
+    assert fs.anova(smaller, FIT, test="LRT").equals(fs.anova(smaller, FIT, test="Chisq"))
+    assert "Type II" in str(fs.anova(FIT, type="II"))
+    assert FIT.tidy(cov="hc3").equals(FIT.tidy(cov="HC3"))
+    assert "uniform" in str(fs.density("~ wt", CARS).update(kernel="Rectangular"))
+    assert "uniform" in str(
+        fs.classify("am ~ wt", CARS, method="LOCPOLY", kernel="rectangular", bandwidth=1).summary()
+    )
+
+
+@pytest.mark.parametrize(
+    ("choices", "known"), [(FamilyName, FAMILIES), (KernelName, KERNELS)], ids=["family", "kernel"]
+)
+def test_the_types_of_choices_list_what_is_implemented(choices, known):
+    assert set(get_args(choices)) == set(known)
+
+
+def test_a_stratum_is_sent_to_lmer():
+    with pytest.raises(fs.Error, match="fs.lmer"):
+        fs.lm("mpg ~ wt + Error(cyl)", CARS)

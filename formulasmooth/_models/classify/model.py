@@ -2,22 +2,24 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error, is_number, listing, one_of
+from formulasmooth._base.public import respelt
+from formulasmooth._base.remedies import require_known
 from formulasmooth._formula import ModelFrame, Table
 from formulasmooth._models.classify.discriminant import Classes, Linear, Quadratic
 from formulasmooth._models.classify.logistic import Logistic
 from formulasmooth._models.classify.ordinal import Ordinal
 from formulasmooth._models.classify.result import ARGUMENTS, ClassifierFit
 from formulasmooth._models.classify.states import DiscriminantState, ParametricState
-from formulasmooth._models.knn.model import tuned_knn
-from formulasmooth._models.local.locpoly import tuned_locpoly
-from formulasmooth._models.local.loess import tuned_loess
+from formulasmooth._models.knn.model import knn, tuned_knn
+from formulasmooth._models.local.locpoly import locpoly, tuned_locpoly
+from formulasmooth._models.local.loess import loess, tuned_loess
 from formulasmooth._models.smoothing import tuning_on
 from formulasmooth._smoothing.classes import Rule, Smoothed, indicators, listed_out
 from formulasmooth._smoothing.tuning import Tuned
@@ -47,7 +49,7 @@ def classify(
     formula: str,
     data: Any,
     *,
-    method: str = "lda",
+    method: Literal["lda", "qda", "logistic", "ordinal", "lm", "knn", "locpoly", "loess"] = "lda",
     weights: Any = None,
     env: Mapping[str, Any] | None = None,
     **options: Any,
@@ -84,9 +86,8 @@ def classify(
     (0.02, 0.02)
     """
     known = ARGUMENTS[one_of("method", method, ARGUMENTS)]
-    for name in options.keys() - known:
-        takes = f"It takes {', '.join(known)}." if known else "It has none of its own."
-        raise Error(f"method={method!r} has no argument {name!r}. {takes}")
+    require_known(f"method={method!r}", options, known)
+    options = respelt(locpoly if method == "locpoly" else loess if method == "loess" else knn, options)
     call = Call.of(classify, formula, data, weights, env, method=method, **options)
     frame = call.frame(response="any")
     if frame.design.offsets:

@@ -15,6 +15,7 @@ from formulasmooth._models.classify.discriminant import Discriminant
 from formulasmooth._models.classify.logistic import Logistic
 from formulasmooth._models.classify.report import estimate_blocks, notes_on, settings_of
 from formulasmooth._models.classify.states import DiscriminantState, ParametricState
+from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, Facts, TableBlock
 from formulasmooth._report.numbers import degrees, number
 from formulasmooth._report.summary import Summary
@@ -290,7 +291,8 @@ class ClassifierFit(Fit):
         terms = pd.Index(self._state.design.column_names, name="term")
         return pd.DataFrame(estimates.to_numpy().reshape(len(others), -1).T, terms, others)
 
-    def tidy(self) -> pd.DataFrame:
+    @tabular
+    def tidy(self, *, level: float | None = None) -> pd.DataFrame:
         """A row per coefficient: ``estimate``, ``std_error``, ``statistic``, ``p_value``. R: ``broom::tidy``.
 
         For ``logistic`` the rows go by class and then term. For ``ordinal`` the cut-points follow the slopes.
@@ -301,7 +303,8 @@ class ClassifierFit(Fit):
         >>> fit.tidy().index.tolist()
         ['wt', '3|4', '4|5']
         """
-        return self._parametric("tidy").tests()
+        table = self._parametric("tidy").tests()
+        return table if level is None else pd.concat([table, self.confint(level)], axis=1)
 
     def vcov(self) -> pd.DataFrame:
         """The covariance matrix of the estimates of ``tidy``. R: ``vcov``."""
@@ -309,6 +312,7 @@ class ClassifierFit(Fit):
         names, root = state.estimates().index, state.rule.covariance_root()
         return pd.DataFrame(root @ root.T, names, names)
 
+    @tabular
     def confint(self, level: float = 0.95) -> pd.DataFrame:
         """Wald limits for the estimates of ``tidy``: ``lower`` and ``upper``. R: ``confint.default``."""
         table = self._parametric("confint").tests()

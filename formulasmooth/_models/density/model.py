@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.choices import KernelName
 from formulasmooth._base.errors import Error, listing, one_of, positive
 from formulasmooth._formula import Coordinates, ModelFrame
 from formulasmooth._models.density.bandwidth import RULES, cross_validated, kernel_sd
@@ -29,7 +30,7 @@ def density(
     env: Mapping[str, Any] | None = None,
     bandwidth: Literal["nrd0", "nrd", "sj", "sj-dpi", "loocv"] | Any = "nrd0",
     adjust: float = 1,
-    kernel: str = "gaussian",
+    kernel: KernelName = "gaussian",
     bounds: Any = None,
 ) -> DensityFit:
     """Estimate the density of one or two variables. R: ``density``, without its binning.

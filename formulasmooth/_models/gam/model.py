@@ -4,11 +4,12 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector, dot
+from formulasmooth._base.choices import FamilyName, LinkName
 from formulasmooth._base.errors import Error, one_of, warn
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._formula import Design, ModelFrame
@@ -47,10 +48,10 @@ LEAST_SKEWNESS = -0.9  # as in mgcv, Fletcher's correction raises the dispersion
 def gam(
     formula: str,
     data: Any,
-    family: str = "gaussian",
+    family: FamilyName = "gaussian",
     *,
-    link: str | None = None,
-    method: str = "gcv",
+    link: LinkName | None = None,
+    method: Literal["gcv", "reml", "ml"] = "gcv",
     select: bool = False,
     knots: Mapping[str, Any] | None = None,
     theta: float | None = None,

@@ -12,6 +12,7 @@ from formulasmooth._models.gam.notes import fit_warnings, stiffness_notes
 from formulasmooth._models.gam.state import AdditiveState
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.glm.result import GlmFit, family_block, options_for_update
+from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.numbers import number, p_values
 from formulasmooth._report.summary import with_stars
@@ -54,6 +55,7 @@ class AdditiveFit(BasisFit):
         edf = {term.name: term.edf for term in self._coefficients.smooths}
         return pd.Series(edf, name="edf", dtype=float).rename_axis("term")
 
+    @tabular
     def smooth_tests(self) -> pd.DataFrame:
         """The approximate test that each smooth is zero: ``edf``, ``ref_df``, ``f`` and ``p_value``.
 
@@ -67,6 +69,7 @@ class AdditiveFit(BasisFit):
         """
         return self._state.smooth_tests()
 
+    @tabular
     def basis_check(self, draws: int = 400, seed: int = 0) -> pd.DataFrame:
         """Whether each smooth's ``k`` is large enough. R: ``mgcv::k.check``.
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base.arrays import Vector, dot
+from formulasmooth._base.choices import FamilyName, LinkName
 from formulasmooth._base.errors import warn
 from formulasmooth._formula import ModelFrame
 from formulasmooth._likelihood.families import Family, family_named
@@ -27,9 +28,9 @@ from formulasmooth._state.source import InMemory
 def glm(
     formula: str,
     data: Any,
-    family: str = "binomial",
+    family: FamilyName = "binomial",
     *,
-    link: str | None = None,
+    link: LinkName | None = None,
     theta: float | None = None,
     power: float | None = None,
     weights: Any = None,

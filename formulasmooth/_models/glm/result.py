@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
 from formulasmooth._base.arrays import are_whole
+from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, listing, one_of, proportion, warn
 from formulasmooth._likelihood.families import NegativeBinomial
 from formulasmooth._likelihood.profile import profile_limits
 from formulasmooth._likelihood.theta import best_theta
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.glm.report import deviance_blocks, theta_block
+from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, Text
 from formulasmooth._report.numbers import counted
 from formulasmooth._results import basis
@@ -101,11 +103,13 @@ class GlmFit(BasisFit):
             return None
         return (frame.y_levels or (0, 1))[1]
 
+    @tabular
     def tidy(
         self,
         *,
+        level: float | None = None,
         exponentiate: bool = False,
-        cov: str | None = None,
+        cov: CovarianceName | None = None,
         cluster: Any = None,
         lags: int | None = None,
     ) -> pd.DataFrame:
@@ -113,9 +117,11 @@ class GlmFit(BasisFit):
 
         Parameters
         ----------
+        level : float, optional
+            Add ``lower`` and ``upper``: the limits that ``confint`` gives for this coverage.
         exponentiate : bool
             Give odds ratios for the logit link, or ratios of means for the log link. As in broom, only
-            ``estimate`` changes; ``confint(exponentiate=True)`` has the limits.
+            ``estimate`` and the limits change.
 
         Examples
         --------
@@ -123,16 +129,17 @@ class GlmFit(BasisFit):
         >>> float(fit.tidy(exponentiate=True).loc["wt", "estimate"].round(4))
         0.0179
         """
-        table = super().tidy(cov=cov, cluster=cluster, lags=lags)
-        return table.assign(estimate=as_ratios(table["estimate"], exponentiate))
+        table = super().tidy(level=level, cov=cov, cluster=cluster, lags=lags)
+        return table.assign(**as_ratios(table.filter(["estimate", "lower", "upper"]), exponentiate))
 
+    @tabular
     def confint(
         self,
         level: float = 0.95,
         *,
-        method: str | None = None,
+        method: Literal["profile", "wald"] | None = None,
         exponentiate: bool = False,
-        cov: str | None = None,
+        cov: CovarianceName | None = None,
         cluster: Any = None,
         lags: int | None = None,
     ) -> pd.DataFrame:

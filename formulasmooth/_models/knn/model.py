@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from formulasmooth._base.arrays import Matrix
+from formulasmooth._base.choices import TuningRule
 from formulasmooth._base.errors import one_of
 from formulasmooth._formula import ModelFrame
 from formulasmooth._models.smoothing import smooth_state, smoother_of
@@ -22,7 +23,7 @@ def knn(
     *,
     weights: Any = None,
     env: Mapping[str, Any] | None = None,
-    k: int | str = AUTO,
+    k: int | TuningRule = AUTO,
     scale: bool = True,
     edf: float | None = None,
 ) -> SmoothFit:

@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Vector, require_memory
+from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.remedies import Undefined
 from formulasmooth._base.threads import progress, serial_blas
 from formulasmooth._models.lasso.path import FINAL, ElasticNet, LassoRows
 from formulasmooth._models.lasso.tuning import Validated
 from formulasmooth._models.solved import SolvedState
+from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, Facts, TableBlock, Text
 from formulasmooth._report.numbers import general, number, together
 from formulasmooth._report.summary import Summary, quartile_table, quartiles
@@ -113,12 +115,22 @@ class LassoFit(BasisFit):
         """
         return self._state.tuning_table()
 
-    def tidy(self, *, cov: str | None = None, cluster: Any = None, lags: int | None = None) -> pd.DataFrame:
+    @tabular
+    def tidy(
+        self,
+        *,
+        level: float | None = None,
+        cov: CovarianceName | None = None,
+        cluster: Any = None,
+        lags: int | None = None,
+    ) -> pd.DataFrame:
         """A row per coefficient, with only its ``estimate``."""
-        self._refuse_errors(cov, cluster, lags)
+        self._refuse_errors(level, cov, cluster, lags)
         return self.coef.to_frame("estimate")
 
-    def summary(self, *, cov: str | None = None, cluster: Any = None, lags: int | None = None) -> Summary:
+    def summary(
+        self, *, cov: CovarianceName | None = None, cluster: Any = None, lags: int | None = None
+    ) -> Summary:
         """The coefficients that are not zero, the penalty, the hat values and the most influential rows."""
         self._refuse_errors(cov, cluster, lags)
         return self._summary(

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.choices import TuningRule
 from formulasmooth._formula import Design
 from formulasmooth._models.linear.reduction import reduced, refined_estimates, row_order
 from formulasmooth._models.linear.ridge_path import RidgePath, TunableRidge
@@ -38,7 +39,7 @@ def ridge(
     *,
     weights: Any = None,
     env: Mapping[str, Any] | None = None,
-    penalty: float | str = AUTO,
+    penalty: float | TuningRule = AUTO,
     edf: float | None = None,
 ) -> RidgeFit:
     """Fit a linear model with a penalty on its standardised coefficients. R: ``MASS::lm.ridge``.

@@ -1,14 +1,15 @@
 """Local polynomial regression with a fixed bandwidth."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.choices import KernelName, TuningRule
 from formulasmooth._base.errors import Error, listing, one_of
 from formulasmooth._formula import ModelFrame
 from formulasmooth._models.local.bandwidths import TunableLocpoly
@@ -30,9 +31,15 @@ def locpoly(
     *,
     weights: Any = None,
     env: Mapping[str, Any] | None = None,
-    bandwidth: Any = AUTO,
+    bandwidth: float
+    | TuningRule
+    | Literal["dpill"]
+    | Sequence[float]
+    | Mapping[str, float]
+    | Vector
+    | pd.Series = AUTO,
     degree: int = 1,
-    kernel: str = "gaussian",
+    kernel: KernelName = "gaussian",
     edf: float | None = None,
 ) -> SmoothFit:
     """Fit a kernel-weighted polynomial around each point: exactly what R's ``KernSmooth::locpoly`` bins.

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.choices import TuningRule
 from formulasmooth._base.errors import one_of
 from formulasmooth._formula import ModelFrame
 from formulasmooth._models.local.robust import Loess, robust_fit
@@ -35,10 +36,10 @@ def loess(
     *,
     weights: Any = None,
     env: Mapping[str, Any] | None = None,
-    span: float | str = SPAN,
+    span: float | TuningRule = SPAN,
     degree: int = 2,
-    family: str = "gaussian",
-    surface: str = "direct",
+    family: Literal["gaussian", "symmetric"] = "gaussian",
+    surface: Literal["direct", "interpolate"] = "direct",
     edf: float | None = None,
 ) -> SmoothFit:
     """Fit a polynomial to the rows nearest each point. R: ``loess(surface="direct", statistics="exact")``.

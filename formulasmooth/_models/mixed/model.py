@@ -3,11 +3,12 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from formulasmooth._base.arrays import Vector
+from formulasmooth._base.choices import LinkName
 from formulasmooth._base.errors import Error, listing, one_of
 from formulasmooth._likelihood.families import Family, family_named
 from formulasmooth._likelihood.irls import GlmProblem, NotConverged
@@ -101,9 +102,9 @@ def lmer(
 def glmer(
     formula: str,
     data: Any,
-    family: str = "binomial",
+    family: Literal["binomial", "poisson", "negative_binomial"] = "binomial",
     *,
-    link: str | None = None,
+    link: LinkName | None = None,
     theta: float | None = None,
     weights: Any = None,
     env: Mapping[str, Any] | None = None,

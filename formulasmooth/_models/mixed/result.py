@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 import numpy as np
 import pandas as pd
 
+from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import one_of
 from formulasmooth._base.remedies import Undefined
 from formulasmooth._likelihood.families import NegativeBinomial
@@ -14,12 +15,22 @@ from formulasmooth._models.glm.result import as_ratios, options_for_update, pois
 from formulasmooth._models.mixed import prediction, report
 from formulasmooth._models.mixed.effects import component_table
 from formulasmooth._models.mixed.state import MixedState
+from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.summary import quartile_table, quartiles
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.regression import GLANCE
 from formulasmooth._state.covariance import Covariance, covariance_of
 from formulasmooth._state.prediction import smoother_matrix
+
+
+class MixedPredictOptions(TypedDict, total=False):
+    """The arguments of ``predict`` that do not affect the type of its result."""
+
+    random: bool
+    new_levels: bool
+    level: float
+    weights: Any
 
 
 class MixedFit(BasisFit):
@@ -65,6 +76,7 @@ class MixedFit(BasisFit):
         """Whether a variance is zero, or some random effects are perfectly correlated. R: ``isSingular``."""
         return not all(component.sd.all() for component in self._state.components)
 
+    @tabular
     def variance_components(self) -> pd.DataFrame:
         """The variances and covariances of the random effects. R: ``as.data.frame(VarCorr(fit))``.
 
@@ -103,11 +115,13 @@ class MixedFit(BasisFit):
             for group, (modes, sd) in self._state.level_effects(one_of("se", se, (False, True))).items()
         }
 
+    @tabular
     def tidy(
         self,
         *,
+        level: float | None = None,
         exponentiate: bool = False,
-        cov: str | None = None,
+        cov: CovarianceName | None = None,
         cluster: Any = None,
         lags: int | None = None,
     ) -> pd.DataFrame:
@@ -122,25 +136,53 @@ class MixedFit(BasisFit):
         >>> fit.tidy()["df"].round().tolist()
         [80.0, 531.0]
         """
-        table = super().tidy(cov=cov, cluster=cluster, lags=lags)
+        table = super().tidy(level=level, cov=cov, cluster=cluster, lags=lags)
         if self._state.likelihood.least_squares:
             df = covariance_of(self._state).coefficient_df
             table.insert(2, "df", np.where(table["estimate"].isna(), math.nan, df))
-        return table.assign(estimate=as_ratios(table["estimate"], exponentiate))
+        return table.assign(**as_ratios(table.filter(["estimate", "lower", "upper"]), exponentiate))
 
+    @tabular
     def confint(
         self,
         level: float = 0.95,
         *,
         exponentiate: bool = False,
-        cov: str | None = None,
+        cov: CovarianceName | None = None,
         cluster: Any = None,
         lags: int | None = None,
     ) -> pd.DataFrame:
         """Wald limits for the fixed effects, or for their exponentials: ``lower`` and ``upper``."""
         return as_ratios(super().confint(level, cov=cov, cluster=cluster, lags=lags), exponentiate)
 
-    def predict(  # type: ignore[override]
+    @overload  # type: ignore[override]
+    def predict(
+        self,
+        new: Any = None,
+        *,
+        type: Literal["response", "link"] = ...,
+        interval: None = None,
+        **options: Unpack[MixedPredictOptions],
+    ) -> pd.Series: ...
+    @overload
+    def predict(
+        self,
+        new: Any = None,
+        *,
+        type: Literal["response", "link"] = ...,
+        interval: Literal["confidence", "prediction"],
+        **options: Unpack[MixedPredictOptions],
+    ) -> pd.DataFrame: ...
+    @overload
+    def predict(
+        self,
+        new: Any = None,
+        *,
+        type: Literal["terms"],
+        interval: Literal["confidence", "prediction"] | None = None,
+        **options: Unpack[MixedPredictOptions],
+    ) -> pd.DataFrame: ...
+    def predict(
         self,
         new: Any = None,
         *,

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, proportion, warn
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._models.quantile.state import QuantileState
@@ -49,7 +50,9 @@ class QuantileFit(BasisFit):
         results = {"fitted": state.rows.fitted, "residuals": state.rows.residuals}
         return augmented(state.call.table, {k: in_place(state.frame.rows, v) for k, v in results.items()})
 
-    def summary(self, *, cov: str | None = None, cluster: Any = None, lags: int | None = None) -> Summary:
+    def summary(
+        self, *, cov: CovarianceName | None = None, cluster: Any = None, lags: int | None = None
+    ) -> Summary:
         """The residuals, the coefficients and their tests. R: ``summary(fit, se="nid")``."""
         state = self._state
         table = self._coefficient_table(covariance_of(state, cov, cluster, lags))

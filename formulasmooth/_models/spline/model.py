@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
+from formulasmooth._base.choices import TuningRule
 from formulasmooth._base.errors import Error, listing, whole
 from formulasmooth._models.smoothing import smooth_state, smoother_of
 from formulasmooth._models.spline.smoother import LEAST_PENALTY, TunableSpline
@@ -20,8 +21,8 @@ def smooth_spline(
     *,
     weights: Any = None,
     env: Mapping[str, Any] | None = None,
-    penalty: float | str = AUTO,
-    knots: int | str | None = None,
+    penalty: float | TuningRule = AUTO,
+    knots: int | Literal["all"] | None = None,
     edf: float | None = None,
 ) -> SmoothFit:
     """Fit a cubic smoothing spline in one predictor, straight beyond the data. R: ``smooth.spline``.

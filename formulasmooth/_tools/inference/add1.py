@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from formulasmooth._base.choices import InformationCriterion, NullDistribution
 from formulasmooth._base.errors import Error
 from formulasmooth._results.fit import Fit
 from formulasmooth._results.regression import Regression
@@ -22,8 +23,8 @@ def add1(
     fit: Regression,
     scope: str | Sequence[str] | Regression,
     *,
-    criterion: str | float = "aic",
-    test: str | None = None,
+    criterion: InformationCriterion | float = "aic",
+    test: NullDistribution | None = None,
 ) -> pd.DataFrame:
     """Add each term of a scope in turn, on the fit's own rows. R: ``add1``.
 

@@ -2,12 +2,14 @@
 
 import pandas as pd
 
+from formulasmooth._report.anova_table import tabular
 from formulasmooth._results.regression import Regression
 from formulasmooth._state.aliases import alias_table
 from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.inference.terms import require_unpenalised
 
 
+@tabular
 def alias(fit: Regression) -> pd.DataFrame:
     """Each aliased column as a linear combination of the estimated ones. R: ``alias(fit)$Complete``.
 

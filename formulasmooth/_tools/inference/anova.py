@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Vector
+from formulasmooth._base.choices import NullDistribution
 from formulasmooth._base.errors import Error, listing, one_of
 from formulasmooth._formula import Term
 from formulasmooth._models.mixed.state import MixedState
@@ -29,7 +30,9 @@ from formulasmooth._tools.inference.sum_coding import depends_on_contrasts, orig
 from formulasmooth._tools.inference.terms import P_TITLES, columns_of
 
 
-def anova(*fits: Any, type: int | None = None, test: str | None = None) -> pd.DataFrame:
+def anova(
+    *fits: Any, type: Literal[1, 2, 3] | None = None, test: NullDistribution | None = None
+) -> pd.DataFrame:
     """Test the terms of one model, or several nested models against one another. R: ``anova``.
 
     Parameters

@@ -8,6 +8,7 @@ from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error, one_of
 from formulasmooth._numerics.qr import reduce
 from formulasmooth._numerics.rank import column_norms
+from formulasmooth._report.anova_table import tabular
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._smoothing.criteria import ratio
 from formulasmooth._state.regression import RegressionState
@@ -16,6 +17,7 @@ from formulasmooth._tools.checks import require_fits
 DEPENDENT = 1e-10  # a direction this short, among columns of length 1, is rounding error
 
 
+@tabular
 def concurvity(fit: BasisFit, full: bool = True) -> pd.DataFrame:
     """The share of each smooth that other terms could fit, from 0 to 1. R: ``mgcv::concurvity``.
 

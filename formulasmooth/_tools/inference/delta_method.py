@@ -8,9 +8,11 @@ import pandas as pd
 from scipy.special import stdtr, stdtrit
 
 from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, listing, proportion, warn
 from formulasmooth._models.classify.states import ParametricState
 from formulasmooth._numerics.rank import column_norms
+from formulasmooth._report.anova_table import tabular
 from formulasmooth._state.covariance import Covariance, covariance_of
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
@@ -22,12 +24,13 @@ from formulasmooth._tools.statistic import labelled_values
 STEP_PER_ERROR, STEP_PER_ESTIMATE = 1e-4, 1e-9
 
 
+@tabular
 def delta_method(
     fit: Any,
     function: Callable[[pd.Series], Any],
     *,
     level: float = 0.95,
-    cov: str | None = None,
+    cov: CovarianceName | None = None,
     cluster: Any = None,
     lags: int | None = None,
 ) -> pd.DataFrame:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Vector
+from formulasmooth._base.choices import InformationCriterion, NullDistribution
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import Design, Term, update_formula
 from formulasmooth._formula.language.formula import Formula, parse
@@ -25,8 +26,8 @@ def drop1(
     fit: Regression,
     terms: str | Sequence[str] | None = None,
     *,
-    criterion: str | float = "aic",
-    test: str | None = None,
+    criterion: InformationCriterion | float = "aic",
+    test: NullDistribution | None = None,
 ) -> pd.DataFrame:
     """Leave out each term in turn, on the fit's own rows. R: ``drop1``.
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Matrix
+from formulasmooth._base.choices import CovarianceName, NullDistribution
 from formulasmooth._base.errors import Error, listing, one_of
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._results.basis import BasisFit
@@ -24,8 +25,8 @@ def linear_hypothesis(
     hypothesis: Any,
     rhs: Any = None,
     *,
-    test: str | None = None,
-    cov: str | None = None,
+    test: NullDistribution | None = None,
+    cov: CovarianceName | None = None,
     cluster: Any = None,
     lags: int | None = None,
 ) -> pd.DataFrame:

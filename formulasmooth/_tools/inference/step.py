@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Positions
+from formulasmooth._base.choices import InformationCriterion
 from formulasmooth._base.errors import Error, one_of
 from formulasmooth._base.threads import progress, serial_blas
 from formulasmooth._formula import Design
@@ -46,7 +47,13 @@ class Move(NamedTuple):
     criterion: float
 
 
-def step(fit: F, scope: Any = None, *, direction: str | None = None, criterion: str | float = "aic") -> F:
+def step(
+    fit: F,
+    scope: Any = None,
+    *,
+    direction: Literal["backward", "forward", "both"] | None = None,
+    criterion: InformationCriterion | float = "aic",
+) -> F:
     """Drop or add one term at a time, for as long as that lowers AIC or BIC. R: ``step``.
 
     An interaction is never in the model without those of its margins that are in the scope. Every model

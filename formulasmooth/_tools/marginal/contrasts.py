@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import require_memory
+from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, is_number, listing, one_of, proportion
 from formulasmooth._base.threads import progress
 from formulasmooth._formula.labels import label
@@ -39,7 +40,7 @@ def contrasts(
     *,
     weights: Literal["equal", "proportional"] = "equal",
     level: float = 0.95,
-    cov: str | None = None,
+    cov: CovarianceName | None = None,
     cluster: Any = None,
     lags: int | None = None,
 ) -> pd.DataFrame:

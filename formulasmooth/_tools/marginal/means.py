@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
+from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, listing, proportion
 from formulasmooth._report.estimate_table import EstimateTable
 from formulasmooth._results.regression import Regression
@@ -33,7 +34,7 @@ def means(
     type: Literal["response", "link"] = "response",
     *,
     level: float = 0.95,
-    cov: str | None = None,
+    cov: CovarianceName | None = None,
     cluster: Any = None,
     lags: int | None = None,
 ) -> pd.DataFrame:

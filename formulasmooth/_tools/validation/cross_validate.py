@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,14 @@ from formulasmooth._tools.validation.held_out import losses
 from formulasmooth._tools.validation.out_of_fold import predicted_by, prediction_table
 
 
+@overload
+def cross_validate(
+    fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = None, predictions: Literal[False] = False
+) -> pd.Series: ...
+@overload
+def cross_validate(
+    fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = None, predictions: Literal[True]
+) -> Any: ...
 def cross_validate(
     fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = None, predictions: bool = False
 ) -> Any:

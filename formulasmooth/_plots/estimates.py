@@ -59,7 +59,7 @@ def plot_means(
             settings.at.setdefault(name, seen if len(seen) <= len(QUARTILES) else quartiles)
     grid, form = Grid(settings, names, groups, weights), linear_form(state, cov, cluster, lags)
     table, values = cell_means(grid, form, type, level), grid.values[column.name]
-    places = np.arange(len(values)) if column.discrete else values
+    places = np.arange(len(values), dtype=float) if column.discrete else values
     scale = column.scale
     if column.discrete:
         scale = Scale(column.name, settings.texts({column.name: values}))

@@ -176,7 +176,7 @@ class Grid:
         """For each cell, the weight of each level of an absorbed factor. It is NaN if none suits the cell."""
         codes, cells = self.state.frame.rows.codes(grouping), self.cells(self.shown)
         weights = np.bincount(codes, self._row_weights if self.proportional else None, len(grouping))
-        out = np.tile(weights if self.proportional else weights > 0, (self.size(self.shown), 1))
+        out: Any = np.tile(weights if self.proportional else np.sign(weights), (self.size(self.shown), 1))
         for name in self.settings.columns_of(grouping.variables):
             if (column := self.settings[name]).discrete:
                 of_level = np.zeros(len(grouping), dtype=np.intp)
@@ -221,16 +221,16 @@ class Grid:
         return notes
 
 
-def warn_if_unknown(form: LinearForm, what: str, labels: Sequence[Any] | pd.Index, values: Vector) -> None:
+def warn_if_unknown(form: LinearForm, what: str, labels: pd.Index, values: Vector) -> None:
     """Warn of estimates that the data do not determine, or that separation makes infinite."""
     if len(missing := np.flatnonzero(np.isnan(values))):
-        names = listing([labels[i] for i in missing])
+        names = listing(labels[missing])
         reason = form.undetermined_reason
         if form.state.likelihood.separated:
             reason = f"the data are separated, or {reason}"
         warn(f"The {what} is NaN for {names}, because the data cannot estimate it: {reason}")
     if len(infinite := np.flatnonzero(np.isinf(values))):
-        names = listing([labels[i] for i in infinite])
+        names = listing(labels[infinite])
         warn(f"Separation makes the {what} infinite on the link scale for {names}, so it has no limits.")
 
 

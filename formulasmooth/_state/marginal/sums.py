@@ -68,7 +68,7 @@ class LinearForm(ABC):
 
     def undetermined(self, rows: Matrix) -> Mask:
         """Whether the data leave each row's product open."""
-        return np.isnan(rows).any(axis=1)
+        return np.isnan(rows.sum(axis=1))
 
     def df(self, rows: Matrix) -> Vector:
         """The degrees of freedom of each row's product."""

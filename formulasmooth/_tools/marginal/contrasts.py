@@ -144,7 +144,7 @@ def _contrast_matrix(grid: Grid, method: Any, sign: str) -> tuple[list[str], Any
             method = {"contrast": method}
         if not method:
             raise Error('method is an empty dict. Give it weights, as in {"a - b": [1, -1, 0]}.')
-        return list(map(str, method)), csr_array([_weights(*item, levels) for item in method.items()])
+        return list(map(str, method)), csr_array([_weights(name, method[name], levels) for name in method])
     if k < 2:
         raise Error(
             f"{listing(grid.of)} has only the value {levels[0]} here, so there is nothing to compare. Give "

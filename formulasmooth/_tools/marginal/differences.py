@@ -75,7 +75,8 @@ class Scenario:
         encoders = {variable.name: variable.encode for variable in design.variables}
         with np.errstate(all="ignore"):
             values = {part.name: encoders[part.name](evaluator(part.node)) for part in variables}
-            offset = sum(vector(evaluator(part.node)) for part in offsets) if offsets else self.rows.offset
+            each_offset = [vector(evaluator(part.node)) for part in offsets]
+        offset = np.sum(each_offset, axis=0) if offsets else self.rows.offset
         evaluated = {part.name: evaluator(part.node) for part in grouping_variables}
         grouped = self.rows.grouped | {each.key: each.encode(evaluated) for each in groupings}
         return replace(self.rows, values=self.rows.values | values, offset=offset, grouped=grouped)

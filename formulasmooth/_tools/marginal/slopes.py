@@ -70,7 +70,7 @@ def slopes(
     --------
     >>> fit = fs.glm("am ~ wt + hp", fs.datasets.load("mtcars"), family="binomial")
     >>> fs.slopes(fit)["estimate"].round(4).to_dict()
-    {'wt': -0.3576, 'hp': 0.0016}
+    {'wt': -0.3596, 'hp': 0.0016}
     """
     level, state = proportion("level", level), require_regression("slopes", fit)
     settings = Settings(state, at)

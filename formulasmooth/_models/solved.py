@@ -101,3 +101,8 @@ def independent_rows(x: Matrix) -> Positions:
     for row, pivot in enumerate(dgetrf(x)[1]):
         order[row], order[pivot] = order[pivot], order[row]
     return order[: x.shape[1]].copy()
+
+
+def passing_through(x: Matrix, y: Vector, rows: Positions) -> Vector:
+    """The coefficients that fit these independent rows exactly."""
+    return np.asarray(np.linalg.solve(x[rows], y[rows]), dtype=float)

@@ -29,7 +29,7 @@ def _bisquare_slope(u: Vector) -> Vector:
 
 
 PSI = {
-    "huber": Psi(lambda u: 1 / np.maximum(np.abs(u), 1), lambda u: 1.0 * (np.abs(u) <= 1), 1.345),
+    "huber": Psi(lambda u: 1 / np.maximum(np.abs(u), 1), lambda u: (np.abs(u) <= 1).astype(float), 1.345),
     "bisquare": Psi(bisquare, _bisquare_slope, 4.685),
 }
 

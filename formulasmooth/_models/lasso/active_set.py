@@ -74,7 +74,9 @@ class SumOfSquares(ABC):
             target = self.solve(active, c[active] - l1 * signs, l2) if len(active) else slopes
             if (wrong := target * signs <= 0).any():
                 shares = np.full(len(active), np.inf)
-                shares[wrong] = slopes[wrong] / (slopes[wrong] - target[wrong] + signs[wrong] * 1e-300)
+                shares[wrong] = 0  # where a column that has just entered turns the wrong way
+                wrong &= slopes != 0
+                shares[wrong] = slopes[wrong] / (slopes[wrong] - target[wrong])
                 stay = shares > (share := shares.min())
                 active, slopes, signs = active[stay], (slopes + share * (target - slopes))[stay], signs[stay]
                 continue
@@ -103,7 +105,7 @@ def _ridge_solve(gram: Matrix, right: Vector, l2: float) -> Vector:
     diagonal = np.einsum("ii->i", gram)
     diagonal += max(l2, LEAST_RIDGE * diagonal.max())
     _, solution, failed = dposv(gram, right)
-    return np.linalg.solve(gram, right) if failed else solution
+    return np.asarray(np.linalg.solve(gram, right), dtype=float) if failed else solution
 
 
 class ByCrossProducts(SumOfSquares):

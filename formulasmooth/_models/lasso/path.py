@@ -10,12 +10,14 @@ from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._likelihood.families import Family, Working
 from formulasmooth._models.lasso.active_set import SumOfSquares
+from formulasmooth._numerics.rank import column_norms
 
 STEPS = 100  # penalties on a path, as in glmnet
 # The last penalty of a path over its first, as in glmnet, with more rows than columns and with fewer.
 TALL_RATIO, WIDE_RATIO = 1e-4, 1e-2
 LEAST_ALPHA = 1e-3  # a ridge never reaches zero, so its path starts where this alpha would
 FLAT, FEWEST_STEPS = 1e-5, 5  # the path ends at a gain below this share of the deviance explained, and left
+SAFE_TO_SQUARE = 1e140  # beyond this or its reciprocal, a sum of squares may overflow or underflow
 CONSTANT = 1e-14  # a column whose spread is below this share of its mean is constant
 # Newton's method stops once a step's square is this share of the deviance. The error left is that squared.
 ON_PATH, FINAL = 1e-4, 1e-14
@@ -57,6 +59,8 @@ class ElasticNet:
         means = self.weights @ rows.x
         self.x = np.subtract(rows.x, means, order="F")
         spreads = np.sqrt(np.einsum("ij,ij,i->j", self.x, self.x, self.weights))
+        extreme = ~((spreads > 1 / SAFE_TO_SQUARE) & (spreads < SAFE_TO_SQUARE))
+        spreads[extreme] = column_norms(self.x[:, extreme] * np.sqrt(self.weights)[:, None])
         self.spreads = np.where(spreads > CONSTANT * math.sqrt(len(self.y)) * np.abs(means), spreads, np.inf)
         self.means = means * intercept
         if not intercept:
@@ -154,7 +158,7 @@ class ElasticNet:
         for _ in range(MOST_NEWTON):
             quadratic, before = self._approximation(working), objective(point.slopes, working[1])
             slopes = quadratic.minimise(l1, l2, point.slopes) if free else point.slopes
-            intercept = quadratic.level - quadratic.centre @ slopes
+            intercept = float(quadratic.level - quadratic.centre @ slopes)
             for halvings in range(MOST_HALVINGS):  # noqa: B007
                 eta, values = self._working(intercept, slopes)
                 if objective(slopes, values) <= before * (1 + RISE) + RISE**2:

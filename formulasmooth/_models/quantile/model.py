@@ -10,7 +10,7 @@ from formulasmooth._base.errors import Error, proportion, warn
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._models.quantile.state import QuantileState
 from formulasmooth._models.solved import least_squares_start
-from formulasmooth._report.blocks import Facts
+from formulasmooth._report.blocks import Facts, Text
 from formulasmooth._report.numbers import degrees, general, number
 from formulasmooth._report.summary import Summary, quartile_table, quartiles
 from formulasmooth._results.basis import BasisFit
@@ -56,11 +56,12 @@ class QuantileFit(BasisFit):
         facts = [
             ("Quantile", f"{self.tau:g}"),
             ("Check loss", f"{number(self.check_loss)} on {degrees(self.df_residual)} degrees of freedom"),
+            ("Standard errors", "from each row's own density (nid)"),
             ("Pseudo R-squared", general(self.r_squared)),
         ]
-        footer = [*table.footer, "Standard errors: from each row's own density (nid)", *self._dropped_lines()]  # type: ignore[union-attr]
         residuals = quartile_table("Residuals:", quartiles(state.rows.residuals))
-        return self._summary(residuals, table._replace(footer=footer), Facts(facts))  # type: ignore[call-arg]
+        dropped = [Text(lines)] if (lines := self._dropped_lines()) else []
+        return self._summary(residuals, table, Facts(facts), *dropped)
 
     def _notes(self) -> list[str]:
         notes = [*super()._notes(), *[TIED] * self._state.tied]

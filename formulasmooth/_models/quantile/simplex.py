@@ -13,7 +13,7 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import progress
-from formulasmooth._models.solved import independent_rows
+from formulasmooth._models.solved import independent_rows, passing_through
 from formulasmooth._smoothing.reweighting import median, typical_deviation
 
 # With tied responses many bases give one fit, and the method could circle among them. This much jitter,
@@ -73,7 +73,7 @@ class QuantileProblem:
             )
         basis, multipliers = _from_sample(self.x, self.jittered, self.lengths, leant, basis, fitted)
         tied = bool(np.minimum(multipliers, 1 - multipliers).min() < TIED + LEAN * len(self.y))
-        return Vertex(basis, np.linalg.solve(self.x[basis], self.y[basis]), tied)
+        return Vertex(basis, passing_through(self.x, self.y, basis), tied)
 
 
 def _take(x: Matrix, rows: Positions) -> Matrix:
@@ -82,7 +82,7 @@ def _take(x: Matrix, rows: Positions) -> Matrix:
 
 
 def _residuals(x: Matrix, y: Vector, basis: Positions) -> Vector:
-    residuals = y - x @ np.linalg.solve(x[basis], y[basis])
+    residuals = y - x @ passing_through(x, y, basis)
     residuals[basis] = 0
     return residuals
 
@@ -95,7 +95,7 @@ def _from_sample(
     share = BAND * math.sqrt(p / sampled) if sampled else 1.0
     if share < 1 / 2:
         residuals = _residuals(x, y, basis)
-        distance = np.abs(residuals) / np.maximum(lengths, np.finfo(float).tiny ** 0.25)
+        distance = np.abs(residuals) / np.maximum(lengths, FLAT * lengths.max())  # a row of zeros never moves
         near = distance <= np.partition(distance, int(share * n))[int(share * n)]
         rows, far_pull = np.flatnonzero(near), ((tau - (residuals < 0)) * ~near) @ x
         basis = rows[_pivots(_take(x, rows), residuals[rows], tau, rows.searchsorted(basis), far_pull)[0]]

@@ -7,7 +7,7 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.threads import blocks, progress
-from formulasmooth._models.solved import independent_rows
+from formulasmooth._models.solved import independent_rows, passing_through
 from formulasmooth._numerics.qr import BLOCK_ROWS
 from formulasmooth._smoothing.reweighting import Psi, bisquare, median, rounding_level
 
@@ -112,7 +112,7 @@ def s_estimate(q: Matrix, y: Vector, psi: Psi, seed: int) -> MEstimate:
     candidates = []
     for _ in progress(range(CANDIDATES), CANDIDATES, "Searching"):
         through = independent_rows(unit * rng.permutation(lengths))
-        candidates.append(_improved(x, z, np.linalg.solve(x[through], z[through]), exact))
+        candidates.append(_improved(x, z, passing_through(x, z, through), exact))
     candidates.sort(key=lambda each: each.scale)
     finalists = [m_estimate(x, z, psi, each.coefficients, "s") for each in candidates[:FINALISTS]]
     finalists.sort(key=lambda each: each.scale)

@@ -88,7 +88,7 @@ def rlm(
     if found.scale:
         robustness = chosen.weight(found.residuals / (chosen.cutoff * found.scale))
     else:
-        robustness = 1.0 * (np.abs(found.residuals) <= math.sqrt(len(y)) * estimate.exact_level(y))
+        robustness = (np.abs(found.residuals) <= math.sqrt(len(y)) * estimate.exact_level(y)).astype(float)
         warn(
             f"The fit passes through {int(robustness.sum())} of the {len(y)} rows, so the robust scale and "
             "the standard errors are 0, and any other row is rejected. For a response with many ties, use "

@@ -87,8 +87,8 @@ class SubsetTree:
     def _children(self, nodes: Nodes, depth: int) -> Nodes:
         """Those worth a visit, of the nodes that keep this term and those that drop it."""
         width = self.widths[depth]
-        needed = nodes.has[:, self.contains[:, depth]].any(axis=1)
-        root, effects, rss, has = nodes.take(~needed)
+        containers = nodes.has[:, self.contains[:, depth]].sum(axis=1)
+        root, effects, rss, has = nodes.take(containers == 0)
         has[:, depth] = False
         for _ in range(width):  # holding a coefficient at zero projects out its row of the root
             unit = root[:, 0] / np.linalg.norm(root[:, 0], axis=1, keepdims=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from formulasmooth._base.arrays import Positions
 from formulasmooth._base.errors import Error
@@ -136,7 +137,7 @@ def _tree(scope: Candidates, most: int) -> tuple[list[Effect], SubsetTree] | Non
     columns = np.concatenate([np.arange(first), *(own[term] for term in order)])
     triangle = triangle_of(np.hstack([factor.x[:, columns], factor.y]))[first : len(columns), first:]
     contains = np.array([[b.variables < a.variables for b in order] for a in order])
-    root = np.linalg.inv(triangle[:, :-1])
+    root = solve_triangular(triangle[:, :-1], np.eye(len(triangle)))
     tree = SubsetTree(root, triangle[:, -1], whole.deviance, [len(own[t]) for t in order], contains, most)
     for model in (*paths[0][: most + 1], *paths[1]):
         tree.offer(scope.score(model).deviance, np.array([term in model for term in order]))

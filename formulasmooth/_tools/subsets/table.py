@@ -15,6 +15,7 @@ from formulasmooth._state.fit import Selection
 from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.inference.scope import spelt_out
 from formulasmooth._tools.inference.step import with_terms
+from formulasmooth._tools.inference.terms import warn_if_perfect
 from formulasmooth._tools.subsets import search
 
 SEARCHES = {"exhaustive": search.exhaustive, "forward": search.forward, "backward": search.backward}
@@ -63,7 +64,9 @@ class Subsets(pd.DataFrame):
         if isinstance(size, str):
             values = CRITERIA[one_of("size", size, CRITERIA)] * scores[size]
             if values.isna().all():
-                raise Error(f"{size} needs residual degrees of freedom, and is NaN here. Give a size.")
+                raise Error(
+                    f"{size} needs residual degrees of freedom and a response that varies. Give a size."
+                )
             number = int(values.idxmin())
         elif is_number(size) and size in range(largest + 1):
             number = int(size)
@@ -75,12 +78,11 @@ class Subsets(pd.DataFrame):
             replace(state, selection=Selection(chosen, spelt_out(self._fit._state), (), options, scores))
         )
 
-    @property
-    def plot(self) -> Any:  # type: ignore[override]
-        """``plot(ax=None)`` draws each criterion against the size, and marks its best model."""
+    def plot(self, *, ax: Any = None) -> Any:
+        """Draw each criterion against the size, and mark its best model. Return the four Axes."""
         from formulasmooth._plots.subsets import plot_subsets  # matplotlib is slow to import
 
-        return lambda *, ax=None: plot_subsets(self._scores, CRITERIA, ax)
+        return plot_subsets(self._scores, CRITERIA, ax)
 
 
 def chosen(fit: LinearFit, scope: Any, *, size: int | str, **options: Any) -> LinearFit:
@@ -135,6 +137,7 @@ def subsets(
             "ordinary terms, or use fs.step."
         )
     state.source.collect()  # each chosen model is fitted to these very rows
+    warn_if_perfect(fit._state)
     scope, find = search.Candidates(fit._state), SEARCHES[one_of("method", method, SEARCHES)]
     count, n, first = len(scope.upper), fit.nobs, int(scope.intercept)
     most = count if max_size is None else min(count, whole("max_size", max_size, 0))

@@ -103,6 +103,12 @@ def test_means_have_estimates_and_no_errors():
     assert means["std_error"].isna().all()
 
 
+@pytest.mark.parametrize("unit", [1e-170, 1e170])
+def test_a_column_in_an_extreme_unit_is_not_taken_for_a_constant(unit):
+    fit = fs.lasso("mpg ~ wt + hp", CARS, penalty=1)
+    assert_allclose(fit.update(data=CARS.assign(wt=CARS.wt * unit)).fitted, fit.fitted)
+
+
 def test_a_large_penalty_leaves_the_mean():
     fit = fs.lasso("am ~ wt + hp", CARS, penalty=5, family="binomial")
     assert_allclose(fit.fitted, CARS.am.mean())

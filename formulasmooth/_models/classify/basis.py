@@ -18,7 +18,7 @@ SAMPLE_ROWS = 500  # enough to place a column's median and its spread
 
 @dataclass(frozen=True, eq=False)
 class NewtonBasis:
-    """``(X[:, kept] - shift) @ root`` is orthonormal under weights that add up to 1. Any intercept stays first.
+    """``(X[:, kept] - shift) @ root`` is orthonormal under the weights' shares. Any intercept stays first.
 
     A far row would squeeze all the others together, although it has no information once it is fitted well.
     So in the choice of the basis, such a row counts as if it lay at the distance ``FAR``.

@@ -56,7 +56,7 @@ class Logistic(Parametric):
 
     def _to_estimates(self) -> Matrix:
         contrasts = self._against_first(np.eye(self.count)[1:])[:, 1:].T
-        return np.kron(contrasts, self.basis.to_coefficients())
+        return np.kron(contrasts, self.basis.to_coefficients()).astype(float, copy=False)
 
     def _delete(self, z: Matrix, root: Matrix) -> tuple[Vector, Matrix]:
         """A row's block of the hat matrix is formed as a product of a matrix with its transpose.

@@ -48,7 +48,7 @@ def _ridge(information: Matrix, share: float) -> Vector:
 
 
 def _is_resolved(information: Matrix) -> bool:
-    """Whether the curvature in every direction is well above rounding error, so that a step can be trusted."""
+    """Whether the curvature in every direction is well above rounding, so that a step can be trusted."""
     return not dpotrf(information - np.diag(_ridge(information, RESOLVED * ROUNDING)))[1]
 
 

@@ -79,8 +79,8 @@ def _quartics(u: Vector, y: Vector, count: int) -> Quartics:
     rss = theta = 0.0
     edges = len(u) // count * np.arange(1, count)
     for own, values in zip(np.split(u, edges), np.split(y, edges), strict=True):
-        degree = min(QUARTIC - 1, np.count_nonzero(np.diff(own)))
-        curve = Polynomial.fit(own, values, degree, domain=None if degree else [0, 1], full=True)[0]
+        degree = min(QUARTIC - 1, int(np.count_nonzero(np.diff(own))))
+        curve = Polynomial.fit(own, values, degree, domain=None if degree else (0.0, 1.0), full=True)[0]
         rss += float(np.square(values - curve(own)).sum())
         theta += float(curve.deriv(2)(own) @ curve.deriv(4)(own))
     return Quartics(rss, theta / len(u))
@@ -90,7 +90,8 @@ def _binned(u: Vector, values: Vector) -> Vector:
     """Each value shared between the two nearest of the evenly spaced points from 0 to 1."""
     left = np.minimum((u * (BINS - 1)).astype(np.intp), BINS - 2)
     share = u * (BINS - 1) - left
-    return np.bincount(left, values * (1 - share), BINS) + np.bincount(left + 1, values * share, BINS)
+    sums = np.bincount(left, values * (1 - share), BINS) + np.bincount(left + 1, values * share, BINS)
+    return sums.astype(float, copy=False)
 
 
 def _smoother(counts: Vector, bandwidth: float, degree: int, power: int) -> Matrix:

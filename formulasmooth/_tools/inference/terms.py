@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import chdtrc, fdtrc
 
 from formulasmooth._base.arrays import Positions, Vector
+from formulasmooth._base.choices import NullDistribution
 from formulasmooth._base.errors import Error, is_number, one_of, warn
 from formulasmooth._formula import ModelFrame, Term
 from formulasmooth._numerics.rank import Solution
@@ -87,9 +88,9 @@ def cost(criterion: str | float, n: int) -> float:
     return math.log(n) if one_of("criterion", criterion, ("aic", "bic")) == "bic" else 2.0
 
 
-def chosen_test(state: RegressionState, test: str | None) -> str:
+def chosen_test(state: RegressionState, test: NullDistribution | None) -> NullDistribution:
     """F if the dispersion is estimated, and chi-square if it is known, unless the user chose."""
-    default = "Chisq" if state.family.known_dispersion else "F"
+    default: NullDistribution = "Chisq" if state.family.known_dispersion else "F"
     return one_of("test", test, (None, "F", "Chisq")) or default
 
 

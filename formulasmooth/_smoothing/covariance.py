@@ -30,7 +30,7 @@ def _scores(smoother: BasisSmoother, residuals: Vector, rows: Any) -> Matrix:
 def totals_by(codes: Positions, values: Matrix, count: int) -> Matrix:
     """The total of the rows of ``values`` for each of ``count`` codes."""
     if values.shape[1] <= NARROW:
-        return np.array([np.bincount(codes, column, count) for column in values.T]).T
+        return np.array([np.bincount(codes, column, count) for column in values.T], dtype=float).T
     from scipy.sparse import csc_array
 
     return csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)), (count, len(codes))) @ values

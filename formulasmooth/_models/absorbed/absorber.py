@@ -1,14 +1,14 @@
 """Weighted least squares on the dummies of some factors, which takes their effects out of other columns."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import run
-from formulasmooth._formula import DesignRows
+from formulasmooth._formula import DesignRows, Grouping
 from formulasmooth._models.absorbed.iterative import ConjugateGradients
 from formulasmooth._numerics.elimination import BlockColumns, Elimination, GroupColumns
 
@@ -22,7 +22,7 @@ def dummies(codes: Sequence[Positions], sizes: Sequence[int]) -> BlockColumns:
     return BlockColumns(tuple(map(GroupColumns, codes, sizes)), np.empty((len(codes[0]), 0)))
 
 
-def largest_first(rows: DesignRows) -> list[Any]:
+def largest_first(rows: DesignRows) -> list[Grouping]:
     """The absorbed factors in the order of their elimination."""
     return sorted(rows.design.absorbed, key=len, reverse=True)
 
@@ -91,17 +91,18 @@ class Absorber:
 
         if not len(sums):
             return sums.T
-        self._for_each(add_up, len(sums))
+        # The factorisation does not need the sums, so one thread makes it while the others add up.
+        self._run([lambda: self.solver, *(partial(add_up, j) for j in range(len(sums)))])
         effects = np.asfortranarray(self._effects(sums.T, block))
-        self._for_each(subtract, len(sums))
+        self._run([partial(subtract, j) for j in range(len(sums))])
         return effects
 
-    def _for_each(self, work: Any, count: int) -> None:
+    def _run(self, tasks: Sequence[Callable[[], object]]) -> None:
         if len(self.columns) > THREADED_ROWS:
-            run(work, range(count), "Absorbing")
+            run(lambda task: task(), tasks, "Absorbing")
         else:
-            for j in range(count):
-                work(j)
+            for task in tasks:
+                task()
 
     def fitted(self, y: Vector) -> Vector:
         """The projection of one column."""

@@ -46,5 +46,5 @@ def on_rows(frame: ModelFrame, kept: Positions | None) -> ModelFrame:
             f"The absorbed factors ({factors}) fit all {dropped:,} rows perfectly, as each level has one row "
             "or a response that never leaves the end of its range. Absorb coarser groups."
         )
-    rows = frame.rows.take(kept)
-    return replace(frame, rows=rows, y=rows.y, weights=frame.weights[kept], n_perfect=dropped)
+    rows, weights = frame.rows.take(kept), frame.weights[kept if frame.weighted else slice(len(kept))]
+    return replace(frame, rows=rows, y=rows.y, weights=weights, n_perfect=dropped)

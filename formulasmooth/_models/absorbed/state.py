@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
+import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Points, Positions, dot
@@ -102,10 +103,10 @@ class AbsorbedState(EliminatedState):
 
     def clustered_df(self, clusters: Sequence[Positions]) -> float:
         """As in fixest, the levels of a factor that is nested in some clusters are not counted."""
-        size, rows, counts = self._smoother.slopes.solution.rank + 1, self.frame.rows, self._level_counts()
-        for grouping in self.design.absorbed:
-            if not any(is_nested(rows.codes(grouping), codes) for codes in clusters):
-                size += counts[grouping.name] - 1
+        size = self._smoother.slopes.solution.rank + 1
+        for levels in map(self.frame.rows.codes, self.design.absorbed):
+            if not any(is_nested(levels, codes) for codes in clusters):
+                size += int(np.count_nonzero(np.bincount(levels))) - 1
         return self.n - size
 
     @cached

@@ -202,7 +202,7 @@ def test_separation_by_a_predictor_is_refused(formula, family):
         (lambda fit: fit.update(". ~ . | z"), "fit all 300 rows perfectly"),
         (lambda fit: fit.predict(interval="simultaneous"), "no simultaneous interval"),
         (lambda fit: fit.predict(interval="confidence", cluster="firm"), "no covariance of its predictions"),
-        (lambda fit: fs.slopes(fit, "x"), "Write the factors as terms"),
+        (lambda fit: fs.means(fit, "x", cluster="firm"), "Write the factors as terms"),
         (fs.subsets, "use fs.step"),
         (fs.specification_tests, "Write the factors as terms"),
         (lambda fit: fit.to_statsmodels(), "Write the factors as terms"),

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import require_memory
+from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, is_number, listing, one_of, proportion
 from formulasmooth._base.threads import progress
 from formulasmooth._formula.labels import label
@@ -39,7 +40,7 @@ def contrasts(
     *,
     weights: Literal["equal", "proportional"] = "equal",
     level: float = 0.95,
-    cov: str | None = None,
+    cov: CovarianceName | None = None,
     cluster: Any = None,
     lags: int | None = None,
 ) -> pd.DataFrame:
@@ -144,7 +145,7 @@ def _contrast_matrix(grid: Grid, method: Any, sign: str) -> tuple[list[str], Any
             method = {"contrast": method}
         if not method:
             raise Error('method is an empty dict. Give it weights, as in {"a - b": [1, -1, 0]}.')
-        return list(map(str, method)), csr_array([_weights(*item, levels) for item in method.items()])
+        return list(map(str, method)), csr_array([_weights(name, method[name], levels) for name in method])
     if k < 2:
         raise Error(
             f"{listing(grid.of)} has only the value {levels[0]} here, so there is nothing to compare. Give "

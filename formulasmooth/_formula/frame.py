@@ -145,7 +145,8 @@ def unit_notes(design: Design) -> list[str]:
     units = {name: _UNITS[kind.kind] for name, kind in design.learnt.types.items() if kind.kind in _UNITS}
     if not units:
         return []
-    as_factors = {part.name for part in (*design.factors, *design.parsed.grouping_variables)}
+    as_factors = {part.name for part in design.factors}
+    as_factors |= {part.name for part in design.parsed.grouping_variables}
     as_factors -= {variable.name for variable in design.variables if variable.levels is None}
     as_numbers = {
         name for part in design.parsed.evaluated if part.name not in as_factors for name in part.reads

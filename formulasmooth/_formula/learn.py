@@ -59,8 +59,8 @@ def parse_for(
 
 def _refuse_bars(parsed: Formula, random: bool, absorbed: bool) -> None:
     if parsed.bars and not random:
-        bar, group = parsed.bars[0], parsed.random[0].group.name
-        fixed = f"absorb them, as in 'y ~ x | {group}'" if absorbed else "add the group as a factor()"
+        bar, name = parsed.bars[0], parsed.random[0].group.name
+        fixed = f"absorb them, as in 'y ~ x | {name}'" if absorbed else "add the group as a factor()"
         message = (
             f"({bar.spelling(parsed.text)}) is a random term, which only fs.lmer and fs.glmer fit. "
             f"For a fixed effect of each level, {fixed}. For a logical 'or', write I(a | b)."

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from formulasmooth._base.arrays import Vector
 
@@ -16,6 +15,8 @@ TIE = 1e-11  # criteria this close, relatively, differ by rounding alone
 LEAST_STEP = 0.45  # of the tolerance; just under half, so that a step to each side ends the refinement
 LEAST_DIP = 1e-7  # of the lowest criterion; a shallower dip is not worth finding
 LEVEL_TOLERANCE = 1e-9  # a level is met to this relative error, far finer than is ever printed
+
+_OTHERS = (np.arange(1, 4)[:, None] + np.arange(4)) % 4  # column k lists the other three of four points
 
 
 class Evaluation(NamedTuple):
@@ -56,7 +57,7 @@ class Axis:
 
 def first_lowest(heights: Vector) -> int:
     """The position of the first value that equals the minimum to within rounding error."""
-    return int(np.argmax(heights <= heights.min() * (1 + TIE)))
+    return int((heights <= heights.min() * (1 + TIE)).argmax())
 
 
 def first_grid(axis: Axis, budget: int) -> list[float]:
@@ -90,7 +91,7 @@ def minimise(
     table, spent = np.array([(value, *tried[value]) for value in sorted(tried)]), len(tried) - len(known)
     while True:
         values, heights, floors, extras = table.T
-        if np.isinf(heights.min()) or len(values) < 4:
+        if math.isinf(heights.min()) or len(values) < 4:
             return
         following = _refinement(axis, values, heights, tolerance)
         if following is None and spent < budget + extras[heights.argmin()]:
@@ -98,7 +99,8 @@ def minimise(
             following = _exploration(axis, values, promise, tolerance)
         if following is None:
             return
-        table = np.insert(table, values.searchsorted(following), (following, *criterion(following)), axis=0)
+        place = values.searchsorted(following)
+        table = np.concatenate([table[:place], [(following, *criterion(following))], table[place:]])
         spent += 1
         yield following
 
@@ -135,15 +137,17 @@ def _refinement(axis: Axis, values: Vector, heights: Vector, tolerance: float) -
 def _promise(values: Vector, heights: Vector) -> Vector:
     """For each gap, the depth of a possible dip divided by the depth needed for a new minimum."""
     logs = np.log(values)
-    widths = np.diff(logs)
+    widths = logs[1:] - logs[:-1]
     # Roughness is how far four points in a row are from a parabola, which their third difference gives.
-    fours = np.arange(len(logs) - 3)[:, None] + np.arange(4)
-    contrasts = 1 / (logs[fours][:, :, None] - logs[fours][:, None] + np.eye(4)).prod(axis=2)
+    fours = np.arange(4)[:, None] + np.arange(len(logs) - 3)
+    places = logs[fours]
+    contrasts = 1 / (places - places[_OTHERS]).prod(axis=0)
     with np.errstate(invalid="ignore"):
-        misfits = np.abs((contrasts * heights[fours]).sum(axis=1)) / np.linalg.norm(contrasts, axis=1)
+        misfits = np.abs((contrasts * heights[fours]).sum(axis=0)) / np.sqrt((contrasts**2).sum(axis=0))
     # As in a random walk, the room for a dip grows with the root of the width.
-    rates = np.nan_to_num(misfits, posinf=0) / np.sqrt(logs[3:] - logs[:-3])
-    dips = CAUTION * sliding_window_view(np.pad(rates, 3), 5).max(axis=1) * np.sqrt(widths)
+    rates = np.zeros(len(logs) + 3)
+    np.divide(misfits, np.sqrt(logs[3:] - logs[:-3]), where=np.isfinite(misfits), out=rates[3:-3])
+    dips = CAUTION * rates[np.arange(5)[:, None] + np.arange(len(widths))].max(axis=0) * np.sqrt(widths)
     least = heights.min()
     promise = dips / (np.minimum(heights[:-1], heights[1:]) - least + max(LEAST_DIP * least, 1e-150))
     borders = np.isinf(heights[:-1]) != np.isinf(heights[1:])  # beside skipped values, nothing is known
@@ -152,8 +156,9 @@ def _promise(values: Vector, heights: Vector) -> Vector:
 
 def _exploration(axis: Axis, values: Vector, promise: Vector, tolerance: float) -> float | None:
     """The middle of the widest and most promising gap, or None if no gap could hide a lower point."""
-    widths = np.diff(np.log(values))
-    gaps = np.flatnonzero((promise > 1) & (widths > tolerance))
+    logs = np.log(values)
+    widths = logs[1:] - logs[:-1]
+    (gaps,) = ((promise > 1) & (widths > tolerance)).nonzero()
     if axis.steps is not None:  # neighbouring steps have nothing between them
         places = axis.steps.searchsorted(values)
         gaps = gaps[(np.diff(places)[gaps] > 1) | (places[gaps + 1] == len(axis.steps))]

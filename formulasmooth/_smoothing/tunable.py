@@ -134,7 +134,10 @@ class Tunable(ABC):
         smoother = self.at(value)
         fitted, _, hat = smoother.sweep(y, hat=True)
         residuals = y - fitted
-        left_out = smoother.leave_one_out(y, residuals, hat)
+        return self._score_of(residuals, smoother.leave_one_out(y, residuals, hat), hat)
+
+    def _score_of(self, residuals: Matrix, left_out: Matrix, hat: Vector) -> Score:
+        """The score of a fit with these residuals, leave-one-out residuals and hat values."""
         rows = slice(None) if self.scored_rows is None else self.scored_rows
-        rss, press = (float(np.sum(self.weights[rows] @ e[rows] ** 2)) for e in (residuals, left_out))
+        rss, press = (float((self.weights[rows] @ e[rows] ** 2).sum()) for e in (residuals, left_out))
         return Score(float(hat.sum()), rss, press, float(hat[rows].max(initial=0)))

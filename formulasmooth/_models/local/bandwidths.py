@@ -6,13 +6,19 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error, one_of, positive, whole
-from formulasmooth._models.local.smoother import LocalSmoother, TunableLocal
+from formulasmooth._base.threads import blocks
+from formulasmooth._models.local.all_pairs import AllPairs
+from formulasmooth._models.local.smoother import HELD_NUMBERS, LocalSmoother, TunableLocal
 from formulasmooth._models.local.window import LARGEST_RATIO, Window
 from formulasmooth._numerics.kernels import KERNELS
+from formulasmooth._numerics.polynomials import terms
 from formulasmooth._numerics.spread import sd, tame
+from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
+from formulasmooth._smoothing.tunable import Score
 
 GAUSSIAN_RADIUS = 4  # A Gaussian gives useful weight to rows up to about this many sd away.
 WIDEST_RADIUS = 40  # In a window this many times the range of the data, the fit is a global polynomial.
+MOST_DOUBTFUL = 0.25  # With a larger share of rows to fit by the definition, an ordinary sweep is quicker.
 
 
 class TunableLocpoly(TunableLocal):
@@ -26,6 +32,7 @@ class TunableLocpoly(TunableLocal):
         self.kernel = KERNELS[one_of("kernel", kernel, KERNELS)]
         self.ranges = np.ptp(self.sample.given, axis=0)
         self.scales = np.array([sd(tame(column)) or 1.0 for column in self.sample.given.T])
+        self._pairs: AllPairs | None = None
 
     def at(self, value: Any) -> LocalSmoother:
         """The smoother for one bandwidth, or one per predictor."""
@@ -43,6 +50,24 @@ class TunableLocpoly(TunableLocal):
         tie_tolerance = min(self.sample.tie_tolerance(scales), 0.5) if self.kernel.compact else 0.0
         window = Window(self.kernel, scales, tie_tolerance=tie_tolerance)
         return LocalSmoother(self.sample, self.weights, window, self.degree)
+
+    def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
+        x = self.sample.given
+        n, d = x.shape
+        if d == 1 or self.kernel.compact or n * (len(terms(d, self.degree)) + 1) ** 2 > HELD_NUMBERS:
+            return super().score(value, y, per_row)
+        if self._pairs is None or self._pairs.y is not y:
+            self._pairs = AllPairs(x, self.weights, self.degree, y)
+        smoother, scored = self.at(value), slice(None) if self.scored_rows is None else self.scored_rows
+        residuals, hat, doubtful = self._pairs.fits(smoother.window.scales, scored)
+        again = np.flatnonzero(doubtful)
+        if len(again) > MOST_DOUBTFUL * n:
+            return super().score(value, y, per_row)
+        for part in blocks(len(again), max(1, BLOCK_NUMBERS // n)):
+            rows, columns = again[part], y.reshape(n, -1)
+            matrix = smoother.matrix(x[rows])
+            residuals[rows], hat[rows] = columns[rows] - matrix @ columns, matrix[range(len(rows)), rows]
+        return self._score_of(residuals, smoother.leave_one_out(y, residuals, hat), hat)
 
     def limits(self) -> tuple[float, float]:
         """Multiples of ``scales``, from below the typical gap between rows to well beyond their range."""

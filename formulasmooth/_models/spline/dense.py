@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions
+from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.threads import serial_blas
+from formulasmooth._models.spline.intervals import Intervals
 from formulasmooth._numerics.penalised import Path
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._numerics.splines import Knots
@@ -30,6 +31,23 @@ class DenseSystem:
 
     def inverse(self, penalty: float) -> "DenseInverse":
         return DenseInverse(self.axes / np.sqrt(self.path.precision(penalty)))
+
+
+class Directions:
+    """The system's directions at every row. A penalty shrinks each on its own, so a fit is two products."""
+
+    @serial_blas()
+    def __init__(self, system: DenseSystem, intervals: Intervals, y: Matrix) -> None:
+        self.path, places, columns = system.path, intervals.places, y.reshape(len(y), -1)
+        self.y = columns - columns.mean(axis=0)
+        values = (places.terms().T[:, None] @ (intervals.maps @ system.axes)[places.piece])[:, 0]
+        rows = np.argsort(intervals.order)
+        self.values, self.squares = values[rows], (values**2 * intervals.weights[:, None])[rows]
+
+    def fit(self, penalty: float) -> tuple[Matrix, Vector]:
+        """The residuals, with a column per response, and the hat values."""
+        fitted = self.values @ self.path.coordinates(penalty)
+        return self.y - fitted, self.squares @ (1 / self.path.precision(penalty))
 
 
 class DenseInverse:

@@ -9,11 +9,11 @@ from formulasmooth._base.arrays import Matrix, Points, Vector, require_memory, s
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, is_number
 from formulasmooth._base.threads import blocks, run
-from formulasmooth._models.spline.dense import DenseInverse, DenseSystem
+from formulasmooth._models.spline.dense import DenseInverse, DenseSystem, Directions
 from formulasmooth._models.spline.intervals import BLOCK_ROWS, Intervals
 from formulasmooth._numerics.line import ordered
 from formulasmooth._numerics.splines import Knots
-from formulasmooth._smoothing.protocol import Smoother, Sweep
+from formulasmooth._smoothing.protocol import Smoother, Sweep, one_minus
 from formulasmooth._smoothing.tunable import Score, Tunable
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ KNOT_COST, DENSE_COST = 8, 100
 # A search runs from this share of the penalty that smooths out one knot, where the fit interpolates, to this
 # penalty per row, where the fit is a straight line.
 ROUGHEST_SHARE, SMOOTHEST_PENALTY = 1e-4, 1e2
+MOST_HELD = 2**17  # Up to this many rows times knots, a search holds the basis at every row.
 FULL_HAT = 1 - 1e-8  # A row with a larger hat value decides its own fit, to within rounding.
 
 
@@ -89,6 +90,7 @@ class TunableSpline(Tunable):
         self.knots = choose_knots(x, knots)
         self.intervals = Intervals(self.knots, x, order, weights / self.mean_weight)
         self._reduced: tuple[Matrix, DenseSystem | ChainSystem, float] | None = None
+        self._directions: Directions | None = None
         self._first: tuple[Matrix, Vector, Matrix] | None = None
 
     def _system(self, y: Matrix | None = None) -> "tuple[DenseSystem | ChainSystem, float]":
@@ -144,13 +146,21 @@ class TunableSpline(Tunable):
     def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
         system, left_over = self._system(y)
         if per_row:
-            score = super().score(value, y)
+            score = self._score_rows(system, value, y)
             # A far outlier in x has hat value 1 at every useful penalty, so leave-one-out error is undefined.
             # GCV stays accurate until the fit nears interpolation, so return only what GCV needs.
             if score.largest_hat < FULL_HAT or score.edf > len(self.weights) / 2:
                 return score
         edf, rss = system.score(value)
         return Score(edf, (rss + left_over) * self.mean_weight, math.nan, math.nan)
+
+    def _score_rows(self, system: "DenseSystem | ChainSystem", penalty: float, y: Matrix) -> Score:
+        if not isinstance(system, DenseSystem) or len(self.weights) * len(self.knots) > MOST_HELD:
+            return super().score(penalty, y)
+        if self._directions is None or self._directions.path is not system.path:
+            self._directions = Directions(system, self.intervals, y)
+        residuals, hat = self._directions.fit(penalty)
+        return self._score_of(residuals, residuals / one_minus(hat)[:, None], hat)
 
 
 class Spline(Smoother):

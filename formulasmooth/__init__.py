@@ -8,6 +8,7 @@ from formulasmooth._base.errors import Error, FitWarning
 from formulasmooth._base.public import public as _public
 from formulasmooth._base.remedies import Undefined as _Undefined
 from formulasmooth._base.remedies import remedy as _remedy
+from formulasmooth._loading.load import load
 from formulasmooth._models.classify.model import classify
 from formulasmooth._models.classify.result import ClassifierFit
 from formulasmooth._models.density.model import density
@@ -73,7 +74,7 @@ __all__ = [
     "means", "contrasts", "slopes", "concurvity",
     "add1", "alias", "boxcox", "BoxCox", "bootstrap", "Bootstrap", "delta_method",
     "lmer", "glmer", "MixedFit",
-    "rlm", "RobustFit", "rq", "QuantileFit", "lasso", "LassoFit", "subsets", "Subsets",
+    "rlm", "RobustFit", "rq", "QuantileFit", "lasso", "LassoFit", "subsets", "Subsets", "load",
 ]  # fmt: skip
 
 __version__ = "0.1.0"

@@ -8,7 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 # A module may import from its own layer and from earlier ones.
 LAYERS = [
     "_base", "datasets", "_numerics", "_formula", "_smoothing", "_likelihood", "_report", "_state", "_dask",
-    "_plots", "_results", "_models", "_tools", "__init__", "sklearn",
+    "_saving", "_plots", "_results", "_models", "_tools", "_loading", "__init__", "sklearn",
 ]  # fmt: skip
 # The same holds for the folders of _models. The files beside those folders are shared, and come first.
 MODELS = [

@@ -76,32 +76,18 @@ class Partitions(Table):
     """
 
     def __init__(self, frame: Any, fingerprint: Fingerprint | None = None) -> None:
-        self._held, self._fingerprint = frame.copy(), fingerprint
+        self._frame, self._fingerprint = frame.copy(), fingerprint
         self.empty = Table.of(_without_rows(frame))
         self.names, self.index = self.empty.names, self.empty.index
 
     __len__ = _column = take = to_pandas = refuse_to_collect
 
     def __getstate__(self) -> dict[str, Any]:
-        # A Dask frame's recipe can hold columns that the model never used, and credentials for storage.
-        return self.__dict__ | {"_held": None, "_fingerprint": None}
-
-    @property
-    def _frame(self) -> Any:
-        if self._held is None:
-            raise Error(
-                "This needs the rows, and a pickled fit does not carry its Dask frame. "
-                "Fit again with fit.update(data=frame)."
-            )
-        return self._held
+        # A worker needs only its own partition, and the frame's recipe can be large.
+        return self.__dict__ | {"_frame": None, "_fingerprint": None}
 
     def _select(self, positions: list[int]) -> "Partitions":
-        if self._held is None and len(positions) == len(self.names):  # pickled once more
-            return self
         return Partitions(self._frame[list(self._frame.columns[positions])])
-
-    def withholding(self, names: Sequence[str]) -> "Partitions":
-        return self  # a pickle of it holds no values
 
     def expecting(self, fingerprint: Fingerprint | None) -> "Partitions":
         """The same frame, with this fingerprint to check."""
@@ -111,8 +97,6 @@ class Partitions(Table):
         """A table in which the argument's values are a column, and that column's name."""
         value = LazyColumn.of(value)
         if isinstance(value, LazyColumn):
-            if value.series is None:
-                raise Error(f"A pickled fit does not carry its Dask Series. Pass {argument}= again.")
             name = f"({argument})"
             return Partitions(self._frame.assign(**{name: value.series}), self._fingerprint), name
         if isinstance(value, str):

@@ -75,7 +75,7 @@ def model_frame(
     """
     text, table = require_text(formula), Table.of(data)
     parsed = parse_for(text, table.names, response, smooths, random, absorbed)
-    calls = dict(used_names(env, [LEARNT]).get(LEARNT, {}))
+    calls = {**table.learnt, **used_names(env, [LEARNT]).get(LEARNT, {})}
     env = used_names(env, parsed.other_names)
     own = {name: value for name, value in env.items() if name not in table and is_column(value, len(table))}
     if own:

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,8 @@ class Table(ABC):
 
     names: tuple[str, ...]
     index: pd.Index
+    # For the rows of a loaded fit: the knots and centres that were learnt before other rows were dropped.
+    learnt: Mapping[str, Any] = MappingProxyType({})
 
     @staticmethod
     def of(data: Any) -> "Table":
@@ -126,9 +129,9 @@ class Table(ABC):
         return _Pandas(frame)
 
     def withholding(self, names: Sequence[str]) -> "Table":
-        """This table in pandas, for a pickle. The named columns keep only which rows are missing."""
+        """This table in pandas, for saving. The named columns keep only which rows are missing."""
         codes = {name: -self.raw(name).isna().to_numpy(np.int8) for name in names}
-        gaps = {name: pd.Categorical.from_codes(code, ["<not pickled>"]) for name, code in codes.items()}
+        gaps = {name: pd.Categorical.from_codes(code, ["<not saved>"]) for name, code in codes.items()}
         return self.select(name for name in self.names if name not in gaps).with_columns(gaps)
 
     def to_pandas(self) -> pd.DataFrame:

@@ -61,6 +61,10 @@ class AnovaTable(pd.DataFrame):
         table._titles, table._remarks = {**TITLES, **(titles or {})}, tuple(notes)
         return table
 
+    def labelling(self) -> tuple[Sequence[str], Sequence[str], Mapping[str, str]]:
+        """The other arguments that ``of`` was given."""
+        return self._heading, self._remarks, self._titles
+
     def __deepcopy__(self, memo: Any = None) -> "AnovaTable":
         """A copy that keeps the heading, and shares nothing that can be edited."""
         frame = self.copy().set_axis(self.index.copy()).set_axis(self.columns.copy(deep=True), axis=1)

@@ -9,7 +9,8 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from formulasmooth._base.errors import proportion
-from formulasmooth._report.blocks import Block, Facts, Text
+from formulasmooth._report.blocks import Block, Facts, Notes, Text
+from formulasmooth._report.numbers import degrees
 from formulasmooth._report.summary import Summary, coefficient_table
 from formulasmooth._results.regression import Regression
 from formulasmooth._results.summary_blocks import leverage_summary
@@ -91,6 +92,10 @@ class BasisFit(Regression):
     def summary(self, *, cov: str | None = None, cluster: Any = None, lags: int | None = None) -> Summary:
         """The fit as R's ``summary`` prints it, followed by its hat values and most influential rows."""
         chosen = marginal_covariance(self._state, cov, cluster, lags)
+        if reason := self._state.method.lacks.get("full summary"):
+            facts = [("Rows", f"{self.nobs:,}"), ("Residual df", degrees(self.df_residual))]
+            call, table = Text([str(self._state.call)], "Call:"), self._coefficient_table(chosen)
+            return Summary((call, table, Facts(facts), Notes([*self._state.frame.notes, reason])))
         blocks = self._opening_block(), *self._coefficient_blocks(chosen), *leverage_summary(self._state)
         return self._summary(*blocks)
 

@@ -1,6 +1,8 @@
 """What every result shares: the call that made it, and the rows that it used."""
 
 import inspect
+import os
+import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,12 +13,12 @@ from formulasmooth._base.remedies import Undefined, remedy, require_known
 from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._formula import Table, update_formula
 from formulasmooth._formula.matching import carried_env, carried_weights
-from formulasmooth._formula.pickling import without_remnants
 from formulasmooth._report.anova_table import printed
 from formulasmooth._report.blocks import Block, Notes, Text
 from formulasmooth._report.numbers import counted
 from formulasmooth._report.summary import Summary
 from formulasmooth._results.brief import brief
+from formulasmooth._saving import contents
 from formulasmooth._state.fit import FitState
 
 
@@ -31,9 +33,9 @@ class Fit:
             raise AttributeError(f"A fit cannot be changed. To refit, use fit.update({name}=...).")
         super().__setattr__(name, value)
 
-    def __getstate__(self) -> dict[str, Any]:
-        source = self._state.source
-        return without_remnants(self.__dict__, (source.searched or source.frame.design).scales, Fit)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle is the saved file and its ``env``, and names only the public ``load``."""
+        return sys.modules["formulasmooth"].load, contents.as_bytes(self._state)
 
     # A fit never changes, and a copy made as a pickle is would lose the columns that an update may need.
     def __copy__(self) -> Self:
@@ -108,6 +110,8 @@ class Fit:
             require_known(call.function.__name__, changes, known)
         text = call.formula if formula is None else update_formula(self._state.design, formula)
         old = {"data": call.table, "weights": call.weights, "env": call.env, **self._kept_options(changes)}
+        if "env" in changes and call.table.learnt:  # what was learnt may depend on the old constants
+            old["data"] = call.table.select(call.table.names)
         if "data" in changes and not (is_partitioned(call.table) or is_partitioned(changes["data"])):
             new = Table.of(changes["data"])
             if "weights" not in changes:
@@ -116,6 +120,29 @@ class Fit:
                 used = tuple(name for name in self._state.design.env_columns if name in text)
                 old["env"] = carried_env(call.env, used, call.table, new)
         return call.function(text, **old | respelt(call.function, changes))
+
+    @public
+    def save(self, path: str | os.PathLike[str], *, rows: bool = True) -> None:
+        """Write the fit to a file that ``fs.load`` reads, in this version or a later one. R: ``saveRDS``.
+
+        Parameters
+        ----------
+        path : str or path
+            An existing file is replaced, but only once the new one is whole.
+        rows : bool
+            By default the file holds the rows and columns that the fit used, with their labels. A model with
+            coefficients can do without them, and still has ``predict(new)`` with intervals, and ``tidy``.
+            The rows of a Dask frame are never saved.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     fs.lm("dist ~ speed", fs.datasets.load("cars")).save(f"{folder}/cars.fit", rows=False)
+        ...     fs.load(f"{folder}/cars.fit").coef.round(2).tolist()
+        [-17.58, 3.93]
+        """
+        contents.save(self._state, path, rows)
 
     @public
     def plot(self, kind: str = "fit", *, ax: Any = None, **options: Any) -> Any:

@@ -15,6 +15,7 @@ from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._smoothing import criteria, irregular
 from formulasmooth._smoothing.by_level import small_levels
+from formulasmooth._smoothing.recall import recalled
 from formulasmooth._smoothing.tunable import Tunable
 from formulasmooth._smoothing.tuning import Search, Tuned, loocv_at, tune
 
@@ -43,7 +44,7 @@ def tune_on(tunable: Tunable, data: Observations, build: Build, value: Any, edf:
     Repeated rows are merged, so that none is predicted from its own copy. If isolated rows or small levels
     then decide the choice, it is made again without them. The smoother returned has every row.
     """
-    if edf is not None or not (isinstance(value, str) and value == "auto"):
+    if edf is not None or recalled("tuning") or not (isinstance(value, str) and value == "auto"):
         return tune(tunable, data.y, value, edf)
     n, searched, remarks = len(data.y), tunable, []
     if (codes := irregular.repeats(data.x, data.levels, data.y)) is not None and codes.max() + 1 >= FEW_ROWS:

@@ -1,7 +1,7 @@
 """Choosing a tuning value: by leave-one-out error, by GCV, or to match effective degrees of freedom."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +13,7 @@ from formulasmooth._numerics.search import Axis, Evaluation, descend_to, first_g
 from formulasmooth._numerics.search_box import minimise_each
 from formulasmooth._smoothing import criteria
 from formulasmooth._smoothing.protocol import Smoother
+from formulasmooth._smoothing.recall import recalled
 from formulasmooth._smoothing.tunable import Score, Tunable
 
 LEAST_ONE_MINUS_HAT = 1e-8  # with any 1 - h below this, cancellation makes false minima
@@ -75,6 +76,8 @@ def tune(tunable: Tunable, y: Matrix, value: Any, edf: float | None = None) -> T
     own criterion, on all rows. With ``edf`` it must be None or a default. ``y`` is a vector, or has a
     column per response; the criteria then sum over columns.
     """
+    if saved := recalled("tuning"):  # a choice with remarks was made for the lenient version
+        return replace(saved, smoother=(tunable.lenient() if saved.remarks else tunable).at(saved.value))
     name = tunable.argument
     if edf is not None:
         if value is not None and not isinstance(value, DefaultText | DefaultNumber):

@@ -13,6 +13,7 @@ from pandas.api.extensions import ExtensionArray
 
 from formulasmooth._formula import ModelFrame, Table, model_frame
 from formulasmooth._formula.snapshot import snapshot, snapshot_weights
+from formulasmooth._smoothing.recall import recalled
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Call:
     weights: Any
     env: Mapping[str, Any] | None
     options: Mapping[str, Any]
+    printed: str = ""  # for a loaded fit, the call as it printed when it was saved
 
     @classmethod
     def of(
@@ -37,9 +39,13 @@ class Call:
 
     def frame(self, **how: Any) -> ModelFrame:
         """Evaluate the formula on the data."""
-        return model_frame(self.formula, self.table, weights=self.weights, env=self.env, **how)
+        return recalled("frame") or model_frame(
+            self.formula, self.table, weights=self.weights, env=self.env, **how
+        )
 
     def __str__(self) -> str:
+        if self.printed:
+            return self.printed
         parameters = inspect.signature(self.function).parameters.values()
         defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
         given = {"weights": self.weights, **self.options}

@@ -45,6 +45,9 @@ class ClassifierState(FitState):
             warn_if_undetermined(smoother, rows, at)
         return self._watched(rows, self.rule.scores(at))
 
+    def values_at(self, rows: DesignRows) -> Matrix:
+        return self.rule.probabilities(self.rule.scores(self.points(rows)))
+
     def _watched(self, rows: DesignRows, scores: Matrix) -> Matrix:
         if (missing := np.isnan(scores[:, 0])).any():
             warn(f"There is no class for rows {listing(rows.index[missing])}: {self.method.no_data}")

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._formula import DesignRows
 from formulasmooth._numerics.kernels import Kernel
 from formulasmooth._state.fit import FitState
 
@@ -19,6 +21,12 @@ class DensityState(FitState):
     bandwidths: Vector
     density: Callable[[Matrix], Vector]  # the estimate at points with a column per variable
     remarks: tuple[str, ...] = ()  # on the choice of bandwidths
+
+    def choices(self) -> dict[str, Any]:
+        return {"bandwidths": (self.bandwidths, self.remarks)}
+
+    def values_at(self, rows: DesignRows) -> Matrix:
+        return self.density(rows.coordinates().x)
 
     def table_rows(self) -> dict[str, str | float]:
         widths = zip(self.names, self.bandwidths.tolist(), strict=True)

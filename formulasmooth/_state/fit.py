@@ -42,6 +42,7 @@ class Method:
     estimand: str = ""  # what a prediction estimates, if it is not the mean
     curve: Callable[..., Any] | None = None  # what a plot calls in place of ``predict``, with the state first
     held_out: Mapping[str, Any] = field(default_factory=dict)  # the arguments of ``predict`` for test rows
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # of the arguments that the call may leave out
     # The reason and the remedy for each thing that has no meaning for the model, as ``require`` names them.
     lacks: Mapping[str, str] = field(default_factory=dict)
 
@@ -86,6 +87,14 @@ class FitState:
         for thing in things:
             if thing in self.method.lacks:
                 raise Error(f"{self.call} has no {thing}. {self.method.lacks[thing]}")
+
+    def choices(self) -> dict[str, Any]:
+        """What the model's searches chose. When a saved fit is loaded, they ask for it with ``recalled``."""
+        return {"tuning": self.tuning.tuned} if self.tuning else {}
+
+    def values_at(self, rows: DesignRows) -> Matrix:
+        """The fit at a few of its rows, by which a loaded fit is checked."""
+        raise NotImplementedError
 
     def own_plots(self) -> dict[str, Callable[..., Any]]:
         """The kinds of plot that only this model has. Each takes the state, the Axes and its options."""

@@ -250,6 +250,9 @@ class RegressionState(FitState):
         count = 1 + self.likelihood.least_squares
         return self.source.quartiles(lambda part: [(rows := self.on(part)).hat, rows.pearson][:count], count)
 
+    def values_at(self, rows: DesignRows) -> Matrix:
+        return self.smoother.sweep(self.y, self.points(rows)).values
+
     def t_quantile(self, level: float) -> float:
         """The multiple of a standard error that gives this two-sided coverage."""
         return float(stdtrit(self.dispersion_df, 0.5 + level / 2))

@@ -36,15 +36,8 @@ class RowSource(ABC):
     searched: Design | None = field(default=None, kw_only=True)  # of every term that ``step`` could choose
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds only the columns that the fit, or the search that chose it, reads."""
-        call, design = self.call, self.searched or self.frame.design
-        weights = [call.weights] if isinstance(call.weights, str) else []
-        table = call.table.select([*design.data_columns, *weights])
-        table = table.withholding([name for name in design.parsed.subtracted_columns if name not in weights])
-        call = replace(call, table=table, env=design.env)
-        if isinstance(call.weights, pd.Series):  # it may have more rows than the data
-            call = replace(call, weights=aligned(call.weights, table.index, "weights"))
-        return self.__dict__ | {"call": call}
+        """A Dask worker is sent only the part of ``env`` that the formula reads."""
+        return self.__dict__ | {"call": replace(self.call, env=self.frame.design.env)}
 
     @property
     @abstractmethod

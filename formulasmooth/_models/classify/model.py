@@ -1,5 +1,6 @@
 """Classifiers."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -108,7 +109,9 @@ def classify(
     y = indicators(codes, len(labels.classes))
     tuned, described = LOCAL[method](listed, y, **{name: call.options[name] for name in options})
     rule = Smoothed(tuned.smoother, y, row_of)
-    described, tuning = replace(described, local=True), tuning_on(frame, tuned)
+    parameters = inspect.signature(LOCAL[method]).parameters
+    defaults = {name: parameters[name].default for name in known if name in parameters}
+    described, tuning = replace(described, local=True, defaults=defaults), tuning_on(frame, tuned)
     state = ClassifierState(source=source, method=described, tuning=tuning, labels=labels, rule=rule)
     _ = state.own_scores  # any warning about them belongs with fitting
     return ClassifierFit(state)

@@ -85,7 +85,7 @@ def _is_separated(z: Matrix, codes: Positions, last: Newton) -> bool:
     return not has_maximum(1.0, np.r_[0, second[live] / first[live] * _margins(z, codes, last.step, 0)[live]])
 
 
-def _log_probabilities(limits: Matrix) -> Matrix:
+def log_probabilities(limits: Matrix) -> Matrix:
     """From ``cut - x @ slopes``, of shape (n, classes - 1), the logarithm of each class's probability."""
     logs = np.pad(log_expit(limits), ((0, 0), (0, 1))) + np.pad(log_expit(-limits), ((0, 0), (1, 0)))
     logs[:, 1:-1] += np.log(-np.expm1(-np.maximum(np.diff(limits), LEAST_GAP)))
@@ -118,7 +118,7 @@ class Ordinal(Parametric):
         return coefficients[..., p:] - (z[:, 1:] * coefficients[..., :p]).sum(axis=1, keepdims=True)
 
     def _scores(self, z: Matrix, coefficients: Matrix) -> Matrix:
-        return _log_probabilities(self._limits(z, coefficients))
+        return log_probabilities(self._limits(z, coefficients))
 
     def _to_estimates(self) -> Matrix:
         constant, slopes = np.split(self.basis.to_coefficients()[:, 1:], [1])

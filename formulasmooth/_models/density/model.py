@@ -16,6 +16,7 @@ from formulasmooth._models.density.bandwidth import RULES, cross_validated, kern
 from formulasmooth._models.density.estimator import KernelEstimator
 from formulasmooth._models.density.result import DensityFit
 from formulasmooth._numerics.kernels import KERNELS, Kernel
+from formulasmooth._smoothing.recall import recalled
 from formulasmooth._state.call import Call
 from formulasmooth._state.density import DensityState
 from formulasmooth._state.source import InMemory
@@ -68,6 +69,8 @@ def density(
     cloud = KernelEstimator(
         x, frame.weights if frame.weighted else None, _limits(bounds, names, x, frame.rows.index)
     )
+    if saved := recalled("bandwidths"):
+        return _result(InMemory(call, frame), names, cloud, shape, *saved)
     if not isinstance(bandwidth, str):
         given = np.asarray(_in_order("bandwidth", bandwidth, names), dtype=object)
         if given.ndim > 1 or given.size not in (1, len(names)):

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -42,6 +43,11 @@ class AdditiveState(RegressionState):
     def comparison_df(self) -> float:
         """The trace of ``2 F - F F``, where that of F is the edf, and what choosing the penalties adds."""
         return float(self.smoother.axis_rank.sum()) + self.spent_df
+
+    def choices(self) -> dict[str, Any]:
+        """The logarithm of each penalty, and then that of any estimated theta."""
+        theta = [cast(Any, self.family).theta] if self.family.estimates_theta else []
+        return {"log_penalties": np.log([*self.smoother.sizes, *theta])}
 
     def information(self, cost: float) -> float:
         return super().information(cost) + cost * self.spent_df

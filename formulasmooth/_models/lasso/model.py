@@ -18,6 +18,7 @@ from formulasmooth._models.lasso.tuning import validate
 from formulasmooth._models.solved import Solved
 from formulasmooth._numerics.qr import reduce
 from formulasmooth._numerics.rank import Solution
+from formulasmooth._smoothing.recall import recalled
 from formulasmooth._state.call import Call
 from formulasmooth._state.fit import Method
 from formulasmooth._state.generalised import GlmLikelihood
@@ -102,7 +103,7 @@ def lasso(
         raise Error(f"lasso needs a predictor that varies, and {formula!r} has none. Use fs.lm or fs.glm.")
     search = None
     if isinstance(penalty, str):
-        search = validate(net, rows, min(count, source.n), shuffle)
+        search = recalled("validation") or validate(net, rows, min(count, source.n), shuffle)
         penalty = search.penalty[search.best(penalty)]
     point = net.at(float(penalty))
     smoother, likelihood, edf = _at_solution(source, rows, trials, net, point)

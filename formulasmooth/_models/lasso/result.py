@@ -64,6 +64,9 @@ class LassoState(SolvedState):
         edf = np.array([*(point.edf for point in points), self.edf])[order]
         return CoefficientPath(table, edf, np.r_[[0.0] * net.intercept, np.nan_to_num(net.spreads, posinf=0)])
 
+    def choices(self) -> dict[str, Any]:
+        return {"validation": self.search}
+
     def tuning_table(self) -> pd.DataFrame:
         if self.search is None:
             raise Undefined(

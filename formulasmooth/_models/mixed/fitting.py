@@ -14,6 +14,7 @@ from formulasmooth._models.mixed.descent import Candidate, minimise
 from formulasmooth._models.mixed.laplace import LaplaceDeviance
 from formulasmooth._models.mixed.profiled import ProfiledDeviance
 from formulasmooth._numerics.elimination import split
+from formulasmooth._smoothing.recall import recalled
 
 UNEXPLAINED = 1e-8  # degrees of freedom; a random column with fewer at the start adds nothing to the fixed
 # With few groups the likelihood can have several maxima. In 1,500 small trials, 1 search in 200 ended at a
@@ -33,6 +34,8 @@ def optimum_of(criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis,
     start = criterion.at(basis.layout.start(), extras, None)
     if start is None:
         raise _not_converged(criterion, basis, None)
+    if (saved := recalled("variances")) and (found := criterion.at(*saved, start)):
+        return found
     for term, trace in zip(basis.terms, start.traces, strict=True):
         if np.linalg.eigvalsh(trace)[0] < UNEXPLAINED:
             raise Error(

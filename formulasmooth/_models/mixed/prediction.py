@@ -1,7 +1,7 @@
 """A mixed model's predictions, for known groups, new groups and the population."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -112,10 +112,10 @@ def _variances(
 
     ``scatter`` is a new observation's variance at dispersion 1. It then also varies with its unseen groups.
     """
-    criterion, basis = state.criterion, state.basis
+    criterion, basis = cast(ProfiledDeviance, state.criterion), state.basis
     population = np.logical_and.reduce(unseen)
     grouped = np.flatnonzero(~population)
-    if not isinstance(criterion, ProfiledDeviance):
+    if not state.likelihood.least_squares:
         own = np.square(state.smoother.rotated(rows[:], state.covariance_root(state.variance))).sum(axis=1)
         if len(grouped):
             own[grouped] = state.smoother.groups.elimination.unit_variances(at[grouped])

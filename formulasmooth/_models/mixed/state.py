@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import wraps
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -67,6 +67,9 @@ class MixedState(RegressionState):
     def log_likelihood(self) -> float:
         return -self.misfit / 2
 
+    def choices(self) -> dict[str, Any]:
+        return {"variances": ([own.root for own in self.optimum.components], self.optimum.extras)}
+
     def information(self, cost: float) -> float:
         return self.misfit + cost * self.parameters
 
@@ -83,9 +86,9 @@ class MixedState(RegressionState):
 
     def variance_df(self, variances: Callable[[Candidate], Vector]) -> Vector | float:
         """The df of variances that depend on the estimated components. A generalised model takes z."""
-        if isinstance(self.criterion, LaplaceDeviance):
+        if not self.likelihood.least_squares:
             return math.inf
-        return self.curvature.satterthwaite(variances, self.criterion.df)
+        return self.curvature.satterthwaite(variances, cast(ProfiledDeviance, self.criterion).df)
 
     def combination_df(self, matrix: Matrix) -> Vector:
         rotated = (matrix[:, : len(self.basis.fixed.shift)] @ self.basis.fixed.back).T

@@ -220,7 +220,7 @@ def test_a_pickle_holds_only_the_gaps_of_a_subtracted_column(cars, library):
     again = pickle.loads(stored)
     assert_allclose(again.update().coef, fit.coef)
     assert_allclose(fs.cross_validate(again), fs.cross_validate(fit))
-    with pytest.raises(fs.Error, match="not pickled"):
+    with pytest.raises(fs.Error, match="not saved"):
         again.update(". ~ . + owner")
 
 

@@ -1,0 +1,1 @@
+"""Writes a fit as plain data. docs/saving.md describes the format, and ``_loading`` reads it."""

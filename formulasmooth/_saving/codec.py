@@ -1,0 +1,115 @@
+"""Turns values into JSON and arrays, and back.
+
+JSON's own values stand for themselves. Any other is an object with one key, its tag.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from formulasmooth._base.errors import Error
+from formulasmooth._saving.archive import ARRAY_KINDS
+
+
+class Record(NamedTuple):
+    """How one kind of value is stored: as a tag and named fields."""
+
+    tag: str
+    kinds: Any  # the class of such values, or a tuple of classes
+    fields: str  # their names in a file, between spaces
+    split: Callable[[Any], Sequence[Any]] | None = None  # by default, the attributes of those names
+    join: Callable[..., Any] | None = None  # it takes the fields in order. By default, the class does
+
+
+# ``_loading/tags.py`` fills both. Nothing else can be named in a file.
+RECORDS: dict[str, Record] = {}
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+
+
+class Encoder:
+    """Collects the arrays of one file, and the objects that are given again when it is loaded."""
+
+    def __init__(self, beside: bool) -> None:
+        """``beside`` says that any object can travel beside the file, as it can in a pickle."""
+        self.arrays: list[NDArray[Any]] = []
+        self.given: dict[str, Any] = {}
+        self._beside, self._numbers = beside, dict[int, int]()
+        self._records: dict[type, Record | None] = {}
+
+    def __call__(self, value: Any) -> Any:
+        kind = type(value)
+        if value is None or kind in (bool, int, str):
+            return value
+        if kind is float:
+            return value if math.isfinite(value) else {"float": str(value)}
+        if kind is list:
+            return list(map(self, value))
+        if kind is tuple:
+            return {"tuple": list(map(self, value))}
+        if kind is dict and all(type(key) is str for key in value):
+            return {"fields": {key: self(item) for key, item in value.items()}}
+        if kind is np.ndarray and value.dtype.kind in ARRAY_KINDS:
+            if self._numbers.setdefault(id(value), len(self.arrays)) == len(self.arrays):
+                self.arrays.append(value)
+            return {"array": self._numbers[id(value)]}
+        if kind is Given:
+            self.given[value.name] = value.value
+            return {"given": value.name}
+        if isinstance(value, np.generic) and value.dtype.kind in "biufUS":
+            return self(float(value) if isinstance(value, np.floating) else value.item())
+        if kind not in self._records:
+            self._records[kind] = next((r for r in RECORDS.values() if isinstance(value, r.kinds)), None)
+        if record := self._records[kind]:
+            names = record.fields.split()
+            parts = record.split(value) if record.split else [getattr(value, name) for name in names]
+            return {record.tag: dict(zip(names, map(self, parts), strict=True))}
+        return self._other(value)
+
+    def _other(self, value: Any) -> Any:
+        for tag, function in FUNCTIONS.items():
+            if value is function:
+                return {"function": tag}
+        if not self._beside:
+            raise Error(
+                f"The fit holds {value!r}, and a saved file cannot hold a {type(value).__name__}. Make such "
+                "labels text with .astype(str), in the columns and in the index, and fit again."
+            )
+        return self(Given(f"<object {len(self.given)}>", value))
+
+
+class Given(NamedTuple):
+    """Code of the user's. A file holds only the name under which ``env`` gives it again."""
+
+    name: str
+    value: Any
+
+
+def decode(value: Any, arrays: Sequence[NDArray[Any]], env: Mapping[str, Any]) -> Any:
+    """The value that an ``Encoder`` was given."""
+
+    def of(item: Any) -> Any:
+        if isinstance(item, list):
+            return list(map(of, item))
+        if not isinstance(item, dict):
+            return item
+        [(tag, content)] = item.items()
+        match tag:
+            case "float":
+                return float(content)
+            case "tuple":
+                return tuple(map(of, content))
+            case "fields":
+                return {key: of(field) for key, field in content.items()}
+            case "array":
+                return arrays[content]
+            case "given":
+                return env[content]
+            case "function":
+                return FUNCTIONS[content]
+        record = RECORDS[tag]
+        return (record.join or record.kinds)(*(of(content[name]) for name in record.fields.split()))
+
+    return of(value)

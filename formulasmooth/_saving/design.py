@@ -1,0 +1,67 @@
+"""A design as plain fields, and back. The formula is stored as its text, and parsed again."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from formulasmooth._formula.design import Design
+from formulasmooth._formula.evaluate import Learnt
+from formulasmooth._formula.language.formula import Formula, parse
+from formulasmooth._formula.language.syntax import Node
+from formulasmooth._formula.table import Table
+
+
+def _calls(parsed: Formula) -> Iterator[Node]:
+    for part in (*parsed.evaluated, *parsed.removed, *(call.whole for call in parsed.smooths)):
+        yield from (node for node in part.node.walk() if node.kind == "call")
+
+
+def design_fields(design: Design, names: Sequence[str]) -> dict[str, Any]:
+    """All but ``env``. ``names`` are the data's columns in their order, which a dot follows."""
+    parsed, learnt = design.parsed, design.learnt
+    columns = tuple(name for name in names if name in parsed.columns)
+
+    def by_spelling(values: Mapping[str, Any]) -> dict[str, Any]:
+        return {node.spelling(parsed.text): values[node.key] for node in _calls(parsed) if node.key in values}
+
+    return {
+        "formula": parsed.text,
+        "columns": columns,
+        "env_columns": design.env_columns,
+        "env_names": tuple(design.env),
+        "reads_smooths": bool(parsed.smooths) or parse(parsed.text, columns).removed != parsed.removed,
+        "absorbs": parsed.absorbs,
+        "types": learnt.types,
+        "calls": by_spelling(learnt.calls),
+        "across_rows": by_spelling(learnt.across_rows),
+        "response": design.response_variable,
+        "variables": design.variables,
+        "terms": design.blocks,
+        "smooths": design.smooths,
+        "scales": design.scales,
+        "combinations": design.combinations,
+        "random": design.random,
+        "absorbed": design.absorbed,
+    }
+
+
+def design_of(fields: Mapping[str, Any], env: Mapping[str, Any], table: Table | None) -> Design:
+    """The design that gave these fields. ``table`` has the rows to which any columns in ``env`` belong."""
+    parsed = parse(fields["formula"], fields["columns"], fields["reads_smooths"])
+    keys = {node.spelling(parsed.text): node.key for node in _calls(parsed)}
+    calls, across = ({keys[text]: own for text, own in fields[at].items()} for at in ("calls", "across_rows"))
+    read = [name for name in parsed.columns if name not in parsed.subtracted_columns]
+    return Design(
+        parsed=replace(parsed, absorbs=fields["absorbs"]),
+        env={name: env[name] for name in fields["env_names"] if name in env},
+        learnt=Learnt((*parsed.columns, *fields["env_columns"]), fields["types"], calls, across),
+        response_variable=fields["response"],
+        variables=fields["variables"],
+        blocks=fields["terms"],
+        smooths=fields["smooths"],
+        scales=fields["scales"],
+        combinations=fields["combinations"],
+        env_rows=table.select(read) if table is not None and fields["env_columns"] else None,
+        random=fields["random"],
+        absorbed=fields["absorbed"],
+    )

@@ -1,0 +1,38 @@
+"""A few numbers of a fit. If loading it does not give them again, something has changed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix
+from formulasmooth._state.fit import FitState
+
+PROBED_ROWS = 32
+# As a share of the numbers' range. Iterations and other machines' rounding differ by far less, and no printed
+# digit differs by so little.
+PROBE_TOLERANCE = 1e-6
+ROUNDING = 1e-10  # as a share of their size, for numbers that hardly vary
+
+
+def probe(state: FitState) -> list[Matrix]:
+    """The fit at evenly spaced rows. With functions from ``env``, also two sums over all rows of each variable."""
+    frame = state.frame
+    positions = np.unique(np.linspace(0, state.n - 1, PROBED_ROWS).astype(np.intp))
+    out = [state.values_at(frame.rows.take(positions))]
+    if any(map(callable, state.design.env.values())):
+        wave = np.cos(np.arange(state.n))
+        for values in (*frame.rows.values.values(), *frame.rows.grouped.values(), frame.y, frame.rows.offset):
+            if values is not None and len(values):
+                out.append(np.array([wave @ values, np.abs(wave) @ np.abs(values)]))
+    return out
+
+
+def agree(saved: Sequence[Matrix], found: Sequence[Matrix]) -> bool:
+    """Whether two probes are of one fit."""
+
+    def same(a: Matrix, b: Matrix) -> bool:
+        finite = a[np.isfinite(a)]
+        allowed = PROBE_TOLERANCE * np.ptp(finite) if finite.size else 0
+        return a.shape == b.shape and np.allclose(a, b, ROUNDING, allowed, equal_nan=True)
+
+    return len(saved) == len(found) and all(map(same, saved, found))

@@ -1,0 +1,211 @@
+"""The records of Python's and pandas' own values.
+
+pandas can keep values out of sight: under a mask, in an unused category or level, or in the rest of a sliced
+buffer. These records hold only what is visible, and need no Arrow to be read.
+"""
+
+import datetime
+import decimal
+import uuid
+import zoneinfo
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._formula.foreign import to_series
+from formulasmooth._saving.codec import Record
+
+
+class Scale(NamedTuple):
+    """A categorical column whose unused categories count, because the formula reads their positions."""
+
+    values: pd.Categorical
+
+
+def column(values: pd.Series | pd.Index, scale: bool = False) -> Any:
+    """The values, as an array that has a record."""
+    if isinstance(values.dtype, pd.ArrowDtype):
+        return column(to_series(values.array.__arrow_array__()), scale)  # type: ignore[attr-defined]
+    if isinstance(values.dtype, pd.CategoricalDtype) and scale:
+        return Scale(pd.Categorical(values))
+    plain = isinstance(values.dtype, np.dtype | pd.SparseDtype)
+    return np.asarray(values) if plain else values.array
+
+
+def series(values: Any, index: pd.Index | None = None, name: Any = None) -> pd.Series:
+    """A Series that keeps the array's dtype, where pandas would infer another for objects."""
+    return pd.Series(values, index, values.dtype, name, copy=False)
+
+
+def _frame(index: pd.Index, names: pd.Index, columns: list[Any]) -> pd.DataFrame:
+    frame = pd.DataFrame(dict(enumerate(map(series, columns))), pd.RangeIndex(len(index)), copy=False)
+    return frame.set_axis(index).set_axis(names, axis=1)
+
+
+def _index(values: Any, name: Any, frequency: str | None) -> pd.Index:
+    index = pd.Index(values, dtype=values.dtype, name=name, tupleize_cols=False)
+    return type(index)(index, freq=frequency) if frequency else index  # type: ignore[call-overload]
+
+
+def _split_index(index: Any) -> tuple[Any, ...]:
+    """A frequency is kept only if its name says all of it, which that of a holiday calendar does not."""
+    step = index.freq if isinstance(index, pd.DatetimeIndex) else None
+    named = isinstance(step, pd.offsets.Tick | pd.offsets.Day | pd.offsets.Week | pd.offsets.MonthBegin)
+    return column(index), index.name, index.freqstr if named else None
+
+
+def _split_categories(values: pd.Categorical) -> tuple[Any, ...]:
+    return values.codes, values.categories, values.ordered
+
+
+def _split_text(values: Any) -> tuple[Any, ...]:
+    codes, distinct = values.factorize()
+    return codes, distinct.tolist(), values.dtype.na_value is pd.NA
+
+
+def _text(codes: Any, distinct: list[str], nullable: bool) -> Any:
+    texts = pd.Series(distinct, dtype="string" if nullable else str)
+    return column(pd.Series(texts.array.take(codes, allow_fill=True), dtype=texts.dtype))
+
+
+def _nullable(values: Any, missing: Any) -> Any:
+    out = pd.array(values)
+    out[missing] = pd.NA
+    return out
+
+
+def _objects(shape: tuple[int, ...], items: list[Any]) -> Any:
+    return np.fromiter(items, object, len(items)).reshape(shape)
+
+
+def _split_zone(zone: datetime.tzinfo) -> list[Any]:
+    """Its name in the time zone database, as zoneinfo, pytz or dateutil has it, or else its offset."""
+    name = getattr(zone, "key", None) or getattr(zone, "zone", None)
+    name = name or getattr(zone, "_filename", "").rpartition("zoneinfo/")[2].removeprefix("/etc/localtime")
+    return [name or zone.utcoffset(datetime.datetime(2000, 1, 1))]
+
+
+def _zone(zone: str | datetime.timedelta) -> datetime.tzinfo:
+    return zoneinfo.ZoneInfo(zone) if isinstance(zone, str) else datetime.timezone(zone)
+
+
+def _zoned(utc: Any, zone: Any) -> Any:
+    return utc.tz_localize("UTC").tz_convert(zone) if zone else utc
+
+
+def _counted(value: Any) -> tuple[int, str]:
+    """A NumPy time, as a count and its unit."""
+    return int(value.astype(np.int64)), np.datetime_data(value.dtype)[0]
+
+
+def _plain(array: Any) -> Any:
+    """An array of any other kind, in a form that has a record of its own."""
+    converted = column(pd.Series(array))
+    return np.asarray(array, dtype=object) if type(converted) is type(array) else converted
+
+
+def _as_text(tag: str, kind: type, join: Any) -> Record:
+    return Record(tag, kind, "text", lambda value: [str(value)], join)
+
+
+MASKED = pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray
+# A value takes the first record that suits it, so a subclass comes before its base.
+VALUES = [
+    Record("missing", type(pd.NA), "", join=lambda: pd.NA),
+    Record("missing_time", type(pd.NaT), "", join=lambda: pd.NaT),
+    Record(
+        "time",
+        (datetime.datetime, np.datetime64),
+        "count unit zone",
+        lambda time: (*_counted(pd.Timestamp(time).to_datetime64()), getattr(time, "tzinfo", None)),
+        lambda count, unit, zone: _zoned(pd.Timestamp(np.datetime64(count, unit)), zone),
+    ),
+    Record(
+        "duration",
+        (datetime.timedelta, np.timedelta64),
+        "count unit",
+        lambda length: _counted(pd.Timedelta(length).to_timedelta64()),
+        lambda count, unit: pd.Timedelta(np.timedelta64(count, unit)),
+    ),
+    _as_text("date", datetime.date, datetime.date.fromisoformat),
+    _as_text("time_of_day", datetime.time, datetime.time.fromisoformat),
+    _as_text("decimal", decimal.Decimal, decimal.Decimal),
+    _as_text("uuid", uuid.UUID, uuid.UUID),
+    Record("zone", datetime.tzinfo, "zone", _split_zone, _zone),
+    Record("period", pd.Period, "ordinal freqstr", join=lambda at, unit: pd.Period(ordinal=at, freq=unit)),
+    Record("interval", pd.Interval, "left right closed"),
+    Record("bytes", bytes, "hex", lambda value: [value.hex()], bytes.fromhex),
+    Record("range", range, "start stop step"),
+    Record("slice", slice, "start stop"),
+    Record("set", (set, frozenset), "items", lambda items: [sorted(items, key=repr)], frozenset),
+    Record("mapping", Mapping, "pairs", lambda mapping: [list(mapping.items())], dict),
+    Record(
+        "objects", np.ndarray, "shape items", lambda array: (array.shape, array.ravel().tolist()), _objects
+    ),
+    Record(
+        "categorical",
+        (pd.Categorical, Scale),
+        "codes categories ordered",
+        lambda own: _split_categories(
+            own.values if isinstance(own, Scale) else own.remove_unused_categories()
+        ),
+        pd.Categorical.from_codes,
+    ),
+    Record(
+        "texts",
+        (pd.arrays.StringArray, pd.arrays.ArrowStringArray),
+        "codes texts nullable",
+        _split_text,
+        _text,
+    ),
+    Record(
+        "nullable",
+        MASKED,
+        "values missing",
+        lambda own: (own.to_numpy(own.dtype.numpy_dtype, na_value=own.dtype.type(0)), own.isna()),
+        _nullable,
+    ),
+    Record(
+        "times",
+        pd.arrays.DatetimeArray,
+        "utc zone",
+        lambda times: (np.asarray(times.tz_convert(None) if times.tz else times), times.tz),
+        lambda utc, zone: _zoned(pd.array(utc), zone),
+    ),
+    Record(
+        "periods",
+        pd.arrays.PeriodArray,
+        "asi8 freqstr",
+        join=lambda ordinals, unit: pd.PeriodIndex.from_ordinals(ordinals, freq=unit).array,
+    ),
+    Record(
+        "intervals", pd.arrays.IntervalArray, "left right closed", join=pd.arrays.IntervalArray.from_arrays
+    ),
+    Record(
+        "column", pd.api.extensions.ExtensionArray, "values", lambda own: [_plain(own)], lambda values: values
+    ),
+    Record(
+        "range_index",
+        pd.RangeIndex,
+        "start stop step name",
+        join=lambda *own: pd.RangeIndex(*own[:3], name=own[3]),
+    ),
+    Record(
+        "multi_index",
+        pd.MultiIndex,
+        "levels",
+        lambda index: [[index.get_level_values(level) for level in range(index.nlevels)]],
+        pd.MultiIndex.from_arrays,
+    ),
+    Record("index", pd.Index, "values name frequency", _split_index, _index),
+    Record("series", pd.Series, "values index name", lambda own: (column(own), own.index, own.name), series),
+    Record(
+        "frame",
+        pd.DataFrame,
+        "index names columns",
+        lambda frame: (frame.index, frame.columns, [column(values) for _, values in frame.items()]),
+        _frame,
+    ),
+]

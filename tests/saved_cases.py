@@ -1,0 +1,128 @@
+"""A small fit of each kind, for the tests of saving. Run this file to add the saved files of a new case.
+
+It never replaces a file: every later release must open those that are there.
+"""
+
+import json
+import warnings
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import formulasmooth as fs
+
+FOLDER = Path(__file__).parent / "saving" / "format1"
+
+
+def _data(n=60):
+    rng = np.random.default_rng(7)
+    x, z, site = rng.uniform(0, 6, n), rng.normal(size=n), np.arange(n) % 6
+    g, effect = rng.choice(list("abc"), n), rng.normal(size=6)[site]
+    y = np.sin(x) + z / 2 + effect + rng.normal(size=n) / 2
+    columns = {"x": x, "z": z, "g": g, "site": site, "y": y, "w": rng.integers(1, 4, n).astype(float)}
+    columns["count"] = rng.negative_binomial(3, 3 / (3 + np.exp(1.5 + np.sin(x) + effect / 2)))
+    columns["grade"] = pd.cut(y + rng.normal(size=n), [-9, -0.7, 0.7, 9], labels=["low", "mid", "high"])
+    columns["day"] = pd.Timestamp("2024-01-01", tz="Europe/Paris") + pd.to_timedelta(rng.permutation(n), "D")
+    data = pd.DataFrame(columns, [f"row-{i}" for i in range(n)])
+    # The dropped rows hold the extremes, at which knots are placed.
+    data.loc[data["x"].idxmax(), ["y", "count", "grade"]] = None
+    data.loc["row-11", "w"] = 0
+    return data.assign(grade2=data["grade"].cat.as_unordered())
+
+
+class Window(fs.Smoother):
+    def matrix(self, at):
+        near = self.weights * np.exp(-abs(at - self.points.T) / self.width)
+        return near / near.sum(axis=1, keepdims=True)
+
+
+class Windows(fs.Tunable):
+    argument = "width"
+
+    def at(self, value):
+        smoother = Window(self.x, self.weights)
+        smoother.width = value
+        return smoother
+
+    def limits(self):
+        return 0.05, 5
+
+
+def bend(values):
+    return np.tanh(values)
+
+
+DATA = _data()
+ENV = {"bend": bend, "Windows": Windows}
+SPLINES = "y ~ poly(z, 2) + ns(x, 3) + bs(w, degree=1) + cr(day, df=3, constraints='center') + scale(I(x * z))"
+FACTORS = (
+    "y ~ C(g, Sum) + cut(x, 3) + relevel(grade2, 'mid') + as.integer(factor(w)) + as.numeric(z > mean(z))"
+    " + interaction(z > 1, x > 3) + C(site > 2, m)"
+)
+# Each is a model, its formula and its other arguments. Those with a table of coefficients come first.
+WITH_COEFFICIENTS = {
+    "lm": ("lm", SPLINES, {"weights": "w"}),
+    "lm_factors": ("lm", FACTORS, {"env": {"m": [[1.0], [-2.0]]}}),
+    "lm_env": ("lm", "y ~ bend(z) + ns(x, k) + grade + offset(w)", {"env": {"bend": bend, "k": 2}}),
+    "lm_aliased": ("lm", "y ~ x + z + I(x - z) + I(x + 1e6)", {}),
+    "lm_absorbed": ("lm", "y ~ ns(x, 2) + z | site + g", {"weights": "w"}),
+    "ridge": ("ridge", "y ~ x + z + g", {}),
+    "glm": ("glm", "count ~ ns(x, 3) + g", {"family": "negative_binomial"}),
+    "glm_separated": ("glm", "I(y > 0 | g == 'c') ~ z + g", {}),
+    "glm_absorbed": ("glm", "count ~ sin(x) | site", {"family": "poisson"}),
+    "gam": ("gam", "y ~ s(x, k=6, by=g) + g + s(factor(site), bs='re')", {"method": "reml"}),
+    "gam_surfaces": ("gam", "y ~ s(x, z, k=8) + te(w, day, k=3)", {}),
+    "gam_counts": ("gam", "count ~ s(x, bs='cc', k=6) + z", {"family": "negative_binomial"}),
+    "lmer": ("lmer", "y ~ sin(x) + z + (z | site) + (1 | g)", {"weights": "w"}),
+    "glmer": ("glmer", "count ~ sin(x) + (1 | site)", {"family": "poisson"}),
+    "rlm": ("rlm", "y ~ x + z", {"method": "MM"}),
+    "rq": ("rq", "y ~ x + z", {"tau": 0.6}),
+    "lasso": ("lasso", "y ~ x + z + g", {"folds": 3}),
+    "logistic": ("classify", "grade ~ x + z", {"method": "logistic"}),
+    "ordinal": ("classify", "grade ~ x + z", {"method": "ordinal"}),
+}
+CASES = WITH_COEFFICIENTS | {
+    "knn": ("knn", "y ~ x + z", {}),
+    "locpoly": ("locpoly", "y ~ x + g", {}),
+    "loess": ("loess", "y ~ x", {"edf": 5, "family": "symmetric"}),
+    "smooth_spline": ("smooth_spline", "y ~ x", {"weights": DATA["w"]}),
+    "own_smoother": ("fit_smoother", "y ~ x", {"method": Windows}),
+    "lda": ("classify", "grade ~ x + z", {"prior": {"low": 0.2, "mid": 0.5, "high": 0.3}}),
+    "classify_knn": ("classify", "g ~ x + z", {"method": "knn", "weights": "w"}),
+    "density": ("density", "~ x + y", {"bandwidth": "sj", "bounds": {"x": (0, None)}}),
+    "step": ("lm", "y ~ ns(x, 3) + w + g", {}),
+    "subsets": ("lm", "y ~ x + z + w", {}),
+}
+NEW = DATA.dropna().iloc[:5]
+
+
+@cache
+def fitted(name):
+    model, formula, options = CASES[name]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*separation", fs.FitWarning)
+        fit = getattr(fs, model)(formula, DATA, **options)
+    if name == "step":
+        return fs.step(fit, "~ . + z")
+    return fs.subsets(fit).model("bic") if name == "subsets" else fit
+
+
+def predictions(fit):
+    """The most that the fit says of new rows."""
+    if isinstance(fit, fs.ClassifierFit):
+        return fit.predict_proba(NEW)
+    if isinstance(fit, fs.DensityFit | fs.LassoFit):
+        return fit.predict(NEW).to_frame()
+    return fit.predict(NEW, interval="confidence")
+
+
+if __name__ == "__main__":
+    for name, rows in [*((name, True) for name in CASES), *((name, False) for name in WITH_COEFFICIENTS)]:
+        if not (path := FOLDER / f"{name}{'' if rows else '_without_rows'}.fit").exists():
+            fitted(name).save(path, rows=rows)
+            expected = json.loads((FOLDER / "expected.json").read_text())
+            expected[name] = expected.get(name, predictions(fitted(name)).to_numpy().tolist())
+            lines = (f"{json.dumps(key)}: {json.dumps(values)}" for key, values in expected.items())
+            (FOLDER / "expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -1,0 +1,134 @@
+"""A fit that was saved with rows=False, or from a Dask frame."""
+
+import pickle
+
+import numpy as np
+import pytest
+from pandas.testing import assert_frame_equal, assert_series_equal
+from saved_cases import DATA, ENV, NEW, WITH_COEFFICIENTS, fitted, predictions
+
+import formulasmooth as fs
+
+CLOSE = {"rtol": 1e-9}
+
+
+@pytest.fixture
+def bare(tmp_path):
+    def saved_and_loaded(fit):
+        fit.save(tmp_path / "fit", rows=False)
+        return fs.load(tmp_path / "fit", env=ENV)
+
+    return saved_and_loaded
+
+
+@pytest.mark.parametrize("name", WITH_COEFFICIENTS)
+def test_intervals_and_the_coefficient_table_need_no_rows(name, bare, tmp_path):
+    fit = fitted(name)
+    for again in (first := bare(fit)), pickle.loads(pickle.dumps(first)):
+        assert type(again) is type(fit) and repr(again) == repr(fit)
+        assert_frame_equal(predictions(again), predictions(fit), **CLOSE)
+        assert_frame_equal(again.tidy(), fit.tidy(), **CLOSE)
+        with pytest.raises(fs.Error, match="saved without"):
+            again.predict()
+    content = (tmp_path / "fit").read_bytes()
+    assert b"row-" not in content
+    assert sum(value.tobytes() in content for value in DATA["y"].dropna().to_numpy()) == 0
+
+
+@pytest.mark.parametrize("name", WITH_COEFFICIENTS)
+def test_each_member_is_right_or_refuses(name, bare):
+    fit = fitted(name)
+    again = bare(fit)
+    skipped = ("save", "plot", "summary", "design_info", "to_statsmodels", "update")
+    for member in (each for each in dir(fit) if not each.startswith("_") and each not in skipped):
+        try:
+            found = getattr(again, member)
+            found = found() if callable(found) else found
+        except fs.Error:
+            continue
+        expected = getattr(fit, member)
+        expected = expected() if callable(expected) else expected
+        if isinstance(found, float):
+            assert found == pytest.approx(expected, rel=1e-9, nan_ok=True), member
+        else:
+            assert repr(found) == repr(expected), member
+
+
+@pytest.mark.parametrize(
+    ("name", "how"),
+    [
+        ("lm", {"interval": "prediction"}),
+        ("lm", {"type": "terms", "interval": "confidence"}),
+        ("gam", {"derivative": 1, "interval": "confidence"}),
+        ("lm_absorbed", {"interval": "prediction"}),
+        ("lmer", {"interval": "prediction"}),
+        ("lmer", {"interval": "confidence", "random": False}),
+        ("glmer", {"interval": "confidence", "random": False, "type": "link"}),
+    ],
+)
+def test_other_predictions_need_no_rows(name, how, bare):
+    assert_frame_equal(bare(fitted(name)).predict(NEW, **how), fitted(name).predict(NEW, **how), **CLOSE)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda fit: fit.tidy(cov="HC3"),
+        lambda fit: fit.tidy(cluster="g"),
+        lambda fit: fit.predict(NEW, interval="confidence", robust=True),
+        lambda fit: fit.predict(NEW, interval="simultaneous"),
+        lambda fit: fit.update(),
+        lambda fit: fit.plot(),
+        fs.anova,
+        fs.drop1,
+        fs.vif,
+        fs.cross_validate,
+        fs.bootstrap,
+    ],
+)
+def test_what_needs_rows_says_so(use, bare):
+    with pytest.raises(fs.Error, match="saved without"):
+        use(bare(fitted("lm")))
+
+
+def test_the_summary_keeps_its_table(bare):
+    fit = fitted("glm")
+    lines, whole = str(bare(fit).summary()).splitlines(), str(fit.summary()).splitlines()
+    assert sum(line.startswith("ns(x, 3)") and line in whole for line in lines) == 3
+
+
+def test_a_prediction_that_breaks_an_aliasing_still_warns(bare):
+    data = DATA.assign(twin=2 * DATA["z"])
+    for fit in fs.lm("y ~ z + twin", data), fs.gam("y ~ z + twin + s(x, k=4)", data):
+        assert_series_equal(bare(fit).predict(data), fit.predict(data))
+        with pytest.warns(fs.FitWarning, match="do not determine"):
+            bare(fit).predict(data.assign(twin=1))
+
+
+def test_an_update_takes_data_and_asks_for_an_array_of_weights(bare):
+    again = bare(fit := fs.lm("y ~ x", DATA, weights=DATA["w"].to_numpy()))
+    assert_series_equal(again.update(data=DATA, weights="w").coef, fit.coef)
+    with pytest.raises(fs.Error, match="weights.*not saved"):
+        again.update(data=DATA)
+
+
+@pytest.mark.parametrize("name", ["knn", "lda", "density"])
+def test_a_model_that_is_made_of_its_rows_is_refused(name, tmp_path):
+    with pytest.raises(fs.Error, match="cannot be saved with rows=False"):
+        fitted(name).save(tmp_path / "fit", rows=False)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_dask_fit_keeps_its_summary_and_predicts_on_partitions(tmp_path):
+    import dask.dataframe as dd
+
+    frame = dd.from_pandas(DATA[["x", "y", "z"]], 2)
+    fit = fs.lm("y ~ x + z", frame)
+    fit.save(tmp_path / "fit")
+    again = fs.load(tmp_path / "fit")
+    assert str(again.summary()) == str(fit.summary())
+    assert_series_equal(again.predict(frame).compute(), fit.predict(frame).compute())
+    content = (tmp_path / "fit").read_bytes()
+    assert not any(value.tobytes() in content for value in np.asarray(DATA["z"]))
+    fit.save(tmp_path / "fit", rows=False)
+    assert b"row-" in content and b"row-" not in (tmp_path / "fit").read_bytes()

@@ -77,7 +77,7 @@ def lasso(
     --------
     >>> fit = fs.lasso("mpg ~ wt + hp + drat + gear", fs.datasets.load("mtcars"), penalty=2)
     >>> fit.coef.round(2).to_dict()
-    {'(Intercept)': 30.42, 'wt': -2.61, 'hp': -0.01, 'drat': 0.0, 'gear': 0.0}
+    {'(Intercept)': 30.58, 'wt': -2.63, 'hp': -0.01, 'drat': 0.0, 'gear': 0.0}
     """
     if not (penalty in RULES if isinstance(penalty, str) else is_number(penalty) and penalty > 0):
         raise Error(

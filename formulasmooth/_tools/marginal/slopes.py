@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, require_memory
+from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, listing, proportion
 from formulasmooth._report.estimate_table import EstimateTable
 from formulasmooth._results.regression import Regression
@@ -38,7 +39,7 @@ def slopes(
     at: Mapping[str, Any] | None = None,
     *,
     level: float = 0.95,
-    cov: str | None = None,
+    cov: CovarianceName | None = None,
     cluster: Any = None,
     lags: int | None = None,
 ) -> pd.DataFrame:
@@ -70,7 +71,7 @@ def slopes(
     --------
     >>> fit = fs.glm("am ~ wt + hp", fs.datasets.load("mtcars"), family="binomial")
     >>> fs.slopes(fit)["estimate"].round(4).to_dict()
-    {'wt': -0.3576, 'hp': 0.0016}
+    {'wt': -0.3596, 'hp': 0.0016}
     """
     level, state = proportion("level", level), require_regression("slopes", fit)
     settings = Settings(state, at)

@@ -415,7 +415,7 @@ class Elimination:
 
     def _later_blocks(self) -> list[Matrix]:
         positions, _ = split(np.arange(self.link.shape[1]), self.shapes[1:])  # type: ignore[arg-type]
-        return [self.rest_inverse[at[:, :, None], at[:, None, :]] for at in positions]  # type: ignore[index]
+        return [self.rest_inverse[at[:, :, None], at[:, None, :]] for at in positions]
 
     def unit_variances(self, rows: BlockColumns) -> Vector:
         """``c' T inv(M) T' c`` for each row c, old or new. Times the weights, these are the hat values."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag, solve_triangular
+from scipy.linalg import block_diag, cholesky, solve_triangular
 
 from formulasmooth._base.arrays import Matrix, Vector, dot
 from formulasmooth._base.cached import cached
@@ -76,7 +76,7 @@ class LaplaceDeviance:
         scales, fixed = self.layout.scales(components), self.columns.dense @ extras[count:] + self.offset
         try:
             with np.errstate(all="ignore"):  # a step too far overflows, and is then halved
-                mode = self._mode(family, scales, fixed, near and near.solution)
+                mode = self._mode(family, scales, fixed, near.solution if near else None)
             return mode and self._evaluation(family, components, extras, mode)
         except np.linalg.LinAlgError:
             return None
@@ -190,8 +190,8 @@ class LaplaceDeviance:
         linked = factor.scaled(linked, transposed=True)
         working = self.layout.working_effects(components, u, 0)
         solved, identity = factor.solve(linked), np.eye(x.shape[1])
-        triangle = np.linalg.cholesky(2 * (x.T @ weighted - linked.T @ solved))
-        directions = solve_triangular(triangle, identity, lower=True).T
+        triangle = cholesky(2 * (x.T @ weighted - linked.T @ solved), lower=True, check_finite=False)
+        directions = solve_triangular(triangle, identity, lower=True, check_finite=False).T
         across = 2 * working.T @ solved @ directions
         own = working.T @ (working - factor.solve(working))
         return np.block([[own, across], [across.T, identity]]), directions, triangle

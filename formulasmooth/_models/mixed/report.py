@@ -23,7 +23,7 @@ def criterion_block(state: MixedState) -> Block:
 
 def random_block(state: MixedState, dropped: list[str]) -> Block:
     """Each variance, its root and its correlations, and then the numbers of rows and of levels."""
-    terms, groups, names, variances, others = state.basis.terms, [], [], [], []
+    terms, groups, names, variances, others = state.basis.terms, [], list[str](), [], []
     for term, group, own in zip(terms, term_names(terms), state.covariances(), strict=True):
         groups += [group, *[""] * (len(own) - 1)]
         names += term.column_names

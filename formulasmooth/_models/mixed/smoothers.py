@@ -1,6 +1,7 @@
 """Given its variances, a mixed model is two linear smoothers: one for the groups, one for the population."""
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
 from formulasmooth._base.cached import cached
@@ -64,7 +65,7 @@ class PopulationSmoother(BasisSmoother):
 
     def __init__(self, fixed: LeastSquares, groups: GroupSmoother, triangle: Matrix) -> None:
         """``triangle`` is the lower Cholesky factor of the information, in the orthonormal columns."""
-        root = np.linalg.solve(triangle, fixed.root.T).T
+        root = solve_triangular(triangle, fixed.root.T, lower=True).T
         super().__init__(fixed.points, groups.weights, groups.response, fixed.factor, root, fixed.order)
         self.fixed, self.groups, self.solution = fixed, groups, fixed.solution
 

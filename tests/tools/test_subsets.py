@@ -65,6 +65,22 @@ def test_the_bounds_lose_no_model(seed, monkeypatch):
     assert (found["rss"] < 0.999 * fs.subsets(fit, method="forward")["rss"]).any()
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_model_that_is_barely_better_than_the_best_so_far_is_found(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(30, 7)) @ rng.normal(size=(7, 7))
+    y = x @ rng.normal(size=7) + rng.normal(size=30)
+    rss = [
+        np.linalg.lstsq(x[:, m], y, None)[1][0] for size in range(1, 8) for m in combinations(range(7), size)
+    ]
+    want = np.minimum.reduceat(rss, np.cumsum([0, 7, 21, 35, 35, 21, 7]))
+    q, r = np.linalg.qr(x)
+    tree = bound.SubsetTree(np.linalg.inv(r), y @ q, want[-1], [1] * 7, np.zeros((7, 7), dtype=bool), 7)
+    tree.rss[:7] = np.r_[0, want[:6] * 1.0001]
+    list(tree.search())
+    assert_allclose(tree.rss[1:], want)
+
+
 def test_thirty_terms_with_equal_effects_are_searched():
     x = np.linalg.qr(np.column_stack([np.ones(60), np.random.default_rng(0).normal(size=(60, 31))]))[0][:, 1:]
     effects = 1 + np.arange(31) / 1000

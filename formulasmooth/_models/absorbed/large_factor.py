@@ -124,7 +124,7 @@ class LazyFactor(QRFactor):
         vars(self).update(source=source, shift=shift, n=source.n)
 
     @cached
-    def triangle(self) -> Matrix:  # type: ignore[override]
+    def triangle(self) -> Matrix:
         source = vars(self)["source"]
         return reduce_rows(source.frame, source.response).triangle
 
@@ -146,11 +146,11 @@ class FactorLeastSquares(LeastSquares):
         self.reference = block.parts[0].coding.reference  # type: ignore[union-attr]
 
     @cached
-    def solution(self) -> Solution:  # type: ignore[override]
+    def solution(self) -> Solution:
         return solve(self.factor, aliasing_limits(self.source.frame.design))
 
     @cached
-    def order(self) -> Positions | None:  # type: ignore[override]
+    def order(self) -> Positions | None:
         return sparse_order(self.source.frame.design, self.source.frame.rows)
 
     def _placed(self, effects: Matrix, slopes: Matrix) -> Matrix:
@@ -172,7 +172,7 @@ class FactorLeastSquares(LeastSquares):
         return self._placed(-self.quick.reduced.x_effects @ root, root)
 
     @cached
-    def root(self) -> Matrix:  # type: ignore[override]
+    def root(self) -> Matrix:
         levels = len(self.totals)
         require_memory(
             4 * levels**2, f"A covariance of {levels:,} coefficients", "Absorb the factor, with |."

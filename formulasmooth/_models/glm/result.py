@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
 from formulasmooth._base.arrays import are_whole
+from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, listing, one_of, proportion, warn
 from formulasmooth._likelihood.families import NegativeBinomial
 from formulasmooth._likelihood.profile import profile_limits
 from formulasmooth._likelihood.theta import best_theta
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.glm.report import deviance_blocks, theta_block
+from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, Text
 from formulasmooth._report.numbers import counted
 from formulasmooth._results import basis
@@ -101,11 +103,13 @@ class GlmFit(BasisFit):
             return None
         return (frame.y_levels or (0, 1))[1]
 
+    @tabular
     def tidy(
         self,
         *,
+        level: float | None = None,
         exponentiate: bool = False,
-        cov: str | None = None,
+        cov: CovarianceName | None = None,
         cluster: Any = None,
         lags: int | None = None,
     ) -> pd.DataFrame:
@@ -113,9 +117,11 @@ class GlmFit(BasisFit):
 
         Parameters
         ----------
+        level : float, optional
+            Add ``lower`` and ``upper``: the limits that ``confint`` gives for this coverage.
         exponentiate : bool
             Give odds ratios for the logit link, or ratios of means for the log link. As in broom, only
-            ``estimate`` changes; ``confint(exponentiate=True)`` has the limits.
+            ``estimate`` and the limits change.
 
         Examples
         --------
@@ -123,16 +129,17 @@ class GlmFit(BasisFit):
         >>> float(fit.tidy(exponentiate=True).loc["wt", "estimate"].round(4))
         0.0179
         """
-        table = super().tidy(cov=cov, cluster=cluster, lags=lags)
-        return table.assign(estimate=_ratios(table["estimate"], exponentiate))
+        table = super().tidy(level=level, cov=cov, cluster=cluster, lags=lags)
+        return table.assign(**as_ratios(table.filter(["estimate", "lower", "upper"]), exponentiate))
 
+    @tabular
     def confint(
         self,
         level: float = 0.95,
         *,
-        method: str | None = None,
+        method: Literal["profile", "wald"] | None = None,
         exponentiate: bool = False,
-        cov: str | None = None,
+        cov: CovarianceName | None = None,
         cluster: Any = None,
         lags: int | None = None,
     ) -> pd.DataFrame:
@@ -158,7 +165,7 @@ class GlmFit(BasisFit):
         if one_of("method", method, (None, "profile", "wald")) == "profile" and robust:
             raise Error('A profile likelihood cannot use a robust covariance. Use method="wald".')
         if robust or method == "wald":
-            return _ratios(super().confint(level, cov=cov, cluster=cluster, lags=lags), exponentiate)
+            return as_ratios(super().confint(level, cov=cov, cluster=cluster, lags=lags), exponentiate)
         rise = ndtri(0.5 + proportion("level", level) / 2) ** 2 * self.dispersion
         estimates, names, likelihood = (
             self._coefficients.estimates,
@@ -174,7 +181,7 @@ class GlmFit(BasisFit):
                 f"The profile likelihood of {listing(lost)} meets the edge of the family's range, or never "
                 'falls far enough, so a limit is NaN. method="wald" always gives limits.'
             )
-        return _ratios(pd.DataFrame(limits, self._coefficients.index(), ["lower", "upper"]), exponentiate)
+        return as_ratios(pd.DataFrame(limits, self._coefficients.index(), ["lower", "upper"]), exponentiate)
 
     def _kept_options(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
         return options_for_update(super()._kept_options(changes), changes)
@@ -218,7 +225,7 @@ class GlmFit(BasisFit):
 
 def options_for_update(options: Mapping[str, Any], changes: Mapping[str, Any]) -> Mapping[str, Any]:
     """The options that an update keeps. ``theta`` and ``power`` go when their family does."""
-    if changes.get("family", options["family"]) == options["family"]:
+    if "family" not in changes or changes["family"] == options["family"]:
         return options
     return {name: value for name, value in options.items() if name not in ("theta", "power")}
 
@@ -263,6 +270,7 @@ def separation_note(state: RegressionState, tool: str = "fs.drop1") -> str:
     )
 
 
-def _ratios(values: Any, exponentiate: bool) -> Any:
+def as_ratios(values: Any, exponentiate: bool) -> Any:
+    """Coefficients or their limits, exponentiated if asked."""
     with np.errstate(over="ignore"):
         return np.exp(values) if one_of("exponentiate", exponentiate, (False, True)) else values

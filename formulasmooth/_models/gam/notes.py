@@ -32,8 +32,8 @@ def fit_warnings(state: AdditiveState) -> list[str]:
         notes.append(
             f"The fitted {fitted} in {counted(int(exact.sum()), 'row')} "
             f"({listing(state.frame.rows.index[exact])}). This is separation, or nearly: there the data "
-            f"do not bound the curves, so their standard errors and tests mean little. Try {reml}a smaller k, "
-            "or a fixed edf=."
+            f"do not bound the curves, so their standard errors and tests mean little. Try {reml}a smaller "
+            "k, or a fixed edf=."
         )
     elif not state.converged:
         notes.append(

@@ -32,6 +32,7 @@ FLAT = 1e-7  # a gradient this small, in units of deviance, is zero
 GENTLE = 1e-3  # a gradient this small leads into no other valley
 LEAST_GAIN = 1e-4  # a smaller fall, in units of deviance, is no reason to leave a minimum
 LEAST_CURVATURE = 1e-9  # a smaller one is rounding error
+TAIL_GRADIENT, SETTLED = 0.1, 0.01  # the steepest gradients in a flat tail, and in the parameters beside it
 TAIL_SHAPE = 0.1  # a curvature within this share of the gradient marks an exponential tail
 
 
@@ -119,8 +120,10 @@ class Descent(NamedTuple):
                 yield from (step / 2**halvings for halvings in range(NEWTON_TRIES))
             step = -gradient / steepest
         # Towards an infinite penalty the criterion falls exponentially, and Newton's steps stay at length 1.
-        tail = (gradient > -GENTLE) & (np.abs(hessian.diagonal() + gradient) < -TAIL_SHAPE * gradient)
-        if tail.any() and not self.cautious:
+        # A long one is safe once the other parameters have settled, and so cannot change that slope.
+        tail = np.abs(hessian.diagonal() + gradient) < -TAIL_SHAPE * gradient
+        settled = np.abs(gradient) < np.where(tail, TAIL_GRADIENT, SETTLED)
+        if tail.any() and settled.all() and not self.cautious:
             yield np.where(tail, LONGEST_STEP, step)
         yield step
         while np.abs(step := step / 2).max() > SHORTEST_STEP:

@@ -6,6 +6,7 @@ gradient give the Hessian itself.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
@@ -14,12 +15,14 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.cached import cached
-from formulasmooth._base.threads import progress
+from formulasmooth._base.threads import progress, serial_blas
 from formulasmooth._likelihood.links import EPS
 from formulasmooth._models.mixed.components import LEAST_SD, Layout, PrincipalAxes, lower_triangle
 
 TOLERANCE = 1e-9  # a fall in deviance this small would move the estimates by 3e-5 standard errors
 MOST_STEPS = 100  # a guard against an endless loop: an ordinary fit takes under 10
+RIVAL_STEPS = 15  # a further search that is still behind after so many is lost on a plateau
+SETTLED = 1e-5  # nor can it win once Newton's method promises a smaller fall than this
 MOST_HALVINGS = 20  # a millionth of a step that does not help will not help when it is shorter
 LONGEST_STEP = 2.0  # in a coordinate's units; the quadratic model means nothing further out
 LEAST_CURVATURE = 1e-8  # a direction that is flatter is not identified
@@ -27,6 +30,7 @@ SADDLE = 1e-3  # a negative curvature beyond this is more than the error of the 
 ESCAPE = 0.5  # the length of the first try along such a direction
 NEAR, SLOW = 1.0, 0.1  # within a unit of deviance, a step should cut the distance at least tenfold
 DIFFERENCE = 1e-4  # the shortest step of a finite difference; its square is the error of a central one
+THREADED_BLOCK = 2000  # columns, whose factor and inverse take a few tenths of a second
 FAR_OFF = 1.5  # scoring goes on while it would change a variance by more than this factor
 MOST_SHRINKAGE = 0.05  # one scoring step leaves at least this share of a variance
 
@@ -108,6 +112,12 @@ class MixedCriterion(Protocol):
         """Evaluate it, perhaps starting from a point nearby. None says that it cannot be computed there."""
 
 
+def blas_threads(criterion: MixedCriterion) -> AbstractContextManager[None]:
+    """BLAS's threads pay only on a large dense block. Elsewhere they spend longer waiting than working."""
+    dense = sum(levels * k for levels, k in criterion.layout.shapes[1:])
+    return nullcontext() if dense > THREADED_BLOCK else serial_blas()
+
+
 def moved(criterion: MixedCriterion, point: Candidate, step: Vector) -> Candidate | None:
     """The evaluation that is a step away from another."""
     extras = point.extras + point.directions @ step[point.spans[-1].stop :]
@@ -122,10 +132,13 @@ class Descent(NamedTuple):
     slow: bool  # whether the average information was a poor guide, as it is if the data say little
 
 
-def minimise(criterion: MixedCriterion, point: Candidate, scoring: bool = True) -> Descent:
-    """Descend from a start. Without ``scoring``, the search keeps to the start's own valley."""
-    exact, last = False, np.inf
-    for _ in progress(range(MOST_STEPS), None, "Iterating"):
+def minimise(criterion: MixedCriterion, point: Candidate, rival: float | None = None) -> Descent:
+    """Descend from a start.
+
+    A search that has a ``rival`` minimum to beat keeps to its own valley, and gives up if it stays behind.
+    """
+    scoring, exact, last = rival is None, False, np.inf
+    for count in progress(range(MOST_STEPS), None, "Iterating"):
         if scoring and (better := _scored(criterion, point)):
             point = better
             continue
@@ -143,6 +156,8 @@ def minimise(criterion: MixedCriterion, point: Candidate, scoring: bool = True) 
                 continue
         if fall < TOLERANCE:
             return Descent(point, True, exact)
+        if rival is not None and point.value > rival and (count > RIVAL_STEPS or (exact and fall < SETTLED)):
+            break
         longest = np.abs(step[: len(step) - point.fixed]).max()
         better = _along(criterion, point, step / max(1, longest / LONGEST_STEP), point.rounding)
         stalled = better is None or SLOW * last < fall < NEAR

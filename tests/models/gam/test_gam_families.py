@@ -214,3 +214,9 @@ def test_a_larger_k_is_advised_only_where_it_can_help(term, advised):
 
 def test_overdispersed_counts_get_the_remedy():
     assert "quasipoisson" in str(fs.gam("spread ~ s(x) + s(z)", DATA, "poisson").summary())
+
+
+def test_a_search_that_stops_on_a_slope_gets_a_warning(monkeypatch):
+    monkeypatch.setattr(search, "MOST_STEPS", 0)
+    with pytest.warns(fs.FitWarning, match="search for the penalties did not converge"):
+        fs.gam("count ~ s(x) + s(z)", DATA, "poisson")

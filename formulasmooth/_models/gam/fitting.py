@@ -20,7 +20,7 @@ from formulasmooth._models.gam.criterion import Criterion, Fitted, Point
 from formulasmooth._models.gam.iterated import Iterated, advance
 from formulasmooth._models.gam.penalties import Penalties
 from formulasmooth._models.gam.reduced import Reduced, least_squares_factor, without_aliased, working_factor
-from formulasmooth._models.gam.search import LEAST_GAIN, Descent, balanced, bounds
+from formulasmooth._models.gam.search import LEAST_GAIN, PenaltySearch, balanced, bounds
 from formulasmooth._models.gam.target_edf import meet_targets
 from formulasmooth._numerics.qr import QRFactor
 from formulasmooth._numerics.rank import Solution
@@ -71,7 +71,10 @@ def fit_least_squares(problem: GlmProblem, penalties: Penalties, method: str) ->
         Criterion(reduced, penalties.members, method, n, False, perfect),
         balanced(penalties, x),
     )
-    search, starts = Descent(criterion, *bounds(penalties, x, balance), cautious=method == "gcv"), [balance]
+    search, starts = (
+        PenaltySearch(criterion, *bounds(penalties, x, balance), cautious=method == "gcv"),
+        [balance],
+    )
     if method == "gcv" and n <= SMALL_SAMPLE and (problem.weights != 1).any():
         # mgcv's start ignores the weights. If they are far from 1, GCV is flat there and gives no direction.
         unweighted = balanced(penalties, problem.points[:])
@@ -113,7 +116,7 @@ def fit_iterated(
     perfect = saturated(family, plain.y, plain.weights, trials[rows])
     model = Iterated(plain, penalties.axes, state)
     criterion = Criterion(model, penalties.members, method, n, family.known_dispersion, perfect)
-    search, solution = Descent(criterion, low, high, False, max(FLAT, FLAT_PER_ROW * n)), start.solution
+    search, solution = PenaltySearch(criterion, low, high, False, max(FLAT, FLAT_PER_ROW * n)), start.solution
     del start
 
     def factor(point: Point) -> QRFactor:
@@ -223,7 +226,7 @@ def _by_working_model(start: Start, method: str) -> Start:
         criterion = Criterion(
             reduced, penalties.members, method, n, plain.family.known_dispersion, partial(normal, n, 0.0)
         )
-        logs = Descent(criterion, start.low, start.high, False, FLAT).minimum_from(start.logs).logs
+        logs = PenaltySearch(criterion, start.low, start.high, False, FLAT).minimum_from(start.logs).logs
         scoring = start.scoring(logs)
         if (moved := scoring.penalised(state.coefficients, state.sums)) is None:
             break

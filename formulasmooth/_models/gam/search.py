@@ -65,7 +65,7 @@ def bounds(penalties: Penalties, x: Matrix, balance: Vector) -> tuple[Vector, Ve
     return low, high
 
 
-class Descent(NamedTuple):
+class PenaltySearch(NamedTuple):
     """The minimisation of a criterion, between bounds on its parameters."""
 
     criterion: Criterion

@@ -10,7 +10,7 @@ from formulasmooth._likelihood.irls import NotConverged
 from formulasmooth._models.gam.criterion import Point
 from formulasmooth._models.gam.penalties import Penalties
 from formulasmooth._models.gam.reduced import Reduced
-from formulasmooth._models.gam.search import Descent
+from formulasmooth._models.gam.search import PenaltySearch
 
 EDF_TOLERANCE = 1e-6  # below the printed digits, and above what the search for the other penalties leaves
 OUT_OF_REACH = 1e-3  # an edf this near a limit is the limit, which only a penalty of 0 or infinity attains
@@ -18,7 +18,7 @@ MOST_ROUNDS = 100  # a guard against an endless loop: terms that are not colline
 
 
 def meet_targets(
-    search: Descent, start: Vector, penalties: Penalties, working: Callable[[Point], Reduced]
+    search: PenaltySearch, start: Vector, penalties: Penalties, working: Callable[[Point], Reduced]
 ) -> Point:
     """The minimum of the criterion. Setting the penalties that have a target alternates with the search."""
     targets = [i for i, one in enumerate(penalties.each) if one.edf is not None]

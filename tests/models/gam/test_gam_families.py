@@ -84,7 +84,7 @@ def test_the_criterions_derivatives_are_its_differences(response, family, option
         assert_allclose(here.height.hessian, [(a.gradient - b.gradient) / 2e-3 for a, b in ends], atol=2e-4)
         raise fs.Error("Checked.")
 
-    monkeypatch.setattr(search.Descent, "minimum_from", check)
+    monkeypatch.setattr(search.PenaltySearch, "minimum_from", check)
     monkeypatch.setattr("formulasmooth._models.gam.iterated.TOLERANCE", 1e-10)
     with pytest.raises(fs.Error, match="Checked"):
         fs.gam(

@@ -56,7 +56,9 @@ def bend(values):
 
 DATA = _data()
 ENV = {"bend": bend, "Windows": Windows}
-SPLINES = "y ~ poly(z, 2) + ns(x, 3) + bs(w, degree=1) + cr(day, df=3, constraints='center') + scale(I(x * z))"
+SPLINES = (
+    "y ~ poly(z, 2) + ns(x, 3) + bs(w, degree=1) + cr(day, df=3, constraints='center') + scale(I(x * z))"
+)
 FACTORS = (
     "y ~ C(g, Sum) + cut(x, 3) + relevel(grade2, 'mid') + as.integer(factor(w)) + as.numeric(z > mean(z))"
     " + interaction(z > 1, x > 3) + C(site > 2, m)"

@@ -98,7 +98,7 @@ class RowlessState(RegressionState):
     null_deviance, dispersion, r_squared = _saved("null_deviance"), _saved("dispersion"), _saved("r_squared")
     log_likelihood, total_weight, gcv = _saved("log_likelihood"), _saved("total_weight"), _saved("gcv")
     comparison_df, is_perfect, loocv = _saved("comparison_df"), _saved("is_perfect"), _saved("loocv")
-    term_centres = _saved("term_centres")
+    term_centres, tuning_table = _saved("term_centres"), refuse
 
     def __getattr__(self, name: str) -> Any:
         members = vars(self).get("members", {})
@@ -120,17 +120,17 @@ class RowlessState(RegressionState):
 
 
 class RowlessAdditive(RowlessState):
-    slope_rule = AdditiveState.slope_rule  # type: ignore[assignment]
+    slope_rule = AdditiveState.slope_rule
 
 
 class RowlessAbsorbed(RowlessState):
     _smoother, basis_smoother = vars(AbsorbedState)["_smoother"], vars(AbsorbedState)["basis_smoother"]
-    points, absorbed_effects = AbsorbedState.points, AbsorbedState.absorbed_effects  # type: ignore[assignment]
+    points, absorbed_effects = AbsorbedState.points, AbsorbedState.absorbed_effects
 
 
 class RowlessMixed(RowlessState):
-    variance_df, combination_df = MixedState.variance_df, MixedState.combination_df  # type: ignore[assignment]
-    hypothesis_df, term_roots = MixedState.hypothesis_df, MixedState.term_roots  # type: ignore[assignment]
+    variance_df, combination_df = MixedState.variance_df, MixedState.combination_df
+    hypothesis_df, term_roots = MixedState.hypothesis_df, MixedState.term_roots
     covariances, level_effects = MixedState.covariances, MixedState.level_effects
     _orthonormal_root = vars(MixedState)["_orthonormal_root"]
 
@@ -146,7 +146,7 @@ def rowless_state(source: NoRows) -> FitState:
     members, summary, kind = dict(own["numbers"]), saved["summary"], RowlessState
     smoother: Any = SavedSmoother(source, own["shift"], own["shifted_estimates"], own["aliasing"])
     if own["smooths"] is not None:
-        terms = [PenalisedTerm(*term, roots=NOTHING, null_dim=0, can_grow=False) for term in own["smooths"]]
+        terms = [PenalisedTerm(*(*term, NOTHING, 0, False)) for term in own["smooths"]]
         members["basis"] = basis = AdditiveBasis(BasisPoints(NOTHING, terms, {}))
         kind, method = RowlessAdditive, replace(method, basis=basis.points)
     elif own["absorbed"]:

@@ -54,7 +54,7 @@ def _contents(state: FitState, rows: bool) -> dict[str, Any]:
     implied = dict(state.method.defaults)
     if "link" in call.options and isinstance(state, RegressionState):
         implied["link"] = state.family.link.name
-    out = {
+    out: dict[str, Any] = {
         "model": call.function.__name__,
         "printed": str(call),
         "options": {name: _argument(value) for name, value in call.options.items()},

@@ -15,7 +15,7 @@ ROUNDING = 1e-10  # as a share of their size, for numbers that hardly vary
 
 
 def probe(state: FitState) -> list[Matrix]:
-    """The fit at evenly spaced rows. With functions from ``env``, also two sums over all rows of each variable."""
+    """The fit at evenly spaced rows. With functions from ``env``, also two sums of each variable."""
     frame = state.frame
     positions = np.unique(np.linspace(0, state.n - 1, PROBED_ROWS).astype(np.intp))
     out = [state.values_at(frame.rows.take(positions))]

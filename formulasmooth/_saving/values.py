@@ -27,7 +27,7 @@ class Scale(NamedTuple):
 def column(values: pd.Series | pd.Index, scale: bool = False) -> Any:
     """The values, as an array that has a record."""
     if isinstance(values.dtype, pd.ArrowDtype):
-        return column(to_series(values.array.__arrow_array__()), scale)  # type: ignore[attr-defined]
+        return column(to_series(values.array.__arrow_array__()), scale)
     if isinstance(values.dtype, pd.CategoricalDtype) and scale:
         return Scale(pd.Categorical(values))
     plain = isinstance(values.dtype, np.dtype | pd.SparseDtype)
@@ -46,7 +46,7 @@ def _frame(index: pd.Index, names: pd.Index, columns: list[Any]) -> pd.DataFrame
 
 def _index(values: Any, name: Any, frequency: str | None) -> pd.Index:
     index = pd.Index(values, dtype=values.dtype, name=name, tupleize_cols=False)
-    return type(index)(index, freq=frequency) if frequency else index  # type: ignore[call-overload]
+    return type(index)(index, freq=frequency) if frequency else index
 
 
 def _split_index(index: Any) -> tuple[Any, ...]:

@@ -45,9 +45,10 @@ class AdditiveState(RegressionState):
         return float(self.smoother.axis_rank.sum()) + self.spent_df
 
     def choices(self) -> dict[str, Any]:
-        """The logarithm of each penalty, and then that of any estimated theta."""
+        """The logarithm of each penalty, then that of any estimated theta, and the coefficients there."""
         theta = [cast(Any, self.family).theta] if self.family.estimates_theta else []
-        return {"log_penalties": np.log([*self.smoother.sizes, *theta])}
+        logs = np.log([*self.smoother.sizes, *theta])
+        return {"log_penalties": logs, "coefficients": self.smoother.coefficients(self.y)}
 
     def information(self, cost: float) -> float:
         return super().information(cost) + cost * self.spent_df

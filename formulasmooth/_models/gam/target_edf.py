@@ -10,7 +10,7 @@ from formulasmooth._likelihood.irls import NotConverged
 from formulasmooth._models.gam.criterion import Point
 from formulasmooth._models.gam.penalties import Penalties
 from formulasmooth._models.gam.reduced import Reduced
-from formulasmooth._models.gam.search import Descent
+from formulasmooth._models.gam.search import PenaltySearch
 from formulasmooth._smoothing.recall import recalled
 
 EDF_TOLERANCE = 1e-6  # below the printed digits, and above what the search for the other penalties leaves
@@ -19,7 +19,7 @@ MOST_ROUNDS = 100  # a guard against an endless loop: terms that are not colline
 
 
 def meet_targets(
-    search: Descent, start: Vector, penalties: Penalties, working: Callable[[Point], Reduced]
+    search: PenaltySearch, start: Vector, penalties: Penalties, working: Callable[[Point], Reduced]
 ) -> Point:
     """The minimum of the criterion. Setting the penalties that have a target alternates with the search."""
     if (saved := recalled("log_penalties")) is not None:

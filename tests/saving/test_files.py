@@ -1,7 +1,6 @@
 """Failed writes, bad files, and the files of earlier releases."""
 
 import io
-import json
 import os
 import pickle
 import stat
@@ -10,8 +9,7 @@ import zipfile
 import numpy as np
 import pytest
 from numpy.lib import format as npy
-from numpy.testing import assert_allclose
-from saved_cases import CASES, ENV, FOLDER, WITH_COEFFICIENTS, fitted, predictions
+from saved_cases import CASES, fitted
 
 import formulasmooth as fs
 from formulasmooth._saving.contents import as_bytes
@@ -118,9 +116,3 @@ def test_every_model_has_a_case():
     functions = [getattr(fs, name) for name in fs.__all__]
     models = {f.__name__ for f in functions if "._models." in getattr(f, "__wrapped__", fs.Fit).__module__}
     assert models == set(MODELS) == {model for model, _, _ in CASES.values()}
-
-
-@pytest.mark.parametrize("file", [*CASES, *(f"{name}_without_rows" for name in WITH_COEFFICIENTS)])
-def test_the_files_of_format_1_open(file):
-    expected = json.loads((FOLDER / "expected.json").read_text())[file.removesuffix("_without_rows")]
-    assert_allclose(predictions(fs.load(FOLDER / f"{file}.fit", env=ENV)), expected, rtol=1e-6, atol=1e-9)

@@ -38,7 +38,7 @@ def test_a_loaded_fit_prints_and_predicts_the_same(name, tmp_path):
         ("knn", "_smoothing.tuning._Trials"),
         ("loess", "_smoothing.tuning._Trials"),
         ("ridge", "_smoothing.tuning._Trials"),
-        ("gam_counts", "_models.gam.search.Descent.minimum_from"),
+        ("gam_counts", "_models.gam.search.PenaltySearch.minimum_from"),
         ("lmer", "_models.mixed.fitting.minimise"),
         ("lasso", "_models.lasso.model.validate"),
         ("density", "_models.density.model._by_rule"),

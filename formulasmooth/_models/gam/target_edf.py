@@ -22,9 +22,9 @@ def meet_targets(
     search: PenaltySearch, start: Vector, penalties: Penalties, working: Callable[[Point], Reduced]
 ) -> Point:
     """The minimum of the criterion. Setting the penalties that have a target alternates with the search."""
-    if (saved := recalled("log_penalties")) is not None:
-        if (here := search.at(saved[: len(start)])).fitted is not None:
-            return here
+    saved = recalled("log_penalties")
+    if saved is not None and (here := search.at(saved[: len(start)])).fitted is not None:
+        return here
     targets = [i for i, one in enumerate(penalties.each) if one.edf is not None]
     if not targets:
         return search.minimum_from(start)

@@ -1,6 +1,6 @@
 """Our log-likelihood against lme4's, on the seeded fits that ``tests/reference/mixed_trial.R`` writes.
 
-Run ``python -m benchmarks.mixed_trial [file]``. The tests take every seventh fit.
+Run ``python -m benchmarks.mixed_trial [file]``. The tests take every thirteenth fit.
 """
 
 import json

@@ -136,9 +136,9 @@ def glmer(
 
     Examples
     --------
-    >>> fit = fs.glmer("carb ~ hp + (1 | cyl)", fs.datasets.load("mtcars"), "poisson")
-    >>> fit.coef.round(4).to_dict(), fit.is_singular
-    ({'(Intercept)': 0.149, 'hp': 0.0055}, True)
+    >>> formula = "cbind(incidence, size - incidence) ~ factor(period) + (1 | herd)"
+    >>> fs.glmer(formula, fs.datasets.load("cbpp"), "binomial").coef.round(2).tolist()
+    [-1.4, -0.99, -1.13, -1.58]
     """
     chosen = _family(family, link, theta)
     call = Call.of(glmer, formula, data, weights, env, family=family, link=link, theta=theta)

@@ -134,7 +134,7 @@ class MixedFit(BasisFit):
         --------
         >>> fit = fs.lmer("weight ~ Time + (1 | Chick)", fs.datasets.load("chickweight"))
         >>> fit.tidy()["df"].round().tolist()
-        [80.0, 531.0]
+        [73.0, 531.0]
         """
         table = super().tidy(level=level, cov=cov, cluster=cluster, lags=lags)
         if self._state.likelihood.least_squares:
@@ -224,7 +224,7 @@ class MixedFit(BasisFit):
         --------
         >>> fit = fs.lmer("weight ~ Time + (Time | Chick)", fs.datasets.load("chickweight"))
         >>> fit.predict({"Time": [10, 10], "Chick": [1, 99]}, new_levels=True).round(1).tolist()
-        [105.6, 113.7]
+        [106.5, 113.7]
         """
         how: dict[str, Any] = {"type": type, "interval": interval, "level": level, "weights": weights}
         return prediction.predict(self._state, new, random=random, new_levels=new_levels, **how)

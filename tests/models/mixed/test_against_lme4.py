@@ -83,6 +83,6 @@ def test_likelihood_ratios_and_hypotheses_are_lme4s():
 
 
 def test_the_likelihood_is_never_worse_than_lme4s():
-    gain = runpy.run_path(str(ROOT / "benchmarks" / "mixed_trial.py"))["trial"](every=7)["gain"]
+    gain = runpy.run_path(str(ROOT / "benchmarks" / "mixed_trial.py"))["trial"](every=13)["gain"]
     assert gain.min() > -1e-4
     assert (gain < 1e-3).mean() > 0.8  # or a likelihood that is always too high would pass

@@ -81,7 +81,7 @@ def test_a_huge_variance_between_groups_keeps_its_df(size):
         lambda: fs.glmer("count ~ x + (x | g)", DATA, "negative_binomial"),
     ],
 )
-def test_the_gradient_is_the_slope_of_the_criterion(fit):
+def test_the_gradient_is_the_slope_of_the_criterion(fit, one_search):
     found = state(fit())
     away = descent.moved(found.criterion, found.optimum, np.full(len(found.optimum.gradient), 0.2))
     steps = 1e-3 * np.eye(len(away.gradient))
@@ -90,7 +90,7 @@ def test_the_gradient_is_the_slope_of_the_criterion(fit):
 
 
 @pytest.mark.parametrize("model", [fs.lmer, fs.glmer])
-def test_units_change_only_the_units_of_the_answer(model):
+def test_units_change_only_the_units_of_the_answer(model, one_search):
     formula = "y ~ x + (x || g)" if model is fs.lmer else "cbind(k, w - k) ~ x + (x || g)"
     plain, scaled = model(formula, DATA), model(formula, DATA.assign(x=DATA.x * 1e8))
     assert_allclose(scaled.fitted, plain.fitted, rtol=1e-6)

@@ -11,6 +11,7 @@ import formulasmooth as fs
 
 DATA = pd.DataFrame(reference("mixed")["data"]).assign(row=range(120), one=1, pair=np.arange(120) // 2)
 FIT = fs.lmer("y ~ x + (x | g)", DATA)
+pytestmark = pytest.mark.usefixtures("one_search")
 
 
 def words(fit):

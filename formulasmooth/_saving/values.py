@@ -18,7 +18,7 @@ from formulasmooth._formula.foreign import to_series
 from formulasmooth._saving.codec import Record
 
 
-class Scale(NamedTuple):
+class AllCategories(NamedTuple):
     """A categorical column whose unused categories count, because the formula reads their positions."""
 
     values: pd.Categorical
@@ -29,7 +29,7 @@ def column(values: pd.Series | pd.Index, scale: bool = False) -> Any:
     if isinstance(values.dtype, pd.ArrowDtype):
         return column(to_series(values.array.__arrow_array__()), scale)
     if isinstance(values.dtype, pd.CategoricalDtype) and scale:
-        return Scale(pd.Categorical(values))
+        return AllCategories(pd.Categorical(values))
     plain = isinstance(values.dtype, np.dtype | pd.SparseDtype)
     return np.asarray(values) if plain else values.array
 
@@ -146,10 +146,10 @@ VALUES = [
     ),
     Record(
         "categorical",
-        (pd.Categorical, Scale),
+        (pd.Categorical, AllCategories),
         "codes categories ordered",
         lambda own: _split_categories(
-            own.values if isinstance(own, Scale) else own.remove_unused_categories()
+            own.values if isinstance(own, AllCategories) else own.remove_unused_categories()
         ),
         pd.Categorical.from_codes,
     ),

@@ -124,7 +124,7 @@ def moved(criterion: MixedCriterion, point: Candidate, step: Vector) -> Candidat
     return criterion.at(point.roots(step), extras, point)
 
 
-class Outcome(NamedTuple):
+class SearchEnd(NamedTuple):
     """Where a search ended."""
 
     point: Candidate
@@ -132,7 +132,7 @@ class Outcome(NamedTuple):
     slow: bool  # whether the average information was a poor guide, as it is if the data say little
 
 
-def minimise(criterion: MixedCriterion, point: Candidate, rival: float | None = None) -> Outcome:
+def minimise(criterion: MixedCriterion, point: Candidate, rival: float | None = None) -> SearchEnd:
     """Descend from a start.
 
     A search that has a ``rival`` minimum to beat keeps to its own valley, and gives up if it stays behind.
@@ -155,18 +155,18 @@ def minimise(criterion: MixedCriterion, point: Candidate, rival: float | None = 
                 point, last = better, np.inf
                 continue
         if fall < TOLERANCE:
-            return Outcome(point, True, exact)
+            return SearchEnd(point, True, exact)
         if rival is not None and point.value > rival and (count > RIVAL_STEPS or (exact and fall < SETTLED)):
             break
         longest = np.abs(step[: len(step) - point.fixed]).max()
         better = _along(criterion, point, step / max(1, longest / LONGEST_STEP), point.rounding)
         stalled = better is None or SLOW * last < fall < NEAR
         if stalled and exact and fall < point.rounding:
-            return Outcome(point, True, True)
+            return SearchEnd(point, True, True)
         if better is None and exact:
             break
         point, last, exact = better or point, fall, exact or stalled
-    return Outcome(point, False, True)
+    return SearchEnd(point, False, True)
 
 
 def _along(criterion: MixedCriterion, point: Candidate, step: Vector, slack: float) -> Candidate | None:

@@ -1,0 +1,38 @@
+"""The manual's settings. From the top of a clone: ``sphinx-build -W -c docs/site . site``."""
+
+import runpy
+from pathlib import Path
+
+import formulasmooth
+
+project, release = "formulasmooth", formulasmooth.__version__
+extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
+
+# The source is the whole clone, so that a page's relative links work both there and on the site.
+root_doc = "docs/index"
+include_patterns = ["*.md", "docs/*.md", "docs/api/*", "datasets/*.md", "vignettes/*.md", "vignettes/*.ipynb"]
+templates_path = ["templates"]
+myst_heading_anchors = 4
+myst_enable_extensions = ["dollarmath"]
+myst_dmath_allow_digits = myst_dmath_allow_space = False
+nb_execution_mode = "off"  # vignettes/build.py runs them, and CI checks that they are fresh
+autodoc_typehints = "none"
+autosummary_filename_map = {  # some file systems cannot tell fs.Fit from fs.fit
+    f"formulasmooth.{name}": f"formulasmooth.{name}-class" for name in formulasmooth.__all__ if name[0].isupper()
+}
+napoleon_use_rtype, napoleon_use_ivar = False, True
+
+html_theme, html_title = "furo", "formulasmooth"
+html_static_path, html_css_files, html_extra_path = ["static"], ["manual.css"], ["root"]
+html_show_copyright = html_copy_source = False
+
+
+def setup(app):
+    """Fill in the table of tools and models, which is made by trying each pair."""
+
+    def fill(app, name, source):
+        if name == "docs/choosing":
+            table = runpy.run_path(str(Path(__file__).with_name("tool_table.py")))["table"]()
+            source[0] = source[0].replace("<!-- tools by model -->", table)
+
+    app.connect("source-read", fill)

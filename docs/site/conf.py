@@ -18,7 +18,9 @@ myst_dmath_allow_digits = myst_dmath_allow_space = False
 nb_execution_mode = "off"  # vignettes/build.py runs them, and CI checks that they are fresh
 autodoc_typehints = "none"
 autosummary_filename_map = {  # some file systems cannot tell fs.Fit from fs.fit
-    f"formulasmooth.{name}": f"formulasmooth.{name}-class" for name in formulasmooth.__all__ if name[0].isupper()
+    f"formulasmooth.{name}": f"formulasmooth.{name}-class"
+    for name in formulasmooth.__all__
+    if name[0].isupper()
 }
 napoleon_use_rtype, napoleon_use_ivar = False, True
 

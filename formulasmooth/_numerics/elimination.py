@@ -414,8 +414,8 @@ class Elimination:
         return [first, *later]
 
     def _later_blocks(self) -> list[Matrix]:
-        positions, _ = split(np.arange(self.link.shape[1]), self.shapes[1:])  # type: ignore[arg-type]
-        return [self.rest_inverse[at[:, :, None], at[:, None, :]] for at in positions]
+        positions, _ = split(np.arange(self.link.shape[1]), self.shapes[1:])
+        return [self.rest_inverse[at[:, :, None], at[:, None, :]] for at in positions]  # type: ignore[index]
 
     def unit_variances(self, rows: BlockColumns) -> Vector:
         """``c' T inv(M) T' c`` for each row c, old or new. Times the weights, these are the hat values."""

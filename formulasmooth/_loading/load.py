@@ -21,11 +21,16 @@ from formulasmooth._saving import archive
 from formulasmooth._saving.absent import Absent, AbsentWeights, NoRows, NoTable
 from formulasmooth._saving.codec import decode
 from formulasmooth._saving.design import design_of
-from formulasmooth._saving.probe import agree, probe
+from formulasmooth._saving.probe import agree, probe, probe_without_rows
 from formulasmooth._saving.values import series
 from formulasmooth._smoothing.recall import recalling
 from formulasmooth._state.call import Call
 from formulasmooth._state.fit import FitState
+
+CHANGED = (
+    "{} no longer gives the fit that was saved. Any function or class in env must do what it did then. "
+    "Otherwise, load it with the version of formulasmooth that saved it."
+)
 
 
 def load(path: str | os.PathLike[str] | bytes, env: Mapping[str, Any] | None = None) -> Any:
@@ -69,7 +74,7 @@ def load(path: str | os.PathLike[str] | bytes, env: Mapping[str, Any] | None = N
         function, result = MODELS[saved["model"]]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FitWarning)  # they were given when the model was fitted
-            return result(_refitted(function, saved, name) if "rows" in saved else _rowless(function, saved))
+            return result((_refitted if "rows" in saved else _rowless)(function, saved, name))
     except (Error, MemoryError):
         raise
     except Exception as error:  # its checksums hold, so it was edited into something that is no fit
@@ -86,8 +91,10 @@ def _described(saved: Mapping[str, Any]) -> dict[str, Any]:
     return {"weighted": saved["weighted"], "notes": saved["notes"], **dict(counts)}
 
 
-def _rowless(function: Any, saved: Mapping[str, Any]) -> FitState:
+def _rowless(function: Any, saved: Mapping[str, Any], name: str) -> FitState:
     design = design_of(saved["design"], saved["env"], None)
+    if not agree(saved["probe"], probe_without_rows(design)):
+        raise Error(CHANGED.format(name))
     weights = saved["weights"] if isinstance(saved["weights"], str | None) else AbsentWeights()
     call = _call(function, saved, NoTable(saved["design"]["columns"]), weights, saved["env"])
     rows = cast(Any, Absent(design=design))
@@ -110,10 +117,7 @@ def _refitted(function: Any, saved: Mapping[str, Any], name: str) -> FitState:
     if (used := rows["used"]) is not None:  # a missing weight leaves a row out once it has been evaluated
         every = np.ones(len(table)) if weights is None else read_weights(weights, table)
         weights = np.where(np.isin(np.arange(len(table)), used), every, np.nan)
-    changed = (
-        f"{name} no longer gives the fit that was saved. Any function or class in env must do what it did "
-        "then. Otherwise, load it with the version of formulasmooth that saved it."
-    )
+    changed = CHANGED.format(name)
     try:
         frame = frozen_frame(design, table.with_columns(own) if own else table, weights)
         with recalling({**saved["choices"], "frame": replace(frame, **_described(saved))}):

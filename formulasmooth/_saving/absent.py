@@ -26,7 +26,7 @@ class Absent:
     def __init__(self, **saved: Any) -> None:
         vars(self).update(saved)
 
-    __len__ = __getitem__ = __iter__ = __array_ufunc__ = __getattr__ = refuse
+    __len__ = __getitem__ = __iter__ = __eq__ = __array__ = __array_ufunc__ = __getattr__ = refuse
 
     def __repr__(self) -> str:
         return "<values that were not saved>"

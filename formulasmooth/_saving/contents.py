@@ -14,7 +14,7 @@ from formulasmooth._saving import archive
 from formulasmooth._saving.absent import NoRows
 from formulasmooth._saving.codec import Encoder, Given
 from formulasmooth._saving.design import design_fields
-from formulasmooth._saving.probe import probe
+from formulasmooth._saving.probe import probe, probe_without_rows
 from formulasmooth._saving.values import column
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
@@ -75,7 +75,7 @@ def _contents(state: FitState, rows: bool) -> dict[str, Any]:
         out |= {name: source.saved[name] for name in ("count", "weight_totals", "solution", "choices")}
     else:  # the record of a state is its solution, which only the models' own layer can write
         out |= {"count": state.n, "weight_totals": tuple(source.totals), "solution": state}
-    known = vars(state)
+    out["probe"], known = probe_without_rows(state.design), vars(state)
     return out | {"summary": {name: known[name] for name in FROM_A_PASS[1:] if rows and name in known}}
 
 

@@ -11,7 +11,8 @@ from formulasmooth._formula.language.syntax import Node
 from formulasmooth._formula.table import Table
 
 
-def _calls(parsed: Formula) -> Iterator[Node]:
+def calls_in(parsed: Formula) -> Iterator[Node]:
+    """Every call of a function in the formula, however deep."""
     for part in (*parsed.evaluated, *parsed.removed, *(call.whole for call in parsed.smooths)):
         yield from (node for node in part.node.walk() if node.kind == "call")
 
@@ -22,7 +23,9 @@ def design_fields(design: Design, names: Sequence[str]) -> dict[str, Any]:
     columns = tuple(name for name in names if name in parsed.columns)
 
     def by_spelling(values: Mapping[str, Any]) -> dict[str, Any]:
-        return {node.spelling(parsed.text): values[node.key] for node in _calls(parsed) if node.key in values}
+        return {
+            node.spelling(parsed.text): values[node.key] for node in calls_in(parsed) if node.key in values
+        }
 
     return {
         "formula": parsed.text,
@@ -48,7 +51,7 @@ def design_fields(design: Design, names: Sequence[str]) -> dict[str, Any]:
 def design_of(fields: Mapping[str, Any], env: Mapping[str, Any], table: Table | None) -> Design:
     """The design that gave these fields. ``table`` has the rows to which any columns in ``env`` belong."""
     parsed = parse(fields["formula"], fields["columns"], fields["reads_smooths"])
-    keys = {node.spelling(parsed.text): node.key for node in _calls(parsed)}
+    keys = {node.spelling(parsed.text): node.key for node in calls_in(parsed)}
     calls, across = ({keys[text]: own for text, own in fields[at].items()} for at in ("calls", "across_rows"))
     read = [name for name in parsed.columns if name not in parsed.subtracted_columns]
     return Design(

@@ -1,13 +1,20 @@
 """A few numbers of a fit. If loading it does not give them again, something has changed."""
 
+import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix
+from formulasmooth._base.errors import Error
+from formulasmooth._formula import Design, Table
+from formulasmooth._formula.values import numbers
+from formulasmooth._saving.design import calls_in
 from formulasmooth._state.fit import FitState
 
 PROBED_ROWS = 32
+MADE_UP = (0.25, 1.0, 2.0, 7.0, 30.0, 200.0)  # positive and of several sizes, which most functions accept
 # As a share of the numbers' range. Iterations and other machines' rounding differ by far less, and no printed
 # digit differs by so little.
 PROBE_TOLERANCE = 1e-6
@@ -24,6 +31,18 @@ def probe(state: FitState) -> list[Matrix]:
         for values in (*frame.rows.values.values(), *frame.rows.grouped.values(), frame.y, frame.rows.offset):
             if values is not None and len(values):
                 out.append(np.array([wave @ values, np.abs(wave) @ np.abs(values)]))
+    return out
+
+
+def probe_without_rows(design: Design) -> list[Matrix]:
+    """What each function from ``env`` gives for made-up numbers, if it takes and returns numbers."""
+    numeric = [name for name, own in design.learnt.types.items() if own.kind == "number"]
+    table = Table.of({name: np.roll(MADE_UP, at) for at, name in enumerate(numeric)})
+    out = []  # on a scale that is like the logarithm, so that one vast value cannot hide the others
+    for node in calls_in(design.parsed):
+        if callable(design.env.get(node.value)):
+            with suppress(Error), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+                out.append(np.arcsinh(np.atleast_1d(numbers(design.evaluator(table)(node)))))
     return out
 
 

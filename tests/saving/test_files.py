@@ -116,3 +116,12 @@ def test_every_model_has_a_case():
     functions = [getattr(fs, name) for name in fs.__all__]
     models = {f.__name__ for f in functions if "._models." in getattr(f, "__wrapped__", fs.Fit).__module__}
     assert models == set(MODELS) == {model for model, _, _ in CASES.values()}
+
+
+def test_the_manual_names_every_tag():
+    from support import ROOT
+
+    from formulasmooth._saving.codec import FUNCTIONS, RECORDS
+
+    page = (ROOT / "docs" / "saving.md").read_text(encoding="utf-8")
+    assert [tag for tag in (*RECORDS, *FUNCTIONS) if f"`{tag}`" not in page] == []

@@ -120,8 +120,9 @@ def test_an_infinite_theta_is_kept():
     assert pickle.loads(pickle.dumps(fit)).theta == np.inf
 
 
-def test_functions_are_given_again_and_checked(tmp_path):
-    fitted("lm_env").save(path := tmp_path / "fit")
+@pytest.mark.parametrize("rows", [True, False])
+def test_functions_are_given_again_and_checked(rows, tmp_path):
+    fitted("lm_env").save(path := tmp_path / "fit", rows=rows)
     with pytest.raises(fs.Error, match="needs bend.*env="):
         fs.load(path)
     # Twice the function gives the same fitted values, and half the coefficient.

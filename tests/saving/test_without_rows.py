@@ -91,6 +91,11 @@ def test_what_needs_rows_says_so(use, bare):
         use(bare(fitted("lm")))
 
 
+def test_a_classifier_says_so_too(bare):
+    with pytest.raises(fs.Error, match="saved without"):
+        fs.anova(bare(fitted("logistic")))
+
+
 def test_the_summary_keeps_its_table(bare):
     fit = fitted("glm")
     lines, whole = str(bare(fit).summary()).splitlines(), str(fit.summary()).splitlines()

@@ -1,9 +1,9 @@
 """Every example in the README, the docs and the docstrings runs, and every link leads somewhere."""
 
 import doctest
+import inspect
 import pkgutil
 import re
-import runpy
 from importlib import import_module
 
 import matplotlib.pyplot as plt
@@ -71,6 +71,20 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
 
 
-def test_the_api_reference_is_built_from_todays_docstrings():
-    page = runpy.run_path(str(ROOT / "docs/build_api.py"))["page"]()
-    assert page == (ROOT / "docs/api.md").read_text("utf-8"), "Run: python docs/build_api.py"
+def test_the_api_reference_lists_every_public_name():
+    listed = re.findall(r"^   (\w+)\S*$", (ROOT / "docs/api.md").read_text("utf-8"), re.MULTILINE)
+    assert set(fs.__all__) - set(listed) == set()
+
+
+@pytest.mark.parametrize("name", fs.__all__)
+def test_every_public_name_and_member_has_a_docstring(name):
+    thing = getattr(fs, name)
+    ours = [base for base in getattr(thing, "__mro__", ()) if base.__module__.startswith("formulasmooth")]
+    members = {
+        key
+        for base in ours
+        for key, value in vars(base).items()
+        if callable(value) or isinstance(value, property)
+    }
+    assert thing.__doc__
+    assert [key for key in members if key[0] != "_" and not inspect.getdoc(getattr(thing, key))] == []

@@ -45,8 +45,8 @@ class Encoder:
             return value
         if kind is float:
             return value if math.isfinite(value) else {"float": str(value)}
-        if kind is list:
-            return list(map(self, value))
+        if kind is list:  # a list of row labels can be very long
+            return value if set(map(type, value)) <= {str} else list(map(self, value))
         if kind is tuple:
             return {"tuple": list(map(self, value))}
         if kind is dict and all(type(key) is str for key in value):

@@ -11,7 +11,7 @@ extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx
 # The source is the whole clone, so that a page's relative links work both there and on the site.
 root_doc = "docs/index"
 include_patterns = ["*.md", "docs/*.md", "docs/api/*", "datasets/*.md", "vignettes/*.md", "vignettes/*.ipynb"]
-templates_path = ["templates"]
+templates_path = ["docs/site/templates"]  # autosummary looks for them from the source folder
 myst_heading_anchors = 4
 myst_enable_extensions = ["dollarmath"]
 myst_dmath_allow_digits = myst_dmath_allow_space = False

@@ -19,6 +19,7 @@ class TableBlock(NamedTuple):
     cells: Sequence[Sequence[str]]  # by row
     labels: Sequence[str] | None = None  # without labels, the one row prints as an R vector does
     footer: Sequence[str] = ()
+    printed: Sequence[str] = ()  # its lines as text, footer included, where R's layout is not the usual one
     rules: Sequence[int] = ()  # the rows that start a new part of the table
 
     def grid(self) -> list[Sequence[str]]:

@@ -59,4 +59,6 @@ def _table(table: TableBlock) -> str:
         body.insert(position, r"\midrule")
     sides = "".join("r" if heading else "l" for heading in table.grid()[0])
     start = rf"\noindent\begin{{tabular}}{{{sides}}}"
-    return "\n".join([start, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}\par"])
+    return "\n".join(
+        [start, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}\par\smallskip"]
+    )

@@ -24,6 +24,8 @@ def _lines(block: Block) -> list[str]:
         width = max((len(name) for name, _ in block.pairs), default=0) + 1
         return title + [f"{name + ':':<{width}} {value}" for name, value in block.pairs]
     if isinstance(block, TableBlock):
+        if block.printed:
+            return [*title, *block.printed]
         body = _vector(block.headings, block.cells[0]) if block.labels is None else _grid(block)
         return title + body + (["---", *block.footer] if block.footer else [])
     return [*title, *block.lines]

@@ -116,7 +116,7 @@ def coef_table(
         rows.append((name, [foot.get(name, "") for foot in feet]))
     labels, cells = _renamed(rows, rename)
     notes = _notes(states, headings, chosen, style)
-    return SideBySide([TableBlock(caption or "", headings, cells, labels, notes, rules)], label)
+    return SideBySide([TableBlock(caption or "", headings, cells, labels, notes, rules=rules)], label)
 
 
 class _Style(NamedTuple):

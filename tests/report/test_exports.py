@@ -55,3 +55,8 @@ def test_tidy_can_include_the_limits_of_confint():
     ratios = fit.tidy(level=0.95, exponentiate=True)
     assert_allclose(ratios[["lower", "upper"]], fit.confint(exponentiate=True))
     assert_allclose(ratios["estimate"], np.exp(fit.coef))
+
+
+def test_variance_components_export_as_a_table():
+    fit = fs.lmer("mpg ~ wt + (1 | cyl)", CARS)
+    assert f"| Residual |  | {fit.sigma**2:.3f} | {fit.sigma:.3f} |" in fit.summary().to_markdown()

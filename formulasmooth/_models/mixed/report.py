@@ -41,7 +41,11 @@ def random_block(state: MixedState, dropped: list[str]) -> Block:
     levels = {term.group: len(term.grouping) for term in terms}
     sizes = "; ".join(f"{group}, {count}" for group, count in levels.items())
     lines = [f" {' '.join(row)}".rstrip() for row in zip(*padded, strict=True)]
-    return Text([*lines, f"Number of obs: {state.n}, groups:  {sizes}", *dropped], "Random effects:")
+    footer, (headings, *cells) = (
+        [f"Number of obs: {state.n}, groups:  {sizes}", *dropped],
+        zip(*columns[1:], strict=True),
+    )
+    return TableBlock("Random effects:", headings, cells, groups, footer, [*lines, *footer])
 
 
 def _correlation(value: float, digits: int) -> str:

@@ -6,11 +6,56 @@ import numpy as np
 
 from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._base.cached import cached
+from formulasmooth._base.threads import progress
 from formulasmooth._likelihood.irls import Estimate, GlmProblem
+from formulasmooth._likelihood.links import Log, Logit
 from formulasmooth._likelihood.theta import maximise
 from formulasmooth._likelihood.working import linear_predictor
+from formulasmooth._numerics.qr import QRFactor, triangle_of
+from formulasmooth._numerics.rank import solve
 from formulasmooth._smoothing.criteria import ratio
 from formulasmooth._smoothing.submodels import Submodel, Submodels
+
+BOUND_CONDITION = 1e4  # a bound solves normal equations, which keep eight digits up to this condition
+BOUND_SLACK = 1e-7  # the share of the deviance by which a bound is lowered, to cover that rounding
+
+
+def deviance_bounds(
+    model: GlmProblem, centre: Estimate, columns: Positions, neighbours: Sequence[Positions]
+) -> list[Submodel | None]:
+    """The rank and a lower bound on the deviance of models that contain the centre or are nested in it.
+
+    Let one scoring step from the centre change the linear predictor by ``d``, with ``Q = sum(w d^2)`` the
+    Wald or score statistic and ``m = max |d|``. The linearised means ``mu + V d`` solve the neighbour's
+    likelihood equations, so under a canonical link they bound its maximum by convex duality. For the logit
+    and the log, their variances are at least ``V (1 - m)``. So dropping columns raises the deviance by at
+    least ``Q / (1 + m)``, and adding columns lowers it by at most ``Q / (1 - m)``. None means no bound.
+    """
+    link, eta = model.family.link, centre.state.eta
+    bounded = isinstance(link, Logit | Log) and isinstance(link, model.family.canonical_links)
+    if not bounded or centre.separated or centre.rank < len(columns) or len(neighbours) < 2:
+        return [None] * len(neighbours)
+    used = np.unique(np.concatenate([columns, *neighbours]))
+    scoring = model.scoring(used)
+    if (state := scoring.at(np.zeros(len(used)), eta)) is None:
+        return [None] * len(neighbours)
+
+    def bound(neighbour: Positions) -> Submodel | None:
+        own, factor = np.searchsorted(used, neighbour), state.factor
+        part = QRFactor(triangle_of(factor.x[:, own]), factor.shift[own], factor.n)
+        solution = solve(part, model.limits[neighbour])
+        if solution.rank < len(own) or solution.condition > BOUND_CONDITION:
+            return None
+        coefficients = np.zeros(len(used))
+        coefficients[own] = solution.inverse @ (state.score[own] @ solution.inverse)
+        change = scoring.x.times(coefficients) + model.offset - eta
+        statistic, most = float(state.weights @ change**2), float(np.abs(change).max())
+        if len(own) > len(columns) and most >= 1:
+            return None
+        rise = statistic / (most - 1 if len(own) > len(columns) else most + 1)
+        return Submodel(len(own), max(0.0, centre.deviance + rise - BOUND_SLACK * centre.deviance))
+
+    return [bound(neighbour) for neighbour in neighbours]
 
 
 class GlmSubmodels(Submodels):
@@ -21,11 +66,12 @@ class GlmSubmodels(Submodels):
         # The model whose neighbours are being tried. Their iterations start from it.
         self._columns, self._centre = np.arange(likelihood.points.shape[1]), whole
         self._scores: dict[bytes, Submodel] = {}
+        self._best_moves: dict[bytes, Estimate] = {}  # one of these fits will be the next centre
 
     def _estimate(self, columns: Positions) -> Estimate:
         if self._centre and np.array_equal(columns, self._columns):
             return self._centre
-        return self.likelihood.fit(columns, self._centre)
+        return self._best_moves.get(columns.tobytes()) or self.likelihood.fit(columns, self._centre)
 
     def _centred_on(self, columns: Positions) -> Estimate:
         """As in R, a model's theta is estimated when it becomes the centre, and held for its neighbours."""
@@ -35,6 +81,8 @@ class GlmSubmodels(Submodels):
         else:
             centre = self._estimate(columns)
         self._columns, self._centre = columns, centre
+        if moved:
+            self._best_moves = {}
         return centre
 
     def _dispersion(self, estimate: Estimate) -> float:
@@ -51,6 +99,33 @@ class GlmSubmodels(Submodels):
             estimate = self._estimate(columns)
             self._scores[key] = Submodel(estimate.rank, estimate.deviance)
         return self._scores[key]
+
+    def moves(
+        self, columns: Positions, groups: Sequence[Positions], cost: float, *, add: bool
+    ) -> list[Submodel]:
+        """Fit the neighbours in the order of their bounds, until none that is left could be the best."""
+        neighbours = [(np.union1d if add else np.setdiff1d)(columns, group) for group in groups]
+        centre = self._centred_on(columns)
+        bounds = deviance_bounds(self.likelihood, centre, columns, neighbours)
+        if not any(bounds):
+            return self.scores(neighbours)
+
+        def criteria(scores: Sequence[Submodel]) -> Vector:
+            return self.misfits(columns, scores)[1:] + cost * np.array([score.rank for score in scores])
+
+        scores = [bound or self.score(model) for bound, model in zip(bounds, neighbours, strict=True)]
+        floors, best = criteria(scores), criteria([self.score(columns)])[0]
+        for i in progress(np.argsort(floors), None, "Refitting"):
+            if floors[i] > best:
+                break
+            if bounds[i]:
+                estimate, key = self._estimate(neighbours[i]), neighbours[i].tobytes()
+                scores[i] = self._scores[key] = Submodel(estimate.rank, estimate.deviance)
+            if (value := criteria([scores[i]])[0]) < best:
+                best = value
+                if bounds[i]:
+                    self._best_moves[key] = estimate
+        return scores
 
     def misfits(self, columns: Positions, others: Sequence[Submodel]) -> Vector:
         """Minus twice the log-likelihood of this model and of the others, as R's ``drop1`` computes it.

@@ -44,6 +44,15 @@ class Submodels(ABC):
         """The model with each group of other columns in turn."""
         return self.scores([np.union1d(columns, group) for group in groups])
 
+    def moves(
+        self, columns: Positions, groups: Sequence[Positions], cost: float, *, add: bool
+    ) -> list[Submodel]:
+        """``adding`` or ``dropping``, for a search that wants only the least ``misfit + cost * rank``.
+
+        Every rank is exact. A model that is surely not the best may have a lower bound for its deviance.
+        """
+        return self.adding(columns, groups) if add else self.dropping(columns, groups)
+
 
 class LinearSubmodels(Submodels):
     """Least squares on the data's triangular factor. One solution scores every term added or dropped."""

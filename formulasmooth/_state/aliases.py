@@ -43,11 +43,14 @@ def alias_table(state: RegressionState) -> pd.DataFrame:
 
 def alias_notes(state: RegressionState) -> list[str]:
     """A sentence that gives the first few relations, if any column is aliased."""
+    assert state.coefficients
+    if not np.isnan(state.coefficients.estimates).any():
+        return []
     table = alias_table(state)
     written = [f"{name} = {_combination(row)}" for name, row in table.head(MOST_SHOWN).iterrows()]
     rest = " fs.alias(fit) lists them all." * (len(table) > MOST_SHOWN)
     where = "these rows" + ", apart from the absorbed effects" * bool(state.design.absorbed)
-    return [f"Aliased in {where}: {'; '.join(written)}.{rest}"] if written else []
+    return [f"Aliased in {where}: {'; '.join(written)}.{rest}"]
 
 
 def _combination(row: pd.Series) -> str:

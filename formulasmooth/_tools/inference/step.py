@@ -136,7 +136,7 @@ def _search(scope: Scope, direction: str, cost: float, tie: float) -> Iterator[S
             return
         before = value
         drops = [] if direction == "forward" else scope.droppable(terms)
-        smaller = models.dropping(columns, [coded[term.variables] for term in drops])
+        smaller = models.moves(columns, [coded[term.variables] for term in drops], cost, add=False)
         moves = _moves(models, columns, drops, smaller, cost)
         # A term that adds no df cannot be judged, so the last such goes first.
         best = next((move for move in reversed(moves) if move.df == 0), None)
@@ -171,7 +171,7 @@ def _additions(scope: Scope, terms: Sequence[Effect], cost: float) -> list[Move]
     coded = scope.coded(terms, adds)
     adds = [term for term in adds if len(coded[term.variables])]
     columns = scope.columns(terms, coded)
-    larger = scope.models.adding(columns, [coded[term.variables] for term in adds])
+    larger = scope.models.moves(columns, [coded[term.variables] for term in adds], cost, add=True)
     return [move for move in _moves(scope.models, columns, adds, larger, cost) if move.df]
 
 

@@ -12,7 +12,6 @@ from formulasmooth._base.arrays import Matrix, Positions
 from formulasmooth._base.errors import Error, listing, proportion
 from formulasmooth._base.remedies import Undefined
 from formulasmooth._models.classify.discriminant import Discriminant
-from formulasmooth._models.classify.logistic import Logistic
 from formulasmooth._models.classify.report import estimate_blocks, notes_on, settings_of
 from formulasmooth._models.classify.states import DiscriminantState, ParametricState
 from formulasmooth._report.anova_table import tabular
@@ -286,7 +285,7 @@ class ClassifierFit(Fit):
         For ``ordinal``: a Series of the slopes of the log odds of a higher class. R: ``coef``.
         """
         estimates, others = self._parametric("coef").estimates(), self.classes[1:]
-        if not isinstance(self._state.rule, Logistic):
+        if self.method == "ordinal":
             return estimates.iloc[: -len(others)].rename("coef")
         terms = pd.Index(self._state.design.column_names, name="term")
         return pd.DataFrame(estimates.to_numpy().reshape(len(others), -1).T, terms, others)

@@ -84,7 +84,7 @@ def test_the_criterions_derivatives_are_its_differences(response, family, option
         assert_allclose(here.height.hessian, [(a.gradient - b.gradient) / 2e-3 for a, b in ends], atol=2e-4)
         raise fs.Error("Checked.")
 
-    monkeypatch.setattr(search.Descent, "minimum_from", check)
+    monkeypatch.setattr(search.PenaltySearch, "minimum_from", check)
     monkeypatch.setattr("formulasmooth._models.gam.iterated.TOLERANCE", 1e-10)
     with pytest.raises(fs.Error, match="Checked"):
         fs.gam(
@@ -214,3 +214,9 @@ def test_a_larger_k_is_advised_only_where_it_can_help(term, advised):
 
 def test_overdispersed_counts_get_the_remedy():
     assert "quasipoisson" in str(fs.gam("spread ~ s(x) + s(z)", DATA, "poisson").summary())
+
+
+def test_a_search_that_stops_on_a_slope_gets_a_warning(monkeypatch):
+    monkeypatch.setattr(search, "MOST_STEPS", 0)
+    with pytest.warns(fs.FitWarning, match="search for the penalties did not converge"):
+        fs.gam("count ~ s(x) + s(z)", DATA, "poisson")

@@ -19,7 +19,7 @@ from formulasmooth._formula.frame import ModelFrame, assemble, unit_notes
 from formulasmooth._formula.language.formula import Expression, Formula, require_text
 from formulasmooth._formula.language.syntax import Node, name_node
 from formulasmooth._formula.language.tokens import FormulaError
-from formulasmooth._formula.learn import CompleteRows, learn, parse_for
+from formulasmooth._formula.learn import CompleteRows, Response, learn, parse_for
 from formulasmooth._formula.limits import MAX_COLUMNS
 from formulasmooth._formula.observe import (
     Observed,
@@ -33,6 +33,7 @@ from formulasmooth._formula.observe import (
 from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.values import Factor, NotNumbers
+from formulasmooth._likelihood.response import without_empty_rows
 
 # The size checks count at most this many rows, as only one partition is in memory at a time. It is enough
 # for the widest model allowed to pass the check that a term has fewer columns than rows.
@@ -105,10 +106,17 @@ class _Learner(Evaluator):
         return value
 
 
-def learn_design(formula: str, data: Partitions, weights: Any, env: Any) -> Design:
-    """The design of a model with a numeric response."""
+def learn_design(
+    formula: str,
+    data: Partitions,
+    weights: Any,
+    env: Any,
+    response: Response = "numeric",
+    smooths: bool = False,
+) -> tuple[Design, int]:
+    """The design, and the number of rows in the data. The last arguments are those of ``model_frame``."""
     text = require_text(formula)
-    parsed = parse_for(text, data.names, "numeric")
+    parsed = parse_for(text, data.names, response, smooths)
     env = used_names(env, parsed.other_names)
     source, weights = data.having("weights", weights)
     n, types, specimen = survey(source, parsed.columns, weights)
@@ -123,10 +131,12 @@ def learn_design(formula: str, data: Partitions, weights: Any, env: Any) -> Desi
     learner = _Learner(text, table, env, Learnt(parsed.columns, types), source, weights)
     learner.n = n
     rows = without_zero_weights(table, None)
-    return learn(parsed, "numeric", learner, rows, partial(_complete_rows, parsed, learner))[0]
+    return learn(parsed, response, learner, rows, partial(_complete_rows, parsed, response, learner))[0], n
 
 
-def _complete_rows(parsed: Formula, learner: _Learner, specimen: Observed) -> CompleteRows:
+def _complete_rows(
+    parsed: Formula, response: Response, learner: _Learner, specimen: Observed
+) -> CompleteRows:
     """The specimen's values, with each factor replaced by a tally of its levels in all partitions."""
     n, values = learner.n, dict(specimen.values)
     labels = dict.fromkeys(values, learner.table.index)
@@ -135,7 +145,8 @@ def _complete_rows(parsed: Formula, learner: _Learner, specimen: Observed) -> Co
         gaps, *counts = learner.over(parsed.columns, partial(_levels_in_use, parsed, factors), merge)
         for part, (in_use, in_column) in zip(factors, counts, strict=True):
             with learner.underlining(part.node):
-                tally(values[part.name], in_column).refuse_unparsed()
+                classes = response == "any" and part is parsed.response
+                tally(values[part.name], in_column).refuse_unparsed(classes)
                 values[part.name] = tally(values[part.name], in_use).whole()
             labels[part.name] = values[part.name].first_rows
         n = gaps.require_rows()
@@ -201,4 +212,6 @@ def frame_with_gaps(design: Design, table: Table, weights: str | None) -> tuple[
     source = without_zero_weights(table, weights)
     evaluator = design.evaluator(source.table)
     observed = observe_source(design.parsed, evaluator, source)
-    return assemble(design, evaluator, observed, source), Gaps.of(design.parsed, evaluator, observed, source)
+    frame = without_empty_rows(assemble(design, evaluator, observed, source))
+    gaps = Gaps.of(design.parsed, evaluator, observed, source)
+    return frame, gaps._replace(n_zero_weight=frame.n_zero_weight)

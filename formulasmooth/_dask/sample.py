@@ -35,9 +35,9 @@ class Tally(Factor):
     def counts(self) -> Positions:
         return np.array(self.totals, dtype=np.intp)
 
-    def refuse_unparsed(self) -> None:
+    def refuse_unparsed(self, classes: bool = False) -> None:
         try:
-            refuse_unparsed(self, self.first_rows)
+            refuse_unparsed(self, self.first_rows, classes)
         except Error as error:
             cut_short = f"\nThose counts cover only the first {len(self.codes):,} different values."
             raise Error(f"{error}{cut_short * (len(self.codes) > MAX_COLUMNS)}") from None

@@ -9,6 +9,7 @@ import numpy as np
 from formulasmooth._base.arrays import Points, Vector
 from formulasmooth._base.errors import is_number
 from formulasmooth._dask.design import Gaps, frame_with_gaps, learn_design
+from formulasmooth._dask.few_rows import joined, sample_of, sample_share, witnesses_of
 from formulasmooth._dask.fingerprint import Fingerprint
 from formulasmooth._dask.partitions import (
     LazyColumn,
@@ -17,10 +18,11 @@ from formulasmooth._dask.partitions import (
     is_partitioned,
     refuse_to_collect,
 )
-from formulasmooth._dask.quantiles import exact_quantiles
+from formulasmooth._dask.quantiles import exact_quantiles, likely_brackets, merge_sketches, sketch
 from formulasmooth._formula import Table
 from formulasmooth._formula.frame import frozen_frame
 from formulasmooth._formula.magnitude import require_squares
+from formulasmooth._likelihood.response import without_empty_rows
 from formulasmooth._numerics.qr import QRFactor, merge, reduce
 from formulasmooth._numerics.rank import column_norms
 from formulasmooth._state.call import Call
@@ -44,14 +46,19 @@ class Partitioned(RowSource):
     in_memory = False
     weight_totals: Totals
     response: QRFactor  # of a column of ones and the response
+    sample: InMemory  # random rows from every partition, from which to start iterations and find quartiles
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"sample": None}  # only the client uses it
 
     @classmethod
     def with_first_pass(
-        cls, call: Call, work: Callable[[InMemory], R], merge_work: Callable[[Any], R]
+        cls, call: Call, work: Callable[[InMemory], R], merge_work: Callable[[Any], R], **how: Any
     ) -> tuple["Partitioned", R]:
         """Learn the design, and count the rows in the pass that does the model's own first work."""
         data = cast(Partitions, call.table)
-        design = learn_design(call.formula, data, call.weights, call.env)
+        design, n = learn_design(call.formula, data, call.weights, call.env, **how)
+        share = sample_share(n, len(design.data_columns))
         data_with_weights, weights = data.having("weights", call.weights)
         read = [name for name in design.data_columns if name not in design.parsed.subtracted_columns]
         bare = replace(call, table=data.empty, weights=weights, env=design.env)  # small enough for workers
@@ -62,15 +69,29 @@ class Partitioned(RowSource):
             columns = np.column_stack([np.ones(part.n), part.response])
             response = reduce(columns, None, frame.weights if frame.weighted else None, intercept=True)
             fingerprint = Fingerprint.of(table, (*read, *filter(None, [weights])))
-            return gaps, part.totals, response, fingerprint, work(part)
+            result, sample = work(part), sample_of(frame, share, fingerprint.total)
+            return gaps, part.totals, response, fingerprint, sample, witnesses_of(frame), result
 
-        merges = fieldwise(Gaps.merge, fieldwise(sum, sum, min, max), merge, Fingerprint.merge, merge_work)
-        gaps, totals, response, fingerprint, result = data_with_weights.reduce(
+        merges = fieldwise(
+            Gaps.merge,
+            fieldwise(sum, sum, min, max),
+            merge,
+            Fingerprint.merge,
+            joined,
+            lambda frames: witnesses_of(joined(frames)),
+            merge_work,
+        )
+        gaps, totals, response, fingerprint, sample, witnesses, result = data_with_weights.reduce(
             [*design.data_columns, weights], of_partition, merges
         )
         frame = gaps.frame(design, weights is not None)
-        require_squares(design, float(column_norms(response.about(0).triangle)[1]))
-        return cls(replace(call, table=data.expecting(fingerprint)), frame, Totals(*totals), response), result
+        if "response" not in how:
+            require_squares(design, float(column_norms(response.about(0).triangle)[1]))
+        call, sample = (
+            replace(call, table=data.expecting(fingerprint)),
+            InMemory(bare, sample, witnessed=witnesses),
+        )
+        return cls(call, frame, Totals(*totals), response, sample, witnessed=witnesses), result
 
     @property
     def n(self) -> int:
@@ -92,7 +113,7 @@ class Partitioned(RowSource):
         self, work: Callable[..., Any], columns: Sequence[str], arguments: Mapping[str, Any], skip_empty: bool
     ) -> tuple[Partitions, list[str | None], Callable[[Table], Any]]:
         """The frame with a column for each argument, the columns to read, and the work on such a table."""
-        design = self.frame.design
+        design, witnesses = self.frame.design, self.witnessed
         data, weights = cast(Partitions, self.call.table).having("weights", self.call.weights)
         bare, given = replace(self.call, table=data.empty, weights=weights, env=design.env), []
         for name, value in arguments.items():
@@ -101,7 +122,8 @@ class Partitioned(RowSource):
 
         def of_partition(table: Table) -> Any:
             shown = table.select(columns) if columns and not skip_empty else table
-            part = InMemory(replace(bare, table=shown), frozen_frame(design, table, weights))
+            frame = without_empty_rows(frozen_frame(design, table, weights))
+            part = InMemory(replace(bare, table=shown), frame, witnessed=witnesses)
             return None if skip_empty and not part.n else work(part, *given)
 
         named = [column for column in given if isinstance(column, str)]
@@ -128,11 +150,22 @@ class Partitioned(RowSource):
             [*names, given if isinstance(given, str) else None], lambda table: work(table, given)
         )
 
-    def quartiles(self, work: Callable[[InMemory], list[Vector]], count: int) -> list[list[float]]:
-        def one_pass(on_values: Any, merge: Any) -> Any:
-            return self.reduce(lambda part: on_values(work(part)), merge)
+    def quartiles(
+        self, work: Callable[[InMemory], tuple[list[Vector], Callable[[], R]]], merge: Callable[[Any], Any]
+    ) -> tuple[list[list[float]], R]:
+        """The sample brackets each quartile, so the values within the brackets settle it in one pass."""
+        probabilities, sampled = np.linspace(0, 1, 5), work(self.sample)[0]
+        brackets = likely_brackets(sampled, probabilities)
 
-        return exact_quantiles(one_pass, count, np.linspace(0, 1, 5)).tolist()
+        def first_pass(part: InMemory) -> tuple[Any, R]:
+            columns, beside = work(part)
+            return sketch(brackets, columns), beside()
+
+        def further_pass(on_values: Any, merge: Any) -> Any:
+            return self.reduce(lambda part: on_values(work(part)[0]), merge)
+
+        sketches, result = self.reduce(first_pass, fieldwise(merge_sketches, merge))
+        return exact_quantiles(further_pass, len(sampled), probabilities, (self.n, sketches)).tolist(), result
 
     def collect(self) -> InMemory:
         refuse_to_collect()

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
+from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector, dot
 from formulasmooth._base.errors import Error
 from formulasmooth._likelihood.families import Family
 from formulasmooth._likelihood.links import EPS
@@ -87,8 +87,8 @@ class GlmProblem:
     shift: Vector | None = None  # what to subtract from each column, if not its origin
     held: int | None = None  # the most numbers of the model matrix to keep between passes
 
-    def scoring(self, columns: Positions | None = None, rows: Mask | None = None) -> Scoring:
-        """The likelihood of the model with these columns on these rows, by default all of each."""
+    def shifted(self, columns: Positions | None) -> tuple[Positions, Vector]:
+        """These columns, by default all, and what to subtract from each."""
         used = np.arange(self.points.shape[1]) if columns is None else columns
         centred = self.intercept and 0 in used[:1]
         shift = (
@@ -96,6 +96,23 @@ class GlmProblem:
             if centred
             else np.zeros(len(used))
         )
+        return used, shift
+
+    def pearson(self, estimate: Estimate) -> float:
+        """Pearson's statistic."""
+        return dot(estimate.state.weights, estimate.state.residuals**2)
+
+    def log_likelihood(self, estimate: Estimate, trials: Vector) -> float:
+        """The log-likelihood of a fit, given each row's binomial trials."""
+        eta = estimate.state.eta
+        if estimate.separated:
+            eta = np.copysign(np.inf, self.y - 0.5)
+            eta[estimate.finite] = estimate.state.eta
+        return self.family.log_likelihood(self.y, eta, self.weights, trials, estimate.deviance)
+
+    def scoring(self, columns: Positions | None = None, rows: Mask | None = None) -> Scoring:
+        """The likelihood of the model with these columns on these rows, by default all of each."""
+        used, shift = self.shifted(columns)
         x = Submatrix(self.points, shift, columns)
         data, order = [self.y, self.weights, self.offset], self.order
         if rows is not None and not rows.all():
@@ -136,20 +153,34 @@ def at_guess(scoring: Scoring, evaluate: Callable[[Vector, Vector], R | None]) -
 
 def _maximise(scoring: Scoring) -> tuple[Iterate, Ray | None, int]:
     """Iterate to the maximum or a separating direction. Return the state, direction and number of steps."""
-    family = scoring.family
     state = at_guess(scoring, scoring.at)
     if not len(scoring.y):
         return state, None, 0
-    before, settled, count = state.deviance, 0, 0
     try:
-        for count, (state, length) in enumerate(iterate(scoring, first_step(scoring, state)), start=1):  # noqa: B020
+        start = first_step(scoring, state)
+    except NotConverged:
+        refuse_boundary(scoring.family, state)
+        raise
+    before = state.deviance
+    del state  # this frees its rows
+    return climb(scoring, start, before, find_ray)
+
+
+def climb(
+    scoring: Scoring, state: Iterate, before: float, look: Callable[[Scoring, Iterate, bool], Ray | None]
+) -> tuple[Iterate, Ray | None, int]:
+    """``_maximise`` from this state. ``before`` is the deviance before it, and ``look`` finds separation."""
+    family, settled, count = scoring.family, 0, 0
+    steps = enumerate(iterate(scoring, state), start=1)
+    try:
+        for count, (state, length) in steps:
             change = abs(state.deviance - before) / (abs(state.deviance) + R_DEVIANCE_FLOOR)
             if not settled and change < R_TOLERANCE:
                 settled = count
             before = state.deviance
             # If the dispersion is estimated, steps along a separating direction need not get shorter.
             suspect = length < SHORT_STEP or count > PATIENT_STEPS
-            if suspect and (ray := find_ray(scoring, state, length == 0)):
+            if suspect and (ray := look(scoring, state, length == 0)):
                 return state, ray, count
     except NotConverged:
         refuse_boundary(family, state)
@@ -261,5 +292,9 @@ def _rounding_error(scoring: Scoring, state: Iterate) -> float:
     """The length of standardised step that rounding error alone can cause."""
     terms = float(column_norms(state.factor.x) @ np.abs(state.coefficients))
     floor = 0 if scoring.family.link.has_units else 1
-    rows = math.sqrt(state.weights @ np.square(scoring.offset) + floor * state.weights.sum())
+    if scoring.partitions:  # the largest offset stands for them all, which spares a pass
+        offsets = state.weights.sum() * max(-scoring.offset.min(), scoring.offset.max()) ** 2
+    else:
+        offsets = state.weights @ np.square(scoring.offset)
+    rows = math.sqrt(offsets + floor * state.weights.sum())
     return ROUNDING * (terms + rows + state.solution.condition * math.sqrt(abs(state.deviance)))

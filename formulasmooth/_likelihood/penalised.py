@@ -54,6 +54,9 @@ class PenalisedScoring(Scoring):
         return super().totals(values) @ self.axes
 
     def curvature(self, state: Iterate) -> Matrix:
+        return np.eye(state.root.shape[1]) + self.over(PenalisedScoring._excess, sum, state)
+
+    def _excess(self, state: Iterate) -> Matrix:
         root = self.axes @ state.root
 
         def excess(rows: Any, used: Any, block: Matrix) -> Matrix:
@@ -61,4 +64,4 @@ class PenalisedScoring(Scoring):
             z = block @ root[used]
             return z.T * (observed - state.weights[rows]) @ z
 
-        return sum(self.x.each(excess), start=np.eye(root.shape[1]))
+        return sum(self.x.each(excess), start=np.zeros((root.shape[1],) * 2))

@@ -19,6 +19,16 @@ def read_response(family: Family, frame: ModelFrame) -> tuple[ModelFrame, Vector
 
     A binomial response becomes a proportion. For other families, the trials are the prior weights.
     """
+    frame, y, prior, trials = response_rows(family, frame)
+    if family.is_proportion:
+        _check_proportions(family, frame, y, prior)
+    else:
+        _check_numbers(family, frame, y)
+    return frame, y, prior, trials
+
+
+def response_rows(family: Family, frame: ModelFrame) -> tuple[ModelFrame, Vector, Vector, Vector]:
+    """``read_response`` with only the checks of each row on its own, so that a partition can make them."""
     if family.is_proportion:
         return _proportions(family, frame)
     return frame, _numbers(family, frame), frame.weights, frame.weights
@@ -47,6 +57,11 @@ def _numbers(family: Family, frame: ModelFrame) -> Vector:
             'Use family="binomial" for successes and failures, or fs.classify for classes.'
         )
     _refuse(frame, family.impossible(y), f"The {family.name} family {family.range_rule}")
+    return y
+
+
+def _check_numbers(family: Family, frame: ModelFrame, y: Vector) -> None:
+    name = frame.design.response
     if family.least == 0 and not y.any():
         raise Error(
             f"The response {name} is 0 in every row. The {family.name} family needs a positive value."
@@ -65,7 +80,6 @@ def _numbers(family: Family, frame: ModelFrame) -> Vector:
             'its AIC is infinite. The estimates stand; use family="quasipoisson" for their errors. For '
             "rates, model the counts with offset(log(exposure))."
         )
-    return y
 
 
 def _proportions(family: Family, frame: ModelFrame) -> tuple[ModelFrame, Vector, Vector, Vector]:
@@ -78,13 +92,26 @@ def _proportions(family: Family, frame: ModelFrame) -> tuple[ModelFrame, Vector,
             'fs.classify(method="logistic").'
         )
     if frame.y.ndim == 2:
-        frame = _without_empty_rows(frame)
+        if frame.y.shape[1] != 2:
+            raise Error(f"The response {name} must have two columns: successes and failures.")
+        _refuse(frame, (frame.y < 0).any(axis=1), "Counts of successes and failures cannot be negative.")
+        frame = without_empty_rows(frame)
         trials = frame.y.sum(axis=1)
-        y, prior, whole = frame.y[:, 0] / trials, frame.weights * trials, are_whole(frame.y)
-        trials = trials if trials.max() > 1 else prior
+        y, prior = frame.y[:, 0] / trials, frame.weights * trials
+        trials = trials if trials.max(initial=0) > 1 else prior
     else:
         y, prior, trials = frame.y, frame.weights, frame.weights
         _refuse(frame, family.impossible(y), f"The {family.name} family {family.range_rule}")
+    return frame, y, prior, trials
+
+
+def _check_proportions(family: Family, frame: ModelFrame, y: Vector, prior: Vector) -> None:
+    name, levels = frame.design.response, frame.y_levels
+    if not len(y):
+        raise Error(f"The response {name} has no successes and no failures in any row.")
+    if frame.y.ndim == 2:
+        whole = are_whole(frame.y)
+    else:
         whole = are_whole((prior * y)[(y > 0) & (y < 1)], SUCCESSES_TOLERANCE)
     if not y.any() or (y == 1).all():
         only = f"is {levels[0]!r}" if levels else "is a success" if y.any() else "is a failure"
@@ -97,17 +124,13 @@ def _proportions(family: Family, frame: ModelFrame) -> tuple[ModelFrame, Vector,
             f"The response {name} gives numbers of successes that are not whole. For proportions, pass the "
             'numbers of trials as weights=; if there are no trials, use family="quasibinomial".'
         )
-    return frame, y, prior, trials
 
 
-def _without_empty_rows(frame: ModelFrame) -> ModelFrame:
+def without_empty_rows(frame: ModelFrame) -> ModelFrame:
     """Drop each row with no successes and no failures, as if it had weight zero."""
-    if frame.y.shape[1] != 2:
-        raise Error(f"The response {frame.design.response} must have two columns: successes and failures.")
-    _refuse(frame, (frame.y < 0).any(axis=1), "Counts of successes and failures cannot be negative.")
+    if frame.y.ndim == 1:
+        return frame
     used = np.flatnonzero(frame.y.any(axis=1))
-    if not len(used):
-        raise Error(f"The response {frame.design.response} has no successes and no failures in any row.")
     if len(used) == len(frame.y):
         return frame
     dropped = frame.n_zero_weight + len(frame.y) - len(used)

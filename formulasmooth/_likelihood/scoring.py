@@ -1,6 +1,7 @@
 """One pass of Fisher scoring over the data: the deviance, and the least squares problem for the next step."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
@@ -131,8 +132,27 @@ class Iterate:
         return self.score @ self.root
 
 
+class PartitionedBlocks(ABC):
+    """Takes the place of ``Blocks`` if the rows are in partitions, where a pass is a sum over them.
+
+    A state then holds no rows. Its ``eta`` has only the least and the greatest linear predictor.
+    """
+
+    @abstractmethod
+    def sums(self, scoring: "Scoring", coefficients: Vector) -> RowPass | None:
+        """``Scoring.sums``."""
+
+    @abstractmethod
+    def over(
+        self, scoring: "Scoring", work: Callable[[Any, Any], R], merge: Callable[[Any], Any], state: Any
+    ) -> R:
+        """``Scoring.over``."""
+
+
 class Scoring:
     """A family's likelihood on a model matrix. The first pass settles which columns are aliased."""
+
+    partitions: PartitionedBlocks | None = None
 
     def __init__(
         self, family: Family, x: Blocks, y: Vector, weights: Vector, offset: Vector, limits: Vector
@@ -141,6 +161,11 @@ class Scoring:
         self.limits = limits
         self.first: Solution | None = None
         self.by_gram = x.x.shape[1] > 0
+        self.partitions = x if isinstance(x, PartitionedBlocks) else None
+
+    def over(self, work: Callable[[Any, Any], R], merge: Callable[[Any], Any], state: Any = None) -> R:
+        """``work(scoring, state)``, where both hold one partition's rows, merged over the partitions."""
+        return self.partitions.over(self, work, merge, state) if self.partitions else work(self, state)
 
     def at(self, coefficients: Vector, guess: Vector | None = None) -> Iterate | None:
         """The state at these coefficients, or None if a mean is outside the family's range.
@@ -154,6 +179,8 @@ class Scoring:
 
     def sums(self, coefficients: Vector, guess: Vector | None = None) -> RowPass | None:
         """The pass over the rows that ``at`` makes."""
+        if self.partitions:
+            return self.partitions.sums(self, coefficients)
         family, n, p = self.family, len(self.y), len(coefficients)
         eta, weights, residuals = np.empty(n), np.empty(n), np.empty(n)
 
@@ -189,6 +216,9 @@ class Scoring:
 
     def curvature(self, state: Iterate) -> Matrix:
         """The observed information, in the coordinates where the expected information is the identity."""
+        return self.over(Scoring._observed, sum, state)
+
+    def _observed(self, state: Iterate) -> Matrix:
         family, root = self.family, state.root
 
         def of_block(rows: Any, used: Any, block: Matrix) -> Matrix:

@@ -40,27 +40,39 @@ def has_maximum(residuals: Matrix | float, moves: Matrix, margin: float = 0.0) -
 
 def find_ray(scoring: Scoring, state: Iterate, last: bool) -> Ray | None:
     """The separating direction that the iterations are following, if any. ``last`` marks the final step."""
-    family, y = scoring.family, scoring.y
-    side = family.side(y)
-    near = (side != 0) & (np.abs(y - family.mean(state.eta)) < NEARLY_EXACT * (y.max() or 1))
-    if not near.any():
+    near = nearly_exact(scoring, state, scoring.y.max() or 1)
+    if not near.any() or proves_maximum(scoring, state, last):
         return None
-    step = state.root @ state.effects
-    # The test is unreliable for rows deep in a tail, so a close call is followed up only at the last step.
-    residuals, moves = ((side * values)[side != 0] for values in (state.residuals, scoring.x.times(step)))
-    if has_maximum(residuals, moves, CLOSE_CALL if last else -CLOSE_CALL):
-        return None
+    side, step = scoring.family.side(scoring.y), state.root @ state.effects
     candidates = _free_directions(scoring, near)
     trials = (state.coefficients, step, -state.coefficients)
     return next(filter(None, (_ray_from(scoring, trial, side, near, candidates) for trial in trials)), None)
 
 
+def nearly_exact(scoring: Scoring, state: Iterate, largest: float) -> Mask:
+    """The rows that are suspected of separation, given the largest response."""
+    family, y = scoring.family, scoring.y
+    return (family.side(y) != 0) & (np.abs(y - family.mean(state.eta)) < NEARLY_EXACT * largest)
+
+
+def proves_maximum(scoring: Scoring, state: Iterate, last: bool) -> bool:
+    """``has_maximum``, for the state's next step."""
+    side, step = scoring.family.side(scoring.y), state.root @ state.effects
+    # The test is unreliable for rows deep in a tail, so a close call is followed up only at the last step.
+    residuals, moves = ((side * values)[side != 0] for values in (state.residuals, scoring.x.times(step)))
+    return not side.any() or has_maximum(residuals, moves, CLOSE_CALL if last else -CLOSE_CALL)
+
+
 def _free_directions(scoring: Scoring, rows: Mask) -> tuple[Positions, Matrix]:
     """The columns that only these rows determine, and for each a direction that moves no other row."""
-    assert scoring.first is not None
     order = scoring.x.order
     others = np.flatnonzero(~rows) if order is None else order[~rows[order]]
-    factor = scoring.x.x.take(others).factor(None, None)
+    return undetermined_by(scoring, scoring.x.x.take(others).factor(None, None))
+
+
+def undetermined_by(scoring: Scoring, factor: QRFactor) -> tuple[Positions, Matrix]:
+    """The columns that this factor's rows leave free, and for each a direction that moves none of them."""
+    assert scoring.first is not None
     solution = solve(factor, scoring.limits)
     free = np.setdiff1d(scoring.first.kept, solution.kept)
     return free, null_space(factor, solution, free)

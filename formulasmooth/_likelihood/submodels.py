@@ -10,7 +10,6 @@ from formulasmooth._base.threads import progress
 from formulasmooth._likelihood.irls import Estimate, GlmProblem
 from formulasmooth._likelihood.links import Log, Logit
 from formulasmooth._likelihood.theta import maximise
-from formulasmooth._likelihood.working import linear_predictor
 from formulasmooth._numerics.qr import QRFactor, triangle_of
 from formulasmooth._numerics.rank import solve
 from formulasmooth._smoothing.criteria import ratio
@@ -86,8 +85,7 @@ class GlmSubmodels(Submodels):
         return centre
 
     def _dispersion(self, estimate: Estimate) -> float:
-        state = estimate.state
-        return ratio(float(state.weights @ state.residuals**2), len(self.likelihood.y) - estimate.rank)
+        return ratio(self.likelihood.pearson(estimate), len(self.likelihood.y) - estimate.rank)
 
     @cached
     def _common_dispersion(self) -> float:
@@ -138,8 +136,7 @@ class GlmSubmodels(Submodels):
         deviances = np.array([estimate.deviance, *(score.deviance for score in others)])
         if not family.has_likelihood:
             return deviances / (self._common_dispersion or np.nan)
-        eta = linear_predictor(model, estimate)
-        own = -2 * family.log_likelihood(model.y, eta, model.weights, self.trials, estimate.deviance)
+        own = -2 * model.log_likelihood(estimate, self.trials)
         if family.known_dispersion:  # R's extractAIC does not charge for theta
             return own + deviances - estimate.deviance
         with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has no dispersion

@@ -5,14 +5,18 @@ Theta and the coefficients are orthogonal (Lawless 1987), so maximising over eac
 
 import math
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from formulasmooth._base.arrays import Positions, Vector, dot
 from formulasmooth._likelihood.families import NegativeBinomial
 from formulasmooth._likelihood.irls import TOLERANCE, Estimate, GlmProblem, NotConverged, iterate
+from formulasmooth._likelihood.scoring import Iterate, Scoring
 
 THETA_TOLERANCE = 1e-8  # a change in log(theta) of this size, or this many standard errors, ends a search
 LONGEST_STEP = (
@@ -31,30 +35,29 @@ def maximise(problem: GlmProblem, columns: Positions | None = None) -> tuple[Glm
     found = []
     # The Poisson fit is the quickest start. It can be a local maximum, or lie on the edge of the range.
     with suppress(NotConverged):
-        found.append(_alternate(problem, family.at(math.inf), columns))
+        found.append(alternate(problem, family.at(math.inf), columns))
     if not found:
-        found.append(_alternate(problem, family.at(RESTART), columns))
+        found.append(alternate(problem, family.at(RESTART), columns))
     elif math.isinf(found[0][0].theta):
         with suppress(NotConverged):
-            found.append(_alternate(problem, family.at(RESTART), columns))
+            found.append(alternate(problem, family.at(RESTART), columns))
 
     def log_likelihood(fit: tuple[NegativeBinomial, Estimate]) -> float:
-        y, weights = problem.y[fit[1].finite], problem.weights[fit[1].finite]
-        return fit[0].log_likelihood(y, fit[1].state.eta, weights, weights, fit[1].deviance)
+        return replace(problem, family=fit[0]).log_likelihood(fit[1], problem.weights)
 
     family, estimate = max(found, key=log_likelihood) if len(found) > 1 else found[0]
     return replace(problem, family=family), estimate
 
 
-def _alternate(
+def alternate(
     problem: GlmProblem, family: NegativeBinomial, columns: Positions | None
 ) -> tuple[NegativeBinomial, Estimate]:
     """Start from the fit at the family's theta. Which rows are separated does not depend on theta."""
     estimate = replace(problem, family=family).fit(columns)
     scoring, state = problem.scoring(columns, estimate.finite), estimate.state
-    scoring.first, y, weights = state.solution, scoring.y, scoring.weights
+    scoring.first = state.solution
     for _ in range(MOST_STEPS):
-        theta, error = best_theta(family, y, family.mean(state.eta), weights)
+        theta, error = _search(family, _over_means(scoring, state))
         moved = 0.0 if theta == family.theta else abs(math.log(theta) - math.log(family.theta))
         settled = moved <= THETA_TOLERANCE * max(error, 1.0) and math.isfinite(moved)
         scoring.family = family = family.at(theta)
@@ -78,15 +81,36 @@ def best_theta(family: NegativeBinomial, y: Vector, mu: Vector, weights: Vector)
 
     Both are infinite if the counts vary no more than Poisson counts. The search starts at the family's theta.
     """
-    excess = dot(weights, (y - mu) ** 2 - y)  # twice the score for 1 / theta at the Poisson limit
+    return _search(family, lambda work, _: work(y, mu, weights))
+
+
+def _over_means(scoring: Scoring, state: Iterate) -> Callable[[Any, Any], Any]:
+    """A pass, which takes a function of the responses, means and weights, and the merge of its results."""
+    if scoring.partitions:
+        return lambda work, merge: scoring.over(
+            lambda part, own: work(part.y, part.family.mean(own.eta), part.weights), merge, state
+        )
+    mu = scoring.family.mean(state.eta)
+    return lambda work, _: work(scoring.y, mu, scoring.weights)
+
+
+def _moments(y: Vector, mu: Vector, weights: Vector) -> tuple[float, float, float]:
+    """Twice the score for 1 / theta at the Poisson limit, the sum of squared means, and the largest mean."""
+    return dot(weights, (y - mu) ** 2 - y), dot(weights, mu**2), mu.max()
+
+
+def _search(family: NegativeBinomial, one_pass: Callable[[Any, Any], Any]) -> tuple[float, float]:
+    excess, squares, largest = one_pass(
+        _moments, lambda parts: (*np.sum(parts, axis=0)[:2], np.max(parts, axis=0)[2])
+    )
     if math.isinf(family.theta) and excess <= 0:
         return math.inf, math.inf
     by_moments = math.isinf(family.theta)
-    at = math.log(dot(weights, mu**2) / excess if by_moments else family.theta)
+    at = math.log(squares / excess if by_moments else family.theta)
     low, high = -math.inf, math.inf
     for _ in range(MOST_STEPS):
-        slope, curvature = family.at(math.exp(at)).log_theta_derivatives(y, mu, weights)
-        if excess <= 0 < slope and math.exp(at) > mu.max() / THETA_TOLERANCE**0.5:
+        slope, curvature = one_pass(family.at(math.exp(at)).log_theta_derivatives, partial(np.sum, axis=0))
+        if excess <= 0 < slope and math.exp(at) > largest / THETA_TOLERANCE**0.5:
             return math.inf, math.inf  # so far out, the likelihood goes on rising to the Poisson limit
         low, high = (at, high) if slope > 0 else (low, at)
         error = (-curvature) ** -0.5 if curvature < 0 else math.inf

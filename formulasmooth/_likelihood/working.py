@@ -34,6 +34,18 @@ def in_the_limit(estimate: Estimate, points: Points, eta: Vector) -> Vector:
     return limit_of(eta, Submatrix(points, estimate.state.factor.shift), estimate.directions)
 
 
+def working_response(likelihood: GlmProblem, estimate: Estimate) -> tuple[Vector, Vector]:
+    """The working weights, and the working response less the offset.
+
+    Of rows in partitions there is only the total weight, which is all that a smoother needs at new rows.
+    """
+    state = estimate.state
+    if not isinstance(state.weights, np.ndarray):
+        return np.array([state.weights.sum()]), np.empty(0)
+    response = on_all_rows(estimate, state.eta + state.residuals, 0.0) - likelihood.offset
+    return on_all_rows(estimate, state.weights, VANISHING), response
+
+
 def working_smoother(likelihood: GlmProblem, estimate: Estimate) -> LeastSquares:
     """The last least squares problem of the iterations. Its response is the working response."""
     state = estimate.state
@@ -45,8 +57,7 @@ def working_smoother(likelihood: GlmProblem, estimate: Estimate) -> LeastSquares
     solution = state.solution
     return LeastSquares(
         likelihood.points,
-        on_all_rows(estimate, state.weights, VANISHING),
-        on_all_rows(estimate, state.eta + state.residuals, 0.0) - likelihood.offset,
+        *working_response(likelihood, estimate),
         with_response(state.factor, state.coefficients),
         replace(solution, factor=with_response(solution.factor, state.coefficients[solution.kept])),
         likelihood.order,

@@ -57,20 +57,27 @@ class GlmLikelihood(Likelihood):
         return float(self.problem.weights.sum())
 
     def null_deviance(self, source: RowSource) -> float:
-        model, family = self.problem, self.family
+        model = self.problem
         if not model.intercept:
-            return float(self.deviances(model.offset).sum())
+            return self.deviance_without_terms(math.nan)
         if model.offset.any():
             try:
                 return model.fit(np.arange(1)).deviance
             except NotConverged:
                 warn("The fit of the intercept and offset alone did not converge, so null_deviance is NaN.")
                 return math.nan
-        if not np.ptp(model.y):
+        if model.y.min() == model.y.max():
             return 0.0
+        return self.deviance_without_terms(float(np.average(model.y, weights=model.weights)))
+
+    def deviance_without_terms(self, mean: float) -> float:
+        """The deviance about this mean or, if there is no intercept, about the offset."""
+        model, family = self.problem, self.family
+        if not model.intercept:
+            return float(self.deviances(model.offset).sum())
         # The mean alone decides this deviance, and the fit's own link may not be defined at that mean.
         plain = replace(self, problem=replace(model, family=replace(family, link=family.links[0]())))
-        level = plain.family.predictor(np.array([np.average(model.y, weights=model.weights)]))
+        level = plain.family.predictor(np.array([mean]))
         return float(plain.deviances(model.offset + level).sum())
 
     def log_likelihood(self, source: RowSource, deviance: float) -> float:
@@ -142,8 +149,10 @@ class GlmRows(FittedRows):
         The weights of proportions, rates and measurements are trials, exposures and precisions, not counts.
         """
         frame = self.source.frame
-        if frame.weighted and self.family.known_dispersion and are_whole(frame.y):
-            return self.hat * observation_weights(frame.weights) / frame.weights
+        if frame.weighted and self.family.known_dispersion and are_whole(self.source.witnesses.y):
+            # Whether the weights are counts is a question about all the rows, not about one partition's.
+            each = observation_weights(np.r_[frame.weights, self.source.witnesses.weights])
+            return self.hat * each[: self.source.n] / frame.weights
         return self.hat
 
     @cached

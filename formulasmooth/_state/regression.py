@@ -1,7 +1,7 @@
 """The state of a regression: a smoother, a likelihood and a row source, and the numbers that they give."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self, TypeVar, cast
 
@@ -65,6 +65,7 @@ class RegressionState(FitState):
     known: Known = Known()
     variance: Variance = "model"  # the one behind the standard errors that are not robust
     robustness: Vector | None = None  # the factor on each row's weight, if the fit resists outliers
+    sums: Mapping[Any, Vector] = field(default_factory=dict)  # what ``summed`` gives without a pass
 
     @property
     def family(self) -> Family:
@@ -87,6 +88,10 @@ class RegressionState(FitState):
     def reduce(self, work: Callable[..., R], merge: Callable[[Any], Any], **arguments: Any) -> R:
         """``RowSource.reduce``, for work that takes the partition's ``FittedRows``."""
         return self.source.reduce(lambda part, *given: work(self.on(part), *given), merge, **arguments)
+
+    def summed(self, term: Callable[[Any, FittedRows], Vector]) -> Vector:
+        """The sum over the partitions of ``term(state, rows)``."""
+        return self.sums[term] if term in self.sums else self.reduce(lambda rows: term(self, rows), sum)
 
     def map(self, work: Callable[..., Any], *columns: str, **arguments: Any) -> Any:
         """``RowSource.map``, for work that takes the partition's ``FittedRows``."""
@@ -234,21 +239,30 @@ class RegressionState(FitState):
     @cached
     def diagnosis(self) -> tuple[float, Leverage]:
         """The weighted sum of squared leave-one-out residuals, and the rows that stand out, from one pass."""
+        return self._diagnose(self.rows) if self.source.in_memory else self._summary_pass[1]
 
-        def of_rows(rows: FittedRows) -> tuple[float, Leverage]:
-            with np.errstate(over="ignore"):  # a step on the log scale can be vast
-                press = dot(rows.weights, rows.left_out**2)
-            return press, leverage(rows.source.index, rows.hat, self.cooks_distance(rows), self.edf / self.n)
-
-        return self.reduce(
-            of_rows, lambda parts: (sum(p[0] for p in parts), merge_leverage([p[1] for p in parts]))
-        )
+    def _diagnose(self, rows: FittedRows) -> tuple[float, Leverage]:
+        with np.errstate(over="ignore"):  # a step on the log scale can be vast
+            press = dot(rows.weights, rows.left_out**2)
+        return press, leverage(rows.source.index, rows.hat, self.cooks_distance(rows), self.edf / self.n)
 
     @cached
     def quartiles(self) -> list[list[float]]:
         """The extremes and quartiles of the hat values and, for least squares, of the weighted residuals."""
-        count = 1 + self.likelihood.least_squares
-        return self.source.quartiles(lambda part: [(rows := self.on(part)).hat, rows.pearson][:count], count)
+        return self._summary_pass[0]
+
+    @cached
+    def _summary_pass(self) -> tuple[list[list[float]], Any]:
+        """The quartiles and, where another pass would be costly, the diagnosis."""
+
+        def of_part(part: InMemory) -> tuple[list[Vector], Callable[[], Any]]:
+            rows = self.on(part)
+            columns = [rows.hat, rows.pearson] if self.likelihood.least_squares else [rows.hat]
+            return columns, lambda: None if self.source.in_memory else self._diagnose(rows)
+
+        return self.source.quartiles(
+            of_part, lambda parts: (sum(p[0] for p in parts), merge_leverage([p[1] for p in parts]))
+        )
 
     def values_at(self, rows: DesignRows) -> Matrix:
         return self.smoother.sweep(self.y, self.points(rows)).values

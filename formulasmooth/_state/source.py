@@ -34,10 +34,16 @@ class RowSource(ABC):
     call: Call
     frame: ModelFrame
     searched: Design | None = field(default=None, kw_only=True)  # of every term that ``step`` could choose
+    witnessed: ModelFrame | None = field(default=None, kw_only=True)  # the ``witnesses`` of partitions
 
     def __getstate__(self) -> dict[str, Any]:
         """A Dask worker is sent only the part of ``env`` that the formula reads."""
         return self.__dict__ | {"call": replace(self.call, env=self.frame.design.env)}
+
+    @property
+    def witnesses(self) -> ModelFrame:
+        """Rows that show the range of all the responses and weights, and whether they are whole."""
+        return self.witnessed or self.frame
 
     @property
     @abstractmethod
@@ -73,8 +79,13 @@ class RowSource(ABC):
         """The Series or frames that ``work`` gives for each partition, joined: lazily, unless in memory."""
 
     @abstractmethod
-    def quartiles(self, work: Callable[["InMemory"], list[Vector]], count: int) -> list[list[float]]:
-        """The extremes and quartiles, over all rows, of each of the ``count`` vectors that ``work`` gives."""
+    def quartiles(
+        self, work: Callable[["InMemory"], tuple[list[Vector], Callable[[], R]]], merge: Callable[[Any], Any]
+    ) -> tuple[list[list[float]], R]:
+        """The extremes and quartiles, over all rows, of each vector that ``work`` gives.
+
+        It also gives a function, whose results are merged in the same pass.
+        """
 
     @abstractmethod
     def collect(self) -> "InMemory":
@@ -122,7 +133,7 @@ class InMemory(RowSource):
     def response(self) -> Vector:
         """The response less the offset, which is what least squares fits."""
         offset = self.frame.rows.offset
-        return self.frame.y if offset is None else self.frame.y - offset
+        return self.frame.y if offset is None else (self.frame.y.T - offset).T
 
     @cached
     def totals(self) -> Totals:
@@ -147,8 +158,11 @@ class InMemory(RowSource):
     def map(self, work: Callable[..., Any], *columns: str, **arguments: Any) -> Any:
         return work(self, *arguments.values())
 
-    def quartiles(self, work: Callable[["InMemory"], list[Vector]], count: int) -> list[list[float]]:
-        return [quartiles(values) for values in work(self)]
+    def quartiles(
+        self, work: Callable[["InMemory"], tuple[list[Vector], Callable[[], R]]], merge: Callable[[Any], Any]
+    ) -> tuple[list[list[float]], R]:
+        columns, beside = work(self)
+        return [quartiles(values) for values in columns], beside()
 
     def collect(self) -> "InMemory":
         return self

@@ -1,28 +1,36 @@
 """Generalised linear models."""
 
+import math
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector, dot
+from formulasmooth._base.arrays import Vector
 from formulasmooth._base.choices import FamilyName, LinkName
 from formulasmooth._base.errors import warn
+from formulasmooth._dask.likelihood import PartitionedLikelihood, closed, problem_on_partitions
+from formulasmooth._dask.partitions import is_partitioned
+from formulasmooth._dask.scoring import PartitionedProblem
+from formulasmooth._dask.source import call_on_partitions
 from formulasmooth._formula import ModelFrame
 from formulasmooth._likelihood.families import Family, family_named
-from formulasmooth._likelihood.irls import GlmProblem
+from formulasmooth._likelihood.irls import Estimate, GlmProblem, NotConverged
 from formulasmooth._likelihood.response import read_response
-from formulasmooth._likelihood.theta import maximise
+from formulasmooth._likelihood.theta import alternate, maximise
 from formulasmooth._likelihood.working import working_smoother
 from formulasmooth._models.absorbed.generalised import absorbed_glm
-from formulasmooth._models.glm.result import GlmFit, poisson_limit_notes, separation_note
+from formulasmooth._models.glm.overdispersion import dispersion_sums
+from formulasmooth._models.glm.result import GlmFit, poisson_limit_notes, separation_note, theta_curvature
 from formulasmooth._state.call import Call
 from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.fit import Method
 from formulasmooth._state.generalised import GlmLikelihood
 from formulasmooth._state.projection import aliasing_limits, sparse_order, warn_if_doubtful
 from formulasmooth._state.regression import Known, RegressionState
-from formulasmooth._state.source import InMemory
+from formulasmooth._state.source import InMemory, RowSource
 
 
 def glm(
@@ -45,7 +53,8 @@ def glm(
         of which the first is failure, ``cbind(successes, failures)``, or proportions with ``weights``.
         Factors after a bar, as in ``"y ~ x | firm + year"``, are absorbed.
     data : DataFrame
-        A pandas, Polars or Arrow frame, or a dict of arrays. Rows with a missing value are dropped.
+        A pandas, Polars, Arrow or Dask frame, or a dict of arrays. Rows with a missing value are dropped.
+        A Dask frame is fitted a partition at a time, and the per-row results are then lazy.
     family : str
         For proportions, ``"binomial"`` or ``"quasibinomial"``. For counts, ``"poisson"``, ``"quasipoisson"``
         or ``"negative_binomial"``. For amounts, ``"gamma"``, ``"inverse_gaussian"`` or, with zeros,
@@ -80,9 +89,14 @@ def glm(
     9.6
     """
     chosen = family_named(family, link, theta=theta, power=power)
-    call = Call.of(glm, formula, data, weights, env, family=family, link=link, theta=theta, power=power)
-    frame, y, prior, trials = read_response(chosen, call.frame(response="any", absorbed=True))
-    state = (absorbed_glm if frame.design.absorbed else _ordinary_glm)(call, chosen, frame, y, prior, trials)
+    options = {"family": family, "link": link, "theta": theta, "power": power}
+    if is_partitioned(data):
+        state = _on_partitions(call_on_partitions(glm, formula, data, weights, env, **options), chosen)
+    else:
+        call = Call.of(glm, formula, data, weights, env, **options)
+        frame, y, prior, trials = read_response(chosen, call.frame(response="any", absorbed=True))
+        fit = absorbed_glm if frame.design.absorbed else _ordinary_glm
+        state = fit(call, chosen, frame, y, prior, trials)
     if state.likelihood.separated:
         warn(separation_note(state))
     for note in poisson_limit_notes(state):
@@ -97,17 +111,36 @@ def _ordinary_glm(
     offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
     limits, order = aliasing_limits(design), sparse_order(design, rows)
     problem, estimate = maximise(GlmProblem(family, rows, y, prior, offset, design.intercept, limits, order))
+    return _state(InMemory(call, frame), GlmLikelihood(problem, estimate, trials))
+
+
+def _on_partitions(call: Call, family: Family) -> RegressionState:
+    problem, mean = problem_on_partitions(call, family, response="any")
+    state = _state(problem.source, PartitionedLikelihood(*_from_sample(problem)))
+    return closed(state, mean, dispersion_sums, theta_curvature)
+
+
+def _from_sample(problem: PartitionedProblem) -> tuple[Any, Estimate]:
+    """``maximise``. A theta that is to be estimated starts at the sample's, if that is finite."""
+    if problem.family.estimates_theta:
+        with suppress(NotConverged):
+            sampled: Any = maximise(problem.on(problem.source.sample))[0].family
+            if math.isfinite(sampled.theta):
+                family, estimate = alternate(problem, sampled, None)
+                return replace(problem, family=family), estimate
+    return maximise(problem)
+
+
+def _state(source: RowSource, likelihood: GlmLikelihood) -> RegressionState:
+    design, problem, estimate = source.frame.design, likelihood.problem, likelihood.estimate
     warn_if_doubtful(design, estimate.whole)
-    smoother, pearson = (
-        working_smoother(problem, estimate),
-        dot(estimate.state.weights, estimate.state.residuals**2),
-    )
+    smoother, pearson = working_smoother(problem, estimate), problem.pearson(estimate)
     return RegressionState(
-        source=InMemory(call, frame),
+        source=source,
         method=Method(unpenalised=True),
         smoother=smoother,
         y=smoother.response,
-        likelihood=GlmLikelihood(problem, estimate, trials),
+        likelihood=likelihood,
         coefficients=Coefficients(design.column_names, estimate.coefficients),
-        known=Known(estimate.rank, len(rows) - estimate.rank, estimate.deviance, pearson),
+        known=Known(estimate.rank, source.n - estimate.rank, estimate.deviance, pearson),
     )

@@ -1,11 +1,14 @@
 """The note that counts or proportions vary more than their family allows."""
 
+import math
+
 import numpy as np
 from scipy.special import chdtrc
 
-from formulasmooth._base.arrays import are_whole
+from formulasmooth._base.arrays import Vector, are_whole
 from formulasmooth._likelihood.families import Binomial, Poisson
 from formulasmooth._report.numbers import number
+from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.regression import RegressionState
 
 LEAST_DISPERSION = 1.25  # below this the standard errors are off by a tenth at most, which needs no remedy
@@ -20,24 +23,16 @@ def overdispersion_notes(state: RegressionState) -> list[str]:
     Pearson's statistic is referred to the scaled chi-square with its mean and variance. That variance is
     far above twice the degrees of freedom where counts are small (McCullagh and Nelder 1989, section 4.4.5).
     """
-    family, frame = state.family, state.frame
+    family = state.family
     if type(family) not in (Binomial, Poisson) or not state.df_residual >= 1:
         return []
-    rows, copies = state.rows, np.ones(state.n)
-    squares, size = rows.pearson**2, rows.weights
-    if frame.weighted and are_whole(frame.y):  # the weights are then not trials or exposures
-        copies = frame.weights if are_whole(frame.weights) else frame.weights / frame.weights.mean()
-        squares, size = squares / frame.weights, size / frame.weights
-    share = 1 - (state.n - state.df_residual) / copies.sum()
-    dispersion = float(copies @ squares / (share * copies.sum()))
-    variance, slope, curvature = family.variances(rows.fitted, 2)
-    with np.errstate(divide="ignore"):  # a separated row has no variance
-        kurtosis = (curvature + slope**2 / variance) / size
-    used = (kurtosis < MOST_KURTOSIS) & ((size > 1) | (not family.is_proportion))  # one trial cannot show it
-    if not (dispersion > LEAST_DISPERSION and used.any()):
+    copies, squares, used_copies, used_squares, used_scales = state.summed(dispersion_sums).tolist()
+    share = 1 - (state.n - state.df_residual) / copies
+    dispersion = squares / (share * copies) if share else math.nan
+    if not (dispersion > LEAST_DISPERSION and used_copies):
         return []
-    scale = np.average(1 + kurtosis[used] / 2, weights=copies[used])
-    if not chdtrc(share * copies[used].sum() / scale, copies[used] @ squares[used] / scale) < LEVEL:
+    scale = used_scales / used_copies
+    if not chdtrc(share * used_copies / scale, used_squares / scale) < LEVEL:
         return []
     remedy = (
         'family="quasibinomial"' if family.is_proportion else 'family="quasipoisson" or "negative_binomial"'
@@ -47,3 +42,22 @@ def overdispersion_notes(state: RegressionState) -> list[str]:
         f"and the {family.name} family takes it to be 1. The standard errors and p-values that assume so are "
         f"too small. Unless a term is missing, use {remedy}."
     ]
+
+
+def dispersion_sums(state: RegressionState, rows: FittedRows) -> Vector:
+    """The observations and Pearson's statistic; the same in the rows that can show it, and their scales."""
+    family, frame, whole = state.family, rows.source.frame, state.source.witnesses
+    if type(family) not in (Binomial, Poisson):
+        return np.zeros(5)
+    squares, size, copies = rows.pearson**2, rows.weights, np.ones(rows.source.n)
+    if frame.weighted and are_whole(whole.y):  # the weights are then not trials or exposures
+        copies = frame.weights / (1 if are_whole(whole.weights) else state.source.totals.weight / state.n)
+        squares, size = squares / frame.weights, size / frame.weights
+    variance, slope, curvature = family.variances(rows.fitted, 2)
+    with np.errstate(divide="ignore"):  # a separated row has no variance
+        kurtosis = (curvature + slope**2 / variance) / size
+    used = (kurtosis < MOST_KURTOSIS) & ((size > 1) | (not family.is_proportion))  # one trial cannot show it
+    own = copies[used]
+    return np.array(
+        [copies.sum(), copies @ squares, own.sum(), own @ squares[used], own @ (1 + kurtosis[used] / 2)]
+    )

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from formulasmooth._base.arrays import are_whole
+from formulasmooth._base.arrays import Vector, are_whole
 from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, listing, one_of, proportion, warn
 from formulasmooth._likelihood.families import NegativeBinomial
 from formulasmooth._likelihood.profile import profile_limits
-from formulasmooth._likelihood.theta import best_theta
+from formulasmooth._likelihood.response import response_rows
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.glm.report import deviance_blocks, theta_block
 from formulasmooth._report.anova_table import tabular
@@ -25,6 +25,7 @@ from formulasmooth._results.fit import Undefined
 from formulasmooth._results.regression import GLANCE
 from formulasmooth._state.covariance import Covariance
 from formulasmooth._state.generalised import GlmLikelihood
+from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.regression import RegressionState
 
 
@@ -65,10 +66,10 @@ class GlmFit(BasisFit):
     @property
     def theta_std_error(self) -> float:
         """The standard error of theta, or NaN if theta was given or is infinite. R: ``fit$SE.theta``."""
-        family, rows = cast(NegativeBinomial, self._state.family), self._state.rows
-        if math.isinf(self.theta) or not family.estimates_theta:
+        if math.isinf(self.theta) or not self._state.family.estimates_theta:
             return math.nan
-        return self.theta * best_theta(family, rows.observed, rows.fitted, rows.weights)[1]
+        [curvature] = self._state.summed(theta_curvature).tolist()
+        return self.theta / math.sqrt(-curvature) if curvature < 0 else math.inf
 
     @property
     def iterations(self) -> int:
@@ -98,7 +99,7 @@ class GlmFit(BasisFit):
     @property
     def success(self) -> Any:
         """The value whose probability is modelled, or None if the response is not binary."""
-        frame = self._state.frame
+        frame = self._state.source.witnesses
         if not self._state.family.is_proportion or frame.y.ndim == 2 or ((frame.y > 0) & (frame.y < 1)).any():
             return None
         return (frame.y_levels or (0, 1))[1]
@@ -215,12 +216,21 @@ class GlmFit(BasisFit):
         notes = [*super()._notes(), *([separation_note(self._state)] if self.separated else [])]
         notes += overdispersion_notes(self._state) + poisson_limit_notes(self._state)
         family = self._state.family
-        if family.is_proportion and family.has_likelihood and not are_whole(self._likelihood.trials):
+        binomial = family.is_proportion and family.has_likelihood
+        if binomial and not are_whole(response_rows(family, self._state.source.witnesses)[3]):
             notes.append(
                 "The weights are not whole numbers of trials. As in R, the AIC rounds them, so it means "
                 'little. For sampling weights, use cov="HC0".'
             )
         return notes
+
+
+def theta_curvature(state: RegressionState, rows: FittedRows) -> Vector:
+    """These rows' part in the log-likelihood's second derivative in log(theta), if that is estimated."""
+    family = cast(NegativeBinomial, state.family)
+    if not (family.estimates_theta and math.isfinite(family.theta)):
+        return np.zeros(1)
+    return np.array(family.log_theta_derivatives(rows.observed, rows.fitted, rows.weights)[1:])
 
 
 def options_for_update(options: Mapping[str, Any], changes: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -237,7 +247,7 @@ def family_block(state: RegressionState, success: Any) -> Block:
     if success is not None:
         lines.append(f"Success: {response} = {success} (failure: {failure})")
     elif state.family.is_proportion:
-        counted_as = "proportion" if state.frame.y.ndim == 1 else "first column of"
+        counted_as = "proportion" if state.source.witnesses.y.ndim == 1 else "first column of"
         lines.append(f"Success: the {counted_as} {response}")
     if state.likelihood.separated:
         lines.append("SEPARATION: the coefficients shown as Inf or -Inf have no estimate. See the note.")

@@ -1,0 +1,96 @@
+"""A generalised linear likelihood whose rows are in partitions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
+
+import numpy as np
+
+from formulasmooth._base.arrays import Vector, dot
+from formulasmooth._dask.partitions import Elsewhere, fieldwise
+from formulasmooth._dask.scoring import Overview, PartitionedProblem, UnreadMatrix
+from formulasmooth._dask.source import Partitioned
+from formulasmooth._likelihood.families import Family
+from formulasmooth._likelihood.response import read_response, response_rows
+from formulasmooth._likelihood.working import working_response
+from formulasmooth._numerics.qr import origin
+from formulasmooth._smoothing.basis import BasisSmoother
+from formulasmooth._smoothing.protocol import Smoother
+from formulasmooth._state.call import Call
+from formulasmooth._state.fit import Method
+from formulasmooth._state.generalised import GlmLikelihood, GlmRows
+from formulasmooth._state.likelihood import FittedRows
+from formulasmooth._state.projection import aliasing_limits
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.source import InMemory, RowSource
+
+
+def problem_on_partitions(call: Call, family: Family, **how: Any) -> tuple[PartitionedProblem, float]:
+    """The problem of a call's model matrix, and the weighted mean response. ``how`` is ``learn_design``'s."""
+
+    def overviews(part: InMemory) -> tuple[Any, ...]:
+        _, y, prior, _ = response_rows(family, part.frame)
+        offset = part.frame.rows.offset
+        return *map(Overview.of, (y, prior, np.zeros(len(y)) if offset is None else offset)), dot(prior, y)
+
+    merge = fieldwise(*[Overview.merge] * 3, sum)
+    source, (y, prior, offset, total) = Partitioned.with_first_pass(call, overviews, merge, **how)
+    if not family.is_linear:
+        read_response(family, source.witnesses)  # for its errors and warnings about the whole response
+    design, sample = source.frame.design, source.sample.frame.rows
+    points = UnreadMatrix((source.n, sample.shape[1]))
+    shift = origin(sample) if design.intercept else np.zeros(sample.shape[1])
+    limits = aliasing_limits(design)
+    problem = PartitionedProblem(
+        family, cast(Any, points), y, prior, offset, design.intercept, limits, shift=shift, source=source
+    )
+    return problem, total / prior.sum()
+
+
+@dataclass(frozen=True, eq=False)
+class PartitionedLikelihood(GlmLikelihood):
+    """Each partition gets its rows' values from the coefficients. ``closed`` finds the totals."""
+
+    problem: PartitionedProblem
+    trials: Vector = field(default_factory=cast(Any, Elsewhere))
+    null: float = np.nan  # the null deviance
+    log_likelihoods: dict[float, float] = field(default_factory=dict)  # for each deviance asked about
+
+    def fitted_rows(self, source: InMemory, smoother: Smoother, y: Vector, method: Method) -> FittedRows:
+        problem, state = self.problem.estimate_on(source, self.estimate)
+        estimate = replace(self.estimate, state=state, finite=np.ones(source.n, dtype=bool))
+        own = GlmLikelihood(problem, estimate, response_rows(self.family, source.frame)[3])
+        basis = cast(BasisSmoother, smoother).on_rows(problem.points, *working_response(problem, estimate))
+        return GlmRows(source, basis, basis.response, own)
+
+    def null_deviance(self, source: RowSource) -> float:
+        return self.null
+
+    def log_likelihood(self, source: RowSource, deviance: float) -> float:
+        if not self.family.has_likelihood:
+            return np.nan
+        if deviance not in self.log_likelihoods:
+
+            def of_part(part: InMemory) -> float:
+                own, state = self.problem.estimate_on(part, self.estimate)
+                return self.problem.log_likelihood_on(part, own, state.eta, deviance)
+
+            self.log_likelihoods[deviance] = source.reduce(of_part, sum)
+        return self.log_likelihoods[deviance]
+
+
+def closed(state: Any, mean: float, *terms: Callable[[Any, FittedRows], Vector]) -> Any:
+    """The state after a pass for its log-likelihood, its null deviance and ``summed`` of each term."""
+    likelihood = cast(PartitionedLikelihood, cast(RegressionState, state).likelihood)
+    problem, deviance = likelihood.problem, state.deviance
+
+    def of_rows(rows: GlmRows) -> tuple[Any, ...]:
+        own = rows.likelihood
+        log_likelihood = problem.log_likelihood_on(rows.source, own.problem, own.eta, deviance)
+        return log_likelihood, own.deviance_without_terms(mean), *(term(state, rows) for term in terms)
+
+    log_likelihood, null, *sums = state.reduce(of_rows, fieldwise(*[sum] * (2 + len(terms))))
+    if problem.intercept and (problem.offset.any() or problem.y.min() == problem.y.max()):
+        null = GlmLikelihood.null_deviance(likelihood, state.source)
+    likelihood = replace(likelihood, null=null, log_likelihoods={deviance: log_likelihood})
+    return replace(state, likelihood=likelihood, sums=dict(zip(terms, sums, strict=True)))

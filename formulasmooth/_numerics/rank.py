@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.lapack import dlarfg, dtrtri, dtrtrs
+from scipy.linalg.lapack import dlarfg, dtrtrs
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.threads import blocks, progress
-from formulasmooth._numerics.qr import LONGEST_CALL, PANEL, QRFactor
+from formulasmooth._base.threads import progress
+from formulasmooth._numerics.qr import QRFactor, invert
 
 # With columns of norm 1, the 1-norm of a column of inv(R) is the factor by which rounding errors in the data
 # are magnified in that column's residual on the earlier ones. Past these limits, for data in double and in
@@ -58,17 +58,6 @@ def column_norms(a: Matrix) -> Vector:
     return np.hypot.reduce(a, axis=0, initial=0.0)
 
 
-def _invert(triangle: Matrix) -> Matrix:
-    p = len(triangle)
-    if p**3 / 6 <= LONGEST_CALL:
-        return dtrtri(triangle)[0] if p else triangle
-    inverse, panels = np.eye(p, order="F"), blocks(p, 2 * PANEL)
-    for panel in progress(panels, len(panels), "Inverting"):
-        above = slice(panel.stop)
-        inverse[above, panel] = dtrtrs(triangle[above, above], inverse[above, panel])[0]
-    return inverse
-
-
 def solve(factor: QRFactor, limits: Vector | float = DOUBLE_LIMIT) -> Solution:
     """Drop each column that is a linear combination of earlier ones, to within rounding error.
 
@@ -80,10 +69,10 @@ def solve(factor: QRFactor, limits: Vector | float = DOUBLE_LIMIT) -> Solution:
     rounding = norms / limits
     kept, inverse = np.arange(p), None
     if len(factor.x) >= p and (np.abs(factor.x.diagonal()) > rounding).all():
-        inverse = _invert(factor.x[:p])
+        inverse = invert(factor.x[:p])
     if inverse is None or not (rounding @ np.abs(unshift(inverse, factor.shift)) < 1).all():
         kept, factor = _without_aliased(factor, rounding)
-        inverse = _invert(factor.x[: len(kept)])
+        inverse = invert(factor.x[: len(kept)])
     scaled = unshift(inverse, factor.shift) * norms[kept, None]
     condition = float(np.sqrt(np.square(scaled).sum(axis=1).max(initial=1.0)))
     doubtful = kept[np.abs(factor.x.diagonal()) < R_TOLERANCE * norms[kept]]

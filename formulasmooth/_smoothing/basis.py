@@ -6,8 +6,11 @@ from typing import Any, Self
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._base.threads import blocks
 from formulasmooth._numerics.qr import QRFactor, each_block, occupied, reduce, run_blocks, stack, triangle_of
 from formulasmooth._smoothing.protocol import Smoother, Sweep
+
+TRIANGLE_PANEL = 128  # columns: few enough to follow a diagonal, and enough for a quick matrix product
 
 
 class BasisSmoother(Smoother):
@@ -125,5 +128,14 @@ def _squared_length(block: Matrix, right: Matrix) -> Vector:
     used = occupied(block)
     if not isinstance(used, slice):
         right = triangle_of(right[used].T).T  # the same norms from far fewer columns
-    product = right.T @ block[:, used].T
-    return np.einsum("ij,ij->j", product, product)
+    columns = block[:, used].T
+
+    def squares(part: Matrix) -> Vector:
+        product = part.T @ columns[: len(part)]
+        return np.einsum("ij,ij->j", product, product)
+
+    if right.shape[1] < 2 * TRIANGLE_PANEL:
+        return squares(right)
+    # A root is often an upper triangle, whose zeros are nearly half of the product.
+    panels = (right[:, panel] for panel in blocks(right.shape[1], TRIANGLE_PANEL))
+    return np.sum([squares(a[: np.flatnonzero(a.any(axis=1)).max(initial=0) + 1]) for a in panels], axis=0)

@@ -7,14 +7,14 @@ from numpy.testing import assert_allclose
 
 import formulasmooth as fs
 from formulasmooth._base import threads
-from formulasmooth._numerics import qr, rank
+from formulasmooth._numerics import qr
 
 
 @pytest.fixture
 def short_steps(monkeypatch):
-    for module in (qr, rank):
-        monkeypatch.setattr(module, "LONGEST_CALL", 100)
-        monkeypatch.setattr(module, "PANEL", 4)
+    monkeypatch.setattr(qr, "LONGEST_CALL", 100)
+    monkeypatch.setattr(qr, "PANEL", 4)
+    monkeypatch.setattr(qr, "MOST_INFLATION", 0)  # so that every fit is by reflections
 
 
 @pytest.mark.parametrize("shape", [(60, 41), (40, 40), (9, 41), (3, 21)])

@@ -44,8 +44,7 @@ nearest = fs.knn("body_mass_g ~ flipper_length_mm", penguins)
 print(nearest.summary())
 
 # %%
-fs.overlay(line, curve, nearest);
-
+fs.overlay(line, curve, nearest)
 # %% [markdown]
 # ## Which is best?
 #
@@ -61,8 +60,7 @@ print(fs.compare(line=line, loess=curve, knn=nearest)[["edf", "sigma", "loocv"]]
 
 # %%
 by_species = fs.lm("body_mass_g ~ flipper_length_mm * species", penguins)
-by_species.plot();
-
+by_species.plot()
 # %%
 fs.compare(loess=curve, by_species=by_species)[["edf", "sigma", "loocv"]].round(1)
 
@@ -73,6 +71,8 @@ fs.compare(loess=curve, by_species=by_species)[["edf", "sigma", "loocv"]].round(
 # ## Predict
 #
 # New data need only the columns on the right of the formula. A prediction interval is for one new bird.
+# The `se` beside it is still the standard error of the *mean* mass of such birds. The interval adds the scatter
+# of single birds about that mean, so it is much wider than two `se` on each side.
 
 # %%
 new = {"flipper_length_mm": [190, 220], "species": ["Adelie", "Gentoo"]}

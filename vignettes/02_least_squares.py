@@ -24,8 +24,7 @@ y = 3 + 0.5 * x + rng.normal(0, 1, 50)
 data = pd.DataFrame({"x": x, "y": y})
 
 fit = fs.lm("y ~ x", data)
-fs.overlay(fit, truth=lambda d: 3 + 0.5 * d["x"], interval="confidence");
-
+fs.overlay(fit, truth=lambda d: 3 + 0.5 * d["x"], interval="confidence")
 # %% [markdown]
 # ## The closed form
 #
@@ -56,8 +55,7 @@ pd.DataFrame({"truth": [3, 0.5], "closed form": by_hand, "lm": fit.coef}).join(f
 origin = fs.lm("y ~ 0 + x", data)
 ax = fs.overlay(fit, origin)
 ax.plot(x.mean(), y.mean(), "k*", markersize=14, label="the means")
-ax.legend();
-
+ax.legend()
 # %%
 centre = {"x": [x.mean()]}
 print(f"mean of y:                       {y.mean():.4f}")
@@ -137,7 +135,7 @@ columns.loc[[0, 200, 300]].round(2).T
 # %%
 cars = fs.datasets.load("cars")
 formulas = ["dist ~ speed", "dist ~ speed + I(speed^2)", "dist ~ cut(speed, 4)"]
-fs.overlay(*(fs.lm(formula, cars) for formula in formulas));
+fs.overlay(*(fs.lm(formula, cars) for formula in formulas))
 
 # %% [markdown]
 # The line, the parabola and the staircase are all least squares, and differ only in $X$. Next,

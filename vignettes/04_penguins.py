@@ -33,8 +33,7 @@ within = pooled.update(". ~ . + species")
 
 _, (left, right) = plt.subplots(1, 2, figsize=(9, 3.8), sharey=True)
 pooled.plot(ax=left)
-within.plot(ax=right);
-
+within.plot(ax=right)
 # %%
 print(fs.coef_table(pooled, within, names=["pooled", "within species"], digits=1))
 
@@ -51,8 +50,7 @@ print(fs.coef_table(pooled, within, names=["pooled", "within species"], digits=1
 
 # %%
 groups = fs.lm("body_mass_g ~ species * sex", birds)
-groups.plot();
-
+groups.plot()
 # %%
 fs.anova(groups.update(". ~ species + sex"), groups)
 
@@ -102,8 +100,7 @@ fs.anova(fit, fit.update(". ~ . + island + factor(year) + species:flipper_length
 # ## Diagnostics
 
 # %%
-fit.plot("diagnostics");
-
+fit.plot("diagnostics")
 # %% [markdown]
 # | Panel | Trouble would be | Here |
 # |---|---|---|
@@ -159,7 +156,8 @@ new = pd.DataFrame(
 fit.predict(new, interval="confidence").round()
 
 # %% [markdown]
-# A prediction interval is for the one bird in your hands, and is far wider.
+# A prediction interval is for the one bird in your hands, and is far wider. Its `se` has not changed,
+# because that is the standard error of the mean. The limits add the scatter of single birds, `fit.sigma`.
 
 # %%
 fit.predict(new, interval="prediction").round()

@@ -20,8 +20,7 @@ formula = "accel ~ times"
 # flattens the dive. Either way the curve jumps whenever a neighbour comes or goes.
 
 # %%
-fs.overlay(*(fs.knn(formula, mcycle, k=k) for k in (3, 12, 50)));
-
+fs.overlay(*(fs.knn(formula, mcycle, k=k) for k in (3, 12, 50)))
 # %% [markdown]
 # ## Kernels
 #
@@ -36,8 +35,7 @@ dive = mcycle[mcycle["times"] < 20]
 fs.overlay(
     mean=fs.locpoly(formula, dive, bandwidth=2, degree=0),
     line=fs.locpoly(formula, dive, bandwidth=2, degree=1),
-);
-
+)
 # %% [markdown]
 # ## Loess and splines
 #
@@ -53,15 +51,22 @@ fs.overlay(
 #
 # ## All four, equally flexible
 #
-# A k, a bandwidth, a span and a penalty cannot be compared. But each method is a linear smoother,
-# $\hat y = Sy$, and the trace of $S$ is its effective degrees of freedom. Ask for `edf=12` and each finds its
-# own setting. A k and a span move in steps, so they come as near as they can.
+# A k, a bandwidth, a span and a penalty cannot be compared, so we need one measure of flexibility. For least
+# squares it is the number of coefficients: 2 for a line, and 3 for a parabola. The *effective degrees of
+# freedom*, or *edf*, extend that count to methods that have no coefficients.
+#
+# In each of our methods a fitted value is a weighted sum of the responses, $\hat y = Sy$. Take the weight that
+# each row gives to its own response, and add these up. That sum, the trace of $S$, is the edf. A mean of $k$
+# neighbours gives each row a weight of $1/k$, so $n$ rows have about $n/k$ edf: 1 for a flat line, and $n$ for
+# a curve through every point. [The hat matrix](03_hat_matrix.ipynb) says more.
+#
+# Ask for `edf=12`, the flexibility of 12 coefficients, and each method finds its own setting. A k and a span
+# move in steps, so they come as near as they can.
 
 # %%
 methods = [fs.knn, fs.locpoly, fs.loess, fs.smooth_spline]
 alike = {method.__name__: method(formula, mcycle, edf=12) for method in methods}
-fs.overlay(**alike);
-
+fs.overlay(**alike)
 # %%
 fs.compare(**alike)[["edf", "sigma", "loocv"]].round(1)
 
@@ -84,8 +89,7 @@ for (name, fit), ax in zip(alike.items(), axes.flat, strict=True):
 
 # %%
 spline = fs.smooth_spline(formula, mcycle, penalty="loocv")
-spline.plot("tuning");
-
+spline.plot("tuning")
 # %%
 fs.compare(
     knn=fs.knn(formula, mcycle, k="loocv"),
@@ -109,8 +113,7 @@ _, axes = plt.subplots(2, 2, figsize=(9, 6), sharex=True, sharey=True)
 spline.plot(ax=axes[0, 0]).set_title("confidence")
 spline.plot(ax=axes[0, 1], robust=True).set_title("confidence, robust")
 spline.plot(ax=axes[1, 0], interval="simultaneous", robust=True).set_title("simultaneous, robust")
-spline.plot(ax=axes[1, 1], interval="prediction", robust=True).set_title("prediction, robust");
-
+spline.plot(ax=axes[1, 1], interval="prediction", robust=True).set_title("prediction, robust")
 # %% [markdown]
 # | Band | Meant to hold, 95% of the time |
 # |---|---|
@@ -129,8 +132,7 @@ spline.plot(ax=axes[1, 1], interval="prediction", robust=True).set_title("predic
 # %%
 faithful = fs.datasets.load("faithful")
 densities = [fs.density("~ eruptions", faithful, bandwidth=rule) for rule in (0.03, "sj", "nrd0")]
-fs.overlay(*densities, labels=[f"bandwidth {each.bandwidth:.2f}" for each in densities]);
-
+fs.overlay(*densities, labels=[f"bandwidth {each.bandwidth:.2f}" for each in densities])
 # %% [markdown]
 # The trade is the same. At 0.03 most of the peaks are noise. The default rule of thumb, `"nrd0"`, is made for
 # one hump, and at 0.33 it blurs these two. Sheather and Jones's rule, `"sj"`, estimates how sharply the
@@ -139,7 +141,7 @@ fs.overlay(*densities, labels=[f"bandwidth {each.bandwidth:.2f}" for each in den
 # With the wait until the next eruption as a second variable, the two kinds of eruption stand well apart.
 
 # %%
-fs.density("~ eruptions + waiting", faithful, bandwidth="sj").plot();
+fs.density("~ eruptions + waiting", faithful, bandwidth="sj").plot()
 
 # %% [markdown]
 # Every choice on this page was between too rough and too stiff. [Bias and variance](06_bias_variance.ipynb)

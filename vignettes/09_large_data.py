@@ -39,15 +39,14 @@ print(fit.summary())
 # A million dots would be a blot, so the plot shades by their density.
 
 # %%
-fit.plot();
-
+fit.plot()
 # %% [markdown]
 # What did all those rows buy? Zoom in on the bump, and compare the same fit to 2,000 of them.
 
 # %%
 small = fit.update(data=big[:2000])
 ax = fs.overlay(fit, small, labels=["1,000,000 rows", "2,000 rows"], truth=truth, points=False)
-ax.set(xlim=(5, 7), ylim=(-1.5, 1));
+ax.set(xlim=(5, 7), ylim=(-1.5, 1))
 
 # %% [markdown]
 # The small sample has bumps everywhere, and the real one cannot be told from the rest. The large one

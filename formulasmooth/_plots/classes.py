@@ -9,7 +9,16 @@ from formulasmooth._base.arrays import Matrix
 from formulasmooth._formula.labels import label
 from formulasmooth._plots.columns import Columns, response_name
 from formulasmooth._plots.drawing import maps
-from formulasmooth._plots.drawing.canvas import Look, Scale, drawn_on, finite_range, legend, note, single
+from formulasmooth._plots.drawing.canvas import (
+    MOST_INSIDE,
+    Look,
+    Scale,
+    drawn_on,
+    finite_range,
+    legend,
+    note,
+    single,
+)
 from formulasmooth._plots.drawing.curves import Cloud
 from formulasmooth._plots.facets import Facets
 from formulasmooth._smoothing.classes import harden, softmax
@@ -86,7 +95,7 @@ def plot_classes(
                 maps.class_rugs(
                     each, column.scale.place(column.values[rows]), state.labels.codes[rows], len(classes)
                 )
-    legend(facets.axes[-1], response_name(state))
+    legend(facets.axes[-1], response_name(state), outside=len(classes) > MOST_INSIDE)
     return drawn_on(facets.axes)
 
 
@@ -142,5 +151,5 @@ def plot_discriminants(state: Any, ax: Any, *, points: bool = True) -> Any:
         maps.boundaries(ax, u, v, plane, probabilities.reshape(*shape, -1), Look("black"))
         if (count := len(axes.shares)) > 2:
             note(ax, f"The regions use these two discriminants. The fit uses all {count}.")
-    legend(ax, response_name(state))
+    legend(ax, response_name(state), outside=len(classes) > MOST_INSIDE)
     return ax

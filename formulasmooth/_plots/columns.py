@@ -11,8 +11,11 @@ import pandas as pd
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, FitWarning
+from formulasmooth._formula import Table
 from formulasmooth._formula.labels import label
 from formulasmooth._formula.language.formula import Expression
+from formulasmooth._formula.language.syntax import Node
+from formulasmooth._formula.values import Factor
 from formulasmooth._plots.drawing.canvas import Scale, finite_range
 from formulasmooth._plots.drawing.points import evenly_spaced
 from formulasmooth._state.fit import FitState
@@ -24,6 +27,9 @@ STEPS = 200  # evenly spaced points on a curve; as many again are placed at quan
 MOST_STEPS = 1000  # more points on a curve would be less than a pixel apart
 MARGIN = 0.03  # the share of the range by which a grid passes the data, so that no row is on the frame
 MOST_HELD = 6  # the footnote has room for the values of this many columns
+HALVINGS = 30  # of the gap between two rows, which place a step of cut() far closer than a pixel
+FEW_WHOLE = 20  # over a wider range, matplotlib's own ticks are whole numbers
+LOGARITHMS = ("log", "log2", "log10")
 
 
 def plain_name(variable: Expression) -> str:
@@ -42,13 +48,78 @@ def time_scale(name: str, kind: str, zone: Any) -> Scale:
     return Scale(f"{name} (days)" if kind == "duration" else name, dates=kind == "datetime", zone=zone)
 
 
+def _only_logged(node: Node, name: str) -> bool:
+    """Whether the expression reads this column only as the argument of a logarithm."""
+    if node.kind == "name":
+        return bool(node.value != name)
+    if node.kind == "call" and node.value.removeprefix("np.") in LOGARITHMS and node.args[0].kind == "name":
+        return True
+    return all(_only_logged(arg, name) for arg in node.args)
+
+
 class Column(Predictor):
     """A predictor along an axis."""
 
+    def __init__(self, state: FitState, name: str, series: pd.Series, value: Any) -> None:
+        super().__init__(state, name, series, value)
+        self._design = state.design
+        self._variables = [part for part in state.design.parsed.variables if name in part.reads]
+
     @cached
     def scale(self) -> Scale:
-        times = self.times
-        return time_scale(self.name, times.kind, times.zone) if times else Scale(self.name, self.labels)
+        """The axis, which is logarithmic if the terms read only the column's logarithm."""
+        if self.times:
+            return time_scale(self.name, self.times.kind, self.times.zone)
+        if self.discrete:
+            return Scale(self.name, self.labels)
+        low, high = finite_range(self.values)
+        if (
+            low > 0
+            and self._variables
+            and all(_only_logged(part.node, self.name) for part in self._variables)
+        ):
+            return Scale(self.name, log=(low, high))
+        return Scale(self.name, whole=high - low <= FEW_WHOLE and not np.any(self.values % 1))
+
+    @cached
+    def indicator(self) -> bool:
+        """Whether the column is numeric but holds only 0 and 1, and so marks two groups."""
+        return self.scale.whole and finite_range(self.values) == (0, 1)
+
+    @cached
+    def position(self) -> int:
+        """Where the formula first reads the column."""
+        return min(part.node.start for part in self._variables)
+
+    @cached
+    def _step_edges(self) -> Vector:
+        """Both sides of each step that a factor such as ``cut(x, 3)`` takes between the rows."""
+        seen = np.unique(self.values[np.isfinite(self.values)])
+        seen = seen[evenly_spaced(len(seen), MOST_STEPS)]
+        names = {factor.name for factor in self._design.factors if factor.sources == (self.name,)}
+        nodes = [part.node for part in self._variables if part.name in names]
+
+        def levels(values: Vector) -> Any:
+            evaluate = self._design.evaluator(Table.of({self.name: self.raw(values)}))
+            found = map(evaluate, nodes)
+            return np.column_stack(
+                [each.by_row(each.labels, "") if isinstance(each, Factor) else each for each in found]
+            )
+
+        if not nodes:
+            return seen[:0]
+        found = levels(seen)
+        before = np.flatnonzero((found[1:] != found[:-1]).any(axis=1))
+        if not len(before):
+            return seen[:0]
+        # Each side moves only within its own level, since a level between the two may have no rows.
+        own, other = np.r_[before, before + 1], np.r_[before + 1, before]
+        inside, outside = seen[own], seen[other]
+        for _ in range(HALVINGS):
+            middle = (inside + outside) / 2
+            same = (levels(middle) == found[own]).all(axis=1)
+            inside, outside = np.where(same, middle, inside), np.where(same, outside, middle)
+        return inside
 
     @cached
     def typical(self) -> Any:
@@ -64,15 +135,19 @@ class Column(Predictor):
         seen = seen[np.isfinite(seen)]
         if self.discrete or not len(seen):
             return seen
-        if self.in_factor or len(seen) == 1:
-            return seen[evenly_spaced(len(seen), steps * MOST_STEPS // STEPS)]
-        return np.union1d(seen[evenly_spaced(len(seen), steps)], np.linspace(seen[0], seen[-1], steps))
+        if len(seen) == 1:
+            return seen
+        if self.in_factor:
+            edges = self._step_edges[(seen[0] < self._step_edges) & (self._step_edges < seen[-1])]
+            return np.union1d(seen[evenly_spaced(len(seen), steps * MOST_STEPS // STEPS)], edges)
+        spaced = np.geomspace if self.scale.log else np.linspace
+        return np.union1d(seen[evenly_spaced(len(seen), steps)], spaced(seen[0], seen[-1], steps))
 
     def even_grid(self, steps: int) -> tuple[Vector, Vector]:
         """Evenly spaced places a little past the data, and for each the value to evaluate there."""
-        low, high = finite_range(self.values)
+        low, high = finite_range(self.scale.evened(self.values))
         margin = MARGIN * (high - low)
-        places = np.linspace(low - margin, high + margin, steps)
+        places = self.scale.restored(np.linspace(low - margin, high + margin, steps))
         return places, self.allowed(places)
 
     def allowed(self, values: Vector) -> Vector:

@@ -54,13 +54,17 @@ class Facets:
             return {}
         rows = evenly_spaced(self.columns.state.n, TREND_ROWS)
         x, y = (
-            pd.DataFrame({name: self.columns[name].values[rows] for name in part})
+            pd.DataFrame(
+                {name: self.columns[name].scale.evened(self.columns[name].values[rows]) for name in part}
+            )
             for part in (varied, self.following)
         )
         sd = x.std().replace(0, 1)
         slopes = np.linalg.lstsq(((x - x.mean()) / sd).fillna(0), (y - y.mean()).fillna(0))[0]
-        trends = ((pd.DataFrame(varied) - x.mean()) / sd).to_numpy() @ slopes + y.mean().to_numpy()
-        return {name: self.columns[name].allowed(trend) for name, trend in zip(y, trends.T, strict=True)}
+        new = pd.DataFrame({name: self.columns[name].scale.evened(values) for name, values in varied.items()})
+        trends = ((new - x.mean()) / sd).to_numpy() @ slopes + y.mean().to_numpy()
+        following = zip((self.columns[name] for name in y), trends.T, strict=True)
+        return {each.name: each.allowed(each.scale.restored(trend)) for each, trend in following}
 
     def plane(self, panel: int, steps: int) -> tuple[maps.Grid, pd.DataFrame]:
         """A grid over two columns, and its rows with the first column running fastest."""

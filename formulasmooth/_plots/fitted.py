@@ -9,7 +9,7 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error
-from formulasmooth._plots.columns import Columns, on_a_grid
+from formulasmooth._plots.columns import Columns, on_a_grid, response_name
 from formulasmooth._plots.drawing import maps
 from formulasmooth._plots.drawing.canvas import (
     COLOURS,
@@ -17,13 +17,14 @@ from formulasmooth._plots.drawing.canvas import (
     colour_bar,
     drawn_on,
     finite_range,
+    legend,
     note,
     single,
 )
 from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, curves
 from formulasmooth._plots.facets import Facets
 from formulasmooth._plots.response import Response, band_of, trace
-from formulasmooth._plots.surfaces import far_from
+from formulasmooth._plots.surfaces import FAR_NOTE, far_from
 from formulasmooth._plots.terms import plot_terms
 from formulasmooth._state.predictors import Groups
 from formulasmooth._state.regression import RegressionState
@@ -56,7 +57,10 @@ def plot_fit(
         return plot_terms(
             state, ax, at=at, interval=interval, level=level, robust=robust, points=points, color=color
         )
-    names = names or columns.continuous or columns.discrete[:1]
+    # There is nothing between 0 and 1 for a surface to show, so an indicator gets a curve for each.
+    by = [name for name in columns.continuous[::-1] if columns[name].indicator][:1]
+    by = by if not names and len(columns.continuous) == 2 else []
+    names = names or [name for name in columns.continuous if name not in by] or columns.discrete[:1]
     response = Response(columns)
     if len(names) > 1:
         if color is not None or label is not None or robust or interval not in (None, "confidence"):
@@ -65,7 +69,7 @@ def plot_fit(
             )
         return _surfaces(ax, columns, response, names, points)
 
-    scale, fits, across, groups, notes = fitted_curves(columns, names, partial(response.at, band=band))
+    scale, fits, across, groups, notes = fitted_curves(columns, names, partial(response.at, band=band), by)
     ax, rows = single(ax), columns.shown()
     if label is not None:
         fits = [each._replace(label=f"{label}: {each.label}" if each.label else label) for each in fits]
@@ -107,10 +111,13 @@ class Traced(NamedTuple):
 
 
 def fitted_curves(
-    columns: Columns[RegressionState], names: Sequence[str], evaluate: Callable[[pd.DataFrame], Matrix]
+    columns: Columns[RegressionState],
+    names: Sequence[str],
+    evaluate: Callable[[pd.DataFrame], Matrix],
+    by: Sequence[str] = (),
 ) -> Traced:
     """A curve for each group along the named column, or along the row numbers if none is named."""
-    others = [name for name in columns.discrete if name not in names]
+    others = [name for name in (*columns.discrete, *by) if name not in names]
     groups = columns.groups(others)
     if len(others) > 1 and len(groups.labels) > len(COLOURS) and columns.state.coefficients:
         groups = columns.groups([])
@@ -130,16 +137,27 @@ def _surfaces(ax: Any, columns: Columns, response: Response, names: Sequence[str
     facets = Facets(columns, names, ax, surface=True)
     u, v = (columns[name] for name in names)
     scales, limits, filled = (u.scale, v.scale, response.scale), finite_range(response.fitted()), None
+    state, classes = columns.state, response.classes()
+    flexible = state.coefficients is None or bool(state.design.smooths)
     for panel, each, rows in facets:
         grid, new = facets.plane(panel, SURFACE_STEPS)
-        height = response.at(new).reshape(SURFACE_STEPS, SURFACE_STEPS)
+        near = ~far_from(grid, (u, v), rows, flexible)
+        height = np.full(near.shape, np.nan)
+        height[near] = response.at(new[near.ravel()].reset_index(drop=True))[0]
         cloud = Cloud(u.values[rows], v.values[rows], None, columns.weights(rows)) if points else None
-        if columns.state.design.smooths:
-            height = np.where(far_from(grid, u.values[rows], v.values[rows]), np.nan, height)
         if each.name == "3d":
             maps.surface_3d(each, scales, grid, height, cloud, response.values[rows])
+            continue
+        if classes:
+            filled = maps.probability_map(each, u.scale, v.scale, grid, height, limits)
+            if cloud is not None:
+                codes = response.values[rows].astype(np.intp)
+                maps.class_rows(each, u.scale, v.scale, cloud._replace(groups=codes), classes)
+                legend(each, response_name(state))
         else:
             filled = maps.surface(each, scales, grid, height, limits, cloud, response.values[rows])
+        note(each, FAR_NOTE * (not near.all()))
     if filled is not None:
-        colour_bar(facets.axes[-1], filled, response.scale.name)
+        name = f"P({response_name(state)} = {classes[1]})" if classes else response.scale.name
+        colour_bar(facets.axes[-1], filled, name)
     return drawn_on(facets.axes)

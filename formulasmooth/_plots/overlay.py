@@ -17,24 +17,28 @@ from formulasmooth._plots.drawing.canvas import (
     COLOURS,
     DASHES,
     Look,
+    Scale,
     drawn_on,
     legend,
     looks,
     note,
     panels,
     single,
+    title,
 )
 from formulasmooth._plots.drawing.curves import Cloud, curves
 from formulasmooth._plots.facets import Facets
 from formulasmooth._plots.fitted import Traced, fitted_curves
 from formulasmooth._plots.response import Response, band_of
+from formulasmooth._plots.terms import MOST_PANELS
 from formulasmooth._plots.truth import Truth, true_boundaries, true_curves
 from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.density import DensityState
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
 
-BOUNDARIES = (COLOURS[-1], *COLOURS[3:-1])  # the first few colours go to the classes
+BOUNDARIES = (*COLOURS[5:], *COLOURS[3:5])  # the first few colours go to the classes
+MOST_TOGETHER = 4  # more fits on one Axes could not be told apart
 
 
 def draw(
@@ -110,6 +114,25 @@ def _columns(states: Sequence[S], at: Mapping[str, Any] | None) -> list[Columns[
     ]
 
 
+def _layout(ax: Any, labels: Sequence[str]) -> list[tuple[Any, range]]:
+    """Each Axes, and the numbers of the fits on it: all on one, or a titled panel for each."""
+    count = len(labels)
+    if not (MOST_TOGETHER < count <= MOST_PANELS if ax is None else np.size(ax) > 1):
+        return [(single(ax), range(count))]
+    axes = panels(ax, count)
+    for each, label in zip(axes, labels, strict=True):
+        title(each, label)
+        if ax is None and each is not axes[0]:
+            each.sharey(axes[0])
+    return [(each, range(number, number + 1)) for number, each in enumerate(axes)]
+
+
+def _common_scale(views: Sequence[Columns], name: str, scale: Scale) -> Scale:
+    """An axis is logarithmic only if it is so for every fit that reads the column."""
+    logged = all(view[name].scale.log for view in views if name in view.predictors)
+    return scale if logged else scale._replace(log=None)
+
+
 def _regressions(
     views: Sequence[Columns[RegressionState]],
     labels: Sequence[str],
@@ -146,33 +169,43 @@ def _regressions(
     # With levels, colour tells the levels apart and dashes the fits. Otherwise both tell the fits apart.
     levels = list(dict.fromkeys(curve.label for each in traced for curve in each.fits if curve.label))
     colours = dict(zip(levels, looks(len(levels)), strict=True))
-    fits, styles = [], []
-    for number, (each, name, look) in enumerate(zip(traced, labels, looks(len(traced)), strict=True)):
-        for curve in each.fits:
-            fits.append(curve._replace(label=f"{name}: {curve.label}" if curve.label else name))
-            own = colours[curve.label] if curve.label else Look("black") if levels else look
-            styles.append(
-                Look(own.colour, look.marker, DASHES[number % len(DASHES)] if levels else look.dashes)
-            )
-    ax, rows = single(ax), first.shown()
-    if truth is not None:
-        true_curves(ax, truth, first, responses[place], names, colours)
+    scale, rows = traced[place].scale, first.shown()
+    scale = _common_scale(views, names[0], scale) if names else scale
     cloud = Cloud(traced[place].x[rows], responses[place].values[rows], None, first.weights(rows))
     marks = None
     if (groups := traced[place].groups).values:
         cloud, marks = cloud._replace(groups=groups.codes[rows]), [colours[name] for name in groups.labels]
-    curves(
-        ax,
-        traced[place].scale,
-        responses[place].scale,
-        fits,
-        cloud if points else None,
-        styles=styles,
-        marks=marks,
-    )
-    for text in (band_note, *(text for each in traced for text in each.notes)):
-        note(ax, text)
-    return ax
+    layout = _layout(ax, labels)
+    for panel, numbers in layout:
+        fits, styles = [], []
+        for turn, (number, look) in enumerate(zip(numbers, looks(len(numbers)), strict=True)):
+            name = labels[number] if len(layout) == 1 else None
+            for curve in traced[number].fits:
+                fits.append(curve._replace(label=": ".join(filter(None, (name, curve.label))) or None))
+                own = colours[curve.label] if curve.label else Look("black") if levels else look
+                styles.append(
+                    Look(own.colour, look.marker, DASHES[turn % len(DASHES)] if levels else look.dashes)
+                )
+        if truth is not None:
+            true_curves(panel, truth, first, responses[place], names, colours)
+        curves(
+            panel, scale, responses[place].scale, fits, cloud if points else None, styles=styles, marks=marks
+        )
+        for text in (band_note, *(text for number in numbers for text in traced[number].notes)):
+            note(panel, text)
+    return _with_one_legend([panel for panel, _ in layout])
+
+
+def _with_one_legend(axes: Sequence[Any]) -> Any:
+    """The panels, without the legends that repeat a later one."""
+    said = set()
+    for ax in axes[::-1]:
+        if box := ax.get_legend():
+            entries = tuple(text.get_text() for text in box.get_texts())
+            if entries in said:
+                box.remove()
+            said.add(entries)
+    return drawn_on(np.array(axes, dtype=object))
 
 
 def _on_one_axis(traced: Sequence[Traced], first: int) -> list[Traced]:
@@ -215,15 +248,18 @@ def _classifiers(
         raise Error(
             f"Each level of {loose[0]} has its own boundary. Choose one with at={{{loose[0]!r}: ...}}."
         )
-    ax, classes = single(ax), [f"{response_name(first.state)} = {name}" for name in class_names(first)]
-    u, v = (first[name].scale for name in names)
-    maps.class_rows(ax, u, v, class_cloud(first, names, first.shown() if points else slice(0)), classes)
-    if truth is not None:
-        true_boundaries(ax, truth, first, names)
-    for number, (view, name) in enumerate(zip(views, labels, strict=True)):
-        look = Look(BOUNDARIES[number % len(BOUNDARIES)], dashes=DASHES[number % len(DASHES)])
-        for panel, _, _ in (facets := Facets(view, names, ax, follow=True)):
-            maps.boundaries(ax, u, v, *grid_probabilities(facets, panel), look, 1.5)
-        ax.plot([], [], color=look.colour, linestyle=look.dashes, label=name)
-    legend(ax, outside=True)
-    return ax
+    classes = [f"{response_name(first.state)} = {name}" for name in class_names(first)]
+    u, v = (_common_scale(views, name, first[name].scale) for name in names)
+    cloud, layout = class_cloud(first, names, first.shown() if points else slice(0)), _layout(ax, labels)
+    for each, numbers in layout:
+        maps.class_rows(each, u, v, cloud, classes)
+        if truth is not None:
+            true_boundaries(each, truth, first, names, (u, v))
+        for turn, number in enumerate(numbers):
+            look = Look(BOUNDARIES[turn % len(BOUNDARIES)], dashes=DASHES[turn % len(DASHES)])
+            for panel, _, _ in (facets := Facets(views[number], names, each, follow=True)):
+                maps.boundaries(each, u, v, *grid_probabilities(facets, panel), look, 1.5)
+            if len(layout) == 1:
+                each.plot([], [], color=look.colour, linestyle=look.dashes, label=labels[number])
+    legend(layout[-1][0], outside=True)
+    return drawn_on(np.array([each for each, _ in layout], dtype=object))

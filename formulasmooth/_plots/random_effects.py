@@ -20,6 +20,7 @@ from formulasmooth._plots.drawing.canvas import (
     name_axes,
     note,
     panels,
+    scale_axes,
     single,
 )
 from formulasmooth._plots.drawing.curves import Curve, line
@@ -99,6 +100,7 @@ def plot_groups(
         population = response.at(columns.frame({name: grid}, len(grid)), band)
 
     ax, look, y = single(ax), Look(color or COLOURS[0]), response.scale
+    scale_axes(ax, across.scale, y)
     if points:
         scatter(ax, across.scale.place(across.values), y.place(response.values), alpha=0.3)
     for i, (own_x, own_y) in enumerate(zip(grids, np.split(heights, np.cumsum(sizes)[:-1]), strict=True)):

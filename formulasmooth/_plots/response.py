@@ -9,7 +9,7 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import one_of, proportion
-from formulasmooth._plots.columns import MOST_STEPS, STEPS, Columns, response_name, time_scale
+from formulasmooth._plots.columns import MOST_STEPS, STEPS, Column, Columns, response_name, time_scale
 from formulasmooth._plots.drawing.canvas import COLOURS, Scale
 from formulasmooth._plots.drawing.curves import Curve
 from formulasmooth._state.prediction import predict
@@ -42,6 +42,14 @@ class Response:
             self.scale = Scale(self._less_offset(name, design.offsets))
         else:
             self.scale = time_scale(name, kind.kind, kind.zone) if kind else Scale(name)
+
+    def classes(self) -> list[str] | None:
+        """The names of the two outcomes, if every response is 0 or 1."""
+        state, observed = self.state, self.state.rows.observed
+        if not ((observed == 0) | (observed == 1)).all() or self.offset is not None:
+            return None
+        levels = state.design.response_variable.labels if state.frame.y_levels else ()  # type: ignore[union-attr]
+        return list(levels) if len(levels) == 2 else ["0", "1"]
 
     def _less_offset(self, name: str, offsets: Sequence[str]) -> str:
         inner = " + ".join(text.partition("(")[2][:-1] for text in offsets)
@@ -128,11 +136,11 @@ def trace(
     return fits, f"Fits are drawn for the {MOST_CURVES} largest." * (count > MOST_CURVES)
 
 
-def along(fits: Sequence[Curve], groups: Groups, x: Vector) -> Vector:
+def along(fits: Sequence[Curve], groups: Groups, column: Column) -> Vector:
     """Each row's height on its group's curve. This is exact for small data, where the grid has every row."""
-    out = np.full(len(x), np.nan)
-    for curve, rows in zip(fits, groups.members(), strict=True):
-        own = x[rows]
+    x, out = column.values, np.full(len(column.values), np.nan)
+    for fit, rows in zip(fits, groups.members(), strict=True):
+        own, curve = column.scale.evened(x[rows]), fit._replace(x=column.scale.evened(fit.x))
         if len(own) > TABLE and len(curve.x) > 1:  # a search for each row would take most of the plot's time
             table = np.interp(np.linspace(curve.x[0], curve.x[-1], TABLE + 1), curve.x, curve.y)
             steps = np.nan_to_num((own - curve.x[0]) * (TABLE / np.ptp(curve.x)) + 0.5)

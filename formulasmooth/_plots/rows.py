@@ -1,6 +1,7 @@
 """Plots with a mark for each row: diagnostics, hat values, and rows of the smoother matrix."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,21 @@ from formulasmooth._state.regression import RegressionState
 
 MOST_KERNELS = 7  # one for each colour
 KERNEL_QUANTILES = (0.05, 0.5, 0.95)  # the default points show both boundaries and the interior
+MOST_CELLS = 24  # of a balanced design along one axis; more would be too narrow to label
 MOST_IN_LEGEND = 3  # columns whose values name a point
 WHOLE_MATRIX = 1000  # with more rows, the heat map samples the rows of S and averages its columns
 MATRIX_WORK = 12 * 10**6  # the most entries of S to compute for it, which take about 100 MB
 FEWEST_ROWS = 12  # of S, whatever they cost; fewer would not show a band
+
+
+def _cells(state: RegressionState) -> tuple[Scale, Vector]:
+    """Each row's combination of the first factors, as many as there is room for, or else its number."""
+    columns = Columns(state)
+    for count in range(len(columns.discrete), 0, -1):
+        groups = columns.groups(columns.discrete[:count])
+        if len(groups.labels) <= MOST_CELLS or count == 1:
+            return Scale(groups.heading, groups.labels), groups.codes.astype(float)
+    return ROW_ORDER, np.arange(1.0, state.n + 1)
 
 
 def _residuals(state: RegressionState) -> diagnostics.Residuals:
@@ -47,6 +59,7 @@ def _residuals(state: RegressionState) -> diagnostics.Residuals:
         fitted_name="Linear predictor" if glm else f"Fitted {response_name(state)}",
         raw_name="Pearson residuals" if glm else plain,
         projection=state.method.unpenalised,
+        cells=partial(_cells, state),
         glm=glm,
     )
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
-from formulasmooth._plots.columns import Columns
+from formulasmooth._base.arrays import Mask, Matrix, Positions
+from formulasmooth._plots.columns import Column, Columns
 from formulasmooth._plots.drawing import maps
 from formulasmooth._plots.drawing.canvas import Scale, colour_bar, finite_range, note, title
 from formulasmooth._plots.drawing.curves import Cloud
@@ -16,6 +16,7 @@ from formulasmooth._state.coefficients import BasisTerm
 
 STEPS = 100  # along each axis; the edge of the blank part follows the grid, so it is finer than contours need
 TOO_FAR = 0.1  # mgcv's limit on the distance from the nearest row, when each axis has length 1
+DIRECTIONS = 32  # the sides of a polygon that stands in for the rows' convex hull
 FAR_NOTE = "Blank where far from the data."
 
 
@@ -50,18 +51,30 @@ def surface_panels(columns: Columns, terms: Sequence[BasisTerm]) -> list[Surface
     return out
 
 
-def far_from(grid: maps.Grid, x: Vector, y: Vector) -> Mask:
-    """Which points of an even grid are too far from every row, as (y steps, x steps)."""
+def far_from(grid: maps.Grid, pair: Sequence[Column], rows: Positions, flexible: bool = True) -> Mask:
+    """Which points of an even grid are too far from the rows, as (y steps, x steps).
+
+    A flexible fit needs a row nearby. A rigid one holds anywhere between its rows, as in a factorial design,
+    so its distance is measured from their convex hull.
+    """
     from scipy.ndimage import distance_transform_edt
 
     # Moving each row to its nearest point of the grid makes the cost nearly independent of their number.
-    empty = np.ones((len(grid[1]), len(grid[0])), dtype=bool)
-    up, across = (
-        np.rint((values - steps[0]) / (steps[1] - steps[0])).astype(np.intp).clip(0, len(steps) - 1)
-        for values, steps in ((y, grid[1]), (x, grid[0]))
-    )
-    empty[up, across] = False
-    return distance_transform_edt(empty, 1 / (np.array(empty.shape) - 1)) > TOO_FAR
+    empty, cells = np.ones((len(grid[1]), len(grid[0])), dtype=bool), []
+    if not len(rows):
+        return ~empty
+    for column, places in zip(pair, grid, strict=True):
+        values, steps = column.scale.evened(column.values[rows]), column.scale.evened(places)
+        cells.append(
+            np.rint((values - steps[0]) / (steps[1] - steps[0])).astype(np.intp).clip(0, len(steps) - 1)
+        )
+    empty[cells[1], cells[0]] = False
+    unit = 1 / (np.array(empty.shape) - 1)
+    if flexible:
+        return distance_transform_edt(empty, unit) > TOO_FAR
+    angles = np.linspace(0, 2 * np.pi, DIRECTIONS, endpoint=False)
+    reach = (np.stack(np.indices(empty.shape), axis=2) * unit) @ np.array([np.cos(angles), np.sin(angles)])
+    return (reach > reach[~empty].max(axis=0) + TOO_FAR / 2).any(axis=2)
 
 
 def draw_surface(
@@ -71,7 +84,7 @@ def draw_surface(
     u, v = (columns[name] for name in panel.names)
     (across, at_u), (up, at_v) = u.even_grid(STEPS), v.even_grid(STEPS)
     cloud = Cloud(u.values[panel.rows], v.values[panel.rows])
-    near = ~far_from((across, up), cloud.x, cloud.y)
+    near = ~far_from((across, up), (u, v), panel.rows)
     varied = {name: values[near] for name, values in zip(panel.names, np.meshgrid(at_u, at_v), strict=True)}
     height = np.full(near.shape, np.nan)
     height[near] = effect(columns.frame(panel.levels | varied, int(near.sum())))[0]

@@ -7,7 +7,7 @@ columns gets a map of its own.
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,16 +17,41 @@ from formulasmooth._base.arrays import Matrix, Positions
 from formulasmooth._base.errors import Error, one_of
 from formulasmooth._likelihood.links import Link
 from formulasmooth._plots.columns import Columns, on_a_grid
-from formulasmooth._plots.drawing.canvas import GUIDE, Scale, drawn_on, note, panels
-from formulasmooth._plots.drawing.curves import Cloud, coloured, curves
+from formulasmooth._plots.drawing.canvas import (
+    GUIDE,
+    MOST_INSIDE,
+    Scale,
+    drawn_on,
+    finite_range,
+    note,
+    panels,
+)
+from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, curves
+from formulasmooth._plots.drawing.points import MOST_POINTS, rug
 from formulasmooth._plots.response import Response, along, band_of, trace
 from formulasmooth._plots.surfaces import SurfacePanel, draw_surface, surface_panels
+from formulasmooth._report.numbers import counted
 from formulasmooth._state.coefficients import BasisTerm
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import in_place
 
 MOST_PANELS = 12  # more would be too small to read
 LONGEST_NAME = 26  # characters of term names that fit beside a small panel
+ROOM = 0.5  # for residuals on each side, in ranges of the effects, which so keep half of the axis
+WIDEST_BAND = 3  # in typical widths; a band that flares further where rows are few does not set the scale
+MARGIN = 0.04  # of the y axis, at each end
+LEGEND_INCHES = 1.3  # by which a legend beside a panel widens the figure
+
+
+class TermPanel(NamedTuple):
+    """The terms of one column, ready to draw."""
+
+    name: str
+    y: Scale
+    fits: list[Curve]
+    cloud: Cloud | None
+    heading: str
+    notes: list[str]
 
 
 def _terms(state: RegressionState, columns: Columns) -> list[BasisTerm]:
@@ -85,6 +110,79 @@ def _axis_name(link: Link, name: str, terms: Sequence[BasisTerm]) -> str:
     return f"Partial for {names if len(names + scale) <= LONGEST_NAME else name}{scale}"
 
 
+def _panel(
+    response: Response,
+    columns: Columns,
+    terms: Sequence[BasisTerm],
+    name: str,
+    band: Mapping[str, Any],
+    residuals: bool,
+) -> TermPanel:
+    state, partners, rows = response.state, _partners(columns, terms, name), columns.shown()
+    free = [other for other in partners if other not in columns.at]
+    marks = (
+        [] if columns[name].indicator or not state.coefficients else [o for o in free if columns[o].indicator]
+    )
+    groups = columns.groups([other for other in free if columns[other].discrete or other in marks])
+    if state.coefficients:
+        own = [term for term in terms if name in term.variables or term.variables <= groups.values.keys()]
+        evaluate = partial(_effect, state, np.r_[tuple(term.columns for term in own)], band)
+        y = Scale(_axis_name(state.family.link, name, own))
+    else:
+        evaluate, y = partial(response.at, band=band), response.scale
+    with on_a_grid() as notes:
+        fits, left_out = trace(columns, name, groups, evaluate)
+    column, cloud = columns[name], None
+    if residuals:
+        heights = along(fits, groups, column) + state.rows.working_residuals
+        cloud = Cloud(column.values[rows], heights[rows], groups.codes[rows], columns.weights(rows))
+    if not any(np.isfinite(curve.y).any() for curve in fits):
+        notes.append("This term has no finite estimate.")
+    held = columns.held([other for other in partners if other not in groups.values])
+    return TermPanel(name, y, fits, cloud, groups.heading, [held, left_out, *notes])
+
+
+def _limits(shown: Sequence[TermPanel]) -> tuple[float, float]:
+    """A y axis that the effects and their bands set, and that the residuals widen only a little."""
+    fits = [curve for panel in shown for curve in panel.fits]
+    low, high = _widened(np.inf, -np.inf, [curve.y for curve in fits], np.inf)
+    bands = [
+        (curve.lower, curve.upper) for curve in fits if curve.lower is not None and curve.upper is not None
+    ]
+    widths = np.concatenate([[], *(upper - lower for lower, upper in bands)])
+    if np.isfinite(widths).any():
+        reach = max(ROOM * (high - low), WIDEST_BAND * np.median(widths[np.isfinite(widths)]))
+        low, high = _widened(low, high, [edge for band in bands for edge in band], reach)
+    clouds = [panel.cloud.y for panel in shown if panel.cloud is not None]
+    # However small the effects, the middle half of the residuals stays in view, to show how small they are.
+    middles = [
+        np.nanquantile(y[:: 1 + len(y) // MOST_POINTS], [0.25, 0.75]) for y in clouds if np.isfinite(y).any()
+    ]
+    low, high = finite_range(np.array(_widened(low, high, middles, np.inf)))
+    low, high = _widened(low, high, clouds, ROOM * (high - low))
+    return low - MARGIN * (high - low), high + MARGIN * (high - low)
+
+
+def _widened(low: float, high: float, parts: Sequence[Any], reach: float) -> tuple[float, float]:
+    """A range that also holds the finite values of these arrays, but grows by at most ``reach`` each way."""
+    least = min([low, *(np.min(part, where=np.isfinite(part), initial=np.inf) for part in parts)])
+    most = max([high, *(np.max(part, where=np.isfinite(part), initial=-np.inf) for part in parts)])
+    return (least, most) if np.isinf(reach) else (max(least, low - reach), min(most, high + reach))
+
+
+def _draw(ax: Any, x: Scale, panel: TermPanel, limits: tuple[float, float], color: Any) -> None:
+    cloud, beyond = panel.cloud, 0
+    if cloud is not None:
+        outside = (cloud.y < limits[0]) | (cloud.y > limits[1])
+        beyond = int(outside.sum())
+        if len(cloud.y) > MOST_POINTS:  # the cells of a density should cover only what is in view
+            cloud = cloud._replace(y=np.where(outside, np.nan, cloud.y))
+    curves(ax, x, panel.y, panel.fits, cloud, panel.heading, coloured(ax, len(panel.fits), color))
+    ax.set_ylim(panel.y.place(np.array(limits)))
+    for text in (*panel.notes, f"{counted(beyond, 'point')} beyond the axis." * bool(beyond)):
+        note(ax, text)
+
+
 def plot_terms(
     state: RegressionState,
     ax: Any,
@@ -111,49 +209,36 @@ def plot_terms(
     surfaces = [] if chosen else surface_panels(columns, terms)
     terms = [term for term in terms if not any(term in panel.terms for panel in surfaces)]
     wanted: list[str | SurfacePanel] = [*(chosen or _default_panels(columns, terms)), *surfaces]
+    if not chosen:
+        wanted.sort(key=lambda each: columns[each if isinstance(each, str) else each.names[0]].position)
     if not wanted:
         raise Error(f'{state.call.formula!r} has no term left to draw. Use plot("fit").')
     names = wanted if x is not None or np.size(ax) >= len(wanted) else wanted[:MOST_PANELS]
-    axes, rows = panels(ax, len(names)), columns.shown()
-    lines = [each for each, name in zip(axes, names, strict=True) if isinstance(name, str)]
+    # A binary response's working residuals are all near -1 or vast, and say nothing of the term's shape.
+    residuals = points and (state.likelihood.least_squares or not np.isin(state.rows.observed, (0, 1)).all())
+    axes = panels(ax, len(names))
+    lines = {
+        each: _panel(response, columns, terms, name, band, residuals)
+        for each, name in zip(axes, names, strict=True)
+        if isinstance(name, str)
+    }
     for each, name in zip(axes, names, strict=True):
         if not isinstance(name, str):
             basis = np.r_[tuple(term.columns for term in name.terms)]
             draw_surface(each, columns, name, partial(_effect, state, basis, {}), points)
-            continue
-        partners = _partners(columns, terms, name)
-        groups = columns.groups([other for other in partners if other in columns.discrete])
+    # A figure of its own has one scale, so that the terms' sizes can be compared.
+    shared = _limits(list(lines.values())) if ax is None and lines else None
+    for each, panel in lines.items():
+        column = columns[panel.name]
         if state.coefficients:
-            own = [term for term in terms if name in term.variables or term.variables <= groups.values.keys()]
-            basis = np.r_[tuple(term.columns for term in own)]
-            evaluate = partial(_effect, state, basis, band)
-            y = Scale(_axis_name(state.family.link, name, own))
             each.axhline(0, **GUIDE)
-        else:
-            evaluate, y = partial(response.at, band=band), response.scale
-        with on_a_grid() as notes:
-            fits, left_out = trace(columns, name, groups, evaluate)
-        column, cloud = columns[name], None
-        if points:
-            partial_residuals = along(fits, groups, column.values) + state.rows.working_residuals
-            cloud = Cloud(
-                column.values[rows], partial_residuals[rows], groups.codes[rows], columns.weights(rows)
-            )
-        curves(each, column.scale, y, fits, cloud, groups.heading, coloured(each, len(fits), color))
-        if not any(np.isfinite(curve.y).any() for curve in fits):
-            notes.append("This term has no finite estimate.")
-        for text in (
-            columns.held([other for other in partners if other not in groups.values]),
-            left_out,
-            *notes,
-        ):
-            note(each, text)
-    if ax is None:  # one scale, so that the terms' sizes can be compared
-        limits = np.array([each.get_ylim() for each in lines])
-        for each in lines:
-            each.set_ylim(limits.min(), limits.max())
+        _draw(each, column.scale, panel, shared or _limits([panel]), color)
+        if points and not residuals and not column.discrete:
+            rug(each, column.scale.place(column.values[columns.shown()]))
+    if ax is None and any(len(panel.fits) > MOST_INSIDE for panel in lines.values()):
+        axes[0].figure.set_figwidth(axes[0].figure.get_figwidth() + LEGEND_INCHES)
     if lines:
-        note(lines[0], f"{'Points are partial residuals. ' * points}{band_note}".strip())
+        note(next(iter(lines)), f"{'Points are partial residuals. ' * residuals}{band_note}".strip())
     if len(names) < len(wanted):
         kind = "panels" if surfaces else "predictors"
         note(

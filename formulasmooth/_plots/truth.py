@@ -13,7 +13,7 @@ from formulasmooth._base.errors import Error, listing
 from formulasmooth._plots.classes import MOST_STEPS
 from formulasmooth._plots.columns import Columns
 from formulasmooth._plots.drawing import maps
-from formulasmooth._plots.drawing.canvas import Look
+from formulasmooth._plots.drawing.canvas import Look, Scale
 from formulasmooth._plots.facets import Facets
 from formulasmooth._plots.fitted import fitted_curves
 from formulasmooth._plots.response import Response
@@ -62,14 +62,19 @@ def true_curves(
         )
 
 
-def true_boundaries(ax: Axes, truth: Truth, columns: Columns[ClassifierState], names: Sequence[str]) -> None:
+def true_boundaries(
+    ax: Axes,
+    truth: Truth,
+    columns: Columns[ClassifierState],
+    names: Sequence[str],
+    scales: tuple[Scale, Scale],
+) -> None:
     """The Bayes decision boundaries in the plane of two columns."""
     grid, new = Facets(columns, names, ax, follow=True).plane(0, MOST_STEPS)
     count = len(columns.state.labels.classes)
     shapes = [(len(new), count), *[(len(new),)] * (count == 2)]
     given = _evaluated(truth, new, shapes, f"the probabilities of the {count} classes")
     probabilities = np.column_stack([1 - given, given]) if given.ndim == 1 else given
-    u, v = (columns[name].scale for name in names)
     look = Look(to_rgba("black", ALPHA))
-    maps.boundaries(ax, u, v, grid, probabilities.reshape(MOST_STEPS, MOST_STEPS, count), look, WIDTH)
+    maps.boundaries(ax, *scales, grid, probabilities.reshape(MOST_STEPS, MOST_STEPS, count), look, WIDTH)
     ax.plot([], [], color=look.colour, linewidth=WIDTH, label="Bayes boundary")

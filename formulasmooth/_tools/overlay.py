@@ -25,6 +25,7 @@ def overlay(
     """Draw several fits of one response over their data. R: ``plot``, then ``lines`` for each fit.
 
     Regressions are drawn as curves, classifiers as decision boundaries, and densities as curves over a rug.
+    From five to twelve regressions or classifiers get a panel each.
     The table from a sweep of ``fs.bias_variance`` is drawn against edf in two panels: squared bias with
     variance, and training with test error. Given a single Axes, it has all four curves there.
 
@@ -34,8 +35,8 @@ def overlay(
         Results of one sort. They may differ in method, formula and rows. Or tables of sweeps.
     labels : list of str, optional
         A name for each fit. By default, its keyword or its call.
-    ax : Axes, optional
-        Where to draw. By default, a new figure.
+    ax : Axes or array of Axes, optional
+        Where to draw: all fits on one Axes, or each on its own. By default, a new figure.
     x : str, optional
         The data column to draw along, or two for classifiers. By default, the first that the fits use.
     at : dict, optional
@@ -54,7 +55,7 @@ def overlay(
     Returns
     -------
     Axes
-        For sweeps, an array of two.
+        For panels, an array of them.
 
     Examples
     --------

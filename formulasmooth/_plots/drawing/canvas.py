@@ -12,12 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib import colormaps, dates
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error
+from formulasmooth._plots.drawing.ticks import LETTERS, SIDE_LETTERS, fit_labels, log_ticks, shortened
 
 # Okabe and Ito's colours, which stay apart under every common kind of colour blindness.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+# Their sky blue would pass for their blue, so Tol's wine takes its place.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#000000", "#882255")
 MARKERS = ("o", "^", "s", "D", "v", "P", "X")
 DASHES = ("-", "--", "-.", ":", (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (8, 2)), (0, (2, 2)))
 GREY = "#595959"
@@ -25,7 +28,8 @@ GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": ":"}
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 MOST_TICKS = 50  # more labels of levels would overlap, even when rotated
 MOST_NAMED = 21  # groups in a legend: three rounds of the colours
-TICK_LETTERS, NOTE_LETTERS = 13, 19  # how many characters fit in an inch of tick labels and of footnote
+MOST_INSIDE = 3  # entries of a legend among the rows; a longer one would hide too many
+NAME_LETTERS = 14  # how many characters of running text fit in an inch of an axis's name
 _UNNAMED = re.compile(r"_child\d+|_nolegend_|")
 
 
@@ -36,6 +40,16 @@ class Scale(NamedTuple):
     levels: Sequence[str] | None = None
     dates: bool = False
     zone: Any = None
+    log: tuple[float, float] | None = None  # the range of the data, if the axis is logarithmic
+    whole: bool = False  # whether the values are whole numbers, so that no tick belongs between them
+
+    def evened(self, values: Any) -> Any:
+        """Values in units that are evenly spaced along the axis."""
+        return np.log(values) if self.log else values
+
+    def restored(self, evened: Any) -> Any:
+        """The inverse of ``evened``."""
+        return np.exp(evened) if self.log else evened
 
     def place(self, values: Any) -> Any:
         """Where values stand on the axis. Matplotlib counts days from an epoch that users can set."""
@@ -100,10 +114,30 @@ def drawn_on(axes: Any) -> Any:
     return axes[0] if len(axes) == 1 else axes
 
 
+def scale_axes(ax: Axes, x: Scale, y: Scale) -> None:
+    """Make an axis logarithmic if its variable asks for it. This must come before any rows are binned."""
+    if ax.name == "3d":
+        return
+    width, height = ax.bbox.size / ax.figure.dpi
+    if x.log:
+        ax.set_xscale("log")
+        log_ticks(ax.xaxis, *x.log, width)
+    if y.log:
+        ax.set_yscale("log")
+        log_ticks(ax.yaxis, *y.log, height)
+
+
+def _upright(ax: Axes, name: str) -> str:
+    """A name on as many lines as it needs to stand beside the Axes."""
+    room = max(NAME_LETTERS, int(NAME_LETTERS * ax.bbox.height / ax.figure.dpi))
+    return textwrap.fill(name, room, break_on_hyphens=False)
+
+
 def name_axes(ax: Axes, x: Scale, y: Scale) -> None:
-    """Label both axes, and give them the ticks of levels or dates where those apply."""
-    for axis, scale in ((ax.xaxis, x), (ax.yaxis, y)):
-        axis.set_label_text(scale.name, **LITERAL)
+    """Label both axes, and give them the ticks of levels, dates or logarithms where those apply."""
+    scale_axes(ax, x, y)
+    for axis, scale, name in ((ax.xaxis, x, x.name), (ax.yaxis, y, _upright(ax, y.name))):
+        axis.set_label_text(name, **LITERAL)
         if scale.dates:
             axis.axis_date(scale.zone)
             locator = dates.AutoDateLocator(scale.zone, minticks=3, maxticks=8)
@@ -112,11 +146,13 @@ def name_axes(ax: Axes, x: Scale, y: Scale) -> None:
         elif scale.levels is not None:
             shown = range(0, len(scale.levels), math.ceil(len(scale.levels) / MOST_TICKS))
             labels = [scale.levels[i] for i in shown]
-            inches = ax.bbox.width / ax.figure.dpi
-            crowded = axis is ax.xaxis and len(labels) * (1 + max(map(len, labels))) > TICK_LETTERS * inches
-            axis.set_ticks(shown, labels, **LITERAL)
-            if crowded:
-                axis.set_tick_params(labelrotation=90, labelsize="small" if len(labels) < 15 else "x-small")
+            if axis is ax.xaxis:
+                labels, style = fit_labels(labels, ax.bbox.width / ax.figure.dpi)
+            else:
+                labels, style = shortened(labels, SIDE_LETTERS), {}
+            axis.set_ticks(shown, labels, **style, **LITERAL)
+        elif scale.whole and not scale.log:
+            axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
 
 
 def title(ax: Axes, text: str) -> None:
@@ -150,12 +186,30 @@ def note(ax: Axes, text: str) -> None:
     footnote = found[0] if found else ax.annotate("", (0.5, 0), gid="note", **below, **style)
     so_far = footnote.get_text().replace("\n", " ")
     if text not in so_far:
-        width = max(30, int(NOTE_LETTERS * ax.bbox.width / ax.figure.dpi))
+        width = max(30, int(LETTERS["x-small"] * ax.bbox.width / ax.figure.dpi))
         footnote.set_text(textwrap.fill(f"{so_far} {text}".strip(), width, break_on_hyphens=False))
 
 
 def colour_bar(ax: Axes, image: Any, name: str, **style: Any) -> None:
-    ax.figure.colorbar(image, ax=ax, fraction=0.05, pad=0.03, **style).set_label(name, **LITERAL)
+    ax.figure.colorbar(image, ax=ax, fraction=0.05, pad=0.03, **style).set_label(
+        _upright(ax, name), **LITERAL
+    )
+
+
+def even_steps(ax: Axes, x: Vector, y: Vector) -> Any:
+    """Points in units that are evenly spaced along both axes, even if one is logarithmic."""
+    return ax.xaxis.get_transform().transform(x), ax.yaxis.get_transform().transform(y)
+
+
+def paint(ax: Axes, cells: Any, extent: tuple[float, float, float, float], **style: Any) -> Any:
+    """Equal cells, of shape (up, across) or (up, across, 4), over an extent in the units of ``even_steps``."""
+    if "log" not in (ax.get_xscale(), ax.get_yscale()):
+        return ax.imshow(
+            cells, origin="lower", extent=extent, aspect="auto", interpolation="nearest", **style
+        )
+    across = ax.xaxis.get_transform().inverted().transform(np.linspace(*extent[:2], cells.shape[1] + 1))
+    up = ax.yaxis.get_transform().inverted().transform(np.linspace(*extent[2:], cells.shape[0] + 1))
+    return ax.pcolormesh(across, up, cells, rasterized=True, **style)
 
 
 def finite_range(values: Vector) -> tuple[float, float]:

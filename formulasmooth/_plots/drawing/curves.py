@@ -10,6 +10,7 @@ from matplotlib.patheffects import withStroke
 from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._plots.drawing.canvas import (
     COLOURS,
+    MOST_INSIDE,
     MOST_NAMED,
     Look,
     Scale,
@@ -18,8 +19,9 @@ from formulasmooth._plots.drawing.canvas import (
     looks,
     name_axes,
     note,
+    scale_axes,
 )
-from formulasmooth._plots.drawing.points import MOST_POINTS, PLAIN, jitter, scatter
+from formulasmooth._plots.drawing.points import CROWD, PLAIN, jitter, scatter
 
 MOST_OVERSHOOT = 2  # in ranges of the data; the rows then keep at least a fifth of the axis
 
@@ -53,11 +55,13 @@ def line(ax: Axes, curve: Curve, look: Look, **style: Any) -> None:
     ax.plot(curve.x, curve.y, label=curve.label, gid="curve", **style)
 
 
-def _means(ax: Axes, curve: Curve, look: Look) -> None:
-    """An estimate at each level, on the bar of its interval."""
-    size = 6 if len(curve.x) <= 30 else 3
+def _means(ax: Axes, curve: Curve, look: Look, count: int) -> None:
+    """An estimate at each level, on the bar of its interval. ``count`` is that of all the groups' levels."""
+    size = float(np.clip(0.7 * 72 * ax.bbox.width / ax.figure.dpi / max(count, 1), 3, 6))  # in points
     if curve.lower is not None and curve.upper is not None:
-        ax.vlines(curve.x, curve.lower, curve.upper, color=look.colour, linewidth=size / 3.5, gid="band")
+        ax.vlines(
+            curve.x, curve.lower, curve.upper, color=look.colour, linewidth=size / 3.5, zorder=2, gid="band"
+        )
     style: dict[str, Any] = {"color": look.colour, "marker": look.marker, "markersize": size, "linestyle": ""}
     ax.plot(
         curve.x,
@@ -88,6 +92,7 @@ def curves(
 ) -> None:
     """Draw the fits over the rows. Each group of rows has its curve's look, unless ``marks`` is given."""
     styles = styles or coloured(ax, len(fits))
+    scale_axes(ax, x, y)
     # At a level, the groups stand side by side.
     slot = 0.0 if x.levels is None else 0.7 / len(fits)
     dodge = slot * (np.arange(len(fits)) - (len(fits) - 1) / 2)
@@ -102,14 +107,14 @@ def curves(
             )
         groups, marks = (cloud.groups, marks or styles) if grouped else (None, PLAIN)
         scatter(ax, across, y.place(cloud.y), groups, marks, cloud.weights, 0.35 if slot else 0.6)
-    many, dense = len(fits) > len(COLOURS), cloud is not None and len(cloud.x) > MOST_POINTS
+    many, dense = len(fits) > len(COLOURS), cloud is not None and len(cloud.x) > CROWD
     halo = [withStroke(linewidth=3.4, foreground="white")] if dense and not many else []
     for fit, look, shift in zip(fits, styles, dodge, strict=True):
         lower, upper = (None if edge is None else y.place(edge) for edge in (fit.lower, fit.upper))
         label = fit.label if len(fits) <= MOST_NAMED else None
         placed = Curve(label, x.place(fit.x) + shift, y.place(fit.y), lower, upper)
         if slot:
-            _means(ax, placed, look)
+            _means(ax, placed, look, sum(len(each.x) for each in fits))
         else:
             line(ax, placed, look, path_effects=halo, linewidth=1.0 if many else 1.8)
     if len(fits) > MOST_NAMED:
@@ -119,7 +124,7 @@ def curves(
     if cloud is not None:
         _keep_rows_in_view(ax, y.place(cloud.y))
     name_axes(ax, x, y)
-    legend(ax, heading)
+    legend(ax, heading, outside=cloud is not None and len(fits) > MOST_INSIDE)
 
 
 def _keep_rows_in_view(ax: Axes, y: Vector) -> None:

@@ -8,8 +8,18 @@ from matplotlib.axes import Axes
 from scipy.special import ndtri
 
 from formulasmooth._base.arrays import Positions, Vector
-from formulasmooth._plots.drawing.canvas import COLOURS, GREY, GUIDE, Scale, legend, name_axes, note, title
-from formulasmooth._plots.drawing.points import MOST_POINTS, evenly_spaced, label_rows, scatter
+from formulasmooth._plots.drawing.canvas import (
+    COLOURS,
+    GREY,
+    GUIDE,
+    Scale,
+    legend,
+    name_axes,
+    note,
+    scale_axes,
+    title,
+)
+from formulasmooth._plots.drawing.points import MOST_POINTS, evenly_spaced, jitter, label_rows, scatter
 from formulasmooth._report.leverage import largest
 from formulasmooth._report.numbers import counted
 
@@ -17,6 +27,7 @@ TREND_BINS = 200  # the means of this many bins give the same trend, to the eye,
 FEW_VALUES = 6  # with no more distinct x than this, the trend joins their means
 SAME_X = 1e-9  # fitted values closer than this share of their range differ only by rounding
 SAME_HAT = 1e-10  # a hat value within this relative distance of the cut-off passes it only by rounding
+EQUAL_HATS = 1e-6  # hat values this close, relative to their mean, come from a balanced design
 TAIL = 1000  # a large Q-Q plot draws this many rows in full at each end, where departures show
 MOST_STEMS = 500  # more stems would merge into a block
 COOKS_CONTOURS = (0.5, 1.0)  # as in R
@@ -36,6 +47,7 @@ class Residuals(NamedTuple):
     fitted_name: str
     raw_name: str
     projection: bool  # if not, a residual's variance is only about 1 - h, and Cook's contours are approximate
+    cells: Callable[[], tuple[Scale, Vector]]  # each row's combination of levels, or else its number
     glm: bool = False
 
 
@@ -136,9 +148,27 @@ def scale_location(ax: Axes, rows: Residuals) -> None:
     _label(ax, rows.labels, rows.fitted, size, _extremes(size))
 
 
+def _against_cells(ax: Axes, rows: Residuals) -> None:
+    """Standardised residuals in each cell of a balanced design, where leverage would be one stripe."""
+    (scale, x), y = rows.cells(), rows.standard_pearson
+    if scale.levels is not None:
+        x = x + jitter(len(x), 0.15)
+        ax.set_xlim(-0.6, len(scale.levels) - 0.4)
+    scatter(ax, x, y)
+    ax.margins(y=0.08)
+    ax.axhline(0, **GUIDE)
+    title(ax, "Residuals vs factor levels" if scale.levels else "Residuals vs row")
+    name_axes(ax, scale, Scale(_standard_name(rows, "Pearson")))
+    note(ax, f"Every row has leverage {rows.hat[0]:.3g}.")
+    _label(ax, rows.labels, x, y, _extremes(np.abs(y)))
+
+
 def against_leverage(ax: Axes, rows: Residuals) -> None:
     """Standardised residuals against hat values, with contours of Cook's distance."""
     y = rows.standard_pearson
+    if np.ptp(rows.hat) <= EQUAL_HATS * rows.hat.mean() and np.isfinite(y).all():
+        _against_cells(ax, rows)
+        return
     _with_trend(ax, rows.hat, y, not rows.glm)
     ax.axhline(0, **GUIDE)
     known = np.isfinite(y)
@@ -174,6 +204,7 @@ PANELS: dict[str, Callable[[Axes, Residuals], None]] = {
 def hat_values(ax: Axes, scale: Scale, x: Vector, hat: Vector, labels: Any) -> None:
     """Each row's hat value on a stem, with the highest named if they pass twice the mean."""
     mean = float(np.nanmean(hat))
+    scale_axes(ax, scale, Scale(""))
     if len(x) <= MOST_STEMS:
         ax.vlines(x, 0, hat, color=GREY, linewidth=0.6, alpha=0.5)
     scatter(ax, x, hat)

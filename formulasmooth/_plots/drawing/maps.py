@@ -5,17 +5,30 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap, Normalize, to_rgba_array
+from matplotlib.colors import LinearSegmentedColormap, ListedColormap, Normalize, to_rgba_array
 from matplotlib.ticker import MaxNLocator
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._plots.drawing.canvas import MOST_NAMED, Look, Scale, colour_bar, looks, name_axes, note
+from formulasmooth._plots.drawing.canvas import (
+    MOST_NAMED,
+    Look,
+    Scale,
+    colour_bar,
+    even_steps,
+    looks,
+    name_axes,
+    note,
+    paint,
+    scale_axes,
+)
 from formulasmooth._plots.drawing.curves import Cloud, Curve, line
 from formulasmooth._plots.drawing.points import MOST_POINTS, areas, rug, scatter
 from formulasmooth._smoothing.classes import TIE
 
 HEAT_CELLS = 250  # along each side of a heat map, so that every cell gets at least a pixel
 HEAT_QUANTILE = 0.998  # the colours end here, or a few rows of high leverage would leave all the rest pale
+DEEPEST_TINT = 0.45  # of a class's colour in a map of probabilities, so that its rows stand out
+LIGHT = 0.6  # from here up, viridis is too light for a white edge to show
 Grid = tuple[Vector, Vector]  # the places along x, and those along y
 
 
@@ -32,10 +45,7 @@ def surface(
     x, y, _ = scales
     levels = np.asarray(MaxNLocator(12).tick_values(*limits))
     norm = Normalize(levels[0], levels[-1])
-    u, v, z = x.place(grid[0]), y.place(grid[1]), np.ma.masked_invalid(height)
-    filled = ax.contourf(u, v, z, levels, cmap="viridis", norm=norm, extend="both", zorder=0.5)
-    filled.set_gid("surface")
-    ax.contour(u, v, z, levels[1:-1], colors="white", linewidths=0.4, linestyles="-", alpha=0.6)
+    filled = _contours(ax, x, y, grid, height, levels, cmap="viridis", norm=norm)
     if cloud is not None:
         across, up = x.place(cloud.x), y.place(cloud.y)
         if len(across) > MOST_POINTS:
@@ -45,7 +55,8 @@ def surface(
                 across, up, areas(len(up)) / 3, "black", edgecolors="white", linewidths=0.2, gid="rows"
             )
         else:
-            edge: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.6, "gid": "rows"}
+            edges = np.where(np.asarray(norm(response)) > LIGHT, "black", "white")
+            edge: dict[str, Any] = {"edgecolors": edges, "linewidths": 0.6, "gid": "rows"}
             ax.scatter(
                 across, up, 1.5 * areas(len(up), cloud.weights), response, cmap="viridis", norm=norm, **edge
             )
@@ -54,8 +65,30 @@ def surface(
                 "Colour shows each row's response"
                 + (", and area its weight." if cloud.weights is not None else "."),
             )
-    _fill(ax, u, v)
+    return filled
+
+
+def probability_map(
+    ax: Axes, x: Scale, y: Scale, grid: Grid, height: Matrix, limits: tuple[float, float]
+) -> Any:
+    """Filled contours of the second class's probability, in tints of the two classes' own colours."""
+    first, second = 1 - DEEPEST_TINT * (1 - to_rgba_array([look.colour for look in looks(2)])[:, :3])
+    tints = LinearSegmentedColormap.from_list("classes", [first, "#F4F4F4", second])
+    levels = np.asarray(MaxNLocator(10).tick_values(*np.clip(limits, 0, 1)))
+    reach = np.abs(levels - 0.5).max()  # the tints meet at one half, unless one class is likelier everywhere
+    ends = (0.5 - reach, 0.5 + reach) if levels[0] < 0.5 < levels[-1] else (levels[0], levels[-1])
+    return _contours(ax, x, y, grid, height, levels, cmap=tints, norm=Normalize(*ends))
+
+
+def _contours(
+    ax: Axes, x: Scale, y: Scale, grid: Grid, height: Matrix, levels: Vector, **colours: Any
+) -> Any:
     name_axes(ax, x, y)
+    u, v, z = x.place(grid[0]), y.place(grid[1]), np.ma.masked_invalid(height)
+    filled = ax.contourf(u, v, z, levels, extend="both", zorder=0.5, **colours)
+    filled.set_gid("surface")
+    ax.contour(u, v, z, levels[1:-1], colors="white", linewidths=0.4, linestyles="-", alpha=0.6, zorder=0.6)
+    _fill(ax, u, v)
     return filled
 
 
@@ -99,6 +132,7 @@ def _name_classes(ax: Axes, classes: Sequence[str], styles: Sequence[Look]) -> N
 def class_rows(ax: Axes, x: Scale, y: Scale, cloud: Cloud, classes: Sequence[str]) -> None:
     """The rows in the plane, each in the look of its class."""
     styles = looks(len(classes))
+    scale_axes(ax, x, y)
     scatter(ax, x.place(cloud.x), y.place(cloud.y), cloud.groups, styles, cloud.weights, 0.85)
     _name_classes(ax, classes, styles)
 
@@ -122,16 +156,17 @@ def boundaries(
 
 def regions(ax: Axes, x: Scale, y: Scale, grid: Grid, chosen: Positions, count: int) -> None:
     """The plane, tinted by the class that is chosen there. It stays blank where that is -1."""
-    u, v = x.place(grid[0]), y.place(grid[1])
+    scale_axes(ax, x, y)
+    u, v = even_steps(ax, x.place(grid[0]), y.place(grid[1]))
     du, dv = (u[1] - u[0]) / 2, (v[1] - v[0]) / 2
-    ax.imshow(
+    extent, norm = (u[0] - du, u[-1] + du, v[0] - dv, v[-1] + dv), Normalize(-0.5, count - 0.5)
+    paint(
+        ax,
         np.ma.masked_less(chosen, 0),
-        _tints(looks(count)),
-        Normalize(-0.5, count - 0.5),
-        origin="lower",
-        extent=(u[0] - du, u[-1] + du, v[0] - dv, v[-1] + dv),
-        aspect="auto",
-        interpolation="nearest",
+        extent,
+        cmap=_tints(looks(count)),
+        norm=norm,
+        zorder=0,
         gid="regions",
     )
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._plots.drawing.canvas import (
@@ -20,6 +19,7 @@ from formulasmooth._plots.drawing.canvas import (
     note,
 )
 from formulasmooth._plots.drawing.curves import Curve, line
+from formulasmooth._plots.drawing.ticks import log_ticks
 
 EDF = Scale("Effective degrees of freedom")
 QUANTITIES = {
@@ -38,9 +38,7 @@ def _log_if_wide(ax: Axes, x: Vector) -> None:
     low, high = finite_range(x)
     if low > 0.5 and high > WIDE_RATIO * low:
         ax.set_xscale("log")
-        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 2000 * low else (1,)))
-        ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
-        ax.xaxis.set_minor_formatter(NullFormatter())
+        log_ticks(ax.xaxis, low, high, ax.bbox.width / ax.figure.dpi)
 
 
 def errors(

@@ -11,9 +11,19 @@ from matplotlib.patheffects import withStroke
 from matplotlib.transforms import Bbox
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._plots.drawing.canvas import GREY, LITERAL, MARKERS, Look, finite_range, note
+from formulasmooth._plots.drawing.canvas import (
+    GREY,
+    LITERAL,
+    MARKERS,
+    Look,
+    even_steps,
+    finite_range,
+    note,
+    paint,
+)
 
 MOST_POINTS = 5000  # more marks than this would hide one another
+CROWD = 500  # more marks than this are drawn paler, so that a fit stands out from them
 CELLS = 150  # along each axis of a density, so that a cell is about the size of a mark
 RUG_PLACES = 1000  # ticks any closer would be less than a pixel apart
 HALO = [withStroke(linewidth=2, foreground="white")]
@@ -54,6 +64,7 @@ def scatter(
         return
     sizes = np.broadcast_to(areas(len(x), weights), len(x))
     codes = np.zeros(len(x), dtype=np.intp) if groups is None else groups
+    alpha *= math.cbrt(CROWD / max(len(x), CROWD))
     colours = to_rgba_array([look.colour for look in styles], alpha)[codes]
     markers = np.array([MARKERS.index(look.marker) for look in styles])[codes]
     for marker in np.unique(markers):
@@ -75,9 +86,10 @@ def _density(
     ax: Axes, x: Vector, y: Vector, groups: Positions | None, styles: Sequence[Look], alpha: float
 ) -> None:
     """A two-dimensional histogram. A cell with one row is still visible, so no outlier is lost."""
+    count = len(x)
     if not (known := np.isfinite(x) & np.isfinite(y)).all():
         x, y, groups = x[known], y[known], None if groups is None else groups[known]
-    cell, extent = _cells(x, y)
+    cell, extent = _cells(*even_steps(ax, x, y))
     counts = np.bincount(cell, minlength=CELLS**2)
     colours: Matrix = to_rgba_array([look.colour for look in styles])
     image = np.tile(colours[0], (CELLS**2, 1))
@@ -87,23 +99,24 @@ def _density(
     depth = np.log(np.maximum(counts, 1)) / math.log(max(counts.max(), 2))
     image[:, 3] = np.where(counts > 0, 0.22 + (alpha - 0.1) * depth**2, 0)
     picture = image.clip(0, 1).reshape(CELLS, CELLS, 4)
-    shown = ax.imshow(
-        picture, origin="lower", extent=extent, aspect="auto", interpolation="nearest", zorder=0.9, gid="rows"
-    )
+    shown = paint(ax, picture, extent, zorder=0.9, gid="rows")
     shown.sticky_edges.x.clear()
     shown.sticky_edges.y.clear()
     ax.autoscale_view()
-    note(ax, f"{len(x):,} rows shown as density.")
+    note(ax, f"{count:,} rows shown as density.")
 
 
 def rug(ax: Axes, x: Vector, colour: Any = GREY, height: float = 0.0) -> None:
     """A tick for each value, ``height`` of the way up. Many values are binned, with a tick for each bin."""
     if len(x) > MOST_POINTS:
+        evened = ax.xaxis.get_transform()
+        x = evened.transform(x)
         low, high = finite_range(x)
         step = (high - low) / RUG_PLACES
         counts = np.bincount(((x - low) / step).astype(np.intp))
         note(ax, "The rug shows the rows as density.")
         x, alpha = low + step * np.flatnonzero(counts), 0.15 + 0.85 * counts[counts > 0] / counts.max()
+        x = evened.inverted().transform(x)
     else:
         alpha = np.full(len(x), 0.6)
     colours: Any = to_rgba_array([colour] * len(x), alpha) if len(x) else colour

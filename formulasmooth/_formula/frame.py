@@ -75,7 +75,7 @@ def model_frame(
     """
     text, table = require_text(formula), Table.of(data)
     parsed = parse_for(text, table.names, response, smooths, random, absorbed)
-    calls = dict(used_names(env, [LEARNT]).get(LEARNT, {}))
+    calls = {**table.learnt, **used_names(env, [LEARNT]).get(LEARNT, {})}
     env = used_names(env, parsed.other_names)
     own = {name: value for name, value in env.items() if name not in table and is_column(value, len(table))}
     if own:
@@ -145,7 +145,8 @@ def unit_notes(design: Design) -> list[str]:
     units = {name: _UNITS[kind.kind] for name, kind in design.learnt.types.items() if kind.kind in _UNITS}
     if not units:
         return []
-    as_factors = {part.name for part in (*design.factors, *design.parsed.grouping_variables)}
+    as_factors = {part.name for part in design.factors}
+    as_factors |= {part.name for part in design.parsed.grouping_variables}
     as_factors -= {variable.name for variable in design.variables if variable.levels is None}
     as_numbers = {
         name for part in design.parsed.evaluated if part.name not in as_factors for name in part.reads

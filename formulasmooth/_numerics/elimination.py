@@ -414,7 +414,7 @@ class Elimination:
         return [first, *later]
 
     def _later_blocks(self) -> list[Matrix]:
-        positions, _ = split(np.arange(self.link.shape[1]), self.shapes[1:])  # type: ignore[arg-type]
+        positions, _ = split(np.arange(self.link.shape[1]), self.shapes[1:])
         return [self.rest_inverse[at[:, :, None], at[:, None, :]] for at in positions]  # type: ignore[index]
 
     def unit_variances(self, rows: BlockColumns) -> Vector:

@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.choices import KernelName
 from formulasmooth._base.errors import Error, listing, one_of, positive
 from formulasmooth._formula import Coordinates, ModelFrame
 from formulasmooth._models.density.bandwidth import RULES, cross_validated, kernel_sd
 from formulasmooth._models.density.estimator import KernelEstimator
 from formulasmooth._models.density.result import DensityFit
 from formulasmooth._numerics.kernels import KERNELS, Kernel
+from formulasmooth._smoothing.recall import recalled
 from formulasmooth._state.call import Call
 from formulasmooth._state.density import DensityState
 from formulasmooth._state.source import InMemory
@@ -29,7 +31,7 @@ def density(
     env: Mapping[str, Any] | None = None,
     bandwidth: Literal["nrd0", "nrd", "sj", "sj-dpi", "loocv"] | Any = "nrd0",
     adjust: float = 1,
-    kernel: str = "gaussian",
+    kernel: KernelName = "gaussian",
     bounds: Any = None,
 ) -> DensityFit:
     """Estimate the density of one or two variables. R: ``density``, without its binning.
@@ -68,6 +70,8 @@ def density(
     cloud = KernelEstimator(
         x, frame.weights if frame.weighted else None, _limits(bounds, names, x, frame.rows.index)
     )
+    if saved := recalled("bandwidths"):
+        return _result(InMemory(call, frame), names, cloud, shape, *saved)
     if not isinstance(bandwidth, str):
         given = np.asarray(_in_order("bandwidth", bandwidth, names), dtype=object)
         if given.ndim > 1 or given.size not in (1, len(names)):

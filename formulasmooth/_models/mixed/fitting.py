@@ -13,6 +13,7 @@ from formulasmooth._models.mixed.descent import Candidate, blas_threads, minimis
 from formulasmooth._models.mixed.laplace import LaplaceDeviance
 from formulasmooth._models.mixed.profiled import ProfiledDeviance
 from formulasmooth._numerics.elimination import split
+from formulasmooth._smoothing.recall import recalled
 
 UNEXPLAINED = 1e-8  # degrees of freedom; a random column with fewer at the start adds nothing to the fixed
 # With few groups the likelihood can have several maxima. In 1,500 small trials, 1 search in 200 ended at a
@@ -36,6 +37,8 @@ def _search(criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis, ex
     start = criterion.at(basis.layout.start(), extras, None)
     if start is None:
         raise _not_converged(criterion, basis, None)
+    if (saved := recalled("variances")) and (again := criterion.at(saved[0], saved[1], start)):
+        return again
     for term, trace in zip(basis.terms, start.traces, strict=True):
         if np.linalg.eigvalsh(trace)[0] < UNEXPLAINED:
             raise Error(

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from formulasmooth._base.arrays import Vector
+from formulasmooth._base.choices import LinkName
 from formulasmooth._base.errors import Error, listing, one_of
 from formulasmooth._likelihood.families import Family, family_named
 from formulasmooth._likelihood.irls import GlmProblem, NotConverged
@@ -101,9 +102,9 @@ def lmer(
 def glmer(
     formula: str,
     data: Any,
-    family: str = "binomial",
+    family: Literal["binomial", "poisson", "negative_binomial"] = "binomial",
     *,
-    link: str | None = None,
+    link: LinkName | None = None,
     theta: float | None = None,
     weights: Any = None,
     env: Mapping[str, Any] | None = None,
@@ -135,9 +136,9 @@ def glmer(
 
     Examples
     --------
-    >>> fit = fs.glmer("carb ~ hp + (1 | cyl)", fs.datasets.load("mtcars"), "poisson")
-    >>> fit.coef.round(4).to_dict(), fit.is_singular
-    ({'(Intercept)': 0.149, 'hp': 0.0055}, True)
+    >>> formula = "cbind(incidence, size - incidence) ~ factor(period) + (1 | herd)"
+    >>> fs.glmer(formula, fs.datasets.load("cbpp"), "binomial").coef.round(2).tolist()
+    [-1.4, -0.99, -1.13, -1.58]
     """
     chosen = _family(family, link, theta)
     call = Call.of(glmer, formula, data, weights, env, family=family, link=link, theta=theta)

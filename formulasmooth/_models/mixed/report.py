@@ -23,7 +23,7 @@ def criterion_block(state: MixedState) -> Block:
 
 def random_block(state: MixedState, dropped: list[str]) -> Block:
     """Each variance, its root and its correlations, and then the numbers of rows and of levels."""
-    terms, groups, names, variances, others = state.basis.terms, [], [], [], []
+    terms, groups, names, variances, others = state.basis.terms, [], list[str](), [], []
     for term, group, own in zip(terms, term_names(terms), state.covariances(), strict=True):
         groups += [group, *[""] * (len(own) - 1)]
         names += term.column_names
@@ -41,7 +41,11 @@ def random_block(state: MixedState, dropped: list[str]) -> Block:
     levels = {term.group: len(term.grouping) for term in terms}
     sizes = "; ".join(f"{group}, {count}" for group, count in levels.items())
     lines = [f" {' '.join(row)}".rstrip() for row in zip(*padded, strict=True)]
-    return Text([*lines, f"Number of obs: {state.n}, groups:  {sizes}", *dropped], "Random effects:")
+    footer, (headings, *cells) = (
+        [f"Number of obs: {state.n}, groups:  {sizes}", *dropped],
+        zip(*columns[1:], strict=True),
+    )
+    return TableBlock("Random effects:", headings, cells, groups, footer, [*lines, *footer])
 
 
 def _correlation(value: float, digits: int) -> str:

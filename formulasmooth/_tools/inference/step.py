@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Positions
+from formulasmooth._base.choices import InformationCriterion
 from formulasmooth._base.errors import Error, one_of
 from formulasmooth._base.threads import progress, serial_blas
 from formulasmooth._formula import Design
@@ -46,7 +47,13 @@ class Move(NamedTuple):
     criterion: float
 
 
-def step(fit: F, scope: Any = None, *, direction: str | None = None, criterion: str | float = "aic") -> F:
+def step(
+    fit: F,
+    scope: Any = None,
+    *,
+    direction: Literal["backward", "forward", "both"] | None = None,
+    criterion: InformationCriterion | float = "aic",
+) -> F:
     """Drop or add one term at a time, for as long as that lowers AIC or BIC. R: ``step``.
 
     An interaction is never in the model without those of its margins that are in the scope. Every model
@@ -129,7 +136,7 @@ def _search(scope: Scope, direction: str, cost: float, tie: float) -> Iterator[S
             return
         before = value
         drops = [] if direction == "forward" else scope.droppable(terms)
-        smaller = models.dropping(columns, [coded[term.variables] for term in drops])
+        smaller = models.moves(columns, [coded[term.variables] for term in drops], cost, add=False)
         moves = _moves(models, columns, drops, smaller, cost)
         # A term that adds no df cannot be judged, so the last such goes first.
         best = next((move for move in reversed(moves) if move.df == 0), None)
@@ -164,7 +171,7 @@ def _additions(scope: Scope, terms: Sequence[Effect], cost: float) -> list[Move]
     coded = scope.coded(terms, adds)
     adds = [term for term in adds if len(coded[term.variables])]
     columns = scope.columns(terms, coded)
-    larger = scope.models.adding(columns, [coded[term.variables] for term in adds])
+    larger = scope.models.moves(columns, [coded[term.variables] for term in adds], cost, add=True)
     return [move for move in _moves(scope.models, columns, adds, larger, cost) if move.df]
 
 

@@ -71,8 +71,8 @@ fs.compare(loess=curve, by_species=by_species)[["edf", "sigma", "loocv"]].round(
 # ## Predict
 #
 # New data need only the columns on the right of the formula. A prediction interval is for one new bird.
-# The `se` beside it is still the standard error of the *mean* mass of such birds. The interval adds the scatter
-# of single birds about that mean, so it is much wider than two `se` on each side.
+# The `se` beside it is still the standard error of the *mean* mass of such birds. The interval adds the
+# scatter of single birds about that mean, so it is much wider than two `se` on each side.
 
 # %%
 new = {"flipper_length_mm": [190, 220], "species": ["Adelie", "Gentoo"]}

@@ -55,10 +55,10 @@ fs.overlay(
 # squares it is the number of coefficients: 2 for a line, and 3 for a parabola. The *effective degrees of
 # freedom*, or *edf*, extend that count to methods that have no coefficients.
 #
-# In each of our methods a fitted value is a weighted sum of the responses, $\hat y = Sy$. Take the weight that
-# each row gives to its own response, and add these up. That sum, the trace of $S$, is the edf. A mean of $k$
-# neighbours gives each row a weight of $1/k$, so $n$ rows have about $n/k$ edf: 1 for a flat line, and $n$ for
-# a curve through every point. [The hat matrix](03_hat_matrix.ipynb) says more.
+# In each of our methods a fitted value is a weighted sum of the responses, $\hat y = Sy$. Take the weight
+# that each row gives to its own response, and add these up. That sum, the trace of $S$, is the edf. A mean
+# of $k$ neighbours gives each row a weight of $1/k$, so $n$ rows have about $n/k$ edf: 1 for a flat line,
+# and $n$ for a curve through every point. [The hat matrix](03_hat_matrix.ipynb) says more.
 #
 # Ask for `edf=12`, the flexibility of 12 coefficients, and each method finds its own setting. A k and a span
 # move in steps, so they come as near as they can.

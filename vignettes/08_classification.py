@@ -73,8 +73,8 @@ table[["edf", "error_rate", "loocv", "test_error"]].round(3)
 # ## Probabilities against labels
 #
 # A label throws away how sure the model was. Here are the probabilities behind two of the boundaries, from
-# the plain regressions of the 0s and 1s. The deeper a class's tint, the surer the model is of that class. A map
-# is blank where it would be far from the rows.
+# the plain regressions of the 0s and 1s. The deeper a class's tint, the surer the model is of that class.
+# A map is blank where it would be far from the rows.
 
 # %%
 _, (left, right) = plt.subplots(1, 2, figsize=(10, 3.8), sharey=True)

@@ -18,6 +18,7 @@ from formulasmooth._plots.drawing.canvas import (
     legend,
     note,
     single,
+    top_right,
 )
 from formulasmooth._plots.drawing.curves import Cloud
 from formulasmooth._plots.facets import Facets
@@ -95,7 +96,7 @@ def plot_classes(
                 maps.class_rugs(
                     each, column.scale.place(column.values[rows]), state.labels.codes[rows], len(classes)
                 )
-    legend(facets.axes[-1], response_name(state), outside=len(classes) > MOST_INSIDE)
+    legend(top_right(facets.axes), response_name(state), outside=len(classes) > MOST_INSIDE)
     return drawn_on(facets.axes)
 
 

@@ -29,6 +29,7 @@ MARGIN = 0.03  # the share of the range by which a grid passes the data, so that
 MOST_HELD = 6  # the footnote has room for the values of this many columns
 HALVINGS = 30  # of the gap between two rows, which place a step of cut() far closer than a pixel
 FEW_WHOLE = 20  # over a wider range, matplotlib's own ticks are whole numbers
+FACTORS = ("factor", "as.factor", "ordered", "as.ordered", "relevel", "C")
 LOGARITHMS = ("log", "log2", "log10")
 
 
@@ -55,6 +56,11 @@ def _only_logged(node: Node, name: str) -> bool:
     if node.kind == "call" and node.value.removeprefix("np.") in LOGARITHMS and node.args[0].kind == "name":
         return True
     return all(_only_logged(arg, name) for arg in node.args)
+
+
+def _unwrapped(node: Node) -> Node:
+    """The expression inside ``factor()`` or the like, which unlike the factor may take a new value."""
+    return _unwrapped(node.args[0]) if node.kind == "call" and node.value in FACTORS else node
 
 
 class Column(Predictor):
@@ -97,7 +103,7 @@ class Column(Predictor):
         seen = np.unique(self.values[np.isfinite(self.values)])
         seen = seen[evenly_spaced(len(seen), MOST_STEPS)]
         names = {factor.name for factor in self._design.factors if factor.sources == (self.name,)}
-        nodes = [part.node for part in self._variables if part.name in names]
+        nodes = [_unwrapped(part.node) for part in self._variables if part.name in names]
 
         def levels(values: Vector) -> Any:
             evaluate = self._design.evaluator(Table.of({self.name: self.raw(values)}))
@@ -117,7 +123,10 @@ class Column(Predictor):
         inside, outside = seen[own], seen[other]
         for _ in range(HALVINGS):
             middle = (inside + outside) / 2
-            same = (levels(middle) == found[own]).all(axis=1)
+            try:
+                same = (levels(middle) == found[own]).all(axis=1)
+            except Error:  # the formula is undefined between these rows, so the step has no known place
+                break
             inside, outside = np.where(same, middle, inside), np.where(same, outside, middle)
         return inside
 

@@ -25,6 +25,7 @@ from formulasmooth._plots.drawing.canvas import (
     panels,
     single,
     title,
+    top_right,
 )
 from formulasmooth._plots.drawing.curves import Cloud, curves
 from formulasmooth._plots.facets import Facets
@@ -197,9 +198,9 @@ def _regressions(
 
 
 def _with_one_legend(axes: Sequence[Any]) -> Any:
-    """The panels, without the legends that repeat a later one."""
+    """The panels, without the legends that repeat the top right panel's."""
     said = set()
-    for ax in axes[::-1]:
+    for ax in sorted(axes, key=lambda each: each is not top_right(axes)):
         if box := ax.get_legend():
             entries = tuple(text.get_text() for text in box.get_texts())
             if entries in said:
@@ -261,5 +262,6 @@ def _classifiers(
                 maps.boundaries(each, u, v, *grid_probabilities(facets, panel), look, 1.5)
             if len(layout) == 1:
                 each.plot([], [], color=look.colour, linestyle=look.dashes, label=labels[number])
-    legend(layout[-1][0], outside=True)
-    return drawn_on(np.array([each for each, _ in layout], dtype=object))
+    axes = np.array([each for each, _ in layout], dtype=object)
+    legend(top_right(axes), outside=True)
+    return drawn_on(axes)

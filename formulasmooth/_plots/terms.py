@@ -5,6 +5,7 @@ curve. A factor that shares a term with the column gets a curve for each level. 
 columns gets a map of its own.
 """
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,20 +14,19 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from formulasmooth._base.arrays import Matrix, Positions
+from formulasmooth._base.arrays import Mask, Matrix, Positions
 from formulasmooth._base.errors import Error, one_of
 from formulasmooth._likelihood.links import Link
 from formulasmooth._plots.columns import Columns, on_a_grid
 from formulasmooth._plots.drawing.canvas import (
     GUIDE,
-    MOST_INSIDE,
     Scale,
     drawn_on,
-    finite_range,
     note,
     panels,
 )
 from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, curves
+from formulasmooth._plots.drawing.limits import effect_limits
 from formulasmooth._plots.drawing.points import MOST_POINTS, rug
 from formulasmooth._plots.response import Response, along, band_of, trace
 from formulasmooth._plots.surfaces import SurfacePanel, draw_surface, surface_panels
@@ -36,11 +36,7 @@ from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import in_place
 
 MOST_PANELS = 12  # more would be too small to read
-LONGEST_NAME = 26  # characters of term names that fit beside a small panel
-ROOM = 0.5  # for residuals on each side, in ranges of the effects, which so keep half of the axis
-WIDEST_BAND = 3  # in typical widths; a band that flares further where rows are few does not set the scale
-MARGIN = 0.04  # of the y axis, at each end
-LEGEND_INCHES = 1.3  # by which a legend beside a panel widens the figure
+LONGEST_NAME = 26  # characters that fit on a line beside a small panel
 
 
 class TermPanel(NamedTuple):
@@ -81,17 +77,29 @@ def _default_panels(columns: Columns, terms: Sequence[BasisTerm]) -> list[str]:
     return [name for name in columns.predictors if name in names]
 
 
+def _unbounded(state: RegressionState, own: Positions, basis: Matrix) -> Mask:
+    """Where these values of some basis columns send a separated fit to infinity, whatever else is finite."""
+    finite = np.flatnonzero(np.isfinite(state.rows.linear_predictor)) if state.likelihood.separated else ()
+    if not len(finite):
+        return np.zeros(len(basis), dtype=bool)
+    points = np.repeat(state.points(state.frame.rows)[finite[0] : finite[0] + 1], len(basis), axis=0)
+    points[:, own] = basis
+    return np.isinf(state.likelihood.in_the_limit(points, np.zeros(len(basis))))
+
+
 def _effect(state: RegressionState, own: Positions, band: Mapping[str, Any], new: pd.DataFrame) -> Matrix:
     """The centred contribution of some basis columns at m rows: shape (1, m), or (3, m) with a band."""
     assert state.coefficients
     design, smoother = state.design, state.basis_smoother
     rows = design.evaluate(new)
     basis = state.points(rows)[:][:, own]
+    unbounded = _unbounded(state, own, basis)
     if design.intercept and len(smoother.factor.x):  # complete separation leaves no rows to average
         first = smoother.factor.about(0).x[0]  # the intercept's row of R holds the columns' weighted means
         basis = basis - np.where(own < len(design.column_names), first[own] / first[0], 0)  # smooths sum to 0
     estimates = state.coefficients.basis_estimates[own]
     effect = basis @ np.nan_to_num(estimates, posinf=np.nan, neginf=np.nan)
+    effect[unbounded] = np.nan
     if not band:
         return in_place(rows, effect)[None]
     root = state.covariance_root("robust" if band["robust"] else state.variance)
@@ -106,8 +114,8 @@ def _axis_name(link: Link, name: str, terms: Sequence[BasisTerm]) -> str:
     if len(terms) == 1 and terms[0].smooth:
         return f"{terms[0].name}, edf {terms[0].edf:.2f}"
     names = " + ".join(dict.fromkeys(term.smooth or term.name for term in terms))
-    scale = "" if link.additive else f" ({link.name} scale)"
-    return f"Partial for {names if len(names + scale) <= LONGEST_NAME else name}{scale}"
+    text = textwrap.fill(f"Partial for {names if len(names) <= LONGEST_NAME else name}", LONGEST_NAME)
+    return text if link.additive else f"{text}\n({link.name} scale)"
 
 
 def _panel(
@@ -120,10 +128,10 @@ def _panel(
 ) -> TermPanel:
     state, partners, rows = response.state, _partners(columns, terms, name), columns.shown()
     free = [other for other in partners if other not in columns.at]
-    marks = (
-        [] if columns[name].indicator or not state.coefficients else [o for o in free if columns[o].indicator]
+    split = bool(state.coefficients) and not columns[name].indicator  # by each indicator that it multiplies
+    groups = columns.groups(
+        [other for other in free if columns[other].discrete or (split and columns[other].indicator)]
     )
-    groups = columns.groups([other for other in free if columns[other].discrete or other in marks])
     if state.coefficients:
         own = [term for term in terms if name in term.variables or term.variables <= groups.values.keys()]
         evaluate = partial(_effect, state, np.r_[tuple(term.columns for term in own)], band)
@@ -138,36 +146,15 @@ def _panel(
         cloud = Cloud(column.values[rows], heights[rows], groups.codes[rows], columns.weights(rows))
     if not any(np.isfinite(curve.y).any() for curve in fits):
         notes.append("This term has no finite estimate.")
+    elif state.likelihood.separated and any(np.isnan(curve.y).any() for curve in fits):
+        notes.append("Blank where separation leaves no finite estimate.")
     held = columns.held([other for other in partners if other not in groups.values])
     return TermPanel(name, y, fits, cloud, groups.heading, [held, left_out, *notes])
 
 
 def _limits(shown: Sequence[TermPanel]) -> tuple[float, float]:
-    """A y axis that the effects and their bands set, and that the residuals widen only a little."""
     fits = [curve for panel in shown for curve in panel.fits]
-    low, high = _widened(np.inf, -np.inf, [curve.y for curve in fits], np.inf)
-    bands = [
-        (curve.lower, curve.upper) for curve in fits if curve.lower is not None and curve.upper is not None
-    ]
-    widths = np.concatenate([[], *(upper - lower for lower, upper in bands)])
-    if np.isfinite(widths).any():
-        reach = max(ROOM * (high - low), WIDEST_BAND * np.median(widths[np.isfinite(widths)]))
-        low, high = _widened(low, high, [edge for band in bands for edge in band], reach)
-    clouds = [panel.cloud.y for panel in shown if panel.cloud is not None]
-    # However small the effects, the middle half of the residuals stays in view, to show how small they are.
-    middles = [
-        np.nanquantile(y[:: 1 + len(y) // MOST_POINTS], [0.25, 0.75]) for y in clouds if np.isfinite(y).any()
-    ]
-    low, high = finite_range(np.array(_widened(low, high, middles, np.inf)))
-    low, high = _widened(low, high, clouds, ROOM * (high - low))
-    return low - MARGIN * (high - low), high + MARGIN * (high - low)
-
-
-def _widened(low: float, high: float, parts: Sequence[Any], reach: float) -> tuple[float, float]:
-    """A range that also holds the finite values of these arrays, but grows by at most ``reach`` each way."""
-    least = min([low, *(np.min(part, where=np.isfinite(part), initial=np.inf) for part in parts)])
-    most = max([high, *(np.max(part, where=np.isfinite(part), initial=-np.inf) for part in parts)])
-    return (least, most) if np.isinf(reach) else (max(least, low - reach), min(most, high + reach))
+    return effect_limits(fits, [panel.cloud.y for panel in shown if panel.cloud is not None])
 
 
 def _draw(ax: Any, x: Scale, panel: TermPanel, limits: tuple[float, float], color: Any) -> None:
@@ -235,8 +222,6 @@ def plot_terms(
         _draw(each, column.scale, panel, shared or _limits([panel]), color)
         if points and not residuals and not column.discrete:
             rug(each, column.scale.place(column.values[columns.shown()]))
-    if ax is None and any(len(panel.fits) > MOST_INSIDE for panel in lines.values()):
-        axes[0].figure.set_figwidth(axes[0].figure.get_figwidth() + LEGEND_INCHES)
     if lines:
         note(next(iter(lines)), f"{'Points are partial residuals. ' * residuals}{band_note}".strip())
     if len(names) < len(wanted):

@@ -84,6 +84,6 @@ def test_bad_request_is_refused_and_leaves_no_figure(arguments, message, data):
 
 
 def test_other_results_list_only_their_own_kinds(data):
-    for fit in (fs.density("~ x", data), fs.classify("g ~ x", data, method="lda")):
+    for fit in (fs.density("~ x", data), fs.classify("g ~ x", data, method="qda")):
         with pytest.raises(fs.Error, match=r"Choose from 'fit'\.$"):
             fit.plot("diagnostics")

@@ -174,7 +174,7 @@ def test_regions_are_the_predicted_classes(data, read):
 
 
 def test_many_predictors_are_sliced_through_the_data(read):
-    ax = fs.classify("Species ~ .", fs.datasets.load("iris"), method="lda").plot()
+    ax = fs.classify("Species ~ .", fs.datasets.load("iris"), method="qda").plot()
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("Petal.Length", "Petal.Width")
     assert set(read.marks(ax, "regions")[0].get_array().ravel()) == {0, 1, 2}
 

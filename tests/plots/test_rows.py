@@ -134,4 +134,4 @@ def test_partial_residuals_of_many_rows_span_the_exact_ones(read):
     d = pd.DataFrame({"x": rng.uniform(1, 9, 70_000), "noise": rng.normal(0, 0.01, 70_000)})
     d["y"] = np.log(d.x) + d.noise
     (image,) = read.marks(fs.lm("y ~ log(x)", d).plot("terms"), "rows")
-    assert_allclose(image.get_extent()[2:], (d.y - d.y.mean()).agg(["min", "max"]), atol=1e-4)
+    assert_allclose(image.get_coordinates()[[0, -1], 0, 1], (d.y - d.y.mean()).agg(["min", "max"]), atol=1e-4)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib import colormaps, dates
 from matplotlib.axes import Axes
+from matplotlib.collections import QuadMesh
 from matplotlib.ticker import MaxNLocator
 
 from formulasmooth._base.arrays import Vector
@@ -30,6 +31,7 @@ MOST_TICKS = 50  # more labels of levels would overlap, even when rotated
 MOST_NAMED = 21  # groups in a legend: three rounds of the colours
 MOST_INSIDE = 3  # entries of a legend among the rows; a longer one would hide too many
 NAME_LETTERS = 14  # how many characters of running text fit in an inch of an axis's name
+WIDENS = "widens for a legend"  # marks a figure that was made here, and has not yet been widened
 _UNNAMED = re.compile(r"_child\d+|_nolegend_|")
 
 
@@ -99,6 +101,7 @@ def panels(ax: Any, count: int, columns: int | None = None, *, surface: bool = F
     width, height = (4.2, 3.4) if columns <= 2 else (3.5, 3.2)
     size = (width * columns, height * rows) if count > 1 else None
     figure = pyplot.figure(figsize=size, layout="constrained")
+    figure.set_gid(WIDENS)
     return np.array([figure.add_subplot(rows, columns, i + 1) for i in range(count)], dtype=object)
 
 
@@ -127,10 +130,14 @@ def scale_axes(ax: Axes, x: Scale, y: Scale) -> None:
         log_ticks(ax.yaxis, *y.log, height)
 
 
+def _wrapped(text: str, inches: float) -> str:
+    room = int(NAME_LETTERS * max(inches, 1))
+    return "\n".join(textwrap.fill(line, room, break_on_hyphens=False) for line in text.splitlines())
+
+
 def _upright(ax: Axes, name: str) -> str:
     """A name on as many lines as it needs to stand beside the Axes."""
-    room = max(NAME_LETTERS, int(NAME_LETTERS * ax.bbox.height / ax.figure.dpi))
-    return textwrap.fill(name, room, break_on_hyphens=False)
+    return _wrapped(name, ax.bbox.height / ax.figure.dpi)
 
 
 def name_axes(ax: Axes, x: Scale, y: Scale) -> None:
@@ -156,7 +163,7 @@ def name_axes(ax: Axes, x: Scale, y: Scale) -> None:
 
 
 def title(ax: Axes, text: str) -> None:
-    ax.set_title(text, fontsize="medium", **LITERAL)
+    ax.set_title(_wrapped(text, ax.bbox.width / ax.figure.dpi), fontsize="medium", **LITERAL)
 
 
 def legend(ax: Axes, heading: str | None = None, outside: bool = False) -> None:
@@ -165,7 +172,8 @@ def legend(ax: Axes, heading: str | None = None, outside: bool = False) -> None:
     named = [artist for artist in artists if not _UNNAMED.fullmatch(str(artist.get_label() or ""))]
     if not named:
         return
-    beside = outside or len(named) > len(COLOURS)
+    # To find a clear place inside, matplotlib would test every cell of a mesh.
+    beside = outside or len(named) > len(COLOURS) or any(isinstance(each, QuadMesh) for each in artists)
     place: dict[str, Any] = (
         {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False} if beside else {}
     )
@@ -174,6 +182,14 @@ def legend(ax: Axes, heading: str | None = None, outside: bool = False) -> None:
         text.set(text=artist.get_label(), **LITERAL)
     box.set_title(heading or "")
     box.get_title().set(**LITERAL)
+    figure: Any = ax.figure
+    if beside and figure.get_gid() == WIDENS:  # or the legend would take the room that the labels were given
+        figure.set(figwidth=figure.get_figwidth() + box.get_window_extent().width / figure.dpi, gid=None)
+
+
+def top_right(axes: Any) -> Axes:
+    """The panel beside which a legend for all of them leaves no gap in the grid."""
+    return max(axes, key=lambda ax: (ax.get_position().x1, ax.get_position().y1))
 
 
 def note(ax: Axes, text: str) -> None:
@@ -202,7 +218,7 @@ def even_steps(ax: Axes, x: Vector, y: Vector) -> Any:
 
 
 def paint(ax: Axes, cells: Any, extent: tuple[float, float, float, float], **style: Any) -> Any:
-    """Equal cells, of shape (up, across) or (up, across, 4), over an extent in the units of ``even_steps``."""
+    """Equal cells, of shape (up, across) or (up, across, 4), over an extent in ``even_steps``."""
     if "log" not in (ax.get_xscale(), ax.get_yscale()):
         return ax.imshow(
             cells, origin="lower", extent=extent, aspect="auto", interpolation="nearest", **style

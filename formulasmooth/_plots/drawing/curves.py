@@ -57,7 +57,7 @@ def line(ax: Axes, curve: Curve, look: Look, **style: Any) -> None:
 
 def _means(ax: Axes, curve: Curve, look: Look, count: int) -> None:
     """An estimate at each level, on the bar of its interval. ``count`` is that of all the groups' levels."""
-    size = float(np.clip(0.7 * 72 * ax.bbox.width / ax.figure.dpi / max(count, 1), 3, 6))  # in points
+    size = float(np.clip(0.7 * 72 * ax.bbox.width / ax.figure.dpi / max(count, 1), 4, 6))  # in points
     if curve.lower is not None and curve.upper is not None:
         ax.vlines(
             curve.x, curve.lower, curve.upper, color=look.colour, linewidth=size / 3.5, zorder=2, gid="band"

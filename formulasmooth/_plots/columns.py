@@ -19,6 +19,7 @@ from formulasmooth._formula.values import Factor
 from formulasmooth._plots.drawing.canvas import Scale, finite_range
 from formulasmooth._plots.drawing.points import evenly_spaced
 from formulasmooth._state.fit import FitState
+from formulasmooth._state.marginal.grid import MAKE_FACTORS
 from formulasmooth._state.predictors import Predictor, Predictors
 from formulasmooth._state.regression import RegressionState
 
@@ -29,7 +30,7 @@ MARGIN = 0.03  # the share of the range by which a grid passes the data, so that
 MOST_HELD = 6  # the footnote has room for the values of this many columns
 HALVINGS = 30  # of the gap between two rows, which place a step of cut() far closer than a pixel
 FEW_WHOLE = 20  # over a wider range, matplotlib's own ticks are whole numbers
-FACTORS = ("factor", "as.factor", "ordered", "as.ordered", "relevel", "C")
+FACTORS = (*MAKE_FACTORS, "relevel", "C")
 LOGARITHMS = ("log", "log2", "log10")
 
 

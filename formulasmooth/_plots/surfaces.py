@@ -27,6 +27,7 @@ class SurfacePanel(NamedTuple):
     names: list[str]
     levels: dict[str, int]  # the group's code in each discrete column that the terms read
     rows: Positions
+    position: int  # of the smooth in the formula
 
 
 def surface_panels(columns: Columns, terms: Sequence[BasisTerm]) -> list[SurfacePanel]:
@@ -37,7 +38,7 @@ def surface_panels(columns: Columns, terms: Sequence[BasisTerm]) -> list[Surface
         for part in design.parsed.variables
     }
     shown = np.arange(columns.state.n)[columns.shown()]
-    for smooth in design.smooths:
+    for smooth, call in zip(design.smooths, design.parsed.smooths, strict=True):
         read = [column for name in smooth.variables for column in reads[name]]
         names = [name for name in dict.fromkeys(read) if name in columns.continuous]
         if len(smooth.variables) < 2 or len(names) < 2:
@@ -47,7 +48,11 @@ def surface_panels(columns: Columns, terms: Sequence[BasisTerm]) -> list[Surface
         groups = columns.groups([name for name in columns.discrete if name in variables])
         for group in np.unique(groups.codes[shown]):
             levels = {name: int(codes[group]) for name, codes in groups.values.items()}
-            out.append(SurfacePanel(own, names[:2], levels, shown[groups.codes[shown] == group]))
+            out.append(
+                SurfacePanel(
+                    own, names[:2], levels, shown[groups.codes[shown] == group], call.whole.node.start
+                )
+            )
     return out
 
 
@@ -73,7 +78,7 @@ def far_from(grid: maps.Grid, pair: Sequence[Column], rows: Positions, flexible:
     if flexible:
         return distance_transform_edt(empty, unit) > TOO_FAR
     angles = np.linspace(0, 2 * np.pi, DIRECTIONS, endpoint=False)
-    reach = (np.stack(np.indices(empty.shape), axis=2) * unit) @ np.array([np.cos(angles), np.sin(angles)])
+    reach = (np.moveaxis(np.indices(empty.shape), 0, 2) * unit) @ np.array([np.cos(angles), np.sin(angles)])
     return (reach > reach[~empty].max(axis=0) + TOO_FAR / 2).any(axis=2)
 
 

@@ -79,10 +79,10 @@ def _default_panels(columns: Columns, terms: Sequence[BasisTerm]) -> list[str]:
 
 def _unbounded(state: RegressionState, own: Positions, basis: Matrix) -> Mask:
     """Where these values of some basis columns send a separated fit to infinity, whatever else is finite."""
-    finite = np.flatnonzero(np.isfinite(state.rows.linear_predictor)) if state.likelihood.separated else ()
-    if not len(finite):
+    if not state.likelihood.separated or not (finite := np.isfinite(state.rows.linear_predictor)).any():
         return np.zeros(len(basis), dtype=bool)
-    points = np.repeat(state.points(state.frame.rows)[finite[0] : finite[0] + 1], len(basis), axis=0)
+    row = int(finite.argmax())
+    points = np.repeat(state.points(state.frame.rows)[row : row + 1], len(basis), axis=0)
     points[:, own] = basis
     return np.isinf(state.likelihood.in_the_limit(points, np.zeros(len(basis))))
 
@@ -197,7 +197,7 @@ def plot_terms(
     terms = [term for term in terms if not any(term in panel.terms for panel in surfaces)]
     wanted: list[str | SurfacePanel] = [*(chosen or _default_panels(columns, terms)), *surfaces]
     if not chosen:
-        wanted.sort(key=lambda each: columns[each if isinstance(each, str) else each.names[0]].position)
+        wanted.sort(key=lambda each: (columns[each] if isinstance(each, str) else each).position)
     if not wanted:
         raise Error(f'{state.call.formula!r} has no term left to draw. Use plot("fit").')
     names = wanted if x is not None or np.size(ax) >= len(wanted) else wanted[:MOST_PANELS]

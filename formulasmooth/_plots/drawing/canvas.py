@@ -121,7 +121,7 @@ def scale_axes(ax: Axes, x: Scale, y: Scale) -> None:
     """Make an axis logarithmic if its variable asks for it. This must come before any rows are binned."""
     if ax.name == "3d":
         return
-    width, height = ax.bbox.size / ax.figure.dpi
+    width, height = np.divide(ax.bbox.size, ax.figure.dpi)
     if x.log:
         ax.set_xscale("log")
         log_ticks(ax.xaxis, *x.log, width)

@@ -75,7 +75,7 @@ def load(path: str | os.PathLike[str] | bytes, env: Mapping[str, Any] | None = N
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FitWarning)  # they were given when the model was fitted
             return result((_refitted if "rows" in saved else _rowless)(function, saved, name))
-    except (Error, MemoryError):
+    except (Error, ImportError, MemoryError):
         raise
     except Exception as error:  # its checksums hold, so it was edited into something that is no fit
         raise archive.damaged(name, error) from error

@@ -88,7 +88,10 @@ def _split_zone(zone: datetime.tzinfo) -> list[Any]:
 
 
 def _zone(zone: str | datetime.timedelta) -> datetime.tzinfo:
-    return zoneinfo.ZoneInfo(zone) if isinstance(zone, str) else datetime.timezone(zone)
+    """The zone that this version of pandas makes of a name, once zoneinfo has checked that it is one."""
+    if isinstance(zone, str):
+        return pd.DatetimeTZDtype(tz=zoneinfo.ZoneInfo(zone).key).tz
+    return datetime.timezone(pd.Timedelta(zone).to_pytimedelta())
 
 
 def _zoned(utc: Any, zone: Any) -> Any:

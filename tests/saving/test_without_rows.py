@@ -137,3 +137,13 @@ def test_a_dask_fit_keeps_its_summary_and_predicts_on_partitions(tmp_path):
     assert not any(value.tobytes() in content for value in np.asarray(DATA["z"]))
     fit.save(tmp_path / "fit", rows=False)
     assert b"row-" in content and b"row-" not in (tmp_path / "fit").read_bytes()
+
+
+def test_a_large_factor_that_was_eliminated_keeps_its_coefficients(bare):
+    rng = np.random.default_rng(0)
+    data = {"x": rng.normal(size=9000), "y": rng.normal(size=9000), "g": [f"g{i % 220}" for i in range(9000)]}
+    fit, new = fs.lm("y ~ x + g", data), {"x": [1.0], "g": ["g7"]}
+    assert fit._state.coefficients.unit_errors is not None
+    for again in bare(fit), pickle.loads(pickle.dumps(fit)):
+        assert_frame_equal(again.tidy(), fit.tidy(), **CLOSE)
+        assert_frame_equal(again.predict(new, interval="confidence"), fit.predict(new, interval="confidence"))

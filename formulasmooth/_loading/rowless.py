@@ -146,7 +146,10 @@ def rowless_state(source: NoRows) -> FitState:
     members, summary, kind = dict(own["numbers"]), saved["summary"], RowlessState
     smoother: Any = SavedSmoother(source, own["shift"], own["shifted_estimates"], own["aliasing"])
     if own["smooths"] is not None:
-        terms = [PenalisedTerm(*(*term, NOTHING, 0, False)) for term in own["smooths"]]
+        terms = [
+            PenalisedTerm(name, smooth, level, columns, functions, NOTHING, 0, False)
+            for name, smooth, level, columns, functions in own["smooths"]
+        ]
         members["basis"] = basis = AdditiveBasis(BasisPoints(NOTHING, terms, {}))
         kind, method = RowlessAdditive, replace(method, basis=basis.points)
     elif own["absorbed"]:

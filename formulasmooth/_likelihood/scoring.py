@@ -61,6 +61,7 @@ class Blocks:
     def __init__(self, x: Submatrix, order: Positions | None = None, held: int | None = None) -> None:
         n, p = x.shape
         self.x, self.order = x, order
+        self.weighted_gram = getattr(x.points, "weighted_gram", weighted_gram)  # they may have a faster way
         parts = blocks(n, BLOCK_ROWS * (NARROW_BLOCKS if p < WIDE else 1))
         self.parts: list[Any] = parts if order is None else [order[part] for part in parts]
         fits = n * p <= (HELD_NUMBERS if held is None else held)
@@ -164,8 +165,7 @@ class Scoring:
             if guess is not None:
                 score += information * (linear - offset)
             weights[rows], residuals[rows] = prior * information, score / information
-            scaled = block * np.sqrt(weights[rows])[:, None] if self.by_gram else None
-            square = None if scaled is None else scaled.T @ scaled
+            square = self.x.weighted_gram(block, weights[rows]) if self.by_gram else None
             return float(prior @ deviance), used, (prior * score) @ block, square
 
         deviance, gram, score = 0.0, np.zeros((p, p)), np.zeros(p)
@@ -215,6 +215,14 @@ class Scoring:
             return factor, quick or solve(factor, np.inf)
         solution = solve(QRFactor(triangle_of(factor.x[:, kept]), x.shift[kept], len(x)), np.inf)
         return factor, replace(solution, kept=kept[solution.kept])
+
+
+def weighted_gram(block: Matrix, weights: Vector) -> Matrix:
+    """X'WX. A matrix times its own transpose takes half the work, but needs weights that have roots."""
+    if weights.min(initial=0) < 0:
+        return block.T * weights @ block
+    scaled = block * np.sqrt(weights)[:, None]
+    return scaled.T @ scaled
 
 
 def both(used: Any) -> Any:

@@ -103,15 +103,16 @@ class BasisSmoother(Smoother):
         """``sweep``, given the coefficients and a root of their covariance."""
         points = self.points if at is None else at
         out = Sweep.empty(len(points), coefficients, root, hat)
+        lengths = getattr(points, "squared_lengths", squared_lengths)  # they may have a faster way
 
         def fill(rows: Any) -> None:
             block = self.centred(points[rows])
             if coefficients is not None:
                 out.values[rows] = block @ coefficients
             if root is not None:
-                out.variance[rows] = _squared_length(block, root)
+                out.variance[rows] = lengths(block, root)
             if hat:
-                length = out.variance[rows] if root is self.root else _squared_length(block, self.root)
+                length = out.variance[rows] if root is self.root else lengths(block, self.root)
                 out.hat[rows] = length * self.weights[rows]
 
         run_blocks(fill, points.shape, self.order if at is None else None)
@@ -123,7 +124,7 @@ def _product(block: Matrix, right: Matrix) -> Matrix:
     return (right[used].T @ block[:, used].T).T
 
 
-def _squared_length(block: Matrix, right: Matrix) -> Vector:
+def squared_lengths(block: Matrix, right: Matrix) -> Vector:
     """The squared norm of each row of ``block @ right``."""
     used = occupied(block)
     if not isinstance(used, slice):

@@ -10,11 +10,14 @@ from formulasmooth._base.arrays import Matrix, Vector, require_memory
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._formula import DesignRows, ModelFrame, Smooth
+from formulasmooth._likelihood.scoring import weighted_gram
 from formulasmooth._models.gam.bases.build import basis_of, read_knots
 from formulasmooth._models.gam.bases.nesting import independent_columns
+from formulasmooth._models.gam.bases.piecewise import is_compiled
 from formulasmooth._models.gam.bases.protocol import Functions, evaluate
 from formulasmooth._models.gam.bases.random_effects import SQUARE_COPIES
-from formulasmooth._numerics.qr import each_block, stack, triangle_of
+from formulasmooth._numerics.qr import WIDE, each_block, stack, triangle_of
+from formulasmooth._smoothing.basis import squared_lengths
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +93,32 @@ class BasisPoints:
         positions = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else np.asarray(rows)
         out[:] = 0
         out[own] = evaluate(term.functions, located, positions[own], len(own))
+
+    def _compiles(self, block: Matrix) -> bool:
+        return is_compiled(len(self)) and block.shape[1] < WIDE
+
+    def weighted_gram(self, block: Matrix, weights: Vector) -> Matrix:
+        """X'WX for a block of these rows."""
+        if not self._compiles(block):
+            return weighted_gram(block, weights)
+        from formulasmooth._models.gam.bases import narrow
+
+        p = block.shape[1]
+        out = np.zeros((p + 3, p + 3))
+        narrow.add_gram(np.ascontiguousarray(block.T), np.require(weights, float, "CW"), out)
+        return np.where(np.tri(p, dtype=bool), out[:p, :p], out[:p, :p].T)
+
+    def squared_lengths(self, block: Matrix, right: Matrix) -> Vector:
+        """The squared norm of each row of ``block @ right``, for a block of these rows."""
+        if not self._compiles(block):
+            return squared_lengths(block, right)
+        from formulasmooth._models.gam.bases import narrow
+
+        triangle, out = triangle_of(np.array(right.T)), np.zeros(len(block))
+        padded = np.zeros(np.add(triangle.shape, 3))
+        padded[:-3, :-3] = triangle
+        narrow.add_squared_lengths(np.ascontiguousarray(block.T), padded, out)
+        return out
 
 
 @dataclass(frozen=True, eq=False)

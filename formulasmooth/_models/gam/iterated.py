@@ -16,6 +16,7 @@ from formulasmooth._likelihood.irls import FISHER_STEPS, NotConverged, iterate
 from formulasmooth._likelihood.penalised import PenalisedIterate, PenalisedScoring
 from formulasmooth._likelihood.saturated import saturated
 from formulasmooth._likelihood.scoring import Scoring, both
+from formulasmooth._models.gam.basis import BasisPoints
 from formulasmooth._models.gam.criterion import Fitted, Reweighting, Theta
 from formulasmooth._models.gam.reduced import rounding_floor
 
@@ -102,16 +103,17 @@ def _reweighting(
 ) -> Reweighting:
     """One pass over the rows. A row's height is the squared length of its product with ``root``."""
     axes, family, count = scoring.axes, scoring.family, moves.shape[1]
-    moves, root = axes @ moves, axes @ root
+    moves, root, points = axes @ moves, axes @ root, cast(BasisPoints, scoring.x.x.points)
 
     def weight(of: Derivatives, order: int, observed: bool = observed) -> Vector:
         return -of.score[order + 1] if observed else of.information[order]
 
     def of_block(rows: Any, used: Any, block: Matrix) -> tuple[Any, Reweighting]:
         y, prior, x = scoring.y[rows], scoring.weights[rows], block.T
-        own, shifts, rotated = family.derivatives(y, eta[rows]), moves[used].T @ x, root[used].T @ x
-        heights = prior * np.einsum("ij,ij->j", rotated, rotated)
-        changes, observed_changes = (prior * weight(own, 1, kind) * shifts for kind in (observed, True))
+        own, shifts = family.derivatives(y, eta[rows]), moves[used].T @ x
+        heights = prior * points.squared_lengths(block, root[used])
+        changes = prior * weight(own, 1) * shifts
+        observed_changes = changes if observed else prior * weight(own, 1, True) * shifts
         bend, forces = heights * weight(own, 2) * shifts @ shifts.T, np.zeros((count, count, len(x)))
         if theta:  # it is estimated only by REML and ML, whose weights are the observed ones
             first, second = cast(NegativeBinomial, family).mixed_derivatives(y, eta[rows])
@@ -123,7 +125,7 @@ def _reweighting(
             forces[:, -1] = prior * weight(first, 0) * shifts @ block
             forces[-1, -1] -= prior * second.score[0] @ block
         forces += [change * shifts @ block for change in observed_changes]
-        grams = np.array([x * change @ block for change in changes])
+        grams = np.array([points.weighted_gram(block, change) for change in changes])
         return used, Reweighting(grams, x @ (heights * weight(own, 1)), bend, forces)
 
     p = len(axes)

@@ -47,7 +47,7 @@ def least_squares_factor(problem: GlmProblem, penalties: Penalties) -> QRFactor:
     weights = None if (problem.weights == 1).all() else problem.weights
     if len(y) >= MANY_ROWS and not shift.any():
         centre = float(y.mean()) if problem.intercept else 0.0
-        gram = _cross_products(problem, weights, y - centre)
+        gram = _cross_products(problem, y - centre)
         if np.isfinite(gram).all() and _well_conditioned(gram[:-1, :-1], penalties):
             triangle = gram_triangle(gram)
             if triangle[-1, -1] ** 2 > LEAST_RESIDUAL * gram[-1, -1]:
@@ -56,7 +56,7 @@ def least_squares_factor(problem: GlmProblem, penalties: Penalties) -> QRFactor:
     return reduce(problem.points, y, weights, intercept=problem.intercept, order=problem.order).about(shift)
 
 
-def _cross_products(problem: GlmProblem, weights: Vector | None, y: Vector) -> Matrix:
+def _cross_products(problem: GlmProblem, y: Vector) -> Matrix:
     points = cast(BasisPoints, problem.points)
 
     def of_block(rows: Any) -> Matrix:
@@ -64,9 +64,7 @@ def _cross_products(problem: GlmProblem, weights: Vector | None, y: Vector) -> M
         points.fill(rows, block[:, :-1])
         block[:, -1] = y[rows]
         with np.errstate(all="ignore"):  # sums that overflow are refused
-            if weights is not None:
-                block *= np.sqrt(weights[rows])[:, None]
-            return block.T @ block
+            return points.weighted_gram(block, problem.weights[rows])
 
     return sum(each_block(of_block, points.shape), start=np.zeros((points.shape[1] + 1,) * 2))
 

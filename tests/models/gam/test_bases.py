@@ -8,13 +8,14 @@ import pytest
 from numpy.testing import assert_allclose
 from support import ROOT
 
-from formulasmooth import Error
+from formulasmooth import Error, gam
 from formulasmooth._base import compiling
 from formulasmooth._formula import model_frame
-from formulasmooth._models.gam.bases import by_piece
+from formulasmooth._models.gam.bases import by_piece, loops
 from formulasmooth._models.gam.bases.eigen import leading_eigenvectors
 from formulasmooth._models.gam.bases.thin_plate import radial
 from formulasmooth._models.gam.basis import build_basis
+from formulasmooth._numerics.splines import Knots, Places
 
 R = json.loads((ROOT / "tests/reference/gam_bases.json").read_text())
 DATA, NEW = pd.DataFrame(R["data"]), pd.DataFrame(R["new"])
@@ -63,6 +64,46 @@ def test_the_paths_for_many_rows_equal_the_dense_ones(terms, knots, cells, monke
     monkeypatch.setattr(by_piece, "CELLS", cells)  # so few that the sample misses the largest row
     for got, want in zip(numbers(), plain, strict=True):
         assert_allclose(got, want, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize("count", [2, 3, 50])
+@pytest.mark.parametrize("skew", [0.01, 1, 20])
+def test_the_compiled_search_finds_the_same_pieces(count, skew):
+    rng = np.random.default_rng(0)
+    at = np.sort(rng.lognormal(0, skew, count))
+    x = np.r_[at, np.nextafter(at, 0), np.nextafter(at, np.inf), rng.lognormal(0, skew, 300), -1e200, 1e200]
+    x.flags.writeable = False
+    places = Places(np.empty(len(x), np.intp), np.empty(len(x)), np.empty(len(x)))
+    loops.locate(at, x, *places)
+    assert_allclose(places, Knots(at).locate(x), rtol=1e-14)
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 5, 30, 70])
+@pytest.mark.parametrize("limit", [-1, np.inf], ids=["compiled", "numpy"])
+def test_the_products_of_a_block_equal_their_definitions(width, limit, monkeypatch):
+    rng, points = np.random.default_rng(0), built("s(x)")[1].fitted
+    monkeypatch.setattr(compiling, "WORTH_COMPILING", limit)
+    block, signed = rng.normal(size=(1100, width)), rng.normal(size=1100)
+    for weights in (signed, signed**2):
+        assert_allclose(points.weighted_gram(block, weights), block.T * weights @ block, atol=1e-10)
+    for rank in (0, 1, width, width + 2):
+        right = rng.normal(size=(width, rank))
+        assert_allclose(
+            points.squared_lengths(block, right), np.sum((block @ right) ** 2, axis=1), atol=1e-10
+        )
+
+
+@pytest.mark.parametrize("family", ["gaussian", "gamma"])
+def test_a_fit_by_the_compiled_loops_equals_the_plain_one(family, monkeypatch):
+    data = DATA.assign(y=np.random.default_rng(0).gamma(9, 2 + np.sin(5 * DATA.z)))
+
+    def numbers():
+        fit = gam("y ~ s(z) + te(x, w, k=3)", data, family, method="reml", weights=1 + DATA.z**2)
+        return np.r_[fit.hatvalues, fit.edf, fit.predict(NEW)]
+
+    plain = numbers()
+    monkeypatch.setattr(compiling, "WORTH_COMPILING", -1)
+    assert_allclose(numbers(), plain, rtol=1e-6)
 
 
 @pytest.mark.parametrize("basis", ["tp", "cr", "cc"])

@@ -3,18 +3,33 @@
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.jit import jit
+from formulasmooth._base.jit import inner, jit
 
 TILE = 128  # rows that are worked on together: enough to hide the waits for memory, and few enough to cache
+CELLS_PER_KNOT = 4  # evenly spread knots then seldom share a cell
+
+
+@inner
+def _cell(share: float, cells: int) -> int:
+    """Which of this many equal cells of [0, 1] is nearest."""
+    return int(min(share * cells, cells - 1)) if share > 0 else 0
 
 
 @jit
 def locate(at: Vector, x: Vector, piece: Positions, u: Vector, v: Vector) -> None:
-    """``Knots.locate``, into the last three arrays."""
-    count, span = len(at), at[-1] - at[0]
+    """``Knots.locate``, into the last three arrays. A grid of equal cells narrows each search."""
+    count, span, cells = len(at), at[-1] - at[0], CELLS_PER_KNOT * len(at)
+    first, most, before = np.zeros(cells, np.intp), 1, 0
+    for knot in at[1:-1]:
+        cell = _cell((knot - at[0]) / span, cells)
+        first[cell] += 1
+        most = max(most, first[cell] + 1)
+    for cell in range(cells):  # from the number of knots in each cell to the first piece to try there
+        first[cell], before = min(before, count - 1 - most), before + first[cell]
     for start in range(0, len(x), TILE):
-        own, values, size = piece[start : start + TILE], x[start : start + TILE], count - 1
-        own[:] = 0
+        own, values, size = piece[start : start + TILE], x[start : start + TILE], most
+        for i in range(len(own)):
+            own[i] = first[np.uintp(_cell((values[i] - at[0]) / span, cells))]
         while size > 1:  # a binary search without branches, as they could not be predicted
             half = size // 2
             for i in range(len(own)):
@@ -31,21 +46,18 @@ def locate(at: Vector, x: Vector, piece: Positions, u: Vector, v: Vector) -> Non
 
 
 @jit
-def fill(polynomials: Matrix, piece: Positions, u: Vector, v: Vector, out: Matrix) -> None:
-    """Evaluate cubics, as (piece, term, function), into ``out``, as (function, row)."""
-    tile = np.empty((TILE, len(out)))  # writing straight to many long columns would thrash the cache
-    for start in range(0, len(piece), TILE):
-        pieces, us, vs = piece[start : start + TILE], u[start : start + TILE], v[start : start + TILE]
-        for i in range(len(pieces)):
-            own, a, b = np.uintp(pieces[i]), us[i], vs[i]
+def fill(triples: Matrix, piece: Positions, u: Vector, v: Vector, out: Matrix) -> None:
+    """Evaluate ``Piecewise.triples`` into ``out``, as (function, row)."""
+    last = len(out) - 1
+    for group in range(len(triples)):
+        c, f = triples[group].reshape(-1, 12), 3 * group
+        first, second, third = out[f], out[min(f + 1, last)], out[min(f + 2, last)]
+        for i in range(len(piece)):
+            own, a, b = np.uintp(piece[i]), u[i], v[i]
             t0, t1, t2, t3 = b * b * b, a * b * b, a * a * b, a * a * a
-            for f in range(len(out)):
-                low = t0 * polynomials[own, 0, f] + t1 * polynomials[own, 1, f]
-                tile[i, f] = low + t2 * polynomials[own, 2, f] + t3 * polynomials[own, 3, f]
-        for f in range(len(out)):
-            column = out[f, start : start + TILE]
-            for i in range(len(column)):
-                column[i] = tile[i, f]
+            first[i] = t0 * c[own, 0] + t1 * c[own, 1] + t2 * c[own, 2] + t3 * c[own, 3]
+            second[i] = t0 * c[own, 4] + t1 * c[own, 5] + t2 * c[own, 6] + t3 * c[own, 7]
+            third[i] = t0 * c[own, 8] + t1 * c[own, 9] + t2 * c[own, 10] + t3 * c[own, 11]
 
 
 @jit

@@ -39,6 +39,15 @@ class Piecewise:
         """As (piece, term, function)."""
         return self.knots.polynomials(self.differentiated) @ self.local[self.knots.source]
 
+    @cached
+    def triples(self) -> Matrix:
+        """The polynomials in threes, as (group, piece, function, term). The last function fills any gap.
+
+        One group's numbers stay in a core's cache, even on 2,000 pieces.
+        """
+        groups = np.minimum(np.arange(0, self.width, 3)[:, None] + np.arange(3), self.width - 1)
+        return np.ascontiguousarray(self.polynomials[:, :, groups].transpose(2, 0, 3, 1))
+
     @property
     def width(self) -> int:
         return self.local.shape[2]
@@ -65,7 +74,7 @@ class Piecewise:
         if is_compiled(len(located.u)):
             from formulasmooth._models.gam.bases import loops
 
-            loops.fill(self.polynomials, *places, out.T)
+            loops.fill(self.triples, *places, out.T)
         else:
             out[:] = np.einsum("ti,itf->if", places.terms(), self.polynomials.take(places.piece, axis=0))
 
@@ -84,7 +93,8 @@ def is_compiled(n: int) -> bool:
 def distinct(x: Vector) -> Vector:
     """The distinct values, in increasing order."""
     ordered = np.sort(x)
-    return ordered[np.r_[True, ordered[1:] > ordered[:-1]]]
+    rises = ordered[1:] > ordered[:-1]
+    return ordered if rises.all() else ordered[np.r_[True, rises]]
 
 
 def require_distinct(margin: Margin, k: int, found: int, least: int, given: bool = False) -> None:

@@ -20,10 +20,12 @@ class Products:
     """Every product of one function from each margin, the last varying fastest."""
 
     margins: tuple[Functions, ...]
-    mixture: Matrix  # from the products to these functions
+    mixture: Matrix | None = None  # from the products to these functions, if they differ
 
     @property
     def width(self) -> int:
+        if self.mixture is None:
+            return math.prod(margin.width for margin in self.margins)
         return self.mixture.shape[1]
 
     def locate(self, values: Sequence[Vector]) -> tuple[Any, ...]:
@@ -34,10 +36,13 @@ class Products:
         products, *others = (evaluate(margin, places, rows, len(out)).T for margin, places in pairs)
         for other in others:
             products = (products[:, None] * other).reshape(len(products) * len(other), len(out))
-        np.matmul(self.mixture.T, products, out=out.T)
+        if self.mixture is None:
+            out[:] = products.T
+        else:
+            np.matmul(self.mixture.T, products, out=out.T)
 
     def times(self, matrix: Matrix) -> "Products":
-        return replace(self, mixture=self.mixture @ matrix)
+        return replace(self, mixture=matrix if self.mixture is None else self.mixture @ matrix)
 
     def slopes(self, along: int) -> "Products":
         margins = (margin.slopes(0) if j == along else margin for j, margin in enumerate(self.margins))
@@ -63,7 +68,7 @@ def tensor(margins: Sequence[PenalisedBasis]) -> PenalisedBasis:
         for j, margin in enumerate(margins)
     )
     return PenalisedBasis(
-        functions=Products(tuple(margin.functions for margin in margins), np.eye(math.prod(widths))),
+        functions=Products(tuple(margin.functions for margin in margins)),
         located=tuple(margin.located for margin in margins),
         n=margins[0].n,
         roots=roots,

@@ -6,8 +6,11 @@ from typing import Any, Self
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._base.threads import blocks
 from formulasmooth._numerics.qr import QRFactor, each_block, occupied, reduce, run_blocks, stack, triangle_of
 from formulasmooth._smoothing.protocol import Smoother, Sweep
+
+TRIANGLE_PANEL = 128  # columns: few enough to follow a diagonal, and enough for a quick matrix product
 
 
 class BasisSmoother(Smoother):
@@ -100,15 +103,16 @@ class BasisSmoother(Smoother):
         """``sweep``, given the coefficients and a root of their covariance."""
         points = self.points if at is None else at
         out = Sweep.empty(len(points), coefficients, root, hat)
+        lengths = getattr(points, "squared_lengths", squared_lengths)  # they may have a faster way
 
         def fill(rows: Any) -> None:
             block = self.centred(points[rows])
             if coefficients is not None:
                 out.values[rows] = block @ coefficients
             if root is not None:
-                out.variance[rows] = _squared_length(block, root)
+                out.variance[rows] = lengths(block, root)
             if hat:
-                length = out.variance[rows] if root is self.root else _squared_length(block, self.root)
+                length = out.variance[rows] if root is self.root else lengths(block, self.root)
                 out.hat[rows] = length * self.weights[rows]
 
         run_blocks(fill, points.shape, self.order if at is None else None)
@@ -120,10 +124,19 @@ def _product(block: Matrix, right: Matrix) -> Matrix:
     return (right[used].T @ block[:, used].T).T
 
 
-def _squared_length(block: Matrix, right: Matrix) -> Vector:
+def squared_lengths(block: Matrix, right: Matrix) -> Vector:
     """The squared norm of each row of ``block @ right``."""
     used = occupied(block)
     if not isinstance(used, slice):
         right = triangle_of(right[used].T).T  # the same norms from far fewer columns
-    product = right.T @ block[:, used].T
-    return np.einsum("ij,ij->j", product, product)
+    columns = block[:, used].T
+
+    def squares(part: Matrix) -> Vector:
+        product = part.T @ columns[: len(part)]
+        return np.einsum("ij,ij->j", product, product)
+
+    if right.shape[1] < 2 * TRIANGLE_PANEL:
+        return squares(right)
+    # A root is often an upper triangle, whose zeros are nearly half of the product.
+    panels = (right[:, panel] for panel in blocks(right.shape[1], TRIANGLE_PANEL))
+    return np.sum([squares(a[: np.flatnonzero(a.any(axis=1)).max(initial=0) + 1]) for a in panels], axis=0)

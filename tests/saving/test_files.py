@@ -1,6 +1,7 @@
 """Failed writes, bad files, and the files of earlier releases."""
 
 import io
+import json
 import os
 import pickle
 import stat
@@ -9,7 +10,8 @@ import zipfile
 import numpy as np
 import pytest
 from numpy.lib import format as npy
-from saved_cases import CASES, fitted
+from numpy.testing import assert_allclose
+from saved_cases import CASES, ENV, FOLDER, WITH_COEFFICIENTS, fitted, predictions
 
 import formulasmooth as fs
 from formulasmooth._saving.contents import as_bytes
@@ -125,3 +127,9 @@ def test_the_manual_names_every_tag():
 
     page = (ROOT / "docs" / "saving.md").read_text(encoding="utf-8")
     assert [tag for tag in (*RECORDS, *FUNCTIONS) if f"`{tag}`" not in page] == []
+
+
+@pytest.mark.parametrize("file", [*CASES, *(f"{name}_without_rows" for name in WITH_COEFFICIENTS)])
+def test_the_files_of_format_1_open(file):
+    expected = json.loads((FOLDER / "expected.json").read_text())[file.removesuffix("_without_rows")]
+    assert_allclose(predictions(fs.load(FOLDER / f"{file}.fit", env=ENV)), expected, rtol=1e-6, atol=1e-9)

@@ -1,91 +1,160 @@
 """R-style regression and smoothing from formulas, with hat values and effective df."""
 
+import importlib as _importlib
 import inspect as _inspect
 import typing as _typing
 
-from formulasmooth import datasets
-from formulasmooth._base.errors import Error, FitWarning
 from formulasmooth._base.public import public as _public
 from formulasmooth._base.remedies import Undefined as _Undefined
 from formulasmooth._base.remedies import remedy as _remedy
-from formulasmooth._loading.load import load
-from formulasmooth._models.classify.model import classify
-from formulasmooth._models.classify.result import ClassifierFit
-from formulasmooth._models.density.model import density
-from formulasmooth._models.density.result import DensityFit
-from formulasmooth._models.gam.model import gam
-from formulasmooth._models.gam.result import AdditiveFit
-from formulasmooth._models.glm.model import glm
-from formulasmooth._models.glm.result import GlmFit
-from formulasmooth._models.knn.model import knn
-from formulasmooth._models.lasso.model import lasso
-from formulasmooth._models.lasso.result import LassoFit
-from formulasmooth._models.linear.lm import lm
-from formulasmooth._models.linear.result import LinearFit
-from formulasmooth._models.linear.ridge import ridge
-from formulasmooth._models.linear.ridge_result import RidgeFit
-from formulasmooth._models.local.locpoly import locpoly
-from formulasmooth._models.local.loess import loess
-from formulasmooth._models.mixed.model import glmer, lmer
-from formulasmooth._models.mixed.result import MixedFit
-from formulasmooth._models.quantile.model import QuantileFit, rq
-from formulasmooth._models.robust.model import rlm
-from formulasmooth._models.robust.result import RobustFit
-from formulasmooth._models.smoothing import fit_smoother
-from formulasmooth._models.spline.model import smooth_spline
-from formulasmooth._results.basis import BasisFit
-from formulasmooth._results.fit import Fit
-from formulasmooth._results.regression import Regression
-from formulasmooth._results.smooth import SmoothFit
-from formulasmooth._smoothing.protocol import Smoother
-from formulasmooth._smoothing.tunable import Tunable
-from formulasmooth._tools.boxcox import BoxCox, boxcox
-from formulasmooth._tools.coef_table import coef_table
-from formulasmooth._tools.contract import check_smoother
-from formulasmooth._tools.explore import explore
-from formulasmooth._tools.inference.add1 import add1
-from formulasmooth._tools.inference.alias import alias
-from formulasmooth._tools.inference.anova import anova
-from formulasmooth._tools.inference.concurvity import concurvity
-from formulasmooth._tools.inference.delta_method import delta_method
-from formulasmooth._tools.inference.drop1 import drop1
-from formulasmooth._tools.inference.linear_hypothesis import linear_hypothesis
-from formulasmooth._tools.inference.specification_tests import specification_tests
-from formulasmooth._tools.inference.step import step
-from formulasmooth._tools.inference.vif import vif
-from formulasmooth._tools.marginal.contrasts import contrasts
-from formulasmooth._tools.marginal.means import means
-from formulasmooth._tools.marginal.slopes import slopes
-from formulasmooth._tools.model_matrix import model_matrix
-from formulasmooth._tools.overlay import overlay
-from formulasmooth._tools.resampling.bootstrap import bootstrap
-from formulasmooth._tools.resampling.result import Bootstrap
-from formulasmooth._tools.subsets.table import Subsets, subsets
-from formulasmooth._tools.validation.bias_variance import bias_variance
-from formulasmooth._tools.validation.compare import compare
-from formulasmooth._tools.validation.cross_validate import cross_validate
-
-__all__ = [
-    "lm", "ridge", "knn", "locpoly", "loess", "smooth_spline", "gam", "glm", "classify", "density",
-    "model_matrix", "anova", "drop1", "step", "vif", "linear_hypothesis", "specification_tests", "coef_table",
-    "compare", "cross_validate", "bias_variance", "overlay", "explore", "datasets", "Error", "FitWarning",
-    "Fit", "Regression", "SmoothFit", "BasisFit", "LinearFit", "RidgeFit", "GlmFit", "AdditiveFit",
-    "ClassifierFit", "DensityFit", "Smoother", "Tunable", "fit_smoother", "check_smoother",
-    "means", "contrasts", "slopes", "concurvity",
-    "add1", "alias", "boxcox", "BoxCox", "bootstrap", "Bootstrap", "delta_method",
-    "lmer", "glmer", "MixedFit",
-    "rlm", "RobustFit", "rq", "QuantileFit", "lasso", "LassoFit", "subsets", "Subsets", "load",
-]  # fmt: skip
 
 __version__ = "0.1.0"
 
-for _name in __all__:
-    if _inspect.isfunction(globals()[_name]):
-        globals()[_name] = _public(globals()[_name])
-        globals()[_name].__module__ = __name__  # where pickle finds it
+# The module of each public name. It is imported when the name is first used, so one model loads no other.
+_HOMES = {
+    "lm": "_models.linear.lm",
+    "ridge": "_models.linear.ridge",
+    "knn": "_models.knn.model",
+    "locpoly": "_models.local.locpoly",
+    "loess": "_models.local.loess",
+    "smooth_spline": "_models.spline.model",
+    "gam": "_models.gam.model",
+    "glm": "_models.glm.model",
+    "classify": "_models.classify.model",
+    "density": "_models.density.model",
+    "model_matrix": "_tools.model_matrix",
+    "anova": "_tools.inference.anova",
+    "drop1": "_tools.inference.drop1",
+    "step": "_tools.inference.step",
+    "vif": "_tools.inference.vif",
+    "linear_hypothesis": "_tools.inference.linear_hypothesis",
+    "specification_tests": "_tools.inference.specification_tests",
+    "coef_table": "_tools.coef_table",
+    "compare": "_tools.validation.compare",
+    "cross_validate": "_tools.validation.cross_validate",
+    "bias_variance": "_tools.validation.bias_variance",
+    "overlay": "_tools.overlay",
+    "explore": "_tools.explore",
+    "datasets": "datasets",
+    "Error": "_base.errors",
+    "FitWarning": "_base.errors",
+    "Fit": "_results.fit",
+    "Regression": "_results.regression",
+    "SmoothFit": "_results.smooth",
+    "BasisFit": "_results.basis",
+    "LinearFit": "_models.linear.result",
+    "RidgeFit": "_models.linear.ridge_result",
+    "GlmFit": "_models.glm.result",
+    "AdditiveFit": "_models.gam.result",
+    "ClassifierFit": "_models.classify.result",
+    "DensityFit": "_models.density.result",
+    "Smoother": "_smoothing.protocol",
+    "Tunable": "_smoothing.tunable",
+    "fit_smoother": "_models.smoothing",
+    "check_smoother": "_tools.contract",
+    "means": "_tools.marginal.means",
+    "contrasts": "_tools.marginal.contrasts",
+    "slopes": "_tools.marginal.slopes",
+    "concurvity": "_tools.inference.concurvity",
+    "add1": "_tools.inference.add1",
+    "alias": "_tools.inference.alias",
+    "boxcox": "_tools.boxcox",
+    "BoxCox": "_tools.boxcox",
+    "bootstrap": "_tools.resampling.bootstrap",
+    "Bootstrap": "_tools.resampling.result",
+    "delta_method": "_tools.inference.delta_method",
+    "lmer": "_models.mixed.model",
+    "glmer": "_models.mixed.model",
+    "MixedFit": "_models.mixed.result",
+    "rlm": "_models.robust.model",
+    "RobustFit": "_models.robust.result",
+    "rq": "_models.quantile.model",
+    "QuantileFit": "_models.quantile.model",
+    "lasso": "_models.lasso.model",
+    "LassoFit": "_models.lasso.result",
+    "subsets": "_tools.subsets.table",
+    "Subsets": "_tools.subsets.table",
+    "load": "_loading.load",
+}
 
-if not _typing.TYPE_CHECKING:  # or a type checker would accept any misspelt name
+if _typing.TYPE_CHECKING:  # the same names, for type checkers and editors
+    from formulasmooth import datasets as datasets
+    from formulasmooth._base.errors import Error as Error
+    from formulasmooth._base.errors import FitWarning as FitWarning
+    from formulasmooth._loading.load import load as load
+    from formulasmooth._models.classify.model import classify as classify
+    from formulasmooth._models.classify.result import ClassifierFit as ClassifierFit
+    from formulasmooth._models.density.model import density as density
+    from formulasmooth._models.density.result import DensityFit as DensityFit
+    from formulasmooth._models.gam.model import gam as gam
+    from formulasmooth._models.gam.result import AdditiveFit as AdditiveFit
+    from formulasmooth._models.glm.model import glm as glm
+    from formulasmooth._models.glm.result import GlmFit as GlmFit
+    from formulasmooth._models.knn.model import knn as knn
+    from formulasmooth._models.lasso.model import lasso as lasso
+    from formulasmooth._models.lasso.result import LassoFit as LassoFit
+    from formulasmooth._models.linear.lm import lm as lm
+    from formulasmooth._models.linear.result import LinearFit as LinearFit
+    from formulasmooth._models.linear.ridge import ridge as ridge
+    from formulasmooth._models.linear.ridge_result import RidgeFit as RidgeFit
+    from formulasmooth._models.local.locpoly import locpoly as locpoly
+    from formulasmooth._models.local.loess import loess as loess
+    from formulasmooth._models.mixed.model import glmer as glmer
+    from formulasmooth._models.mixed.model import lmer as lmer
+    from formulasmooth._models.mixed.result import MixedFit as MixedFit
+    from formulasmooth._models.quantile.model import QuantileFit as QuantileFit
+    from formulasmooth._models.quantile.model import rq as rq
+    from formulasmooth._models.robust.model import rlm as rlm
+    from formulasmooth._models.robust.result import RobustFit as RobustFit
+    from formulasmooth._models.smoothing import fit_smoother as fit_smoother
+    from formulasmooth._models.spline.model import smooth_spline as smooth_spline
+    from formulasmooth._results.basis import BasisFit as BasisFit
+    from formulasmooth._results.fit import Fit as Fit
+    from formulasmooth._results.regression import Regression as Regression
+    from formulasmooth._results.smooth import SmoothFit as SmoothFit
+    from formulasmooth._smoothing.protocol import Smoother as Smoother
+    from formulasmooth._smoothing.tunable import Tunable as Tunable
+    from formulasmooth._tools.boxcox import BoxCox as BoxCox
+    from formulasmooth._tools.boxcox import boxcox as boxcox
+    from formulasmooth._tools.coef_table import coef_table as coef_table
+    from formulasmooth._tools.contract import check_smoother as check_smoother
+    from formulasmooth._tools.explore import explore as explore
+    from formulasmooth._tools.inference.add1 import add1 as add1
+    from formulasmooth._tools.inference.alias import alias as alias
+    from formulasmooth._tools.inference.anova import anova as anova
+    from formulasmooth._tools.inference.concurvity import concurvity as concurvity
+    from formulasmooth._tools.inference.delta_method import delta_method as delta_method
+    from formulasmooth._tools.inference.drop1 import drop1 as drop1
+    from formulasmooth._tools.inference.linear_hypothesis import linear_hypothesis as linear_hypothesis
+    from formulasmooth._tools.inference.specification_tests import specification_tests as specification_tests
+    from formulasmooth._tools.inference.step import step as step
+    from formulasmooth._tools.inference.vif import vif as vif
+    from formulasmooth._tools.marginal.contrasts import contrasts as contrasts
+    from formulasmooth._tools.marginal.means import means as means
+    from formulasmooth._tools.marginal.slopes import slopes as slopes
+    from formulasmooth._tools.model_matrix import model_matrix as model_matrix
+    from formulasmooth._tools.overlay import overlay as overlay
+    from formulasmooth._tools.resampling.bootstrap import bootstrap as bootstrap
+    from formulasmooth._tools.resampling.result import Bootstrap as Bootstrap
+    from formulasmooth._tools.subsets.table import Subsets as Subsets
+    from formulasmooth._tools.subsets.table import subsets as subsets
+    from formulasmooth._tools.validation.bias_variance import bias_variance as bias_variance
+    from formulasmooth._tools.validation.compare import compare as compare
+    from formulasmooth._tools.validation.cross_validate import cross_validate as cross_validate
+else:
+    __all__ = list(_HOMES)
 
-    def __getattr__(name: str) -> _typing.NoReturn:
-        advice = "" if name.startswith("_") else _remedy(f"fs.{name}", [f"fs.{known}" for known in __all__])
-        raise _Undefined(f"formulasmooth has no {name!r}.{advice}")
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+    def __getattr__(name: str) -> _typing.Any:
+        if name not in _HOMES:
+            known = [f"fs.{each}" for each in __all__]
+            advice = "" if name.startswith("_") else _remedy(f"fs.{name}", known)
+            raise _Undefined(f"formulasmooth has no {name!r}.{advice}")
+        module = _importlib.import_module(f"{__name__}.{_HOMES[name]}")
+        value = module if _HOMES[name] == name else getattr(module, name)
+        if _inspect.isfunction(value):
+            value = _public(value)
+            value.__module__ = __name__  # where pickle finds it
+        return globals().setdefault(name, value)  # two threads must get the same function

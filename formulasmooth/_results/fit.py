@@ -4,6 +4,7 @@ import inspect
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 import pandas as pd
@@ -18,7 +19,6 @@ from formulasmooth._report.blocks import Block, Notes, Text
 from formulasmooth._report.numbers import counted
 from formulasmooth._report.summary import Summary
 from formulasmooth._results.brief import brief
-from formulasmooth._saving import contents
 from formulasmooth._state.fit import FitState
 
 if TYPE_CHECKING:
@@ -30,6 +30,14 @@ PlotKind = OnePanel | Literal[
     "fit", "terms", "diagnostics", "means", "coefficients", "discriminants", "groups", "quantiles",
     "random_effects",
 ]  # fmt: skip
+
+
+def _saving() -> ModuleType:
+    """The module that writes a fit. Few programs save one, so it is imported late."""
+    from formulasmooth._saving import contents
+
+    _ = sys.modules["formulasmooth"].load  # importing the reader names the records that a file may hold
+    return contents
 
 
 class Fit:
@@ -45,7 +53,7 @@ class Fit:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle is the saved file and its ``env``, and names only the public ``load``."""
-        return sys.modules["formulasmooth"].load, contents.as_bytes(self._state)
+        return sys.modules["formulasmooth"].load, _saving().as_bytes(self._state)
 
     # A fit never changes, and a copy made as a pickle is would lose the columns that an update may need.
     def __copy__(self) -> Self:
@@ -152,7 +160,7 @@ class Fit:
         ...     fs.load(f"{folder}/cars.fit").coef.round(2).tolist()
         [-17.58, 3.93]
         """
-        contents.save(self._state, path, rows)
+        _saving().save(self._state, path, rows)
 
     @overload
     def plot(self, kind: Literal["diagnostics"], *, ax: Any = None, **options: Any) -> "NDArray[Any]": ...

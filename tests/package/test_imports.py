@@ -7,6 +7,8 @@ import pytest
 from structure import imports, layer
 from support import ROOT
 
+import formulasmooth as fs
+
 ARRAYS_ONLY = ("_numerics", "_smoothing")
 HEAVY = [
     "statsmodels",
@@ -19,6 +21,7 @@ HEAVY = [
     "dask",
     "polars",
 ]
+UNUSED = [f"formulasmooth.{name}" for name in ("_tools", "_saving", "_plots", "_models.gam", "_models.glm")]
 PACKAGE = ROOT / "formulasmooth"
 
 
@@ -36,7 +39,7 @@ def test_numerics_and_smoothers_work_on_arrays_only():
 
 @pytest.mark.parametrize(
     ("models", "barred"),
-    [("lm", HEAVY), ("knn loess locpoly smooth_spline", ["numba"])],
+    [("lm", [*HEAVY, *UNUSED]), ("knn loess locpoly smooth_spline", ["numba"])],
     ids=["lm", "smoothers"],
 )
 def test_a_small_summary_loads_no_heavy_library(models, barred):
@@ -50,3 +53,18 @@ def test_a_small_summary_loads_no_heavy_library(models, barred):
     loaded = subprocess.check_output([sys.executable, "-c", "\n".join(lines)], text=True).split()
     assert "patsy" in loaded
     assert not set(barred) & set(loaded)
+
+
+def test_type_checkers_see_the_names_that_load_on_demand():
+    declared = {name for module, name in imports(PACKAGE) if module == "formulasmooth"}
+    homes = {f"formulasmooth.{home}" + f".{name}" * (home != name) for name, home in fs._HOMES.items()}
+    assert {name for name in declared if "." in name and not name.startswith("formulasmooth._base")} <= homes
+    assert homes <= declared
+    assert set(fs.__all__) <= set(dir(fs))
+
+
+def test_a_process_that_has_only_fitted_can_save(tmp_path):
+    fit = "fs.lm('dist ~ poly(speed, 2)', fs.datasets.load('cars'))"
+    code = f"import sys, formulasmooth as fs; {fit}.save(sys.argv[1])"
+    subprocess.run([sys.executable, "-c", code, tmp_path / "cars.fit"], check=True)
+    assert fs.load(tmp_path / "cars.fit").nobs == 50

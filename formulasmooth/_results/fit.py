@@ -4,7 +4,6 @@ import inspect
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 import pandas as pd
@@ -32,14 +31,6 @@ PlotKind = OnePanel | Literal[
 ]  # fmt: skip
 
 
-def _saving() -> ModuleType:
-    """The module that writes a fit. Few programs save one, so it is imported late."""
-    from formulasmooth._saving import contents
-
-    _ = sys.modules["formulasmooth"].load  # importing the reader names the records that a file may hold
-    return contents
-
-
 class Fit:
     """A fitted model. It cannot be changed; ``update`` makes another."""
 
@@ -53,7 +44,9 @@ class Fit:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle is the saved file and its ``env``, and names only the public ``load``."""
-        return sys.modules["formulasmooth"].load, _saving().as_bytes(self._state)
+        from formulasmooth._saving import contents  # few programs save a fit, so it is imported late
+
+        return sys.modules["formulasmooth"].load, contents.as_bytes(self._state)
 
     # A fit never changes, and a copy made as a pickle is would lose the columns that an update may need.
     def __copy__(self) -> Self:
@@ -160,7 +153,9 @@ class Fit:
         ...     fs.load(f"{folder}/cars.fit").coef.round(2).tolist()
         [-17.58, 3.93]
         """
-        _saving().save(self._state, path, rows)
+        from formulasmooth._saving import contents
+
+        contents.save(self._state, path, rows)
 
     @overload
     def plot(self, kind: Literal["diagnostics"], *, ax: Any = None, **options: Any) -> "NDArray[Any]": ...

@@ -4,6 +4,7 @@ JSON's own values stand for themselves. Any other is an object with one key, its
 """
 
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -33,6 +34,7 @@ class Encoder:
     """Collects the arrays of one file, and the objects that are given again when it is loaded."""
 
     def __init__(self, beside: bool) -> None:
+        _ = sys.modules["formulasmooth"].load  # importing the reader fills RECORDS and FUNCTIONS
         """``beside`` says that any object can travel beside the file, as it can in a pickle."""
         self.arrays: list[NDArray[Any]] = []
         self.given: dict[str, Any] = {}

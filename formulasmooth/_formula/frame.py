@@ -106,7 +106,9 @@ def _complete_rows(
     """The complete rows of data in memory."""
     table, values = evaluator.table, observed.values
     # The value that made a column text may lie in a dropped row, such as a row of units.
-    for part in parsed.evaluated if observed.absent else ():
+    # A group's labels may be anything.
+    terms = (parsed.response, *parsed.variables, *parsed.offsets, *parsed.slopes)
+    for part in filter(None, terms) if observed.absent else ():
         if isinstance(value := values[part.name], Factor) and value.column in evaluator.columns:
             classes = response == "any" and part is parsed.response
             with evaluator.underlining(part.node):

@@ -131,3 +131,10 @@ def test_other_models_say_which_function_fits_a_bar():
         fs.ridge("y ~ x | a", DATA)
     with pytest.raises(fs.Error, match=r"needs its brackets, as in 'y ~ x \+ \(1 \| a\)'"):
         model_frame("y ~ x | a", DATA, random=True)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + (1 | id)", "y ~ x | id"])
+def test_a_group_may_look_like_numbers_when_rows_are_dropped(formula):
+    data = DATA.assign(id=["1", "1", "2", "2", "3", "3"], x=DATA.x.where(DATA.x > 0.5))
+    rows = frame_of(formula, data).rows
+    assert rows.codes((*rows.design.random, *rows.design.absorbed)[0]).tolist() == [0, 1, 1, 2, 2]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._formula.blocks import TermBlock
 from formulasmooth._formula.evaluate import Evaluator, Learnt
@@ -18,7 +18,7 @@ from formulasmooth._formula.patsy_info import build_matrix, design_info
 from formulasmooth._formula.rows import Coordinates, coordinates_of
 from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.table import Table
-from formulasmooth._formula.values import vector
+from formulasmooth._formula.values import Factor, as_factor, vector
 from formulasmooth._formula.variables import Variable
 
 # patsy builds a model matrix of up to this many rows, which is the largest block of the QR decomposition.
@@ -143,6 +143,21 @@ class Design:
             parts = (self.parsed.response, *parts)
         observed = observe(evaluator, parts)
         return self.rows(evaluator, observed.values, table.index, observed.kept, response, groups)
+
+    def evaluate_grid(self, grid: Any) -> tuple["DesignRows", dict[str, Mask]]:
+        """``evaluate`` without groups, where a factor of several columns may lack some of their combinations.
+
+        Such rows get the factor's first level, and each such factor's mask says which rows they are.
+        """
+        table = Table.of(grid)
+        evaluator, empty = self.evaluator(table), {}
+        values, kept, _ = observe(evaluator, self.parsed.fixed_predictors)
+        for factor in self.factors:
+            if len(factor.sources) > 1:
+                codes = as_factor(values[factor.name]).codes_in(factor.labels)
+                values[factor.name] = Factor(codes.clip(0), factor.labels, "factor")
+                empty[factor.name] = codes < 0
+        return self.rows(evaluator, values, table.index, kept, response=False, groups=False), empty
 
     def with_env_columns(self, table: Table) -> Table:
         """The table with the columns that ``env`` gave, if it has the rows of the fit."""

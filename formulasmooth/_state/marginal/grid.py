@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
+from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector, require_memory
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, listing, one_of, warn
 from formulasmooth._base.threads import progress
@@ -96,16 +96,19 @@ class Grid:
         out = np.empty((count, form.width))
         width = form.width - sum(len(grouping) for grouping, _ in form.absorbed)
         if self.state.coefficients:  # this fills in the intercept
-            out[:, :width] = form.reader(self._evaluate([]))(slice(None))
+            out[:, :width] = form.reader(self._evaluate([])[0])(slice(None))
         for grouping, columns in form.absorbed:
             out[:, columns] = self._level_weights(grouping)
         for names, terms in parts.items():
-            rows, weights, place = self._part(names)
+            rows, empty, weights, place = self._part(names)
             averages, read = np.zeros((place.max() + 1, width)), form.reader(rows)
             pieces = form.blocks(len(rows))
             for block in progress(pieces, len(pieces), "Averaging"):
                 cell, member = np.divmod(np.arange(*block.indices(len(rows))), len(weights))
                 values = read(block) * weights[member, None]
+                for name, mask in empty.items():
+                    for columns in self._columns_with(name):
+                        values[mask[block], columns] = np.nan
                 values[weights[member] == 0] = 0  # a combination without weight may well have no fit
                 starts = np.flatnonzero(np.diff(cell, prepend=-1))
                 averages[cell[starts]] += np.add.reduceat(values, starts)
@@ -113,10 +116,16 @@ class Grid:
                 out[:, columns] = averages[:, columns][place]
         return out, self._offsets(count)
 
+    def _columns_with(self, variable: str) -> list[Any]:
+        """The columns in the basis of each term that has this variable."""
+        if (coefficients := self.state.coefficients) is None:
+            return [slice(None)]
+        return [term.columns for term in coefficients.terms(self.state.design) if variable in term.variables]
+
     def _offsets(self, count: int) -> Vector:
         if not (offsets := self.state.design.offsets):
             return np.zeros(count)
-        rows, weights, place = self._part(self.settings.columns_of(offsets))
+        rows, _, weights, place = self._part(self.settings.columns_of(offsets))
         assert rows.offset is not None
         return (rows.offset.reshape(-1, len(weights)) @ weights)[place]
 
@@ -124,28 +133,28 @@ class Grid:
         remedy = "Name fewer columns, choose fewer values with at=, or use interactions of lower order."
         require_memory(COPIES * rows * (1 + width), f"A grid of {rows:,} combinations", remedy)
 
-    def _part(self, names: frozenset[str]) -> tuple[DesignRows, Vector, Positions]:
-        """The grid of these columns alone, the weights within its cells, and each whole cell's place."""
+    def _part(self, names: frozenset[str]) -> tuple[DesignRows, dict[str, Mask], Vector, Positions]:
+        """``_evaluate`` of these columns alone, the weights within its cells, and each whole cell's place."""
         averaged, shown = ([name for name in each if name in names] for each in (self.averaged, self.shown))
         positions = crossed({name: np.arange(len(self.values[name])) for name in self.shown})
         place = np.zeros(self.size(self.shown), dtype=np.intp)
         for name in reversed(shown):
             place = place * len(self.values[name]) + positions[name]
-        return self._evaluate([*averaged, *shown]), self._weights(averaged), place
+        return *self._evaluate([*averaged, *shown]), self._weights(averaged), place
 
-    def _evaluate(self, names: Sequence[str]) -> DesignRows:
-        """Every combination of these columns, with each of the others at its first value."""
+    def _evaluate(self, names: Sequence[str]) -> tuple[DesignRows, dict[str, Mask]]:
+        """Every combination of these columns, with the others at their first values, and its empty cells."""
         size, cells = self.size(names), self.cells(names)
         values = {name: cells.get(name, np.full(size, each[0])) for name, each in self.values.items()}
         columns = {name: self.settings[name].raw(each) for name, each in values.items()}
-        rows = self.state.design.evaluate(pd.DataFrame(columns, index=pd.RangeIndex(size)), groups=False)
+        rows, empty = self.state.design.evaluate_grid(pd.DataFrame(columns, index=pd.RangeIndex(size)))
         if len(rows) < size:
             first = np.setdiff1d(np.arange(size), rows.index)[0]
             where = [f"{name} = {self.settings.text(name, each[first])}" for name, each in values.items()]
             raise Error(
                 f"The formula is undefined at {listing(where, MOST_LISTED)}. Choose other values with at=."
             )
-        return rows
+        return rows, empty
 
     def _weights(self, averaged: Sequence[str]) -> Vector:
         """The weight of each combination of these columns. Values of a numeric column count equally."""

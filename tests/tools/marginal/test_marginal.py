@@ -275,3 +275,15 @@ def test_limits_hold_about_as_often_as_they_claim(name):
     draws = 150
     shares = marginal_coverage.coverage(name, draws)
     assert_allclose(shares, 0.95, atol=2.5 * np.sqrt(0.95 * 0.05 / draws))
+
+
+@pytest.mark.parametrize("of", ["species", "island", ["species", "island"]])
+def test_an_empty_cell_of_interaction_has_no_mean(of):
+    joined = fs.lm("body_mass_g ~ interaction(species, island) + sex", BIRDS)
+    crossed = fs.lm("body_mass_g ~ species * island + sex", BIRDS)
+    with pytest.warns(fs.FitWarning, match="cannot estimate"):
+        got, want = fs.means(joined, of), fs.means(crossed, of)
+    assert got["estimate"].isna().any()
+    assert_allclose(got[TWO], want[TWO])
+    got, want = (fs.means(fit, "sex", weights="proportional") for fit in (joined, crossed))
+    assert_allclose(got[TWO], want[TWO])

@@ -115,7 +115,7 @@ def basis_covariance(
         root, name = _andrews(state) if lags is None else _newey_west(state, whole("lags", lags, 0))
     else:
         root, name = _heteroskedastic(state, str(cov)), f"heteroskedasticity-consistent ({cov})"
-    return BasisCovariance(root, name, df)
+    return BasisCovariance(state.reweighted(root) if name else root, name, df)
 
 
 def _heteroskedastic(state: RegressionState, kind: str) -> Matrix:

@@ -266,7 +266,7 @@ class RegressionState(FitState):
 
     @cached
     def _robust_root(self) -> Matrix:
-        return self.sandwich(lambda rows: rows.robust_variance(self.dispersion))
+        return self.reweighted(self.sandwich(lambda rows: rows.robust_variance(self.dispersion)))
 
     def sandwich(self, row_variance: Callable[[FittedRows], Vector]) -> Matrix:
         """A root of that covariance, if the rows are independent and have these variances."""
@@ -275,6 +275,10 @@ class RegressionState(FitState):
             return self.basis_on(rows).covariance_root(row_variance(rows)).T
 
         return self.reduce(of_rows, stack).T
+
+    def reweighted(self, root: Matrix) -> Matrix:
+        """A sandwich's root, corrected for any dependence of the smoother's weights on the residuals."""
+        return root
 
     @property
     def comparison_df(self) -> float:

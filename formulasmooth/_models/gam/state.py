@@ -11,6 +11,8 @@ import pandas as pd
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import serial_blas
+from formulasmooth._likelihood.families import Tweedie
+from formulasmooth._likelihood.saturated import saturated
 from formulasmooth._models.gam.basis import AdditiveBasis, PenalisedTerm
 from formulasmooth._models.gam.comparison_df import Uncertainty, spent_on_penalties
 from formulasmooth._models.gam.slopes import SlopePoints, slope_variable
@@ -59,6 +61,10 @@ class AdditiveState(RegressionState):
         if self.family.known_dispersion or self.family.has_constant_variance:
             return self.likelihood.log_likelihood(self.source, self.deviance)
         dispersion = self.dispersion if math.isnan(self.criterion_dispersion) else self.criterion_dispersion
+        if isinstance(self.family, Tweedie) and dispersion > 0:
+            y, weights = self.rows.observed, self.rows.weights
+            perfect = saturated(self.family, y, weights, weights)(math.log(dispersion))[0]
+            return float(perfect) - self.deviance / (2 * dispersion)
         return self.likelihood.log_likelihood(self.source, dispersion * self.total_weight)
 
     def slope_rule(self, derivative: int | str, of_mean: bool) -> SlopeRule:

@@ -11,7 +11,7 @@ from formulasmooth._base.arrays import Matrix, Vector, dot
 from formulasmooth._base.errors import Error, listing, one_of, warn, whole
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._models.robust import estimate
-from formulasmooth._models.robust.result import RobustFit, RobustState
+from formulasmooth._models.robust.result import RobustFit, RobustState, psi_name
 from formulasmooth._models.solved import Solved, least_squares_start, orthonormal
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._smoothing.least_squares import LeastSquares
@@ -22,8 +22,6 @@ from formulasmooth._state.regression import Known
 from formulasmooth._state.source import InMemory
 
 LACKS = {
-    "sandwich covariance": "The sandwich of least squares would take the robustness weights as given, and "
-    "so be too small. Use the default errors, or fs.bootstrap.",
     "analysis of variance": "Sums of squares do not resist outliers. Test terms with fs.linear_hypothesis.",
     "simultaneous interval": 'Its formula needs a fit that is linear in the response. Use "confidence".',
 }
@@ -68,7 +66,7 @@ def rlm(
     ({'(Intercept)': -16.53, 'speed': 3.77}, 48)
     """
     one_of("method", method, ("M", "MM"))
-    name = one_of("psi", psi, (None, *PSI)) or ("huber" if method == "M" else "bisquare")
+    name = psi_name(one_of("psi", psi, (None, *PSI)), method)
     if method == "MM" and name != "bisquare":
         raise Error(f'method="MM" must reject far rows, and psi={psi!r} cannot. Leave psi= out.')
     chosen, start_seed = PSI[name], whole("seed", seed, 0)

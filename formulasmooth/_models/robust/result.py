@@ -7,14 +7,23 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Mask, Matrix, Vector
 from formulasmooth._base.cached import cached
+from formulasmooth._base.errors import Error
 from formulasmooth._models.solved import SolvedState
 from formulasmooth._report.blocks import Block, Facts, Text
 from formulasmooth._report.numbers import number
 from formulasmooth._results.basis import BasisFit
+from formulasmooth._smoothing.reweighting import PSI
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.normal import NormalRows
+from formulasmooth._state.regression import Variance
 
 SHOWN = 5  # rows of least weight that the summary names
+FLAT = 1e-8  # the loss is flat in a direction with this share of the weighted fit's curvature
+
+
+def psi_name(psi: str | None, method: str) -> str:
+    """The weight that these arguments of ``rlm`` choose."""
+    return psi or ("huber" if method == "M" else "bisquare")
 
 
 class RobustRows(NormalRows):
@@ -48,6 +57,26 @@ class RobustState(SolvedState):
     def own_root(self) -> Matrix:
         assert self.smoother.plain
         return self.error_scale * self.smoother.plain.root
+
+    def covariance_root(self, variance: Variance) -> Matrix:
+        return self._robust_root if variance == "robust" else self.own_root()
+
+    def reweighted(self, root: Matrix) -> Matrix:
+        """The bread of an M-estimate weights each row by the slope of psi: by its size, in R's sandwich."""
+        smoother, options = self.smoother, self.call.options
+        if not self.robust_scale:
+            return np.zeros(root.shape)
+        psi = PSI[psi_name(options["psi"], options["method"])]
+        slopes = self.rows.weights * psi.slope(self.rows.pearson / (psi.cutoff * self.robust_scale))
+        rotated = smoother.rotated(smoother.points[:])
+        bread = (rotated.T * np.abs(slopes)) @ rotated
+        if np.linalg.eigvalsh(bread)[0] < FLAT:
+            raise Error(
+                "This sandwich covariance does not exist: only outliers decide some coefficient, as in a "
+                "level of two distant rows. Merge that level with another, or use the default errors."
+            )
+        x = smoother.factor.x
+        return smoother.root @ np.linalg.solve(bread, (x @ smoother.root).T @ (x @ root))
 
     def cooks_distance(self, rows: FittedRows) -> Vector:
         return self.robustness * super().cooks_distance(rows)

@@ -220,3 +220,11 @@ def test_a_search_that_stops_on_a_slope_gets_a_warning(monkeypatch):
     monkeypatch.setattr(search, "MOST_STEPS", 0)
     with pytest.warns(fs.FitWarning, match="search for the penalties did not converge"):
         fs.gam("count ~ s(x) + s(z)", DATA, "poisson")
+
+
+@pytest.mark.parametrize("method", ["gcv", "reml"])
+@pytest.mark.parametrize("weights", [None, "Month"])
+def test_a_tweedie_fit_has_mgcvs_aic(method, weights):
+    air = fs.datasets.load("airquality")
+    fit = fs.gam("pmax(Ozone - 10, 0) ~ s(Temp)", air, "tweedie", power=1.4, method=method, weights=weights)
+    assert fit.aic == pytest.approx(reference("edge_cases")["tweedie"][method][bool(weights)], rel=1e-4)

@@ -112,8 +112,6 @@ def test_the_summary_names_the_rows_of_least_weight():
         (lambda fit: fit.update(seed=-1), "seed must be"),
         (lambda fit: fit.update(". ~ 0"), "needs a coefficient"),
         (lambda fit: fit.update(data=CARS.iloc[1:3]), "more rows than coefficients"),
-        (lambda fit: fit.tidy(cov="HC3"), "no sandwich covariance.*bootstrap"),
-        (lambda fit: fit.predict(interval="confidence", robust=True), "no sandwich covariance"),
         (lambda fit: fit.predict(interval="simultaneous"), "no simultaneous interval"),
         (lambda fit: fs.anova(fit.update(". ~ 1"), fit), "no analysis of variance.*linear_hypothesis"),
     ],
@@ -121,3 +119,26 @@ def test_the_summary_names_the_rows_of_least_weight():
 def test_a_refusal_says_why(ask, says):
     with pytest.raises(fs.Error, match=says):
         ask(fs.rlm("dist ~ speed", CARS))
+
+
+@pytest.mark.parametrize("psi", ["huber", "bisquare"])
+def test_sandwich_errors_agree_with_r(psi):
+    fit = fs.rlm("mpg ~ wt + hp", fs.datasets.load("mtcars"), psi=psi)
+    want = reference("edge_cases")["rlm"][psi]
+    for cov in ("HC0", "HC1", "HC3"):
+        assert_allclose(fit.tidy(cov=cov)["std_error"], want[cov], rtol=1e-6)
+    assert_allclose(fit.tidy(cluster="carb", cov="HC1")["std_error"], want["clustered"], rtol=1e-6)
+    robust, hc3 = (fit.predict(interval="confidence", **how) for how in ({"robust": True}, {"cov": "HC3"}))
+    assert_allclose(robust, hc3)
+
+
+def test_the_sandwich_of_a_weighted_fit_is_that_of_its_scaled_rows():
+    weighted = fs.rlm("dist ~ speed", CARS, weights=CARS.speed**-2.0)
+    scaled = fs.rlm("I(dist / speed) ~ I(1 / speed)", CARS)
+    assert_allclose(weighted.vcov(cov="HC1"), scaled.vcov(cov="HC1").iloc[::-1, ::-1], rtol=1e-6)
+
+
+def test_a_level_of_two_outliers_has_no_sandwich():
+    data = CARS.assign(pair=CARS.index < 2, dist=CARS.dist + 500 * (CARS.index == 0))
+    with pytest.raises(fs.Error, match="only outliers decide"):
+        fs.rlm("dist ~ speed + pair", data).tidy(cov="HC0")

@@ -18,7 +18,6 @@ from formulasmooth._report.blocks import Block, Notes, Text
 from formulasmooth._report.numbers import counted
 from formulasmooth._report.summary import Summary
 from formulasmooth._results.brief import brief
-from formulasmooth._saving import contents
 from formulasmooth._state.fit import FitState
 
 if TYPE_CHECKING:
@@ -45,6 +44,8 @@ class Fit:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle is the saved file and its ``env``, and names only the public ``load``."""
+        from formulasmooth._saving import contents  # few programs save a fit, so it is imported late
+
         return sys.modules["formulasmooth"].load, contents.as_bytes(self._state)
 
     # A fit never changes, and a copy made as a pickle is would lose the columns that an update may need.
@@ -152,6 +153,8 @@ class Fit:
         ...     fs.load(f"{folder}/cars.fit").coef.round(2).tolist()
         [-17.58, 3.93]
         """
+        from formulasmooth._saving import contents
+
         contents.save(self._state, path, rows)
 
     @overload

@@ -152,21 +152,34 @@ def _panel(
     return TermPanel(name, y, fits, cloud, groups.heading, [held, left_out, *notes])
 
 
-def _limits(shown: Sequence[TermPanel]) -> tuple[float, float]:
-    fits = [curve for panel in shown for curve in panel.fits]
-    return effect_limits(fits, [panel.cloud.y for panel in shown if panel.cloud is not None])
+def _limits(lines: Mapping[Any, TermPanel], together: bool) -> dict[Any, tuple[float, float]]:
+    """The y limits of each Axes. Those that share the axis get the same, and earlier curves stay in view."""
+    limits: dict[Any, tuple[float, float]] = {}
+    for ax in lines:
+        if ax in limits:
+            continue
+        sharing = list(lines) if together else ax.get_shared_y_axes().get_siblings(ax)
+        shown = [lines[each] for each in sharing if each in lines]
+        fits = [curve for panel in shown for curve in panel.fits]
+        own = effect_limits(fits, [panel.cloud.y for panel in shown if panel.cloud is not None])
+        ends = np.r_[
+            shown[0].y.place(np.array(own)), *(each.get_ylim() for each in sharing if each.has_data())
+        ]
+        limits |= dict.fromkeys(sharing, (ends.min(), ends.max()))
+    return limits
 
 
 def _draw(ax: Any, x: Scale, panel: TermPanel, limits: tuple[float, float], color: Any) -> None:
     cloud, beyond = panel.cloud, 0
     if cloud is not None:
-        outside = (cloud.y < limits[0]) | (cloud.y > limits[1])
+        heights = panel.y.place(cloud.y)
+        outside = (heights < limits[0]) | (heights > limits[1])
         beyond = int(outside.sum())
         if len(cloud.y) > MOST_POINTS:  # the cells of a density should cover only what is in view
             cloud = cloud._replace(y=np.where(outside, np.nan, cloud.y))
     curves(ax, x, panel.y, panel.fits, cloud, panel.heading, coloured(ax, len(panel.fits), color))
-    ax.set_ylim(panel.y.place(np.array(limits)))
-    for text in (*panel.notes, f"{counted(beyond, 'point')} beyond the axis." * bool(beyond)):
+    ax.set_ylim(limits)
+    for text in (*panel.notes, f"Beyond the axis: {counted(beyond, 'point')}." * bool(beyond)):
         note(ax, text)
 
 
@@ -213,13 +226,12 @@ def plot_terms(
         if not isinstance(name, str):
             basis = np.r_[tuple(term.columns for term in name.terms)]
             draw_surface(each, columns, name, partial(_effect, state, basis, {}), points)
-    # A figure of its own has one scale, so that the terms' sizes can be compared.
-    shared = _limits(list(lines.values())) if ax is None and lines else None
+    limits = _limits(lines, together=ax is None)  # on one scale, the terms' sizes can be compared
     for each, panel in lines.items():
         column = columns[panel.name]
         if state.coefficients:
             each.axhline(0, **GUIDE)
-        _draw(each, column.scale, panel, shared or _limits([panel]), color)
+        _draw(each, column.scale, panel, limits[each], color)
         if points and not residuals and not column.discrete:
             rug(each, column.scale.place(column.values[columns.shown()]))
     if lines:

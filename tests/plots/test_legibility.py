@@ -25,7 +25,15 @@ def test_effects_set_the_scale_and_points_beyond_it_are_counted(model, data, rea
     ax = model("y ~ x", data).plot("terms", interval=None)
     ((_, effect),) = read.curves(ax)
     assert np.ptp(effect) > np.ptp(ax.get_ylim()) / 4
-    assert "2 points beyond the axis" in read.note(ax)
+    assert "Beyond the axis: 2 points." in read.note(ax)
+
+
+def test_shared_axis_holds_every_effect_and_those_drawn_before(data, read):
+    axes = pyplot.subplots(1, 2, sharey=True)[1]
+    fs.lm("y ~ x + u", data.assign(y=data.y + 9 * data.x)).plot("terms", ax=axes)
+    fs.lm("y ~ x + u", data).plot("terms", ax=axes)
+    (_, steep), _ = read.curves(axes[0])
+    assert axes[1].get_ylim()[0] < steep.min() < -15 and 15 < steep.max() < axes[1].get_ylim()[1]
 
 
 def test_null_effect_is_drawn_among_its_residuals(data, read):

@@ -184,7 +184,8 @@ class _Pandas(Table):
                 "The data's columns have several levels of names, and a formula needs one. Join them: "
                 'data.columns = ["_".join(map(str, name)) for name in data.columns].'
             )
-        self._frame, self._labels, self.index = frame, frame.columns.tolist(), frame.index
+        self._frame, self.index = frame, frame.index
+        self._labels = frame.columns.to_numpy(object).tolist()  # pandas lists Arrow's text one item at a time
         self.names, self._owned = tuple(map(str, self._labels)), owned
 
     def snapshot(self) -> Table:

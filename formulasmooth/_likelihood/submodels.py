@@ -33,7 +33,10 @@ def deviance_bounds(
     """
     link, eta = model.family.link, centre.state.eta
     bounded = isinstance(link, Logit | Log) and isinstance(link, model.family.canonical_links)
-    if not bounded or centre.separated or centre.rank < len(columns) or len(neighbours) < 2:
+    ordinary = (
+        type(model) is GlmProblem and not centre.separated
+    )  # absorbed effects are not among the columns
+    if not (bounded and ordinary) or centre.rank < len(columns) or len(neighbours) < 2:
         return [None] * len(neighbours)
     used = np.unique(np.concatenate([columns, *neighbours]))
     scoring = model.scoring(used)

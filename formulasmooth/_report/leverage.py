@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._report.blocks import Block, Facts
@@ -33,7 +34,8 @@ def largest(labels: Any, values: Vector, above: float = -np.inf) -> list[tuple[A
         # Rounding must not decide the order of rows that are equal in theory.
         i = int(np.argmax(rest >= top * (1 - TIE * np.sign(top))))
         # Iterating gives a MultiIndex's label in Python's numbers, and indexing in NumPy's.
-        found.append((next(iter(labels[i : i + 1])), float(values[i])))
+        label = labels[i] if isinstance(labels, pd.RangeIndex) else next(iter(labels[i : i + 1]))
+        found.append((label, float(values[i])))
         rest[i] = -np.inf
     return found
 

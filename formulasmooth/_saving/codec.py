@@ -34,8 +34,8 @@ class Encoder:
     """Collects the arrays of one file, and the objects that are given again when it is loaded."""
 
     def __init__(self, beside: bool) -> None:
-        _ = sys.modules["formulasmooth"].load  # importing the reader fills RECORDS and FUNCTIONS
         """``beside`` says that any object can travel beside the file, as it can in a pickle."""
+        _ = sys.modules["formulasmooth"].load  # importing the reader fills RECORDS and FUNCTIONS
         self.arrays: list[NDArray[Any]] = []
         self.given: dict[str, Any] = {}
         self._beside, self._numbers = beside, dict[int, int]()

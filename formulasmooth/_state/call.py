@@ -5,6 +5,7 @@ import inspect
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -46,11 +47,15 @@ class Call:
     def __str__(self) -> str:
         if self.printed:
             return self.printed
-        parameters = inspect.signature(self.function).parameters.values()
-        defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
-        given = {"weights": self.weights, **self.options}
+        defaults, given = _defaults(self.function), {"weights": self.weights, **self.options}
         shown = [f"{name}={_code(v)}" for name, v in given.items() if _code(v) != _code(defaults.get(name))]
         return f"{self.function.__name__}({', '.join([_code(' '.join(self.formula.split())), *shown])})"
+
+
+@cache
+def _defaults(function: Callable[..., Any]) -> dict[str, Any]:
+    parameters = inspect.signature(function).parameters.values()
+    return {each.name: each.default for each in parameters if each.default is not each.empty}
 
 
 def _code(value: Any) -> str:

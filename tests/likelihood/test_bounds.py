@@ -44,3 +44,13 @@ def test_bounds_save_fits_and_leave_the_path_as_it_is(family, start, monkeypatch
     monkeypatch.setattr(submodels, "deviance_bounds", lambda *arguments: [None])
     pd.testing.assert_frame_equal(quick, fs.step(fit, scope).steps, rtol=1e-8)
     assert count < 0.7 * (len(fits) - count)
+
+
+def test_a_search_with_absorbed_effects_takes_the_path_of_one_with_their_dummies():
+    data = sample("poisson", 200, 5)
+    absorbed = fs.step(fs.glm("y ~ a + b + c + e | g", data, "poisson")).steps
+    dummies = fs.step(
+        fs.glm("y ~ a + b + c + e + g", data, "poisson"), {"lower": "~ g"}, direction="backward"
+    ).steps
+    assert len(absorbed) > 1
+    np.testing.assert_allclose(absorbed["aic"], dummies["aic"], rtol=1e-9)

@@ -13,6 +13,7 @@ from formulasmooth._formula.design import Design
 from formulasmooth._formula.evaluate import Evaluator
 from formulasmooth._formula.groups import RandomTerm, learn_grouping
 from formulasmooth._formula.language.formula import Expression, Formula, parse
+from formulasmooth._formula.language.syntax import read_formula
 from formulasmooth._formula.observe import Observed, Weighted, observe_source
 from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.untidy import refuse_lookalikes, refuse_unparsed
@@ -42,6 +43,14 @@ def parse_for(
 ) -> Formula:
     """The parsed formula, if it has the sides that the model needs and no bar that the model cannot fit."""
     parsed = parse(text, names, smooths)
+    if (
+        random
+        and not absorbed
+        and len(parsed.absorbed) == 1
+        and not (parsed.terms or parsed.offsets or parsed.bars)
+    ):
+        right = read_formula(text)[1]  # lme4 reads a whole right side of 1 | g as a random intercept
+        parsed = parse(f"{text[: right.start]}({right.spelling(text)})", names, smooths)
     _refuse_bars(parsed, random, absorbed)
     parsed = replace(parsed, absorbs=True) if absorbed else parsed
     if parsed.response is None:

@@ -138,3 +138,9 @@ def test_a_group_may_look_like_numbers_when_rows_are_dropped(formula):
     data = DATA.assign(id=["1", "1", "2", "2", "3", "3"], x=DATA.x.where(DATA.x > 0.5))
     rows = frame_of(formula, data).rows
     assert rows.codes((*rows.design.random, *rows.design.absorbed)[0]).tolist() == [0, 1, 1, 2, 2]
+
+
+def test_a_lone_random_intercept_needs_no_brackets():
+    bare, usual = (fs.lmer(formula, DATA) for formula in ("y ~ 1 | a", "y ~ 1 + (1 | a)"))
+    assert bare.aic == pytest.approx(usual.aic)
+    assert bare.update(". ~ . + x").aic == pytest.approx(usual.update(". ~ . + x").aic)

@@ -13,11 +13,12 @@ from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotri, dpotrs, dpstrf
+from scipy.linalg.lapack import dpotrs, dpstrf
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
 from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import blocks
+from formulasmooth._numerics import nested
 
 SMALL_LINK = 2**16  # entries. So small a matrix is quicker dense, however few of them are filled
 SPARSE_SHARE = 0.05  # a sparse product costs some 400 times as much for each pair of entries as BLAS does
@@ -257,9 +258,7 @@ class CrossProducts:
         if not len(schur):
             root = schur
         elif penalty:
-            root, failed = dpotrf(schur.T, lower=True, overwrite_a=True)
-            if failed:
-                raise np.linalg.LinAlgError("The penalised cross-products are not positive definite.")
+            root = nested.cholesky(schur, self.shapes[1:])
         else:
             root, kept = _pivoted_root(schur, np.sqrt(self.rest.diagonal()))
         return Elimination(self.shapes, tuple(scales), own, link, root, kept, self.pairs)
@@ -358,9 +357,7 @@ class Elimination:
     @cached
     def rest_inverse(self) -> Matrix:
         """The (m, m) block of ``inv(M)`` for the columns after the first factor's."""
-        inverse = dpotri(self.root, lower=True)[0] if len(self.root) else self.root
-        inverse = inverse + inverse.T
-        inverse[np.diag_indices(len(inverse))] /= 2
+        inverse = nested.inverse(self.root, self.shapes[1:] if self.kept is None else ())
         if self.kept is None:
             return inverse
         out = np.zeros((self.link.shape[1],) * 2)

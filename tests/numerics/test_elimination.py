@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.linalg import block_diag
 
 import formulasmooth as fs
-from formulasmooth._numerics import elimination
+from formulasmooth._numerics import elimination, nested
 from formulasmooth._numerics.elimination import BlockColumns, GroupColumns
 
 N = 90
@@ -85,3 +85,19 @@ def test_a_dense_block_too_large_for_memory_is_refused():
     group = GroupColumns(np.zeros(1, dtype=np.intp), 10**6)
     with pytest.raises(fs.Error, match=r"1,000,000 columns outside the largest.*Drop one"):
         BlockColumns((group, group), np.empty((1, 0))).require_memory("Drop one.")
+
+
+@pytest.mark.parametrize(("k", "p"), [(None, 0), (None, 2), (2, 2)])
+def test_nested_factors_are_factorised_level_by_level(k, p, monkeypatch):
+    rng = np.random.default_rng(2)
+    columns = columns_of([(24, k), (8, k), (2, None)], p, rng)
+    inner = columns.groups[0].codes
+    columns = BlockColumns(tuple(g._replace(codes=inner % g.levels) for g in columns.groups), columns.dense)
+    c = formed(columns)
+    m = c.T @ c + np.diag([1.0] * (c.shape[1] - p) + [0] * p)
+    monkeypatch.setattr(nested, "MANY_COLUMNS", 1)
+    found = columns.cross_products().eliminate(1.0)
+    assert nested._diagonal_blocks(found.root, found.shapes[1:]) is not None
+    rest = slice(columns.groups[0].size, None)
+    assert_allclose(found.root, np.linalg.cholesky(m)[rest, rest], atol=1e-10)
+    assert_allclose(found.rest_inverse, np.linalg.inv(m)[rest, rest], atol=1e-10)

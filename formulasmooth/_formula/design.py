@@ -145,19 +145,24 @@ class Design:
         return self.rows(evaluator, observed.values, table.index, observed.kept, response, groups)
 
     def evaluate_grid(self, grid: Any) -> tuple["DesignRows", dict[str, Mask]]:
-        """``evaluate`` without groups, where a factor of several columns may lack some of their combinations.
-
-        Such rows get the factor's first level, and each such factor's mask says which rows they are.
-        """
-        table = Table.of(grid)
-        evaluator, empty = self.evaluator(table), {}
+        """``evaluate`` without groups, and the masks of ``fill_empty_cells``."""
+        evaluator = self.evaluator(table := Table.of(grid))
         values, kept, _ = observe(evaluator, self.parsed.fixed_predictors)
+        empty = self.fill_empty_cells(values)
+        return self.rows(evaluator, values, table.index, kept, response=False, groups=False), empty
+
+    def fill_empty_cells(self, values: dict[str, Any]) -> dict[str, Mask]:
+        """Find the rows in which a factor of several columns has a combination that the fit did not have.
+
+        In ``values`` they get the factor's first level, so that the other terms can still be evaluated.
+        """
+        empty = {}
         for factor in self.factors:
-            if len(factor.sources) > 1:
+            if len(factor.sources) > 1 and factor.name in values:
                 codes = as_factor(values[factor.name]).codes_in(factor.labels)
                 values[factor.name] = Factor(codes.clip(0), factor.labels, "factor")
                 empty[factor.name] = codes < 0
-        return self.rows(evaluator, values, table.index, kept, response=False, groups=False), empty
+        return empty
 
     def with_env_columns(self, table: Table) -> Table:
         """The table with the columns that ``env`` gave, if it has the rows of the fit."""

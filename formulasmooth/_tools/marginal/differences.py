@@ -37,6 +37,7 @@ class Scenario:
     def __init__(self, settings: Settings, fixed: Mapping[str, Any]) -> None:
         self.settings, self.fixed, self.design = settings, fixed, settings.state.design
         self.rows = settings.state.frame.rows
+        self.empty = np.zeros(len(self.rows), dtype=bool)  # the rows that fall in a cell with no data
         if fixed:
             self.rows = self._changed({}, list(fixed))
             if (undefined := ~np.isfinite(_numbers(self.rows, None)).all(axis=1)).any():
@@ -74,7 +75,10 @@ class Scenario:
             evaluator.columns[name] = Times(values, times.kind, times.zone) if times else values
         encoders = {variable.name: variable.encode for variable in design.variables}
         with np.errstate(all="ignore"):
-            values = {part.name: encoders[part.name](evaluator(part.node)) for part in variables}
+            values = {part.name: evaluator(part.node) for part in variables}
+            for mask in design.fill_empty_cells(values).values():
+                self.empty |= mask
+            values = {name: encoders[name](value) for name, value in values.items()}
             each_offset = [vector(evaluator(part.node)) for part in offsets]
         offset = np.sum(each_offset, axis=0) if offsets else self.rows.offset
         evaluated = {part.name: evaluator(part.node) for part in grouping_variables}

@@ -145,14 +145,14 @@ def _effects(scenario: Scenario, averages: Averages, name: str) -> Iterator[Aver
     if column.labels is not None or _is_indicator(column.values):
         labels = column.labels or ["0", "1"]
         values = range(len(labels)) if column.labels else (0.0, 1.0)
-        each = (averages.mean(Scenario(settings, {**scenario.fixed, name: value}).rows) for value in values)
+        each = (_mean(averages, Scenario(settings, {**scenario.fixed, name: value})) for value in values)
         first = next(each)
         for text, other in zip(labels[1:], each, strict=True):
             yield AverageEffect(name, f"{name}: {text} - {labels[0]}", other - first)
         return
     unit = float(np.nanstd(column.values)) or 1.0
     if (place := _plain_column(settings, name)) is not None:
-        yield AverageEffect(name, name, averages.plain_slope(place), unit)
+        yield AverageEffect(name, name, _without_empty(averages.plain_slope(place), averages, scenario), unit)
         return
     no_slope = Error(
         f"This {state.call.function.__name__} fit is a step function of {name}, so it has no slope. Compare "
@@ -172,7 +172,17 @@ def _effects(scenario: Scenario, averages: Averages, name: str) -> Iterator[Aver
     if state.method.local and not found[:, 1:].any():
         raise no_slope
     note = f"The fit also has steps in {name}, which its slope leaves out." * difference.jumps
-    yield AverageEffect(name, name, found, unit, note)
+    yield AverageEffect(name, name, _without_empty(found, averages, scenario), unit, note)
+
+
+def _mean(averages: Averages, scenario: Scenario) -> Matrix:
+    return _without_empty(averages.mean(scenario.rows), averages, scenario)
+
+
+def _without_empty(found: Matrix, averages: Averages, scenario: Scenario) -> Matrix:
+    """The averages, made NaN for each group that has a row in an empty cell."""
+    found[averages.codes[scenario.empty]] = np.nan
+    return found
 
 
 def _is_indicator(values: Any) -> bool:

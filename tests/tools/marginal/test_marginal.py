@@ -287,3 +287,12 @@ def test_an_empty_cell_of_interaction_has_no_mean(of):
     assert_allclose(got[TWO], want[TWO])
     got, want = (fs.means(fit, "sex", weights="proportional") for fit in (joined, crossed))
     assert_allclose(got[TWO], want[TWO])
+
+
+def test_an_empty_cell_of_interaction_has_no_difference():
+    data = fs.datasets.load("warpbreaks").query("wool == 'A' or tension != 'M'")
+    fits = [fs.lm(f"breaks ~ {terms}", data) for terms in ("interaction(wool, tension)", "wool * tension")]
+    with pytest.warns(fs.FitWarning, match="cannot estimate"):
+        got, want = (fs.slopes(fit, "tension") for fit in fits)
+    assert got["estimate"].isna().sum() == 1
+    assert_allclose(got[TWO], want[TWO])

@@ -11,6 +11,7 @@ from formulasmooth._base.errors import warn
 from formulasmooth._formula import ModelFrame
 from formulasmooth._likelihood.families import Family
 from formulasmooth._likelihood.irls import Estimate, GlmProblem, NotConverged
+from formulasmooth._likelihood.scoring import Iterate, Scoring
 from formulasmooth._likelihood.submodels import GlmSubmodels
 from formulasmooth._likelihood.working import in_the_limit, linear_predictor, on_all_rows
 from formulasmooth._smoothing.basis import BasisSmoother
@@ -44,6 +45,10 @@ class GlmLikelihood(Likelihood):
     def eta(self) -> Vector:
         """The linear predictor of every row."""
         return linear_predictor(self.problem, self.estimate)
+
+    def maximum(self) -> tuple[Scoring, Iterate]:
+        """The likelihood of the rows that are not separated, and its state at the estimate."""
+        return self.problem.scoring(rows=self.estimate.finite), self.estimate.state
 
     def deviances(self, eta: Vector) -> Vector:
         """Each row's part in the deviance at this linear predictor."""

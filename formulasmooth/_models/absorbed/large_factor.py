@@ -47,6 +47,20 @@ class OtherColumns:
     def shape(self) -> tuple[int, int]:
         return len(self), len(self.centre) + 1
 
+    @property
+    def positions(self) -> Positions:
+        """Where the other columns are in the model matrix."""
+        design, start = self.rows.design, self.factor.start
+        return np.r_[int(design.intercept) : start, start + self.factor.width : len(design.column_names)]
+
+    @property
+    def codes(self) -> Positions:
+        return self.rows.values[self.factor.parts[0].name].astype(np.intp)
+
+    @property
+    def levels(self) -> int:
+        return self.factor.width + self.rows.design.intercept
+
     def __len__(self) -> int:
         return len(self.rows)
 
@@ -73,38 +87,52 @@ def _large_factor(design: Design) -> TermBlock | None:
     return widest
 
 
-def by_elimination(source: InMemory) -> EliminatedState | None:
-    """The fit, or None if there is no large factor or the other columns are close to being aliased."""
-    frame, design, y = source.frame, source.frame.design, source.response
+def other_columns(source: InMemory) -> OtherColumns | None:
+    """The columns beside the large factor, if there is one and they can be held whole."""
+    design = source.frame.design
     if (block := _large_factor(design)) is None:
         return None
-    others = np.r_[int(design.intercept) : block.start, block.start + block.width : len(design.column_names)]
-    if len(others) * source.n > MOST_OTHER_NUMBERS:
-        return None
-    codes, levels = frame.rows.values[block.parts[0].name].astype(np.intp), block.width + design.intercept
-    absorber = Absorber(dummies([codes], [levels]), frame.weights if frame.weighted else None)
-    points = OtherColumns(frame.rows, block, np.zeros(len(others)))
-    reduced = within(absorber, points[:][:, :-1], y[:, None], aliasing_limits(design)[others])
+    count = len(design.column_names) - design.intercept - block.width
+    return (
+        OtherColumns(source.frame.rows, block, np.zeros(count))
+        if count * source.n <= MOST_OTHER_NUMBERS
+        else None
+    )
+
+
+def factor_least_squares(source: InMemory, points: OtherColumns) -> "FactorLeastSquares | None":
+    """The least squares smoother, or None if the other columns are close to being aliased."""
+    frame, y, others = source.frame, source.response, points.positions
+    absorber = Absorber(dummies([points.codes], [points.levels]), frame.weights if frame.weighted else None)
+    reduced = within(absorber, points[:][:, :-1], y[:, None], aliasing_limits(frame.design)[others])
     solution = reduced.solve()
     # A limit is the inverse of the relative error that the elimination may have left in its column.
     inaccurate = solution.condition > LARGEST_ERROR * reduced.limits.min(initial=np.inf)
-    if solution.rank < len(others) or inaccurate or absorber.rank < levels:
+    if solution.rank < len(others) or inaccurate or absorber.rank < points.levels:
         return None
     quick = AbsorbedSmoother(
         replace(points, centre=reduced.centre), frame.weights, y, absorber, reduced, solution
     )
-    smoother = FactorLeastSquares(source, block, others, quick)
-    rank, rss, totals = levels + len(others), float(solution.rss[0]), smoother.totals
+    return FactorLeastSquares(source, points.factor, others, quick)
+
+
+def by_elimination(source: InMemory) -> EliminatedState | None:
+    """The fit, or None if there is no large factor or the other columns are close to being aliased."""
+    if (points := other_columns(source)) is None or (
+        smoother := factor_least_squares(source, points)
+    ) is None:
+        return None
+    design, reduced, solution = source.frame.design, smoother.quick.reduced, smoother.quick.slopes.solution
+    rank, rss, totals = len(design.column_names), float(solution.rss[0]), smoother.totals
     means = reduced.y_effects[:, 0]
     means = means - design.intercept * (totals @ means) / totals.sum()
     explained = float(totals @ means**2 + np.square(solution.effects).sum())
-    estimates = unshift(smoother.coefficients(y), smoother.factor.shift)
     return EliminatedState(
         source=source,
         method=Method(unpenalised=True),
         smoother=smoother,
-        y=y,
-        coefficients=Coefficients(design.column_names, estimates, unit_errors=smoother.unit_errors()),
+        y=smoother.response,
+        coefficients=smoother.reported(),
         known=Known(
             rank,
             source.n - rank,
@@ -190,6 +218,11 @@ class FactorLeastSquares(LeastSquares):
             variance[0] = 1 / self.totals[self.reference]
             variance[own] = 1 / np.delete(self.totals, self.reference) + variance[0]
         return np.hypot(np.sqrt(variance), column_norms(unshift(self._slopes_root, self.factor.shift).T))
+
+    def reported(self) -> Coefficients:
+        """The coefficients of the model matrix."""
+        estimates = unshift(self.coefficients(self.response), self.factor.shift)
+        return Coefficients(self.source.frame.design.column_names, estimates, unit_errors=self.unit_errors())
 
     def coefficients(self, y: Matrix) -> Matrix:
         return self._placed(*self.quick.estimates(y))

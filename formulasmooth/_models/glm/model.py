@@ -15,6 +15,7 @@ from formulasmooth._likelihood.response import read_response
 from formulasmooth._likelihood.theta import maximise
 from formulasmooth._likelihood.working import working_smoother
 from formulasmooth._models.absorbed.generalised import absorbed_glm
+from formulasmooth._models.absorbed.large_factor_glm import glm_by_elimination
 from formulasmooth._models.glm.result import GlmFit, poisson_limit_notes, separation_note
 from formulasmooth._state.call import Call
 from formulasmooth._state.coefficients import Coefficients
@@ -96,14 +97,20 @@ def _ordinary_glm(
     design, rows = frame.design, frame.rows
     offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
     limits, order = aliasing_limits(design), sparse_order(design, rows)
-    problem, estimate = maximise(GlmProblem(family, rows, y, prior, offset, design.intercept, limits, order))
+    source, problem = (
+        InMemory(call, frame),
+        GlmProblem(family, rows, y, prior, offset, design.intercept, limits, order),
+    )
+    if eliminated := glm_by_elimination(source, problem, trials):
+        return eliminated
+    problem, estimate = maximise(problem)
     warn_if_doubtful(design, estimate.whole)
     smoother, pearson = (
         working_smoother(problem, estimate),
         dot(estimate.state.weights, estimate.state.residuals**2),
     )
     return RegressionState(
-        source=InMemory(call, frame),
+        source=source,
         method=Method(unpenalised=True),
         smoother=smoother,
         y=smoother.response,

@@ -173,8 +173,7 @@ class GlmFit(BasisFit):
             self._likelihood,
         )
         columns, limits = np.flatnonzero(np.isfinite(estimates)), np.full((len(names), 2), np.nan)
-        scoring = likelihood.problem.scoring(rows=likelihood.estimate.finite)
-        reach = profile_limits(scoring, likelihood.estimate.state, columns, rise)
+        reach = profile_limits(*likelihood.maximum(), columns, rise)
         limits[columns] = estimates[columns, None] + reach
         if rise > 0 and (lost := [names[j] for j in columns.tolist() if np.isnan(limits[j]).any()]):
             warn(

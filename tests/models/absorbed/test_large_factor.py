@@ -60,3 +60,45 @@ def test_elimination_equals_the_decomposition(monkeypatch, formula, weights):
 def test_aliased_columns_and_other_codings_keep_rs_coefficients(monkeypatch, formula):
     fit, plain = both(monkeypatch, formula)
     pd.testing.assert_frame_equal(fit.tidy(), plain.tidy())
+
+
+COUNTS = DATA.assign(k=np.random.default_rng(1).negative_binomial(3, 0.2, len(DATA)) + 1)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "weights"),
+    [
+        ("k ~ x + factor(id) + offset(w)", "poisson", None),
+        ("k ~ factor(id)", "quasipoisson", "w"),
+        ("k ~ time + factor(id) + g", "negative_binomial", None),
+        ("cbind(k, id + 1) ~ 0 + factor(id) + x", "binomial", None),
+        ("k ~ x + factor(id)", "gamma", "w"),
+    ],
+)
+def test_an_eliminated_glm_equals_the_ordinary_one(monkeypatch, tmp_path, formula, family, weights):
+    plain = fs.glm(formula, COUNTS, family, weights=weights)
+    monkeypatch.setattr(large_factor, "MANY_LEVELS", 20)
+    fit, new = fs.glm(formula, COUNTS, family, weights=weights), COUNTS[:5].assign(x=0.5)
+    assert isinstance(state(fit).smoother, large_factor.FactorLeastSquares)
+    for result in (
+        lambda f: f.tidy(),
+        lambda f: [f.aic, f.deviance, f.null_deviance, f.dispersion, f.loocv],
+        lambda f: f.influence().select_dtypes("number"),
+        lambda f: f.vcov(cov="HC1"),
+        lambda f: f.predict(new, interval="confidence"),
+        lambda f: fs.drop1(f),
+        lambda f: fs.means(f, "id"),
+        lambda f: f.confint() if family == "poisson" else f.confint(method="wald"),
+    ):
+        assert_allclose(result(fit), result(plain), rtol=1e-5, atol=1e-8)
+    for rows in (True, False):
+        fit.save(path := tmp_path / f"{rows}.zip", rows=rows)
+        assert_allclose(fs.load(path).predict(new), plain.predict(new), rtol=1e-6)
+    assert str(pickle.loads(pickle.dumps(fit)).summary()) == str(fit.summary())
+
+
+def test_a_glm_with_a_level_of_zeros_still_reports_its_separation(monkeypatch):
+    monkeypatch.setattr(large_factor, "MANY_LEVELS", 20)
+    with pytest.warns(fs.FitWarning, match="separation"):
+        fit = fs.glm("I(k * (id != 7)) ~ x + factor(id)", COUNTS, "poisson")
+    assert fit.coef["factor(id)7"] == -np.inf

@@ -8,7 +8,7 @@ Random numbers are assigned to the rows in ``order``, so the answer does not dep
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,9 +25,18 @@ STUDENTISED_DRAWS, BATCHES = 8000, 16  # enough for a 95% quantile to about 1%; 
 STUDENTISED_SIZE = 2e6  # entries of S, up to which robust errors are simulated in full
 LEAST_TAIL = 20  # draws beyond the quantile; with fewer, importance sampling is more accurate
 HELD = 2**22  # numbers in one array of simulated curves
+CACHED = 2**18  # entries of S that one thread computes at a time, so that they stay in cache
 FEWEST_ANCHORS, MOST_ANCHORS = 16, 256  # between these, as many as fit in ``HELD``
 MOST_CHANCE = 100  # times the median point's chance of being an anchor, so that no point takes every draw
 LIMIT_TOLERANCE, MOST_ROUNDS = 0.003, 30  # a smaller relative change is below the simulation's own error
+
+
+@runtime_checkable
+class Factored(Protocol):
+    """A smoother with few coefficients, whose errors can be simulated without a pass over the rows."""
+
+    def error_root(self, at: Matrix) -> Matrix | None:
+        """A root (points, coefficients) of the covariance of the fit there, or None if it is too large."""
 
 
 class Errors(NamedTuple):
@@ -78,10 +87,10 @@ def robust_critical_value(
     rows = np.vstack([smoother.matrix(points[:]) for points in at]) * sd
     rows = rows[np.square(rows).sum(axis=1) > 0]
     residual = (np.eye(n) - own.matrix(own.points[:])) * sd / sd[:, None]
-    squares = rows**2
+    squares, ranks = rows**2, ranks_of(order)
 
     def largest(seed: int) -> Vector:
-        noise = _normals(order, STUDENTISED_DRAWS // BATCHES, np.random.default_rng(seed))
+        noise = np.random.default_rng(seed).standard_normal((n, STUDENTISED_DRAWS // BATCHES))[ranks]
         # As in the band itself, sigma stands in where a row decides its own fit.
         variances = np.square(residual @ noise) * inflation[:, None] + (inflation == 0)[:, None]
         return np.max(np.square(rows @ noise) / (squares @ variances), axis=0, initial=0)
@@ -89,10 +98,11 @@ def robust_critical_value(
     return math.sqrt(np.quantile(np.concatenate(list(each(largest, range(BATCHES), "Simulating"))), level))
 
 
-def _normals(order: Positions, count: int, rng: np.random.Generator) -> Matrix:
-    out = np.empty((len(order), count))
-    out[order] = rng.standard_normal(out.shape)
-    return out
+def ranks_of(order: Positions) -> Positions:
+    """Each row's place in this order. Gathering rows by rank is quicker than scattering them in order."""
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(order))
+    return ranks
 
 
 def _lower_root(root: Matrix) -> Matrix:
@@ -118,7 +128,10 @@ def _errors(
     variance = np.where(usable, variance, 0)
     scale = np.divide(1, np.sqrt(variance), where=usable, out=np.zeros(len(variance)))
     basis = smoother if isinstance(smoother, BasisSmoother) and inflation is None else None
-    work = len(variance) if basis else 2 * (len(order) + len(variance))
+    root = None
+    if isinstance(smoother, Factored) and inflation is None:
+        root = smoother.error_root(np.vstack([points[:] for points in at]))
+    work = len(variance) if basis or root is not None else 2 * (len(order) + len(variance))
     count = int(np.clip(HELD / work, FEWEST_ANCHORS, MOST_ANCHORS))
 
     # A point of high variance is correlated with few others, so it must be an anchor more often.
@@ -133,6 +146,10 @@ def _errors(
     out = Errors(draws, correlations, anchors, chances, np.full(count, df), excess, margins)
     if basis:
         _draw_coefficients(out, basis, at, anchor_points, scale)
+    elif root is not None:
+        units = root * scale[:, None]
+        draws[:] = np.random.default_rng(0).standard_normal((count, units.shape[1])) @ units.T
+        correlations[:] = units[anchors] @ units.T
     else:
         _draw_responses(out, smoother, at, anchor_points, scale, order, inflation)
     return out
@@ -163,15 +180,22 @@ def _draw_responses(
     inflation: Vector | None,
 ) -> None:
     """Fill in the errors by smoothing noise, and the anchors' own rows of S."""
-    sd, rng = np.sqrt(smoother.row_variance), np.random.default_rng(0)
+    sd, rng, ranks = np.sqrt(smoother.row_variance), np.random.default_rng(0), ranks_of(order)
     parts = blocks(len(anchors), max(4, HELD // (4 * len(order))))
+    if all(isinstance(points, np.ndarray) for points in at):  # one pass over the rows then serves them all
+        at = [np.vstack([points[:] for points in at])]
     for part in progress(parts, len(parts), "Simulating"):
-        units = smoother.matrix(anchors[part]) * sd * scale[out.anchors[part], None]
+        chosen = anchors[part]
+        cached = [chosen[few] for few in blocks(len(chosen), max(1, CACHED // len(order)))]
+        units = np.vstack(list(each(smoother.matrix, cached, "Simulating")))
+        units *= sd
+        units *= scale[out.anchors[part], None]
         if inflation is not None:  # Satterthwaite's df for a weighted sum of squared residuals
             shares = units**2 * inflation
             out.excess[part] = np.sqrt(shares.sum(axis=1))
             out.df[part] = np.maximum(out.excess[part] ** 4 / np.square(shares).sum(axis=1), 2)
-        noise = np.hstack([_normals(order, len(units), rng), units.T]) * sd[:, None]
+        noise = np.hstack([rng.standard_normal(units.T.shape).take(ranks, axis=0), units.T])
+        noise *= sd[:, None]
         values = np.nan_to_num(np.vstack([smoother.apply(noise, points) for points in at])).T * scale
         out.draws[part], out.correlations[part] = values[: len(units)], values[len(units) :]
 

@@ -94,3 +94,12 @@ def test_a_gam_band_has_bayesian_errors_and_holds_the_expected_fit_as_often_as_s
     sigma = np.sqrt(((noise - fit.smoother_matrix().to_numpy() @ noise) ** 2).sum(axis=0) / fit.df_residual)
     errors = fit.smoother_matrix(grid).to_numpy() @ noise / np.outer(se / fit.sigma, sigma)
     assert np.mean(np.abs(errors).max(axis=0) <= multiple(fit)) == pytest.approx(0.95, abs=0.012)
+
+
+@pytest.mark.parametrize("slope", [False, True])
+def test_a_splines_error_root_gives_the_covariance_of_its_rows(slope):
+    weights = np.random.default_rng(0).uniform(1, 9, len(MCYCLE))
+    smoother = state(fs.smooth_spline("accel ~ times", MCYCLE, weights=weights, edf=9)).smoother
+    smoother, at = smoother.derivative() if slope else smoother, np.linspace(-5, 70, 30)[:, None]
+    root, rows = smoother.error_root(at), smoother.matrix(at)
+    assert root @ root.T == pytest.approx(rows / weights @ rows.T, abs=1e-12)

@@ -1,6 +1,7 @@
 """The penalised spline as one small dense problem, for a few hundred knots."""
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.threads import serial_blas
@@ -8,6 +9,8 @@ from formulasmooth._models.spline.intervals import Intervals
 from formulasmooth._numerics.penalised import Path
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._numerics.splines import Knots
+
+FREE = 2  # The constant and the line go unpenalised.
 
 
 class DenseSystem:
@@ -22,7 +25,7 @@ class DenseSystem:
         p = basis.shape[2]
         rows = np.concatenate([data[:, :, :4] @ basis, data[:, :, 4:]], axis=2).reshape(4 * len(data), -1)
         triangle = triangle_of(rows[rows.any(axis=1)])
-        self.path = Path.of(triangle[:, :p], triangle[:, p:], free=2)
+        self.path = Path.of(triangle[:, :p], triangle[:, p:], free=FREE)
         self.axes = (basis.reshape(-1, p) @ self.path.axes).reshape(len(data), 4, -1)
 
     def score(self, penalty: float) -> tuple[float, float]:
@@ -30,7 +33,7 @@ class DenseSystem:
         return self.path.edf(penalty), self.path.rss(penalty)
 
     def inverse(self, penalty: float) -> "DenseInverse":
-        return DenseInverse(self.axes / np.sqrt(self.path.precision(penalty)))
+        return DenseInverse(self, penalty)
 
 
 class Directions:
@@ -57,8 +60,17 @@ class DenseInverse:
     ``maps`` are 4 x 4 matrices from local numbers to the terms of a polynomial.
     """
 
-    def __init__(self, root: Matrix) -> None:
-        self.root = root
+    def __init__(self, system: DenseSystem, penalty: float) -> None:
+        self.path, self.sizes = system.path, np.sqrt(system.path.precision(penalty))
+        self.root = system.axes / self.sizes
+
+    def error_root(self) -> Matrix:
+        """A root of the sampling covariance of the local numbers."""
+        # The directions' signs depend on rounding, and so on the order of the rows. This rotation from
+        # the directions back to the knots' basis cancels them.
+        axes = self.path.axes
+        rotation = block_diag(np.diag(np.sign(axes.diagonal()[:FREE])), axes[FREE:, FREE:]).T
+        return np.tensordot(self.root * (self.path.lengths / self.sizes), rotation, 1)
 
     @serial_blas()
     def solve(self, xtwy: Matrix) -> Matrix:

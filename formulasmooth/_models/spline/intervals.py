@@ -35,7 +35,7 @@ class Intervals:
         """The total of each term times ``values * weights**weight_power``, as (interval, term, column)."""
 
         def of_run(rows: slice, starts: Positions) -> Matrix:
-            weighted = values[self.order[rows]].T * self.weights[rows] ** weight_power
+            weighted = np.multiply(values[self.order[rows]].T, self.weights[rows] ** weight_power, order="C")
             return np.add.reduceat(self.places.take(rows).terms(degree)[:, None] * weighted, starts, axis=2)
 
         return np.ascontiguousarray(np.concatenate(self._each(of_run), axis=2).transpose(2, 0, 1))

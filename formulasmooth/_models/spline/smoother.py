@@ -30,6 +30,7 @@ KNOT_COST, DENSE_COST = 8, 100
 # penalty per row, where the fit is a straight line.
 ROUGHEST_SHARE, SMOOTHEST_PENALTY = 1e-4, 1e2
 MOST_HELD = 2**17  # Up to this many rows times knots, a search holds the basis at every row.
+MOST_ROOT = 2**24  # A root of the fit's covariance may have this many entries, which is 128 MB.
 FULL_HAT = 1 - 1e-8  # A row with a larger hat value decides its own fit, to within rounding.
 
 
@@ -186,6 +187,14 @@ class Spline(Smoother):
         out = np.empty((len(at), len(self.weights)))
         out[:, self.intervals.order] = self.intervals.places.evaluate(curves) * self.intervals.weights
         return out
+
+    def error_root(self, at: Matrix) -> Matrix | None:
+        """A root of the covariance of the fit at these points, for a simultaneous band."""
+        if not isinstance(self.inverse, DenseInverse) or len(at) * len(self.knots) > MOST_ROOT:
+            return None
+        places, maps = self.knots.locate(at[:, 0]), self.knots.polynomials(self.slope)
+        curves = maps @ self.inverse.error_root()[self.knots.source] / math.sqrt(self.tunable.mean_weight)
+        return places.evaluate(curves.transpose(1, 2, 0)).T
 
     def sweep(
         self,

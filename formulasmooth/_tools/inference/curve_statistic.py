@@ -14,6 +14,7 @@ from scipy.special import fdtrc
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.threads import blocks, progress, serial_blas
+from formulasmooth._smoothing.bands import ranks_of
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._tools.inference.durbin_watson import chance_negative
@@ -53,8 +54,7 @@ def f_test(models: Sequence[Model], shared: LeastSquares | None, order: Callable
     """
     weights = models[0].smoother.weights
     trend = 0 if shared is None else shared.apply(models[0].y)
-    rss = [_rss(model.smoother, model.y - trend) for model in models]
-    df = [model.df - _df_within(shared, model.smoother) for model in models]
+    rss, df = zip(*(_beyond(shared, model, model.y - trend) for model in models), strict=True)
     extra_df, sum_sq = df[0] - df[1], rss[0] - rss[1]
     rounding = EXACT_FIT * float(weights @ models[0].y ** 2)
     if not (extra_df > LEAST_DF and df[-1] > LEAST_DF and rss[0] > rounding):
@@ -73,7 +73,9 @@ def f_test(models: Sequence[Model], shared: LeastSquares | None, order: Callable
 
 
 def _residuals(smoother: Smoother, y: Matrix) -> Matrix:
-    return ((y - smoother.apply(y)).T * np.sqrt(smoother.weights)).T
+    residuals = y - smoother.apply(y)
+    np.multiply(residuals.T, np.sqrt(smoother.weights), out=residuals.T)
+    return residuals
 
 
 def _rss(smoother: Smoother, y: Matrix) -> float:
@@ -85,35 +87,38 @@ def reproduces(smoother: Smoother, y: Vector) -> bool:
     return _rss(smoother, y) <= REPRODUCED * float(smoother.weights @ (y - y.mean()) ** 2)
 
 
-def _df_within(shared: LeastSquares | None, smoother: Smoother) -> float:
-    """The part of a smoother's residual df that lies within the projection."""
-    if shared is None or shared is smoother:
-        return 0.0
-    rows, total = blocks(len(shared.weights), 2**14), 0.0
-    for columns in blocks(shared.root.shape[1], COLUMNS):
-        basis = np.vstack([shared.rotated(shared.points[part], shared.root[:, columns]) for part in rows])
-        total += _rss(smoother, basis)
-    return total
+def _beyond(shared: LeastSquares | None, model: Model, y: Vector) -> tuple[float, float]:
+    """The RSS of y, and the model's residual df without the part that lies within the projection."""
+    if shared is None or shared is model.smoother:
+        return _rss(model.smoother, y), model.df
+    rows, squares = blocks(len(y), 2**14), []
+    for columns in blocks(shared.root.shape[1] + 1, COLUMNS):
+        root = shared.root[:, columns]
+        basis = np.vstack([shared.rotated(shared.points[part], root) for part in rows])
+        if columns.stop > shared.root.shape[1]:  # y is smoothed with the last columns, which spares a pass
+            basis = np.column_stack([basis, y])
+        residuals = _residuals(model.smoother, basis)
+        squares += np.einsum("ij,ij->j", residuals, residuals).tolist()
+    return squares[-1], model.df - sum(squares[:-1])
 
 
 def _probes(order: Positions) -> Matrix:
     """Columns of random signs for estimating traces (Hutchinson, 1989), assigned to the rows in order."""
     count = int(np.clip(PROBE_WORK / len(order), FEWEST_PROBES, MOST_PROBES))
-    signs = np.empty((len(order), count), dtype=np.int8)
-    signs[order] = 2 * np.random.default_rng(0).integers(2, size=signs.shape, dtype=np.int8) - 1
-    return signs  # type: ignore[return-value]
+    signs = 2 * np.random.default_rng(0).integers(2, size=(len(order), count), dtype=np.int8) - 1
+    return signs.take(ranks_of(order), axis=0)  # type: ignore[return-value]
 
 
 def _quadratic_form(smoother: Smoother, shared: LeastSquares | None, probes: Matrix) -> Matrix:
     """``Z' Q Z``, where ``z' Q z`` is the residual sum of squares of standard noise z."""
     n, count = probes.shape
-    residuals, parts = np.empty((n, count), order="F"), blocks(count, max(COLUMNS, 2**20 // n))
+    residuals, parts = [], blocks(count, max(COLUMNS, 2**20 // n))
     for columns in progress(parts, len(parts), "Testing"):
         noise = probes[:, columns] * np.sqrt(smoother.row_variance)[:, None]
         if shared is not None and shared is not smoother:
-            noise = noise - shared.apply(noise)
-        residuals[:, columns] = _residuals(smoother, noise)
-    return residuals.T @ residuals
+            noise -= shared.apply(noise)
+        residuals.append(_residuals(smoother, noise))
+    return np.block([[left.T @ right for right in residuals] for left in residuals])
 
 
 def _matched_tail(f: float, top: Matrix, bottom: Matrix, top_df: float, bottom_df: float) -> float:

@@ -34,15 +34,16 @@ class LineSums:
         )
         self.rows = line.repeat(line.x)
         n = len(local_weights)
-        columns = np.empty((0, n)) if self.y is None else self.y.reshape(n, -1).T
+        # Taking whole rows of y reads each from memory once, however many responses there are.
+        columns = np.empty((n, 0)) if self.y is None else self.y.reshape(n, -1).take(line.order, axis=0)
+        self.sorted_y = np.ascontiguousarray(columns.T)
         # A constant is fitted exactly, so taking it out keeps rounding small beside the variation in y.
-        self.centres = columns.mean(axis=1, keepdims=True)
-        self.sorted_y = columns.take(line.order, axis=1)
+        self.centres = self.sorted_y.mean(axis=1, keepdims=True)
         self.sorted_y -= self.centres
         self.sorted_weights = local_weights[line.order]
         self.sorted_weights /= local_weights.max()
 
-        channels = np.empty((RESPONSES + len(columns), n))
+        channels = np.empty((RESPONSES + len(self.sorted_y), n))
         channels[WEIGHT] = self.sorted_weights
         channels[VAR_WEIGHT] = (
             0 if row_variance is None else row_variance[line.order] * self.sorted_weights**2

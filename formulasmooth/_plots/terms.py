@@ -5,28 +5,49 @@ curve. A factor that shares a term with the column gets a curve for each level. 
 columns gets a map of its own.
 """
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from formulasmooth._base.arrays import Matrix, Positions
+from formulasmooth._base.arrays import Mask, Matrix, Positions
 from formulasmooth._base.errors import Error, one_of
 from formulasmooth._likelihood.links import Link
 from formulasmooth._plots.columns import Columns, on_a_grid
-from formulasmooth._plots.drawing.canvas import GUIDE, Scale, drawn_on, note, panels
-from formulasmooth._plots.drawing.curves import Cloud, coloured, curves
+from formulasmooth._plots.drawing.canvas import (
+    GUIDE,
+    Scale,
+    drawn_on,
+    note,
+    panels,
+)
+from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, curves
+from formulasmooth._plots.drawing.limits import effect_limits
+from formulasmooth._plots.drawing.points import MOST_POINTS, rug
 from formulasmooth._plots.response import Response, along, band_of, trace
 from formulasmooth._plots.surfaces import SurfacePanel, draw_surface, surface_panels
+from formulasmooth._report.numbers import counted
 from formulasmooth._state.coefficients import BasisTerm
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import in_place
 
 MOST_PANELS = 12  # more would be too small to read
-LONGEST_NAME = 26  # characters of term names that fit beside a small panel
+LONGEST_NAME = 26  # characters that fit on a line beside a small panel
+
+
+class TermPanel(NamedTuple):
+    """The terms of one column, ready to draw."""
+
+    name: str
+    y: Scale
+    fits: list[Curve]
+    cloud: Cloud | None
+    heading: str
+    notes: list[str]
 
 
 def _terms(state: RegressionState, columns: Columns) -> list[BasisTerm]:
@@ -56,17 +77,29 @@ def _default_panels(columns: Columns, terms: Sequence[BasisTerm]) -> list[str]:
     return [name for name in columns.predictors if name in names]
 
 
+def _unbounded(state: RegressionState, own: Positions, basis: Matrix) -> Mask:
+    """Where these values of some basis columns send a separated fit to infinity, whatever else is finite."""
+    if not state.likelihood.separated or not (finite := np.isfinite(state.rows.linear_predictor)).any():
+        return np.zeros(len(basis), dtype=bool)
+    row = int(finite.argmax())
+    points = np.repeat(state.points(state.frame.rows)[row : row + 1], len(basis), axis=0)
+    points[:, own] = basis
+    return np.isinf(state.likelihood.in_the_limit(points, np.zeros(len(basis))))
+
+
 def _effect(state: RegressionState, own: Positions, band: Mapping[str, Any], new: pd.DataFrame) -> Matrix:
     """The centred contribution of some basis columns at m rows: shape (1, m), or (3, m) with a band."""
     assert state.coefficients
     design, smoother = state.design, state.basis_smoother
     rows = design.evaluate(new)
     basis = state.points(rows)[:][:, own]
+    unbounded = _unbounded(state, own, basis)
     if design.intercept and len(smoother.factor.x):  # complete separation leaves no rows to average
         first = smoother.factor.about(0).x[0]  # the intercept's row of R holds the columns' weighted means
         basis = basis - np.where(own < len(design.column_names), first[own] / first[0], 0)  # smooths sum to 0
     estimates = state.coefficients.basis_estimates[own]
     effect = basis @ np.nan_to_num(estimates, posinf=np.nan, neginf=np.nan)
+    effect[unbounded] = np.nan
     if not band:
         return in_place(rows, effect)[None]
     root = state.covariance_root("robust" if band["robust"] else state.variance)
@@ -81,8 +114,60 @@ def _axis_name(link: Link, name: str, terms: Sequence[BasisTerm]) -> str:
     if len(terms) == 1 and terms[0].smooth:
         return f"{terms[0].name}, edf {terms[0].edf:.2f}"
     names = " + ".join(dict.fromkeys(term.smooth or term.name for term in terms))
-    scale = "" if link.additive else f" ({link.name} scale)"
-    return f"Partial for {names if len(names + scale) <= LONGEST_NAME else name}{scale}"
+    text = textwrap.fill(f"Partial for {names if len(names) <= LONGEST_NAME else name}", LONGEST_NAME)
+    return text if link.additive else f"{text}\n({link.name} scale)"
+
+
+def _panel(
+    response: Response,
+    columns: Columns,
+    terms: Sequence[BasisTerm],
+    name: str,
+    band: Mapping[str, Any],
+    residuals: bool,
+) -> TermPanel:
+    state, partners, rows = response.state, _partners(columns, terms, name), columns.shown()
+    free = [other for other in partners if other not in columns.at]
+    split = bool(state.coefficients) and not columns[name].indicator  # by each indicator that it multiplies
+    groups = columns.groups(
+        [other for other in free if columns[other].discrete or (split and columns[other].indicator)]
+    )
+    if state.coefficients:
+        own = [term for term in terms if name in term.variables or term.variables <= groups.values.keys()]
+        evaluate = partial(_effect, state, np.r_[tuple(term.columns for term in own)], band)
+        y = Scale(_axis_name(state.family.link, name, own))
+    else:
+        evaluate, y = partial(response.at, band=band), response.scale
+    with on_a_grid() as notes:
+        fits, left_out = trace(columns, name, groups, evaluate)
+    column, cloud = columns[name], None
+    if residuals:
+        heights = along(fits, groups, column) + state.rows.working_residuals
+        cloud = Cloud(column.values[rows], heights[rows], groups.codes[rows], columns.weights(rows))
+    if not any(np.isfinite(curve.y).any() for curve in fits):
+        notes.append("This term has no finite estimate.")
+    elif state.likelihood.separated and any(np.isnan(curve.y).any() for curve in fits):
+        notes.append("Blank where separation leaves no finite estimate.")
+    held = columns.held([other for other in partners if other not in groups.values])
+    return TermPanel(name, y, fits, cloud, groups.heading, [held, left_out, *notes])
+
+
+def _limits(shown: Sequence[TermPanel]) -> tuple[float, float]:
+    fits = [curve for panel in shown for curve in panel.fits]
+    return effect_limits(fits, [panel.cloud.y for panel in shown if panel.cloud is not None])
+
+
+def _draw(ax: Any, x: Scale, panel: TermPanel, limits: tuple[float, float], color: Any) -> None:
+    cloud, beyond = panel.cloud, 0
+    if cloud is not None:
+        outside = (cloud.y < limits[0]) | (cloud.y > limits[1])
+        beyond = int(outside.sum())
+        if len(cloud.y) > MOST_POINTS:  # the cells of a density should cover only what is in view
+            cloud = cloud._replace(y=np.where(outside, np.nan, cloud.y))
+    curves(ax, x, panel.y, panel.fits, cloud, panel.heading, coloured(ax, len(panel.fits), color))
+    ax.set_ylim(panel.y.place(np.array(limits)))
+    for text in (*panel.notes, f"{counted(beyond, 'point')} beyond the axis." * bool(beyond)):
+        note(ax, text)
 
 
 def plot_terms(
@@ -111,49 +196,34 @@ def plot_terms(
     surfaces = [] if chosen else surface_panels(columns, terms)
     terms = [term for term in terms if not any(term in panel.terms for panel in surfaces)]
     wanted: list[str | SurfacePanel] = [*(chosen or _default_panels(columns, terms)), *surfaces]
+    if not chosen:
+        wanted.sort(key=lambda each: (columns[each] if isinstance(each, str) else each).position)
     if not wanted:
         raise Error(f'{state.call.formula!r} has no term left to draw. Use plot("fit").')
     names = wanted if x is not None or np.size(ax) >= len(wanted) else wanted[:MOST_PANELS]
-    axes, rows = panels(ax, len(names)), columns.shown()
-    lines = [each for each, name in zip(axes, names, strict=True) if isinstance(name, str)]
+    # A binary response's working residuals are all near -1 or vast, and say nothing of the term's shape.
+    residuals = points and (state.likelihood.least_squares or not np.isin(state.rows.observed, (0, 1)).all())
+    axes = panels(ax, len(names))
+    lines = {
+        each: _panel(response, columns, terms, name, band, residuals)
+        for each, name in zip(axes, names, strict=True)
+        if isinstance(name, str)
+    }
     for each, name in zip(axes, names, strict=True):
         if not isinstance(name, str):
             basis = np.r_[tuple(term.columns for term in name.terms)]
             draw_surface(each, columns, name, partial(_effect, state, basis, {}), points)
-            continue
-        partners = _partners(columns, terms, name)
-        groups = columns.groups([other for other in partners if other in columns.discrete])
+    # A figure of its own has one scale, so that the terms' sizes can be compared.
+    shared = _limits(list(lines.values())) if ax is None and lines else None
+    for each, panel in lines.items():
+        column = columns[panel.name]
         if state.coefficients:
-            own = [term for term in terms if name in term.variables or term.variables <= groups.values.keys()]
-            basis = np.r_[tuple(term.columns for term in own)]
-            evaluate = partial(_effect, state, basis, band)
-            y = Scale(_axis_name(state.family.link, name, own))
             each.axhline(0, **GUIDE)
-        else:
-            evaluate, y = partial(response.at, band=band), response.scale
-        with on_a_grid() as notes:
-            fits, left_out = trace(columns, name, groups, evaluate)
-        column, cloud = columns[name], None
-        if points:
-            partial_residuals = along(fits, groups, column.values) + state.rows.working_residuals
-            cloud = Cloud(
-                column.values[rows], partial_residuals[rows], groups.codes[rows], columns.weights(rows)
-            )
-        curves(each, column.scale, y, fits, cloud, groups.heading, coloured(each, len(fits), color))
-        if not any(np.isfinite(curve.y).any() for curve in fits):
-            notes.append("This term has no finite estimate.")
-        for text in (
-            columns.held([other for other in partners if other not in groups.values]),
-            left_out,
-            *notes,
-        ):
-            note(each, text)
-    if ax is None:  # one scale, so that the terms' sizes can be compared
-        limits = np.array([each.get_ylim() for each in lines])
-        for each in lines:
-            each.set_ylim(limits.min(), limits.max())
+        _draw(each, column.scale, panel, shared or _limits([panel]), color)
+        if points and not residuals and not column.discrete:
+            rug(each, column.scale.place(column.values[columns.shown()]))
     if lines:
-        note(lines[0], f"{'Points are partial residuals. ' * points}{band_note}".strip())
+        note(next(iter(lines)), f"{'Points are partial residuals. ' * residuals}{band_note}".strip())
     if len(names) < len(wanted):
         kind = "panels" if surfaces else "predictors"
         note(

@@ -4,6 +4,7 @@ JSON's own values stand for themselves. Any other is an object with one key, its
 """
 
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -34,6 +35,7 @@ class Encoder:
 
     def __init__(self, beside: bool) -> None:
         """``beside`` says that any object can travel beside the file, as it can in a pickle."""
+        _ = sys.modules["formulasmooth"].load  # importing the reader fills RECORDS and FUNCTIONS
         self.arrays: list[NDArray[Any]] = []
         self.given: dict[str, Any] = {}
         self._beside, self._numbers = beside, dict[int, int]()

@@ -12,12 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib import colormaps, dates
 from matplotlib.axes import Axes
+from matplotlib.collections import QuadMesh
+from matplotlib.ticker import MaxNLocator
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error
+from formulasmooth._plots.drawing.ticks import LETTERS, SIDE_LETTERS, fit_labels, log_ticks, shortened
 
 # Okabe and Ito's colours, which stay apart under every common kind of colour blindness.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+# Their sky blue would pass for their blue, so Tol's wine takes its place.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#000000", "#882255")
 MARKERS = ("o", "^", "s", "D", "v", "P", "X")
 DASHES = ("-", "--", "-.", ":", (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (8, 2)), (0, (2, 2)))
 GREY = "#595959"
@@ -25,7 +29,9 @@ GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": ":"}
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 MOST_TICKS = 50  # more labels of levels would overlap, even when rotated
 MOST_NAMED = 21  # groups in a legend: three rounds of the colours
-TICK_LETTERS, NOTE_LETTERS = 13, 19  # how many characters fit in an inch of tick labels and of footnote
+MOST_INSIDE = 3  # entries of a legend among the rows; a longer one would hide too many
+NAME_LETTERS = 14  # how many characters of running text fit in an inch of an axis's name
+WIDENS = "widens for a legend"  # marks a figure that was made here, and has not yet been widened
 _UNNAMED = re.compile(r"_child\d+|_nolegend_|")
 
 
@@ -36,6 +42,16 @@ class Scale(NamedTuple):
     levels: Sequence[str] | None = None
     dates: bool = False
     zone: Any = None
+    log: tuple[float, float] | None = None  # the range of the data, if the axis is logarithmic
+    whole: bool = False  # whether the values are whole numbers, so that no tick belongs between them
+
+    def evened(self, values: Any) -> Any:
+        """Values in units that are evenly spaced along the axis."""
+        return np.log(values) if self.log else values
+
+    def restored(self, evened: Any) -> Any:
+        """The inverse of ``evened``."""
+        return np.exp(evened) if self.log else evened
 
     def place(self, values: Any) -> Any:
         """Where values stand on the axis. Matplotlib counts days from an epoch that users can set."""
@@ -85,6 +101,7 @@ def panels(ax: Any, count: int, columns: int | None = None, *, surface: bool = F
     width, height = (4.2, 3.4) if columns <= 2 else (3.5, 3.2)
     size = (width * columns, height * rows) if count > 1 else None
     figure = pyplot.figure(figsize=size, layout="constrained")
+    figure.set_gid(WIDENS)
     return np.array([figure.add_subplot(rows, columns, i + 1) for i in range(count)], dtype=object)
 
 
@@ -100,10 +117,34 @@ def drawn_on(axes: Any) -> Any:
     return axes[0] if len(axes) == 1 else axes
 
 
+def scale_axes(ax: Axes, x: Scale, y: Scale) -> None:
+    """Make an axis logarithmic if its variable asks for it. This must come before any rows are binned."""
+    if ax.name == "3d":
+        return
+    width, height = np.divide(ax.bbox.size, ax.figure.dpi)
+    if x.log:
+        ax.set_xscale("log")
+        log_ticks(ax.xaxis, *x.log, width)
+    if y.log:
+        ax.set_yscale("log")
+        log_ticks(ax.yaxis, *y.log, height)
+
+
+def _wrapped(text: str, inches: float) -> str:
+    room = int(NAME_LETTERS * max(inches, 1))
+    return "\n".join(textwrap.fill(line, room, break_on_hyphens=False) for line in text.splitlines())
+
+
+def _upright(ax: Axes, name: str) -> str:
+    """A name on as many lines as it needs to stand beside the Axes."""
+    return _wrapped(name, ax.bbox.height / ax.figure.dpi)
+
+
 def name_axes(ax: Axes, x: Scale, y: Scale) -> None:
-    """Label both axes, and give them the ticks of levels or dates where those apply."""
-    for axis, scale in ((ax.xaxis, x), (ax.yaxis, y)):
-        axis.set_label_text(scale.name, **LITERAL)
+    """Label both axes, and give them the ticks of levels, dates or logarithms where those apply."""
+    scale_axes(ax, x, y)
+    for axis, scale, name in ((ax.xaxis, x, x.name), (ax.yaxis, y, _upright(ax, y.name))):
+        axis.set_label_text(name, **LITERAL)
         if scale.dates:
             axis.axis_date(scale.zone)
             locator = dates.AutoDateLocator(scale.zone, minticks=3, maxticks=8)
@@ -112,15 +153,17 @@ def name_axes(ax: Axes, x: Scale, y: Scale) -> None:
         elif scale.levels is not None:
             shown = range(0, len(scale.levels), math.ceil(len(scale.levels) / MOST_TICKS))
             labels = [scale.levels[i] for i in shown]
-            inches = ax.bbox.width / ax.figure.dpi
-            crowded = axis is ax.xaxis and len(labels) * (1 + max(map(len, labels))) > TICK_LETTERS * inches
-            axis.set_ticks(shown, labels, **LITERAL)
-            if crowded:
-                axis.set_tick_params(labelrotation=90, labelsize="small" if len(labels) < 15 else "x-small")
+            if axis is ax.xaxis:
+                labels, style = fit_labels(labels, ax.bbox.width / ax.figure.dpi)
+            else:
+                labels, style = shortened(labels, SIDE_LETTERS), {}
+            axis.set_ticks(shown, labels, **style, **LITERAL)
+        elif scale.whole and not scale.log:
+            axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
 
 
 def title(ax: Axes, text: str) -> None:
-    ax.set_title(text, fontsize="medium", **LITERAL)
+    ax.set_title(_wrapped(text, ax.bbox.width / ax.figure.dpi), fontsize="medium", **LITERAL)
 
 
 def legend(ax: Axes, heading: str | None = None, outside: bool = False) -> None:
@@ -129,7 +172,8 @@ def legend(ax: Axes, heading: str | None = None, outside: bool = False) -> None:
     named = [artist for artist in artists if not _UNNAMED.fullmatch(str(artist.get_label() or ""))]
     if not named:
         return
-    beside = outside or len(named) > len(COLOURS)
+    # To find a clear place inside, matplotlib would test every cell of a mesh.
+    beside = outside or len(named) > len(COLOURS) or any(isinstance(each, QuadMesh) for each in artists)
     place: dict[str, Any] = (
         {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False} if beside else {}
     )
@@ -138,6 +182,14 @@ def legend(ax: Axes, heading: str | None = None, outside: bool = False) -> None:
         text.set(text=artist.get_label(), **LITERAL)
     box.set_title(heading or "")
     box.get_title().set(**LITERAL)
+    figure: Any = ax.figure
+    if beside and figure.get_gid() == WIDENS:  # or the legend would take the room that the labels were given
+        figure.set(figwidth=figure.get_figwidth() + box.get_window_extent().width / figure.dpi, gid=None)
+
+
+def top_right(axes: Any) -> Axes:
+    """The panel beside which a legend for all of them leaves no gap in the grid."""
+    return max(axes, key=lambda ax: (ax.get_position().x1, ax.get_position().y1))
 
 
 def note(ax: Axes, text: str) -> None:
@@ -150,12 +202,30 @@ def note(ax: Axes, text: str) -> None:
     footnote = found[0] if found else ax.annotate("", (0.5, 0), gid="note", **below, **style)
     so_far = footnote.get_text().replace("\n", " ")
     if text not in so_far:
-        width = max(30, int(NOTE_LETTERS * ax.bbox.width / ax.figure.dpi))
+        width = max(30, int(LETTERS["x-small"] * ax.bbox.width / ax.figure.dpi))
         footnote.set_text(textwrap.fill(f"{so_far} {text}".strip(), width, break_on_hyphens=False))
 
 
 def colour_bar(ax: Axes, image: Any, name: str, **style: Any) -> None:
-    ax.figure.colorbar(image, ax=ax, fraction=0.05, pad=0.03, **style).set_label(name, **LITERAL)
+    ax.figure.colorbar(image, ax=ax, fraction=0.05, pad=0.03, **style).set_label(
+        _upright(ax, name), **LITERAL
+    )
+
+
+def even_steps(ax: Axes, x: Vector, y: Vector) -> Any:
+    """Points in units that are evenly spaced along both axes, even if one is logarithmic."""
+    return ax.xaxis.get_transform().transform(x), ax.yaxis.get_transform().transform(y)
+
+
+def paint(ax: Axes, cells: Any, extent: tuple[float, float, float, float], **style: Any) -> Any:
+    """Equal cells, of shape (up, across) or (up, across, 4), over an extent in ``even_steps``."""
+    if "log" not in (ax.get_xscale(), ax.get_yscale()):
+        return ax.imshow(
+            cells, origin="lower", extent=extent, aspect="auto", interpolation="nearest", **style
+        )
+    across = ax.xaxis.get_transform().inverted().transform(np.linspace(*extent[:2], cells.shape[1] + 1))
+    up = ax.yaxis.get_transform().inverted().transform(np.linspace(*extent[2:], cells.shape[0] + 1))
+    return ax.pcolormesh(across, up, cells, rasterized=True, **style)
 
 
 def finite_range(values: Vector) -> tuple[float, float]:

@@ -5,6 +5,7 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._models.absorbed.absorber import Absorber, dummies
+from formulasmooth._models.absorbed.unequal import effect_variances
 from formulasmooth._models.absorbed.within import Within
 from formulasmooth._numerics.rank import Solution, column_norms
 from formulasmooth._smoothing.least_squares import RELATION_TOLERANCE, LeastSquares
@@ -70,9 +71,11 @@ class AbsorbedSmoother(Smoother):
         row_variance: Vector | None = None,
         hat: bool = False,
     ) -> Sweep:
-        if row_variance is not None and row_variance is not self.row_variance:
-            return super().sweep(y, at, row_variance, hat)
         absorber, slopes = self.absorber, self.slopes
+        if row_variance is not None and row_variance is not self.row_variance:
+            if at is not None and len(at) <= sum(absorber.sizes[1:]):  # a few rows of S then cost less
+                return super().sweep(y, at, row_variance, hat)
+            return self.sweep(y, at, None, hat)._replace(variance=self._unequal_variance(at, row_variance))
         x, codes = (self.reduced.x, None) if at is None else self._split(at)
         values = variance = np.empty(0)
         if y is not None:
@@ -87,6 +90,19 @@ class AbsorbedSmoother(Smoother):
                 part[self.without_effect(codes)] = np.nan
         hats = variance * self.weights if hat else np.empty(0)
         return Sweep(values, np.empty(0) if row_variance is None else variance, hats)
+
+    def _unequal_variance(self, at: Points | None, row_variance: Vector) -> Vector:
+        """The variances of the two projections, and twice their covariance."""
+        absorber, slopes, meat = self.absorber, self.slopes, self.weights**2 * row_variance
+        own = [group.codes for group in absorber.columns.groups]
+        x, codes = (self.reduced.x, own) if at is None else self._split(at)
+        variance = effect_variances(absorber, self.weights, meat, codes)
+        if slopes.solution.rank:
+            sums = np.column_stack([absorber.columns.sums(meat * column) for column in self.reduced.x.T])
+            shared = absorber.elimination.solve(sums @ slopes.root)
+            variance += 2 * np.einsum("ij,ij->i", absorber.spread(shared, codes), slopes.rotated(x))
+            variance += slopes.sweep(None, x, row_variance).variance
+        return np.where(self.without_effect(codes), np.nan, np.maximum(variance, 0))
 
     @cached
     def null_direction(self) -> tuple[Vector, Vector]:

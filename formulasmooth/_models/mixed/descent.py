@@ -108,8 +108,13 @@ class MixedCriterion(Protocol):
     @property
     def layout(self) -> Layout: ...
 
-    def at(self, roots: Sequence[Matrix], extras: Vector, near: Candidate | None) -> Candidate | None:
-        """Evaluate it, perhaps starting from a point nearby. None says that it cannot be computed there."""
+    def at(
+        self, roots: Sequence[Matrix], extras: Vector, near: Candidate | None, rough: bool = False
+    ) -> Candidate | None:
+        """Evaluate it, perhaps starting from a point nearby. None says that it cannot be computed there.
+
+        With ``rough``, only the value and gradient must be exact, and ``near`` may lend its information.
+        """
 
 
 def blas_threads(criterion: MixedCriterion) -> AbstractContextManager[None]:
@@ -118,10 +123,10 @@ def blas_threads(criterion: MixedCriterion) -> AbstractContextManager[None]:
     return nullcontext() if dense > THREADED_BLOCK else serial_blas()
 
 
-def moved(criterion: MixedCriterion, point: Candidate, step: Vector) -> Candidate | None:
+def moved(criterion: MixedCriterion, point: Candidate, step: Vector, rough: bool = False) -> Candidate | None:
     """The evaluation that is a step away from another."""
     extras = point.extras + point.directions @ step[point.spans[-1].stop :]
-    return criterion.at(point.roots(step), extras, point)
+    return criterion.at(point.roots(step), extras, point, rough)
 
 
 class SearchEnd(NamedTuple):
@@ -185,7 +190,7 @@ def differences(
     for j in progress(coordinates, len(coordinates), "Differentiating"):
         step = np.zeros(len(point.gradient))
         step[j] = sign * point.difference
-        if (other := moved(criterion, point, step)) is None:
+        if (other := moved(criterion, point, step, rough=True)) is None:
             yield point, point.approximate_hessian()[j]
         else:
             yield other, (point.gradient_at(other, step) - point.gradient) / step[j]

@@ -68,7 +68,9 @@ class LaplaceDeviance:
     def random(self) -> BlockColumns:
         return BlockColumns(self.columns.groups, self.columns.dense[:, :0])
 
-    def at(self, roots: Sequence[Matrix], extras: Vector, near: Candidate | None) -> Candidate | None:
+    def at(
+        self, roots: Sequence[Matrix], extras: Vector, near: Candidate | None, rough: bool = False
+    ) -> Candidate | None:
         family, count = self.family, self.family.extra_parameters
         if count and isinstance(family, NegativeBinomial):
             family = family.at(math.exp(extras[0]))
@@ -77,7 +79,7 @@ class LaplaceDeviance:
         try:
             with np.errstate(all="ignore"):  # a step too far overflows, and is then halved
                 mode = self._mode(family, scales, fixed, near.solution if near else None)
-            return mode and self._evaluation(family, components, extras, mode)
+            return mode and self._evaluation(family, components, extras, mode, near if rough else None)
         except np.linalg.LinAlgError:
             return None
 
@@ -120,8 +122,14 @@ class LaplaceDeviance:
         return None
 
     def _evaluation(
-        self, family: Family, components: Sequence[PrincipalAxes], extras: Vector, mode: Mode
+        self,
+        family: Family,
+        components: Sequence[PrincipalAxes],
+        extras: Vector,
+        mode: Mode,
+        lender: Candidate | None,
     ) -> Candidate:
+        """The information costs most when there are many columns, so it may come from a ``lender``."""
         layout, random, x, observed = self.layout, self.random, self.columns.dense, mode.factor
         factor, weight_slopes = observed, mode.weight_slopes
         if weight_slopes is None:  # with a canonical link, the weights are the variance function
@@ -138,7 +146,11 @@ class LaplaceDeviance:
         slopes = []
         for trace, own, other in zip(traces, u, split(adjoint, layout.shapes)[0], strict=True):
             slopes.append(trace - own.T @ own + (own.T @ other + other.T @ own) / 2)
-        information, directions, triangle = self._information(components, mode, u)
+        if lender:
+            information, directions = lender.information, lender.directions
+            triangle = lender.solution.fixed_triangle * math.sqrt(2)
+        else:
+            information, directions, triangle = self._information(components, mode, u)
         log_determinant = factor.log_determinant()
         value, penalty = mode.deviance + log_determinant, dot(mode.coefficients, mode.coefficients)
 
@@ -150,10 +162,11 @@ class LaplaceDeviance:
             first, second = family.log_theta_derivatives(y, family.mean(mode.eta), prior)
             mixed = family.mixed_derivatives(y, mode.eta)[0]
             slope = dot(prior, variances * mixed.information[0] + shift * mixed.score[0]) - 2 * first
-            extra_slopes, directions = np.r_[slope, extra_slopes], block_diag(1.0, directions)
-            at = len(information) - x.shape[1]
-            information = np.insert(np.insert(information, at, 0, axis=0), at, 0, axis=1)
-            information[at, at] = 2 * abs(second)
+            extra_slopes = np.r_[slope, extra_slopes]
+            if not lender:
+                directions, at = block_diag(1.0, directions), len(information) - x.shape[1]
+                information = np.insert(np.insert(information, at, 0, axis=0), at, 0, axis=1)
+                information[at, at] = 2 * abs(second)
         coefficients = np.concatenate([observed.scaled(mode.coefficients), extras[count:]])
         return Candidate(
             components=components,

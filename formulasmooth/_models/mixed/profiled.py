@@ -53,7 +53,9 @@ class ProfiledDeviance:
         """The divisor of the penalised sum of squares in the dispersion."""
         return len(self.y) - self.reml * self.columns.dense.shape[1]
 
-    def at(self, roots: Sequence[Matrix], extras: Vector, near: Candidate | None) -> Candidate | None:
+    def at(
+        self, roots: Sequence[Matrix], extras: Vector, near: Candidate | None, rough: bool = False
+    ) -> Candidate | None:
         layout, p, df = self.layout, self.columns.dense.shape[1], self.df
         components = [PrincipalAxes.of(root) for root in roots]
         products, sums, total, log_weights = self.products

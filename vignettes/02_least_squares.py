@@ -135,7 +135,7 @@ columns.loc[[0, 200, 300]].round(2).T
 # %%
 cars = fs.datasets.load("cars")
 formulas = ["dist ~ speed", "dist ~ speed + I(speed^2)", "dist ~ cut(speed, 4)"]
-fs.overlay(*(fs.lm(formula, cars) for formula in formulas))
+fs.overlay(*(fs.lm(formula, cars) for formula in formulas));
 
 # %% [markdown]
 # The line, the parabola and the staircase are all least squares, and differ only in $X$. Next,

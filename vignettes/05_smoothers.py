@@ -141,7 +141,7 @@ fs.overlay(*densities, labels=[f"bandwidth {each.bandwidth:.2f}" for each in den
 # With the wait until the next eruption as a second variable, the two kinds of eruption stand well apart.
 
 # %%
-fs.density("~ eruptions + waiting", faithful, bandwidth="sj").plot()
+fs.density("~ eruptions + waiting", faithful, bandwidth="sj").plot();
 
 # %% [markdown]
 # Every choice on this page was between too rough and too stiff. [Bias and variance](06_bias_variance.ipynb)

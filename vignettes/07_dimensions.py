@@ -161,7 +161,7 @@ fits["additive"].plot("terms", x=["x1", "x2", "x3", "x4"], ax=axes)
 # %%
 air = fs.datasets.load("airquality")[["Ozone", "Solar.R", "Wind", "Temp"]].dropna()
 ozone = fs.gam("Ozone ~ s(Solar.R) + s(Wind) + s(Temp)", air, method="reml")
-ozone.plot()
+ozone.plot();
 
 # %% [markdown]
 # We score the three methods by ten-fold cross-validation, which repeats their tuning in each fold. Then we

@@ -46,7 +46,7 @@ fit.plot()
 # %%
 small = fit.update(data=big[:2000])
 ax = fs.overlay(fit, small, labels=["1,000,000 rows", "2,000 rows"], truth=truth, points=False)
-ax.set(xlim=(5, 7), ylim=(-1.5, 1))
+ax.set(xlim=(5, 7), ylim=(-1.5, 1));
 
 # %% [markdown]
 # The small sample has bumps everywhere, and the real one cannot be told from the rest. The large one

@@ -55,7 +55,7 @@ def inverse(root: Matrix, shapes: Shapes) -> Matrix:
         out = out + out.T
         out[np.diag_indices(len(out))] /= 2
         return out
-    size, own = blocks[0].size, np.linalg.inv(root[blocks])
+    size, own = blocks[0].size, np.asarray(np.linalg.inv(root[blocks]), dtype=float)
     link = np.vstack([-_times(own.mT, root[size:, :size].T), np.eye(len(root) - size)])
     out = link @ inverse(root[size:, size:], shapes[1:]) @ link.T
     out[blocks] += own.mT @ own

@@ -84,7 +84,10 @@ def coef_table(
     states = []
     for state in require_fits("coef_table", fits):
         if not (isinstance(state, RegressionState) and state.coefficients):
-            raise Error(f"{state.call} has no coefficients to tabulate. Use fs.compare for such fits.")
+            raise Error(
+                f"{state.call} has no coefficients of a regression to tabulate. Use fs.compare, or tidy() "
+                "for a logistic or ordinal classifier."
+            )
         states.append(state)
     style = _Style(
         whole("digits", digits, 0),

@@ -62,7 +62,9 @@ def linear_hypothesis(
     """
     [state] = require_fits("linear_hypothesis", [fit])
     if not (isinstance(state, RegressionState) and state.coefficients):
-        raise Error(f"{state.call} has no coefficients to test. Compare two fits with fs.anova instead.")
+        raise Error(
+            f"{state.call} has no coefficients of a regression to test. Compare two fits with fs.anova."
+        )
     usual: NullDistribution = "Chisq" if not state.likelihood.least_squares and cluster is None else "F"
     test = one_of("test", test, (None, "F", "Chisq")) or usual
     names, estimates = list(state.coefficients.names), state.coefficients.estimates

@@ -44,7 +44,8 @@ nearest = fs.knn("body_mass_g ~ flipper_length_mm", penguins)
 print(nearest.summary())
 
 # %%
-fs.overlay(line, curve, nearest)
+fs.overlay(line, curve, nearest);
+
 # %% [markdown]
 # ## Which is best?
 #
@@ -60,7 +61,8 @@ print(fs.compare(line=line, loess=curve, knn=nearest)[["edf", "sigma", "loocv"]]
 
 # %%
 by_species = fs.lm("body_mass_g ~ flipper_length_mm * species", penguins)
-by_species.plot()
+by_species.plot();
+
 # %%
 fs.compare(loess=curve, by_species=by_species)[["edf", "sigma", "loocv"]].round(1)
 

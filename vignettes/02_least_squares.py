@@ -24,7 +24,8 @@ y = 3 + 0.5 * x + rng.normal(0, 1, 50)
 data = pd.DataFrame({"x": x, "y": y})
 
 fit = fs.lm("y ~ x", data)
-fs.overlay(fit, truth=lambda d: 3 + 0.5 * d["x"], interval="confidence")
+fs.overlay(fit, truth=lambda d: 3 + 0.5 * d["x"], interval="confidence");
+
 # %% [markdown]
 # ## The closed form
 #
@@ -55,7 +56,8 @@ pd.DataFrame({"truth": [3, 0.5], "closed form": by_hand, "lm": fit.coef}).join(f
 origin = fs.lm("y ~ 0 + x", data)
 ax = fs.overlay(fit, origin)
 ax.plot(x.mean(), y.mean(), "k*", markersize=14, label="the means")
-ax.legend()
+ax.legend();
+
 # %%
 centre = {"x": [x.mean()]}
 print(f"mean of y:                       {y.mean():.4f}")

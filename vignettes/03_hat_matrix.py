@@ -54,7 +54,8 @@ for each, (left, right) in zip([fit, fs.loess("dist ~ speed", cars, span=0.5)], 
 # leverage. For a line, $h_i = 1/n + (x_i - \bar x)^2 / S_{xx}$, so it grows away from the mean speed.
 
 # %%
-fit.plot("leverage")
+fit.plot("leverage");
+
 # %%
 print(f"sum of the hat values: {fit.hatvalues.sum():.4f}")
 

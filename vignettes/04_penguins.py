@@ -33,7 +33,8 @@ within = pooled.update(". ~ . + species")
 
 _, (left, right) = plt.subplots(1, 2, figsize=(9, 3.8), sharey=True)
 pooled.plot(ax=left)
-within.plot(ax=right)
+within.plot(ax=right);
+
 # %%
 print(fs.coef_table(pooled, within, names=["pooled", "within species"], digits=1))
 
@@ -50,7 +51,8 @@ print(fs.coef_table(pooled, within, names=["pooled", "within species"], digits=1
 
 # %%
 groups = fs.lm("body_mass_g ~ species * sex", birds)
-groups.plot()
+groups.plot();
+
 # %%
 fs.anova(groups.update(". ~ species + sex"), groups)
 
@@ -100,7 +102,8 @@ fs.anova(fit, fit.update(". ~ . + island + factor(year) + species:flipper_length
 # ## Diagnostics
 
 # %%
-fit.plot("diagnostics")
+fit.plot("diagnostics");
+
 # %% [markdown]
 # | Panel | Trouble would be | Here |
 # |---|---|---|

@@ -20,7 +20,8 @@ formula = "accel ~ times"
 # flattens the dive. Either way the curve jumps whenever a neighbour comes or goes.
 
 # %%
-fs.overlay(*(fs.knn(formula, mcycle, k=k) for k in (3, 12, 50)))
+fs.overlay(*(fs.knn(formula, mcycle, k=k) for k in (3, 12, 50)));
+
 # %% [markdown]
 # ## Kernels
 #
@@ -35,7 +36,8 @@ dive = mcycle[mcycle["times"] < 20]
 fs.overlay(
     mean=fs.locpoly(formula, dive, bandwidth=2, degree=0),
     line=fs.locpoly(formula, dive, bandwidth=2, degree=1),
-)
+);
+
 # %% [markdown]
 # ## Loess and splines
 #
@@ -66,7 +68,8 @@ fs.overlay(
 # %%
 methods = [fs.knn, fs.locpoly, fs.loess, fs.smooth_spline]
 alike = {method.__name__: method(formula, mcycle, edf=12) for method in methods}
-fs.overlay(**alike)
+fs.overlay(**alike);
+
 # %%
 fs.compare(**alike)[["edf", "sigma", "loocv"]].round(1)
 
@@ -89,7 +92,8 @@ for (name, fit), ax in zip(alike.items(), axes.flat, strict=True):
 
 # %%
 spline = fs.smooth_spline(formula, mcycle, penalty="loocv")
-spline.plot("tuning")
+spline.plot("tuning");
+
 # %%
 fs.compare(
     knn=fs.knn(formula, mcycle, k="loocv"),
@@ -113,7 +117,8 @@ _, axes = plt.subplots(2, 2, figsize=(9, 6), sharex=True, sharey=True)
 spline.plot(ax=axes[0, 0]).set_title("confidence")
 spline.plot(ax=axes[0, 1], robust=True).set_title("confidence, robust")
 spline.plot(ax=axes[1, 0], interval="simultaneous", robust=True).set_title("simultaneous, robust")
-spline.plot(ax=axes[1, 1], interval="prediction", robust=True).set_title("prediction, robust")
+spline.plot(ax=axes[1, 1], interval="prediction", robust=True).set_title("prediction, robust");
+
 # %% [markdown]
 # | Band | Meant to hold, 95% of the time |
 # |---|---|
@@ -132,7 +137,8 @@ spline.plot(ax=axes[1, 1], interval="prediction", robust=True).set_title("predic
 # %%
 faithful = fs.datasets.load("faithful")
 densities = [fs.density("~ eruptions", faithful, bandwidth=rule) for rule in (0.03, "sj", "nrd0")]
-fs.overlay(*densities, labels=[f"bandwidth {each.bandwidth:.2f}" for each in densities])
+fs.overlay(*densities, labels=[f"bandwidth {each.bandwidth:.2f}" for each in densities]);
+
 # %% [markdown]
 # The trade is the same. At 0.03 most of the peaks are noise. The default rule of thumb, `"nrd0"`, is made for
 # one hump, and at 0.33 it blurs these two. Sheather and Jones's rule, `"sj"`, estimates how sharply the

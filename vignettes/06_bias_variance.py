@@ -50,7 +50,8 @@ for k, ax in zip([50, 12, 2], axes, strict=True):
 # %%
 fit = fs.knn("y ~ x", sample(100), k=10)
 sweep = fs.bias_variance(fit, wave, sigma=0.4, k=[2, 3, 4, 6, 8, 10, 12, 16, 20, 25, 33, 50])
-fs.overlay(sweep)
+fs.overlay(sweep);
+
 # %%
 sweep.loc[[50, 25, 12, 4, 2]].round(3)
 
@@ -79,7 +80,8 @@ def ripple(d):
 
 few = sample(25, ripple, sigma=0.1)
 rivals = {"constant": fs.lm("y ~ 1", few), "true form": fs.lm("y ~ sin(100 * x)", few)}
-fs.overlay(**rivals, truth=ripple)
+fs.overlay(**rivals, truth=ripple);
+
 # %% [markdown]
 # The ripple is a tenth of the noise, so its estimated size is mostly luck: in this sample it comes out
 # upside down. Here are the exact errors over all possible noise, averaged along the curve, in millionths.
@@ -122,7 +124,8 @@ mse = pd.DataFrame(
     {name: [errors(rule(sample(n)), wave, 0.4)["mse"] for n in sizes] for name, rule in rules.items()}, sizes
 )
 looks = {"style": ["--o", "-o", "--s", "-s"], "color": ["#0072B2", "#0072B2", "#D55E00", "#D55E00"]}
-mse.plot(loglog=True, ylabel="squared bias + variance", **looks)
+mse.plot(loglog=True, ylabel="squared bias + variance", **looks);
+
 # %% [markdown]
 # The fixed settings level off, k = 10 at $0.4^2/10 = 0.016$. The ones that move with n keep falling. In
 # practice you need no such rule, since tuning by leave-one-out error moves the setting for you.
@@ -140,7 +143,8 @@ mse.plot(loglog=True, ylabel="squared bias + variance", **looks)
 mcycle = fs.datasets.load("mcycle")
 table = fs.compare(*(fs.lm(f"accel ~ ns(times, {df})", mcycle) for df in range(3, 26)))
 table["training"] = table["rss"] / table["nobs"]
-table.plot(x="edf", y=["training", "loocv"], style=["--o", "-o"], ylabel="mean squared error")
+table.plot(x="edf", y=["training", "loocv"], style=["--o", "-o"], ylabel="mean squared error");
+
 # %%
 table.nsmallest(1, "loocv")[["edf", "training", "loocv"]].round()
 
@@ -169,7 +173,8 @@ subset.steps
 ridge = fs.ridge("mpg ~ .", mtcars)
 _, (left, right) = plt.subplots(1, 2, figsize=(10, 4))
 ridge.plot("path", ax=left)
-ridge.plot("tuning", ax=right)
+ridge.plot("tuning", ax=right);
+
 # %%
 fs.compare(full=full, subset=subset, ridge=ridge)[["edf", "r_squared", "loocv"]].round(2)
 

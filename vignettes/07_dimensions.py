@@ -68,7 +68,8 @@ pd.DataFrame(
 # %%
 distances = {p: np.linalg.norm(rng.normal(size=(2000, p)), axis=1) for p in (1, 10, 100)}
 shells = [fs.density("~ distance", {"distance": each}, bounds=(0, None)) for each in distances.values()]
-fs.overlay(*shells, labels=[f"p = {p}" for p in distances], points=False)
+fs.overlay(*shells, labels=[f"p = {p}" for p in distances], points=False);
+
 # %%
 print(f"nearest to the mode, of 2,000 points in 100 dimensions: {distances[100].min():.1f}")
 
@@ -149,7 +150,8 @@ fs.compare(**fits, test=noiseless)[["edf", "loocv", "test_error"]].round(2)
 
 # %%
 _, axes = plt.subplots(1, 4, figsize=(11, 3.2), sharey=True)
-fits["additive"].plot("terms", x=["x1", "x2", "x3", "x4"], ax=axes)
+fits["additive"].plot("terms", x=["x1", "x2", "x3", "x4"], ax=axes);
+
 # %% [markdown]
 # The additive model is far closer to the truth than either rival, and its leave-one-out error is little
 # above the noise variance of 0.25. It finds the parabola, the wave and the line, and leaves an idle

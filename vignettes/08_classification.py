@@ -33,7 +33,8 @@ def truth(points):
 linear = fs.classify(formula, train, method="lm")
 by_hand = fs.lm(formula, train).predict(test) > 0.5
 print("the same labels:", (linear.predict(test) == by_hand).all())
-linear.plot()
+linear.plot();
+
 # %% [markdown]
 # ## Five classifiers and the best possible
 #
@@ -48,7 +49,8 @@ fits = {
     "15-NN": linear.update(method="knn", k=15),
     "1-NN": linear.update(method="knn", k=1),
 }
-fs.overlay(linear=linear, LDA=fits["LDA"], logistic=fits["logistic"], truth=truth)
+fs.overlay(linear=linear, LDA=fits["LDA"], logistic=fits["logistic"], truth=truth);
+
 # %% [markdown]
 # Three different ideas give much the same line. Linear discriminant analysis takes each class to be a single
 # normal clump, of the same shape; with two classes of equal size its boundary is exactly that of least
@@ -79,7 +81,8 @@ table[["edf", "error_rate", "loocv", "test_error"]].round(3)
 # %%
 _, (left, right) = plt.subplots(1, 2, figsize=(10, 3.8), sharey=True)
 fs.glm(formula, train, family="binomial").plot(ax=left).set_title("logistic")
-fs.knn(formula, train, k=15).plot(ax=right).set_title("15-NN")
+fs.knn(formula, train, k=15).plot(ax=right).set_title("15-NN");
+
 # %% [markdown]
 # They mean something. Sort the test rows by what 15-NN said, and count how many were in class 1:
 

@@ -39,7 +39,8 @@ print(fit.summary())
 # A million dots would be a blot, so the plot shades by their density.
 
 # %%
-fit.plot()
+fit.plot();
+
 # %% [markdown]
 # What did all those rows buy? Zoom in on the bump, and compare the same fit to 2,000 of them.
 

@@ -57,7 +57,8 @@ for name, variance in zip(fits, variances, strict=True):
 ax.set(xlabel="mean days absent", ylabel="variance")
 ax.set_xticks([5, 10, 20, 30], labels=[5, 10, 20, 30])
 ax.minorticks_off()
-ax.legend()
+ax.legend();
+
 # %% [markdown]
 # Only the negative binomial remedy is a full distribution. So it has an AIC, and can say how many pupils
 # should miss almost no school, or two months of it.
@@ -123,7 +124,8 @@ for shift, fit in [(0.05, binomial), (0.2, wider)]:
     reach = [risk["fit"] - risk["lower"], risk["upper"] - risk["fit"]]
     ax.errorbar(periods["period"] + shift, risk["fit"], reach, fmt="o", label=fit.family)
 ax.set(xlabel="period", ylabel="share of the herd newly infected", xticks=periods["period"])
-ax.legend()
+ax.legend();
+
 # %% [markdown]
 # A dispersion still treats the rows as independent, though each herd appears up to four times. To allow for
 # that too, cluster the errors by herd.

@@ -24,7 +24,8 @@ season = fs.gam("temp ~ s(month, bs='cc') + s(year)", nottem, method="reml", kno
 season.smooth_tests().round(3)
 
 # %%
-season.plot()
+season.plot();
+
 # %% [markdown]
 # The panels share a scale, so they show how small the trend is beside the season. The *effective degrees of
 # freedom*, `edf`, measure how much each curve bends; 1 is a straight line.
@@ -40,7 +41,8 @@ _, ax = plt.subplots()
 ax.fill_between(months["month"], slope["lower"], slope["upper"], alpha=0.2)
 ax.plot(months["month"], slope["fit"])
 ax.axhline(0, color="grey", linestyle=":")
-ax.set(xlabel="month", ylabel="Change in temperature (°F a month)")
+ax.set(xlabel="month", ylabel="Change in temperature (°F a month)");
+
 # %% [markdown]
 # ## A surface
 #
@@ -62,7 +64,8 @@ fine = fs.gam("depth ~ s(long, lat, k=120)", quakes, method="reml")
 fs.compare(coarse=coarse, fine=fine).round(1)
 
 # %%
-fine.plot()
+fine.plot();
+
 # %% [markdown]
 # The earthquakes are shallow along the trench in the east, and deepen westward. The map is blank where
 # there are no earthquakes nearby, as the surface there would be a guess.
@@ -82,7 +85,8 @@ risk = fs.gam(
 risk.smooth_tests().round(2)
 
 # %%
-risk.plot(points=False)
+risk.plot(points=False);
+
 # %% [markdown]
 # The risk is highest in the middle of the range of ages, and falls when the operation starts lower on the
 # spine.

@@ -47,7 +47,8 @@ for ax, chick in zip(axes, [18, 16, 35], strict=True):
     ax.plot(own["Time"], np.log(own["weight"]), "o", color="black", markersize=4)
     ax.set(title=f"Chick {chick}", xlabel="Time")
 axes[0].set_ylabel("log(weight)")
-axes[0].legend(title="Pooling")
+axes[0].legend(title="Pooling");
+
 # %% [markdown]
 # Chick 18 lost weight between its only two weighings. Its own line goes on down, and the mixed model does
 # not believe that. The other two have seven weighings each, and keep nearly their own lines.
@@ -65,9 +66,11 @@ mixed.summary()
 # line comes from 50 chicks. Here are their lines, and their effects with limits.
 
 # %%
-mixed.plot("groups")
+mixed.plot("groups");
+
 # %%
-mixed.plot("random_effects")
+mixed.plot("random_effects");
+
 # %% [markdown]
 # The chicks had four diets. Diet belongs to the chick, so a test that counts every weighing as independent
 # is far too sure of itself.

@@ -24,7 +24,8 @@ fs.anova(fit)
 # how. Each point is a mean, on the bar of its 95% interval.
 
 # %%
-fit.plot("means", x="tension", by="wool")
+fit.plot("means", x="tension", by="wool");
+
 # %% [markdown]
 # Wool A improves between low and medium tension, and wool B only between medium and high. If we ask for the
 # mean at each tension, the table says that it has averaged over the wools, and why that may mislead.
@@ -89,7 +90,8 @@ print(fs.slopes(risk, "Age", at={"Age": [36, 96, 156]}))
 # %%
 _, (left, right) = plt.subplots(1, 2, figsize=(9, 3.8), sharey=True)
 risk.plot("means", x="Age", ax=left)
-risk.plot("means", x="Start", ax=right)
+risk.plot("means", x="Start", ax=right);
+
 # %% [markdown]
 # The risk peaks at about eight years. These children were not assigned to their operations at random, so the
 # slopes describe them, and do not say what a different operation would have done.

@@ -27,7 +27,7 @@ best = fs.subsets(full)
 best.loc[1:7, ["terms", "cp", "bic"]].round(1)
 
 # %%
-best.plot()
+best.plot();
 # %% [markdown]
 # BIC keeps 6 terms, Cp 10 and adjusted R-squared 11. The models are not nested: career runs batted in,
 # `CRBI`, is the best single term, and is absent from the best seven. `best.model("bic")` gives a fit.
@@ -41,9 +41,9 @@ ridge, lasso = fs.ridge("Salary ~ .", hitters), fs.lasso("Salary ~ .", hitters)
 
 _, (upper, lower) = plt.subplots(2, 1, figsize=(8, 7.5), layout="constrained")
 ridge.plot("path", ax=upper)
-lasso.plot("path", ax=lower)
+lasso.plot("path", ax=lower);
 # %%
-lasso.plot("tuning")
+lasso.plot("tuning");
 # %% [markdown]
 # The lasso chose its penalty by ten-fold cross-validation. The minimum is shallow beside its standard error,
 # so `"cv1se"` takes the simplest fit within one standard error of it.
@@ -80,7 +80,7 @@ for (name, curve), marker in zip(curves.items(), "o^s", strict=True):
     ax.plot(curve, marker=marker, label=name)
 ax.plot(unfair, "--", color="grey", label="subset chosen on all rows")
 ax.set(xlabel="Effective degrees of freedom", ylabel="Cross-validated mean squared error")
-ax.legend()
+ax.legend();
 # %% [markdown]
 # The dashed line is a common mistake. It picks each subset on all the rows, and cross-validates only its
 # coefficients, so the held-out rows have helped to choose. It promises an error that no method reaches.

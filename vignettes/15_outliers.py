@@ -42,7 +42,7 @@ _, ax = plt.subplots()
 ax.plot(huber.robustness, "o-", label="Huber")
 ax.plot(mm.robustness, "^--", label="MM")
 ax.set(xlabel="year", ylabel="Robustness weight")
-ax.legend()
+ax.legend();
 # %%
 mm.summary()
 
@@ -58,9 +58,9 @@ mm.summary()
 # %%
 engel = fs.datasets.load("engel")
 median = fs.rq("foodexp ~ income", engel)
-median.plot("quantiles")
+median.plot("quantiles");
 # %%
-median.plot("coefficients")
+median.plot("coefficients");
 # %% [markdown]
 # Of each further franc, a frugal household at the 0.1 quantile spends 40 centimes on food, and one at the 0.9
 # quantile spends 69. The least squares slope, dashed, is below even the median's, as the richest household

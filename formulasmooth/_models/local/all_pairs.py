@@ -11,16 +11,21 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Matrix, Vector
 from formulasmooth._base.threads import blocks, each, serial_blas
 from formulasmooth._numerics.kernels import GAUSSIAN_REACH
-from formulasmooth._numerics.polynomials import EPSILON, Polynomials
+from formulasmooth._numerics.polynomials import EPSILON, terms
 
 TILE_ROWS, TILE_COLUMNS = 96, 512  # A tile of the kernel matrix this size stays in cache.
+MOST_PRODUCTS = 2**22  # The rows' normal equations may hold this many numbers, which is 32 MB.
+CLEAR_GAP = 1e-11  # Values that differ by a smaller share of their size or range are left to the definition.
 TASK_PAIRS = 2**20  # A thread is repaid by about this many pairs of rows.
 # Up to this squared distance from the centre, in bandwidths, expanding a squared gap keeps eleven digits.
 LARGEST_EXPANDED = 1e5
 ROUNDING = 4 * EPSILON  # This is the relative error of a sum. As a ridge, it keeps each pivot positive.
 LEAST_PIVOT = 100 * ROUNDING  # A smaller pivot, relative to its diagonal entry, may be rounding error.
 HAT_ERROR, REST_ERROR = 1e-10, 1e-7  # A hat value may have this error bound, and 1 - h this relative one.
-LEAST_GAP = 1e-11  # Rows that differ by less than this share of a predictor's range look tied in the basis.
+# If a scored row decides its own fit, a search skips the candidate, and hat values serve only its edf.
+SKIPPED_ERROR = 1e-8
+# If distinct values differ by this share of a term's range, a pivot that is lost comes from true ties.
+LEAST_GAP = 1e-4
 LEAST_DIAGONAL = 1e-200  # A term that is zero in a whole window gets this sum of squares.
 
 
@@ -32,6 +37,15 @@ class Fits(NamedTuple):
     doubtful: Mask
 
 
+def suits(x: Matrix, degree: int) -> bool:
+    """Whether the products fit in memory, and distinct values differ by far more than their rounding."""
+    if len(x) * (len(terms(x.shape[1], degree)) + 1) ** 2 > MOST_PRODUCTS:
+        return False
+    rising = np.sort(x, axis=0)
+    gaps, sizes = np.diff(rising, axis=0), np.abs(rising[1:]) + np.ptp(x, axis=0)
+    return bool(((gaps == 0) | (gaps > CLEAR_GAP * sizes)).all())
+
+
 class AllPairs:
     """The products of a basis of polynomials with itself and with the response, at each row."""
 
@@ -39,11 +53,16 @@ class AllPairs:
     def __init__(self, x: Matrix, weights: Vector, degree: int, y: Matrix) -> None:
         self.y, self.x = y, x - np.median(x, axis=0)
         gaps = np.diff(np.sort(x, axis=0), axis=0)
-        self.blurred = bool(((gaps > 0) & (gaps < LEAST_GAP * np.ptp(x, axis=0))).any())
-        polynomials = Polynomials(x, np.sqrt(weights)[None], degree)
-        self.basis = basis = polynomials.weighted[0, polynomials.kept[0]]  # times the root of each weight
+        self.blurred = bool(
+            ((gaps > 0) & (gaps < LEAST_GAP ** (1 / max(degree, 1)) * np.ptp(x, axis=0))).any()
+        )
+        # Unlike orthogonal polynomials, monomials keep their digits at every row, as the error bound assumes.
+        self.root, unit = np.sqrt(weights / weights.max()), np.ptp(x, axis=0)
+        monomials = [self.root]
+        for parent, k in terms(x.shape[1], degree):
+            monomials.append(monomials[parent] * (self.x[:, k] / (unit[k] or 1.0)))
+        self.basis = basis = np.array(monomials)
         columns = y.reshape(len(y), -1).T
-        self.root = np.sqrt(weights)
         self.responses = (columns - columns.mean(axis=1, keepdims=True)) * self.root
         p, both = len(basis), np.vstack([basis, self.responses])
         i, j = np.triu_indices(p, m=len(both))
@@ -72,10 +91,9 @@ class AllPairs:
             error, rest = ROUNDING * (coef * coef * diagonal).sum(axis=0), np.abs(1 - hat)
         # A ridge lowers a hat value, and none exceeds 1. So one that reaches 1 is right whatever its pivots.
         full = rest <= HAT_ERROR
-        # If a scored row decides its own fit, leave-one-out error is undefined, and 1 - h divides nothing.
-        allowed = HAT_ERROR if full[scored].any() else np.minimum(HAT_ERROR, REST_ERROR * rest)
+        allowed = SKIPPED_ERROR if full[scored].any() else np.minimum(HAT_ERROR, REST_ERROR * rest)
         sound = error <= allowed
-        if self.blurred:  # Otherwise a lost pivot either shows in the error bound, or comes from true ties.
+        if self.blurred:  # The bound does not hold for a term whose pivot is lost.
             sound &= full | (system[own, own] > LEAST_PIVOT * diagonal).all(axis=0)
         return Fits(residuals.T, hat, ~sound)
 

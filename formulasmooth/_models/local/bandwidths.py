@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, one_of, positive, whole
 from formulasmooth._base.threads import blocks
-from formulasmooth._models.local.all_pairs import AllPairs
-from formulasmooth._models.local.smoother import HELD_NUMBERS, LocalSmoother, TunableLocal
+from formulasmooth._models.local.all_pairs import AllPairs, suits
+from formulasmooth._models.local.smoother import LocalSmoother, TunableLocal
 from formulasmooth._models.local.window import LARGEST_RATIO, Window
 from formulasmooth._numerics.kernels import KERNELS
-from formulasmooth._numerics.polynomials import terms
 from formulasmooth._numerics.spread import sd, tame
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
 from formulasmooth._smoothing.tunable import Score
@@ -51,10 +51,13 @@ class TunableLocpoly(TunableLocal):
         window = Window(self.kernel, scales, tie_tolerance=tie_tolerance)
         return LocalSmoother(self.sample, self.weights, window, self.degree)
 
+    @cached
+    def _by_all_pairs(self) -> bool:
+        return len(self.ranges) > 1 and not self.kernel.compact and suits(self.sample.given, self.degree)
+
     def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
-        x = self.sample.given
-        n, d = x.shape
-        if d == 1 or self.kernel.compact or n * (len(terms(d, self.degree)) + 1) ** 2 > HELD_NUMBERS:
+        x, n = self.sample.given, len(y)
+        if not self._by_all_pairs:
             return super().score(value, y, per_row)
         if self._pairs is None or self._pairs.y is not y:
             self._pairs = AllPairs(x, self.weights, self.degree, y)

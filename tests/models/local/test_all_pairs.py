@@ -17,6 +17,9 @@ SHAPES = {
     ),  # its square leaves the definition itself ten digits
     "constant": lambda x: x * [1, 0],
     "outlier": lambda x: np.vstack([x[1:], [1e4, 0]]),
+    "far outlier": lambda x: np.vstack([x[1:], [1e8, 0]]),
+    "tight cluster": lambda x: np.vstack([x[:30] * 1e-8, x[30:]]),
+    "tied but for rounding": lambda x: np.where(x > 0.5, 0.1 + 0.2, np.where(x > -0.5, 0.3, x)),
     "missing-value code": lambda x: np.vstack([x[1:], [1e20, 0]]),
 }
 

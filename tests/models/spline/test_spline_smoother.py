@@ -72,3 +72,11 @@ def test_a_hundred_thousand_knots_keep_their_digits():
     got, want = (fit.sweep(y, row_variance=w, hat=True) for fit in (every, few))
     assert_allclose(got.values, want.values, atol=1e-5)
     assert_allclose([got.hat, got.variance], [want.hat, want.variance], rtol=1e-5)
+
+
+@pytest.mark.parametrize("penalty", [1e-6, 1e-3, 10])
+def test_a_small_search_scores_as_a_whole_fit_does(penalty):
+    rng = np.random.default_rng(0)
+    x, weights, y = rng.exponential(size=(90, 1)).round(1), rng.uniform(1, 9, 90), rng.normal(7, size=(90, 2))
+    tunable = TunableSpline(x, weights)
+    assert tunable.score(penalty, y) == pytest.approx(fs.Tunable.score(tunable, penalty, y), rel=1e-8)

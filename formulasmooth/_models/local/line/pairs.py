@@ -40,7 +40,10 @@ def pair_fits(
     wants_variance = channels[VAR_WEIGHT].any()
 
     size = min(BLOCK_PAIRS // max((hi - lo).max(), 1), STRIDE * max(len(at) // len(x), 1))
-    for block in blocks(len(at), max(size, 1)):
+    count = max(
+        round(len(at) / max(size, 1)), 1
+    )  # A short last block would cost nearly as much as a full one.
+    for block in blocks(len(at), -(-len(at) // count)):
         first = lo[block].min()
         near = slice(first, max(hi[block].max(), first + 1))
         gaps = x[near] - at[block, None]

@@ -9,6 +9,7 @@ from support import reference
 from formulasmooth._models.spline import smoother as spline
 from formulasmooth._models.spline.smoother import TunableSpline, knot_count
 from formulasmooth._smoothing.protocol import Smoother
+from formulasmooth._smoothing.tunable import Tunable
 
 SHAPES = {
     "uniform": lambda rng, n: rng.uniform(size=n),
@@ -79,4 +80,4 @@ def test_a_small_search_scores_as_a_whole_fit_does(penalty):
     rng = np.random.default_rng(0)
     x, weights, y = rng.exponential(size=(90, 1)).round(1), rng.uniform(1, 9, 90), rng.normal(7, size=(90, 2))
     tunable = TunableSpline(x, weights)
-    assert tunable.score(penalty, y) == pytest.approx(fs.Tunable.score(tunable, penalty, y), rel=1e-8)
+    assert tunable.score(penalty, y) == pytest.approx(Tunable.score(tunable, penalty, y), rel=1e-8)

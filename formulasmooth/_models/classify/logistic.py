@@ -46,9 +46,10 @@ class Logistic(Parametric):
     def names(self, columns: Sequence[str], classes: pd.Index) -> pd.Index:
         return pd.MultiIndex.from_product([classes[1:], columns], names=["class", "term"])
 
-    def _maximise(self, z: Matrix, weights: Vector) -> tuple[Newton, bool]:
+    def _maximise(self, z: Matrix, weights: Vector, near: Matrix | None = None) -> tuple[Newton, bool]:
         codes = self._swap[self.codes]
-        evaluate, start = partial(newton_at, z, codes, weights), np.zeros((z.shape[1], self.count - 1))
+        evaluate = partial(newton_at, z, codes, weights)
+        start = np.zeros((z.shape[1], self.count - 1)) if near is None else near
         return maximise(evaluate, start, partial(is_separated, z, codes), self.basis.farthest)
 
     def _scores(self, z: Matrix, coefficients: Matrix) -> Matrix:

@@ -106,9 +106,9 @@ class Ordinal(Parametric):
         cuts = (f"{label(below)}|{label(above)}" for below, above in pairwise(classes))
         return pd.Index([*columns[1:], *cuts], name="term")
 
-    def _maximise(self, z: Matrix, weights: Vector) -> tuple[Newton, bool]:
+    def _maximise(self, z: Matrix, weights: Vector, near: Matrix | None = None) -> tuple[Newton, bool]:
         below = np.bincount(self.codes, weights).cumsum()
-        start = np.r_[np.zeros(z.shape[1] - 1), logit(below[:-1] / below[-1])]
+        start = np.r_[np.zeros(z.shape[1] - 1), logit(below[:-1] / below[-1])] if near is None else near
         evaluate = partial(_at, z, self.codes, weights, self.count)
         return maximise(evaluate, start, partial(_is_separated, z, self.codes), self.basis.farthest)
 

@@ -65,8 +65,11 @@ class Parametric(Rule):
         """A label for each of the ``estimates``."""
 
     @abstractmethod
-    def _maximise(self, z: Matrix, weights: Vector) -> tuple[Newton, bool]:
-        """The maximum under weights that add up to about 1, and whether the classes are separated."""
+    def _maximise(self, z: Matrix, weights: Vector, near: Matrix | None = None) -> tuple[Newton, bool]:
+        """The maximum under weights that add up to about 1, and whether the classes are separated.
+
+        The iterations start at the coefficients ``near``, if they are given.
+        """
 
     @abstractmethod
     def _scores(self, z: Matrix, coefficients: Matrix) -> Matrix:
@@ -130,7 +133,9 @@ class Parametric(Rule):
                 weights = self.weights.copy()
                 weights[i] *= 1 - self.shares[i]
                 scores[i] = np.nan
+                # A row of little leverage hardly moves the maximum, so a step or two from it are enough.
+                close = not self.separated and self.hat[i] * self.shares[i] <= HIGH_LEVERAGE
                 with suppress(NotConverged):  # the summary counts the rows that the others cannot classify
-                    refit = self._maximise(z, weights)[0]
+                    refit = self._maximise(z, weights, self.solution if close else None)[0]
                     scores[i] = self._scores(z[[i]], refit.coefficients + refit.step)[0]
         return scores

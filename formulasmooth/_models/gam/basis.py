@@ -105,7 +105,7 @@ class BasisPoints:
 
         p = block.shape[1]
         out = np.zeros((p + 3, p + 3))
-        narrow.add_gram(np.ascontiguousarray(block.T), np.require(weights, float, "CW"), out)
+        narrow.add_gram(np.ascontiguousarray(block.T), np.require(weights, float, ["C", "W"]), out)
         return np.where(np.tri(p, dtype=bool), out[:p, :p], out[:p, :p].T)
 
     def squared_lengths(self, block: Matrix, right: Matrix) -> Vector:

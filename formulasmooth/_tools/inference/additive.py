@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from formulasmooth._base.choices import NullDistribution
 from formulasmooth._base.errors import Error, one_of
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing.covariance import wald
@@ -19,7 +20,7 @@ from formulasmooth._tools.inference.curve_test import NO_TEST, require_comparabl
 LEAST_DF = 0.1
 
 
-def term_tests(state: RegressionState, test: str | None) -> pd.DataFrame:
+def term_tests(state: RegressionState, test: NullDistribution | None) -> pd.DataFrame:
     """Wald tests of the parametric terms, then the tests of the smooths."""
     assert state.coefficients
     one_of("test", test, (None, chosen := _terms.chosen_test(state, None)))
@@ -38,7 +39,7 @@ def term_tests(state: RegressionState, test: str | None) -> pd.DataFrame:
     )
 
 
-def model_tests(states: Sequence[RegressionState], test: str | None) -> pd.DataFrame:
+def model_tests(states: Sequence[RegressionState], test: NullDistribution | None) -> pd.DataFrame:
     """A row per gam, lm or glm, tested against the one before it on df that allow for the smoothing."""
     kinds = dict.fromkeys(f"{s.family.description} with the {s.family.link.name} link" for s in states)
     if len(kinds) > 1:

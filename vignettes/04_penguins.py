@@ -159,7 +159,8 @@ new = pd.DataFrame(
 fit.predict(new, interval="confidence").round()
 
 # %% [markdown]
-# A prediction interval is for the one bird in your hands, and is far wider.
+# A prediction interval is for the one bird in your hands, and is far wider. Its `se` has not changed,
+# because that is the standard error of the mean. The limits add the scatter of single birds, `fit.sigma`.
 
 # %%
 fit.predict(new, interval="prediction").round()

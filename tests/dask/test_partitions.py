@@ -47,7 +47,7 @@ def test_per_row_results_are_lazy_and_the_same(pair):
         assert isinstance(getattr(ours, name), dd.Series)
         assert_series_equal(getattr(ours, name).compute(), getattr(expected, name), **CLOSE)
     assert_frame_equal(ours.augment().compute(), expected.augment(), check_dtype=False, **CLOSE)
-    assert_frame_equal(ours.influence().compute(), expected.influence(), **CLOSE)
+    assert_frame_equal(ours.influence().compute(), pd.DataFrame(expected.influence()), **CLOSE)
     if hasattr(expected, "dfbetas"):
         assert_frame_equal(ours.dfbetas().compute(), expected.dfbetas(), **CLOSE)
 

@@ -22,6 +22,7 @@ from formulasmooth._likelihood.response import read_response
 from formulasmooth._likelihood.theta import alternate, maximise
 from formulasmooth._likelihood.working import working_smoother
 from formulasmooth._models.absorbed.generalised import absorbed_glm
+from formulasmooth._models.absorbed.large_factor_glm import glm_by_elimination
 from formulasmooth._models.glm.overdispersion import dispersion_sums
 from formulasmooth._models.glm.result import GlmFit, poisson_limit_notes, separation_note, theta_curvature
 from formulasmooth._state.call import Call
@@ -110,8 +111,11 @@ def _ordinary_glm(
     design, rows = frame.design, frame.rows
     offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
     limits, order = aliasing_limits(design), sparse_order(design, rows)
-    problem, estimate = maximise(GlmProblem(family, rows, y, prior, offset, design.intercept, limits, order))
-    return _state(InMemory(call, frame), GlmLikelihood(problem, estimate, trials))
+    source = InMemory(call, frame)
+    problem = GlmProblem(family, rows, y, prior, offset, design.intercept, limits, order)
+    if eliminated := glm_by_elimination(source, problem, trials):
+        return eliminated
+    return _state(source, GlmLikelihood(*maximise(problem), trials))
 
 
 def _on_partitions(call: Call, family: Family) -> RegressionState:

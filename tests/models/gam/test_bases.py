@@ -144,6 +144,8 @@ def test_k_can_grow_only_while_there_are_more_distinct_values():
         ("s(month, k=13)", None, r"only 12 distinct values. Write s\(month, k=12\)"),
         ("te(x, month, k=13)", None, "month has only 12 distinct values. Write k=12"),
         ("s(ifelse(x == max(x), 1e6, x))", None, 'wild value.*bs="cr"'),
+        ("s(I(x * 1e100), I(z * 1e100))", None, r"span .*e\+100.*Rescale"),
+        ("s(I(x * 1e-100), I(z * 1e-100), I(w * 1e-100), k=20)", None, "span .*Rescale"),
         ("s(x, z, k=3)", None, "k=4 or more"),
         ("s(x, I(2 * x))", None, "follows from the others"),
         ("s(x)", {"u": [0, 1]}, "'u', which is not a variable"),

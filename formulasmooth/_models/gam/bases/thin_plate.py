@@ -27,6 +27,7 @@ DEFAULT_RANKS = (8, 27, 100)  # mgcv's k beyond the polynomials, in one, two, an
 # An eigenvalue this small beside the largest is nearly rounding error. If one of the first ten is, as with a
 # value some thousands of ranges from the rest, the penalty flattens the curve through the bulk of the rows.
 RESOLUTION, MUST_RESOLVE = 1e-14, 10
+WIDEST = 1e40  # the squares of cubed distances stay far from overflow below this, and so for its reciprocal
 GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -108,6 +109,8 @@ def thin_plate(margin: Margin) -> PenalisedBasis:
     require_distinct(margin, k, len(points), free + 1, given)
     knots = points if given else _spread_among(points, max(MOST_KNOTS, k))
     require_memory((d > 1) * 2 * len(knots) ** 2, f"A basis on {len(knots):,} knots", "Give fewer knots.")
+    if d > 1:
+        _require_moderate_units(margin)
     centre = np.array([x.mean() for x in margin.values])
     if (
         np.linalg.matrix_rank(monomials((knots - knots.mean(axis=0)) / (np.ptp(knots, axis=0) + 1e-300)))
@@ -124,6 +127,16 @@ def thin_plate(margin: Margin) -> PenalisedBasis:
     else:
         basis = PenalisedBasis(functions, functions.locate(margin.values), n, (root,), free, can_grow)
     return basis.times(np.diag(np.sqrt(n / basis.squares())))
+
+
+def _require_moderate_units(margin: Margin) -> None:
+    """A surface depends on its variables' units, so they cannot be rescaled here as a curve's one is."""
+    spans = [float(x.max()) - float(x.min()) for x in margin.values]
+    if (span := max(spans)) and not 1 / WIDEST < span < WIDEST:
+        raise Error(
+            f"The values of {margin.names[spans.index(span)]} span {span:.3g}, and the distances in "
+            f"{margin.term} must be between {1 / WIDEST:g} and {WIDEST:g}. Rescale them, or use te()."
+        )
 
 
 def _distinct_points(margin: Margin) -> tuple[Matrix, bool]:

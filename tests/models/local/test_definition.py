@@ -132,7 +132,7 @@ def test_robust_fit_leaves_no_row_without_data():
         (lambda: fs.loess("y ~ poly(x, 5)", WAVE, surface="interpolate"), "at most 4 numeric predictors"),
         (lambda: fs.locpoly("y ~ x", WAVE, bandwidth=[1, 2]), "2 values for 1 numeric predictor"),
         (lambda: fs.locpoly("y ~ x + log(x)", WAVE, bandwidth=[1, -2]), "positive number, not -2"),
-        (lambda: fs.locpoly("y ~ x", WAVE, kernel="box"), "kernel='box'"),
+        (lambda: fs.locpoly("y ~ x", WAVE, kernel="bell"), "kernel='bell'"),
         (lambda: fs.locpoly("y ~ x", WAVE, bandwidth=3, degree=0).predict(derivative=1), "degree=0"),
     ],
 )

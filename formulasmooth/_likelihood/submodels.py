@@ -1,10 +1,11 @@
 """The submodels of a generalised linear model, each fitted by its own iterations."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Positions, Vector
+from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import progress
 from formulasmooth._likelihood.irls import Estimate, GlmProblem
@@ -43,22 +44,29 @@ def deviance_bounds(
     if (state := scoring.at(np.zeros(len(used)), eta)) is None:
         return [None] * len(neighbours)
 
-    def bound(neighbour: Positions) -> Submodel | None:
+    steps, regular = np.zeros((len(neighbours), len(used))), []  # the coefficients after each scoring step
+    for step, neighbour in zip(steps, neighbours, strict=True):
         own, factor = np.searchsorted(used, neighbour), state.factor
         part = QRFactor(triangle_of(factor.x[:, own]), factor.shift[own], factor.n)
         solution = solve(part, model.limits[neighbour])
-        if solution.rank < len(own) or solution.condition > BOUND_CONDITION:
-            return None
-        coefficients = np.zeros(len(used))
-        coefficients[own] = solution.inverse @ (state.score[own] @ solution.inverse)
-        change = scoring.x.times(coefficients) + model.offset - eta
-        statistic, most = float(state.weights @ change**2), float(np.abs(change).max())
-        if len(own) > len(columns) and most >= 1:
-            return None
-        rise = statistic / (most - 1 if len(own) > len(columns) else most + 1)
-        return Submodel(len(own), max(0.0, centre.deviance + rise - BOUND_SLACK * centre.deviance))
+        regular.append(solution.rank == len(own) and solution.condition <= BOUND_CONDITION)
+        if regular[-1]:
+            step[own] = solution.inverse @ (state.score[own] @ solution.inverse)
 
-    return [bound(neighbour) for neighbour in neighbours]
+    def sizes(rows: Any, occupied: Any, block: Matrix) -> tuple[Vector, Vector]:
+        changes = steps[:, occupied] @ block.T
+        changes -= eta[rows] - model.offset[rows]
+        squares = np.square(changes, out=changes)
+        return squares @ state.weights[rows], np.sqrt(squares.max(axis=1))
+
+    def bound(rank: int, statistic: float, most: float, is_regular: bool) -> Submodel | None:
+        if not is_regular or (rank > len(columns) and most >= 1):
+            return None
+        rise = statistic / (most - 1 if rank > len(columns) else most + 1)
+        return Submodel(rank, max(0.0, centre.deviance + rise - BOUND_SLACK * centre.deviance))
+
+    sums, largest = zip(*scoring.x.each(sizes), strict=True)
+    return list(map(bound, map(len, neighbours), np.sum(sums, axis=0), np.max(largest, axis=0), regular))
 
 
 class GlmSubmodels(Submodels):

@@ -11,7 +11,7 @@ from support import ROOT
 from formulasmooth import Error, gam
 from formulasmooth._base import compiling
 from formulasmooth._formula import model_frame
-from formulasmooth._models.gam.bases import by_piece, loops
+from formulasmooth._models.gam.bases import by_piece, loops, tensor
 from formulasmooth._models.gam.bases.eigen import leading_eigenvectors
 from formulasmooth._models.gam.bases.thin_plate import radial
 from formulasmooth._models.gam.basis import build_basis
@@ -113,6 +113,18 @@ def test_the_penalty_is_proportional_to_the_integral_of_squared_curvature(basis)
     bends = np.diff(whole.points(frame.design.evaluate({"z": grid}))[:][:, term.columns], 2, axis=0)
     integral, [penalty] = bends.T @ bends, term.penalties
     assert_allclose(integral / integral.trace(), penalty / penalty.trace(), atol=1e-3)
+
+
+@pytest.mark.parametrize("terms", ["te(x)", "te(x, z, k=c(3, 4))", "ti(x, z, w, k=c(3, 4, 5))"])
+def test_a_tensor_products_sums_from_its_margins_equal_those_of_its_columns(terms, monkeypatch):
+    def numbers():
+        frame, basis = built(terms)
+        return basis.points(frame.rows)[:], *basis.terms[0].penalties
+
+    quick = numbers()
+    monkeypatch.delattr(tensor.TensorBasis, "sums_and_norm")
+    for got, want in zip(quick, numbers(), strict=True):
+        assert_allclose(got, want, atol=1e-10)
 
 
 def test_eigenvectors_are_found_when_eigenvalues_repeat():

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy.linalg import inv
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._models.gam.bases.protocol import Functions, PenalisedBasis, evaluate
+from formulasmooth._numerics.qr import each_block
 
 DEFAULT_MARGIN_K = 5
 STABLE = np.finfo(float).eps ** -0.66  # mgcv's limit on the condition number of a change of coordinates
@@ -20,33 +22,53 @@ class Products:
     """Every product of one function from each margin, the last varying fastest."""
 
     margins: tuple[Functions, ...]
-    mixture: Matrix | None = None  # from the products to these functions, if they differ
+    mixture: Matrix  # from the products to these functions
 
     @property
     def width(self) -> int:
-        if self.mixture is None:
-            return math.prod(margin.width for margin in self.margins)
         return self.mixture.shape[1]
 
     def locate(self, values: Sequence[Vector]) -> tuple[Any, ...]:
         return tuple(margin.locate([x]) for margin, x in zip(self.margins, values, strict=True))
 
-    def fill(self, located: tuple[Any, ...], rows: Any, out: Matrix) -> None:
+    def factors(self, located: tuple[Any, ...], rows: Any, count: int) -> list[Matrix]:
+        """Each margin at ``count`` of the located points, as (function, row)."""
         pairs = zip(self.margins, located, strict=True)
-        products, *others = (evaluate(margin, places, rows, len(out)).T for margin, places in pairs)
-        for other in others:
-            products = (products[:, None] * other).reshape(len(products) * len(other), len(out))
-        if self.mixture is None:
-            out[:] = products.T
-        else:
-            np.matmul(self.mixture.T, products, out=out.T)
+        return [evaluate(margin, places, rows, count).T for margin, places in pairs]
+
+    def fill(self, located: tuple[Any, ...], rows: Any, out: Matrix) -> None:
+        np.matmul(self.mixture.T, reduce(_products, self.factors(located, rows, len(out))), out=out.T)
 
     def times(self, matrix: Matrix) -> "Products":
-        return replace(self, mixture=matrix if self.mixture is None else self.mixture @ matrix)
+        return replace(self, mixture=self.mixture @ matrix)
 
     def slopes(self, along: int) -> "Products":
         margins = (margin.slopes(0) if j == along else margin for j, margin in enumerate(self.margins))
         return replace(self, margins=tuple(margins))
+
+
+def _products(left: Matrix, right: Matrix) -> Matrix:
+    return (left[:, None] * right).reshape(len(left) * len(right), left.shape[1])
+
+
+@dataclass(frozen=True, eq=False)
+class TensorBasis(PenalisedBasis):
+    """The products themselves, unmixed, whose sums and norm follow from the margins."""
+
+    functions: Products
+
+    def sums_and_norm(self) -> tuple[Vector, float]:
+        def of_block(rows: slice) -> tuple[Matrix, float]:
+            factors = self.functions.factors(self.located, rows, rows.stop - rows.start)
+            *first, last = factors
+            sums = reduce(_products, first) @ last.T if first else last.sum(axis=1)
+            return sums, float(np.prod([np.abs(factor).sum(axis=0) for factor in factors], axis=0).max())
+
+        sums, sizes = zip(*each_block(of_block, (self.n, self.functions.width)), strict=True)
+        return np.sum(sums, axis=0).ravel(), max(sizes)
+
+    def times(self, matrix: Matrix) -> PenalisedBasis:
+        return PenalisedBasis(**vars(self)).times(matrix)
 
 
 def by_values(basis: PenalisedBasis, x: Vector) -> PenalisedBasis:
@@ -67,8 +89,8 @@ def tensor(margins: Sequence[PenalisedBasis]) -> PenalisedBasis:
         np.kron(np.kron(np.eye(math.prod(widths[:j])), margin.roots[0]), np.eye(math.prod(widths[j + 1 :])))
         for j, margin in enumerate(margins)
     )
-    return PenalisedBasis(
-        functions=Products(tuple(margin.functions for margin in margins)),
+    return TensorBasis(
+        functions=Products(tuple(margin.functions for margin in margins), np.eye(math.prod(widths))),
         located=tuple(margin.located for margin in margins),
         n=margins[0].n,
         roots=roots,

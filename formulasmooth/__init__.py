@@ -8,7 +8,7 @@ from formulasmooth._base.public import public as _public
 from formulasmooth._base.remedies import Undefined as _Undefined
 from formulasmooth._base.remedies import remedy as _remedy
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # The module of each public name. It is imported when the name is first used, so one model loads no other.
 _HOMES = {

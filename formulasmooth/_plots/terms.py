@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions
+from formulasmooth._base.arrays import Matrix, Positions
 from formulasmooth._base.errors import Error, one_of
 from formulasmooth._likelihood.links import Link
 from formulasmooth._plots.columns import Columns, on_a_grid
@@ -32,6 +32,7 @@ from formulasmooth._plots.response import Response, along, band_of, trace
 from formulasmooth._plots.surfaces import SurfacePanel, draw_surface, surface_panels
 from formulasmooth._report.numbers import counted
 from formulasmooth._state.coefficients import BasisTerm
+from formulasmooth._state.estimates import is_unbounded
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import in_place
 
@@ -77,23 +78,13 @@ def _default_panels(columns: Columns, terms: Sequence[BasisTerm]) -> list[str]:
     return [name for name in columns.predictors if name in names]
 
 
-def _unbounded(state: RegressionState, own: Positions, basis: Matrix) -> Mask:
-    """Where these values of some basis columns send a separated fit to infinity, whatever else is finite."""
-    if not state.likelihood.separated or not (finite := np.isfinite(state.rows.linear_predictor)).any():
-        return np.zeros(len(basis), dtype=bool)
-    row = int(finite.argmax())
-    points = np.repeat(state.points(state.frame.rows)[row : row + 1], len(basis), axis=0)
-    points[:, own] = basis
-    return np.isinf(state.likelihood.in_the_limit(points, np.zeros(len(basis))))
-
-
 def _effect(state: RegressionState, own: Positions, band: Mapping[str, Any], new: pd.DataFrame) -> Matrix:
     """The centred contribution of some basis columns at m rows: shape (1, m), or (3, m) with a band."""
     assert state.coefficients
     design, smoother = state.design, state.basis_smoother
     rows = design.evaluate(new)
     basis = state.points(rows)[:][:, own]
-    unbounded = _unbounded(state, own, basis)
+    unbounded = is_unbounded(state, own, basis)
     if design.intercept and len(smoother.factor.x):  # complete separation leaves no rows to average
         first = smoother.factor.about(0).x[0]  # the intercept's row of R holds the columns' weighted means
         basis = basis - np.where(own < len(design.column_names), first[own] / first[0], 0)  # smooths sum to 0

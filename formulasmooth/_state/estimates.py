@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Vector
+from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
 from formulasmooth._formula import DesignRows
 from formulasmooth._numerics.qr import run_blocks, triangle_of
 from formulasmooth._smoothing.basis import BasisSmoother
@@ -99,6 +99,16 @@ def _watched(state: RegressionState, rows: DesignRows, at: Any, variance: Choice
     return fit, spread * state.dispersion if variance == "model" else spread
 
 
+def is_unbounded(state: RegressionState, own: Positions | slice, basis: Matrix) -> Mask:
+    """Where these values of some basis columns send a separated fit to infinity, whatever else is finite."""
+    if not state.likelihood.separated or not (finite := np.isfinite(state.rows.linear_predictor)).any():
+        return np.zeros(len(basis), dtype=bool)
+    row = int(finite.argmax())
+    points = np.repeat(state.points(state.frame.rows)[row : row + 1], len(basis), axis=0)
+    points[:, own] = basis
+    return np.isinf(state.likelihood.in_the_limit(points, np.zeros(len(basis))))
+
+
 def term_estimates(state: RegressionState, rows: DesignRows, variance: Choice) -> tuple[Matrix, Matrix]:
     """Each term's part in the linear predictor, and its standard error, with a column per term."""
     assert state.coefficients
@@ -111,9 +121,11 @@ def term_estimates(state: RegressionState, rows: DesignRows, variance: Choice) -
     fit, se = np.empty((len(rows), len(terms))), np.empty((len(rows), len(roots)))
 
     def fill(part: slice) -> None:
-        block = points[part] - state.term_centres
+        basis = points[part]
+        block = basis - state.term_centres
         for j, own in enumerate(terms):
-            fit[part, j] = block[:, own] @ estimates[own]
+            unbounded = is_unbounded(state, own, basis[:, own])
+            fit[part, j] = np.where(unbounded, np.nan, block[:, own] @ estimates[own])
             if roots:
                 se[part, j] = np.linalg.norm(block[:, own] @ roots[j], axis=1)
 

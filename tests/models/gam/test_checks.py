@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from support import ROOT
 
 import formulasmooth as fs
+from formulasmooth._plots.columns import Columns
 from formulasmooth._plots.surfaces import TOO_FAR, far_from
 
 R = json.loads((ROOT / "tests/reference/gam_checks.json").read_text())
@@ -123,7 +124,20 @@ def test_each_kind_of_smooth_has_its_panel(terms, kinds):
 
 def test_a_surface_is_blank_only_far_from_the_rows():
     steps = np.linspace(0, 1, 100)
-    far = far_from((10 * steps, steps), np.array([1.0, 7.0]), np.array([0.5, 0.9]))
+    columns = (
+        Columns(fs.lm("y ~ u", {"y": [0, 1, 3], "u": [1.0, 7.0, 1.0]})._state),
+        Columns(fs.lm("y ~ v", {"y": [0, 1, 3], "v": [0.5, 0.9, 0.5]})._state),
+    )
+    far = far_from((10 * steps, steps), [columns[0]["u"], columns[1]["v"]], np.arange(3))
     u, v = np.meshgrid(steps, steps)
     distance = np.minimum(np.hypot(u - 0.1, v - 0.5), np.hypot(u - 0.7, v - 0.9))
     assert far[distance > TOO_FAR + 0.01].all() and not far[distance < TOO_FAR - 0.01].any()
+
+
+def test_a_separated_level_has_no_finite_term():
+    rng = np.random.default_rng(0)
+    d = pd.DataFrame({"x": rng.uniform(size=300), "g": np.repeat(list("abc"), 100)})
+    d["y"] = (rng.random(300) < 0.4) & (d["g"] != "b")
+    with pytest.warns(fs.FitWarning, match="separation"):
+        fit = fs.gam("y ~ s(x) + g", d, "binomial")
+    assert fit.predict(type="terms")["g"].isna().equals(d["g"] == "b")

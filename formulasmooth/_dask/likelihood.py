@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, cast
 
 import numpy as np
@@ -10,8 +11,9 @@ from formulasmooth._base.arrays import Vector, dot
 from formulasmooth._dask.partitions import Elsewhere, fieldwise
 from formulasmooth._dask.scoring import Overview, PartitionedProblem, UnreadMatrix
 from formulasmooth._dask.source import Partitioned
-from formulasmooth._likelihood.families import Family
+from formulasmooth._likelihood.families import Family, Gamma, Tweedie
 from formulasmooth._likelihood.response import read_response, response_rows
+from formulasmooth._likelihood.saturated import Saturated, saturated
 from formulasmooth._likelihood.working import working_response
 from formulasmooth._numerics.qr import origin
 from formulasmooth._smoothing.basis import BasisSmoother
@@ -45,6 +47,19 @@ def problem_on_partitions(call: Call, family: Family, **how: Any) -> tuple[Parti
         family, cast(Any, points), y, prior, offset, design.intercept, limits, shift=shift, source=source
     )
     return problem, total / prior.sum()
+
+
+def saturated_on_partitions(problem: PartitionedProblem) -> Saturated:
+    """``saturated``. Each dispersion takes a pass, unless the function is linear in its logarithm."""
+    family, source = problem.family, problem.source
+
+    @cache
+    def summed(log: float) -> Vector:
+        return source.reduce(lambda part: saturated(family, *response_rows(family, part.frame)[1:])(log), sum)
+
+    if isinstance(family, Gamma | Tweedie):
+        return summed
+    return lambda log: summed(0.0) + np.array([summed(0.0)[1] * log, 0, 0])
 
 
 @dataclass(frozen=True, eq=False)

@@ -123,17 +123,24 @@ class PartitionedProblem(GlmProblem):
         with suppress(NotConverged):
             pilot = self.on(self.source.sample).fit(columns)
             starts, steps = [pilot.state.coefficients], 0 if pilot.separated else pilot.iterations
-        start = next(filter(None, map(scoring.at, [*starts, *self.constants(columns)])), None)
-        if start is None:
-            raise NotConverged(
-                f"The fit did not converge: on partitions, no start was found for which the "
-                f"{self.family.link.name} link keeps every mean within the {self.family.name} family's "
-                "range. Add an intercept, or try another link."
-            )
+        start = self.first_possible(starts, scoring.at, columns)[1]
         state, _, own_steps = climb(scoring, start, math.inf, SeparationWatch())
         assert scoring.first is not None
         directions = np.empty((len(state.coefficients), 0))
         return Estimate(state, cast(Any, Elsewhere()), scoring.first, directions, steps or own_steps)
+
+    def first_possible(
+        self, starts: list[Vector], evaluate: Callable[[Vector], R | None], columns: Positions | None = None
+    ) -> tuple[Vector, R]:
+        """The first of these coefficients, or else a constant, whose means are in range; and its state."""
+        for coefficients in (*starts, *self.constants(columns)):
+            if (found := evaluate(coefficients)) is not None:
+                return coefficients, found
+        raise NotConverged(
+            f"The fit did not converge: on partitions, no start was found for which the "
+            f"{self.family.link.name} link keeps every mean within the {self.family.name} family's "
+            "range. Add an intercept, or try another link."
+        )
 
     def constants(self, columns: Positions | None = None) -> list[Vector]:
         """Coefficients to start from that need no fit: an intercept near the mean response, or zeros."""

@@ -8,6 +8,7 @@ from distributed import Client, LocalCluster
 from pandas.testing import assert_frame_equal, assert_series_equal
 
 import formulasmooth as fs
+from formulasmooth._likelihood import irls
 
 FORMULA = "y ~ poly(x, 2) + g * z"
 
@@ -57,6 +58,11 @@ def test_a_refusal_in_a_worker_reaches_the_user(stored):
         fs.lm("y ~ log(k)", stored)
 
 
+def test_workers_fit_an_additive_model(data, stored):
+    ours, expected = (fs.gam("I(y > 1) ~ s(x, k=4)", d, "binomial") for d in (stored, data))
+    assert_series_equal(ours.hatvalues.compute(), expected.hatvalues, atol=1e-5)
+
+
 def test_a_worker_may_die_during_the_fit(client, data, tmp_path):
     marker, this_process = tmp_path / "died", os.getpid()
 
@@ -71,3 +77,19 @@ def test_a_worker_may_die_during_the_fit(client, data, tmp_path):
     assert_frame_equal(ours.tidy(), fs.lm("y ~ f(x) + z", data, env={"f": dying_once}).tidy(), rtol=1e-9)
     client.wait_for_workers(2, timeout=60)
     assert int(marker.read_text()) not in client.run(os.getpid).values()
+
+
+def test_a_glm_survives_a_worker_that_dies_between_its_steps(client, data, stored, monkeypatch):
+    monkeypatch.setattr("formulasmooth._dask.few_rows.SAMPLE_ROWS", 100)
+    before, step = set(client.run(os.getpid).values()), irls.iterate
+
+    def restarting(scoring, *arguments):
+        for count, state in enumerate(step(scoring, *arguments)):
+            if scoring.partitions and count == 1:
+                client.restart_workers(list(client.run(os.getpid))[:1])
+            yield state
+
+    expected = fs.glm("I(y > 1) ~ x + z", data)
+    monkeypatch.setattr(irls, "iterate", restarting)
+    assert_frame_equal(fs.glm("I(y > 1) ~ x + z", stored).tidy(), expected.tidy(), rtol=1e-7)
+    assert set(client.run(os.getpid).values()) != before

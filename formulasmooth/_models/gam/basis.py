@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from formulasmooth._likelihood.scoring import weighted_gram
 from formulasmooth._models.gam.bases.build import basis_of, read_knots
 from formulasmooth._models.gam.bases.nesting import independent_columns
 from formulasmooth._models.gam.bases.piecewise import is_compiled
-from formulasmooth._models.gam.bases.protocol import Functions, evaluate
+from formulasmooth._models.gam.bases.protocol import AllRows, Functions, evaluate
 from formulasmooth._models.gam.bases.random_effects import SQUARE_COPIES
 from formulasmooth._numerics.qr import WIDE, each_block, stack, triangle_of
 from formulasmooth._smoothing.basis import squared_lengths
@@ -137,16 +138,24 @@ class AdditiveBasis:
 
 
 @serial_blas()
-def build_basis(frame: ModelFrame, knots: Any = None) -> AdditiveBasis:
-    """The constrained basis of each smooth, in mgcv's coordinates apart from the signs of eigenvectors."""
+def build_basis(frame: ModelFrame, knots: Any = None, elsewhere: AllRows | None = None) -> AdditiveBasis:
+    """The constrained basis of each smooth, in mgcv's coordinates apart from the signs of eigenvectors.
+
+    If the rows are ``elsewhere``, the frame gives only the design, and the basis holds no rows.
+    """
     rows, smooths = frame.rows, frame.design.smooths
     given = read_knots(knots, smooths)
     terms, located = [], {}
     for smooth in smooths:
         labels = _labels(rows, smooth)
         # A constant would repeat an intercept, unless a number that varies multiplies it.
-        centre = smooth.by is None or labels[0][1] is not None or not np.ptp(rows.values[smooth.by])
-        basis = basis_of(smooth, rows, given, centre)
+        by = smooth.by
+        centre = (
+            by is None
+            or labels[0][1] is not None
+            or not np.ptp(elsewhere.values((by,)) if elsewhere else rows.values[by])
+        )
+        basis = basis_of(smooth, rows, given, centre, elsewhere)
         located[smooth] = basis.located
         roots, null_dim = ((), basis.functions.width) if smooth.fx else (basis.roots, basis.null_dim)
         terms += [
@@ -156,7 +165,9 @@ def build_basis(frame: ModelFrame, knots: Any = None) -> AdditiveBasis:
     p = rows.shape[1] + sum(term.functions.width for term in terms)
     remedy = "Use a smaller k, or fewer levels in by=."
     require_memory(SQUARE_COPIES * p**2, f"A model of {p:,} coefficients", remedy)
-    terms = _identified(BasisPoints(rows, terms, located))
+    terms = _identified(BasisPoints(rows, terms, located), elsewhere)
+    if elsewhere:
+        rows = rows.take(np.arange(0))
     return AdditiveBasis(BasisPoints(rows, _in_sequence(terms, rows.shape[1]), located))
 
 
@@ -178,7 +189,7 @@ def _in_sequence(terms: Sequence[PenalisedTerm], start: int) -> list[PenalisedTe
     return [replace(term, columns=slice(*ends[j : j + 2])) for j, term in enumerate(terms)]
 
 
-def _identified(points: BasisPoints) -> list[PenalisedTerm]:
+def _identified(points: BasisPoints, elsewhere: AllRows | None) -> list[PenalisedTerm]:
     """The terms, each without the unpenalised functions of smaller or earlier smooths of its variables."""
     terms = list(points.terms)
     splines = [j for j, term in enumerate(terms) if term.smooth.bases != ("re",)]
@@ -192,27 +203,40 @@ def _identified(points: BasisPoints) -> list[PenalisedTerm]:
             and set(other.variables) & set(term.variables)
         ]
         if earlier:
-            terms[j] = _beyond(points, earlier, term)
+            terms[j] = _beyond(points, earlier, term, elsewhere)
     return terms
 
 
-def _beyond(points: BasisPoints, earlier: Sequence[PenalisedTerm], term: PenalisedTerm) -> PenalisedTerm:
+def _beyond(
+    points: BasisPoints, earlier: Sequence[PenalisedTerm], term: PenalisedTerm, elsewhere: AllRows | None
+) -> PenalisedTerm:
     """The term without the columns that the intercept and the earlier terms leave undetermined."""
     design, width = points.parametric.design, term.functions.width
     factors = {factor.name for factor in design.factors}
     constant = design.intercept or any(part.variables <= factors for part in design.terms)
     placed = _in_sequence([*earlier, term], int(constant))
-    shape = len(points), placed[-1].columns.stop
+    columns = placed[-1].columns.stop
 
-    def reduced(rows: slice) -> tuple[Vector, Matrix]:
-        block = np.ones((len(range(len(points))[rows]), shape[1]), order="F")
+    def reduced(own: BasisPoints, rows: slice) -> tuple[Vector, Matrix]:
+        block = np.ones((len(range(len(own))[rows]), columns), order="F")
         for part in placed:
-            points.fill_term(part, rows, block[:, part.columns])
+            own.fill_term(part, rows, block[:, part.columns])
         return np.abs(block).sum(axis=0), triangle_of(block)
 
-    sums, triangles = zip(*each_block(reduced, shape), strict=True)
+    def of_points(own: BasisPoints) -> list[tuple[Vector, Matrix]]:
+        sums, triangles = zip(*each_block(partial(reduced, own), (len(own), columns)), strict=True)
+        return [(np.sum(sums, axis=0), stack(triangles))]
+
+    parts = (
+        elsewhere.each(lambda rows: of_points(BasisPoints.at(rows, placed)))
+        if elsewhere
+        else of_points(points)
+    )
+    sums, triangles = zip(*parts, strict=True)
     penalties = [(part.columns, root) for part in placed for root in part.roots]
-    kept = independent_columns(stack(triangles), np.sum(sums, axis=0) / len(points), penalties, width)
+    kept = independent_columns(
+        stack(triangles), np.sum(sums, axis=0) / len(elsewhere or points), penalties, width
+    )
     if len(kept) == width:
         return term
     if not len(kept):

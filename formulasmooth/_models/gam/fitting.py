@@ -9,12 +9,14 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Vector
+from formulasmooth._dask.likelihood import saturated_on_partitions
+from formulasmooth._dask.scoring import PartitionedProblem
 from formulasmooth._likelihood.families import Family, NegativeBinomial
 from formulasmooth._likelihood.irls import GlmProblem, NotConverged, at_guess, first_step, refuse_boundary
 from formulasmooth._likelihood.links import EPS
 from formulasmooth._likelihood.newton import MOST_STEPS
 from formulasmooth._likelihood.penalised import PenalisedIterate, PenalisedScoring
-from formulasmooth._likelihood.saturated import normal, saturated
+from formulasmooth._likelihood.saturated import Saturated, normal, saturated
 from formulasmooth._likelihood.scoring import RowPass, Scoring
 from formulasmooth._models.gam.criterion import Criterion, Fitted, Point
 from formulasmooth._models.gam.iterated import Iterated, advance
@@ -62,12 +64,18 @@ class Chosen(NamedTuple):
         return self.penalties.axes @ self.fitted.coefficients
 
 
+def _saturated(problem: GlmProblem, rows: Mask | slice, trials: Vector) -> Saturated:
+    if isinstance(problem, PartitionedProblem):
+        return saturated_on_partitions(problem)
+    return saturated(problem.family, problem.y[rows], problem.weights[rows], trials[rows])
+
+
 def fit_least_squares(problem: GlmProblem, penalties: Penalties, method: str) -> Chosen:
     """The Gaussian family with the identity link, which takes one pass over the rows."""
     factor, n = least_squares_factor(problem, penalties), len(problem.y)
     penalties, solution = without_aliased(penalties, factor, problem.limits)
     reduced, x = Reduced.of(factor, penalties.axes), factor.about(0).x
-    perfect = saturated(problem.family, problem.y, problem.weights, problem.weights)
+    perfect = _saturated(problem, slice(None), problem.weights)
     criterion, balance = (
         Criterion(reduced, penalties.members, method, n, False, perfect),
         balanced(penalties, x),
@@ -76,9 +84,10 @@ def fit_least_squares(problem: GlmProblem, penalties: Penalties, method: str) ->
         PenaltySearch(criterion, *bounds(penalties, x, balance), cautious=method == "gcv"),
         [balance],
     )
-    if method == "gcv" and n <= SMALL_SAMPLE and (problem.weights != 1).any():
+    if method == "gcv" and n <= SMALL_SAMPLE and not problem.weights.min() == problem.weights.max() == 1:
         # mgcv's start ignores the weights. If they are far from 1, GCV is flat there and gives no direction.
-        unweighted = balanced(penalties, problem.points[:])
+        whole = problem.on(problem.source.sample) if isinstance(problem, PartitionedProblem) else problem
+        unweighted = balanced(penalties, whole.points[:])
         starts = [unweighted, balance] if (np.abs(unweighted - balance) > FAR_APART).any() else [unweighted]
     best, *others = (meet_targets(search, start, penalties, lambda _: reduced) for start in starts)
     for other in others:
@@ -104,7 +113,7 @@ def fit_iterated(
         scoring = start.scoring(logs)
         state = scoring.penalised(start.state.coefficients, start.state.sums) or start.state
         state, length = advance(scoring, state, MOST_STEPS, newton=False)
-        check(np.full(n, np.nan) if length else state.eta)
+        check(np.full_like(state.eta, np.nan) if length else state.eta)
         if not (length or family.on_boundary(family.mean(state.eta))):
             break
     else:
@@ -114,7 +123,7 @@ def fit_iterated(
     if isinstance(family, NegativeBinomial) and family.estimates_theta and math.isfinite(family.theta):
         extras = np.log([_moment_theta(family, plain, state), *THETA_RANGE])
         logs, low, high = (np.append(*pair) for pair in zip((logs, low, high), extras, strict=True))
-    perfect = saturated(family, plain.y, plain.weights, trials[rows])
+    perfect = _saturated(problem, rows, trials)
     if (saved := recalled("coefficients")) is not None:  # from elsewhere, the last digits would differ
         state = start.scoring(start.logs).at(np.linalg.lstsq(penalties.axes, saved, rcond=None)[0]) or state
     model = Iterated(plain, penalties.axes, state)
@@ -169,7 +178,7 @@ class Start(NamedTuple):
 
 def _factor(plain: Scoring, sums: RowPass, coefficients: Vector, penalties: Penalties) -> QRFactor:
     exact = partial(plain.x.x.factor, None, sums.weights, plain.x.order)
-    return working_factor(sums, coefficients, penalties, exact, plain.x.x.shift)
+    return working_factor(sums, coefficients, penalties, exact, plain.x.x.shift, len(plain.y))
 
 
 def _start(problem: GlmProblem, rows: Mask, penalties: Penalties, method: str, pilot: bool = False) -> Start:
@@ -177,7 +186,16 @@ def _start(problem: GlmProblem, rows: Mask, penalties: Penalties, method: str, p
     plain = problem.scoring(rows=rows)
     n, p = plain.x.x.shape
     size, sampled, sums = max(PILOT_ROWS, PILOT_ROWS_PER_COLUMN * p), None, None
-    if size < PILOT_SHARE * n and (sampled := _pilot(problem, rows, size, penalties, method)):
+    if isinstance(problem, PartitionedProblem):
+        own = problem.on(problem.source.sample)
+        if len(own.y) == n:  # the start is then the one in memory, which matters if there are several minima
+            whole = _start(own, np.ones(n, dtype=bool), penalties, method)
+            if state := whole._replace(plain=plain).scoring(whole.logs).at(whole.state.coefficients):
+                return whole._replace(plain=plain, state=state)
+        pilots = [_pilot(own, np.ones(len(own.y), dtype=bool), len(own.y), penalties, method)]
+        starts = [each.penalties.axes @ each.state.coefficients for each in pilots if each]
+        coefficients, sums = problem.first_possible(starts, plain.sums)
+    elif size < PILOT_SHARE * n and (sampled := _pilot(problem, rows, size, penalties, method)):
         coefficients = sampled.penalties.axes @ sampled.state.coefficients
         sums = plain.sums(coefficients)
     if sums is None:
@@ -198,7 +216,9 @@ def _start(problem: GlmProblem, rows: Mask, penalties: Penalties, method: str, p
         raise NotConverged(
             f"The {plain.family.link.name} link gives this response no starting values. Try another link."
         )
-    start = start._replace(state=state if sampled else cast(PenalisedIterate, first_step(scoring, state)))
+    start = start._replace(
+        state=state if sampled or plain.partitions else cast(PenalisedIterate, first_step(scoring, state))
+    )
     del state, sums
     return _by_working_model(start, method) if size < PILOT_SHARE * n or pilot else start
 
@@ -242,6 +262,10 @@ def _by_working_model(start: Start, method: str) -> Start:
 
 def _moment_theta(family: NegativeBinomial, plain: Scoring, state: PenalisedIterate) -> float:
     """The theta at which the variances add up to the squared residuals, within a range where both matter."""
-    mu = family.mean(state.eta)
-    excess = float(plain.weights @ ((plain.y - mu) ** 2 - mu)) / float(plain.weights @ mu**2)
-    return 1 / min(max(excess, 0.1 / mu.mean()), 10)
+
+    def sums(part: Scoring, own: PenalisedIterate) -> Vector:
+        mu = family.mean(own.eta)
+        return np.array([part.weights @ ((part.y - mu) ** 2 - mu), part.weights @ mu**2, mu.sum()])
+
+    excess, squares, total = plain.over(sums, sum, state).tolist()
+    return 1 / min(max(excess / squares, 0.1 * len(plain.y) / total), 10)

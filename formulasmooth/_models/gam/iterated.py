@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
 from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._dask.partitions import fieldwise
 from formulasmooth._likelihood.families import Derivatives, Family, NegativeBinomial
 from formulasmooth._likelihood.irls import FISHER_STEPS, NotConverged, iterate
 from formulasmooth._likelihood.penalised import PenalisedIterate, PenalisedScoring
@@ -24,6 +25,7 @@ TOLERANCE = 1e-6  # in standard errors. The criterion then errs by far less than
 WARM_STEPS = (
     40  # a fit that needs more from its neighbour is too far away, and the search takes a shorter step
 )
+SUMS = fieldwise(sum, sum, sum, sum)  # the merge of a ``Theta`` or a ``Reweighting``
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +60,8 @@ class Iterated:
             if failed:
                 return None
             observed = observed @ dtrtri(triangle)[0]
-        theta = None if log_theta is None else _theta(scoring, state)
-        rows = partial(_reweighting, scoring, state.eta, theta is not None)
+        theta = None if log_theta is None else Theta(*scoring.over(_theta, SUMS, state))
+        rows = partial(_summed_reweighting, scoring, state, theta is not None)
         floor = rounding_floor(state.factor.x @ state.coefficients)
         deviance = max(state.sums.deviance, 0.0)
         return Fitted(state.coefficients, deviance, state.root, observed, floor, rows, theta, state)
@@ -96,6 +98,14 @@ def _theta(scoring: PenalisedScoring, state: PenalisedIterate) -> Theta:
 
     sums = sum(scoring.x.each(of_block), start=np.zeros(3 + len(scoring.axes)))
     return Theta(sums[0], sums[1], sums[2], sums[3:] @ scoring.axes)
+
+
+def _summed_reweighting(
+    scoring: PenalisedScoring, state: PenalisedIterate, *how: Any, **named: Any
+) -> Reweighting:
+    return Reweighting(
+        *scoring.over(lambda part, own: _reweighting(part, own.eta, *how, **named), SUMS, state)
+    )
 
 
 def _reweighting(

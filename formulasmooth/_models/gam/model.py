@@ -8,26 +8,33 @@ from typing import Any, Literal
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector, dot
+from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.choices import FamilyName, LinkName
 from formulasmooth._base.errors import Error, one_of, warn
 from formulasmooth._base.threads import serial_blas
+from formulasmooth._dask.likelihood import PartitionedLikelihood, closed, problem_on_partitions
+from formulasmooth._dask.partitions import is_partitioned
+from formulasmooth._dask.scoring import PartitionedProblem, UnreadMatrix
+from formulasmooth._dask.source import call_on_partitions
 from formulasmooth._formula import Design, ModelFrame
 from formulasmooth._likelihood.families import Family, family_named
 from formulasmooth._likelihood.irls import Estimate, GlmProblem
 from formulasmooth._likelihood.response import read_response
 from formulasmooth._likelihood.scoring import Iterate
 from formulasmooth._likelihood.separation import coefficient_signs
-from formulasmooth._likelihood.working import VANISHING, on_all_rows
+from formulasmooth._likelihood.working import working_response
+from formulasmooth._models.gam.bases.build import read_knots
 from formulasmooth._models.gam.basis import AdditiveBasis, build_basis
 from formulasmooth._models.gam.comparison_df import Uncertainty
 from formulasmooth._models.gam.fitting import Chosen, fit_iterated, fit_least_squares
-from formulasmooth._models.gam.notes import fit_warnings
+from formulasmooth._models.gam.notes import certain_rows, fit_warnings
+from formulasmooth._models.gam.partitions import PartitionedRows
 from formulasmooth._models.gam.penalties import Penalties
-from formulasmooth._models.gam.result import AdditiveFit
+from formulasmooth._models.gam.result import AdditiveFit, variance_sums
 from formulasmooth._models.gam.separation import Separated, refuse_complete, require_maximum
 from formulasmooth._models.gam.smoother import Additive
 from formulasmooth._models.gam.state import AdditiveState
+from formulasmooth._models.glm.overdispersion import dispersion_sums
 from formulasmooth._numerics.qr import origin
 from formulasmooth._numerics.rank import DOUBLE_LIMIT, unshift
 from formulasmooth._state.call import Call
@@ -38,7 +45,7 @@ from formulasmooth._state.likelihood import Likelihood
 from formulasmooth._state.normal import NormalErrors
 from formulasmooth._state.projection import aliasing_limits, sparse_order, warn_if_doubtful
 from formulasmooth._state.regression import Known
-from formulasmooth._state.source import InMemory
+from formulasmooth._state.source import InMemory, RowSource
 
 LEAST_DF = 0.1  # a fit that leaves fewer interpolates: its 95% limits would span 1e12 standard errors
 HELD_NUMBERS = 2**21  # a model matrix of up to 16 MB is kept between passes, so memory per row stays small
@@ -96,7 +103,17 @@ def gam(
     criterion = _criterion(one_of("method", method, ("gcv", "reml", "ml")), distribution)
     one_of("select", select, (False, True))
     options = {"family": family, "link": link, "method": method, "select": select, "knots": knots}
-    call = Call.of(gam, formula, data, weights, env, **options, theta=theta, power=power)
+    partitioned = is_partitioned(data)
+    call = (call_on_partitions if partitioned else Call.of)(
+        gam, formula, data, weights, env, **options, theta=theta, power=power
+    )
+    state = (_on_partitions if partitioned else _in_memory)(call, distribution, knots, criterion).checked()
+    for note in fit_warnings(state):
+        warn(note)
+    return AdditiveFit(state)
+
+
+def _in_memory(call: Call, distribution: Family, knots: Any, criterion: str) -> AdditiveState:
     if distribution.is_linear:
         source = InMemory.of(call, smooths=True)
         frame, y, prior, trials = source.frame, source.frame.y, source.frame.weights, source.frame.weights
@@ -104,10 +121,23 @@ def gam(
         frame, y, prior, trials = read_response(distribution, call.frame(response="any", smooths=True))
         source = InMemory(call, frame)
     basis = build_basis(frame, knots)
-    state = _fit(source, basis, _problem(distribution, frame, basis, y, prior), trials, criterion).checked()
-    for note in fit_warnings(state):
-        warn(note)
-    return AdditiveFit(state)
+    return _fit(source, basis, _problem(distribution, frame, basis, y, prior), trials, criterion)
+
+
+def _on_partitions(call: Call, family: Family, knots: Any, criterion: str) -> AdditiveState:
+    how = {} if family.is_linear else {"response": "any"}
+    problem, mean = problem_on_partitions(call, family, smooths=True, **how)
+    source, sample = problem.source, problem.source.sample.frame
+    basis = build_basis(sample, knots, PartitionedRows.of(source, read_knots(knots, sample.design.smooths)))
+    own = _problem(family, sample, basis, problem.y, problem.weights)
+    points: Any = UnreadMatrix((source.n, len(own.limits)), parametric=problem.points)
+    problem = replace(problem, points=points, limits=own.limits, shift=own.shift, basis=basis.points)
+    state = _fit(source, basis, problem, problem.weights, criterion)
+    if family.is_linear:
+        return replace(state, sums={variance_sums: state.summed(variance_sums)})
+    state = closed(state, mean, variance_sums, dispersion_sums, certain_rows)
+    _ = state.log_likelihood  # it may take a pass, which saving the fit must not
+    return state
 
 
 def _criterion(method: str, family: Family) -> str:
@@ -119,7 +149,7 @@ def _criterion(method: str, family: Family) -> str:
 def _problem(family: Family, frame: ModelFrame, basis: AdditiveBasis, y: Vector, prior: Vector) -> GlmProblem:
     design, rows = frame.design, frame.rows
     points = basis.points(rows)
-    (n, p), ordinary = points.shape, rows.shape[1]
+    n, p, ordinary = len(y), points.shape[1], rows.shape[1]
     # As in mgcv, random effects may outnumber the rows, since their penalty settles them.
     fixed = p - sum(
         term.functions.width for term in basis.terms if term.smooth.bases == ("re",) and term.roots
@@ -133,27 +163,33 @@ def _problem(family: Family, frame: ModelFrame, basis: AdditiveBasis, y: Vector,
     limits[:ordinary] = aliasing_limits(design)
     if design.intercept:
         shift[:ordinary] = origin(rows)
-    offset, order = np.zeros(n) if rows.offset is None else rows.offset, sparse_order(design, rows)
+    offset, order = np.zeros(len(rows)) if rows.offset is None else rows.offset, sparse_order(design, rows)
     return GlmProblem(family, points, y, prior, offset, design.intercept, limits, order, shift, HELD_NUMBERS)
 
 
 @serial_blas()  # on matrices this small, BLAS threads only wait for each other
 def _fit(
-    source: InMemory, basis: AdditiveBasis, problem: GlmProblem, trials: Vector, criterion: str
+    source: RowSource, basis: AdditiveBasis, problem: GlmProblem, trials: Vector, criterion: str
 ) -> AdditiveState:
     design, n = source.frame.design, source.n
     penalties = Penalties.of(basis.terms, len(design.column_names), source.call.options["select"])
     likelihood: Likelihood
     if problem.family.is_linear:
         chosen = fit_least_squares(problem, penalties, criterion)
-        smoother, likelihood = Additive(problem, problem.weights, source.response, chosen), NormalErrors()
-        directions, deviance, pearson = np.empty((len(penalties.axes), 0)), None, None
+        smoother, likelihood = Additive(problem, *source.smoother_rows()[1:], chosen), NormalErrors()
+        directions, deviance, pearson = (
+            np.empty((len(penalties.axes), 0)),
+            None if source.in_memory else chosen.fitted.deviance,
+            None,
+        )
     else:
         chosen, estimate = _maximise(design, basis, problem, trials, penalties, criterion)
-        last, problem = estimate.state, replace(problem, family=chosen.family)
-        response = on_all_rows(estimate, last.eta + last.residuals, 0.0) - problem.offset
-        smoother = Additive(problem, on_all_rows(estimate, last.weights, VANISHING), response, chosen)
-        likelihood, directions = GlmLikelihood(problem, estimate, trials), estimate.directions
+        problem, directions = replace(problem, family=chosen.family), estimate.directions
+        smoother = Additive(problem, *working_response(problem, estimate), chosen)
+        if isinstance(problem, PartitionedProblem):
+            likelihood = PartitionedLikelihood(problem, estimate)
+        else:
+            likelihood = GlmLikelihood(problem, estimate, trials)
         deviance, pearson = estimate.deviance, _fletcher(problem, estimate)
     warn_if_doubtful(design, chosen.unpenalised)
     # As in a glm, an axis that only the separated rows determine still counts.
@@ -190,7 +226,8 @@ def _maximise(
     criterion: str,
 ) -> tuple[Chosen, Estimate]:
     """The fit by IRLS. As in a glm, separated rows are fitted exactly and the others are fitted alone."""
-    finite, directions = np.ones(len(problem.y), dtype=bool), np.empty((len(penalties.axes), 0))
+    held = 0 if isinstance(problem, PartitionedProblem) else len(problem.y)
+    finite, directions = np.ones(held, dtype=bool), np.empty((len(penalties.axes), 0))
     try:
         chosen = fit_iterated(
             problem, finite, trials, penalties, criterion, partial(require_maximum, problem, penalties)
@@ -209,13 +246,20 @@ def _maximise(
 def _fletcher(problem: GlmProblem, estimate: Estimate) -> float:
     """Pearson's statistic, with the correction of Fletcher (2012) that makes it steadier on sparse counts."""
     family, last = problem.family, estimate.state
-    pearson = dot(last.weights, last.residuals**2)
+    pearson = problem.pearson(estimate)
     if family.known_dispersion:
         return pearson
-    mu = family.mean(last.eta)
-    variance, slope = family.variances(mu, 1)
-    with np.errstate(all="ignore"):
-        skewness = float(np.mean(slope * (problem.y[estimate.finite] - mu) / variance))
+
+    def sums(y: Vector, eta: Vector) -> Vector:
+        variance, slope = family.variances(mu := family.mean(eta), 1)
+        with np.errstate(all="ignore"):
+            return np.array([np.sum(slope * (y - mu) / variance), len(y)])
+
+    if isinstance(problem, PartitionedProblem):
+        total, count = problem.scoring().over(lambda part, own: sums(part.y, own.eta), sum, last)
+    else:
+        total, count = sums(problem.y[estimate.finite], last.eta)
+    skewness = float(total / count)
     return pearson / (1 + max(skewness, LEAST_SKEWNESS)) if math.isfinite(skewness) else pearson
 
 

@@ -2,13 +2,17 @@
 
 from typing import cast
 
+import numpy as np
+
+from formulasmooth._base.arrays import Mask, Vector
 from formulasmooth._base.errors import listing
 from formulasmooth._likelihood.links import EPS
 from formulasmooth._models.gam.separation import fitted_exactly
 from formulasmooth._models.gam.state import AdditiveState
 from formulasmooth._models.glm.result import poisson_limit_notes, separation_note
 from formulasmooth._report.numbers import counted, number
-from formulasmooth._state.generalised import GlmLikelihood
+from formulasmooth._state.generalised import GlmLikelihood, GlmRows
+from formulasmooth._state.likelihood import FittedRows
 
 NEARLY_FULL = 0.9  # of the most edf that a smooth can have
 CERTAIN = 10 * EPS  # R's glm warns of a fitted mean this near the end of its range
@@ -21,8 +25,12 @@ def fit_warnings(state: AdditiveState) -> list[str]:
     likelihood, notes = cast(GlmLikelihood, state.likelihood), poisson_limit_notes(state)
     if likelihood.separated:
         notes.append(separation_note(state, "fs.anova(smaller, larger)"))
-    exact = fitted_exactly(likelihood.problem, likelihood.eta, CERTAIN) & likelihood.estimate.finite
-    if exact.any() and state.basis.terms:
+    if state.source.in_memory:
+        exact = _certain(likelihood)
+        count, which = int(exact.sum()), f" ({listing(state.frame.rows.index[exact])})"
+    else:
+        count, which = int(state.summed(certain_rows)[0]), ""
+    if count and state.basis.terms:
         fitted = (
             "probabilities are numerically 0 or 1"
             if state.family.is_proportion
@@ -30,8 +38,8 @@ def fit_warnings(state: AdditiveState) -> list[str]:
         )
         reml = 'method="reml", ' * (state.criterion in ("gcv", "ubre"))
         notes.append(
-            f"The fitted {fitted} in {counted(int(exact.sum()), 'row')} "
-            f"({listing(state.frame.rows.index[exact])}). This is separation, or nearly: there the data "
+            f"The fitted {fitted} in {counted(count, 'row')}{which}. "
+            "This is separation, or nearly: there the data "
             f"do not bound the curves, so their standard errors and tests mean little. Try {reml}a smaller "
             "k, or a fixed edf=."
         )
@@ -42,6 +50,15 @@ def fit_warnings(state: AdditiveState) -> list[str]:
             f'penalties reached. Try link="{state.family.safe_link}", a smaller k, or a fixed edf=.'
         )
     return notes
+
+
+def _certain(likelihood: GlmLikelihood) -> Mask:
+    return fitted_exactly(likelihood.problem, likelihood.eta, CERTAIN) & likelihood.estimate.finite
+
+
+def certain_rows(state: AdditiveState, rows: FittedRows) -> Vector:
+    """The number of these rows whose fitted mean is numerically at the end of its range."""
+    return np.array([_certain(cast(GlmRows, rows).likelihood).sum()])
 
 
 def stiffness_notes(state: AdditiveState) -> list[str]:

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._dask.scoring import PartitionedProblem
 from formulasmooth._likelihood.irls import GlmProblem
 from formulasmooth._likelihood.scoring import RowPass, from_gram
 from formulasmooth._models.gam.basis import BasisPoints
 from formulasmooth._models.gam.criterion import Fitted
 from formulasmooth._models.gam.penalties import Penalties
 from formulasmooth._numerics.penalised import gram_triangle, solve_penalised, square_triangle
-from formulasmooth._numerics.qr import QRFactor, each_block, reduce, triangle_of
+from formulasmooth._numerics.qr import QRFactor, each_block, merge, reduce, triangle_of
 from formulasmooth._numerics.rank import Solution, solve
 
 MANY_ROWS = 20_000  # on fewer, the saving of cross-products over a QR decomposition is not worth any digits
@@ -43,8 +44,10 @@ def rounding_floor(fitted: Vector) -> float:
 def least_squares_factor(problem: GlmProblem, penalties: Penalties) -> QRFactor:
     """The factor of the model matrix and of the response less its offset."""
     assert problem.shift is not None
+    if isinstance(problem, PartitionedProblem):
+        on = problem.on
+        return problem.source.reduce(lambda part: _by_qr(on(part)), merge)
     y, shift = problem.y - problem.offset, problem.shift
-    weights = None if (problem.weights == 1).all() else problem.weights
     if len(y) >= MANY_ROWS and not shift.any():
         centre = float(y.mean()) if problem.intercept else 0.0
         gram = _cross_products(problem, y - centre)
@@ -53,7 +56,13 @@ def least_squares_factor(problem: GlmProblem, penalties: Penalties) -> QRFactor:
             if triangle[-1, -1] ** 2 > LEAST_RESIDUAL * gram[-1, -1]:
                 triangle[:, -1] += centre * triangle[:, 0]
                 return QRFactor(triangle, shift, len(y))
-    return reduce(problem.points, y, weights, intercept=problem.intercept, order=problem.order).about(shift)
+    return _by_qr(problem)
+
+
+def _by_qr(problem: GlmProblem) -> QRFactor:
+    y, weights = problem.y - problem.offset, None if (problem.weights == 1).all() else problem.weights
+    factor = reduce(problem.points, y, weights, intercept=problem.intercept, order=problem.order)
+    return factor.about(cast(Vector, problem.shift))
 
 
 def _cross_products(problem: GlmProblem, y: Vector) -> Matrix:
@@ -76,16 +85,19 @@ def _well_conditioned(gram: Matrix, penalties: Penalties) -> bool:
 
 
 def working_factor(
-    sums: RowPass, coefficients: Vector, penalties: Penalties, exact: Callable[[], QRFactor], shift: Vector
+    sums: RowPass,
+    coefficients: Vector,
+    penalties: Penalties,
+    exact: Callable[[], QRFactor],
+    shift: Vector,
+    n: int,
 ) -> QRFactor:
     """The least squares problem whose residual sum of squares is the deviance near these coefficients."""
     x = gram_triangle(sums.gram) if _well_conditioned(sums.gram, penalties) else square_triangle(exact().x)
     norms = np.sqrt(np.where(sums.gram.diagonal() > 0, sums.gram.diagonal(), 1))
     residuals = np.linalg.lstsq((x / norms).T, sums.score / norms, rcond=None)[0]
     rest = np.append(np.zeros(len(x)), np.sqrt(max(sums.deviance - float(residuals @ residuals), 0)))
-    return QRFactor(
-        np.vstack([np.column_stack([x, x @ coefficients + residuals]), rest]), shift, len(sums.eta)
-    )
+    return QRFactor(np.vstack([np.column_stack([x, x @ coefficients + residuals]), rest]), shift, n)
 
 
 def without_aliased(penalties: Penalties, factor: QRFactor, limits: Vector) -> tuple[Penalties, Solution]:

@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
+from formulasmooth._base.arrays import Vector
 from formulasmooth._models.gam.basis_check import basis_check
 from formulasmooth._models.gam.notes import fit_warnings, stiffness_notes
 from formulasmooth._models.gam.state import AdditiveState
@@ -20,6 +21,7 @@ from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.summary_blocks import correlation_notes
 from formulasmooth._smoothing import criteria
 from formulasmooth._state.covariance import Covariance
+from formulasmooth._state.likelihood import FittedRows
 
 
 class AdditiveFit(BasisFit):
@@ -111,12 +113,10 @@ class AdditiveFit(BasisFit):
     @property
     def adj_r_squared(self) -> float:
         """R-squared, adjusted for the effective degrees of freedom. R: ``summary(fit)$r.sq``."""
-        rows = self._state.rows
-        root, y = np.sqrt(rows.weights), rows.observed
-        total = np.var(root * (y - rows.weights @ y / self._state.total_weight))
-        return 1 - criteria.ratio(
-            float(np.var(root * (y - rows.fitted))) * (self.nobs - 1), float(total) * self.df_residual
-        )
+        roots, weighted, y, y_squares, errors, error_squares = self._state.summed(variance_sums).tolist()
+        n, mean = self.nobs, weighted / self._state.total_weight
+        total = max(y_squares - mean * weighted - (y - mean * roots) ** 2 / n, 0.0)
+        return 1 - criteria.ratio((error_squares - errors**2 / n) * (n - 1), total * self.df_residual)
 
     def _kept_options(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
         return options_for_update(super()._kept_options(changes), changes)
@@ -159,5 +159,15 @@ class AdditiveFit(BasisFit):
         if state.smoother.penalties.chosen.any():
             linear = " The fit is linear in y only given them." * state.likelihood.least_squares
             notes.append(f"{state.criterion.upper()} chose the penalties.{linear}")
-            notes += correlation_notes(state) if state.likelihood.least_squares else []
+            notes += (
+                correlation_notes(state) if state.likelihood.least_squares and state.source.in_memory else []
+            )
         return notes + stiffness_notes(state) + overdispersion_notes(state) + fit_warnings(state)
+
+
+def variance_sums(state: AdditiveState, rows: FittedRows) -> Vector:
+    """The sums that give the variances of the weighted response and of its errors."""
+    witnesses, root = state.source.witnesses.y, np.sqrt(rows.weights)
+    origin = 0.0 if state.family.is_proportion else float(np.median(witnesses))  # it prevents cancellation
+    y, errors = root * (rows.observed - origin), root * (rows.observed - rows.fitted)
+    return np.array([root.sum(), root @ y, y.sum(), y @ y, errors.sum(), errors @ errors])

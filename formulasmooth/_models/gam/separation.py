@@ -8,6 +8,7 @@ import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
 from formulasmooth._base.errors import Error, listing
+from formulasmooth._dask.scoring import PartitionedProblem, UnreadMatrix
 from formulasmooth._formula import Term
 from formulasmooth._likelihood.irls import GlmProblem, NotConverged
 from formulasmooth._likelihood.scoring import Submatrix
@@ -51,10 +52,20 @@ def fitted_exactly(problem: GlmProblem, eta: Vector, within: float) -> Mask:
 def require_maximum(problem: GlmProblem, penalties: Penalties, eta: Vector) -> None:
     """Raise ``Separated`` if the likelihood has no maximum. ``eta`` is where the iterations ended, or NaN."""
     assert problem.shift is not None
-    if not (penalties.free.any() and fitted_exactly(problem, eta, EXACT).any()):
+    if isinstance(problem, PartitionedProblem):  # ``eta`` holds only the extremes
+        suspect = ~(
+            np.abs(np.subtract.outer(problem.family.mean(eta), problem.family.link.asymptotes)) > EXACT
+        )
+    else:
+        suspect = fitted_exactly(problem, eta, EXACT)
+    if not (penalties.free.any() and suspect.any()):
         return
     axes = penalties.axes[:, penalties.free]
-    points, count = Along(Submatrix(problem.points, problem.shift), axes), axes.shape[1]
+    shift, count = problem.shift, axes.shape[1]
+    points: Any = Along(Submatrix(problem.points, shift), axes)
+    if isinstance(problem, PartitionedProblem):
+        basis, points = cast(Any, problem.basis), UnreadMatrix((len(problem.y), count))
+        problem = replace(problem, basis=lambda rows: Along(Submatrix(basis(rows), shift), axes))
     try:
         estimate = replace(problem, points=points, limits=problem.limits[:count], shift=np.zeros(count)).fit()
     except NotConverged:

@@ -11,7 +11,7 @@ from formulasmooth._base.arrays import Vector, require_memory
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import DesignRows, Smooth
 from formulasmooth._models.gam.bases.cubic import cubic
-from formulasmooth._models.gam.bases.protocol import Margin, PenalisedBasis
+from formulasmooth._models.gam.bases.protocol import AllRows, Margin, PenalisedBasis, on_rows
 from formulasmooth._models.gam.bases.random_effects import SQUARE_COPIES, random_effects
 from formulasmooth._models.gam.bases.tensor import DEFAULT_MARGIN_K, by_values, tensor
 from formulasmooth._models.gam.bases.thin_plate import thin_plate
@@ -45,17 +45,26 @@ def read_knots(knots: Any, smooths: Sequence[Smooth]) -> dict[str, Vector]:
     return out
 
 
-def basis_of(smooth: Smooth, rows: DesignRows, knots: Mapping[str, Vector], centre: bool) -> PenalisedBasis:
+def basis_of(
+    smooth: Smooth,
+    rows: DesignRows,
+    knots: Mapping[str, Vector],
+    centre: bool,
+    elsewhere: AllRows | None = None,
+) -> PenalisedBasis:
     """The smooth's basis before ``by`` multiplies it. If ``centre``, it has no constant."""
     levels = {factor.name: len(factor.labels) for factor in rows.design.factors}
 
+    def values_of(names: tuple[str, ...]) -> tuple[Vector, ...]:
+        return elsewhere.values(names) if elsewhere else tuple(rows.values[name] for name in names)
+
     def built(basis: str, names: tuple[str, ...], k: int | None) -> PenalisedBasis:
-        values = tuple(rows.values[name] for name in names)
         counts, given = tuple(map(levels.get, names)), tuple(map(knots.get, names))
-        return BASES[basis](Margin(smooth.name, names, values, counts, k, given))
+        margin = Margin(smooth.name, names, values_of(names), counts, k, given, elsewhere)
+        return on_rows(BASES[basis](margin), names, elsewhere)
 
     sizes = [k or DEFAULT_MARGIN_K for k in smooth.sizes]
-    size = math.prod(min(k, len(rows)) for k in sizes)
+    size = math.prod(min(k, len(elsewhere or rows)) for k in sizes)
     require_memory(SQUARE_COPIES * size**2, f"{smooth.name}, with {size:,} coefficients,", "Use a smaller k.")
     if smooth.kind == "s":
         [basis] = smooth.bases
@@ -65,5 +74,5 @@ def basis_of(smooth: Smooth, rows: DesignRows, knots: Mapping[str, Vector], cent
         margin = built(basis, (name,), k)
         if smooth.kind == "ti":
             margin = margin.standardised(centre=True)
-        margins.append(by_values(margin, rows.values[name]) if basis == "tp" else margin)
-    return tensor(margins).standardised(centre and smooth.kind == "te")
+        margins.append(by_values(margin, *values_of((name,))) if basis == "tp" else margin)
+    return on_rows(tensor(margins), smooth.variables, elsewhere).standardised(centre and smooth.kind == "te")

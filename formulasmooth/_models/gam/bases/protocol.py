@@ -8,6 +8,7 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.threads import blocks, each
+from formulasmooth._formula import DesignRows
 
 R = TypeVar("R")
 BLOCK_NUMBERS = 2**17  # a block of this many numbers stays in a core's cache
@@ -33,6 +34,21 @@ class Functions(Protocol):
         """The functions' derivatives in the variable at this position. Points must be located anew."""
 
 
+class AllRows(Protocol):
+    """Rows that are not in memory, as a basis sees them."""
+
+    def __len__(self) -> int: ...
+
+    def values(self, names: tuple[str, ...]) -> tuple[Vector, ...]:
+        """Values of these variables from which their knots follow as they would from all the rows."""
+
+    def mean(self, name: str) -> float:
+        """A variable's mean."""
+
+    def each(self, work: Callable[[DesignRows], list[Any]]) -> list[Any]:
+        """One pass, which joins the lists that ``work`` gives for the partitions."""
+
+
 class Margin(NamedTuple):
     """What one basis is built from."""
 
@@ -42,6 +58,7 @@ class Margin(NamedTuple):
     levels: tuple[int | None, ...]  # the number of levels of each variable that is a factor
     k: int | None
     knots: tuple[Vector | None, ...]  # the user's, for each variable
+    elsewhere: AllRows | None = None  # the rows, if ``values`` only stand for them
 
 
 def evaluate(functions: Functions, located: Any, rows: Any, count: int) -> Matrix:
@@ -62,7 +79,7 @@ class PenalisedBasis:
     null_dim: int  # the dimension of the functions that no penalty reaches
     can_grow: bool  # whether the data allow a larger k
 
-    def _over_rows(self, work: Callable[[Matrix], R]) -> list[R]:
+    def over_rows(self, work: Callable[[Matrix], R]) -> list[R]:
         """``work`` of each block of rows of the basis."""
 
         def one(rows: slice) -> R:
@@ -72,11 +89,11 @@ class PenalisedBasis:
 
     def squares(self) -> Vector:
         """Each column's sum of squares."""
-        return np.sum(self._over_rows(lambda block: np.einsum("ij,ij->j", block, block)), axis=0)
+        return np.sum(self.over_rows(lambda block: np.einsum("ij,ij->j", block, block)), axis=0)
 
     def sums_and_norm(self) -> tuple[Vector, float]:
         """Each column's sum, and the greatest sum of absolute values in a row."""
-        sums, sizes = zip(*self._over_rows(_sums_and_norm), strict=True)
+        sums, sizes = zip(*self.over_rows(_sums_and_norm), strict=True)
         return np.sum(sums, axis=0), max(sizes)
 
     def times(self, matrix: Matrix) -> "PenalisedBasis":
@@ -97,6 +114,32 @@ class PenalisedBasis:
             return scaled
         free = np.linalg.qr(sums[:, None], "complete")[0][:, 1:]
         return replace(scaled.times(free), null_dim=self.null_dim - 1)
+
+
+@dataclass(frozen=True, eq=False)
+class BasisElsewhere(PenalisedBasis):
+    """A basis of these variables, whose sums over the rows each take a pass."""
+
+    names: tuple[str, ...]
+    rows: AllRows
+
+    def over_rows(self, work: Callable[[Matrix], R]) -> list[R]:
+        functions, names = self.functions, self.names
+
+        def of_rows(rows: DesignRows) -> list[R]:
+            located = functions.locate([rows.values[name] for name in names])
+            return PenalisedBasis(functions, located, len(rows), (), 0, False).over_rows(work)
+
+        return self.rows.each(of_rows)
+
+
+def on_rows(basis: PenalisedBasis, names: tuple[str, ...], rows: AllRows | None) -> PenalisedBasis:
+    """The basis, with its sums taken over these rows if there are any."""
+    if rows is None:
+        return basis
+    return BasisElsewhere(
+        basis.functions, None, len(rows), basis.roots, basis.null_dim, basis.can_grow, names, rows
+    )
 
 
 def _sums_and_norm(block: Matrix) -> tuple[Vector, float]:

@@ -18,7 +18,7 @@ from formulasmooth._base.threads import blocks, run
 from formulasmooth._models.gam.bases.by_piece import spline_basis
 from formulasmooth._models.gam.bases.eigen import leading_eigenvectors
 from formulasmooth._models.gam.bases.piecewise import Piecewise, distinct, require_distinct
-from formulasmooth._models.gam.bases.protocol import BLOCK_NUMBERS, Functions, Margin, PenalisedBasis
+from formulasmooth._models.gam.bases.protocol import BLOCK_NUMBERS, Functions, Margin, PenalisedBasis, on_rows
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._numerics.splines import Knots
 
@@ -111,7 +111,8 @@ def thin_plate(margin: Margin) -> PenalisedBasis:
     require_memory((d > 1) * 2 * len(knots) ** 2, f"A basis on {len(knots):,} knots", "Give fewer knots.")
     if d > 1:
         _require_moderate_units(margin)
-    centre = np.array([x.mean() for x in margin.values])
+    rows = margin.elsewhere
+    centre = np.array(list(map(rows.mean, margin.names)) if rows else [x.mean() for x in margin.values])
     if (
         np.linalg.matrix_rank(monomials((knots - knots.mean(axis=0)) / (np.ptp(knots, axis=0) + 1e-300)))
         < free
@@ -126,7 +127,8 @@ def thin_plate(margin: Margin) -> PenalisedBasis:
         basis = spline_basis(functions, margin.values[0], root, free, can_grow)
     else:
         basis = PenalisedBasis(functions, functions.locate(margin.values), n, (root,), free, can_grow)
-    return basis.times(np.diag(np.sqrt(n / basis.squares())))
+    basis = on_rows(basis, margin.names, rows)
+    return basis.times(np.diag(np.sqrt(basis.n / basis.squares())))
 
 
 def _require_moderate_units(margin: Margin) -> None:

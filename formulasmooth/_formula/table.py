@@ -52,7 +52,7 @@ class Table(ABC):
         if (library, kind) in (("dask", "DataFrame"), ("polars", "LazyFrame")):
             raise Error(
                 f"This cannot run on partitions, and the data is a {library.title()} {kind}. "
-                "Only fs.lm and fs.ridge fit a Dask frame, and only those fits predict on one. "
+                "Only fs.lm, fs.ridge, fs.glm and fs.gam fit a Dask frame, and only they predict on one. "
                 f"If the columns you need fit in memory, select them and call {_COLLECT[library]} first."
             )
         advice = "Make one with pd.DataFrame(...), with a name for each column."

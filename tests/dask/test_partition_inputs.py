@@ -101,7 +101,7 @@ def test_a_function_from_env_must_work_row_by_row(data, split):
 
 
 @pytest.mark.parametrize(
-    "model", ["knn", "locpoly", "loess", "smooth_spline", "gam", "glm", "classify", "model_matrix"]
+    "model", ["knn", "locpoly", "loess", "smooth_spline", "classify", "model_matrix"]
 )
 def test_other_models_refuse_partitions_without_reading_them(model, data):
     unreadable = dd.from_map(pytest.fail, ["a partition was read"], meta=data.iloc[:0])

@@ -100,9 +100,7 @@ def test_a_function_from_env_must_work_row_by_row(data, split):
             fs.lm("y ~ I(z * f(x))", split(data), env={"f": function})
 
 
-@pytest.mark.parametrize(
-    "model", ["knn", "locpoly", "loess", "smooth_spline", "classify", "model_matrix"]
-)
+@pytest.mark.parametrize("model", ["knn", "locpoly", "loess", "smooth_spline", "classify", "model_matrix"])
 def test_other_models_refuse_partitions_without_reading_them(model, data):
     unreadable = dd.from_map(pytest.fail, ["a partition was read"], meta=data.iloc[:0])
     with pytest.raises(fs.Error, match="cannot run on partitions"):

@@ -29,7 +29,9 @@ class PartitionedRows(AllRows):
         """One pass. Where the knots are given, or there are none, a variable's two ends are enough."""
         smooths = source.frame.design.smooths
         names = list(dict.fromkeys(name for smooth in smooths for name in smooth.variables))
-        wanted = {(name,): False for smooth in smooths for name in (*smooth.variables, smooth.by) if name}
+        wanted: dict[tuple[str, ...], bool] = {
+            (name,): False for smooth in smooths for name in (*smooth.variables, smooth.by) if name
+        }
         for smooth in smooths:
             for margin in _margins(smooth):
                 placed = smooth.bases == ("re",) or all(len(knots.get(name, ())) > 2 for name in margin)

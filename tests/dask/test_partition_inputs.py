@@ -132,15 +132,15 @@ def test_what_needs_all_rows_at_once_says_so(model, data, split):
 
 
 @pytest.mark.parametrize("model", [fs.lm, fs.ridge])
-def test_every_member_works_or_says_that_it_cannot(model, data, split):
+def test_every_member_works_or_says_that_it_cannot(model, data, split, tmp_path):
     fit, refused = model("y ~ x + z", split(data)), set()
     for name in (name for name in dir(model("y ~ x", data)) if not name.startswith("_")):
         try:
             if callable(member := getattr(fit, name)):
-                member()
+                member(tmp_path / "fit") if name == "save" else member()
         except fs.Error:
             refused.add(name)
-    assert refused - {"to_statsmodels"} == {"plot", "smoother_matrix"}
+    assert refused - {"to_statsmodels"} == {"plot", "simulate", "smoother_matrix"}
 
 
 def test_few_passes_read_only_the_columns_used(data):

@@ -31,7 +31,7 @@ every_smoother = pytest.mark.parametrize("name", ["knn", "locpoly", "loess", "sm
         ("locpoly", {"bandwidth": [1, 2]}, "2 values for 1 numeric predictor"),
         ("locpoly", {"bandwidth": {"u": 2}}, "bandwidth names u, but the numeric predictors are x"),
         ("locpoly", {"degree": 4}, "degree=4"),
-        ("locpoly", {"kernel": "normal"}, "kernel='normal'.*'gaussian'"),
+        ("locpoly", {"kernel": "cosine"}, "kernel='cosine'.*'gaussian'"),
         ("locpoly", {"edf": 1.5}, "edf=1.5 is out of reach.*at least 2 "),
         ("locpoly", {"edf": "5"}, "edf must be a positive number"),
         ("loess", {"span": 0}, "span must be a positive number, not 0"),

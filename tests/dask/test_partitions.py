@@ -176,7 +176,7 @@ def test_dask_series_serve_as_weights_and_clusters(data):
     )
     assert_frame_equal(ours.vcov(cluster=frame["firm"] % 7), expected.vcov(cluster=data["firm"] % 7), **CLOSE)
     assert list(ours.augment().columns) == list(expected.augment().columns)
-    assert repr(ours).startswith('<lm("y ~ .", weights=<Dask Series>)')
+    assert repr(ours).splitlines()[1] == 'lm("y ~ .", weights=<Dask Series>)'
     with_residuals = frame.assign(e=ours.residuals).compute()
     assert_allclose(with_residuals["e"], expected.augment()["residuals"], atol=1e-11)
 

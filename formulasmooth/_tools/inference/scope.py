@@ -110,7 +110,7 @@ class Scope:
 
     def coded(self, terms: Sequence[Effect], added: Sequence[Effect] = ()) -> dict[Variables, Positions]:
         """The columns of each term: its pieces that no earlier term has brought. Those ``added`` go last."""
-        seen: set[Variables] = {frozenset()} if self.design.has_constant else set()
+        seen: set[Variables] = {frozenset()} if self.intercept or self.design.absorbed else set()
         out = {}
         for term in [*tidied(terms), *tidied(added)]:
             new = [piece for piece in self._pieces(term) if piece not in seen]

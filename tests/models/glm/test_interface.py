@@ -117,7 +117,7 @@ def test_counts_that_are_not_whole_get_a_warning(formula, family):
         ("I(0 * am) ~ wt", {"family": "poisson"}, "0 in every row"),
         ("am ~ wt", {"family": "gamma"}, "holds 0.*positive"),
         ("factor(am) ~ wt", {"family": "gaussian"}, "one column of numbers"),
-        ("am ~ wt", {"family": "normal"}, "family='normal' is not known"),
+        ("am ~ wt", {"family": "poison"}, "family='poison' is not known"),
         ("am ~ wt", {"link": "sqrt"}, "link='sqrt' does not go with"),
     ],
 )

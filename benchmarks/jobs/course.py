@@ -47,7 +47,7 @@ JOBS = [
         "`rlm` by MM with its summary, 1e4 x 10",
         partial(sparse_signal, 10**4, 10),
         lambda data: report(fs.rlm("y ~ .", data, method="MM")),
-        {"MASS": R('m <- rlm(y ~ ., d, method = "MM"); capture.output(summary(m)); hatvalues(m)', ("MASS",))},
+        {"MASS": R('m <- rlm(y ~ ., d, method = "MM"); capture.output(summary(m))', ("MASS",))},
     ),
     Job(
         "`rq`, 1e5 x 10",

@@ -64,6 +64,13 @@ class Table(ABC):
             f"The data must be a pandas, Polars or Arrow frame, or a dict of arrays, not {kind}. {advice}"
         )
 
+    @staticmethod
+    def copy_of(data: Any) -> "Table":
+        """A table that shares no memory with the user's data."""
+        if isinstance(data, pd.DataFrame):  # ``of`` would first make a shallow copy, which small fits notice
+            return _Pandas(snapshot_frame(data), owned=True)
+        return Table.of(data).snapshot()
+
     def __len__(self) -> int:
         return len(self.index)
 

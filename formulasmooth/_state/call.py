@@ -35,7 +35,7 @@ class Call:
     ) -> "Call":
         if isinstance(env, Mapping):
             env = {name: snapshot(value) for name, value in env.items()}
-        table = Table.of(data).snapshot()
+        table = Table.copy_of(data)
         return cls(function, formula, table, snapshot_weights(weights), env, copy.deepcopy(options))
 
     def frame(self, **how: Any) -> ModelFrame:

@@ -40,7 +40,7 @@ def load(path: str | os.PathLike[str] | bytes, env: Mapping[str, Any] | None = N
 
     Parameters
     ----------
-    path : str, path or bytes
+    path : str, PathLike, bytes or binary file
         The file, or its contents.
     env : mapping, optional
         The functions that the formula took from ``env``, and a ``Tunable`` class of your own, by name.

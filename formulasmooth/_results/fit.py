@@ -138,7 +138,7 @@ class Fit:
 
         Parameters
         ----------
-        path : str or path
+        path : str, PathLike or binary file
             An existing file is replaced, but only once the new one is whole.
         rows : bool
             By default the file holds the rows and columns that the fit used, with their labels. A model with

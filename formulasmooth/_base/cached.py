@@ -23,5 +23,7 @@ class cached(Generic[T]):
     def __get__(self, instance: Any, owner: type) -> Any:
         if instance is None:
             return self
-        value = instance.__dict__[self.compute.__name__] = self.compute(instance)
-        return value
+        stored, name = instance.__dict__, self.compute.__name__
+        if name not in stored:  # under a second name, the property is called although its value is stored
+            stored[name] = self.compute(instance)
+        return stored[name]

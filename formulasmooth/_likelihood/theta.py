@@ -76,14 +76,6 @@ def alternate(
     )
 
 
-def best_theta(family: NegativeBinomial, y: Vector, mu: Vector, weights: Vector) -> tuple[float, float]:
-    """The most likely theta for these means, and the standard error of its logarithm. R: ``theta.ml``.
-
-    Both are infinite if the counts vary no more than Poisson counts. The search starts at the family's theta.
-    """
-    return _search(family, lambda work, _: work(y, mu, weights))
-
-
 def _over_means(scoring: Scoring, state: Iterate) -> Callable[[Any, Any], Any]:
     """A pass, which takes a function of the responses, means and weights, and the merge of its results."""
     if scoring.partitions:

@@ -1,12 +1,11 @@
-import runpy
-
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from support import ROOT, state
+from support import state
 
 import formulasmooth as fs
+from benchmarks.coverage import simulate
 from formulasmooth._smoothing import bands
 
 MCYCLE, MTCARS = fs.datasets.load("mcycle"), fs.datasets.load("mtcars")
@@ -80,7 +79,6 @@ def test_robust_prediction_intervals_follow_the_local_variance():
 
 
 def test_bands_cover_and_the_test_of_a_line_has_its_size():
-    simulate = runpy.run_path(str(ROOT / "benchmarks" / "coverage.py"))["simulate"]
     table = simulate(120, 2000, ["knn", "locpoly, degree 0", "loess", "smooth_spline"])
     assert table.drop(columns="size").stack().between(93, 97).all(), table
     assert table["size"].between(3.5, 6.5).all(), table

@@ -1,8 +1,5 @@
 """``fs.gam`` in every family: against mgcv, against its definition, and on data that have no fit."""
 
-import runpy
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +8,7 @@ from scipy.special import expit, gammaln, logsumexp
 from support import reference
 
 import formulasmooth as fs
+from benchmarks.gam_families import trial
 from formulasmooth._likelihood.families import family_named
 from formulasmooth._likelihood.saturated import saturated
 from formulasmooth._models.gam import fitting, reduced, search
@@ -35,10 +33,8 @@ def sample(n=200):
 DATA = sample()
 
 
-def test_seeded_fits_are_those_of_mgcv(monkeypatch):
-    root = Path(__file__).parents[3]
-    monkeypatch.syspath_prepend(root)
-    table = runpy.run_path(str(root / "benchmarks" / "gam_families.py"))["trial"](39)
+def test_seeded_fits_are_those_of_mgcv():
+    table = trial(39)
     limits = {"eta": 0.01, "score": 0.005, "se": 0.005, "edf": 0.02, "dispersion": 1e-3, "aic": 0.05}
     limits |= {"adj_r_squared": 1e-3, "explained": 1e-3, "theta": 1e-3}
     for name, limit in limits.items():

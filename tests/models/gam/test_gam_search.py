@@ -1,15 +1,11 @@
 """Where the search for a gam's penalties ends on small samples, beside mgcv's."""
 
-import runpy
-from pathlib import Path
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import formulasmooth as fs
-
-trial = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "gam_trial.py"))["trial"]
+from benchmarks.gam_trial import trial
 
 
 def test_gcv_ends_as_low_as_mgcvs_and_interpolates_only_where_it_does():

@@ -1,15 +1,15 @@
 """lmer and glmer against lmerTest, lme4 and car, on unbalanced data."""
 
-import runpy
 from functools import cache
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from support import ROOT, reference
+from support import reference
 
 import formulasmooth as fs
+from benchmarks.mixed_trial import trial
 
 R = reference("mixed")
 DATA = pd.DataFrame(R["data"])
@@ -83,6 +83,6 @@ def test_likelihood_ratios_and_hypotheses_are_lme4s():
 
 
 def test_the_likelihood_is_never_worse_than_lme4s():
-    gain = runpy.run_path(str(ROOT / "benchmarks" / "mixed_trial.py"))["trial"](every=13)["gain"]
+    gain = trial(every=13)["gain"]
     assert gain.min() > -1e-4
     assert (gain < 1e-3).mean() > 0.8  # or a likelihood that is always too high would pass

@@ -3,12 +3,14 @@
 import argparse
 import itertools
 import pickle
+import tempfile
 import time
 import tracemalloc
 import warnings
 from collections.abc import Callable
 from functools import partial
 from operator import methodcaller
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -34,6 +36,8 @@ MODELS: dict[str, tuple[str, dict[str, Any], dict[str, Any] | None]] = {
     "locpoly": ("y ~ x", {"bandwidth": 0.3}, {}),
     "loess": ("y ~ x", {"span": 0.3}, {"span": "loocv"}),
     "smooth_spline": ("y ~ x", {"penalty": 1e-3}, {}),
+    "knn surface": ("y ~ x + z", {"k": 20}, {}),
+    "gam surface": ("y ~ te(x, z) + g", {}, None),
     "gam": ("y ~ s(x) + z + g", {}, None),
     "gam poisson": ("count ~ s(x) + z + g", {"family": "poisson"}, None),
     "glm": ("count ~ x + z + g", {"family": "poisson"}, None),
@@ -78,6 +82,12 @@ def unseen(formula: str) -> str:
     return formula + " " * next(FORMULAS)
 
 
+def saved_and_loaded(fit: Any) -> object:
+    with tempfile.TemporaryDirectory() as folder:
+        fit.save(Path(folder, "fit"))
+        return fs.load(Path(folder, "fit"))
+
+
 def tools(one: pd.DataFrame, new: pd.DataFrame) -> dict[str, Callable[[Any], object]]:
     """The calls on a finished fit. A model that has no such call, or refuses it, is left out of the table."""
     return {
@@ -92,6 +102,7 @@ def tools(one: pd.DataFrame, new: pd.DataFrame) -> dict[str, Callable[[Any], obj
         "simulate": lambda m: m.simulate(),
         "clustered covariance": lambda m: m.vcov(cluster="site"),
         "pickle and load": lambda m: pickle.loads(pickle.dumps(m)),
+        "save and load": saved_and_loaded,
         **{
             name: getattr(fs, name)
             for name in (

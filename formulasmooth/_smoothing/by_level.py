@@ -70,6 +70,14 @@ class ByLevel(Smoother):
                         whole[targets] = piece
         return out
 
+    def combine(self, at: Matrix, multipliers: Vector) -> Vector:
+        out = np.zeros(len(self.weights))
+        levels = zip(self.parts, self.rows_of, members(at[:, 0], len(self.parts)), strict=True)
+        for part, rows, targets in progress(levels, len(self.parts), "Averaging each level"):
+            if len(targets):
+                out[rows] = part.combine(at[targets, 1:], multipliers[targets])
+        return out
+
     def leave_one_out(self, y: Matrix, residuals: Matrix, hat: Vector) -> Matrix:
         out = np.empty(y.shape)
         for part, rows in zip(self.parts, self.rows_of, strict=True):

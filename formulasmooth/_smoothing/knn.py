@@ -156,6 +156,14 @@ class Knn(Smoother):
             self.last_left_out = y.copy(), np.subtract(y, left_out, out=left_out)
         return out
 
+    def combine(self, at: Matrix, multipliers: Vector) -> Vector:
+        if at.shape[1] > 1 or not isinstance(line := self.tunable.index, sums.SortedLine):
+            return super().combine(at, multipliers)
+        shares = np.array(multipliers, dtype=float)
+        for found in line.visit(self.k, partial(_summands, self.weights, None, None), at, lambda each: each):
+            shares[found.points] /= found.near[0]
+        return self.weights * line.spread(self.k, at, shares)
+
     def leave_one_out(self, y: Matrix, residuals: Matrix, hat: Vector) -> Matrix:
         """Residuals from the k nearest other rows. ``e / (1 - h)`` would score the (k - 1)-neighbour fit."""
         if self.tunable.uses_index():

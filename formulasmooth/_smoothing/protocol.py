@@ -7,7 +7,7 @@ import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
 from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import blocks, run
+from formulasmooth._base.threads import blocks, each, run
 
 BLOCK_NUMBERS = 2**17  # entries of S that one thread holds at a time
 FULL_LEVERAGE = 1e-10  # below this, 1 - h is rounding error
@@ -31,8 +31,9 @@ class Smoother(ABC):
     """A method at fixed points, weights and tuning value.
 
     ``points`` has a row per observation and a column per predictor, and ``weights`` holds precisions.
-    A method must define ``matrix``. It may override ``sweep`` for speed, and ``leave_one_out`` where
-    ``e / (1 - h)`` is not the answer. A row of S is NaN where the method has no data to use.
+    A method must define ``matrix``. It may override ``sweep`` and ``combine`` for speed, and
+    ``leave_one_out`` where ``e / (1 - h)`` is not the answer. A row of S is NaN where the method has no
+    data to use.
     """
 
     variance_waits = False  # whether the fitted values' variances are too seldom needed to come with them
@@ -72,6 +73,15 @@ class Smoother(ABC):
 
         run(fill, blocks(len(points), max(1, BLOCK_NUMBERS // len(self.weights))), "Smoothing")
         return out
+
+    def combine(self, at: Matrix, multipliers: Vector) -> Vector:
+        """``multipliers @ S``: each training row's weight in a weighted sum of the fits at these points.
+
+        There must be at least one point, and a fit at each.
+        """
+        parts = blocks(len(at), max(1, BLOCK_NUMBERS // len(self.weights)))
+        sums = each(lambda block: multipliers[block] @ self.matrix(at[block]), parts, "Averaging")
+        return sum(sums, np.zeros(len(self.weights)))
 
     def apply(self, y: Matrix, at: Points | None = None) -> Matrix:
         """The smooth of y."""

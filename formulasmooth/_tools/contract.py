@@ -27,6 +27,7 @@ def check_smoother(method: Build) -> None:
 
     - ``matrix`` has a finite row for each point, whichever points are in the same block.
     - ``sweep`` gives the values, variances and hat values of ``matrix``, for one response or several.
+    - ``combine`` gives weighted sums of the rows of ``matrix``.
     - The order of the rows changes nothing, and a row of negligible weight has no influence.
     - ``leave_one_out`` gives the residuals of a refit without the row or, unless ``refits`` is true,
       ``e / (1 - h)``.
@@ -82,7 +83,7 @@ def check_matrix(smoother: Smoother, new: Points) -> None:
 
 
 def check_sweep(smoother: Smoother, new: Points) -> None:
-    """``sweep`` equals its definition by the smoother matrix, whichever parts are asked for together."""
+    """``sweep`` and ``combine`` equal their definitions, whichever parts are asked for together."""
     rng, n = np.random.default_rng(0), len(smoother.weights)
     own, variances = smoother.matrix(smoother.points[:]), rng.uniform(size=n)
     responses = {"sweep": rng.normal(size=n), "several responses": rng.normal(size=(n, 3))}
@@ -97,6 +98,9 @@ def check_sweep(smoother: Smoother, new: Points) -> None:
             (together.variance, variances),
         ):
             _require("variance", "sweep must give matrix(at)**2 @ row_variance", got, rows**2 @ given, 0)
+        multipliers = rng.normal(size=len(rows))
+        combined = smoother.combine((smoother.points if at is None else at)[:], multipliers)
+        _require("combine", "combine(at, v) must equal v @ matrix(at)", combined, multipliers @ rows)
         for hat in (smoother.diagonal(), together.hat) if at is None else ():
             _require("hat values", "sweep must give the diagonal of the matrix", hat, own.diagonal(), 0)
 

@@ -1,16 +1,18 @@
 """Local polynomial regression: what locpoly and loess share. They differ only in their window."""
 
 import math
+from collections.abc import Callable, Iterator
 from copy import copy
-from typing import Any, Self, cast
+from itertools import chain
+from typing import Any, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Vector
+from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.compiling import compiling_pays
 from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import blocks, run
+from formulasmooth._base.threads import blocks, each, exhaust
 from formulasmooth._models.local.boxes import BOX, Boxes, nearby_order
 from formulasmooth._models.local.line.smoother import LineSums
 from formulasmooth._models.local.shared_basis import nearby_rows
@@ -19,6 +21,9 @@ from formulasmooth._numerics.line import Line, grid_rounding
 from formulasmooth._numerics.polynomials import local_rows, terms
 from formulasmooth._smoothing.protocol import Smoother, Sweep
 from formulasmooth._smoothing.tunable import Score, Tunable
+
+R = TypeVar("R")
+RowsOfBlock: TypeAlias = Iterator[tuple[Positions, Matrix]]  # as ``nearby_rows`` yields them
 
 SECONDS_PER_PAIR = 1.5e-8  # NumPy takes about this long for one entry of S.
 SECONDS_ALONG_LINE = 1e-8  # In one predictor, it takes this long for a pair of distinct x.
@@ -136,14 +141,47 @@ class LocalSmoother(Smoother):
             return super().sweep(y, at, row_variance, hat)
         return self._sweep_nearby(y, None if at is None else at[:], row_variance, hat)
 
+    def combine(self, at: Matrix, multipliers: Vector) -> Vector:
+        if self.sample.x.shape[1] == 1:
+            targets = Line(at[:, 0])
+            sums = self.sample.sums(self, None, None, max(len(targets.x), len(self.sample.line.x)))
+            return sums.combine(self.window, self.degree, self.slope, targets, multipliers)
+
+        def total(targets: Positions, reached: Positions, parts: RowsOfBlock) -> tuple[Positions, Vector]:
+            return reached, np.sum([multipliers[targets[chosen]] @ rows for chosen, rows in parts], axis=0)
+
+        out = np.zeros(len(self.weights))
+        for reached, part in self._by_nearby_blocks(at, total):
+            out[reached] += part
+        return out
+
     def _sweep_nearby(
         self, y: Matrix | None, at: Matrix | None, row_variance: Vector | None, hat: bool
     ) -> Sweep:
-        """``sweep`` in several predictors, by blocks of nearby targets and the rows that they reach."""
+        """``sweep`` in several predictors."""
+        out = Sweep.empty(len(self.weights if at is None else at), y, row_variance, hat)
+
+        def fill(targets: Positions, reached: Positions, parts: RowsOfBlock) -> None:
+            responses, variances = (np.empty(0) if a is None else a[reached] for a in (y, row_variance))
+            own = np.arange(len(targets)) + (np.argmax(reached == targets[0]) if hat else 0)
+            for chosen, rows in parts:
+                if y is not None:
+                    out.values[targets[chosen]] = rows @ responses
+                if hat:
+                    out.hat[targets[chosen]] = rows[np.arange(len(rows)), own[chosen]]
+                if row_variance is not None:
+                    out.variance[targets[chosen]] = np.square(rows, out=rows) @ variances
+
+        exhaust(self._by_nearby_blocks(at, fill))
+        return out
+
+    def _by_nearby_blocks(
+        self, at: Matrix | None, use: Callable[[Positions, Positions, RowsOfBlock], R]
+    ) -> Iterator[R]:
+        """Call ``use`` with each block of nearby targets, the rows that they reach, and that part of S."""
         window, boxes = self.window, self.sample.boxes(self.window.scales)
         points = self.sample.x if at is None else at
         order = boxes.order if at is None else nearby_order(at, window.scales)
-        out = Sweep.empty(len(points), y, row_variance, hat)
         typical = len(boxes.within(window, points[order[len(order) // 2], None])) + 1
         # A Gaussian's reach overstates its width, so its blocks stay small.
         largest = LARGEST_BLOCK if window.kernel.compact else BOX
@@ -156,30 +194,21 @@ class LocalSmoother(Smoother):
 
             window = CompiledWindow(**vars(window))
 
-        def fill(block: slice) -> None:
+        def of_block(block: slice) -> list[R]:
             targets = order[block]
             reached = boxes.within(window, points[targets])
             if len(targets) > 1 and len(targets) * len(reached) > 4 * HELD_NUMBERS:
                 # Scattered targets reach many more rows than is typical, so halve the block to save memory.
                 middle = (block.start + block.stop) // 2
-                fill(slice(block.start, middle))
-                fill(slice(middle, block.stop))
-                return
+                return of_block(slice(block.start, middle)) + of_block(slice(middle, block.stop))
             if not len(reached):
                 reached = boxes.order[:1]  # One row of weight zero makes the fit NaN.
             x, local_weights = self.sample.x.T.take(reached, axis=1).T, self.local_weights[reached]
-            responses, variances = (np.empty(0) if a is None else a[reached] for a in (y, row_variance))
-            own = np.arange(len(targets)) + (np.argmax(reached == targets[0]) if hat else 0)
-            for chosen, rows in nearby_rows(window, self.degree, x, local_weights, points[targets]):
-                if y is not None:
-                    out.values[targets[chosen]] = rows @ responses
-                if hat:
-                    out.hat[targets[chosen]] = rows[np.arange(len(rows)), own[chosen]]
-                if row_variance is not None:
-                    out.variance[targets[chosen]] = np.square(rows, out=rows) @ variances
+            return [
+                use(targets, reached, nearby_rows(window, self.degree, x, local_weights, points[targets]))
+            ]
 
-        run(fill, blocks(len(points), size), self._label())
-        return out
+        return chain.from_iterable(each(of_block, blocks(len(points), size), self._label()))
 
     def _label(self) -> str:
         if self.window.count:

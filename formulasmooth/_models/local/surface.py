@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
-from formulasmooth._base.threads import blocks, progress, run
+from formulasmooth._base.threads import blocks, each, progress, run
 from formulasmooth._models.local.boxes import BOX, nearby_order
 from formulasmooth._models.local.cells import Cells
 from formulasmooth._models.local.smoother import HELD_NUMBERS, LocalSmoother
@@ -49,6 +49,24 @@ class InterpolatedLoess(Smoother):
         vertices = np.unique(self.cells.blend(at)[0])
         rows, undefined = self._vertex_rows(vertices, np.arange(len(self.weights)))
         return self._blend(at, vertices, undefined) @ rows
+
+    def combine(self, at: Matrix, multipliers: Vector) -> Vector:
+        vertices, n = self.cells.vertices, len(self.weights)
+        totals = np.zeros((len(vertices), 1 + at.shape[1]))  # The weight on each vertex's value and slopes.
+        for block in blocks(len(at), BLOCK_NUMBERS // 2 ** at.shape[1]):
+            used, weights = self.cells.blend(at[block], self.slope)
+            for part, weight in enumerate(weights.swapaxes(0, 1) * multipliers[block]):
+                totals[:, part] += np.bincount(used.ravel(), weight.ravel(), len(vertices))
+        order, out = nearby_order(vertices, self.exact.window.scales), np.zeros(n)
+        order = order[totals[order].any(axis=1)]
+
+        def of_block(block: slice) -> tuple[Positions, Vector]:
+            reached = self._reached(order[block])
+            return reached, totals[order[block]].ravel() @ self._vertex_rows(order[block], reached)[0]
+
+        for reached, sums in each(of_block, self._vertex_blocks(len(order)), "Averaging"):
+            out[reached] += sums
+        return out
 
     def derivative(self) -> Smoother:
         self.exact.derivative()  # This raises if the exact smoother has no derivative.
@@ -126,8 +144,11 @@ class InterpolatedLoess(Smoother):
             rows, undefined = self._vertex_rows(order[block], reached)
             fits[order[block]] = (rows @ y[reached]).reshape(-1, *fits.shape[1:]) + undefined[:, None, None]
 
-        run(fill, blocks(len(at), np.clip(BLOCK_NUMBERS // exact.window.count, 1, BOX)), "Smoothing")
+        run(fill, self._vertex_blocks(len(at)), "Smoothing")
         return fits.transpose(1, 0, 2)
+
+    def _vertex_blocks(self, count: int) -> list[slice]:
+        return blocks(count, np.clip(BLOCK_NUMBERS // self.exact.window.count, 1, BOX))
 
     def _fill_values(self, at: Matrix, y: Matrix, out: Sweep) -> None:
         last, fits = self._last

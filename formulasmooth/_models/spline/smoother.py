@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Vector, require_memory, sorted_quartiles
+from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, require_memory, sorted_quartiles
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, is_number
 from formulasmooth._base.threads import blocks, run
@@ -176,15 +176,23 @@ class Spline(Smoother):
         return Spline(self.tunable, self.inverse, slope=True)
 
     def matrix(self, at: Matrix) -> Matrix:
+        return self._sums_of_rows(at, np.ones(len(at)), np.arange(len(at)))
+
+    def combine(self, at: Matrix, multipliers: Vector) -> Vector:
+        return self._sums_of_rows(at, multipliers, np.zeros(len(at), dtype=np.intp))[0]
+
+    def _sums_of_rows(self, at: Matrix, multipliers: Vector, groups: Positions) -> Matrix:
+        """For each group of the points, the sum of their rows of S times the multipliers."""
         # The inverse is symmetric, so a row of S is the fit whose X'Wy is the basis at that point.
-        places = self.knots.locate(at[:, 0])
-        maps = self.knots.polynomials(self.slope)[places.piece]
-        xtwy = np.zeros((len(self.knots) - 1, 4, len(at)))
-        xtwy[self.knots.source[places.piece], :, np.arange(len(at))] = np.einsum(
-            "ti,itl->il", places.terms(), maps
+        places, count = self.knots.locate(at[:, 0]), groups.max(initial=-1) + 1
+        maps, cells = self.knots.polynomials(self.slope), places.piece * count + groups
+        totals = np.array(
+            [np.bincount(cells, multipliers * term, len(maps) * count) for term in places.terms()]
         )
+        xtwy = np.zeros((len(self.knots) - 1, 4, count))
+        np.add.at(xtwy, self.knots.source, maps.mT @ totals.reshape(4, len(maps), count).swapaxes(0, 1))
         curves = (self.intervals.maps @ self.inverse.solve(xtwy)).transpose(1, 2, 0)
-        out = np.empty((len(at), len(self.weights)))
+        out = np.empty((count, len(self.weights)))
         out[:, self.intervals.order] = self.intervals.places.evaluate(curves) * self.intervals.weights
         return out
 

@@ -131,6 +131,16 @@ class SortedLine:
         size = max(BLOCK, min(k + self.longest_tie, (len(order) + 1) // 2))
         return each(work, blocks(len(order), size), "Smoothing")
 
+    def spread(self, k: int, at: Matrix, values: Vector) -> Vector:
+        """For each row, the total value of the points that count it among their k nearest."""
+        n, (order, targets) = len(self.x), ordered(at[:, 0])
+        entering, leaving = (
+            np.bincount(ends, values[order], n + 1) for ends in _windows(self.x, targets, k, self.tolerance)
+        )
+        out = np.empty(n)
+        out[self.order] = np.cumsum(entering - leaving)[:n]
+        return out
+
 
 class KdTree:
     """A k-d tree over the distinct rows, called sites, so that heavy ties cost nothing.

@@ -137,15 +137,18 @@ class OnResponses(LinearForm):
         super().__init__(state, state.n)
         self.undetermined_reason = f"the fit had no rows of some levels together, or {state.method.no_data}"
 
+    def points(self, rows: DesignRows) -> tuple[Mask, Matrix]:
+        """Which rows have levels that the fit had together, and those rows as the smoother takes them."""
+        groups = rows.coordinates().groups
+        seen = np.ones(len(rows), dtype=bool) if groups is None else groups >= 0
+        return seen, self.state.points(rows if seen.all() else rows.take(seen))[:]
+
     def reader(self, rows: DesignRows) -> Reader:
         def read(block: slice) -> Matrix:
-            part = rows.take(np.arange(*block.indices(len(rows))))
-            groups = part.coordinates().groups
-            if groups is None or groups.min() >= 0:
-                return self.state.smoother.matrix(self.state.points(part)[:])
-            out = np.full((len(part), self.width), np.nan)
-            if (seen := groups >= 0).any():
-                out[seen] = self.state.smoother.matrix(self.state.points(part.take(seen))[:])
+            seen, points = self.points(rows.take(np.arange(*block.indices(len(rows)))))
+            out = np.full((len(seen), self.width), np.nan)
+            if len(points):
+                out[seen] = self.state.smoother.matrix(points)
             return out
 
         return read

@@ -4,8 +4,8 @@ With a linear predictor ``eta = x @ b``, the mean ``m(eta)`` has the gradient ``
 at the rate ``d``, the slope is ``m'(eta) d @ b``, and its gradient is ``m''(eta) (d @ b) x + m'(eta) d``.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from formulasmooth._formula import DesignRows
 from formulasmooth._state.marginal.sums import LinearForm
 from formulasmooth._tools.marginal.differences import STEP, Difference
 
+# Parts of the values in a block of rows, each with its gradient as multipliers and rows.
+Terms: TypeAlias = list[tuple[Vector, Vector, Matrix]]
+
 
 class Averages:
     """Each result has a row for each group, which holds the average and then its gradient."""
@@ -24,28 +27,37 @@ class Averages:
         self.form, self.rows, self.codes, self.sizes = form, rows, codes, np.bincount(codes)
         self.family = form.state.family
 
-    def _average(self, terms: Callable[[slice], list[tuple[Vector, Vector, Matrix]]]) -> Matrix:
-        """``terms`` gives parts of a block's values, each with its gradient as multipliers and rows."""
+    def _averages(self, terms: Callable[[slice], Iterable[Terms]]) -> Matrix:
+        """Several results, from one pass. ``terms`` gives each result's part in a block of the rows."""
         from scipy.sparse import csc_array, issparse
 
-        def of_block(block: slice) -> Matrix:
-            codes, total = self.codes[block], np.zeros((len(self.sizes), 1 + self.form.width))
-            for values, multipliers, matrix in terms(block):
-                total[:, 0] += np.bincount(codes, values, len(total))
+        def total(codes: Positions, parts: Terms) -> Matrix:
+            out = np.zeros((len(self.sizes), 1 + self.form.width))
+            for values, multipliers, matrix in parts:
+                out[:, 0] += np.bincount(codes, values, len(out))
                 by_group: Any = multipliers[None]
-                if len(total) > 1:
-                    by_group = csc_array(
-                        (multipliers, codes, np.arange(len(codes) + 1)), (len(total), len(codes))
-                    )
+                if len(out) > 1:
+                    places = np.arange(len(codes) + 1)
+                    by_group = csc_array((multipliers, codes, places), (len(out), len(codes)))
                 sums = by_group @ matrix
-                total[:, 1:] += sums.toarray() if issparse(sums) else sums
-            return total
+                out[:, 1:] += sums.toarray() if issparse(sums) else sums
+            return out
+
+        def of_block(block: slice) -> Matrix:
+            return np.array([total(self.codes[block], parts) for parts in terms(block)])
 
         return sum(each(of_block, self.form.blocks(len(self.codes)), "Averaging")) / self.sizes[:, None]
 
+    def _average(self, terms: Callable[[slice], Terms]) -> Matrix:
+        return self._averages(lambda block: [terms(block)])[0]
+
     def _eta(self, rows: DesignRows, block: slice, matrix: Matrix) -> Vector:
-        """The linear predictor. It is NaN where it gives no mean."""
-        eta = self.form.value(matrix) + (0.0 if rows.offset is None else rows.offset[block])
+        return self._within_range(
+            self.form.value(matrix) + (0.0 if rows.offset is None else rows.offset[block])
+        )
+
+    def _within_range(self, eta: Vector) -> Vector:
+        """The linear predictor, made NaN where it gives no mean."""
         return eta if self.family.is_linear else np.where(self.family.outside(eta), np.nan, eta)
 
     def _first(self, eta: Vector) -> Vector:
@@ -60,7 +72,7 @@ class Averages:
         """The average of the mean at another version of the rows."""
         read = self.form.reader(rows)
 
-        def terms(block: slice) -> list[tuple[Vector, Vector, Matrix]]:
+        def terms(block: slice) -> Terms:
             eta = self._eta(rows, block, matrix := read(block))
             return [(self.family.mean(eta), self._first(eta), matrix)]
 
@@ -71,12 +83,8 @@ class Averages:
         below, above, width, _ = difference
         read_below, read_above, read = map(self.form.reader, (below, above, self.rows))
 
-        def terms(block: slice) -> list[tuple[Vector, Vector, Matrix]]:
-            ends, scale = [read_above(block), read_below(block)], 1 / width[block]
-            for end in ends if self.form.state.method.local else ():
-                if (beyond := np.isnan(end[:, 0])).any():  # the fit ends at these rows, so one side must do
-                    end[beyond], scale = read(block)[beyond], scale * (1 + beyond)
-            change = ends[0] - ends[1]
+        def terms(block: slice) -> Terms:
+            change, scale = read_above(block) - read_below(block), 1 / width[block]
             rate = self.form.times(change) * scale
             if above.offset is not None and below.offset is not None:
                 rate += (above.offset[block] - below.offset[block]) * scale
@@ -93,7 +101,7 @@ class Averages:
         """The averages of ``m'(eta)`` and of its gradient."""
         read = self.form.reader(self.rows)
 
-        def terms(block: slice) -> list[tuple[Vector, Vector, Matrix]]:
+        def terms(block: slice) -> Terms:
             eta = self._eta(self.rows, block, matrix := read(block))
             return [(self._first(eta), self._second(eta), matrix)]
 
@@ -104,4 +112,23 @@ class Averages:
         direction = np.eye(1, self.form.width, column)
         out = self._link_averages * self.form.times(direction)
         out[:, 1 + column] += self._link_averages[:, 0]
+        return out
+
+    def plain_means(self, columns: slice, codings: Matrix) -> Matrix:
+        """``mean`` at each level of a factor that is only these columns. ``codings`` has a row for each."""
+        read, directions = self.form.reader(self.rows), np.zeros((len(codings), self.form.width))
+        directions[:, columns] = codings
+
+        def terms(block: slice) -> Iterable[Terms]:
+            matrix = np.array(read(block))
+            matrix[:, columns] = 0
+            rest = self.form.times(matrix) + (0.0 if self.rows.offset is None else self.rows.offset[block])
+            matrix[:, columns.start] = 1  # The average of m'(eta) then appears in this column.
+            for effect in self.form.times(directions):
+                eta = self._within_range(rest + effect)
+                yield [(self.family.mean(eta), self._first(eta), matrix)]
+
+        out = self._averages(terms)
+        gradients = out[:, :, 1:]
+        gradients[:, :, columns] = gradients[:, :, columns.start, None] * codings[:, None]
         return out

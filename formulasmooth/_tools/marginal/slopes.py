@@ -15,11 +15,15 @@ from formulasmooth._results.regression import Regression
 from formulasmooth._state.marginal.grid import COPIES, warn_if_unknown
 from formulasmooth._state.marginal.scale import scale_of
 from formulasmooth._state.marginal.settings import MOST_LISTED, Settings, crossed
-from formulasmooth._state.marginal.sums import LinearForm, linear_form
+from formulasmooth._state.marginal.sums import LinearForm, OnBasis, OnResponses, linear_form
 from formulasmooth._tools.marginal.adjust import adjusted
 from formulasmooth._tools.marginal.averages import Averages
 from formulasmooth._tools.marginal.differences import Scenario
+from formulasmooth._tools.marginal.smoother_averages import SmootherAverages
 from formulasmooth._tools.marginal.wording import cautions, error_lines, require_regression
+
+# A local slope's weights on the responses, per sd of the predictor, are rounding error below this total.
+LEAST_WEIGHT = 1e-9
 
 
 class AverageEffect(NamedTuple):
@@ -89,7 +93,9 @@ def slopes(
     scenarios, each_case = crossed(settings.at), []
     for case in range(cases):
         scenario = Scenario(settings, {name: values[case] for name, values in scenarios.items()})
-        averages = Averages(form, scenario.rows, codes)
+        averages = (SmootherAverages if isinstance(form, OnResponses) else Averages)(
+            form, scenario.rows, codes
+        )
         each_case.append([effect for name in names for effect in _effects(scenario, averages, name)])
     effects = [effect for same in zip(*each_case, strict=True) for effect in same]
 
@@ -145,14 +151,15 @@ def _effects(scenario: Scenario, averages: Averages, name: str) -> Iterator[Aver
     if column.labels is not None or _is_indicator(column.values):
         labels = column.labels or ["0", "1"]
         values = range(len(labels)) if column.labels else (0.0, 1.0)
-        each = (_mean(averages, Scenario(settings, {**scenario.fixed, name: value})) for value in values)
+        each = _means(scenario, averages, name, values)
         first = next(each)
         for text, other in zip(labels[1:], each, strict=True):
             yield AverageEffect(name, f"{name}: {text} - {labels[0]}", other - first)
         return
     unit = float(np.nanstd(column.values)) or 1.0
-    if (place := _plain_column(settings, name)) is not None:
-        yield AverageEffect(name, name, _without_empty(averages.plain_slope(place), averages, scenario), unit)
+    if place := _plain_columns(settings, name):
+        found = averages.plain_slope(place.start)
+        yield AverageEffect(name, name, _without_empty(found, averages, scenario), unit)
         return
     no_slope = Error(
         f"This {state.call.function.__name__} fit is a step function of {name}, so it has no slope. Compare "
@@ -169,14 +176,26 @@ def _effects(scenario: Scenario, averages: Averages, name: str) -> Iterator[Aver
             f"at={{{name!r}: a}}, or name other variables."
         )
     found = averages.slope(difference)
-    if state.method.local and not found[:, 1:].any():
+    if state.method.local and (np.abs(found[:, 1:]).sum(axis=1) * unit < LEAST_WEIGHT).all():
         raise no_slope
     note = f"The fit also has steps in {name}, which its slope leaves out." * difference.jumps
     yield AverageEffect(name, name, _without_empty(found, averages, scenario), unit, note)
 
 
-def _mean(averages: Averages, scenario: Scenario) -> Matrix:
-    return _without_empty(averages.mean(scenario.rows), averages, scenario)
+def _means(scenario: Scenario, averages: Averages, name: str, values: Sequence[float]) -> Iterator[Matrix]:
+    """The average of the mean with a column set to each of these values."""
+    settings, state = scenario.settings, scenario.settings.state
+    place = _plain_columns(settings, name)
+    if place and isinstance(averages.form, OnBasis) and not (state.likelihood.separated or scenario.fixed):
+        codes = settings[name].values.astype(np.intp)
+        examples = np.empty(len(values), dtype=np.intp)
+        examples[codes] = np.arange(len(codes))
+        codings = state.points(scenario.rows.take(examples))[:][:, place]
+        yield from averages.plain_means(place, codings)
+        return
+    for value in values:
+        changed = Scenario(settings, {**scenario.fixed, name: value})
+        yield _without_empty(averages.mean(changed.rows), averages, changed)
 
 
 def _without_empty(found: Matrix, averages: Averages, scenario: Scenario) -> Matrix:
@@ -189,12 +208,12 @@ def _is_indicator(values: Any) -> bool:
     return bool(values[0] in (0, 1) and np.array_equal(np.unique(values), [0, 1]))
 
 
-def _plain_column(settings: Settings, name: str) -> int | None:
+def _plain_columns(settings: Settings, name: str) -> slice | None:
     """The place in the basis of a data column that enters the model only as itself."""
     design, coefficients = settings.state.design, settings.state.coefficients
     parts = [part for part in design.parsed.fixed_predictors if name in part.reads]
-    if coefficients is None or len(parts) > 1 or parts[0].node.kind != "name":
+    if coefficients is None or len(parts) != 1 or parts[0].node.kind != "name":
         return None
     terms = [term for term in coefficients.terms(design) if parts[0].name in term.variables]
     alone = len(terms) == 1 and len(terms[0].variables) == 1 and terms[0].smooth is None
-    return terms[0].columns.start if alone else None
+    return terms[0].columns if alone else None

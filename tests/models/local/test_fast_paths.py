@@ -59,6 +59,10 @@ def assert_sweep_equals_rows(smoother, tolerance=1e-8):
         if found is own:
             hat = rows[np.arange(len(which)), which]
             assert_allclose(own.hat[which], hat, rtol=10 * tolerance, atol=1e-11 * np.nanmax(size, initial=1))
+    if len(defined := new[np.isfinite(found.values[:, 0])][:12]):
+        multipliers, rows = rng.normal(size=len(defined)), smoother.matrix(defined)
+        errors = smoother.combine(defined, multipliers) - multipliers @ rows
+        assert np.abs(errors).sum() <= tolerance * np.abs(rows).sum()
 
 
 @every_shape
@@ -85,6 +89,16 @@ def test_nearby_points_sharing_a_basis(shape, path):
     assert_sweep_equals_rows(TunableLoess(x, weights).at(0.3), 1e-7)
     assert_sweep_equals_rows(TunableLocpoly(x, weights, 1, "biweight").at(0.21 * width), 1e-7)
     assert_sweep_equals_rows(TunableLocpoly(x, weights, 0).at(0.01 * width), 1e-7)
+
+
+@every_shape
+def test_a_weighted_sum_of_the_fits_at_every_row(shape, path):
+    x, weights, width = sample(shape, 700)
+    multipliers, robustness = np.random.default_rng(0).normal(size=700), np.arange(700) % 7 / 6
+    loess = TunableLoess(x, weights).at(0.6)
+    for smoother in (loess, loess.reweighted(robustness), TunableLocpoly(x, weights).at(width / 4)):
+        rows = smoother.matrix(x)
+        assert_allclose(smoother.combine(x, multipliers), multipliers @ rows, atol=1e-8 * np.abs(rows).max())
 
 
 def test_small_windows_among_many_boxes(path):

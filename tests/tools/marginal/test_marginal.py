@@ -296,3 +296,40 @@ def test_an_empty_cell_of_interaction_has_no_difference():
         got, want = (fs.slopes(fit, "tension") for fit in fits)
     assert got["estimate"].isna().sum() == 1
     assert_allclose(got[TWO], want[TWO])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda formula, data: fs.loess(formula, data, span=0.5),
+        lambda formula, data: fs.loess(formula, data, surface="interpolate"),
+        lambda formula, data: fs.locpoly(formula, data, bandwidth=0.4),
+        lambda formula, data: fs.smooth_spline(formula, data, edf=12),
+        lambda formula, data: fs.knn(formula, data, k=15),
+    ],
+)
+def test_a_smoothers_averages_need_no_row_of_the_smoother_matrix(model, monkeypatch):
+    rng = np.random.default_rng(0)
+    x, g = np.tile(rng.uniform(0, 3, 150), 2), np.repeat(["a", "b"], 150)
+    data = pd.DataFrame({"x": x, "g": g, "y": np.sin(x) + (g == "b") + rng.normal(0, 0.3, 300)})
+    fit = model("y ~ x + g", data)
+    at_a, at_b = (fit.smoother_matrix(at=data.assign(g=level)).to_numpy().mean(axis=0) for level in "ab")
+    monkeypatch.setattr(type(fit._state.smoother), "matrix", None)
+    want = (at_b - at_a) @ data["y"], fit.sigma * np.linalg.norm(at_b - at_a)
+    assert_allclose(fs.slopes(fit, "g")[TWO].iloc[0], want, rtol=1e-9)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize("by", [None, "half"])
+def test_a_plain_factors_levels_share_a_pass_and_equal_those_taken_in_turn(family, by):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": 1e6 + rng.normal(size=400), "t": rng.uniform(1, 2, 400)}).assign(
+        g=pd.Categorical(rng.choice(list("abcde"), 400), ordered=True),
+        half=rng.integers(2, size=400),
+        y=rng.poisson(3, 400),
+    )
+    plain, wrapped = (
+        fs.glm(f"y ~ x + {g} + {half} + offset(log(t))", data, family=family)
+        for g, half in (("g", "half"), ("C(g, Sum)", "I(half)"))
+    )
+    assert_allclose(*(fs.slopes(fit, ["g", "half"], by=by)[TWO] for fit in (plain, wrapped)), rtol=1e-6)

@@ -24,7 +24,7 @@ from formulasmooth._models.local.line.loops import (
     make_row,
 )
 from formulasmooth._models.local.line.pairs import HAT, RESPONSES, VAR_WEIGHT, VARIANCE, WEIGHT
-from formulasmooth._models.local.line.tree import DEPTH, SumTree, condense, copy_into, tree_scratch
+from formulasmooth._models.local.line.tree import DEPTH, SumTree, condense, copy_into, spread, tree_scratch
 from formulasmooth._numerics.kernels import Kernel
 from formulasmooth._numerics.polynomials import EPSILON
 
@@ -235,9 +235,31 @@ def _split(x: Vector, points: _Points, pieces: int) -> int:
     return pieces
 
 
+@inner
+def _hand_back(
+    totals: SumTree, points: _Points, pieces: int, start: int, stop: int, sums: Vector, scratch: Matrix
+) -> None:
+    """Move ``sums``, which has a value for each point of a list, to the rows that the points stand for."""
+    count = 0
+    for i in range(pieces + 1):
+        if i == pieces or points.starts[i] >= 0:
+            for row in range(start, points.cuts[i] if i < pieces else stop):
+                totals.channels[0, row] += sums[count]
+                count += 1
+            if i < pieces:
+                start = points.cuts[i + 1]
+                spread(totals, points.cuts[i], start, plain(2**DEPTH), sums[count:], scratch)
+                count += len(totals.nodes)
+    sums[:count] = 0
+
+
 @jit
-def local_fits(tree: SumTree, bounds: Bounds, rule: LocalRule, out: Matrix) -> None:
-    """Fit at every target. ``out`` has a row per result and a column per target."""
+def local_fits(tree: SumTree, bounds: Bounds, rule: LocalRule, out: Matrix, totals: SumTree | None) -> None:
+    """Fit at every target. ``out`` has a row per result and a column per target.
+
+    Given ``totals``, ``out`` has instead one row of multipliers. Each target's row of S, per unit of weight,
+    is then added to that tree times its multiplier.
+    """
     nodes, channels = len(tree.nodes), len(tree.channels)
     room = PIECES * nodes + 4 * SINGLES
     points = _Points(
@@ -252,6 +274,8 @@ def local_fits(tree: SumTree, bounds: Bounds, rule: LocalRule, out: Matrix) -> N
     z, c, g = np.empty(TERMS), np.empty(TERMS), np.empty((TERMS, TERMS))
     at, lo, _, hi, radius, nearest = bounds
     t, most = plain(0), len(at)
+    if totals is not None:
+        sums, spare = np.zeros(room), tree_scratch(totals)
     while t < len(at):
         if hi[t] - lo[t] <= rule.slope:
             out[:, t] = np.nan
@@ -285,10 +309,16 @@ def local_fits(tree: SumTree, bounds: Bounds, rule: LocalRule, out: Matrix) -> N
                     before, pieces = pieces, _split(tree.x, points, pieces)
                     if pieces > before:
                         break
-                out[HAT, t], out[VARIANCE, t] = own, max(variance, 0.0)
-                for k in range(RESPONSES, channels):
-                    out[k, t] = dot(points.channels[k, a:b], row)
+                if totals is not None:
+                    for j in range(b - a):
+                        sums[a + j] += out[0, t] * row[j]
+                else:
+                    out[HAT, t], out[VARIANCE, t] = own, max(variance, 0.0)
+                    for k in range(RESPONSES, channels):
+                        out[k, t] = dot(points.channels[k, a:b], row)
                 t += 1
+        if totals is not None:
+            _hand_back(totals, points, pieces, start, stop, sums, spare)
         most = min(4 * most if t > last else 2 * (t - first), len(at))
 
 

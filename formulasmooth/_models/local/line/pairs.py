@@ -4,6 +4,8 @@ Powers of the distance from a target are a good basis for all but a few windows,
 by the definition.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
@@ -28,7 +30,22 @@ def pair_fits(
 
     ``rows`` is every row's x in order, and ``x`` is the distinct values.
     """
-    scale, out = window.scales[0], np.empty((len(channels), len(at)))
+    out, wants_variance = np.empty((len(channels), len(at))), channels[VAR_WEIGHT].any()
+    for block, near, unit_rows in rows_in_reach(window, degree, slope, x, channels[WEIGHT], rows, at):
+        own = np.minimum(x[near].searchsorted(at[block]), unit_rows.shape[1] - 1)
+        out[HAT, block] = unit_rows[np.arange(len(own)), own]
+        out[RESPONSES:, block] = channels[RESPONSES:, near] @ unit_rows.T
+        out[VARIANCE, block] = (
+            np.square(unit_rows, out=unit_rows) @ channels[VAR_WEIGHT, near] if wants_variance else 0
+        )
+    return out
+
+
+def rows_in_reach(
+    window: Window, degree: int, slope: bool, x: Vector, local_weights: Vector, rows: Vector, at: Vector
+) -> Iterator[tuple[slice, slice, Matrix]]:
+    """Yield blocks of the targets, the distinct x that they reach, and S there per unit of weight."""
+    scale = window.scales[0]
     nearest = kth_distance(rows, at, 1) / scale
     radius = np.ones(len(at))
     if window.count:
@@ -36,26 +53,17 @@ def pair_fits(
     reach = radius if window.kernel.compact else np.hypot(window.kernel.reach, nearest)
     with np.errstate(over="ignore"):
         reach = (reach * REACH_MARGIN + window.tie_tolerance) * scale
-    lo, hi = x.searchsorted(at - reach).clip(max=len(x) - 1), x.searchsorted(at + reach, "right")
-    wants_variance = channels[VAR_WEIGHT].any()
+    lo, hi = np.minimum(x.searchsorted(at - reach), len(x) - 1), x.searchsorted(at + reach, "right")
 
     size = min(BLOCK_PAIRS // max((hi - lo).max(), 1), STRIDE * max(len(at) // len(x), 1))
-    count = max(
-        round(len(at) / max(size, 1)), 1
-    )  # A short last block would cost nearly as much as a full one.
+    # A short last block would cost nearly as much as a full one.
+    count = max(round(len(at) / max(size, 1)), 1)
     for block in blocks(len(at), -(-len(at) // count)):
         first = lo[block].min()
         near = slice(first, max(hi[block].max(), first + 1))
         gaps = x[near] - at[block, None]
         kernel = window.within(np.square(gaps * (1 / scale)), radius[block] ** 2, nearest[block] ** 2)
-        unit_rows = _unit_rows(x[near], channels[WEIGHT, near], at[block], gaps, kernel, degree, slope)
-        own = x[near].searchsorted(at[block]).clip(max=gaps.shape[1] - 1)
-        out[HAT, block] = unit_rows[np.arange(len(own)), own]
-        out[RESPONSES:, block] = channels[RESPONSES:, near] @ unit_rows.T
-        out[VARIANCE, block] = (
-            np.square(unit_rows, out=unit_rows) @ channels[VAR_WEIGHT, near] if wants_variance else 0
-        )
-    return out
+        yield block, near, _unit_rows(x[near], local_weights[near], at[block], gaps, kernel, degree, slope)
 
 
 def _unit_rows(

@@ -6,8 +6,16 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Vector
-from formulasmooth._base.threads import blocks, cores, each
-from formulasmooth._models.local.line.pairs import HAT, RESPONSES, VAR_WEIGHT, VARIANCE, WEIGHT, pair_fits
+from formulasmooth._base.threads import blocks, cores, each, progress
+from formulasmooth._models.local.line.pairs import (
+    HAT,
+    RESPONSES,
+    VAR_WEIGHT,
+    VARIANCE,
+    WEIGHT,
+    pair_fits,
+    rows_in_reach,
+)
 from formulasmooth._models.local.window import Window
 from formulasmooth._numerics.line import Line
 from formulasmooth._smoothing.protocol import Sweep, one_minus
@@ -69,13 +77,38 @@ class LineSums:
     def _results(self, window: Window, degree: int, slope: bool, at: Vector) -> Matrix:
         if not self.nodes:
             return pair_fits(window, degree, slope, self.line.x, self.channels, self.rows, at)
+        results = np.empty((len(self.undefined), len(at)))
+        self._compiled_fits(window, degree, slope, at, results)
+        return results
+
+    def _compiled_fits(
+        self, window: Window, degree: int, slope: bool, at: Vector, out: Matrix, totals: Any = None
+    ) -> None:
         from formulasmooth._models.local.line.bounds import find_bounds
         from formulasmooth._models.local.line.fits import LocalRule, local_fits
 
-        kernel, results = window.kernel, np.empty((len(self.undefined), len(at)))
-        rule = LocalRule(kernel.compact, kernel.power, kernel.exponent, degree, slope)
-        local_fits(self.tree, find_bounds(window, at, self.tree.x, self.rows), rule, results)
-        return results
+        rule = LocalRule(window.kernel.compact, window.kernel.power, window.kernel.exponent, degree, slope)
+        local_fits(self.tree, find_bounds(window, at, self.tree.x, self.rows), rule, out, totals)
+
+    def combine(self, window: Window, degree: int, slope: bool, targets: Line, multipliers: Vector) -> Vector:
+        """``Smoother.combine``. The multipliers are in the order in which the targets were given."""
+        line, at, multipliers = self.line, targets.x, targets.totals(multipliers[targets.order])
+        sums = np.zeros(len(line.x))
+        if self.nodes:
+            from formulasmooth._models.local.line.tree import empty_like, spread_to_points
+
+            totals, parts = empty_like(self.tree), blocks(len(at), LARGEST_BLOCK)
+            for block in progress(parts, len(parts), "Averaging"):
+                self._compiled_fits(window, degree, slope, at[block], multipliers[None, block], totals)
+            spread_to_points(totals)
+            sums[line.x.searchsorted(totals.x)] = totals.channels[0]
+        else:
+            found = rows_in_reach(window, degree, slope, line.x, self.channels[WEIGHT], self.rows, at)
+            for block, near, unit_rows in found:
+                sums[near] += multipliers[block] @ unit_rows
+        out = np.empty(len(line.order))
+        out[line.order] = line.repeat(sums) * self.sorted_weights
+        return out
 
     def _fits(
         self, window: Window, degree: int, slope: bool, targets: Line, use: Callable[[slice, Matrix], R]

@@ -77,6 +77,17 @@ def copy_into(target: Vector, source: Vector) -> None:
 
 
 @inner
+def _next_run(lo: int, hi: int, largest: int) -> tuple[int, int]:
+    """The leaves in the longest aligned run from ``lo``, or 0 for single points, and where those stop."""
+    leaf, size = lo // LEAF, 0
+    if lo % LEAF == 0:
+        size = min(leaf & -leaf, largest) if leaf else largest
+        while size and lo + size * LEAF > hi:
+            size //= 2
+    return size, lo + size * LEAF if size else min((leaf + 1) * LEAF, hi)
+
+
+@inner
 def _cover(tree: SumTree, lo: int, hi: int, largest: int, scratch: Matrix) -> int:
     """List the stand-ins that cover points ``lo`` to ``hi - 1``, and the single points left at each end.
 
@@ -85,20 +96,15 @@ def _cover(tree: SumTree, lo: int, hi: int, largest: int, scratch: Matrix) -> in
     x, nodes, channels = tree.x, tree.nodes, len(tree.channels)
     count, origin = 0, x[lo]
     while lo < hi:
-        offsets, leaf, size = scratch[channels, count:], lo // LEAF, 0
-        if lo % LEAF == 0:
-            size = min(leaf & -leaf, largest) if leaf else largest
-            while size and lo + size * LEAF > hi:
-                size //= 2
+        offsets, leaf = scratch[channels, count:], lo // LEAF
+        size, stop = _next_run(lo, hi, largest)
         if size:
-            stop = lo + size * LEAF
             for k in range(len(nodes)):
                 offsets[k] = (x[stop - 1] - x[lo]) * nodes[k] + (x[lo] - origin)
             for c in range(channels):
                 copy_into(scratch[c, count:], tree.stand_ins[2 * leaf + size - 1, c])
             count += len(nodes)
         else:
-            stop = min((leaf + 1) * LEAF, hi)
             points = x[lo:stop]
             for k in range(len(points)):
                 offsets[k] = points[k] - origin
@@ -109,6 +115,23 @@ def _cover(tree: SumTree, lo: int, hi: int, largest: int, scratch: Matrix) -> in
     return count
 
 
+@inner
+def _start_chebyshev(tree: SumTree, lo: int, hi: int, count: int, scratch: Matrix) -> None:
+    """Map the offsets from ``_cover`` onto [-1, 1]. The last two rows hold Chebyshev polynomials there."""
+    scale = 2 / (tree.x[hi - 1] - tree.x[lo])
+    for j in range(count):
+        scratch[-3, j] = scratch[-1, j] = scratch[-3, j] * scale - 1
+        scratch[-2, j] = 1
+
+
+@inner
+def _next_chebyshev(k: int, count: int, scratch: Matrix) -> None:
+    """Write the polynomial of degree k + 1 over that of degree k - 1."""
+    x, now, before = scratch[-3], scratch[k % 2 - 2], scratch[-1 - k % 2]
+    for j in range(count):
+        before[j] = 2 * x[j] * now[j] - before[j]
+
+
 @inner_sums
 def condense(tree: SumTree, lo: int, hi: int, largest: int, out: Matrix, at: int, scratch: Matrix) -> None:
     """Write the stand-ins' weights for points ``lo`` to ``hi - 1`` into ``out``, from column ``at``.
@@ -116,13 +139,10 @@ def condense(tree: SumTree, lo: int, hi: int, largest: int, out: Matrix, at: int
     It draws on runs of up to ``largest`` leaves, a power of two.
     """
     count, channels, nodes = _cover(tree, lo, hi, largest, scratch), len(tree.channels), len(tree.nodes)
-    scale = 2 / (tree.x[hi - 1] - tree.x[lo])
-    for j in range(count):
-        scratch[channels, j] = scratch[channels + 2, j] = scratch[channels, j] * scale - 1
-        scratch[channels + 1, j] = 1
+    _start_chebyshev(tree, lo, hi, count, scratch)
     out[:, at : at + nodes] = 0
     for k in range(nodes):
-        now, before = channels + 1 + k % 2, channels + 2 - k % 2
+        now = channels + 1 + k % 2
         for c in range(channels):
             total = 0.0
             for j in range(count):
@@ -130,5 +150,45 @@ def condense(tree: SumTree, lo: int, hi: int, largest: int, out: Matrix, at: int
             weights = out[c, at:]
             for j in range(nodes):
                 weights[j] += total * tree.to_nodes[k, j]
+        _next_chebyshev(k, count, scratch)
+
+
+def empty_like(tree: SumTree) -> SumTree:
+    """A tree of zeros with one channel, in which ``spread`` can add up polynomials at the points."""
+    stand_ins = np.zeros((len(tree.stand_ins), 1, len(tree.nodes)))
+    return tree._replace(channels=np.zeros((1, len(tree.x))), stand_ins=stand_ins)
+
+
+@inner_sums
+def spread(tree: SumTree, lo: int, hi: int, largest: int, values: Vector, scratch: Matrix) -> None:
+    """The transpose of ``condense``: add a polynomial to all that covers points ``lo`` to ``hi - 1``.
+
+    ``values`` are the polynomial's at the nodes that span those points.
+    """
+    count, nodes = _cover(tree, lo, hi, largest, scratch), len(tree.nodes)
+    _start_chebyshev(tree, lo, hi, count, scratch)
+    scratch[0, :count] = 0
+    for k in range(nodes):
+        coefficient, now = 0.0, 2 + k % 2
+        for j in range(nodes):
+            coefficient += tree.to_nodes[k, j] * values[j]
         for j in range(count):
-            scratch[before, j] = 2 * scratch[channels, j] * scratch[now, j] - scratch[before, j]
+            scratch[0, j] += coefficient * scratch[now, j]
+        _next_chebyshev(k, count, scratch)
+    done = 0
+    while lo < hi:
+        size, stop = _next_run(lo, hi, largest)
+        totals = tree.stand_ins[2 * (lo // LEAF) + size - 1, 0] if size else tree.channels[0, lo:stop]
+        for j in range(len(totals)):
+            totals[j] += scratch[0, done + j]
+        lo, done = stop, done + len(totals)
+
+
+@jit
+def spread_to_points(tree: SumTree) -> None:
+    """Pass the polynomial that each run holds down the tree, so that the one channel has their total."""
+    scratch, leaves, size = tree_scratch(tree), len(tree.x) // LEAF, 2**DEPTH
+    while size:
+        for a in range(0, leaves - size + 1, size):
+            spread(tree, a * LEAF, (a + size) * LEAF, size // 2, tree.stand_ins[2 * a + size - 1, 0], scratch)
+        size //= 2

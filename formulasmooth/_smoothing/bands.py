@@ -220,7 +220,7 @@ def _solve(errors: Errors | None, level: float) -> float:
     chances, shrink = errors.chances.astype(np.float32), (1 / errors.margins).astype(np.float32)
 
     def pointwise_chance(limit: float) -> Vector:
-        return 2 * stdtr(df, -limit * excess * errors.margins[errors.anchors[anchor]])
+        return 2 * stdtr(errors.df, -limit * errors.excess * errors.margins[errors.anchors])[anchor]
 
     def shares_exceeding(limit: float) -> Vector:
         t = -stdtrit(df, tail_share * pointwise_chance(limit) / 2)

@@ -84,6 +84,13 @@ class ByLevel(Smoother):
             out[rows] = part.leave_one_out(y[rows], residuals[rows], hat[rows])
         return out
 
+    def thinned(self, rows: Positions, counts: Vector) -> "ByLevel":
+        points = self.points[rows]
+        rows_of = members(points[:, 0], len(self.parts))
+        levels = zip(self.parts, self.rows_of, rows_of, strict=True)
+        parts = [part.thinned(own.searchsorted(rows[kept]), counts[kept]) for part, own, kept in levels]
+        return ByLevel(points, self.weights[rows] * counts, rows_of, parts)
+
     def derivative(self) -> "ByLevel":
         return self.with_parts([part.derivative() for part in self.parts])
 

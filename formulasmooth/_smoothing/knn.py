@@ -164,6 +164,11 @@ class Knn(Smoother):
             shares[found.points] /= found.near[0]
         return self.weights * line.spread(self.k, at, shares)
 
+    def thinned(self, rows: Positions, counts: Vector) -> "Knn":
+        tunable = TunableKnn(self.tunable.x[rows], self.weights[rows] * counts, scale=False)
+        tunable.scales = self.tunable.scales
+        return tunable.at(math.ceil(self.k / counts.max()))
+
     def leave_one_out(self, y: Matrix, residuals: Matrix, hat: Vector) -> Matrix:
         """Residuals from the k nearest other rows. ``e / (1 - h)`` would score the (k - 1)-neighbour fit."""
         if self.tunable.uses_index():

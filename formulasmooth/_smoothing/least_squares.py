@@ -37,6 +37,10 @@ class LeastSquares(BasisSmoother):
     def model_root(self) -> Matrix:
         return self.root
 
+    def thinned(self, rows: Positions, counts: Vector) -> "LeastSquares":
+        weights, shifted = self.weights[rows] * counts, bool(self.factor.shift.any())
+        return least_squares(self.points[rows], np.zeros(len(rows)), weights, intercept=shifted)
+
     def undetermined(self, at: Points) -> Mask:
         """Whether each point breaks a linear relation that held among the columns at the fit."""
         x = self.factor.x

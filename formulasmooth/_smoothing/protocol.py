@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
+from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import blocks, each, run
 
@@ -108,6 +108,10 @@ class Smoother(ABC):
     def leave_one_out(self, y: Matrix, residuals: Matrix, hat: Vector) -> Matrix:
         """Each row's residual from a fit that gives it no weight. NaN where no such fit exists."""
         return (residuals.T / one_minus(hat)).T
+
+    def thinned(self, rows: Positions, counts: Vector) -> "Smoother":
+        """Much the same smoother on a sample of the rows, each of which stands for so many."""
+        raise Error(f"{type(self).__name__} cannot be thinned.")
 
     def derivative(self) -> "Smoother":
         """The smoother whose rows give the slope in the one predictor."""

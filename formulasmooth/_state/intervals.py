@@ -10,7 +10,7 @@ from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error, listing, positive, warn
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._formula.weights import as_weights, read_weights
-from formulasmooth._smoothing import bands
+from formulasmooth._smoothing import bands, thinning
 from formulasmooth._smoothing.knn import TunableKnn
 from formulasmooth._state.landmarks import between, canonical_order, numeric_sources, places, thinned
 from formulasmooth._state.regression import RegressionState, SlopeRule
@@ -39,6 +39,8 @@ def simultaneous_multiple(
     at = [points(part) for part in parts if len(part)]
     if robust:
         return bands.robust_critical_value(smoother, at, order, level, state.smoother, hat)
+    if state.method.local:  # in a gap between the rows, a fit may rest on far fewer of them than elsewhere
+        [smoother], order = thinning.thinned([smoother], order, hat, points(parts[1]))
     return bands.critical_value(smoother, at, order, level, state.dispersion_df, state.variance == "bayes")
 
 

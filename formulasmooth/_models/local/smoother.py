@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from copy import copy
+from dataclasses import replace
 from itertools import chain
 from typing import Any, Self, TypeAlias, TypeVar, cast
 
@@ -114,6 +115,13 @@ class LocalSmoother(Smoother):
         weights = self.window.weights(at, self.sample.x)
         weights *= self.local_weights
         return local_rows(self.sample.x, at, weights, self.degree, self.slope)
+
+    def thinned(self, rows: Positions, counts: Vector) -> "LocalSmoother":
+        window = replace(self.window, count=min(math.ceil(self.window.count / counts.max()), len(rows)))
+        sample = TrainingPoints(self.sample.x[rows], self.sample.copies)
+        smoother = LocalSmoother(sample, self.weights[rows] * counts, window, self.degree)
+        smoother.local_weights, smoother.slope = self.local_weights[rows] * counts, self.slope
+        return smoother
 
     def derivative(self) -> Smoother:
         if self.sample.x.shape[1] > 1:

@@ -1,6 +1,7 @@
 """The cubic smoothing spline (Green and Silverman 1994, chapter 2). R: ``smooth.spline``."""
 
 import math
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from formulasmooth._smoothing.protocol import Smoother, Sweep, one_minus
 from formulasmooth._smoothing.tunable import Score, Tunable
 
 if TYPE_CHECKING:
-    from formulasmooth._models.spline.chain import ChainInverse, ChainSystem
+    from formulasmooth._models.spline.chain import ChainSystem
 
 MOST_DENSE = 600  # With more knots than this, loading numba costs less than the dense decomposition.
 LEAST_PENALTY = 1e-29  # Below this penalty per row, rounding error outweighs the penalty.
@@ -94,7 +95,7 @@ class TunableSpline(Tunable):
         self._directions: Directions | None = None
         self._first: tuple[Matrix, Vector, Matrix] | None = None
 
-    def _system(self, y: Matrix | None = None) -> "tuple[DenseSystem | ChainSystem, float]":
+    def system(self, y: Matrix | None = None) -> "tuple[DenseSystem | ChainSystem, float]":
         """The reduced least-squares problem, and the residual sum of squares that the reduction omits.
 
         The latest one is kept. It is used again for the same y, and whenever no y is needed.
@@ -129,7 +130,7 @@ class TunableSpline(Tunable):
     def at(self, value: Any) -> "Spline":
         if not is_number(value) or value <= 0:
             raise Error(f"penalty must be a positive number, 'auto', 'gcv' or 'loocv', not {value!r}.")
-        return Spline(self, self._system()[0].inverse(float(value)))
+        return Spline(self, float(value))
 
     def limits(self) -> tuple[float, float]:
         # A bump at one knot between gaps a and b has a roughness of about 1 / (a**2 (a + b)).
@@ -145,7 +146,7 @@ class TunableSpline(Tunable):
         return (chain if len(self.knots) > MOST_DENSE else DENSE_COST) + per_row * (len(self.weights) + chain)
 
     def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
-        system, left_over = self._system(y)
+        system, left_over = self.system(y)
         if per_row:
             score = self._score_rows(system, value, y)
             # A far outlier in x has hat value 1 at every useful penalty, so leave-one-out error is undefined.
@@ -167,13 +168,25 @@ class TunableSpline(Tunable):
 class Spline(Smoother):
     """A smoothing spline with its penalty fixed, or that spline's slope."""
 
-    def __init__(self, tunable: TunableSpline, inverse: "DenseInverse | ChainInverse", slope: bool = False):
+    def __init__(self, tunable: TunableSpline, penalty: float) -> None:
         super().__init__(tunable.points, tunable.weights)
-        self.tunable, self.inverse, self.slope = tunable, inverse, slope
+        self.tunable, self.penalty, self.slope = tunable, penalty, False
         self.knots, self.intervals = tunable.knots, tunable.intervals
+        self.inverse = tunable.system()[0].inverse(penalty)
 
     def derivative(self) -> "Spline":
-        return Spline(self.tunable, self.inverse, slope=True)
+        smoother = copy(self)
+        smoother.slope = True
+        return smoother
+
+    def thinned(self, rows: Positions, counts: Vector) -> "Spline":
+        points = self.tunable.points[rows]
+        count = min(len(self.knots), len(distinct(np.sort(points[:, 0]))))
+        tunable = TunableSpline(points, self.weights[rows] * counts, count)
+        # The penalty is for weights of mean 1, and for x on [0, 1]. The sample's range may be narrower.
+        factor = self.tunable.mean_weight / tunable.mean_weight * (self.knots.span / tunable.knots.span) ** 3
+        smoother = tunable.at(self.penalty * factor)
+        return smoother.derivative() if self.slope else smoother
 
     def matrix(self, at: Matrix) -> Matrix:
         return self._sums_of_rows(at, np.ones(len(at)), np.arange(len(at)))

@@ -17,6 +17,7 @@ from formulasmooth._base.threads import blocks, progress, serial_blas
 from formulasmooth._smoothing.bands import ranks_of
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.protocol import Smoother
+from formulasmooth._smoothing.thinning import thinned
 from formulasmooth._tools.inference.durbin_watson import chance_negative
 
 EXACT_ROWS = 600  # up to this many rows, the eigenvalues of an n x n matrix are quick enough
@@ -24,15 +25,18 @@ COLUMNS = 8  # responses smoothed at a time
 LEAST_DF = 1e-6  # two fits nearer than this in df are equally flexible
 EXACT_FIT = 1e-26  # an RSS below this share of the response's sum of squares is rounding error
 REPRODUCED = 1e-12  # a smoother reproduces a response if its RSS is below this share of the total
-PROBE_WORK, FEWEST_PROBES, MOST_PROBES = 2e6, 16, 128  # rows times probes; more rows need fewer probes
+# Rows times probes, and the limits on the probes. With 64, a p-value of 0.01 is right to about a fifth.
+PROBE_WORK, FEWEST_PROBES, MOST_PROBES = 2e6, 64, 128
+FIRST_PROBES, SETTLED = 16, 1e-100  # if so few give a smaller p-value than this, more would change nothing
 
 
 class Model(NamedTuple):
-    """A smoother, its response, and the trace of ``(I - S)'(I - S)``."""
+    """A smoother, its response, the trace of ``(I - S)'(I - S)``, and its hat values."""
 
     smoother: Smoother
     y: Vector
     df: float
+    hat: Vector
 
 
 class Outcome(NamedTuple):
@@ -63,13 +67,24 @@ def f_test(models: Sequence[Model], shared: LeastSquares | None, order: Callable
         return Outcome(extra_df, sum_sq, math.inf, 0.0)
     f = sum_sq / extra_df / (rss[-1] / df[-1])
 
-    exact = len(weights) <= EXACT_ROWS
-    probes = np.eye(len(weights)) if exact else _probes(order())
-    forms = [_quadratic_form(model.smoother, shared, probes) for model in models]
-    top, bottom = forms[0] - forms[1], forms[-1]
-    if exact:
+    smoothers, n = [model.smoother for model in models], len(weights)
+    if n <= EXACT_ROWS:
+        top, bottom = _forms(smoothers, shared, np.eye(n))
         return Outcome(extra_df, sum_sq, f, chance_negative(eigvalsh(sum_sq / rss[-1] * bottom - top)))
-    return Outcome(extra_df, sum_sq, f, _matched_tail(f, top, bottom, extra_df, df[-1]))
+    hat = np.maximum.reduce([model.hat for model in models])
+    kept, rows = thinned([*smoothers, *([shared] if shared else [])], order(), hat)
+    for count in FIRST_PROBES, int(np.clip(PROBE_WORK / len(rows), FEWEST_PROBES, MOST_PROBES)):
+        top, bottom = _forms(kept[: len(models)], shared and kept[-1], _probes(rows, count))
+        bottom *= math.sqrt(df[-1] / (df[-1] - n + len(rows)))  # Its squares grow with the number of rows.
+        if (p_value := _matched_tail(f, top, bottom, extra_df, df[-1])) < SETTLED:
+            break
+    return Outcome(extra_df, sum_sq, f, p_value)
+
+
+def _forms(smoothers: Sequence[Smoother], shared: Smoother | None, probes: Matrix) -> tuple[Matrix, Matrix]:
+    """The quadratic forms in the statistic's numerator and denominator, between the probes."""
+    forms = [_quadratic_form(smoother, shared, probes) for smoother in smoothers]
+    return forms[0] - forms[1], forms[-1]
 
 
 def _residuals(smoother: Smoother, y: Matrix) -> Matrix:
@@ -102,23 +117,25 @@ def _beyond(shared: LeastSquares | None, model: Model, y: Vector) -> tuple[float
     return squares[-1], model.df - sum(squares[:-1])
 
 
-def _probes(order: Positions) -> Matrix:
+def _probes(order: Positions, count: int) -> Matrix:
     """Columns of random signs for estimating traces (Hutchinson, 1989), assigned to the rows in order."""
-    count = int(np.clip(PROBE_WORK / len(order), FEWEST_PROBES, MOST_PROBES))
     signs = 2 * np.random.default_rng(0).integers(2, size=(len(order), count), dtype=np.int8) - 1
     return signs.take(ranks_of(order), axis=0)  # type: ignore[return-value]
 
 
-def _quadratic_form(smoother: Smoother, shared: LeastSquares | None, probes: Matrix) -> Matrix:
+def _quadratic_form(smoother: Smoother, shared: Smoother | None, probes: Matrix) -> Matrix:
     """``Z' Q Z``, where ``z' Q z`` is the residual sum of squares of standard noise z."""
     n, count = probes.shape
-    residuals, parts = [], blocks(count, max(COLUMNS, 2**20 // n))
+    parts = blocks(count, max(COLUMNS, 2**20 // n))
+    # Random probes give far fewer digits than single precision holds, and it halves the memory.
+    residuals = np.empty((count, n), dtype=float if count == n else np.float32)
     for columns in progress(parts, len(parts), "Testing"):
         noise = probes[:, columns] * np.sqrt(smoother.row_variance)[:, None]
         if shared is not None and shared is not smoother:
             noise -= shared.apply(noise)
-        residuals.append(_residuals(smoother, noise))
-    return np.block([[left.T @ right for right in residuals] for left in residuals])
+        residuals[columns] = _residuals(smoother, noise).T
+    pieces = (residuals[:, rows].astype(float) for rows in blocks(n, 2**12))
+    return sum((piece @ piece.T for piece in pieces), np.zeros((count, count)))
 
 
 def _matched_tail(f: float, top: Matrix, bottom: Matrix, top_df: float, bottom_df: float) -> float:

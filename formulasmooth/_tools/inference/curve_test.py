@@ -73,10 +73,10 @@ def _step(before: RegressionState, after: RegressionState, largest: RegressionSt
 def as_model(state: RegressionState) -> Model:
     """What the F test of smoothers needs to know of a fit."""
     if not state.method.basis:
-        return Model(state.smoother, state.y, state.df_residual)
+        return Model(state.smoother, state.y, state.df_residual, state.rows.hat)
     # A gam's df_residual is mgcv's n - edf, but the test needs the expected residual sum of squares.
     variance = float(state.smoother.weights @ state.smoother.variance())
-    return Model(state.smoother, state.y, residual_df(state.n, state.edf, variance))
+    return Model(state.smoother, state.y, residual_df(state.n, state.edf, variance), state.rows.hat)
 
 
 def _reproduced(small: RegressionState, large: RegressionState) -> LeastSquares | None:

@@ -15,7 +15,7 @@ SPELLINGS: dict[str, tuple[Any, ...]] = {
     "rectangular": ("uniform",), "box": ("uniform",), "normal": ("gaussian",), "epanech": ("epanechnikov",),
     "gcv_cp": ("gcv",), "sj_ste": ("sj",), "nb": ("negative_binomial",), "bh": ("fdr",),
     "trt_vs_ctrl": ("control",), "consec": ("consecutive",), "psi_huber": ("huber",),
-    "psi_bisquare": ("bisquare",),
+    "psi_bisquare": ("bisquare",), "lambda_min": ("cv",), "lambda_1se": ("cv1se",),
 }  # fmt: skip
 
 

@@ -78,7 +78,8 @@ class Coding(NamedTuple):
             return self.matrix
         if self.reference is None:
             return np.eye(len(self.suffixes))
-        return np.insert(np.eye(len(self.suffixes)), self.reference, 0.0, axis=0)
+        levels = np.arange(len(self.suffixes) + 1)
+        return np.eye(len(levels))[:, levels != self.reference]
 
 
 def level_position(labels: tuple[str, ...], level: Any, first: int = 0) -> int:

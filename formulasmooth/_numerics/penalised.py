@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular, svd
+from scipy.linalg import svd
 from scipy.linalg.lapack import dpstrf, dtpqrt, dtrtri
 
 from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._numerics.qr import triangle_of
+from formulasmooth._numerics.qr import invert, triangle_of
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,15 @@ class Path:
         right, lengths, left = svd(x[free:, free:][:, order].T, full_matrices=False, check_finite=False)
         reached = lengths > 0
         right, lengths, left = right[np.argsort(order)][:, reached], lengths[reached], left[reached]
-        top = solve_triangular(x[:free, :free], np.hstack([np.eye(free), -x[:free, free:] @ right]))
+        axes, cost = np.zeros((x.shape[1], free + len(lengths))), np.ones(free + len(lengths))
+        axes[:free, :free], axes[free:, free:], cost[:free] = invert(x[:free, :free]), right, 0
+        axes[:free, free:] = -axes[:free, :free] @ (x[:free, free:] @ right)
         effects = left @ y[free:]
         return cls(
-            axes=np.vstack([top, np.hstack([np.zeros((len(right), free)), right])]),
-            lengths=np.r_[np.ones(free), lengths],
-            cost=np.r_[np.zeros(free), np.ones(len(lengths))],
-            effects=np.vstack([y[:free], effects]),
+            axes=axes,
+            lengths=np.concatenate([np.ones(free), lengths]),
+            cost=cost,
+            effects=np.concatenate([y[:free], effects]),
             unexplained=float(np.sum((y[free:] - left.T @ effects) ** 2)),
         )
 

@@ -155,7 +155,7 @@ def occupied(block: Matrix) -> Positions | slice:
 
 def origin(points: Points) -> Vector:
     """The shift of each column: one of its values if it is far from zero for its range, and otherwise 0."""
-    sample = points[np.arange(0, len(points), max(1, len(points) // 64))]
+    sample = points[:: max(1, len(points) // 64)]
     low, high = sample.min(axis=0), sample.max(axis=0)
     return np.where((np.abs(low) > FAR_ORIGIN * (high - low)) & (low != 1), low, 0.0)
 

@@ -1,6 +1,7 @@
 """Searches along one positive argument, on a log scale: for the global minimum, and for a given level."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,7 +11,9 @@ import numpy as np
 from formulasmooth._base.arrays import Vector
 
 FEWEST_GRID, MOST_GRID = 13, 41  # points in the first grid, which takes a fifth of the budget
-CAUTION = 12  # a gap may hide a dip of this many times the roughness near it
+# A gap may hide a dip of so many times the roughness near it, times this power of its width. A jagged
+# criterion is taken for a random walk.
+JAGGED_DIP, SMOOTH_DIP = (12, 0.5), (4, 2)
 TIE = 1e-11  # criteria this close, relatively, differ by rounding alone
 LEAST_STEP = 0.45  # of the tolerance; just under half, so that a step to each side ends the refinement
 LEAST_DIP = 1e-7  # of the lowest criterion; a shallower dip is not worth finding
@@ -34,6 +37,7 @@ class Axis:
     low: float
     high: float
     steps: Vector | None = None
+    smooth: bool = False  # whether the criterion has derivatives of every order along the axis
 
     def is_free(self, value: float) -> bool:
         """Whether every value near this one is allowed."""
@@ -50,14 +54,15 @@ class Axis:
 
     def grid(self, count: int) -> list[float]:
         """About ``count`` allowed values, evenly spaced in their logarithms, with both ends."""
-        inner = np.geomspace(self.low, self.high, count)[1:-1]
-        found = {self.between(self.low, self.high, float(value)) for value in inner}
+        inner = np.exp(np.linspace(math.log(self.low), math.log(self.high), count)[1:-1]).tolist()
+        found = {self.between(self.low, self.high, value) for value in inner}
         return sorted(value for value in found | {self.low, self.high} if value is not None)
 
 
-def first_lowest(heights: Vector) -> int:
+def first_lowest(heights: Sequence[float]) -> int:
     """The position of the first value that equals the minimum to within rounding error."""
-    return int((heights <= heights.min() * (1 + TIE)).argmax())
+    limit = min(heights) * (1 + TIE)
+    return next((place for place, height in enumerate(heights) if height <= limit), 0)
 
 
 def first_grid(axis: Axis, budget: int) -> list[float]:
@@ -88,29 +93,30 @@ def minimise(
     for value in start:
         tried[value] = criterion(value)
         yield value
-    table, spent = np.array([(value, *tried[value]) for value in sorted(tried)]), len(tried) - len(known)
-    while True:
-        values, heights, floors, extras = table.T
-        if math.isinf(heights.min()) or len(values) < 4:
-            return
+    values, spent = sorted(tried), len(tried) - len(known)
+    heights = [tried[value].value for value in values]
+    while math.isfinite(least := min(heights)) and len(values) >= 4:
         following = _refinement(axis, values, heights, tolerance)
-        if following is None and spent < budget + extras[heights.argmin()]:
-            promise = _promise(values, heights) * (np.minimum(floors[:-1], floors[1:]) <= heights.min())
-            following = _exploration(axis, values, promise, tolerance)
+        if following is None and spent < budget + tried[values[heights.index(least)]].extra:
+            places, floors = np.array(values), np.array([tried[value].floor for value in values])
+            promise = _promise(places, np.array(heights), axis.smooth)
+            promise *= np.minimum(floors[:-1], floors[1:]) <= least
+            following = _exploration(axis, places, promise, tolerance)
         if following is None:
             return
-        place = values.searchsorted(following)
-        table = np.concatenate([table[:place], [(following, *criterion(following))], table[place:]])
+        tried[following], place = criterion(following), bisect_left(values, following)
+        values.insert(place, following)
+        heights.insert(place, tried[following].value)
         spent += 1
         yield following
 
 
-def _refinement(axis: Axis, values: Vector, heights: Vector, tolerance: float) -> float | None:
+def _refinement(axis: Axis, values: list[float], heights: list[float], tolerance: float) -> float | None:
     """The next value beside the lowest point, or None once its neighbours are close."""
     best = first_lowest(heights)
-    around = [max(best - 1, 0), best, min(best + 1, len(values) - 1)]
-    left, middle, right = values[around].tolist()
-    rise_left, _, rise_right = np.maximum(heights[around] - heights[best], 0).tolist()
+    before, after = max(best - 1, 0), min(best + 1, len(values) - 1)
+    left, middle, right = values[before], values[best], values[after]
+    rise_left, rise_right = max(heights[before] - heights[best], 0), max(heights[after] - heights[best], 0)
     below, above = math.log(middle / left), math.log(right / middle)
     wide, narrow = max(below, above), min(below, above)
     if math.isinf(rise_left + rise_right):
@@ -134,7 +140,7 @@ def _refinement(axis: Axis, values: Vector, heights: Vector, tolerance: float) -
     return axis.between(*gaps[0], wanted) or axis.between(*gaps[1], wanted)
 
 
-def _promise(values: Vector, heights: Vector) -> Vector:
+def _promise(values: Vector, heights: Vector, smooth: bool) -> Vector:
     """For each gap, the depth of a possible dip divided by the depth needed for a new minimum."""
     logs = np.log(values)
     widths = logs[1:] - logs[:-1]
@@ -144,10 +150,9 @@ def _promise(values: Vector, heights: Vector) -> Vector:
     contrasts = 1 / (places - places[_OTHERS]).prod(axis=0)
     with np.errstate(invalid="ignore"):
         misfits = np.abs((contrasts * heights[fours]).sum(axis=0)) / np.sqrt((contrasts**2).sum(axis=0))
-    # As in a random walk, the room for a dip grows with the root of the width.
-    rates = np.zeros(len(logs) + 3)
-    np.divide(misfits, np.sqrt(logs[3:] - logs[:-3]), where=np.isfinite(misfits), out=rates[3:-3])
-    dips = CAUTION * rates[np.arange(5)[:, None] + np.arange(len(widths))].max(axis=0) * np.sqrt(widths)
+    rates, (caution, power) = np.zeros(len(logs) + 3), SMOOTH_DIP if smooth else JAGGED_DIP
+    np.divide(misfits, (logs[3:] - logs[:-3]) ** power, where=np.isfinite(misfits), out=rates[3:-3])
+    dips = caution * rates[np.arange(5)[:, None] + np.arange(len(widths))].max(axis=0) * widths**power
     least = heights.min()
     promise = dips / (np.minimum(heights[:-1], heights[1:]) - least + max(LEAST_DIP * least, 1e-150))
     borders = np.isinf(heights[:-1]) != np.isinf(heights[1:])  # beside skipped values, nothing is known

@@ -1,6 +1,7 @@
 """The search for a global minimum over several positive arguments that share one range."""
 
 import math
+import operator
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -26,42 +27,63 @@ def minimise_each(
 
     low, high = math.log(axis.low), math.log(axis.high)
     tried: dict[tuple[float, ...], float] = {}
+    floors: dict[tuple[float, ...], float] = {}
 
     def objective(logs: Vector) -> float:
         key = tuple(logs.tolist())
         if key not in tried:
-            tried[key] = criterion(np.exp(logs)).value
+            tried[key], floors[key], _ = criterion(np.exp(logs))
         return tried[key]
+
+    def unless_hopeless(logs: Vector) -> Evaluation:
+        """A floor only rises with the arguments, so one above the lowest value rules out all that follow."""
+        key, least = tuple(logs.tolist()), min(tried.values())
+        for other, floor in floors.items():
+            if floor > least and all(map(operator.le, other, key)):
+                return Evaluation(max(floor, tried[other]), floor)
+        return Evaluation(objective(logs), floors[key])
 
     def lowest() -> Vector:
         return np.array(min(tried, key=tried.__getitem__))
 
-    def scan(through: Vector, free: slice, effort: int) -> Iterator[float]:
+    def scan(through: Vector, j: int) -> Iterator[float]:
         def along(value: float) -> Evaluation:
             logs = through.copy()
-            logs[free] = math.log(value)
-            return Evaluation(objective(logs))
+            logs[j] = math.log(value)
+            return unless_hopeless(logs)
 
-        return minimise(along, axis, effort, COARSE_STEP)
+        return minimise(along, axis, budget // 3, COARSE_STEP)
+
+    def diagonal(value: float) -> Evaluation:
+        logs = np.full(count, math.log(value))
+        return Evaluation(objective(logs), floors[tuple(logs.tolist())])
 
     def simplex(start: Vector, size: float, within: float) -> None:
         inward = np.where(start + size > high, -size, size)
         corners = np.vstack([start, start + np.diag(inward)])
         options = {"initial_simplex": corners, "xatol": within, "fatol": np.inf, "maxfev": count * budget}
-        minimize(objective, start, method="Nelder-Mead", bounds=[(low, high)] * count, options=options)
+        earlier, heights = np.array(list(tried)), np.array(list(tried.values()))
 
-    yield from scan(np.zeros(count), slice(None), budget // 3)
+        def stop_if_known(best: Vector) -> None:
+            """A search that comes near a lower point from an earlier one would only end in its basin."""
+            if (np.abs(earlier[heights < objective(best)] - best).max(axis=1) < size / 4).any():
+                raise StopIteration
+
+        bounds = [(low, high)] * count
+        minimize(objective, start, method="Nelder-Mead", bounds=bounds, options=options, callback=stop_if_known)
+
+    yield from minimise(diagonal, axis, budget // 3, COARSE_STEP)
     if math.isinf(min(tried.values())):
         return
     if budget >= AMPLE_BUDGET:
-        yield from map(objective, low + (high - low) * _scatter(count * budget // 3, count))
-        for start in _far_apart(tried, (high - low) / 8)[:STARTS]:
+        yield from map(unless_hopeless, low + (high - low) * _scatter(count * budget // 3, count))
+        for start in _basins(tried, (high - low) / 8)[:STARTS]:
             simplex(start, 2 * COARSE_STEP, COARSE_STEP / 4)
             yield start
     for _ in range(3 if budget >= AMPLE_BUDGET else 1):
         before = min(tried.values())
         for j in range(count):
-            yield from scan(lowest(), slice(j, j + 1), budget // 3)
+            yield from scan(lowest(), j)
         simplex(lowest(), COARSE_STEP, 10 * tolerance)
         if min(tried.values()) > before * (1 - LEAST_GAIN):
             return
@@ -76,10 +98,10 @@ def _scatter(points: int, count: int) -> Matrix:
     return np.mod(0.5 + np.arange(1.0, points + 1)[:, None] * strides, 1.0)
 
 
-def _far_apart(tried: dict[tuple[float, ...], float], distance: float) -> list[Vector]:
-    """The usable points, lowest first, without those near a lower one that was kept."""
-    kept: list[Vector] = []
-    for key in sorted(tried, key=tried.__getitem__):
-        if math.isfinite(tried[key]) and all(np.abs(other - key).max() > distance for other in kept):
-            kept.append(np.array(key))
-    return kept
+def _basins(tried: dict[tuple[float, ...], float], distance: float) -> list[Vector]:
+    """The usable points that have no lower one within this distance, lowest first."""
+    from scipy.spatial.distance import cdist
+
+    points = np.array([key for key in sorted(tried, key=tried.__getitem__) if math.isfinite(tried[key])])
+    near = cdist(points, points, "chebyshev") <= distance
+    return list(points[~np.tril(near, -1).any(axis=1)])

@@ -10,9 +10,10 @@ ends, however far the curve swings between them.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cholesky_banded, solve_banded
+from scipy.linalg.lapack import dpbtrf, dtbtrs
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base.cached import cached
 
 # From the local numbers to the four terms, on an interval of width 1.
 _VALUE = np.array([[1, 0, 0, 0], [3, 1, 0, 0], [3, 2, 1 / 2, 0], [1, 1, 1 / 3, 1 / 6]])
@@ -62,10 +63,10 @@ class Knots:
     def __len__(self) -> int:
         return len(self.at)
 
-    @property
+    @cached
     def source(self) -> Positions:
         """For each piece, the interval whose local numbers fix it."""
-        return np.r_[: len(self.gaps), 0, len(self.gaps) - 1]
+        return np.append(np.arange(len(self.gaps)), (0, len(self.gaps) - 1))
 
     def locate(self, x: Vector) -> Places:
         """The piece that each x falls in, and its position there."""
@@ -97,10 +98,12 @@ class Knots:
         h, count = self.widths[:, None], len(self)
         bent = slice(1, -1) if natural else slice(None)
         # Curvature is linear between knots, so its squared integral is a tridiagonal quadratic form.
-        before, after = np.r_[0, self.widths], np.r_[self.widths, 0]
-        root = cholesky_banded(np.array([before / 6, (before + after) / 3])[:, bent])
+        bands = np.zeros((2, count))
+        bands[0, 1:], bands[1, 1:] = self.widths / 6, self.widths / 3
+        bands[1, :-1] += self.widths / 3
+        root = dpbtrf(bands[:, bent])[0]
         curvature = np.zeros((count, root.shape[1] + 2))
-        curvature[bent, 2:] = solve_banded((0, 1), root, np.eye(root.shape[1]))
+        curvature[bent, 2:] = dtbtrs(root, np.eye(root.shape[1]))[0]
         left, right = curvature[:-1], curvature[1:]
         slope = _outwards(h * (left + right) / 2)
         slope[:, 1] = 1
@@ -111,6 +114,6 @@ class Knots:
 
 def _outwards(steps: Matrix) -> Matrix:
     """Cumulative sums outward from the middle knot, so that a far outlier causes no cancellation."""
-    middle = len(steps) // 2
-    below = -np.cumsum(steps[:middle][::-1], axis=0)[::-1]
-    return np.vstack([below, np.zeros((1, steps.shape[1])), np.cumsum(steps[middle:], axis=0)])
+    middle, out = len(steps) // 2, np.zeros((len(steps) + 1, steps.shape[1]))
+    out[:middle], out[middle + 1 :] = -steps[:middle][::-1].cumsum(axis=0)[::-1], steps[middle:].cumsum(axis=0)
+    return out

@@ -110,7 +110,7 @@ class TunableByLevel(Tunable):
             self.parts[-1].among(len(weights))
         first = self.parts[0]
         self.argument, self.per_predictor, self.refits = first.argument, first.per_predictor, first.refits
-        self.criterion = first.criterion
+        self.criterion, self.smooth = first.criterion, first.smooth
         if self.per_predictor:
             self.scales = make(points[:, 1:], weights).scales
         self._split: tuple[Matrix, list[Matrix]] = np.empty(0), []
@@ -172,6 +172,10 @@ class TunableByLevel(Tunable):
         if split[0] is not y:
             split = self._split = y, [y[rows] for rows in self.rows_of]
         return zip(self.parts, split[1], strict=True)
+
+    def expect(self, values: Sequence[float], y: Matrix) -> None:
+        for part, own in self._responses(y):
+            part.expect(values, own)
 
     def scores(self, values: Vector, y: Matrix) -> Matrix:
         levels = zip(self._responses(y), self._values(values), strict=True)

@@ -59,6 +59,7 @@ class Tunable(ABC):
     scales: Vector  # needed only with ``per_predictor``
     per_predictor = False  # whether ``at`` takes a vector, and ``limits`` counts in multiples of ``scales``
     refits = False  # whether leave-one-out is a true refit, which is still defined where h is 1
+    smooth = False  # whether scores change smoothly with the tuning value, so that fewer need be tried
     copies = 1.0  # the rows of all levels over the rows of this one; see ``among``
     criterion: Literal["loocv", "gcv"] = "loocv"
     scored_rows: Mask | None = None  # the rows that a ``Score`` covers, apart from its edf; None for all
@@ -111,7 +112,7 @@ class Tunable(ABC):
         """The criterion below which a fit is exact, so that what is left of it is rounding error."""
         return float(np.sum(EXACT_OF_VARIANCE * y.var(axis=0) + EXACT_OF_MEAN * y.mean(axis=0) ** 2))
 
-    def expect(self, values: Sequence[float]) -> None:  # noqa: B027
+    def expect(self, values: Sequence[float], y: Matrix) -> None:  # noqa: B027
         """Take notice that these values will be scored next, in case they can share a pass over the rows."""
 
     def batch(self) -> float:

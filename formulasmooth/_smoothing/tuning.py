@@ -109,7 +109,7 @@ class _Trials:
         self.scales = tunable.scales if tunable.per_predictor else np.ones(1)
         steps = tunable.steps()
         low, high = map(float, tunable.limits())
-        self.axis = Axis(low if steps is None else float(steps[0]), high, steps)
+        self.axis = Axis(low if steps is None else float(steps[0]), high, steps, tunable.smooth)
         self.scores: dict[tuple[float, ...], Score] = {}
         self.exact = tunable.exact_below(y)
 
@@ -164,25 +164,25 @@ def _optimise(trials: _Trials) -> Tuned:
         _score_in_batches(trials, batch)
     if count > 1:
         # Once the other predictors are smoothed away, rows lie this much closer along the one that is left.
-        wider = Axis(axis.low / trials.n ** (1 - 1 / count), axis.high)
+        wider = Axis(axis.low / trials.n ** (1 - 1 / count), axis.high, smooth=axis.smooth)
         stages = minimise_each(trials.criterion, wider, count, budget, min(tolerance, MEDIUM))
         exhaust(progress(stages, (count + 1) * budget, label))
     elif not batch or axis.is_free(axis.high):
         known = [key[0] for key in trials.scores]
         if trials.per_row:
-            tunable.expect(first_grid(axis, budget))
+            tunable.expect(first_grid(axis, budget), trials.y)
         exhaust(progress(minimise(trials.criterion, axis, budget, tolerance, known), budget, label))
 
-    usable = sorted(key for key, score in trials.scores.items() if math.isfinite(trials.objective(score)))
+    objectives = {key: trials.objective(score) for key, score in trials.scores.items()}
+    usable = sorted(key for key, found in objectives.items() if found < math.inf)
     if not usable:
         raise Error(
             f"{name}={trials.goal!r} cannot be chosen: at every value tried, some row decides its own fit or "
             f"has none. There are too few rows ({tunable.size()}), or one lies far from the rest. "
             f"Give {name}= a number, or give edf=."
         )
-    errors = np.array([trials.objective(trials.scores[key]) for key in usable])
-    exact = np.flatnonzero(errors <= trials.exact)
-    best = usable[exact[-1] if len(exact) else first_lowest(errors)]  # of exact fits, the smoothest
+    exact = [key for key in usable if objectives[key] <= trials.exact]  # of these, the smoothest is taken
+    best = exact[-1] if exact else usable[first_lowest([objectives[key] for key in usable])]
     return trials.result(best, _edge(trials, best, usable))
 
 
@@ -200,7 +200,7 @@ def _score_in_batches(trials: _Trials, last: float) -> None:
         trials.scores = {(value,): score for value, score in zip(values, scores, strict=True)}
         if count == len(steps) or 2 * count * trials.cost > MOST_WORK:
             return
-        errors = np.array([trials.objective(score) for score in scores])
+        errors = [trials.objective(score) for score in scores]
         past_best = len(errors) - first_lowest(errors[::-1])
         if past_best < len(errors) and values[past_best] <= last / 1.5:
             return

@@ -121,7 +121,7 @@ class RidgeOnPartitions(TunableRidge):
     def count(self) -> int:
         return self.source.n
 
-    def expect(self, values: Sequence[float]) -> None:
+    def expect(self, values: Sequence[float], y: Matrix) -> None:
         path = self.ridge
 
         def of_part(part: InMemory) -> Matrix:
@@ -134,7 +134,7 @@ class RidgeOnPartitions(TunableRidge):
 
     def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
         if per_row and value not in self.scored:
-            self.expect([value])
+            self.expect([value], y)
         return self.scored.get(value) or self.ridge.score(value)
 
 

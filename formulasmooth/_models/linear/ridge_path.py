@@ -62,6 +62,7 @@ class TunableRidge(Tunable):
 
     argument = "penalty"
     criterion = "gcv"
+    smooth = True
 
     def __init__(
         self, points: Points, weights: Vector, y: Matrix, ridge: RidgePath, order: Positions | None = None

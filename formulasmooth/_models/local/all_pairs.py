@@ -115,7 +115,7 @@ class AllPairs:
                 logs = cdist(x[rows], x[columns], "sqeuclidean")
                 logs *= -0.5
             if -2 * largest < least_log:  # Underflow is slow, and so small a weight is lost in every sum.
-                logs.clip(least_log, 0, out=logs)
+                np.maximum(logs, least_log, out=logs)
             return np.exp(logs, out=logs)
 
         def of_strips(strips: list[slice]) -> Matrix:

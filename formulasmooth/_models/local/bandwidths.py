@@ -30,6 +30,7 @@ class TunableLocpoly(TunableLocal):
     def __init__(self, x: Matrix, weights: Vector, degree: int = 1, kernel: str = "gaussian") -> None:
         super().__init__(x, weights, one_of("degree", whole("degree", degree, 0), (0, 1, 2, 3)))
         self.kernel = KERNELS[one_of("kernel", kernel, KERNELS)]
+        self.smooth = not self.kernel.compact
         self.ranges = np.ptp(self.sample.given, axis=0)
         self.scales = np.array([sd(tame(column)) or 1.0 for column in self.sample.given.T])
         self._pairs: AllPairs | None = None

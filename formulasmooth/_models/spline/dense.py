@@ -9,6 +9,7 @@ from formulasmooth._models.spline.intervals import Intervals
 from formulasmooth._numerics.penalised import Path
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._numerics.splines import Knots
+from formulasmooth._smoothing.protocol import one_minus
 
 FREE = 2  # The constant and the line go unpenalised.
 
@@ -41,16 +42,21 @@ class Directions:
 
     @serial_blas()
     def __init__(self, system: DenseSystem, intervals: Intervals, y: Matrix) -> None:
-        self.path, places, columns = system.path, intervals.places, y.reshape(len(y), -1)
-        self.y = columns - columns.mean(axis=0)
-        values = (places.terms().T[:, None] @ (intervals.maps @ system.axes)[places.piece])[:, 0]
-        rows = np.argsort(intervals.order)
-        self.values, self.squares = values[rows], (values**2 * intervals.weights[:, None])[rows]
+        self.path, places, self.weights = system.path, intervals.places, intervals.weights
+        columns = y.reshape(len(y), -1)[intervals.order].T
+        self.y = (columns - columns.mean(axis=1, keepdims=True))[:, None]
+        values = (places.terms().T[:, None] @ (intervals.maps @ system.axes)[places.piece])[:, 0].T
+        self.squares, self.strengths = values**2 * self.weights, self.path.lengths**2
+        self.parts = values * (self.path.lengths * self.path.effects.T)[:, :, None]  # for each response
 
-    def fit(self, penalty: float) -> tuple[Matrix, Vector]:
-        """The residuals, with a column per response, and the hat values."""
-        fitted = self.values @ self.path.coordinates(penalty)
-        return self.y - fitted, self.squares @ (1 / self.path.precision(penalty))
+    def scores(self, penalties: Vector) -> Matrix:
+        """A row for each penalty, with the fields of ``Score``. The weights count as if their mean were 1."""
+        variances = 1 / (self.strengths + penalties[:, None] * self.path.cost)
+        hat, squares = variances @ self.squares, np.square(self.y - variances @ self.parts).sum(axis=0)
+        out = np.empty((4, len(penalties)))
+        out[0], out[1] = variances @ self.strengths, squares @ self.weights
+        out[2], out[3] = squares / one_minus(hat) ** 2 @ self.weights, hat.max(axis=1)
+        return out.T
 
 
 class DenseInverse:
@@ -63,6 +69,11 @@ class DenseInverse:
     def __init__(self, system: DenseSystem, penalty: float) -> None:
         self.path, self.sizes = system.path, np.sqrt(system.path.precision(penalty))
         self.root = system.axes / self.sizes
+
+    def sampling_blocks(self, maps: Matrix, source: Positions) -> Matrix:
+        """The sandwich of ``blocks`` whose meat is ``X'WX`` itself, which is diagonal along the directions."""
+        left = maps @ (self.root * (self.path.lengths / self.sizes))[source]
+        return left @ left.mT
 
     def error_root(self) -> Matrix:
         """A root of the sampling covariance of the local numbers."""

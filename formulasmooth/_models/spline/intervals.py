@@ -17,7 +17,8 @@ class Intervals:
     def __init__(self, knots: Knots, ordered: Vector, order: Positions, weights: Vector) -> None:
         self.knots, self.order, self.weights = knots, order, weights[order]
         self.starts = np.append(np.searchsorted(ordered, knots.at[:-1]), len(ordered))
-        self.cuts = np.unique(np.searchsorted(self.starts, np.r_[: len(ordered) : BLOCK_ROWS, len(ordered)]))
+        ends = [*range(0, len(ordered), BLOCK_ROWS), len(ordered)]
+        self.cuts = sorted(set(self.starts.searchsorted(ends).tolist()))
         parts = self._each(lambda rows, _: knots.locate(ordered[rows]))
         self.places = Places(*map(np.concatenate, zip(*parts, strict=True)))
         self.maps = knots.polynomials()[:-2]
@@ -51,13 +52,13 @@ class Intervals:
         def of_run(rows: slice, starts: Positions) -> tuple[Matrix, float]:
             columns = np.vstack([self.places.take(rows).terms(), y[self.order[rows]].T])
             columns *= np.sqrt(self.weights[rows])
-            counts = np.diff(starts, append=columns.shape[1])
+            counts = np.append(starts[1:], columns.shape[1]) - starts
             triangles = np.zeros((4, len(columns), len(starts)))
             for k in range(4):
                 products = np.add.reduceat(columns[k:] * columns[k], starts, axis=1)
                 squares = np.where(products[0] > 0, products[0], np.inf)
                 triangles[k, k:] = products / np.sqrt(squares)
-                columns[k + 1 :] -= np.repeat(products[1:] / squares, counts, axis=1) * columns[k]
+                columns[k + 1 :] -= (products[1:] / squares).repeat(counts, axis=1) * columns[k]
             return triangles.transpose(2, 0, 1), float(np.einsum("ij,ij->", columns[4:], columns[4:]))
 
         triangles, left_over = zip(*self._each(of_run), strict=True)

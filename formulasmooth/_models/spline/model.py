@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from formulasmooth._base.choices import TuningRule
 from formulasmooth._base.errors import Error, listing, whole
+from formulasmooth._base.threads import serial_blas
 from formulasmooth._models.smoothing import smooth_state, smoother_of
 from formulasmooth._models.spline.smoother import LEAST_PENALTY, TunableSpline
 from formulasmooth._results.smooth import SmoothFit
@@ -15,6 +16,7 @@ from formulasmooth._state.fit import Method
 from formulasmooth._state.source import InMemory
 
 
+@serial_blas()  # One hold for the whole fit costs a small one less than a hold for each step.
 def smooth_spline(
     formula: str,
     data: Any,

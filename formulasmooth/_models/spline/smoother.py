@@ -1,6 +1,7 @@
 """The cubic smoothing spline (Green and Silverman 1994, chapter 2). R: ``smooth.spline``."""
 
 import math
+from collections.abc import Sequence
 from copy import copy
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from formulasmooth._models.spline.dense import DenseInverse, DenseSystem, Direct
 from formulasmooth._models.spline.intervals import BLOCK_ROWS, Intervals
 from formulasmooth._numerics.line import ordered
 from formulasmooth._numerics.splines import Knots
-from formulasmooth._smoothing.protocol import Smoother, Sweep, one_minus
+from formulasmooth._smoothing.protocol import Smoother, Sweep
 from formulasmooth._smoothing.tunable import Score, Tunable
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ def distinct(ordered: Vector) -> Vector:
     least, low, _, high, greatest = sorted_quartiles(ordered)
     scale = high - low or greatest - least or 1.0
     bins = np.rint((ordered - ordered.mean()) / (SAME_X * scale))
-    values = ordered[np.r_[True, bins[1:] > bins[:-1]]]
+    values = ordered[np.concatenate([[True], bins[1:] > bins[:-1]])]
     values[-1] = ordered[-1]
     return values
 
@@ -84,6 +85,7 @@ class TunableSpline(Tunable):
 
     argument = "penalty"
     criterion = "gcv"
+    smooth = True
 
     def __init__(self, points: Matrix, weights: Vector, knots: int | str | None = None) -> None:
         self.points, self.weights = points, weights
@@ -93,6 +95,7 @@ class TunableSpline(Tunable):
         self.intervals = Intervals(self.knots, x, order, weights / self.mean_weight)
         self._reduced: tuple[Matrix, DenseSystem | ChainSystem, float] | None = None
         self._directions: Directions | None = None
+        self._expected: dict[float, Score] = {}  # for the response that was last reduced
         self._first: tuple[Matrix, Vector, Matrix] | None = None
 
     def system(self, y: Matrix | None = None) -> "tuple[DenseSystem | ChainSystem, float]":
@@ -106,6 +109,7 @@ class TunableSpline(Tunable):
             columns = y.reshape(len(self.weights), -1)
             data, left_over = self.intervals.reduce(columns - columns.mean(axis=0))
             reduced = self._reduced = y, _system_for(self.knots, data), left_over
+            self._expected = {}
         return reduced[1:]
 
     @cached
@@ -135,7 +139,7 @@ class TunableSpline(Tunable):
     def limits(self) -> tuple[float, float]:
         # A bump at one knot between gaps a and b has a roughness of about 1 / (a**2 (a + b)).
         h, totals = self.knots.widths, np.add.reduceat(self.intervals.weights, self.intervals.starts[:-1])
-        around = np.convolve(np.pad(h, 1), np.ones(3), "valid")
+        around = np.convolve(h, np.ones(3))[1:-1]
         # A search may pass the least penalty, to show that the optimum is beyond it, but not so far that
         # rounding fakes a minimum.
         n, roughest = len(self.weights), float(ROUGHEST_SHARE * np.min(totals * h**2 * around))
@@ -145,24 +149,28 @@ class TunableSpline(Tunable):
         chain = KNOT_COST * len(self.knots)
         return (chain if len(self.knots) > MOST_DENSE else DENSE_COST) + per_row * (len(self.weights) + chain)
 
+    def expect(self, values: Sequence[float], y: Matrix) -> None:
+        system, _ = self.system(y)
+        held = len(self.weights) * len(self.knots) <= MOST_HELD and self.scored_rows is None
+        if isinstance(system, DenseSystem) and held:
+            if self._directions is None or self._directions.path is not system.path:
+                self._directions = Directions(system, self.intervals, y)
+            table = self._directions.scores(np.array(values))
+            table[:, 1:3] *= self.mean_weight
+            self._expected = dict(zip(values, map(Score._make, table.tolist()), strict=True))
+
     def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
         system, left_over = self.system(y)
         if per_row:
-            score = self._score_rows(system, value, y)
+            if value not in self._expected:
+                self.expect([value], y)
+            score = self._expected.get(value) or super().score(value, y)
             # A far outlier in x has hat value 1 at every useful penalty, so leave-one-out error is undefined.
             # GCV stays accurate until the fit nears interpolation, so return only what GCV needs.
             if score.largest_hat < FULL_HAT or score.edf > len(self.weights) / 2:
                 return score
         edf, rss = system.score(value)
         return Score(edf, (rss + left_over) * self.mean_weight, math.nan, math.nan)
-
-    def _score_rows(self, system: "DenseSystem | ChainSystem", penalty: float, y: Matrix) -> Score:
-        if not isinstance(system, DenseSystem) or len(self.weights) * len(self.knots) > MOST_HELD:
-            return super().score(penalty, y)
-        if self._directions is None or self._directions.path is not system.path:
-            self._directions = Directions(system, self.intervals, y)
-        residuals, hat = self._directions.fit(penalty)
-        return self._score_of(residuals, residuals / one_minus(hat)[:, None], hat)
 
 
 class Spline(Smoother):
@@ -235,7 +243,9 @@ class Spline(Smoother):
             local = self.inverse.solve(xtwy)
             local[:, 0] += mean
             curves = np.ascontiguousarray((maps @ local[source]).transpose(1, 2, 0))
-        if row_variance is not None:
+        if row_variance is self.row_variance and isinstance(self.inverse, DenseInverse):
+            variances = _form_polynomials(self.inverse.sampling_blocks(maps, source)) / self.tunable.mean_weight
+        elif row_variance is not None:
             sums = (
                 self.tunable.default_variance_sums
                 if row_variance is self.row_variance

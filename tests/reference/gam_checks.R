@@ -1,4 +1,4 @@
-# mgcv's k.check, concurvity and slopes, at fixed penalties. Run from this folder.
+# mgcv's k.check, tests, concurvity and slopes, at fixed penalties. Run from this folder.
 library(mgcv)
 set.seed(2)
 n <- 200
@@ -11,7 +11,7 @@ case <- function(formula, family = "gaussian") {
   at <- function(step) predict(fit, transform(d[1:4, ], x = x + step), type = "lpmatrix")
   slope <- (at(1e-6) - at(-1e-6)) / 2e-6
   list(formula = formula, family = family, check = unname(k.check(fit, n.rep = 2000)),
-       full = t(concurvity(fit)), pairs = concurvity(fit, full = FALSE),
+       tests = unname(summary(fit)$s.table), full = t(concurvity(fit)), pairs = concurvity(fit, full = FALSE),
        slope = c(slope %*% coef(fit)), se = unname(sqrt(rowSums(slope %*% vcov(fit) * slope))))
 }
 cases <- list(
@@ -19,6 +19,7 @@ cases <- list(
   case("y ~ s(x, sp=0.01) + te(z, w, sp=c(1, 3))"),
   case("count ~ s(x, z, k=15, sp=0.1) + s(w, sp=1)", "poisson"),
   case("y ~ w + g + s(x, by=g, k=5, sp=0.1)"),
-  case("y ~ s(x, sp=0.1) + s(g, bs='re', sp=2)"))
+  case("y ~ s(x, sp=0.1) + s(g, bs='re', sp=2)"),
+  case("count ~ s(x, bs='cc', sp=9) + s(g, bs='re', sp=2) + s(g, w, bs='re', sp=50)", "poisson"))
 writeLines(jsonlite::toJSON(list(data = d, cases = cases), dataframe = "columns", auto_unbox = TRUE,
                             digits = I(9), na = "null"), "gam_checks.json")

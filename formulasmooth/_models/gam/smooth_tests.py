@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc, fdtrc
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.arrays import Mask, Matrix, Vector
+from formulasmooth._models.gam.smoother import Additive
 from formulasmooth._numerics.qr import triangle_of
 
 USABLE = 1e-7  # a direction whose standard error is a smaller share of the largest is rounding error
@@ -56,15 +57,23 @@ def smooth_test(values: Vector, root: Matrix, rank: float, df: float, compass: V
     return SmoothTest(rank, total + blend, float(p_value))
 
 
-def random_effect_test(values: Vector, root: Matrix, sampling_root: Matrix, df: float) -> SmoothTest:
-    """Test coefficients from roots of their posterior covariance and of their covariance under the null."""
-    if not (np.isfinite(root).all() and root.any(axis=1).all()):
-        return SmoothTest(len(values), math.nan, math.nan)
-    whitened = np.linalg.solve(triangle_of(root.T.copy()).T, np.column_stack([values, sampling_root]))
-    weights, statistic = (
-        np.linalg.svd(whitened[:, 1:], compute_uv=False) ** 2,
-        float(np.sum(whitened[:, 0] ** 2)),
-    )
+def random_effect_test(
+    smoother: Additive, penalty: Vector, own: Mask, others: Mask, sigma: float, df: float
+) -> SmoothTest:
+    """Test the coefficients on the axes ``own``, given each axis's penalty.
+
+    The random effects on the axes ``others`` vary from sample to sample. As in mgcv, the covariance that they
+    give the response both enters the null distribution and weights the rows in the statistic.
+    """
+    if not (sigma > 0 and own.any()):
+        return SmoothTest(int(own.sum()), math.nan, math.nan)
+    x, roots = smoother.factor.x @ smoother.penalties.axes, np.diag(np.sqrt(penalty))
+    effects, nuisance = (x[:, others] / np.sqrt(penalty[others])).T @ x, np.flatnonzero(~own & ~others)
+    precision_root = triangle_of(np.vstack([x, effects, roots])[:, np.r_[nuisance, np.flatnonzero(own)]])
+    whiten = precision_root[len(nuisance) :, len(nuisance) :]
+    statistic = float(np.sum((whiten @ smoother.axis_coefficients[own] / sigma) ** 2))
+    spread = np.vstack([x, roots[others]]) @ smoother.axis_root
+    weights = np.linalg.svd(whiten @ smoother.axis_root[own] @ spread.T, compute_uv=False) ** 2
     weights = weights[weights > LEAST_WEIGHT * weights[0]]
     return SmoothTest(len(weights), statistic, tail(statistic, weights, df) if len(weights) else math.nan)
 

@@ -95,14 +95,7 @@ class AdditiveState(RegressionState):
             )
             triangle = triangle_of(np.array(x[:, term.columns], order="F"))
             return smooth_test(triangle @ values, triangle @ root, rank, df, triangle[:, 0])
-        # Other random effects vary from sample to sample, so their penalties add to the score's variance.
-        random = [
-            i for i, other in enumerate(self.basis.terms) if other.smooth.bases == ("re",) and i != number
-        ]
-        penalty: Vector = np.isin(penalties.owners, random) * (penalties.members @ smoother.sizes)
-        root = smoother.axis_root
-        spread = np.vstack(
-            [smoother.factor.x @ smoother.root, (np.sqrt(penalty)[:, None] * root)[penalty > 0]]
-        )
-        root = self.sigma * root[own]
-        return random_effect_test(smoother.axis_coefficients[own], root, root @ spread.T, df)
+        random = [i for i, other in enumerate(self.basis.terms) if other.smooth.bases == ("re",)]
+        penalty: Vector = penalties.members @ smoother.sizes
+        others = np.isin(penalties.owners, random) & ~own & (penalty > 0)
+        return random_effect_test(smoother, penalty, own, others, self.sigma, df)

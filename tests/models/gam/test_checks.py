@@ -29,11 +29,17 @@ def test_basis_check_is_mgcvs(pair):
     assert_allclose(got[:, 3], want[:, 3], atol=0.06)  # three standard errors of the two simulations
 
 
+def test_the_tests_of_smooths_are_mgcvs_beside_other_random_effects(pair):
+    fit, case = pair
+    assert_allclose(fit.smooth_tests(), case["tests"], rtol=1e-3, atol=2e-5)  # mgcv's tails are so accurate
+
+
 def test_concurvity_is_mgcvs(pair):
     fit, case = pair
     full, pairs = fs.concurvity(fit), fs.concurvity(fit, full=False)
     if "'re'" in case["formula"]:  # s(g) spans the intercept, so rounding error adds a direction in mgcv
-        assert_allclose(full.loc["s(x)"], pairs.loc["s(x)", "s(g)"])
+        alone, beside_all = pairs.loc["s(x)", "s(g)"], full.loc["s(x)"]
+        assert np.allclose(beside_all, alone, 1e-7, 0) if len(full) == 3 else (beside_all > alone).all()
     else:
         assert_allclose(full, case["full"], atol=1e-6)
     for measure, matrix in case["pairs"].items():

@@ -21,7 +21,7 @@ CREEPING = 1e-7  # a separated fit can go on for ever with less than this to gai
 LEAST_SCORE = -100
 ROUNDING = 4e-16  # the rounding error in the information's eigenvalues, as a share of its trace
 RESOLVED = 10  # with curvature this many times the ridge, the step is within a tenth of Newton's
-LEAST_RIDGE = 1e-22  # keeps the step defined when separation has taken all the curvature away
+LEAST_RIDGE = 1e-30  # keeps the step defined when separation has taken all the curvature away
 
 
 class Newton(NamedTuple):
@@ -42,9 +42,11 @@ class Newton(NamedTuple):
 
 
 def _ridge(information: Matrix, share: float) -> Vector:
-    """Only a far row puts more than 1 on the diagonal, and its rounding stays in its own coordinates."""
-    diagonal = information.diagonal()
-    return share * (np.minimum(diagonal, 1).sum() + np.maximum(diagonal - 1, 0)) + LEAST_RIDGE
+    """This share of the trace, in the units that make the diagonal 1.
+
+    Rounding is relative to each coordinate's own curvature, which a far row makes differ by many digits.
+    """
+    return share * len(information) * information.diagonal() + LEAST_RIDGE
 
 
 def _is_resolved(information: Matrix) -> bool:

@@ -23,7 +23,9 @@ MOST_COEFFICIENTS = 5000  # the information matrix then takes 200 MB
 # The most work that leave-one-out may spend on refits, counted as refits times rows times coefficients.
 REFIT_BUDGET = 1e8
 REFIT_OVERHEAD = 300  # the fixed cost of a refit, as a number of rows
-STEP_MULTIPLES = (0.5, 3)  # a refit is taken to move a row's scores by between these multiples of one step
+STEP_ERRORS = (-0.5, 2)  # a refit is taken to differ from one step by at most these shares of the step
+# A step that moves no score by more than m changes the curvature by a share of about m, and errs by less.
+ERROR_PER_MOVE = 5  # this many times that share leaves a margin
 HIGH_LEVERAGE = 0.1  # above this, one Newton step may be far from the refit
 HAT_RIDGE = 1e-13  # as a share of the information's trace, well above the rounding that inflates hat values
 
@@ -114,7 +116,12 @@ class Parametric(Rule):
     def _doubtful(self) -> Positions:
         """The rows whose left-out class could differ between one Newton step and a full refit."""
         scores, (hat, change) = self.scores(), self._deletion
-        short, long = (harden(softmax(scores + times * change)) == self.codes for times in STEP_MULTIPLES)
+        own = np.ptp(change, axis=1, keepdims=True)
+        # A row's step moves any other row's scores by about the geometric mean of their own moves, or less.
+        doubt = np.fmin(1, ERROR_PER_MOVE * np.sqrt(own * own.max()))
+        short, long = (
+            harden(softmax(scores + (1 + error * doubt) * change)) == self.codes for error in STEP_ERRORS
+        )
         return np.flatnonzero((short != long) | (hat * self.shares > HIGH_LEVERAGE))
 
     @property

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import formulasmooth as fs
 from formulasmooth._likelihood import newton
+from formulasmooth._models.classify import parametric
 from tests.support import reference
 
 R = reference("class_inference")
@@ -95,6 +96,28 @@ def test_separation_is_still_found_beside_a_far_row(method):
     assert fit.error_rate == 0 and "separation" in str(fit.summary())
     with pytest.raises(fs.Error, match="separation"):
         fit.tidy()
+
+
+@pytest.mark.parametrize("far", [1e6, 1e8, 1e11])
+def test_a_far_row_that_ties_two_classes_leaves_the_third_separated(far):
+    data = pd.DataFrame({"x": [*np.linspace(0, 1, 59), far], "y": np.repeat([0, 1, 2, 1], [20, 19, 20, 1])})
+    fit = fs.classify("y ~ x", data, method="logistic")
+    assert "separation" in str(fit.summary())
+    # The far row allows no slope between the upper classes, so they share their other rows as 19 to 20.
+    expected = [[1, 0, 0]] * 20 + [[0, 19 / 39, 20 / 39]] * 39 + [[0, 1, 0]]
+    assert_allclose(fit.predict_proba(), expected, atol=1e-4)
+
+
+@LIKELIHOODS
+def test_leave_one_out_refits_few_of_many_rows_and_finds_the_same_classes(method, monkeypatch):
+    rng = np.random.default_rng(3)
+    data = pd.DataFrame(rng.normal(size=(3000, 3)), columns=list("abc"))
+    data["y"] = np.digitize(data.sum(axis=1) / 2 + rng.logistic(size=3000), [-1.5, 0, 1.5])
+    fit = fs.classify("y ~ .", data, method=method)
+    classes, refits = fit.augment()["loo_fitted"], len(fit._state.rule._doubtful)
+    monkeypatch.setattr(parametric, "ERROR_PER_MOVE", np.inf)
+    wary = fit.update()
+    assert classes.equals(wary.augment()["loo_fitted"]) and refits < len(wary._state.rule._doubtful) / 2
 
 
 @LIKELIHOODS

@@ -111,3 +111,8 @@ def test_bad_input_is_explained(call, message):
 def test_the_lasso_keeps_its_penalty():
     fit = fs.lasso("mpg ~ wt + hp", CARS)
     assert (fs.bootstrap(fit, lambda f: f.penalty, draws=3).draws == fit.penalty).all(axis=None)
+
+
+def test_a_value_for_each_drawn_row_is_refused_with_a_remedy():
+    with pytest.raises(fs.Error, match=r"32 cannot be matched to them.*f\.predict\(new\)"):
+        fs.bootstrap(LINE, lambda refit: refit.predict(), 3)

@@ -55,7 +55,7 @@ def _is_resolved(information: Matrix) -> bool:
 
 
 def ridged_cholesky(information: Matrix, share: float) -> Matrix:
-    """The upper Cholesky factor, once at least this share of the trace is added to the diagonal.
+    """The upper Cholesky factor, once a ridge of at least this share is added to the diagonal.
 
     Under separation, rounding can leave the information indefinite. The ridge then grows until it is not.
     """

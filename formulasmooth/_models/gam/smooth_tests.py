@@ -74,7 +74,9 @@ def random_effect_test(
     statistic = float(np.sum((whiten @ smoother.axis_coefficients[own] / sigma) ** 2))
     spread = np.vstack([x, roots[others]]) @ smoother.axis_root
     weights = np.linalg.svd(whiten @ smoother.axis_root[own] @ spread.T, compute_uv=False) ** 2
-    weights = weights[weights > LEAST_WEIGHT * weights[0]]
+    # If other terms span this one's columns, every weight is rounding error beside what it would be alone.
+    alone = min(1, np.sum(x[:, own] ** 2 / penalty[own]))
+    weights = weights[weights > LEAST_WEIGHT * max(weights[0], alone)]
     return SmoothTest(len(weights), statistic, tail(statistic, weights, df) if len(weights) else math.nan)
 
 

@@ -18,12 +18,14 @@ NAMES = {
 }
 
 
-def adjusted(statistic: Vector, df: Vector, adjust: str, level: float) -> tuple[Vector, Vector]:
-    """The p-values of one family of t statistics, and the multiples of their errors that give the limits.
+def family_size(df: Vector) -> int:
+    """The number of comparisons that could be estimated. The others have no degrees of freedom."""
+    return int(np.count_nonzero(~np.isnan(df)))
 
-    The family is those that could be estimated.
-    """
-    count = np.count_nonzero(~np.isnan(df))
+
+def adjusted(statistic: Vector, df: Vector, adjust: str, level: float) -> tuple[Vector, Vector]:
+    """The p-values of one family of t statistics, and the multiples of their errors that give the limits."""
+    count = family_size(df)
     p = 2 * stdtr(df, -np.abs(statistic))
     if count <= 1 or adjust == "none":
         return p, stdtrit(df, 0.5 + level / 2)

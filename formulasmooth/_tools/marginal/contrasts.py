@@ -20,7 +20,7 @@ from formulasmooth._state.marginal.scale import scale_of
 from formulasmooth._state.marginal.settings import MOST_LISTED
 from formulasmooth._state.marginal.sums import Estimates, LinearForm, linear_form
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._tools.marginal.adjust import ADJUSTMENTS, NAMES, adjusted
+from formulasmooth._tools.marginal.adjust import ADJUSTMENTS, NAMES, adjusted, family_size
 from formulasmooth._tools.marginal.means import grid_of
 from formulasmooth._tools.marginal.wording import cautions, error_lines
 
@@ -101,8 +101,9 @@ def contrasts(
     table = pd.DataFrame(columns | {"lower": lower, "upper": upper}, index=index)
 
     how = "none"
-    if rule != "none" and len(names) > 1:
-        how = f"{NAMES[rule]}, for {counted(len(names), 'comparison')}"
+    sizes = [family_size(family) for family in np.split(df, groups)]
+    if rule != "none" and max(sizes) > 1:
+        how = f"{NAMES[rule]}, for {'up to ' * (min(sizes) < max(sizes))}{max(sizes):,} comparisons"
         how += f" within each {listing(grid.by)}" * bool(grid.by)
     facts = [*grid.sentences(), f"Scale: {scale}", f"Adjustment: {how}", *error_lines(form, level)]
     title = f"Contrasts of {listing(grid.of)}:"

@@ -157,7 +157,10 @@ def _refitted_values(fit: Any, scheme: Scheme, draw: Vector, statistic: Any, est
     values = labelled_values("statistic", (statistic or _coefficients)(refit))
     same = values.index.equals(estimate.index)
     if not (same or (values.index.is_unique and not isinstance(values.index, pd.RangeIndex))):
-        raise Error(f"The statistic has {len(estimate)} values for the fit, but {len(values)} for a draw.")
+        raise Error(
+            f"The statistic has {len(estimate)} values for the fit, and a draw's {len(values)} cannot be "
+            "matched to them. Return the same quantities each time, as f.predict(new) does for fixed rows."
+        )
     out = (values if same else values.reindex(estimate.index)).to_numpy(copy=True)
     if isinstance(scheme, Rows) and (not same or (np.isnan(out) != estimate.isna()).any()):
         out[_redefined(fit._state, draw, estimate)] = np.nan

@@ -147,3 +147,12 @@ def test_a_separated_level_has_no_finite_term():
     with pytest.warns(fs.FitWarning, match="separation"):
         fit = fs.gam("y ~ s(x) + g", d, "binomial")
     assert fit.predict(type="terms")["g"].isna().equals(d["g"] == "b")
+
+
+@pytest.mark.parametrize("penalty", ["1e-3", "1", "1e12"])
+def test_random_effects_that_an_ordinary_term_spans_have_no_test(penalty):
+    term = f"s(g, bs='re', sp={penalty})"
+    spanned, alone = (fs.gam(f"y ~ s(x) + {g}{term}", DATA).smooth_tests().iloc[1] for g in ("g + ", ""))
+    assert spanned["ref_df"] == 0 and spanned[["f", "p_value"]].isna().all()
+    assert alone["ref_df"] == 2 and alone["p_value"] > 0.01
+    assert "NaN" in str(fs.gam(f"y ~ s(x) + g + {term}", DATA).summary())

@@ -296,3 +296,10 @@ def test_an_empty_cell_of_interaction_has_no_difference():
         got, want = (fs.slopes(fit, "tension") for fit in fits)
     assert got["estimate"].isna().sum() == 1
     assert_allclose(got[TWO], want[TWO])
+
+
+def test_the_adjustment_counts_only_the_comparisons_that_can_be_estimated():
+    fit = fs.lm("mpg ~ factor(cyl) * factor(gear)", fs.datasets.load("mtcars"))  # none has 8 and 4
+    with pytest.warns(fs.FitWarning, match="cannot estimate"):
+        assert "Adjustment: none" in str(fs.contrasts(fit, "cyl"))
+        assert "Tukey, for up to 3 comparisons within each gear" in str(fs.contrasts(fit, "cyl", by="gear"))

@@ -1,8 +1,8 @@
 """A generalised linear likelihood whose rows are in partitions."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cache
 from typing import Any, cast
 
 import numpy as np
@@ -25,6 +25,10 @@ from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.projection import aliasing_limits
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory, RowSource
+
+# In the log dispersion. The term that a quadratic leaves out is then about 1e-14 for each row, which is
+# the size of the rounding error in the function itself.
+SERIES_REACH = 5e-5
 
 
 def problem_on_partitions(call: Call, family: Family, **how: Any) -> tuple[PartitionedProblem, float]:
@@ -50,16 +54,25 @@ def problem_on_partitions(call: Call, family: Family, **how: Any) -> tuple[Parti
 
 
 def saturated_on_partitions(problem: PartitionedProblem) -> Saturated:
-    """``saturated``. Each dispersion takes a pass, unless the function is linear in its logarithm."""
+    """``saturated``. A pass gives its Taylor series about one log dispersion, which serves for those nearby.
+
+    Outside the gamma and Tweedie families the function is linear, so one series serves for all.
+    """
     family, source = problem.family, problem.source
+    reach = SERIES_REACH if isinstance(family, Gamma | Tweedie) else math.inf
+    series: dict[float, Vector] = {}
 
-    @cache
     def summed(log: float) -> Vector:
-        return source.reduce(lambda part: saturated(family, *response_rows(family, part.frame)[1:])(log), sum)
+        centre = next((known for known in series if abs(log - known) < reach), None)
+        if centre is None:
+            centre = log if math.isfinite(reach) else 0.0
+            series[centre] = source.reduce(
+                lambda part: saturated(family, *response_rows(family, part.frame)[1:])(centre), sum
+            )
+        (value, slope, bend), step = series[centre], log - centre
+        return np.array([value + step * (slope + step * bend / 2), slope + step * bend, bend])
 
-    if isinstance(family, Gamma | Tweedie):
-        return summed
-    return lambda log: summed(0.0) + np.array([summed(0.0)[1] * log, 0, 0])
+    return summed
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,15 +9,17 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Points, Positions, Vector, dot
+from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector, dot
 from formulasmooth._dask.partitions import Elsewhere, fieldwise
 from formulasmooth._dask.separation import SeparationWatch
 from formulasmooth._dask.source import Partitioned
 from formulasmooth._formula import DesignRows
-from formulasmooth._likelihood.families import Family
+from formulasmooth._likelihood.families import Family, NegativeBinomial
 from formulasmooth._likelihood.irls import Estimate, GlmProblem, NotConverged, climb
+from formulasmooth._likelihood.penalised import PENALISED_CONDITION
 from formulasmooth._likelihood.response import response_rows
-from formulasmooth._likelihood.scoring import Iterate, PartitionedBlocks, RowPass, Scoring
+from formulasmooth._likelihood.scoring import Iterate, PartitionedBlocks, RowPass, Scoring, both
+from formulasmooth._likelihood.theta import theta_sums
 from formulasmooth._numerics.qr import QRFactor, merge
 from formulasmooth._state.projection import sparse_order
 from formulasmooth._state.source import InMemory
@@ -71,6 +73,7 @@ class WorkingWeights:
     total: float
     pearson: float  # the weighted sum of the squared working residuals
     factor: QRFactor | None  # of the weighted model matrix, if the pass made it
+    further: dict[Callable[[Any, Any], Any], Any]  # what else the pass summed, by the function that gives it
 
     def sum(self) -> float:
         return self.total
@@ -211,25 +214,39 @@ class _Blocks(PartitionedBlocks):
     def over(
         self, scoring: Scoring, work: Callable[[Any, Any], R], merge: Callable[[Any], Any], state: Any
     ) -> R:
+        if state and work in (further := working_weights(state).further):
+            return further[work]
         return self._over(
             scoring, lambda part: work(part, state and working_weights(state).on(part, state)), merge
         )
 
+    def excess(self, state: Iterate) -> Matrix | None:
+        excess = working_weights(state).further.get(_excess)
+        usable = excess is not None and np.isfinite(excess).all()
+        return excess if usable and state.solution.condition < PENALISED_CONDITION else None
+
     def sums(self, scoring: Scoring, coefficients: Vector) -> RowPass | None:
+        """The pass also makes the sums that Newton's method needs, which would each take another."""
+        family = scoring.family
+        terms: list[Any] = [] if isinstance(family.link, family.canonical_links) else [_excess]
+        if isinstance(family, NegativeBinomial) and family.estimates_theta and math.isfinite(family.theta):
+            terms.append(theta_sums)
+
         def of_part(part: Scoring) -> tuple[Any, ...]:
             if (own := part.sums(coefficients)) is None:
                 return ()
             factors = [] if part.by_gram else [part.x.x.factor(None, own.weights, part.x.order)]
             with np.errstate(over="ignore"):  # far from the maximum, where it is not used
                 pearson = dot(own.weights, own.residuals**2)
-            return own.eta.min(), own.eta.max(), own.weights.sum(), pearson, factors, *own[3:]
+            further = (term(part, own) for term in terms)
+            return own.eta.min(), own.eta.max(), own.weights.sum(), pearson, factors, *own[3:], *further
 
-        add = fieldwise(min, max, sum, sum, _merge_factors, sum, sum, sum)
+        add = fieldwise(min, max, sum, sum, _merge_factors, *[sum] * (3 + len(terms)))
         if not (found := self._over(scoring, of_part, lambda parts: add(parts) if all(parts) else ())):
             return None
-        low, high, total, pearson, factors, deviance, score, gram = found
-        factor = next(iter(factors), None)
-        weights = WorkingWeights(scoring.family, self.columns, coefficients, total, pearson, factor)
+        low, high, total, pearson, factors, deviance, score, gram, *others = found
+        factor, further = next(iter(factors), None), dict(zip(terms, others, strict=True))
+        weights = WorkingWeights(family, self.columns, coefficients, total, pearson, factor, further)
         return RowPass(
             np.array([low, high]), cast(Any, weights), cast(Any, Elsewhere()), deviance, score, gram
         )
@@ -241,6 +258,17 @@ class _Blocks(PartitionedBlocks):
             scoring.by_gram = False
             weights = cast(Any, self.sums(scoring, weights.coefficients)).weights
         return cast(QRFactor, weights.factor)
+
+
+def _excess(part: Scoring, own: RowPass) -> Matrix:
+    """One partition's observed information, less the expected."""
+
+    def of_block(rows: Any, used: Any, block: Matrix) -> Matrix:
+        square = np.zeros_like(own.gram)
+        square[both(used)] = part.x.weighted_gram(block, part.excess_weights(own, rows))
+        return square
+
+    return sum(part.x.each(of_block), start=np.zeros_like(own.gram))
 
 
 def _merge_factors(parts: Sequence[list[QRFactor]]) -> list[QRFactor]:

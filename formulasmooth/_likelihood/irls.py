@@ -30,6 +30,7 @@ R_TOLERANCE, R_DEVIANCE_FLOOR = 1e-8, 0.1  # R stops when |change| < 1e-8 * (|de
 FISHER_STEPS = 25  # if Fisher scoring needs more, it is slow or oscillating, and Newton's method takes over
 WARM_STEPS = 8  # a warm start that needs more was not close, or the model is separated
 LEAST_CURVATURE = 1e-3  # of the expected information, so a Newton step is at most 1,000 Fisher steps long
+NEAR_CURVATURE = 0.25  # from this share of the expected information, Newton's step is as safe as Fisher's
 ROUNDING = 8 * EPS  # the relative error that a few floating-point operations leave in the linear predictor
 
 
@@ -246,7 +247,10 @@ def iterate(
 
     def step(state: Iterate, count: int) -> Vector:
         effects = _project(state, fixed, state.effects)
-        return state.root @ (effects if count < fisher_steps else _newton(scoring, state, effects, fixed))
+        known = scoring.known_curvature(state)  # Newton's method then saves passes, and costs none
+        near = known is not None and (np.linalg.eigvalsh(known) > NEAR_CURVATURE).all()
+        newton = near or count >= fisher_steps
+        return state.root @ (_newton(scoring, state, effects, fixed) if newton else effects)
 
     def length(state: Iterate) -> float:
         return float(np.linalg.norm(_project(state, fixed, state.effects)))

@@ -53,15 +53,17 @@ class PenalisedScoring(Scoring):
     def totals(self, values: Vector) -> Vector:
         return super().totals(values) @ self.axes
 
-    def curvature(self, state: Iterate) -> Matrix:
+    def _column_root(self, state: Iterate) -> Matrix:
+        return self.axes @ state.root
+
+    def _summed_curvature(self, state: Iterate) -> Matrix:
         return np.eye(state.root.shape[1]) + self.over(PenalisedScoring._excess, sum, state)
 
     def _excess(self, state: Iterate) -> Matrix:
-        root = self.axes @ state.root
+        root = self._column_root(state)
 
         def excess(rows: Any, used: Any, block: Matrix) -> Matrix:
-            observed = -self.weights[rows] * self.family.derivatives(self.y[rows], state.eta[rows]).score[1]
             z = block @ root[used]
-            return z.T * (observed - state.weights[rows]) @ z
+            return z.T * self.excess_weights(state, rows) @ z
 
         return sum(self.x.each(excess), start=np.zeros((root.shape[1],) * 2))

@@ -149,6 +149,10 @@ class PartitionedBlocks(ABC):
     ) -> R:
         """``Scoring.over``."""
 
+    @abstractmethod
+    def excess(self, state: Iterate) -> Matrix | None:
+        """The observed information less the expected, if the state's own pass found it accurately."""
+
 
 class Scoring:
     """A family's likelihood on a model matrix. The first pass settles which columns are aliased."""
@@ -216,6 +220,26 @@ class Scoring:
 
     def curvature(self, state: Iterate) -> Matrix:
         """The observed information, in the coordinates where the expected information is the identity."""
+        known = self.known_curvature(state)
+        return self._summed_curvature(state) if known is None else known
+
+    def known_curvature(self, state: Iterate) -> Matrix | None:
+        """``curvature``, if it takes no further pass."""
+        if not self.partitions or (excess := self.partitions.excess(state)) is None:
+            return None
+        root = self._column_root(state)
+        return np.eye(root.shape[1]) + root.T @ excess @ root
+
+    def _column_root(self, state: Iterate) -> Matrix:
+        """The state's root, with a row for each column of the model matrix."""
+        return state.root
+
+    def excess_weights(self, state: Iterate | RowPass, rows: Any) -> Vector:
+        """The observed information of these rows, less the expected."""
+        slope = self.family.derivatives(self.y[rows], state.eta[rows]).score[1]
+        return -self.weights[rows] * slope - state.weights[rows]
+
+    def _summed_curvature(self, state: Iterate) -> Matrix:
         return self.over(Scoring._observed, sum, state)
 
     def _observed(self, state: Iterate) -> Matrix:

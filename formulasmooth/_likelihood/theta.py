@@ -1,22 +1,26 @@
 """Maximum likelihood for a negative binomial model whose theta is unknown. R: ``MASS::glm.nb``.
 
 Theta and the coefficients are orthogonal (Lawless 1987), so maximising over each in turn converges quickly.
+On partitions each evaluation is a pass, so the last steps are Newton's in both at once.
 """
 
+import copy
 import math
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf
 
-from formulasmooth._base.arrays import Positions, Vector, dot
+from formulasmooth._base.arrays import Matrix, Positions, Vector, dot
 from formulasmooth._likelihood.families import NegativeBinomial
 from formulasmooth._likelihood.irls import TOLERANCE, Estimate, GlmProblem, NotConverged, iterate
-from formulasmooth._likelihood.scoring import Iterate, Scoring
+from formulasmooth._likelihood.saturated import saturated
+from formulasmooth._likelihood.scoring import Iterate, RowPass, Scoring
 
 THETA_TOLERANCE = 1e-8  # a change in log(theta) of this size, or this many standard errors, ends a search
 LONGEST_STEP = (
@@ -25,6 +29,35 @@ LONGEST_STEP = (
 MOST_STEPS = 200  # a guard against an endless loop: each search ordinarily takes under 10 steps
 ROUGH = 1e-2  # while theta still moves, the coefficients are fitted to within this share of its last move
 RESTART = 1.0  # the geometric distribution's theta, which is far from the Poisson limit
+
+
+class Theta(NamedTuple):
+    """What depends on log(theta) when the coefficients are held still."""
+
+    saturated: float  # the log-likelihood of a perfect fit
+    slope: float  # the log-likelihood's first derivative
+    bend: float  # and its second
+    score: Vector  # the score's derivative
+
+    @classmethod
+    def at(cls, scoring: Scoring, state: Iterate) -> "Theta":
+        """Its ``score`` has an element for each column of the model matrix."""
+        sums = scoring.over(theta_sums, sum, state)
+        return cls(sums[0], sums[1], sums[2], sums[3:])
+
+
+def theta_sums(scoring: Scoring, state: Iterate | RowPass) -> Vector:
+    """The fields of ``Theta`` in one vector, for rows in memory."""
+    family, p = cast(NegativeBinomial, scoring.family), scoring.x.x.shape[1]
+
+    def of_block(rows: Any, used: Any, block: Matrix) -> Vector:
+        y, weights, eta = scoring.y[rows], scoring.weights[rows], state.eta[rows]
+        mu, score = family.mean(eta), np.zeros(p)
+        score[used] = (state.weights[rows] * state.residuals[rows] * mu / (mu + family.theta)) @ block
+        perfect = saturated(family, y, weights, weights)(0.0)[0]
+        return np.r_[perfect, family.log_theta_derivatives(y, mu, weights), score]
+
+    return sum(scoring.x.each(of_block), start=np.zeros(3 + p))
 
 
 def maximise(problem: GlmProblem, columns: Positions | None = None) -> tuple[GlmProblem, Estimate]:
@@ -55,8 +88,10 @@ def alternate(
     """Start from the fit at the family's theta. Which rows are separated does not depend on theta."""
     estimate = replace(problem, family=family).fit(columns)
     scoring, state = problem.scoring(columns, estimate.finite), estimate.state
-    scoring.first = state.solution
+    scoring.family, scoring.first = family, state.solution
     for _ in range(MOST_STEPS):
+        if scoring.partitions and math.isfinite(family.theta) and (found := _jointly(scoring, state)):
+            return found[0], replace(estimate, state=found[1], iterations=1)
         theta, error = _search(family, _over_means(scoring, state))
         moved = 0.0 if theta == family.theta else abs(math.log(theta) - math.log(family.theta))
         settled = moved <= THETA_TOLERANCE * max(error, 1.0) and math.isfinite(moved)
@@ -74,6 +109,33 @@ def alternate(
         f"The fit did not converge: with the {family.link.name} link, no theta and coefficients were found "
         'that maximise the likelihood. Give theta=, or use fewer terms or family="quasipoisson".'
     )
+
+
+def _jointly(scoring: Scoring, start: Iterate) -> tuple[NegativeBinomial, Iterate] | None:
+    """Newton's method in the coefficients and 1 / theta. None unless each step is half the last or less.
+
+    The likelihood is nearly quadratic in 1 / theta even at the Poisson limit, where it is flat in log(theta).
+    """
+    scoring, before = copy.copy(scoring), math.inf
+    state: Iterate | None = start
+    while state is not None:
+        family, theta = cast(NegativeBinomial, scoring.family), Theta.at(scoring, state)
+        cross = -(theta.score @ state.root)[:, None]
+        information = np.block([[scoring.curvature(state), cross], [cross.T, -theta.bend - theta.slope]])
+        if not np.isfinite(information).all() or dpotrf(information)[1]:
+            break
+        gradient = np.append(state.effects, theta.slope)
+        step = np.linalg.solve(information, gradient)
+        fall = step[-1]  # the share by which 1 / theta falls
+        settled = abs(fall) <= THETA_TOLERANCE * max(information[-1, -1] ** -0.5, 1.0)
+        if settled and next(iterate(scoring, state))[1] == 0:
+            return None if family.on_boundary(family.mean(state.eta)) else (family, state)
+        length = math.sqrt(abs(step @ gradient))
+        if not (length < before / 2 and fall < 1):
+            break
+        scoring.family, before = family.at(family.theta / (1 - fall)), length
+        state = scoring.at(state.coefficients + state.root @ step[:-1])
+    return None
 
 
 def _over_means(scoring: Scoring, state: Iterate) -> Callable[[Any, Any], Any]:

@@ -14,6 +14,7 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._likelihood.saturated import LOG_TWO_PI, Saturated
+from formulasmooth._likelihood.theta import Theta
 
 NO_DF_LEFT = 1e-8  # as a share of the rows. GCV is then rounding error over rounding error
 DISPERSION_TOLERANCE = 1e-7  # the last Newton step in the log dispersion; the criterion errs by its square
@@ -39,15 +40,6 @@ class Objective(NamedTuple):
         return Objective(
             self.value + times * value, self.gradient + times * gradient, self.hessian + times * hessian
         )
-
-
-class Theta(NamedTuple):
-    """What depends on log(theta) when the coefficients are held still."""
-
-    saturated: float  # the log-likelihood of a perfect fit
-    slope: float  # the log-likelihood's first derivative
-    bend: float  # and its second
-    score: Vector  # the score's derivative
 
 
 class Reweighting(NamedTuple):

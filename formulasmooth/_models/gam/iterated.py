@@ -15,17 +15,17 @@ from formulasmooth._dask.partitions import fieldwise
 from formulasmooth._likelihood.families import Derivatives, Family, NegativeBinomial
 from formulasmooth._likelihood.irls import FISHER_STEPS, NotConverged, iterate
 from formulasmooth._likelihood.penalised import PenalisedIterate, PenalisedScoring
-from formulasmooth._likelihood.saturated import saturated
 from formulasmooth._likelihood.scoring import Scoring, both
+from formulasmooth._likelihood.theta import Theta
 from formulasmooth._models.gam.basis import BasisPoints
-from formulasmooth._models.gam.criterion import Fitted, Reweighting, Theta
+from formulasmooth._models.gam.criterion import Fitted, Reweighting
 from formulasmooth._models.gam.reduced import rounding_floor
 
 TOLERANCE = 1e-6  # in standard errors. The criterion then errs by far less than the search's last steps gain
 WARM_STEPS = (
     40  # a fit that needs more from its neighbour is too far away, and the search takes a shorter step
 )
-SUMS = fieldwise(sum, sum, sum, sum)  # the merge of a ``Theta`` or a ``Reweighting``
+SUMS = fieldwise(sum, sum, sum, sum)  # the merge of a ``Reweighting``
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,8 @@ class Iterated:
             if failed:
                 return None
             observed = observed @ dtrtri(triangle)[0]
-        theta = None if log_theta is None else Theta(*scoring.over(_theta, SUMS, state))
+        theta = None if log_theta is None else Theta.at(scoring, state)
+        theta = theta and theta._replace(score=theta.score @ self.axes)
         rows = partial(_summed_reweighting, scoring, state, theta is not None)
         floor = rounding_floor(state.factor.x @ state.coefficients)
         deviance = max(state.sums.deviance, 0.0)
@@ -84,20 +85,6 @@ def advance(
             if length and not family.concave and family.on_boundary(family.mean(state.eta)):
                 break  # the steps would only creep along it
     return state, length
-
-
-def _theta(scoring: PenalisedScoring, state: PenalisedIterate) -> Theta:
-    family = cast(NegativeBinomial, scoring.family)
-
-    def of_block(rows: Any, used: Any, block: Matrix) -> Vector:
-        y, weights, eta = scoring.y[rows], scoring.weights[rows], state.eta[rows]
-        mu, score = family.mean(eta), np.zeros(len(scoring.axes))
-        score[used] = (state.weights[rows] * state.residuals[rows] * mu / (mu + family.theta)) @ block
-        perfect = saturated(family, y, weights, weights)(0.0)[0]
-        return np.r_[perfect, family.log_theta_derivatives(y, mu, weights), score]
-
-    sums = sum(scoring.x.each(of_block), start=np.zeros(3 + len(scoring.axes)))
-    return Theta(sums[0], sums[1], sums[2], sums[3:] @ scoring.axes)
 
 
 def _summed_reweighting(

@@ -53,9 +53,9 @@ def require_maximum(problem: GlmProblem, penalties: Penalties, eta: Vector) -> N
     """Raise ``Separated`` if the likelihood has no maximum. ``eta`` is where the iterations ended, or NaN."""
     assert problem.shift is not None
     if isinstance(problem, PartitionedProblem):  # ``eta`` holds only the extremes
-        suspect = ~(
-            np.abs(np.subtract.outer(problem.family.mean(eta), problem.family.link.asymptotes)) > EXACT
-        )
+        gaps = np.abs(np.subtract.outer(problem.family.mean(eta), problem.family.link.asymptotes))
+        exact = problem.family.side(np.array([problem.y.min(), problem.y.max()])).any()
+        suspect = exact & (np.isnan(eta) | (gaps <= EXACT).any(axis=1))
     else:
         suspect = fitted_exactly(problem, eta, EXACT)
     if not (penalties.free.any() and suspect.any()):

@@ -62,8 +62,10 @@ class AdditiveState(RegressionState):
             return self.likelihood.log_likelihood(self.source, self.deviance)
         dispersion = self.dispersion if math.isnan(self.criterion_dispersion) else self.criterion_dispersion
         if isinstance(self.family, Tweedie) and dispersion > 0:
-            y, weights = self.rows.observed, self.rows.weights
-            perfect = saturated(self.family, y, weights, weights)(math.log(dispersion))[0]
+            family, log = self.family, math.log(dispersion)
+            perfect = self.reduce(
+                lambda rows: saturated(family, rows.observed, rows.weights, rows.weights)(log)[0], sum
+            )
             return float(perfect) - self.deviance / (2 * dispersion)
         return self.likelihood.log_likelihood(self.source, dispersion * self.total_weight)
 

@@ -15,7 +15,7 @@ from formulasmooth._dask.separation import SeparationWatch
 from formulasmooth._dask.source import Partitioned
 from formulasmooth._formula import DesignRows
 from formulasmooth._likelihood.families import Family, NegativeBinomial
-from formulasmooth._likelihood.irls import Estimate, GlmProblem, NotConverged, climb
+from formulasmooth._likelihood.irls import WILD_DEVIANCE, Estimate, GlmProblem, NotConverged, climb
 from formulasmooth._likelihood.penalised import PENALISED_CONDITION
 from formulasmooth._likelihood.response import response_rows
 from formulasmooth._likelihood.scoring import Iterate, PartitionedBlocks, RowPass, Scoring, both
@@ -122,23 +122,36 @@ class PartitionedProblem(GlmProblem):
 
     def fit(self, columns: Positions | None = None, near: Estimate | None = None) -> Estimate:
         """Go on from the fit to the sample or, failing that, from a constant. Separation is refused."""
-        scoring, starts, steps = self.scoring(columns), [], 0
+        scoring, sampled, steps = self.scoring(columns), None, 0
         with suppress(NotConverged):
             pilot = self.on(self.source.sample).fit(columns)
-            starts, steps = [pilot.state.coefficients], 0 if pilot.separated else pilot.iterations
-        start = self.first_possible(starts, scoring.at, columns)[1]
+            sampled, steps = (
+                (pilot.state.coefficients, pilot.deviance),
+                0 if pilot.separated else pilot.iterations,
+            )
+        start = scoring.state(*self.start(scoring, sampled, columns))
         state, _, own_steps = climb(scoring, start, math.inf, SeparationWatch())
         assert scoring.first is not None
         directions = np.empty((len(state.coefficients), 0))
         return Estimate(state, cast(Any, Elsewhere()), scoring.first, directions, steps or own_steps)
 
-    def first_possible(
-        self, starts: list[Vector], evaluate: Callable[[Vector], R | None], columns: Positions | None = None
-    ) -> tuple[Vector, R]:
-        """The first of these coefficients, or else a constant, whose means are in range; and its state."""
-        for coefficients in (*starts, *self.constants(columns)):
-            if (found := evaluate(coefficients)) is not None:
-                return coefficients, found
+    def start(
+        self, scoring: Scoring, sampled: tuple[Vector, float] | None, columns: Positions | None = None
+    ) -> tuple[Vector, RowPass]:
+        """Coefficients to start from, and their pass. ``sampled`` has the sample's, and its deviance.
+
+        If they fit the other rows much worse than the sample, a constant is tried too, and the best is taken.
+        """
+        tried = []
+        if sampled and (sums := scoring.sums(sampled[0])):
+            if sums.deviance / len(self.y) <= WILD_DEVIANCE * sampled[1] / self.source.sample.n:
+                return sampled[0], sums
+            tried.append((sampled[0], sums))
+        tried += [
+            (constant, sums) for constant in self.constants(columns) if (sums := scoring.sums(constant))
+        ]
+        if tried:
+            return min(tried, key=lambda each: each[1].deviance)
         raise NotConverged(
             f"The fit did not converge: on partitions, no start was found for which the "
             f"{self.family.link.name} link keeps every mean within the {self.family.name} family's "

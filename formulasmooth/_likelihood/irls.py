@@ -31,6 +31,9 @@ FISHER_STEPS = 25  # if Fisher scoring needs more, it is slow or oscillating, an
 WARM_STEPS = 8  # a warm start that needs more was not close, or the model is separated
 LEAST_CURVATURE = 1e-3  # of the expected information, so a Newton step is at most 1,000 Fisher steps long
 NEAR_CURVATURE = 0.25  # from this share of the expected information, Newton's step is as safe as Fisher's
+# A start can extrapolate wildly at an outlying row, whose weight then swamps the others' in rounding error.
+WILD_WEIGHT = 1e6  # the first step has done so if it multiplies the total weight by more than this
+WILD_DEVIANCE = 2  # a fit to a sample may have, if the mean deviance of all rows is this many times its own
 ROUNDING = 8 * EPS  # the relative error that a few floating-point operations leave in the linear predictor
 
 
@@ -216,14 +219,16 @@ def refuse_boundary(family: Family, state: Iterate) -> None:
 
 
 def first_step(scoring: Scoring, start: Iterate) -> Iterate:
-    """The least squares fit to the first guess or, if that leaves the family's range, a constant."""
+    """The least squares fit to the first guess or, if that is out of range or wild, a constant."""
     state = scoring.at(start.root @ start.effects)
     family, y, weights = scoring.family, scoring.y, scoring.weights
-    if state is None:
+    if state is None or state.weights.sum() > WILD_WEIGHT * start.weights.sum():
+        wild, state = state, None
         level = family.predictor(np.array([weights @ family.start(y, weights) / weights.sum()]))
         constant = scoring.totals(start.weights) @ start.root
         for offset in (scoring.offset.min(), scoring.offset.max()):
             state = state or scoring.at(start.root @ constant * (level - offset))
+        state = min(filter(None, (state, wild)), key=lambda each: each.deviance, default=None)
     if state is None:
         raise NotConverged(
             f"The fit did not converge: no coefficients were found for which the {family.link.name} link "

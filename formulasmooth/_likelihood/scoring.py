@@ -178,8 +178,11 @@ class Scoring:
         Given a ``guess`` at the linear predictor, the working values are computed there instead. The
         coefficients must then be zero, and the state's step is the first least squares fit.
         """
-        if (sums := self.sums(coefficients, guess)) is None:
-            return None
+        sums = self.sums(coefficients, guess)
+        return None if sums is None else self.state(coefficients, sums)
+
+    def state(self, coefficients: Vector, sums: RowPass) -> Iterate:
+        """The state from a pass that is already made."""
         return Iterate(coefficients, *sums[:4], *self._reduce(sums.gram, sums.weights), sums.score)
 
     def sums(self, coefficients: Vector, guess: Vector | None = None) -> RowPass | None:

@@ -36,7 +36,9 @@ def leverage_summary(state: RegressionState) -> list[Block]:
         return [Text([f"Effective df: {state.edf:,.0f}", *textwrap.wrap(reason)])]
     loocv, gcv, hat_quartiles = number(state.loocv), number(state.gcv), state.quartiles[0]
     if math.isnan(state.loocv):
-        alone = state.family.is_linear or np.isnan(one_minus(state.rows.observation_hat)).any()
+        alone = state.family.is_linear or state.reduce(
+            lambda rows: np.isnan(one_minus(rows.observation_hat)).any(), any
+        )
         reason = "a row has hat value 1" if alone else "a left-out mean is outside the family's range"
         loocv = f"undefined, as {reason}"
     if not state.likelihood.least_squares:

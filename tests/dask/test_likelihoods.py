@@ -93,3 +93,11 @@ def test_one_odd_response_in_a_late_partition_gives_the_warning(outcomes, split)
     odd = outcomes.assign(count=outcomes["count"] + 0.5 * (np.arange(len(outcomes)) == 555))
     with pytest.warns(fs.FitWarning, match="not whole"):
         fs.glm("count ~ x", split(odd), "poisson")
+
+
+def test_a_summary_says_why_the_leave_one_out_error_is_undefined(split):
+    frame = pd.DataFrame({"x": [0, 1, 2, 3, 4, 5, 12], "y": [1, 1.2, 1.6, 2.1, 3.3, 6, 5]})
+    with pytest.warns(fs.FitWarning, match="leave-one-out mean"):
+        ours, expected = (printed(fs.glm("y ~ x", data, "gamma")) for data in (split(frame, (3,)), frame))
+    assert ours == expected
+    assert "outside the family's range" in " ".join(ours)

@@ -12,7 +12,14 @@ from formulasmooth._base.arrays import Mask, Vector
 from formulasmooth._dask.likelihood import saturated_on_partitions
 from formulasmooth._dask.scoring import PartitionedProblem
 from formulasmooth._likelihood.families import Family, NegativeBinomial
-from formulasmooth._likelihood.irls import GlmProblem, NotConverged, at_guess, first_step, refuse_boundary
+from formulasmooth._likelihood.irls import (
+    WILD_DEVIANCE,
+    GlmProblem,
+    NotConverged,
+    at_guess,
+    first_step,
+    refuse_boundary,
+)
 from formulasmooth._likelihood.links import EPS
 from formulasmooth._likelihood.newton import MOST_STEPS
 from formulasmooth._likelihood.penalised import PenalisedIterate, PenalisedScoring
@@ -192,12 +199,15 @@ def _start(problem: GlmProblem, rows: Mask, penalties: Penalties, method: str, p
             whole = _start(own, np.ones(n, dtype=bool), penalties, method)
             if state := whole._replace(plain=plain).scoring(whole.logs).at(whole.state.coefficients):
                 return whole._replace(plain=plain, state=state)
-        pilots = [_pilot(own, np.ones(len(own.y), dtype=bool), len(own.y), penalties, method)]
-        starts = [each.penalties.axes @ each.state.coefficients for each in pilots if each]
-        coefficients, sums = problem.first_possible(starts, plain.sums)
+        rough = _pilot(own, np.ones(len(own.y), dtype=bool), len(own.y), penalties, method)
+        coefficients, sums = problem.start(
+            plain, rough and (rough.penalties.axes @ rough.state.coefficients, rough.state.sums.deviance)
+        )
     elif size < PILOT_SHARE * n and (sampled := _pilot(problem, rows, size, penalties, method)):
         coefficients = sampled.penalties.axes @ sampled.state.coefficients
         sums = plain.sums(coefficients)
+        if sums and sums.deviance / n > WILD_DEVIANCE * sampled.state.sums.deviance / size:
+            sums = None
     if sums is None:
         coefficients, sampled, sums = np.zeros(p), None, at_guess(plain, plain.sums)
     factor = _factor(plain, sums, coefficients, penalties)

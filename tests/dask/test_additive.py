@@ -2,6 +2,7 @@
 
 import pickle
 
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -12,6 +13,7 @@ CASES = {
     "binomial": ("answer ~ s(x, bs='cr', k=6) + g", {"family": "binomial"}),
     "theta": ("count ~ s(x, k=5)", {"family": "negative_binomial"}),
     "gamma": ("amount ~ s(x, k=5)", {"family": "gamma", "link": "log", "method": "reml"}),
+    "tweedie": ("count ~ s(x, k=5) + offset(z / 5)", {"family": "tweedie", "power": 1.3, "method": "ml"}),
 }
 
 
@@ -31,3 +33,17 @@ def test_the_fit_is_the_one_in_memory(case, outcomes, parts):
 def test_separation_is_refused(parts):
     with pytest.raises(fs.Error, match="Separation"):
         fs.gam("I((count > 1) & (g != 'b')) ~ s(x, k=4) + g", parts, "binomial")
+
+
+@pytest.mark.parametrize(("model", "term"), [(fs.glm, "x"), (fs.gam, "s(x, k=4)")])
+def test_sorted_rows_with_a_level_in_one_partition(model, term, outcomes, split, monkeypatch):
+    monkeypatch.setattr("formulasmooth._dask.few_rows.SAMPLE_ROWS", 60)
+    rare = outcomes.dropna().query("w > 0").nlargest(2, "count").assign(g="rare")
+    frame = pd.concat([outcomes.sort_values("count"), rare], ignore_index=True)
+    ours, expected = (
+        model(f"count ~ {term} + g + offset(z / 5)", data, "negative_binomial", weights="w")
+        for data in (split(frame, (0, 100, 100, 590)), frame)
+    )
+    assert_allclose(ours.coef, expected.coef, atol=1e-4)
+    for name in ("theta", "null_deviance", "aic"):
+        assert getattr(ours, name) == pytest.approx(getattr(expected, name), rel=1e-4), name

@@ -32,3 +32,9 @@ def test_the_likelihood_equation_holds(response, family, model, term, partitione
     scores = outlying["u"] * (y - mean) * (mean if family == "gaussian" else 1)
     assert abs(scores.sum()) < 1e-5 * np.linalg.norm(scores)
     assert fit.deviance < fit.null_deviance
+
+
+def test_absorbed_factors_do_not_lose_a_column_to_the_first_step(outlying):
+    # Fisher's steps, the only ones with absorbed factors, do not settle here. The wild start dropped u.
+    with pytest.raises(fs.Error, match="did not converge"):
+        fs.glm("amount ~ u | g", outlying.assign(g=outlying["x"] > 0.5), "gaussian", link="log")

@@ -13,7 +13,15 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector, dot
 from formulasmooth._base.cached import cached
 from formulasmooth._likelihood.families import Family
-from formulasmooth._likelihood.irls import ROUNDING, TOLERANCE, Estimate, GlmProblem, NotConverged, iterate
+from formulasmooth._likelihood.irls import (
+    ROUNDING,
+    TOLERANCE,
+    WILD_WEIGHT,
+    Estimate,
+    GlmProblem,
+    NotConverged,
+    iterate,
+)
 from formulasmooth._likelihood.newton import newton_states
 from formulasmooth._likelihood.scoring import LARGEST_SUM, Iterate, Scoring, Submatrix
 from formulasmooth._likelihood.separation import SAFE_SHARE
@@ -128,7 +136,7 @@ class ProfiledScoring(Scoring):
         )
 
     def _first_anchor(self) -> Anchor:
-        """The least squares fit to R's first guess or, if that leaves the family's range, a constant."""
+        """The least squares fit to R's first guess or, if that is out of range or wild, a constant."""
         family, guess = self.family, self.family.start(self.y, self.weights)
         if (state := self._effects(family.predictor(guess))) is None:
             raise self.failure()
@@ -145,7 +153,9 @@ class ProfiledScoring(Scoring):
             (zero, level - self.offset.min()),
             (zero, level - self.offset.max()),
         ):
-            if self._effects(at):
+            if (found := self._effects(at)) and (
+                start is zero or found.weights.sum() <= WILD_WEIGHT * state.weights.sum()
+            ):
                 return Anchor(start, at, reduced, math.inf, family)
         raise self.failure()
 

@@ -278,4 +278,7 @@ def _moment_theta(family: NegativeBinomial, plain: Scoring, state: PenalisedIter
         return np.array([part.weights @ ((part.y - mu) ** 2 - mu), part.weights @ mu**2, mu.sum()])
 
     excess, squares, total = plain.over(sums, sum, state).tolist()
-    return 1 / min(max(excess / squares, 0.1 * len(plain.y) / total), 10)
+    least = 0.1 * len(plain.y) / total
+    if len(plain.y) > SMALL_SAMPLE:  # so many rows resolve a smaller 1 / theta, down to its standard error
+        least = min(least, math.sqrt(2 / squares))
+    return 1 / min(max(excess / squares, least), 10)

@@ -159,6 +159,11 @@ def _combined(state: RegressionState, parts: Sequence[tuple[int, Matrix]], by: s
     values, vectors = np.linalg.eigh(meat)
     if values[0] >= -ROUNDING * max(np.square(part).sum() for _, part in parts):
         return smoother.root @ (vectors * np.sqrt(np.maximum(values, 0)))
+    if values[-1] <= 0:
+        raise Error(
+            f"The estimate of the variance clustered{by} is negative, so it gives no standard errors. That "
+            "happens with few clusters. Cluster in one way."
+        )
     warn(
         f"The covariance clustered{by} is not positive semi-definite, so its negative eigenvalues are set to "
         "zero, which widens the errors. This is common with few clusters, or with a term for each cluster; "

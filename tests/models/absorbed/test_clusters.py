@@ -3,6 +3,7 @@
 from contextlib import nullcontext
 
 import dask.dataframe as dd
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -62,3 +63,11 @@ def test_partitions_give_the_same_covariance(function, options):
 def test_bad_clusters_are_explained(cluster, words):
     with pytest.raises(fs.Error, match=words):
         fs.lm("y ~ x", DATA.assign(one=1)).tidy(cluster=cluster)
+
+
+def test_a_two_way_variance_that_is_negative_is_refused_and_not_reported_as_zero():
+    # The scores cancel within each firm and each year, so only the part that is subtracted remains.
+    rows = pd.DataFrame({"firm": np.repeat(range(4), 4), "year": np.tile(range(4), 4)})
+    rows["y"] = 1 + (-1.0) ** (rows["firm"] + rows["year"])
+    with pytest.raises(fs.Error, match="is negative, so it gives no standard errors"):
+        fs.lm("y ~ 1", rows).tidy(cluster=["firm", "year"])

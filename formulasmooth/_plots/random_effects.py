@@ -37,6 +37,12 @@ def _term(state: Any, group: str | None) -> RandomTerm:
     return terms[one_of("group", next(iter(terms)) if group is None else group, terms)]
 
 
+def _other_groups(state: Any, shown: str) -> str:
+    """A footnote on the grouping factors that are not drawn."""
+    others = list(dict.fromkeys(term.group for term in state.basis.terms if term.group != shown))
+    return f"group= also takes {listing(others)}." if others else ""
+
+
 def plot_caterpillar(
     state: Any, ax: Any, *, group: str | None = None, level: float = 0.95, color: Any = None
 ) -> Any:
@@ -64,6 +70,7 @@ def plot_caterpillar(
     note(axes[0], f"Conditional modes, with {100 * level:g}% limits.")
     if len(order) < len(modes):
         note(axes[0], f"{len(order):,} evenly spaced levels of {len(modes):,}.")
+    note(axes[0], _other_groups(state, name))
     return drawn_on(axes)
 
 
@@ -115,7 +122,7 @@ def plot_groups(
     notes += [band_note, columns.held(others), f"Each group keeps its own {listing(kept)}." * bool(kept)]
     if len(drawn) < len(members):
         notes.append(f"{len(drawn)} of {len(members):,} groups.")
-    for text in notes:
+    for text in [*notes, _other_groups(state, term.group)]:
         note(ax, text)
     return ax
 

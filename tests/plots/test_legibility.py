@@ -201,3 +201,18 @@ def test_crowd_of_points_is_paler_than_a_few(data, read):
         read.marks(crowd, "rows")[0].get_facecolors()[0, 3]
         < 0.6 * read.marks(few, "rows")[0].get_facecolors()[0, 3]
     )
+
+
+@pytest.mark.parametrize("step", [1, 1.01, 1e-8])
+def test_long_numbers_along_a_narrow_panel_do_not_touch(step):
+    fit = fs.lm("y ~ x", {"x": np.arange(0, 26_001, 1000) * step, "y": np.arange(27) % 5})
+    ax = fit.plot(ax=pyplot.figure(figsize=(2.6, 2)).add_axes((0, 0, 1, 1)))
+    ax.figure.canvas.draw()
+    boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
+    assert len(boxes) > 3 and all(left.x1 + 2 < right.x0 for left, right in pairwise(boxes))
+
+
+@pytest.mark.parametrize("kind", ["random_effects", "groups"])
+def test_a_plot_of_one_grouping_factor_names_the_others(kind):
+    ax = fs.lmer("mpg ~ wt + (1 | cyl) + (1 | carb)", fs.datasets.load("mtcars")).plot(kind)
+    assert "group= also takes cyl." in " ".join(" ".join(text.get_text().split()) for text in ax.texts)

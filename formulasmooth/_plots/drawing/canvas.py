@@ -17,7 +17,14 @@ from matplotlib.ticker import MaxNLocator
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error
-from formulasmooth._plots.drawing.ticks import LETTERS, SIDE_LETTERS, fit_labels, log_ticks, shortened
+from formulasmooth._plots.drawing.ticks import (
+    LETTERS,
+    SIDE_LETTERS,
+    RoomyLocator,
+    fit_labels,
+    log_ticks,
+    shortened,
+)
 
 # Okabe and Ito's colours, which stay apart under every common kind of colour blindness.
 # Their sky blue would pass for their blue, so Tol's wine takes its place.
@@ -158,6 +165,8 @@ def name_axes(ax: Axes, x: Scale, y: Scale) -> None:
             else:
                 labels, style = shortened(labels, SIDE_LETTERS), {}
             axis.set_ticks(shown, labels, **style, **LITERAL)
+        elif axis is ax.xaxis and not scale.log:
+            axis.set_major_locator(RoomyLocator(scale.whole))
         elif scale.whole and not scale.log:
             axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
 

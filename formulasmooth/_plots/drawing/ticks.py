@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from matplotlib.axis import Axis
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
@@ -14,6 +14,23 @@ SLANT, SLANTED_LETTERS = 35, 20  # a label at this angle and of this length is a
 SLANTED_PER_INCH = 5  # any closer, and slanted labels would touch
 SIDE_LETTERS = 30  # of a label beside the y axis, which is then at most a third of a figure
 NUMBERS_PER_INCH = 2.2  # on a log axis, whose ticks are unevenly spaced
+PLANNED_LETTERS, MOST_STEPS = 4, 9  # matplotlib leaves room for numbers of this length, and for so many
+
+
+class RoomyLocator(MaxNLocator):
+    """Matplotlib's own ticks along an x axis, or fewer if their numbers are long enough to touch."""
+
+    def __init__(self, whole: bool) -> None:
+        self.rule: dict[str, Any] = {"steps": [1, 2, *[2.5] * (not whole), 5, 10], "integer": whole}
+        super().__init__("auto", **self.rule)
+
+    def tick_values(self, vmin: float, vmax: float) -> Any:
+        ticks = super().tick_values(vmin, vmax)
+        letters = max((len(f"{tick:g}") for tick in ticks), default=0)
+        if letters <= PLANNED_LETTERS:
+            return ticks
+        steps = cast(Axis, self.axis).get_tick_space() * PLANNED_LETTERS // letters
+        return MaxNLocator(min(max(steps, 2), MOST_STEPS), **self.rule).tick_values(vmin, vmax)
 
 
 def shortened(labels: Sequence[str], letters: int) -> list[str]:

@@ -17,7 +17,7 @@ from formulasmooth._report.numbers import stars as stars_of
 from formulasmooth._report.side_by_side import SideBySide
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._state.coefficients import Coefficients
-from formulasmooth._state.covariance import Covariance, coefficient_tests, covariance_of
+from formulasmooth._state.covariance import CoefficientTests, Covariance, coefficient_tests, covariance_of
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
 
@@ -73,7 +73,7 @@ def coef_table(
     -------
     SideBySide
         It prints as text, and has ``to_text``, ``to_html``, ``to_markdown``, ``to_latex`` and ``to_frame``.
-        A smooth term has one row, with its effective degrees of freedom.
+        A smooth term has one row, with its effective degrees of freedom. A lasso has only its estimates.
 
     Examples
     --------
@@ -103,7 +103,7 @@ def coef_table(
         list(each) if isinstance(each, tuple) else each
         for each in (cluster if per_fit else [cluster] * count)
     ]
-    chosen = [covariance_of(*choice, lags) for choice in zip(states, kinds, clusters, strict=True)]
+    chosen = [_covariance(*choice, lags) for choice in zip(states, kinds, clusters, strict=True)]
     columns = [_cells(state, covariance, style) for state, covariance in zip(states, chosen, strict=True)]
 
     rows = [("Response", [str(state.design.response) for state in states])]
@@ -127,6 +127,13 @@ class _Style(NamedTuple):
     stars: bool
     exponentiate: bool
     level: float | None
+
+
+def _covariance(state: RegressionState, cov: Any, cluster: Any, lags: int | None) -> Covariance | None:
+    """The covariance, or none for a fit that has only estimates and was asked for no more."""
+    if "standard errors" in state.method.lacks and cov is None and cluster is None:
+        return None
+    return covariance_of(state, cov, cluster, lags)
 
 
 def _selected(states: Sequence[RegressionState], keys: list[Key], keep: Any, drop: Any) -> list[Key]:
@@ -185,12 +192,17 @@ def _each(argument: str, values: Any, count: int) -> list[Any]:
     return listed
 
 
-def _cells(state: RegressionState, chosen: Covariance, style: _Style) -> dict[Key, tuple[str, str]]:
+def _cells(state: RegressionState, chosen: Covariance | None, style: _Style) -> dict[Key, tuple[str, str]]:
     """Each coefficient's estimate, with its standard error or limits, and each smooth's edf."""
     seen: Counter[str] = Counter()
     out, names = {}, state.design.column_names
-    tests = coefficient_tests(cast(Coefficients, state.coefficients), chosen)
-    half = tests.std_error * stdtrit(chosen.coefficient_df, 0.5 + (style.level or 0) / 2)
+    coefficients = cast(Coefficients, state.coefficients)
+    if chosen:
+        tests = coefficient_tests(coefficients, chosen)
+        half = tests.std_error * stdtrit(chosen.coefficient_df, 0.5 + (style.level or 0) / 2)
+    else:
+        half = np.full(len(names), math.nan)
+        tests = CoefficientTests(coefficients.estimates, half, half, half)
     estimates, errors, limits = (
         tests.estimate,
         tests.std_error,
@@ -208,7 +220,8 @@ def _cells(state: RegressionState, chosen: Covariance, style: _Style) -> dict[Ke
     ):
         seen[name] += 1
         below = ", ".join(_decimal(value, style.digits) for value in (ends if style.level else [error]))
-        shown = marked(estimate, p_value), f"[{below}]" if style.level else f"({below})"
+        below = f"[{below}]" if style.level else f"({below})"
+        shown = marked(estimate, p_value), below if chosen else ""
         out[name, seen[name]] = ("NA", "") if math.isnan(estimate) else shown
     for name, test in state.smooth_tests().iterrows():
         out[name, 1] = f"edf {marked(test['edf'], test['p_value'])}", ""
@@ -224,9 +237,12 @@ def _decimal(value: float, digits: int) -> str:
 
 
 def _notes(
-    states: Sequence[RegressionState], headings: Sequence[str], chosen: Sequence[Covariance], style: _Style
+    states: Sequence[RegressionState],
+    headings: Sequence[str],
+    chosen: Sequence[Covariance | None],
+    style: _Style,
 ) -> list[str]:
-    kinds = [covariance.name or "classical" for covariance in chosen]
+    kinds = [(covariance.name or "classical") if covariance else "none" for covariance in chosen]
     if len(set(kinds)) > 1:
         kinds = ["; ".join(f"{heading} {kind}" for heading, kind in zip(headings, kinds, strict=True))]
     below = (
@@ -236,7 +252,6 @@ def _notes(
     separated = any(state.likelihood.separated for state in states)
     return [
         *["The estimates are exponentiated."] * style.exponentiate,
-        f"{below}: {kinds[0]}.",
-        *[legend] * style.stars,
+        *[f"{below}: {kinds[0]}.", *[legend] * style.stars] * any(chosen),
         *["Inf: separation leaves the coefficient without an estimate."] * separated,
     ]

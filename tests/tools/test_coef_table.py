@@ -84,3 +84,13 @@ def test_bad_arguments_are_named(d):
         fs.coef_table(fit, fit, names=["one"])
     with pytest.raises(fs.Error, match=r"coef_table\(\*fits\)"):
         fs.coef_table([fit, fit])
+
+
+def test_a_lasso_stands_beside_other_fits_without_errors_or_stars():
+    cars = fs.datasets.load("mtcars")
+    whole, lasso = fs.lm("mpg ~ wt + gear", cars), fs.lasso("mpg ~ wt + gear", cars, penalty=2)
+    table = fs.coef_table(whole, lasso, cov=["HC3", None])
+    assert table.to_frame()["(2)"].tolist()[3:7] == [f"{lasso.coef['wt']:.3f}", "", "0.000", ""]
+    assert "(2) none" in str(table) and "Standard errors" not in str(fs.coef_table(lasso))
+    with pytest.raises(fs.Error, match="has no standard errors"):
+        fs.coef_table(lasso, cov="HC3")

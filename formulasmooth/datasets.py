@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.errors import Error, one_of, whole
+from formulasmooth._base.public import public
 
 names = (
     "airquality", "anscombe", "cars", "cbpp", "chickweight", "engel", "faithful", "fatalities", "hitters",
@@ -18,6 +19,7 @@ _PACKAGE = Path(__file__).parent
 _FOLDER = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.parent / "datasets"
 
 
+@public
 def load(name: str) -> pd.DataFrame:
     """A fresh copy of a data set, with its factors as categoricals.
 
@@ -36,6 +38,7 @@ def load(name: str) -> pd.DataFrame:
     return frame.astype(dict.fromkeys(frame.select_dtypes(exclude="number"), "category"))
 
 
+@public
 def mixture(n: int = 200, seed: int = 0, *, at: Any = None) -> pd.DataFrame:
     """Simulate the two-class mixture of *The Elements of Statistical Learning*, chapter 2.
 

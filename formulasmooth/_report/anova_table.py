@@ -36,6 +36,8 @@ READABLE = {
 }  # fmt: skip
 MOST_ROWS, FIRST_ROWS = 1000, 20  # a longer table has a row per observation, and nobody reads it whole
 _STATISTICS = ("F", "F value", "Chisq", "Statistic")
+# Left to itself, pandas writes a bare sum_sq, which does not compile, and a small p-value as 0.000000.
+_PANDAS_LATEX: dict[str, Any] = {"escape": True, "float_format": "%.7g", "na_rep": ""}
 
 
 class AnovaTable(pd.DataFrame):
@@ -70,27 +72,30 @@ class AnovaTable(pd.DataFrame):
     def __deepcopy__(self, memo: Any = None) -> "AnovaTable":
         """A copy that keeps the heading, and shares nothing that can be edited."""
         frame = self.copy().set_axis(self.index.copy()).set_axis(self.columns.copy(deep=True), axis=1)
-        return self.of(frame, self._heading, self._remarks, self._titles)
+        table = type(self)(frame)
+        for name in self._metadata:
+            setattr(table, name, getattr(self, name))
+        return table
 
     def _blocks(self, readable: bool = True) -> list[Block]:
-        """The heading, the table and the notes. A column with no value is left out of a plain table."""
-        shown, notes = pd.DataFrame(self), list(self._remarks)
-        if not self._heading:
-            shown = shown.dropna(axis=1, how="all") if shown.notna().any(axis=None) else shown
-        if len(shown) > MOST_ROWS:
-            shown, notes = (
-                shown.head(FIRST_ROWS),
-                [f"These are the first {FIRST_ROWS} of {len(self):,} rows.", *notes],
-            )
-        names = self._titles if not readable else {**READABLE, **self._titles} if self._heading else READABLE
+        """The heading, the table and the notes. An export, which is ``readable``, has every row.
+
+        A table with no heading is plain, and leaves out a column with no value.
+        """
+        shown, notes, plain = pd.DataFrame(self), list(self._remarks), not self._heading
+        if plain and shown.notna().any(axis=None):
+            shown = shown.dropna(axis=1, how="all")
+        if len(shown) > MOST_ROWS and not readable:
+            shown = shown.head(FIRST_ROWS)
+            notes.insert(0, f"These are the first {FIRST_ROWS} of {len(self):,} rows.")
+        names = {**(READABLE if readable else {}), **({} if plain else self._titles)}
         titles = [
             names.get(name, _label(name).replace("_", " " if readable else "_")) for name in shown.columns
         ]
-        cells = _cells if self._heading else _plain_cells
-        columns = [cells(column, title) for (_, column), title in zip(shown.items(), titles, strict=True)]
-        table = TableBlock(
-            "", titles, list(zip(*columns, strict=True)), [_label(each) for each in shown.index]
-        )
+        columns = [_cells(own, title, plain) for (_, own), title in zip(shown.items(), titles, strict=True)]
+        numbered = plain and shown.index.name and shown.index.dtype.kind in "iuf"
+        labels = [f"{shown.index.name} = {each}" if numbered else _label(each) for each in shown.index]
+        table = TableBlock("", titles, list(zip(*columns, strict=True)), labels)
         if shown.columns[-1] == "p_value":
             table = with_stars(table, shown.iloc[:, -1].tolist())
         heading = Text([line for line in self._heading[1:] if line], "".join(self._heading[:1]))
@@ -123,7 +128,7 @@ class AnovaTable(pd.DataFrame):
     def to_latex(self, *args: Any, **options: Any) -> Any:
         """LaTeX for the booktabs package. Given any argument but ``caption`` or ``label``, it is pandas's."""
         if args or options.keys() - {"caption", "label"} or self.empty:
-            return super().to_latex(*args, **options)
+            return super().to_latex(*args, **{**_PANDAS_LATEX, **options})
         return latex.render(self._blocks(), **options)
 
 
@@ -131,28 +136,19 @@ def _label(value: Any) -> str:
     return ", ".join(map(_label, value)) if isinstance(value, tuple) else str(value)
 
 
-def _plain_cells(column: pd.Series, title: str) -> list[str]:
-    """One column as R prints it in a data frame, blank where it has no value."""
+def _cells(column: pd.Series, title: str, plain: bool) -> list[str]:
+    """One column as R prints it in a data frame if ``plain``, or else in an anova. A gap is blank."""
     present = column.dropna().tolist()
     if column.dtype.kind != "f":
         shown = [str(value) for value in present]
-    else:
-        shown = p_values(present) if column.name == "p_value" else together(present, DIGITS)
-    remaining = iter(shown)
-    return ["" if missing else next(remaining) for missing in column.isna()]
-
-
-def _cells(column: pd.Series, title: str) -> list[str]:
-    """One column as text, blank where it has no value."""
-    present = column.dropna().tolist()
-    if not pd.api.types.is_numeric_dtype(column):
-        shown = [str(value) for value in present]
     elif column.name == "p_value":
-        shown = p_values(present, DIGITS - 1)
+        shown = p_values(present) if plain else p_values(present, DIGITS - 1)
+    elif plain or title.endswith("Df"):
+        shown = together(present, DIGITS)
     elif title in _STATISTICS:
         shown = together((round(value, DIGITS - 1) for value in present), DIGITS)
     else:
-        shown = together(present if title.endswith("Df") else zapped(present, DIGITS), DIGITS)
+        shown = together(zapped(present, DIGITS), DIGITS)
     remaining = iter(shown)
     return ["" if missing else next(remaining) for missing in column.isna()]
 
@@ -162,7 +158,7 @@ anova_table = AnovaTable.of
 
 def printed(frame: pd.DataFrame) -> AnovaTable:
     """The frame as a plain table: one with no heading, which prints under the names of its columns."""
-    return AnovaTable.of(frame, (), titles={name: name for name in TITLES})
+    return AnovaTable(frame)
 
 
 def tabular(function: Callable[P, pd.DataFrame]) -> Callable[P, pd.DataFrame]:

@@ -2,11 +2,19 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from html import unescape
 
 from formulasmooth._base.errors import Error
 from formulasmooth._report.blocks import Block, Facts, Notes, TableBlock
 
+# pdflatex stops at these characters. HTML and LaTeX have the same names for them.
+_SYMBOLS = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi "
+    "chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega le ge ne approx"
+)
 _ESCAPES = {
+    **{unescape(f"&{name};"): f"$\\{name}$" for name in _SYMBOLS.split()},
+    "\N{MINUS SIGN}": "$-$",
     **{symbol: f"\\{symbol}" for symbol in "&%$#_{}"},
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",

@@ -5,6 +5,7 @@ from typing import cast
 
 import pandas as pd
 
+from formulasmooth._base.public import public
 from formulasmooth._report import latex, text
 from formulasmooth._report.blocks import TableBlock
 from formulasmooth._report.summary import Summary
@@ -20,10 +21,12 @@ class SideBySide(Summary):
     def _table(self) -> TableBlock:
         return cast(TableBlock, self.blocks[0])
 
+    @public
     def to_frame(self) -> pd.DataFrame:
         """The cells, as a frame of text."""
         return pd.DataFrame(list(self._table.cells), self._table.labels, self._table.headings)
 
+    @public
     def to_text(self) -> str:
         # Padding after each number lines up the last digits, whatever stars or bracket follow them.
         head, *body = (
@@ -33,6 +36,7 @@ class SideBySide(Summary):
         labels = [" ".join(label.split()) for label in self._table.labels or ()]
         return text.render([self._table._replace(headings=head, cells=body, labels=labels)])
 
+    @public
     def to_latex(self, *, caption: str | None = None, label: str | None = None) -> str:
         table = self._table
         return latex.render([table._replace(title="")], caption or table.title or None, label or self.label)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from formulasmooth._base.arrays import Vector, sorted_quartiles
+from formulasmooth._base.public import public
 from formulasmooth._report import html, latex, markdown, text
 from formulasmooth._report.blocks import Block, TableBlock
 from formulasmooth._report.numbers import DIGITS, STARS, STARS_LEGEND, p_values, stars, together, zapped
@@ -20,18 +21,22 @@ class Summary:
 
     blocks: Sequence[Block]
 
+    @public
     def to_text(self) -> str:
         """The text that ``print`` shows."""
         return text.render(self.blocks)
 
+    @public
     def to_html(self) -> str:
         """One HTML element, with inline styles."""
         return html.render(self.blocks)
 
+    @public
     def to_markdown(self) -> str:
         """Markdown with pipe tables, as Quarto, Pandoc and GitHub read it."""
         return markdown.render(self.blocks)
 
+    @public
     def to_latex(self, *, caption: str | None = None, label: str | None = None) -> str:
         """LaTeX for the booktabs package. With a caption or a label, it is a floating table."""
         return latex.render(self.blocks, caption, label)

@@ -1,5 +1,6 @@
 """Tables print whole, and summaries and tables export for a report."""
 
+import copy
 import re
 
 import numpy as np
@@ -18,6 +19,9 @@ TABLES = {
     "coef_table": lambda: fs.coef_table(FIT),
     "compare": lambda: fs.compare(FIT, fs.loess("mpg ~ wt", CARS)),
     "slopes": lambda: fs.slopes(FIT),
+    "subsets": lambda: fs.subsets(FIT),
+    "bootstrap": lambda: fs.bootstrap(FIT, draws=5).tidy(),
+    "scaling": lambda: fs.classify("factor(cyl) ~ wt + `h_p%`", CARS).scaling,
 }
 
 
@@ -40,9 +44,70 @@ def test_a_wide_table_prints_every_column_that_has_a_value():
     assert set(table.columns) - set(text.split()) == {"empty"} and "..." not in text
 
 
-def test_a_table_with_a_row_per_observation_prints_its_start():
+WHOLE = {
+    "subsets": lambda: fs.subsets(fs.lm("mpg ~ .", CARS)),
+    "bootstrap": TABLES["bootstrap"],
+    "group_means": lambda: fs.classify("factor(cyl) ~ wt + disp + qsec + drat", CARS).group_means,
+    "scaling": lambda: fs.classify("factor(pmin(carb, 4)) ~ wt + disp + qsec", CARS).scaling,
+    "lasso tuning": lambda: fs.lasso("mpg ~ wt + disp", CARS, folds=3).tuning,
+    "random_effects": lambda: fs.lmer("mpg ~ wt + (wt | carb)", CARS).random_effects(se=True)["carb"],
+    "sweep": lambda: fs.bias_variance(fs.knn("mpg ~ wt", CARS), FIT.predict, 2, k=[3, 5]),
+}
+
+
+@pytest.mark.parametrize("make", WHOLE.values(), ids=WHOLE)
+def test_a_table_of_results_hides_no_column_on_a_narrow_screen(make):
+    table = make()
+    with pd.option_context("display.max_columns", 2, "display.max_rows", 2):
+        text = str(table)
+    assert "..." not in text and all(name in text for name in table.dropna(axis=1, how="all"))
+
+
+def test_rows_that_are_labelled_by_a_number_say_what_it_is():
+    assert str(fs.subsets(FIT)).splitlines()[2].split()[:4] == ["size", "=", "1", "wt"]
+
+
+def test_a_copy_of_the_best_subsets_still_gives_its_models():
+    assert copy.deepcopy(fs.subsets(FIT)).model("BIC").coef.to_numpy() == pytest.approx(FIT.coef.to_numpy())
+
+
+def test_a_table_with_a_row_per_observation_prints_its_start_and_exports_whole():
     rows = pd.DataFrame({"x": np.arange(2000.0), "y": np.arange(2000.0) % 7})
-    assert "first 20 of 2,000 rows" in str(fs.lm("y ~ x", rows).influence())
+    table = fs.lm("y ~ x", rows).influence()
+    assert "first 20 of 2,000 rows" in str(table) and "\n| 1999 |" in table.to_markdown()
+
+
+def test_latex_written_by_pandas_is_escaped_and_keeps_small_p_values(tmp_path):
+    fs.anova(FIT).to_latex(tmp_path / "anova.tex")
+    latex = (tmp_path / "anova.tex").read_text()
+    assert not re.search(r"(?<!\\)[_%]|0\.000000|NaN", latex) and "e-12" in latex
+
+
+def test_latex_spells_out_the_symbols_that_pdflatex_lacks():
+    name = "\N{GREEK SMALL LETTER BETA} \N{GREATER-THAN OR EQUAL TO} \N{MINUS SIGN}1"
+    assert r"$\beta$ $\ge$ $-$1 &" in fs.coef_table(FIT, rename={"wt": name}).to_latex()
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        lambda: FIT.summary().to_text,
+        lambda: FIT.summary().to_html,
+        lambda: FIT.summary().to_markdown,
+        lambda: FIT.summary().to_latex,
+        lambda: fs.coef_table(FIT).to_text,
+        lambda: fs.coef_table(FIT).to_frame,
+        lambda: fs.coef_table(FIT).to_latex,
+        lambda: fs.subsets(FIT).model,
+        lambda: fs.subsets(FIT).plot,
+        lambda: fs.bootstrap(FIT, draws=2).tidy,
+        lambda: fs.datasets.load,
+        lambda: fs.datasets.mixture,
+    ],
+)
+def test_a_call_beyond_the_fits_explains_an_unknown_keyword(method):
+    with pytest.raises(fs.Error, match="has no argument 'file'"):
+        method()(file="table")
 
 
 def test_pandas_own_arguments_still_reach_pandas():

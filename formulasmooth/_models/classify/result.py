@@ -246,6 +246,7 @@ class ClassifierFit(Fit):
         return self._state
 
     @property
+    @tabular
     def group_means(self) -> pd.DataFrame:
         """For ``lda`` and ``qda``: each class's mean of each column that is not aliased. R: ``fit$means``."""
         if not isinstance(self._state.rule, Discriminant):
@@ -254,6 +255,7 @@ class ClassifierFit(Fit):
         return pd.DataFrame(classes.means + classes.x.shift, self.classes, classes.names)
 
     @property
+    @tabular
     def scaling(self) -> pd.DataFrame:
         """For ``lda``: the coefficients of each discriminant, by term. R: ``fit$scaling``, up to signs."""
         state = self._lda("scaling")

@@ -111,6 +111,7 @@ class LassoFit(BasisFit):
         return self._state.path().estimates
 
     @property
+    @tabular
     def tuning(self) -> pd.DataFrame:
         """The search: each ``penalty``, its ``edf``, its mean held-out deviance ``cv``, and a ``std_error``.
 

@@ -79,8 +79,8 @@ def _other_starts(layout: Layout) -> Iterator[list[Matrix]]:
 def coefficients_at(optimum: Candidate, basis: MixedBasis, fixed: Vector) -> Vector:
     """The estimates, added to those of the fixed columns alone, with none along an axis of no variance."""
     out = optimum.solution.coefficients.copy()
-    effects, own_fixed = split(out, basis.layout.shapes)
-    own_fixed += fixed
+    out[len(out) - len(fixed) :] += fixed
+    effects, _ = split(out, basis.layout.shapes)
     for place, component in zip(basis.layout.terms, optimum.components, strict=True):
         if not (free := component.snapped().sd > 0).all():
             own, axes = effects[place.factor][:, place.columns], component.axes[:, free]

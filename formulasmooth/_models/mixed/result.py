@@ -15,7 +15,7 @@ from formulasmooth._models.glm.result import as_ratios, options_for_update, pois
 from formulasmooth._models.mixed import prediction, report
 from formulasmooth._models.mixed.effects import component_table
 from formulasmooth._models.mixed.state import MixedState
-from formulasmooth._report.anova_table import tabular
+from formulasmooth._report.anova_table import printed, tabular
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.summary import quartile_table, quartiles
 from formulasmooth._results.basis import BasisFit
@@ -111,7 +111,7 @@ class MixedFit(BasisFit):
         ['(Intercept)', 'Time', '(Intercept) se', 'Time se']
         """
         return {
-            group: modes if sd is None else pd.concat([modes, sd.add_suffix(" se")], axis=1)
+            group: printed(modes if sd is None else pd.concat([modes, sd.add_suffix(" se")], axis=1))
             for group, (modes, sd) in self._state.level_effects(one_of("se", se, (False, True))).items()
         }
 

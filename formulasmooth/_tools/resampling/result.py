@@ -8,6 +8,8 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import proportion
+from formulasmooth._base.public import public
+from formulasmooth._report.anova_table import tabular
 
 RANK_ROUNDING = 1e-9  # keeps 1000 * 0.025 from falling just short of 25
 
@@ -21,8 +23,10 @@ class Bootstrap:
     description: str
 
     def __repr__(self) -> str:
-        return f"{self.description}\n\n{self.tidy().to_string()}"
+        return f"{self.description}\n\n{self.tidy()}"
 
+    @public
+    @tabular
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """A row per value: ``estimate``, ``bias``, ``std_error``, and percentile limits ``lower``, ``upper``.
 

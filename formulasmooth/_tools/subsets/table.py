@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.errors import Error, is_number, one_of, whole
+from formulasmooth._base.public import public
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._formula import Design
 from formulasmooth._models.linear.result import LinearFit
+from formulasmooth._report.anova_table import AnovaTable
 from formulasmooth._state.fit import Selection
 from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.inference.scope import spelt_out
@@ -19,10 +21,11 @@ from formulasmooth._tools.inference.terms import warn_if_perfect
 from formulasmooth._tools.subsets import search
 
 SEARCHES = {"exhaustive": search.exhaustive, "forward": search.forward, "backward": search.backward}
+Criterion = Literal["bic", "cp", "adj_r_squared"]
 CRITERIA = {"bic": 1, "cp": 1, "adj_r_squared": -1}  # with the sign that makes the best value the least
 
 
-class Subsets(pd.DataFrame):
+class Subsets(AnovaTable):
     """A row for the best model of each size. Whatever is derived from it is a plain frame."""
 
     _metadata = ["_fit", "_searched", "_models", "_options", "_scores"]
@@ -33,7 +36,7 @@ class Subsets(pd.DataFrame):
     _scores: pd.DataFrame  # as the search left them, whatever the user does to the table
 
     @classmethod
-    def of(
+    def found(
         cls,
         scores: pd.DataFrame,
         fit: LinearFit,
@@ -47,7 +50,8 @@ class Subsets(pd.DataFrame):
         table._models, table._options = models, options
         return table
 
-    def model(self, size: int | str = "bic") -> LinearFit:
+    @public
+    def model(self, size: int | Criterion = "bic") -> LinearFit:
         """One of the models as a fit. ``fs.cross_validate`` repeats the search for it in each fold.
 
         Parameters
@@ -78,6 +82,7 @@ class Subsets(pd.DataFrame):
             replace(state, selection=Selection(chosen, spelt_out(self._fit._state), (), options, scores))
         )
 
+    @public
     def plot(self, *, ax: Any = None) -> Any:
         """Draw each criterion against the size, and mark its best model. Return the four Axes."""
         from formulasmooth._plots.subsets import plot_subsets  # matplotlib is slow to import
@@ -85,7 +90,7 @@ class Subsets(pd.DataFrame):
         return plot_subsets(self._scores, CRITERIA, ax)
 
 
-def chosen(fit: LinearFit, scope: Any, *, size: int | str, **options: Any) -> LinearFit:
+def chosen(fit: LinearFit, scope: Any, *, size: int | Criterion, **options: Any) -> LinearFit:
     """The search and the choice, on other rows. There a factor may be constant, which leaves fewer terms."""
     if not isinstance(size, str):
         options["max_size"] = size = min(size, len(fit._state.design.terms))
@@ -161,4 +166,4 @@ def subsets(
             "bic": np.where(rank < n, n * np.log(share) + rank * math.log(n), math.nan),
         }
     scores = pd.DataFrame(columns, pd.RangeIndex(len(models), name="size"))
-    return Subsets.of(scores, fit, scope.design, models, {"method": method, "max_size": max_size})
+    return Subsets.found(scores, fit, scope.design, models, {"method": method, "max_size": max_size})

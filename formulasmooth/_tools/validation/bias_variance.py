@@ -10,6 +10,7 @@ from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error, is_number, listing, warn
 from formulasmooth._base.threads import progress
 from formulasmooth._formula import DesignRows, Table
+from formulasmooth._report.anova_table import tabular
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import in_place
 from formulasmooth._tools.checks import positions, require_fits
@@ -125,6 +126,7 @@ def _moments(
     return expected - there.mean, variance
 
 
+@tabular
 def _swept(
     fit: Any, own: _Truth, there: _Truth, rows: DesignRows | None, sweep: dict[str, Any]
 ) -> pd.DataFrame:

@@ -29,11 +29,17 @@ def test_basis_check_is_mgcvs(pair):
     assert_allclose(got[:, 3], want[:, 3], atol=0.06)  # three standard errors of the two simulations
 
 
+def test_the_tests_of_smooths_are_mgcvs_beside_other_random_effects(pair):
+    fit, case = pair
+    assert_allclose(fit.smooth_tests(), case["tests"], rtol=1e-3, atol=2e-5)  # mgcv's tails are so accurate
+
+
 def test_concurvity_is_mgcvs(pair):
     fit, case = pair
     full, pairs = fs.concurvity(fit), fs.concurvity(fit, full=False)
     if "'re'" in case["formula"]:  # s(g) spans the intercept, so rounding error adds a direction in mgcv
-        assert_allclose(full.loc["s(x)"], pairs.loc["s(x)", "s(g)"])
+        alone, beside_all = pairs.loc["s(x)", "s(g)"], full.loc["s(x)"]
+        assert np.allclose(beside_all, alone, 1e-7, 0) if len(full) == 3 else (beside_all > alone).all()
     else:
         assert_allclose(full, case["full"], atol=1e-6)
     for measure, matrix in case["pairs"].items():
@@ -141,3 +147,12 @@ def test_a_separated_level_has_no_finite_term():
     with pytest.warns(fs.FitWarning, match="separation"):
         fit = fs.gam("y ~ s(x) + g", d, "binomial")
     assert fit.predict(type="terms")["g"].isna().equals(d["g"] == "b")
+
+
+@pytest.mark.parametrize("penalty", ["1e-3", "1", "1e12"])
+def test_random_effects_that_an_ordinary_term_spans_have_no_test(penalty):
+    term = f"s(g, bs='re', sp={penalty})"
+    spanned, alone = (fs.gam(f"y ~ s(x) + {g}{term}", DATA).smooth_tests().iloc[1] for g in ("g + ", ""))
+    assert spanned["ref_df"] == 0 and spanned[["f", "p_value"]].isna().all()
+    assert alone["ref_df"] == 2 and alone["p_value"] > 0.01
+    assert "NaN" in str(fs.gam(f"y ~ s(x) + g + {term}", DATA).summary())

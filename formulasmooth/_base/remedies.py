@@ -35,6 +35,11 @@ REMEDIES: dict[str, str | tuple[str, ...]] = {
     "specs=": ("of=",),
     "R=": ("draws=",),
     "nsim=": ("draws=",),
+    "nvmax=": ("max_size=",),
+    "nAGQ=": "nothing: fs.glmer always takes the Laplace approximation",
+    "ddf=": "nothing: the degrees of freedom of a mixed model are Satterthwaite's",
+    "family=": "the function that takes a family: fs.glm, fs.gam, fs.glmer or fs.lasso",
+    "cluster=": 'it after the fit, as in fit.summary(cluster="firm")',
     "coefficients": ("coef",),
     "params": ("coef",),
     "fixef": ("coef",),
@@ -81,6 +86,8 @@ REMEDIES: dict[str, str | tuple[str, ...]] = {
         f"fs.{name}": f"the method, fit.{name}()"
         for name in ("summary", "predict", "plot", "confint", "update")
     },
+    "fs.fixef": "the attribute, fit.coef",
+    "fs.ranef": "the method, fit.random_effects()",
     **{f"fs.{name}": f"the attribute, fit.{name.lower()}" for name in ("coef", "fitted", "residuals", "AIC")},
 }
 

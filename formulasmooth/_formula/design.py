@@ -15,7 +15,7 @@ from formulasmooth._formula.language.formula import Formula
 from formulasmooth._formula.matching import carried
 from formulasmooth._formula.observe import observe
 from formulasmooth._formula.patsy_info import build_matrix, design_info
-from formulasmooth._formula.rows import Coordinates, coordinates_of
+from formulasmooth._formula.rows import Coordinates, coordinates_of, numeric_layout
 from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.values import Factor, as_factor, vector
@@ -90,6 +90,11 @@ class Design:
     def column_names(self) -> tuple[str, ...]:
         names = [name for block in self.blocks for name in block.column_names()]
         return ("(Intercept)", *names) if self.intercept else tuple(names)
+
+    @cached
+    def coordinate_names(self) -> tuple[str, ...]:
+        """The numeric columns that a local smoother works on."""
+        return numeric_layout(self.blocks)[0]
 
     @cached
     def terms(self) -> tuple[Term, ...]:

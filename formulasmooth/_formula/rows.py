@@ -19,6 +19,16 @@ class Coordinates(NamedTuple):
     group_labels: tuple[str, ...]
 
 
+def numeric_layout(terms: tuple[TermBlock, ...]) -> tuple[tuple[str, ...], list[TermBlock]]:
+    """The names of the coordinates, and a block for each numeric variable, however many terms have it."""
+    names: list[str] = []
+    blocks = []
+    for part in dict.fromkeys(part for block in terms for part in block.parts if not part.coding):
+        blocks.append(TermBlock(len(names), (part,)))
+        names += blocks[-1].column_names()
+    return tuple(names), blocks
+
+
 def coordinates_of(
     values: dict[str, Any],
     n: int,
@@ -27,18 +37,13 @@ def coordinates_of(
     seen: Positions | None,
 ) -> Coordinates:
     """The coordinates of ``n`` rows. ``seen`` holds the sorted ``combination_keys`` of the fit."""
-    numeric = (part for block in terms for part in block.parts if not part.coding)
-    names: list[str] = []
-    blocks = []
-    for part in dict.fromkeys(numeric):
-        blocks.append(TermBlock(len(names), (part,)))
-        names += blocks[-1].column_names()
+    names, blocks = numeric_layout(terms)
     x = np.empty((n, len(names)))
     for block in blocks:
         block.fill(values, slice(None), x)
 
     if not factors:
-        return Coordinates(tuple(names), x, None, ())
+        return Coordinates(names, x, None, ())
     if seen is None:
         raise Error("The factors have too many combinations for a fit within each. Use fewer factors.")
     keys = combination_keys(factors, values)
@@ -46,7 +51,7 @@ def coordinates_of(
     groups[seen[groups] != keys] = -1
     codes = np.unravel_index(seen, [len(factor.labels) for factor in factors])
     labels = ([factor.labels[code] for code in part] for factor, part in zip(factors, codes, strict=True))
-    return Coordinates(tuple(names), x, groups, tuple(map(":".join, zip(*labels, strict=True))))
+    return Coordinates(names, x, groups, tuple(map(":".join, zip(*labels, strict=True))))
 
 
 def combination_keys(factors: tuple[Variable, ...], values: dict[str, Any]) -> Positions:

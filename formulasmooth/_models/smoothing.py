@@ -57,7 +57,7 @@ def smooth_state(source: InMemory, tuned: Tuned, method: Method) -> RegressionSt
 
 def tuning_on(frame: ModelFrame, tuned: Tuned) -> Tuning:
     """The outcome of a search, with the names of the frame's numeric variables."""
-    return Tuning(tuned, frame.rows.take([]).coordinates().names)
+    return Tuning(tuned, frame.design.coordinate_names)
 
 
 def fit_smoother(

@@ -70,7 +70,9 @@ def minimise_each(
                 raise StopIteration
 
         bounds = [(low, high)] * count
-        minimize(objective, start, method="Nelder-Mead", bounds=bounds, options=options, callback=stop_if_known)
+        minimize(
+            objective, start, method="Nelder-Mead", bounds=bounds, options=options, callback=stop_if_known
+        )
 
     yield from minimise(diagonal, axis, budget // 3, COARSE_STEP)
     if math.isinf(min(tried.values())):

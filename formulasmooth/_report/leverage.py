@@ -1,5 +1,6 @@
 """The block of a summary that R does not print: effective df, hat values and influence."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -27,12 +28,12 @@ def largest(labels: Any, values: Vector, above: float = -np.inf) -> list[tuple[A
     """The labels and values of the top few, the earlier row first among equals."""
     rest = np.where(values > above, values, -np.inf)
     found = []
-    for _ in range(SHOWN):
-        top = rest.max(initial=-np.inf)
-        if top == -np.inf:
+    for _ in range(min(SHOWN, len(rest))):
+        top = float(rest[rest.argmax()])
+        if top == -math.inf:
             break
         # Rounding must not decide the order of rows that are equal in theory.
-        i = int(np.argmax(rest >= top * (1 - TIE * np.sign(top))))
+        i = int((rest >= top * (1 - math.copysign(TIE, top))).argmax())
         # Iterating gives a MultiIndex's label in Python's numbers, and indexing in NumPy's.
         label = labels[i] if isinstance(labels, pd.RangeIndex) else next(iter(labels[i : i + 1]))
         found.append((label, float(values[i])))

@@ -47,10 +47,11 @@ class SmoothFit(Regression):
 
     def _model_blocks(self) -> list[Block]:
         state = self._state
-        names, _, _, levels = state.frame.rows.take([]).coordinates()
+        names = state.design.coordinate_names
         pairs = [("Method", state.method.name), ("Predictor" + "s" * (len(names) > 1), listing(names, 10))]
         pairs += [cast(Tuning, state.tuning).setting(), *state.method.settings]
-        if levels:
+        if state.design.factors:
+            levels = state.frame.rows.take([]).coordinates().group_labels
             factors = ":".join(factor.name for factor in state.design.factors)
             pairs.append(("Separate fits", f"{len(levels)} levels of {factors} ({listing(levels)})"))
         if state.robustness is not None:

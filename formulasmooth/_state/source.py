@@ -169,7 +169,7 @@ class InMemory(RowSource):
 
     def series(self, values: Any, name: str) -> pd.Series:
         """A copy of a value for each row used, with the rows' labels."""
-        return pd.Series(values, index=self.index.copy(), name=name, copy=True)
+        return pd.Series(np.array(values), index=self.index.copy(), name=name, copy=False)
 
     def per_row(self, argument: str, values: Any) -> pd.Series:
         """A value for each row used, from a column name, a Series, or an array for those rows or for all."""

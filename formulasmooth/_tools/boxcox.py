@@ -10,6 +10,7 @@ from scipy.special import chdtri
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error, listing, proportion
+from formulasmooth._base.public import public
 from formulasmooth._base.threads import blocks, progress
 from formulasmooth._results.regression import Regression
 from formulasmooth._state.regression import RegressionState
@@ -69,6 +70,7 @@ class BoxCox:
             f"with {100 * self.level:g}% limits {lower:.3f} and {upper:.3f}"
         )
 
+    @public
     def profile(self, powers: Any = None) -> pd.Series:
         """The log-likelihood of each power, up to a constant. By default they span the limits, 0 and 1."""
         if powers is None:
@@ -81,6 +83,7 @@ class BoxCox:
             raise Error(f"powers must be numbers between {-reach:.3g} and {reach:.3g}, not {powers!r}.")
         return pd.Series(self._profile(values), pd.Index(values, name="power"), name="log_likelihood")
 
+    @public
     def plot(self, *, ax: Any = None) -> Any:
         """Draw the profile, with the best power and its limits. It returns the Axes."""
         from formulasmooth._plots.drawing.profiles import power_profile  # matplotlib is slow to import

@@ -44,6 +44,10 @@ def test_a_printed_fit_shows_its_call_and_its_coefficients_or_settings(fit, show
         (lambda: fs.loess("mpg ~ wt", CARS, spam=1), "Did you mean span="),
         (lambda: fs.step(FIT, trace=0), "fit.steps"),
         (lambda: fs.step(FIT, k=3), "Use criterion="),
+        (lambda: fs.subsets(FIT, nvmax=2), "Use max_size="),
+        (lambda: fs.lmer("mpg ~ (1 | cyl)", CARS, family="poisson"), "fs.glmer"),
+        (lambda: fs.lm("mpg ~ wt", CARS, cluster="cyl"), r"summary\(cluster="),
+        (lambda: fs.boxcox(FIT).profile(power=1), "Did you mean powers="),
         (lambda: fs.lm("mpg ~ wt"), r"'data'.*lm\(formula, data, \*"),
     ],
 )

@@ -62,8 +62,10 @@ class AdditiveState(RegressionState):
             return self.likelihood.log_likelihood(self.source, self.deviance)
         dispersion = self.dispersion if math.isnan(self.criterion_dispersion) else self.criterion_dispersion
         if isinstance(self.family, Tweedie) and dispersion > 0:
-            y, weights = self.rows.observed, self.rows.weights
-            perfect = saturated(self.family, y, weights, weights)(math.log(dispersion))[0]
+            family, log = self.family, math.log(dispersion)
+            perfect = self.reduce(
+                lambda rows: saturated(family, rows.observed, rows.weights, rows.weights)(log)[0], sum
+            )
             return float(perfect) - self.deviance / (2 * dispersion)
         return self.likelihood.log_likelihood(self.source, dispersion * self.total_weight)
 
@@ -95,14 +97,7 @@ class AdditiveState(RegressionState):
             )
             triangle = triangle_of(np.array(x[:, term.columns], order="F"))
             return smooth_test(triangle @ values, triangle @ root, rank, df, triangle[:, 0])
-        # Other random effects vary from sample to sample, so their penalties add to the score's variance.
-        random = [
-            i for i, other in enumerate(self.basis.terms) if other.smooth.bases == ("re",) and i != number
-        ]
-        penalty: Vector = np.isin(penalties.owners, random) * (penalties.members @ smoother.sizes)
-        root = smoother.axis_root
-        spread = np.vstack(
-            [smoother.factor.x @ smoother.root, (np.sqrt(penalty)[:, None] * root)[penalty > 0]]
-        )
-        root = self.sigma * root[own]
-        return random_effect_test(smoother.axis_coefficients[own], root, root @ spread.T, df)
+        random = [i for i, other in enumerate(self.basis.terms) if other.smooth.bases == ("re",)]
+        penalty: Vector = penalties.members @ smoother.sizes
+        others = np.isin(penalties.owners, random) & ~own & (penalty > 0)
+        return random_effect_test(smoother, penalty, own, others, self.sigma, df)

@@ -120,7 +120,7 @@ def _in_order(frame: ModelFrame, bandwidth: Any) -> Any:
     labelled = isinstance(bandwidth, pd.Series) and not isinstance(bandwidth.index, pd.RangeIndex)
     if not (labelled or isinstance(bandwidth, Mapping)):
         return bandwidth
-    names, given = frame.rows.take([]).coordinates().names, list(bandwidth.keys())
+    names, given = frame.design.coordinate_names, list(bandwidth.keys())
     if set(given) != set(names):
         raise Error(
             f"bandwidth names {listing(given)}, but the numeric predictors are {listing(names)}. "

@@ -70,13 +70,13 @@ def solve_each(grams: Matrix, wanted: Matrix) -> tuple[Matrix, Mask]:
 
     The solutions of the others are zero.
     """
-    trace = np.trace(grams, axis1=1, axis2=2)[:, None, None]
+    trace = np.einsum("mii->m", grams)[:, None, None]
     good = trace > LEAST_TRACE
-    trace[~good] = 1
+    trace = np.where(good, trace, 1)
     grams = grams / trace
     # The ridge keeps a singular system from raising, and one step of refinement takes out its bias.
     inverse = np.linalg.inv(grams + RIDGE * np.eye(grams.shape[1]))
-    good &= np.abs(inverse).max(axis=(1, 2), keepdims=True) < LARGEST_CONDITION
+    good &= (np.abs(inverse) < LARGEST_CONDITION).all(axis=(1, 2), keepdims=True)
     coef = inverse @ wanted[:, :, None]
     coef += inverse @ (wanted[:, :, None] - grams @ coef)
     return (coef * good / trace)[:, :, 0], good[:, 0, 0]

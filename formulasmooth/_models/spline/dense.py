@@ -71,7 +71,7 @@ class DenseInverse:
         self.root = system.axes / self.sizes
 
     def sampling_blocks(self, maps: Matrix, source: Positions) -> Matrix:
-        """The sandwich of ``blocks`` whose meat is ``X'WX`` itself, which is diagonal along the directions."""
+        """The sandwich of ``blocks`` around ``X'WX`` itself, which is diagonal along the directions."""
         left = maps @ (self.root * (self.path.lengths / self.sizes))[source]
         return left @ left.mT
 

@@ -59,7 +59,7 @@ def smooth_spline(
     call = Call.of(smooth_spline, formula, data, weights, env, penalty=penalty, knots=knots, edf=edf)
     source = InMemory.of(call)
     frame, y = source.frame, source.response
-    names = frame.rows.take([]).coordinates().names
+    names = frame.design.coordinate_names
     if len(names) > 1:
         raise Error(
             f"A smoothing spline takes one numeric predictor, and this has {len(names)}: {listing(names)}. "

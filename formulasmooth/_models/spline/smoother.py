@@ -244,7 +244,9 @@ class Spline(Smoother):
             local[:, 0] += mean
             curves = np.ascontiguousarray((maps @ local[source]).transpose(1, 2, 0))
         if row_variance is self.row_variance and isinstance(self.inverse, DenseInverse):
-            variances = _form_polynomials(self.inverse.sampling_blocks(maps, source)) / self.tunable.mean_weight
+            variances = (
+                _form_polynomials(self.inverse.sampling_blocks(maps, source)) / self.tunable.mean_weight
+            )
         elif row_variance is not None:
             sums = (
                 self.tunable.default_variance_sums

@@ -333,3 +333,10 @@ def test_a_plain_factors_levels_share_a_pass_and_equal_those_taken_in_turn(famil
         for g, half in (("g", "half"), ("C(g, Sum)", "I(half)"))
     )
     assert_allclose(*(fs.slopes(fit, ["g", "half"], by=by)[TWO] for fit in (plain, wrapped)), rtol=1e-6)
+
+
+def test_the_adjustment_counts_only_the_comparisons_that_can_be_estimated():
+    fit = fs.lm("mpg ~ factor(cyl) * factor(gear)", fs.datasets.load("mtcars"))  # none has 8 and 4
+    with pytest.warns(fs.FitWarning, match="cannot estimate"):
+        assert "Adjustment: none" in str(fs.contrasts(fit, "cyl"))
+        assert "Tukey, for up to 3 comparisons within each gear" in str(fs.contrasts(fit, "cyl", by="gear"))

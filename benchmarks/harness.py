@@ -15,6 +15,7 @@ from typing import Any
 import pandas as pd
 
 BUDGET = 2.0  # seconds of repeats for each entrant; the best repeat counts
+QUICK, ROUNDS = 0.01, 4  # an entrant that takes fewer seconds than this gets so many turns
 
 
 @dataclass(frozen=True)
@@ -100,14 +101,25 @@ class Job:
 
     def row(self, with_peers: bool = True) -> list[str]:
         data = self.data()
-        ours = (self.ours if isinstance(self.ours, Python) else Python(self.ours)).seconds(data)
-        timed = {name: peer.seconds(data) for name, peer in self.peers.items() if with_peers}
+        entrants = {"": self.ours if isinstance(self.ours, Python) else Python(self.ours)}
+        timed = _best_times(entrants | (self.peers if with_peers else {}), data)
+        ours = timed.pop("")
         ran = {name: seconds for name, seconds in timed.items() if seconds is not None}
         peers = "; ".join(f"{name} {duration(seconds)}" for name, seconds in timed.items())
         ratio = min(ran.values()) / ours if ran and ours else None
         missed = ", missed" if ratio and self.target and ratio < self.target else ""
         target = f"{self.target:g}x{missed}" if self.target else ""
         return [self.name, duration(ours), peers, f"{ratio:.3g}x" if ratio else "", target]
+
+
+def _best_times(entrants: dict[str, Python | R], data: pd.DataFrame) -> dict[str, float | None]:
+    """Each entrant's best time. The quickest take turns again, as a machine's speed drifts over seconds."""
+    best = {name: entrant.seconds(data) for name, entrant in entrants.items()}
+    for _ in range(ROUNDS - 1):
+        for name, seconds in best.items():
+            if seconds is not None and seconds < QUICK:
+                best[name] = min(seconds, entrants[name].seconds(data) or seconds)
+    return best
 
 
 def duration(seconds: float | None) -> str:

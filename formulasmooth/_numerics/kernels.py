@@ -41,8 +41,8 @@ class Kernel:
         elif self.power == 3:
             squared *= np.sqrt(squared)
         base = np.subtract(1, squared, out=squared)
-        value = inside.astype(float)
-        for _ in range(self.exponent):
+        value = base * inside if self.exponent else inside.astype(float)
+        for _ in range(self.exponent - 1):
             value *= base
         return value
 

@@ -24,8 +24,8 @@ LONGEST_CALL = 1e10  # multiplications, or about a second. Ctrl-C cannot stop a 
 PANEL = 256  # columns: enough for matrix products to run at full speed
 FAR_ORIGIN = 8  # ranges; a column further than this from zero loses a digit or more unless it is shifted
 # The inflation is the reciprocal of the least eigenvalue of the columns' correlations. Cross-products magnify
-# rounding error by it, and reflections by its root. Up to this limit both err only in the last digit.
-MOST_INFLATION = 8
+# rounding error by it, and reflections by its root. Up to this limit both keep twelve digits.
+MOST_INFLATION = 100
 POWER_STEPS = 8  # of the power method, which then has that eigenvalue to within a small factor
 LARGEST_SQUARES = 1e200  # sums of squares beyond this or its reciprocal may have overflowed or underflowed
 
@@ -95,7 +95,8 @@ def invert(triangle: Matrix) -> Matrix:
     """The inverse of an upper triangle."""
     p = len(triangle)
     if p**3 / 6 <= LONGEST_CALL:
-        return dtrtri(triangle)[0] if p else triangle
+        with serial_blas() if p**2 > THREADED_SIZE else nullcontext():  # its threads gain nothing here
+            return dtrtri(triangle)[0] if p else triangle
     inverse, panels = np.eye(p, order="F"), blocks(p, 2 * PANEL)
     for panel in progress(panels, len(panels), "Inverting"):
         above = slice(panel.stop)
@@ -212,6 +213,7 @@ def reduce(
     return QRFactor(stack(each_block(reduce_block, (n, width), order)), shift, n)
 
 
+@serial_blas()
 def _nearly_orthogonal(gram: Matrix, limit: float) -> tuple[Matrix, Matrix] | None:
     """The Cholesky triangle of cross-products and its inverse, unless their inflation passes the limit."""
     squares = gram.diagonal()

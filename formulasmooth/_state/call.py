@@ -36,7 +36,10 @@ class Call:
         if isinstance(env, Mapping):
             env = {name: snapshot(value) for name, value in env.items()}
         table = Table.copy_of(data)
-        return cls(function, formula, table, snapshot_weights(weights), env, copy.deepcopy(options))
+        options = {
+            k: v if isinstance(v, str | float | int | None) else copy.deepcopy(v) for k, v in options.items()
+        }
+        return cls(function, formula, table, snapshot_weights(weights), env, options)
 
     def frame(self, **how: Any) -> ModelFrame:
         """Evaluate the formula on the data."""

@@ -15,7 +15,6 @@ from formulasmooth._models.local.window import Window
 from formulasmooth._numerics.polynomials import Polynomials, local_rows
 
 LARGEST_CONDITION = 1e6  # Normal equations with a larger condition number leave fewer than ten digits.
-RIDGE = 1e-13  # Added to a system of trace 1, it is above rounding and far below 1 / LARGEST_CONDITION.
 LEAST_TRACE = 1e-100  # A system with a smaller trace is near underflow, so it is left to the definition.
 FEWEST_SHARING = 4  # A shared basis saves nothing for fewer points than this.
 CACHED_NUMBERS = 2**17  # A block this size stays in cache, and is large enough that threads seldom wait.
@@ -39,10 +38,9 @@ def nearby_rows(
         kept = polynomials.kept[0]
         basis = polynomials.weighted[0, kept] / np.where(root > 0, root, 1)
         weighted = basis * local_weights
-        wanted = polynomials.at(at)[:, 0, kept]
-        coef, good = solve_each(_grams(kernel, basis, weighted), wanted)
+        coef, good = solve_each(_grams(kernel, basis, weighted), polynomials.at(at)[:, 0, kept].T)
         for part in blocks(len(at), max(size, FEWEST_SHARING)):
-            rows, chosen = coef[part] @ weighted, good[part].nonzero()[0]
+            rows, chosen = coef[:, part].T @ weighted, good[part].nonzero()[0]
             rows *= kernel[part]
             yield part.start + chosen, rows if len(chosen) == len(rows) else rows[chosen]
     rest = np.flatnonzero(~good)
@@ -55,28 +53,29 @@ def nearby_rows(
 
 
 def _grams(kernel: Matrix, basis: Matrix, weighted: Matrix) -> Matrix:
-    """Each point's weighted Gram matrix (m, p, p), from its kernel weights (m, n) and the basis (p, n)."""
+    """Each point's weighted Gram matrix (p, p, m), from its kernel weights (m, n) and the basis (p, n)."""
     i, j = np.triu_indices(len(basis))
     sums = np.zeros((len(kernel), len(i)))
     for part in blocks(kernel.shape[1], max(64, CACHED_NUMBERS // len(i))):
         sums += kernel[:, part] @ (basis[i, part] * weighted[j, part]).T
-    grams = np.empty((len(kernel), len(basis), len(basis)))
-    grams[:, i, j] = grams[:, j, i] = sums
+    grams = np.empty((len(basis), len(basis), len(kernel)))
+    grams[i, j] = grams[j, i] = sums.T
     return grams
 
 
+@np.errstate(all="ignore")  # A singular system may overflow, and is then reported as ill conditioned.
 def solve_each(grams: Matrix, wanted: Matrix) -> tuple[Matrix, Mask]:
-    """Solve m systems (m, p, p) for the right sides (m, p), and say which were well conditioned.
+    """Solve m positive definite systems (p, p, m) for the right sides (p, m). Say which are well conditioned.
 
     The solutions of the others are zero.
     """
-    trace = np.einsum("mii->m", grams)[:, None, None]
-    good = trace > LEAST_TRACE
-    trace = np.where(good, trace, 1)
-    grams = grams / trace
-    # The ridge keeps a singular system from raising, and one step of refinement takes out its bias.
-    inverse = np.linalg.inv(grams + RIDGE * np.eye(grams.shape[1]))
-    good &= (np.abs(inverse) < LARGEST_CONDITION).all(axis=(1, 2), keepdims=True)
-    coef = inverse @ wanted[:, :, None]
-    coef += inverse @ (wanted[:, :, None] - grams @ coef)
-    return (coef * good / trace)[:, :, 0], good[:, 0, 0]
+    trace = np.einsum("iim->m", grams)
+    inverse = grams / trace
+    for k in range(len(inverse)):  # This is Gauss-Jordan inversion in place, of all the systems at once.
+        column = inverse[:, k].copy()
+        inverse[:, k], inverse[k, k] = 0, 1
+        row = inverse[k] / column[k]
+        inverse -= column[:, None] * row
+        inverse[k] = row
+    good = (trace > LEAST_TRACE) & (np.abs(inverse).max(axis=(0, 1)) < LARGEST_CONDITION)
+    return np.where(good, np.einsum("ijm,jm->im", inverse, wanted) / trace, 0), good

@@ -76,12 +76,11 @@ def _unit_rows(
     powers[0] = kernel
     for k in range(2 * degree):
         np.multiply(powers[k], gaps, out=powers[k + 1])
-    moments, terms = (powers @ local_weights).T, np.arange(degree + 1)
-    sizes = np.sqrt(np.maximum(moments[:, ::2], LARGEST_RATIO**-2))
-    grams = moments[:, terms[:, None] + terms] / (sizes[:, None] * sizes[:, :, None])
-    coef, good = solve_each(grams, (terms == slope) / sizes)
-    coef /= sizes * (unit if slope else 1.0)
-    rows = (coef[:, None] @ powers[: degree + 1].transpose(1, 0, 2))[:, 0]
+    moments, terms = powers @ local_weights, np.arange(degree + 1)[:, None]
+    sizes = np.sqrt(np.maximum(moments[::2], LARGEST_RATIO**-2))
+    coef, good = solve_each(moments[terms + terms.T] / (sizes[:, None] * sizes), (terms == slope) / sizes)
+    coef /= sizes * unit if slope else sizes
+    rows = (coef.T[:, None] @ powers[: degree + 1].transpose(1, 0, 2))[:, 0]
     if not good.all():
         exact = local_rows(x[:, None], at[~good, None], kernel[~good] * local_weights, degree, slope)
         rows[~good] = exact / np.where(local_weights > 0, local_weights, 1)

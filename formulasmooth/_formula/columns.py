@@ -18,6 +18,7 @@ from formulasmooth._formula.values import Factor, Times, as_factor, logical, mis
 Column = Vector | Factor | Times
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
+_SHORT = 500  # rows; so few strings are hashed sooner as objects than by Arrow
 _WORDS = {"number": "numbers", "logical": "TRUE or FALSE", "datetime": "dates", "duration": "durations"}
 
 
@@ -85,8 +86,8 @@ def _read(series: pd.Series, name: str) -> Column:
     if isinstance(dtype, np.dtype) and dtype.kind in "fiu":
         return np.ascontiguousarray(series.values, dtype=np.float64)
     if isinstance(dtype, pd.StringDtype):
-        codes, distinct = series.array.factorize()
-        return Factor(codes, tuple(distinct.to_numpy().tolist()), "text", name)
+        codes, distinct = pd.factorize(series.array if len(series) > _SHORT else np.asarray(series.array))
+        return Factor(codes, tuple(np.asarray(distinct).tolist()), "text", name)
     if isinstance(dtype, pd.CategoricalDtype):
         kind: Any = "ordered" if dtype.ordered else "factor"
         return Factor(series.array.codes, tuple(dtype.categories.tolist()), kind, name)

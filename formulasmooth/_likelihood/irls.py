@@ -258,7 +258,7 @@ def iterate(
         return state.root @ (_newton(scoring, state, effects, fixed) if newton else effects)
 
     def length(state: Iterate) -> float:
-        return float(np.linalg.norm(_project(state, fixed, state.effects)))
+        return math.hypot(*_project(state, fixed, state.effects).tolist())
 
     for state in newton_states(start, scoring.at, step, length):
         size, unit = length(state), _standard_error(scoring, state)
@@ -293,7 +293,7 @@ def _newton(scoring: Scoring, state: Iterate, effects: Vector, fixed: Vector | N
 def _standard_error(scoring: Scoring, state: Iterate) -> float:
     """The length of a standardised step of one standard error."""
     if scoring.family.known_dispersion:
-        return math.sqrt(min(1.0, scoring.weights.mean()))
+        return math.sqrt(min(1.0, scoring.mean_weight))
     return math.sqrt(max(state.deviance, 0.0) / len(scoring.y))
 
 

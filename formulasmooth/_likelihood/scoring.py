@@ -124,7 +124,7 @@ class Iterate:
         root[self.solution.kept] = self.solution.inverse
         return root
 
-    @property
+    @cached
     def effects(self) -> Vector:
         """The next scoring step, standardised: in coordinates where the information is the identity.
 
@@ -167,6 +167,10 @@ class Scoring:
         self.first: Solution | None = None
         self.by_gram = x.x.shape[1] > 0
         self.partitions = x if isinstance(x, PartitionedBlocks) else None
+
+    @cached
+    def mean_weight(self) -> float:
+        return float(self.weights.mean())
 
     def over(self, work: Callable[[Any, Any], R], merge: Callable[[Any], Any], state: Any = None) -> R:
         """``work(scoring, state)``, where both hold one partition's rows, merged over the partitions."""
@@ -265,7 +269,9 @@ class Scoring:
         self.by_gram = quick is not None
         factor = quick.factor if quick else x.factor(None, weights, self.x.order)
         if self.first is None:
-            self.first = solve(factor, self.limits)
+            # Columns that cross-products can solve are far from aliased, unless a shift hides their size.
+            plain = quick and not x.shift.any() and self.limits.min() > GRAM_CONDITION * len(gram) ** 1.5
+            self.first = quick if quick and plain else solve(factor, self.limits)
             return factor, self.first
         kept = self.first.kept
         if len(kept) == len(gram):

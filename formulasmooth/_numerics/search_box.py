@@ -36,11 +36,13 @@ def minimise_each(
         return tried[key]
 
     def unless_hopeless(logs: Vector) -> Evaluation:
-        """A floor only rises with the arguments, so one above the lowest value rules out all that follow."""
+        """A floor above the lowest value rules out all larger arguments, and a skipped value all smaller."""
         key, least = tuple(logs.tolist()), min(tried.values())
         for other, floor in floors.items():
             if floor > least and all(map(operator.le, other, key)):
                 return Evaluation(max(floor, tried[other]), floor)
+            if math.isinf(tried[other]) and all(map(operator.ge, other, key)):
+                return Evaluation(math.inf)
         return Evaluation(objective(logs), floors[key])
 
     def lowest() -> Vector:
@@ -86,7 +88,8 @@ def minimise_each(
         before = min(tried.values())
         for j in range(count):
             yield from scan(lowest(), j)
-        simplex(lowest(), COARSE_STEP, 10 * tolerance)
+        settled = budget >= AMPLE_BUDGET and min(tried.values()) > before * (1 - LEAST_GAIN)
+        simplex(lowest(), COARSE_STEP / 8 if settled else COARSE_STEP, 10 * tolerance)
         if min(tried.values()) > before * (1 - LEAST_GAIN):
             return
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error, positive
-from formulasmooth._base.threads import exhaust, progress
+from formulasmooth._base.threads import exhaust, progress, serial_blas
 from formulasmooth._numerics.search import Axis, Evaluation, descend_to, first_grid, first_lowest, minimise
 from formulasmooth._numerics.search_box import minimise_each
 from formulasmooth._smoothing import criteria
@@ -151,6 +151,7 @@ class _Trials:
         return Tuned(self.tunable.argument, value, self.tunable.at(value), self.goal, search, edge)
 
 
+@serial_blas()  # A score that is worth several threads has a pool of its own.
 def _optimise(trials: _Trials) -> Tuned:
     name, tunable, axis, cost = trials.tunable.argument, trials.tunable, trials.axis, trials.cost
     # With more rows a criterion is both dearer and smoother, so the budget falls faster than the cost rises.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from formulasmooth._base.arrays import Points, Vector, are_whole
+from formulasmooth._base.arrays import Points, Vector, are_whole, dot
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import warn
 from formulasmooth._formula import ModelFrame
@@ -73,7 +73,7 @@ class GlmLikelihood(Likelihood):
                 return math.nan
         if model.y.min() == model.y.max():
             return 0.0
-        return self.deviance_without_terms(float(np.average(model.y, weights=model.weights)))
+        return self.deviance_without_terms(dot(model.y, model.weights) / model.weights.sum())
 
     def deviance_without_terms(self, mean: float) -> float:
         """The deviance about this mean or, if there is no intercept, about the offset."""

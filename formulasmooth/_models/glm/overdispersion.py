@@ -49,6 +49,8 @@ def dispersion_sums(state: RegressionState, rows: FittedRows) -> Vector:
     family, frame, whole = state.family, rows.source.frame, state.source.witnesses
     if type(family) not in (Binomial, Poisson):
         return np.zeros(5)
+    if family.is_proportion and not frame.weighted and frame.y.ndim == 1:  # single trials cannot show it
+        return np.array([rows.source.n, 0.0, 0, 0, 0])
     squares, size, copies = rows.pearson**2, rows.weights, np.ones(rows.source.n)
     if frame.weighted and are_whole(whole.y):  # the weights are then not trials or exposures
         copies = frame.weights / (1 if are_whole(whole.weights) else state.source.totals.weight / state.n)

@@ -66,7 +66,7 @@ class AllPairs:
         self.responses = (columns - columns.mean(axis=1, keepdims=True)) * self.root
         p, both = len(basis), np.vstack([basis, self.responses])
         i, j = np.triu_indices(p, m=len(both))
-        self.products = np.ascontiguousarray((basis[i] * both[j]).T)
+        self.products = basis[i] * both[j]
         self.places = np.empty((p, len(both)), dtype=np.intp)  # Each sum's place in the normal equations.
         self.places[i, j] = np.arange(len(i))
         self.places[j[j < p], i[j < p]] = np.flatnonzero(j < p)
@@ -74,7 +74,7 @@ class AllPairs:
     @serial_blas()
     def fits(self, bandwidths: Vector, scored: Mask | slice) -> Fits:
         """The local fit at every row. ``residuals`` has a column per response."""
-        p, sums = len(self.basis), self._kernel_sums(self.x / bandwidths).T[self.places]
+        p, sums = len(self.basis), self._kernel_sums(self.x / bandwidths)[self.places]
         own = np.arange(p)
         diagonal = np.maximum(sums[own, own], LEAST_DIAGONAL)
         system = np.concatenate([sums[:, :p], self.basis[:, None]], axis=1)
@@ -98,10 +98,10 @@ class AllPairs:
         return Fits(residuals.T, hat, ~sound)
 
     def _kernel_sums(self, x: Matrix) -> Matrix:
-        """The kernel matrix times ``products``, for x in bandwidths. Each pair is visited once."""
+        """``products`` times the kernel matrix, for x in bandwidths. Each pair is visited once."""
         n, products = len(x), self.products
         halves = 0.5 * np.vecdot(x, x)
-        largest, least_log = 2 * halves.max(), -0.5 * GAUSSIAN_REACH**2
+        largest, least_logs = 2 * halves.max(), np.full(TILE_COLUMNS, -0.5 * GAUSSIAN_REACH**2)
         left, right = np.ones((2, x.shape[1] + 2, n))
         left[2:] = right[2:] = x.T
         left[0] = right[1] = -halves
@@ -114,8 +114,8 @@ class AllPairs:
 
                 logs = cdist(x[rows], x[columns], "sqeuclidean")
                 logs *= -0.5
-            if -2 * largest < least_log:  # Underflow is slow, and so small a weight is lost in every sum.
-                np.maximum(logs, least_log, out=logs)
+            if -2 * largest < least_logs[0]:  # Underflow is slow, and so small a weight is lost in every sum.
+                np.maximum(logs, least_logs[: logs.shape[1]], out=logs)  # A scalar would not vectorise.
             return np.exp(logs, out=logs)
 
         def of_strips(strips: list[slice]) -> Matrix:
@@ -124,8 +124,8 @@ class AllPairs:
                 for start in range(rows.start, n, TILE_COLUMNS):
                     stop, beyond = start + TILE_COLUMNS, max(start, rows.stop)
                     tile = kernel(rows, slice(start, stop))
-                    sums[rows] += tile @ products[start:stop]
-                    sums[beyond:stop] += tile[:, beyond - start :].T @ products[rows]
+                    sums[:, rows] += products[:, start:stop] @ tile.T
+                    sums[:, beyond:stop] += products[:, rows] @ tile[:, beyond - start :]
             return sums
 
         strips = blocks(n, TILE_ROWS)

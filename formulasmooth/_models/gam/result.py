@@ -23,6 +23,8 @@ from formulasmooth._smoothing import criteria
 from formulasmooth._state.covariance import Covariance
 from formulasmooth._state.likelihood import FittedRows
 
+TYPICAL_ROWS = 1000  # enough to find a typical response
+
 
 class AdditiveFit(BasisFit):
     """An additive model. As in mgcv, standard errors are Bayesian and ``df_residual`` is ``nobs - edf``."""
@@ -168,6 +170,9 @@ class AdditiveFit(BasisFit):
 def variance_sums(state: AdditiveState, rows: FittedRows) -> Vector:
     """The sums that give the variances of the weighted response and of its errors."""
     witnesses, root = state.source.witnesses.y, np.sqrt(rows.weights)
-    origin = 0.0 if state.family.is_proportion else float(np.median(witnesses))  # it prevents cancellation
+    typical = witnesses[
+        :: 1 + len(witnesses) // TYPICAL_ROWS
+    ]  # taking their median off prevents cancellation
+    origin = 0.0 if state.family.is_proportion else float(np.median(typical))
     y, errors = root * (rows.observed - origin), root * (rows.observed - rows.fitted)
     return np.array([root.sum(), root @ y, y.sum(), y @ y, errors.sum(), errors @ errors])

@@ -14,16 +14,17 @@ from formulasmooth._models.mixed.components import Layout, Placement
 from formulasmooth._models.mixed.descent import Candidate
 from formulasmooth._models.mixed.state import MixedState
 from formulasmooth._models.mixed.uncertainty import Curvature
-from formulasmooth._numerics.elimination import CrossProducts
+from formulasmooth._numerics.elimination import CrossProducts, cross_products
+from formulasmooth._numerics.nested import NestedProducts, penalised_products
 from formulasmooth._saving.absent import Absent
 from formulasmooth._smoothing.protocol import Smoother
 
 
 def _split(products: CrossProducts) -> tuple[Any, ...]:
-    link = products.link
+    link, rest = products.link, products.rest
     if not isinstance(link, np.ndarray):
         link = link.data, link.indices, link.indptr, link.shape
-    return products.shapes, products.first, link, products.rest
+    return products.shapes, products.first, link, _split(rest) if isinstance(rest, CrossProducts) else rest
 
 
 def _joined(shapes: Any, first: Any, link: Any, rest: Any) -> CrossProducts:
@@ -32,6 +33,8 @@ def _joined(shapes: Any, first: Any, link: Any, rest: Any) -> CrossProducts:
 
         link = csr_array(link[:3], shape=link[3])
         link.check_format()  # SciPy's loops trust the positions
+    if isinstance(rest, tuple):
+        return NestedProducts(shapes, first, link, _joined(*rest))
     return CrossProducts(shapes, first, link, rest)
 
 
@@ -42,7 +45,9 @@ def absorbed_parts(state: AbsorbedState) -> dict[str, Any]:
     return {
         "used": absorber.used,
         "rank": absorber.rank,
-        "products": None if absorber.iterative else _split(absorber.columns.cross_products(absorber.weights)),
+        "products": None
+        if absorber.iterative
+        else _split(cross_products(absorber.columns, absorber.weights)),
         "centre": reduced.centre,
         "x_effects": reduced.x_effects,
         "y_effects": reduced.y_effects,
@@ -92,7 +97,7 @@ def mixed_parts(state: MixedState) -> dict[str, Any]:
         "shapes": basis.layout.shapes,
         "rotations": [(own.shift, own.matrix) for own in (*basis.rotations, basis.fixed)],
         "effects": groups.estimates,
-        "products": _split(groups.points.cross_products(groups.weights)),
+        "products": _split(penalised_products(groups.points, groups.weights)),
         "axes": [(own.root, own.sd) for own in state.components],
         "optimum": point(state.optimum),
         "df": getattr(state.criterion, "df", None),

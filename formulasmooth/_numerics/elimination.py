@@ -9,156 +9,58 @@ blocked Cholesky factorization".
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from scipy.linalg.lapack import dpotrs, dpstrf
+from scipy.linalg.lapack import dpotrf, dpotri, dpotrs, dpstrf
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
+from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import blocks
-from formulasmooth._numerics import nested
+from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns, spans_of, split
 
 SMALL_LINK = 2**16  # entries. So small a matrix is quicker dense, however few of them are filled
 SPARSE_SHARE = 0.05  # a sparse product costs some 400 times as much for each pair of entries as BLAS does
 CHUNK_NUMBERS = 2**18  # entries of the inverse's off-diagonal block that are held at once, to stay in cache
-DENSE_COPIES = 6  # of the dense block: the products, their scaled copy, the factor, its inverse and scratch
 MOST_PAIRS = 64  # for each entry of a sparse link, so that their table stays linear in the rows
 REDUNDANT = 1e-10  # a column is redundant if the others leave less than this share of its sum of squares
 
 
-class GroupColumns(NamedTuple):
-    """The k columns that each level of a grouping factor has. A row is zero outside its own level's."""
-
-    codes: Positions  # (n,), from 0 up
-    levels: int
-    values: Matrix | None = None  # (n, k), best in Fortran order. None is one column of ones
-
-    @property
-    def width(self) -> int:
-        return 1 if self.values is None else self.values.shape[1]
-
-    @property
-    def size(self) -> int:
-        return self.levels * self.width
-
-    def weighted(self, column: int, by: Vector | None) -> Any:
-        """One of the k columns times a vector. None stands for ones, here and in the result."""
-        if self.values is None:
-            return by
-        return self.values[:, column] if by is None else self.values[:, column] * by
-
-    def position(self, column: int) -> Positions:
-        """Where each row has that column among all the factor's, which run level by level."""
-        return self.codes if self.width == 1 else self.codes * self.width + column
-
-    def sums(self, y: Vector | None) -> Matrix:
-        """``Z' y``, of shape (levels, k)."""
-        sums = [np.bincount(self.codes, self.weighted(a, y), self.levels) for a in range(self.width)]
-        return np.stack(sums, axis=1, dtype=float)
-
-    def times(self, effects: Matrix) -> Vector:
-        """``Z b``, for effects of shape (levels, k)."""
-        out = self.weighted(0, effects[:, 0].take(self.codes))
-        for a in range(1, self.width):
-            out += self.weighted(a, effects[:, a].take(self.codes))
-        return out
-
-    def squares(self, weights: Vector | None) -> Matrix:
-        """The diagonal blocks of ``Z' W Z``, of shape (levels, k, k)."""
-        out = np.empty((self.levels, self.width, self.width))
-        for a in range(self.width):
-            left = self.weighted(a, weights)
-            for b in range(a + 1):
-                out[:, a, b] = out[:, b, a] = np.bincount(self.codes, self.weighted(b, left), self.levels)
-        return out
-
-    def take(self, rows: Any) -> "GroupColumns":
-        return GroupColumns(self.codes[rows], self.levels, None if self.values is None else self.values[rows])
+def cross_products(columns: BlockColumns, weights: Vector | None = None) -> "CrossProducts":
+    """``C' W C``. Weights of None are ones."""
+    first, *others = columns.groups
+    weighted = columns.dense if weights is None else columns.dense * weights[:, None]
+    spans = spans_of(columns.shapes[1:])
+    end = spans[-1].stop if spans else 0
+    rest = np.zeros((end + weighted.shape[1],) * 2)
+    rest[end:, end:] = columns.dense.T @ weighted
+    for j, (group, own) in enumerate(zip(others, spans, strict=True)):
+        at = np.arange(own.start, own.stop).reshape(group.levels, group.width)
+        rest[at[:, :, None], at[:, None, :]] = group.squares(weights)
+        rest[own, end:] = _with_dense(group, weighted)
+        for other, theirs in zip(others[j + 1 :], spans[j + 1 :], strict=True):
+            rest[own, theirs] = _with_group(group, other, weights, sparse=False)
+        rest[own.stop :, own] = rest[own, own.stop :].T
+    filled = len(columns) * first.width * sum(group.width for group in others)
+    sparse = first.size * end > max(SMALL_LINK, filled / SPARSE_SHARE)
+    return CrossProducts(
+        columns.shapes, first.squares(weights), first_link(columns, weights, sparse, weighted), rest
+    )
 
 
-@dataclass(frozen=True, eq=False)
-class BlockColumns:
-    """``C = [Z_1, ..., Z_J, X]``, which is never formed. Coefficients come in that order."""
+def first_link(
+    columns: BlockColumns, weights: Vector | None, sparse: bool, weighted: Matrix | None = None
+) -> Any:
+    """The first factor's cross-products with the other columns. ``weighted`` is ``W X``, if at hand."""
+    first, *others = columns.groups
+    if weighted is None:
+        weighted = columns.dense if weights is None else columns.dense * weights[:, None]
+    parts = [*(_with_group(first, other, weights, sparse) for other in others), _with_dense(first, weighted)]
+    if not sparse:
+        return _joined([part for part in parts if part.size] or parts, axis=1)
+    from scipy.sparse import csr_array, hstack
 
-    groups: tuple[GroupColumns, ...]
-    dense: Matrix  # (n, p), best in Fortran order; p may be 0
-
-    def __len__(self) -> int:
-        return len(self.dense)
-
-    @property
-    def shapes(self) -> tuple[tuple[int, int], ...]:
-        """Each factor's numbers of levels and of columns for a level."""
-        return tuple((group.levels, group.width) for group in self.groups)
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self), sum(group.size for group in self.groups) + self.dense.shape[1]
-
-    def take(self, rows: Any) -> "BlockColumns":
-        return BlockColumns(tuple(group.take(rows) for group in self.groups), self.dense[rows])
-
-    __getitem__ = take  # so that a smoother can take these as its points
-
-    def times(self, coefficients: Vector) -> Vector:
-        """``C b``."""
-        effects, fixed = split(coefficients, self.shapes)
-        out = self.dense @ fixed
-        for group, own in zip(self.groups, effects, strict=True):
-            out += group.times(own)
-        return out
-
-    def sums(self, y: Vector) -> Vector:
-        """``C' y``."""
-        return np.concatenate([*(group.sums(y).ravel() for group in self.groups), y @ self.dense])
-
-    def require_memory(self, remedy: str) -> None:
-        """Refuse, before any work, columns whose dense block cannot be held."""
-        size = sum(group.size for group in self.groups[1:]) + self.dense.shape[1]
-        what = f"A dense block of the {size:,} columns outside the largest grouping factor"
-        require_memory(DENSE_COPIES * size**2, what, remedy)
-
-    def cross_products(self, weights: Vector | None = None) -> "CrossProducts":
-        """``C' W C``. Weights of None are ones."""
-        first, *others = self.groups
-        weighted = self.dense if weights is None else self.dense * weights[:, None]
-        spans = _spans(self.shapes[1:])
-        end = spans[-1].stop if spans else 0
-        rest = np.zeros((end + weighted.shape[1],) * 2)
-        rest[end:, end:] = self.dense.T @ weighted
-        for j, (group, own) in enumerate(zip(others, spans, strict=True)):
-            at = np.arange(own.start, own.stop).reshape(group.levels, group.width)
-            rest[at[:, :, None], at[:, None, :]] = group.squares(weights)
-            rest[own, end:] = _with_dense(group, weighted)
-            for other, theirs in zip(others[j + 1 :], spans[j + 1 :], strict=True):
-                rest[own, theirs] = _with_group(group, other, weights, sparse=False)
-            rest[own.stop :, own] = rest[own, own.stop :].T
-        filled = len(self) * first.width * sum(group.width for group in others)
-        sparse = first.size * end > max(SMALL_LINK, filled / SPARSE_SHARE)
-        parts = [
-            *(_with_group(first, other, weights, sparse) for other in others),
-            _with_dense(first, weighted),
-        ]
-        if sparse:
-            from scipy.sparse import csr_array, hstack
-
-            link = hstack([csr_array(part) for part in parts], format="csr")
-        else:
-            link = _joined([part for part in parts if part.size] or parts, axis=1)
-        return CrossProducts(self.shapes, first.squares(weights), link, rest)
-
-
-def _spans(shapes: Sequence[tuple[int, int]]) -> list[slice]:
-    return [slice(*ends) for ends in pairwise(accumulate((levels * k for levels, k in shapes), initial=0))]
-
-
-def split(coefficients: Matrix, shapes: Sequence[tuple[int, int]]) -> tuple[list[Matrix], Matrix]:
-    """Views of each factor's part, of shape (levels, k, ...), and of the dense columns' part."""
-    spans, others = _spans(shapes), coefficients.shape[1:]
-    effects = [coefficients[own].reshape(*shape, *others) for own, shape in zip(spans, shapes, strict=True)]
-    return effects, coefficients[spans[-1].stop if spans else 0 :]
+    return hstack([csr_array(part) for part in parts], format="csr")
 
 
 def _with_dense(group: GroupColumns, weighted: Matrix) -> Matrix:
@@ -193,12 +95,17 @@ def _by_level(matrices: Matrix, right: Any) -> Any:
         if k == 1:
             return right * matrices[:, 0]
         return (matrices @ right.reshape(levels, k, right.shape[1])).reshape(right.shape)
+    return block_diagonal(matrices) @ right
+
+
+def block_diagonal(matrices: Matrix) -> Any:
+    """The sparse matrix with these (levels, k, k) blocks."""
     from scipy.sparse import bsr_array
 
-    return bsr_array((matrices, np.arange(levels), np.arange(levels + 1))).tocsr() @ right
+    return bsr_array((matrices, np.arange(len(matrices)), np.arange(len(matrices) + 1))).tocsr()
 
 
-def _as_array(matrix: Any) -> Matrix:
+def as_array(matrix: Any) -> Matrix:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
@@ -209,7 +116,7 @@ class CrossProducts:
     shapes: tuple[tuple[int, int], ...]
     first: Matrix  # (levels, k, k)
     link: Any  # (levels * k, m): an array, or a sparse one if few of its entries are filled
-    rest: Matrix  # (m, m)
+    rest: Any  # (m, m)
     pairs: Any = None  # (levels, m * m), sparse: half of each outer product of a row of the link with itself
 
     def for_reuse(self) -> "CrossProducts":
@@ -241,11 +148,9 @@ class CrossProducts:
         T multiplies the k columns of each level by that factor's (k, k) matrix in ``scales``, and by default
         is the identity. With no penalty, redundant columns after the first factor's get a coefficient of 0.
         """
-        scales = [np.eye(k) for _, k in self.shapes] if scales is None else scales
-        own = _inverse_roots(_congruent(self.first, scales[0]) + penalty * np.eye(len(scales[0])))
-        link = _by_level(own @ scales[0].T, self.link)
+        scales, own, link = self.eliminate_first(penalty, scales)
         if self.pairs is None:
-            schur = self.rest - _as_array(link.T @ link)
+            schur = self.rest - as_array(link.T @ link)
         else:
             half = (self.pairs.T @ np.square(own.ravel() * scales[0].item())).reshape(self.rest.shape)
             schur = self.rest - half
@@ -258,10 +163,18 @@ class CrossProducts:
         if not len(schur):
             root = schur
         elif penalty:
-            root = nested.cholesky(schur, self.shapes[1:])
+            root, failed = dpotrf(schur.T, lower=True, overwrite_a=True)
+            if failed:
+                raise np.linalg.LinAlgError("The penalised cross-products are not positive definite.")
         else:
             root, kept = _pivoted_root(schur, np.sqrt(self.rest.diagonal()))
-        return Elimination(self.shapes, tuple(scales), own, link, root, kept, self.pairs)
+        return Elimination(self.shapes, scales, own, link, root, kept, self.pairs)
+
+    def eliminate_first(self, penalty: float, scales: Any) -> tuple[tuple[Matrix, ...], Matrix, Any]:
+        """The ``scales``, ``own`` and ``link`` of the ``Elimination``."""
+        scales = tuple(np.eye(k) for _, k in self.shapes) if scales is None else tuple(scales)
+        own = _inverse_roots(_congruent(self.first, scales[0]) + penalty * np.eye(len(scales[0])))
+        return scales, own, _by_level(own @ scales[0].T, self.link)
 
 
 def _congruent(matrices: Matrix, scale: Matrix) -> Matrix:
@@ -287,7 +200,7 @@ def _inverse_roots(matrices: Matrix) -> Matrix:
 
 def _rescale(matrix: Matrix, shapes: Sequence[tuple[int, int]], scales: Sequence[Matrix]) -> Matrix:
     """Multiply each level's rows by its factor's scale, in place."""
-    for own, (levels, k), scale in zip(_spans(shapes), shapes, scales, strict=True):
+    for own, (levels, k), scale in zip(spans_of(shapes), shapes, scales, strict=True):
         if k == 1:
             matrix[own] *= scale[0, 0]
         elif matrix.ndim == 1:
@@ -344,11 +257,16 @@ class Elimination:
         top = _by_level(self.own, columns[:size])
         shapes, scales = self.shapes[1:], self.scales[1:]
         rest = columns[size:] - _rescale(self.link.T @ top, shapes, [scale.T for scale in scales])
-        kept, bottom = slice(None) if self.kept is None else self.kept, np.zeros(rest.shape)
-        if len(self.root):
-            bottom[kept] = dpotrs(self.root, rest[kept], lower=True)[0]
+        if len(bottom := self.solve_rest(rest)):
             top -= self.link @ _rescale(bottom.copy(), shapes, scales)
         return np.vstack([_by_level(self.own.mT, top), bottom]).reshape(right.shape)
+
+    def solve_rest(self, right: Matrix) -> Matrix:
+        """The solution of the Schur complement's equations."""
+        kept, out = slice(None) if self.kept is None else self.kept, np.zeros(right.shape)
+        if len(self.root):
+            out[kept] = dpotrs(self.root, right[kept], lower=True)[0]
+        return out
 
     def coefficients(self, sums: Matrix) -> Matrix:
         """The coefficients of C, given ``C' W y``."""
@@ -357,7 +275,9 @@ class Elimination:
     @cached
     def rest_inverse(self) -> Matrix:
         """The (m, m) block of ``inv(M)`` for the columns after the first factor's."""
-        inverse = nested.inverse(self.root, self.shapes[1:] if self.kept is None else ())
+        inverse = dpotri(self.root, lower=True)[0] if len(self.root) else self.root
+        inverse = inverse + inverse.T
+        inverse[np.diag_indices(len(inverse))] /= 2
         if self.kept is None:
             return inverse
         out = np.zeros((self.link.shape[1],) * 2)
@@ -382,7 +302,7 @@ class Elimination:
             own = self.own[part]
             link = _by_level(own.mT, self.link[part.start * k : part.stop * k])
             across = -(link @ self.rest_covariance).reshape(len(own), k, m)
-            yield part, own.mT @ own - across @ _as_array(link).reshape(across.shape).mT, across
+            yield part, own.mT @ own - across @ as_array(link).reshape(across.shape).mT, across
 
     def inverse_blocks(self) -> list[Matrix]:
         """For each factor, the diagonal blocks of ``inv(M)``, of shape (levels, k, k)."""
@@ -406,7 +326,7 @@ class Elimination:
         rows = [link] if k == 1 else [link[a::k] for a in range(k)]
         for a in range(k):
             for b in range(a + 1):
-                first[a, b] -= np.vdot(_as_array(rows[a].T @ rows[b]).T, self.rest_covariance)
+                first[a, b] -= np.vdot(as_array(rows[a].T @ rows[b]).T, self.rest_covariance)
                 first[b, a] = first[a, b]
         return [first, *later]
 
@@ -421,7 +341,7 @@ class Elimination:
         end = len(covariance) - dense.shape[1]
         entries = [
             (group, a, group.position(a) + own.start)
-            for group, own in zip(others, _spans(self.shapes[1:]), strict=True)
+            for group, own in zip(others, spans_of(self.shapes[1:]), strict=True)
             for a in range(group.width)
         ]
         out = np.einsum("ij,ij->i", dense @ covariance[end:, end:], dense)

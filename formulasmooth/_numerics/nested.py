@@ -1,62 +1,134 @@
-"""The Cholesky factor and the inverse of a matrix whose leading part may be block-diagonal.
+"""The penalised elimination for nested factors, in time and memory linear in the levels of them all.
 
-Eliminating a factor that is nested in the next one links no two levels of that next one. Their part is then
-factorised level by level, so the time grows with the square of their number and not with its cube.
-``shapes`` gives each factor's numbers of levels and of columns for a level.
+If each level of the first factor lies within one level of the next, eliminating it links no two of the
+latter. The Schur complement then has the form of the cross-products themselves, and is eliminated in turn.
 """
 
-from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotri
 
-from formulasmooth._base.arrays import Matrix, Positions
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.cached import cached
+from formulasmooth._base.threads import blocks
+from formulasmooth._numerics.elimination import (
+    CHUNK_NUMBERS,
+    CrossProducts,
+    Elimination,
+    as_array,
+    block_diagonal,
+    cross_products,
+    first_link,
+)
+from formulasmooth._numerics.group_columns import BlockColumns, is_nested
 
-MANY_COLUMNS = 150  # with fewer, one call to LAPACK is quicker than looking for the blocks
-
-Shapes = Sequence[tuple[int, int]]
+MANY_COLUMNS = 120  # with fewer in the outer factor, its dense block is quicker than sparse products
 
 
-def _diagonal_blocks(matrix: Matrix, shapes: Shapes) -> tuple[Positions, Positions] | None:
-    """The index of the first factor's (levels, k, k) blocks, if they are many and all that its part has."""
-    levels, k = shapes[0] if shapes else (0, 0)
+def _nests(columns: BlockColumns) -> bool:
+    first, *others = columns.groups
+    return bool(others) and others[0].size >= MANY_COLUMNS and is_nested(first.codes, others[0].codes)
+
+
+def outermost(columns: BlockColumns) -> BlockColumns:
+    """The columns without each leading factor that is nested in the next. These decide the memory needed."""
+    return outermost(BlockColumns(columns.groups[1:], columns.dense)) if _nests(columns) else columns
+
+
+def penalised_products(columns: BlockColumns, weights: Vector | None) -> CrossProducts:
+    """``cross_products``, for an elimination that will have a penalty."""
+    if not _nests(columns):
+        return cross_products(columns, weights)
+    rest = penalised_products(BlockColumns(columns.groups[1:], columns.dense), weights)
+    first, link = columns.groups[0].squares(weights), first_link(columns, weights, sparse=True)
+    return NestedProducts(columns.shapes, first, link, rest)
+
+
+@dataclass(frozen=True, eq=False)
+class NestedProducts(CrossProducts):
+    """Cross-products whose ``rest`` is cross-products too."""
+
+    def for_reuse(self) -> CrossProducts:
+        return self
+
+    def eliminate(self, penalty: float = 0.0, scales: Any = None) -> "NestedElimination":
+        scales, own, link = self.eliminate_first(penalty, scales)
+        inner = _less(self.rest, (link.T @ link).tocsr()).eliminate(penalty, scales[1:])
+        return NestedElimination(self.shapes, scales, own, link, inner.root, None, inner=inner)
+
+
+def _less(products: Any, matrix: Any) -> Any:
+    """Cross-products, or their dense block, less a sparse matrix that has no entries where they have none."""
+    if isinstance(products, np.ndarray):
+        return products - matrix.toarray()
+    (levels, k), first = products.shapes[0], products.first.copy()
     size = levels * k
-    if size < MANY_COLUMNS or matrix[k:size, 0].any():
-        return None
-    at = np.arange(size).reshape(levels, k)
-    blocks = at[:, :, None], at[:, None, :]
-    return blocks if np.count_nonzero(matrix[:size, :size]) == np.count_nonzero(matrix[blocks]) else None
+    for a in range(k):
+        for b in range(a + 1):
+            first[:, b, a] -= matrix.diagonal(a - b)[b:size:k]
+            first[:, a, b] = first[:, b, a]
+    link = matrix[:size, size:]
+    link = products.link - (link.toarray() if isinstance(products.link, np.ndarray) else link)
+    return replace(products, first=first, link=link, rest=_less(products.rest, matrix[size:, size:]))
 
 
-def _times(blocks: Matrix, right: Matrix) -> Matrix:
-    return (blocks @ right.reshape(*blocks.shape[:2], right.shape[1])).reshape(right.shape)
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NestedElimination(Elimination):
+    """``inner`` is the elimination of the Schur complement, and ``root`` is that of the last dense block."""
 
+    inner: Elimination
 
-def cholesky(matrix: Matrix, shapes: Shapes) -> Matrix:
-    """The lower factor of a symmetric matrix, in Fortran order. It may overwrite the matrix."""
-    if not len(matrix):
-        return matrix
-    if (blocks := _diagonal_blocks(matrix, shapes)) is None:
-        root, failed = dpotrf(matrix.T, lower=True, overwrite_a=True)
-        if failed:
-            raise np.linalg.LinAlgError("The penalised cross-products are not positive definite.")
-        return root
-    size, root, own = blocks[0].size, matrix.T, np.linalg.cholesky(matrix[blocks])
-    link = _times(np.linalg.inv(own), matrix[:size, size:])
-    root[size:, size:] = cholesky(matrix[size:, size:] - link.T @ link, shapes[1:])
-    root[blocks], root[size:, :size], root[:size, size:] = own, link.T, 0
-    return root
+    def log_determinant(self) -> float:
+        return self.inner.log_determinant() - 2 * float(np.log(self.own.diagonal(axis1=1, axis2=2)).sum())
 
+    def without_last(self, count: int) -> "NestedElimination":
+        inner = self.inner.without_last(count)
+        return replace(self, link=self.link[:, : self.link.shape[1] - count], root=inner.root, inner=inner)
 
-def inverse(root: Matrix, shapes: Shapes) -> Matrix:
-    """The inverse of the matrix that has this lower factor."""
-    if (blocks := _diagonal_blocks(root, shapes)) is None:
-        out = dpotri(root, lower=True)[0] if len(root) else root
-        out = out + out.T
-        out[np.diag_indices(len(out))] /= 2
-        return out
-    size, own = blocks[0].size, np.asarray(np.linalg.inv(root[blocks]), dtype=float)
-    link = np.vstack([-_times(own.mT, root[size:, :size].T), np.eye(len(root) - size)])
-    out = link @ inverse(root[size:, size:], shapes[1:]) @ link.T
-    out[blocks] += own.mT @ own
-    return out
+    def solve_rest(self, right: Matrix) -> Matrix:
+        return self.inner.solve(right)
+
+    @cached
+    def _stages(self) -> list[tuple[Any, Elimination]]:
+        """This elimination and each that follows it, with the sparse matrix of its ``T own'``."""
+        factors: list[Elimination] = [self]
+        while isinstance(last := factors[-1], NestedElimination):
+            factors.append(last.inner)
+        return [(block_diagonal(each.scales[0] @ each.own.mT), each) for each in factors]
+
+    def _covariances(self, left: Any, right: Any, skipped: int = 0) -> Vector:
+        """The diagonal of ``left T inv(M) T' right'``, by forward substitution on these sparse rows.
+
+        They have no columns for the first ``skipped`` factors.
+        """
+        out, same = np.zeros(left.shape[0]), right is left
+        for to_unit, stage in self._stages[skipped:]:
+            size = to_unit.shape[0]
+            first = left[:, :size] @ to_unit
+            second = first if same else right[:, :size] @ to_unit
+            out += (first * second).sum(axis=1)
+            left = left[:, size:] - first @ stage.link
+            right = left if same else right[:, size:] - second @ stage.link
+        return out + np.einsum("ij,ij->i", as_array(left @ stage.rest_covariance), as_array(right))
+
+    def _chunks(self, count: int) -> list[slice]:
+        return blocks(count, max(1, CHUNK_NUMBERS // (len(self.root) + len(self.shapes))))
+
+    def inverse_blocks(self) -> list[Matrix]:
+        out, k = self.own.mT @ self.own, self.shapes[0][1]
+        link = block_diagonal(self.own.mT) @ self.link
+        for part in self._chunks(len(out)):
+            rows = [link[part.start * k + a : part.stop * k : k] for a in range(k)]
+            for a in range(k):
+                for b in range(a + 1):
+                    out[part, a, b] += self._covariances(rows[a], rows[b], skipped=1)
+                    out[part, b, a] = out[part, a, b]
+        return [out, *self.inner.inverse_blocks()]
+
+    def explained(self) -> list[Matrix]:
+        return [(np.eye(own.shape[1]) - own).sum(axis=0) for own in self.inverse_blocks()]
+
+    def unit_variances(self, rows: BlockColumns) -> Vector:
+        parts = (rows[part].sparse() for part in self._chunks(len(rows)))
+        return np.concatenate([np.empty(0), *(self._covariances(part, part) for part in parts)])

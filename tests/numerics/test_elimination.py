@@ -7,7 +7,8 @@ from scipy.linalg import block_diag
 
 import formulasmooth as fs
 from formulasmooth._numerics import elimination, nested
-from formulasmooth._numerics.elimination import BlockColumns, GroupColumns
+from formulasmooth._numerics.elimination import cross_products
+from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns
 
 N = 90
 
@@ -41,7 +42,11 @@ def storage(request, monkeypatch):
 )
 def test_a_penalised_solution_is_the_dense_one(shapes, p, reused, storage):
     rng = np.random.default_rng(0)
-    columns, weights, y = columns_of(shapes, p, rng), rng.uniform(0.5, 2, N), rng.normal(size=N)
+    assert_is_the_dense_solution(columns_of(shapes, p, rng), reused, rng)
+
+
+def assert_is_the_dense_solution(columns, reused, rng):
+    weights, y, shapes, p = rng.uniform(0.5, 2, N), rng.normal(size=N), columns.shapes, columns.dense.shape[1]
     scales = [rng.normal(size=(k, k)) for _, k in columns.shapes]
     each = [scale for scale, (levels, _) in zip(scales, shapes, strict=True) for _ in range(levels)]
     c, t = formed(columns), block_diag(*each, np.eye(p))
@@ -49,7 +54,7 @@ def test_a_penalised_solution_is_the_dense_one(shapes, p, reused, storage):
     m = t.T @ c.T @ (weights[:, None] * c) @ t + np.diag([0.7] * q + [0] * p)
     smoother = c @ t @ np.linalg.solve(m, t.T @ c.T) * weights
 
-    products = columns.cross_products(weights)
+    products = nested.penalised_products(columns, weights)
     found = (products.for_reuse() if reused else products).eliminate(0.7, scales)
     assert_allclose(columns.times(found.coefficients(columns.sums(weights * y))), smoother @ y, atol=1e-10)
     assert_allclose(found.unit_variances(columns) * weights, smoother.diagonal())
@@ -62,6 +67,11 @@ def test_a_penalised_solution_is_the_dense_one(shapes, p, reused, storage):
     assert_allclose(sum(map(np.trace, found.without_last(p).explained())), q - random.trace())
     for explained, blocks in zip(found.explained(), found.inverse_blocks(), strict=True):
         assert_allclose(explained, (np.eye(blocks.shape[1]) - blocks).sum(axis=0))
+    new = columns_of([(group.levels, group.width) for group in columns.groups], p, rng)
+    assert_allclose(
+        found.unit_variances(new), (formed(new) @ t @ np.linalg.solve(m, (formed(new) @ t).T)).diagonal()
+    )
+    return found
 
 
 @pytest.mark.parametrize("nested", [False, True])
@@ -74,7 +84,7 @@ def test_no_penalty_gives_the_projection_and_the_rank(shapes, nested, storage):
     if nested:
         first, *others = columns.groups
         columns = BlockColumns((first, GroupColumns(first.codes // 3, 4), *others[1:]), columns.dense)
-    c, found = formed(columns), columns.cross_products().eliminate()
+    c, found = formed(columns), cross_products(columns).eliminate()
     projection = c @ np.linalg.pinv(c, 1e-10)
     assert found.rank == np.linalg.matrix_rank(c)
     assert_allclose(columns.times(found.coefficients(columns.sums(y))), projection @ y, atol=1e-10)
@@ -88,16 +98,13 @@ def test_a_dense_block_too_large_for_memory_is_refused():
 
 
 @pytest.mark.parametrize(("k", "p"), [(None, 0), (None, 2), (2, 2)])
-def test_nested_factors_are_factorised_level_by_level(k, p, monkeypatch):
+@pytest.mark.parametrize("third", [None, "nested", "crossed"])
+def test_nested_factors_are_eliminated_in_turn(k, p, third, storage, monkeypatch):
     rng = np.random.default_rng(2)
-    columns = columns_of([(24, k), (8, k), (2, None)], p, rng)
-    inner = columns.groups[0].codes
-    columns = BlockColumns(tuple(g._replace(codes=inner % g.levels) for g in columns.groups), columns.dense)
-    c = formed(columns)
-    m = c.T @ c + np.diag([1.0] * (c.shape[1] - p) + [0] * p)
+    columns = columns_of([(24, k), (8, k), (2, None)][: 3 if third else 2], p, rng)
+    inner, groups = columns.groups[0].codes, list(columns.groups)
+    for j in (1, 2) if third == "nested" else (1,):
+        groups[j] = groups[j]._replace(codes=inner % groups[j].levels)
     monkeypatch.setattr(nested, "MANY_COLUMNS", 1)
-    found = columns.cross_products().eliminate(1.0)
-    assert nested._diagonal_blocks(found.root, found.shapes[1:]) is not None
-    rest = slice(columns.groups[0].size, None)
-    assert_allclose(found.root, np.linalg.cholesky(m)[rest, rest], atol=1e-10)
-    assert_allclose(found.rest_inverse, np.linalg.inv(m)[rest, rest], atol=1e-10)
+    found = assert_is_the_dense_solution(BlockColumns(tuple(groups), columns.dense), True, rng)
+    assert len(found.root) == p + 2 * (third == "crossed")

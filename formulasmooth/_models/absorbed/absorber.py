@@ -10,7 +10,8 @@ from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import run
 from formulasmooth._formula import DesignRows, Grouping
 from formulasmooth._models.absorbed.iterative import ConjugateGradients
-from formulasmooth._numerics.elimination import BlockColumns, Elimination, GroupColumns
+from formulasmooth._numerics.elimination import Elimination, cross_products
+from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns
 
 # With more levels than this outside the largest factor, conjugate gradients beat a dense Cholesky factor.
 DENSE_LEVELS = 2000
@@ -48,7 +49,7 @@ class Absorber:
             "Hat values and the variances of predictions need it, but coefficients and their standard "
             "errors do not. Leave those out, or absorb fewer levels."
         )
-        return self.columns.cross_products(self.weights).eliminate()
+        return cross_products(self.columns, self.weights).eliminate()
 
     @cached
     def solver(self) -> Elimination | ConjugateGradients:

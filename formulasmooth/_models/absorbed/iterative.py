@@ -11,28 +11,16 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import each, progress
-from formulasmooth._numerics.elimination import REDUNDANT, BlockColumns
+from formulasmooth._numerics.elimination import REDUNDANT
+from formulasmooth._numerics.group_columns import BlockColumns, is_nested
 
 # The residual at which to stop, as a share of the response. Rounding error leaves about a hundredth of it.
 TOLERANCE = 1e-13
 STEPS_PER_LEVEL = 10  # one for each level would do in exact arithmetic
-FIRST_ROWS = 2000  # so many rows are usually enough to show that two factors are crossed
 PROBES = 4  # random vectors in the first search for redundant levels. Each later search has twice as many
 NULL_SHARE = (
     1e-5  # a probe's part in the null space is about 1, and the error of a solution is far below this
 )
-
-
-def is_nested(inner: Positions, outer: Positions) -> bool:
-    """Whether all the rows of each level of ``inner`` have one level of ``outer``."""
-    if inner is outer:
-        return True
-    of_level = np.empty(int(inner.max()) + 1, dtype=outer.dtype)
-    for rows in slice(FIRST_ROWS), slice(None):
-        of_level[inner[rows]] = outer[rows]
-        if not np.array_equal(of_level.take(inner[rows]), outer[rows]):
-            return False
-    return True
 
 
 class ConjugateGradients:

@@ -12,10 +12,10 @@ from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, listing, warn
 from formulasmooth._formula import DesignRows
 from formulasmooth._models.absorbed.absorber import Absorber, largest_first
-from formulasmooth._models.absorbed.iterative import is_nested
 from formulasmooth._models.absorbed.marginal import OnEffects
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
 from formulasmooth._models.absorbed.within import CodedRows
+from formulasmooth._numerics.group_columns import is_nested
 from formulasmooth._report.summary import quartiles
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._state.fit import Method

@@ -12,7 +12,7 @@ from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import Design, DesignRows
 from formulasmooth._formula.groups import RandomTerm
 from formulasmooth._models.mixed.components import Layout, Placement
-from formulasmooth._numerics.elimination import BlockColumns, GroupColumns
+from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns
 from formulasmooth._numerics.qr import reduce, run_blocks
 from formulasmooth._numerics.rank import solve, unshift
 from formulasmooth._smoothing.least_squares import LeastSquares

@@ -13,7 +13,7 @@ from formulasmooth._base.arrays import Matrix
 from formulasmooth._formula.groups import RandomTerm
 from formulasmooth._models.mixed.basis import MixedBasis
 from formulasmooth._models.mixed.smoothers import GroupSmoother
-from formulasmooth._numerics.elimination import split
+from formulasmooth._numerics.group_columns import split
 
 
 class LevelEffects(NamedTuple):

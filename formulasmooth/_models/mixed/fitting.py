@@ -12,7 +12,8 @@ from formulasmooth._models.mixed.components import LEAST_SD, ZERO_SD, Layout
 from formulasmooth._models.mixed.descent import Candidate, blas_threads, minimise
 from formulasmooth._models.mixed.laplace import LaplaceDeviance
 from formulasmooth._models.mixed.profiled import ProfiledDeviance
-from formulasmooth._numerics.elimination import split
+from formulasmooth._numerics.group_columns import split
+from formulasmooth._numerics.nested import outermost
 from formulasmooth._smoothing.recall import recalled
 
 UNEXPLAINED = 1e-8  # degrees of freedom; a random column with fewer at the start adds nothing to the fixed
@@ -26,8 +27,9 @@ SAME_MINIMUM = 1e-6  # two searches that end at one minimum differ by far less
 
 def optimum_of(criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis, extras: Vector) -> Candidate:
     """The lowest minimum found."""
-    criterion.columns.require_memory(
-        "Only the largest grouping factor may have any number of levels. Drop or coarsen one of the others."
+    outermost(criterion.columns).require_memory(
+        "Only the largest grouping factor, and those that it is nested in, may have any number of levels. "
+        "Drop or coarsen one of the others."
     )
     with blas_threads(criterion):
         return _search(criterion, basis, extras)

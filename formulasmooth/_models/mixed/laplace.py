@@ -19,7 +19,9 @@ from formulasmooth._likelihood.newton import newton_states
 from formulasmooth._models.mixed.components import Layout, PrincipalAxes
 from formulasmooth._models.mixed.descent import Candidate
 from formulasmooth._models.mixed.profiled import ROUNDING
-from formulasmooth._numerics.elimination import BlockColumns, Elimination, split
+from formulasmooth._numerics.elimination import Elimination
+from formulasmooth._numerics.group_columns import BlockColumns, split
+from formulasmooth._numerics.nested import penalised_products
 
 MODE_TOLERANCE = 1e-7  # in conditional standard deviations; the determinant inherits an error of this size
 
@@ -95,7 +97,7 @@ class LaplaceDeviance:
         if not isinstance(family.link, family.canonical_links):
             more = family.derivatives(self.y, eta)
             curvatures, slopes = -self.weights * more.score[1], self.weights * more.information[1]
-        factor = random.cross_products(curvatures).eliminate(1.0, scales)
+        factor = penalised_products(random, curvatures).eliminate(1.0, scales)
         gradient = factor.scaled(random.sums(scores), transposed=True) - u
         step = factor.solve(gradient)
         length = math.sqrt(abs(dot(step, gradient)))
@@ -108,7 +110,7 @@ class LaplaceDeviance:
         u = np.zeros(sum(group.size for group in self.columns.groups))
         if near:
             sums = self.random.sums(near.scores + near.curvatures * (near.eta - fixed))
-            factor = self.random.cross_products(near.curvatures).eliminate(1.0, scales)
+            factor = penalised_products(self.random, near.curvatures).eliminate(1.0, scales)
             u = factor.solve(factor.scaled(sums, transposed=True))
         start = self._state(family, scales, fixed, u) or self._state(family, scales, fixed, 0 * u)
         if start is None:
@@ -135,7 +137,7 @@ class LaplaceDeviance:
         if weight_slopes is None:  # with a canonical link, the weights are the variance function
             weight_slopes = mode.weights * family.variances(self.y - mode.scores / self.weights, 1)[1]
         else:
-            factor = random.cross_products(mode.weights).eliminate(1.0, observed.scales)
+            factor = penalised_products(random, mode.weights).eliminate(1.0, observed.scales)
         variances = factor.unit_variances(random)
         pull = variances * weight_slopes  # the derivative of the log-determinant in each row's eta
         adjoint = observed.solve(observed.scaled(random.sums(pull), transposed=True))

@@ -13,7 +13,7 @@ from formulasmooth._formula import DesignRows, Table
 from formulasmooth._models.mixed.descent import Candidate
 from formulasmooth._models.mixed.profiled import ProfiledDeviance
 from formulasmooth._models.mixed.state import MixedState, fixed_variances
-from formulasmooth._numerics.elimination import BlockColumns
+from formulasmooth._numerics.group_columns import BlockColumns
 from formulasmooth._state import prediction
 from formulasmooth._state.intervals import new_weights
 from formulasmooth._state.prediction import on_response_scale, require_observable

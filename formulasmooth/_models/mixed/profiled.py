@@ -16,7 +16,9 @@ from formulasmooth._base.cached import cached
 from formulasmooth._likelihood.links import EPS
 from formulasmooth._models.mixed.components import Layout, PrincipalAxes
 from formulasmooth._models.mixed.descent import Candidate
-from formulasmooth._numerics.elimination import BlockColumns, CrossProducts, split
+from formulasmooth._numerics.elimination import CrossProducts
+from formulasmooth._numerics.group_columns import BlockColumns, split
+from formulasmooth._numerics.nested import penalised_products
 
 LEAST_RESIDUAL = 1e-12  # of the response's sum of squares; a smaller remainder has too few correct digits
 ROUNDING = 16 * EPS  # the relative error of a long sum
@@ -45,7 +47,7 @@ class ProfiledDeviance:
         """``C' W C``, ``C' W y``, ``y' W y`` and the sum of the logarithms of the weights."""
         weighted = self.y if self.weights is None else self.weights * self.y
         logs = 0.0 if self.weights is None else float(np.log(self.weights).sum())
-        products = self.columns.cross_products(self.weights).for_reuse()
+        products = penalised_products(self.columns, self.weights).for_reuse()
         return products, self.columns.sums(weighted), dot(weighted, self.y), logs
 
     @property

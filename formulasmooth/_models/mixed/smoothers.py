@@ -6,7 +6,9 @@ from scipy.linalg import solve_triangular
 from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._models.mixed.basis import Rotation
-from formulasmooth._numerics.elimination import BlockColumns, Elimination
+from formulasmooth._numerics.elimination import Elimination
+from formulasmooth._numerics.group_columns import BlockColumns
+from formulasmooth._numerics.nested import penalised_products
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.least_squares import LeastSquares
@@ -29,7 +31,7 @@ class GroupSmoother(Smoother):
 
     @cached
     def elimination(self) -> Elimination:
-        return self.points.cross_products(self.weights).eliminate(1.0, self.scales)
+        return penalised_products(self.points, self.weights).eliminate(1.0, self.scales)
 
     def coefficients(self, y: Vector) -> Vector:
         if y is self.response:

@@ -25,7 +25,7 @@ from formulasmooth._models.mixed.laplace import LaplaceDeviance
 from formulasmooth._models.mixed.profiled import ProfiledDeviance
 from formulasmooth._models.mixed.smoothers import PopulationSmoother
 from formulasmooth._models.mixed.uncertainty import Curvature, pooled_df
-from formulasmooth._numerics.elimination import split
+from formulasmooth._numerics.group_columns import split
 from formulasmooth._numerics.qr import reduce, triangle_of
 from formulasmooth._state.fit import Method
 from formulasmooth._state.regression import RegressionState, Variance

@@ -13,7 +13,8 @@ from formulasmooth._base.threads import progress
 from formulasmooth._formula import Term
 from formulasmooth._likelihood.families import Poisson
 from formulasmooth._models.mixed.state import MixedState
-from formulasmooth._numerics.elimination import BlockColumns
+from formulasmooth._numerics.elimination import cross_products
+from formulasmooth._numerics.group_columns import BlockColumns
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import positions
@@ -93,7 +94,7 @@ def _within(small: RegressionState, large: RegressionState) -> bool:
         return False
     inner, outer = (BlockColumns(s.criterion.columns.groups, np.empty((s.n, 0))) for s in (small, large))
     probe = inner.times(np.random.default_rng(0).normal(size=inner.shape[1]))
-    factor = outer.cross_products().eliminate(PROBE_PENALTY)
+    factor = cross_products(outer).eliminate(PROBE_PENALTY)
     left = probe - outer.times(factor.coefficients(outer.sums(probe)))
     return bool(np.linalg.norm(left) <= PROBE_TOLERANCE * np.linalg.norm(probe))
 

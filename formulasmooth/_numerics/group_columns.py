@@ -1,0 +1,141 @@
+"""Model matrices whose columns belong to the levels of grouping factors, held without their zeros."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
+
+DENSE_COPIES = 6  # of the dense block: the products, their scaled copy, the factor, its inverse and scratch
+FIRST_ROWS = 2000  # so many rows are usually enough to show that two factors are crossed
+
+
+def is_nested(inner: Positions, outer: Positions) -> bool:
+    """Whether all the rows of each level of ``inner`` have one level of ``outer``."""
+    if inner is outer:
+        return True
+    of_level = np.empty(int(inner.max()) + 1, dtype=outer.dtype)
+    for rows in slice(FIRST_ROWS), slice(None):
+        of_level[inner[rows]] = outer[rows]
+        if not np.array_equal(of_level.take(inner[rows]), outer[rows]):
+            return False
+    return True
+
+
+class GroupColumns(NamedTuple):
+    """The k columns that each level of a grouping factor has. A row is zero outside its own level's."""
+
+    codes: Positions  # (n,), from 0 up
+    levels: int
+    values: Matrix | None = None  # (n, k), best in Fortran order. None is one column of ones
+
+    @property
+    def width(self) -> int:
+        return 1 if self.values is None else self.values.shape[1]
+
+    @property
+    def size(self) -> int:
+        return self.levels * self.width
+
+    def weighted(self, column: int, by: Vector | None) -> Any:
+        """One of the k columns times a vector. None stands for ones, here and in the result."""
+        if self.values is None:
+            return by
+        return self.values[:, column] if by is None else self.values[:, column] * by
+
+    def position(self, column: int) -> Positions:
+        """Where each row has that column among all the factor's, which run level by level."""
+        return self.codes if self.width == 1 else self.codes * self.width + column
+
+    def sums(self, y: Vector | None) -> Matrix:
+        """``Z' y``, of shape (levels, k)."""
+        sums = [np.bincount(self.codes, self.weighted(a, y), self.levels) for a in range(self.width)]
+        return np.stack(sums, axis=1, dtype=float)
+
+    def times(self, effects: Matrix) -> Vector:
+        """``Z b``, for effects of shape (levels, k)."""
+        out = self.weighted(0, effects[:, 0].take(self.codes))
+        for a in range(1, self.width):
+            out += self.weighted(a, effects[:, a].take(self.codes))
+        return out
+
+    def squares(self, weights: Vector | None) -> Matrix:
+        """The diagonal blocks of ``Z' W Z``, of shape (levels, k, k)."""
+        out = np.empty((self.levels, self.width, self.width))
+        for a in range(self.width):
+            left = self.weighted(a, weights)
+            for b in range(a + 1):
+                out[:, a, b] = out[:, b, a] = np.bincount(self.codes, self.weighted(b, left), self.levels)
+        return out
+
+    def take(self, rows: Any) -> "GroupColumns":
+        return GroupColumns(self.codes[rows], self.levels, None if self.values is None else self.values[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class BlockColumns:
+    """``C = [Z_1, ..., Z_J, X]``, which is never formed. Coefficients come in that order."""
+
+    groups: tuple[GroupColumns, ...]
+    dense: Matrix  # (n, p), best in Fortran order; p may be 0
+
+    def __len__(self) -> int:
+        return len(self.dense)
+
+    @property
+    def shapes(self) -> tuple[tuple[int, int], ...]:
+        """Each factor's numbers of levels and of columns for a level."""
+        return tuple((group.levels, group.width) for group in self.groups)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), sum(group.size for group in self.groups) + self.dense.shape[1]
+
+    def take(self, rows: Any) -> "BlockColumns":
+        return BlockColumns(tuple(group.take(rows) for group in self.groups), self.dense[rows])
+
+    __getitem__ = take  # so that a smoother can take these as its points
+
+    def times(self, coefficients: Vector) -> Vector:
+        """``C b``."""
+        effects, fixed = split(coefficients, self.shapes)
+        out = self.dense @ fixed
+        for group, own in zip(self.groups, effects, strict=True):
+            out += group.times(own)
+        return out
+
+    def sums(self, y: Vector) -> Vector:
+        """``C' y``."""
+        return np.concatenate([*(group.sums(y).ravel() for group in self.groups), y @ self.dense])
+
+    def require_memory(self, remedy: str) -> None:
+        """Refuse, before any work, columns whose dense block cannot be held."""
+        size = sum(group.size for group in self.groups[1:]) + self.dense.shape[1]
+        what = f"A dense block of the {size:,} columns outside the largest grouping factor"
+        require_memory(DENSE_COPIES * size**2, what, remedy)
+
+    def sparse(self) -> Any:
+        """C itself."""
+        from scipy.sparse import csr_array
+
+        (n, p), size, places, values = self.dense.shape, self.shape[1], [], []
+        for group, own in zip(self.groups, spans_of(self.shapes), strict=True):
+            places += [group.position(a) + own.start for a in range(group.width)]
+            values.append(np.ones(n) if group.values is None else group.values)
+        columns = np.column_stack([*places, np.broadcast_to(np.arange(size - p, size), (n, p))])
+        starts = np.arange(n + 1) * columns.shape[1]
+        return csr_array((np.column_stack([*values, self.dense]).ravel(), columns.ravel(), starts), (n, size))
+
+
+def spans_of(shapes: Sequence[tuple[int, int]]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(accumulate((levels * k for levels, k in shapes), initial=0))]
+
+
+def split(coefficients: Matrix, shapes: Sequence[tuple[int, int]]) -> tuple[list[Matrix], Matrix]:
+    """Views of each factor's part, of shape (levels, k, ...), and of the dense columns' part."""
+    spans, others = spans_of(shapes), coefficients.shape[1:]
+    effects = [coefficients[own].reshape(*shape, *others) for own, shape in zip(spans, shapes, strict=True)]
+    return effects, coefficients[spans[-1].stop if spans else 0 :]

@@ -209,7 +209,8 @@ def scaling(names: list[str], n: int) -> None:
         job(data)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        small, large = (seconds(job, partial(make, rows)) for rows in (n, 10 * n))
+        # The first call at a new size also pays the system for memory that the process has never had.
+        small, large = (min(seconds(job, partial(make, rows)) for _ in range(3)) for rows in (n, 10 * n))
         row(label, f"{peak / n:.0f}", duration(small), duration(large), f"{large / small:.1f}")
 
 

@@ -26,6 +26,13 @@ def crossed(n: int = 75_000, students: int = 3000, teachers: int = 1100) -> pd.D
     return pd.DataFrame({"g": g, "h": h, "x": x, "y": y})
 
 
+def nested() -> pd.DataFrame:
+    rng, n = np.random.default_rng(0), 200_000
+    room, x = rng.integers(25_000, size=n), rng.normal(size=n)
+    y = x + rng.normal(size=5000)[room // 5] + rng.normal(size=25_000)[room] + rng.normal(size=n)
+    return pd.DataFrame({"y": y, "x": x, "school": room // 5, "room": room})
+
+
 def with_mixedlm(text: str, data: pd.DataFrame) -> Any:
     import mixedlm
 
@@ -52,6 +59,7 @@ def with_gpboost(data: pd.DataFrame) -> Any:
 
 
 SLOPES, CROSSED, LOGISTIC = "y ~ x + (x | g)", "y ~ x + (1 | g) + (1 | h)", "success ~ x + (1 | g)"
+NESTED = "y ~ x + (1 | school) + (1 | room)"
 JOBS = [
     Job(
         "`lmer`, `(x \\| g)`, 180 rows, with summary",
@@ -67,6 +75,16 @@ JOBS = [
         {
             "lme4": R(f"lmer({CROSSED}, d)", ("lme4",)),
             "mixedlm": Python(partial(with_mixedlm, CROSSED), "mixedlm"),
+        },
+        2,
+    ),
+    Job(
+        "`lmer`, nested, 2e5 rows, 25,000 in 5,000 levels",
+        nested,
+        partial(fs.lmer, NESTED),
+        {
+            "lme4": R(f"lmer({NESTED}, d)", ("lme4",)),
+            "mixedlm": Python(partial(with_mixedlm, NESTED), "mixedlm"),
         },
         2,
     ),

@@ -126,11 +126,15 @@ def boxcox(fit: Regression, *, level: float = 0.95) -> BoxCox:
     )
     power, cut = float(best.x), -best.fun - chdtri(1, 1 - level) / 2
 
+    def beyond_cut(at: float) -> float:
+        """The root of the fall in log-likelihood is nearly linear in the power, so few steps are needed."""
+        return math.sqrt(max(-best.fun - profile(at)[0], 0)) - math.sqrt(-best.fun - cut)
+
     def limit(side: int) -> float:
         far = profile.beyond(power, side * step, cut)
         if profile(far)[0] >= cut:
             return side * math.inf
-        return float(brentq(lambda at: profile(at)[0] - cut, power, far, xtol=POWER_TOLERANCE))
+        return float(brentq(beyond_cut, power, far, xtol=POWER_TOLERANCE))
 
     return BoxCox(power, (limit(-1), limit(1)), level, profile)
 

@@ -14,6 +14,7 @@ FEWEST_GRID, MOST_GRID = 13, 41  # points in the first grid, which takes a fifth
 # A gap may hide a dip of so many times the roughness near it, times this power of its width. A jagged
 # criterion is taken for a random walk.
 JAGGED_DIP, SMOOTH_DIP = (12, 0.5), (4, 2)
+VERTEX_MARGIN = 4  # a dip may be this many times as deep as the parabola through its lowest three points
 TIE = 1e-11  # criteria this close, relatively, differ by rounding alone
 LEAST_STEP = 0.45  # of the tolerance; just under half, so that a step to each side ends the refinement
 LEAST_DIP = 1e-7  # of the lowest criterion; a shallower dip is not worth finding
@@ -153,10 +154,23 @@ def _promise(values: Vector, heights: Vector, smooth: bool) -> Vector:
     rates, (caution, power) = np.zeros(len(logs) + 3), SMOOTH_DIP if smooth else JAGGED_DIP
     np.divide(misfits, (logs[3:] - logs[:-3]) ** power, where=np.isfinite(misfits), out=rates[3:-3])
     dips = caution * rates[np.arange(5)[:, None] + np.arange(len(widths))].max(axis=0) * widths**power
+    if smooth:  # A steep parabola is not rough, and its vertex may still lie far below the points on it.
+        dips = np.maximum(dips, VERTEX_MARGIN * _vertex_depths(widths, heights))
     least = heights.min()
     promise = dips / (np.minimum(heights[:-1], heights[1:]) - least + max(LEAST_DIP * least, 1e-150))
     borders = np.isinf(heights[:-1]) != np.isinf(heights[1:])  # beside skipped values, nothing is known
     return np.where(borders, np.maximum(promise, 10 * widths), promise)
+
+
+def _vertex_depths(widths: Vector, heights: Vector) -> Vector:
+    """For each gap beside a local minimum, how far the parabola through the three points falls below it."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        slopes, before, after = np.diff(heights) / widths, widths[:-1], widths[1:]
+        left, right = slopes[:-1], slopes[1:]
+        falls = (left * after + right * before) ** 2 / (4 * (right - left) * (before + after))
+    depths = np.zeros(len(heights))
+    depths[1:-1] = np.where((left < 0) & (right > 0) & np.isfinite(falls), falls, 0)
+    return np.maximum(depths[:-1], depths[1:])
 
 
 def _exploration(axis: Axis, values: Vector, promise: Vector, tolerance: float) -> float | None:

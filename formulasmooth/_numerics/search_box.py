@@ -36,13 +36,11 @@ def minimise_each(
         return tried[key]
 
     def unless_hopeless(logs: Vector) -> Evaluation:
-        """A floor above the lowest value rules out all larger arguments, and a skipped value all smaller."""
+        """The criterion, unless smaller arguments already have a floor above the lowest value found."""
         key, least = tuple(logs.tolist()), min(tried.values())
         for other, floor in floors.items():
             if floor > least and all(map(operator.le, other, key)):
                 return Evaluation(max(floor, tried[other]), floor)
-            if math.isinf(tried[other]) and all(map(operator.ge, other, key)):
-                return Evaluation(math.inf)
         return Evaluation(objective(logs), floors[key])
 
     def lowest() -> Vector:

@@ -3,11 +3,13 @@
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
+from formulasmooth._base.errors import Error
 from formulasmooth._numerics.qr import QRFactor, each_block, reduce
 from formulasmooth._numerics.rank import DOUBLE_LIMIT, Solution, column_norms, solve
 from formulasmooth._smoothing.basis import BasisSmoother
 
 RELATION_TOLERANCE = 1e-5  # of the size of its terms. Rounded data keep a relation only so well
+MOST_THINNED = 2**24  # entries of a sample of the model matrix, which is held whole; they take 130 MB
 
 
 class LeastSquares(BasisSmoother):
@@ -38,6 +40,8 @@ class LeastSquares(BasisSmoother):
         return self.root
 
     def thinned(self, rows: Positions, counts: Vector) -> "LeastSquares":
+        if len(rows) * self.points.shape[1] > MOST_THINNED:
+            raise Error("The model matrix is too wide to be thinned.")
         weights, shifted = self.weights[rows] * counts, bool(self.factor.shift.any())
         return least_squares(self.points[rows], np.zeros(len(rows)), weights, intercept=shifted)
 

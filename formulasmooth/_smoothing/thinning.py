@@ -33,6 +33,7 @@ def thinned(
     n = len(order)
     if n * LARGEST_SHARE < FEWEST_KEPT:
         return smoothers, order
+    # Each row's chance of being kept is what its leverage needs, and at least ``least``.
     needed = np.nan_to_num(hat[order] / MOST_LEVERAGE, nan=1).clip(max=1)
     least = max(FEWEST_KEPT / n, float(needed.mean()))
     while least < LARGEST_SHARE and least < EVEN_PER_UNEVEN * (needed - least).clip(0).mean():
@@ -41,6 +42,7 @@ def thinned(
         return smoothers, order
     chances = np.maximum(needed, least)
     kept = np.arange(n) * GOLDEN % 1 < chances
+    # The rows to check are spaced evenly in cumulative leverage, so most lie where the fit is least sure.
     rows, running = order[kept], np.cumsum(needed[kept] / chances[kept])
     checked = rows[running.searchsorted(np.linspace(0, running[-1], CHECKED))]
     found = {}

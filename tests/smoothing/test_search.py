@@ -13,6 +13,7 @@ import formulasmooth as fs
 from formulasmooth._models.local.bandwidths import TunableLocpoly
 from formulasmooth._models.local.spans import TunableLoess
 from formulasmooth._numerics.search import Axis, Evaluation, descend_to, minimise
+from formulasmooth._numerics.search_box import minimise_each
 from formulasmooth._smoothing import knn, tuning
 
 ARGUMENTS = {
@@ -198,3 +199,28 @@ fs.knn("y ~ x", small)
 assert "numba" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_narrow_dip_that_a_far_row_cuts_in_a_smooth_criterion_is_found():
+    rng = np.random.default_rng(220)
+    x = np.r_[rng.uniform(size=59), 30]
+    data = pd.DataFrame({"x": x, "y": np.sin(5 * x) + 0.3 * rng.normal(size=120)[60:]})
+    fit = fs.smooth_spline("y ~ x", data, penalty="loocv")
+    assert fit.loocv <= fs.smooth_spline("y ~ x", data, edf=6.3).loocv
+    assert_allclose(fit.edf, 6.3, atol=0.05)
+
+
+def test_values_smaller_than_a_skipped_one_are_still_tried():
+    """The default choice reads their GCV, to tell whether an isolated row has decided the search."""
+    tried = {}
+
+    def criterion(values):
+        logs = np.log10(values)
+        height = 2 - logs.sum() / 100
+        if logs.max() < 5:
+            height = np.inf if logs.max() > 4 else min(3, 1 + np.square(logs - [0.8, 3.2]).sum())
+        tried[tuple(logs)] = height
+        return Evaluation(height)
+
+    list(minimise_each(criterion, Axis(1, 1e6, smooth=True), 2, 240, 1e-4))
+    assert_allclose(min(tried, key=tried.get), [0.8, 3.2], atol=0.01)

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import formulasmooth as fs
-from formulasmooth._smoothing import thinning
+from formulasmooth._smoothing import least_squares, thinning
 from formulasmooth._tools.inference import curve_statistic
 from formulasmooth._tools.inference.durbin_watson import chance_negative
 
@@ -65,3 +65,11 @@ def test_the_p_value_of_a_curve_is_near_the_exact_one_with_the_fewest_probes(n, 
     exact = chance_negative(np.r_[ratio * left - (1 - left), np.full(n - 2 - len(left), ratio)])
     assert 0.001 < exact < 0.05
     assert_allclose(test["p_value"], exact, rtol=0.25)
+
+
+def test_a_wide_model_matrix_is_never_held_whole(monkeypatch):
+    state = fs.lm("y ~ x + g", skewed())._state
+    arguments = [state.smoother], np.arange(N), state.rows.hat
+    assert len(thinning.thinned(*arguments)[1]) < N
+    monkeypatch.setattr(least_squares, "MOST_THINNED", 2 * thinning.FEWEST_KEPT, raising=False)
+    assert len(thinning.thinned(*arguments)[1]) == N

@@ -340,3 +340,11 @@ def test_the_adjustment_counts_only_the_comparisons_that_can_be_estimated():
     with pytest.warns(fs.FitWarning, match="cannot estimate"):
         assert "Adjustment: none" in str(fs.contrasts(fit, "cyl"))
         assert "Tukey, for up to 3 comparisons within each gear" in str(fs.contrasts(fit, "cyl", by="gear"))
+
+
+def test_a_slope_is_one_sided_where_a_later_level_of_an_interpolated_surface_ends():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.uniform(size=60), "g": np.resize(["a", "b"], 60)})
+    data["y"] = data["x"] * np.where(data["g"] == "a", 2, -3)
+    fit = fs.loess("y ~ x + g", data, surface="interpolate")
+    assert_allclose(fs.slopes(fit, "x", by="g")["estimate"], [2, -3], rtol=1e-6)

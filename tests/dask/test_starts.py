@@ -4,6 +4,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from pandas.testing import assert_frame_equal
 
 import formulasmooth as fs
 
@@ -34,7 +35,11 @@ def test_the_likelihood_equation_holds(response, family, model, term, partitione
     assert fit.deviance < fit.null_deviance
 
 
-def test_absorbed_factors_do_not_lose_a_column_to_the_first_step(outlying):
-    # Fisher's steps, the only ones with absorbed factors, do not settle here. The wild start dropped u.
-    with pytest.raises(fs.Error, match="did not converge"):
-        fs.glm("amount ~ u | g", outlying.assign(g=outlying["x"] > 0.5), "gaussian", link="log")
+@pytest.mark.parametrize("family", ["gaussian", "gamma"])
+@pytest.mark.parametrize("factors", ["g", "g + h"])
+def test_absorbed_factors_reach_the_same_maximum(factors, family, outlying):
+    data = outlying.assign(g=outlying["x"] > 0.5, h=outlying.index % 3 == 0)
+    if family == "gamma":  # there it is a response far above its mean that makes Fisher's steps too long
+        data.loc[700, ["u", "amount"]] = -40, 10
+    absorbed, ordinary = (fs.glm(f"amount ~ u {sign} {factors}", data, family, link="log") for sign in "|+")
+    assert_frame_equal(absorbed.tidy(), ordinary.tidy().loc[["u"]], rtol=1e-6)

@@ -14,6 +14,7 @@ from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector, dot
 from formulasmooth._base.cached import cached
 from formulasmooth._likelihood.families import Family
 from formulasmooth._likelihood.irls import (
+    LEAST_CURVATURE,
     ROUNDING,
     TOLERANCE,
     WILD_WEIGHT,
@@ -211,8 +212,14 @@ class ProfiledScoring(Scoring):
         )
 
     def curvature(self, state: Iterate) -> Matrix:
-        """The expected information stands in for the observed one, so every step is Fisher's."""
-        return np.eye(state.solution.rank)
+        """The observed information of the columns' residuals on the factors, under the observed weights.
+
+        The projection needs positive weights, so this is exact only if the likelihood is concave in each row.
+        """
+        observed = state.weights + self.excess_weights(state, slice(None))
+        columns = np.asfortranarray(self.points @ state.root)
+        Absorber(self.columns, np.maximum(observed, LEAST_CURVATURE * state.weights)).remove(columns)
+        return columns.T @ (observed[:, None] * columns)
 
     def refuse_ray(self, step: Vector, residuals: Vector, by_factors: bool) -> None:
         """Raise ``SeparatedRows`` if this step of the linear predictor improves some rows and harms none."""

@@ -8,7 +8,7 @@ from distributed import Client, LocalCluster
 from pandas.testing import assert_frame_equal, assert_series_equal
 
 import formulasmooth as fs
-from formulasmooth._likelihood import irls
+from formulasmooth._likelihood import irls, theta
 
 FORMULA = "y ~ poly(x, 2) + g * z"
 
@@ -92,4 +92,21 @@ def test_a_glm_survives_a_worker_that_dies_between_its_steps(client, data, store
     expected = fs.glm("I(y > 1) ~ x + z", data)
     monkeypatch.setattr(irls, "iterate", restarting)
     assert_frame_equal(fs.glm("I(y > 1) ~ x + z", stored).tidy(), expected.tidy(), rtol=1e-7)
+    assert set(client.run(os.getpid).values()) != before
+
+
+def test_theta_survives_a_worker_that_dies_during_its_search(client, outcomes, monkeypatch):
+    monkeypatch.setattr("formulasmooth._dask.few_rows.SAMPLE_ROWS", 100)
+    before, step = set(client.run(os.getpid).values()), theta.Theta.at
+
+    def restarting(scoring, state):
+        if scoring.partitions and set(client.run(os.getpid).values()) == before:
+            client.restart_workers(list(client.run(os.getpid))[:1])
+        return step(scoring, state)
+
+    expected = fs.glm("count ~ x + z", outcomes, "negative_binomial")
+    monkeypatch.setattr(theta.Theta, "at", restarting)
+    ours = fs.glm("count ~ x + z", dd.from_pandas(outcomes, npartitions=3), "negative_binomial")
+    assert ours.theta == pytest.approx(expected.theta, rel=1e-7)
+    assert_frame_equal(ours.tidy(), expected.tidy(), rtol=1e-6)
     assert set(client.run(os.getpid).values()) != before

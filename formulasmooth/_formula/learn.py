@@ -125,6 +125,10 @@ def _with_bars(
     for group in parsed.groups:
         with evaluator.underlining(group.nodes[0]):
             grouping, codes = learn_grouping(group.name, [names[node.key] for node in group.nodes], values)
+        for node, levels in zip(group.nodes, grouping.values, strict=True):
+            if node not in group.declared:
+                with evaluator.underlining(node):
+                    refuse_lookalikes(values[names[node.key]], levels)
         groupings[group.name], values[grouping.key] = grouping, codes
     random = []
     for call in parsed.random:

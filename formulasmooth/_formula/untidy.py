@@ -102,19 +102,28 @@ def _unparsed(text: Factor, index: pd.Index, matches: np.ndarray, dates: bool) -
 
 def refuse_lookalikes(value: Any, labels: Iterable[str]) -> None:
     """Refuse text whose levels differ only in case or a final dot. They may be one group or several."""
-    if not _is_plain_text(value):
-        return
+    if _is_plain_text(value):
+        name = value.column
+        column, term = (name, "...") if name.endswith("()") else (f"Column {name!r}", quote(name))
+        _refuse_alike(column, labels, f"write factor({term})")
+
+
+def refuse_lookalike_groups(argument: str, labels: pd.Index) -> None:
+    """``refuse_lookalikes``, for the distinct labels of an argument such as ``cluster``."""
+    if labels.dtype.kind == "O" and not isinstance(labels, pd.CategoricalIndex):
+        texts = (each for each in labels.tolist() if isinstance(each, str))
+        _refuse_alike(argument, texts, "make the column categorical")
+
+
+def _refuse_alike(subject: str, labels: Iterable[str], remedy: str) -> None:
     groups = defaultdict(list)
     for text in labels:
         groups[_plain(text)].append(text)
     if alike := [" and ".join(map(repr, group)) for group in groups.values() if len(group) > 1]:
-        name = value.column
-        column, term = (name, "...") if name.endswith("()") else (f"Column {name!r}", quote(name))
         raise Error(
-            f"{column} has levels that differ only in case, a final dot or the form of a character: "
+            f"{subject} has levels that differ only in case, a final dot or the form of a character: "
             f"{listing(alike, 10)}.\nIf they are one group, give them one spelling, as with "
-            f".str.normalize('NFKC').str.lower().str.rstrip('.'). "
-            f"If they are different groups, write factor({term})."
+            f".str.normalize('NFKC').str.lower().str.rstrip('.'). If they are different groups, {remedy}."
         )
 
 

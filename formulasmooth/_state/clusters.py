@@ -15,6 +15,7 @@ from formulasmooth._base.arrays import Matrix, Positions
 from formulasmooth._base.errors import Error, warn
 from formulasmooth._formula.groups import sorted_codes
 from formulasmooth._formula.labels import tidy
+from formulasmooth._formula.untidy import refuse_lookalike_groups
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._numerics.rank import unshift
 from formulasmooth._smoothing.covariance import cluster_sums, totals_by
@@ -131,6 +132,8 @@ def _merged(parts: Sequence[CellScores]) -> CellScores:
         spelt = [tidy(each) if isinstance(each, str) else each for part in parts for each in part.labels[way]]
         merged, distinct = pd.factorize(pd.Index(spelt, dtype=object, tupleize_cols=False))
         starts = np.cumsum([0, *(len(part.labels[way]) for part in parts)])
+        if not any(isinstance(part.labels[way], pd.CategoricalIndex) for part in parts):
+            refuse_lookalike_groups("cluster", distinct)
         labels.append(distinct)
         codes.append(
             np.concatenate([merged[at + part.codes[way]] for at, part in zip(starts, parts, strict=False)])

@@ -14,7 +14,9 @@ from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, dot
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import Design, DesignRows, ModelFrame, Table
+from formulasmooth._formula.columns import with_one_spelling
 from formulasmooth._formula.magnitude import require_squares
+from formulasmooth._formula.untidy import refuse_lookalike_groups
 from formulasmooth._formula.weights import aligned
 from formulasmooth._report.summary import quartiles
 from formulasmooth._state.call import Call
@@ -187,6 +189,8 @@ class InMemory(RowSource):
     def groups(self, argument: str, groups: Any) -> tuple[Positions, pd.Index]:
         """A code from 0 up for the group of each row used, and the groups' labels."""
         rows, labels = self.frame.rows, self.per_row(argument, groups)
+        if not isinstance(groups, str):  # the table has done this for its own columns
+            labels = with_one_spelling(labels)
         try:
             codes, distinct = pd.factorize(labels)
         except TypeError as error:
@@ -196,6 +200,7 @@ class InMemory(RowSource):
                 f"{argument} is missing in rows {listing(rows.index[codes < 0])}, which the fit uses. "
                 "Fill those in, or drop the rows and fit again."
             )
+        refuse_lookalike_groups(argument, distinct)
         return codes, distinct
 
 

@@ -39,6 +39,12 @@ def test_classes_and_clusters_are_merged_too():
     assert_frame_equal(*(fs.lm("y ~ x", d).vcov(cluster="g") for d in (UNTIDY, CLEAN)))
 
 
+@pytest.mark.parametrize("given", [UNTIDY.g, UNTIDY.g.to_numpy(), UNTIDY.g.astype("category")])
+def test_clusters_given_as_values_are_merged_too(given):
+    fit = fs.lm("y ~ x", CLEAN)
+    assert_frame_equal(fit.vcov(cluster=given), fit.vcov(cluster="g"))
+
+
 def test_predicted_classes_keep_the_spelling_of_the_data():
     padded = CLEAN.assign(g=" " + CLEAN.g)
     fit = fs.classify("g ~ x", padded, method="lda")
@@ -63,3 +69,28 @@ def test_a_factor_says_that_such_levels_are_meant():
     means = CASED.groupby("g").y.transform("mean")
     assert_allclose(fs.lm("y ~ factor(g)", CASED).fitted, means)
     assert_allclose(fs.lm("y ~ g", CASED.astype({"g": "category"})).fitted, means)
+
+
+@pytest.mark.parametrize(
+    ("model", "formula"),
+    [(fs.lm, "y ~ x | {}"), (fs.lm, "y ~ x | h:{}"), (fs.lmer, "y ~ (1 | {})"), (fs.lmer, "y ~ (1 | {}/h)")],
+)
+def test_groups_that_differ_in_case_are_refused_unless_they_are_a_factor(model, formula):
+    cased = CASED.assign(h=np.arange(60) % 2, y=CLEAN.y + np.arange(60) % 6)
+    with pytest.raises(fs.Error, match=r"'Aa' and 'AA'(?s:.*)write factor\(g\)"):
+        model(formula.format("g"), cased)
+    expected = model(formula.format("g"), cased.assign(g=CLEAN.g)).fitted
+    assert_allclose(model(formula.format("factor(g)"), cased).fitted, expected, rtol=1e-5)
+    assert_allclose(model(formula.format("g"), cased.astype({"g": "category"})).fitted, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("partitioned", [False, True])
+def test_clusters_that_differ_in_case_are_refused_unless_they_are_categorical(partitioned):
+    def covariance(g):
+        data = CLEAN.assign(g=g)
+        return fs.lm("y ~ x", dd.from_pandas(data, npartitions=3) if partitioned else data).vcov(cluster="g")
+
+    cased = np.repeat(["AA", "Aa", "b"], 20)  # no partition holds both spellings
+    with pytest.raises(fs.Error, match=r"cluster has levels(?s:.*)'AA' and 'Aa'(?s:.*)categorical"):
+        covariance(cased)
+    assert_frame_equal(covariance(pd.Categorical(cased)), covariance(np.repeat([1, 2, 3], 20)))

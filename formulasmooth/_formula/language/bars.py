@@ -14,6 +14,7 @@ class Group(NamedTuple):
 
     name: str
     nodes: tuple[Node, ...]
+    declared: tuple[Node, ...] = ()  # those of the nodes that were written inside factor()
 
     @property
     def key(self) -> frozenset[str]:
@@ -69,17 +70,22 @@ def random_groups(bar: Node, text: str) -> list[Group]:
         group = _combination(part, text, (":",), advice)
         if groups:
             outer = f"({groups[0].name})" if len(groups[0].nodes) > 1 else groups[0].name
-            group = Group(f"{group.name}:{outer}", group.nodes + groups[0].nodes)
+            group = _joined(f"{group.name}:{outer}", (group, groups[0]))
         groups.insert(0, group)
     return groups
 
 
 def _combination(node: Node, text: str, operators: tuple[str, ...], advice: str) -> Group:
     if (node.calls("factor") or node.calls("as.factor")) and node.keywords == (None,):
-        return Group(node.spelling(text), node.args)  # a group is a factor already
+        return Group(node.spelling(text), node.args, node.args)  # a group is a factor already
     if node.kind in ("name", "call"):
         return Group(node.spelling(text), (node,))
     if node.kind != "chain" or not set(node.value) <= set(operators):
         raise node.fault(f"{node.spelling(text)} is not a grouping factor. {advice}", text)
     parts = [_combination(arg, text, operators, advice) for arg in node.args]
-    return Group(":".join(part.name for part in parts), tuple(one for part in parts for one in part.nodes))
+    return _joined(":".join(part.name for part in parts), parts)
+
+
+def _joined(name: str, parts: Sequence[Group]) -> Group:
+    nodes = tuple(node for part in parts for node in part.nodes)
+    return Group(name, nodes, tuple(node for part in parts for node in part.declared))

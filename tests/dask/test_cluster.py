@@ -3,6 +3,7 @@
 import os
 
 import dask.dataframe as dd
+import psutil
 import pytest
 from distributed import Client, LocalCluster
 from pandas.testing import assert_frame_equal, assert_series_equal
@@ -97,11 +98,11 @@ def test_a_glm_survives_a_worker_that_dies_between_its_steps(client, data, store
 
 def test_theta_survives_a_worker_that_dies_during_its_search(client, outcomes, monkeypatch):
     monkeypatch.setattr("formulasmooth._dask.few_rows.SAMPLE_ROWS", 100)
-    before, step = set(client.run(os.getpid).values()), theta.Theta.at
+    doomed, step = [next(iter(client.run(os.getpid).values()))], theta.Theta.at
 
     def restarting(scoring, state):
-        if scoring.partitions and set(client.run(os.getpid).values()) == before:
-            client.restart_workers(list(client.run(os.getpid))[:1])
+        if scoring.partitions and doomed:
+            psutil.Process(doomed.pop()).kill()  # the fit goes on while the cluster restarts this worker
         return step(scoring, state)
 
     expected = fs.glm("count ~ x + z", outcomes, "negative_binomial")
@@ -109,4 +110,4 @@ def test_theta_survives_a_worker_that_dies_during_its_search(client, outcomes, m
     ours = fs.glm("count ~ x + z", dd.from_pandas(outcomes, npartitions=3), "negative_binomial")
     assert ours.theta == pytest.approx(expected.theta, rel=1e-7)
     assert_frame_equal(ours.tidy(), expected.tidy(), rtol=1e-6)
-    assert set(client.run(os.getpid).values()) != before
+    assert not doomed

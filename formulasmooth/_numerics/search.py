@@ -29,6 +29,7 @@ class Evaluation(NamedTuple):
     value: float  # infinite where the value is to be skipped
     floor: float = 0.0  # between two values, the criterion stays above the lower of their floors
     extra: int = 0  # values to try beyond the budget if this one is the lowest
+    too_small: bool = False  # whether smaller arguments could show nothing more
 
 
 @dataclass(frozen=True)

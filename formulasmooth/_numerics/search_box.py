@@ -28,16 +28,20 @@ def minimise_each(
     low, high = math.log(axis.low), math.log(axis.high)
     tried: dict[tuple[float, ...], float] = {}
     floors: dict[tuple[float, ...], float] = {}
+    ceilings: list[tuple[float, ...]] = []  # nothing that is below one of these in every argument is tried
 
     def objective(logs: Vector) -> float:
         key = tuple(logs.tolist())
         if key not in tried:
-            tried[key], floors[key], _ = criterion(np.exp(logs))
+            tried[key], floors[key], _, too_small = criterion(np.exp(logs))
+            ceilings.extend([key] * too_small)
         return tried[key]
 
     def unless_hopeless(logs: Vector) -> Evaluation:
-        """The criterion, unless smaller arguments already have a floor above the lowest value found."""
+        """The criterion, unless it is under a ceiling, or smaller arguments have too high a floor."""
         key, least = tuple(logs.tolist()), min(tried.values())
+        if key not in tried and any(all(map(operator.le, key, ceiling)) for ceiling in ceilings):
+            return Evaluation(math.inf)
         for other, floor in floors.items():
             if floor > least and all(map(operator.le, other, key)):
                 return Evaluation(max(floor, tried[other]), floor)

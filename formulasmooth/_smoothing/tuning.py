@@ -140,7 +140,9 @@ class _Trials:
         score = self.score(position)
         # One row of high leverage can cut narrow dips in a criterion, or hide them among skipped values.
         extra = int(min(EXTRA_WORK / self.cost, MOST_EXTRA)) if score.largest_hat > HIGH_LEVERAGE else 0
-        return Evaluation(self.objective(score), FLOOR_SHARE * score.rss / self.total, extra)
+        found = self.objective(score)
+        too_rough = math.isinf(found) and score.edf > self.n / 2  # before that, "auto" may need its GCV
+        return Evaluation(found, FLOOR_SHARE * score.rss / self.total, extra, too_rough)
 
     def result(self, key: tuple[float, ...], edge: Literal["rough", "smooth"] | None = None) -> Tuned:
         keys = sorted(self.scores)

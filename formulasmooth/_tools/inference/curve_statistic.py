@@ -21,7 +21,7 @@ from formulasmooth._smoothing.thinning import thinned
 from formulasmooth._tools.inference.durbin_watson import chance_negative
 
 EXACT_ROWS = 600  # up to this many rows, the eigenvalues of an n x n matrix are quick enough
-COLUMNS = 8  # responses smoothed at a time
+COLUMNS, HELD = 8, 2**22  # responses are smoothed so many at a time, or as many as have so many numbers
 LEAST_DF = 1e-6  # two fits nearer than this in df are equally flexible
 EXACT_FIT = 1e-26  # an RSS below this share of the response's sum of squares is rounding error
 REPRODUCED = 1e-12  # a smoother reproduces a response if its RSS is below this share of the total
@@ -73,7 +73,8 @@ def f_test(models: Sequence[Model], shared: LeastSquares | None, order: Callable
         return Outcome(extra_df, sum_sq, f, chance_negative(eigvalsh(sum_sq / rss[-1] * bottom - top)))
     hat = np.maximum.reduce([model.hat for model in models])
     kept, rows = thinned([*smoothers, *([shared] if shared else [])], order(), hat)
-    for count in FIRST_PROBES, int(np.clip(PROBE_WORK / len(rows), FEWEST_PROBES, MOST_PROBES)):
+    full = int(np.clip(PROBE_WORK / len(rows), FEWEST_PROBES, MOST_PROBES))
+    for count in (FIRST_PROBES, full) if fdtrc(extra_df, df[-1], f) < SETTLED else (full,):
         top, bottom = _forms(kept[: len(models)], shared and kept[-1], _probes(rows, count))
         bottom *= math.sqrt(df[-1] / (df[-1] - n + len(rows)))  # Its squares grow with the number of rows.
         if (p_value := _matched_tail(f, top, bottom, extra_df, df[-1])) < SETTLED:
@@ -107,7 +108,7 @@ def _beyond(shared: LeastSquares | None, model: Model, y: Vector) -> tuple[float
     if shared is None or shared is model.smoother:
         return _rss(model.smoother, y), model.df
     rows, squares = blocks(len(y), 2**14), []
-    for columns in blocks(shared.root.shape[1] + 1, COLUMNS):
+    for columns in blocks(shared.root.shape[1] + 1, max(COLUMNS, HELD // len(y))):
         root = shared.root[:, columns]
         basis = np.vstack([shared.rotated(shared.points[part], root) for part in rows])
         if columns.stop > shared.root.shape[1]:  # y is smoothed with the last columns, which spares a pass
@@ -126,7 +127,7 @@ def _probes(order: Positions, count: int) -> Matrix:
 def _quadratic_form(smoother: Smoother, shared: Smoother | None, probes: Matrix) -> Matrix:
     """``Z' Q Z``, where ``z' Q z`` is the residual sum of squares of standard noise z."""
     n, count = probes.shape
-    parts = blocks(count, max(COLUMNS, 2**20 // n))
+    parts = blocks(count, max(COLUMNS, HELD // n))
     # Random probes give far fewer digits than single precision holds, and it halves the memory.
     residuals = np.empty((count, n), dtype=float if count == n else np.float32)
     for columns in progress(parts, len(parts), "Testing"):

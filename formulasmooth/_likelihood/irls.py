@@ -224,7 +224,7 @@ def first_step(scoring: Scoring, start: Iterate) -> Iterate:
     family, y, weights = scoring.family, scoring.y, scoring.weights
     if state is None or state.weights.sum() > WILD_WEIGHT * start.weights.sum():
         wild, state = state, None
-        level = family.predictor(np.array([weights @ family.start(y, weights) / weights.sum()]))
+        level = family.predictor(np.array([dot(weights, family.start(y, weights)) / weights.sum()]))
         constant = scoring.totals(start.weights) @ start.root
         for offset in (scoring.offset.min(), scoring.offset.max()):
             state = state or scoring.at(start.root @ constant * (level - offset))
@@ -304,6 +304,6 @@ def _rounding_error(scoring: Scoring, state: Iterate) -> float:
     if scoring.partitions:  # the largest offset stands for them all, which spares a pass
         offsets = state.weights.sum() * max(-scoring.offset.min(), scoring.offset.max()) ** 2
     else:
-        offsets = state.weights @ np.square(scoring.offset)
+        offsets = dot(state.weights, np.square(scoring.offset))
     rows = math.sqrt(offsets + floor * state.weights.sum())
     return ROUNDING * (terms + rows + state.solution.condition * math.sqrt(abs(state.deviance)))

@@ -20,7 +20,7 @@ def ordered(values: Vector) -> tuple[Positions, Vector]:
     than an indirect one. Values that differ only in those bits are then sorted again.
     """
     if len(values) < PACKED_SORT_FROM:
-        order = np.argsort(values)
+        order = values.argsort()
         return order, values[order]
     low_bits = 2 ** len(values).bit_length() - 1
     with np.errstate(over="ignore"):  # floats that are not negative sort as their bits do
@@ -47,7 +47,7 @@ class Line:
     def __init__(self, values: Vector) -> None:
         self.order, x = ordered(values)
         rounding = min(ROUNDING * max(-x[0], x[-1]), TIE * (x[-1] - x[0]))
-        close = np.flatnonzero(np.diff(x) <= rounding)
+        close = (x[1:] - x[:-1] <= rounding).nonzero()[0]
         if len(close):
             first = np.ones(len(x) + 1, dtype=bool)
             first[_ties(x, close) + 1] = False
@@ -85,7 +85,7 @@ def kth_distance(rows: Vector, at: Vector, k: int) -> Vector:
     if k == 1:
         above = rows.searchsorted(at)
         return np.minimum(*(np.abs(rows.take(j, mode="clip") - at) for j in (above - 1, above)))
-    first, gained = np.zeros(len(at), dtype=np.intp), np.append(rows[k:], np.inf)
+    first, gained = np.zeros(len(at), dtype=np.intp), np.concatenate([rows[k:], [np.inf]])
     for bit in reversed(range((len(rows) - k).bit_length())):
         lost = first + (2**bit - 1)
         first += (gained.take(lost, mode="clip") - at < at - rows.take(lost, mode="clip")) << bit
@@ -99,7 +99,7 @@ def grid_rounding(x: Vector) -> float:
     grid, where gaps are either equal or plainly different, can such a difference be told from a real one.
     """
     rounding = ROUNDING * max(-x[0], x[-1])
-    gaps = np.diff(x)
+    gaps = x[1:] - x[:-1]
     if len(x) < 2 or gaps.min() > COARSE_GAP * rounding:
         return 0.0
     gaps = gaps[gaps > ROUNDING * np.abs(x[1:])]

@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Vector
+from formulasmooth._base.arrays import Vector, dot
 from formulasmooth._models.gam.basis_check import basis_check
 from formulasmooth._models.gam.notes import fit_warnings, stiffness_notes
 from formulasmooth._models.gam.state import AdditiveState
@@ -175,4 +175,4 @@ def variance_sums(state: AdditiveState, rows: FittedRows) -> Vector:
     ]  # taking their median off prevents cancellation
     origin = 0.0 if state.family.is_proportion else float(np.median(typical))
     y, errors = root * (rows.observed - origin), root * (rows.observed - rows.fitted)
-    return np.array([root.sum(), root @ y, y.sum(), y @ y, errors.sum(), errors @ errors])
+    return np.array([root.sum(), dot(root, y), y.sum(), dot(y, y), errors.sum(), dot(errors, errors)])

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.special import chdtrc
 
-from formulasmooth._base.arrays import Vector, are_whole
+from formulasmooth._base.arrays import Vector, are_whole, dot
 from formulasmooth._likelihood.families import Binomial, Poisson
 from formulasmooth._report.numbers import number
 from formulasmooth._state.likelihood import FittedRows
@@ -59,7 +59,7 @@ def dispersion_sums(state: RegressionState, rows: FittedRows) -> Vector:
     with np.errstate(divide="ignore"):  # a separated row has no variance
         kurtosis = (curvature + slope**2 / variance) / size
     used = (kurtosis < MOST_KURTOSIS) & ((size > 1) | (not family.is_proportion))  # one trial cannot show it
-    own = copies[used]
+    own, scales = copies[used], 1 + kurtosis[used] / 2
     return np.array(
-        [copies.sum(), copies @ squares, own.sum(), own @ squares[used], own @ (1 + kurtosis[used] / 2)]
+        [copies.sum(), dot(copies, squares), own.sum(), dot(own, squares[used]), dot(own, scales)]
     )

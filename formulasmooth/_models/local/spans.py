@@ -45,7 +45,11 @@ class TunableLoess(TunableLocal):
                 f'formula has {len(columns)}. Use surface="direct", or fs.gam.'
             )
         # One predictor's scale cancels, and is there only to keep squares from overflowing.
-        scales = [trimmed_sd(column) for column in columns] if len(columns) > 1 else [np.ptp(columns) or 1.0]
+        scales = (
+            [trimmed_sd(column) for column in columns]
+            if len(columns) > 1
+            else [columns.max() - columns.min() or 1.0]
+        )
         self.scales = np.array(scales)
 
     def _count(self, span: float) -> int:

@@ -46,7 +46,7 @@ class LineSums:
         columns = np.empty((n, 0)) if self.y is None else self.y.reshape(n, -1).take(line.order, axis=0)
         self.sorted_y = np.ascontiguousarray(columns.T)
         # A constant is fitted exactly, so taking it out keeps rounding small beside the variation in y.
-        self.centres = self.sorted_y.mean(axis=1, keepdims=True)
+        self.centres = self.sorted_y.sum(axis=1, keepdims=True) / n
         self.sorted_y -= self.centres
         self.sorted_weights = local_weights[line.order]
         self.sorted_weights /= local_weights.max()
@@ -120,7 +120,9 @@ class LineSums:
             results[self.undefined] = np.nan
             return use(targets.rows(block), targets.repeat(results, block))
 
-        size = min(max(-(-len(targets.x) // cores()), SMALLEST_BLOCK), LARGEST_BLOCK)
+        size = len(targets.x)
+        if size > SMALLEST_BLOCK:
+            size = min(max(-(-size // cores()), SMALLEST_BLOCK), LARGEST_BLOCK)
         return each(fit, blocks(len(targets.x), size), "Smoothing")
 
     def sweep(self, window: Window, degree: int, slope: bool, targets: Line, hat: bool) -> Sweep:

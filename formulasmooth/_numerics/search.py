@@ -168,7 +168,8 @@ def _vertex_depths(widths: Vector, heights: Vector) -> Vector:
     with np.errstate(invalid="ignore", divide="ignore"):
         slopes, before, after = np.diff(heights) / widths, widths[:-1], widths[1:]
         left, right = slopes[:-1], slopes[1:]
-        falls = (left * after + right * before) ** 2 / (4 * (right - left) * (before + after))
+        tilt = left * after + right * before
+        falls = tilt / (right - left) * tilt / (4 * (before + after))  # Squaring first could overflow.
     depths = np.zeros(len(heights))
     depths[1:-1] = np.where((left < 0) & (right > 0) & np.isfinite(falls), falls, 0)
     return np.maximum(depths[:-1], depths[1:])

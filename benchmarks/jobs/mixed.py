@@ -1,5 +1,6 @@
 """``lmer`` and ``glmer``."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -58,6 +59,14 @@ def with_gpboost(data: pd.DataFrame) -> Any:
     return model.fit(y=data["success"].to_numpy(), X=np.column_stack([np.ones(len(data)), data["x"]]))
 
 
+def two_factors(name: str, data: Callable[[], pd.DataFrame], text: str) -> Job:
+    peers = {
+        "lme4": R(f"lmer({text}, d)", ("lme4",)),
+        "mixedlm": Python(partial(with_mixedlm, text), "mixedlm"),
+    }
+    return Job(name, data, partial(fs.lmer, text), peers, 2)
+
+
 SLOPES, CROSSED, LOGISTIC = "y ~ x + (x | g)", "y ~ x + (1 | g) + (1 | h)", "success ~ x + (1 | g)"
 NESTED = "y ~ x + (1 | school) + (1 | room)"
 JOBS = [
@@ -68,26 +77,8 @@ JOBS = [
         {"lmerTest": R(f"capture.output(print(summary(lmer({SLOPES}, d))))", ("lmerTest",))},
         2,
     ),
-    Job(
-        "`lmer`, crossed, 75,000 rows, 3,000 x 1,100 levels",
-        crossed,
-        partial(fs.lmer, CROSSED),
-        {
-            "lme4": R(f"lmer({CROSSED}, d)", ("lme4",)),
-            "mixedlm": Python(partial(with_mixedlm, CROSSED), "mixedlm"),
-        },
-        2,
-    ),
-    Job(
-        "`lmer`, nested, 2e5 rows, 25,000 in 5,000 levels",
-        nested,
-        partial(fs.lmer, NESTED),
-        {
-            "lme4": R(f"lmer({NESTED}, d)", ("lme4",)),
-            "mixedlm": Python(partial(with_mixedlm, NESTED), "mixedlm"),
-        },
-        2,
-    ),
+    two_factors("`lmer`, crossed, 75,000 rows, 3,000 x 1,100 levels", crossed, CROSSED),
+    two_factors("`lmer`, nested, 2e5 rows, 25,000 in 5,000 levels", nested, NESTED),
     Job(
         "`lmer`, `(x \\| g)`, 1e6 rows, 1e4 groups",
         partial(slopes, 10**6, 10**4),

@@ -241,7 +241,7 @@ class _Blocks(PartitionedBlocks):
     def sums(self, scoring: Scoring, coefficients: Vector) -> RowPass | None:
         """The pass also makes the sums that Newton's method needs, which would each take another."""
         family = scoring.family
-        terms: list[Any] = [] if isinstance(family.link, family.canonical_links) else [_excess]
+        terms: list[Any] = [] if family.is_canonical else [_excess]
         if isinstance(family, NegativeBinomial) and family.estimates_theta and math.isfinite(family.theta):
             terms.append(theta_sums)
 

@@ -173,11 +173,16 @@ class Family(ABC):
         deviance[self.link.undefined(eta) | (mu <= self.least)] = np.nan
         return y - mu, self.variance(mu), deviance
 
+    @property
+    def is_canonical(self) -> bool:
+        """Whether the observed information is the expected one, so that Fisher scoring is Newton's method."""
+        return isinstance(self.link, self.canonical_links)
+
     def working(self, y: Vector, eta: Vector) -> Working:
         """The score, information and deviance of each row. The deviance is NaN for an impossible mean."""
         clipped = self._clipped(eta)
         residuals, variance, deviance = self._row_terms(y, clipped)
-        if isinstance(self.link, self.canonical_links):
+        if self.is_canonical:
             score, information = residuals, variance
         else:
             slope = self.slope(clipped)
@@ -196,7 +201,7 @@ class Family(ABC):
         eta = self._clipped(eta)
         residuals, variance, _ = self._row_terms(y, eta)
         slopes = self.link.slopes(eta)
-        if isinstance(self.link, self.canonical_links):
+        if self.is_canonical:
             return Derivatives([residuals, *(-slope for slope in slopes[:3])], slopes)
         ratio = quotient(slopes, composition([variance, *self.variances(self.mean(eta))[1:]], slopes))
         return Derivatives(product([residuals, *(-slope for slope in slopes)], ratio), product(slopes, ratio))

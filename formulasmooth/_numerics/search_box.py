@@ -34,8 +34,12 @@ def minimise_each(
         key = tuple(logs.tolist())
         if key not in tried:
             tried[key], floors[key], _, too_small = criterion(np.exp(logs))
-            ceilings.extend([key] * too_small)
+            if too_small:
+                ceilings.append(key)
         return tried[key]
+
+    def evaluation(logs: Vector) -> Evaluation:
+        return Evaluation(objective(logs), floors[tuple(logs.tolist())])
 
     def unless_hopeless(logs: Vector) -> Evaluation:
         """The criterion, unless it is under a ceiling, or smaller arguments have too high a floor."""
@@ -45,7 +49,7 @@ def minimise_each(
         for other, floor in floors.items():
             if floor > least and all(map(operator.le, other, key)):
                 return Evaluation(max(floor, tried[other]), floor)
-        return Evaluation(objective(logs), floors[key])
+        return evaluation(logs)
 
     def lowest() -> Vector:
         return np.array(min(tried, key=tried.__getitem__))
@@ -59,8 +63,7 @@ def minimise_each(
         return minimise(along, axis, budget // 3, COARSE_STEP)
 
     def diagonal(value: float) -> Evaluation:
-        logs = np.full(count, math.log(value))
-        return Evaluation(objective(logs), floors[tuple(logs.tolist())])
+        return evaluation(np.full(count, math.log(value)))
 
     def simplex(start: Vector, size: float, within: float) -> None:
         inward = np.where(start + size > high, -size, size)

@@ -5,6 +5,7 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._formula import DesignRows, Table
+from formulasmooth._smoothing.thinning import GOLDEN
 
 BETWEEN = 400  # points added between the rows
 
@@ -51,7 +52,7 @@ def between(rows: DesignRows, table: Table) -> DesignRows:
     levels = [rows.values[factor.name] for factor in design.factors] or [np.zeros(len(rows))]
     groups = used[names[0]].groupby(levels)
     count = max(BETWEEN, min(50 * groups.ngroups, 10 * BETWEEN))
-    share = np.arange(1, count + 1) * (np.sqrt(5) - 1) / 2 % 1  # evenly spread, and never a round number
+    share = np.arange(1, count + 1) * GOLDEN % 1  # evenly spread, and never a round number
     if len(names) == 1:
         start, end = (np.resize(ends.to_numpy(), count) for ends in (groups.idxmin(), groups.idxmax()))
     else:

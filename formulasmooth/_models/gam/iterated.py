@@ -12,7 +12,7 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._dask.partitions import fieldwise
-from formulasmooth._likelihood.families import Derivatives, Family, NegativeBinomial
+from formulasmooth._likelihood.families import Derivatives, NegativeBinomial
 from formulasmooth._likelihood.irls import FISHER_STEPS, NotConverged, iterate
 from formulasmooth._likelihood.penalised import PenalisedIterate, PenalisedScoring
 from formulasmooth._likelihood.scoring import Scoring, both
@@ -55,7 +55,7 @@ class Iterated:
         if length:
             return None
         observed = state.root
-        if not is_canonical(scoring.family):
+        if not scoring.family.is_canonical:
             triangle, failed = dpotrf(scoring.curvature(state))
             if failed:
                 return None
@@ -68,16 +68,11 @@ class Iterated:
         return Fitted(state.coefficients, deviance, state.root, observed, floor, rows, theta, state)
 
 
-def is_canonical(family: Family) -> bool:
-    """Whether the observed information is the expected one, so that Fisher scoring is Newton's method."""
-    return isinstance(family.link, family.canonical_links)
-
-
 def advance(
     scoring: PenalisedScoring, state: PenalisedIterate, steps: int, newton: bool = True
 ) -> tuple[PenalisedIterate, float]:
     """The state after at most so many steps, and the length of the next, which is 0 at the maximum."""
-    fisher_steps = 0 if newton and not is_canonical(scoring.family) else FISHER_STEPS
+    fisher_steps = 0 if newton and not scoring.family.is_canonical else FISHER_STEPS
     family, length = scoring.family, math.inf
     with suppress(NotConverged):  # the last length then says so
         for last, length in islice(iterate(scoring, state, None, TOLERANCE, fisher_steps), steps + 1):

@@ -170,9 +170,8 @@ class AdditiveFit(BasisFit):
 def variance_sums(state: AdditiveState, rows: FittedRows) -> Vector:
     """The sums that give the variances of the weighted response and of its errors."""
     witnesses, root = state.source.witnesses.y, np.sqrt(rows.weights)
-    typical = witnesses[
-        :: 1 + len(witnesses) // TYPICAL_ROWS
-    ]  # taking their median off prevents cancellation
+    # Taking off a typical response prevents cancellation.
+    typical = witnesses[:: 1 + len(witnesses) // TYPICAL_ROWS]
     origin = 0.0 if state.family.is_proportion else float(np.median(typical))
     y, errors = root * (rows.observed - origin), root * (rows.observed - rows.fitted)
     return np.array([root.sum(), dot(root, y), y.sum(), dot(y, y), errors.sum(), dot(errors, errors)])

@@ -94,7 +94,7 @@ class LaplaceDeviance:
             return None
         scores, weights, slopes = self.weights * score, self.weights * information, None
         curvatures = weights
-        if not isinstance(family.link, family.canonical_links):
+        if not family.is_canonical:
             more = family.derivatives(self.y, eta)
             curvatures, slopes = -self.weights * more.score[1], self.weights * more.information[1]
         factor = penalised_products(random, curvatures).eliminate(1.0, scales)

@@ -118,13 +118,14 @@ class Averages:
         """``mean`` at each level of a factor that is only these columns. ``codings`` has a row for each."""
         read, directions = self.form.reader(self.rows), np.zeros((len(codings), self.form.width))
         directions[:, columns] = codings
+        effects = self.form.times(directions)
 
         def terms(block: slice) -> Iterable[Terms]:
             matrix = np.array(read(block))
             matrix[:, columns] = 0
             rest = self.form.times(matrix) + (0.0 if self.rows.offset is None else self.rows.offset[block])
             matrix[:, columns.start] = 1  # The average of m'(eta) then appears in this column.
-            for effect in self.form.times(directions):
+            for effect in effects:
                 eta = self._within_range(rest + effect)
                 yield [(self.family.mean(eta), self._first(eta), matrix)]
 

@@ -3,13 +3,17 @@
 import inspect
 import math
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib import import_module
 from numbers import Real
 from types import ModuleType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+_HOLDERS: ContextVar[tuple[tuple[str, list[str]], ...]] = ContextVar("holders", default=())
 
 
 class Error(ValueError):
@@ -25,11 +29,30 @@ class FitWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    """Issue a FitWarning that points at the user's own line."""
+    """Issue a FitWarning that points at the user's own line, unless ``held_warnings`` holds it back."""
+    for start, held in reversed(_HOLDERS.get()):
+        if message.startswith(start):
+            held.append(message)
+            return
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("formulasmooth", "functools"):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, FitWarning, stacklevel=level)
+
+
+@contextmanager
+def held_warnings(start: str = "") -> Iterator[list[str]]:
+    """Within the block, the package's warnings that begin with this text go to a list, and are not issued.
+
+    Only the calling thread and its workers are affected. ``warnings.catch_warnings`` would change the filters
+    of the whole process, and two threads that overlap in it leave them changed.
+    """
+    held: list[str] = []
+    token = _HOLDERS.set((*_HOLDERS.get(), (start, held)))
+    try:
+        yield held
+    finally:
+        _HOLDERS.reset(token)
 
 
 def listing(items: Sequence[Any] | Any, most: int = 5) -> str:

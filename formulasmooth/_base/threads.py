@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from contextvars import copy_context
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -172,7 +173,7 @@ def _pooled(work: Callable[[T], R], items: Sequence[T], count: int) -> Iterator[
     pool = ThreadPoolExecutor(count, initializer=lambda: vars(_worker).update(active=True, ended=ended))
     try:
         for item in items:
-            pending.append(pool.submit(work, item))
+            pending.append(pool.submit(copy_context().run, work, item))
             if len(pending) > 2 * count:
                 yield _result(pending.popleft())
         while pending:

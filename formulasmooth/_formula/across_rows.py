@@ -1,12 +1,11 @@
 """Finds the functions from ``env`` whose value in a row depends on the other rows, as a z-score's does."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.errors import Error
+from formulasmooth._base.errors import Error, held_warnings
 from formulasmooth._formula.env import alike, fingerprint
 from formulasmooth._formula.evaluate import Evaluator
 from formulasmooth._formula.language.formula import Expression
@@ -35,7 +34,7 @@ def calls_across_rows(evaluator: Evaluator, parts: tuple[Expression, ...]) -> di
         if not callable(evaluator.env.get(node.value)) or node.key in evaluator.learnt.calls:
             continue
         # The user did not ask for these trials, so their warnings would only confuse.
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        with np.errstate(all="ignore"), held_warnings():
             try:
                 passed = row_by_row(node, evaluator, same_levels=False)
             except Error:

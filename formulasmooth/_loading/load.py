@@ -2,7 +2,6 @@
 
 import io
 import os
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
@@ -10,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.errors import Error, FitWarning, listing
+from formulasmooth._base.errors import Error, held_warnings, listing
 from formulasmooth._formula import ModelFrame, Table
 from formulasmooth._formula.env import used_names
 from formulasmooth._formula.frame import frozen_frame
@@ -72,8 +71,7 @@ def load(path: str | os.PathLike[str] | bytes, env: Mapping[str, Any] | None = N
             )
         saved = decode(document["contents"], arrays, given)
         function, result = MODELS[saved["model"]]
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", FitWarning)  # they were given when the model was fitted
+        with held_warnings():  # they were given when the model was fitted
             return result((_refitted if "rows" in saved else _rowless)(function, saved, name))
     except (Error, ImportError, MemoryError):
         raise

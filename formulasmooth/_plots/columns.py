@@ -1,6 +1,5 @@
 """The data columns behind a fit, as a plot sees them: along an axis, as groups, or held at one value."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
@@ -10,7 +9,7 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.cached import cached
-from formulasmooth._base.errors import Error, FitWarning
+from formulasmooth._base.errors import Error, held_warnings
 from formulasmooth._formula import Table
 from formulasmooth._formula.labels import label
 from formulasmooth._formula.language.formula import Expression
@@ -240,11 +239,7 @@ class Columns(Predictors[Column], Generic[S]):
 def on_a_grid() -> Iterator[list[str]]:
     """Turn a fit's warnings about new rows, whose numbers mean nothing to the user, into a footnote."""
     notes: list[str] = []
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", FitWarning)
+    with held_warnings() as held:
         yield notes
-    for each in caught:
-        if not issubclass(each.category, FitWarning):
-            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
-    if any(issubclass(each.category, FitWarning) for each in caught):
+    if held:
         notes.append("Away from the rows, the fit is in places undefined or unreliable.")

@@ -1,13 +1,12 @@
 """A few numbers of a fit. If loading it does not give them again, something has changed."""
 
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix
-from formulasmooth._base.errors import Error
+from formulasmooth._base.errors import Error, held_warnings
 from formulasmooth._formula import Design, Table
 from formulasmooth._formula.values import numbers
 from formulasmooth._saving.design import calls_in
@@ -41,7 +40,7 @@ def probe_without_rows(design: Design) -> list[Matrix]:
     out = []  # on a scale that is like the logarithm, so that one vast value cannot hide the others
     for node in calls_in(design.parsed):
         if callable(design.env.get(node.value)):
-            with suppress(Error), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            with suppress(Error), held_warnings(), np.errstate(all="ignore"):
                 out.append(np.arcsinh(np.atleast_1d(numbers(design.evaluator(table)(node)))))
     return out
 

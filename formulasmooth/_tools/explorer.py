@@ -1,12 +1,11 @@
 """A plot whose points can be edited, and the fit that follows them."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.errors import Error, FitWarning, listing
+from formulasmooth._base.errors import Error, held_warnings, listing
 from formulasmooth._formula.language.tokens import quote
 from formulasmooth._formula.values import Times
 from formulasmooth._plots.columns import Columns, response_name
@@ -96,8 +95,7 @@ class Explorer:
     def _refit(self, data: pd.DataFrame, row: int | None) -> bool:
         """Take the edit if the model can be fitted to it. Refusals and warnings go on the plot."""
         try:
-            with warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always", FitWarning)
+            with held_warnings() as held:
                 fit = self._original.update(data=data, weights=self._weights, **self._changes)
                 if fit.nobs < len(data):
                     raise Error("The formula has no value at that place.")
@@ -106,7 +104,7 @@ class Explorer:
             self._editor.say(f"Not changed. {error}")
             return False
         self.fit, self._data = fit, data
-        self._show(row, " ".join(str(each.message) for each in caught[:1]))
+        self._show(row, held[0] if held else "")
         return True
 
     def _show(self, row: int | None, message: str) -> None:

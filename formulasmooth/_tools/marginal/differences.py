@@ -1,6 +1,5 @@
 """The rows of a fit with one column changed: set to a value, or moved a little to either side."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.errors import Error, FitWarning, listing
+from formulasmooth._base.errors import Error, held_warnings, listing
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._formula.values import Times, vector
 from formulasmooth._state.marginal.settings import Settings
@@ -96,8 +95,7 @@ class Scenario:
         first = np.maximum(STEP * (np.nanstd(own) or 1), LEAST_STEP * np.spacing(np.abs(x)))
 
         def moved(step: Vector) -> DesignRows:
-            with warnings.catch_warnings():  # a step beyond a spline's boundary is not the user's doing
-                warnings.simplefilter("ignore", FitWarning)
+            with held_warnings():  # a step beyond a spline's boundary is not the user's doing
                 return self._changed({name: x + step}, [name])
 
         centre, step, longest = _numbers(self.rows, names), first, None

@@ -1,6 +1,5 @@
 """The sampling distribution of any statistic of a fit, by refitting to new draws of the data."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
@@ -8,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Mask, Vector, require_memory
-from formulasmooth._base.errors import Error, FitWarning, listing, one_of, warn, whole
+from formulasmooth._base.errors import Error, held_warnings, listing, one_of, warn, whole
 from formulasmooth._base.threads import blocks, progress
 from formulasmooth._models.classify.states import ParametricState
 from formulasmooth._numerics.qr import reduce
@@ -78,8 +77,7 @@ def bootstrap(
     require_memory(3 * count * len(estimate), f"{count:,} draws", "Take fewer draws.")
     values, failures = np.full((count, len(estimate)), np.nan), []
     pending = _pending(scheme, rng, values, closed_form=statistic is None)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FitWarning)  # what matters in them shows as NaN or infinite draws
+    with held_warnings():  # what matters in them shows as NaN or infinite draws
         for number, draw in enumerate(progress(pending, count, "Bootstrapping")):
             try:
                 if draw is not None:

@@ -11,7 +11,7 @@ from formulasmooth._base.cached import cached
 from formulasmooth._formula.blocks import TermBlock
 from formulasmooth._formula.evaluate import Evaluator, Learnt
 from formulasmooth._formula.groups import Grouping, RandomTerm
-from formulasmooth._formula.language.formula import Formula
+from formulasmooth._formula.language.formula import Expression, Formula
 from formulasmooth._formula.matching import carried
 from formulasmooth._formula.observe import observe
 from formulasmooth._formula.patsy_info import build_matrix, design_info
@@ -108,6 +108,31 @@ class Design:
         return tuple(variable for variable in self.variables if variable.levels is not None)
 
     @cached
+    def random_smooths(self) -> dict[Smooth, tuple[str, ...]]:
+        """The smooths that are penalised effects of groups, each with its factors."""
+        factors = {factor.name for factor in self.factors}
+        penalised = (each for each in self.smooths if each.bases == ("re",) and not (each.fx or 0 in each.sp))
+        found = {each: tuple(name for name in each.variables if name in factors) for each in penalised}
+        return {smooth: names for smooth, names in found.items() if names}
+
+    @cached
+    def random_factors(self) -> frozenset[str]:
+        """The factors that only those smooths have, which a prediction for the population does not need."""
+        others = {name for term in self.terms for name in term.variables}
+        for smooth in self.smooths:
+            others.update([smooth.by or "", *(() if smooth in self.random_smooths else smooth.variables)])
+        return frozenset(name for names in self.random_smooths.values() for name in names) - others
+
+    @cached
+    def population_predictors(self) -> tuple[Expression, ...]:
+        """What must be evaluated to predict without the effects of any group."""
+        return tuple(part for part in self.parsed.fixed_predictors if part.name not in self.random_factors)
+
+    @property
+    def has_random_effects(self) -> bool:
+        return bool(self.random or self.random_smooths)
+
+    @cached
     def fill_plan(self) -> tuple[list[tuple[int, str]], list[TermBlock]]:
         """The columns that are plain copies of a variable, and the terms that must be computed."""
         copied, computed = [], []
@@ -140,21 +165,27 @@ class Design:
         return Evaluator(self.formula, table, self.env, self.learnt)
 
     def evaluate(self, new: Any, response: bool = False, groups: bool = True) -> "DesignRows":
-        """The complete rows of new data. Without ``groups``, what only the bars read may be absent."""
+        """The complete rows of new data. Without ``groups`` they are the population's, and need no groups."""
         table = self.with_env_columns(Table.of(new))
         evaluator = self.evaluator(table)
-        parts = self.parsed.predictors if groups else self.parsed.fixed_predictors
+        parts = self.parsed.predictors if groups else self.population_predictors
         if response and self.parsed.response:
             parts = (self.parsed.response, *parts)
         observed = observe(evaluator, parts)
         return self.rows(evaluator, observed.values, table.index, observed.kept, response, groups)
 
     def evaluate_grid(self, grid: Any) -> tuple["DesignRows", dict[str, Mask]]:
-        """``evaluate`` without groups, and the masks of ``fill_empty_cells``."""
+        """``evaluate`` without groups, and the masks of ``fill_empty_cells``.
+
+        A random smooth counts only if the grid has the columns of its groups.
+        """
         evaluator = self.evaluator(table := Table.of(grid))
-        values, kept, _ = observe(evaluator, self.parsed.fixed_predictors)
+        parts = (part for part in self.parsed.variables if part.name in self.random_factors)
+        given = tuple(part for part in parts if all(name in table for name in part.reads))
+        values, kept, _ = observe(evaluator, self.population_predictors + given)
         empty = self.fill_empty_cells(values)
-        return self.rows(evaluator, values, table.index, kept, response=False, groups=False), empty
+        rows = self.rows(evaluator, values, table.index, kept, response=False, groups=False)
+        return replace(rows, population=not given), empty
 
     def fill_empty_cells(self, values: dict[str, Any]) -> dict[str, Mask]:
         """Find the rows in which a factor of several columns has a combination that the fit did not have.
@@ -189,14 +220,20 @@ class Design:
         groups: bool = True,
     ) -> "DesignRows":
         """Encode the values of the variables, which are those of the rows ``kept`` from ``index``."""
-        encoded = {variable.name: variable.encode(values[variable.name]) for variable in self.variables}
+        encoded = {
+            variable.name: variable.encode(values[variable.name])
+            if variable.name in values
+            else np.full(len(index if kept is None else kept), -1)
+            for variable in self.variables
+        }
         offset = y = None
         for part in self.parsed.offsets:
             with evaluator.underlining(part.node):
                 offset = vector(values[part.name]) + (0.0 if offset is None else offset)
         if response and (variable := self.response_variable):
             y = variable.encode(values[variable.name]).astype(float, copy=False)
-        return DesignRows(self, encoded, index, kept, offset, y, self._grouped(values) if groups else {})
+        grouped = self._grouped(values) if groups else {}
+        return DesignRows(self, encoded, index, kept, offset, y, grouped, population=not groups)
 
     def _grouped(self, values: dict[str, Any]) -> dict[str, Any]:
         """The encoded slopes of the random terms, and the codes of each group, which a fit has already."""
@@ -217,6 +254,7 @@ class DesignRows:
     offset: Vector | None = None
     y: Any = None
     grouped: dict[str, Any] = field(default_factory=dict)  # what the bars need
+    population: bool = False  # whether every random effect is zero in these rows
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "patsy_matrix"}

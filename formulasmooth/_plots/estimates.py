@@ -39,10 +39,11 @@ def plot_means(
     color: Any = None,
 ) -> Axes:
     """An interaction plot: the marginal means along x, with a line for each level of ``by``."""
-    level, settings, columns = proportion("level", level), Settings(state, at), Columns(state)
+    level, settings, columns = proportion("level", level), Settings(state, at, x, by), Columns(state)
     names, groups = settings.named("x", x), settings.named("by", by)
     if x is None:  # the first factor, and with it the second
         free = [name for name in (*columns.discrete, *columns.continuous) if name not in groups]
+        free = [name for name in free if name in settings.predictors]
         names = free[:1]
         groups = [name for name in columns.discrete[1:2] if name in free] if by is None else groups
     if len(names) != 1:

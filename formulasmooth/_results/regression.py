@@ -35,6 +35,8 @@ class PredictOptions(TypedDict, total=False):
     cov: CovarianceName | None
     cluster: Any
     lags: int | None
+    random: bool
+    new_levels: bool
 
 
 class Regression(Fit):
@@ -187,6 +189,8 @@ class Regression(Fit):
         cov: CovarianceName | None = None,
         cluster: Any = None,
         lags: int | None = None,
+        random: bool = True,
+        new_levels: bool = False,
     ) -> pd.Series | pd.DataFrame:
         """The fit at new rows, with an interval if asked. R: ``predict``.
 
@@ -217,6 +221,12 @@ class Regression(Fit):
         cov, cluster, lags : optional
             For a confidence interval of a model with coefficients, their covariance, as in ``tidy``.
             The clusters are those of the rows of the fit.
+        random : bool
+            Whether to include a fit's random effects. Without them the groups' columns are not needed.
+            R: ``re.form=NA``, or mgcv's ``exclude``.
+        new_levels : bool
+            Give a group that the fit did not have, or a missing one, a random effect of zero. The prediction
+            interval for such a row, or for the population, allows for the variation among groups.
 
         Returns
         -------
@@ -234,13 +244,14 @@ class Regression(Fit):
         0  21.74  3.12  15.46  28.03
         """
         how: dict[str, Any] = {"interval": interval, "level": level, "robust": robust, "weights": weights}
-        how |= {"cov": cov, "cluster": cluster, "lags": lags}
+        how |= {"cov": cov, "cluster": cluster, "lags": lags, "random": random, "new_levels": new_levels}
         return prediction.predict(self._state, new, type=type, derivative=derivative, **how)
 
     def simulate(self, draws: int = 1, seed: int = 0) -> pd.DataFrame:
         """New responses from the fitted distribution, with a column for each draw. R: ``simulate``.
 
         They are on the scale of ``fitted``, so a binomial response is a proportion of its trials.
+        Each draw has new random effects.
 
         Examples
         --------

@@ -4,19 +4,19 @@ Several kinds are combined by inclusion and exclusion, as in Cameron, Gelbach an
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Positions
+from formulasmooth._base.arrays import Mask, Matrix, Positions
 from formulasmooth._base.errors import Error, warn
 from formulasmooth._formula.groups import sorted_codes
 from formulasmooth._formula.labels import tidy
 from formulasmooth._formula.untidy import refuse_lookalike_groups
-from formulasmooth._numerics.qr import triangle_of
+from formulasmooth._numerics.qr import each_block, triangle_of
 from formulasmooth._numerics.rank import unshift
 from formulasmooth._smoothing.covariance import cluster_sums, totals_by
 from formulasmooth._state.likelihood import FittedRows
@@ -36,14 +36,18 @@ class CellScores(NamedTuple):
     df_residual: float  # for the correction of HC1
 
 
-def clustered(state: RegressionState, cluster: Any, kind: str | None) -> tuple[Matrix, str, float]:
-    """A root of the covariance, its name and its df. R: ``sandwich::vcovCL``.
+def clustered(
+    state: RegressionState, cluster: Any, kind: str | None
+) -> tuple[Matrix, str, float, Mask | None]:
+    """A root of the covariance, its name, its df, and the random effects that it counts as errors.
 
-    With absorbed factors, the corrections and the df are fixest's.
+    R: ``sandwich::vcovCL``. With absorbed factors, the corrections and the df are fixest's.
     """
     ways, absorbed = _ways(state, cluster), bool(state.design.absorbed)
     # As in R's sandwich, a glm is by default not corrected for the number of coefficients.
     kind = kind or ("HC1" if state.likelihood.least_squares or absorbed else "HC0")
+    arguments = {"cluster" + f" {way + 1}" * (way > 0): each for way, each in enumerate(ways)}
+    nested = _nested_effects(state, arguments) if state.random else None
 
     def of_rows(rows: FittedRows, *given: Any) -> CellScores:
         codes, labels = zip(*(_clusters(rows.source, each) for each in given), strict=True)
@@ -53,10 +57,13 @@ def clustered(state: RegressionState, cluster: Any, kind: str | None) -> tuple[M
             example = np.empty(count, np.intp)
             example[cell] = np.arange(len(cell))
             of_cell = [each[example] for each in codes]
-        sums = cluster_sums(state.basis_on(rows), rows.working_residuals, cell, count)
+        smoother, residuals = state.basis_on(rows), rows.working_residuals
+        if state.random:
+            estimates = state.basis_smoother.coefficients(state.y)
+            residuals = residuals + state.random.effects(smoother.points, estimates, nested)
+        sums = cluster_sums(smoother, residuals, cell, count)
         return CellScores(list(labels), of_cell, sums, state.clustered_df(codes))
 
-    arguments = {"cluster" + f" {way + 1}" * (way > 0): each for way, each in enumerate(ways)}
     cells = state.reduce(of_rows, _merged, **arguments)
     counts = [len(labels) for labels in cells.labels]
     for way, count in zip(ways, counts, strict=True):
@@ -72,7 +79,31 @@ def clustered(state: RegressionState, cluster: Any, kind: str | None) -> tuple[M
     normal = absorbed and math.isinf(state.dispersion_df)
     name = f"clustered{_by(ways)} ({' and '.join(map(str, counts))} clusters, {kind})"
     name += "" if normal else f", with tests on {min(counts) - 1} df"
-    return root * math.sqrt(correction), name, math.inf if normal else min(counts) - 1
+    return root * math.sqrt(correction), name, math.inf if normal else min(counts) - 1, nested
+
+
+def _nested_effects(state: RegressionState, ways: dict[str, Any]) -> Mask:
+    """Which coefficients are random effects whose rows all lie in one cluster of some kind."""
+    assert state.random
+    random = state.random.variances > 0
+
+    def of_rows(rows: FittedRows, *given: Any) -> pd.DataFrame:
+        points = state.basis_on(rows).points
+        found = each_block(lambda block: np.argwhere(points[block] * random) + [block.start, 0], points.shape)
+        row, column = np.vstack(list(found)).T
+        clusters = (_clusters(rows.source, each) for each in given)
+        labels = {way: _spelt(own)[codes[row]] for way, (codes, own) in enumerate(clusters)}
+        return pd.DataFrame(labels, index=column).reset_index().drop_duplicates().set_index("index")
+
+    within_one = (state.reduce(of_rows, pd.concat, **ways).groupby(level=0).nunique() == 1).any(axis=1)
+    return np.isin(np.arange(len(random)), within_one.index[within_one])
+
+
+def _spelt(labels: Iterable[Any]) -> pd.Index:
+    """Partitions may spell one label differently, as the rows of a column may."""
+    return pd.Index(
+        [tidy(each) if isinstance(each, str) else each for each in labels], object, tupleize_cols=False
+    )
 
 
 def _ways(state: RegressionState, cluster: Any) -> list[Any]:
@@ -126,11 +157,9 @@ def _intersection(codes: Sequence[Positions]) -> tuple[Positions, int]:
 
 
 def _merged(parts: Sequence[CellScores]) -> CellScores:
-    """Partitions may spell one label differently, as the rows of a column may."""
     labels, codes = [], []
     for way in range(len(parts[0].labels)):
-        spelt = [tidy(each) if isinstance(each, str) else each for part in parts for each in part.labels[way]]
-        merged, distinct = pd.factorize(pd.Index(spelt, dtype=object, tupleize_cols=False))
+        merged, distinct = pd.factorize(_spelt([each for part in parts for each in part.labels[way]]))
         starts = np.cumsum([0, *(len(part.labels[way]) for part in parts)])
         if not any(isinstance(part.labels[way], pd.CategoricalIndex) for part in parts):
             refuse_lookalike_groups("cluster", distinct)

@@ -102,7 +102,7 @@ def basis_covariance(
         raise Error(f'cluster= goes with cov="HC0" or "HC1", not with cov={cov!r}.')
     if not (cov is None and cluster is None):
         state.require("robust covariance")
-    df, smoother = state.dispersion_df, state.basis_smoother
+    df, smoother, nested = state.dispersion_df, state.basis_smoother, None
     if cov is None and cluster is None:
         root, name = state.covariance_root(state.variance), ""
     elif state.df_residual == 0 or not smoother.root.size:
@@ -110,11 +110,13 @@ def basis_covariance(
             "A robust covariance needs finite coefficients and residual degrees of freedom to estimate it."
         )
     elif cluster is not None:
-        root, name, df = clustered(state, cluster, cov)
+        root, name, df, nested = clustered(state, cluster, cov)
     elif cov == "HAC":
         root, name = _andrews(state) if lags is None else _newey_west(state, whole("lags", lags, 0))
     else:
         root, name = _heteroskedastic(state, str(cov)), f"heteroskedasticity-consistent ({cov})"
+    if name and state.random:
+        root = state.random.completed(root, smoother, state.sigma, nested)
     return BasisCovariance(state.reweighted(root) if name else root, name, df)
 
 

@@ -1,6 +1,7 @@
 """What intervals need beyond a standard error: a whole curve's critical value, and a new row's variance."""
 
 import math
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -25,7 +26,12 @@ FEWEST_NEIGHBOURS = 10  # fewer give a variance too noisy to use
 
 
 def simultaneous_multiple(
-    state: RegressionState, slope: SlopeRule | None, new: DesignRows | None, level: float, robust: bool
+    state: RegressionState,
+    slope: SlopeRule | None,
+    new: DesignRows | None,
+    level: float,
+    robust: bool,
+    random: bool = True,
 ) -> float:
     """The critical value of the simultaneous band, over the data's range and at the new rows."""
     own, hat = state.frame.rows, state.rows.hat
@@ -36,7 +42,7 @@ def simultaneous_multiple(
     parts = [thinned(own, order, hat, most), between(thinned(own, order, hat, MOST_ENDS), state.call.table)]
     if new is not None:
         parts.append(thinned(new, canonical_order(new), np.ones(len(new)), most))
-    at = [points(part) for part in parts if len(part)]
+    at = [points(replace(part, population=not random)) for part in parts if len(part)]
     if robust:
         return bands.robust_critical_value(smoother, at, order, level, state.smoother, hat)
     if state.method.local:  # in a gap between the rows, a fit may rest on far fewer of them than elsewhere

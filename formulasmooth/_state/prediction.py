@@ -1,6 +1,7 @@
 """A regression's predictions and intervals, as labelled tables."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,13 @@ from scipy.special import stdtrit
 from formulasmooth._base.arrays import Matrix, Vector, require_memory
 from formulasmooth._base.errors import Error, one_of, proportion
 from formulasmooth._base.threads import blocks, run
-from formulasmooth._formula import Table
+from formulasmooth._formula import Design, DesignRows, Table
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
 from formulasmooth._state import estimates
 from formulasmooth._state.covariance import basis_covariance
 from formulasmooth._state.intervals import local_variance, new_weights, simultaneous_multiple
 from formulasmooth._state.likelihood import Likelihood
+from formulasmooth._state.random_columns import in_known_groups, with_new_levels
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory, in_place
 
@@ -35,6 +37,8 @@ def predict(
     cov: str | None = None,
     cluster: Any = None,
     lags: int | None = None,
+    random: bool = True,
+    new_levels: bool = False,
 ) -> Any:
     """``Regression.predict``, which documents the arguments."""
     if one_of("type", type, ("response", "link", "terms")) == "terms":
@@ -44,6 +48,13 @@ def predict(
         state.require("standard errors", f"{interval} interval")
     proportion("level", level)
     one_of("robust", robust, (False, True))
+    one_of("random", random, (True, False))
+    if (
+        one_of("new_levels", new_levels, (False, True)) or not random
+    ) and not state.design.has_random_effects:
+        raise Error(
+            f"random= and new_levels= concern random effects, and {state.call} has none. Leave them out."
+        )
     if type == "terms" and interval not in (None, "confidence"):
         raise Error(f'type="terms" takes interval="confidence" or none, not {interval!r}.')
     if interval == "prediction":
@@ -69,7 +80,7 @@ def predict(
 
     def table(data: Table | InMemory, weights: Any) -> pd.Series | pd.DataFrame:
         own = isinstance(data, InMemory)
-        rows = data.frame.rows if isinstance(data, InMemory) else state.design.evaluate(data)
+        rows = _rows_of(state.design, data, random, new_levels)
         index = (rows.index if own else rows.input_index).copy()
 
         def placed(values: Matrix) -> Matrix:
@@ -81,8 +92,8 @@ def predict(
             out.attrs["constant"] = estimates.term_constant(state)
             return out
         if slope:
-            fit, spread = estimates.slope(state, slope, rows, own, variance)
-        elif isinstance(data, InMemory):
+            fit, spread = estimates.slope(state, slope, rows, own and random, variance)
+        elif isinstance(data, InMemory) and random:
             fit, spread = estimates.at_own_rows(state, state.on(data), variance)
         else:
             fit, spread = estimates.at_new_rows(state, rows, variance)
@@ -91,7 +102,8 @@ def predict(
             multiple, total = t_quantile, spread
             if interval == "simultaneous":
                 multiple = max(
-                    multiple, simultaneous_multiple(state, slope, None if own else rows, level, robust)
+                    multiple,
+                    simultaneous_multiple(state, slope, None if own else rows, level, robust, random),
                 )
             elif interval == "prediction":
                 scatter, df = (
@@ -99,6 +111,8 @@ def predict(
                 )
                 multiple = float(stdtrit(df, 0.5 + level / 2))
                 total = spread + scatter / new_weights(state, rows, data, weights)
+                if new_levels or not random:
+                    total += _variance_of_new_groups(state, rows)
             half = multiple * np.sqrt(total)
             columns |= {"se": np.sqrt(spread), "lower": fit - half, "upper": fit + half}
         if type == "response" and not (slope or state.family.is_linear):
@@ -112,6 +126,19 @@ def predict(
     if weights is None and interval == "prediction" and isinstance(name := state.call.weights, str):
         weights = name if name in (new.columns if hasattr(new, "dask") else Table.of(new)) else None
     return state.source.map_new(table, new, weights)
+
+
+def _rows_of(design: Design, data: Table | InMemory, random: bool, new_levels: bool) -> DesignRows:
+    if isinstance(data, InMemory):
+        return data.frame.rows if random else replace(data.frame.rows, population=True)
+    return with_new_levels(design, data) if random and new_levels else design.evaluate(data, groups=random)
+
+
+def _variance_of_new_groups(state: RegressionState, rows: DesignRows) -> Vector:
+    """An observation also varies with each random effect that its prediction takes as zero."""
+    assert state.random
+    every, known = (state.random.row_variances(state.points(each)) for each in (in_known_groups(rows), rows))
+    return state.dispersion * (every - known)
 
 
 def _require_terms(state: RegressionState, derivative: int | str) -> None:

@@ -25,6 +25,7 @@ from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.likelihood import FittedRows, Likelihood
 from formulasmooth._state.normal import NormalErrors
+from formulasmooth._state.random_columns import RandomColumns
 from formulasmooth._state.source import InMemory
 
 R = TypeVar("R")
@@ -65,6 +66,7 @@ class RegressionState(FitState):
     known: Known = Known()
     variance: Variance = "model"  # the one behind the standard errors that are not robust
     robustness: Vector | None = None  # the factor on each row's weight, if the fit resists outliers
+    random: RandomColumns | None = None
     sums: Mapping[Any, Vector] = field(default_factory=dict)  # what ``summed`` gives without a pass
 
     @property
@@ -202,6 +204,11 @@ class RegressionState(FitState):
         """New responses at the fit's rows, on the scale of their means, with shape (count, n)."""
         self.require("likelihood")
         means = np.broadcast_to(self.rows.fitted, (count, self.n))
+        if self.random:  # each draw has new groups
+            sd = self.sigma * np.sqrt(self.random.variances)
+            changes = sd * rng.standard_normal((count, len(sd))) - self.basis_smoother.coefficients(self.y)
+            moves = self.random.effects(self.smoother.points, changes.T).T
+            means = self.family.mean(self.rows.linear_predictor + moves)
         return draw(self.family, rng, means, self.rows.weights, self.dispersion)
 
     @cached
@@ -280,7 +287,8 @@ class RegressionState(FitState):
 
     @cached
     def _robust_root(self) -> Matrix:
-        return self.reweighted(self.sandwich(lambda rows: rows.robust_variance(self.dispersion)))
+        root = self.reweighted(self.sandwich(lambda rows: rows.robust_variance(self.dispersion)))
+        return self.random.completed(root, self.basis_smoother, self.sigma, None) if self.random else root
 
     def sandwich(self, row_variance: Callable[[FittedRows], Vector]) -> Matrix:
         """A root of that covariance, if the rows are independent and have these variances."""

@@ -57,11 +57,14 @@ class BasisPoints:
     def at(cls, rows: DesignRows, terms: Sequence[PenalisedTerm]) -> "BasisPoints":
         """The terms at these rows. The levels of one smooth share the work of locating them."""
         functions = {term.smooth: term.functions for term in terms}
-        located = {
-            smooth: own.locate([rows.values[name] for name in smooth.variables])
-            for smooth, own in functions.items()
-        }
-        return cls(rows, terms, located)
+
+        def values(smooth: Smooth) -> list[Vector]:
+            absent = rows.design.random_smooths.get(smooth, ()) if rows.population else ()
+            return [
+                np.full(len(rows), -1) if name in absent else rows.values[name] for name in smooth.variables
+            ]
+
+        return cls(rows, terms, {smooth: own.locate(values(smooth)) for smooth, own in functions.items()})
 
     @property
     def shape(self) -> tuple[int, int]:

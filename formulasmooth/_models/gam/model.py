@@ -44,6 +44,7 @@ from formulasmooth._state.generalised import GlmLikelihood
 from formulasmooth._state.likelihood import Likelihood
 from formulasmooth._state.normal import NormalErrors
 from formulasmooth._state.projection import aliasing_limits, sparse_order, warn_if_doubtful
+from formulasmooth._state.random_columns import RandomColumns
 from formulasmooth._state.regression import Known
 from formulasmooth._state.source import InMemory, RowSource
 
@@ -201,13 +202,14 @@ def _fit(
     uncertainty = Uncertainty(estimated, point.height.hessian / 2, point.moves)
     return AdditiveState(
         source=source,
-        method=Method(basis=basis.points),
+        method=Method(basis=basis.points, held_out={"new_levels": True} if design.random_smooths else {}),
         smoother=smoother,
         y=smoother.response,
         likelihood=likelihood,
         coefficients=_coefficients(design, basis, smoother, directions),
         known=Known(edf, n - edf if n - edf >= LEAST_DF else 0.0, deviance, pearson),
         variance="bayes",
+        random=_random_columns(design, basis, smoother),
         basis=basis,
         criterion=criterion,
         score=chosen.score,
@@ -215,6 +217,14 @@ def _fit(
         uncertainty=uncertainty if criterion in ("reml", "ml") else None,
         criterion_dispersion=point.dispersion,
     )
+
+
+def _random_columns(design: Design, basis: AdditiveBasis, smoother: Additive) -> RandomColumns | None:
+    variances = np.zeros(len(smoother.root))
+    for penalty, size in zip(smoother.penalties.each, smoother.sizes, strict=True):
+        if basis.terms[penalty.term].smooth in design.random_smooths:
+            variances[penalty.columns] = 1 / (size * penalty.diagonal)
+    return RandomColumns(variances) if variances.any() else None
 
 
 def _maximise(

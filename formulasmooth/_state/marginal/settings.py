@@ -1,6 +1,7 @@
 """The columns and values that a user names in ``of``, ``by`` and ``at``."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,21 @@ class Settings(Predictors[Predictor]):
 
     state: RegressionState
 
-    def __init__(self, state: RegressionState, at: Any) -> None:
+    def __init__(self, state: RegressionState, at: Any, *named: Any) -> None:
+        """The groups of a random smooth play a part only if ``at`` or another argument has ``named`` them."""
         state.source.collect()
         super().__init__(state, self._predictor)
-        fixed = {name for part in state.design.parsed.fixed_predictors for name in part.reads}
+        design, mentioned = state.design, {str(name) for each in (at, *named) for name in _listed(each)}
+        groups = (part for part in design.parsed.variables if part.name in design.random_factors)
+        groups_named = tuple(part for part in groups if mentioned & {part.name, *part.reads})
+        fixed = {name for part in design.population_predictors + groups_named for name in part.reads}
+        codes = {
+            name: np.full(state.n, -1) for name in design.random_factors - {p.name for p in groups_named}
+        }
+        self.rows = state.frame.rows
+        if design.random_smooths:
+            self.rows = replace(self.rows, values=self.rows.values | codes, population=not groups_named)
+        self.predictors = [name for name in self.predictors if name in fixed]
         if not state.design.absorbed:  # the columns that only random terms read play no part
             self.needed = [name for name in self.needed if name in fixed]
         self.in_terms, self.absorbed = self.predictors, [name for name in self.needed if name not in fixed]
@@ -48,7 +60,7 @@ class Settings(Predictors[Predictor]):
 
     def named(self, argument: str, names: Any) -> list[str]:
         """The columns that an argument names. A variable of one column, such as ``factor(g)``, names that."""
-        given = list(names) if pd.api.types.is_list_like(names) else [] if names is None else [names]
+        given = _listed(names)
         factors = {each.name: each.sources[0] for each in self.state.design.factors if len(each.sources) == 1}
         found = [factors.get(name, name) if isinstance(name, str) else repr(name) for name in given]
         self.require(argument, found)
@@ -102,6 +114,10 @@ class Settings(Predictors[Predictor]):
         """The data columns that these variables or offsets read."""
         parts = (part for part in self.state.design.parsed.predictors if part.name in variables)
         return frozenset(name for part in parts for name in part.reads if name in self.needed)
+
+
+def _listed(names: Any) -> list[Any]:
+    return list(names) if pd.api.types.is_list_like(names) else [] if names is None else [names]
 
 
 def crossed(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.choices import NullDistribution
-from formulasmooth._base.errors import Error, one_of
+from formulasmooth._base.errors import one_of
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing.covariance import wald
 from formulasmooth._state.covariance import covariance_of
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.curve_test import NO_TEST, require_comparable
+from formulasmooth._tools.inference.nesting import require_one_family
 
 # A curve that is penalised to a line differs from it by a small fraction of a degree of freedom. On so few,
 # the F distribution gives a small p-value to any gain at all.
@@ -41,22 +42,22 @@ def term_tests(state: RegressionState, test: NullDistribution | None) -> pd.Data
 
 def model_tests(states: Sequence[RegressionState], test: NullDistribution | None) -> pd.DataFrame:
     """A row per gam, lm or glm, tested against the one before it on df that allow for the smoothing."""
-    kinds = dict.fromkeys(f"{s.family.description} with the {s.family.link.name} link" for s in states)
-    if len(kinds) > 1:
-        raise Error(
-            f"The models are not nested, as their families differ: {'; '.join(kinds)}. "
-            "Fit them with one family and link, or rank them with fs.compare."
-        )
+    require_one_family(states)
     require_comparable(states)
     left = np.array([state.n - state.comparison_df for state in states])
-    largest = states[int(left.argmin())]
-    chosen, thetas = _terms.chosen_test(largest, test), largest.family.estimates_theta
+    own_theta = np.array([state.family.estimates_theta for state in states])
+    largest = states[int((left - own_theta).argmin())]
+    chosen, thetas = _terms.chosen_test(largest, test), bool(own_theta.any())
     if thetas:  # deviances at different thetas do not compare
         one_of("test", chosen, ("Chisq",))
     deviances = [-2 * state.log_likelihood if thetas else state.deviance for state in states]
     df, saved = (-np.diff(values, prepend=math.nan) for values in (left, deviances))
+    # A Poisson fit spends degrees of freedom on following the overdispersion, and theta still adds one.
+    freed = np.diff(own_theta.astype(float), prepend=math.nan)
+    df = np.where(np.abs(freed) == 1, freed * (1 + np.maximum(freed * df, 0)), df)
     counted = np.where((np.abs(df) < LEAST_DF) | (df * saved < 0), 0, df)
     tests = _terms.tested(counted, saved, _terms.dispersion(largest, chosen)[0], left.min(), chosen)
+    tests["p_value"] = _terms.allowing_for_boundary(states, df, saved, tests["p_value"])
     tests.pop("chisq", None)  # it is the deviance, or that over the dispersion
     squares = largest.family.is_linear
     total, change = ("rss", "sum_sq") if squares else ("residual_deviance", "deviance")
@@ -67,7 +68,11 @@ def model_tests(states: Sequence[RegressionState], test: NullDistribution | None
     notes += [
         "Each model has its own theta, so minus twice its log-likelihood stands for its deviance."
     ] * thetas
-    notes += _terms.separation_notes(*states) + _terms.dispersion_notes(largest, chosen)
+    notes += (
+        _terms.boundary_notes(states)
+        + _terms.separation_notes(*states)
+        + _terms.dispersion_notes(largest, chosen)
+    )
     notes.append("The degrees of freedom allow for smoothing, and the p-values are approximate.")
     titles = {"df_residual": "Res.Df" if squares else "Resid. Df", "p_value": _terms.P_TITLES[chosen]}
     return anova_table(pd.DataFrame(columns, pd.RangeIndex(1, len(states) + 1)), heading, notes, titles)

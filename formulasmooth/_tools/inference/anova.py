@@ -51,7 +51,8 @@ def anova(
     test : {"F", "Chisq"}, optional
         By default chi-square if the family fixes the dispersion, and for types 2 and 3 of any ``glm``;
         otherwise F. An F test of a binomial or Poisson model uses Pearson's estimate of the dispersion.
-        Several negative binomial fits with estimated thetas get likelihood-ratio tests.
+        Several negative binomial fits with estimated thetas get likelihood-ratio tests, and a Poisson
+        fit may be among them.
 
     Returns
     -------
@@ -106,7 +107,9 @@ def anova(
             return model_tests(states, test)
         one_of("test", test, (None, "F"))
         return curve_test(states)
-    state = _terms.require_unpenalised("anova of one model", max(states, key=lambda state: state.edf))
+    state = _terms.require_unpenalised(
+        "anova of one model", max(states, key=lambda state: (state.edf, state.family.estimates_theta))
+    )
     _terms.warn_if_perfect(state)
     if len(states) > 1:
         return _several(states, state, _terms.chosen_test(state, test))

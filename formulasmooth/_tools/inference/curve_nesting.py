@@ -20,14 +20,15 @@ class Piece(NamedTuple):
 
 def require_nestable(states: Sequence[RegressionState]) -> None:
     """Refuse unless each model can be nested with the next one, and within the most flexible."""
-    largest = max(range(len(states)), key=lambda i: states[i].edf)
+    sizes = [(state.family.estimates_theta, state.edf) for state in states]
+    largest = max(range(len(states)), key=sizes.__getitem__)
     for pair in [*pairwise(range(len(states))), *((i, largest) for i in range(len(states)))]:
-        small, large = sorted(pair, key=lambda i: states[i].edf)
+        small, large = sorted(pair, key=sizes.__getitem__)
         inner, outer = _pieces(states[small]), _pieces(states[large])
         lacking = _lacking(inner, outer)
         # Penalties can leave the model with more terms the fewer degrees of freedom.
         shrunk = any(piece.is_smooth for piece in inner) and not _lacking(outer, inner)
-        if lacking and not shrunk:
+        if lacking and not (shrunk and sizes[small][0] == sizes[large][0]):
             raise Error(
                 f"The models are not nested: model {small + 1} ({states[small].call.formula}) has "
                 f"{lacking[0].name}, which no term of model {large + 1} ({states[large].call.formula}) can "

@@ -11,6 +11,7 @@ from formulasmooth._base.errors import Error
 from formulasmooth._dask.partitions import fieldwise
 from formulasmooth._formula import ModelFrame
 from formulasmooth._formula.frame import frozen_frame
+from formulasmooth._likelihood.families import Family, Poisson
 from formulasmooth._numerics.qr import QRFactor, each_block, merge
 from formulasmooth._numerics.rank import column_norms, solve
 from formulasmooth._state.projection import aliasing_limits, reduce_rows
@@ -27,30 +28,37 @@ NO_DEVIANCE = 1e-20  # a deviance below this share of the response's sum of squa
 
 def require_nested(states: Sequence[RegressionState]) -> None:
     """Refuse unless each model is nested with the next one, and within the largest."""
-    kinds = [
-        "lm"
-        if state.likelihood.least_squares
-        else f"{state.family.description} glm with the {state.family.link.name} link"
-        for state in states
-    ]
-    if len(distinct := list(dict.fromkeys(kinds))) > 1:
-        raise Error(
-            f"The models are not nested, as they are of different kinds: {'; '.join(distinct)}. "
-            "Fit them with one family and link, or rank them with fs.compare."
-        )
-    order = sorted(range(len(states)), key=lambda i: -states[i].edf)
+    require_one_family(states)
+    order = sorted(range(len(states)), key=lambda i: -states[i].edf - states[i].family.estimates_theta / 2)
     pairs = {
         (max(pair, key=order.index), min(pair, key=order.index)) for pair in pairwise(range(len(states)))
     }
     # Nesting is transitive, so only a model that no neighbour holds is checked against the largest.
     pairs |= {(i, order[0]) for i in set(order[1:]) - {small for small, _ in pairs}}
     for small, large in sorted(pairs):
-        if not fixed_within(states[small], states[large]):
+        inner_state, outer_state = states[small], states[large]
+        theta_within = inner_state.family.estimates_theta <= outer_state.family.estimates_theta
+        if not (theta_within and fixed_within(inner_state, outer_state)):
             inner, outer = states[small].call.formula, states[large].call.formula
             raise Error(
                 f"The models are not nested: model {small + 1} ({inner}) is no special case of "
                 f"model {large + 1} ({outer}), so no test applies. Rank them with fs.compare."
             )
+
+
+def require_one_family(states: Sequence[RegressionState]) -> None:
+    """Refuse fits of different families or links. The Poisson is the limit of an estimated theta."""
+    limit = any(state.family.estimates_theta for state in states)
+
+    def kind(family: Family) -> str:
+        counts = limit and (family.estimates_theta or type(family) is Poisson)
+        return f"{'negative binomial' if counts else family.description} with the {family.link.name} link"
+
+    if len(kinds := dict.fromkeys(kind(state.family) for state in states)) > 1:
+        raise Error(
+            f"The models are not nested, as their families differ: {'; '.join(kinds)}. "
+            "Fit them with one family and link, or rank them with fs.compare."
+        )
 
 
 def fixed_within(small: RegressionState, large: RegressionState) -> bool:

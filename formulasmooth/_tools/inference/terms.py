@@ -19,6 +19,7 @@ from formulasmooth._state.fit import FitState
 from formulasmooth._state.projection import aliasing_limits
 from formulasmooth._state.regression import RegressionState
 
+NO_GAIN = 1e-6  # a smaller likelihood-ratio statistic is zero, but for the searches' tolerances
 P_TITLES = {"F": "Pr(>F)", "Chisq": "Pr(>Chi)"}
 
 
@@ -119,6 +120,25 @@ def separation_notes(*states: RegressionState) -> list[str]:
     if any(state.likelihood.separated for state in states):
         return ["Under separation no finite coefficients reach the deviance, and the tests are rough."]
     return []
+
+
+def allowing_for_boundary(states: Sequence[RegressionState], df: Vector, chisq: Vector, p: Vector) -> Vector:
+    """The p-values of successive models, corrected where a Poisson model meets a negative binomial one.
+
+    Under the Poisson model the estimate of theta is infinite in half of all samples, so the statistic is an
+    equal mixture of chi-squares on ``df - 1`` and ``df`` degrees of freedom (Self and Liang 1987).
+    """
+    at_boundary = np.diff([state.family.estimates_theta for state in states], prepend=math.nan) ** 2 == 1
+    df, chisq = np.abs(df), np.abs(chisq)
+    fewer = np.where(df > 1, chdtrc(np.maximum(df - 1, 0), chisq), chisq <= NO_GAIN)
+    return np.where(at_boundary, (fewer + p) / 2, p)
+
+
+def boundary_notes(states: Sequence[RegressionState]) -> list[str]:
+    """A note on that correction, if it applies."""
+    if len({state.family.estimates_theta for state in states}) == 1:
+        return []
+    return ["The Poisson model is at the edge of theta's range, and the p-value allows for that."]
 
 
 def tested(

@@ -35,7 +35,7 @@ class Scenario:
 
     def __init__(self, settings: Settings, fixed: Mapping[str, Any]) -> None:
         self.settings, self.fixed, self.design = settings, fixed, settings.state.design
-        self.rows = settings.state.frame.rows
+        self.rows = settings.rows
         self.empty = np.zeros(len(self.rows), dtype=bool)  # the rows that fall in a cell with no data
         if fixed:
             self.rows = self._changed({}, list(fixed))

@@ -18,7 +18,7 @@ from formulasmooth._tools.marginal.wording import cautions, error_lines, require
 
 def grid_of(function: str, fit: Any, of: Any, by: Any, at: Any, weights: str) -> Grid:
     """The grid that these arguments of ``means`` ask for."""
-    settings = Settings(require_regression(function, fit), at)
+    settings = Settings(require_regression(function, fit), at, of, by)
     if not (names := settings.named("of", of)):
         choices = listing(settings.predictors, MOST_LISTED) or "none"
         raise Error(f"of must name at least one predictor column. Those are: {choices}.")

@@ -78,7 +78,7 @@ def slopes(
     {'wt': -0.3596, 'hp': 0.0016}
     """
     level, state = proportion("level", level), require_regression("slopes", fit)
-    settings = Settings(state, at)
+    settings = Settings(state, at, variables, by)
     names = settings.in_terms if variables is None else settings.named("variables", variables)
     if not names:
         raise Error(f"slopes needs a predictor of {state.call.formula!r} to vary, and was given none.")

@@ -31,4 +31,9 @@ def cautions(state: RegressionState) -> list[str]:
         return [f"This fit has no standard errors. {reason}"]
     biased = state.variance != "bayes" and (state.method.local or state.tuning is not None)
     notes = ["The limits do not allow for the bias of smoothing or shrinkage."] * biased
-    return notes + ["The random effects are set to zero."] * bool(state.design.random)
+    return (
+        notes
+        + ["The random effects are set to zero, but for those of any groups that are named."]
+        * bool(state.design.random_smooths)
+        + ["The random effects are set to zero."] * bool(state.design.random)
+    )

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Mask, Vector, require_memory
-from formulasmooth._base.errors import Error, held_warnings, listing, one_of, warn, whole
+from formulasmooth._base.errors import Error, held_warnings, listing, warn, whole
 from formulasmooth._base.threads import blocks, progress
 from formulasmooth._models.classify.states import ParametricState
 from formulasmooth._numerics.qr import reduce
@@ -19,9 +19,10 @@ from formulasmooth._state.normal import NormalErrors
 from formulasmooth._state.projection import aliasing_limits
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
+from formulasmooth._tools.resampling.choice import scheme_of
 from formulasmooth._tools.resampling.least_squares import LinearDraws
 from formulasmooth._tools.resampling.result import Bootstrap
-from formulasmooth._tools.resampling.schemes import ResidualDraws, Rows, Scheme, Simulated
+from formulasmooth._tools.resampling.schemes import Rows, Scheme
 from formulasmooth._tools.statistic import labelled_values
 
 BATCH_NUMBERS = 2**18  # a batch of draws times the model matrix is about this size, to stay in the cache
@@ -32,7 +33,7 @@ def bootstrap(
     statistic: Callable[[Any], Any] | None = None,
     draws: int = 1000,
     seed: int = 0,
-    method: Literal["rows", "residuals", "parametric"] = "rows",
+    method: Literal["auto", "rows", "residuals", "wild", "parametric"] = "auto",
     cluster: Any = None,
 ) -> Bootstrap:
     """Refit to many draws of the data, and keep a statistic of each refit. R: ``boot::boot``.
@@ -48,11 +49,14 @@ def bootstrap(
         without those of any smooth.
     draws, seed : int
         The number of draws, and the seed that fixes them.
-    method : {"rows", "residuals", "parametric"}
-        Draw rows with replacement; or add resampled residuals to the fitted values; or draw responses as
-        ``fit.simulate`` does. Where weights count observations, as in ``cross_validate``, those are drawn.
+    method : {"auto", "rows", "residuals", "wild", "parametric"}
+        Draw rows with replacement; add resampled residuals to the fitted values; give each row's own residual
+        a random sign; or draw responses as ``fit.simulate`` does. Where weights count observations, as in
+        ``cross_validate``, those are drawn. ``"auto"`` draws rows where that is valid. Otherwise it draws new
+        groups for random terms, whole levels of the largest absorbed factor, or new responses at the same
+        rows for a ``gam``. The result names its method.
     cluster : str, Series or array, optional
-        With ``"rows"``, draw whole clusters.
+        Draw whole clusters of rows.
 
     Returns
     -------
@@ -70,7 +74,7 @@ def bootstrap(
     """
     [state] = require_fits("bootstrap", [fit])
     count, rng = whole("draws", draws, 2), np.random.default_rng(whole("seed", seed, 0))
-    scheme = _scheme(state, method, cluster)
+    scheme = scheme_of(state, method, cluster)
     if not (statistic is None or callable(statistic)):
         raise Error(f"statistic must be a function of a fit, such as lambda f: f.sigma, not {statistic!r}.")
     estimate = labelled_values("statistic", (statistic or _coefficients)(fit))
@@ -88,28 +92,7 @@ def bootstrap(
         raise Error(f"None of the {count} draws could be used. The first failed with: {failures[0]}")
     table = pd.DataFrame(values, pd.RangeIndex(1, count + 1, name="draw"), estimate.index.copy())
     _warn_of_gaps(table.loc[:, np.isfinite(estimate.to_numpy())], failures)
-    how = "clusters" if cluster is not None else "responses" if method == "parametric" else method
-    return Bootstrap(estimate, table, f"Bootstrap of {state.call}: {count:,} draws of the {how}")
-
-
-def _scheme(state: FitState, method: str, cluster: Any) -> Scheme:
-    state.source.collect()  # every draw needs all the rows
-    if one_of("method", method, ("rows", "residuals", "parametric")) != "parametric" and cluster is None:
-        state.require("independent rows")
-    if method == "rows":
-        return Rows(state, cluster)
-    if cluster is not None:
-        raise Error(f'cluster= goes with method="rows", not with method={method!r}.')
-    if not isinstance(state, RegressionState):
-        raise Error(f'method={method!r} needs a regression, and {state.call} is not one. Use method="rows".')
-    if method == "parametric":
-        return Simulated(state)
-    if not state.family.is_linear:
-        raise Error(
-            f"Residuals of the {state.family.name} family with the {state.family.link.name} link cannot be "
-            'moved from row to row. Use method="rows" or "parametric".'
-        )
-    return ResidualDraws(state)
+    return Bootstrap(estimate, table, f"Bootstrap of {state.call}: {count:,} draws of {scheme.description}")
 
 
 def _coefficients(fit: Any) -> pd.Series:

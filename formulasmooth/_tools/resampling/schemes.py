@@ -31,6 +31,11 @@ class Scheme(ABC):
 
     state: FitState
 
+    @property
+    @abstractmethod
+    def description(self) -> str:
+        """What is drawn, to follow "1,000 draws of"."""
+
     @cached
     def table(self) -> Table:
         return self.state.design.with_env_columns(self.state.call.table).take(
@@ -49,7 +54,9 @@ class Scheme(ABC):
         # A state may also hold the number that a named rule chose, as the lasso's does its penalty.
         named = (name for name, value in self.state.call.options.items() if isinstance(value, str))
         tuned |= {name: value for name in named if is_number(value := getattr(self.state, name, None))}
-        return {"env": env | {LEARNT: design.learnt.calls}, **tuned}
+        groups = {part.node.key for part in design.parsed.variables if part.name in design.random_factors}
+        learnt = {key: value for key, value in design.learnt.calls.items() if key not in groups}
+        return {"env": env | {LEARNT: learnt}, **tuned}
 
     @abstractmethod
     def draw(self, rng: np.random.Generator, count: int) -> Matrix:
@@ -65,6 +72,7 @@ class Rows(Scheme):
     """Rows, or whole clusters, drawn with replacement. A draw says how often each row was taken."""
 
     cluster: Any
+    description: str = "the rows"
 
     @cached
     def clusters(self) -> Positions | None:
@@ -101,14 +109,17 @@ class Rows(Scheme):
     def _copies_apart(self, rows: Positions) -> dict[str, Any]:
         """New labels for the random groups within a cluster that is drawn again, which is a new cluster."""
         design, out = self.state.design, dict[str, Any]()
-        if self.clusters is None or not design.random:
+        if self.clusters is None or not design.has_random_effects:
             return out
         copies = np.arange(len(rows)) - np.searchsorted(rows, rows)
         suffixes = np.where(copies, np.char.add(" copy ", copies.astype(str)), "").astype(object)
         others = {
-            name for part in (*design.parsed.fixed_predictors, *design.parsed.slopes) for name in part.reads
+            name for part in (*design.population_predictors, *design.parsed.slopes) for name in part.reads
         }
-        for name in {name for part in design.parsed.grouping_variables for name in part.reads} - others:
+        groups = [part for part in design.parsed.variables if part.name in design.random_factors]
+        for name in {
+            name for part in (*design.parsed.grouping_variables, *groups) for name in part.reads
+        } - others:
             codes, levels = pd.factorize(self.table.column(name))
             if len(np.unique(codes * len(codes) + self.clusters)) == len(levels):
                 out[name] = np.array([label(level) for level in levels], dtype=object)[codes[rows]] + suffixes
@@ -120,6 +131,10 @@ class Simulated(Scheme):
     """New responses from the fitted distribution, at the fit's own rows."""
 
     state: RegressionState
+
+    @property
+    def description(self) -> str:
+        return "new groups and their responses" if self.state.design.has_random_effects else "the responses"
 
     def draw(self, rng: np.random.Generator, count: int) -> Matrix:
         return self.state.draw_responses(rng, count)
@@ -134,16 +149,34 @@ class Simulated(Scheme):
 class ResidualDraws(Simulated):
     """The fitted values plus resampled residuals. See Davison and Hinkley (1997), algorithm 6.1."""
 
+    description = "the residuals"
+
     @cached
-    def pool(self) -> Vector:
-        """The residuals, each scaled to the errors' variance, and then centred."""
+    def scaled(self) -> Vector:
+        """The residuals, each scaled to the errors' variance. One is NaN if its row's hat value is 1."""
         rows = self.state.rows
         scaled = rstandard(rows.pearson, rows.hat, rows.fit_variance, 1.0)
-        if not (usable := np.isfinite(scaled)).any():
+        if not np.isfinite(scaled).any():
             raise Error("The fit passes through every row, so it has no residuals to draw. Use fewer terms.")
+        return scaled
+
+    def errors(self, rng: np.random.Generator, count: int) -> Matrix:
+        """New errors for rows of weight 1."""
+        pool = self.scaled[np.isfinite(self.scaled)]
         # The residuals of a robust fit are centred in its own sense, which an outlier must not undo.
-        return scaled[usable] - (scaled[usable].mean() if self.state.robustness is None else 0)
+        return rng.choice(pool - (pool.mean() if self.state.robustness is None else 0), (count, self.state.n))
 
     def draw(self, rng: np.random.Generator, count: int) -> Matrix:
         rows = self.state.rows
-        return rows.fitted + rng.choice(self.pool, (count, self.state.n)) / np.sqrt(rows.weights)
+        return rows.fitted + self.errors(rng, count) / np.sqrt(rows.weights)
+
+
+@dataclass(frozen=True, eq=False)
+class WildDraws(ResidualDraws):
+    """Each row keeps its own residual, with a random sign, and so its own variance. See Wu (1986)."""
+
+    description = "the signs of the residuals (the wild bootstrap)"
+
+    def errors(self, rng: np.random.Generator, count: int) -> Matrix:
+        sizes = np.where(np.isfinite(self.scaled), self.scaled, self.state.sigma)
+        return sizes * rng.choice([-1.0, 1.0], (count, self.state.n))

@@ -196,7 +196,8 @@ def _prior(fit: Any, absent: Mask) -> dict[str, Vector]:
 
 def _seen(state: FitState, absent: Mask) -> Mask:
     """Whether each row's levels all occur among the rows that are not absent."""
-    rows, factors = state.frame.rows, state.design.factors
+    rows = state.frame.rows
+    factors = tuple(each for each in state.design.factors if each.name not in state.design.random_factors)
     keys = [rows.values[factor.name] for factor in factors]
     if state.method.local and factors:  # each combination has a fit of its own
         keys = [combination_keys(factors, rows.values)]

@@ -15,7 +15,7 @@ from formulasmooth._state.source import in_place
 def losses(fit: Any, new: Table, loss: Loss) -> Vector:
     """Each row's loss, or 1 for a wrong class. NaN where the row is incomplete or has no fit."""
     state = fit._state
-    rows = state.design.evaluate(new, response=True)
+    rows = state.design.evaluate(new, response=True, groups=not state.design.has_random_effects)
     predicted = fit.predict(new, **state.method.held_out)
     if isinstance(state, ClassifierState):
         codes = state.labels.index().get_indexer(predicted.astype(object))

@@ -142,7 +142,7 @@ def test_a_dense_block_beyond_memory_is_refused():
         (lambda: FIT.smoother_matrix(DATA.assign(g=99)), "did not have"),
         (lambda: FIT.tidy(cluster="g"), "no robust covariance"),
         (lambda: FIT.plot("groups", group="h"), "Choose from 'g'"),
-        (lambda: fs.bootstrap(FIT), "parametric"),
+        (lambda: fs.bootstrap(FIT, method="rows"), "parametric"),
         (lambda: fs.explore(FIT), "no single curve"),
         (lambda: fs.anova(FIT, fs.lmer("y ~ x + (1 | h)", DATA)), "not nested"),
         (lambda: fs.anova(FIT, fs.lmer("y ~ w + (1 | g)", DATA)), "not nested"),

@@ -63,7 +63,7 @@ def test_the_same_name_for_other_values_is_not_nested(d):
 
 
 def test_other_links_are_not_nested(d):
-    with pytest.raises(fs.Error, match="different kinds"):
+    with pytest.raises(fs.Error, match="families differ"):
         fs.anova(fs.glm("hit ~ x", d), fs.glm("hit ~ x + z", d, link="probit"))
 
 

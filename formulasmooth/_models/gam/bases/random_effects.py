@@ -26,11 +26,12 @@ class Indicators:
         return math.prod(filter(None, self.levels))
 
     def locate(self, values: Sequence[Vector]) -> tuple[Positions, Vector]:
-        """Each row's one column, and its value there."""
+        """Each row's one column, and its value there. A row of no known level, with code -1, has value 0."""
         column, height = np.zeros(len(values[0]), np.intp), np.ones(len(values[0]))
         for j, x in reversed(list(enumerate(values))):
             if count := self.levels[j]:
-                column = column * count + x.astype(np.intp)
+                column = column * count + np.maximum(x, 0).astype(np.intp)
+                height = height * (x >= 0)
             elif j != self.along:
                 height = height * x
         return column, height

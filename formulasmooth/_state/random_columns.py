@@ -1,0 +1,81 @@
+"""Random effects that are columns of a basis, as those of ``s(g, bs="re")`` are.
+
+A coefficient b with penalty ``lambda b**2`` is a random effect of variance ``dispersion / lambda``
+(Wood 2017, section 5.8). Its variation from one sample to the next is part of every estimate's error.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
+from formulasmooth._formula import Design, DesignRows, Table
+from formulasmooth._formula.language.syntax import Node
+from formulasmooth._formula.values import as_factor
+from formulasmooth._numerics.qr import each_block, triangle_of
+from formulasmooth._smoothing.basis import BasisSmoother
+
+
+@dataclass(frozen=True, eq=False)
+class RandomColumns:
+    """The variance of each coefficient of the basis at dispersion 1. It is zero unless that is random."""
+
+    variances: Vector
+
+    def effects(self, points: Points, coefficients: Matrix, among: Mask | None = None) -> Matrix:
+        """The random part of the linear predictor, or of one for each column of ``coefficients``."""
+        used = np.flatnonzero(self.variances if among is None else among)
+        parts = each_block(lambda rows: points[rows][:, used] @ coefficients[used], points.shape)
+        return np.concatenate(list(parts))
+
+    def row_variances(self, points: Points) -> Vector:
+        """The variance of that part at each row, over new draws of the effects and at dispersion 1."""
+        parts = each_block(lambda rows: np.square(points[rows]) @ self.variances, points.shape)
+        return np.concatenate([np.empty(0), *parts])
+
+    def completed(self, root: Matrix, smoother: BasisSmoother, sigma: float, nested: Mask | None) -> Matrix:
+        """A sandwich's root, with the variation of the random effects, which the residuals do not show.
+
+        An effect that is ``nested`` in a cluster was added to the residuals, so the sandwich has its
+        variation already. Its own error then follows from the other coefficients' and from its conditional
+        variance. Any other effect b moves the estimates by ``inv(X'WX + penalty) lambda b``.
+        """
+        nested = np.zeros(len(root), dtype=bool) if nested is None else nested
+        rest = (self.variances > 0) & ~nested
+        moves = smoother.root @ (smoother.root[rest].T / np.sqrt(self.variances[rest]))
+        root = np.hstack([root, sigma * moves])
+        if nested.any():
+            own, others = smoother.factor.x[:, nested], smoother.factor.x[:, ~nested]
+            triangle = triangle_of(np.vstack([own, np.diag(self.variances[nested] ** -0.5)]))
+            inverse = solve_triangular(triangle, np.eye(len(triangle)))
+            root[nested] = -inverse @ (inverse.T @ (own.T @ (others @ root[~nested])))
+            conditional = np.zeros((len(root), len(inverse)))
+            conditional[nested] = sigma * inverse
+            root = np.hstack([root, conditional])
+        return triangle_of(np.array(root.T)).T
+
+
+def with_new_levels(design: Design, table: Table) -> DesignRows:
+    """The complete rows, in which a new or missing level of a random smooth has the code -1."""
+    rows, table = design.evaluate(table, groups=False), design.with_env_columns(table)
+    evaluator, kept = design.evaluator(table), slice(None) if rows.kept is None else rows.kept
+    nodes = {part.name: _bare(part.node) for part in design.parsed.variables}
+    codes = {
+        factor.name: as_factor(evaluator(nodes[factor.name])).codes_in(factor.labels)[kept]
+        for factor in design.factors
+        if factor.name in design.random_factors
+    }
+    return replace(rows, values=rows.values | codes, population=False)
+
+
+def _bare(node: Node) -> Node:
+    """The argument of a plain ``factor(g)``, which itself would refuse a new level."""
+    is_plain = any(map(node.calls, ("factor", "as.factor", "C"))) and node.keywords == (None,)
+    return node.args[0] if is_plain else node
+
+
+def in_known_groups(rows: DesignRows) -> DesignRows:
+    """The rows with every random effect in force. Those of no known level get the first."""
+    codes = {name: np.maximum(rows.values[name], 0) for name in rows.design.random_factors}
+    return replace(rows, values=rows.values | codes, population=False)

@@ -1,0 +1,63 @@
+"""The way of drawing new data that suits a fit."""
+
+from typing import Any
+
+from formulasmooth._base.errors import Error, one_of
+from formulasmooth._state.fit import FitState
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._tools.resampling.schemes import ResidualDraws, Rows, Scheme, Simulated, WildDraws
+
+# Copies of a row let a level's own effect fit them, which inflates the variance of the other estimates by
+# about one part in the level's size. With this many rows in a level, that is 5% of a standard error.
+LARGE_LEVEL = 10
+# Fewer clusters give limits that are too narrow, and an ordinary factor with fewer levels does little harm.
+MANY_LEVELS = 30
+
+
+def scheme_of(state: FitState, method: str, cluster: Any) -> Scheme:
+    """The scheme that ``bootstrap``'s arguments ask for."""
+    state.source.collect()  # every draw needs all the rows
+    one_of("method", method, ("auto", "rows", "residuals", "wild", "parametric"))
+    if cluster is not None:
+        if method not in ("auto", "rows"):
+            raise Error(f'cluster= goes with method="rows", not with method={method!r}.')
+        return Rows(state, cluster, "the clusters")
+    if method == "auto":
+        return _valid_scheme(state)
+    if method != "parametric" and state.design.has_random_effects:
+        raise Error(
+            f"{state.call} has no independent rows, as those of one group share its random effects. "
+            'Draw new groups with method="parametric", or whole groups with cluster=.'
+        )
+    if method == "rows":
+        return Rows(state, None)
+    if not isinstance(state, RegressionState):
+        raise Error(f'method={method!r} needs a regression, and {state.call} is not one. Use method="rows".')
+    if method == "parametric":
+        return Simulated(state)
+    if not state.family.is_linear:
+        raise Error(
+            f"Residuals of the {state.family.name} family with the {state.family.link.name} link cannot be "
+            'added to the fitted means. Use method="rows" or "parametric".'
+        )
+    return ResidualDraws(state) if method == "residuals" else WildDraws(state)
+
+
+def _valid_scheme(state: FitState) -> Scheme:
+    """Rows, unless they are dependent or the fit would take a row's copies for signal."""
+    design, rows = state.design, state.frame.rows
+    if not isinstance(state, RegressionState):
+        return Rows(state, None)
+    if design.has_random_effects:
+        return Simulated(state)
+    if design.absorbed:
+        largest = max(design.absorbed, key=len)
+        if len(largest) >= MANY_LEVELS:
+            return Rows(state, rows.codes(largest), f"whole levels of {largest.name}")
+        small_levels = state.n < LARGE_LEVEL * len(largest)
+    else:
+        levels = max((len(factor.labels) for factor in design.factors), default=0)
+        small_levels = levels >= MANY_LEVELS and state.n < LARGE_LEVEL * levels and not state.method.local
+    if not (design.smooths or small_levels):
+        return Rows(state, None)
+    return WildDraws(state) if state.family.is_linear else Simulated(state)

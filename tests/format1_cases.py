@@ -5,12 +5,15 @@ an answer. The small fit of each model is made by ``saved_cases.py``, and the ha
 """
 
 import json
+import os
 import pickle
+import time
 import warnings
 from contextlib import suppress
 
 import numpy as np
 import pandas as pd
+from dateutil.tz import tzlocal
 from saved_cases import DATA, ENV, FOLDER, NEW, Windows, bend
 from scipy.special import expit
 
@@ -155,6 +158,12 @@ def cases():
     yield "dask_lm", groups, model("lm", "y ~ poly(x, 2) + factor(room)", dask=True), both + pickled
     yield "dask_glm", groups, model("glm", "count ~ ns(x, 3)", dask=True, family="poisson"), whole
     yield "dask_gam", surface(300), model("gam", "y ~ s(x, bs='cr', k=6) + z", dask=True), whole
+    weekly = pd.date_range("2024-01-03", periods=30, freq=pd.offsets.Week())
+    yield "index_weeks_from_wednesday", surface(30).set_axis(weekly), model("lm", "y ~ x"), whole
+    local = pd.date_range("2024-03-01", periods=30, tz=tzlocal())
+    yield "index_local_zone", surface(30).set_axis(local), model("lm", "y ~ x"), whole
+    numbered = pd.MultiIndex.from_arrays([np.arange(30) % 3, np.arange(30)], names=[1, 2])
+    yield "index_numbered_levels", surface(30).set_axis(numbered), model("lm", "y ~ x"), whole
     yield "lm_env", small, model("lm", "y ~ bend(z) + g", env={"bend": bend}), pickled
     yield "own_smoother", small, model("fit_smoother", "y ~ x", method=Windows), pickled
     yield "glmer_rare_pairs", binary(150, 2, -3, 0.7, 0), logit("glmer", "y ~ x + (1 | group)"), pickled
@@ -164,7 +173,14 @@ def new_rows(record):
     return pd.DataFrame(record["new"]) if record["new"] else NEW
 
 
+def recorded(fit, new):
+    found = answers(fit, new_rows({"new": new}))
+    return {"new": new, "answers": {name: own.tolist() for name, own in found.items()}}
+
+
 if __name__ == "__main__":
+    os.environ["TZ"] = "America/New_York"
+    time.tzset()
     warnings.simplefilter("ignore", fs.FitWarning)
     records, new = json.loads(ANSWERS.read_text()) if ANSWERS.exists() else {}, {}
     for name, data, fitting, endings in cases():
@@ -174,12 +190,13 @@ if __name__ == "__main__":
                     path.write_bytes(pickle.dumps(fitting(data), protocol=4))
                 else:
                     fitting(data).save(path, rows=ending == ".fit")
-                if data.columns.tolist() != DATA.columns.tolist():
+                if name.startswith("index"):  # that release could not open some of these
+                    rows = data.iloc[:4].to_dict("list")
+                    records[path.name] = recorded(fitting(data), rows)
+                elif data.columns.tolist() != DATA.columns.tolist():
                     new[path.name] = data.iloc[[0, 7, len(data) // 2, -2]].to_dict("list")
     for path in sorted(FOLDER.iterdir()):
         if path.suffix != ".json" and path.name not in records:
-            record = {"new": new.get(path.name)}
-            found = answers(opened(path.name), new_rows(record))
-            records[path.name] = record | {"answers": {name: own.tolist() for name, own in found.items()}}
+            records[path.name] = recorded(opened(path.name), new.get(path.name))
     lines = (f"{json.dumps(file)}: {json.dumps(record)}" for file, record in records.items())
     ANSWERS.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -1,5 +1,6 @@
 """What absorbed factors and random effects need, without the rows: effects, and sums within groups."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, cast
 
@@ -28,13 +29,18 @@ def _split(products: CrossProducts) -> tuple[Any, ...]:
 
 
 def _joined(shapes: Any, first: Any, link: Any, rest: Any) -> CrossProducts:
+    (levels, k), others = shapes[0], link[3][1] if isinstance(link, tuple) else link.shape[1]
+    inner = _joined(*rest) if isinstance(rest, tuple) else None
+    held = len(rest) if inner is None else inner.link.shape[0] + inner.link.shape[1]
+    if first.shape != (levels, k, k) or not sum(map(math.prod, shapes[1:])) <= others == held:
+        raise ValueError(f"its cross-products are not those of factors with the sizes {shapes}")
     if isinstance(link, tuple):
         from scipy.sparse import csr_array
 
         link = csr_array(link[:3], shape=link[3])
         link.check_format()  # SciPy's loops trust the positions
-    if isinstance(rest, tuple):
-        return NestedProducts(shapes, first, link, _joined(*rest))
+    if inner is not None:
+        return NestedProducts(shapes, first, link, inner)
     return CrossProducts(shapes, first, link, rest)
 
 
@@ -117,7 +123,10 @@ def mixed_members(parts: Mapping[str, Any], design: Design) -> tuple[Any, dict[s
     *rotations, fixed = (Rotation(*own) for own in parts["rotations"])
     layout = Layout(tuple(Placement(*place) for place in parts["placements"]), parts["shapes"])
     components: Any = [Absent(root=root, sd=sd) for root, sd in parts["axes"]]
-    products, scales = _joined(*parts["products"]), layout.scales(components)
+    products = _joined(*parts["products"])
+    if layout.shapes != products.shapes:
+        raise ValueError(f"its cross-products are not those of factors with the sizes {layout.shapes}")
+    scales = layout.scales(components)
     sides = [(point(*up), point(*down)) for up, down in parts["sides"] or ()]
     groups = Absent(estimates=parts["effects"], scales=scales, elimination=products.eliminate(1.0, scales))
     return groups, {

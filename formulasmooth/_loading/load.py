@@ -1,10 +1,9 @@
 """Loading a saved fit."""
 
-import io
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, cast
+from typing import IO, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,7 @@ from formulasmooth._formula.frame import frozen_frame
 from formulasmooth._formula.weights import read_weights
 from formulasmooth._loading.rowless import rowless_state
 from formulasmooth._loading.tags import MODELS
-from formulasmooth._saving import archive
+from formulasmooth._saving import archive, streams
 from formulasmooth._saving.absent import Absent, AbsentWeights, NoRows, NoTable
 from formulasmooth._saving.codec import decode
 from formulasmooth._saving.design import design_of
@@ -32,7 +31,7 @@ CHANGED = (
 )
 
 
-def load(path: str | os.PathLike[str] | bytes, env: Mapping[str, Any] | None = None) -> Any:
+def load(path: str | os.PathLike[str] | bytes | IO[bytes], env: Mapping[str, Any] | None = None) -> Any:
     """Read a fit that ``fit.save`` wrote, in this version or an earlier one. R: ``readRDS``.
 
     Loading runs no code from the file. It repeats no search, and no default can change the fit.
@@ -40,7 +39,7 @@ def load(path: str | os.PathLike[str] | bytes, env: Mapping[str, Any] | None = N
     Parameters
     ----------
     path : str, PathLike, bytes or binary file
-        The file, or its contents.
+        The file, or its contents. An open file is read from its position to its end, and stays open.
     env : mapping, optional
         The functions that the formula took from ``env``, and a ``Tunable`` class of your own, by name.
         Constants and columns are in the file.
@@ -59,9 +58,9 @@ def load(path: str | os.PathLike[str] | bytes, env: Mapping[str, Any] | None = N
     ...     fs.load(f"{folder}/cars.fit", env=env).predict({"speed": [10]}).round(2).tolist()
     [21.74]
     """
-    name = "The file" if isinstance(path, bytes) else f"The file {str(archive.as_path(path))!r}"
-    with io.BytesIO(path) if isinstance(path, bytes) else archive.as_path(path).open("rb") as stream:
-        document, arrays = archive.read(stream, name)
+    source, name = streams.opened(path)
+    with source as stream:
+        document, arrays, size = archive.read(stream, name)
     try:
         given = used_names(env, document["needs"])
         if lacking := [need for need in document["needs"] if need not in given]:
@@ -69,7 +68,7 @@ def load(path: str | os.PathLike[str] | bytes, env: Mapping[str, Any] | None = N
                 f"{name} holds no code, and its fit needs {listing(lacking)}. Give the same again, as in "
                 f"fs.load(path, env={{{lacking[0]!r}: ...}})."
             )
-        saved = decode(document["contents"], arrays, given)
+        saved = decode(document["contents"], arrays, given, size)
         function, result = MODELS[saved["model"]]
         with held_warnings():  # they were given when the model was fitted
             return result((_refitted if "rows" in saved else _rowless)(function, saved, name))
@@ -104,6 +103,9 @@ def _refitted(function: Any, saved: Mapping[str, Any], name: str) -> FitState:
     rows, weights = saved["rows"], saved["weights"]
     index, own = rows["index"], {key: series(values).array for key, values in rows["env_columns"].items()}
     columns = {key: series(values) for key, values in rows["columns"].items()}
+    for key, values in (columns | own).items():
+        if len(values) != len(index):
+            raise ValueError(f"it has {len(index):,} row labels, and {len(values):,} values of {key!r}")
     table = Table.of(pd.DataFrame(columns, pd.RangeIndex(len(index))).set_axis(index)).snapshot()
     if rows["weights"] is not None:
         weights = pd.Series(rows["weights"], index) if rows["weights_labelled"] else rows["weights"]

@@ -1,6 +1,7 @@
 """Every name that a saved file can hold for a part of this package. A tag and its fields never change."""
 
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
@@ -104,14 +105,22 @@ FUNCTIONS = {
     "subsets": chosen,
 }
 
+MOST_DEGREE = 1024  # of a polynomial. That power of 2 overflows
+
+
+def _applied(function: Any, arguments: tuple[Any, ...]) -> Any:
+    """A learnt transform. Its degree sets the size of its result, so that is checked first."""
+    if function is _evaluate:
+        _, inner, degree, coefficients, _ = arguments
+        if len(coefficients) != len(inner) + degree + 1:
+            raise ValueError(f"a spline of degree {degree:,} has only {len(coefficients)} coefficients")
+    elif function is _polynomials and arguments[0] > MOST_DEGREE:
+        raise ValueError(f"a polynomial has the degree {arguments[0]:,}")
+    return partial(function, *arguments)
+
+
 RECORDS = [
-    Record(
-        "applied",
-        partial,
-        "function arguments",
-        lambda own: (own.func, own.args),
-        lambda f, own: partial(f, *own),
-    ),
+    Record("applied", partial, "function arguments", lambda own: (own.func, own.args), _applied),
     Record("recurrence", _Recurrence, "centre unit n a b"),
     Record("factor", Factor, "codes levels kind column contrast"),
     Record("contrast", Contrast, "kind option"),

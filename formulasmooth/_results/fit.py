@@ -4,7 +4,7 @@ import inspect
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self, overload
+from typing import IO, TYPE_CHECKING, Any, Literal, Self, overload
 
 import pandas as pd
 
@@ -133,13 +133,14 @@ class Fit:
         return call.function(text, **old | respelt(call.function, changes))
 
     @public
-    def save(self, path: str | os.PathLike[str], *, rows: bool = True) -> None:
+    def save(self, path: str | os.PathLike[str] | IO[bytes], *, rows: bool = True) -> None:
         """Write the fit to a file that ``fs.load`` reads, in this version or a later one. R: ``saveRDS``.
 
         Parameters
         ----------
         path : str, PathLike or binary file
-            An existing file is replaced, but only once the new one is whole.
+            An existing file is replaced, but only once the new one is whole, and keeps its owner, group and
+            mode. An open file is written at its position, and stays open.
         rows : bool
             By default the file holds the rows and columns that the fit used, with their labels. A model with
             coefficients can do without them, and still has ``predict(new)`` with intervals, and ``tidy``.

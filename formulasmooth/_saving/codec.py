@@ -9,10 +9,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from formulasmooth._base.errors import Error
 from formulasmooth._saving.archive import ARRAY_KINDS
+
+# The columns, indexes and ranges of a file may have this many entries in all: some for each of its bytes, as
+# one byte can be a code in a categorical in an index in a MultiIndex, and some for ranges that are constants.
+ENTRIES_PER_BYTE, SPARE_ENTRIES = 8, 2**18
+LONGEST_RANGE = 1000  # a longer one is written out, so that the file's bytes back it
 
 
 class Record(NamedTuple):
@@ -49,6 +55,8 @@ class Encoder:
             return value if math.isfinite(value) else {"float": str(value)}
         if kind is list:  # a list of row labels can be very long
             return value if set(map(type, value)) <= {str} else list(map(self, value))
+        if kind is range and len(value) > LONGEST_RANGE:
+            return self(np.arange(value.start, value.stop, value.step))
         if kind is tuple:
             return {"tuple": list(map(self, value))}
         if kind is dict and all(type(key) is str for key in value):
@@ -89,8 +97,20 @@ class Given(NamedTuple):
     value: Any
 
 
-def decode(value: Any, arrays: Sequence[NDArray[Any]], env: Mapping[str, Any]) -> Any:
-    """The value that an ``Encoder`` was given."""
+def decode(value: Any, arrays: Sequence[NDArray[Any]], env: Mapping[str, Any], size: int) -> Any:
+    """The value that an ``Encoder`` was given, from a file of ``size`` bytes."""
+    entries = 0
+
+    def backed(made: Any) -> Any:
+        """A range, an empty array or one more use of an array can claim any length in a few bytes."""
+        nonlocal entries
+        if isinstance(made, np.ndarray):
+            entries += max(made.shape, default=1)
+        elif isinstance(made, range | pd.Index | pd.api.extensions.ExtensionArray):
+            entries += len(made)
+        if entries > SPARE_ENTRIES + ENTRIES_PER_BYTE * size:
+            raise ValueError(f"it claims {entries:,} labels and values, and has only {size:,} bytes")
+        return made
 
     def of(item: Any) -> Any:
         if isinstance(item, list):
@@ -106,12 +126,12 @@ def decode(value: Any, arrays: Sequence[NDArray[Any]], env: Mapping[str, Any]) -
             case "fields":
                 return {key: of(field) for key, field in content.items()}
             case "array":
-                return arrays[content]
+                return backed(arrays[content])
             case "given":
                 return env[content]
             case "function":
                 return FUNCTIONS[content]
         record = RECORDS[tag]
-        return (record.join or record.kinds)(*(of(content[name]) for name in record.fields.split()))
+        return backed((record.join or record.kinds)(*(of(content[name]) for name in record.fields.split())))
 
     return of(value)

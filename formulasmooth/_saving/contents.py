@@ -1,16 +1,15 @@
 """What a saved fit holds. ``_loading/load.py`` undoes each step."""
 
-import io
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.errors import Error, one_of
+from formulasmooth._base.errors import Error, listing, one_of
 from formulasmooth._formula import Design
 from formulasmooth._formula.weights import read_weights
-from formulasmooth._saving import archive
+from formulasmooth._saving import archive, streams
 from formulasmooth._saving.absent import NoRows
 from formulasmooth._saving.codec import Encoder, Given
 from formulasmooth._saving.design import design_fields
@@ -25,25 +24,42 @@ FROM_A_PASS = ("term_centres", "diagnosis", "quartiles")
 
 def save(state: FitState, path: Any, rows: bool) -> None:
     """``Fit.save``, which documents the arguments."""
-    target, encode = archive.as_path(path), Encoder(beside=False)
+    target = streams.checked(path, "write")
     one_of("rows", rows, (True, False))
+    if not rows:
+        _require_no_rows_as_knots(state)
     if isinstance(state, RegressionState) and not state.source.in_memory:
-        for name in FROM_A_PASS if rows else FROM_A_PASS[:1]:
-            with suppress(Error):  # the frame may be out of reach by now
+        # The frame's files or its cluster may be gone by now, which Dask reports by errors of many kinds.
+        with suppress(Exception):
+            for name in FROM_A_PASS if rows else FROM_A_PASS[:1]:
                 getattr(state, name)
-    archive.write_file(target, _document(state, rows, encode), encode.arrays)
+    streams.send(target, _writer(state, rows, Encoder(beside=False)))
 
 
 def as_bytes(state: FitState) -> tuple[bytes, dict[str, Any]]:
     """The file, and the ``env`` that loads it."""
-    stream, encode = io.BytesIO(), Encoder(beside=True)
-    archive.write(stream, _document(state, True, encode), encode.arrays)
-    return stream.getvalue(), encode.given
+    encode = Encoder(beside=True)
+    return streams.contents(_writer(state, True, encode)), encode.given
 
 
-def _document(state: FitState, rows: bool, encode: Encoder) -> dict[str, Any]:
+def _writer(state: FitState, rows: bool, encode: Encoder) -> streams.Writer:
     contents = encode(_contents(state, rows))
-    return {"needs": list(encode.given), "contents": contents}
+    document = {"needs": list(encode.given), "contents": contents}
+    return lambda stream: archive.write(stream, document, encode.arrays)
+
+
+def _require_no_rows_as_knots(state: FitState) -> None:
+    knots = state.call.options.get("knots")
+    for smooth in state.design.smooths:
+        names = smooth.variables
+        is_surface = smooth.kind == "s" and smooth.bases == ("tp",) and len(names) > 1
+        if is_surface and (knots is None or names[0] not in knots):
+            raise Error(
+                f"{smooth.name} cannot be saved with rows=False: the knots of a thin plate surface are the "
+                f"rows' own values of {listing(names)}, so the file would hold them. Fit again with "
+                f"te({', '.join(names)}), or with points of your own choosing in "
+                f"knots={{{', '.join(f'{name!r}: ...' for name in names)}}}."
+            )
 
 
 def _contents(state: FitState, rows: bool) -> dict[str, Any]:

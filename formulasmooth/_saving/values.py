@@ -7,7 +7,6 @@ buffer. These records hold only what is visible, and need no Arrow to be read.
 import datetime
 import decimal
 import uuid
-import zoneinfo
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ import pandas as pd
 
 from formulasmooth._formula.foreign import to_series
 from formulasmooth._saving.codec import Record
+from formulasmooth._saving.times import frequency_name, with_frequency, zone_name, zone_named
 
 
 class AllCategories(NamedTuple):
@@ -45,15 +45,13 @@ def _frame(index: pd.Index, names: pd.Index, columns: list[Any]) -> pd.DataFrame
 
 
 def _index(values: Any, name: Any, frequency: str | None) -> pd.Index:
-    index = pd.Index(values, dtype=values.dtype, name=name, tupleize_cols=False)
-    return type(index)(index, freq=frequency) if frequency else index
+    return with_frequency(pd.Index(values, dtype=values.dtype, name=name, tupleize_cols=False), frequency)
 
 
-def _split_index(index: Any) -> tuple[Any, ...]:
-    """A frequency is kept only if its name says all of it, which that of a holiday calendar does not."""
-    step = index.freq if isinstance(index, pd.DatetimeIndex) else None
-    named = isinstance(step, pd.offsets.Tick | pd.offsets.Day | pd.offsets.Week | pd.offsets.MonthBegin)
-    return column(index), index.name, index.freqstr if named else None
+def _split_levels(index: pd.MultiIndex) -> list[list[pd.Index]]:
+    """Each level's labels. They are found without the names, as pandas takes a number for a name first."""
+    unnamed = index.set_names([None] * index.nlevels)
+    return [[unnamed.get_level_values(at).set_names([name]) for at, name in enumerate(index.names)]]
 
 
 def _split_categories(values: pd.Categorical) -> tuple[Any, ...]:
@@ -78,20 +76,6 @@ def _nullable(values: Any, missing: Any) -> Any:
 
 def _objects(shape: tuple[int, ...], items: list[Any]) -> Any:
     return np.fromiter(items, object, len(items)).reshape(shape)
-
-
-def _split_zone(zone: datetime.tzinfo) -> list[Any]:
-    """Its name in the time zone database, as zoneinfo, pytz or dateutil has it, or else its offset."""
-    name = getattr(zone, "key", None) or getattr(zone, "zone", None)
-    name = name or getattr(zone, "_filename", "").rpartition("zoneinfo/")[2].removeprefix("/etc/localtime")
-    return [name or zone.utcoffset(datetime.datetime(2000, 1, 1))]
-
-
-def _zone(zone: str | datetime.timedelta) -> datetime.tzinfo:
-    """The zone that this version of pandas makes of a name, once zoneinfo has checked that it is one."""
-    if isinstance(zone, str):
-        return pd.DatetimeTZDtype(tz=zoneinfo.ZoneInfo(zone).key).tz
-    return datetime.timezone(pd.Timedelta(zone).to_pytimedelta())
 
 
 def _zoned(utc: Any, zone: Any) -> Any:
@@ -136,7 +120,7 @@ VALUES = [
     _as_text("time_of_day", datetime.time, datetime.time.fromisoformat),
     _as_text("decimal", decimal.Decimal, decimal.Decimal),
     _as_text("uuid", uuid.UUID, uuid.UUID),
-    Record("zone", datetime.tzinfo, "zone", _split_zone, _zone),
+    Record("zone", datetime.tzinfo, "zone", lambda zone: [zone_name(zone)], zone_named),
     Record("period", pd.Period, "ordinal freqstr", join=lambda at, unit: pd.Period(ordinal=at, freq=unit)),
     Record("interval", pd.Interval, "left right closed"),
     Record("bytes", bytes, "hex", lambda value: [value.hex()], bytes.fromhex),
@@ -195,14 +179,14 @@ VALUES = [
         "start stop step name",
         join=lambda *own: pd.RangeIndex(*own[:3], name=own[3]),
     ),
+    Record("multi_index", pd.MultiIndex, "levels", _split_levels, pd.MultiIndex.from_arrays),
     Record(
-        "multi_index",
-        pd.MultiIndex,
-        "levels",
-        lambda index: [[index.get_level_values(level) for level in range(index.nlevels)]],
-        pd.MultiIndex.from_arrays,
+        "index",
+        pd.Index,
+        "values name frequency",
+        lambda own: (column(own), own.name, frequency_name(own)),
+        _index,
     ),
-    Record("index", pd.Index, "values name frequency", _split_index, _index),
     Record("series", pd.Series, "values index name", lambda own: (column(own), own.index, own.name), series),
     Record(
         "frame",

@@ -1,13 +1,19 @@
 """Failed writes, bad files, and the files of earlier releases."""
 
+import gzip
 import io
 import json
 import os
 import pickle
+import re
 import stat
+import struct
+import tempfile
+import tracemalloc
 import zipfile
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.lib import format as npy
 from numpy.testing import assert_allclose
@@ -20,20 +26,20 @@ DOCUMENT = "formulasmooth.json"
 GOOD = as_bytes(fitted("ridge")._state)[0]
 
 
-def rewritten(changes):
+def rewritten(changes, good=GOOD, compression=zipfile.ZIP_STORED):
     """The good file with other members. None removes one."""
-    source, out = zipfile.ZipFile(io.BytesIO(GOOD)), io.BytesIO()
-    with zipfile.ZipFile(out, "w") as archive:
+    source, out = zipfile.ZipFile(io.BytesIO(good)), io.BytesIO()
+    with zipfile.ZipFile(out, "w", compression) as archive:
         for name, content in ({name: source.read(name) for name in source.namelist()} | changes).items():
             if content is not None:
                 archive.writestr(name, content)
     return out.getvalue()
 
 
-def edited(old, new):
-    document = zipfile.ZipFile(io.BytesIO(GOOD)).read(DOCUMENT)
+def edited(old, new, good=GOOD):
+    document = zipfile.ZipFile(io.BytesIO(good)).read(DOCUMENT)
     assert old in document
-    return rewritten({DOCUMENT: document.replace(old, new)})
+    return rewritten({DOCUMENT: document.replace(old, new)}, good)
 
 
 def header(shape, dtype="<f8"):
@@ -53,7 +59,8 @@ BAD = {
     "damaged.*'Popen'": edited(b'{"tuning": {"argument', b'{"Popen": {"argument'),
     "damaged.*0.npy does not hold": rewritten({"0.npy": header((1,), "|O") + bytes(8)}),
     "damaged.*1.npy does not hold": rewritten({"1.npy": header((1000,)) + bytes(8)}),
-    "needs 8,000,000.0 GB of memory": rewritten({"0.npy": header((10**15,))}),
+    "damaged.*2.npy does not hold": rewritten({"2.npy": header((10**15,))}),
+    "more than one zip file": GOOD + GOOD,
 }
 
 
@@ -62,6 +69,86 @@ def test_a_bad_file_is_told_apart(message, tmp_path):
     (tmp_path / "bad").write_bytes(BAD[message])
     with pytest.raises(fs.Error, match=f"bad.*{message}"):
         fs.load(tmp_path / "bad")
+
+
+ROWS = pd.DataFrame({"x": np.arange(60.0), "y": np.arange(60.0) % 7})
+LINE = as_bytes(fs.lm("y ~ x", ROWS)._state)[0]
+LONG = b'{"range_index": {"start": 0, "stop": 30000000, "step": 1, "name": null}}'
+
+
+def with_note(value):
+    return edited(b'"weighted": false', b'"weighted": false, "note": ' + value, LINE)
+
+
+def inflating(compression):
+    document = zipfile.ZipFile(io.BytesIO(LINE)).read(DOCUMENT)
+    return rewritten({DOCUMENT: document + b" " * 8_000_000}, LINE, compression)
+
+
+def with_long_member():
+    at = LINE.index(b"PK\x01\x02") + 20  # the document's two sizes, in the zip's directory
+    return LINE[:at] + struct.pack("<II", 10**9, 10**9) + LINE[at + 8 :]
+
+
+def with_repeated_array():
+    one = b'{"nullable": {"values": {"array": 0}, "missing": []}}'
+    return rewritten(
+        {"0.npy": header((20_000,), "|i1") + bytes(20_000)}, with_note(b"[%s]" % b",".join([one] * 500))
+    )
+
+
+def enlarged(file, pattern):
+    """A file of format 1, with 20,000 for the number that ends the pattern."""
+    good = (FOLDER / f"{file}.fit").read_bytes()
+    found = re.search(pattern, good)
+    return edited(found[0], found[1] + b"20000", good)
+
+
+CLAIMS = {
+    "long index": (lambda: edited(b'"stop": 60', b'"stop": 30000000', LINE), "claims 30,000,"),
+    "longer index": (lambda: edited(b'"stop": 60', b'"stop": 61', LINE), "61 row labels, and 60 values"),
+    "level": (lambda: with_note(b'{"multi_index": {"levels": [%s]}}' % LONG), "claims 30,000,"),
+    "set": (
+        lambda: with_note(b'{"set": {"items": {"range": {"start": 0, "stop": 3000000, "step": 1}}}}'),
+        "claims 3,000,",
+    ),
+    "empty array": (lambda: rewritten({"0.npy": header((10**9, 0))}, LINE), "claims 1,000,000,"),
+    "repeated array": (with_repeated_array, "claims .* labels and values"),
+    "spline": (
+        lambda: enlarged("lm_env", rb'(b_splines"}, "arguments": {"tuple": \[.*?}, .*?}, )3'),
+        "degree",
+    ),
+    "polynomial": (lambda: enlarged("lm", rb'(polynomials"}, "arguments": {"tuple": \[)2'), "degree"),
+    "absorbed levels": (
+        lambda: enlarged("lm_absorbed_without_rows", rb'("products": .*?\]}, {"tuple": \[)3'),
+        "sizes",
+    ),
+    "random effects": (lambda: enlarged("glmer_without_rows", rb'("shapes": .*?\[6, )1'), "sizes"),
+    "member": (with_long_member, "members claim 1,000,0"),
+    "deflate": (lambda: inflating(zipfile.ZIP_DEFLATED), "compressed"),
+    "bzip2": (lambda: inflating(zipfile.ZIP_BZIP2), "compressed"),
+}
+
+
+@pytest.mark.parametrize(("make", "message"), CLAIMS.values(), ids=CLAIMS)
+def test_a_size_that_the_bytes_do_not_back_is_refused_before_it_takes_memory(make, message):
+    content = make()
+    fs.load(LINE)
+    tracemalloc.start()
+    try:
+        with pytest.raises(fs.Error, match=message):
+            fs.load(content, env=ENV)
+        assert tracemalloc.get_traced_memory()[1] < 4e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_honest_files_with_long_ranges_open():
+    n = 400_000
+    small = pd.DataFrame({"y": (np.arange(n) % 5).astype(np.int8)})
+    assert fs.load(as_bytes(fs.lm("y ~ 1", small)._state)[0]).nobs == n
+    fit = fs.lm("y ~ f(x, codes)", ROWS, env={"f": np.isin, "codes": range(30, n)})
+    assert fs.load(*as_bytes(fit._state)).coef.equals(fit.coef)
 
 
 def test_any_damage_gives_an_error_or_the_same_fit():
@@ -99,6 +186,81 @@ def test_saving_over_a_file_keeps_its_permissions_and_its_links(tmp_path):
     (link := tmp_path / "latest").symlink_to(path)
     fitted("ridge").save(link)
     assert link.is_symlink() and path.read_bytes() == GOOD and stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+@pytest.mark.skipif(os.name != "posix", reason="It needs POSIX groups.")
+@pytest.mark.parametrize("may_change_owner", [True, False])
+def test_saving_over_a_file_keeps_its_owner_group_and_mode(may_change_owner, tmp_path, monkeypatch):
+    def not_permitted(*_):
+        raise PermissionError(1, "Operation not permitted")
+
+    is_root = os.geteuid() == 0
+    groups = [4321] if is_root else sorted(set(os.getgroups()) - {os.getegid()})
+    if not groups:
+        pytest.skip("The user has only one group.")
+    (path := tmp_path / "fit").write_bytes(2 * GOOD)
+    os.chown(path, owner := 1234 if is_root else os.geteuid(), groups[0])
+    path.chmod(0o640)
+    if not may_change_owner:
+        monkeypatch.setattr(os, "chown", not_permitted)
+    fitted("ridge").save(path)
+    after = path.stat()
+    assert (after.st_uid, after.st_gid, stat.S_IMODE(after.st_mode)) == (owner, groups[0], 0o640)
+    assert path.read_bytes() == GOOD and list(tmp_path.iterdir()) == [path]
+
+
+def test_a_new_file_has_the_usual_mode(tmp_path):
+    (tmp_path / "other").touch()
+    fitted("ridge").save(tmp_path / "fit")
+    assert (tmp_path / "fit").stat().st_mode == (tmp_path / "other").stat().st_mode
+
+
+@pytest.mark.skipif(os.name != "posix", reason="It needs named pipes.")
+def test_a_named_pipe_is_written_into_and_read_from(tmp_path):
+    os.mkfifo(path := tmp_path / "pipe")
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        fs.load(LINE).save(path)  # it is small enough for the pipe's buffer
+        assert path.is_fifo()
+        assert_allclose(fs.load(reader).coef, fs.lm("y ~ x", ROWS).coef)
+
+
+@pytest.mark.parametrize(
+    "opener",
+    [open, gzip.open, io.FileIO],
+    ids=["buffered", "gzip", "unbuffered"],
+)
+@pytest.mark.parametrize("mode", ["wb", "ab"])
+def test_a_binary_file_is_used_from_its_position_and_left_open(opener, mode, tmp_path):
+    with opener(tmp_path / "fit", mode) as stream:
+        stream.write(b"heading")
+        fitted("ridge").save(stream)
+        assert not stream.closed
+    with opener(tmp_path / "fit", "rb") as stream:
+        assert stream.read() == b"heading" + GOOD
+        stream.seek(len(b"heading"))
+        assert fs.load(stream).coef.equals(fitted("ridge").coef) and not stream.closed
+
+
+@pytest.mark.parametrize("make", [io.BytesIO, tempfile.NamedTemporaryFile, tempfile.SpooledTemporaryFile])
+def test_a_file_that_was_just_written_must_be_rewound(make):
+    with make() as stream:
+        fitted("ridge").save(stream)
+        with pytest.raises(fs.Error, match=r"at its end.*seek\(0\)"):
+            fs.load(stream)
+        stream.seek(0)
+        assert fs.load(stream).coef.equals(fitted("ridge").coef)
+
+
+def test_a_file_of_the_wrong_kind_is_explained(tmp_path):
+    (path := tmp_path / "fit").write_bytes(GOOD)
+    for use, wrong_way in (fs.load, "ab"), (fitted("ridge").save, "rb"):
+        with path.open("r+") as text, pytest.raises(fs.Error, match="text file"):
+            use(text)
+        with path.open(wrong_way) as stream, pytest.raises(fs.Error, match="not open to"):
+            use(stream)
+        with pytest.raises(fs.Error, match="closed"):
+            use(stream)
+    assert path.read_bytes() == GOOD
 
 
 def test_wrong_arguments_are_explained(tmp_path):

@@ -1,15 +1,22 @@
 """A fit that was saved with rows=False, or from a Dask frame."""
 
+import io
 import pickle
+import shutil
 
 import numpy as np
 import pytest
 from pandas.testing import assert_frame_equal, assert_series_equal
-from saved_cases import DATA, ENV, NEW, WITH_COEFFICIENTS, fitted, predictions
+from saved_cases import DATA, ENV, FOLDER, NEW, WITH_COEFFICIENTS, fitted, predictions
 
 import formulasmooth as fs
 
 CLOSE = {"rtol": 1e-9}
+GRID = {"x": np.repeat(np.linspace(0, 6, 5), 5), "z": np.tile(np.linspace(-2, 2, 5), 5)}
+
+
+def savable(name):
+    return fitted(name).update(knots=GRID) if name == "gam_surfaces" else fitted(name)
 
 
 @pytest.fixture
@@ -23,7 +30,7 @@ def bare(tmp_path):
 
 @pytest.mark.parametrize("name", WITH_COEFFICIENTS)
 def test_intervals_and_the_coefficient_table_need_no_rows(name, bare, tmp_path):
-    fit = fitted(name)
+    fit = savable(name)
     for again in (first := bare(fit)), pickle.loads(pickle.dumps(first)):
         assert type(again) is type(fit) and repr(again) == repr(fit)
         assert_frame_equal(predictions(again), predictions(fit), **CLOSE)
@@ -37,7 +44,7 @@ def test_intervals_and_the_coefficient_table_need_no_rows(name, bare, tmp_path):
 
 @pytest.mark.parametrize("name", WITH_COEFFICIENTS)
 def test_each_member_is_right_or_refuses(name, bare):
-    fit = fitted(name)
+    fit = savable(name)
     again = bare(fit)
     skipped = ("save", "plot", "summary", "design_info", "to_statsmodels", "update")
     for member in (each for each in dir(fit) if not each.startswith("_") and each not in skipped):
@@ -122,6 +129,58 @@ def test_a_model_that_is_made_of_its_rows_is_refused(name, tmp_path):
     with pytest.raises(fs.Error, match="cannot be saved with rows=False"):
         fitted(name).save(tmp_path / "fit", rows=False)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: fs.gam("y ~ s(x, z, k=8)", DATA),
+        lambda: fs.gam("y ~ s(x, z, k=6, by=g) + s(site, k=4)", DATA, knots={"site": [0, 2, 3, 5]}),
+        lambda: fs.gam("count ~ s(x, z, w, k=12)", DATA, family="poisson"),
+        lambda: fs.load(FOLDER / "thin_plate_surface_without_rows.fit"),
+    ],
+)
+def test_a_surface_whose_knots_are_rows_is_refused(make, tmp_path):
+    fit = make()
+    with pytest.raises(fs.Error, match=r"rows' own values of x.* te\(x, z.*knots=\{'x'"):
+        fit.save(tmp_path / "fit", rows=False)
+    assert not list(tmp_path.iterdir())
+    assert_series_equal(pickle.loads(pickle.dumps(fit)).coef, fit.coef)
+
+
+@pytest.mark.parametrize(("formula", "knots"), [("y ~ te(x, z, k=3)", None), ("y ~ s(x, z, k=8)", GRID)])
+def test_either_remedy_for_a_surface_keeps_the_rows_out(formula, knots):
+    fit = fs.gam(formula, DATA, knots=knots)
+    fit.save(stream := io.BytesIO(), rows=False)
+    assert_frame_equal(predictions(fs.load(stream.getvalue())), predictions(fit), **CLOSE)
+    x = DATA.dropna().query("w > 0")["x"].to_numpy()
+    stream.seek(0)
+    with np.load(stream) as members:
+        held = np.concatenate([members[name].ravel() for name in members if name.isdigit()])
+    for values in x, x - DATA.dropna()["x"].mean():  # a thin plate basis centres its knots
+        assert np.isclose(values[:, None], held, rtol=1e-12, atol=0).any(axis=1).sum() <= 3
+
+
+@pytest.mark.parametrize(
+    ("model", "formula", "options"),
+    [
+        ("lm", "y ~ x + g", {"weights": "w"}),
+        ("ridge", "y ~ x + z", {"penalty": 1}),
+        ("glm", "count ~ x + offset(z)", {"family": "poisson"}),
+        ("gam", "y ~ s(x, bs='cr', k=4)", {}),
+    ],
+)
+def test_a_dask_fit_is_saved_once_its_files_are_gone(model, formula, options, tmp_path):
+    import dask.dataframe as dd
+
+    dd.from_pandas(DATA[["x", "y", "z", "g", "w", "count"]], 2).to_parquet(tmp_path / "rows")
+    fit = getattr(fs, model)(formula, dd.read_parquet(tmp_path / "rows"), **options)
+    shutil.rmtree(tmp_path / "rows")
+    for rows in True, False:
+        fit.save(tmp_path / "fit", rows=rows)
+        again = fs.load(tmp_path / "fit")
+        assert_frame_equal(predictions(again), predictions(fit), **CLOSE)
+        assert again.aic == pytest.approx(fit.aic) and formula in str(again.summary())
 
 
 def test_a_dask_fit_keeps_its_summary_and_predicts_on_partitions(tmp_path):

@@ -26,7 +26,8 @@ def plot_tuning(state: RegressionState | ClassifierState, ax: Any) -> Any:
     """Each criterion that the search recorded, against edf."""
     assert state.tuning
     argument, search = state.tuning.argument, state.tuning.tuned.search
-    table = state.tuning.table(search) if search and state.tuning.from_data else pd.DataFrame()
+    found = state.tuning_table() if search and state.tuning.from_data else None
+    table = pd.DataFrame() if found is None else found
     series = {name: table[key].to_numpy() for key, name in CRITERIA.items() if key in table}
     series = {name: scores for name, scores in series.items() if np.isfinite(scores).sum() > 1}
     if not series:

@@ -67,7 +67,16 @@ class ClassifierState(FitState):
     def tuning_table(self) -> pd.DataFrame | None:
         """The candidates that the search tried, if there was one."""
         search = self.tuning and self.tuning.tuned.search
-        return self.tuning.table(search) if self.tuning and search else None
+        if not (self.tuning and search):
+            return None
+        table = self.tuning.table(search)
+        return table.assign(
+            **{name: self.brier(table[name]) for name in ("loocv", "gcv", "auto") if name in table}
+        )
+
+    def brier(self, squared_error: Any) -> Any:
+        """The Brier score, from a squared error summed over the classes. Two classes repeat one error."""
+        return squared_error / 2 if len(self.labels.classes) == 2 else squared_error
 
     def table_rows(self) -> dict[str, str | float]:
         return {"Classes": listing(self.labels.classes.tolist(), 10)}

@@ -169,11 +169,13 @@ class ClassifierFit(Fit):
 
     @property
     def brier(self) -> float:
-        """The training Brier score: the mean squared distance from probabilities to class indicators."""
-        misses = self._state.probabilities() - indicators(
-            self._state.labels.codes, len(self._state.labels.classes)
-        )
-        return float(np.average(np.square(misses).sum(axis=1), weights=self._state.frame.weights))
+        """The training Brier score. For two classes it is the mean of ``(p - y)**2``.
+
+        For more, it is the mean squared distance from the probabilities to the indicators of the classes.
+        """
+        state = self._state
+        misses = state.probabilities() - indicators(state.labels.codes, len(state.labels.classes))
+        return state.brier(float(np.average(np.square(misses).sum(axis=1), weights=state.frame.weights)))
 
     def glance(self) -> pd.DataFrame:
         """The model's numbers as one row, labelled by the call. R: ``broom::glance``."""

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from support import reference, state
 
@@ -142,3 +143,17 @@ def test_a_class_of_one_row_is_always_missed_when_left_out():
     data = pd.DataFrame({"x": [0, 1, 2, 10, 11, 12, 30], "y": list("aaabbbc")})
     fit = fs.classify("y ~ x", data, method="lda")
     assert (fit.error_rate, fit.loocv) == (0, pytest.approx(1 / 7))
+
+
+def test_the_brier_score_of_two_classes_counts_each_error_once():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=80)})
+    data["y"] = (data["x"] + rng.normal(size=80) > 0).astype(int)
+    fit = fs.classify("y ~ x", data, method="knn", k="loocv")
+    want = np.mean((fit.predict_proba(data)[1] - data["y"]) ** 2)
+    assert_allclose([fit.brier, fit.glance()["brier"].iloc[0]], want)
+    assert f"{want:.3f}"[:-1] in str(fit.summary()).partition("Brier score:")[2][:30]
+    scores = fit.tuning.set_index("k")["loocv"]
+    assert_allclose(scores[fit.k], fs.knn("y ~ x", data, k=fit.k).loocv)
+    drawn = fit.plot("tuning", ax=Figure().add_subplot()).lines[0].get_ydata()
+    assert_allclose(np.nanmin(drawn), scores.min())

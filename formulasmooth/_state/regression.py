@@ -312,6 +312,10 @@ class RegressionState(FitState):
         one_of("derivative", derivative, (0, 1))
         return SlopeRule(self.smoother.derivative(), self.points)
 
+    def basis_rates(self, rows: DesignRows, rates: Mapping[str, Any]) -> Callable[[Any], Matrix] | None:
+        """The derivative of the basis as variables change at these rates, unless it is linear in each."""
+        return None
+
     def smooth_tests(self) -> pd.DataFrame:
         """The approximate test that each smooth term is zero. Only an additive model has such terms."""
         return pd.DataFrame(columns=["edf", "ref_df", "f", "p_value"], dtype=float)

@@ -1,5 +1,6 @@
 """The exact slope of an additive model in one variable. R: ``gratia::derivatives``, by differences."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import Design, DesignRows
+from formulasmooth._formula.rates import Reader, linear_rates
 from formulasmooth._likelihood.links import Link
 from formulasmooth._models.gam.basis import AdditiveBasis, BasisPoints
 from formulasmooth._numerics.qr import run_blocks
@@ -42,6 +44,32 @@ def slope_variable(design: Design, derivative: int | str) -> str:
     return name
 
 
+def basis_rates(points: BasisPoints, rates: Mapping[str, Any]) -> Reader:
+    """The derivative of the model matrix at these points, if these variables change at these rates."""
+    rows = points.parametric
+    # Outside the smooths' own functions, each column is linear in each variable.
+    outside = linear_rates(lambda version: replace(points, parametric=version).__getitem__, rows, rates)
+    inside = {}
+    for name in rates:
+        terms = [term for term in points.terms if name in term.variables]
+        terms = [replace(term, functions=term.functions.slopes(term.variables.index(name))) for term in terms]
+        inside[name] = BasisPoints.at(rows, terms)
+    is_linear_in_any = any(term.variables & rates.keys() for term in rows.design.terms)
+    is_linear_in_any |= any(term.smooth.by in rates for term in points.terms)
+
+    def read(block: Any) -> Matrix:
+        count = len(range(len(rows))[block] if isinstance(block, slice) else block)
+        out = outside(block) if is_linear_in_any else np.zeros((count, points.shape[1]), order="F")
+        for name, slopes in inside.items():
+            for term in slopes.terms:
+                own = np.empty((count, term.functions.width), order="F")
+                slopes.fill_term(term, block, own)
+                out[:, term.columns] += own * rates[name][block, None]
+        return out
+
+    return read
+
+
 class SlopePoints:
     """The gradient, in the coefficients, of the slope at each row. It gives the slope's standard error.
 
@@ -55,19 +83,7 @@ class SlopePoints:
         self.whole, self.link, self.offset = basis.points(rows), link, rows.offset
         self.shape, self.shift = self.whole.shape, smoother.factor.shift
         self.coefficients = smoother.coefficients(smoother.response)
-        # Outside the smooths' own functions, each column is linear in the variable.
-        self.ends = [
-            replace(
-                self.whole, parametric=replace(rows, values=rows.values | {name: np.full(len(rows), end)})
-            )
-            for end in (0.0, 1.0)
-        ]
-        bent = [
-            replace(term, functions=term.functions.slopes(term.variables.index(name)))
-            for term in basis.terms
-            if name in term.variables
-        ]
-        self.bent = BasisPoints.at(rows, bent)
+        self.rates = basis_rates(self.whole, {name: np.ones(len(rows))})
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -86,11 +102,7 @@ class SlopePoints:
         return out
 
     def _slope_and_gradient(self, rows: Any) -> tuple[Vector, Matrix]:
-        gradient = self.ends[1][rows] - self.ends[0][rows]
-        for term in self.bent.terms:
-            own = np.empty((len(gradient), term.functions.width), order="F")
-            self.bent.fill_term(term, rows, own)
-            gradient[:, term.columns] += own
+        gradient = self.rates(rows)
         slope = gradient @ self.coefficients
         if self.link is None:
             return slope, gradient

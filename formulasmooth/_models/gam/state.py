@@ -1,6 +1,7 @@
 """The state of an additive model."""
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
@@ -11,11 +12,12 @@ import pandas as pd
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import serial_blas
+from formulasmooth._formula import DesignRows
 from formulasmooth._likelihood.families import Tweedie
 from formulasmooth._likelihood.saturated import saturated
 from formulasmooth._models.gam.basis import AdditiveBasis, PenalisedTerm
 from formulasmooth._models.gam.comparison_df import Uncertainty, spent_on_penalties
-from formulasmooth._models.gam.slopes import SlopePoints, slope_variable
+from formulasmooth._models.gam.slopes import SlopePoints, basis_rates, slope_variable
 from formulasmooth._models.gam.smooth_tests import SmoothTest, random_effect_test, smooth_test
 from formulasmooth._models.gam.smoother import Additive
 from formulasmooth._numerics.qr import triangle_of
@@ -74,6 +76,9 @@ class AdditiveState(RegressionState):
         link = self.family.link if of_mean and not self.family.link.additive else None
         points = partial(SlopePoints, self.basis, self.smoother, name, link)
         return SlopeRule(self.smoother, points, SlopePoints.values)
+
+    def basis_rates(self, rows: DesignRows, rates: Mapping[str, Any]) -> Callable[[Any], Matrix]:
+        return basis_rates(self.basis.points(rows), rates)
 
     @serial_blas()
     def smooth_tests(self) -> pd.DataFrame:

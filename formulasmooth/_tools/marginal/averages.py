@@ -13,8 +13,10 @@ from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import each
 from formulasmooth._formula import DesignRows
+from formulasmooth._formula.rates import linear_rates
+from formulasmooth._numerics.local_steps import STEP
 from formulasmooth._state.marginal.sums import LinearForm
-from formulasmooth._tools.marginal.differences import STEP, Difference
+from formulasmooth._tools.marginal.differences import VariableRates
 
 # Parts of the values in a block of rows, each with its gradient as multipliers and rows.
 Terms: TypeAlias = list[tuple[Vector, Vector, Matrix]]
@@ -78,21 +80,20 @@ class Averages:
 
         return self._average(terms)
 
-    def slope(self, difference: Difference) -> Matrix:
-        """The average slope of the mean, by central differences of the rows."""
-        below, above, width, _ = difference
-        read_below, read_above, read = map(self.form.reader, (below, above, self.rows))
+    def slope(self, derivatives: VariableRates) -> Matrix:
+        """The average slope of the mean, from the exact derivatives of the basis."""
+        form, rows, rates = self.form, self.rows, derivatives.variables
+        read_rates = form.state.basis_rates(rows, rates) or linear_rates(form.reader, rows, rates)
+        read = None if self.family.link.additive else form.reader(rows)
 
         def terms(block: slice) -> Terms:
-            change, scale = read_above(block) - read_below(block), 1 / width[block]
-            rate = self.form.times(change) * scale
-            if above.offset is not None and below.offset is not None:
-                rate += (above.offset[block] - below.offset[block]) * scale
-            if self.family.link.additive:
-                return [(rate, scale, change)]
-            eta = self._eta(self.rows, block, matrix := read(block))
+            change = read_rates(block)
+            rate = form.times(change) + derivatives.offset[block]
+            if read is None:
+                return [(rate, np.ones(len(rate)), change)]
+            eta = self._eta(rows, block, matrix := read(block))
             first = self._first(eta)
-            return [(first * rate, first * scale, change), (0 * rate, self._second(eta) * rate, matrix)]
+            return [(first * rate, first, change), (0 * rate, self._second(eta) * rate, matrix)]
 
         return self._average(terms)
 

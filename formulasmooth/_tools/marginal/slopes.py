@@ -50,7 +50,8 @@ def slopes(
     """The slope of the mean in each predictor, averaged over the rows. R: ``marginaleffects::avg_slopes``.
 
     For a factor, or a column of zeros and ones, it is each level's average difference from the first. Slopes
-    are on the scale of the response, and per unit of the data's column, however the formula transforms it.
+    are those of the left side as written, with any link undone. They are per unit of the data's column,
+    however the formula transforms it.
 
     Parameters
     ----------
@@ -166,19 +167,20 @@ def _effects(scenario: Scenario, averages: Averages, name: str) -> Iterator[Aver
         f"chosen values instead, as in fs.contrasts(fit, {name!r}, at={{{name!r}: [a, b]}}), or fit a smooth "
         "curve, as fs.loess does."
     )
-    difference = None if state.method.jumps else scenario.around(name)
-    if difference is None:
+    derivatives = None if state.method.jumps else scenario.derivatives(name)
+    if derivatives is None:
         raise no_slope
-    if (undefined := np.isnan(difference.width)).any():
+    if (undefined := derivatives.undefined).any():
         raise Error(
             f"The formula has no slope in {name} at rows {listing(scenario.rows.index[undefined])}, where "
             "it is not defined on both sides. Take the slope at a chosen value, as in "
             f"at={{{name!r}: a}}, or name other variables."
         )
-    found = averages.slope(difference)
-    if state.method.local and (np.abs(found[:, 1:]).sum(axis=1) * unit < LEAST_WEIGHT).all():
+    found = averages.slope(derivatives)
+    weights = np.abs(found[:, 1:]).sum(axis=1) * unit
+    if state.method.local and derivatives.variables and (weights < LEAST_WEIGHT).all():
         raise no_slope
-    note = f"The fit also has steps in {name}, which its slope leaves out." * difference.jumps
+    note = f"The fit also has steps in {name}, which its slope leaves out." * derivatives.jumps
     yield AverageEffect(name, name, _without_empty(found, averages, scenario), unit, note)
 
 

@@ -3,54 +3,95 @@
 An average of fits is a weighted sum of the responses, and those weights are its gradient.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
 from formulasmooth._base.threads import progress
 from formulasmooth._formula import DesignRows
-from formulasmooth._smoothing.by_level import members
+from formulasmooth._models.spline.smoother import Spline
+from formulasmooth._numerics.local_steps import checked_sides, first_steps
+from formulasmooth._smoothing.by_level import ByLevel, members
+from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._state.marginal.sums import OnResponses
 from formulasmooth._tools.marginal.averages import Averages
-from formulasmooth._tools.marginal.differences import Difference
+from formulasmooth._tools.marginal.differences import VariableRates
 
 
 class SmootherAverages(Averages):
     form: OnResponses
 
-    def _fits(self, *versions: DesignRows) -> tuple[Matrix, Matrix]:
-        """Versions of the rows as points (versions, rows, coordinates), and the fit at each, or NaN."""
-        masks, parts = zip(*map(self.form.points, versions), strict=True)
-        seen, state = np.array(masks), self.form.state
-        points, fits = np.zeros((*seen.shape, parts[0].shape[1])), np.full(seen.shape, np.nan)
-        if seen.any():
-            points[seen] = stacked = np.vstack(parts)
-            fits[seen] = state.smoother.apply(state.y, stacked)
-        return points, fits
+    def _points(self, rows: DesignRows) -> tuple[Mask, Matrix]:
+        """Which rows have levels that the fit had together, and the rows as points, or zeros if not."""
+        seen, known = self.form.points(rows)
+        points = np.zeros((len(rows), known.shape[1]))
+        points[seen] = known
+        return seen, points
 
-    def _of_sums(self, values: Vector, points: Matrix, multipliers: Matrix) -> Matrix:
-        """Average values that are sums of fits. ``multipliers`` has shape (versions, rows)."""
+    def _fits(self, smoother: Smoother, versions: Matrix, wanted: Mask) -> Matrix:
+        """The fit at versions of the points (versions, rows, coordinates). It is NaN in the unwanted rows."""
+        fits = np.full(versions.shape[:2], np.nan)
+        if wanted.any():
+            at = np.vstack([points[wanted] for points in versions])
+            fits[:, wanted] = smoother.apply(self.form.state.y, at).reshape(len(versions), -1)
+        return fits
+
+    def _of_sums(self, smoother: Smoother, values: Vector, points: Matrix, multipliers: Matrix) -> Matrix:
+        """Average values that are sums of the smoother's fits. ``multipliers`` has shape (versions, rows)."""
         out = np.full((len(self.sizes), 1 + self.form.width), np.nan)
         out[:, 0] = np.bincount(self.codes, values)
         groups: list[Positions] = members(self.codes, len(out))
         for total, rows in progress(zip(out, groups, strict=True), len(out), "Averaging"):
             if not np.isnan(total[0]):
                 at = points[:, rows].reshape(-1, points.shape[2])
-                total[1:] = self.form.state.smoother.combine(at, multipliers[:, rows].ravel())
+                total[1:] = smoother.combine(at, multipliers[:, rows].ravel())
         return out / self.sizes[:, None]
 
     def mean(self, rows: DesignRows) -> Matrix:
-        points, fits = self._fits(rows)
+        smoother, (seen, points) = self.form.state.smoother, self._points(rows)
+        fits = self._fits(smoother, points[None], seen)
         offset = 0.0 if rows.offset is None else rows.offset
-        return self._of_sums(fits[0] + offset, points, np.ones(fits.shape))
+        return self._of_sums(smoother, fits[0] + offset, points[None], np.ones(fits.shape))
 
-    def slope(self, difference: Difference) -> Matrix:
-        below, above, width, _ = difference
-        (points, fits), scale = self._fits(above, below), 1 / width
+    def slope(self, derivatives: VariableRates) -> Matrix:
+        """The chain rule: the fit's slope along each coordinate, times the rate at which that changes."""
+        smoother, (seen, points) = self.form.state.smoother, self._points(self.rows)
+        moving = derivatives.variables
+        still = {
+            name: np.zeros_like(each) for name, each in self.rows.values.items() if each.dtype.kind == "f"
+        }
+        rates = replace(self.rows, values=self.rows.values | still | moving).coordinates().x
+        first = points.shape[1] - rates.shape[1]  # A column of levels may come before the coordinates.
+        if isinstance(smoother.parts[0] if isinstance(smoother, ByLevel) else smoother, Spline):
+            smoother, versions, multipliers = smoother.derivative(), points[None], rates.T
+            slopes = self._fits(smoother, versions, seen)[0] * rates[:, 0]
+        else:
+            along = np.flatnonzero(rates.any(axis=0)) if moving else [0]
+            parts = [self._differences(points, seen, first + j, rates[:, j]) for j in along]
+            slopes, versions, multipliers = (np.concatenate(each) for each in zip(*parts, strict=True))
+            slopes = slopes.sum(axis=0)
+        return self._of_sums(smoother, slopes + derivatives.offset, versions, multipliers)
+
+    def _differences(self, points: Matrix, seen: Mask, j: int, rate: Vector) -> tuple[Matrix, Matrix, Matrix]:
+        """Central differences along coordinate j, times its rate, with their points and multipliers."""
+        smoother, x = self.form.state.smoother, points[:, j]
+        step, doubtful = first_steps(x, smoother.points[:][:, j])
+        sides = np.array([points, points])
+        sides[:, :, j] = x - step, x + step
+        if (doubtful := doubtful & seen).any():
+            moved = points[doubtful]
+
+            def fit_at(values: Vector) -> Matrix:
+                moved[:, j] = values
+                return smoother.apply(self.form.state.y, moved.copy())[:, None]
+
+            own = x[doubtful]
+            sides[:, doubtful, j] = checked_sides(fit_at, own, fit_at(own), step[doubtful])[:2]
+        fits = self._fits(smoother, sides, seen)
         if (beyond := np.isnan(fits)).any():  # The fit ends at these rows, so one side must do.
-            own_points, own_fits = self._fits(self.rows)
-            points, fits = np.where(beyond[:, :, None], own_points, points), np.where(beyond, own_fits, fits)
-            scale = scale * (1 + beyond).prod(axis=0)
-        change = fits[0] - fits[1]
-        if above.offset is not None and below.offset is not None:
-            change += above.offset - below.offset
-        return self._of_sums(change * scale, points, np.array([scale, -scale]))
+            sides[:, :, j] = np.where(beyond, x, sides[:, :, j])
+            fits = np.where(beyond, self._fits(smoother, points[None], seen & beyond.any(axis=0)), fits)
+        width = sides[1, :, j] - sides[0, :, j]
+        scale = rate / np.where(width > 0, width, np.inf)
+        return np.diff(fits, axis=0) * scale, sides, np.array([-scale, scale])

@@ -33,6 +33,7 @@ REMEDIES: dict[str, str | tuple[str, ...]] = {
     "cov_type=": ("cov=",),
     "which=": ("kind=",),
     "specs=": ("of=",),
+    "type=": ("exponentiate=",),
     "R=": ("draws=",),
     "nsim=": ("draws=",),
     "nvmax=": ("max_size=",),

@@ -13,7 +13,7 @@ from formulasmooth._plots.drawing.canvas import GUIDE, Scale, legend, name_axes,
 from formulasmooth._plots.drawing.curves import Curve, coloured, curves
 from formulasmooth._state.covariance import coefficient_tests, covariance_of
 from formulasmooth._state.marginal.grid import Grid, cell_means
-from formulasmooth._state.marginal.scale import scale_of
+from formulasmooth._state.marginal.scale import MeanScale, scale_of
 from formulasmooth._state.marginal.settings import Settings
 from formulasmooth._state.marginal.sums import linear_form
 from formulasmooth._state.regression import RegressionState
@@ -31,7 +31,7 @@ def plot_means(
     by: str | Sequence[str] | None = None,
     at: Mapping[str, Any] | None = None,
     weights: str = "equal",
-    type: str = "response",
+    type: str | None = None,
     level: float = 0.95,
     cov: str | None = None,
     cluster: Any = None,
@@ -59,7 +59,8 @@ def plot_means(
             quartiles = np.unique(np.nanquantile(columns[name].values, QUARTILES, method="inverted_cdf"))
             settings.at.setdefault(name, seen if len(seen) <= len(QUARTILES) else quartiles)
     grid, form = Grid(settings, names, groups, weights), linear_form(state, cov, cluster, lags)
-    table, values = cell_means(grid, form, type, level), grid.values[column.name]
+    mean_scale = MeanScale(state, type)
+    table, values = cell_means(grid, form, mean_scale, level), grid.values[column.name]
     places = np.arange(len(values), dtype=float) if column.discrete else values
     scale = column.scale
     if column.discrete:
@@ -70,7 +71,7 @@ def plot_means(
 
     ax = single(ax)
     styles, earlier = coloured(ax, len(fits), color), len(ax.lines)
-    curves(ax, scale, Scale(scale_of(state, type == "link")), fits, None, ", ".join(groups), styles)
+    curves(ax, scale, Scale(mean_scale.name), fits, None, ", ".join(groups), styles)
     if column.discrete:
         for line, look in zip(ax.lines[earlier:], styles, strict=True):
             line.set(linestyle=look.dashes, linewidth=1.2)

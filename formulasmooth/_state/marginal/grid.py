@@ -14,9 +14,9 @@ from formulasmooth._base.errors import Error, listing, one_of, warn
 from formulasmooth._base.threads import progress
 from formulasmooth._formula import DesignRows
 from formulasmooth._formula.groups import Grouping
+from formulasmooth._state.marginal.scale import MeanScale
 from formulasmooth._state.marginal.settings import MOST_LISTED, Settings, crossed
 from formulasmooth._state.marginal.sums import LinearForm
-from formulasmooth._state.prediction import on_response_scale
 
 MAKE_FACTORS = ("factor", "as.factor", "ordered", "as.ordered")
 COPIES = 4  # of the grid's columns and of the means' rows, that are held at once
@@ -243,17 +243,14 @@ def warn_if_unknown(form: LinearForm, what: str, labels: pd.Index, values: Vecto
         warn(f"Separation makes the {what} infinite on the link scale for {names}, so it has no limits.")
 
 
-def cell_means(grid: Grid, form: LinearForm, type: str, level: float) -> pd.DataFrame:
+def cell_means(grid: Grid, form: LinearForm, scale: MeanScale, level: float) -> pd.DataFrame:
     """The marginal mean of each cell, with its error and limits."""
-    one_of("type", type, ("response", "link"))
     rows, offsets = grid.rows(form)
     found = form.estimates(form.value(rows) + offsets, rows)
     index, half = grid.index(), stdtrit(found.df, 0.5 + level / 2) * found.std_error
     warn_if_unknown(form, "mean", index, found.estimate)
     eta = found.estimate
     columns = {"fit": eta, "se": found.std_error, "lower": eta - half, "upper": eta + half}
-    if type == "response" and not grid.state.family.is_linear:
-        columns = on_response_scale(grid.state.likelihood, columns, index)
-    estimate, error, lower, upper = columns.values()
+    estimate, error, lower, upper = scale.transformed(columns, index).values()
     table = {"estimate": estimate, "std_error": error, "df": found.df, "lower": lower, "upper": upper}
     return pd.DataFrame(table, index=index)

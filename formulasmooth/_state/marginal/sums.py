@@ -98,7 +98,7 @@ class OnBasis(LinearForm):
 
     def __init__(self, state: RegressionState, cov: str | None, cluster: Any, lags: int | None) -> None:
         smoother = state.basis_smoother
-        if "standard errors" in state.method.lacks and cov is None and cluster is None:
+        if "standard errors" in state.method.lacks and cov is None and cluster is None and lags is None:
             self.root = np.full((len(smoother.root), 1), np.nan)
         else:
             self.root, self.covariance_name, self.covariance_df = basis_covariance(state, cov, cluster, lags)

@@ -10,7 +10,7 @@ from formulasmooth._base.errors import Error, listing, proportion
 from formulasmooth._report.estimate_table import EstimateTable
 from formulasmooth._results.regression import Regression
 from formulasmooth._state.marginal.grid import Grid, cell_means
-from formulasmooth._state.marginal.scale import scale_of
+from formulasmooth._state.marginal.scale import MeanScale
 from formulasmooth._state.marginal.settings import MOST_LISTED, Settings
 from formulasmooth._state.marginal.sums import linear_form
 from formulasmooth._tools.marginal.wording import cautions, error_lines, require_regression
@@ -31,7 +31,7 @@ def means(
     by: str | Sequence[str] | None = None,
     at: Mapping[str, Any] | None = None,
     weights: Literal["equal", "proportional"] = "equal",
-    type: Literal["response", "link"] = "response",
+    type: Literal["response", "link"] | None = None,
     *,
     level: float = 0.95,
     cov: CovarianceName | None = None,
@@ -41,7 +41,7 @@ def means(
     """The fit's mean at each level of a factor, adjusted for the other predictors. R: ``emmeans::emmeans``.
 
     Predictions are averaged over the levels of the other factors, on the link scale, with each numeric column
-    at its mean. A transformed left side, such as ``log(y)``, stays as written.
+    at its mean.
 
     Parameters
     ----------
@@ -53,8 +53,9 @@ def means(
         One value or several for any columns, in place of their mean or of all their levels.
     weights : {"equal", "proportional"}
         The levels averaged over count equally, or as often as they occur in the rows of the fit.
-    type : {"response", "link"}
-        Whether the averages and their limits are carried through the inverse link.
+    type : {"response", "link"}, optional
+        By default the averages and their limits are carried through the inverse link, and a left side such as
+        ``log(y)`` stays as written. ``"response"`` undoes the left side too, and ``"link"`` undoes neither.
     level : float
         The coverage of each interval.
     cov, cluster, lags : optional
@@ -74,8 +75,12 @@ def means(
     """
     level, grid = proportion("level", level), grid_of("means", fit, of, by, at, weights)
     state, form = grid.state, linear_form(grid.state, cov, cluster, lags)
-    table, scale = cell_means(grid, form, type, level), scale_of(state, type == "link")
-    if type == "response" and not state.family.link.additive:
-        scale += f", transformed back from the {state.family.link.name} scale"
-    facts = [*grid.sentences(), f"Scale: {scale}", "Adjustment: none", *error_lines(form, level)]
+    scale = MeanScale(state, type)
+    table = cell_means(grid, form, scale, level)
+    facts = [
+        *grid.sentences(),
+        f"Scale: {scale.description()}",
+        "Adjustment: none",
+        *error_lines(form, level),
+    ]
     return EstimateTable.of(table, ["Marginal means:", *facts], [*grid.interactions(), *cautions(state)])

@@ -8,7 +8,15 @@ from scipy.special import stdtr
 from scipy.stats import studentized_range
 from support import reference
 
-from formulasmooth._numerics.studentised_range import critical_value, upper_tail
+from formulasmooth._numerics.studentised_range import largest_pair
+
+
+def upper_tail(q, k, df):
+    return largest_pair(k).upper_tail(q / np.sqrt(2), df)
+
+
+def critical_value(level, k, df):
+    return np.sqrt(2) * largest_pair(k).critical_value(level, df)
 
 
 def test_the_tail_and_quantile_agree_with_r():

@@ -49,9 +49,9 @@ grid_case(f, "means(fit, 'z', by='k', at={'z': [3, 2]})", emmeans(m, "z", by = "
 for (how in c("tukey", "holm", "bonferroni", "fdr", "none"))
   grid_case(f, sprintf("contrasts(fit, 'g', by='h', adjust='%s')", how), pairs(e, adjust = how))
 grid_case(f, "contrasts(fit, ['h', 'k'])", pairs(emmeans(m, c("h", "k"))))
-grid_case(f, "contrasts(fit, 'g', by='h', method='consecutive')", contrast(e, "consec", adjust = "holm"))
-grid_case(f, "contrasts(fit, 'g', by='h', method='control', adjust='tukey')", contrast(e, "trt.vs.ctrl", adjust = "sidak"))
-grid_case(f, "contrasts(fit, 'g', by='h', method={'u': [1, 1, -2, 0], 'v': {'d': 2}})",
+grid_case(f, "contrasts(fit, 'g', by='h', method='consecutive')", contrast(e, "consec", adjust = "mvt"), tolerance = 3e-3)
+grid_case(f, "contrasts(fit, 'g', by='h', method='control', adjust='sidak')", contrast(e, "trt.vs.ctrl", adjust = "sidak"))
+grid_case(f, "contrasts(fit, 'g', by='h', method={'u': [1, 1, -2, 0], 'v': {'d': 2}}, adjust='holm')",
           contrast(e, list(u = c(1, 1, -2, 0), v = c(0, 0, 0, 2)), adjust = "holm"))
 grid_case(f, "contrasts(fit, 'g', cov='HC3')", pairs(emmeans(m, "g", vcov. = vcovHC(m))))
 grid_case(f, "means(fit, 'g', cluster='site')", emmeans(m, "g", vcov. = vcovCL(m, ~site), df = 11))
@@ -69,6 +69,15 @@ for (left in c("log", "log10")) {
   grid_case(sprintf("lm('%s(time) ~ g + ns(z, 3)', d)", left), "contrasts(fit, 'g', exponentiate=True)",
             pairs(emmeans(m, "g")), type = "response")
 }
+
+for (left in c("log(time)", "log2(time)", "log10(time)", "log1p(count)", "log(count + 1)", "sqrt(time)", "2 * sqrt(count + 0.5)")) {
+  m <- eval(str2lang(sprintf("lm(%s ~ g + x, d)", left)))
+  e <- emmeans(m, "g")
+  if (left == "log1p(count)") e <- update(e, tran = make.tran("genlog", 1))
+  grid_case(sprintf("lm('I(%s) ~ g + x', d)", left), "means(fit, 'g', type='response')", e, type = "response")
+}
+m <- glm(sqrt(time) ~ h + x, Gamma("log"), d, control = exact)
+grid_case("glm('sqrt(time) ~ h + x', d, family='gamma', link='log')", "means(fit, 'h', type='response')", emmeans(m, "h"), type = "response")
 
 f <- "glm('hit ~ x * h + log(z) + g + one', d, family='binomial')"
 m <- glm(hit ~ x * h + log(z) + g + one, binomial, d, control = exact)
@@ -136,6 +145,7 @@ m <- lm(y ~ g * x + site + h, d, weights = w)
 grid_case(f, "means(fit, 'g')", emmeans(m, "g"))
 grid_case(f, "means(fit, 'g', by='h', weights='proportional')", emmeans(m, "g", by = "h", weights = "proportional"))
 grid_case(f, "contrasts(fit, 'h')", pairs(emmeans(m, "h")))
+grid_case(f, "contrasts(fit, 'site', method='consecutive')", contrast(emmeans(m, "site"), "consec", adjust = "mvt"), tolerance = 3e-3)
 slope_case(f, "slopes(fit, by='h')", m, variables = c("g", "x"), by = "h")
 slope_case(f, "slopes(fit, cluster='site')", fixest::feols(y ~ g * x | site + h, d, weights = ~w, cluster = ~site), variables = c("g", "x"))
 
@@ -148,4 +158,14 @@ tukey <- expand.grid(q = c(0.5, 3, 4.5, 7), k = c(3, 10, 50), df = c(10, 12.5, 2
 tukey$p <- ptukey(tukey$q, tukey$k, tukey$df, lower.tail = FALSE)
 tukey$critical <- qtukey(0.95, tukey$k, tukey$df)
 
-write_json(list(data = as.list(data), cases = cases, tukey = as.list(tukey)), "marginal.json", digits = I(10), auto_unbox = TRUE, na = "string")
+# The multivariate t, for contrasts of five unequal groups. The last two sets have singular correlations.
+variances <- diag(1 / c(3, 20, 5, 8, 40))
+sets <- list(cbind(-1, diag(4)), diff(diag(5)), diag(5) - 1 / 5, t(combn(5, 2, \(pair) (1:5 == pair[1]) - (1:5 == pair[2]))))
+mvt <- lapply(sets, \(weights) {
+  r <- cov2cor(weights %*% variances %*% t(weights))
+  q <- c(1, 2, 3, 2.5); df <- c(4, 30, 9, 200)
+  inside <- \(q, df) mvtnorm::pmvt(rep(-q, nrow(r)), rep(q, nrow(r)), df = df, corr = r, maxpts = 2e6, abseps = 1e-5)
+  list(correlation = r, q = q, df = df, p = 1 - mapply(inside, q, df))
+})
+
+write_json(list(data = as.list(data), cases = cases, mvt = mvt, tukey = as.list(tukey)), "marginal.json", digits = I(10), auto_unbox = TRUE, na = "string")

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import require_memory
+from formulasmooth._base.arrays import Matrix, Vector, require_memory
 from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, is_number, listing, one_of, proportion
 from formulasmooth._base.threads import progress
@@ -20,11 +20,18 @@ from formulasmooth._state.marginal.scale import scale_of
 from formulasmooth._state.marginal.settings import MOST_LISTED
 from formulasmooth._state.marginal.sums import Estimates, LinearForm, linear_form
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._tools.marginal.adjust import ADJUSTMENTS, NAMES, adjusted, family_size
+from formulasmooth._tools.marginal.adjust import (
+    ADJUSTMENTS,
+    NAMES,
+    NO_LIMITS_OF_THEIR_OWN,
+    adjusted,
+    family_size,
+)
 from formulasmooth._tools.marginal.means import grid_of
 from formulasmooth._tools.marginal.wording import cautions, error_lines
 
 NUMBERS_PER_CONTRAST = 60  # the memory of one row of the table, with its label, counted in floats
+SQUARE_COPIES = 6  # of the correlation matrix, that the multivariate t holds at once
 RATIOS = {"log": "ratios", "logit": "odds ratios", "cloglog": "hazard ratios"}  # by link
 LOG_BASES = {"log2": 2, "log10": 10}
 
@@ -35,7 +42,7 @@ def contrasts(
     by: str | Sequence[str] | None = None,
     at: Mapping[str, Any] | None = None,
     method: Literal["pairwise", "control", "consecutive"] | Mapping[Any, Any] = "pairwise",
-    adjust: Literal["tukey", "holm", "bonferroni", "fdr", "none"] | None = None,
+    adjust: Literal["tukey", "mvt", "sidak", "holm", "bonferroni", "fdr", "none"] | None = None,
     exponentiate: bool = False,
     *,
     weights: Literal["equal", "proportional"] = "equal",
@@ -54,9 +61,11 @@ def contrasts(
         Each earlier level minus each later one; each level minus the first; or each minus the one before.
         A dict maps the name of each contrast to its weights: a list with one for every level, or a dict
         from some levels to theirs.
-    adjust : {"tukey", "holm", "bonferroni", "fdr", "none"}, optional
+    adjust : {"tukey", "mvt", "sidak", "holm", "bonferroni", "fdr", "none"}, optional
         The allowance for several comparisons within each ``by`` group: by default Tukey's for all pairs, and
-        otherwise Holm's. ``"holm"`` and ``"fdr"`` adjust only p-values, so their limits are Bonferroni's.
+        otherwise the multivariate t, which is Dunnett's test for a control. With either, the limits exclude
+        zero exactly when the p-value is below ``1 - level``. ``"holm"`` and ``"fdr"`` adjust only p-values,
+        so their limits are Bonferroni's, and may hold zero beside a small p-value.
     exponentiate : bool
         Turn differences of logarithms into ratios, and those of logits into odds ratios.
 
@@ -78,11 +87,21 @@ def contrasts(
     log_base, scale = _ratios(state) if exponentiate else (1.0, f"differences in {scale_of(state, True)}")
     names, matrix = _contrast_matrix(grid, method, "/" if exponentiate else "-")
     pairwise = isinstance(method, str) and method == "pairwise"
-    rule: str = one_of("adjust", adjust, (None, *ADJUSTMENTS)) or ("tukey" if pairwise else "holm")
-    rule = "sidak" if rule == "tukey" and not pairwise else rule
+    rule: str = one_of("adjust", adjust, (None, *ADJUSTMENTS)) or ("tukey" if pairwise else "mvt")
+    if rule == "tukey" and not pairwise:
+        raise Error(
+            'adjust="tukey" is for all pairs, as method="pairwise" gives. For other contrasts, leave adjust '
+            "out to get the multivariate t, which is its counterpart."
+        )
+    if rule == "mvt":
+        what = f"The multivariate t for {len(names):,} contrasts"
+        require_memory(
+            SQUARE_COPIES * len(names) ** 2, what, 'Use adjust="sidak", which needs no correlations.'
+        )
 
     form = linear_form(state, cov, cluster, lags)
-    estimate, error, df = _estimates(grid, form, matrix)
+    rows, offsets = grid.rows(form)
+    estimate, error, df = _estimates(form, matrix, rows, offsets)
     index = pd.Index(names * groups, name="contrast")
     if grid.by:
         within = settings.index(grid.cells(grid.by)).repeat(len(names))
@@ -90,8 +109,14 @@ def contrasts(
     warn_if_unknown(form, "contrast", index, estimate)
     with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has errors of zero
         statistic = estimate / error
-    families = zip(np.split(statistic, groups), np.split(df, groups), strict=True)
-    p, multiple = np.hstack([adjusted(*family, rule, level) for family in families])
+    families = []
+    for own_statistic, own_df, own_rows in zip(
+        *(np.split(a, groups) for a in (statistic, df, rows)), strict=True
+    ):
+        known = np.flatnonzero(~np.isnan(own_df))
+        covariance = _covariance(form, matrix[known] @ own_rows) if rule == "mvt" and len(known) > 1 else None
+        families.append(adjusted(own_statistic, own_df, rule, level, covariance))
+    p, multiple = np.hstack(families)
     lower, upper = estimate - multiple * error, estimate + multiple * error
     if exponentiate:
         with np.errstate(over="ignore"):
@@ -100,14 +125,20 @@ def contrasts(
     columns = {"estimate": estimate, "std_error": error, "df": df, "statistic": statistic, "p_value": p}
     table = pd.DataFrame(columns | {"lower": lower, "upper": upper}, index=index)
 
-    how = "none"
+    how, notes = "none", [*grid.interactions(), *cautions(state)]
     sizes = [family_size(family) for family in np.split(df, groups)]
     if rule != "none" and max(sizes) > 1:
         how = f"{NAMES[rule]}, for {'up to ' * (min(sizes) < max(sizes))}{max(sizes):,} comparisons"
         how += f" within each {listing(grid.by)}" * bool(grid.by)
+        if rule in NO_LIMITS_OF_THEIR_OWN:
+            notes.append(
+                f'adjust="{rule}" has no limits of its own. These are Bonferroni\'s, which are '
+                f"stricter, so they may hold {int(exponentiate)} where the p-value is below {1 - level:g}. "
+                "With the default adjustment, the two agree."
+            )
     facts = [*grid.sentences(), f"Scale: {scale}", f"Adjustment: {how}", *error_lines(form, level)]
     title = f"Contrasts of {listing(grid.of)}:"
-    return EstimateTable.of(table, [title, *facts], [*grid.interactions(), *cautions(state)])
+    return EstimateTable.of(table, [title, *facts], notes)
 
 
 def _ratios(state: RegressionState) -> tuple[float, str]:
@@ -185,9 +216,8 @@ def _weights(name: Any, given: Any, levels: Sequence[str]) -> list[float]:
     return list(map(float, values))
 
 
-def _estimates(grid: Grid, form: LinearForm, matrix: Any) -> Estimates:
+def _estimates(form: LinearForm, matrix: Any, rows: Matrix, offsets: Vector) -> Estimates:
     """The contrasts in each ``by`` group. One may be estimable although the means in it are not."""
-    rows, offsets = grid.rows(form)
     spread, (count, k) = form.spread(rows), matrix.shape
     jobs = [
         (slice(start, start + k), block)
@@ -201,3 +231,13 @@ def _estimates(grid: Grid, form: LinearForm, matrix: Any) -> Estimates:
         values = form.value(combined) + part @ offsets[group]
         parts.append(form.estimates(values, combined, part @ spread[group]))
     return Estimates(*np.hstack(parts))
+
+
+def _covariance(form: LinearForm, rows: Matrix) -> Matrix:
+    """The covariance of the estimates whose gradients are these rows."""
+    spread, other = form.spread(rows), form.other_variance(rows)
+    covariance = spread @ spread.T
+    for i in np.flatnonzero(other):  # The variance of a sum gives the covariance of its two parts.
+        covariance[i, i:] += (form.other_variance(rows[i] + rows[i:]) - other[i] - other[i:]) / 2
+        covariance[i:, i] = covariance[i, i:]
+    return covariance

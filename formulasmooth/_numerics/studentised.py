@@ -1,0 +1,63 @@
+"""The largest of several absolute t statistics that share one estimate s of their sd.
+
+Its upper tail at q is the mean, over s, of the tail at q s of the largest normal value. Given that tail, any
+number of values of q cost one short sum each. The integrand is smooth and vanishes at the ends, where the
+trapezoidal rule converges geometrically.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import gammaln, stdtrit
+
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.threads import blocks
+
+LONGEST_LOG_STEP = 0.04  # in log s. It resolves the fall of the tail for all the pairs of a thousand means
+NEGLIGIBLE_LOG = 25.0  # the integral over s ends where the integrand has fallen by this, as a logarithm
+NORMAL_DF = 1e8  # with more df, taking s to be 1 is more accurate than the integral
+BLOCK = 512  # values of q at a time
+NEWTON_STEPS, NEWTON_TOLERANCE, NUDGE = 50, 1e-10, 1e-6  # for the quantile, in log q
+
+
+class LargestT(NamedTuple):
+    """The largest of ``size`` statistics. With infinite df, its tail is ``normal_tail``."""
+
+    normal_tail: Callable[[Matrix], Matrix]
+    size: float
+
+    def _integral(self, q: Vector, df: Vector) -> Vector:
+        """The tail, as an integral over u = log s about the integrand's peak."""
+        # The normal tail is near exp(-z**2 / 2), but stays flat for longer when there are many statistics.
+        lowest_peak = -np.log1p(q**2 / df) / 2
+        highest_peak = np.minimum(0, lowest_peak + np.log1p(2 * math.log(4 * self.size) / df) / 2)
+        reach = np.sqrt(NEGLIGIBLE_LOG / df)
+        low, high = lowest_peak - reach - NEGLIGIBLE_LOG / df, highest_peak + reach
+        count = math.ceil(((high - low) / np.minimum(LONGEST_LOG_STEP, 0.4 / np.sqrt(df))).max())
+        u, half = np.linspace(low, high, count + 1), df / 2
+        density = 2 * np.exp(half * (np.log(half) - 1) - gammaln(half) + df * (u - np.expm1(2 * u) / 2))
+        return (density * self.normal_tail(q * np.exp(u))).sum(axis=0) * (high - low) / count
+
+    def upper_tail(self, q: Vector, df: Vector) -> Vector:
+        """The chance of exceeding each q, on its own df."""
+        out = np.where(np.isnan(q) | ~(df > 0), np.nan, self.normal_tail(np.nan_to_num(q)))
+        estimated = np.flatnonzero(np.isfinite(q) & (df > 0) & (df < NORMAL_DF))
+        for block in blocks(len(estimated), BLOCK):
+            own = estimated[block]
+            out[own] = self._integral(q[own], df[own])
+        return np.minimum(out, 1.0)
+
+    def critical_value(self, level: float, df: Vector) -> Vector:
+        """The quantile at this level, for each df."""
+        distinct, place = np.unique(df, return_inverse=True)
+        # Bonferroni's bound is too large, and from there Newton's method in logarithms does not overshoot.
+        q = -stdtrit(distinct, (1 - level) / (2 * self.size))
+        for _ in range(NEWTON_STEPS):
+            here, beside = (np.log(self.upper_tail(q * math.exp(shift), distinct)) for shift in (0, NUDGE))
+            step = NUDGE * (math.log1p(-level) - here) / (beside - here)
+            q = q * np.exp(step)
+            if not (np.abs(step) > NEWTON_TOLERANCE).any():
+                break
+        return q[place]

@@ -8,3 +8,7 @@ for name in [name for name in os.environ if name.startswith("TQDM_")]:
 
 # A shell's background job inherits an ignored SIGINT, and the tests of Ctrl-C need Python's own handler.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cluster", action="store_true", help="run all of tests/dask on two worker processes")

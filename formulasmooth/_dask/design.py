@@ -33,6 +33,7 @@ from formulasmooth._formula.observe import (
 from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.values import Factor, NotNumbers
+from formulasmooth._formula.weights import is_dask
 from formulasmooth._likelihood.response import without_empty_rows
 
 # The size checks count at most this many rows, as only one partition is in memory at a time. It is enough
@@ -121,7 +122,7 @@ def learn_design(
     source, weights = data.having("weights", weights)
     n, types, specimen = survey(source, parsed.columns, weights)
     for name, value in env.items():
-        if is_column(value, n):
+        if is_dask(value, "Series") or is_column(value, n):
             raise Error(
                 f"{name!r} in env has a value for each row, and cannot be matched with partitions. "
                 "Add it to the frame as a column."

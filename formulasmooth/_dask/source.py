@@ -11,17 +11,12 @@ from formulasmooth._base.errors import is_number
 from formulasmooth._dask.design import Gaps, frame_with_gaps, learn_design
 from formulasmooth._dask.few_rows import joined, sample_of, sample_share, witnesses_of
 from formulasmooth._dask.fingerprint import Fingerprint
-from formulasmooth._dask.partitions import (
-    LazyColumn,
-    Partitions,
-    fieldwise,
-    is_partitioned,
-    refuse_to_collect,
-)
+from formulasmooth._dask.partitions import Partitions, fieldwise, is_partitioned, refuse_to_collect
 from formulasmooth._dask.quantiles import exact_quantiles, likely_brackets, merge_sketches, sketch
 from formulasmooth._formula import Table
 from formulasmooth._formula.frame import frozen_frame
 from formulasmooth._formula.magnitude import require_squares
+from formulasmooth._formula.weights import LazyColumn
 from formulasmooth._likelihood.response import without_empty_rows
 from formulasmooth._numerics.qr import QRFactor, merge, reduce
 from formulasmooth._numerics.rank import column_norms

@@ -1,6 +1,7 @@
-"""Reads the ``weights`` argument."""
+"""Reads the ``weights`` argument, and others that have a value for each row."""
 
 import re
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,45 @@ import pandas as pd
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula.columns import read_column
+from formulasmooth._formula.foreign import library_of
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.untidy import refuse_unparsed
 from formulasmooth._formula.values import Factor, Times, numbers
 
 
+def is_dask(value: Any, kind: str) -> bool:
+    """Whether this is Dask's class of that name. Asking does not import Dask."""
+    return library_of(value) == "dask" and type(value).__name__ == kind
+
+
+@dataclass(frozen=True, repr=False)
+class LazyColumn:
+    """A Dask Series given as an argument, which a call shows in a few words."""
+
+    series: Any
+
+    @classmethod
+    def of(cls, value: Any) -> Any:
+        """Any other value is returned as it is."""
+        return cls(value.copy()) if is_dask(value, "Series") else value
+
+    def __repr__(self) -> str:
+        return "<Dask Series>"
+
+    def __copy__(self) -> "LazyColumn":
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"series": None}  # for the same reason as a whole frame
+
+
 def aligned(values: Any, index: pd.Index, what: str) -> pd.Series:
     """One value for each row: a Series by its labels, and anything else by position."""
+    if isinstance(LazyColumn.of(values), LazyColumn):
+        raise Error(
+            f"{what} is a Dask Series, and cannot be matched with rows in memory. Make it a column of the "
+            "Dask frame before calling .compute(), and give that column's name."
+        )
     if not isinstance(values, pd.Series):
         if isinstance(values, np.ma.MaskedArray):
             values = np.ma.filled(values.astype(float), np.nan)

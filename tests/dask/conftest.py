@@ -1,14 +1,51 @@
+from functools import partial
+
 import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from dask.callbacks import Callback
+from dask.base import get_scheduler
+from distributed import Client, LocalCluster
 from support import mixed_frame
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture(scope="session")
+def local_cluster(tmp_path_factory):
+    """Starts a cluster that listens only on this machine."""
+    return partial(
+        LocalCluster,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        local_directory=str(tmp_path_factory.mktemp("workers")),
+    )
+
+
+@pytest.fixture(scope="session")
+def client(local_cluster):
+    """Two worker processes, which run only what is sent to them."""
+    with local_cluster(n_workers=2) as cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+@pytest.fixture(scope="module", autouse=True)
+def scheduler(request):
+    """This thread, or the workers for a module that is marked ``cluster`` and under ``pytest --cluster``."""
+    marked = request.node.get_closest_marker
+    on_cluster = marked("cluster") or (request.config.getoption("cluster") and not marked("one_process"))
+    if on_cluster:
+        with request.getfixturevalue("client").as_current():
+            yield
+    else:
+        with dask.config.set(scheduler="synchronous"):
+            yield
+
+
+@pytest.fixture
 def in_this_thread():
+    """For a test that watches or patches what the tasks do."""
     with dask.config.set(scheduler="synchronous"):
         yield
 
@@ -65,6 +102,11 @@ def parts(stored_outcomes, monkeypatch):
 @pytest.fixture
 def passes():
     """A list that grows by one with each computation."""
-    seen = []
-    with Callback(start=lambda graph: seen.append(None)):
+    seen, get = [], get_scheduler()
+
+    def counted(*args, **options):
+        seen.append(None)
+        return get(*args, **options)
+
+    with dask.config.set(scheduler=counted):
         yield seen

@@ -11,6 +11,7 @@ from formulasmooth._dask import fingerprint as partition_fingerprint
 from formulasmooth._dask.fingerprint import Fingerprint
 from formulasmooth._formula import Table
 
+pytestmark = pytest.mark.one_process  # the tests edit a list that the partitions are read from
 CHANGES = {
     "scaled": lambda d: d.assign(y=2 * d.y),
     "negated": lambda d: d.assign(y=-d.y, z=-d.z),

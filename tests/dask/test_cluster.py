@@ -1,39 +1,19 @@
 """Fits on two worker processes."""
 
 import os
+import re
 
 import dask.dataframe as dd
 import psutil
 import pytest
-from distributed import Client, LocalCluster
 from pandas.testing import assert_frame_equal, assert_series_equal
+from support import ROOT
 
 import formulasmooth as fs
 from formulasmooth._likelihood import irls, theta
 
+pytestmark = pytest.mark.cluster
 FORMULA = "y ~ poly(x, 2) + g * z"
-
-
-@pytest.fixture(scope="module")
-def client(tmp_path_factory):
-    with (
-        LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            processes=True,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            local_directory=str(tmp_path_factory.mktemp("workers")),
-        ) as cluster,
-        Client(cluster) as client,
-    ):
-        yield client
-
-
-@pytest.fixture(autouse=True)
-def in_this_thread(client):
-    """It replaces the fixture that holds the other tests to one thread: the client is now the scheduler."""
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +32,22 @@ def test_workers_give_the_in_memory_answer(data, stored):
     assert_series_equal(ours.predict(stored).compute(), expected.predict(data), rtol=1e-9)
     ours, expected = (fs.ridge("y ~ x + g", d) for d in (stored, data))
     assert_frame_equal(ours.glance(), expected.glance(), rtol=1e-7)
+
+
+def test_every_kind_of_learnt_statistic_comes_back_from_the_workers(data):
+    formula = (
+        "y ~ ns(x, 3) + bs(z, df=4) + I(z > median(z)) + I(x > quantile(x, 0.2)) + scale(day)"
+        " + cr(firm, df=3, constraints='center') + factor(k) + interaction(g, flag)"
+    )
+    ours, expected = (fs.lm(formula, d) for d in (dd.from_pandas(data, npartitions=2), data))
+    assert_frame_equal(ours.tidy(), expected.tidy(), rtol=1e-8)
+
+
+def test_the_manuals_example_runs_on_workers(capsys):
+    page, scope = (ROOT / "docs/ecosystem.md").read_text("utf-8"), {}
+    exec(re.search(r"## Dask\n.*?```python\n(.*?)```", page, re.DOTALL)[1], scope)
+    expected = fs.lm(scope["fit"].formula, scope["penguins"])
+    assert capsys.readouterr().out == f"{expected.summary(cov='HC3')}\n"
 
 
 def test_a_refusal_in_a_worker_reaches_the_user(stored):

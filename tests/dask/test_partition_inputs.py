@@ -143,7 +143,7 @@ def test_every_member_works_or_says_that_it_cannot(model, data, split, tmp_path)
     assert refused - {"to_statsmodels"} == {"plot", "simulate", "smoother_matrix"}
 
 
-def test_few_passes_read_only_the_columns_used(data):
+def test_few_passes_read_only_the_columns_used(data, in_this_thread):
     reads = []
 
     def read(part, columns=None):

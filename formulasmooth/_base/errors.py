@@ -68,6 +68,13 @@ def one_of(name: str, value: T, choices: Collection[Any]) -> T:
     return value
 
 
+def refuse_unused(reason: str, remedy: str, **given: Any) -> None:
+    """Refuse arguments that would have no effect. Each keyword says whether that argument was given."""
+    for name, is_given in given.items():
+        if is_given:
+            raise Error(f"{name}= has no effect {reason}. {remedy}")
+
+
 def is_number(value: Any) -> bool:
     """Whether this is one finite real number. True and False are not."""
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.errors import Error
+from formulasmooth._base.errors import Error, refuse_unused
 from formulasmooth._plots.columns import plain_name, time_scale
 from formulasmooth._plots.drawing.canvas import GREY, Look, Scale, legend, looks, note, single
 from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured
@@ -82,6 +82,8 @@ def plot_density(
     scales, x = _scales(state), state.x
     ax = single(ax, surface=len(scales) == 2)
     if ax.name == "3d":
+        remedy = "Leave it out, or draw contours on a flat Axes."
+        refuse_unused("on a surface", remedy, color=color is not None, label=label is not None)
         floor = Cloud(x[:, 0], x[:, 1]) if points else None
         surface_3d(ax, (scales[0], scales[1], Scale("Density")), *_heights(state), floor, np.zeros(len(x)))
         return ax

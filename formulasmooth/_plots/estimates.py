@@ -23,6 +23,13 @@ NO_LIMITS = "This fit has no standard errors."
 QUARTILES = (0.25, 0.5, 0.75)  # a numeric ``by`` gets a curve at each
 
 
+def _has_limits(state: RegressionState, level: float, *covariance: Any) -> bool:
+    """Whether the fit has standard errors. One without them refuses any choice of limits."""
+    if proportion("level", level) != 0.95 or any(each is not None for each in covariance):
+        state.require("standard errors")
+    return "standard errors" not in state.method.lacks
+
+
 def plot_means(
     state: RegressionState,
     ax: Any,
@@ -39,7 +46,8 @@ def plot_means(
     color: Any = None,
 ) -> Axes:
     """An interaction plot: the marginal means along x, with a line for each level of ``by``."""
-    level, settings, columns = proportion("level", level), Settings(state, at, x, by), Columns(state)
+    has_limits = _has_limits(state, level, cov, cluster, lags)
+    settings, columns = Settings(state, at, x, by), Columns(state)
     names, groups = settings.named("x", x), settings.named("by", by)
     if x is None:  # the first factor, and with it the second
         free = [name for name in (*columns.discrete, *columns.continuous) if name not in groups]
@@ -76,7 +84,7 @@ def plot_means(
         for line, look in zip(ax.lines[earlier:], styles, strict=True):
             line.set(linestyle=look.dashes, linewidth=1.2)
         legend(ax, ", ".join(groups), outside=True)  # matplotlib would not keep it clear of the bars
-    note(ax, NO_LIMITS if "standard errors" in state.method.lacks else f"{100 * level:g}% limits.")
+    note(ax, f"{100 * level:g}% limits." if has_limits else NO_LIMITS)
     for text in grid.sentences():
         note(ax, f"{text}.")
     return ax
@@ -95,13 +103,9 @@ def plot_coefficients(
 ) -> Axes:
     """Each coefficient of the model matrix, on the bar of its Wald interval."""
     assert state.coefficients
-    level, estimate, names = (
-        proportion("level", level),
-        state.coefficients.estimates,
-        state.design.column_names,
-    )
+    estimate, names = state.coefficients.estimates, state.design.column_names
     half, footnote = np.full(len(estimate), np.nan), NO_LIMITS
-    if "standard errors" not in state.method.lacks or cov is not None or cluster is not None:
+    if _has_limits(state, level, cov, cluster, lags):
         chosen = covariance_of(state, cov, cluster, lags)
         error = coefficient_tests(state.coefficients, chosen).std_error
         half = stdtrit(chosen.coefficient_df, 0.5 + level / 2) * error

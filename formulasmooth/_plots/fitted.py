@@ -63,7 +63,8 @@ def plot_fit(
     names = names or [name for name in columns.continuous if name not in by] or columns.discrete[:1]
     response = Response(columns)
     if len(names) > 1:
-        if color is not None or label is not None or robust or interval not in (None, "confidence"):
+        own_band = robust or level != 0.95 or interval not in (None, "confidence")
+        if color is not None or label is not None or own_band:
             raise Error(
                 "A surface has no band, colour or label of its own. For a curve, name one column with x=."
             )

@@ -36,6 +36,7 @@ from formulasmooth._plots.truth import Truth, true_boundaries, true_curves
 from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.density import DensityState
 from formulasmooth._state.fit import FitState
+from formulasmooth._state.intervals import require_interval
 from formulasmooth._state.regression import RegressionState
 
 BOUNDARIES = (*COLOURS[5:], *COLOURS[3:5])  # the first few colours go to the classes
@@ -55,6 +56,7 @@ def draw(
 ) -> Any:
     """Draw regressions, classifiers or densities. Regressions and classifiers must share a response."""
     names = [call if label is None else label for call, label in zip(_calls(states), labels, strict=True)]
+    require_interval(interval, level)
     if all(isinstance(state, RegressionState) for state in states):
         return _regressions(_columns(states, at), names, ax, x, interval, level, points, truth)
     if interval is not None:
@@ -156,13 +158,19 @@ def _regressions(
     if len({"".join(each.scale.name.split()) for each in responses}) > 1:
         shown = listing(list(dict.fromkeys(each.scale.name for each in responses)))
         raise Error(f"The fits are drawn on different scales, {shown}, so they cannot share an axis.")
-    traced = []
+    # A fit without standard errors is drawn without a confidence band, provided that another has one.
+    bare = [interval == "confidence" and "standard errors" in view.state.method.lacks for view in views]
+    if all(bare):
+        first.state.require("standard errors")
+    traced, band_note = [], ""
     for number, (view, response) in enumerate(zip(views, responses, strict=True), start=1):
         if names and names[0] not in view.table:
             raise Error(
                 f"Fit {number} was made from data without the column {names[0]!r}, which is the x axis."
             )
-        band, band_note = band_of(response.state, interval, level, False)
+        band: dict[str, Any] = {}
+        if not bare[number - 1]:
+            band, band_note = band_of(response.state, interval, level, False)
         traced.append(fitted_curves(view, names, partial(response.at, band=band)))
 
     traced = _on_one_axis(traced, place := views.index(first))

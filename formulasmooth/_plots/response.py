@@ -12,6 +12,7 @@ from formulasmooth._base.errors import one_of, proportion
 from formulasmooth._plots.columns import MOST_STEPS, STEPS, Column, Columns, response_name, time_scale
 from formulasmooth._plots.drawing.canvas import COLOURS, Scale
 from formulasmooth._plots.drawing.curves import Curve
+from formulasmooth._state.intervals import require_interval
 from formulasmooth._state.prediction import predict
 from formulasmooth._state.predictors import Groups
 from formulasmooth._state.regression import RegressionState
@@ -92,9 +93,12 @@ def band_of(
     state: RegressionState, interval: str | None, level: float, robust: bool
 ) -> tuple[dict[str, Any], str]:
     """The arguments of ``predict`` for this band, and a sentence that names it."""
-    if one_of("interval", interval, (None, *BANDS)) is None:
+    require_interval(one_of("interval", interval, (None, *BANDS)), level, robust)
+    if interval is None:
         return {}, ""
     if interval == "confidence" and "standard errors" in state.method.lacks:  # this band is the default
+        if level != 0.95 or robust:
+            state.require("standard errors")
         return {}, ""
     band: dict[str, Any] = {"interval": interval, "level": level, "robust": robust}
     text = f"{100 * proportion('level', level):g}% {'robust ' * bool(robust)}{BANDS[str(interval)]} intervals"

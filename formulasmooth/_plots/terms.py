@@ -15,7 +15,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from formulasmooth._base.arrays import Matrix, Positions
-from formulasmooth._base.errors import Error, one_of
+from formulasmooth._base.errors import Error, one_of, refuse_unused
 from formulasmooth._likelihood.links import Link
 from formulasmooth._plots.columns import Columns, on_a_grid
 from formulasmooth._plots.drawing.canvas import (
@@ -205,6 +205,9 @@ def plot_terms(
     if not wanted:
         raise Error(f'{state.call.formula!r} has no term left to draw. Use plot("fit").')
     names = wanted if x is not None or np.size(ax) >= len(wanted) else wanted[:MOST_PANELS]
+    if not any(isinstance(name, str) for name in names):
+        given = {"level": level != 0.95, "robust": robust, "color": color is not None}
+        refuse_unused("on the map of a smooth", "For a curve, name one column with x=.", **given)
     # A binary response's working residuals are all near -1 or vast, and say nothing of the term's shape.
     residuals = points and (state.likelihood.least_squares or not np.isin(state.rows.observed, (0, 1)).all())
     axes = panels(ax, len(names))

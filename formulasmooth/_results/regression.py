@@ -207,7 +207,7 @@ class Regression(Fit):
             ``df_residual`` and ignore smoothing bias. They are made on the link scale and then transformed,
             so they stay within the response's range. ``"prediction"`` needs normal errors.
         level : float
-            The interval's coverage.
+            The interval's coverage. Like ``robust``, it is refused without an interval.
         robust : bool
             Estimate each row's variance from its own residual, and not by one sigma. A new observation
             then has the variance of the rows near it.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base.arrays import Vector
-from formulasmooth._base.errors import Error, listing, positive, warn
+from formulasmooth._base.errors import Error, listing, positive, proportion, refuse_unused, warn
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._formula.weights import as_weights, read_weights
 from formulasmooth._smoothing import bands, thinning
@@ -61,6 +61,16 @@ def local_variance(state: RegressionState, rows: DesignRows, fit: Vector) -> tup
     count = min(most, max(FEWEST_NEIGHBOURS, round(len(x) ** 0.6)))  # it grows, but more slowly than the rows
     nearest = TunableKnn(x, np.ones(len(x))).at(count)
     return nearest.apply(squares[known], np.nan_to_num(places(rows, fit))), min(count, state.df_residual)
+
+
+def require_interval(interval: str | None, level: float, robust: bool = False, weights: Any = None) -> None:
+    """Refuse the arguments of an interval that was not asked for."""
+    if interval is None:
+        remedy = 'Add one, such as interval="confidence", or leave it out.'
+        refuse_unused("without an interval", remedy, level=proportion("level", level) != 0.95, robust=robust)
+    if interval != "prediction":
+        remedy = 'It gives the precision of new observations, for interval="prediction".'
+        refuse_unused(f"with interval={interval!r}", remedy, weights=weights is not None)
 
 
 def new_weights(state: RegressionState, rows: DesignRows, data: Table | InMemory, weights: Any) -> Vector:

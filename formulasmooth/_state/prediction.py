@@ -15,7 +15,12 @@ from formulasmooth._formula import Design, DesignRows, Table
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
 from formulasmooth._state import estimates
 from formulasmooth._state.covariance import basis_covariance
-from formulasmooth._state.intervals import local_variance, new_weights, simultaneous_multiple
+from formulasmooth._state.intervals import (
+    local_variance,
+    new_weights,
+    require_interval,
+    simultaneous_multiple,
+)
 from formulasmooth._state.likelihood import Likelihood
 from formulasmooth._state.random_columns import in_known_groups, with_new_levels
 from formulasmooth._state.regression import RegressionState
@@ -47,7 +52,7 @@ def predict(
     if interval:
         state.require("standard errors", f"{interval} interval")
     proportion("level", level)
-    one_of("robust", robust, (False, True))
+    require_interval(interval, level, one_of("robust", robust, (False, True)), weights)
     one_of("random", random, (True, False))
     if (
         one_of("new_levels", new_levels, (False, True)) or not random

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from formulasmooth._base.arrays import Vector, dot
-from formulasmooth._base.errors import Error, is_number, one_of, whole
+from formulasmooth._base.errors import Error, is_number, one_of, refuse_unused, whole
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._likelihood.families import family_named
 from formulasmooth._likelihood.irls import Estimate, GlmProblem
@@ -67,7 +67,8 @@ def lasso(
     family : {"gaussian", "binomial", "poisson"}
         The response's distribution, with its canonical link.
     folds, seed : int
-        For the cross-validation. With fewer rows than folds, each row is a fold.
+        For the cross-validation, so a fixed penalty refuses them. With fewer rows than folds, each row is a
+        fold.
 
     Returns
     -------
@@ -89,6 +90,9 @@ def lasso(
         raise Error(f"alpha must be a number from 0, for ridge, to 1, for the lasso, not {alpha!r}.")
     chosen = family_named(one_of("family", family, ("gaussian", "binomial", "poisson")))
     count, shuffle = whole("folds", folds, 2), whole("seed", seed, 0)
+    if not isinstance(penalty, str) and not recalled("frame"):  # a saved fit may have been given them
+        remedy = 'Leave it out, or cross-validate with penalty="cv".'
+        refuse_unused(f"with the fixed penalty {penalty:g}", remedy, folds=count != 10, seed=shuffle != 0)
     options = {"penalty": penalty, "alpha": alpha, "family": family, "folds": folds, "seed": seed}
     call = Call.of(lasso, formula, data, weights, env, **options)
     if chosen.is_linear:

@@ -1,6 +1,6 @@
 """The result of ``lasso``."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -140,6 +140,12 @@ class LassoFit(BasisFit):
         return self._summary(
             self._opening_block(), self._active_block(), *self._model_blocks(), *leverage_summary(self._state)
         )
+
+    def _kept_options(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
+        options = super()._kept_options(changes)
+        if isinstance(changes.get("penalty", options["penalty"]), str):
+            return options
+        return {name: value for name, value in options.items() if name not in ("folds", "seed")}
 
     def _refuse_errors(self, *arguments: Any) -> None:
         if any(each is not None for each in arguments):

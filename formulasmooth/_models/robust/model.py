@@ -8,13 +8,14 @@ from typing import Any, Literal
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector, dot
-from formulasmooth._base.errors import Error, listing, one_of, warn, whole
+from formulasmooth._base.errors import Error, listing, one_of, refuse_unused, warn, whole
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._models.robust import estimate
 from formulasmooth._models.robust.result import RobustFit, RobustState, psi_name
 from formulasmooth._models.solved import Solved, least_squares_start, orthonormal
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._smoothing.least_squares import LeastSquares
+from formulasmooth._smoothing.recall import recalled
 from formulasmooth._smoothing.reweighting import PSI, Psi
 from formulasmooth._state.call import Call
 from formulasmooth._state.fit import Method
@@ -52,7 +53,7 @@ def rlm(
         ``"M"`` starts from least squares, so outliers in the predictors can still draw it to themselves.
         ``"MM"`` starts from an S-estimate, which resists any half of the rows, and keeps its scale.
     seed : int
-        For the random search of ``"MM"``.
+        For the random search of ``"MM"``. ``"M"`` has none, and refuses a seed.
 
     Returns
     -------
@@ -70,6 +71,8 @@ def rlm(
     if method == "MM" and name != "bisquare":
         raise Error(f'method="MM" must reject far rows, and psi={psi!r} cannot. Leave psi= out.')
     chosen, start_seed = PSI[name], whole("seed", seed, 0)
+    if method == "M" and not recalled("frame"):  # a saved fit may have been given one
+        refuse_unused('with method="M"', 'Only method="MM" searches at random.', seed=start_seed != 0)
     source = InMemory.of(Call.of(rlm, formula, data, weights, env, psi=psi, method=method, seed=seed))
     plain = least_squares_start(source)
     q, y = orthonormal(plain)

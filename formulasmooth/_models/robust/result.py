@@ -1,6 +1,8 @@
 """The result of ``rlm``."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -91,6 +93,10 @@ class RobustFit(BasisFit):
     def robustness(self) -> pd.Series:
         """The factor on each row's weight: 1 for an ordinary row, and less for an outlier. R: ``fit$w``."""
         return self._series("robustness", lambda rows: self._state.robustness)
+
+    def _kept_options(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
+        options = super()._kept_options(changes)
+        return options if changes.get("method", options["method"]) == "MM" else {**options, "seed": 0}
 
     def _model_blocks(self) -> list[Block]:
         weights = self._state.robustness

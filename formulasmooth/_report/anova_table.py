@@ -6,7 +6,7 @@ from typing import Any, ParamSpec
 
 import pandas as pd
 
-from formulasmooth._report import html, latex, markdown, text
+from formulasmooth._report import html, latex, markdown, text, through_pandas
 from formulasmooth._report.blocks import Block, Notes, TableBlock, Text
 from formulasmooth._report.numbers import p_values, together, zapped
 from formulasmooth._report.summary import with_stars
@@ -36,8 +36,6 @@ READABLE = {
 }  # fmt: skip
 MOST_ROWS, FIRST_ROWS = 1000, 20  # a longer table has a row per observation, and nobody reads it whole
 _STATISTICS = ("F", "F value", "Chisq", "Statistic")
-# Left to itself, pandas writes a bare sum_sq, which does not compile, and a small p-value as 0.000000.
-_PANDAS_LATEX: dict[str, Any] = {"escape": True, "float_format": "%.7g", "na_rep": ""}
 
 
 class AnovaTable(pd.DataFrame):
@@ -122,13 +120,13 @@ class AnovaTable(pd.DataFrame):
     def to_markdown(self, *args: Any, **options: Any) -> Any:
         """Markdown with readable headings and p-values. Given any argument, this is pandas's method."""
         if args or options or self.empty:
-            return super().to_markdown(*args, **options)
+            return through_pandas.to_markdown(self, *args, **options)
         return markdown.render(self._blocks())
 
     def to_latex(self, *args: Any, **options: Any) -> Any:
         """LaTeX for the booktabs package. Given any argument but ``caption`` or ``label``, it is pandas's."""
         if args or options.keys() - {"caption", "label"} or self.empty:
-            return super().to_latex(*args, **{**_PANDAS_LATEX, **options})
+            return through_pandas.to_latex(self, *args, **options)
         return latex.render(self._blocks(), **options)
 
 

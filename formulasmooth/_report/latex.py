@@ -2,35 +2,16 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from html import unescape
 
 from formulasmooth._base.errors import Error
 from formulasmooth._report.blocks import Block, Facts, Notes, TableBlock
-
-# pdflatex stops at these characters. HTML and LaTeX have the same names for them.
-_SYMBOLS = (
-    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi "
-    "chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega le ge ne approx"
-)
-_ESCAPES = {
-    **{unescape(f"&{name};"): f"$\\{name}$" for name in _SYMBOLS.split()},
-    "\N{MINUS SIGN}": "$-$",
-    **{symbol: f"\\{symbol}" for symbol in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",  # after a row's closing \\, a bare [ or * would be read as part of that command
-    "*": "{*}",
-    '"': r"\texttt{\char34}",
-}
+from formulasmooth._report.latex_text import escape
 
 
-def _escape(text: str) -> str:
-    escaped = " ".join(text.split()).translate(str.maketrans(_ESCAPES))
-    return re.sub(r"^(\(|\{\[\})?-(?=\d|Inf)", r"\1$-$", escaped)  # a hyphen is too short for a minus sign
+def check_label(label: str | None) -> None:
+    """A label is a key, and so cannot be escaped."""
+    if label is not None and not re.fullmatch(r"[\w:.-]+", str(label)):
+        raise Error(f"label={label!r} must hold only letters, digits and : . _ -, as in 'tab:models'.")
 
 
 def render(blocks: Iterable[Block], caption: str | None = None, label: str | None = None) -> str:
@@ -38,9 +19,8 @@ def render(blocks: Iterable[Block], caption: str | None = None, label: str | Non
     body = "\n\n\\medskip\n".join(filter(None, map(_block, blocks)))
     if caption is None and label is None:
         return f"{body}\n"
-    if label is not None and not re.fullmatch(r"[\w:.-]+", str(label)):
-        raise Error(f"label={label!r} must hold only letters, digits and : . _ -, as in 'tab:models'.")
-    head = f"\\caption{{{_escape(str(caption or ''))}}}" + (f"\\label{{{label}}}" if label else "")
+    check_label(label)
+    head = f"\\caption{{{escape(str(caption or ''))}}}" + (f"\\label{{{label}}}" if label else "")
     return f"\\begin{{table}}[htbp]\n\\centering\n{head}\n{body}\n\\end{{table}}\n"
 
 
@@ -58,11 +38,11 @@ def _block(block: Block) -> str:
 
 
 def _lines(lines: Sequence[str], style: str = "") -> str:
-    return "\n".join(f"{{\\noindent {style}{_escape(line)}\\par}}" for line in lines if line)
+    return "\n".join(f"{{\\noindent {style}{escape(line)}\\par}}" for line in lines if line)
 
 
 def _table(table: TableBlock) -> str:
-    head, *body = (" & ".join(map(_escape, row)) + r" \\" for row in table.grid())
+    head, *body = (" & ".join(map(escape, row)) + r" \\" for row in table.grid())
     for position in sorted(table.rules, reverse=True):
         body.insert(position, r"\midrule")
     sides = "".join("r" if heading else "l" for heading in table.grid()[0])

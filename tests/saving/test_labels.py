@@ -55,7 +55,7 @@ def flat(rng):
         lambda: pd.Index(["é", "", None, "NA"])[codes],
         lambda: pd.CategoricalIndex(pd.cut(codes, 2)),
         lambda: pd.interval_range(pd.Timestamp("2024-03-25", tz=pick(rng, ZONES)), periods=N),
-        lambda: times(rng).where(codes > 0),
+        lambda: pd.DatetimeIndex(times(rng), freq=None).where(codes > 0),
         lambda: pd.Index(times(rng).date),
     ]
     return pick(rng, makers)().set_names([pick(rng, NAMES)])

@@ -104,6 +104,8 @@ def coef_table(
         for each in (cluster if per_fit else [cluster] * count)
     ]
     chosen = [_covariance(*choice, lags) for choice in zip(states, kinds, clusters, strict=True)]
+    if level is not None and not any(chosen):
+        states[0].require("standard errors")
     columns = [_cells(state, covariance, style) for state, covariance in zip(states, chosen, strict=True)]
 
     rows = [("Response", [str(state.design.response) for state in states])]
@@ -131,7 +133,7 @@ class _Style(NamedTuple):
 
 def _covariance(state: RegressionState, cov: Any, cluster: Any, lags: int | None) -> Covariance | None:
     """The covariance, or none for a fit that has only estimates and was asked for no more."""
-    if "standard errors" in state.method.lacks and cov is None and cluster is None:
+    if "standard errors" in state.method.lacks and cov is None and cluster is None and lags is None:
         return None
     return covariance_of(state, cov, cluster, lags)
 

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from formulasmooth._base.choices import IntervalName
-from formulasmooth._base.errors import Error
+from formulasmooth._base.errors import Error, refuse_unused
 from formulasmooth._results.fit import Fit
 from formulasmooth._tools.checks import require_fits
 
@@ -88,5 +88,9 @@ def overlay(
 
     names = keywords if labels is None else [str(label) for label in labels]
     if sweeps:
+        given = {"x": x is not None, "at": at is not None, "interval": interval is not None}
+        refuse_unused(
+            "on the tables of a sweep", "Leave it out.", **given, level=level != 0.95, points=not points
+        )
         return draw_sweeps(fits, names, ax)
     return draw([fit._state for fit in fits], names, ax, x, at, interval, level, points, truth)

@@ -158,6 +158,12 @@ REFUSED = {
         {"level": 0.8, "lags": 2},
         NO_ERRORS,
     ),
+    "table of a lasso": (tool(fs.coef_table, "lasso"), {"level": 0.8, "lags": 2}, NO_ERRORS),
+    "overlay of a sweep": (
+        lambda **how: fs.overlay(pd.DataFrame(), **how),
+        {"x": "x", "at": {"x": 1}, "level": 0.8, "points": False} | BAND,
+        "no effect",
+    ),
     "overlay of a lasso": (tool(fs.overlay, "lasso"), BAND, NO_ERRORS),
     "overlay of curves": (two_fits(fs.overlay), {"level": 0.8}, "no effect"),
     "overlay of a density": (tool(fs.overlay, "density"), {"level": 0.8}, "no effect"),

@@ -375,7 +375,7 @@ def test_units_and_origin_change_nothing(case, unit, origin):
 
 def predicted(fit, new, **how):
     """The prediction without any random effects."""
-    fixed = {"random": False} if "random" in inspect.signature(fit.predict).parameters else {}
+    fixed = {"random": False} if fit._state.design.has_random_effects else {}
     return fit.predict(new, **fixed, **how)
 
 

@@ -26,7 +26,7 @@ from formulasmooth._models.mixed.profiled import ProfiledDeviance
 from formulasmooth._models.mixed.smoothers import PopulationSmoother
 from formulasmooth._models.mixed.uncertainty import Curvature, pooled_df
 from formulasmooth._numerics.group_columns import split
-from formulasmooth._numerics.qr import reduce, triangle_of
+from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._state.fit import Method
 from formulasmooth._state.regression import RegressionState, Variance
 from formulasmooth._state.source import in_place
@@ -104,11 +104,6 @@ class MixedState(RegressionState):
     @property
     def _orthonormal_root(self) -> Matrix:
         return np.linalg.inv(self.optimum.solution.fixed_triangle).T
-
-    @cached
-    def unweighted_triangle(self) -> Matrix:
-        """R of the model matrix, from which lmerTest takes its hypotheses."""
-        return reduce(self.frame.rows, intercept=self.design.intercept).about(0).x
 
     def term_roots(self, components: Sequence[PrincipalAxes] | None = None) -> list[Matrix]:
         """A root of each term's covariance, for its standardised columns and at dispersion 1."""

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.choices import NullDistribution
-from formulasmooth._base.errors import one_of
+from formulasmooth._base.errors import Error, one_of
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing.covariance import wald
 from formulasmooth._state.covariance import covariance_of
@@ -15,26 +15,46 @@ from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.curve_test import NO_TEST, require_comparable
 from formulasmooth._tools.inference.nesting import require_one_family
+from formulasmooth._tools.inference.sum_coding import depends_on_contrasts, origin_notes
+from formulasmooth._tools.inference.term_hypotheses import alone, term_hypotheses
 
 # A curve that is penalised to a line differs from it by a small fraction of a degree of freedom. On so few,
 # the F distribution gives a small p-value to any gain at all.
 LEAST_DF = 0.1
 
 
-def term_tests(state: RegressionState, test: NullDistribution | None) -> pd.DataFrame:
-    """Wald tests of the parametric terms, then the tests of the smooths."""
+def term_tests(state: RegressionState, type: int | None, test: NullDistribution | None) -> pd.DataFrame:
+    """Wald tests of the parametric terms, then the tests of the smooths. With no type they are mgcv's."""
     assert state.coefficients
     one_of("test", test, (None, chosen := _terms.chosen_test(state, None)))
-    design, estimates, root = state.design, state.coefficients.estimates, covariance_of(state).root
-    known = np.flatnonzero(~np.isnan(estimates))
-    own = [np.intersect1d(_terms.columns_of([term]), known) for term in design.terms]
-    df = np.array([len(columns) for columns in own], dtype=float)
-    chisq = [wald(estimates[j], root[j]) if len(j) and np.isfinite(root[j]).all() else math.nan for j in own]
+    design, count = state.design, len(state.design.column_names)
+    estimates, root = state.coefficients.estimates[:count], covariance_of(state).root[:count]
+    if type and np.isinf(estimates).any():
+        raise Error(
+            "Under separation the Wald tests of each type are undefined. Compare two fits with fs.anova."
+        )
+    hypotheses = term_hypotheses(state, type) if type else [alone(state, term) for term in design.terms]
+    df, chisq = np.array([len(own) for own in hypotheses], dtype=float), []
+    for own in hypotheses:
+        used = own.any(axis=0)
+        chisq.append(
+            wald(own[:, used] @ estimates[used], own[:, used] @ root[used]) if len(own) else math.nan
+        )
     columns = {"edf": df, "df": df, **_terms.tested(df, np.array(chisq), 1, state.df_residual, chosen)}
     parametric = pd.DataFrame(columns, pd.Index([term.name for term in design.terms], name="term"))
     frame = pd.concat([parametric, state.smooth_tests().rename(columns={"ref_df": "df"})])
-    heading = ["Tests of each term, given all the others", "", f"Response: {design.response}"]
+    title = (
+        f"Type {'I' * type} Wald tests, given the smooths"
+        if type
+        else "Tests of each term, given all the others"
+    )
+    heading = [title, "", f"Response: {design.response}"]
     notes = ["The tests of smooth terms are approximate: they take the penalties as known."]
+    notes += origin_notes(design) * (type == 3)
+    if not type and depends_on_contrasts(design):
+        notes.append(
+            "A term within an interaction is tested at the other factors' reference levels. See type=2."
+        )
     return anova_table(
         frame, heading, notes + _terms.separation_notes(state), {"df": "Ref.df", "p_value": "p-value"}
     )

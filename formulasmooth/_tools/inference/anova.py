@@ -26,7 +26,7 @@ from formulasmooth._tools.inference.likelihood_ratio import theta_tests
 from formulasmooth._tools.inference.mixed_models import likelihood_ratios
 from formulasmooth._tools.inference.mixed_terms import fixed_term_tests
 from formulasmooth._tools.inference.nesting import require_nested
-from formulasmooth._tools.inference.sum_coding import depends_on_contrasts, origin_notes, sum_coded
+from formulasmooth._tools.inference.sum_coding import origin_notes, sum_coded
 from formulasmooth._tools.inference.terms import P_TITLES, columns_of
 
 
@@ -47,7 +47,7 @@ def anova(
         For one fit. 1 tests each term after those before it. 2 tests it after all others, except the
         interactions that contain it. 3 tests it after all others, averaged equally over the levels of the
         factors that it interacts with, whatever their contrasts. R: ``car::Anova``, with sum contrasts.
-        The default is 1, or for a mixed model 3.
+        The default is 1, or for a mixed model 3. For a ``gam`` it is mgcv's test of each term's coefficients.
     test : {"F", "Chisq"}, optional
         By default chi-square if the family fixes the dispersion, and for types 2 and 3 of any ``glm``;
         otherwise F. An F test of a binomial or Poisson model uses Pearson's estimate of the dispersion.
@@ -94,14 +94,9 @@ def anova(
         return likelihood_ratios(fits, test)
     if mixed:
         return fixed_term_tests(mixed[0], one_of("type", 3 if type is None else type, (1, 2, 3)), test)
-    type = one_of("type", 1 if type is None else type, (1, 2, 3))
     if len(states) == 1 and states[0].method.basis:
-        if type == 3 and depends_on_contrasts(states[0].design):
-            raise Error(
-                f"The tests of {states[0].call} follow the contrasts in its interactions. For type 3 tests, "
-                "write each of those factors as C(g, Sum)."
-            )
-        return term_tests(states[0], test)
+        return term_tests(states[0], one_of("type", type, (None, 1, 2, 3)), test)
+    type = one_of("type", 1 if type is None else type, (1, 2, 3))
     if len(states) > 1 and not all(state.method.unpenalised for state in states):
         if all(state.method.basis or state.method.unpenalised for state in states):
             return model_tests(states, test)

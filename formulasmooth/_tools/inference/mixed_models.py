@@ -18,9 +18,10 @@ from formulasmooth._numerics.group_columns import BlockColumns
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import positions
-from formulasmooth._tools.inference.mixed_terms import TITLES, alone, takes_f, wald_table
+from formulasmooth._tools.inference.mixed_terms import TITLES, takes_f, wald_table
 from formulasmooth._tools.inference.nesting import fixed_within
 from formulasmooth._tools.inference.scope import Effect
+from formulasmooth._tools.inference.term_hypotheses import alone
 from formulasmooth._tools.inference.terms import tested
 
 PROBE_PENALTY = 1e-8  # so slight a penalty leaves almost nothing of a vector that the random columns span

@@ -1,0 +1,107 @@
+"""The linear hypothesis behind each type of test of a term.
+
+Each has a row for each degree of freedom, and a column for each column of the model matrix.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Positions
+from formulasmooth._base.errors import Error, listing
+from formulasmooth._formula import Term
+from formulasmooth._formula.blocks import Part
+from formulasmooth._numerics.qr import reduce, triangle_of
+from formulasmooth._numerics.rank import solve, unshift
+from formulasmooth._state.covariance import covariance_of
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._tools.inference.terms import columns_of, containing
+
+
+def term_hypotheses(state: RegressionState, type: int) -> list[Matrix]:
+    """The hypothesis of each term."""
+    terms = state.design.terms
+    if type == 3:
+        return _unweighted(state)
+    if type == 1:
+        return [_after(state, term, terms[i + 1 :]) for i, term in enumerate(terms)]
+    return [
+        _after(state, term, larger) if (larger := _containing(state, term)) else alone(state, term)
+        for term in terms
+    ]
+
+
+def _kept(state: RegressionState) -> Positions:
+    """The columns of the model matrix that are not aliased."""
+    assert state.coefficients
+    return np.flatnonzero(~np.isnan(state.coefficients.estimates[: len(state.design.column_names)]))
+
+
+def _follows_sas(state: RegressionState) -> bool:
+    """Whether the fit is a linear mixed model, for which lmerTest takes SAS's definitions."""
+    return bool(state.design.random) and state.likelihood.least_squares
+
+
+def alone(state: RegressionState, term: Term) -> Matrix:
+    """The hypothesis that the term's own coefficients are zero."""
+    return np.eye(len(state.design.column_names))[_own_columns(state, [term])]
+
+
+def _own_columns(state: RegressionState, terms: Sequence[Term]) -> Positions:
+    """The columns of these terms that are not aliased."""
+    return np.intersect1d(columns_of(terms), _kept(state))
+
+
+def _containing(state: RegressionState, term: Term) -> list[Term]:
+    """By SAS's rule, a term contains another only through its factors."""
+    factors = {factor.name for factor in state.design.factors}
+    larger = containing(term, state.design.terms)
+    return [t for t in larger if t.variables - term.variables <= factors or not _follows_sas(state)]
+
+
+def _after(state: RegressionState, term: Term, later: Sequence[Term]) -> Matrix:
+    """The hypothesis that a term adds nothing to all the others, apart from some later ones.
+
+    lmerTest takes it from the unweighted model matrix, and car from the information matrix.
+    """
+    kept, own, last = _kept(state), _own_columns(state, [term]), _own_columns(state, later)
+    order = np.concatenate([np.setdiff1d(kept, np.concatenate([own, last])), own, last])
+    if _follows_sas(state):
+        root = reduce(state.frame.rows, intercept=state.design.intercept).about(0).x[:, order]
+    else:
+        root = np.linalg.inv(triangle_of(covariance_of(state).root[order].T.copy())).T
+    rows = np.arange(len(own)) + len(order) - len(own) - len(last)
+    triangle = triangle_of(np.array(root))
+    out = np.zeros((len(own), len(state.design.column_names)))
+    out[:, order] = triangle[rows] / triangle[rows, rows][:, None]
+    return out
+
+
+def _unweighted(state: RegressionState) -> list[Matrix]:
+    """The hypotheses of type 3: each term's coefficients if every factor's contrasts summed to zero."""
+    design, rows = state.design, state.frame.rows
+    hypotheses, kept = np.eye(len(design.column_names)), _kept(state)
+    larger = [_containing(state, term) for term in design.terms]
+    if any(larger):
+        if len(kept) < len(hypotheses):
+            aliased = listing([name for j, name in enumerate(design.column_names) if j not in kept])
+            raise Error(
+                f"Tests of type 3 average over every combination of levels, and {aliased} cannot be "
+                "estimated, as when a combination has no rows. Use type=2."
+            )
+        blocks = tuple(replace(block, parts=tuple(map(_centred, block.parts))) for block in design.blocks)
+        centred = replace(rows, design=replace(design, blocks=blocks))
+        factor = reduce(centred, rows[:], intercept=design.intercept)
+        hypotheses = unshift(solve(factor).coefficients(), factor.shift)
+    out = []
+    for term, others in zip(design.terms, larger, strict=True):
+        own, used = _own_columns(state, [term]), columns_of([term, *others])
+        out.append(hypotheses[own] * np.isin(np.arange(len(hypotheses)), used))
+    return out
+
+
+def _centred(part: Part) -> Part:
+    if part.coding is None or (matrix := part.coding.dense()).shape[0] == matrix.shape[1]:
+        return part
+    return part._replace(coding=part.coding._replace(reference=None, matrix=matrix - matrix.mean(axis=0)))

@@ -44,7 +44,7 @@ def test_the_cluster_may_be_gone(outcomes, local_cluster, tmp_path):
         # Given only an address, a client outlives the cluster and tries to reconnect.
         client = Client(cluster.scheduler_address, set_as_default=False, timeout=60)
         with dask.config.set(scheduler=client):
-            fit = MODELS["lm"](dd.from_pandas(outcomes, npartitions=2).persist())
+            fit = MODELS["lm"](client.persist(dd.from_pandas(outcomes, npartitions=2)))
     with client, dask.config.set(scheduler=client):
         start = time.monotonic()
         check_without_rows(fit, outcomes.dropna(), tmp_path / "fit", "cluster")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.errors import Error, one_of, whole
+from formulasmooth._base.errors import Error, one_of, refuse_unused, whole
 from formulasmooth._base.public import public
 
 names = (
@@ -75,6 +75,7 @@ def mixture(n: int = 200, seed: int = 0, *, at: Any = None) -> pd.DataFrame:
         x = centres[y, picks.integers(10, size=len(y))] + noise.normal(0, variance**0.5, (len(y), 2))
         out = pd.DataFrame({"x1": x[:, 0], "x2": x[:, 1], "y": y})
     else:
+        refuse_unused("with at=", "It gives a row for each point, so leave n out.", n=n != 200)
         try:
             out = pd.DataFrame({name: at[name] for name in ("x1", "x2")}).astype(float)
         except (LookupError, TypeError, ValueError) as error:

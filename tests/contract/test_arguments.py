@@ -165,6 +165,7 @@ REFUSED = {
         "no effect",
     ),
     "overlay of a lasso": (tool(fs.overlay, "lasso"), BAND, NO_ERRORS),
+    "mixture": (partial(fs.datasets.mixture, at={"x1": [0], "x2": [0]}), {"n": 9}, "no effect"),
     "overlay of curves": (two_fits(fs.overlay), {"level": 0.8}, "no effect"),
     "overlay of a density": (tool(fs.overlay, "density"), {"level": 0.8}, "no effect"),
 }

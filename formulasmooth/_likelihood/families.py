@@ -33,6 +33,9 @@ from formulasmooth._likelihood.links import (
 # Step-halving stops short of the edge of the range, so a mean this near an edge is taken to be on it.
 NEAR_ONE = 1e-8
 NEAR_ZERO = 1e-10  # as a share of the average mean
+# A negative binomial's deviance grows only as theta * log(mu), so a far row can have a vast mean at the
+# maximum. Beyond this logarithm its score is -theta to every digit, and soon its variance overflows.
+VAST_LOG_MEAN = 200
 
 
 class Working(NamedTuple):
@@ -343,6 +346,13 @@ class NegativeBinomial(Poisson):
     def variances(self, mu: Vector, order: int = 3) -> list[Vector]:
         share = mu / self.theta
         return [mu * (1 + share), 1 + 2 * share, np.full_like(mu, 2 / self.theta), 0 * mu][: order + 1]
+
+    def _clipped(self, eta: Vector) -> Vector:
+        """Also held where the variance does not overflow, unless the mean itself does."""
+        eta = super()._clipped(eta)
+        if isinstance(self.link, Log) and math.isfinite(self.theta) and eta.max(initial=0) > VAST_LOG_MEAN:
+            return np.where(np.isinf(self.mean(eta)), eta, np.minimum(eta, VAST_LOG_MEAN))
+        return eta
 
     def deviance(self, y: Vector, mu: Vector) -> Vector:
         if math.isinf(self.theta):

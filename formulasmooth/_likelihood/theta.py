@@ -19,6 +19,7 @@ from scipy.linalg.lapack import dpotrf
 from formulasmooth._base.arrays import Matrix, Positions, Vector, dot
 from formulasmooth._likelihood.families import NegativeBinomial
 from formulasmooth._likelihood.irls import TOLERANCE, Estimate, GlmProblem, NotConverged, iterate
+from formulasmooth._likelihood.negative_binomial import VAST_MEAN
 from formulasmooth._likelihood.saturated import saturated
 from formulasmooth._likelihood.scoring import Iterate, RowPass, Scoring
 
@@ -28,6 +29,8 @@ LONGEST_STEP = (
 )
 MOST_STEPS = 200  # a guard against an endless loop: each search ordinarily takes under 10 steps
 ROUGH = 1e-2  # while theta still moves, the coefficients are fitted to within this share of its last move
+# Means that are far below their counts draw theta towards 0, where its derivatives overflow.
+LEAST_LOG_THETA = -100
 RESTART = 1.0  # the geometric distribution's theta, which is far from the Poisson limit
 
 
@@ -150,6 +153,7 @@ def _over_means(scoring: Scoring, state: Iterate) -> Callable[[Any, Any], Any]:
 
 def _moments(y: Vector, mu: Vector, weights: Vector) -> tuple[float, float, float]:
     """Twice the score for 1 / theta at the Poisson limit, the sum of squared means, and the largest mean."""
+    mu = np.minimum(mu, VAST_MEAN)  # only a finite theta allows such a mean, and then only the sign is used
     return dot(weights, (y - mu) ** 2 - y), dot(weights, mu**2), mu.max()
 
 
@@ -163,6 +167,8 @@ def _search(family: NegativeBinomial, one_pass: Callable[[Any, Any], Any]) -> tu
     at = math.log(squares / excess if by_moments else family.theta)
     low, high = -math.inf, math.inf
     for _ in range(MOST_STEPS):
+        if at < LEAST_LOG_THETA:
+            break
         slope, curvature = one_pass(family.at(math.exp(at)).log_theta_derivatives, partial(np.sum, axis=0))
         if excess <= 0 < slope and math.exp(at) > largest / THETA_TOLERANCE**0.5:
             return math.inf, math.inf  # so far out, the likelihood goes on rising to the Poisson limit

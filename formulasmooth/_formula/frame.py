@@ -3,13 +3,14 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error
+from formulasmooth._formula.columns import read_column
 from formulasmooth._formula.design import Design, DesignRows
 from formulasmooth._formula.env import is_column, used_names
 from formulasmooth._formula.evaluate import Evaluator, Learnt
@@ -27,6 +28,7 @@ from formulasmooth._formula.observe import (
 )
 from formulasmooth._formula.rows import combination_keys
 from formulasmooth._formula.table import Table
+from formulasmooth._formula.totals import refuse_totals
 from formulasmooth._formula.untidy import refuse_unparsed
 from formulasmooth._formula.values import Factor
 from formulasmooth._formula.weights import aligned
@@ -89,8 +91,19 @@ def model_frame(
         parsed, response, evaluator, source, partial(_complete_rows, parsed, response, evaluator)
     )
     frame = assemble(design, evaluator, observed, source)
+    if response != "ignored" and not table.resampled:
+        _refuse_totals(table, evaluator, source, frame)
     read = (name for name in parsed.columns if name not in parsed.subtracted_columns)
     return _with_groups(frame, table.select(read).withholding(()) if own else None)
+
+
+def _refuse_totals(table: Table, evaluator: Evaluator, source: Weighted, frame: ModelFrame) -> None:
+    """Refuse a row of totals that the fit uses. An incomplete one still moves learnt centres and knots."""
+    columns = {name: value for name, value in evaluator.columns.items() if isinstance(value, np.ndarray)}
+    if source.positions is not None:  # a total also counts the rows of weight zero
+        columns = {name: cast(Vector, read_column(table.raw(name), name)) for name in columns}
+    used = source.positions if frame.design.learnt.calls else frame.rows.kept
+    refuse_totals(table, list(columns.values()), used)
 
 
 def frozen_frame(design: Design, data: Any, weights: Any = None) -> ModelFrame:

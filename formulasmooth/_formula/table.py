@@ -32,6 +32,9 @@ class Table(ABC):
     index: pd.Index
     # For the rows of a loaded fit: the knots and centres that were learnt before other rows were dropped.
     learnt: Mapping[str, Any] = MappingProxyType({})
+    # Whether a tool took these rows from data that was already accepted, as for a fold or a bootstrap draw.
+    # A rule that judges the rows as a whole could refuse them by chance, and is not applied again.
+    resampled = False
 
     @staticmethod
     def of(data: Any) -> "Table":
@@ -133,7 +136,7 @@ class Table(ABC):
         frame = self.to_pandas()
         for name, values in columns.items():
             frame[name] = values
-        return _Pandas(frame)
+        return _Pandas(frame, resampled=self.resampled)
 
     def withholding(self, names: Sequence[str]) -> "Table":
         """This table in pandas, for saving. The named columns keep only which rows are missing."""
@@ -185,18 +188,19 @@ def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
 
 
 class _Pandas(Table):
-    def __init__(self, frame: pd.DataFrame, owned: bool = False) -> None:
+    def __init__(self, frame: pd.DataFrame, owned: bool = False, resampled: bool = False) -> None:
         if frame.columns.nlevels > 1:
             raise Error(
                 "The data's columns have several levels of names, and a formula needs one. Join them: "
                 'data.columns = ["_".join(map(str, name)) for name in data.columns].'
             )
         self._frame, self.index = frame, frame.index
+        self.resampled = resampled
         self._labels = frame.columns.to_numpy(object).tolist()  # pandas lists Arrow's text one item at a time
         self.names, self._owned = tuple(map(str, self._labels)), owned
 
     def snapshot(self) -> Table:
-        return self if self._owned else _Pandas(snapshot_frame(self._frame), owned=True)
+        return self if self._owned else _Pandas(snapshot_frame(self._frame), True, self.resampled)
 
     def _column(self, position: int) -> pd.Series:
         name = self._labels[position]
@@ -206,10 +210,10 @@ class _Pandas(Table):
     def _select(self, positions: list[int]) -> Table:
         frame = self._frame.iloc[:, positions]
         frame.attrs = {}
-        return _Pandas(frame, self._owned)
+        return _Pandas(frame, self._owned, self.resampled)
 
     def take(self, positions: Positions) -> Table:
-        return _Pandas(self._frame.iloc[positions], self._owned)
+        return _Pandas(self._frame.iloc[positions], self._owned, resampled=True)
 
     def to_pandas(self) -> pd.DataFrame:
         return self._frame.copy(deep=not _COPY_ON_WRITE)
@@ -228,6 +232,7 @@ class _Foreign(Table):
     ) -> None:
         self.names, self.index = tuple(names), index
         self._columns, self._rows, self._owned = columns, rows, owned
+        self.resampled = rows is not None
 
     def snapshot(self) -> Table:
         if self._owned:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from formulasmooth._base.errors import Error, warn
@@ -129,6 +130,8 @@ def _with_bars(
             if node not in group.declared:
                 with evaluator.underlining(node):
                     refuse_lookalikes(values[names[node.key]], levels)
+                    if group in parsed.absorbed:
+                        _refuse_fractions(values[names[node.key]], names[node.key], levels)
         groupings[group.name], values[grouping.key] = grouping, codes
     random = []
     for call in parsed.random:
@@ -138,6 +141,18 @@ def _with_bars(
         )
     absorbed = tuple(groupings[group.name] for group in parsed.absorbed)
     return replace(design, random=tuple(random), absorbed=absorbed)
+
+
+def _refuse_fractions(value: Any, name: str, levels: pd.Index) -> None:
+    """Refuse to absorb a measurement. Its levels are floats only if some are not whole."""
+    if isinstance(value, np.ndarray) and levels.dtype.kind == "f":
+        example = levels[levels % 1 != 0][0]
+        raise Error(
+            f"{name} holds fractional numbers, such as {example:.15g}, but what follows a | is a factor to "
+            f"absorb, so each of its {len(levels):,} values would get an effect of its own. In R's ivreg, "
+            f"instruments follow the |, but this model takes no instruments. To adjust for {name}, add it "
+            f"with +. If its values do name groups, write factor({name})."
+        )
 
 
 def _learn_checked(

@@ -30,7 +30,9 @@ def _scores(smoother: BasisSmoother, residuals: Vector, rows: Any) -> Matrix:
 def totals_by(codes: Positions, values: Matrix, count: int) -> Matrix:
     """The total of the rows of ``values`` for each of ``count`` codes."""
     if values.shape[1] <= NARROW:
-        return np.array([np.bincount(codes, column, count) for column in values.T], dtype=float).T
+        return (
+            np.array([np.bincount(codes, column, count) for column in values.T], float).reshape(-1, count).T
+        )
     from scipy.sparse import csc_array
 
     return csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)), (count, len(codes))) @ values
@@ -73,6 +75,8 @@ def andrews(smoother: BasisSmoother, residuals: Vector, intercept: bool) -> tupl
     from scipy.fft import irfft, next_fast_len, rfft
 
     n, rank = len(residuals), smoother.root.shape[1]
+    if not rank:
+        return smoother.root, 0.0
     require_memory(2 * n * rank, "A HAC covariance", "Use fewer rows or terms.")
     scores = np.empty((rank, n))
 

@@ -189,7 +189,7 @@ def _combined(state: RegressionState, parts: Sequence[tuple[int, Matrix]], by: s
     """The root of a signed sum. One that is no covariance loses its negative eigenvalues, as in fixest."""
     smoother, meat = state.basis_smoother, sum(sign * part.T @ part for sign, part in parts)
     values, vectors = np.linalg.eigh(meat)
-    if values[0] >= -ROUNDING * max(np.square(part).sum() for _, part in parts):
+    if values.min(initial=0) >= -ROUNDING * max(np.square(part).sum() for _, part in parts):
         return smoother.root @ (vectors * np.sqrt(np.maximum(values, 0)))
     if values[-1] <= 0:
         raise Error(

@@ -105,7 +105,7 @@ def basis_covariance(
     df, smoother, nested = state.dispersion_df, state.basis_smoother, None
     if cov is None and cluster is None:
         root, name = state.covariance_root(state.variance), ""
-    elif state.df_residual == 0 or not smoother.root.size:
+    elif state.df_residual == 0 or (state.coefficients.names and not smoother.root.size):
         raise Error(
             "A robust covariance needs finite coefficients and residual degrees of freedom to estimate it."
         )

@@ -72,7 +72,7 @@ def test_codes_and_columns_at_the_fit_and_at_new_rows():
 def test_a_group_of_any_type_may_have_more_levels_than_a_model_has_columns(convert):
     ids = pd.Series(np.random.default_rng(0).permutation(20_001))
     data = pd.DataFrame({"y": 1.0, "g": convert(ids)})
-    frame = frame_of("y ~ 1 | g", data)
+    frame = frame_of("y ~ 1 | factor(g)", data)
     (grouping,) = frame.design.absorbed
     np.testing.assert_array_equal(frame.rows.codes(grouping), ids)
     np.testing.assert_array_equal(frame.design.evaluate(data[:5]).codes(grouping), ids[:5])

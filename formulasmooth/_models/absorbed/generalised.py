@@ -1,5 +1,6 @@
 """Generalised linear models with absorbed factors."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,12 +12,14 @@ from formulasmooth._likelihood.families import Family
 from formulasmooth._likelihood.irls import Estimate, GlmProblem
 from formulasmooth._likelihood.theta import maximise
 from formulasmooth._models.absorbed.absorber import Absorber
+from formulasmooth._models.absorbed.bias import bias_notes, counts_trials, refuse_few_trials
 from formulasmooth._models.absorbed.perfect import informative_rows, on_rows
 from formulasmooth._models.absorbed.scoring import AbsorbedProblem, SeparatedRows
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
 from formulasmooth._models.absorbed.state import AbsorbedState, method_of
 from formulasmooth._models.absorbed.within import CodedRows, on_columns, refuse_explained, within
 from formulasmooth._numerics.rank import DOUBLE_LIMIT
+from formulasmooth._smoothing.recall import recalled
 from formulasmooth._state.call import Call
 from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.generalised import GlmLikelihood
@@ -29,21 +32,41 @@ def absorbed_glm(
     call: Call, family: Family, frame: ModelFrame, y: Vector, prior: Vector, trials: Vector
 ) -> AbsorbedState:
     """The fit of a formula with a bar. The last four arguments are what ``read_response`` gives."""
+    # Neither a saved fit nor the rows that a tool resamples are judged again.
+    loading = recalled("frame") is not None
+    judged = family.is_proportion and not (loading or call.table.resampled)
     kept, design = informative_rows(frame, family.side(y)), frame.design
     while True:
         if kept is not None:
             frame, y, prior, trials = on_rows(frame, kept), y[kept], prior[kept], trials[kept]
-        rows = frame.rows
+        if judged and counts_trials(frame):
+            refuse_few_trials(frame)
+        rows, source = frame.rows, InMemory(call, frame)
         offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
         problem = AbsorbedProblem(family, rows, y, prior, offset, False, aliasing_limits(design))
         try:
-            return _state(InMemory(call, frame), *maximise(problem), trials)
+            state = _state(source, *maximise(problem), trials)
+            return _with_bias(state) if judged else state
         except SeparatedRows as separated:
+            if loading:  # an older file may hold separated rows, which Fisher scoring alone did not find
+                return _state(source, *maximise(replace(problem, fisher_steps=math.inf)), trials)
             kept = np.flatnonzero(~separated.rows)
             if not separated.by_factors:
                 raise Error(f"{separated} They are {listing(rows.index[separated.rows])}.") from None
             if (left := informative_rows(on_rows(frame, kept), family.side(y[kept]))) is not None:
                 kept = kept[left]
+
+
+def _with_bias(state: AbsorbedState) -> AbsorbedState:
+    """A binomial fit with its note on bias. Only now can fractions be judged, by their dispersion."""
+    frame, dispersion = state.frame, state.estimated_dispersion
+    refuse_few_trials(frame, dispersion)
+    if not frame.rows.shape[1]:
+        return state
+    effects = round(state.edf) - state.basis_smoother.root.shape[1]
+    notes = bias_notes(frame, effects, dispersion, quasi=not state.family.known_dispersion)
+    source = InMemory(state.call, replace(frame, notes=frame.notes + notes))
+    return replace(state, source=source) if notes else state
 
 
 def _state(source: InMemory, problem: GlmProblem, estimate: Estimate, trials: Vector) -> AbsorbedState:

@@ -33,6 +33,7 @@ from formulasmooth._models.absorbed.within import Within, on_columns, within
 # Rounding hides the step once the separated rows' weights have fallen to about the square of it.
 RAY_ERROR = 1e-5
 RAY_MOVE = 1e-2  # the rows that such a step moves by more than this share are the separated ones
+FISHER_STEPS = 4  # in the effects, before Newton's steps, each of which takes a second factorisation
 
 
 class SeparatedRows(NotConverged):
@@ -56,6 +57,8 @@ class AbsorbedEstimate(Estimate):
 @dataclass(frozen=True)
 class AbsorbedProblem(GlmProblem):
     """The points are ``DesignRows``, which hold the levels too."""
+
+    fisher_steps: float = FISHER_STEPS
 
     @cached
     def absorber(self) -> Absorber:
@@ -127,13 +130,20 @@ class ProfiledScoring(Scoring):
         self.columns, self.limits = problem.absorber.columns, problem.limits[columns]
         self.points = Submatrix(problem.points, np.zeros(len(columns)), columns)[:]
         self.side, self.first = self.family.side(self.y), None
+        self.fisher_steps = problem.fisher_steps
         self.anchor = self._first_anchor()
 
     def failure(self) -> NotConverged:
+        family = self.family
+        opening = f"The fit did not converge: with the {family.link.name} link, no effects of the absorbed"
+        if family.concave or family.link.name == family.safe_link:
+            return NotConverged(
+                f"{opening} factors were found that maximise the likelihood. Look for extreme responses, "
+                "weights or offsets, or absorb fewer factors."
+            )
         return NotConverged(
-            f"The fit did not converge: with the {self.family.link.name} link, no effects of the absorbed "
-            f"factors were found that keep every mean inside the {self.family.name} family's range. "
-            f'Use link="{self.family.safe_link}", which cannot leave the range.'
+            f"{opening} factors were found that keep every mean inside the {family.name} family's range. "
+            f'Use link="{family.safe_link}", which cannot leave the range.'
         )
 
     def _first_anchor(self) -> Anchor:
@@ -175,12 +185,22 @@ class ProfiledScoring(Scoring):
                 return None
         return Effects(eta, deviance, score / information, Absorber(self.columns, weights))
 
+    def _step(self, state: Effects, count: int) -> Vector:
+        """Fisher's step in the effects, and later Newton's if that differs and the likelihood is concave.
+
+        In a level of few rows the observed information can be far from the expected. Fisher scoring then
+        crawls, or oscillates if the observed is over twice as large.
+        """
+        if count < self.fisher_steps or self.family.is_canonical or not self.family.concave:
+            return state.step
+        slope = self.family.derivatives(self.y, state.coefficients).score[1]
+        observed = np.maximum(-self.weights * slope, LEAST_CURVATURE * state.weights)
+        return Absorber(self.columns, observed).fitted(state.residuals * (state.weights / observed))
+
     def _best_effects(self, eta: Vector) -> Effects | None:
         start = self._effects(eta)
         states: Iterator[Effects] = (
-            newton_states(start, self._effects, lambda s, _: s.step, lambda s: s.length)
-            if start
-            else iter(())
+            newton_states(start, self._effects, self._step, lambda s: s.length) if start else iter(())
         )
         for state in states:
             self.refuse_ray(state.step, state.residuals, True)

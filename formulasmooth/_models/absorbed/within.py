@@ -14,6 +14,9 @@ from formulasmooth._numerics.rank import Solution, column_norms, solve
 
 # The effects come from normal equations, whose error can reach this share of a column's spread.
 EXPLAINED = 1e-8
+# Very uneven weights make that error larger, so a column with less than this share left is judged again.
+DOUBTFUL = 1e-4
+ALIASED = 1.001  # the limit of a column that other columns explain, though the factors alone do not
 NEVER_KEPT = 0.5  # ``rank.solve`` drops any column whose limit is below 1
 COPIES = 3  # of the model matrix, that a fit may hold at once
 
@@ -59,6 +62,13 @@ def within(absorber: Absorber, points: Points, y: Matrix, limits: Vector) -> Wit
     factor = reduce(x, block[:, p:], weights)
     rounding = np.maximum(EXPLAINED * spread, np.hypot(spread, np.sqrt(total) * centre[:p]) / limits)
     own = np.maximum(column_norms(factor.x) / np.where(rounding > 0, rounding, 1), NEVER_KEPT)
+    left = np.abs(factor.x.diagonal())  # of each column, by the factors and the columns before it
+    doubtful = (left > rounding[: len(left)]) & (left < DOUBTFUL * spread[: len(left)])
+    if weights is not None and len(absorber.sizes) > 1 and doubtful.any():
+        # Which columns are redundant does not depend on the weights.
+        unweighted = within(Absorber(absorber.columns, None), points, y[:, :0], limits)
+        lost = np.setdiff1d(np.arange(p), unweighted.solve().kept)
+        own[lost] = np.minimum(own, unweighted.limits).clip(max=ALIASED)[lost]
     factor.x[:, own <= 1] = 0  # what is left of these columns is rounding error
     return Within(x, block[:, p:], centre[:p], effects[:, :p], effects[:, p:], factor, own)
 

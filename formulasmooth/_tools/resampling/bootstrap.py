@@ -77,6 +77,8 @@ def bootstrap(
     scheme = scheme_of(state, method, cluster)
     if not (statistic is None or callable(statistic)):
         raise Error(f"statistic must be a function of a fit, such as lambda f: f.sigma, not {statistic!r}.")
+    if statistic is None and not len(_coefficients(fit)):
+        raise Error(f"{state.call} has no coefficients to resample. Give statistic=, a function of a fit.")
     estimate = labelled_values("statistic", (statistic or _coefficients)(fit))
     require_memory(3 * count * len(estimate), f"{count:,} draws", "Take fewer draws.")
     values, failures = np.full((count, len(estimate)), np.nan), []

@@ -199,7 +199,7 @@ def test_separation_by_a_predictor_is_refused(formula, family):
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda fit: fit.update(". ~ . | z"), "fit all 300 rows perfectly"),
+        (lambda fit: fit.update(". ~ . | factor(z)"), "fit all 300 rows perfectly"),
         (lambda fit: fit.predict(interval="simultaneous"), "no simultaneous interval"),
         (lambda fit: fit.predict(interval="confidence", cluster="firm"), "no covariance of its predictions"),
         (lambda fit: fs.means(fit, "x", cluster="firm"), "Write the factors as terms"),

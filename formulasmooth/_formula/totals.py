@@ -26,6 +26,7 @@ _NEAR = 0.05  # rounding moves a total by less than this share of it
 _SINGLE_PRECISION = 1e-6  # the relative error of a sum of float32 values
 _DOUBLING = 0.15  # in a series that doubles, each value is within this share of the sum of the smaller ones
 _CHANCE = 1e-5  # a row with no label is a total if an ordinary row would agree as well less often than this
+_LABELLED_CHANCE = 1e-2  # the same with a label, which may also name a category, as "total hip" does
 _FEWEST = 3  # rows that a total with no label must add up
 _OTHER_COLUMNS = 100  # a row is this much less likely to be a total if some of its numbers are not sums
 _LABEL = re.compile(
@@ -92,7 +93,8 @@ def _summed_columns(table: Table, suspect: _Suspect, screened: Vector) -> list[s
     """The columns in which the row holds the sum, or none if that may be chance."""
     row, summed = suspect.row, suspect.summed
     agrees = _chance(screened[row], screened[summed]) is not None
-    if not (agrees or row == len(table) - 1):
+    last = row == len(table) - 1
+    if not (agrees or last):
         return []
     labelled = any(map(_LABEL.search, _texts(table, row)))
     # Counts that keep growing pass the sum of the earlier ones on their way.
@@ -105,7 +107,7 @@ def _summed_columns(table: Table, suspect: _Suspect, screened: Vector) -> list[s
             continue
         chance = _chance(total, parts := values[summed])
         # Rows may have been filtered out since a labelled total was computed.
-        if chance is not None or (labelled and abs(total) >= abs(np.nansum(parts)) > 0):
+        if chance is not None or (labelled and last and abs(total) >= abs(np.nansum(parts)) > 0):
             names.append(name)
         if chance is None:
             others += 1
@@ -113,7 +115,8 @@ def _summed_columns(table: Table, suspect: _Suspect, screened: Vector) -> list[s
             chances[np.round(np.abs(parts[:_EDGE] / total), 3).tobytes()] = chance
     penalty = _OTHER_COLUMNS * math.comb(len(chances) + others, others) if others else 1
     surprise = sum(-math.log(chance) for chance in chances.values()) + math.log(len(summed))
-    return names if labelled or surprise > math.log(penalty) - math.log(_CHANCE) else []
+    needed = math.log(penalty) - math.log(_LABELLED_CHANCE if labelled else _CHANCE)
+    return names if (labelled and last) or surprise > needed else []
 
 
 def _chance(total: float, parts: Vector) -> float | None:

@@ -81,7 +81,10 @@ def test_a_real_row_is_kept_in_the_middle():
 
 
 def test_a_fold_that_makes_a_row_a_total_is_not_refused():
-    fit = fs.lm("y ~ x", stacked(D[:8], total(D[1:8])))
+    data = stacked(D[:8], total(D[1:8]))
+    with pytest.raises(fs.Error, match="row of totals"):
+        fs.lm("y ~ x", data[1:])
+    fit = fs.lm("y ~ x", data)
     assert np.isfinite(fs.cross_validate(fit, folds=9)).all()
 
 
@@ -93,3 +96,8 @@ def test_chance_sums_are_not_refused(n):
     samples += [[3, 7] * 2.0**power for power in (steps, -steps, np.maximum(steps, 1))]
     for x, y in (each.T for each in samples):
         assert fs.ridge("y ~ x", {"x": x, "y": y}, penalty=1).nobs == n
+
+
+def test_a_category_named_total_is_no_sign_of_a_sum():
+    data = D.assign(operation=["partial", "partial", "total"] * 4, nights=[2, 3, 5, 4, 4, 6] * 2)
+    assert fs.lm("nights ~ x + operation", data).nobs == 12

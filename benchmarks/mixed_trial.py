@@ -5,6 +5,7 @@ Run ``python -m benchmarks.mixed_trial [file]``. The tests take every thirteenth
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,8 @@ def trial(every: int = 1, reference: Path = REFERENCE) -> pd.DataFrame:
     for case in stored["fits"][::every]:
         data = pd.DataFrame(stored["designs"][case["design"]] | {"y": case["y"]})
         options = OPTIONS.get(case["kind"], {"family": case["kind"]})
-        fit = (fs.glmer if "family" in options else fs.lmer)(case["formula"], data, **options)
+        model: Any = partial(fs.glmer, quadrature=1) if "family" in options else fs.lmer
+        fit = model(case["formula"], data, **options)
         rows.append((case["kind"], fit.is_singular, fit.log_likelihood - case["log_likelihood"]))
     return pd.DataFrame(rows, columns=["kind", "singular", "gain"])
 

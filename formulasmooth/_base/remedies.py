@@ -37,7 +37,7 @@ REMEDIES: dict[str, str | tuple[str, ...]] = {
     "R=": ("draws=",),
     "nsim=": ("draws=",),
     "nvmax=": ("max_size=",),
-    "nAGQ=": "nothing: fs.glmer always takes the Laplace approximation",
+    "nAGQ=": ("quadrature=",),
     "ddf=": "nothing: the degrees of freedom of a mixed model are Satterthwaite's",
     "family=": "the function that takes a family: fs.glm, fs.gam, fs.glmer or fs.lasso",
     "cluster=": 'it after the fit, as in fit.summary(cluster="firm")',

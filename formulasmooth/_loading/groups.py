@@ -106,6 +106,7 @@ def mixed_parts(state: MixedState) -> dict[str, Any]:
         "products": _split(penalised_products(groups.points, groups.weights)),
         "axes": [(own.root, own.sd) for own in state.components],
         "optimum": point(state.optimum),
+        "quadrature": state.quadrature,
         "df": getattr(state.criterion, "df", None),
         "sides": curvature and [(point(up), point(down)) for up, down in curvature.sides],
         "step": curvature and curvature.step,
@@ -132,6 +133,7 @@ def mixed_members(parts: Mapping[str, Any], design: Design) -> tuple[Any, dict[s
     return groups, {
         "basis": MixedBasis(in_lme4_order(design.random), layout, tuple(rotations), fixed),
         "components": components,
+        "quadrature": parts.get("quadrature", 1),
         "optimum": point(*parts["optimum"]),
         "criterion": Absent(products=[products], df=parts["df"]),
         "curvature": Curvature(sides, parts["step"], parts["variance_root"], np.empty((0, 0)), True),

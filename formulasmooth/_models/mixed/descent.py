@@ -21,6 +21,7 @@ from formulasmooth._models.mixed.components import LEAST_SD, Layout, PrincipalAx
 
 TOLERANCE = 1e-9  # a fall in deviance this small would move the estimates by 3e-5 standard errors
 MOST_STEPS = 100  # a guard against an endless loop: an ordinary fit takes under 10
+SECANT_STEPS = 40  # a search that needs more has strayed too far from the coordinates of its start
 RIVAL_STEPS = 15  # a further search that is still behind after so many is lost on a plateau
 SETTLED = 1e-5  # nor can it win once Newton's method promises a smaller fall than this
 MOST_HALVINGS = 20  # a millionth of a step that does not help will not help when it is shorter
@@ -129,6 +130,11 @@ def moved(criterion: MixedCriterion, point: Candidate, step: Vector, rough: bool
     return criterion.at(point.roots(step), extras, point, rough)
 
 
+def evaluated(criterion: MixedCriterion, point: Candidate) -> Candidate | None:
+    """A criterion at the parameters of another's evaluation."""
+    return criterion.at([own.root for own in point.components], point.extras, point)
+
+
 class SearchEnd(NamedTuple):
     """Where a search ended."""
 
@@ -172,6 +178,35 @@ def minimise(criterion: MixedCriterion, point: Candidate, rival: float | None = 
             break
         point, last, exact = better or point, fall, exact or stalled
     return SearchEnd(point, False, True)
+
+
+def approached(criterion: MixedCriterion, start: Candidate) -> Candidate:
+    """A point at or near a minimum, by BFGS updates of the information (Nocedal and Wright 2006, eq. 6.19).
+
+    It saves ``minimise`` most of its evaluations where they are costly and the information is a poor guide.
+    """
+    curvatures, axes = np.linalg.eigh(start.approximate_hessian())
+    hessian = axes * np.maximum(np.abs(curvatures), SADDLE) @ axes.T
+    point, position, gradient = start, np.zeros(len(hessian)), start.usable_gradient
+    for _ in progress(range(SECANT_STEPS), None, "Iterating"):
+        step = -np.linalg.solve(hessian, gradient)
+        if -step @ gradient < TOLERANCE / 10:
+            break
+        step /= max(1, np.abs(step[: len(step) - start.fixed]).max() / LONGEST_STEP)
+        for _ in range(MOST_HALVINGS):
+            trial = moved(criterion, start, position + step)
+            if trial and trial.value < point.value + point.rounding:
+                break
+            step /= 2
+        else:
+            break
+        point, position = trial, position + step
+        change, expected = start.gradient_at(point, position) - gradient, hessian @ step
+        if change @ step > LEAST_CURVATURE * (step @ step):
+            hessian += np.outer(change, change) / (change @ step)
+            hessian -= np.outer(expected, expected) / (expected @ step)
+        gradient = gradient + change
+    return point
 
 
 def _along(criterion: MixedCriterion, point: Candidate, step: Vector, slack: float) -> Candidate | None:

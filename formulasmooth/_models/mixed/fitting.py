@@ -9,9 +9,10 @@ from formulasmooth._base.errors import Error, listing
 from formulasmooth._likelihood.irls import NotConverged
 from formulasmooth._models.mixed.basis import MixedBasis, written
 from formulasmooth._models.mixed.components import LEAST_SD, ZERO_SD, Layout
-from formulasmooth._models.mixed.descent import Candidate, blas_threads, minimise
+from formulasmooth._models.mixed.descent import Candidate, approached, blas_threads, minimise
 from formulasmooth._models.mixed.laplace import LaplaceDeviance
 from formulasmooth._models.mixed.profiled import ProfiledDeviance
+from formulasmooth._models.mixed.quadrature import QuadratureDeviance, approximation_error
 from formulasmooth._numerics.group_columns import split
 from formulasmooth._numerics.nested import outermost
 from formulasmooth._smoothing.recall import recalled
@@ -21,8 +22,12 @@ UNEXPLAINED = 1e-8  # degrees of freedom; a random column with fewer at the star
 # lesser one. Each of those was slow or singular, so such a search is repeated if the model is small.
 SMALL_COLUMNS, SMALL_ROWS = 500, 10_000  # a search then takes a few tenths of a second at most
 SMALL_SD, LARGE_SD = 0.1, 3.0  # either side of the first start
+NEAR_ZERO = 0.01  # a start so small finds a minimum at zero, however narrow its valley
 CORRELATED_STARTS = 3  # each finds the best of several maxima about half of the time
 SAME_MINIMUM = 1e-6  # two searches that end at one minimum differ by far less
+WEAK_LEVELS, WIDE_SD = 0.5, 2.0  # on the link scale: one level's sampling error, and the levels' deviation
+LARGE_ERROR = 2.0  # of deviance, which is what AIC charges for a parameter
+ERROR_MARGIN = 2.0  # the error of an approximation is itself known only roughly
 
 
 def optimum_of(criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis, extras: Vector) -> Candidate:
@@ -38,7 +43,7 @@ def optimum_of(criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis,
 def _search(criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis, extras: Vector) -> Candidate:
     start = criterion.at(basis.layout.start(), extras, None)
     if start is None:
-        raise _not_converged(criterion, basis, None)
+        raise not_converged(criterion, basis, None)
     if (saved := recalled("variances")) and (again := criterion.at(saved[0], saved[1], start)):
         return again
     for term, trace in zip(basis.terms, start.traces, strict=True):
@@ -48,15 +53,52 @@ def _search(criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis, ex
                 f"left from which to estimate the variance of {written(term)}. Take {term.group} out of the "
                 "fixed effects, or take out the random term."
             )
+    if isinstance(criterion, QuadratureDeviance):
+        start = approached(criterion, start)
     best, converged, slow = minimise(criterion, start)
+    if isinstance(criterion, LaplaceDeviance) and (not converged or is_doubtful(criterion, best)):
+        minima = [*([best] if converged else []), *_from_below(criterion, extras)]
+        best = min(minima, key=lambda at: at.value + approximation_error(criterion, at), default=best)
+        converged = bool(minima)
     if not converged:
-        raise _not_converged(criterion, basis, best)
+        raise not_converged(criterion, basis, best)
     if (slow or any(own.sd[-1] < ZERO_SD for own in best.components)) and _is_small(criterion):
         for roots in _other_starts(basis.layout):
             if other := criterion.at(roots, best.extras, best):
                 found = minimise(criterion, other, best.value)
-                if found.converged and found.point.value < best.value - SAME_MINIMUM - best.rounding:
+                if found.converged and _is_better(criterion, found.point, best):
                     best = found.point
+    return snapped(criterion, best)
+
+
+def is_doubtful(criterion: LaplaceDeviance, point: Candidate) -> bool:
+    """Whether the approximation is poor here. It can be only if levels that say little vary widely."""
+    terms = zip(criterion.layout.terms, point.components, strict=True)
+    if not any(term.unit > WEAK_LEVELS and term.unit * own.sd[0] > WIDE_SD for term, own in terms):
+        return False
+    return abs(approximation_error(criterion, point)) > LARGE_ERROR
+
+
+def _from_below(criterion: LaplaceDeviance, extras: Vector) -> Iterator[Candidate]:
+    """The minima that are nearest to small variances, where the approximation is good."""
+    for sd in NEAR_ZERO, SMALL_SD:
+        start = criterion.at(criterion.layout.start(sd), extras, None)
+        if start and (found := minimise(criterion, start, np.inf)).converged:
+            yield found.point
+
+
+def _is_better(criterion: ProfiledDeviance | LaplaceDeviance, found: Candidate, best: Candidate) -> bool:
+    """Whether another minimum is lower, and by more than the approximation's error can explain."""
+    gain = best.value - found.value - SAME_MINIMUM - best.rounding
+    if gain <= 0 or isinstance(criterion, ProfiledDeviance):
+        return gain > 0
+    return gain > ERROR_MARGIN * (
+        approximation_error(criterion, found) - approximation_error(criterion, best)
+    )
+
+
+def snapped(criterion: ProfiledDeviance | LaplaceDeviance, best: Candidate) -> Candidate:
+    """A minimum, with its negligible deviations set to zero."""
     if any(((own.sd < ZERO_SD) & (own.sd > 2 * LEAST_SD)).any() for own in best.components):
         best = criterion.at([own.snapped().root for own in best.components], best.extras, best) or best
     return best
@@ -65,7 +107,9 @@ def _search(criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis, ex
 def _is_small(criterion: ProfiledDeviance | LaplaceDeviance) -> bool:
     """Whether more searches cost little. A linear model's steps do not depend on its number of rows."""
     rows, columns = criterion.columns.shape
-    return columns <= SMALL_COLUMNS and (isinstance(criterion, ProfiledDeviance) or rows <= SMALL_ROWS)
+    if isinstance(criterion, ProfiledDeviance):
+        return columns <= SMALL_COLUMNS
+    return columns <= SMALL_COLUMNS and rows * criterion.points ** criterion.layout.shapes[0][1] <= SMALL_ROWS
 
 
 def _other_starts(layout: Layout) -> Iterator[list[Matrix]]:
@@ -90,7 +134,7 @@ def coefficients_at(optimum: Candidate, basis: MixedBasis, fixed: Vector) -> Vec
     return out
 
 
-def _not_converged(
+def not_converged(
     criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis, last: Candidate | None
 ) -> NotConverged:
     terms = basis.terms

@@ -65,6 +65,7 @@ class LaplaceDeviance:
     y: Vector
     weights: Vector
     offset: Vector
+    points: int = 1  # Laplace's approximation is adaptive quadrature with one point
 
     @cached
     def random(self) -> BlockColumns:

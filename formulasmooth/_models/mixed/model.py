@@ -14,6 +14,7 @@ from formulasmooth._likelihood.families import Family, family_named
 from formulasmooth._likelihood.irls import GlmProblem, NotConverged
 from formulasmooth._likelihood.response import read_response
 from formulasmooth._likelihood.working import working_smoother
+from formulasmooth._models.mixed.approximation import maximised, read_quadrature
 from formulasmooth._models.mixed.basis import MixedBasis, require_estimable, require_mixed_outcomes
 from formulasmooth._models.mixed.descent import Candidate
 from formulasmooth._models.mixed.fitting import coefficients_at, optimum_of
@@ -106,10 +107,11 @@ def glmer(
     *,
     link: LinkName | None = None,
     theta: float | None = None,
+    quadrature: int | Literal["auto"] = "auto",
     weights: Any = None,
     env: Mapping[str, Any] | None = None,
 ) -> MixedFit:
-    """Fit a generalised linear mixed model by the Laplace approximation. R: ``lme4::glmer``, ``glmer.nb``.
+    """Fit a generalised linear mixed model by maximum likelihood. R: ``lme4::glmer``, ``glmer.nb``.
 
     Parameters
     ----------
@@ -124,6 +126,11 @@ def glmer(
         Counts take ``"log"``.
     theta : float, optional
         The negative binomial's shape. By default it is estimated.
+    quadrature : "auto" or int
+        The points of adaptive Gauss-Hermite quadrature along each effect, up to 100. R: ``nAGQ``. One point
+        is Laplace's approximation, and more need one grouping factor with one or two effects. ``"auto"``
+        keeps Laplace's fit unless quadrature is possible and moves an estimate by over a quarter of its
+        standard error. It then takes enough points for the estimates to settle.
     weights : str, Series or array, optional
         Prior weights; for proportions, the numbers of trials. A row of weight zero is dropped.
     env : mapping, optional
@@ -140,8 +147,10 @@ def glmer(
     >>> fs.glmer(formula, fs.datasets.load("cbpp"), "binomial").coef.round(2).tolist()
     [-1.4, -0.99, -1.13, -1.58]
     """
-    chosen = _family(family, link, theta)
-    call = Call.of(glmer, formula, data, weights, env, family=family, link=link, theta=theta)
+    chosen, points = _family(family, link, theta), read_quadrature(quadrature)
+    call = Call.of(
+        glmer, formula, data, weights, env, family=family, link=link, theta=theta, quadrature=points
+    )
     frame, y, prior, trials = read_response(chosen, call.frame(response="any", random=True))
     design, rows = frame.design, frame.rows
     require_estimable(design, len(rows), "glmer", has_residual=False)
@@ -161,8 +170,8 @@ def glmer(
         )
     fixed = working_smoother(problem, estimate)
     basis = MixedBasis.learn(rows, fixed.weights, fixed)
-    criterion = LaplaceDeviance(basis.layout, basis.columns(rows), chosen, y, prior, estimate.state.eta)
-    optimum = optimum_of(criterion, basis, np.zeros(chosen.extra_parameters + estimate.rank))
+    laplace = LaplaceDeviance(basis.layout, basis.columns(rows), chosen, y, prior, estimate.state.eta)
+    criterion, optimum = maximised(laplace, basis, np.zeros(chosen.extra_parameters + estimate.rank), points)
 
     mode = optimum.solution
     final = mode.family

@@ -10,6 +10,7 @@ from scipy.special import stdtrit
 from formulasmooth._base.arrays import Mask, Vector
 from formulasmooth._base.errors import Error, listing, one_of, proportion
 from formulasmooth._formula import DesignRows, Table
+from formulasmooth._formula.observe import observe
 from formulasmooth._models.mixed.descent import Candidate
 from formulasmooth._models.mixed.profiled import ProfiledDeviance
 from formulasmooth._models.mixed.state import MixedState, fixed_variances
@@ -33,19 +34,21 @@ def predict(
     weights: Any = None,
 ) -> Any:
     """``MixedFit.predict``, which documents the arguments."""
+    one_of("random", random, (True, False))
+    one_of("new_levels", new_levels, (False, True))
     if one_of("type", type, ("response", "link", "terms")) == "terms":
         if interval is not None:
             raise Error('The terms of a mixed model have no interval. Use fs.means or fit.plot("terms").')
-        return prediction.predict(state, new, type="terms")
+        return prediction.predict(state, new, type="terms", random=random and not new_levels)
     one_of("interval", interval, (None, "confidence", "prediction"))
     proportion("level", level)
-    one_of("random", random, (True, False))
-    one_of("new_levels", new_levels, (False, True))
     observed = interval == "prediction"
     if observed:
         require_observable(state, 0)
     data = state.source.collect() if new is None else Table.of(new)
-    rows = _rows_of(state, data, random, observed) if isinstance(data, Table) else state.frame.rows
+    rows = (
+        _rows_of(state, data, random, new_levels, observed) if isinstance(data, Table) else state.frame.rows
+    )
     if random:
         if not new_levels:
             require_seen(state, rows)
@@ -81,17 +84,24 @@ def population_curve(state: MixedState, new: Any, robust: bool = False, **band: 
     return predict(state, new, random=False, **band)
 
 
-def _rows_of(state: MixedState, new: Table, random: bool, observed: bool) -> DesignRows:
-    """The complete rows. The population needs no groups, but its new observations need the random slopes."""
+def _rows_of(state: MixedState, new: Table, random: bool, new_levels: bool, observed: bool) -> DesignRows:
+    """The complete rows. The population needs no groups, but its new observations need the random slopes.
+
+    With ``new_levels``, a row whose group is missing is complete, and its level is a new one.
+    """
     design, parsed = state.design, state.design.parsed
-    if random or not observed:
+    if not (new_levels if random else observed):
         return design.evaluate(new, groups=random)
-    needed = {name for part in (*parsed.fixed_predictors, *parsed.slopes) for name in part.reads}
-    unused = {name for part in parsed.grouping_variables for name in part.reads} - needed
-    own, kept = design.with_env_columns(state.call.table), state.frame.rows.kept
-    first = np.full(len(new), 0 if kept is None else kept[0])
-    stand_ins = {name: own.column(name).array.take(first) for name in unused if name in own}
-    return design.evaluate(new.with_columns(stand_ins))
+    evaluator = design.evaluator(table := design.with_env_columns(new))
+    values, kept, _ = observe(evaluator, (*parsed.fixed_predictors, *parsed.slopes))
+    for grouping in {term.grouping for term in design.random}:
+        codes = np.full(len(table), -1)
+        if random:
+            parts = [part for part in parsed.grouping_variables if part.name in grouping.variables]
+            given = observe(evaluator, parts)
+            codes[slice(None) if given.kept is None else given.kept] = grouping.encode(given.values)
+        values[grouping.key] = codes if kept is None else codes[kept]
+    return design.rows(evaluator, values, table.index, kept, response=False)
 
 
 def require_seen(state: MixedState, rows: DesignRows) -> None:

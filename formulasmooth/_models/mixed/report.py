@@ -1,13 +1,20 @@
 """The parts of a mixed model's summary, laid out as lmerTest's are."""
 
+from typing import cast
+
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix
 from formulasmooth._base.errors import listing
+from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.mixed.effects import correlations, term_names
+from formulasmooth._models.mixed.fitting import is_doubtful
+from formulasmooth._models.mixed.laplace import LaplaceDeviance
+from formulasmooth._models.mixed.quadrature import is_integrable
 from formulasmooth._models.mixed.state import MixedState
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.numbers import together
+from formulasmooth._state.regression import RegressionState
 
 MOST_CORRELATED = 12  # lme4 prints the correlations of no more fixed effects than this
 
@@ -61,6 +68,40 @@ def correlation_blocks(names: list[str], root: Matrix) -> list[Block]:
     cells = [[_correlation(r, 3) * (b < a) for b, r in enumerate(row[:-1])] for a, row in enumerate(matrix)]
     headings = [name.replace("(Intercept)", "(Intr)") for name in labels[:-1]]
     return [TableBlock("Correlation of Fixed Effects:", headings, cells[1:], labels[1:])]
+
+
+def quadrature_notes(state: MixedState) -> list[str]:
+    """A note, if Laplace's approximation was found wanting."""
+    criterion = state.criterion
+    unchecked = isinstance(criterion, LaplaceDeviance) and not is_integrable(criterion.layout)
+    if unchecked and is_doubtful(cast(LaplaceDeviance, criterion), state.optimum):
+        return [
+            "Laplace's approximation is poor for these groups, which vary widely and say little each, so the "
+            "estimates may be far from the likelihood's maximum. Quadrature corrects that for a model with "
+            "one grouping factor and one or two effects."
+        ]
+    if state.quadrature == 1 or state.call.options["quadrature"] != "auto":
+        return []
+    return [
+        "Laplace's approximation would move an estimate by over a quarter of its standard error, so the fit "
+        f"uses adaptive quadrature with {state.quadrature} points. For lme4's default, use quadrature=1."
+    ]
+
+
+def dispersion_notes(state: MixedState) -> list[str]:
+    """The note of a ``glm`` on overdispersion, with the remedies that a mixed model has."""
+    # The residuals are those given the random effects, so their df are the rows less the edf.
+    given = RegressionState(
+        source=state.source,
+        method=state.method,
+        smoother=state.smoother,
+        y=state.y,
+        likelihood=state.likelihood,
+    )
+    remedy = "a random term with a level for each row"
+    if not state.family.is_proportion:
+        remedy = f'family="negative_binomial", or {remedy}'
+    return [f"{note.rpartition(' use ')[0]} use {remedy}." for note in overdispersion_notes(given)]
 
 
 def component_notes(state: MixedState) -> list[str]:

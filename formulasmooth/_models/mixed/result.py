@@ -11,7 +11,7 @@ from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import one_of
 from formulasmooth._base.remedies import Undefined
 from formulasmooth._likelihood.families import NegativeBinomial
-from formulasmooth._models.glm.result import as_ratios, options_for_update, poisson_limit_notes
+from formulasmooth._models.glm.result import GlmFit, as_ratios, options_for_update, poisson_limit_notes
 from formulasmooth._models.mixed import prediction, report
 from formulasmooth._models.mixed.effects import component_table
 from formulasmooth._models.mixed.state import MixedState
@@ -43,6 +43,7 @@ class MixedFit(BasisFit):
 
     _state: MixedState
     _glance_names = (*GLANCE, "log_likelihood")
+    pearson_residuals = GlmFit.pearson_residuals
 
     @property
     def family(self) -> str:
@@ -62,8 +63,13 @@ class MixedFit(BasisFit):
         return family.theta
 
     @property
+    def quadrature(self) -> int:
+        """The points along each effect. 1 is Laplace's approximation, exact for ``lmer``. R: ``nAGQ``."""
+        return self._state.quadrature
+
+    @property
     def log_likelihood(self) -> float:
-        """The log-likelihood: restricted for a fit by REML, and Laplace's for ``glmer``. R: ``logLik``."""
+        """The log-likelihood: restricted for a fit by REML, and approximated for ``glmer``. R: ``logLik``."""
         return self._state.log_likelihood
 
     @property
@@ -203,7 +209,8 @@ class MixedFit(BasisFit):
             Whether to include the random effects. Without them the groups' columns are not needed.
             R: ``re.form=NA``.
         new_levels : bool
-            Give a level that the fit did not have a random effect of zero. Otherwise it is an error.
+            Give a level that the fit did not have, or a missing one, a random effect of zero. Otherwise the
+            first is an error, and the second gives NaN.
         type : {"response", "link", "terms"}
             The mean; the linear predictor; or the centred fixed terms, as for an ``lm``.
         interval : {None, "confidence", "prediction"}
@@ -242,8 +249,11 @@ class MixedFit(BasisFit):
         if state.likelihood.least_squares:
             method = "REML" if state.reml else "maximum likelihood"
             return Text([f"Linear mixed model fit by {method}. t-tests use Satterthwaite's method"])
+        method = "Laplace Approximation"
+        if state.quadrature > 1:
+            method = f"Adaptive Gauss-Hermite Quadrature, {state.quadrature} points"
         lines = [
-            "Generalized linear mixed model fit by maximum likelihood (Laplace Approximation)",
+            f"Generalized linear mixed model fit by maximum likelihood ({method})",
             f"Family: {state.family.title}, link: {self.link}",
         ]
         if (levels := state.frame.y_levels) and state.family.is_proportion:
@@ -268,4 +278,6 @@ class MixedFit(BasisFit):
         ]
 
     def _notes(self) -> list[str]:
-        return [*super()._notes(), *report.component_notes(self._state), *poisson_limit_notes(self._state)]
+        state = self._state
+        own = report.quadrature_notes(state) + report.component_notes(state) + report.dispersion_notes(state)
+        return [*super()._notes(), *own, *poisson_limit_notes(state)]

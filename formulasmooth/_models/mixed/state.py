@@ -47,6 +47,11 @@ class MixedState(RegressionState):
         return isinstance(self.criterion, ProfiledDeviance) and self.criterion.reml
 
     @property
+    def quadrature(self) -> int:
+        """The points along each effect. One is Laplace's approximation, which is exact for a linear model."""
+        return self.criterion.points if isinstance(self.criterion, LaplaceDeviance) else 1
+
+    @property
     def components(self) -> list[PrincipalAxes]:
         return [component.snapped() for component in self.optimum.components]
 
@@ -68,7 +73,8 @@ class MixedState(RegressionState):
         return -self.misfit / 2
 
     def choices(self) -> dict[str, Any]:
-        return {"variances": ([own.root for own in self.optimum.components], self.optimum.extras)}
+        roots = [own.root for own in self.optimum.components]
+        return {"variances": (roots, self.optimum.extras), "quadrature": self.quadrature}
 
     def information(self, cost: float) -> float:
         return self.misfit + cost * self.parameters

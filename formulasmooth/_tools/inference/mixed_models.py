@@ -12,6 +12,7 @@ from formulasmooth._base.errors import Error, one_of
 from formulasmooth._base.threads import progress
 from formulasmooth._formula import Term
 from formulasmooth._likelihood.families import Poisson
+from formulasmooth._models.mixed.quadrature import is_integrable
 from formulasmooth._models.mixed.state import MixedState
 from formulasmooth._numerics.elimination import cross_products
 from formulasmooth._numerics.group_columns import BlockColumns
@@ -26,11 +27,33 @@ from formulasmooth._tools.inference.terms import tested
 
 PROBE_PENALTY = 1e-8  # so slight a penalty leaves almost nothing of a vector that the random columns span
 PROBE_TOLERANCE = 1e-3  # the share of that vector which may be left
+PLANE_POINTS = 15  # the most that two effects take over from a model with one, since their cost is the square
 
 
 def by_maximum_likelihood(fit: Any) -> Any:
     """The fit itself, unless it is by REML, whose criterion does not compare across fixed effects."""
     return fit.update(reml=False) if isinstance(fit._state, MixedState) and fit._state.reml else fit
+
+
+def _is_glmer(state: Any) -> bool:
+    return isinstance(state, MixedState) and not state.likelihood.least_squares
+
+
+def by_one_approximation(fits: Sequence[Any]) -> list[Any]:
+    """The fits, with every ``glmer`` by the finest rule among them, or by Laplace's if one has no other."""
+    states = [fit._state for fit in fits if _is_glmer(fit._state)]
+    rules = {1: max((state.quadrature for state in states), default=1)}
+    if not all(is_integrable(state.basis.layout) for state in states):
+        rules[1] = 1
+    else:
+        planes = [state.quadrature for state in states if state.basis.layout.shapes[0][1] == 2]
+        rules[2] = max([min(rules[1], PLANE_POINTS), *planes])
+
+    def refitted(fit: Any) -> Any:
+        points = rules.get(fit._state.basis.layout.shapes[0][1], 1)
+        return fit if fit.quadrature == points else fit.update(quadrature=points)
+
+    return [refitted(fit) if _is_glmer(fit._state) else fit for fit in fits]
 
 
 def comparable(fits: Sequence[Any]) -> bool:
@@ -67,21 +90,26 @@ def likelihood_ratios(fits: Sequence[Any], test: str | None) -> pd.DataFrame:
                 f"case of model {large + 1} ({fits[large]._state.call}), so no test applies. Rank them with "
                 "fs.compare."
             )
-    refits = [by_maximum_likelihood(fits[i]) for i in order]
+    refits = by_one_approximation([by_maximum_likelihood(fits[i]) for i in order])
     states = [fit._state for fit in refits]
     counts, logs = np.array([_parameters(s) for s in states]), np.array([s.log_likelihood for s in states])
     df, chisq = np.diff(counts, prepend=math.nan), np.maximum(2 * np.diff(logs, prepend=math.nan), 0)
     columns = {"npar": counts, "aic": [f.aic for f in refits], "bic": [f.bic for f in refits]}
     p_value = tested(df, chisq, 1, math.inf, "Chisq")["p_value"]
     columns |= {"log_likelihood": logs, "chisq": chisq, "df": df, "p_value": p_value}
-    notes = ["Models fitted by REML were refitted by maximum likelihood."] * any(
-        f not in fits for f in refits
-    )
+    notes = [_refit_note(fit._state) for fit in refits if fit not in fits][:1]
     if len({sum(len(term.column_names) for term in state.design.random) for state in states}) > 1:
         notes.append("A variance of zero is at the edge of its range, so its p-value is conservative.")
     heading = ["Likelihood ratio tests", "", *(f"Model {i + 1}: {fits[i].formula}" for i in order)]
     titles = {"bic": "BIC", "log_likelihood": "logLik", "p_value": "Pr(>Chisq)"}
     return anova_table(pd.DataFrame(columns, index=np.add(order, 1)), heading, notes, titles)
+
+
+def _refit_note(state: MixedState) -> str:
+    if state.likelihood.least_squares:
+        return "Models fitted by REML were refitted by maximum likelihood."
+    rule = "Laplace's method" if state.quadrature == 1 else "adaptive quadrature"
+    return f"The models approximated their likelihoods differently, so some were refitted by {rule}."
 
 
 def _within(small: RegressionState, large: RegressionState) -> bool:
@@ -110,10 +138,12 @@ def deletions(fit: Any, terms: Sequence[Term], cost: float, test: str | None, ti
         return anova_table(frame, heading, (), TITLES)
     whole, own = by_maximum_likelihood(fit), state.frame
     data = design.with_env_columns(state.call.table).take(positions(own.rows))
-    same_rows = {"data": data, "weights": own.weights if own.weighted else None}
+    alike: dict[str, Any] = {"data": data, "weights": own.weights if own.weighted else None}
+    if _is_glmer(state):
+        alike["quadrature"] = state.quadrature
     states = [whole._state]
     for term in progress(terms, len(terms), "Refitting"):
-        states.append(whole.update(f". ~ . - {Effect.of(term.variables).text}", **same_rows)._state)
+        states.append(whole.update(f". ~ . - {Effect.of(term.variables).text}", **alike)._state)
     df = np.array([states[0].parameters - s.parameters for s in states], dtype=float)
     tests = tested(df, np.maximum([s.misfit - states[0].misfit for s in states], 0), 1, math.inf, "Chisq")
     df[0] = math.nan

@@ -13,7 +13,11 @@ from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.fit import Loss
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits, same_rows_and_response
-from formulasmooth._tools.inference.mixed_models import by_maximum_likelihood, comparable
+from formulasmooth._tools.inference.mixed_models import (
+    by_maximum_likelihood,
+    by_one_approximation,
+    comparable,
+)
 from formulasmooth._tools.validation.held_out import losses
 
 
@@ -34,7 +38,7 @@ def compare(*fits: Any, test: Any = None, **named: Any) -> pd.DataFrame:
     DataFrame
         In the order given. A number that a fit does not have is NaN. REML criteria compare only among
         mixed models with the same fixed effects. Otherwise ``aic``, ``bic`` and ``log_likelihood`` are those
-        of a refit by maximum likelihood.
+        of a refit by maximum likelihood. Likewise each ``glmer`` is scored by the same approximation.
 
     Examples
     --------
@@ -58,6 +62,7 @@ def compare(*fits: Any, test: Any = None, **named: Any) -> pd.DataFrame:
     for label in [*(str(state.call) for state in states[: len(fits)]), *named]:
         labels.append(f"{label} [{len(labels) + 1}]" if label in labels else label)
     scored = every if comparable(every) else [by_maximum_likelihood(fit) for fit in every]
+    scored = by_one_approximation(scored)
     table = pd.concat([_glance(fit, other) for fit, other in zip(every, scored, strict=True)]).set_axis(
         pd.Index(labels, name="model")
     )

@@ -152,3 +152,45 @@ def test_a_dense_block_beyond_memory_is_refused():
 def test_bad_input_gets_a_message_that_says_what_to_do(call, message):
     with pytest.raises(fs.Error, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("family", "remedy"), [("poisson", '"negative_binomial", or a random'), ("binomial", "use a random term")]
+)
+def test_overdispersion_has_a_note_with_a_remedy_that_works(family, remedy):
+    rng, g = np.random.default_rng(0), np.arange(200) // 10
+    eta, noise = rng.normal(size=20)[g], rng.normal(0, 0.7, 200)
+
+    def fitted(eta, more=""):
+        y = rng.poisson(5 * np.exp(eta)) if family == "poisson" else rng.binomial(20, 1 / (1 + np.exp(-eta)))
+        response = "y" if family == "poisson" else "cbind(y, 20 - y)"
+        return fs.glmer(f"{response} ~ (1 | g){more}", {"y": y, "g": g, "row": np.arange(200)}, family), y
+
+    fit, y = fitted(eta + noise)
+    mean = fit.fitted * (1 if family == "poisson" else 20)
+    pearson = (y - mean) / np.sqrt(mean if family == "poisson" else mean * (1 - fit.fitted))
+    np.testing.assert_allclose(fit.pearson_residuals, pearson)
+    shown = " ".join(str(fit.summary()).split())
+    assert f"dispersion is {(pearson**2).sum() / (200 - fit.edf):.3g}," in shown
+    assert remedy in shown
+    assert "quasi" not in shown
+    for sound, _ in fitted(eta), fitted(eta + noise, " + (1 | row)"):
+        assert "overdispersed" not in str(sound.summary())
+
+
+@pytest.mark.parametrize(
+    "how", [{}, {"type": "link"}, {"type": "terms"}, {"interval": "confidence"}, {"interval": "prediction"}]
+)
+@pytest.mark.parametrize("random", ["(x | g) + (1 | h)", "(1 | h / g)"])
+def test_a_missing_group_is_a_new_level(random, how, one_search):
+    fit, known = fs.lmer(f"y ~ x + {random}", DATA), DATA.iloc[0]
+    new = pd.DataFrame(
+        {"x": [1, 2, 3, 4, None], "g": [known.g, None] * 2 + [None], "h": [known.h] * 2 + [None] * 3}
+    )
+    for rows in new, new[3:]:
+        found = fit.predict(rows, new_levels=True, **how)
+        want = fit.predict(rows.fillna({"g": 99, "h": "new"}), new_levels=True, **how)
+        np.testing.assert_allclose(found, want)
+        assert np.isfinite(found[:-1].to_numpy()).all()
+    assert fit.predict(new[3:4].assign(g=None, h=np.nan), new_levels=True).notna().all()
+    assert fit.predict(new).isna().tolist() == [False, True, True, True, True]

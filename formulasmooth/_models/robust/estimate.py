@@ -42,6 +42,12 @@ def cross_product(q: Matrix, weights: Vector) -> Matrix:
     return sum(((q[rows].T * weights[rows]) @ q[rows] for rows in parts), start=np.zeros((q.shape[1],) * 2))
 
 
+def decided_inverse(product: Matrix) -> tuple[Matrix, float]:
+    """A cross-product's inverse along the directions that some kept row decides, and its least eigenvalue."""
+    values, vectors = np.linalg.eigh(product)
+    return vectors * (values > UNDECIDED) / np.maximum(values, UNDECIDED) @ vectors.T, values[0]
+
+
 def exact_level(y: Vector) -> float:
     """The size of residual that counts as an exact fit."""
     return rounding_level(y) + ROUNDING * median(np.abs(y))
@@ -68,8 +74,7 @@ def m_estimate(q: Matrix, y: Vector, psi: Psi, start: Vector, scale: float | str
         weights = psi.weight(residuals / (psi.cutoff * size))
         # Any matrix near the cross-product leads to the same solution, and making it is most of the cost.
         if np.abs(weights - held).max() > STALE * least:
-            values, vectors = np.linalg.eigh(cross_product(q, held := weights))
-            inverse, least = vectors * (values > UNDECIDED) / values @ vectors.T, values[0]
+            inverse, least = decided_inverse(cross_product(q, held := weights))
         step = inverse @ ((weights * residuals) @ q)
         coefficients, moved = coefficients + step, math.hypot(*step)
     return MEstimate(coefficients, y - q @ coefficients, size, converged=False)

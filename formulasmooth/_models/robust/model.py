@@ -11,6 +11,7 @@ from formulasmooth._base.arrays import Matrix, Vector, dot
 from formulasmooth._base.errors import Error, listing, one_of, refuse_unused, warn, whole
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._models.robust import estimate
+from formulasmooth._models.robust.exchange import exchanged
 from formulasmooth._models.robust.result import RobustFit, RobustState, psi_name
 from formulasmooth._models.solved import Solved, least_squares_start, orthonormal
 from formulasmooth._numerics.qr import triangle_of
@@ -79,8 +80,7 @@ def rlm(
     if method == "M":
         found = estimate.m_estimate(q, y, chosen, plain.solution.effects[:, 0])
     else:
-        start = estimate.s_estimate(q, y, chosen, start_seed)
-        found = estimate.m_estimate(q, y, chosen, start.coefficients, float(start.scale))
+        found = _mm_estimate(plain, q, y, start_seed)
     if not found.converged:
         warn(
             f"The weights did not settle in {estimate.MOST_STEPS:,} steps, so the fit is that of the last. "
@@ -117,10 +117,26 @@ def rlm(
     return RobustFit(state)
 
 
+def _mm_estimate(plain: LeastSquares, q: Matrix, y: Vector, seed: int) -> estimate.MEstimate:
+    """The bisquare M-estimate from an S-estimate, at its scale (Yohai 1987), or the one that was saved."""
+    if saved := recalled("mm_estimate"):
+        coefficients = _columns(plain) @ saved[0]
+        return estimate.MEstimate(coefficients, y - q @ coefficients, saved[1])
+    start = estimate.s_estimate(q, y, PSI["bisquare"], seed)
+    found = estimate.m_estimate(q, y, PSI["bisquare"], start.coefficients, float(start.scale))
+    # A file that does not record its estimate was saved from a fit that exchanged no rows.
+    return found if recalled("frame") else exchanged(q, y, found)
+
+
+def _columns(plain: LeastSquares) -> Matrix:
+    """The weighted model matrix is ``q`` times this."""
+    return (plain.factor.x @ plain.root).T @ plain.factor.x
+
+
 def _last_smoother(plain: LeastSquares, q: Matrix, robustness: Vector, coefficients: Vector) -> Solved:
     """The weighted least squares fit of the last step."""
     upper = np.linalg.cholesky(estimate.cross_product(q, robustness)).T
-    columns = (plain.factor.x @ plain.root).T @ plain.factor.x  # the model matrix is q times this
+    columns = _columns(plain)
     factor = replace(plain.factor, triangle=triangle_of(upper @ np.column_stack([columns, coefficients])))
     weights = plain.weights * np.maximum(robustness, estimate.LEAST_WEIGHT)
     root = plain.root @ np.linalg.inv(upper)

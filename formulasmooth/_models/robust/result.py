@@ -56,6 +56,10 @@ class RobustState(SolvedState):
     def dispersion(self) -> float:
         return self.robust_scale**2
 
+    def choices(self) -> dict[str, Any]:
+        searched = self.call.options["method"] == "MM"
+        return {"mm_estimate": (self.smoother.estimates, self.robust_scale)} if searched else {}
+
     def own_root(self) -> Matrix:
         assert self.smoother.plain
         return self.error_scale * self.smoother.plain.root

@@ -6,13 +6,13 @@ Random numbers are assigned to the rows in ``order``, so the answer does not dep
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtr, stdtrit
+from scipy.special import ndtr, stdtr, stdtrit
 
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
 from formulasmooth._base.threads import blocks, each, progress, serial_blas
@@ -27,7 +27,9 @@ LEAST_TAIL = 20  # draws beyond the quantile; with fewer, importance sampling is
 HELD = 2**22  # numbers in one array of simulated curves
 CACHED = 2**18  # entries of S that one thread computes at a time, so that they stay in cache
 FEWEST_ANCHORS, MOST_ANCHORS = 16, 256  # between these, as many as fit in ``HELD``
-MOST_CHANCE = 100  # times the median point's chance of being an anchor, so that no point takes every draw
+PILOT_DRAWS, SIGNS, SORTINGS = 32, 14, 12  # of the draws, mixtures of them, and rounds that set the chances
+USUAL_LIMIT = 2.5  # a guess at the critical value, which only guides the choice of anchors
+LEAST_CHANCE = 0.01  # of being an anchor, as a share of what a point would have with the narrowest margin
 LIMIT_TOLERANCE, MOST_ROUNDS = 0.003, 30  # a smaller relative change is below the simulation's own error
 
 
@@ -63,11 +65,7 @@ def critical_value(
     If ``posterior`` is true, the reported variances are ``smoother.posterior_variance(points)``. The errors
     that the band must cover still have the sampling variance, ``smoother.variance(points)``.
     """
-    errors = _errors(smoother, at, order, min(df, NORMAL_DF)) if df > 0 else None
-    if errors is not None and posterior:
-        true = np.concatenate([smoother.variance(points) for points in at])
-        shown = np.concatenate([smoother.posterior_variance(points) for points in at])
-        np.sqrt(np.divide(shown, true, where=true > 0, out=errors.margins), out=errors.margins)
+    errors = _errors(smoother, at, order, min(df, NORMAL_DF), posterior=posterior) if df > 0 else None
     return _solve(errors, level)
 
 
@@ -115,7 +113,12 @@ def _lower_root(root: Matrix) -> Matrix:
 
 
 def _errors(
-    smoother: Smoother, at: Sequence[Points], order: Positions, df: float, inflation: Vector | None = None
+    smoother: Smoother,
+    at: Sequence[Points],
+    order: Positions,
+    df: float,
+    inflation: Vector | None = None,
+    posterior: bool = False,
 ) -> Errors | None:
     """Simulate the fit's errors at the points. It gives None if no point has a positive variance.
 
@@ -127,6 +130,10 @@ def _errors(
         return None
     variance = np.where(usable, variance, 0)
     scale = np.divide(1, np.sqrt(variance), where=usable, out=np.zeros(len(variance)))
+    margins = np.ones(len(variance))
+    if posterior:
+        shown = np.concatenate([smoother.posterior_variance(points) for points in at])
+        margins[usable] = np.sqrt(shown[usable]) * scale[usable]
     basis = smoother if isinstance(smoother, BasisSmoother) and inflation is None else None
     root = None
     if isinstance(smoother, Factored) and inflation is None:
@@ -134,59 +141,99 @@ def _errors(
     work = len(variance) if basis or root is not None else 2 * (len(order) + len(variance))
     count = int(np.clip(HELD / work, FEWEST_ANCHORS, MOST_ANCHORS))
 
-    # A point of high variance is correlated with few others, so it must be an anchor more often.
-    chances = np.minimum(variance, MOST_CHANCE * np.median(variance[usable]))
-    chances /= chances.sum()
-    anchors = np.searchsorted(np.cumsum(chances), (np.arange(count) + 0.499) / count)
+    rng, draws = np.random.default_rng(0), np.empty((count, len(variance)), dtype=np.float32)
+    if basis:
+        lower = _lower_root(basis.covariance_root(basis.row_variance))
+        _fill_from_coefficients(draws, basis, at, lower @ rng.standard_normal((lower.shape[1], count)), scale)
+    elif root is not None:
+        root = root * scale[:, None]
+        draws[:] = rng.standard_normal((count, root.shape[1])) @ root.T
+    else:
+        ranks = ranks_of(order)
+        for part in _batches(count, len(order)):
+            noise = rng.standard_normal((len(order), len(draws[part]))).take(ranks, axis=0)
+            draws[part] = _smoothed(smoother, at, noise) * scale
+
+    anchors, chances = _anchors(draws, variance, margins)
     starts = np.cumsum([0, *map(len, at)])
     own = [anchors[(first <= anchors) & (anchors < last)] - first for first, last in pairwise(starts)]
     anchor_points = np.vstack([points[chosen] for points, chosen in zip(at, own, strict=True) if len(chosen)])
-    draws, correlations = np.empty((2, count, len(variance)), dtype=np.float32)
-    excess, margins = np.ones(count), np.ones(len(variance))
-    out = Errors(draws, correlations, anchors, chances, np.full(count, df), excess, margins)
+    excess = np.ones(count)
+    out = Errors(draws, np.empty_like(draws), anchors, chances, np.full(count, df), excess, margins)
     if basis:
-        _draw_coefficients(out, basis, at, anchor_points, scale)
+        units = basis.rotated(anchor_points, lower) * scale[anchors, None]
+        _fill_from_coefficients(out.correlations, basis, at, lower @ units.T, scale)
     elif root is not None:
-        units = root * scale[:, None]
-        draws[:] = np.random.default_rng(0).standard_normal((count, units.shape[1])) @ units.T
-        correlations[:] = units[anchors] @ units.T
+        out.correlations[:] = root[anchors] @ root.T
     else:
-        _draw_responses(out, smoother, at, anchor_points, scale, order, inflation)
+        _correlate_responses(out, smoother, at, anchor_points, scale, inflation)
     return out
 
 
-def _draw_coefficients(
-    out: Errors, smoother: BasisSmoother, at: Sequence[Points], anchors: Matrix, scale: Vector
+def _anchors(draws: NDArray[np.float32], variance: Vector, margins: Vector) -> tuple[Positions, Vector]:
+    """An anchor for each draw, in ascending order, and each point's chance of being one.
+
+    The estimate in ``_solve`` varies least if each set of points that move together has the same chance.
+    Such points tend to share their signs in a few random mixtures of the draws (Charikar, 2002). So each pattern
+    of signs gets the same chance, and is a stratum. Within it, a point of high variance is as a rule at the
+    edge of the data, where the largest error tends to be, and so gets more.
+    """
+    usable = variance > 0
+    rng, pilot = np.random.default_rng(2), draws[:PILOT_DRAWS, usable]
+    shares, bits = np.zeros(pilot.shape[1]), 2 ** np.arange(SIGNS, dtype=np.float32)
+    for _ in range(SORTINGS):
+        mixtures = rng.standard_normal((SIGNS, len(pilot)), dtype=np.float32) @ pilot
+        codes = (bits @ (mixtures > 0)).astype(np.intp)
+        shares += variance[usable] / np.bincount(codes, variance[usable])[codes]
+    # A point whose reported error is too large seldom exceeds the limit, and needs few anchors.
+    tails = ndtr(-USUAL_LIMIT * margins[usable] / margins[usable].min())
+    chances = np.zeros(len(usable))
+    chances[usable] = np.maximum(tails, LEAST_CHANCE * tails.max()) * shares
+    chances /= chances.sum()
+    order = np.flatnonzero(usable)[np.lexsort([mixtures[0], codes])]
+    places = np.searchsorted(np.cumsum(chances[order]), (np.arange(len(draws)) + 0.499) / len(draws))
+    return np.sort(order[places]), chances
+
+
+def _fill_from_coefficients(
+    out: NDArray[np.float32], smoother: BasisSmoother, at: Sequence[Points], columns: Matrix, scale: Vector
 ) -> None:
-    """Fill in the errors from the coefficients' covariance. ``scale`` is one over each point's error."""
-    root, count, done = _lower_root(smoother.covariance_root(smoother.row_variance)), len(anchors), 0
-    units = smoother.rotated(anchors, root) * scale[out.anchors, None]
-    both = root @ np.hstack([np.random.default_rng(0).standard_normal((root.shape[1], count)), units.T])
+    """Fill in the fit for each column of coefficients. ``scale`` is one over each point's error."""
+    done = 0
     for points in at:
         for rows in blocks(len(points), 2**13):
             part = slice(done + rows.start, done + rows.stop)
-            values = (smoother.centred(points[rows]) @ both).T * scale[part]
-            out.draws[:, part], out.correlations[:, part] = values[:count], values[count:]
+            out[:, part] = (smoother.centred(points[rows]) @ columns).T * scale[part]
         done += len(points)
 
 
-def _draw_responses(
+def _batches(count: int, n: int) -> Iterator[slice]:
+    """The simulated responses of n rows to smooth in each pass."""
+    parts = blocks(count, max(8, HELD // (2 * n)))
+    return progress(parts, len(parts), "Simulating")
+
+
+def _smoothed(smoother: Smoother, at: Sequence[Points], noise: Matrix) -> Matrix:
+    """The fits (columns, points) to noise (rows, columns), which is scaled in place to each row's sd."""
+    if all(isinstance(points, np.ndarray) for points in at):  # one pass over the rows then serves them all
+        at = [np.vstack([points[:] for points in at])]
+    noise *= np.sqrt(smoother.row_variance)[:, None]
+    return np.nan_to_num(np.vstack([smoother.apply(noise, points) for points in at])).T
+
+
+def _correlate_responses(
     out: Errors,
     smoother: Smoother,
     at: Sequence[Points],
     anchors: Matrix,
     scale: Vector,
-    order: Positions,
     inflation: Vector | None,
 ) -> None:
-    """Fill in the errors by smoothing noise, and the anchors' own rows of S."""
-    sd, rng, ranks = np.sqrt(smoother.row_variance), np.random.default_rng(0), ranks_of(order)
-    parts = blocks(len(anchors), max(4, HELD // (4 * len(order))))
-    if all(isinstance(points, np.ndarray) for points in at):  # one pass over the rows then serves them all
-        at = [np.vstack([points[:] for points in at])]
-    for part in progress(parts, len(parts), "Simulating"):
+    """Fill in the correlations by smoothing the anchors' own rows of S."""
+    sd = np.sqrt(smoother.row_variance)
+    for part in _batches(len(anchors), len(sd)):
         chosen = anchors[part]
-        cached = [chosen[few] for few in blocks(len(chosen), max(1, CACHED // len(order)))]
+        cached = [chosen[few] for few in blocks(len(chosen), max(1, CACHED // len(sd)))]
         units = np.vstack(list(each(smoother.matrix, cached, "Simulating")))
         units *= sd
         units *= scale[out.anchors[part], None]
@@ -194,10 +241,7 @@ def _draw_responses(
             shares = units**2 * inflation
             out.excess[part] = np.sqrt(shares.sum(axis=1))
             out.df[part] = np.maximum(out.excess[part] ** 4 / np.square(shares).sum(axis=1), 2)
-        noise = np.hstack([rng.standard_normal(units.T.shape).take(ranks, axis=0), units.T])
-        noise *= sd[:, None]
-        values = np.nan_to_num(np.vstack([smoother.apply(noise, points) for points in at])).T * scale
-        out.draws[part], out.correlations[part] = values[: len(units)], values[len(units) :]
+        out.correlations[part] = _smoothed(smoother, at, np.ascontiguousarray(units.T)) * scale
 
 
 def _solve(errors: Errors | None, level: float) -> float:
@@ -212,7 +256,7 @@ def _solve(errors: Errors | None, level: float) -> float:
     if errors is None:
         return math.nan
     count, m = errors.draws.shape
-    samples = count * int(np.clip(HELD / (count * m), 4, 16))
+    samples = count * int(np.clip(HELD / (count * m), 8, 16))
     anchor = np.arange(samples) % count
     draw = (anchor + np.arange(samples) // count) % count
     rng, df, excess = np.random.default_rng(1), errors.df[anchor], errors.excess[anchor]

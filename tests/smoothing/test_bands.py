@@ -5,6 +5,7 @@ from scipy import stats
 from support import state
 
 import formulasmooth as fs
+from benchmarks.band_error import percent_error
 from benchmarks.coverage import simulate
 from formulasmooth._smoothing import bands
 
@@ -101,3 +102,8 @@ def test_a_splines_error_root_gives_the_covariance_of_its_rows(slope):
     smoother, at = smoother.derivative() if slope else smoother, np.linspace(-5, 70, 30)[:, None]
     root, rows = smoother.error_root(at), smoother.matrix(at)
     assert root @ root.T == pytest.approx(rows / weights @ rows.T, abs=1e-12)
+
+
+@pytest.mark.parametrize(("method", "predictor"), [("loess", "normal"), ("locpoly by level", "skewed")])
+def test_the_critical_value_from_a_sample_of_the_rows_is_within_one_percent(method, predictor):
+    assert abs(percent_error(method, predictor, 60_000, draws=60_000)) < 1

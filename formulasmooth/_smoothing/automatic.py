@@ -1,4 +1,4 @@
-"""The tuning value ``"auto"``: LOOCV or GCV, made safe against repeated rows, isolated rows and small levels.
+"""The tuning value ``"auto"``: LOOCV or GCV, made safe against repeated or isolated rows and small samples.
 
 The *textbook* choice minimises the criterion over all rows. *Ordinary* rows are those that are neither
 isolated nor in a tiny level of a factor.
@@ -13,7 +13,7 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.errors import Error
-from formulasmooth._smoothing import criteria, irregular
+from formulasmooth._smoothing import criteria, irregular, small_samples
 from formulasmooth._smoothing.by_level import small_levels
 from formulasmooth._smoothing.recall import recalled
 from formulasmooth._smoothing.tunable import Tunable
@@ -42,7 +42,8 @@ def tune_on(tunable: Tunable, data: Observations, build: Build, value: Any, edf:
     """``tune``, where ``tunable`` is ``build(data)``, so that ``"auto"`` can search on other rows.
 
     Repeated rows are merged, so that none is predicted from its own copy. If isolated rows or small levels
-    then decide the choice, it is made again without them. The smoother returned has every row.
+    then decide the choice, it is made again without them. On a small sample it is then corrected if it
+    follows the noise. The smoother returned has every row.
     """
     if edf is not None or recalled("tuning") or not (isinstance(value, str) and value == "auto"):
         return tune(tunable, data.y, value, edf)
@@ -53,9 +54,14 @@ def tune_on(tunable: Tunable, data: Observations, build: Build, value: Any, edf:
         searched = build(data)
         remarks.append(f"{n - len(rows):,} of the rows were merged with those that they repeat")
     tuned = _choose(searched, data, build)
-    remarks += tuned.remarks
-    if not remarks:
+    on_all_rows = not (remarks or tuned.remarks)
+    if tunable.criterion == "gcv":
+        tuned = small_samples.by_reml(tuned, searched, data.y)
+    elif data.y.ndim == 1:  # classes can be free of noise, so a classifier may follow every row
+        tuned = small_samples.stabilised(tuned, searched, data.levels, data.y)
+    if on_all_rows:
         return tuned
+    remarks += tuned.remarks
 
     whole, ratio = tunable.lenient(), n / len(data.y)
 
@@ -66,7 +72,8 @@ def tune_on(tunable: Tunable, data: Observations, build: Build, value: Any, edf:
         return value * ratio if tunable.argument == "penalty" else value
 
     assert tuned.search
-    value, scores = for_all_rows(tuned.value), getattr(tuned.search, tunable.criterion)
+    value = for_all_rows(tuned.value)
+    scores = getattr(tuned.search, tunable.criterion) if tuned.search.auto is None else tuned.search.auto
     unknown = np.full(len(scores), np.nan)
     search = Search(for_all_rows(tuned.search.values), tuned.search.edf, unknown, unknown, auto=scores)
     return replace(tuned, value=value, smoother=whole.at(value), search=search, remarks=tuple(remarks))

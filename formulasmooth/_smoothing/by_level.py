@@ -11,7 +11,7 @@ from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import progress
 from formulasmooth._smoothing.protocol import Smoother, Sweep
-from formulasmooth._smoothing.tunable import Score, Tunable, total_score
+from formulasmooth._smoothing.tunable import Score, Spectrum, Tunable, total_score
 
 CALL_COST = 100  # the least ``Tunable.cost`` of a level: Python's overhead, however few its rows
 SMALL_LEVEL = 0.5  # of the largest level's rows; a level with more can follow any useful tuning value
@@ -176,6 +176,13 @@ class TunableByLevel(Tunable):
     def expect(self, values: Sequence[float], y: Matrix) -> None:
         for part, own in self._responses(y):
             part.expect(values, own)
+
+    def spectrum(self, y: Matrix) -> Spectrum | None:
+        each = [spectrum for part, own in self._responses(y) if (spectrum := part.spectrum(own))]
+        if len(each) < len(self.parts):
+            return None
+        strengths, squares, unexplained, df = zip(*each, strict=True)
+        return Spectrum(np.concatenate(strengths), np.concatenate(squares), sum(unexplained), sum(df))
 
     def scores(self, values: Vector, y: Matrix) -> Matrix:
         levels = zip(self._responses(y), self._values(values), strict=True)

@@ -23,6 +23,15 @@ class Score(NamedTuple):
     largest_hat: float
 
 
+class Spectrum(NamedTuple):
+    """A penalised fit in the directions that its penalty shrinks separately (Demmler and Reinsch 1975)."""
+
+    strengths: Vector  # the penalty that halves each direction
+    squares: Vector  # the weighted sum of squares of the response along each
+    unexplained: float  # that of the residuals with no penalty
+    df: int  # the rows, less the unpenalised coefficients
+
+
 def total_score(parts: Matrix) -> Matrix:
     """The scores of separate sets of rows, stacked along the first axis, as the score of them all."""
     return np.concatenate([parts[..., :3].sum(axis=0), parts[..., 3:].max(axis=0)], axis=-1)
@@ -125,6 +134,10 @@ class Tunable(ABC):
         A row of NaN leaves that step to ``score``.
         """
         return np.array([self.score(value, y) for value in values])
+
+    def spectrum(self, y: Matrix) -> Spectrum | None:
+        """What REML needs, if the tuning value is a quadratic penalty, so that ``"auto"`` can check GCV."""
+        return None
 
     def size(self) -> str:
         """A phrase that gives the number of rows, for the error message that there are too few."""

@@ -1,7 +1,7 @@
 """Choosing a tuning value: by leave-one-out error, by GCV, or to match effective degrees of freedom."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -94,6 +94,17 @@ def tune(tunable: Tunable, y: Matrix, value: Any, edf: float | None = None) -> T
 def loocv_at(tunable: Tunable, y: Matrix, value: Any) -> float:
     """The leave-one-out error of one tuning value, as a search sees it."""
     return _Trials(tunable, y, "loocv").objective(tunable.score(value, y))
+
+
+def with_candidate(tuned: Tuned, tunable: Tunable, y: Matrix, value: float) -> Tuned:
+    """The outcome of a search for one number, with this value chosen instead and added to its table."""
+    old, new = tuned.search, _Trials(tunable, y, tunable.criterion)
+    new.score(value)
+    added = new.result((value,))
+    assert old and added.search
+    _, order = np.unique(np.append(old.values, value), return_index=True)
+    columns = zip(astuple(old)[:-1], astuple(added.search)[:-1], strict=True)  # all but ``auto``
+    return replace(added, search=Search(*(np.append(*pair)[order] for pair in columns)))
 
 
 class _Trials:

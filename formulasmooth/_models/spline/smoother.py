@@ -11,12 +11,12 @@ from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, requir
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, is_number
 from formulasmooth._base.threads import blocks, run
-from formulasmooth._models.spline.dense import DenseInverse, DenseSystem, Directions
+from formulasmooth._models.spline.dense import FREE, DenseInverse, DenseSystem, Directions
 from formulasmooth._models.spline.intervals import BLOCK_ROWS, Intervals
 from formulasmooth._numerics.line import ordered
 from formulasmooth._numerics.splines import Knots
 from formulasmooth._smoothing.protocol import Smoother, Sweep
-from formulasmooth._smoothing.tunable import Score, Tunable
+from formulasmooth._smoothing.tunable import Score, Spectrum, Tunable
 
 if TYPE_CHECKING:
     from formulasmooth._models.spline.chain import ChainSystem
@@ -158,6 +158,16 @@ class TunableSpline(Tunable):
             table = self._directions.scores(np.array(values))
             table[:, 1:3] *= self.mean_weight
             self._expected = dict(zip(values, map(Score._make, table.tolist()), strict=True))
+
+    def spectrum(self, y: Matrix) -> Spectrum | None:
+        system, left_over = self.system(y)
+        if not isinstance(system, DenseSystem):
+            return None
+        path, weight = system.path, self.mean_weight
+        squares = weight * np.square(path.effects[FREE:]).sum(axis=1)
+        return Spectrum(
+            path.lengths[FREE:] ** 2, squares, weight * (path.unexplained + left_over), len(y) - FREE
+        )
 
     def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
         system, left_over = self.system(y)

@@ -174,9 +174,9 @@ def _anchors(draws: NDArray[np.float32], variance: Vector, margins: Vector) -> t
     """An anchor for each draw, in ascending order, and each point's chance of being one.
 
     The estimate in ``_solve`` varies least if each set of points that move together has the same chance.
-    Such points tend to share their signs in a few random mixtures of the draws (Charikar, 2002). So each pattern
-    of signs gets the same chance, and is a stratum. Within it, a point of high variance is as a rule at the
-    edge of the data, where the largest error tends to be, and so gets more.
+    Such points tend to share their signs in a few random mixtures of the draws (Charikar, 2002). So each
+    pattern of signs gets the same chance, and is a stratum. Within it, a point of high variance is as a rule
+    at the edge of the data, where the largest error tends to be, and so gets more.
     """
     usable = variance > 0
     rng, pilot = np.random.default_rng(2), draws[:PILOT_DRAWS, usable]

@@ -19,7 +19,7 @@ DOUBTFUL, INTERPOLATING = 0.5, 0.7  # edf over rows: above these GCV is checked,
 LOG_STEP = 0.02  # between the penalties at which REML is computed; edf changes by under 0.5% in a step
 FEWEST_CONTRASTS = 4  # Satterthwaite's df of a residual sum of squares that is more than chance
 MOST_EXCESS = 3  # a fit is unstable where its standard error is over twice that of one row
-PLACES = np.array([0.2, 0.4, 0.6, 0.8])  # in each gap between rows, where that variance is checked
+PLACES = np.array([0.2, 0.4, 0.6, 0.8])  # in each gap between rows, where the fit's variance is checked
 ALLOWANCE = 20  # over the number of rows: the share by which a correction may raise the leave-one-out error
 
 
@@ -91,7 +91,9 @@ def stabilised(tuned: Tuned, tunable: Tunable, levels: Positions, y: Vector) -> 
         if _excess_variance(own, between).max(initial=0) > MOST_EXCESS:
             excess = np.array([_excess_variance(whole.at(value), between) for value in search.values[near]])
             # A gap that no good fit can bridge, as before an outlier, must not flatten the rest of the curve.
-            scores[near] *= 1 + np.mean(excess * (excess.min(axis=0) <= MOST_EXCESS), axis=1)
+            excess = excess.reshape(len(excess), len(PLACES), -1)
+            bridged = excess.max(axis=1).min(axis=0) <= MOST_EXCESS
+            scores[near] *= 1 + np.mean(excess * bridged, axis=(1, 2))
             if (best := int(np.nanargmin(scores))) != chosen:
                 remarks.append("the variance of the fit between the rows was added to its error")
     others = np.where(search.edf <= INTERPOLATING * n, scores, np.nan)

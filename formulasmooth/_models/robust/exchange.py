@@ -89,4 +89,4 @@ def _exchanges(q: Matrix, kept: Mask) -> Iterator[tuple[int, Positions]]:
         level = ranked[np.square(directions[:, shares > 1 - NEGLIGIBLE]).sum(axis=1) > NEGLIGIBLE]
         for chosen in [*level[:, None], *(level[:count] for count in range(2, len(level) + 1))]:
             if np.linalg.eigvalsh(hat[np.ix_(chosen, chosen)])[-1] > DECISIVE:
-                yield row, influential[chosen]
+                yield int(row), influential[chosen]

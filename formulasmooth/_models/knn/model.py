@@ -35,7 +35,7 @@ def knn(
         As for ``lm``. The numeric columns are the coordinates, and a factor gives a fit for each level.
     k : int, "auto", "loocv" or "gcv"
         The number of neighbours, or the criterion that chooses it. ``"auto"`` is leave-one-out error that
-        repeated rows and small levels cannot mislead.
+        repeated rows and small levels cannot mislead, and that avoids ``k=1`` in a small, noisy sample.
     scale : bool
         Divide each predictor by its standard deviation, without any wild values, before taking distances.
     edf : float, optional

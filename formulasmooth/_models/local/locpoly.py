@@ -52,6 +52,7 @@ def locpoly(
         In the predictors' units: one for all, or one each, in order or by name. It is the Gaussian's
         standard deviation, and the radius of the other kernels. A criterion chooses one for each predictor.
         ``"auto"`` is leave-one-out error that repeated rows, isolated rows and small levels cannot mislead.
+        In a small sample it also avoids a fit that is unstable between the rows, or that interpolates noise.
         ``"dpill"`` is the direct plug-in rule for a local linear fit to one predictor, as in KernSmooth.
     degree : {0, 1, 2, 3}
         Of the local polynomial. 0 is the Nadaraya-Watson estimator.

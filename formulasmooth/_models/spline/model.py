@@ -36,7 +36,8 @@ def smooth_spline(
     penalty : float, "auto", "gcv" or "loocv"
         The cost of the integrated squared curvature, with x scaled to [0, 1] and the weights to mean 1,
         or the criterion that chooses it. R: ``lambda``. ``"auto"`` is GCV, as in R, except that if many
-        rows repeat others, as in a bootstrap sample, each counts once.
+        rows repeat others, as in a bootstrap sample, each counts once, and that REML decides if GCV would
+        nearly interpolate a small sample.
     knots : int or "all", optional
         How many of the distinct x are knots, at evenly spaced ranks. By default R's count: all of them
         below 50, and about 200 in large data.

@@ -22,10 +22,10 @@ def levels(rows, bad, noise=1.0, size=30, count=24):
 @pytest.mark.parametrize(
     ("formula", "data"),
     [
-        ("y ~ x + g", levels(3, 1)),
-        ("y ~ x + g", levels(3, 1, size=1e7)),
+        ("y ~ x + g", levels(3, 1, count=48)),
+        ("y ~ x + g", levels(3, 1, size=1e7, count=48)),
         ("y ~ x + g", levels(5, 2)),
-        ("y ~ x + a * b", levels(3, 1)),
+        ("y ~ x + a * b", levels(3, 1, count=48)),
         ("y ~ x * g", levels(6, 1, size=100, count=40)),
     ],
 )

@@ -158,6 +158,16 @@ REFUSED = {
         {"level": 0.8, "lags": 2},
         NO_ERRORS,
     ),
+    "lasso means": (tool(fs.means, "lasso", "g"), {"level": 0.8}, NO_ERRORS),
+    "lasso slopes": (tool(fs.slopes, "lasso"), {"level": 0.8}, NO_ERRORS),
+    "lasso contrasts": (tool(fs.contrasts, "lasso", "g"), {"level": 0.8, "adjust": "holm"}, NO_ERRORS),
+    "predict by groups": (method("lmer", "predict"), {"level": 0.8, "weights": 2}, "no effect"),
+    "drop1 by F tests": (tool(fs.drop1, "lmer"), {"criterion": "bic"}, "no effect"),
+    "drop1 without an AIC": (
+        lambda **how: fs.drop1(fit("glm").update(family="quasipoisson"), **how),
+        {"criterion": "bic"},
+        "no effect",
+    ),
     "table of a lasso": (tool(fs.coef_table, "lasso"), {"level": 0.8, "lags": 2}, NO_ERRORS),
     "overlay of a sweep": (
         lambda **how: fs.overlay(pd.DataFrame(), **how),

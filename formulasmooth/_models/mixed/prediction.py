@@ -16,7 +16,7 @@ from formulasmooth._models.mixed.profiled import ProfiledDeviance
 from formulasmooth._models.mixed.state import MixedState, fixed_variances
 from formulasmooth._numerics.group_columns import BlockColumns
 from formulasmooth._state import prediction
-from formulasmooth._state.intervals import new_weights
+from formulasmooth._state.intervals import new_weights, require_interval
 from formulasmooth._state.prediction import on_response_scale, require_observable
 from formulasmooth._state.reliability import warn_if_undetermined
 from formulasmooth._state.source import in_place
@@ -36,6 +36,7 @@ def predict(
     """``MixedFit.predict``, which documents the arguments."""
     one_of("random", random, (True, False))
     one_of("new_levels", new_levels, (False, True))
+    require_interval(interval, level, weights=weights)
     if one_of("type", type, ("response", "link", "terms")) == "terms":
         if interval is not None:
             raise Error('The terms of a mixed model have no interval. Use fs.means or fit.plot("terms").')

@@ -8,7 +8,7 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.choices import InformationCriterion, NullDistribution
-from formulasmooth._base.errors import Error, listing
+from formulasmooth._base.errors import Error, listing, refuse_unused
 from formulasmooth._formula import Design, Term, update_formula
 from formulasmooth._formula.language.formula import Formula, parse
 from formulasmooth._formula.update import as_change
@@ -111,6 +111,11 @@ def single_term_table(
     index = pd.Index(["<none>", *names], name="term")
     frame = pd.DataFrame({"df": df, **sizes, "aic": aic, **tests}, index=index)
     if not state.family.has_likelihood:
+        refuse_unused(
+            f"on the {state.family.name} family, which has no AIC",
+            "Leave it out.",
+            criterion=criterion != "aic",
+        )
         del frame["aic"]
     titles = {
         "aic": "BIC" if criterion == "bic" else "AIC",

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.errors import Error, one_of
+from formulasmooth._base.errors import Error, one_of, refuse_unused
 from formulasmooth._base.threads import progress
 from formulasmooth._formula import Term
 from formulasmooth._likelihood.families import Poisson
@@ -23,7 +23,7 @@ from formulasmooth._tools.inference.mixed_terms import TITLES, takes_f, wald_tab
 from formulasmooth._tools.inference.nesting import fixed_within
 from formulasmooth._tools.inference.scope import Effect
 from formulasmooth._tools.inference.term_hypotheses import alone
-from formulasmooth._tools.inference.terms import tested
+from formulasmooth._tools.inference.terms import allowing_for_boundary, boundary_notes, tested
 
 PROBE_PENALTY = 1e-8  # so slight a penalty leaves almost nothing of a vector that the random columns span
 PROBE_TOLERANCE = 1e-3  # the share of that vector which may be left
@@ -95,9 +95,9 @@ def likelihood_ratios(fits: Sequence[Any], test: str | None) -> pd.DataFrame:
     counts, logs = np.array([_parameters(s) for s in states]), np.array([s.log_likelihood for s in states])
     df, chisq = np.diff(counts, prepend=math.nan), np.maximum(2 * np.diff(logs, prepend=math.nan), 0)
     columns = {"npar": counts, "aic": [f.aic for f in refits], "bic": [f.bic for f in refits]}
-    p_value = tested(df, chisq, 1, math.inf, "Chisq")["p_value"]
+    p_value = allowing_for_boundary(states, df, chisq, tested(df, chisq, 1, math.inf, "Chisq")["p_value"])
     columns |= {"log_likelihood": logs, "chisq": chisq, "df": df, "p_value": p_value}
-    notes = [_refit_note(fit._state) for fit in refits if fit not in fits][:1]
+    notes = [_refit_note(fit._state) for fit in refits if fit not in fits][:1] + boundary_notes(states)
     if len({sum(len(term.column_names) for term in state.design.random) for state in states}) > 1:
         notes.append("A variance of zero is at the edge of its range, so its p-value is conservative.")
     heading = ["Likelihood ratio tests", "", *(f"Model {i + 1}: {fits[i].formula}" for i in order)]
@@ -133,6 +133,7 @@ def deletions(fit: Any, terms: Sequence[Term], cost: float, test: str | None, ti
     state: MixedState = fit._state
     design = state.design
     if takes_f(state, test):
+        refuse_unused("on Satterthwaite's F tests", 'Add test="Chisq", which refits.', criterion=cost != 2)
         frame = wald_table(state, terms, [alone(state, term) for term in terms], True)
         heading = ["Single term deletions using Satterthwaite's method", "", "Model:", state.call.formula]
         return anova_table(frame, heading, (), TITLES)

@@ -67,6 +67,7 @@ def _after(state: RegressionState, term: Term, later: Sequence[Term]) -> Matrix:
     """
     kept, own, last = _kept(state), _own_columns(state, [term]), _own_columns(state, later)
     order = np.concatenate([np.setdiff1d(kept, np.concatenate([own, last])), own, last])
+    root: Matrix
     if _follows_sas(state):
         root = reduce(state.frame.rows, intercept=state.design.intercept).about(0).x[:, order]
     else:

@@ -99,6 +99,8 @@ def contrasts(
             SQUARE_COPIES * len(names) ** 2, what, 'Use adjust="sidak", which needs no correlations.'
         )
 
+    if adjust is not None:
+        state.require("standard errors")
     form = linear_form(state, cov, cluster, lags)
     rows, offsets = grid.rows(form)
     estimate, error, df = _estimates(form, matrix, rows, offsets)

@@ -21,6 +21,8 @@ def require_regression(function: str, fit: Any) -> RegressionState:
 
 def error_lines(form: LinearForm, level: float) -> list[str]:
     """The confidence level, and the covariance if it is not the model's own."""
+    if level != 0.95:
+        form.state.require("standard errors")
     name = form.covariance_name
     return [f"Confidence level: {level:g}", *[f"Standard errors: {name}"] * bool(name)]
 

@@ -120,11 +120,11 @@ def test_cross_validation_scores_a_negative_binomial_on_the_poisson_scale():
 
 @pytest.mark.parametrize(
     ("first", "second"),
-    [({"theta": 1}, {"theta": 2}), ({"theta": 1}, {}), ({"family": "poisson"}, {})],
+    [({"theta": 1}, {"theta": 2}), ({"theta": 1}, {}), ({"family": "quasipoisson"}, {})],
 )
 def test_fits_with_different_variance_functions_are_not_nested(first, second):
     fit = fs.glm("count ~ x + g", DATA, NB)
-    with pytest.raises(fs.Error, match="different kinds"):
+    with pytest.raises(fs.Error, match="families differ"):
         fs.anova(fit.update(". ~ x", **first), fit.update(**second))
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from formulasmooth._base.arrays import Matrix, Positions
 from formulasmooth._base.errors import Error, listing
@@ -67,11 +68,10 @@ def _after(state: RegressionState, term: Term, later: Sequence[Term]) -> Matrix:
     """
     kept, own, last = _kept(state), _own_columns(state, [term]), _own_columns(state, later)
     order = np.concatenate([np.setdiff1d(kept, np.concatenate([own, last])), own, last])
-    root: Matrix
     if _follows_sas(state):
         root = reduce(state.frame.rows, intercept=state.design.intercept).about(0).x[:, order]
     else:
-        root = np.linalg.inv(triangle_of(covariance_of(state).root[order].T.copy())).T
+        root = solve_triangular(triangle_of(covariance_of(state).root[order].T.copy()), np.eye(len(order))).T
     rows = np.arange(len(own)) + len(order) - len(own) - len(last)
     triangle = triangle_of(np.array(root))
     out = np.zeros((len(own), len(state.design.column_names)))

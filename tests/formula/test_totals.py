@@ -101,3 +101,10 @@ def test_chance_sums_are_not_refused(n):
 def test_a_category_named_total_is_no_sign_of_a_sum():
     data = D.assign(operation=["partial", "partial", "total"] * 4, nights=[2, 3, 5, 4, 4, 6] * 2)
     assert fs.lm("nights ~ x + operation", data).nobs == 12
+
+
+@pytest.mark.parametrize("period", [3, 4, 5, 6, 8, 12])
+def test_an_exact_wave_holds_no_totals(period):
+    """Its whole cycles add up to zero, so a value can equal the sum of those above it."""
+    x = np.arange(40.0)
+    assert fs.lm("y ~ x", {"x": x, "y": np.sin(2 * np.pi * x / period)}).nobs == 40

@@ -23,7 +23,7 @@ def sample(rng: np.random.Generator, groups: int, size: int) -> pd.DataFrame:
     g = np.repeat(np.arange(groups), size)
     x, effects = rng.normal(size=len(g)), rng.normal(size=groups)[g]
     eta = SLOPE * x + effects
-    columns = {"g": g.astype(str), "arm": np.where(g % 2, "new", "control"), "x": x}
+    columns = {"g": np.char.add("g", g.astype(str)), "arm": np.where(g % 2, "new", "control"), "x": x}
     responses = {"y": eta + rng.normal(size=len(g)), "count": rng.poisson(np.exp(1 + eta - effects / 2))}
     return pd.DataFrame(columns | responses | {"event": rng.binomial(1, expit(eta + effects - 1))})
 

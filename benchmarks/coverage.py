@@ -56,7 +56,7 @@ def size(fit, data: pd.DataFrame, noise: np.ndarray) -> float:
     """How often a steep true line is rejected at 5%. The p-value falls as the fit's share of the rss does."""
     line = fs.lm("y ~ x + z" if "z" in fit.formula else "y ~ x", data)
     y = 100 * data[["x"]].to_numpy() + noise
-    if fit._state.method.basis:  # its test allows for the choice of penalties, so they are chosen anew
+    if fit._state.method.bayesian:  # its test allows for the choice of penalties, so they are chosen anew
         tables = (fs.anova(*(each.update(data=data.assign(y=new)) for each in (line, fit))) for new in y.T)
         return float(np.mean([table["p_value"].iloc[1] <= 0.05 for table in tables]))
     left = y - line.smoother_matrix().to_numpy() @ y

@@ -1,4 +1,4 @@
-"""The package's one way to compute an attribute once."""
+"""The package's ways to compute a value once, when it is first used."""
 
 from collections.abc import Callable
 from typing import Any, Generic, Self, TypeVar, overload
@@ -27,3 +27,19 @@ class cached(Generic[T]):
         if name not in stored:  # under a second name, the property is called although its value is stored
             stored[name] = self.compute(instance)
         return stored[name]
+
+
+class Deferred(Generic[T]):
+    """A value that several objects share, and that is made when one of them first asks for it."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+
+    @classmethod
+    def of(cls, value: T) -> "Deferred[T]":
+        """A value that is at hand already."""
+        return cls(lambda: value)
+
+    @cached
+    def value(self) -> T:
+        return self._make()

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from formulasmooth._base.errors import Error
-from formulasmooth._dask.partitions import Elsewhere, Partitions, fieldwise
+from formulasmooth._dask.partitions import Partitions, fieldwise
 from formulasmooth._dask.sample import Counts, PartitionedSample, Tally, count_levels, merge_counts, tally
 from formulasmooth._dask.survey import survey
 from formulasmooth._formula.across_rows import row_by_row
@@ -35,6 +35,7 @@ from formulasmooth._formula.table import Table
 from formulasmooth._formula.values import Factor, NotNumbers
 from formulasmooth._formula.weights import is_dask
 from formulasmooth._likelihood.response import without_empty_rows
+from formulasmooth._state.source import RowAccount
 
 # The size checks count at most this many rows, as only one partition is in memory at a time. It is enough
 # for the widest model allowed to pass the check that a term has fewer columns than rows.
@@ -200,12 +201,13 @@ class Gaps(NamedTuple):
             raise no_rows(self.n_missing, self.absent, self.undefined)
         return self.n
 
-    def frame(self, design: Design, weighted: bool) -> ModelFrame:
-        """The model frame of all partitions. It has their counts and notes, and none of their rows."""
+    def tally(self, design: Design, weighted: bool) -> RowAccount:
+        """The counts and notes of all partitions."""
         self.require_rows()
         lost = {part.name: self.undefined[part.name] for part in design.parsed.evaluated}
-        notes, rows = (*undefined_notes(lost), *unit_notes(design)), cast(Any, Elsewhere())
-        return ModelFrame(design, rows, rows, rows, weighted, self.n_missing, self.n_zero_weight, notes)
+        return RowAccount(
+            weighted, self.n_missing, self.n_zero_weight, 0, (*undefined_notes(lost), *unit_notes(design))
+        )
 
 
 def frame_with_gaps(design: Design, table: Table, weights: str | None) -> tuple[ModelFrame, Gaps]:

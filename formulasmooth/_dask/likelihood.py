@@ -19,12 +19,12 @@ from formulasmooth._numerics.qr import origin
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._state.call import Call
-from formulasmooth._state.fit import Method
 from formulasmooth._state.generalised import GlmLikelihood, GlmRows
 from formulasmooth._state.likelihood import FittedRows
+from formulasmooth._state.method import Method
 from formulasmooth._state.projection import aliasing_limits
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory, RowSource
+from formulasmooth._state.workings import Workings
 
 # In the log dispersion. The term that a quadratic leaves out is then about 1e-14 for each row, which is
 # the size of the rounding error in the function itself.
@@ -43,7 +43,7 @@ def problem_on_partitions(call: Call, family: Family, **how: Any) -> tuple[Parti
     source, (y, prior, offset, total) = Partitioned.with_first_pass(call, overviews, merge, **how)
     if not family.is_linear:
         read_response(family, source.witnesses)  # for its errors and warnings about the whole response
-    design, sample = source.frame.design, source.sample.frame.rows
+    design, sample = source.design, source.sample.frame.rows
     points = UnreadMatrix((source.n, sample.shape[1]))
     shift = origin(sample) if design.intercept else np.zeros(sample.shape[1])
     limits = aliasing_limits(design)
@@ -84,12 +84,14 @@ class PartitionedLikelihood(GlmLikelihood):
     null: float = np.nan  # the null deviance
     log_likelihoods: dict[float, float] = field(default_factory=dict)  # for each deviance asked about
 
-    def fitted_rows(self, source: InMemory, smoother: Smoother, y: Vector, method: Method) -> FittedRows:
+    def fitted_rows(
+        self, source: InMemory, smoother: Smoother | None, y: Vector, method: Method
+    ) -> FittedRows:
         problem, state = self.problem.estimate_on(source, self.estimate)
         estimate = replace(self.estimate, state=state, finite=np.ones(source.n, dtype=bool))
         own = GlmLikelihood(problem, estimate, response_rows(self.family, source.frame)[3])
         basis = cast(BasisSmoother, smoother).on_rows(problem.points, *working_response(problem, estimate))
-        return GlmRows(source, basis, basis.response, own)
+        return GlmRows(source, basis, basis.response, method, own)
 
     def null_deviance(self, source: RowSource) -> float:
         return self.null
@@ -107,18 +109,20 @@ class PartitionedLikelihood(GlmLikelihood):
         return self.log_likelihoods[deviance]
 
 
-def closed(state: Any, mean: float, *terms: Callable[[Any, FittedRows], Vector]) -> Any:
-    """The state after a pass for its log-likelihood, its null deviance and ``summed`` of each term."""
-    likelihood = cast(PartitionedLikelihood, cast(RegressionState, state).likelihood)
-    problem, deviance = likelihood.problem, state.deviance
+def closed(
+    workings: Workings, deviance: float, mean: float, *terms: Callable[[Workings, FittedRows], Vector]
+) -> Workings:
+    """The workings after a pass for the log-likelihood, the null deviance and ``summed`` of each term."""
+    likelihood = cast(PartitionedLikelihood, workings.likelihood)
+    problem = likelihood.problem
 
     def of_rows(rows: GlmRows) -> tuple[Any, ...]:
         own = rows.likelihood
         log_likelihood = problem.log_likelihood_on(rows.source, own.problem, own.eta, deviance)
-        return log_likelihood, own.deviance_without_terms(mean), *(term(state, rows) for term in terms)
+        return log_likelihood, own.deviance_without_terms(mean), *(term(workings, rows) for term in terms)
 
-    log_likelihood, null, *sums = state.reduce(of_rows, fieldwise(*[sum] * (2 + len(terms))))
+    log_likelihood, null, *sums = workings.reduce(of_rows, fieldwise(*[sum] * (2 + len(terms))))
     if problem.intercept and (problem.offset.any() or problem.y.min() == problem.y.max()):
-        null = GlmLikelihood.null_deviance(likelihood, state.source)
+        null = GlmLikelihood.null_deviance(likelihood, workings.source)
     likelihood = replace(likelihood, null=null, log_likelihoods={deviance: log_likelihood})
-    return replace(state, likelihood=likelihood, sums=dict(zip(terms, sums, strict=True)))
+    return replace(workings, likelihood=likelihood, sums=dict(zip(terms, sums, strict=True)))

@@ -13,7 +13,7 @@ from formulasmooth._dask.few_rows import joined, sample_of, sample_share, witnes
 from formulasmooth._dask.fingerprint import Fingerprint
 from formulasmooth._dask.partitions import Partitions, fieldwise, is_partitioned, refuse_to_collect
 from formulasmooth._dask.quantiles import exact_quantiles, likely_brackets, merge_sketches, sketch
-from formulasmooth._formula import Table
+from formulasmooth._formula import Design, Table
 from formulasmooth._formula.frame import frozen_frame
 from formulasmooth._formula.magnitude import require_squares
 from formulasmooth._formula.weights import LazyColumn
@@ -21,7 +21,7 @@ from formulasmooth._likelihood.response import without_empty_rows
 from formulasmooth._numerics.qr import QRFactor, merge, reduce
 from formulasmooth._numerics.rank import column_norms
 from formulasmooth._state.call import Call
-from formulasmooth._state.source import InMemory, RowSource, Totals
+from formulasmooth._state.source import InMemory, RowAccount, RowSource, Totals
 
 R = TypeVar("R")
 
@@ -39,6 +39,8 @@ class Partitioned(RowSource):
     """Rows in the partitions of a Dask frame, with the sums over them that the first pass found."""
 
     in_memory = False
+    learnt: Design
+    counts: RowAccount
     weight_totals: Totals
     response: QRFactor  # of a column of ones and the response
     sample: InMemory  # random rows from every partition, from which to start iterations and find quartiles
@@ -79,14 +81,22 @@ class Partitioned(RowSource):
         gaps, totals, response, fingerprint, sample, witnesses, result = data_with_weights.reduce(
             [*design.data_columns, weights], of_partition, merges
         )
-        frame = gaps.frame(design, weights is not None)
+        tally = gaps.tally(design, weights is not None)
         if "response" not in how:
             require_squares(design, float(column_norms(response.about(0).triangle)[1]))
         call, sample = (
             replace(call, table=data.expecting(fingerprint)),
             InMemory(bare, sample, witnessed=witnesses),
         )
-        return cls(call, frame, Totals(*totals), response, sample, witnessed=witnesses), result
+        return cls(call, design, tally, Totals(*totals), response, sample, witnessed=witnesses), result
+
+    @property
+    def design(self) -> Design:
+        return self.learnt
+
+    @property
+    def tally(self) -> RowAccount:
+        return self.counts
 
     @property
     def n(self) -> int:
@@ -100,15 +110,19 @@ class Partitioned(RowSource):
     def total_squares(self) -> float:
         return float(np.square(self.response.triangle[1:, 1]).sum())
 
+    @property
+    def response_squares(self) -> float:
+        return float(np.square(self.response.about(0).triangle[:, 1]).sum())
+
     def smoother_rows(self) -> tuple[Points, Vector, Vector]:
-        # The rows refuse to be read. At new rows, a smoother needs only the total of its own rows' weights.
-        return self.frame.rows, np.array([self.totals.weight]), np.empty(0)
+        # A smoother of partitions holds no rows. Of their weights it needs only the total.
+        return self.sample.frame.rows.take([]), np.array([self.totals.weight]), np.empty(0)
 
     def _on_partitions(
         self, work: Callable[..., Any], columns: Sequence[str], arguments: Mapping[str, Any], skip_empty: bool
     ) -> tuple[Partitions, list[str | None], Callable[[Table], Any]]:
         """The frame with a column for each argument, the columns to read, and the work on such a table."""
-        design, witnesses = self.frame.design, self.witnessed
+        design, witnesses = self.design, self.witnessed
         data, weights = cast(Partitions, self.call.table).having("weights", self.call.weights)
         bare, given = replace(self.call, table=data.empty, weights=weights, env=design.env), []
         for name, value in arguments.items():
@@ -137,7 +151,7 @@ class Partitioned(RowSource):
     def map_new(self, work: Callable[[Table, Any], Any], new: Any, weights: Any) -> Any:
         if not is_partitioned(new):
             return super().map_new(work, new, weights)
-        design, (data, given) = self.frame.design, _having(Partitions(new), "new weights", weights)
+        design, (data, given) = self.design, _having(Partitions(new), "new weights", weights)
         names = [
             name for part in design.parsed.predictors for name in part.reads if name in design.data_columns
         ]

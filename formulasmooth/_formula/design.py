@@ -66,6 +66,11 @@ class Design:
         return self.response_variable.name if self.response_variable else None
 
     @property
+    def response_levels(self) -> tuple[Any, ...] | None:
+        """The levels of the response, if it is a factor."""
+        return self.response_variable.levels if self.response_variable else None
+
+    @property
     def intercept(self) -> bool:
         return self.parsed.intercept
 

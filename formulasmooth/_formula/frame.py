@@ -57,7 +57,7 @@ class ModelFrame:
     @property
     def y_levels(self) -> tuple[Any, ...] | None:
         """The levels of the response, if it is a factor. ``y`` then holds their codes."""
-        return self.design.response_variable.levels if self.design.response_variable else None
+        return self.design.response_levels
 
 
 def model_frame(

@@ -4,10 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from formulasmooth._base.arrays import Points, Vector
+from formulasmooth._base.arrays import Vector
 from formulasmooth._likelihood.irls import Estimate, GlmProblem
-from formulasmooth._likelihood.scoring import Submatrix
-from formulasmooth._likelihood.separation import limit_of
 from formulasmooth._numerics.qr import QRFactor
 from formulasmooth._smoothing.least_squares import LeastSquares
 
@@ -27,11 +25,6 @@ def linear_predictor(likelihood: GlmProblem, estimate: Estimate) -> Vector:
     """The linear predictor of every row, which is infinite where the row is separated."""
     eta = on_all_rows(estimate, estimate.state.eta, np.inf)
     return np.where(estimate.finite, eta, np.copysign(eta, likelihood.y - 0.5)) if estimate.separated else eta
-
-
-def in_the_limit(estimate: Estimate, points: Points, eta: Vector) -> Vector:
-    """A linear predictor at new points, made infinite where a separating direction moves it."""
-    return limit_of(eta, Submatrix(points, estimate.state.factor.shift), estimate.directions)
 
 
 def working_response(likelihood: GlmProblem, estimate: Estimate) -> tuple[Vector, Vector]:

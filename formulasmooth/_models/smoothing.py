@@ -16,10 +16,12 @@ from formulasmooth._smoothing.by_level import TunableByLevel
 from formulasmooth._smoothing.tunable import Tunable
 from formulasmooth._smoothing.tuning import AUTO, Tuned
 from formulasmooth._state.call import Call
-from formulasmooth._state.fit import Method
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.method import Method
+from formulasmooth._state.predictor import LocalPredictor
+from formulasmooth._state.regression import RegressionState, state_of, statistics_of
 from formulasmooth._state.source import InMemory
 from formulasmooth._state.tuning import Tuning
+from formulasmooth._state.workings import Workings
 
 
 def smoother_of(
@@ -47,11 +49,14 @@ def smoother_of(
     return tune_on(build(data), data, build, value, edf)
 
 
-def smooth_state(source: InMemory, tuned: Tuned, method: Method) -> RegressionState:
-    """The state of a tuned smoother of the source's response."""
-    tuning, method = tuning_on(source.frame, tuned), replace(method, local=True)
-    return RegressionState(
-        source=source, method=method, tuning=tuning, smoother=tuned.smoother, y=source.response
+def smooth_state(
+    source: InMemory, tuned: Tuned, method: Method, robustness: Vector | None = None, **given: Any
+) -> RegressionState:
+    """The state of a tuned smoother of the source's response. ``given`` are any of its statistics."""
+    method, smoother, y = replace(method, local=True), tuned.smoother, source.response
+    workings = Workings(source=source, method=method, smoother=smoother, y=y, robustness=robustness)
+    return state_of(
+        statistics_of(workings, **given), LocalPredictor(smoother, y), tuning_on(source.frame, tuned)
     )
 
 
@@ -110,4 +115,4 @@ def fit_smoother(
     call = Call.of(fit_smoother, formula, data, weights, env, method=method, edf=edf, **tuning)
     source = InMemory.of(call)
     tuned = smoother_of(source.frame, method, source.response, tuning.get(method.argument, AUTO), edf)
-    return SmoothFit(smooth_state(source, tuned, Method(method.__name__)).checked())
+    return SmoothFit(smooth_state(source, tuned, Method(method.__name__)))

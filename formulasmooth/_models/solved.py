@@ -1,26 +1,30 @@
 """What models share whose coefficients are not linear in the response, and so have their own covariance."""
 
-from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 from scipy.linalg.lapack import dgetrf
 
-from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector, require_memory
+from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, require_memory
+from formulasmooth._base.cached import Deferred
 from formulasmooth._base.errors import Error
 from formulasmooth._numerics.qr import QRFactor, run_blocks
 from formulasmooth._numerics.rank import unshift
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.least_squares import LeastSquares
+from formulasmooth._smoothing.relations import Relations
 from formulasmooth._state.coefficients import Coefficients
+from formulasmooth._state.predictor import BasisPredictor
 from formulasmooth._state.projection import project
-from formulasmooth._state.regression import RegressionState, Variance
+from formulasmooth._state.regression import RegressionState, predictor_fields, state_of, statistics_of
 from formulasmooth._state.source import InMemory
+from formulasmooth._state.workings import Workings
 
 COPIES = 3  # of the model matrix that the iterations may hold at once
 
 
 class Solved(BasisSmoother):
-    """A basis smoother whose own response gives the coefficients that the model found.
+    """A basis smoother whose estimates are those that the model found.
 
     ``estimates`` belong to the shifted columns. ``plain`` is the least squares fit, which knows the aliasing.
     """
@@ -38,34 +42,27 @@ class Solved(BasisSmoother):
         super().__init__(points, weights, response, factor, root)
         self.estimates, self.plain = estimates, plain
 
-    def coefficients(self, y: Matrix) -> Matrix:
-        return self.estimates if y is self.response else super().coefficients(y)
-
-    def undetermined(self, at: Points) -> Mask:
-        return self.plain.undetermined(at) if self.plain else super().undetermined(at)
-
-    def reported(self, source: InMemory) -> Coefficients:
-        """The coefficients of the model matrix, NaN where aliased."""
-        values = unshift(self.estimates, self.factor.shift)
-        if self.plain:
-            values[~self.plain.root.any(axis=1)] = np.nan
-        return Coefficients(source.frame.design.column_names, values)
+    @property
+    def relations(self) -> Relations | None:
+        return self.plain.relations if self.plain else None
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class SolvedState(RegressionState):
-    """A regression whose standard errors come from a formula of its own."""
+def reported(
+    source: InMemory, estimates: Vector, basis: BasisSmoother, plain: LeastSquares | None
+) -> Coefficients:
+    """The coefficients of the model matrix, NaN where least squares finds a column aliased."""
+    values = unshift(estimates, basis.factor.shift)
+    if plain:
+        values[~plain.root.any(axis=1)] = np.nan
+    return Coefficients(source.design.column_names, values)
 
-    smoother: Solved
-    variance: Variance = "own"
 
-    def own_root(self) -> Matrix:
-        """A root of the covariance of the smoother's coefficients."""
-        raise NotImplementedError
-
-    def covariance_root(self, variance: Variance) -> Matrix:
-        self.require("standard errors", *["sandwich covariance"] * (variance == "robust"))
-        return self.own_root()
+def solved_state(workings: Workings, root: Matrix | None, **given: Any) -> RegressionState:
+    """The state of a fit whose smoother is ``Solved``, and whose covariance has this root, if it has one."""
+    statistics, smoother = statistics_of(workings, **given), cast(Solved, workings.smoother)
+    coefficients = reported(workings.source.collect(), smoother.estimates, smoother, smoother.plain)
+    fields = predictor_fields(statistics, coefficients, covariance=Deferred.of(root))
+    return state_of(statistics, BasisPredictor(**fields))
 
 
 def least_squares_start(source: InMemory) -> LeastSquares:

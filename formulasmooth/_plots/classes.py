@@ -38,7 +38,7 @@ def class_names(columns: Columns[ClassifierState]) -> list[str]:
 
 def best_pair(columns: Columns[ClassifierState]) -> list[str]:
     """The two numeric predictors with the largest share of their variance between the classes."""
-    codes = columns.state.labels.codes
+    codes = columns.state.codes
 
     def between_share(name: str) -> float:
         x = np.nan_to_num(columns[name].values - np.nanmean(columns[name].values))
@@ -60,7 +60,7 @@ def grid_probabilities(facets: Facets, panel: int) -> tuple[maps.Grid, Matrix]:
 
 def class_cloud(columns: Columns[ClassifierState], names: Sequence[str], rows: Any) -> Cloud:
     u, v = (columns[name].values[rows] for name in names)
-    return Cloud(u, v, columns.state.labels.codes[rows], columns.weights(rows))
+    return Cloud(u, v, columns.state.codes[rows], columns.weights(rows))
 
 
 def plot_classes(
@@ -94,7 +94,7 @@ def plot_classes(
             maps.class_curves(each, column.scale, along, probabilities, harden(probabilities), classes)
             if points:
                 maps.class_rugs(
-                    each, column.scale.place(column.values[rows]), state.labels.codes[rows], len(classes)
+                    each, column.scale.place(column.values[rows]), state.codes[rows], len(classes)
                 )
     legend(top_right(facets.axes), response_name(state), outside=len(classes) > MOST_INSIDE)
     return drawn_on(facets.axes)
@@ -137,7 +137,7 @@ def plot_discriminants(state: Any, ax: Any, *, points: bool = True) -> Any:
     places = np.column_stack([each.ravel() for each in np.meshgrid(*grid)])
     with np.errstate(divide="ignore"):  # a prior may be 0
         constants = np.log(state.rule.priors) - np.square(centroids).sum(axis=1) / 2
-    probabilities, codes = softmax(places @ centroids.T + constants), state.labels.codes[rows]
+    probabilities, codes = softmax(places @ centroids.T + constants), state.codes[rows]
     if len(grid) == 1:
         maps.class_curves(ax, Scale("LD1"), grid[0], probabilities, harden(probabilities), classes)
         if points:

@@ -17,9 +17,9 @@ from formulasmooth._formula.language.syntax import Node
 from formulasmooth._formula.values import Factor
 from formulasmooth._plots.drawing.canvas import Scale, finite_range
 from formulasmooth._plots.drawing.points import evenly_spaced
+from formulasmooth._state.data_columns import DataColumn, DataColumns
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.marginal.grid import MAKE_FACTORS
-from formulasmooth._state.predictors import Predictor, Predictors
 from formulasmooth._state.regression import RegressionState
 
 S = TypeVar("S", bound=FitState, covariant=True)
@@ -63,7 +63,7 @@ def _unwrapped(node: Node) -> Node:
     return _unwrapped(node.args[0]) if node.kind == "call" and node.value in FACTORS else node
 
 
-class Column(Predictor):
+class Column(DataColumn):
     """A predictor along an axis."""
 
     def __init__(self, state: FitState, name: str, series: pd.Series, value: Any) -> None:
@@ -168,7 +168,7 @@ class Column(Predictor):
         return np.maximum(values, low) if values.min() <= 0 <= low else values  # log(x) and sqrt(x) end at 0
 
 
-class Columns(Predictors[Column], Generic[S]):
+class Columns(DataColumns[Column], Generic[S]):
     """A fit's predictors as data columns, of which ``at`` holds some at given values."""
 
     state: S

@@ -25,7 +25,7 @@ COMPACT_REACH, GAUSSIAN_REACH = 1.05, 3
 def _scales(state: DensityState) -> list[Scale]:
     design = state.design
     types, plain = design.learnt.types, {part.name: plain_name(part) for part in design.parsed.variables}
-    names = [plain.get(name, name) for name in state.names]
+    names = [plain.get(name, name) for name in state.predictor.names]
     return [
         time_scale(name, types[name].kind, types[name].zone) if name in types else Scale(name)
         for name in names
@@ -34,19 +34,21 @@ def _scales(state: DensityState) -> list[Scale]:
 
 def _grid(state: DensityState, axis: int, steps: int) -> Vector:
     """An even grid that extends as far as the kernels do, within the bounds."""
-    x, (low, high) = state.x[:, axis], state.bounds[axis]
-    reach = state.bandwidths[axis] * (COMPACT_REACH if state.kernel.compact else GAUSSIAN_REACH)
+    x, (low, high) = state.predictor.x[:, axis], state.predictor.bounds[axis]
+    reach = state.predictor.bandwidths[axis] * (
+        COMPACT_REACH if state.predictor.kernel.compact else GAUSSIAN_REACH
+    )
     return np.linspace(max(low, x.min() - reach), min(high, x.max() + reach), steps)
 
 
 def _curve(state: DensityState, label: str | None) -> Curve:
     # With a long tail, even steps alone would pass over the peak and the bumps of lone rows.
-    x, even = state.x[:, 0], _grid(state, 0, STEPS)
-    if even[1] - even[0] > state.bandwidths[0] / 2:
+    x, even = state.predictor.x[:, 0], _grid(state, 0, STEPS)
+    if even[1] - even[0] > state.predictor.bandwidths[0] / 2:
         rows = x[evenly_spaced(len(x), STEPS // 2)]
-        around = np.add.outer(rows, state.bandwidths[0] * np.array([-3, -1, 0, 1, 3]))
+        around = np.add.outer(rows, state.predictor.bandwidths[0] * np.array([-3, -1, 0, 1, 3]))
         even = np.union1d(even, around.clip(even[0], even[-1]))
-    return Curve(label, even, state.density(even[:, None]))
+    return Curve(label, even, state.predictor.density(even[:, None]))
 
 
 def _heights(state: DensityState) -> tuple[Grid, Matrix]:
@@ -54,7 +56,7 @@ def _heights(state: DensityState) -> tuple[Grid, Matrix]:
     steps = PLANE_STEPS
     u, v = _grid(state, 0, steps), _grid(state, 1, steps)
     points = np.column_stack([np.tile(u, steps), np.repeat(v, steps)])
-    return (u, v), state.density(points).reshape(steps, steps)
+    return (u, v), state.predictor.density(points).reshape(steps, steps)
 
 
 def _draw(state: DensityState, ax: Any, look: Look, label: str | None, alone: bool) -> None:
@@ -68,7 +70,7 @@ def _draw(state: DensityState, ax: Any, look: Look, label: str | None, alone: bo
 
 
 def _rows(state: DensityState, ax: Any, colour: Any) -> None:
-    places = [scale.place(column) for scale, column in zip(_scales(state), state.x.T, strict=True)]
+    places = [scale.place(column) for scale, column in zip(_scales(state), state.predictor.x.T, strict=True)]
     if len(places) == 1:
         rug(ax, places[0], colour)
     else:
@@ -79,7 +81,7 @@ def plot_density(
     state: DensityState, ax: Any, *, points: bool = True, color: Any = None, label: str | None = None
 ) -> Any:
     """The density with its rug. With two variables, its contours under the rows, or in 3D its surface."""
-    scales, x = _scales(state), state.x
+    scales, x = _scales(state), state.predictor.x
     ax = single(ax, surface=len(scales) == 2)
     if ax.name == "3d":
         remedy = "Leave it out, or draw contours on a flat Axes."
@@ -94,7 +96,8 @@ def plot_density(
     if label is None:
         note(
             ax,
-            f"{state.kernel.name.title()} kernel, bandwidth {' and '.join(map(number, state.bandwidths))}.",
+            f"{state.predictor.kernel.name.title()} kernel, "
+            f"bandwidth {' and '.join(map(number, state.predictor.bandwidths))}.",
         )
     return ax
 
@@ -103,7 +106,7 @@ def overlay_densities(states: Sequence[DensityState], labels: Sequence[str], ax:
     """Densities of the same rows share one rug; otherwise each has its own, in its colour."""
     if len({tuple(scale.dates for scale in _scales(state)) for state in states}) > 1:
         raise Error("The densities differ in their number or kind of variables, so they cannot share axes.")
-    ax, shared = single(ax), all(np.array_equal(state.x, states[0].x) for state in states)
+    ax, shared = single(ax), all(np.array_equal(state.predictor.x, states[0].predictor.x) for state in states)
     for state, label, look in zip(states, labels, looks(len(states)), strict=True):
         _draw(state, ax, look, label, alone=False)
         if points and (not shared or state is states[0]):

@@ -11,11 +11,12 @@ from formulasmooth._base.errors import Error, listing, proportion
 from formulasmooth._plots.columns import Columns
 from formulasmooth._plots.drawing.canvas import GUIDE, Scale, legend, name_axes, note, single
 from formulasmooth._plots.drawing.curves import Curve, coloured, curves
-from formulasmooth._state.covariance import coefficient_tests, covariance_of
+from formulasmooth._state.estimates import estimates_of
 from formulasmooth._state.marginal.grid import Grid, cell_means
 from formulasmooth._state.marginal.scale import MeanScale, scale_of
 from formulasmooth._state.marginal.settings import Settings
 from formulasmooth._state.marginal.sums import linear_form
+from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
 
 CURVE_STEPS = 50  # of the two sets of points along a numeric column
@@ -26,8 +27,8 @@ QUARTILES = (0.25, 0.5, 0.75)  # a numeric ``by`` gets a curve at each
 def _has_limits(state: RegressionState, level: float, *covariance: Any) -> bool:
     """Whether the fit has standard errors. One without them refuses any choice of limits."""
     if proportion("level", level) != 0.95 or any(each is not None for each in covariance):
-        state.require("standard errors")
-    return "standard errors" not in state.method.lacks
+        state.require(Feature.STANDARD_ERRORS)
+    return Feature.STANDARD_ERRORS not in state.method.lacks
 
 
 def plot_means(
@@ -106,8 +107,8 @@ def plot_coefficients(
     estimate, names = state.coefficients.estimates, state.design.column_names
     half, footnote = np.full(len(estimate), np.nan), NO_LIMITS
     if _has_limits(state, level, cov, cluster, lags):
-        chosen = covariance_of(state, cov, cluster, lags)
-        error = coefficient_tests(state.coefficients, chosen).std_error
+        chosen = estimates_of(state, cov, cluster, lags)
+        error = chosen.tests().std_error
         half = stdtrit(chosen.coefficient_df, 0.5 + level / 2) * error
         footnote = f"{100 * level:g}% Wald limits{f', {chosen.name}' * bool(chosen.name)}."
     own = np.arange(state.design.intercept and not intercept, len(names))

@@ -26,7 +26,7 @@ from formulasmooth._plots.facets import Facets
 from formulasmooth._plots.response import Response, band_of, trace
 from formulasmooth._plots.surfaces import FAR_NOTE, far_from
 from formulasmooth._plots.terms import plot_terms
-from formulasmooth._state.predictors import Groups
+from formulasmooth._state.data_columns import Groups
 from formulasmooth._state.regression import RegressionState
 
 ROW_ORDER = Scale("Row")

@@ -16,10 +16,11 @@ from formulasmooth._plots.drawing.diagnostics import PANELS
 from formulasmooth._plots.estimates import plot_coefficients, plot_means
 from formulasmooth._plots.fitted import plot_fit
 from formulasmooth._plots.terms import plot_terms
-from formulasmooth._plots.tuning import plot_path, plot_tuning
+from formulasmooth._plots.tuning import plot_tuning
 from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.density import DensityState
 from formulasmooth._state.fit import FitState
+from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
 
 WITHOUT_ROWS = (
@@ -43,9 +44,7 @@ def kinds(state: FitState) -> dict[str, Callable[..., Any]]:
         found = {"fit": plot_density}
     if state.tuning:
         found["tuning"] = plot_tuning
-    if isinstance(state, RegressionState) and state.coefficients and state.coefficients.path:
-        found["path"] = plot_path
-    return found | state.own_plots()
+    return found | dict(state.method.plots(state) if state.method.plots else {})
 
 
 def plot(state: FitState, kind: Any, ax: Any, options: Mapping[str, Any]) -> Any:
@@ -58,7 +57,7 @@ def plot(state: FitState, kind: Any, ax: Any, options: Mapping[str, Any]) -> Any
             f"Choose from {', '.join(map(repr, known))}.{hint}"
         )
     if kind in ("weights", "matrix"):
-        state.require("smoother matrix")
+        state.require(Feature.SMOOTHER_MATRIX)
     if kind not in WITHOUT_ROWS:
         state.source.collect()
     takes = list(inspect.signature(known[kind]).parameters)[1:]

@@ -37,6 +37,7 @@ from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.density import DensityState
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.intervals import require_interval
+from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
 
 BOUNDARIES = (*COLOURS[5:], *COLOURS[3:5])  # the first few colours go to the classes
@@ -159,9 +160,9 @@ def _regressions(
         shown = listing(list(dict.fromkeys(each.scale.name for each in responses)))
         raise Error(f"The fits are drawn on different scales, {shown}, so they cannot share an axis.")
     # A fit without standard errors is drawn without a confidence band, provided that another has one.
-    bare = [interval == "confidence" and "standard errors" in view.state.method.lacks for view in views]
+    bare = [interval == "confidence" and Feature.STANDARD_ERRORS in view.state.method.lacks for view in views]
     if all(bare):
-        first.state.require("standard errors")
+        first.state.require(Feature.STANDARD_ERRORS)
     traced, band_note = [], ""
     for number, (view, response) in enumerate(zip(views, responses, strict=True), start=1):
         if names and names[0] not in view.table:

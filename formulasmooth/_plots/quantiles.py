@@ -22,7 +22,7 @@ from formulasmooth._plots.drawing.canvas import (
 from formulasmooth._plots.drawing.curves import Cloud, Curve, curves, line
 from formulasmooth._plots.response import Response, trace
 from formulasmooth._plots.terms import MOST_PANELS
-from formulasmooth._state.covariance import coefficient_tests, covariance_of
+from formulasmooth._state.estimates import estimates_of
 from formulasmooth._state.projection import project
 from formulasmooth._state.regression import RegressionState
 
@@ -81,13 +81,13 @@ def plot_coefficients(
     shown = known[:MOST_PANELS] if terms is None else [terms] if isinstance(terms, str) else list(terms)
     if not shown or set(shown) - set(known):
         raise Error(f"terms={terms!r} must name coefficients of the fit: {listing(known, MOST_PANELS)}.")
-    quantiles, multiple = np.array(_quantiles(tau)), state.t_quantile(proportion("level", level))
+    quantiles, multiple = np.array(_quantiles(tau)), state.statistics.t_quantile(proportion("level", level))
     axes, plain, found = panels(ax, len(shown)), project(state.frame, state.y), []
     with on_a_grid():
         for fit in map(refit, quantiles):
             assert fit.coefficients
-            found.append(coefficient_tests(fit.coefficients, covariance_of(fit))[:2])
-    means = unshift(plain.coefficients(state.y), plain.factor.shift)
+            found.append(estimates_of(fit).tests()[:2])
+    means = unshift(plain.estimates, plain.factor.shift)
     for each, name in zip(axes, shown, strict=True):
         estimate, error = np.array(found)[:, :, names.index(name)].T
         band = estimate - multiple * error, estimate + multiple * error

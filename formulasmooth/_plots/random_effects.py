@@ -1,11 +1,12 @@
 """The plots of a fit with random terms: the caterpillar, and each group's curve beside the population's."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
+from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error, listing, one_of, proportion
 from formulasmooth._formula.groups import RandomTerm
 from formulasmooth._plots.columns import Columns, on_a_grid
@@ -26,20 +27,20 @@ from formulasmooth._plots.drawing.canvas import (
 from formulasmooth._plots.drawing.curves import Curve, line
 from formulasmooth._plots.drawing.points import evenly_spaced, scatter
 from formulasmooth._plots.response import CROWDED_STEPS, MOST_CURVES, Response, band_of
-from formulasmooth._state.predictors import Groups
+from formulasmooth._state.data_columns import Groups
 
 MOST_BARS = 1000  # more would be less than a pixel apart
 LABELS_PER_INCH = 9  # of levels down the axis, in the smallest type that can be read
 
 
 def _term(state: Any, group: str | None) -> RandomTerm:
-    terms = {term.group: term for term in state.basis.terms}
+    terms = {term.group: term for term in state.predictor.basis.terms}
     return terms[one_of("group", next(iter(terms)) if group is None else group, terms)]
 
 
 def _other_groups(state: Any, shown: str) -> str:
     """A footnote on the grouping factors that are not drawn."""
-    others = list(dict.fromkeys(term.group for term in state.basis.terms if term.group != shown))
+    others = list(dict.fromkeys(term.group for term in state.predictor.basis.terms if term.group != shown))
     return f"group= also takes {listing(others)}." if others else ""
 
 
@@ -48,7 +49,7 @@ def plot_caterpillar(
 ) -> Any:
     """Each level's effects and their limits, in the order of the first. R: ``dotplot(ranef(fit))``."""
     name, multiple = _term(state, group).group, ndtri(0.5 + proportion("level", level) / 2)
-    modes, sd = state.level_effects(True)[name]
+    modes, sd = state.predictor.level_effects(True)[name]
     order = np.argsort(modes.iloc[:, 0].to_numpy(), kind="stable")[evenly_spaced(len(modes), MOST_BARS)]
     axes, colour, few = panels(ax, modes.shape[1]), color or COLOURS[0], len(order) <= MOST_TICKS
     if ax is None and few:
@@ -75,6 +76,7 @@ def plot_caterpillar(
 
 
 def plot_groups(
+    group_means: Callable[[Any, Any, RandomTerm], Vector],
     state: Any,
     ax: Any,
     *,
@@ -103,7 +105,7 @@ def plot_groups(
     }
     new, grid = columns.frame(own | {name: np.concatenate(grids)}, sum(sizes)), across.grid()
     with on_a_grid() as notes:
-        heights = response.as_drawn(new, state.group_means(new, term))[0]
+        heights = response.as_drawn(new, group_means(state, new, term))[0]
         population = response.at(columns.frame({name: grid}, len(grid)), band)
 
     ax, look, y = single(ax), Look(color or COLOURS[0]), response.scale

@@ -12,9 +12,10 @@ from formulasmooth._base.errors import one_of, proportion
 from formulasmooth._plots.columns import MOST_STEPS, STEPS, Column, Columns, response_name, time_scale
 from formulasmooth._plots.drawing.canvas import COLOURS, Scale
 from formulasmooth._plots.drawing.curves import Curve
+from formulasmooth._state.data_columns import Groups
 from formulasmooth._state.intervals import require_interval
+from formulasmooth._state.method import Feature
 from formulasmooth._state.prediction import predict
-from formulasmooth._state.predictors import Groups
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import in_place
 
@@ -33,7 +34,7 @@ class Response:
         frame, design, name = state.frame, state.design, response_name(state)
         self.offset = frame.rows.offset if len(columns.needed) > len(columns.predictors) else None
         kind = design.learnt.types.get(name)
-        if not state.likelihood.least_squares:
+        if not state.method.additive_errors:
             if frame.y_levels:
                 name = f"P({name} = {design.response_variable.labels[1]})"  # type: ignore[union-attr]
             elif frame.y.ndim == 2:
@@ -49,7 +50,7 @@ class Response:
         state, observed = self.state, self.state.rows.observed
         if not ((observed == 0) | (observed == 1)).all() or self.offset is not None:
             return None
-        levels = state.design.response_variable.labels if state.frame.y_levels else ()  # type: ignore[union-attr]
+        levels = state.design.response_variable.labels if state.design.response_levels else ()  # type: ignore[union-attr]
         return list(levels) if len(levels) == 2 else ["0", "1"]
 
     def _less_offset(self, name: str, offsets: Sequence[str]) -> str:
@@ -96,13 +97,13 @@ def band_of(
     require_interval(one_of("interval", interval, (None, *BANDS)), level, robust)
     if interval is None:
         return {}, ""
-    if interval == "confidence" and "standard errors" in state.method.lacks:  # this band is the default
+    if interval == "confidence" and Feature.STANDARD_ERRORS in state.method.lacks:  # this band is the default
         if level != 0.95 or robust:
-            state.require("standard errors")
+            state.require(Feature.STANDARD_ERRORS)
         return {}, ""
     band: dict[str, Any] = {"interval": interval, "level": level, "robust": robust}
     text = f"{100 * proportion('level', level):g}% {'robust ' * bool(robust)}{BANDS[str(interval)]} intervals"
-    if interval == "prediction" and state.frame.weighted:
+    if interval == "prediction" and state.source.tally.weighted:
         return band | {"weights": float(np.mean(state.frame.weights))}, f"{text}, at the mean weight."
     return band, f"{text}."
 

@@ -44,17 +44,19 @@ def _cells(state: RegressionState) -> tuple[Scale, Vector]:
 
 
 def _residuals(state: RegressionState) -> diagnostics.Residuals:
-    rows, glm = state.rows, not state.likelihood.least_squares
-    standard = state.rstandard(rows)
-    plain = "Weighted residuals" if state.frame.weighted else "Residuals"
+    rows, glm = state.rows, not state.method.additive_errors
+    standard = state.statistics.rstandard(rows)
+    plain = "Weighted residuals" if state.source.tally.weighted else "Residuals"
     return diagnostics.Residuals(
         labels=rows.source.index,
         fitted=rows.linear_predictor,
         raw=rows.pearson,
         standard=standard,
-        standard_pearson=rstandard(rows.pearson, rows.hat, rows.hat, state.scale) if glm else standard,
+        standard_pearson=rstandard(rows.pearson, rows.hat, rows.hat, state.statistics.scale)
+        if glm
+        else standard,
         hat=rows.hat,
-        cooks=state.cooks_distance(rows),
+        cooks=state.statistics.cooks_distance(rows),
         edf=state.edf,
         fitted_name="Linear predictor" if glm else f"Fitted {response_name(state)}",
         raw_name="Pearson residuals" if glm else plain,
@@ -143,7 +145,7 @@ def plot_weights(state: RegressionState, ax: Any, *, at: Any = None, x: str | No
     rows = state.design.evaluate(targets)
     if len(rows) < len(targets):
         raise Error(f"The formula has no value at some of the points in at={at!r}. Leave those out.")
-    weights = state.smoother.matrix(state.points(rows)[:])
+    weights = state.smoother.matrix(state.smoother_points(rows)[:])
     read = state.design.evaluator(Table.of(targets)).column
     shown = columns.predictors[:MOST_IN_LEGEND]
     labels = [

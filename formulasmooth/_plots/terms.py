@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from formulasmooth._base.arrays import Matrix, Positions
+from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.errors import Error, one_of, refuse_unused
 from formulasmooth._likelihood.links import Link
 from formulasmooth._plots.columns import Columns, on_a_grid
@@ -32,7 +32,8 @@ from formulasmooth._plots.response import Response, along, band_of, trace
 from formulasmooth._plots.surfaces import SurfacePanel, draw_surface, surface_panels
 from formulasmooth._report.numbers import counted
 from formulasmooth._state.coefficients import BasisTerm
-from formulasmooth._state.estimates import is_unbounded
+from formulasmooth._state.covariance import robust_root
+from formulasmooth._state.linear_predictor import is_unbounded
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import in_place
 
@@ -78,25 +79,34 @@ def _default_panels(columns: Columns, terms: Sequence[BasisTerm]) -> list[str]:
     return [name for name in columns.predictors if name in names]
 
 
+def _column_means(state: RegressionState) -> Vector:
+    """The mean of each column under the smoother's weights, or its plain mean if there is no smoother."""
+    if state.workings.smoother is None:
+        return np.asarray(state.statistics.term_centres)
+    x = state.workings.basis.factor.about(0).x  # the intercept's row of R holds the weighted means
+    return x[0] / x[0, 0] if len(x) else np.zeros(x.shape[1])  # complete separation leaves no rows
+
+
 def _effect(state: RegressionState, own: Positions, band: Mapping[str, Any], new: pd.DataFrame) -> Matrix:
     """The centred contribution of some basis columns at m rows: shape (1, m), or (3, m) with a band."""
     assert state.coefficients
-    design, smoother = state.design, state.basis_smoother
+    design = state.design
     rows = design.evaluate(new)
     basis = state.points(rows)[:][:, own]
     unbounded = is_unbounded(state, own, basis)
-    if design.intercept and len(smoother.factor.x):  # complete separation leaves no rows to average
-        first = smoother.factor.about(0).x[0]  # the intercept's row of R holds the columns' weighted means
-        basis = basis - np.where(own < len(design.column_names), first[own] / first[0], 0)  # smooths sum to 0
+    if design.intercept:  # smooths sum to 0 already
+        basis = basis - np.where(own < len(design.column_names), _column_means(state)[own], 0)
     estimates = state.coefficients.basis_estimates[own]
     effect = basis @ np.nan_to_num(estimates, posinf=np.nan, neginf=np.nan)
     effect[unbounded] = np.nan
     if not band:
         return in_place(rows, effect)[None]
-    root = state.covariance_root("robust" if band["robust"] else state.variance)
+    root = robust_root(state) if band["robust"] else state.linear.root
     combinations = np.zeros((len(basis), len(root)))
     combinations[:, own] = basis
-    df = np.nan_to_num(state.combination_df(combinations), nan=1, posinf=np.inf)  # NaN where the term is 0
+    df = np.nan_to_num(
+        state.linear.combination_df(combinations), nan=1, posinf=np.inf
+    )  # NaN where the term is 0
     half = stdtrit(df, 0.5 + band["level"] / 2) * np.linalg.norm(basis @ root[own], axis=1)
     return in_place(rows, np.column_stack([effect, effect - half, effect + half])).T
 
@@ -137,7 +147,7 @@ def _panel(
         cloud = Cloud(column.values[rows], heights[rows], groups.codes[rows], columns.weights(rows))
     if not any(np.isfinite(curve.y).any() for curve in fits):
         notes.append("This term has no finite estimate.")
-    elif state.likelihood.separated and any(np.isnan(curve.y).any() for curve in fits):
+    elif state.predictor.separated and any(np.isnan(curve.y).any() for curve in fits):
         notes.append("Blank where separation leaves no finite estimate.")
     held = columns.held([other for other in partners if other not in groups.values])
     return TermPanel(name, y, fits, cloud, groups.heading, [held, left_out, *notes])
@@ -209,7 +219,7 @@ def plot_terms(
         given = {"level": level != 0.95, "robust": robust, "color": color is not None}
         refuse_unused("on the map of a smooth", "For a curve, name one column with x=.", **given)
     # A binary response's working residuals are all near -1 or vast, and say nothing of the term's shape.
-    residuals = points and (state.likelihood.least_squares or not np.isin(state.rows.observed, (0, 1)).all())
+    residuals = points and (state.method.additive_errors or not np.isin(state.rows.observed, (0, 1)).all())
     axes = panels(ax, len(names))
     lines = {
         each: _panel(response, columns, terms, name, band, residuals)

@@ -1,5 +1,6 @@
 """Plots of the search for a tuning value, and of the ridge path."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,25 +10,25 @@ from formulasmooth._base.errors import Error
 from formulasmooth._plots.drawing import paths
 from formulasmooth._plots.drawing.canvas import legend, single
 from formulasmooth._report.numbers import number
-from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._state.coefficients import CoefficientPath
+from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
 
 CRITERIA = {"auto": "automatic", "loocv": "leave-one-out", "gcv": "GCV"}
 
 
-def _mark_choice(state: RegressionState | ClassifierState, ax: Any) -> None:
+def _mark_choice(state: FitState, ax: Any) -> None:
     assert state.tuning
     values = np.atleast_1d(state.tuning.value).tolist()
     shown = ", ".join(str(value) if isinstance(value, int) else number(value, 3) for value in values)
     paths.mark_choice(ax, state.edf, f"{state.tuning.argument} = {shown}, edf {state.edf:.1f}")
 
 
-def plot_tuning(state: RegressionState | ClassifierState, ax: Any) -> Any:
+def plot_tuning(state: FitState, ax: Any) -> Any:
     """Each criterion that the search recorded, against edf."""
     assert state.tuning
     argument, search = state.tuning.argument, state.tuning.tuned.search
-    found = state.tuning_table() if search and state.tuning.from_data else None
-    table = pd.DataFrame() if found is None else found
+    table = state.tuning.table(search) if search and state.tuning.from_data else pd.DataFrame()
     series = {name: table[key].to_numpy() for key, name in CRITERIA.items() if key in table}
     series = {name: scores for name, scores in series.items() if np.isfinite(scores).sum() > 1}
     if not series:
@@ -36,18 +37,18 @@ def plot_tuning(state: RegressionState | ClassifierState, ax: Any) -> Any:
             f'Use fit.update({argument}="loocv").plot("tuning").'
         )
     ax = single(ax)
-    name = "Brier score" if isinstance(state, ClassifierState) else "Estimated mean squared error"
-    paths.errors(ax, paths.EDF, table["edf"].to_numpy(), series, name, joined=argument in table)
+    paths.errors(
+        ax, paths.EDF, table["edf"].to_numpy(), series, state.tuning.measure, joined=argument in table
+    )
     paths.focus_on_minimum(ax, np.concatenate(list(series.values())))
     _mark_choice(state, ax)
     legend(ax)
     return ax
 
 
-def plot_path(state: RegressionState, ax: Any) -> Any:
+def plot_path(along: Callable[[], CoefficientPath], state: RegressionState, ax: Any) -> Any:
     """The coefficients as they shrink, each times its column's standard deviation so that sizes compare."""
-    assert state.coefficients and state.coefficients.path
-    estimates, edf, sd = state.coefficients.path()
+    estimates, edf, sd = along()
     path = (estimates * sd).iloc[:, int(state.design.intercept) :].dropna(axis=1, how="all")
     if path.empty:
         raise Error(f"{state.call.formula!r} has no coefficient that ridge shrinks, so it has no path.")

@@ -6,10 +6,8 @@ from functools import partial
 from typing import Any, cast
 
 import pandas as pd
-from scipy.special import stdtrit
 
 from formulasmooth._base.choices import CovarianceName
-from formulasmooth._base.errors import proportion
 from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, Facts, Notes, Text
 from formulasmooth._report.numbers import degrees
@@ -19,7 +17,7 @@ from formulasmooth._results.summary_blocks import leverage_summary
 from formulasmooth._state.aliases import alias_notes
 from formulasmooth._state.basis_rows import model_matrix
 from formulasmooth._state.coefficients import Coefficients
-from formulasmooth._state.covariance import Covariance, coefficient_tests, covariance_of, marginal_covariance
+from formulasmooth._state.estimates import Estimates, estimates_of
 from formulasmooth._state.influence import dfbetas_table
 
 
@@ -87,7 +85,7 @@ class BasisFit(Regression):
         (Intercept)   -17.579      5.932     -2.964    0.005
         speed           3.932      0.428      9.198    0.000
         """
-        tests = coefficient_tests(self._coefficients, marginal_covariance(self._state, cov, cluster, lags))
+        tests = estimates_of(self._state, cov, cluster, lags).tests()
         table = pd.DataFrame(tests._asdict(), index=self._coefficients.index())
         if level is not None:
             table[["lower", "upper"]] = self.confint(level, cov=cov, cluster=cluster, lags=lags).to_numpy()
@@ -103,44 +101,39 @@ class BasisFit(Regression):
         lags: int | None = None,
     ) -> pd.DataFrame:
         """Confidence limits for the coefficients: ``lower`` and ``upper``. R: ``confint``."""
-        level, chosen = proportion("level", level), marginal_covariance(self._state, cov, cluster, lags)
-        estimate, error, _, _ = coefficient_tests(self._coefficients, chosen)
-        half = stdtrit(chosen.coefficient_df, 0.5 + level / 2) * error
-        return pd.DataFrame({"lower": estimate - half, "upper": estimate + half}, self._coefficients.index())
+        return estimates_of(self._state, cov, cluster, lags).limits(level)
 
     def vcov(
         self, *, cov: CovarianceName | None = None, cluster: Any = None, lags: int | None = None
     ) -> pd.DataFrame:
         """The covariance matrix of the coefficients. R: ``vcov``."""
-        root, coefficients = covariance_of(self._state, cov, cluster, lags).root, self._coefficients
+        root, coefficients = estimates_of(self._state, cov, cluster, lags).root, self._coefficients
         return pd.DataFrame(root @ root.T, index=coefficients.index(), columns=list(coefficients.names))
 
     def summary(
         self, *, cov: CovarianceName | None = None, cluster: Any = None, lags: int | None = None
     ) -> Summary:
         """The fit as R's ``summary`` prints it, followed by its hat values and most influential rows."""
-        chosen = marginal_covariance(self._state, cov, cluster, lags)
-        if reason := self._state.method.lacks.get("full summary"):
+        chosen = estimates_of(self._state, cov, cluster, lags)
+        if reason := self._state.source.why_no_summary:
             facts = [("Rows", f"{self.nobs:,}"), ("Residual df", degrees(self.df_residual))]
             call, table = Text([str(self._state.call)], "Call:"), self._coefficient_table(chosen)
-            return Summary((call, table, Facts(facts), Notes([*self._state.frame.notes, reason])))
+            return Summary((call, table, Facts(facts), Notes([*self._state.source.tally.notes, reason])))
         blocks = self._opening_block(), *self._coefficient_blocks(chosen), *leverage_summary(self._state)
         return self._summary(*blocks)
 
     def _notes(self) -> list[str]:
         return super()._notes() + (alias_notes(self._state) if self._state.method.unpenalised else [])
 
-    def _coefficient_blocks(self, chosen: Covariance) -> list[Block]:
+    def _coefficient_blocks(self, chosen: Estimates) -> list[Block]:
         """What stands between the residuals and the leverage block."""
         return [self._coefficient_table(chosen), *self._model_blocks()]
 
-    def _coefficient_table(self, chosen: Covariance, title: str = "Coefficients:") -> Block:
+    def _coefficient_table(self, chosen: Estimates, title: str = "Coefficients:") -> Block:
         """The coefficients of the model matrix, without those of any smooth."""
         if not (names := self._state.design.column_names):
             return Text(["No Coefficients"])
-        estimate, error, statistic, p = (
-            c[: len(names)] for c in coefficient_tests(self._coefficients, chosen)
-        )
+        estimate, error, statistic, p = (c[: len(names)] for c in chosen.tests())
         table = coefficient_table(
             names, estimate, error, statistic, p, "z" if math.isinf(chosen.df) else "t", title
         )
@@ -150,7 +143,7 @@ class BasisFit(Regression):
 
     def _absorbed_blocks(self) -> list[Block]:
         """The number of levels of each absorbed factor, if there are any."""
-        facts = [(name, str(value)) for name, value in self._state.table_rows().items()]
+        facts = [(name, str(value)) for name, value in self._state.predictor.table_rows().items()]
         return [Facts(facts)] if self._state.design.absorbed else []
 
 
@@ -170,7 +163,7 @@ def absorbed(fit: BasisFit) -> dict[str, pd.Series]:
     >>> fit.absorbed()["cyl"].round(2).to_dict()
     {'4': 33.99, '6': 29.74, '8': 27.92}
     """
-    return fit._state.absorbed_effects()
+    return fit._state.predictor.absorbed_effects()
 
 
 def dfbetas(fit: BasisFit) -> pd.DataFrame:
@@ -178,4 +171,4 @@ def dfbetas(fit: BasisFit) -> pd.DataFrame:
 
     Aliased columns are left out, as in R.
     """
-    return fit._state.map(partial(dfbetas_table, fit._state))
+    return fit._state.workings.map(partial(dfbetas_table, fit._state))

@@ -24,7 +24,7 @@ def brief(state: FitState) -> Summary:
             blocks.append(
                 TableBlock("Coefficients:", names, [cells], footer=[f"and {more:,} more"] * bool(more))
             )
-        if not state.likelihood.least_squares:
+        if not state.method.additive_errors:
             facts.append(("Family", f"{state.family.name}, with the {state.family.link.name} link"))
         facts += (
             [(term.name, f"edf {term.edf:.2f}") for term in state.coefficients.smooths]
@@ -35,6 +35,6 @@ def brief(state: FitState) -> Summary:
             facts.append(("Effective df", degrees(state.edf)))
     facts += [
         (name, value if isinstance(value, str) else number(value))
-        for name, value in state.table_rows().items()
+        for name, value in state.predictor.table_rows().items()
     ]
     return Summary([*blocks, Facts([*facts, ("Rows", f"{state.n:,}")])])

@@ -215,13 +215,16 @@ class Fit:
 
     def _dropped_lines(self) -> list[str]:
         """R's line on missing rows, and ours on the other rows that were dropped."""
-        counts = {"missingness": self._state.frame.n_missing, "zero weight": self._state.frame.n_zero_weight}
-        counts["a perfect fit by the absorbed factors"] = self._state.frame.n_perfect
+        counts = {
+            "missingness": self._state.source.tally.n_missing,
+            "zero weight": self._state.source.tally.n_zero_weight,
+        }
+        counts["a perfect fit by the absorbed factors"] = self._state.source.tally.n_perfect
         return [f"  ({counted(n, 'observation')} deleted due to {why})" for why, n in counts.items() if n]
 
     def _notes(self) -> list[str]:
         """Sentences for the foot of the summary."""
-        return list(self._state.frame.notes)
+        return list(self._state.source.tally.notes)
 
     def _summary(self, *blocks: Block) -> Summary:
         """The blocks, between the call and the notes."""

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, TypedDict, Unpack, overload
+from typing import Any, Literal, TypedDict, Unpack, cast, overload
 
+import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Vector
@@ -15,12 +16,15 @@ from formulasmooth._report.numbers import degrees, general, number
 from formulasmooth._report.summary import Summary
 from formulasmooth._results.fit import Fit, augmented
 from formulasmooth._results.summary_blocks import leverage_summary, residual_summary
+from formulasmooth._smoothing.tuning import Search
 from formulasmooth._state import prediction
 from formulasmooth._state.influence import influence_table
 from formulasmooth._state.likelihood import FittedRows
+from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.simulation import simulate
 from formulasmooth._state.source import in_place
+from formulasmooth._state.tuning import Tuning
 
 GLANCE = ("nobs", "edf", "df_residual", "sigma", "rss", "r_squared", "loocv", "gcv", "aic", "bic")
 
@@ -49,7 +53,7 @@ class Regression(Fit):
     _glance_names: tuple[str, ...] = GLANCE
 
     def _series(self, name: str, values: Callable[[FittedRows], Vector]) -> pd.Series:
-        return self._state.map(lambda rows: rows.source.series(values(rows), name))
+        return self._state.workings.map(lambda rows: rows.source.series(values(rows), name))
 
     @property
     def fitted(self) -> pd.Series:
@@ -74,12 +78,12 @@ class Regression(Fit):
     @property
     def rstandard(self) -> pd.Series:
         """Residuals over their own standard deviations. R: ``rstandard``."""
-        return self._series("rstandard", self._state.rstandard)
+        return self._series("rstandard", self._state.statistics.rstandard)
 
     @property
     def cooks_distance(self) -> pd.Series:
         """How far the fit moves when each row is left out. R: ``cooks.distance``."""
-        return self._series("cooks_distance", self._state.cooks_distance)
+        return self._series("cooks_distance", self._state.statistics.cooks_distance)
 
     @property
     def loo_residuals(self) -> pd.Series:
@@ -114,7 +118,7 @@ class Regression(Fit):
     @property
     def log_likelihood(self) -> float:
         """The log-likelihood at the estimates, with normal errors unless there is a family. R: ``logLik``."""
-        return self._state.log_likelihood
+        return self._state.statistics.log_likelihood
 
     @property
     def sigma(self) -> float:
@@ -127,27 +131,28 @@ class Regression(Fit):
 
         For an ``lm`` without an intercept, the variation is about zero, as in R.
         """
-        return self._state.r_squared
+        return self._state.statistics.r_squared
 
     @property
     def loocv(self) -> float:
         """The weighted mean of the squared ``loo_residuals``. For a binary response, the Brier score."""
-        return self._state.loocv
+        return self._state.statistics.loocv
 
     @property
     def gcv(self) -> float:
         """Generalised cross-validation: ``(rss / sum(w)) / (1 - edf / nobs)**2``."""
-        return self._state.gcv
+        self._state.require(Feature.HAT_VALUES)
+        return self._state.statistics.gcv
 
     @property
     def aic(self) -> float:
         """Akaike's criterion, counting ``edf`` coefficients and any estimated dispersion. R: ``AIC``."""
-        return self._state.information(2)
+        return self._state.statistics.information(2)
 
     @property
     def bic(self) -> float:
         """Schwarz's criterion, counting ``edf`` coefficients and any estimated dispersion. R: ``BIC``."""
-        return self._state.information(math.log(self.nobs))
+        return self._state.statistics.information(math.log(self.nobs))
 
     @overload
     def predict(
@@ -292,14 +297,14 @@ class Regression(Fit):
                 "fitted": rows.fitted,
                 "residuals": rows.residuals,
                 "hatvalues": rows.hat,
-                "rstandard": state.rstandard(rows),
-                "cooks_distance": state.cooks_distance(rows),
+                "rstandard": state.statistics.rstandard(rows),
+                "cooks_distance": state.statistics.cooks_distance(rows),
                 "loo_residuals": rows.left_out,
             }
             used = rows.source.frame.rows
             return augmented(rows.source.call.table, {k: in_place(used, v) for k, v in results.items()})
 
-        return state.map(of_rows, *state.call.table.names)
+        return state.workings.map(of_rows, *state.call.table.names)
 
     def influence(self) -> pd.DataFrame:
         """Each row's leverage and influence. R: ``influence.measures``.
@@ -312,7 +317,7 @@ class Regression(Fit):
         >>> table.index[table["influential"]].tolist()
         [0, 1, 22, 48, 49]
         """
-        table = self._state.map(partial(influence_table, self._state))
+        table = self._state.workings.map(partial(influence_table, self._state))
         return printed(table) if self._state.source.in_memory else table
 
     def summary(self) -> Summary:
@@ -356,4 +361,6 @@ def tuning_table(fit: Regression) -> pd.DataFrame:
     >>> round(float(fit.tuning["loocv"].min()), 2), round(fit.loocv, 2)
     (249.62, 249.62)
     """
-    return fit._state.tuning_table()
+    tuning, own = cast(Tuning, fit._state.tuning), fit._state.statistics
+    one = (tuning.value, own.edf, own.loocv, own.gcv) if tuning.tuned.search is None else ()
+    return tuning.table(tuning.tuned.search or Search(*(np.array([value]) for value in one)))

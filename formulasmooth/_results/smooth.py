@@ -41,9 +41,9 @@ class SmoothFit(Regression):
     @property
     def robustness(self) -> pd.Series:
         """For robust ``loess``, the final factor on each row's weight: 0 for an outlier. R: ``robust``."""
-        if self._state.robustness is None:
+        if self._state.workings.robustness is None:
             raise Undefined('Only a robust fit has robustness weights. Use loess with family="symmetric".')
-        return self._state.source.collect().series(self._state.robustness, "robustness")
+        return self._state.source.collect().series(self._state.workings.robustness, "robustness")
 
     def _model_blocks(self) -> list[Block]:
         state = self._state
@@ -54,8 +54,8 @@ class SmoothFit(Regression):
             levels = state.frame.rows.take([]).coordinates().group_labels
             factors = ":".join(factor.name for factor in state.design.factors)
             pairs.append(("Separate fits", f"{len(levels)} levels of {factors} ({listing(levels)})"))
-        if state.robustness is not None:
-            rejected = state.frame.rows.index[state.robustness == 0]
+        if state.workings.robustness is not None:
+            rejected = state.frame.rows.index[state.workings.robustness == 0]
             pairs.append(
                 ("Rows rejected", f"{len(rejected)} ({listing(rejected)})" if len(rejected) else "none")
             )
@@ -65,7 +65,7 @@ class SmoothFit(Regression):
         state, notes, tuning = self._state, super()._notes(), cast(Tuning, self._state.tuning)
         if tuning.from_data:
             notes += correlation_notes(state)
-        if state.robustness is not None:
+        if state.workings.robustness is not None:
             notes.append(
                 "A robust fit is linear only given its final weights. Sigma is robust; R-squared is not."
             )

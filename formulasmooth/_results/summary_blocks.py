@@ -15,6 +15,10 @@ from formulasmooth._smoothing.serial import is_correlated
 from formulasmooth._state.regression import RegressionState
 
 ROUGH_SHARE, ROUGH_EDF = 1 / 8, 20  # a fit below both this share of its rows and this edf follows no noise
+NO_LEVERAGE = (
+    "Hat values are left out, as they need a dense matrix of all the levels outside the largest factor. "
+    "Ask for fit.hatvalues to have them computed."
+)
 LISTED_UP_TO = 5  # with so few residual degrees of freedom, R lists the residuals and not their quartiles
 
 
@@ -25,26 +29,30 @@ def residual_summary(state: RegressionState) -> Block:
     if state.df_residual == 0:
         return Text([f"ALL {state.n} residuals are 0: no residual degrees of freedom!"], title)
     if state.df_residual > LISTED_UP_TO:
-        return quartile_table(title, state.quartiles[1])
-    residuals = state.reduce(lambda rows: rows.source.series(rows.pearson, "residuals"), pd.concat)
+        return quartile_table(title, state.statistics.quartiles[1])
+    residuals = state.workings.reduce(lambda rows: rows.source.series(rows.pearson, "residuals"), pd.concat)
     return TableBlock(title, [str(label) for label in residuals.index], [together(residuals.to_numpy())])
 
 
 def leverage_summary(state: RegressionState) -> list[Block]:
     """Effective degrees of freedom, hat values, the most influential rows and the estimated errors."""
-    if reason := state.method.lacks.get("quick hat values"):
-        return [Text([f"Effective df: {state.edf:,.0f}", *textwrap.wrap(reason)])]
-    loocv, gcv, hat_quartiles = number(state.loocv), number(state.gcv), state.quartiles[0]
-    if math.isnan(state.loocv):
-        alone = state.family.is_linear or state.reduce(
+    if not state.statistics.quick_hat_values:
+        return [Text([f"Effective df: {state.edf:,.0f}", *textwrap.wrap(NO_LEVERAGE)])]
+    loocv, gcv, hat_quartiles = (
+        number(state.statistics.loocv),
+        number(state.statistics.gcv),
+        state.statistics.quartiles[0],
+    )
+    if math.isnan(state.statistics.loocv):
+        alone = state.family.is_linear or state.workings.reduce(
             lambda rows: np.isnan(one_minus(rows.observation_hat)).any(), any
         )
         reason = "a row has hat value 1" if alone else "a left-out mean is outside the family's range"
         loocv = f"undefined, as {reason}"
-    if not state.likelihood.least_squares:
+    if not state.method.additive_errors:
         loocv, gcv = f"{loocv} (one step, response scale)", f"{gcv} (deviance)"
     errors = "Leave-one-out MSE", f"{loocv},  GCV: {gcv}"
-    return leverage_blocks(state.edf, hat_quartiles, state.diagnosis[1], errors)
+    return leverage_blocks(state.edf, hat_quartiles, state.statistics.diagnosis[1], errors)
 
 
 def correlation_notes(state: RegressionState) -> list[str]:

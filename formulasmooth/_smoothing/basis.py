@@ -1,14 +1,17 @@
 """Smoothers that fit coefficients to a fixed basis: least squares, with or without a penalty."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import blocks
 from formulasmooth._numerics.qr import QRFactor, each_block, occupied, reduce, run_blocks, stack, triangle_of
 from formulasmooth._smoothing.protocol import Smoother, Sweep
+from formulasmooth._smoothing.relations import Relations
 
 TRIANGLE_PANEL = 128  # columns: few enough to follow a diagonal, and enough for a quick matrix product
 
@@ -16,9 +19,14 @@ TRIANGLE_PANEL = 128  # columns: few enough to follow a diagonal, and enough for
 class BasisSmoother(Smoother):
     """``S = Z(at) Z' W``, where ``Z = (X - shift) root`` and ``root root'`` inverts ``X' W X + penalty``.
 
-    ``factor`` is the reduction of the points and of ``response``, so smoothing that same array again
-    needs no second reduction. ``root`` has a row for every column of the points.
+    ``factor`` is the reduction of the points and of ``response``, the model's own. ``root`` has a row for
+    every column of the points.
     """
+
+    @property
+    def relations(self) -> Relations | None:
+        """Those among the columns, if some are aliased."""
+        return None
 
     def __init__(
         self,
@@ -46,35 +54,38 @@ class BasisSmoother(Smoother):
         parts = each_block(lambda rows: self.rotated(self.points[rows], directions).T, self.points.shape)
         return np.hstack(list(parts)) * self.weights
 
-    def factor_with(self, y: Matrix) -> QRFactor:
-        """The reduction of the points together with these responses."""
-        if y is self.response:
-            return self.factor
-        shift = self.factor.shift
-        return reduce(self.points, y, self.weights, intercept=bool(shift.any()), order=self.order).about(
-            shift
-        )
+    @cached
+    def estimates(self) -> Matrix:
+        """The coefficients of the model's own response. A model that is not linear in it sets them."""
+        return self._solved(self.factor).reshape(-1, *self.response.shape[1:])
 
     def coefficients(self, y: Matrix) -> Matrix:
         """The coefficients of the shifted columns: a vector, or a column per response."""
-        factor = self.factor_with(y)
-        return (self.root @ ((factor.x @ self.root).T @ factor.y)).reshape(-1, *y.shape[1:])
+        shift = self.factor.shift
+        factor = reduce(self.points, y, self.weights, intercept=bool(shift.any()), order=self.order)
+        return self._solved(factor.about(shift)).reshape(-1, *y.shape[1:])
+
+    def _solved(self, factor: QRFactor) -> Matrix:
+        return self.root @ ((factor.x @ self.root).T @ factor.y)
 
     def on_rows(self, points: Points, weights: Vector, response: Vector) -> Self:
         """The same solution, holding some of the rows that it was fitted to."""
         part = copy.copy(self)
         Smoother.__init__(part, points, weights)
-        part.response, part.order = response, None
+        part.response, part.order, part.estimates = response, None, self.estimates
         return part
 
     def model_root(self) -> Matrix:
         """A root of the covariance of the coefficients, if the rows have variances ``1 / weights``."""
         return self.root @ triangle_of(self.factor.x @ self.root).T
 
-    def covariance_root(self, row_variance: Vector | None = None) -> Matrix:
+    def covariance_root(self, row_variance: Vector) -> Matrix:
         """A root of the covariance of the coefficients, if the rows have these variances."""
-        if row_variance is None or row_variance is self.row_variance:  # the factor then spares a pass
-            return self.model_root()
+        # For the variances that the weights imply, the factor spares a pass.
+        return self.model_root() if self.has_variances(row_variance) else self.sandwich_root(row_variance)
+
+    def sandwich_root(self, row_variance: Vector) -> Matrix:
+        """The same, from a pass over the rows. Those of one partition give their share of it."""
 
         def scores(rows: Any) -> Matrix:
             scale = self.weights[rows] * np.sqrt(row_variance[rows])
@@ -89,34 +100,52 @@ class BasisSmoother(Smoother):
         row_variance: Vector | None = None,
         hat: bool = False,
     ) -> Sweep:
-        coefficients = None if y is None else self.coefficients(y)
-        return self.evaluate(
-            at, coefficients, None if row_variance is None else self.covariance_root(row_variance), hat
-        )
+        return self._evaluate(at, None if y is None else self.coefficients(y), row_variance, hat)
+
+    def fit(self, y: Matrix, row_variance: Vector | None = None, hat: bool = False) -> Sweep:
+        return self._evaluate(None, self.estimates, row_variance, hat)
 
     def posterior_variance(self, at: Points | None = None) -> Vector:
-        return self.evaluate(at, None, self.root).variance
+        return self.variances(at, self.root)
 
-    def evaluate(
-        self, at: Points | None, coefficients: Matrix | None, root: Matrix | None, hat: bool = False
+    def variances(self, at: Points | None, root: Matrix) -> Vector:
+        """The variance of the fit at these points, given a root of the coefficients' covariance."""
+        points, order = (self.points, self.order) if at is None else (at, None)
+        return linear_values(points, self.factor.shift, None, [root], order)[1][0]
+
+    def _evaluate(
+        self, at: Points | None, coefficients: Matrix | None, row_variance: Vector | None, hat: bool
     ) -> Sweep:
-        """``sweep``, given the coefficients and a root of their covariance."""
-        points = self.points if at is None else at
-        out = Sweep.empty(len(points), coefficients, root, hat)
-        lengths = getattr(points, "squared_lengths", squared_lengths)  # they may have a faster way
+        points, order = (self.points, self.order) if at is None else (at, None)
+        roots = [] if row_variance is None else [self.covariance_root(row_variance)]
+        if hat and not (roots and np.array_equal(roots[0], self.root)):  # for a projection, one serves both
+            roots.append(self.root)
+        values, lengths = linear_values(points, self.factor.shift, coefficients, roots, order)
+        variance = np.empty(0) if row_variance is None else lengths[0]
+        return Sweep(values, variance, lengths[-1] * self.weights if hat else np.empty(0))
 
-        def fill(rows: Any) -> None:
-            block = self.centred(points[rows])
-            if coefficients is not None:
-                out.values[rows] = block @ coefficients
-            if root is not None:
-                out.variance[rows] = lengths(block, root)
-            if hat:
-                length = out.variance[rows] if root is self.root else lengths(block, self.root)
-                out.hat[rows] = length * self.weights[rows]
 
-        run_blocks(fill, points.shape, self.order if at is None else None)
-        return out
+def linear_values(
+    points: Points,
+    shift: Vector,
+    coefficients: Matrix | None,
+    roots: Sequence[Matrix] = (),
+    order: Positions | None = None,
+) -> tuple[Matrix, list[Vector]]:
+    """In one pass, the shifted points times the coefficients, and their squared lengths times each root."""
+    values = np.empty(0 if coefficients is None else (len(points), *coefficients.shape[1:]))
+    squares, shifted = [np.empty(len(points)) for _ in roots], shift.any()
+    lengths = getattr(points, "squared_lengths", squared_lengths)  # they may have a faster way
+
+    def fill(rows: Any) -> None:
+        block = points[rows] - shift if shifted else points[rows]
+        if coefficients is not None:
+            values[rows] = block @ coefficients
+        for out, root in zip(squares, roots, strict=True):
+            out[rows] = lengths(block, root)
+
+    run_blocks(fill, points.shape, order)
+    return values, squares
 
 
 def _product(block: Matrix, right: Matrix) -> Matrix:

@@ -60,10 +60,11 @@ class ByLevel(Smoother):
         coordinates = None if points is None else points[:, 1:]
         out = Sweep.empty(len(self.weights if points is None else points), y, row_variance, hat)
         targets_of = self.rows_of if points is None else members(points[:, 0], len(self.parts))
+        own_variances = self.has_variances(row_variance)
         levels = zip(self.parts, self.rows_of, targets_of, strict=True)
         for part, rows, targets in progress(levels, len(self.parts), "Smoothing each level"):
             if len(targets):
-                own = part.row_variance if row_variance is self.row_variance else _take(row_variance, rows)
+                own = part.row_variance if own_variances else _take(row_variance, rows)
                 found = part.sweep(_take(y, rows), _take(coordinates, targets), own, hat)
                 for whole, piece in zip(out, found, strict=True):
                     if len(whole):

@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 
 import numpy as np
+from scipy.special import log_expit
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, are_whole, require_memory
+from formulasmooth._base.arrays import Matrix, Positions, Vector, are_whole, require_memory
 from formulasmooth._smoothing.protocol import Smoother, Sweep
 
 TIE = 1e-9  # probabilities this close differ only by the order in which rows were added up
+LEAST_GAP = 1e-12  # cuts that cross in a leave-one-out step are held this far apart
 NUMBERS_PER_OBSERVATION = 30  # roughly the floats per row that a local smoother's search keeps in memory
 
 
@@ -57,23 +59,34 @@ def softmax(scores: Matrix) -> Matrix:
     return out
 
 
+def log_probabilities(limits: Matrix) -> Matrix:
+    """From ``cut - x @ slopes``, of shape (n, classes - 1), the logarithm of each class's probability."""
+    logs = np.pad(log_expit(limits), ((0, 0), (0, 1))) + np.pad(log_expit(-limits), ((0, 0), (1, 0)))
+    logs[:, 1:-1] += np.log(-np.expm1(-np.maximum(np.diff(limits), LEAST_GAP)))
+    return logs
+
+
+def positive_shares(scores: Matrix) -> Matrix:
+    """Probabilities from smoothed indicators: negative scores become 0, and the rest are rescaled."""
+    # Without an intercept, every score of a row can be negative.
+    top = scores.max(axis=1, keepdims=True)
+    positive = np.where(top <= 0, scores == top, np.maximum(scores, 0))
+    return positive / positive.sum(axis=1, keepdims=True)
+
+
 class Rule(ABC):
-    """A fitted classifier. Scores have a column per class, and the highest wins."""
+    """A classifier on its own rows. Scores have a column per class, and the highest wins."""
 
     edf: float
     hat: Vector | None = None
 
-    @abstractmethod
-    def scores(self, at: Points | None = None) -> Matrix:
-        """The scores at these points, by default the training points."""
+    def scores(self) -> Matrix | None:
+        """The scores of those rows, if they came with the fit."""
+        return None
 
     @abstractmethod
     def left_out(self) -> Matrix:
-        """Each training row's scores from the fit without one of its observations. NaN if there is none."""
-
-    def probabilities(self, scores: Matrix) -> Matrix:
-        """The class probabilities, of shape (n, classes). They rank the classes as the scores do."""
-        return softmax(scores)
+        """Each row's scores from the fit without one of its observations. NaN if there is none."""
 
 
 class Smoothed(Rule):
@@ -84,21 +97,15 @@ class Smoothed(Rule):
 
     def __init__(self, smoother: Smoother, y: Matrix, row_of: Positions | None = None) -> None:
         self.smoother, self.y = smoother, y
-        self.sweep: Sweep = smoother.sweep(y, hat=True)
+        self.sweep: Sweep = smoother.fit(y, hat=True)
         self.firsts = slice(None) if row_of is None else np.unique(row_of, return_index=True)[1]
         self.hat = self.sweep.hat if row_of is None else np.bincount(row_of, self.sweep.hat).astype(float)
         self.edf = float(self.sweep.hat.sum())
 
-    def scores(self, at: Points | None = None) -> Matrix:
-        return self.sweep.values[self.firsts] if at is None else self.smoother.apply(self.y, at)
+    def scores(self) -> Matrix:
+        return self.sweep.values[self.firsts]
 
     def left_out(self) -> Matrix:
         y, weights = self.y, self.smoother.weights
         hat = self.sweep.hat * (observation_weights(weights) / weights)
         return (y - self.smoother.leave_one_out(y, y - self.sweep.values, hat))[self.firsts]
-
-    def probabilities(self, scores: Matrix) -> Matrix:
-        # Without an intercept, every score of a row can be negative.
-        top = scores.max(axis=1, keepdims=True)
-        positive = np.where(top <= 0, scores == top, np.maximum(scores, 0))
-        return positive / positive.sum(axis=1, keepdims=True)

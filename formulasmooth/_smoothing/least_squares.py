@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
+from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error
-from formulasmooth._numerics.qr import QRFactor, each_block, reduce
-from formulasmooth._numerics.rank import DOUBLE_LIMIT, Solution, column_norms, solve
+from formulasmooth._numerics.qr import QRFactor, reduce
+from formulasmooth._numerics.rank import DOUBLE_LIMIT, Solution, solve
 from formulasmooth._smoothing.basis import BasisSmoother
+from formulasmooth._smoothing.relations import Relations
 
-RELATION_TOLERANCE = 1e-5  # of the size of its terms. Rounded data keep a relation only so well
 MOST_THINNED = 2**24  # entries of a sample of the model matrix, which is held whole; they take 130 MB
 
 
@@ -29,12 +30,17 @@ class LeastSquares(BasisSmoother):
         super().__init__(points, weights, response, factor, root, order)
         self.solution = solution
 
-    def coefficients(self, y: Matrix) -> Matrix:
-        if y is not self.response:
-            return super().coefficients(y)
+    @cached
+    def estimates(self) -> Matrix:
         out = np.zeros((len(self.root), self.factor.y.shape[1]))
         out[self.solution.kept] = self.solution.coefficients()
-        return out.reshape(len(out), *y.shape[1:])
+        return out.reshape(len(out), *self.response.shape[1:])
+
+    @property
+    def relations(self) -> Relations | None:
+        if self.solution.rank == len(self.root):
+            return None
+        return Relations.of(self.factor, self.solution, self.weights.sum())
 
     def model_root(self) -> Matrix:
         return self.root
@@ -44,24 +50,6 @@ class LeastSquares(BasisSmoother):
             raise Error("The model matrix is too wide to be thinned.")
         weights, shifted = self.weights[rows] * counts, bool(self.factor.shift.any())
         return least_squares(self.points[rows], np.zeros(len(rows)), weights, intercept=shifted)
-
-    def undetermined(self, at: Points) -> Mask:
-        """Whether each point breaks a linear relation that held among the columns at the fit."""
-        x = self.factor.x
-        aliased = np.setdiff1d(np.arange(x.shape[1]), self.solution.kept)
-        if not (len(aliased) and len(at)):
-            return np.zeros(len(at), dtype=bool)
-        relations = -self.root @ ((x @ self.root).T @ x[:, aliased])
-        relations[aliased, np.arange(len(aliased))] = 1
-        typical = column_norms(x) / np.sqrt(self.weights.sum())
-
-        def breaks(rows: slice) -> Mask:
-            block = self.centred(at[rows])
-            return (
-                np.abs(block @ relations) > RELATION_TOLERANCE * (np.abs(block) + typical) @ np.abs(relations)
-            ).any(axis=1)
-
-        return np.concatenate(list(each_block(breaks, at.shape)))
 
 
 def least_squares(

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
+from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import blocks, each, run
 
 BLOCK_NUMBERS = 2**17  # entries of S that one thread holds at a time
+NO_DERIVATIVE = "derivative=1 needs locpoly, loess or smooth_spline, with one numeric predictor, or a gam."
 FULL_LEVERAGE = 1e-10  # below this, 1 - h is rounding error
 
 
@@ -74,6 +75,14 @@ class Smoother(ABC):
         run(fill, blocks(len(points), max(1, BLOCK_NUMBERS // len(self.weights))), "Smoothing")
         return out
 
+    def fit(self, y: Matrix, row_variance: Vector | None = None, hat: bool = False) -> Sweep:
+        """``sweep`` of the model's own response. A smoother that has solved for it uses that solution."""
+        return self.sweep(y, None, row_variance, hat)
+
+    def has_variances(self, row_variance: Vector | None) -> bool:
+        """Whether these are the variances that the weights imply, for which there may be a quicker way."""
+        return row_variance is not None and np.array_equal(row_variance, self.row_variance)
+
     def combine(self, at: Matrix, multipliers: Vector) -> Vector:
         """``multipliers @ S``: each training row's weight in a weighted sum of the fits at these points.
 
@@ -101,10 +110,6 @@ class Smoother(ABC):
         """For a penalised fit, the Bayesian variance of the smooth, which allows for smoothing bias."""
         raise NotImplementedError
 
-    def undetermined(self, at: Points) -> Mask:
-        """Whether the data leave the fit at each point open, as aliased columns can."""
-        return np.zeros(len(at), dtype=bool)
-
     def leave_one_out(self, y: Matrix, residuals: Matrix, hat: Vector) -> Matrix:
         """Each row's residual from a fit that gives it no weight. NaN where no such fit exists."""
         return (residuals.T / one_minus(hat)).T
@@ -115,9 +120,7 @@ class Smoother(ABC):
 
     def derivative(self) -> "Smoother":
         """The smoother whose rows give the slope in the one predictor."""
-        raise Error(
-            "derivative=1 needs locpoly, loess or smooth_spline, with one numeric predictor, or a gam."
-        )
+        raise Error(NO_DERIVATIVE)
 
 
 def one_minus(hat: Vector) -> Vector:

@@ -35,8 +35,8 @@ def alias_table(state: RegressionState) -> pd.DataFrame:
     multiples = np.zeros((aliased.sum(), (~aliased).sum()))
     if multiples.size:
         # A separated fit's own factor leaves out the separated rows.
-        separated = state.likelihood.separated
-        factor = reduce_rows(state.frame, state.y) if separated else state.basis_smoother.factor
+        separated = state.predictor.separated
+        factor = reduce_rows(state.frame, state.y) if separated else state.workings.basis.factor
         multiples = relations(factor, aliased, aliasing_limits(state.design).min())
     return pd.DataFrame(multiples, names[aliased], list(names[~aliased]))
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import require_memory
@@ -14,15 +13,13 @@ from formulasmooth._state.source import InMemory, in_place
 def model_matrix(state: RegressionState, new: Any) -> Any:
     """``BasisFit.model_matrix``, which documents the argument."""
     assert state.coefficients
-    names, to_reported = list(state.coefficients.names), state.coefficients.to_reported
+    names = list(state.coefficients.names)
 
     def table(data: Table | InMemory, weights: Any = None) -> pd.DataFrame:
         rows = data.frame.rows if isinstance(data, InMemory) else state.design.evaluate(data)
         what = f"A model matrix of {len(rows):,} rows and {len(names):,} columns"
         require_memory(2 * len(rows) * len(names), what, "Ask for fewer rows.")
         matrix = rows[:] if state.design.absorbed else state.points(rows)[:]
-        if to_reported is not None:
-            matrix = np.linalg.solve(to_reported.T, matrix.T).T
         if isinstance(data, InMemory):
             return pd.DataFrame(matrix, rows.index.copy(), names)
         return pd.DataFrame(in_place(rows, matrix), rows.input_index.copy(), names)

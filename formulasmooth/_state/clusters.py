@@ -16,6 +16,7 @@ from formulasmooth._base.errors import Error, warn
 from formulasmooth._formula.groups import sorted_codes
 from formulasmooth._formula.labels import tidy
 from formulasmooth._formula.untidy import refuse_lookalike_groups
+from formulasmooth._numerics.group_columns import is_nested
 from formulasmooth._numerics.qr import each_block, triangle_of
 from formulasmooth._numerics.rank import unshift
 from formulasmooth._smoothing.covariance import cluster_sums, totals_by
@@ -45,9 +46,9 @@ def clustered(
     """
     ways, absorbed = _ways(state, cluster), bool(state.design.absorbed)
     # As in R's sandwich, a glm is by default not corrected for the number of coefficients.
-    kind = kind or ("HC1" if state.likelihood.least_squares or absorbed else "HC0")
+    kind = kind or ("HC1" if state.method.additive_errors or absorbed else "HC0")
     arguments = {"cluster" + f" {way + 1}" * (way > 0): each for way, each in enumerate(ways)}
-    nested = _nested_effects(state, arguments) if state.random else None
+    nested = _nested_effects(state, arguments) if state.workings.random else None
 
     def of_rows(rows: FittedRows, *given: Any) -> CellScores:
         codes, labels = zip(*(_clusters(rows.source, each) for each in given), strict=True)
@@ -57,14 +58,14 @@ def clustered(
             example = np.empty(count, np.intp)
             example[cell] = np.arange(len(cell))
             of_cell = [each[example] for each in codes]
-        smoother, residuals = state.basis_on(rows), rows.working_residuals
-        if state.random:
-            estimates = state.basis_smoother.coefficients(state.y)
-            residuals = residuals + state.random.effects(smoother.points, estimates, nested)
+        smoother, residuals = state.workings.basis_on(rows), rows.working_residuals
+        if state.workings.random:
+            estimates = state.workings.basis.estimates
+            residuals = residuals + state.workings.random.effects(smoother.points, estimates, nested)
         sums = cluster_sums(smoother, residuals, cell, count)
-        return CellScores(list(labels), of_cell, sums, state.clustered_df(codes))
+        return CellScores(list(labels), of_cell, sums, _residual_df(state, codes))
 
-    cells = state.reduce(of_rows, _merged, **arguments)
+    cells = state.workings.reduce(of_rows, _merged, **arguments)
     counts = [len(labels) for labels in cells.labels]
     for way, count in zip(ways, counts, strict=True):
         if count < 2:
@@ -74,28 +75,41 @@ def clustered(
     correction = (state.n - 1) / cells.df_residual if kind == "HC1" else 1
     parts = list(_signed_roots(cells, min(counts) if absorbed else None))
     root = (
-        state.basis_smoother.root @ parts[0][1].T if len(parts) == 1 else _combined(state, parts, _by(ways))
+        state.workings.basis.root @ parts[0][1].T if len(parts) == 1 else _combined(state, parts, _by(ways))
     )
-    normal = absorbed and math.isinf(state.dispersion_df)
+    normal = absorbed and math.isinf(state.statistics.dispersion_df)
     name = f"clustered{_by(ways)} ({' and '.join(map(str, counts))} clusters, {kind})"
     name += "" if normal else f", with tests on {min(counts) - 1} df"
     return root * math.sqrt(correction), name, math.inf if normal else min(counts) - 1, nested
 
 
+def _residual_df(state: RegressionState, clusters: Sequence[Positions]) -> float:
+    """The df in HC1's correction. As in fixest, an absorbed factor nested in the clusters is not counted."""
+    if not state.design.absorbed:
+        return state.df_residual
+    size = state.workings.basis.root.shape[1] + 1
+    for levels in map(state.frame.rows.codes, state.design.absorbed):
+        if not any(is_nested(levels, codes) for codes in clusters):
+            size += int(np.count_nonzero(np.bincount(levels))) - 1
+    return state.n - size
+
+
 def _nested_effects(state: RegressionState, ways: dict[str, Any]) -> Mask:
     """Which coefficients are random effects whose rows all lie in one cluster of some kind."""
-    assert state.random
-    random = state.random.variances > 0
+    assert state.workings.random
+    random = state.workings.random.variances > 0
 
     def of_rows(rows: FittedRows, *given: Any) -> pd.DataFrame:
-        points = state.basis_on(rows).points
+        points = state.workings.basis_on(rows).points
         found = each_block(lambda block: np.argwhere(points[block] * random) + [block.start, 0], points.shape)
         row, column = np.vstack(list(found)).T
         clusters = (_clusters(rows.source, each) for each in given)
         labels = {way: _spelt(own)[codes[row]] for way, (codes, own) in enumerate(clusters)}
         return pd.DataFrame(labels, index=column).reset_index().drop_duplicates().set_index("index")
 
-    within_one = (state.reduce(of_rows, pd.concat, **ways).groupby(level=0).nunique() == 1).any(axis=1)
+    within_one = (state.workings.reduce(of_rows, pd.concat, **ways).groupby(level=0).nunique() == 1).any(
+        axis=1
+    )
     return np.isin(np.arange(len(random)), within_one.index[within_one])
 
 
@@ -136,7 +150,7 @@ def _names_a_way(each: Any, state: RegressionState) -> bool:
 
 def _clusters(source: InMemory, way: Any) -> tuple[Positions, pd.Index]:
     """Each row's cluster, and the clusters' labels. An absorbed column has been coded already."""
-    for grouping in source.frame.design.absorbed if isinstance(way, str) else ():
+    for grouping in source.design.absorbed if isinstance(way, str) else ():
         if grouping.variables == (way,) and way in source.call.table:
             codes, used = sorted_codes(source.frame.rows.codes(grouping))
             return codes, grouping.values[0][used]
@@ -187,7 +201,7 @@ def _signed_roots(cells: CellScores, fewest: int | None) -> Iterator[tuple[int, 
 
 def _combined(state: RegressionState, parts: Sequence[tuple[int, Matrix]], by: str) -> Matrix:
     """The root of a signed sum. One that is no covariance loses its negative eigenvalues, as in fixest."""
-    smoother, meat = state.basis_smoother, sum(sign * part.T @ part for sign, part in parts)
+    smoother, meat = state.workings.basis, sum(sign * part.T @ part for sign, part in parts)
     values, vectors = np.linalg.eigh(meat)
     if values.min(initial=0) >= -ROUNDING * max(np.square(part).sum() for _, part in parts):
         return smoother.root @ (vectors * np.sqrt(np.maximum(values, 0)))

@@ -1,13 +1,14 @@
 """The coefficients of a regression on a basis."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._formula import Design
 
 
@@ -33,18 +34,23 @@ class CoefficientPath(NamedTuple):
 class Coefficients:
     """Named estimates. NaN marks an aliased column, and infinity one that has no estimate.
 
-    The estimates are those of the columns of ``FitState.points``, unless ``to_reported`` is given. That
-    matrix then maps the coefficients of those columns, ``of_basis``, to the ones that R reports.
+    Where those hide the finite values that the columns of ``FitState.points`` have, ``of_basis`` holds them.
     """
 
-    names: Sequence[str]
+    names: Sequence[str] | pd.Index
     estimates: Vector
     smooths: tuple[BasisTerm, ...] = ()  # the terms that follow those of the model matrix
     of_basis: Vector | None = None
-    to_reported: Matrix | None = None
-    path: Callable[[], CoefficientPath] | None = None
     # The classical standard errors at dispersion 1, if the model has them without a covariance.
     unit_errors: Vector | None = None
+    # The column of the model matrix that each coefficient multiplies, unless each column has just one.
+    columns: Positions | None = None
+
+    def of_columns(self, columns: slice | Positions) -> Positions:
+        """The positions of the coefficients that multiply these columns."""
+        if self.columns is None:
+            return np.arange(len(self.estimates))[columns]
+        return np.flatnonzero(np.isin(self.columns, np.arange(self.columns.max() + 1)[columns]))
 
     @property
     def basis_estimates(self) -> Vector:
@@ -57,4 +63,4 @@ class Coefficients:
 
     def index(self) -> pd.Index:
         """The names, to label a table."""
-        return pd.Index(self.names, name="term")
+        return self.names.copy() if isinstance(self.names, pd.Index) else pd.Index(self.names, name="term")

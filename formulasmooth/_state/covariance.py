@@ -1,123 +1,85 @@
-"""The covariance of a regression's coefficients, classical or robust, and their tests."""
+"""Robust covariances: sandwiches for unequal variances, clusters and serial correlation."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
 
 import numpy as np
-from scipy.special import stdtr
 
-from formulasmooth._base.arrays import Matrix, Vector, require_memory
+from formulasmooth._base.arrays import Mask, Matrix, Vector, require_memory
 from formulasmooth._base.errors import Error, listing, one_of, whole
-from formulasmooth._numerics.rank import column_norms, unshift
+from formulasmooth._numerics.qr import stack
+from formulasmooth._numerics.rank import unshift
 from formulasmooth._report.numbers import counted, number
 from formulasmooth._smoothing import covariance as sandwiches
 from formulasmooth._smoothing.newey_west import Run
 from formulasmooth._smoothing.protocol import one_minus
 from formulasmooth._state.clusters import clustered
-from formulasmooth._state.coefficients import Coefficients
+from formulasmooth._state.fit import FitState
 from formulasmooth._state.likelihood import FittedRows
+from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
 
 
-class Covariance(NamedTuple):
-    """The coefficients' covariance is ``root @ root.T``. The classical one has no name.
-
-    It rests on ``df`` degrees of freedom, and each coefficient's test and limits take ``coefficient_df``.
-    Infinity gives the normal distribution.
-    """
-
-    root: Matrix
-    name: str
-    df: float
-    coefficient_df: Vector
-
-
-class BasisCovariance(NamedTuple):
-    """The same for the basis smoother's own coefficients, on which predictions are made."""
+class Sandwich(NamedTuple):
+    """A root of the covariance of the predictor's own estimates, its name, and the df that it rests on."""
 
     root: Matrix
     name: str
     df: float
 
 
-class CoefficientTests(NamedTuple):
-    """The columns of a table of coefficients."""
-
-    estimate: Vector
-    std_error: Vector
-    statistic: Vector
-    p_value: Vector
-
-
-def coefficient_tests(coefficients: Coefficients, chosen: Covariance) -> CoefficientTests:
-    """The Wald test that each coefficient is zero."""
-    estimates, error = coefficients.estimates, column_norms(chosen.root.T)
-    error[~np.isfinite(estimates)] = np.nan
-    with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has errors of zero
-        statistic = estimates / error
-    return CoefficientTests(estimates, error, statistic, 2 * stdtr(chosen.coefficient_df, -np.abs(statistic)))
-
-
-def covariance_of(
-    state: RegressionState, cov: str | None = None, cluster: Any = None, lags: int | None = None
-) -> Covariance:
-    """The covariance of the reported coefficients that these arguments of ``tidy`` choose."""
-    root, name, df = basis_covariance(state, cov, cluster, lags)
-    coefficients = state.coefficients
-    assert coefficients
-    root, reported = unshift(root, state.basis_smoother.factor.shift), coefficients.to_reported
-    if reported is not None:
-        root = reported @ root
-    root[~np.isfinite(coefficients.estimates)] = np.nan
-    if name:
-        return Covariance(root, name, df, np.full(len(root), float(df)))
-    each = state.combination_df(np.eye(len(root)) if reported is None else reported)
-    return Covariance(root, name, df, each)
-
-
-def marginal_covariance(
-    state: RegressionState, cov: str | None, cluster: Any, lags: int | None
-) -> Covariance:
-    """``covariance_of``, for one coefficient at a time. A classical root may have only one column."""
-    assert state.coefficients
-    errors, df = state.coefficients.unit_errors, state.dispersion_df
-    if errors is None or not (cov is None and cluster is None and lags is None):
-        return covariance_of(state, cov, cluster, lags)
-    return Covariance(state.sigma * errors[:, None], "", df, np.full(len(errors), float(df)))
-
-
-def basis_covariance(
-    state: RegressionState, cov: str | None = None, cluster: Any = None, lags: int | None = None
-) -> BasisCovariance:
-    """The covariance of the basis smoother's own coefficients that the arguments of ``tidy`` choose."""
+def sandwich(state: FitState, cov: str | None, cluster: Any, lags: int | None) -> Sandwich | None:
+    """The robust covariance that these arguments of ``tidy`` choose, if they choose one."""
+    if cov is None and cluster is None and lags is None:
+        return None
     if state.coefficients is None:
         raise Error(
             f"cov=, cluster= and lags= need a model with coefficients, and {state.call.function.__name__} "
             "has none. Leave them out, or fit the curve with ns() in fs.lm, or with fs.gam."
         )
-    state.require("standard errors", *["sandwich covariance"] * (cov is not None or cluster is not None))
+    state.require(Feature.STANDARD_ERRORS, Feature.SANDWICH)
     one_of("cov", cov, (None, *sandwiches.HC_TYPES, "HAC"))
     if lags is not None and cov != "HAC":
         raise Error(f'lags= goes with cov="HAC", not with cov={cov!r}.')
     if cluster is not None and cov not in (None, "HC0", "HC1"):
         raise Error(f'cluster= goes with cov="HC0" or "HC1", not with cov={cov!r}.')
-    if not (cov is None and cluster is None):
-        state.require("robust covariance")
-    df, smoother, nested = state.dispersion_df, state.basis_smoother, None
-    if cov is None and cluster is None:
-        root, name = state.covariance_root(state.variance), ""
-    elif state.df_residual == 0 or (state.coefficients.names and not smoother.root.size):
+    state = cast(RegressionState, state)
+    df, nested = state.statistics.dispersion_df, None
+    if state.df_residual == 0 or (
+        len(state.linear.coefficients.names) and not state.workings.basis.root.size
+    ):
         raise Error(
             "A robust covariance needs finite coefficients and residual degrees of freedom to estimate it."
         )
-    elif cluster is not None:
+    if cluster is not None:
         root, name, df, nested = clustered(state, cluster, cov)
     elif cov == "HAC":
         root, name = _andrews(state) if lags is None else _newey_west(state, whole("lags", lags, 0))
     else:
         root, name = _heteroskedastic(state, str(cov)), f"heteroskedasticity-consistent ({cov})"
-    if name and state.random:
-        root = state.random.completed(root, smoother, state.sigma, nested)
-    return BasisCovariance(state.reweighted(root) if name else root, name, df)
+    return Sandwich(_completed(state, root, nested), name, df)
+
+
+def robust_root(state: RegressionState) -> Matrix:
+    """The root behind ``robust=True``. It is HC3's, with sigma for any row whose hat value is 1."""
+    state.require(Feature.STANDARD_ERRORS, Feature.SANDWICH)
+    dispersion = state.dispersion
+    return _completed(state, _independent(state, lambda rows: rows.robust_variance(dispersion)), None)
+
+
+def _completed(state: RegressionState, root: Matrix, nested: Mask | None) -> Matrix:
+    """The sandwich of the smoother's coefficients, with what that leaves out, for the predictor's."""
+    workings = state.workings
+    if workings.random:
+        root = workings.random.completed(root, workings.basis, state.sigma, nested)
+    root = workings.likelihood.reweighted(root, lambda: workings.rows)
+    return unshift(root, workings.basis.factor.shift - state.linear.shift)
+
+
+def _independent(state: RegressionState, row_variance: Callable[[FittedRows], Vector]) -> Matrix:
+    """The root, if the rows are independent and have these variances."""
+    workings = state.workings
+    return workings.reduce(lambda rows: workings.basis_on(rows).sandwich_root(row_variance(rows)).T, stack).T
 
 
 def _heteroskedastic(state: RegressionState, kind: str) -> Matrix:
@@ -133,7 +95,7 @@ def _heteroskedastic(state: RegressionState, kind: str) -> Matrix:
             )
         return rows.working_residuals**2 / rest ** (2 if kind == "HC3" else 1)
 
-    return state.sandwich(row_variance)
+    return _independent(state, row_variance)
 
 
 def _andrews(state: RegressionState) -> tuple[Matrix, str]:
@@ -143,16 +105,18 @@ def _andrews(state: RegressionState) -> tuple[Matrix, str]:
             "reach across all the rows at once."
         )
     root, width = sandwiches.andrews(
-        state.basis_smoother, state.rows.working_residuals, state.design.intercept
+        state.workings.basis, state.rows.working_residuals, state.design.intercept
     )
     return root, f"HAC (Andrews, bandwidth {number(width, 3)})"
 
 
 def _newey_west(state: RegressionState, lags: int) -> tuple[Matrix, str]:
-    root = state.basis_smoother.root
+    root = state.workings.basis.root
     require_memory(8 * lags * root.shape[1], f"A covariance with {lags:,} lags", "Use fewer lags.")
 
     def of_rows(rows: FittedRows) -> Run:
-        return sandwiches.run_of(state.basis_on(rows), rows.working_residuals, lags)
+        return sandwiches.run_of(state.workings.basis_on(rows), rows.working_residuals, lags)
 
-    return root @ state.reduce(of_rows, Run.merge).root(), f"HAC (Newey-West, {counted(lags, 'lag')})"
+    return root @ state.workings.reduce(
+        of_rows, Run.merge
+    ).root(), f"HAC (Newey-West, {counted(lags, 'lag')})"

@@ -2,17 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._formula import DesignRows
 from formulasmooth._numerics.kernels import Kernel
 from formulasmooth._state.fit import FitState
+from formulasmooth._state.predictor import Predictor
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class DensityState(FitState):
-    """A kernel density estimate of one or two variables."""
+class DensityPredictor(Predictor):
+    """A kernel density estimate of one or two variables. It holds the rows, as a local smoother does."""
 
     names: tuple[str, ...]
     x: Matrix  # a column per variable
@@ -22,12 +21,13 @@ class DensityState(FitState):
     density: Callable[[Matrix], Vector]  # the estimate at points with a column per variable
     remarks: tuple[str, ...] = ()  # on the choice of bandwidths
 
-    def choices(self) -> dict[str, Any]:
-        return {"bandwidths": (self.bandwidths, self.remarks)}
-
-    def values_at(self, rows: DesignRows) -> Matrix:
-        return self.density(rows.coordinates().x)
-
     def table_rows(self) -> dict[str, str | float]:
         widths = zip(self.names, self.bandwidths.tolist(), strict=True)
         return {"Kernel": self.kernel.name, **{f"Bandwidth of {name}": width for name, width in widths}}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DensityState(FitState):
+    """A fit that has no response."""
+
+    predictor: DensityPredictor

@@ -1,142 +1,111 @@
-"""A regression's linear predictor and its variance, at the fit's own rows or at new ones."""
+"""``Estimates``: the coefficients of any fit, with a chosen covariance, as the tools read them."""
 
-from typing import Any, TypeAlias
+import math
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+import pandas as pd
+from scipy.special import stdtr, stdtrit
 
-from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
-from formulasmooth._formula import DesignRows
-from formulasmooth._numerics.qr import run_blocks, triangle_of
-from formulasmooth._smoothing.basis import BasisSmoother
-from formulasmooth._smoothing.protocol import Smoother
-from formulasmooth._state.covariance import BasisCovariance
-from formulasmooth._state.likelihood import FittedRows
-from formulasmooth._state.regression import RegressionState, SlopeRule, Variance
-from formulasmooth._state.reliability import warn_if_exploding, warn_if_missing, warn_if_undetermined
-
-ALWAYS_WATCHED = 20_000  # with more rows, a lazy method checks only predictions outside the range of y
-Choice: TypeAlias = Variance | BasisCovariance | None  # of the variance behind standard errors, if any
-
-
-def _root(state: RegressionState, variance: Variance | BasisCovariance) -> Matrix:
-    return variance.root if isinstance(variance, BasisCovariance) else state.covariance_root(variance)
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.cached import cached
+from formulasmooth._base.errors import proportion
+from formulasmooth._base.remedies import Undefined
+from formulasmooth._numerics.rank import column_norms
+from formulasmooth._state.coefficients import Coefficients
+from formulasmooth._state.covariance import sandwich
+from formulasmooth._state.fit import FitState
+from formulasmooth._state.method import Feature
 
 
-def at_own_rows(state: RegressionState, own: FittedRows, variance: Choice) -> tuple[Vector, Vector]:
-    """At the rows of one partition. With no ``variance`` named, the second vector is empty."""
-    if variance is None:
-        spread = np.empty(0)
-    elif isinstance(variance, BasisCovariance) or variance in ("robust", "own"):
-        spread = _smoothed(state, own.smoother, own.y, None, variance)[1]
-    else:
-        unit = own.sweep.variance if variance == "model" else own.hat * own.smoother.row_variance
-        spread = unit * state.dispersion
-    return own.linear_predictor, _unless_infinite(own.linear_predictor, spread)
+class CoefficientTests(NamedTuple):
+    """The columns of a table of coefficients."""
+
+    estimate: Vector
+    std_error: Vector
+    statistic: Vector
+    p_value: Vector
 
 
-def at_new_rows(state: RegressionState, rows: DesignRows, variance: Choice) -> tuple[Vector, Vector]:
-    """At complete new rows, with a warning of those at which it cannot be trusted."""
-    at = state.points(rows)
-    if state.method.local:
-        eta, spread = _watched(state, rows, at, variance)
-    else:
-        eta, spread = _smoothed(state, state.smoother, state.y, at, variance)
-        eta = state.likelihood.in_the_limit(at, eta)
-        warn_if_undetermined(state.smoother, rows, at, np.isfinite(eta))
-    return eta if rows.offset is None else eta + rows.offset, _unless_infinite(eta, spread)
+class Estimates:
+    """A fit's coefficients under the covariance that the arguments of ``tidy`` choose.
+
+    The model's own covariance has no ``name``. It rests on ``df`` degrees of freedom, and infinity gives the
+    normal distribution. A model without standard errors has NaN for them.
+    """
+
+    def __init__(
+        self, state: FitState, cov: str | None = None, cluster: Any = None, lags: int | None = None
+    ) -> None:
+        self.state, self.coefficients = state, coefficients_of(state)
+        self.values, self.predictor = self.coefficients.estimates, cast(Any, state.predictor)
+        self._sandwich = sandwich(state, cov, cluster, lags)
+        self.name = self._sandwich.name if self._sandwich else ""
+        self.df: float = self._sandwich.df if self._sandwich else self.predictor.df
+
+    @cached
+    def root(self) -> Matrix:
+        """The covariance is ``root @ root.T``. A coefficient that is not finite has a row of NaN."""
+        root = self.predictor.reported(self._sandwich.root if self._sandwich else self.predictor.root)
+        root[~np.isfinite(self.values)] = np.nan
+        return root
+
+    @cached
+    def coefficient_df(self) -> Vector:
+        """The degrees of freedom of each coefficient's test and limits."""
+        if self.name or not self.state.design.random:
+            return np.full(len(self.values), float(self.df))
+        return self.combination_df(np.eye(len(self.values)))
+
+    def combination_df(self, matrix: Matrix) -> Vector:
+        """The degrees of freedom of each row's linear combination of the coefficients."""
+        return np.full(len(matrix), float(self.df)) if self.name else self.predictor.combination_df(matrix)
+
+    def hypothesis_df(self, matrix: Matrix) -> float:
+        """The denominator df of the F test that all these combinations are zero."""
+        df = self.df if self.name else self.predictor.hypothesis_df(matrix)
+        return df if math.isfinite(df) else self.state.statistics.df_residual
+
+    def tests(self) -> CoefficientTests:
+        """The Wald test that each coefficient is zero."""
+        if (unit := self.coefficients.unit_errors) is not None and not self.name:
+            error = self.state.statistics.sigma * unit
+        else:
+            error = column_norms(self.root.T)
+        error[~np.isfinite(self.values)] = np.nan
+        with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has errors of zero
+            statistic = self.values / error
+        return CoefficientTests(
+            self.values, error, statistic, 2 * stdtr(self.coefficient_df, -np.abs(statistic))
+        )
+
+    def limits(self, level: float) -> pd.DataFrame:
+        """Each coefficient's Wald limits: ``lower`` and ``upper``."""
+        half = stdtrit(self.coefficient_df, 0.5 + proportion("level", level) / 2) * self.tests().std_error
+        return pd.DataFrame(
+            {"lower": self.values - half, "upper": self.values + half}, self.coefficients.index()
+        )
 
 
-def slope(
-    state: RegressionState, rule: SlopeRule, rows: DesignRows, own: bool, variance: Choice
-) -> tuple[Vector, Vector]:
-    """The slope at these rows, and its variance."""
-    at = None if own and not rule.values else rule.points(rows)
-    if rule.values:
-        return rule.values(at), _smoothed(state, rule.smoother, state.y, at, variance)[
-            1
-        ] if variance else np.empty(0)
-    values, spread = _smoothed(state, rule.smoother, state.y, at, variance)
-    reason = f"the rows in reach share one value of the predictor, or {state.method.no_data}"
-    warn_if_missing(rows, values, "The slope is NaN", reason)
-    return values, spread
+def coefficients_of(state: FitState) -> Coefficients:
+    """The fit's coefficients, or the reason that it has none."""
+    if state.coefficients:
+        return state.coefficients
+    if state.predictor.separated:
+        raise Undefined(
+            "There is separation among the classes, so the coefficients have no finite estimate. "
+            "predict and predict_proba still work; for two classes, fs.glm names the terms that separate."
+        )
+    raise Undefined(
+        f"{state.call} has no coefficients, as it does not estimate an effect for each term. "
+        "Compare two fits with fs.compare, or use fs.bootstrap with a statistic."
+    )
 
 
-def _unless_infinite(eta: Vector, variance: Vector) -> Vector:
-    """Under separation a linear predictor can be infinite, and then it has no variance."""
-    return np.where(np.isinf(eta), np.nan, variance) if len(variance) else variance
-
-
-def _smoothed(
-    state: RegressionState, smoother: Smoother, y: Vector, at: Points | None, variance: Choice
-) -> tuple[Vector, Vector]:
-    if variance is None:
-        return smoother.sweep(y, at)[:2]
-    if isinstance(smoother, BasisSmoother):
-        return smoother.evaluate(at, smoother.coefficients(y), _root(state, variance))[:2]
-    if variance == "robust":
-        return smoother.sweep(y, at, state.rows.robust_variance(state.dispersion))[:2]
-    if variance == "bayes":
-        return smoother.apply(y, at), smoother.posterior_variance(at) * state.dispersion
-    values, unit, _ = smoother.sweep(y, at, smoother.row_variance)
-    return values, unit * state.dispersion
-
-
-def _watched(state: RegressionState, rows: DesignRows, at: Any, variance: Choice) -> tuple[Vector, Vector]:
-    """A local fit, with warnings where it has no data and where its weights explode."""
-    smoother, method, y = state.smoother, state.method, state.y
-    too_dear = method.lazy and state.n > ALWAYS_WATCHED
-    row_variance = smoother.row_variance if variance or not (method.averages or too_dear) else None
-    if variance == "robust":
-        row_variance = state.rows.robust_variance(state.dispersion)
-    fit, spread, _ = smoother.sweep(y, at, row_variance)
-    warn_if_missing(rows, fit, "The fit is NaN", method.no_data)
-    if not method.averages:
-        if row_variance is not None:
-            warn_if_exploding(smoother, rows.index, at, spread, row_variance)
-        elif len(wild := np.flatnonzero((fit < y.min()) | (fit > y.max()))):
-            even = np.ones(state.n)
-            warn_if_exploding(smoother, rows.index[wild], at[wild], smoother.variance(at[wild], even), even)
-    return fit, spread * state.dispersion if variance == "model" else spread
-
-
-def is_unbounded(state: RegressionState, own: Positions | slice, basis: Matrix) -> Mask:
-    """Where these values of some basis columns send a separated fit to infinity, whatever else is finite."""
-    if not state.likelihood.separated or not (finite := np.isfinite(state.rows.linear_predictor)).any():
-        return np.zeros(len(basis), dtype=bool)
-    row = int(finite.argmax())
-    points = np.repeat(state.points(state.frame.rows)[row : row + 1], len(basis), axis=0)
-    points[:, own] = basis
-    return np.isinf(state.likelihood.in_the_limit(points, np.zeros(len(basis))))
-
-
-def term_estimates(state: RegressionState, rows: DesignRows, variance: Choice) -> tuple[Matrix, Matrix]:
-    """Each term's part in the linear predictor, and its standard error, with a column per term."""
-    assert state.coefficients
-    points, estimates = state.points(rows), state.coefficients.basis_estimates
-    # An aliased column adds nothing, and a term with an infinite coefficient has no value.
-    estimates = np.nan_to_num(estimates, posinf=np.nan, neginf=np.nan)
-    terms = [term.columns for term in state.coefficients.terms(state.design)]
-    root = None if variance is None else _root(state, variance)
-    roots = [] if root is None else [triangle_of(np.array(root[own].T)).T for own in terms]
-    fit, se = np.empty((len(rows), len(terms))), np.empty((len(rows), len(roots)))
-
-    def fill(part: slice) -> None:
-        basis = points[part]
-        block = basis - state.term_centres
-        for j, own in enumerate(terms):
-            unbounded = is_unbounded(state, own, basis[:, own])
-            fit[part, j] = np.where(unbounded, np.nan, block[:, own] @ estimates[own])
-            if roots:
-                se[part, j] = np.linalg.norm(block[:, own] @ roots[j], axis=1)
-
-    run_blocks(fill, points.shape)
-    return fit, np.where(np.isnan(fit), np.nan, se) if roots else se
-
-
-def term_constant(state: RegressionState) -> float:
-    """What the terms and any offset lack of the linear predictor."""
-    assert state.coefficients
-    if not state.design.intercept:
-        return np.nan if state.design.absorbed else 0.0  # absorbed effects differ from row to row
-    estimates = np.nan_to_num(state.coefficients.basis_estimates, posinf=np.nan, neginf=np.nan)
-    return float(estimates[0] + (state.term_centres * estimates)[1:].sum())
+def estimates_of(
+    state: FitState, cov: str | None = None, cluster: Any = None, lags: int | None = None
+) -> Estimates:
+    """``Estimates``, for a use that needs standard errors."""
+    estimates = Estimates(state, cov, cluster, lags)
+    state.require(Feature.STANDARD_ERRORS)
+    return estimates

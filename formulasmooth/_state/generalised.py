@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from formulasmooth._base.arrays import Points, Vector, are_whole, dot
+from formulasmooth._base.arrays import Matrix, Vector, are_whole, dot
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import warn
 from formulasmooth._formula import ModelFrame
@@ -13,14 +13,15 @@ from formulasmooth._likelihood.families import Family
 from formulasmooth._likelihood.irls import Estimate, GlmProblem, NotConverged
 from formulasmooth._likelihood.scoring import Iterate, Scoring
 from formulasmooth._likelihood.submodels import GlmSubmodels
-from formulasmooth._likelihood.working import in_the_limit, linear_predictor, on_all_rows
+from formulasmooth._likelihood.working import linear_predictor, on_all_rows
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.classes import observation_weights
 from formulasmooth._smoothing.protocol import Smoother, one_minus
 from formulasmooth._smoothing.submodels import Submodels
-from formulasmooth._state.fit import Method
 from formulasmooth._state.likelihood import FittedRows, Likelihood
+from formulasmooth._state.method import Method
 from formulasmooth._state.projection import sparse_order
+from formulasmooth._state.reliability import within_range
 from formulasmooth._state.source import InMemory, RowSource
 
 
@@ -28,7 +29,6 @@ from formulasmooth._state.source import InMemory, RowSource
 class GlmLikelihood(Likelihood):
     """The problem that was maximised, its solution, and the binomial trials in each row."""
 
-    least_squares = False
     problem: GlmProblem
     estimate: Estimate
     trials: Vector
@@ -38,13 +38,23 @@ class GlmLikelihood(Likelihood):
         return self.problem.family
 
     @property
-    def separated(self) -> bool:  # type: ignore[override]
-        return self.estimate.separated
+    def directions(self) -> Matrix | None:
+        return self.estimate.directions if self.estimate.separated else None
 
     @cached
     def eta(self) -> Vector:
         """The linear predictor of every row."""
         return linear_predictor(self.problem, self.estimate)
+
+    def given(self, n: int) -> dict[str, float]:
+        """The statistics that an unpenalised fit to so many rows has from its solution."""
+        rank, pearson = self.estimate.rank, self.problem.pearson(self.estimate)
+        return {
+            "edf": rank,
+            "df_residual": n - rank,
+            "deviance": self.estimate.deviance,
+            "pearson_statistic": pearson,
+        }
 
     def maximum(self) -> tuple[Scoring, Iterate]:
         """The likelihood of the rows that are not separated, and its state at the estimate."""
@@ -55,8 +65,10 @@ class GlmLikelihood(Likelihood):
         with np.errstate(all="ignore"):  # without an intercept, the null model's mean may be impossible
             return self.problem.weights * np.maximum(self.family.working(self.problem.y, eta).deviance, 0)
 
-    def fitted_rows(self, source: InMemory, smoother: Smoother, y: Vector, method: Method) -> FittedRows:
-        return GlmRows(source, smoother, y, self)
+    def fitted_rows(
+        self, source: InMemory, smoother: Smoother | None, y: Vector, method: Method
+    ) -> FittedRows:
+        return GlmRows(source, smoother, y, method, self)
 
     def total_weight(self, source: RowSource) -> float:
         return float(self.problem.weights.sum())
@@ -99,15 +111,19 @@ class GlmLikelihood(Likelihood):
         )
         return GlmSubmodels(other, self.trials, None)
 
-    def in_the_limit(self, points: Points, eta: Vector) -> Vector:
-        return in_the_limit(self.estimate, points, eta)
-
 
 class GlmRows(FittedRows):
     """The rows of a generalised fit. A separated row has hat value 0 and no residual."""
 
-    def __init__(self, source: InMemory, smoother: Smoother, y: Vector, likelihood: GlmLikelihood) -> None:
-        super().__init__(source, smoother, y)
+    def __init__(
+        self,
+        source: InMemory,
+        smoother: Smoother | None,
+        y: Vector,
+        method: Method,
+        likelihood: GlmLikelihood,
+    ) -> None:
+        super().__init__(source, smoother, y, method)
         self.likelihood, self.family, self.estimate = likelihood, likelihood.family, likelihood.estimate
 
     @cached
@@ -164,5 +180,5 @@ class GlmRows(FittedRows):
     def left_out(self) -> Vector:
         hat = self.observation_hat
         eta = self.linear_predictor - self.working_residuals * hat / one_minus(hat)
-        eta = self.likelihood.within_range(eta, self.source.index, "leave-one-out mean")
+        eta = within_range(self.family, eta, self.source.index, "leave-one-out mean")
         return self.observed - self.family.mean(eta)

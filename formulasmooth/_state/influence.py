@@ -20,15 +20,15 @@ def influence_table(state: RegressionState, rows: FittedRows) -> pd.DataFrame:
     """Each measure, and whether it passes R's cut-off. R: ``influence.measures``."""
     measures = {
         "hat": rows.hat.copy(),
-        "rstandard": state.rstandard(rows),
-        "cooks_distance": state.cooks_distance(rows),
+        "rstandard": state.statistics.rstandard(rows),
+        "cooks_distance": state.statistics.cooks_distance(rows),
     }
     deleted = _deleted_sigma(state, rows) if state.method.unpenalised else None
     if deleted is not None:
         student = influence.rstudent(rows.deviance_residuals, rows.hat, deleted)
         sigma = math.sqrt(criteria.ratio(state.deviance, state.df_residual))
         measures |= {
-            "rstudent": student if state.likelihood.least_squares else _williams(state, rows, deleted),
+            "rstudent": student if state.method.additive_errors else _williams(state, rows, deleted),
             "dffits": influence.dffits(student, rows.hat),
             "covratio": influence.covratio(rows.hat, deleted, sigma or np.nan, state.edf),
         }
@@ -44,7 +44,7 @@ def influence_table(state: RegressionState, rows: FittedRows) -> pd.DataFrame:
 
 def dfbetas_table(state: RegressionState, rows: FittedRows) -> pd.DataFrame:
     """The change in each coefficient that is not aliased when each row is left out. R: ``dfbetas``."""
-    names = [state.design.column_names[j] for j in cast(LeastSquares, state.basis_smoother).solution.kept]
+    names = [state.design.column_names[j] for j in cast(LeastSquares, state.workings.basis).solution.kept]
     deleted = _deleted_sigma(state, rows)
     require_memory(len(deleted) * len(names), "dfbetas()", "influence() flags the rows where it is large.")
     out = np.empty((len(deleted), len(names)))
@@ -70,7 +70,7 @@ def _williams(state: RegressionState, rows: FittedRows, deleted: Vector) -> Vect
 
 def _dfbetas(state: RegressionState, rows: FittedRows, deleted: Vector, which: Positions | slice) -> Matrix:
     assert state.coefficients
-    smoother = cast(LeastSquares, state.basis_on(rows))
+    smoother = cast(LeastSquares, state.workings.basis_on(rows))
     kept = smoother.solution.kept
     root = unshift(smoother.root, smoother.factor.shift)[kept]
     root[np.isinf(state.coefficients.estimates[kept])] = np.nan

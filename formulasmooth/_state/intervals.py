@@ -14,7 +14,8 @@ from formulasmooth._formula.weights import as_weights, read_weights
 from formulasmooth._smoothing import bands, thinning
 from formulasmooth._smoothing.knn import TunableKnn
 from formulasmooth._state.landmarks import between, canonical_order, numeric_sources, places, thinned
-from formulasmooth._state.regression import RegressionState, SlopeRule
+from formulasmooth._state.predictor import SlopeRule
+from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory
 
 POINTS_PER_DF = 200  # along one predictor, more would add nothing to the largest error
@@ -35,7 +36,9 @@ def simultaneous_multiple(
 ) -> float:
     """The critical value of the simultaneous band, over the data's range and at the new rows."""
     own, hat = state.frame.rows, state.rows.hat
-    smoother, points = (slope.smoother, slope.points) if slope else (state.smoother, state.points)
+    smoother, points = (
+        (slope.smoother or state.smoother, slope.points) if slope else (state.smoother, state.points)
+    )
     order = canonical_order(own, smoother.weights)
     extra = np.clip(len(numeric_sources(own)) - 1, 0, 10)
     most = int(max(FEWEST_POINTS, POINTS_PER_DF * state.edf * PER_PREDICTOR**extra))
@@ -47,12 +50,14 @@ def simultaneous_multiple(
         return bands.robust_critical_value(smoother, at, order, level, state.smoother, hat)
     if state.method.local:  # in a gap between the rows, a fit may rest on far fewer of them than elsewhere
         [smoother], order = thinning.thinned([smoother], order, hat, points(parts[1]))
-    return bands.critical_value(smoother, at, order, level, state.dispersion_df, state.variance == "bayes")
+    return bands.critical_value(
+        smoother, at, order, level, state.statistics.dispersion_df, state.method.bayesian
+    )
 
 
 def local_variance(state: RegressionState, rows: DesignRows, fit: Vector) -> tuple[Vector, float]:
     """The variance of an observation of weight 1 at each row, from the nearest residuals, and its df."""
-    squares = (state.rstandard(state.rows) * state.sigma) ** 2
+    squares = (state.statistics.rstandard(state.rows) * state.sigma) ** 2
     known = np.flatnonzero(np.isfinite(squares))
     if not (len(known) and len(rows)):
         return np.full(len(rows), 0.0 if state.sigma == 0 else math.nan), state.df_residual
@@ -78,7 +83,7 @@ def new_weights(state: RegressionState, rows: DesignRows, data: Table | InMemory
     if weights is None:
         if isinstance(data, InMemory):
             return data.frame.weights
-        if state.frame.weighted:
+        if state.source.tally.weighted:
             warn("The fit is weighted, but the new rows have no weights=. Each is taken to have weight 1.")
         return np.ones(len(rows))
     if isinstance(weights, Real):

@@ -19,10 +19,10 @@ class Labels:
 
     classes: pd.Series  # of the response's own dtype
     values: Vector  # ascending: the numbers, or the level codes
-    codes: Positions  # the class of each row of the fit
 
     @classmethod
-    def of(cls, frame: ModelFrame, table: Table) -> "Labels":
+    def of(cls, frame: ModelFrame, table: Table) -> tuple["Labels", Positions]:
+        """The classes of a frame's response, and the class of each of its rows."""
         name, levels = str(frame.design.response), frame.y_levels
         if frame.y.ndim != 1:
             raise Error(
@@ -59,7 +59,12 @@ class Labels:
                 f"The response {name} has only one class, {classes.tolist()[0]!r}, in the {len(codes):,} "
                 "usable rows. A classifier needs rows of at least two."
             )
-        return cls(classes, values, codes)
+        return cls(classes, values), codes
+
+    @property
+    def brier_share(self) -> float:
+        """The Brier score's share of a squared error summed over the classes. Two repeat one error."""
+        return 0.5 if len(self.classes) == 2 else 1.0
 
     def index(self, name: str | None = None) -> pd.Index:
         """The classes, to label rows or columns."""

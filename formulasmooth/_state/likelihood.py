@@ -1,12 +1,12 @@
 """The likelihood as a part of a regression, and the per-row statistics that it defines."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from collections.abc import Callable
+from typing import cast
 
 import numpy as np
-import pandas as pd
 
-from formulasmooth._base.arrays import Points, Vector
+from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import listing, warn
 from formulasmooth._formula import ModelFrame
@@ -14,7 +14,7 @@ from formulasmooth._likelihood.families import Family
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.protocol import Smoother, Sweep, one_minus
 from formulasmooth._smoothing.submodels import Submodels
-from formulasmooth._state.fit import Method
+from formulasmooth._state.method import Feature, Method
 from formulasmooth._state.source import InMemory, RowSource
 
 
@@ -24,14 +24,20 @@ class FittedRows(ABC):
     The smoother works on the link scale, where ``y`` is the working response less the offset.
     """
 
-    def __init__(self, source: InMemory, smoother: Smoother, y: Vector) -> None:
-        self.source, self.smoother, self.y = source, smoother, y
+    def __init__(self, source: InMemory, smoother: Smoother | None, y: Vector, method: Method) -> None:
+        self.source, self._smoother, self.y, self.method = source, smoother, y, method
+
+    @property
+    def smoother(self) -> Smoother:
+        """The smoother that holds these rows, or the model's reason for having none."""
+        self.method.require(self.source.call, Feature.HAT_VALUES)
+        return cast(Smoother, self._smoother)
 
     @cached
     def sweep(self) -> Sweep:
         """The smooth, the hat values and, unless it can wait, the smooth's variance at dispersion 1."""
         row_variance = None if self.smoother.variance_waits else self.smoother.row_variance
-        return self.smoother.sweep(self.y, row_variance=row_variance, hat=True)
+        return self.smoother.fit(self.y, row_variance, hat=True)
 
     @property
     def hat(self) -> Vector:
@@ -92,6 +98,10 @@ class FittedRows(ABC):
     def fit_variance(self) -> Vector:
         """The variance of each fitted value, as a share of that of the row's response."""
 
+    def weighted_influence(self, distance: Vector) -> Vector:
+        """Cook's distances, reduced for any rows that the fit gives less weight."""
+        return distance
+
     def robust_variance(self, dispersion: float) -> Vector:
         """Each row's variance, estimated from its own residual as HC3 does."""
         variance = (self.working_residuals / one_minus(self.hat)) ** 2
@@ -108,16 +118,21 @@ class Likelihood(ABC):
     """The distribution of the response, and how the model was fitted to it."""
 
     family: Family
-    least_squares: ClassVar[bool]  # whether tables speak of sums of squares, and not of deviances
-    separated = False  # whether it has no maximum, so that some coefficients are infinite
+
+    @property
+    def directions(self) -> Matrix | None:
+        """If it has no maximum, the directions in which the coefficients go to infinity."""
+        return None
 
     @abstractmethod
-    def fitted_rows(self, source: InMemory, smoother: Smoother, y: Vector, method: Method) -> FittedRows:
+    def fitted_rows(
+        self, source: InMemory, smoother: Smoother | None, y: Vector, method: Method
+    ) -> FittedRows:
         """The statistics of these rows."""
 
-    @abstractmethod
     def total_weight(self, source: RowSource) -> float:
         """The sum of the prior weights."""
+        return source.totals.weight
 
     @abstractmethod
     def null_deviance(self, source: RowSource) -> float:
@@ -127,21 +142,10 @@ class Likelihood(ABC):
     def log_likelihood(self, source: RowSource, deviance: float) -> float:
         """The log-likelihood of the fit. R: ``logLik``."""
 
-    @abstractmethod
     def submodels(self, own: BasisSmoother, frame: ModelFrame | None, limits: Vector) -> Submodels:
         """The unpenalised models made of the fit's own columns, or of another frame's on the same rows."""
+        raise NotImplementedError
 
-    def in_the_limit(self, points: Points, eta: Vector) -> Vector:
-        """A linear predictor at new points, made infinite where a separating direction moves it."""
-        return eta
-
-    def within_range(self, eta: Vector, index: pd.Index, what: str = "mean") -> Vector:
-        """The linear predictor, made NaN with a warning where it gives no mean in the family's range."""
-        family = self.family
-        if (outside := family.outside(eta)).any():
-            warn(
-                f"The {what} is NaN in rows {listing(index[outside])}: there the {family.link.name} link "
-                f"gives no mean within the {family.name} family's range. "
-                f'link="{family.safe_link}" cannot leave the range.'
-            )
-        return np.where(outside, np.nan, eta)
+    def reweighted(self, root: Matrix, rows: Callable[[], FittedRows]) -> Matrix:
+        """A sandwich's root, corrected for any dependence of the smoother's weights on the residuals."""
+        return root

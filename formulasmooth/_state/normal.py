@@ -1,5 +1,7 @@
 """Normal errors: the likelihood of least squares and of every smoother."""
 
+from abc import abstractmethod
+
 import numpy as np
 
 from formulasmooth._base.arrays import Vector
@@ -10,33 +12,20 @@ from formulasmooth._smoothing import criteria
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.protocol import Smoother, Sweep
 from formulasmooth._smoothing.submodels import LinearSubmodels, Submodels
-from formulasmooth._state.fit import Method
 from formulasmooth._state.likelihood import FittedRows, Likelihood
+from formulasmooth._state.method import Method
 from formulasmooth._state.projection import reduce_rows
 from formulasmooth._state.reliability import warn_if_exploding, warn_if_missing
 from formulasmooth._state.source import InMemory, RowSource
 
 
-class NormalRows(FittedRows):
-    """The rows of a fit whose fitted values are linear in the response."""
+class ResidualRows(FittedRows):
+    """The rows of a fit whose response is its fitted value plus an error."""
 
-    def __init__(self, source: InMemory, smoother: Smoother, y: Vector, method: Method) -> None:
-        super().__init__(source, smoother, y)
-        self.method = method
-
-    @cached
-    def sweep(self) -> Sweep:
-        sweep, smoother = super().sweep, self.smoother
-        if self.method.lazy:  # a local fit made at the row itself cannot explode, but one blended to it can
-            index = self.source.index
-            warn_if_exploding(smoother, index, smoother.points, sweep.variance, smoother.row_variance)
-        return sweep
-
-    @cached
-    def _smooth(self) -> Vector:
-        values = self.smoother.apply(self.y) if self.method.lazy else self.sweep.values
-        warn_if_missing(self.source.frame.rows, values, "The fit is NaN", self.method.no_data)
-        return values
+    @property
+    @abstractmethod
+    def smooth(self) -> Vector:
+        """The fitted values, less any offset."""
 
     @property
     def weights(self) -> Vector:
@@ -49,11 +38,11 @@ class NormalRows(FittedRows):
     @property
     def fitted(self) -> Vector:
         offset = self.source.frame.rows.offset
-        return self._smooth if offset is None else self._smooth + offset
+        return self.smooth if offset is None else self.smooth + offset
 
     @cached
     def residuals(self) -> Vector:
-        return self.y - self._smooth
+        return self.y - self.smooth
 
     @property
     def pearson(self) -> Vector:
@@ -71,16 +60,33 @@ class NormalRows(FittedRows):
         return smoother.weights * (smoother.variance() if smoother.variance_waits else self.sweep.variance)
 
 
+class NormalRows(ResidualRows):
+    """The rows of a fit whose fitted values are linear in the response."""
+
+    @cached
+    def sweep(self) -> Sweep:
+        sweep, smoother = super().sweep, self.smoother
+        if self.method.lazy:  # a local fit made at the row itself cannot explode, but one blended to it can
+            index = self.source.index
+            warn_if_exploding(smoother, index, smoother.points, sweep.variance, smoother.row_variance)
+        return sweep
+
+    @cached
+    def smooth(self) -> Vector:
+        values = self.smoother.fit(self.y).values if self.method.lazy else self.sweep.values
+        warn_if_missing(self.source.frame.rows, values, "The fit is NaN", self.method.no_data)
+        return values
+
+
 class NormalErrors(Likelihood):
     """Independent normal errors, whose variances are one dispersion over the weights."""
 
-    family, least_squares = GAUSSIAN, True
+    family = GAUSSIAN
 
-    def fitted_rows(self, source: InMemory, smoother: Smoother, y: Vector, method: Method) -> FittedRows:
+    def fitted_rows(
+        self, source: InMemory, smoother: Smoother | None, y: Vector, method: Method
+    ) -> FittedRows:
         return NormalRows(source, smoother, y, method)
-
-    def total_weight(self, source: RowSource) -> float:
-        return source.totals.weight
 
     def null_deviance(self, source: RowSource) -> float:
         return source.total_squares

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -12,21 +12,28 @@ from formulasmooth._base.arrays import Matrix, Vector, require_memory
 from formulasmooth._base.errors import Error, one_of, proportion
 from formulasmooth._base.threads import blocks, run
 from formulasmooth._formula import Design, DesignRows, Table
+from formulasmooth._likelihood.families import Family
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
-from formulasmooth._state import estimates
-from formulasmooth._state.covariance import basis_covariance
+from formulasmooth._state import linear_predictor as estimates
+from formulasmooth._state.covariance import Sandwich, robust_root, sandwich
 from formulasmooth._state.intervals import (
     local_variance,
     new_weights,
     require_interval,
     simultaneous_multiple,
 )
-from formulasmooth._state.likelihood import Likelihood
+from formulasmooth._state.method import Feature
 from formulasmooth._state.random_columns import in_known_groups, with_new_levels
 from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.reliability import within_range
 from formulasmooth._state.source import InMemory, in_place
 
-INTERVALS = (None, "confidence", "prediction", "simultaneous")
+INTERVALS: dict[str | None, tuple[Feature, ...]] = {
+    None: (),
+    "confidence": (),
+    "prediction": (Feature.PREDICTION_INTERVAL,),
+    "simultaneous": (Feature.SIMULTANEOUS_INTERVAL,),
+}
 
 
 def predict(
@@ -50,7 +57,7 @@ def predict(
         _require_terms(state, derivative)
     one_of("interval", interval, INTERVALS)
     if interval:
-        state.require("standard errors", f"{interval} interval")
+        state.require(Feature.STANDARD_ERRORS, *INTERVALS[interval])
     proportion("level", level)
     require_interval(interval, level, one_of("robust", robust, (False, True)), weights)
     one_of("random", random, (True, False))
@@ -65,13 +72,19 @@ def predict(
     if interval == "prediction":
         require_observable(state, derivative)
     sloped = isinstance(derivative, str) or one_of("derivative", derivative, (0, 1))
-    slope = state.slope_rule(derivative, type == "response") if sloped else None
-    variance: estimates.Choice = None if interval is None else "robust" if robust else state.variance
+    slope = state.predictor.slope_rule(state.design, derivative, type == "response") if sloped else None
+    variance: estimates.Choice = None if interval is None else "robust" if robust else "own"
     if interval == "simultaneous" or (interval == "prediction" and robust):
         state.source.collect()  # these need all the rows, and must refuse now and not in a worker
-    if robust and variance and state.coefficients:
-        state.covariance_root("robust")  # it takes a pass, which must not be left to the workers
-    t_quantile = state.t_quantile(level) if interval else math.nan
+    if (
+        robust
+        and state.coefficients
+        and (type == "terms" or Feature.PREDICTION_COVARIANCE not in state.method.lacks)
+    ):
+        variance = robust_root(state)
+    elif interval and state.coefficients and not state.source.in_memory:
+        _ = state.linear.root  # each worker would otherwise compute it again
+    t_quantile = state.statistics.t_quantile(level) if interval else math.nan
     if not (cov is None and cluster is None and lags is None):
         if interval != "confidence" or robust:
             raise Error(
@@ -79,9 +92,9 @@ def predict(
                 "the way to allow for unequal variances in the other intervals."
             )
         if type != "terms":
-            state.require("covariance of its predictions")
-        variance = basis_covariance(state, cov, cluster, lags)
-        t_quantile = float(stdtrit(variance.df, 0.5 + level / 2))
+            state.require(Feature.PREDICTION_COVARIANCE)
+        variance, _, df = cast(Sandwich, sandwich(state, cov, cluster, lags))
+        t_quantile = float(stdtrit(df, 0.5 + level / 2))
 
     def table(data: Table | InMemory, weights: Any) -> pd.Series | pd.DataFrame:
         own = isinstance(data, InMemory)
@@ -99,7 +112,7 @@ def predict(
         if slope:
             fit, spread = estimates.slope(state, slope, rows, own and random, variance)
         elif isinstance(data, InMemory) and random:
-            fit, spread = estimates.at_own_rows(state, state.on(data), variance)
+            fit, spread = estimates.at_own_rows(state, state.workings.on(data), variance)
         else:
             fit, spread = estimates.at_new_rows(state, rows, variance)
         columns = {"fit": fit}
@@ -121,7 +134,7 @@ def predict(
             half = multiple * np.sqrt(total)
             columns |= {"se": np.sqrt(spread), "lower": fit - half, "upper": fit + half}
         if type == "response" and not (slope or state.family.is_linear):
-            columns = on_response_scale(state.likelihood, columns, rows.index)
+            columns = on_response_scale(state.family, columns, rows.index)
         if interval is None:
             return pd.Series(placed(columns["fit"]), index=index, name="fit", copy=own)
         return pd.DataFrame({name: placed(values) for name, values in columns.items()}, index=index)
@@ -141,8 +154,10 @@ def _rows_of(design: Design, data: Table | InMemory, random: bool, new_levels: b
 
 def _variance_of_new_groups(state: RegressionState, rows: DesignRows) -> Vector:
     """An observation also varies with each random effect that its prediction takes as zero."""
-    assert state.random
-    every, known = (state.random.row_variances(state.points(each)) for each in (in_known_groups(rows), rows))
+    if (random := state.linear.random) is None:
+        state.source.collect()  # a fit that was saved without the variances says how to get them again
+    assert random
+    every, known = (random.row_variances(state.points(each)) for each in (in_known_groups(rows), rows))
     return state.dispersion * (every - known)
 
 
@@ -151,7 +166,7 @@ def _require_terms(state: RegressionState, derivative: int | str) -> None:
         raise Error(f'{state.call} is not a sum of terms, so it has no type="terms". Use fs.gam for that.')
     if derivative:
         raise Error('type="terms" has no derivative. Leave one of the two out.')
-    _ = state.term_centres  # they take a pass, which must not be left to the workers
+    _ = state.statistics.term_centres  # they take a pass, which must not be left to the workers
 
 
 def require_observable(state: RegressionState, derivative: int | str) -> None:
@@ -165,11 +180,9 @@ def require_observable(state: RegressionState, derivative: int | str) -> None:
         )
 
 
-def on_response_scale(
-    likelihood: Likelihood, columns: dict[str, Vector], index: pd.Index
-) -> dict[str, Vector]:
+def on_response_scale(family: Family, columns: dict[str, Vector], index: pd.Index) -> dict[str, Vector]:
     """A linear predictor, perhaps with its error and limits, carried through the inverse link."""
-    family, eta = likelihood.family, likelihood.within_range(columns["fit"], index)
+    eta = within_range(family, columns["fit"], index)
     out = {"fit": family.mean(eta)}
     if "se" in columns:
         out["se"] = columns["se"] * np.abs(family.slope(eta))
@@ -193,12 +206,12 @@ def _term_table(
 
 def smoother_matrix(state: RegressionState, at: Any) -> pd.DataFrame:
     """Rows of S at new data, or at the fit's own rows."""
-    state.require("smoother matrix")
+    state.require(Feature.SMOOTHER_MATRIX)
     own, rows, n = state.source.collect().index, state.rows_at(at), state.n
     index = own if at is None else rows.input_index
     what = f"A smoother matrix of {len(index):,} by {n:,}"
     require_memory(2 * len(index) * n, what, "Ask for a few of its rows with at=.")
-    points = state.smoother.points if at is None else state.points(rows)
+    points = state.smoother.points if at is None else state.smoother_points(rows)
     matrix = np.empty((len(rows), n))
 
     def fill(block: slice) -> None:

@@ -8,6 +8,10 @@ from formulasmooth._formula import Design, DesignRows, ModelFrame
 from formulasmooth._numerics.qr import BLOCK_ROWS, WIDE, QRFactor, reduce
 from formulasmooth._numerics.rank import DOUBLE_LIMIT, SINGLE_LIMIT, Solution
 from formulasmooth._smoothing.least_squares import LeastSquares, least_squares
+from formulasmooth._state.method import Method
+
+LEAST_SQUARES = Method(unpenalised=True)
+MAXIMUM_LIKELIHOOD = Method(additive_errors=False, unpenalised=True)
 
 
 def aliasing_limits(design: Design) -> Vector:

@@ -5,6 +5,7 @@ A coefficient b with penalty ``lambda b**2`` is a random effect of variance ``di
 """
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -15,6 +16,7 @@ from formulasmooth._formula.language.syntax import Node
 from formulasmooth._formula.values import as_factor
 from formulasmooth._numerics.qr import each_block, triangle_of
 from formulasmooth._smoothing.basis import BasisSmoother
+from formulasmooth._state.likelihood import FittedRows
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,12 @@ class RandomColumns:
         used = np.flatnonzero(self.variances if among is None else among)
         parts = each_block(lambda rows: points[rows][:, used] @ coefficients[used], points.shape)
         return np.concatenate(list(parts))
+
+    def redrawn(self, rows: FittedRows, sigma: float, rng: np.random.Generator, count: int) -> Matrix:
+        """The change in the linear predictor under each of some new draws of the effects."""
+        smoother = cast(BasisSmoother, rows.smoother)
+        effects = sigma * np.sqrt(self.variances) * rng.standard_normal((count, len(self.variances)))
+        return self.effects(smoother.points, (effects - smoother.estimates).T).T
 
     def row_variances(self, points: Points) -> Vector:
         """The variance of that part at each row, over new draws of the effects and at dispersion 1."""

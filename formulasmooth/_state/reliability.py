@@ -9,7 +9,9 @@ import pandas as pd
 from formulasmooth._base.arrays import Mask, Points, Vector
 from formulasmooth._base.errors import listing, warn
 from formulasmooth._formula import DesignRows
+from formulasmooth._likelihood.families import Family
 from formulasmooth._smoothing.protocol import Smoother
+from formulasmooth._state.predictor import Predictor
 
 EXPLODES = 100  # a fit this many times as variable as one observation gets a warning
 
@@ -20,9 +22,11 @@ def warn_if_missing(rows: DesignRows, values: Vector, what: str, reason: str) ->
         warn(f"{what} in rows {listing(rows.index[missing])}: {reason}")
 
 
-def warn_if_undetermined(smoother: Smoother, rows: DesignRows, at: Points, among: Mask | bool = True) -> None:
+def warn_if_undetermined(
+    predictor: Predictor, rows: DesignRows, at: Points, among: Mask | bool = True
+) -> None:
     """Warn of new rows whose prediction depends on which of the aliased columns were dropped."""
-    loose = smoother.undetermined(at) & among
+    loose = predictor.undetermined(at) & among
     if loose.any():
         warn(
             f"The data do not determine a prediction for rows {listing(rows.index[loose])}: they break the "
@@ -57,3 +61,14 @@ def warn_if_exploding(
         f"{math.sqrt(np.nanmax(squares)):.3g} times as noisy as one observation. "
         "Do not rely on it; smooth more widely or with a lower degree, or stay near the data."
     )
+
+
+def within_range(family: Family, eta: Vector, index: pd.Index, what: str = "mean") -> Vector:
+    """The linear predictor, made NaN with a warning where it gives no mean in the family's range."""
+    if (outside := family.outside(eta)).any():
+        warn(
+            f"The {what} is NaN in rows {listing(index[outside])}: there the {family.link.name} link "
+            f"gives no mean within the {family.name} family's range. "
+            f'link="{family.safe_link}" cannot leave the range.'
+        )
+    return np.where(outside, np.nan, eta)

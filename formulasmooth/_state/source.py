@@ -24,28 +24,48 @@ from formulasmooth._state.call import Call
 R = TypeVar("R")
 
 
+class RowAccount(NamedTuple):
+    """What is said of a fit's data without its rows: the rows that were dropped, and any notes."""
+
+    weighted: bool
+    n_missing: int
+    n_zero_weight: int
+    n_perfect: int
+    notes: tuple[str, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class RowSource(ABC):
-    """A call and the rows that it uses, which are read one partition at a time.
-
-    ``frame`` always has the design, the counts of dropped rows and the notes. Its rows and responses exist
-    only in memory; elsewhere, using them raises an error.
-    """
+    """A call and the rows that it uses, which are read one partition at a time."""
 
     in_memory: ClassVar[bool]
     call: Call
-    frame: ModelFrame
     searched: Design | None = field(default=None, kw_only=True)  # of every term that ``step`` could choose
     witnessed: ModelFrame | None = field(default=None, kw_only=True)  # the ``witnesses`` of partitions
 
     def __getstate__(self) -> dict[str, Any]:
         """A Dask worker is sent only the part of ``env`` that the formula reads."""
-        return self.__dict__ | {"call": replace(self.call, env=self.frame.design.env)}
+        return self.__dict__ | {"call": replace(self.call, env=self.design.env)}
+
+    @property
+    def why_no_summary(self) -> str:
+        """Why a summary can show only the coefficients, if that is so."""
+        return ""
 
     @property
     def witnesses(self) -> ModelFrame:
         """Rows that show the range of all the responses and weights, and whether they are whole."""
-        return self.witnessed or self.frame
+        return self.witnessed or self.collect().frame
+
+    @property
+    @abstractmethod
+    def design(self) -> Design:
+        """What the formula learnt."""
+
+    @property
+    @abstractmethod
+    def tally(self) -> RowAccount:
+        """The counts of dropped rows, and the notes."""
 
     @property
     @abstractmethod
@@ -61,6 +81,11 @@ class RowSource(ABC):
     @abstractmethod
     def total_squares(self) -> float:
         """The weighted sum of squares of the response, less any offset, about its mean."""
+
+    @property
+    @abstractmethod
+    def response_squares(self) -> float:
+        """The same about zero."""
 
     @abstractmethod
     def smoother_rows(self) -> tuple[Points, Vector, Vector]:
@@ -112,6 +137,7 @@ class InMemory(RowSource):
     """Rows in memory: all those of a fit, or one partition of them."""
 
     in_memory = True
+    frame: ModelFrame
 
     @classmethod
     def of(cls, call: Call, **how: Any) -> "InMemory":
@@ -121,6 +147,15 @@ class InMemory(RowSource):
             y = source.response
             require_squares(frame.design, dnrm2(y * np.sqrt(frame.weights) if frame.weighted else y))
         return source
+
+    @property
+    def design(self) -> Design:
+        return self.frame.design
+
+    @property
+    def tally(self) -> RowAccount:
+        frame = self.frame
+        return RowAccount(frame.weighted, frame.n_missing, frame.n_zero_weight, frame.n_perfect, frame.notes)
 
     @property
     def n(self) -> int:
@@ -148,6 +183,10 @@ class InMemory(RowSource):
     def total_squares(self) -> float:
         weights, y = self.frame.weights, self.response - self.response[0]
         return dot(weights, (y - dot(weights, y) / self.totals.weight) ** 2)
+
+    @property
+    def response_squares(self) -> float:
+        return dot(self.frame.weights * self.response, self.response)
 
     def smoother_rows(self) -> tuple[Points, Vector, Vector]:
         return self.frame.rows, self.frame.weights, self.response

@@ -24,6 +24,8 @@ class Tuning:
 
     tuned: Tuned
     names: tuple[str, ...] = ()
+    measure: str = "Estimated mean squared error"  # what the criteria estimate
+    share: float = 1.0  # of the squared error, summed over the responses, that this measure is
 
     @property
     def argument(self) -> str:
@@ -73,7 +75,6 @@ class Tuning:
         argument = self.argument
         values = search.values.reshape(len(search.edf), -1).astype(int if argument == "k" else float)
         columns = [argument] if values.shape[1] == 1 else [f"{argument}[{name}]" for name in self.names]
-        scores = {"edf": search.edf, "loocv": search.loocv, "gcv": search.gcv, "auto": search.auto}
-        return pd.DataFrame(values, columns=columns).assign(
-            **{k: v for k, v in scores.items() if v is not None}
-        )
+        scores = {"loocv": search.loocv, "gcv": search.gcv, "auto": search.auto}
+        shown = {name: self.share * each for name, each in scores.items() if each is not None}
+        return pd.DataFrame(values, columns=columns).assign(edf=search.edf, **shown)

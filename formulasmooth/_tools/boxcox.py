@@ -141,9 +141,7 @@ def boxcox(fit: Regression, *, level: float = 0.95) -> BoxCox:
 
 def _profile_of(fit: Regression) -> PowerProfile:
     [state] = require_fits("boxcox", [fit])
-    if not (
-        isinstance(state, RegressionState) and state.method.unpenalised and state.likelihood.least_squares
-    ):
+    if not (isinstance(state, RegressionState) and state.method.unpenalised and state.method.additive_errors):
         raise Error(f"boxcox needs a least squares fit with no penalty, not {state.call}. Use fs.lm.")
     frame, name = state.source.collect().frame, state.design.response
     if frame.rows.offset is not None:

@@ -38,10 +38,11 @@ def same_rows_and_response(states: Sequence[FitState]) -> None:
     """Refuse fits that differ in their rows, weights or response, as their errors cannot be compared."""
     first = states[0]
     for number, other in enumerate(states[1:], start=2):
-        models, a, b = f"Models 1 and {number}", first.frame, other.frame
+        models = f"Models 1 and {number}"
         if first.n != other.n:
             raise Error(f"{models} use different rows: {first.n} and {other.n} of them. {_SAME_ROWS}")
         if first.source.in_memory and other.source.in_memory:
+            a, b = first.frame, other.frame
             same_response, same_weights = _same_response(first, other), _equal(a.weights, b.weights)
             if not _same_rows(first, other, same_response):
                 apart = a.rows.index.symmetric_difference(b.rows.index, sort=False)
@@ -53,11 +54,13 @@ def same_rows_and_response(states: Sequence[FitState]) -> None:
             hashes = [each.source.reduce(_hashes, sum) for each in (first, other)]
             same_labels, same_response, same_weights = hashes[0] == hashes[1]
             # Some readers number the rows within partitions, whose size depends on the columns read.
-            complete = not any(frame.n_missing or frame.n_zero_weight for frame in (a, b))
+            complete = not any(
+                own.n_missing or own.n_zero_weight for own in (first.source.tally, other.source.tally)
+            )
             if not (same_labels or (same_response and complete)):
                 raise Error(f"{models} use different rows. {_SAME_ROWS}")
         if not same_response:
-            names = a.design.response, b.design.response
+            names = first.design.response, other.design.response
             which = (
                 f"{names[0]} has other values, or the rows are in another order"
                 if names[0] == names[1]
@@ -77,7 +80,7 @@ def _hashes(part: InMemory) -> Any:
 
 def _same_response(first: FitState, other: FitState) -> bool:
     if isinstance(first, ClassifierState) and isinstance(other, ClassifierState):  # y and factor(y) are alike
-        return np.array_equal(first.labels.codes, other.labels.codes)
+        return np.array_equal(first.codes, other.codes)
     return _equal(first.frame.y, other.frame.y)
 
 

@@ -17,7 +17,8 @@ from formulasmooth._report.numbers import stars as stars_of
 from formulasmooth._report.side_by_side import SideBySide
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._state.coefficients import Coefficients
-from formulasmooth._state.covariance import CoefficientTests, Covariance, coefficient_tests, covariance_of
+from formulasmooth._state.estimates import CoefficientTests, Estimates, estimates_of
+from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
 
@@ -105,7 +106,7 @@ def coef_table(
     ]
     chosen = [_covariance(*choice, lags) for choice in zip(states, kinds, clusters, strict=True)]
     if level is not None and not any(chosen):
-        states[0].require("standard errors")
+        states[0].require(Feature.STANDARD_ERRORS)
     columns = [_cells(state, covariance, style) for state, covariance in zip(states, chosen, strict=True)]
 
     rows = [("Response", [str(state.design.response) for state in states])]
@@ -131,11 +132,11 @@ class _Style(NamedTuple):
     level: float | None
 
 
-def _covariance(state: RegressionState, cov: Any, cluster: Any, lags: int | None) -> Covariance | None:
+def _covariance(state: RegressionState, cov: Any, cluster: Any, lags: int | None) -> Estimates | None:
     """The covariance, or none for a fit that has only estimates and was asked for no more."""
-    if "standard errors" in state.method.lacks and cov is None and cluster is None and lags is None:
+    if Feature.STANDARD_ERRORS in state.method.lacks and cov is None and cluster is None and lags is None:
         return None
-    return covariance_of(state, cov, cluster, lags)
+    return estimates_of(state, cov, cluster, lags)
 
 
 def _selected(states: Sequence[RegressionState], keys: list[Key], keep: Any, drop: Any) -> list[Key]:
@@ -173,7 +174,10 @@ def _renamed(rows: list[tuple[str, list[str]]], rename: Any) -> tuple[list[str],
 
 def _foot(fit: BasisFit, state: RegressionState, digits: int) -> dict[str, str]:
     """What stands below the coefficients."""
-    own = {name: v if isinstance(v, str) else _decimal(v, digits) for name, v in state.table_rows().items()}
+    own = {
+        name: v if isinstance(v, str) else _decimal(v, digits)
+        for name, v in state.predictor.table_rows().items()
+    }
     measures = {
         text: getattr(fit, name, math.nan) for name, text in MEASURES.items() if name in _measures(state)
     }
@@ -183,7 +187,7 @@ def _foot(fit: BasisFit, state: RegressionState, digits: int) -> dict[str, str]:
 
 def _measures(state: RegressionState) -> set[str]:
     """The measures to show. A glm's share of deviance explained is not what readers know as R-squared."""
-    if not state.likelihood.least_squares:
+    if not state.method.additive_errors:
         return {"deviance", "aic"}
     return {"r_squared", "adj_r_squared", "aic"} if state.method.unpenalised else {"r_squared", "aic"}
 
@@ -194,13 +198,13 @@ def _each(argument: str, values: Any, count: int) -> list[Any]:
     return listed
 
 
-def _cells(state: RegressionState, chosen: Covariance | None, style: _Style) -> dict[Key, tuple[str, str]]:
+def _cells(state: RegressionState, chosen: Estimates | None, style: _Style) -> dict[Key, tuple[str, str]]:
     """Each coefficient's estimate, with its standard error or limits, and each smooth's edf."""
     seen: Counter[str] = Counter()
     out, names = {}, state.design.column_names
     coefficients = cast(Coefficients, state.coefficients)
     if chosen:
-        tests = coefficient_tests(coefficients, chosen)
+        tests = chosen.tests()
         half = tests.std_error * stdtrit(chosen.coefficient_df, 0.5 + (style.level or 0) / 2)
     else:
         half = np.full(len(names), math.nan)
@@ -225,7 +229,8 @@ def _cells(state: RegressionState, chosen: Covariance | None, style: _Style) -> 
         below = f"[{below}]" if style.level else f"({below})"
         shown = marked(estimate, p_value), below if chosen else ""
         out[name, seen[name]] = ("NA", "") if math.isnan(estimate) else shown
-    for name, test in state.smooth_tests().iterrows():
+    smooths = state.statistics.smooth_tests
+    for name, test in () if smooths is None else smooths.iterrows():
         out[name, 1] = f"edf {marked(test['edf'], test['p_value'])}", ""
     return out
 
@@ -241,7 +246,7 @@ def _decimal(value: float, digits: int) -> str:
 def _notes(
     states: Sequence[RegressionState],
     headings: Sequence[str],
-    chosen: Sequence[Covariance | None],
+    chosen: Sequence[Estimates | None],
     style: _Style,
 ) -> list[str]:
     kinds = [(covariance.name or "classical") if covariance else "none" for covariance in chosen]
@@ -251,7 +256,7 @@ def _notes(
         f"{100 * style.level:g}% Wald limits in brackets" if style.level else "Standard errors in parentheses"
     )
     legend = ", ".join(f"{code} p < {limit}" for limit, code in STARS if "*" in code)
-    separated = any(state.likelihood.separated for state in states)
+    separated = any(state.predictor.separated for state in states)
     return [
         *["The estimates are exponentiated."] * style.exponentiate,
         *[f"{below}: {kinds[0]}.", *[legend] * style.stars] * any(chosen),

@@ -78,7 +78,8 @@ def check_matrix(smoother: Smoother, new: Points) -> None:
         whole, shape = smoother.matrix(at), (len(at), len(smoother.weights))
         if np.shape(whole) != shape or not np.isfinite(whole).all():
             raise _broken("matrix", f"matrix(at) must be finite and have shape {shape} at {len(at)} points")
-        pieces = np.vstack([smoother.matrix(block) for block in np.split(at, [1, len(at) // 2])])
+        middle = max(1, len(at) // 2)
+        pieces = np.vstack([smoother.matrix(block) for block in (at[:1], at[1:middle], at[middle:])])
         _require("block size", "a row of matrix(at) must depend on its own point only", pieces, whole)
 
 

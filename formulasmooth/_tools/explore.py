@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from formulasmooth._base.errors import Error
+from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
 
@@ -39,7 +40,7 @@ def explore(fit: Any, *, ax: Any = None) -> "Explorer":
     if not isinstance(fit._state, RegressionState):
         name = fit._state.call.function.__name__
         raise Error(f"explore takes a regression, not the result of {name}. Use fit.plot().")
-    fit._state.require("single curve")
+    fit._state.require(Feature.SINGLE_CURVE)
     from formulasmooth._tools.explorer import Explorer
 
     return Explorer(fit, ax)

@@ -124,7 +124,7 @@ class Explorer:
             numbers.append((state.tuning.argument, np.ravel(state.tuning.value)[0]))
         numbers += [("edf", state.edf), ("sigma", state.sigma)]
         if row is not None:
-            hat, cooks = state.rows.hat, state.cooks_distance(state.rows)
+            hat, cooks = state.rows.hat, state.statistics.cooks_distance(state.rows)
             numbers += [("this row's hat value", hat[row]), ("its Cook's distance", cooks[row])]
         return [(name, number(float(value))) for name, value in numbers]
 

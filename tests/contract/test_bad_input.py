@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import formulasmooth as fs
-from formulasmooth._state import estimates
+from formulasmooth._state import linear_predictor
 
 X = np.arange(1.0, 31)
 DATA = pd.DataFrame(
@@ -121,7 +121,7 @@ def test_exploding_weights_say_which_rows_and_why(robust):
 
 
 def test_a_large_interpolated_fit_still_reports_a_wild_prediction(monkeypatch):
-    monkeypatch.setattr(estimates, "ALWAYS_WATCHED", 0)
+    monkeypatch.setattr(linear_predictor, "ALWAYS_WATCHED", 0)
     x = np.add.outer([1, 5, 9], np.arange(8) / 1000).ravel()
     fit = fs.loess("y ~ x", {"x": x, "y": np.sin(np.arange(24) ** 2)}, span=0.3, surface="interpolate")
     with pytest.warns(fs.FitWarning, match="rows between lie in gaps"):

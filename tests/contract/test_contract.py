@@ -195,7 +195,7 @@ def assert_same(case, got, want, new=NEW):
 
 
 def new_points(fit):
-    return state(fit).points(state(fit).design.evaluate(NEW))
+    return state(fit).smoother_points(state(fit).design.evaluate(NEW))
 
 
 @pytest.fixture(params=["as chosen", "fast paths"])

@@ -69,7 +69,7 @@ def test_the_passes_are_few_and_a_summary_takes_one(parts, passes):
 def test_quartiles_stay_exact_if_a_bracket_misses_or_overflows(limit, outcomes, parts, passes, monkeypatch):
     monkeypatch.setattr(f"formulasmooth._dask.quantiles.{limit}", 0)
     monkeypatch.setattr("formulasmooth._dask.quantiles.SKETCH_SIZE", 32)
-    ours, expected = (fs.lm("amount ~ x", data)._state for data in (parts, outcomes))
+    ours, expected = (fs.lm("amount ~ x", data)._state.statistics for data in (parts, outcomes))
     passes.clear()
     assert_allclose(ours.quartiles, expected.quartiles, rtol=1e-10)
     assert len(passes) > 1

@@ -22,7 +22,7 @@ def sample(family, n, seed):
 @pytest.mark.parametrize(("n", "seed"), [(30, 0), (60, 1), (200, 2), (2000, 3)])
 def test_no_neighbour_fits_better_than_its_bound(family, n, seed):
     fit = fs.glm("y ~ a + b + c + d + e + f + offset(o)", sample(family, n, seed), family, weights="w")
-    model, checked = fit._state.likelihood.problem, 0
+    model, checked = fit._state.workings.likelihood.problem, 0
     for columns in map(np.array, ([0, 1, 2, 3], [0, 2, 4], [0, 1, 4, 6])):
         neighbours = [np.setxor1d(columns, [j]) for j in range(1, 7)]
         bounds = submodels.deviance_bounds(model, model.fit(columns), columns, neighbours)

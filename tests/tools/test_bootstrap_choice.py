@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import formulasmooth as fs
+from formulasmooth._state.simulation import draw_responses
 
 
 def panel(groups, size):
@@ -52,7 +53,7 @@ def test_the_wild_bootstrap_gives_the_errors_of_hc2():
 def test_quasi_binomial_draws_have_the_fits_variance():
     data = FEW.assign(n=20, share=np.minimum(FEW["count"], 20) / 20)
     fit = fs.glm("share ~ x", data, "quasibinomial", weights="n")
-    draws = fit._state.draw_responses(np.random.default_rng(0), 500)
+    draws = draw_responses(fit._state, np.random.default_rng(0), 500)
     z = (draws - (mean := fit.fitted.to_numpy())) / np.sqrt(fit.dispersion * mean * (1 - mean) / 20)
     np.testing.assert_allclose([z.mean(), z.std()], [0, 1], atol=0.02)
 

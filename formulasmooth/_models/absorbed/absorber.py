@@ -8,7 +8,7 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import run
-from formulasmooth._formula import DesignRows, Grouping
+from formulasmooth._formula import Design, DesignRows, Grouping
 from formulasmooth._models.absorbed.iterative import ConjugateGradients
 from formulasmooth._numerics.elimination import Elimination, cross_products
 from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns
@@ -23,15 +23,24 @@ def dummies(codes: Sequence[Positions], sizes: Sequence[int]) -> BlockColumns:
     return BlockColumns(tuple(map(GroupColumns, codes, sizes)), np.empty((len(codes[0]), 0)))
 
 
-def largest_first(rows: DesignRows) -> list[Grouping]:
+def largest_first(design: Design) -> list[Grouping]:
     """The absorbed factors in the order of their elimination."""
-    return sorted(rows.design.absorbed, key=len, reverse=True)
+    return sorted(design.absorbed, key=len, reverse=True)
 
 
 def dummies_of(rows: DesignRows) -> BlockColumns:
     """The dummies of the absorbed factors."""
-    groupings = largest_first(rows)
+    groupings = largest_first(rows.design)
     return dummies([rows.codes(grouping) for grouping in groupings], list(map(len, groupings)))
+
+
+def spread(effects: Matrix, sizes: Sequence[int], codes: Sequence[Positions]) -> Matrix:
+    """The sum of the factors' effects at rows with these levels."""
+    parts = zip(np.split(effects, np.cumsum(sizes)[:-1]), codes, strict=True)
+    first, *others = (own.take(at, axis=0) for own, at in parts)
+    for other in others:
+        first += other
+    return first
 
 
 class Absorber:
@@ -71,13 +80,9 @@ class Absorber:
 
     def spread(self, effects: Matrix, codes: Sequence[Positions] | None = None) -> Matrix:
         """``C effects``, at the absorber's own rows or at rows with these levels."""
-        codes = [group.codes for group in self.columns.groups] if codes is None else codes
-        first, *others = (
-            own.take(at, axis=0) for own, at in zip(self.by_factor(effects), codes, strict=True)
+        return spread(
+            effects, self.sizes, [group.codes for group in self.columns.groups] if codes is None else codes
         )
-        for other in others:
-            first += other
-        return first
 
     def remove(self, block: Matrix) -> Matrix:
         """Replace each column of an (n, k) Fortran array by its residuals, and return its effects."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector, dot
+from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import ModelFrame
 from formulasmooth._likelihood.families import Family
@@ -16,21 +16,20 @@ from formulasmooth._models.absorbed.bias import bias_notes, counts_trials, refus
 from formulasmooth._models.absorbed.perfect import informative_rows, on_rows
 from formulasmooth._models.absorbed.scoring import AbsorbedProblem, SeparatedRows
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
-from formulasmooth._models.absorbed.state import AbsorbedState, method_of
+from formulasmooth._models.absorbed.state import absorbed_state
 from formulasmooth._models.absorbed.within import CodedRows, on_columns, refuse_explained, within
 from formulasmooth._numerics.rank import DOUBLE_LIMIT
 from formulasmooth._smoothing.recall import recalled
 from formulasmooth._state.call import Call
-from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.generalised import GlmLikelihood
-from formulasmooth._state.projection import aliasing_limits
-from formulasmooth._state.regression import Known
+from formulasmooth._state.projection import MAXIMUM_LIKELIHOOD, aliasing_limits
+from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory, RowSource
 
 
 def absorbed_glm(
     call: Call, family: Family, frame: ModelFrame, y: Vector, prior: Vector, trials: Vector
-) -> AbsorbedState:
+) -> RegressionState:
     """The fit of a formula with a bar. The last four arguments are what ``read_response`` gives."""
     # Neither a saved fit nor the rows that a tool resamples are judged again.
     loading = recalled("frame") is not None
@@ -57,38 +56,29 @@ def absorbed_glm(
                 kept = kept[left]
 
 
-def _with_bias(state: AbsorbedState) -> AbsorbedState:
+def _with_bias(state: RegressionState) -> RegressionState:
     """A binomial fit with its note on bias. Only now can fractions be judged, by their dispersion."""
-    frame, dispersion = state.frame, state.estimated_dispersion
+    frame, dispersion = state.frame, state.statistics.estimated_dispersion
     refuse_few_trials(frame, dispersion)
     if not frame.rows.shape[1]:
         return state
-    effects = round(state.edf) - state.basis_smoother.root.shape[1]
+    effects = round(state.edf) - state.workings.basis.root.shape[1]
     notes = bias_notes(frame, effects, dispersion, quasi=not state.family.known_dispersion)
     source = InMemory(state.call, replace(frame, notes=frame.notes + notes))
     return replace(state, source=source) if notes else state
 
 
-def _state(source: InMemory, problem: GlmProblem, estimate: Estimate, trials: Vector) -> AbsorbedState:
+def _state(source: InMemory, problem: GlmProblem, estimate: Estimate, trials: Vector) -> RegressionState:
     assert isinstance(problem, AbsorbedProblem)
     rows, last = source.frame.rows, estimate.state
     absorber, y = Absorber(problem.absorber.columns, last.weights), last.eta + last.residuals - problem.offset
     reduced = within(absorber, rows, y[:, None], problem.limits)
     refuse_explained(rows.design, np.setdiff1d(reduced.explained, estimate.whole.kept))
     solution = on_columns(reduced, estimate.whole.kept)
-    return AbsorbedState(
-        source=source,
-        method=method_of(absorber),
-        smoother=AbsorbedSmoother(
-            CodedRows(rows, reduced.centre), last.weights, y, absorber, reduced, solution
-        ),
-        y=y,
-        likelihood=AbsorbedLikelihood(problem, estimate, trials),
-        coefficients=Coefficients(rows.design.column_names, estimate.coefficients),
-        known=Known(
-            estimate.rank, len(rows) - estimate.rank, estimate.deviance, dot(last.weights, last.residuals**2)
-        ),
-    )
+    smoother = AbsorbedSmoother(CodedRows(rows, reduced.centre), last.weights, y, absorber, reduced, solution)
+    likelihood = AbsorbedLikelihood(problem, estimate, trials)
+    given = likelihood.given(source.n)
+    return absorbed_state(source, MAXIMUM_LIKELIHOOD, likelihood, smoother, estimate.coefficients, **given)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,5 +92,6 @@ class AbsorbedLikelihood(GlmLikelihood):
         )
         return GlmLikelihood.null_deviance(replace(self, problem=constant), source)
 
-    def in_the_limit(self, points: object, eta: Vector) -> Vector:
-        return eta  # no row that is kept is separated
+    @property
+    def directions(self) -> None:
+        return None  # no row that is kept is separated

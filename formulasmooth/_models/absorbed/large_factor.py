@@ -4,76 +4,34 @@ The coefficients, their errors, the hat values and the predictions then cost no 
 rows. The dense matrices of all the columns are made only if a tool asks for them.
 """
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector, require_memory
+from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._formula import Design, DesignRows
 from formulasmooth._formula.blocks import TermBlock
 from formulasmooth._models.absorbed.absorber import Absorber, dummies
+from formulasmooth._models.absorbed.factor_predictor import FactorCoding, FactorPredictor, OtherColumns
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
-from formulasmooth._models.absorbed.state import EliminatedState
 from formulasmooth._models.absorbed.within import within
 from formulasmooth._numerics.qr import QRFactor, origin
-from formulasmooth._numerics.rank import Solution, column_norms, solve, unshift
+from formulasmooth._numerics.rank import Solution, solve
 from formulasmooth._smoothing import criteria
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.protocol import Smoother, Sweep
-from formulasmooth._state.coefficients import Coefficients
-from formulasmooth._state.fit import Method
-from formulasmooth._state.projection import aliasing_limits, reduce_rows, sparse_order
-from formulasmooth._state.regression import Known
+from formulasmooth._state.projection import LEAST_SQUARES, aliasing_limits, reduce_rows, sparse_order
+from formulasmooth._state.regression import RegressionState, state_of, statistics_of
 from formulasmooth._state.source import InMemory
+from formulasmooth._state.workings import Workings
 
 MANY_LEVELS = 200  # with fewer, the QR decomposition of all the columns is about as quick
 MOST_OTHER_NUMBERS = 2**26  # the other columns are held whole, which at this size takes 0.5 GB
 # If this bound on a coefficient's relative error is passed, the fit needs the ordinary one's refinement.
 # The bound is for several factors. With one, the error is about a hundred-millionth of it.
 LARGEST_ERROR = 1e-4
-
-
-@dataclass(frozen=True, eq=False)
-class OtherColumns:
-    """The columns beside the intercept and the large factor, less a centre, and then the factor's level."""
-
-    rows: DesignRows
-    factor: TermBlock
-    centre: Vector
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self), len(self.centre) + 1
-
-    @property
-    def positions(self) -> Positions:
-        """Where the other columns are in the model matrix."""
-        design, start = self.rows.design, self.factor.start
-        return np.r_[int(design.intercept) : start, start + self.factor.width : len(design.column_names)]
-
-    @property
-    def codes(self) -> Positions:
-        return self.rows.values[self.factor.parts[0].name].astype(np.intp)
-
-    @property
-    def levels(self) -> int:
-        return self.factor.width + self.rows.design.intercept
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, which: Any) -> Matrix:
-        codes = self.rows.values[self.factor.parts[0].name][which]
-        out, start = np.empty((len(codes), self.shape[1]), order="F"), 0
-        for block in self.rows.design.blocks:
-            if block.start != self.factor.start:
-                replace(block, start=start).fill(self.rows.values, which, out)
-                start += block.width
-        out[:, :-1] -= self.centre
-        out[:, -1] = codes
-        return out
 
 
 def _large_factor(design: Design) -> TermBlock | None:
@@ -89,7 +47,7 @@ def _large_factor(design: Design) -> TermBlock | None:
 
 def other_columns(source: InMemory) -> OtherColumns | None:
     """The columns beside the large factor, if there is one and they can be held whole."""
-    design = source.frame.design
+    design = source.design
     if (block := _large_factor(design)) is None:
         return None
     count = len(design.column_names) - design.intercept - block.width
@@ -116,31 +74,32 @@ def factor_least_squares(source: InMemory, points: OtherColumns) -> "FactorLeast
     return FactorLeastSquares(source, points.factor, others, quick)
 
 
-def by_elimination(source: InMemory) -> EliminatedState | None:
+def by_elimination(source: InMemory) -> RegressionState | None:
     """The fit, or None if there is no large factor or the other columns are close to being aliased."""
     if (points := other_columns(source)) is None or (
         smoother := factor_least_squares(source, points)
     ) is None:
         return None
-    design, reduced, solution = source.frame.design, smoother.quick.reduced, smoother.quick.slopes.solution
-    rank, rss, totals = len(design.column_names), float(solution.rss[0]), smoother.totals
+    design, reduced, solution = source.design, smoother.quick.reduced, smoother.quick.slopes.solution
+    rank, rss, totals = len(design.column_names), float(solution.rss[0]), smoother.coding.totals
     means = reduced.y_effects[:, 0]
     means = means - design.intercept * (totals @ means) / totals.sum()
     explained = float(totals @ means**2 + np.square(solution.effects).sum())
-    return EliminatedState(
-        source=source,
-        method=Method(unpenalised=True),
-        smoother=smoother,
-        y=smoother.response,
-        coefficients=smoother.reported(),
-        known=Known(
-            rank,
-            source.n - rank,
-            rss,
-            r_squared=criteria.ratio(explained, explained + rss),
-            explained=(explained, rank - design.intercept),
-        ),
+    return factor_state(
+        Workings(source=source, method=LEAST_SQUARES, smoother=smoother, y=smoother.response),
+        edf=rank,
+        df_residual=source.n - rank,
+        deviance=rss,
+        r_squared=criteria.ratio(explained, explained + rss),
+        explained=(explained, rank - design.intercept),
     )
+
+
+def factor_state(workings: Workings, **given: Any) -> RegressionState:
+    """The state of a fit whose smoother is a ``FactorLeastSquares``."""
+    statistics, coding = statistics_of(workings, **given), cast(FactorLeastSquares, workings.smoother).coding
+    names, df = workings.source.design.column_names, statistics.dispersion_df
+    return state_of(statistics, FactorPredictor.of(names, coding, statistics.dispersion, df))
 
 
 class LazyFactor(QRFactor):
@@ -158,74 +117,41 @@ class LazyFactor(QRFactor):
 
 
 class FactorLeastSquares(LeastSquares):
-    """``LeastSquares`` on all the columns, which answers from the elimination, ``quick``, where it can.
+    """``LeastSquares`` on all the columns, which answers from the elimination, ``quick``, where it can."""
 
-    The estimates are independent sums of two parts: the levels' means, and the coefficients of the other
-    columns, each of which moves a level's effect by that column's mean in the level.
-    """
+    relations = None
 
     def __init__(
         self, source: InMemory, block: TermBlock, others: Positions, quick: AbsorbedSmoother
     ) -> None:
         Smoother.__init__(self, source.frame.rows, quick.weights)
-        self.source, self.block, self.others, self.quick = source, block, others, quick
-        self.response, self.factor = quick.response, LazyFactor(source)
-        self.totals = quick.absorber.columns.groups[0].sums(quick.absorber.weights)[:, 0]
-        self.reference = block.parts[0].coding.reference  # type: ignore[union-attr]
+        self.source, self.quick, self.response, self.factor = (
+            source,
+            quick,
+            quick.response,
+            LazyFactor(source),
+        )
+        totals = quick.absorber.columns.groups[0].sums(quick.absorber.weights)[:, 0]
+        self.coding = FactorCoding(block, others, self.factor.shift, totals, quick.solved)
+        self.estimates = self.coding.placed(quick.solved.effects, quick.solved.estimates)
 
     @cached
     def solution(self) -> Solution:
-        return solve(self.factor, aliasing_limits(self.source.frame.design))
+        return solve(self.factor, aliasing_limits(self.source.design))
 
     @cached
     def order(self) -> Positions | None:
-        return sparse_order(self.source.frame.design, self.source.frame.rows)
-
-    def _placed(self, effects: Matrix, slopes: Matrix) -> Matrix:
-        """Coefficients of the shifted columns, from the levels' effects and those of the centred others."""
-        out = np.zeros((len(self.factor.shift), *effects.shape[1:]))
-        constant = (self.factor.shift[self.others] - self.quick.reduced.centre) @ slopes
-        out[self.others], own = slopes, slice(self.block.start, self.block.start + self.block.width)
-        if self.reference is None:
-            out[own] = effects + constant
-        else:
-            out[0] = effects[self.reference] + constant
-            out[own] = np.delete(effects, self.reference, axis=0) - effects[self.reference]
-        return out
-
-    @cached
-    def _slopes_root(self) -> Matrix:
-        """The part of the root that comes from the other columns."""
-        root = self.quick.slopes.root
-        return self._placed(-self.quick.reduced.x_effects @ root, root)
+        return sparse_order(self.source.design, self.source.frame.rows)
 
     @cached
     def root(self) -> Matrix:
-        levels = len(self.totals)
-        require_memory(
-            4 * levels**2, f"A covariance of {levels:,} coefficients", "Absorb the factor, with |."
-        )
-        means = self._placed(np.diag(self.totals**-0.5), np.zeros((len(self.others), levels)))
-        return np.hstack([self._slopes_root, means])
-
-    def unit_errors(self) -> Vector:
-        """The lengths of the unshifted root's rows, without the root."""
-        variance = np.zeros(len(self.factor.shift))
-        own = slice(self.block.start, self.block.start + self.block.width)
-        if self.reference is None:
-            variance[own] = 1 / self.totals
-        else:
-            variance[0] = 1 / self.totals[self.reference]
-            variance[own] = 1 / np.delete(self.totals, self.reference) + variance[0]
-        return np.hypot(np.sqrt(variance), column_norms(unshift(self._slopes_root, self.factor.shift).T))
-
-    def reported(self) -> Coefficients:
-        """The coefficients of the model matrix."""
-        estimates = unshift(self.coefficients(self.response), self.factor.shift)
-        return Coefficients(self.source.frame.design.column_names, estimates, unit_errors=self.unit_errors())
+        return self.coding.root
 
     def coefficients(self, y: Matrix) -> Matrix:
-        return self._placed(*self.quick.estimates(y))
+        return self.coding.placed(*self.quick.solve(y))
+
+    def fit(self, y: Matrix, row_variance: Vector | None = None, hat: bool = False) -> Sweep:
+        return self.quick.fit(y, row_variance, hat)
 
     def sweep(
         self,
@@ -234,12 +160,8 @@ class FactorLeastSquares(LeastSquares):
         row_variance: Vector | None = None,
         hat: bool = False,
     ) -> Sweep:
-        if not isinstance(at, DesignRows | None) or not (
-            row_variance is None or row_variance is self.row_variance
+        if not (
+            isinstance(at, DesignRows | None) and (row_variance is None or self.has_variances(row_variance))
         ):
             return super().sweep(y, at, row_variance, hat)
-        points = None if at is None else OtherColumns(at, self.block, self.quick.reduced.centre)
-        return self.quick.sweep(y, points, None if row_variance is None else self.quick.row_variance, hat)
-
-    def undetermined(self, at: Points) -> Mask:
-        return np.zeros(len(at), dtype=bool)
+        return self.quick.sweep(y, None if at is None else self.coding.points(at), row_variance, hat)

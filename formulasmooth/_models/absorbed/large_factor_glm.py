@@ -4,19 +4,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from formulasmooth._base.arrays import Points, Positions, Vector, dot
+from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._likelihood.irls import GlmProblem, NotConverged
 from formulasmooth._likelihood.scoring import Iterate, Scoring
 from formulasmooth._likelihood.theta import maximise
 from formulasmooth._models.absorbed.absorber import Absorber, dummies
-from formulasmooth._models.absorbed.large_factor import factor_least_squares, other_columns
+from formulasmooth._models.absorbed.large_factor import factor_least_squares, factor_state, other_columns
 from formulasmooth._models.absorbed.scoring import AbsorbedProblem
-from formulasmooth._models.absorbed.state import EliminatedState
-from formulasmooth._state.fit import Method
 from formulasmooth._state.generalised import GlmLikelihood
-from formulasmooth._state.regression import Known
+from formulasmooth._state.projection import MAXIMUM_LIKELIHOOD
+from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory
+from formulasmooth._state.workings import Workings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,11 +42,12 @@ class FactorLikelihood(GlmLikelihood):
         assert state
         return scoring, state
 
-    def in_the_limit(self, points: Points, eta: Vector) -> Vector:
-        return eta  # no row is separated
+    @property
+    def directions(self) -> None:
+        return None  # no row is separated
 
 
-def glm_by_elimination(source: InMemory, problem: GlmProblem, trials: Vector) -> EliminatedState | None:
+def glm_by_elimination(source: InMemory, problem: GlmProblem, trials: Vector) -> RegressionState | None:
     """The fit, or None if there is no large factor, a column is nearly aliased or some rows are separated."""
     if (points := other_columns(source)) is None:
         return None
@@ -62,13 +63,12 @@ def glm_by_elimination(source: InMemory, problem: GlmProblem, trials: Vector) ->
     working = replace(source.frame, y=last.eta + last.residuals, weights=last.weights, weighted=True)
     if (smoother := factor_least_squares(InMemory(source.call, working), points)) is None:
         return None
-    pearson = dot(last.weights, last.residuals**2)
-    return EliminatedState(
+    likelihood = FactorLikelihood(replace(problem, family=found.family), estimate, trials)
+    workings = Workings(
         source=source,
-        method=Method(unpenalised=True),
+        method=MAXIMUM_LIKELIHOOD,
+        likelihood=likelihood,
         smoother=smoother,
         y=smoother.response,
-        likelihood=FactorLikelihood(replace(problem, family=found.family), estimate, trials),
-        coefficients=smoother.reported(),
-        known=Known(estimate.rank, source.n - estimate.rank, estimate.deviance, pearson),
     )
+    return factor_state(workings, **likelihood.given(source.n))

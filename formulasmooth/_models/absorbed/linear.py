@@ -11,21 +11,20 @@ from formulasmooth._formula import ModelFrame
 from formulasmooth._models.absorbed.absorber import Absorber, dummies_of
 from formulasmooth._models.absorbed.perfect import informative_rows, on_rows
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
-from formulasmooth._models.absorbed.state import AbsorbedState, method_of
+from formulasmooth._models.absorbed.state import absorbed_state
 from formulasmooth._models.absorbed.within import CodedRows, refuse_explained, within
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._smoothing.submodels import LinearSubmodels, Submodel, Submodels
-from formulasmooth._state.coefficients import Coefficients
-from formulasmooth._state.fit import Method
 from formulasmooth._state.likelihood import FittedRows
+from formulasmooth._state.method import Method
 from formulasmooth._state.normal import NormalErrors, NormalRows
-from formulasmooth._state.projection import aliasing_limits
-from formulasmooth._state.regression import Known
+from formulasmooth._state.projection import LEAST_SQUARES, aliasing_limits
+from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory
 
 
-def absorbed_least_squares(source: InMemory) -> AbsorbedState:
+def absorbed_least_squares(source: InMemory) -> RegressionState:
     """The fit of a formula with a bar."""
     source = InMemory(source.call, frame := on_rows(source.frame, informative_rows(source.frame)))
     design, rows, y = frame.design, frame.rows, source.response
@@ -39,19 +38,16 @@ def absorbed_least_squares(source: InMemory) -> AbsorbedState:
     estimates = np.full(rows.shape[1], np.nan)
     estimates[solution.kept] = solution.coefficients()[:, 0]
     rank = absorber.rank + solution.rank
-    return AbsorbedState(
-        source=source,
-        method=method_of(absorber),
-        smoother=smoother,
-        y=y,
-        likelihood=AbsorbedErrors(smoother),
-        coefficients=Coefficients(design.column_names, estimates),
-        known=Known(
-            rank,
-            source.n - rank,
-            float(solution.rss[0]),
-            explained=(float(np.square(solution.effects).sum()), solution.rank),
-        ),
+    return absorbed_state(
+        source,
+        LEAST_SQUARES,
+        AbsorbedErrors(smoother),
+        smoother,
+        estimates,
+        edf=rank,
+        df_residual=source.n - rank,
+        deviance=float(solution.rss[0]),
+        explained=(float(np.square(solution.effects).sum()), solution.rank),
     )
 
 
@@ -59,8 +55,8 @@ class AbsorbedRows(NormalRows):
     """Rows whose residuals do not wait for the hat values, which cost far more."""
 
     @cached
-    def _smooth(self) -> Vector:
-        return self.smoother.apply(self.y)
+    def smooth(self) -> Vector:
+        return self.smoother.fit(self.y).values
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +65,9 @@ class AbsorbedErrors(NormalErrors):
 
     smoother: AbsorbedSmoother
 
-    def fitted_rows(self, source: InMemory, smoother: Smoother, y: Vector, method: Method) -> FittedRows:
+    def fitted_rows(
+        self, source: InMemory, smoother: Smoother | None, y: Vector, method: Method
+    ) -> FittedRows:
         return AbsorbedRows(source, smoother, y, method)
 
     def submodels(self, own: BasisSmoother, frame: ModelFrame | None, limits: Vector) -> Submodels:

@@ -7,10 +7,11 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Matrix, Vector
 from formulasmooth._formula import DesignRows
 from formulasmooth._models.absorbed.absorber import largest_first
-from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
-from formulasmooth._smoothing.least_squares import RELATION_TOLERANCE
-from formulasmooth._state.covariance import basis_covariance
+from formulasmooth._models.absorbed.predictor import AbsorbedPredictor
+from formulasmooth._smoothing.relations import RELATION_TOLERANCE
+from formulasmooth._state.covariance import Sandwich, sandwich
 from formulasmooth._state.marginal.sums import LinearForm, OnBasis, Reader
+from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
 
 CANCELLED = 1e-12  # weights on the levels that add up to less than this in size are rounding error
@@ -26,12 +27,13 @@ class OnEffects(LinearForm):
     undetermined_reason = OnBasis.undetermined_reason
 
     def __init__(self, state: RegressionState, cov: str | None, cluster: Any, lags: int | None) -> None:
-        self.smoother = cast(AbsorbedSmoother, state.smoother)
-        self.root, self.covariance_name, self.covariance_df = basis_covariance(state, cov, cluster, lags)
-        effects, coefficients = self.smoother.estimates(state.y)
-        self.parameters, self.p = np.r_[coefficients, effects], len(coefficients)
+        self.predictor = predictor = cast(AbsorbedPredictor, state.predictor)
+        self.solved, self.p = predictor.solved, len(predictor.estimates)
+        chosen = sandwich(state, cov, cluster, lags) or Sandwich(predictor.root, "", predictor.df)
+        self.root, self.covariance_name, self.covariance_df = chosen
+        self.parameters = np.r_[predictor.estimates, self.solved.effects]
         super().__init__(state, len(self.parameters))
-        groupings, ends = largest_first(state.frame.rows), self.p + np.cumsum(self.smoother.absorber.sizes)
+        groupings, ends = largest_first(state.design), self.p + np.cumsum(self.solved.sizes)
         self.absorbed = [
             (each, slice(end - len(each), end)) for each, end in zip(groupings, ends, strict=True)
         ]
@@ -42,7 +44,7 @@ class OnEffects(LinearForm):
         from scipy.sparse import csr_array
 
         if not rows.grouped:
-            return lambda block: rows[block] - self.smoother.reduced.centre
+            return lambda block: rows[block] - self.solved.centre
         points, starts = self.state.points(rows), [columns.start for _, columns in self.absorbed]
 
         def read(block: slice) -> Any:
@@ -59,19 +61,19 @@ class OnEffects(LinearForm):
         return rows @ self.parameters
 
     def spread(self, rows: Matrix) -> Matrix:
-        return (rows[:, : self.p] - rows[:, self.p :] @ self.smoother.reduced.x_effects) @ self.root
+        return (rows[:, : self.p] - rows[:, self.p :] @ self.solved.x_effects) @ self.root
 
     def other_variance(self, rows: Matrix) -> Vector:
         levels, variance = rows[:, self.p :], np.zeros(len(rows))
         if (needed := np.abs(levels).sum(axis=1) > CANCELLED).any():
             if self.covariance_name:
-                self.state.require("covariance of its predictions")
-            solved = self.smoother.absorber.elimination.solve(levels[needed].T)
+                self.state.require(Feature.PREDICTION_COVARIANCE)
+            solved = self.solved.elimination.value.solve(levels[needed].T)
             variance[needed] = self.state.dispersion * np.einsum("ij,ji->i", levels[needed], solved)
         return variance
 
     def undetermined(self, rows: Matrix) -> Mask:
-        if self.smoother.has_full_rank:
+        if self.predictor.null_direction.value is None:
             return super().undetermined(rows)
-        effects, coefficients = self.smoother.null_direction
+        effects, coefficients = self.predictor.null_direction.value
         return ~(np.abs(rows @ np.r_[coefficients, effects]) <= RELATION_TOLERANCE)

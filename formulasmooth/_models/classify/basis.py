@@ -9,7 +9,6 @@ from scipy.linalg import solve_triangular
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
 from formulasmooth._likelihood.scoring import Submatrix
 from formulasmooth._numerics.qr import each_block
-from formulasmooth._numerics.rank import unshift
 from formulasmooth._smoothing.least_squares import LeastSquares
 
 FAR = 1e3  # a row this many spreads from a column's median costs the information about six digits
@@ -59,10 +58,14 @@ class NewtonBasis:
             z[rows] = block
         return z
 
-    def to_coefficients(self) -> Matrix:
-        """The map from coefficients in this basis to those of X. An aliased column's row is NaN."""
-        out = np.full((self.width, len(self.kept)), np.nan)
-        out[self.kept] = unshift(self.root, self.shift)
+    def column_shift(self) -> Vector:
+        """The shift of every column of X."""
+        return np.bincount(self.kept, self.shift, self.width).astype(float)
+
+    def column_root(self) -> Matrix:
+        """The map from coefficients in this basis to those of the shifted X. An aliased column's are 0."""
+        out = np.zeros((self.width, len(self.kept)))
+        out[self.kept] = self.root
         return out
 
 

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -16,6 +16,8 @@ from formulasmooth._numerics.qr import QRFactor, each_block, origin, stack
 from formulasmooth._numerics.rank import Solution, solve
 from formulasmooth._smoothing.classes import Rule, observation_weights
 from formulasmooth._smoothing.protocol import one_minus
+from formulasmooth._state.class_predictor import ClassPredictor, LinearClasses, QuadraticClasses
+from formulasmooth._state.labels import Labels
 
 LEAST_AXIS = 1e-4  # as in MASS, an axis with less than this share of the first one's spread is dropped
 
@@ -89,23 +91,28 @@ class Discriminant(Rule):
         self.classes = classes
         self.priors = classes.sizes / classes.sizes.sum() if priors is None else priors
 
+    @property
+    def log_priors(self) -> Vector:
+        with np.errstate(divide="ignore"):  # a prior may be 0
+            return np.log(self.priors)
+
     @abstractmethod
-    def _densities(self, block: Matrix, rows: Any = None) -> Matrix:
-        """Log densities, with a column per class. If the points are training ``rows``, each is left out."""
+    def predictor(self, labels: Labels) -> ClassPredictor:
+        """The fit at any rows."""
 
-    def _scores(self, x: Submatrix, leave_out: bool) -> Matrix:
-        def of_block(rows: slice) -> Matrix:
-            with np.errstate(divide="ignore", invalid="ignore"):  # a prior of 0, or too few rows left
-                return self._densities(x[rows], rows if leave_out else None) + np.log(self.priors)
-
-        return np.vstack([np.empty((0, len(self.priors))), *each_block(of_block, x.shape)])
-
-    def scores(self, at: Points | None = None) -> Matrix:
-        return self._scores(self.classes.x if at is None else replace(self.classes.x, points=at), False)
+    @abstractmethod
+    def _densities(self, block: Matrix, rows: Any) -> Matrix:
+        """The log density of each of these rows when it is left out, with a column per class."""
 
     def left_out(self) -> Matrix:
         """The priors are not re-estimated, as in ``MASS::lda(CV=TRUE)``."""
-        return self._scores(self.classes.x, True)
+        x = self.classes.x
+
+        def of_block(rows: slice) -> Matrix:
+            with np.errstate(divide="ignore", invalid="ignore"):  # too few rows may be left
+                return self._densities(x[rows], rows) + self.log_priors
+
+        return np.vstack(list(each_block(of_block, x.shape)))
 
     def _removal(self, rows: Any) -> tuple[Positions, Vector, Vector, Vector]:
         """Describe leaving out one observation from each of these rows.
@@ -148,6 +155,10 @@ class Linear(Discriminant):
         self.means, self.df = classes.means @ self.root, classes.df.sum()
         self.edf = (count - 1) * (p + 1)
 
+    @property
+    def axis_names(self) -> list[str]:
+        return [f"LD{number}" for number in range(1, len(self.axes.shares) + 1)]
+
     @cached
     def axes(self) -> DiscriminantAxes:
         """Each axis points away from the first class."""
@@ -167,10 +178,15 @@ class Linear(Discriminant):
         parts = each_block(lambda rows: (x[rows] - centre) @ scaling, x.shape)
         return np.vstack([np.empty((0, len(shares))), *parts])
 
-    def _densities(self, block: Matrix, rows: Any = None) -> Matrix:
+    def predictor(self, labels: Labels) -> LinearClasses:
+        x, width = self.classes.x, self.classes.x.points.shape[1]
+        shift, estimates = np.zeros(width), np.zeros((width, len(self.means)))
+        shift[x.columns], estimates[x.columns] = x.shift, self.df * self.root @ self.means.T
+        constants = self.log_priors - self.df * _squares(self.means) / 2
+        return LinearClasses(labels=labels, link="log", shift=shift, estimates=estimates, constants=constants)
+
+    def _densities(self, block: Matrix, rows: Any) -> Matrix:
         z = block @ self.root
-        if rows is None:
-            return self.df * (z @ self.means.T - _squares(self.means) / 2)
         codes, weights, farther, own_df = self._removal(rows)
         own, alone = (np.arange(len(z)), codes), np.isnan(farther)
         u = z - self.means[codes]
@@ -213,7 +229,18 @@ class Quadratic(Discriminant):
             ),
         )
 
-    def _densities(self, block: Matrix, rows: Any = None) -> Matrix:
+    def predictor(self, labels: Labels) -> QuadraticClasses:
+        classes = self.classes
+        return QuadraticClasses(
+            labels=labels,
+            kept=cast(Positions, classes.x.columns),
+            shift=classes.x.shift,
+            means=classes.means,
+            roots=[root * np.sqrt(df) for root, df in zip(self.roots, classes.df, strict=True)],
+            log_priors=self.log_priors,
+        )
+
+    def _densities(self, block: Matrix, rows: Any) -> Matrix:
         squares = np.column_stack(
             [
                 _squares((block - mean) @ root)
@@ -222,13 +249,12 @@ class Quadratic(Discriminant):
         )
         shrinkage: Matrix = np.ones(squares.shape)
         df: Matrix = shrinkage * self.classes.df
-        if rows is not None:
-            codes, weights, farther, own_df = self._removal(rows)
-            own = np.arange(len(block)), codes
-            # Leaving the observation out multiplies the determinant of its class's scatter by this factor.
-            shrinkage[own] = one_minus(weights * farther * squares[own])
-            squares[own] *= farther**2 / shrinkage[own]
-            df[own] = own_df
+        codes, weights, farther, own_df = self._removal(rows)
+        own = np.arange(len(block)), codes
+        # Leaving the observation out multiplies the determinant of its class's scatter by this factor.
+        shrinkage[own] = one_minus(weights * farther * squares[own])
+        squares[own] *= farther**2 / shrinkage[own]
+        df[own] = own_df
         log_determinants = np.array([np.log(np.abs(root.diagonal())).sum() for root in self.roots])
         return log_determinants + (block.shape[1] * np.log(df) - np.log(shrinkage) - df * squares) / 2
 

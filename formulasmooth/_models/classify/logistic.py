@@ -24,6 +24,8 @@ from formulasmooth._smoothing.protocol import FULL_LEVERAGE
 class Logistic(Parametric):
     """Unpenalised multinomial logit. Scores are log odds against the first class. R: ``nnet::multinom``."""
 
+    link = "logit"
+
     @cached
     def _swap(self) -> Positions:
         """The iterations take a far row's class as the first, so that its curvature is on the diagonal."""
@@ -43,8 +45,9 @@ class Logistic(Parametric):
     def observations(self) -> float:
         return len(self.codes) * (self.count - 1)
 
-    def names(self, columns: Sequence[str], classes: pd.Index) -> pd.Index:
-        return pd.MultiIndex.from_product([classes[1:], columns], names=["class", "term"])
+    def names(self, columns: Sequence[str], classes: pd.Index) -> tuple[pd.Index, Positions]:
+        names = pd.MultiIndex.from_product([classes[1:], columns], names=["class", "term"])
+        return names, np.tile(np.arange(len(columns)), self.count - 1)
 
     def _maximise(self, z: Matrix, weights: Vector, near: Matrix | None = None) -> tuple[Newton, bool]:
         codes = self._swap[self.codes]
@@ -55,9 +58,9 @@ class Logistic(Parametric):
     def _scores(self, z: Matrix, coefficients: Matrix) -> Matrix:
         return self._against_first(class_scores(z, coefficients).T)
 
-    def _to_estimates(self) -> Matrix:
+    def _to_predictors(self) -> Matrix:
         contrasts = self._against_first(np.eye(self.count)[1:])[:, 1:].T
-        return np.kron(contrasts, self.basis.to_coefficients()).astype(float, copy=False)
+        return np.kron(contrasts, self.basis.column_root()).astype(float, copy=False)
 
     def _delete(self, z: Matrix, root: Matrix) -> tuple[Vector, Matrix]:
         """A row's block of the hat matrix is formed as a product of a matrix with its transpose.

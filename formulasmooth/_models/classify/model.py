@@ -8,7 +8,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Vector
+from formulasmooth._base.arrays import Positions, Vector
+from formulasmooth._base.cached import Deferred
 from formulasmooth._base.errors import Error, is_number, listing, one_of
 from formulasmooth._base.public import respelt
 from formulasmooth._base.remedies import require_known
@@ -16,8 +17,8 @@ from formulasmooth._formula import ModelFrame, Table
 from formulasmooth._models.classify.discriminant import Classes, Linear, Quadratic
 from formulasmooth._models.classify.logistic import Logistic
 from formulasmooth._models.classify.ordinal import Ordinal
+from formulasmooth._models.classify.parametric import Parametric
 from formulasmooth._models.classify.result import ARGUMENTS, ClassifierFit
-from formulasmooth._models.classify.states import DiscriminantState, ParametricState
 from formulasmooth._models.knn.model import knn, tuned_knn
 from formulasmooth._models.local.locpoly import locpoly, tuned_locpoly
 from formulasmooth._models.local.loess import loess, tuned_loess
@@ -25,11 +26,14 @@ from formulasmooth._models.smoothing import tuning_on
 from formulasmooth._smoothing.classes import Rule, Smoothed, indicators, listed_out
 from formulasmooth._smoothing.tuning import Tuned
 from formulasmooth._state.call import Call
-from formulasmooth._state.classifier import ClassifierState
-from formulasmooth._state.fit import Method
+from formulasmooth._state.class_predictor import ClassPredictor, LinearClasses, LocalClasses
+from formulasmooth._state.classifier import ClassifierState, ClassWorkings
 from formulasmooth._state.labels import Labels
+from formulasmooth._state.method import Feature, Method
 from formulasmooth._state.projection import aliasing_limits, project
 from formulasmooth._state.source import InMemory
+from formulasmooth._state.statistics import Distribution, Statistics
+from formulasmooth._state.tuning import Tuning
 
 LOCAL: dict[str, Callable[..., tuple[Tuned, Method]]] = {
     "knn": tuned_knn,
@@ -43,7 +47,10 @@ NAMES = {
     "lda": "linear discriminant analysis",
     "qda": "quadratic discriminant analysis",
 }
-STATES: dict[str, Any] = {"logistic": ParametricState, "ordinal": ParametricState, "lda": DiscriminantState}
+NO_LIKELIHOOD = (
+    "It does not fit the classes' probabilities by maximum likelihood, so it has no covariance or tests. "
+    'Use method="logistic", or fs.bootstrap with a statistic.'
+)
 
 
 def classify(
@@ -93,14 +100,13 @@ def classify(
     frame = call.frame(response="any")
     if frame.design.offsets:
         raise Error(f"A classifier has no use for {frame.design.offsets[0]}. Drop it, or use fs.glm.")
-    source, labels = InMemory(call, frame), Labels.of(frame, call.table)
+    source, (labels, codes) = InMemory(call, frame), Labels.of(frame, call.table)
     if method not in LOCAL:
         if method == "ordinal":
             _require_order(frame, labels, call.table)
-        rule = _global_rule(method, frame, labels, options.get("prior"))
-        kind = STATES.get(method, ClassifierState)
-        return ClassifierFit(kind(source=source, method=Method(NAMES[method]), labels=labels, rule=rule))
-    listed, codes = frame, labels.codes
+        rule, predictor = _global_rule(method, frame, labels, codes, options.get("prior"))
+        return ClassifierFit(_state(ClassWorkings(source, codes, rule), method_of(call), predictor))
+    listed, own_codes = frame, codes
     # Neighbourhoods and searches count rows, whatever their weights. A given bandwidth does neither.
     fixed_window = not isinstance(options.get("bandwidth", ""), str)
     if (row_of := None if fixed_window else listed_out(frame.weights)) is not None:
@@ -112,27 +118,76 @@ def classify(
     rule = Smoothed(tuned.smoother, y, row_of)
     parameters = inspect.signature(LOCAL[method]).parameters
     defaults = {name: parameters[name].default for name in known if name in parameters}
-    described, tuning = replace(described, local=True, defaults=defaults), tuning_on(frame, tuned)
-    state = ClassifierState(source=source, method=described, tuning=tuning, labels=labels, rule=rule)
+    described = replace(
+        described, local=True, defaults=defaults, lacks={Feature.STANDARD_ERRORS: NO_LIKELIHOOD}
+    )
+    tuning = replace(tuning_on(frame, tuned), measure="Brier score", share=labels.brier_share)
+    predictor = LocalClasses(labels=labels, smoother=tuned.smoother, indicators=y)
+    state = _state(ClassWorkings(source, own_codes, rule), described, predictor, tuning)
     _ = state.own_scores  # any warning about them belongs with fitting
     return ClassifierFit(state)
 
 
-def _global_rule(method: str, frame: ModelFrame, labels: Labels, prior: Any) -> Rule:
-    """A method that works on the model matrix."""
-    design, codes, count = frame.design, labels.codes, len(labels.classes)
+def method_of(call: Call) -> Method:
+    """What the shared code must know of a classifier that works on the model matrix."""
+    name = call.options["method"]
+    if name in ("logistic", "ordinal"):
+        return Method(NAMES[name], additive_errors=False, unpenalised=True)
+    return Method(
+        NAMES[name],
+        plots=_lda_plots if name == "lda" else None,
+        lacks={Feature.STANDARD_ERRORS: NO_LIKELIHOOD},
+    )
+
+
+def _lda_plots(state: ClassifierState) -> dict[str, Callable[..., Any]]:
+    from formulasmooth._plots.classes import plot_discriminants, plot_lda  # matplotlib is slow to import
+
+    return {"fit": plot_lda, "discriminants": plot_discriminants} if state.rule.axis_names else {}
+
+
+def _state(
+    workings: ClassWorkings, method: Method, predictor: ClassPredictor, tuning: Tuning | None = None
+) -> ClassifierState:
+    source, rule = workings.source, workings.rule
+    given, family = (
+        {"edf": rule.edf},
+        Distribution("multinomial", has_likelihood=isinstance(rule, Parametric)),
+    )
+    if isinstance(rule, Parametric):
+        given |= {"deviance": rule.deviance, "log_likelihood": -rule.deviance / 2, "total_weight": rule.total}
+        given |= {"df_residual": rule.observations - rule.edf}
+    statistics = Statistics(source.n, family, Deferred.of(workings), given)
+    return ClassifierState(
+        source=source, method=method, predictor=predictor, statistics=statistics, tuning=tuning
+    )
+
+
+def _global_rule(
+    method: str, frame: ModelFrame, labels: Labels, codes: Positions, prior: Any
+) -> tuple[Rule, ClassPredictor]:
+    """A method that works on the model matrix, on its own rows and at any others."""
+    design, count = frame.design, len(labels.classes)
     if not design.column_names:
         raise Error(f"The formula {design.formula!r} has no terms and no intercept. Add one or the other.")
     if method == "lm":
         y = indicators(codes, count)
-        return Smoothed(project(frame, y), y)
+        basis = project(frame, y)
+        parts: dict[str, Any] = {
+            "shift": basis.factor.shift,
+            "estimates": basis.estimates,
+            "relations": basis.relations,
+        }
+        return Smoothed(basis, y), LinearClasses(labels=labels, link="identity", **parts)
     if method in ("logistic", "ordinal"):
         basis = project(frame, np.empty((len(codes), 0)))
-        return (Logistic if method == "logistic" else Ordinal)(basis, design.intercept, codes, count)
+        fit = (Logistic if method == "logistic" else Ordinal)(basis, design.intercept, codes, count)
+        return fit, fit.predictor(labels, design.column_names)
     names = labels.classes.tolist()
     priors = None if prior is None else _priors(prior, names)
     classes = Classes(frame.rows, codes, frame.weights, aliasing_limits(design), design.column_names)
-    return Linear(classes, priors) if method == "lda" else Quadratic(classes, priors, names)
+    rule = Linear(classes, priors) if method == "lda" else Quadratic(classes, priors, names)
+    return rule, rule.predictor(labels)
 
 
 def _require_order(frame: ModelFrame, labels: Labels, table: Table) -> None:

@@ -11,7 +11,6 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import block_diag
 from scipy.special import expit, log_expit, logit
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
@@ -21,9 +20,8 @@ from formulasmooth._likelihood.separation import has_maximum
 from formulasmooth._models.classify.maximum import LEAST_SCORE, Newton, maximise
 from formulasmooth._models.classify.multinomial import row_blocks
 from formulasmooth._models.classify.parametric import Parametric
+from formulasmooth._smoothing.classes import log_probabilities
 from formulasmooth._smoothing.protocol import FULL_LEVERAGE
-
-LEAST_GAP = 1e-12  # cuts that cross in a leave-one-out step are held this far apart
 
 
 def _margin_rows(z: Matrix, codes: Positions, count: int) -> Matrix:
@@ -85,15 +83,10 @@ def _is_separated(z: Matrix, codes: Positions, last: Newton) -> bool:
     return not has_maximum(1.0, np.r_[0, second[live] / first[live] * _margins(z, codes, last.step, 0)[live]])
 
 
-def log_probabilities(limits: Matrix) -> Matrix:
-    """From ``cut - x @ slopes``, of shape (n, classes - 1), the logarithm of each class's probability."""
-    logs = np.pad(log_expit(limits), ((0, 0), (0, 1))) + np.pad(log_expit(-limits), ((0, 0), (1, 0)))
-    logs[:, 1:-1] += np.log(-np.expm1(-np.maximum(np.diff(limits), LEAST_GAP)))
-    return logs
-
-
 class Ordinal(Parametric):
     """Scores are log probabilities. The cuts replace the intercept of the basis. R: ``MASS::polr``."""
+
+    link = "cumulative logit"
 
     def size(self, rank: int) -> int:
         return rank + self.count - 2
@@ -102,9 +95,11 @@ class Ordinal(Parametric):
     def observations(self) -> float:
         return self.total
 
-    def names(self, columns: Sequence[str], classes: pd.Index) -> pd.Index:
+    def names(self, columns: Sequence[str], classes: pd.Index) -> tuple[pd.Index, Positions]:
         cuts = (f"{label(below)}|{label(above)}" for below, above in pairwise(classes))
-        return pd.Index([*columns[1:], *cuts], name="term")
+        return pd.Index([*columns[1:], *cuts], name="term"), np.pad(
+            np.arange(1, len(columns)), (0, self.count - 1)
+        )
 
     def _maximise(self, z: Matrix, weights: Vector, near: Matrix | None = None) -> tuple[Newton, bool]:
         below = np.bincount(self.codes, weights).cumsum()
@@ -120,12 +115,9 @@ class Ordinal(Parametric):
     def _scores(self, z: Matrix, coefficients: Matrix) -> Matrix:
         return log_probabilities(self._limits(z, coefficients))
 
-    def _to_estimates(self) -> Matrix:
-        constant, slopes = np.split(self.basis.to_coefficients()[:, 1:], [1])
-        out = block_diag(slopes, np.eye(self.count - 1))
-        out[len(slopes) :, : slopes.shape[1]] = -constant
-        out[np.setdiff1d(np.arange(self.basis.width), self.basis.kept) - 1] = np.nan
-        return out
+    def _to_predictors(self) -> Matrix:
+        slopes, intercept = -self.basis.column_root()[:, 1:], np.eye(self.basis.width, 1)
+        return np.hstack([np.tile(slopes, (self.count - 1, 1)), np.kron(np.eye(self.count - 1), intercept)])
 
     def _delete(self, z: Matrix, root: Matrix) -> tuple[Vector, Matrix]:
         def of_block(rows: slice) -> tuple[Vector, Matrix]:

@@ -3,21 +3,27 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 from scipy.linalg.lapack import dtrtri
 
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, require_memory
-from formulasmooth._base.cached import cached
+from formulasmooth._base.cached import Deferred, cached
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import progress
 from formulasmooth._likelihood.irls import NotConverged
+from formulasmooth._likelihood.scoring import Submatrix
 from formulasmooth._models.classify.basis import NewtonBasis
 from formulasmooth._models.classify.maximum import Newton, ridged_cholesky
 from formulasmooth._smoothing.classes import Rule, harden, observation_weights, softmax
-from formulasmooth._smoothing.least_squares import LeastSquares
+from formulasmooth._smoothing.least_squares import LeastSquares, least_squares
+from formulasmooth._smoothing.submodels import Submodel, Submodels
+from formulasmooth._state.class_predictor import ClassLink, LinearClasses, reported_rows
+from formulasmooth._state.coefficients import Coefficients
+from formulasmooth._state.labels import Labels
 
 MOST_COEFFICIENTS = 5000  # the information matrix then takes 200 MB
 # The most work that leave-one-out may spend on refits, counted as refits times rows times coefficients.
@@ -35,6 +41,8 @@ class Parametric(Rule):
 
     ``smoother`` is least squares on the same points and weights, which has found the aliased columns.
     """
+
+    link: ClassVar[ClassLink]
 
     def __init__(self, smoother: LeastSquares, intercept: bool, codes: Positions, count: int) -> None:
         self.smoother, self.codes, self.count = smoother, codes, count
@@ -63,8 +71,8 @@ class Parametric(Rule):
         """What R takes ``edf`` from to give the residual degrees of freedom."""
 
     @abstractmethod
-    def names(self, columns: Sequence[str], classes: pd.Index) -> pd.Index:
-        """A label for each of the ``estimates``."""
+    def names(self, columns: Sequence[str], classes: pd.Index) -> tuple[pd.Index, Positions]:
+        """A label for each reported coefficient, and the column of the model matrix that it multiplies."""
 
     @abstractmethod
     def _maximise(self, z: Matrix, weights: Vector, near: Matrix | None = None) -> tuple[Newton, bool]:
@@ -78,8 +86,8 @@ class Parametric(Rule):
         """The scores of points in the basis, of shape (n, classes)."""
 
     @abstractmethod
-    def _to_estimates(self) -> Matrix:
-        """The map from the coefficients in the basis to those reported."""
+    def _to_predictors(self) -> Matrix:
+        """The map from the coefficients in the basis to those of each linear predictor's shifted columns."""
 
     @abstractmethod
     def _delete(self, z: Matrix, root: Matrix) -> tuple[Vector, Matrix]:
@@ -88,21 +96,36 @@ class Parametric(Rule):
         This is Pregibon's (1981) step. ``root @ root.T`` is the inverse of the information.
         """
 
-    def _z(self, at: Any = None) -> Matrix:
-        return self.basis.columns(self.smoother.points if at is None else at)
+    def _z(self) -> Matrix:
+        return self.basis.columns(self.smoother.points)
 
-    def scores(self, at: Points | None = None) -> Matrix:
-        return self._scores(self._z(at), self.solution)
+    def scores(self) -> Matrix:
+        return self._scores(self._z(), self.solution)
 
-    def estimates(self) -> Vector:
-        """The reported coefficients, which are NaN for aliased columns."""
-        return self._to_estimates() @ self.solution.T.ravel()
+    def predictor(self, labels: Labels, columns: Sequence[str]) -> LinearClasses:
+        """The fit at any rows. Its covariance is from the observed information."""
+        mapping, shift = self._to_predictors(), self.basis.column_shift()
+        estimates, (names, places) = mapping @ self.solution.T.ravel(), self.names(columns, labels.index())
+        values = reported_rows(self.link, shift, estimates[:, None])[:, 0]
+        values[~np.isin(places, self.basis.kept)] = np.nan
 
-    def covariance_root(self) -> Matrix:
-        """A root of the covariance of the ``estimates``, from the observed information."""
-        return (
-            self._to_estimates() @ dtrtri(ridged_cholesky(self.last.information, 0))[0] / np.sqrt(self.total)
+        def root() -> Matrix:
+            return mapping @ dtrtri(ridged_cholesky(self.last.information, 0))[0] / np.sqrt(self.total)
+
+        return LinearClasses(
+            labels=labels,
+            link=self.link,
+            shift=shift,
+            estimates=estimates.reshape(self.count - 1, -1).T,
+            relations=self.smoother.relations,
+            coefficients=None if self.separated else Coefficients(names, values, columns=places),
+            covariance=None if self.separated else Deferred(root),
+            has_maximum=not self.separated,
         )
+
+    def submodels(self, points: Points, intercept: bool, limits: Vector) -> "ClassSubmodels":
+        """The models made of some columns of these points, which belong to the same rows."""
+        return ClassSubmodels(self, points, intercept, limits)
 
     @cached
     def _deletion(self) -> tuple[Vector, Matrix]:
@@ -146,3 +169,37 @@ class Parametric(Rule):
                     refit = self._maximise(z, weights, self.solution if close else None)[0]
                     scores[i] = self._scores(z[[i]], refit.coefficients + refit.step)[0]
         return scores
+
+
+@dataclass(eq=False)
+class ClassSubmodels(Submodels):
+    """Refits of a classifier. A model's rank is its number of coefficients."""
+
+    whole: Parametric
+    points: Points
+    intercept: bool
+    limits: Vector
+    _scores: dict[bytes, Submodel] = field(default_factory=dict)
+
+    def score(self, columns: Positions) -> Submodel:
+        whole, key = self.whole, columns.tobytes()
+        if not len(columns):
+            return Submodel(0, 2 * whole.total * np.log(whole.count))
+        if key not in self._scores:
+            x, intercept = (
+                Submatrix(self.points, np.zeros(len(columns)), columns),
+                self.intercept and columns[0] == 0,
+            )
+            basis = least_squares(
+                x,
+                np.empty((len(x), 0)),
+                whole.smoother.weights,
+                intercept=intercept,
+                limits=self.limits[columns],
+            )
+            fit = type(whole)(basis, intercept, whole.codes, whole.count)
+            self._scores[key] = Submodel(int(fit.edf), fit.deviance)
+        return self._scores[key]
+
+    def misfits(self, columns: Positions, others: Sequence[Submodel]) -> Vector:
+        return np.array([score.deviance for score in (self.score(columns), *others)])

@@ -4,17 +4,18 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
+import pandas as pd
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error, listing
-from formulasmooth._models.classify.discriminant import Discriminant
+from formulasmooth._models.classify.discriminant import Discriminant, Linear
 from formulasmooth._models.classify.logistic import Logistic
-from formulasmooth._models.classify.states import DiscriminantState, ParametricState
 from formulasmooth._report.blocks import Block, Facts, TableBlock
 from formulasmooth._report.numbers import counted, number, together
 from formulasmooth._report.summary import coefficient_table
 from formulasmooth._smoothing.classes import harden
 from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._state.estimates import Estimates
 
 MASKED = 0.5  # a class is masked if least squares gets right under this share of the rows that lda does
 
@@ -32,22 +33,23 @@ def settings_of(state: ClassifierState) -> list[tuple[str, str]]:
 
 def estimate_blocks(state: ClassifierState) -> list[Block]:
     """The axes of ``lda``, or the coefficients and the deviance of a likelihood."""
-    if isinstance(state, DiscriminantState) and state.axis_names:
-        axes, names = state.rule.axes, state.axis_names
+    if isinstance(state.rule, Linear) and state.rule.axis_names:
+        axes, names = state.rule.axes, state.rule.axis_names
         cells = list(zip(*(together(column) for column in axes.scaling.T.tolist()), strict=True))
         return [
             TableBlock("Coefficients of linear discriminants:", names, cells, state.rule.classes.names),
             TableBlock("Proportion of trace:", names, [[f"{share:.4f}" for share in axes.shares]]),
         ]
-    if not isinstance(state, ParametricState):
+    if not state.family.has_likelihood:
         return []
     rule = state.rule
     facts = [("Residual deviance", f"{rule.deviance:.2f}"), ("AIC", f"{rule.deviance + 2 * rule.edf:.2f}")]
     return [*([] if rule.separated else _coefficient_blocks(state)), Facts(facts, "Likelihood:")]
 
 
-def _coefficient_blocks(state: ParametricState) -> list[Block]:
-    tests, classes = state.tests(), state.labels.index()
+def _coefficient_blocks(state: ClassifierState) -> list[Block]:
+    chosen, classes = Estimates(state), state.labels.index()
+    tests = pd.DataFrame(chosen.tests()._asdict(), chosen.coefficients.index())
     if isinstance(state.rule, Logistic):
         parts = {f"Log odds of {each} against {classes[0]}:": tests.xs(each) for each in classes[1:]}
     else:
@@ -71,7 +73,7 @@ def notes_on(state: ClassifierState, by_lda: Callable[[], ClassifierState]) -> l
             "error. fs.cross_validate chooses it again in each fold."
         )
         notes += state.tuning.notes()
-    if isinstance(state, ParametricState) and state.rule.separated:
+    if state.predictor.separated:
         notes.append(
             "There is separation among the classes, so the likelihood has no maximum. The predictions "
             "are those near its limit, where some probabilities are 0 or 1, and there are no coefficients."
@@ -86,7 +88,7 @@ def notes_on(state: ClassifierState, by_lda: Callable[[], ClassifierState]) -> l
 
 def _recall(state: ClassifierState) -> Vector:
     """The weighted share of each class's own rows that the fit gets right."""
-    codes, weights = state.labels.codes, state.frame.weights
+    codes, weights = state.codes, state.frame.weights
     right = harden(state.probabilities()) == codes
     return np.bincount(codes, weights * right) / np.bincount(codes, weights)
 

@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from formulasmooth._base.arrays import Matrix, Positions
 from formulasmooth._base.errors import Error, listing, proportion
 from formulasmooth._base.remedies import Undefined
-from formulasmooth._models.classify.discriminant import Discriminant
+from formulasmooth._models.classify.discriminant import Discriminant, Linear
 from formulasmooth._models.classify.report import estimate_blocks, notes_on, settings_of
-from formulasmooth._models.classify.states import DiscriminantState, ParametricState
 from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, Facts, TableBlock
 from formulasmooth._report.numbers import degrees, number
@@ -21,6 +19,7 @@ from formulasmooth._report.summary import Summary
 from formulasmooth._results.fit import Fit, augmented, tuning_value
 from formulasmooth._smoothing.classes import harden, indicators
 from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._state.estimates import Estimates, coefficients_of
 from formulasmooth._state.source import in_place
 
 LARGEST_TABLE = 20  # classes; a summary leaves out a larger confusion matrix
@@ -53,12 +52,12 @@ class ClassifierFit(Fit):
                 "Compare the columns of predict_proba() instead."
             )
         return harden(
-            self._state.rule.probabilities(scores),
+            self._state.predictor.probabilities(scores),
             None if threshold is None else proportion("threshold", threshold),
         )
 
     def _error_rate(self, chosen: Positions) -> float:
-        return float(np.average(chosen != self._state.labels.codes, weights=self._state.frame.weights))
+        return float(np.average(chosen != self._state.codes, weights=self._state.frame.weights))
 
     @property
     def classes(self) -> pd.Index:
@@ -87,7 +86,9 @@ class ClassifierFit(Fit):
         0     0.0        0.78       0.22
         """
         scores, index = self._state.scores(new)
-        return pd.DataFrame(self._state.rule.probabilities(scores), index=index.copy(), columns=self.classes)
+        return pd.DataFrame(
+            self._state.predictor.probabilities(scores), index=index.copy(), columns=self.classes
+        )
 
     def predict_scores(self, new: Any = None) -> pd.DataFrame:
         """The raw scores behind ``predict_proba``, with a column per class.
@@ -139,13 +140,15 @@ class ClassifierFit(Fit):
             As for ``predict``.
         """
         if new is None:
-            actual, scores = self._state.labels.codes, self._state.own_scores
+            actual, scores = self._state.codes, self._state.own_scores
         else:
             rows = self._state.design.evaluate(new, response=True)
             actual, scores = self._state.labels.encode(rows), self._state.scores_at(rows)
         chosen, count = self._harden(scores, threshold), len(self._state.labels.classes)
         known = chosen >= 0
-        weights = self._state.frame.weights[known] if new is None and self._state.frame.weighted else None
+        weights = (
+            self._state.frame.weights[known] if new is None and self._state.source.tally.weighted else None
+        )
         cells = np.bincount((actual * count + chosen)[known], weights, count**2).reshape(count, count)
         return pd.DataFrame(
             cells, index=self._state.labels.index("actual"), columns=self._state.labels.index("predicted")
@@ -174,8 +177,9 @@ class ClassifierFit(Fit):
         For more, it is the mean squared distance from the probabilities to the indicators of the classes.
         """
         state = self._state
-        misses = state.probabilities() - indicators(state.labels.codes, len(state.labels.classes))
-        return state.brier(float(np.average(np.square(misses).sum(axis=1), weights=state.frame.weights)))
+        misses = state.probabilities() - indicators(state.codes, len(state.labels.classes))
+        squared_error = float(np.average(np.square(misses).sum(axis=1), weights=state.frame.weights))
+        return state.labels.brier_share * squared_error
 
     def glance(self) -> pd.DataFrame:
         """The model's numbers as one row, labelled by the call. R: ``broom::glance``."""
@@ -224,11 +228,11 @@ class ClassifierFit(Fit):
 
         The criteria are Brier scores of the raw scores, and not error rates.
         """
-        if (table := self._state.tuning_table()) is None:
+        if not ((tuning := self._state.tuning) and tuning.tuned.search):
             raise Undefined(
                 "This classifier made no search. knn, locpoly and loess do, given 'auto' or edf=."
             )
-        return table
+        return tuning.table(tuning.tuned.search)
 
     @property
     def prior(self) -> pd.Series:
@@ -237,13 +241,13 @@ class ClassifierFit(Fit):
             raise self._undefined("prior", "lda and qda")
         return pd.Series(self._state.rule.priors, index=self._state.labels.index(), name="prior", copy=True)
 
-    def _lda(self, member: str) -> DiscriminantState:
-        if not isinstance(self._state, DiscriminantState):
+    def _lda(self, member: str) -> Linear:
+        if self.method != "lda":
             raise self._undefined(member, "lda")
-        return self._state
+        return self._state.rule
 
-    def _parametric(self, member: str) -> ParametricState:
-        if not isinstance(self._state, ParametricState):
+    def _parametric(self, member: str) -> ClassifierState:
+        if not self._state.family.has_likelihood:
             raise self._undefined(member, "logistic and ordinal")
         return self._state
 
@@ -260,9 +264,10 @@ class ClassifierFit(Fit):
     @tabular
     def scaling(self) -> pd.DataFrame:
         """For ``lda``: the coefficients of each discriminant, by term. R: ``fit$scaling``, up to signs."""
-        state = self._lda("scaling")
-        terms = pd.Index(state.rule.classes.names, name="term")
-        return pd.DataFrame(state.rule.axes.scaling, terms, state.axis_names, copy=True)
+        rule = self._lda("scaling")
+        return pd.DataFrame(
+            rule.axes.scaling, pd.Index(rule.classes.names, name="term"), rule.axis_names, copy=True
+        )
 
     def discriminants(self, new: Any = None) -> pd.DataFrame:
         """For ``lda``: each row's coordinates on the axes, NaN if it is incomplete. R: ``predict(fit)$x``.
@@ -274,13 +279,10 @@ class ClassifierFit(Fit):
             LD1  LD2
         0 -8.06 -0.3
         """
-        state = self._lda("discriminants")
-        rows = state.rows_at(new)
+        rule, rows = self._lda("discriminants"), self._state.rows_at(new)
         if new is None:
-            return pd.DataFrame(state.rule.project(rows), rows.index.copy(), state.axis_names)
-        return pd.DataFrame(
-            in_place(rows, state.rule.project(rows)), rows.input_index.copy(), state.axis_names
-        )
+            return pd.DataFrame(rule.project(rows), rows.index.copy(), rule.axis_names)
+        return pd.DataFrame(in_place(rows, rule.project(rows)), rows.input_index.copy(), rule.axis_names)
 
     @property
     def coef(self) -> pd.DataFrame | pd.Series:
@@ -288,7 +290,8 @@ class ClassifierFit(Fit):
 
         For ``ordinal``: a Series of the slopes of the log odds of a higher class. R: ``coef``.
         """
-        estimates, others = self._parametric("coef").estimates(), self.classes[1:]
+        own, others = coefficients_of(self._parametric("coef")), self.classes[1:]
+        estimates = pd.Series(own.estimates, own.index(), copy=True)
         if self.method == "ordinal":
             return estimates.iloc[: -len(others)].rename("coef")
         terms = pd.Index(self._state.design.column_names, name="term")
@@ -306,42 +309,42 @@ class ClassifierFit(Fit):
         >>> fit.tidy().index.tolist()
         ['wt', '3|4', '4|5']
         """
-        table = self._parametric("tidy").tests()
+        chosen = Estimates(self._parametric("tidy"))
+        table = pd.DataFrame(chosen.tests()._asdict(), chosen.coefficients.index())
         return table if level is None else pd.concat([table, self.confint(level)], axis=1)
 
     def vcov(self) -> pd.DataFrame:
         """The covariance matrix of the estimates of ``tidy``. R: ``vcov``."""
-        state = self._parametric("vcov")
-        names, root = state.estimates().index, state.rule.covariance_root()
-        return pd.DataFrame(root @ root.T, names, names)
+        chosen = Estimates(self._parametric("vcov"))
+        return pd.DataFrame(
+            chosen.root @ chosen.root.T, chosen.coefficients.index(), chosen.coefficients.index()
+        )
 
     @tabular
     def confint(self, level: float = 0.95) -> pd.DataFrame:
         """Wald limits for the estimates of ``tidy``: ``lower`` and ``upper``. R: ``confint.default``."""
-        table = self._parametric("confint").tests()
-        half = ndtri(0.5 + proportion("level", level) / 2) * table["std_error"]
-        return pd.DataFrame({"lower": table["estimate"] - half, "upper": table["estimate"] + half})
+        return Estimates(self._parametric("confint")).limits(level)
 
     @property
     def deviance(self) -> float:
         """For ``logistic`` and ``ordinal``: minus twice the log-likelihood. R: ``deviance``."""
-        return self._parametric("deviance").rule.deviance
+        return self._parametric("deviance").statistics.deviance
 
     @property
     def log_likelihood(self) -> float:
         """For ``logistic`` and ``ordinal``. A row of weight w counts as w observations. R: ``logLik``."""
-        return -self._parametric("log_likelihood").rule.deviance / 2
+        return self._parametric("log_likelihood").statistics.log_likelihood
 
     @property
     def aic(self) -> float:
         """For ``logistic`` and ``ordinal``: the deviance plus twice ``edf``. R: ``AIC``."""
-        return self._parametric("aic").rule.deviance + 2 * self.edf
+        return self._parametric("aic").statistics.information(2)
 
     @property
     def bic(self) -> float:
         """For ``logistic`` and ``ordinal``: Schwarz's criterion, with the total weight as n. R: ``BIC``."""
-        rule = self._parametric("bic").rule
-        return rule.deviance + math.log(rule.total) * self.edf
+        statistics = self._parametric("bic").statistics
+        return statistics.information(math.log(statistics.total_weight))
 
     @property
     def edf(self) -> float:
@@ -349,7 +352,7 @@ class ClassifierFit(Fit):
 
         For ``lda`` and ``qda``, the number of parameters in the differences between discriminants.
         """
-        return self._state.rule.edf
+        return self._state.edf
 
     @property
     def hatvalues(self) -> pd.Series:
@@ -371,7 +374,7 @@ class ClassifierFit(Fit):
 
     def summary(self) -> Summary:
         """The method's settings and estimates, the confusion matrix, and training and leave-one-out error."""
-        approximate = isinstance(self._state, ParametricState) and not self._state.rule.refits
+        approximate = self._state.family.has_likelihood and not self._state.rule.refits
         errors = [
             ("Training error", number(self.error_rate)),
             ("Leave-one-out error", number(self.loocv) + " (one-step approximation)" * approximate),
@@ -398,7 +401,7 @@ class ClassifierFit(Fit):
             return []
         names = [str(label) for label in self.classes]
         cells = [[degrees(cell) for cell in row] for row in self.confusion_matrix().to_numpy().tolist()]
-        kind = "Weighted confusion" if self._state.frame.weighted else "Confusion"
+        kind = "Weighted confusion" if self._state.source.tally.weighted else "Confusion"
         return [TableBlock(f"{kind} matrix (actual down, predicted across):", names, cells, names)]
 
     def _notes(self) -> list[str]:

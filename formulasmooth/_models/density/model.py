@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.cached import Deferred
 from formulasmooth._base.choices import KernelName
 from formulasmooth._base.errors import Error, listing, one_of, positive
 from formulasmooth._formula import Coordinates, ModelFrame
@@ -19,8 +20,10 @@ from formulasmooth._models.density.result import DensityFit
 from formulasmooth._numerics.kernels import KERNELS, Kernel
 from formulasmooth._smoothing.recall import recalled
 from formulasmooth._state.call import Call
-from formulasmooth._state.density import DensityState
+from formulasmooth._state.density import DensityPredictor, DensityState
+from formulasmooth._state.method import Method
 from formulasmooth._state.source import InMemory
+from formulasmooth._state.statistics import Distribution, Statistics
 
 
 def density(
@@ -93,8 +96,7 @@ def _result(
     bandwidths: Vector,
     remarks: Sequence[str] = (),
 ) -> DensityFit:
-    state = DensityState(
-        source=source,
+    predictor = DensityPredictor(
         names=tuple(names),
         x=cloud.x,
         bounds=cloud.bounds,
@@ -103,7 +105,11 @@ def _result(
         density=partial(_estimate, cloud, kernel, bandwidths),
         remarks=tuple(remarks),
     )
-    return DensityFit(state)
+    choices = {"choices": {"bandwidths": (bandwidths, predictor.remarks)}}
+    statistics = Statistics(source.n, Distribution("kernel density"), Deferred.of(None), choices)
+    return DensityFit(
+        DensityState(source=source, method=Method(), predictor=predictor, statistics=statistics)
+    )
 
 
 def _estimate(cloud: KernelEstimator, kernel: Kernel, bandwidths: Vector, at: Matrix) -> Vector:

@@ -22,9 +22,14 @@ class DensityFit(Fit):
     @property
     def bandwidth(self) -> float | pd.Series:
         """The Gaussian kernel's sd, or another kernel's radius. With two variables, a Series of one each."""
-        if len(self._state.names) == 1:
-            return float(self._state.bandwidths[0])
-        return pd.Series(self._state.bandwidths, index=list(self._state.names), name="bandwidth", copy=True)
+        if len(self._state.predictor.names) == 1:
+            return float(self._state.predictor.bandwidths[0])
+        return pd.Series(
+            self._state.predictor.bandwidths,
+            index=list(self._state.predictor.names),
+            name="bandwidth",
+            copy=True,
+        )
 
     def predict(self, new: Any = None) -> pd.Series:
         """The estimated density at new rows.
@@ -46,33 +51,35 @@ class DensityFit(Fit):
         [0.342, 0.064]
         """
         rows = self._state.rows_at(new)
-        values = self._state.density(rows.coordinates().x)
+        values = self._state.predictor.density(rows.coordinates().x)
         if new is None:
             return self._state.source.collect().series(values, "density")
         return pd.Series(in_place(rows, values), index=rows.input_index.copy(), name="density")
 
     def summary(self) -> Summary:
         """The kernel, the bandwidth and how it was chosen, the bounds, and the data's quartiles."""
-        rule, bounds = self._state.call.options["bandwidth"], self._state.bounds
-        width = self._by_variable([number(h) for h in self._state.bandwidths])
-        meaning = "radius" if self._state.kernel.compact else "sd"
+        rule, bounds = self._state.call.options["bandwidth"], self._state.predictor.bounds
+        width = self._by_variable([number(h) for h in self._state.predictor.bandwidths])
+        meaning = "radius" if self._state.predictor.kernel.compact else "sd"
         facts = [
-            ("Rows", f"{self.nobs}{', weighted' * self._state.frame.weighted}"),
-            ("Kernel", f"{self._state.kernel.name} (the bandwidth is its {meaning})"),
+            ("Rows", f"{self.nobs}{', weighted' * self._state.source.tally.weighted}"),
+            ("Kernel", f"{self._state.predictor.kernel.name} (the bandwidth is its {meaning})"),
             ("Bandwidth", f"{width} (chosen by {rule})" if isinstance(rule, str) else width),
         ]
         if np.isfinite(bounds).any():
             limits = self._by_variable([f"{number(low)} to {number(high)}" for low, high in bounds])
             facts.append(("Bounds", f"{limits}, by reflection"))
-        cells = [together(quartiles(column)) for column in self._state.x.T]
-        data = TableBlock("Data:", QUARTILE_NAMES, cells, self._state.names)
+        cells = [together(quartiles(column)) for column in self._state.predictor.x.T]
+        data = TableBlock("Data:", QUARTILE_NAMES, cells, self._state.predictor.names)
         dropped = [Text(lines)] if (lines := self._dropped_lines()) else []
         return self._summary(Facts(facts, "Kernel density estimate:"), data, *dropped)
 
     def _notes(self) -> list[str]:
-        return [*super()._notes(), *self._state.remarks]
+        return [*super()._notes(), *self._state.predictor.remarks]
 
     def _by_variable(self, texts: Sequence[str]) -> str:
         if len(texts) == 1:
             return texts[0]
-        return ", ".join(f"{text} for {name}" for text, name in zip(texts, self._state.names, strict=True))
+        return ", ".join(
+            f"{text} for {name}" for text, name in zip(texts, self._state.predictor.names, strict=True)
+        )

@@ -125,24 +125,9 @@ class BasisPoints:
         return out
 
 
-@dataclass(frozen=True, eq=False)
-class AdditiveBasis:
-    """The smooth terms that a fit's rows define."""
-
-    fitted: BasisPoints
-
-    @property
-    def terms(self) -> Sequence[PenalisedTerm]:
-        return self.fitted.terms
-
-    def points(self, rows: DesignRows) -> BasisPoints:
-        """The model matrix of any rows under the fit's design."""
-        return self.fitted if rows is self.fitted.parametric else BasisPoints.at(rows, self.terms)
-
-
 @serial_blas()
-def build_basis(frame: ModelFrame, knots: Any = None, elsewhere: AllRows | None = None) -> AdditiveBasis:
-    """The constrained basis of each smooth, in mgcv's coordinates apart from the signs of eigenvectors.
+def build_basis(frame: ModelFrame, knots: Any = None, elsewhere: AllRows | None = None) -> BasisPoints:
+    """The frame's model matrix. Each smooth is constrained, and as in mgcv but for the signs of eigenvectors.
 
     If the rows are ``elsewhere``, the frame gives only the design, and the basis holds no rows.
     """
@@ -171,7 +156,7 @@ def build_basis(frame: ModelFrame, knots: Any = None, elsewhere: AllRows | None 
     terms = _identified(BasisPoints(rows, terms, located), elsewhere)
     if elsewhere:
         rows = rows.take(np.arange(0))
-    return AdditiveBasis(BasisPoints(rows, _in_sequence(terms, rows.shape[1]), located))
+    return BasisPoints(rows, _in_sequence(terms, rows.shape[1]), located)
 
 
 def _labels(rows: DesignRows, smooth: Smooth) -> list[tuple[str, int | None]]:

@@ -9,21 +9,22 @@ from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.errors import whole
 from formulasmooth._models.gam.bases.protocol import evaluate
 from formulasmooth._models.gam.basis import PenalisedTerm
-from formulasmooth._models.gam.state import AdditiveState
+from formulasmooth._models.gam.state import terms_of
+from formulasmooth._state.regression import RegressionState
 
 MOST_ROWS = 5000  # as in mgcv, a sample of this size stands for more rows
 NEIGHBOURS = 3  # of each row, in several variables, as in mgcv
 STEP = 1e-3  # of a variable's range: mgcv's step for the slopes that scale a tensor product's variables
 
 
-def basis_check(state: AdditiveState, draws: int, seed: int) -> pd.DataFrame:
+def basis_check(state: RegressionState, draws: int, seed: int) -> pd.DataFrame:
     """``AdditiveFit.basis_check``, which documents the arguments."""
     assert state.coefficients
     rng, draws = np.random.default_rng(whole("seed", seed, 0)), whole("draws", draws)
     rows = np.arange(state.n) if state.n <= MOST_ROWS else rng.choice(state.n, MOST_ROWS, replace=False)
     residuals, values = state.rows.deviance_residuals[rows], state.frame.rows.values
     factors, found = {factor.name for factor in state.design.factors}, {}
-    for term, reported in zip(state.basis.terms, state.coefficients.smooths, strict=True):
+    for term, reported in zip(terms_of(state), state.coefficients.smooths, strict=True):
         index = p_value = math.nan
         if factors.isdisjoint(term.variables) and residuals.any():
             x = np.column_stack([values[name][rows] for name in term.variables])

@@ -1,7 +1,7 @@
 """Additive models."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -24,8 +24,7 @@ from formulasmooth._likelihood.scoring import Iterate
 from formulasmooth._likelihood.separation import coefficient_signs
 from formulasmooth._likelihood.working import working_response
 from formulasmooth._models.gam.bases.build import read_knots
-from formulasmooth._models.gam.basis import AdditiveBasis, build_basis
-from formulasmooth._models.gam.comparison_df import Uncertainty
+from formulasmooth._models.gam.basis import BasisPoints, build_basis
 from formulasmooth._models.gam.fitting import Chosen, fit_iterated, fit_least_squares
 from formulasmooth._models.gam.notes import certain_rows, fit_warnings
 from formulasmooth._models.gam.partitions import PartitionedRows
@@ -33,20 +32,20 @@ from formulasmooth._models.gam.penalties import Penalties
 from formulasmooth._models.gam.result import AdditiveFit, variance_sums
 from formulasmooth._models.gam.separation import Separated, refuse_complete, require_maximum
 from formulasmooth._models.gam.smoother import Additive
-from formulasmooth._models.gam.state import AdditiveState
+from formulasmooth._models.gam.state import AdditivePredictor, additive_statistics, method_of
 from formulasmooth._models.glm.overdispersion import dispersion_sums
 from formulasmooth._numerics.qr import origin
 from formulasmooth._numerics.rank import DOUBLE_LIMIT, unshift
 from formulasmooth._state.call import Call
 from formulasmooth._state.coefficients import BasisTerm, Coefficients
-from formulasmooth._state.fit import Method
 from formulasmooth._state.generalised import GlmLikelihood
 from formulasmooth._state.likelihood import Likelihood
 from formulasmooth._state.normal import NormalErrors
 from formulasmooth._state.projection import aliasing_limits, sparse_order, warn_if_doubtful
 from formulasmooth._state.random_columns import RandomColumns
-from formulasmooth._state.regression import Known
+from formulasmooth._state.regression import RegressionState, predictor_fields, state_of, statistics_of
 from formulasmooth._state.source import InMemory, RowSource
+from formulasmooth._state.workings import Workings
 
 LEAST_DF = 0.1  # a fit that leaves fewer interpolates: its 95% limits would span 1e12 standard errors
 HELD_NUMBERS = 2**21  # a model matrix of up to 16 MB is kept between passes, so memory per row stays small
@@ -108,13 +107,13 @@ def gam(
     call = (call_on_partitions if partitioned else Call.of)(
         gam, formula, data, weights, env, **options, theta=theta, power=power
     )
-    state = (_on_partitions if partitioned else _in_memory)(call, distribution, knots, criterion).checked()
+    state = (_on_partitions if partitioned else _in_memory)(call, distribution, knots, criterion)
     for note in fit_warnings(state):
         warn(note)
     return AdditiveFit(state)
 
 
-def _in_memory(call: Call, distribution: Family, knots: Any, criterion: str) -> AdditiveState:
+def _in_memory(call: Call, distribution: Family, knots: Any, criterion: str) -> RegressionState:
     if distribution.is_linear:
         source = InMemory.of(call, smooths=True)
         frame, y, prior, trials = source.frame, source.frame.y, source.frame.weights, source.frame.weights
@@ -125,19 +124,23 @@ def _in_memory(call: Call, distribution: Family, knots: Any, criterion: str) -> 
     return _fit(source, basis, _problem(distribution, frame, basis, y, prior), trials, criterion)
 
 
-def _on_partitions(call: Call, family: Family, knots: Any, criterion: str) -> AdditiveState:
+def _on_partitions(call: Call, family: Family, knots: Any, criterion: str) -> RegressionState:
     how = {} if family.is_linear else {"response": "any"}
     problem, mean = problem_on_partitions(call, family, smooths=True, **how)
     source, sample = problem.source, problem.source.sample.frame
     basis = build_basis(sample, knots, PartitionedRows.of(source, read_knots(knots, sample.design.smooths)))
-    own = _problem(family, sample, basis, problem.y, problem.weights)
+    on_rows = partial(BasisPoints.at, terms=basis.terms)
+    own = _problem(family, sample, on_rows(sample.rows), problem.y, problem.weights)
     points: Any = UnreadMatrix((source.n, len(own.limits)), parametric=problem.points)
-    problem = replace(problem, points=points, limits=own.limits, shift=own.shift, basis=basis.points)
-    state = _fit(source, basis, problem, problem.weights, criterion)
-    if family.is_linear:
-        return replace(state, sums={variance_sums: state.summed(variance_sums)})
-    state = closed(state, mean, variance_sums, dispersion_sums, certain_rows)
-    _ = state.log_likelihood  # it may take a pass, which saving the fit must not
+    problem = replace(problem, points=points, limits=own.limits, shift=own.shift, basis=on_rows)
+
+    def summed(workings: Workings, deviance: float) -> Workings:
+        if family.is_linear:
+            return replace(workings, sums={variance_sums: workings.summed(variance_sums)})
+        return closed(workings, deviance, mean, variance_sums, dispersion_sums, certain_rows)
+
+    state = _fit(source, basis, problem, problem.weights, criterion, summed)
+    _ = state.statistics.log_likelihood  # it may take a pass, which saving the fit must not
     return state
 
 
@@ -147,13 +150,12 @@ def _criterion(method: str, family: Family) -> str:
     return "reml" if family.estimates_theta else "ubre"
 
 
-def _problem(family: Family, frame: ModelFrame, basis: AdditiveBasis, y: Vector, prior: Vector) -> GlmProblem:
+def _problem(family: Family, frame: ModelFrame, points: BasisPoints, y: Vector, prior: Vector) -> GlmProblem:
     design, rows = frame.design, frame.rows
-    points = basis.points(rows)
     n, p, ordinary = len(y), points.shape[1], rows.shape[1]
     # As in mgcv, random effects may outnumber the rows, since their penalty settles them.
     fixed = p - sum(
-        term.functions.width for term in basis.terms if term.smooth.bases == ("re",) and term.roots
+        term.functions.width for term in points.terms if term.smooth.bases == ("re",) and term.roots
     )
     if fixed > n:
         raise Error(
@@ -170,19 +172,22 @@ def _problem(family: Family, frame: ModelFrame, basis: AdditiveBasis, y: Vector,
 
 @serial_blas()  # on matrices this small, BLAS threads only wait for each other
 def _fit(
-    source: RowSource, basis: AdditiveBasis, problem: GlmProblem, trials: Vector, criterion: str
-) -> AdditiveState:
-    design, n = source.frame.design, source.n
+    source: RowSource,
+    basis: BasisPoints,
+    problem: GlmProblem,
+    trials: Vector,
+    criterion: str,
+    summed: Callable[[Workings, float], Workings] | None = None,
+) -> RegressionState:
+    """``summed`` makes the passes that the summary of a fit to partitions needs, given its deviance."""
+    design, n = source.design, source.n
     penalties = Penalties.of(basis.terms, len(design.column_names), source.call.options["select"])
     likelihood: Likelihood
     if problem.family.is_linear:
         chosen = fit_least_squares(problem, penalties, criterion)
         smoother, likelihood = Additive(problem, *source.smoother_rows()[1:], chosen), NormalErrors()
-        directions, deviance, pearson = (
-            np.empty((len(penalties.axes), 0)),
-            None if source.in_memory else chosen.fitted.deviance,
-            None,
-        )
+        directions = np.empty((len(penalties.axes), 0))
+        given = {} if source.in_memory else {"deviance": chosen.fitted.deviance}
     else:
         chosen, estimate = _maximise(design, basis, problem, trials, penalties, criterion)
         problem, directions = replace(problem, family=chosen.family), estimate.directions
@@ -191,35 +196,35 @@ def _fit(
             likelihood = PartitionedLikelihood(problem, estimate)
         else:
             likelihood = GlmLikelihood(problem, estimate, trials)
-        deviance, pearson = estimate.deviance, _fletcher(problem, estimate)
+        given = {"deviance": estimate.deviance, "pearson_statistic": _fletcher(problem, estimate)}
     warn_if_doubtful(design, chosen.unpenalised)
     # As in a glm, an axis that only the separated rows determine still counts.
     edf = float(smoother.axis_edf.sum()) + (
         len(penalties.owners) - len(chosen.penalties.owners) if directions.size else 0
     )
-    point, estimated = chosen.point, np.ones(len(chosen.point.logs), dtype=bool)
-    estimated[: len(penalties.each)] = penalties.chosen
-    uncertainty = Uncertainty(estimated, point.height.hessian / 2, point.moves)
-    return AdditiveState(
+    random = _random_columns(design, basis, smoother)
+    workings = Workings(
         source=source,
-        method=Method(basis=basis.points, held_out={"new_levels": True} if design.random_smooths else {}),
+        method=method_of(problem.family),
+        likelihood=likelihood,
         smoother=smoother,
         y=smoother.response,
-        likelihood=likelihood,
-        coefficients=_coefficients(design, basis, smoother, directions),
-        known=Known(edf, n - edf if n - edf >= LEAST_DF else 0.0, deviance, pearson),
-        variance="bayes",
-        random=_random_columns(design, basis, smoother),
-        basis=basis,
-        criterion=criterion,
-        score=chosen.score,
-        converged=chosen.converged,
-        uncertainty=uncertainty if criterion in ("reml", "ml") else None,
-        criterion_dispersion=point.dispersion,
+        points=partial(BasisPoints.at, terms=basis.terms),
+        random=random,
+    )
+    statistics = statistics_of(
+        summed(workings, given["deviance"]) if summed else workings,
+        edf=edf,
+        df_residual=n - edf if n - edf >= LEAST_DF else 0.0,
+        **given | additive_statistics(smoother, basis.terms, chosen, criterion),
+    )
+    fields = predictor_fields(statistics, _coefficients(design, basis, smoother, directions))
+    return state_of(
+        statistics, AdditivePredictor(**fields, random=random, terms=basis.terms, link=problem.family.link)
     )
 
 
-def _random_columns(design: Design, basis: AdditiveBasis, smoother: Additive) -> RandomColumns | None:
+def _random_columns(design: Design, basis: BasisPoints, smoother: Additive) -> RandomColumns | None:
     variances = np.zeros(len(smoother.root))
     for penalty, size in zip(smoother.penalties.each, smoother.sizes, strict=True):
         if basis.terms[penalty.term].smooth in design.random_smooths:
@@ -229,7 +234,7 @@ def _random_columns(design: Design, basis: AdditiveBasis, smoother: Additive) ->
 
 def _maximise(
     design: Design,
-    basis: AdditiveBasis,
+    basis: BasisPoints,
     problem: GlmProblem,
     trials: Vector,
     penalties: Penalties,
@@ -273,12 +278,10 @@ def _fletcher(problem: GlmProblem, estimate: Estimate) -> float:
     return pearson / (1 + max(skewness, LEAST_SKEWNESS)) if math.isfinite(skewness) else pearson
 
 
-def _coefficients(
-    design: Design, basis: AdditiveBasis, smoother: Additive, directions: Matrix
-) -> Coefficients:
+def _coefficients(design: Design, basis: BasisPoints, smoother: Additive, directions: Matrix) -> Coefficients:
     """The coefficients under mgcv's names."""
     shift, names, terms = smoother.factor.shift, list(design.column_names), []
-    own = unshift(smoother.coefficients(smoother.response), shift)
+    own = unshift(smoother.estimates, shift)
     for term, edf in zip(basis.terms, smoother.by_term(smoother.axis_edf, len(basis.terms)), strict=True):
         names += [f"{term.name}.{i + 1}" for i in range(term.functions.width)]
         variables = frozenset(filter(None, (*term.variables, term.smooth.by)))

@@ -8,44 +8,48 @@ from formulasmooth._base.arrays import Mask, Vector
 from formulasmooth._base.errors import listing
 from formulasmooth._likelihood.links import EPS
 from formulasmooth._models.gam.separation import fitted_exactly
-from formulasmooth._models.gam.state import AdditiveState
+from formulasmooth._models.gam.smoother import Additive
+from formulasmooth._models.gam.state import terms_of
 from formulasmooth._models.glm.result import poisson_limit_notes, separation_note
 from formulasmooth._report.numbers import counted, number
 from formulasmooth._state.generalised import GlmLikelihood, GlmRows
 from formulasmooth._state.likelihood import FittedRows
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.workings import Workings
 
 NEARLY_FULL = 0.9  # of the most edf that a smooth can have
 CERTAIN = 10 * EPS  # R's glm warns of a fitted mean this near the end of its range
 
 
-def fit_warnings(state: AdditiveState) -> list[str]:
+def fit_warnings(state: RegressionState) -> list[str]:
     """The notes that are also warnings."""
-    if state.likelihood.least_squares:
+    if state.method.additive_errors:
         return []
-    likelihood, notes = cast(GlmLikelihood, state.likelihood), poisson_limit_notes(state)
-    if likelihood.separated:
+    likelihood, notes = cast(GlmLikelihood, state.workings.likelihood), poisson_limit_notes(state)
+    criterion = state.statistics["criterion"]
+    if state.predictor.separated:
         notes.append(separation_note(state, "fs.anova(smaller, larger)"))
     if state.source.in_memory:
         exact = _certain(likelihood)
         count, which = int(exact.sum()), f" ({listing(state.frame.rows.index[exact])})"
     else:
-        count, which = int(state.summed(certain_rows)[0]), ""
-    if count and state.basis.terms:
+        count, which = int(state.workings.summed(certain_rows)[0]), ""
+    if count and terms_of(state):
         fitted = (
             "probabilities are numerically 0 or 1"
             if state.family.is_proportion
             else "means are numerically 0"
         )
-        reml = 'method="reml", ' * (state.criterion in ("gcv", "ubre"))
+        reml = 'method="reml", ' * (criterion in ("gcv", "ubre"))
         notes.append(
             f"The fitted {fitted} in {counted(count, 'row')}{which}. "
             "This is separation, or nearly: there the data "
             f"do not bound the curves, so their standard errors and tests mean little. Try {reml}a smaller "
             "k, or a fixed edf=."
         )
-    elif not state.converged:
+    elif not state.statistics["converged"]:
         notes.append(
-            f"The search for the penalties did not converge: {state.criterion.upper()} was still falling "
+            f"The search for the penalties did not converge: {criterion.upper()} was still falling "
             f"where the {state.family.link.name} link stopped giving a fit. The estimates hold for the "
             f'penalties reached. Try link="{state.family.safe_link}", a smaller k, or a fixed edf=.'
         )
@@ -56,17 +60,17 @@ def _certain(likelihood: GlmLikelihood) -> Mask:
     return fitted_exactly(likelihood.problem, likelihood.eta, CERTAIN) & likelihood.estimate.finite
 
 
-def certain_rows(state: AdditiveState, rows: FittedRows) -> Vector:
+def certain_rows(workings: Workings, rows: FittedRows) -> Vector:
     """The number of these rows whose fitted mean is numerically at the end of its range."""
     return np.array([_certain(cast(GlmRows, rows).likelihood).sum()])
 
 
-def stiffness_notes(state: AdditiveState) -> list[str]:
+def stiffness_notes(state: RegressionState) -> list[str]:
     """Advice to raise k, for the penalised terms that use nearly all of it and whose data allow more."""
     assert state.coefficients
     full = [
         f"{term.name} ({number(shown.edf, 3)} of at most {term.functions.width})"
-        for index, (term, shown) in enumerate(zip(state.basis.terms, state.coefficients.smooths, strict=True))
+        for index, (term, shown) in enumerate(zip(terms_of(state), state.coefficients.smooths, strict=True))
         if term.can_grow and _is_chosen(state, index) and shown.edf > NEARLY_FULL * term.functions.width
     ]
     if not full or len(state.coefficients.names) >= state.n:
@@ -77,8 +81,8 @@ def stiffness_notes(state: AdditiveState) -> list[str]:
     ]
 
 
-def _is_chosen(state: AdditiveState, term: int) -> bool:
-    penalties = state.smoother.penalties
+def _is_chosen(state: RegressionState, term: int) -> bool:
+    penalties = cast(Additive, state.workings.smoother).penalties
     return any(
         chosen and one.term == term for one, chosen in zip(penalties.each, penalties.chosen, strict=True)
     )

@@ -27,7 +27,7 @@ class PartitionedRows(AllRows):
     @classmethod
     def of(cls, source: Partitioned, knots: Mapping[str, Vector]) -> "PartitionedRows":
         """One pass. Where the knots are given, or there are none, a variable's two ends are enough."""
-        smooths = source.frame.design.smooths
+        smooths = source.design.smooths
         names = list(dict.fromkeys(name for smooth in smooths for name in smooth.variables))
         wanted: dict[tuple[str, ...], bool] = {
             (name,): False for smooth in smooths for name in (*smooth.variables, smooth.by) if name

@@ -1,6 +1,5 @@
 """The result of ``gam``."""
 
-import math
 from collections.abc import Mapping
 from typing import Any, cast
 
@@ -10,7 +9,8 @@ import pandas as pd
 from formulasmooth._base.arrays import Vector, dot
 from formulasmooth._models.gam.basis_check import basis_check
 from formulasmooth._models.gam.notes import fit_warnings, stiffness_notes
-from formulasmooth._models.gam.state import AdditiveState
+from formulasmooth._models.gam.smoother import Additive
+from formulasmooth._models.gam.state import terms_of
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.glm.result import GlmFit, family_block, options_for_update
 from formulasmooth._report.anova_table import tabular
@@ -20,16 +20,15 @@ from formulasmooth._report.summary import with_stars
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.summary_blocks import correlation_notes
 from formulasmooth._smoothing import criteria
-from formulasmooth._state.covariance import Covariance
+from formulasmooth._state.estimates import Estimates
 from formulasmooth._state.likelihood import FittedRows
+from formulasmooth._state.workings import Workings
 
 TYPICAL_ROWS = 1000  # enough to find a typical response
 
 
 class AdditiveFit(BasisFit):
     """An additive model. As in mgcv, standard errors are Bayesian and ``df_residual`` is ``nobs - edf``."""
-
-    _state: AdditiveState
 
     family, link, theta, separated = GlmFit.family, GlmFit.link, GlmFit.theta, GlmFit.separated
     null_deviance = GlmFit.null_deviance
@@ -43,15 +42,12 @@ class AdditiveFit(BasisFit):
     @property
     def criterion(self) -> float:
         """The least GCV, UBRE, or negative log-likelihood of REML or ML. R: ``fit$gcv.ubre``."""
-        return self._state.score
+        return self._state.statistics["score"]
 
     @property
     def penalties(self) -> pd.Series:
         """The size of each penalty, on the scale of ``sp=``. R: ``fit$sp``."""
-        smoother = self._state.smoother
-        pairs = zip(smoother.penalties.each, smoother.sizes, strict=True)
-        sizes = {one.name: size if math.isnan(one.given) else one.given for one, size in pairs}
-        return pd.Series(sizes, name="sp", dtype=float).rename_axis("penalty")
+        return pd.Series(self._state.statistics["penalties"], name="sp", dtype=float).rename_axis("penalty")
 
     @property
     def term_edf(self) -> pd.Series:
@@ -71,7 +67,7 @@ class AdditiveFit(BasisFit):
         >>> fs.gam("mpg ~ s(wt) + s(qsec)", fs.datasets.load("mtcars")).smooth_tests().columns.tolist()
         ['edf', 'ref_df', 'f', 'p_value']
         """
-        return self._state.smooth_tests()
+        return self._state.statistics["smooth_tests"].copy()
 
     @tabular
     def basis_check(self, draws: int = 400, seed: int = 0) -> pd.DataFrame:
@@ -107,7 +103,7 @@ class AdditiveFit(BasisFit):
         """
         rows = self._state.frame.rows
         out = self.predict(type="terms").add(self._state.rows.working_residuals, axis=0)
-        for term in self._state.basis.terms:
+        for term in terms_of(self._state):
             if term.smooth.by and term.level is not None:
                 out[term.name] = np.where(rows.values[term.smooth.by] == term.level, out[term.name], np.nan)
         return out
@@ -115,8 +111,10 @@ class AdditiveFit(BasisFit):
     @property
     def adj_r_squared(self) -> float:
         """R-squared, adjusted for the effective degrees of freedom. R: ``summary(fit)$r.sq``."""
-        roots, weighted, y, y_squares, errors, error_squares = self._state.summed(variance_sums).tolist()
-        n, mean = self.nobs, weighted / self._state.total_weight
+        roots, weighted, y, y_squares, errors, error_squares = self._state.workings.summed(
+            variance_sums
+        ).tolist()
+        n, mean = self.nobs, weighted / self._state.statistics.total_weight
         total = max(y_squares - mean * weighted - (y - mean * roots) ** 2 / n, 0.0)
         return 1 - criteria.ratio((error_squares - errors**2 / n) * (n - 1), total * self.df_residual)
 
@@ -124,17 +122,18 @@ class AdditiveFit(BasisFit):
         return options_for_update(super()._kept_options(changes), changes)
 
     def _opening_block(self) -> Block:
-        if self._state.likelihood.least_squares:
+        if self._state.method.additive_errors:
             return super()._opening_block()
         return family_block(self._state, cast(GlmFit, self).success)
 
-    def _coefficient_blocks(self, chosen: Covariance) -> list[Block]:
+    def _coefficient_blocks(self, chosen: Estimates) -> list[Block]:
         state, out = self._state, []
         if state.design.column_names:
             out.append(self._coefficient_table(chosen, "Parametric coefficients:"))
-        if state.basis.terms:
+        if terms_of(state):
             out.append(self._smooth_table(robust=bool(chosen.name)))
-        score = f"{'-' * state.criterion.endswith('ml')}{state.criterion.upper()} = {number(state.score, 5)}"
+        criterion = state.statistics["criterion"]
+        score = f"{'-' * criterion.endswith('ml')}{criterion.upper()} = {number(self.criterion, 5)}"
         explained = f"Deviance explained = {number(100 * self.r_squared, 3)}%"
         lines = [
             f"R-sq.(adj) = {number(self.adj_r_squared, 3):>6}   {explained}",
@@ -142,7 +141,7 @@ class AdditiveFit(BasisFit):
         ]
         if state.family.estimates_theta:
             lines.append(f"Theta = {number(cast(GlmFit, self).theta, 4)}")
-        more = self._sigma_lines() if state.likelihood.least_squares else self._dropped_lines()
+        more = self._sigma_lines() if state.method.additive_errors else self._dropped_lines()
         return [*out, Text([*lines, *more])]
 
     def _smooth_table(self, robust: bool) -> TableBlock:
@@ -158,20 +157,20 @@ class AdditiveFit(BasisFit):
 
     def _notes(self) -> list[str]:
         state, notes = self._state, super()._notes()
-        if state.smoother.penalties.chosen.any():
-            linear = " The fit is linear in y only given them." * state.likelihood.least_squares
-            notes.append(f"{state.criterion.upper()} chose the penalties.{linear}")
+        if cast(Additive, state.workings.smoother).penalties.chosen.any():
+            linear = " The fit is linear in y only given them." * state.method.additive_errors
+            notes.append(f"{state.statistics['criterion'].upper()} chose the penalties.{linear}")
             notes += (
-                correlation_notes(state) if state.likelihood.least_squares and state.source.in_memory else []
+                correlation_notes(state) if state.method.additive_errors and state.source.in_memory else []
             )
         return notes + stiffness_notes(state) + overdispersion_notes(state) + fit_warnings(state)
 
 
-def variance_sums(state: AdditiveState, rows: FittedRows) -> Vector:
+def variance_sums(workings: Workings, rows: FittedRows) -> Vector:
     """The sums that give the variances of the weighted response and of its errors."""
-    witnesses, root = state.source.witnesses.y, np.sqrt(rows.weights)
+    witnesses, root = workings.source.witnesses.y, np.sqrt(rows.weights)
     # Taking off a typical response prevents cancellation.
     typical = witnesses[:: 1 + len(witnesses) // TYPICAL_ROWS]
-    origin = 0.0 if state.family.is_proportion else float(np.median(typical))
+    origin = 0.0 if workings.family.is_proportion else float(np.median(typical))
     y, errors = root * (rows.observed - origin), root * (rows.observed - rows.fitted)
     return np.array([root.sum(), dot(root, y), y.sum(), dot(y, y), errors.sum(), dot(errors, errors)])

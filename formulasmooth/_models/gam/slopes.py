@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import Design, DesignRows
 from formulasmooth._formula.rates import Reader, linear_rates
 from formulasmooth._likelihood.links import Link
-from formulasmooth._models.gam.basis import AdditiveBasis, BasisPoints
+from formulasmooth._models.gam.basis import BasisPoints
 from formulasmooth._numerics.qr import run_blocks
-from formulasmooth._smoothing.basis import BasisSmoother
+from formulasmooth._state.predictor import BasisPredictor
 
 
 def slope_variable(design: Design, derivative: int | str) -> str:
@@ -77,12 +77,9 @@ class SlopePoints:
     its shift from any points, so the shift is added to these.
     """
 
-    def __init__(
-        self, basis: AdditiveBasis, smoother: BasisSmoother, name: str, link: Link | None, rows: DesignRows
-    ) -> None:
-        self.whole, self.link, self.offset = basis.points(rows), link, rows.offset
-        self.shape, self.shift = self.whole.shape, smoother.factor.shift
-        self.coefficients = smoother.coefficients(smoother.response)
+    def __init__(self, predictor: BasisPredictor, name: str, link: Link | None, rows: DesignRows) -> None:
+        self.whole, self.link, self.offset = cast(BasisPoints, predictor.points(rows)), link, rows.offset
+        self.shape, self.shift, self.coefficients = self.whole.shape, predictor.shift, predictor.estimates
         self.rates = basis_rates(self.whole, {name: np.ones(len(rows))})
 
     def __len__(self) -> int:

@@ -4,7 +4,7 @@ from typing import cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
+from formulasmooth._base.arrays import Vector
 from formulasmooth._likelihood.irls import GlmProblem
 from formulasmooth._models.gam.basis import BasisPoints
 from formulasmooth._models.gam.fitting import Chosen
@@ -12,6 +12,7 @@ from formulasmooth._numerics.qr import QRFactor, triangle_of
 from formulasmooth._numerics.rank import column_norms, solve
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.least_squares import LeastSquares
+from formulasmooth._smoothing.relations import Relations
 
 
 class Additive(BasisSmoother):
@@ -22,7 +23,7 @@ class Additive(BasisSmoother):
     def __init__(self, problem: GlmProblem, weights: Vector, response: Vector, chosen: Chosen) -> None:
         factor, penalties, root = chosen.factor, chosen.penalties, chosen.fitted.root
         super().__init__(problem.points, weights, response, factor, penalties.axes @ root, problem.order)
-        self.penalties, self.axis_root, self._own = penalties, root, chosen.coefficients
+        self.penalties, self.axis_root, self.estimates = penalties, root, chosen.coefficients
         self.axis_coefficients = chosen.fitted.coefficients
         self.sizes = np.exp(chosen.point.logs[: len(penalties.each)])
         # F maps unpenalised coefficients to penalised ones. It is I - inv(X'WX + D) D.
@@ -40,9 +41,6 @@ class Additive(BasisSmoother):
         """The sum of a value for each axis, over each of this many smooth terms."""
         return np.bincount(self.penalties.owners + 1, values, count + 1)[1:].astype(float)
 
-    def coefficients(self, y: Matrix) -> Matrix:
-        return self._own.copy() if y is self.response else super().coefficients(y)
-
-    def undetermined(self, at: Points) -> Mask:
-        own = at.parametric if isinstance(at, BasisPoints) else at[:][:, : len(self.ordinary.root)]
-        return self.ordinary.undetermined(own)
+    @property
+    def relations(self) -> Relations | None:
+        return self.ordinary.relations

@@ -1,7 +1,7 @@
-"""The state of an additive model."""
+"""The predictor of an additive model, and the statistics that it defines in its own way."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
@@ -10,99 +10,121 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import serial_blas
-from formulasmooth._formula import DesignRows
-from formulasmooth._likelihood.families import Tweedie
+from formulasmooth._formula import Design, DesignRows
+from formulasmooth._likelihood.families import Family, Tweedie
+from formulasmooth._likelihood.links import Link
 from formulasmooth._likelihood.saturated import saturated
-from formulasmooth._models.gam.basis import AdditiveBasis, PenalisedTerm
+from formulasmooth._models.gam.basis import BasisPoints, PenalisedTerm
 from formulasmooth._models.gam.comparison_df import Uncertainty, spent_on_penalties
+from formulasmooth._models.gam.fitting import Chosen
 from formulasmooth._models.gam.slopes import SlopePoints, basis_rates, slope_variable
 from formulasmooth._models.gam.smooth_tests import SmoothTest, random_effect_test, smooth_test
 from formulasmooth._models.gam.smoother import Additive
 from formulasmooth._numerics.qr import triangle_of
-from formulasmooth._state.regression import RegressionState, SlopeRule
+from formulasmooth._state.method import Method
+from formulasmooth._state.predictor import BasisPredictor, SlopeRule
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.statistics import Statistics
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class AdditiveState(RegressionState):
-    """A regression whose penalties a criterion chose, with the value of that criterion."""
+class AdditivePredictor(BasisPredictor):
+    """The columns of the smooth terms follow those of the model matrix."""
 
-    smoother: Additive
-    basis: AdditiveBasis
-    criterion: str  # "gcv", "ubre", "reml" or "ml"
-    score: float
-    converged: bool  # whether the search reached a minimum of the criterion
-    uncertainty: Uncertainty | None  # GCV and UBRE give none
-    criterion_dispersion: float  # the one that REML or ML estimated, or NaN
+    terms: Sequence[PenalisedTerm]
+    link: Link
 
-    @cached
-    def spent_df(self) -> float:
-        """The degrees of freedom that choosing the penalties adds to the edf."""
-        return (
-            spent_on_penalties(self.smoother, self.uncertainty, self.dispersion) if self.uncertainty else 0.0
-        )
-
-    @property
-    def comparison_df(self) -> float:
-        """The trace of ``2 F - F F``, where that of F is the edf, and what choosing the penalties adds."""
-        return float(self.smoother.axis_rank.sum()) + self.spent_df
-
-    def choices(self) -> dict[str, Any]:
-        """The logarithm of each penalty, then that of any estimated theta, and the coefficients there."""
-        theta = [cast(Any, self.family).theta] if self.family.estimates_theta else []
-        logs = np.log([*self.smoother.sizes, *theta])
-        return {"log_penalties": logs, "coefficients": self.smoother.coefficients(self.y)}
-
-    def information(self, cost: float) -> float:
-        return super().information(cost) + cost * self.spent_df
-
-    @cached
-    def log_likelihood(self) -> float:
-        """As in mgcv, it is at the fit's estimate of the dispersion, unless the variance is constant."""
-        if self.family.known_dispersion or self.family.has_constant_variance:
-            return self.likelihood.log_likelihood(self.source, self.deviance)
-        dispersion = self.dispersion if math.isnan(self.criterion_dispersion) else self.criterion_dispersion
-        if isinstance(self.family, Tweedie) and dispersion > 0:
-            family, log = self.family, math.log(dispersion)
-            perfect = self.reduce(
-                lambda rows: saturated(family, rows.observed, rows.weights, rows.weights)(log)[0], sum
-            )
-            return float(perfect) - self.deviance / (2 * dispersion)
-        return self.likelihood.log_likelihood(self.source, dispersion * self.total_weight)
-
-    def slope_rule(self, derivative: int | str, of_mean: bool) -> SlopeRule:
-        name = slope_variable(self.design, derivative)
-        link = self.family.link if of_mean and not self.family.link.additive else None
-        points = partial(SlopePoints, self.basis, self.smoother, name, link)
-        return SlopeRule(self.smoother, points, SlopePoints.values)
+    def points(self, rows: DesignRows) -> BasisPoints:
+        return BasisPoints.at(rows, self.terms)
 
     def basis_rates(self, rows: DesignRows, rates: Mapping[str, Any]) -> Callable[[Any], Matrix]:
-        return basis_rates(self.basis.points(rows), rates)
+        return basis_rates(self.points(rows), rates)
 
-    @serial_blas()
-    def smooth_tests(self) -> pd.DataFrame:
-        terms, smoother, known = self.basis.terms, self.smoother, self.family.known_dispersion
-        x, ranks = smoother.factor.about(0).x, smoother.by_term(smoother.axis_rank, len(terms))
-        tests = [self._test(number, term, x, ranks[number]) for number, term in enumerate(terms)]
-        rank, chisq, p_value = np.reshape(tests, (-1, 3)).T
-        columns = {"edf": smoother.by_term(smoother.axis_edf, len(terms)), "ref_df": rank}
-        columns |= {"chisq": chisq} if known else {"f": chisq / np.where(rank > 0, rank, np.nan)}
-        return pd.DataFrame(
-            columns | {"p_value": p_value}, pd.Index([term.name for term in terms], name="term")
+    def slope_rule(self, design: Design, derivative: int | str, of_mean: bool) -> SlopeRule:
+        link = self.link if of_mean and not self.link.additive else None
+        return SlopeRule(
+            partial(SlopePoints, self, slope_variable(design, derivative), link), None, SlopePoints.values
         )
 
-    def _test(self, number: int, term: PenalisedTerm, x: Matrix, rank: float) -> SmoothTest:
-        smoother, penalties, df = self.smoother, self.smoother.penalties, self.dispersion_df
+
+def terms_of(state: RegressionState) -> Sequence[PenalisedTerm]:
+    """The smooth terms of an additive model."""
+    return cast(AdditivePredictor, state.predictor).terms
+
+
+def method_of(family: Family) -> Method:
+    """What the shared code must know of an additive model of this family."""
+    return Method(additive_errors=family.is_linear, bayesian=True)
+
+
+def additive_statistics(
+    smoother: Additive, terms: Sequence[PenalisedTerm], chosen: Chosen, criterion: str
+) -> dict[str, Any]:
+    """Those that follow from the penalties. ``criterion`` is "gcv", "ubre", "reml" or "ml"."""
+    point, penalties, family = chosen.point, smoother.penalties, chosen.family
+    estimated = np.ones(len(point.logs), dtype=bool)
+    estimated[: len(penalties.each)] = penalties.chosen
+    uncertainty = Uncertainty(estimated, point.height.hessian / 2, point.moves)
+    pairs = zip(penalties.each, smoother.sizes.tolist(), strict=True)
+    logs = np.log(
+        [*smoother.sizes, *([getattr(family, "theta", math.inf)] if family.estimates_theta else [])]
+    )
+
+    def spent_df(own: Statistics) -> float:
+        """The degrees of freedom that choosing the penalties adds to the edf. GCV and UBRE give none."""
+        return spent_on_penalties(smoother, uncertainty, own.dispersion) if criterion.endswith("ml") else 0.0
+
+    return {
+        "spent_df": spent_df,
+        # The trace of 2 F - F F, where that of F is the edf.
+        "comparison_df": lambda own: float(smoother.axis_rank.sum()) + own["spent_df"],
+        "parameters": lambda own: own.edf + family.extra_parameters + own["spent_df"],
+        "log_likelihood": partial(_log_likelihood, point.dispersion),
+        "term_centres": 0.0,  # as in mgcv
+        "smooth_tests": partial(_smooth_tests, terms),
+        "criterion": criterion,
+        "score": chosen.score,
+        "converged": chosen.converged,
+        "penalties": {one.name: size if math.isnan(one.given) else one.given for one, size in pairs},
+        "choices": {"log_penalties": logs, "coefficients": smoother.estimates},
+    }
+
+
+def _log_likelihood(criterion_dispersion: float, statistics: Statistics) -> float:
+    """As in mgcv, it is at the fit's estimate of the dispersion, unless the variance is constant."""
+    workings, family = statistics.workings, statistics.workings.family
+    if family.known_dispersion or family.has_constant_variance:
+        return workings.likelihood.log_likelihood(workings.source, statistics.deviance)
+    dispersion = statistics.dispersion if math.isnan(criterion_dispersion) else criterion_dispersion
+    if isinstance(family, Tweedie) and dispersion > 0:
+        log = math.log(dispersion)
+        perfect = workings.reduce(
+            lambda rows: saturated(family, rows.observed, rows.weights, rows.weights)(log)[0], sum
+        )
+        return float(perfect) - statistics.deviance / (2 * dispersion)
+    return workings.likelihood.log_likelihood(workings.source, dispersion * statistics.total_weight)
+
+
+@serial_blas()
+def _smooth_tests(terms: Sequence[PenalisedTerm], statistics: Statistics) -> pd.DataFrame:
+    smoother, known = cast(Additive, statistics.workings.smoother), statistics.family.known_dispersion
+    x, ranks = smoother.factor.about(0).x, smoother.by_term(smoother.axis_rank, len(terms))
+    penalties, sigma, df = smoother.penalties, statistics.sigma, statistics.dispersion_df
+    select = statistics.workings.source.call.options["select"]
+
+    def test(number: int, term: PenalisedTerm) -> SmoothTest:
         own = penalties.owners == number
-        if not term.roots or (term.null_dim and not self.call.options["select"]) or penalties.free[own].any():
-            values, root = (
-                smoother.coefficients(self.y)[term.columns],
-                self.sigma * smoother.root[term.columns],
-            )
+        if not term.roots or (term.null_dim and not select) or penalties.free[own].any():
+            values, root = smoother.estimates[term.columns], sigma * smoother.root[term.columns]
             triangle = triangle_of(np.array(x[:, term.columns], order="F"))
-            return smooth_test(triangle @ values, triangle @ root, rank, df, triangle[:, 0])
-        random = [i for i, other in enumerate(self.basis.terms) if other.smooth.bases == ("re",)]
+            return smooth_test(triangle @ values, triangle @ root, ranks[number], df, triangle[:, 0])
+        random = [i for i, other in enumerate(terms) if other.smooth.bases == ("re",)]
         penalty: Vector = penalties.members @ smoother.sizes
         others = np.isin(penalties.owners, random) & ~own & (penalty > 0)
-        return random_effect_test(smoother, penalty, own, others, self.sigma, df)
+        return random_effect_test(smoother, penalty, own, others, sigma, df)
+
+    rank, chisq, p_value = np.reshape([test(*each) for each in enumerate(terms)], (-1, 3)).T
+    columns = {"edf": smoother.by_term(smoother.axis_edf, len(terms)), "ref_df": rank}
+    columns |= {"chisq": chisq} if known else {"f": chisq / np.where(rank > 0, rank, np.nan)}
+    return pd.DataFrame(columns | {"p_value": p_value}, pd.Index([term.name for term in terms], name="term"))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -27,11 +27,16 @@ from formulasmooth._models.glm.overdispersion import dispersion_sums
 from formulasmooth._models.glm.result import GlmFit, poisson_limit_notes, separation_note, theta_curvature
 from formulasmooth._state.call import Call
 from formulasmooth._state.coefficients import Coefficients
-from formulasmooth._state.fit import Method
 from formulasmooth._state.generalised import GlmLikelihood
-from formulasmooth._state.projection import aliasing_limits, sparse_order, warn_if_doubtful
-from formulasmooth._state.regression import Known, RegressionState
+from formulasmooth._state.projection import (
+    MAXIMUM_LIKELIHOOD,
+    aliasing_limits,
+    sparse_order,
+    warn_if_doubtful,
+)
+from formulasmooth._state.regression import RegressionState, basis_state
 from formulasmooth._state.source import InMemory, RowSource
+from formulasmooth._state.workings import Workings
 
 
 def glm(
@@ -98,11 +103,11 @@ def glm(
         frame, y, prior, trials = read_response(chosen, call.frame(response="any", absorbed=True))
         fit = absorbed_glm if frame.design.absorbed else _ordinary_glm
         state = fit(call, chosen, frame, y, prior, trials)
-    if state.likelihood.separated:
+    if state.predictor.separated:
         warn(separation_note(state))
     for note in poisson_limit_notes(state):
         warn(note)
-    return GlmFit(state.checked())
+    return GlmFit(state)
 
 
 def _ordinary_glm(
@@ -115,13 +120,14 @@ def _ordinary_glm(
     problem = GlmProblem(family, rows, y, prior, offset, design.intercept, limits, order)
     if eliminated := glm_by_elimination(source, problem, trials):
         return eliminated
-    return _state(source, GlmLikelihood(*maximise(problem), trials))
+    return _state(_workings(source, GlmLikelihood(*maximise(problem), trials)))
 
 
 def _on_partitions(call: Call, family: Family) -> RegressionState:
     problem, mean = problem_on_partitions(call, family, response="any")
-    state = _state(problem.source, PartitionedLikelihood(*_from_sample(problem)))
-    return closed(state, mean, dispersion_sums, theta_curvature)
+    likelihood = PartitionedLikelihood(*_from_sample(problem))
+    workings = _workings(problem.source, likelihood)
+    return _state(closed(workings, likelihood.estimate.deviance, mean, dispersion_sums, theta_curvature))
 
 
 def _from_sample(problem: PartitionedProblem) -> tuple[Any, Estimate]:
@@ -135,16 +141,19 @@ def _from_sample(problem: PartitionedProblem) -> tuple[Any, Estimate]:
     return maximise(problem)
 
 
-def _state(source: RowSource, likelihood: GlmLikelihood) -> RegressionState:
-    design, problem, estimate = source.frame.design, likelihood.problem, likelihood.estimate
-    warn_if_doubtful(design, estimate.whole)
-    smoother, pearson = working_smoother(problem, estimate), problem.pearson(estimate)
-    return RegressionState(
+def _workings(source: RowSource, likelihood: GlmLikelihood) -> Workings:
+    warn_if_doubtful(source.design, likelihood.estimate.whole)
+    smoother = working_smoother(likelihood.problem, likelihood.estimate)
+    return Workings(
         source=source,
-        method=Method(unpenalised=True),
+        method=MAXIMUM_LIKELIHOOD,
+        likelihood=likelihood,
         smoother=smoother,
         y=smoother.response,
-        likelihood=likelihood,
-        coefficients=Coefficients(design.column_names, estimate.coefficients),
-        known=Known(estimate.rank, source.n - estimate.rank, estimate.deviance, pearson),
     )
+
+
+def _state(workings: Workings) -> RegressionState:
+    likelihood = cast(GlmLikelihood, workings.likelihood)
+    coefficients = Coefficients(workings.source.design.column_names, likelihood.estimate.coefficients)
+    return basis_state(workings, coefficients, **likelihood.given(workings.source.n))

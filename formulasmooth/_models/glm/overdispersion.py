@@ -10,6 +10,7 @@ from formulasmooth._likelihood.families import Binomial, Poisson
 from formulasmooth._report.numbers import number
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.workings import Workings
 
 LEAST_DISPERSION = 1.25  # below this the standard errors are off by a tenth at most, which needs no remedy
 LEVEL = 1e-3  # the note is unasked for, so a model that holds should seldom get it
@@ -17,24 +18,24 @@ LEVEL = 1e-3  # the note is unasked for, so a model that holds should seldom get
 MOST_KURTOSIS = 20
 
 
-def overdispersion_notes(state: RegressionState) -> list[str]:
+def overdispersion_notes(state: RegressionState, remedy: str = "") -> list[str]:
     """A note with the remedy, if a Poisson or grouped binomial fit is clearly overdispersed.
 
     Pearson's statistic is referred to the scaled chi-square with its mean and variance. That variance is
     far above twice the degrees of freedom where counts are small (McCullagh and Nelder 1989, section 4.4.5).
     """
     family = state.family
-    if type(family) not in (Binomial, Poisson) or not state.df_residual >= 1:
+    if type(family) not in (Binomial, Poisson) or not state.n - state.edf >= 1:
         return []
-    copies, squares, used_copies, used_squares, used_scales = state.summed(dispersion_sums).tolist()
-    share = 1 - (state.n - state.df_residual) / copies
+    copies, squares, used_copies, used_squares, used_scales = state.workings.summed(dispersion_sums).tolist()
+    share = 1 - state.edf / copies
     dispersion = squares / (share * copies) if share else math.nan
     if not (dispersion > LEAST_DISPERSION and used_copies):
         return []
     scale = used_scales / used_copies
     if not chdtrc(share * used_copies / scale, used_squares / scale) < LEVEL:
         return []
-    remedy = (
+    remedy = remedy or (
         'family="quasibinomial"' if family.is_proportion else 'family="quasipoisson" or "negative_binomial"'
     )
     return [
@@ -44,16 +45,17 @@ def overdispersion_notes(state: RegressionState) -> list[str]:
     ]
 
 
-def dispersion_sums(state: RegressionState, rows: FittedRows) -> Vector:
+def dispersion_sums(workings: Workings, rows: FittedRows) -> Vector:
     """The observations and Pearson's statistic; the same in the rows that can show it, and their scales."""
-    family, frame, whole = state.family, rows.source.frame, state.source.witnesses
+    family, frame, source = workings.family, rows.source.frame, workings.source
+    whole = source.witnesses
     if type(family) not in (Binomial, Poisson):
         return np.zeros(5)
     if family.is_proportion and not frame.weighted and frame.y.ndim == 1:  # single trials cannot show it
         return np.array([rows.source.n, 0.0, 0, 0, 0])
     squares, size, copies = rows.pearson**2, rows.weights, np.ones(rows.source.n)
     if frame.weighted and are_whole(whole.y):  # the weights are then not trials or exposures
-        copies = frame.weights / (1 if are_whole(whole.weights) else state.source.totals.weight / state.n)
+        copies = frame.weights / (1 if are_whole(whole.weights) else source.totals.weight / source.n)
         squares, size = squares / frame.weights, size / frame.weights
     variance, slope, curvature = family.variances(rows.fitted, 2)
     with np.errstate(divide="ignore"):  # a separated row has no variance

@@ -23,10 +23,11 @@ from formulasmooth._results import basis
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.fit import Undefined
 from formulasmooth._results.regression import GLANCE
-from formulasmooth._state.covariance import Covariance
+from formulasmooth._state.estimates import Estimates
 from formulasmooth._state.generalised import GlmLikelihood
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.workings import Workings
 
 
 class GlmFit(BasisFit):
@@ -44,7 +45,7 @@ class GlmFit(BasisFit):
 
     @property
     def _likelihood(self) -> GlmLikelihood:
-        return cast(GlmLikelihood, self._state.likelihood)
+        return cast(GlmLikelihood, self._state.workings.likelihood)
 
     @property
     def family(self) -> str:
@@ -68,7 +69,7 @@ class GlmFit(BasisFit):
         """The standard error of theta, or NaN if theta was given or is infinite. R: ``fit$SE.theta``."""
         if math.isinf(self.theta) or not self._state.family.estimates_theta:
             return math.nan
-        [curvature] = self._state.summed(theta_curvature).tolist()
+        [curvature] = self._state.workings.summed(theta_curvature).tolist()
         return self.theta / math.sqrt(-curvature) if curvature < 0 else math.inf
 
     @property
@@ -79,7 +80,7 @@ class GlmFit(BasisFit):
     @property
     def separated(self) -> bool:
         """Whether the likelihood has no maximum, so that some coefficients are infinite."""
-        return self._state.likelihood.separated
+        return self._state.predictor.separated
 
     @property
     def pearson_residuals(self) -> pd.Series:
@@ -89,7 +90,7 @@ class GlmFit(BasisFit):
     @property
     def null_deviance(self) -> float:
         """The deviance with only the intercept, if there is one, and the offset. R: ``fit$null.deviance``."""
-        return self._state.null_deviance
+        return self._state.statistics.null_deviance
 
     @property
     def dispersion(self) -> float:
@@ -190,7 +191,7 @@ class GlmFit(BasisFit):
         """R prints no residuals for a glm. What the estimates mean, and whether they exist, stands here."""
         return family_block(self._state, self.success)
 
-    def _coefficient_blocks(self, chosen: Covariance) -> list[Block]:
+    def _coefficient_blocks(self, chosen: Estimates) -> list[Block]:
         deviances = {
             "Null": (self.null_deviance, self.nobs - self._state.design.has_constant),
             "Residual": (self.deviance, int(self.df_residual)),
@@ -224,9 +225,9 @@ class GlmFit(BasisFit):
         return notes
 
 
-def theta_curvature(state: RegressionState, rows: FittedRows) -> Vector:
+def theta_curvature(workings: Workings, rows: FittedRows) -> Vector:
     """These rows' part in the log-likelihood's second derivative in log(theta), if that is estimated."""
-    family = cast(NegativeBinomial, state.family)
+    family = cast(NegativeBinomial, workings.family)
     if not (family.estimates_theta and math.isfinite(family.theta)):
         return np.zeros(1)
     return np.array(family.log_theta_derivatives(rows.observed, rows.fitted, rows.weights)[1:])
@@ -242,13 +243,13 @@ def options_for_update(options: Mapping[str, Any], changes: Mapping[str, Any]) -
 def family_block(state: RegressionState, success: Any) -> Block:
     """The family and link, what counts as a success, and whether there is separation."""
     lines = [f"Family: {state.family.description}, link: {state.family.link.name}"]
-    response, failure = state.design.response, (state.frame.y_levels or (0,))[0]
+    response, failure = state.design.response, (state.design.response_levels or (0,))[0]
     if success is not None:
         lines.append(f"Success: {response} = {success} (failure: {failure})")
     elif state.family.is_proportion:
         counted_as = "proportion" if state.source.witnesses.y.ndim == 1 else "first column of"
         lines.append(f"Success: the {counted_as} {response}")
-    if state.likelihood.separated:
+    if state.predictor.separated:
         lines.append("SEPARATION: the coefficients shown as Inf or -Inf have no estimate. See the note.")
     return Text(lines)
 
@@ -266,7 +267,7 @@ def poisson_limit_notes(state: RegressionState) -> list[str]:
 def separation_note(state: RegressionState, tool: str = "fs.drop1") -> str:
     """Which rows are separated, which coefficients that leaves without an estimate, and the remedy."""
     assert state.coefficients
-    finite = cast(GlmLikelihood, state.likelihood).estimate.finite
+    finite = cast(GlmLikelihood, state.workings.likelihood).estimate.finite
     infinite = np.array(state.coefficients.names, dtype=object)[np.isinf(state.coefficients.estimates)]
     kind = "Quasi-complete" if finite.any() else "Complete"
     fitted = "probabilities go to 0 or 1" if state.family.is_proportion else "means go to 0"

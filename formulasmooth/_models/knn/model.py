@@ -13,7 +13,7 @@ from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._smoothing.knn import TunableKnn
 from formulasmooth._smoothing.tuning import AUTO, Tuned
 from formulasmooth._state.call import Call
-from formulasmooth._state.fit import Method
+from formulasmooth._state.method import Method
 from formulasmooth._state.source import InMemory
 
 
@@ -56,7 +56,7 @@ def knn(
     source = InMemory.of(call)
     frame, y = source.frame, source.response
     tuned, method = tuned_knn(frame, y, k, scale, edf)
-    return SmoothFit(smooth_state(source, tuned, method).checked())
+    return SmoothFit(smooth_state(source, tuned, method))
 
 
 def tuned_knn(

@@ -13,28 +13,28 @@ from formulasmooth._likelihood.irls import Estimate, GlmProblem
 from formulasmooth._likelihood.response import read_response
 from formulasmooth._likelihood.scoring import Iterate
 from formulasmooth._models.lasso.path import ElasticNet, LassoRows, PathPoint
-from formulasmooth._models.lasso.result import LassoFit, LassoState, rows_of
+from formulasmooth._models.lasso.result import LassoFit, lasso_plots, rows_of
 from formulasmooth._models.lasso.tuning import validate
-from formulasmooth._models.solved import Solved
+from formulasmooth._models.solved import Solved, solved_state
 from formulasmooth._numerics.qr import reduce
 from formulasmooth._numerics.rank import Solution
 from formulasmooth._smoothing.recall import recalled
 from formulasmooth._state.call import Call
-from formulasmooth._state.fit import Method
 from formulasmooth._state.generalised import GlmLikelihood
 from formulasmooth._state.likelihood import Likelihood
+from formulasmooth._state.method import Feature, Method
 from formulasmooth._state.normal import NormalErrors
 from formulasmooth._state.projection import aliasing_limits
-from formulasmooth._state.regression import Known
 from formulasmooth._state.source import InMemory
+from formulasmooth._state.workings import Workings
 
 CHOSEN = "The same data chose its columns and shrank them, so the usual formulas would be wrong."
 LACKS = {
-    "standard errors": f"{CHOSEN} For tests and intervals, fit the chosen terms to other rows with fs.lm or "
-    "fs.glm.",
-    "analysis of variance": f"{CHOSEN} Rank fits with fs.cross_validate.",
-    "smoother matrix": "Its fitted values are not linear in the response. The hat values are those of the "
-    "active columns.",
+    Feature.STANDARD_ERRORS: f"{CHOSEN} For tests and intervals, fit the chosen terms to other rows "
+    "with fs.lm or fs.glm.",
+    Feature.ANALYSIS_OF_VARIANCE: f"{CHOSEN} Rank fits with fs.cross_validate.",
+    Feature.SMOOTHER_MATRIX: "Its fitted values are not linear in the response. The hat values are those "
+    "of the active columns.",
 }
 RULES = ("cv", "cv1se")
 NO_DIRECTION = 1e-12  # of the largest: a squared singular value below this belongs to collinear columns
@@ -102,7 +102,7 @@ def lasso(
         frame, y, prior, trials = read_response(chosen, call.frame(response="any"))
         source = InMemory(call, frame)
     rows = rows_of(source, y, prior)
-    net = ElasticNet(rows, chosen, float(alpha), source.frame.design.intercept)
+    net = ElasticNet(rows, chosen, float(alpha), source.design.intercept)
     if not np.isfinite(net.spreads).any():
         raise Error(f"lasso needs a predictor that varies, and {formula!r} has none. Use fs.lm or fs.glm.")
     search = None
@@ -111,19 +111,18 @@ def lasso(
         penalty = search.penalty[search.best(penalty)]
     point = net.at(float(penalty))
     smoother, likelihood, edf = _at_solution(source, rows, trials, net, point)
-    state = LassoState(
-        source=source,
-        method=Method("lasso" if alpha == 1 else f"elastic net with alpha {alpha:g}", lacks=LACKS),
-        smoother=smoother,
-        y=smoother.response,
-        likelihood=likelihood,
-        coefficients=smoother.reported(source),
-        known=Known(edf, max(source.n - edf, 0)),
-        penalty=point.penalty,
-        alpha=net.alpha,
-        search=search,
+    workings = Workings(
+        source=source, method=method_of(call), likelihood=likelihood, smoother=smoother, y=smoother.response
     )
-    return LassoFit(state)
+    given = {"edf": edf, "df_residual": max(source.n - edf, 0), "penalty": point.penalty}
+    return LassoFit(solved_state(workings, None, **given, choices={"validation": search}))
+
+
+def method_of(call: Call) -> Method:
+    """What the shared code must know of this call of ``lasso``."""
+    alpha, gaussian = call.options["alpha"], call.options["family"] == "gaussian"
+    name = "lasso" if alpha == 1 else f"elastic net with alpha {alpha:g}"
+    return Method(name, additive_errors=gaussian, linear=False, plots=lasso_plots, lacks=LACKS)
 
 
 def _at_solution(
@@ -162,6 +161,6 @@ def _at_solution(
     total = dot(rows.weights, deviance)
     last = Iterate(estimates, eta, weights, score / information, total, factor, solution, gradient)
     estimate = Estimate(last, np.ones(source.n, dtype=bool), solution, np.empty((len(every), 0)), 0)
-    limits = aliasing_limits(source.frame.design)
+    limits = aliasing_limits(source.design)
     problem = GlmProblem(family, points, rows.y, rows.weights, rows.offset, net.intercept, limits)
     return smoother, GlmLikelihood(problem, estimate, trials), edf

@@ -1,7 +1,6 @@
 """The result of ``lasso``."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,8 +12,6 @@ from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.remedies import Undefined
 from formulasmooth._base.threads import progress, serial_blas
 from formulasmooth._models.lasso.path import FINAL, ElasticNet, LassoRows
-from formulasmooth._models.lasso.tuning import Validated
-from formulasmooth._models.solved import SolvedState
 from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, Facts, TableBlock, Text
 from formulasmooth._report.numbers import general, number, together
@@ -22,6 +19,8 @@ from formulasmooth._report.summary import Summary, quartile_table, quartiles
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.summary_blocks import leverage_summary
 from formulasmooth._state.coefficients import CoefficientPath
+from formulasmooth._state.method import Feature
+from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory
 
 COPIES = 7  # of the model matrix: two of all the rows, and those of the folds in hand
@@ -34,55 +33,45 @@ def rows_of(source: InMemory, y: Vector, weights: Vector) -> LassoRows:
     rows = source.frame.rows
     require_memory(COPIES * source.n * rows.shape[1], "The lasso", "Fit a sample of the rows.")
     offset = np.zeros(source.n) if rows.offset is None else rows.offset
-    return LassoRows(np.asfortranarray(rows[:][:, int(source.frame.design.intercept) :]), y, weights, offset)
+    return LassoRows(np.asfortranarray(rows[:][:, int(source.design.intercept) :]), y, weights, offset)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class LassoState(SolvedState):
-    """A fit at one penalty, and the cross-validation that chose it, if any did."""
+@serial_blas()
+def _path(state: RegressionState) -> CoefficientPath:
+    """The coefficients along glmnet's sequence of penalties, and at the fit's own."""
+    penalty, coefficients = state.statistics["penalty"], state.linear.coefficients
+    rows = rows_of(state.source.collect(), state.rows.observed, state.rows.weights)
+    net = ElasticNet(rows, state.family, float(state.call.options["alpha"]), state.design.intercept)
+    points = [p for p in progress(net.path(FINAL), None, "Following the path") if p.penalty != penalty]
+    intercepts, slopes = net.coefficients(points)
+    values = np.column_stack([intercepts, slopes]) if net.intercept else slopes
+    penalties = np.array([*(point.penalty for point in points), penalty])
+    order = np.argsort(penalties)
+    table = pd.DataFrame(
+        np.vstack([values, coefficients.estimates])[order],
+        pd.Index(penalties[order], name="penalty"),
+        coefficients.index(),
+    )
+    edf = np.array([*(point.edf for point in points), state.edf])[order]
+    return CoefficientPath(table, edf, np.r_[[0.0] * net.intercept, np.nan_to_num(net.spreads, posinf=0)])
 
-    penalty: float
-    alpha: float
-    search: Validated | None
 
-    @serial_blas()
-    def path(self) -> CoefficientPath:
-        """The coefficients along glmnet's sequence of penalties, and at the fit's own."""
-        assert self.coefficients
-        rows = rows_of(self.source.collect(), self.rows.observed, self.rows.weights)
-        net = ElasticNet(rows, self.family, self.alpha, self.design.intercept)
-        points = [
-            p for p in progress(net.path(FINAL), None, "Following the path") if p.penalty != self.penalty
-        ]
-        intercepts, slopes = net.coefficients(points)
-        values = np.column_stack([intercepts, slopes]) if net.intercept else slopes
-        penalties = np.array([*(point.penalty for point in points), self.penalty])
-        order = np.argsort(penalties)
-        table = pd.DataFrame(
-            np.vstack([values, self.coefficients.estimates])[order],
-            pd.Index(penalties[order], name="penalty"),
-            self.coefficients.index(),
+def _validation(state: RegressionState) -> pd.DataFrame:
+    if (search := state.statistics.choices["validation"]) is None:
+        raise Undefined(
+            f'The penalty of {state.call} was not chosen by a search. Use fit.update(penalty="cv").'
         )
-        edf = np.array([*(point.edf for point in points), self.edf])[order]
-        return CoefficientPath(table, edf, np.r_[[0.0] * net.intercept, np.nan_to_num(net.spreads, posinf=0)])
+    return pd.DataFrame(search._asdict())[::-1].reset_index(drop=True)
 
-    def choices(self) -> dict[str, Any]:
-        return {"validation": self.search}
 
-    def tuning_table(self) -> pd.DataFrame:
-        if self.search is None:
-            raise Undefined(
-                f'The penalty of {self.call} was not chosen by a search. Use fit.update(penalty="cv").'
-            )
-        return pd.DataFrame(self.search._asdict())[::-1].reset_index(drop=True)
+def lasso_plots(state: RegressionState) -> dict[str, Callable[..., Any]]:
+    """The path and the cross-validation."""
+    from formulasmooth._plots import penalties  # matplotlib is slow to import
 
-    def own_plots(self) -> dict[str, Callable[..., Any]]:
-        from formulasmooth._plots import penalties  # matplotlib is slow to import
-
-        return {
-            "path": partial(penalties.plot_path, self.penalty, self.path),
-            "tuning": partial(penalties.plot_validation, self.penalty),
-        }
+    return {
+        "path": partial(penalties.plot_path, _path),
+        "tuning": partial(penalties.plot_validation, _validation),
+    }
 
 
 class LassoFit(BasisFit):
@@ -91,12 +80,10 @@ class LassoFit(BasisFit):
     Hat values and edf are those of the active columns, whose coefficients are not zero.
     """
 
-    _state: LassoState
-
     @property
     def penalty(self) -> float:
         """The penalty used. R: ``lambda``."""
-        return self._state.penalty
+        return self._state.statistics["penalty"]
 
     @property
     def path(self) -> pd.DataFrame:
@@ -108,7 +95,7 @@ class LassoFit(BasisFit):
         >>> path.iloc[-1].round(2).tolist()
         [20.09, 0.0, 0.0]
         """
-        return self._state.path().estimates
+        return _path(self._state).estimates
 
     @property
     @tabular
@@ -117,7 +104,7 @@ class LassoFit(BasisFit):
 
         R: ``cvm`` and ``cvsd`` of ``cv.glmnet``.
         """
-        return self._state.tuning_table()
+        return _validation(self._state)
 
     @tabular
     def tidy(
@@ -149,10 +136,10 @@ class LassoFit(BasisFit):
 
     def _refuse_errors(self, *arguments: Any) -> None:
         if any(each is not None for each in arguments):
-            self._state.require("standard errors")
+            self._state.require(Feature.STANDARD_ERRORS)
 
     def _opening_block(self) -> Block:
-        if self._state.likelihood.least_squares:
+        if self._state.method.additive_errors:
             return super()._opening_block()
         return quartile_table("Deviance Residuals:", quartiles(self._state.rows.residuals))
 
@@ -170,9 +157,9 @@ class LassoFit(BasisFit):
     def _model_blocks(self) -> list[Block]:
         state = self._state
         facts = [("Method", f"{state.method.name}, {state.family.name} family")]
-        if search := state.search:
+        if search := state.statistics.choices["validation"]:
             best = search.best(rule := state.call.options["penalty"])
-            loss = "MSE" if state.likelihood.least_squares else "deviance"
+            loss = "MSE" if state.method.additive_errors else "deviance"
             error = f"{number(search.cv[best])} (standard error {number(search.std_error[best])})"
             facts += [
                 ("Penalty", f"{number(self.penalty)} ({HOW[rule]})"),
@@ -180,7 +167,7 @@ class LassoFit(BasisFit):
             ]
         else:
             facts.append(("Penalty", number(self.penalty)))
-        if state.likelihood.least_squares:
+        if state.method.additive_errors:
             return [Facts(facts), *super()._model_blocks()]
         deviance = f"Residual deviance: {number(self.rss)},  share explained: {general(self.r_squared)}"
         return [Facts(facts), Text([deviance, *self._dropped_lines()])]
@@ -191,7 +178,7 @@ class LassoFit(BasisFit):
             "There are no standard errors or p-values, as the same data chose the columns and shrank them. "
             "The leave-one-out error holds the penalty and the active columns; fs.cross_validate does not.",
         ]
-        search = self._state.search
+        search = self._state.statistics.choices["validation"]
         if search and self.penalty == search.penalty[-1]:
             notes.append("The best penalty is the least that was tried, so a smaller one may do better.")
         return notes

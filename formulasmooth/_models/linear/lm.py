@@ -16,10 +16,10 @@ from formulasmooth._smoothing import criteria
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._state.call import Call
 from formulasmooth._state.coefficients import Coefficients
-from formulasmooth._state.fit import Method
-from formulasmooth._state.projection import aliasing_limits, reduce_rows, warn_if_doubtful
-from formulasmooth._state.regression import Known, RegressionState
+from formulasmooth._state.projection import LEAST_SQUARES, aliasing_limits, reduce_rows, warn_if_doubtful
+from formulasmooth._state.regression import RegressionState, basis_state
 from formulasmooth._state.source import InMemory, RowSource
+from formulasmooth._state.workings import Workings
 
 
 def lm(formula: str, data: Any, *, weights: Any = None, env: Mapping[str, Any] | None = None) -> LinearFit:
@@ -51,17 +51,17 @@ def lm(formula: str, data: Any, *, weights: Any = None, env: Mapping[str, Any] |
     {'(Intercept)': -17.579, 'speed': 3.932}
     """
     if is_partitioned(data):
-        return LinearFit(_by_qr(*reduced(lm, formula, data, weights, env)).checked())
+        return LinearFit(_by_qr(*reduced(lm, formula, data, weights, env)))
     source = InMemory.of(Call.of(lm, formula, data, weights, env), absorbed=True)
-    if source.frame.design.absorbed:
-        return LinearFit(absorbed_least_squares(source).checked())
+    if source.design.absorbed:
+        return LinearFit(absorbed_least_squares(source))
     state = by_elimination(source) or _by_qr(source, reduce_rows(source.frame, source.response))
-    return LinearFit(state.checked())
+    return LinearFit(state)
 
 
 def _by_qr(source: RowSource, factor: QRFactor) -> RegressionState:
     """The fit from the triangular factor of all the columns."""
-    design = source.frame.design
+    design = source.design
     smoother = LeastSquares(
         *source.smoother_rows(), factor, solve(factor, aliasing_limits(design)), row_order(source)
     )
@@ -69,11 +69,12 @@ def _by_qr(source: RowSource, factor: QRFactor) -> RegressionState:
     rank, rss = solution.rank, float(solution.rss[0])
     explained, df = float(np.square(solution.effects[int(design.intercept) :]).sum()), rank - design.intercept
     r_squared = criteria.ratio(explained, explained + rss) if df > 0 else 0.0
-    return RegressionState(
-        source=source,
-        method=Method(unpenalised=True),
-        smoother=smoother,
-        y=smoother.response,
-        coefficients=Coefficients(design.column_names, refined_estimates(source, smoother)),
-        known=Known(rank, source.n - rank, rss, r_squared=r_squared, explained=(explained, df)),
+    return basis_state(
+        Workings(source=source, method=LEAST_SQUARES, smoother=smoother, y=smoother.response),
+        Coefficients(design.column_names, refined_estimates(source, smoother)),
+        edf=rank,
+        df_residual=source.n - rank,
+        deviance=rss,
+        r_squared=r_squared,
+        explained=(explained, df),
     )

@@ -40,7 +40,7 @@ def _merge_factors(factors: Sequence[QRFactor]) -> QRFactor:
 
 def row_order(source: RowSource) -> Positions | None:
     """The order in which a smoother should take its own rows."""
-    return sparse_order(source.frame.design, source.frame.rows) if source.in_memory else None
+    return sparse_order(source.design, source.collect().frame.rows) if source.in_memory else None
 
 
 def refined_estimates(source: RowSource, smoother: LeastSquares) -> Vector:
@@ -49,7 +49,7 @@ def refined_estimates(source: RowSource, smoother: LeastSquares) -> Vector:
     def gradient_at(coefficients: Pair) -> Pair:
         return source.reduce(partial(_gradient, coefficients), _add_exactly)
 
-    start = unshift(smoother.coefficients(smoother.response), smoother.factor.shift)
+    start = unshift(smoother.estimates, smoother.factor.shift)
     return np.where(smoother.root.any(axis=1), refine(smoother.solution, start, gradient_at), np.nan)
 
 

@@ -18,7 +18,8 @@ from formulasmooth._results.regression import GLANCE
 from formulasmooth._smoothing import criteria
 from formulasmooth._smoothing.covariance import wald
 from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._state.covariance import Covariance
+from formulasmooth._state.estimates import Estimates
+from formulasmooth._state.method import Feature
 
 
 class LinearFit(BasisFit):
@@ -31,7 +32,8 @@ class LinearFit(BasisFit):
 
     @property
     def _explained(self) -> tuple[float, int]:
-        return cast(tuple[float, int], self._state.known.explained)
+        """The sum of squares and the df of the overall F test."""
+        return self._state.statistics["explained"]
 
     @property
     def _df_model(self) -> int:
@@ -64,7 +66,7 @@ class LinearFit(BasisFit):
             RegressionResultsWrapper,
         )
 
-        self._state.require("statsmodels form")
+        self._state.require(Feature.STATSMODELS_FORM)
         source, smoother = self._state.source.collect(), cast(LeastSquares, self._state.smoother)
         frame, kept, names = source.frame, smoother.solution.kept, self._coefficients.names
         if not len(kept):
@@ -84,7 +86,7 @@ class LinearFit(BasisFit):
         kind = RegressionResults if frame.weighted else OLSResults
         return RegressionResultsWrapper(kind(model, params, normalized_cov_params=root @ root.T))
 
-    def _coefficient_blocks(self, chosen: Covariance) -> list[Block]:
+    def _coefficient_blocks(self, chosen: Estimates) -> list[Block]:
         lines = self._sigma_lines()
         if self.edf > self._state.design.intercept:
             lines.append(
@@ -98,7 +100,7 @@ class LinearFit(BasisFit):
             lines.append(self._f_line(chosen))
         return [self._coefficient_table(chosen), *self._absorbed_blocks(), Text(lines)]
 
-    def _f_line(self, chosen: Covariance) -> str:
+    def _f_line(self, chosen: Estimates) -> str:
         f, label = self.f_statistic, "F-statistic"
         if chosen.name:
             tested = np.flatnonzero(~np.isnan(self._coefficients.estimates))[
@@ -116,6 +118,6 @@ class LinearFit(BasisFit):
 
     def _notes(self) -> list[str]:
         notes = super()._notes()
-        if self.df_residual and self._state.is_perfect:
+        if self.df_residual and self._state.statistics.is_perfect:
             notes.append("The fit is perfect to within rounding, so its errors and tests mean little.")
         return notes

@@ -1,7 +1,8 @@
 """Ridge regression."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
@@ -24,10 +25,12 @@ from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.tunable import Score, total_score
 from formulasmooth._smoothing.tuning import AUTO, Tuned, tune
 from formulasmooth._state.coefficients import CoefficientPath, Coefficients
+from formulasmooth._state.method import Method
 from formulasmooth._state.projection import aliasing_limits
-from formulasmooth._state.regression import Known, RegressionState
+from formulasmooth._state.regression import RegressionState, basis_state
 from formulasmooth._state.source import InMemory, RowSource
 from formulasmooth._state.tuning import Tuning
+from formulasmooth._state.workings import Workings
 
 ROWS_PER_COLUMN = 20  # with more, even no penalty overfits little, so repeated rows cannot do much harm
 PATH_STEPS = 100  # enough for the plot of the path to look smooth
@@ -67,7 +70,7 @@ def ridge(
     {'(Intercept)': 35.54, 'wt': -3.36, 'hp': -0.03}
     """
     source, factor = reduced(ridge, formula, data, weights, env, penalty=penalty, edf=edf)
-    design = source.frame.design
+    design = source.design
     path = RidgePath(factor, design.intercept, aliasing_limits(design))
     tuning = Tuning(_tuned(source, path, penalty, edf))
     smoother = cast(BasisSmoother, tuning.tuned.smoother)
@@ -82,16 +85,20 @@ def ridge(
     rotated = factor.x @ smoother.root
     trace = float(np.square(rotated).sum())
     df = criteria.residual_df(source.n, trace, float(np.square(rotated.T @ rotated).sum()))
-    rss = float(np.square(factor.y[:, 0] - factor.x @ smoother.coefficients(smoother.response)).sum())
-    state = RegressionState(
-        source=source,
-        tuning=tuning,
-        smoother=smoother,
-        y=smoother.response,
-        coefficients=Coefficients(design.column_names, estimates, path=along),
-        known=Known(trace, df, rss),
-    )
-    return RidgeFit(state.checked())
+    rss = float(np.square(factor.y[:, 0] - factor.x @ smoother.estimates).sum())
+    workings = Workings(source=source, method=METHOD, smoother=smoother, y=smoother.response, own=along)
+    coefficients = Coefficients(design.column_names, estimates)
+    state = basis_state(workings, coefficients, edf=trace, df_residual=df, deviance=rss)
+    return RidgeFit(replace(state, tuning=tuning))
+
+
+def _plots(state: RegressionState) -> dict[str, Callable[..., Any]]:
+    from formulasmooth._plots.tuning import plot_path  # matplotlib is slow to import
+
+    return {"path": partial(plot_path, lambda: state.workings.own())}
+
+
+METHOD = Method(plots=_plots)
 
 
 def _tuned(source: RowSource, path: RidgePath, penalty: float | str, edf: float | None) -> Tuned:

@@ -102,7 +102,7 @@ class TunableRidge(Tunable):
         return out
 
     def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
-        if y is not self.y:
+        if not np.array_equal(y, self.y):
             return super().score(value, y, per_row)
         score = self.ridge.score(value)
         if not per_row:

@@ -31,8 +31,7 @@ class RidgeFit(BasisFit):
         >>> bool((fit.path.loc[2] == fit.coef).all())
         True
         """
-        assert self._coefficients.path
-        return self._coefficients.path().estimates
+        return self._state.workings.own().estimates
 
     def _model_blocks(self) -> list[Block]:
         return [Facts([cast(Tuning, self._state.tuning).setting()]), *super()._model_blocks()]

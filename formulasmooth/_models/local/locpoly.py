@@ -19,7 +19,7 @@ from formulasmooth._numerics.kernels import KERNELS
 from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._smoothing.tuning import AUTO, Tuned
 from formulasmooth._state.call import Call
-from formulasmooth._state.fit import Method
+from formulasmooth._state.method import Method
 from formulasmooth._state.source import InMemory
 
 NAMES = ("local constant (Nadaraya-Watson)", "local linear", "local quadratic", "local cubic")
@@ -77,7 +77,7 @@ def locpoly(
     source = InMemory.of(call)
     frame, y = source.frame, source.response
     tuned, method = tuned_locpoly(frame, y, **call.options)
-    return SmoothFit(smooth_state(source, tuned, method).checked())
+    return SmoothFit(smooth_state(source, tuned, method))
 
 
 def tuned_locpoly(

@@ -19,8 +19,7 @@ from formulasmooth._smoothing.by_level import ByLevel
 from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._smoothing.tuning import DefaultNumber, Tuned
 from formulasmooth._state.call import Call
-from formulasmooth._state.fit import Method
-from formulasmooth._state.regression import Known
+from formulasmooth._state.method import Method
 from formulasmooth._state.source import InMemory
 
 SPAN = DefaultNumber(0.75)
@@ -77,11 +76,10 @@ def loess(
     frame, y = source.frame, source.response
     tuned, method = tuned_loess(frame, y, span, degree, surface, edf)
     if not robust:
-        return SmoothFit(smooth_state(source, tuned, method).checked())
+        return SmoothFit(smooth_state(source, tuned, method))
     smoother, robustness, sum_of_squares = _reweighted(tuned.smoother, y)
     tuned, method = replace(tuned, smoother=smoother), replace(method, name=f"robust {method.name}")
-    state, known = smooth_state(source, tuned, method), Known(pearson_statistic=sum_of_squares)
-    return SmoothFit(replace(state, robustness=robustness, known=known).checked())
+    return SmoothFit(smooth_state(source, tuned, method, robustness, pearson_statistic=sum_of_squares))
 
 
 def tuned_loess(
@@ -96,7 +94,9 @@ def tuned_loess(
     tuned = smoother_of(frame, partial(TunableLoess, degree=degree, surface=surface), y, span, edf)
     name = f"loess, local {('constant', 'linear', 'quadratic')[int(degree)]}"
     lazy = surface == "interpolate"
-    method = Method(name, [("Surface", surface)], NO_DATA[surface], degree == 0 and not lazy, lazy)
+    method = Method(
+        name, [("Surface", surface)], NO_DATA[surface], averages=degree == 0 and not lazy, lazy=lazy
+    )
     return tuned, method
 
 

@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from formulasmooth._base.arrays import Matrix
+from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._formula.groups import RandomTerm
 from formulasmooth._models.mixed.basis import MixedBasis
-from formulasmooth._models.mixed.smoothers import GroupSmoother
 from formulasmooth._numerics.group_columns import split
 
 
@@ -23,19 +22,20 @@ class LevelEffects(NamedTuple):
     sd: pd.DataFrame | None
 
 
-def level_effects(basis: MixedBasis, smoother: GroupSmoother, sigma: float | None) -> dict[str, LevelEffects]:
-    """With no sigma, the modes alone. As in lme4, the deviations take the fixed effects as known."""
-    modes, fixed = split(smoother.estimates, basis.layout.shapes)
-    blocks = smoother.elimination.without_last(len(fixed)).inverse_blocks() if sigma else []
+def level_effects(
+    basis: MixedBasis, effects: Vector, spreads: Sequence[tuple[Matrix, Matrix]] | None
+) -> dict[str, LevelEffects]:
+    """``spreads`` has each factor's scale and its levels' blocks of the inverse. None gives the modes."""
+    modes = split(effects, basis.layout.shapes)[0]
     out = {}
     for factor in dict.fromkeys(place.factor for place in basis.layout.terms):
         own = basis.factor_terms(factor)
         first, back = basis.terms[own[0]], block_diag(*(basis.rotations[j].back for j in own))
         index = pd.Index(first.levels, name=first.group)
         names, sd = [name for j in own for name in basis.terms[j].column_names], None
-        if sigma:
-            scale = sigma * back @ smoother.scales[factor]
-            sd = pd.DataFrame(np.sqrt(((scale @ blocks[factor]) * scale).sum(axis=2)), index, names)
+        if spreads:
+            scale, blocks = back @ spreads[factor][0], spreads[factor][1]
+            sd = pd.DataFrame(np.sqrt(((scale @ blocks) * scale).sum(axis=2)), index, names)
         out[first.group] = LevelEffects(pd.DataFrame(modes[factor] @ back.T + 0.0, index, names), sd)
     return out
 

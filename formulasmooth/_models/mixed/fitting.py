@@ -1,10 +1,12 @@
 """From a criterion to its minimum, or to an error that names the likely cause."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._likelihood.irls import NotConverged
 from formulasmooth._models.mixed.basis import MixedBasis, written
@@ -13,6 +15,7 @@ from formulasmooth._models.mixed.descent import Candidate, approached, blas_thre
 from formulasmooth._models.mixed.laplace import LaplaceDeviance
 from formulasmooth._models.mixed.profiled import ProfiledDeviance
 from formulasmooth._models.mixed.quadrature import QuadratureDeviance, approximation_error
+from formulasmooth._models.mixed.uncertainty import Curvature
 from formulasmooth._numerics.group_columns import split
 from formulasmooth._numerics.nested import outermost
 from formulasmooth._smoothing.recall import recalled
@@ -152,3 +155,16 @@ def not_converged(
         "the groups separate the response, as when most have only successes, only failures or only zeros. "
         "Use fewer random terms, or keep one row of each group and use fs.glm."
     )
+
+
+@dataclass(frozen=True, eq=False)
+class VarianceSearch:
+    """A criterion and its minimum."""
+
+    criterion: ProfiledDeviance | LaplaceDeviance
+    optimum: Candidate
+
+    @cached
+    def curvature(self) -> Curvature:
+        with blas_threads(self.criterion):
+            return Curvature.of(self.criterion, self.optimum)

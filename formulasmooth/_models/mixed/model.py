@@ -1,13 +1,15 @@
 """Linear and generalised linear mixed models."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 from formulasmooth._base.arrays import Vector
+from formulasmooth._base.cached import Deferred
 from formulasmooth._base.choices import LinkName
 from formulasmooth._base.errors import Error, listing, one_of
 from formulasmooth._likelihood.families import Family, family_named
@@ -16,36 +18,49 @@ from formulasmooth._likelihood.response import read_response
 from formulasmooth._likelihood.working import working_smoother
 from formulasmooth._models.mixed.approximation import maximised, read_quadrature
 from formulasmooth._models.mixed.basis import MixedBasis, require_estimable, require_mixed_outcomes
-from formulasmooth._models.mixed.descent import Candidate
-from formulasmooth._models.mixed.fitting import coefficients_at, optimum_of
+from formulasmooth._models.mixed.fitting import VarianceSearch, coefficients_at, optimum_of
 from formulasmooth._models.mixed.laplace import LaplaceDeviance
-from formulasmooth._models.mixed.likelihood import GroupedGlmLikelihood, GroupedNormalErrors
-from formulasmooth._models.mixed.prediction import population_curve
+from formulasmooth._models.mixed.likelihood import GroupedGlmLikelihood
+from formulasmooth._models.mixed.prediction import group_means, population_curve
+from formulasmooth._models.mixed.predictor import MixedPredictor
 from formulasmooth._models.mixed.profiled import ProfiledDeviance
 from formulasmooth._models.mixed.result import MixedFit
 from formulasmooth._models.mixed.smoothers import GroupSmoother, PopulationSmoother
-from formulasmooth._models.mixed.state import MixedState
-from formulasmooth._numerics.rank import column_norms, unshift
+from formulasmooth._models.mixed.uncertainty import Satterthwaite, Variances
+from formulasmooth._models.solved import reported
+from formulasmooth._numerics.qr import triangle_of
+from formulasmooth._numerics.rank import column_norms
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._state.call import Call
-from formulasmooth._state.coefficients import Coefficients
-from formulasmooth._state.fit import Method
+from formulasmooth._state.likelihood import Likelihood
+from formulasmooth._state.method import Feature, Method
+from formulasmooth._state.normal import NormalErrors
 from formulasmooth._state.projection import aliasing_limits, project, sparse_order, warn_if_doubtful
-from formulasmooth._state.regression import PERFECT
+from formulasmooth._state.regression import RegressionState, predictor_fields, state_of, statistics_of
 from formulasmooth._state.source import InMemory
+from formulasmooth._state.statistics import PERFECT
+from formulasmooth._state.workings import Workings
 
 FAMILIES = ("binomial", "poisson", "negative_binomial")
 POISSON_LIKE = 1e-6  # if theta adds less than this share to every row's variance, it is infinite
-METHOD = Method(
-    curve=population_curve,
-    held_out={"new_levels": True},
-    lacks={
-        "robust covariance": "Its random terms already model the dependence among the rows, so leave out "
-        "cov=, cluster= and robust=. For clustered errors, use fs.lm or fs.glm.",
-        "independent rows": 'Draw new groups with method="parametric", or whole groups with cluster=.',
-        "single curve": 'Each group has its own. See them with plot("groups"), and use fs.cross_validate.',
-    },
-)
+LACKS = {
+    Feature.SANDWICH: "Its random terms already model the dependence among the rows, so leave out "
+    "cov=, cluster= and robust=. For clustered errors, use fs.lm or fs.glm.",
+    Feature.SINGLE_CURVE: 'Each group has its own. See them with plot("groups"), and use fs.cross_validate.',
+}
+
+
+def _plots(state: RegressionState) -> dict[str, Callable[..., Any]]:
+    from formulasmooth._plots import random_effects  # matplotlib is slow to import
+
+    return {
+        "random_effects": random_effects.plot_caterpillar,
+        "groups": partial(random_effects.plot_groups, group_means),
+    }
+
+
+LINEAR = Method(bayesian=True, curve=population_curve, plots=_plots, lacks=LACKS)
+GENERALISED = replace(LINEAR, additive_errors=False)
 
 
 def lmer(
@@ -94,10 +109,20 @@ def lmer(
     residuals, given = y - columns.dense @ start, frame.weights if frame.weighted else None
     criterion = ProfiledDeviance(basis.layout, columns, residuals, given, bool(reml))
     optimum = optimum_of(criterion, basis, np.empty(0))
-    parts = _parts(source, basis, criterion, optimum, fixed, frame.weights, y)
     # The REML criterion depends on the fixed effects' units, which the orthonormal columns have lost.
     units = -2 * float(np.log(np.abs(fixed.solution.inverse.diagonal())).sum()) if reml else 0.0
-    return MixedFit(MixedState(**parts, likelihood=GroupedNormalErrors(), misfit=optimum.value + units))
+    return MixedFit(
+        _state(
+            source,
+            NormalErrors(),
+            basis,
+            VarianceSearch(criterion, optimum),
+            fixed,
+            frame.weights,
+            y,
+            optimum.value + units,
+        )
+    )
 
 
 def glmer(
@@ -179,9 +204,9 @@ def glmer(
         final = final.at(math.inf)
     likelihood = GroupedGlmLikelihood(replace(problem, family=final), estimate, trials, mode.eta)
     source, working = InMemory(call, frame), mode.eta - offset + mode.scores / mode.weights
-    parts = _parts(source, basis, criterion, optimum, fixed, mode.weights, working)
-    conditional = likelihood.log_likelihood(source, mode.deviance)
-    return MixedFit(MixedState(**parts, likelihood=likelihood, misfit=mode.penalty - 2 * conditional))
+    misfit = mode.penalty - 2 * likelihood.log_likelihood(source, mode.deviance)
+    search = VarianceSearch(criterion, optimum)
+    return MixedFit(_state(source, likelihood, basis, search, fixed, mode.weights, working, misfit))
 
 
 def _family(name: str, link: str | None, theta: float | None) -> Family:
@@ -200,30 +225,55 @@ def _family(name: str, link: str | None, theta: float | None) -> Family:
     return family
 
 
-def _parts(
+def _state(
     source: InMemory,
+    likelihood: Likelihood,
     basis: MixedBasis,
-    criterion: ProfiledDeviance | LaplaceDeviance,
-    optimum: Candidate,
+    search: VarianceSearch,
     fixed: LeastSquares,
     weights: Vector,
     y: Vector,
-) -> dict[str, Any]:
-    """The parts of the state that both models make alike. ``fixed`` is the fit without random effects."""
+    misfit: float,
+) -> RegressionState:
+    """``fixed`` is the fit without random effects, and ``misfit`` is minus twice the log-likelihood."""
+    criterion, optimum, variances = search.criterion, search.optimum, Variances.of(search.optimum)
+    linear = criterion if isinstance(criterion, ProfiledDeviance) else None
     scales = basis.layout.scales([component.snapped() for component in optimum.components])
     both = coefficients_at(optimum, basis, fixed.solution.effects[:, 0])
     groups = GroupSmoother(criterion.columns, weights, scales, y, both)
-    smoother = PopulationSmoother(fixed, groups, optimum.solution.fixed_triangle)
-    estimates, kept = np.full(len(fixed.root), np.nan), fixed.solution.kept
-    estimates[kept] = unshift(smoother.coefficients(y), fixed.factor.shift)[kept]
-    return {
-        "source": source,
-        "method": METHOD,
-        "smoother": smoother,
-        "y": y,
-        "coefficients": Coefficients(source.frame.design.column_names, estimates),
-        "variance": "bayes",
-        "basis": basis,
-        "criterion": criterion,
-        "optimum": optimum,
-    }
+    population = PopulationSmoother(fixed, groups, variances.fixed_triangle)
+    workings = Workings(
+        source=source,
+        method=LINEAR if linear else GENERALISED,
+        likelihood=likelihood,
+        smoother=groups,
+        of_coefficients=population,
+        y=y,
+        points=basis.columns,
+        random=groups,
+        own=search,
+    )
+    parameters = fixed.root.shape[1] + optimum.spans[-1].stop + likelihood.family.extra_parameters
+    points, roots = getattr(criterion, "points", 1), [own.root for own in optimum.components]
+    statistics = statistics_of(
+        workings,
+        parameters=parameters,  # lme4: npar
+        df_residual=source.n - parameters,
+        dispersion=variances.dispersion,
+        log_likelihood=-misfit / 2,
+        choices={"variances": (roots, optimum.extras), "quadrature": points},
+    )
+    fields = predictor_fields(statistics, reported(source, population.estimates, population, fixed))
+    if not linear and optimum.fixed:  # the error in the variances adds to that of the fixed effects
+        fields["covariance"] = Deferred(
+            lambda: fixed.root @ triangle_of(search.curvature.fixed_root.T.copy()).T
+        )
+    predictor = MixedPredictor(
+        **fields,
+        basis=basis,
+        effects=both,
+        variances=variances,
+        products=Deferred(lambda: linear.products[0] if linear else groups.products),
+        satterthwaite=Deferred(lambda: Satterthwaite.of(search.curvature, linear.df)) if linear else None,
+    )
+    return state_of(statistics, predictor)

@@ -10,8 +10,8 @@ from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.mixed.effects import correlations, term_names
 from formulasmooth._models.mixed.fitting import is_doubtful
 from formulasmooth._models.mixed.laplace import LaplaceDeviance
+from formulasmooth._models.mixed.predictor import predictor_of
 from formulasmooth._models.mixed.quadrature import is_integrable
-from formulasmooth._models.mixed.state import MixedState
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.numbers import together
 from formulasmooth._state.regression import RegressionState
@@ -19,24 +19,29 @@ from formulasmooth._state.regression import RegressionState
 MOST_CORRELATED = 12  # lme4 prints the correlations of no more fixed effects than this
 
 
-def criterion_block(state: MixedState) -> Block:
+def criterion_block(state: RegressionState) -> Block:
     """The REML criterion, or the information criteria of a fit by maximum likelihood."""
-    if state.reml:
-        return Text([f"REML criterion at convergence: {state.misfit:.1f}"])
-    numbers = state.information(2), state.information(np.log(state.n)), state.log_likelihood, state.misfit
+    if state.call.options.get("reml", False):
+        return Text([f"REML criterion at convergence: {(-2 * state.statistics.log_likelihood):.1f}"])
+    numbers = (
+        state.statistics.information(2),
+        state.statistics.information(np.log(state.n)),
+        state.statistics.log_likelihood,
+        (-2 * state.statistics.log_likelihood),
+    )
     cells = [*(f"{value:.1f}" for value in numbers), f"{state.df_residual:.0f}"]
     return TableBlock("", ["AIC", "BIC", "logLik", "-2*log(L)", "df.resid"], [cells])
 
 
-def random_block(state: MixedState, dropped: list[str]) -> Block:
+def random_block(state: RegressionState, dropped: list[str]) -> Block:
     """Each variance, its root and its correlations, and then the numbers of rows and of levels."""
-    terms, groups, names, variances, others = state.basis.terms, [], list[str](), [], []
-    for term, group, own in zip(terms, term_names(terms), state.covariances(), strict=True):
+    terms, groups, names, variances, others = predictor_of(state).basis.terms, [], list[str](), [], []
+    for term, group, own in zip(terms, term_names(terms), predictor_of(state).covariances(), strict=True):
         groups += [group, *[""] * (len(own) - 1)]
         names += term.column_names
         variances += own.diagonal().tolist()
         others += [" ".join(_correlation(r, 2) for r in row[:a]) for a, row in enumerate(correlations(own))]
-    if state.likelihood.least_squares:
+    if state.method.additive_errors:
         groups, names, others = [*groups, "Residual"], [*names, ""], [*others, ""]
         variances.append(state.dispersion)
     columns = [["Groups", *groups], ["Name", *names]]
@@ -70,44 +75,36 @@ def correlation_blocks(names: list[str], root: Matrix) -> list[Block]:
     return [TableBlock("Correlation of Fixed Effects:", headings, cells[1:], labels[1:])]
 
 
-def quadrature_notes(state: MixedState) -> list[str]:
+def quadrature_notes(state: RegressionState) -> list[str]:
     """A note, if Laplace's approximation was found wanting."""
-    criterion = state.criterion
+    criterion, points = state.workings.own.criterion, state.statistics.choices["quadrature"]
     unchecked = isinstance(criterion, LaplaceDeviance) and not is_integrable(criterion.layout)
-    if unchecked and is_doubtful(cast(LaplaceDeviance, criterion), state.optimum):
+    if unchecked and is_doubtful(cast(LaplaceDeviance, criterion), state.workings.own.optimum):
         return [
             "Laplace's approximation is poor for these groups, which vary widely and say little each, so the "
             "estimates may be far from the likelihood's maximum. Quadrature corrects that for a model with "
             "one grouping factor and one or two effects."
         ]
-    if state.quadrature == 1 or state.call.options["quadrature"] != "auto":
+    if points == 1 or state.call.options["quadrature"] != "auto":
         return []
     return [
         "Laplace's approximation would move an estimate by over a quarter of its standard error, so the fit "
-        f"uses adaptive quadrature with {state.quadrature} points. For lme4's default, use quadrature=1."
+        f"uses adaptive quadrature with {points} points. For lme4's default, use quadrature=1."
     ]
 
 
-def dispersion_notes(state: MixedState) -> list[str]:
+def dispersion_notes(state: RegressionState) -> list[str]:
     """The note of a ``glm`` on overdispersion, with the remedies that a mixed model has."""
-    # The residuals are those given the random effects, so their df are the rows less the edf.
-    given = RegressionState(
-        source=state.source,
-        method=state.method,
-        smoother=state.smoother,
-        y=state.y,
-        likelihood=state.likelihood,
-    )
     remedy = "a random term with a level for each row"
     if not state.family.is_proportion:
         remedy = f'family="negative_binomial", or {remedy}'
-    return [f"{note.rpartition(' use ')[0]} use {remedy}." for note in overdispersion_notes(given)]
+    return overdispersion_notes(state, remedy)
 
 
-def component_notes(state: MixedState) -> list[str]:
+def component_notes(state: RegressionState) -> list[str]:
     """A sentence for each term whose covariance is singular, and one if some are not identified."""
     notes = []
-    for term, component in zip(state.basis.terms, state.components, strict=True):
+    for term, component in zip(predictor_of(state).basis.terms, predictor_of(state).components, strict=True):
         names, group, rank = term.column_names, term.group, int(np.count_nonzero(component.sd))
         if rank == len(names):
             continue
@@ -119,7 +116,7 @@ def component_notes(state: MixedState) -> list[str]:
             what = f"the random effects {listing(names)} of {group} are {relation}"
             remedy = "The data support a term with fewer columns, or one with ||."
         notes.append(f"The fit is singular: {what}. {remedy}")
-    if not state.curvature.identified:
+    if not state.workings.own.curvature.identified:
         notes.append(
             "The data cannot tell some of the variance components apart: other values fit equally well. "
             "Two terms may group the rows alike, or a random slope may be constant within its groups."

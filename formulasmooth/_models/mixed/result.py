@@ -14,13 +14,13 @@ from formulasmooth._likelihood.families import NegativeBinomial
 from formulasmooth._models.glm.result import GlmFit, as_ratios, options_for_update, poisson_limit_notes
 from formulasmooth._models.mixed import prediction, report
 from formulasmooth._models.mixed.effects import component_table
-from formulasmooth._models.mixed.state import MixedState
+from formulasmooth._models.mixed.predictor import predictor_of
 from formulasmooth._report.anova_table import printed, tabular
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.summary import quartile_table, quartiles
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.regression import GLANCE
-from formulasmooth._state.covariance import Covariance, covariance_of
+from formulasmooth._state.estimates import Estimates, estimates_of
 from formulasmooth._state.prediction import smoother_matrix
 
 
@@ -41,7 +41,6 @@ class MixedFit(BasisFit):
     count the fixed effects and the variance parameters, as lme4 does.
     """
 
-    _state: MixedState
     _glance_names = (*GLANCE, "log_likelihood")
     pearson_residuals = GlmFit.pearson_residuals
 
@@ -65,22 +64,26 @@ class MixedFit(BasisFit):
     @property
     def quadrature(self) -> int:
         """The points along each effect. 1 is Laplace's approximation, exact for ``lmer``. R: ``nAGQ``."""
-        return self._state.quadrature
+        return self._state.statistics.choices["quadrature"]
 
     @property
     def log_likelihood(self) -> float:
         """The log-likelihood: restricted for a fit by REML, and approximated for ``glmer``. R: ``logLik``."""
-        return self._state.log_likelihood
+        return self._state.statistics.log_likelihood
 
     @property
     def deviance(self) -> float:
         """R: ``deviance``. For ``lmer``, minus twice ``log_likelihood``; for ``glmer``, given the modes."""
-        return self._state.misfit if self._state.likelihood.least_squares else self._state.deviance
+        return (
+            (-2 * self._state.statistics.log_likelihood)
+            if self._state.method.additive_errors
+            else self._state.deviance
+        )
 
     @property
     def is_singular(self) -> bool:
         """Whether a variance is zero, or some random effects are perfectly correlated. R: ``isSingular``."""
-        return not all(component.sd.all() for component in self._state.components)
+        return not all(component.sd.all() for component in predictor_of(self._state).components)
 
     @tabular
     def variance_components(self) -> pd.DataFrame:
@@ -99,8 +102,8 @@ class MixedFit(BasisFit):
         {'Chick': 26.79, 'Residual': 28.27}
         """
         state = self._state
-        residual = state.dispersion if state.likelihood.least_squares else None
-        return component_table(state.basis.terms, state.covariances(), residual)
+        residual = state.dispersion if state.method.additive_errors else None
+        return component_table(predictor_of(state).basis.terms, predictor_of(state).covariances(), residual)
 
     def random_effects(self, se: bool = False) -> dict[str, pd.DataFrame]:
         """For each grouping factor, a frame of the effects with a row per level. R: ``ranef``.
@@ -118,7 +121,9 @@ class MixedFit(BasisFit):
         """
         return {
             group: printed(modes if sd is None else pd.concat([modes, sd.add_suffix(" se")], axis=1))
-            for group, (modes, sd) in self._state.level_effects(one_of("se", se, (False, True))).items()
+            for group, (modes, sd) in predictor_of(self._state)
+            .level_effects(one_of("se", se, (False, True)))
+            .items()
         }
 
     @tabular
@@ -143,8 +148,8 @@ class MixedFit(BasisFit):
         [73.0, 531.0]
         """
         table = super().tidy(level=level, cov=cov, cluster=cluster, lags=lags)
-        if self._state.likelihood.least_squares:
-            df = covariance_of(self._state).coefficient_df
+        if self._state.method.additive_errors:
+            df = estimates_of(self._state).coefficient_df
             table.insert(2, "df", np.where(table["estimate"].isna(), math.nan, df))
         return table.assign(**as_ratios(table.filter(["estimate", "lower", "upper"]), exponentiate))
 
@@ -239,30 +244,30 @@ class MixedFit(BasisFit):
     def smoother_matrix(self, at: Any = None) -> pd.DataFrame:
         """Rows of S, with the random effects: the weight that each fitted value gives to each response."""
         prediction.require_seen(self._state, self._state.rows_at(at))
-        return smoother_matrix(self._state.conditional, at)
+        return smoother_matrix(self._state, at)
 
     def _kept_options(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
         return options_for_update(super()._kept_options(changes), changes)
 
     def _opening_block(self) -> Block:
         state = self._state
-        if state.likelihood.least_squares:
-            method = "REML" if state.reml else "maximum likelihood"
+        if state.method.additive_errors:
+            method = "REML" if state.call.options.get("reml", False) else "maximum likelihood"
             return Text([f"Linear mixed model fit by {method}. t-tests use Satterthwaite's method"])
         method = "Laplace Approximation"
-        if state.quadrature > 1:
-            method = f"Adaptive Gauss-Hermite Quadrature, {state.quadrature} points"
+        if state.statistics.choices["quadrature"] > 1:
+            method = f"Adaptive Gauss-Hermite Quadrature, {state.statistics.choices['quadrature']} points"
         lines = [
             f"Generalized linear mixed model fit by maximum likelihood ({method})",
             f"Family: {state.family.title}, link: {self.link}",
         ]
-        if (levels := state.frame.y_levels) and state.family.is_proportion:
+        if (levels := state.design.response_levels) and state.family.is_proportion:
             lines.append(f"Success: {state.design.response} = {levels[1]} (failure: {levels[0]})")
         return Text(lines)
 
-    def _coefficient_blocks(self, chosen: Covariance) -> list[Block]:
+    def _coefficient_blocks(self, chosen: Estimates) -> list[Block]:
         state, table = self._state, self._coefficient_table(chosen, "Fixed effects:")
-        if state.likelihood.least_squares and isinstance(table, TableBlock):
+        if state.method.additive_errors and isinstance(table, TableBlock):
             df = np.where(np.isnan(self._coefficients.estimates), math.nan, chosen.coefficient_df)
             shown = ["NA" if math.isnan(value) else f"{value:.3f}" for value in df]
             table = table._replace(

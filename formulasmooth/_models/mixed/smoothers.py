@@ -3,16 +3,16 @@
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
+from formulasmooth._base.arrays import Matrix, Points, Vector
 from formulasmooth._base.cached import cached
-from formulasmooth._models.mixed.basis import Rotation
-from formulasmooth._numerics.elimination import Elimination
-from formulasmooth._numerics.group_columns import BlockColumns
+from formulasmooth._numerics.elimination import CrossProducts, Elimination
+from formulasmooth._numerics.group_columns import BlockColumns, split
 from formulasmooth._numerics.nested import penalised_products
-from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.protocol import Smoother, Sweep
+from formulasmooth._smoothing.relations import Relations
+from formulasmooth._state.likelihood import FittedRows
 
 
 class GroupSmoother(Smoother):
@@ -26,17 +26,31 @@ class GroupSmoother(Smoother):
         super().__init__(points, weights)
         self.scales, self.response, self.estimates = scales, response, estimates
 
-    def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "elimination"}
+    @cached
+    def products(self) -> CrossProducts:
+        return penalised_products(self.points, self.weights)
 
     @cached
     def elimination(self) -> Elimination:
-        return penalised_products(self.points, self.weights).eliminate(1.0, self.scales)
+        return self.products.eliminate(1.0, self.scales)
 
     def coefficients(self, y: Vector) -> Vector:
-        if y is self.response:
-            return self.estimates
         return self.elimination.coefficients(self.points.sums(self.weights * y))
+
+    def fit(self, y: Matrix, row_variance: Vector | None = None, hat: bool = False) -> Sweep:
+        """The variance is that of the error in predicting a row's mean: the hat value over the weight."""
+        hats = self.sweep(hat=True).hat
+        return Sweep(self.points.times(self.estimates), hats * self.row_variance, hats)
+
+    def redrawn(self, rows: FittedRows, sigma: float, rng: np.random.Generator, count: int) -> Matrix:
+        """The change in the linear predictor under each of some new draws of the random effects."""
+        columns = self.points
+        fixed = columns.dense @ split(self.estimates, columns.shapes)[1]
+        changes = np.tile(fixed - columns.times(self.estimates), (count, 1))
+        for own in changes:
+            for group, scale in zip(columns.groups, self.scales, strict=True):
+                own += group.times(sigma * rng.normal(size=(group.levels, group.width)) @ scale.T)
+        return changes
 
     def row_weights(self, combination: Vector) -> Vector:
         """The weight of each row's response in a linear combination of the coefficients."""
@@ -70,39 +84,14 @@ class PopulationSmoother(BasisSmoother):
         root = solve_triangular(triangle, fixed.root.T, lower=True).T
         super().__init__(fixed.points, groups.weights, groups.response, fixed.factor, root, fixed.order)
         self.fixed, self.groups, self.solution = fixed, groups, fixed.solution
+        self.estimates = fixed.root @ split(groups.estimates, groups.points.shapes)[1]
 
-    def _orthonormal(self, y: Vector) -> Vector:
-        both = self.groups.coefficients(y)
-        return both[len(both) - self.fixed.root.shape[1] :]
+    @property
+    def relations(self) -> Relations | None:
+        return self.fixed.relations
 
-    def coefficients(self, y: Matrix) -> Matrix:
-        return self.fixed.root @ (self._orthonormal(y) if y.ndim == 1 else self._row_weights() @ y)
-
-    def _row_weights(self) -> Matrix:
+    def row_weights(self) -> Matrix:
         """The weight of each row in each coefficient of the orthonormal columns, of shape (rank, n)."""
         size, rank = self.groups.points.shape[1], self.fixed.root.shape[1]
         rows = [self.groups.row_weights(own) for own in np.eye(rank, size, size - rank)]
         return np.reshape(rows, (rank, len(self.weights)))
-
-    def matrix(self, at: Matrix) -> Matrix:
-        return Rotation(self.factor.shift, self.fixed.root).of(at) @ self._row_weights()
-
-    def covariance_root(self, row_variance: Vector | None = None) -> Matrix:
-        """A root of the coefficients' covariance given the random effects, which are then no part of it."""
-        spread = np.sqrt(self.row_variance if row_variance is None else row_variance)
-        return self.fixed.root @ triangle_of((self._row_weights() * spread).T).T
-
-    def sweep(
-        self,
-        y: Matrix | None = None,
-        at: Points | None = None,
-        row_variance: Vector | None = None,
-        hat: bool = False,
-    ) -> Sweep:
-        out = super().sweep(y, at, row_variance)
-        if not hat:
-            return out
-        return out._replace(hat=np.einsum("ij,ji->i", self.groups.points.dense, self._row_weights()))
-
-    def undetermined(self, at: Points) -> Mask:
-        return self.fixed.undetermined(at)

@@ -5,13 +5,15 @@ For a linear model it sets Satterthwaite's degrees of freedom; see Kuznetsova, B
 covariance. A variance that is estimated as zero is held at zero.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._models.mixed.components import lower_triangle
+from formulasmooth._models.mixed.components import PrincipalAxes, lower_triangle
 from formulasmooth._models.mixed.descent import Candidate, MixedCriterion, differences
 
 FLAT = 1e-5  # of the curvature along the coordinates. The differences cannot tell a smaller one from zero
@@ -53,16 +55,48 @@ class Curvature:
         both = conditional @ np.hstack([np.eye(optimum.fixed), across @ root])
         return cls(sides, optimum.difference, root, optimum.directions[last, last] @ both, bool(curved.all()))
 
-    def satterthwaite(self, variances: Callable[[Candidate], Vector], residual_df: float) -> Vector | float:
+
+class Variances(NamedTuple):
+    """A value of the variance components, with what follows from it for the fixed effects."""
+
+    components: Sequence[PrincipalAxes]
+    fixed_triangle: Matrix  # the lower Cholesky factor of their information, in the orthonormal columns
+    dispersion: float
+
+    @classmethod
+    def of(cls, point: Candidate) -> "Variances":
+        solution = point.solution
+        return cls(point.components, solution.fixed_triangle, getattr(solution, "dispersion", 1.0))
+
+    def of_fixed(self, combinations: Matrix) -> Vector:
+        """In a linear model, the variance of each column's combination of the orthonormal fixed effects."""
+        whitened = solve_triangular(self.fixed_triangle, combinations, lower=True, check_finite=False)
+        return self.dispersion * np.square(whitened).sum(axis=0)
+
+
+class Satterthwaite(NamedTuple):
+    """What a linear model's degrees of freedom need of the ``Curvature``."""
+
+    sides: list[tuple[Variances, Variances]]
+    step: float
+    variance_root: Matrix
+    residual_df: float
+
+    @classmethod
+    def of(cls, curvature: Curvature, residual_df: float) -> "Satterthwaite":
+        sides = [(Variances.of(up), Variances.of(down)) for up, down in curvature.sides]
+        return cls(sides, curvature.step, curvature.variance_root, residual_df)
+
+    def df(self, variances: Callable[[Variances], Vector]) -> Vector | float:
         """The df of estimated variances, given as a function of the fit at which they are taken.
 
         The df are 2 over the variance of the logarithm, and sigma's own part of that is 2 / residual_df.
         """
         if not self.sides:
-            return residual_df
+            return self.residual_df
         with np.errstate(invalid="ignore"):  # a combination of aliased columns has no variance
             slopes = [np.log(variances(up) / variances(down)) / (2 * self.step) for up, down in self.sides]
-        return 1 / (1 / residual_df + np.square(self.variance_root.T @ slopes).sum(axis=0) / 2)
+        return 1 / (1 / self.residual_df + np.square(self.variance_root.T @ slopes).sum(axis=0) / 2)
 
 
 def pooled_df(each: Vector) -> float:

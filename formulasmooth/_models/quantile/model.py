@@ -9,7 +9,7 @@ import pandas as pd
 from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, proportion, warn
 from formulasmooth._base.threads import serial_blas
-from formulasmooth._models.quantile.state import QuantileState
+from formulasmooth._models.quantile.state import quantile_state
 from formulasmooth._models.solved import least_squares_start
 from formulasmooth._report.blocks import Facts, Text
 from formulasmooth._report.numbers import degrees, general, number
@@ -17,7 +17,7 @@ from formulasmooth._report.summary import Summary, quartile_table, quartiles
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.fit import augmented
 from formulasmooth._state.call import Call
-from formulasmooth._state.covariance import covariance_of
+from formulasmooth._state.estimates import estimates_of
 from formulasmooth._state.source import InMemory, in_place
 
 TIED = "The solution may not be unique: other coefficients can have the same loss, and R may report those."
@@ -31,18 +31,17 @@ class QuantileFit(BasisFit):
     the fits at several quantiles, and ``plot("coefficients")`` each coefficient against the quantile.
     """
 
-    _state: QuantileState
     _glance_names = ("nobs", "edf", "df_residual", "tau", "check_loss", "aic", "bic")
 
     @property
     def tau(self) -> float:
         """The quantile that was fitted."""
-        return self._state.tau
+        return float(self._state.call.options["tau"])
 
     @property
     def check_loss(self) -> float:
         """The weighted sum of the check loss, which the fit minimises. R: ``fit$rho``."""
-        return self._state.total_loss
+        return self._state.statistics["total_loss"]
 
     def augment(self) -> pd.DataFrame:
         """Every input row with its fitted value and residual, NaN where the row was dropped."""
@@ -55,7 +54,7 @@ class QuantileFit(BasisFit):
     ) -> Summary:
         """The residuals, the coefficients and their tests. R: ``summary(fit, se="nid")``."""
         state = self._state
-        table = self._coefficient_table(covariance_of(state, cov, cluster, lags))
+        table = self._coefficient_table(estimates_of(state, cov, cluster, lags))
         facts = [
             ("Quantile", f"{self.tau:g}"),
             ("Check loss", f"{number(self.check_loss)} on {degrees(self.df_residual)} degrees of freedom"),
@@ -67,7 +66,7 @@ class QuantileFit(BasisFit):
         return self._summary(residuals, table, Facts(facts), *dropped)
 
     def _notes(self) -> list[str]:
-        notes = [*super()._notes(), *[TIED] * self._state.tied]
+        notes = [*super()._notes(), *[TIED] * self._state.statistics["tied"]]
         if (beyond := self.nobs * min(self.tau, 1 - self.tau)) < FEW_BEYOND * self.edf:
             notes.append(
                 f"Only about {beyond:.3g} rows lie beyond this quantile, so the standard errors are rough."
@@ -108,7 +107,7 @@ def rq(
         )
     quantile = proportion("tau", tau)
     source = InMemory.of(Call.of(rq, formula, data, weights, env, tau=tau))
-    state = QuantileState.of(source, least_squares_start(source), quantile)
-    if state.tied:
+    state = quantile_state(source, least_squares_start(source), quantile)
+    if state.statistics["tied"]:
         warn(TIED)
     return QuantileFit(state)

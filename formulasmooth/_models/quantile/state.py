@@ -1,38 +1,47 @@
-"""The state of a quantile regression: its loss, its covariance, and the statistics that it lacks."""
+"""The state of a quantile regression: its loss, its likelihood and its covariance. It has no smoother."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from scipy.special import ndtri
 
-from formulasmooth._base.arrays import Matrix, Vector, dot
-from formulasmooth._base.cached import cached
+from formulasmooth._base.arrays import Matrix, Points, Vector, dot
+from formulasmooth._base.cached import Deferred, cached
 from formulasmooth._base.errors import warn
-from formulasmooth._base.remedies import Undefined
 from formulasmooth._base.threads import serial_blas
+from formulasmooth._likelihood.families import GAUSSIAN
 from formulasmooth._models.quantile.simplex import QuantileProblem, check_loss
-from formulasmooth._models.solved import Solved, SolvedState, orthonormal
+from formulasmooth._models.solved import orthonormal, reported
+from formulasmooth._smoothing.basis import linear_values
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.protocol import Smoother
+from formulasmooth._smoothing.recall import recalled
 from formulasmooth._smoothing.reweighting import typical_deviation
-from formulasmooth._state.fit import Loss, Method
-from formulasmooth._state.likelihood import FittedRows
-from formulasmooth._state.normal import NormalErrors, NormalRows
-from formulasmooth._state.regression import Known
-from formulasmooth._state.source import InMemory
+from formulasmooth._state.call import Call
+from formulasmooth._state.likelihood import FittedRows, Likelihood
+from formulasmooth._state.method import Feature, Loss, Method
+from formulasmooth._state.normal import ResidualRows
+from formulasmooth._state.predictor import BasisPredictor
+from formulasmooth._state.regression import RegressionState, state_of, statistics_of
+from formulasmooth._state.source import InMemory, RowSource
+from formulasmooth._state.statistics import Statistics
+from formulasmooth._state.workings import Workings
 
 THROUGH = "A quantile fit passes through as many rows as it has coefficients, and the others only count"
 LACKS = {
-    "smoother matrix": f"{THROUGH} as above it or below it.",
-    "sandwich covariance": "Its own errors already allow for unequal variances. For clusters, use "
-    "fs.bootstrap.",
-    "analysis of variance": "It does not minimise squares. Test terms with fs.linear_hypothesis.",
-    "prediction interval": "Fit the two quantiles that bound one, such as tau=0.025 and tau=0.975.",
-    "simultaneous interval": 'Its formula needs a fit that is linear in the response. Use "confidence".',
+    Feature.HAT_VALUES: f"{THROUGH} as above it or below it. For leverage use fs.lm, and for error "
+    "fs.cross_validate.",
+    Feature.SIGMA: "It assumes nothing of the spread. The gap between the fits of two quantiles "
+    "measures that.",
+    Feature.SMOOTHER_MATRIX: f"{THROUGH} as above it or below it.",
+    Feature.SANDWICH: "Its own errors already allow for unequal variances. For clusters, use fs.bootstrap.",
+    Feature.ANALYSIS_OF_VARIANCE: "It does not minimise squares. Test terms with fs.linear_hypothesis.",
+    Feature.PREDICTION_INTERVAL: "Fit the two quantiles that bound one, such as tau=0.025 and tau=0.975.",
+    Feature.SIMULTANEOUS_INTERVAL: 'It needs a fit that is linear in the response. Use "confidence".',
 }
 NO_GAP = 1e-9  # of the response's spread: two quantiles that are closer than this at a row coincide there
 SINGULAR = 1e-12  # the least ratio of the eigenvalues of a matrix that can be inverted
@@ -49,23 +58,39 @@ class CheckLoss(Loss):
         return check_loss(residuals, self.tau)
 
 
-class QuantileRows(NormalRows):
-    """Fitted values and residuals, without all that follows from hat values."""
+class QuantileRows(ResidualRows):
+    """Fitted values and residuals, from the coefficients."""
 
-    @property
-    def hat(self) -> Vector:
-        raise Undefined(
-            f"{self.source.call} has no hat values, nor the influence and leave-one-out error that follow "
-            f"from them. {THROUGH} as above it or below it. For leverage use fs.lm, and for error "
-            "fs.cross_validate."
-        )
+    predictor: Callable[[Points], Vector]
+
+    @cached
+    def smooth(self) -> Vector:
+        return self.predictor(self.source.frame.rows)
 
 
-class QuantileErrors(NormalErrors):
-    """Errors whose ``tau`` quantile is zero, and of which nothing else is assumed."""
+@dataclass(frozen=True, eq=False)
+class QuantileErrors(Likelihood):
+    """Errors whose ``tau`` quantile is zero. ``plain`` is least squares on the same rows."""
 
-    def fitted_rows(self, source: InMemory, smoother: Smoother, y: Vector, method: Method) -> FittedRows:
-        return QuantileRows(source, smoother, y, method)
+    family = GAUSSIAN  # for its identity link
+    tau: float
+    plain: LeastSquares
+    estimates: Vector
+
+    def fitted_rows(
+        self, source: InMemory, smoother: Smoother | None, y: Vector, method: Method
+    ) -> FittedRows:
+        rows = QuantileRows(source, None, y, method)
+        rows.predictor = lambda points: linear_values(points, self.plain.factor.shift, self.estimates)[0]
+        return rows
+
+    def null_deviance(self, source: RowSource) -> float:
+        return source.total_squares
+
+    def log_likelihood(self, source: RowSource, deviance: float) -> float:
+        """That of the asymmetric Laplace distribution, given the total check loss. R: ``logLik.rq``."""
+        each = math.log(self.tau * (1 - self.tau) * source.n / deviance) - 1 if deviance else math.inf
+        return source.n * each + source.totals.log_weight
 
 
 def problem_of(plain: LeastSquares) -> QuantileProblem:
@@ -76,105 +101,91 @@ def problem_of(plain: LeastSquares) -> QuantileProblem:
     return QuantileProblem(x, y * scale)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class QuantileState(SolvedState):
-    """A fit at one quantile. ``tied`` says that other coefficients may fit as well."""
+def method_of(call: Call) -> Method:
+    """What the shared code must know of this call of ``rq``."""
+    tau = float(call.options["tau"])
+    return Method(linear=False, loss=CheckLoss(tau), estimand=f"{tau:g} quantile", plots=_plots, lacks=LACKS)
 
-    tau: float
-    tied: bool
 
-    @classmethod
-    def of(cls, source: InMemory, plain: LeastSquares, tau: float) -> "QuantileState":
-        vertex, rank = problem_of(plain).solve(tau), plain.solution.rank
-        estimates = plain.root @ vertex.coefficients
-        smoother = Solved(*source.smoother_rows(), plain.factor, plain.root, estimates, plain)
-        return cls(
-            source=source,
-            method=Method(loss=CheckLoss(tau), estimand=f"{tau:g} quantile", lacks=LACKS),
-            smoother=smoother,
-            y=smoother.response,
-            likelihood=QuantileErrors(),
-            coefficients=smoother.reported(source),
-            known=Known(rank, source.n - rank),
-            tau=tau,
-            tied=vertex.tied,
+def quantile_state(source: InMemory, plain: LeastSquares, tau: float) -> RegressionState:
+    """The fit at one quantile. Its statistic ``"tied"`` says that other coefficients may fit as well."""
+    if (saved := recalled("vertex")) is None:
+        vertex = problem_of(plain).solve(tau)
+        saved = plain.root @ vertex.coefficients, vertex.tied
+    (estimates, tied), rank = saved, plain.solution.rank
+    likelihood = QuantileErrors(tau, plain, estimates)
+    workings = Workings(
+        source=source, method=method_of(source.call), likelihood=likelihood, smoother=None, y=source.response
+    )
+    statistics = statistics_of(
+        workings,
+        edf=rank,
+        df_residual=source.n - rank,
+        parameters=rank,  # R does not count the scale
+        log_likelihood=lambda own: likelihood.log_likelihood(source, own["total_loss"]),
+        r_squared=partial(_share_of_loss, tau),
+        total_loss=lambda own: dot(source.frame.weights, check_loss(workings.rows.residuals, tau)),
+        tied=tied,
+        choices={"vertex": saved},
+    )
+    predictor = BasisPredictor(
+        coefficients=reported(source, estimates, plain, plain),
+        shift=plain.factor.shift,
+        estimates=estimates,
+        covariance=Deferred(partial(_sandwich_root, plain, tau)),
+        df=source.n - rank,
+        relations=plain.relations,
+    )
+    return state_of(statistics, predictor)
+
+
+@serial_blas()
+def _at_quantile(state: RegressionState, tau: float) -> RegressionState:
+    """The same model at another quantile."""
+    source = replace(state.source.collect(), call=replace(state.call, options={"tau": tau}))
+    return quantile_state(source, cast(QuantileErrors, state.workings.likelihood).plain, tau)
+
+
+def _share_of_loss(tau: float, statistics: Statistics) -> float:
+    """The share of a constant's check loss that the terms remove (Koenker and Machado 1999)."""
+    y, weights = statistics.workings.y, statistics.workings.rows.weights
+    order = np.argsort(y)
+    below = weights[order].cumsum()
+    constant = y[order[below.searchsorted(tau * below[-1])]]
+    return 1 - statistics["total_loss"] / (dot(weights, check_loss(y - constant, tau)) or math.nan)
+
+
+@serial_blas()
+def _sandwich_root(plain: LeastSquares, tau: float) -> Matrix:
+    """Hendricks and Koenker's (1992) sandwich. R: ``summary.rq(se="nid")``.
+
+    Each row's density at the quantile comes from the gap between the fits a little above and below it.
+    """
+    n = len(plain.weights)
+    problem, width = problem_of(plain), _bandwidth(tau, n)
+    x = problem.x
+    gaps = x @ (problem.solve(tau + width).coefficients - problem.solve(tau - width).coefficients)
+    apart = gaps > NO_GAP * (typical_deviation(problem.y) or math.inf)
+    density = np.divide(2 * width, gaps, out=np.zeros(n), where=apart)
+    values, vectors = np.linalg.eigh((x.T * density) @ x)
+    if not values[0] > SINGULAR * values[-1]:
+        warn(
+            f"The standard errors are NaN: the fits at tau={tau - width:.3g} and {tau + width:.3g} are "
+            f"equal or cross in {n - apart.sum():,} of {n:,} rows, too many to estimate the "
+            "density. Ties in the response and small groups cause this. Use fs.bootstrap."
         )
+        return np.full(plain.root.shape, math.nan)
+    bread = vectors / values @ vectors.T
+    return math.sqrt(tau * (1 - tau)) * plain.root @ bread @ np.linalg.cholesky(x.T @ x)
 
-    @serial_blas()
-    def at_quantile(self, tau: float) -> "QuantileState":
-        """The same model at another quantile."""
-        assert self.smoother.plain
-        source = replace(self.source.collect(), call=replace(self.call, options={"tau": tau}))
-        return self.of(source, self.smoother.plain, tau)
 
-    @cached
-    def total_loss(self) -> float:
-        return dot(self.frame.weights, check_loss(self.rows.residuals, self.tau))
+def _plots(state: RegressionState) -> dict[str, Callable[..., Any]]:
+    from formulasmooth._plots import quantiles  # matplotlib is slow to import
 
-    @cached
-    def r_squared(self) -> float:
-        """The share of a constant's check loss that the terms remove (Koenker and Machado 1999)."""
-        order, weights = np.argsort(self.y), self.frame.weights
-        below = weights[order].cumsum()
-        constant = self.y[order[below.searchsorted(self.tau * below[-1])]]
-        return 1 - self.total_loss / (dot(weights, check_loss(self.y - constant, self.tau)) or math.nan)
-
-    @cached
-    def dispersion(self) -> float:
-        raise Undefined(
-            f"{self.call} has no sigma, as it assumes nothing of the spread. The gap between the fits of two "
-            "quantiles measures that."
-        )
-
-    @property
-    def gcv(self) -> float:
-        raise Undefined(f"{self.call} has no GCV, which estimates squared error. Use fs.cross_validate.")
-
-    @cached
-    def log_likelihood(self) -> float:
-        """That of the asymmetric Laplace distribution. R: ``logLik.rq``."""
-        mean = self.total_loss / self.n
-        each = math.log(self.tau * (1 - self.tau) / mean) - 1 if mean else math.inf
-        return self.n * each + self.source.totals.log_weight
-
-    def information(self, cost: float) -> float:
-        return -2 * self.log_likelihood + cost * self.edf  # R does not count the scale
-
-    def own_root(self) -> Matrix:
-        return self._sandwich_root
-
-    @cached
-    @serial_blas()
-    def _sandwich_root(self) -> Matrix:
-        """Hendricks and Koenker's (1992) sandwich. R: ``summary.rq(se="nid")``.
-
-        Each row's density at the quantile comes from the gap between the fits a little above and below it.
-        """
-        plain, tau = self.smoother.plain, self.tau
-        assert plain
-        problem, width = problem_of(plain), _bandwidth(tau, self.n)
-        x = problem.x
-        gaps = x @ (problem.solve(tau + width).coefficients - problem.solve(tau - width).coefficients)
-        apart = gaps > NO_GAP * (typical_deviation(problem.y) or math.inf)
-        density = np.divide(2 * width, gaps, out=np.zeros(self.n), where=apart)
-        values, vectors = np.linalg.eigh((x.T * density) @ x)
-        if not values[0] > SINGULAR * values[-1]:
-            warn(
-                f"The standard errors are NaN: the fits at tau={tau - width:.3g} and {tau + width:.3g} are "
-                f"equal or cross in {self.n - apart.sum():,} of {self.n:,} rows, too many to estimate the "
-                "density. Ties in the response and small groups cause this. Use fs.bootstrap."
-            )
-            return np.full(plain.root.shape, math.nan)
-        bread = vectors / values @ vectors.T
-        return math.sqrt(tau * (1 - tau)) * plain.root @ bread @ np.linalg.cholesky(x.T @ x)
-
-    def own_plots(self) -> dict[str, Callable[..., Any]]:
-        from formulasmooth._plots import quantiles  # matplotlib is slow to import
-
-        return {
-            "quantiles": partial(quantiles.plot_quantiles, self.at_quantile),
-            "coefficients": partial(quantiles.plot_coefficients, self.at_quantile),
-        }
+    return {
+        "quantiles": partial(quantiles.plot_quantiles, partial(_at_quantile, state)),
+        "coefficients": partial(quantiles.plot_coefficients, partial(_at_quantile, state)),
+    }
 
 
 def _bandwidth(tau: float, n: int) -> float:

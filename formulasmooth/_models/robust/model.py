@@ -12,20 +12,21 @@ from formulasmooth._base.errors import Error, listing, one_of, refuse_unused, wa
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._models.robust import estimate
 from formulasmooth._models.robust.exchange import exchanged
-from formulasmooth._models.robust.result import RobustFit, RobustState, psi_name
-from formulasmooth._models.solved import Solved, least_squares_start, orthonormal
+from formulasmooth._models.robust.result import RobustErrors, RobustFit, psi_name
+from formulasmooth._models.solved import Solved, least_squares_start, orthonormal, solved_state
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.recall import recalled
 from formulasmooth._smoothing.reweighting import PSI, Psi
 from formulasmooth._state.call import Call
-from formulasmooth._state.fit import Method
-from formulasmooth._state.regression import Known
+from formulasmooth._state.method import Feature, Method
 from formulasmooth._state.source import InMemory
+from formulasmooth._state.workings import Workings
 
 LACKS = {
-    "analysis of variance": "Sums of squares do not resist outliers. Test terms with fs.linear_hypothesis.",
-    "simultaneous interval": 'Its formula needs a fit that is linear in the response. Use "confidence".',
+    Feature.ANALYSIS_OF_VARIANCE: "Sums of squares do not resist outliers. Test terms with "
+    "fs.linear_hypothesis.",
+    Feature.SIMULTANEOUS_INTERVAL: 'It needs a fit that is linear in the response. Use "confidence".',
 }
 ALONE = 1e-6  # a rejected row with a hat value above this has only rejected rows to share it with
 
@@ -103,18 +104,30 @@ def rlm(
             f"Rows {listing(source.index[rejected[hat > ALONE]])} are all rejected, and no other row decides "
             'their coefficient, so do not rely on it. Merge their level with another, or use psi="huber".'
         )
-    state = RobustState(
+    workings = Workings(
         source=source,
-        method=Method(f"{method} estimation with the {name} weight", lacks=LACKS),
+        method=method_of(source.call),
+        likelihood=RobustErrors(chosen, found.scale, robustness),
         smoother=smoother,
         y=smoother.response,
-        coefficients=smoother.reported(source),
-        known=Known(rank, source.n - rank, dot(found.residuals, found.residuals)),
         robustness=robustness,
-        robust_scale=found.scale,
-        error_scale=_error_scale(found, chosen, robustness),
+    )
+    state = solved_state(
+        workings,
+        _error_scale(found, chosen, robustness) * plain.root,
+        edf=rank,
+        df_residual=source.n - rank,
+        deviance=dot(found.residuals, found.residuals),
+        dispersion=found.scale**2,
+        choices={"mm_estimate": (smoother.estimates, found.scale)} if method == "MM" else {},
     )
     return RobustFit(state)
+
+
+def method_of(call: Call) -> Method:
+    """What the shared code must know of this call of ``rlm``."""
+    method, psi = call.options["method"], call.options["psi"]
+    return Method(f"{method} estimation with the {psi_name(psi, method)} weight", linear=False, lacks=LACKS)
 
 
 def _mm_estimate(plain: LeastSquares, q: Matrix, y: Vector, seed: int) -> estimate.MEstimate:

@@ -12,7 +12,7 @@ from formulasmooth._models.spline.smoother import LEAST_PENALTY, TunableSpline
 from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._smoothing.tuning import AUTO
 from formulasmooth._state.call import Call
-from formulasmooth._state.fit import Method
+from formulasmooth._state.method import Method
 from formulasmooth._state.source import InMemory
 
 
@@ -77,4 +77,4 @@ def smooth_spline(
     counts = sorted({len(curve.knots) for curve in curves})
     shown = str(counts[0]) if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
     method = Method("cubic smoothing spline", [("Knots", shown)])
-    return SmoothFit(smooth_state(source, tuned, method).checked())
+    return SmoothFit(smooth_state(source, tuned, method))

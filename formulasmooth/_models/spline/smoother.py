@@ -123,7 +123,7 @@ class TunableSpline(Tunable):
         Centring keeps a large mean from costing digits. The results for the first y are kept, because it is
         the fit's response and every prediction needs them.
         """
-        if self._first is not None and y is self._first[0]:
+        if self._first is not None and np.array_equal(y, self._first[0]):
             return self._first[1:]
         columns = y.reshape(len(y), -1)
         mean = columns.mean(axis=0)
@@ -253,14 +253,14 @@ class Spline(Smoother):
             local = self.inverse.solve(xtwy)
             local[:, 0] += mean
             curves = np.ascontiguousarray((maps @ local[source]).transpose(1, 2, 0))
-        if row_variance is self.row_variance and isinstance(self.inverse, DenseInverse):
+        if self.has_variances(row_variance) and isinstance(self.inverse, DenseInverse):
             variances = (
                 _form_polynomials(self.inverse.sampling_blocks(maps, source)) / self.tunable.mean_weight
             )
         elif row_variance is not None:
             sums = (
                 self.tunable.default_variance_sums
-                if row_variance is self.row_variance
+                if self.has_variances(row_variance)
                 else intervals.sums(row_variance[:, None], 6, 2)
             )
             meat = sums[:, np.add.outer(range(4), range(4)), 0]

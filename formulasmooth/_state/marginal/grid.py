@@ -235,7 +235,7 @@ def warn_if_unknown(form: LinearForm, what: str, labels: pd.Index, values: Vecto
     if len(missing := np.flatnonzero(np.isnan(values))):
         names = listing(labels[missing])
         reason = form.undetermined_reason
-        if form.state.likelihood.separated:
+        if form.state.predictor.separated:
             reason = f"the data are separated, or {reason}"
         warn(f"The {what} is NaN for {names}, because the data cannot estimate it: {reason}")
     if len(infinite := np.flatnonzero(np.isinf(values))):

@@ -14,7 +14,7 @@ def scale_of(state: RegressionState, on_link: bool) -> str:
     link, response = state.family.link, str(state.design.response)
     if link.additive:
         return f"{state.method.estimand} of {response}" if state.method.estimand else response
-    if state.frame.y_levels and (variable := state.design.response_variable):
+    if state.design.response_levels and (variable := state.design.response_variable):
         response += f" = {variable.labels[1]}"
     mean = f"{'probability' if state.family.is_proportion else 'mean'} of {response}"
     return f"{link.name} of the {mean}" if on_link else mean
@@ -41,5 +41,5 @@ class MeanScale:
     def transformed(self, columns: dict[str, Vector], index: pd.Index) -> dict[str, Vector]:
         """A linear predictor with its error and limits, on this scale."""
         if not (self.on_link or self.state.family.is_linear):
-            columns = on_response_scale(self.state.likelihood, columns, index)
+            columns = on_response_scale(self.state.family, columns, index)
         return self.left.undone(columns, index) if self.left else columns

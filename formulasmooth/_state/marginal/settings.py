@@ -11,14 +11,14 @@ from formulasmooth._base.errors import Error, is_number, listing
 from formulasmooth._formula import Table
 from formulasmooth._formula.labels import collation_key, label
 from formulasmooth._formula.values import Factor, as_factor, numbers
+from formulasmooth._state.data_columns import DataColumn, DataColumns
 from formulasmooth._state.fit import FitState
-from formulasmooth._state.predictors import Predictor, Predictors
 from formulasmooth._state.regression import RegressionState
 
 MOST_LISTED = 20  # levels or columns in an error message
 
 
-class Settings(Predictors[Predictor]):
+class Settings(DataColumns[DataColumn]):
     """A fit's predictors. ``at`` holds the values asked for, as numbers, days or the codes of levels."""
 
     state: RegressionState
@@ -49,14 +49,14 @@ class Settings(Predictors[Predictor]):
             (name,) = [key] if key in self.needed else self.named("at", [key])
             self.at[name] = self._read_values(name, values)
 
-    def _predictor(self, state: FitState, name: str, series: pd.Series, value: Any) -> Predictor:
+    def _predictor(self, state: FitState, name: str, series: pd.Series, value: Any) -> DataColumn:
         """A column that is only absorbed is a factor, whatever it holds."""
         if name in self.absorbed:
             value = as_factor(value)
             if value.kind == "text":
                 levels = tuple(sorted(value.levels, key=collation_key))
                 value = Factor(value.codes_in(levels), levels, "text")
-        return Predictor(state, name, series, value)
+        return DataColumn(state, name, series, value)
 
     def named(self, argument: str, names: Any) -> list[str]:
         """The columns that an argument names. A variable of one column, such as ``factor(g)``, names that."""

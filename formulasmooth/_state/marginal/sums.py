@@ -17,13 +17,13 @@ from formulasmooth._base.threads import blocks
 from formulasmooth._formula import DesignRows
 from formulasmooth._formula.groups import Grouping
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
-from formulasmooth._state.covariance import basis_covariance
+from formulasmooth._state.covariance import Sandwich, sandwich
 from formulasmooth._state.regression import RegressionState
 
 Reader = Callable[[slice], Matrix]  # gives a block of rows
 
 
-class Estimates(NamedTuple):
+class Estimated(NamedTuple):
     """Some estimates with their errors. NaN marks one that the data do not determine."""
 
     estimate: Vector
@@ -74,9 +74,9 @@ class LinearForm(ABC):
         """The degrees of freedom of each row's product."""
         if self.covariance_name:
             return np.full(len(rows), float(self.covariance_df))
-        return self.state.combination_df(rows)
+        return np.full(len(rows), float(self.state.statistics.dispersion_df))
 
-    def estimates(self, values: Vector, rows: Matrix, spread: Matrix | None = None) -> Estimates:
+    def estimates(self, values: Vector, rows: Matrix, spread: Matrix | None = None) -> Estimated:
         """The errors of values whose gradients are these rows. ``spread`` may be given if it is at hand."""
         error = np.linalg.norm(self.spread(rows) if spread is None else spread, axis=1)
         values = np.where(self.undetermined(rows) & ~np.isinf(values), np.nan, values)
@@ -85,7 +85,7 @@ class LinearForm(ABC):
         if known.any():
             df[known] = self.df(rows[known])
             error[known] = np.hypot(error[known], np.sqrt(self.other_variance(rows[known])))
-        return Estimates(values, np.where(known, error, np.nan), df)
+        return Estimated(values, np.where(known, error, np.nan), df)
 
 
 class OnBasis(LinearForm):
@@ -97,13 +97,14 @@ class OnBasis(LinearForm):
     )
 
     def __init__(self, state: RegressionState, cov: str | None, cluster: Any, lags: int | None) -> None:
-        smoother = state.basis_smoother
-        if "standard errors" in state.method.lacks and cov is None and cluster is None and lags is None:
-            self.root = np.full((len(smoother.root), 1), np.nan)
-        else:
-            self.root, self.covariance_name, self.covariance_df = basis_covariance(state, cov, cluster, lags)
+        self.predictor = predictor = state.linear
+        chosen = sandwich(state, cov, cluster, lags) or Sandwich(predictor.root, "", predictor.df)
+        self.root, self.covariance_name, self.covariance_df = chosen
         super().__init__(state, len(self.root))
-        self.shift, self.parameters = smoother.factor.shift, smoother.coefficients(state.y)
+        self.shift, self.parameters = predictor.shift, predictor.estimates
+
+    def df(self, rows: Matrix) -> Vector:
+        return super().df(rows) if self.covariance_name else self.predictor.combination_df(rows)
 
     def reader(self, rows: DesignRows) -> Reader:
         return self.state.points(rows).__getitem__
@@ -123,11 +124,13 @@ class OnBasis(LinearForm):
         return self._centred(rows) @ self.root
 
     def value(self, rows: Matrix) -> Vector:
-        likelihood, values = self.state.likelihood, self.times(rows)
-        return likelihood.in_the_limit(self._as_points(rows), values) if likelihood.separated else values
+        values = self.times(rows)
+        return (
+            self.predictor.in_the_limit(self._as_points(rows), values) if self.predictor.separated else values
+        )
 
     def undetermined(self, rows: Matrix) -> Mask:
-        return super().undetermined(rows) | self.state.smoother.undetermined(self._as_points(rows))
+        return super().undetermined(rows) | self.predictor.undetermined(self._as_points(rows))
 
 
 class OnResponses(LinearForm):
@@ -162,7 +165,7 @@ class OnResponses(LinearForm):
 
 def linear_form(state: RegressionState, cov: str | None, cluster: Any, lags: int | None) -> LinearForm:
     """The form of this fit, with the covariance that these arguments of ``tidy`` choose."""
-    if own := state.own_form():
+    if own := state.method.form:
         return own(state, cov, cluster, lags)
     if state.coefficients is None and cov is None and cluster is None and lags is None:
         return OnResponses(state)

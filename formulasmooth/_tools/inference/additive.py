@@ -10,7 +10,7 @@ from formulasmooth._base.choices import NullDistribution
 from formulasmooth._base.errors import Error, one_of
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing.covariance import wald
-from formulasmooth._state.covariance import covariance_of
+from formulasmooth._state.estimates import estimates_of
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.curve_test import NO_TEST, require_comparable
@@ -28,7 +28,7 @@ def term_tests(state: RegressionState, type: int | None, test: NullDistribution 
     assert state.coefficients
     one_of("test", test, (None, chosen := _terms.chosen_test(state, None)))
     design, count = state.design, len(state.design.column_names)
-    estimates, root = state.coefficients.estimates[:count], covariance_of(state).root[:count]
+    estimates, root = state.coefficients.estimates[:count], estimates_of(state).root[:count]
     if type and np.isinf(estimates).any():
         raise Error(
             "Under separation the Wald tests of each type are undefined. Compare two fits with fs.anova."
@@ -42,7 +42,7 @@ def term_tests(state: RegressionState, type: int | None, test: NullDistribution 
         )
     columns = {"edf": df, "df": df, **_terms.tested(df, np.array(chisq), 1, state.df_residual, chosen)}
     parametric = pd.DataFrame(columns, pd.Index([term.name for term in design.terms], name="term"))
-    frame = pd.concat([parametric, state.smooth_tests().rename(columns={"ref_df": "df"})])
+    frame = pd.concat([parametric, state.statistics["smooth_tests"].rename(columns={"ref_df": "df"})])
     title = (
         f"Type {'I' * type} Wald tests, given the smooths"
         if type
@@ -64,13 +64,13 @@ def model_tests(states: Sequence[RegressionState], test: NullDistribution | None
     """A row per gam, lm or glm, tested against the one before it on df that allow for the smoothing."""
     require_one_family(states)
     require_comparable(states)
-    left = np.array([state.n - state.comparison_df for state in states])
+    left = np.array([state.n - state.statistics.comparison_df for state in states])
     own_theta = np.array([state.family.estimates_theta for state in states])
     largest = states[int((left - own_theta).argmin())]
     chosen, thetas = _terms.chosen_test(largest, test), bool(own_theta.any())
     if thetas:  # deviances at different thetas do not compare
         one_of("test", chosen, ("Chisq",))
-    deviances = [-2 * state.log_likelihood if thetas else state.deviance for state in states]
+    deviances = [-2 * state.statistics.log_likelihood if thetas else state.deviance for state in states]
     df, saved = (-np.diff(values, prepend=math.nan) for values in (left, deviances))
     # A Poisson fit spends degrees of freedom on following the overdispersion, and theta still adds one.
     freed = np.diff(own_theta.astype(float), prepend=math.nan)

@@ -11,11 +11,11 @@ from formulasmooth._base.arrays import Vector
 from formulasmooth._base.choices import NullDistribution
 from formulasmooth._base.errors import Error, listing, one_of
 from formulasmooth._formula import Term
-from formulasmooth._models.mixed.state import MixedState
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing.criteria import ratio
 from formulasmooth._smoothing.submodels import Submodel
 from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits, same_rows_and_response
 from formulasmooth._tools.inference import terms as _terms
@@ -77,7 +77,7 @@ def anova(
     12.38
     """
     given = require_fits("anova", fits)
-    mixed = [state for state in given if isinstance(state, MixedState)]
+    mixed = [state for state in given if isinstance(state, RegressionState) and state.design.random]
     if len(fits) > 1 and type not in (None, 1):
         raise Error(
             "type= chooses how the terms of one model are tested. Leave it out to compare several models."
@@ -88,17 +88,17 @@ def anova(
     for other in given:
         if not isinstance(other, RegressionState):
             raise Error(f"anova tests regressions, and {other.call} is not one. Use fs.glm or fs.compare.")
-        other.require("analysis of variance")
+        other.require(Feature.ANALYSIS_OF_VARIANCE)
     same_rows_and_response(states)
     if mixed and len(fits) > 1:
         return likelihood_ratios(fits, test)
     if mixed:
         return fixed_term_tests(mixed[0], one_of("type", 3 if type is None else type, (1, 2, 3)), test)
-    if len(states) == 1 and states[0].method.basis:
+    if len(states) == 1 and states[0].method.bayesian:
         return term_tests(states[0], one_of("type", type, (None, 1, 2, 3)), test)
     type = one_of("type", 1 if type is None else type, (1, 2, 3))
     if len(states) > 1 and not all(state.method.unpenalised for state in states):
-        if all(state.method.basis or state.method.unpenalised for state in states):
+        if all(state.method.bayesian or state.method.unpenalised for state in states):
             return model_tests(states, test)
         one_of("test", test, (None, "F"))
         return curve_test(states)
@@ -108,7 +108,7 @@ def anova(
     _terms.warn_if_perfect(state)
     if len(states) > 1:
         return _several(states, state, _terms.chosen_test(state, test))
-    if state.likelihood.least_squares:
+    if state.method.additive_errors:
         return _variance(state, type, _terms.chosen_test(state, test))
     if type == 1:
         return _sequential_deviance(state, _terms.chosen_test(state, test))
@@ -146,7 +146,7 @@ def _variance(state: RegressionState, type: int, test: str) -> pd.DataFrame:
 
 def _after_the_others(state: RegressionState) -> tuple[Vector, Vector]:
     """The df and the deviance that each term adds to all the terms that do not contain it."""
-    design, models = state.design, _terms.submodels(state, state.frame)
+    design, models = state.design, state.workings.submodels(None)
     alike: dict[bytes, list[Term]] = {}
     for term in design.terms:
         alike.setdefault(columns_of(_terms.containing(term, design.terms)).tobytes(), []).append(term)
@@ -166,7 +166,7 @@ def _after_all(state: RegressionState) -> tuple[Vector, Vector]:
     """The df and the deviance that each term adds to all the others, when contrasts sum to zero."""
     assert state.coefficients
     aliased = np.isnan(state.coefficients.estimates)
-    models, columns = _terms.submodels(state, sum_coded(state, aliased)), np.arange(len(aliased))
+    models, columns = state.workings.submodels(sum_coded(state, aliased)), np.arange(len(aliased))
     smaller = models.dropping(columns, [columns_of([term]) for term in state.design.terms])
     return _terms.changes(smaller, [models.score(columns)])
 
@@ -188,9 +188,7 @@ def _successive(scores: Sequence[Submodel], largest: RegressionState, test: str)
     tests = _terms.tested(df, saved, *_terms.dispersion(largest, test), test)
     tests.pop("chisq", None)  # it is the deviance, or that over the dispersion
     df[0] = saved[0] = math.nan
-    left, change = (
-        ("rss", "sum_sq") if largest.likelihood.least_squares else ("residual_deviance", "deviance")
-    )
+    left, change = ("rss", "sum_sq") if largest.method.additive_errors else ("residual_deviance", "deviance")
     sizes = {"df_residual": [largest.n - s.rank for s in scores], left: [s.deviance for s in scores]}
     return pd.DataFrame({**sizes, "df": df, change: saved, **tests}, index=range(1, len(scores) + 1))
 
@@ -198,9 +196,9 @@ def _successive(scores: Sequence[Submodel], largest: RegressionState, test: str)
 def _sequential_deviance(state: RegressionState, test: str) -> pd.DataFrame:
     design = state.design
     stages = [columns_of(design.terms[: i + 1], design.intercept) for i in range(len(design.terms))]
-    models, first = _terms.submodels(state, state.frame), "(Absorbed)" if design.absorbed else "NULL"
+    models, first = state.workings.submodels(None), "(Absorbed)" if design.absorbed else "NULL"
     null = models.score(columns_of([])) if design.absorbed else None
-    scores = [null or Submodel(int(design.intercept), state.null_deviance), *models.scores(stages)]
+    scores = [null or Submodel(int(design.intercept), state.statistics.null_deviance), *models.scores(stages)]
     frame = _successive(scores, state, test)
     frame = frame[list(dict.fromkeys(["df", "deviance", *frame.columns]))]
     frame.index = pd.Index([first, *(term.name for term in design.terms)], name="term")
@@ -220,7 +218,7 @@ def _several(states: Sequence[RegressionState], largest: RegressionState, test: 
         one_of("test", test, ("Chisq",))
         return theta_tests(states)
     frame = _successive([Submodel(int(state.edf), state.deviance) for state in states], largest, test)
-    kind, left = ("Variance", "Res.Df") if largest.likelihood.least_squares else ("Deviance", "Resid. Df")
+    kind, left = ("Variance", "Res.Df") if largest.method.additive_errors else ("Deviance", "Resid. Df")
     heading = [
         f"Analysis of {kind} Table",
         "",

@@ -9,10 +9,10 @@ import pandas as pd
 
 from formulasmooth._base.errors import Error, one_of
 from formulasmooth._base.threads import progress
-from formulasmooth._models.classify.states import ParametricState
 from formulasmooth._numerics.rank import column_norms, solve
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing.submodels import Submodel
+from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.projection import aliasing_limits, reduce_rows
 from formulasmooth._tools.checks import same_rows_and_response
@@ -23,7 +23,7 @@ from formulasmooth._tools.inference.terms import changes, columns_of, containing
 
 def class_anova(given: Sequence[FitState], type: int, test: str | None) -> pd.DataFrame:
     """``anova`` of classifiers. R: ``anova.multinom``, ``anova.polr`` and ``car::Anova``."""
-    states = [state for state in given if isinstance(state, ParametricState)]
+    states = [state for state in given if isinstance(state, ClassifierState) and state.family.has_likelihood]
     if len(states) < len(given) or len({state.method.name for state in states}) > 1:
         raise Error(
             'anova tests regressions, or classifiers that all have method="logistic" or all "ordinal". '
@@ -41,7 +41,10 @@ def class_anova(given: Sequence[FitState], type: int, test: str | None) -> pd.Da
         lines = [f"Model {i}: {state.call.formula}" for i, state in enumerate(states, 1)]
     elif type == 1:
         stages = [columns_of(design.terms[:i], design.intercept) for i in range(len(names) + 1)]
-        scores = [first.submodel(first.frame, each) for each in progress(stages, len(stages), "Refitting")]
+        scores = [
+            first.workings.submodels(first.frame).score(each)
+            for each in progress(stages, len(stages), "Refitting")
+        ]
         frame = _successive(first, scores).set_axis(pd.Index(["NULL", *names], name="term"))
         frame = frame[["df", "deviance", "df_residual", "residual_deviance", "p_value"]]
         lines += ["", "Terms added sequentially (first to last)"]
@@ -53,7 +56,7 @@ def class_anova(given: Sequence[FitState], type: int, test: str | None) -> pd.Da
     return anova_table(frame, [title, "", *lines], notes, titles)
 
 
-def _successive(state: ParametricState, scores: Sequence[Submodel]) -> pd.DataFrame:
+def _successive(state: ClassifierState, scores: Sequence[Submodel]) -> pd.DataFrame:
     df, saved = changes([scores[0], *scores[:-1]], scores)
     p_value = tested(df, saved, 1, math.inf, "Chisq")["p_value"]
     df[0] = saved[0] = math.nan
@@ -62,19 +65,19 @@ def _successive(state: ParametricState, scores: Sequence[Submodel]) -> pd.DataFr
     return pd.DataFrame({**sizes, "df": df, "deviance": saved, "p_value": p_value}, range(1, len(df) + 1))
 
 
-def _partial(state: ParametricState, type: int) -> pd.DataFrame:
+def _partial(state: ClassifierState, type: int) -> pd.DataFrame:
     design, smaller, larger = state.design, [], []
     everything = np.arange(len(design.column_names))
     frame = state.frame if type == 2 else sum_coded(state, ~np.isin(everything, state.rule.basis.kept))
     for term in progress(design.terms, len(design.terms), "Refitting"):
         columns = np.setdiff1d(everything, columns_of(containing(term, design.terms) * (type == 2)))
-        larger.append(state.submodel(frame, columns))
-        smaller.append(state.submodel(frame, np.setdiff1d(columns, columns_of([term]))))
+        larger.append(state.workings.submodels(frame).score(columns))
+        smaller.append(state.workings.submodels(frame).score(np.setdiff1d(columns, columns_of([term]))))
     df, saved = changes(smaller, larger)
     return pd.DataFrame({"df": df.astype(int), "deviance": saved, **tested(df, saved, 1, math.inf, "Chisq")})
 
 
-def _require_nested(states: Sequence[ParametricState]) -> None:
+def _require_nested(states: Sequence[ClassifierState]) -> None:
     """A model is within another if that one's columns span a random combination of its own."""
     for pair in pairwise(states):
         small, large = sorted(pair, key=lambda state: state.edf)

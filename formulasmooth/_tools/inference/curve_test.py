@@ -72,7 +72,7 @@ def _step(before: RegressionState, after: RegressionState, largest: RegressionSt
 
 def as_model(state: RegressionState) -> Model:
     """What the F test of smoothers needs to know of a fit."""
-    if not state.method.basis:
+    if not state.method.bayesian:
         return Model(state.smoother, state.y, state.df_residual, state.rows.hat)
     # A gam's df_residual is mgcv's n - edf, but the test needs the expected residual sum of squares.
     variance = float(state.smoother.weights @ state.smoother.variance())
@@ -108,7 +108,7 @@ def _notes(states: Sequence[RegressionState], frame: pd.DataFrame) -> list[str]:
                 f"Model {number} was tuned on the same data, which chose its {chosen}, so the p-value is "
                 "optimistic (too small). For an honest test, fix the smoothness beforehand, as edf= does."
             )
-        if state.robustness is not None:
+        if state.workings.robustness is not None:
             notes.append(
                 f"The test takes model {number}'s robustness weights as fixed, and is not itself robust."
             )

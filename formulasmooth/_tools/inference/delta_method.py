@@ -10,12 +10,9 @@ from scipy.special import stdtr, stdtrit
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, listing, proportion, warn
-from formulasmooth._models.classify.states import ParametricState
 from formulasmooth._numerics.rank import column_norms
 from formulasmooth._report.anova_table import tabular
-from formulasmooth._state.covariance import Covariance, covariance_of
-from formulasmooth._state.fit import FitState
-from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.estimates import estimates_of
 from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.statistic import labelled_values
 
@@ -64,7 +61,8 @@ def delta_method(
     [state] = require_fits("delta_method", [fit])
     if not callable(function):
         raise Error(f"function must be a function, such as lambda b: b['x'] / b['z'], not {function!r}.")
-    level, (names, estimates, chosen) = proportion("level", level), _estimates(state, cov, cluster, lags)
+    level, chosen = proportion("level", level), estimates_of(state, cov, cluster, lags)
+    names, estimates = chosen.coefficients.index(), chosen.values
     known = np.isfinite(estimates)
 
     def at(coefficients: Vector) -> pd.Series:
@@ -83,36 +81,10 @@ def delta_method(
         warn(f"The function has no finite value or slope for {listing(values.index[undefined])}.{cause}")
     with np.errstate(all="ignore"):
         error = np.where(undefined, np.nan, column_norms((gradient[:, known] @ chosen.root[known]).T))
-    df = _df(state, chosen, np.nan_to_num(gradient))
+    df = chosen.combination_df(np.nan_to_num(gradient))
     half, statistic = stdtrit(df, 0.5 + level / 2) * error, values / error
     columns = {"estimate": values, "std_error": error, "lower": values - half, "upper": values + half}
     return pd.DataFrame(columns | {"statistic": statistic, "p_value": 2 * stdtr(df, -abs(statistic))})
-
-
-def _estimates(state: FitState, *choice: Any) -> tuple[pd.Index, Vector, Covariance]:
-    """The coefficients' names, their estimates, and the covariance that the arguments of ``tidy`` choose."""
-    if isinstance(state, RegressionState) and state.coefficients:
-        return state.coefficients.index(), state.coefficients.estimates, covariance_of(state, *choice)
-    if not isinstance(state, ParametricState):
-        raise Error(
-            f"delta_method needs coefficients, and {state.call} has none. Use fs.bootstrap with a statistic."
-        )
-    if any(given is not None for given in choice):
-        raise Error("A classifier has no robust covariance. For clusters, use fs.bootstrap.")
-    own = state.estimates()
-    return (
-        own.index,
-        own.to_numpy(),
-        Covariance(state.rule.covariance_root(), "", np.inf, np.full(len(own), np.inf)),
-    )
-
-
-def _df(state: FitState, chosen: Covariance, gradient: Matrix) -> Vector | float:
-    if chosen.name or not isinstance(state, RegressionState):
-        return chosen.df
-    assert state.coefficients
-    to_reported = state.coefficients.to_reported
-    return state.combination_df(gradient if to_reported is None else gradient @ to_reported)
 
 
 def _gradient(function: Callable[[Vector], pd.Series], at: Vector, steps: Vector, count: int) -> Matrix:

@@ -12,7 +12,6 @@ from formulasmooth._base.errors import Error, listing, refuse_unused
 from formulasmooth._formula import Design, Term, update_formula
 from formulasmooth._formula.language.formula import Formula, parse
 from formulasmooth._formula.update import as_change
-from formulasmooth._models.mixed.state import MixedState
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._results.regression import Regression
 from formulasmooth._smoothing.criteria import ratio
@@ -60,14 +59,14 @@ def drop1(
     """
     [given] = require_fits("drop1", [fit])
     tried = _terms.outermost(given.design.terms) if terms is None else _named(given.design, terms)
-    if isinstance(given, MixedState):
+    if given.design.random:
         return deletions(
             fit, tried, _terms.cost(criterion, given.n), test, "BIC" if criterion == "bic" else "AIC"
         )
     state = _terms.require_unpenalised("drop1", given)
     design, test, cost = state.design, _terms.chosen_test(state, test), _terms.cost(criterion, state.n)
     _terms.warn_if_perfect(state)
-    models, everything = _terms.submodels(state, state.frame), np.arange(len(design.column_names))
+    models, everything = state.workings.submodels(None), np.arange(len(design.column_names))
     smaller = models.dropping(everything, [_terms.columns_of([term]) for term in tried])
     df, lost = _terms.changes([(own := models.score(everything)), *smaller], [own])
     ranks, misfits = own.rank - df, models.misfits(everything, smaller)
@@ -91,7 +90,7 @@ def likelihood_ratios(
     """The chi-square test of each model against the first, from which its deviance differs by ``change``."""
     with np.errstate(invalid="ignore"):  # a perfect fit is infinitely likely
         by_deviance = state.family.known_dispersion or not state.family.has_likelihood
-        chisq = change / state.scale**2 if by_deviance else misfits - misfits[0]
+        chisq = change / state.statistics.scale**2 if by_deviance else misfits - misfits[0]
         return _terms.tested(df, chisq, 1, math.inf, "Chisq")
 
 
@@ -107,7 +106,7 @@ def single_term_table(
     """The table of ``drop1`` or ``add1``. Each of the ``numbers`` begins with the fit's own."""
     df, change, deviance, aic = numbers
     df[0] = change[0] = math.nan
-    sizes = {"sum_sq": change, "rss": deviance} if state.likelihood.least_squares else {"deviance": deviance}
+    sizes = {"sum_sq": change, "rss": deviance} if state.method.additive_errors else {"deviance": deviance}
     index = pd.Index(["<none>", *names], name="term")
     frame = pd.DataFrame({"df": df, **sizes, "aic": aic, **tests}, index=index)
     if not state.family.has_likelihood:

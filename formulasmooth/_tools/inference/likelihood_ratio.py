@@ -15,7 +15,8 @@ from formulasmooth._tools.inference import terms as _terms
 def theta_tests(states: Sequence[RegressionState]) -> pd.DataFrame:
     """A row per model, tested against the one before it. Deviances at different thetas do not compare."""
     scores = [
-        Submodel(int(state.edf) + state.family.estimates_theta, -2 * state.log_likelihood) for state in states
+        Submodel(int(state.edf) + state.family.estimates_theta, -2 * state.statistics.log_likelihood)
+        for state in states
     ]
     df, saved = _terms.changes([scores[0], *scores[:-1]], scores)
     tests = _terms.tested(df, saved, 1, math.inf, "Chisq")
@@ -23,7 +24,7 @@ def theta_tests(states: Sequence[RegressionState]) -> pd.DataFrame:
     columns = {
         "theta": [getattr(state.family, "theta", math.inf) for state in states],
         "df_residual": [int(state.df_residual) for state in states],
-        "log_likelihood": [state.log_likelihood for state in states],
+        "log_likelihood": [state.statistics.log_likelihood for state in states],
         "df": np.append(math.nan, df[1:]),
     }
     heading = [

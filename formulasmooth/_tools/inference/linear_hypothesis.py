@@ -13,7 +13,7 @@ from formulasmooth._base.errors import Error, listing, one_of
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._smoothing.covariance import wald
-from formulasmooth._state.covariance import covariance_of
+from formulasmooth._state.estimates import estimates_of
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.inference.hypothesis_text import equations
@@ -65,7 +65,7 @@ def linear_hypothesis(
         raise Error(
             f"{state.call} has no coefficients of a regression to test. Compare two fits with fs.anova."
         )
-    usual: NullDistribution = "Chisq" if not state.likelihood.least_squares and cluster is None else "F"
+    usual: NullDistribution = "Chisq" if not state.method.additive_errors and cluster is None else "F"
     test = one_of("test", test, (None, "F", "Chisq")) or usual
     names, estimates = list(state.coefficients.names), state.coefficients.estimates
     known = np.isfinite(estimates)
@@ -77,8 +77,9 @@ def linear_hypothesis(
             "estimate, because of aliasing or separation. Leave it out, or compare fits with fs.anova."
         )
     _require_independent(matrix)
-    root, covariance_name, cluster_df, _ = covariance_of(state, cov, cluster, lags)
-    df_residual = state.hypothesis_df(matrix) if cluster is None else cluster_df
+    chosen = estimates_of(state, cov, cluster, lags)
+    root, covariance_name = chosen.root, chosen.name
+    df_residual = chosen.hypothesis_df(matrix) if cluster is None else chosen.df
     chisq = wald(matrix[:, known] @ estimates[known] - system[:, -1], matrix[:, known] @ root[known])
     if math.isnan(chisq) or (cluster is not None and count > df_residual):
         raise Error(
@@ -87,7 +88,7 @@ def linear_hypothesis(
         )
     df, saved = np.array([math.nan, count]), np.array([math.nan, chisq])
     columns: dict[str, Any] = {"df_residual": [df_residual + count, df_residual], "df": df}
-    if state.likelihood.least_squares and state.method.unpenalised and not covariance_name:
+    if state.method.additive_errors and state.method.unpenalised and not covariance_name:
         squares = saved * state.sigma**2
         columns = (
             {"df_residual": [], "rss": [state.deviance + squares[1], state.deviance]}

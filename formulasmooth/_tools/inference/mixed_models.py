@@ -12,8 +12,8 @@ from formulasmooth._base.errors import Error, one_of, refuse_unused
 from formulasmooth._base.threads import progress
 from formulasmooth._formula import Term
 from formulasmooth._likelihood.families import Poisson
+from formulasmooth._models.mixed.predictor import predictor_of
 from formulasmooth._models.mixed.quadrature import is_integrable
-from formulasmooth._models.mixed.state import MixedState
 from formulasmooth._numerics.elimination import cross_products
 from formulasmooth._numerics.group_columns import BlockColumns
 from formulasmooth._report.anova_table import anova_table
@@ -32,25 +32,33 @@ PLANE_POINTS = 15  # the most that two effects take over from a model with one, 
 
 def by_maximum_likelihood(fit: Any) -> Any:
     """The fit itself, unless it is by REML, whose criterion does not compare across fixed effects."""
-    return fit.update(reml=False) if isinstance(fit._state, MixedState) and fit._state.reml else fit
+    return (
+        fit.update(reml=False)
+        if bool(fit._state.design.random) and fit._state.call.options.get("reml", False)
+        else fit
+    )
 
 
 def _is_glmer(state: Any) -> bool:
-    return isinstance(state, MixedState) and not state.likelihood.least_squares
+    return bool(state.design.random) and not state.method.additive_errors
 
 
 def by_one_approximation(fits: Sequence[Any]) -> list[Any]:
     """The fits, with every ``glmer`` by the finest rule among them, or by Laplace's if one has no other."""
     states = [fit._state for fit in fits if _is_glmer(fit._state)]
-    rules = {1: max((state.quadrature for state in states), default=1)}
-    if not all(is_integrable(state.basis.layout) for state in states):
+    rules = {1: max((state.statistics.choices["quadrature"] for state in states), default=1)}
+    if not all(is_integrable(predictor_of(state).basis.layout) for state in states):
         rules[1] = 1
     else:
-        planes = [state.quadrature for state in states if state.basis.layout.shapes[0][1] == 2]
+        planes = [
+            state.statistics.choices["quadrature"]
+            for state in states
+            if predictor_of(state).basis.layout.shapes[0][1] == 2
+        ]
         rules[2] = max([min(rules[1], PLANE_POINTS), *planes])
 
     def refitted(fit: Any) -> Any:
-        points = rules.get(fit._state.basis.layout.shapes[0][1], 1)
+        points = rules.get(predictor_of(fit._state).basis.layout.shapes[0][1], 1)
         return fit if fit.quadrature == points else fit.update(quadrature=points)
 
     return [refitted(fit) if _is_glmer(fit._state) else fit for fit in fits]
@@ -59,15 +67,15 @@ def by_one_approximation(fits: Sequence[Any]) -> list[Any]:
 def comparable(fits: Sequence[Any]) -> bool:
     """Whether the fits' likelihoods compare: none is restricted, or all are, to the same fixed effects."""
     states = [fit._state for fit in fits]
-    restricted = [isinstance(state, MixedState) and state.reml for state in states]
+    restricted = [bool(state.design.random) and state.call.options.get("reml", False) for state in states]
     return not any(restricted) or (
         all(restricted) and len({frozenset(s.design.column_names) for s in states}) == 1
     )
 
 
 def _parameters(state: RegressionState) -> int:
-    if isinstance(state, MixedState):
-        return state.parameters
+    if bool(state.design.random):
+        return int(state.statistics.parameters)
     if not state.method.unpenalised or state.design.absorbed:
         raise Error(
             f"A mixed model is tested against another, or against an lm or glm without absorbed factors, and "
@@ -92,7 +100,10 @@ def likelihood_ratios(fits: Sequence[Any], test: str | None) -> pd.DataFrame:
             )
     refits = by_one_approximation([by_maximum_likelihood(fits[i]) for i in order])
     states = [fit._state for fit in refits]
-    counts, logs = np.array([_parameters(s) for s in states]), np.array([s.log_likelihood for s in states])
+    counts, logs = (
+        np.array([_parameters(s) for s in states]),
+        np.array([s.statistics.log_likelihood for s in states]),
+    )
     df, chisq = np.diff(counts, prepend=math.nan), np.maximum(2 * np.diff(logs, prepend=math.nan), 0)
     columns = {"npar": counts, "aic": [f.aic for f in refits], "bic": [f.bic for f in refits]}
     p_value = allowing_for_boundary(states, df, chisq, tested(df, chisq, 1, math.inf, "Chisq")["p_value"])
@@ -105,10 +116,10 @@ def likelihood_ratios(fits: Sequence[Any], test: str | None) -> pd.DataFrame:
     return anova_table(pd.DataFrame(columns, index=np.add(order, 1)), heading, notes, titles)
 
 
-def _refit_note(state: MixedState) -> str:
-    if state.likelihood.least_squares:
+def _refit_note(state: RegressionState) -> str:
+    if state.method.additive_errors:
         return "Models fitted by REML were refitted by maximum likelihood."
-    rule = "Laplace's method" if state.quadrature == 1 else "adaptive quadrature"
+    rule = "Laplace's method" if state.statistics.choices["quadrature"] == 1 else "adaptive quadrature"
     return f"The models approximated their likelihoods differently, so some were refitted by {rule}."
 
 
@@ -117,11 +128,14 @@ def _within(small: RegressionState, large: RegressionState) -> bool:
     a, b = small.family, large.family
     if a.link != b.link or not (a.name == b.name or (a.name == Poisson.name and isinstance(b, Poisson))):
         return False
-    if not isinstance(small, MixedState):
+    if not bool(small.design.random):
         return fixed_within(small, large)
-    if not (isinstance(large, MixedState) and fixed_within(small, large)):
+    if not (bool(large.design.random) and fixed_within(small, large)):
         return False
-    inner, outer = (BlockColumns(s.criterion.columns.groups, np.empty((s.n, 0))) for s in (small, large))
+    inner, outer = (
+        BlockColumns(predictor_of(s).basis.columns(s.frame.rows).groups, np.empty((s.n, 0)))
+        for s in (small, large)
+    )
     probe = inner.times(np.random.default_rng(0).normal(size=inner.shape[1]))
     factor = cross_products(outer).eliminate(PROBE_PENALTY)
     left = probe - outer.times(factor.coefficients(outer.sums(probe)))
@@ -130,7 +144,7 @@ def _within(small: RegressionState, large: RegressionState) -> bool:
 
 def deletions(fit: Any, terms: Sequence[Term], cost: float, test: str | None, title: str) -> pd.DataFrame:
     """Satterthwaite's F test of each term of a linear model, or else the test of a refit without it."""
-    state: MixedState = fit._state
+    state: RegressionState = fit._state
     design = state.design
     if takes_f(state, test):
         refuse_unused("on Satterthwaite's F tests", 'Add test="Chisq", which refits.', criterion=cost != 2)
@@ -141,14 +155,25 @@ def deletions(fit: Any, terms: Sequence[Term], cost: float, test: str | None, ti
     data = design.with_env_columns(state.call.table).take(positions(own.rows))
     alike: dict[str, Any] = {"data": data, "weights": own.weights if own.weighted else None}
     if _is_glmer(state):
-        alike["quadrature"] = state.quadrature
+        alike["quadrature"] = state.statistics.choices["quadrature"]
     states = [whole._state]
     for term in progress(terms, len(terms), "Refitting"):
         states.append(whole.update(f". ~ . - {Effect.of(term.variables).text}", **alike)._state)
-    df = np.array([states[0].parameters - s.parameters for s in states], dtype=float)
-    tests = tested(df, np.maximum([s.misfit - states[0].misfit for s in states], 0), 1, math.inf, "Chisq")
+    df = np.array([states[0].statistics.parameters - s.statistics.parameters for s in states], dtype=float)
+    tests = tested(
+        df,
+        np.maximum(
+            [(-2 * s.statistics.log_likelihood) - (-2 * states[0].statistics.log_likelihood) for s in states],
+            0,
+        ),
+        1,
+        math.inf,
+        "Chisq",
+    )
     df[0] = math.nan
     index = pd.Index(["<none>", *(term.name for term in terms)], name="term")
-    table = pd.DataFrame({"df": df, "aic": [s.information(cost) for s in states], **tests}, index=index)
+    table = pd.DataFrame(
+        {"df": df, "aic": [s.statistics.information(cost) for s in states], **tests}, index=index
+    )
     heading = ["Single term deletions", "", "Model:", state.call.formula]
     return anova_table(table, heading, (), {"aic": title, "chisq": "LRT", "p_value": "Pr(>Chi)"})

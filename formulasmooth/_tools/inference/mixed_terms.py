@@ -9,24 +9,24 @@ import pandas as pd
 from formulasmooth._base.arrays import Matrix
 from formulasmooth._base.errors import Error, one_of
 from formulasmooth._formula import Term
-from formulasmooth._models.mixed.state import MixedState
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing.covariance import wald
-from formulasmooth._state.covariance import covariance_of
+from formulasmooth._state.estimates import estimates_of
+from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.inference.term_hypotheses import term_hypotheses
 from formulasmooth._tools.inference.terms import tested
 
 TITLES = {"df": "NumDF", "den_df": "DenDF", "f": "F value"}
 
 
-def takes_f(state: MixedState, test: str | None) -> bool:
+def takes_f(state: RegressionState, test: str | None) -> bool:
     """Whether the test is Satterthwaite's F, which is the default for a linear model."""
-    if one_of("test", test, (None, "F", "Chisq")) == "F" and not state.likelihood.least_squares:
+    if one_of("test", test, (None, "F", "Chisq")) == "F" and not state.method.additive_errors:
         raise Error('A glmer has no denominator degrees of freedom, so no F test. Use test="Chisq".')
-    return state.likelihood.least_squares and test != "Chisq"
+    return state.method.additive_errors and test != "Chisq"
 
 
-def fixed_term_tests(state: MixedState, type: int, test: str | None) -> pd.DataFrame:
+def fixed_term_tests(state: RegressionState, type: int, test: str | None) -> pd.DataFrame:
     """A row for each fixed term."""
     terms = state.design.terms
     frame = wald_table(state, terms, term_hypotheses(state, type), takes_f(state, test))
@@ -40,15 +40,17 @@ def fixed_term_tests(state: MixedState, type: int, test: str | None) -> pd.DataF
 
 
 def wald_table(
-    state: MixedState, terms: Sequence[Term], hypotheses: Sequence[Matrix], f: bool
+    state: RegressionState, terms: Sequence[Term], hypotheses: Sequence[Matrix], f: bool
 ) -> pd.DataFrame:
     """The test of each term's hypothesis, which has a column for each coefficient."""
     assert state.coefficients
-    estimates, root = np.nan_to_num(state.coefficients.estimates), np.nan_to_num(covariance_of(state).root)
+    estimates, root = np.nan_to_num(state.coefficients.estimates), np.nan_to_num(estimates_of(state).root)
     df = np.array([len(own) for own in hypotheses], dtype=int)
     chisq = np.array([wald(own @ estimates, own @ root) if len(own) else math.nan for own in hypotheses])
     columns = {"df": df}
     if f:
-        columns["den_df"] = np.array([state.hypothesis_df(h) if len(h) else math.nan for h in hypotheses])
+        columns["den_df"] = np.array(
+            [estimates_of(state).hypothesis_df(h) if len(h) else math.nan for h in hypotheses]
+        )
     tests = tested(df.astype(float), chisq, 1, columns.get("den_df"), "F" if f else "Chisq")  # type: ignore[arg-type]
     return pd.DataFrame(columns | tests, index=pd.Index([term.name for term in terms], name="term"))

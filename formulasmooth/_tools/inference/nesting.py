@@ -73,12 +73,12 @@ def fixed_within(small: RegressionState, large: RegressionState) -> bool:
         inner = InMemory(outer.call, frozen_frame(small.design, outer.call.table, outer.call.weights))
         if not inner.index.equals(outer.index):
             return _with_probes(large, outer.frame, outer.frame), math.nan
-        residuals = small.on(inner).deviance_residuals
+        residuals = small.workings.on(inner).deviance_residuals
         return _with_probes(small, inner.frame, outer.frame), float(residuals @ residuals)
 
     # The small model is evaluated on the large one's data. If its deviance changes, those were not its data.
     factor, deviance = large.source.reduce(of_part, fieldwise(merge, sum), *small.design.data_columns)
-    negligible = NO_DEVIANCE * np.square(small.basis_smoother.factor.y).sum()
+    negligible = NO_DEVIANCE * np.square(small.workings.basis.factor.y).sum()
     same_data = math.isclose(deviance, small.deviance, rel_tol=SAME_DEVIANCE, abs_tol=negligible)
     return same_data and _spanned(small, large, factor)
 
@@ -119,7 +119,7 @@ def _with_probes(small: RegressionState, inner: ModelFrame, outer: ModelFrame) -
     One probe is a random combination of the small model's columns, and the other is the difference between
     the offsets. The models are nested if the outer columns span both.
     """
-    smoother, rows = small.basis_smoother, inner.rows
+    smoother, rows = small.workings.basis, inner.rows
     direction = smoother.root @ np.random.default_rng(0).normal(size=(smoother.root.shape[1], 1))
     probe = np.vstack(list(each_block(lambda block: smoother.rotated(rows[block], direction), rows.shape)))
     return reduce_rows(outer, np.column_stack([probe, _offset_gap(inner, outer)]))

@@ -22,7 +22,7 @@ from formulasmooth._results.fit import Fit
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import positions
-from formulasmooth._tools.inference.terms import columns_of, outermost, submodels
+from formulasmooth._tools.inference.terms import columns_of, outermost
 
 Variables = frozenset[str]
 
@@ -75,8 +75,9 @@ class Scope:
         self.design = widest.design
         if self.design.offsets != state.design.offsets:  # a scope need not repeat the offsets
             self.design = _frame(state, " + ".join([".", *(term.text for term in self.upper)])).design
-        frame = self._all_pieces(state, widest)
-        self.models = submodels(state, frame)
+        pieces = self._all_pieces(state, widest)
+        frame = pieces or widest
+        self.models = state.workings.submodels(frame if pieces or upper is not None else None)
         self._columns = {
             effect.variables: columns_of([term])
             for effect, term in zip(self._read(frame), frame.design.terms, strict=True)
@@ -98,12 +99,13 @@ class Scope:
             for out in combinations(factors, size)
         ]
 
-    def _all_pieces(self, state: RegressionState, widest: ModelFrame) -> ModelFrame:
+    def _all_pieces(self, state: RegressionState, widest: ModelFrame) -> ModelFrame | None:
+        """A frame with every piece of every term, unless the widest model has them all."""
         pieces = dict.fromkeys(piece for term in self.upper for piece in self._pieces(term) if piece)
         intercept = self.intercept or bool(self._factors)
         complete = len(pieces) == len(self.upper) and widest.design.has_constant >= intercept
         if complete:
-            return widest
+            return None
         return _frame(
             state, " + ".join([str(int(intercept)), *(Effect.of(sorted(piece)).text for piece in pieces)])
         )

@@ -12,6 +12,7 @@ from formulasmooth._numerics.qr import each_block, reduce
 from formulasmooth._numerics.rank import solve
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._results.regression import Regression
+from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.inference.durbin_watson import lower_tail
@@ -56,18 +57,16 @@ def specification_tests(fit: Regression) -> pd.DataFrame:
     from statsmodels.stats.stattools import durbin_watson, jarque_bera
 
     [state] = require_fits("specification_tests", [fit])
-    if not (
-        isinstance(state, RegressionState) and state.method.unpenalised and state.likelihood.least_squares
-    ):
+    if not (isinstance(state, RegressionState) and state.method.unpenalised and state.method.additive_errors):
         raise Error(
             f"specification_tests is for fits from fs.lm, not {state.call}. Use fit.plot() to check it."
         )
-    state.require("specification tests")
-    if state.df_residual < 2 or state.is_perfect:
+    state.require(Feature.SPECIFICATION_TESTS)
+    if state.df_residual < 2 or state.statistics.is_perfect:
         raise Error("The residuals cannot be tested: the fit is perfect, or leaves fewer than 2 residual df.")
     numbers = COPIES * state.source.collect().n * (int(state.edf) + 3)
     require_memory(numbers, "specification_tests", "Test a fit to a sample of the rows.")
-    smoother, errors = state.basis_smoother, state.rows.pearson / state.sigma
+    smoother, errors = state.workings.basis, state.rows.pearson / state.sigma
     # These columns span the model matrix, and are orthonormal under the weights.
     basis = np.vstack(
         list(each_block(lambda rows: smoother.rotated(smoother.points[rows]), smoother.points.shape))

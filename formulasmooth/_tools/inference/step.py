@@ -18,7 +18,7 @@ from formulasmooth._results.regression import Regression
 from formulasmooth._smoothing.submodels import Submodel, Submodels
 from formulasmooth._state.fit import Selection
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._state.source import RowSource
+from formulasmooth._state.source import InMemory
 from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.scope import Effect, Scope, ends_of, spelt_out, tidied, weights_on_rows
@@ -120,7 +120,10 @@ def with_terms(fit: Regression, terms: Sequence[Effect] | None, searched: Design
     right = [str(int(state.design.intercept)), *(term.text for term in terms or ()), *state.design.offsets]
     change = None if terms is None else f". ~ {' + '.join(right)}"
     chosen = fit.update(change, weights=weights_on_rows(state))._state
-    return replace(chosen, source=replace(_reported_as(chosen.source, state.source), searched=searched))
+    return replace(
+        chosen,
+        source=replace(_reported_as(chosen.source.collect(), state.source.collect()), searched=searched),
+    )
 
 
 def _search(scope: Scope, direction: str, cost: float, tie: float) -> Iterator[Stage]:
@@ -175,7 +178,7 @@ def _additions(scope: Scope, terms: Sequence[Effect], cost: float) -> list[Move]
     return [move for move in _moves(scope.models, columns, adds, larger, cost) if move.df]
 
 
-def _reported_as(chosen: RowSource, start: RowSource) -> RowSource:
+def _reported_as(chosen: InMemory, start: InMemory) -> InMemory:
     """The chosen fit's rows with the user's own weights, as those of the refit only picked the rows."""
     own = start.frame
     frame = replace(

@@ -33,15 +33,15 @@ def _centred(part: Part) -> Part:
     return part._replace(coding=Coding(part.suffixes, matrix=matrix - matrix.mean(axis=0)))
 
 
-def sum_coded(state: FitState, aliased: Mask) -> ModelFrame:
-    """The fit's frame, with the contrasts in every interaction made to sum to zero over the levels."""
+def sum_coded(state: FitState, aliased: Mask) -> ModelFrame | None:
+    """The fit's frame with the contrasts in its interactions made to sum to zero, or None if they do."""
     if len(names := np.array(state.design.column_names)[aliased]):
         raise Error(
             f"Type 3 tests need every coefficient, and {listing(names)} cannot "
             "be estimated, as happens when a cell is empty. Use type=2."
         )
     if not depends_on_contrasts(state.design):
-        return state.frame
+        return None
     frame = state.source.collect().frame
     blocks = tuple(
         replace(block, parts=tuple(map(_centred, block.parts))) if len(block.parts) > 1 else block

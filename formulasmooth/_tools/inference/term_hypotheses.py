@@ -15,7 +15,7 @@ from formulasmooth._formula import Term
 from formulasmooth._formula.blocks import Part
 from formulasmooth._numerics.qr import reduce, triangle_of
 from formulasmooth._numerics.rank import solve, unshift
-from formulasmooth._state.covariance import covariance_of
+from formulasmooth._state.estimates import estimates_of
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.inference.terms import columns_of, containing
 
@@ -41,7 +41,7 @@ def _kept(state: RegressionState) -> Positions:
 
 def _follows_sas(state: RegressionState) -> bool:
     """Whether the fit is a linear mixed model, for which lmerTest takes SAS's definitions."""
-    return bool(state.design.random) and state.likelihood.least_squares
+    return bool(state.design.random) and state.method.additive_errors
 
 
 def alone(state: RegressionState, term: Term) -> Matrix:
@@ -71,7 +71,7 @@ def _after(state: RegressionState, term: Term, later: Sequence[Term]) -> Matrix:
     if _follows_sas(state):
         root = reduce(state.frame.rows, intercept=state.design.intercept).about(0).x[:, order]
     else:
-        root = solve_triangular(triangle_of(covariance_of(state).root[order].T.copy()), np.eye(len(order))).T
+        root = solve_triangular(triangle_of(estimates_of(state).root[order].T.copy()), np.eye(len(order))).T
     rows = np.arange(len(own)) + len(order) - len(own) - len(last)
     triangle = triangle_of(np.array(root))
     out = np.zeros((len(own), len(state.design.column_names)))

@@ -10,13 +10,12 @@ from scipy.special import chdtrc, fdtrc
 from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._base.choices import NullDistribution
 from formulasmooth._base.errors import Error, is_number, one_of, warn
-from formulasmooth._formula import ModelFrame, Term
+from formulasmooth._formula import Term
 from formulasmooth._numerics.rank import Solution
 from formulasmooth._report.numbers import number
 from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._smoothing.submodels import Submodel, Submodels
+from formulasmooth._smoothing.submodels import Submodel
 from formulasmooth._state.fit import FitState
-from formulasmooth._state.projection import aliasing_limits
 from formulasmooth._state.regression import RegressionState
 
 NO_GAIN = 1e-6  # a smaller likelihood-ratio statistic is zero, but for the searches' tolerances
@@ -43,19 +42,13 @@ def require_unpenalised(function: str, state: FitState) -> RegressionState:
 
 def solution_of(state: RegressionState) -> Solution:
     """The least squares solution of an unpenalised fit."""
-    return cast(LeastSquares, state.basis_smoother).solution
+    return cast(LeastSquares, state.workings.basis).solution
 
 
 def warn_if_perfect(state: RegressionState) -> None:
     """Warn if the residuals of a least squares fit are only rounding error."""
-    if state.likelihood.least_squares and state.df_residual and state.is_perfect:
+    if state.method.additive_errors and state.df_residual and state.statistics.is_perfect:
         warn("The fit is perfect to within rounding, so comparisons of its terms mean little.")
-
-
-def submodels(state: RegressionState, frame: ModelFrame) -> Submodels:
-    """The models made of the columns of a frame: the fit's own, or another on the same rows."""
-    other = None if frame is state.frame else frame
-    return state.likelihood.submodels(state.basis_smoother, other, aliasing_limits(frame.design))
 
 
 def columns_of(terms: Iterable[Term], intercept: bool = False) -> Positions:
@@ -98,8 +91,8 @@ def chosen_test(state: RegressionState, test: NullDistribution | None) -> NullDi
 def dispersion(state: RegressionState, test: str) -> tuple[float, float]:
     """The dispersion and its degrees of freedom. An F test uses Pearson's estimate even for counts."""
     if test == "F" and state.family.known_dispersion:
-        return state.estimated_dispersion or math.nan, state.df_residual
-    return state.scale**2, state.df_residual
+        return state.statistics.estimated_dispersion or math.nan, state.df_residual
+    return state.statistics.scale**2, state.df_residual
 
 
 def dispersion_notes(state: RegressionState, test: str) -> list[str]:
@@ -117,7 +110,7 @@ def dispersion_notes(state: RegressionState, test: str) -> list[str]:
 
 def separation_notes(*states: RegressionState) -> list[str]:
     """A note on separation, if any of the fits has it."""
-    if any(state.likelihood.separated for state in states):
+    if any(state.predictor.separated for state in states):
         return ["Under separation no finite coefficients reach the deviance, and the tests are rough."]
     return []
 

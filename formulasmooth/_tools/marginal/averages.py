@@ -83,7 +83,7 @@ class Averages:
     def slope(self, derivatives: VariableRates) -> Matrix:
         """The average slope of the mean, from the exact derivatives of the basis."""
         form, rows, rates = self.form, self.rows, derivatives.variables
-        read_rates = form.state.basis_rates(rows, rates) or linear_rates(form.reader, rows, rates)
+        read_rates = form.state.predictor.basis_rates(rows, rates) or linear_rates(form.reader, rows, rates)
         read = None if self.family.link.additive else form.reader(rows)
 
         def terms(block: slice) -> Terms:

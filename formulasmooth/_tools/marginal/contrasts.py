@@ -18,7 +18,8 @@ from formulasmooth._results.regression import Regression
 from formulasmooth._state.marginal.grid import Grid, warn_if_unknown
 from formulasmooth._state.marginal.scale import scale_of
 from formulasmooth._state.marginal.settings import MOST_LISTED
-from formulasmooth._state.marginal.sums import Estimates, LinearForm, linear_form
+from formulasmooth._state.marginal.sums import Estimated, LinearForm, linear_form
+from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.marginal.adjust import (
     ADJUSTMENTS,
@@ -100,7 +101,7 @@ def contrasts(
         )
 
     if adjust is not None:
-        state.require("standard errors")
+        state.require(Feature.STANDARD_ERRORS)
     form = linear_form(state, cov, cluster, lags)
     rows, offsets = grid.rows(form)
     estimate, error, df = _estimates(form, matrix, rows, offsets)
@@ -218,7 +219,7 @@ def _weights(name: Any, given: Any, levels: Sequence[str]) -> list[float]:
     return list(map(float, values))
 
 
-def _estimates(form: LinearForm, matrix: Any, rows: Matrix, offsets: Vector) -> Estimates:
+def _estimates(form: LinearForm, matrix: Any, rows: Matrix, offsets: Vector) -> Estimated:
     """The contrasts in each ``by`` group. One may be estimable although the means in it are not."""
     spread, (count, k) = form.spread(rows), matrix.shape
     jobs = [
@@ -232,7 +233,7 @@ def _estimates(form: LinearForm, matrix: Any, rows: Matrix, offsets: Vector) -> 
         combined = part @ rows[group]
         values = form.value(combined) + part @ offsets[group]
         parts.append(form.estimates(values, combined, part @ spread[group]))
-    return Estimates(*np.hstack(parts))
+    return Estimated(*np.hstack(parts))
 
 
 def _covariance(form: LinearForm, rows: Matrix) -> Matrix:

@@ -130,7 +130,7 @@ def slopes(
 def _table(form: LinearForm, effects: Sequence[AverageEffect], index: pd.Index, level: float) -> pd.DataFrame:
     averages = np.vstack([effect.averages for effect in effects])
     values, gradients = averages[:, 0], averages[:, 1:]
-    if form.state.likelihood.separated:  # with every row at a limit, nothing is left to vary
+    if form.state.predictor.separated:  # with every row at a limit, nothing is left to vary
         values = np.where(gradients.any(axis=1), values, np.nan)
     # Whether a slope is estimable is judged beside the sizes of the columns, so it is given their units.
     unit = np.repeat([effect.unit for effect in effects], len(effects[0].averages))
@@ -188,7 +188,7 @@ def _means(scenario: Scenario, averages: Averages, name: str, values: Sequence[f
     """The average of the mean with a column set to each of these values."""
     settings, state = scenario.settings, scenario.settings.state
     place = _plain_columns(settings, name)
-    if place and isinstance(averages.form, OnBasis) and not (state.likelihood.separated or scenario.fixed):
+    if place and isinstance(averages.form, OnBasis) and not (state.predictor.separated or scenario.fixed):
         codes = settings[name].values.astype(np.intp)
         examples = np.empty(len(values), dtype=np.intp)
         examples[codes] = np.arange(len(codes))

@@ -4,6 +4,7 @@ from typing import Any
 
 from formulasmooth._base.errors import Error
 from formulasmooth._state.marginal.sums import LinearForm
+from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
 
@@ -22,16 +23,16 @@ def require_regression(function: str, fit: Any) -> RegressionState:
 def error_lines(form: LinearForm, level: float) -> list[str]:
     """The confidence level, and the covariance if it is not the model's own."""
     if level != 0.95:
-        form.state.require("standard errors")
+        form.state.require(Feature.STANDARD_ERRORS)
     name = form.covariance_name
     return [f"Confidence level: {level:g}", *[f"Standard errors: {name}"] * bool(name)]
 
 
 def cautions(state: RegressionState) -> list[str]:
     """What the estimates and their errors leave out."""
-    if reason := state.method.lacks.get("standard errors"):
+    if reason := state.method.lacks.get(Feature.STANDARD_ERRORS):
         return [f"This fit has no standard errors. {reason}"]
-    biased = state.variance != "bayes" and (state.method.local or state.tuning is not None)
+    biased = not state.method.bayesian and (state.method.local or state.tuning is not None)
     notes = ["The limits do not allow for the bias of smoothing or shrinkage."] * biased
     return (
         notes

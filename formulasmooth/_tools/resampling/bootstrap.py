@@ -9,11 +9,11 @@ import pandas as pd
 from formulasmooth._base.arrays import Mask, Vector, require_memory
 from formulasmooth._base.errors import Error, held_warnings, listing, warn, whole
 from formulasmooth._base.threads import blocks, progress
-from formulasmooth._models.classify.states import ParametricState
 from formulasmooth._numerics.qr import reduce
 from formulasmooth._numerics.rank import solve
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._state.aliases import relations
+from formulasmooth._state.estimates import coefficients_of
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.normal import NormalErrors
 from formulasmooth._state.projection import aliasing_limits
@@ -69,7 +69,7 @@ def bootstrap(
     >>> fit = fs.lm("dist ~ speed", fs.datasets.load("cars"))
     >>> print(fs.bootstrap(fit).tidy().loc["speed", "std_error"].round(1))
     0.4
-    >>> fs.bootstrap(fit, lambda refit: {"r_squared": refit.r_squared}, draws=20).draws.shape
+    >>> fs.bootstrap(fit, lambda refit: {"r_squared": refit.statistics.r_squared}, draws=20).draws.shape
     (20, 1)
     """
     [state] = require_fits("bootstrap", [fit])
@@ -100,11 +100,11 @@ def bootstrap(
 def _coefficients(fit: Any) -> pd.Series:
     """The default statistic. A smooth's basis follows the rows, so its coefficients do not compare."""
     state = fit._state
-    if isinstance(state, ParametricState):
-        return state.estimates()
-    if not hasattr(fit, "coef"):
+    if state.coefficients is None and not state.predictor.separated:
         raise Error(f"{state.call} has no coefficients. Give a statistic, such as lambda f: f.predict(new).")
-    return fit.coef.iloc[: len(state.design.column_names)] if state.method.basis else fit.coef
+    own = coefficients_of(state)
+    values = pd.Series(own.estimates, own.index(), name="coef", copy=True)
+    return values.iloc[: len(state.design.column_names)] if own.smooths else values
 
 
 def _pending(
@@ -125,17 +125,13 @@ def _pending(
 
 
 def _is_least_squares(state: RegressionState) -> bool:
-    plain = type(state.smoother) is LeastSquares and type(state.likelihood) is NormalErrors
-    return plain and state.method.unpenalised and state.robustness is None and state.edf > 0
+    plain = type(state.smoother) is LeastSquares and type(state.workings.likelihood) is NormalErrors
+    return plain and state.method.unpenalised and state.workings.robustness is None and state.edf > 0
 
 
 def _refitted_values(fit: Any, scheme: Scheme, draw: Vector, statistic: Any, estimate: pd.Series) -> Vector:
     refit = fit.update(**scheme.changes(draw))
-    if (
-        statistic is None
-        and isinstance(fit._state, ParametricState)
-        and len(refit.classes) < len(fit.classes)
-    ):
+    if statistic is None and hasattr(fit, "classes") and len(refit.classes) < len(fit.classes):
         raise Error("The draw lacks a class, which changes what the coefficients compare.")
     values = labelled_values("statistic", (statistic or _coefficients)(refit))
     same = values.index.equals(estimate.index)

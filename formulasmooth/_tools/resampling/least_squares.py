@@ -16,7 +16,7 @@ class LinearDraws:
 
     def __init__(self, state: RegressionState) -> None:
         assert state.coefficients
-        smoother, self.rows, self.estimates = state.basis_smoother, state.rows, state.coefficients.estimates
+        smoother, self.rows, self.estimates = state.workings.basis, state.rows, state.coefficients.estimates
         require_memory(3 * state.n * len(self.estimates), "The bootstrap", "Use fewer rows or terms.")
         self.q = smoother.rotated(smoother.points[:]) * np.sqrt(smoother.weights)[:, None]
         self.to_coefficients = unshift(smoother.root, smoother.factor.shift).T

@@ -18,6 +18,7 @@ from formulasmooth._smoothing.classes import listed_out
 from formulasmooth._smoothing.influence import rstandard
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.simulation import draw_responses
 from formulasmooth._tools.checks import positions
 from formulasmooth._tools.validation.cross_validate import weights_may_count
 from formulasmooth._tools.validation.fold_formula import formula_without
@@ -51,9 +52,10 @@ class Scheme(ABC):
         design, tuning = self.state.design, self.state.tuning
         env = {name: v for name, v in (self.state.call.env or {}).items() if name not in design.env_columns}
         tuned = {tuning.argument: tuning.value} if tuning and tuning.from_data else {}
-        # A state may also hold the number that a named rule chose, as the lasso's does its penalty.
+        # The statistics may also hold the number that a named rule chose, as the lasso's does its penalty.
         named = (name for name, value in self.state.call.options.items() if isinstance(value, str))
-        tuned |= {name: value for name in named if is_number(value := getattr(self.state, name, None))}
+        given = self.state.statistics.given
+        tuned |= {name: given[name] for name in named if is_number(given.get(name))}
         groups = {part.node.key for part in design.parsed.variables if part.name in design.random_factors}
         learnt = {key: value for key, value in design.learnt.calls.items() if key not in groups}
         return {"env": env | {LEARNT: learnt}, **tuned}
@@ -86,7 +88,7 @@ class Rows(Scheme):
     @cached
     def counted(self) -> bool:
         """Whether the weights count observations, which are then drawn singly."""
-        counts = self.cluster is None and weights_may_count(self.state) and self.state.frame.weighted
+        counts = self.cluster is None and weights_may_count(self.state) and self.state.source.tally.weighted
         return counts and listed_out(self.state.frame.weights) is not None
 
     def draw(self, rng: np.random.Generator, count: int) -> Matrix:
@@ -137,7 +139,7 @@ class Simulated(Scheme):
         return "new groups and their responses" if self.state.design.has_random_effects else "the responses"
 
     def draw(self, rng: np.random.Generator, count: int) -> Matrix:
-        return self.state.draw_responses(rng, count)
+        return draw_responses(self.state, rng, count)
 
     def changes(self, draw: Vector) -> dict[str, Any]:
         weights, data = self.state.rows.weights, self.table.with_columns({RESPONSE: draw})
@@ -164,7 +166,9 @@ class ResidualDraws(Simulated):
         """New errors for rows of weight 1."""
         pool = self.scaled[np.isfinite(self.scaled)]
         # The residuals of a robust fit are centred in its own sense, which an outlier must not undo.
-        return rng.choice(pool - (pool.mean() if self.state.robustness is None else 0), (count, self.state.n))
+        return rng.choice(
+            pool - (pool.mean() if self.state.workings.robustness is None else 0), (count, self.state.n)
+        )
 
     def draw(self, rng: np.random.Generator, count: int) -> Matrix:
         rows = self.state.rows

@@ -162,7 +162,7 @@ def subsets(
             "terms": [" + ".join(term.name for term in model) or str(first) for model in models],
             "rss": rss,
             "adj_r_squared": 1 - share * (n - first) / left,
-            "cp": rss / fit._state.scale**2 - n + 2 * rank,
+            "cp": rss / fit._state.statistics.scale**2 - n + 2 * rank,
             "bic": np.where(rank < n, n * np.log(share) + rank * math.log(n), math.nan),
         }
     scores = pd.DataFrame(columns, pd.RangeIndex(len(models), name="size"))

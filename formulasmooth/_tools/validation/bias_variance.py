@@ -11,6 +11,7 @@ from formulasmooth._base.errors import Error, is_number, listing, warn
 from formulasmooth._base.threads import progress
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._report.anova_table import tabular
+from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import in_place
 from formulasmooth._tools.checks import positions, require_fits
@@ -85,8 +86,8 @@ def _linear_state(fit: Any) -> RegressionState:
             f"bias_variance needs a fit that is linear in the response, and {state.call} is not. "
             "Use fs.cross_validate to estimate its error."
         )
-    state.require("single curve")
-    state.require("smoother matrix")
+    state.require(Feature.SINGLE_CURVE)
+    state.require(Feature.SMOOTHER_MATRIX)
     return state
 
 

@@ -10,7 +10,7 @@ from formulasmooth._base.errors import Error
 from formulasmooth._formula import Table
 from formulasmooth._report.anova_table import printed
 from formulasmooth._state.classifier import ClassifierState
-from formulasmooth._state.fit import Loss
+from formulasmooth._state.method import Loss
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits, same_rows_and_response
 from formulasmooth._tools.inference.mixed_models import (

@@ -20,7 +20,7 @@ from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import positions, require_fits
 from formulasmooth._tools.refit import refitted
 from formulasmooth._tools.validation.fold_formula import formula_without
-from formulasmooth._tools.validation.held_out import losses
+from formulasmooth._tools.validation.held_out import for_new_groups, losses
 from formulasmooth._tools.validation.out_of_fold import predicted_by, prediction_table
 
 
@@ -88,7 +88,7 @@ def cross_validate(
 
     scored = ~np.isnan(loss)
     reason = "has not seen their level, or has no data near them"
-    if by_deviance := isinstance(state, RegressionState) and not state.likelihood.least_squares:
+    if by_deviance := isinstance(state, RegressionState) and not state.method.additive_errors:
         reason = f"has not seen their level, or gives a mean outside the {state.family.name} family's range"
     if not scored.any():
         raise Error(
@@ -151,7 +151,7 @@ def _held_out(fit: Any, row_of: Positions, fold_of: Positions, folds: int, predi
             testable = seen & (left < counts) & _with_effects(state, refit._state, absent)
             # A class that the other rows lack is never predicted.
             if isinstance(state, ClassifierState) and not predictions:
-                missed = testable & ~np.isin(state.labels.codes, state.labels.codes[~absent])
+                missed = testable & ~np.isin(state.codes, state.codes[~absent])
                 values[missed], testable[missed] = 1, False
             if len(test := np.flatnonzero(testable)):
                 new = table.take(test)
@@ -190,7 +190,7 @@ def _prior(fit: Any, absent: Mask) -> dict[str, Vector]:
     """A discriminant's given prior, shared out among the classes that the other rows have."""
     if fit._state.call.options.get("prior") is None:
         return {}
-    shares = fit.prior.to_numpy()[np.unique(fit._state.labels.codes[~absent])]
+    shares = fit.prior.to_numpy()[np.unique(fit._state.codes[~absent])]
     return {"prior": shares / (shares.sum() or 1)}
 
 
@@ -214,15 +214,15 @@ def _with_effects(state: FitState, refit: FitState, absent: Mask) -> Mask:
 
 def _losses(state: FitState, refit: Any, new: Table, test: Positions) -> Vector:
     """The loss at each held-out row. ``test`` gives their positions among the rows of ``state``."""
-    if isinstance(state, RegressionState) and not state.likelihood.least_squares:
-        eta = refit.predict(new, type="link", **state.method.held_out).to_numpy()
+    if isinstance(state, RegressionState) and not state.method.additive_errors:
+        eta = refit.predict(new, type="link", **for_new_groups(state)).to_numpy()
         with np.errstate(all="ignore"):  # a separated fit can be certain, and wrong
             deviance = refit._state.family.loss(state.rows.observed[test], eta)
         return np.where(state.family.outside(eta), math.nan, np.maximum(deviance, 0))
     # Classes that are computed, perhaps from limits that the fold has learnt, go by the refit's coding.
     if isinstance(state, ClassifierState) and str(state.design.response).strip("`") in new:
         predicted = refit.predict(new)
-        actual = state.labels.decode(state.labels.codes[test], predicted.index, "actual")
+        actual = state.labels.decode(state.codes[test], predicted.index, "actual")
         wrong = predicted.astype(str).to_numpy() != actual.astype(str).to_numpy()
         return np.where(predicted.isna().to_numpy() | actual.isna().to_numpy(), math.nan, wrong)
     return losses(refit, new, state.method.loss)

@@ -10,12 +10,13 @@ from formulasmooth._formula import Table
 from formulasmooth._smoothing.classes import harden
 from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.fit import FitState
+from formulasmooth._tools.validation.held_out import for_new_groups
 
 
 def predicted_by(state: FitState, refit: Any, new: Table) -> Matrix:
     """A column of means, or a column of probabilities for each class of the whole fit."""
     if not isinstance(state, ClassifierState):
-        return refit.predict(new, **state.method.held_out).to_numpy()[:, None]
+        return refit.predict(new, **for_new_groups(state)).to_numpy()[:, None]
     table, classes = refit.predict_proba(new), state.labels.index()
     if not table.columns.isin(classes).all():
         raise Error(

@@ -68,7 +68,7 @@ def test_weights_that_are_not_counts_have_no_unit(method):
     equal = fit.update(weights=np.full(90, 2.5))
     assert_allclose(equal.predict_scores(), fit.update(weights=None).predict_scores())
     refit = fit.update(data=data.drop(7)).predict_proba(data.loc[[7]])
-    assert_allclose(state(fit).rule.probabilities(state(fit).rule.left_out())[[7]], refit, rtol=1e-8)
+    assert_allclose(state(fit).predictor.probabilities(state(fit).rule.left_out())[[7]], refit, rtol=1e-8)
 
 
 def test_one_row_of_counts_for_each_class_gives_their_shares():

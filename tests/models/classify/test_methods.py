@@ -25,7 +25,7 @@ def test_discriminants_equal_those_of_mass(r):
     fit = fs.classify(r["formula"], PENGUINS, method=r["method"], prior=r["priors"])
     assert_allclose(fit.predict_proba(PENGUINS.iloc[R["at"]]), r["proba"], rtol=1e-8)
     assert_allclose(
-        state(fit).rule.probabilities(state(fit).rule.left_out())[R["at"]], r["left_out"], rtol=1e-8
+        state(fit).predictor.probabilities(state(fit).rule.left_out())[R["at"]], r["left_out"], rtol=1e-8
     )
     assert (fit.error_rate, fit.loocv) == pytest.approx((r["error_rate"], r["loocv"]))
 

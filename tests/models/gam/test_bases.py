@@ -14,7 +14,7 @@ from formulasmooth._formula import model_frame
 from formulasmooth._models.gam.bases import by_piece, loops, tensor
 from formulasmooth._models.gam.bases.eigen import leading_eigenvectors
 from formulasmooth._models.gam.bases.thin_plate import radial
-from formulasmooth._models.gam.basis import build_basis
+from formulasmooth._models.gam.basis import BasisPoints, build_basis
 from formulasmooth._numerics.splines import Knots, Places
 
 R = json.loads((ROOT / "tests/reference/gam_bases.json").read_text())
@@ -29,7 +29,7 @@ def built(terms, data=DATA, knots=None):
 @pytest.mark.parametrize("case", R["cases"], ids=lambda case: case["terms"])
 def test_columns_and_penalties_are_mgcvs(case):
     frame, basis = built(case["terms"], knots=case["knots"])
-    ours = np.vstack([basis.points(frame.rows)[:2], basis.points(frame.design.evaluate(NEW))[:]])
+    ours = np.vstack([basis[:2], BasisPoints.at(frame.design.evaluate(NEW), basis.terms)[:]])
     assert [term.name for term in basis.terms] == [smooth["name"] for smooth in case["smooths"]]
     for term, smooth in zip(basis.terms, case["smooths"], strict=True):
         got, want = ours[:, term.columns], np.array(smooth["rows"])
@@ -55,7 +55,7 @@ def test_columns_and_penalties_are_mgcvs(case):
 def test_the_paths_for_many_rows_equal_the_dense_ones(terms, knots, cells, monkeypatch):
     def numbers():
         frame, basis = built(terms, knots=knots)
-        points = basis.points(frame.design.evaluate(pd.concat([DATA, NEW])))
+        points = BasisPoints.at(frame.design.evaluate(pd.concat([DATA, NEW])), basis.terms)
         penalties = [penalty for term in basis.terms for penalty in term.penalties]
         return points[:], points[np.array([153, 2, 2])], points[:0], *penalties
 
@@ -81,7 +81,7 @@ def test_the_compiled_search_finds_the_same_pieces(count, skew):
 @pytest.mark.parametrize("width", [1, 2, 3, 4, 5, 30, 70])
 @pytest.mark.parametrize("limit", [-1, np.inf], ids=["compiled", "numpy"])
 def test_the_products_of_a_block_equal_their_definitions(width, limit, monkeypatch):
-    rng, points = np.random.default_rng(0), built("s(x)")[1].fitted
+    rng, points = np.random.default_rng(0), built("s(x)")[1]
     monkeypatch.setattr(compiling, "WORTH_COMPILING", limit)
     block, signed = rng.normal(size=(1100, width)), rng.normal(size=1100)
     for weights in (signed, signed**2):
@@ -110,7 +110,9 @@ def test_a_fit_by_the_compiled_loops_equals_the_plain_one(family, monkeypatch):
 def test_the_penalty_is_proportional_to_the_integral_of_squared_curvature(basis):
     frame, whole = built(f"s(z, bs='{basis}', k=6)")
     [term], grid = whole.terms, np.linspace(DATA.z.min(), DATA.z.max(), 5001)
-    bends = np.diff(whole.points(frame.design.evaluate({"z": grid}))[:][:, term.columns], 2, axis=0)
+    bends = np.diff(
+        BasisPoints.at(frame.design.evaluate({"z": grid}), whole.terms)[:][:, term.columns], 2, axis=0
+    )
     integral, [penalty] = bends.T @ bends, term.penalties
     assert_allclose(integral / integral.trace(), penalty / penalty.trace(), atol=1e-3)
 
@@ -119,7 +121,7 @@ def test_the_penalty_is_proportional_to_the_integral_of_squared_curvature(basis)
 def test_a_tensor_products_sums_from_its_margins_equal_those_of_its_columns(terms, monkeypatch):
     def numbers():
         frame, basis = built(terms)
-        return basis.points(frame.rows)[:], *basis.terms[0].penalties
+        return basis[:], *basis.terms[0].penalties
 
     quick = numbers()
     monkeypatch.delattr(tensor.TensorBasis, "sums_and_norm")
@@ -138,9 +140,9 @@ def test_eigenvectors_are_found_when_eigenvalues_repeat():
 
 def test_thin_plate_on_many_points_does_not_depend_on_the_order_of_the_rows():
     data = pd.DataFrame({"x": np.random.default_rng(0).lognormal(size=2500), "y": 0.0})
-    (frame, one), (shuffled, other) = built("s(x)", data), built("s(x)", data[::-1])
+    (_, one), (_, other) = built("s(x)", data), built("s(x)", data[::-1])
     assert len(one.terms[0].functions.knots) == 2000
-    assert_allclose(one.points(frame.rows)[:], other.points(shuffled.rows)[:][::-1], atol=1e-8)
+    assert_allclose(one[:], other[:][::-1], atol=1e-8)
 
 
 def test_k_can_grow_only_while_there_are_more_distinct_values():

@@ -82,7 +82,7 @@ def test_a_huge_variance_between_groups_keeps_its_df(size):
     ],
 )
 def test_the_gradient_is_the_slope_of_the_criterion(fit, one_search):
-    found = state(fit())
+    found = state(fit()).workings.own
     away = descent.moved(found.criterion, found.optimum, np.full(len(found.optimum.gradient), 0.2))
     steps = 1e-3 * np.eye(len(away.gradient))
     values = [[descent.moved(found.criterion, away, side * step).value for side in (1, -1)] for step in steps]

@@ -38,7 +38,7 @@ def test_the_fit_is_that_of_the_dense_block_and_is_saved(model, monkeypatch, tmp
     data = pupils(130)
     new = data.head(6).assign(school=[0, 1, 2, 3, 999, 5])
     fit = model(data)
-    assert isinstance(fit._state.smoother.groups.elimination, nested.NestedElimination)
+    assert isinstance(fit._state.smoother.elimination, nested.NestedElimination)
     got, hat = numbers(fit, new), fit.hatvalues
     fit.save(tmp_path / "fit", rows=False)
     how = {"interval": "confidence", "new_levels": True}

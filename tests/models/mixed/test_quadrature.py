@@ -70,7 +70,7 @@ def test_two_effects_and_theta_maximise_the_directly_integrated_likelihood(one_s
     ],
 )
 def test_the_gradient_is_exact_for_a_coarse_rule(formula, options, one_search):
-    found = state(fs.glmer(formula, DATA, quadrature=2, **options))
+    found = state(fs.glmer(formula, DATA, quadrature=2, **options)).workings.own
     away = descent.moved(found.criterion, found.optimum, np.full(len(found.optimum.gradient), 0.3))
     steps = 1e-3 * np.eye(len(away.gradient))
     values = [[descent.moved(found.criterion, away, side * step).value for side in (1, -1)] for step in steps]
@@ -96,7 +96,7 @@ def test_the_default_switches_only_for_a_quarter_of_an_error(size, switches):
 
 
 def test_a_sample_of_the_groups_forecasts_the_move_that_all_of_them_give():
-    fit = state(fs.glmer(FORMULA, binary(3000, 4, -1, 1, 0), quadrature=1))
+    fit = state(fs.glmer(FORMULA, binary(3000, 4, -1, 1, 0), quadrature=1)).workings.own
     counts = approximation._sampled_groups(fit.criterion, fit.optimum)
     sampled, whole = (quadrature.corrected(fit.criterion, fit.optimum, 7, own) for own in (counts, None))
     assert np.count_nonzero(counts) < 1000

@@ -14,7 +14,7 @@ from formulasmooth._report.numbers import number
 from formulasmooth._state.fit import FitState
 
 
-class Predictor:
+class DataColumn:
     """One data column on the rows of a fit. ``values`` holds numbers, days or the codes of levels."""
 
     def __init__(self, state: FitState, name: str, series: pd.Series, value: Any) -> None:
@@ -72,10 +72,10 @@ class Groups(NamedTuple):
         return np.split(order, np.cumsum(np.bincount(self.codes, minlength=len(self.labels)))[:-1])
 
 
-C = TypeVar("C", bound=Predictor)
+C = TypeVar("C", bound=DataColumn)
 
 
-class Predictors(Generic[C]):
+class DataColumns(Generic[C]):
     """A fit's predictors as data columns. Each is read when it is first used, by the class ``column``."""
 
     def __init__(self, state: FitState, column: Callable[[FitState, str, pd.Series, Any], C]) -> None:

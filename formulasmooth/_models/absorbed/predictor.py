@@ -1,0 +1,72 @@
+"""The predictor of a fit with absorbed factors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
+from formulasmooth._base.cached import Deferred
+from formulasmooth._base.errors import Error, listing, warn
+from formulasmooth._formula import DesignRows
+from formulasmooth._formula.groups import Grouping
+from formulasmooth._models.absorbed.absorber import largest_first, spread
+from formulasmooth._models.absorbed.smoother import AbsorbedSolution
+from formulasmooth._models.absorbed.within import CodedRows
+from formulasmooth._smoothing.relations import RELATION_TOLERANCE
+from formulasmooth._state.predictor import BasisPredictor
+
+NO_ROWS = "the fit dropped all the rows of their level, which the absorbed factors fit perfectly."
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AbsorbedPredictor(BasisPredictor):
+    """It predicts as the model with dummies does. The coefficients are those of its other columns."""
+
+    groupings: tuple[Grouping, ...]  # in the formula's order
+    solved: AbsorbedSolution
+    dispersion: float
+    null_direction: Deferred[tuple[Vector, Vector] | None]  # as ``AbsorbedSmoother`` gives it
+
+    def points(self, rows: DesignRows) -> Points:
+        codes = [rows.codes(grouping) for grouping in largest_first(rows.design)]
+        for grouping, levels in zip(largest_first(rows.design), codes, strict=True):
+            if (levels < 0).any():
+                raise Error(
+                    f"{grouping.name} has a new level in rows {listing(rows.index[levels < 0])}, and an "
+                    "absorbed factor has an effect only for the levels of the fit. Correct or drop those "
+                    "rows. To predict for new groups, use fs.lmer or fs.glmer."
+                )
+        if (lost := self.solved.without_effect(codes)).any():
+            warn(f"The fit is NaN in rows {listing(rows.index[lost])}: {NO_ROWS}")
+        return CodedRows(rows, self.solved.centre)
+
+    def at(self, points: Points, variance: bool | Matrix = False) -> tuple[Vector, Vector]:
+        values, unit = self.solved.at(points, bool(variance))
+        return values, self.dispersion * unit
+
+    def undetermined(self, at: Points) -> Mask:
+        """Whether each point joins levels that no rows link, or breaks a relation among the columns."""
+        if self.null_direction.value is None:
+            return np.zeros(len(at), dtype=bool)
+        (effects, coefficients), block, p = self.null_direction.value, at[:], len(self.estimates)
+        moved = spread(effects, self.solved.sizes, list(block[:, p:].T.astype(np.intp)))
+        return np.abs(moved + block[:, :p] @ coefficients) > RELATION_TOLERANCE
+
+    def _by_factor(self) -> dict[str, pd.Series]:
+        """The effects of each factor's levels that have rows, before they are made identifiable."""
+        solved, order = self.solved, sorted(self.groupings, key=len, reverse=True)
+        parts = zip(order, np.split(solved.effects, np.cumsum(solved.sizes)[:-1]), solved.used, strict=True)
+        return {
+            grouping.name: pd.Series(own, pd.Index(grouping.levels, name=grouping.name), name="effect")[used]
+            for grouping, own, used in parts
+        }
+
+    def table_rows(self) -> dict[str, str | float]:
+        used = dict(zip(sorted(self.groupings, key=len, reverse=True), self.solved.used, strict=True))
+        return {f"Absorbed {each.name}": f"{int(used[each].sum()):,} levels" for each in self.groupings}
+
+    def absorbed_effects(self) -> dict[str, pd.Series]:
+        found, (first, *others) = self._by_factor(), (grouping.name for grouping in self.groupings)
+        constant = sum(found[name].iloc[0] for name in others) - self.solved.centre @ self.estimates
+        return {first: found[first] + constant} | {name: found[name] - found[name].iloc[0] for name in others}

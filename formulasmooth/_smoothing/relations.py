@@ -1,0 +1,41 @@
+"""The linear relations that make some columns of a model matrix aliased."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
+from formulasmooth._numerics.qr import QRFactor, each_block
+from formulasmooth._numerics.rank import Solution, column_norms
+
+RELATION_TOLERANCE = 1e-5  # of the size of its terms. Rounded data keep a relation only so well
+
+
+class Relations(NamedTuple):
+    """At the rows of the fit, ``(x - shift) @ combinations`` is zero. It has a column per aliased column."""
+
+    shift: Vector
+    combinations: Matrix
+    typical: Vector  # the size of each shifted column
+
+    @classmethod
+    def of(cls, factor: QRFactor, solution: Solution, total_weight: float) -> "Relations | None":
+        """The relations that a solution found in the factor's columns, if there are any."""
+        if solution.rank == len(factor.shift):
+            return None
+        x, kept = factor.x, solution.kept
+        aliased = np.setdiff1d(np.arange(x.shape[1]), kept)
+        combinations = np.zeros((x.shape[1], len(aliased)))
+        combinations[kept] = -solution.inverse @ ((x[:, kept] @ solution.inverse).T @ x[:, aliased])
+        combinations[aliased, np.arange(len(aliased))] = 1
+        return cls(factor.shift, combinations, column_norms(x) / np.sqrt(total_weight))
+
+    def broken_by(self, at: Points) -> Mask:
+        """Whether each point breaks one of them. Any columns after those of the relations play no part."""
+
+        def breaks(rows: slice) -> Mask:
+            block = at[rows][:, : len(self.shift)] - self.shift
+            sizes = (np.abs(block) + self.typical) @ np.abs(self.combinations)
+            return (np.abs(block @ self.combinations) > RELATION_TOLERANCE * sizes).any(axis=1)
+
+        return np.concatenate([np.zeros(0, dtype=bool), *each_block(breaks, at.shape)])

@@ -1,0 +1,145 @@
+"""The predictors of classifiers. Matrices have a row per point and a column per class."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
+from formulasmooth._base.cached import Deferred
+from formulasmooth._base.errors import listing
+from formulasmooth._formula import DesignRows
+from formulasmooth._likelihood.scoring import Submatrix
+from formulasmooth._numerics.qr import each_block
+from formulasmooth._numerics.rank import unshift
+from formulasmooth._smoothing.basis import linear_values, squared_lengths
+from formulasmooth._smoothing.classes import log_probabilities, positive_shares, softmax
+from formulasmooth._smoothing.protocol import Smoother
+from formulasmooth._smoothing.relations import Relations
+from formulasmooth._state.coefficients import Coefficients
+from formulasmooth._state.labels import Labels
+from formulasmooth._state.predictor import Predictor, coordinates_of
+
+ClassLink = Literal["logit", "cumulative logit", "log", "identity"]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ClassPredictor(Predictor, ABC):
+    """It gives each class a score, and the highest wins."""
+
+    labels: Labels
+
+    @abstractmethod
+    def scores(self, at: Points) -> Matrix:
+        """The scores at these points."""
+
+    def probabilities(self, scores: Matrix) -> Matrix:
+        """The class probabilities. They rank the classes as the scores do."""
+        return softmax(scores)
+
+    def table_rows(self) -> dict[str, str | float]:
+        return {"Classes": listing(self.labels.classes.tolist(), 10)}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LocalClasses(ClassPredictor):
+    """A local smoother of the classes' indicators. It holds the rows, so a saved one is rebuilt from them."""
+
+    smoother: Smoother
+    indicators: Matrix
+
+    def points(self, rows: DesignRows) -> Points:
+        return coordinates_of(rows)
+
+    def scores(self, at: Points) -> Matrix:
+        return self.smoother.apply(self.indicators, at)
+
+    def probabilities(self, scores: Matrix) -> Matrix:
+        return positive_shares(scores)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class QuadraticClasses(ClassPredictor):
+    """Each class has a normal distribution of the ``kept`` columns, less their shift."""
+
+    kept: Positions
+    shift: Vector
+    means: Matrix  # a row per class
+    roots: list[Matrix]  # of each class's inverse covariance
+    log_priors: Vector
+
+    def scores(self, at: Points) -> Matrix:
+        x, parts = Submatrix(at, self.shift, self.kept), list(zip(self.means, self.roots, strict=True))
+        constants = self.log_priors + [np.log(np.abs(root.diagonal())).sum() for root in self.roots]
+
+        def of_block(rows: slice) -> Matrix:
+            block = x[rows]
+            return np.column_stack([squared_lengths(block - mean, root) for mean, root in parts])
+
+        return constants - np.vstack([np.empty((0, len(parts))), *each_block(of_block, x.shape)]) / 2
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LinearClasses(ClassPredictor):
+    """K linear predictors of the model matrix: ``(points - shift) @ estimates + constants``.
+
+    With the link ``"logit"`` they are the log odds of each later class against the first, and with
+    ``"cumulative logit"`` those of each class or a lower one. With ``"log"`` they are every class's log
+    probability up to a constant, and with ``"identity"`` the regressions of the indicators.
+    """
+
+    link: ClassLink
+    shift: Vector
+    estimates: Matrix  # of shape (columns, K)
+    constants: Vector | float = 0.0
+    relations: Relations | None = None
+    coefficients: Coefficients | None = None  # as they are reported, if a likelihood has a maximum
+    # A root of their covariance, with a row for each entry of ``estimates.T.ravel()``.
+    covariance: Deferred[Matrix] | None = None
+    has_maximum: bool = True
+    df: ClassVar[float] = math.inf
+
+    @property
+    def separated(self) -> bool:
+        return not self.has_maximum
+
+    @property
+    def root(self) -> Matrix:
+        """The root of the covariance, which is NaN if there is none."""
+        return self.covariance.value if self.covariance else np.full((self.estimates.size, 1), np.nan)
+
+    def scores(self, at: Points) -> Matrix:
+        return self.scores_from(linear_values(at, self.shift, self.estimates)[0] + self.constants)
+
+    def scores_from(self, eta: Matrix) -> Matrix:
+        """The scores at these values of the linear predictors."""
+        if self.link == "cumulative logit":
+            return log_probabilities(eta)
+        return np.pad(eta, ((0, 0), (1, 0))) if self.link == "logit" else eta
+
+    def probabilities(self, scores: Matrix) -> Matrix:
+        return positive_shares(scores) if self.link == "identity" else softmax(scores)
+
+    def undetermined(self, at: Points) -> Mask:
+        return self.relations.broken_by(at) if self.relations else np.zeros(len(at), dtype=bool)
+
+    def reported(self, root: Matrix) -> Matrix:
+        """From a root of the covariance of the estimates, one of the reported coefficients'."""
+        return reported_rows(self.link, self.shift, root)
+
+    def combination_df(self, matrix: Matrix) -> Vector:
+        return np.full(len(matrix), self.df)
+
+    def hypothesis_df(self, matrix: Matrix) -> float:
+        return self.df
+
+
+def reported_rows(link: ClassLink, shift: Vector, matrix: Matrix) -> Matrix:
+    """A row for each reported coefficient, from one for each estimate of each linear predictor in turn.
+
+    The cumulative logits share their slopes, which are reported with the other sign, before the cut-points.
+    """
+    parts = [unshift(part, shift) for part in np.split(matrix, len(matrix) // len(shift))]
+    return np.vstack([-parts[0][1:], *(part[:1] for part in parts)] if link == "cumulative logit" else parts)

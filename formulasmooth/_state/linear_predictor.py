@@ -1,0 +1,143 @@
+"""A regression's linear predictor and its variance, at the fit's own rows or at new ones."""
+
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
+from formulasmooth._formula import DesignRows
+from formulasmooth._numerics.qr import run_blocks, triangle_of
+from formulasmooth._smoothing.basis import linear_values
+from formulasmooth._smoothing.protocol import Smoother
+from formulasmooth._state.likelihood import FittedRows
+from formulasmooth._state.predictor import SlopeRule
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.reliability import warn_if_exploding, warn_if_missing, warn_if_undetermined
+
+ALWAYS_WATCHED = 20_000  # with more rows, a lazy method checks only predictions outside the range of y
+# The variance behind standard errors: none, the model's own, that of a root of the coefficients' covariance,
+# or "robust" for a smoother's with each row's variance estimated from its own residual.
+Choice: TypeAlias = Literal["own", "robust"] | Matrix | None
+
+
+def at_own_rows(state: RegressionState, own: FittedRows, variance: Choice) -> tuple[Vector, Vector]:
+    """At the rows of one partition. With no ``variance`` chosen, the second vector is empty."""
+    if variance is None:
+        spread = np.empty(0)
+    elif isinstance(variance, np.ndarray) or (variance == "own" and not state.method.linear):
+        spread = _variances(state, state.points(own.source.frame.rows), variance)
+    elif variance == "robust":
+        spread = own.smoother.variance(None, own.robust_variance(state.dispersion))
+    else:
+        unit = own.hat * own.smoother.row_variance if state.method.bayesian else own.sweep.variance
+        spread = unit * state.dispersion
+    return own.linear_predictor, _unless_infinite(own.linear_predictor, spread)
+
+
+def at_new_rows(state: RegressionState, rows: DesignRows, variance: Choice) -> tuple[Vector, Vector]:
+    """At complete new rows, with a warning of those at which it cannot be trusted."""
+    at = state.points(rows)
+    if state.method.local:
+        eta, spread = _watched(state, rows, at, variance)
+    else:
+        predictor = state.linear
+        if isinstance(variance, str) and variance == "robust":
+            eta = predictor.at(at)[0]
+            spread = state.smoother.variance(at, state.rows.robust_variance(state.dispersion))
+        else:
+            eta, spread = predictor.at(at, variance if isinstance(variance, np.ndarray) else bool(variance))
+        eta = predictor.in_the_limit(at, eta)
+        warn_if_undetermined(predictor, rows, at, np.isfinite(eta))
+    return eta if rows.offset is None else eta + rows.offset, _unless_infinite(eta, spread)
+
+
+def slope(
+    state: RegressionState, rule: SlopeRule, rows: DesignRows, own: bool, variance: Choice
+) -> tuple[Vector, Vector]:
+    """The slope at these rows, and its variance."""
+    if rule.values:
+        at = rule.points(rows)
+        return rule.values(at), np.empty(0) if variance is None else _variances(state, at, variance)
+    assert rule.smoother
+    row_variance = None if variance is None else _row_variance(state, rule.smoother, variance)
+    values, spread, _ = rule.smoother.sweep(state.y, None if own else rule.points(rows), row_variance)
+    reason = f"the rows in reach share one value of the predictor, or {state.method.no_data}"
+    warn_if_missing(rows, values, "The slope is NaN", reason)
+    return values, spread * state.dispersion if variance == "own" else spread
+
+
+def _root(state: RegressionState, variance: Choice) -> Matrix:
+    return variance if isinstance(variance, np.ndarray) else state.linear.root
+
+
+def _variances(state: RegressionState, at: Points, variance: Choice) -> Vector:
+    return linear_values(at, state.linear.shift, None, [_root(state, variance)])[1][0]
+
+
+def _row_variance(state: RegressionState, smoother: Smoother, variance: Choice) -> Vector:
+    return state.rows.robust_variance(state.dispersion) if variance == "robust" else smoother.row_variance
+
+
+def _unless_infinite(eta: Vector, variance: Vector) -> Vector:
+    """Under separation a linear predictor can be infinite, and then it has no variance."""
+    return np.where(np.isinf(eta), np.nan, variance) if len(variance) else variance
+
+
+def _watched(state: RegressionState, rows: DesignRows, at: Any, variance: Choice) -> tuple[Vector, Vector]:
+    """A local fit, with warnings where it has no data and where its weights explode."""
+    smoother, method, y = state.smoother, state.method, state.y
+    too_dear = method.lazy and state.n > ALWAYS_WATCHED
+    wanted = variance or not (method.averages or too_dear)
+    row_variance = _row_variance(state, smoother, variance) if wanted else None
+    fit, spread, _ = smoother.sweep(y, at, row_variance)
+    warn_if_missing(rows, fit, "The fit is NaN", method.no_data)
+    if not method.averages:
+        if row_variance is not None:
+            warn_if_exploding(smoother, rows.index, at, spread, row_variance)
+        elif len(wild := np.flatnonzero((fit < y.min()) | (fit > y.max()))):
+            even = np.ones(state.n)
+            warn_if_exploding(smoother, rows.index[wild], at[wild], smoother.variance(at[wild], even), even)
+    return fit, spread * state.dispersion if variance == "own" else spread
+
+
+def is_unbounded(state: RegressionState, own: Positions | slice, basis: Matrix) -> Mask:
+    """Where these values of some basis columns send a separated fit to infinity, whatever else is finite."""
+    if not state.predictor.separated or not (finite := np.isfinite(state.rows.linear_predictor)).any():
+        return np.zeros(len(basis), dtype=bool)
+    row = int(finite.argmax())
+    points = np.repeat(state.points(state.frame.rows)[row : row + 1], len(basis), axis=0)
+    points[:, own] = basis
+    return np.isinf(state.linear.in_the_limit(points, np.zeros(len(basis))))
+
+
+def term_estimates(state: RegressionState, rows: DesignRows, variance: Choice) -> tuple[Matrix, Matrix]:
+    """Each term's part in the linear predictor, and its standard error, with a column per term."""
+    assert state.coefficients
+    points, estimates = state.points(rows), state.coefficients.basis_estimates
+    # An aliased column adds nothing, and a term with an infinite coefficient has no value.
+    estimates = np.nan_to_num(estimates, posinf=np.nan, neginf=np.nan)
+    terms = [term.columns for term in state.coefficients.terms(state.design)]
+    root = None if variance is None else _root(state, variance)
+    roots = [] if root is None else [triangle_of(np.array(root[own].T)).T for own in terms]
+    fit, se = np.empty((len(rows), len(terms))), np.empty((len(rows), len(roots)))
+
+    def fill(part: slice) -> None:
+        basis = points[part]
+        block = basis - state.statistics.term_centres
+        for j, own in enumerate(terms):
+            unbounded = is_unbounded(state, own, basis[:, own])
+            fit[part, j] = np.where(unbounded, np.nan, block[:, own] @ estimates[own])
+            if roots:
+                se[part, j] = np.linalg.norm(block[:, own] @ roots[j], axis=1)
+
+    run_blocks(fill, points.shape)
+    return fit, np.where(np.isnan(fit), np.nan, se) if roots else se
+
+
+def term_constant(state: RegressionState) -> float:
+    """The constant that centring removes from the terms."""
+    assert state.coefficients
+    if not state.design.intercept:
+        return np.nan if state.design.absorbed else 0.0  # absorbed effects differ from row to row
+    estimates = np.nan_to_num(state.coefficients.basis_estimates, posinf=np.nan, neginf=np.nan)
+    return float(estimates[0] + (state.statistics.term_centres * estimates)[1:].sum())

@@ -1,0 +1,147 @@
+"""The predictor gives a fit's value at any rows. A live fit predicts with it, and a saved fit stores it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
+from formulasmooth._base.cached import Deferred
+from formulasmooth._base.errors import Error, listing, one_of
+from formulasmooth._formula import Design, DesignRows
+from formulasmooth._likelihood.scoring import Submatrix
+from formulasmooth._likelihood.separation import limit_of
+from formulasmooth._numerics.rank import unshift
+from formulasmooth._smoothing.basis import linear_values
+from formulasmooth._smoothing.protocol import NO_DERIVATIVE, Smoother
+from formulasmooth._smoothing.relations import Relations
+from formulasmooth._state.coefficients import Coefficients
+from formulasmooth._state.random_columns import RandomColumns
+
+
+class SlopeRule(NamedTuple):
+    """How to find a fit's slope at any rows."""
+
+    points: Callable[[DesignRows], Points]  # the variance of the fit at these points is the slope's
+    smoother: Smoother | None = None  # if another smoother than the fit's own gives the slope
+    values: Callable[[Any], Vector] | None = None  # from the points, if the fit there is not the slope
+
+
+class Predictor:
+    """What every predictor has. By default it works on the model matrix."""
+
+    coefficients: Coefficients | None = None
+
+    @property
+    def separated(self) -> bool:
+        """Whether the likelihood has no maximum, so that some coefficients are infinite."""
+        return False
+
+    def points(self, rows: DesignRows) -> Points:
+        """Rows as the predictor takes them."""
+        return rows
+
+    def undetermined(self, at: Points) -> Mask:
+        """Whether the data leave the fit at each point open, as aliased columns can."""
+        return np.zeros(len(at), dtype=bool)
+
+    def table_rows(self) -> dict[str, str | float]:
+        """What a printed fit and a table of models show of this model, beside any coefficients."""
+        return {}
+
+    def absorbed_effects(self) -> dict[str, pd.Series]:
+        """The effects of each absorbed factor. Most fits have none."""
+        return {}
+
+    def slope_rule(self, design: Design, derivative: int | str, of_mean: bool) -> SlopeRule:
+        """The slope that ``derivative=`` asks for: of the mean, or else of the linear predictor."""
+        one_of("derivative", derivative, (0, 1))
+        raise Error(NO_DERIVATIVE)
+
+    def basis_rates(self, rows: DesignRows, rates: Mapping[str, Any]) -> Callable[[Any], Matrix] | None:
+        """The derivative of the points as variables change at these rates, unless they are linear in each."""
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class LocalPredictor(Predictor):
+    """A smoother of coordinates and its response. It holds the rows, so a saved one is rebuilt from them."""
+
+    smoother: Smoother
+    y: Matrix
+
+    def points(self, rows: DesignRows) -> Points:
+        return coordinates_of(rows)
+
+    def slope_rule(self, design: Design, derivative: int | str, of_mean: bool) -> SlopeRule:
+        one_of("derivative", derivative, (0, 1))
+        return SlopeRule(self.points, self.smoother.derivative())
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BasisPredictor(Predictor):
+    """The linear predictor ``(points - shift) @ estimates``. The shift takes off any large origin."""
+
+    coefficients: Coefficients = field()  # as they are reported
+    shift: Vector
+    estimates: Vector
+    covariance: Deferred[Matrix | None]  # a root of that of the estimates, if the model has standard errors
+    df: float  # behind the dispersion; they are infinite if it is known
+    relations: Relations | None = None  # among the columns of the model matrix, if some are aliased
+    random: RandomColumns | None = None
+    directions: Matrix | None = None  # under separation, those in which the estimates are infinite
+
+    @property
+    def separated(self) -> bool:
+        return self.directions is not None
+
+    @property
+    def root(self) -> Matrix:
+        """The root of the covariance, which is NaN if there is none."""
+        root = self.covariance.value
+        return np.full((len(self.shift), 1), np.nan) if root is None else root
+
+    def at(self, points: Points, variance: bool | Matrix = False) -> tuple[Vector, Vector]:
+        """The linear predictor less any offset and, if asked, its variance: the model's own, or a root's."""
+        roots = [variance] if isinstance(variance, np.ndarray) else [self.root] if variance else []
+        values, variances = linear_values(points, self.shift, self.estimates, roots)
+        return values, variances[0] if roots else np.empty(0)
+
+    def in_the_limit(self, points: Points, eta: Vector) -> Vector:
+        """A linear predictor at these points, made infinite where a separating direction moves it."""
+        if self.directions is None:
+            return eta
+        return limit_of(eta, Submatrix(points, self.shift), self.directions)
+
+    def undetermined(self, at: Points) -> Mask:
+        return self.relations.broken_by(at) if self.relations else super().undetermined(at)
+
+    def reported(self, root: Matrix) -> Matrix:
+        """From a root of the covariance of the estimates, one of the reported coefficients'."""
+        return unshift(root, self.shift)
+
+    def combination_df(self, matrix: Matrix) -> Vector:
+        """The degrees of freedom of each row's combination of the coefficients, under the own covariance."""
+        return np.full(len(matrix), float(self.df))
+
+    def hypothesis_df(self, matrix: Matrix) -> float:
+        """The denominator df of the F test that all these combinations are zero."""
+        return self.df
+
+
+def coordinates_of(rows: DesignRows) -> Matrix:
+    """The coordinates, after a column of level codes if there are factors."""
+    coordinates = rows.coordinates()
+    if coordinates.groups is None:
+        return coordinates.x
+    unseen = np.flatnonzero(coordinates.groups < 0)
+    if len(unseen):
+        factors = rows.design.factors
+        first = " with ".join(f"{f.name}={f.labels[rows.values[f.name][unseen[0]]]!r}" for f in factors)
+        raise Error(
+            f"The fit had no rows of {first}, so it has no curve for rows {listing(rows.index[unseen])}. "
+            "Each combination of levels is fitted on its own. Leave those rows out."
+        )
+    return np.column_stack([coordinates.groups, coordinates.x])

@@ -1,0 +1,233 @@
+"""The numbers that sum up a fit. A model gives those that it has, and its rows give the others."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from formulasmooth._base.arrays import Vector, dot
+from formulasmooth._base.cached import Deferred, cached
+from formulasmooth._likelihood.families import Family
+from formulasmooth._numerics.qr import each_block
+from formulasmooth._report.leverage import Leverage, leverage, merge_leverage
+from formulasmooth._report.summary import quartiles
+from formulasmooth._smoothing import criteria, influence
+from formulasmooth._state.likelihood import FittedRows
+from formulasmooth._state.source import InMemory
+from formulasmooth._state.workings import Workings
+
+T = TypeVar("T")
+
+PERFECT = 1e-15  # residuals this small beside the fitted values are rounding error
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """What the tools ask of a ``Family``, for a model whose response is a class or that has none."""
+
+    name: str
+    has_likelihood: bool = False
+    known_dispersion: ClassVar[bool] = True
+    estimates_theta: ClassVar[bool] = False
+    extra_parameters: ClassVar[int] = 0
+    is_linear: ClassVar[bool] = False
+
+
+class statistic(cached[T]):
+    """A number that the model may give under this name. The decorated method is its usual definition."""
+
+    def __init__(self, usual: Callable[[Any], T]) -> None:
+        @wraps(usual)
+        def compute(own: Any) -> T:
+            return own[usual.__name__] if usual.__name__ in own.given else usual(own)
+
+        super().__init__(compute)
+
+
+class Statistics:
+    """Each is computed when it is first used.
+
+    ``given`` holds numbers, or functions that take these statistics. It may also have some that only one
+    model has, such as a quantile fit's ``"tau"``. A loaded fit is given all that were saved.
+    """
+
+    def __init__(
+        self,
+        n: int,
+        family: Family | Distribution,
+        workings: Deferred[Any],
+        given: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.n, self.family, self.deferred, self.given = n, family, workings, dict(given or {})
+
+    def __getitem__(self, name: str) -> Any:
+        """A number that the model gave."""
+        if callable(value := self.given[name]):
+            value = self.given[name] = value(self)
+        return value
+
+    @property
+    def workings(self) -> Workings:
+        return self.deferred.value
+
+    @statistic
+    def edf(self) -> float:
+        return float(self.workings.rows.hat.sum())
+
+    @statistic
+    def df_residual(self) -> float:
+        return self.n - self.edf
+
+    @statistic
+    def comparison_df(self) -> float:
+        """The degrees of freedom that the fit is charged in a test against another."""
+        return self.edf
+
+    @statistic
+    def parameters(self) -> float:
+        """The number that an information criterion charges for."""
+        return self.edf + self.family.extra_parameters
+
+    @statistic
+    def deviance(self) -> float:
+        """For least squares, this is the weighted residual sum of squares."""
+        residuals = self.workings.rows.deviance_residuals
+        return dot(residuals, residuals)
+
+    @statistic
+    def null_deviance(self) -> float:
+        return self.workings.likelihood.null_deviance(self.workings.source)
+
+    @statistic
+    def pearson_statistic(self) -> float:
+        """It estimates the dispersion. With normal errors it is the deviance."""
+        return self.deviance
+
+    @statistic
+    def dispersion(self) -> float:
+        return 1.0 if self.family.known_dispersion else self.estimated_dispersion
+
+    @statistic
+    def r_squared(self) -> float:
+        return 1 - criteria.ratio(self.deviance, self.null_deviance)
+
+    @statistic
+    def total_weight(self) -> float:
+        return self.workings.likelihood.total_weight(self.workings.source)
+
+    @statistic
+    def log_likelihood(self) -> float:
+        return self.workings.likelihood.log_likelihood(self.workings.source, self.deviance)
+
+    @statistic
+    def is_perfect(self) -> bool:
+        """Whether a least squares fit on a basis has residuals that are no more than rounding error."""
+        workings = self.workings
+        return (
+            workings.method.additive_errors and self.deviance <= PERFECT**2 * workings.source.response_squares
+        )
+
+    @statistic
+    def term_centres(self) -> Vector | float:
+        """What each column is centred at in a term: its plain mean, as in R."""
+        source = self.workings.source
+
+        def sums(part: InMemory) -> Vector:
+            rows = part.frame.rows
+            return np.sum(list(each_block(lambda block: rows[block].sum(axis=0), rows.shape)), axis=0)
+
+        return source.reduce(sums, sum) / self.n if source.design.intercept else 0.0
+
+    @statistic
+    def smooth_tests(self) -> pd.DataFrame | None:
+        """The approximate test that each smooth term is zero, if the model is additive."""
+        return None
+
+    @statistic
+    def choices(self) -> Mapping[str, Any]:
+        """What the model's searches chose. When its workings are rebuilt, they ask for it by ``recalled``."""
+        return {}
+
+    @statistic
+    def quick_hat_values(self) -> bool:
+        """Whether the hat values cost little enough for a summary to show them."""
+        return True
+
+    @statistic
+    def diagnosis(self) -> tuple[float, Leverage]:
+        """The weighted sum of squared leave-one-out residuals, and the rows that stand out, from one pass."""
+        workings = self.workings
+        return self._diagnose(workings.rows) if workings.source.in_memory else self._summary_pass[1]
+
+    @statistic
+    def quartiles(self) -> list[list[float]]:
+        """The extremes and quartiles of the hat values and of any additive errors' weighted residuals."""
+        return self._summary_pass[0]
+
+    @statistic
+    def loocv(self) -> float:
+        return self.diagnosis[0] / self.total_weight
+
+    @property
+    def gcv(self) -> float:
+        return criteria.gcv(self.deviance, self.total_weight, self.edf, self.n)
+
+    @property
+    def dispersion_df(self) -> float:
+        """The degrees of freedom behind the dispersion. They are infinite if it is known."""
+        return math.inf if self.family.known_dispersion else self.df_residual
+
+    @property
+    def estimated_dispersion(self) -> float:
+        """Pearson's statistic over the residual df, even if the family fixes the dispersion."""
+        return criteria.ratio(self.pearson_statistic, self.df_residual)
+
+    @property
+    def sigma(self) -> float:
+        return math.sqrt(self.dispersion)
+
+    @property
+    def scale(self) -> float:
+        """Sigma as a divisor. It is NaN for a perfect fit."""
+        return self.sigma or math.nan
+
+    def information(self, cost: float) -> float:
+        """Minus twice the log-likelihood, plus a cost for each parameter."""
+        return -2 * self.log_likelihood + cost * self.parameters if self.dispersion_df else math.nan
+
+    def t_quantile(self, level: float) -> float:
+        """The multiple of a standard error that gives this two-sided coverage."""
+        return float(stdtrit(self.dispersion_df, 0.5 + level / 2))
+
+    def rstandard(self, rows: FittedRows) -> Vector:
+        return influence.rstandard(rows.deviance_residuals, rows.hat, rows.fit_variance, self.scale)
+
+    def cooks_distance(self, rows: FittedRows) -> Vector:
+        distance = influence.cooks_distance(rows.pearson, rows.hat, self.edf or math.nan, self.scale)
+        return rows.weighted_influence(distance)
+
+    def _diagnose(self, rows: FittedRows) -> tuple[float, Leverage]:
+        with np.errstate(over="ignore"):  # a step on the log scale can be vast
+            press = dot(rows.weights, rows.left_out**2)
+        return press, leverage(rows.source.index, rows.hat, self.cooks_distance(rows), self.edf / self.n)
+
+    @cached
+    def _summary_pass(self) -> tuple[list[list[float]], Any]:
+        """The quartiles and, where another pass would be costly, the diagnosis."""
+        workings, source = self.workings, self.workings.source
+        if not self.quick_hat_values:
+            return [[], quartiles(workings.rows.pearson)], None
+
+        def of_part(part: InMemory) -> tuple[list[Vector], Callable[[], Any]]:
+            rows = workings.on(part)
+            columns = [rows.hat, rows.pearson] if workings.method.additive_errors else [rows.hat]
+            return columns, lambda: None if source.in_memory else self._diagnose(rows)
+
+        return source.quartiles(
+            of_part, lambda parts: (sum(p[0] for p in parts), merge_leverage([p[1] for p in parts]))
+        )

@@ -69,8 +69,8 @@ def saturated_on_partitions(problem: PartitionedProblem) -> Saturated:
             series[centre] = source.reduce(
                 lambda part: saturated(family, *response_rows(family, part.frame)[1:])(centre), sum
             )
-        (value, slope, bend), step = series[centre], log - centre
-        return np.array([value + step * (slope + step * bend / 2), slope + step * bend, bend])
+        (value, slope, curvature), step = series[centre], log - centre
+        return np.array([value + step * (slope + step * curvature / 2), slope + step * curvature, curvature])
 
     return summed
 

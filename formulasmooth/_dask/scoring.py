@@ -15,7 +15,7 @@ from formulasmooth._dask.separation import SeparationWatch
 from formulasmooth._dask.source import Partitioned
 from formulasmooth._formula import DesignRows
 from formulasmooth._likelihood.families import Family, NegativeBinomial
-from formulasmooth._likelihood.irls import WILD_DEVIANCE, Estimate, GlmProblem, NotConverged, climb
+from formulasmooth._likelihood.irls import WILD_DEVIANCE, Estimate, GlmProblem, NotConverged, maximise_from
 from formulasmooth._likelihood.penalised import PENALISED_CONDITION
 from formulasmooth._likelihood.response import response_rows
 from formulasmooth._likelihood.scoring import Iterate, PartitionedBlocks, RowPass, Scoring, both
@@ -130,7 +130,7 @@ class PartitionedProblem(GlmProblem):
                 0 if pilot.separated else pilot.iterations,
             )
         start = scoring.state(*self.start(scoring, sampled, columns))
-        state, _, own_steps = climb(scoring, start, math.inf, SeparationWatch())
+        state, _, own_steps = maximise_from(scoring, start, math.inf, SeparationWatch())
         assert scoring.first is not None
         directions = np.empty((len(state.coefficients), 0))
         return Estimate(state, cast(Any, Elsewhere()), scoring.first, directions, steps or own_steps)

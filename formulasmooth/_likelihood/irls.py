@@ -167,10 +167,10 @@ def _maximise(scoring: Scoring) -> tuple[Iterate, Ray | None, int]:
         raise
     before = state.deviance
     del state  # this frees its rows
-    return climb(scoring, start, before, find_ray)
+    return maximise_from(scoring, start, before, find_ray)
 
 
-def climb(
+def maximise_from(
     scoring: Scoring, state: Iterate, before: float, look: Callable[[Scoring, Iterate, bool], Ray | None]
 ) -> tuple[Iterate, Ray | None, int]:
     """``_maximise`` from this state. ``before`` is the deviance before it, and ``look`` finds separation."""

@@ -35,10 +35,12 @@ class PenalisedScoring(Scoring):
 
     def penalised(self, coefficients: Vector, sums: RowPass) -> PenalisedIterate | None:
         """The state from a pass that is already made. None if the weights leave an axis undetermined."""
-        pull, solution = self.penalty * coefficients, self._solution(sums)
+        solution = self._solution(sums)
         if solution.rank < len(coefficients):
             return None
-        deviance, score = sums.deviance + float(pull @ coefficients), sums.score @ self.axes - pull
+        shrinkage = self.penalty * coefficients
+        deviance = sums.deviance + float(shrinkage @ coefficients)
+        score = sums.score @ self.axes - shrinkage
         return PenalisedIterate(coefficients, *sums[:3], deviance, solution.factor, solution, score, sums)
 
     def _solution(self, sums: RowPass) -> Solution:

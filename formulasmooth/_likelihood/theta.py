@@ -24,9 +24,7 @@ from formulasmooth._likelihood.saturated import saturated
 from formulasmooth._likelihood.scoring import Iterate, RowPass, Scoring
 
 THETA_TOLERANCE = 1e-8  # a change in log(theta) of this size, or this many standard errors, ends a search
-LONGEST_STEP = (
-    2.0  # in log(theta); far from the maximum the likelihood is nearly linear, and Newton overshoots
-)
+LONGEST_STEP = 2.0  # in log(theta); far out, the likelihood is nearly linear, so Newton overshoots
 MOST_STEPS = 200  # a guard against an endless loop: each search ordinarily takes under 10 steps
 ROUGH = 1e-2  # while theta still moves, the coefficients are fitted to within this share of its last move
 # Means that are far below their counts draw theta towards 0, where its derivatives overflow.
@@ -35,11 +33,11 @@ RESTART = 1.0  # the geometric distribution's theta, which is far from the Poiss
 
 
 class Theta(NamedTuple):
-    """What depends on log(theta) when the coefficients are held still."""
+    """What depends on log(theta) when the coefficients are held fixed."""
 
     saturated: float  # the log-likelihood of a perfect fit
     slope: float  # the log-likelihood's first derivative
-    bend: float  # and its second
+    curvature: float  # and its second
     score: Vector  # the score's derivative
 
     @classmethod
@@ -124,7 +122,7 @@ def _jointly(scoring: Scoring, start: Iterate) -> tuple[NegativeBinomial, Iterat
     while state is not None:
         family, theta = cast(NegativeBinomial, scoring.family), Theta.at(scoring, state)
         cross = -(theta.score @ state.root)[:, None]
-        information = np.block([[scoring.curvature(state), cross], [cross.T, -theta.bend - theta.slope]])
+        information = np.block([[scoring.curvature(state), cross], [cross.T, -theta.curvature - theta.slope]])
         if not np.isfinite(information).all() or dpotrf(information)[1]:
             break
         gradient = np.append(state.effects, theta.slope)

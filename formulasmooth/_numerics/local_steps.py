@@ -1,4 +1,4 @@
-"""Steps for central differences, chosen for each row from the data's spread and the function's own bends."""
+"""Steps for central differences, chosen for each row from the data's spread and the function's curvature."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,10 +8,12 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Matrix, Vector
 
 STEP = 1e-5  # of a scale: near the cube root of the machine epsilon, which suits a central difference
-BEND = 1e-3  # if the two sides' changes differ by a larger share, the step is too long for six digits
+MOST_ASYMMETRY = (
+    1e-3  # if the two sides' changes differ by a larger share, the step is too long for six digits
+)
 SHRINK, TRIES = 100, 8  # how much shorter the next step is, and how many are tried
 LEAST_STEP = 1e3  # in units of a value's last place
-ROUNDING = 1e-12  # of a function's size; to resolve a smaller bend, a step would be lost in rounding
+ROUNDING = 1e-12  # of a function's size; to resolve a smaller curvature, a step would be lost in rounding
 JUMP = 0.5  # a change that keeps this share of its size at the shortest step is a jump
 PARTS = 10  # the distinct values are cut into this many equal parts, whose widths give the local spread
 USUAL = 30  # two spreads within this factor of each other suit the same step
@@ -61,7 +63,7 @@ def steps_for_any_function(x: Vector, data: Vector) -> Vector:
 def checked_sides(function: Callable[[Vector], Matrix], x: Vector, centre: Matrix, first: Vector) -> Sides:
     """Points about each x between which the function is straight. ``centre`` is its (n, k) values at x.
 
-    A step is shortened where the function bends sharply or is undefined, as a logarithm is near 0. At a jump
+    A step is shortened where the function curves sharply or is undefined, as a logarithm is near 0. At a jump
     it is taken on the other side only.
     """
     step, longest = first, None
@@ -69,7 +71,7 @@ def checked_sides(function: Callable[[Vector], Matrix], x: Vector, centre: Matri
         down, up = centre - function(x - step), function(x + step) - centre
         sizes = np.array([np.abs(down).sum(axis=1), np.abs(up).sum(axis=1)])
         longest = sizes if longest is None else longest
-        allowed = BEND * sizes.sum(axis=0) + ROUNDING * np.abs(centre).sum(axis=1)
+        allowed = MOST_ASYMMETRY * sizes.sum(axis=0) + ROUNDING * np.abs(centre).sum(axis=1)
         rough = ~((np.abs(up - down).sum(axis=1) <= allowed) & np.isfinite(allowed))
         if not rough.any():
             return Sides(x - step, x + step, down + up, False)

@@ -107,14 +107,14 @@ def invert(triangle: Matrix) -> Matrix:
 def stack(parts: Iterable[Matrix]) -> Matrix:
     """R of the QR decomposition of matrices stacked vertically. Few of them are held at a time."""
     held: list[Matrix] = []
-    height = 0
+    held_rows = 0
     for part in parts:
         held.append(part)
-        height += len(part)
-        if height > max(BLOCK_ROWS, 4 * part.shape[1]):
+        held_rows += len(part)
+        if held_rows > max(BLOCK_ROWS, 4 * part.shape[1]):
             with serial_blas():  # a pool may be making the next parts
                 held = [triangle_of(np.vstack(held))]
-            height = len(held[0])
+            held_rows = len(held[0])
     return triangle_of(np.vstack(held))
 
 

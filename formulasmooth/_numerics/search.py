@@ -61,10 +61,10 @@ class Axis:
         return sorted(value for value in found | {self.low, self.high} if value is not None)
 
 
-def first_lowest(heights: Sequence[float]) -> int:
+def first_lowest(criteria: Sequence[float]) -> int:
     """The position of the first value that equals the minimum to within rounding error."""
-    limit = min(heights) * (1 + TIE)
-    return next((place for place, height in enumerate(heights) if height <= limit), 0)
+    limit = min(criteria) * (1 + TIE)
+    return next((place for place, criterion in enumerate(criteria) if criterion <= limit), 0)
 
 
 def first_grid(axis: Axis, budget: int) -> list[float]:
@@ -96,34 +96,37 @@ def minimise(
         tried[value] = criterion(value)
         yield value
     values, spent = sorted(tried), len(tried) - len(known)
-    heights = [tried[value].value for value in values]
-    while math.isfinite(least := min(heights)) and len(values) >= 4:
-        following = _refinement(axis, values, heights, tolerance)
-        if following is None and spent < budget + tried[values[heights.index(least)]].extra:
+    criteria = [tried[value].value for value in values]
+    while math.isfinite(least := min(criteria)) and len(values) >= 4:
+        following = _refinement(axis, values, criteria, tolerance)
+        if following is None and spent < budget + tried[values[criteria.index(least)]].extra:
             places, floors = np.array(values), np.array([tried[value].floor for value in values])
-            promise = _promise(places, np.array(heights), axis.smooth)
+            promise = _promise(places, np.array(criteria), axis.smooth)
             promise *= np.minimum(floors[:-1], floors[1:]) <= least
             following = _exploration(axis, places, promise, tolerance)
         if following is None:
             return
         tried[following], place = criterion(following), bisect_left(values, following)
         values.insert(place, following)
-        heights.insert(place, tried[following].value)
+        criteria.insert(place, tried[following].value)
         spent += 1
         yield following
 
 
-def _refinement(axis: Axis, values: list[float], heights: list[float], tolerance: float) -> float | None:
+def _refinement(axis: Axis, values: list[float], criteria: list[float], tolerance: float) -> float | None:
     """The next value beside the lowest point, or None once its neighbours are close."""
-    best = first_lowest(heights)
+    best = first_lowest(criteria)
     before, after = max(best - 1, 0), min(best + 1, len(values) - 1)
     left, middle, right = values[before], values[best], values[after]
-    rise_left, rise_right = max(heights[before] - heights[best], 0), max(heights[after] - heights[best], 0)
+    rise_left, rise_right = (
+        max(criteria[before] - criteria[best], 0),
+        max(criteria[after] - criteria[best], 0),
+    )
     below, above = math.log(middle / left), math.log(right / middle)
     wide, narrow = max(below, above), min(below, above)
     if math.isinf(rise_left + rise_right):
         tolerance /= 8  # the minimum is at the edge of the usable values, where the slope is not zero
-    if wide <= tolerance or max(rise_left, rise_right) <= TIE * heights[best]:
+    if wide <= tolerance or max(rise_left, rise_right) <= TIE * criteria[best]:
         return None
     side = 1 if above > below else -1
     if math.isinf(rise_right if side > 0 else rise_left):
@@ -142,7 +145,7 @@ def _refinement(axis: Axis, values: list[float], heights: list[float], tolerance
     return axis.between(*gaps[0], wanted) or axis.between(*gaps[1], wanted)
 
 
-def _promise(values: Vector, heights: Vector, smooth: bool) -> Vector:
+def _promise(values: Vector, criteria: Vector, smooth: bool) -> Vector:
     """For each gap, the depth of a possible dip divided by the depth needed for a new minimum."""
     logs = np.log(values)
     widths = logs[1:] - logs[:-1]
@@ -151,26 +154,28 @@ def _promise(values: Vector, heights: Vector, smooth: bool) -> Vector:
     places = logs[fours]
     contrasts = 1 / (places - places[_OTHERS]).prod(axis=0)
     with np.errstate(invalid="ignore"):
-        misfits = np.abs((contrasts * heights[fours]).sum(axis=0)) / np.sqrt((contrasts**2).sum(axis=0))
+        misfits = np.abs((contrasts * criteria[fours]).sum(axis=0)) / np.sqrt((contrasts**2).sum(axis=0))
     rates, (caution, power) = np.zeros(len(logs) + 3), SMOOTH_DIP if smooth else JAGGED_DIP
     np.divide(misfits, (logs[3:] - logs[:-3]) ** power, where=np.isfinite(misfits), out=rates[3:-3])
     dips = caution * rates[np.arange(5)[:, None] + np.arange(len(widths))].max(axis=0) * widths**power
     if smooth:  # A steep parabola is not rough, and its vertex may still lie far below the points on it.
-        dips = np.maximum(dips, VERTEX_MARGIN * _vertex_depths(widths, heights))
-    least = heights.min()
-    promise = dips / (np.minimum(heights[:-1], heights[1:]) - least + max(LEAST_DIP * least, 1e-150))
-    borders = np.isinf(heights[:-1]) != np.isinf(heights[1:])  # beside skipped values, nothing is known
+        dips = np.maximum(dips, VERTEX_MARGIN * _vertex_depths(widths, criteria))
+    least = criteria.min()
+    promise = dips / (np.minimum(criteria[:-1], criteria[1:]) - least + max(LEAST_DIP * least, 1e-150))
+    borders = np.isinf(criteria[:-1]) != np.isinf(criteria[1:])  # beside skipped values, nothing is known
     return np.where(borders, np.maximum(promise, 10 * widths), promise)
 
 
-def _vertex_depths(widths: Vector, heights: Vector) -> Vector:
+def _vertex_depths(widths: Vector, criteria: Vector) -> Vector:
     """For each gap beside a local minimum, how far the parabola through the three points falls below it."""
     with np.errstate(invalid="ignore", divide="ignore"):
-        slopes, before, after = np.diff(heights) / widths, widths[:-1], widths[1:]
+        slopes, before, after = np.diff(criteria) / widths, widths[:-1], widths[1:]
         left, right = slopes[:-1], slopes[1:]
-        tilt = left * after + right * before
-        falls = tilt / (right - left) * tilt / (4 * (before + after))  # Squaring first could overflow.
-    depths = np.zeros(len(heights))
+        central_slope = left * after + right * before
+        falls = (
+            central_slope / (right - left) * central_slope / (4 * (before + after))
+        )  # Squaring first could overflow.
+    depths = np.zeros(len(criteria))
     depths[1:-1] = np.where((left < 0) & (right > 0) & np.isfinite(falls), falls, 0)
     return np.maximum(depths[:-1], depths[1:])
 
@@ -193,20 +198,20 @@ def _exploration(axis: Axis, values: Vector, promise: Vector, tolerance: float) 
 def descend_to(level: float, function: Callable[[float], float], axis: Axis) -> Iterator[float]:
     """Evaluate a positive, falling function until it meets ``level``, and yield each value tried.
 
-    It starts at the low end and strides up, because the high end can be far dearer to evaluate.
+    It starts at the low end and takes growing steps, because the high end can be far dearer to evaluate.
     """
 
     def excess(value: float) -> float:
         found = function(value)
         return math.log(found / level) if found > 0 else math.inf
 
-    right, under, stride = axis.low, excess(axis.low), 0.0
+    right, under, step = axis.low, excess(axis.low), 0.0
     left, over = right, under
     yield right
     while under > 0 and right < axis.high:
         left, over = right, under
-        stride = max(2 * stride, min(over, 20), 0.1)
-        wanted = left * math.exp(stride)
+        step = max(2 * step, min(over, 20), 0.1)
+        wanted = left * math.exp(step)
         right = (wanted < axis.high and axis.between(left, axis.high, wanted)) or axis.high
         under = excess(right)
         yield right

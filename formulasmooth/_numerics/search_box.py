@@ -69,11 +69,11 @@ def minimise_each(
         inward = np.where(start + size > high, -size, size)
         corners = np.vstack([start, start + np.diag(inward)])
         options = {"initial_simplex": corners, "xatol": within, "fatol": np.inf, "maxfev": count * budget}
-        earlier, heights = np.array(list(tried)), np.array(list(tried.values()))
+        earlier, criteria = np.array(list(tried)), np.array(list(tried.values()))
 
         def stop_if_known(best: Vector) -> None:
             """A search that comes near a lower point from an earlier one would only end in its basin."""
-            if (np.abs(earlier[heights < objective(best)] - best).max(axis=1) < size / 4).any():
+            if (np.abs(earlier[criteria < objective(best)] - best).max(axis=1) < size / 4).any():
                 raise StopIteration
 
         bounds = [(low, high)] * count

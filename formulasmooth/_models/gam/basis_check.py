@@ -61,12 +61,12 @@ def _neighbours(x: Matrix) -> tuple[Positions, Positions]:
 def _scaled_by_slopes(term: PenalisedTerm, coefficients: Vector, x: Matrix) -> Matrix:
     """A tensor product's variables have no common unit, so each gets a range equal to its mean slope."""
 
-    def height(at: Matrix) -> Vector:
+    def curve(at: Matrix) -> Vector:
         return (
             evaluate(term.functions, term.functions.locate(list(at.T)), slice(None), len(at)) @ coefficients
         )
 
     spans = np.ptp(x, axis=0)
     spans[spans == 0] = 1  # a sample of the rows can miss a rare value
-    changes = np.array([np.abs(height(x + step) - height(x)).mean() for step in np.diag(STEP * spans)])
+    changes = np.array([np.abs(curve(x + step) - curve(x)).mean() for step in np.diag(STEP * spans)])
     return (x - x.min(axis=0)) / spans * changes / (STEP * spans)

@@ -18,7 +18,7 @@ class Uncertainty(NamedTuple):
 
     estimated: Mask
     precision: Matrix
-    moves: Matrix  # the derivatives of the coefficients along the axes
+    jacobian: Matrix  # the derivatives of the coefficients along the axes
 
 
 @serial_blas()
@@ -33,13 +33,15 @@ def spent_on_penalties(smoother: Additive, uncertainty: Uncertainty, dispersion:
     if not (estimated.any() and dispersion > 0):
         return 0.0
     precisions, directions = np.linalg.eigh(uncertainty.precision[np.ix_(estimated, estimated)])
-    curved, x = precisions > LEAST_CURVATURE, smoother.factor.x @ penalties.axes
-    moves = x @ uncertainty.moves[:, estimated] @ directions[:, curved]
-    total = np.sum(moves**2 / precisions[curved]) / dispersion
+    curved = precisions > LEAST_CURVATURE
+    x = smoother.factor.x @ penalties.axes
+    derivatives = x @ uncertainty.jacobian[:, estimated] @ directions[:, curved]
+    total = np.sum(derivatives**2 / precisions[curved]) / dispersion
 
     # V'' depends on the root of the covariance, which is triangular in the model matrix's own columns.
     root = smoother.axis_root @ rq(smoother.root[np.any(smoother.root, axis=1)], mode="economic")[1].T
-    fitted, diagonals = x @ root, np.zeros((len(root), len(estimated)))
+    fitted = x @ root
+    diagonals = np.zeros((len(root), len(estimated)))
     diagonals[:, : len(smoother.sizes)] = penalties.members * smoother.sizes
     for diagonal, precision in zip(
         (diagonals[:, estimated] @ directions).T, precisions * curved, strict=True

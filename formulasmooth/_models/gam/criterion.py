@@ -42,13 +42,16 @@ class Objective(NamedTuple):
         )
 
 
-class Reweighting(NamedTuple):
-    """How the weights ``w`` change with parameters j and k, summed over rows of heights ``h``."""
+class WeightDerivatives(NamedTuple):
+    """How the working weights ``w`` change with parameters j and k, summed over rows of leverages ``h``.
 
-    grams: Matrix  # X' diag(dw / dj) X, of shape (parameters, axes, axes)
-    tilt: Vector  # the gradient of h @ w in the coefficients
-    bend: Matrix  # the second derivatives of h @ w, if the coefficients moved in straight lines
-    forces: Matrix  # minus the second derivatives of the score on those lines, of shape (j, k, axes)
+    The second derivatives omit the part that comes from the coefficients' own second derivatives.
+    """
+
+    gram_derivatives: Matrix  # X' diag(dw / dj) X, of shape (parameters, axes, axes)
+    weight_gradient: Vector  # the gradient of h @ w in the coefficients
+    weight_hessian: Matrix  # the second derivatives of h @ w in j and k
+    score_hessian: Matrix  # minus the second derivatives of the score, of shape (j, k, axes)
 
 
 class Fitted(NamedTuple):
@@ -59,9 +62,9 @@ class Fitted(NamedTuple):
     root: Matrix  # with the expected information
     observed_root: Matrix
     floor: float  # a smaller deviance is rounding error, and then the smoothest exact fit is the best
-    # Given the coefficients' derivatives, a root of the quadratic form that gives the heights, and whether
+    # Given the coefficients' derivatives, a root of the quadratic form that gives the leverages, and whether
     # the weights are the observed ones. It is None if the weights are constant.
-    reweighting: Callable[[Matrix, Matrix, bool], Reweighting] | None = None
+    weight_derivatives: Callable[[Matrix, Matrix, bool], WeightDerivatives] | None = None
     theta: Theta | None = None
     state: Any = None  # what the model needs to start another fit from this one
 
@@ -77,77 +80,86 @@ class Point(NamedTuple):
     """The logarithms of the parameters, and the criterion there in units of deviance."""
 
     logs: Vector
-    height: Objective
+    criterion: Objective
     fitted: Fitted | None = None
-    moves: Matrix = np.empty((0, 0))  # the coefficients' derivatives, with a column per parameter
+    jacobian: Matrix = np.empty((0, 0))  # the coefficients' derivatives, with a column per parameter
     dispersion: float = math.nan  # the one that REML or ML estimates
 
 
 class Sensitivity:
-    """How a fit and its two measures, the deviance and the size, change with the parameters."""
+    """The derivatives of the coefficients, the deviance and the determinants in the parameters.
+
+    Those of the coefficients come from implicit differentiation of the score (Wood 2011, section 3.4).
+    ``diagonals``, of shape (axes, parameters), holds each penalty times its smoothing parameter.
+    """
 
     def __init__(self, fitted: Fitted, diagonals: Matrix) -> None:
-        self.fitted, self.diagonals, self.penalty = fitted, diagonals, diagonals.sum(axis=1)
+        self.fitted, self.diagonals = fitted, diagonals
+        self.penalty = diagonals.sum(axis=1)
         self.inverse = fitted.observed_root @ fitted.observed_root.T
-        self.pulls = diagonals * fitted.coefficients[:, None]
-        self.pushes = -self.pulls  # the derivatives of the penalised score
+        self.penalty_gradients = diagonals * fitted.coefficients[:, None]  # lambda_j S_j b
+        self.score_derivatives = -self.penalty_gradients
         if fitted.theta:
-            self.pushes[:, -1] = fitted.theta.score
-        self.moves = self.inverse @ self.pushes
+            self.score_derivatives[:, -1] = fitted.theta.score
+        self.jacobian = self.inverse @ self.score_derivatives
 
-    def _bends(self, direction: Vector, rows: Reweighting | None) -> Matrix:
-        """The second derivatives of ``direction @ coefficients``, by implicit differentiation."""
-        back = self.inverse @ direction
-        cross = (self.diagonals * back[:, None]).T @ self.moves
-        return -(cross + cross.T + np.diag(back @ self.pulls) + (rows.forces @ back if rows else 0))
+    def _coefficient_hessian(self, direction: Vector, rows: WeightDerivatives | None) -> Matrix:
+        """The second derivatives of ``direction @ coefficients``."""
+        adjoint = self.inverse @ direction
+        cross = (self.diagonals * adjoint[:, None]).T @ self.jacobian
+        by_weights = rows.score_hessian @ adjoint if rows else 0
+        return -(cross + cross.T + np.diag(adjoint @ self.penalty_gradients) + by_weights)
 
-    def _reweighting(self, root: Matrix, observed: bool) -> Reweighting | None:
-        reweighting = self.fitted.reweighting
-        return reweighting(self.moves, root, observed) if reweighting and self.moves.size else None
+    def _weight_derivatives(self, root: Matrix, observed: bool) -> WeightDerivatives | None:
+        of_rows = self.fitted.weight_derivatives
+        return of_rows(self.jacobian, root, observed) if of_rows and self.jacobian.size else None
 
     def penalised_deviance(self) -> Objective:
-        """With theta, the derivatives are those of this less twice the saturated log-likelihood."""
+        """``D + b' S b`` (section 3.5). With theta, the derivatives omit the saturated log-likelihood's."""
         fitted = self.fitted
-        sizes = fitted.coefficients @ self.pulls
-        value, hessian = fitted.deviance + sizes.sum(), np.diag(sizes) - 2 * self.pushes.T @ self.moves
+        gradient = fitted.coefficients @ self.penalty_gradients
+        value = fitted.deviance + gradient.sum()
+        hessian = np.diag(gradient) - 2 * self.score_derivatives.T @ self.jacobian
         if fitted.theta:
-            sizes[-1] -= 2 * fitted.theta.slope
-            hessian[-1, -1] -= 2 * fitted.theta.bend
-        return Objective(float(value + fitted.floor), sizes, hessian)
+            gradient[-1] -= 2 * fitted.theta.slope
+            hessian[-1, -1] -= 2 * fitted.theta.curvature
+        return Objective(float(value + fitted.floor), gradient, hessian)
 
     def determinants(self, count: int) -> Objective:
-        """``log |H + S| - log |S|``, where H is the observed information along the first ``count`` axes."""
+        """``log |H + S| - log |S|`` (section 3.5). H is the observed information in the first axes."""
         root, diagonals, used = self.fitted.observed_root[:, :count], self.diagonals, self.penalty > 0
-        inverse, shares = root @ root.T, diagonals[used] / self.penalty[used, None]
+        inverse = root @ root.T
+        shares = diagonals[used] / self.penalty[used, None]
         value = -2 * np.log(np.abs(root.diagonal())).sum() - np.log(self.penalty[used]).sum()
         gradient = inverse.diagonal() @ diagonals - shares.sum(axis=0)
         hessian = np.diag(gradient) + shares.T @ shares - diagonals.T @ inverse**2 @ diagonals
-        if rows := self._reweighting(root, observed=True):
-            changes = inverse @ rows.grams
+        if rows := self._weight_derivatives(root, observed=True):
+            changes = inverse @ rows.gram_derivatives
             cross = np.einsum("jab,ab->ja", changes, inverse) @ diagonals
             gradient = gradient + np.einsum("jaa->j", changes)
-            hessian += rows.bend + self._bends(rows.tilt, rows) - cross - cross.T - _traces(changes, changes)
+            by_weights = rows.weight_hessian + self._coefficient_hessian(rows.weight_gradient, rows)
+            hessian += by_weights - cross - cross.T - _traces(changes, changes)
         return Objective(float(value), gradient, hessian)
 
     def deviance_and_df(self, n: int) -> tuple[Objective, Objective]:
-        """The deviance, and ``n - edf``."""
-        fitted, diagonals, penalty, moves = self.fitted, self.diagonals, self.penalty, self.moves
+        """The deviance and ``n - edf``, from which GCV and UBRE are made (Wood 2008)."""
+        fitted, diagonals, penalty, jacobian = self.fitted, self.diagonals, self.penalty, self.jacobian
         inverse = fitted.root @ fitted.root.T
         root = inverse * np.sqrt(penalty)
-        lost, rows = root @ root.T, self._reweighting(root, observed=False)
-        gradient = (inverse.diagonal() - lost.diagonal()) @ diagonals
-        hessian = np.diag(gradient) + 2 * diagonals.T @ (inverse * (lost - inverse)) @ diagonals
-        if rows:
-            changes, losses = inverse @ rows.grams, lost @ rows.grams
-            cross = np.einsum("jab,ab->ja", changes, 2 * lost - inverse) @ diagonals
-            gradient = gradient - np.einsum("jaa->j", losses)
-            hessian += (
-                cross + cross.T + 2 * _traces(changes, losses) - rows.bend - self._bends(rows.tilt, rows)
-            )
-        left = Objective(n - len(penalty) + float(inverse.diagonal() @ penalty), gradient, hessian)
+        shrinkage = root @ root.T  # inv(H + S) S inv(H + S)
+        gradient = (inverse.diagonal() - shrinkage.diagonal()) @ diagonals
+        hessian = np.diag(gradient) + 2 * diagonals.T @ (inverse * (shrinkage - inverse)) @ diagonals
+        if rows := self._weight_derivatives(root, observed=False):
+            changes, shrunk = inverse @ rows.gram_derivatives, shrinkage @ rows.gram_derivatives
+            cross = np.einsum("jab,ab->ja", changes, 2 * shrinkage - inverse) @ diagonals
+            gradient = gradient - np.einsum("jaa->j", shrunk)
+            indirect = self._coefficient_hessian(rows.weight_gradient, rows)
+            hessian += cross + cross.T + 2 * _traces(changes, shrunk) - rows.weight_hessian - indirect
+        df = Objective(n - len(penalty) + float(inverse.diagonal() @ penalty), gradient, hessian)
         score = penalty * fitted.coefficients
-        bend = moves.T @ (self.pushes - penalty[:, None] * moves) - self._bends(score, rows)
-        return Objective(fitted.deviance + fitted.floor, -2 * score @ moves, 2 * bend), left
+        half = jacobian.T @ (self.score_derivatives - penalty[:, None] * jacobian)
+        half -= self._coefficient_hessian(score, rows)
+        return Objective(fitted.deviance + fitted.floor, -2 * score @ jacobian, 2 * half), df
 
 
 def _traces(left: Matrix, right: Matrix) -> Matrix:
@@ -176,33 +188,36 @@ class Criterion:
             return Point(logs, Objective(math.inf, np.zeros(len(logs)), np.eye(len(logs))))
         changes = Sensitivity(fitted, diagonals)
         if self.method in ("reml", "ml"):
-            height, dispersion = self._laplace(changes)
-            return Point(logs, height, fitted, changes.moves, dispersion)
-        return Point(logs, self._prediction_error(*changes.deviance_and_df(self.n)), fitted, changes.moves)
+            criterion, dispersion = self._laplace(changes)
+            return Point(logs, criterion, fitted, changes.jacobian, dispersion)
+        return Point(logs, self._prediction_error(*changes.deviance_and_df(self.n)), fitted, changes.jacobian)
 
-    def _prediction_error(self, deviance: Objective, left: Objective) -> Objective:
+    def _prediction_error(self, deviance: Objective, df: Objective) -> Objective:
         if self.method == "ubre":
-            return deviance._replace(value=deviance.value + 2 * self.n).plus(left, -2)
-        if left.value < NO_DF_LEFT * self.n:
-            return left._replace(value=math.inf)
-        value, gradient, hessian = deviance.log().plus(left.log(), -2)
+            return deviance._replace(value=deviance.value + 2 * self.n).plus(df, -2)
+        if df.value < NO_DF_LEFT * self.n:
+            return df._replace(value=math.inf)
+        value, gradient, hessian = deviance.log().plus(df.log(), -2)
         return Objective(self.n * (value + math.log(self.n)), self.n * gradient, self.n * hessian)
 
     def _laplace(self, changes: Sensitivity) -> tuple[Objective, float]:
         """REML integrates over all axes, and ML over the penalised ones. Both profile the dispersion."""
         free = int(np.sum(changes.penalty == 0)) if self.method == "reml" else 0
-        fit, theta = changes.penalised_deviance(), changes.fitted.theta
+        fit = changes.penalised_deviance()
         determinants = changes.determinants(int(np.count_nonzero(changes.penalty)) + free)
         if self.known_dispersion:
+            theta = changes.fitted.theta
             perfect = theta.saturated if theta else self.saturated(0.0)[0]
             return fit._replace(value=fit.value - 2 * perfect - free * LOG_TWO_PI).plus(determinants), 1.0
         if free >= self.n:  # the unpenalised terms alone pass through every row
             return determinants, math.nan
         log = math.log(fit.value / (self.n - free))
         for _ in range(DISPERSION_STEPS):
-            (perfect, slope, bend), dispersion = self.saturated(log), math.exp(log)
+            perfect, slope, second = self.saturated(log)
+            dispersion = math.exp(log)
             scaled = fit.value / dispersion
-            value, curvature = scaled - 2 * perfect - free * (LOG_TWO_PI + log), abs(scaled - 2 * bend)
+            value = scaled - 2 * perfect - free * (LOG_TWO_PI + log)
+            curvature = abs(scaled - 2 * second)
             step = (scaled + 2 * slope + free) / curvature
             if abs(step) < DISPERSION_TOLERANCE:
                 break
@@ -219,7 +234,7 @@ class Criterion:
 
     def score(self, point: Point) -> float:
         """The criterion on the scale on which mgcv reports it."""
-        value = point.height.value
+        value = point.criterion.value
         if self.method == "gcv":
             return math.exp(value / self.n)
         return value / self.n - 1 if self.method == "ubre" else value / 2

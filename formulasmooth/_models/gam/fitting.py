@@ -99,7 +99,7 @@ def fit_least_squares(problem: GlmProblem, penalties: Penalties, method: str) ->
     best, *others = (meet_targets(search, start, penalties, lambda _: reduced) for start in starts)
     for other in others:
         interpolates = np.sum((reduced.triangle[:, :-1] @ cast(Fitted, other.fitted).root) ** 2) > n - 1
-        if other.height.value < best.height.value - LEAST_GAIN and not interpolates:
+        if other.criterion.value < best.criterion.value - LEAST_GAIN and not interpolates:
             best = other
     return Chosen(problem.family, penalties, solution, factor, best, criterion.score(best))
 

@@ -18,14 +18,12 @@ from formulasmooth._likelihood.penalised import PenalisedIterate, PenalisedScori
 from formulasmooth._likelihood.scoring import Scoring, both
 from formulasmooth._likelihood.theta import Theta
 from formulasmooth._models.gam.basis import BasisPoints
-from formulasmooth._models.gam.criterion import Fitted, Reweighting
+from formulasmooth._models.gam.criterion import Fitted, WeightDerivatives
 from formulasmooth._models.gam.reduced import rounding_floor
 
 TOLERANCE = 1e-6  # in standard errors. The criterion then errs by far less than the search's last steps gain
-WARM_STEPS = (
-    40  # a fit that needs more from its neighbour is too far away, and the search takes a shorter step
-)
-SUMS = fieldwise(sum, sum, sum, sum)  # the merge of a ``Reweighting``
+WARM_STEPS = 40  # a fit that needs more is too far from its neighbour, and the search takes a shorter step
+SUMS = fieldwise(sum, sum, sum, sum)  # the merge of a ``WeightDerivatives``
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +60,7 @@ class Iterated:
             observed = observed @ dtrtri(triangle)[0]
         theta = None if log_theta is None else Theta.at(scoring, state)
         theta = theta and theta._replace(score=theta.score @ self.axes)
-        rows = partial(_summed_reweighting, scoring, state, theta is not None)
+        rows = partial(_summed_weight_derivatives, scoring, state, theta is not None)
         floor = rounding_floor(state.factor.x @ state.coefficients)
         deviance = max(state.sums.deviance, 0.0)
         return Fitted(state.coefficients, deviance, state.root, observed, floor, rows, theta, state)
@@ -82,50 +80,53 @@ def advance(
     return state, length
 
 
-def _summed_reweighting(
+def _summed_weight_derivatives(
     scoring: PenalisedScoring, state: PenalisedIterate, *how: Any, **named: Any
-) -> Reweighting:
-    return Reweighting(
-        *scoring.over(lambda part, own: _reweighting(part, own.eta, *how, **named), SUMS, state)
+) -> WeightDerivatives:
+    return WeightDerivatives(
+        *scoring.over(lambda part, own: _weight_derivatives(part, own.eta, *how, **named), SUMS, state)
     )
 
 
-def _reweighting(
-    scoring: PenalisedScoring, eta: Vector, theta: bool, moves: Matrix, root: Matrix, observed: bool
-) -> Reweighting:
-    """One pass over the rows. A row's height is the squared length of its product with ``root``."""
-    axes, family, count = scoring.axes, scoring.family, moves.shape[1]
-    moves, root, points = axes @ moves, axes @ root, cast(BasisPoints, scoring.x.x.points)
+def _weight_derivatives(
+    scoring: PenalisedScoring, eta: Vector, theta: bool, jacobian: Matrix, root: Matrix, observed: bool
+) -> WeightDerivatives:
+    """One pass over the rows. A row's leverage is the squared length of its product with ``root``."""
+    axes, family, count = scoring.axes, scoring.family, jacobian.shape[1]
+    jacobian, root = axes @ jacobian, axes @ root
+    points = cast(BasisPoints, scoring.x.x.points)
 
     def weight(of: Derivatives, order: int, observed: bool = observed) -> Vector:
         return -of.score[order + 1] if observed else of.information[order]
 
-    def of_block(rows: Any, used: Any, block: Matrix) -> tuple[Any, Reweighting]:
+    def of_block(rows: Any, used: Any, block: Matrix) -> tuple[Any, WeightDerivatives]:
         y, prior, x = scoring.y[rows], scoring.weights[rows], block.T
-        own, shifts = family.derivatives(y, eta[rows]), moves[used].T @ x
-        heights = prior * points.squared_lengths(block, root[used])
-        changes = prior * weight(own, 1) * shifts
-        observed_changes = changes if observed else prior * weight(own, 1, True) * shifts
-        bend, forces = heights * weight(own, 2) * shifts @ shifts.T, np.zeros((count, count, len(x)))
+        own = family.derivatives(y, eta[rows])
+        eta_slopes = jacobian[used].T @ x
+        leverages = prior * points.squared_lengths(block, root[used])
+        changes = prior * weight(own, 1) * eta_slopes
+        observed_changes = changes if observed else prior * weight(own, 1, True) * eta_slopes
+        hessian = leverages * weight(own, 2) * eta_slopes @ eta_slopes.T
+        score_hessian = np.zeros((count, count, len(x)))
         if theta:  # it is estimated only by REML and ML, whose weights are the observed ones
             first, second = cast(NegativeBinomial, family).mixed_derivatives(y, eta[rows])
             changes[-1] = observed_changes[-1] = changes[-1] + prior * weight(first, 0)
-            cross = shifts @ (heights * weight(first, 1))
-            bend[-1] += cross
-            bend[:, -1] += cross
-            bend[-1, -1] += heights @ weight(second, 0)
-            forces[:, -1] = prior * weight(first, 0) * shifts @ block
-            forces[-1, -1] -= prior * second.score[0] @ block
-        forces += [change * shifts @ block for change in observed_changes]
+            cross = eta_slopes @ (leverages * weight(first, 1))
+            hessian[-1] += cross
+            hessian[:, -1] += cross
+            hessian[-1, -1] += leverages @ weight(second, 0)
+            score_hessian[:, -1] = prior * weight(first, 0) * eta_slopes @ block
+            score_hessian[-1, -1] -= prior * second.score[0] @ block
+        score_hessian += [change * eta_slopes @ block for change in observed_changes]
         grams = np.array([points.weighted_gram(block, change) for change in changes])
-        return used, Reweighting(grams, x @ (heights * weight(own, 1)), bend, forces)
+        return used, WeightDerivatives(grams, x @ (leverages * weight(own, 1)), hessian, score_hessian)
 
     p = len(axes)
-    grams, tilt = np.zeros((count, p, p)), np.zeros(p)
-    bend, forces = np.zeros((count, count)), np.zeros((count, count, p))
+    grams, gradient = np.zeros((count, p, p)), np.zeros(p)
+    hessian, score_hessian = np.zeros((count, count)), np.zeros((count, count, p))
     for used, part in scoring.x.each(of_block):
-        grams[(slice(None), *both(used))] += part.grams
-        tilt[used] += part.tilt
-        bend += part.bend
-        forces[:, :, used] += part.forces
-    return Reweighting(axes.T @ grams @ axes, tilt @ axes, bend, forces @ axes)
+        grams[(slice(None), *both(used))] += part.gram_derivatives
+        gradient[used] += part.weight_gradient
+        hessian += part.weight_hessian
+        score_hessian[:, :, used] += part.score_hessian
+    return WeightDerivatives(axes.T @ grams @ axes, gradient @ axes, hessian, score_hessian @ axes)

@@ -40,7 +40,7 @@ def fit_warnings(state: RegressionState) -> list[str]:
             if state.family.is_proportion
             else "means are numerically 0"
         )
-        reml = 'method="reml", ' * (criterion in ("gcv", "ubre"))
+        reml = 'method="reml", ' if criterion in ("gcv", "ubre") else ""
         notes.append(
             f"The fitted {fitted} in {counted(count, 'row')}{which}. "
             "This is separation, or nearly: there the data "

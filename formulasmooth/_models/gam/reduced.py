@@ -79,7 +79,7 @@ def _cross_products(problem: GlmProblem, y: Vector) -> Matrix:
 
 
 def _well_conditioned(gram: Matrix, penalties: Penalties) -> bool:
-    """Whether cross-products are accurate enough. A penalty makes up for what its own axes lack."""
+    """Whether cross-products are accurate enough. The penalty conditions the axes that it applies to."""
     free = penalties.axes[:, penalties.free]
     return not free.size or from_gram(free.T @ gram @ free, np.zeros(free.shape[1]), 0) is not None
 

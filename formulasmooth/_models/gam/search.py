@@ -21,15 +21,15 @@ from formulasmooth._models.gam.penalties import Penalties
 DATA_SHARE = 0.4  # the least share of a typical coefficient that the data decide at the start
 LONGEST_STEP = 5.0
 NEWTON_TRIES = 3  # lengths of Newton's step that are tried before the gradient's direction
-STRIDE = 2.0
-MOST_STRIDES = 5
+PROBE_STEP = 2.0
+MOST_PROBES = 5
 
 REACH = 25.0  # this far from the balance with the data, a penalty is as good as zero or infinite
 MOST_STEPS = 300
-CAUTIOUS_STEPS = 30  # steepest descent has found its valley by then, and only zigzags along it
+CAUTIOUS_STEPS = 30  # steepest descent has found its local minimum's basin by then, and only zigzags
 SHORTEST_STEP = 1e-5  # this changes no printed digit of a fit
 FLAT = 1e-7  # a gradient this small, in units of deviance, is zero
-GENTLE = 1e-3  # a gradient this small leads into no other valley
+GENTLE = 1e-3  # a gradient this small leads to no other local minimum
 LEAST_GAIN = 1e-4  # a smaller fall, in units of deviance, is no reason to leave a minimum
 LEAST_CURVATURE = 1e-9  # a smaller one is rounding error
 TAIL_GRADIENT, SETTLED = 0.1, 0.01  # the steepest gradients in a flat tail, and in the parameters beside it
@@ -75,17 +75,17 @@ class PenaltySearch(NamedTuple):
     flat: float = FLAT
 
     def minimum_from(self, start: Vector, near: Point | None = None) -> Point:
-        """The minimum downhill from the start, or a lower one that long strides reach from there."""
+        """The minimum downhill from the start, or a lower one that long steps reach from there."""
         nearest = self._descend(self.at(start, near))
-        further = self._stride(nearest) if self.cautious else nearest
+        further = self._probe(nearest) if self.cautious else nearest
         return nearest if further is nearest else self._descend(further)
 
     def at(self, logs: Vector, near: Point | None = None) -> Point:
         return self.criterion(np.clip(logs, self.low, self.high), near)
 
     def moving(self, here: Point) -> Mask:
-        """The parameters that have a slope to go down."""
-        gradient = here.height.gradient
+        """The parameters whose gradient is not zero and does not point beyond a bound."""
+        gradient = here.criterion.gradient
         return (np.abs(gradient) > self.flat) & np.where(
             gradient > 0, here.logs > self.low, here.logs < self.high
         )
@@ -94,7 +94,7 @@ class PenaltySearch(NamedTuple):
         for count in progress(range(MOST_STEPS), None, "Choosing penalties"):
             steps = self._steps(here, self.cautious and count < CAUTIOUS_STEPS)
             tried = (self.at(here.logs + step, here) for step in steps)
-            lower = next((point for point in tried if point.height.value < here.height.value), None)
+            lower = next((point for point in tried if point.criterion.value < here.criterion.value), None)
             if lower is None:
                 break
             here = lower
@@ -104,11 +104,12 @@ class PenaltySearch(NamedTuple):
         """The steps to try, in order. There are none at a minimum.
 
         A cautious search goes down the gradient where the criterion curves downwards or Newton's step fails,
-        which keeps to the nearest valley. Otherwise a negative curvature is mirrored.
+        which keeps to the nearest minimum. Otherwise a negative curvature is mirrored.
         """
         if not (moving := self.moving(here)).any():
             return
-        gradient, hessian = here.height.gradient * moving, self.criterion.curvature(here.height)
+        gradient = here.criterion.gradient * moving
+        hessian = self.criterion.curvature(here.criterion)
         # A parameter that is at its minimum must follow the others, or they would take turns.
         moving |= (hessian.diagonal() > GENTLE) & (here.logs > self.low) & (here.logs < self.high)
         step = np.zeros_like(gradient)
@@ -129,12 +130,12 @@ class PenaltySearch(NamedTuple):
         while np.abs(step := step / 2).max() > SHORTEST_STEP:
             yield step
 
-    def _stride(self, here: Point) -> Point:
-        """Raise each penalty in turn while that helps, so that a shallow dip holds no curve back."""
-        for stride in STRIDE * np.eye(len(here.logs)):
-            for _ in range(MOST_STRIDES):
-                there = self.at(here.logs + stride)
-                if not there.height.value < here.height.value - LEAST_GAIN:
+    def _probe(self, here: Point) -> Point:
+        """Raise each penalty in turn while that helps, to escape a shallow local minimum."""
+        for step in PROBE_STEP * np.eye(len(here.logs)):
+            for _ in range(MOST_PROBES):
+                there = self.at(here.logs + step)
+                if not there.criterion.value < here.criterion.value - LEAST_GAIN:
                     break
                 here = there
         return here

@@ -65,7 +65,7 @@ def additive_statistics(
     point, penalties, family = chosen.point, smoother.penalties, chosen.family
     estimated = np.ones(len(point.logs), dtype=bool)
     estimated[: len(penalties.each)] = penalties.chosen
-    uncertainty = Uncertainty(estimated, point.height.hessian / 2, point.moves)
+    uncertainty = Uncertainty(estimated, point.criterion.hessian / 2, point.jacobian)
     pairs = zip(penalties.each, smoother.sizes.tolist(), strict=True)
     logs = np.log(
         [*smoother.sizes, *([getattr(family, "theta", math.inf)] if family.estimates_theta else [])]

@@ -22,8 +22,8 @@ from formulasmooth._models.mixed.components import LEAST_SD, Layout, PrincipalAx
 TOLERANCE = 1e-9  # a fall in deviance this small would move the estimates by 3e-5 standard errors
 MOST_STEPS = 100  # a guard against an endless loop: an ordinary fit takes under 10
 SECANT_STEPS = 40  # a search that needs more has strayed too far from the coordinates of its start
-RIVAL_STEPS = 15  # a further search that is still behind after so many is lost on a plateau
-SETTLED = 1e-5  # nor can it win once Newton's method promises a smaller fall than this
+RIVAL_STEPS = 15  # a further search that is still worse after so many is in a flat region
+SETTLED = 1e-5  # nor can it do better once Newton's method predicts a smaller fall than this
 MOST_HALVINGS = 20  # a millionth of a step that does not help will not help when it is shorter
 LONGEST_STEP = 2.0  # in a coordinate's units; the quadratic model means nothing further out
 LEAST_CURVATURE = 1e-8  # a direction that is flatter is not identified
@@ -114,7 +114,7 @@ class MixedCriterion(Protocol):
     ) -> Candidate | None:
         """Evaluate it, perhaps starting from a point nearby. None says that it cannot be computed there.
 
-        With ``rough``, only the value and gradient must be exact, and ``near`` may lend its information.
+        With ``rough``, only the value and gradient must be exact, and ``near``'s information may be reused.
         """
 
 
@@ -146,9 +146,11 @@ class SearchEnd(NamedTuple):
 def minimise(criterion: MixedCriterion, point: Candidate, rival: float | None = None) -> SearchEnd:
     """Descend from a start.
 
-    A search that has a ``rival`` minimum to beat keeps to its own valley, and gives up if it stays behind.
+    A search that has a ``rival`` minimum to beat seeks the nearest minimum, and stops if it stays worse.
     """
-    scoring, exact, last = rival is None, False, np.inf
+    scoring = rival is None
+    exact = False  # whether differences of the gradient give the Hessian
+    last = np.inf
     for count in progress(range(MOST_STEPS), None, "Iterating"):
         if scoring and (better := _scored(criterion, point)):
             point = better
@@ -176,7 +178,8 @@ def minimise(criterion: MixedCriterion, point: Candidate, rival: float | None = 
             return SearchEnd(point, True, True)
         if better is None and exact:
             break
-        point, last, exact = better or point, fall, exact or stalled
+        point, last = better or point, fall
+        exact = exact or stalled
     return SearchEnd(point, False, True)
 
 
@@ -201,7 +204,8 @@ def approached(criterion: MixedCriterion, start: Candidate) -> Candidate:
         else:
             break
         point, position = trial, position + step
-        change, expected = start.gradient_at(point, position) - gradient, hessian @ step
+        change = start.gradient_at(point, position) - gradient
+        expected = hessian @ step
         if change @ step > LEAST_CURVATURE * (step @ step):
             hessian += np.outer(change, change) / (change @ step)
             hessian -= np.outer(expected, expected) / (expected @ step)

@@ -78,7 +78,8 @@ class LaplaceDeviance:
         if count and isinstance(family, NegativeBinomial):
             family = family.at(math.exp(extras[0]))
         components = [PrincipalAxes.of(root) for root in roots]
-        scales, fixed = self.layout.scales(components), self.columns.dense @ extras[count:] + self.offset
+        scales = self.layout.scales(components)
+        fixed = self.columns.dense @ extras[count:] + self.offset
         try:
             with np.errstate(all="ignore"):  # a step too far overflows, and is then halved
                 mode = self._mode(family, scales, fixed, near.solution if near else None)
@@ -130,9 +131,9 @@ class LaplaceDeviance:
         components: Sequence[PrincipalAxes],
         extras: Vector,
         mode: Mode,
-        lender: Candidate | None,
+        earlier: Candidate | None,
     ) -> Candidate:
-        """The information costs most when there are many columns, so it may come from a ``lender``."""
+        """The information costs most when there are many columns, so an ``earlier`` one's may be reused."""
         layout, random, x, observed = self.layout, self.random, self.columns.dense, mode.factor
         factor, weight_slopes = observed, mode.weight_slopes
         if weight_slopes is None:  # with a canonical link, the weights are the variance function
@@ -140,22 +141,23 @@ class LaplaceDeviance:
         else:
             factor = penalised_products(random, mode.weights).eliminate(1.0, observed.scales)
         variances = factor.unit_variances(random)
-        pull = variances * weight_slopes  # the derivative of the log-determinant in each row's eta
-        adjoint = observed.solve(observed.scaled(random.sums(pull), transposed=True))
+        eta_gradient = variances * weight_slopes  # of the log-determinant, in each row's eta
+        adjoint = observed.solve(observed.scaled(random.sums(eta_gradient), transposed=True))
         shift = random.times(observed.scaled(adjoint))
-        extra_slopes = (pull - mode.curvatures * shift - 2 * mode.scores) @ x
+        extra_slopes = (eta_gradient - mode.curvatures * shift - 2 * mode.scores) @ x
 
         u, traces = split(mode.coefficients, layout.shapes)[0], factor.explained()
         slopes = []
         for trace, own, other in zip(traces, u, split(adjoint, layout.shapes)[0], strict=True):
             slopes.append(trace - own.T @ own + (own.T @ other + other.T @ own) / 2)
-        if lender:
-            information, directions = lender.information, lender.directions
-            triangle = lender.solution.fixed_triangle * math.sqrt(2)
+        if earlier:
+            information, directions = earlier.information, earlier.directions
+            triangle = earlier.solution.fixed_triangle * math.sqrt(2)
         else:
             information, directions, triangle = self._information(components, mode, u)
         log_determinant = factor.log_determinant()
-        value, penalty = mode.deviance + log_determinant, dot(mode.coefficients, mode.coefficients)
+        value = mode.deviance + log_determinant
+        penalty = dot(mode.coefficients, mode.coefficients)
 
         count, size = family.extra_parameters, abs(value)
         if count and isinstance(family, NegativeBinomial):
@@ -166,8 +168,9 @@ class LaplaceDeviance:
             mixed = family.mixed_derivatives(y, mode.eta)[0]
             slope = dot(prior, variances * mixed.information[0] + shift * mixed.score[0]) - 2 * first
             extra_slopes = np.r_[slope, extra_slopes]
-            if not lender:
-                directions, at = block_diag(1.0, directions), len(information) - x.shape[1]
+            if not earlier:
+                directions = block_diag(1.0, directions)
+                at = len(information) - x.shape[1]
                 information = np.insert(np.insert(information, at, 0, axis=0), at, 0, axis=1)
                 information[at, at] = 2 * abs(second)
         coefficients = np.concatenate([observed.scaled(mode.coefficients), extras[count:]])

@@ -70,7 +70,8 @@ class ProfiledDeviance:
         squares = total - dot(solved, right)
         if not squares > LEAST_RESIDUAL * total:
             return None
-        dispersion, determinant = squares / df, factor if self.reml else factor.without_last(p)
+        dispersion = squares / df
+        determinant = factor if self.reml else factor.without_last(p)
         value = determinant.log_determinant() - log_weights + df * (1 + math.log(2 * math.pi * dispersion))
 
         u, _ = split(solved, layout.shapes)

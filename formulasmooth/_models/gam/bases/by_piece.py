@@ -71,7 +71,7 @@ class BasisByPiece(PenalisedBasis):
         """
         polynomials, u = self.functions.polynomials, np.linspace(0, 1, parts + 1)
         ends = np.abs(Places(np.zeros(len(u), np.intp), u, 1 - u).terms().T @ polynomials).sum(axis=2)
-        bend = 6 * np.abs(np.diff(polynomials / BINOMIALS, 2, axis=1)).max(axis=1).sum(axis=1)
-        bounds = np.maximum(ends[:, :-1], ends[:, 1:]) + bend[:, None] / (8 * parts**2)
+        curvature = 6 * np.abs(np.diff(polynomials / BINOMIALS, 2, axis=1)).max(axis=1).sum(axis=1)
+        bounds = np.maximum(ends[:, :-1], ends[:, 1:]) + curvature[:, None] / (8 * parts**2)
         bounds[-2:] = np.inf  # the lines beyond the knots have no end
         return bounds

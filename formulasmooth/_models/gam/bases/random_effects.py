@@ -27,14 +27,14 @@ class Indicators:
 
     def locate(self, values: Sequence[Vector]) -> tuple[Positions, Vector]:
         """Each row's one column, and its value there. A row of no known level, with code -1, has value 0."""
-        column, height = np.zeros(len(values[0]), np.intp), np.ones(len(values[0]))
+        column, entry = np.zeros(len(values[0]), np.intp), np.ones(len(values[0]))
         for j, x in reversed(list(enumerate(values))):
             if count := self.levels[j]:
                 column = column * count + np.maximum(x, 0).astype(np.intp)
-                height = height * (x >= 0)
+                entry = entry * (x >= 0)
             elif j != self.along:
-                height = height * x
-        return column, height
+                entry = entry * x
+        return column, entry
 
     def fill(self, located: tuple[Positions, Vector], rows: Any, out: Matrix) -> None:
         out[:] = 0

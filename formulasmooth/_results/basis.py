@@ -8,10 +8,10 @@ from typing import Any, cast
 import pandas as pd
 
 from formulasmooth._base.choices import CovarianceName
-from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, Facts, Notes, Text
 from formulasmooth._report.numbers import degrees
 from formulasmooth._report.summary import Summary, coefficient_table
+from formulasmooth._results import coefficients
 from formulasmooth._results.regression import Regression
 from formulasmooth._results.summary_blocks import leverage_summary
 from formulasmooth._state.aliases import alias_notes
@@ -22,18 +22,11 @@ from formulasmooth._state.influence import dfbetas_table
 
 
 class BasisFit(Regression):
-    """A regression with coefficients.
+    """A regression with coefficients. ``summary`` takes the choice of covariance that ``tidy`` describes."""
 
-    ``tidy``, ``confint``, ``vcov`` and ``summary`` take the same choice of covariance:
-
-    - ``cov="HC0"`` to ``"HC3"``, for unequal variances. R: ``sandwich::vcovHC``.
-    - ``cluster="column"``, or a Series or array of labels, for rows correlated in groups.
-      R: ``sandwich::vcovCL``. ``cov="HC0"`` leaves out its correction for the number of coefficients.
-      Tests and limits use t on the number of clusters less one.
-    - ``cluster=["firm", "year"]``, for rows correlated in several ways. The df are the fewest of any way.
-    - ``cov="HAC"``, for rows in time order. R: ``sandwich::vcovHAC``.
-      With ``lags=``, R: ``sandwich::NeweyWest(prewhite=FALSE)``.
-    """
+    tidy = coefficients.tidy
+    confint = coefficients.confint
+    vcov = coefficients.vcov
 
     @property
     def _coefficients(self) -> Coefficients:
@@ -60,55 +53,6 @@ class BasisFit(Regression):
         ([21.6, 60.72], [21.6, 60.72])
         """
         return model_matrix(self._state, new)
-
-    @tabular
-    def tidy(
-        self,
-        *,
-        level: float | None = None,
-        cov: CovarianceName | None = None,
-        cluster: Any = None,
-        lags: int | None = None,
-    ) -> pd.DataFrame:
-        """A row per coefficient: ``estimate``, ``std_error``, ``statistic``, ``p_value``. R: ``broom::tidy``.
-
-        Parameters
-        ----------
-        level : float, optional
-            Add ``lower`` and ``upper``: the limits that ``confint`` gives for this coverage.
-
-        Examples
-        --------
-        >>> fs.lm("dist ~ speed", fs.datasets.load("cars")).tidy(cov="HC3").round(3)
-                     estimate  std_error  statistic  p_value
-        term
-        (Intercept)   -17.579      5.932     -2.964    0.005
-        speed           3.932      0.428      9.198    0.000
-        """
-        tests = estimates_of(self._state, cov, cluster, lags).tests()
-        table = pd.DataFrame(tests._asdict(), index=self._coefficients.index())
-        if level is not None:
-            table[["lower", "upper"]] = self.confint(level, cov=cov, cluster=cluster, lags=lags).to_numpy()
-        return table
-
-    @tabular
-    def confint(
-        self,
-        level: float = 0.95,
-        *,
-        cov: CovarianceName | None = None,
-        cluster: Any = None,
-        lags: int | None = None,
-    ) -> pd.DataFrame:
-        """Confidence limits for the coefficients: ``lower`` and ``upper``. R: ``confint``."""
-        return estimates_of(self._state, cov, cluster, lags).limits(level)
-
-    def vcov(
-        self, *, cov: CovarianceName | None = None, cluster: Any = None, lags: int | None = None
-    ) -> pd.DataFrame:
-        """The covariance matrix of the coefficients. R: ``vcov``."""
-        root, coefficients = estimates_of(self._state, cov, cluster, lags).root, self._coefficients
-        return pd.DataFrame(root @ root.T, index=coefficients.index(), columns=list(coefficients.names))
 
     def summary(
         self, *, cov: CovarianceName | None = None, cluster: Any = None, lags: int | None = None

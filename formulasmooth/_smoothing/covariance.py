@@ -1,17 +1,18 @@
-"""Sandwich covariances of coefficients, and the Wald test.
+"""The covariance of a total of scores, which is the meat of a sandwich, and the Wald test.
 
-Each covariance is returned as a root, a matrix M with ``M M'`` the covariance of the smoother's
-coefficients. Standard errors and tests from a root lose half as many digits.
+Each covariance is returned as a root, a matrix M with ``M M'`` the covariance. Standard errors and tests
+from a root lose half as many digits.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
 from formulasmooth._base.threads import blocks, each
-from formulasmooth._numerics.qr import each_block, run_blocks
-from formulasmooth._numerics.rank import column_norms, unshift
+from formulasmooth._numerics.qr import each_block, run_blocks, stack, triangle_of
+from formulasmooth._numerics.rank import column_norms
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.newey_west import Run
 
@@ -23,8 +24,48 @@ ANDREWS_CONSTANT = 1.3221  # of the quadratic spectral kernel's best bandwidth; 
 SINGULAR = 1e-13  # a direction this short beside the longest is rounding error
 
 
-def _scores(smoother: BasisSmoother, residuals: Vector, rows: Any) -> Matrix:
-    return smoother.rotated(smoother.points[rows]) * (smoother.weights[rows] * residuals[rows])[:, None]
+class Scores(NamedTuple):
+    """Each row's term in a fit's estimating equations. They are made a block of rows at a time."""
+
+    of: Callable[[Any], Matrix]  # from a slice or positions, a row of ``rank`` scores for each
+    rank: int
+    shape: tuple[int, ...]  # of the matrix that is read to make them, which sets the size of a block
+    order: Positions | None = None  # in which the rows are quickest to read
+    hat: Callable[[], Vector] | None = None  # if each row is one residual of a weighted least squares fit
+
+    @classmethod
+    def linear(cls, smoother: BasisSmoother, root: Matrix, residuals: Vector) -> "Scores":
+        """Those of weighted least squares: each point times the root, its weight and its residual."""
+
+        def of(rows: Any) -> Matrix:
+            scale = smoother.weights[rows] * residuals[rows]
+            return smoother.rotated(smoother.points[rows], root) * scale[:, None]
+
+        return cls(of, root.shape[1], smoother.points.shape, smoother.order)
+
+    @classmethod
+    def held(cls, matrix: Matrix) -> "Scores":
+        """Scores that are at hand for all the rows."""
+        return cls(lambda rows: matrix[rows].copy(), matrix.shape[1], matrix.shape)
+
+    def triangle(self, scale: Vector | None = None) -> Matrix:
+        """The transposed root for independent rows, each of whose scores may be scaled."""
+
+        def of_block(rows: Any) -> Matrix:
+            block = self.of(rows)
+            return triangle_of(block if scale is None else np.multiply(block, scale[rows, None], out=block))
+
+        return stack(each_block(of_block, self.shape, self.order))
+
+    def whole(self) -> Matrix:
+        """All the scores, in Fortran order."""
+        out = np.empty((self.shape[0], self.rank), order="F")
+
+        def fill(rows: slice) -> None:
+            out[rows] = self.of(rows)
+
+        run_blocks(fill, self.shape)
+        return out
 
 
 def totals_by(codes: Positions, values: Matrix, count: int) -> Matrix:
@@ -38,54 +79,41 @@ def totals_by(codes: Positions, values: Matrix, count: int) -> Matrix:
     return csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)), (count, len(codes))) @ values
 
 
-def cluster_sums(smoother: BasisSmoother, residuals: Vector, codes: Positions, count: int) -> Matrix:
+def cluster_sums(scores: Scores, codes: Positions, count: int) -> Matrix:
     """The total of the rows' scores in each cluster."""
-    rank = smoother.root.shape[1]
-    require_memory(2 * count * rank, f"A covariance over {count} clusters", "Use fewer clusters.")
-    if rank <= NARROW:
-        scores = np.empty((len(codes), rank), order="F")
-
-        def fill(rows: slice) -> None:
-            scores[rows] = _scores(smoother, residuals, rows)
-
-        run_blocks(fill, smoother.points.shape)
-        return totals_by(codes, scores, count)
+    require_memory(2 * count * scores.rank, f"A covariance over {count} clusters", "Use fewer clusters.")
+    if scores.rank <= NARROW:
+        return totals_by(codes, scores.whole(), count)
 
     def of_block(rows: Any) -> tuple[Positions, Matrix]:
         present, local = np.unique(codes[rows], return_inverse=True)
-        return present, totals_by(local, _scores(smoother, residuals, rows), len(present))
+        return present, totals_by(local, scores.of(rows), len(present))
 
-    sums = np.zeros((count, rank))
-    for present, part in each_block(of_block, smoother.points.shape, smoother.order):
+    sums = np.zeros((count, scores.rank))
+    for present, part in each_block(of_block, scores.shape, scores.order):
         sums[present] += part
     return sums
 
 
-def run_of(smoother: BasisSmoother, residuals: Vector, lags: int) -> Run:
+def run_of(scores: Scores, lags: int) -> Run:
     """These rows' part in Newey and West's covariance. R: ``sandwich::NeweyWest(prewhite=FALSE)``."""
-    parts = blocks(len(residuals), max(RUN_ROWS, 8 * lags))
-    return Run.merge(list(each(lambda rows: Run.of(_scores(smoother, residuals, rows), lags), parts)))
+    parts = blocks(scores.shape[0], max(RUN_ROWS, 8 * lags))
+    return Run.merge(list(each(lambda rows: Run.of(scores.of(rows), lags), parts)))
 
 
-def andrews(smoother: BasisSmoother, residuals: Vector, intercept: bool) -> tuple[Matrix, float]:
+def andrews(rows: Scores, back: Matrix, edf: float) -> tuple[Matrix, float]:
     """The root and the bandwidth for rows that may be correlated with their neighbours in order.
 
-    The weights are Andrews's (1991) quadratic spectral ones. R: ``sandwich::vcovHAC``.
+    The weights are Andrews's (1991) quadratic spectral ones. The scores times ``back`` are those of the
+    coefficients that choose the bandwidth. R: ``sandwich::vcovHAC``.
     """
     from scipy.fft import irfft, next_fast_len, rfft
 
-    n, rank = len(residuals), smoother.root.shape[1]
-    if not rank:
-        return smoother.root, 0.0
-    require_memory(2 * n * rank, "A HAC covariance", "Use fewer rows or terms.")
-    scores = np.empty((rank, n))
-
-    def fill(rows: slice) -> None:
-        scores[:, rows] = _scores(smoother, residuals, rows).T
-
-    run_blocks(fill, smoother.points.shape)
-    bandwidth = _andrews_bandwidth(smoother, scores, intercept)
-    edf = np.square(smoother.factor.x @ smoother.root).sum()
+    if not rows.rank:
+        return np.empty((0, 0)), 0.0
+    require_memory(2 * (n := rows.shape[0]) * rows.rank, "A HAC covariance", "Use fewer rows or terms.")
+    scores = rows.whole().T
+    bandwidth = _andrews_bandwidth(scores, back)
     kernel = _quadratic_spectral(np.arange(1, n) / bandwidth) * n / (n - edf)
     size = next_fast_len(n + len(kernel), real=True)
     response = 2 * rfft(kernel, size).real - kernel[0]  # of the kernel mirrored about lag 0
@@ -93,7 +121,7 @@ def andrews(smoother: BasisSmoother, residuals: Vector, intercept: bool) -> tupl
         list(each(lambda row: scores @ irfft(rfft(row, size) * response, size)[:n], list(scores)))
     )
     values, vectors = np.linalg.eigh(meat)
-    return smoother.root @ (vectors * np.sqrt(np.maximum(values, 0))), bandwidth
+    return vectors * np.sqrt(np.maximum(values, 0)), bandwidth
 
 
 def _quadratic_spectral(lag: Vector) -> Vector:
@@ -102,13 +130,8 @@ def _quadratic_spectral(lag: Vector) -> Vector:
     return kernel[: np.flatnonzero(np.abs(kernel) > LEAST_KERNEL_WEIGHT)[-1] + 1]
 
 
-def _andrews_bandwidth(smoother: BasisSmoother, scores: Matrix, intercept: bool) -> float:
-    """From an AR(1) fit to the score of each of the model's own columns, the intercept aside."""
-    kept = smoother.root.any(axis=1)
-    root = unshift(smoother.root, smoother.factor.shift)[kept]
-    scale = column_norms(root.T)
-    back = np.linalg.pinv(root / scale[:, None]) / scale  # a ridge fit's root need not be square
-    back = back[:, 1:] if intercept and len(back) > 1 else back
+def _andrews_bandwidth(scores: Matrix, back: Matrix) -> float:
+    """From an AR(1) fit to the score of each coefficient (Andrews 1991, equation 6.4)."""
     before, after = scores[:, :-1], scores[:, 1:]
 
     def covariance(a: Matrix, b: Matrix) -> Vector:

@@ -17,12 +17,14 @@ from formulasmooth._formula.groups import sorted_codes
 from formulasmooth._formula.labels import tidy
 from formulasmooth._formula.untidy import refuse_lookalike_groups
 from formulasmooth._numerics.group_columns import is_nested
-from formulasmooth._numerics.qr import each_block, triangle_of
-from formulasmooth._numerics.rank import unshift
+from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._smoothing.covariance import cluster_sums, totals_by
+from formulasmooth._state.equations import Equations
+from formulasmooth._state.fit import FitState
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory
+from formulasmooth._state.workings import RandomEffects
 
 MOST_WAYS = 8  # each further way doubles the work, and a longer list of text is a label for each row
 ROUNDING = 1e-10  # a negative eigenvalue this small beside the largest is zero but for rounding error
@@ -37,35 +39,31 @@ class CellScores(NamedTuple):
     df_residual: float  # for the correction of HC1
 
 
-def clustered(
-    state: RegressionState, cluster: Any, kind: str | None
-) -> tuple[Matrix, str, float, Mask | None]:
-    """A root of the covariance, its name, its df, and the random effects that it counts as errors.
+def clustered(equations: Equations, cluster: Any, kind: str | None) -> tuple[Matrix, str, float]:
+    """A root of the covariance, its name and its df.
 
     R: ``sandwich::vcovCL``. With absorbed factors, the corrections and the df are fixest's.
     """
+    state = equations.state
     ways, absorbed = _ways(state, cluster), bool(state.design.absorbed)
     # As in R's sandwich, a glm is by default not corrected for the number of coefficients.
     kind = kind or ("HC1" if state.method.additive_errors or absorbed else "HC0")
     arguments = {"cluster" + f" {way + 1}" * (way > 0): each for way, each in enumerate(ways)}
-    nested = _nested_effects(state, arguments) if state.workings.random else None
+    random = equations.random
+    nested = equations.nested(_within_one(state, random, arguments)) if random else None
 
-    def of_rows(rows: FittedRows, *given: Any) -> CellScores:
-        codes, labels = zip(*(_clusters(rows.source, each) for each in given), strict=True)
+    def of_part(part: InMemory, *given: Any) -> CellScores:
+        codes, labels = zip(*(_clusters(part, each) for each in given), strict=True)
         cell, count = _intersection(codes)
         of_cell = [np.arange(count)]
         if len(codes) > 1:
             example = np.empty(count, np.intp)
             example[cell] = np.arange(len(cell))
             of_cell = [each[example] for each in codes]
-        smoother, residuals = state.workings.basis_on(rows), rows.working_residuals
-        if state.workings.random:
-            estimates = state.workings.basis.estimates
-            residuals = residuals + state.workings.random.effects(smoother.points, estimates, nested)
-        sums = cluster_sums(smoother, residuals, cell, count)
-        return CellScores(list(labels), of_cell, sums, _residual_df(state, codes))
+        sums = cluster_sums(equations.scores(part, nested), cell, count)
+        return CellScores(list(labels), of_cell, sums, _residual_df(equations, codes))
 
-    cells = state.workings.reduce(of_rows, _merged, **arguments)
+    cells = state.source.reduce(of_part, _merged, **arguments)
     counts = [len(labels) for labels in cells.labels]
     for way, count in zip(ways, counts, strict=True):
         if count < 2:
@@ -74,43 +72,43 @@ def clustered(
         raise Error('No degrees of freedom are left for the correction of HC1. Use cov="HC0".')
     correction = (state.n - 1) / cells.df_residual if kind == "HC1" else 1
     parts = list(_signed_roots(cells, min(counts) if absorbed else None))
-    root = (
-        state.workings.basis.root @ parts[0][1].T if len(parts) == 1 else _combined(state, parts, _by(ways))
-    )
+    meat = parts[0][1].T if len(parts) == 1 else _combined(equations, parts, _by(ways))
     normal = absorbed and math.isinf(state.statistics.dispersion_df)
     name = f"clustered{_by(ways)} ({' and '.join(map(str, counts))} clusters, {kind})"
     name += "" if normal else f", with tests on {min(counts) - 1} df"
-    return root * math.sqrt(correction), name, math.inf if normal else min(counts) - 1, nested
+    return (
+        equations.completed(meat * math.sqrt(correction), nested),
+        name,
+        math.inf if normal else min(counts) - 1,
+    )
 
 
-def _residual_df(state: RegressionState, clusters: Sequence[Positions]) -> float:
+def _residual_df(equations: Equations, clusters: Sequence[Positions]) -> float:
     """The df in HC1's correction. As in fixest, an absorbed factor nested in the clusters is not counted."""
-    if not state.design.absorbed:
-        return state.df_residual
-    size = state.workings.basis.root.shape[1] + 1
+    if not (state := equations.state).design.absorbed:
+        return equations.df_residual
+    size = equations.root.shape[1] + 1
     for levels in map(state.frame.rows.codes, state.design.absorbed):
         if not any(is_nested(levels, codes) for codes in clusters):
             size += int(np.count_nonzero(np.bincount(levels))) - 1
     return state.n - size
 
 
-def _nested_effects(state: RegressionState, ways: dict[str, Any]) -> Mask:
-    """Which coefficients are random effects whose rows all lie in one cluster of some kind."""
-    assert state.workings.random
-    random = state.workings.random.variances > 0
+def _within_one(state: RegressionState, random: RandomEffects, ways: dict[str, Any]) -> Mask:
+    """For each way and each of the smoother's coefficients, whether it is a random effect of one cluster."""
 
-    def of_rows(rows: FittedRows, *given: Any) -> pd.DataFrame:
-        points = state.workings.basis_on(rows).points
-        found = each_block(lambda block: np.argwhere(points[block] * random) + [block.start, 0], points.shape)
-        row, column = np.vstack(list(found)).T
-        clusters = (_clusters(rows.source, each) for each in given)
-        labels = {way: _spelt(own)[codes[row]] for way, (codes, own) in enumerate(clusters)}
-        return pd.DataFrame(labels, index=column).reset_index().drop_duplicates().set_index("index")
+    def of_rows(rows: FittedRows, *given: Any) -> list[pd.DataFrame]:
+        (row, effect), pairs = random.entries(rows), []
+        for codes, labels in (_clusters(rows.source, each) for each in given):
+            own, cluster = np.divmod(pd.unique(effect * len(labels) + codes[row]), len(labels))
+            pairs.append(pd.DataFrame({"effect": own, "cluster": _spelt(labels)[cluster]}))
+        return pairs
 
-    within_one = (state.workings.reduce(of_rows, pd.concat, **ways).groupby(level=0).nunique() == 1).any(
-        axis=1
-    )
-    return np.isin(np.arange(len(random)), within_one.index[within_one])
+    def merged(parts: Sequence[list[pd.DataFrame]]) -> list[pd.DataFrame]:
+        return [pd.concat(way).drop_duplicates() for way in zip(*parts, strict=True)]
+
+    found = state.workings.reduce(of_rows, merged, **ways)
+    return np.array([np.bincount(pairs["effect"], minlength=random.size) == 1 for pairs in found])
 
 
 def _spelt(labels: Iterable[Any]) -> pd.Index:
@@ -120,7 +118,7 @@ def _spelt(labels: Iterable[Any]) -> pd.Index:
     )
 
 
-def _ways(state: RegressionState, cluster: Any) -> list[Any]:
+def _ways(state: FitState, cluster: Any) -> list[Any]:
     """Each kind of cluster. A list holds column names or arrays, unless it has a label for each row."""
     if isinstance(cluster, pd.DataFrame):
         cluster = [column for _, column in cluster.items()]
@@ -140,7 +138,7 @@ def _ways(state: RegressionState, cluster: Any) -> list[Any]:
     return list({each if isinstance(each, str) else id(each): each for each in cluster}.values())
 
 
-def _names_a_way(each: Any, state: RegressionState) -> bool:
+def _names_a_way(each: Any, state: FitState) -> bool:
     return (
         each in state.call.table.names
         if isinstance(each, str)
@@ -199,12 +197,12 @@ def _signed_roots(cells: CellScores, fewest: int | None) -> Iterator[tuple[int, 
             yield (-1) ** (size + 1), triangle_of(sums) * math.sqrt(count / (count - 1))
 
 
-def _combined(state: RegressionState, parts: Sequence[tuple[int, Matrix]], by: str) -> Matrix:
+def _combined(equations: Equations, parts: Sequence[tuple[int, Matrix]], by: str) -> Matrix:
     """The root of a signed sum. One that is no covariance loses its negative eigenvalues, as in fixest."""
-    smoother, meat = state.workings.basis, sum(sign * part.T @ part for sign, part in parts)
+    meat = sum(sign * part.T @ part for sign, part in parts)
     values, vectors = np.linalg.eigh(meat)
     if values.min(initial=0) >= -ROUNDING * max(np.square(part).sum() for _, part in parts):
-        return smoother.root @ (vectors * np.sqrt(np.maximum(values, 0)))
+        return vectors * np.sqrt(np.maximum(values, 0))
     if values[-1] <= 0:
         raise Error(
             f"The estimate of the variance clustered{by} is negative, so it gives no standard errors. That "
@@ -215,6 +213,6 @@ def _combined(state: RegressionState, parts: Sequence[tuple[int, Matrix]], by: s
         "zero, which widens the errors. This is common with few clusters, or with a term for each cluster; "
         "absorb such a factor, or cluster in one way."
     )
-    root = unshift(smoother.root, smoother.factor.shift)
+    _, root, back = equations.reported()
     values, vectors = np.linalg.eigh(root @ meat @ root.T)
-    return unshift(vectors * np.sqrt(np.maximum(values, 0)), -smoother.factor.shift)
+    return back @ (vectors * np.sqrt(np.maximum(values, 0)))

@@ -1,7 +1,6 @@
 """The likelihood as a part of a regression, and the per-row statistics that it defines."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import cast
 
 import numpy as np
@@ -145,7 +144,3 @@ class Likelihood(ABC):
     def submodels(self, own: BasisSmoother, frame: ModelFrame | None, limits: Vector) -> Submodels:
         """The unpenalised models made of the fit's own columns, or of another frame's on the same rows."""
         raise NotImplementedError
-
-    def reweighted(self, root: Matrix, rows: Callable[[], FittedRows]) -> Matrix:
-        """A sandwich's root, corrected for any dependence of the smoother's weights on the residuals."""
-        return root

@@ -55,6 +55,7 @@ class Method:
     loss: Loss = Loss()
     estimand: str = ""  # what a prediction estimates, if it is not the mean
     form: Callable[..., Any] | None = None  # the class of its ``LinearForm``, if it has one of its own
+    equations: Callable[..., Any] | None = None  # from the state, its ``Equations``, if not a smoother's
     curve: Callable[..., Any] | None = None  # what a plot calls in place of ``predict``, with the state first
     # Given the state, the kinds of plot that only this model has. Each takes the state, Axes and options.
     plots: Callable[[Any], Mapping[str, Callable[..., Any]]] | None = None

@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
+from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
 from formulasmooth._formula import Design, DesignRows, Table
 from formulasmooth._formula.language.syntax import Node
 from formulasmooth._formula.values import as_factor
@@ -25,6 +25,20 @@ class RandomColumns:
 
     variances: Vector
 
+    @property
+    def size(self) -> int:
+        return len(self.variances)
+
+    def entries(self, rows: FittedRows) -> tuple[Positions, Positions]:
+        points, random = rows.smoother.points, self.variances > 0
+        found = each_block(lambda block: np.argwhere(points[block] * random) + [block.start, 0], points.shape)
+        row, effect = np.vstack(list(found)).T
+        return row, effect
+
+    def predicted(self, rows: FittedRows, nested: Mask) -> Vector:
+        smoother = cast(BasisSmoother, rows.smoother)
+        return self.effects(smoother.points, smoother.estimates, nested)
+
     def effects(self, points: Points, coefficients: Matrix, among: Mask | None = None) -> Matrix:
         """The random part of the linear predictor, or of one for each column of ``coefficients``."""
         used = np.flatnonzero(self.variances if among is None else among)
@@ -32,7 +46,6 @@ class RandomColumns:
         return np.concatenate(list(parts))
 
     def redrawn(self, rows: FittedRows, sigma: float, rng: np.random.Generator, count: int) -> Matrix:
-        """The change in the linear predictor under each of some new draws of the effects."""
         smoother = cast(BasisSmoother, rows.smoother)
         effects = sigma * np.sqrt(self.variances) * rng.standard_normal((count, len(self.variances)))
         return self.effects(smoother.points, (effects - smoother.estimates).T).T
@@ -43,11 +56,10 @@ class RandomColumns:
         return np.concatenate([np.empty(0), *parts])
 
     def completed(self, root: Matrix, smoother: BasisSmoother, sigma: float, nested: Mask | None) -> Matrix:
-        """A sandwich's root, with the variation of the random effects, which the residuals do not show.
+        """A nested effect was added to the residuals, so the sandwich has its variation already.
 
-        An effect that is ``nested`` in a cluster was added to the residuals, so the sandwich has its
-        variation already. Its own error then follows from the other coefficients' and from its conditional
-        variance. Any other effect b moves the estimates by ``inv(X'WX + penalty) lambda b``.
+        Its own error then follows from the other coefficients' and from its conditional variance.
+        Any other effect b moves the estimates by ``inv(X'WX + penalty) lambda b``.
         """
         nested = np.zeros(len(root), dtype=bool) if nested is None else nested
         rest = (self.variances > 0) & ~nested

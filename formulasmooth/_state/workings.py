@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
-from formulasmooth._base.arrays import Vector
+import numpy as np
+
+from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._formula import DesignRows, ModelFrame
 from formulasmooth._likelihood.families import Family
@@ -20,6 +22,28 @@ from formulasmooth._state.source import InMemory, RowSource
 R = TypeVar("R")
 
 
+class RandomEffects(Protocol):
+    """The random effects among the ``size`` coefficients of a smoother.
+
+    ``nested`` marks the effects whose rows all lie in one cluster.
+    """
+
+    @property
+    def size(self) -> int: ...
+
+    def entries(self, rows: FittedRows) -> tuple[Positions, Positions]:
+        """Each pair of a row and an effect that acts on it."""
+
+    def predicted(self, rows: FittedRows, nested: Mask) -> Vector:
+        """The part of the linear predictor that comes from the nested effects."""
+
+    def completed(self, root: Matrix, smoother: Any, sigma: float, nested: Mask | None) -> Matrix:
+        """A sandwich's root, with the variation of the other effects, which the residuals do not show."""
+
+    def redrawn(self, rows: FittedRows, sigma: float, rng: np.random.Generator, count: int) -> Matrix:
+        """The change in the linear predictor under each of some new draws of the effects."""
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Workings:
     """A likelihood of the rows and, unless the model has none, the linear smoother that it ends as."""
@@ -32,7 +56,7 @@ class Workings:
     of_coefficients: BasisSmoother | None = None  # if another smoother gives the coefficients
     points: Callable[[DesignRows], Any] | None = None  # rows as the smoother takes them, if not as they are
     robustness: Vector | None = None  # the factor on each row's weight, if the fit resists outliers
-    random: Any = None  # any random effects, which can be ``redrawn``
+    random: RandomEffects | None = None
     own: Any = None  # anything else that only this model's result reads
     sums: dict[Any, Vector] = field(default_factory=dict)  # what ``summed`` gives without a pass
 

@@ -15,6 +15,7 @@ from formulasmooth._base.public import respelt
 from formulasmooth._base.remedies import require_known
 from formulasmooth._formula import ModelFrame, Table
 from formulasmooth._models.classify.discriminant import Classes, Linear, Quadratic
+from formulasmooth._models.classify.equations import ClassEquations
 from formulasmooth._models.classify.logistic import Logistic
 from formulasmooth._models.classify.ordinal import Ordinal
 from formulasmooth._models.classify.parametric import Parametric
@@ -132,7 +133,7 @@ def method_of(call: Call) -> Method:
     """What the shared code must know of a classifier that works on the model matrix."""
     name = call.options["method"]
     if name in ("logistic", "ordinal"):
-        return Method(NAMES[name], additive_errors=False, unpenalised=True)
+        return Method(NAMES[name], additive_errors=False, unpenalised=True, equations=ClassEquations)
     return Method(
         NAMES[name],
         plots=_lda_plots if name == "lda" else None,

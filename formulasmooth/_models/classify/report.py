@@ -10,7 +10,7 @@ from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._models.classify.discriminant import Discriminant, Linear
 from formulasmooth._models.classify.logistic import Logistic
-from formulasmooth._report.blocks import Block, Facts, TableBlock
+from formulasmooth._report.blocks import Block, Facts, TableBlock, Text
 from formulasmooth._report.numbers import counted, number, together
 from formulasmooth._report.summary import coefficient_table
 from formulasmooth._smoothing.classes import harden
@@ -31,7 +31,7 @@ def settings_of(state: ClassifierState) -> list[tuple[str, str]]:
     return [*pairs, *state.method.settings]
 
 
-def estimate_blocks(state: ClassifierState) -> list[Block]:
+def estimate_blocks(state: ClassifierState, chosen: Estimates | None) -> list[Block]:
     """The axes of ``lda``, or the coefficients and the deviance of a likelihood."""
     if isinstance(state.rule, Linear) and state.rule.axis_names:
         axes, names = state.rule.axes, state.rule.axis_names
@@ -44,11 +44,14 @@ def estimate_blocks(state: ClassifierState) -> list[Block]:
         return []
     rule = state.rule
     facts = [("Residual deviance", f"{rule.deviance:.2f}"), ("AIC", f"{rule.deviance + 2 * rule.edf:.2f}")]
-    return [*([] if rule.separated else _coefficient_blocks(state)), Facts(facts, "Likelihood:")]
+    return [
+        *([] if rule.separated else _coefficient_blocks(state, chosen or Estimates(state))),
+        Facts(facts, "Likelihood:"),
+    ]
 
 
-def _coefficient_blocks(state: ClassifierState) -> list[Block]:
-    chosen, classes = Estimates(state), state.labels.index()
+def _coefficient_blocks(state: ClassifierState, chosen: Estimates) -> list[Block]:
+    classes, letter = state.labels.index(), "z" if np.isinf(chosen.df) else "t"
     tests = pd.DataFrame(chosen.tests()._asdict(), chosen.coefficients.index())
     if isinstance(state.rule, Logistic):
         parts = {f"Log odds of {each} against {classes[0]}:": tests.xs(each) for each in classes[1:]}
@@ -56,12 +59,13 @@ def _coefficient_blocks(state: ClassifierState) -> list[Block]:
         cuts = len(classes) - 1
         parts = {"Log odds of a higher class:": tests.iloc[:-cuts], "Cut-points:": tests.iloc[-cuts:]}
     tables = [
-        coefficient_table(list(part.index), *part.to_numpy().T, letter="z", title=title)  # type: ignore[misc]
+        coefficient_table(list(part.index), *part.to_numpy().T, letter=letter, title=title)  # type: ignore[misc]
         for title, part in parts.items()
         if len(part)
     ]
     last = max((i for i, table in enumerate(tables) if table.footer), default=0)  # one legend serves them all
-    return [table if i == last else table._replace(footer=[]) for i, table in enumerate(tables)]
+    blocks: list[Block] = [each if i == last else each._replace(footer=[]) for i, each in enumerate(tables)]
+    return [*blocks, Text([f"Standard errors: {chosen.name}"])] if chosen.name else blocks
 
 
 def notes_on(state: ClassifierState, by_lda: Callable[[], ClassifierState]) -> list[str]:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Positions
+from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, listing, proportion
 from formulasmooth._base.remedies import Undefined
 from formulasmooth._models.classify.discriminant import Discriminant, Linear
@@ -16,10 +17,11 @@ from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, Facts, TableBlock
 from formulasmooth._report.numbers import degrees, number
 from formulasmooth._report.summary import Summary
+from formulasmooth._results import coefficients
 from formulasmooth._results.fit import Fit, augmented, tuning_value
 from formulasmooth._smoothing.classes import harden, indicators
 from formulasmooth._state.classifier import ClassifierState
-from formulasmooth._state.estimates import Estimates, coefficients_of
+from formulasmooth._state.estimates import coefficients_of, estimates_of
 from formulasmooth._state.source import in_place
 
 LARGEST_TABLE = 20  # classes; a summary leaves out a larger confusion matrix
@@ -39,6 +41,9 @@ class ClassifierFit(Fit):
     """A fitted classifier. Probabilities come first, and ``predict`` hardens them into labels."""
 
     _state: ClassifierState
+    tidy = coefficients.tidy
+    confint = coefficients.confint
+    vcov = coefficients.vcov
 
     def _undefined(self, member: str, owners: str) -> Undefined:
         return Undefined(
@@ -297,34 +302,6 @@ class ClassifierFit(Fit):
         terms = pd.Index(self._state.design.column_names, name="term")
         return pd.DataFrame(estimates.to_numpy().reshape(len(others), -1).T, terms, others)
 
-    @tabular
-    def tidy(self, *, level: float | None = None) -> pd.DataFrame:
-        """A row per coefficient: ``estimate``, ``std_error``, ``statistic``, ``p_value``. R: ``broom::tidy``.
-
-        For ``logistic`` the rows go by class and then term. For ``ordinal`` the cut-points follow the slopes.
-
-        Examples
-        --------
-        >>> fit = fs.classify("gear ~ wt", fs.datasets.load("mtcars"), method="ordinal")
-        >>> fit.tidy().index.tolist()
-        ['wt', '3|4', '4|5']
-        """
-        chosen = Estimates(self._parametric("tidy"))
-        table = pd.DataFrame(chosen.tests()._asdict(), chosen.coefficients.index())
-        return table if level is None else pd.concat([table, self.confint(level)], axis=1)
-
-    def vcov(self) -> pd.DataFrame:
-        """The covariance matrix of the estimates of ``tidy``. R: ``vcov``."""
-        chosen = Estimates(self._parametric("vcov"))
-        return pd.DataFrame(
-            chosen.root @ chosen.root.T, chosen.coefficients.index(), chosen.coefficients.index()
-        )
-
-    @tabular
-    def confint(self, level: float = 0.95) -> pd.DataFrame:
-        """Wald limits for the estimates of ``tidy``: ``lower`` and ``upper``. R: ``confint.default``."""
-        return Estimates(self._parametric("confint")).limits(level)
-
     @property
     def deviance(self) -> float:
         """For ``logistic`` and ``ordinal``: minus twice the log-likelihood. R: ``deviance``."""
@@ -372,8 +349,15 @@ class ClassifierFit(Fit):
             return self._state.call.options if shared else {}
         return super()._kept_options(changes)
 
-    def summary(self) -> Summary:
-        """The method's settings and estimates, the confusion matrix, and training and leave-one-out error."""
+    def summary(
+        self, *, cov: CovarianceName | None = None, cluster: Any = None, lags: int | None = None
+    ) -> Summary:
+        """The method's settings and estimates, the confusion matrix, and training and leave-one-out error.
+
+        For ``logistic`` and ``ordinal``, the arguments choose the covariance, as in ``tidy``.
+        """
+        robust = not (cov is None and cluster is None and lags is None)
+        chosen = estimates_of(self._state, cov, cluster, lags) if robust else None
         approximate = self._state.family.has_likelihood and not self._state.rule.refits
         errors = [
             ("Training error", number(self.error_rate)),
@@ -391,7 +375,7 @@ class ClassifierFit(Fit):
         ]
         return self._summary(
             Facts(settings, "Classifier:"),
-            *estimate_blocks(self._state),
+            *estimate_blocks(self._state, chosen),
             *self._confusion_blocks(),
             Facts(errors, "\n".join(lead)),
         )

@@ -21,6 +21,7 @@ from formulasmooth._report.blocks import Block, Text
 from formulasmooth._report.numbers import counted
 from formulasmooth._results import basis
 from formulasmooth._results.basis import BasisFit
+from formulasmooth._results.coefficients import as_ratios
 from formulasmooth._results.fit import Undefined
 from formulasmooth._results.regression import GLANCE
 from formulasmooth._state.estimates import Estimates
@@ -106,35 +107,6 @@ class GlmFit(BasisFit):
         return (frame.y_levels or (0, 1))[1]
 
     @tabular
-    def tidy(
-        self,
-        *,
-        level: float | None = None,
-        exponentiate: bool = False,
-        cov: CovarianceName | None = None,
-        cluster: Any = None,
-        lags: int | None = None,
-    ) -> pd.DataFrame:
-        """A row per coefficient: ``estimate``, ``std_error``, ``statistic``, ``p_value``. R: ``broom::tidy``.
-
-        Parameters
-        ----------
-        level : float, optional
-            Add ``lower`` and ``upper``: the limits that ``confint`` gives for this coverage.
-        exponentiate : bool
-            Give odds ratios for the logit link, or ratios of means for the log link. As in broom, only
-            ``estimate`` and the limits change.
-
-        Examples
-        --------
-        >>> fit = fs.glm("am ~ wt", fs.datasets.load("mtcars"))
-        >>> float(fit.tidy(exponentiate=True).loc["wt", "estimate"].round(4))
-        0.0179
-        """
-        table = super().tidy(level=level, cov=cov, cluster=cluster, lags=lags)
-        return table.assign(**as_ratios(table.filter(["estimate", "lower", "upper"]), exponentiate))
-
-    @tabular
     def confint(
         self,
         level: float = 0.95,
@@ -167,15 +139,11 @@ class GlmFit(BasisFit):
         if one_of("method", method, (None, "profile", "wald")) == "profile" and robust:
             raise Error('A profile likelihood cannot use a robust covariance. Use method="wald".')
         if robust or method == "wald":
-            return as_ratios(super().confint(level, cov=cov, cluster=cluster, lags=lags), exponentiate)
+            return super().confint(level, exponentiate=exponentiate, cov=cov, cluster=cluster, lags=lags)
         rise = ndtri(0.5 + proportion("level", level) / 2) ** 2 * self.dispersion
-        estimates, names, likelihood = (
-            self._coefficients.estimates,
-            self._coefficients.names,
-            self._likelihood,
-        )
+        estimates, names = self._coefficients.estimates, self._coefficients.names
         columns, limits = np.flatnonzero(np.isfinite(estimates)), np.full((len(names), 2), np.nan)
-        reach = profile_limits(*likelihood.maximum(), columns, rise)
+        reach = profile_limits(*self._likelihood.maximum(), columns, rise)
         limits[columns] = estimates[columns, None] + reach
         if rise > 0 and (lost := [names[j] for j in columns.tolist() if np.isnan(limits[j]).any()]):
             warn(
@@ -278,9 +246,3 @@ def separation_note(state: RegressionState, tool: str = "fs.drop1") -> str:
         f"{listing(infinite)}.{rest} Drop or coarsen the term that separates, or test it by deviance "
         f"with {tool}."
     )
-
-
-def as_ratios(values: Any, exponentiate: bool) -> Any:
-    """Coefficients or their limits, exponentiated if asked."""
-    with np.errstate(over="ignore"):
-        return np.exp(values) if one_of("exponentiate", exponentiate, (False, True)) else values

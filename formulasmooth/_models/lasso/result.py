@@ -106,24 +106,12 @@ class LassoFit(BasisFit):
         """
         return _validation(self._state)
 
-    @tabular
-    def tidy(
-        self,
-        *,
-        level: float | None = None,
-        cov: CovarianceName | None = None,
-        cluster: Any = None,
-        lags: int | None = None,
-    ) -> pd.DataFrame:
-        """A row per coefficient, with only its ``estimate``."""
-        self._refuse_errors(level, cov, cluster, lags)
-        return self.coef.to_frame("estimate")
-
     def summary(
         self, *, cov: CovarianceName | None = None, cluster: Any = None, lags: int | None = None
     ) -> Summary:
         """The coefficients that are not zero, the penalty, the hat values and the most influential rows."""
-        self._refuse_errors(cov, cluster, lags)
+        if not (cov is None and cluster is None and lags is None):
+            self._state.require(Feature.STANDARD_ERRORS)
         return self._summary(
             self._opening_block(), self._active_block(), *self._model_blocks(), *leverage_summary(self._state)
         )
@@ -133,10 +121,6 @@ class LassoFit(BasisFit):
         if isinstance(changes.get("penalty", options["penalty"]), str):
             return options
         return {name: value for name, value in options.items() if name not in ("folds", "seed")}
-
-    def _refuse_errors(self, *arguments: Any) -> None:
-        if any(each is not None for each in arguments):
-            self._state.require(Feature.STANDARD_ERRORS)
 
     def _opening_block(self) -> Block:
         if self._state.method.additive_errors:

@@ -21,14 +21,10 @@ MOST_CORRELATED = 12  # lme4 prints the correlations of no more fixed effects th
 
 def criterion_block(state: RegressionState) -> Block:
     """The REML criterion, or the information criteria of a fit by maximum likelihood."""
-    if state.call.options.get("reml", False):
-        return Text([f"REML criterion at convergence: {(-2 * state.statistics.log_likelihood):.1f}"])
-    numbers = (
-        state.statistics.information(2),
-        state.statistics.information(np.log(state.n)),
-        state.statistics.log_likelihood,
-        (-2 * state.statistics.log_likelihood),
-    )
+    statistics, misfit = state.statistics, -2 * state.statistics.log_likelihood
+    if state.method.additive_errors and state.call.options["reml"]:
+        return Text([f"REML criterion at convergence: {misfit:.1f}"])
+    numbers = statistics.information(2), statistics.information(np.log(state.n)), -misfit / 2, misfit
     cells = [*(f"{value:.1f}" for value in numbers), f"{state.df_residual:.0f}"]
     return TableBlock("", ["AIC", "BIC", "logLik", "-2*log(L)", "df.resid"], [cells])
 

@@ -7,11 +7,8 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import one_of
-from formulasmooth._base.remedies import Undefined
-from formulasmooth._likelihood.families import NegativeBinomial
-from formulasmooth._models.glm.result import GlmFit, as_ratios, options_for_update, poisson_limit_notes
+from formulasmooth._models.glm.result import GlmFit, options_for_update, poisson_limit_notes
 from formulasmooth._models.mixed import prediction, report
 from formulasmooth._models.mixed.effects import component_table
 from formulasmooth._models.mixed.predictor import predictor_of
@@ -20,7 +17,7 @@ from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.summary import quartile_table, quartiles
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.regression import GLANCE
-from formulasmooth._state.estimates import Estimates, estimates_of
+from formulasmooth._state.estimates import Estimates
 from formulasmooth._state.prediction import smoother_matrix
 
 
@@ -42,24 +39,8 @@ class MixedFit(BasisFit):
     """
 
     _glance_names = (*GLANCE, "log_likelihood")
+    family, link, theta = GlmFit.family, GlmFit.link, GlmFit.theta
     pearson_residuals = GlmFit.pearson_residuals
-
-    @property
-    def family(self) -> str:
-        """The distribution's name."""
-        return self._state.family.name
-
-    @property
-    def link(self) -> str:
-        """The link function's name."""
-        return self._state.family.link.name
-
-    @property
-    def theta(self) -> float:
-        """The negative binomial's theta. It is infinite if the counts are not overdispersed."""
-        if not isinstance(family := self._state.family, NegativeBinomial):
-            raise Undefined(f"The {family.name} family has no theta. See variance_components().")
-        return family.theta
 
     @property
     def quadrature(self) -> int:
@@ -74,11 +55,7 @@ class MixedFit(BasisFit):
     @property
     def deviance(self) -> float:
         """R: ``deviance``. For ``lmer``, minus twice ``log_likelihood``; for ``glmer``, given the modes."""
-        return (
-            (-2 * self._state.statistics.log_likelihood)
-            if self._state.method.additive_errors
-            else self._state.deviance
-        )
+        return -2 * self.log_likelihood if self._state.method.additive_errors else self._state.deviance
 
     @property
     def is_singular(self) -> bool:
@@ -119,52 +96,11 @@ class MixedFit(BasisFit):
         >>> fit.random_effects(se=True)["Chick"].columns.tolist()
         ['(Intercept)', 'Time', '(Intercept) se', 'Time se']
         """
+        effects = predictor_of(self._state).level_effects(one_of("se", se, (False, True)))
         return {
             group: printed(modes if sd is None else pd.concat([modes, sd.add_suffix(" se")], axis=1))
-            for group, (modes, sd) in predictor_of(self._state)
-            .level_effects(one_of("se", se, (False, True)))
-            .items()
+            for group, (modes, sd) in effects.items()
         }
-
-    @tabular
-    def tidy(
-        self,
-        *,
-        level: float | None = None,
-        exponentiate: bool = False,
-        cov: CovarianceName | None = None,
-        cluster: Any = None,
-        lags: int | None = None,
-    ) -> pd.DataFrame:
-        """A row per fixed effect: ``estimate``, ``std_error``, ``df``, ``statistic``, ``p_value``.
-
-        ``df`` is Satterthwaite's. A ``glmer`` has z tests, and no such column. R: ``coef(summary(fit))``.
-        ``exponentiate`` makes the estimates odds ratios or ratios of means, as for ``glm``.
-
-        Examples
-        --------
-        >>> fit = fs.lmer("weight ~ Time + (1 | Chick)", fs.datasets.load("chickweight"))
-        >>> fit.tidy()["df"].round().tolist()
-        [73.0, 531.0]
-        """
-        table = super().tidy(level=level, cov=cov, cluster=cluster, lags=lags)
-        if self._state.method.additive_errors:
-            df = estimates_of(self._state).coefficient_df
-            table.insert(2, "df", np.where(table["estimate"].isna(), math.nan, df))
-        return table.assign(**as_ratios(table.filter(["estimate", "lower", "upper"]), exponentiate))
-
-    @tabular
-    def confint(
-        self,
-        level: float = 0.95,
-        *,
-        exponentiate: bool = False,
-        cov: CovarianceName | None = None,
-        cluster: Any = None,
-        lags: int | None = None,
-    ) -> pd.DataFrame:
-        """Wald limits for the fixed effects, or for their exponentials: ``lower`` and ``upper``."""
-        return as_ratios(super().confint(level, cov=cov, cluster=cluster, lags=lags), exponentiate)
 
     @overload  # type: ignore[override]
     def predict(
@@ -252,14 +188,14 @@ class MixedFit(BasisFit):
     def _opening_block(self) -> Block:
         state = self._state
         if state.method.additive_errors:
-            method = "REML" if state.call.options.get("reml", False) else "maximum likelihood"
+            method = "REML" if state.call.options["reml"] else "maximum likelihood"
             return Text([f"Linear mixed model fit by {method}. t-tests use Satterthwaite's method"])
         method = "Laplace Approximation"
-        if state.statistics.choices["quadrature"] > 1:
-            method = f"Adaptive Gauss-Hermite Quadrature, {state.statistics.choices['quadrature']} points"
+        if self.quadrature > 1:
+            method = f"Adaptive Gauss-Hermite Quadrature, {self.quadrature} points"
         lines = [
             f"Generalized linear mixed model fit by maximum likelihood ({method})",
-            f"Family: {state.family.title}, link: {self.link}",
+            f"Family: {state.family.title}, link: {state.family.link.name}",
         ]
         if (levels := state.design.response_levels) and state.family.is_proportion:
             lines.append(f"Success: {state.design.response} = {levels[1]} (failure: {levels[0]})")

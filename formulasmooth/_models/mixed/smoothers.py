@@ -1,13 +1,16 @@
 """Given its variances, a mixed model is two linear smoothers: one for the groups, one for the population."""
 
+from typing import Any
+
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from formulasmooth._base.arrays import Matrix, Points, Vector
+from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._numerics.elimination import CrossProducts, Elimination
-from formulasmooth._numerics.group_columns import BlockColumns, split
+from formulasmooth._numerics.group_columns import BlockColumns, spans_of, split
 from formulasmooth._numerics.nested import penalised_products
+from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.protocol import Smoother, Sweep
@@ -42,8 +45,29 @@ class GroupSmoother(Smoother):
         hats = self.sweep(hat=True).hat
         return Sweep(self.points.times(self.estimates), hats * self.row_variance, hats)
 
+    @property
+    def size(self) -> int:
+        return self.points.shape[1]
+
+    def entries(self, rows: FittedRows) -> tuple[Positions, Positions]:
+        groups = zip(self.points.groups, spans_of(self.points.shapes), strict=True)
+        effects = [own.start + group.position(a) for group, own in groups for a in range(group.width)]
+        return np.tile(np.arange(len(self.points)), len(effects)), np.concatenate(effects)
+
+    def predicted(self, rows: FittedRows, nested: Mask) -> Vector:
+        return self.points.times(self.estimates * nested)
+
+    def completed(self, root: Matrix, smoother: Any, sigma: float, nested: Mask | None) -> Matrix:
+        """An effect b that is not nested moves the fixed effects by their rows' weights times ``Z b``."""
+        sums = np.zeros((self.size, len(smoother.row_weights)))
+        for j, weights in enumerate(smoother.row_weights):
+            sums[:, j] = self.points.sums(weights)
+        if nested is not None:
+            sums[nested] = 0
+        moves = self.elimination.scaled(sums, transposed=True)[: self.size - sums.shape[1]]
+        return np.hstack([root, sigma * smoother.fixed.root @ triangle_of(moves).T])
+
     def redrawn(self, rows: FittedRows, sigma: float, rng: np.random.Generator, count: int) -> Matrix:
-        """The change in the linear predictor under each of some new draws of the random effects."""
         columns = self.points
         fixed = columns.dense @ split(self.estimates, columns.shapes)[1]
         changes = np.tile(fixed - columns.times(self.estimates), (count, 1))
@@ -90,6 +114,7 @@ class PopulationSmoother(BasisSmoother):
     def relations(self) -> Relations | None:
         return self.fixed.relations
 
+    @cached
     def row_weights(self) -> Matrix:
         """The weight of each row in each coefficient of the orthonormal columns, of shape (rank, n)."""
         size, rank = self.groups.points.shape[1], self.fixed.root.shape[1]

@@ -12,7 +12,7 @@ from formulasmooth._base.errors import Error, listing, one_of, refuse_unused, wa
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._models.robust import estimate
 from formulasmooth._models.robust.exchange import exchanged
-from formulasmooth._models.robust.result import RobustErrors, RobustFit, psi_name
+from formulasmooth._models.robust.result import RobustErrors, RobustFit, m_equations, psi_name
 from formulasmooth._models.solved import Solved, least_squares_start, orthonormal, solved_state
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._smoothing.least_squares import LeastSquares
@@ -127,7 +127,8 @@ def rlm(
 def method_of(call: Call) -> Method:
     """What the shared code must know of this call of ``rlm``."""
     method, psi = call.options["method"], call.options["psi"]
-    return Method(f"{method} estimation with the {psi_name(psi, method)} weight", linear=False, lacks=LACKS)
+    name = f"{method} estimation with the {psi_name(psi, method)} weight"
+    return Method(name, linear=False, equations=m_equations, lacks=LACKS)
 
 
 def _mm_estimate(plain: LeastSquares, q: Matrix, y: Vector, seed: int) -> estimate.MEstimate:

@@ -1,24 +1,25 @@
 """The result of ``rlm``."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.arrays import Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error
 from formulasmooth._report.blocks import Block, Facts, Text
 from formulasmooth._report.numbers import number
 from formulasmooth._results.basis import BasisFit
-from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._smoothing.reweighting import Psi
+from formulasmooth._state.equations import SmootherEquations
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.method import Method
 from formulasmooth._state.normal import NormalErrors, NormalRows
+from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory
 
 SHOWN = 5  # rows of least weight that the summary names
@@ -33,7 +34,9 @@ def psi_name(psi: str | None, method: str) -> str:
 class RobustRows(NormalRows):
     """A rejected row has hat value 0, though the smoother must give it a trace of weight."""
 
-    robustness: Vector
+    def __init__(self, robustness: Vector, *parts: Any) -> None:
+        super().__init__(*parts)
+        self.robustness = robustness
 
     @cached
     def hat(self) -> Vector:
@@ -54,25 +57,23 @@ class RobustErrors(NormalErrors):
     def fitted_rows(
         self, source: InMemory, smoother: Smoother | None, y: Vector, method: Method
     ) -> FittedRows:
-        rows = RobustRows(source, smoother, y, method)
-        rows.robustness = self.robustness
-        return rows
+        return RobustRows(self.robustness, source, smoother, y, method)
 
-    def reweighted(self, root: Matrix, rows: Callable[[], FittedRows]) -> Matrix:
-        """The bread of an M-estimate weights each row by the slope of psi: by its size, in R's sandwich."""
-        if not self.scale:
-            return np.zeros(root.shape)
-        own, smoother = rows(), cast(BasisSmoother, rows().smoother)
-        slopes = own.weights * self.psi.slope(own.pearson / (self.psi.cutoff * self.scale))
-        rotated = smoother.rotated(smoother.points[:])
-        bread = (rotated.T * np.abs(slopes)) @ rotated
-        if np.linalg.eigvalsh(bread)[0] < FLAT:
-            raise Error(
-                "This sandwich covariance does not exist: only outliers decide some coefficient, as in a "
-                "level of two distant rows. Merge that level with another, or use the default errors."
-            )
-        x = smoother.factor.x
-        return smoother.root @ np.linalg.solve(bread, (x @ smoother.root).T @ (x @ root))
+
+def m_equations(state: RegressionState) -> SmootherEquations:
+    """The bread of an M-estimate weights each row by the slope of psi: by its size, in R's sandwich."""
+    errors, rows, smoother = cast(RobustErrors, state.workings.likelihood), state.rows, state.workings.basis
+    if not errors.scale:
+        return SmootherEquations(state, np.zeros(smoother.root.shape))
+    slopes = rows.weights * errors.psi.slope(rows.pearson / (errors.psi.cutoff * errors.scale))
+    rotated = smoother.rotated(smoother.points[:])
+    values, vectors = np.linalg.eigh((rotated.T * np.abs(slopes)) @ rotated)
+    if values[0] < FLAT:
+        raise Error(
+            "This sandwich covariance does not exist: only outliers decide some coefficient, as in a "
+            "level of two distant rows. Merge that level with another, or use the default errors."
+        )
+    return SmootherEquations(state, smoother.root @ (vectors / np.sqrt(values)))
 
 
 class RobustFit(BasisFit):

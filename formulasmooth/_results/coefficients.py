@@ -1,0 +1,94 @@
+"""``tidy``, ``confint`` and ``vcov``, which regressions and classifiers share as class attributes."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.choices import CovarianceName
+from formulasmooth._base.errors import one_of
+from formulasmooth._report.anova_table import printed
+from formulasmooth._state.estimates import Estimates, estimates_of
+from formulasmooth._state.method import Feature
+
+
+def tidy(
+    self: Any,
+    *,
+    level: float | None = None,
+    exponentiate: bool = False,
+    cov: CovarianceName | None = None,
+    cluster: Any = None,
+    lags: int | None = None,
+) -> pd.DataFrame:
+    """A row per coefficient: ``estimate``, ``std_error``, ``statistic``, ``p_value``. R: ``broom::tidy``.
+
+    A lasso has only ``estimate``, and an ``lmer`` also has ``df``, which by default is Satterthwaite's.
+    A logistic classifier's rows go by class and then term. An ordinal one's cut-points follow its slopes.
+
+    Parameters
+    ----------
+    level : float, optional
+        Add ``lower`` and ``upper``: the limits that ``confint`` gives for this coverage.
+    exponentiate : bool
+        Give odds ratios for a logit link, and ratios for a log link or a response of ``log(y)``.
+        As in broom, only ``estimate`` and the limits change.
+    cov : {None, "HC0", "HC1", "HC2", "HC3", "HAC"}
+        A sandwich covariance for unequal variances (R: ``sandwich::vcovHC``) or, with ``"HAC"``, for rows in
+        time order (R: ``sandwich::vcovHAC``).
+    cluster : str, Series or array, or a list of them, optional
+        The groups within which rows are correlated, in one way or in several. R: ``sandwich::vcovCL``.
+        ``cov="HC0"`` leaves out its correction for the number of coefficients. Tests and limits use t on the
+        number of clusters less one, in the way that has the fewest.
+    lags : int, optional
+        With ``cov="HAC"``, the last lag that counts. R: ``sandwich::NeweyWest(prewhite=FALSE)``.
+
+    Examples
+    --------
+    >>> fs.lm("dist ~ speed", fs.datasets.load("cars")).tidy(cov="HC3").round(3)
+                 estimate  std_error  statistic  p_value
+    term
+    (Intercept)   -17.579      5.932     -2.964    0.005
+    speed           3.932      0.428      9.198    0.000
+    >>> fit = fs.glm("am ~ wt", fs.datasets.load("mtcars"))
+    >>> float(fit.tidy(exponentiate=True).loc["wt", "estimate"].round(4))
+    0.0179
+    """
+    state, chosen = self._state, Estimates(self._state, cov, cluster, lags)
+    table = pd.DataFrame({"estimate": chosen.values}, chosen.coefficients.index(), copy=True)
+    if Feature.STANDARD_ERRORS not in state.method.lacks:
+        table = table.assign(**chosen.tests()._asdict())
+    if state.design.random and state.method.additive_errors:
+        table.insert(2, "df", np.where(np.isnan(chosen.values), np.nan, chosen.coefficient_df))
+    if level is not None:  # without a sandwich, a model may have better limits than Wald's
+        table[["lower", "upper"]] = (chosen.limits(level) if chosen.name else self.confint(level)).to_numpy()
+    return printed(table.assign(**as_ratios(table.filter(["estimate", "lower", "upper"]), exponentiate)))
+
+
+def confint(
+    self: Any,
+    level: float = 0.95,
+    *,
+    exponentiate: bool = False,
+    cov: CovarianceName | None = None,
+    cluster: Any = None,
+    lags: int | None = None,
+) -> pd.DataFrame:
+    """Wald limits for the estimates of ``tidy``, with its arguments: ``lower``, ``upper``. R: ``confint``."""
+    return printed(as_ratios(estimates_of(self._state, cov, cluster, lags).limits(level), exponentiate))
+
+
+def vcov(
+    self: Any, *, cov: CovarianceName | None = None, cluster: Any = None, lags: int | None = None
+) -> pd.DataFrame:
+    """The covariance matrix of the estimates of ``tidy``, with its choice of covariance. R: ``vcov``."""
+    chosen = estimates_of(self._state, cov, cluster, lags)
+    root, coefficients = chosen.root, chosen.coefficients
+    return pd.DataFrame(root @ root.T, coefficients.index(), copy.copy(coefficients.names))
+
+
+def as_ratios(values: Any, exponentiate: bool) -> Any:
+    """Coefficients or their limits, exponentiated if asked."""
+    with np.errstate(over="ignore"):
+        return np.exp(values) if one_of("exponentiate", exponentiate, (False, True)) else values

@@ -1,0 +1,99 @@
+"""Estimating equations: all that a sandwich covariance needs to know of a model (Zeileis 2006).
+
+With ``root @ root.T`` the inverse of the information, and each row's score multiplied by ``root``, the error
+of the estimates is to first order ``root`` times the total of the scores.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.arrays import Mask, Matrix
+from formulasmooth._base.errors import Error
+from formulasmooth._numerics.rank import column_norms, unshift
+from formulasmooth._smoothing.covariance import Scores
+from formulasmooth._state.likelihood import FittedRows
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.source import InMemory
+from formulasmooth._state.workings import RandomEffects
+
+
+class Equations(ABC):
+    """A fit's scores and their bread. ``root`` has a row for each of the predictor's estimates."""
+
+    random: RandomEffects | None = None
+
+    def __init__(self, state: Any, root: Matrix) -> None:
+        self.state, self.root = state, root
+        self.edf: float = root.shape[1]
+        self.df_residual: float = state.n - self.edf  # for the correction of HC1
+
+    @property
+    def df(self) -> float:
+        """The degrees of freedom of tests, unless the rows are clustered."""
+        return float(self.state.predictor.df)
+
+    def nested(self, within: Mask) -> Mask:
+        """The random effects that count as errors, given for each way those that lie within one cluster."""
+        return np.asarray(within.any(axis=0))
+
+    @abstractmethod
+    def scores(self, part: InMemory, nested: Mask | None = None) -> Scores:
+        """Those of one partition. Random effects that are ``nested`` in a cluster count as errors."""
+
+    def robust_scores(self, part: InMemory) -> Scores:
+        """Those behind ``robust=True``."""
+        return self.scores(part)
+
+    def completed(self, meat: Matrix, nested: Mask | None = None) -> Matrix:
+        """A root of the covariance of the estimates, from one of the total score's."""
+        return self.root @ meat
+
+    def reported(self) -> tuple[Mask, Matrix, Matrix]:
+        """Which reported coefficients are estimated, their rows of the root, and the inverse of that."""
+        root = self.state.predictor.reported(self.root)
+        scale = column_norms(root[kept := root.any(axis=1)].T)
+        return kept, root[kept], np.linalg.pinv(root[kept] / scale[:, None]) / scale  # it need not be square
+
+
+class SmootherEquations(Equations):
+    """The normal equations of the weighted least squares problem that a regression ends as."""
+
+    state: RegressionState
+
+    def __init__(self, state: RegressionState, root: Matrix | None = None) -> None:
+        """``root`` is for the smoother's own columns, and by default is the smoother's."""
+        self.basis, self.random = state.workings.basis, state.workings.random
+        self.own_root = self.basis.root if root is None else root
+        if state.df_residual == 0 or (len(state.linear.coefficients.names) and not self.own_root.size):
+            raise Error(
+                "A robust covariance needs finite coefficients and residual degrees of freedom to estimate "
+                "it."
+            )
+        self.offset = self.basis.factor.shift - state.linear.shift
+        super().__init__(state, unshift(self.own_root, self.offset))
+        self.edf = float(np.square(self.basis.factor.x @ self.basis.root).sum())
+        self.df_residual = state.df_residual
+
+    def of_residuals(self, rows: FittedRows, residuals: Matrix) -> Scores:
+        """The scores that these rows have with these residuals."""
+        return Scores.linear(self.state.workings.basis_on(rows), self.own_root, residuals)
+
+    def scores(self, part: InMemory, nested: Mask | None = None) -> Scores:
+        rows = self.state.workings.on(part)
+        residuals = rows.working_residuals
+        if self.random and nested is not None:
+            residuals = residuals + self.random.predicted(rows, nested)
+        return self.of_residuals(rows, residuals)._replace(hat=lambda: rows.hat)
+
+    def robust_scores(self, part: InMemory) -> Scores:
+        """They are HC3's, with sigma for any row whose hat value is 1."""
+        rows = self.state.workings.on(part)
+        return self.of_residuals(rows, np.sqrt(rows.robust_variance(self.state.dispersion)))
+
+    def completed(self, meat: Matrix, nested: Mask | None = None) -> Matrix:
+        root = self.own_root @ meat
+        if self.random:
+            root = self.random.completed(root, self.basis, self.state.sigma, nested)
+        return unshift(root, self.offset)

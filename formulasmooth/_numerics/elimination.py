@@ -237,10 +237,16 @@ class Elimination:
     def rank(self) -> int:
         return int(np.count_nonzero(self.own.diagonal(axis1=1, axis2=2))) + len(self.root)
 
+    def log_pivots(self) -> Vector:
+        """The logarithm of each column's entry on the diagonal of the Cholesky factor. It needs a penalty."""
+        return np.append(-np.log(self.own.diagonal(axis1=1, axis2=2)), self._later_log_pivots())
+
+    def _later_log_pivots(self) -> Vector:
+        return np.log(self.root.diagonal())
+
     def log_determinant(self) -> float:
-        """``log det M``. It needs a penalty."""
-        first = self.own.diagonal(axis1=1, axis2=2)
-        return 2 * float(np.log(self.root.diagonal()).sum() - np.log(first).sum())
+        """``log det M``."""
+        return 2 * float(self.log_pivots().sum())
 
     def without_last(self, count: int) -> "Elimination":
         """The factor of M without some of the dense columns, from the end. It needs a penalty."""

@@ -79,8 +79,8 @@ class NestedElimination(Elimination):
 
     inner: Elimination
 
-    def log_determinant(self) -> float:
-        return self.inner.log_determinant() - 2 * float(np.log(self.own.diagonal(axis1=1, axis2=2)).sum())
+    def _later_log_pivots(self) -> Vector:
+        return self.inner.log_pivots()
 
     def without_last(self, count: int) -> "NestedElimination":
         inner = self.inner.without_last(count)

@@ -96,6 +96,7 @@ def coefficients_of(state: FitState) -> Coefficients:
             "There is separation among the classes, so the coefficients have no finite estimate. "
             "predict and predict_proba still work; for two classes, fs.glm names the terms that separate."
         )
+    state.require(Feature.STANDARD_ERRORS)  # a classifier says which methods have coefficients
     raise Undefined(
         f"{state.call} has no coefficients, as it does not estimate an effect for each term. "
         "Compare two fits with fs.compare, or use fs.bootstrap with a statistic."

@@ -200,6 +200,19 @@ def _loaded(group: GroupColumns, root: Matrix) -> GroupColumns:
     return group._replace(values=(root.T @ values.T).T)
 
 
+def log_ratios(criterion: LaplaceDeviance, point: Candidate) -> Vector:
+    """The logarithm of each group's likelihood by the criterion's rule, less that of Laplace's."""
+    (group,), (root,), mode = (
+        criterion.columns.groups,
+        criterion.layout.scales(point.components),
+        point.solution,
+    )
+    modes = cast(Matrix, np.linalg.solve(root, split(mode.coefficients, criterion.layout.shapes)[0][0].T).T)
+    own = Integrands(mode.family, criterion.y, criterion.weights, mode.eta, _loaded(group, root), modes)
+    with np.errstate(all="ignore"):
+        return np.log(own.moments(criterion.points).ratio)
+
+
 def corrected(
     criterion: LaplaceDeviance, point: Candidate, points: int, counts: Vector | None = None
 ) -> Candidate:

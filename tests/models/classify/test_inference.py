@@ -180,7 +180,7 @@ def logistic(formula):
             "lowest to highest",
         ),
         (lambda: fs.classify("gear ~ 0 + wt", CARS, method="ordinal"), "intercept"),
-        (lambda: fs.classify("gear ~ wt", CARS).tidy(), "logistic and ordinal"),
+        (lambda: fs.classify("gear ~ wt", CARS).tidy(), 'maximum likelihood.*Use method="logistic"'),
         (lambda: logistic("gear ~ mpg").scaling, "belongs to lda"),
         (lambda: fs.anova(logistic("gear ~ mpg"), logistic("gear ~ hp + qsec")), "not nested"),
         (lambda: fs.anova(fs.classify("gear ~ wt", CARS)), "fs.compare"),

@@ -12,6 +12,7 @@ from formulasmooth._report.blocks import Block, Facts, Notes, Text
 from formulasmooth._report.numbers import degrees
 from formulasmooth._report.summary import Summary, coefficient_table
 from formulasmooth._results import coefficients
+from formulasmooth._results.fit import Fit
 from formulasmooth._results.regression import Regression
 from formulasmooth._results.summary_blocks import leverage_summary
 from formulasmooth._state.aliases import alias_notes
@@ -91,7 +92,7 @@ class BasisFit(Regression):
         return [Facts(facts)] if self._state.design.absorbed else []
 
 
-def steps(fit: BasisFit) -> pd.DataFrame | None:
+def steps(fit: Fit) -> pd.DataFrame | None:
     """The path by which ``fs.step`` chose this fit, or else None. R: ``step(fit)$anova``."""
     return copy.deepcopy(fit._state.selection.path) if fit._state.selection else None
 

@@ -120,7 +120,8 @@ class Fit:
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in known.values()):
             require_known(call.function.__name__, changes, known)
         text = call.formula if formula is None else update_formula(self._state.design, formula)
-        old = {"data": call.table, "weights": call.weights, "env": call.env, **self._kept_options(changes)}
+        kept = self._kept_options({"formula": text, **changes})
+        old = {"data": call.table, "weights": call.weights, "env": call.env, **kept}
         if "env" in changes and call.table.learnt:  # what was learnt may depend on the old constants
             old["data"] = call.table.select(call.table.names)
         if "data" in changes and not (is_partitioned(call.table) or is_partitioned(changes["data"])):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -18,7 +18,7 @@ CLEAR = 1e-3  # a column whose rounding error is below this share of its residua
 class Submodel(NamedTuple):
     """A model's rank and deviance. For least squares, the deviance is the RSS."""
 
-    rank: int
+    rank: Any  # a whole number, unless the model is penalised
     deviance: float
 
 

@@ -1,12 +1,15 @@
 """The linear relations behind aliased columns."""
 
+from typing import cast
+
 import numpy as np
 import pandas as pd
 from scipy.linalg import solve_triangular
 
 from formulasmooth._base.arrays import Mask, Matrix
 from formulasmooth._numerics.qr import QRFactor, triangle_of
-from formulasmooth._numerics.rank import column_norms, unshift
+from formulasmooth._numerics.rank import column_norms, solve, unshift
+from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._state.projection import aliasing_limits, reduce_rows
 from formulasmooth._state.regression import RegressionState
 
@@ -29,16 +32,28 @@ def relations(factor: QRFactor, aliased: Mask, limit: float) -> Matrix:
 
 
 def alias_table(state: RegressionState) -> pd.DataFrame:
-    """A row for each aliased column of an unpenalised fit, and a column for each of the others."""
-    assert state.coefficients
-    names, aliased = state.coefficients.index(), np.isnan(state.coefficients.estimates)
+    """A row for each aliased column of the model matrix, and a column for each of the others."""
+    names, limits = pd.Index(state.design.column_names, name="term"), aliasing_limits(state.design)
+    factor = None
+    if state.method.unpenalised:
+        aliased = aliased_columns(state)
+    else:  # a penalty can give every column an estimate
+        factor = reduce_rows(state.frame, np.empty((state.n, 0)))
+        aliased = ~np.isin(np.arange(len(names)), solve(factor, limits).kept)
     multiples = np.zeros((aliased.sum(), (~aliased).sum()))
     if multiples.size:
-        # A separated fit's own factor leaves out the separated rows.
-        separated = state.predictor.separated
-        factor = reduce_rows(state.frame, state.y) if separated else state.workings.basis.factor
-        multiples = relations(factor, aliased, aliasing_limits(state.design).min())
+        if state.predictor.separated:  # its own factor leaves out the separated rows
+            factor = reduce_rows(state.frame, np.empty((state.n, 0)))
+        multiples = relations(factor or state.workings.basis.factor, aliased, limits.min())
     return pd.DataFrame(multiples, names[aliased], list(names[~aliased]))
+
+
+def aliased_columns(state: RegressionState) -> Mask:
+    """Whether each column of an unpenalised fit's model matrix is aliased."""
+    every = np.arange(len(state.design.column_names))
+    if (own := state.coefficients) is None:
+        return ~np.isin(every, cast(LeastSquares, state.workings.basis).solution.kept)
+    return np.isin(every, (every if own.columns is None else own.columns)[np.isnan(own.estimates)])
 
 
 def alias_notes(state: RegressionState) -> list[str]:

@@ -11,6 +11,7 @@ from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import listing, warn
 from formulasmooth._formula import DesignRows, ModelFrame
 from formulasmooth._smoothing.classes import Rule, harden
+from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.submodels import Submodels
 from formulasmooth._state.class_predictor import ClassPredictor
 from formulasmooth._state.fit import FitState
@@ -27,6 +28,11 @@ class ClassWorkings:
     source: InMemory
     codes: Positions  # the class of each row
     rule: Rule
+
+    @property
+    def basis(self) -> LeastSquares:
+        """For a likelihood, least squares on the same columns, which has found those that are aliased."""
+        return cast(Any, self.rule).smoother
 
     def submodels(self, frame: ModelFrame | None) -> Submodels:
         """For a likelihood, the models made of its own columns, or of another frame's on the same rows."""

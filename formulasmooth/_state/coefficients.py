@@ -10,6 +10,7 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._formula import Design
+from formulasmooth._formula.labels import label
 
 
 class BasisTerm(NamedTuple):
@@ -60,6 +61,12 @@ class Coefficients:
     def terms(self, design: Design) -> list[BasisTerm]:
         """Every term but the intercept."""
         return [*(BasisTerm(*term) for term in design.terms), *self.smooths]
+
+    def labels(self) -> list[str]:
+        """The names as text. With several equations each is ``class:term``, as in car."""
+        if (index := self.index()).nlevels == 1 or len(index.unique(0)) == 1:
+            return list(index.get_level_values(-1))
+        return [f"{label(equation)}:{term}" for equation, term in index]
 
     def index(self) -> pd.Index:
         """The names, to label a table."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.remedies import Undefined
@@ -18,6 +18,7 @@ class Feature(Enum):
     PREDICTION_COVARIANCE = "covariance of its predictions"
     PREDICTION_INTERVAL = "prediction interval"
     SANDWICH = "robust covariance"
+    SELECTION = "criterion by which to choose its terms"
     SIGMA = "sigma"
     SIMULTANEOUS_INTERVAL = "simultaneous interval"
     SINGLE_CURVE = "single curve"
@@ -25,6 +26,23 @@ class Feature(Enum):
     SPECIFICATION_TESTS = "specification tests"
     STANDARD_ERRORS = "standard errors"
     STATSMODELS_FORM = "statsmodels form"
+    TERM_TESTS = "tests of single terms"
+
+
+class TermTest(Enum):
+    """How a model's terms are tested."""
+
+    DEVIANCE = "by the deviance of fits to some of its columns"
+    LIKELIHOOD_RATIO = "by the likelihood of refits, or else by its covariance"
+    APPROXIMATE = "by the deviance of refits, on degrees of freedom that allow for smoothing"
+    WALD = "by its covariance alone"
+
+
+class Footing(NamedTuple):
+    """The arguments of ``update`` under which a fit's likelihood compares with some others."""
+
+    options: Mapping[str, Any]
+    note: str = ""  # why the fit must be made again, if it must
 
 
 @dataclass(frozen=True)
@@ -52,6 +70,9 @@ class Method:
     linear: bool = True  # whether the fitted values are linear in the working response, given its weights
     bayesian: bool = False  # whether its variances add the expected squared bias of a penalty, as mgcv's do
     jumps: bool = False  # whether the fit jumps as rows enter its window, so that it has no slope
+    test: TermTest | None = None  # none if its terms have no separate effects to test
+    # It takes the state, those that it is compared with, and whether restricted likelihoods may be kept.
+    footing: Callable[[Any, Sequence[Any], bool], Footing] = field(default=lambda *_: Footing({}))
     loss: Loss = Loss()
     estimand: str = ""  # what a prediction estimates, if it is not the mean
     form: Callable[..., Any] | None = None  # the class of its ``LinearForm``, if it has one of its own

@@ -8,10 +8,10 @@ from formulasmooth._formula import Design, DesignRows, ModelFrame
 from formulasmooth._numerics.qr import BLOCK_ROWS, WIDE, QRFactor, reduce
 from formulasmooth._numerics.rank import DOUBLE_LIMIT, SINGLE_LIMIT, Solution
 from formulasmooth._smoothing.least_squares import LeastSquares, least_squares
-from formulasmooth._state.method import Method
+from formulasmooth._state.method import Method, TermTest
 
-LEAST_SQUARES = Method(unpenalised=True)
-MAXIMUM_LIKELIHOOD = Method(additive_errors=False, unpenalised=True)
+LEAST_SQUARES = Method(unpenalised=True, test=TermTest.DEVIANCE)
+MAXIMUM_LIKELIHOOD = Method(additive_errors=False, unpenalised=True, test=TermTest.DEVIANCE)
 
 
 def aliasing_limits(design: Design) -> Vector:

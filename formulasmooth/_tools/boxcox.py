@@ -14,7 +14,7 @@ from formulasmooth._base.public import public
 from formulasmooth._base.threads import blocks, progress
 from formulasmooth._results.regression import Regression
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._tools.checks import require_fits
+from formulasmooth._tools.inference.terms import require_least_squares
 
 START = np.linspace(-2, 2, 9)  # the usual ladder of powers, from which the search sets out
 LARGEST_EXPONENT = 300  # exp of this can still be squared in float64
@@ -140,9 +140,8 @@ def boxcox(fit: Regression, *, level: float = 0.95) -> BoxCox:
 
 
 def _profile_of(fit: Regression) -> PowerProfile:
-    [state] = require_fits("boxcox", [fit])
-    if not (isinstance(state, RegressionState) and state.method.unpenalised and state.method.additive_errors):
-        raise Error(f"boxcox needs a least squares fit with no penalty, not {state.call}. Use fs.lm.")
+    reason = "Its profile is the likelihood of independent normal errors. Choose the power with fs.lm."
+    state = require_least_squares("boxcox", fit, reason)
     frame, name = state.source.collect().frame, state.design.response
     if frame.rows.offset is not None:
         raise Error(f"An offset is in the units of {name}, which a power changes. Fit the model without it.")

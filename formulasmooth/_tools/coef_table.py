@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,11 +15,10 @@ from formulasmooth._report.blocks import TableBlock
 from formulasmooth._report.numbers import STARS, degrees, number
 from formulasmooth._report.numbers import stars as stars_of
 from formulasmooth._report.side_by_side import SideBySide
-from formulasmooth._results.basis import BasisFit
-from formulasmooth._state.coefficients import Coefficients
-from formulasmooth._state.estimates import CoefficientTests, Estimates, estimates_of
+from formulasmooth._results.fit import Fit
+from formulasmooth._state.estimates import CoefficientTests, Estimates, coefficients_of, estimates_of
+from formulasmooth._state.fit import FitState
 from formulasmooth._state.method import Feature
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
 
 MEASURES = {"r_squared": "R-squared", "adj_r_squared": "Adj. R-squared", "deviance": "Deviance", "aic": "AIC"}
@@ -28,7 +27,7 @@ Key = tuple[str, int]  # a name, and which of the coefficients with that name
 
 
 def coef_table(
-    *fits: BasisFit,
+    *fits: Fit,
     names: Sequence[str] | None = None,
     cov: CovarianceName | Sequence[CovarianceName | None] | None = None,
     cluster: Any = None,
@@ -48,7 +47,8 @@ def coef_table(
     Parameters
     ----------
     *fits
-        Fits with coefficients. They may differ in their rows and responses.
+        Fits with coefficients. They may differ in their rows and responses. An ordinal fit has rows for its
+        cut-points, and a logistic one of several classes has rows named ``class:term``.
     names : list of str, optional
         A heading for each column; ``(1)``, ``(2)``... by default.
     cov, cluster, lags
@@ -82,14 +82,9 @@ def coef_table(
     >>> fs.coef_table(fit, fit.update(". ~ . + hp"), cov="HC3").to_frame().loc["wt"].tolist()
     ['-5.344***', '-3.878***']
     """
-    states = []
-    for state in require_fits("coef_table", fits):
-        if not (isinstance(state, RegressionState) and state.coefficients):
-            raise Error(
-                f"{state.call} has no coefficients of a regression to tabulate. Use fs.compare, or tidy() "
-                "for a logistic or ordinal classifier."
-            )
-        states.append(state)
+    states = require_fits("coef_table", fits)
+    for state in states:
+        coefficients_of(state)
     style = _Style(
         whole("digits", digits, 0),
         one_of("stars", stars, (True, False)),
@@ -132,19 +127,21 @@ class _Style(NamedTuple):
     level: float | None
 
 
-def _covariance(state: RegressionState, cov: Any, cluster: Any, lags: int | None) -> Estimates | None:
+def _covariance(state: FitState, cov: Any, cluster: Any, lags: int | None) -> Estimates | None:
     """The covariance, or none for a fit that has only estimates and was asked for no more."""
     if Feature.STANDARD_ERRORS in state.method.lacks and cov is None and cluster is None and lags is None:
         return None
     return estimates_of(state, cov, cluster, lags)
 
 
-def _selected(states: Sequence[RegressionState], keys: list[Key], keep: Any, drop: Any) -> list[Key]:
+def _selected(states: Sequence[FitState], keys: list[Key], keep: Any, drop: Any) -> list[Key]:
     """The rows to show."""
     members = {name: {name} for name, _ in keys}
     for state in states:
-        for term in cast(Coefficients, state.coefficients).terms(state.design):
-            own = [term.name] if term.smooth else state.design.column_names[term.columns]
+        coefficients = coefficients_of(state)
+        labels = coefficients.labels()
+        for term in coefficients.terms(state.design):
+            own = [term.name] if term.smooth else [labels[j] for j in coefficients.of_columns(term.columns)]
             members.setdefault(term.smooth or term.name, set()).update(own)
 
     def named(argument: str, given: Any) -> list[Key]:
@@ -172,7 +169,7 @@ def _renamed(rows: list[tuple[str, list[str]]], rename: Any) -> tuple[list[str],
     return [str(rename.get(a, a)) for a in labels], [[str(rename.get(a, a)) for a in responses], *cells]
 
 
-def _foot(fit: BasisFit, state: RegressionState, digits: int) -> dict[str, str]:
+def _foot(fit: Fit, state: FitState, digits: int) -> dict[str, str]:
     """What stands below the coefficients."""
     own = {
         name: v if isinstance(v, str) else _decimal(v, digits)
@@ -185,7 +182,7 @@ def _foot(fit: BasisFit, state: RegressionState, digits: int) -> dict[str, str]:
     return own | {"Observations": degrees(fit.nobs)} | shown
 
 
-def _measures(state: RegressionState) -> set[str]:
+def _measures(state: FitState) -> set[str]:
     """The measures to show. A glm's share of deviance explained is not what readers know as R-squared."""
     if not state.method.additive_errors:
         return {"deviance", "aic"}
@@ -198,11 +195,11 @@ def _each(argument: str, values: Any, count: int) -> list[Any]:
     return listed
 
 
-def _cells(state: RegressionState, chosen: Estimates | None, style: _Style) -> dict[Key, tuple[str, str]]:
+def _cells(state: FitState, chosen: Estimates | None, style: _Style) -> dict[Key, tuple[str, str]]:
     """Each coefficient's estimate, with its standard error or limits, and each smooth's edf."""
     seen: Counter[str] = Counter()
-    out, names = {}, state.design.column_names
-    coefficients = cast(Coefficients, state.coefficients)
+    out, coefficients = {}, coefficients_of(state)
+    names = coefficients.labels()[: min((term.columns.start for term in coefficients.smooths), default=None)]
     if chosen:
         tests = chosen.tests()
         half = tests.std_error * stdtrit(chosen.coefficient_df, 0.5 + (style.level or 0) / 2)
@@ -244,7 +241,7 @@ def _decimal(value: float, digits: int) -> str:
 
 
 def _notes(
-    states: Sequence[RegressionState],
+    states: Sequence[FitState],
     headings: Sequence[str],
     chosen: Sequence[Estimates | None],
     style: _Style,

@@ -30,7 +30,7 @@ from formulasmooth._state.call import Call
 from formulasmooth._state.class_predictor import ClassPredictor, LinearClasses, LocalClasses
 from formulasmooth._state.classifier import ClassifierState, ClassWorkings
 from formulasmooth._state.labels import Labels
-from formulasmooth._state.method import Feature, Method
+from formulasmooth._state.method import Feature, Method, TermTest
 from formulasmooth._state.projection import aliasing_limits, project
 from formulasmooth._state.source import InMemory
 from formulasmooth._state.statistics import Distribution, Statistics
@@ -50,8 +50,9 @@ NAMES = {
 }
 NO_LIKELIHOOD = (
     "It does not fit the classes' probabilities by maximum likelihood, so it has no covariance or tests. "
-    'Use method="logistic", or fs.bootstrap with a statistic.'
+    'Use method="logistic", rank fits with fs.compare, or use fs.bootstrap with a statistic.'
 )
+LACKS = dict.fromkeys([Feature.STANDARD_ERRORS, Feature.ANALYSIS_OF_VARIANCE], NO_LIKELIHOOD)
 
 
 def classify(
@@ -119,9 +120,7 @@ def classify(
     rule = Smoothed(tuned.smoother, y, row_of)
     parameters = inspect.signature(LOCAL[method]).parameters
     defaults = {name: parameters[name].default for name in known if name in parameters}
-    described = replace(
-        described, local=True, defaults=defaults, lacks={Feature.STANDARD_ERRORS: NO_LIKELIHOOD}
-    )
+    described = replace(described, local=True, defaults=defaults, lacks=LACKS)
     tuning = replace(tuning_on(frame, tuned), measure="Brier score", share=labels.brier_share)
     predictor = LocalClasses(labels=labels, smoother=tuned.smoother, indicators=y)
     state = _state(ClassWorkings(source, own_codes, rule), described, predictor, tuning)
@@ -133,11 +132,17 @@ def method_of(call: Call) -> Method:
     """What the shared code must know of a classifier that works on the model matrix."""
     name = call.options["method"]
     if name in ("logistic", "ordinal"):
-        return Method(NAMES[name], additive_errors=False, unpenalised=True, equations=ClassEquations)
+        return Method(
+            NAMES[name],
+            additive_errors=False,
+            unpenalised=True,
+            test=TermTest.DEVIANCE,
+            equations=ClassEquations,
+        )
     return Method(
         NAMES[name],
         plots=_lda_plots if name == "lda" else None,
-        lacks={Feature.STANDARD_ERRORS: NO_LIKELIHOOD},
+        lacks=LACKS,
     )
 
 

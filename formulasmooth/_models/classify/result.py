@@ -17,7 +17,7 @@ from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, Facts, TableBlock
 from formulasmooth._report.numbers import degrees, number
 from formulasmooth._report.summary import Summary
-from formulasmooth._results import coefficients
+from formulasmooth._results import basis, coefficients
 from formulasmooth._results.fit import Fit, augmented, tuning_value
 from formulasmooth._smoothing.classes import harden, indicators
 from formulasmooth._state.classifier import ClassifierState
@@ -44,6 +44,7 @@ class ClassifierFit(Fit):
     tidy = coefficients.tidy
     confint = coefficients.confint
     vcov = coefficients.vcov
+    steps = property(basis.steps)
 
     def _undefined(self, member: str, owners: str) -> Undefined:
         return Undefined(

@@ -21,9 +21,11 @@ from formulasmooth._numerics.kernels import KERNELS, Kernel
 from formulasmooth._smoothing.recall import recalled
 from formulasmooth._state.call import Call
 from formulasmooth._state.density import DensityPredictor, DensityState
-from formulasmooth._state.method import Method
+from formulasmooth._state.method import Feature, Method
 from formulasmooth._state.source import InMemory
 from formulasmooth._state.statistics import Distribution, Statistics
+
+METHOD = Method(lacks={Feature.ANALYSIS_OF_VARIANCE: "It has no response for terms to explain."})
 
 
 def density(
@@ -107,9 +109,7 @@ def _result(
     )
     choices = {"choices": {"bandwidths": (bandwidths, predictor.remarks)}}
     statistics = Statistics(source.n, Distribution("kernel density"), Deferred.of(None), choices)
-    return DensityFit(
-        DensityState(source=source, method=Method(), predictor=predictor, statistics=statistics)
-    )
+    return DensityFit(DensityState(source=source, method=METHOD, predictor=predictor, statistics=statistics))
 
 
 def _estimate(cloud: KernelEstimator, kernel: Kernel, bandwidths: Vector, at: Matrix) -> Vector:

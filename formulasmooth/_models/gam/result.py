@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Vector, dot
+from formulasmooth._formula.language.formula import parse
 from formulasmooth._models.gam.basis_check import basis_check
 from formulasmooth._models.gam.notes import fit_warnings, stiffness_notes
 from formulasmooth._models.gam.smoother import Additive
@@ -17,6 +18,7 @@ from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.numbers import number, p_values
 from formulasmooth._report.summary import with_stars
+from formulasmooth._results import basis
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.summary_blocks import correlation_notes
 from formulasmooth._smoothing import criteria
@@ -32,6 +34,7 @@ class AdditiveFit(BasisFit):
 
     family, link, theta, separated = GlmFit.family, GlmFit.link, GlmFit.theta, GlmFit.separated
     null_deviance = GlmFit.null_deviance
+    steps = property(basis.steps)
     pearson_residuals, success = GlmFit.pearson_residuals, GlmFit.success
 
     @property
@@ -119,7 +122,12 @@ class AdditiveFit(BasisFit):
         return 1 - criteria.ratio((error_squares - errors**2 / n) * (n - 1), total * self.df_residual)
 
     def _kept_options(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
-        return options_for_update(super()._kept_options(changes), changes)
+        options = dict(options_for_update(super()._kept_options(changes), changes))
+        if (knots := options["knots"]) is not None:  # a variable's knots go with its last smooth
+            smooths = parse(changes["formula"], self._state.design.data_columns, True).smooths
+            used = {part.name for call in smooths for part in call.variables}
+            options["knots"] = {name: at for name, at in knots.items() if name in used} or None
+        return options
 
     def _opening_block(self) -> Block:
         if self._state.method.additive_errors:

@@ -22,7 +22,7 @@ from formulasmooth._models.gam.slopes import SlopePoints, basis_rates, slope_var
 from formulasmooth._models.gam.smooth_tests import SmoothTest, random_effect_test, smooth_test
 from formulasmooth._models.gam.smoother import Additive
 from formulasmooth._numerics.qr import triangle_of
-from formulasmooth._state.method import Method
+from formulasmooth._state.method import Method, TermTest
 from formulasmooth._state.predictor import BasisPredictor, SlopeRule
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.statistics import Statistics
@@ -55,7 +55,7 @@ def terms_of(state: RegressionState) -> Sequence[PenalisedTerm]:
 
 def method_of(family: Family) -> Method:
     """What the shared code must know of an additive model of this family."""
-    return Method(additive_errors=family.is_linear, bayesian=True)
+    return Method(additive_errors=family.is_linear, bayesian=True, test=TermTest.APPROXIMATE)
 
 
 def additive_statistics(

@@ -25,7 +25,7 @@ from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.tunable import Score, total_score
 from formulasmooth._smoothing.tuning import AUTO, Tuned, tune
 from formulasmooth._state.coefficients import CoefficientPath, Coefficients
-from formulasmooth._state.method import Method
+from formulasmooth._state.method import Feature, Method
 from formulasmooth._state.projection import aliasing_limits
 from formulasmooth._state.regression import RegressionState, basis_state
 from formulasmooth._state.source import InMemory, RowSource
@@ -98,7 +98,11 @@ def _plots(state: RegressionState) -> dict[str, Callable[..., Any]]:
     return {"path": partial(plot_path, lambda: state.workings.own())}
 
 
-METHOD = Method(plots=_plots)
+SHRUNK = (
+    "Its penalty biases every coefficient, and moves part of each term's effect to the terms like it. Test "
+    "terms with fs.lm, select them with fs.lasso, or test two fits with fs.anova(smaller, larger)."
+)
+METHOD = Method(plots=_plots, lacks={Feature.TERM_TESTS: SHRUNK})
 
 
 def _tuned(source: RowSource, path: RidgePath, penalty: float | str, edf: float | None) -> Tuned:

@@ -19,6 +19,7 @@ from formulasmooth._likelihood.working import working_smoother
 from formulasmooth._models.mixed.approximation import maximised, read_quadrature
 from formulasmooth._models.mixed.basis import MixedBasis, require_estimable, require_mixed_outcomes
 from formulasmooth._models.mixed.fitting import VarianceSearch, coefficients_at, optimum_of
+from formulasmooth._models.mixed.footing import by_maximum_likelihood, by_one_approximation
 from formulasmooth._models.mixed.laplace import LaplaceDeviance
 from formulasmooth._models.mixed.likelihood import GroupedGlmLikelihood
 from formulasmooth._models.mixed.prediction import group_means, population_curve
@@ -33,7 +34,7 @@ from formulasmooth._numerics.rank import column_norms
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._state.call import Call
 from formulasmooth._state.likelihood import Likelihood
-from formulasmooth._state.method import Feature, Method
+from formulasmooth._state.method import Feature, Method, TermTest
 from formulasmooth._state.normal import NormalErrors
 from formulasmooth._state.projection import aliasing_limits, project, sparse_order, warn_if_doubtful
 from formulasmooth._state.regression import RegressionState, predictor_fields, state_of, statistics_of
@@ -59,8 +60,15 @@ def _plots(state: RegressionState) -> dict[str, Callable[..., Any]]:
     }
 
 
-LINEAR = Method(bayesian=True, curve=population_curve, plots=_plots, lacks=LACKS)
-GENERALISED = replace(LINEAR, additive_errors=False)
+LINEAR = Method(
+    bayesian=True,
+    test=TermTest.LIKELIHOOD_RATIO,
+    footing=by_maximum_likelihood,
+    curve=population_curve,
+    plots=_plots,
+    lacks=LACKS,
+)
+GENERALISED = replace(LINEAR, additive_errors=False, footing=by_one_approximation)
 
 
 def lmer(

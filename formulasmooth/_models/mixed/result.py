@@ -15,6 +15,7 @@ from formulasmooth._models.mixed.predictor import predictor_of
 from formulasmooth._report.anova_table import printed, tabular
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.summary import quartile_table, quartiles
+from formulasmooth._results import basis
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.regression import GLANCE
 from formulasmooth._state.estimates import Estimates
@@ -41,6 +42,7 @@ class MixedFit(BasisFit):
     _glance_names = (*GLANCE, "log_likelihood")
     family, link, theta = GlmFit.family, GlmFit.link, GlmFit.theta
     pearson_residuals = GlmFit.pearson_residuals
+    steps = property(basis.steps)
 
     @property
     def quadrature(self) -> int:

@@ -14,6 +14,7 @@ from formulasmooth._models.solved import least_squares_start
 from formulasmooth._report.blocks import Facts, Text
 from formulasmooth._report.numbers import degrees, general, number
 from formulasmooth._report.summary import Summary, quartile_table, quartiles
+from formulasmooth._results import basis
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.fit import augmented
 from formulasmooth._state.call import Call
@@ -32,6 +33,7 @@ class QuantileFit(BasisFit):
     """
 
     _glance_names = ("nobs", "edf", "df_residual", "tau", "check_loss", "aic", "bic")
+    steps = property(basis.steps)
 
     @property
     def tau(self) -> float:

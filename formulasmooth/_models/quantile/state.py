@@ -23,7 +23,7 @@ from formulasmooth._smoothing.recall import recalled
 from formulasmooth._smoothing.reweighting import typical_deviation
 from formulasmooth._state.call import Call
 from formulasmooth._state.likelihood import FittedRows, Likelihood
-from formulasmooth._state.method import Feature, Loss, Method
+from formulasmooth._state.method import Feature, Loss, Method, TermTest
 from formulasmooth._state.normal import ResidualRows
 from formulasmooth._state.predictor import BasisPredictor
 from formulasmooth._state.regression import RegressionState, state_of, statistics_of
@@ -39,7 +39,6 @@ LACKS = {
     "measures that.",
     Feature.SMOOTHER_MATRIX: f"{THROUGH} as above it or below it.",
     Feature.SANDWICH: "Its own errors already allow for unequal variances. For clusters, use fs.bootstrap.",
-    Feature.ANALYSIS_OF_VARIANCE: "It does not minimise squares. Test terms with fs.linear_hypothesis.",
     Feature.PREDICTION_INTERVAL: "Fit the two quantiles that bound one, such as tau=0.025 and tau=0.975.",
     Feature.SIMULTANEOUS_INTERVAL: 'It needs a fit that is linear in the response. Use "confidence".',
 }
@@ -104,7 +103,14 @@ def problem_of(plain: LeastSquares) -> QuantileProblem:
 def method_of(call: Call) -> Method:
     """What the shared code must know of this call of ``rq``."""
     tau = float(call.options["tau"])
-    return Method(linear=False, loss=CheckLoss(tau), estimand=f"{tau:g} quantile", plots=_plots, lacks=LACKS)
+    return Method(
+        linear=False,
+        test=TermTest.WALD,
+        loss=CheckLoss(tau),
+        estimand=f"{tau:g} quantile",
+        plots=_plots,
+        lacks=LACKS,
+    )
 
 
 def quantile_state(source: InMemory, plain: LeastSquares, tau: float) -> RegressionState:

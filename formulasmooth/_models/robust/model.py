@@ -19,13 +19,13 @@ from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.recall import recalled
 from formulasmooth._smoothing.reweighting import PSI, Psi
 from formulasmooth._state.call import Call
-from formulasmooth._state.method import Feature, Method
+from formulasmooth._state.method import Feature, Method, TermTest
 from formulasmooth._state.source import InMemory
 from formulasmooth._state.workings import Workings
 
 LACKS = {
-    Feature.ANALYSIS_OF_VARIANCE: "Sums of squares do not resist outliers. Test terms with "
-    "fs.linear_hypothesis.",
+    Feature.SELECTION: "It maximises no likelihood, and each fit has its own scale, so no AIC compares two "
+    "of them. Test terms with fs.drop1, or search those of fs.rq.",
     Feature.SIMULTANEOUS_INTERVAL: 'It needs a fit that is linear in the response. Use "confidence".',
 }
 ALONE = 1e-6  # a rejected row with a hat value above this has only rejected rows to share it with
@@ -128,7 +128,7 @@ def method_of(call: Call) -> Method:
     """What the shared code must know of this call of ``rlm``."""
     method, psi = call.options["method"], call.options["psi"]
     name = f"{method} estimation with the {psi_name(psi, method)} weight"
-    return Method(name, linear=False, equations=m_equations, lacks=LACKS)
+    return Method(name, linear=False, test=TermTest.WALD, equations=m_equations, lacks=LACKS)
 
 
 def _mm_estimate(plain: LeastSquares, q: Matrix, y: Vector, seed: int) -> estimate.MEstimate:

@@ -1,23 +1,26 @@
 """Why coefficients are NaN."""
 
+from typing import cast
+
 import pandas as pd
 
 from formulasmooth._report.anova_table import tabular
-from formulasmooth._results.regression import Regression
+from formulasmooth._results.fit import Fit
 from formulasmooth._state.aliases import alias_table
+from formulasmooth._state.estimates import coefficients_of
+from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
-from formulasmooth._tools.inference.terms import require_unpenalised
 
 
 @tabular
-def alias(fit: Regression) -> pd.DataFrame:
+def alias(fit: Fit) -> pd.DataFrame:
     """Each aliased column as a linear combination of the estimated ones. R: ``alias(fit)$Complete``.
 
     Returns
     -------
     DataFrame
         A row for each aliased column, with the multiple of each other column. It has no rows if none is
-        aliased.
+        aliased. The columns are those of the model matrix, so a ``gam``'s smooths are not among them.
 
     Examples
     --------
@@ -25,4 +28,7 @@ def alias(fit: Regression) -> pd.DataFrame:
     >>> fs.alias(fit).iloc[0].round(6).to_dict()
     {'(Intercept)': 3.0, 'wt': 2.0, 'hp': 0.0}
     """
-    return alias_table(require_unpenalised("alias", *require_fits("alias", [fit])))
+    [state] = require_fits("alias", [fit])
+    if not state.method.unpenalised:
+        coefficients_of(state)  # a fit that has none multiplies no columns
+    return alias_table(cast(RegressionState, state))

@@ -1,7 +1,6 @@
 """Analysis of variance and of deviance."""
 
 import math
-from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -14,20 +13,15 @@ from formulasmooth._formula import Term
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing.criteria import ratio
 from formulasmooth._smoothing.submodels import Submodel
-from formulasmooth._state.classifier import ClassifierState
-from formulasmooth._state.method import Feature
+from formulasmooth._state.aliases import aliased_columns
+from formulasmooth._state.method import Feature, TermTest
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits, same_rows_and_response
 from formulasmooth._tools.inference import terms as _terms
-from formulasmooth._tools.inference.additive import model_tests, term_tests
-from formulasmooth._tools.inference.class_anova import class_anova
-from formulasmooth._tools.inference.curve_test import curve_test
-from formulasmooth._tools.inference.likelihood_ratio import theta_tests
-from formulasmooth._tools.inference.mixed_models import likelihood_ratios
-from formulasmooth._tools.inference.mixed_terms import fixed_term_tests
-from formulasmooth._tools.inference.nesting import require_nested
+from formulasmooth._tools.inference.model_tests import model_tests, successive
 from formulasmooth._tools.inference.sum_coding import origin_notes, sum_coded
-from formulasmooth._tools.inference.terms import P_TITLES, columns_of
+from formulasmooth._tools.inference.terms import P_TITLES, by_term, columns_of
+from formulasmooth._tools.inference.wald_tests import term_tests
 
 
 def anova(
@@ -38,16 +32,18 @@ def anova(
     Parameters
     ----------
     *fits
-        One fit from ``lm``, ``glm`` or ``gam``; or several fits of one response on the same rows, in either
-        order. Among several, any smoother may take part, and the F test is then approximate. With a
-        ``gam`` among linear models or other gams, the degrees of freedom are those of ``mgcv::anova.gam``.
+        One fit whose terms have separate effects; or several fits of one response on the same rows, in
+        either order. Among several, any smoother may take part, and the F test is then approximate. With
+        a ``gam`` among linear models or other gams, the degrees of freedom are those of ``mgcv::anova.gam``.
         Mixed models are refitted by maximum likelihood and put in order of size, as in lme4.
         Logistic and ordinal classifiers get likelihood-ratio tests, with the columns of a ``glm``.
+        Fits from ``rq`` and ``rlm`` get Wald tests, with the larger model's covariance.
     type : {1, 2, 3}, optional
         For one fit. 1 tests each term after those before it. 2 tests it after all others, except the
         interactions that contain it. 3 tests it after all others, averaged equally over the levels of the
         factors that it interacts with, whatever their contrasts. R: ``car::Anova``, with sum contrasts.
-        The default is 1, or for a mixed model 3. For a ``gam`` it is mgcv's test of each term's coefficients.
+        The default is 1, but 3 for a mixed model, and 2 for ``rq`` and ``rlm``. For a ``gam`` it is mgcv's
+        test of each term's coefficients.
     test : {"F", "Chisq"}, optional
         By default chi-square if the family fixes the dispersion, and for types 2 and 3 of any ``glm``;
         otherwise F. An F test of a binomial or Poisson model uses Pearson's estimate of the dispersion.
@@ -65,6 +61,7 @@ def anova(
         ``glm``      ``df``, ``deviance``; ``df_residual``, ``residual_deviance`` (only in type 1)
         one ``gam``  ``edf``, ``df``, for each term given all the others
         one ``lmer`` ``df``, and Satterthwaite's ``den_df``. A ``glmer`` has Wald tests
+        ``rq``, etc. ``df``, ``den_df`` for each term; ``df_residual``, ``df`` for each model
         mixed models ``npar``, ``aic``, ``bic``, ``log_likelihood``; ``df`` follows ``chisq``
         ============ ====================================================================
 
@@ -76,47 +73,27 @@ def anova(
     >>> print(fs.anova(fit.update(". ~ wt"), fit)["f"].iloc[1].round(2))
     12.38
     """
-    given = require_fits("anova", fits)
-    mixed = [state for state in given if isinstance(state, RegressionState) and state.design.random]
-    if len(fits) > 1 and type not in (None, 1):
-        raise Error(
-            "type= chooses how the terms of one model are tested. Leave it out to compare several models."
-        )
-    if any(isinstance(state, ClassifierState) for state in given):
-        return class_anova(given, one_of("type", 1 if type is None else type, (1, 2, 3)), test)
-    states = [state for state in given if isinstance(state, RegressionState)]
-    for other in given:
-        if not isinstance(other, RegressionState):
-            raise Error(f"anova tests regressions, and {other.call} is not one. Use fs.glm or fs.compare.")
-        other.require(Feature.ANALYSIS_OF_VARIANCE)
-    same_rows_and_response(states)
-    if mixed and len(fits) > 1:
-        return likelihood_ratios(fits, test)
-    if mixed:
-        return fixed_term_tests(mixed[0], one_of("type", 3 if type is None else type, (1, 2, 3)), test)
-    if len(states) == 1 and states[0].method.bayesian:
-        return term_tests(states[0], one_of("type", type, (None, 1, 2, 3)), test)
-    type = one_of("type", 1 if type is None else type, (1, 2, 3))
-    if len(states) > 1 and not all(state.method.unpenalised for state in states):
-        if all(state.method.bayesian or state.method.unpenalised for state in states):
-            return model_tests(states, test)
-        one_of("test", test, (None, "F"))
-        return curve_test(states)
-    state = _terms.require_unpenalised(
-        "anova of one model", max(states, key=lambda state: (state.edf, state.family.estimates_theta))
-    )
+    states = require_fits("anova", fits)
+    if len(fits) > 1:
+        if type not in (None, 1):
+            raise Error(
+                "type= chooses how the terms of one model are tested. Leave it out to compare several models."
+            )
+        for each in states:
+            each.require(Feature.ANALYSIS_OF_VARIANCE)
+        same_rows_and_response(states)
+        return model_tests(fits, test)
+    state = _terms.require_terms("anova", fits[0])
+    one_of("type", type, (None, 1, 2, 3))
+    if state.method.test is not TermTest.DEVIANCE:
+        return term_tests(state, type, test)
     _terms.warn_if_perfect(state)
-    if len(states) > 1:
-        return _several(states, state, _terms.chosen_test(state, test))
+    type = type or 1
     if state.method.additive_errors:
         return _variance(state, type, _terms.chosen_test(state, test))
     if type == 1:
         return _sequential_deviance(state, _terms.chosen_test(state, test))
     return _partial_deviance(state, type, _terms.chosen_test(state, "Chisq" if test is None else test))
-
-
-def _by_term(columns: dict[str, Any], names: Sequence[str]) -> pd.DataFrame:
-    return pd.DataFrame(columns, index=pd.Index(names, name="term"))
 
 
 def _variance(state: RegressionState, type: int, test: str) -> pd.DataFrame:
@@ -140,7 +117,7 @@ def _variance(state: RegressionState, type: int, test: str) -> pd.DataFrame:
     columns = {"df": df, "sum_sq": squares, "mean_sq": list(map(ratio, squares, df))}
     columns |= {name: np.append(values, math.nan) for name, values in tests.items()}
     titles = {"sum_sq": "Sum Sq", "f": "F value", "p_value": P_TITLES[test]}
-    frame = _by_term(columns, [*names[shown], "Residuals"])
+    frame = by_term(columns, [*names[shown], "Residuals"])
     return anova_table(frame, [title, "", f"Response: {design.response}"], notes, titles)
 
 
@@ -164,8 +141,7 @@ def _after_the_others(state: RegressionState) -> tuple[Vector, Vector]:
 
 def _after_all(state: RegressionState) -> tuple[Vector, Vector]:
     """The df and the deviance that each term adds to all the others, when contrasts sum to zero."""
-    assert state.coefficients
-    aliased = np.isnan(state.coefficients.estimates)
+    aliased = aliased_columns(state)
     models, columns = state.workings.submodels(sum_coded(state, aliased)), np.arange(len(aliased))
     smaller = models.dropping(columns, [columns_of([term]) for term in state.design.terms])
     return _terms.changes(smaller, [models.score(columns)])
@@ -177,54 +153,30 @@ def _partial_deviance(state: RegressionState, type: int, test: str) -> pd.DataFr
     columns = {"df": df.astype(int), "deviance": deviance, **_terms.tested(df, deviance, *scale, test)}
     heading = [f"Analysis of Deviance Table (Type {'I' * type} tests)", "", f"Response: {design.response}"]
     titles = {"chisq": "LR Chisq", "f": "F value", "p_value": f"Pr(>{test})"}
-    frame = _by_term(columns, [term.name for term in design.terms])
+    frame = by_term(columns, [term.name for term in design.terms])
     notes = _terms.separation_notes(state) + _terms.dispersion_notes(state, test)
     return anova_table(frame, heading, notes + origin_notes(design) * (type == 3), titles)
-
-
-def _successive(scores: Sequence[Submodel], largest: RegressionState, test: str) -> pd.DataFrame:
-    """A row per model, tested against the one before it with the largest model's dispersion."""
-    df, saved = _terms.changes([scores[0], *scores[:-1]], scores)
-    tests = _terms.tested(df, saved, *_terms.dispersion(largest, test), test)
-    tests.pop("chisq", None)  # it is the deviance, or that over the dispersion
-    df[0] = saved[0] = math.nan
-    left, change = ("rss", "sum_sq") if largest.method.additive_errors else ("residual_deviance", "deviance")
-    sizes = {"df_residual": [largest.n - s.rank for s in scores], left: [s.deviance for s in scores]}
-    return pd.DataFrame({**sizes, "df": df, change: saved, **tests}, index=range(1, len(scores) + 1))
 
 
 def _sequential_deviance(state: RegressionState, test: str) -> pd.DataFrame:
     design = state.design
     stages = [columns_of(design.terms[: i + 1], design.intercept) for i in range(len(design.terms))]
     models, first = state.workings.submodels(None), "(Absorbed)" if design.absorbed else "NULL"
-    null = models.score(columns_of([])) if design.absorbed else None
+    null = (
+        models.score(columns_of([], design.intercept))
+        if design.absorbed or _terms.has_classes(state)
+        else None
+    )
     scores = [null or Submodel(int(design.intercept), state.statistics.null_deviance), *models.scores(stages)]
-    frame = _successive(scores, state, test)
+    frame = successive(scores, state, test)
     frame = frame[list(dict.fromkeys(["df", "deviance", *frame.columns]))]
     frame.index = pd.Index([first, *(term.name for term in design.terms)], name="term")
-    heading = (
-        f"Analysis of Deviance Table\n\nModel: {state.family.title}, link: {state.family.link.name}\n\n"
-        f"Response: {design.response}\n\nTerms added sequentially (first to last)\n\n"
-    )
+    heading = ["Analysis of Deviance Table", "", f"Response: {design.response}", ""]
+    heading.append("Terms added sequentially (first to last)")
+    if not _terms.has_classes(state):
+        heading[2:2] = f"Model: {state.family.title}, link: {state.family.link.name}", ""
+        heading += "", ""
     titles = {"df_residual": "Resid. Df", "p_value": P_TITLES[test]}
     return anova_table(
         frame, heading, _terms.separation_notes(state) + _terms.dispersion_notes(state, test), titles
-    )
-
-
-def _several(states: Sequence[RegressionState], largest: RegressionState, test: str) -> pd.DataFrame:
-    require_nested(states)
-    if largest.family.estimates_theta:
-        one_of("test", test, ("Chisq",))
-        return theta_tests(states)
-    frame = _successive([Submodel(int(state.edf), state.deviance) for state in states], largest, test)
-    kind, left = ("Variance", "Res.Df") if largest.method.additive_errors else ("Deviance", "Resid. Df")
-    heading = [
-        f"Analysis of {kind} Table",
-        "",
-        *(f"Model {i}: {state.call.formula}" for i, state in enumerate(states, 1)),
-    ]
-    titles = {"df_residual": left, "p_value": P_TITLES[test]}
-    return anova_table(
-        frame, heading, _terms.separation_notes(*states) + _terms.dispersion_notes(largest, test), titles
     )

@@ -1,5 +1,7 @@
 """Concurvity: how well the other terms of an additive model can imitate each smooth."""
 
+from typing import cast
+
 import numpy as np
 import pandas as pd
 from scipy.linalg import orth
@@ -43,9 +45,12 @@ def concurvity(fit: BasisFit, full: bool = True) -> pd.DataFrame:
     >>> fs.concurvity(fit)["worst"].round(2).to_dict()
     {'para': 0.0, 's(wt)': 0.93, 's(disp)': 0.93}
     """
-    [state] = require_fits("concurvity", [fit])
-    if not (isinstance(state, RegressionState) and state.coefficients and state.coefficients.smooths):
-        raise Error(f"concurvity needs a gam with smooths, and {fit.formula!r} has none. Use fs.vif.")
+    state = cast(RegressionState, require_fits("concurvity", [fit])[0])
+    if not (state.coefficients and state.coefficients.smooths):
+        raise Error(
+            f"Concurvity is the overlap among a gam's smooths, and {state.call} has none. For that of "
+            "ordinary terms, use fs.vif."
+        )
     x = reduce(state.smoother.points, intercept=state.design.intercept).about(0).x
     every, estimates = np.arange(x.shape[1]), np.nan_to_num(state.coefficients.basis_estimates)
     terms = {"para": every[:1]} if state.design.column_names else {}
@@ -61,7 +66,8 @@ def concurvity(fit: BasisFit, full: bool = True) -> pd.DataFrame:
     return pd.DataFrame(shares, index, ["worst", "observed", "estimate"], dtype=float)
 
 
-def _span(columns: Matrix) -> Matrix:
+def span_of(columns: Matrix) -> Matrix:
+    """Orthonormal columns with the same span, whatever the units of these."""
     lengths = column_norms(columns)
     return (
         orth(columns[:, lengths > 0] / lengths[lengths > 0], DEPENDENT)
@@ -71,9 +77,13 @@ def _span(columns: Matrix) -> Matrix:
 
 
 def _shares(own: Matrix, estimates: Vector, others: Matrix) -> list[float]:
-    span = _span(others)
+    span = span_of(others)
 
     def share(values: Matrix) -> float:
         return ratio(float(np.square(span.T @ values).sum()), float(np.square(values).sum()))
 
-    return [min(1.0, float(np.linalg.norm(span.T @ _span(own), 2)) ** 2), share(own @ estimates), share(own)]
+    return [
+        min(1.0, float(np.linalg.norm(span.T @ span_of(own), 2)) ** 2),
+        share(own @ estimates),
+        share(own),
+    ]

@@ -38,6 +38,7 @@ def delta_method(
     fit : a fit with coefficients
     function : callable
         Takes a Series like ``fit.tidy()["estimate"]``, and returns a number, or a list, dict or Series.
+        A logistic classifier's coefficients may also be named as in ``linear_hypothesis``.
     level : float
         The coverage of the limits, which use the degrees of freedom of ``fit.tidy``.
     cov, cluster, lags
@@ -62,15 +63,17 @@ def delta_method(
     if not callable(function):
         raise Error(f"function must be a function, such as lambda b: b['x'] / b['z'], not {function!r}.")
     level, chosen = proportion("level", level), estimates_of(state, cov, cluster, lags)
-    names, estimates = chosen.coefficients.index(), chosen.values
+    names, labels, estimates = chosen.coefficients.index(), chosen.coefficients.labels(), chosen.values
     known = np.isfinite(estimates)
 
     def at(coefficients: Vector) -> pd.Series:
-        try:
-            with np.errstate(all="ignore"):
-                return labelled_values("function", function(pd.Series(coefficients, names, copy=True)))
-        except KeyError as error:
-            raise Error(f"There is no coefficient {error}. They are {listing(names, 12)}.") from error
+        for index in (names, labels):
+            try:
+                with np.errstate(all="ignore"):
+                    return labelled_values("function", function(pd.Series(coefficients, index, copy=True)))
+            except KeyError as error:
+                missing = error
+        raise Error(f"There is no coefficient {missing}. They are {listing(labels, 12)}.") from missing
 
     values = at(np.where(known, estimates, np.nan))
     errors = np.nan_to_num(column_norms(chosen.root.T))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,9 @@ from formulasmooth._base.arrays import Matrix
 from formulasmooth._base.choices import CovarianceName, NullDistribution
 from formulasmooth._base.errors import Error, listing, one_of
 from formulasmooth._report.anova_table import anova_table
-from formulasmooth._results.basis import BasisFit
+from formulasmooth._results.fit import Fit
 from formulasmooth._smoothing.covariance import wald
-from formulasmooth._state.estimates import estimates_of
+from formulasmooth._state.estimates import coefficients_of, estimates_of
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.inference.hypothesis_text import equations
@@ -21,7 +21,7 @@ from formulasmooth._tools.inference.terms import dispersion, dispersion_notes, t
 
 
 def linear_hypothesis(
-    fit: BasisFit,
+    fit: Fit,
     hypothesis: Any,
     rhs: Any = None,
     *,
@@ -38,11 +38,12 @@ def linear_hypothesis(
     hypothesis : str, list of str, or array
         Equations in the names of ``fit.coef``, such as ``"x - 2*z = 1"`` or ``"gb = gc = 0"``. A side with
         no equals sign is equated to zero. Or a matrix with a row per equation and a column per coefficient.
+        With over two classes, a logistic classifier's names are ``class:term``, as in ``"b:x = c:x"``.
     rhs : number or array, optional
         The right-hand sides of a matrix. Zero by default.
     test : {"F", "Chisq"}, optional
-        By default chi-square for a ``glm`` without clusters, and F otherwise. With the classical
-        covariance, an F test of a binomial or Poisson model uses Pearson's estimate of the dispersion.
+        By default chi-square for a ``glm`` or a classifier without clusters, and F otherwise. With the
+        classical covariance, an F test of a binomial or Poisson model uses Pearson's dispersion.
     cov, cluster, lags
         A robust covariance, as for ``fit.tidy``. With clusters, the F test's denominator has their number
         less one as its degrees of freedom, and ``df_residual`` shows that.
@@ -60,16 +61,13 @@ def linear_hypothesis(
     >>> print(table["p_value"].iloc[1].round(3))
     0.192
     """
-    [state] = require_fits("linear_hypothesis", [fit])
-    if not (isinstance(state, RegressionState) and state.coefficients):
-        raise Error(
-            f"{state.call} has no coefficients of a regression to test. Compare two fits with fs.anova."
-        )
+    state = cast(RegressionState, require_fits("linear_hypothesis", [fit])[0])
+    coefficients = coefficients_of(state)
     usual: NullDistribution = "Chisq" if not state.method.additive_errors and cluster is None else "F"
     test = one_of("test", test, (None, "F", "Chisq")) or usual
-    names, estimates = list(state.coefficients.names), state.coefficients.estimates
+    names, estimates = coefficients.labels(), coefficients.estimates
     known = np.isfinite(estimates)
-    system = _system(hypothesis, rhs, names)
+    system = _system(hypothesis, rhs, names, coefficients.index())
     matrix, count = system[:, :-1], len(system)
     if (unknown := np.flatnonzero(matrix.any(axis=0) & ~known)).size:
         raise Error(
@@ -106,11 +104,14 @@ def linear_hypothesis(
     return anova_table(frame, heading, notes, {"p_value": f"Pr(>{test})"})
 
 
-def _system(hypothesis: Any, rhs: Any, names: Sequence[str]) -> Matrix:
+def _system(hypothesis: Any, rhs: Any, names: Sequence[str], index: pd.Index) -> Matrix:
     """A row per equation: the multiple of each coefficient, then the right-hand side."""
     if isinstance(hypothesis, pd.Series) and pd.api.types.is_numeric_dtype(hypothesis):
         hypothesis = hypothesis.to_frame().T
     if isinstance(hypothesis, pd.DataFrame):
+        if hypothesis.columns.nlevels > 1:  # by class and term, as in tidy()
+            text = dict(zip(index, names, strict=True))
+            hypothesis = hypothesis.set_axis([text.get(pair, pair) for pair in hypothesis.columns], axis=1)
         if unknown := [label for label in hypothesis.columns if label not in names]:
             raise Error(
                 f"The hypothesis has columns {listing(unknown)}, but the coefficients are {listing(names)}."

@@ -3,32 +3,39 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector
+from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._dask.partitions import fieldwise
 from formulasmooth._formula import ModelFrame
 from formulasmooth._formula.frame import frozen_frame
 from formulasmooth._likelihood.families import Family, Poisson
+from formulasmooth._numerics.elimination import cross_products
+from formulasmooth._numerics.group_columns import BlockColumns
 from formulasmooth._numerics.qr import QRFactor, each_block, merge
-from formulasmooth._numerics.rank import column_norms, solve
+from formulasmooth._numerics.rank import column_norms, solve, unshift
+from formulasmooth._state.aliases import aliased_columns
 from formulasmooth._state.projection import aliasing_limits, reduce_rows
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory
-from formulasmooth._tools.inference.terms import solution_of
+from formulasmooth._tools.inference.terms import has_classes, solution_of
 
 TOLERANCE = 1e-6  # the share of a vector that may lie outside a model; single precision leaves less
 ROUNDING = 1e-15  # the further share that rounding may put outside it, for each unit of the condition number
 SAME_OFFSET = 1e-12  # two ways to compute one offset may differ by this much relative rounding error
 SAME_DEVIANCE = 1e-8  # as may a deviance from the triangular factor and one from the residuals
+PROBE_PENALTY = 1e-8  # so slight a penalty leaves almost nothing of a vector that the random columns span
+PROBE_TOLERANCE = 1e-3  # the share of that vector which may be left
 NO_DEVIANCE = 1e-20  # a deviance below this share of the response's sum of squares is rounding error
 
 
 def require_nested(states: Sequence[RegressionState]) -> None:
     """Refuse unless each model is nested with the next one, and within the largest."""
-    require_one_family(states)
+    if not has_classes(states[0]):
+        require_one_family(states)
     order = sorted(range(len(states)), key=lambda i: -states[i].edf - states[i].family.estimates_theta / 2)
     pairs = {
         (max(pair, key=order.index), min(pair, key=order.index)) for pair in pairwise(range(len(states)))
@@ -39,10 +46,67 @@ def require_nested(states: Sequence[RegressionState]) -> None:
         inner_state, outer_state = states[small], states[large]
         theta_within = inner_state.family.estimates_theta <= outer_state.family.estimates_theta
         if not (theta_within and fixed_within(inner_state, outer_state)):
-            inner, outer = states[small].call.formula, states[large].call.formula
+            raise _not_nested(states, small, large)
+
+
+def _not_nested(states: Sequence[RegressionState], small: int, large: int) -> Error:
+    return Error(
+        f"The models are not nested: model {small + 1} ({states[small].call.formula}) is no special case of "
+        f"model {large + 1} ({states[large].call.formula}), so no test applies. Rank them with fs.compare."
+    )
+
+
+def require_nested_groups(states: Sequence[RegressionState], order: Sequence[int]) -> None:
+    """Refuse unless each model, in this order, has the last one's family and spans all its columns."""
+    for state in states:
+        if not state.design.random and (state.design.absorbed or not state.method.unpenalised):
             raise Error(
-                f"The models are not nested: model {small + 1} ({inner}) is no special case of "
-                f"model {large + 1} ({outer}), so no test applies. Rank them with fs.compare."
+                "A mixed model is tested against another, or against an lm or glm without absorbed factors, "
+                f"and {state.call} is neither. Rank them with fs.compare."
+            )
+    for i, j in pairwise(order):
+        small, large, a, b = states[i], states[j], states[i].family, states[j].family
+        if a.link != b.link or not (a.name == b.name or (a.name == Poisson.name and isinstance(b, Poisson))):
+            require_one_family([small, large])
+            raise _not_nested(states, i, j)
+        if not (fixed_within(small, large) and _random_within(small, large)):
+            raise _not_nested(states, i, j)
+
+
+def _random_within(small: RegressionState, large: RegressionState) -> bool:
+    """Whether the large model's random columns span a random combination of the small one's."""
+    if not (small.design.random and large.design.random):
+        return not small.design.random
+    inner, outer = (
+        BlockColumns(cast(BlockColumns, each.smoother_points(each.frame.rows)).groups, np.empty((each.n, 0)))
+        for each in (small, large)
+    )
+    probe = inner.times(np.random.default_rng(0).normal(size=inner.shape[1]))
+    factor = cross_products(outer).eliminate(PROBE_PENALTY)
+    left = probe - outer.times(factor.coefficients(outer.sums(probe)))
+    return bool(np.linalg.norm(left) <= PROBE_TOLERANCE * np.linalg.norm(probe))
+
+
+def embedding(states: Sequence[RegressionState], small: int, large: int) -> tuple[Matrix, Vector]:
+    """The large model's estimable coefficients that give the small one's columns, and the offsets' gap."""
+    inner, outer = states[small].frame, states[large].frame
+    targets = np.column_stack([inner.rows[:][:, ~aliased_columns(states[small])], _offset_gap(inner, outer)])
+    factor = reduce_rows(outer, targets)
+    solution = solve(factor, aliasing_limits(outer.design))
+    if (np.sqrt(solution.rss) > (TOLERANCE + ROUNDING * solution.condition) * column_norms(factor.y)).any():
+        raise _not_nested(states, small, large)
+    multiples = unshift(solution.coefficients(), factor.shift[solution.kept])
+    return multiples[:, :-1], multiples[:, -1]
+
+
+def require_one_estimator(states: Sequence[RegressionState]) -> None:
+    """Refuse fits that differ in more than their terms."""
+    first = states[0]
+    for other in states:
+        if len({(each.method.test, each.method.name, each.method.estimand) for each in (first, other)}) > 1:
+            raise Error(
+                f"{first.call} and {other.call} differ in what they estimate or in how, so neither is a "
+                "special case of the other. Give them the same method, or rank them with fs.compare."
             )
 
 

@@ -15,11 +15,13 @@ import numpy as np
 
 from formulasmooth._base.arrays import Positions
 from formulasmooth._base.errors import Error, listing, warn
-from formulasmooth._formula import ModelFrame, update_formula
+from formulasmooth._formula import Design, ModelFrame, update_formula
 from formulasmooth._formula.update import as_change
 from formulasmooth._formula.weights import read_weights
 from formulasmooth._results.fit import Fit
+from formulasmooth._state.call import Call
 from formulasmooth._state.fit import FitState
+from formulasmooth._state.method import TermTest
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import positions
 from formulasmooth._tools.inference.terms import columns_of, outermost
@@ -32,6 +34,7 @@ class Effect(NamedTuple):
 
     names: tuple[str, ...]
     variables: Variables
+    smooth: str = ""  # the call of a smooth, as it was typed
 
     @classmethod
     def of(cls, names: Iterable[str]) -> "Effect":
@@ -45,7 +48,33 @@ class Effect(NamedTuple):
     @property
     def text(self) -> str:
         """The term for a formula. Each variable is bracketed, as it may be an expression like ``x > 0``."""
-        return ":".join(f"({name})" for name in self.names)
+        return self.smooth or ":".join(f"({name})" for name in self.names)
+
+
+def effects_of(design: Design, spelt: Mapping[str, str] | None = None) -> list[Effect]:
+    """The ordinary terms and then the smooths, with each variable as it is ``spelt``.
+
+    The margins of ``ti(x, z)`` are ``s(x)`` and ``s(z)``. A factor is a margin of the curves of its levels,
+    since those are centred.
+    """
+    spelt = spelt or {part.name: part.name for part in design.parsed.variables}
+    out = [Effect.of(spelt[name] for name in term) for term in design.parsed.terms]
+    for call, smooth in zip(design.parsed.smooths, design.smooths, strict=True):
+        own, by = [spelt[name] for name in smooth.variables], f":{spelt[smooth.by]}" if smooth.by else ""
+        if smooth.kind == "ti" or len(own) == 1:
+            parts = {f"s({name}){by}" for name in own}
+        else:
+            parts = {f"{smooth.kind}({','.join(own)}){by}"}
+        parts.update(spelt[factor.name] for factor in design.factors if factor.name == smooth.by)
+        out.append(Effect((smooth.name + by,), frozenset(parts), call.whole.name))
+    return out
+
+
+def formula_with(design: Design, terms: Iterable[Effect]) -> str:
+    """The change to a formula that gives it these terms. Its intercept, offsets and groups stay."""
+    bars = (f"({bar.spelling(design.formula)})" for bar in design.parsed.bars)
+    right = [str(int(design.intercept)), *(term.text for term in terms), *bars, *design.offsets]
+    return f". ~ {' + '.join(right)}"
 
 
 class Scope:
@@ -73,11 +102,16 @@ class Scope:
             )
         self.lower = {term.variables for term in required}
         self.design = widest.design
-        if self.design.offsets != state.design.offsets:  # a scope need not repeat the offsets
-            self.design = _frame(state, " + ".join([".", *(term.text for term in self.upper)])).design
-        pieces = self._all_pieces(state, widest)
-        frame = pieces or widest
-        self.models = state.workings.submodels(frame if pieces or upper is not None else None)
+        # A scope need not repeat the offsets and the random terms.
+        if (self.design.offsets, len(self.design.random)) != (state.design.offsets, len(state.design.random)):
+            self.design = _frame(state, formula_with(state.design, self.upper)).design
+        self._prepare(state, None if upper is None else widest)
+
+    def _prepare(self, state: RegressionState, widest: ModelFrame | None) -> None:
+        """Find the ``models``, and the columns of each piece. With no ``widest``, the fit is the largest."""
+        pieces = self._all_pieces(state, widest or state.frame)
+        frame = pieces or widest or state.frame
+        self.models = state.workings.submodels(pieces or widest)
         self._columns = {
             effect.variables: columns_of([term])
             for effect, term in zip(self._read(frame), frame.design.terms, strict=True)
@@ -89,7 +123,7 @@ class Scope:
         design = frame.design
         spelt = {v.name: self._spellings.setdefault(v.node.key, v.name) for v in design.parsed.variables}
         self._factors.update(spelt[factor.name] for factor in design.factors)
-        return [Effect.of(spelt[name] for name in term) for term in design.parsed.terms]
+        return effects_of(design, spelt)
 
     def _pieces(self, term: Effect) -> list[Variables]:
         factors = sorted(term.variables & self._factors)
@@ -142,7 +176,7 @@ class Scope:
 def tidied(terms: Sequence[Effect]) -> list[Effect]:
     """The terms in R's order: by degree, with each interaction's variables as they first appear."""
     order = {name: i for i, name in enumerate(dict.fromkeys(name for term in terms for name in term.names))}
-    rewritten = (Effect.of(sorted(term.names, key=order.__getitem__)) for term in terms)
+    rewritten = (term._replace(names=tuple(sorted(term.names, key=order.__getitem__))) for term in terms)
     return sorted(rewritten, key=lambda term: len(term.names))
 
 
@@ -157,12 +191,18 @@ def ends_of(scope: Any) -> tuple[str | None, ...]:
         ends = scope.get("lower"), scope.get("upper")
     else:
         ends = tuple(scope) if isinstance(scope, list | tuple) else (None, scope)
-    if len(ends) != 2 or not all(isinstance(end, str | Fit | None) for end in ends):
+    ends = tuple(map(as_formula, ends))
+    if len(ends) != 2 or not all(isinstance(end, str | None) for end in ends):
         raise Error(
             'scope must be the largest model, such as "~ . + z", or (lower, upper) as formulas or fits, '
             f"not {scope!r}."
         )
-    return tuple(spelt_out(end._state) if isinstance(end, Fit) else end for end in ends)
+    return ends
+
+
+def as_formula(scope: Any) -> Any:
+    """A fit's formula, or anything else as it is."""
+    return spelt_out(scope._state) if isinstance(scope, Fit) else scope
 
 
 def spelt_out(state: FitState) -> str:
@@ -170,7 +210,7 @@ def spelt_out(state: FitState) -> str:
     return update_formula(state.design, ". ~ .")
 
 
-def weights_on_rows(state: RegressionState) -> Any:
+def weights_on_rows(state: FitState) -> Any:
     """Weights under which any formula leaves out the rows that this fit did.
 
     Cutting the data instead would move the knots of a spline, which are placed before rows are dropped.
@@ -184,13 +224,27 @@ def weights_on_rows(state: RegressionState) -> Any:
     return weights
 
 
+def frame_like(state: FitState, call: Call) -> ModelFrame:
+    """The frame of another formula, which may have the kinds of term that this fit's model takes."""
+    smooths, random = state.method.test is TermTest.APPROXIMATE, bool(state.design.random)
+    return call.frame(response="any", smooths=smooths, random=random, absorbed=not (smooths or random))
+
+
+def _groups(design: Design) -> set[Any]:
+    random = {(term.group, *term.column_names) for term in design.random}
+    return random | {group.name for group in design.parsed.absorbed}
+
+
 def _frame(state: RegressionState, text: str) -> ModelFrame:
     """The right side of a formula, evaluated on the fit's rows."""
     design = state.design
     formula = update_formula(design, as_change(text))
-    frame = replace(state.call, formula=formula, weights=weights_on_rows(state)).frame(
-        response="any", absorbed=True
-    )
+    frame = frame_like(state, replace(state.call, formula=formula, weights=weights_on_rows(state)))
+    if not _groups(frame.design) <= _groups(design):
+        raise Error(
+            f"The scope {text!r} has random terms or absorbed factors that the model lacks, and only fixed "
+            "terms are tried. Fit the model with them, and test it with fs.anova(smaller, larger)."
+        )
     if "".join(str(frame.design.response).split()) != "".join(str(design.response).split()):
         raise Error(f"The scope {text!r} has another response than the model. Leave its left side out.")
     if len(frame.rows) < state.n:

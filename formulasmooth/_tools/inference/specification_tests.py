@@ -14,8 +14,8 @@ from formulasmooth._report.anova_table import anova_table
 from formulasmooth._results.regression import Regression
 from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.inference.durbin_watson import lower_tail
+from formulasmooth._tools.inference.terms import require_least_squares
 
 DISTINCT = 1e8  # the aliasing limit for columns that are computed from a fit, and carry its error
 CONSTANT_SQUARES = 1e-10  # squared standardised residuals with a smaller range differ only by rounding
@@ -56,11 +56,8 @@ def specification_tests(fit: Regression) -> pd.DataFrame:
     """
     from statsmodels.stats.stattools import durbin_watson, jarque_bera
 
-    [state] = require_fits("specification_tests", [fit])
-    if not (isinstance(state, RegressionState) and state.method.unpenalised and state.method.additive_errors):
-        raise Error(
-            f"specification_tests is for fits from fs.lm, not {state.call}. Use fit.plot() to check it."
-        )
+    reason = "The tests' null distributions are those of its residuals. Use fit.plot() to check this fit."
+    state = require_least_squares("specification_tests", fit, reason)
     state.require(Feature.SPECIFICATION_TESTS)
     if state.df_residual < 2 or state.statistics.is_perfect:
         raise Error("The residuals cannot be tested: the fit is perfect, or leaves fewer than 2 residual df.")

@@ -14,16 +14,25 @@ from formulasmooth._base.errors import Error, one_of
 from formulasmooth._base.threads import progress, serial_blas
 from formulasmooth._formula import Design
 from formulasmooth._report.anova_table import AnovaTable, anova_table
-from formulasmooth._results.regression import Regression
+from formulasmooth._results.fit import Fit
 from formulasmooth._smoothing.submodels import Submodel, Submodels
-from formulasmooth._state.fit import Selection
+from formulasmooth._state.fit import FitState, Selection
+from formulasmooth._state.method import Feature, TermTest
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory
-from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.inference import terms as _terms
-from formulasmooth._tools.inference.scope import Effect, Scope, ends_of, spelt_out, tidied, weights_on_rows
+from formulasmooth._tools.inference.refits import Refits
+from formulasmooth._tools.inference.scope import (
+    Effect,
+    Scope,
+    ends_of,
+    formula_with,
+    spelt_out,
+    tidied,
+    weights_on_rows,
+)
 
-F = TypeVar("F", bound=Regression)
+F = TypeVar("F", bound=Fit)
 
 MOST_STEPS = 1000  # as in R
 NO_GAIN = 1e-7  # as in R, the search ends once a step has raised the criterion by this much
@@ -43,7 +52,7 @@ class Move(NamedTuple):
     """The change in rank, and the new criterion, if a term were added or dropped."""
 
     term: Effect
-    df: int
+    df: float
     criterion: float
 
 
@@ -63,8 +72,9 @@ def step(
 
     Parameters
     ----------
-    fit : LinearFit or GlmFit
-        The model to start from. Its intercept and offsets stay as they are.
+    fit : a fit from lm, glm, gam, lmer, glmer or rq, or a logistic or ordinal classifier
+        The model to start from. Its intercept, offsets and random terms stay as they are, and a smooth is a
+        term. Mixed models are compared by maximum likelihood, and the chosen one keeps the fit's ``reml``.
     scope : str, fit, (lower, upper) or dict, optional
         The largest model, such as ``"~ . + z"`` or ``"~ .^2"``, where a dot stands for the terms of ``fit``.
         With a pair or ``{"lower": ..., "upper": ...}``, the terms of ``lower`` are never dropped.
@@ -75,7 +85,7 @@ def step(
 
     Returns
     -------
-    LinearFit or GlmFit
+    Fit
         The chosen fit. Its ``steps`` is the path, a row per model: ``step``, ``df``, ``deviance``,
         ``df_residual``, ``residual_deviance`` and ``aic``. R: ``step(fit)$anova``.
 
@@ -85,21 +95,22 @@ def step(
     >>> chosen.formula, chosen.steps["step"].tolist()
     ('mpg ~ wt + hp', ['', '- disp', '- qsec'])
     """
-    state = _terms.require_unpenalised("step", *require_fits("step", [fit]))
+    state = _terms.require_terms("step", fit)
+    state.require(Feature.SELECTION)
     state.source.collect()  # the search needs all the rows
     one_of("direction", direction, (None, "backward", "forward", "both"))
-    direction, cost = direction or ("backward" if scope is None else "both"), _terms.cost(criterion, fit.nobs)
+    direction, cost = direction or ("backward" if scope is None else "both"), _terms.cost(criterion, state)
     if direction == "forward" and scope is None:
         raise Error('direction="forward" needs terms to add. Give the largest model, as in scope="~ . + z".')
-    if state.family.has_likelihood and not math.isfinite(fit.aic):
+    if state.family.has_likelihood and not math.isfinite(aic := state.statistics.information(2)):
         raise Error(
-            f"The AIC of this model is {fit.aic}, so step cannot compare it with others. Start from a model "
+            f"The AIC of this model is {aic}, so step cannot compare it with others. Start from a model "
             "that does not fit perfectly; a Poisson model needs whole counts."
         )
     _terms.warn_if_perfect(state)
-    within = Scope(state, scope)
+    within = Scope(state, scope) if state.method.test is TermTest.DEVIANCE else Refits(fit, scope)
     with serial_blas():  # the matrices are small, and BLAS threads would only wait on one another
-        search = _search(within, direction, cost, TIE * fit.nobs)
+        search = _search(within, direction, cost, TIE * state.n)
         path = list(progress(search, None, "Selecting terms"))
     if not state.family.has_likelihood and math.isnan(path[0].criterion):
         raise Error(
@@ -114,11 +125,10 @@ def step(
     return type(fit)(replace(chosen, selection=selection))
 
 
-def with_terms(fit: Regression, terms: Sequence[Effect] | None, searched: Design) -> RegressionState:
+def with_terms(fit: Fit, terms: Sequence[Effect] | None, searched: Design) -> FitState:
     """The fit of these terms, or else of its own, to the same rows. ``searched`` has every candidate."""
     state = fit._state
-    right = [str(int(state.design.intercept)), *(term.text for term in terms or ()), *state.design.offsets]
-    change = None if terms is None else f". ~ {' + '.join(right)}"
+    change = None if terms is None else formula_with(state.design, terms)
     chosen = fit.update(change, weights=weights_on_rows(state))._state
     return replace(
         chosen,
@@ -194,17 +204,25 @@ def _reported_as(chosen: InMemory, start: InMemory) -> InMemory:
 def _table(path: Sequence[Stage], start: RegressionState, chosen: str, name: str) -> AnovaTable:
     scores = [stage.score for stage in path]
     df, saved = _terms.changes([scores[0], *scores[:-1]], scores)
-    if start.family.estimates_theta:  # each model has its own theta, so a larger one may have more deviance
+    refitted, notes = start.method.test is not TermTest.DEVIANCE, []
+    if refitted:
+        misfit = (
+            "minus twice the log-likelihood" if start.family.has_likelihood else "divided by the dispersion"
+        )
+        notes.append(
+            f"The deviance is {misfit}, and the df count every parameter that the {name} charges for."
+        )
+    if refitted or start.family.estimates_theta:  # a larger model may then have more deviance
         saved = np.diff([score.deviance for score in scores], prepend=0)
     df[0] = saved[0] = math.nan
     columns = {
         "step": [stage.change for stage in path],
         "df": 0 - df,
         "deviance": np.abs(saved),
-        "df_residual": [start.n - score.rank for score in scores],
+        "df_residual": [_terms.observations(start) - score.rank for score in scores],
         "residual_deviance": [score.deviance for score in scores],
         "aic": [stage.criterion for stage in path],
     }
     heading = ["Stepwise path", "", f"From: {start.call.formula}", f"To:   {chosen}"]
     titles = {"step": "Step", "df_residual": "Resid. Df", "aic": name}
-    return anova_table(pd.DataFrame(columns, index=range(1, len(path) + 1)), heading, titles=titles)
+    return anova_table(pd.DataFrame(columns, index=range(1, len(path) + 1)), heading, notes, titles)

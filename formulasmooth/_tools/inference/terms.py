@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
+import pandas as pd
 from scipy.special import chdtrc, fdtrc
 
 from formulasmooth._base.arrays import Positions, Vector
@@ -15,8 +16,11 @@ from formulasmooth._numerics.rank import Solution
 from formulasmooth._report.numbers import number
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.submodels import Submodel
+from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.fit import FitState
+from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
+from formulasmooth._tools.checks import require_fits
 
 NO_GAIN = 1e-6  # a smaller likelihood-ratio statistic is zero, but for the searches' tolerances
 P_TITLES = {"F": "Pr(>F)", "Chisq": "Pr(>Chi)"}
@@ -30,14 +34,42 @@ class _Product(Protocol):
 T = TypeVar("T", bound=_Product)
 
 
-def require_unpenalised(function: str, state: FitState) -> RegressionState:
-    """The state, if it is that of an ``lm`` or a ``glm``: the models whose terms can be tested exactly."""
-    if not (isinstance(state, RegressionState) and state.method.unpenalised):
+def require_terms(function: str, fit: Any) -> RegressionState:
+    """The state of a fit whose terms can be tested one at a time. A classifier's has all that is read."""
+    [state] = require_fits(function, [fit])
+    state.require(Feature.ANALYSIS_OF_VARIANCE, Feature.TERM_TESTS)
+    if state.method.test is None:
         raise Error(
-            f"{function} works on the terms of a fit from fs.lm or fs.glm, not {state.call}. Fit the models "
-            "you want to weigh, then test them with fs.anova(smaller, larger) or rank them with fs.compare."
+            f"{state.call} is one smooth function of all its variables, so it has no separate terms for "
+            f"{function} to test. Test two fits with fs.anova(smaller, larger), rank them with "
+            "fs.compare, or use fs.gam."
         )
-    return state
+    return cast(RegressionState, state)
+
+
+def require_least_squares(function: str, fit: Any, reason: str) -> RegressionState:
+    """The state of a fit by plain least squares. ``reason`` says what rests on that, and a remedy."""
+    [state] = require_fits(function, [fit])
+    if not (state.method.unpenalised and state.method.additive_errors):
+        raise Error(
+            f"{function} needs least squares with no penalty, as in fs.lm, not {state.call}. {reason}"
+        )
+    return cast(RegressionState, state)
+
+
+def has_classes(state: FitState) -> bool:
+    """Whether the response is a class. Weights then count observations, and there is no dispersion."""
+    return isinstance(state, ClassifierState)
+
+
+def observations(state: FitState) -> float:
+    """What a model's rank is taken from to give its residual degrees of freedom."""
+    return state.edf + state.statistics.df_residual if has_classes(state) else state.n
+
+
+def by_term(columns: dict[str, Any], names: Sequence[str]) -> pd.DataFrame:
+    """A table with a row for each term."""
+    return pd.DataFrame(columns, index=pd.Index(names, name="term"))
 
 
 def solution_of(state: RegressionState) -> Solution:
@@ -47,7 +79,12 @@ def solution_of(state: RegressionState) -> Solution:
 
 def warn_if_perfect(state: RegressionState) -> None:
     """Warn if the residuals of a least squares fit are only rounding error."""
-    if state.method.additive_errors and state.df_residual and state.statistics.is_perfect:
+    if (
+        state.method.unpenalised
+        and state.method.additive_errors
+        and state.df_residual
+        and state.statistics.is_perfect
+    ):
         warn("The fit is perfect to within rounding, so comparisons of its terms mean little.")
 
 
@@ -75,10 +112,11 @@ def changes(smaller: Sequence[Submodel], larger: Sequence[Submodel]) -> tuple[Ve
         return df + 0.0, np.where(df * saved <= 0, 0.0, saved)
 
 
-def cost(criterion: str | float, n: int) -> float:
+def cost(criterion: str | float, state: FitState) -> float:
     """What an information criterion charges for a coefficient."""
     if is_number(criterion) and float(criterion) >= 0:
         return float(criterion)
+    n = state.statistics.total_weight if has_classes(state) else state.n
     return math.log(n) if one_of("criterion", criterion, ("aic", "bic")) == "bic" else 2.0
 
 
@@ -90,9 +128,14 @@ def chosen_test(state: RegressionState, test: NullDistribution | None) -> NullDi
 
 def dispersion(state: RegressionState, test: str) -> tuple[float, float]:
     """The dispersion and its degrees of freedom. An F test uses Pearson's estimate even for counts."""
+    statistics = state.statistics
+    if test == "F" and has_classes(state):
+        raise Error(
+            'An F test needs an estimate of dispersion, and single classes give none. Use test="Chisq".'
+        )
     if test == "F" and state.family.known_dispersion:
-        return state.statistics.estimated_dispersion or math.nan, state.df_residual
-    return state.statistics.scale**2, state.df_residual
+        return statistics.estimated_dispersion or math.nan, statistics.df_residual
+    return statistics.scale**2, statistics.df_residual
 
 
 def dispersion_notes(state: RegressionState, test: str) -> list[str]:

@@ -4,22 +4,30 @@ import math
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import solve_triangular
 
 from formulasmooth._base.arrays import Matrix
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._numerics.qr import triangle_of
+from formulasmooth._numerics.rank import column_norms
 from formulasmooth._report.anova_table import anova_table
-from formulasmooth._results.basis import BasisFit
+from formulasmooth._results.fit import Fit
+from formulasmooth._state.estimates import estimates_of
 from formulasmooth._tools.checks import require_fits
-from formulasmooth._tools.inference.terms import columns_of, require_unpenalised, solution_of
+from formulasmooth._tools.inference.concurvity import span_of
+from formulasmooth._tools.inference.terms import columns_of
+
+SINGULAR = 1e-15  # a coefficient whose error the others give to within this share has none of its own
 
 
-def vif(fit: BasisFit) -> pd.DataFrame:
+def vif(fit: Fit) -> pd.DataFrame:
     """How much collinearity inflates the variance of each term's coefficients. R: ``car::vif``.
 
     Parameters
     ----------
-    fit : LinearFit or GlmFit
+    fit : a fit with standard errors
+        A ``gam``'s factors are those of its ordinary terms, given the smooths. A multinomial's term has
+        the coefficients of every class.
         Aliased columns are left out, as they are from the fit. A term with no other column gets infinity.
 
     Returns
@@ -36,26 +44,40 @@ def vif(fit: BasisFit) -> pd.DataFrame:
     wt           2.58   1      1.61
     factor(cyl)  2.58   2      1.27
     """
-    state = require_unpenalised("vif", *require_fits("vif", [fit]))
-    design, solution = state.design, solution_of(state)
+    [state] = require_fits("vif", [fit])
+    estimates, design = estimates_of(state), state.design
+    coefficients, values = estimates.coefficients, estimates.values
     if not design.terms:
-        raise Error(f"vif needs a model with predictors, and {fit.formula!r} has none.")
-    if np.isinf(fit.coef).any():
+        advice = " For smooths, use fs.concurvity." if design.smooths else ""
+        raise Error(f"vif needs a model with ordinary predictors, and {fit.formula!r} has none.{advice}")
+    if np.isinf(values).any():
         raise Error(
             "Under separation some coefficients have no variance to inflate. Drop the separating terms."
         )
-    # Without its first row and column, the triangle is that of the centred predictors.
-    slopes = slice(int(design.intercept), solution.rank)
-    x, root = solution.factor.x[slopes, slopes], solution.inverse[slopes, slopes]
-    own = [np.isin(solution.kept[slopes], columns_of([term])) for term in design.terms]
-    df = np.array([mask.sum() for mask in own])
+    # Without the intercepts, the inverse of the covariance is the information of the centred predictors.
+    ordinary = coefficients.of_columns(columns_of(design.terms))
+    slopes = ordinary[~np.isnan(values[ordinary])]
+    exact = state.method.unpenalised and not state.statistics.dispersion > 0  # sigma cancels, even then
+    whole = state.workings.basis.root if exact else estimates.root
+    # Only the span of the smooths' rows matters, and they may be dependent.
+    curves = np.vstack([whole[:0], *(whole[term.columns] for term in coefficients.smooths)])
+    curves = span_of(np.nan_to_num(curves).T) if len(curves) else curves.T
+    root = triangle_of(np.hstack([whole[slopes].T, curves])).T
+    if root.shape[1] < len(root) or not (np.abs(root.diagonal()) > SINGULAR * column_norms(root.T)).all():
+        raise Error(
+            f"The covariance of {state.call} is singular or undefined, so it shows no inflation. For the "
+            "collinearity of its columns, use fs.vif or fs.alias on the fit from fs.lm."
+        )
+    x = solve_triangular(root, np.eye(len(root)), lower=True)
+    own = [np.flatnonzero(np.isin(slopes, coefficients.of_columns(term.columns))) for term in design.terms]
+    df = np.array([len(each) for each in own])
     logs = np.array(
-        [_log_gram(x[:, mask]) + _log_gram(root[mask].T) if mask.any() else math.inf for mask in own]
+        [_log_gram(x[:, each]) + _log_gram(root[each].T) if len(each) else math.inf for each in own]
     )
     with np.errstate(over="ignore"):  # with hundreds of columns, the determinant can overflow
         columns = {"gvif": np.exp(logs), "df": df, "adjusted": np.exp(logs / (2 * df))}
     notes = []
-    if aliased := fit.coef.index[fit.coef.isna()].tolist():
+    if aliased := [name for name, b in zip(coefficients.labels(), values, strict=True) if math.isnan(b)]:
         notes.append(f"Aliased columns are left out: {listing(aliased)}.")
     if not design.has_constant:
         notes.append("With no intercept, the columns are not centred, so a mean far from zero inflates too.")

@@ -14,10 +14,9 @@ from formulasmooth._formula import Design
 from formulasmooth._models.linear.result import LinearFit
 from formulasmooth._report.anova_table import AnovaTable
 from formulasmooth._state.fit import Selection
-from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.inference.scope import spelt_out
 from formulasmooth._tools.inference.step import with_terms
-from formulasmooth._tools.inference.terms import warn_if_perfect
+from formulasmooth._tools.inference.terms import require_least_squares, warn_if_perfect
 from formulasmooth._tools.subsets import search
 
 SEARCHES = {"exhaustive": search.exhaustive, "forward": search.forward, "backward": search.backward}
@@ -131,11 +130,8 @@ def subsets(
     >>> best.loc[2, "terms"], best.model("bic").formula
     ('cyl + wt', 'mpg ~ wt + qsec + am')
     """
-    [state] = require_fits("subsets", [fit])
-    if not isinstance(fit, LinearFit):
-        raise Error(
-            f"subsets searches the terms of a fit from fs.lm, not {state.call}. Use fs.step or fs.lasso."
-        )
+    reason = "Its search ranks and bounds models by their sums of squares. Use fs.step or fs.lasso."
+    state = require_least_squares("subsets", fit, reason)
     if state.design.absorbed:
         raise Error(
             f"subsets cannot search a fit with absorbed factors, as {fit.formula!r} has. Write them as "

@@ -9,15 +9,10 @@ from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._formula import Table
 from formulasmooth._report.anova_table import printed
-from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.method import Loss
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits, same_rows_and_response
-from formulasmooth._tools.inference.mixed_models import (
-    by_maximum_likelihood,
-    by_one_approximation,
-    comparable,
-)
+from formulasmooth._tools.inference.terms import has_classes
+from formulasmooth._tools.refit import on_one_footing
 from formulasmooth._tools.validation.held_out import losses
 
 
@@ -50,9 +45,9 @@ def compare(*fits: Any, test: Any = None, **named: Any) -> pd.DataFrame:
     every = [*fits, *named.values()]
     states = require_fits("compare", every)
     for state in states:
-        if not isinstance(state, RegressionState | ClassifierState):
-            raise Error(f"compare takes regressions and classifiers, and {state.call} is neither.")
-    if len(calls := {isinstance(state, ClassifierState): state.call for state in states}) > 1:
+        if state.design.response is None:
+            raise Error(f"compare scores predictions of a response, and {state.call} has no response.")
+    if len(calls := {has_classes(state): state.call for state in states}) > 1:
         raise Error(
             f"{calls[True]} is scored by its error rate and {calls[False]} by its residuals, so "
             "they cannot be compared. Fit both with fs.classify, which has method='lm' and 'logistic'."
@@ -61,8 +56,7 @@ def compare(*fits: Any, test: Any = None, **named: Any) -> pd.DataFrame:
     labels: list[str] = []
     for label in [*(str(state.call) for state in states[: len(fits)]), *named]:
         labels.append(f"{label} [{len(labels) + 1}]" if label in labels else label)
-    scored = every if comparable(every) else [by_maximum_likelihood(fit) for fit in every]
-    scored = by_one_approximation(scored)
+    scored = on_one_footing(every, may_restrict=True)[0]
     table = pd.concat([_glance(fit, other) for fit, other in zip(every, scored, strict=True)]).set_axis(
         pd.Index(labels, name="model")
     )

@@ -18,6 +18,7 @@ from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.fit import FitState, Selection
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import positions, require_fits
+from formulasmooth._tools.inference.scope import frame_like
 from formulasmooth._tools.refit import refitted
 from formulasmooth._tools.validation.fold_formula import formula_without
 from formulasmooth._tools.validation.held_out import for_new_groups, losses
@@ -170,9 +171,7 @@ def _searched(state: FitState, selection: Selection, table: Table) -> list[Any]:
     """The model frames of a search's first model and of its scope's two ends. An open end is None."""
 
     def frame(formula: str) -> ModelFrame:
-        return replace(state.call, formula=formula, table=table, weights=None).frame(
-            response="any", absorbed=True
-        )
+        return frame_like(state, replace(state.call, formula=formula, table=table, weights=None))
 
     start, ends = frame(selection.start), selection.scope
     return [start, *(end and frame(update_formula(start.design, as_change(end))) for end in ends)]

@@ -113,7 +113,7 @@ def test_the_summary_names_the_rows_of_least_weight():
         (lambda fit: fit.update(". ~ 0"), "needs a coefficient"),
         (lambda fit: fit.update(data=CARS.iloc[1:3]), "more rows than coefficients"),
         (lambda fit: fit.predict(interval="simultaneous"), "no simultaneous interval"),
-        (lambda fit: fs.anova(fit.update(". ~ 1"), fit), "no analysis of variance.*linear_hypothesis"),
+        (fs.step, "maximises no likelihood.*drop1"),
     ],
 )
 def test_a_refusal_says_why(ask, says):

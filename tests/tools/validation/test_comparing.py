@@ -25,7 +25,7 @@ def test_compare_takes_classifiers():
     [
         (lambda: fs.lm("dist ~ speed", CARS.iloc[1:]), "different rows"),
         (lambda: fs.lm("log(dist) ~ speed", CARS), "different responses"),
-        (lambda: fs.density("~ dist", CARS), "neither"),
+        (lambda: fs.density("~ dist", CARS), "has no response"),
         (lambda: fs.classify("I(dist > 40) ~ speed", CARS, method="lda"), "error rate"),
     ],
 )

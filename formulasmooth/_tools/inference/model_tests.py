@@ -1,0 +1,182 @@
+"""``anova`` of several nested fits: a row for each, tested against the one before it."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.arrays import Vector
+from formulasmooth._base.choices import NullDistribution
+from formulasmooth._base.errors import Error, one_of
+from formulasmooth._numerics.qr import triangle_of
+from formulasmooth._report.anova_table import anova_table
+from formulasmooth._smoothing.submodels import Submodel
+from formulasmooth._state.estimates import estimates_of
+from formulasmooth._state.method import TermTest
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._tools.inference import nesting
+from formulasmooth._tools.inference import terms as _terms
+from formulasmooth._tools.inference.curve_test import NO_TEST, curve_test, require_comparable
+from formulasmooth._tools.refit import on_one_footing
+
+# A curve that is penalised to a line differs from it by a small fraction of a degree of freedom. On so few,
+# the F distribution gives a small p-value to any gain at all.
+LEAST_DF = 0.1
+States = Sequence[RegressionState]
+
+
+def model_tests(fits: Sequence[Any], test: NullDistribution | None) -> pd.DataFrame:
+    """The table of the test that all these fits allow."""
+    states = [fit._state for fit in fits]
+    kinds = {state.method.test for state in states}
+    if TermTest.WALD in kinds or any(map(_terms.has_classes, states)):
+        nesting.require_one_estimator(states)
+    if TermTest.WALD in kinds:
+        return _wald_tests(states, _terms.chosen_test(states[0], test))
+    if TermTest.LIKELIHOOD_RATIO in kinds:
+        return _mixed_tests(fits, test)
+    if None in kinds:
+        one_of("test", test, (None, "F"))
+        return curve_test(states)
+    if TermTest.APPROXIMATE in kinds:
+        nesting.require_one_family(states)
+        require_comparable(states)
+        frame, notes = approximate_tests(states, test)
+        return _deviance_table(frame, [state.call for state in states], notes)
+    largest = max(states, key=lambda state: (state.edf, state.family.estimates_theta))
+    test = _terms.chosen_test(largest, test)
+    _terms.warn_if_perfect(largest)
+    nesting.require_nested(states)
+    if largest.family.estimates_theta:
+        one_of("test", test, ("Chisq",))
+        return _theta_tests(states)
+    frame = successive([Submodel(int(s.edf), s.statistics.deviance) for s in states], largest, test)
+    notes = _terms.separation_notes(*states) + _terms.dispersion_notes(largest, test)
+    return _deviance_table(frame, [state.call.formula for state in states], notes)
+
+
+def _heading(title: str, models: Sequence[Any]) -> list[str]:
+    return [title, "", *(f"Model {i}: {model}" for i, model in enumerate(models, 1))]
+
+
+def _deviance_table(frame: pd.DataFrame, models: Sequence[Any], notes: list[str]) -> pd.DataFrame:
+    kind, left = ("Variance", "Res.Df") if "rss" in frame else ("Deviance", "Resid. Df")
+    titles = {"df_residual": left, "p_value": _terms.P_TITLES["F" if "f" in frame else "Chisq"]}
+    return anova_table(frame, _heading(f"Analysis of {kind} Table", models), notes, titles)
+
+
+def _deviance_frame(largest: RegressionState, sizes: Sequence[Any], tests: dict[str, Vector]) -> pd.DataFrame:
+    """``sizes`` are the residual df and deviance of each model, and then their changes."""
+    total, change = ("rss", "sum_sq") if largest.method.additive_errors else ("residual_deviance", "deviance")
+    columns = dict(zip(("df_residual", total, "df", change), sizes, strict=True)) | tests
+    columns.pop("chisq", None)  # it is the deviance, or that over the dispersion
+    return pd.DataFrame(columns, index=range(1, len(sizes[0]) + 1))
+
+
+def successive(scores: Sequence[Submodel], largest: RegressionState, test: str) -> pd.DataFrame:
+    """Tests of the changes in deviance, with the largest model's dispersion."""
+    df, saved = _terms.changes([scores[0], *scores[:-1]], scores)
+    tests = _terms.tested(df, saved, *_terms.dispersion(largest, test), test)
+    df[0] = saved[0] = math.nan
+    left = [_terms.observations(largest) - score.rank for score in scores]
+    return _deviance_frame(largest, (left, [score.deviance for score in scores], df, saved), tests)
+
+
+def approximate_tests(states: States, test: NullDistribution | None) -> tuple[pd.DataFrame, list[str]]:
+    """Those tests on df that allow for smoothing, and the notes on them. R: ``mgcv::anova.gam``."""
+    left = np.array([state.n - state.statistics.comparison_df for state in states])
+    own_theta = np.array([state.family.estimates_theta for state in states])
+    largest = states[int((left - own_theta).argmin())]
+    chosen, thetas = _terms.chosen_test(largest, test), bool(own_theta.any())
+    if thetas:  # deviances at different thetas do not compare
+        one_of("test", chosen, ("Chisq",))
+    deviances = [-2 * state.statistics.log_likelihood if thetas else state.deviance for state in states]
+    df, saved = (-np.diff(values, prepend=math.nan) for values in (left, deviances))
+    # A Poisson fit spends degrees of freedom on following the overdispersion, and theta still adds one.
+    freed = np.diff(own_theta.astype(float), prepend=math.nan)
+    df = np.where(np.abs(freed) == 1, freed * (1 + np.maximum(freed * df, 0)), df)
+    counted = np.where((np.abs(df) < LEAST_DF) | (df * saved < 0), 0, df)
+    tests = _terms.tested(counted, saved, _terms.dispersion(largest, chosen)[0], left.min(), chosen)
+    tests["p_value"] = _terms.allowing_for_boundary(states, df, saved, tests["p_value"])
+    notes = [NO_TEST] if np.isnan(tests["p_value"][1:]).any() else []
+    if thetas:
+        notes.append(
+            "Each model has its own theta, so minus twice its log-likelihood stands for its deviance."
+        )
+    notes += _terms.boundary_notes(states) + _terms.separation_notes(*states)
+    notes += [] if thetas else _terms.dispersion_notes(largest, chosen)
+    notes.append("The degrees of freedom allow for smoothing, and the p-values are approximate.")
+    return _deviance_frame(largest, (left, deviances, df, saved), tests), notes
+
+
+def likelihood_ratios(states: States) -> pd.DataFrame:
+    """Likelihood-ratio tests of fits that are on one footing, with each one's parameters and criteria."""
+    statistics = [state.statistics for state in states]
+    scores = [Submodel(round(own.parameters), -2 * own.log_likelihood) for own in statistics]
+    df, saved = _terms.changes([scores[0], *scores[:-1]], scores)
+    p_value = _terms.tested(df, saved, 1, math.inf, "Chisq")["p_value"]
+    p_value = _terms.allowing_for_boundary(states, df, saved, p_value)
+    df[0] = saved[0] = math.nan
+    columns = {
+        "npar": [score.rank for score in scores],
+        "aic": [own.information(2) for own in statistics],
+        "bic": [own.information(math.log(own.n)) for own in statistics],
+        "log_likelihood": [own.log_likelihood for own in statistics],
+    }
+    tests = {"chisq": np.abs(saved), "df": df, "p_value": p_value}
+    return pd.DataFrame(columns | tests, index=range(1, len(states) + 1))
+
+
+def _theta_tests(states: States) -> pd.DataFrame:
+    """Deviances at different thetas do not compare, but likelihoods do. R: ``MASS::anova.negbin``."""
+    frame = likelihood_ratios(states)[["log_likelihood", "df", "chisq", "p_value"]]
+    frame.insert(0, "theta", [getattr(state.family, "theta", math.inf) for state in states])
+    frame.insert(1, "df_residual", [int(state.df_residual) for state in states])
+    return anova_table(
+        frame,
+        _heading("Likelihood ratio tests of Negative Binomial Models", [s.call.formula for s in states]),
+        _terms.separation_notes(*states) + _terms.boundary_notes(states),
+        {"df_residual": "Resid. Df", "log_likelihood": "logLik", "chisq": "LR stat.", "p_value": "Pr(Chi)"},
+    )
+
+
+def _mixed_tests(fits: Sequence[Any], test: str | None) -> pd.DataFrame:
+    """The models in order of size, as lme4's ``anova`` has them."""
+    if one_of("test", test, (None, "F", "Chisq")) == "F":
+        raise Error(
+            "Mixed models are compared by their likelihoods. Leave out test=, or test one model's terms."
+        )
+    given = [fit._state for fit in fits]
+    order = sorted(range(len(fits)), key=lambda i: given[i].statistics.parameters)
+    nesting.require_nested_groups(given, order)
+    refits, notes = on_one_footing([fits[i] for i in order])
+    states = [fit._state for fit in refits]
+    notes += _terms.boundary_notes(states)
+    if len({sum(len(term.column_names) for term in state.design.random) for state in states}) > 1:
+        notes.append("A variance of zero is at the edge of its range, so its p-value is conservative.")
+    heading = ["Likelihood ratio tests", "", *(f"Model {i + 1}: {fits[i].formula}" for i in order)]
+    titles = {"bic": "BIC", "log_likelihood": "logLik", "p_value": "Pr(>Chisq)"}
+    return anova_table(likelihood_ratios(states).set_axis(np.add(order, 1)), heading, notes, titles)
+
+
+def _wald_tests(states: States, test: str) -> pd.DataFrame:
+    """Each test has the covariance of the larger of its two fits. R: ``quantreg::anova.rq``."""
+    left, chisq = np.array([state.df_residual for state in states]), [math.nan]
+    for pair in pairwise(range(len(states))):
+        small, large = sorted(pair, key=lambda i: -left[i])
+        estimates = estimates_of(states[large])
+        kept = np.isfinite(estimates.values)
+        columns, offset = nesting.embedding(states, small, large)
+        # The statistic is the squared Mahalanobis distance from the estimates to the smaller model.
+        root = triangle_of(estimates.root[kept].T.copy()).T
+        both = np.column_stack([columns, estimates.values[kept] - offset])
+        regular = (np.abs(root.diagonal()) > 0).all() and left[small] > left[large]
+        chisq.append(triangle_of(np.linalg.solve(root, both))[-1, -1] ** 2 if regular else math.nan)
+    df, den_df = -np.diff(left, prepend=math.nan), np.minimum(left, np.roll(left, 1))
+    tests = _terms.tested(df, np.array(chisq), 1, den_df, test)
+    frame = pd.DataFrame({"df_residual": left, "df": df, **tests}, index=range(1, len(states) + 1))
+    heading = _heading("Wald tests", [state.call.formula for state in states])
+    return anova_table(frame, heading, (), {"p_value": f"Pr(>{test})"})

@@ -1,0 +1,67 @@
+"""Submodels that are fitted from their formulas, for models that are more than a choice of columns."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.arrays import Positions, Vector
+from formulasmooth._base.cached import cached
+from formulasmooth._formula import ModelFrame
+from formulasmooth._smoothing.submodels import Submodel, Submodels
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._tools.inference.scope import Effect, Scope, Variables, formula_with, weights_on_rows
+from formulasmooth._tools.refit import refitted
+
+
+class Refits(Scope, Submodels):
+    """A scope in which each term stands for one column, numbered from 1, and which scores its own models.
+
+    A model's rank is the number of parameters that AIC charges for, and its deviance is minus twice its
+    log-likelihood. Without a likelihood it is the deviance over the largest model's dispersion, as in QAIC.
+    """
+
+    def __init__(self, fit: Any, scope: Any) -> None:
+        self.fit, self._scores = fit, dict[bytes, Submodel]()
+        super().__init__(fit._state, scope)
+
+    def _prepare(self, state: RegressionState, widest: ModelFrame | None) -> None:
+        own = {term.variables: term for term in self.start}  # a scope may give a smooth other options
+        self.upper = [
+            own[term.variables] if term.smooth and term.variables in own else term for term in self.upper
+        ]
+        self._columns = {term.variables: np.array([j]) for j, term in enumerate(self.upper, 1)}
+        self.models, self._footing = self, state.method.footing(state, [state], False)
+
+    def coded(self, terms: Sequence[Effect], added: Sequence[Effect] = ()) -> dict[Variables, Positions]:
+        return self._columns
+
+    def droppable(self, terms: Sequence[Effect]) -> list[Effect]:
+        """A model with no intercept keeps its last term, as it must have something to estimate."""
+        return super().droppable(terms) if self.intercept or len(terms) > 1 else []
+
+    def state_with(self, terms: Sequence[Effect]) -> RegressionState:
+        """The fit of these terms to the same rows, on a footing that all such fits share."""
+        state, same = self.fit._state, {t.variables for t in terms} == {t.variables for t in self.start}
+        if same and not self._footing.note:
+            return state
+        formula, weights = formula_with(state.design, terms), weights_on_rows(state)
+        return refitted(self.fit, formula=formula, weights=weights, **self._footing.options)._state
+
+    @cached
+    def _common_dispersion(self) -> float:
+        return self.state_with(self.upper).dispersion or np.nan
+
+    def score(self, columns: Positions) -> Submodel:
+        if (key := columns.tobytes()) not in self._scores:
+            own = self.state_with([self.upper[j - 1] for j in columns if j]).statistics
+            misfit = (
+                -2 * own.log_likelihood
+                if own.family.has_likelihood
+                else own.deviance / self._common_dispersion
+            )
+            self._scores[key] = Submodel(own.parameters, misfit)
+        return self._scores[key]
+
+    def misfits(self, columns: Positions, others: Sequence[Submodel]) -> Vector:
+        return np.array([score.deviance for score in (self.score(columns), *others)])

@@ -1,0 +1,94 @@
+"""Wald tests of a fit's terms. R: ``lmerTest::anova``, ``mgcv::anova.gam`` and ``car::Anova``."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.arrays import Matrix
+from formulasmooth._base.choices import NullDistribution
+from formulasmooth._base.errors import Error, one_of
+from formulasmooth._report.anova_table import anova_table
+from formulasmooth._smoothing.covariance import wald
+from formulasmooth._state.estimates import estimates_of
+from formulasmooth._state.method import TermTest
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._tools.inference import terms as _terms
+from formulasmooth._tools.inference.sum_coding import depends_on_contrasts, origin_notes
+from formulasmooth._tools.inference.term_hypotheses import alone, term_hypotheses
+
+F_TITLES = {"df": "NumDF", "den_df": "DenDF", "f": "F value"}
+TITLES = {"F": F_TITLES, "Chisq": {"p_value": "Pr(>Chisq)"}}
+
+
+def wald_test(state: RegressionState, test: NullDistribution | None) -> NullDistribution:
+    """The test that the user chose, or else the usual one."""
+    if (chosen := _terms.chosen_test(state, test)) == "F" and state.family.known_dispersion:
+        raise Error(f'{state.call} has no denominator degrees of freedom, so no F test. Use test="Chisq".')
+    return chosen
+
+
+def wald_table(state: RegressionState, hypotheses: dict[str, Matrix], test: str) -> pd.DataFrame:
+    """The test of each term's hypothesis, which has a column for each column of the model matrix."""
+    estimates, rows = estimates_of(state), []
+    for own in hypotheses.values():
+        used = np.flatnonzero(own.any(axis=0))
+        if len(own):
+            chisq = wald(own[:, used] @ estimates.values[used], own[:, used] @ estimates.root[used])
+            rows.append((len(own), chisq, estimates.hypothesis_df(own)))
+        else:
+            rows.append((0, math.nan, math.nan))
+    df, statistics, den_df = np.reshape(rows, (-1, 3)).T
+    columns = {"df": df.astype(int)} | ({"den_df": den_df} if test == "F" else {})
+    return _terms.by_term(columns | _terms.tested(df, statistics, 1, den_df, test), list(hypotheses))
+
+
+def term_tests(state: RegressionState, type: int | None, test: NullDistribution | None) -> pd.DataFrame:
+    """``anova`` of one fit whose terms are tested through its covariance."""
+    if state.method.test is TermTest.APPROXIMATE:
+        return _with_smooths(state, type, test)
+    type, test = type or (3 if state.design.random else 2), wald_test(state, test)
+    name, notes = f"Type {'I' * type}", []
+    if not state.design.random:
+        title, notes = f"{name} Wald tests", origin_notes(state.design) * (type == 3)
+    elif test == "F":
+        title = f"{name} Analysis of Variance Table with Satterthwaite's method"
+    else:
+        title = f"Analysis of Deviance Table ({name} Wald chi-square tests)"
+    frame = wald_table(state, _hypotheses(state, type), test)
+    return anova_table(frame, [title, "", f"Response: {state.design.response}"], notes, TITLES[test])
+
+
+def _hypotheses(state: RegressionState, type: int | None) -> dict[str, Matrix]:
+    terms = state.design.terms
+    each = term_hypotheses(state, type) if type else [alone(state, term) for term in terms]
+    return dict(zip((term.name for term in terms), each, strict=True))
+
+
+def _with_smooths(state: RegressionState, type: int | None, test: NullDistribution | None) -> pd.DataFrame:
+    """The parametric terms, then the smooths. With no type the tests are mgcv's."""
+    one_of("test", test, (None, chosen := _terms.chosen_test(state, None)))
+    design = state.design
+    if type and np.isinf(estimates_of(state).values[: len(design.column_names)]).any():
+        raise Error(
+            "Under separation the Wald tests of each type are undefined. Compare two fits with fs.anova."
+        )
+    parametric = wald_table(state, _hypotheses(state, type), chosen).drop(columns="den_df", errors="ignore")
+    parametric.insert(0, "edf", parametric["df"])
+    smooths = state.statistics["smooth_tests"].rename(columns={"ref_df": "df"})
+    notes = ["The tests of smooth terms are approximate: they take the penalties as known."]
+    if type:
+        title = f"Type {'I' * type} Wald tests, given the smooths"
+        notes += origin_notes(design) * (type == 3)
+    else:
+        title = "Tests of each term, given all the others"
+        if depends_on_contrasts(design):
+            notes.append(
+                "A term within an interaction is tested at the other factors' reference levels. See type=2."
+            )
+    return anova_table(
+        pd.concat([parametric.astype(float), smooths]),
+        [title, "", f"Response: {design.response}"],
+        notes + _terms.separation_notes(state),
+        {"df": "Ref.df", "p_value": "p-value"},
+    )

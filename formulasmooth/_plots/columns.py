@@ -20,7 +20,6 @@ from formulasmooth._plots.drawing.points import evenly_spaced
 from formulasmooth._state.data_columns import DataColumn, DataColumns
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.marginal.grid import MAKE_FACTORS
-from formulasmooth._state.regression import RegressionState
 
 S = TypeVar("S", bound=FitState, covariant=True)
 STEPS = 200  # evenly spaced points on a curve; as many again are placed at quantiles of the data
@@ -229,9 +228,7 @@ class Columns(DataColumns[Column], Generic[S]):
 
     def weights(self, rows: Any = slice(None)) -> Vector | None:
         """The weights of these rows, if they differ."""
-        weights = (self.state.rows if isinstance(self.state, RegressionState) else self.state.frame).weights[
-            rows
-        ]
+        weights = self.state.weights[rows]
         return weights if len(weights) and np.ptp(weights) else None
 
 

@@ -17,31 +17,27 @@ from formulasmooth._plots.estimates import plot_coefficients, plot_means
 from formulasmooth._plots.fitted import plot_fit
 from formulasmooth._plots.terms import plot_terms
 from formulasmooth._plots.tuning import plot_tuning
-from formulasmooth._state.classifier import ClassifierState
-from formulasmooth._state.density import DensityState
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.method import Feature
-from formulasmooth._state.regression import RegressionState
 
-WITHOUT_ROWS = (
-    "coefficients",
-    "path",
-    "tuning",
-)  # the kinds that can be drawn when the rows are not in memory
+Kinds = dict[str, Callable[..., Any]]
+WITHOUT_ROWS = ("coefficients", "path", "tuning")  # the kinds that need no rows in memory
 
 
-def kinds(state: FitState) -> dict[str, Callable[..., Any]]:
+def kinds(state: FitState) -> Kinds:
     """The plots that apply to this fit. Each takes the state, the Axes and its own options."""
-    found: dict[str, Callable[..., Any]] = {}
-    if isinstance(state, RegressionState):
-        found |= {"fit": plot_fit, "terms": plot_terms, "diagnostics": rows.plot_diagnostics}
+    found: Kinds = {"fit": plot_density}
+    estimates: Kinds = {"means": plot_means} | (
+        {"coefficients": plot_coefficients} if state.coefficients else {}
+    )
+    if state.predictor.labels:
+        found = {"fit": plot_classes, **estimates}
+        found |= {} if Feature.HAT_VALUES in state.method.lacks else {"leverage": rows.plot_leverage}
+    elif state.design.response is not None:
+        found = {"fit": plot_fit, "terms": plot_terms, "diagnostics": rows.plot_diagnostics}
         found |= {kind: partial(rows.plot_panel, kind) for kind in PANELS}
-        found |= {"means": plot_means} | ({"coefficients": plot_coefficients} if state.coefficients else {})
+        found |= estimates
         found |= {"leverage": rows.plot_leverage, "weights": rows.plot_weights, "matrix": rows.plot_matrix}
-    elif isinstance(state, ClassifierState):
-        found = {"fit": plot_classes} | ({} if state.rule.hat is None else {"leverage": rows.plot_leverage})
-    elif isinstance(state, DensityState):
-        found = {"fit": plot_density}
     if state.tuning:
         found["tuning"] = plot_tuning
     return found | dict(state.method.plots(state) if state.method.plots else {})

@@ -34,7 +34,6 @@ from formulasmooth._plots.response import Response, band_of
 from formulasmooth._plots.terms import MOST_PANELS
 from formulasmooth._plots.truth import Truth, true_boundaries, true_curves
 from formulasmooth._state.classifier import ClassifierState
-from formulasmooth._state.density import DensityState
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.intervals import require_interval
 from formulasmooth._state.method import Feature
@@ -58,13 +57,13 @@ def draw(
     """Draw regressions, classifiers or densities. Regressions and classifiers must share a response."""
     names = [call if label is None else label for call, label in zip(_calls(states), labels, strict=True)]
     require_interval(interval, level)
-    if all(isinstance(state, RegressionState) for state in states):
+    if all(state.design.response is not None and not state.predictor.labels for state in states):
         return _regressions(_columns(states, at), names, ax, x, interval, level, points, truth)
     if interval is not None:
         raise Error(f"interval={interval!r} is for regressions only.")
-    if all(isinstance(state, ClassifierState) for state in states):
+    if all(state.predictor.labels for state in states):
         return _classifiers(_columns(states, at), names, ax, x, points, truth)
-    if all(isinstance(state, DensityState) for state in states):
+    if all(state.design.response is None for state in states):
         if x is not None or at is not None:
             raise Error("A density is drawn along all of its variables, so it takes neither x= nor at=.")
         if truth is not None:

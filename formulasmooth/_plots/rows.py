@@ -21,7 +21,7 @@ from formulasmooth._plots.drawing.maps import HEAT_CELLS, heat_map
 from formulasmooth._plots.drawing.points import jitter
 from formulasmooth._plots.fitted import ROW_ORDER
 from formulasmooth._smoothing.influence import rstandard
-from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
 
 MOST_KERNELS = 7  # one for each colour
@@ -93,13 +93,11 @@ def _axis(columns: Columns, x: str | None) -> tuple[str | None, Scale, Vector]:
     return column.name, column.scale, places + jitter(len(places), 0.2) if column.discrete else places
 
 
-def plot_leverage(state: RegressionState | ClassifierState, ax: Any, *, x: str | None = None) -> Any:
+def plot_leverage(state: FitState, ax: Any, *, x: str | None = None) -> Any:
     """Hat values against the predictor, or against the rows' order if there are several."""
     _, scale, places = _axis(Columns(state), x)
     ax = single(ax)
-    hat = state.rows.hat if isinstance(state, RegressionState) else state.rule.hat
-    assert hat is not None
-    diagnostics.hat_values(ax, scale, places, hat, state.frame.rows.index)
+    diagnostics.hat_values(ax, scale, places, state.workings.hat, state.frame.rows.index)
     return ax
 
 

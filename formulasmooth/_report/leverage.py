@@ -65,17 +65,23 @@ def _rows(found: Sequence[tuple[Any, float]]) -> str:
     return ", ".join(f"{label} ({number(value, 3)})" for label, value in found)
 
 
+def hat_facts(hat_quartiles: Sequence[float], rows: Leverage) -> list[tuple[str, str]]:
+    """A line each for the hat values and the rows of high leverage."""
+    five = zip(("min", "1Q", "median", "3Q", "max"), hat_quartiles, strict=True)
+    above = f"above {number(rows.cutoff, 3)} (twice the mean)"
+    high = f"{counted(rows.count_above, 'row')} {above}: {_rows(rows.highest)}"
+    return [
+        ("Hat values", ", ".join(f"{name} {number(h, 3)}" for name, h in five)),
+        ("High leverage", high if rows.highest else f"no row {above}"),
+    ]
+
+
 def leverage_blocks(
     edf: float, hat_quartiles: Sequence[float], rows: Leverage, *more: tuple[str, str]
 ) -> list[Block]:
     """Effective df, then a line each for hat values, leverage, influence and whatever follows."""
-    five = zip(("min", "1Q", "median", "3Q", "max"), hat_quartiles, strict=True)
-    above = f"above {number(rows.cutoff, 3)} (twice the mean)"
-    high = f"{counted(rows.count_above, 'row')} {above}: {_rows(rows.highest)}"
-    influential = f"{_rows(rows.most_influential)} by Cook's distance"
-    facts = [
-        ("Hat values", ", ".join(f"{name} {number(h, 3)}" for name, h in five)),
-        ("High leverage", high if rows.highest else f"no row {above}"),
-        ("Most influential", influential if rows.most_influential else "undefined"),
-    ]
-    return [Facts([*facts, *more], f"Effective degrees of freedom: {degrees(edf)} (trace of the hat matrix)")]
+    influential = (
+        f"{_rows(rows.most_influential)} by Cook's distance" if rows.most_influential else "undefined"
+    )
+    facts = [*hat_facts(hat_quartiles, rows), ("Most influential", influential), *more]
+    return [Facts(facts, f"Effective degrees of freedom: {degrees(edf)} (trace of the hat matrix)")]

@@ -36,6 +36,7 @@ class ByLevel(Smoother):
     ) -> None:
         super().__init__(points, weights)
         self.rows_of, self.parts = rows_of, parts
+        self.exact_derivative = all(part.exact_derivative for part in parts)
 
     def with_parts(self, parts: Sequence[Smoother]) -> "ByLevel":
         """The same levels, with other smoothers."""

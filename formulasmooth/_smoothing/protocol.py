@@ -38,6 +38,7 @@ class Smoother(ABC):
     """
 
     variance_waits = False  # whether the fitted values' variances are too seldom needed to come with them
+    exact_derivative = False  # whether ``derivative`` gives the slope of the fitted curve itself
 
     def __init__(self, points: Points, weights: Vector) -> None:
         self.points = points

@@ -2,15 +2,16 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 import numpy as np
+from scipy.special import expit
 
 from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
 from formulasmooth._base.cached import Deferred
 from formulasmooth._base.errors import listing
-from formulasmooth._formula import DesignRows
+from formulasmooth._formula import Design, DesignRows
 from formulasmooth._likelihood.scoring import Submatrix
 from formulasmooth._numerics.qr import each_block
 from formulasmooth._numerics.rank import unshift
@@ -18,7 +19,7 @@ from formulasmooth._smoothing.basis import linear_values, squared_lengths
 from formulasmooth._smoothing.classes import log_probabilities, positive_shares, softmax
 from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._smoothing.relations import Relations
-from formulasmooth._state.coefficients import Coefficients
+from formulasmooth._state.coefficients import BasisTerm, Coefficients
 from formulasmooth._state.labels import Labels
 from formulasmooth._state.predictor import Predictor, coordinates_of
 
@@ -29,7 +30,8 @@ ClassLink = Literal["logit", "cumulative logit", "log", "identity"]
 class ClassPredictor(Predictor, ABC):
     """It gives each class a score, and the highest wins."""
 
-    labels: Labels
+    labels: Labels = field()
+    link = "log"  # as ``LinearClasses`` defines it
 
     @abstractmethod
     def scores(self, at: Points) -> Matrix:
@@ -37,7 +39,26 @@ class ClassPredictor(Predictor, ABC):
 
     def probabilities(self, scores: Matrix) -> Matrix:
         """The class probabilities. They rank the classes as the scores do."""
-        return softmax(scores)
+        return positive_shares(scores) if self.link == "identity" else softmax(scores)
+
+    def scores_from(self, eta: Matrix) -> Matrix:
+        """The scores at these values of the linear predictors."""
+        if self.link == "cumulative logit":
+            return log_probabilities(eta)
+        return np.pad(eta, ((0, 0), (1, 0))) if self.link == "logit" else eta
+
+    def jacobian(self, eta: Matrix) -> Matrix:
+        """The derivative of each probability in each linear predictor, of shape (points, classes, K)."""
+        if self.link == "cumulative logit":  # A probability is the difference of two cumulative ones.
+            signs = -np.diff(np.eye(eta.shape[1] + 1), axis=0).T
+            return signs * (expit(eta) * expit(-eta))[:, None]
+        p = self.probabilities(self.scores_from(eta))
+        if self.link == "identity":
+            total = np.maximum(eta, 0).sum(axis=1, keepdims=True)
+            rates = (eta > 0) / np.where(total > 0, total, 1)
+        else:
+            rates = p
+        return ((np.eye(p.shape[1]) - p[:, :, None]) * rates[:, None])[:, :, -eta.shape[1] :]
 
     def table_rows(self) -> dict[str, str | float]:
         return {"Classes": listing(self.labels.classes.tolist(), 10)}
@@ -49,15 +70,13 @@ class LocalClasses(ClassPredictor):
 
     smoother: Smoother
     indicators: Matrix
+    link = "identity"
 
     def points(self, rows: DesignRows) -> Points:
         return coordinates_of(rows)
 
     def scores(self, at: Points) -> Matrix:
         return self.smoother.apply(self.indicators, at)
-
-    def probabilities(self, scores: Matrix) -> Matrix:
-        return positive_shares(scores)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -90,7 +109,7 @@ class LinearClasses(ClassPredictor):
     probability up to a constant, and with ``"identity"`` the regressions of the indicators.
     """
 
-    link: ClassLink
+    link: ClassLink = field()
     shift: Vector
     estimates: Matrix  # of shape (columns, K)
     constants: Vector | float = 0.0
@@ -113,14 +132,8 @@ class LinearClasses(ClassPredictor):
     def scores(self, at: Points) -> Matrix:
         return self.scores_from(linear_values(at, self.shift, self.estimates)[0] + self.constants)
 
-    def scores_from(self, eta: Matrix) -> Matrix:
-        """The scores at these values of the linear predictors."""
-        if self.link == "cumulative logit":
-            return log_probabilities(eta)
-        return np.pad(eta, ((0, 0), (1, 0))) if self.link == "logit" else eta
-
-    def probabilities(self, scores: Matrix) -> Matrix:
-        return positive_shares(scores) if self.link == "identity" else softmax(scores)
+    def basis_terms(self, design: Design) -> list[BasisTerm]:
+        return [BasisTerm(*term) for term in design.terms]
 
     def undetermined(self, at: Points) -> Mask:
         return self.relations.broken_by(at) if self.relations else np.zeros(len(at), dtype=bool)

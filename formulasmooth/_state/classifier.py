@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Positions
+from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import listing, warn
 from formulasmooth._formula import DesignRows, ModelFrame
@@ -34,6 +34,10 @@ class ClassWorkings:
         """For a likelihood, least squares on the same columns, which has found those that are aliased."""
         return cast(Any, self.rule).smoother
 
+    @property
+    def hat(self) -> Vector | None:
+        return self.rule.hat
+
     def submodels(self, frame: ModelFrame | None) -> Submodels:
         """For a likelihood, the models made of its own columns, or of another frame's on the same rows."""
         frame = frame or self.source.frame
@@ -60,9 +64,10 @@ class ClassifierState(FitState):
     def rule(self) -> Any:
         return self.workings.rule
 
-    @property
+    @cached
     def codes(self) -> Positions:
-        return self.workings.codes
+        """The class of each row."""
+        return self.labels.values.searchsorted(self.frame.y)
 
     @cached
     def own_scores(self) -> Matrix:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from formulasmooth._base.arrays import Points
+from formulasmooth._base.arrays import Points, Vector
 from formulasmooth._formula import Design, DesignRows, ModelFrame
 from formulasmooth._likelihood.families import Family
 from formulasmooth._state.call import Call
@@ -56,6 +56,12 @@ class FitState:
     def frame(self) -> ModelFrame:
         """All the rows, or an error if they are not in memory."""
         return self.source.collect().frame
+
+    @property
+    def weights(self) -> Vector:
+        """The prior weights. For successes and failures they include the trials."""
+        frame = self.frame
+        return frame.weights * frame.y.sum(axis=1) if frame.y.ndim == 2 else frame.weights
 
     @property
     def n(self) -> int:

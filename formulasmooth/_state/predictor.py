@@ -17,7 +17,8 @@ from formulasmooth._numerics.rank import unshift
 from formulasmooth._smoothing.basis import linear_values
 from formulasmooth._smoothing.protocol import NO_DERIVATIVE, Smoother
 from formulasmooth._smoothing.relations import Relations
-from formulasmooth._state.coefficients import Coefficients
+from formulasmooth._state.coefficients import BasisTerm, Coefficients
+from formulasmooth._state.labels import Labels
 from formulasmooth._state.random_columns import RandomColumns
 
 
@@ -33,6 +34,7 @@ class Predictor:
     """What every predictor has. By default it works on the model matrix."""
 
     coefficients: Coefficients | None = None
+    labels: Labels | None = None  # if the response is a class
 
     @property
     def separated(self) -> bool:
@@ -42,6 +44,10 @@ class Predictor:
     def points(self, rows: DesignRows) -> Points:
         """Rows as the predictor takes them."""
         return rows
+
+    def basis_terms(self, design: Design) -> list[BasisTerm] | None:
+        """Every term but the intercept, if the fit is a sum of them on its link scale."""
+        return self.coefficients.terms(design) if self.coefficients else None
 
     def undetermined(self, at: Points) -> Mask:
         """Whether the data leave the fit at each point open, as aliased columns can."""

@@ -74,6 +74,10 @@ class Workings:
         """The statistics of all the rows, or an error if they are not in memory."""
         return self.likelihood.fitted_rows(self.source.collect(), self.smoother, self.y, self.method)
 
+    @property
+    def hat(self) -> Vector:
+        return self.rows.hat
+
     def on(self, part: InMemory) -> FittedRows:
         """The statistics of one partition of the source."""
         if self.source.in_memory:

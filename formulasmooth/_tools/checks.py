@@ -10,7 +10,6 @@ from formulasmooth._base.arrays import Matrix, Positions
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import DesignRows
 from formulasmooth._results.fit import Fit
-from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.source import InMemory
 
@@ -32,6 +31,17 @@ def require_fits(function: str, fits: Sequence[Any]) -> list[FitState]:
                 f"{function} takes fitted models, such as fs.lm returns, not a {type(fit).__name__}.{unpack}"
             )
     return [fit._state for fit in fits]
+
+
+def require_response(function: str, fit: Any) -> FitState:
+    """The state of a fit that has a response."""
+    [state] = require_fits(function, [fit])
+    if state.design.response is None:
+        raise Error(
+            f"{function} needs a model with a response, and {state.call} has none: it estimates how its "
+            "variables are distributed. To relate one to the others, fit a regression or a classifier."
+        )
+    return state
 
 
 def same_rows_and_response(states: Sequence[FitState]) -> None:
@@ -79,8 +89,8 @@ def _hashes(part: InMemory) -> Any:
 
 
 def _same_response(first: FitState, other: FitState) -> bool:
-    if isinstance(first, ClassifierState) and isinstance(other, ClassifierState):  # y and factor(y) are alike
-        return np.array_equal(first.codes, other.codes)
+    if first.predictor.labels and other.predictor.labels:  # y and factor(y) are alike
+        return np.array_equal(*(pd.factorize(each.frame.y, sort=True)[0] for each in (first, other)))
     return _equal(first.frame.y, other.frame.y)
 
 

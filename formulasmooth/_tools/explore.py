@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Any
 
 from formulasmooth._base.errors import Error
 from formulasmooth._state.method import Feature
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
 
 if TYPE_CHECKING:
@@ -36,11 +35,13 @@ def explore(fit: Any, *, ax: Any = None) -> "Explorer":
     >>> view.fit.nobs, list(view.data)
     (50, ['speed', 'dist'])
     """
-    require_fits("explore", [fit])
-    if not isinstance(fit._state, RegressionState):
-        name = fit._state.call.function.__name__
-        raise Error(f"explore takes a regression, not the result of {name}. Use fit.plot().")
-    fit._state.require(Feature.SINGLE_CURVE)
+    [state] = require_fits("explore", [fit])
+    if state.design.response is None or state.predictor.labels:
+        raise Error(
+            f"explore takes a regression, not the result of {state.call.function.__name__}, which has no "
+            "numeric response to drag. Use fit.plot()."
+        )
+    state.require(Feature.SINGLE_CURVE)
     from formulasmooth._tools.explorer import Explorer
 
     return Explorer(fit, ax)

@@ -24,6 +24,7 @@ class OnEffects(LinearForm):
     onto the dummies. Only the first has a robust covariance, and it is all that a difference needs.
     """
 
+    state: RegressionState
     undetermined_reason = OnBasis.undetermined_reason
 
     def __init__(self, state: RegressionState, cov: str | None, cluster: Any, lags: int | None) -> None:
@@ -63,14 +64,21 @@ class OnEffects(LinearForm):
     def spread(self, rows: Matrix) -> Matrix:
         return (rows[:, : self.p] - rows[:, self.p :] @ self.solved.x_effects) @ self.root
 
-    def other_variance(self, rows: Matrix) -> Vector:
-        levels, variance = rows[:, self.p :], np.zeros(len(rows))
+    def _level_covariances(self, rows: Matrix) -> Matrix:
+        """The covariance of each level's projection with that part of each row's product."""
+        levels = rows[:, self.p :]
+        out = np.zeros(levels.shape)
         if (needed := np.abs(levels).sum(axis=1) > CANCELLED).any():
             if self.covariance_name:
                 self.state.require(Feature.PREDICTION_COVARIANCE)
-            solved = self.solved.elimination.value.solve(levels[needed].T)
-            variance[needed] = self.state.dispersion * np.einsum("ij,ji->i", levels[needed], solved)
-        return variance
+            out[needed] = self.state.dispersion * self.solved.elimination.value.solve(levels[needed].T).T
+        return out
+
+    def other_variance(self, rows: Matrix) -> Vector:
+        return np.einsum("ij,ij->i", rows[:, self.p :], self._level_covariances(rows))
+
+    def covariance(self, rows: Matrix) -> Matrix:
+        return super().covariance(rows) + rows[:, self.p :] @ self._level_covariances(rows).T
 
     def undetermined(self, rows: Matrix) -> Mask:
         if self.predictor.null_direction.value is None:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,7 @@ from formulasmooth._state.call import Call
 from formulasmooth._state.class_predictor import ClassPredictor, LinearClasses, LocalClasses
 from formulasmooth._state.classifier import ClassifierState, ClassWorkings
 from formulasmooth._state.labels import Labels
+from formulasmooth._state.marginal.classes import OnClasses, OnScores
 from formulasmooth._state.method import Feature, Method, TermTest
 from formulasmooth._state.projection import aliasing_limits, project
 from formulasmooth._state.source import InMemory
@@ -53,6 +54,10 @@ NO_LIKELIHOOD = (
     'Use method="logistic", rank fits with fs.compare, or use fs.bootstrap with a statistic.'
 )
 LACKS = dict.fromkeys([Feature.STANDARD_ERRORS, Feature.ANALYSIS_OF_VARIANCE], NO_LIKELIHOOD)
+NO_HAT = (
+    "It models the predictors within each class, so no row has a weight in its own fit. "
+    'Use method="logistic".'
+)
 
 
 def classify(
@@ -120,7 +125,7 @@ def classify(
     rule = Smoothed(tuned.smoother, y, row_of)
     parameters = inspect.signature(LOCAL[method]).parameters
     defaults = {name: parameters[name].default for name in known if name in parameters}
-    described = replace(described, local=True, defaults=defaults, lacks=LACKS)
+    described = replace(described, local=True, form=OnScores, defaults=defaults, lacks=LACKS)
     tuning = replace(tuning_on(frame, tuned), measure="Brier score", share=labels.brier_share)
     predictor = LocalClasses(labels=labels, smoother=tuned.smoother, indicators=y)
     state = _state(ClassWorkings(source, own_codes, rule), described, predictor, tuning)
@@ -138,11 +143,13 @@ def method_of(call: Call) -> Method:
             unpenalised=True,
             test=TermTest.DEVIANCE,
             equations=ClassEquations,
+            form=OnClasses,
         )
     return Method(
         NAMES[name],
         plots=_lda_plots if name == "lda" else None,
-        lacks=LACKS,
+        form=OnScores if name == "qda" else OnClasses,
+        lacks=LACKS if name == "lm" else LACKS | {Feature.HAT_VALUES: NO_HAT},
     )
 
 
@@ -193,7 +200,10 @@ def _global_rule(
     priors = None if prior is None else _priors(prior, names)
     classes = Classes(frame.rows, codes, frame.weights, aliasing_limits(design), design.column_names)
     rule = Linear(classes, priors) if method == "lda" else Quadratic(classes, priors, names)
-    return rule, rule.predictor(labels)
+    predictor = rule.predictor(labels)
+    if method == "lda" and len(classes.names) < len(design.column_names) - design.intercept:
+        predictor = replace(cast(LinearClasses, predictor), relations=project(frame, frame.y).relations)
+    return rule, predictor
 
 
 def _require_order(frame: ModelFrame, labels: Labels, table: Table) -> None:

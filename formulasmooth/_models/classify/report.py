@@ -11,8 +11,9 @@ from formulasmooth._base.errors import Error, listing
 from formulasmooth._models.classify.discriminant import Discriminant, Linear
 from formulasmooth._models.classify.logistic import Logistic
 from formulasmooth._report.blocks import Block, Facts, TableBlock, Text
+from formulasmooth._report.leverage import hat_facts, leverage
 from formulasmooth._report.numbers import counted, number, together
-from formulasmooth._report.summary import coefficient_table
+from formulasmooth._report.summary import coefficient_table, quartiles
 from formulasmooth._smoothing.classes import harden
 from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.estimates import Estimates
@@ -66,6 +67,14 @@ def _coefficient_blocks(state: ClassifierState, chosen: Estimates) -> list[Block
     last = max((i for i, table in enumerate(tables) if table.footer), default=0)  # one legend serves them all
     blocks: list[Block] = [each if i == last else each._replace(footer=[]) for i, each in enumerate(tables)]
     return [*blocks, Text([f"Standard errors: {chosen.name}"])] if chosen.name else blocks
+
+
+def leverage_lines(state: ClassifierState) -> list[tuple[str, str]]:
+    """For a likelihood, the rows' shares of the information, ``tr(V I_i)``, and those that stand out."""
+    if not state.family.has_likelihood:
+        return []
+    hat = state.rule.hat
+    return hat_facts(quartiles(hat), leverage(state.frame.rows.index, hat, hat[:0], state.edf / state.n))
 
 
 def notes_on(state: ClassifierState, by_lda: Callable[[], ClassifierState]) -> list[str]:

@@ -12,7 +12,7 @@ from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, listing, proportion
 from formulasmooth._base.remedies import Undefined
 from formulasmooth._models.classify.discriminant import Discriminant, Linear
-from formulasmooth._models.classify.report import estimate_blocks, notes_on, settings_of
+from formulasmooth._models.classify.report import estimate_blocks, leverage_lines, notes_on, settings_of
 from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, Facts, TableBlock
 from formulasmooth._report.numbers import degrees, number
@@ -361,6 +361,7 @@ class ClassifierFit(Fit):
         chosen = estimates_of(self._state, cov, cluster, lags) if robust else None
         approximate = self._state.family.has_likelihood and not self._state.rule.refits
         errors = [
+            *leverage_lines(self._state),
             ("Training error", number(self.error_rate)),
             ("Leave-one-out error", number(self.loocv) + " (one-step approximation)" * approximate),
             ("Brier score", number(self.brier)),

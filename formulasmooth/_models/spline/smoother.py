@@ -186,6 +186,8 @@ class TunableSpline(Tunable):
 class Spline(Smoother):
     """A smoothing spline with its penalty fixed, or that spline's slope."""
 
+    exact_derivative = True
+
     def __init__(self, tunable: TunableSpline, penalty: float) -> None:
         super().__init__(tunable.points, tunable.weights)
         self.tunable, self.penalty, self.slope = tunable, penalty, False

@@ -14,7 +14,7 @@ from formulasmooth._base.errors import Error, listing, one_of, warn
 from formulasmooth._base.threads import progress
 from formulasmooth._formula import DesignRows
 from formulasmooth._formula.groups import Grouping
-from formulasmooth._state.marginal.scale import MeanScale
+from formulasmooth._state.marginal.scale import ClassScale, MeanScale
 from formulasmooth._state.marginal.settings import MOST_LISTED, Settings, crossed
 from formulasmooth._state.marginal.sums import LinearForm
 
@@ -34,7 +34,7 @@ class Grid:
         self.settings, self.state, self.of, self.by = settings, settings.state, list(of), list(by)
         self.proportional = one_of("weights", weights, ("equal", "proportional")) == "proportional"
         self.values = {name: self._values(name) for name in settings.needed}
-        self.shown = [*of, *by]
+        self.shown, self.basis_terms = [*of, *by], self.state.predictor.basis_terms(self.state.design)
         others = [name for name in settings.needed if name not in self.shown]
         self.averaged = [name for name in others if len(self.values[name]) > 1]
         self.held = [name for name in others if name not in self.averaged]
@@ -74,11 +74,9 @@ class Grid:
     @cached
     def terms(self) -> list[tuple[frozenset[str], Any]]:
         """The data columns that each term reads, and its columns in the basis. A local fit is one term."""
-        coefficients = self.state.coefficients
-        if coefficients is None:
+        if self.basis_terms is None:
             return [(frozenset(self.settings.predictors), slice(None))]
-        terms = coefficients.terms(self.state.design)
-        return [(self.settings.columns_of(term.variables), term.columns) for term in terms]
+        return [(self.settings.columns_of(term.variables), term.columns) for term in self.basis_terms]
 
     def rows(self, form: LinearForm) -> tuple[Matrix, Vector]:
         """The row of the form and the offset for each cell, averaged over the other columns.
@@ -95,7 +93,7 @@ class Grid:
             self._require_room(self.size(list(names)), len(self.values))
         out = np.empty((count, form.width))
         width = form.width - sum(len(grouping) for grouping, _ in form.absorbed)
-        if self.state.coefficients:  # this fills in the intercept
+        if self.basis_terms is not None:  # this fills in the intercept
             out[:, :width] = form.reader(self._evaluate([])[0])(slice(None))
         for grouping, columns in form.absorbed:
             out[:, columns] = self._level_weights(grouping)
@@ -118,9 +116,9 @@ class Grid:
 
     def _columns_with(self, variable: str) -> list[Any]:
         """The columns in the basis of each term that has this variable."""
-        if (coefficients := self.state.coefficients) is None:
+        if self.basis_terms is None:
             return [slice(None)]
-        return [term.columns for term in coefficients.terms(self.state.design) if variable in term.variables]
+        return [term.columns for term in self.basis_terms if variable in term.variables]
 
     def _offsets(self, count: int) -> Vector:
         if not (offsets := self.state.design.offsets):
@@ -173,7 +171,7 @@ class Grid:
     @cached
     def _row_weights(self) -> Vector:
         """The fit's weights, made zero in rows whose levels ``at`` leaves out."""
-        settings, weights = self.settings, self.state.rows.weights
+        settings, weights = self.settings, self.state.weights
         for name, codes in settings.at.items():
             if settings[name].discrete:
                 weights = weights * np.isin(settings[name].values, codes)
@@ -243,14 +241,28 @@ def warn_if_unknown(form: LinearForm, what: str, labels: pd.Index, values: Vecto
         warn(f"Separation makes the {what} infinite on the link scale for {names}, so it has no limits.")
 
 
-def cell_means(grid: Grid, form: LinearForm, scale: MeanScale, level: float) -> pd.DataFrame:
+def within(outer: pd.Index, inner: pd.Index | None) -> pd.Index:
+    """Each inner label, if there are any, within each outer one."""
+    if inner is None:
+        return outer
+    places = np.divmod(np.arange(len(outer) * len(inner)), len(inner))
+    return side_by_side(outer[places[0]], inner[places[1]])
+
+
+def side_by_side(*parts: pd.Index) -> pd.Index:
+    """An index with the levels of all these."""
+    levels = [part.get_level_values(i) for part in parts for i in range(part.nlevels)]
+    if levels[-1].name in [each.name for each in levels[:-1]]:  # a predictor may be called "class"
+        levels[-1] = levels[-1].rename(f".{levels[-1].name}")
+    return pd.MultiIndex.from_arrays(levels)
+
+
+def cell_means(grid: Grid, form: LinearForm, scale: MeanScale | ClassScale, level: float) -> pd.DataFrame:
     """The marginal mean of each cell, with its error and limits."""
-    rows, offsets = grid.rows(form)
-    found = form.estimates(form.value(rows) + offsets, rows)
-    index, half = grid.index(), stdtrit(found.df, 0.5 + level / 2) * found.std_error
+    rows, offsets = scale.linearised(form, *grid.rows(form))
+    found, index = form.estimates(form.value(rows) + offsets, rows), within(grid.index(), scale.classes)
     warn_if_unknown(form, "mean", index, found.estimate)
-    eta = found.estimate
-    columns = {"fit": eta, "se": found.std_error, "lower": eta - half, "upper": eta + half}
-    estimate, error, lower, upper = scale.transformed(columns, index).values()
+    multiple = stdtrit(found.df, 0.5 + level / 2)
+    estimate, error, lower, upper = scale.transformed(found.estimate, found.std_error, multiple, index)
     table = {"estimate": estimate, "std_error": error, "df": found.df, "lower": lower, "upper": upper}
     return pd.DataFrame(table, index=index)

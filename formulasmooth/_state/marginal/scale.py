@@ -1,15 +1,25 @@
 """The scale that an estimate is on."""
 
-import pandas as pd
+import math
+from typing import Any, cast
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._base.errors import one_of
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from formulasmooth._base.arrays import Matrix, Vector, require_memory
+from formulasmooth._base.errors import Error, one_of
+from formulasmooth._state.class_predictor import ClassPredictor
+from formulasmooth._state.fit import FitState
 from formulasmooth._state.marginal.left_side import left_side
 from formulasmooth._state.prediction import on_response_scale
 from formulasmooth._state.regression import RegressionState
 
+RATIOS = {"log": "ratios", "logit": "odds ratios", "cloglog": "hazard ratios"}  # by link
+LOG_BASES = {"log2": 2, "log10": 10}
 
-def scale_of(state: RegressionState, on_link: bool) -> str:
+
+def _scale_of(state: RegressionState, on_link: bool) -> str:
     """The name of the response as the formula has it, or of its mean's link."""
     link, response = state.family.link, str(state.design.response)
     if link.additive:
@@ -23,23 +33,119 @@ def scale_of(state: RegressionState, on_link: bool) -> str:
 class MeanScale:
     """What ``type`` asks of marginal means. By default the link is undone, and the left side is not."""
 
+    classes: pd.Index | None = None  # if a mean has a value for each
+
     def __init__(self, state: RegressionState, type: str | None) -> None:
-        self.state, self.on_link = state, one_of("type", type, (None, "response", "link")) == "link"
+        self.state, self.on_link = state, type == "link"
         left = left_side(state) if type == "response" else None
         self.left = left if left and left.inverses else None
-        self.name = self.left.response if self.left else scale_of(state, self.on_link)
+        self.name = self.left.response if self.left else _scale_of(state, self.on_link)
 
     def description(self) -> str:
         """The name, and the scale on which the means were taken if that is another."""
         link = self.state.family.link
         if self.left:
-            return f"{self.name}, transformed back from {scale_of(self.state, True)}"
+            return f"{self.name}, transformed back from {_scale_of(self.state, True)}"
         if self.on_link or link.additive:
             return self.name
         return f"{self.name}, transformed back from the {link.name} scale"
 
-    def transformed(self, columns: dict[str, Vector], index: pd.Index) -> dict[str, Vector]:
-        """A linear predictor with its error and limits, on this scale."""
+    def linearised(self, form: Any, rows: Matrix, offsets: Vector) -> tuple[Matrix, Vector]:
+        """From the rows and offsets of a grid's cells, those of the quantities whose errors are found."""
+        return rows, offsets
+
+    def transformed(self, eta: Vector, error: Vector, multiple: Vector, index: pd.Index) -> list[Vector]:
+        """A linear predictor, its error and the limits at this multiple of it, on this scale."""
+        columns = {"fit": eta, "se": error, "lower": eta - multiple * error, "upper": eta + multiple * error}
         if not (self.on_link or self.state.family.is_linear):
             columns = on_response_scale(self.state.family, columns, index)
-        return self.left.undone(columns, index) if self.left else columns
+        return list((self.left.undone(columns, index) if self.left else columns).values())
+
+    def ratios(self) -> tuple[float, str]:
+        """The natural logarithm of the base to raise, and what the results are."""
+        state = self.state
+        link, response = state.family.link, state.design.parsed.response
+        assert response
+        if link.name in RATIOS:
+            return 1.0, f"{RATIOS[link.name]} of {response.name}, tested on the {link.name} scale"
+        if not link.additive:
+            raise Error(
+                f"exponentiate=True turns differences of logarithms into ratios, but this fit has the "
+                f"{link.name} link. Leave it out, or see differences of the mean with fs.slopes."
+            )
+        node = response.node
+        function = node.value.removeprefix("np.") if node.kind == "call" else ""
+        base = LOG_BASES.get(function, math.e)
+        if function in ("log", "logb") and len(node.args) > 1:
+            base = state.design.evaluator(state.call.table)(node.args[node.keywords[0] != "base"])
+        what = "ratios, from" if function.startswith("log") else "exponentials of"
+        return math.log(base), f"{what} differences in {response.name}"
+
+
+class ClassScale:
+    """``MeanScale`` for a classifier: each class's probability, or the linear predictors.
+
+    An ordinal fit's link scale is the latent one, ``x @ slopes`` less the mean of the cut-points.
+    """
+
+    def __init__(self, state: FitState, type: str | None) -> None:
+        self.predictor, self.on_link = cast(ClassPredictor, state.predictor), type == "link"
+        classes, link = self.predictor.labels.index("class"), self.predictor.link
+        response, count = state.design.response, len(classes)
+        self.weights: Matrix  # of the linear predictors, in each quantity on the link scale
+        if link == "cumulative logit":
+            self.link_name, shown = f"log odds of a higher class of {response}", None
+            self.weights = np.full((1, count - 1), -1 / (count - 1))
+        elif link == "identity":
+            self.link_name, shown, self.weights = f"score of each class of {response}", classes, np.eye(count)
+        else:
+            self.link_name, shown = f"log odds of {response} against {classes[0]}", classes[1:]
+            self.weights = np.eye(count)[1:, 1:] if link == "logit" else np.eye(count)[1:] - np.eye(1, count)
+        self.classes = shown if self.on_link else classes
+        self.name = self.link_name if self.on_link else f"probability of each class of {response}"
+
+    def description(self) -> str:
+        return self.name if self.on_link else f"{self.name}, transformed back from the {self.link_name}"
+
+    def linearised(self, form: Any, rows: Matrix, offsets: Vector) -> tuple[Matrix, Vector]:
+        """A probability is replaced by its tangent at the estimates, which is the delta method."""
+        require_memory(4 * len(rows) * form.gradient_size, f"A grid of {len(rows):,} cells", "Name fewer.")
+        eta, predictor = form.predictors(rows) + form.constants, self.predictor
+        if not self.on_link:
+            eta[form.undetermined(rows)] = np.nan
+            values, weights = predictor.probabilities(predictor.scores_from(eta)), predictor.jacobian(eta)
+        elif predictor.separated:
+            raise Error(
+                f"There is separation among the classes, so the {self.link_name} have no finite estimate. "
+                "fs.slopes, and fs.means without type=, give probabilities."
+            )
+        else:
+            values, weights = eta @ self.weights.T, self.weights[None]
+        gradients = (weights[..., None] * rows[:, None, None]).reshape(values.size, -1)
+        return gradients, values.ravel() - form.times(gradients)
+
+    def transformed(self, eta: Vector, error: Vector, multiple: Vector, index: pd.Index) -> list[Vector]:
+        """A probability's limits are made on the logit scale, so they stay between 0 and 1."""
+        if self.on_link:
+            return [eta, error, eta - multiple * error, eta + multiple * error]
+        p, count = eta, len(self.predictor.labels.classes)
+        rest = (p.reshape(-1, count) @ (1 - np.eye(count))).ravel()  # 1 - p would round a near certainty
+        with np.errstate(divide="ignore", invalid="ignore"):
+            centre, half = np.log(p / rest), multiple * error / (p * rest)
+            return [p, error, expit(centre - half), expit(centre + half)]
+
+    def ratios(self) -> tuple[float, str]:
+        if self.predictor.link == "identity":
+            raise Error(
+                "exponentiate=True turns differences of log odds into odds ratios, but this classifier "
+                "smooths the indicators of the classes. Leave it out to compare probabilities."
+            )
+        return 1.0, f"odds ratios, from differences in the {self.link_name}"
+
+
+def mean_scale(state: FitState, type: str | None) -> MeanScale | ClassScale:
+    """The scale that the argument ``type`` of ``means`` asks for."""
+    one_of("type", type, (None, "response", "link"))
+    return (
+        ClassScale(state, type) if state.predictor.labels else MeanScale(cast(RegressionState, state), type)
+    )

@@ -13,7 +13,6 @@ from formulasmooth._formula.labels import collation_key, label
 from formulasmooth._formula.values import Factor, as_factor, numbers
 from formulasmooth._state.data_columns import DataColumn, DataColumns
 from formulasmooth._state.fit import FitState
-from formulasmooth._state.regression import RegressionState
 
 MOST_LISTED = 20  # levels or columns in an error message
 
@@ -21,9 +20,7 @@ MOST_LISTED = 20  # levels or columns in an error message
 class Settings(DataColumns[DataColumn]):
     """A fit's predictors. ``at`` holds the values asked for, as numbers, days or the codes of levels."""
 
-    state: RegressionState
-
-    def __init__(self, state: RegressionState, at: Any, *named: Any) -> None:
+    def __init__(self, state: FitState, at: Any, *named: Any) -> None:
         """The groups of a random smooth play a part only if ``at`` or another argument has ``named`` them."""
         state.source.collect()
         super().__init__(state, self._predictor)

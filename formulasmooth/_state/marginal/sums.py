@@ -1,4 +1,4 @@
-"""Weighted sums of a regression's linear predictor, and their standard errors.
+"""Weighted sums of a fit's linear predictor, and their standard errors.
 
 Every prediction is ``row @ parameters``. For a model with coefficients the row is that of its basis. For any
 other smoother it is a row of S, and the parameters are the responses. A weighted sum of predictions is
@@ -7,17 +7,20 @@ therefore the same sum of rows, and so is the gradient of a weighted sum of mean
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+import pandas as pd
 
 from formulasmooth._base.arrays import Mask, Matrix, Vector
 from formulasmooth._base.threads import blocks
 from formulasmooth._formula import DesignRows
 from formulasmooth._formula.groups import Grouping
+from formulasmooth._formula.rates import linear_rates
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
 from formulasmooth._state.covariance import Sandwich, sandwich
+from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
 
 Reader = Callable[[slice], Matrix]  # gives a block of rows
@@ -36,19 +39,25 @@ class LinearForm(ABC):
 
     covariance_name, covariance_df = "", math.nan  # of a covariance that is not the model's own
     absorbed: Sequence[tuple[Grouping, slice]] = ()  # the columns of each absorbed factor's levels
+    classes: pd.Index | None = None  # if a mean has a value for each
     undetermined_reason: str
 
-    def __init__(self, state: RegressionState, width: int) -> None:
+    def __init__(self, state: FitState, width: int) -> None:
         self.state, self.width = state, width
         self.entries = width  # the numbers that a reader holds for each row
+        self.gradient_size = width  # those in the gradient of a mean
 
     def blocks(self, count: int, sums: bool = False) -> list[slice]:
         """Blocks of so many of a reader's rows, or of sums of them, small enough to stay in the cache."""
-        return blocks(count, max(1, BLOCK_NUMBERS // max(1, self.width if sums else self.entries)))
+        return blocks(count, max(1, BLOCK_NUMBERS // max(1, self.gradient_size if sums else self.entries)))
 
     @abstractmethod
     def reader(self, rows: DesignRows) -> Reader:
         """The rows that give the predictions at these data, less any offset."""
+
+    def rates(self, rows: DesignRows, rates: Mapping[str, Any]) -> Reader:
+        """The derivative of those rows, if the variables change at these rates."""
+        return self.state.predictor.basis_rates(rows, rates) or linear_rates(self.reader, rows, rates)
 
     @abstractmethod
     def times(self, rows: Matrix) -> Vector:
@@ -61,6 +70,11 @@ class LinearForm(ABC):
     def other_variance(self, rows: Matrix) -> Vector:
         """Any part of each product's variance that ``spread`` leaves out."""
         return np.zeros(len(rows))
+
+    def covariance(self, rows: Matrix) -> Matrix:
+        """The whole covariance of the products."""
+        spread = self.spread(rows)
+        return spread @ spread.T
 
     def value(self, rows: Matrix) -> Vector:
         """``times``, made infinite where separation makes it so."""
@@ -91,13 +105,14 @@ class LinearForm(ABC):
 class OnBasis(LinearForm):
     """The parameters are the coefficients."""
 
+    predictor: Any
     undetermined_reason = (
         "it needs a combination of predictors that the data lack, such as an empty cell. Choose levels that "
         "occur with at= or by=, or drop the interaction or the aliased term."
     )
 
-    def __init__(self, state: RegressionState, cov: str | None, cluster: Any, lags: int | None) -> None:
-        self.predictor = predictor = state.linear
+    def __init__(self, state: FitState, cov: str | None, cluster: Any, lags: int | None) -> None:
+        self.predictor = predictor = cast(RegressionState, state).linear
         chosen = sandwich(state, cov, cluster, lags) or Sandwich(predictor.root, "", predictor.df)
         self.root, self.covariance_name, self.covariance_df = chosen
         super().__init__(state, len(self.root))
@@ -111,7 +126,10 @@ class OnBasis(LinearForm):
 
     def _centred(self, rows: Matrix) -> Matrix:
         """The shift comes off once for each unit of total weight, which the intercept's column holds."""
-        return rows - rows[:, :1] * self.shift if self.shift.any() else rows
+        if not self.shift.any():
+            return rows
+        parts = rows.reshape(-1, self.width)  # a row for each linear predictor
+        return (parts - parts[:, :1] * self.shift).reshape(rows.shape)
 
     def _as_points(self, rows: Matrix) -> Matrix:
         """Points that are these rows once the smoother has taken its shift off them."""
@@ -130,31 +148,22 @@ class OnBasis(LinearForm):
         )
 
     def undetermined(self, rows: Matrix) -> Mask:
-        return super().undetermined(rows) | self.predictor.undetermined(self._as_points(rows))
+        count = rows.shape[1] // self.width if self.width else 1  # of linear predictors
+        broken = self.predictor.undetermined(self._as_points(rows.reshape(len(rows) * count, self.width)))
+        return super().undetermined(rows) | broken.reshape(-1, count).any(axis=1)
 
 
 class OnResponses(LinearForm):
     """The parameters are the responses, which are independent."""
 
+    state: RegressionState
+
     def __init__(self, state: RegressionState) -> None:
         super().__init__(state, state.n)
         self.undetermined_reason = f"the fit had no rows of some levels together, or {state.method.no_data}"
 
-    def points(self, rows: DesignRows) -> tuple[Mask, Matrix]:
-        """Which rows have levels that the fit had together, and those rows as the smoother takes them."""
-        groups = rows.coordinates().groups
-        seen = np.ones(len(rows), dtype=bool) if groups is None else groups >= 0
-        return seen, self.state.points(rows if seen.all() else rows.take(seen))[:]
-
     def reader(self, rows: DesignRows) -> Reader:
-        def read(block: slice) -> Matrix:
-            seen, points = self.points(rows.take(np.arange(*block.indices(len(rows)))))
-            out = np.full((len(seen), self.width), np.nan)
-            if len(points):
-                out[seen] = self.state.smoother.matrix(points)
-            return out
-
-        return read
+        return fitted_where_seen(self, rows, self.state.smoother.matrix)
 
     def times(self, rows: Matrix) -> Vector:
         return rows @ self.state.y
@@ -163,10 +172,30 @@ class OnResponses(LinearForm):
         return rows * (self.state.sigma * np.sqrt(self.state.smoother.row_variance))
 
 
-def linear_form(state: RegressionState, cov: str | None, cluster: Any, lags: int | None) -> LinearForm:
+def seen_points(state: FitState, rows: DesignRows) -> tuple[Mask, Matrix]:
+    """Which rows have levels that a local fit had together, and those rows as the predictor takes them."""
+    groups = rows.coordinates().groups if state.method.local else None
+    seen = np.ones(len(rows), dtype=bool) if groups is None else groups >= 0
+    return seen, state.points(rows if seen.all() else rows.take(seen))[:]
+
+
+def fitted_where_seen(form: LinearForm, rows: DesignRows, function: Callable[[Matrix], Matrix]) -> Reader:
+    """A reader of a function of the points, which is NaN at the other rows."""
+
+    def read(block: slice) -> Matrix:
+        seen, points = seen_points(form.state, rows.take(np.arange(*block.indices(len(rows)))))
+        out = np.full((len(seen), form.width), np.nan)
+        if len(points):
+            out[seen] = function(points)
+        return out
+
+    return read
+
+
+def linear_form(state: FitState, cov: str | None, cluster: Any, lags: int | None) -> LinearForm:
     """The form of this fit, with the covariance that these arguments of ``tidy`` choose."""
     if own := state.method.form:
         return own(state, cov, cluster, lags)
     if state.coefficients is None and cov is None and cluster is None and lags is None:
-        return OnResponses(state)
+        return OnResponses(cast(RegressionState, state))
     return OnBasis(state, cov, cluster, lags)

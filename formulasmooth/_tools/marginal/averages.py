@@ -5,7 +5,7 @@ at the rate ``d``, the slope is ``m'(eta) d @ b``, and its gradient is ``m''(eta
 """
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -13,42 +13,49 @@ from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import each
 from formulasmooth._formula import DesignRows
-from formulasmooth._formula.rates import linear_rates
+from formulasmooth._likelihood.families import Family
 from formulasmooth._numerics.local_steps import STEP
+from formulasmooth._state.marginal.classes import OnClasses
 from formulasmooth._state.marginal.sums import LinearForm
 from formulasmooth._tools.marginal.differences import VariableRates
 
-# Parts of the values in a block of rows, each with its gradient as multipliers and rows.
+# Parts of the values in a block of rows, each with its gradient as multipliers and rows. For
+# classes, the values have shape (rows, classes) and the multipliers (rows, classes, linear predictors).
 Terms: TypeAlias = list[tuple[Vector, Vector, Matrix]]
 
 
 class Averages:
-    """Each result has a row for each group, which holds the average and then its gradient."""
+    """Each result has a row for each group and any class, which holds the average and then its gradient."""
 
     def __init__(self, form: LinearForm, rows: DesignRows, codes: Positions) -> None:
         self.form, self.rows, self.codes, self.sizes = form, rows, codes, np.bincount(codes)
-        self.family = form.state.family
+        self.family = cast(Family, form.state.family)
+        self.count = 1 if form.classes is None else len(form.classes)
 
     def _averages(self, terms: Callable[[slice], Iterable[Terms]]) -> Matrix:
         """Several results, from one pass. ``terms`` gives each result's part in a block of the rows."""
         from scipy.sparse import csc_array, issparse
 
+        def sums(codes: Positions, multipliers: Matrix, matrix: Any) -> Matrix:
+            """For each group and each multiplier of a row, the weighted sum of the rows."""
+            by_group: Any = multipliers.reshape(len(codes), -1).T
+            if len(self.sizes) > 1:
+                size = len(by_group)
+                places = (codes[:, None] * size + np.arange(size)).ravel(), np.arange(len(codes) + 1) * size
+                by_group = csc_array((multipliers.ravel(), *places), (len(self.sizes) * size, len(codes)))
+            out = by_group @ matrix
+            return (out.toarray() if issparse(out) else out).reshape(len(self.sizes) * self.count, -1)
+
         def total(codes: Positions, parts: Terms) -> Matrix:
-            out = np.zeros((len(self.sizes), 1 + self.form.width))
-            for values, multipliers, matrix in parts:
-                out[:, 0] += np.bincount(codes, values, len(out))
-                by_group: Any = multipliers[None]
-                if len(out) > 1:
-                    places = np.arange(len(codes) + 1)
-                    by_group = csc_array((multipliers, codes, places), (len(out), len(codes)))
-                sums = by_group @ matrix
-                out[:, 1:] += sums.toarray() if issparse(sums) else sums
-            return out
+            values = np.reshape(sum(part[0] for part in parts), (len(codes), -1))
+            totals = np.column_stack([np.bincount(codes, each, len(self.sizes)) for each in values.T])
+            return np.column_stack([totals.ravel(), sum(sums(codes, *part[1:]) for part in parts)])
 
         def of_block(block: slice) -> Matrix:
             return np.array([total(self.codes[block], parts) for parts in terms(block)])
 
-        return sum(each(of_block, self.form.blocks(len(self.codes)), "Averaging")) / self.sizes[:, None]
+        totals = sum(each(of_block, self.form.blocks(len(self.codes)), "Averaging"))
+        return totals / self.sizes.repeat(self.count)[:, None]
 
     def _average(self, terms: Callable[[slice], Terms]) -> Matrix:
         return self._averages(lambda block: [terms(block)])[0]
@@ -61,6 +68,9 @@ class Averages:
     def _within_range(self, eta: Vector) -> Vector:
         """The linear predictor, made NaN where it gives no mean."""
         return eta if self.family.is_linear else np.where(self.family.outside(eta), np.nan, eta)
+
+    def _mean(self, eta: Vector) -> Vector:
+        return self.family.mean(eta)
 
     def _first(self, eta: Vector) -> Vector:
         """The derivative of the inverse link, which vanishes where separation makes ``eta`` infinite."""
@@ -76,14 +86,14 @@ class Averages:
 
         def terms(block: slice) -> Terms:
             eta = self._eta(rows, block, matrix := read(block))
-            return [(self.family.mean(eta), self._first(eta), matrix)]
+            return [(self._mean(eta), self._first(eta), matrix)]
 
         return self._average(terms)
 
     def slope(self, derivatives: VariableRates) -> Matrix:
         """The average slope of the mean, from the exact derivatives of the basis."""
-        form, rows, rates = self.form, self.rows, derivatives.variables
-        read_rates = form.state.predictor.basis_rates(rows, rates) or linear_rates(form.reader, rows, rates)
+        form, rows = self.form, self.rows
+        read_rates = form.rates(rows, derivatives.variables)
         read = None if self.family.link.additive else form.reader(rows)
 
         def terms(block: slice) -> Terms:
@@ -128,9 +138,38 @@ class Averages:
             matrix[:, columns.start] = 1  # The average of m'(eta) then appears in this column.
             for effect in effects:
                 eta = self._within_range(rest + effect)
-                yield [(self.family.mean(eta), self._first(eta), matrix)]
+                yield [(self._mean(eta), self._first(eta), matrix)]
 
         out = self._averages(terms)
         gradients = out[:, :, 1:]
         gradients[:, :, columns] = gradients[:, :, columns.start, None] * codings[:, None]
         return out
+
+
+class ClassAverages(Averages):
+    """The mean is the classes' probabilities, and ``m'`` their Jacobian in the linear predictors."""
+
+    form: OnClasses
+
+    def _eta(self, rows: DesignRows, block: slice, matrix: Matrix) -> Matrix:
+        return self.form.predictors(matrix) + self.form.constants
+
+    def _mean(self, eta: Matrix) -> Matrix:
+        return self.form.predictor.probabilities(self.form.predictor.scores_from(eta))
+
+    def _first(self, eta: Matrix) -> Matrix:
+        return self.form.predictor.jacobian(eta)
+
+    def slope(self, derivatives: VariableRates) -> Matrix:
+        read, read_rates = self.form.reader(self.rows), self.form.rates(self.rows, derivatives.variables)
+
+        def terms(block: slice) -> Terms:
+            eta = self._eta(self.rows, block, matrix := read(block))
+            first, rate = self._first(eta), self.form.predictors(change := read_rates(block))
+            # The second derivatives are needed only along the rate, where one difference gives them.
+            step = STEP / np.where(rate.any(axis=1), np.abs(rate).max(axis=1), 1.0)[:, None]
+            second = (self._first(eta + step * rate) - self._first(eta - step * rate)) / (2 * step[:, None])
+            slopes = np.einsum("ick,ik->ic", first, rate)
+            return [(slopes, first, change), (0 * slopes, second, matrix)]
+
+        return self._average(terms)

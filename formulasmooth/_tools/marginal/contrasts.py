@@ -1,26 +1,24 @@
 """Differences between marginal means."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Vector, require_memory
+from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
 from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, is_number, listing, one_of, proportion
 from formulasmooth._base.threads import progress
 from formulasmooth._formula.labels import label
 from formulasmooth._report.estimate_table import EstimateTable
 from formulasmooth._report.numbers import counted
-from formulasmooth._results.regression import Regression
-from formulasmooth._state.marginal.grid import Grid, warn_if_unknown
-from formulasmooth._state.marginal.scale import scale_of
+from formulasmooth._results.fit import Fit
+from formulasmooth._state.marginal.grid import Grid, warn_if_unknown, within
+from formulasmooth._state.marginal.scale import mean_scale
 from formulasmooth._state.marginal.settings import MOST_LISTED
 from formulasmooth._state.marginal.sums import Estimated, LinearForm, linear_form
 from formulasmooth._state.method import Feature
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.marginal.adjust import (
     ADJUSTMENTS,
     NAMES,
@@ -33,12 +31,10 @@ from formulasmooth._tools.marginal.wording import cautions, error_lines
 
 NUMBERS_PER_CONTRAST = 60  # the memory of one row of the table, with its label, counted in floats
 SQUARE_COPIES = 6  # of the correlation matrix, that the multivariate t holds at once
-RATIOS = {"log": "ratios", "logit": "odds ratios", "cloglog": "hazard ratios"}  # by link
-LOG_BASES = {"log2": 2, "log10": 10}
 
 
 def contrasts(
-    fit: Regression,
+    fit: Fit,
     of: str | Sequence[str],
     by: str | Sequence[str] | None = None,
     at: Mapping[str, Any] | None = None,
@@ -54,6 +50,9 @@ def contrasts(
 ) -> pd.DataFrame:
     """Differences between marginal means, on the link scale. R: ``emmeans::contrast``, ``TukeyHSD``.
 
+    For an ordinal fit that is the latent scale. Other classifiers compare the probability of each class,
+    and each class is a family of comparisons.
+
     Parameters
     ----------
     fit, of, by, at, weights, level, cov, cluster, lags
@@ -68,7 +67,8 @@ def contrasts(
         zero exactly when the p-value is below ``1 - level``. ``"holm"`` and ``"fdr"`` adjust only p-values,
         so their limits are Bonferroni's, and may hold zero beside a small p-value.
     exponentiate : bool
-        Turn differences of logarithms into ratios, and those of logits into odds ratios.
+        Turn differences of logarithms into ratios, and those of logits into odds ratios. Unordered classes
+        then compare the odds of each later class against the first.
 
     Returns
     -------
@@ -83,9 +83,11 @@ def contrasts(
     {'Adelie - Chinstrap': 0.831, 'Adelie - Gentoo': 0.0, 'Chinstrap - Gentoo': 0.0}
     """
     level, grid = proportion("level", level), grid_of("contrasts", fit, of, by, at, weights)
-    state, settings, groups = grid.state, grid.settings, grid.size(grid.by)
+    state, settings, scale = grid.state, grid.settings, mean_scale(grid.state, "link")
     one_of("exponentiate", exponentiate, (False, True))
-    log_base, scale = _ratios(state) if exponentiate else (1.0, f"differences in {scale_of(state, True)}")
+    if scale.classes is not None and not exponentiate:  # No one linear predictor orders the classes.
+        scale = mean_scale(state, None)
+    log_base, meaning = scale.ratios() if exponentiate else (1.0, f"differences in {scale.name}")
     names, matrix = _contrast_matrix(grid, method, "/" if exponentiate else "-")
     pairwise = isinstance(method, str) and method == "pairwise"
     rule: str = one_of("adjust", adjust, (None, *ADJUSTMENTS)) or ("tukey" if pairwise else "mvt")
@@ -103,13 +105,17 @@ def contrasts(
     if adjust is not None:
         state.require(Feature.STANDARD_ERRORS)
     form = linear_form(state, cov, cluster, lags)
-    rows, offsets = grid.rows(form)
+    rows, offsets = scale.linearised(form, *grid.rows(form))
+    # Each class within each ``by`` group is a family. The table has the class varying fastest.
+    classes = 1 if scale.classes is None else len(scale.classes)
+    groups = grid.size(grid.by) * classes
+    if classes > 1:
+        order = _transposed(grid.size(grid.by), grid.size(grid.of), classes)
+        rows, offsets = rows[order], offsets[order]
     estimate, error, df = _estimates(form, matrix, rows, offsets)
-    index = pd.Index(names * groups, name="contrast")
-    if grid.by:
-        within = settings.index(grid.cells(grid.by)).repeat(len(names))
-        index = pd.MultiIndex.from_arrays([*map(within.get_level_values, range(within.nlevels)), index])
-    warn_if_unknown(form, "contrast", index, estimate)
+    index, order = pd.Index(names, name="contrast"), _transposed(grid.size(grid.by), classes, len(names))
+    index = within(within(settings.index(grid.cells(grid.by)), index) if grid.by else index, scale.classes)
+    warn_if_unknown(form, "contrast", index, estimate[order])
     with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has errors of zero
         statistic = estimate / error
     families = []
@@ -117,7 +123,7 @@ def contrasts(
         *(np.split(a, groups) for a in (statistic, df, rows)), strict=True
     ):
         known = np.flatnonzero(~np.isnan(own_df))
-        covariance = _covariance(form, matrix[known] @ own_rows) if rule == "mvt" and len(known) > 1 else None
+        covariance = form.covariance(matrix[known] @ own_rows) if rule == "mvt" and len(known) > 1 else None
         families.append(adjusted(own_statistic, own_df, rule, level, covariance))
     p, multiple = np.hstack(families)
     lower, upper = estimate - multiple * error, estimate + multiple * error
@@ -126,42 +132,28 @@ def contrasts(
             estimate, lower, upper = np.exp(log_base * np.array([estimate, lower, upper]))
         error = log_base * estimate * error
     columns = {"estimate": estimate, "std_error": error, "df": df, "statistic": statistic, "p_value": p}
-    table = pd.DataFrame(columns | {"lower": lower, "upper": upper}, index=index)
+    table = pd.DataFrame(columns | {"lower": lower, "upper": upper}).iloc[order].set_axis(index)
 
     how, notes = "none", [*grid.interactions(), *cautions(state)]
     sizes = [family_size(family) for family in np.split(df, groups)]
     if rule != "none" and max(sizes) > 1:
         how = f"{NAMES[rule]}, for {'up to ' * (min(sizes) < max(sizes))}{max(sizes):,} comparisons"
-        how += f" within each {listing(grid.by)}" * bool(grid.by)
+        if each := [*grid.by, "class"] if classes > 1 else grid.by:
+            how += f" within each {listing(each)}"
         if rule in NO_LIMITS_OF_THEIR_OWN:
             notes.append(
                 f'adjust="{rule}" has no limits of its own. These are Bonferroni\'s, which are '
                 f"stricter, so they may hold {int(exponentiate)} where the p-value is below {1 - level:g}. "
                 "With the default adjustment, the two agree."
             )
-    facts = [*grid.sentences(), f"Scale: {scale}", f"Adjustment: {how}", *error_lines(form, level)]
+    facts = [*grid.sentences(), f"Scale: {meaning}", f"Adjustment: {how}", *error_lines(form, level)]
     title = f"Contrasts of {listing(grid.of)}:"
     return EstimateTable.of(table, [title, *facts], notes)
 
 
-def _ratios(state: RegressionState) -> tuple[float, str]:
-    """The natural logarithm of the base to raise, and what the results are."""
-    link, response = state.family.link, state.design.parsed.response
-    assert response
-    if link.name in RATIOS:
-        return 1.0, f"{RATIOS[link.name]} of {response.name}, tested on the {link.name} scale"
-    if not link.additive:
-        raise Error(
-            f"exponentiate=True turns differences of logarithms into ratios, but this fit has the "
-            f"{link.name} link. Leave it out, or see differences of the mean with fs.slopes."
-        )
-    node = response.node
-    function = node.value.removeprefix("np.") if node.kind == "call" else ""
-    base = LOG_BASES.get(function, math.e)
-    if function in ("log", "logb") and len(node.args) > 1:
-        base = state.design.evaluator(state.call.table)(node.args[node.keywords[0] != "base"])
-    what = "ratios, from" if function.startswith("log") else "exponentials of"
-    return math.log(base), f"{what} differences in {response.name}"
+def _transposed(groups: int, outer: int, inner: int) -> Positions:
+    """The order in which the outer of two nested labels varies fastest, within each group."""
+    return np.arange(groups * outer * inner).reshape(groups, outer, inner).transpose(0, 2, 1).ravel()
 
 
 def _contrast_matrix(grid: Grid, method: Any, sign: str) -> tuple[list[str], Any]:
@@ -234,13 +226,3 @@ def _estimates(form: LinearForm, matrix: Any, rows: Matrix, offsets: Vector) -> 
         values = form.value(combined) + part @ offsets[group]
         parts.append(form.estimates(values, combined, part @ spread[group]))
     return Estimated(*np.hstack(parts))
-
-
-def _covariance(form: LinearForm, rows: Matrix) -> Matrix:
-    """The covariance of the estimates whose gradients are these rows."""
-    spread, other = form.spread(rows), form.other_variance(rows)
-    covariance = spread @ spread.T
-    for i in np.flatnonzero(other):  # The variance of a sum gives the covariance of its two parts.
-        covariance[i, i:] += (form.other_variance(rows[i] + rows[i:]) - other[i] - other[i:]) / 2
-        covariance[i:, i] = covariance[i, i:]
-    return covariance

@@ -8,17 +8,18 @@ import pandas as pd
 from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, listing, proportion
 from formulasmooth._report.estimate_table import EstimateTable
-from formulasmooth._results.regression import Regression
+from formulasmooth._results.fit import Fit
 from formulasmooth._state.marginal.grid import Grid, cell_means
-from formulasmooth._state.marginal.scale import MeanScale
+from formulasmooth._state.marginal.scale import mean_scale
 from formulasmooth._state.marginal.settings import MOST_LISTED, Settings
 from formulasmooth._state.marginal.sums import linear_form
-from formulasmooth._tools.marginal.wording import cautions, error_lines, require_regression
+from formulasmooth._tools.checks import require_response
+from formulasmooth._tools.marginal.wording import cautions, error_lines
 
 
 def grid_of(function: str, fit: Any, of: Any, by: Any, at: Any, weights: str) -> Grid:
     """The grid that these arguments of ``means`` ask for."""
-    settings = Settings(require_regression(function, fit), at, of, by)
+    settings = Settings(require_response(function, fit), at, of, by)
     if not (names := settings.named("of", of)):
         choices = listing(settings.predictors, MOST_LISTED) or "none"
         raise Error(f"of must name at least one predictor column. Those are: {choices}.")
@@ -26,7 +27,7 @@ def grid_of(function: str, fit: Any, of: Any, by: Any, at: Any, weights: str) ->
 
 
 def means(
-    fit: Regression,
+    fit: Fit,
     of: str | Sequence[str],
     by: str | Sequence[str] | None = None,
     at: Mapping[str, Any] | None = None,
@@ -41,12 +42,12 @@ def means(
     """The fit's mean at each level of a factor, adjusted for the other predictors. R: ``emmeans::emmeans``.
 
     Predictions are averaged over the levels of the other factors, on the link scale, with each numeric column
-    at its mean.
+    at its mean. A classifier has a row for each class's probability, and the class varies fastest.
 
     Parameters
     ----------
-    fit : Regression
-        Any regression whose rows are in memory.
+    fit
+        Any regression or classifier whose rows are in memory.
     of, by : str or list of str
         Data columns. There is a row for each level of ``of`` within each of ``by``.
     at : dict, optional
@@ -56,6 +57,7 @@ def means(
     type : {"response", "link"}, optional
         By default the averages and their limits are carried through the inverse link, and a left side such as
         ``log(y)`` stays as written. ``"response"`` undoes the left side too, and ``"link"`` undoes neither.
+        A classifier's link scale is the log odds against the first class, or an ordinal fit's latent scale.
     level : float
         The coverage of each interval.
     cov, cluster, lags : optional
@@ -75,7 +77,7 @@ def means(
     """
     level, grid = proportion("level", level), grid_of("means", fit, of, by, at, weights)
     state, form = grid.state, linear_form(grid.state, cov, cluster, lags)
-    scale = MeanScale(state, type)
+    scale = mean_scale(state, type)
     table = cell_means(grid, form, scale, level)
     facts = [
         *grid.sentences(),

@@ -11,16 +11,17 @@ from formulasmooth._base.arrays import Matrix, require_memory
 from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, listing, proportion
 from formulasmooth._report.estimate_table import EstimateTable
-from formulasmooth._results.regression import Regression
-from formulasmooth._state.marginal.grid import COPIES, warn_if_unknown
-from formulasmooth._state.marginal.scale import scale_of
+from formulasmooth._results.fit import Fit
+from formulasmooth._state.marginal.grid import COPIES, side_by_side, warn_if_unknown, within
+from formulasmooth._state.marginal.scale import mean_scale
 from formulasmooth._state.marginal.settings import MOST_LISTED, Settings, crossed
-from formulasmooth._state.marginal.sums import LinearForm, OnBasis, OnResponses, linear_form
+from formulasmooth._state.marginal.sums import LinearForm, linear_form
+from formulasmooth._tools.checks import require_response
 from formulasmooth._tools.marginal.adjust import adjusted
-from formulasmooth._tools.marginal.averages import Averages
+from formulasmooth._tools.marginal.averages import Averages, ClassAverages
 from formulasmooth._tools.marginal.differences import Scenario
 from formulasmooth._tools.marginal.smoother_averages import SmootherAverages
-from formulasmooth._tools.marginal.wording import cautions, error_lines, require_regression
+from formulasmooth._tools.marginal.wording import cautions, error_lines
 
 # A local slope's weights on the responses, per sd of the predictor, are rounding error below this total.
 LEAST_WEIGHT = 1e-9
@@ -37,7 +38,7 @@ class AverageEffect(NamedTuple):
 
 
 def slopes(
-    fit: Regression,
+    fit: Fit,
     variables: str | Sequence[str] | None = None,
     by: str | Sequence[str] | None = None,
     at: Mapping[str, Any] | None = None,
@@ -51,12 +52,12 @@ def slopes(
 
     For a factor, or a column of zeros and ones, it is each level's average difference from the first. Slopes
     are those of the left side as written, with any link undone. They are per unit of the data's column,
-    however the formula transforms it.
+    however the formula transforms it. A classifier has a row for each class's probability.
 
     Parameters
     ----------
-    fit : Regression
-        Any regression whose rows are in memory.
+    fit
+        Any regression or classifier whose rows are in memory.
     variables : str or list of str, optional
         Data columns. By default, all the predictors.
     by : str or list of str, optional
@@ -78,7 +79,7 @@ def slopes(
     >>> fs.slopes(fit)["estimate"].round(4).to_dict()
     {'wt': -0.3596, 'hp': 0.0016}
     """
-    level, state = proportion("level", level), require_regression("slopes", fit)
+    level, state = proportion("level", level), require_response("slopes", fit)
     settings = Settings(state, at, variables, by)
     names = settings.in_terms if variables is None else settings.named("variables", variables)
     if not names:
@@ -88,40 +89,40 @@ def slopes(
     cases = math.prod(map(len, settings.at.values()))
     count = cases * (int(codes.max()) + 1) * sum(len(settings[name].labels or [name]) for name in names)
     require_memory(
-        COPIES * count * form.width, f"A table of {count:,} slopes", "Give by= and at= fewer values."
+        COPIES * count * form.gradient_size, f"A table of {count:,} slopes", "Give by= and at= fewer values."
     )
 
+    kind = ClassAverages if form.classes is not None else Averages if state.coefficients else SmootherAverages
     scenarios, each_case = crossed(settings.at), []
     for case in range(cases):
         scenario = Scenario(settings, {name: values[case] for name, values in scenarios.items()})
-        averages = (SmootherAverages if isinstance(form, OnResponses) else Averages)(
-            form, scenario.rows, codes
-        )
+        averages = kind(form, scenario.rows, codes)
         each_case.append([effect for name in names for effect in _effects(scenario, averages, name)])
     effects = [effect for same in zip(*each_case, strict=True) for effect in same]
 
-    size = len(effects[0].averages)
+    size = int(codes.max()) + 1
     shown = {
         name: np.repeat(values, size) for name, values in scenarios.items() if name in by or np.ptp(values)
     }
     shown |= {name: np.tile(values, cases) for name, values in groups.items()}
     index = pd.Index([effect.label for effect in effects], name="term").repeat(size)
     if shown:
-        within = settings.index({name: np.resize(values, len(index)) for name, values in shown.items()})
-        index = pd.MultiIndex.from_arrays([index, *map(within.get_level_values, range(within.nlevels))])
+        labels = settings.index({name: np.resize(values, len(index)) for name, values in shown.items()})
+        index = side_by_side(index, labels)
+    index, size = within(index, form.classes), len(effects[0].averages)
 
     facts = [f"Averaged over: the {state.n:,} rows of the fit"]
     facts[0] += f", within each {listing(list(groups))}" * bool(groups)
-    facts[0] += ", whatever their weights" * bool(np.ptp(state.rows.weights))
+    facts[0] += ", whatever their weights" * bool(np.ptp(state.weights))
     if held := [
         f"{name} = {settings.text(name, v[0])}" for name, v in settings.at.items() if name not in shown
     ]:
         facts.append(f"Held fixed: {listing(held, MOST_LISTED)}")
-    facts += [f"Scale: {scale_of(state, False)}", "Adjustment: none", *error_lines(form, level)]
+    facts += [f"Scale: {mean_scale(state, None).name}", "Adjustment: none", *error_lines(form, level)]
     notes = [*dict.fromkeys(effect.note for effect in effects if effect.note), *cautions(state)]
     # Within each variable, the differences between its levels vary fastest.
     variable = np.repeat([names.index(effect.name) for effect in effects], size)
-    order = np.lexsort([np.arange(len(index)) % (cases * size), variable])
+    order = np.lexsort([np.arange(len(index)) % (cases * size) // averages.count, variable])
     return EstimateTable.of(
         _table(form, effects, index, level).iloc[order], ["Average slopes:", *facts], notes
     )
@@ -188,7 +189,7 @@ def _means(scenario: Scenario, averages: Averages, name: str, values: Sequence[f
     """The average of the mean with a column set to each of these values."""
     settings, state = scenario.settings, scenario.settings.state
     place = _plain_columns(settings, name)
-    if place and isinstance(averages.form, OnBasis) and not (state.predictor.separated or scenario.fixed):
+    if place and not (averages.form.absorbed or state.predictor.separated or scenario.fixed):
         codes = settings[name].values.astype(np.intp)
         examples = np.empty(len(values), dtype=np.intp)
         examples[codes] = np.arange(len(codes))
@@ -202,7 +203,7 @@ def _means(scenario: Scenario, averages: Averages, name: str, values: Sequence[f
 
 def _without_empty(found: Matrix, averages: Averages, scenario: Scenario) -> Matrix:
     """The averages, made NaN for each group that has a row in an empty cell."""
-    found[averages.codes[scenario.empty]] = np.nan
+    found[averages.codes[scenario.empty, None] * averages.count + np.arange(averages.count)] = np.nan
     return found
 
 
@@ -211,10 +212,15 @@ def _is_indicator(values: Any) -> bool:
 
 
 def _plain_columns(settings: Settings, name: str) -> slice | None:
-    """The place in the basis of a data column that enters the model only as itself."""
+    """The place in the basis of a data column that enters a single linear predictor only as itself."""
     design, coefficients = settings.state.design, settings.state.coefficients
     parts = [part for part in design.parsed.fixed_predictors if name in part.reads]
-    if coefficients is None or len(parts) != 1 or parts[0].node.kind != "name":
+    if (
+        coefficients is None
+        or settings.state.predictor.labels
+        or len(parts) != 1
+        or parts[0].node.kind != "name"
+    ):
         return None
     terms = [term for term in coefficients.terms(design) if parts[0].name in term.variables]
     alone = len(terms) == 1 and len(terms[0].variables) == 1 and terms[0].smooth is None

@@ -10,11 +10,10 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
 from formulasmooth._base.threads import progress
 from formulasmooth._formula import DesignRows
-from formulasmooth._models.spline.smoother import Spline
 from formulasmooth._numerics.local_steps import checked_sides, first_steps
-from formulasmooth._smoothing.by_level import ByLevel, members
+from formulasmooth._smoothing.by_level import members
 from formulasmooth._smoothing.protocol import Smoother
-from formulasmooth._state.marginal.sums import OnResponses
+from formulasmooth._state.marginal.sums import OnResponses, seen_points
 from formulasmooth._tools.marginal.averages import Averages
 from formulasmooth._tools.marginal.differences import VariableRates
 
@@ -24,7 +23,7 @@ class SmootherAverages(Averages):
 
     def _points(self, rows: DesignRows) -> tuple[Mask, Matrix]:
         """Which rows have levels that the fit had together, and the rows as points, or zeros if not."""
-        seen, known = self.form.points(rows)
+        seen, known = seen_points(self.form.state, rows)
         points = np.zeros((len(rows), known.shape[1]))
         points[seen] = known
         return seen, points
@@ -63,7 +62,7 @@ class SmootherAverages(Averages):
         }
         rates = replace(self.rows, values=self.rows.values | still | moving).coordinates().x
         first = points.shape[1] - rates.shape[1]  # A column of levels may come before the coordinates.
-        if isinstance(smoother.parts[0] if isinstance(smoother, ByLevel) else smoother, Spline):
+        if smoother.exact_derivative:
             smoother, versions, multipliers = smoother.derivative(), points[None], rates.T
             slopes = self._fits(smoother, versions, seen)[0] * rates[:, 0]
         else:

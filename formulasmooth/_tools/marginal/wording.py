@@ -1,23 +1,14 @@
-"""What ``means``, ``contrasts`` and ``slopes`` share: the fits that they take, and the lines beneath them."""
+"""What ``means``, ``contrasts`` and ``slopes`` share: the lines beneath their tables."""
 
-from typing import Any
-
-from formulasmooth._base.errors import Error
+from formulasmooth._base.errors import warn
+from formulasmooth._state.fit import FitState
 from formulasmooth._state.marginal.sums import LinearForm
 from formulasmooth._state.method import Feature
-from formulasmooth._state.regression import RegressionState
-from formulasmooth._tools.checks import require_fits
 
-
-def require_regression(function: str, fit: Any) -> RegressionState:
-    """The state of a fit, if it is a regression."""
-    (state,) = require_fits(function, [fit])
-    if not isinstance(state, RegressionState):
-        raise Error(
-            f"{function} takes a regression, and this is a {state.call.function.__name__} fit. "
-            'For two classes, use fs.glm with family="binomial".'
-        )
-    return state
+SEPARATED = (
+    "There is separation among the classes, so these probabilities have no standard errors. They are those "
+    "near the likelihood's limit, which may leave some of them open. Drop or merge the terms that separate."
+)
 
 
 def error_lines(form: LinearForm, level: float) -> list[str]:
@@ -28,10 +19,13 @@ def error_lines(form: LinearForm, level: float) -> list[str]:
     return [f"Confidence level: {level:g}", *[f"Standard errors: {name}"] * bool(name)]
 
 
-def cautions(state: RegressionState) -> list[str]:
+def cautions(state: FitState) -> list[str]:
     """What the estimates and their errors leave out."""
     if reason := state.method.lacks.get(Feature.STANDARD_ERRORS):
         return [f"This fit has no standard errors. {reason}"]
+    if state.predictor.separated and state.coefficients is None:
+        warn(SEPARATED)
+        return [SEPARATED]
     biased = not state.method.bayesian and (state.method.local or state.tuning is not None)
     notes = ["The limits do not allow for the bias of smoothing or shrinkage."] * biased
     return (

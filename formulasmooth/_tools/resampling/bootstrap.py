@@ -1,7 +1,7 @@
 """The sampling distribution of any statistic of a fit, by refitting to new draws of the data."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
@@ -15,14 +15,13 @@ from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._state.aliases import relations
 from formulasmooth._state.estimates import coefficients_of
 from formulasmooth._state.fit import FitState
-from formulasmooth._state.normal import NormalErrors
 from formulasmooth._state.projection import aliasing_limits
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.resampling.choice import scheme_of
 from formulasmooth._tools.resampling.least_squares import LinearDraws
 from formulasmooth._tools.resampling.result import Bootstrap
-from formulasmooth._tools.resampling.schemes import Rows, Scheme
+from formulasmooth._tools.resampling.schemes import Scheme
 from formulasmooth._tools.statistic import labelled_values
 
 BATCH_NUMBERS = 2**18  # a batch of draws times the model matrix is about this size, to stay in the cache
@@ -51,10 +50,10 @@ def bootstrap(
         The number of draws, and the seed that fixes them.
     method : {"auto", "rows", "residuals", "wild", "parametric"}
         Draw rows with replacement; add resampled residuals to the fitted values; give each row's own residual
-        a random sign; or draw responses as ``fit.simulate`` does. Where weights count observations, as in
-        ``cross_validate``, those are drawn. ``"auto"`` draws rows where that is valid. Otherwise it draws new
-        groups for random terms, whole levels of the largest absorbed factor, or new responses at the same
-        rows for a ``gam``. The result names its method.
+        a random sign; or draw responses as ``fit.simulate`` does, and classes from their probabilities. Where
+        weights count observations, as in ``cross_validate``, those are drawn. ``"auto"`` draws rows where
+        that is valid. Otherwise it draws new groups for random terms, whole levels of the largest absorbed
+        factor, or new responses at the same rows for a ``gam``. The result names its method.
     cluster : str, Series or array, optional
         Draw whole clusters of rows.
 
@@ -111,10 +110,10 @@ def _pending(
     scheme: Scheme, rng: np.random.Generator, values: Any, closed_form: bool
 ) -> Iterator[Vector | None]:
     """Each draw that needs a refit. Where least squares has filled in ``values`` already, it is None."""
-    state, solver = scheme.state, None
-    if closed_form and isinstance(state, RegressionState) and _is_least_squares(state):
+    state, solver = cast(RegressionState, scheme.state), None
+    if closed_form and _is_least_squares(state):
         linear = LinearDraws(state)
-        solver = linear.of_counts if isinstance(scheme, Rows) else linear.of_responses
+        solver = linear.of_counts if scheme.takes_rows else linear.of_responses
     size = max(1, BATCH_NUMBERS // (state.n * max(1, len(state.design.column_names))))
     for batch in blocks(len(values), size):
         drawn = scheme.draw(rng, len(values[batch]))
@@ -125,13 +124,14 @@ def _pending(
 
 
 def _is_least_squares(state: RegressionState) -> bool:
-    plain = type(state.smoother) is LeastSquares and type(state.workings.likelihood) is NormalErrors
-    return plain and state.method.unpenalised and state.workings.robustness is None and state.edf > 0
+    if not (state.method.unpenalised and state.method.additive_errors and state.edf > 0):
+        return False
+    return type(state.smoother) is LeastSquares and state.workings.robustness is None
 
 
 def _refitted_values(fit: Any, scheme: Scheme, draw: Vector, statistic: Any, estimate: pd.Series) -> Vector:
     refit = fit.update(**scheme.changes(draw))
-    if statistic is None and hasattr(fit, "classes") and len(refit.classes) < len(fit.classes):
+    if statistic is None and scheme.state.predictor.labels and len(refit.classes) < len(fit.classes):
         raise Error("The draw lacks a class, which changes what the coefficients compare.")
     values = labelled_values("statistic", (statistic or _coefficients)(refit))
     same = values.index.equals(estimate.index)
@@ -141,7 +141,7 @@ def _refitted_values(fit: Any, scheme: Scheme, draw: Vector, statistic: Any, est
             "matched to them. Return the same quantities each time, as f.predict(new) does for fixed rows."
         )
     out = (values if same else values.reindex(estimate.index)).to_numpy(copy=True)
-    if isinstance(scheme, Rows) and (not same or (np.isnan(out) != estimate.isna()).any()):
+    if scheme.takes_rows and (not same or (np.isnan(out) != estimate.isna()).any()):
         out[_redefined(fit._state, draw, estimate)] = np.nan
     return out
 

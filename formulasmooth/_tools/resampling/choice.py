@@ -3,9 +3,14 @@
 from typing import Any
 
 from formulasmooth._base.errors import Error, one_of
-from formulasmooth._state.fit import FitState
-from formulasmooth._state.regression import RegressionState
-from formulasmooth._tools.resampling.schemes import ResidualDraws, Rows, Scheme, Simulated, WildDraws
+from formulasmooth._tools.resampling.schemes import (
+    ClassDraws,
+    ResidualDraws,
+    Rows,
+    Scheme,
+    Simulated,
+    WildDraws,
+)
 
 # Copies of a row let a level's own effect fit them, which inflates the variance of the other estimates by
 # about one part in the level's size. With this many rows in a level, that is 5% of a standard error.
@@ -14,7 +19,7 @@ LARGE_LEVEL = 10
 MANY_LEVELS = 30
 
 
-def scheme_of(state: FitState, method: str, cluster: Any) -> Scheme:
+def scheme_of(state: Any, method: str, cluster: Any) -> Scheme:
     """The scheme that ``bootstrap``'s arguments ask for."""
     state.source.collect()  # every draw needs all the rows
     one_of("method", method, ("auto", "rows", "residuals", "wild", "parametric"))
@@ -31,10 +36,12 @@ def scheme_of(state: FitState, method: str, cluster: Any) -> Scheme:
         )
     if method == "rows":
         return Rows(state, None)
-    if not isinstance(state, RegressionState):
-        raise Error(f'method={method!r} needs a regression, and {state.call} is not one. Use method="rows".')
+    if state.design.response is None:
+        raise Error(f'method={method!r} draws new responses, and {state.call} has none. Use method="rows".')
     if method == "parametric":
-        return Simulated(state)
+        return ClassDraws(state) if state.predictor.labels else Simulated(state)
+    if state.predictor.labels:
+        raise Error('A class has no residual to add to a fitted value. Use method="rows" or "parametric".')
     if not state.family.is_linear:
         raise Error(
             f"Residuals of the {state.family.name} family with the {state.family.link.name} link cannot be "
@@ -43,10 +50,10 @@ def scheme_of(state: FitState, method: str, cluster: Any) -> Scheme:
     return ResidualDraws(state) if method == "residuals" else WildDraws(state)
 
 
-def _valid_scheme(state: FitState) -> Scheme:
+def _valid_scheme(state: Any) -> Scheme:
     """Rows, unless they are dependent or the fit would take a row's copies for signal."""
     design, rows = state.design, state.frame.rows
-    if not isinstance(state, RegressionState):
+    if design.response is None or state.predictor.labels:
         return Rows(state, None)
     if design.has_random_effects:
         return Simulated(state)

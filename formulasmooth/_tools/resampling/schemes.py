@@ -14,14 +14,15 @@ from formulasmooth._base.errors import Error, is_number
 from formulasmooth._formula import Table
 from formulasmooth._formula.frame import LEARNT
 from formulasmooth._formula.labels import label
-from formulasmooth._smoothing.classes import listed_out
+from formulasmooth._smoothing.classes import listed_out, observation_weights
 from formulasmooth._smoothing.influence import rstandard
+from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.simulation import draw_responses
 from formulasmooth._tools.checks import positions
-from formulasmooth._tools.validation.cross_validate import weights_may_count
 from formulasmooth._tools.validation.fold_formula import formula_without
+from formulasmooth._tools.validation.held_out import scoring_of
 
 RESPONSE = "drawn.response"  # the column that holds a new response
 
@@ -31,6 +32,7 @@ class Scheme(ABC):
     """What every refit shares: the rows used, and what the fit learnt and tuned."""
 
     state: FitState
+    takes_rows = False  # whether a draw counts the rows, and does not replace their responses
 
     @property
     @abstractmethod
@@ -75,6 +77,7 @@ class Rows(Scheme):
 
     cluster: Any
     description: str = "the rows"
+    takes_rows = True
 
     @cached
     def clusters(self) -> Positions | None:
@@ -88,7 +91,8 @@ class Rows(Scheme):
     @cached
     def counted(self) -> bool:
         """Whether the weights count observations, which are then drawn singly."""
-        counts = self.cluster is None and weights_may_count(self.state) and self.state.source.tally.weighted
+        weighted = self.cluster is None and self.state.source.tally.weighted
+        counts = weighted and scoring_of(self.state).weights_may_count
         return counts and listed_out(self.state.frame.weights) is not None
 
     def draw(self, rng: np.random.Generator, count: int) -> Matrix:
@@ -142,9 +146,35 @@ class Simulated(Scheme):
         return draw_responses(self.state, rng, count)
 
     def changes(self, draw: Vector) -> dict[str, Any]:
-        weights, data = self.state.rows.weights, self.table.with_columns({RESPONSE: draw})
+        weights, data = self.state.weights, self.table.with_columns({RESPONSE: draw})
         given = None if (weights == 1).all() else weights
         return {"formula": f"{RESPONSE} ~ .", "data": data, "weights": given, **self.held}
+
+
+@dataclass(frozen=True, eq=False)
+class ClassDraws(Scheme):
+    """Each observation's class, from the fitted probabilities. A draw is a weight by row and class."""
+
+    state: ClassifierState
+    description = "the classes"
+
+    def draw(self, rng: np.random.Generator, count: int) -> Matrix:
+        weights, probabilities = self.state.weights, self.state.probabilities()
+        if np.isnan(probabilities).any():
+            raise Error('Some rows have no probabilities to draw a class from. Use method="rows".')
+        units = observation_weights(weights)
+        drawn = rng.multinomial(
+            np.round(weights / units).astype(np.int64), probabilities, (count, len(units))
+        )
+        return (drawn * units[:, None]).reshape(count, -1)
+
+    def changes(self, draw: Vector) -> dict[str, Any]:
+        classes = self.state.labels.index()
+        rows, codes = np.divmod(np.flatnonzero(draw), len(classes))
+        drawn = pd.Categorical.from_codes(codes, classes)  # which keeps the order that the left side gave
+        data = self.table.take(rows).with_columns({RESPONSE: drawn})
+        weights = draw[draw > 0] if self.state.frame.weighted else None
+        return {"formula": f"{RESPONSE} ~ .", "data": data, "weights": weights, **self.held}
 
 
 @dataclass(frozen=True, eq=False)

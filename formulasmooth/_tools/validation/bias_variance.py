@@ -1,7 +1,7 @@
 """The exact bias and variance of a linear smoother, for a known truth."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -81,14 +81,14 @@ def bias_variance(
 
 def _linear_state(fit: Any) -> RegressionState:
     [state] = require_fits("bias_variance", [fit])
-    if not (isinstance(state, RegressionState) and state.family.is_linear):
+    if not state.family.is_linear:
         raise Error(
             f"bias_variance needs a fit that is linear in the response, and {state.call} is not. "
             "Use fs.cross_validate to estimate its error."
         )
     state.require(Feature.SINGLE_CURVE)
     state.require(Feature.SMOOTHER_MATRIX)
-    return state
+    return cast(RegressionState, state)
 
 
 def _truth_at(rows: DesignRows, table: Table, truth: Any, sigma: Any) -> _Truth:

@@ -7,22 +7,19 @@ from typing import Any, Literal, overload
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector, are_whole
+from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
 from formulasmooth._base.errors import Error, listing, one_of, warn, whole
 from formulasmooth._base.threads import progress
 from formulasmooth._formula import ModelFrame, Table, update_formula
 from formulasmooth._formula.rows import combination_keys
 from formulasmooth._formula.update import as_change
 from formulasmooth._smoothing.classes import listed_out
-from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.fit import FitState, Selection
-from formulasmooth._state.regression import RegressionState
-from formulasmooth._tools.checks import positions, require_fits
+from formulasmooth._tools.checks import positions, require_response
 from formulasmooth._tools.inference.scope import frame_like
 from formulasmooth._tools.refit import refitted
 from formulasmooth._tools.validation.fold_formula import formula_without
-from formulasmooth._tools.validation.held_out import for_new_groups, losses
-from formulasmooth._tools.validation.out_of_fold import predicted_by, prediction_table
+from formulasmooth._tools.validation.held_out import scoring_of
 
 
 @overload
@@ -70,11 +67,10 @@ def cross_validate(
     >>> round(float(fs.cross_validate(fit, folds=50).mean()), 2), round(fit.loocv, 2)
     (246.41, 246.41)
     """
-    [state] = require_fits("cross_validate", [fit])
-    if not isinstance(state, RegressionState | ClassifierState):
-        raise Error(f"cross_validate needs a model with a response, and {state.call} has none.")
+    state = require_response("cross_validate", fit)
+    scoring = scoring_of(state)
     folds, seed, source = whole("folds", folds, 2), whole("seed", seed, 0), state.source.collect()
-    row_of = listed_out(state.frame.weights) if groups is None and weights_may_count(state) else None
+    row_of = listed_out(state.frame.weights) if groups is None and scoring.weights_may_count else None
     if row_of is not None:
         fold_of = _assign(np.arange(len(row_of)), "observations", folds, seed)
     elif groups is None:
@@ -88,9 +84,7 @@ def cross_validate(
     loss, weights = values[:, 0], state.frame.weights
 
     scored = ~np.isnan(loss)
-    reason = "has not seen their level, or has no data near them"
-    if by_deviance := isinstance(state, RegressionState) and not state.method.additive_errors:
-        reason = f"has not seen their level, or gives a mean outside the {state.family.name} family's range"
+    reason = f"has not seen their level, or {scoring.gap}"
     if not scored.any():
         raise Error(
             f"No held-out row can be predicted: for all rows, the fit without their fold {reason}. "
@@ -101,35 +95,25 @@ def cross_validate(
         outcome = "have no prediction" if predictions else "are left out of the error"
         warn(f"Rows {labels} {outcome}: the fit without their fold {reason}.")
     if predictions:
-        return prediction_table(state, values, row_of, fold_of)
+        index = source.index[row_of]
+        return pd.DataFrame({"fold": fold_of + 1, **scoring.columns(values, index)}, index)
     # A binomial row's deviance grows with its trials, but the row is one observation.
-    prior = state.rows.weights if isinstance(state, RegressionState) else weights
     rows, counts = row_of[scored], np.bincount(row_of)
-    totals = np.bincount(fold_of[scored], (prior / counts)[rows] * loss[scored], folds)
+    totals = np.bincount(fold_of[scored], (state.weights / counts)[rows] * loss[scored], folds)
     sizes = np.bincount(fold_of[scored], (weights / counts)[rows], folds)
-    name = "deviance" if by_deviance else state.method.loss.name
-    name = "error_rate" if isinstance(state, ClassifierState) else name
-    out = pd.Series(
-        totals / np.where(sizes > 0, sizes, math.nan), pd.RangeIndex(1, folds + 1, name="fold"), name=name
-    )
+    means = totals / np.where(sizes > 0, sizes, math.nan)
+    out = pd.Series(means, pd.RangeIndex(1, folds + 1, name="fold"), name=scoring.name)
     out.attrs["overall"] = float(totals.sum() / sizes.sum())
     return out
 
 
-def weights_may_count(state: FitState) -> bool:
-    """Whether whole-number weights would be counts, and not trials, exposures or precisions."""
-    if isinstance(state, RegressionState):
-        return state.family.known_dispersion and are_whole(state.frame.y)
-    return isinstance(state, ClassifierState)
-
-
 def _held_out(fit: Any, row_of: Positions, fold_of: Positions, folds: int, predictions: bool) -> Matrix:
     """Each observation's loss or predictions under the fit without its fold, or NaN if that has none."""
-    state = fit._state
+    state, scoring = fit._state, scoring_of(fit._state)
     frame, call, selection = state.frame, state.call, state.selection
     table = (state.source.searched or state.design).with_env_columns(call.table).take(positions(frame.rows))
     searched = _searched(state, selection, table) if selection else []
-    width = len(state.labels.classes) if predictions and isinstance(state, ClassifierState) else 1
+    width = scoring.width if predictions else 1
     counts, listed, out = np.bincount(row_of), len(row_of) > state.n, np.empty((len(row_of), width))
     for fold in progress(range(folds), folds, "Cross-validating"):
         held, values = fold_of == fold, np.full((state.n, width), math.nan)
@@ -150,16 +134,15 @@ def _held_out(fit: Any, row_of: Positions, fold_of: Positions, folds: int, predi
                 refit = refitted(fit, formula=formula_without(frame, absent), **changes)
                 seen = _seen(state, absent)
             testable = seen & (left < counts) & _with_effects(state, refit._state, absent)
-            # A class that the other rows lack is never predicted.
-            if isinstance(state, ClassifierState) and not predictions:
-                missed = testable & ~np.isin(state.codes, state.codes[~absent])
+            if not predictions:
+                missed = testable & scoring.missed(absent)
                 values[missed], testable[missed] = 1, False
             if len(test := np.flatnonzero(testable)):
                 new = table.take(test)
                 values[test] = (
-                    predicted_by(state, refit, new)
+                    scoring.predictions(refit, new)
                     if predictions
-                    else _losses(state, refit, new, test)[:, None]
+                    else scoring.fold_losses(refit, new, test)[:, None]
                 )
         except Error as error:
             raise Error(f"With fold {fold + 1} of {folds} held out: {error}") from None
@@ -209,19 +192,3 @@ def _with_effects(state: FitState, refit: FitState, absent: Mask) -> Mask:
     for codes in map(state.frame.rows.codes, state.design.absorbed):
         out &= np.isin(codes, codes[~absent][positions(refit.frame.rows)])
     return out
-
-
-def _losses(state: FitState, refit: Any, new: Table, test: Positions) -> Vector:
-    """The loss at each held-out row. ``test`` gives their positions among the rows of ``state``."""
-    if isinstance(state, RegressionState) and not state.method.additive_errors:
-        eta = refit.predict(new, type="link", **for_new_groups(state)).to_numpy()
-        with np.errstate(all="ignore"):  # a separated fit can be certain, and wrong
-            deviance = refit._state.family.loss(state.rows.observed[test], eta)
-        return np.where(state.family.outside(eta), math.nan, np.maximum(deviance, 0))
-    # Classes that are computed, perhaps from limits that the fold has learnt, go by the refit's coding.
-    if isinstance(state, ClassifierState) and str(state.design.response).strip("`") in new:
-        predicted = refit.predict(new)
-        actual = state.labels.decode(state.codes[test], predicted.index, "actual")
-        wrong = predicted.astype(str).to_numpy() != actual.astype(str).to_numpy()
-        return np.where(predicted.isna().to_numpy() | actual.isna().to_numpy(), math.nan, wrong)
-    return losses(refit, new, state.method.loss)

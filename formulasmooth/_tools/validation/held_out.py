@@ -1,33 +1,144 @@
-"""A fit's loss at rows that it has not seen."""
+"""How a fit is scored at rows that it has not seen: by residuals, by deviances or by classes."""
 
 import math
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._formula import Table
+from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector, are_whole
+from formulasmooth._base.errors import Error
+from formulasmooth._formula import DesignRows, Table
+from formulasmooth._smoothing.classes import harden
 from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.method import Loss
+from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import in_place
+
+
+@dataclass
+class Scoring:
+    """The model's loss of each residual. A ``refit`` is the fit to the other folds."""
+
+    state: FitState
+    width = 1  # the numbers in a prediction
+
+    @property
+    def name(self) -> str:
+        return self.state.method.loss.name
+
+    @property
+    def gap(self) -> str:
+        """Why else than for a new level a refit may have no prediction."""
+        return "has no data near them"
+
+    @property
+    def weights_may_count(self) -> bool:
+        """Whether whole-number weights would be counts, and not trials, exposures or precisions."""
+        has_response = self.state.design.response is not None
+        return has_response and self.state.family.known_dispersion and are_whole(self.state.frame.y)
+
+    def predict(self, fit: Any, new: Table, **options: Any) -> pd.Series:
+        """The predictions at rows whose groups the fit may not have seen."""
+        return fit.predict(
+            new, **options, **{"new_levels": True} if self.state.design.has_random_effects else {}
+        )
+
+    def losses(self, rows: DesignRows, predicted: pd.Series, loss: Loss) -> Vector:
+        """The loss at new rows that have a response."""
+        y = rows.y
+        if y.ndim == 2:  # successes and failures
+            y = y[:, 0] / np.where(y.any(axis=1), y.sum(axis=1), math.nan)
+        return loss(in_place(rows, y) - predicted.to_numpy())
+
+    def fold_losses(self, refit: Any, new: Table, test: Positions) -> Vector:
+        """The loss at each held-out row. ``test`` gives their positions among the rows of the whole fit."""
+        return losses(refit, new, self.state.method.loss)
+
+    def missed(self, absent: Mask) -> Mask:
+        """The rows that have a loss of 1 whatever the fit without the absent rows."""
+        return np.zeros_like(absent)
+
+    def predictions(self, refit: Any, new: Table) -> Matrix:
+        """A column of means, or a column of probabilities for each class of the whole fit."""
+        return self.predict(refit, new).to_numpy()[:, None]
+
+    def columns(self, values: Matrix, index: pd.Index) -> dict[str, Any]:
+        """Those predictions, for a table."""
+        return {"predicted": values[:, 0]}
+
+
+class DevianceScoring(Scoring):
+    """The family's deviance."""
+
+    state: RegressionState
+    name = "deviance"
+
+    @property
+    def gap(self) -> str:
+        return f"gives a mean outside the {self.state.family.name} family's range"
+
+    def fold_losses(self, refit: Any, new: Table, test: Positions) -> Vector:
+        eta = self.predict(refit, new, type="link").to_numpy()
+        with np.errstate(all="ignore"):  # a separated fit can be certain, and wrong
+            deviance = refit._state.family.loss(self.state.rows.observed[test], eta)
+        return np.where(self.state.family.outside(eta), math.nan, np.maximum(deviance, 0))
+
+
+class ClassScoring(Scoring):
+    """A loss of 1 for a wrong class."""
+
+    state: ClassifierState
+    name = "error_rate"
+    weights_may_count = True
+
+    def __init__(self, state: FitState) -> None:
+        self.state = cast(ClassifierState, state)
+        self.labels, self.width = self.state.labels, len(self.state.labels.classes)
+
+    def losses(self, rows: DesignRows, predicted: pd.Series, loss: Loss) -> Vector:
+        codes = self.labels.index().get_indexer(predicted.astype(object))
+        actual = in_place(rows, self.labels.encode(rows).astype(float))
+        return np.where((codes < 0) | np.isnan(actual), math.nan, codes != actual)
+
+    def fold_losses(self, refit: Any, new: Table, test: Positions) -> Vector:
+        # Classes that are computed, perhaps from limits that the fold has learnt, go by the refit's coding.
+        if str(self.state.design.response).strip("`") not in new:
+            return super().fold_losses(refit, new, test)
+        predicted = refit.predict(new)
+        actual = self.labels.decode(self.state.codes[test], predicted.index, "actual")
+        wrong = predicted.astype(str).to_numpy() != actual.astype(str).to_numpy()
+        return np.where(predicted.isna().to_numpy() | actual.isna().to_numpy(), math.nan, wrong)
+
+    def missed(self, absent: Mask) -> Mask:
+        """A class that the other rows lack is never predicted."""
+        return ~np.isin(self.state.codes, self.state.codes[~absent])
+
+    def predictions(self, refit: Any, new: Table) -> Matrix:
+        table, classes = refit.predict_proba(new), self.labels.index()
+        if not table.columns.isin(classes).all():
+            raise Error(
+                f"The classes of {self.state.design.response} are learnt from the rows, so each fold has its "
+                "own. Compute them first, as a column."
+            )
+        return table.reindex(columns=classes, fill_value=0).mask(table.isna().any(axis=1), axis=0).to_numpy()
+
+    def columns(self, values: Matrix, index: pd.Index) -> dict[str, Any]:
+        each = {f"prob_{label}": column for label, column in zip(self.labels.index(), values.T, strict=True)}
+        return {"predicted": self.labels.decode(harden(values), index, "predicted").array, **each}
+
+
+def scoring_of(state: FitState) -> Scoring:
+    """The scoring that suits a fit's response."""
+    if state.predictor.labels:
+        return ClassScoring(state)
+    return Scoring(state) if state.method.additive_errors else DevianceScoring(state)
 
 
 def losses(fit: Any, new: Table, loss: Loss) -> Vector:
     """Each row's loss, or 1 for a wrong class. NaN where the row is incomplete or has no fit."""
-    state = fit._state
-    rows = state.design.evaluate(new, response=True, groups=not state.design.has_random_effects)
-    predicted = fit.predict(new, **for_new_groups(state))
-    if isinstance(state, ClassifierState):
-        codes = state.labels.index().get_indexer(predicted.astype(object))
-        actual = in_place(rows, state.labels.encode(rows).astype(float))
-        return np.where((codes < 0) | np.isnan(actual), math.nan, codes != actual)
-    y = rows.y
-    if y.ndim == 2:  # successes and failures
-        y = y[:, 0] / np.where(y.any(axis=1), y.sum(axis=1), math.nan)
-    return loss(in_place(rows, y) - predicted.to_numpy())
-
-
-def for_new_groups(state: FitState) -> dict[str, bool]:
-    """The arguments of ``predict`` for held-out rows, whose groups the fit may not have seen."""
-    return {"new_levels": True} if state.design.has_random_effects else {}
+    design, scoring = fit._state.design, scoring_of(fit._state)
+    rows = design.evaluate(new, response=True, groups=not design.has_random_effects)
+    return scoring.losses(rows, scoring.predict(fit, new), loss)

@@ -74,10 +74,13 @@ def test_the_criterions_derivatives_are_its_differences(response, family, option
     def check(descent, start, near=None):
         criterion, here = descent.criterion, descent.at(start)
         ends = [
-            [criterion(start + sign * step).criterion for sign in (1, -1)] for step in 1e-3 * np.eye(len(start))
+            [criterion(start + sign * step).criterion for sign in (1, -1)]
+            for step in 1e-3 * np.eye(len(start))
         ]
         assert_allclose(here.criterion.gradient, [(a.value - b.value) / 2e-3 for a, b in ends], atol=2e-3)
-        assert_allclose(here.criterion.hessian, [(a.gradient - b.gradient) / 2e-3 for a, b in ends], atol=2e-4)
+        assert_allclose(
+            here.criterion.hessian, [(a.gradient - b.gradient) / 2e-3 for a, b in ends], atol=2e-4
+        )
         raise fs.Error("Checked.")
 
     monkeypatch.setattr(search.PenaltySearch, "minimum_from", check)

@@ -209,7 +209,7 @@ def test_a_table_says_how_it_was_made_and_survives_copying():
         (lambda: fs.slopes(fs.lm("y ~ sqrt(k)", DATA)), "not defined on both sides"),
         (lambda: fs.slopes(fs.loess("y ~ x", DATA), cov="HC3"), "need a model with coefficients"),
         (lambda: fs.means(fs.lasso("y ~ x + g", DATA, penalty=0.05), "g", lags=2), "no standard errors"),
-        (lambda: fs.means(fs.density("~ x", DATA), "x"), "takes a regression"),
+        (lambda: fs.means(fs.density("~ x", DATA), "x"), "needs a model with a response"),
         (
             lambda: fs.contrasts(fs.glm("flag ~ g", DATA, "binomial", link="probit"), "g", exponentiate=True),
             "probit link",

@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 from formulasmooth._base.errors import Error, listing, proportion
 from formulasmooth._formula.labels import label
 from formulasmooth._plots.columns import Columns
-from formulasmooth._plots.drawing.canvas import GUIDE, Scale, legend, name_axes, note, single
+from formulasmooth._plots.drawing.canvas import GUIDE, Scale, legend, looks, name_axes, note, single
 from formulasmooth._plots.drawing.curves import Curve, coloured, curves
 from formulasmooth._state.estimates import estimates_of
 from formulasmooth._state.fit import FitState
@@ -89,11 +89,15 @@ def plot_means(
 
     ax = single(ax)
     styles, earlier = coloured(ax, len(fits), color), len(ax.lines)
+    if classes and groups:  # A class keeps its colour, and a level its marker and dashes.
+        pairs = product(looks(len(levels)), coloured(ax, len(classes), color))
+        styles = [of_level._replace(colour=of_class.colour) for of_level, of_class in pairs]
     curves(ax, scale, Scale(on.name), fits, None, heading, styles)
     if column.discrete:
         for line, look in zip(ax.lines[earlier:], styles, strict=True):
             line.set(linestyle=look.dashes, linewidth=1.2)
-        legend(ax, heading, outside=True)  # matplotlib would not keep it clear of the bars
+    if column.discrete or classes:
+        legend(ax, heading, outside=True)  # matplotlib would not keep it clear of the bars or bands
     note(ax, f"{100 * level:g}% limits." if has_limits else NO_LIMITS)
     for text in grid.sentences():
         note(ax, f"{text}.")

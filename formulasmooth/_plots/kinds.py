@@ -27,14 +27,16 @@ WITHOUT_ROWS = ("coefficients", "path", "tuning")  # the kinds that need no rows
 def kinds(state: FitState) -> Kinds:
     """The plots that apply to this fit. Each takes the state, the Axes and its own options."""
     found: Kinds = {"fit": plot_density}
-    estimates: Kinds = {"means": plot_means} | (
-        {"coefficients": plot_coefficients} if state.coefficients else {}
-    )
+    estimates: Kinds = {
+        "means": plot_means,
+        **({"coefficients": plot_coefficients} if state.coefficients else {}),
+    }
     if state.predictor.labels:
-        found = {"fit": plot_classes, **estimates}
-        found |= {} if Feature.HAT_VALUES in state.method.lacks else {"leverage": rows.plot_leverage}
+        found |= {"fit": plot_classes, **estimates}
+        if Feature.HAT_VALUES not in state.method.lacks:
+            found["leverage"] = rows.plot_leverage
     elif state.design.response is not None:
-        found = {"fit": plot_fit, "terms": plot_terms, "diagnostics": rows.plot_diagnostics}
+        found |= {"fit": plot_fit, "terms": plot_terms, "diagnostics": rows.plot_diagnostics}
         found |= {kind: partial(rows.plot_panel, kind) for kind in PANELS}
         found |= estimates
         found |= {"leverage": rows.plot_leverage, "weights": rows.plot_weights, "matrix": rows.plot_matrix}

@@ -49,6 +49,11 @@ class OnClasses(OnBasis):
     def value(self, rows: Matrix) -> Vector:
         return self.times(rows)
 
+    def _as_points(self, rows: Matrix) -> Matrix:
+        """The relations among aliased columns have a shift of their own."""
+        relations = self.predictor.relations
+        return rows + (1 - rows[:, :1]) * relations.shift if relations else rows
+
     def predictors(self, rows: Matrix) -> Matrix:
         """The linear predictors, less their constants, at rows of the basis. The shape is (rows, K)."""
         return self._centred(rows) @ self.matrix

@@ -62,14 +62,16 @@ def test_slopes_equal_marginaleffects(ordinal, many):
 
 @pytest.mark.parametrize("method", ["logistic", "ordinal"])
 def test_two_classes_equal_the_glm(method):
-    formula = "sex ~ species * log(body_mass_g) + period + bill + I(bill * 2)"  # the last column is aliased
+    formula = (
+        "sex ~ species * log(flipper_length_mm) + period + bill + I(bill + 999)"  # the last column is aliased
+    )
     two, glm = (
         fs.classify(formula, D, method=method, weights="w"),
         fs.glm(formula, D, "binomial", weights="w"),
     )
     for tool, options in [
         (fs.means, {"of": "species", "weights": "proportional", "level": 0.9}),
-        (fs.means, {"of": "species", "cluster": "flipper_length_mm"}),
+        (fs.means, {"of": "species", "cluster": "body_mass_g"}),
         (fs.slopes, {"cov": "HC0"}),
         (fs.slopes, {"by": "period", "at": {"bill": [0, 1]}}),
     ]:

@@ -84,6 +84,7 @@ def test_bad_request_is_refused_and_leaves_no_figure(arguments, message, data):
 
 
 def test_other_results_list_only_their_own_kinds(data):
-    for fit in (fs.density("~ x", data), fs.classify("g ~ x", data, method="qda")):
-        with pytest.raises(fs.Error, match=r"Choose from 'fit'\.$"):
+    density, qda = fs.density("~ x", data), fs.classify("g ~ x", data, method="qda")
+    for fit, kinds in (density, "'fit'"), (qda, "'fit', 'means'"):
+        with pytest.raises(fs.Error, match=rf"Choose from {kinds}\.$"):
             fit.plot("diagnostics")

@@ -19,7 +19,7 @@ from formulasmooth._state.source import in_place
 
 
 @dataclass
-class Scoring:
+class ResidualScoring:
     """The model's loss of each residual. A ``refit`` is the fit to the other folds."""
 
     state: FitState
@@ -70,7 +70,7 @@ class Scoring:
         return {"predicted": values[:, 0]}
 
 
-class DevianceScoring(Scoring):
+class DevianceScoring(ResidualScoring):
     """The family's deviance."""
 
     state: RegressionState
@@ -87,7 +87,7 @@ class DevianceScoring(Scoring):
         return np.where(self.state.family.outside(eta), math.nan, np.maximum(deviance, 0))
 
 
-class ClassScoring(Scoring):
+class ClassScoring(ResidualScoring):
     """A loss of 1 for a wrong class."""
 
     state: ClassifierState
@@ -130,11 +130,11 @@ class ClassScoring(Scoring):
         return {"predicted": self.labels.decode(harden(values), index, "predicted").array, **each}
 
 
-def scoring_of(state: FitState) -> Scoring:
+def scoring_of(state: FitState) -> ResidualScoring:
     """The scoring that suits a fit's response."""
     if state.predictor.labels:
         return ClassScoring(state)
-    return Scoring(state) if state.method.additive_errors else DevianceScoring(state)
+    return ResidualScoring(state) if state.method.additive_errors else DevianceScoring(state)
 
 
 def losses(fit: Any, new: Table, loss: Loss) -> Vector:

@@ -24,7 +24,7 @@ _HOMES = {
     "density": "_models.density.model",
     "model_matrix": "_tools.model_matrix",
     "anova": "_tools.inference.anova",
-    "drop1": "_tools.inference.drop1",
+    "drop1": "_tools.inference.single_terms",
     "step": "_tools.inference.step",
     "vif": "_tools.inference.vif",
     "linear_hypothesis": "_tools.inference.linear_hypothesis",
@@ -56,7 +56,7 @@ _HOMES = {
     "contrasts": "_tools.marginal.contrasts",
     "slopes": "_tools.marginal.slopes",
     "concurvity": "_tools.inference.concurvity",
-    "add1": "_tools.inference.add1",
+    "add1": "_tools.inference.single_terms",
     "alias": "_tools.inference.alias",
     "boxcox": "_tools.boxcox",
     "BoxCox": "_tools.boxcox",
@@ -119,13 +119,13 @@ if _typing.TYPE_CHECKING:  # the same names, for type checkers and editors
     from formulasmooth._tools.coef_table import coef_table as coef_table
     from formulasmooth._tools.contract import check_smoother as check_smoother
     from formulasmooth._tools.explore import explore as explore
-    from formulasmooth._tools.inference.add1 import add1 as add1
     from formulasmooth._tools.inference.alias import alias as alias
     from formulasmooth._tools.inference.anova import anova as anova
     from formulasmooth._tools.inference.concurvity import concurvity as concurvity
     from formulasmooth._tools.inference.delta_method import delta_method as delta_method
-    from formulasmooth._tools.inference.drop1 import drop1 as drop1
     from formulasmooth._tools.inference.linear_hypothesis import linear_hypothesis as linear_hypothesis
+    from formulasmooth._tools.inference.single_terms import add1 as add1
+    from formulasmooth._tools.inference.single_terms import drop1 as drop1
     from formulasmooth._tools.inference.specification_tests import specification_tests as specification_tests
     from formulasmooth._tools.inference.step import step as step
     from formulasmooth._tools.inference.vif import vif as vif

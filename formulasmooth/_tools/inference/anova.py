@@ -152,7 +152,8 @@ def _partial_deviance(state: RegressionState, type: int, test: str) -> pd.DataFr
     scale = _terms.dispersion(state, test)
     columns = {"df": df.astype(int), "deviance": deviance, **_terms.tested(df, deviance, *scale, test)}
     heading = [f"Analysis of Deviance Table (Type {'I' * type} tests)", "", f"Response: {design.response}"]
-    titles = {"chisq": "LR Chisq", "f": "F value", "p_value": f"Pr(>{test})"}
+    p_title = P_TITLES[test] if _terms.has_classes(state) else f"Pr(>{test})"
+    titles = {"chisq": "LR Chisq", "f": "F value", "p_value": p_title}
     frame = by_term(columns, [term.name for term in design.terms])
     notes = _terms.separation_notes(state) + _terms.dispersion_notes(state, test)
     return anova_table(frame, heading, notes + origin_notes(design) * (type == 3), titles)

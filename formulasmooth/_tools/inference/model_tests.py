@@ -45,6 +45,7 @@ def model_tests(fits: Sequence[Any], test: NullDistribution | None) -> pd.DataFr
         nesting.require_one_family(states)
         require_comparable(states)
         frame, notes = approximate_tests(states, test)
+        frame = frame.drop(columns="chisq", errors="ignore")
         return _deviance_table(frame, [state.call for state in states], notes)
     largest = max(states, key=lambda state: (state.edf, state.family.estimates_theta))
     test = _terms.chosen_test(largest, test)
@@ -72,7 +73,6 @@ def _deviance_frame(largest: RegressionState, sizes: Sequence[Any], tests: dict[
     """``sizes`` are the residual df and deviance of each model, and then their changes."""
     total, change = ("rss", "sum_sq") if largest.method.additive_errors else ("residual_deviance", "deviance")
     columns = dict(zip(("df_residual", total, "df", change), sizes, strict=True)) | tests
-    columns.pop("chisq", None)  # it is the deviance, or that over the dispersion
     return pd.DataFrame(columns, index=range(1, len(sizes[0]) + 1))
 
 
@@ -80,6 +80,7 @@ def successive(scores: Sequence[Submodel], largest: RegressionState, test: str) 
     """Tests of the changes in deviance, with the largest model's dispersion."""
     df, saved = _terms.changes([scores[0], *scores[:-1]], scores)
     tests = _terms.tested(df, saved, *_terms.dispersion(largest, test), test)
+    tests.pop("chisq", None)  # it is the deviance, or that over the dispersion
     df[0] = saved[0] = math.nan
     left = [_terms.observations(largest) - score.rank for score in scores]
     return _deviance_frame(largest, (left, [score.deviance for score in scores], df, saved), tests)

@@ -12,11 +12,11 @@ from scipy.linalg import solve_triangular
 from formulasmooth._base.arrays import Matrix, Positions
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import Term
-from formulasmooth._formula.blocks import Part
 from formulasmooth._numerics.qr import reduce, triangle_of
 from formulasmooth._numerics.rank import solve, unshift
 from formulasmooth._state.estimates import estimates_of
 from formulasmooth._state.regression import RegressionState
+from formulasmooth._tools.inference.sum_coding import sum_to_zero
 from formulasmooth._tools.inference.terms import columns_of, containing
 
 
@@ -91,7 +91,7 @@ def _unweighted(state: RegressionState) -> list[Matrix]:
                 f"Tests of type 3 average over every combination of levels, and {aliased} cannot be "
                 "estimated, as when a combination has no rows. Use type=2."
             )
-        blocks = tuple(replace(block, parts=tuple(map(_centred, block.parts))) for block in design.blocks)
+        blocks = tuple(replace(block, parts=tuple(map(sum_to_zero, block.parts))) for block in design.blocks)
         centred = replace(rows, design=replace(design, blocks=blocks))
         factor = reduce(centred, rows[:], intercept=design.intercept)
         hypotheses = unshift(solve(factor).coefficients(), factor.shift)
@@ -100,9 +100,3 @@ def _unweighted(state: RegressionState) -> list[Matrix]:
         own, used = _own_columns(state, [term]), columns_of([term, *others])
         out.append(hypotheses[own] * np.isin(np.arange(len(hypotheses)), used))
     return out
-
-
-def _centred(part: Part) -> Part:
-    if part.coding is None or (matrix := part.coding.dense()).shape[0] == matrix.shape[1]:
-        return part
-    return part._replace(coding=part.coding._replace(reference=None, matrix=matrix - matrix.mean(axis=0)))

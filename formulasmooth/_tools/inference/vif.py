@@ -26,9 +26,8 @@ def vif(fit: Fit) -> pd.DataFrame:
     Parameters
     ----------
     fit : a fit with standard errors
-        A ``gam``'s factors are those of its ordinary terms, given the smooths. A multinomial's term has
-        the coefficients of every class.
         Aliased columns are left out, as they are from the fit. A term with no other column gets infinity.
+        A ``gam``'s ordinary terms are judged given its smooths. A multinomial's term spans every class.
 
     Returns
     -------

@@ -10,15 +10,14 @@ from formulasmooth._base.choices import NullDistribution
 from formulasmooth._base.errors import Error, one_of
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing.covariance import wald
-from formulasmooth._state.estimates import estimates_of
+from formulasmooth._state.estimates import Estimates, estimates_of
 from formulasmooth._state.method import TermTest
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.sum_coding import depends_on_contrasts, origin_notes
 from formulasmooth._tools.inference.term_hypotheses import alone, term_hypotheses
 
-F_TITLES = {"df": "NumDF", "den_df": "DenDF", "f": "F value"}
-TITLES = {"F": F_TITLES, "Chisq": {"p_value": "Pr(>Chisq)"}}
+TITLES = {"F": {"df": "NumDF", "den_df": "DenDF", "f": "F value"}, "Chisq": {"p_value": "Pr(>Chisq)"}}
 
 
 def wald_test(state: RegressionState, test: NullDistribution | None) -> NullDistribution:
@@ -28,10 +27,10 @@ def wald_test(state: RegressionState, test: NullDistribution | None) -> NullDist
     return chosen
 
 
-def wald_table(state: RegressionState, hypotheses: dict[str, Matrix], test: str) -> pd.DataFrame:
+def wald_table(hypotheses: dict[str, tuple[Estimates, Matrix]], test: str) -> pd.DataFrame:
     """The test of each term's hypothesis, which has a column for each column of the model matrix."""
-    estimates, rows = estimates_of(state), []
-    for own in hypotheses.values():
+    rows = []
+    for estimates, own in hypotheses.values():
         used = np.flatnonzero(own.any(axis=0))
         if len(own):
             chisq = wald(own[:, used] @ estimates.values[used], own[:, used] @ estimates.root[used])
@@ -55,14 +54,14 @@ def term_tests(state: RegressionState, type: int | None, test: NullDistribution 
         title = f"{name} Analysis of Variance Table with Satterthwaite's method"
     else:
         title = f"Analysis of Deviance Table ({name} Wald chi-square tests)"
-    frame = wald_table(state, _hypotheses(state, type), test)
+    frame = wald_table(_hypotheses(state, type), test)
     return anova_table(frame, [title, "", f"Response: {state.design.response}"], notes, TITLES[test])
 
 
-def _hypotheses(state: RegressionState, type: int | None) -> dict[str, Matrix]:
-    terms = state.design.terms
+def _hypotheses(state: RegressionState, type: int | None) -> dict[str, tuple[Estimates, Matrix]]:
+    terms, estimates = state.design.terms, estimates_of(state)
     each = term_hypotheses(state, type) if type else [alone(state, term) for term in terms]
-    return dict(zip((term.name for term in terms), each, strict=True))
+    return {term.name: (estimates, own) for term, own in zip(terms, each, strict=True)}
 
 
 def _with_smooths(state: RegressionState, type: int | None, test: NullDistribution | None) -> pd.DataFrame:
@@ -73,7 +72,7 @@ def _with_smooths(state: RegressionState, type: int | None, test: NullDistributi
         raise Error(
             "Under separation the Wald tests of each type are undefined. Compare two fits with fs.anova."
         )
-    parametric = wald_table(state, _hypotheses(state, type), chosen).drop(columns="den_df", errors="ignore")
+    parametric = wald_table(_hypotheses(state, type), chosen).drop(columns="den_df", errors="ignore")
     parametric.insert(0, "edf", parametric["df"])
     smooths = state.statistics["smooth_tests"].rename(columns={"ref_df": "df"})
     notes = ["The tests of smooth terms are approximate: they take the penalties as known."]

@@ -151,13 +151,7 @@ class Partitioned(RowSource):
     def map_new(self, work: Callable[[Table, Any], Any], new: Any, weights: Any) -> Any:
         if not is_partitioned(new):
             return super().map_new(work, new, weights)
-        design, (data, given) = self.design, _having(Partitions(new), "new weights", weights)
-        names = [
-            name for part in design.parsed.predictors for name in part.reads if name in design.data_columns
-        ]
-        return data.lazy(
-            [*names, given if isinstance(given, str) else None], lambda table: work(table, given)
-        )
+        return map_partitions(self.design, work, new, weights)
 
     def quartiles(
         self, work: Callable[[InMemory], tuple[list[Vector], Callable[[], R]]], merge: Callable[[Any], Any]
@@ -178,6 +172,13 @@ class Partitioned(RowSource):
 
     def collect(self) -> InMemory:
         refuse_to_collect()
+
+
+def map_partitions(design: Design, work: Callable[[Table, Any], Any], new: Any, weights: Any) -> Any:
+    """``RowSource.map_new``, for a Dask frame."""
+    data, given = _having(Partitions(new), "new weights", weights)
+    names = [name for part in design.parsed.predictors for name in part.reads if name in design.data_columns]
+    return data.lazy([*names, given if isinstance(given, str) else None], lambda table: work(table, given))
 
 
 def _having(data: Partitions, argument: str, value: Any) -> tuple[Partitions, Any]:

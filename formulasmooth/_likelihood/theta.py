@@ -22,6 +22,7 @@ from formulasmooth._likelihood.irls import TOLERANCE, Estimate, GlmProblem, NotC
 from formulasmooth._likelihood.negative_binomial import VAST_MEAN
 from formulasmooth._likelihood.saturated import saturated
 from formulasmooth._likelihood.scoring import Iterate, RowPass, Scoring
+from formulasmooth._smoothing.recall import recalled
 
 THETA_TOLERANCE = 1e-8  # a change in log(theta) of this size, or this many standard errors, ends a search
 LONGEST_STEP = 2.0  # in log(theta); far out, the likelihood is nearly linear, so Newton overshoots
@@ -66,6 +67,9 @@ def maximise(problem: GlmProblem, columns: Positions | None = None) -> tuple[Glm
     family = problem.family
     if not (isinstance(family, NegativeBinomial) and family.estimates_theta):
         return problem, problem.fit(columns)
+    if theta := recalled("theta"):
+        family, estimate = alternate(problem, family.at(theta), columns)
+        return replace(problem, family=family), estimate
     found = []
     # The Poisson fit is the quickest start. It can be a local maximum, or lie on the edge of the range.
     with suppress(NotConverged):

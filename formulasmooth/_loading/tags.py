@@ -1,6 +1,8 @@
-"""Every name that a saved file can hold for a part of this package. A tag and its fields never change."""
+"""Every name that a saved file can hold for a part of this package. No tag or field is ever renamed."""
 
+from dataclasses import replace
 from functools import partial
+from inspect import signature
 from typing import Any
 
 import pandas as pd
@@ -24,69 +26,23 @@ from formulasmooth._formula.groups import Grouping, RandomTerm
 from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.values import Factor
 from formulasmooth._formula.variables import Variable
-from formulasmooth._loading.solution import solution_of
-from formulasmooth._models.classify.model import classify
-from formulasmooth._models.classify.result import ClassifierFit
-from formulasmooth._models.density.model import density
-from formulasmooth._models.density.result import DensityFit
-from formulasmooth._models.gam.bases.piecewise import Piecewise
-from formulasmooth._models.gam.bases.random_effects import Indicators
-from formulasmooth._models.gam.bases.tensor import Products
-from formulasmooth._models.gam.bases.thin_plate import Radial
-from formulasmooth._models.gam.model import gam
-from formulasmooth._models.gam.result import AdditiveFit
-from formulasmooth._models.glm.model import glm
-from formulasmooth._models.glm.result import GlmFit
-from formulasmooth._models.knn.model import knn
-from formulasmooth._models.lasso.model import lasso
-from formulasmooth._models.lasso.result import LassoFit
+from formulasmooth._likelihood.families import FAMILIES, Family, family_named
+from formulasmooth._likelihood.links import Link
+from formulasmooth._loading.predictors import PREDICTORS
 from formulasmooth._models.lasso.tuning import Validated
-from formulasmooth._models.linear.lm import lm
-from formulasmooth._models.linear.result import LinearFit
-from formulasmooth._models.linear.ridge import ridge
-from formulasmooth._models.linear.ridge_result import RidgeFit
-from formulasmooth._models.local.locpoly import locpoly
-from formulasmooth._models.local.loess import loess
-from formulasmooth._models.mixed.model import glmer, lmer
-from formulasmooth._models.mixed.result import MixedFit
-from formulasmooth._models.quantile.model import QuantileFit, rq
-from formulasmooth._models.robust.model import rlm
-from formulasmooth._models.robust.result import RobustFit
-from formulasmooth._models.smoothing import fit_smoother
-from formulasmooth._models.spline.model import smooth_spline
-from formulasmooth._numerics.splines import Knots
 from formulasmooth._report.anova_table import AnovaTable
 from formulasmooth._report.leverage import Leverage
-from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._saving import codec
-from formulasmooth._saving.absent import Absent
 from formulasmooth._saving.codec import Record
+from formulasmooth._saving.source import UnsavedWeights
 from formulasmooth._saving.values import VALUES
-from formulasmooth._smoothing.tuning import DefaultNumber, DefaultText, Search, Tuned
-from formulasmooth._state.coefficients import BasisTerm
-from formulasmooth._state.fit import FitState, Selection
+from formulasmooth._smoothing.tuning import DefaultNumber, DefaultText, Search, TuningChoice
+from formulasmooth._state.fit import Selection
+from formulasmooth._state.source import RowAccount, Totals
+from formulasmooth._state.statistics import Distribution
+from formulasmooth._state.tuning import Tuning
 from formulasmooth._tools.inference.step import step
 from formulasmooth._tools.subsets.table import chosen
-
-# Each model's function, and the class of its result.
-MODELS = {
-    "lm": (lm, LinearFit),
-    "ridge": (ridge, RidgeFit),
-    "glm": (glm, GlmFit),
-    "gam": (gam, AdditiveFit),
-    "lmer": (lmer, MixedFit),
-    "glmer": (glmer, MixedFit),
-    "rlm": (rlm, RobustFit),
-    "rq": (rq, QuantileFit),
-    "lasso": (lasso, LassoFit),
-    "knn": (knn, SmoothFit),
-    "locpoly": (locpoly, SmoothFit),
-    "loess": (loess, SmoothFit),
-    "smooth_spline": (smooth_spline, SmoothFit),
-    "fit_smoother": (fit_smoother, SmoothFit),
-    "classify": (classify, ClassifierFit),
-    "density": (density, DensityFit),
-}
 
 # The transforms that a formula learns, and the searches that choose terms.
 FUNCTIONS = {
@@ -108,19 +64,42 @@ FUNCTIONS = {
 MOST_DEGREE = 1024  # of a polynomial. That power of 2 overflows
 
 
-def _applied(function: Any, arguments: tuple[Any, ...]) -> Any:
+def applied(function: Any, arguments: dict[str, Any]) -> Any:
     """A learnt transform. Its degree sets the size of its result, so that is checked first."""
     if function is _evaluate:
-        _, inner, degree, coefficients, _ = arguments
-        if len(coefficients) != len(inner) + degree + 1:
-            raise ValueError(f"a spline of degree {degree:,} has only {len(coefficients)} coefficients")
-    elif function is _polynomials and arguments[0] > MOST_DEGREE:
-        raise ValueError(f"a polynomial has the degree {arguments[0]:,}")
-    return partial(function, *arguments)
+        degree, count = arguments["degree"], len(arguments["coefficients"])
+        if count != len(arguments["inner"]) + degree + 1:
+            raise ValueError(f"a spline of degree {degree:,} has only {count} coefficients")
+    elif function is _polynomials and arguments["degree"] > MOST_DEGREE:
+        raise ValueError(f"a polynomial has the degree {arguments['degree']:,}")
+    return partial(function, *signature(function).bind_partial(**arguments).args)
 
 
+def _split_applied(own: Any) -> tuple[Any, dict[str, Any]]:
+    return own.func, dict(signature(own.func).bind_partial(*own.args).arguments)
+
+
+def _split_family(own: Family) -> tuple[Any, ...]:
+    return (
+        own.name,
+        own.link.name,
+        getattr(own, "theta", None),
+        own.estimates_theta,
+        getattr(own, "power", None),
+    )
+
+
+def family_of(
+    name: str, link: str, theta: float | None, estimates_theta: bool, power: float | None
+) -> Family:
+    """A family with its fitted theta, which may be infinite."""
+    family: Any = family_named(name, link, power=power)
+    return family if theta is None else replace(family, theta=theta, estimates_theta=estimates_theta)
+
+
+LINKS = {link.name: link for family in FAMILIES.values() for link in family.links}
 RECORDS = [
-    Record("applied", partial, "function arguments", lambda own: (own.func, own.args), _applied),
+    Record("applied", partial, "function arguments", _split_applied, applied),
     Record("recurrence", _Recurrence, "centre unit n a b"),
     Record("factor", Factor, "codes levels kind column contrast"),
     Record("contrast", Contrast, "kind option"),
@@ -140,12 +119,8 @@ RECORDS = [
         lambda own: [float(own) if isinstance(own, float) else str(own)],
         lambda own: DefaultText(own) if isinstance(own, str) else DefaultNumber(own),
     ),
-    Record(
-        "tuning",
-        Tuned,
-        "argument value chosen_by search edge remarks",
-        join=lambda argument, value, *how: Tuned(argument, value, Absent(), *how),  # type: ignore[arg-type]
-    ),
+    Record("tuning", TuningChoice, "argument value chosen_by search edge remarks"),
+    Record("tuning_report", Tuning),
     Record("search", Search, "values edf loocv gcv rss auto"),
     Record("validation", Validated, "penalty edf cv std_error"),
     Record("selection", Selection, "search start scope options path"),
@@ -156,15 +131,14 @@ RECORDS = [
         lambda table: (pd.DataFrame(table), *table.labelling()),
         AnovaTable.of,
     ),
-    Record("solution", FitState, "parts", lambda state: [solution_of(state)], dict),
-    Record("curve", BasisTerm, "name variables columns smooth edf"),
     Record("leverage", Leverage, "cutoff count_above highest most_influential"),
-    Record("knots", Knots, "at"),
-    Record("piecewise_cubics", Piecewise, "knots local cyclic"),
-    Record("thin_plate", Radial, "centre knots weights mixture"),
-    Record("tensor_product", Products, "margins mixture"),
-    Record("indicators", Indicators, "levels"),
+    Record("tally", RowAccount),
+    Record("weight_totals", Totals),
+    Record("unsaved_weights", UnsavedWeights, ""),
+    Record("family", Family, "name link theta estimates_theta power", _split_family, family_of),
+    Record("link", Link, "name", join=lambda name: LINKS[name]()),
+    Record("distribution", Distribution),
 ]
 
 codec.FUNCTIONS.update(FUNCTIONS)  # type: ignore[arg-type]
-codec.RECORDS.update((record.tag, record) for record in (*RECORDS, *VALUES))
+codec.RECORDS.update((record.tag, record) for record in (*RECORDS, *PREDICTORS, *VALUES))

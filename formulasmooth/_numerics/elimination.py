@@ -116,7 +116,7 @@ class CrossProducts:
     shapes: tuple[tuple[int, int], ...]
     first: Matrix  # (levels, k, k)
     link: Any  # (levels * k, m): an array, or a sparse one if few of its entries are filled
-    rest: Any  # (m, m)
+    rest: Any  # (m, m): an array or, from a saved file, perhaps a sparse one
     pairs: Any = None  # (levels, m * m), sparse: half of each outer product of a row of the link with itself
 
     def for_reuse(self) -> "CrossProducts":

@@ -60,7 +60,7 @@ class NestedProducts(CrossProducts):
 
 def _less(products: Any, matrix: Any) -> Any:
     """Cross-products, or their dense block, less a sparse matrix that has no entries where they have none."""
-    if isinstance(products, np.ndarray):
+    if not isinstance(products, CrossProducts):
         return products - matrix.toarray()
     (levels, k), first = products.shapes[0], products.first.copy()
     size = levels * k

@@ -64,10 +64,10 @@ class Fit:
     if not TYPE_CHECKING:  # or a type checker would accept any misspelt member
 
         def __getattr__(self, name: str) -> Any:
-            if name.startswith("_"):
-                raise AttributeError(name)
             if hasattr(type(self), name):  # a property refused, so let it give its own reason
                 return getattr(type(self), name).__get__(self)
+            if name.startswith("_"):
+                raise AttributeError(name)
             advice = remedy(name, [member for member in dir(self) if not member.startswith("_")])
             raise Undefined(f"The result of {self._state.call.function.__name__} has no {name!r}.{advice}")
 
@@ -122,9 +122,10 @@ class Fit:
         text = call.formula if formula is None else update_formula(self._state.design, formula)
         kept = self._kept_options({"formula": text, **changes})
         old = {"data": call.table, "weights": call.weights, "env": call.env, **kept}
-        if "env" in changes and call.table.learnt:  # what was learnt may depend on the old constants
+        # What was learnt may depend on the old constants.
+        if "env" in changes and "data" not in changes and call.table.learnt:
             old["data"] = call.table.select(call.table.names)
-        if "data" in changes and not (is_partitioned(call.table) or is_partitioned(changes["data"])):
+        if "data" in changes and self._state.source.in_memory and not is_partitioned(changes["data"]):
             new = Table.of(changes["data"])
             if "weights" not in changes:
                 old["weights"] = carried_weights(call.weights, call.table, new)
@@ -143,9 +144,9 @@ class Fit:
             An existing file is replaced, but only once the new one is whole, and keeps its owner, group and
             mode. An open file is written at its position, and stays open.
         rows : bool
-            By default the file holds the rows and columns that the fit used, with their labels. A model with
-            coefficients can do without them, and still has ``predict(new)`` with intervals, and ``tidy``.
-            The rows of a Dask frame are never saved.
+            By default the rows and columns that the fit used are attached, with their labels, for its
+            diagnostics and for refits. Any model but a local smoother or a density can do without them, and
+            still has ``predict(new)`` with intervals, and ``tidy``. A Dask frame's rows are never saved.
 
         Examples
         --------

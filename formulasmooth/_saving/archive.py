@@ -1,12 +1,12 @@
-"""The container of a saved fit: a zip file of one JSON document and numbered arrays."""
+"""The container of a saved fit: a zip file with a JSON document and numbered arrays for each part."""
 
 import io
 import json
 import math
-import shutil
 import zipfile
-from collections.abc import Sequence
-from typing import IO, Any
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import IO, Any, NamedTuple
 
 from numpy.lib import format as npy
 from numpy.typing import NDArray
@@ -14,61 +14,87 @@ from numpy.typing import NDArray
 from formulasmooth._base.arrays import require_memory
 from formulasmooth._base.errors import Error
 
-FORMAT = 1
+FORMAT = 2
 DOCUMENT = "formulasmooth.json"
+FIT, ROWS = "", "rows/"  # the folders of the two parts
 ZIP_START, PICKLE_START = b"PK\x03\x04", b"\x80"
 ARRAY_KINDS = "biufmM"  # numbers and times. Text is in the document
+CHECKED_AT_ONCE = 2**20  # bytes. The checksums of a larger file's rows wait until the rows are needed
+FOREIGN = "{} is not a saved fit: it is {}. fs.load reads only what fit.save wrote."
 
 
-def write(stream: IO[bytes], fit: Any, arrays: Sequence[NDArray[Any]]) -> None:
-    """Write the archive. Its members are undated, so that one fit always gives the same bytes."""
-    document = json.dumps({"format": FORMAT, "fit": fit}, allow_nan=False)
+class Member(NamedTuple):
+    """One part of a file."""
+
+    document: Any
+    arrays: Sequence[NDArray[Any]]
+
+
+def write(stream: IO[bytes], parts: Mapping[str, Member]) -> None:
+    """Write each part into its folder. Nothing is dated, so that one fit always gives the same bytes."""
     with zipfile.ZipFile(stream, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(DOCUMENT), document)
-        for number, array in enumerate(arrays):
-            with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as member:
-                npy.write_array(member, array, version=(1, 0), allow_pickle=False)
+        for folder, (document, arrays) in parts.items():
+            archive.writestr(zipfile.ZipInfo(folder + DOCUMENT), json.dumps(document, allow_nan=False))
+            for number, array in enumerate(arrays):
+                with archive.open(zipfile.ZipInfo(f"{folder}{number}.npy"), "w", force_zip64=True) as member:
+                    npy.write_array(member, array, version=(1, 0), allow_pickle=False)
 
 
-def damaged(name: str, cause: Exception) -> Error:
-    """The error for a file that began as a saved fit."""
-    return Error(
-        f"{name} is damaged ({type(cause).__name__}: {cause}). Restore it from a copy, or fit again."
-    )
+@contextmanager
+def reporting_damage(name: str) -> Iterator[None]:
+    """Within the block, an error that is not the package's own means that the file is damaged."""
+    try:
+        yield
+    except (Error, ImportError, MemoryError):
+        raise
+    except Exception as error:  # the readers of zip, JSON and arrays raise many kinds, as do edited values
+        raise Error(
+            f"{name} is damaged ({type(error).__name__}: {error}). Restore it from a copy, or fit again."
+        ) from error
 
 
-def read(stream: IO[bytes], name: str) -> tuple[Any, list[NDArray[Any]], int]:
-    """What ``write`` was given, and the file's size in bytes. ``name`` stands for the file in messages."""
+class Archive:
+    """A file's bytes, from which each part is read when it is needed. ``name`` stands for it in messages."""
+
+    def __init__(self, stream: IO[bytes], name: str) -> None:
+        self.content, self.name = _whole(stream, name), name
+        with reporting_damage(name), zipfile.ZipFile(io.BytesIO(self.content)) as archive:
+            if DOCUMENT not in archive.namelist():
+                raise Error(FOREIGN.format(name, f"a zip file without {DOCUMENT}"))
+            _require_stored(archive.infolist(), len(self.content), name)
+            for member in archive.infolist() if len(self.content) <= CHECKED_AT_ONCE else ():
+                archive.read(member)
+
+    def read(self, folder: str) -> Member:
+        """What ``write`` was given for this folder."""
+        with zipfile.ZipFile(io.BytesIO(self.content)) as archive:
+            document, arrays = json.loads(archive.read(folder + DOCUMENT)), list[NDArray[Any]]()
+            if folder == FIT and document["format"] > FORMAT:
+                raise Error(
+                    f"{self.name} has format {document['format']}, from a newer formulasmooth. This version "
+                    f"reads up to format {FORMAT}, so upgrade it."
+                )
+            names = set(archive.namelist())
+            while (member := f"{folder}{len(arrays)}.npy") in names:
+                arrays.append(_array(archive, member))
+        return Member(document, arrays)
+
+
+def _whole(stream: IO[bytes], name: str) -> bytes:
+    """The rest of the stream, if it starts as a zip file does."""
     start = stream.read(len(ZIP_START))
-    foreign = f"{name} is not a saved fit: it is {{}}. fs.load reads only what fit.save wrote."
-    in_place = isinstance(stream, io.BufferedReader | io.BytesIO) and stream.seekable()
     if not start and getattr(stream, "seekable", bool)() and stream.tell():
         raise Error(f"{name} is at its end, so nothing is left to read. Call its seek(0) first.")
     if start != ZIP_START:
         kind = "empty" if not start else "a pickle" if start.startswith(PICKLE_START) else "not a zip file"
-        raise Error(foreign.format(kind))
-    if not in_place or stream.tell() != len(start):  # a zip file is read from its end
-        rest, stream = stream, io.BytesIO()
-        stream.write(start)
-        shutil.copyfileobj(rest, stream)
-    size = stream.seek(0, io.SEEK_END)
-    try:
-        with zipfile.ZipFile(stream) as archive:
-            if DOCUMENT not in archive.namelist():
-                raise Error(foreign.format(f"a zip file without {DOCUMENT}"))
-            _require_stored(archive.infolist(), size, name)
-            document = json.loads(archive.read(DOCUMENT))
-            if document["format"] > FORMAT:
-                raise Error(
-                    f"{name} has format {document['format']}, from a newer formulasmooth. This version reads "
-                    f"up to format {FORMAT}, so upgrade it."
-                )
-            count = sum(member.endswith(".npy") for member in archive.namelist())
-            return document["fit"], [_array(archive, f"{number}.npy") for number in range(count)], size
-    except Error:
-        raise
-    except Exception as error:  # the readers of zip, JSON and arrays raise many kinds
-        raise damaged(name, error) from error
+        raise Error(FOREIGN.format(name, kind))
+    if not (isinstance(stream, io.BufferedReader | io.BytesIO) and stream.seekable()):
+        return start + stream.read()
+    first = stream.tell() - len(start)
+    size = stream.seek(0, io.SEEK_END) - first
+    require_memory(size / 8, name, "Load it on a larger machine.")
+    stream.seek(first)
+    return stream.read(size)  # in one piece, so that the bytes are not copied again
 
 
 def _require_stored(members: Sequence[zipfile.ZipInfo], size: int, name: str) -> None:
@@ -84,7 +110,6 @@ def _require_stored(members: Sequence[zipfile.ZipInfo], size: int, name: str) ->
         raise ValueError(f"its members claim {claimed:,} bytes, and it has {size:,}")
     if min(member.header_offset for member in members):
         raise Error(f"{name} holds more than one zip file, end to end. Save each fit to a file of its own.")
-    require_memory(size / 8, name, "Load it on a larger machine.")
 
 
 def _array(archive: zipfile.ZipFile, member: str) -> NDArray[Any]:

@@ -3,6 +3,7 @@
 JSON's own values stand for themselves. Any other is an object with one key, its tag.
 """
 
+import dataclasses
 import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from formulasmooth._base.errors import Error
-from formulasmooth._saving.archive import ARRAY_KINDS
+from formulasmooth._saving.archive import ARRAY_KINDS, Member
 
 # The columns, indexes and ranges of a file may have this many entries in all: some for each of its bytes, as
 # one byte can be a code in a categorical in an index in a MultiIndex, and some for ranges that are constants.
@@ -26,9 +27,27 @@ class Record(NamedTuple):
 
     tag: str
     kinds: Any  # the class of such values, or a tuple of classes
-    fields: str  # their names in a file, between spaces
+    fields: str | None = None  # their names in a file, between spaces. By default, all those of the class
     split: Callable[[Any], Sequence[Any]] | None = None  # by default, the attributes of those names
-    join: Callable[..., Any] | None = None  # it takes the fields in order. By default, the class does
+    # It takes the fields in the order above. By default, the class takes those that the file has, by name.
+    join: Callable[..., Any] | None = None
+    backed: Callable[[Any], bool] | None = None  # whether the sizes that a value claims are its arrays' own
+
+    @property
+    def names(self) -> Sequence[str]:
+        if self.fields is not None:
+            return self.fields.split()
+        return getattr(self.kinds, "_fields", None) or [each.name for each in dataclasses.fields(self.kinds)]
+
+    def suits(self, value: Any) -> bool:
+        """The fields of a class do not describe its subclasses."""
+        return type(value) is self.kinds if self.fields is None else isinstance(value, self.kinds)
+
+    def made(self, fields: Mapping[str, Any]) -> Any:
+        value = self.join(*(fields[name] for name in self.names)) if self.join else self.kinds(**fields)
+        if self.backed and not self.backed(value):
+            raise ValueError(f"the sizes in its {self.tag} are not those of their arrays")
+        return value
 
 
 # ``_loading/tags.py`` fills both. Nothing else can be named in a file.
@@ -37,7 +56,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
 class Encoder:
-    """Collects the arrays of one file, and the objects that are given again when it is loaded."""
+    """Collects the arrays of each part of a file, and the objects that are given again when it is loaded."""
 
     def __init__(self, beside: bool) -> None:
         """``beside`` says that any object can travel beside the file, as it can in a pickle."""
@@ -46,6 +65,11 @@ class Encoder:
         self.given: dict[str, Any] = {}
         self._beside, self._numbers = beside, dict[int, int]()
         self._records: dict[type, Record | None] = {}
+
+    def part(self, value: Any) -> Member:
+        """A value, with arrays of its own."""
+        self.arrays, self._numbers = [], {}
+        return Member(self(value), self.arrays)
 
     def __call__(self, value: Any) -> Any:
         kind = type(value)
@@ -71,9 +95,9 @@ class Encoder:
         if isinstance(value, np.generic) and value.dtype.kind in "biufUS":
             return self(float(value) if isinstance(value, np.floating) else value.item())
         if kind not in self._records:
-            self._records[kind] = next((r for r in RECORDS.values() if isinstance(value, r.kinds)), None)
+            self._records[kind] = next((r for r in RECORDS.values() if r.suits(value)), None)
         if record := self._records[kind]:
-            names = record.fields.split()
+            names = record.names
             parts = record.split(value) if record.split else [getattr(value, name) for name in names]
             return {record.tag: dict(zip(names, map(self, parts), strict=True))}
         return self._other(value)
@@ -97,7 +121,7 @@ class Given(NamedTuple):
     value: Any
 
 
-def decode(value: Any, arrays: Sequence[NDArray[Any]], env: Mapping[str, Any], size: int) -> Any:
+def decode(part: Member, env: Mapping[str, Any], size: int, records: Mapping[str, Record] = RECORDS) -> Any:
     """The value that an ``Encoder`` was given, from a file of ``size`` bytes."""
     entries = 0
 
@@ -126,12 +150,12 @@ def decode(value: Any, arrays: Sequence[NDArray[Any]], env: Mapping[str, Any], s
             case "fields":
                 return {key: of(field) for key, field in content.items()}
             case "array":
-                return backed(arrays[content])
+                return backed(part.arrays[content])
             case "given":
                 return env[content]
             case "function":
                 return FUNCTIONS[content]
-        record = RECORDS[tag]
-        return backed((record.join or record.kinds)(*(of(content[name]) for name in record.fields.split())))
+        record = records[tag]
+        return backed(record.made({name: of(content[name]) for name in record.names if name in content}))
 
-    return of(value)
+    return of(part.document)

@@ -10,16 +10,14 @@ from formulasmooth._base.errors import Error, listing, one_of
 from formulasmooth._formula import Design
 from formulasmooth._formula.weights import read_weights
 from formulasmooth._saving import archive, streams
-from formulasmooth._saving.absent import NoRows
 from formulasmooth._saving.codec import Encoder, Given
 from formulasmooth._saving.design import design_fields
-from formulasmooth._saving.probe import probe, probe_without_rows
+from formulasmooth._saving.probe import probe_of_env, probe_without_rows, probed_rows
+from formulasmooth._saving.source import UnsavedWeights
+from formulasmooth._saving.totals import FROM_A_PASS, saved_statistics
 from formulasmooth._saving.values import column
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
-
-# Numbers that take a pass over a Dask frame. The last two describe single rows, as the summary prints them.
-FROM_A_PASS = ("term_centres", "diagnosis", "quartiles")
 
 
 def save(state: FitState, path: Any, rows: bool) -> None:
@@ -27,12 +25,12 @@ def save(state: FitState, path: Any, rows: bool) -> None:
     target = streams.checked(path, "write")
     one_of("rows", rows, (True, False))
     if not rows:
-        _require_no_rows_as_knots(state)
+        _require_no_rows_in_predictor(state)
     if isinstance(state, RegressionState) and not state.source.in_memory:
         # The frame's files or its cluster may be gone by now, which Dask reports by errors of many kinds.
         with suppress(Exception):
             for name in FROM_A_PASS if rows else FROM_A_PASS[:1]:
-                getattr(state, name)
+                getattr(state.statistics, name)
     streams.send(target, _writer(state, rows, Encoder(beside=False)))
 
 
@@ -43,12 +41,19 @@ def as_bytes(state: FitState) -> tuple[bytes, dict[str, Any]]:
 
 
 def _writer(state: FitState, rows: bool, encode: Encoder) -> streams.Writer:
-    contents = encode(_contents(state, rows))
-    document = {"needs": list(encode.given), "contents": contents}
-    return lambda stream: archive.write(stream, document, encode.arrays)
+    contents, attachment = _contents(state, rows)
+    parts = {} if attachment is None else {archive.ROWS: encode.part(attachment)}
+    encoded, arrays = encode.part(contents)
+    document = {"format": archive.FORMAT, "fit": {"needs": list(encode.given), "contents": encoded}}
+    return lambda stream: archive.write(stream, {archive.FIT: archive.Member(document, arrays), **parts})
 
 
-def _require_no_rows_as_knots(state: FitState) -> None:
+def _require_no_rows_in_predictor(state: FitState) -> None:
+    if state.predictor.holds_rows:
+        raise Error(
+            f"{state.call} predicts from its rows, and has no coefficients in their place, so it cannot be "
+            'saved with rows=False. Save the rows, or use fs.gam or classify(method="logistic").'
+        )
     knots = state.call.options.get("knots")
     for smooth in state.design.smooths:
         names = smooth.variables
@@ -62,10 +67,11 @@ def _require_no_rows_as_knots(state: FitState) -> None:
             )
 
 
-def _contents(state: FitState, rows: bool) -> dict[str, Any]:
-    call, frame, source = state.call, state.frame, state.source
-    with_rows = rows and source.in_memory
-    widest = source.searched if with_rows and source.searched else state.design
+def _contents(state: FitState, rows: bool) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    """The fit, and the attachment of any rows."""
+    call, source, predictor = state.call, state.source, state.predictor
+    attached = rows and source.in_memory
+    widest = source.searched if attached and source.searched else state.design
     constants = {name: value for name, value in widest.env.items() if name not in widest.env_columns}
     implied = dict(state.method.defaults)
     if "link" in call.options and isinstance(state, RegressionState):
@@ -75,32 +81,39 @@ def _contents(state: FitState, rows: bool) -> dict[str, Any]:
         "printed": str(call),
         "options": {name: _argument(value) for name, value in call.options.items()},
         "defaults": {name: value for name, value in implied.items() if call.options.get(name) is None},
-        "weights": call.weights if isinstance(call.weights, str | None) else {"values": None},
+        "weights": call.weights if isinstance(call.weights, str | None) else UnsavedWeights(),
         "env": {name: Given(name, value) if callable(value) else value for name, value in constants.items()},
         "design": design_fields(state.design, call.table.names),
-        "weighted": frame.weighted,
-        "dropped": (frame.n_missing, frame.n_zero_weight, frame.n_perfect),
-        "notes": frame.notes,
-        "choices": state.choices(),
+        "tally": source.tally,
+        "count": state.n,
+        "weight_totals": source.totals,
+        "family": state.family,
+        "predictor": None if predictor.holds_rows else predictor,
+        "statistics": saved_statistics(state, rows),
+        "tuning": state.tuning,
         "selection": state.selection,
     }
-    if with_rows:
-        searched = source.searched and design_fields(widest, call.table.names)
-        return out | {"searched": searched, "rows": _rows(state, widest), "probe": probe(state)}
-    if isinstance(source, NoRows):
-        out |= {name: source.saved[name] for name in ("count", "weight_totals", "solution", "choices")}
-    else:  # the record of a state is its solution, which only the models' own layer can write
-        out |= {"count": state.n, "weight_totals": tuple(source.totals), "solution": state}
-    out["probe"], known = probe_without_rows(state.design), vars(state)
-    return out | {"summary": {name: known[name] for name in FROM_A_PASS[1:] if rows and name in known}}
+    if not attached:
+        return out | {"env_probe": probe_without_rows(state.design)}, None
+    if source.searched:
+        out["searched"] = design_fields(widest, call.table.names)
+    if predictor.holds_rows:
+        out["probe"] = predictor.probe(probed_rows(state.frame))
+    if any(map(callable, state.design.env.values())):
+        out["env_probe"] = probe_of_env(state.frame)
+    arguments, attachment = _rows(state, widest)
+    return out | arguments, attachment
 
 
 def _argument(value: Any) -> Any:
     return Given(value.__name__, value) if isinstance(value, type) else value
 
 
-def _rows(state: FitState, design: Design) -> dict[str, Any]:
-    """The rows and columns that the fit used. Of a subtracted column, that is nothing."""
+def _rows(state: FitState, design: Design) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arguments that have a value for each row, and the rows and columns that the fit used.
+
+    Of a subtracted column, that is nothing.
+    """
     call, used = state.call, state.frame.rows.kept
     weights = None if call.weights is None else read_weights(call.weights, call.table)
     kept, among = slice(None) if used is None else used, None
@@ -111,15 +124,19 @@ def _rows(state: FitState, design: Design) -> dict[str, Any]:
     by_name = [call.weights] if isinstance(call.weights, str) else []
     table = call.table.select(name for name in call.table.names if name in (*design.data_columns, *by_name))
     table = table.withholding([name for name in design.parsed.subtracted_columns if name not in by_name])
+    index = table.index[kept]
 
     def cut(name: str, values: pd.Series) -> Any:
         return column(values.iloc[kept], scale=name in design.scales)
 
-    return {
-        "index": table.index[kept],
-        "columns": {name: cut(name, table.raw(name)) for name in table.names},
+    arguments: dict[str, Any] = {
+        "names": table.names,
+        "length": len(index),
         "env_columns": {name: cut(name, pd.Series(design.env[name])) for name in design.env_columns},
-        "weights": None if weights is None or by_name else weights[kept],
-        "weights_labelled": isinstance(call.weights, pd.Series),
-        "used": among,
     }
+    if weights is not None and not by_name:
+        arguments["weights"] = (
+            pd.Series(weights[kept], index) if isinstance(call.weights, pd.Series) else weights[kept]
+        )
+    columns = {name: cut(name, table.raw(name)) for name in table.names}
+    return arguments, {"index": index, "columns": columns, "used": among}

@@ -9,6 +9,7 @@ from formulasmooth._formula.evaluate import Learnt
 from formulasmooth._formula.language.formula import Formula, parse
 from formulasmooth._formula.language.syntax import Node
 from formulasmooth._formula.table import Table
+from formulasmooth._saving.source import LazyTable
 
 
 def calls_in(parsed: Formula) -> Iterator[Node]:
@@ -53,7 +54,9 @@ def design_of(fields: Mapping[str, Any], env: Mapping[str, Any], table: Table | 
     parsed = parse(fields["formula"], fields["columns"], fields["reads_smooths"])
     keys = {node.spelling(parsed.text): node.key for node in calls_in(parsed)}
     calls, across = ({keys[text]: own for text, own in fields[at].items()} for at in ("calls", "across_rows"))
-    read = [name for name in parsed.columns if name not in parsed.subtracted_columns]
+    read, env_rows = tuple(name for name in parsed.columns if name not in parsed.subtracted_columns), None
+    if table is not None and fields["env_columns"]:
+        env_rows = LazyTable(read, len(table), lambda: table.select(read))
     return Design(
         parsed=replace(parsed, absorbs=fields["absorbs"]),
         env={name: env[name] for name in fields["env_names"] if name in env},
@@ -64,7 +67,7 @@ def design_of(fields: Mapping[str, Any], env: Mapping[str, Any], table: Table | 
         smooths=fields["smooths"],
         scales=fields["scales"],
         combinations=fields["combinations"],
-        env_rows=table.select(read) if table is not None and fields["env_columns"] else None,
+        env_rows=env_rows,
         random=fields["random"],
         absorbed=fields["absorbed"],
     )

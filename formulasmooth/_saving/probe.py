@@ -7,10 +7,9 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix
 from formulasmooth._base.errors import Error, held_warnings
-from formulasmooth._formula import Design, Table
+from formulasmooth._formula import Design, DesignRows, ModelFrame, Table
 from formulasmooth._formula.values import numbers
 from formulasmooth._saving.design import calls_in
-from formulasmooth._state.fit import FitState
 
 PROBED_ROWS = 32
 MADE_UP = (0.25, 1.0, 2.0, 7.0, 30.0, 200.0)  # positive and of several sizes, which most functions accept
@@ -20,17 +19,17 @@ PROBE_TOLERANCE = 1e-6
 ROUNDING = 1e-10  # as a share of their size, for numbers that hardly vary
 
 
-def probe(state: FitState) -> list[Matrix]:
-    """The fit at evenly spaced rows. With functions from ``env``, also two sums of each variable."""
-    frame = state.frame
-    positions = np.unique(np.linspace(0, state.n - 1, PROBED_ROWS).astype(np.intp))
-    out = [state.values_at(frame.rows.take(positions))]
-    if any(map(callable, state.design.env.values())):
-        wave = np.cos(np.arange(state.n))
-        for values in (*frame.rows.values.values(), *frame.rows.grouped.values(), frame.y, frame.rows.offset):
-            if values is not None and len(values):
-                out.append(np.array([wave @ values, np.abs(wave) @ np.abs(values)]))
-    return out
+def probed_rows(frame: ModelFrame) -> DesignRows:
+    """A few evenly spaced rows, at which two predictors are compared."""
+    return frame.rows.take(np.unique(np.linspace(0, len(frame.rows) - 1, PROBED_ROWS).astype(np.intp)))
+
+
+def probe_of_env(frame: ModelFrame) -> list[Matrix]:
+    """Two sums of each variable, by which the functions from ``env`` are checked."""
+    rows, wave = frame.rows, np.cos(np.arange(len(frame.rows)))
+    columns = (*rows.values.values(), *rows.grouped.values(), frame.y, rows.offset)
+    used = (values for values in columns if values is not None and len(values))
+    return [np.array([wave @ values, np.abs(wave) @ np.abs(values)]) for values in used]
 
 
 def probe_without_rows(design: Design) -> list[Matrix]:

@@ -124,8 +124,8 @@ VALUES = [
     Record("period", pd.Period, "ordinal freqstr", join=lambda at, unit: pd.Period(ordinal=at, freq=unit)),
     Record("interval", pd.Interval, "left right closed"),
     Record("bytes", bytes, "hex", lambda value: [value.hex()], bytes.fromhex),
-    Record("range", range, "start stop step"),
-    Record("slice", slice, "start stop"),
+    Record("range", range, "start stop step", join=range),
+    Record("slice", slice, "start stop", join=slice),
     Record("set", (set, frozenset), "items", lambda items: [sorted(items, key=repr)], frozenset),
     Record("mapping", Mapping, "pairs", lambda mapping: [list(mapping.items())], dict),
     Record(

@@ -1,6 +1,6 @@
-"""What the searches of a saved fit chose, so that loading the fit repeats none of them.
+"""What the searches of a saved fit chose, so that rebuilding the fit on its rows repeats none of them.
 
-A state's ``choices`` gives these values by name, and a search first asks for ``recalled`` of that name.
+The statistic ``choices`` gives these values by name, and a search first asks for ``recalled`` of that name.
 """
 
 from collections.abc import Iterator, Mapping
@@ -11,9 +11,9 @@ from typing import Any
 _CHOICES: ContextVar[Mapping[str, Any]] = ContextVar("choices")
 
 
-def recalled(name: str) -> Any:
-    """The saved value, or None unless a fit that has one is being loaded."""
-    return _CHOICES.get({}).get(name)
+def recalled(name: str, usual: Any = None) -> Any:
+    """The saved value, or the usual one unless a fit that has one is being rebuilt."""
+    return _CHOICES.get({}).get(name, usual)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Choosing a tuning value: by leave-one-out error, by GCV, or to match effective degrees of freedom."""
 
 import math
-from dataclasses import astuple, dataclass, replace
+from dataclasses import KW_ONLY, astuple, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -57,16 +57,23 @@ class Search:
 
 
 @dataclass(frozen=True)
-class Tuned:
-    """A smoother, and how its tuning value came about."""
+class TuningChoice:
+    """A tuning value, and how it came about."""
 
     argument: str
     value: Any  # a number, or a vector with one per predictor
-    smoother: Smoother
+    _: KW_ONLY
     chosen_by: Literal["user", "loocv", "gcv", "edf", "dpill"] = "user"
     search: Search | None = None
     edge: Literal["rough", "smooth"] | None = None  # the end of the range at which the optimum lies
     remarks: tuple[str, ...] = ()  # how "auto" departed from the textbook criterion
+
+
+@dataclass(frozen=True)
+class Tuned(TuningChoice):
+    """A tuning value, with its smoother."""
+
+    smoother: Smoother
 
 
 def tune(tunable: Tunable, y: Matrix, value: Any, edf: float | None = None) -> Tuned:
@@ -77,7 +84,9 @@ def tune(tunable: Tunable, y: Matrix, value: Any, edf: float | None = None) -> T
     column per response; the criteria then sum over columns.
     """
     if saved := recalled("tuning"):  # a choice with remarks was made for the lenient version
-        return replace(saved, smoother=(tunable.lenient() if saved.remarks else tunable).at(saved.value))
+        return Tuned(
+            **vars(saved), smoother=(tunable.lenient() if saved.remarks else tunable).at(saved.value)
+        )
     name = tunable.argument
     if edf is not None:
         if value is not None and not isinstance(value, DefaultText | DefaultNumber):
@@ -161,7 +170,14 @@ class _Trials:
         table = np.array([(s.edf, self.loocv(s), self.gcv(s), s.rss) for s in scores])
         search = Search(np.array([self.value(key) for key in keys]), *table.T)
         value = self.value(key)
-        return Tuned(self.tunable.argument, value, self.tunable.at(value), self.goal, search, edge)
+        return Tuned(
+            self.tunable.argument,
+            value,
+            self.tunable.at(value),
+            chosen_by=self.goal,
+            search=search,
+            edge=edge,
+        )
 
 
 @serial_blas()  # A score that is worth several threads has a pool of its own.

@@ -41,7 +41,9 @@ def alias_table(state: RegressionState) -> pd.DataFrame:
         factor = reduce_rows(state.frame, np.empty((state.n, 0)))
         aliased = ~np.isin(np.arange(len(names)), solve(factor, limits).kept)
     multiples = np.zeros((aliased.sum(), (~aliased).sum()))
-    if multiples.size:
+    if "aliases" in state.statistics.given:  # as in a fit that was saved without its rows
+        multiples = state.statistics["aliases"]
+    elif multiples.size:
         if state.predictor.separated:  # its own factor leaves out the separated rows
             factor = reduce_rows(state.frame, np.empty((state.n, 0)))
         multiples = relations(factor or state.workings.basis.factor, aliased, limits.min())

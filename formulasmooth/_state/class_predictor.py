@@ -60,17 +60,21 @@ class ClassPredictor(Predictor, ABC):
             rates = p
         return ((np.eye(p.shape[1]) - p[:, :, None]) * rates[:, None])[:, :, -eta.shape[1] :]
 
+    def probe(self, rows: DesignRows) -> list[Matrix]:
+        return [self.probabilities(self.scores(self.points(rows)))]
+
     def table_rows(self) -> dict[str, str | float]:
         return {"Classes": listing(self.labels.classes.tolist(), 10)}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LocalClasses(ClassPredictor):
-    """A local smoother of the classes' indicators. It holds the rows, so a saved one is rebuilt from them."""
+    """A local smoother of the classes' indicators."""
 
     smoother: Smoother
     indicators: Matrix
     link = "identity"
+    holds_rows = True
 
     def points(self, rows: DesignRows) -> Points:
         return coordinates_of(rows)

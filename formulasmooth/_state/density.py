@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._formula import DesignRows
 from formulasmooth._numerics.kernels import Kernel
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.predictor import Predictor
@@ -20,6 +21,10 @@ class DensityPredictor(Predictor):
     bandwidths: Vector
     density: Callable[[Matrix], Vector]  # the estimate at points with a column per variable
     remarks: tuple[str, ...] = ()  # on the choice of bandwidths
+    holds_rows = True
+
+    def probe(self, rows: DesignRows) -> list[Matrix]:
+        return [self.density(rows.coordinates().x)]
 
     def table_rows(self) -> dict[str, str | float]:
         widths = zip(self.names, self.bandwidths.tolist(), strict=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -35,6 +35,11 @@ class Predictor:
 
     coefficients: Coefficients | None = None
     labels: Labels | None = None  # if the response is a class
+    holds_rows: ClassVar[bool] = False  # if so, a file holds the rows in its place, and it is made again
+
+    def probe(self, rows: DesignRows) -> list[Matrix]:
+        """The fit at these rows and any other numbers by which a rebuilt predictor is checked."""
+        raise NotImplementedError
 
     @property
     def separated(self) -> bool:
@@ -73,10 +78,14 @@ class Predictor:
 
 @dataclass(frozen=True, eq=False)
 class LocalPredictor(Predictor):
-    """A smoother of coordinates and its response. It holds the rows, so a saved one is rebuilt from them."""
+    """A smoother of coordinates and its response."""
 
     smoother: Smoother
     y: Matrix
+    holds_rows = True
+
+    def probe(self, rows: DesignRows) -> list[Matrix]:
+        return [self.smoother.sweep(self.y, self.points(rows)).values]
 
     def points(self, rows: DesignRows) -> Points:
         return coordinates_of(rows)
@@ -114,6 +123,9 @@ class BasisPredictor(Predictor):
         roots = [variance] if isinstance(variance, np.ndarray) else [self.root] if variance else []
         values, variances = linear_values(points, self.shift, self.estimates, roots)
         return values, variances[0] if roots else np.empty(0)
+
+    def probe(self, rows: DesignRows) -> list[Matrix]:
+        return [self.at(self.points(rows))[0], self.shift]
 
     def in_the_limit(self, points: Points, eta: Vector) -> Vector:
         """A linear predictor at these points, made infinite where a separating direction moves it."""

@@ -44,7 +44,9 @@ class statistic(cached[T]):
     def __init__(self, usual: Callable[[Any], T]) -> None:
         @wraps(usual)
         def compute(own: Any) -> T:
-            return own[usual.__name__] if usual.__name__ in own.given else usual(own)
+            if usual.__name__ in own.given:
+                return own[usual.__name__]
+            return getattr(own.rebuilt.value, usual.__name__) if own.rebuilt else usual(own)
 
         super().__init__(compute)
 
@@ -53,7 +55,8 @@ class Statistics:
     """Each is computed when it is first used.
 
     ``given`` holds numbers, or functions that take these statistics. It may also have some that only one
-    model has, such as a quantile fit's ``"tau"``. A loaded fit is given all that were saved.
+    model has, such as a quantile fit's ``"tau"``. A loaded fit is given all that were saved, and asks for
+    any other from the statistics that are ``rebuilt`` on its rows.
     """
 
     def __init__(
@@ -62,11 +65,15 @@ class Statistics:
         family: Family | Distribution,
         workings: Deferred[Any],
         given: Mapping[str, Any] | None = None,
+        rebuilt: "Deferred[Statistics] | None" = None,
     ) -> None:
         self.n, self.family, self.deferred, self.given = n, family, workings, dict(given or {})
+        self.rebuilt = rebuilt
 
     def __getitem__(self, name: str) -> Any:
         """A number that the model gave."""
+        if self.rebuilt and name not in self.given:
+            return self.rebuilt.value[name]
         if callable(value := self.given[name]):
             value = self.given[name] = value(self)
         return value

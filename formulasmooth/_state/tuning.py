@@ -8,7 +8,7 @@ import pandas as pd
 
 from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.numbers import number
-from formulasmooth._smoothing.tuning import Search, Tuned
+from formulasmooth._smoothing.tuning import Search, TuningChoice
 
 CHOSEN = {
     "loocv": "chosen by leave-one-out error",
@@ -22,7 +22,7 @@ CHOSEN = {
 class Tuning:
     """The outcome of ``tune``, and the names of the predictors that have a bandwidth each."""
 
-    tuned: Tuned
+    tuned: TuningChoice
     names: tuple[str, ...] = ()
     measure: str = "Estimated mean squared error"  # what the criteria estimate
     share: float = 1.0  # of the squared error, summed over the responses, that this measure is

@@ -53,7 +53,7 @@ BAD = {
     "it is a pickle": pickle.dumps({"a": 1}),
     "not a zip file": b"x,y\n1,2\n",
     "a zip file without": rewritten({DOCUMENT: None}),
-    "format 2, from a newer": edited(b'"format": 1', b'"format": 2'),
+    "format 3, from a newer": edited(b'"format": 2', b'"format": 3'),
     r"damaged \(BadZipFile": GOOD[:-40],
     "damaged.*'load'": edited(b'"model": "ridge"', b'"model": "load"'),
     "damaged.*'Popen'": edited(b'{"tuning": {"argument', b'{"Popen": {"argument'),
@@ -275,7 +275,7 @@ def test_wrong_arguments_are_explained(tmp_path):
 
 
 def test_every_model_has_a_case():
-    from formulasmooth._loading.tags import MODELS
+    from formulasmooth._loading.models import MODELS
 
     functions = [getattr(fs, name) for name in fs.__all__]
     models = {f.__name__ for f in functions if "._models." in getattr(f, "__wrapped__", fs.Fit).__module__}

@@ -88,7 +88,6 @@ def test_other_predictions_need_no_rows(name, how, bare):
         lambda fit: fit.plot(),
         fs.anova,
         fs.drop1,
-        fs.vif,
         fs.cross_validate,
         fs.bootstrap,
     ],
@@ -124,7 +123,7 @@ def test_an_update_takes_data_and_asks_for_an_array_of_weights(bare):
         again.update(data=DATA)
 
 
-@pytest.mark.parametrize("name", ["knn", "lda", "density"])
+@pytest.mark.parametrize("name", ["knn", "classify_knn", "density"])
 def test_a_model_that_is_made_of_its_rows_is_refused(name, tmp_path):
     with pytest.raises(fs.Error, match="cannot be saved with rows=False"):
         fitted(name).save(tmp_path / "fit", rows=False)

@@ -1,6 +1,5 @@
 """Generalised linear models with absorbed factors."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -32,8 +31,7 @@ def absorbed_glm(
 ) -> RegressionState:
     """The fit of a formula with a bar. The last four arguments are what ``read_response`` gives."""
     # Neither a saved fit nor the rows that a tool resamples are judged again.
-    loading = recalled("frame") is not None
-    judged = family.is_proportion and not (loading or call.table.resampled)
+    judged = family.is_proportion and not (recalled("frame") or call.table.resampled)
     kept, design = informative_rows(frame, family.side(y)), frame.design
     while True:
         if kept is not None:
@@ -43,12 +41,11 @@ def absorbed_glm(
         rows, source = frame.rows, InMemory(call, frame)
         offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
         problem = AbsorbedProblem(family, rows, y, prior, offset, False, aliasing_limits(design))
+        problem = replace(problem, fisher_steps=recalled("fisher_steps", problem.fisher_steps))
         try:
             state = _state(source, *maximise(problem), trials)
             return _with_bias(state) if judged else state
         except SeparatedRows as separated:
-            if loading:  # an older file may hold separated rows, which Fisher scoring alone did not find
-                return _state(source, *maximise(replace(problem, fisher_steps=math.inf)), trials)
             kept = np.flatnonzero(~separated.rows)
             if not separated.by_factors:
                 raise Error(f"{separated} They are {listing(rows.index[separated.rows])}.") from None
@@ -77,7 +74,7 @@ def _state(source: InMemory, problem: GlmProblem, estimate: Estimate, trials: Ve
     solution = on_columns(reduced, estimate.whole.kept)
     smoother = AbsorbedSmoother(CodedRows(rows, reduced.centre), last.weights, y, absorber, reduced, solution)
     likelihood = AbsorbedLikelihood(problem, estimate, trials)
-    given = likelihood.given(source.n)
+    given = likelihood.given(source.n) | {"choices": {"fisher_steps": problem.fisher_steps}}
     return absorbed_state(source, MAXIMUM_LIKELIHOOD, likelihood, smoother, estimate.coefficients, **given)
 
 

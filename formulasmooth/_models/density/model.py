@@ -76,7 +76,7 @@ def density(
         x, frame.weights if frame.weighted else None, _limits(bounds, names, x, frame.rows.index)
     )
     if saved := recalled("bandwidths"):
-        return _result(InMemory(call, frame), names, cloud, shape, *saved)
+        return _result(InMemory(call, frame), names, cloud, shape, saved["widths"], saved["remarks"])
     if not isinstance(bandwidth, str):
         given = np.asarray(_in_order("bandwidth", bandwidth, names), dtype=object)
         if given.ndim > 1 or given.size not in (1, len(names)):
@@ -107,7 +107,7 @@ def _result(
         density=partial(_estimate, cloud, kernel, bandwidths),
         remarks=tuple(remarks),
     )
-    choices = {"choices": {"bandwidths": (bandwidths, predictor.remarks)}}
+    choices = {"choices": {"bandwidths": {"widths": bandwidths, "remarks": predictor.remarks}}}
     statistics = Statistics(source.n, Distribution("kernel density"), Deferred.of(None), choices)
     return DensityFit(DensityState(source=source, method=METHOD, predictor=predictor, statistics=statistics))
 

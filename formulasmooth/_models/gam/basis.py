@@ -19,6 +19,7 @@ from formulasmooth._models.gam.bases.protocol import AllRows, Functions, evaluat
 from formulasmooth._models.gam.bases.random_effects import SQUARE_COPIES
 from formulasmooth._numerics.qr import WIDE, each_block, stack, triangle_of
 from formulasmooth._smoothing.basis import squared_lengths
+from formulasmooth._smoothing.recall import recalled
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +133,8 @@ def build_basis(frame: ModelFrame, knots: Any = None, elsewhere: AllRows | None 
     If the rows are ``elsewhere``, the frame gives only the design, and the basis holds no rows.
     """
     rows, smooths = frame.rows, frame.design.smooths
+    if saved := recalled("terms"):
+        return BasisPoints.at(rows, saved)
     given = read_knots(knots, smooths)
     terms, located = [], {}
     for smooth in smooths:

@@ -90,7 +90,7 @@ def lasso(
         raise Error(f"alpha must be a number from 0, for ridge, to 1, for the lasso, not {alpha!r}.")
     chosen = family_named(one_of("family", family, ("gaussian", "binomial", "poisson")))
     count, shuffle = whole("folds", folds, 2), whole("seed", seed, 0)
-    if not isinstance(penalty, str) and not recalled("frame"):  # a saved fit may have been given them
+    if not isinstance(penalty, str):
         remedy = 'Leave it out, or cross-validate with penalty="cv".'
         refuse_unused(f"with the fixed penalty {penalty:g}", remedy, folds=count != 10, seed=shuffle != 0)
     options = {"penalty": penalty, "alpha": alpha, "family": family, "folds": folds, "seed": seed}

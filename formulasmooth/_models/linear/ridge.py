@@ -72,8 +72,8 @@ def ridge(
     source, factor = reduced(ridge, formula, data, weights, env, penalty=penalty, edf=edf)
     design = source.design
     path = RidgePath(factor, design.intercept, aliasing_limits(design))
-    tuning = Tuning(_tuned(source, path, penalty, edf))
-    smoother = cast(BasisSmoother, tuning.tuned.smoother)
+    tuning = Tuning(tuned := _tuned(source, path, penalty, edf))
+    smoother = cast(BasisSmoother, tuned.smoother)
     unpenalised = isinstance(smoother, LeastSquares)
     estimates = (
         refined_estimates(source, cast(LeastSquares, smoother))

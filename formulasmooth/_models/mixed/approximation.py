@@ -53,8 +53,7 @@ def maximised(
     laplace: LaplaceDeviance, basis: MixedBasis, extras: Vector, quadrature: int | str
 ) -> tuple[LaplaceDeviance, Candidate]:
     """The criterion that the argument ``quadrature`` leads to, and its minimum."""
-    if recalled("variances"):
-        quadrature = recalled("quadrature") or 1  # a file that names no rule holds a Laplace fit
+    quadrature = recalled("quadrature", quadrature)
     integrable = is_integrable(basis.layout)
     if isinstance(quadrature, str) and integrable:
         with blas_threads(laplace):

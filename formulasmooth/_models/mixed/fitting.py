@@ -47,7 +47,7 @@ def _search(criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis, ex
     start = criterion.at(basis.layout.start(), extras, None)
     if start is None:
         raise not_converged(criterion, basis, None)
-    if (saved := recalled("variances")) and (again := criterion.at(saved[0], saved[1], start)):
+    if (saved := recalled("variances")) and (again := criterion.at(saved["roots"], saved["extras"], start)):
         return again
     for term, trace in zip(basis.terms, start.traces, strict=True):
         if np.linalg.eigvalsh(trace)[0] < UNEXPLAINED:

@@ -269,7 +269,7 @@ def _state(
         df_residual=source.n - parameters,
         dispersion=variances.dispersion,
         log_likelihood=-misfit / 2,
-        choices={"variances": (roots, optimum.extras), "quadrature": points},
+        choices={"variances": {"roots": roots, "extras": optimum.extras}, "quadrature": points},
     )
     fields = predictor_fields(statistics, reported(source, population.estimates, population, fixed))
     if not linear and optimum.fixed:  # the error in the variances adds to that of the fixed effects

@@ -12,6 +12,7 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.cached import Deferred, cached
+from formulasmooth._formula import DesignRows
 from formulasmooth._models.mixed.basis import MixedBasis
 from formulasmooth._models.mixed.components import PrincipalAxes
 from formulasmooth._models.mixed.effects import LevelEffects, level_effects
@@ -43,6 +44,9 @@ class MixedPredictor(BasisPredictor):
     def elimination(self) -> Elimination:
         """The factor of the penalised least squares problem."""
         return self.products.value.eliminate(1.0, self.basis.layout.scales(self.components))
+
+    def probe(self, rows: DesignRows) -> list[Matrix]:
+        return [*super().probe(rows), self.basis.columns(rows).times(self.effects)]
 
     def variance_df(self, variances: Callable[[Variances], Vector]) -> Vector | float:
         """The df of variances that depend on the estimated components."""

@@ -117,8 +117,8 @@ def quantile_state(source: InMemory, plain: LeastSquares, tau: float) -> Regress
     """The fit at one quantile. Its statistic ``"tied"`` says that other coefficients may fit as well."""
     if (saved := recalled("vertex")) is None:
         vertex = problem_of(plain).solve(tau)
-        saved = plain.root @ vertex.coefficients, vertex.tied
-    (estimates, tied), rank = saved, plain.solution.rank
+        saved = {"estimates": plain.root @ vertex.coefficients, "tied": vertex.tied}
+    estimates, rank = saved["estimates"], plain.solution.rank
     likelihood = QuantileErrors(tau, plain, estimates)
     workings = Workings(
         source=source, method=method_of(source.call), likelihood=likelihood, smoother=None, y=source.response
@@ -131,7 +131,7 @@ def quantile_state(source: InMemory, plain: LeastSquares, tau: float) -> Regress
         log_likelihood=lambda own: likelihood.log_likelihood(source, own["total_loss"]),
         r_squared=partial(_share_of_loss, tau),
         total_loss=lambda own: dot(source.frame.weights, check_loss(workings.rows.residuals, tau)),
-        tied=tied,
+        tied=saved["tied"],
         choices={"vertex": saved},
     )
     predictor = BasisPredictor(

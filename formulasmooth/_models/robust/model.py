@@ -73,15 +73,18 @@ def rlm(
     if method == "MM" and name != "bisquare":
         raise Error(f'method="MM" must reject far rows, and psi={psi!r} cannot. Leave psi= out.')
     chosen, start_seed = PSI[name], whole("seed", seed, 0)
-    if method == "M" and not recalled("frame"):  # a saved fit may have been given one
+    if method == "M":
         refuse_unused('with method="M"', 'Only method="MM" searches at random.', seed=start_seed != 0)
     source = InMemory.of(Call.of(rlm, formula, data, weights, env, psi=psi, method=method, seed=seed))
     plain = least_squares_start(source)
     q, y = orthonormal(plain)
-    if method == "M":
+    if saved := recalled("solution"):
+        coefficients = _columns(plain) @ saved["estimates"]
+        found = estimate.MEstimate(coefficients, y - q @ coefficients, saved["scale"])
+    elif method == "M":
         found = estimate.m_estimate(q, y, chosen, plain.solution.effects[:, 0])
     else:
-        found = _mm_estimate(plain, q, y, start_seed)
+        found = _mm_estimate(q, y, start_seed)
     if not found.converged:
         warn(
             f"The weights did not settle in {estimate.MOST_STEPS:,} steps, so the fit is that of the last. "
@@ -119,7 +122,7 @@ def rlm(
         df_residual=source.n - rank,
         deviance=dot(found.residuals, found.residuals),
         dispersion=found.scale**2,
-        choices={"mm_estimate": (smoother.estimates, found.scale)} if method == "MM" else {},
+        choices={"solution": {"estimates": smoother.estimates, "scale": found.scale}},
     )
     return RobustFit(state)
 
@@ -131,15 +134,11 @@ def method_of(call: Call) -> Method:
     return Method(name, linear=False, test=TermTest.WALD, equations=m_equations, lacks=LACKS)
 
 
-def _mm_estimate(plain: LeastSquares, q: Matrix, y: Vector, seed: int) -> estimate.MEstimate:
-    """The bisquare M-estimate from an S-estimate, at its scale (Yohai 1987), or the one that was saved."""
-    if saved := recalled("mm_estimate"):
-        coefficients = _columns(plain) @ saved[0]
-        return estimate.MEstimate(coefficients, y - q @ coefficients, saved[1])
+def _mm_estimate(q: Matrix, y: Vector, seed: int) -> estimate.MEstimate:
+    """The bisquare M-estimate from an S-estimate, at its scale (Yohai 1987)."""
     start = estimate.s_estimate(q, y, PSI["bisquare"], seed)
     found = estimate.m_estimate(q, y, PSI["bisquare"], start.coefficients, float(start.scale))
-    # A file that does not record its estimate was saved from a fit that exchanged no rows.
-    return found if recalled("frame") else exchanged(q, y, found)
+    return exchanged(q, y, found) if recalled("exchanges", True) else found
 
 
 def _columns(plain: LeastSquares) -> Matrix:

@@ -1,0 +1,145 @@
+"""The records of the predictors and their parts, with the checks on the sizes that they claim."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from formulasmooth._base.cached import Deferred
+from formulasmooth._formula import Design
+from formulasmooth._models.absorbed.factor_predictor import FactorCoding, FactorPredictor
+from formulasmooth._models.absorbed.predictor import AbsorbedPredictor
+from formulasmooth._models.absorbed.smoother import AbsorbedSolution
+from formulasmooth._models.gam.bases.piecewise import Piecewise
+from formulasmooth._models.gam.bases.random_effects import Indicators
+from formulasmooth._models.gam.bases.tensor import Products
+from formulasmooth._models.gam.bases.thin_plate import Radial
+from formulasmooth._models.gam.basis import PenalisedTerm
+from formulasmooth._models.gam.state import AdditivePredictor
+from formulasmooth._models.mixed.basis import MixedBasis, Rotation, in_lme4_order
+from formulasmooth._models.mixed.components import Layout, Placement, PrincipalAxes
+from formulasmooth._models.mixed.predictor import MixedPredictor
+from formulasmooth._models.mixed.uncertainty import Satterthwaite, Variances
+from formulasmooth._numerics.elimination import CrossProducts
+from formulasmooth._numerics.nested import NestedProducts
+from formulasmooth._numerics.splines import Knots
+from formulasmooth._saving.codec import Record
+from formulasmooth._saving.source import refuse
+from formulasmooth._smoothing.relations import Relations
+from formulasmooth._state.class_predictor import LinearClasses, QuadraticClasses
+from formulasmooth._state.coefficients import BasisTerm, Coefficients
+from formulasmooth._state.labels import Labels
+from formulasmooth._state.predictor import BasisPredictor, Predictor
+from formulasmooth._state.random_columns import RandomColumns
+
+SPARSE_SIZE, SPARSE_SHARE = 10_000, 0.25  # a larger block with fewer entries filled is stored as sparse
+
+
+def sparse(data: Any, indices: Any, indptr: Any, shape: tuple[int, int]) -> csr_array:
+    matrix = csr_array((data, indices, indptr), shape=shape)
+    matrix.check_format()  # SciPy's loops trust the positions
+    return matrix
+
+
+def _split_products(own: CrossProducts) -> tuple[Any, ...]:
+    """The block of a second factor is nearly diagonal, and can be far larger than the rows."""
+    rest = own.rest
+    if isinstance(rest, np.ndarray) and np.count_nonzero(rest) / SPARSE_SHARE < rest.size > SPARSE_SIZE:
+        rest = csr_array(rest)
+    return own.shapes, own.first, own.link, rest
+
+
+def products(shapes: Any, first: Any, link: Any, rest: Any) -> CrossProducts:
+    (levels, k), others, nested = shapes[0], link.shape[1], isinstance(rest, CrossProducts)
+    held = (sum(rest.link.shape),) * 2 if nested else rest.shape
+    claimed = (levels, k, k), levels * k, (others, others)
+    if (first.shape, link.shape[0], held) != claimed or sum(map(math.prod, shapes[1:])) > others:
+        raise ValueError(f"its cross-products are not those of factors with the sizes {shapes}")
+    return (NestedProducts if nested else CrossProducts)(shapes, first, link, rest)
+
+
+def absorbed_solution(*parts: Any) -> AbsorbedSolution:
+    """From all its fields but the elimination, which the cross-products give."""
+    names = ABSORBED_FIELDS.split()
+    fields = dict(zip(names, parts, strict=True))
+    own = fields["products"].value
+    if own and [levels for levels, _ in own.shapes] != list(map(len, fields["used"])):
+        raise ValueError(f"its absorbed factors do not have the sizes {own.shapes}")
+    return AbsorbedSolution(**fields, elimination=Deferred(own.eliminate if own else refuse))
+
+
+def _has_its_columns(own: AdditivePredictor) -> bool:
+    return all(
+        term.functions.width == term.columns.stop - term.columns.start
+        and 0 <= term.columns.start <= term.columns.stop <= len(own.estimates)
+        for term in own.terms
+    )
+
+
+def _has_its_levels(own: MixedPredictor) -> bool:
+    return own.basis.layout.shapes == own.products.value.shapes
+
+
+ABSORBED_FIELDS = "used centre x_effects y_effects estimates root products"
+PREDICTORS = [
+    Record("deferred", Deferred, "value", join=Deferred.of),
+    Record("basis_predictor", BasisPredictor),
+    Record("coefficients", Coefficients),
+    Record("curve", BasisTerm),
+    Record("relations", Relations),
+    Record("random_columns", RandomColumns),
+    Record("additive_predictor", AdditivePredictor, backed=_has_its_columns),
+    Record("penalised_term", PenalisedTerm),
+    Record("knots", Knots, "at"),
+    Record("piecewise_cubics", Piecewise, backed=lambda own: own.local.shape[:2] == (len(own.knots) - 1, 4)),
+    Record("thin_plate", Radial),
+    Record(
+        "tensor_product",
+        Products,
+        backed=lambda own: math.prod(margin.width for margin in own.margins) == len(own.mixture),
+    ),
+    Record("indicators", Indicators),
+    Record("mixed_predictor", MixedPredictor, backed=_has_its_levels),
+    Record(
+        "mixed_basis",
+        MixedBasis,
+        "layout rotations fixed",
+        join=lambda layout, rotations, fixed: MixedBasis(
+            terms=(), layout=layout, rotations=rotations, fixed=fixed
+        ),
+    ),
+    Record("layout", Layout),
+    Record("placement", Placement),
+    Record("rotation", Rotation),
+    Record("principal_axes", PrincipalAxes),
+    Record("variances", Variances),
+    Record("satterthwaite", Satterthwaite),
+    Record("cross_products", CrossProducts, "shapes first link rest", _split_products, products),
+    Record("sparse", csr_array, "data indices indptr shape", join=sparse),
+    Record("absorbed_predictor", AbsorbedPredictor),
+    Record("absorbed_solution", AbsorbedSolution, ABSORBED_FIELDS, join=absorbed_solution),
+    Record(
+        "factor_predictor",
+        FactorPredictor,
+        "names coding dispersion df",
+        lambda own: (own.coefficients.names, own.coding, own.dispersion, own.df),
+        FactorPredictor.of,
+    ),
+    Record("factor_coding", FactorCoding),
+    Record("linear_classes", LinearClasses),
+    Record("quadratic_classes", QuadraticClasses),
+    Record("labels", Labels),
+]
+
+
+def completed(predictor: Any, design: Design, rebuilt: Callable[[], Any]) -> Predictor:
+    """A saved predictor, with the parts that only the design or the rebuilt predictor has."""
+    if design.random:
+        return replace(predictor, basis=replace(predictor.basis, terms=in_lme4_order(design.random)))
+    if design.absorbed and predictor.solved.products.value is None:  # there are too many levels to save them
+        elimination = Deferred(lambda: rebuilt().solved.elimination.value)
+        return replace(predictor, solved=replace(predictor.solved, elimination=elimination))
+    return predictor

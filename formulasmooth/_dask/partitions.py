@@ -26,17 +26,6 @@ def refuse_to_collect(*_: Any, **__: Any) -> NoReturn:
     )
 
 
-class Elsewhere:
-    """Stands in for rows that lie in partitions, so that code which needs them stops with an error."""
-
-    __len__ = __getitem__ = __iter__ = __array__ = __array_ufunc__ = refuse_to_collect
-
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("__"):  # copy and pickle ask for their hooks
-            raise AttributeError(name)
-        refuse_to_collect()
-
-
 class Partitions(Table):
     """A table whose rows are only ever seen one partition at a time.
 

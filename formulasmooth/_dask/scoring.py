@@ -1,279 +1,221 @@
 """Fisher scoring on partitions. Each makes the pass that rows in memory would, and their sums are added."""
 
-import copy
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar, cast
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector, dot
-from formulasmooth._dask.partitions import Elsewhere, fieldwise
+from formulasmooth._dask.partitions import fieldwise, refuse_to_collect
 from formulasmooth._dask.separation import SeparationWatch
 from formulasmooth._dask.source import Partitioned
-from formulasmooth._formula import DesignRows
-from formulasmooth._likelihood.families import Family, NegativeBinomial
-from formulasmooth._likelihood.irls import WILD_DEVIANCE, Estimate, GlmProblem, NotConverged, maximise_from
-from formulasmooth._likelihood.penalised import PENALISED_CONDITION
+from formulasmooth._likelihood.families import Family, Gamma, NegativeBinomial, Tweedie
+from formulasmooth._likelihood.irls import WILD_DEVIANCE, NotConverged, maximise_from
+from formulasmooth._likelihood.problem import Estimate, GlmProblem, Problem
 from formulasmooth._likelihood.response import response_rows
-from formulasmooth._likelihood.scoring import Iterate, PartitionedBlocks, RowPass, Scoring, both
+from formulasmooth._likelihood.rows import DataTotals, HeldRows, ModelRows, Pass, RowPass, WorkingTotals, both
+from formulasmooth._likelihood.saturated import Saturated, saturated
 from formulasmooth._likelihood.theta import theta_sums
 from formulasmooth._numerics.qr import QRFactor, merge
-from formulasmooth._state.projection import sparse_order
+from formulasmooth._state.generalised import problem_of
 from formulasmooth._state.source import InMemory
 
 R = TypeVar("R")
 
-
-@dataclass(frozen=True)
-class Overview:
-    """Stands in for a number in each row, and answers what an array would about all of them."""
-
-    n: int
-    least: float
-    greatest: float
-    total: float
-
-    @classmethod
-    def of(cls, values: Vector) -> "Overview":
-        return cls(len(values), values.min(initial=math.inf), values.max(initial=-math.inf), values.sum())
-
-    @classmethod
-    def merge(cls, parts: Sequence["Overview"]) -> "Overview":
-        return cls(*fieldwise(sum, min, max, sum)([(p.n, p.least, p.greatest, p.total) for p in parts]))
-
-    def __len__(self) -> int:
-        return self.n
-
-    def min(self) -> float:
-        return self.least
-
-    def max(self) -> float:
-        return self.greatest
-
-    def sum(self) -> float:
-        return self.total
-
-    def mean(self) -> float:
-        return self.total / self.n
-
-    def any(self) -> bool:
-        return bool(self.least or self.greatest)
+# In the log dispersion. The term that a quadratic leaves out is then about 1e-14 for each row, which is
+# the size of the rounding error in the function itself.
+SERIES_REACH = 5e-5
 
 
-@dataclass(frozen=True)
-class WorkingWeights:
-    """Stands in for a state's working weights: the model at which a partition can compute its own."""
+@dataclass(frozen=True, eq=False)
+class PartitionedPass(Pass):
+    """The sums over all partitions, and the coefficients from which each can find its own values again."""
 
-    family: Family
     columns: Positions | None
     coefficients: Vector
-    total: float
-    pearson: float  # the weighted sum of the squared working residuals
-    factor: QRFactor | None  # of the weighted model matrix, if the pass made it
-    further: dict[Callable[[Any, Any], Any], Any]  # what else the pass summed, by the function that gives it
+    working: WorkingTotals
+    factor: QRFactor | None  # of the weighted model matrix, if the pass made it in place of ``gram``
 
-    def sum(self) -> float:
-        return self.total
+    def totals(self) -> WorkingTotals:
+        return self.working
 
-    def on(self, part: Scoring, state: Iterate) -> Iterate:
-        """The state, with the values in this partition's rows."""
+    def collect(self) -> RowPass:
+        refuse_to_collect()
+
+    def on(self, part: HeldRows) -> RowPass:
+        """The same sums, with the working values of one partition's rows."""
         eta = part.x.times(self.coefficients) + part.offset
         with np.errstate(all="ignore"):
             score, information, _ = self.family.working(part.y, eta)
-        return replace(state, eta=eta, weights=part.weights * information, residuals=score / information)
-
-
-def working_weights(state: Iterate) -> WorkingWeights:
-    """Those of a state on partitions."""
-    return cast(WorkingWeights, state.weights)
-
-
-class UnreadMatrix(Elsewhere):
-    """Stands in for a model matrix, of which only the shape is known."""
-
-    def __init__(self, shape: tuple[int, int], **known: Any) -> None:
-        vars(self).update(known, shape=shape)
+        rows = eta, part.weights * information, score / information
+        return RowPass(self.family, self.deviance, self.score, self.gram, self.weight, *rows)
 
 
 @dataclass(frozen=True)
-class PartitionedProblem(GlmProblem):
-    """A problem whose ``y``, ``weights`` and ``offset`` are each an ``Overview``. ``shift`` must be given."""
+class PartitionedProblem(Problem):
+    """Rows in partitions. ``shift`` must be given, so that all partitions use the same one."""
 
-    source: Partitioned = field(kw_only=True)
-    basis: Callable[[DesignRows], Points] | None = field(default=None, kw_only=True)  # as a ``Method``'s
+    source: Partitioned
+    summed: DataTotals
+    basis: Callable[[Any], Points] = lambda rows: rows  # the model matrix, given the design's rows
 
-    def on(self, part: InMemory) -> GlmProblem:
-        """The same model for the rows of one partition, or of the sample."""
-        rows, (_, y, prior, _) = part.frame.rows, response_rows(self.family, part.frame)
-        offset = np.zeros(len(y)) if rows.offset is None else rows.offset
-        points, order = self.basis(rows) if self.basis else rows, sparse_order(part.frame.design, rows)
-        held = None if part is self.source.sample else 0  # a partition's matrix is read only once
-        return GlmProblem(
-            self.family, points, y, prior, offset, self.intercept, self.limits, order, self.shift, held
-        )
+    @property
+    def totals(self) -> DataTotals:
+        return self.summed
 
-    def scoring(self, columns: Positions | None = None, rows: Mask | None = None) -> Scoring:
-        used, shift = self.shifted(columns)
-        blocks = cast(Any, _Blocks(self, columns, shift))
-        return Scoring(self.family, blocks, self.y, self.weights, self.offset, self.limits[used])
+    def on(self, part: InMemory, held: int | None = 0) -> GlmProblem:
+        """The same model for the rows of one partition, whose matrix is read only once."""
+        own = problem_of(self.family, *response_rows(self.family, part.frame))
+        return replace(own, points=self.basis(own.points), limits=self.limits, shift=self.shift, held=held)
+
+    def sample(self) -> GlmProblem:
+        return self.on(self.source.sample, None)
+
+    def rows(self, columns: Positions | None = None, finite: Mask | None = None) -> "RowsInPartitions":
+        return RowsInPartitions(self, columns)
+
+    def transformed(self, change: Callable[[Points], Points], limits: Vector, shift: Vector) -> Self:
+        basis = self.basis
+        return replace(self, basis=lambda rows: change(basis(rows)), limits=limits, shift=shift)
 
     def fit(self, columns: Positions | None = None, near: Estimate | None = None) -> Estimate:
         """Go on from the fit to the sample or, failing that, from a constant. Separation is refused."""
         scoring, sampled, steps = self.scoring(columns), None, 0
         with suppress(NotConverged):
-            pilot = self.on(self.source.sample).fit(columns)
-            sampled, steps = (
-                (pilot.state.coefficients, pilot.deviance),
-                0 if pilot.separated else pilot.iterations,
-            )
-        start = scoring.state(*self.start(scoring, sampled, columns))
+            pilot = self.sample().fit(columns)
+            sampled = pilot.state.coefficients, pilot.deviance
+            steps = 0 if pilot.separation else pilot.iterations
+        start = scoring.state(*self.start(sampled, columns))
         state, _, own_steps = maximise_from(scoring, start, math.inf, SeparationWatch())
-        assert scoring.first is not None
-        directions = np.empty((len(state.coefficients), 0))
-        return Estimate(state, cast(Any, Elsewhere()), scoring.first, directions, steps or own_steps)
+        return Estimate(state, start.solution, steps or own_steps)
 
     def start(
-        self, scoring: Scoring, sampled: tuple[Vector, float] | None, columns: Positions | None = None
-    ) -> tuple[Vector, RowPass]:
+        self, sampled: tuple[Vector, float] | None, columns: Positions | None = None
+    ) -> tuple[Vector, Pass]:
         """Coefficients to start from, and their pass. ``sampled`` has the sample's, and its deviance.
 
         If they fit the other rows much worse than the sample, a constant is tried too, and the best is taken.
         """
-        tried = []
+        scoring, family, totals, tried = self.scoring(columns), self.family, self.totals, []
         if sampled and (sums := scoring.sums(sampled[0])):
-            if sums.deviance / len(self.y) <= WILD_DEVIANCE * sampled[1] / self.source.sample.n:
+            if sums.deviance / totals.n <= WILD_DEVIANCE * sampled[1] / self.source.sample.n:
                 return sampled[0], sums
             tried.append((sampled[0], sums))
-        tried += [
-            (constant, sums) for constant in self.constants(columns) if (sums := scoring.sums(constant))
-        ]
+        level = family.predictor(
+            family.start(np.array([totals.response / totals.n]), np.array([totals.weight]))
+        )
+        intercept = self.intercept & ((np.arange(len(self.limits)) if columns is None else columns) == 0)
+        for offset in dict.fromkeys([totals.least_offset, totals.greatest_offset]):
+            if sums := scoring.sums(constant := intercept * (level - offset)):
+                tried.append((constant, sums))
         if tried:
             return min(tried, key=lambda each: each[1].deviance)
         raise NotConverged(
-            f"The fit did not converge: on partitions, no start was found for which the "
-            f"{self.family.link.name} link keeps every mean within the {self.family.name} family's "
-            "range. Add an intercept, or try another link."
+            f"The fit did not converge: on partitions, no start was found for which the {family.link.name} "
+            f"link keeps every mean within the {family.name} family's range. Add an intercept, or try "
+            "another link."
         )
 
-    def constants(self, columns: Positions | None = None) -> list[Vector]:
-        """Coefficients to start from that need no fit: an intercept near the mean response, or zeros."""
-        used, family = self.shifted(columns)[0], self.family
-        level = family.predictor(family.start(np.array([self.y.mean()]), np.array([self.weights.sum()])))[0]
-        intercept = (used == 0) * float(self.intercept)
-        return [
-            intercept * (level - offset) for offset in dict.fromkeys([self.offset.min(), self.offset.max()])
-        ]
-
-    def pearson(self, estimate: Estimate) -> float:
-        return working_weights(estimate.state).pearson
-
-    def log_likelihood(self, estimate: Estimate, trials: Vector) -> float:
+    def log_likelihood(self, estimate: Estimate, deviance: float) -> float:
         def of_part(part: InMemory) -> float:
-            own, state = self.estimate_on(part, estimate)
-            return self.log_likelihood_on(part, own, state.eta, estimate.deviance)
+            own, fitted = self.estimate_on(part, estimate)
+            return self.log_likelihood_on(own, own.linear_predictor(fitted), deviance)
 
         return self.source.reduce(of_part, sum)
 
-    def estimate_on(self, part: InMemory, estimate: Estimate) -> tuple[GlmProblem, Iterate]:
-        """The problem and the estimate's state, in one partition's rows."""
-        own, working = self.on(part), working_weights(estimate.state)
-        return own, working.on(own.scoring(working.columns), estimate.state)
+    def estimate_on(self, part: InMemory, estimate: Estimate) -> tuple[GlmProblem, Estimate]:
+        """The problem and the estimate, in one partition's rows."""
+        own, sums = self.on(part), cast(PartitionedPass, estimate.state.sums)
+        return own, replace(estimate, state=replace(estimate.state, sums=sums.on(own.rows(sums.columns))))
 
-    def log_likelihood_on(self, part: InMemory, own: GlmProblem, eta: Vector, deviance: float) -> float:
+    def log_likelihood_on(self, own: GlmProblem, eta: Vector, deviance: float) -> float:
         """One partition's term in the log-likelihood of a fit with this deviance."""
         family = self.family
         if family.known_dispersion:
             share = dot(own.weights, family.working(own.y, eta).deviance)
         elif family.has_constant_variance:  # these shares give each partition the whole fit's dispersion
-            share = deviance * part.n / len(self.y)
+            share = deviance * len(own.y) / self.totals.n
         else:
-            share = deviance * own.weights.sum() / self.weights.sum()
-        return family.log_likelihood(own.y, eta, own.weights, response_rows(family, part.frame)[3], share)
+            share = deviance * own.weights.sum() / self.totals.weight
+        return family.log_likelihood(own.y, eta, own.weights, own.trials, share)
+
+    def saturated(self, finite: Mask | None = None) -> Saturated:
+        """A pass gives its Taylor series about one log dispersion, which serves for those nearby.
+
+        Outside the gamma and Tweedie families the function is linear, so one series serves for all.
+        """
+        family, source = self.family, self.source
+        reach = SERIES_REACH if isinstance(family, Gamma | Tweedie) else math.inf
+        series: dict[float, Vector] = {}
+
+        def summed(log: float) -> Vector:
+            centre = next((known for known in series if abs(log - known) < reach), None)
+            if centre is None:
+                centre = log if math.isfinite(reach) else 0.0
+                series[centre] = source.reduce(
+                    lambda part: saturated(family, *response_rows(family, part.frame)[1:])(centre), sum
+                )
+            (value, slope, curvature), step = series[centre], log - centre
+            return np.array(
+                [value + step * (slope + step * curvature / 2), slope + step * curvature, curvature]
+            )
+
+        return summed
+
+    def smoother_rows(self, estimate: Estimate) -> tuple[Points, Vector, Vector]:
+        rows, weights, response = self.source.smoother_rows()
+        return self.basis(rows), weights, response
 
 
-@dataclass(frozen=True)
-class _Blocks(PartitionedBlocks):
-    """Some columns of a model matrix in partitions. It also stands in for its own ``Submatrix``."""
+class RowsInPartitions(ModelRows):
+    """Some columns of a model matrix in partitions."""
 
-    problem: PartitionedProblem
-    columns: Positions | None
-    shift: Vector
+    def __init__(self, problem: PartitionedProblem, columns: Positions | None) -> None:
+        self.problem, self.columns = problem, columns
+        self.shift, self.totals = problem.shifted(columns), problem.totals
 
-    order = None
+    def _reduce(self, work: Callable[[HeldRows], R], merge: Callable[[Any], Any]) -> R:
+        return self.problem.source.reduce(lambda part: work(self.problem.on(part).rows(self.columns)), merge)
 
-    @property
-    def x(self) -> "_Blocks":
-        return self
+    def over(self, sums: Pass, work: Callable[[HeldRows, RowPass], R], merge: Callable[[Any], Any]) -> R:
+        return self._reduce(lambda part: work(part, cast(PartitionedPass, sums).on(part)), merge)
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self), len(self.shift)
-
-    def __len__(self) -> int:
-        return len(self.problem.y)
-
-    def _over(self, scoring: Scoring, work: Callable[[Scoring], R], merge: Callable[[Any], Any]) -> R:
-        def of_part(part: InMemory) -> R:
-            own, rows = copy.copy(scoring), self.problem.on(part).scoring(self.columns)
-            own.x, own.y, own.weights, own.offset = rows.x, rows.y, rows.weights, rows.offset
-            own.partitions = None
-            return work(own)
-
-        return self.problem.source.reduce(of_part, merge)
-
-    def over(
-        self, scoring: Scoring, work: Callable[[Any, Any], R], merge: Callable[[Any], Any], state: Any
-    ) -> R:
-        if state and work in (further := working_weights(state).further):
-            return further[work]
-        return self._over(
-            scoring, lambda part: work(part, state and working_weights(state).on(part, state)), merge
-        )
-
-    def excess(self, state: Iterate) -> Matrix | None:
-        excess = working_weights(state).further.get(_excess)
-        usable = excess is not None and np.isfinite(excess).all()
-        return excess if usable and state.solution.condition < PENALISED_CONDITION else None
-
-    def sums(self, scoring: Scoring, coefficients: Vector) -> RowPass | None:
+    def sums(self, family: Family, coefficients: Vector, by_gram: bool = True) -> PartitionedPass | None:
         """The pass also makes the sums that Newton's method needs, which would each take another."""
-        family = scoring.family
-        terms: list[Any] = [] if family.is_canonical else [_excess]
+        further = {} if family.is_canonical else {"excess": _excess}
         if isinstance(family, NegativeBinomial) and family.estimates_theta and math.isfinite(family.theta):
-            terms.append(theta_sums)
+            further["theta"] = theta_sums
 
-        def of_part(part: Scoring) -> tuple[Any, ...]:
-            if (own := part.sums(coefficients)) is None:
-                return ()
-            factors = [] if part.by_gram else [part.x.x.factor(None, own.weights, part.x.order)]
-            with np.errstate(over="ignore"):  # far from the maximum, where it is not used
-                pearson = dot(own.weights, own.residuals**2)
-            further = (term(part, own) for term in terms)
-            return own.eta.min(), own.eta.max(), own.weights.sum(), pearson, factors, *own[3:], *further
+        def of_part(part: HeldRows) -> PartitionedPass | None:
+            if (own := part.sums(family, coefficients, by_gram)) is None:
+                return None
+            sums = own.deviance, own.score, own.gram, own.weight, self.columns, coefficients, own.totals()
+            factor = None if by_gram else part.factor(own)
+            more: Any = {name: term(part, own) for name, term in further.items()}
+            return PartitionedPass(family, *sums, factor, **more)
 
-        add = fieldwise(min, max, sum, sum, _merge_factors, *[sum] * (3 + len(terms)))
-        if not (found := self._over(scoring, of_part, lambda parts: add(parts) if all(parts) else ())):
-            return None
-        low, high, total, pearson, factors, deviance, score, gram, *others = found
-        factor, further = next(iter(factors), None), dict(zip(terms, others, strict=True))
-        weights = WorkingWeights(family, self.columns, coefficients, total, pearson, factor, further)
-        return RowPass(
-            np.array([low, high]), cast(Any, weights), cast(Any, Elsewhere()), deviance, score, gram
-        )
+        def add(parts: Sequence[Any]) -> PartitionedPass | None:
+            if not all(parts):
+                return None
+            names = "deviance", "score", "gram", "weight", *further
+            return replace(
+                parts[0],
+                working=WorkingTotals(*fieldwise(sum, min, max)([part.working for part in parts])),
+                factor=None if by_gram else merge(part.factor for part in parts),
+                **{name: sum(getattr(part, name) for part in parts) for name in names},
+            )
 
-    def factor(self, y: None, weights: WorkingWeights, order: None) -> QRFactor:
-        """``Submatrix.factor``, which takes a pass unless the last one made it."""
-        if weights.factor is None:
-            scoring = replace(self.problem, family=weights.family).scoring(self.columns)
-            scoring.by_gram = False
-            weights = cast(Any, self.sums(scoring, weights.coefficients)).weights
-        return cast(QRFactor, weights.factor)
+        return self._reduce(of_part, add)
+
+    def factor(self, sums: Pass) -> QRFactor:
+        """It takes a pass, unless that one made it."""
+        return cast(PartitionedPass, sums).factor or self.over(sums, HeldRows.factor, merge)
 
 
-def _excess(part: Scoring, own: RowPass) -> Matrix:
+def _excess(part: HeldRows, own: RowPass) -> Matrix:
     """One partition's observed information, less the expected."""
 
     def of_block(rows: Any, used: Any, block: Matrix) -> Matrix:
@@ -282,7 +224,3 @@ def _excess(part: Scoring, own: RowPass) -> Matrix:
         return square
 
     return sum(part.x.each(of_block), start=np.zeros_like(own.gram))
-
-
-def _merge_factors(parts: Sequence[list[QRFactor]]) -> list[QRFactor]:
-    return parts[0] and [merge(factor for [factor] in parts)]

@@ -7,12 +7,15 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._dask.partitions import fieldwise
+from formulasmooth._likelihood.rows import HeldRows, RowPass
 from formulasmooth._likelihood.scoring import Iterate, Scoring
 from formulasmooth._likelihood.separation import (
     NEARLY_EXACT,
+    may_be_separated,
     nearly_exact,
     proves_maximum,
     signs,
+    trial_directions,
     undetermined_by,
 )
 from formulasmooth._numerics.qr import QRFactor, merge
@@ -28,14 +31,14 @@ class SeparationWatch:
 
     def __call__(self, scoring: Scoring, state: Iterate, last: bool) -> None:
         self.suspect_steps += 1
-        family, largest = scoring.family, scoring.y.max() or 1
-        gaps = np.abs(np.subtract.outer(family.mean(state.eta), family.link.asymptotes))
-        ends = family.side(np.array([scoring.y.min(), largest]))
-        if not ((last or self.suspect_steps % LOOK_EVERY == 0) and (gaps < NEARLY_EXACT * largest).any()):
+        family, rows = scoring.family, scoring.rows
+        largest = rows.totals.greatest or 1
+        due = last or self.suspect_steps % LOOK_EVERY == 0
+        if not (due and may_be_separated(rows.totals, state.sums, NEARLY_EXACT * largest)):
             return
-        if not ends.any() or scoring.over(partial(proves_maximum, last=last), all, state):
+        if rows.over(state.sums, partial(proves_maximum, state.root @ state.effects, last), all):
             return
-        for trial in (state.coefficients, state.root @ state.effects, -state.coefficients):
+        for trial in trial_directions(state):
             if count := _separated_rows(scoring, state, trial, largest):
                 fitted = "probabilities go to 0 or 1" if family.is_proportion else "means go to 0"
                 raise Error(
@@ -49,8 +52,8 @@ def _separated_rows(scoring: Scoring, state: Iterate, trial: Vector, largest: fl
     """The number of rows that a part of the trial direction improves, if it moves no others."""
     directions: list[Vector] = []
 
-    def of_part(part: Scoring, own: Iterate) -> tuple[int, QRFactor]:
-        side = part.family.side(part.y)
+    def of_part(part: HeldRows, own: RowPass) -> tuple[int, QRFactor]:
+        side = own.family.side(part.y)
         helped: Mask = nearly_exact(part, own, largest)
         for direction in directions:
             helped &= side * signs(part.x.x, direction) > 0
@@ -58,7 +61,7 @@ def _separated_rows(scoring: Scoring, state: Iterate, trial: Vector, largest: fl
 
     before = -1
     while True:
-        count, others = scoring.over(of_part, fieldwise(sum, merge), state)
+        count, others = scoring.rows.over(state.sums, of_part, fieldwise(sum, merge))
         if count in (0, before):
             return count
         free, candidates = undetermined_by(scoring, others)

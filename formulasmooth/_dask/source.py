@@ -115,8 +115,7 @@ class Partitioned(RowSource):
         return float(np.square(self.response.about(0).triangle[:, 1]).sum())
 
     def smoother_rows(self) -> tuple[Points, Vector, Vector]:
-        # A smoother of partitions holds no rows. Of their weights it needs only the total.
-        return self.sample.frame.rows.take([]), np.array([self.totals.weight]), np.empty(0)
+        return self.sample.frame.rows.take([]), np.empty(0), np.empty(0)  # such a smoother holds no rows
 
     def _on_partitions(
         self, work: Callable[..., Any], columns: Sequence[str], arguments: Mapping[str, Any], skip_empty: bool

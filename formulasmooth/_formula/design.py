@@ -303,6 +303,10 @@ class DesignRows:
         for block in computed:
             block.fill(self.values, rows, out)
 
+    def offset_or_zeros(self) -> Vector:
+        """The offset of each row, which is zero if the formula has none."""
+        return np.zeros(len(self)) if self.offset is None else self.offset
+
     def take(self, positions: Any) -> "DesignRows":
         """The rows at these positions, or under this mask."""
         positions = _positions(positions)

@@ -27,7 +27,7 @@ class _RationedScoring(Scoring):
     """The same likelihood, which gives up when the passes for one refit or for one limit have run out."""
 
     def __init__(self, whole: Scoring) -> None:
-        vars(self).update(vars(whole))
+        super().__init__(whole.family, whole.rows, whole.limits)
         self.whole, self.passes, self.allowed = whole, 0, 0
 
     def renew(self) -> bool:
@@ -35,11 +35,11 @@ class _RationedScoring(Scoring):
         self.allowed = min(self.passes + REFIT_PASSES, LIMIT_PASSES)
         return self.passes < self.allowed
 
-    def at(self, coefficients: Vector, guess: Vector | None = None) -> Iterate | None:
+    def at(self, coefficients: Vector) -> Iterate | None:
         if self.passes == self.allowed:
             raise NotConverged("The refit did not converge.")
         self.passes += 1
-        return self.whole.at(coefficients, guess)
+        return self.whole.at(coefficients)
 
     def curvature(self, state: Iterate) -> Matrix:
         return self.whole.curvature(state)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
-from formulasmooth._likelihood.scoring import Iterate, Scoring, Submatrix
+from formulasmooth._likelihood.rows import DataTotals, HeldRows, Pass, RowPass, Submatrix
+from formulasmooth._likelihood.scoring import Iterate, Scoring
 from formulasmooth._numerics.qr import QRFactor, each_block
 from formulasmooth._numerics.rank import Solution, column_norms, solve, unshift
 
@@ -38,36 +39,58 @@ def has_maximum(residuals: Matrix | float, moves: Matrix, margin: float = 0.0) -
     return bool((SAFE_SHARE * residuals - moves).min() > margin)
 
 
-def find_ray(scoring: Scoring, state: Iterate, last: bool) -> Ray | None:
+def find_ray(rows: HeldRows, scoring: Scoring, state: Iterate, last: bool) -> Ray | None:
     """The separating direction that the iterations are following, if any. ``last`` marks the final step."""
-    near = nearly_exact(scoring, state, scoring.y.max() or 1)
-    if not near.any() or proves_maximum(scoring, state, last):
+    own = state.sums.collect()
+    near = nearly_exact(rows, own, rows.totals.greatest or 1)
+    if not near.any() or proves_maximum(state.root @ state.effects, last, rows, own):
         return None
-    side, step = scoring.family.side(scoring.y), state.root @ state.effects
-    candidates = _free_directions(scoring, near)
-    trials = (state.coefficients, step, -state.coefficients)
-    return next(filter(None, (_ray_from(scoring, trial, side, near, candidates) for trial in trials)), None)
+    side = scoring.family.side(rows.y)
+
+    def free_directions(exact: Mask) -> tuple[Positions, Matrix]:
+        order = rows.x.order
+        others = np.flatnonzero(~exact) if order is None else order[~exact[order]]
+        return undetermined_by(scoring, rows.x.x.take(others).factor(None, None))
+
+    candidates = free_directions(near)
+    for trial in trial_directions(state):
+        # Keep the part of the trial that moves only the suspect rows, and clear those that it does not help.
+        suspects, (free, directions) = near, candidates
+        while len(free):
+            direction = directions @ trial[free]
+            helped = suspects & (side * signs(rows.x.x, direction) > 0)
+            if (helped == suspects).all():
+                return Ray(direction, suspects)
+            if not helped.any():
+                break
+            suspects, (free, directions) = helped, free_directions(helped)
+    return None
 
 
-def nearly_exact(scoring: Scoring, state: Iterate, largest: float) -> Mask:
+def trial_directions(state: Iterate) -> tuple[Vector, ...]:
+    """The directions of which a part may separate."""
+    return state.coefficients, state.root @ state.effects, -state.coefficients
+
+
+def nearly_exact(part: HeldRows, own: RowPass, largest: float) -> Mask:
     """The rows that are suspected of separation, given the largest response."""
-    family, y = scoring.family, scoring.y
-    return (family.side(y) != 0) & (np.abs(y - family.mean(state.eta)) < NEARLY_EXACT * largest)
+    family, y = own.family, part.y
+    return (family.side(y) != 0) & (np.abs(y - family.mean(own.eta)) < NEARLY_EXACT * largest)
 
 
-def proves_maximum(scoring: Scoring, state: Iterate, last: bool) -> bool:
-    """``has_maximum``, for the state's next step."""
-    side, step = scoring.family.side(scoring.y), state.root @ state.effects
+def may_be_separated(totals: DataTotals, sums: Pass, within: float) -> bool:
+    """Whether a mean is this near an asymptote of the link, and a response lies on one. It takes no pass."""
+    if not sums.family.side(np.array([totals.least, totals.greatest])).any():
+        return False
+    return bool((np.abs(np.subtract.outer(sums.extreme_means(), sums.family.link.asymptotes)) < within).any())
+
+
+def proves_maximum(step: Vector, last: bool, part: HeldRows, own: RowPass) -> bool:
+    """``has_maximum``, for this step of the coefficients."""
+    side = own.family.side(part.y)
     # The test is unreliable for rows deep in a tail, so a close call is followed up only at the last step.
-    residuals, moves = ((side * values)[side != 0] for values in (state.residuals, scoring.x.times(step)))
+    residuals, moves = ((side * values)[side != 0] for values in (own.residuals, part.x.times(step)))
     return not side.any() or has_maximum(residuals, moves, CLOSE_CALL if last else -CLOSE_CALL)
-
-
-def _free_directions(scoring: Scoring, rows: Mask) -> tuple[Positions, Matrix]:
-    """The columns that only these rows determine, and for each a direction that moves no other row."""
-    order = scoring.x.order
-    others = np.flatnonzero(~rows) if order is None else order[~rows[order]]
-    return undetermined_by(scoring, scoring.x.x.take(others).factor(None, None))
 
 
 def undetermined_by(scoring: Scoring, factor: QRFactor) -> tuple[Positions, Matrix]:
@@ -76,22 +99,6 @@ def undetermined_by(scoring: Scoring, factor: QRFactor) -> tuple[Positions, Matr
     solution = solve(factor, scoring.limits)
     free = np.setdiff1d(scoring.first.kept, solution.kept)
     return free, null_space(factor, solution, free)
-
-
-def _ray_from(
-    scoring: Scoring, trial: Vector, side: Vector, rows: Mask, candidates: tuple[Positions, Matrix]
-) -> Ray | None:
-    """The part of a trial direction that moves only these rows. Rows that it does not improve are dropped."""
-    free, directions = candidates
-    while len(free):
-        direction = directions @ trial[free]
-        helped = rows & (side * signs(scoring.x.x, direction) > 0)
-        if (helped == rows).all():
-            return Ray(direction, rows)
-        if not helped.any():
-            break
-        rows, (free, directions) = helped, _free_directions(scoring, helped)
-    return None
 
 
 def null_space(factor: QRFactor, solution: Solution, free: Positions) -> Matrix:
@@ -122,6 +129,13 @@ def _sign(total: Matrix, size: Matrix) -> Matrix:
 def coefficient_signs(directions: Matrix, shift: Vector) -> Matrix:
     """The sign of each direction's change to the coefficients of the unshifted columns, of shape (p, d)."""
     return _sign(unshift(directions, shift), unshift(np.abs(directions), -np.abs(shift)))
+
+
+def with_infinities(estimates: Vector, directions: Matrix, shift: Vector) -> Vector:
+    """The limits of the unshifted columns' coefficients along the directions."""
+    for change in coefficient_signs(directions, shift).T[::-1]:
+        estimates = np.where(change != 0, np.copysign(np.inf, change), estimates)
+    return estimates
 
 
 def limit_of(eta: Vector, x: Submatrix, directions: Matrix) -> Vector:

@@ -8,8 +8,9 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import progress
-from formulasmooth._likelihood.irls import Estimate, GlmProblem
 from formulasmooth._likelihood.links import Log, Logit
+from formulasmooth._likelihood.problem import Estimate, GlmProblem, Problem
+from formulasmooth._likelihood.scoring import Scoring
 from formulasmooth._likelihood.theta import maximise
 from formulasmooth._numerics.qr import QRFactor, triangle_of
 from formulasmooth._numerics.rank import solve
@@ -21,7 +22,7 @@ BOUND_SLACK = 1e-7  # the share of the deviance by which a bound is lowered, to 
 
 
 def deviance_bounds(
-    model: GlmProblem, centre: Estimate, columns: Positions, neighbours: Sequence[Positions]
+    model: Problem, centre: Estimate, columns: Positions, neighbours: Sequence[Positions]
 ) -> list[Submodel | None]:
     """The rank and a lower bound on the deviance of models that contain the centre or are nested in it.
 
@@ -31,17 +32,18 @@ def deviance_bounds(
     and the log, their variances are at least ``V (1 - m)``. So dropping columns raises the deviance by at
     least ``Q / (1 + m)``, and adding columns lowers it by at most ``Q / (1 - m)``. None means no bound.
     """
-    link, eta = model.family.link, centre.state.eta
+    link = model.family.link
     bounded = isinstance(link, Logit | Log) and isinstance(link, model.family.canonical_links)
-    ordinary = (
-        type(model) is GlmProblem and not centre.separated
-    )  # absorbed effects are not among the columns
-    if not (bounded and ordinary) or centre.rank < len(columns) or len(neighbours) < 2:
+    # The bounds need each row, and a column for every effect.
+    if not (bounded and isinstance(model, GlmProblem)) or centre.absorbed or centre.separation:
+        return [None] * len(neighbours)
+    if centre.rank < len(columns) or len(neighbours) < 2:
         return [None] * len(neighbours)
     used = np.unique(np.concatenate([columns, *neighbours]))
-    scoring = model.scoring(used)
-    if (state := scoring.at(np.zeros(len(used)), eta)) is None:
+    held, zero = model.rows(used), np.zeros(len(used))
+    if (last := held.sums(model.family, zero, guess=centre.state.sums.collect().eta)) is None:
         return [None] * len(neighbours)
+    state = Scoring(model.family, held, model.limits[used]).state(zero, last)
 
     steps, regular = np.zeros((len(neighbours), len(used))), []  # the coefficients after each scoring step
     for step, neighbour in zip(steps, neighbours, strict=True):
@@ -54,9 +56,9 @@ def deviance_bounds(
 
     def sizes(rows: Any, occupied: Any, block: Matrix) -> tuple[Vector, Vector]:
         changes = steps[:, occupied] @ block.T
-        changes -= eta[rows] - model.offset[rows]
+        changes -= last.eta[rows] - held.offset[rows]
         squares = np.square(changes, out=changes)
-        return squares @ state.weights[rows], np.sqrt(squares.max(axis=1))
+        return squares @ last.weights[rows], np.sqrt(squares.max(axis=1))
 
     def bound(rank: int, statistic: float, most: float, is_regular: bool) -> Submodel | None:
         if not is_regular or (rank > len(columns) and most >= 1):
@@ -64,17 +66,17 @@ def deviance_bounds(
         rise = statistic / (most - 1 if rank > len(columns) else most + 1)
         return Submodel(rank, max(0.0, centre.deviance + rise - BOUND_SLACK * centre.deviance))
 
-    sums, largest = zip(*scoring.x.each(sizes), strict=True)
+    sums, largest = zip(*held.x.each(sizes), strict=True)
     return list(map(bound, map(len, neighbours), np.sum(sums, axis=0), np.max(largest, axis=0), regular))
 
 
 class GlmSubmodels(Submodels):
     """Fits to subsets of the columns. ``whole`` is the fit to all of them, if that has been made already."""
 
-    def __init__(self, likelihood: GlmProblem, trials: Vector, whole: Estimate | None) -> None:
-        self.likelihood, self.trials = likelihood, trials
+    def __init__(self, likelihood: Problem, whole: Estimate | None) -> None:
+        self.likelihood = likelihood
         # The model whose neighbours are being tried. Their iterations start from it.
-        self._columns, self._centre = np.arange(likelihood.points.shape[1]), whole
+        self._columns, self._centre = np.arange(len(likelihood.limits)), whole
         self._scores: dict[bytes, Submodel] = {}
         self._best_moves: dict[bytes, Estimate] = {}  # one of these fits will be the next centre
 
@@ -96,12 +98,12 @@ class GlmSubmodels(Submodels):
         return centre
 
     def _dispersion(self, estimate: Estimate) -> float:
-        return ratio(self.likelihood.pearson(estimate), len(self.likelihood.y) - estimate.rank)
+        return ratio(estimate.pearson, self.likelihood.totals.n - estimate.rank)
 
     @cached
     def _common_dispersion(self) -> float:
         """The dispersion of the model with all the columns, which is the least inflated by missing terms."""
-        return self._dispersion(self._estimate(np.arange(self.likelihood.points.shape[1])))
+        return self._dispersion(self._estimate(np.arange(len(self.likelihood.limits))))
 
     def score(self, columns: Positions) -> Submodel:
         if (key := columns.tobytes()) not in self._scores:
@@ -143,11 +145,11 @@ class GlmSubmodels(Submodels):
         A family without a likelihood has the deviance over the largest model's dispersion, as in the QAIC.
         """
         estimate, model = self._centred_on(columns), self.likelihood
-        family, n = model.family, len(model.y)
+        family, n = model.family, model.totals.n
         deviances = np.array([estimate.deviance, *(score.deviance for score in others)])
         if not family.has_likelihood:
             return deviances / (self._common_dispersion or np.nan)
-        own = -2 * model.log_likelihood(estimate, self.trials)
+        own = -2 * model.log_likelihood(estimate, estimate.deviance)
         if family.known_dispersion:  # R's extractAIC does not charge for theta
             return own + deviances - estimate.deviance
         with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has no dispersion

@@ -18,10 +18,12 @@ from scipy.linalg.lapack import dpotrf
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector, dot
 from formulasmooth._likelihood.families import NegativeBinomial
-from formulasmooth._likelihood.irls import TOLERANCE, Estimate, GlmProblem, NotConverged, iterate
+from formulasmooth._likelihood.irls import TOLERANCE, NotConverged, iterate
 from formulasmooth._likelihood.negative_binomial import VAST_MEAN
+from formulasmooth._likelihood.problem import Estimate, P, Problem
+from formulasmooth._likelihood.rows import HeldRows, ModelRows, Pass, RowPass
 from formulasmooth._likelihood.saturated import saturated
-from formulasmooth._likelihood.scoring import Iterate, RowPass, Scoring
+from formulasmooth._likelihood.scoring import Iterate, Scoring
 from formulasmooth._smoothing.recall import recalled
 
 THETA_TOLERANCE = 1e-8  # a change in log(theta) of this size, or this many standard errors, ends a search
@@ -44,25 +46,26 @@ class Theta(NamedTuple):
     @classmethod
     def at(cls, scoring: Scoring, state: Iterate) -> "Theta":
         """Its ``score`` has an element for each column of the model matrix."""
-        sums = scoring.over(theta_sums, sum, state)
+        if (sums := state.sums.theta) is None:
+            sums = scoring.rows.over(state.sums, theta_sums, sum)
         return cls(sums[0], sums[1], sums[2], sums[3:])
 
 
-def theta_sums(scoring: Scoring, state: Iterate | RowPass) -> Vector:
+def theta_sums(part: HeldRows, own: RowPass) -> Vector:
     """The fields of ``Theta`` in one vector, for rows in memory."""
-    family, p = cast(NegativeBinomial, scoring.family), scoring.x.x.shape[1]
+    family, p = cast(NegativeBinomial, own.family), len(part.shift)
 
     def of_block(rows: Any, used: Any, block: Matrix) -> Vector:
-        y, weights, eta = scoring.y[rows], scoring.weights[rows], state.eta[rows]
+        y, weights, eta = part.y[rows], part.weights[rows], own.eta[rows]
         mu, score = family.mean(eta), np.zeros(p)
-        score[used] = (state.weights[rows] * state.residuals[rows] * mu / (mu + family.theta)) @ block
+        score[used] = (own.weights[rows] * own.residuals[rows] * mu / (mu + family.theta)) @ block
         perfect = saturated(family, y, weights, weights)(0.0)[0]
         return np.r_[perfect, family.log_theta_derivatives(y, mu, weights), score]
 
-    return sum(scoring.x.each(of_block), start=np.zeros(3 + p))
+    return sum(part.x.each(of_block), start=np.zeros(3 + p))
 
 
-def maximise(problem: GlmProblem, columns: Positions | None = None) -> tuple[GlmProblem, Estimate]:
+def maximise(problem: P, columns: Positions | None = None) -> tuple[P, Estimate]:
     """``problem.fit``, and the problem at the estimated theta if its family has one to estimate."""
     family = problem.family
     if not (isinstance(family, NegativeBinomial) and family.estimates_theta):
@@ -81,23 +84,23 @@ def maximise(problem: GlmProblem, columns: Positions | None = None) -> tuple[Glm
             found.append(alternate(problem, family.at(RESTART), columns))
 
     def log_likelihood(fit: tuple[NegativeBinomial, Estimate]) -> float:
-        return replace(problem, family=fit[0]).log_likelihood(fit[1], problem.weights)
+        return replace(problem, family=fit[0]).log_likelihood(fit[1], fit[1].deviance)
 
     family, estimate = max(found, key=log_likelihood) if len(found) > 1 else found[0]
     return replace(problem, family=family), estimate
 
 
 def alternate(
-    problem: GlmProblem, family: NegativeBinomial, columns: Positions | None
+    problem: Problem, family: NegativeBinomial, columns: Positions | None
 ) -> tuple[NegativeBinomial, Estimate]:
     """Start from the fit at the family's theta. Which rows are separated does not depend on theta."""
     estimate = replace(problem, family=family).fit(columns)
     scoring, state = problem.scoring(columns, estimate.finite), estimate.state
     scoring.family, scoring.first = family, state.solution
     for _ in range(MOST_STEPS):
-        if scoring.partitions and math.isfinite(family.theta) and (found := _jointly(scoring, state)):
+        if state.sums.theta is not None and (found := _jointly(scoring, state)):
             return found[0], replace(estimate, state=found[1], iterations=1)
-        theta, error = _search(family, _over_means(scoring, state))
+        theta, error = _search(family, scoring.rows, state.sums)
         moved = 0.0 if theta == family.theta else abs(math.log(theta) - math.log(family.theta))
         settled = moved <= THETA_TOLERANCE * max(error, 1.0) and math.isfinite(moved)
         scoring.family = family = family.at(theta)
@@ -107,7 +110,7 @@ def alternate(
         tolerance = TOLERANCE if settled else max(TOLERANCE, ROUGH * min(1.0, moved / error))
         steps, (state, _length) = deque(enumerate(iterate(scoring, start, None, tolerance), 1), maxlen=1)[0]
         if steps == 1 and (settled or tolerance == TOLERANCE):
-            if family.on_boundary(family.mean(state.eta)):
+            if state.sums.on_boundary():
                 break
             return family, replace(estimate, state=state, iterations=steps)
     raise NotConverged(
@@ -134,7 +137,7 @@ def _jointly(scoring: Scoring, start: Iterate) -> tuple[NegativeBinomial, Iterat
         fall = step[-1]  # the share by which 1 / theta falls
         settled = abs(fall) <= THETA_TOLERANCE * max(information[-1, -1] ** -0.5, 1.0)
         if settled and next(iterate(scoring, state))[1] == 0:
-            return None if family.on_boundary(family.mean(state.eta)) else (family, state)
+            return None if state.sums.on_boundary() else (family, state)
         length = math.sqrt(abs(step @ gradient))
         if not (length < before / 2 and fall < 1):
             break
@@ -143,23 +146,18 @@ def _jointly(scoring: Scoring, start: Iterate) -> tuple[NegativeBinomial, Iterat
     return None
 
 
-def _over_means(scoring: Scoring, state: Iterate) -> Callable[[Any, Any], Any]:
-    """A pass, which takes a function of the responses, means and weights, and the merge of its results."""
-    if scoring.partitions:
-        return lambda work, merge: scoring.over(
-            lambda part, own: work(part.y, part.family.mean(own.eta), part.weights), merge, state
-        )
-    mu = scoring.family.mean(state.eta)
-    return lambda work, _: work(scoring.y, mu, scoring.weights)
-
-
 def _moments(y: Vector, mu: Vector, weights: Vector) -> tuple[float, float, float]:
     """Twice the score for 1 / theta at the Poisson limit, the sum of squared means, and the largest mean."""
     mu = np.minimum(mu, VAST_MEAN)  # only a finite theta allows such a mean, and then only the sign is used
     return dot(weights, (y - mu) ** 2 - y), dot(weights, mu**2), mu.max()
 
 
-def _search(family: NegativeBinomial, one_pass: Callable[[Any, Any], Any]) -> tuple[float, float]:
+def _search(family: NegativeBinomial, rows: ModelRows, sums: Pass) -> tuple[float, float]:
+    """The best theta at a pass's means, and the standard error of its logarithm."""
+
+    def one_pass(work: Callable[[Vector, Vector, Vector], Any], merge: Callable[[Any], Any]) -> Any:
+        return rows.over(sums, lambda part, own: work(part.y, own.mu, part.weights), merge)
+
     excess, squares, largest = one_pass(
         _moments, lambda parts: (*np.sum(parts, axis=0)[:2], np.max(parts, axis=0)[2])
     )

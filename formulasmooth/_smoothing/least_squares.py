@@ -24,11 +24,13 @@ class LeastSquares(BasisSmoother):
         factor: QRFactor,
         solution: Solution,
         order: Positions | None = None,
+        total_weight: float | None = None,  # if it does not hold all its rows
     ) -> None:
         root = np.zeros((len(factor.shift), solution.rank))
         root[solution.kept] = solution.inverse
         super().__init__(points, weights, response, factor, root, order)
         self.solution = solution
+        self.total_weight = weights.sum() if total_weight is None else total_weight
 
     @cached
     def estimates(self) -> Matrix:
@@ -38,9 +40,7 @@ class LeastSquares(BasisSmoother):
 
     @property
     def relations(self) -> Relations | None:
-        if self.solution.rank == len(self.root):
-            return None
-        return Relations.of(self.factor, self.solution, self.weights.sum())
+        return Relations.of(self.factor, self.solution, self.total_weight)
 
     def model_root(self) -> Matrix:
         return self.root

@@ -113,6 +113,10 @@ class Tunable(ABC):
         """The work of one ``score``, in passes over one row. The search is finer where this is small."""
         return len(self.weights)
 
+    def total_weight(self) -> float:
+        """The sum of the weights of the rows that are scored."""
+        return float((self.weights if self.scored_rows is None else self.weights[self.scored_rows]).sum())
+
     def count(self) -> int:
         """The number of rows."""
         return len(self.weights)

@@ -122,8 +122,7 @@ class _Trials:
     def __init__(self, tunable: Tunable, y: Matrix, goal: Literal["loocv", "gcv", "edf"]) -> None:
         self.tunable, self.y, self.goal = tunable, y, goal
         self.n = tunable.count()
-        scored = tunable.scored_rows
-        self.total = float((tunable.weights if scored is None else tunable.weights[scored]).sum())
+        self.total = tunable.total_weight()
         self.per_row = goal == "loocv" or self.n <= ALWAYS_PER_ROW
         self.cost = tunable.cost(self.per_row)
         self.scales = tunable.scales if tunable.per_predictor else np.ones(1)

@@ -12,7 +12,7 @@ from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
 from formulasmooth._base.cached import Deferred
 from formulasmooth._base.errors import listing
 from formulasmooth._formula import Design, DesignRows
-from formulasmooth._likelihood.scoring import Submatrix
+from formulasmooth._likelihood.rows import Submatrix
 from formulasmooth._numerics.qr import each_block
 from formulasmooth._numerics.rank import unshift
 from formulasmooth._smoothing.basis import linear_values, squared_lengths

@@ -1,37 +1,58 @@
 """A generalised linear likelihood at its maximum, where the fit is a smoother of the working response."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Generic
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector, are_whole, dot
+from formulasmooth._base.arrays import Matrix, Vector, are_whole
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import warn
 from formulasmooth._formula import ModelFrame
 from formulasmooth._likelihood.families import Family
-from formulasmooth._likelihood.irls import Estimate, GlmProblem, NotConverged
+from formulasmooth._likelihood.irls import NotConverged
+from formulasmooth._likelihood.problem import Estimate, GlmProblem, P, Problem
+from formulasmooth._likelihood.rows import DataTotals
 from formulasmooth._likelihood.scoring import Iterate, Scoring
 from formulasmooth._likelihood.submodels import GlmSubmodels
-from formulasmooth._likelihood.working import linear_predictor, on_all_rows
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.classes import observation_weights
 from formulasmooth._smoothing.protocol import Smoother, one_minus
 from formulasmooth._smoothing.submodels import Submodels
 from formulasmooth._state.likelihood import FittedRows, Likelihood
 from formulasmooth._state.method import Method
-from formulasmooth._state.projection import sparse_order
+from formulasmooth._state.projection import aliasing_limits, sparse_order
 from formulasmooth._state.reliability import within_range
 from formulasmooth._state.source import InMemory, RowSource
 
 
-@dataclass(frozen=True, eq=False)
-class GlmLikelihood(Likelihood):
-    """The problem that was maximised, its solution, and the binomial trials in each row."""
+def problem_of(family: Family, frame: ModelFrame, y: Vector, prior: Vector, trials: Vector) -> GlmProblem:
+    """The problem of a frame's model matrix. The last four arguments are what ``read_response`` gives."""
+    design, rows = frame.design, frame.rows
+    data = y, prior, rows.offset_or_zeros(), trials, sparse_order(design, rows)
+    return GlmProblem(family, rows, *data, intercept=design.intercept, limits=aliasing_limits(design))
 
-    problem: GlmProblem
+
+def null_deviance(problem: Problem, without_terms: Callable[[], float]) -> float:
+    """The deviance of the intercept and offset. ``without_terms`` gives it if that needs no fit."""
+    totals = problem.totals
+    if problem.intercept and (totals.least_offset or totals.greatest_offset):
+        try:
+            return problem.fit(np.arange(1)).deviance
+        except NotConverged:
+            warn("The fit of the intercept and offset alone did not converge, so null_deviance is NaN.")
+            return math.nan
+    return 0.0 if problem.intercept and totals.least == totals.greatest else without_terms()
+
+
+@dataclass(frozen=True, eq=False)
+class Maximised(Likelihood, Generic[P]):
+    """The problem that was maximised, and its solution."""
+
+    problem: P
     estimate: Estimate
-    trials: Vector
 
     @property
     def family(self) -> Family:  # type: ignore[override]
@@ -39,77 +60,69 @@ class GlmLikelihood(Likelihood):
 
     @property
     def directions(self) -> Matrix | None:
-        return self.estimate.directions if self.estimate.separated else None
-
-    @cached
-    def eta(self) -> Vector:
-        """The linear predictor of every row."""
-        return linear_predictor(self.problem, self.estimate)
+        return self.estimate.separation.directions if self.estimate.separation else None
 
     def given(self, n: int) -> dict[str, float]:
         """The statistics that an unpenalised fit to so many rows has from its solution."""
-        rank, pearson = self.estimate.rank, self.problem.pearson(self.estimate)
         return {
-            "edf": rank,
-            "df_residual": n - rank,
+            "edf": self.estimate.rank,
+            "df_residual": n - self.estimate.rank,
             "deviance": self.estimate.deviance,
-            "pearson_statistic": pearson,
+            "pearson_statistic": self.estimate.pearson,
         }
 
     def maximum(self) -> tuple[Scoring, Iterate]:
         """The likelihood of the rows that are not separated, and its state at the estimate."""
-        return self.problem.scoring(rows=self.estimate.finite), self.estimate.state
+        return self.problem.scoring(finite=self.estimate.finite), self.estimate.state
 
-    def deviances(self, eta: Vector) -> Vector:
-        """Each row's part in the deviance at this linear predictor."""
+    def total_weight(self, source: RowSource) -> float:
+        return float(self.problem.totals.weight)
+
+    def submodels(self, own: BasisSmoother, frame: ModelFrame | None, limits: Vector) -> Submodels:
+        if frame is None:
+            return GlmSubmodels(self.problem, self.estimate)
+        design, order = frame.design, sparse_order(frame.design, frame.rows)
+        held = self.problem.sample()  # a frame has all the rows, so they are in memory
+        other = replace(held, points=frame.rows, intercept=design.intercept, limits=limits, order=order)
+        return GlmSubmodels(other, None)
+
+
+@dataclass(frozen=True, eq=False)
+class GlmLikelihood(Maximised[GlmProblem]):
+    """The likelihood of rows in memory."""
+
+    @cached
+    def eta(self) -> Vector:
+        """The linear predictor of every row."""
+        return self.problem.linear_predictor(self.estimate)
+
+    def deviances(self, eta: Vector, family: Family | None = None) -> Vector:
+        """Each row's part in the deviance at this linear predictor, by default under the fit's own link."""
         with np.errstate(all="ignore"):  # without an intercept, the null model's mean may be impossible
-            return self.problem.weights * np.maximum(self.family.working(self.problem.y, eta).deviance, 0)
+            deviances = (family or self.family).working(self.problem.y, eta).deviance
+            return self.problem.weights * np.maximum(deviances, 0)
 
     def fitted_rows(
         self, source: InMemory, smoother: Smoother | None, y: Vector, method: Method
     ) -> FittedRows:
         return GlmRows(source, smoother, y, method, self)
 
-    def total_weight(self, source: RowSource) -> float:
-        return float(self.problem.weights.sum())
-
     def null_deviance(self, source: RowSource) -> float:
-        model = self.problem
-        if not model.intercept:
-            return self.deviance_without_terms(math.nan)
-        if model.offset.any():
-            try:
-                return model.fit(np.arange(1)).deviance
-            except NotConverged:
-                warn("The fit of the intercept and offset alone did not converge, so null_deviance is NaN.")
-                return math.nan
-        if model.y.min() == model.y.max():
-            return 0.0
-        return self.deviance_without_terms(dot(model.y, model.weights) / model.weights.sum())
+        return null_deviance(self.problem, lambda: self.deviance_without_terms(self.problem.totals))
 
-    def deviance_without_terms(self, mean: float) -> float:
-        """The deviance about this mean or, if there is no intercept, about the offset."""
-        model, family = self.problem, self.family
+    def deviance_without_terms(self, totals: DataTotals) -> float:
+        """The deviance about the mean of all the rows or, if there is no intercept, about the offset."""
+        model = self.problem
         if not model.intercept:
             return float(self.deviances(model.offset).sum())
         # The mean alone decides this deviance, and the fit's own link may not be defined at that mean.
-        plain = replace(self, problem=replace(model, family=replace(family, link=family.links[0]())))
-        level = plain.family.predictor(np.array([mean]))
-        return float(plain.deviances(model.offset + level).sum())
+        plain = replace(self.family, link=self.family.links[0]())
+        level = plain.predictor(np.array([totals.weighted_response / totals.weight]))
+        return float(self.deviances(model.offset + level, plain).sum())
 
     def log_likelihood(self, source: RowSource, deviance: float) -> float:
-        return self.family.log_likelihood(
-            self.problem.y, self.eta, self.problem.weights, self.trials, deviance
-        )
-
-    def submodels(self, own: BasisSmoother, frame: ModelFrame | None, limits: Vector) -> Submodels:
-        if frame is None:
-            return GlmSubmodels(self.problem, self.trials, self.estimate)
-        design, order = frame.design, sparse_order(frame.design, frame.rows)
-        other = replace(
-            self.problem, points=frame.rows, intercept=design.intercept, limits=limits, order=order
-        )
-        return GlmSubmodels(other, self.trials, None)
+        model = self.problem
+        return self.family.log_likelihood(model.y, self.eta, model.weights, model.trials, deviance)
 
 
 class GlmRows(FittedRows):
@@ -128,7 +141,7 @@ class GlmRows(FittedRows):
 
     @cached
     def hat(self) -> Vector:
-        return self.sweep.hat * self.estimate.finite
+        return self.sweep.hat if self.estimate.finite is None else self.sweep.hat * self.estimate.finite
 
     fit_variance = hat
 
@@ -150,7 +163,7 @@ class GlmRows(FittedRows):
 
     @cached
     def working_residuals(self) -> Vector:
-        return on_all_rows(self.estimate, self.estimate.state.residuals, 0.0)
+        return self.estimate.on_all_rows(self.estimate.state.sums.collect().residuals, 0.0)
 
     @cached
     def pearson(self) -> Vector:

@@ -10,6 +10,7 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 from support import ROOT
 
 import formulasmooth as fs
+from formulasmooth._dask.scoring import RowsInPartitions
 from formulasmooth._likelihood import irls, theta
 
 pytestmark = pytest.mark.cluster
@@ -82,7 +83,7 @@ def test_a_glm_survives_a_worker_that_dies_between_its_steps(client, data, store
 
     def restarting(scoring, *arguments):
         for count, state in enumerate(step(scoring, *arguments)):
-            if scoring.partitions and count == 1:
+            if isinstance(scoring.rows, RowsInPartitions) and count == 1:
                 client.restart_workers(list(client.run(os.getpid))[:1])
             yield state
 
@@ -97,7 +98,7 @@ def test_theta_survives_a_worker_that_dies_during_its_search(client, outcomes, m
     doomed, step = [next(iter(client.run(os.getpid).values()))], theta.Theta.at
 
     def restarting(scoring, state):
-        if scoring.partitions and doomed:
+        if isinstance(scoring.rows, RowsInPartitions) and doomed:
             psutil.Process(doomed.pop()).kill()  # the fit goes on while the cluster restarts this worker
         return step(scoring, state)
 

@@ -6,7 +6,7 @@ import pytest
 
 import formulasmooth as fs
 from formulasmooth._likelihood import submodels
-from formulasmooth._likelihood.irls import GlmProblem
+from formulasmooth._likelihood.problem import GlmProblem
 
 
 def sample(family, n, seed):

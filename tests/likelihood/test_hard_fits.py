@@ -113,7 +113,7 @@ def test_the_fast_paths_equal_one_plain_qr(n, levels, monkeypatch):
     data = simulated(n, levels=levels)
     fast = fs.glm("y ~ x + g", data)
     monkeypatch.setattr(scoring, "GRAM_CONDITION", 0)
-    monkeypatch.setattr(scoring, "HELD_NUMBERS", 0)
+    monkeypatch.setattr("formulasmooth._likelihood.rows.HELD_NUMBERS", 0)
     plain = fast.update()
     assert_allclose(fast.tidy(), plain.tidy(), rtol=1e-8)
     x, mu = fs.model_matrix("~ x + g", data).to_numpy(), fast.fitted.to_numpy()

@@ -4,11 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error, listing
-from formulasmooth._formula import ModelFrame
-from formulasmooth._likelihood.families import Family
-from formulasmooth._likelihood.irls import Estimate, GlmProblem
+from formulasmooth._likelihood.problem import Estimate, GlmProblem
 from formulasmooth._likelihood.theta import maximise
 from formulasmooth._models.absorbed.absorber import Absorber
 from formulasmooth._models.absorbed.bias import bias_notes, counts_trials, refuse_few_trials
@@ -19,31 +16,30 @@ from formulasmooth._models.absorbed.state import absorbed_state
 from formulasmooth._models.absorbed.within import CodedRows, on_columns, refuse_explained, within
 from formulasmooth._numerics.rank import DOUBLE_LIMIT
 from formulasmooth._smoothing.recall import recalled
-from formulasmooth._state.call import Call
 from formulasmooth._state.generalised import GlmLikelihood
-from formulasmooth._state.projection import MAXIMUM_LIKELIHOOD, aliasing_limits
+from formulasmooth._state.projection import MAXIMUM_LIKELIHOOD
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory, RowSource
 
 
-def absorbed_glm(
-    call: Call, family: Family, frame: ModelFrame, y: Vector, prior: Vector, trials: Vector
-) -> RegressionState:
-    """The fit of a formula with a bar. The last four arguments are what ``read_response`` gives."""
+def absorbed_glm(source: InMemory, whole: GlmProblem) -> RegressionState:
+    """The fit of a formula with a bar."""
+    call, frame, family = source.call, source.frame, whole.family
+    y, prior, trials = whole.y, whole.weights, whole.trials
     # Neither a saved fit nor the rows that a tool resamples are judged again.
     judged = family.is_proportion and not (recalled("frame") or call.table.resampled)
-    kept, design = informative_rows(frame, family.side(y)), frame.design
+    kept = informative_rows(frame, family.side(y))
     while True:
         if kept is not None:
             frame, y, prior, trials = on_rows(frame, kept), y[kept], prior[kept], trials[kept]
         if judged and counts_trials(frame):
             refuse_few_trials(frame)
         rows, source = frame.rows, InMemory(call, frame)
-        offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
-        problem = AbsorbedProblem(family, rows, y, prior, offset, False, aliasing_limits(design))
+        data = y, prior, rows.offset_or_zeros(), trials
+        problem = AbsorbedProblem(family, rows, *data, intercept=False, limits=whole.limits)
         problem = replace(problem, fisher_steps=recalled("fisher_steps", problem.fisher_steps))
         try:
-            state = _state(source, *maximise(problem), trials)
+            state = _state(source, *maximise(problem))
             return _with_bias(state) if judged else state
         except SeparatedRows as separated:
             kept = np.flatnonzero(~separated.rows)
@@ -65,15 +61,14 @@ def _with_bias(state: RegressionState) -> RegressionState:
     return replace(state, source=source) if notes else state
 
 
-def _state(source: InMemory, problem: GlmProblem, estimate: Estimate, trials: Vector) -> RegressionState:
-    assert isinstance(problem, AbsorbedProblem)
-    rows, last = source.frame.rows, estimate.state
+def _state(source: InMemory, problem: AbsorbedProblem, estimate: Estimate) -> RegressionState:
+    rows, last = source.frame.rows, estimate.state.sums.collect()
     absorber, y = Absorber(problem.absorber.columns, last.weights), last.eta + last.residuals - problem.offset
     reduced = within(absorber, rows, y[:, None], problem.limits)
     refuse_explained(rows.design, np.setdiff1d(reduced.explained, estimate.whole.kept))
     solution = on_columns(reduced, estimate.whole.kept)
     smoother = AbsorbedSmoother(CodedRows(rows, reduced.centre), last.weights, y, absorber, reduced, solution)
-    likelihood = AbsorbedLikelihood(problem, estimate, trials)
+    likelihood = AbsorbedLikelihood(problem, estimate)
     given = likelihood.given(source.n) | {"choices": {"fisher_steps": problem.fisher_steps}}
     return absorbed_state(source, MAXIMUM_LIKELIHOOD, likelihood, smoother, estimate.coefficients, **given)
 
@@ -84,11 +79,6 @@ class AbsorbedLikelihood(GlmLikelihood):
 
     def null_deviance(self, source: RowSource) -> float:
         own, ones = self.problem, np.ones((len(self.problem.y), 1))
-        constant = GlmProblem(
-            own.family, ones, own.y, own.weights, own.offset, True, np.array([DOUBLE_LIMIT])
-        )
-        return GlmLikelihood.null_deviance(replace(self, problem=constant), source)
-
-    @property
-    def directions(self) -> None:
-        return None  # no row that is kept is separated
+        data = own.y, own.weights, own.offset, own.trials
+        constant = GlmProblem(own.family, ones, *data, intercept=True, limits=np.array([DOUBLE_LIMIT]))
+        return GlmLikelihood(constant, self.estimate).null_deviance(source)

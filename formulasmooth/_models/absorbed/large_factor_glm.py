@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from formulasmooth._base.arrays import Positions, Vector
+from formulasmooth._base.arrays import Positions
 from formulasmooth._base.cached import cached
-from formulasmooth._likelihood.irls import GlmProblem, NotConverged
+from formulasmooth._likelihood.irls import NotConverged
+from formulasmooth._likelihood.problem import GlmProblem
 from formulasmooth._likelihood.scoring import Iterate, Scoring
 from formulasmooth._likelihood.theta import maximise
 from formulasmooth._models.absorbed.absorber import Absorber, dummies
@@ -36,34 +37,39 @@ class FactorLikelihood(GlmLikelihood):
     """The problem has all the columns, and the estimate only those beside the large factor."""
 
     def maximum(self) -> tuple[Scoring, Iterate]:
-        scoring = self.problem.scoring()
-        near = scoring.at(np.zeros(self.problem.points.shape[1]), self.eta)
+        rows, zero = self.problem.rows(), np.zeros(len(self.problem.limits))
+        scoring = Scoring(self.family, rows, self.problem.limits)
+        sums = rows.sums(self.family, zero, guess=self.eta)
+        near = scoring.state(zero, sums) if sums else None
         state = near and scoring.at(near.root @ near.effects)
         assert state
         return scoring, state
 
-    @property
-    def directions(self) -> None:
-        return None  # no row is separated
 
-
-def glm_by_elimination(source: InMemory, problem: GlmProblem, trials: Vector) -> RegressionState | None:
+def glm_by_elimination(source: InMemory, problem: GlmProblem) -> RegressionState | None:
     """The fit, or None if there is no large factor, a column is nearly aliased or some rows are separated."""
     if (points := other_columns(source)) is None:
         return None
-    data = (problem.family, points[:][:, :-1], problem.y, problem.weights, problem.offset)
+    data = (points[:][:, :-1], problem.y, problem.weights, problem.offset, problem.trials)
     limits = problem.limits[points.positions]
     try:
         found, estimate = maximise(
-            FactorProblem(*data, False, limits, codes=points.codes, levels=points.levels)
+            FactorProblem(
+                problem.family,
+                *data,
+                intercept=False,
+                limits=limits,
+                codes=points.codes,
+                levels=points.levels,
+            )
         )
     except NotConverged:
         return None
-    last = estimate.state
+    last = estimate.state.sums.collect()
     working = replace(source.frame, y=last.eta + last.residuals, weights=last.weights, weighted=True)
     if (smoother := factor_least_squares(InMemory(source.call, working), points)) is None:
         return None
-    likelihood = FactorLikelihood(replace(problem, family=found.family), estimate, trials)
+    likelihood = FactorLikelihood(replace(problem, family=found.family), estimate)
     workings = Workings(
         source=source,
         method=MAXIMUM_LIKELIHOOD,

@@ -18,13 +18,13 @@ from formulasmooth._likelihood.irls import (
     ROUNDING,
     TOLERANCE,
     WILD_WEIGHT,
-    Estimate,
-    GlmProblem,
     NotConverged,
     iterate,
 )
 from formulasmooth._likelihood.newton import newton_states
-from formulasmooth._likelihood.scoring import LARGEST_SUM, Iterate, Scoring, Submatrix
+from formulasmooth._likelihood.problem import Estimate, GlmProblem
+from formulasmooth._likelihood.rows import LARGEST_SUM, Blocks, HeldRows, RowPass, Submatrix
+from formulasmooth._likelihood.scoring import Iterate, Scoring
 from formulasmooth._likelihood.separation import SAFE_SHARE
 from formulasmooth._models.absorbed.absorber import Absorber, dummies_of
 from formulasmooth._models.absorbed.within import Within, on_columns, within
@@ -44,17 +44,6 @@ class SeparatedRows(NotConverged):
 
 
 @dataclass(frozen=True)
-class AbsorbedEstimate(Estimate):
-    """An estimate whose rank counts the absorbed effects."""
-
-    absorbed: int
-
-    @property
-    def rank(self) -> int:
-        return self.whole.rank + self.absorbed
-
-
-@dataclass(frozen=True)
 class AbsorbedProblem(GlmProblem):
     """The points are ``DesignRows``, which hold the levels too."""
 
@@ -65,7 +54,7 @@ class AbsorbedProblem(GlmProblem):
         """The projection under the prior weights. Working weights can be too uneven to judge a rank."""
         return Absorber(dummies_of(self.points), self.weights)  # type: ignore[arg-type]
 
-    def scoring(self, columns: Positions | None = None, rows: Mask | None = None) -> "ProfiledScoring":
+    def scoring(self, columns: Positions | None = None, finite: Mask | None = None) -> "ProfiledScoring":
         return ProfiledScoring(self, np.arange(self.points.shape[1]) if columns is None else columns)
 
     def fit(self, columns: Positions | None = None, near: Estimate | None = None) -> Estimate:
@@ -73,14 +62,12 @@ class AbsorbedProblem(GlmProblem):
         state = scoring.start()
         for state, _ in iterate(scoring, state):  # noqa: B020
             steps += 1
-            scoring.refuse_ray(
-                scoring.anchor.reduced.x @ (state.root @ state.effects), state.residuals, False
-            )
-        if self.family.on_boundary(self.family.mean(state.eta)):
+            step = scoring.anchor.reduced.x @ (state.root @ state.effects)
+            scoring.refuse_ray(step, state.sums.collect().residuals, False)
+        if state.sums.on_boundary():
             raise scoring.failure()
         assert scoring.first
-        finite, directions = np.ones(len(self.y), bool), np.empty((len(state.coefficients), 0))
-        return AbsorbedEstimate(state, finite, scoring.first, directions, steps, self.absorber.rank)
+        return Estimate(state, scoring.first, steps, absorbed=self.absorber.rank)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,15 +108,12 @@ class ProfiledScoring(Scoring):
     """The likelihood of the coefficients alone."""
 
     def __init__(self, problem: AbsorbedProblem, columns: Positions) -> None:
-        self.family, self.y, self.weights, self.offset = (
-            problem.family,
-            problem.y,
-            problem.weights,
-            problem.offset,
-        )
-        self.columns, self.limits = problem.absorber.columns, problem.limits[columns]
-        self.points = Submatrix(problem.points, np.zeros(len(columns)), columns)[:]
-        self.side, self.first = self.family.side(self.y), None
+        self.y, self.weights, self.offset = problem.y, problem.weights, problem.offset
+        x = Submatrix(problem.points, np.zeros(len(columns)), columns)
+        self.held = HeldRows(Blocks(x, held=0), self.y, self.weights, self.offset)
+        super().__init__(problem.family, self.held, problem.limits[columns])
+        self.columns, self.points = problem.absorber.columns, x[:]
+        self.side = self.family.side(self.y)
         self.fisher_steps = problem.fisher_steps
         self.anchor = self._first_anchor()
 
@@ -157,17 +141,12 @@ class ProfiledScoring(Scoring):
         coefficients = np.zeros(len(self.limits))
         coefficients[solution.kept] = solution.coefficients()[:, 0]
         eta = self.offset + working - reduced.y[:, 0] + reduced.x @ coefficients
+        if (found := self._effects(eta)) and found.weights.sum() <= WILD_WEIGHT * state.weights.sum():
+            return Anchor(coefficients, eta, reduced, math.inf, family)
         level = family.predictor(np.array([np.average(guess, weights=self.weights)])) + self.offset
-        zero = np.zeros(len(coefficients))
-        for start, at in (
-            (coefficients, eta),
-            (zero, level - self.offset.min()),
-            (zero, level - self.offset.max()),
-        ):
-            if (found := self._effects(at)) and (
-                start is zero or found.weights.sum() <= WILD_WEIGHT * state.weights.sum()
-            ):
-                return Anchor(start, at, reduced, math.inf, family)
+        for at in (level - self.offset.min(), level - self.offset.max()):
+            if self._effects(at):
+                return Anchor(np.zeros(len(coefficients)), at, reduced, math.inf, family)
         raise self.failure()
 
     def start(self) -> Iterate:
@@ -215,7 +194,7 @@ class ProfiledScoring(Scoring):
                 return state
         return None
 
-    def at(self, coefficients: Vector, guess: Vector | None = None) -> Iterate | None:
+    def at(self, coefficients: Vector) -> Iterate | None:
         anchor = self.anchor
         state = self._best_effects(anchor.eta + anchor.reduced.x @ (coefficients - anchor.coefficients))
         if state is None:
@@ -223,22 +202,23 @@ class ProfiledScoring(Scoring):
         reduced = within(state.absorber, self.points, np.empty((len(self.y), 0)), self.limits)
         eta, score = state.coefficients, (state.weights * state.residuals) @ reduced.x
         # The caller may still refuse a step that lowers the deviance no more than rounding error does.
-        if state.deviance <= anchor.deviance * (1 + TOLERANCE) or anchor.family is not self.family:
+        if state.deviance <= anchor.deviance * (1 + TOLERANCE) or anchor.family != self.family:
             self.anchor = Anchor(coefficients, eta, reduced, state.deviance, self.family)
         assert self.first
         solution = on_columns(reduced, self.first.kept)
-        return Iterate(
-            coefficients, eta, state.weights, state.residuals, state.deviance, reduced.factor, solution, score
-        )
+        rows = eta, state.weights, state.residuals
+        sums = RowPass(self.family, state.deviance, score, np.empty((0, 0)), state.weights.sum(), *rows)
+        return Iterate(coefficients, state.deviance, score, reduced.factor, solution, sums)
 
     def curvature(self, state: Iterate) -> Matrix:
         """The observed information of the columns' residuals on the factors, under the observed weights.
 
         The projection needs positive weights, so this is exact only if the likelihood is concave in each row.
         """
-        observed = state.weights + self.excess_weights(state, slice(None))
+        own = state.sums.collect()
+        observed = own.weights + self.held.excess_weights(own, slice(None))
         columns = np.asfortranarray(self.points @ state.root)
-        Absorber(self.columns, np.maximum(observed, LEAST_CURVATURE * state.weights)).remove(columns)
+        Absorber(self.columns, np.maximum(observed, LEAST_CURVATURE * own.weights)).remove(columns)
         return columns.T @ (observed[:, None] * columns)
 
     def refuse_ray(self, step: Vector, residuals: Vector, by_factors: bool) -> None:

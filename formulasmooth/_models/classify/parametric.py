@@ -15,7 +15,7 @@ from formulasmooth._base.cached import Deferred, cached
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import progress
 from formulasmooth._likelihood.irls import NotConverged
-from formulasmooth._likelihood.scoring import Submatrix
+from formulasmooth._likelihood.rows import Submatrix
 from formulasmooth._models.classify.basis import NewtonBasis
 from formulasmooth._models.classify.maximum import Newton, ridged_cholesky
 from formulasmooth._smoothing.classes import Rule, harden, observation_weights, softmax

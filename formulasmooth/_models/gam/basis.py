@@ -11,7 +11,7 @@ from formulasmooth._base.arrays import Matrix, Vector, require_memory
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._formula import DesignRows, ModelFrame, Smooth
-from formulasmooth._likelihood.scoring import weighted_gram
+from formulasmooth._likelihood.rows import weighted_gram
 from formulasmooth._models.gam.bases.build import basis_of, read_knots
 from formulasmooth._models.gam.bases.nesting import independent_columns
 from formulasmooth._models.gam.bases.piecewise import is_compiled

@@ -12,10 +12,11 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._dask.partitions import fieldwise
-from formulasmooth._likelihood.families import Derivatives, NegativeBinomial
+from formulasmooth._likelihood.families import Derivatives, Family, NegativeBinomial
 from formulasmooth._likelihood.irls import FISHER_STEPS, NotConverged, iterate
-from formulasmooth._likelihood.penalised import PenalisedIterate, PenalisedScoring
-from formulasmooth._likelihood.scoring import Scoring, both
+from formulasmooth._likelihood.penalised import PenalisedScoring
+from formulasmooth._likelihood.rows import HeldRows, ModelRows, RowPass, both
+from formulasmooth._likelihood.scoring import Iterate
 from formulasmooth._likelihood.theta import Theta
 from formulasmooth._models.gam.basis import BasisPoints
 from formulasmooth._models.gam.criterion import Fitted, WeightDerivatives
@@ -30,15 +31,16 @@ SUMS = fieldwise(sum, sum, sum, sum)  # the merge of a ``WeightDerivatives``
 class Iterated:
     """A family's likelihood along the penalties' axes, and a state from which to start fitting it."""
 
-    plain: Scoring
+    family: Family
+    rows: ModelRows
     axes: Matrix
-    start: PenalisedIterate
+    start: Iterate
 
     def scoring(self, penalty: Vector, log_theta: float | None = None) -> PenalisedScoring:
-        family = self.plain.family
+        family = self.family
         if log_theta is not None:
             family = cast(NegativeBinomial, family).at(math.exp(log_theta))
-        return PenalisedScoring(self.plain, family, self.axes, penalty)
+        return PenalisedScoring(family, self.rows, self.axes, penalty)
 
     def fit(self, penalty: Vector, log_theta: float | None, near: Fitted | None) -> Fitted | None:
         scoring, last = self.scoring(penalty, log_theta), near.state if near else self.start
@@ -60,47 +62,44 @@ class Iterated:
             observed = observed @ dtrtri(triangle)[0]
         theta = None if log_theta is None else Theta.at(scoring, state)
         theta = theta and theta._replace(score=theta.score @ self.axes)
-        rows = partial(_summed_weight_derivatives, scoring, state, theta is not None)
+        sums = state.sums
+
+        def rows(jacobian: Matrix, root: Matrix, observed: bool) -> WeightDerivatives:
+            of_part = partial(_weight_derivatives, self.axes, theta is not None, jacobian, root, observed)
+            return WeightDerivatives(*self.rows.over(sums, of_part, SUMS))
+
         floor = rounding_floor(state.factor.x @ state.coefficients)
-        deviance = max(state.sums.deviance, 0.0)
+        deviance = max(sums.deviance, 0.0)
         return Fitted(state.coefficients, deviance, state.root, observed, floor, rows, theta, state)
 
 
 def advance(
-    scoring: PenalisedScoring, state: PenalisedIterate, steps: int, newton: bool = True
-) -> tuple[PenalisedIterate, float]:
+    scoring: PenalisedScoring, state: Iterate, steps: int, newton: bool = True
+) -> tuple[Iterate, float]:
     """The state after at most so many steps, and the length of the next, which is 0 at the maximum."""
     fisher_steps = 0 if newton and not scoring.family.is_canonical else FISHER_STEPS
     family, length = scoring.family, math.inf
     with suppress(NotConverged):  # the last length then says so
         for last, length in islice(iterate(scoring, state, None, TOLERANCE, fisher_steps), steps + 1):
-            state = cast(PenalisedIterate, last)
-            if length and not family.concave and family.on_boundary(family.mean(state.eta)):
+            state = last
+            if length and not family.concave and state.sums.on_boundary():
                 break  # the steps would only creep along it
     return state, length
 
 
-def _summed_weight_derivatives(
-    scoring: PenalisedScoring, state: PenalisedIterate, *how: Any, **named: Any
-) -> WeightDerivatives:
-    return WeightDerivatives(
-        *scoring.over(lambda part, own: _weight_derivatives(part, own.eta, *how, **named), SUMS, state)
-    )
-
-
 def _weight_derivatives(
-    scoring: PenalisedScoring, eta: Vector, theta: bool, jacobian: Matrix, root: Matrix, observed: bool
+    axes: Matrix, theta: bool, jacobian: Matrix, root: Matrix, observed: bool, held: HeldRows, last: RowPass
 ) -> WeightDerivatives:
     """One pass over the rows. A row's leverage is the squared length of its product with ``root``."""
-    axes, family, count = scoring.axes, scoring.family, jacobian.shape[1]
+    family, eta, count = last.family, last.eta, jacobian.shape[1]
     jacobian, root = axes @ jacobian, axes @ root
-    points = cast(BasisPoints, scoring.x.x.points)
+    points = cast(BasisPoints, held.x.x.points)
 
     def weight(of: Derivatives, order: int, observed: bool = observed) -> Vector:
         return -of.score[order + 1] if observed else of.information[order]
 
     def of_block(rows: Any, used: Any, block: Matrix) -> tuple[Any, WeightDerivatives]:
-        y, prior, x = scoring.y[rows], scoring.weights[rows], block.T
+        y, prior, x = held.y[rows], held.weights[rows], block.T
         own = family.derivatives(y, eta[rows])
         eta_slopes = jacobian[used].T @ x
         leverages = prior * points.squared_lengths(block, root[used])
@@ -124,7 +123,7 @@ def _weight_derivatives(
     p = len(axes)
     grams, gradient = np.zeros((count, p, p)), np.zeros(p)
     hessian, score_hessian = np.zeros((count, count)), np.zeros((count, count, p))
-    for used, part in scoring.x.each(of_block):
+    for used, part in held.x.each(of_block):
         grams[(slice(None), *both(used))] += part.gram_derivatives
         gradient[used] += part.weight_gradient
         hessian += part.weight_hessian

@@ -8,21 +8,20 @@ from typing import Any, Literal
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.arrays import Matrix, Positions
 from formulasmooth._base.choices import FamilyName, LinkName
 from formulasmooth._base.errors import Error, one_of, warn
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._dask.likelihood import PartitionedLikelihood, closed, problem_on_partitions
 from formulasmooth._dask.partitions import is_partitioned
-from formulasmooth._dask.scoring import PartitionedProblem, UnreadMatrix
 from formulasmooth._dask.source import call_on_partitions
 from formulasmooth._formula import Design, ModelFrame
 from formulasmooth._likelihood.families import Family, family_named
-from formulasmooth._likelihood.irls import Estimate, GlmProblem
+from formulasmooth._likelihood.problem import Estimate, P, Problem
 from formulasmooth._likelihood.response import read_response
+from formulasmooth._likelihood.rows import HeldRows, RowPass
 from formulasmooth._likelihood.scoring import Iterate
-from formulasmooth._likelihood.separation import coefficient_signs
-from formulasmooth._likelihood.working import working_response
+from formulasmooth._likelihood.separation import with_infinities
 from formulasmooth._models.gam.bases.build import read_knots
 from formulasmooth._models.gam.basis import BasisPoints, build_basis
 from formulasmooth._models.gam.fitting import Chosen, fit_iterated, fit_least_squares
@@ -30,7 +29,7 @@ from formulasmooth._models.gam.notes import certain_rows, fit_warnings
 from formulasmooth._models.gam.partitions import PartitionedRows
 from formulasmooth._models.gam.penalties import Penalties
 from formulasmooth._models.gam.result import AdditiveFit, variance_sums
-from formulasmooth._models.gam.separation import Separated, refuse_complete, require_maximum
+from formulasmooth._models.gam.separation import Separated, refuse_complete
 from formulasmooth._models.gam.smoother import Additive
 from formulasmooth._models.gam.state import AdditivePredictor, additive_statistics, method_of
 from formulasmooth._models.glm.overdispersion import dispersion_sums
@@ -38,10 +37,10 @@ from formulasmooth._numerics.qr import origin
 from formulasmooth._numerics.rank import DOUBLE_LIMIT, unshift
 from formulasmooth._state.call import Call
 from formulasmooth._state.coefficients import BasisTerm, Coefficients
-from formulasmooth._state.generalised import GlmLikelihood
+from formulasmooth._state.generalised import GlmLikelihood, Maximised, problem_of
 from formulasmooth._state.likelihood import Likelihood
 from formulasmooth._state.normal import NormalErrors
-from formulasmooth._state.projection import aliasing_limits, sparse_order, warn_if_doubtful
+from formulasmooth._state.projection import aliasing_limits, warn_if_doubtful
 from formulasmooth._state.random_columns import RandomColumns
 from formulasmooth._state.regression import RegressionState, predictor_fields, state_of, statistics_of
 from formulasmooth._state.source import InMemory, RowSource
@@ -120,26 +119,27 @@ def _in_memory(call: Call, distribution: Family, knots: Any, criterion: str) -> 
     else:
         frame, y, prior, trials = read_response(distribution, call.frame(response="any", smooths=True))
         source = InMemory(call, frame)
-    basis = build_basis(frame, knots)
-    return _fit(source, basis, _problem(distribution, frame, basis, y, prior), trials, criterion)
+    basis, problem = build_basis(frame, knots), problem_of(distribution, frame, y, prior, trials)
+    problem = replace(problem, points=basis, held=HELD_NUMBERS, **_columns(source, frame, basis))
+    return _fit(source, basis, problem, criterion, GlmLikelihood, problem.order)
 
 
 def _on_partitions(call: Call, family: Family, knots: Any, criterion: str) -> RegressionState:
     how = {} if family.is_linear else {"response": "any"}
-    problem, mean = problem_on_partitions(call, family, smooths=True, **how)
+    problem = problem_on_partitions(call, family, smooths=True, **how)
     source, sample = problem.source, problem.source.sample.frame
     basis = build_basis(sample, knots, PartitionedRows.of(source, read_knots(knots, sample.design.smooths)))
-    on_rows = partial(BasisPoints.at, terms=basis.terms)
-    own = _problem(family, sample, on_rows(sample.rows), problem.y, problem.weights)
-    points: Any = UnreadMatrix((source.n, len(own.limits)), parametric=problem.points)
-    problem = replace(problem, points=points, limits=own.limits, shift=own.shift, basis=on_rows)
+    on_rows: Callable[[Any], BasisPoints] = partial(BasisPoints.at, terms=basis.terms)
+    problem = replace(problem, basis=on_rows, **_columns(source, sample, basis))
 
     def summed(workings: Workings, deviance: float) -> Workings:
         if family.is_linear:
             return replace(workings, sums={variance_sums: workings.summed(variance_sums)})
-        return closed(workings, deviance, mean, variance_sums, dispersion_sums, certain_rows)
+        return closed(workings, deviance, variance_sums, dispersion_sums, certain_rows)
 
-    state = _fit(source, basis, problem, problem.weights, criterion, summed)
+    state = _fit(
+        source, on_rows(source.smoother_rows()[0]), problem, criterion, PartitionedLikelihood, None, summed
+    )
     _ = state.statistics.log_likelihood  # it may take a pass, which saving the fit must not
     return state
 
@@ -150,9 +150,10 @@ def _criterion(method: str, family: Family) -> str:
     return "reml" if family.estimates_theta else "ubre"
 
 
-def _problem(family: Family, frame: ModelFrame, points: BasisPoints, y: Vector, prior: Vector) -> GlmProblem:
+def _columns(source: RowSource, frame: ModelFrame, points: BasisPoints) -> dict[str, Any]:
+    """The ``limits`` and the ``shift`` of the model matrix's columns."""
     design, rows = frame.design, frame.rows
-    n, p, ordinary = len(y), points.shape[1], rows.shape[1]
+    n, p, ordinary = source.n, points.shape[1], rows.shape[1]
     # As in mgcv, random effects may outnumber the rows, since their penalty settles them.
     fixed = p - sum(
         term.functions.width for term in points.terms if term.smooth.bases == ("re",) and term.roots
@@ -166,17 +167,17 @@ def _problem(family: Family, frame: ModelFrame, points: BasisPoints, y: Vector, 
     limits[:ordinary] = aliasing_limits(design)
     if design.intercept:
         shift[:ordinary] = origin(rows)
-    offset, order = np.zeros(len(rows)) if rows.offset is None else rows.offset, sparse_order(design, rows)
-    return GlmProblem(family, points, y, prior, offset, design.intercept, limits, order, shift, HELD_NUMBERS)
+    return {"limits": limits, "shift": shift}
 
 
 @serial_blas()  # on matrices this small, BLAS threads only wait for each other
 def _fit(
     source: RowSource,
     basis: BasisPoints,
-    problem: GlmProblem,
-    trials: Vector,
+    problem: P,
     criterion: str,
+    kind: type[Maximised[P]],
+    order: Positions | None,
     summed: Callable[[Workings, float], Workings] | None = None,
 ) -> RegressionState:
     """``summed`` makes the passes that the summary of a fit to partitions needs, given its deviance."""
@@ -184,24 +185,21 @@ def _fit(
     penalties = Penalties.of(basis.terms, len(design.column_names), source.call.options["select"])
     likelihood: Likelihood
     if problem.family.is_linear:
-        chosen = fit_least_squares(problem, penalties, criterion)
-        smoother, likelihood = Additive(problem, *source.smoother_rows()[1:], chosen), NormalErrors()
-        directions = np.empty((len(penalties.axes), 0))
+        weighted = not source.totals.lightest == source.totals.heaviest == 1
+        chosen, likelihood = fit_least_squares(problem, penalties, criterion, weighted), NormalErrors()
+        held, weight = (basis, *source.smoother_rows()[1:]), source.totals.weight
         given = {} if source.in_memory else {"deviance": chosen.fitted.deviance}
     else:
-        chosen, estimate = _maximise(design, basis, problem, trials, penalties, criterion)
-        problem, directions = replace(problem, family=chosen.family), estimate.directions
-        smoother = Additive(problem, *working_response(problem, estimate), chosen)
-        if isinstance(problem, PartitionedProblem):
-            likelihood = PartitionedLikelihood(problem, estimate)
-        else:
-            likelihood = GlmLikelihood(problem, estimate, trials)
+        chosen, estimate = _maximise(design, basis, problem, penalties, criterion)
+        likelihood = kind(replace(problem, family=chosen.family), estimate)
+        held, weight = (basis, *problem.smoother_rows(estimate)[1:]), estimate.state.sums.weight
         given = {"deviance": estimate.deviance, "pearson_statistic": _fletcher(problem, estimate)}
+    smoother, directions = Additive(*held, chosen, order, problem.limits, weight), likelihood.directions
     warn_if_doubtful(design, chosen.unpenalised)
     # As in a glm, an axis that only the separated rows determine still counts.
-    edf = float(smoother.axis_edf.sum()) + (
-        len(penalties.owners) - len(chosen.penalties.owners) if directions.size else 0
-    )
+    edf = float(smoother.axis_edf.sum())
+    if directions is not None:
+        edf += len(penalties.owners) - len(chosen.penalties.owners)
     random = _random_columns(design, basis, smoother)
     workings = Workings(
         source=source,
@@ -233,52 +231,39 @@ def _random_columns(design: Design, basis: BasisPoints, smoother: Additive) -> R
 
 
 def _maximise(
-    design: Design,
-    basis: BasisPoints,
-    problem: GlmProblem,
-    trials: Vector,
-    penalties: Penalties,
-    criterion: str,
+    design: Design, basis: BasisPoints, problem: Problem, penalties: Penalties, criterion: str
 ) -> tuple[Chosen, Estimate]:
     """The fit by IRLS. As in a glm, separated rows are fitted exactly and the others are fitted alone."""
-    held = 0 if isinstance(problem, PartitionedProblem) else len(problem.y)
-    finite, directions = np.ones(held, dtype=bool), np.empty((len(penalties.axes), 0))
     try:
-        chosen = fit_iterated(
-            problem, finite, trials, penalties, criterion, partial(require_maximum, problem, penalties)
-        )
+        chosen, separation = fit_iterated(problem, None, penalties, criterion), None
     except Separated as found:
-        refuse_complete(found, [*design.terms, *basis.terms], problem)
-        finite, directions = found.finite, found.directions
-        chosen = fit_iterated(problem, finite, trials, penalties, criterion, lambda eta: None)
-    eta, weights, residuals, deviance, score, _ = chosen.fitted.state.sums
-    last = Iterate(
-        chosen.coefficients, eta, weights, residuals, deviance, chosen.factor, chosen.unpenalised, score
-    )
-    return chosen, Estimate(last, finite, chosen.unpenalised, directions, 0)
+        separation = found.separation
+        refuse_complete(separation, [*design.terms, *basis.terms], problem)
+        chosen = fit_iterated(problem, separation.finite, penalties, criterion)
+    sums = chosen.fitted.state.sums
+    last = Iterate(chosen.coefficients, sums.deviance, sums.score, chosen.factor, chosen.unpenalised, sums)
+    return chosen, Estimate(last, chosen.unpenalised, separation=separation)
 
 
-def _fletcher(problem: GlmProblem, estimate: Estimate) -> float:
+def _fletcher(problem: Problem, estimate: Estimate) -> float:
     """Pearson's statistic, with the correction of Fletcher (2012) that makes it steadier on sparse counts."""
-    family, last = problem.family, estimate.state
-    pearson = problem.pearson(estimate)
+    family, pearson = problem.family, estimate.pearson
     if family.known_dispersion:
         return pearson
 
-    def sums(y: Vector, eta: Vector) -> Vector:
-        variance, slope = family.variances(mu := family.mean(eta), 1)
+    def total(part: HeldRows, own: RowPass) -> float:
+        variance, slope = family.variances(mu := family.mean(own.eta), 1)
         with np.errstate(all="ignore"):
-            return np.array([np.sum(slope * (y - mu) / variance), len(y)])
+            return float(np.sum(slope * (part.y - mu) / variance))
 
-    if isinstance(problem, PartitionedProblem):
-        total, count = problem.scoring().over(lambda part, own: sums(part.y, own.eta), sum, last)
-    else:
-        total, count = sums(problem.y[estimate.finite], last.eta)
-    skewness = float(total / count)
+    rows = problem.rows(finite=estimate.finite)
+    skewness = rows.over(estimate.state.sums, total, sum) / rows.totals.n
     return pearson / (1 + max(skewness, LEAST_SKEWNESS)) if math.isfinite(skewness) else pearson
 
 
-def _coefficients(design: Design, basis: BasisPoints, smoother: Additive, directions: Matrix) -> Coefficients:
+def _coefficients(
+    design: Design, basis: BasisPoints, smoother: Additive, directions: Matrix | None
+) -> Coefficients:
     """The coefficients under mgcv's names."""
     shift, names, terms = smoother.factor.shift, list(design.column_names), []
     own = unshift(smoother.estimates, shift)
@@ -287,6 +272,6 @@ def _coefficients(design: Design, basis: BasisPoints, smoother: Additive, direct
         variables = frozenset(filter(None, (*term.variables, term.smooth.by)))
         terms.append(BasisTerm(term.name, variables, term.columns, term.smooth.name, float(edf)))
     estimates = np.where(smoother.penalties.axes.any(axis=1), own, np.nan)
-    for moves in coefficient_signs(directions, shift).T[::-1]:
-        estimates = np.where(moves != 0, np.copysign(np.inf, moves), estimates)
+    if directions is not None:
+        estimates = with_infinities(estimates, directions, shift)
     return Coefficients(names, estimates, tuple(terms), own)

@@ -7,7 +7,6 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Vector
 from formulasmooth._base.errors import listing
 from formulasmooth._likelihood.links import EPS
-from formulasmooth._models.gam.separation import fitted_exactly
 from formulasmooth._models.gam.smoother import Additive
 from formulasmooth._models.gam.state import terms_of
 from formulasmooth._models.glm.result import poisson_limit_notes, separation_note
@@ -57,7 +56,9 @@ def fit_warnings(state: RegressionState) -> list[str]:
 
 
 def _certain(likelihood: GlmLikelihood) -> Mask:
-    return fitted_exactly(likelihood.problem, likelihood.eta, CERTAIN) & likelihood.estimate.finite
+    """The rows that are not separated, but whose mean is at a response that no finite predictor fits."""
+    family, y, eta = likelihood.family, likelihood.problem.y, likelihood.eta
+    return (family.side(y) != 0) & np.isfinite(eta) & (np.abs(y - family.mean(eta)) <= CERTAIN)
 
 
 def certain_rows(workings: Workings, rows: FittedRows) -> Vector:

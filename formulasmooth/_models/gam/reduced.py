@@ -1,6 +1,5 @@
 """The data of an additive model whose weights are fixed, reduced to a triangle in one pass."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
@@ -8,8 +7,9 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._dask.scoring import PartitionedProblem
-from formulasmooth._likelihood.irls import GlmProblem
-from formulasmooth._likelihood.scoring import RowPass, from_gram
+from formulasmooth._likelihood.problem import GlmProblem, Problem
+from formulasmooth._likelihood.rows import ModelRows, Pass
+from formulasmooth._likelihood.scoring import from_gram
 from formulasmooth._models.gam.basis import BasisPoints
 from formulasmooth._models.gam.criterion import Fitted
 from formulasmooth._models.gam.penalties import Penalties
@@ -41,13 +41,13 @@ def rounding_floor(fitted: Vector) -> float:
     return ROUNDING**2 * float(fitted @ fitted) + 1e-290
 
 
-def least_squares_factor(problem: GlmProblem, penalties: Penalties) -> QRFactor:
+def least_squares_factor(problem: Problem, penalties: Penalties) -> QRFactor:
     """The factor of the model matrix and of the response less its offset."""
-    assert problem.shift is not None
     if isinstance(problem, PartitionedProblem):
         on = problem.on
         return problem.source.reduce(lambda part: _by_qr(on(part)), merge)
-    y, shift = problem.y - problem.offset, problem.shift
+    problem = problem.sample()
+    y, shift = problem.y - problem.offset, problem.shifted(None)
     if len(y) >= MANY_ROWS and not shift.any():
         centre = float(y.mean()) if problem.intercept else 0.0
         gram = _cross_products(problem, y - centre)
@@ -62,7 +62,7 @@ def least_squares_factor(problem: GlmProblem, penalties: Penalties) -> QRFactor:
 def _by_qr(problem: GlmProblem) -> QRFactor:
     y, weights = problem.y - problem.offset, None if (problem.weights == 1).all() else problem.weights
     factor = reduce(problem.points, y, weights, intercept=problem.intercept, order=problem.order)
-    return factor.about(cast(Vector, problem.shift))
+    return factor.about(problem.shifted(None))
 
 
 def _cross_products(problem: GlmProblem, y: Vector) -> Matrix:
@@ -84,20 +84,15 @@ def _well_conditioned(gram: Matrix, penalties: Penalties) -> bool:
     return not free.size or from_gram(free.T @ gram @ free, np.zeros(free.shape[1]), 0) is not None
 
 
-def working_factor(
-    sums: RowPass,
-    coefficients: Vector,
-    penalties: Penalties,
-    exact: Callable[[], QRFactor],
-    shift: Vector,
-    n: int,
-) -> QRFactor:
+def working_factor(rows: ModelRows, sums: Pass, coefficients: Vector, penalties: Penalties) -> QRFactor:
     """The least squares problem whose residual sum of squares is the deviance near these coefficients."""
-    x = gram_triangle(sums.gram) if _well_conditioned(sums.gram, penalties) else square_triangle(exact().x)
+    accurate = _well_conditioned(sums.gram, penalties)
+    x = gram_triangle(sums.gram) if accurate else square_triangle(rows.factor(sums).x)
     norms = np.sqrt(np.where(sums.gram.diagonal() > 0, sums.gram.diagonal(), 1))
     residuals = np.linalg.lstsq((x / norms).T, sums.score / norms, rcond=None)[0]
     rest = np.append(np.zeros(len(x)), np.sqrt(max(sums.deviance - float(residuals @ residuals), 0)))
-    return QRFactor(np.vstack([np.column_stack([x, x @ coefficients + residuals]), rest]), shift, n)
+    triangle = np.vstack([np.column_stack([x, x @ coefficients + residuals]), rest])
+    return QRFactor(triangle, rows.shift, rows.totals.n)
 
 
 def without_aliased(penalties: Penalties, factor: QRFactor, limits: Vector) -> tuple[Penalties, Solution]:

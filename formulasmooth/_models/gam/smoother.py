@@ -4,8 +4,7 @@ from typing import cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector
-from formulasmooth._likelihood.irls import GlmProblem
+from formulasmooth._base.arrays import Points, Positions, Vector
 from formulasmooth._models.gam.basis import BasisPoints
 from formulasmooth._models.gam.fitting import Chosen
 from formulasmooth._numerics.qr import QRFactor, triangle_of
@@ -20,9 +19,18 @@ class Additive(BasisSmoother):
 
     variance_waits = True  # the standard errors are Bayesian, and come from the hat values
 
-    def __init__(self, problem: GlmProblem, weights: Vector, response: Vector, chosen: Chosen) -> None:
+    def __init__(
+        self,
+        points: Points,
+        weights: Vector,
+        response: Vector,
+        chosen: Chosen,
+        order: Positions | None,
+        limits: Vector,
+        total_weight: float,
+    ) -> None:
         factor, penalties, root = chosen.factor, chosen.penalties, chosen.fitted.root
-        super().__init__(problem.points, weights, response, factor, penalties.axes @ root, problem.order)
+        super().__init__(points, weights, response, factor, penalties.axes @ root, order)
         self.penalties, self.axis_root, self.estimates = penalties, root, chosen.coefficients
         self.axis_coefficients = chosen.fitted.coefficients
         self.sizes = np.exp(chosen.point.logs[: len(penalties.each)])
@@ -31,11 +39,13 @@ class Additive(BasisSmoother):
         lost = shrinkage @ shrinkage.T
         self.axis_edf = 1 - lost.diagonal()  # the diagonal of F
         self.axis_rank = 1 - column_norms(lost) ** 2  # and that of 2 F - F F
-        parametric = cast(BasisPoints, problem.points).parametric
+        parametric = cast(BasisPoints, points).parametric
         first = slice(parametric.shape[1])
         own = QRFactor(triangle_of(np.array(factor.x[:, first])), factor.shift[first], factor.n)
         # The ordinary terms alone, for the relations among them.
-        self.ordinary = LeastSquares(parametric, weights, response, own, solve(own, problem.limits[first]))
+        self.ordinary = LeastSquares(
+            parametric, weights, response, own, solve(own, limits[first]), None, total_weight
+        )
 
     def by_term(self, values: Vector, count: int) -> Vector:
         """The sum of a value for each axis, over each of this many smooth terms."""

@@ -6,32 +6,27 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, cast
 
-import numpy as np
-
-from formulasmooth._base.arrays import Vector
+from formulasmooth._base.arrays import Positions
 from formulasmooth._base.choices import FamilyName, LinkName
 from formulasmooth._base.errors import warn
 from formulasmooth._dask.likelihood import PartitionedLikelihood, closed, problem_on_partitions
 from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._dask.scoring import PartitionedProblem
 from formulasmooth._dask.source import call_on_partitions
-from formulasmooth._formula import ModelFrame
 from formulasmooth._likelihood.families import Family, family_named
-from formulasmooth._likelihood.irls import Estimate, GlmProblem, NotConverged
+from formulasmooth._likelihood.irls import NotConverged
+from formulasmooth._likelihood.problem import Estimate, GlmProblem
 from formulasmooth._likelihood.response import read_response
 from formulasmooth._likelihood.theta import alternate, maximise
-from formulasmooth._likelihood.working import working_smoother
 from formulasmooth._models.absorbed.generalised import absorbed_glm
 from formulasmooth._models.absorbed.large_factor_glm import glm_by_elimination
 from formulasmooth._models.glm.overdispersion import dispersion_sums
 from formulasmooth._models.glm.result import GlmFit, poisson_limit_notes, separation_note, theta_curvature
 from formulasmooth._state.call import Call
 from formulasmooth._state.coefficients import Coefficients
-from formulasmooth._state.generalised import GlmLikelihood
+from formulasmooth._state.generalised import GlmLikelihood, Maximised, problem_of
 from formulasmooth._state.projection import (
     MAXIMUM_LIKELIHOOD,
-    aliasing_limits,
-    sparse_order,
     warn_if_doubtful,
 )
 from formulasmooth._state.regression import RegressionState, basis_state
@@ -100,9 +95,9 @@ def glm(
         state = _on_partitions(call_on_partitions(glm, formula, data, weights, env, **options), chosen)
     else:
         call = Call.of(glm, formula, data, weights, env, **options)
-        frame, y, prior, trials = read_response(chosen, call.frame(response="any", absorbed=True))
-        fit = absorbed_glm if frame.design.absorbed else _ordinary_glm
-        state = fit(call, chosen, frame, y, prior, trials)
+        read = read_response(chosen, call.frame(response="any", absorbed=True))
+        fit = absorbed_glm if read[0].design.absorbed else _ordinary_glm
+        state = fit(InMemory(call, read[0]), problem_of(chosen, *read))
     if state.predictor.separated:
         warn(separation_note(state))
     for note in poisson_limit_notes(state):
@@ -110,40 +105,33 @@ def glm(
     return GlmFit(state)
 
 
-def _ordinary_glm(
-    call: Call, family: Family, frame: ModelFrame, y: Vector, prior: Vector, trials: Vector
-) -> RegressionState:
-    design, rows = frame.design, frame.rows
-    offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
-    limits, order = aliasing_limits(design), sparse_order(design, rows)
-    source = InMemory(call, frame)
-    problem = GlmProblem(family, rows, y, prior, offset, design.intercept, limits, order)
-    if eliminated := glm_by_elimination(source, problem, trials):
+def _ordinary_glm(source: InMemory, problem: GlmProblem) -> RegressionState:
+    if eliminated := glm_by_elimination(source, problem):
         return eliminated
-    return _state(_workings(source, GlmLikelihood(*maximise(problem), trials)))
+    return _state(_workings(source, GlmLikelihood(*maximise(problem)), problem.order))
 
 
 def _on_partitions(call: Call, family: Family) -> RegressionState:
-    problem, mean = problem_on_partitions(call, family, response="any")
+    problem = problem_on_partitions(call, family, response="any")
     likelihood = PartitionedLikelihood(*_from_sample(problem))
     workings = _workings(problem.source, likelihood)
-    return _state(closed(workings, likelihood.estimate.deviance, mean, dispersion_sums, theta_curvature))
+    return _state(closed(workings, likelihood.estimate.deviance, dispersion_sums, theta_curvature))
 
 
-def _from_sample(problem: PartitionedProblem) -> tuple[Any, Estimate]:
+def _from_sample(problem: PartitionedProblem) -> tuple[PartitionedProblem, Estimate]:
     """``maximise``. A theta that is to be estimated starts at the sample's, if that is finite."""
     if problem.family.estimates_theta:
         with suppress(NotConverged):
-            sampled: Any = maximise(problem.on(problem.source.sample))[0].family
+            sampled: Any = maximise(problem.sample())[0].family
             if math.isfinite(sampled.theta):
                 family, estimate = alternate(problem, sampled, None)
                 return replace(problem, family=family), estimate
     return maximise(problem)
 
 
-def _workings(source: RowSource, likelihood: GlmLikelihood) -> Workings:
+def _workings(source: RowSource, likelihood: Maximised[Any], order: Positions | None = None) -> Workings:
     warn_if_doubtful(source.design, likelihood.estimate.whole)
-    smoother = working_smoother(likelihood.problem, likelihood.estimate)
+    smoother = likelihood.problem.working_smoother(likelihood.estimate, order)
     return Workings(
         source=source,
         method=MAXIMUM_LIKELIHOOD,
@@ -154,6 +142,6 @@ def _workings(source: RowSource, likelihood: GlmLikelihood) -> Workings:
 
 
 def _state(workings: Workings) -> RegressionState:
-    likelihood = cast(GlmLikelihood, workings.likelihood)
+    likelihood = cast(Maximised[Any], workings.likelihood)
     coefficients = Coefficients(workings.source.design.column_names, likelihood.estimate.coefficients)
     return basis_state(workings, coefficients, **likelihood.given(workings.source.n))

@@ -9,8 +9,9 @@ from formulasmooth._base.arrays import Vector, dot
 from formulasmooth._base.errors import Error, is_number, one_of, refuse_unused, whole
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._likelihood.families import family_named
-from formulasmooth._likelihood.irls import Estimate, GlmProblem
+from formulasmooth._likelihood.problem import Estimate
 from formulasmooth._likelihood.response import read_response
+from formulasmooth._likelihood.rows import RowPass
 from formulasmooth._likelihood.scoring import Iterate
 from formulasmooth._models.lasso.path import ElasticNet, LassoRows, PathPoint
 from formulasmooth._models.lasso.result import LassoFit, lasso_plots, rows_of
@@ -20,11 +21,10 @@ from formulasmooth._numerics.qr import reduce
 from formulasmooth._numerics.rank import Solution
 from formulasmooth._smoothing.recall import recalled
 from formulasmooth._state.call import Call
-from formulasmooth._state.generalised import GlmLikelihood
+from formulasmooth._state.generalised import GlmLikelihood, problem_of
 from formulasmooth._state.likelihood import Likelihood
 from formulasmooth._state.method import Feature, Method
 from formulasmooth._state.normal import NormalErrors
-from formulasmooth._state.projection import aliasing_limits
 from formulasmooth._state.source import InMemory
 from formulasmooth._state.workings import Workings
 
@@ -159,8 +159,9 @@ def _at_solution(
     solution = Solution(every, factor, root, 1.0, every[:0])  # under a penalty, no column is aliased
     gradient = np.r_[[0.0] * first, (rows.weights * score) @ rows.x]
     total = dot(rows.weights, deviance)
-    last = Iterate(estimates, eta, weights, score / information, total, factor, solution, gradient)
-    estimate = Estimate(last, np.ones(source.n, dtype=bool), solution, np.empty((len(every), 0)), 0)
-    limits = aliasing_limits(source.design)
-    problem = GlmProblem(family, points, rows.y, rows.weights, rows.offset, net.intercept, limits)
-    return smoother, GlmLikelihood(problem, estimate, trials), edf
+    last = RowPass(
+        family, total, gradient, np.empty((0, 0)), weights.sum(), eta, weights, score / information
+    )
+    estimate = Estimate(Iterate(estimates, total, gradient, factor, solution, last), solution)
+    problem = problem_of(family, source.frame, rows.y, rows.weights, trials)
+    return smoother, GlmLikelihood(problem, estimate), edf

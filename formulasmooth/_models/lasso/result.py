@@ -32,7 +32,7 @@ def rows_of(source: InMemory, y: Vector, weights: Vector) -> LassoRows:
     """The rows as the numerics take them."""
     rows = source.frame.rows
     require_memory(COPIES * source.n * rows.shape[1], "The lasso", "Fit a sample of the rows.")
-    offset = np.zeros(source.n) if rows.offset is None else rows.offset
+    offset = rows.offset_or_zeros()
     return LassoRows(np.asfortranarray(rows[:][:, int(source.design.intercept) :]), y, weights, offset)
 
 

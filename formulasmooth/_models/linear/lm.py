@@ -62,10 +62,11 @@ def lm(formula: str, data: Any, *, weights: Any = None, env: Mapping[str, Any] |
 def _by_qr(source: RowSource, factor: QRFactor) -> RegressionState:
     """The fit from the triangular factor of all the columns."""
     design = source.design
+    solution = solve(factor, aliasing_limits(design))
     smoother = LeastSquares(
-        *source.smoother_rows(), factor, solve(factor, aliasing_limits(design)), row_order(source)
+        *source.smoother_rows(), factor, solution, row_order(source), source.totals.weight
     )
-    warn_if_doubtful(design, solution := smoother.solution)
+    warn_if_doubtful(design, solution)
     rank, rss = solution.rank, float(solution.rss[0])
     explained, df = float(np.square(solution.effects[int(design.intercept) :]).sum()), rank - design.intercept
     r_squared = criteria.ratio(explained, explained + rss) if df > 0 else 0.0

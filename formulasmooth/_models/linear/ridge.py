@@ -129,6 +129,9 @@ class RidgeOnPartitions(TunableRidge):
         super().__init__(*source.smoother_rows(), path)
         self.source, self.scored = source, dict[float, Score]()
 
+    def total_weight(self) -> float:
+        return self.source.totals.weight
+
     def count(self) -> int:
         return self.source.n
 

@@ -73,7 +73,7 @@ class TunableRidge(Tunable):
 
     def exact_below(self, y: Matrix) -> float:
         # With an intercept, the first row of the factor holds the mean and the others hold the variance.
-        squares, free = np.square(self.factor.y) / self.weights.sum(), int(self.ridge.intercept)
+        squares, free = np.square(self.factor.y) / self.total_weight(), int(self.ridge.intercept)
         return float(EXACT_OF_VARIANCE * squares[free:].sum() + EXACT_OF_MEAN * squares[:free].sum())
 
     def at(self, value: Any) -> BasisSmoother:
@@ -81,7 +81,8 @@ class TunableRidge(Tunable):
             raise Error(f"penalty must be a number of at least 0, 'auto', 'gcv' or 'loocv', not {value!r}.")
         data = self.points, self.weights, self.y, self.factor
         if value == 0:
-            return LeastSquares(*data, solve(self.factor, self.ridge.rank_limits), self.order)
+            solution = solve(self.factor, self.ridge.rank_limits)
+            return LeastSquares(*data, solution, self.order, self.total_weight())
         return BasisSmoother(*data, self.ridge.root(value), self.order)
 
     def limits(self) -> tuple[float, float]:

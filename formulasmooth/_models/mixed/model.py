@@ -13,9 +13,8 @@ from formulasmooth._base.cached import Deferred
 from formulasmooth._base.choices import LinkName
 from formulasmooth._base.errors import Error, listing, one_of
 from formulasmooth._likelihood.families import Family, family_named
-from formulasmooth._likelihood.irls import GlmProblem, NotConverged
+from formulasmooth._likelihood.irls import NotConverged
 from formulasmooth._likelihood.response import read_response
-from formulasmooth._likelihood.working import working_smoother
 from formulasmooth._models.mixed.approximation import maximised, read_quadrature
 from formulasmooth._models.mixed.basis import MixedBasis, require_estimable, require_mixed_outcomes
 from formulasmooth._models.mixed.fitting import VarianceSearch, coefficients_at, optimum_of
@@ -33,10 +32,11 @@ from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._numerics.rank import column_norms
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._state.call import Call
+from formulasmooth._state.generalised import problem_of
 from formulasmooth._state.likelihood import Likelihood
 from formulasmooth._state.method import Feature, Method, TermTest
 from formulasmooth._state.normal import NormalErrors
-from formulasmooth._state.projection import aliasing_limits, project, sparse_order, warn_if_doubtful
+from formulasmooth._state.projection import project, warn_if_doubtful
 from formulasmooth._state.regression import RegressionState, predictor_fields, state_of, statistics_of
 from formulasmooth._state.source import InMemory
 from formulasmooth._state.statistics import PERFECT
@@ -189,29 +189,29 @@ def glmer(
     require_estimable(design, len(rows), "glmer", has_residual=False)
     if chosen.is_proportion:
         require_mixed_outcomes(rows, y, prior)
-    offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
-    limits, order = aliasing_limits(design), sparse_order(design, rows)
-    problem = GlmProblem(chosen, rows, y, prior, offset, design.intercept, limits, order)
+    problem = problem_of(chosen, frame, y, prior, trials)
     estimate = problem.fit()
     warn_if_doubtful(design, estimate.whole)
-    if estimate.separated:
+    if estimate.separation:
         names = listing(np.array(design.column_names)[np.isinf(estimate.coefficients)])
         raise NotConverged(
             f"The fit cannot converge: the fixed effects separate the response, which leaves no finite "
             f"estimate for {names}. Drop or coarsen the term that separates, or make a factor with many "
             "small levels a random term."
         )
-    fixed = working_smoother(problem, estimate)
+    fixed = problem.working_smoother(estimate, problem.order)
     basis = MixedBasis.learn(rows, fixed.weights, fixed)
-    laplace = LaplaceDeviance(basis.layout, basis.columns(rows), chosen, y, prior, estimate.state.eta)
+    laplace = LaplaceDeviance(
+        basis.layout, basis.columns(rows), chosen, y, prior, problem.linear_predictor(estimate)
+    )
     criterion, optimum = maximised(laplace, basis, np.zeros(chosen.extra_parameters + estimate.rank), points)
 
     mode = optimum.solution
     final = mode.family
     if final.extra_parameters and final.mean(mode.eta).max() < POISSON_LIKE * final.theta:
         final = final.at(math.inf)
-    likelihood = GroupedGlmLikelihood(replace(problem, family=final), estimate, trials, mode.eta)
-    source, working = InMemory(call, frame), mode.eta - offset + mode.scores / mode.weights
+    likelihood = GroupedGlmLikelihood(replace(problem, family=final), estimate, mode.eta)
+    source, working = InMemory(call, frame), mode.eta - problem.offset + mode.scores / mode.weights
     misfit = mode.penalty - 2 * likelihood.log_likelihood(source, mode.deviance)
     search = VarianceSearch(criterion, optimum)
     return MixedFit(_state(source, likelihood, basis, search, fixed, mode.weights, working, misfit))

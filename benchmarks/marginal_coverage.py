@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 import formulasmooth as fs
 
@@ -45,6 +45,31 @@ def logistic(rng: np.random.Generator, n: int = 500) -> Draw:
     return draw
 
 
+def classes(method: str, rng: np.random.Generator, n: int = 300) -> Draw:
+    """The three probabilities of the treated at x = 0, their average slopes, and the contrasts."""
+    data = pd.DataFrame({"x": rng.normal(size=n), "treated": rng.integers(2, size=n)})
+
+    def probabilities(eta: np.ndarray) -> np.ndarray:
+        if method == "ordinal":
+            return np.diff(expit(np.array([-np.inf, -0.5, 1, np.inf]) - eta[:, None]))
+        return softmax(np.outer(eta, [0, 1, -0.5]), axis=1)
+
+    eta, cells = (0.8 * data["x"] + 0.7 * data["treated"]).to_numpy(), probabilities(np.array([0, 0.7]))
+    slopes = 0.8 * (probabilities(eta + 1e-6) - probabilities(eta - 1e-6)).mean(axis=0) / 2e-6
+    contrasts = np.array([-0.7]) if method == "ordinal" else cells[0] - cells[1]
+
+    def draw() -> np.ndarray:
+        y = rng.multinomial(1, probabilities(eta)).argmax(axis=1)
+        fit = fs.classify("y ~ x + treated", data.assign(y=y), method=method)  # type: ignore[arg-type]
+        return np.r_[
+            held(fs.means(fit, "treated", at={"x": 0, "treated": 1}), cells[1]),
+            held(fs.slopes(fit, "x"), slopes),
+            held(fs.contrasts(fit, "treated", at={"x": 0}), contrasts),
+        ]
+
+    return draw
+
+
 def curve(model: Callable[..., fs.Regression], rng: np.random.Generator, n: int = 100) -> Draw:
     x = rng.uniform(0, 3, n)
 
@@ -59,6 +84,8 @@ CASES: dict[str, Callable[[np.random.Generator], Draw]] = {
     "Tukey, equal groups": partial(tukey, [4] * 6),
     "Tukey, unequal groups": partial(tukey, [3, 5, 8, 12, 20]),
     "slopes, logistic": logistic,
+    "means, slopes and contrasts, ordinal": partial(classes, "ordinal"),
+    "means, slopes and contrasts, multinomial": partial(classes, "logistic"),
     "slope, loess": partial(curve, fs.loess),
     "slope, smoothing spline": partial(curve, partial(fs.smooth_spline, edf=6)),
 }

@@ -15,8 +15,10 @@ from formulasmooth._formula import DesignRows
 from formulasmooth._numerics.local_steps import STEP
 from formulasmooth._state.class_predictor import ClassPredictor, LinearClasses
 from formulasmooth._state.covariance import Sandwich, sandwich
+from formulasmooth._state.estimates import coefficients_of
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.marginal.sums import LinearForm, OnBasis, Reader, fitted_where_seen
+from formulasmooth._state.method import Feature
 
 LEAST_SCORE = -1e100  # stands for the logarithm of a prior of 0, which could not be averaged
 
@@ -28,6 +30,9 @@ class OnClasses(OnBasis):
         self.predictor = predictor = cast(ClassPredictor, state.predictor)
         self.classes: pd.Index = predictor.labels.index("class")
         self.shift, self.matrix, self.constants, root = self._linear(state)
+        if any(each is not None for each in (cov, cluster, lags)):
+            state.require(Feature.STANDARD_ERRORS)
+            coefficients_of(state)  # separation leaves none, and this says so
         chosen = sandwich(state, cov, cluster, lags) or Sandwich(root, "", np.inf)
         self.root, self.covariance_name, self.covariance_df = chosen
         LinearForm.__init__(self, state, len(self.shift))

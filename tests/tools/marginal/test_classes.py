@@ -117,6 +117,8 @@ def test_other_classifiers_have_estimates_without_errors(formula, options):
     assert_allclose(fs.contrasts(fit, "sex")["estimate"], cells.iloc[0] - cells.iloc[1])
     with pytest.raises(fs.Error, match="standard errors"):
         fs.means(fit, "sex", level=0.9)
+    with pytest.raises(fs.Error, match="maximum likelihood"):
+        fs.slopes(fit, cov="HC0")
 
 
 def test_what_has_no_meaning_is_refused():
@@ -149,6 +151,8 @@ def test_separation_leaves_probabilities_without_errors():
     assert table["std_error"].isna().all()
     with pytest.raises(fs.Error, match="no finite estimate"):
         fs.contrasts(fit, "species", exponentiate=True)
+    with pytest.raises(fs.Error, match="no finite estimate"):
+        fs.means(fit, "species", cov="HC0")
 
 
 def test_a_predictor_may_be_called_class():

@@ -26,7 +26,6 @@ class ClassWorkings:
     """A classifier on its own rows."""
 
     source: InMemory
-    codes: Positions  # the class of each row
     rule: Rule
 
     @property

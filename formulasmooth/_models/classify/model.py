@@ -112,8 +112,8 @@ def classify(
         if method == "ordinal":
             _require_order(frame, labels, call.table)
         rule, predictor = _global_rule(method, frame, labels, codes, options.get("prior"))
-        return ClassifierFit(_state(ClassWorkings(source, codes, rule), method_of(call), predictor))
-    listed, own_codes = frame, codes
+        return ClassifierFit(_state(ClassWorkings(source, rule), method_of(call), predictor))
+    listed = frame
     # Neighbourhoods and searches count rows, whatever their weights. A given bandwidth does neither.
     fixed_window = not isinstance(options.get("bandwidth", ""), str)
     if (row_of := None if fixed_window else listed_out(frame.weights)) is not None:
@@ -128,7 +128,7 @@ def classify(
     described = replace(described, local=True, form=OnScores, defaults=defaults, lacks=LACKS)
     tuning = replace(tuning_on(frame, tuned), measure="Brier score", share=labels.brier_share)
     predictor = LocalClasses(labels=labels, smoother=tuned.smoother, indicators=y)
-    state = _state(ClassWorkings(source, own_codes, rule), described, predictor, tuning)
+    state = _state(ClassWorkings(source, rule), described, predictor, tuning)
     _ = state.own_scores  # any warning about them belongs with fitting
     return ClassifierFit(state)
 

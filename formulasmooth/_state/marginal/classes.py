@@ -48,9 +48,6 @@ class OnClasses(OnBasis):
         # No column holds a sum's total weight, so the shift goes into the constants.
         return 0 * own.shift, own.estimates, own.constants - own.shift @ own.estimates, own.root
 
-    def df(self, rows: Matrix) -> Vector:
-        return np.full(len(rows), float(self.covariance_df))
-
     def value(self, rows: Matrix) -> Vector:
         return self.times(rows)
 

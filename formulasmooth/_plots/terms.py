@@ -32,7 +32,7 @@ from formulasmooth._plots.response import Response, along, band_of, trace
 from formulasmooth._plots.surfaces import SurfacePanel, draw_surface, surface_panels
 from formulasmooth._report.numbers import counted
 from formulasmooth._state.coefficients import BasisTerm
-from formulasmooth._state.covariance import robust_root
+from formulasmooth._state.covariance import robust_sandwich
 from formulasmooth._state.linear_predictor import is_unbounded
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import in_place
@@ -101,7 +101,7 @@ def _effect(state: RegressionState, own: Positions, band: Mapping[str, Any], new
     effect[unbounded] = np.nan
     if not band:
         return in_place(rows, effect)[None]
-    root = robust_root(state) if band["robust"] else state.linear.root
+    root = robust_sandwich(state).root if band["robust"] else state.linear.root
     combinations = np.zeros((len(basis), len(root)))
     combinations[:, own] = basis
     df = np.nan_to_num(

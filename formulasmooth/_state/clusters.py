@@ -86,7 +86,7 @@ def clustered(equations: Equations, cluster: Any, kind: str | None) -> tuple[Mat
 def _residual_df(equations: Equations, clusters: Sequence[Positions]) -> float:
     """The df in HC1's correction. As in fixest, an absorbed factor nested in the clusters is not counted."""
     if not (state := equations.state).design.absorbed:
-        return equations.df_residual
+        return equations.cluster_df_residual
     size = equations.root.shape[1] + 1
     for levels in map(state.frame.rows.codes, state.design.absorbed):
         if not any(is_nested(levels, codes) for codes in clusters):

@@ -36,7 +36,7 @@ def sandwich(state: FitState, cov: str | None, cluster: Any, lags: int | None) -
             f"cov=, cluster= and lags= need a model with coefficients, and {state.call.function.__name__} "
             "has none. Leave them out, or fit the curve with ns() in fs.lm, or with fs.gam."
         )
-    state.require(Feature.STANDARD_ERRORS, Feature.SANDWICH)
+    state.require(Feature.STANDARD_ERRORS)
     one_of("cov", cov, (None, *HC_TYPES, "HAC"))
     if lags is not None and cov != "HAC":
         raise Error(f'lags= goes with cov="HAC", not with cov={cov!r}.')
@@ -52,12 +52,12 @@ def sandwich(state: FitState, cov: str | None, cluster: Any, lags: int | None) -
     return Sandwich(equations.completed(meat), name, equations.df)
 
 
-def robust_root(state: FitState) -> Matrix:
-    """The root behind ``robust=True``."""
-    state.require(Feature.STANDARD_ERRORS, Feature.SANDWICH)
+def robust_sandwich(state: FitState) -> Sandwich:
+    """The covariance behind ``robust=True``."""
+    state.require(Feature.STANDARD_ERRORS)
     equations = _equations(state)
     meat = state.source.reduce(lambda part: equations.robust_scores(part).triangle(), stack).T
-    return equations.completed(meat)
+    return Sandwich(equations.completed(meat), "robust", equations.df)
 
 
 def _equations(state: Any) -> Equations:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix
+from formulasmooth._base.arrays import Mask, Matrix, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._numerics.rank import column_norms, unshift
 from formulasmooth._smoothing.covariance import Scores
@@ -33,6 +33,11 @@ class Equations(ABC):
     def df(self) -> float:
         """The degrees of freedom of tests, unless the rows are clustered."""
         return float(self.state.predictor.df)
+
+    @property
+    def cluster_df_residual(self) -> float:
+        """The residual degrees of freedom in the same correction for clusters."""
+        return self.df_residual
 
     def nested(self, within: Mask) -> Mask:
         """The random effects that count as errors, given for each way those that lie within one cluster."""
@@ -76,7 +81,7 @@ class SmootherEquations(Equations):
         self.edf = float(np.square(self.basis.factor.x @ self.basis.root).sum())
         self.df_residual = state.df_residual
 
-    def of_residuals(self, rows: FittedRows, residuals: Matrix) -> Scores:
+    def of_residuals(self, rows: FittedRows, residuals: Vector) -> Scores:
         """The scores that these rows have with these residuals."""
         return Scores.linear(self.state.workings.basis_on(rows), self.own_root, residuals)
 

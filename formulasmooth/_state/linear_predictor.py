@@ -1,6 +1,6 @@
 """A regression's linear predictor and its variance, at the fit's own rows or at new ones."""
 
-from typing import Any, Literal, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,18 +15,26 @@ from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.reliability import warn_if_exploding, warn_if_missing, warn_if_undetermined
 
 ALWAYS_WATCHED = 20_000  # with more rows, a lazy method checks only predictions outside the range of y
-# The variance behind standard errors: none, the model's own, that of a root of the coefficients' covariance,
-# or "robust" for a smoother's with each row's variance estimated from its own residual.
-Choice: TypeAlias = Literal["own", "robust"] | Matrix | None
 
 
-def at_own_rows(state: RegressionState, own: FittedRows, variance: Choice) -> tuple[Vector, Vector]:
+class Variance(NamedTuple):
+    """The variance behind standard errors. By default it is the model's own."""
+
+    root: Matrix | None = None  # of a sandwich covariance of the coefficients, which then gives it
+    robust: bool = False  # whether each row's variance is estimated from its own residual
+
+    @property
+    def is_own(self) -> bool:
+        return self.root is None and not self.robust
+
+
+def at_own_rows(state: RegressionState, own: FittedRows, variance: Variance | None) -> tuple[Vector, Vector]:
     """At the rows of one partition. With no ``variance`` chosen, the second vector is empty."""
     if variance is None:
         spread = np.empty(0)
-    elif isinstance(variance, np.ndarray) or (variance == "own" and not state.method.linear):
+    elif variance.root is not None or not (variance.robust or state.method.linear):
         spread = _variances(state, state.points(own.source.frame.rows), variance)
-    elif variance == "robust":
+    elif variance.robust:
         spread = own.smoother.variance(None, own.robust_variance(state.dispersion))
     else:
         unit = own.hat * own.smoother.row_variance if state.method.bayesian else own.sweep.variance
@@ -34,25 +42,25 @@ def at_own_rows(state: RegressionState, own: FittedRows, variance: Choice) -> tu
     return own.linear_predictor, _unless_infinite(own.linear_predictor, spread)
 
 
-def at_new_rows(state: RegressionState, rows: DesignRows, variance: Choice) -> tuple[Vector, Vector]:
+def at_new_rows(state: RegressionState, rows: DesignRows, variance: Variance | None) -> tuple[Vector, Vector]:
     """At complete new rows, with a warning of those at which it cannot be trusted."""
     at = state.points(rows)
     if state.method.local:
         eta, spread = _watched(state, rows, at, variance)
     else:
         predictor = state.linear
-        if isinstance(variance, str) and variance == "robust":
+        if variance and variance.robust and variance.root is None:
             eta = predictor.at(at)[0]
             spread = state.smoother.variance(at, state.rows.robust_variance(state.dispersion))
         else:
-            eta, spread = predictor.at(at, variance if isinstance(variance, np.ndarray) else bool(variance))
+            eta, spread = predictor.at(at, _root(state, variance) if variance else False)
         eta = predictor.in_the_limit(at, eta)
         warn_if_undetermined(predictor, rows, at, np.isfinite(eta))
     return eta if rows.offset is None else eta + rows.offset, _unless_infinite(eta, spread)
 
 
 def slope(
-    state: RegressionState, rule: SlopeRule, rows: DesignRows, own: bool, variance: Choice
+    state: RegressionState, rule: SlopeRule, rows: DesignRows, own: bool, variance: Variance | None
 ) -> tuple[Vector, Vector]:
     """The slope at these rows, and its variance."""
     if rule.values:
@@ -63,19 +71,20 @@ def slope(
     values, spread, _ = rule.smoother.sweep(state.y, None if own else rule.points(rows), row_variance)
     reason = f"the rows in reach share one value of the predictor, or {state.method.no_data}"
     warn_if_missing(rows, values, "The slope is NaN", reason)
-    return values, spread * state.dispersion if variance == "own" else spread
+    return values, spread * state.dispersion if variance and variance.is_own else spread
 
 
-def _root(state: RegressionState, variance: Choice) -> Matrix:
-    return variance if isinstance(variance, np.ndarray) else state.linear.root
+def _root(state: RegressionState, variance: Variance) -> Matrix:
+    return state.linear.root if variance.root is None else variance.root
 
 
-def _variances(state: RegressionState, at: Points, variance: Choice) -> Vector:
+def _variances(state: RegressionState, at: Points, variance: Variance) -> Vector:
     return linear_values(at, state.linear.shift, None, [_root(state, variance)])[1][0]
 
 
-def _row_variance(state: RegressionState, smoother: Smoother, variance: Choice) -> Vector:
-    return state.rows.robust_variance(state.dispersion) if variance == "robust" else smoother.row_variance
+def _row_variance(state: RegressionState, smoother: Smoother, variance: Variance | None) -> Vector:
+    robust = variance and variance.robust
+    return state.rows.robust_variance(state.dispersion) if robust else smoother.row_variance
 
 
 def _unless_infinite(eta: Vector, variance: Vector) -> Vector:
@@ -83,7 +92,9 @@ def _unless_infinite(eta: Vector, variance: Vector) -> Vector:
     return np.where(np.isinf(eta), np.nan, variance) if len(variance) else variance
 
 
-def _watched(state: RegressionState, rows: DesignRows, at: Any, variance: Choice) -> tuple[Vector, Vector]:
+def _watched(
+    state: RegressionState, rows: DesignRows, at: Any, variance: Variance | None
+) -> tuple[Vector, Vector]:
     """A local fit, with warnings where it has no data and where its weights explode."""
     smoother, method, y = state.smoother, state.method, state.y
     too_dear = method.lazy and state.n > ALWAYS_WATCHED
@@ -97,7 +108,7 @@ def _watched(state: RegressionState, rows: DesignRows, at: Any, variance: Choice
         elif len(wild := np.flatnonzero((fit < y.min()) | (fit > y.max()))):
             even = np.ones(state.n)
             warn_if_exploding(smoother, rows.index[wild], at[wild], smoother.variance(at[wild], even), even)
-    return fit, spread * state.dispersion if variance == "own" else spread
+    return fit, spread * state.dispersion if variance and variance.is_own else spread
 
 
 def is_unbounded(state: RegressionState, own: Positions | slice, basis: Matrix) -> Mask:
@@ -110,7 +121,9 @@ def is_unbounded(state: RegressionState, own: Positions | slice, basis: Matrix) 
     return np.isinf(state.linear.in_the_limit(points, np.zeros(len(basis))))
 
 
-def term_estimates(state: RegressionState, rows: DesignRows, variance: Choice) -> tuple[Matrix, Matrix]:
+def term_estimates(
+    state: RegressionState, rows: DesignRows, variance: Variance | None
+) -> tuple[Matrix, Matrix]:
     """Each term's part in the linear predictor, and its standard error, with a column per term."""
     assert state.coefficients
     points, estimates = state.points(rows), state.coefficients.basis_estimates

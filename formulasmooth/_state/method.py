@@ -17,7 +17,6 @@ class Feature(Enum):
     HAT_VALUES = "hat values, nor the influence and leave-one-out error that follow from them"
     PREDICTION_COVARIANCE = "covariance of its predictions"
     PREDICTION_INTERVAL = "prediction interval"
-    SANDWICH = "robust covariance"
     SELECTION = "criterion by which to choose its terms"
     SIGMA = "sigma"
     SIMULTANEOUS_INTERVAL = "simultaneous interval"
@@ -77,6 +76,7 @@ class Method:
     estimand: str = ""  # what a prediction estimates, if it is not the mean
     form: Callable[..., Any] | None = None  # the class of its ``LinearForm``, if it has one of its own
     equations: Callable[..., Any] | None = None  # from the state, its ``Equations``, if not a smoother's
+    predictions: Callable[..., Any] | None = None  # the class of its ``Predictions``, if it has its own
     curve: Callable[..., Any] | None = None  # what a plot calls in place of ``predict``, with the state first
     # Given the state, the kinds of plot that only this model has. Each takes the state, Axes and options.
     plots: Callable[[Any], Mapping[str, Callable[..., Any]]] | None = None

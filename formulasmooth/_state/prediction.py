@@ -1,7 +1,7 @@
 """A regression's predictions and intervals, as labelled tables."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -11,18 +11,20 @@ from scipy.special import stdtrit
 from formulasmooth._base.arrays import Matrix, Vector, require_memory
 from formulasmooth._base.errors import Error, one_of, proportion
 from formulasmooth._base.threads import blocks, run
-from formulasmooth._formula import Design, DesignRows, Table
+from formulasmooth._formula import DesignRows, Table
 from formulasmooth._likelihood.families import Family
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
 from formulasmooth._state import linear_predictor as estimates
-from formulasmooth._state.covariance import Sandwich, robust_root, sandwich
+from formulasmooth._state.covariance import Sandwich, robust_sandwich, sandwich
 from formulasmooth._state.intervals import (
     local_variance,
     new_weights,
     require_interval,
     simultaneous_multiple,
 )
+from formulasmooth._state.linear_predictor import Variance
 from formulasmooth._state.method import Feature
+from formulasmooth._state.predictor import SlopeRule
 from formulasmooth._state.random_columns import in_known_groups, with_new_levels
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.reliability import within_range
@@ -70,21 +72,18 @@ def predict(
     if type == "terms" and interval not in (None, "confidence"):
         raise Error(f'type="terms" takes interval="confidence" or none, not {interval!r}.')
     if interval == "prediction":
-        require_observable(state, derivative)
+        _require_observable(state, derivative)
     sloped = isinstance(derivative, str) or one_of("derivative", derivative, (0, 1))
     slope = state.predictor.slope_rule(state.design, derivative, type == "response") if sloped else None
-    variance: estimates.Choice = None if interval is None else "robust" if robust else "own"
     if interval == "simultaneous" or (interval == "prediction" and robust):
         state.source.collect()  # these need all the rows, and must refuse now and not in a worker
-    if (
-        robust
-        and state.coefficients
-        and (type == "terms" or Feature.PREDICTION_COVARIANCE not in state.method.lacks)
-    ):
-        variance = robust_root(state)
+    variance, df = (Variance(robust=robust), state.statistics.dispersion_df) if interval else (None, math.nan)
+    has_root = type == "terms" or Feature.PREDICTION_COVARIANCE not in state.method.lacks
+    if robust and state.coefficients and has_root:
+        root, _, df = robust_sandwich(state)
+        variance = Variance(root, robust)
     elif interval and state.coefficients and not state.source.in_memory:
         _ = state.linear.root  # each worker would otherwise compute it again
-    t_quantile = state.statistics.t_quantile(level) if interval else math.nan
     if not (cov is None and cluster is None and lags is None):
         if interval != "confidence" or robust:
             raise Error(
@@ -93,52 +92,10 @@ def predict(
             )
         if type != "terms":
             state.require(Feature.PREDICTION_COVARIANCE)
-        variance, _, df = cast(Sandwich, sandwich(state, cov, cluster, lags))
-        t_quantile = float(stdtrit(df, 0.5 + level / 2))
-
-    def table(data: Table | InMemory, weights: Any) -> pd.Series | pd.DataFrame:
-        own = isinstance(data, InMemory)
-        rows = _rows_of(state.design, data, random, new_levels)
-        index = (rows.index if own else rows.input_index).copy()
-
-        def placed(values: Matrix) -> Matrix:
-            return values if own else in_place(rows, values)
-
-        if type == "terms":
-            fit, se = estimates.term_estimates(state, rows, variance)
-            out = _term_table(state, placed(fit), placed(se), index, t_quantile)
-            out.attrs["constant"] = estimates.term_constant(state)
-            return out
-        if slope:
-            fit, spread = estimates.slope(state, slope, rows, own and random, variance)
-        elif isinstance(data, InMemory) and random:
-            fit, spread = estimates.at_own_rows(state, state.workings.on(data), variance)
-        else:
-            fit, spread = estimates.at_new_rows(state, rows, variance)
-        columns = {"fit": fit}
-        if interval is not None:
-            multiple, total = t_quantile, spread
-            if interval == "simultaneous":
-                multiple = max(
-                    multiple,
-                    simultaneous_multiple(state, slope, None if own else rows, level, robust, random),
-                )
-            elif interval == "prediction":
-                scatter, df = (
-                    local_variance(state, rows, fit) if robust else (state.dispersion, state.df_residual)
-                )
-                multiple = float(stdtrit(df, 0.5 + level / 2))
-                total = spread + scatter / new_weights(state, rows, data, weights)
-                if new_levels or not random:
-                    total += _variance_of_new_groups(state, rows)
-            half = multiple * np.sqrt(total)
-            columns |= {"se": np.sqrt(spread), "lower": fit - half, "upper": fit + half}
-        if type == "response" and not (slope or state.family.is_linear):
-            columns = on_response_scale(state.family, columns, rows.index)
-        if interval is None:
-            return pd.Series(placed(columns["fit"]), index=index, name="fit", copy=own)
-        return pd.DataFrame({name: placed(values) for name, values in columns.items()}, index=index)
-
+        root, _, df = cast(Sandwich, sandwich(state, cov, cluster, lags))
+        variance = Variance(root)
+    kind = state.method.predictions or Predictions
+    table = kind(state, type, interval, level, random, new_levels, slope, variance, df).table
     if new is None:
         return state.source.map(table, **{"new weights": weights})
     if weights is None and interval == "prediction" and isinstance(name := state.call.weights, str):
@@ -146,10 +103,80 @@ def predict(
     return state.source.map_new(table, new, weights)
 
 
-def _rows_of(design: Design, data: Table | InMemory, random: bool, new_levels: bool) -> DesignRows:
-    if isinstance(data, InMemory):
-        return data.frame.rows if random else replace(data.frame.rows, population=True)
-    return with_new_levels(design, data) if random and new_levels else design.evaluate(data, groups=random)
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """What ``predict`` was asked for, to be worked out on the fit's partitions or on new data."""
+
+    state: RegressionState
+    type: str
+    interval: str | None
+    level: float
+    random: bool
+    new_levels: bool
+    slope: SlopeRule | None
+    variance: Variance | None
+    df: float
+
+    def quantile(self, df: Any) -> Any:
+        return stdtrit(df, 0.5 + self.level / 2)
+
+    def rows(self, data: Table | InMemory) -> DesignRows:
+        """The complete rows."""
+        if isinstance(data, InMemory):
+            return data.frame.rows if self.random else replace(data.frame.rows, population=True)
+        if self.random and self.new_levels:
+            return with_new_levels(self.state.design, data)
+        return self.state.design.evaluate(data, groups=self.random)
+
+    def at(self, rows: DesignRows, data: Table | InMemory, weights: Any) -> dict[str, Vector]:
+        """The linear predictor or its slope at these rows of the data, with any error and limits."""
+        state, variance, own = self.state, self.variance, isinstance(data, InMemory)
+        if self.slope:
+            fit, spread = estimates.slope(state, self.slope, rows, own and self.random, variance)
+        elif isinstance(data, InMemory) and self.random:
+            fit, spread = estimates.at_own_rows(state, state.workings.on(data), variance)
+        else:
+            fit, spread = estimates.at_new_rows(state, rows, variance)
+        if variance is None:
+            return {"fit": fit}
+        multiple, total, robust = self.quantile(self.df), spread, variance.robust
+        if self.interval == "simultaneous":
+            new = None if own else rows
+            band = simultaneous_multiple(state, self.slope, new, self.level, robust, self.random)
+            multiple = max(multiple, band)
+        elif self.interval == "prediction":
+            scatter, df = (
+                local_variance(state, rows, fit) if robust else (state.dispersion, state.df_residual)
+            )
+            multiple, total = self.quantile(df), spread + scatter / new_weights(state, rows, data, weights)
+            if self.new_levels or not self.random:
+                total += _variance_of_new_groups(state, rows)
+        return with_limits(fit, spread, multiple * np.sqrt(total))
+
+    def table(self, data: Table | InMemory, weights: Any) -> pd.Series | pd.DataFrame:
+        """The result, with a row for each of the data's."""
+        state, rows, own = self.state, self.rows(data), isinstance(data, InMemory)
+        index = (rows.index if own else rows.input_index).copy()
+
+        def placed(values: Matrix) -> Matrix:
+            return values if own else in_place(rows, values)
+
+        if self.type == "terms":
+            fit, se = estimates.term_estimates(state, rows, self.variance)
+            out = _term_table(state, placed(fit), placed(se), index, self.quantile(self.df))
+            out.attrs["constant"] = estimates.term_constant(state)
+            return out
+        columns = self.at(rows, data, weights)
+        if self.type == "response" and not (self.slope or state.family.is_linear):
+            columns = on_response_scale(state.family, columns, rows.index)
+        if self.interval is None:
+            return pd.Series(placed(columns["fit"]), index=index, name="fit", copy=own)
+        return pd.DataFrame({name: placed(values) for name, values in columns.items()}, index=index)
+
+
+def with_limits(fit: Vector, variance: Vector, half: Vector) -> dict[str, Vector]:
+    """The columns of a prediction with an interval."""
+    return {"fit": fit, "se": np.sqrt(variance), "lower": fit - half, "upper": fit + half}
 
 
 def _variance_of_new_groups(state: RegressionState, rows: DesignRows) -> Vector:
@@ -169,7 +196,7 @@ def _require_terms(state: RegressionState, derivative: int | str) -> None:
     _ = state.statistics.term_centres  # they take a pass, which must not be left to the workers
 
 
-def require_observable(state: RegressionState, derivative: int | str) -> None:
+def _require_observable(state: RegressionState, derivative: int | str) -> None:
     if derivative:
         raise Error('A slope is never observed, so it has no prediction interval. Use interval="confidence".')
     if not state.family.is_linear:

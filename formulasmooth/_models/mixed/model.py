@@ -17,11 +17,12 @@ from formulasmooth._likelihood.irls import NotConverged
 from formulasmooth._likelihood.response import read_response
 from formulasmooth._models.mixed.approximation import maximised, read_quadrature
 from formulasmooth._models.mixed.basis import MixedBasis, require_estimable, require_mixed_outcomes
+from formulasmooth._models.mixed.equations import GlsEquations, MarginalEquations
 from formulasmooth._models.mixed.fitting import VarianceSearch, coefficients_at, optimum_of
 from formulasmooth._models.mixed.footing import by_maximum_likelihood, by_one_approximation
 from formulasmooth._models.mixed.laplace import LaplaceDeviance
 from formulasmooth._models.mixed.likelihood import GroupedGlmLikelihood
-from formulasmooth._models.mixed.prediction import group_means, population_curve
+from formulasmooth._models.mixed.prediction import GroupPredictions, group_means
 from formulasmooth._models.mixed.predictor import MixedPredictor
 from formulasmooth._models.mixed.profiled import ProfiledDeviance
 from formulasmooth._models.mixed.result import MixedFit
@@ -36,6 +37,7 @@ from formulasmooth._state.generalised import problem_of
 from formulasmooth._state.likelihood import Likelihood
 from formulasmooth._state.method import Feature, Method, TermTest
 from formulasmooth._state.normal import NormalErrors
+from formulasmooth._state.prediction import predict
 from formulasmooth._state.projection import project, warn_if_doubtful
 from formulasmooth._state.regression import RegressionState, predictor_fields, state_of, statistics_of
 from formulasmooth._state.source import InMemory
@@ -45,8 +47,8 @@ from formulasmooth._state.workings import Workings
 FAMILIES = ("binomial", "poisson", "negative_binomial")
 POISSON_LIKE = 1e-6  # if theta adds less than this share to every row's variance, it is infinite
 LACKS = {
-    Feature.SANDWICH: "Its random terms already model the dependence among the rows, so leave out "
-    "cov=, cluster= and robust=. For clustered errors, use fs.lm or fs.glm.",
+    Feature.SIMULTANEOUS_INTERVAL: "Its errors rest on estimated variances, with other degrees of freedom at "
+    'each row. Use "confidence", or fs.gam with s(g, bs="re").',
     Feature.SINGLE_CURVE: 'Each group has its own. See them with plot("groups"), and use fs.cross_validate.',
 }
 
@@ -64,11 +66,15 @@ LINEAR = Method(
     bayesian=True,
     test=TermTest.LIKELIHOOD_RATIO,
     footing=by_maximum_likelihood,
-    curve=population_curve,
+    equations=GlsEquations,
+    predictions=GroupPredictions,
+    curve=partial(predict, random=False),
     plots=_plots,
     lacks=LACKS,
 )
-GENERALISED = replace(LINEAR, additive_errors=False, footing=by_one_approximation)
+GENERALISED = replace(
+    LINEAR, additive_errors=False, footing=by_one_approximation, equations=MarginalEquations
+)
 
 
 def lmer(

@@ -1,93 +1,68 @@
 """A mixed model's predictions, for known groups, new groups and the population."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy.special import stdtrit
 
 from formulasmooth._base.arrays import Mask, Vector
-from formulasmooth._base.errors import Error, listing, one_of, proportion
+from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._formula.groups import RandomTerm
 from formulasmooth._formula.observe import observe
 from formulasmooth._models.mixed.predictor import predictor_of
 from formulasmooth._models.mixed.uncertainty import Variances
 from formulasmooth._numerics.group_columns import BlockColumns, split
-from formulasmooth._state import prediction
-from formulasmooth._state.intervals import new_weights, require_interval
-from formulasmooth._state.method import Feature
-from formulasmooth._state.prediction import on_response_scale, require_observable
+from formulasmooth._state.intervals import new_weights
+from formulasmooth._state.prediction import Predictions, with_limits
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.reliability import warn_if_undetermined
-from formulasmooth._state.source import in_place
+from formulasmooth._state.source import InMemory, in_place
 
 
-def predict(
-    state: RegressionState,
-    new: Any = None,
-    *,
-    random: bool = True,
-    new_levels: bool = False,
-    type: str = "response",
-    interval: str | None = None,
-    level: float = 0.95,
-    weights: Any = None,
-) -> Any:
-    """``MixedFit.predict``, which documents the arguments."""
-    one_of("random", random, (True, False))
-    one_of("new_levels", new_levels, (False, True))
-    require_interval(interval, level, weights=weights)
-    if one_of("type", type, ("response", "link", "terms")) == "terms":
-        if interval is not None:
+@dataclass(frozen=True, eq=False)
+class GroupPredictions(Predictions):
+    """They allow for the error in the fixed and the random effects together."""
+
+    def __post_init__(self) -> None:
+        if self.interval and self.type == "terms":
             raise Error('The terms of a mixed model have no interval. Use fs.means or fit.plot("terms").')
-        return prediction.predict(state, new, type="terms", random=random and not new_levels)
-    one_of("interval", interval, (None, "confidence", "prediction"))
-    proportion("level", level)
-    observed = interval == "prediction"
-    if observed:
-        require_observable(state, 0)
-    data = state.source.collect() if new is None else Table.of(new)
-    rows = (
-        _rows_of(state, data, random, new_levels, observed) if isinstance(data, Table) else state.frame.rows
-    )
-    if random:
-        if not new_levels:
-            require_seen(state, rows)
-        at, unseen = (
-            predictor_of(state).basis.columns(rows),
-            [codes < 0 for codes in predictor_of(state).basis.level_codes(rows)],
-        )
-    else:
-        at = BlockColumns((), predictor_of(state).basis.fixed.of(rows))
-        unseen = [np.ones(len(rows), dtype=bool)] * len(predictor_of(state).basis.layout.shapes)
-    estimates = predictor_of(state).effects
-    fit = at.times(estimates[len(estimates) - at.shape[1] :])
-    warn_if_undetermined(state.predictor, rows, rows, np.isfinite(fit))
-    columns = {"fit": fit if rows.offset is None else fit + rows.offset}
-    if interval:
-        scatter = None
-        if observed:
-            if weights is None and isinstance(data, Table) and isinstance(name := state.call.weights, str):
-                weights = name if name in data else None
-            scatter = 1 / new_weights(state, rows, data, weights)
+        if self.sandwiched and (self.random or self.interval == "prediction"):
+            raise Error(
+                "A mixed model's sandwich covariance is that of its fixed effects, and says nothing of the "
+                'error in a group\'s own effect. Use it with random=False and interval="confidence".'
+            )
+
+    @property
+    def sandwiched(self) -> bool:
+        return self.variance is not None and self.variance.root is not None
+
+    def rows(self, data: Table | InMemory) -> DesignRows:
+        if isinstance(data, InMemory):
+            return data.frame.rows
+        return _rows_of(self.state, data, self.random, self.new_levels, self.interval == "prediction")
+
+    def at(self, rows: DesignRows, data: Table | InMemory, weights: Any) -> dict[str, Vector]:
+        if self.sandwiched:
+            return super().at(rows, data, weights)
+        state, predictor = self.state, predictor_of(self.state)
+        if self.random:
+            if not self.new_levels:
+                require_seen(state, rows)
+            at = predictor.basis.columns(rows)
+            unseen = [codes < 0 for codes in predictor.basis.level_codes(rows)]
+        else:
+            at = BlockColumns((), predictor.basis.fixed.of(rows))
+            unseen = [np.ones(len(rows), dtype=bool)] * len(predictor.basis.layout.shapes)
+        fit = at.times(predictor.effects[len(predictor.effects) - at.shape[1] :])
+        warn_if_undetermined(predictor, rows, rows, np.isfinite(fit))
+        fit = fit if rows.offset is None else fit + rows.offset
+        if not self.interval:
+            return {"fit": fit}
+        scatter = 1 / new_weights(state, rows, data, weights) if self.interval == "prediction" else None
         own, total, df = _variances(state, rows, at, unseen, scatter)
-        half = stdtrit(df, 0.5 + level / 2) * np.sqrt(total)
-        columns |= {"se": np.sqrt(own), "lower": columns["fit"] - half, "upper": columns["fit"] + half}
-    if type == "response" and not state.family.is_linear:
-        columns = on_response_scale(state.family, columns, rows.index)
-    if new is not None:
-        columns = {name: in_place(rows, values) for name, values in columns.items()}
-    table = pd.DataFrame(columns, index=(rows.index if new is None else rows.input_index).copy())
-    return table if interval else table["fit"]
-
-
-def population_curve(state: RegressionState, new: Any, robust: bool = False, **band: Any) -> Any:
-    """What a plot of the fit draws."""
-    if robust:
-        state.require(Feature.SANDWICH)
-    return predict(state, new, random=False, **band)
+        return with_limits(fit, own, self.quantile(df) * np.sqrt(total))
 
 
 def _rows_of(
@@ -165,12 +140,9 @@ def _variances(
 
 def group_means(state: RegressionState, new: Any, term: RandomTerm) -> Vector:
     """The means at new rows, with the effects of one grouping factor and of those it is nested in."""
-    basis, own_rows = predictor_of(state).basis, state.frame.rows
-    rows, estimates, codes = (
-        state.design.evaluate(new),
-        predictor_of(state).effects.copy(),
-        own_rows.codes(term),
-    )
+    basis, estimates = predictor_of(state).basis, predictor_of(state).effects.copy()
+    rows, own_rows = state.design.evaluate(new), state.frame.rows
+    codes = own_rows.codes(term)
     firsts = np.unique(codes, return_index=True)[1]
     for levels, effects in zip(
         basis.level_codes(own_rows), split(estimates, basis.layout.shapes)[0], strict=True

@@ -202,11 +202,8 @@ def _loaded(group: GroupColumns, root: Matrix) -> GroupColumns:
 
 def log_ratios(criterion: LaplaceDeviance, point: Candidate) -> Vector:
     """The logarithm of each group's likelihood by the criterion's rule, less that of Laplace's."""
-    (group,), (root,), mode = (
-        criterion.columns.groups,
-        criterion.layout.scales(point.components),
-        point.solution,
-    )
+    (group,), (root,) = criterion.columns.groups, criterion.layout.scales(point.components)
+    mode = point.solution
     modes = cast(Matrix, np.linalg.solve(root, split(mode.coefficients, criterion.layout.shapes)[0][0].T).T)
     own = Integrands(mode.family, criterion.y, criterion.weights, mode.eta, _loaded(group, root), modes)
     with np.errstate(all="ignore"):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Literal, TypedDict, Unpack, overload
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,21 +22,15 @@ from formulasmooth._state.estimates import Estimates
 from formulasmooth._state.prediction import smoother_matrix
 
 
-class MixedPredictOptions(TypedDict, total=False):
-    """The arguments of ``predict`` that do not affect the type of its result."""
-
-    random: bool
-    new_levels: bool
-    level: float
-    weights: Any
-
-
 class MixedFit(BasisFit):
     """A linear or generalised linear mixed model.
 
     ``coef``, ``tidy``, ``confint`` and ``vcov`` are those of the fixed effects. ``fitted``, ``hatvalues`` and
     ``edf`` include the random effects, and take the variances as known. ``aic``, ``bic`` and ``df_residual``
     count the fixed effects and the variance parameters, as lme4 does.
+
+    The intervals of ``predict`` allow for the error in the fixed and the random effects together, and
+    ``lmer`` takes t on Satterthwaite's df for each row. A sandwich covariance is of the fixed effects alone.
     """
 
     _glance_names = (*GLANCE, "log_likelihood")
@@ -103,81 +97,6 @@ class MixedFit(BasisFit):
             group: printed(modes if sd is None else pd.concat([modes, sd.add_suffix(" se")], axis=1))
             for group, (modes, sd) in effects.items()
         }
-
-    @overload  # type: ignore[override]
-    def predict(
-        self,
-        new: Any = None,
-        *,
-        type: Literal["response", "link"] = ...,
-        interval: None = None,
-        **options: Unpack[MixedPredictOptions],
-    ) -> pd.Series: ...
-    @overload
-    def predict(
-        self,
-        new: Any = None,
-        *,
-        type: Literal["response", "link"] = ...,
-        interval: Literal["confidence", "prediction"],
-        **options: Unpack[MixedPredictOptions],
-    ) -> pd.DataFrame: ...
-    @overload
-    def predict(
-        self,
-        new: Any = None,
-        *,
-        type: Literal["terms"],
-        interval: Literal["confidence", "prediction"] | None = None,
-        **options: Unpack[MixedPredictOptions],
-    ) -> pd.DataFrame: ...
-    def predict(
-        self,
-        new: Any = None,
-        *,
-        random: bool = True,
-        new_levels: bool = False,
-        type: Literal["response", "link", "terms"] = "response",
-        interval: Literal["confidence", "prediction"] | None = None,
-        level: float = 0.95,
-        weights: Any = None,
-    ) -> pd.Series | pd.DataFrame:
-        """The fit at new rows, for their groups or for the population. R: ``predict``.
-
-        Parameters
-        ----------
-        new : DataFrame, optional
-            The predictors. By default, the rows of the fit.
-        random : bool
-            Whether to include the random effects. Without them the groups' columns are not needed.
-            R: ``re.form=NA``.
-        new_levels : bool
-            Give a level that the fit did not have, or a missing one, a random effect of zero. Otherwise the
-            first is an error, and the second gives NaN.
-        type : {"response", "link", "terms"}
-            The mean; the linear predictor; or the centred fixed terms, as for an ``lm``.
-        interval : {None, "confidence", "prediction"}
-            For the value predicted, or, with ``lmer``, for a new observation. Both allow for the error in the
-            fixed and the random effects together. An observation of a new group, or of the population, also
-            varies as the groups do. ``lmer`` uses t on Satterthwaite's df for each row.
-        level : float
-            The interval's coverage.
-        weights : str, Series, array or number, optional
-            The new rows' precision weights, for a prediction interval.
-
-        Returns
-        -------
-        Series or DataFrame
-            With an interval, the columns are ``fit``, ``se`` (of the fit), ``lower`` and ``upper``.
-
-        Examples
-        --------
-        >>> fit = fs.lmer("weight ~ Time + (Time | Chick)", fs.datasets.load("chickweight"))
-        >>> fit.predict({"Time": [10, 10], "Chick": [1, 99]}, new_levels=True).round(1).tolist()
-        [106.5, 113.7]
-        """
-        how: dict[str, Any] = {"type": type, "interval": interval, "level": level, "weights": weights}
-        return prediction.predict(self._state, new, random=random, new_levels=new_levels, **how)
 
     def smoother_matrix(self, at: Any = None) -> pd.DataFrame:
         """Rows of S, with the random effects: the weight that each fitted value gives to each response."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.arrays import Mask, Matrix, Vector
 from formulasmooth._models.mixed.components import PrincipalAxes, lower_triangle
 from formulasmooth._models.mixed.descent import Candidate, MixedCriterion, differences
 
@@ -29,6 +29,7 @@ class Curvature:
     variance_root: Matrix  # of the covariance of those coordinates
     fixed_root: Matrix  # of the covariance of the fixed effects, where they are coordinates too
     identified: bool
+    free: Mask  # which variance coordinates are free
 
     @classmethod
     def of(cls, criterion: MixedCriterion, optimum: Candidate) -> "Curvature":
@@ -53,7 +54,8 @@ class Curvature:
         root = vectors[:, curved] / np.sqrt(values[curved]) / scale[:, None]
         last = slice(len(optimum.extras) - optimum.fixed, None)
         both = conditional @ np.hstack([np.eye(optimum.fixed), across @ root])
-        return cls(sides, optimum.difference, root, optimum.directions[last, last] @ both, bool(curved.all()))
+        fixed_root = optimum.directions[last, last] @ both
+        return cls(sides, optimum.difference, root, fixed_root, bool(curved.all()), free)
 
 
 class Variances(NamedTuple):

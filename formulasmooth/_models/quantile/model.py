@@ -55,17 +55,16 @@ class QuantileFit(BasisFit):
         self, *, cov: CovarianceName | None = None, cluster: Any = None, lags: int | None = None
     ) -> Summary:
         """The residuals, the coefficients and their tests. R: ``summary(fit, se="nid")``."""
-        state = self._state
-        table = self._coefficient_table(estimates_of(state, cov, cluster, lags))
+        state, chosen = self._state, estimates_of(self._state, cov, cluster, lags)
         facts = [
             ("Quantile", f"{self.tau:g}"),
             ("Check loss", f"{number(self.check_loss)} on {degrees(self.df_residual)} degrees of freedom"),
-            ("Standard errors", "from each row's own density (nid)"),
+            *([] if chosen.name else [("Standard errors", "from each row's own density (nid)")]),
             ("Pseudo R-squared", general(self.r_squared)),
         ]
         residuals = quartile_table("Residuals:", quartiles(state.rows.residuals))
         dropped = [Text(lines)] if (lines := self._dropped_lines()) else []
-        return self._summary(residuals, table, Facts(facts), *dropped)
+        return self._summary(residuals, self._coefficient_table(chosen), Facts(facts), *dropped)
 
     def _notes(self) -> list[str]:
         notes = [*super()._notes(), *[TIED] * self._state.statistics["tied"]]

@@ -9,19 +9,21 @@ from typing import Any, ClassVar, cast
 import numpy as np
 from scipy.special import ndtri
 
-from formulasmooth._base.arrays import Matrix, Points, Vector, dot
+from formulasmooth._base.arrays import Mask, Matrix, Vector, dot
 from formulasmooth._base.cached import Deferred, cached
-from formulasmooth._base.errors import warn
+from formulasmooth._base.errors import Error, warn
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._likelihood.families import GAUSSIAN
 from formulasmooth._models.quantile.simplex import QuantileProblem, check_loss
 from formulasmooth._models.solved import orthonormal, reported
 from formulasmooth._smoothing.basis import linear_values
+from formulasmooth._smoothing.covariance import Scores
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._smoothing.recall import recalled
 from formulasmooth._smoothing.reweighting import typical_deviation
 from formulasmooth._state.call import Call
+from formulasmooth._state.equations import Equations
 from formulasmooth._state.likelihood import FittedRows, Likelihood
 from formulasmooth._state.method import Feature, Loss, Method, TermTest
 from formulasmooth._state.normal import ResidualRows
@@ -38,11 +40,12 @@ LACKS = {
     Feature.SIGMA: "It assumes nothing of the spread. The gap between the fits of two quantiles "
     "measures that.",
     Feature.SMOOTHER_MATRIX: f"{THROUGH} as above it or below it.",
-    Feature.SANDWICH: "Its own errors already allow for unequal variances. For clusters, use fs.bootstrap.",
     Feature.PREDICTION_INTERVAL: "Fit the two quantiles that bound one, such as tau=0.025 and tau=0.975.",
     Feature.SIMULTANEOUS_INTERVAL: 'It needs a fit that is linear in the response. Use "confidence".',
 }
 NO_GAP = 1e-9  # of the response's spread: two quantiles that are closer than this at a row coincide there
+NORMAL_IQR = 1.34  # in standard deviations
+ROUNDING = 1e-13  # of the largest response: a residual below this is zero
 SINGULAR = 1e-12  # the least ratio of the eigenvalues of a matrix that can be inverted
 
 
@@ -60,11 +63,13 @@ class CheckLoss(Loss):
 class QuantileRows(ResidualRows):
     """Fitted values and residuals, from the coefficients."""
 
-    predictor: Callable[[Points], Vector]
+    def __init__(self, errors: "QuantileErrors", *parts: Any) -> None:
+        super().__init__(*parts)
+        self.errors = errors
 
     @cached
     def smooth(self) -> Vector:
-        return self.predictor(self.source.frame.rows)
+        return linear_values(self.source.frame.rows, self.errors.plain.factor.shift, self.errors.estimates)[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,9 +84,7 @@ class QuantileErrors(Likelihood):
     def fitted_rows(
         self, source: InMemory, smoother: Smoother | None, y: Vector, method: Method
     ) -> FittedRows:
-        rows = QuantileRows(source, None, y, method)
-        rows.predictor = lambda points: linear_values(points, self.plain.factor.shift, self.estimates)[0]
-        return rows
+        return QuantileRows(self, source, None, y, method)
 
     def null_deviance(self, source: RowSource) -> float:
         return source.total_squares
@@ -90,6 +93,35 @@ class QuantileErrors(Likelihood):
         """That of the asymmetric Laplace distribution, given the total check loss. R: ``logLik.rq``."""
         each = math.log(self.tau * (1 - self.tau) * source.n / deviance) - 1 if deviance else math.inf
         return source.n * each + source.totals.log_weight
+
+
+class QuantileEquations(Equations):
+    """The sandwich of Parente and Santos Silva (2016), which holds even if the quantile is not linear.
+
+    The density in its bread is Powell's: from the share of the rows whose residuals are near zero.
+    """
+
+    def __init__(self, state: RegressionState) -> None:
+        errors, residuals = cast(QuantileErrors, state.workings.likelihood), state.rows.residuals
+        tau, x, sizes = errors.tau, problem_of(errors.plain).x, np.abs(residuals)
+        zero = np.partition(sizes, x.shape[1] - 1)[x.shape[1] - 1] + ROUNDING * np.abs(state.y).max()
+        spread = min(residuals.std(ddof=1), np.ptp(np.quantile(residuals, [0.25, 0.75])) / NORMAL_IQR)
+        width = _bandwidth(tau, state.n)
+        if (reach := spread * (ndtri(tau + width) - ndtri(tau - width))) <= zero:
+            raise Error(
+                "A sandwich needs the density of the errors, and there is none, as the fit passes through "
+                "half of the rows or more. Use fs.bootstrap, which takes cluster=."
+            )
+        density = (sizes <= reach) / (2 * reach * errors.plain.weights)  # each x has its weight already
+        root = np.linalg.inv(np.linalg.cholesky((x.T * density) @ x)).T
+        # The loss has no slope at a row that the fit passes through, which takes what makes the total zero.
+        signs, on = tau - (residuals < 0), sizes <= zero
+        signs[on] = np.linalg.lstsq(x[on].T, -signs[~on] @ x[~on])[0]
+        self._scores = Scores.held(x @ root * signs[:, None])
+        super().__init__(state, errors.plain.root @ root)
+
+    def scores(self, part: InMemory, nested: Mask | None = None) -> Scores:
+        return self._scores
 
 
 def problem_of(plain: LeastSquares) -> QuantileProblem:
@@ -108,6 +140,7 @@ def method_of(call: Call) -> Method:
         test=TermTest.WALD,
         loss=CheckLoss(tau),
         estimand=f"{tau:g} quantile",
+        equations=QuantileEquations,
         plots=_plots,
         lacks=LACKS,
     )

@@ -140,7 +140,6 @@ def test_a_dense_block_beyond_memory_is_refused():
         (lambda: fs.glmer("count ~ (1 | g)", DATA, "poisson", link="sqrt"), "choose from 'log'"),
         (lambda: FIT.predict(DATA.assign(g=99)), "new_levels=True"),
         (lambda: FIT.smoother_matrix(DATA.assign(g=99)), "did not have"),
-        (lambda: FIT.tidy(cluster="g"), "no robust covariance"),
         (lambda: FIT.plot("groups", group="h"), "Choose from 'g'"),
         (lambda: fs.bootstrap(FIT, method="rows"), "parametric"),
         (lambda: fs.explore(FIT), "no single curve"),

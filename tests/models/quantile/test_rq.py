@@ -130,7 +130,6 @@ def test_the_plots_draw_each_quantile():
         (lambda fit: fit.smoother_matrix(), "no smoother matrix"),
         (lambda fit: fit.plot("weights"), "no smoother matrix"),
         (lambda fit: fit.predict(interval="prediction"), "no prediction interval.*two quantiles"),
-        (lambda fit: fit.summary(cluster="Month"), "no robust covariance"),
         (lambda fit: fs.anova(fit, fit.update(tau=0.31)), "differ in what they estimate"),
         (lambda fit: fit.plot("quantiles", tau=[]), "tau is empty"),
         (lambda fit: fit.plot("coefficients", terms="z"), "terms='z' must name"),

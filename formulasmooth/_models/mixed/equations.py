@@ -1,0 +1,103 @@
+"""The scores of a mixed model's fixed effects, for its sandwich covariances."""
+
+from typing import cast
+
+import numpy as np
+
+from formulasmooth._base.arrays import Mask, Vector
+from formulasmooth._base.errors import Error
+from formulasmooth._base.remedies import Undefined
+from formulasmooth._base.threads import progress
+from formulasmooth._models.mixed.descent import Candidate, blas_threads
+from formulasmooth._models.mixed.fitting import VarianceSearch
+from formulasmooth._models.mixed.laplace import LaplaceDeviance
+from formulasmooth._models.mixed.predictor import predictor_of
+from formulasmooth._models.mixed.quadrature import log_ratios, with_points
+from formulasmooth._models.mixed.smoothers import PopulationSmoother
+from formulasmooth._numerics.group_columns import split
+from formulasmooth._numerics.nested import penalised_products
+from formulasmooth._smoothing.covariance import Scores
+from formulasmooth._state.equations import Equations, SmootherEquations
+from formulasmooth._state.likelihood import FittedRows
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.source import InMemory
+
+STEP = 0.005  # in standard errors; a central difference errs by its square, and by the modes' error over it
+
+
+class GlsEquations(SmootherEquations):
+    """Generalised least squares at the estimated variances (Liang and Zeger 1986, theorem 2)."""
+
+    def __init__(self, state: RegressionState) -> None:
+        super().__init__(state)
+        self.edf, self.df_residual = state.edf, state.n - state.edf  # conditional residuals lose so many
+
+    @property
+    def cluster_df_residual(self) -> float:
+        return float(self.state.n - self.root.shape[1])
+
+    @property
+    def df(self) -> float:
+        """The variance of the random effects is the model's, so these are the fewest of Satterthwaite's."""
+        each = self.state.linear.combination_df(np.eye(len(self.root)))
+        return float(np.fmin.reduce(each, initial=self.state.df_residual))
+
+    def of_residuals(self, rows: FittedRows, residuals: Vector) -> Scores:
+        weights = cast(PopulationSmoother, self.basis).row_weights
+        return Scores.held((weights * residuals).T @ predictor_of(self.state).variances.fixed_triangle)
+
+
+class MarginalEquations(Equations):
+    """The likelihood of a generalised model, which is a product over clusters that hold whole groups.
+
+    Its scores are derivatives in directions along which the variances move with the fixed effects, so the
+    sandwich is the fixed effects' block of that of all the parameters. Any theta is held, as for a ``glm``.
+    """
+
+    def __init__(self, state: RegressionState) -> None:
+        self.search, self.random = cast(VarianceSearch, state.workings.own), state.workings.random
+        self.axes, triangle = np.linalg.qr(self.search.curvature.fixed_root.T)
+        super().__init__(state, predictor_of(state).basis.fixed.matrix @ triangle.T)
+
+    def nested(self, within: Mask) -> Mask:
+        if not within[:, : within.shape[1] - self.root.shape[1]].all():
+            raise self._refusal()
+        return super().nested(within)
+
+    def _refusal(self) -> Undefined:
+        return Undefined(
+            f"The likelihood of {self.state.call} joins all the rows that share a random effect, so neither "
+            "a row nor part of a group has a score. Give only cluster=, with clusters that hold whole groups "
+            "of every random term. Crossed groups have no such clusters: use fs.bootstrap, or fs.glm with "
+            "cluster= in several ways."
+        )
+
+    def scores(self, part: InMemory, nested: Mask | None = None) -> Scores:
+        if nested is None:
+            raise self._refusal()
+        optimum, curvature, rank = self.search.optimum, self.search.curvature, self.root.shape[1]
+        scores, moves = np.empty((part.n, rank)), np.zeros(len(curvature.free))
+        with blas_threads(self.search.criterion):
+            for j, axis in enumerate(progress(STEP * self.axes.T, rank, "Differentiating")):
+                moves[curvature.free] = -curvature.variance_root @ axis[rank:]
+                change = np.pad(curvature.fixed_root @ axis, (len(optimum.extras) - rank, 0))
+                up, down = (self._shares(optimum, sign * moves, sign * change) for sign in (1, -1))
+                scores[:, j] = (down - up) / (4 * STEP)  # the deviance is minus twice the log-likelihood
+        return Scores.held(scores)
+
+    def _shares(self, start: Candidate, moves: Vector, change: Vector) -> Vector:
+        """Each row's share of the deviance after a step. A group's rows divide its own terms."""
+        criterion = cast(LaplaceDeviance, self.search.criterion)
+        point = with_points(criterion, 1).at(start.roots(moves), start.extras + change, start, rough=True)
+        if point is None:
+            raise Error("The likelihood cannot be evaluated beside its maximum. Use fs.bootstrap.")
+        mode, layout, scales = point.solution, criterion.layout, criterion.layout.scales(point.components)
+        shares = criterion.weights * mode.family.working(criterion.y, mode.eta).deviance
+        factor = penalised_products(criterion.random, mode.weights).eliminate(1.0, scales)
+        effects, pivots = (split(each, layout.shapes)[0] for each in (mode.coefficients, factor.log_pivots()))
+        for group, scale, own, logs in zip(criterion.columns.groups, scales, effects, pivots, strict=True):
+            terms = np.square(np.linalg.solve(scale, own.T)).sum(axis=0) + 2 * logs.sum(axis=1)
+            if criterion.points > 1:
+                terms -= 2 * log_ratios(criterion, point)
+            shares += (terms / np.bincount(group.codes))[group.codes]
+        return shares

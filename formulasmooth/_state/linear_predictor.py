@@ -53,7 +53,8 @@ def at_new_rows(state: RegressionState, rows: DesignRows, variance: Variance | N
             eta = predictor.at(at)[0]
             spread = state.smoother.variance(at, state.rows.robust_variance(state.dispersion))
         else:
-            eta, spread = predictor.at(at, _root(state, variance) if variance else False)
+            root = variance.root if variance else None
+            eta, spread = predictor.at(at, bool(variance) if root is None else root)
         eta = predictor.in_the_limit(at, eta)
         warn_if_undetermined(predictor, rows, at, np.isfinite(eta))
     return eta if rows.offset is None else eta + rows.offset, _unless_infinite(eta, spread)

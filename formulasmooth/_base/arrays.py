@@ -34,6 +34,13 @@ def dot(a: Vector, b: Vector) -> float:
     return float(np.einsum("i,i", a, b))
 
 
+def example_rows(codes: Positions) -> Positions:
+    """The last row that has each code from 0 to the largest, or row 0 for a code that none has."""
+    rows = np.zeros(codes.max(initial=-1) + 1, dtype=np.intp)
+    rows[codes] = np.arange(len(codes))
+    return rows
+
+
 def sorted_quartiles(ordered: Vector) -> list[float]:
     """The minimum, the three quartiles and the maximum of ascending values. R: ``quantile``."""
     out = []

@@ -84,10 +84,8 @@ class Partitioned(RowSource):
         tally = gaps.tally(design, weights is not None)
         if "response" not in how:
             require_squares(design, float(column_norms(response.about(0).triangle)[1]))
-        call, sample = (
-            replace(call, table=data.expecting(fingerprint)),
-            InMemory(bare, sample, witnessed=witnesses),
-        )
+        call = replace(call, table=data.expecting(fingerprint))
+        sample = InMemory(bare, sample, witnessed=witnesses)
         return cls(call, design, tally, Totals(*totals), response, sample, witnessed=witnesses), result
 
     @property

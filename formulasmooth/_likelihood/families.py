@@ -60,6 +60,7 @@ class Family(ABC):
     link: Link
 
     name: ClassVar[str]
+    r_name: ClassVar[str] = ""  # if R spells it otherwise
     links: ClassVar[tuple[type[Link], ...]]  # the first is the default
     # With these links the log-likelihood is concave, and every linear predictor gives a possible mean.
     concave_links: ClassVar[tuple[type[Link], ...]] = (Log,)
@@ -68,6 +69,7 @@ class Family(ABC):
     known_dispersion: ClassVar[bool] = False  # whether the dispersion is 1, and not estimated
     has_likelihood: ClassVar[bool] = True  # if not, only the mean and the variance are modelled
     estimates_theta = False  # whether the variance function has a parameter that is fitted to the data
+    variance_power: ClassVar[int]  # of the mean in the variance function, unless ``variances`` is overridden
     is_proportion: ClassVar[bool] = False
     has_constant_variance: ClassVar[bool] = False
     # The range of the response, whether 0 is left out of it, and what to tell a user who breaks it.
@@ -86,9 +88,9 @@ class Family(ABC):
     ) -> float:
         """The log-likelihood of a fit with this linear predictor and total deviance. R: ``logLik``."""
 
-    @abstractmethod
     def variances(self, mu: Vector, order: int = 3) -> list[Vector]:
         """The variance function, then its derivatives with respect to the mean, up to this order."""
+        return of_power(mu, self.variance_power, order)
 
     def variance(self, mu: Vector) -> Vector:
         """The variance function."""
@@ -97,7 +99,7 @@ class Family(ABC):
     @property
     def title(self) -> str:
         """The name as R prints it."""
-        return self.name
+        return self.r_name or self.name
 
     @property
     def description(self) -> str:
@@ -273,12 +275,10 @@ class Binomial(Family):
 
 class Poisson(Family):
     name = "poisson"
+    variance_power = 1
     links, known_dispersion = (Log, Identity, Sqrt), True
     canonical_links: ClassVar[tuple[type[Link], ...]] = (Log,)
     range_rule = "needs counts, which are never negative. Use another family."
-
-    def variances(self, mu: Vector, order: int = 3) -> list[Vector]:
-        return of_power(mu, 1, order)
 
     def deviance(self, y: Vector, mu: Vector) -> Vector:
         return 2 * _divergence(y, mu)
@@ -403,12 +403,9 @@ class Tweedie(Family):
 
     power: float = 1.5
 
-    name, links, has_likelihood = "tweedie", (Log, Identity, Sqrt, Inverse), False
+    name, r_name = "tweedie", "Tweedie"
+    links, has_likelihood = (Log, Identity, Sqrt, Inverse), False
     range_rule = QuasiPoisson.range_rule
-
-    @property
-    def title(self) -> str:
-        return "Tweedie"
 
     @property
     def description(self) -> str:
@@ -433,16 +430,10 @@ class Tweedie(Family):
 
 
 class Gamma(Family):
-    name = "gamma"
+    name, r_name = "gamma", "Gamma"
+    variance_power = 2
     links, excludes_zero = (Inverse, Log, Identity), True
     range_rule = 'needs positive values. Drop those rows, or use "tweedie" for zeros or "gaussian".'
-
-    @property
-    def title(self) -> str:
-        return "Gamma"
-
-    def variances(self, mu: Vector, order: int = 3) -> list[Vector]:
-        return of_power(mu, 2, order)
 
     def deviance(self, y: Vector, mu: Vector) -> Vector:
         return 2 * _divergence(np.ones_like(y), y / mu)
@@ -458,15 +449,10 @@ class Gamma(Family):
 
 
 class InverseGaussian(Family):
-    name, range_rule = "inverse_gaussian", Gamma.range_rule
+    name, r_name = "inverse_gaussian", "inverse.gaussian"
+    variance_power = 3
+    range_rule = Gamma.range_rule
     links, concave_links, excludes_zero = (InverseSquared, Inverse, Log, Identity), (), True
-
-    @property
-    def title(self) -> str:
-        return "inverse.gaussian"
-
-    def variances(self, mu: Vector, order: int = 3) -> list[Vector]:
-        return of_power(mu, 3, order)
 
     def deviance(self, y: Vector, mu: Vector) -> Vector:
         return ((y - mu) / mu) ** 2 / y
@@ -482,11 +468,9 @@ class InverseGaussian(Family):
 
 class Gaussian(Family):
     name = "gaussian"
+    variance_power = 0
     links, concave_links, canonical_links = (Identity, Log, Inverse), (Identity,), (Identity,)
     has_constant_variance, least = True, -math.inf
-
-    def variances(self, mu: Vector, order: int = 3) -> list[Vector]:
-        return of_power(mu, 0, order)
 
     def deviance(self, y: Vector, mu: Vector) -> Vector:
         return (y - mu) ** 2

@@ -63,8 +63,7 @@ class Estimate:
     def coefficients(self) -> Vector:
         """NaN for an aliased column, and infinite for one that separation leaves without an estimate."""
         state, shift, kept = self.state, self.state.factor.shift, self.whole.kept
-        out = np.full(len(shift), np.nan)
-        out[kept] = unshift(state.coefficients, shift)[kept]
+        out = self.whole.padded(unshift(state.coefficients, shift)[kept], len(shift), np.nan)
         if not self.separation:
             return out
         undetermined = null_space(state.factor, state.solution, np.setdiff1d(kept, state.solution.kept))

@@ -12,12 +12,11 @@ from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._likelihood.families import Family
 from formulasmooth._likelihood.rows import HeldRows, ModelRows, Pass, RowPass
-from formulasmooth._numerics.qr import QRFactor, triangle_of
+from formulasmooth._numerics.qr import LARGEST_SQUARES, QRFactor
 from formulasmooth._numerics.rank import Solution, solve
 
 GRAM_CONDITION = 300  # cross-products square the condition, so this leaves eleven digits
 LOOSE_CONDITION = 1e4  # and this eight, which is enough for a penalised fit or for Newton's step
-LARGEST_GRAM = 1e200  # sums of squares beyond this or its reciprocal may have overflowed or underflowed
 DIFFERENCE_STEP = 1e-4  # for the central difference of the score, whose relative error is then about 1e-8
 
 
@@ -38,9 +37,7 @@ class Iterate:
     @cached
     def root(self) -> Matrix:
         """A square root of the inverse information, of shape (p, rank). Aliased columns' rows are zero."""
-        root = np.zeros((len(self.coefficients), self.solution.rank))
-        root[self.solution.kept] = self.solution.inverse
-        return root
+        return self.solution.padded(self.solution.inverse, len(self.coefficients))
 
     @cached
     def effects(self) -> Vector:
@@ -109,7 +106,7 @@ class Scoring:
         kept = self.first.kept
         if len(kept) == len(gram):
             return factor, quick or solve(factor, np.inf)
-        solution = solve(QRFactor(triangle_of(factor.x[:, kept]), shift[kept], n), np.inf)
+        solution = solve(factor.of_columns(kept), np.inf)
         return factor, replace(solution, kept=kept[solution.kept])
 
 
@@ -128,7 +125,7 @@ def _observed_information(root: Matrix, part: HeldRows, own: RowPass) -> Matrix:
 def from_gram(gram: Matrix, shift: Vector, n: int, limit: float = GRAM_CONDITION) -> Solution | None:
     """The QR triangle from the Cholesky factor of X'WX, which is quicker. None if that is inaccurate."""
     triangle, failed = dpotrf(gram)
-    if failed or not 1 / LARGEST_GRAM < gram.diagonal().min() <= gram.diagonal().max() < LARGEST_GRAM:
+    if failed or not 1 / LARGEST_SQUARES < gram.diagonal().min() <= gram.diagonal().max() < LARGEST_SQUARES:
         return None
     inverse, every = dtrtri(triangle)[0], np.arange(len(gram))
     condition = math.sqrt((np.square(inverse).sum(axis=1) * gram.diagonal()).max())

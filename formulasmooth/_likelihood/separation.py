@@ -102,13 +102,10 @@ def undetermined_by(scoring: Scoring, factor: QRFactor) -> tuple[Positions, Matr
 
 
 def null_space(factor: QRFactor, solution: Solution, free: Positions) -> Matrix:
-    """For each of these aliased columns, the combination with the kept ones that is zero in every row."""
-    x, kept = factor.x, solution.kept
-    combinations = solution.inverse @ ((x[:, kept] @ solution.inverse).T @ x[:, free])
-    shares = np.abs(combinations) * column_norms(x[:, kept])[:, None]
-    out = np.zeros((x.shape[1], len(free)))
-    out[kept] = np.where(shares > NEGLIGIBLE * shares.sum(axis=0), -combinations, 0)
-    out[free, np.arange(len(free))] = 1
+    """``Solution.null_space``, without the parts that are only rounding error."""
+    out, kept = solution.null_space(factor.x, free), solution.kept
+    shares = np.abs(out[kept]) * column_norms(factor.x[:, kept])[:, None]
+    out[kept] = np.where(shares > NEGLIGIBLE * shares.sum(axis=0), out[kept], 0)
     return out
 
 

@@ -12,7 +12,6 @@ from formulasmooth._likelihood.links import Log, Logit
 from formulasmooth._likelihood.problem import Estimate, GlmProblem, Problem
 from formulasmooth._likelihood.scoring import Scoring
 from formulasmooth._likelihood.theta import maximise
-from formulasmooth._numerics.qr import QRFactor, triangle_of
 from formulasmooth._numerics.rank import solve
 from formulasmooth._smoothing.criteria import ratio
 from formulasmooth._smoothing.submodels import Submodel, Submodels
@@ -47,9 +46,8 @@ def deviance_bounds(
 
     steps, regular = np.zeros((len(neighbours), len(used))), []  # the coefficients after each scoring step
     for step, neighbour in zip(steps, neighbours, strict=True):
-        own, factor = np.searchsorted(used, neighbour), state.factor
-        part = QRFactor(triangle_of(factor.x[:, own]), factor.shift[own], factor.n)
-        solution = solve(part, model.limits[neighbour])
+        own = np.searchsorted(used, neighbour)
+        solution = solve(state.factor.of_columns(own), model.limits[neighbour])
         regular.append(solution.rank == len(own) and solution.condition <= BOUND_CONDITION)
         if regular[-1]:
             step[own] = solution.inverse @ (state.score[own] @ solution.inverse)

@@ -8,9 +8,8 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Matrix, Vector
 
 STEP = 1e-5  # of a scale: near the cube root of the machine epsilon, which suits a central difference
-MOST_ASYMMETRY = (
-    1e-3  # if the two sides' changes differ by a larger share, the step is too long for six digits
-)
+# If the two sides' changes differ by a larger share, the step is too long for six digits.
+MOST_ASYMMETRY = 1e-3
 SHRINK, TRIES = 100, 8  # how much shorter the next step is, and how many are tried
 LEAST_STEP = 1e3  # in units of a value's last place
 ROUNDING = 1e-12  # of a function's size; to resolve a smaller curvature, a step would be lost in rounding

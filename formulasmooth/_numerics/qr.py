@@ -52,6 +52,11 @@ class QRFactor:
         """A column per response."""
         return self.triangle[:, len(self.shift) :]
 
+    def of_columns(self, columns: Positions | slice, responses: bool = False) -> "QRFactor":
+        """The factor of these columns alone or, if asked, with the responses."""
+        x = np.hstack([self.x[:, columns], self.y if responses else self.y[:, :0]])
+        return QRFactor(triangle_of(x), self.shift[columns], self.n)
+
     def about(self, shift: Vector | float) -> "QRFactor":
         """The same data with another shift. ``about(0)`` is the factor of X itself."""
         new = np.zeros_like(self.shift) + shift

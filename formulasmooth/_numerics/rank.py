@@ -45,6 +45,19 @@ class Solution:
         """The coefficients of the shifted columns, with a column per response."""
         return dtrtrs(self.factor.x[: self.rank], self.effects)[0] if self.rank else self.effects
 
+    def padded(self, values: Matrix, columns: int, fill: float = 0.0) -> Matrix:
+        """Rows for the kept columns, among rows of ``fill`` for the aliased ones of so many columns."""
+        out = np.full((columns, *values.shape[1:]), fill)
+        out[self.kept] = values
+        return out
+
+    def null_space(self, x: Matrix, aliased: Positions) -> Matrix:
+        """For these columns of the whole triangle, the combinations with the kept ones that are zero."""
+        combinations = -self.inverse @ ((x[:, self.kept] @ self.inverse).T @ x[:, aliased])
+        out = self.padded(combinations, x.shape[1])
+        out[aliased, np.arange(len(aliased))] = 1
+        return out
+
 
 def unshift(coefficients: Matrix, shift: Vector) -> Matrix:
     """Coefficients of X, from those of ``X - shift``. Only the intercept changes."""

@@ -118,10 +118,8 @@ def _refinement(axis: Axis, values: list[float], criteria: list[float], toleranc
     best = first_lowest(criteria)
     before, after = max(best - 1, 0), min(best + 1, len(values) - 1)
     left, middle, right = values[before], values[best], values[after]
-    rise_left, rise_right = (
-        max(criteria[before] - criteria[best], 0),
-        max(criteria[after] - criteria[best], 0),
-    )
+    rise_left = max(criteria[before] - criteria[best], 0)
+    rise_right = max(criteria[after] - criteria[best], 0)
     below, above = math.log(middle / left), math.log(right / middle)
     wide, narrow = max(below, above), min(below, above)
     if math.isinf(rise_left + rise_right):

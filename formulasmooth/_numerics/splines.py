@@ -115,8 +115,6 @@ class Knots:
 def _outwards(steps: Matrix) -> Matrix:
     """Cumulative sums outward from the middle knot, so that a far outlier causes no cancellation."""
     middle, out = len(steps) // 2, np.zeros((len(steps) + 1, steps.shape[1]))
-    out[:middle], out[middle + 1 :] = (
-        -steps[:middle][::-1].cumsum(axis=0)[::-1],
-        steps[middle:].cumsum(axis=0),
-    )
+    out[:middle] = -steps[:middle][::-1].cumsum(axis=0)[::-1]
+    out[middle + 1 :] = steps[middle:].cumsum(axis=0)
     return out

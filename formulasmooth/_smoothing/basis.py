@@ -75,6 +75,10 @@ class BasisSmoother(Smoother):
         part.response, part.order, part.estimates = response, None, self.estimates
         return part
 
+    def trace(self) -> float:
+        """The trace of S."""
+        return float(np.square(self.factor.x @ self.root).sum())
+
     def model_root(self) -> Matrix:
         """A root of the covariance of the coefficients, if the rows have variances ``1 / weights``."""
         return self.root @ triangle_of(self.factor.x @ self.root).T

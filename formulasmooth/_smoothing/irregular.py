@@ -6,7 +6,7 @@ a column per response. A site is a distinct x within a level.
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
+from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector, example_rows
 from formulasmooth._numerics.line import ordered
 from formulasmooth._numerics.spread import sd, tame
 from formulasmooth._smoothing.by_level import members
@@ -42,7 +42,7 @@ def repeats(x: Matrix, levels: Positions, y: Matrix) -> Positions | None:
     counts = np.bincount(site)
     if len(counts) > (1 - FEWEST_REPEATS) * len(x):
         return None
-    first = _representatives(site)
+    first = example_rows(site)
     own, beside, further = _neighbouring(x[first], levels[first])
     if not len(own):
         return None
@@ -103,7 +103,7 @@ def merged(codes: Positions, y: Matrix, weights: Vector) -> tuple[Positions, Mat
     """For each code: one of its rows, its weighted mean response, and its total weight."""
     total = np.bincount(codes, weights).astype(float)
     sums = np.array([np.bincount(codes, weights * column) for column in y.reshape(len(y), -1).T])
-    return _representatives(codes), (sums / total).T.reshape(-1, *y.shape[1:]), total
+    return example_rows(codes), (sums / total).T.reshape(-1, *y.shape[1:]), total
 
 
 def isolated(x: Matrix, levels: Positions) -> Mask:
@@ -119,7 +119,7 @@ def isolated(x: Matrix, levels: Positions) -> Mask:
         return np.zeros(len(x), dtype=bool)
     quartile = np.quantile(usual, 0.75)
     if quartile == 0:  # most rows are tied, and the gaps between their sites are the scale
-        first = _representatives(row_codes(levels, *x.T))
+        first = example_rows(row_codes(levels, *x.T))
         own, beside, _ = _neighbouring(x[first], levels[first])
         quartile = np.median(np.linalg.norm(x[first[own]] - x[first[beside]], axis=1))
     return distance > max(FAR * quartile, NEAR)
@@ -174,9 +174,3 @@ def _ranks(column: Vector | Positions) -> Positions:
     ranks = np.empty(len(column), dtype=np.intp)
     ranks[order] = np.cumsum(np.r_[False, rising[1:] > rising[:-1]])
     return ranks
-
-
-def _representatives(codes: Positions) -> Positions:
-    rows = np.empty(codes.max() + 1, dtype=np.intp)
-    rows[codes] = np.arange(len(codes))
-    return rows

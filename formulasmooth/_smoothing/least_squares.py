@@ -26,21 +26,22 @@ class LeastSquares(BasisSmoother):
         order: Positions | None = None,
         total_weight: float | None = None,  # if it does not hold all its rows
     ) -> None:
-        root = np.zeros((len(factor.shift), solution.rank))
-        root[solution.kept] = solution.inverse
+        root = solution.padded(solution.inverse, len(factor.shift))
         super().__init__(points, weights, response, factor, root, order)
         self.solution = solution
         self.total_weight = weights.sum() if total_weight is None else total_weight
 
     @cached
     def estimates(self) -> Matrix:
-        out = np.zeros((len(self.root), self.factor.y.shape[1]))
-        out[self.solution.kept] = self.solution.coefficients()
+        out = self.solution.padded(self.solution.coefficients(), len(self.root))
         return out.reshape(len(out), *self.response.shape[1:])
 
     @property
     def relations(self) -> Relations | None:
         return Relations.of(self.factor, self.solution, self.total_weight)
+
+    def trace(self) -> float:
+        return self.root.shape[1]
 
     def model_root(self) -> Matrix:
         return self.root

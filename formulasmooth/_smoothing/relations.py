@@ -23,11 +23,8 @@ class Relations(NamedTuple):
         """The relations that a solution found in the factor's columns, if there are any."""
         if solution.rank == len(factor.shift):
             return None
-        x, kept = factor.x, solution.kept
-        aliased = np.setdiff1d(np.arange(x.shape[1]), kept)
-        combinations = np.zeros((x.shape[1], len(aliased)))
-        combinations[kept] = -solution.inverse @ ((x[:, kept] @ solution.inverse).T @ x[:, aliased])
-        combinations[aliased, np.arange(len(aliased))] = 1
+        x = factor.x
+        combinations = solution.null_space(x, np.setdiff1d(np.arange(x.shape[1]), solution.kept))
         return cls(factor.shift, combinations, column_norms(x) / np.sqrt(total_weight))
 
     def broken_by(self, at: Points) -> Mask:

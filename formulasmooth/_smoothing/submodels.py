@@ -69,9 +69,7 @@ class LinearSubmodels(Submodels):
     def solution(self, columns: Positions) -> Solution:
         """The fit of these columns. Of those that are collinear, the later ones are aliased."""
         if self._last is None or not np.array_equal(columns, self._last[0]):
-            factor = self._factor_for(columns)
-            triangle = triangle_of(np.hstack([factor.x[:, columns], factor.y]))
-            part = QRFactor(triangle, factor.shift[columns], factor.n)
+            part = self._factor_for(columns).of_columns(columns, responses=True)
             self._last = columns, solve(part, self.limits[columns])
         return self._last[1]
 
@@ -114,7 +112,7 @@ class LinearSubmodels(Submodels):
         kept, rank = columns[solution.kept], solution.rank
         new = np.concatenate([np.empty(0, dtype=np.intp), *groups])
         factor = self._factor_for(columns)
-        both = triangle_of(np.hstack([factor.x[:, kept], factor.x[:, new], factor.y]))
+        both = factor.of_columns(np.r_[kept, new], responses=True).triangle
         combinations = solve_triangular(both[:rank, :rank], both[:rank, rank:-1])
         inherited = self.rounding[kept] @ np.abs(unshift(combinations, factor.shift[kept]))
         rest, out, start = both[rank:, rank:], [], 0

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions
+from formulasmooth._base.arrays import Mask, Matrix, Positions, example_rows
 from formulasmooth._base.errors import Error, warn
 from formulasmooth._formula.groups import sorted_codes
 from formulasmooth._formula.labels import tidy
@@ -57,8 +57,7 @@ def clustered(equations: Equations, cluster: Any, kind: str | None) -> tuple[Mat
         cell, count = _intersection(codes)
         of_cell = [np.arange(count)]
         if len(codes) > 1:
-            example = np.empty(count, np.intp)
-            example[cell] = np.arange(len(cell))
+            example = example_rows(cell)
             of_cell = [each[example] for each in codes]
         sums = cluster_sums(equations.scores(part, nested), cell, count)
         return CellScores(list(labels), of_cell, sums, _residual_df(equations, codes))

@@ -6,7 +6,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Positions
+from formulasmooth._base.arrays import Positions, example_rows
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula.labels import label
 from formulasmooth._formula.values import Factor, Times, numbers
@@ -30,8 +30,7 @@ class DataColumn:
             return
         codes, distinct = pd.factorize(self.values, sort=True, use_na_sentinel=False)
         if isinstance(value, Factor) or len(distinct) <= max(len(factor.labels) for factor in factors):
-            examples = np.empty(len(distinct), dtype=np.intp)
-            examples[codes] = np.arange(len(codes))
+            examples = example_rows(codes)
             own = [factor for factor in factors if factor.sources == (name,)]
             order = np.argsort(rows.values[own[0].name][examples], kind="stable") if own else slice(None)
             self._levels = series.iloc[np.arange(len(series))[kept][examples[order]]]
@@ -114,8 +113,7 @@ class DataColumns(Generic[C]):
             own = self[name].values
             own = own if self[name].discrete else np.unique(own, return_inverse=True)[1]
             codes = pd.factorize(codes * (own.max() + 1) + own, sort=True)[0]
-        examples = np.zeros(codes.max() + 1, dtype=np.intp)
-        examples[codes] = np.arange(len(codes))
+        examples = example_rows(codes)
         values = {name: self[name].values[examples] for name in names}
         parts = [map(self[name].text, values[name]) for name in names]
         labels = [", ".join(each) for each in zip(*parts, strict=True)] or [""]

@@ -78,7 +78,7 @@ class SmootherEquations(Equations):
             )
         self.offset = self.basis.factor.shift - state.linear.shift
         super().__init__(state, unshift(self.own_root, self.offset))
-        self.edf = float(np.square(self.basis.factor.x @ self.basis.root).sum())
+        self.edf = self.basis.trace()
         self.df_residual = state.df_residual
 
     def of_residuals(self, rows: FittedRows, residuals: Vector) -> Scores:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Positions, Vector
+from formulasmooth._base.arrays import Positions, Vector, example_rows
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import DesignRows, ModelFrame, Table
 
@@ -49,8 +49,7 @@ class Labels:
                     f"The labels in {name} have too many digits to be told apart as numbers. "
                     "Make them text with .astype(str)."
                 )
-            example = np.empty(len(values), dtype=np.intp)
-            example[codes] = np.arange(len(codes))
+            example = example_rows(codes)
             classes = column.iloc[example].reset_index(drop=True)
         else:
             classes = pd.Series(values if levels is None else [levels[int(code)] for code in values])

@@ -18,9 +18,8 @@ from formulasmooth._numerics.group_columns import BlockColumns, is_nested
 TOLERANCE = 1e-13
 STEPS_PER_LEVEL = 10  # one for each level would do in exact arithmetic
 PROBES = 4  # random vectors in the first search for redundant levels. Each later search has twice as many
-NULL_SHARE = (
-    1e-5  # a probe's part in the null space is about 1, and the error of a solution is far below this
-)
+# A probe's part in the null space is about 1, and the error of a solution is far below this.
+NULL_SHARE = 1e-5
 
 
 class ConjugateGradients:

@@ -125,12 +125,10 @@ class FactorLeastSquares(LeastSquares):
         self, source: InMemory, block: TermBlock, others: Positions, quick: AbsorbedSmoother
     ) -> None:
         Smoother.__init__(self, source.frame.rows, quick.weights)
-        self.source, self.quick, self.response, self.factor = (
-            source,
-            quick,
-            quick.response,
-            LazyFactor(source),
-        )
+        self.source = source
+        self.quick = quick
+        self.response = quick.response
+        self.factor = LazyFactor(source)
         totals = quick.absorber.columns.groups[0].sums(quick.absorber.weights)[:, 0]
         self.coding = FactorCoding(block, others, self.factor.shift, totals, quick.solved)
         self.estimates = self.coding.placed(quick.solved.effects, quick.solved.estimates)

@@ -35,8 +35,7 @@ def absorbed_least_squares(source: InMemory) -> RegressionState:
     smoother = AbsorbedSmoother(
         CodedRows(rows, reduced.centre), frame.weights, y, absorber, reduced, solution
     )
-    estimates = np.full(rows.shape[1], np.nan)
-    estimates[solution.kept] = solution.coefficients()[:, 0]
+    estimates = solution.padded(solution.coefficients()[:, 0], rows.shape[1], np.nan)
     rank = absorber.rank + solution.rank
     return absorbed_state(
         source,

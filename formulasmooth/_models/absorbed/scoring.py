@@ -138,8 +138,7 @@ class ProfiledScoring(Scoring):
         working = state.coefficients + state.residuals - self.offset
         reduced = within(state.absorber, self.points, working[:, None], self.limits)
         self.first = solution = reduced.solve()
-        coefficients = np.zeros(len(self.limits))
-        coefficients[solution.kept] = solution.coefficients()[:, 0]
+        coefficients = solution.padded(solution.coefficients()[:, 0], len(self.limits))
         eta = self.offset + working - reduced.y[:, 0] + reduced.x @ coefficients
         if (found := self._effects(eta)) and found.weights.sum() <= WILD_WEIGHT * state.weights.sum():
             return Anchor(coefficients, eta, reduced, math.inf, family)

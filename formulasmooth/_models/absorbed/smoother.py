@@ -61,10 +61,8 @@ class AbsorbedSolution:
     def at(self, points: Points, variance: bool) -> tuple[Vector, Vector]:
         """The fit, which is NaN for a level with no rows, and if asked its variance."""
         x, codes = self.split(points)
-        values, lost = (
-            spread(self.y_effects, self.sizes, codes) + x @ self.estimates,
-            self.without_effect(codes),
-        )
+        values = spread(self.y_effects, self.sizes, codes) + x @ self.estimates
+        lost = self.without_effect(codes)
         values[lost] = np.nan
         if not variance:
             return values, np.empty(0)

@@ -5,9 +5,8 @@ import numpy as np
 from formulasmooth._base.arrays import Positions, Vector, require_memory
 from formulasmooth._models.absorbed.absorber import Absorber
 
-TABLES = (
-    5  # held at once, each with a row for every level and a column for each level outside the first factor
-)
+# So many are held at once, each with a row for every level and a column for each outside the first factor.
+TABLES = 5
 
 
 def effect_variances(absorber: Absorber, weights: Vector, meat: Vector, codes: list[Positions]) -> Vector:

@@ -54,10 +54,8 @@ class Penalties:
                 continue
             axes[term.columns, term.columns], along, own = _of_term(term, select)
             for i, (diagonal, size) in enumerate(zip(along, [*term.smooth.sp, None], strict=False)):
-                name, given = (
-                    f"{term.name}{i + 1 if len(along) > 1 else ''}",
-                    math.nan if size is None else size,
-                )
+                name = f"{term.name}{i + 1 if len(along) > 1 else ''}"
+                given = math.nan if size is None else size
                 each.append(Penalty(name, number, term.columns, own[i], given, term.smooth.edf))
                 members.append(np.zeros(p))
                 members[-1][term.columns] = diagonal * (size != 0)

@@ -78,7 +78,7 @@ class PenaltySearch(NamedTuple):
         """The minimum downhill from the start, or a lower one that long steps reach from there."""
         nearest = self._descend(self.at(start, near))
         further = self._probe(nearest) if self.cautious else nearest
-        return nearest if further is nearest else self._descend(further)
+        return self._descend(further) if further.criterion.value < nearest.criterion.value else nearest
 
     def at(self, logs: Vector, near: Point | None = None) -> Point:
         return self.criterion(np.clip(logs, self.low, self.high), near)

@@ -17,10 +17,9 @@ from formulasmooth._numerics.qr import triangle_of
 
 USABLE = 1e-7  # a direction whose standard error is a smaller share of the largest is rounding error
 LEAST_WEIGHT = 3e-13  # and so is a chi-square with a smaller share of the largest weight, as in mgcv
-MOST_LEAN = math.pi / 8  # of the path of integration from the vertical, which damps its oscillation
-STEPS_PER_LEAN = (
-    4  # with so many steps in the logarithm of the path's length, the trapezoid rule has ten digits
-)
+MOST_ANGLE = math.pi / 8  # of the path of integration from the vertical, which damps its oscillation
+# With so many steps in the logarithm of the path's length, the trapezoid rule has ten digits.
+STEPS_PER_ANGLE = 4
 LOG_LENGTHS = 22  # the path beyond e**22, and before e**-22, adds nothing to those digits
 SADDLE_GRID = 1 / (1 + np.exp(np.arange(-14, 30, 0.2)))  # shares of the distance to the first pole
 
@@ -88,10 +87,8 @@ def tail(statistic: float, weights: Vector, df: float) -> float:
     """
     if not statistic > 0:
         return 1.0
-    statistic, (weights, counts) = (
-        statistic / weights.max(),
-        np.unique(weights / weights.max(), return_counts=True),
-    )
+    statistic = statistic / weights.max()
+    weights, counts = np.unique(weights / weights.max(), return_counts=True)
     df = df if math.isinf(df) else max(1, round(df))
 
     def log_integrand(t: Vector) -> Vector:
@@ -99,7 +96,7 @@ def tail(statistic: float, weights: Vector, df: float) -> float:
         return -np.log(1 - 2 * np.outer(t, weights)) @ counts / 2 - cost - np.log(t)
 
     saddle = SADDLE_GRID[log_integrand(SADDLE_GRID / 2).argmin()] / 2
-    lean = min(MOST_LEAN, 2 / math.sqrt(counts.sum()))  # so that the integrand grows by no more than e
-    step = lean / STEPS_PER_LEAN
-    steps = 1j * min(saddle, 0.5 - saddle) * np.exp(np.arange(-LOG_LENGTHS, LOG_LENGTHS, step) - 1j * lean)
+    angle = min(MOST_ANGLE, 2 / math.sqrt(counts.sum()))  # so that the integrand grows by no more than e
+    step = angle / STEPS_PER_ANGLE
+    steps = 1j * min(saddle, 0.5 - saddle) * np.exp(np.arange(-LOG_LENGTHS, LOG_LENGTHS, step) - 1j * angle)
     return min(float(np.imag(np.exp(log_integrand(saddle + steps)) @ steps)) * step / math.pi, 1.0)

@@ -7,7 +7,6 @@ import numpy as np
 from formulasmooth._base.arrays import Points, Positions, Vector
 from formulasmooth._models.gam.basis import BasisPoints
 from formulasmooth._models.gam.fitting import Chosen
-from formulasmooth._numerics.qr import QRFactor, triangle_of
 from formulasmooth._numerics.rank import column_norms, solve
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.least_squares import LeastSquares
@@ -41,7 +40,7 @@ class Additive(BasisSmoother):
         self.axis_rank = 1 - column_norms(lost) ** 2  # and that of 2 F - F F
         parametric = cast(BasisPoints, points).parametric
         first = slice(parametric.shape[1])
-        own = QRFactor(triangle_of(np.array(factor.x[:, first])), factor.shift[first], factor.n)
+        own = factor.of_columns(first)
         # The ordinary terms alone, for the relations among them.
         self.ordinary = LeastSquares(
             parametric, weights, response, own, solve(own, limits[first]), None, total_weight

@@ -165,10 +165,8 @@ class ElasticNet:
                     break
                 intercept, slopes = (intercept + point.intercept) / 2, (slopes + point.slopes) / 2
             moved = (self.weights * working[1].information) @ (eta - working[0]) ** 2
-            point, working = (
-                PathPoint(penalty, intercept, slopes, self.weights @ values.deviance),
-                (eta, values),
-            )
+            point = PathPoint(penalty, intercept, slopes, self.weights @ values.deviance)
+            working = (eta, values)
             if moved <= tolerance * before + RISE**2 and (not halvings or moved <= FINAL * before + RISE**2):
                 return point, working
         raise Error(f"The lasso did not converge at penalty {penalty:.3g}. Use a larger penalty.")

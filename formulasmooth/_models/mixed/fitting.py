@@ -25,7 +25,7 @@ UNEXPLAINED = 1e-8  # degrees of freedom; a random column with fewer at the star
 # lesser one. Each of those was slow or singular, so such a search is repeated if the model is small.
 SMALL_COLUMNS, SMALL_ROWS = 500, 10_000  # a search then takes a few tenths of a second at most
 SMALL_SD, LARGE_SD = 0.1, 3.0  # either side of the first start
-NEAR_ZERO = 0.01  # a start so small finds a minimum at zero, however narrow its valley
+NEAR_ZERO = 0.01  # a start so small finds a minimum at zero, however narrow its basin
 CORRELATED_STARTS = 3  # each finds the best of several maxima about half of the time
 SAME_MINIMUM = 1e-6  # two searches that end at one minimum differ by far less
 WEAK_LEVELS, WIDE_SD = 0.5, 2.0  # on the link scale: one level's sampling error, and the levels' deviation

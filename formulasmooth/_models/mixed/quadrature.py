@@ -128,11 +128,9 @@ class Integrands:
                 theta_scores += np.einsum("qn,qn->n", row_weights, self._theta_scores(eta))
         if self.family.estimates_theta:
             theta_scores -= ratio[codes] * self._theta_scores(self.eta)
-        scores, theta_scores, stacked = (
-            scores / ratio[codes],
-            theta_scores / ratio[codes],
-            ratio[:, None, None],
-        )
+        scores = scores / ratio[codes]
+        theta_scores = theta_scores / ratio[codes]
+        stacked = ratio[:, None, None]
         return Moments(
             ratio, scores, residual / ratio[:, None], by_node / stacked, by_effect / stacked, theta_scores
         )
@@ -145,13 +143,8 @@ class Integrands:
 
     def correction(self, points: int, counts: Vector) -> Correction:
         """The sum over the groups, each of which counts so many times."""
-        family, prior, loadings, modes, spread = (
-            self.family,
-            self.prior,
-            self.loadings,
-            self.modes,
-            self.spread,
-        )
+        family, prior = self.family, self.prior
+        loadings, modes, spread = self.loadings, self.modes, self.spread
         means, at_mode = self.moments(points), family.derivatives(self.y, self.eta)
         # The nodes move with the information, by way of their spread, and with the modes.
         in_information = -2 * spread @ _through_cholesky(spread.mT @ means.residual_by_node) @ spread.mT

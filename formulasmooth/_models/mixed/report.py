@@ -49,10 +49,8 @@ def random_block(state: RegressionState, dropped: list[str]) -> Block:
     levels = {term.group: len(term.grouping) for term in terms}
     sizes = "; ".join(f"{group}, {count}" for group, count in levels.items())
     lines = [f" {' '.join(row)}".rstrip() for row in zip(*padded, strict=True)]
-    footer, (headings, *cells) = (
-        [f"Number of obs: {state.n}, groups:  {sizes}", *dropped],
-        zip(*columns[1:], strict=True),
-    )
+    footer = [f"Number of obs: {state.n}, groups:  {sizes}", *dropped]
+    headings, *cells = zip(*columns[1:], strict=True)
     return TableBlock("Random effects:", headings, cells, groups, footer, [*lines, *footer])
 
 

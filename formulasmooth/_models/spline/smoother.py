@@ -109,7 +109,7 @@ class TunableSpline(Tunable):
             columns = y.reshape(len(self.weights), -1)
             data, left_over = self.intervals.reduce(columns - columns.mean(axis=0))
             reduced = self._reduced = y, _system_for(self.knots, data), left_over
-            self._expected = {}
+            self._directions, self._expected = None, {}
         return reduced[1:]
 
     @cached
@@ -153,7 +153,7 @@ class TunableSpline(Tunable):
         system, _ = self.system(y)
         held = len(self.weights) * len(self.knots) <= MOST_HELD and self.scored_rows is None
         if isinstance(system, DenseSystem) and held:
-            if self._directions is None or self._directions.path is not system.path:
+            if self._directions is None:
                 self._directions = Directions(system, self.intervals, y)
             table = self._directions.scores(np.array(values))
             table[:, 1:3] *= self.mean_weight

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, require_memory
+from formulasmooth._base.arrays import Matrix, example_rows, require_memory
 from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, listing, proportion
 from formulasmooth._report.estimate_table import EstimateTable
@@ -191,8 +191,7 @@ def _means(scenario: Scenario, averages: Averages, name: str, values: Sequence[f
     place = _plain_columns(settings, name)
     if place and not (averages.form.absorbed or state.predictor.separated or scenario.fixed):
         codes = settings[name].values.astype(np.intp)
-        examples = np.empty(len(values), dtype=np.intp)
-        examples[codes] = np.arange(len(codes))
+        examples = example_rows(codes)
         codings = state.points(scenario.rows.take(examples))[:][:, place]
         yield from averages.plain_means(place, codings)
         return

@@ -41,10 +41,8 @@ class BasisByPiece(PenalisedBasis):
     moments: Matrix
 
     def squares(self) -> Vector:
-        polynomials, products = (
-            self.functions.polynomials,
-            self.moments[:, 4 + np.indices((4, 4)).sum(axis=0)],
-        )
+        polynomials = self.functions.polynomials
+        products = self.moments[:, 4 + np.indices((4, 4)).sum(axis=0)]
         return np.einsum("ptf,ptf->f", polynomials, products @ polynomials)
 
     def sums_and_norm(self) -> tuple[Vector, float]:

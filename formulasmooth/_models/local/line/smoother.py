@@ -1,7 +1,7 @@
 """The sweep of a local smoother in one predictor, from sums at each distinct x."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -71,8 +71,8 @@ class LineSums:
 
     def serves(self, local_weights: Vector, y: Any, row_variance: Any, nodes: int) -> bool:
         """Whether these sums were made from the same arguments, and so can be used again."""
-        same = map(np.array_equal, (y, row_variance), cast(Any, (self.y, self.row_variance)))
-        return local_weights is self.local_weights and nodes == self.nodes and all(same)
+        own: tuple[Any, ...] = self.local_weights, self.y, self.row_variance
+        return nodes == self.nodes and all(map(np.array_equal, (local_weights, y, row_variance), own))
 
     def _results(self, window: Window, degree: int, slope: bool, at: Vector) -> Matrix:
         if not self.nodes:

@@ -63,9 +63,8 @@ def predict(
     proportion("level", level)
     require_interval(interval, level, one_of("robust", robust, (False, True)), weights)
     one_of("random", random, (True, False))
-    if (
-        one_of("new_levels", new_levels, (False, True)) or not random
-    ) and not state.design.has_random_effects:
+    one_of("new_levels", new_levels, (False, True))
+    if (new_levels or not random) and not state.design.has_random_effects:
         raise Error(
             f"random= and new_levels= concern random effects, and {state.call} has none. Leave them out."
         )
@@ -145,9 +144,8 @@ class Predictions:
             band = simultaneous_multiple(state, self.slope, new, self.level, robust, self.random)
             multiple = max(multiple, band)
         elif self.interval == "prediction":
-            scatter, df = (
-                local_variance(state, rows, fit) if robust else (state.dispersion, state.df_residual)
-            )
+            common = state.dispersion, state.df_residual
+            scatter, df = local_variance(state, rows, fit) if robust else common
             multiple, total = self.quantile(df), spread + scatter / new_weights(state, rows, data, weights)
             if self.new_levels or not self.random:
                 total += _variance_of_new_groups(state, rows)

@@ -42,5 +42,7 @@ JOBS = [
     *loading("`glmer`, 1e5 rows", partial(slopes, 10**5, 2000), partial(fs.glmer, LOGISTIC)),
     *loading("`gam`, 1e5 rows", partial(curves, 10**5, 3), partial(fs.gam, THIN_PLATE)),
     *loading("`gam`, 1e6 rows", partial(curves, 10**6, 3), partial(fs.gam, THIN_PLATE)),
-    *loading("`rlm` by MM, 1e4 x 10", partial(sparse_signal, 10**4, 10), partial(fs.rlm, "y ~ .", method="MM")),
+    *loading(
+        "`rlm` by MM, 1e4 x 10", partial(sparse_signal, 10**4, 10), partial(fs.rlm, "y ~ .", method="MM")
+    ),
 ]

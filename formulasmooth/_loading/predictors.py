@@ -80,7 +80,11 @@ def _has_its_columns(own: AdditivePredictor) -> bool:
 
 
 def _has_its_levels(own: MixedPredictor) -> bool:
-    return own.basis.layout.shapes == own.products.value.shapes
+    layout = own.basis.layout
+    placed = all(
+        0 <= at.columns.start < at.columns.stop <= layout.shapes[at.factor][1] for at in layout.terms
+    )
+    return placed and layout.shapes == own.products.value.shapes
 
 
 ABSORBED_FIELDS = "used centre x_effects y_effects estimates root products"

@@ -8,7 +8,7 @@ from typing import Any, cast
 import pandas as pd
 
 from formulasmooth._base.choices import CovarianceName
-from formulasmooth._report.blocks import Block, Facts, Notes, Text
+from formulasmooth._report.blocks import Block, Facts, Text
 from formulasmooth._report.numbers import degrees
 from formulasmooth._report.summary import Summary, coefficient_table
 from formulasmooth._results import coefficients
@@ -60,10 +60,9 @@ class BasisFit(Regression):
     ) -> Summary:
         """The fit as R's ``summary`` prints it, followed by its hat values and most influential rows."""
         chosen = estimates_of(self._state, cov, cluster, lags)
-        if reason := self._state.source.why_no_summary:
+        if self._state.source.why_no_summary:
             facts = [("Rows", f"{self.nobs:,}"), ("Residual df", degrees(self.df_residual))]
-            call, table = Text([str(self._state.call)], "Call:"), self._coefficient_table(chosen)
-            return Summary((call, table, Facts(facts), Notes([*self._state.source.tally.notes, reason])))
+            return self._short_summary(self._coefficient_table(chosen), Facts(facts))
         blocks = self._opening_block(), *self._coefficient_blocks(chosen), *leverage_summary(self._state)
         return self._summary(*blocks)
 

@@ -232,6 +232,12 @@ class Fit:
         """The blocks, between the call and the notes."""
         return Summary((Text([str(self._state.call)], "Call:"), *blocks, Notes(self._notes())))
 
+    def _short_summary(self, *blocks: Block) -> Summary:
+        """The same for a loaded fit that has no diagnostics, with the reason."""
+        source = self._state.source
+        notes = Notes([*source.tally.notes, source.why_no_summary])
+        return Summary((Text([str(source.call)], "Call:"), *blocks, notes))
+
 
 def augmented(table: Table, results: Mapping[str, Any]) -> pd.DataFrame:
     """The data with more columns. A name that the data already uses gets a leading dot."""

@@ -1,4 +1,4 @@
-"""What a saved fit holds. ``_loading/load.py`` undoes each step."""
+"""What a saved fit holds. ``_loading/restore.py`` undoes each step."""
 
 from contextlib import suppress
 from typing import Any

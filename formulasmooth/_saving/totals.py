@@ -11,6 +11,7 @@ from formulasmooth._state.regression import RegressionState
 TOTALS = (
     "edf", "df_residual", "comparison_df", "parameters", "deviance", "null_deviance", "pearson_statistic",
     "dispersion", "r_squared", "total_weight", "log_likelihood", "is_perfect", "choices", "quick_hat_values",
+    "smooth_tests",
 )  # fmt: skip
 # Each takes a pass over a Dask frame. The last two describe single rows, as the summary prints them.
 FROM_A_PASS = ("term_centres", "diagnosis", "quartiles")

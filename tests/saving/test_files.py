@@ -26,6 +26,9 @@ DOCUMENT = "formulasmooth.json"
 GOOD = as_bytes(fitted("ridge")._state)[0]
 
 
+OLD = (FOLDER / "lm_row_of_totals.fit").read_bytes()
+
+
 def rewritten(changes, good=GOOD, compression=zipfile.ZIP_STORED):
     """The good file with other members. None removes one."""
     source, out = zipfile.ZipFile(io.BytesIO(good)), io.BytesIO()
@@ -36,10 +39,10 @@ def rewritten(changes, good=GOOD, compression=zipfile.ZIP_STORED):
     return out.getvalue()
 
 
-def edited(old, new, good=GOOD):
-    document = zipfile.ZipFile(io.BytesIO(good)).read(DOCUMENT)
+def edited(old, new, good=GOOD, member=DOCUMENT):
+    document = zipfile.ZipFile(io.BytesIO(good)).read(member)
     assert old in document
-    return rewritten({DOCUMENT: document.replace(old, new)}, good)
+    return rewritten({member: document.replace(old, new)}, good)
 
 
 def header(shape, dtype="<f8"):
@@ -77,7 +80,7 @@ LONG = b'{"range_index": {"start": 0, "stop": 30000000, "step": 1, "name": null}
 
 
 def with_note(value):
-    return edited(b'"weighted": false', b'"weighted": false, "note": ' + value, LINE)
+    return edited(b'"model": "lm"', b'"model": "lm", "note": ' + value, LINE)
 
 
 def inflating(compression):
@@ -97,16 +100,23 @@ def with_repeated_array():
     )
 
 
-def enlarged(file, pattern):
-    """A file of format 1, with 20,000 for the number that ends the pattern."""
-    good = (FOLDER / f"{file}.fit").read_bytes()
+def enlarged(file, pattern, old=True):
+    """A file of format 1 or of a new fit, with 20,000 for the number that ends the pattern."""
+    good = (FOLDER / f"{file}.fit").read_bytes() if old else as_bytes(fitted(file)._state)[0]
     found = re.search(pattern, good)
     return edited(found[0], found[1] + b"20000", good)
 
 
 CLAIMS = {
-    "long index": (lambda: edited(b'"stop": 60', b'"stop": 30000000', LINE), "claims 30,000,"),
-    "longer index": (lambda: edited(b'"stop": 60', b'"stop": 61', LINE), "61 row labels, and 60 values"),
+    "long index": (lambda: edited(b'"stop": 31', b'"stop": 30000000', OLD), "claims 30,000,"),
+    "longer index": (lambda: edited(b'"stop": 31', b'"stop": 32', OLD), "32 row labels, and 31 values"),
+    "new spline": (lambda: enlarged("lm_env", rb'("degree": )3', False), "degree"),
+    "new polynomial": (lambda: enlarged("lm", rb'("degree": )2', False), "degree"),
+    "new absorbed levels": (lambda: enlarged("lm_absorbed", rb'("shapes": .*?\[3, )1', False), "sizes"),
+    "new random effects": (lambda: enlarged("glmer", rb'("layout": .*?\[6, )1', False), "sizes"),
+    "new random columns": (lambda: enlarged("glmer", rb'("slice": .*?"stop": )1', False), "sizes"),
+    "indicators": (lambda: enlarged("gam", rb'("indicators": .*?\[)6', False), "sizes"),
+    "smooth's columns": (lambda: enlarged("gam", rb'("penalised_term": .*?"stop": )8', False), "sizes"),
     "level": (lambda: with_note(b'{"multi_index": {"levels": [%s]}}' % LONG), "claims 30,000,"),
     "set": (
         lambda: with_note(b'{"set": {"items": {"range": {"start": 0, "stop": 3000000, "step": 1}}}}'),
@@ -141,6 +151,49 @@ def test_a_size_that_the_bytes_do_not_back_is_refused_before_it_takes_memory(mak
         assert tracemalloc.get_traced_memory()[1] < 4e6
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (edited(b'"stop": 60', b'"stop": 30000000', LINE, f"rows/{DOCUMENT}"), "claims 30,000,"),
+        (edited(b'"length": 60', b'"length": 30000000', LINE), "60 row labels, and 30,000,000"),
+        (rewritten({"rows/0.npy": header((10**9,))}, LINE), "0.npy does not hold"),
+        (rewritten({f"rows/{DOCUMENT}": None}, LINE), "damaged"),
+        (
+            rewritten({"rows/1.npy": header((60,)) + np.arange(60.0).tobytes()}, LINE),
+            "no longer gives the fit",
+        ),
+    ],
+    ids=["index", "length", "array", "missing", "other response"],
+)
+def test_a_fit_outlives_its_damaged_rows(content, message):
+    fit, again = fs.lm("y ~ x", ROWS), fs.load(content)
+    with pytest.raises(fs.Error, match=f"cannot be rebuilt.*{message}"):
+        _ = again.hatvalues
+    assert again.predict(ROWS, interval="prediction").equals(fit.predict(ROWS, interval="prediction"))
+    assert repr(again) == repr(fit) and again.aic == fit.aic and again.tidy().equals(fit.tidy())
+    assert "cannot be rebuilt" in str(again.summary()) and "Pr(>|t|)" in str(again.summary())
+    assert again.update(data=ROWS).hatvalues.equals(fit.hatvalues)
+
+
+@pytest.mark.parametrize("copies", [1, 2000])
+def test_the_checksums_of_many_rows_wait_until_they_are_needed(copies, tmp_path):
+    fit = fs.lm("y ~ x", pd.concat([ROWS] * copies, ignore_index=True))
+    content = bytearray(as_bytes(fit._state)[0])
+    content[content.index(ROWS["y"].to_numpy().tobytes())] ^= 1
+    if copies > 1:
+        again = fs.load(content)
+        assert again.predict(ROWS).equals(fit.predict(ROWS))
+    with pytest.raises(fs.Error, match="damaged.*CRC"):
+        _ = again.residuals if copies > 1 else fs.load(content)
+
+
+def test_a_loaded_fit_does_not_need_its_file(tmp_path):
+    fitted("glm").save(path := tmp_path / "fit")
+    again = fs.load(path)
+    path.write_bytes(b"")
+    assert_allclose(again.hatvalues, fitted("glm").hatvalues)
 
 
 def test_honest_files_with_long_ranges_open():

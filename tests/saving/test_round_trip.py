@@ -40,15 +40,18 @@ def test_a_loaded_fit_prints_and_predicts_the_same(name, tmp_path):
         ("ridge", "_smoothing.tuning._Trials"),
         ("gam_counts", "_models.gam.search.PenaltySearch.minimum_from"),
         ("lmer", "_models.mixed.fitting.minimise"),
+        ("gam", "_models.gam.basis.basis_of"),
+        ("rlm", "_models.robust.model._mm_estimate"),
         ("lasso", "_models.lasso.model.validate"),
         ("density", "_models.density.model._by_rule"),
     ],
 )
-def test_loading_repeats_no_search(name, search, monkeypatch):
+def test_rebuilding_repeats_no_search(name, search, monkeypatch):
     fit = fitted(name)
     monkeypatch.setattr(f"formulasmooth.{search}", None)
     again = pickle.loads(pickle.dumps(fit))
     assert_frame_equal(predictions(again), predictions(fit), rtol=1e-7)
+    assert str(again.summary()) == str(fit.summary())
     if hasattr(fit, "tuning"):
         assert_frame_equal(again.tuning, fit.tuning)
     with pytest.raises(TypeError):

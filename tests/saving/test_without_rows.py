@@ -108,6 +108,24 @@ def test_the_summary_keeps_its_table(bare):
     assert sum(line.startswith("ns(x, 3)") and line in whole for line in lines) == 3
 
 
+@pytest.mark.parametrize("name", WITH_COEFFICIENTS)
+def test_every_model_has_a_short_summary(name, bare):
+    text = str(bare(savable(name)).summary())
+    assert "Estimate" in text and "saved without its rows" in text
+
+
+@pytest.mark.parametrize("method", ["lda", "qda", "lm"])
+def test_a_discriminant_needs_no_rows(method, bare):
+    again = bare(fit := fs.classify("grade ~ x + z", DATA, method=method))
+    assert_frame_equal(again.predict_proba(NEW), fit.predict_proba(NEW))
+    assert repr(again) == repr(fit) and "saved without its rows" in str(again.summary())
+
+
+def test_the_relations_of_aliased_columns_need_no_rows(bare):
+    for again in bare(fitted("lm_aliased")), fs.load(FOLDER / "lm_aliased_without_rows.fit"):
+        assert_frame_equal(fs.alias(again), fs.alias(fitted("lm_aliased")), **CLOSE)
+
+
 def test_a_prediction_that_breaks_an_aliasing_still_warns(bare):
     data = DATA.assign(twin=2 * DATA["z"])
     for fit in fs.lm("y ~ z + twin", data), fs.gam("y ~ z + twin + s(x, k=4)", data):

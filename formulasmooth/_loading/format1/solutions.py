@@ -29,7 +29,8 @@ def _made(tag: str, names: str = "", values: Any = (), /, **fields: Any) -> Any:
 def solution_parts(old: Old, design: Design, choices: Old) -> dict[str, Any]:
     """The fields ``family``, ``predictor`` and ``statistics`` of the current format."""
     own, relations = old["solution"], None
-    given = own["numbers"] | old["summary"] | {"choices": choices, "quick_hat_values": True}
+    given = own["numbers"] | old["summary"] | {"choices": choices, "smooth_tests": own.get("smooth_tests")}
+    given["quick_hat_values"] = True
     if own["aliasing"]:
         triangle, shift = own["aliasing"]
         factor, limits = QRFactor(triangle=triangle, shift=shift, n=old["count"]), aliasing_limits(design)
@@ -47,7 +48,7 @@ def solution_parts(old: Old, design: Design, choices: Old) -> dict[str, Any]:
         given["loocv"] = given["diagnosis"][0] / given["total_weight"]
     free, at_one = given.pop("information")  # the criterion at a cost of 0 and of 1 for each parameter
     given["parameters"] = at_one - free if math.isfinite(free) else given["edf"]
-    given |= {name: own[name] for name in ("explained", "smooth_tests") if own[name] is not None}
+    given |= dict(zip(("explained_squares", "explained_df"), own["explained"] or (), strict=False))
     name, link, theta, power = own["family"]
     family = family_of(name, link, theta, own["estimates_theta"], power)
     fields = {

@@ -91,7 +91,8 @@ def by_elimination(source: InMemory) -> RegressionState | None:
         df_residual=source.n - rank,
         deviance=rss,
         r_squared=criteria.ratio(explained, explained + rss),
-        explained=(explained, rank - design.intercept),
+        explained_squares=explained,
+        explained_df=rank - design.intercept,
     )
 
 

@@ -46,7 +46,8 @@ def absorbed_least_squares(source: InMemory) -> RegressionState:
         edf=rank,
         df_residual=source.n - rank,
         deviance=float(solution.rss[0]),
-        explained=(float(np.square(solution.effects).sum()), solution.rank),
+        explained_squares=float(np.square(solution.effects).sum()),
+        explained_df=solution.rank,
     )
 
 

@@ -9,7 +9,6 @@ import pandas as pd
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._models.classify.discriminant import Discriminant, Linear
-from formulasmooth._models.classify.logistic import Logistic
 from formulasmooth._report.blocks import Block, Facts, TableBlock, Text
 from formulasmooth._report.leverage import hat_facts, leverage
 from formulasmooth._report.numbers import counted, number, together
@@ -41,20 +40,23 @@ def estimate_blocks(state: ClassifierState, chosen: Estimates | None) -> list[Bl
             TableBlock("Coefficients of linear discriminants:", names, cells, state.rule.classes.names),
             TableBlock("Proportion of trace:", names, [[f"{share:.4f}" for share in axes.shares]]),
         ]
+    return likelihood_blocks(state, chosen)
+
+
+def likelihood_blocks(state: ClassifierState, chosen: Estimates | None) -> list[Block]:
+    """The coefficients and the deviance, if there is a likelihood. They need no rows."""
     if not state.family.has_likelihood:
         return []
-    rule = state.rule
-    facts = [("Residual deviance", f"{rule.deviance:.2f}"), ("AIC", f"{rule.deviance + 2 * rule.edf:.2f}")]
-    return [
-        *([] if rule.separated else _coefficient_blocks(state, chosen or Estimates(state))),
-        Facts(facts, "Likelihood:"),
-    ]
+    own = state.statistics
+    facts = [("Residual deviance", f"{own.deviance:.2f}"), ("AIC", f"{own.information(2):.2f}")]
+    tables = [] if state.predictor.separated else _coefficient_blocks(state, chosen or Estimates(state))
+    return [*tables, Facts(facts, "Likelihood:")]
 
 
 def _coefficient_blocks(state: ClassifierState, chosen: Estimates) -> list[Block]:
     classes, letter = state.labels.index(), "z" if np.isinf(chosen.df) else "t"
     tests = pd.DataFrame(chosen.tests()._asdict(), chosen.coefficients.index())
-    if isinstance(state.rule, Logistic):
+    if state.predictor.link == "logit":
         parts = {f"Log odds of {each} against {classes[0]}:": tests.xs(each) for each in classes[1:]}
     else:
         cuts = len(classes) - 1

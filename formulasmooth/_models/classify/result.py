@@ -12,7 +12,13 @@ from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, listing, proportion
 from formulasmooth._base.remedies import Undefined
 from formulasmooth._models.classify.discriminant import Discriminant, Linear
-from formulasmooth._models.classify.report import estimate_blocks, leverage_lines, notes_on, settings_of
+from formulasmooth._models.classify.report import (
+    estimate_blocks,
+    leverage_lines,
+    likelihood_blocks,
+    notes_on,
+    settings_of,
+)
 from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, Facts, TableBlock
 from formulasmooth._report.numbers import degrees, number
@@ -359,6 +365,10 @@ class ClassifierFit(Fit):
         """
         robust = not (cov is None and cluster is None and lags is None)
         chosen = estimates_of(self._state, cov, cluster, lags) if robust else None
+        settings = [("Classes", listing(self.classes, 10)), ("Rows", str(self.nobs))]
+        if self._state.source.why_no_summary:
+            facts = Facts([("Method", self._state.method.name), *settings], "Classifier:")
+            return self._short_summary(facts, *likelihood_blocks(self._state, chosen))
         approximate = self._state.family.has_likelihood and not self._state.rule.refits
         errors = [
             *leverage_lines(self._state),
@@ -370,13 +380,8 @@ class ClassifierFit(Fit):
             "trace of the hat matrix" if self._state.rule.hat is not None else "parameters of the boundaries"
         )
         lead = [f"Effective degrees of freedom: {degrees(self.edf)} ({counts})", *self._dropped_lines()]
-        settings = [
-            *settings_of(self._state),
-            ("Classes", listing(self.classes, 10)),
-            ("Rows", str(self.nobs)),
-        ]
         return self._summary(
-            Facts(settings, "Classifier:"),
+            Facts([*settings_of(self._state), *settings], "Classifier:"),
             *estimate_blocks(self._state, chosen),
             *self._confusion_blocks(),
             Facts(errors, "\n".join(lead)),

@@ -112,6 +112,8 @@ class LassoFit(BasisFit):
         """The coefficients that are not zero, the penalty, the hat values and the most influential rows."""
         if not (cov is None and cluster is None and lags is None):
             self._state.require(Feature.STANDARD_ERRORS)
+        if self._state.source.why_no_summary:
+            return self._short_summary(self._active_block(), Facts([("Rows", f"{self.nobs:,}")]))
         return self._summary(
             self._opening_block(), self._active_block(), *self._model_blocks(), *leverage_summary(self._state)
         )

@@ -77,5 +77,6 @@ def _by_qr(source: RowSource, factor: QRFactor) -> RegressionState:
         df_residual=source.n - rank,
         deviance=rss,
         r_squared=r_squared,
-        explained=(explained, df),
+        explained_squares=explained,
+        explained_df=df,
     )

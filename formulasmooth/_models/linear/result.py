@@ -33,7 +33,7 @@ class LinearFit(BasisFit):
     @property
     def _explained(self) -> tuple[float, int]:
         """The sum of squares and the df of the overall F test."""
-        return self._state.statistics["explained"]
+        return self._state.statistics["explained_squares"], self._state.statistics["explained_df"]
 
     @property
     def _df_model(self) -> int:

@@ -55,6 +55,8 @@ class QuantileFit(BasisFit):
         self, *, cov: CovarianceName | None = None, cluster: Any = None, lags: int | None = None
     ) -> Summary:
         """The residuals, the coefficients and their tests. R: ``summary(fit, se="nid")``."""
+        if self._state.source.why_no_summary:
+            return super().summary(cov=cov, cluster=cluster, lags=lags)
         state, chosen = self._state, estimates_of(self._state, cov, cluster, lags)
         facts = [
             ("Quantile", f"{self.tau:g}"),

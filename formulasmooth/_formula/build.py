@@ -130,7 +130,8 @@ def _require_room(blocks: list[TermBlock], columns: int, n: int, absorbs: bool) 
     widest = max(blocks, key=lambda block: block.width)
     name = ":".join(part.name for part in widest.parts)
     cause = (
-        f"It has {len(blocks):,} term{'s' * (len(blocks) > 1)}; the widest is {name}, with {widest.width:,}. "
+        f"It has {len(blocks):,} term{'s' if len(blocks) > 1 else ''}; the widest is {name}, with "
+        f"{widest.width:,}. "
         "Use fewer levels, fewer terms or interactions of lower order."
     )
     held = columns

@@ -112,7 +112,7 @@ def _refuse_infinite(evaluator: Evaluator, part: Expression, x: Any, kept: Posit
         labels = evaluator.table.index[rows if kept is None else kept[rows]]
         advice = "" if part.node.kind == "name" else ", or change the transform"
         raise part.node.fault(
-            f"{part.name} is infinite in row{'s' * (len(rows) > 1)} {listing(labels)}. "
+            f"{part.name} is infinite in row{'s' if len(rows) > 1 else ''} {listing(labels)}. "
             f"A model needs finite values: drop those rows or set them to NaN{advice}.",
             evaluator.formula,
         )

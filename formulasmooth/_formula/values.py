@@ -56,7 +56,7 @@ class Factor:
             rows = zip(self.labels, moved, self.counts(), strict=True)
             if new := [repr(text) for text, code, count in rows if count and code < 0]:
                 raise Error(
-                    f"{name} has the new level{'s' * (len(new) > 1)} {listing(new)}. "
+                    f"{name} has the new level{'s' if len(new) > 1 else ''} {listing(new)}. "
                     f"The model was fitted with {listing([repr(text) for text in labels], 10)}. "
                     "Correct or drop those rows."
                 )

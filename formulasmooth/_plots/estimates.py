@@ -124,7 +124,7 @@ def plot_coefficients(
         chosen = estimates_of(state, cov, cluster, lags)
         error = chosen.tests().std_error
         half = stdtrit(chosen.coefficient_df, 0.5 + level / 2) * error
-        footnote = f"{100 * level:g}% Wald limits{f', {chosen.name}' * bool(chosen.name)}."
+        footnote = f"{100 * level:g}% Wald limits{f', {chosen.name}' if chosen.name else ''}."
     first = int(state.design.intercept and not intercept)
     own = state.coefficients.of_columns(slice(first, len(state.design.column_names)))
     if not len(own):

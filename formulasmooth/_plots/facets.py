@@ -78,7 +78,7 @@ class Facets:
         held = [
             name for name in columns.predictors if name not in (*self.names, *self.following, *groups.values)
         ]
-        following = f"Along the linear trend of {listing(self.following)}." * bool(self.following)
+        following = f"Along the linear trend of {listing(self.following)}." if self.following else ""
         shown = np.zeros(len(groups.codes), dtype=bool)
         shown[columns.shown()] = True
         for panel, ax in enumerate(self.axes):

@@ -49,7 +49,7 @@ def plot(state: FitState, kind: Any, ax: Any, options: Mapping[str, Any]) -> Any
     """Draw one kind of plot, after checking that it and its options apply to this fit."""
     known = kinds(state)
     if not isinstance(kind, str) or kind not in known:
-        hint = " Pass an Axes by name, as ax=." * hasattr(kind, "figure")
+        hint = " Pass an Axes by name, as ax=." if hasattr(kind, "figure") else ""
         raise Error(
             f"A {state.call.function.__name__} fit has no plot of kind {kind!r}. "
             f"Choose from {', '.join(map(repr, known))}.{hint}"

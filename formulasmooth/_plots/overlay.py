@@ -84,7 +84,8 @@ def draw_sweeps(tables: Sequence[pd.DataFrame], labels: Sequence[str | None], ax
             f"fs.bias_variance(fit, truth, sigma, edf=[2, 4, 8]). Those have the columns {listing(needed)}."
         )
     names = [
-        f"sweep {i}" * (len(tables) > 1) if label is None else label for i, label in enumerate(labels, 1)
+        (f"sweep {i}" if len(tables) > 1 else "") if label is None else label
+        for i, label in enumerate(labels, 1)
     ]
     axes = panels(ax, 1 if ax is not None and np.size(ax) == 1 else 2)
     sweeps = [{name: table[name].to_numpy(float) for name in needed} for table in tables]

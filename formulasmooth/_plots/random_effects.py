@@ -121,7 +121,7 @@ def plot_groups(
     legend(ax)
     others = [other for other in columns.predictors if other != name]
     kept = [other for other in others if other in own]
-    notes += [band_note, columns.held(others), f"Each group keeps its own {listing(kept)}." * bool(kept)]
+    notes += [band_note, columns.held(others), f"Each group keeps its own {listing(kept)}." if kept else ""]
     if len(drawn) < len(members):
         notes.append(f"{len(drawn)} of {len(members):,} groups.")
     for text in [*notes, _other_groups(state, term.group)]:

@@ -102,7 +102,9 @@ def band_of(
             state.require(Feature.STANDARD_ERRORS)
         return {}, ""
     band: dict[str, Any] = {"interval": interval, "level": level, "robust": robust}
-    text = f"{100 * proportion('level', level):g}% {'robust ' * bool(robust)}{BANDS[str(interval)]} intervals"
+    text = (
+        f"{100 * proportion('level', level):g}% {'robust ' if robust else ''}{BANDS[str(interval)]} intervals"
+    )
     if interval == "prediction" and state.source.tally.weighted:
         return band | {"weights": float(np.mean(state.frame.weights))}, f"{text}, at the mean weight."
     return band, f"{text}."
@@ -138,7 +140,7 @@ def trace(
     parts = np.split(values, np.cumsum(sizes)[:-1], axis=1)
     labels: Sequence[str | None] = groups.labels if groups.values else [None]
     fits = [Curve(name, grid, *part) for name, grid, part in zip(labels, grids, parts, strict=True)]
-    return fits, f"Fits are drawn for the {MOST_CURVES} largest." * (count > MOST_CURVES)
+    return fits, f"Fits are drawn for the {MOST_CURVES} largest." if count > MOST_CURVES else ""
 
 
 def along(fits: Sequence[Curve], groups: Groups, column: Column) -> Vector:

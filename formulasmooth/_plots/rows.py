@@ -155,7 +155,7 @@ def plot_weights(state: RegressionState, ax: Any, *, at: Any = None, x: str | No
         )
         for i in range(len(targets))
     ]
-    heading = f"Fit at {', '.join(shown)}{', …' * (len(columns.predictors) > MOST_IN_LEGEND)}"
+    heading = f"Fit at {', '.join(shown)}{', …' if len(columns.predictors) > MOST_IN_LEGEND else ''}"
     across: Any = [places] * len(targets)
     marks = scale.place(numbers(read(name))) if name and not columns[name].discrete else None
     if name is None and columns.continuous:

@@ -180,7 +180,7 @@ def _draw(ax: Any, x: Scale, panel: TermPanel, limits: tuple[float, float], colo
             cloud = cloud._replace(y=np.where(outside, np.nan, cloud.y))
     curves(ax, x, panel.y, panel.fits, cloud, panel.heading, coloured(ax, len(panel.fits), color))
     ax.set_ylim(limits)
-    for text in (*panel.notes, f"Beyond the axis: {counted(beyond, 'point')}." * bool(beyond)):
+    for text in (*panel.notes, f"Beyond the axis: {counted(beyond, 'point')}." if beyond else ""):
         note(ax, text)
 
 
@@ -239,7 +239,7 @@ def plot_terms(
         if points and not residuals and not column.discrete:
             rug(each, column.scale.place(column.values[columns.shown()]))
     if lines:
-        note(next(iter(lines)), f"{'Points are partial residuals. ' * residuals}{band_note}".strip())
+        note(next(iter(lines)), f"{'Points are partial residuals. ' if residuals else ''}{band_note}".strip())
     if len(names) < len(wanted):
         kind = "panels" if surfaces else "predictors"
         note(

@@ -62,5 +62,6 @@ def _table(table: TableBlock) -> str:
 
     rows = [row("th", "", table.headings, _RULE)]
     for below, (label, cells) in enumerate(zip(table.labels or [""], table.cells, strict=False), start=1):
-        rows.append(row("td", label, cells, f"white-space:nowrap{f';{_RULE}' * (below in table.rules)}"))
+        rule = f";{_RULE}" if below in table.rules else ""
+        rows.append(row("td", label, cells, f"white-space:nowrap{rule}"))
     return _rows(rows)

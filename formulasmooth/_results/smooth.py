@@ -48,7 +48,8 @@ class SmoothFit(Regression):
     def _model_blocks(self) -> list[Block]:
         state = self._state
         names = state.design.coordinate_names
-        pairs = [("Method", state.method.name), ("Predictor" + "s" * (len(names) > 1), listing(names, 10))]
+        heading = "Predictors" if len(names) > 1 else "Predictor"
+        pairs = [("Method", state.method.name), (heading, listing(names, 10))]
         pairs += [cast(Tuning, state.tuning).setting(), *state.method.settings]
         if state.design.factors:
             levels = state.frame.rows.take([]).coordinates().group_labels

@@ -65,8 +65,8 @@ def alias_notes(state: RegressionState) -> list[str]:
         return []
     table = alias_table(state)
     written = [f"{name} = {_combination(row)}" for name, row in table.head(MOST_SHOWN).iterrows()]
-    rest = " fs.alias(fit) lists them all." * (len(table) > MOST_SHOWN)
-    where = "these rows" + ", apart from the absorbed effects" * bool(state.design.absorbed)
+    rest = " fs.alias(fit) lists them all." if len(table) > MOST_SHOWN else ""
+    where = "these rows" + (", apart from the absorbed effects" if state.design.absorbed else "")
     return [f"Aliased in {where}: {'; '.join(written)}.{rest}"]
 
 

@@ -48,7 +48,7 @@ def clustered(equations: Equations, cluster: Any, kind: str | None) -> tuple[Mat
     ways, absorbed = _ways(state, cluster), bool(state.design.absorbed)
     # As in R's sandwich, a glm is by default not corrected for the number of coefficients.
     kind = kind or ("HC1" if state.method.additive_errors or absorbed else "HC0")
-    arguments = {"cluster" + f" {way + 1}" * (way > 0): each for way, each in enumerate(ways)}
+    arguments = {"cluster" + (f" {way + 1}" if way > 0 else ""): each for way, each in enumerate(ways)}
     random = equations.random
     nested = equations.nested(_within_one(state, random, arguments)) if random else None
 

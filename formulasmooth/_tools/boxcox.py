@@ -47,9 +47,9 @@ class PowerProfile:
         """The largest power that does not overflow."""
         return LARGEST_EXPONENT / float(np.abs(self.logs).max())
 
-    def beyond(self, start: float, step: float, height: float) -> float:
-        """A power on one side of ``start`` whose log-likelihood is below ``height``, or else the last."""
-        while abs(start + step) < self.reach and self(start + step)[0] >= height:
+    def beyond(self, start: float, step: float, cutoff: float) -> float:
+        """A power on one side of ``start`` whose log-likelihood is below ``cutoff``, or else the last."""
+        while abs(start + step) < self.reach and self(start + step)[0] >= cutoff:
             step *= 2
         return float(np.clip(start + step, -self.reach, self.reach))
 
@@ -118,9 +118,9 @@ def boxcox(fit: Regression, *, level: float = 0.95) -> BoxCox:
 
     level, profile = proportion("level", level), _profile_of(fit)
     grid = START * min(1, profile.reach / START[-1])
-    heights = profile(grid)
-    start, step = float(grid[heights.argmax()]), float(grid[1] - grid[0])
-    bounds = [profile.beyond(start, side * step, heights.max()) for side in (-1, 1)]
+    log_likelihoods = profile(grid)
+    start, step = float(grid[log_likelihoods.argmax()]), float(grid[1] - grid[0])
+    bounds = [profile.beyond(start, side * step, log_likelihoods.max()) for side in (-1, 1)]
     best = minimize_scalar(
         lambda power: -profile(power)[0], bounds=bounds, options={"xatol": POWER_TOLERANCE}
     )

@@ -13,8 +13,8 @@ from formulasmooth._models.classify.basis import FAR
 
 TOLERANCE = 1e-12  # a smaller fall in the mean deviance is not worth another step
 QUICK_FALL = 0.01  # near a maximum a step cuts the gain to less than this share; under separation, to 1 / e
-# A far row looks separated until its residual times its distance is below the other rows' pull. A weaker
-# pull than this would not show in the deviance.
+# A far row looks separated until its residual times its distance is below the other rows' score. A smaller
+# score than this would not show in the deviance.
 WEAKEST_PULL = 1e-7
 CREEPING = 1e-7  # a separated fit can go on for ever with less than this to gain at each step
 # A score is held this near the highest, as products of smaller probabilities are subnormal, and slow.

@@ -370,10 +370,11 @@ class ClassifierFit(Fit):
             facts = Facts([("Method", self._state.method.name), *settings], "Classifier:")
             return self._short_summary(facts, *likelihood_blocks(self._state, chosen))
         approximate = self._state.family.has_likelihood and not self._state.rule.refits
+        how = " (one-step approximation)" if approximate else ""
         errors = [
             *leverage_lines(self._state),
             ("Training error", number(self.error_rate)),
-            ("Leave-one-out error", number(self.loocv) + " (one-step approximation)" * approximate),
+            ("Leave-one-out error", number(self.loocv) + how),
             ("Brier score", number(self.brier)),
         ]
         counts = (

@@ -62,7 +62,7 @@ class DensityFit(Fit):
         width = self._by_variable([number(h) for h in self._state.predictor.bandwidths])
         meaning = "radius" if self._state.predictor.kernel.compact else "sd"
         facts = [
-            ("Rows", f"{self.nobs}{', weighted' * self._state.source.tally.weighted}"),
+            ("Rows", f"{self.nobs}{', weighted' if self._state.source.tally.weighted else ''}"),
             ("Kernel", f"{self._state.predictor.kernel.name} (the bandwidth is its {meaning})"),
             ("Bandwidth", f"{width} (chosen by {rule})" if isinstance(rule, str) else width),
         ]

@@ -166,7 +166,7 @@ class AdditiveFit(BasisFit):
     def _notes(self) -> list[str]:
         state, notes = self._state, super()._notes()
         if cast(Additive, state.workings.smoother).penalties.chosen.any():
-            linear = " The fit is linear in y only given them." * state.method.additive_errors
+            linear = " The fit is linear in y only given them." if state.method.additive_errors else ""
             notes.append(f"{state.statistics['criterion'].upper()} chose the penalties.{linear}")
             notes += (
                 correlation_notes(state) if state.method.additive_errors and state.source.in_memory else []

@@ -41,7 +41,7 @@ class TunableLocpoly(TunableLocal):
         given = np.asarray(value, dtype=object)
         if given.ndim > 1 or given.size not in (1, d):
             raise Error(
-                f"bandwidth has {given.size} values for {d} numeric predictor{'s' * (d > 1)}. "
+                f"bandwidth has {given.size} values for {d} numeric predictor{'s' if d > 1 else ''}. "
                 "Give one number, or one per predictor."
             )
         bandwidths = np.array([positive("bandwidth", each) for each in given.ravel().tolist()])

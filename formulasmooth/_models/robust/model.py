@@ -161,6 +161,7 @@ def _error_scale(found: estimate.MEstimate, psi: Psi, robustness: Vector) -> flo
     if not found.scale:
         return 0.0
     n, p = len(robustness), len(found.coefficients)
-    slopes, pulls = psi.slope(found.residuals / (psi.cutoff * found.scale)), robustness * found.residuals
+    slopes = psi.slope(found.residuals / (psi.cutoff * found.scale))
+    scores = robustness * found.residuals
     correction = 1 + p / n * slopes.var(ddof=1) / slopes.mean() ** 2
-    return math.sqrt(dot(pulls, pulls) / (n - p)) * correction / slopes.mean()
+    return math.sqrt(dot(scores, scores) / (n - p)) * correction / slopes.mean()

@@ -91,7 +91,8 @@ def trade_off(axes: Sequence[Axes], sweeps: Sequence[Mapping[str, Vector]], labe
         (axes[-1], "test_error"),
     ]
     for number, (sweep, label) in enumerate(zip(sweeps, labels, strict=True)):
-        order, prefix = np.argsort(sweep["edf"]), f"{label}: " * bool(label)
+        order = np.argsort(sweep["edf"])
+        prefix = f"{label}: " if label else ""
         for i, (ax, column) in enumerate(parts):
             # With several sweeps, the colour shows the sweep and the dashes show the quantity.
             look = looks(len(sweeps))[number] if len(sweeps) > 1 else looks(len(parts))[i]

@@ -209,7 +209,7 @@ class Grid:
             out.append(f"Averaged over: {listing(names, MOST_LISTED)}, with {how} weights")
         if self.held:
             at_mean = [name for name in self.held if name not in settings.at and not settings[name].discrete]
-            held = [f"{name} = {values(name)}{' (mean)' * (name in at_mean)}" for name in self.held]
+            held = [f"{name} = {values(name)}{' (mean)' if name in at_mean else ''}" for name in self.held]
             out.append(f"Held fixed: {listing(held, MOST_LISTED)}")
         return out
 

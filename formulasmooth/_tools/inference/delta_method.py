@@ -80,7 +80,7 @@ def delta_method(
     steps = np.maximum(STEP_PER_ERROR * errors, STEP_PER_ESTIMATE * np.abs(estimates))
     gradient = _gradient(at, np.where(known, estimates, np.nan), steps, len(values))
     if (undefined := ~np.isfinite(values.to_numpy() + gradient.sum(axis=1))).any():
-        cause = f" The fit has no estimate of {listing(names[~known])}." * (not known.all())
+        cause = f" The fit has no estimate of {listing(names[~known])}." if not known.all() else ""
         warn(f"The function has no finite value or slope for {listing(values.index[undefined])}.{cause}")
     with np.errstate(all="ignore"):
         error = np.where(undefined, np.nan, column_norms((gradient[:, known] @ chosen.root[known]).T))

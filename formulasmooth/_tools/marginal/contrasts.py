@@ -137,7 +137,7 @@ def contrasts(
     how, notes = "none", [*grid.interactions(), *cautions(state)]
     sizes = [family_size(family) for family in np.split(df, groups)]
     if rule != "none" and max(sizes) > 1:
-        how = f"{NAMES[rule]}, for {'up to ' * (min(sizes) < max(sizes))}{max(sizes):,} comparisons"
+        how = f"{NAMES[rule]}, for {'up to ' if min(sizes) < max(sizes) else ''}{max(sizes):,} comparisons"
         if each := [*grid.by, "class"] if classes > 1 else grid.by:
             how += f" within each {listing(each)}"
         if rule in NO_LIMITS_OF_THEIR_OWN:

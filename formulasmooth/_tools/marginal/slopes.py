@@ -112,8 +112,8 @@ def slopes(
     index, size = within(index, form.classes), len(effects[0].averages)
 
     facts = [f"Averaged over: the {state.n:,} rows of the fit"]
-    facts[0] += f", within each {listing(list(groups))}" * bool(groups)
-    facts[0] += ", whatever their weights" * bool(np.ptp(state.weights))
+    facts[0] += f", within each {listing(list(groups))}" if groups else ""
+    facts[0] += ", whatever their weights" if np.ptp(state.weights) else ""
     if held := [
         f"{name} = {settings.text(name, v[0])}" for name, v in settings.at.items() if name not in shown
     ]:
@@ -181,7 +181,7 @@ def _effects(scenario: Scenario, averages: Averages, name: str) -> Iterator[Aver
     weights = np.abs(found[:, 1:]).sum(axis=1) * unit
     if state.method.local and derivatives.variables and (weights < LEAST_WEIGHT).all():
         raise no_slope
-    note = f"The fit also has steps in {name}, which its slope leaves out." * derivatives.jumps
+    note = f"The fit also has steps in {name}, which its slope leaves out." if derivatives.jumps else ""
     yield AverageEffect(name, name, _without_empty(found, averages, scenario), unit, note)
 
 

@@ -101,10 +101,12 @@ class GlmFit(BasisFit):
     @property
     def success(self) -> Any:
         """The value whose probability is modelled, or None if the response is not binary."""
-        frame = self._state.source.witnesses
-        if not self._state.family.is_proportion or frame.y.ndim == 2 or ((frame.y > 0) & (frame.y < 1)).any():
+        if not self._state.family.is_proportion:
             return None
-        return (frame.y_levels or (0, 1))[1]
+        if levels := self._state.design.response_levels:
+            return levels[1]
+        y = self._state.source.witnesses.y
+        return None if y.ndim == 2 or ((y > 0) & (y < 1)).any() else 1
 
     @tabular
     def confint(

@@ -169,3 +169,10 @@ def test_a_profile_that_crawls_along_the_boundary_is_given_up(monkeypatch):
     assert len(passes) < 4000
     reach = limits.sub(fit.coef, axis=0).abs()
     np.testing.assert_allclose(reach, [[np.nan, 0.6093], [0.9744, np.nan], [0.2798, 0.2514]], atol=1e-4)
+
+
+def test_what_counts_as_a_success_needs_no_rows_if_the_design_knows_it(tmp_path):
+    cars = fs.datasets.load("mtcars")
+    for formula, family, success in [("factor(am) ~ wt", "binomial", 1), ("carb ~ wt", "poisson", None)]:
+        fs.glm(formula, cars, family).save(tmp_path / "fit", rows=False)
+        assert fs.load(tmp_path / "fit").success == success

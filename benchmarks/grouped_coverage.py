@@ -3,6 +3,7 @@
 Every sample has new groups. A treatment is given to whole groups and has no effect, and x has slope 0.5.
 """
 
+import itertools
 import sys
 import warnings
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from scipy.special import expit
 import formulasmooth as fs
 
 SAMPLES = 1000  # the standard error of a share near 95% is then 0.7%
-BOOTSTRAPPED, DRAWS = 300, 79  # of those samples, and the draws for each; 2.5% of 80 is a whole rank
+BOOTSTRAPPED, DRAWS = 400, 39  # of those samples, and the draws for each; 2.5% of 40 is a whole rank
 SLOPE, NEW = 0.5, pd.DataFrame({"x": [0.0], "arm": ["new"]})
 Check = Callable[[fs.Regression], bool]
 
@@ -45,7 +46,8 @@ def checks(term: str, effect: float, mean: float | None, robust: bool) -> dict[s
             fit.predict(NEW, type="link", random=False, interval="confidence").iloc[0], mean
         )
     out["slopes"] = lambda fit: holds(fs.slopes(fit, "x" if term == "x" else "arm").iloc[0], effect)
-    out["bootstrap"] = lambda fit: holds(fs.bootstrap(fit, draws=DRAWS).tidy().loc[term], effect)
+    seeds = itertools.count()  # with one seed, every sample would share the luck of the same few draws
+    out["bootstrap"] = lambda fit: holds(fs.bootstrap(fit, None, DRAWS, next(seeds)).tidy().loc[term], effect)
     return out
 
 

@@ -1,6 +1,7 @@
 """The rules of the package's layout. Each takes a package's folder and yields a sentence for each breach."""
 
 import ast
+import re
 from collections import defaultdict
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
@@ -27,6 +28,8 @@ MODELS = [
     "lasso",
 ]
 DEEPEST_RESULT = 4  # Fit itself counts as one
+MOST_CLASS_CHECKS = 15  # of results, states and predictors, in all the tools and plots
+MOST_STATE_MEMBERS = 30
 
 
 @cache
@@ -82,15 +85,28 @@ def classes(package):
     return found
 
 
-def result_depths(package):
-    """The depth of Fit and of each class that descends from it."""
-    assert any(name == "Fit" for _, name, _ in classes(package)), "There is no class Fit."
-    depths, generation, depth = {}, {"Fit"}, 1
+def descendants(package, root):
+    """The depth of a class and of each that descends from it."""
+    assert any(name == root for _, name, _ in classes(package)), f"There is no class {root}."
+    depths, generation, depth = {}, {root}, 1
     while generation:
         depths |= dict.fromkeys(generation, depth)
         generation = {name for _, name, bases in classes(package) if generation & (set(bases) - {name})}
         depth += 1
     return depths
+
+
+def public_members(package, name):
+    """The fields, properties and methods of a class, with those that it inherits."""
+    found = set()
+    for module, _, bases in (each for each in classes(package) if each[1] == name):
+        [node] = (
+            n for n in ast.walk(modules(package)[module]) if isinstance(n, ast.ClassDef) and n.name == name
+        )
+        found |= {part.name for part in node.body if isinstance(part, ast.FunctionDef)}
+        found |= {part.target.id for part in node.body if isinstance(part, ast.AnnAssign)}
+        found = found.union(*(public_members(package, base) for base in bases))
+    return {member for member in found if not member.startswith("_")}
 
 
 def layers_import_only_earlier_layers(package):
@@ -126,20 +142,20 @@ def imports_form_no_circle(package):
 
 
 def plots_import_no_result_class(package):
-    results = result_depths(package)
+    results = descendants(package, "Fit")
     for module, name in imports(package):
         if layer(module) == "_plots" and name.rpartition(".")[2] in results:
             yield f"{module} imports {name}."
 
 
 def result_classes_are_shallow(package):
-    for name, depth in sorted(result_depths(package).items()):
+    for name, depth in sorted(descendants(package, "Fit").items()):
         if depth > DEEPEST_RESULT:
             yield f"{name} is {depth} classes deep."
 
 
 def result_classes_have_one_base(package):
-    results = result_depths(package)
+    results = descendants(package, "Fit")
     for _, name, bases in classes(package):
         if name in results and len(bases) > 1:
             yield f"{name} has the bases {', '.join(bases)}."
@@ -152,3 +168,23 @@ def no_class_name_is_defined_twice(package):
     for name, places in homes.items():
         if len(places) > 1:
             yield f"{name} is defined in {' and '.join(places)}."
+
+
+def tools_and_plots_seldom_ask_for_a_class(package):
+    kinds = {name for root in ("Fit", "FitState", "Predictor") for name in descendants(package, root)}
+    checks = [
+        f"{module}:{node.lineno}"
+        for module, tree in modules(package).items()
+        if layer(module) in ("_tools", "_plots")
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == "isinstance"
+        if kinds & set(re.findall(r"\w+", ast.unparse(node.args[1])))
+    ]
+    if len(checks) > MOST_CLASS_CHECKS:
+        yield f"The tools and plots check a fit's class {len(checks)} times: {', '.join(checks)}."
+
+
+def states_have_few_members(package):
+    for name in sorted(descendants(package, "FitState")):
+        if (count := len(public_members(package, name))) > MOST_STATE_MEMBERS:
+            yield f"{name} has {count} public members."

@@ -8,7 +8,8 @@ SOUND = {
     "__init__": "from pkg._models.glm.model import GlmFit",
     "_base/errors": "import math",
     "_base/arrays": "from pkg._base import errors",
-    "_plots/curve": "import pkg._base.arrays",
+    "_state/fit": "class Predictor: ...\nclass FitState:\n    predictor: Predictor\n    def edf(self): ...",
+    "_plots/curve": "import pkg._base.arrays\n" + "isinstance(state, FitState)\n" * 15,
     "_results/fit": "from pkg._plots import curve\nclass Fit: ...\nclass Regression(Fit): ...",
     "_results/basis": "from pkg._results import fit\nclass BasisFit(fit.Regression): ...",
     "_models/shared": "",
@@ -47,6 +48,17 @@ BREACHES = {
     ],
     structure.no_class_name_is_defined_twice: [
         ("_base/errors", "class Regression: ...", "Regression is defined in pkg._base.errors and"),
+    ],
+    structure.tools_and_plots_seldom_ask_for_a_class: [
+        ("_tools/vif", "isinstance(fit, str | GlmFit)", "class 16 times"),
+        ("_tools/vif", "isinstance(state.predictor, (fit.Predictor, int))", "pkg._tools.vif:2"),
+    ],
+    structure.states_have_few_members: [
+        (
+            "_models/shared",
+            "class Wide(FitState):\n" + "".join(f"    part{number}: int\n" for number in range(29)),
+            "Wide has 31 public members",
+        ),
     ],
 }
 every_rule = pytest.mark.parametrize("rule", BREACHES)

@@ -1,8 +1,5 @@
 """The manual's settings. From the top of a clone: ``sphinx-build -W -c docs/site . site``."""
 
-import runpy
-from pathlib import Path
-
 import formulasmooth
 
 project, release = "formulasmooth", formulasmooth.__version__
@@ -27,14 +24,3 @@ napoleon_use_rtype, napoleon_use_ivar = False, True
 html_theme, html_title = "furo", "formulasmooth"
 html_static_path, html_css_files, html_extra_path = ["static"], ["manual.css"], ["root"]
 html_show_copyright = html_copy_source = False
-
-
-def setup(app):
-    """Fill in the table of tools and models, which is made by trying each pair."""
-
-    def fill(app, name, source):
-        if name == "docs/choosing":
-            table = runpy.run_path(str(Path(__file__).with_name("tool_table.py")))["table"]()
-            source[0] = source[0].replace("<!-- tools by model -->", table)
-
-    app.connect("source-read", fill)

@@ -18,7 +18,9 @@ from formulasmooth._report.blocks import Block, Notes, Text
 from formulasmooth._report.numbers import counted
 from formulasmooth._report.summary import Summary
 from formulasmooth._results.brief import brief
+from formulasmooth._state.estimates import coefficients_of
 from formulasmooth._state.fit import FitState
+from formulasmooth._state.method import Feature
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -68,6 +70,10 @@ class Fit:
                 return getattr(type(self), name).__get__(self)
             if name.startswith("_"):
                 raise AttributeError(name)
+            if name in ("coef", "tidy", "confint", "vcov"):
+                coefficients_of(self._state)  # which says why there are none
+            if name in ("hatvalues", "leverage", "edf", "influence"):
+                self._state.require(Feature.HAT_VALUES)
             advice = remedy(name, [member for member in dir(self) if not member.startswith("_")])
             raise Undefined(f"The result of {self._state.call.function.__name__} has no {name!r}.{advice}")
 

@@ -28,6 +28,7 @@ from formulasmooth._results.fit import Fit, augmented, tuning_value
 from formulasmooth._smoothing.classes import harden, indicators
 from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.estimates import coefficients_of, estimates_of
+from formulasmooth._state.method import Feature
 from formulasmooth._state.source import in_place
 
 LARGEST_TABLE = 20  # classes; a summary leaves out a larger confusion matrix
@@ -341,8 +342,7 @@ class ClassifierFit(Fit):
     @property
     def hatvalues(self) -> pd.Series:
         """The weight of each row in its own scores. For ``logistic``, at the final working weights."""
-        if self._state.rule.hat is None:
-            raise self._undefined("hatvalues", "the smoothers, logistic and ordinal")
+        self._state.require(Feature.HAT_VALUES)
         return self._state.source.collect().series(self._state.rule.hat, "hatvalues")
 
     @property

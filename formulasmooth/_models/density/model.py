@@ -25,7 +25,12 @@ from formulasmooth._state.method import Feature, Method
 from formulasmooth._state.source import InMemory
 from formulasmooth._state.statistics import Distribution, Statistics
 
-METHOD = Method(lacks={Feature.ANALYSIS_OF_VARIANCE: "It has no response for terms to explain."})
+METHOD = Method(
+    lacks={
+        Feature.ANALYSIS_OF_VARIANCE: "It has no response for terms to explain.",
+        Feature.HAT_VALUES: "It has no response, and so no fitted value in which a row has a weight.",
+    }
+)
 
 
 def density(

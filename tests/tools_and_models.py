@@ -1,7 +1,6 @@
 """One fit of each kind of model, and one call of each tool."""
 
 import io
-import pickle
 from functools import cache
 
 import matplotlib.pyplot as plt
@@ -56,7 +55,7 @@ def fitted(model):
 
 def slope_name(fit):
     """A multinomial fit names each coefficient after its class too."""
-    return "top:x" if fit._state.coefficients and fit.coef.ndim > 1 else "x"
+    return "top:x" if fit is fitted("multinomial") else "x"
 
 
 TOOLS = {
@@ -86,7 +85,7 @@ TOOLS = {
     "means": lambda fit: fs.means(fit, "g"),
     "contrasts": lambda fit: fs.contrasts(fit, "g"),
     "slopes": lambda fit: fs.slopes(fit, "x"),
-    "bootstrap": lambda fit: fs.bootstrap(fit, lambda each: [each.edf], draws=3),
+    "bootstrap": lambda fit: fs.bootstrap(fit, lambda each: [each.nobs], draws=3),
     "compare": fs.compare,
     "cross_validate": lambda fit: fs.cross_validate(fit, 2),
     "bias_variance": lambda fit: fs.bias_variance(fit, lambda d: d["x"], 1),

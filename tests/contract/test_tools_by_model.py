@@ -1,0 +1,111 @@
+"""The exact table of tools by models. Each pair gives an answer, unless it is listed with its reason."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import ROOT
+from tools_and_models import MODELS, TOOLS, fitted
+
+import formulasmooth as fs
+
+LOCAL = {"loess", "locpoly", "spline", "knn"}
+NO_LIKELIHOOD = {"lda", "qda", "knn classes"}
+CLASSIFIERS = {"logistic", "multinomial", "ordinal", *NO_LIKELIHOOD}
+NOT_LEAST_SQUARES = set(MODELS) - {"lm", "absorbed"}
+
+# Each of these maps a phrase of the reason to the models that give it.
+CHOSEN = {"The same data chose its columns": {"lasso"}}
+NO_RESPONSE = {"no response|needs a model with a response": {"density"}}
+NOT_MAXIMISED = {"does not fit the classes' probabilities by maximum likelihood": NO_LIKELIHOOD}
+NO_COEFFICIENTS = {"does not estimate an effect for each term": {*LOCAL, "density"}} | NOT_MAXIMISED
+NO_ERRORS = NO_COEFFICIENTS | CHOSEN
+NO_TESTS = CHOSEN | NOT_MAXIMISED | NO_RESPONSE
+NO_TERM_TESTS = NO_TESTS | {"penalty biases every coefficient": {"ridge"}, "has no separate terms": LOCAL}
+INTERPOLATES = {"passes through as many rows as it has coefficients": {"rq"}}
+NO_HAT_VALUES = INTERPOLATES | NO_RESPONSE | {"no row has a weight in its own fit": {"lda", "qda"}}
+
+REFUSED = {
+    "fit.hatvalues": NO_HAT_VALUES,
+    "fit.edf": NO_RESPONSE,
+    "fit.confint": NO_ERRORS,
+    "cov=": NO_ERRORS | {"neither a row nor part of a group has a score": {"glmer"}},
+    "cluster=": NO_ERRORS,
+    "exponentiate=": NO_COEFFICIENTS,
+    "interval=": CHOSEN,
+    "fit.influence": NO_HAT_VALUES,
+    "fit.simulate": {"assumes nothing of the spread": {"rq"}},
+    "rows=False": {"predicts from its rows": {*LOCAL, "knn classes", "density"}},
+    "anova": NO_TERM_TESTS,
+    "anova of two": NO_TESTS,
+    "drop1": NO_TERM_TESTS,
+    "add1": NO_TERM_TESTS,
+    "step": NO_TERM_TESTS | {"maximises no likelihood": {"rlm"}},
+    "subsets": {"ranks and bounds models by their sums of squares": NOT_LEAST_SQUARES},
+    "linear_hypothesis": NO_ERRORS,
+    "delta_method": NO_ERRORS,
+    "vif": NO_ERRORS,
+    "boxcox": {"the likelihood of independent normal errors": NOT_LEAST_SQUARES},
+    "specification_tests": {"null distributions are those of its residuals": NOT_LEAST_SQUARES},
+    "means": NO_RESPONSE,
+    "contrasts": NO_RESPONSE,
+    "slopes": NO_RESPONSE | {"is a step function of x": {"knn", "knn classes"}},
+    "compare": NO_RESPONSE,
+    "cross_validate": NO_RESPONSE,
+    "bias_variance": INTERPOLATES
+    | {
+        "linear in the response": {
+            "glm",
+            "absorbed glm",
+            "logistic gam",
+            "glmer",
+            "lasso",
+            "density",
+            *CLASSIFIERS,
+        },
+        "Each group has its own": {"lmer"},
+    },
+    "coef_table": NO_COEFFICIENTS,
+}
+# These pairs have a meaning, but the package does not offer them.
+NOT_OFFERED = {
+    "interval=": {"has no argument 'interval'": {*CLASSIFIERS, "density"}},
+    "fit.influence": {"has no 'influence'": CLASSIFIERS - {"lda", "qda"}},
+    "fit.simulate": {"has no 'simulate'": {*CLASSIFIERS, "density"}},
+    "subsets": {"cannot search a fit with absorbed factors": {"absorbed"}},
+    "specification_tests": {"need a column for each level": {"absorbed"}},
+}
+# The manual's table leaves out the models that its text names beside one of these.
+IN_THE_MANUAL = [
+    "lm", "absorbed", "glm", "gam", "lmer", "glmer", "ridge", "lasso", "rlm", "rq", "loess", "ordinal", "lda",
+    "density",
+]  # fmt: skip
+
+
+def refusal(tool, model):
+    """A phrase of the error that the pair must give, or None if it must answer."""
+    listed = REFUSED.get(tool, {}) | NOT_OFFERED.get(tool, {})
+    return next((phrase for phrase, models in listed.items() if model in models), None)
+
+
+@pytest.mark.filterwarnings("ignore::formulasmooth.FitWarning")
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("tool", TOOLS)
+def test_each_tool_answers_or_gives_its_reason(tool, model):
+    if phrase := refusal(tool, model):
+        with pytest.raises(fs.Error, match=phrase):
+            TOOLS[tool](fitted(model))
+    elif isinstance(answer := TOOLS[tool](fitted(model)), pd.DataFrame | pd.Series):
+        assert np.isfinite(pd.DataFrame(answer).select_dtypes("number")).any(axis=None)
+
+
+def test_the_table_names_only_these_tools_and_models():
+    for table in (REFUSED, NOT_OFFERED):
+        assert set(table) <= set(TOOLS)
+        assert all(models <= set(MODELS) for reasons in table.values() for models in reasons.values())
+
+
+def test_the_manual_prints_the_table():
+    rows = [[f"`{tool}`", *("" if refusal(tool, m) else "✓" for m in IN_THE_MANUAL)] for tool in TOOLS]
+    lines = [["", *IN_THE_MANUAL], ["---", *[":-:"] * len(IN_THE_MANUAL)], *rows]
+    table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    assert table in (ROOT / "docs/choosing.md").read_text(encoding="utf-8"), table

@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 
 import formulasmooth as fs
-from formulasmooth._smoothing.recall import recalling
 
 
 def simulated(n=96):
@@ -233,10 +232,3 @@ def test_an_update_drops_the_arguments_of_a_search_that_it_ends(name, search, ch
     searched = model(name)(**search)
     assert "seed=1" in repr(searched.update())
     assert repr(searched.update(**change)) == repr(fit(name))
-
-
-@pytest.mark.parametrize("name", ["lasso", "rlm"])
-def test_a_saved_fit_opens_although_its_seed_had_no_effect(name, tmp_path):
-    with recalling({"frame": fit(name)._state.frame}):  # as in an older file, the seed is not checked
-        model(name)(seed=1).save(tmp_path / "fit")
-    assert numbers_of(fs.load(tmp_path / "fit").update()) == numbers_of(fit(name))

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
+import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
@@ -58,7 +59,7 @@ class Archive:
 
     def __init__(self, stream: IO[bytes], name: str) -> None:
         self.content, self.name = _whole(stream, name), name
-        with reporting_damage(name), zipfile.ZipFile(io.BytesIO(self.content)) as archive:
+        with reporting_damage(name), zipfile.ZipFile(_Reader(self.content)) as archive:
             if DOCUMENT not in archive.namelist():
                 raise Error(FOREIGN.format(name, f"a zip file without {DOCUMENT}"))
             _require_stored(archive.infolist(), len(self.content), name)
@@ -67,7 +68,7 @@ class Archive:
 
     def read(self, folder: str) -> Member:
         """What ``write`` was given for this folder."""
-        with zipfile.ZipFile(io.BytesIO(self.content)) as archive:
+        with zipfile.ZipFile(_Reader(self.content)) as archive:
             document, arrays = json.loads(archive.read(folder + DOCUMENT)), list[NDArray[Any]]()
             if folder == FIT and document["format"] > FORMAT:
                 raise Error(
@@ -80,7 +81,22 @@ class Archive:
         return Member(document, arrays)
 
 
-def _whole(stream: IO[bytes], name: str) -> bytes:
+class _Reader(io.BytesIO):
+    """A stream over any buffer. ``io.BytesIO`` itself would copy all but ``bytes``."""
+
+    def __init__(self, content: Any) -> None:
+        self._view = memoryview(content)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return super().seek(max(0, offset + (0, self.tell(), len(self._view))[whence]))
+
+    def read(self, size: int | None = -1) -> bytes:
+        taken = bytes(self._view[self.tell() :][: None if size == -1 else size])
+        self.seek(len(taken), io.SEEK_CUR)
+        return taken
+
+
+def _whole(stream: IO[bytes], name: str) -> bytes | NDArray[np.uint8]:
     """The rest of the stream, if it starts as a zip file does."""
     start = stream.read(len(ZIP_START))
     if not start and getattr(stream, "seekable", bool)() and stream.tell():
@@ -94,7 +110,10 @@ def _whole(stream: IO[bytes], name: str) -> bytes:
     size = stream.seek(0, io.SEEK_END) - first
     require_memory(size / 8, name, "Load it on a larger machine.")
     stream.seek(first)
-    return stream.read(size)  # in one piece, so that the bytes are not copied again
+    if isinstance(stream, io.BytesIO):
+        return stream.read()  # it shares its bytes
+    content = np.empty(size, np.uint8)  # NumPy asks for large pages, which fill several times faster
+    return content[: stream.readinto(content.data)]
 
 
 def _require_stored(members: Sequence[zipfile.ZipInfo], size: int, name: str) -> None:

@@ -188,7 +188,7 @@ def _fit(
         weighted = not source.totals.lightest == source.totals.heaviest == 1
         chosen, likelihood = fit_least_squares(problem, penalties, criterion, weighted), NormalErrors()
         held, weight = (basis, *source.smoother_rows()[1:]), source.totals.weight
-        given = {} if source.in_memory else {"deviance": chosen.fitted.deviance}
+        given = {"deviance": chosen.fitted.deviance}
     else:
         chosen, estimate = _maximise(design, basis, problem, penalties, criterion)
         likelihood = kind(replace(problem, family=chosen.family), estimate)

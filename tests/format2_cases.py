@@ -1,0 +1,77 @@
+"""The files of format 2, and what the fits that were saved in them said.
+
+Run this file to add a new case. It never replaces a file or an answer: every later release must open those
+that are there.
+"""
+
+import json
+import pickle
+import warnings
+from contextlib import suppress
+
+import numpy as np
+from format1_cases import answers, binary, grouped, many_levels, new_rows, partitioned, surface
+from saved_cases import CASES, DATA, ENV, NEW, WITH_COEFFICIENTS, fitted
+from saved_cases import FOLDER as FORMAT1
+
+import formulasmooth as fs
+
+FOLDER = FORMAT1.parent / "format2"
+ANSWERS = FOLDER / "answers.json"
+
+
+def opened(file):
+    path = FOLDER / file
+    return pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else fs.load(path, env=ENV)
+
+
+def numbers(fit, record):
+    """The answers of a fit at a record's new rows, and the first few of some diagnostics."""
+    out = answers(fit, new_rows(record))
+    for name in "residuals", "hatvalues":
+        with suppress(fs.Error):
+            out[name] = getattr(fit, name).head().to_numpy()
+    return out
+
+
+def cases():
+    """Each is a file's name, the fit, and its new rows if they are not the usual ones."""
+    for name in CASES:
+        yield f"{name}.fit", fitted(name), NEW
+    for name in set(WITH_COEFFICIENTS) - {"gam_surfaces"} | {"lda"}:
+        yield f"{name}_without_rows.fit", fitted(name), NEW
+    for name in "lm_env", "own_smoother", "glmer":
+        yield f"{name}.pickle", fitted(name), NEW
+    for method in "qda", "lm":
+        yield f"classify_{method}.fit", fs.classify("grade ~ x + z", DATA, method=method), NEW
+    weights = DATA["w"].to_numpy()
+    yield "array_weights_without_rows.fit", fs.lm("y ~ x", DATA, weights=weights), NEW
+    groups, pairs, levels = grouped(), binary(120, 6, -2, 4, 1), many_levels(9000, 201)
+    nested = surface(480).assign(a=np.arange(480) // 4, b=np.arange(480) // 2)
+    nested["y"] += np.sin(nested["a"]) + np.cos(nested["b"] ** 2)
+    for file, data, fit in [
+        ("dask_lm.fit", groups, fs.lm("y ~ x + I(2 * x)", partitioned(groups))),
+        ("glmer_quadrature.fit", pairs, fs.glmer("y ~ x + (1 | group)", pairs)),
+        ("lmer_nested_without_rows.fit", nested, fs.lmer("y ~ x + (1 | a) + (1 | b)", nested)),
+        ("lm_large_factor_without_rows.fit", levels, fs.lm("y ~ x + factor(a)", levels)),
+    ]:
+        yield file, fit, data.iloc[[0, 7, -2]]
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", fs.FitWarning)
+    FOLDER.mkdir(exist_ok=True)
+    records = json.loads(ANSWERS.read_text()) if ANSWERS.exists() else {}
+    for file, fit, rows in cases():
+        if (path := FOLDER / file).exists():
+            continue
+        if path.suffix == ".pickle":
+            path.write_bytes(pickle.dumps(fit, protocol=4))
+        else:
+            fit.save(path, rows="without_rows" not in file)
+        record = {"new": None if rows is NEW else rows.to_dict("list")}
+        # The numbers are the live fit's own. The loaded one says only which of them it gives.
+        own, kept = (numbers(each, record) for each in (fit, opened(file)))
+        records[file] = record | {"answers": {name: own[name].tolist() for name in kept}}
+    lines = (f"{json.dumps(file)}: {json.dumps(record)}" for file, record in sorted(records.items()))
+    ANSWERS.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -19,7 +19,7 @@ TRUTH = pd.Series({"x": 0.5, "arm": 0.0})
 
 
 def sample(rng: np.random.Generator) -> pd.DataFrame:
-    """Half of the variance of x, and of the error behind ``y``, ``grade`` and ``choice``, is the cluster's."""
+    """Half of the variance of x, and of the error behind ``y``, ``grade`` and ``choice``, is shared."""
     g = np.repeat(np.arange(CLUSTERS), SIZE)
     shared = rng.normal(size=(4, CLUSTERS))[:, g]
     x, error = (shared[:2] + rng.normal(size=(2, len(g)))) / np.sqrt(2)

@@ -6,32 +6,27 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from scipy.special import stdtrit
 
 from formulasmooth._base.errors import Error, listing, proportion
 from formulasmooth._formula.labels import label
 from formulasmooth._plots.columns import Columns
 from formulasmooth._plots.drawing.canvas import GUIDE, Scale, legend, looks, name_axes, note, single
 from formulasmooth._plots.drawing.curves import Curve, coloured, curves
-from formulasmooth._state.estimates import estimates_of
+from formulasmooth._state.estimates import Estimates, has_errors
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.marginal.grid import Grid, cell_means
 from formulasmooth._state.marginal.scale import mean_scale
 from formulasmooth._state.marginal.settings import Settings
 from formulasmooth._state.marginal.sums import linear_form
-from formulasmooth._state.method import Feature
 
 CURVE_STEPS = 50  # of the two sets of points along a numeric column
 NO_LIMITS = "This fit has no standard errors."
 QUARTILES = (0.25, 0.5, 0.75)  # a numeric ``by`` gets a curve at each
 
 
-def _has_limits(state: FitState, level: float, *covariance: Any) -> bool:
-    """Whether the fit has standard errors. One without them refuses any choice of limits."""
-    if proportion("level", level) != 0.95 or any(each is not None for each in covariance):
-        state.require(Feature.STANDARD_ERRORS)
-    lost = state.predictor.separated and state.coefficients is None
-    return not (lost or Feature.STANDARD_ERRORS in state.method.lacks)
+def limits_note(level: float, covariance: str, kind: str = "limits") -> str:
+    """The footnote that gives the coverage, and the covariance if it is not the model's own."""
+    return f"{100 * level:g}% {kind}{f', {covariance}' if covariance else ''}."
 
 
 def plot_means(
@@ -50,7 +45,7 @@ def plot_means(
     color: Any = None,
 ) -> Axes:
     """An interaction plot: the marginal means along x, with a line for each level of ``by`` and class."""
-    has_limits = _has_limits(state, level, cov, cluster, lags)
+    has_limits = has_errors(state, needed=proportion("level", level) != 0.95)
     settings, columns = Settings(state, at, x, by), Columns(state)
     on = mean_scale(state, type)
     classes = [] if on.classes is None else list(map(label, on.classes))
@@ -98,7 +93,7 @@ def plot_means(
             line.set(linestyle=look.dashes, linewidth=1.2)
     if column.discrete or classes:
         legend(ax, heading, outside=True)  # matplotlib would not keep it clear of the bars or bands
-    note(ax, f"{100 * level:g}% limits." if has_limits else NO_LIMITS)
+    note(ax, limits_note(level, form.covariance_name) if has_limits else NO_LIMITS)
     for text in grid.sentences():
         note(ax, f"{text}.")
     return ax
@@ -116,32 +111,25 @@ def plot_coefficients(
     color: Any = None,
 ) -> Axes:
     """Each coefficient of the model matrix, on the bar of its Wald interval. Cut-points are intercepts."""
-    assert state.coefficients
-    estimate, index = state.coefficients.estimates, state.coefficients.index()
-    names = [": ".join(map(label, each)) for each in index.to_frame().itertuples(index=False)]
-    half, footnote = np.full(len(estimate), np.nan), NO_LIMITS
-    if _has_limits(state, level, cov, cluster, lags):
-        chosen = estimates_of(state, cov, cluster, lags)
-        error = chosen.tests().std_error
-        half = stdtrit(chosen.coefficient_df, 0.5 + level / 2) * error
-        footnote = f"{100 * level:g}% Wald limits{f', {chosen.name}' if chosen.name else ''}."
+    chosen = Estimates(state, cov, cluster, lags)
+    has_limits = has_errors(state, needed=proportion("level", level) != 0.95)
+    estimate, limits = chosen.values, chosen.limits(level)
+    names = [": ".join(map(label, each)) for each in limits.index.to_frame().itertuples(index=False)]
     first = int(state.design.intercept and not intercept)
-    own = state.coefficients.of_columns(slice(first, len(state.design.column_names)))
+    own = chosen.coefficients.of_columns(slice(first, len(state.design.column_names)))
     if not len(own):
-        raise Error(
-            f'{state.call.formula!r} has no coefficients to draw. Use plot("terms") for smooths, '
-            "or intercept=True for the intercept."
-        )
+        remedy = 'plot("terms") for smooths' if state.design.smooths else "intercept=True for the intercept"
+        raise Error(f"{state.call.formula!r} has no coefficients to draw. Use {remedy}.")
     ax, shown = single(ax), own[np.isfinite(estimate[own])]
     (look,), places = coloured(ax, 1, color), own.searchsorted(shown)
     ax.axvline(0, **GUIDE)
-    ax.hlines(places, (estimate - half)[shown], (estimate + half)[shown], color=look.colour, gid="band")
+    ax.hlines(places, *limits.to_numpy()[shown].T, color=look.colour, gid="band")
     ax.plot(estimate[shown], places, color=look.colour, marker=look.marker, linestyle="", gid="curve")
     name_axes(
         ax, Scale(f"Coefficient for {mean_scale(state, 'link').name}"), Scale("", [names[i] for i in own])
     )
     ax.set_ylim(len(own) - 0.4, -0.6)
-    note(ax, footnote)
+    note(ax, limits_note(level, chosen.name, "Wald limits") if has_limits else NO_LIMITS)
     if lacking := [names[i] for i in np.setdiff1d(own, shown)]:
         note(ax, f"No finite estimate for {listing(lacking)}.")
     return ax

@@ -17,6 +17,7 @@ from formulasmooth._plots.estimates import plot_coefficients, plot_means
 from formulasmooth._plots.fitted import plot_fit
 from formulasmooth._plots.terms import plot_terms
 from formulasmooth._plots.tuning import plot_tuning
+from formulasmooth._state.estimates import coefficients_of
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.method import Feature
 
@@ -48,6 +49,8 @@ def kinds(state: FitState) -> Kinds:
 def plot(state: FitState, kind: Any, ax: Any, options: Mapping[str, Any]) -> Any:
     """Draw one kind of plot, after checking that it and its options apply to this fit."""
     known = kinds(state)
+    if kind == "coefficients" and state.predictor.separated:
+        coefficients_of(state)  # a classifier then has none, and this says why
     if not isinstance(kind, str) or kind not in known:
         hint = " Pass an Axes by name, as ax=." if hasattr(kind, "figure") else ""
         raise Error(

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.errors import Error, listing, proportion
+from formulasmooth._base.errors import Error, held_warnings, listing, proportion
 from formulasmooth._numerics.rank import unshift
 from formulasmooth._plots.columns import Columns, on_a_grid
 from formulasmooth._plots.drawing.canvas import (
@@ -20,6 +20,7 @@ from formulasmooth._plots.drawing.canvas import (
     single,
 )
 from formulasmooth._plots.drawing.curves import Cloud, Curve, curves, line
+from formulasmooth._plots.estimates import limits_note
 from formulasmooth._plots.response import Response, trace
 from formulasmooth._plots.terms import MOST_PANELS
 from formulasmooth._state.estimates import estimates_of
@@ -73,6 +74,9 @@ def plot_coefficients(
     tau: Sequence[float] = STEPS,
     terms: str | Sequence[str] | None = None,
     level: float = 0.95,
+    cov: str | None = None,
+    cluster: Any = None,
+    lags: int | None = None,
 ) -> Any:
     """Each coefficient against the quantile, beside that of least squares. R: ``plot(summary(fit))``."""
     assert state.coefficients
@@ -81,20 +85,19 @@ def plot_coefficients(
     shown = known[:MOST_PANELS] if terms is None else [terms] if isinstance(terms, str) else list(terms)
     if not shown or set(shown) - set(known):
         raise Error(f"terms={terms!r} must name coefficients of the fit: {listing(known, MOST_PANELS)}.")
-    quantiles, multiple = np.array(_quantiles(tau)), state.statistics.t_quantile(proportion("level", level))
-    axes, plain, found = panels(ax, len(shown)), project(state.frame, state.y), []
-    with on_a_grid():
-        for fit in map(refit, quantiles):
-            assert fit.coefficients
-            found.append(estimates_of(fit).tests()[:2])
-    means = unshift(plain.estimates, plain.factor.shift)
+    quantiles, plain = np.array(_quantiles(tau)), project(state.frame, state.y)
+    with held_warnings() as doubts:
+        fits = [estimates_of(refit(each), cov, cluster, lags) for each in quantiles]
+        found = np.array([np.column_stack([fit.values, fit.limits(level)]) for fit in fits])
+    axes, means = panels(ax, len(shown)), unshift(plain.estimates, plain.factor.shift)
     for each, name in zip(axes, shown, strict=True):
-        estimate, error = np.array(found)[:, :, names.index(name)].T
-        band = estimate - multiple * error, estimate + multiple * error
-        line(each, Curve(None, quantiles, estimate, *band), looks(1)[0], marker="o", markersize=3)
+        curve = Curve(None, quantiles, *found[:, names.index(name)].T)
+        line(each, curve, looks(1)[0], marker="o", markersize=3)
         each.axhline(means[names.index(name)], **GUIDE | {"color": GREY, "linestyle": "--"}, gid="mean")
         name_axes(each, Scale("Quantile"), Scale(name))
-    note(axes[-1], f"{100 * level:g}% confidence intervals. Dashed: least squares.")
+    note(axes[-1], f"{limits_note(level, fits[0].name, 'confidence intervals')} Dashed: least squares.")
+    if doubts:
+        note(axes[-1], "Some limits are missing or unreliable. The summary at those quantiles says why.")
     if terms is None and len(known) > len(shown):
         note(axes[-1], f"The first {len(shown)} of {len(known)} coefficients; choose others with terms=.")
     return drawn_on(axes)

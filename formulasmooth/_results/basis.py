@@ -14,12 +14,13 @@ from formulasmooth._report.summary import Summary, coefficient_table
 from formulasmooth._results import coefficients
 from formulasmooth._results.fit import Fit
 from formulasmooth._results.regression import Regression
-from formulasmooth._results.summary_blocks import leverage_summary
+from formulasmooth._results.summary_blocks import leverage_summary, residual_summary
 from formulasmooth._state.aliases import alias_notes
 from formulasmooth._state.basis_rows import model_matrix
 from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.estimates import Estimates, estimates_of
 from formulasmooth._state.influence import dfbetas_table
+from formulasmooth._state.method import Feature
 
 
 class BasisFit(Regression):
@@ -63,15 +64,15 @@ class BasisFit(Regression):
         if self._state.source.why_no_summary:
             facts = [("Rows", f"{self.nobs:,}"), ("Residual df", degrees(self.df_residual))]
             return self._short_summary(self._coefficient_table(chosen), Facts(facts))
-        blocks = self._opening_block(), *self._coefficient_blocks(chosen), *leverage_summary(self._state)
-        return self._summary(*blocks)
+        has_hat = Feature.HAT_VALUES not in self._state.method.lacks
+        return self._summary(*self._blocks(chosen), *(leverage_summary(self._state) if has_hat else []))
 
     def _notes(self) -> list[str]:
         return super()._notes() + (alias_notes(self._state) if self._state.method.unpenalised else [])
 
-    def _coefficient_blocks(self, chosen: Estimates) -> list[Block]:
-        """What stands between the residuals and the leverage block."""
-        return [self._coefficient_table(chosen), *self._model_blocks()]
+    def _blocks(self, chosen: Estimates) -> list[Block]:
+        """What stands between the call and the leverage block."""
+        return [residual_summary(self._state), self._coefficient_table(chosen), *self._model_blocks()]
 
     def _coefficient_table(self, chosen: Estimates, title: str = "Coefficients:") -> Block:
         """The coefficients of the model matrix, without those of any smooth."""

@@ -293,14 +293,12 @@ class Regression(Fit):
         state = self._state
 
         def of_rows(rows: FittedRows) -> pd.DataFrame:
-            results = {
-                "fitted": rows.fitted,
-                "residuals": rows.residuals,
-                "hatvalues": rows.hat,
-                "rstandard": state.statistics.rstandard(rows),
-                "cooks_distance": state.statistics.cooks_distance(rows),
-                "loo_residuals": rows.left_out,
-            }
+            results = {"fitted": rows.fitted, "residuals": rows.residuals}
+            if Feature.HAT_VALUES not in state.method.lacks:
+                results["hatvalues"] = rows.hat
+                results["rstandard"] = state.statistics.rstandard(rows)
+                results["cooks_distance"] = state.statistics.cooks_distance(rows)
+                results["loo_residuals"] = rows.left_out
             used = rows.source.frame.rows
             return augmented(rows.source.call.table, {k: in_place(used, v) for k, v in results.items()})
 
@@ -322,7 +320,9 @@ class Regression(Fit):
 
     def summary(self) -> Summary:
         """The fit in the shape of R's ``summary``, followed by its hat values and most influential rows."""
-        return self._summary(self._opening_block(), *self._model_blocks(), *leverage_summary(self._state))
+        return self._summary(
+            residual_summary(self._state), *self._model_blocks(), *leverage_summary(self._state)
+        )
 
     def _model_blocks(self) -> list[Block]:
         """What stands between the residuals and the leverage block."""
@@ -333,10 +333,6 @@ class Regression(Fit):
             f"Residual standard error: {number(self.sigma)} on {degrees(self.df_residual)} degrees of freedom"
         )
         return [sigma, *self._dropped_lines()]
-
-    def _opening_block(self) -> Block:
-        """What stands after the call."""
-        return residual_summary(self._state)
 
     def _notes(self) -> list[str]:
         tuning = self._state.tuning

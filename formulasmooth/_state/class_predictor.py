@@ -1,14 +1,13 @@
 """The predictors of classifiers. Matrices have a row per point and a column per class."""
 
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 from scipy.special import expit
 
-from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
+from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
 from formulasmooth._base.cached import Deferred
 from formulasmooth._base.errors import listing
 from formulasmooth._formula import Design, DesignRows
@@ -122,7 +121,6 @@ class LinearClasses(ClassPredictor):
     # A root of their covariance, with a row for each entry of ``estimates.T.ravel()``.
     covariance: Deferred[Matrix] | None = None
     has_maximum: bool = True
-    df: ClassVar[float] = math.inf
 
     @property
     def separated(self) -> bool:
@@ -139,18 +137,9 @@ class LinearClasses(ClassPredictor):
     def basis_terms(self, design: Design) -> list[BasisTerm]:
         return [BasisTerm(*term) for term in design.terms]
 
-    def undetermined(self, at: Points) -> Mask:
-        return self.relations.broken_by(at) if self.relations else np.zeros(len(at), dtype=bool)
-
     def reported(self, root: Matrix) -> Matrix:
         """From a root of the covariance of the estimates, one of the reported coefficients'."""
         return reported_rows(self.link, self.shift, root)
-
-    def combination_df(self, matrix: Matrix) -> Vector:
-        return np.full(len(matrix), self.df)
-
-    def hypothesis_df(self, matrix: Matrix) -> float:
-        return self.df
 
 
 def reported_rows(link: ClassLink, shift: Vector, matrix: Matrix) -> Matrix:

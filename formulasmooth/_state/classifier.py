@@ -1,12 +1,12 @@
 """The state of a classifier."""
 
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import listing, warn
 from formulasmooth._formula import DesignRows, ModelFrame
@@ -21,6 +21,14 @@ from formulasmooth._state.reliability import warn_if_undetermined
 from formulasmooth._state.source import InMemory, in_place
 
 
+class LikelihoodRule(Protocol):
+    """What a rule that maximises a likelihood adds."""
+
+    smoother: LeastSquares
+
+    def submodels(self, points: Points, intercept: bool, limits: Vector) -> Submodels: ...
+
+
 @dataclass(frozen=True, eq=False)
 class ClassWorkings:
     """A classifier on its own rows."""
@@ -31,7 +39,7 @@ class ClassWorkings:
     @property
     def basis(self) -> LeastSquares:
         """For a likelihood, least squares on the same columns, which has found those that are aliased."""
-        return cast(Any, self.rule).smoother
+        return cast(LikelihoodRule, self.rule).smoother
 
     @property
     def hat(self) -> Vector | None:
@@ -39,10 +47,8 @@ class ClassWorkings:
 
     def submodels(self, frame: ModelFrame | None) -> Submodels:
         """For a likelihood, the models made of its own columns, or of another frame's on the same rows."""
-        frame = frame or self.source.frame
-        return cast(Any, self.rule).submodels(
-            frame.rows, frame.design.intercept, aliasing_limits(frame.design)
-        )
+        frame, rule = frame or self.source.frame, cast(LikelihoodRule, self.rule)
+        return rule.submodels(frame.rows, frame.design.intercept, aliasing_limits(frame.design))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -12,10 +12,12 @@ from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import proportion
 from formulasmooth._base.remedies import Undefined
 from formulasmooth._numerics.rank import column_norms
+from formulasmooth._state.class_predictor import LinearClasses
 from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.covariance import sandwich
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.method import Feature
+from formulasmooth._state.predictor import BasisPredictor
 
 
 class CoefficientTests(NamedTuple):
@@ -38,7 +40,8 @@ class Estimates:
         self, state: FitState, cov: str | None = None, cluster: Any = None, lags: int | None = None
     ) -> None:
         self.state, self.coefficients = state, coefficients_of(state)
-        self.values, self.predictor = self.coefficients.estimates, cast(Any, state.predictor)
+        self.values = self.coefficients.estimates
+        self.predictor = cast(BasisPredictor | LinearClasses, state.predictor)
         self._sandwich = sandwich(state, cov, cluster, lags)
         self.name = self._sandwich.name if self._sandwich else ""
         self.df: float = self._sandwich.df if self._sandwich else self.predictor.df
@@ -101,6 +104,16 @@ def coefficients_of(state: FitState) -> Coefficients:
         f"{state.call} has no coefficients, as it does not estimate an effect for each term. "
         "Compare two fits with fs.compare, or use fs.bootstrap with a statistic."
     )
+
+
+def has_errors(state: FitState, needed: bool = False) -> bool:
+    """Whether the fit has standard errors. If they are ``needed``, one without them says why."""
+    if needed:
+        state.require(Feature.STANDARD_ERRORS)
+        if state.predictor.separated:
+            coefficients_of(state)
+    lost = state.predictor.separated and state.coefficients is None
+    return not (lost or Feature.STANDARD_ERRORS in state.method.lacks)
 
 
 def estimates_of(

@@ -123,9 +123,11 @@ class Predictions:
         """The complete rows."""
         if isinstance(data, InMemory):
             return data.frame.rows if self.random else replace(data.frame.rows, population=True)
-        if self.random and self.new_levels:
-            return with_new_levels(self.state.design, data)
-        return self.state.design.evaluate(data, groups=self.random)
+        design = self.state.design
+        # The population needs no groups, but its new observations need the random slopes.
+        if self.new_levels if self.random else design.random and self.interval == "prediction":
+            return with_new_levels(design, data, self.random)
+        return design.evaluate(data, groups=self.random)
 
     def at(self, rows: DesignRows, data: Table | InMemory, weights: Any) -> dict[str, Vector]:
         """The linear predictor or its slope at these rows of the data, with any error and limits."""

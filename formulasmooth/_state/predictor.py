@@ -1,5 +1,6 @@
 """The predictor gives a fit's value at any rows. A live fit predicts with it, and a saved fit stores it."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
@@ -35,6 +36,8 @@ class Predictor:
 
     coefficients: Coefficients | None = None
     labels: Labels | None = None  # if the response is a class
+    relations: Relations | None = None  # among the columns of the model matrix, if some are aliased
+    df: float = math.inf  # behind the dispersion; they are infinite if it is known
     holds_rows: ClassVar[bool] = False  # if so, a file holds the rows in its place, and it is made again
 
     def probe(self, rows: DesignRows) -> list[Matrix]:
@@ -56,7 +59,15 @@ class Predictor:
 
     def undetermined(self, at: Points) -> Mask:
         """Whether the data leave the fit at each point open, as aliased columns can."""
-        return np.zeros(len(at), dtype=bool)
+        return self.relations.broken_by(at) if self.relations else np.zeros(len(at), dtype=bool)
+
+    def combination_df(self, matrix: Matrix) -> Vector:
+        """The degrees of freedom of each row's combination of the coefficients, under the own covariance."""
+        return np.full(len(matrix), float(self.df))
+
+    def hypothesis_df(self, matrix: Matrix) -> float:
+        """The denominator df of the F test that all these combinations are zero."""
+        return self.df
 
     def table_rows(self) -> dict[str, str | float]:
         """What a printed fit and a table of models show of this model, beside any coefficients."""
@@ -103,8 +114,8 @@ class BasisPredictor(Predictor):
     shift: Vector
     estimates: Vector
     covariance: Deferred[Matrix | None]  # a root of that of the estimates, if the model has standard errors
-    df: float  # behind the dispersion; they are infinite if it is known
-    relations: Relations | None = None  # among the columns of the model matrix, if some are aliased
+    df: float = field()
+    relations: Relations | None = None
     random: RandomColumns | None = None
     directions: Matrix | None = None  # under separation, those in which the estimates are infinite
 
@@ -133,20 +144,9 @@ class BasisPredictor(Predictor):
             return eta
         return limit_of(eta, Submatrix(points, self.shift), self.directions)
 
-    def undetermined(self, at: Points) -> Mask:
-        return self.relations.broken_by(at) if self.relations else super().undetermined(at)
-
     def reported(self, root: Matrix) -> Matrix:
         """From a root of the covariance of the estimates, one of the reported coefficients'."""
         return unshift(root, self.shift)
-
-    def combination_df(self, matrix: Matrix) -> Vector:
-        """The degrees of freedom of each row's combination of the coefficients, under the own covariance."""
-        return np.full(len(matrix), float(self.df))
-
-    def hypothesis_df(self, matrix: Matrix) -> float:
-        """The denominator df of the F test that all these combinations are zero."""
-        return self.df
 
 
 def coordinates_of(rows: DesignRows) -> Matrix:

@@ -13,6 +13,7 @@ from scipy.linalg import solve_triangular
 from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
 from formulasmooth._formula import Design, DesignRows, Table
 from formulasmooth._formula.language.syntax import Node
+from formulasmooth._formula.observe import observe
 from formulasmooth._formula.values import as_factor
 from formulasmooth._numerics.qr import each_block, triangle_of
 from formulasmooth._smoothing.basis import BasisSmoother
@@ -76,17 +77,28 @@ class RandomColumns:
         return triangle_of(np.array(root.T)).T
 
 
-def with_new_levels(design: Design, table: Table) -> DesignRows:
-    """The complete rows, in which a new or missing level of a random smooth has the code -1."""
-    rows, table = design.evaluate(table, groups=False), design.with_env_columns(table)
-    evaluator, kept = design.evaluator(table), slice(None) if rows.kept is None else rows.kept
-    nodes = {part.name: _bare(part.node) for part in design.parsed.variables}
-    codes = {
-        factor.name: as_factor(evaluator(nodes[factor.name])).codes_in(factor.labels)[kept]
+def with_new_levels(design: Design, new: Table, groups: bool = True) -> DesignRows:
+    """The rows that are complete but for their groups. A new or missing level has the code -1.
+
+    Without ``groups``, so has every level of a random term, whose columns are then not needed.
+    """
+    parsed, evaluator = design.parsed, design.evaluator(table := design.with_env_columns(new))
+    values, kept, _ = observe(evaluator, (*design.population_predictors, *parsed.slopes))
+    complete = slice(None) if kept is None else kept
+    for grouping in {term.grouping for term in design.random}:
+        codes = np.full(len(table), -1)
+        if groups:
+            given = observe(evaluator, [p for p in parsed.grouping_variables if p.name in grouping.variables])
+            codes[slice(None) if given.kept is None else given.kept] = grouping.encode(given.values)
+        values[grouping.key] = codes[complete]
+    rows = design.rows(evaluator, values, table.index, kept, response=False)
+    nodes = {part.name: _bare(part.node) for part in parsed.variables}
+    of_smooths = {
+        factor.name: as_factor(evaluator(nodes[factor.name])).codes_in(factor.labels)[complete]
         for factor in design.factors
         if factor.name in design.random_factors
     }
-    return replace(rows, values=rows.values | codes, population=False)
+    return replace(rows, values=rows.values | of_smooths)
 
 
 def _bare(node: Node) -> Node:

@@ -8,7 +8,6 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from formulasmooth._base.arrays import Vector, dot
 from formulasmooth._base.cached import Deferred, cached
@@ -206,10 +205,6 @@ class Statistics:
     def information(self, cost: float) -> float:
         """Minus twice the log-likelihood, plus a cost for each parameter."""
         return -2 * self.log_likelihood + cost * self.parameters if self.dispersion_df else math.nan
-
-    def t_quantile(self, level: float) -> float:
-        """The multiple of a standard error that gives this two-sided coverage."""
-        return float(stdtrit(self.dispersion_df, 0.5 + level / 2))
 
     def rstandard(self, rows: FittedRows) -> Vector:
         return influence.rstandard(rows.deviance_residuals, rows.hat, rows.fit_variance, self.scale)

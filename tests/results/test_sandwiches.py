@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
+from matplotlib.text import Text
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import expit, logsumexp
@@ -197,3 +199,40 @@ def test_a_lasso_has_ratios_without_errors():
 def test_a_sandwich_that_has_no_meaning_is_refused(ask, says):
     with pytest.raises(fs.Error, match=says):
         ask()
+
+
+def test_an_lmer_summary_names_satterthwaite_only_for_its_own_errors():
+    fit = fs.lmer("y ~ x + (1 | g)", DATA)
+    assert "fit by REML. t-tests use Satterthwaite's method\n" in str(fit.summary())
+    assert "Linear mixed model fit by REML\n" in str(fit.summary(cluster="school"))
+
+
+@pytest.mark.filterwarnings("ignore:.*may not be unique")
+def test_a_quantile_fits_sandwich_warns_of_a_response_with_ties():
+    fit = fs.rq("k ~ arm", DATA)
+    with pytest.warns(fs.FitWarning, match="the response has ties"):
+        fit.tidy(cluster="g")
+
+
+def footnotes(ax):
+    return " ".join(" ".join(text.get_text().split()) for text in ax.figure.findobj(Text))
+
+
+def test_the_plot_of_coefficients_against_the_quantile_takes_a_sandwich():
+    fit, ax = fs.rq("y ~ x", DATA), Figure().subplots()
+    fit.plot("coefficients", ax=ax, tau=[0.3, 0.6], terms="x", cluster="g", level=0.9)
+    limits = [fit.update(tau=tau).confint(0.9, cluster="g").loc["x"] for tau in (0.3, 0.6)]
+    band = ax.collections[0].get_paths()[0].vertices[:, 1]
+    assert_allclose(np.unique(band), np.unique(limits))
+    assert "90% confidence intervals, clustered by g (24 clusters" in footnotes(ax)
+
+
+def test_the_plot_of_means_names_its_covariance():
+    ax = fs.lm("y ~ x + arm", DATA).plot("means", ax=Figure().subplots(), cluster="g")
+    assert "95% limits, clustered by g (24 clusters" in footnotes(ax)
+
+
+def test_a_classifier_without_its_rows_says_that_a_sandwich_needs_them(tmp_path):
+    fs.classify("k ~ x", DATA, method="ordinal").save(tmp_path / "fit", rows=False)
+    with pytest.raises(fs.Error, match="saved without them"):
+        fs.load(tmp_path / "fit").tidy(cov="HAC")

@@ -18,11 +18,11 @@ class ClassEquations(Equations):
     """As in R's ``sandwich::estfun``, a row's score is multiplied by its weight."""
 
     def __init__(self, state: ClassifierState) -> None:
-        self.predictor = cast(LinearClasses, state.predictor)
+        self.predictor, self.codes = cast(LinearClasses, state.predictor), state.codes
         super().__init__(state, self.predictor.root)
 
     def scores(self, part: InMemory, nested: Mask | None = None) -> Scores:
-        points, predictor, codes = part.frame.rows, self.predictor, self.state.codes
+        points, predictor, codes = part.frame.rows, self.predictor, self.codes
         roots = np.split(self.root, predictor.estimates.shape[1])
 
         def of(rows: Any) -> Matrix:

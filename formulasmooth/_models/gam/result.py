@@ -20,7 +20,7 @@ from formulasmooth._report.numbers import number, p_values
 from formulasmooth._report.summary import with_stars
 from formulasmooth._results import basis
 from formulasmooth._results.basis import BasisFit
-from formulasmooth._results.summary_blocks import correlation_notes
+from formulasmooth._results.summary_blocks import correlation_notes, residual_summary
 from formulasmooth._smoothing import criteria
 from formulasmooth._state.estimates import Estimates
 from formulasmooth._state.likelihood import FittedRows
@@ -129,13 +129,9 @@ class AdditiveFit(BasisFit):
             options["knots"] = {name: at for name, at in knots.items() if name in used} or None
         return options
 
-    def _opening_block(self) -> Block:
-        if self._state.method.additive_errors:
-            return super()._opening_block()
-        return family_block(self._state, cast(GlmFit, self).success)
-
-    def _coefficient_blocks(self, chosen: Estimates) -> list[Block]:
-        state, out = self._state, []
+    def _blocks(self, chosen: Estimates) -> list[Block]:
+        state, normal = self._state, self._state.method.additive_errors
+        out = [residual_summary(state) if normal else family_block(state, cast(GlmFit, self).success)]
         if state.design.column_names:
             out.append(self._coefficient_table(chosen, "Parametric coefficients:"))
         if terms_of(state):
@@ -149,7 +145,7 @@ class AdditiveFit(BasisFit):
         ]
         if state.family.estimates_theta:
             lines.append(f"Theta = {number(cast(GlmFit, self).theta, 4)}")
-        more = self._sigma_lines() if state.method.additive_errors else self._dropped_lines()
+        more = self._sigma_lines() if normal else self._dropped_lines()
         return [*out, Text([*lines, *more])]
 
     def _smooth_table(self, robust: bool) -> TableBlock:

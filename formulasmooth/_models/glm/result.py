@@ -157,16 +157,14 @@ class GlmFit(BasisFit):
     def _kept_options(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
         return options_for_update(super()._kept_options(changes), changes)
 
-    def _opening_block(self) -> Block:
-        """R prints no residuals for a glm. What the estimates mean, and whether they exist, stands here."""
-        return family_block(self._state, self.success)
-
-    def _coefficient_blocks(self, chosen: Estimates) -> list[Block]:
+    def _blocks(self, chosen: Estimates) -> list[Block]:
+        """R prints no residuals for a glm. What the estimates mean, and whether they exist, stands first."""
         deviances = {
             "Null": (self.null_deviance, self.nobs - self._state.design.has_constant),
             "Residual": (self.deviance, int(self.df_residual)),
         }
         blocks = [
+            family_block(self._state, self.success),
             self._coefficient_table(chosen),
             *self._absorbed_blocks(),
             *deviance_blocks(

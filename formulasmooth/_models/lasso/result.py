@@ -17,7 +17,7 @@ from formulasmooth._report.blocks import Block, Facts, TableBlock, Text
 from formulasmooth._report.numbers import general, number, together
 from formulasmooth._report.summary import Summary, quartile_table, quartiles
 from formulasmooth._results.basis import BasisFit
-from formulasmooth._results.summary_blocks import leverage_summary
+from formulasmooth._results.summary_blocks import leverage_summary, residual_summary
 from formulasmooth._state.coefficients import CoefficientPath
 from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
@@ -126,7 +126,7 @@ class LassoFit(BasisFit):
 
     def _opening_block(self) -> Block:
         if self._state.method.additive_errors:
-            return super()._opening_block()
+            return residual_summary(self._state)
         return quartile_table("Deviance Residuals:", quartiles(self._state.rows.residuals))
 
     def _active_block(self) -> Block:

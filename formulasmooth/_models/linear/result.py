@@ -15,6 +15,7 @@ from formulasmooth._report.numbers import degrees, general, p_values
 from formulasmooth._results import basis
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.regression import GLANCE
+from formulasmooth._results.summary_blocks import residual_summary
 from formulasmooth._smoothing import criteria
 from formulasmooth._smoothing.covariance import wald
 from formulasmooth._smoothing.least_squares import LeastSquares
@@ -86,7 +87,7 @@ class LinearFit(BasisFit):
         kind = RegressionResults if frame.weighted else OLSResults
         return RegressionResultsWrapper(kind(model, params, normalized_cov_params=root @ root.T))
 
-    def _coefficient_blocks(self, chosen: Estimates) -> list[Block]:
+    def _blocks(self, chosen: Estimates) -> list[Block]:
         lines = self._sigma_lines()
         if self.edf > self._state.design.intercept:
             lines.append(
@@ -98,7 +99,8 @@ class LinearFit(BasisFit):
                 within = criteria.ratio(self._explained[0], self._explained[0] + self.rss)
                 lines.append(f"Within R-squared:  {general(within)}")
             lines.append(self._f_line(chosen))
-        return [self._coefficient_table(chosen), *self._absorbed_blocks(), Text(lines)]
+        table = self._coefficient_table(chosen)
+        return [residual_summary(self._state), table, *self._absorbed_blocks(), Text(lines)]
 
     def _f_line(self, chosen: Estimates) -> str:
         f, label = self.f_statistic, "F-statistic"

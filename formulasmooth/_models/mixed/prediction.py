@@ -10,7 +10,6 @@ from formulasmooth._base.arrays import Mask, Vector
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._formula.groups import RandomTerm
-from formulasmooth._formula.observe import observe
 from formulasmooth._models.mixed.predictor import predictor_of
 from formulasmooth._models.mixed.uncertainty import Variances
 from formulasmooth._numerics.group_columns import BlockColumns, split
@@ -38,11 +37,6 @@ class GroupPredictions(Predictions):
     def sandwiched(self) -> bool:
         return self.variance is not None and self.variance.root is not None
 
-    def rows(self, data: Table | InMemory) -> DesignRows:
-        if isinstance(data, InMemory):
-            return data.frame.rows
-        return _rows_of(self.state, data, self.random, self.new_levels, self.interval == "prediction")
-
     def at(self, rows: DesignRows, data: Table | InMemory, weights: Any) -> dict[str, Vector]:
         if self.sandwiched:
             return super().at(rows, data, weights)
@@ -63,28 +57,6 @@ class GroupPredictions(Predictions):
         scatter = 1 / new_weights(state, rows, data, weights) if self.interval == "prediction" else None
         own, total, df = _variances(state, rows, at, unseen, scatter)
         return with_limits(fit, own, self.quantile(df) * np.sqrt(total))
-
-
-def _rows_of(
-    state: RegressionState, new: Table, random: bool, new_levels: bool, observed: bool
-) -> DesignRows:
-    """The complete rows. The population needs no groups, but its new observations need the random slopes.
-
-    With ``new_levels``, a row whose group is missing is complete, and its level is a new one.
-    """
-    design, parsed = state.design, state.design.parsed
-    if not (new_levels if random else observed):
-        return design.evaluate(new, groups=random)
-    evaluator = design.evaluator(table := design.with_env_columns(new))
-    values, kept, _ = observe(evaluator, (*parsed.fixed_predictors, *parsed.slopes))
-    for grouping in {term.grouping for term in design.random}:
-        codes = np.full(len(table), -1)
-        if random:
-            parts = [part for part in parsed.grouping_variables if part.name in grouping.variables]
-            given = observe(evaluator, parts)
-            codes[slice(None) if given.kept is None else given.kept] = grouping.encode(given.values)
-        values[grouping.key] = codes if kept is None else codes[kept]
-    return design.rows(evaluator, values, table.index, kept, response=False)
 
 
 def require_seen(state: RegressionState, rows: DesignRows) -> None:

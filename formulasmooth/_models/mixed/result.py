@@ -106,11 +106,12 @@ class MixedFit(BasisFit):
     def _kept_options(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
         return options_for_update(super()._kept_options(changes), changes)
 
-    def _opening_block(self) -> Block:
+    def _method_block(self, chosen: Estimates) -> Block:
         state = self._state
         if state.method.additive_errors:
             method = "REML" if state.call.options["reml"] else "maximum likelihood"
-            return Text([f"Linear mixed model fit by {method}. t-tests use Satterthwaite's method"])
+            tests = "" if chosen.name else ". t-tests use Satterthwaite's method"
+            return Text([f"Linear mixed model fit by {method}{tests}"])
         method = "Laplace Approximation"
         if self.quadrature > 1:
             method = f"Adaptive Gauss-Hermite Quadrature, {self.quadrature} points"
@@ -122,7 +123,7 @@ class MixedFit(BasisFit):
             lines.append(f"Success: {state.design.response} = {levels[1]} (failure: {levels[0]})")
         return Text(lines)
 
-    def _coefficient_blocks(self, chosen: Estimates) -> list[Block]:
+    def _blocks(self, chosen: Estimates) -> list[Block]:
         state, table = self._state, self._coefficient_table(chosen, "Fixed effects:")
         if state.method.additive_errors and isinstance(table, TableBlock):
             df = np.where(np.isnan(self._coefficients.estimates), math.nan, chosen.coefficient_df)
@@ -132,6 +133,7 @@ class MixedFit(BasisFit):
                 cells=[[*row[:2], own, *row[2:]] for row, own in zip(table.cells, shown, strict=True)],
             )
         return [
+            self._method_block(chosen),
             report.criterion_block(state),
             quartile_table("Scaled residuals:", quartiles(state.rows.pearson / state.sigma)),
             report.random_block(state, self._dropped_lines()),

@@ -6,20 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, proportion, warn
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._models.quantile.state import quantile_state
 from formulasmooth._models.solved import least_squares_start
-from formulasmooth._report.blocks import Facts, Text
+from formulasmooth._report.blocks import Block, Facts, Text
 from formulasmooth._report.numbers import degrees, general, number
-from formulasmooth._report.summary import Summary, quartile_table, quartiles
+from formulasmooth._report.summary import quartile_table, quartiles
 from formulasmooth._results import basis
 from formulasmooth._results.basis import BasisFit
-from formulasmooth._results.fit import augmented
 from formulasmooth._state.call import Call
-from formulasmooth._state.estimates import estimates_of
-from formulasmooth._state.source import InMemory, in_place
+from formulasmooth._state.estimates import Estimates
+from formulasmooth._state.source import InMemory
 
 TIED = "The solution may not be unique: other coefficients can have the same loss, and R may report those."
 FEW_BEYOND = 5  # rows expected beyond the quantile for each coefficient; with fewer the errors are rough
@@ -45,19 +43,8 @@ class QuantileFit(BasisFit):
         """The weighted sum of the check loss, which the fit minimises. R: ``fit$rho``."""
         return self._state.statistics["total_loss"]
 
-    def augment(self) -> pd.DataFrame:
-        """Every input row with its fitted value and residual, NaN where the row was dropped."""
+    def _blocks(self, chosen: Estimates) -> list[Block]:
         state = self._state
-        results = {"fitted": state.rows.fitted, "residuals": state.rows.residuals}
-        return augmented(state.call.table, {k: in_place(state.frame.rows, v) for k, v in results.items()})
-
-    def summary(
-        self, *, cov: CovarianceName | None = None, cluster: Any = None, lags: int | None = None
-    ) -> Summary:
-        """The residuals, the coefficients and their tests. R: ``summary(fit, se="nid")``."""
-        if self._state.source.why_no_summary:
-            return super().summary(cov=cov, cluster=cluster, lags=lags)
-        state, chosen = self._state, estimates_of(self._state, cov, cluster, lags)
         facts = [
             ("Quantile", f"{self.tau:g}"),
             ("Check loss", f"{number(self.check_loss)} on {degrees(self.df_residual)} degrees of freedom"),
@@ -66,7 +53,7 @@ class QuantileFit(BasisFit):
         ]
         residuals = quartile_table("Residuals:", quartiles(state.rows.residuals))
         dropped = [Text(lines)] if (lines := self._dropped_lines()) else []
-        return self._summary(residuals, self._coefficient_table(chosen), Facts(facts), *dropped)
+        return [residuals, self._coefficient_table(chosen), Facts(facts), *dropped]
 
     def _notes(self) -> list[str]:
         notes = [*super()._notes(), *[TIED] * self._state.statistics["tied"]]

@@ -112,10 +112,16 @@ class QuantileEquations(Equations):
                 "A sandwich needs the density of the errors, and there is none, as the fit passes through "
                 "half of the rows or more. Use fs.bootstrap, which takes cluster=."
             )
-        density = (sizes <= reach) / (2 * reach * errors.plain.weights)  # each x has its weight already
+        near, on = sizes <= reach, sizes <= zero
+        if on.sum() - x.shape[1] > near.sum() / 2:
+            warn(
+                f"The fit passes through {on.sum():,} of {state.n:,} rows, as the response has ties. "
+                "It has no density there, and these errors may be far too small. Use fs.bootstrap."
+            )
+        density = near / (2 * reach * errors.plain.weights)  # each x has its weight already
         root = np.linalg.inv(np.linalg.cholesky((x.T * density) @ x)).T
         # The loss has no slope at a row that the fit passes through, which takes what makes the total zero.
-        signs, on = tau - (residuals < 0), sizes <= zero
+        signs = tau - (residuals < 0)
         signs[on] = np.linalg.lstsq(x[on].T, -signs[~on] @ x[~on])[0]
         self._scores = Scores.held(x @ root * signs[:, None])
         super().__init__(state, errors.plain.root @ root)

@@ -15,10 +15,9 @@ from formulasmooth._formula import DesignRows
 from formulasmooth._numerics.local_steps import STEP
 from formulasmooth._state.class_predictor import ClassPredictor, LinearClasses
 from formulasmooth._state.covariance import Sandwich, sandwich
-from formulasmooth._state.estimates import coefficients_of
+from formulasmooth._state.estimates import has_errors
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.marginal.sums import LinearForm, OnBasis, Reader, fitted_where_seen
-from formulasmooth._state.method import Feature
 
 LEAST_SCORE = -1e100  # stands for the logarithm of a prior of 0, which could not be averaged
 
@@ -30,9 +29,7 @@ class OnClasses(OnBasis):
         self.predictor = predictor = cast(ClassPredictor, state.predictor)
         self.classes: pd.Index = predictor.labels.index("class")
         self.shift, self.matrix, self.constants, root = self._linear(state)
-        if any(each is not None for each in (cov, cluster, lags)):
-            state.require(Feature.STANDARD_ERRORS)
-            coefficients_of(state)  # separation leaves none, and this says so
+        has_errors(state, needed=any(each is not None for each in (cov, cluster, lags)))
         chosen = sandwich(state, cov, cluster, lags) or Sandwich(root, "", np.inf)
         self.root, self.covariance_name, self.covariance_df = chosen
         LinearForm.__init__(self, state, len(self.shift))
@@ -75,12 +72,13 @@ class OnScores(OnClasses):
         return fitted_where_seen(self, rows, scores)
 
     def rates(self, rows: DesignRows, rates: Mapping[str, Any]) -> Reader:
-        """Central differences, in which no variable moves by more than ``STEP`` of its standard deviation."""
-        own = self.state.frame.rows.values
-        speeds = np.column_stack(
-            [np.zeros(len(rows)), *(rates[name] / own[name].std(axis=0) for name in rates)]
-        )
-        step = STEP / np.where(speeds.any(axis=1), np.abs(speeds).max(axis=1), 1.0)
+        """Central differences, with steps that grow where a large origin rounds a variable."""
+        own, speeds = self.state.frame.rows.values, [np.zeros(len(rows))]
+        for name, rate in rates.items():
+            size, spread = np.abs(own[name]).max(axis=0), own[name].std(axis=0)
+            speeds.append(rate / np.cbrt(size * spread**2))
+        fastest = np.abs(np.column_stack(speeds)).max(axis=1)
+        step = STEP / np.where(fastest > 0, fastest, 1.0)
 
         def moved(by: Vector) -> Reader:
             values = {name: rows.values[name] + (by * rate.T).T for name, rate in rates.items()}

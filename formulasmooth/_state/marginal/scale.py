@@ -11,6 +11,7 @@ from formulasmooth._base.arrays import Matrix, Vector, require_memory
 from formulasmooth._base.errors import Error, one_of
 from formulasmooth._state.class_predictor import ClassPredictor
 from formulasmooth._state.fit import FitState
+from formulasmooth._state.marginal.classes import LEAST_SCORE
 from formulasmooth._state.marginal.left_side import left_side
 from formulasmooth._state.prediction import on_response_scale
 from formulasmooth._state.regression import RegressionState
@@ -118,6 +119,11 @@ class ClassScale:
             raise Error(
                 f"There is separation among the classes, so the {self.link_name} have no finite estimate. "
                 "fs.slopes, and fs.means without type=, give probabilities."
+            )
+        elif (eta < LEAST_SCORE / 2).any():
+            raise Error(
+                "A class with a prior of 0 has no finite log odds. Leave out type= and exponentiate= to get "
+                "probabilities, or fit without that class."
             )
         else:
             values, weights = eta @ self.weights.T, self.weights[None]

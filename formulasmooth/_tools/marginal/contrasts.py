@@ -14,11 +14,11 @@ from formulasmooth._formula.labels import label
 from formulasmooth._report.estimate_table import EstimateTable
 from formulasmooth._report.numbers import counted
 from formulasmooth._results.fit import Fit
+from formulasmooth._state.estimates import has_errors
 from formulasmooth._state.marginal.grid import Grid, warn_if_unknown, within
 from formulasmooth._state.marginal.scale import mean_scale
 from formulasmooth._state.marginal.settings import MOST_LISTED
 from formulasmooth._state.marginal.sums import Estimated, LinearForm, linear_form
-from formulasmooth._state.method import Feature
 from formulasmooth._tools.marginal.adjust import (
     ADJUSTMENTS,
     NAMES,
@@ -102,8 +102,7 @@ def contrasts(
             SQUARE_COPIES * len(names) ** 2, what, 'Use adjust="sidak", which needs no correlations.'
         )
 
-    if adjust is not None:
-        state.require(Feature.STANDARD_ERRORS)
+    has_errors(state, needed=adjust is not None)
     form = linear_form(state, cov, cluster, lags)
     rows, offsets = scale.linearised(form, *grid.rows(form))
     # Each class within each ``by`` group is a family. The table has the class varying fastest.

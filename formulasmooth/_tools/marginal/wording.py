@@ -1,6 +1,7 @@
 """What ``means``, ``contrasts`` and ``slopes`` share: the lines beneath their tables."""
 
 from formulasmooth._base.errors import warn
+from formulasmooth._state.estimates import has_errors
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.marginal.sums import LinearForm
 from formulasmooth._state.method import Feature
@@ -13,24 +14,23 @@ SEPARATED = (
 
 def error_lines(form: LinearForm, level: float) -> list[str]:
     """The confidence level, and the covariance if it is not the model's own."""
-    if level != 0.95:
-        form.state.require(Feature.STANDARD_ERRORS)
+    if not has_errors(form.state, needed=level != 0.95):
+        return []
     name = form.covariance_name
-    return [f"Confidence level: {level:g}", *[f"Standard errors: {name}"] * bool(name)]
+    return [f"Confidence level: {level:g}", *([f"Standard errors: {name}"] if name else [])]
 
 
 def cautions(state: FitState) -> list[str]:
     """What the estimates and their errors leave out."""
     if reason := state.method.lacks.get(Feature.STANDARD_ERRORS):
         return [f"This fit has no standard errors. {reason}"]
-    if state.predictor.separated and state.coefficients is None:
+    if not has_errors(state):
         warn(SEPARATED)
         return [SEPARATED]
-    biased = not state.method.bayesian and (state.method.local or state.tuning is not None)
-    notes = ["The limits do not allow for the bias of smoothing or shrinkage."] * biased
-    return (
-        notes
-        + ["The random effects are set to zero, but for those of any groups that are named."]
-        * bool(state.design.random_smooths)
-        + ["The random effects are set to zero."] * bool(state.design.random)
-    )
+    notes = []
+    if not state.method.bayesian and (state.method.local or state.tuning is not None):
+        notes.append("The limits do not allow for the bias of smoothing or shrinkage.")
+    if state.design.has_random_effects:
+        named = ", but for those of any groups that are named" if state.design.random_smooths else ""
+        notes.append(f"The random effects are set to zero{named}.")
+    return notes

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import formulasmooth as fs
 
@@ -96,7 +97,7 @@ def test_predictions_for_new_groups_are_lmers(how):
     ours, theirs = (fit.predict(NEW[:2], interval="prediction", **how) for fit in (SLOPED, SLOPED_LMER))
     assert_allclose(ours[["fit", "se"]], theirs[["fit", "se"]], rtol=1e-3)
     between, slope, within = SLOPED_LMER.variance_components()["vcov"]
-    half = (ours["upper"] - ours["fit"]).iloc[1] / SLOPED._state.statistics.t_quantile(0.95)
+    half = (ours["upper"] - ours["fit"]).iloc[1] / stats.t.ppf(0.975, SLOPED.df_residual)
     assert half**2 == pytest.approx(ours["se"].iloc[1] ** 2 + between + slope + within, rel=1e-3)
 
 

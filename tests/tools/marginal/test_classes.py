@@ -158,3 +158,36 @@ def test_separation_leaves_probabilities_without_errors():
 def test_a_predictor_may_be_called_class():
     fit = fs.classify("island ~ `class`", D.assign(**{"class": D["sex"]}), method="logistic")
     assert fs.means(fit, "class").reset_index().columns[:2].tolist() == ["class", ".class"]
+
+
+def test_slopes_by_differences_survive_a_large_origin():
+    near, far = (fs.classify("sex ~ bill", D.assign(bill=D["bill"] + at), method="qda") for at in (0, 1.7e9))
+    assert_allclose(fs.slopes(far)["estimate"], fs.slopes(near)["estimate"], rtol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["lda", "qda"])
+def test_a_class_with_no_prior_has_probabilities_but_no_log_odds(method):
+    fit = fs.classify("species ~ sex + bill", D, method=method, prior=[0.5, 0.5, 0])
+    assert (fs.means(fit, "sex")["estimate"].xs("Gentoo", level="class") == 0).all()
+    with pytest.raises(fs.Error, match="prior of 0"):
+        fs.contrasts(fit, "sex", exponentiate=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*separation")
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda fit: fs.means(fit, "species", level=0.9),
+        lambda fit: fs.contrasts(fit, "species", adjust="holm"),
+        lambda fit: fit.plot("means", level=0.9),
+        lambda fit: fit.plot("coefficients"),
+    ],
+)
+def test_a_separated_fit_refuses_a_choice_of_limits_with_that_reason(use):
+    with pytest.raises(fs.Error, match="separation among the classes"):
+        use(fs.classify("island ~ species", D, method="logistic"))
+
+
+def test_a_table_without_limits_names_no_confidence_level(many):
+    assert "Confidence level: 0.95" in str(fs.slopes(many))
+    assert "Confidence level" not in str(fs.slopes(many.update(method="lda")))

@@ -101,7 +101,7 @@ class AnovaTable(pd.DataFrame):
 
     def __repr__(self) -> str:
         if self.empty:
-            return super().__repr__()
+            return "\n".join([*self._heading, "It has no terms."]) if self._heading else super().__repr__()
         return "\n".join([*self._heading, text.render(self._blocks(readable=False)[1:])])
 
     def _repr_html_(self) -> str | None:

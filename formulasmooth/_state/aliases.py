@@ -10,8 +10,8 @@ from formulasmooth._base.arrays import Mask, Matrix
 from formulasmooth._numerics.qr import QRFactor, triangle_of
 from formulasmooth._numerics.rank import column_norms, solve, unshift
 from formulasmooth._smoothing.least_squares import LeastSquares
+from formulasmooth._state.fit import FitState
 from formulasmooth._state.projection import aliasing_limits, reduce_rows
-from formulasmooth._state.regression import RegressionState
 
 MOST_SHOWN = 6  # relations in a summary, and columns in each
 
@@ -31,7 +31,7 @@ def relations(factor: QRFactor, aliased: Mask, limit: float) -> Matrix:
     return np.where(np.abs(multiples) > np.outer(column_norms(inverse.T), rounding), multiples, 0.0).T
 
 
-def alias_table(state: RegressionState) -> pd.DataFrame:
+def alias_table(state: FitState) -> pd.DataFrame:
     """A row for each aliased column of the model matrix, and a column for each of the others."""
     names, limits = pd.Index(state.design.column_names, name="term"), aliasing_limits(state.design)
     factor = None
@@ -50,7 +50,7 @@ def alias_table(state: RegressionState) -> pd.DataFrame:
     return pd.DataFrame(multiples, names[aliased], list(names[~aliased]))
 
 
-def aliased_columns(state: RegressionState) -> Mask:
+def aliased_columns(state: FitState) -> Mask:
     """Whether each column of an unpenalised fit's model matrix is aliased."""
     every = np.arange(len(state.design.column_names))
     if (own := state.coefficients) is None:
@@ -58,7 +58,7 @@ def aliased_columns(state: RegressionState) -> Mask:
     return np.isin(every, (every if own.columns is None else own.columns)[np.isnan(own.estimates)])
 
 
-def alias_notes(state: RegressionState) -> list[str]:
+def alias_notes(state: FitState) -> list[str]:
     """A sentence that gives the first few relations, if any column is aliased."""
     assert state.coefficients
     if not np.isnan(state.coefficients.estimates).any():

@@ -17,6 +17,8 @@ from formulasmooth._state.source import RowSource
 from formulasmooth._state.statistics import Distribution, Statistics
 from formulasmooth._state.tuning import Tuning
 
+START = "start"  # among a selection's options, the arguments of the first model that the chosen one lacks
+
 
 class Selection(NamedTuple):
     """How a search chose a fit's terms. ``search(fit of start, scope, **options)`` chooses again."""

@@ -49,6 +49,11 @@ def same_rows_and_response(states: Sequence[FitState]) -> None:
     first = states[0]
     for number, other in enumerate(states[1:], start=2):
         models = f"Models 1 and {number}"
+        if len(calls := {bool(each.predictor.labels): each.call for each in (first, other)}) > 1:
+            raise Error(
+                f"{calls[True]} is scored by its error rate and {calls[False]} by its residuals, so "
+                "they cannot be compared. Fit both with fs.classify, which has method='lm' and 'logistic'."
+            )
         if first.n != other.n:
             raise Error(f"{models} use different rows: {first.n} and {other.n} of them. {_SAME_ROWS}")
         if first.source.in_memory and other.source.in_memory:
@@ -89,7 +94,7 @@ def _hashes(part: InMemory) -> Any:
 
 
 def _same_response(first: FitState, other: FitState) -> bool:
-    if first.predictor.labels and other.predictor.labels:  # y and factor(y) are alike
+    if first.predictor.labels:  # y and factor(y) are alike
         return np.array_equal(*(pd.factorize(each.frame.y, sort=True)[0] for each in (first, other)))
     return _equal(first.frame.y, other.frame.y)
 

@@ -206,11 +206,8 @@ def _cells(state: FitState, chosen: Estimates | None, style: _Style) -> dict[Key
     else:
         half = np.full(len(names), math.nan)
         tests = CoefficientTests(coefficients.estimates, half, half, half)
-    estimates, errors, limits = (
-        tests.estimate,
-        tests.std_error,
-        tests.estimate[:, None] + np.outer(half, [-1, 1]),
-    )
+    estimates, errors = tests.estimate, tests.std_error
+    limits = estimates[:, None] + np.outer(half, [-1, 1])
     if style.exponentiate:
         with np.errstate(over="ignore", invalid="ignore"):
             estimates, errors, limits = np.exp(estimates), np.exp(estimates) * errors, np.exp(limits)

@@ -62,3 +62,20 @@ def test_quasi_binomial_draws_have_the_fits_variance():
 def test_rows_that_share_random_effects_are_not_drawn_singly(method):
     with pytest.raises(fs.Error, match="no independent rows"):
         fs.bootstrap(fs.gam('y ~ s(factor(g), bs="re")', FEW), method=method)
+
+
+@pytest.mark.filterwarnings("ignore:The solution may not be unique")
+def test_a_quantile_fit_draws_rows_however_small_its_levels():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"y": rng.normal(size=270), "x": rng.normal(size=270), "g": np.arange(270) % 30})
+    drawn = fs.bootstrap(fs.rq("y ~ x + factor(g)", data), lambda fit: fit.coef["x"], draws=2)
+    assert drawn.description.endswith("the rows")
+
+
+@pytest.mark.parametrize(("method", "rows"), [("parametric", 150), ("rows", 101)])
+def test_a_draw_that_lacks_a_class_shares_out_the_prior(method, rows):
+    prior = [0.75, 0.25, 0] if method == "parametric" else [0.6, 0.2, 0.2]
+    fit = fs.classify("Species ~ Sepal.Length", fs.datasets.load("iris")[:rows], prior=prior)
+    drawn = fs.bootstrap(fit, lambda refit: refit.prior.iloc[0], draws=10, method=method)
+    assert drawn.draws[0].notna().all()
+    assert drawn.draws[0].max() == pytest.approx(0.75)

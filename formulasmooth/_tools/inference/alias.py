@@ -1,14 +1,11 @@
 """Why coefficients are NaN."""
 
-from typing import cast
-
 import pandas as pd
 
 from formulasmooth._report.anova_table import tabular
 from formulasmooth._results.fit import Fit
 from formulasmooth._state.aliases import alias_table
 from formulasmooth._state.estimates import coefficients_of
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
 
 
@@ -31,4 +28,4 @@ def alias(fit: Fit) -> pd.DataFrame:
     [state] = require_fits("alias", [fit])
     if not state.method.unpenalised:
         coefficients_of(state)  # a fit that has none multiplies no columns
-    return alias_table(cast(RegressionState, state))
+    return alias_table(state)

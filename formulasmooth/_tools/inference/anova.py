@@ -10,12 +10,13 @@ from formulasmooth._base.arrays import Vector
 from formulasmooth._base.choices import NullDistribution
 from formulasmooth._base.errors import Error, listing, one_of
 from formulasmooth._formula import Term
+from formulasmooth._likelihood.families import Family
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing.criteria import ratio
 from formulasmooth._smoothing.submodels import Submodel
 from formulasmooth._state.aliases import aliased_columns
+from formulasmooth._state.fit import FitState
 from formulasmooth._state.method import Feature, TermTest
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits, same_rows_and_response
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.model_tests import model_tests, successive
@@ -96,7 +97,7 @@ def anova(
     return _partial_deviance(state, type, _terms.chosen_test(state, "Chisq" if test is None else test))
 
 
-def _variance(state: RegressionState, type: int, test: str) -> pd.DataFrame:
+def _variance(state: FitState, type: int, test: str) -> pd.DataFrame:
     design, solution = state.design, _terms.solution_of(state)
     names = np.array([term.name for term in design.terms], dtype=object)
     if type == 1:
@@ -110,10 +111,8 @@ def _variance(state: RegressionState, type: int, test: str) -> pd.DataFrame:
     notes += ["Each term is tested after the absorbed factors."] * bool(design.absorbed)
     notes += origin_notes(design) * (type == 3)
     tests = _terms.tested(df[shown], squares[shown], *_terms.dispersion(state, test), test)
-    df, squares = (
-        np.append(df[shown], state.df_residual).astype(int),
-        np.append(squares[shown], state.deviance),
-    )
+    df = np.append(df[shown], state.statistics.df_residual).astype(int)
+    squares = np.append(squares[shown], state.statistics.deviance)
     columns = {"df": df, "sum_sq": squares, "mean_sq": list(map(ratio, squares, df))}
     columns |= {name: np.append(values, math.nan) for name, values in tests.items()}
     titles = {"sum_sq": "Sum Sq", "f": "F value", "p_value": P_TITLES[test]}
@@ -121,7 +120,7 @@ def _variance(state: RegressionState, type: int, test: str) -> pd.DataFrame:
     return anova_table(frame, [title, "", f"Response: {design.response}"], notes, titles)
 
 
-def _after_the_others(state: RegressionState) -> tuple[Vector, Vector]:
+def _after_the_others(state: FitState) -> tuple[Vector, Vector]:
     """The df and the deviance that each term adds to all the terms that do not contain it."""
     design, models = state.design, state.workings.submodels(None)
     alike: dict[bytes, list[Term]] = {}
@@ -139,7 +138,7 @@ def _after_the_others(state: RegressionState) -> tuple[Vector, Vector]:
     return _terms.changes([smaller[key] for key in keys], [larger[key] for key in keys])
 
 
-def _after_all(state: RegressionState) -> tuple[Vector, Vector]:
+def _after_all(state: FitState) -> tuple[Vector, Vector]:
     """The df and the deviance that each term adds to all the others, when contrasts sum to zero."""
     aliased = aliased_columns(state)
     models, columns = state.workings.submodels(sum_coded(state, aliased)), np.arange(len(aliased))
@@ -147,37 +146,34 @@ def _after_all(state: RegressionState) -> tuple[Vector, Vector]:
     return _terms.changes(smaller, [models.score(columns)])
 
 
-def _partial_deviance(state: RegressionState, type: int, test: str) -> pd.DataFrame:
+def _partial_deviance(state: FitState, type: int, test: str) -> pd.DataFrame:
     design, (df, deviance) = state.design, _after_the_others(state) if type == 2 else _after_all(state)
     scale = _terms.dispersion(state, test)
     columns = {"df": df.astype(int), "deviance": deviance, **_terms.tested(df, deviance, *scale, test)}
     heading = [f"Analysis of Deviance Table (Type {'I' * type} tests)", "", f"Response: {design.response}"]
-    p_title = P_TITLES[test] if _terms.has_classes(state) else f"Pr(>{test})"
+    p_title = P_TITLES[test] if state.predictor.labels else f"Pr(>{test})"
     titles = {"chisq": "LR Chisq", "f": "F value", "p_value": p_title}
     frame = by_term(columns, [term.name for term in design.terms])
     notes = _terms.separation_notes(state) + _terms.dispersion_notes(state, test)
     return anova_table(frame, heading, notes + origin_notes(design) * (type == 3), titles)
 
 
-def _sequential_deviance(state: RegressionState, test: str) -> pd.DataFrame:
+def _sequential_deviance(state: FitState, test: str) -> pd.DataFrame:
     design = state.design
     stages = [columns_of(design.terms[: i + 1], design.intercept) for i in range(len(design.terms))]
     models, first = state.workings.submodels(None), "(Absorbed)" if design.absorbed else "NULL"
-    null = (
-        models.score(columns_of([], design.intercept))
-        if design.absorbed or _terms.has_classes(state)
-        else None
-    )
-    scores = [null or Submodel(int(design.intercept), state.statistics.null_deviance), *models.scores(stages)]
-    frame = successive(scores, state, test)
+    if design.absorbed or state.predictor.labels:
+        null = models.score(columns_of([], design.intercept))
+    else:
+        null = Submodel(int(design.intercept), state.statistics.null_deviance)
+    frame = successive([null, *models.scores(stages)], state, test)
     frame = frame[list(dict.fromkeys(["df", "deviance", *frame.columns]))]
     frame.index = pd.Index([first, *(term.name for term in design.terms)], name="term")
     heading = ["Analysis of Deviance Table", "", f"Response: {design.response}", ""]
     heading.append("Terms added sequentially (first to last)")
-    if not _terms.has_classes(state):
-        heading[2:2] = f"Model: {state.family.title}, link: {state.family.link.name}", ""
+    if isinstance(family := state.family, Family):
+        heading[2:2] = f"Model: {family.title}, link: {family.link.name}", ""
         heading += "", ""
     titles = {"df_residual": "Resid. Df", "p_value": P_TITLES[test]}
-    return anova_table(
-        frame, heading, _terms.separation_notes(state) + _terms.dispersion_notes(state, test), titles
-    )
+    notes = _terms.separation_notes(state) + _terms.dispersion_notes(state, test)
+    return anova_table(frame, heading, notes, titles)

@@ -35,8 +35,10 @@ def curve_test(states: Sequence[RegressionState]) -> pd.DataFrame:
                 "Test it against a glm with a flexible term, such as ns(x, 4)."
             )
     require_comparable(states)
-    frame = _smoother_tests(states)
-    frame.index = pd.RangeIndex(1, len(states) + 1)
+    largest = max(states, key=lambda state: state.edf)
+    outcomes = [Outcome(*[math.nan] * 4), *(_step(*pair, largest) for pair in pairwise(states))]
+    frame = pd.DataFrame(outcomes, pd.RangeIndex(1, len(states) + 1))
+    frame.insert(0, "df_residual", [float(state.df_residual) for state in states])
     frame.insert(1, "rss", [state.deviance for state in states])
     frame.loc[frame["df"] * frame["sum_sq"] < 0, ["f", "p_value"]] = math.nan
     heading = ["Analysis of Variance Table", "", *(f"Model {i}: {f.call}" for i, f in enumerate(states, 1))]
@@ -53,13 +55,6 @@ def require_comparable(states: Sequence[RegressionState]) -> None:
                 "Give them the same offset, or rank them with fs.compare."
             )
     require_nestable(states)
-
-
-def _smoother_tests(states: Sequence[RegressionState]) -> pd.DataFrame:
-    largest = max(states, key=lambda state: state.edf)
-    frame = pd.DataFrame([Outcome(*[math.nan] * 4), *(_step(*pair, largest) for pair in pairwise(states))])
-    frame.insert(0, "df_residual", [float(state.df_residual) for state in states])
-    return frame
 
 
 def _step(before: RegressionState, after: RegressionState, largest: RegressionState) -> Outcome:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,10 +14,9 @@ from formulasmooth._report.anova_table import anova_table
 from formulasmooth._results.fit import Fit
 from formulasmooth._smoothing.covariance import wald
 from formulasmooth._state.estimates import coefficients_of, estimates_of
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.inference.hypothesis_text import equations
-from formulasmooth._tools.inference.terms import dispersion, dispersion_notes, tested
+from formulasmooth._tools.inference.terms import aliasing_notes, dispersion, dispersion_notes, tested
 
 
 def linear_hypothesis(
@@ -61,7 +60,7 @@ def linear_hypothesis(
     >>> print(table["p_value"].iloc[1].round(3))
     0.192
     """
-    state = cast(RegressionState, require_fits("linear_hypothesis", [fit])[0])
+    [state] = require_fits("linear_hypothesis", [fit])
     coefficients = coefficients_of(state)
     usual: NullDistribution = "Chisq" if not state.method.additive_errors and cluster is None else "F"
     test = one_of("test", test, (None, "F", "Chisq")) or usual
@@ -87,21 +86,15 @@ def linear_hypothesis(
     df, saved = np.array([math.nan, count]), np.array([math.nan, chisq])
     columns: dict[str, Any] = {"df_residual": [df_residual + count, df_residual], "df": df}
     if state.method.additive_errors and state.method.unpenalised and not covariance_name:
-        squares = saved * state.sigma**2
-        columns = (
-            {"df_residual": [], "rss": [state.deviance + squares[1], state.deviance]}
-            | columns
-            | {"sum_sq": squares}
-        )
+        rss, squares = state.statistics.deviance, saved * state.statistics.dispersion
+        columns = {"df_residual": [], "rss": [rss + squares[1], rss]} | columns | {"sum_sq": squares}
     # The classical covariance of counts takes the dispersion as 1. A robust one already allows for it.
     scale = dispersion(state, test)[0] if state.family.known_dispersion and not covariance_name else 1
     frame = pd.DataFrame(columns | tested(df, saved, scale, df_residual, test), index=[1, 2])
     models = ["Model 1: restricted model", f"Model 2: {state.call.formula}"]
     heading = ["Linear hypothesis test:", *(_equation(row, names) for row in system), "", *models, ""]
     notes = [f"The covariance is {covariance_name}."] if covariance_name else dispersion_notes(state, test)
-    if np.isnan(estimates).any():
-        notes.append("The coefficients are those of the model without its aliased columns.")
-    return anova_table(frame, heading, notes, {"p_value": f"Pr(>{test})"})
+    return anova_table(frame, heading, notes + aliasing_notes(state), {"p_value": f"Pr(>{test})"})
 
 
 def _system(hypothesis: Any, rhs: Any, names: Sequence[str], index: pd.Index) -> Matrix:

@@ -10,11 +10,11 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.choices import NullDistribution
-from formulasmooth._base.errors import Error, one_of
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing.submodels import Submodel
 from formulasmooth._state.estimates import estimates_of
+from formulasmooth._state.fit import FitState
 from formulasmooth._state.method import TermTest
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.inference import nesting
@@ -25,21 +25,22 @@ from formulasmooth._tools.refit import on_one_footing
 # A curve that is penalised to a line differs from it by a small fraction of a degree of freedom. On so few,
 # the F distribution gives a small p-value to any gain at all.
 LEAST_DF = 0.1
-States = Sequence[RegressionState]
+OWN_THETA = "Each model has its own theta"
+States = Sequence[FitState]
 
 
 def model_tests(fits: Sequence[Any], test: NullDistribution | None) -> pd.DataFrame:
     """The table of the test that all these fits allow."""
     states = [fit._state for fit in fits]
     kinds = {state.method.test for state in states}
-    if TermTest.WALD in kinds or any(map(_terms.has_classes, states)):
+    if TermTest.WALD in kinds or states[0].predictor.labels:
         nesting.require_one_estimator(states)
     if TermTest.WALD in kinds:
         return _wald_tests(states, _terms.chosen_test(states[0], test))
     if TermTest.LIKELIHOOD_RATIO in kinds:
         return _mixed_tests(fits, test)
     if None in kinds:
-        one_of("test", test, (None, "F"))
+        _terms.only_test(test, "F", "The variance about a smoother is estimated from its residuals")
         return curve_test(states)
     if TermTest.APPROXIMATE in kinds:
         nesting.require_one_family(states)
@@ -48,12 +49,12 @@ def model_tests(fits: Sequence[Any], test: NullDistribution | None) -> pd.DataFr
         frame = frame.drop(columns="chisq", errors="ignore")
         return _deviance_table(frame, [state.call for state in states], notes)
     largest = max(states, key=lambda state: (state.edf, state.family.estimates_theta))
-    test = _terms.chosen_test(largest, test)
     _terms.warn_if_perfect(largest)
     nesting.require_nested(states)
     if largest.family.estimates_theta:
-        one_of("test", test, ("Chisq",))
+        _terms.only_test(test, "Chisq", OWN_THETA)
         return _theta_tests(states)
+    test = _terms.chosen_test(largest, test)
     frame = successive([Submodel(int(s.edf), s.statistics.deviance) for s in states], largest, test)
     notes = _terms.separation_notes(*states) + _terms.dispersion_notes(largest, test)
     return _deviance_table(frame, [state.call.formula for state in states], notes)
@@ -69,14 +70,14 @@ def _deviance_table(frame: pd.DataFrame, models: Sequence[Any], notes: list[str]
     return anova_table(frame, _heading(f"Analysis of {kind} Table", models), notes, titles)
 
 
-def _deviance_frame(largest: RegressionState, sizes: Sequence[Any], tests: dict[str, Vector]) -> pd.DataFrame:
+def _deviance_frame(largest: FitState, sizes: Sequence[Any], tests: dict[str, Vector]) -> pd.DataFrame:
     """``sizes`` are the residual df and deviance of each model, and then their changes."""
     total, change = ("rss", "sum_sq") if largest.method.additive_errors else ("residual_deviance", "deviance")
     columns = dict(zip(("df_residual", total, "df", change), sizes, strict=True)) | tests
     return pd.DataFrame(columns, index=range(1, len(sizes[0]) + 1))
 
 
-def successive(scores: Sequence[Submodel], largest: RegressionState, test: str) -> pd.DataFrame:
+def successive(scores: Sequence[Submodel], largest: FitState, test: str) -> pd.DataFrame:
     """Tests of the changes in deviance, with the largest model's dispersion."""
     df, saved = _terms.changes([scores[0], *scores[:-1]], scores)
     tests = _terms.tested(df, saved, *_terms.dispersion(largest, test), test)
@@ -93,8 +94,8 @@ def approximate_tests(states: States, test: NullDistribution | None) -> tuple[pd
     largest = states[int((left - own_theta).argmin())]
     chosen, thetas = _terms.chosen_test(largest, test), bool(own_theta.any())
     if thetas:  # deviances at different thetas do not compare
-        one_of("test", chosen, ("Chisq",))
-    deviances = [-2 * state.statistics.log_likelihood if thetas else state.deviance for state in states]
+        _terms.only_test(chosen, "Chisq", OWN_THETA)
+    deviances = [-2 * s.statistics.log_likelihood if thetas else s.statistics.deviance for s in states]
     df, saved = (-np.diff(values, prepend=math.nan) for values in (left, deviances))
     # A Poisson fit spends degrees of freedom on following the overdispersion, and theta still adds one.
     freed = np.diff(own_theta.astype(float), prepend=math.nan)
@@ -104,9 +105,7 @@ def approximate_tests(states: States, test: NullDistribution | None) -> tuple[pd
     tests["p_value"] = _terms.allowing_for_boundary(states, df, saved, tests["p_value"])
     notes = [NO_TEST] if np.isnan(tests["p_value"][1:]).any() else []
     if thetas:
-        notes.append(
-            "Each model has its own theta, so minus twice its log-likelihood stands for its deviance."
-        )
+        notes.append(f"{OWN_THETA}, so minus twice its log-likelihood stands for its deviance.")
     notes += _terms.boundary_notes(states) + _terms.separation_notes(*states)
     notes += [] if thetas else _terms.dispersion_notes(largest, chosen)
     notes.append("The degrees of freedom allow for smoothing, and the p-values are approximate.")
@@ -135,7 +134,7 @@ def _theta_tests(states: States) -> pd.DataFrame:
     """Deviances at different thetas do not compare, but likelihoods do. R: ``MASS::anova.negbin``."""
     frame = likelihood_ratios(states)[["log_likelihood", "df", "chisq", "p_value"]]
     frame.insert(0, "theta", [getattr(state.family, "theta", math.inf) for state in states])
-    frame.insert(1, "df_residual", [int(state.df_residual) for state in states])
+    frame.insert(1, "df_residual", [int(state.statistics.df_residual) for state in states])
     return anova_table(
         frame,
         _heading("Likelihood ratio tests of Negative Binomial Models", [s.call.formula for s in states]),
@@ -144,12 +143,9 @@ def _theta_tests(states: States) -> pd.DataFrame:
     )
 
 
-def _mixed_tests(fits: Sequence[Any], test: str | None) -> pd.DataFrame:
+def _mixed_tests(fits: Sequence[Any], test: NullDistribution | None) -> pd.DataFrame:
     """The models in order of size, as lme4's ``anova`` has them."""
-    if one_of("test", test, (None, "F", "Chisq")) == "F":
-        raise Error(
-            "Mixed models are compared by their likelihoods. Leave out test=, or test one model's terms."
-        )
+    _terms.only_test(test, "Chisq", "Mixed models are compared by their likelihoods")
     given = [fit._state for fit in fits]
     order = sorted(range(len(fits)), key=lambda i: given[i].statistics.parameters)
     nesting.require_nested_groups(given, order)
@@ -163,9 +159,9 @@ def _mixed_tests(fits: Sequence[Any], test: str | None) -> pd.DataFrame:
     return anova_table(likelihood_ratios(states).set_axis(np.add(order, 1)), heading, notes, titles)
 
 
-def _wald_tests(states: States, test: str) -> pd.DataFrame:
+def _wald_tests(states: Sequence[RegressionState], test: str) -> pd.DataFrame:
     """Each test has the covariance of the larger of its two fits. R: ``quantreg::anova.rq``."""
-    left, chisq = np.array([state.df_residual for state in states]), [math.nan]
+    left, chisq = np.array([state.statistics.df_residual for state in states]), [math.nan]
     for pair in pairwise(range(len(states))):
         small, large = sorted(pair, key=lambda i: -left[i])
         estimates = estimates_of(states[large])

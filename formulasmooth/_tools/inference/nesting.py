@@ -21,7 +21,7 @@ from formulasmooth._state.aliases import aliased_columns
 from formulasmooth._state.projection import aliasing_limits, reduce_rows
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory
-from formulasmooth._tools.inference.terms import has_classes, solution_of
+from formulasmooth._tools.inference.terms import solution_of
 
 TOLERANCE = 1e-6  # the share of a vector that may lie outside a model; single precision leaves less
 ROUNDING = 1e-15  # the further share that rounding may put outside it, for each unit of the condition number
@@ -34,12 +34,10 @@ NO_DEVIANCE = 1e-20  # a deviance below this share of the response's sum of squa
 
 def require_nested(states: Sequence[RegressionState]) -> None:
     """Refuse unless each model is nested with the next one, and within the largest."""
-    if not has_classes(states[0]):
+    if not states[0].predictor.labels:
         require_one_family(states)
     order = sorted(range(len(states)), key=lambda i: -states[i].edf - states[i].family.estimates_theta / 2)
-    pairs = {
-        (max(pair, key=order.index), min(pair, key=order.index)) for pair in pairwise(range(len(states)))
-    }
+    pairs = {tuple(sorted(pair, key=order.index))[::-1] for pair in pairwise(range(len(states)))}
     # Nesting is transitive, so only a model that no neighbour holds is checked against the largest.
     pairs |= {(i, order[0]) for i in set(order[1:]) - {small for small, _ in pairs}}
     for small, large in sorted(pairs):

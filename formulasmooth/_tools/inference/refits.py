@@ -9,8 +9,8 @@ from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._formula import ModelFrame
 from formulasmooth._smoothing.submodels import Submodel, Submodels
-from formulasmooth._state.regression import RegressionState
-from formulasmooth._tools.inference.scope import Effect, Scope, Variables, formula_with, weights_on_rows
+from formulasmooth._state.fit import FitState
+from formulasmooth._tools.inference.scope import Effect, Scope, Variables, formula_with
 from formulasmooth._tools.refit import refitted
 
 
@@ -25,7 +25,7 @@ class Refits(Scope, Submodels):
         self.fit, self._scores = fit, dict[bytes, Submodel]()
         super().__init__(fit._state, scope)
 
-    def _prepare(self, state: RegressionState, widest: ModelFrame | None) -> None:
+    def _prepare(self, state: FitState, widest: ModelFrame | None) -> None:
         own = {term.variables: term for term in self.start}  # a scope may give a smooth other options
         self.upper = [
             own[term.variables] if term.smooth and term.variables in own else term for term in self.upper
@@ -40,26 +40,22 @@ class Refits(Scope, Submodels):
         """A model with no intercept keeps its last term, as it must have something to estimate."""
         return super().droppable(terms) if self.intercept or len(terms) > 1 else []
 
-    def state_with(self, terms: Sequence[Effect]) -> RegressionState:
+    def state_with(self, terms: Sequence[Effect]) -> FitState:
         """The fit of these terms to the same rows, on a footing that all such fits share."""
         state, same = self.fit._state, {t.variables for t in terms} == {t.variables for t in self.start}
         if same and not self._footing.note:
             return state
-        formula, weights = formula_with(state.design, terms), weights_on_rows(state)
-        return refitted(self.fit, formula=formula, weights=weights, **self._footing.options)._state
+        return refitted(self.fit, formula=formula_with(state.design, terms), **self._footing.options)._state
 
     @cached
     def _common_dispersion(self) -> float:
-        return self.state_with(self.upper).dispersion or np.nan
+        return self.state_with(self.upper).statistics.dispersion or np.nan
 
     def score(self, columns: Positions) -> Submodel:
         if (key := columns.tobytes()) not in self._scores:
             own = self.state_with([self.upper[j - 1] for j in columns if j]).statistics
-            misfit = (
-                -2 * own.log_likelihood
-                if own.family.has_likelihood
-                else own.deviance / self._common_dispersion
-            )
+            likelihood = own.family.has_likelihood
+            misfit = -2 * own.log_likelihood if likelihood else own.deviance / self._common_dispersion
             self._scores[key] = Submodel(own.parameters, misfit)
         return self._scores[key]
 

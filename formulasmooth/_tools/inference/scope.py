@@ -17,14 +17,13 @@ from formulasmooth._base.arrays import Positions
 from formulasmooth._base.errors import Error, listing, warn
 from formulasmooth._formula import Design, ModelFrame, update_formula
 from formulasmooth._formula.update import as_change
-from formulasmooth._formula.weights import read_weights
 from formulasmooth._results.fit import Fit
 from formulasmooth._state.call import Call
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.method import TermTest
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import positions
 from formulasmooth._tools.inference.terms import columns_of, outermost
+from formulasmooth._tools.refit import weights_on_rows
 
 Variables = frozenset[str]
 
@@ -71,16 +70,20 @@ def effects_of(design: Design, spelt: Mapping[str, str] | None = None) -> list[E
 
 
 def formula_with(design: Design, terms: Iterable[Effect]) -> str:
-    """The change to a formula that gives it these terms. Its intercept, offsets and groups stay."""
+    """The change to a formula that gives it these terms. Its intercept, offsets and groups stay.
+
+    A term of no variables is an intercept.
+    """
+    texts = [term.text for term in terms]
     bars = (f"({bar.spelling(design.formula)})" for bar in design.parsed.bars)
-    right = [str(int(design.intercept)), *(term.text for term in terms), *bars, *design.offsets]
+    right = [str(int(design.intercept or "" in texts)), *filter(None, texts), *bars, *design.offsets]
     return f". ~ {' + '.join(right)}"
 
 
 class Scope:
     """The terms between ``lower`` and ``upper``, on the rows of a fit."""
 
-    def __init__(self, state: RegressionState, scope: Any) -> None:
+    def __init__(self, state: FitState, scope: Any) -> None:
         lower, upper = ends_of(scope)
         self._spellings: dict[str, str] = {}
         self._factors: set[str] = set()
@@ -107,7 +110,7 @@ class Scope:
             self.design = _frame(state, formula_with(state.design, self.upper)).design
         self._prepare(state, None if upper is None else widest)
 
-    def _prepare(self, state: RegressionState, widest: ModelFrame | None) -> None:
+    def _prepare(self, state: FitState, widest: ModelFrame | None) -> None:
         """Find the ``models``, and the columns of each piece. With no ``widest``, the fit is the largest."""
         pieces = self._all_pieces(state, widest or state.frame)
         frame = pieces or widest or state.frame
@@ -133,16 +136,15 @@ class Scope:
             for out in combinations(factors, size)
         ]
 
-    def _all_pieces(self, state: RegressionState, widest: ModelFrame) -> ModelFrame | None:
+    def _all_pieces(self, state: FitState, widest: ModelFrame) -> ModelFrame | None:
         """A frame with every piece of every term, unless the widest model has them all."""
         pieces = dict.fromkeys(piece for term in self.upper for piece in self._pieces(term) if piece)
         intercept = self.intercept or bool(self._factors)
         complete = len(pieces) == len(self.upper) and widest.design.has_constant >= intercept
         if complete:
             return None
-        return _frame(
-            state, " + ".join([str(int(intercept)), *(Effect.of(sorted(piece)).text for piece in pieces)])
-        )
+        texts = (Effect.of(sorted(piece)).text for piece in pieces)
+        return _frame(state, " + ".join([str(int(intercept)), *texts]))
 
     def coded(self, terms: Sequence[Effect], added: Sequence[Effect] = ()) -> dict[Variables, Positions]:
         """The columns of each term: its pieces that no earlier term has brought. Those ``added`` go last."""
@@ -210,20 +212,6 @@ def spelt_out(state: FitState) -> str:
     return update_formula(state.design, ". ~ .")
 
 
-def weights_on_rows(state: FitState) -> Any:
-    """Weights under which any formula leaves out the rows that this fit did.
-
-    Cutting the data instead would move the knots of a spline, which are placed before rows are dropped.
-    """
-    call, kept = state.call, state.frame.rows.kept
-    if kept is None:
-        return call.weights
-    given = np.ones(len(call.table)) if call.weights is None else read_weights(call.weights, call.table)
-    weights = np.where(given == 0, 0, np.nan)
-    weights[kept] = given[kept]
-    return weights
-
-
 def frame_like(state: FitState, call: Call) -> ModelFrame:
     """The frame of another formula, which may have the kinds of term that this fit's model takes."""
     smooths, random = state.method.test is TermTest.APPROXIMATE, bool(state.design.random)
@@ -235,7 +223,7 @@ def _groups(design: Design) -> set[Any]:
     return random | {group.name for group in design.parsed.absorbed}
 
 
-def _frame(state: RegressionState, text: str) -> ModelFrame:
+def _frame(state: FitState, text: str) -> ModelFrame:
     """The right side of a formula, evaluated on the fit's rows."""
     design = state.design
     formula = update_formula(design, as_change(text))

@@ -21,15 +21,21 @@ from formulasmooth._results.fit import Fit
 from formulasmooth._smoothing.criteria import ratio
 from formulasmooth._smoothing.submodels import Submodels
 from formulasmooth._state.estimates import estimates_of
+from formulasmooth._state.fit import FitState
 from formulasmooth._state.method import TermTest
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.inference import terms as _terms
+from formulasmooth._tools.inference.curve_test import NO_TEST
 from formulasmooth._tools.inference.model_tests import approximate_tests, likelihood_ratios
 from formulasmooth._tools.inference.refits import Refits
-from formulasmooth._tools.inference.scope import Effect, Scope, as_formula, effects_of, weights_on_rows
+from formulasmooth._tools.inference.scope import Effect, Scope, as_formula, effects_of
 from formulasmooth._tools.inference.term_hypotheses import alone
 from formulasmooth._tools.inference.wald_tests import TITLES, wald_table, wald_test
 from formulasmooth._tools.refit import refitted
+
+NO_SMOOTHED_TEST = (
+    "A term has no test if the model without it is as flexible, or fits as well, once its smooths are "
+    "refitted. fs.anova of the model with the term tests it with the smooths held."
+)
 
 
 def drop1(
@@ -133,7 +139,7 @@ class SingleTerms:
     """The terms to add to a fit or to drop from it, and the three ways to test them."""
 
     fit: Any
-    state: RegressionState
+    state: FitState
     tried: Sequence[Effect]
     adding: bool
     criterion: str | float
@@ -155,7 +161,8 @@ class SingleTerms:
             larger = self._with(effect) if self.adding else state
             [term] = (term for term in larger.design.terms if term.variables == effect.variables)
             hypotheses[effect.name] = estimates_of(larger), alone(larger, term)
-        return anova_table(wald_table(hypotheses, test), self._heading(f" using {method}"), (), TITLES[test])
+        heading, notes = self._heading(f" using {method}"), _terms.aliasing_notes(state)
+        return anova_table(wald_table(hypotheses, test), heading, notes, TITLES[test])
 
     def by_deviance(self, models: Submodels, columns: Positions, groups: Sequence[Positions]) -> pd.DataFrame:
         """The change in deviance when each group of columns joins the fit's own, or leaves them."""
@@ -193,20 +200,21 @@ class SingleTerms:
         for other in chain([own], map(scope.state_with, others)):
             pair = [own, other] if self.adding else [other, own]
             frame, remarks = approximate_tests(pair, test) if smoothed else (likelihood_ratios(pair), [])
-            notes += remarks if rows else []
+            notes += [remark for remark in remarks if remark != NO_TEST]
             sizes = frame.iat[1, 3], frame.iat[int(self.adding), 1]
-            # No test applies if the other smooths bend so much more that the smaller model has more df.
-            tests = (
-                frame.at[2, name] if frame.at[2, "df"] > 0 else math.nan for name in (statistic, "p_value")
-            )
+            tests = frame.loc[2, [statistic, "p_value"]]
             rows.append([frame.at[2, "df"], *sizes, other.statistics.information(cost), *tests])
         df, change, deviance, aic, values, p_value = np.transpose(rows)
+        # No test applies if the other smooths bend so much more that the smaller model has more df.
+        values[df <= 0] = p_value[df <= 0] = math.nan
+        if smoothed and np.isnan(p_value[1:]).any():
+            notes.append(NO_SMOOTHED_TEST)
         return self._table(
             df, (change, deviance) if smoothed else None, aic, {statistic: values, "p_value": p_value}, notes
         )
 
-    def _with(self, term: Effect) -> RegressionState:
-        return refitted(self.fit, formula=f". ~ . + {term.text}", weights=weights_on_rows(self.state))._state
+    def _with(self, term: Effect) -> FitState:
+        return refitted(self.fit, formula=f". ~ . + {term.text}")._state
 
     def _heading(self, method: str = "") -> list[str]:
         kind = "additions" if self.adding else "deletions"

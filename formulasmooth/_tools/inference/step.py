@@ -16,21 +16,13 @@ from formulasmooth._formula import Design
 from formulasmooth._report.anova_table import AnovaTable, anova_table
 from formulasmooth._results.fit import Fit
 from formulasmooth._smoothing.submodels import Submodel, Submodels
-from formulasmooth._state.fit import FitState, Selection
+from formulasmooth._state.fit import START, FitState, Selection
 from formulasmooth._state.method import Feature, TermTest
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.refits import Refits
-from formulasmooth._tools.inference.scope import (
-    Effect,
-    Scope,
-    ends_of,
-    formula_with,
-    spelt_out,
-    tidied,
-    weights_on_rows,
-)
+from formulasmooth._tools.inference.scope import Effect, Scope, ends_of, formula_with, spelt_out, tidied
+from formulasmooth._tools.refit import weights_on_rows
 
 F = TypeVar("F", bound=Fit)
 
@@ -120,7 +112,10 @@ def step(
     chosen = with_terms(fit, path[-1].terms if len(path) > 1 else None, within.design)
     name = ("" if state.family.has_likelihood else "Q") + ("BIC" if criterion == "bic" else "AIC")
     table = _table(path, state, chosen.call.formula, name)
-    options = {"direction": direction, "criterion": criterion}
+    options: dict[str, Any] = {"direction": direction, "criterion": criterion}
+    # A dropped term takes with it any argument that only it used, as a smooth does its knots.
+    if lost := {key: v for key, v in state.call.options.items() if repr(v) != repr(chosen.call.options[key])}:
+        options[START] = lost
     selection = Selection(step, spelt_out(state), ends_of(scope), options, table)
     return type(fit)(replace(chosen, selection=selection))
 
@@ -130,10 +125,8 @@ def with_terms(fit: Fit, terms: Sequence[Effect] | None, searched: Design) -> Fi
     state = fit._state
     change = None if terms is None else formula_with(state.design, terms)
     chosen = fit.update(change, weights=weights_on_rows(state))._state
-    return replace(
-        chosen,
-        source=replace(_reported_as(chosen.source.collect(), state.source.collect()), searched=searched),
-    )
+    source = _reported_as(chosen.source.collect(), state.source.collect())
+    return replace(chosen, source=replace(source, searched=searched))
 
 
 def _search(scope: Scope, direction: str, cost: float, tie: float) -> Iterator[Stage]:
@@ -190,28 +183,18 @@ def _additions(scope: Scope, terms: Sequence[Effect], cost: float) -> list[Move]
 
 def _reported_as(chosen: InMemory, start: InMemory) -> InMemory:
     """The chosen fit's rows with the user's own weights, as those of the refit only picked the rows."""
-    own = start.frame
-    frame = replace(
-        chosen.frame,
-        weighted=own.weighted,
-        n_missing=own.n_missing,
-        n_zero_weight=own.n_zero_weight,
-        n_perfect=own.n_perfect,
-    )
+    counts = {name: value for name, value in start.tally._asdict().items() if name != "notes"}
+    frame = replace(chosen.frame, **counts)
     return replace(chosen, call=replace(chosen.call, weights=start.call.weights), frame=frame)
 
 
-def _table(path: Sequence[Stage], start: RegressionState, chosen: str, name: str) -> AnovaTable:
+def _table(path: Sequence[Stage], start: FitState, chosen: str, name: str) -> AnovaTable:
     scores = [stage.score for stage in path]
     df, saved = _terms.changes([scores[0], *scores[:-1]], scores)
-    refitted, notes = start.method.test is not TermTest.DEVIANCE, []
+    refitted, likelihood, notes = start.method.test is not TermTest.DEVIANCE, start.family.has_likelihood, []
     if refitted:
-        misfit = (
-            "minus twice the log-likelihood" if start.family.has_likelihood else "divided by the dispersion"
-        )
-        notes.append(
-            f"The deviance is {misfit}, and the df count every parameter that the {name} charges for."
-        )
+        kind = "minus twice the log-likelihood" if likelihood else "divided by the dispersion"
+        notes.append(f"The deviance is {kind}, and the df count every parameter that the {name} charges for.")
     if refitted or start.family.estimates_theta:  # a larger model may then have more deviance
         saved = np.diff([score.deviance for score in scores], prepend=0)
     df[0] = saved[0] = math.nan

@@ -26,7 +26,7 @@ def depends_on_contrasts(design: Design) -> bool:
     return any(map(_is_uncentred, parts))
 
 
-def sum_to_zero(part: Part) -> Part:
+def _sum_to_zero(part: Part) -> Part:
     """A term's part, with any contrasts moved to sum to zero."""
     if not (part.coding and _is_uncentred(part)):
         return part
@@ -45,7 +45,7 @@ def sum_coded(state: FitState, aliased: Mask) -> ModelFrame | None:
         return None
     frame = state.source.collect().frame
     blocks = tuple(
-        replace(block, parts=tuple(map(sum_to_zero, block.parts))) if len(block.parts) > 1 else block
+        replace(block, parts=tuple(map(_sum_to_zero, block.parts))) if len(block.parts) > 1 else block
         for block in frame.design.blocks
     )
     design = replace(frame.design, blocks=blocks)

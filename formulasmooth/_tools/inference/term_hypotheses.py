@@ -4,23 +4,21 @@ Each has a row for each degree of freedom, and a column for each column of the m
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from formulasmooth._base.arrays import Matrix, Positions
-from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import Term
 from formulasmooth._numerics.qr import reduce, triangle_of
 from formulasmooth._numerics.rank import solve, unshift
 from formulasmooth._state.estimates import estimates_of
-from formulasmooth._state.regression import RegressionState
-from formulasmooth._tools.inference.sum_coding import sum_to_zero
+from formulasmooth._state.fit import FitState
+from formulasmooth._tools.inference.sum_coding import sum_coded
 from formulasmooth._tools.inference.terms import columns_of, containing
 
 
-def term_hypotheses(state: RegressionState, type: int) -> list[Matrix]:
+def term_hypotheses(state: FitState, type: int) -> list[Matrix]:
     """The hypothesis of each term."""
     terms = state.design.terms
     if type == 3:
@@ -33,35 +31,35 @@ def term_hypotheses(state: RegressionState, type: int) -> list[Matrix]:
     ]
 
 
-def _kept(state: RegressionState) -> Positions:
+def _kept(state: FitState) -> Positions:
     """The columns of the model matrix that are not aliased."""
     assert state.coefficients
     return np.flatnonzero(~np.isnan(state.coefficients.estimates[: len(state.design.column_names)]))
 
 
-def _follows_sas(state: RegressionState) -> bool:
+def _follows_sas(state: FitState) -> bool:
     """Whether the fit is a linear mixed model, for which lmerTest takes SAS's definitions."""
     return bool(state.design.random) and state.method.additive_errors
 
 
-def alone(state: RegressionState, term: Term) -> Matrix:
+def alone(state: FitState, term: Term) -> Matrix:
     """The hypothesis that the term's own coefficients are zero."""
     return np.eye(len(state.design.column_names))[_own_columns(state, [term])]
 
 
-def _own_columns(state: RegressionState, terms: Sequence[Term]) -> Positions:
+def _own_columns(state: FitState, terms: Sequence[Term]) -> Positions:
     """The columns of these terms that are not aliased."""
     return np.intersect1d(columns_of(terms), _kept(state))
 
 
-def _containing(state: RegressionState, term: Term) -> list[Term]:
+def _containing(state: FitState, term: Term) -> list[Term]:
     """By SAS's rule, a term contains another only through its factors."""
     factors = {factor.name for factor in state.design.factors}
     larger = containing(term, state.design.terms)
     return [t for t in larger if t.variables - term.variables <= factors or not _follows_sas(state)]
 
 
-def _after(state: RegressionState, term: Term, later: Sequence[Term]) -> Matrix:
+def _after(state: FitState, term: Term, later: Sequence[Term]) -> Matrix:
     """The hypothesis that a term adds nothing to all the others, apart from some later ones.
 
     lmerTest takes it from the unweighted model matrix, and car from the information matrix.
@@ -79,21 +77,12 @@ def _after(state: RegressionState, term: Term, later: Sequence[Term]) -> Matrix:
     return out
 
 
-def _unweighted(state: RegressionState) -> list[Matrix]:
+def _unweighted(state: FitState) -> list[Matrix]:
     """The hypotheses of type 3: each term's coefficients if every factor's contrasts summed to zero."""
-    design, rows = state.design, state.frame.rows
-    hypotheses, kept = np.eye(len(design.column_names)), _kept(state)
-    larger = [_containing(state, term) for term in design.terms]
-    if any(larger):
-        if len(kept) < len(hypotheses):
-            aliased = listing([name for j, name in enumerate(design.column_names) if j not in kept])
-            raise Error(
-                f"Tests of type 3 average over every combination of levels, and {aliased} cannot be "
-                "estimated, as when a combination has no rows. Use type=2."
-            )
-        blocks = tuple(replace(block, parts=tuple(map(sum_to_zero, block.parts))) for block in design.blocks)
-        centred = replace(rows, design=replace(design, blocks=blocks))
-        factor = reduce(centred, rows[:], intercept=design.intercept)
+    design = state.design
+    hypotheses, larger = np.eye(len(design.column_names)), [_containing(state, term) for term in design.terms]
+    if any(larger) and (centred := sum_coded(state, ~np.isin(range(len(hypotheses)), _kept(state)))):
+        factor = reduce(centred.rows, state.frame.rows[:], intercept=design.intercept)
         hypotheses = unshift(solve(factor).coefficients(), factor.shift)
     out = []
     for term, others in zip(design.terms, larger, strict=True):

@@ -16,7 +16,7 @@ from formulasmooth._numerics.rank import Solution
 from formulasmooth._report.numbers import number
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.submodels import Submodel
-from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._state.estimates import coefficients_of
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
@@ -34,8 +34,8 @@ class _Product(Protocol):
 T = TypeVar("T", bound=_Product)
 
 
-def require_terms(function: str, fit: Any) -> RegressionState:
-    """The state of a fit whose terms can be tested one at a time. A classifier's has all that is read."""
+def require_terms(function: str, fit: Any) -> FitState:
+    """The state of a fit whose terms can be tested one at a time."""
     [state] = require_fits(function, [fit])
     state.require(Feature.ANALYSIS_OF_VARIANCE, Feature.TERM_TESTS)
     if state.method.test is None:
@@ -44,7 +44,7 @@ def require_terms(function: str, fit: Any) -> RegressionState:
             f"{function} to test. Test two fits with fs.anova(smaller, larger), rank them with "
             "fs.compare, or use fs.gam."
         )
-    return cast(RegressionState, state)
+    return state
 
 
 def require_least_squares(function: str, fit: Any, reason: str) -> RegressionState:
@@ -57,14 +57,9 @@ def require_least_squares(function: str, fit: Any, reason: str) -> RegressionSta
     return cast(RegressionState, state)
 
 
-def has_classes(state: FitState) -> bool:
-    """Whether the response is a class. Weights then count observations, and there is no dispersion."""
-    return isinstance(state, ClassifierState)
-
-
 def observations(state: FitState) -> float:
     """What a model's rank is taken from to give its residual degrees of freedom."""
-    return state.edf + state.statistics.df_residual if has_classes(state) else state.n
+    return state.edf + state.statistics.df_residual if state.predictor.labels else state.n
 
 
 def by_term(columns: dict[str, Any], names: Sequence[str]) -> pd.DataFrame:
@@ -72,19 +67,15 @@ def by_term(columns: dict[str, Any], names: Sequence[str]) -> pd.DataFrame:
     return pd.DataFrame(columns, index=pd.Index(names, name="term"))
 
 
-def solution_of(state: RegressionState) -> Solution:
+def solution_of(state: FitState) -> Solution:
     """The least squares solution of an unpenalised fit."""
     return cast(LeastSquares, state.workings.basis).solution
 
 
-def warn_if_perfect(state: RegressionState) -> None:
+def warn_if_perfect(state: FitState) -> None:
     """Warn if the residuals of a least squares fit are only rounding error."""
-    if (
-        state.method.unpenalised
-        and state.method.additive_errors
-        and state.df_residual
-        and state.statistics.is_perfect
-    ):
+    method, own = state.method, state.statistics
+    if method.unpenalised and method.additive_errors and own.df_residual and own.is_perfect:
         warn("The fit is perfect to within rounding, so comparisons of its terms mean little.")
 
 
@@ -116,20 +107,26 @@ def cost(criterion: str | float, state: FitState) -> float:
     """What an information criterion charges for a coefficient."""
     if is_number(criterion) and float(criterion) >= 0:
         return float(criterion)
-    n = state.statistics.total_weight if has_classes(state) else state.n
+    n = state.statistics.total_weight if state.predictor.labels else state.n
     return math.log(n) if one_of("criterion", criterion, ("aic", "bic")) == "bic" else 2.0
 
 
-def chosen_test(state: RegressionState, test: NullDistribution | None) -> NullDistribution:
+def chosen_test(state: FitState, test: NullDistribution | None) -> NullDistribution:
     """F if the dispersion is estimated, and chi-square if it is known, unless the user chose."""
     default: NullDistribution = "Chisq" if state.family.known_dispersion else "F"
     return one_of("test", test, (None, "F", "Chisq")) or default
 
 
-def dispersion(state: RegressionState, test: str) -> tuple[float, float]:
+def only_test(test: NullDistribution | None, only: NullDistribution, reason: str) -> None:
+    """Refuse the other test, where there is only one."""
+    if one_of("test", test, (None, "F", "Chisq")) not in (None, only):
+        raise Error(f"{reason}, so the only test is {only!r}. Leave out test=.")
+
+
+def dispersion(state: FitState, test: str) -> tuple[float, float]:
     """The dispersion and its degrees of freedom. An F test uses Pearson's estimate even for counts."""
     statistics = state.statistics
-    if test == "F" and has_classes(state):
+    if test == "F" and state.predictor.labels:
         raise Error(
             'An F test needs an estimate of dispersion, and single classes give none. Use test="Chisq".'
         )
@@ -138,7 +135,7 @@ def dispersion(state: RegressionState, test: str) -> tuple[float, float]:
     return statistics.scale**2, statistics.df_residual
 
 
-def dispersion_notes(state: RegressionState, test: str) -> list[str]:
+def dispersion_notes(state: FitState, test: str) -> list[str]:
     """What the tests take the dispersion and theta to be, where a reader might assume otherwise."""
     notes = []
     if state.family.estimates_theta:
@@ -151,14 +148,21 @@ def dispersion_notes(state: RegressionState, test: str) -> list[str]:
     return notes
 
 
-def separation_notes(*states: RegressionState) -> list[str]:
+def separation_notes(*states: FitState) -> list[str]:
     """A note on separation, if any of the fits has it."""
     if any(state.predictor.separated for state in states):
         return ["Under separation no finite coefficients reach the deviance, and the tests are rough."]
     return []
 
 
-def allowing_for_boundary(states: Sequence[RegressionState], df: Vector, chisq: Vector, p: Vector) -> Vector:
+def aliasing_notes(state: FitState) -> list[str]:
+    """A note for tests from the covariance, which does not show that one column can stand for another."""
+    if np.isnan(coefficients_of(state).estimates).any():
+        return ["The coefficients are those of the model without its aliased columns."]
+    return []
+
+
+def allowing_for_boundary(states: Sequence[FitState], df: Vector, chisq: Vector, p: Vector) -> Vector:
     """The p-values of successive models, corrected where a Poisson model meets a negative binomial one.
 
     Under the Poisson model the estimate of theta is infinite in half of all samples, so the statistic is an
@@ -170,7 +174,7 @@ def allowing_for_boundary(states: Sequence[RegressionState], df: Vector, chisq: 
     return np.where(at_boundary, (fewer + p) / 2, p)
 
 
-def boundary_notes(states: Sequence[RegressionState]) -> list[str]:
+def boundary_notes(states: Sequence[FitState]) -> list[str]:
     """A note on that correction, if it applies."""
     if len({state.family.estimates_theta for state in states}) == 1:
         return []

@@ -15,7 +15,7 @@ from formulasmooth._results.fit import Fit
 from formulasmooth._state.estimates import estimates_of
 from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.inference.concurvity import span_of
-from formulasmooth._tools.inference.terms import columns_of
+from formulasmooth._tools.inference.terms import by_term, columns_of
 
 SINGULAR = 1e-15  # a coefficient whose error the others give to within this share has none of its own
 
@@ -80,7 +80,7 @@ def vif(fit: Fit) -> pd.DataFrame:
         notes.append(f"Aliased columns are left out: {listing(aliased)}.")
     if not design.has_constant:
         notes.append("With no intercept, the columns are not centred, so a mean far from zero inflates too.")
-    frame = pd.DataFrame(columns, index=pd.Index([term.name for term in design.terms], name="term"))
+    frame = by_term(columns, [term.name for term in design.terms])
     titles = {"gvif": "GVIF", "adjusted": "GVIF^(1/(2*Df))"}
     return anova_table(frame, ["Variance inflation factors", ""], notes, titles)
 

@@ -7,12 +7,12 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Matrix
 from formulasmooth._base.choices import NullDistribution
-from formulasmooth._base.errors import Error, one_of
+from formulasmooth._base.errors import Error
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing.covariance import wald
 from formulasmooth._state.estimates import Estimates, estimates_of
+from formulasmooth._state.fit import FitState
 from formulasmooth._state.method import TermTest
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.sum_coding import depends_on_contrasts, origin_notes
 from formulasmooth._tools.inference.term_hypotheses import alone, term_hypotheses
@@ -20,7 +20,7 @@ from formulasmooth._tools.inference.term_hypotheses import alone, term_hypothese
 TITLES = {"F": {"df": "NumDF", "den_df": "DenDF", "f": "F value"}, "Chisq": {"p_value": "Pr(>Chisq)"}}
 
 
-def wald_test(state: RegressionState, test: NullDistribution | None) -> NullDistribution:
+def wald_test(state: FitState, test: NullDistribution | None) -> NullDistribution:
     """The test that the user chose, or else the usual one."""
     if (chosen := _terms.chosen_test(state, test)) == "F" and state.family.known_dispersion:
         raise Error(f'{state.call} has no denominator degrees of freedom, so no F test. Use test="Chisq".')
@@ -42,14 +42,15 @@ def wald_table(hypotheses: dict[str, tuple[Estimates, Matrix]], test: str) -> pd
     return _terms.by_term(columns | _terms.tested(df, statistics, 1, den_df, test), list(hypotheses))
 
 
-def term_tests(state: RegressionState, type: int | None, test: NullDistribution | None) -> pd.DataFrame:
+def term_tests(state: FitState, type: int | None, test: NullDistribution | None) -> pd.DataFrame:
     """``anova`` of one fit whose terms are tested through its covariance."""
     if state.method.test is TermTest.APPROXIMATE:
         return _with_smooths(state, type, test)
     type, test = type or (3 if state.design.random else 2), wald_test(state, test)
-    name, notes = f"Type {'I' * type}", []
+    name, notes = f"Type {'I' * type}", _terms.aliasing_notes(state)
     if not state.design.random:
-        title, notes = f"{name} Wald tests", origin_notes(state.design) * (type == 3)
+        title = f"{name} Wald tests"
+        notes += origin_notes(state.design) * (type == 3)
     elif test == "F":
         title = f"{name} Analysis of Variance Table with Satterthwaite's method"
     else:
@@ -58,16 +59,17 @@ def term_tests(state: RegressionState, type: int | None, test: NullDistribution 
     return anova_table(frame, [title, "", f"Response: {state.design.response}"], notes, TITLES[test])
 
 
-def _hypotheses(state: RegressionState, type: int | None) -> dict[str, tuple[Estimates, Matrix]]:
+def _hypotheses(state: FitState, type: int | None) -> dict[str, tuple[Estimates, Matrix]]:
     terms, estimates = state.design.terms, estimates_of(state)
     each = term_hypotheses(state, type) if type else [alone(state, term) for term in terms]
     return {term.name: (estimates, own) for term, own in zip(terms, each, strict=True)}
 
 
-def _with_smooths(state: RegressionState, type: int | None, test: NullDistribution | None) -> pd.DataFrame:
+def _with_smooths(state: FitState, type: int | None, test: NullDistribution | None) -> pd.DataFrame:
     """The parametric terms, then the smooths. With no type the tests are mgcv's."""
-    one_of("test", test, (None, chosen := _terms.chosen_test(state, None)))
-    design = state.design
+    design, chosen = state.design, _terms.chosen_test(state, None)
+    known = "known" if state.family.known_dispersion else "estimated"
+    _terms.only_test(test, chosen, f"The dispersion of {state.call} is {known}")
     if type and np.isinf(estimates_of(state).values[: len(design.column_names)]).any():
         raise Error(
             "Under separation the Wald tests of each type are undefined. Compare two fits with fs.anova."
@@ -88,6 +90,6 @@ def _with_smooths(state: RegressionState, type: int | None, test: NullDistributi
     return anova_table(
         pd.concat([parametric.astype(float), smooths]),
         [title, "", f"Response: {design.response}"],
-        notes + _terms.separation_notes(state),
+        notes + _terms.aliasing_notes(state) + _terms.separation_notes(state),
         {"df": "Ref.df", "p_value": "p-value"},
     )

@@ -3,6 +3,7 @@
 from typing import Any
 
 from formulasmooth._base.errors import Error, one_of
+from formulasmooth._state.method import Feature
 from formulasmooth._tools.resampling.schemes import (
     ClassDraws,
     ResidualDraws,
@@ -38,6 +39,11 @@ def scheme_of(state: Any, method: str, cluster: Any) -> Scheme:
         return Rows(state, None)
     if state.design.response is None:
         raise Error(f'method={method!r} draws new responses, and {state.call} has none. Use method="rows".')
+    if not state.predictor.labels and Feature.SIGMA in state.method.lacks:
+        raise Error(
+            f"{state.call} assumes nothing of the spread of the errors, so it has no distribution from which "
+            'to draw new responses. Use method="rows".'
+        )
     if method == "parametric":
         return ClassDraws(state) if state.predictor.labels else Simulated(state)
     if state.predictor.labels:
@@ -53,7 +59,7 @@ def scheme_of(state: Any, method: str, cluster: Any) -> Scheme:
 def _valid_scheme(state: Any) -> Scheme:
     """Rows, unless they are dependent or the fit would take a row's copies for signal."""
     design, rows = state.design, state.frame.rows
-    if design.response is None or state.predictor.labels:
+    if design.response is None or state.predictor.labels or Feature.SIGMA in state.method.lacks:
         return Rows(state, None)
     if design.has_random_effects:
         return Simulated(state)

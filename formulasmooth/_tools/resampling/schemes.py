@@ -21,6 +21,7 @@ from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.simulation import draw_responses
 from formulasmooth._tools.checks import positions
+from formulasmooth._tools.refit import prior_among
 from formulasmooth._tools.validation.fold_formula import formula_without
 from formulasmooth._tools.validation.held_out import scoring_of
 
@@ -41,9 +42,8 @@ class Scheme(ABC):
 
     @cached
     def table(self) -> Table:
-        return self.state.design.with_env_columns(self.state.call.table).take(
-            positions(self.state.frame.rows)
-        )
+        state = self.state
+        return state.design.with_env_columns(state.call.table).take(positions(state.frame.rows))
 
     @cached
     def held(self) -> Mapping[str, Any]:
@@ -110,7 +110,9 @@ class Rows(Scheme):
         weights = draw[rows] if self.counted else frame.weights[rows] if frame.weighted else None
         formula = formula_without(frame, draw == 0)
         data = self.table.take(rows).with_columns(self._copies_apart(rows))
-        return {"formula": formula, "data": data, "weights": weights, **self.held}
+        labels = self.state.predictor.labels
+        prior = prior_among(self.state, labels.values.searchsorted(frame.y[rows])) if labels else {}
+        return {"formula": formula, "data": data, "weights": weights, **self.held, **prior}
 
     def _copies_apart(self, rows: Positions) -> dict[str, Any]:
         """New labels for the random groups within a cluster that is drawn again, which is a new cluster."""
@@ -173,8 +175,8 @@ class ClassDraws(Scheme):
         rows, codes = np.divmod(np.flatnonzero(draw), len(classes))
         drawn = pd.Categorical.from_codes(codes, classes)  # which keeps the order that the left side gave
         data = self.table.take(rows).with_columns({RESPONSE: drawn})
-        weights = draw[draw > 0] if self.state.frame.weighted else None
-        return {"formula": f"{RESPONSE} ~ .", "data": data, "weights": weights, **self.held}
+        weights, prior = draw[draw > 0] if self.state.frame.weighted else None, prior_among(self.state, codes)
+        return {"formula": f"{RESPONSE} ~ .", "data": data, "weights": weights, **self.held, **prior}
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,6 @@ from formulasmooth._formula import Table
 from formulasmooth._report.anova_table import printed
 from formulasmooth._state.method import Loss
 from formulasmooth._tools.checks import require_fits, same_rows_and_response
-from formulasmooth._tools.inference.terms import has_classes
 from formulasmooth._tools.refit import on_one_footing
 from formulasmooth._tools.validation.held_out import losses
 
@@ -47,19 +46,12 @@ def compare(*fits: Any, test: Any = None, **named: Any) -> pd.DataFrame:
     for state in states:
         if state.design.response is None:
             raise Error(f"compare scores predictions of a response, and {state.call} has no response.")
-    if len(calls := {has_classes(state): state.call for state in states}) > 1:
-        raise Error(
-            f"{calls[True]} is scored by its error rate and {calls[False]} by its residuals, so "
-            "they cannot be compared. Fit both with fs.classify, which has method='lm' and 'logistic'."
-        )
     same_rows_and_response(states)
     labels: list[str] = []
     for label in [*(str(state.call) for state in states[: len(fits)]), *named]:
         labels.append(f"{label} [{len(labels) + 1}]" if label in labels else label)
     scored = on_one_footing(every, may_restrict=True)[0]
-    table = pd.concat([_glance(fit, other) for fit, other in zip(every, scored, strict=True)]).set_axis(
-        pd.Index(labels, name="model")
-    )
+    table = pd.concat(map(_glance, every, scored)).set_axis(pd.Index(labels, name="model"))
     return printed(table if test is None else table.assign(test_error=_test_errors(every, Table.of(test))))
 
 

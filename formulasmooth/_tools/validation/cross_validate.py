@@ -7,17 +7,17 @@ from typing import Any, Literal, overload
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
+from formulasmooth._base.arrays import Mask, Matrix, Positions
 from formulasmooth._base.errors import Error, listing, one_of, warn, whole
 from formulasmooth._base.threads import progress
 from formulasmooth._formula import ModelFrame, Table, update_formula
 from formulasmooth._formula.rows import combination_keys
 from formulasmooth._formula.update import as_change
 from formulasmooth._smoothing.classes import listed_out
-from formulasmooth._state.fit import FitState, Selection
+from formulasmooth._state.fit import START, FitState, Selection
 from formulasmooth._tools.checks import positions, require_response
 from formulasmooth._tools.inference.scope import frame_like
-from formulasmooth._tools.refit import refitted
+from formulasmooth._tools.refit import prior_among, refitted
 from formulasmooth._tools.validation.fold_formula import formula_without
 from formulasmooth._tools.validation.held_out import scoring_of
 
@@ -70,16 +70,12 @@ def cross_validate(
     state = require_response("cross_validate", fit)
     scoring = scoring_of(state)
     folds, seed, source = whole("folds", folds, 2), whole("seed", seed, 0), state.source.collect()
-    row_of = listed_out(state.frame.weights) if groups is None and scoring.weights_may_count else None
-    if row_of is not None:
-        fold_of = _assign(np.arange(len(row_of)), "observations", folds, seed)
-    elif groups is None:
-        fold_of = _assign(row_of := np.arange(state.n), "rows", folds, seed)
+    listed = listed_out(state.frame.weights) if groups is None and scoring.weights_may_count else None
+    row_of = np.arange(state.n) if listed is None else listed
+    if groups is None:
+        fold_of = _assign(np.arange(len(row_of)), "rows" if listed is None else "observations", folds, seed)
     else:
-        row_of, fold_of = (
-            np.arange(state.n),
-            _assign(source.groups("groups", groups)[0], "groups", folds, seed),
-        )
+        fold_of = _assign(source.groups("groups", groups)[0], "groups", folds, seed)
     values = _held_out(fit, row_of, fold_of, folds, one_of("predictions", predictions, (False, True)))
     loss, weights = values[:, 0], state.frame.weights
 
@@ -122,12 +118,15 @@ def _held_out(fit: Any, row_of: Positions, fold_of: Positions, folds: int, predi
         if listed or not isinstance(weights, str | None):
             weights = (frame.weights / counts * left)[~absent]
         try:
-            changes = {"data": table.take(np.flatnonzero(~absent)), "weights": weights, **_prior(fit, absent)}
+            changes = {"data": table.take(np.flatnonzero(~absent)), "weights": weights}
+            changes |= prior_among(state, state.codes[~absent]) if state.predictor.labels else {}
             if selection:
                 start, *scope = (
                     each and (formula_without(each, absent) or each.design.formula) for each in searched
                 )
-                refit = selection.search(refitted(fit, formula=start, **changes), scope, **selection.options)
+                options = dict(selection.options)
+                first = refitted(fit, formula=start, **options.pop(START, {}), **changes)
+                refit = selection.search(first, scope, **options)
                 # Which levels the fold has seen depends on the factors that it chose.
                 seen = _seen(refitted(refit, data=table, weights=None)._state, absent)
             else:
@@ -166,14 +165,6 @@ def _assign(codes: Positions, unit: str, folds: int, seed: int) -> Positions:
     if folds > count:
         raise Error(f"folds={folds} is more than the number of {unit}, {count}. Use fewer folds.")
     return (np.random.default_rng(seed).permutation(count) % folds)[codes]
-
-
-def _prior(fit: Any, absent: Mask) -> dict[str, Vector]:
-    """A discriminant's given prior, shared out among the classes that the other rows have."""
-    if fit._state.call.options.get("prior") is None:
-        return {}
-    shares = fit.prior.to_numpy()[np.unique(fit._state.codes[~absent])]
-    return {"prior": shares / (shares.sum() or 1)}
 
 
 def _seen(state: FitState, absent: Mask) -> Mask:

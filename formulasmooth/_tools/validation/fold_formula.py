@@ -5,7 +5,7 @@ import numpy as np
 from formulasmooth._base.arrays import Mask
 from formulasmooth._formula import ModelFrame
 from formulasmooth._formula.language.formula import SmoothCall
-from formulasmooth._tools.inference.scope import Effect
+from formulasmooth._tools.inference.scope import Effect, formula_with
 
 
 def formula_without(frame: ModelFrame, held: Mask) -> str | None:
@@ -17,11 +17,9 @@ def formula_without(frame: ModelFrame, held: Mask) -> str | None:
     constant = {factor.name for factor in design.factors if np.ptp(values[factor.name][~held]) == 0}
     if not constant:
         return None
-    terms = [Effect.of(name for name in term if name not in constant).text for term in design.parsed.terms]
-    smooths = [_smooth_without(call, constant, design.formula) for call in design.parsed.smooths]
-    intercept = str(int(design.intercept or "" in terms))
-    bars = [f"({bar.spelling(design.formula)})" for bar in design.parsed.bars]
-    return f". ~ {' + '.join([intercept, *filter(None, terms + smooths), *bars, *design.offsets])}"
+    terms = [Effect.of(name for name in term if name not in constant) for term in design.parsed.terms]
+    smooths = (_smooth_without(call, constant, design.formula) for call in design.parsed.smooths)
+    return formula_with(design, terms + [Effect((), frozenset(), call) for call in smooths if call])
 
 
 def _smooth_without(call: SmoothCall, constant: set[str], formula: str) -> str:

@@ -198,9 +198,46 @@ def test_aliased_columns_are_explained_and_left_out(name):
         (lambda: fs.add1(MODELS["lmer"]("length", D), "(1 | species)"), "only fixed terms"),
         (lambda: fs.drop1(MODELS["rlm"]("depth", D), criterion="bic"), "criterion"),
         (lambda: fs.anova(fs.lm("mass ~ 1", D), fs.rlm("mass ~ depth", D)), "differ in what they estimate"),
+        (lambda: fs.anova(MODELS["ordinal"]("depth", D), fs.lm("size ~ 1", D)), "Fit both with fs.classify"),
+        (lambda: fs.anova(MODELS["gam"]("sex", D), test="Chisq"), "is estimated, so the only test is 'F'"),
+        (lambda: fs.bootstrap(MODELS["rq"]("depth", D), method="wild"), 'spread.*Use method="rows"'),
         (lambda: fs.boxcox(MODELS["rlm"]("depth", D)), "independent normal errors"),
     ],
 )
 def test_a_refusal_gives_the_statistical_reason(call, reason):
     with pytest.raises(fs.Error, match=reason):
         call()
+
+
+def test_a_chosen_mixed_model_is_refitted_to_the_rows_of_its_search():
+    data = D.assign(noise=D["noise"].mask(D.index % 11 == 0))
+    full = MODELS["lmer"]("length + noise", data)
+    chosen, direct = fs.step(full, criterion=8), MODELS["lmer"]("length", data.dropna())
+    assert_allclose(fs.anova(chosen, full), fs.anova(direct, full), rtol=1e-5)
+    assert_allclose(fs.compare(chosen, full)["aic"], fs.compare(direct, full)["aic"])
+
+
+def test_a_repeated_search_has_the_knots_of_a_smooth_that_was_dropped(tmp_path):
+    fit = fs.gam("mass ~ flipper + s(noise, bs='cr', k=3, fx=TRUE)", D, knots={"noise": [-1, 0.9, 1]})
+    fs.step(fit, criterion=3.5).save(tmp_path / "fit")
+    chosen = fs.load(tmp_path / "fit")
+    assert chosen.formula == "mass ~ flipper"
+    held = fs.cross_validate(chosen, 4, predictions=True)
+    searches = {k: fs.step(fit.update(data=D[held["fold"] != k]), criterion=3.5) for k in range(1, 5)}
+    assert any("noise" in each.formula for each in searches.values())
+    for k, each in searches.items():
+        assert_allclose(held["predicted"][held["fold"] == k], each.predict(D[held["fold"] == k]))
+
+
+def test_a_gams_term_without_a_test_is_explained():
+    table = fs.drop1(fs.gam("I(mass + 9 * sin(2 * length)) ~ sin(2 * length) + s(length)", D))
+    assert table["df"].iloc[1] < 0
+    assert np.isnan(table["p_value"].iloc[1])
+    assert "A term has no test" in str(table)
+
+
+@pytest.mark.parametrize("name", ["lmer", "rlm"])
+def test_wald_tables_mention_aliased_columns_and_the_lack_of_terms(name):
+    for tool in fs.anova, fs.drop1:
+        assert "without its aliased" in str(tool(MODELS[name]("length + I(2 * length)", D)))
+        assert str(tool(MODELS[name]("1", D))).endswith("It has no terms.")

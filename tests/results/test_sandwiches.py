@@ -236,3 +236,10 @@ def test_a_classifier_without_its_rows_says_that_a_sandwich_needs_them(tmp_path)
     fs.classify("k ~ x", DATA, method="ordinal").save(tmp_path / "fit", rows=False)
     with pytest.raises(fs.Error, match="saved without them"):
         fs.load(tmp_path / "fit").tidy(cov="HAC")
+
+
+def test_the_df_of_an_lmers_robust_errors_do_not_grow_with_a_predictors_origin():
+    fit = fs.lmer("y ~ x + (1 | g)", DATA.assign(x=DATA["x"] + 100))
+    at_the_mean = fs.means(fit, "x")["df"].item()
+    assert at_the_mean < 30
+    assert_allclose(fit.tidy(cov="HC1")["df"], at_the_mean)

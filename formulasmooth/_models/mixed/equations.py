@@ -38,8 +38,12 @@ class GlsEquations(SmootherEquations):
 
     @property
     def df(self) -> float:
-        """The variance of the random effects is the model's, so these are the fewest of Satterthwaite's."""
-        each = self.state.linear.combination_df(np.eye(len(self.root)))
+        """The variance of the random effects is the model's, so these are the fewest of Satterthwaite's.
+
+        The mean of the rows counts beside the coefficients, as a far intercept says little of the groups.
+        """
+        centre = self.basis.points[:].mean(axis=0)
+        each = self.state.linear.combination_df(np.vstack([np.eye(len(centre)), centre]))
         return float(np.fmin.reduce(each, initial=self.state.df_residual))
 
     def of_residuals(self, rows: FittedRows, residuals: Vector) -> Scores:

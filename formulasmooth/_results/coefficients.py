@@ -56,14 +56,17 @@ def tidy(
     0.0179
     """
     state, chosen = self._state, Estimates(self._state, cov, cluster, lags)
-    table = pd.DataFrame({"estimate": chosen.values}, chosen.coefficients.index(), copy=True)
+    columns = {"estimate": as_ratios(chosen.values, exponentiate)}
     if Feature.STANDARD_ERRORS not in state.method.lacks:
-        table = table.assign(**chosen.tests()._asdict())
-    if state.design.random and state.method.additive_errors:
-        table.insert(2, "df", np.where(np.isnan(chosen.values), np.nan, chosen.coefficient_df))
+        tests = chosen.tests()
+        columns["std_error"] = tests.std_error
+        if state.design.random and state.method.additive_errors:
+            columns["df"] = np.where(np.isnan(chosen.values), np.nan, chosen.coefficient_df)
+        columns |= {"statistic": tests.statistic, "p_value": tests.p_value}
     if level is not None:  # without a sandwich, a model may have better limits than Wald's
-        table[["lower", "upper"]] = (chosen.limits(level) if chosen.name else self.confint(level)).to_numpy()
-    return printed(table.assign(**as_ratios(table.filter(["estimate", "lower", "upper"]), exponentiate)))
+        limits = chosen.limits(level) if chosen.name else self.confint(level)
+        columns["lower"], columns["upper"] = as_ratios(limits.to_numpy(), exponentiate).T
+    return printed(pd.DataFrame(columns, chosen.coefficients.index()))
 
 
 def confint(

@@ -28,6 +28,7 @@ from formulasmooth._numerics.nested import NestedProducts
 from formulasmooth._numerics.splines import Knots
 from formulasmooth._saving.codec import Record
 from formulasmooth._saving.source import refuse
+from formulasmooth._saving.totals import outcome, replayed
 from formulasmooth._smoothing.relations import Relations
 from formulasmooth._state.class_predictor import LinearClasses, QuadraticClasses
 from formulasmooth._state.coefficients import BasisTerm, Coefficients
@@ -89,7 +90,7 @@ def _has_its_levels(own: MixedPredictor) -> bool:
 
 ABSORBED_FIELDS = "used centre x_effects y_effects estimates root products"
 PREDICTORS = [
-    Record("deferred", Deferred, "value", join=Deferred.of),
+    Record("deferred", Deferred, "value warnings failure", outcome, replayed),
     Record("basis_predictor", BasisPredictor),
     Record("coefficients", Coefficients),
     Record("curve", BasisTerm),

@@ -83,7 +83,7 @@ class Restorer:
         if self.attached:
             frame = Deferred(lambda: self.frame)
             return AttachedSource(*account, searched=self.searched, model_frame=frame, rebuild=self._rebuilt)
-        described = {"diagnosis", "quartiles"} <= saved["statistics"].keys()
+        described = {"leverage", "quartiles"} <= saved["statistics"].keys()
         return SavedSource(*account, has_summary=described and saved["model"] in ("lm", "ridge"))
 
     def _table(self) -> Table:

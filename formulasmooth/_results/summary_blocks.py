@@ -29,7 +29,7 @@ def residual_summary(state: RegressionState) -> Block:
     if state.df_residual == 0:
         return Text([f"ALL {state.n} residuals are 0: no residual degrees of freedom!"], title)
     if state.df_residual > LISTED_UP_TO:
-        return quartile_table(title, state.statistics.quartiles[1])
+        return quartile_table(title, state.statistics.quartiles["residuals"])
     residuals = state.workings.reduce(lambda rows: rows.source.series(rows.pearson, "residuals"), pd.concat)
     return TableBlock(title, [str(label) for label in residuals.index], [together(residuals.to_numpy())])
 
@@ -41,7 +41,7 @@ def leverage_summary(state: RegressionState) -> list[Block]:
     loocv, gcv, hat_quartiles = (
         number(state.statistics.loocv),
         number(state.statistics.gcv),
-        state.statistics.quartiles[0],
+        state.statistics.quartiles["hat"],
     )
     if math.isnan(state.statistics.loocv):
         alone = state.family.is_linear or state.workings.reduce(
@@ -52,7 +52,7 @@ def leverage_summary(state: RegressionState) -> list[Block]:
     if not state.method.additive_errors:
         loocv, gcv = f"{loocv} (one step, response scale)", f"{gcv} (deviance)"
     errors = "Leave-one-out MSE", f"{loocv},  GCV: {gcv}"
-    return leverage_blocks(state.edf, hat_quartiles, state.statistics.diagnosis[1], errors)
+    return leverage_blocks(state.edf, hat_quartiles, state.statistics.leverage, errors)
 
 
 def correlation_notes(state: RegressionState) -> list[str]:

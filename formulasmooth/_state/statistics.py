@@ -165,19 +165,18 @@ class Statistics:
         return True
 
     @statistic
-    def diagnosis(self) -> tuple[float, Leverage]:
-        """The weighted sum of squared leave-one-out residuals, and the rows that stand out, from one pass."""
-        workings = self.workings
-        return self._diagnose(workings.rows) if workings.source.in_memory else self._summary_pass[1]
+    def leverage(self) -> Leverage:
+        """The rows that stand out."""
+        return self._diagnosis[1]
 
     @statistic
-    def quartiles(self) -> list[list[float]]:
+    def quartiles(self) -> dict[str, list[float]]:
         """The extremes and quartiles of the hat values and of any additive errors' weighted residuals."""
-        return self._summary_pass[0]
+        return dict(zip(("hat", "residuals"), self._summary_pass[0], strict=False))
 
     @statistic
     def loocv(self) -> float:
-        return self.diagnosis[0] / self.total_weight
+        return self._diagnosis[0] / self.total_weight
 
     @property
     def gcv(self) -> float:
@@ -217,6 +216,12 @@ class Statistics:
         with np.errstate(over="ignore"):  # a step on the log scale can be vast
             press = dot(rows.weights, rows.left_out**2)
         return press, leverage(rows.source.index, rows.hat, self.cooks_distance(rows), self.edf / self.n)
+
+    @cached
+    def _diagnosis(self) -> tuple[float, Leverage]:
+        """The weighted sum of squared leave-one-out residuals, and the rows that stand out, from one pass."""
+        workings = self.workings
+        return self._diagnose(workings.rows) if workings.source.in_memory else self._summary_pass[1]
 
     @cached
     def _summary_pass(self) -> tuple[list[list[float]], Any]:

@@ -1,15 +1,18 @@
 """Each file of format 2 gives the numbers of the fit that was saved, whatever has changed since."""
 
 import dataclasses
+import io
 import json
 import pickle
 import re
+import warnings
+import zipfile
 from collections import namedtuple
 
 import format1_cases
 import numpy as np
 import pytest
-from format1_cases import answers, many_levels, surface
+from format1_cases import answers, grouped, many_levels, surface
 from format2_cases import ANSWERS, FOLDER, numbers, opened
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal, assert_series_equal
@@ -19,6 +22,7 @@ import formulasmooth as fs
 from formulasmooth._loading.predictors import PREDICTORS
 from formulasmooth._models.absorbed import absorber
 from formulasmooth._models.gam.bases import thin_plate
+from formulasmooth._models.quantile import state as quantile
 from formulasmooth._saving.codec import RECORDS as TAGS
 from formulasmooth._state.call import Call
 from formulasmooth._state.statistics import Statistics
@@ -150,3 +154,55 @@ def test_a_file_holds_no_dense_matrix_of_many_levels():
         assert_frame_equal(
             *(each.predict(data[:3], interval="confidence") for each in (pickle.loads(stored), fit))
         )
+
+
+def test_every_field_in_a_file_is_still_read():
+    """A field that was renamed would silently take its default."""
+
+    def unread(item):
+        if isinstance(item, list):
+            return {name for each in item for name in unread(each)}
+        if not isinstance(item, dict):
+            return set()
+        [(tag, content)] = item.items()
+        if not isinstance(content, dict):
+            return unread(content)
+        known = TAGS[tag].names if tag in TAGS else content
+        return {f"{tag}.{name}" for name in content if name not in known} | unread([*content.values()])
+
+    for path in FOLDER.glob("*.fit"):
+        with zipfile.ZipFile(path) as file:
+            assert unread(json.loads(file.read("formulasmooth.json"))["fit"]["contents"]) == set()
+
+
+@pytest.mark.parametrize("open_file", [opened, format1_cases.opened])
+def test_a_dask_fit_keeps_its_residuals_hat_values_and_influential_rows(open_file):
+    fit = open_file("dask_lm.fit")
+    assert str(fit.summary()) == str(fit.update(data=grouped()).summary())
+
+
+def test_a_warning_about_the_errors_waits_until_they_are_used():
+    fit = fs.rq("w ~ g", DATA, tau=0.9)  # the ties leave no estimate of the density
+    with warnings.catch_warnings(action="error"):
+        again = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(fit))))
+        assert_series_equal(again.predict(NEW), fit.predict(NEW))
+    for each in fit, again:
+        with pytest.warns(fs.FitWarning, match="standard errors are NaN"):
+            assert each.tidy()["std_error"].isna().all()
+
+
+@pytest.mark.parametrize("rows", [True, False])
+@pytest.mark.parametrize("part", ["_sandwich_root", "_share_of_loss"])
+def test_a_fit_is_saved_although_its_covariance_or_a_total_cannot_be_computed(part, rows, monkeypatch):
+    def fail(*_):
+        raise np.linalg.LinAlgError("Singular matrix")
+
+    monkeypatch.setattr(quantile, part, fail)
+    (fit := fs.rq("y ~ x + z", DATA)).save(stream := io.BytesIO(), rows=rows)
+    again = fs.load(stream.getvalue())
+    assert_series_equal(again.predict(NEW), fit.predict(NEW))
+    if part == "_sandwich_root":
+        with pytest.raises(fs.Error, match="Singular matrix"):
+            again.vcov()
+    else:
+        assert_frame_equal(again.vcov(), fit.vcov())

@@ -45,7 +45,10 @@ def solution_parts(old: Old, design: Design, choices: Old) -> dict[str, Any]:
     if own["aliasing"] and own["method"][1]:
         given["aliases"] = aliases.relations(factor, np.isnan(own["estimates"]), limits.min())
     if "diagnosis" in given:
-        given["loocv"] = given["diagnosis"][0] / given["total_weight"]
+        press, given["leverage"] = given.pop("diagnosis")
+        given["loocv"] = press / given["total_weight"]
+    if "quartiles" in given:
+        given["quartiles"] = dict(zip(("hat", "residuals"), given["quartiles"], strict=False))
     free, at_one = given.pop("information")  # the criterion at a cost of 0 and of 1 for each parameter
     given["parameters"] = at_one - free if math.isfinite(free) else given["edf"]
     given |= dict(zip(("explained_squares", "explained_df"), own["explained"] or (), strict=False))

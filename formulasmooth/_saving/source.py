@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import pandas as pd
 
-from formulasmooth._base.arrays import Points, Positions, Vector
+from formulasmooth._base.arrays import Positions
 from formulasmooth._base.cached import Deferred, cached
 from formulasmooth._base.errors import Error
 from formulasmooth._base.remedies import Undefined
@@ -78,8 +78,6 @@ class SavedSource(RowSource):
 
     design, tally = property(lambda own: own.learnt), property(lambda own: own.counts)
     n, totals = property(lambda own: own.count), property(lambda own: own.weight_totals)
-    total_squares = property(lambda own: own.collect().total_squares)
-    response_squares = property(lambda own: own.collect().response_squares)
 
     @property
     def why_no_summary(self) -> str:
@@ -91,18 +89,6 @@ class SavedSource(RowSource):
     def rebuilt(self) -> FitState:
         """The model on its rows, at the saved solution."""
         refuse()
-
-    def smoother_rows(self) -> tuple[Points, Vector, Vector]:
-        return self.collect().smoother_rows()
-
-    def reduce(self, work: Any, merge: Any, *columns: str, **arguments: Any) -> Any:
-        return self.collect().reduce(work, merge, **arguments)
-
-    def map(self, work: Any, *columns: str, **arguments: Any) -> Any:
-        return self.collect().map(work, **arguments)
-
-    def quartiles(self, work: Any, merge: Any) -> Any:
-        return self.collect().quartiles(work, merge)
 
     def map_new(self, work: Callable[[Table, Any], Any], new: Any, weights: Any) -> Any:
         if is_partitioned(new) and not self.in_memory:

@@ -36,7 +36,7 @@ class RowAccount(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class RowSource(ABC):
-    """A call and the rows that it uses, which are read one partition at a time."""
+    """A call and the rows that it uses, which are read one partition at a time. By default there is one."""
 
     in_memory: ClassVar[bool]
     call: Call
@@ -78,20 +78,23 @@ class RowSource(ABC):
         """Sums over all the weights."""
 
     @property
-    @abstractmethod
     def total_squares(self) -> float:
         """The weighted sum of squares of the response, less any offset, about its mean."""
+        _, weights, response = self.smoother_rows()
+        y = response - response[0]
+        return dot(weights, (y - dot(weights, y) / self.totals.weight) ** 2)
 
     @property
-    @abstractmethod
     def response_squares(self) -> float:
         """The same about zero."""
+        _, weights, response = self.smoother_rows()
+        return dot(weights * response, response)
 
-    @abstractmethod
     def smoother_rows(self) -> tuple[Points, Vector, Vector]:
         """The model matrix, weights and response that a ``BasisSmoother`` of all the rows holds."""
+        rows = self.collect()
+        return rows.frame.rows, rows.frame.weights, rows.response
 
-    @abstractmethod
     def reduce(
         self, work: Callable[..., R], merge: Callable[[Any], Any], *columns: str, **arguments: Any
     ) -> R:
@@ -100,12 +103,12 @@ class RowSource(ABC):
         A partition is an ``InMemory`` that holds the model's columns and ``columns``. Each of ``arguments``
         gives a value per row, such as a cluster, and ``work`` gets the partition's share after it.
         """
+        return work(self.collect(), *arguments.values())
 
-    @abstractmethod
     def map(self, work: Callable[..., Any], *columns: str, **arguments: Any) -> Any:
         """The Series or frames that ``work`` gives for each partition, joined: lazily, unless in memory."""
+        return work(self.collect(), *arguments.values())
 
-    @abstractmethod
     def quartiles(
         self, work: Callable[["InMemory"], tuple[list[Vector], Callable[[], R]]], merge: Callable[[Any], Any]
     ) -> tuple[list[list[float]], R]:
@@ -113,6 +116,8 @@ class RowSource(ABC):
 
         It also gives a function, whose results are merged in the same pass.
         """
+        columns, beside = work(self.collect())
+        return [quartiles(values) for values in columns], beside()
 
     @abstractmethod
     def collect(self) -> "InMemory":
@@ -178,32 +183,6 @@ class InMemory(RowSource):
             return Totals(float(self.n), 0.0, 1.0 if self.n else math.inf, 1.0 if self.n else 0.0)
         weights = self.frame.weights
         return Totals(float(weights.sum()), float(np.log(weights).sum()), weights.min(), weights.max())
-
-    @property
-    def total_squares(self) -> float:
-        weights, y = self.frame.weights, self.response - self.response[0]
-        return dot(weights, (y - dot(weights, y) / self.totals.weight) ** 2)
-
-    @property
-    def response_squares(self) -> float:
-        return dot(self.frame.weights * self.response, self.response)
-
-    def smoother_rows(self) -> tuple[Points, Vector, Vector]:
-        return self.frame.rows, self.frame.weights, self.response
-
-    def reduce(
-        self, work: Callable[..., R], merge: Callable[[Any], Any], *columns: str, **arguments: Any
-    ) -> R:
-        return work(self, *arguments.values())
-
-    def map(self, work: Callable[..., Any], *columns: str, **arguments: Any) -> Any:
-        return work(self, *arguments.values())
-
-    def quartiles(
-        self, work: Callable[["InMemory"], tuple[list[Vector], Callable[[], R]]], merge: Callable[[Any], Any]
-    ) -> tuple[list[list[float]], R]:
-        columns, beside = work(self)
-        return [quartiles(values) for values in columns], beside()
 
     def collect(self) -> "InMemory":
         return self

@@ -19,10 +19,12 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 from saved_cases import DATA, NEW, WITH_COEFFICIENTS, fitted, predictions
 
 import formulasmooth as fs
+from formulasmooth._formula.functions import splines
 from formulasmooth._loading.predictors import PREDICTORS
 from formulasmooth._models.absorbed import absorber
-from formulasmooth._models.gam.bases import thin_plate
+from formulasmooth._models.gam.bases import cubic, thin_plate
 from formulasmooth._models.quantile import state as quantile
+from formulasmooth._models.spline import smoother as spline_smoother
 from formulasmooth._saving.codec import RECORDS as TAGS
 from formulasmooth._state.call import Call
 from formulasmooth._state.statistics import Statistics
@@ -93,6 +95,27 @@ def test_other_thin_plate_knots_change_no_saved_fit(monkeypatch):
     assert_unchanged("gam_surfaces.fit")
     with pytest.raises(fs.Error, match="no longer gives the fit"):  # format 1 does not hold its knots
         format1_cases.opened("thin_plate_many_points.fit")
+
+
+@pytest.mark.parametrize(
+    ("name", "module", "rule", "other"),
+    [
+        ("lm", splines, "_inner_knots", lambda knots: knots * 0.9),
+        ("gam_counts", cubic, "_knots", lambda found: (found[0] * 1.1, found[1])),
+        ("smooth_spline", spline_smoother, "knot_count", lambda count: count // 5),
+    ],
+)
+def test_other_spline_knots_change_no_saved_fit(name, module, rule, other, monkeypatch):
+    fit, usual = fitted(name), getattr(module, rule)
+    monkeypatch.setattr(module, rule, lambda *given: other(usual(*given)))
+    assert not np.allclose(fit.update(data=DATA).fitted, fit.fitted, atol=1e-4)
+    assert_unchanged(f"{name}.fit")
+
+
+def test_each_level_of_a_smoothing_spline_keeps_its_own_knots(monkeypatch):
+    stored = pickle.dumps(fit := fs.smooth_spline("y ~ round(x, 1) + g", DATA))
+    monkeypatch.setattr(spline_smoother, "knot_count", lambda _: 4)
+    assert str(pickle.loads(stored).summary()) == str(fit.summary())
 
 
 @pytest.mark.parametrize("file", ["lmer.fit", "lmer_without_rows.fit", "glmer.fit", "lm_aliased.fit"])

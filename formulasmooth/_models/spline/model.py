@@ -1,8 +1,10 @@
 """Smoothing splines."""
 
 from collections.abc import Mapping
-from functools import partial
+from itertools import cycle
 from typing import Any, Literal
+
+import numpy as np
 
 from formulasmooth._base.choices import TuningRule
 from formulasmooth._base.errors import Error, listing, whole
@@ -10,6 +12,7 @@ from formulasmooth._base.threads import serial_blas
 from formulasmooth._models.smoothing import smooth_state, smoother_of
 from formulasmooth._models.spline.smoother import LEAST_PENALTY, TunableSpline
 from formulasmooth._results.smooth import SmoothFit
+from formulasmooth._smoothing.recall import recalled
 from formulasmooth._smoothing.tuning import AUTO
 from formulasmooth._state.call import Call
 from formulasmooth._state.method import Method
@@ -66,7 +69,8 @@ def smooth_spline(
             f"A smoothing spline takes one numeric predictor, and this has {len(names)}: {listing(names)}. "
             "Use fs.gam with an s() for each, or fs.loess."
         )
-    tuned = smoother_of(frame, partial(TunableSpline, knots=count), y, penalty, edf)
+    saved = cycle(recalled("knot_ranks", [None]))  # each level's, in the order in which they are fitted
+    tuned = smoother_of(frame, lambda x, w: TunableSpline(x, w, count, next(saved)), y, penalty, edf)
     if tuned.value < LEAST_PENALTY * len(y):
         raise Error(
             f"penalty={tuned.value:.3g} is too small to compute with: the least is {LEAST_PENALTY:g} a row. "
@@ -77,4 +81,6 @@ def smooth_spline(
     counts = sorted({len(curve.knots) for curve in curves})
     shown = str(counts[0]) if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
     method = Method("cubic smoothing spline", [("Knots", shown)])
-    return SmoothFit(smooth_state(source, tuned, method))
+    # A knot's own value could differ from its row's by another machine's rounding, and its rank cannot.
+    ranks = [np.append(curve.intervals.starts[:-1], len(curve.weights) - 1) for curve in curves]
+    return SmoothFit(smooth_state(source, tuned, method, choices={"knot_ranks": ranks}))

@@ -87,11 +87,13 @@ class TunableSpline(Tunable):
     criterion = "gcv"
     smooth = True
 
-    def __init__(self, points: Matrix, weights: Vector, knots: int | str | None = None) -> None:
+    def __init__(
+        self, points: Matrix, weights: Vector, knots: int | str | None = None, ranks: Positions | None = None
+    ) -> None:
         self.points, self.weights = points, weights
         self.mean_weight = float(weights.mean())
         order, x = ordered(points[:, 0])
-        self.knots = choose_knots(x, knots)
+        self.knots = choose_knots(x, knots) if ranks is None else Knots(x[ranks])
         self.intervals = Intervals(self.knots, x, order, weights / self.mean_weight)
         self._reduced: tuple[Matrix, DenseSystem | ChainSystem, float] | None = None
         self._directions: Directions | None = None

@@ -13,6 +13,7 @@ from formulasmooth._formula import ModelFrame
 from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._smoothing.automatic import Observations, tune_on
 from formulasmooth._smoothing.by_level import TunableByLevel
+from formulasmooth._smoothing.recall import recalling
 from formulasmooth._smoothing.tunable import Tunable
 from formulasmooth._smoothing.tuning import AUTO, Tuned
 from formulasmooth._state.call import Call
@@ -114,5 +115,8 @@ def fit_smoother(
     require_known(method.__name__, tuning, [method.argument])
     call = Call.of(fit_smoother, formula, data, weights, env, method=method, edf=edf, **tuning)
     source = InMemory.of(call)
-    tuned = smoother_of(source.frame, method, source.response, tuning.get(method.argument, AUTO), edf)
-    return SmoothFit(smooth_state(source, tuned, Method(method.__name__)))
+    # The method may fit models of its own, which must not take the choices of a saved fit.
+    make = recalling({})(lambda x, weights: method(x, weights))
+    tuned = smoother_of(source.frame, make, source.response, tuning.get(method.argument, AUTO), edf)
+    with recalling({}):
+        return SmoothFit(smooth_state(source, tuned, Method(method.__name__)))

@@ -13,7 +13,7 @@ from formulasmooth._numerics.search import Axis, Evaluation, descend_to, first_g
 from formulasmooth._numerics.search_box import minimise_each
 from formulasmooth._smoothing import criteria
 from formulasmooth._smoothing.protocol import Smoother
-from formulasmooth._smoothing.recall import recalled
+from formulasmooth._smoothing.recall import recalled, recalling
 from formulasmooth._smoothing.tunable import Score, Tunable
 
 LEAST_ONE_MINUS_HAT = 1e-8  # with any 1 - h below this, cancellation makes false minima
@@ -84,9 +84,9 @@ def tune(tunable: Tunable, y: Matrix, value: Any, edf: float | None = None) -> T
     column per response; the criteria then sum over columns.
     """
     if saved := recalled("tuning"):  # a choice with remarks was made for the lenient version
-        return Tuned(
-            **vars(saved), smoother=(tunable.lenient() if saved.remarks else tunable).at(saved.value)
-        )
+        with recalling({}):  # a user's method may fit models of its own
+            smoother = (tunable.lenient() if saved.remarks else tunable).at(saved.value)
+        return Tuned(**vars(saved), smoother=smoother)
     name = tunable.argument
     if edf is not None:
         if value is not None and not isinstance(value, DefaultText | DefaultNumber):

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal, assert_series_equal
-from saved_cases import CASES, DATA, ENV, NEW, bend, fitted, predictions
+from saved_cases import CASES, DATA, ENV, NEW, Window, Windows, bend, fitted, predictions
 
 import formulasmooth as fs
 
@@ -134,9 +134,30 @@ def test_functions_are_given_again_and_checked(rows, tmp_path):
             fs.load(path, env={"bend": other})
 
 
-def test_a_changed_algorithm_is_an_error(monkeypatch):
-    from saved_cases import Window
+def test_a_smoother_that_fits_models_of_its_own_gets_none_of_the_saved_choices():
+    def mean(values):
+        return fs.lm("v ~ 1", {"v": values}).coef.iloc[0]
 
+    class Scaled(Window):
+        def matrix(self, at):
+            self.width = self.share * mean(self.points[:, 0])
+            return super().matrix(at)
+
+    class Shares(Windows):
+        def __init__(self, x, weights):
+            super().__init__(x, weights)
+            self.unit = mean(x[:, 0] ** 2)
+
+        def at(self, value):
+            smoother = Scaled(self.x, self.weights)
+            smoother.share = value * mean(self.x[:, 0] ** 3) / self.unit
+            return smoother
+
+    (fit := fs.fit_smoother("y ~ x", DATA, Shares, width=0.1)).save(stream := io.BytesIO())
+    assert_series_equal(fs.load(stream.getvalue(), env={"Shares": Shares}).hatvalues, fit.hatvalues)
+
+
+def test_a_changed_algorithm_is_an_error(monkeypatch):
     stored = pickle.dumps(fitted("own_smoother"))
     monkeypatch.setattr(Window, "matrix", lambda self, at: np.full((len(at), len(self.points)), 0.01))
     with pytest.raises(fs.Error, match="no longer gives the fit"):

@@ -11,7 +11,6 @@ from formulasmooth._plots.columns import Columns, response_name
 from formulasmooth._plots.drawing import maps
 from formulasmooth._plots.drawing.canvas import (
     MOST_INSIDE,
-    Look,
     Scale,
     drawn_on,
     finite_range,
@@ -22,7 +21,7 @@ from formulasmooth._plots.drawing.canvas import (
 )
 from formulasmooth._plots.drawing.curves import Cloud
 from formulasmooth._plots.facets import Facets
-from formulasmooth._smoothing.classes import harden, softmax
+from formulasmooth._smoothing.classes import softmax
 from formulasmooth._state.classifier import ClassifierState
 
 MOST_BARS = 60  # more would be too narrow to label
@@ -82,16 +81,13 @@ def plot_classes(
     for panel, each, rows in facets:
         if len(names) == 2:
             grid, probabilities = grid_probabilities(facets, panel)
-            chosen = harden(probabilities.reshape(-1, len(classes))).reshape(probabilities.shape[:2])
-            maps.regions(each, scales[0], scales[1], grid, chosen, len(classes))
             cloud = class_cloud(columns, names, rows if points else rows[:0])
-            maps.class_rows(each, scales[0], scales[1], cloud, classes)
-            maps.boundaries(each, scales[0], scales[1], grid, probabilities, Look("black"))
+            maps.regions(each, scales[0], scales[1], grid, probabilities, cloud, classes)
         else:
             column = columns[names[0]]
             along = column.grid()
             probabilities = state.probabilities(facets.frame(panel, {column.name: along}, len(along)))
-            maps.class_curves(each, column.scale, along, probabilities, harden(probabilities), classes)
+            maps.class_curves(each, column.scale, along, probabilities, classes)
             if points:
                 maps.class_rugs(
                     each, column.scale.place(column.values[rows]), state.codes[rows], len(classes)
@@ -139,17 +135,14 @@ def plot_discriminants(state: Any, ax: Any, *, points: bool = True) -> Any:
         constants = np.log(state.rule.priors) - np.square(centroids).sum(axis=1) / 2
     probabilities, codes = softmax(places @ centroids.T + constants), state.codes[rows]
     if len(grid) == 1:
-        maps.class_curves(ax, Scale("LD1"), grid[0], probabilities, harden(probabilities), classes)
+        maps.class_curves(ax, Scale("LD1"), grid[0], probabilities, classes)
         if points:
             maps.class_rugs(ax, scores[rows, 0], codes, len(classes))
     else:
         u, v = (Scale(f"LD{k + 1} ({axes.shares[k]:.1%} of the variance between classes)") for k in (0, 1))
-        plane, shape = (grid[0], grid[1]), (MOST_STEPS, MOST_STEPS)
-        maps.regions(ax, u, v, plane, harden(probabilities).reshape(shape), len(classes))
-        maps.class_rows(
-            ax, u, v, Cloud(scores[rows, 0], scores[rows, 1], codes, columns.weights(rows)), classes
-        )
-        maps.boundaries(ax, u, v, plane, probabilities.reshape(*shape, -1), Look("black"))
+        cloud = Cloud(scores[rows, 0], scores[rows, 1], codes, columns.weights(rows))
+        on_plane = probabilities.reshape(MOST_STEPS, MOST_STEPS, -1)
+        maps.regions(ax, u, v, (grid[0], grid[1]), on_plane, cloud, classes)
         if (count := len(axes.shares)) > 2:
             note(ax, f"The regions use these two discriminants. The fit uses all {count}.")
     legend(ax, response_name(state), outside=len(classes) > MOST_INSIDE)

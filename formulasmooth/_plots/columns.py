@@ -141,9 +141,7 @@ class Column(DataColumn):
         """Where to evaluate a curve through these rows: evenly, and more finely where they are dense."""
         seen = np.unique(self.values[rows])
         seen = seen[np.isfinite(seen)]
-        if self.discrete or not len(seen):
-            return seen
-        if len(seen) == 1:
+        if self.discrete or len(seen) <= 1:
             return seen
         if self.in_factor:
             edges = self._step_edges[(seen[0] < self._step_edges) & (self._step_edges < seen[-1])]

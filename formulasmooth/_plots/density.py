@@ -53,10 +53,9 @@ def _curve(state: DensityState, label: str | None) -> Curve:
 
 def _heights(state: DensityState) -> tuple[Grid, Matrix]:
     """A grid over two variables, and the density on it."""
-    steps = PLANE_STEPS
-    u, v = _grid(state, 0, steps), _grid(state, 1, steps)
-    points = np.column_stack([np.tile(u, steps), np.repeat(v, steps)])
-    return (u, v), state.predictor.density(points).reshape(steps, steps)
+    u, v = _grid(state, 0, PLANE_STEPS), _grid(state, 1, PLANE_STEPS)
+    points = np.column_stack([np.tile(u, len(v)), np.repeat(v, len(u))])
+    return (u, v), state.predictor.density(points).reshape(len(v), len(u))
 
 
 def _draw(state: DensityState, ax: Any, look: Look, label: str | None, alone: bool) -> None:
@@ -94,11 +93,8 @@ def plot_density(
     if points:
         _rows(state, ax, look.colour if label else GREY)
     if label is None:
-        note(
-            ax,
-            f"{state.predictor.kernel.name.title()} kernel, "
-            f"bandwidth {' and '.join(map(number, state.predictor.bandwidths))}.",
-        )
+        bandwidths = " and ".join(map(number, state.predictor.bandwidths))
+        note(ax, f"{state.predictor.kernel.name.title()} kernel, bandwidth {bandwidths}.")
     return ax
 
 

@@ -54,9 +54,8 @@ def plot_means(
         free = [name for name in (*columns.discrete, *columns.continuous) if name not in groups]
         free = [name for name in free if name in settings.predictors]
         names = free[:1]
-        groups = (
-            [name for name in columns.discrete[1:2] if name in free] if by is None and not classes else groups
-        )
+        if by is None and not classes:
+            groups = [name for name in columns.discrete[1:2] if name in free]
     if len(names) != 1:
         choices = listing(settings.predictors) or "none"
         raise Error(f'plot("means") needs one predictor column as x. Those are: {choices}.')
@@ -72,9 +71,7 @@ def plot_means(
     grid, form = Grid(settings, names, groups, weights), linear_form(state, cov, cluster, lags)
     table, values = cell_means(grid, form, on, level), grid.values[column.name]
     places = np.arange(len(values), dtype=float) if column.discrete else values
-    scale = column.scale
-    if column.discrete:
-        scale = Scale(column.name, settings.texts({column.name: values}))
+    scale = Scale(column.name, settings.texts({column.name: values})) if column.discrete else column.scale
     levels = settings.texts(grid.cells(groups)) or [""]
     labels = [", ".join(filter(None, pair)) or None for pair in product(levels, classes or [""])]
     parts = table[["estimate", "lower", "upper"]].to_numpy().reshape(len(levels), len(values), -1, 3)
@@ -94,8 +91,7 @@ def plot_means(
     if column.discrete or classes:
         legend(ax, heading, outside=True)  # matplotlib would not keep it clear of the bars or bands
     note(ax, limits_note(level, form.covariance_name) if has_limits else NO_LIMITS)
-    for text in grid.sentences():
-        note(ax, f"{text}.")
+    note(ax, *(f"{text}." for text in grid.sentences()))
     return ax
 
 

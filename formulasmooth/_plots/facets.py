@@ -86,5 +86,4 @@ class Facets:
                 yield panel, ax, np.flatnonzero(shown & (groups.codes == panel))
             if groups.values:
                 title(ax, f"{groups.heading} = {groups.labels[panel]}")
-            for text in (columns.held(held), following, *notes):
-                note(ax, text)
+            note(ax, columns.held(held), following, *notes)

@@ -75,17 +75,9 @@ def plot_fit(
     if label is not None:
         fits = [each._replace(label=f"{label}: {each.label}" if each.label else label) for each in fits]
     cloud = Cloud(across[rows], response.values[rows], groups.codes[rows], columns.weights(rows))
-    curves(
-        ax,
-        scale,
-        response.scale,
-        fits,
-        cloud if points else None,
-        groups.heading,
-        coloured(ax, len(fits), color),
-    )
-    for text in (band_note * (fits[0].lower is not None), *notes):
-        note(ax, text)
+    styles = coloured(ax, len(fits), color)
+    curves(ax, scale, response.scale, fits, cloud if points else None, groups.heading, styles)
+    note(ax, band_note if fits[0].lower is not None else "", *notes)
     return ax
 
 
@@ -156,7 +148,7 @@ def _surfaces(ax: Any, columns: Columns, response: Response, names: Sequence[str
                 maps.class_rows(each, u.scale, v.scale, cloud._replace(groups=codes), classes)
                 legend(each, response_name(state))
         else:
-            filled = maps.surface(each, scales, grid, height, limits, cloud, response.values[rows])
+            filled = maps.surface(each, u.scale, v.scale, grid, height, limits, cloud, response.values[rows])
         note(each, FAR_NOTE * (not near.all()))
     if filled is not None:
         name = f"P({response_name(state)} = {classes[1]})" if classes else response.scale.name

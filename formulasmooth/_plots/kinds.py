@@ -28,10 +28,9 @@ WITHOUT_ROWS = ("coefficients", "path", "tuning")  # the kinds that need no rows
 def kinds(state: FitState) -> Kinds:
     """The plots that apply to this fit. Each takes the state, the Axes and its own options."""
     found: Kinds = {"fit": plot_density}
-    estimates: Kinds = {
-        "means": plot_means,
-        **({"coefficients": plot_coefficients} if state.coefficients else {}),
-    }
+    estimates: Kinds = {"means": plot_means}
+    if state.coefficients:
+        estimates["coefficients"] = plot_coefficients
     if state.predictor.labels:
         found |= {"fit": plot_classes, **estimates}
         if Feature.HAT_VALUES not in state.method.lacks:

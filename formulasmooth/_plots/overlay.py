@@ -109,9 +109,8 @@ def _columns(states: Sequence[S], at: Mapping[str, Any] | None) -> list[Columns[
         raise Error(f"The fits have different responses, {listing(responses)}, so they cannot share an axis.")
     used = [Columns(state).predictors for state in states]
     if not isinstance(at, Mapping) or not set(at) <= {name for names in used for name in names}:
-        return [
-            Columns(state, at) for state in states
-        ]  # here any at but None is an error, which Columns raises
+        # Here any at but None is an error, which Columns raises.
+        return [Columns(state, at) for state in states]
     return [
         Columns(state, {k: v for k, v in at.items() if k in own})
         for state, own in zip(states, used, strict=True)
@@ -201,8 +200,7 @@ def _regressions(
         curves(
             panel, scale, responses[place].scale, fits, cloud if points else None, styles=styles, marks=marks
         )
-        for text in (band_note, *(text for number in numbers for text in traced[number].notes)):
-            note(panel, text)
+        note(panel, band_note, *(text for number in numbers for text in traced[number].notes))
     return _with_one_legend([panel for panel, _ in layout])
 
 

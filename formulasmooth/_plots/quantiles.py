@@ -8,17 +8,7 @@ import numpy as np
 from formulasmooth._base.errors import Error, held_warnings, listing, proportion
 from formulasmooth._numerics.rank import unshift
 from formulasmooth._plots.columns import Columns, on_a_grid
-from formulasmooth._plots.drawing.canvas import (
-    GREY,
-    GUIDE,
-    Scale,
-    drawn_on,
-    looks,
-    name_axes,
-    note,
-    panels,
-    single,
-)
+from formulasmooth._plots.drawing.canvas import GUIDE, Scale, drawn_on, looks, name_axes, note, panels, single
 from formulasmooth._plots.drawing.curves import Cloud, Curve, curves, line
 from formulasmooth._plots.estimates import limits_note
 from formulasmooth._plots.response import Response, trace
@@ -61,8 +51,7 @@ def plot_quantiles(
             fits.append(curve._replace(label=f"{each:g}"))
     cloud = Cloud(columns[name].values[rows], response.values[rows], None, columns.weights(rows))
     curves(ax := single(ax), columns[name].scale, response.scale, fits, cloud if points else None, "Quantile")
-    for text in (columns.held([other for other in columns.predictors if other != name]), *notes):
-        note(ax, text)
+    note(ax, columns.held([other for other in columns.predictors if other != name]), *notes)
     return ax
 
 
@@ -93,7 +82,7 @@ def plot_coefficients(
     for each, name in zip(axes, shown, strict=True):
         curve = Curve(None, quantiles, *found[:, names.index(name)].T)
         line(each, curve, looks(1)[0], marker="o", markersize=3)
-        each.axhline(means[names.index(name)], **GUIDE | {"color": GREY, "linestyle": "--"}, gid="mean")
+        each.axhline(means[names.index(name)], **GUIDE | {"linestyle": "--"}, gid="mean")
         name_axes(each, Scale("Quantile"), Scale(name))
     note(axes[-1], f"{limits_note(level, fits[0].name, 'confidence intervals')} Dashed: least squares.")
     if doubts:

@@ -124,8 +124,7 @@ def plot_groups(
     notes += [band_note, columns.held(others), f"Each group keeps its own {listing(kept)}." if kept else ""]
     if len(drawn) < len(members):
         notes.append(f"{len(drawn)} of {len(members):,} groups.")
-    for text in [*notes, _other_groups(state, term.group)]:
-        note(ax, text)
+    note(ax, *notes, _other_groups(state, term.group))
     return ax
 
 

@@ -20,6 +20,7 @@ from formulasmooth._plots.drawing.kernels import equivalent_kernels
 from formulasmooth._plots.drawing.maps import HEAT_CELLS, heat_map
 from formulasmooth._plots.drawing.points import jitter
 from formulasmooth._plots.fitted import ROW_ORDER
+from formulasmooth._smoothing.bands import ranks_of
 from formulasmooth._smoothing.influence import rstandard
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
@@ -103,11 +104,8 @@ def plot_leverage(state: FitState, ax: Any, *, x: str | None = None) -> Any:
 
 def _order(columns: Columns) -> Positions:
     """The rows by level, and within that by the first numeric predictor."""
-    order = (
-        np.argsort(columns[columns.continuous[0]].values)
-        if columns.continuous
-        else np.arange(columns.state.n)
-    )
+    numeric = columns.continuous
+    order = np.argsort(columns[numeric[0]].values) if numeric else np.arange(columns.state.n)
     return order[np.argsort(columns.groups(columns.discrete).codes[order], kind="stable")]
 
 
@@ -178,8 +176,7 @@ def plot_matrix(state: RegressionState, ax: Any) -> Any:
     cells = n if n <= WHOLE_MATRIX else HEAT_CELLS
     count = min(cells, max(FEWEST_ROWS, MATRIX_WORK // n))
     rows = order[((np.arange(count) + 0.5) * n / count).astype(np.intp)]
-    cell = np.empty(n, dtype=np.intp)
-    cell[order] = np.arange(n) * cells // n
+    cell = ranks_of(order) * cells // n
     sizes = np.bincount(cell)
     matrix: Matrix = np.empty((count, cells))
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
-from matplotlib.ticker import MaxNLocator
 
 from formulasmooth._plots.drawing.canvas import Scale, legend, looks, name_axes, panels
 from formulasmooth._plots.drawing.curves import Curve, line
@@ -25,17 +24,10 @@ def plot_subsets(table: pd.DataFrame, signs: Mapping[str, int], ax: Any) -> Any:
     if len(table) > 2 and all(best.values()):  # the model without terms would flatten the others
         table = table.iloc[1:]
     for each, (column, name) in zip(axes, NAMES.items(), strict=True):
-        values = table[column]
-        line(
-            each,
-            Curve(None, table.index.to_numpy(), values.to_numpy()),
-            looks(1)[0],
-            marker="o",
-            markersize=4,
-        )
+        curve = Curve(None, table.index.to_numpy(), table[column].to_numpy())
+        line(each, curve, looks(1)[0], marker="o", markersize=4)
         if column in best:
             mark_choice(each, float(best[column]), f"best: size {best[column]}")
-        each.xaxis.set_major_locator(MaxNLocator(integer=True))
         name_axes(each, Scale("Number of terms"), Scale(name))
         legend(each)
     return axes

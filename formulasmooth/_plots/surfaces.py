@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from formulasmooth._base.arrays import Mask, Matrix, Positions
 from formulasmooth._plots.columns import Column, Columns
 from formulasmooth._plots.drawing import maps
-from formulasmooth._plots.drawing.canvas import Scale, colour_bar, finite_range, note, title
+from formulasmooth._plots.drawing.canvas import colour_bar, finite_range, note, title
 from formulasmooth._plots.drawing.curves import Cloud
 from formulasmooth._state.coefficients import BasisTerm
 
@@ -48,11 +48,8 @@ def surface_panels(columns: Columns, terms: Sequence[BasisTerm]) -> list[Surface
         groups = columns.groups([name for name in columns.discrete if name in variables])
         for group in np.unique(groups.codes[shown]):
             levels = {name: int(codes[group]) for name, codes in groups.values.items()}
-            out.append(
-                SurfacePanel(
-                    own, names[:2], levels, shown[groups.codes[shown] == group], call.whole.node.start
-                )
-            )
+            rows = shown[groups.codes[shown] == group]
+            out.append(SurfacePanel(own, names[:2], levels, rows, call.whole.node.start))
     return out
 
 
@@ -87,19 +84,16 @@ def draw_surface(
 ) -> None:
     """Filled contours of the terms' effect, under the places of the rows."""
     u, v = (columns[name] for name in panel.names)
-    (across, at_u), (up, at_v) = u.even_grid(STEPS), v.even_grid(STEPS)
-    cloud = Cloud(u.values[panel.rows], v.values[panel.rows])
-    near = ~far_from((across, up), (u, v), panel.rows)
-    varied = {name: values[near] for name, values in zip(panel.names, np.meshgrid(at_u, at_v), strict=True)}
+    grid, allowed = zip(u.even_grid(STEPS), v.even_grid(STEPS), strict=True)
+    cloud = Cloud(u.values[panel.rows], v.values[panel.rows]) if points else None
+    near = ~far_from(grid, (u, v), panel.rows)
+    varied = {name: values[near] for name, values in zip(panel.names, np.meshgrid(*allowed), strict=True)}
     height = np.full(near.shape, np.nan)
     height[near] = effect(columns.frame(panel.levels | varied, int(near.sum())))[0]
-    scales, [term, *others] = (u.scale, v.scale, Scale("")), panel.terms
-    filled = maps.surface(
-        ax, scales, (across, up), height, finite_range(height), cloud if points else None, None
-    )
+    filled = maps.surface(ax, u.scale, v.scale, grid, height, finite_range(height), cloud)
+    term, *others = panel.terms
     colour_bar(ax, filled, str(term.smooth) if others or panel.levels else f"{term.name}, edf {term.edf:.2f}")
     if panel.levels:
         title(ax, ", ".join(f"{name} = {columns[name].text(code)}" for name, code in panel.levels.items()))
     held = [name for name in columns.predictors if name in term.variables - {*panel.names, *panel.levels}]
-    note(ax, columns.held(held))
-    note(ax, FAR_NOTE * (not near.all()))
+    note(ax, columns.held(held), FAR_NOTE * (not near.all()))

@@ -18,13 +18,7 @@ from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.errors import Error, one_of, refuse_unused
 from formulasmooth._likelihood.links import Link
 from formulasmooth._plots.columns import Columns, on_a_grid
-from formulasmooth._plots.drawing.canvas import (
-    GUIDE,
-    Scale,
-    drawn_on,
-    note,
-    panels,
-)
+from formulasmooth._plots.drawing.canvas import GUIDE, Scale, drawn_on, note, panels
 from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, curves
 from formulasmooth._plots.drawing.limits import effect_limits
 from formulasmooth._plots.drawing.points import MOST_POINTS, rug
@@ -104,9 +98,8 @@ def _effect(state: RegressionState, own: Positions, band: Mapping[str, Any], new
     root = robust_sandwich(state).root if band["robust"] else state.linear.root
     combinations = np.zeros((len(basis), len(root)))
     combinations[:, own] = basis
-    df = np.nan_to_num(
-        state.linear.combination_df(combinations), nan=1, posinf=np.inf
-    )  # NaN where the term is 0
+    # The df are NaN where the term is 0.
+    df = np.nan_to_num(state.linear.combination_df(combinations), nan=1, posinf=np.inf)
     half = stdtrit(df, 0.5 + band["level"] / 2) * np.linalg.norm(basis @ root[own], axis=1)
     return in_place(rows, np.column_stack([effect, effect - half, effect + half])).T
 
@@ -180,8 +173,7 @@ def _draw(ax: Any, x: Scale, panel: TermPanel, limits: tuple[float, float], colo
             cloud = cloud._replace(y=np.where(outside, np.nan, cloud.y))
     curves(ax, x, panel.y, panel.fits, cloud, panel.heading, coloured(ax, len(panel.fits), color))
     ax.set_ylim(limits)
-    for text in (*panel.notes, f"Beyond the axis: {counted(beyond, 'point')}." if beyond else ""):
-        note(ax, text)
+    note(ax, *panel.notes, f"Beyond the axis: {counted(beyond, 'point')}." if beyond else "")
 
 
 def plot_terms(
@@ -242,8 +234,5 @@ def plot_terms(
         note(next(iter(lines)), f"{'Points are partial residuals. ' if residuals else ''}{band_note}".strip())
     if len(names) < len(wanted):
         kind = "panels" if surfaces else "predictors"
-        note(
-            axes[-1],
-            f"The first {len(names)} of {len(wanted)} {kind}; x= chooses others.",
-        )
+        note(axes[-1], f"The first {len(names)} of {len(wanted)} {kind}; x= chooses others.")
     return drawn_on(axes)

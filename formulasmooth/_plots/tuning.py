@@ -37,9 +37,7 @@ def plot_tuning(state: FitState, ax: Any) -> Any:
             f'Use fit.update({argument}="loocv").plot("tuning").'
         )
     ax = single(ax)
-    paths.errors(
-        ax, paths.EDF, table["edf"].to_numpy(), series, state.tuning.measure, joined=argument in table
-    )
+    paths.errors(ax, table["edf"].to_numpy(), series, state.tuning.measure, joined=argument in table)
     paths.focus_on_minimum(ax, np.concatenate(list(series.values())))
     _mark_choice(state, ax)
     legend(ax)

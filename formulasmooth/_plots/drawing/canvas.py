@@ -84,7 +84,7 @@ def looks(count: int, first: int = 0) -> list[Look]:
     return [Look(COLOURS[i], MARKERS[i], DASHES[i]) for _, i in turns]
 
 
-def panels(ax: Any, count: int, columns: int | None = None, *, surface: bool = False) -> Any:
+def panels(ax: Any, count: int, *, surface: bool = False) -> Any:
     """An array of ``count`` Axes: the caller's, or those of a new figure. Only a surface may be in 3D."""
     if ax is not None:
         given = np.array(ax, dtype=object).ravel()
@@ -103,7 +103,7 @@ def panels(ax: Any, count: int, columns: int | None = None, *, surface: bool = F
         return given[:count]
     from matplotlib import pyplot
 
-    columns = columns or (count if count <= 3 else math.ceil(math.sqrt(count)))
+    columns = count if count <= 3 else math.ceil(math.sqrt(count))
     rows = math.ceil(count / columns)
     width, height = (4.2, 3.4) if columns <= 2 else (3.5, 3.2)
     size = (width * columns, height * rows) if count > 1 else None
@@ -201,24 +201,24 @@ def top_right(axes: Any) -> Axes:
     return max(axes, key=lambda ax: (ax.get_position().x1, ax.get_position().y1))
 
 
-def note(ax: Axes, text: str) -> None:
-    """Add a sentence to the footnote under the x axis, unless it is there already."""
-    if not text:
+def note(ax: Axes, *sentences: str) -> None:
+    """Add sentences to the footnote under the x axis, except any that is empty or is there already."""
+    if not any(sentences):
         return
     found = [each for each in ax.texts if each.get_gid() == "note"]
     style: dict[str, Any] = {"ha": "center", "va": "top", "fontsize": "x-small", "color": GREY, **LITERAL}
     below: dict[str, Any] = {"xycoords": ax.xaxis.label, "xytext": (0, -3), "textcoords": "offset points"}
     footnote = found[0] if found else ax.annotate("", (0.5, 0), gid="note", **below, **style)
-    so_far = footnote.get_text().replace("\n", " ")
-    if text not in so_far:
-        width = max(30, int(LETTERS["x-small"] * ax.bbox.width / ax.figure.dpi))
-        footnote.set_text(textwrap.fill(f"{so_far} {text}".strip(), width, break_on_hyphens=False))
+    width = max(30, int(LETTERS["x-small"] * ax.bbox.width / ax.figure.dpi))
+    for text in sentences:
+        so_far = footnote.get_text().replace("\n", " ")
+        if text not in so_far:
+            footnote.set_text(textwrap.fill(f"{so_far} {text}".strip(), width, break_on_hyphens=False))
 
 
 def colour_bar(ax: Axes, image: Any, name: str, **style: Any) -> None:
-    ax.figure.colorbar(image, ax=ax, fraction=0.05, pad=0.03, **style).set_label(
-        _upright(ax, name), **LITERAL
-    )
+    bar = ax.figure.colorbar(image, ax=ax, fraction=0.05, pad=0.03, **style)
+    bar.set_label(_upright(ax, name), **LITERAL)
 
 
 def even_steps(ax: Axes, x: Vector, y: Vector) -> Any:

@@ -100,11 +100,9 @@ def curves(
         grouped = cloud.groups is not None and len(fits) > 1
         across = x.place(cloud.x)
         if slot:
-            across = (
-                across
-                + jitter(len(across), 0.3 * slot)
-                + (dodge[cloud.groups] if grouped and not marks else 0)
-            )
+            across = across + jitter(len(across), 0.3 * slot)
+            if grouped and not marks:
+                across += dodge[cloud.groups]
         groups, marks = (cloud.groups, marks or styles) if grouped else (None, PLAIN)
         scatter(ax, across, y.place(cloud.y), groups, marks, cloud.weights, 0.35 if slot else 0.6)
     many, dense = len(fits) > len(COLOURS), cloud is not None and len(cloud.x) > CROWD

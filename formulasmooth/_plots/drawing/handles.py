@@ -49,10 +49,6 @@ def connect(
         nonlocal held
         held = None
 
-    handlers: dict[Any, Callable[[Any], None]] = {
-        "button_press_event": press,
-        "motion_notify_event": drag,
-        "button_release_event": release,
-    }
-    for name, handler in handlers.items():
-        ax.figure.canvas.mpl_connect(name, handler)
+    ax.figure.canvas.mpl_connect("button_press_event", press)
+    ax.figure.canvas.mpl_connect("motion_notify_event", drag)
+    ax.figure.canvas.mpl_connect("button_release_event", release)

@@ -34,15 +34,8 @@ def equivalent_kernels(
             top = MOST_WEIGHTS if joined else MOST_HEAVY
             heaviest = np.argpartition(np.abs(weight), -top)[-top:]
             used = np.flatnonzero(weight)
-            shown = np.unique(
-                np.r_[
-                    evenly_spaced(n, MOST_WEIGHTS),
-                    x.argmin(),
-                    x.argmax(),
-                    heaviest,
-                    used[evenly_spaced(len(used), MOST_WEIGHTS)],
-                ]
-            )
+            sample = np.r_[evenly_spaced(n, MOST_WEIGHTS), used[evenly_spaced(len(used), MOST_WEIGHTS)]]
+            shown = np.unique(np.r_[sample, heaviest, x.argmin(), x.argmax()])
             note(ax, f"A sample of the {n:,} rows, with the heaviest.")
         shown = shown[np.argsort(x[shown], kind="stable")]
         style: dict[str, Any] = {

@@ -23,7 +23,7 @@ from formulasmooth._plots.drawing.canvas import (
 )
 from formulasmooth._plots.drawing.curves import Cloud, Curve, line
 from formulasmooth._plots.drawing.points import MOST_POINTS, areas, rug, scatter
-from formulasmooth._smoothing.classes import TIE
+from formulasmooth._smoothing.classes import TIE, harden
 
 HEAT_CELLS = 250  # along each side of a heat map, so that every cell gets at least a pixel
 HEAT_QUANTILE = 0.998  # the colours end here, or a few rows of high leverage would leave all the rest pale
@@ -34,15 +34,15 @@ Grid = tuple[Vector, Vector]  # the places along x, and those along y
 
 def surface(
     ax: Axes,
-    scales: tuple[Scale, Scale, Scale],
+    x: Scale,
+    y: Scale,
     grid: Grid,
     height: Matrix,
     limits: tuple[float, float],
     cloud: Cloud | None,
-    response: Vector | None,
+    response: Vector | None = None,
 ) -> Any:
     """Filled contours, under rows that are coloured by their response on the same scale, if it is given."""
-    x, y, _ = scales
     levels = np.asarray(MaxNLocator(12).tick_values(*limits))
     norm = Normalize(levels[0], levels[-1])
     filled = _contours(ax, x, y, grid, height, levels, cmap="viridis", norm=norm)
@@ -60,11 +60,8 @@ def surface(
             ax.scatter(
                 across, up, 1.5 * areas(len(up), cloud.weights), response, cmap="viridis", norm=norm, **edge
             )
-            note(
-                ax,
-                "Colour shows each row's response"
-                + (", and area its weight." if cloud.weights is not None else "."),
-            )
+            area = "" if cloud.weights is None else ", and area its weight"
+            note(ax, f"Colour shows each row's response{area}.")
     return filled
 
 
@@ -119,22 +116,14 @@ def _fill(ax: Axes, u: Vector, v: Vector) -> None:
     ax.set(xlim=(u[0], u[-1]), ylim=(v[0], v[-1]))
 
 
-def _tints(styles: Sequence[Look]) -> ListedColormap:
-    return ListedColormap(to_rgba_array([look.colour for look in styles], 0.18))
-
-
-def _name_classes(ax: Axes, classes: Sequence[str], styles: Sequence[Look]) -> None:
-    if len(classes) <= MOST_NAMED:
-        for name, look in zip(classes, styles, strict=True):
-            ax.plot([], [], color=look.colour, marker=look.marker, markersize=5, linestyle="", label=name)
-
-
 def class_rows(ax: Axes, x: Scale, y: Scale, cloud: Cloud, classes: Sequence[str]) -> None:
     """The rows in the plane, each in the look of its class."""
     styles = looks(len(classes))
     scale_axes(ax, x, y)
     scatter(ax, x.place(cloud.x), y.place(cloud.y), cloud.groups, styles, cloud.weights, 0.85)
-    _name_classes(ax, classes, styles)
+    if len(classes) <= MOST_NAMED:
+        for name, look in zip(classes, styles, strict=True):
+            ax.plot([], [], color=look.colour, marker=look.marker, markersize=5, linestyle="", label=name)
 
 
 def boundaries(
@@ -154,35 +143,32 @@ def boundaries(
     name_axes(ax, x, y)
 
 
-def regions(ax: Axes, x: Scale, y: Scale, grid: Grid, chosen: Positions, count: int) -> None:
-    """The plane, tinted by the class that is chosen there. It stays blank where that is -1."""
+def regions(
+    ax: Axes, x: Scale, y: Scale, grid: Grid, probabilities: Matrix, cloud: Cloud, classes: Sequence[str]
+) -> None:
+    """The plane, tinted by the class that is chosen there if any is, under the rows and the boundaries."""
+    count = len(classes)
+    chosen = harden(probabilities.reshape(-1, count)).reshape(probabilities.shape[:2])
     scale_axes(ax, x, y)
     u, v = even_steps(ax, x.place(grid[0]), y.place(grid[1]))
     du, dv = (u[1] - u[0]) / 2, (v[1] - v[0]) / 2
     extent, norm = (u[0] - du, u[-1] + du, v[0] - dv, v[-1] + dv), Normalize(-0.5, count - 0.5)
-    paint(
-        ax,
-        np.ma.masked_less(chosen, 0),
-        extent,
-        cmap=_tints(looks(count)),
-        norm=norm,
-        zorder=0,
-        gid="regions",
-    )
+    tints = ListedColormap(to_rgba_array([look.colour for look in looks(count)], 0.18))
+    paint(ax, np.ma.masked_less(chosen, 0), extent, cmap=tints, norm=norm, zorder=0, gid="regions")
+    class_rows(ax, x, y, cloud, classes)
+    boundaries(ax, x, y, grid, probabilities, Look("black"))
 
 
-def class_curves(
-    ax: Axes, x: Scale, grid: Vector, probabilities: Matrix, chosen: Positions, classes: Sequence[str]
-) -> None:
+def class_curves(ax: Axes, x: Scale, grid: Vector, probabilities: Matrix, classes: Sequence[str]) -> None:
     """Each class's probability along one predictor, over the tint of the class that is chosen."""
     styles, u = looks(len(classes)), x.place(grid)
+    chosen = harden(probabilities)
     edges = np.r_[u[0], (u[1:] + u[:-1]) / 2, u[-1]]
     starts = np.flatnonzero(np.diff(chosen, prepend=-2))
     for k, (name, look) in enumerate(zip(classes, styles, strict=True)):
         runs = [(a, b) for a, b in zip(starts, [*starts[1:], len(u)], strict=True) if chosen[a] == k]
         spans = [(edges[a], edges[b] - edges[a]) for a, b in runs]
-        tint: dict[str, Any] = {"color": look.colour, "alpha": 0.12, "linewidth": 0, "gid": "regions"}
-        ax.broken_barh(spans, (0, 1), **tint)
+        ax.broken_barh(spans, (0, 1), color=look.colour, alpha=0.12, linewidth=0, gid="regions")
         line(ax, Curve(name if len(classes) <= MOST_NAMED else None, u, probabilities[:, k]), look)
     ax.set_yticks(np.linspace(0, 1, 6))
     name_axes(ax, x, Scale("Probability"))

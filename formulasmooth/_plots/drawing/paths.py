@@ -1,7 +1,6 @@
 """How a fit changes with its complexity: criteria, errors and coefficients against effective df."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -41,20 +40,16 @@ def _log_if_wide(ax: Axes, x: Vector) -> None:
         log_ticks(ax.xaxis, low, high, ax.bbox.width / ax.figure.dpi)
 
 
-def errors(
-    ax: Axes, x: Scale, at: Vector, series: Mapping[str, Vector], name: str, joined: bool = True
-) -> None:
+def errors(ax: Axes, edf: Vector, series: Mapping[str, Vector], name: str, joined: bool) -> None:
     """A line for each kind of error. Candidates that do not lie along one path stay unjoined."""
-    order = np.argsort(at, kind="stable")
+    order = np.argsort(edf, kind="stable")
+    marked = len(edf) <= MOST_MARKED or not joined
     for (label, values), look in zip(series.items(), looks(len(series)), strict=True):
-        marks: dict[str, Any] = (
-            {"marker": look.marker, "markersize": 3.5} if len(at) <= MOST_MARKED or not joined else {}
-        )
-        line(
-            ax, Curve(label, at[order], values[order]), look if joined else look._replace(dashes=""), **marks
-        )
-    _log_if_wide(ax, at)
-    name_axes(ax, x, Scale(name))
+        marks = {"marker": look.marker, "markersize": 3.5} if marked else {}
+        curve = Curve(label, edf[order], values[order])
+        line(ax, curve, look if joined else look._replace(dashes=""), **marks)
+    _log_if_wide(ax, edf)
+    name_axes(ax, EDF, Scale(name))
 
 
 def mark_choice(ax: Axes, x: float, label: str) -> None:
@@ -84,12 +79,7 @@ def coefficient_path(ax: Axes, edf: Vector, coefficients: Matrix, names: Sequenc
 
 def trade_off(axes: Sequence[Axes], sweeps: Sequence[Mapping[str, Vector]], labels: Sequence[str]) -> None:
     """Squared bias and variance on the first Axes, and training and test error on the last."""
-    parts = [
-        (axes[0], "squared_bias"),
-        (axes[0], "variance"),
-        (axes[-1], "train_error"),
-        (axes[-1], "test_error"),
-    ]
+    parts = list(zip((axes[0], axes[0], axes[-1], axes[-1]), QUANTITIES, strict=True))
     for number, (sweep, label) in enumerate(zip(sweeps, labels, strict=True)):
         order = np.argsort(sweep["edf"])
         prefix = f"{label}: " if label else ""

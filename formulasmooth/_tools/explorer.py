@@ -64,11 +64,9 @@ class Explorer:
         return self._data.copy()
 
     def _raw_response(self, values: Any) -> Any:
-        return (
-            Times(np.asarray(values), "datetime", self._scale.zone).to_pandas()
-            if self._scale.dates
-            else values
-        )
+        if not self._scale.dates:
+            return values
+        return Times(np.asarray(values), "datetime", self._scale.zone).to_pandas()
 
     def _put(self, data: pd.DataFrame, row: int, x: float, y: float) -> bool:
         """Refit with this row moved to (x, y), or to the nearest response that the family allows."""

@@ -69,11 +69,9 @@ def concurvity(fit: BasisFit, full: bool = True) -> pd.DataFrame:
 def span_of(columns: Matrix) -> Matrix:
     """Orthonormal columns with the same span, whatever the units of these."""
     lengths = column_norms(columns)
-    return (
-        orth(columns[:, lengths > 0] / lengths[lengths > 0], DEPENDENT)
-        if lengths.any()
-        else 0 * columns[:, :1]
-    )
+    if not lengths.any():
+        return 0 * columns[:, :1]
+    return orth(columns[:, lengths > 0] / lengths[lengths > 0], DEPENDENT)
 
 
 def _shares(own: Matrix, estimates: Vector, others: Matrix) -> list[float]:
@@ -82,8 +80,5 @@ def _shares(own: Matrix, estimates: Vector, others: Matrix) -> list[float]:
     def share(values: Matrix) -> float:
         return ratio(float(np.square(span.T @ values).sum()), float(np.square(values).sum()))
 
-    return [
-        min(1.0, float(np.linalg.norm(span.T @ span_of(own), 2)) ** 2),
-        share(own @ estimates),
-        share(own),
-    ]
+    worst = min(1.0, float(np.linalg.norm(span.T @ span_of(own), 2)) ** 2)
+    return [worst, share(own @ estimates), share(own)]

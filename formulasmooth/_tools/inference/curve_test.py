@@ -8,7 +8,6 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing.criteria import residual_df
@@ -17,7 +16,7 @@ from formulasmooth._state.landmarks import canonical_order
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.inference.curve_nesting import require_nestable
 from formulasmooth._tools.inference.curve_statistic import Model, Outcome, f_test, reproduces
-from formulasmooth._tools.inference.nesting import SAME_OFFSET, offset_of
+from formulasmooth._tools.inference.nesting import SAME_OFFSET
 
 NO_TEST = (
     "A row has no test where two models are equally flexible, the more flexible one fits worse, or "
@@ -48,7 +47,7 @@ def curve_test(states: Sequence[RegressionState]) -> pd.DataFrame:
 def require_comparable(states: Sequence[RegressionState]) -> None:
     """Refuse unless the fits have one offset, and terms that can be nested."""
     for state in states:
-        offsets = [offset_of(each.source.collect().frame) for each in (state, states[0])]
+        offsets = [each.source.collect().frame.rows.offset_or_zeros() for each in (state, states[0])]
         if not np.allclose(offsets[0], offsets[1], rtol=SAME_OFFSET, atol=0):
             raise Error(
                 f"{states[0].call} and {state.call} have different offsets, so neither holds the other. "
@@ -82,8 +81,7 @@ def _reproduced(small: RegressionState, large: RegressionState) -> LeastSquares 
     if not large.method.local:
         return None
     line = least_squares(frame.rows, small.y, frame.weights, intercept=frame.design.intercept)
-    trend: Vector = line.apply(small.y)
-    return line if reproduces(small.smoother, trend) else None
+    return line if reproduces(small.smoother, line.apply(small.y)) else None
 
 
 def _notes(states: Sequence[RegressionState], frame: pd.DataFrame) -> list[str]:

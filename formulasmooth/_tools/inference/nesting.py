@@ -155,13 +155,8 @@ def _reproduced(small: RegressionState, large: RegressionState) -> bool:
 
 
 def _offset_gap(inner: ModelFrame, outer: ModelFrame) -> Vector:
-    offsets = offset_of(inner), offset_of(outer)
+    offsets = inner.rows.offset_or_zeros(), outer.rows.offset_or_zeros()
     return np.where(np.isclose(*offsets, rtol=SAME_OFFSET, atol=0), 0, offsets[0] - offsets[1])
-
-
-def offset_of(frame: ModelFrame) -> Vector:
-    """The offset of each row, which is zero if the formula has none."""
-    return np.zeros(len(frame.rows)) if frame.rows.offset is None else frame.rows.offset
 
 
 def _written_within(small: ModelFrame, large: ModelFrame) -> bool:
@@ -171,7 +166,7 @@ def _written_within(small: ModelFrame, large: ModelFrame) -> bool:
         a.intercept <= b.intercept
         and {term.variables for term in a.terms} <= {term.variables for term in b.terms}
         and all(np.array_equal(small.rows.values[v.name], large.rows.values[v.name]) for v in a.variables)
-        and np.array_equal(offset_of(small), offset_of(large))
+        and np.array_equal(small.rows.offset_or_zeros(), large.rows.offset_or_zeros())
     )
 
 

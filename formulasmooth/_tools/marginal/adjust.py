@@ -9,7 +9,6 @@ from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._numerics.multivariate_t import largest_t
 from formulasmooth._numerics.studentised_range import largest_pair
 
-ADJUSTMENTS = ("tukey", "mvt", "sidak", "holm", "bonferroni", "fdr", "none")
 NAMES = {
     "tukey": "Tukey",
     "mvt": "multivariate t",

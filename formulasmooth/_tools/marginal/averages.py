@@ -22,6 +22,7 @@ from formulasmooth._tools.marginal.differences import VariableRates
 # Parts of the values in a block of rows, each with its gradient as multipliers and rows. For
 # classes, the values have shape (rows, classes) and the multipliers (rows, classes, linear predictors).
 Terms: TypeAlias = list[tuple[Vector, Vector, Matrix]]
+OfPredictor: TypeAlias = Callable[[Vector], Vector]
 
 
 class Averages:
@@ -80,15 +81,19 @@ class Averages:
         step = STEP * (np.abs(eta) + (eta == 0) if self.family.link.has_units else 1.0)
         return (self._first(eta + step) - self._first(eta - step)) / (2 * step)
 
-    def mean(self, rows: DesignRows) -> Matrix:
-        """The average of the mean at another version of the rows."""
+    def _of_function(self, rows: DesignRows, value: OfPredictor, derivative: OfPredictor) -> Matrix:
+        """The average of a function of the linear predictor."""
         read = self.form.reader(rows)
 
         def terms(block: slice) -> Terms:
             eta = self._eta(rows, block, matrix := read(block))
-            return [(self._mean(eta), self._first(eta), matrix)]
+            return [(value(eta), derivative(eta), matrix)]
 
         return self._average(terms)
+
+    def mean(self, rows: DesignRows) -> Matrix:
+        """The average of the mean at another version of the rows."""
+        return self._of_function(rows, self._mean, self._first)
 
     def slope(self, derivatives: VariableRates) -> Matrix:
         """The average slope of the mean, from the exact derivatives of the basis."""
@@ -110,13 +115,7 @@ class Averages:
     @cached
     def _link_averages(self) -> Matrix:
         """The averages of ``m'(eta)`` and of its gradient."""
-        read = self.form.reader(self.rows)
-
-        def terms(block: slice) -> Terms:
-            eta = self._eta(self.rows, block, matrix := read(block))
-            return [(self._first(eta), self._second(eta), matrix)]
-
-        return self._average(terms)
+        return self._of_function(self.rows, self._first, self._second)
 
     def plain_slope(self, column: int) -> Matrix:
         """``slope``, for a predictor that is just one column of the basis. All such share one pass."""

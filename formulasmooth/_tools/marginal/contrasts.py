@@ -19,15 +19,9 @@ from formulasmooth._state.marginal.grid import Grid, warn_if_unknown, within
 from formulasmooth._state.marginal.scale import mean_scale
 from formulasmooth._state.marginal.settings import MOST_LISTED
 from formulasmooth._state.marginal.sums import Estimated, LinearForm, linear_form
-from formulasmooth._tools.marginal.adjust import (
-    ADJUSTMENTS,
-    NAMES,
-    NO_LIMITS_OF_THEIR_OWN,
-    adjusted,
-    family_size,
-)
+from formulasmooth._tools.marginal.adjust import NAMES, NO_LIMITS_OF_THEIR_OWN, adjusted, family_size
 from formulasmooth._tools.marginal.means import grid_of
-from formulasmooth._tools.marginal.wording import cautions, error_lines
+from formulasmooth._tools.marginal.wording import cautions, method_lines
 
 NUMBERS_PER_CONTRAST = 60  # the memory of one row of the table, with its label, counted in floats
 SQUARE_COPIES = 6  # of the correlation matrix, that the multivariate t holds at once
@@ -90,7 +84,7 @@ def contrasts(
     log_base, meaning = scale.ratios() if exponentiate else (1.0, f"differences in {scale.name}")
     names, matrix = _contrast_matrix(grid, method, "/" if exponentiate else "-")
     pairwise = isinstance(method, str) and method == "pairwise"
-    rule: str = one_of("adjust", adjust, (None, *ADJUSTMENTS)) or ("tukey" if pairwise else "mvt")
+    rule: str = one_of("adjust", adjust, (None, *NAMES, "none")) or ("tukey" if pairwise else "mvt")
     if rule == "tukey" and not pairwise:
         raise Error(
             'adjust="tukey" is for all pairs, as method="pairwise" gives. For other contrasts, leave adjust '
@@ -145,7 +139,7 @@ def contrasts(
                 f"stricter, so they may hold {int(exponentiate)} where the p-value is below {1 - level:g}. "
                 "With the default adjustment, the two agree."
             )
-    facts = [*grid.sentences(), f"Scale: {meaning}", f"Adjustment: {how}", *error_lines(form, level)]
+    facts = [*grid.sentences(), *method_lines(form, level, meaning, how)]
     title = f"Contrasts of {listing(grid.of)}:"
     return EstimateTable.of(table, [title, *facts], notes)
 

@@ -125,8 +125,7 @@ def _undefined(rows: DesignRows) -> Mask:
     columns = [
         each if each.dtype.kind == "f" else np.where(each < 0, np.nan, each) for each in rows.values.values()
     ]
-    offset = np.empty((len(rows), 0)) if rows.offset is None else rows.offset
-    return _not_finite([*columns, offset])
+    return _not_finite([*columns, rows.offset_or_zeros()])
 
 
 def _not_finite(columns: list[Any]) -> Mask:

@@ -14,7 +14,7 @@ from formulasmooth._state.marginal.scale import mean_scale
 from formulasmooth._state.marginal.settings import MOST_LISTED, Settings
 from formulasmooth._state.marginal.sums import linear_form
 from formulasmooth._tools.checks import require_response
-from formulasmooth._tools.marginal.wording import cautions, error_lines
+from formulasmooth._tools.marginal.wording import cautions, method_lines
 
 
 def grid_of(function: str, fit: Any, of: Any, by: Any, at: Any, weights: str) -> Grid:
@@ -79,10 +79,5 @@ def means(
     state, form = grid.state, linear_form(grid.state, cov, cluster, lags)
     scale = mean_scale(state, type)
     table = cell_means(grid, form, scale, level)
-    facts = [
-        *grid.sentences(),
-        f"Scale: {scale.description()}",
-        "Adjustment: none",
-        *error_lines(form, level),
-    ]
+    facts = [*grid.sentences(), *method_lines(form, level, scale.description())]
     return EstimateTable.of(table, ["Marginal means:", *facts], [*grid.interactions(), *cautions(state)])

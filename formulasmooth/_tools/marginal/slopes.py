@@ -21,7 +21,7 @@ from formulasmooth._tools.marginal.adjust import adjusted
 from formulasmooth._tools.marginal.averages import Averages, ClassAverages
 from formulasmooth._tools.marginal.differences import Scenario
 from formulasmooth._tools.marginal.smoother_averages import SmootherAverages
-from formulasmooth._tools.marginal.wording import cautions, error_lines
+from formulasmooth._tools.marginal.wording import cautions, method_lines
 
 # A local slope's weights on the responses, per sd of the predictor, are rounding error below this total.
 LEAST_WEIGHT = 1e-9
@@ -86,8 +86,9 @@ def slopes(
         raise Error(f"slopes needs a predictor of {state.call.formula!r} to vary, and was given none.")
     by, form = settings.named("by", by), linear_form(state, cov, cluster, lags)
     _, _, codes, groups = settings.groups([name for name in by if name not in settings.at])
+    size = int(codes.max()) + 1
     cases = math.prod(map(len, settings.at.values()))
-    count = cases * (int(codes.max()) + 1) * sum(len(settings[name].labels or [name]) for name in names)
+    count = cases * size * sum(len(settings[name].labels or [name]) for name in names)
     require_memory(
         COPIES * count * form.gradient_size, f"A table of {count:,} slopes", "Give by= and at= fewer values."
     )
@@ -100,7 +101,6 @@ def slopes(
         each_case.append([effect for name in names for effect in _effects(scenario, averages, name)])
     effects = [effect for same in zip(*each_case, strict=True) for effect in same]
 
-    size = int(codes.max()) + 1
     shown = {
         name: np.repeat(values, size) for name, values in scenarios.items() if name in by or np.ptp(values)
     }
@@ -118,7 +118,7 @@ def slopes(
         f"{name} = {settings.text(name, v[0])}" for name, v in settings.at.items() if name not in shown
     ]:
         facts.append(f"Held fixed: {listing(held, MOST_LISTED)}")
-    facts += [f"Scale: {mean_scale(state, None).name}", "Adjustment: none", *error_lines(form, level)]
+    facts += method_lines(form, level, mean_scale(state, None).name)
     notes = [*dict.fromkeys(effect.note for effect in effects if effect.note), *cautions(state)]
     # Within each variable, the differences between its levels vary fastest.
     variable = np.repeat([names.index(effect.name) for effect in effects], size)
@@ -214,12 +214,8 @@ def _plain_columns(settings: Settings, name: str) -> slice | None:
     """The place in the basis of a data column that enters a single linear predictor only as itself."""
     design, coefficients = settings.state.design, settings.state.coefficients
     parts = [part for part in design.parsed.fixed_predictors if name in part.reads]
-    if (
-        coefficients is None
-        or settings.state.predictor.labels
-        or len(parts) != 1
-        or parts[0].node.kind != "name"
-    ):
+    as_itself = len(parts) == 1 and parts[0].node.kind == "name"
+    if coefficients is None or settings.state.predictor.labels or not as_itself:
         return None
     terms = [term for term in coefficients.terms(design) if parts[0].name in term.variables]
     alone = len(terms) == 1 and len(terms[0].variables) == 1 and terms[0].smooth is None

@@ -50,8 +50,7 @@ class SmootherAverages(Averages):
     def mean(self, rows: DesignRows) -> Matrix:
         smoother, (seen, points) = self.form.state.smoother, self._points(rows)
         fits = self._fits(smoother, points[None], seen)
-        offset = 0.0 if rows.offset is None else rows.offset
-        return self._of_sums(smoother, fits[0] + offset, points[None], np.ones(fits.shape))
+        return self._of_sums(smoother, fits[0] + rows.offset_or_zeros(), points[None], np.ones(fits.shape))
 
     def slope(self, derivatives: VariableRates) -> Matrix:
         """The chain rule: the fit's slope along each coordinate, times the rate at which that changes."""

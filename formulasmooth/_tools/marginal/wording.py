@@ -12,12 +12,14 @@ SEPARATED = (
 )
 
 
-def error_lines(form: LinearForm, level: float) -> list[str]:
-    """The confidence level, and the covariance if it is not the model's own."""
-    if not has_errors(form.state, needed=level != 0.95):
-        return []
-    name = form.covariance_name
-    return [f"Confidence level: {level:g}", *([f"Standard errors: {name}"] if name else [])]
+def method_lines(form: LinearForm, level: float, scale: str, adjustment: str = "none") -> list[str]:
+    """The scale, the adjustment, the confidence level, and the covariance if it is not the model's own."""
+    lines = [f"Scale: {scale}", f"Adjustment: {adjustment}"]
+    if has_errors(form.state, needed=level != 0.95):
+        lines.append(f"Confidence level: {level:g}")
+        if form.covariance_name:
+            lines.append(f"Standard errors: {form.covariance_name}")
+    return lines
 
 
 def cautions(state: FitState) -> list[str]:

@@ -125,16 +125,14 @@ class Rows(Scheme):
             name for part in (*design.population_predictors, *design.parsed.slopes) for name in part.reads
         }
         groups = [part for part in design.parsed.variables if part.name in design.random_factors]
-        for name in {
-            name for part in (*design.parsed.grouping_variables, *groups) for name in part.reads
-        } - others:
+        grouping = {name for part in (*design.parsed.grouping_variables, *groups) for name in part.reads}
+        for name in grouping - others:
             codes, levels = pd.factorize(self.table.column(name))
             if len(np.unique(codes * len(codes) + self.clusters)) == len(levels):
                 out[name] = np.array([label(level) for level in levels], dtype=object)[codes[rows]] + suffixes
         return out
 
 
-@dataclass(frozen=True, eq=False)
 class Simulated(Scheme):
     """New responses from the fitted distribution, at the fit's own rows."""
 
@@ -153,7 +151,6 @@ class Simulated(Scheme):
         return {"formula": f"{RESPONSE} ~ .", "data": data, "weights": given, **self.held}
 
 
-@dataclass(frozen=True, eq=False)
 class ClassDraws(Scheme):
     """Each observation's class, from the fitted probabilities. A draw is a weight by row and class."""
 
@@ -179,7 +176,6 @@ class ClassDraws(Scheme):
         return {"formula": f"{RESPONSE} ~ .", "data": data, "weights": weights, **self.held, **prior}
 
 
-@dataclass(frozen=True, eq=False)
 class ResidualDraws(Simulated):
     """The fitted values plus resampled residuals. See Davison and Hinkley (1997), algorithm 6.1."""
 
@@ -207,7 +203,6 @@ class ResidualDraws(Simulated):
         return rows.fitted + self.errors(rng, count) / np.sqrt(rows.weights)
 
 
-@dataclass(frozen=True, eq=False)
 class WildDraws(ResidualDraws):
     """Each row keeps its own residual, with a random sign, and so its own variance. See Wu (1986)."""
 

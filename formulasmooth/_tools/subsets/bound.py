@@ -65,10 +65,8 @@ class SubsetTree:
         nodes, weight, work, rng = self.top, 1.0, 0.0, np.random.default_rng(seed)
         for depth in range(len(self.widths)):
             if (count := len(nodes.rss)) > PROBED_NODES:
-                nodes, weight = (
-                    nodes.take(rng.choice(count, PROBED_NODES, False)),
-                    weight * count / PROBED_NODES,
-                )
+                nodes = nodes.take(rng.choice(count, PROBED_NODES, False))
+                weight = weight * count / PROBED_NODES
             work += weight * nodes.root.size
             nodes = self._children(nodes, depth)
         return work

@@ -65,17 +65,17 @@ def bias_variance(
         )
     if not (callable(sigma) or (is_number(sigma) and sigma >= 0)):
         raise Error(f"sigma must be a number of at least 0, or a function of a frame, not {sigma!r}.")
-    rows = state.source.collect().frame.rows
-    own = there = _truth_at(rows, state.call.table, truth, sigma)
+    fitted, rows = state.source.collect().frame.rows, None
+    own = there = _truth_at(fitted, state.call.table, truth, sigma)
     if at is not None:
         at = Table.of(at)
         rows = state.design.evaluate(at)
         there = _truth_at(rows, at, truth, sigma)
     if sweep:
-        return _swept(fit, own, there, None if at is None else rows, sweep)
-    bias, variance = _moments(state, own, there, None if at is None else rows)
+        return _swept(fit, own, there, rows, sweep)
+    bias, variance = _moments(state, own, there, rows)
     values = np.column_stack([bias, variance, bias**2 + variance])
-    values, index = (values, rows.index) if at is None else (in_place(rows, values), rows.input_index)
+    values, index = (values, fitted.index) if rows is None else (in_place(rows, values), rows.input_index)
     return pd.DataFrame(values, index=index.copy(), columns=["bias", "variance", "mse"])
 
 
@@ -99,19 +99,17 @@ def _truth_at(rows: DesignRows, table: Table, truth: Any, sigma: Any) -> _Truth:
             )
         if isinstance(given, pd.Series) and given.index.is_unique and rows.index.isin(given.index).all():
             given = given.reindex(rows.index)
-        values = np.asarray(pd.to_numeric(np.ravel(given), errors="coerce"), dtype=float) + np.zeros(
-            len(rows)
-        )
+        values = np.full(len(rows), pd.to_numeric(np.ravel(given), errors="coerce"), dtype=float)
         if not (finite := np.isfinite(values)).all():
             raise Error(
                 f"{name} must give finite numbers, and does not in rows {listing(rows.index[~finite])}."
             )
         return values
 
-    offset, sd = 0 if rows.offset is None else rows.offset, evaluated("sigma", sigma)
+    sd = evaluated("sigma", sigma)
     if (sd < 0).any():
         raise Error(f"sigma must be at least 0, and is negative in rows {listing(rows.index[sd < 0])}.")
-    return _Truth(evaluated("truth", truth) - offset, sd**2)
+    return _Truth(evaluated("truth", truth) - rows.offset_or_zeros(), sd**2)
 
 
 def _moments(

@@ -95,6 +95,15 @@ def plot_means(
     return ax
 
 
+def _coefficient_axis(state: FitState, intercept: bool) -> str:
+    """What the coefficients measure. Cut-points run the other way from slopes, so they get their own line."""
+    scale = mean_scale(state, "link")
+    slopes, cut_points = f"Coefficient for {scale.name}", f"Cut-point for {scale.cut_point_name}"
+    if not (intercept and scale.cut_point_name):
+        return slopes
+    return f"{slopes}\n{cut_points}" if state.design.terms else cut_points
+
+
 def plot_coefficients(
     state: FitState,
     ax: Any,
@@ -121,9 +130,7 @@ def plot_coefficients(
     ax.axvline(0, **GUIDE)
     ax.hlines(places, *limits.to_numpy()[shown].T, color=look.colour, gid="band")
     ax.plot(estimate[shown], places, color=look.colour, marker=look.marker, linestyle="", gid="curve")
-    name_axes(
-        ax, Scale(f"Coefficient for {mean_scale(state, 'link').name}"), Scale("", [names[i] for i in own])
-    )
+    name_axes(ax, Scale(_coefficient_axis(state, intercept)), Scale("", [names[i] for i in own]))
     ax.set_ylim(len(own) - 0.4, -0.6)
     note(ax, limits_note(level, chosen.name, "Wald limits") if has_limits else NO_LIMITS)
     if lacking := [names[i] for i in np.setdiff1d(own, shown)]:

@@ -32,3 +32,15 @@ def test_coefficients_are_named_by_class_and_leave_out_cut_points(data):
         table = fit.tidy(level=0.95, cov="HC0").iloc[rows]
         assert_allclose(curves(ax)[0].get_xdata(), table["estimate"])
         assert_allclose([bar[:, 0] for bar in ax.collections[0].get_segments()], table[["lower", "upper"]])
+
+
+def test_the_axis_says_that_cut_points_are_for_the_lower_classes(data):
+    fit = fs.classify("k ~ x + z", data.assign(k=np.digitize(data["y"], [5, 6])), method="ordinal")
+    slopes = "Coefficient for log odds of a higher class of k"
+    cut_points = "Cut-point for log odds of a lower class of k"
+    assert fit.plot("coefficients").get_xlabel() == slopes
+    ax = fit.plot("coefficients", intercept=True)
+    assert ax.get_xlabel().splitlines() == [slopes, cut_points]
+    lowest = fit.predict_proba({"x": [0], "z": [0]}).iloc[0, 0]
+    assert_allclose(curves(ax)[0].get_xdata()[2], np.log(lowest / (1 - lowest)))
+    assert fit.update("k ~ 1").plot("coefficients", intercept=True).get_xlabel() == cut_points

@@ -35,6 +35,7 @@ class MeanScale:
     """What ``type`` asks of marginal means. By default the link is undone, and the left side is not."""
 
     classes: pd.Index | None = None  # if a mean has a value for each
+    cut_point_name = ""
 
     def __init__(self, state: RegressionState, type: str | None) -> None:
         self.state, self.on_link = state, type == "link"
@@ -89,6 +90,8 @@ class ClassScale:
     An ordinal fit's link scale is the latent one, ``x @ slopes`` less the mean of the cut-points.
     """
 
+    cut_point_name = ""  # the scale of the cut-points, if there are any
+
     def __init__(self, state: FitState, type: str | None) -> None:
         self.predictor, self.on_link = cast(ClassPredictor, state.predictor), type == "link"
         classes, link = self.predictor.labels.index("class"), self.predictor.link
@@ -96,6 +99,7 @@ class ClassScale:
         self.weights: Matrix  # of the linear predictors, in each quantity on the link scale
         if link == "cumulative logit":
             self.link_name, shown = f"log odds of a higher class of {response}", None
+            self.cut_point_name = f"log odds of a lower class of {response}"
             self.weights = np.full((1, count - 1), -1 / (count - 1))
         elif link == "identity":
             self.link_name, shown, self.weights = f"score of each class of {response}", classes, np.eye(count)

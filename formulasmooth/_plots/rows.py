@@ -20,7 +20,6 @@ from formulasmooth._plots.drawing.kernels import equivalent_kernels
 from formulasmooth._plots.drawing.maps import HEAT_CELLS, heat_map
 from formulasmooth._plots.drawing.points import jitter
 from formulasmooth._plots.fitted import ROW_ORDER
-from formulasmooth._smoothing.bands import ranks_of
 from formulasmooth._smoothing.influence import rstandard
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
@@ -176,7 +175,8 @@ def plot_matrix(state: RegressionState, ax: Any) -> Any:
     cells = n if n <= WHOLE_MATRIX else HEAT_CELLS
     count = min(cells, max(FEWEST_ROWS, MATRIX_WORK // n))
     rows = order[((np.arange(count) + 0.5) * n / count).astype(np.intp)]
-    cell = ranks_of(order) * cells // n
+    cell = np.empty(n, dtype=np.intp)
+    cell[order] = np.arange(n) * cells // n
     sizes = np.bincount(cell)
     matrix: Matrix = np.empty((count, cells))
 

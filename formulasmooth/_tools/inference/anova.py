@@ -9,6 +9,7 @@ import pandas as pd
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.choices import NullDistribution
 from formulasmooth._base.errors import Error, listing, one_of
+from formulasmooth._formula import Term
 from formulasmooth._likelihood.families import Family
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing.criteria import ratio
@@ -122,17 +123,19 @@ def _variance(state: FitState, type: int, test: str) -> pd.DataFrame:
 def _after_the_others(state: FitState) -> tuple[Vector, Vector]:
     """The df and the deviance that each term adds to all the terms that do not contain it."""
     design, models = state.design, state.workings.submodels(None)
-    # The terms that the same interactions contain are all dropped from one model.
-    alike: dict[tuple[int, ...], list[int]] = {}
-    for i, term in enumerate(design.terms):
-        alike.setdefault(tuple(columns_of(_terms.containing(term, design.terms))), []).append(i)
-    df, deviance = np.empty((2, len(design.terms)))
-    for interactions, own in alike.items():
-        columns = np.setdiff1d(range(len(design.column_names)), interactions)
-        whole = models.score(columns)
-        parts = models.dropping(columns, [columns_of([design.terms[i]]) for i in own])
-        df[own], deviance[own] = _terms.changes(parts, [whole])
-    return df, deviance
+    alike: dict[bytes, list[Term]] = {}
+    for term in design.terms:
+        alike.setdefault(columns_of(_terms.containing(term, design.terms)).tobytes(), []).append(term)
+    larger, smaller = {}, {}
+    for terms in alike.values():
+        columns = np.setdiff1d(
+            range(len(design.column_names)), columns_of(_terms.containing(terms[0], design.terms))
+        )
+        whole, parts = models.score(columns), models.dropping(columns, [columns_of([term]) for term in terms])
+        for term, part in zip(terms, parts, strict=True):
+            larger[term.variables], smaller[term.variables] = whole, part
+    keys = [term.variables for term in design.terms]
+    return _terms.changes([smaller[key] for key in keys], [larger[key] for key in keys])
 
 
 def _after_all(state: FitState) -> tuple[Vector, Vector]:

@@ -1,7 +1,6 @@
 """Choosing a density's bandwidth. Every rule gives the sd of a Gaussian kernel."""
 
 import math
-from collections import deque
 from collections.abc import Callable
 from functools import cache, partial
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from formulasmooth._base.arrays import Vector, sorted_quartiles
 from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import blocks, progress
+from formulasmooth._base.threads import blocks, exhaust, progress
 from formulasmooth._models.density.estimator import KernelEstimator
 from formulasmooth._models.density.kernel_sums import SortedSums
 from formulasmooth._numerics.kernels import KERNELS, Kernel
@@ -158,7 +157,7 @@ def cross_validated(kde: KernelEstimator, pilot: Vector) -> tuple[Vector, bool]:
         if len(pilot) == 1
         else minimise_each(criterion, SEARCHED, len(pilot), budget, SEARCH_TOLERANCE)
     )
-    deque(progress(stages, None, "Choosing bandwidth"), maxlen=0)
+    exhaust(progress(stages, None, "Choosing bandwidth"))
     best = np.array(min(tried, key=tried.__getitem__))
     low, high = np.maximum(SEARCHED.low * pilot, floor), np.minimum(SEARCHED.high * pilot, ceiling)
     return best, bool(((best < (1 + EDGE_SHARE) * low) | (best > (1 - EDGE_SHARE) * high)).any())

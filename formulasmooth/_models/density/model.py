@@ -17,7 +17,7 @@ from formulasmooth._formula import Coordinates, ModelFrame
 from formulasmooth._models.density.bandwidth import RULES, cross_validated, kernel_sd
 from formulasmooth._models.density.estimator import KernelEstimator
 from formulasmooth._models.density.result import DensityFit
-from formulasmooth._numerics.kernels import KERNELS, Kernel
+from formulasmooth._numerics.kernels import KERNELS
 from formulasmooth._smoothing.recall import recalled
 from formulasmooth._state.call import Call
 from formulasmooth._state.density import DensityPredictor, DensityState
@@ -77,48 +77,37 @@ def density(
     shape = KERNELS[one_of("kernel", kernel, KERNELS)]
     frame = call.frame(response="none")
     names, x, *_ = _coordinates(frame)
-    cloud = KernelEstimator(
-        x, frame.weights if frame.weighted else None, _limits(bounds, names, x, frame.rows.index)
-    )
+    limits = _limits(bounds, names, x, frame.rows.index)
+    cloud = KernelEstimator(x, frame.weights if frame.weighted else None, limits)
     if saved := recalled("bandwidths"):
-        return _result(InMemory(call, frame), names, cloud, shape, saved["widths"], saved["remarks"])
-    if not isinstance(bandwidth, str):
-        given = np.asarray(_in_order("bandwidth", bandwidth, names), dtype=object)
-        if given.ndim > 1 or given.size not in (1, len(names)):
-            raise Error(
-                f"bandwidth has {given.size} values. Give one number, or one for each of {listing(names)}."
-            )
-        widths = np.resize([positive("bandwidth", h) for h in given.ravel().tolist()], len(names))
-        return _result(InMemory(call, frame), names, cloud, shape, adjust * widths)
-    sds, remarks = _by_rule(one_of("bandwidth", bandwidth, RULES), cloud, names)
-    widths = adjust * sds / kernel_sd(shape, len(names))
-    return _result(InMemory(call, frame), names, cloud, shape, widths, remarks)
-
-
-def _result(
-    source: InMemory,
-    names: Sequence[str],
-    cloud: KernelEstimator,
-    kernel: Kernel,
-    bandwidths: Vector,
-    remarks: Sequence[str] = (),
-) -> DensityFit:
+        widths, remarks = saved["widths"], saved["remarks"]
+    elif isinstance(bandwidth, str):
+        sds, remarks = _by_rule(one_of("bandwidth", bandwidth, RULES), cloud, names)
+        widths = adjust * sds / kernel_sd(shape, len(names))
+    else:
+        widths, remarks = adjust * _given_bandwidths(bandwidth, names), []
     predictor = DensityPredictor(
         names=tuple(names),
         x=cloud.x,
         bounds=cloud.bounds,
-        kernel=kernel,
-        bandwidths=bandwidths,
-        density=partial(_estimate, cloud, kernel, bandwidths),
+        kernel=shape,
+        bandwidths=widths,
+        density=partial(cloud.density, kernel=shape, bandwidths=widths),
         remarks=tuple(remarks),
     )
-    choices = {"choices": {"bandwidths": {"widths": bandwidths, "remarks": predictor.remarks}}}
+    source = InMemory(call, frame)
+    choices = {"choices": {"bandwidths": {"widths": widths, "remarks": predictor.remarks}}}
     statistics = Statistics(source.n, Distribution("kernel density"), Deferred.of(None), choices)
     return DensityFit(DensityState(source=source, method=METHOD, predictor=predictor, statistics=statistics))
 
 
-def _estimate(cloud: KernelEstimator, kernel: Kernel, bandwidths: Vector, at: Matrix) -> Vector:
-    return cloud.density(at, kernel, bandwidths)
+def _given_bandwidths(bandwidth: Any, names: Sequence[str]) -> Vector:
+    given = np.asarray(_in_order("bandwidth", bandwidth, names), dtype=object)
+    if given.ndim > 1 or given.size not in (1, len(names)):
+        raise Error(
+            f"bandwidth has {given.size} values. Give one number, or one for each of {listing(names)}."
+        )
+    return np.resize([positive("bandwidth", h) for h in given.ravel().tolist()], len(names))
 
 
 def _coordinates(frame: ModelFrame) -> Coordinates:

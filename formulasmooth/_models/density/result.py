@@ -22,14 +22,10 @@ class DensityFit(Fit):
     @property
     def bandwidth(self) -> float | pd.Series:
         """The Gaussian kernel's sd, or another kernel's radius. With two variables, a Series of one each."""
-        if len(self._state.predictor.names) == 1:
-            return float(self._state.predictor.bandwidths[0])
-        return pd.Series(
-            self._state.predictor.bandwidths,
-            index=list(self._state.predictor.names),
-            name="bandwidth",
-            copy=True,
-        )
+        predictor = self._state.predictor
+        if len(predictor.names) == 1:
+            return float(predictor.bandwidths[0])
+        return pd.Series(predictor.bandwidths, index=list(predictor.names), name="bandwidth", copy=True)
 
     def predict(self, new: Any = None) -> pd.Series:
         """The estimated density at new rows.
@@ -80,6 +76,5 @@ class DensityFit(Fit):
     def _by_variable(self, texts: Sequence[str]) -> str:
         if len(texts) == 1:
             return texts[0]
-        return ", ".join(
-            f"{text} for {name}" for text, name in zip(texts, self._state.predictor.names, strict=True)
-        )
+        names = self._state.predictor.names
+        return ", ".join(f"{text} for {name}" for text, name in zip(texts, names, strict=True))

@@ -38,6 +38,13 @@ def ordered(values: Vector) -> tuple[Positions, Vector]:
     return order, x
 
 
+def distinct(x: Vector) -> Vector:
+    """The distinct values, in increasing order. It makes fewer copies than ``np.unique``."""
+    rising = np.sort(x)
+    is_new = rising[1:] > rising[:-1]
+    return rising if is_new.all() else rising[np.r_[True, is_new]]
+
+
 class Line:
     """The distinct values ``x`` in order. Rows ``order[starts[k]:starts[k + 1]]`` are at ``x[k]``.
 

@@ -6,7 +6,6 @@ value of a penalty that differs by column.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import svd
@@ -74,21 +73,16 @@ class Path:
         return self.unexplained + float(np.sum((lost[:, None] * self.effects) ** 2))
 
 
-class Penalised(NamedTuple):
-    """The solution for one response and one penalty per column."""
+def solve_penalised(triangle: Matrix, penalty: Vector) -> tuple[Matrix, Vector, float]:
+    """Least squares on the square triangle of ``[X y]``, with each penalty's root as one more row.
 
-    root: Matrix  # upper triangular; ``root root'`` inverts ``X'X + diag(penalty)``
-    coefficients: Vector
-    rss: float
-
-
-def solve_penalised(triangle: Matrix, penalty: Vector) -> Penalised:
-    """Least squares on the square triangle of ``[X y]``, with each penalty's root as one more row."""
+    It gives an upper triangular root of ``inv(X'X + diag(penalty))``, the coefficients and the rss.
+    """
     p = len(penalty)
     reduced = dtpqrt(p + 1, min(p + 1, 32), triangle, np.diag(np.sqrt(np.append(penalty, 0))))[0]
     root = dtrtri(reduced[:p, :p])[0] if p else np.empty((0, 0))
     coefficients = root @ reduced[:p, p]
-    return Penalised(root, coefficients, float(np.sum((triangle @ np.append(coefficients, -1)) ** 2)))
+    return root, coefficients, float(np.sum((triangle @ np.append(coefficients, -1)) ** 2))
 
 
 def square_triangle(a: Matrix) -> Matrix:

@@ -15,8 +15,9 @@ from formulasmooth._likelihood.rows import weighted_gram
 from formulasmooth._models.gam.bases.build import basis_of, read_knots
 from formulasmooth._models.gam.bases.nesting import independent_columns
 from formulasmooth._models.gam.bases.piecewise import is_compiled
-from formulasmooth._models.gam.bases.protocol import AllRows, Functions, evaluate
+from formulasmooth._models.gam.bases.protocol import Functions, evaluate
 from formulasmooth._models.gam.bases.random_effects import SQUARE_COPIES
+from formulasmooth._models.gam.partitions import PartitionedRows
 from formulasmooth._numerics.qr import WIDE, each_block, stack, triangle_of
 from formulasmooth._smoothing.basis import squared_lengths
 from formulasmooth._smoothing.recall import recalled
@@ -39,11 +40,6 @@ class PenalisedTerm:
     def variables(self) -> tuple[str, ...]:
         """The variables of the smooth, without ``by``."""
         return self.smooth.variables
-
-    @property
-    def penalties(self) -> list[Matrix]:
-        """The penalty matrices over the term's columns, on the scale that ``sp`` multiplies."""
-        return [root.T @ root for root in self.roots]
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +123,7 @@ class BasisPoints:
 
 
 @serial_blas()
-def build_basis(frame: ModelFrame, knots: Any = None, elsewhere: AllRows | None = None) -> BasisPoints:
+def build_basis(frame: ModelFrame, knots: Any, elsewhere: PartitionedRows | None = None) -> BasisPoints:
     """The frame's model matrix. Each smooth is constrained, and as in mgcv but for the signs of eigenvectors.
 
     If the rows are ``elsewhere``, the frame gives only the design, and the basis holds no rows.
@@ -180,7 +176,7 @@ def _in_sequence(terms: Sequence[PenalisedTerm], start: int) -> list[PenalisedTe
     return [replace(term, columns=slice(*ends[j : j + 2])) for j, term in enumerate(terms)]
 
 
-def _identified(points: BasisPoints, elsewhere: AllRows | None) -> list[PenalisedTerm]:
+def _identified(points: BasisPoints, elsewhere: PartitionedRows | None) -> list[PenalisedTerm]:
     """The terms, each without the unpenalised functions of smaller or earlier smooths of its variables."""
     terms = list(points.terms)
     splines = [j for j, term in enumerate(terms) if term.smooth.bases != ("re",)]
@@ -199,7 +195,10 @@ def _identified(points: BasisPoints, elsewhere: AllRows | None) -> list[Penalise
 
 
 def _beyond(
-    points: BasisPoints, earlier: Sequence[PenalisedTerm], term: PenalisedTerm, elsewhere: AllRows | None
+    points: BasisPoints,
+    earlier: Sequence[PenalisedTerm],
+    term: PenalisedTerm,
+    elsewhere: PartitionedRows | None,
 ) -> PenalisedTerm:
     """The term without the columns that the intercept and the earlier terms leave undetermined."""
     design, width = points.parametric.design, term.functions.width

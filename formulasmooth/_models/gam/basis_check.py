@@ -36,9 +36,8 @@ def basis_check(state: RegressionState, draws: int, seed: int) -> pd.DataFrame:
             index, p_value = observed / np.mean(residuals**2), float(np.mean(shuffled < observed))
         found[term.name] = term.functions.width, reported.edf, index, p_value
     columns = {"max_edf": int, "edf": float, "k_index": float, "p_value": float}
-    return pd.DataFrame(list(found.values()), pd.Index(list(found), name="term"), list(columns)).astype(
-        columns
-    )
+    table = pd.DataFrame(list(found.values()), pd.Index(list(found), name="term"), list(columns))
+    return table.astype(columns)
 
 
 def _local_variance(residuals: Vector, pairs: tuple[Positions, Positions]) -> float:
@@ -62,9 +61,8 @@ def _scaled_by_slopes(term: PenalisedTerm, coefficients: Vector, x: Matrix) -> M
     """A tensor product's variables have no common unit, so each gets a range equal to its mean slope."""
 
     def curve(at: Matrix) -> Vector:
-        return (
-            evaluate(term.functions, term.functions.locate(list(at.T)), slice(None), len(at)) @ coefficients
-        )
+        located = term.functions.locate(list(at.T))
+        return evaluate(term.functions, located, slice(None), len(at)) @ coefficients
 
     spans = np.ptp(x, axis=0)
     spans[spans == 0] = 1  # a sample of the rows can miss a rare value

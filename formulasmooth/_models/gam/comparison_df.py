@@ -1,41 +1,33 @@
 """The degrees of freedom that choosing an additive model's penalties costs. R: ``edf2`` in mgcv."""
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy.linalg import rq
 
-from formulasmooth._base.arrays import Mask, Matrix
 from formulasmooth._base.threads import serial_blas
+from formulasmooth._models.gam.criterion import Point
 from formulasmooth._models.gam.smoother import Additive
 
 PRIOR_PRECISION = 0.1  # of a log penalty, as in mgcv; it bounds the variance where REML is flat
 LEAST_CURVATURE = 1e-10  # below this, the curvature of REML is rounding error
 
 
-class Uncertainty(NamedTuple):
-    """What REML or ML knows of the log penalties, and of log(theta) if that follows them."""
-
-    estimated: Mask
-    precision: Matrix
-    jacobian: Matrix  # the derivatives of the coefficients along the axes
-
-
 @serial_blas()
-def spent_on_penalties(smoother: Additive, uncertainty: Uncertainty, dispersion: float) -> float:
+def spent_on_penalties(smoother: Additive, minimum: Point, dispersion: float) -> float:
     """The edf that the uncertainty of the log penalties adds, through the coefficients and their covariance.
 
     This is ``tr((V' + V'') X'WX) / dispersion``, with the two corrections to the covariance from Wood, Pya
     and Säfken (2016), "Smoothing parameter and model selection for general smooth models". As in mgcv, it
     takes the edf no higher than the trace of ``2 F - F F``.
     """
-    estimated, penalties = uncertainty.estimated, smoother.penalties
+    penalties = smoother.penalties
+    estimated = np.ones(len(minimum.logs), dtype=bool)  # log(theta) may follow the log penalties
+    estimated[: len(penalties.each)] = penalties.chosen
     if not (estimated.any() and dispersion > 0):
         return 0.0
-    precisions, directions = np.linalg.eigh(uncertainty.precision[np.ix_(estimated, estimated)])
+    precisions, directions = np.linalg.eigh(minimum.criterion.hessian[np.ix_(estimated, estimated)] / 2)
     curved = precisions > LEAST_CURVATURE
     x = smoother.factor.x @ penalties.axes
-    derivatives = x @ uncertainty.jacobian[:, estimated] @ directions[:, curved]
+    derivatives = x @ minimum.jacobian[:, estimated] @ directions[:, curved]
     total = np.sum(derivatives**2 / precisions[curved]) / dispersion
 
     # V'' depends on the root of the covariance, which is triangular in the model matrix's own columns.
@@ -43,9 +35,8 @@ def spent_on_penalties(smoother: Additive, uncertainty: Uncertainty, dispersion:
     fitted = x @ root
     diagonals = np.zeros((len(root), len(estimated)))
     diagonals[:, : len(smoother.sizes)] = penalties.members * smoother.sizes
-    for diagonal, precision in zip(
-        (diagonals[:, estimated] @ directions).T, precisions * curved, strict=True
-    ):
+    along = diagonals[:, estimated] @ directions
+    for diagonal, precision in zip(along.T, precisions * curved, strict=True):
         change = root.T @ (diagonal[:, None] * root)
         # The derivative of an inverse Cholesky factor is minus that factor times this triangle.
         triangle = np.triu(change) - np.diag(change.diagonal()) / 2

@@ -8,7 +8,7 @@ the negative binomial's theta is estimated, its logarithm is one more parameter,
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,13 +67,6 @@ class Fitted(NamedTuple):
     weight_derivatives: Callable[[Matrix, Matrix, bool], WeightDerivatives] | None = None
     theta: Theta | None = None
     state: Any = None  # what the model needs to start another fit from this one
-
-
-class Fittable(Protocol):
-    """Data that can be fitted with any penalty."""
-
-    def fit(self, penalty: Vector, log_theta: float | None, near: Fitted | None) -> Fitted | None:
-        """The fit with this diagonal penalty, starting from another. None if there is none."""
 
 
 class Point(NamedTuple):
@@ -171,7 +164,8 @@ def _traces(left: Matrix, right: Matrix) -> Matrix:
 class Criterion:
     """``n log(GCV)``, ``n (UBRE + 1)``, or minus twice the restricted or the marginal log-likelihood."""
 
-    model: Fittable
+    # The fit with a diagonal penalty and a log theta, starting from another fit. None if there is none.
+    fit: Callable[[Vector, float | None, Fitted | None], Fitted | None]
     members: Matrix
     method: str  # "gcv", "ubre", "reml" or "ml"
     n: int
@@ -183,7 +177,7 @@ class Criterion:
         diagonals = np.zeros((len(self.members), len(logs)))
         diagonals[:, :count] = self.members * np.exp(logs[:count])
         log_theta = float(logs[-1]) if len(logs) > count else None
-        fitted = self.model.fit(diagonals.sum(axis=1), log_theta, near.fitted if near else None)
+        fitted = self.fit(diagonals.sum(axis=1), log_theta, near.fitted if near else None)
         if fitted is None:
             return Point(logs, Objective(math.inf, np.zeros(len(logs)), np.eye(len(logs))))
         changes = Sensitivity(fitted, diagonals)

@@ -79,7 +79,7 @@ def fit_least_squares(problem: Problem, penalties: Penalties, method: str, weigh
     penalties, solution = without_aliased(penalties, factor, problem.limits)
     reduced = Reduced.of(factor, penalties.axes)
     x = factor.about(0).x
-    criterion = Criterion(reduced, penalties.members, method, n, False, problem.saturated())
+    criterion = Criterion(reduced.fit, penalties.members, method, n, False, problem.saturated())
     balance = balanced(penalties, x)
     search = PenaltySearch(criterion, *bounds(penalties, x, balance), cautious=method == "gcv")
     starts = [balance]
@@ -120,7 +120,7 @@ def fit_iterated(problem: Problem, finite: Mask | None, penalties: Penalties, me
     if (saved := recalled("coefficients")) is not None:  # from elsewhere, the last digits would differ
         state = start.scoring(start.logs).at(np.linalg.lstsq(penalties.axes, saved, rcond=None)[0]) or state
     model = Iterated(family, rows, penalties.axes, state)
-    criterion = Criterion(model, penalties.members, method, n, family.known_dispersion, perfect)
+    criterion = Criterion(model.fit, penalties.members, method, n, family.known_dispersion, perfect)
     search, solution = PenaltySearch(criterion, low, high, False, max(FLAT, FLAT_PER_ROW * n)), start.solution
     del start
 
@@ -185,11 +185,10 @@ def _start(
             found = rows.sums(family, rough.coefficients)
             if found and found.deviance / rows.totals.n > WILD_DEVIANCE * rough.state.sums.deviance / size:
                 found = None
-        start = (
-            _start_at(own, rows, rough.coefficients, found, penalties)
-            if found and rough
-            else _from_guess(own, rows, penalties)
-        )
+        if found and rough:
+            start = _start_at(own, rows, rough.coefficients, found, penalties)
+        else:
+            start = _from_guess(own, rows, penalties)
         del found
     return _by_working_model(start, method) if pilot or size < PILOT_SHARE * rows.totals.n else start
 
@@ -240,9 +239,8 @@ def _by_working_model(start: Start, method: str) -> Start:
     for _ in range(WORKING_STEPS):
         state = start.state
         reduced = Reduced.of(working_factor(rows, state.sums, start.coefficients, penalties), penalties.axes)
-        criterion = Criterion(
-            reduced, penalties.members, method, n, state.sums.family.known_dispersion, partial(normal, n, 0.0)
-        )
+        known = state.sums.family.known_dispersion
+        criterion = Criterion(reduced.fit, penalties.members, method, n, known, partial(normal, n, 0.0))
         logs = PenaltySearch(criterion, start.low, start.high, False, FLAT).minimum_from(start.logs).logs
         scoring = start.scoring(logs)
         if (moved := scoring.penalised(state.coefficients, state.sums)) is None:

@@ -36,26 +36,22 @@ class Iterated:
     axes: Matrix
     start: Iterate
 
-    def scoring(self, penalty: Vector, log_theta: float | None = None) -> PenalisedScoring:
-        family = self.family
+    def fit(self, penalty: Vector, log_theta: float | None, near: Fitted | None) -> Fitted | None:
+        family, last = self.family, near.state if near else self.start
         if log_theta is not None:
             family = cast(NegativeBinomial, family).at(math.exp(log_theta))
-        return PenalisedScoring(family, self.rows, self.axes, penalty)
-
-    def fit(self, penalty: Vector, log_theta: float | None, near: Fitted | None) -> Fitted | None:
-        scoring, last = self.scoring(penalty, log_theta), near.state if near else self.start
-        state = (
-            scoring.penalised(last.coefficients, last.sums)
-            if log_theta is None
-            else scoring.at(last.coefficients)
-        )
+        scoring = PenalisedScoring(family, self.rows, self.axes, penalty)
+        if log_theta is None:
+            state = scoring.penalised(last.coefficients, last.sums)
+        else:
+            state = scoring.at(last.coefficients)
         if state is None:
             return None
         state, length = advance(scoring, state, WARM_STEPS)
         if length:
             return None
         observed = state.root
-        if not scoring.family.is_canonical:
+        if not family.is_canonical:
             triangle, failed = dpotrf(scoring.curvature(state))
             if failed:
                 return None

@@ -1,5 +1,6 @@
 """What an additive model's user is told of its fit, as warnings and in the summary."""
 
+from itertools import compress
 from typing import cast
 
 import numpy as np
@@ -69,10 +70,12 @@ def certain_rows(workings: Workings, rows: FittedRows) -> Vector:
 def stiffness_notes(state: RegressionState) -> list[str]:
     """Advice to raise k, for the penalised terms that use nearly all of it and whose data allow more."""
     assert state.coefficients
+    penalties = cast(Additive, state.workings.smoother).penalties
+    chosen = {one.term for one in compress(penalties.each, penalties.chosen)}
     full = [
         f"{term.name} ({number(shown.edf, 3)} of at most {term.functions.width})"
         for index, (term, shown) in enumerate(zip(terms_of(state), state.coefficients.smooths, strict=True))
-        if term.can_grow and _is_chosen(state, index) and shown.edf > NEARLY_FULL * term.functions.width
+        if term.can_grow and index in chosen and shown.edf > NEARLY_FULL * term.functions.width
     ]
     if not full or len(state.coefficients.names) >= state.n:
         return []
@@ -80,10 +83,3 @@ def stiffness_notes(state: RegressionState) -> list[str]:
         f"The edf is close to the limit set by k for {listing(full)}. The curve may be too stiff: "
         "fit again with a larger k, and see whether it changes."
     ]
-
-
-def _is_chosen(state: RegressionState, term: int) -> bool:
-    penalties = cast(Additive, state.workings.smoother).penalties
-    return any(
-        chosen and one.term == term for one, chosen in zip(penalties.each, penalties.chosen, strict=True)
-    )

@@ -12,12 +12,11 @@ from formulasmooth._dask.partitions import fieldwise
 from formulasmooth._dask.sample import MOST_DISTINCT
 from formulasmooth._dask.source import Partitioned
 from formulasmooth._formula import DesignRows, Smooth
-from formulasmooth._models.gam.bases.piecewise import distinct
-from formulasmooth._models.gam.bases.protocol import AllRows
+from formulasmooth._numerics.line import distinct
 
 
 @dataclass(frozen=True)
-class PartitionedRows(AllRows):
+class PartitionedRows:
     """The rows of a Dask frame, with each spline's distinct points and each variable's mean."""
 
     source: Partitioned
@@ -65,12 +64,11 @@ class PartitionedRows(AllRows):
         return self.source.n
 
     def values(self, names: tuple[str, ...]) -> tuple[Vector, ...]:
+        """Values of these variables from which their knots follow as they would from all the rows."""
         return tuple(np.array(column) for column in self.found[names].T)
 
-    def mean(self, name: str) -> float:
-        return self.means[name]
-
     def each(self, work: Callable[[DesignRows], list[Any]]) -> list[Any]:
+        """One pass, which joins the lists that ``work`` gives for the partitions."""
         return self.source.reduce(
             lambda part: work(part.frame.rows), lambda parts: [item for part in parts for item in part]
         )

@@ -114,9 +114,8 @@ class AdditiveFit(BasisFit):
     @property
     def adj_r_squared(self) -> float:
         """R-squared, adjusted for the effective degrees of freedom. R: ``summary(fit)$r.sq``."""
-        roots, weighted, y, y_squares, errors, error_squares = self._state.workings.summed(
-            variance_sums
-        ).tolist()
+        sums = self._state.workings.summed(variance_sums)
+        roots, weighted, y, y_squares, errors, error_squares = sums.tolist()
         n, mean = self.nobs, weighted / self._state.statistics.total_weight
         total = max(y_squares - mean * weighted - (y - mean * roots) ** 2 / n, 0.0)
         return 1 - criteria.ratio((error_squares - errors**2 / n) * (n - 1), total * self.df_residual)
@@ -164,9 +163,8 @@ class AdditiveFit(BasisFit):
         if cast(Additive, state.workings.smoother).penalties.chosen.any():
             linear = " The fit is linear in y only given them." if state.method.additive_errors else ""
             notes.append(f"{state.statistics['criterion'].upper()} chose the penalties.{linear}")
-            notes += (
-                correlation_notes(state) if state.method.additive_errors and state.source.in_memory else []
-            )
+            if state.method.additive_errors and state.source.in_memory:
+                notes += correlation_notes(state)
         return notes + stiffness_notes(state) + overdispersion_notes(state) + fit_warnings(state)
 
 

@@ -12,7 +12,7 @@ from formulasmooth._formula import Design, DesignRows
 from formulasmooth._formula.rates import Reader, linear_rates
 from formulasmooth._likelihood.links import Link
 from formulasmooth._models.gam.basis import BasisPoints
-from formulasmooth._numerics.qr import run_blocks
+from formulasmooth._numerics.qr import each_block
 from formulasmooth._state.predictor import BasisPredictor
 
 
@@ -90,13 +90,8 @@ class SlopePoints:
 
     def values(self) -> Vector:
         """The slope at each row."""
-        out = np.empty(len(self))
-
-        def fill(rows: slice) -> None:
-            out[rows] = self._slope_and_gradient(rows)[0]
-
-        run_blocks(fill, self.shape)
-        return out
+        parts = each_block(lambda rows: self._slope_and_gradient(rows)[0], self.shape)
+        return np.concatenate([np.empty(0), *parts])
 
     def _slope_and_gradient(self, rows: Any) -> tuple[Vector, Matrix]:
         gradient = self.rates(rows)

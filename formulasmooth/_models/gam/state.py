@@ -16,7 +16,7 @@ from formulasmooth._likelihood.families import Family, Tweedie
 from formulasmooth._likelihood.links import Link
 from formulasmooth._likelihood.saturated import saturated
 from formulasmooth._models.gam.basis import BasisPoints, PenalisedTerm
-from formulasmooth._models.gam.comparison_df import Uncertainty, spent_on_penalties
+from formulasmooth._models.gam.comparison_df import spent_on_penalties
 from formulasmooth._models.gam.fitting import Chosen
 from formulasmooth._models.gam.slopes import SlopePoints, basis_rates, slope_variable
 from formulasmooth._models.gam.smooth_tests import SmoothTest, random_effect_test, smooth_test
@@ -62,18 +62,14 @@ def additive_statistics(
     smoother: Additive, terms: Sequence[PenalisedTerm], chosen: Chosen, criterion: str
 ) -> dict[str, Any]:
     """Those that follow from the penalties. ``criterion`` is "gcv", "ubre", "reml" or "ml"."""
-    point, penalties, family = chosen.point, smoother.penalties, chosen.family
-    estimated = np.ones(len(point.logs), dtype=bool)
-    estimated[: len(penalties.each)] = penalties.chosen
-    uncertainty = Uncertainty(estimated, point.criterion.hessian / 2, point.jacobian)
+    penalties, family = smoother.penalties, chosen.family
+    point = chosen.point._replace(fitted=None)  # the statistics need not keep the last pass over the rows
     pairs = zip(penalties.each, smoother.sizes.tolist(), strict=True)
-    logs = np.log(
-        [*smoother.sizes, *([getattr(family, "theta", math.inf)] if family.estimates_theta else [])]
-    )
+    theta = [getattr(family, "theta", math.inf)] if family.estimates_theta else []
 
     def spent_df(own: Statistics) -> float:
         """The degrees of freedom that choosing the penalties adds to the edf. GCV and UBRE give none."""
-        return spent_on_penalties(smoother, uncertainty, own.dispersion) if criterion.endswith("ml") else 0.0
+        return spent_on_penalties(smoother, point, own.dispersion) if criterion.endswith("ml") else 0.0
 
     return {
         "spent_df": spent_df,
@@ -87,7 +83,7 @@ def additive_statistics(
         "score": chosen.score,
         "converged": chosen.converged,
         "penalties": {one.name: size if math.isnan(one.given) else one.given for one, size in pairs},
-        "choices": {"log_penalties": logs, "coefficients": smoother.estimates},
+        "choices": {"log_penalties": np.log([*smoother.sizes, *theta]), "coefficients": smoother.estimates},
     }
 
 

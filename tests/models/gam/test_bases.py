@@ -26,6 +26,10 @@ def built(terms, data=DATA, knots=None):
     return frame, build_basis(frame, knots)
 
 
+def penalties_of(term):
+    return [root.T @ root for root in term.roots]
+
+
 @pytest.mark.parametrize("case", R["cases"], ids=lambda case: case["terms"])
 def test_columns_and_penalties_are_mgcvs(case):
     frame, basis = built(case["terms"], knots=case["knots"])
@@ -36,10 +40,12 @@ def test_columns_and_penalties_are_mgcvs(case):
         assert got.shape[1] == smooth["width"]
         signs = np.where((got * want).sum(axis=0) < 0, -1, 1) if "tp" in term.smooth.bases else 1
         assert_allclose(got * signs, want, rtol=1e-6, atol=1e-6)
-        for penalty, diagonal, form in zip(term.penalties, smooth["diagonals"], smooth["forms"], strict=True):
+        for penalty, diagonal, form in zip(
+            penalties_of(term), smooth["diagonals"], smooth["forms"], strict=True
+        ):
             assert_allclose(penalty.diagonal(), diagonal, rtol=1e-6, atol=1e-9)
             assert_allclose(got[2:] @ penalty @ got[2:].T, form, rtol=1e-6, atol=1e-7 * np.max(form))
-        if term.penalties:
+        if penalties_of(term):
             assert term.null_dim == smooth["null_dim"]
 
 
@@ -56,7 +62,7 @@ def test_the_paths_for_many_rows_equal_the_dense_ones(terms, knots, cells, monke
     def numbers():
         frame, basis = built(terms, knots=knots)
         points = BasisPoints.at(frame.design.evaluate(pd.concat([DATA, NEW])), basis.terms)
-        penalties = [penalty for term in basis.terms for penalty in term.penalties]
+        penalties = [penalty for term in basis.terms for penalty in penalties_of(term)]
         return points[:], points[np.array([153, 2, 2])], points[:0], *penalties
 
     plain = numbers()
@@ -113,7 +119,7 @@ def test_the_penalty_is_proportional_to_the_integral_of_squared_curvature(basis)
     bends = np.diff(
         BasisPoints.at(frame.design.evaluate({"z": grid}), whole.terms)[:][:, term.columns], 2, axis=0
     )
-    integral, [penalty] = bends.T @ bends, term.penalties
+    integral, [penalty] = bends.T @ bends, penalties_of(term)
     assert_allclose(integral / integral.trace(), penalty / penalty.trace(), atol=1e-3)
 
 
@@ -121,7 +127,7 @@ def test_the_penalty_is_proportional_to_the_integral_of_squared_curvature(basis)
 def test_a_tensor_products_sums_from_its_margins_equal_those_of_its_columns(terms, monkeypatch):
     def numbers():
         frame, basis = built(terms)
-        return basis[:], *basis.terms[0].penalties
+        return basis[:], *penalties_of(basis.terms[0])
 
     quick = numbers()
     monkeypatch.delattr(tensor.TensorBasis, "sums_and_norm")

@@ -11,10 +11,11 @@ from formulasmooth._base.arrays import Vector, require_memory
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import DesignRows, Smooth
 from formulasmooth._models.gam.bases.cubic import cubic
-from formulasmooth._models.gam.bases.protocol import AllRows, Margin, PenalisedBasis, on_rows
+from formulasmooth._models.gam.bases.protocol import Margin, PenalisedBasis, on_rows
 from formulasmooth._models.gam.bases.random_effects import SQUARE_COPIES, random_effects
 from formulasmooth._models.gam.bases.tensor import DEFAULT_MARGIN_K, by_values, tensor
 from formulasmooth._models.gam.bases.thin_plate import thin_plate
+from formulasmooth._models.gam.partitions import PartitionedRows
 
 BASES: dict[str, Callable[[Margin], PenalisedBasis]] = {
     "tp": thin_plate,
@@ -50,7 +51,7 @@ def basis_of(
     rows: DesignRows,
     knots: Mapping[str, Vector],
     centre: bool,
-    elsewhere: AllRows | None = None,
+    elsewhere: PartitionedRows | None,
 ) -> PenalisedBasis:
     """The smooth's basis before ``by`` multiplies it. If ``centre``, it has no constant."""
     levels = {factor.name: len(factor.labels) for factor in rows.design.factors}

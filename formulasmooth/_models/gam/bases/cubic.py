@@ -9,8 +9,9 @@ from scipy.linalg import cholesky, solve_triangular
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._models.gam.bases.by_piece import spline_basis
-from formulasmooth._models.gam.bases.piecewise import DEFAULT_K, Piecewise, distinct, require_distinct
+from formulasmooth._models.gam.bases.piecewise import DEFAULT_K, Piecewise, require_distinct
 from formulasmooth._models.gam.bases.protocol import Margin, PenalisedBasis
+from formulasmooth._numerics.line import distinct
 from formulasmooth._numerics.splines import Knots
 
 

@@ -90,13 +90,6 @@ def is_compiled(n: int) -> bool:
     return compiling_pays(SECONDS_PER_ROW * n)
 
 
-def distinct(x: Vector) -> Vector:
-    """The distinct values, in increasing order."""
-    ordered = np.sort(x)
-    rises = ordered[1:] > ordered[:-1]
-    return ordered if rises.all() else ordered[np.r_[True, rises]]
-
-
 def require_distinct(margin: Margin, k: int, found: int, least: int, given: bool = False) -> None:
     """Refuse a ``k`` that is below the basis's least, or above the number of distinct points."""
     names = ", ".join(margin.names)

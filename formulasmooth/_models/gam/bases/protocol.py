@@ -9,6 +9,7 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.threads import blocks, each
 from formulasmooth._formula import DesignRows
+from formulasmooth._models.gam.partitions import PartitionedRows
 
 R = TypeVar("R")
 BLOCK_NUMBERS = 2**17  # a block of this many numbers stays in a core's cache
@@ -34,21 +35,6 @@ class Functions(Protocol):
         """The functions' derivatives in the variable at this position. Points must be located anew."""
 
 
-class AllRows(Protocol):
-    """Rows that are not in memory, as a basis sees them."""
-
-    def __len__(self) -> int: ...
-
-    def values(self, names: tuple[str, ...]) -> tuple[Vector, ...]:
-        """Values of these variables from which their knots follow as they would from all the rows."""
-
-    def mean(self, name: str) -> float:
-        """A variable's mean."""
-
-    def each(self, work: Callable[[DesignRows], list[Any]]) -> list[Any]:
-        """One pass, which joins the lists that ``work`` gives for the partitions."""
-
-
 class Margin(NamedTuple):
     """What one basis is built from."""
 
@@ -58,7 +44,7 @@ class Margin(NamedTuple):
     levels: tuple[int | None, ...]  # the number of levels of each variable that is a factor
     k: int | None
     knots: tuple[Vector | None, ...]  # the user's, for each variable
-    elsewhere: AllRows | None = None  # the rows, if ``values`` only stand for them
+    elsewhere: PartitionedRows | None = None  # the rows, if ``values`` only stand for them
 
 
 def evaluate(functions: Functions, located: Any, rows: Any, count: int) -> Matrix:
@@ -121,7 +107,7 @@ class BasisElsewhere(PenalisedBasis):
     """A basis of these variables, whose sums over the rows each take a pass."""
 
     names: tuple[str, ...]
-    rows: AllRows
+    rows: PartitionedRows
 
     def over_rows(self, work: Callable[[Matrix], R]) -> list[R]:
         functions, names = self.functions, self.names
@@ -133,7 +119,7 @@ class BasisElsewhere(PenalisedBasis):
         return self.rows.each(of_rows)
 
 
-def on_rows(basis: PenalisedBasis, names: tuple[str, ...], rows: AllRows | None) -> PenalisedBasis:
+def on_rows(basis: PenalisedBasis, names: tuple[str, ...], rows: PartitionedRows | None) -> PenalisedBasis:
     """The basis, with its sums taken over these rows if there are any."""
     if rows is None:
         return basis

@@ -17,8 +17,9 @@ from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import blocks, run
 from formulasmooth._models.gam.bases.by_piece import spline_basis
 from formulasmooth._models.gam.bases.eigen import leading_eigenvectors
-from formulasmooth._models.gam.bases.piecewise import Piecewise, distinct, require_distinct
+from formulasmooth._models.gam.bases.piecewise import Piecewise, require_distinct
 from formulasmooth._models.gam.bases.protocol import BLOCK_NUMBERS, Functions, Margin, PenalisedBasis, on_rows
+from formulasmooth._numerics.line import distinct
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._numerics.splines import Knots
 
@@ -112,16 +113,14 @@ def thin_plate(margin: Margin) -> PenalisedBasis:
     if d > 1:
         _require_moderate_units(margin)
     rows = margin.elsewhere
-    centre = np.array(list(map(rows.mean, margin.names)) if rows else [x.mean() for x in margin.values])
-    if (
-        np.linalg.matrix_rank(monomials((knots - knots.mean(axis=0)) / (np.ptp(knots, axis=0) + 1e-300)))
-        < free
-    ):
+    means = [rows.means[name] for name in margin.names] if rows else [x.mean() for x in margin.values]
+    scaled = (knots - knots.mean(axis=0)) / (np.ptp(knots, axis=0) + 1e-300)
+    if np.linalg.matrix_rank(monomials(scaled)) < free:
         raise Error(
             f"The variables of {margin.term} do not spread in {d} directions: one is constant, or follows "
             "from the others. Leave it out."
         )
-    functions, root = (_curves if d == 1 else _surfaces)(margin.term, knots, centre, k)
+    functions, root = (_curves if d == 1 else _surfaces)(margin.term, knots, np.array(means), k)
     root, can_grow = np.pad(root, [(0, 0), (0, free)]), k < len(points)
     if isinstance(functions, Piecewise):
         basis = spline_basis(functions, margin.values[0], root, free, can_grow)
@@ -205,12 +204,10 @@ def _curves(term: str, points: Matrix, centre: Vector, k: int) -> tuple[Function
         [h * (curvature[:-1] + curvature[1:]) / 2, h * np.diff(curvature, axis=0) / math.sqrt(12)]
     )
     zero, one = np.zeros_like(scaled), np.ones_like(scaled)
-    numbers = (
-        np.hstack([value, one, scaled]),
-        np.hstack([slope, zero, one]),
-        np.hstack([curvature, zero, zero]),
-    )
-    return Piecewise.of(knots, *numbers, cyclic=False), triangle_of(root)
+    value = np.hstack([value, one, scaled])
+    slope = np.hstack([slope, zero, one])
+    curvature = np.hstack([curvature, zero, zero])
+    return Piecewise.of(knots, value, slope, curvature, cyclic=False), triangle_of(root)
 
 
 def _integrated(knots: Knots, weights: Matrix) -> tuple[Matrix, Matrix, Matrix]:

@@ -43,18 +43,13 @@ def cross_products(columns: BlockColumns, weights: Vector | None = None) -> "Cro
         rest[own.stop :, own] = rest[own, own.stop :].T
     filled = len(columns) * first.width * sum(group.width for group in others)
     sparse = first.size * end > max(SMALL_LINK, filled / SPARSE_SHARE)
-    return CrossProducts(
-        columns.shapes, first.squares(weights), first_link(columns, weights, sparse, weighted), rest
-    )
+    link = first_link(columns, weights, weighted, sparse)
+    return CrossProducts(columns.shapes, first.squares(weights), link, rest)
 
 
-def first_link(
-    columns: BlockColumns, weights: Vector | None, sparse: bool, weighted: Matrix | None = None
-) -> Any:
-    """The first factor's cross-products with the other columns. ``weighted`` is ``W X``, if at hand."""
+def first_link(columns: BlockColumns, weights: Vector | None, weighted: Matrix, sparse: bool) -> Any:
+    """The first factor's cross-products with the other columns. ``weighted`` is ``W X``."""
     first, *others = columns.groups
-    if weighted is None:
-        weighted = columns.dense if weights is None else columns.dense * weights[:, None]
     parts = [*(_with_group(first, other, weights, sparse) for other in others), _with_dense(first, weighted)]
     if not sparse:
         return _joined([part for part in parts if part.size] or parts, axis=1)

@@ -41,7 +41,8 @@ def penalised_products(columns: BlockColumns, weights: Vector | None) -> CrossPr
     if not _nests(columns):
         return cross_products(columns, weights)
     rest = penalised_products(BlockColumns(columns.groups[1:], columns.dense), weights)
-    first, link = columns.groups[0].squares(weights), first_link(columns, weights, sparse=True)
+    weighted = columns.dense if weights is None else columns.dense * weights[:, None]
+    first, link = columns.groups[0].squares(weights), first_link(columns, weights, weighted, sparse=True)
     return NestedProducts(columns.shapes, first, link, rest)
 
 

@@ -170,9 +170,8 @@ def _vertex_depths(widths: Vector, criteria: Vector) -> Vector:
         slopes, before, after = np.diff(criteria) / widths, widths[:-1], widths[1:]
         left, right = slopes[:-1], slopes[1:]
         central_slope = left * after + right * before
-        falls = (
-            central_slope / (right - left) * central_slope / (4 * (before + after))
-        )  # Squaring first could overflow.
+        # Squaring first could overflow.
+        falls = central_slope / (right - left) * central_slope / (4 * (before + after))
     depths = np.zeros(len(criteria))
     depths[1:-1] = np.where((left < 0) & (right > 0) & np.isfinite(falls), falls, 0)
     return np.maximum(depths[:-1], depths[1:])

@@ -89,21 +89,20 @@ class Knots:
         lines[:, 0], lines[:, 1] = (value[0, 0], value[-1, 3]), (slope[0, 0], slope[-1, 3])
         return np.concatenate([value, lines])
 
-    def basis(self, natural: bool = False) -> Matrix:
+    def basis(self) -> Matrix:
         """The local numbers of a basis, as (interval, 4, function).
 
         The first two functions are a constant and a line. The integral of a curve's squared curvature
-        is the sum of its other coefficients' squares. A natural spline has no curvature at its ends.
+        is the sum of its other coefficients' squares.
         """
         h, count = self.widths[:, None], len(self)
-        bent = slice(1, -1) if natural else slice(None)
         # Curvature is linear between knots, so its squared integral is a tridiagonal quadratic form.
         bands = np.zeros((2, count))
         bands[0, 1:], bands[1, 1:] = self.widths / 6, self.widths / 3
         bands[1, :-1] += self.widths / 3
-        root = dpbtrf(bands[:, bent])[0]
-        curvature = np.zeros((count, root.shape[1] + 2))
-        curvature[bent, 2:] = dtbtrs(root, np.eye(root.shape[1]))[0]
+        root = dpbtrf(bands)[0]
+        curvature = np.zeros((count, count + 2))
+        curvature[:, 2:] = dtbtrs(root, np.eye(count))[0]
         left, right = curvature[:-1], curvature[1:]
         slope = _outwards(h * (left + right) / 2)
         slope[:, 1] = 1

@@ -54,8 +54,7 @@ def knn(
     """
     call = Call.of(knn, formula, data, weights, env, k=k, scale=scale, edf=edf)
     source = InMemory.of(call)
-    frame, y = source.frame, source.response
-    tuned, method = tuned_knn(frame, y, k, scale, edf)
+    tuned, method = tuned_knn(source.frame, source.response, k, scale, edf)
     return SmoothFit(smooth_state(source, tuned, method))
 
 

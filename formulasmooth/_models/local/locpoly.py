@@ -75,8 +75,7 @@ def locpoly(
     options = {"bandwidth": bandwidth, "degree": degree, "kernel": kernel, "edf": edf}
     call = Call.of(locpoly, formula, data, weights, env, **options)
     source = InMemory.of(call)
-    frame, y = source.frame, source.response
-    tuned, method = tuned_locpoly(frame, y, **call.options)
+    tuned, method = tuned_locpoly(source.frame, source.response, **call.options)
     return SmoothFit(smooth_state(source, tuned, method))
 
 
@@ -91,9 +90,8 @@ def tuned_locpoly(
     """The smoother of y, which may have several columns, and its description."""
     make = partial(TunableLocpoly, degree=degree, kernel=kernel)
     if isinstance(bandwidth, str) and bandwidth == "dpill":
-        tuned = replace(
-            smoother_of(frame, make, y, _plug_in(frame, y, degree, kernel), edf), chosen_by="dpill"
-        )
+        tuned = smoother_of(frame, make, y, _plug_in(frame, y, degree, kernel), edf)
+        tuned = replace(tuned, chosen_by="dpill")
     else:
         tuned = smoother_of(frame, make, y, _in_order(frame, bandwidth), edf)
     no_data = "no data lie within the kernel's reach. Use a larger bandwidth, or stay near the data."

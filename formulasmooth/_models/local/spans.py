@@ -44,13 +44,10 @@ class TunableLoess(TunableLocal):
                 f'surface="interpolate" takes at most {MOST_INTERPOLATED} numeric predictors, and the '
                 f'formula has {len(columns)}. Use surface="direct", or fs.gam.'
             )
-        # One predictor's scale cancels, and is there only to keep squares from overflowing.
-        scales = (
-            [trimmed_sd(column) for column in columns]
-            if len(columns) > 1
-            else [columns.max() - columns.min() or 1.0]
-        )
-        self.scales = np.array(scales)
+        if len(columns) > 1:
+            self.scales = np.array([trimmed_sd(column) for column in columns])
+        else:  # One predictor's scale cancels, and is there only to keep squares from overflowing.
+            self.scales = np.array([np.ptp(columns) or 1.0])
 
     def _count(self, span: float) -> int:
         return math.floor(len(self.weights) * min(span, 1) + COUNT_ROUNDING)

@@ -51,15 +51,8 @@ def _build(tree: SumTree, first: int, last: int, size: int) -> None:
     scratch = tree_scratch(tree)
     while size <= last - first:
         for a in range(first, last - size + 1, size):
-            condense(
-                tree,
-                a * LEAF,
-                (a + size) * LEAF,
-                size // 2,
-                tree.stand_ins[2 * a + size - 1],
-                plain(0),
-                scratch,
-            )
+            stand_ins = tree.stand_ins[2 * a + size - 1]
+            condense(tree, a * LEAF, (a + size) * LEAF, size // 2, stand_ins, plain(0), scratch)
         size *= 2
 
 

@@ -56,7 +56,7 @@ class PartitionedLikelihood(Maximised[PartitionedProblem]):
     ) -> FittedRows:
         problem, estimate = self.problem.estimate_on(source, self.estimate)
         basis = cast(BasisSmoother, smoother).on_rows(*problem.smoother_rows(estimate))
-        return GlmRows(source, basis, basis.response, method, GlmLikelihood(problem, estimate))
+        return GlmLikelihood(problem, estimate).fitted_rows(source, basis, basis.response, method)
 
     def null_deviance(self, source: RowSource) -> float:
         return self.null

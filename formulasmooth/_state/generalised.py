@@ -19,13 +19,12 @@ from formulasmooth._likelihood.scoring import Iterate, Scoring
 from formulasmooth._likelihood.submodels import GlmSubmodels
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.classes import observation_weights
-from formulasmooth._smoothing.protocol import Smoother, one_minus
+from formulasmooth._smoothing.protocol import one_minus
 from formulasmooth._smoothing.submodels import Submodels
 from formulasmooth._state.likelihood import FittedRows, Likelihood
-from formulasmooth._state.method import Method
 from formulasmooth._state.projection import aliasing_limits, sparse_order
 from formulasmooth._state.reliability import within_range
-from formulasmooth._state.source import InMemory, RowSource
+from formulasmooth._state.source import RowSource
 
 
 def problem_of(family: Family, frame: ModelFrame, y: Vector, prior: Vector, trials: Vector) -> GlmProblem:
@@ -87,61 +86,15 @@ class Maximised(Likelihood, Generic[P]):
         return GlmSubmodels(other, None)
 
 
-@dataclass(frozen=True, eq=False)
-class GlmLikelihood(Maximised[GlmProblem]):
-    """The likelihood of rows in memory."""
-
-    @cached
-    def eta(self) -> Vector:
-        """The linear predictor of every row."""
-        return self.problem.linear_predictor(self.estimate)
-
-    def deviances(self, eta: Vector, family: Family | None = None) -> Vector:
-        """Each row's part in the deviance at this linear predictor, by default under the fit's own link."""
-        with np.errstate(all="ignore"):  # without an intercept, the null model's mean may be impossible
-            deviances = (family or self.family).working(self.problem.y, eta).deviance
-            return self.problem.weights * np.maximum(deviances, 0)
-
-    def fitted_rows(
-        self, source: InMemory, smoother: Smoother | None, y: Vector, method: Method
-    ) -> FittedRows:
-        return GlmRows(source, smoother, y, method, self)
-
-    def null_deviance(self, source: RowSource) -> float:
-        return null_deviance(self.problem, lambda: self.deviance_without_terms(self.problem.totals))
-
-    def deviance_without_terms(self, totals: DataTotals) -> float:
-        """The deviance about the mean of all the rows or, if there is no intercept, about the offset."""
-        model = self.problem
-        if not model.intercept:
-            return float(self.deviances(model.offset).sum())
-        # The mean alone decides this deviance, and the fit's own link may not be defined at that mean.
-        plain = replace(self.family, link=self.family.links[0]())
-        level = plain.predictor(np.array([totals.weighted_response / totals.weight]))
-        return float(self.deviances(model.offset + level, plain).sum())
-
-    def log_likelihood(self, source: RowSource, deviance: float) -> float:
-        model = self.problem
-        return self.family.log_likelihood(model.y, self.eta, model.weights, model.trials, deviance)
-
-
 class GlmRows(FittedRows):
     """The rows of a generalised fit. A separated row has hat value 0 and no residual."""
 
-    def __init__(
-        self,
-        source: InMemory,
-        smoother: Smoother | None,
-        y: Vector,
-        method: Method,
-        likelihood: GlmLikelihood,
-    ) -> None:
-        super().__init__(source, smoother, y, method)
-        self.likelihood, self.family, self.estimate = likelihood, likelihood.family, likelihood.estimate
+    likelihood: "GlmLikelihood"
 
     @cached
     def hat(self) -> Vector:
-        return self.sweep.hat if self.estimate.finite is None else self.sweep.hat * self.estimate.finite
+        finite = self.likelihood.estimate.finite
+        return self.sweep.hat if finite is None else self.sweep.hat * finite
 
     fit_variance = hat
 
@@ -159,15 +112,16 @@ class GlmRows(FittedRows):
 
     @cached
     def fitted(self) -> Vector:
-        return self.family.mean(self.linear_predictor)
+        return self.likelihood.family.mean(self.linear_predictor)
 
     @cached
     def working_residuals(self) -> Vector:
-        return self.estimate.on_all_rows(self.estimate.state.sums.collect().residuals, 0.0)
+        estimate = self.likelihood.estimate
+        return estimate.on_all_rows(estimate.state.sums.collect().residuals, 0.0)
 
     @cached
     def pearson(self) -> Vector:
-        sign = -1 if self.family.link.decreasing else 1
+        sign = -1 if self.likelihood.family.link.decreasing else 1
         return sign * self.working_residuals * np.sqrt(self.smoother.weights) + 0.0
 
     @cached
@@ -182,8 +136,8 @@ class GlmRows(FittedRows):
 
         The weights of proportions, rates and measurements are trials, exposures and precisions, not counts.
         """
-        frame = self.source.frame
-        if frame.weighted and self.family.known_dispersion and are_whole(self.source.witnesses.y):
+        frame, family = self.source.frame, self.likelihood.family
+        if frame.weighted and family.known_dispersion and are_whole(self.source.witnesses.y):
             # Whether the weights are counts is a question about all the rows, not about one partition's.
             each = observation_weights(np.r_[frame.weights, self.source.witnesses.weights])
             return self.hat * each[: self.source.n] / frame.weights
@@ -193,5 +147,40 @@ class GlmRows(FittedRows):
     def left_out(self) -> Vector:
         hat = self.observation_hat
         eta = self.linear_predictor - self.working_residuals * hat / one_minus(hat)
-        eta = within_range(self.family, eta, self.source.index, "leave-one-out mean")
-        return self.observed - self.family.mean(eta)
+        eta = within_range(self.likelihood.family, eta, self.source.index, "leave-one-out mean")
+        return self.observed - self.likelihood.family.mean(eta)
+
+
+@dataclass(frozen=True, eq=False)
+class GlmLikelihood(Maximised[GlmProblem]):
+    """The likelihood of rows in memory."""
+
+    rows_class = GlmRows
+
+    @cached
+    def eta(self) -> Vector:
+        """The linear predictor of every row."""
+        return self.problem.linear_predictor(self.estimate)
+
+    def deviances(self, eta: Vector, family: Family | None = None) -> Vector:
+        """Each row's part in the deviance at this linear predictor, by default under the fit's own link."""
+        with np.errstate(all="ignore"):  # without an intercept, the null model's mean may be impossible
+            deviances = (family or self.family).working(self.problem.y, eta).deviance
+            return self.problem.weights * np.maximum(deviances, 0)
+
+    def null_deviance(self, source: RowSource) -> float:
+        return null_deviance(self.problem, lambda: self.deviance_without_terms(self.problem.totals))
+
+    def deviance_without_terms(self, totals: DataTotals) -> float:
+        """The deviance about the mean of all the rows or, if there is no intercept, about the offset."""
+        model = self.problem
+        if not model.intercept:
+            return float(self.deviances(model.offset).sum())
+        # The mean alone decides this deviance, and the fit's own link may not be defined at that mean.
+        plain = replace(self.family, link=self.family.links[0]())
+        level = plain.predictor(np.array([totals.weighted_response / totals.weight]))
+        return float(self.deviances(model.offset + level, plain).sum())
+
+    def log_likelihood(self, source: RowSource, deviance: float) -> float:
+        model = self.problem
+        return self.family.log_likelihood(model.y, self.eta, model.weights, model.trials, deviance)

@@ -1,7 +1,7 @@
 """The likelihood as a part of a regression, and the per-row statistics that it defines."""
 
 from abc import ABC, abstractmethod
-from typing import cast
+from typing import ClassVar, cast
 
 import numpy as np
 
@@ -23,7 +23,10 @@ class FittedRows(ABC):
     The smoother works on the link scale, where ``y`` is the working response less the offset.
     """
 
-    def __init__(self, source: InMemory, smoother: Smoother | None, y: Vector, method: Method) -> None:
+    def __init__(
+        self, likelihood: "Likelihood", source: InMemory, smoother: Smoother | None, y: Vector, method: Method
+    ) -> None:
+        self.likelihood = likelihood
         self.source, self._smoother, self.y, self.method = source, smoother, y, method
 
     @property
@@ -117,25 +120,26 @@ class Likelihood(ABC):
     """The distribution of the response, and how the model was fitted to it."""
 
     family: Family
+    rows_class: ClassVar[type[FittedRows]]
 
     @property
     def directions(self) -> Matrix | None:
         """If it has no maximum, the directions in which the coefficients go to infinity."""
         return None
 
-    @abstractmethod
     def fitted_rows(
         self, source: InMemory, smoother: Smoother | None, y: Vector, method: Method
     ) -> FittedRows:
         """The statistics of these rows."""
+        return self.rows_class(self, source, smoother, y, method)
 
     def total_weight(self, source: RowSource) -> float:
         """The sum of the prior weights."""
         return source.totals.weight
 
-    @abstractmethod
     def null_deviance(self, source: RowSource) -> float:
-        """The deviance of the model with no terms."""
+        """The deviance of the model with no terms. By default it is the total sum of squares."""
+        return source.total_squares
 
     @abstractmethod
     def log_likelihood(self, source: RowSource, deviance: float) -> float:

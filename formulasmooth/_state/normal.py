@@ -1,6 +1,7 @@
 """Normal errors: the likelihood of least squares and of every smoother."""
 
 from abc import abstractmethod
+from typing import ClassVar
 
 import numpy as np
 
@@ -10,13 +11,12 @@ from formulasmooth._formula import ModelFrame
 from formulasmooth._likelihood.families import GAUSSIAN
 from formulasmooth._smoothing import criteria
 from formulasmooth._smoothing.basis import BasisSmoother
-from formulasmooth._smoothing.protocol import Smoother, Sweep
+from formulasmooth._smoothing.protocol import Sweep
 from formulasmooth._smoothing.submodels import LinearSubmodels, Submodels
 from formulasmooth._state.likelihood import FittedRows, Likelihood
-from formulasmooth._state.method import Method
 from formulasmooth._state.projection import reduce_rows
 from formulasmooth._state.reliability import warn_if_exploding, warn_if_missing
-from formulasmooth._state.source import InMemory, RowSource
+from formulasmooth._state.source import RowSource
 
 
 class ResidualRows(FittedRows):
@@ -82,14 +82,7 @@ class NormalErrors(Likelihood):
     """Independent normal errors, whose variances are one dispersion over the weights."""
 
     family = GAUSSIAN
-
-    def fitted_rows(
-        self, source: InMemory, smoother: Smoother | None, y: Vector, method: Method
-    ) -> FittedRows:
-        return NormalRows(source, smoother, y, method)
-
-    def null_deviance(self, source: RowSource) -> float:
-        return source.total_squares
+    rows_class: ClassVar[type[FittedRows]] = NormalRows
 
     def log_likelihood(self, source: RowSource, deviance: float) -> float:
         return -criteria.gaussian_deviance(deviance, source.n, source.totals.log_weight) / 2

@@ -14,10 +14,7 @@ from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
 from formulasmooth._models.absorbed.state import absorbed_state
 from formulasmooth._models.absorbed.within import CodedRows, refuse_explained, within
 from formulasmooth._smoothing.basis import BasisSmoother
-from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._smoothing.submodels import LinearSubmodels, Submodel, Submodels
-from formulasmooth._state.likelihood import FittedRows
-from formulasmooth._state.method import Method
 from formulasmooth._state.normal import NormalErrors, NormalRows
 from formulasmooth._state.projection import LEAST_SQUARES, aliasing_limits
 from formulasmooth._state.regression import RegressionState
@@ -63,12 +60,8 @@ class AbsorbedRows(NormalRows):
 class AbsorbedErrors(NormalErrors):
     """Normal errors about a mean whose submodels all keep the absorbed factors."""
 
+    rows_class = AbsorbedRows
     smoother: AbsorbedSmoother
-
-    def fitted_rows(
-        self, source: InMemory, smoother: Smoother | None, y: Vector, method: Method
-    ) -> FittedRows:
-        return AbsorbedRows(source, smoother, y, method)
 
     def submodels(self, own: BasisSmoother, frame: ModelFrame | None, limits: Vector) -> Submodels:
         absorber, reduced = self.smoother.absorber, self.smoother.reduced

@@ -4,11 +4,7 @@ from dataclasses import dataclass
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.cached import cached
-from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._state.generalised import GlmLikelihood, GlmRows
-from formulasmooth._state.likelihood import FittedRows
-from formulasmooth._state.method import Method
-from formulasmooth._state.source import InMemory
 
 
 class GroupedGlmRows(GlmRows):
@@ -21,13 +17,9 @@ class GroupedGlmRows(GlmRows):
 class GroupedGlmLikelihood(GlmLikelihood):
     """The likelihood given the random effects. ``estimate`` is the fit without them."""
 
+    rows_class = GroupedGlmRows
     conditional_eta: Vector
 
     @cached
     def eta(self) -> Vector:
         return self.conditional_eta
-
-    def fitted_rows(
-        self, source: InMemory, smoother: Smoother | None, y: Vector, method: Method
-    ) -> FittedRows:
-        return GroupedGlmRows(source, smoother, y, method, self)

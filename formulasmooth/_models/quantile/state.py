@@ -19,12 +19,11 @@ from formulasmooth._models.solved import orthonormal, reported
 from formulasmooth._smoothing.basis import linear_values
 from formulasmooth._smoothing.covariance import Scores
 from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._smoothing.recall import recalled
 from formulasmooth._smoothing.reweighting import typical_deviation
 from formulasmooth._state.call import Call
 from formulasmooth._state.equations import Equations
-from formulasmooth._state.likelihood import FittedRows, Likelihood
+from formulasmooth._state.likelihood import Likelihood
 from formulasmooth._state.method import Feature, Loss, Method, TermTest
 from formulasmooth._state.normal import ResidualRows
 from formulasmooth._state.predictor import BasisPredictor
@@ -63,13 +62,12 @@ class CheckLoss(Loss):
 class QuantileRows(ResidualRows):
     """Fitted values and residuals, from the coefficients."""
 
-    def __init__(self, errors: "QuantileErrors", *parts: Any) -> None:
-        super().__init__(*parts)
-        self.errors = errors
+    likelihood: "QuantileErrors"
 
     @cached
     def smooth(self) -> Vector:
-        return linear_values(self.source.frame.rows, self.errors.plain.factor.shift, self.errors.estimates)[0]
+        errors = self.likelihood
+        return linear_values(self.source.frame.rows, errors.plain.factor.shift, errors.estimates)[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,17 +75,10 @@ class QuantileErrors(Likelihood):
     """Errors whose ``tau`` quantile is zero. ``plain`` is least squares on the same rows."""
 
     family = GAUSSIAN  # for its identity link
+    rows_class = QuantileRows
     tau: float
     plain: LeastSquares
     estimates: Vector
-
-    def fitted_rows(
-        self, source: InMemory, smoother: Smoother | None, y: Vector, method: Method
-    ) -> FittedRows:
-        return QuantileRows(self, source, None, y, method)
-
-    def null_deviance(self, source: RowSource) -> float:
-        return source.total_squares
 
     def log_likelihood(self, source: RowSource, deviance: float) -> float:
         """That of the asymmetric Laplace distribution, given the total check loss. R: ``logLik.rq``."""

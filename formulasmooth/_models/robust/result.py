@@ -13,14 +13,10 @@ from formulasmooth._base.errors import Error
 from formulasmooth._report.blocks import Block, Facts, Text
 from formulasmooth._report.numbers import number
 from formulasmooth._results.basis import BasisFit
-from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._smoothing.reweighting import Psi
 from formulasmooth._state.equations import SmootherEquations
-from formulasmooth._state.likelihood import FittedRows
-from formulasmooth._state.method import Method
 from formulasmooth._state.normal import NormalErrors, NormalRows
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._state.source import InMemory
 
 SHOWN = 5  # rows of least weight that the summary names
 FLAT = 1e-8  # the loss is flat in a direction with this share of the weighted fit's curvature
@@ -34,30 +30,24 @@ def psi_name(psi: str | None, method: str) -> str:
 class RobustRows(NormalRows):
     """A rejected row has hat value 0, though the smoother must give it a trace of weight."""
 
-    def __init__(self, robustness: Vector, *parts: Any) -> None:
-        super().__init__(*parts)
-        self.robustness = robustness
+    likelihood: "RobustErrors"
 
     @cached
     def hat(self) -> Vector:
-        return self.sweep.hat * (self.robustness > 0)
+        return self.sweep.hat * (self.likelihood.robustness > 0)
 
     def weighted_influence(self, distance: Vector) -> Vector:
-        return self.robustness * distance
+        return self.likelihood.robustness * distance
 
 
 @dataclass(frozen=True, eq=False)
 class RobustErrors(NormalErrors):
     """Normal errors of this scale, among outliers. The smoother is the last weighted fit."""
 
+    rows_class = RobustRows
     psi: Psi
     scale: float
     robustness: Vector
-
-    def fitted_rows(
-        self, source: InMemory, smoother: Smoother | None, y: Vector, method: Method
-    ) -> FittedRows:
-        return RobustRows(self.robustness, source, smoother, y, method)
 
 
 def m_equations(state: RegressionState) -> SmootherEquations:
@@ -82,14 +72,14 @@ class RobustFit(BasisFit):
     @property
     def robustness(self) -> pd.Series:
         """The factor on each row's weight: 1 for an ordinary row, and less for an outlier. R: ``fit$w``."""
-        return self._series("robustness", lambda rows: cast(RobustRows, rows).robustness)
+        return self._series("robustness", lambda rows: cast(RobustRows, rows).likelihood.robustness)
 
     def _kept_options(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
         options = super()._kept_options(changes)
         return options if changes.get("method", options["method"]) == "MM" else {**options, "seed": 0}
 
     def _model_blocks(self) -> list[Block]:
-        weights = cast(RobustRows, self._state.rows).robustness
+        weights = cast(RobustRows, self._state.rows).likelihood.robustness
         shown = min(SHOWN, len(weights))
         low = np.flatnonzero((weights <= np.partition(weights, shown - 1)[shown - 1]) & (weights < 1))
         low = low[np.argsort(weights[low], kind="stable")[:shown]]

@@ -56,14 +56,8 @@ def smooth_state(
     """The state of a tuned smoother of the source's response. ``given`` are any of its statistics."""
     method, smoother, y = replace(method, local=True), tuned.smoother, source.response
     workings = Workings(source=source, method=method, smoother=smoother, y=y, robustness=robustness)
-    return state_of(
-        statistics_of(workings, **given), LocalPredictor(smoother, y), tuning_on(source.frame, tuned)
-    )
-
-
-def tuning_on(frame: ModelFrame, tuned: Tuned) -> Tuning:
-    """The outcome of a search, with the names of the frame's numeric variables."""
-    return Tuning(tuned, frame.design.coordinate_names)
+    tuning = Tuning(tuned, source.design.coordinate_names)
+    return state_of(statistics_of(workings, **given), LocalPredictor(smoother, y), tuning)
 
 
 def fit_smoother(

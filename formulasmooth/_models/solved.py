@@ -57,11 +57,11 @@ def reported(
     return Coefficients(source.design.column_names, values)
 
 
-def solved_state(workings: Workings, root: Matrix | None, **given: Any) -> RegressionState:
-    """The state of a fit whose smoother is ``Solved``, and whose covariance has this root, if it has one."""
-    statistics, smoother = statistics_of(workings, **given), cast(Solved, workings.smoother)
+def solved_state(workings: Workings, root: Deferred[Matrix | None], **given: Any) -> RegressionState:
+    """The state of a fit whose basis is ``Solved``, and whose covariance has this root, if it has one."""
+    statistics, smoother = statistics_of(workings, **given), cast(Solved, workings.basis)
     coefficients = reported(workings.source.collect(), smoother.estimates, smoother, smoother.plain)
-    fields = predictor_fields(statistics, coefficients, covariance=Deferred.of(root))
+    fields = predictor_fields(statistics, coefficients, covariance=root)
     return state_of(statistics, BasisPredictor(**fields))
 
 

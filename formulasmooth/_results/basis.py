@@ -3,11 +3,13 @@
 import copy
 import math
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import pandas as pd
 
+from formulasmooth._base.arrays import require_memory
 from formulasmooth._base.choices import CovarianceName
+from formulasmooth._formula import Table
 from formulasmooth._report.blocks import Block, Facts, Text
 from formulasmooth._report.numbers import degrees
 from formulasmooth._report.summary import Summary, coefficient_table
@@ -16,11 +18,11 @@ from formulasmooth._results.fit import Fit
 from formulasmooth._results.regression import Regression
 from formulasmooth._results.summary_blocks import leverage_summary, residual_summary
 from formulasmooth._state.aliases import alias_notes
-from formulasmooth._state.basis_rows import model_matrix
 from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.estimates import Estimates, estimates_of
 from formulasmooth._state.influence import dfbetas_table
 from formulasmooth._state.method import Feature
+from formulasmooth._state.source import InMemory, in_place
 
 
 class BasisFit(Regression):
@@ -32,7 +34,7 @@ class BasisFit(Regression):
 
     @property
     def _coefficients(self) -> Coefficients:
-        return cast(Coefficients, self._state.coefficients)
+        return self._state.linear.coefficients
 
     @property
     def coef(self) -> pd.Series:
@@ -54,7 +56,18 @@ class BasisFit(Regression):
         >>> (fit.model_matrix(new) @ fit.coef).round(2).tolist(), fit.predict(new).round(2).tolist()
         ([21.6, 60.72], [21.6, 60.72])
         """
-        return model_matrix(self._state, new)
+        state, names = self._state, list(self._coefficients.names)
+
+        def table(data: Table | InMemory, weights: Any = None) -> pd.DataFrame:
+            rows = data.frame.rows if isinstance(data, InMemory) else state.design.evaluate(data)
+            what = f"A model matrix of {len(rows):,} rows and {len(names):,} columns"
+            require_memory(2 * len(rows) * len(names), what, "Ask for fewer rows.")
+            matrix = rows[:] if state.design.absorbed else state.points(rows)[:]
+            if isinstance(data, InMemory):
+                return pd.DataFrame(matrix, rows.index.copy(), names)
+            return pd.DataFrame(in_place(rows, matrix), rows.input_index.copy(), names)
+
+        return state.source.map(table) if new is None else state.source.map_new(table, new, None)
 
     def summary(
         self, *, cov: CovarianceName | None = None, cluster: Any = None, lags: int | None = None
@@ -79,12 +92,11 @@ class BasisFit(Regression):
         if not (names := self._state.design.column_names):
             return Text(["No Coefficients"])
         estimate, error, statistic, p = (c[: len(names)] for c in chosen.tests())
-        table = coefficient_table(
-            names, estimate, error, statistic, p, "z" if math.isinf(chosen.df) else "t", title
-        )
-        return table._replace(
-            footer=[*table.footer, *[f"Standard errors: {chosen.name}"] * bool(chosen.name)]
-        )
+        letter = "z" if math.isinf(chosen.df) else "t"
+        table = coefficient_table(names, estimate, error, statistic, p, letter, title)
+        if not chosen.name:
+            return table
+        return table._replace(footer=[*table.footer, f"Standard errors: {chosen.name}"])
 
     def _absorbed_blocks(self) -> list[Block]:
         """The number of levels of each absorbed factor, if there are any."""

@@ -16,25 +16,17 @@ def brief(state: FitState) -> Summary:
     facts += [state.tuning.setting()] if state.tuning else []
     if isinstance(state, RegressionState):
         if state.coefficients and (names := state.design.column_names[:MOST_COEFFICIENTS]):
-            estimates, more = (
-                state.coefficients.estimates[: len(names)],
-                len(state.design.column_names) - len(names),
-            )
+            more = len(state.design.column_names) - len(names)
+            footer = [f"and {more:,} more"] if more else []
+            estimates = state.coefficients.estimates[: len(names)]
             cells = [text.replace("NaN", "NA") for text in together(estimates)]
-            blocks.append(
-                TableBlock("Coefficients:", names, [cells], footer=[f"and {more:,} more"] * bool(more))
-            )
+            blocks.append(TableBlock("Coefficients:", names, [cells], footer=footer))
         if not state.method.additive_errors:
             facts.append(("Family", f"{state.family.name}, with the {state.family.link.name} link"))
-        facts += (
-            [(term.name, f"edf {term.edf:.2f}") for term in state.coefficients.smooths]
-            if state.coefficients
-            else []
-        )
+        if state.coefficients:
+            facts += [(term.name, f"edf {term.edf:.2f}") for term in state.coefficients.smooths]
         if not (state.method.lazy or state.method.unpenalised):
             facts.append(("Effective df", degrees(state.edf)))
-    facts += [
-        (name, value if isinstance(value, str) else number(value))
-        for name, value in state.predictor.table_rows().items()
-    ]
+    for name, value in state.predictor.table_rows().items():
+        facts.append((name, value if isinstance(value, str) else number(value)))
     return Summary([*blocks, Facts([*facts, ("Rows", f"{state.n:,}")])])

@@ -223,11 +223,9 @@ class Fit:
 
     def _dropped_lines(self) -> list[str]:
         """R's line on missing rows, and ours on the other rows that were dropped."""
-        counts = {
-            "missingness": self._state.source.tally.n_missing,
-            "zero weight": self._state.source.tally.n_zero_weight,
-        }
-        counts["a perfect fit by the absorbed factors"] = self._state.source.tally.n_perfect
+        tally = self._state.source.tally
+        counts = {"missingness": tally.n_missing, "zero weight": tally.n_zero_weight}
+        counts["a perfect fit by the absorbed factors"] = tally.n_perfect
         return [f"  ({counted(n, 'observation')} deleted due to {why})" for why, n in counts.items() if n]
 
     def _notes(self) -> list[str]:

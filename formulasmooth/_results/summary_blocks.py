@@ -38,11 +38,7 @@ def leverage_summary(state: RegressionState) -> list[Block]:
     """Effective degrees of freedom, hat values, the most influential rows and the estimated errors."""
     if not state.statistics.quick_hat_values:
         return [Text([f"Effective df: {state.edf:,.0f}", *textwrap.wrap(NO_LEVERAGE)])]
-    loocv, gcv, hat_quartiles = (
-        number(state.statistics.loocv),
-        number(state.statistics.gcv),
-        state.statistics.quartiles["hat"],
-    )
+    loocv, gcv = number(state.statistics.loocv), number(state.statistics.gcv)
     if math.isnan(state.statistics.loocv):
         alone = state.family.is_linear or state.workings.reduce(
             lambda rows: np.isnan(one_minus(rows.observation_hat)).any(), any
@@ -52,7 +48,7 @@ def leverage_summary(state: RegressionState) -> list[Block]:
     if not state.method.additive_errors:
         loocv, gcv = f"{loocv} (one step, response scale)", f"{gcv} (deviance)"
     errors = "Leave-one-out MSE", f"{loocv},  GCV: {gcv}"
-    return leverage_blocks(state.edf, hat_quartiles, state.statistics.leverage, errors)
+    return leverage_blocks(state.edf, state.statistics.quartiles["hat"], state.statistics.leverage, errors)
 
 
 def correlation_notes(state: RegressionState) -> list[str]:

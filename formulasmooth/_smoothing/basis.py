@@ -85,11 +85,8 @@ class BasisSmoother(Smoother):
 
     def covariance_root(self, row_variance: Vector) -> Matrix:
         """A root of the covariance of the coefficients, if the rows have these variances."""
-        # For the variances that the weights imply, the factor spares a pass.
-        return self.model_root() if self.has_variances(row_variance) else self.sandwich_root(row_variance)
-
-    def sandwich_root(self, row_variance: Vector) -> Matrix:
-        """The same, from a pass over the rows. Those of one partition give their share of it."""
+        if self.has_variances(row_variance):  # for those that the weights imply, the factor spares a pass
+            return self.model_root()
 
         def scores(rows: Any) -> Matrix:
             scale = self.weights[rows] * np.sqrt(row_variance[rows])
@@ -110,12 +107,8 @@ class BasisSmoother(Smoother):
         return self._evaluate(None, self.estimates, row_variance, hat)
 
     def posterior_variance(self, at: Points | None = None) -> Vector:
-        return self.variances(at, self.root)
-
-    def variances(self, at: Points | None, root: Matrix) -> Vector:
-        """The variance of the fit at these points, given a root of the coefficients' covariance."""
         points, order = (self.points, self.order) if at is None else (at, None)
-        return linear_values(points, self.factor.shift, None, [root], order)[1][0]
+        return linear_values(points, self.factor.shift, None, [self.root], order)[1][0]
 
     def _evaluate(
         self, at: Points | None, coefficients: Matrix | None, row_variance: Vector | None, hat: bool

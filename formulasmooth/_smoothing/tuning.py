@@ -169,14 +169,8 @@ class _Trials:
         table = np.array([(s.edf, self.loocv(s), self.gcv(s), s.rss) for s in scores])
         search = Search(np.array([self.value(key) for key in keys]), *table.T)
         value = self.value(key)
-        return Tuned(
-            self.tunable.argument,
-            value,
-            self.tunable.at(value),
-            chosen_by=self.goal,
-            search=search,
-            edge=edge,
-        )
+        smoother = self.tunable.at(value)
+        return Tuned(self.tunable.argument, value, smoother, chosen_by=self.goal, search=search, edge=edge)
 
 
 @serial_blas()  # A score that is worth several threads has a pool of its own.

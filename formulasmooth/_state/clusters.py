@@ -75,11 +75,8 @@ def clustered(equations: Equations, cluster: Any, kind: str | None) -> tuple[Mat
     normal = absorbed and math.isinf(state.statistics.dispersion_df)
     name = f"clustered{_by(ways)} ({' and '.join(map(str, counts))} clusters, {kind})"
     name += "" if normal else f", with tests on {min(counts) - 1} df"
-    return (
-        equations.completed(meat * math.sqrt(correction), nested),
-        name,
-        math.inf if normal else min(counts) - 1,
-    )
+    root = equations.completed(meat * math.sqrt(correction), nested)
+    return root, name, math.inf if normal else min(counts) - 1
 
 
 def _residual_df(equations: Equations, clusters: Sequence[Positions]) -> float:
@@ -128,9 +125,8 @@ def _ways(state: FitState, cluster: Any) -> list[Any]:
             'cluster is an empty list. Name its columns, as in cluster=["firm", "year"], or leave it out.'
         )
     rows = (state.n, len(state.call.table)) if state.source.in_memory else ()
-    if len(cluster) > MOST_WAYS or (
-        len(cluster) in rows and not all(map(_names_a_way, cluster, [state] * len(cluster)))
-    ):
+    one_per_row = len(cluster) in rows and not all(_names_a_way(each, state) for each in cluster)
+    if len(cluster) > MOST_WAYS or one_per_row:
         return [cluster]
     if not all(isinstance(each, str) or pd.api.types.is_list_like(each) for each in cluster):
         return [cluster]
@@ -138,11 +134,9 @@ def _ways(state: FitState, cluster: Any) -> list[Any]:
 
 
 def _names_a_way(each: Any, state: FitState) -> bool:
-    return (
-        each in state.call.table.names
-        if isinstance(each, str)
-        else hasattr(each, "shape") and np.ndim(each) == 1
-    )
+    if isinstance(each, str):
+        return each in state.call.table.names
+    return hasattr(each, "shape") and np.ndim(each) == 1
 
 
 def _clusters(source: InMemory, way: Any) -> tuple[Positions, pd.Index]:

@@ -11,6 +11,7 @@ from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula.labels import label
 from formulasmooth._formula.values import Factor, Times, numbers
 from formulasmooth._report.numbers import number
+from formulasmooth._smoothing.by_level import members
 from formulasmooth._state.fit import FitState
 
 
@@ -45,9 +46,9 @@ class DataColumn:
         """Numbers or level codes, converted back to the column's own type."""
         if self.discrete:
             return self._levels.array.take(np.asarray(values, dtype=np.intp))
-        return (
-            Times(np.asarray(values), self.times.kind, self.times.zone).to_pandas() if self.times else values
-        )
+        if self.times:
+            return Times(np.asarray(values), self.times.kind, self.times.zone).to_pandas()
+        return values
 
     def text(self, value: Any) -> str:
         if self.labels is not None:
@@ -65,10 +66,7 @@ class Groups(NamedTuple):
 
     def members(self) -> list[Any]:
         """The rows of each combination."""
-        if len(self.labels) == 1:
-            return [slice(None)]
-        order = np.argsort(self.codes.astype(np.min_scalar_type(len(self.labels))), kind="stable")
-        return np.split(order, np.cumsum(np.bincount(self.codes, minlength=len(self.labels)))[:-1])
+        return [slice(None)] if len(self.labels) == 1 else members(self.codes, len(self.labels))
 
 
 C = TypeVar("C", bound=DataColumn)
@@ -85,9 +83,7 @@ class DataColumns(Generic[C]):
         self._evaluator = design.evaluator(self.table)
         known = design.learnt.columns
         reads = (name for part in design.parsed.predictors for name in part.reads if name in known)
-        self.needed = list(
-            dict.fromkeys(reads)
-        )  # all that a prediction reads, including the offsets' columns
+        self.needed = list(dict.fromkeys(reads))  # all that a prediction reads, with the offsets' columns
         in_terms = {name for part in design.parsed.variables for name in part.reads}
         self.predictors = [name for name in self.needed if name in in_terms]
 

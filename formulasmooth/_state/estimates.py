@@ -78,16 +78,14 @@ class Estimates:
         error[~np.isfinite(self.values)] = np.nan
         with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has errors of zero
             statistic = self.values / error
-        return CoefficientTests(
-            self.values, error, statistic, 2 * stdtr(self.coefficient_df, -np.abs(statistic))
-        )
+        p_value = 2 * stdtr(self.coefficient_df, -np.abs(statistic))
+        return CoefficientTests(self.values, error, statistic, p_value)
 
     def limits(self, level: float) -> pd.DataFrame:
         """Each coefficient's Wald limits: ``lower`` and ``upper``."""
         half = stdtrit(self.coefficient_df, 0.5 + proportion("level", level) / 2) * self.tests().std_error
-        return pd.DataFrame(
-            {"lower": self.values - half, "upper": self.values + half}, self.coefficients.index()
-        )
+        limits = {"lower": self.values - half, "upper": self.values + half}
+        return pd.DataFrame(limits, self.coefficients.index())
 
 
 def coefficients_of(state: FitState) -> Coefficients:

@@ -69,11 +69,10 @@ def _williams(state: RegressionState, rows: FittedRows, deleted: Vector) -> Vect
 
 
 def _dfbetas(state: RegressionState, rows: FittedRows, deleted: Vector, which: Positions | slice) -> Matrix:
-    assert state.coefficients
     smoother = cast(LeastSquares, state.workings.basis_on(rows))
     kept = smoother.solution.kept
     root = unshift(smoother.root, smoother.factor.shift)[kept]
-    root[np.isinf(state.coefficients.estimates[kept])] = np.nan
+    root[np.isinf(state.linear.coefficients.estimates[kept])] = np.nan
     left_out = np.sqrt(smoother.weights[which]) * rows.deviance_residuals[which] / one_minus(rows.hat[which])
     rotated = smoother.rotated(smoother.points[which])
     return influence.dfbetas(rotated, root, np.nan_to_num(left_out) / deleted[which])

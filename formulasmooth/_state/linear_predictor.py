@@ -126,11 +126,8 @@ def term_estimates(
     state: RegressionState, rows: DesignRows, variance: Variance | None
 ) -> tuple[Matrix, Matrix]:
     """Each term's part in the linear predictor, and its standard error, with a column per term."""
-    assert state.coefficients
-    points, estimates = state.points(rows), state.coefficients.basis_estimates
-    # An aliased column adds nothing, and a term with an infinite coefficient has no value.
-    estimates = np.nan_to_num(estimates, posinf=np.nan, neginf=np.nan)
-    terms = [term.columns for term in state.coefficients.terms(state.design)]
+    points, estimates = state.points(rows), _finite_estimates(state)
+    terms = [term.columns for term in state.linear.coefficients.terms(state.design)]
     root = None if variance is None else _root(state, variance)
     roots = [] if root is None else [triangle_of(np.array(root[own].T)).T for own in terms]
     fit, se = np.empty((len(rows), len(terms))), np.empty((len(rows), len(roots)))
@@ -150,8 +147,12 @@ def term_estimates(
 
 def term_constant(state: RegressionState) -> float:
     """The constant that centring removes from the terms."""
-    assert state.coefficients
     if not state.design.intercept:
         return np.nan if state.design.absorbed else 0.0  # absorbed effects differ from row to row
-    estimates = np.nan_to_num(state.coefficients.basis_estimates, posinf=np.nan, neginf=np.nan)
+    estimates = _finite_estimates(state)
     return float(estimates[0] + (state.statistics.term_centres * estimates)[1:].sum())
+
+
+def _finite_estimates(state: RegressionState) -> Vector:
+    """An aliased column adds nothing to its term, and a term with an infinite coefficient has no value."""
+    return np.nan_to_num(state.linear.coefficients.basis_estimates, posinf=np.nan, neginf=np.nan)

@@ -220,15 +220,12 @@ def on_response_scale(family: Family, columns: dict[str, Vector], index: pd.Inde
 def _term_table(
     state: RegressionState, fit: Matrix, se: Matrix, index: pd.Index, t_quantile: float
 ) -> pd.DataFrame:
-    assert state.coefficients
-    names = [term.name for term in state.coefficients.terms(state.design)]
+    names = [term.name for term in state.linear.coefficients.terms(state.design)]
     if se.shape != fit.shape or not names:
         return pd.DataFrame(fit, index=index, columns=pd.Index(names, name="term"), copy=False)
     columns = pd.MultiIndex.from_product([["fit", "se", "lower", "upper"], names], names=[None, "term"])
     half = t_quantile * se
-    return pd.DataFrame(
-        np.hstack([fit, se, fit - half, fit + half]), index=index, columns=columns, copy=False
-    )
+    return pd.DataFrame(np.hstack([fit, se, fit - half, fit + half]), index, columns, copy=False)
 
 
 def smoother_matrix(state: RegressionState, at: Any) -> pd.DataFrame:

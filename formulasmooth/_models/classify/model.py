@@ -23,7 +23,6 @@ from formulasmooth._models.classify.result import ARGUMENTS, ClassifierFit
 from formulasmooth._models.knn.model import knn, tuned_knn
 from formulasmooth._models.local.locpoly import locpoly, tuned_locpoly
 from formulasmooth._models.local.loess import loess, tuned_loess
-from formulasmooth._models.smoothing import tuning_on
 from formulasmooth._smoothing.classes import Rule, Smoothed, indicators, listed_out
 from formulasmooth._smoothing.tuning import Tuned
 from formulasmooth._state.call import Call
@@ -126,7 +125,7 @@ def classify(
     parameters = inspect.signature(LOCAL[method]).parameters
     defaults = {name: parameters[name].default for name in known if name in parameters}
     described = replace(described, local=True, form=OnScores, defaults=defaults, lacks=LACKS)
-    tuning = replace(tuning_on(frame, tuned), measure="Brier score", share=labels.brier_share)
+    tuning = Tuning(tuned, frame.design.coordinate_names, measure="Brier score", share=labels.brier_share)
     predictor = LocalClasses(labels=labels, smoother=tuned.smoother, indicators=y)
     state = _state(ClassWorkings(source, rule), described, predictor, tuning)
     _ = state.own_scores  # any warning about them belongs with fitting

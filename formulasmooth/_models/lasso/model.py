@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from formulasmooth._base.arrays import Vector, dot
+from formulasmooth._base.cached import Deferred
 from formulasmooth._base.errors import Error, is_number, one_of, refuse_unused, whole
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._likelihood.families import family_named
@@ -115,7 +116,7 @@ def lasso(
         source=source, method=method_of(call), likelihood=likelihood, smoother=smoother, y=smoother.response
     )
     given = {"edf": edf, "df_residual": max(source.n - edf, 0), "penalty": point.penalty}
-    return LassoFit(solved_state(workings, None, **given, choices={"validation": search}))
+    return LassoFit(solved_state(workings, Deferred.of(None), **given, choices={"validation": search}))
 
 
 def method_of(call: Call) -> Method:

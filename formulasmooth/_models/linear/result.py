@@ -32,13 +32,9 @@ class LinearFit(BasisFit):
     dfbetas = basis.dfbetas
 
     @property
-    def _explained(self) -> tuple[float, int]:
-        """The sum of squares and the df of the overall F test."""
-        return self._state.statistics["explained_squares"], self._state.statistics["explained_df"]
-
-    @property
     def _df_model(self) -> int:
-        return self._explained[1]
+        """The df of the overall F test."""
+        return self._state.statistics["explained_df"]
 
     @property
     def adj_r_squared(self) -> float:
@@ -49,10 +45,10 @@ class LinearFit(BasisFit):
     @property
     def f_statistic(self) -> float:
         """The F statistic for all terms but the intercept and any absorbed factors."""
-        explained, df = self._explained
+        explained = self._state.statistics["explained_squares"]
         if self.sigma == 0 and explained:
             return math.inf
-        return criteria.ratio(explained, df * self.sigma**2)
+        return criteria.ratio(explained, self._df_model * self.sigma**2)
 
     def to_statsmodels(self) -> Any:
         """The same model as a fitted statsmodels ``OLS`` or ``WLS``, without its aliased columns.
@@ -96,8 +92,8 @@ class LinearFit(BasisFit):
             )
         if self._df_model:
             if self._state.design.absorbed:
-                within = criteria.ratio(self._explained[0], self._explained[0] + self.rss)
-                lines.append(f"Within R-squared:  {general(within)}")
+                explained = self._state.statistics["explained_squares"]
+                lines.append(f"Within R-squared:  {general(criteria.ratio(explained, explained + self.rss))}")
             lines.append(self._f_line(chosen))
         table = self._coefficient_table(chosen)
         return [residual_summary(self._state), table, *self._absorbed_blocks(), Text(lines)]
@@ -105,13 +101,9 @@ class LinearFit(BasisFit):
     def _f_line(self, chosen: Estimates) -> str:
         f, label = self.f_statistic, "F-statistic"
         if chosen.name:
-            tested = np.flatnonzero(~np.isnan(self._coefficients.estimates))[
-                int(self._state.design.intercept) :
-            ]
-            f, label = (
-                wald(self._coefficients.estimates[tested], chosen.root[tested]) / len(tested),
-                "F-statistic (robust Wald)",
-            )
+            tested = np.flatnonzero(~np.isnan(chosen.values))[int(self._state.design.intercept) :]
+            f = wald(chosen.values[tested], chosen.root[tested]) / len(tested)
+            label = "F-statistic (robust Wald)"
             if math.isnan(f) or chosen.df < min(len(tested), self.df_residual):  # too few clusters
                 return f"{label}: undefined, as this covariance of the {len(tested)} coefficients is singular"
         p_value = "NA" if math.isnan(f) else p_values([fdtrc(self._df_model, chosen.df, f)], 4)[0]

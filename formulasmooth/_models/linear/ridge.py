@@ -74,12 +74,10 @@ def ridge(
     path = RidgePath(factor, design.intercept, aliasing_limits(design))
     tuning = Tuning(tuned := _tuned(source, path, penalty, edf))
     smoother = cast(BasisSmoother, tuned.smoother)
-    unpenalised = isinstance(smoother, LeastSquares)
-    estimates = (
-        refined_estimates(source, cast(LeastSquares, smoother))
-        if unpenalised
-        else path.estimates(tuning.value)
-    )
+    if isinstance(smoother, LeastSquares):  # there is no penalty
+        estimates = refined_estimates(source, smoother)
+    else:
+        estimates = path.estimates(tuning.value)
     along = partial(_path, path, design, source.totals.weight, tuning.value, estimates)
     # The rows of the factor have the same sums of squares as the rows of the data.
     rotated = factor.x @ smoother.root
@@ -117,9 +115,8 @@ def _tuned(source: RowSource, path: RidgePath, penalty: float | str, edf: float 
         factor = reduce(data.x, data.y, data.weights, intercept=path.intercept)
         return TunableRidge(data.x, data.weights, data.y, RidgePath(factor, path.intercept, path.rank_limits))
 
-    return tune_on(
-        tunable, Observations(points[:], np.zeros(len(y), dtype=np.intp), weights, y), on, penalty, edf
-    )
+    observations = Observations(points[:], np.zeros(len(y), dtype=np.intp), weights, y)
+    return tune_on(tunable, observations, on, penalty, edf)
 
 
 class RidgeOnPartitions(TunableRidge):
@@ -158,10 +155,8 @@ def _path(
     """The coefficients from hardly shrunk to nearly zero, and at the fit's own penalty."""
     penalties = np.union1d(np.geomspace(*path.limits(margin=100), PATH_STEPS), own)
     rows = np.array([estimates if value == own else path.estimates(value) for value in penalties])
-    table = pd.DataFrame(
-        rows, pd.Index(penalties, name="penalty"), pd.Index(design.column_names, name="term")
-    )
+    terms = pd.Index(design.column_names, name="term")
+    table = pd.DataFrame(rows, pd.Index(penalties, name="penalty"), terms)
     edf = np.array([path.path.edf(value) if value else math.nan for value in penalties])
-    return CoefficientPath(
-        table, edf, column_norms(path.factor.x[int(design.intercept) :]) / math.sqrt(total_weight)
-    )
+    spreads = column_norms(path.factor.x[int(design.intercept) :]) / math.sqrt(total_weight)
+    return CoefficientPath(table, edf, spreads)

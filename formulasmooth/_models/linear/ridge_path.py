@@ -9,9 +9,9 @@ from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, is_number
 from formulasmooth._numerics.penalised import Path
-from formulasmooth._numerics.qr import QRFactor, each_block, run_blocks
+from formulasmooth._numerics.qr import QRFactor, each_block
 from formulasmooth._numerics.rank import DOUBLE_LIMIT, column_norms, solve, unshift
-from formulasmooth._smoothing.basis import BasisSmoother
+from formulasmooth._smoothing.basis import BasisSmoother, linear_values
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.protocol import one_minus
 from formulasmooth._smoothing.tunable import EXACT_OF_MEAN, EXACT_OF_VARIANCE, Score, Tunable
@@ -94,13 +94,7 @@ class TunableRidge(Tunable):
     @cached
     def _along_axes(self) -> Matrix:
         """The rows in the path's directions. Given these, a penalty's hat values take one pass."""
-        out = np.empty((len(self.weights), self.ridge.axes.shape[1]))
-
-        def fill(rows: Any) -> None:
-            out[rows] = (self.points[rows] - self.factor.shift) @ self.ridge.axes
-
-        run_blocks(fill, self.points.shape)
-        return out
+        return linear_values(self.points, self.factor.shift, self.ridge.axes)[0]
 
     def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
         if not np.array_equal(y, self.y):

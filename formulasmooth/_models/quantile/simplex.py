@@ -67,10 +67,8 @@ class QuantileProblem:
         basis, fitted, leant = self.start, 0, tau * (1 - LEAN)
         for rows in self.samples:
             x, y, lengths = _take(self.x, rows), self.jittered[rows], self.lengths[rows]
-            basis, fitted = (
-                rows[_from_sample(x, y, lengths, leant, rows.searchsorted(basis), fitted)[0]],
-                len(rows),
-            )
+            basis = rows[_from_sample(x, y, lengths, leant, rows.searchsorted(basis), fitted)[0]]
+            fitted = len(rows)
         basis, multipliers = _from_sample(self.x, self.jittered, self.lengths, leant, basis, fitted)
         tied = bool(np.minimum(multipliers, 1 - multipliers).min() < TIED + LEAN * len(self.y))
         return Vertex(basis, passing_through(self.x, self.y, basis), tied)
@@ -130,11 +128,9 @@ def _pivots(
             return basis, multipliers
         step = residuals[entering] / rates[entering]
         residuals -= step * rates
-        residuals[basis[j]], residuals[entering], basis[j] = (
-            -sign * (step or np.finfo(float).tiny),
-            np.inf,
-            entering,
-        )
+        residuals[basis[j]] = -sign * (step or np.finfo(float).tiny)
+        residuals[entering] = np.inf
+        basis[j] = entering
         row = x[entering] @ inverse
         column = inverse[:, j] / row[j]
         inverse -= column[:, None] * row

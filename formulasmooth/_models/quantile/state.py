@@ -15,7 +15,7 @@ from formulasmooth._base.errors import Error, warn
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._likelihood.families import GAUSSIAN
 from formulasmooth._models.quantile.simplex import QuantileProblem, check_loss
-from formulasmooth._models.solved import orthonormal, reported
+from formulasmooth._models.solved import Solved, orthonormal, solved_state
 from formulasmooth._smoothing.basis import linear_values
 from formulasmooth._smoothing.covariance import Scores
 from formulasmooth._smoothing.least_squares import LeastSquares
@@ -26,8 +26,7 @@ from formulasmooth._state.equations import Equations
 from formulasmooth._state.likelihood import Likelihood
 from formulasmooth._state.method import Feature, Loss, Method, TermTest
 from formulasmooth._state.normal import ResidualRows
-from formulasmooth._state.predictor import BasisPredictor
-from formulasmooth._state.regression import RegressionState, state_of, statistics_of
+from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory, RowSource
 from formulasmooth._state.statistics import Statistics
 from formulasmooth._state.workings import Workings
@@ -150,11 +149,14 @@ def quantile_state(source: InMemory, plain: LeastSquares, tau: float) -> Regress
         saved = {"estimates": plain.root @ vertex.coefficients, "tied": vertex.tied}
     estimates, rank = saved["estimates"], plain.solution.rank
     likelihood = QuantileErrors(tau, plain, estimates)
+    basis = Solved(plain.points, plain.weights, plain.response, plain.factor, plain.root, estimates, plain)
+    method, y = method_of(source.call), source.response
     workings = Workings(
-        source=source, method=method_of(source.call), likelihood=likelihood, smoother=None, y=source.response
+        source=source, method=method, likelihood=likelihood, smoother=None, of_coefficients=basis, y=y
     )
-    statistics = statistics_of(
+    return solved_state(
         workings,
+        Deferred(partial(_sandwich_root, plain, tau)),
         edf=rank,
         df_residual=source.n - rank,
         parameters=rank,  # R does not count the scale
@@ -164,15 +166,6 @@ def quantile_state(source: InMemory, plain: LeastSquares, tau: float) -> Regress
         tied=saved["tied"],
         choices={"vertex": saved},
     )
-    predictor = BasisPredictor(
-        coefficients=reported(source, estimates, plain, plain),
-        shift=plain.factor.shift,
-        estimates=estimates,
-        covariance=Deferred(partial(_sandwich_root, plain, tau)),
-        df=source.n - rank,
-        relations=plain.relations,
-    )
-    return state_of(statistics, predictor)
 
 
 @serial_blas()

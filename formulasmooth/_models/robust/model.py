@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector, dot
+from formulasmooth._base.cached import Deferred
 from formulasmooth._base.errors import Error, listing, one_of, refuse_unused, warn, whole
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._models.robust import estimate
@@ -117,7 +118,7 @@ def rlm(
     )
     state = solved_state(
         workings,
-        _error_scale(found, chosen, robustness) * plain.root,
+        Deferred.of(_error_scale(found, chosen, robustness) * plain.root),
         edf=rank,
         df_residual=source.n - rank,
         deviance=dot(found.residuals, found.residuals),

@@ -3,9 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
-import numpy as np
-import pandas as pd
-
 from formulasmooth._base.errors import Error
 from formulasmooth._dask.columns import require_matching, with_column, without_rows
 from formulasmooth._dask.fingerprint import Fingerprint
@@ -124,8 +121,3 @@ def fieldwise(*merges: Callable[[Any], Any]) -> Callable[[Sequence[Any]], tuple[
     return lambda parts: tuple(
         merge(values) for merge, values in zip(merges, zip(*parts, strict=True), strict=True)
     )
-
-
-def union(parts: Sequence[Any]) -> Any:
-    """The merge of arrays of distinct numbers."""
-    return pd.unique(np.concatenate(parts))

@@ -12,7 +12,7 @@ import pandas as pd
 from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error
-from formulasmooth._dask.partitions import fieldwise, union
+from formulasmooth._dask.partitions import fieldwise
 from formulasmooth._dask.quantiles import exact_quantiles
 from formulasmooth._formula.limits import MAX_COLUMNS
 from formulasmooth._formula.sample import Sample, observed_numbers
@@ -134,7 +134,8 @@ class PartitionedSample(Sample):
         if enough and len(at_hand) >= enough:
             return at_hand
         most = enough or MOST_DISTINCT + 1
-        found = self._over_numbers(partial(_first_distinct, most), lambda parts: union(parts)[:most])
+        first = partial(_first_distinct, most)
+        found = self._over_numbers(first, lambda parts: first(np.concatenate(parts)))
         if len(found) > MOST_DISTINCT:
             raise Error(
                 f"These knots are quantiles of the distinct values, and the partitions hold more than "
@@ -146,16 +147,14 @@ class PartitionedSample(Sample):
         if isinstance(self.value, Factor) and self.count:
             return Sample(self.count().whole()).used_levels()
         vector(self.value)
-        most = MAX_COLUMNS + 1
+        first = partial(_first_distinct, MAX_COLUMNS + 1)
         found = self.one_pass(
-            lambda value: _first_distinct(most, numbers(value)[~missing(value)]),
-            lambda parts: union(parts)[:most],
+            lambda value: first(numbers(value)[~missing(value)]), lambda parts: first(np.concatenate(parts))
         )
-        if len(found) == most:
+        if len(found) > MAX_COLUMNS:
             raise _too_many()
-        return Sample(
-            replace(self.value, days=found) if isinstance(self.value, Times) else found
-        ).used_levels()
+        distinct = replace(self.value, days=found) if isinstance(self.value, Times) else found
+        return Sample(distinct).used_levels()
 
 
 def _first_distinct(most: int, x: Vector) -> Vector:

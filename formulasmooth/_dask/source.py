@@ -15,7 +15,7 @@ from formulasmooth._dask.partitions import Partitions, fieldwise, is_partitioned
 from formulasmooth._dask.quantiles import exact_quantiles, likely_brackets, merge_sketches, sketch
 from formulasmooth._formula import Design, Table
 from formulasmooth._formula.frame import frozen_frame
-from formulasmooth._formula.magnitude import require_squares
+from formulasmooth._formula.limits import require_squares
 from formulasmooth._formula.weights import LazyColumn
 from formulasmooth._likelihood.response import without_empty_rows
 from formulasmooth._numerics.qr import QRFactor, merge, reduce
@@ -83,7 +83,7 @@ class Partitioned(RowSource):
         )
         tally = gaps.tally(design, weights is not None)
         if "response" not in how:
-            require_squares(design, float(column_norms(response.about(0).triangle)[1]))
+            require_squares(design.response, float(column_norms(response.about(0).triangle)[1]))
         call = replace(call, table=data.expecting(fingerprint))
         sample = InMemory(bare, sample, witnessed=witnesses)
         return cls(call, design, tally, Totals(*totals), response, sample, witnessed=witnesses), result

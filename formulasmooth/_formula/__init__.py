@@ -11,24 +11,21 @@
 
 from formulasmooth._formula.design import Design, DesignRows, Term
 from formulasmooth._formula.frame import ModelFrame, model_frame
-from formulasmooth._formula.groups import Grouping, RandomTerm
+from formulasmooth._formula.groups import Grouping
 from formulasmooth._formula.rows import Coordinates
 from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.update import update_formula
-from formulasmooth._formula.variables import Variable
 
 __all__ = [
     "Coordinates",
     "Design",
     "Grouping",
     "ModelFrame",
-    "RandomTerm",
     "DesignRows",
     "Smooth",
     "Table",
     "Term",
-    "Variable",
     "model_frame",
     "update_formula",
 ]

@@ -1,6 +1,5 @@
 """Lays out a design's columns, with R's choice of contrasts, from the variables alone."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -61,7 +60,7 @@ def build_design(
             coding = Coding(variable.labels) if name in in_full else contrasts[name]
             parts.append(Part(name, coding.suffixes, coding))
         blocks.append(TermBlock(start, tuple(parts)))
-        start += math.prod([len(part.suffixes) for part in parts])
+        start += blocks[-1].width
     if start > _WIDE:
         _require_room(blocks, start, n, parsed.absorbs)
     # Once the contrasts are chosen, other ordered columns need no list of their categories.

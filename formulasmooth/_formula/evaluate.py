@@ -42,9 +42,7 @@ class Evaluator:
         self.formula, self.table, self.env, self.learnt = formula, table, env, learnt
         self.n = len(table)  # the number of rows in all the data, of which the table may be a specimen
         self.columns: dict[str, Any] = {}
-        self.own_constants: dict[
-            str, Any
-        ] = {}  # constant results of functions in env, to be frozen at the fit
+        self.own_constants: dict[str, Any] = {}  # constant results of functions in env, to freeze at the fit
         self._narrow: dict[str, Any] = {}  # the type of each column of floats narrower than float64
         self._is_column = frozenset(learnt.columns)
 

@@ -112,9 +112,9 @@ def learn(
     if evaluator.env:
         evaluator.learnt.across_rows.update(calls_across_rows(evaluator, parsed.evaluated))
     design = build_design(parsed, evaluator, left, variables, n)
-    return (
-        _with_bars(design, evaluator, variables, observed.values, n) if parsed.groups else design
-    ), observed
+    if parsed.groups:
+        design = _with_bars(design, evaluator, variables, observed.values, n)
+    return design, observed
 
 
 def _with_bars(

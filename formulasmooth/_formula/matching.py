@@ -48,29 +48,25 @@ def _equal(a: pd.Series, b: pd.Series) -> bool:
     return a.equals(b)
 
 
-def _for_new_rows(values: Any, old: Table, new: Table, what: str) -> Any:
-    """An array or a Series of the fit, for other data. None if the rows cannot be matched."""
+def _for_new_rows(values: Any, old: Table, new: Table, what: str, argument: str) -> Any:
+    """An array or a Series of the fit, for other data. It is an error if the rows cannot be matched."""
     numbered = new.index.equals(pd.RangeIndex(len(new)))
     if isinstance(values, pd.Series) and not (numbered and new.index.isin(old.index).all()):
         return aligned(values, new.index, what)
     found = carried(aligned(values, old.index, what), old, new)
-    return found if found is None or isinstance(values, pd.Series) else found.array
-
-
-def _unmatched(what: str, argument: str) -> Error:
-    return Error(
-        f"{what} gave one value for each row of the old data, and the rows of the new data cannot be "
-        f"matched with those. Pass {argument}= again for the new rows, or make the values a column."
-    )
+    if found is None:
+        raise Error(
+            f"{what} gave one value for each row of the old data, and the rows of the new data cannot be "
+            f"matched with those. Pass {argument}= again for the new rows, or make the values a column."
+        )
+    return found if isinstance(values, pd.Series) else found.array
 
 
 def carried_weights(weights: Any, old: Table, new: Table) -> Any:
     """The ``weights`` of a fit, for an update with other data."""
     if weights is None or isinstance(weights, str):
         return weights
-    if (found := _for_new_rows(weights, old, new, "weights")) is None:
-        raise _unmatched("weights", "weights")
-    return found
+    return _for_new_rows(weights, old, new, "weights", "weights")
 
 
 def carried_env(env: Mapping[str, Any], used: tuple[str, ...], old: Table, new: Table) -> dict[str, Any]:
@@ -83,9 +79,7 @@ def carried_env(env: Mapping[str, Any], used: tuple[str, ...], old: Table, new: 
         if name in new:
             continue
         try:
-            if (found := _for_new_rows(value, old, new, f"{name!r} in env")) is None:
-                raise _unmatched(f"{name!r} in env", "env")
-            out[name] = found
+            out[name] = _for_new_rows(value, old, new, f"{name!r} in env", "env")
         except Error:
             if name in used:
                 raise

@@ -12,7 +12,7 @@ from formulasmooth._formula.design import DesignRows
 from formulasmooth._formula.evaluate import Evaluator
 from formulasmooth._formula.functions.operators import BINARY
 from formulasmooth._formula.language.syntax import Node
-from formulasmooth._formula.values import PER_ROW, Basis, numbers
+from formulasmooth._formula.values import PER_ROW, Basis, Factor, numbers
 
 Reader = Callable[[Any], Matrix]  # gives a block of rows
 
@@ -104,10 +104,7 @@ class Rates:
             return None
         name, values = node.value.removeprefix("np."), list(map(self.evaluator, node.args))
         varying = [at for at, value in enumerate(values) if isinstance(value, PER_ROW)]
-        if len(varying) > 1 or getattr(values[varying[0]], "kind", "datetime") not in (
-            "datetime",
-            "duration",
-        ):
+        if len(varying) > 1 or isinstance(values[varying[0]], Factor):
             return None
         x, slope = numbers(values[varying[0]]), None
         if name in OF_LEARNT:

@@ -1,6 +1,5 @@
 """The smooth terms of a formula, with their options evaluated and checked."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -52,12 +51,12 @@ def _smooth(call: SmoothCall, options: Mapping[str, Any]) -> Smooth:
     sizes = _for_each_margin("k", options.get("k", -1.0), margins)
     fx, edf = flag("fx", options.get("fx", False)), options.get("edf")
     sp = items("sp", options.get("sp", (-1.0,) * margins))
-    if len(sp) != margins or not all(is_number(value) and math.isfinite(value) for value in sp):
+    if len(sp) != margins or not all(map(is_number, sp)):
         wanted = "one number" if margins == 1 else f"{margins} numbers, one for each variable"
         raise Error(f"sp must be {wanted}, not {describe(options['sp'])}.")
     if fx + ("sp" in options) + (edf is not None) > 1:
         raise Error("fx=TRUE, sp and edf each set the penalty. Give only one of them.")
-    if edf is not None and not (is_number(edf) and 0 < edf < math.inf):
+    if edf is not None and not (is_number(edf) and edf > 0):
         raise Error(f"edf must be a positive number, not {describe(edf)}.")
     # As in mgcv, k=-1 asks for the default, and a negative sp for an estimate.
     return Smooth(

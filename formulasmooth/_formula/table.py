@@ -102,9 +102,8 @@ class Table(ABC):
             message += f" Did you mean {' or '.join(map(quote, near))}?"
         if not self.names:
             return f"{message} It has no columns at all."
-        shown = [repr(column[:_NAME_LENGTH]) for column in self.names[:_LISTED]]
-        message += f" The columns are {listing(shown, _LISTED)}"
-        message += f" and {len(self.names) - _LISTED} more." if len(self.names) > _LISTED else "."
+        shown = [repr(column[:_NAME_LENGTH]) for column in self.names]
+        message += f" The columns are {listing(shown, _LISTED)}."
         if name in self.index.names:
             return f"{message} {name!r} is the index: make it a column with data.reset_index()."
         if name in map(str.strip, self.names):

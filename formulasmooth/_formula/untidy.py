@@ -41,7 +41,7 @@ _MAX_CLASSES_PER_ROW = 0.75  # with more distinct values than this, they repeat 
 
 def refuse_unparsed(text: Factor, index: pd.Index, classes: bool = False) -> None:
     """Refuse a text column that is mostly dates or numbers. A few ``classes`` may have such labels."""
-    if text.kind != "text" or text.column is None or (classes and _are_classes(text)):
+    if not is_text_column(text) or (classes and _are_classes(text)):
         return
     screened = text.levels[:: 1 + len(text.levels) // _SCREENED]
     if not _DIGIT.search("".join(screened)) or all(map(_is_season, screened)):
@@ -102,7 +102,7 @@ def _unparsed(text: Factor, index: pd.Index, matches: np.ndarray, dates: bool) -
 
 def refuse_lookalikes(value: Any, labels: Iterable[str]) -> None:
     """Refuse text whose levels differ only in case or a final dot. They may be one group or several."""
-    if _is_plain_text(value):
+    if is_text_column(value):
         name = value.column
         column, term = (name, "...") if name.endswith("()") else (f"Column {name!r}", quote(name))
         _refuse_alike(column, labels, f"write factor({term})")
@@ -129,14 +129,15 @@ def _refuse_alike(subject: str, labels: Iterable[str], remedy: str) -> None:
 
 def refuse_near_misses(value: Any, wanted: Collection[str]) -> None:
     """Refuse to compare text with a value from which some rows differ only in case or a final dot."""
-    if _is_plain_text(value):
+    if is_text_column(value):
         sought = {_plain(text): text for text in wanted}
         for text in value.labels:
             if text not in wanted and _plain(text) in sought:
                 refuse_lookalikes(value, (sought[_plain(text)], text))
 
 
-def _is_plain_text(value: Any) -> bool:
+def is_text_column(value: Any) -> bool:
+    """Whether this is text that comes straight from a column, which an error can then name."""
     return isinstance(value, Factor) and value.kind == "text" and value.column is not None
 
 

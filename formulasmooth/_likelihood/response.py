@@ -8,7 +8,7 @@ from scipy.linalg.blas import dnrm2
 from formulasmooth._base.arrays import Mask, Vector, are_whole
 from formulasmooth._base.errors import Error, listing, warn
 from formulasmooth._formula import ModelFrame
-from formulasmooth._formula.magnitude import require_squares
+from formulasmooth._formula.limits import require_squares
 from formulasmooth._likelihood.families import Family, NegativeBinomial
 
 SUCCESSES_TOLERANCE = 1e-3  # proportions are often rounded, and R allows their successes this much error
@@ -67,7 +67,7 @@ def _check_numbers(family: Family, frame: ModelFrame, y: Vector) -> None:
             f"The response {name} is 0 in every row. The {family.name} family needs a positive value."
         )
     if not family.known_dispersion:  # the dispersion is estimated from a sum of squares
-        require_squares(frame.design, dnrm2(y * np.sqrt(frame.weights)))
+        require_squares(frame.design.response, dnrm2(y * np.sqrt(frame.weights)))
     elif isinstance(family, NegativeBinomial) and not are_whole(y):
         warn(
             f"The response {name} holds values that are not whole, so it is not negative binomial, and theta "

@@ -111,11 +111,9 @@ class AnovaTable(pd.DataFrame):
 
     def to_html(self, *args: Any, **options: Any) -> Any:
         """HTML with readable headings and p-values. Given any argument, this is pandas's method."""
-        return (
-            super().to_html(*args, **options)
-            if args or options or self.empty
-            else html.render(self._blocks())
-        )
+        if args or options or self.empty:
+            return super().to_html(*args, **options)
+        return html.render(self._blocks())
 
     def to_markdown(self, *args: Any, **options: Any) -> Any:
         """Markdown with readable headings and p-values. Given any argument, this is pandas's method."""

@@ -15,7 +15,7 @@ from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import Design, DesignRows, ModelFrame, Table
 from formulasmooth._formula.columns import with_one_spelling
-from formulasmooth._formula.magnitude import require_squares
+from formulasmooth._formula.limits import require_squares
 from formulasmooth._formula.untidy import refuse_lookalike_groups
 from formulasmooth._formula.weights import aligned
 from formulasmooth._report.summary import quartiles
@@ -150,7 +150,7 @@ class InMemory(RowSource):
         source = cls(call, frame := call.frame(**how))
         if "response" not in how:
             y = source.response
-            require_squares(frame.design, dnrm2(y * np.sqrt(frame.weights) if frame.weighted else y))
+            require_squares(frame.design.response, dnrm2(y * np.sqrt(frame.weights) if frame.weighted else y))
         return source
 
     @property

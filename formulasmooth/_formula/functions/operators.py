@@ -10,7 +10,7 @@ from formulasmooth._base.errors import Error
 from formulasmooth._formula.columns import parse_times, text_factor
 from formulasmooth._formula.labels import collation_key, label
 from formulasmooth._formula.limits import MAX_COLUMNS
-from formulasmooth._formula.untidy import refuse_near_misses
+from formulasmooth._formula.untidy import is_text_column, refuse_near_misses
 from formulasmooth._formula.values import (
     PER_ROW,
     Basis,
@@ -169,11 +169,7 @@ def ifelse(test: Any, yes: Any, no: Any) -> Any:
     codes = np.where(truth, first.codes, np.where(second.codes < 0, -1, second.codes + len(first.levels)))
     # If the other branch is a number, the text column was meant as numbers. Keep its name for that error.
     texts = [side for side in (yes, no) if _is_text(side)]
-    column = (
-        getattr(texts[0], "column", None)
-        if len(texts) == 1 and getattr(texts[0], "kind", None) == "text"
-        else None
-    )
+    column = texts[0].column if len(texts) == 1 and is_text_column(texts[0]) else None
     return text_factor(np.where(np.isnan(truth), -1, codes), [*first.labels, *second.labels], column)
 
 

@@ -1,9 +1,8 @@
 """Learns a design from data in partitions: each statistic that it needs takes a pass over them."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,27 +14,16 @@ from formulasmooth._formula.across_rows import row_by_row
 from formulasmooth._formula.design import Design
 from formulasmooth._formula.env import is_column, used_names
 from formulasmooth._formula.evaluate import Evaluator, Learnt
-from formulasmooth._formula.frame import ModelFrame, assemble, unit_notes
 from formulasmooth._formula.language.formula import Expression, Formula, require_text
 from formulasmooth._formula.language.syntax import Node, name_node
 from formulasmooth._formula.language.tokens import FormulaError
 from formulasmooth._formula.learn import CompleteRows, Response, learn, parse_for
 from formulasmooth._formula.limits import MAX_COLUMNS
-from formulasmooth._formula.observe import (
-    Observed,
-    Weighted,
-    no_rows,
-    observe_source,
-    undefined_counts,
-    undefined_notes,
-    without_zero_weights,
-)
+from formulasmooth._formula.observe import Gaps, Observed, Weighted, observe_source, without_zero_weights
 from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.values import Factor, NotNumbers
 from formulasmooth._formula.weights import is_dask
-from formulasmooth._likelihood.response import without_empty_rows
-from formulasmooth._state.source import RowAccount
 
 # The size checks count at most this many rows, as only one partition is in memory at a time. It is enough
 # for the widest model allowed to pass the check that a term has fewer columns than rows.
@@ -172,49 +160,4 @@ def _levels_in_use(
             return in_use, {}
         return in_use, in_use if complete is index else count_levels(evaluator.columns[factor.column], index)
 
-    return Gaps.of(parsed, evaluator, observed, source), *(counts(observed.values[f.name]) for f in factors)
-
-
-class Gaps(NamedTuple):
-    """How many rows are used, and why the others are not."""
-
-    n: int
-    n_missing: int
-    n_zero_weight: int
-    absent: Counter[str]  # the number of rows in which each variable is missing
-    undefined: Counter[str]  # how many of those rows had all the variable's inputs
-
-    @classmethod
-    def of(cls, parsed: Formula, evaluator: Evaluator, observed: Observed, source: Weighted) -> "Gaps":
-        size = len(source.table)
-        n = size if observed.kept is None else len(observed.kept)
-        undefined = Counter(undefined_counts(evaluator, parsed.evaluated, observed.absent))
-        return cls(n, size - n, len(source.input_index) - size, Counter(observed.gaps()), undefined)
-
-    @classmethod
-    def merge(cls, parts: Sequence["Gaps"]) -> "Gaps":
-        return cls(*(sum(rest, first) for first, *rest in zip(*parts, strict=True)))
-
-    def require_rows(self) -> int:
-        """The number of rows used, if there are any."""
-        if not self.n:
-            raise no_rows(self.n_missing, self.absent, self.undefined)
-        return self.n
-
-    def tally(self, design: Design, weighted: bool) -> RowAccount:
-        """The counts and notes of all partitions."""
-        self.require_rows()
-        lost = {part.name: self.undefined[part.name] for part in design.parsed.evaluated}
-        return RowAccount(
-            weighted, self.n_missing, self.n_zero_weight, 0, (*undefined_notes(lost), *unit_notes(design))
-        )
-
-
-def frame_with_gaps(design: Design, table: Table, weights: str | None) -> tuple[ModelFrame, Gaps]:
-    """``frozen_frame`` of one partition, and the counts to add to the other partitions'."""
-    source = without_zero_weights(table, weights)
-    evaluator = design.evaluator(source.table)
-    observed = observe_source(design.parsed, evaluator, source)
-    frame = without_empty_rows(assemble(design, evaluator, observed, source))
-    gaps = Gaps.of(design.parsed, evaluator, observed, source)
-    return frame, gaps._replace(n_zero_weight=frame.n_zero_weight)
+    return Gaps.of(parsed, evaluator, observed), *(counts(observed.values[f.name]) for f in factors)

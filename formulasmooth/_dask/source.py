@@ -8,14 +8,15 @@ import numpy as np
 
 from formulasmooth._base.arrays import Points, Vector
 from formulasmooth._base.errors import is_number
-from formulasmooth._dask.design import Gaps, frame_with_gaps, learn_design
+from formulasmooth._dask.design import learn_design
 from formulasmooth._dask.few_rows import joined, sample_of, sample_share, witnesses_of
 from formulasmooth._dask.fingerprint import Fingerprint
 from formulasmooth._dask.partitions import Partitions, fieldwise, is_partitioned, refuse_to_collect
 from formulasmooth._dask.quantiles import exact_quantiles, likely_brackets, merge_sketches, sketch
 from formulasmooth._formula import Design, Table
-from formulasmooth._formula.frame import frozen_frame
+from formulasmooth._formula.frame import frame_with_gaps, frozen_frame, notes_on
 from formulasmooth._formula.limits import require_squares
+from formulasmooth._formula.observe import Gaps
 from formulasmooth._formula.weights import LazyColumn
 from formulasmooth._likelihood.response import without_empty_rows
 from formulasmooth._numerics.qr import QRFactor, merge, reduce
@@ -62,15 +63,18 @@ class Partitioned(RowSource):
 
         def of_partition(table: Table) -> tuple[Any, ...]:
             frame, gaps = frame_with_gaps(design, table, weights)
+            frame = without_empty_rows(frame)
             part = InMemory(replace(bare, table=table), frame)
             columns = np.column_stack([np.ones(part.n), part.response])
             response = reduce(columns, None, frame.weights if frame.weighted else None, intercept=True)
             fingerprint = Fingerprint.of(table, (*read, *filter(None, [weights])))
             result, sample = work(part), sample_of(frame, share, fingerprint.total)
-            return gaps, part.totals, response, fingerprint, sample, witnesses_of(frame), result
+            witnesses = witnesses_of(frame)
+            return gaps, frame.n_zero_weight, part.totals, response, fingerprint, sample, witnesses, result
 
         merges = fieldwise(
             Gaps.merge,
+            sum,
             fieldwise(sum, sum, min, max),
             merge,
             Fingerprint.merge,
@@ -78,10 +82,11 @@ class Partitioned(RowSource):
             lambda frames: witnesses_of(joined(frames)),
             merge_work,
         )
-        gaps, totals, response, fingerprint, sample, witnesses, result = data_with_weights.reduce(
+        gaps, n_zero, totals, response, fingerprint, sample, witnesses, result = data_with_weights.reduce(
             [*design.data_columns, weights], of_partition, merges
         )
-        tally = gaps.tally(design, weights is not None)
+        gaps.require_rows()
+        tally = RowAccount(weights is not None, gaps.n_missing, n_zero, 0, notes_on(design, gaps))
         if "response" not in how:
             require_squares(design.response, float(column_norms(response.about(0).triangle)[1]))
         call = replace(call, table=data.expecting(fingerprint))

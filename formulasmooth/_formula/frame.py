@@ -17,13 +17,11 @@ from formulasmooth._formula.evaluate import Evaluator, Learnt
 from formulasmooth._formula.language.formula import Formula, require_text
 from formulasmooth._formula.learn import CompleteRows, Response, learn, parse_for
 from formulasmooth._formula.observe import (
+    Gaps,
     Observed,
     Weighted,
-    no_rows,
     no_weighted_rows,
     observe_source,
-    undefined_counts,
-    undefined_notes,
     without_zero_weights,
 )
 from formulasmooth._formula.rows import combination_keys
@@ -90,7 +88,7 @@ def model_frame(
     design, observed = learn(
         parsed, response, evaluator, source, partial(_complete_rows, parsed, response, evaluator)
     )
-    frame = assemble(design, evaluator, observed, source)
+    frame, _ = _assemble(design, evaluator, observed, source)
     if response != "ignored" and not table.resampled:
         _refuse_totals(table, evaluator, source, frame)
     read = (name for name in parsed.columns if name not in parsed.subtracted_columns)
@@ -108,9 +106,14 @@ def _refuse_totals(table: Table, evaluator: Evaluator, source: Weighted, frame: 
 
 def frozen_frame(design: Design, data: Any, weights: Any = None) -> ModelFrame:
     """The model frame of other data, which may be empty, under a design that is already learnt."""
-    source = without_zero_weights(Table.of(data), weights)
+    return frame_with_gaps(design, Table.of(data), weights)[0]
+
+
+def frame_with_gaps(design: Design, table: Table, weights: Any) -> tuple[ModelFrame, Gaps]:
+    """``frozen_frame``, and the counts to add to those of other partitions."""
+    source = without_zero_weights(table, weights)
     evaluator = design.evaluator(source.table)
-    return assemble(design, evaluator, observe_source(design.parsed, evaluator, source), source)
+    return _assemble(design, evaluator, observe_source(design.parsed, evaluator, source), source)
 
 
 def _complete_rows(
@@ -128,12 +131,13 @@ def _complete_rows(
                 refuse_unparsed(evaluator.columns[value.column], table.index, classes)
     index = observed.complete(table.index)
     if not len(index):
-        lost = undefined_counts(evaluator, parsed.evaluated, observed.absent)
-        raise no_rows(len(table), observed.gaps(), lost)
+        Gaps.of(parsed, evaluator, observed).require_rows()  # raises, and says which values are missing
     return CompleteRows(len(index), values, dict.fromkeys(values, index))
 
 
-def assemble(design: Design, evaluator: Evaluator, observed: Observed, source: Weighted) -> ModelFrame:
+def _assemble(
+    design: Design, evaluator: Evaluator, observed: Observed, source: Weighted
+) -> tuple[ModelFrame, Gaps]:
     """The model frame of the observed rows, with notes on the rows that were dropped."""
     kept, weights = observed.kept, source.weights
     if kept is not None and weights is not None:
@@ -142,20 +146,26 @@ def assemble(design: Design, evaluator: Evaluator, observed: Observed, source: W
         kept = source.positions if kept is None else source.positions[kept]
     rows = design.rows(evaluator, observed.values, source.input_index, kept, response=True)
     _refuse_overflow(rows)
-    lost = undefined_counts(evaluator, design.parsed.evaluated, observed.absent)
-    return ModelFrame(
+    gaps = Gaps.of(design.parsed, evaluator, observed)
+    frame = ModelFrame(
         design=design,
         rows=rows,
         y=np.empty(0) if rows.y is None else rows.y,
         weights=np.ones(len(rows)) if weights is None else weights,
         weighted=weights is not None,
-        n_missing=len(source.table) - len(rows),
+        n_missing=gaps.n_missing,
         n_zero_weight=len(source.input_index) - len(source.table),
-        notes=(*undefined_notes(lost), *unit_notes(design)),
+        notes=notes_on(design, gaps),
     )
+    return frame, gaps
 
 
-def unit_notes(design: Design) -> list[str]:
+def notes_on(design: Design, gaps: Gaps) -> tuple[str, ...]:
+    """What a fit says of its data."""
+    return *gaps.notes(part.name for part in design.parsed.evaluated), *_unit_notes(design)
+
+
+def _unit_notes(design: Design) -> list[str]:
     """A sentence on the unit of each date or duration that is used as a number."""
     units = {name: _UNITS[kind.kind] for name, kind in design.learnt.types.items() if kind.kind in _UNITS}
     if not units:

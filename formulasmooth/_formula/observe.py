@@ -1,7 +1,8 @@
 """Evaluates variables on all rows, then keeps the complete ones, in R's order of work."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -40,10 +41,6 @@ class Observed(NamedTuple):
     values: dict[str, Any]  # on the complete rows
     kept: Positions | None  # None if all rows are complete
     absent: dict[str, Mask]  # for each variable with missing values, on all rows
-
-    def gaps(self) -> dict[str, int]:
-        """How many rows lack each variable."""
-        return {name: int(mask.sum()) for name, mask in self.absent.items()}
 
     def complete(self, index: pd.Index) -> pd.Index:
         """The labels of the complete rows, from those of all rows."""
@@ -118,33 +115,48 @@ def _refuse_infinite(evaluator: Evaluator, part: Expression, x: Any, kept: Posit
         )
 
 
-def undefined_counts(
-    evaluator: Evaluator, expressions: Sequence[Expression], absent: dict[str, Mask]
-) -> dict[str, int]:
-    """For each transform, the number of rows in which it is missing although its inputs are not."""
-    counts = {}
-    for part in expressions:
-        if part.name in absent and part.node.kind != "name":
-            inputs = [missing(evaluator.columns[name]) for name in part.reads if name in evaluator.columns]
-            counts[part.name] = int((absent[part.name] & ~np.any(inputs, axis=0)).sum())
-    return counts
+class Gaps(NamedTuple):
+    """How many rows of nonzero weight are complete, and why the others are not."""
 
+    n: int
+    n_missing: int
+    absent: Counter[str]  # the number of rows in which each variable is missing
+    undefined: Counter[str]  # for each transform, how many of those rows had all its inputs
 
-def undefined_notes(counts: Mapping[str, int]) -> list[str]:
-    """A sentence for each transform that lost rows."""
-    return [
-        f"{name} is undefined in {'1 row, which was' if lost == 1 else f'{lost:,} rows, which were'} dropped."
-        for name, lost in counts.items()
-        if lost
-    ]
+    @classmethod
+    def of(cls, parsed: Formula, evaluator: Evaluator, observed: Observed) -> "Gaps":
+        size, columns = len(evaluator.table), evaluator.columns
+        n = size if observed.kept is None else len(observed.kept)
+        absent = Counter({name: int(np.count_nonzero(mask)) for name, mask in observed.absent.items()})
+        undefined: Counter[str] = Counter()
+        for part in parsed.evaluated:
+            if part.name in absent and part.node.kind != "name":
+                inputs = [missing(columns[name]) for name in part.reads if name in columns]
+                undefined[part.name] = int((observed.absent[part.name] & ~np.any(inputs, axis=0)).sum())
+        return cls(n, size - n, absent, undefined)
 
+    @classmethod
+    def merge(cls, parts: Sequence["Gaps"]) -> "Gaps":
+        """The counts of several partitions together."""
+        return cls(*(sum(rest, first) for first, *rest in zip(*parts, strict=True)))
 
-def no_rows(n: int, gaps: Mapping[str, int], undefined: Mapping[str, int]) -> Error:
-    """The error for data in which none of the ``n`` rows is complete."""
-    counts = sorted(((count, name) for name, count in gaps.items()), reverse=True)
-    where = listing([f"{name} in {count:,}" for count, name in counts])
-    message = f"There are no usable rows: each of the {n:,} has a missing value ({where})."
-    return Error(" ".join([message, *undefined_notes(undefined)]))
+    def notes(self, names: Iterable[str]) -> list[str]:
+        """A sentence for each transform that lost rows, in the order of these names."""
+        lost = {name: self.undefined[name] for name in names}
+        return [
+            f"{name} is undefined in {'1 row, which was' if n == 1 else f'{n:,} rows, which were'} dropped."
+            for name, n in lost.items()
+            if n
+        ]
+
+    def require_rows(self) -> int:
+        """The number of complete rows, if there are any."""
+        if self.n:
+            return self.n
+        counts = sorted(((count, name) for name, count in self.absent.items()), reverse=True)
+        where = listing([f"{name} in {count:,}" for count, name in counts])
+        message = f"There are no usable rows: each of the {self.n_missing:,} has a missing value ({where})."
+        raise Error(" ".join([message, *self.notes(self.undefined)]))
 
 
 def no_weighted_rows(n: int) -> Error:

@@ -28,6 +28,6 @@ def plot_subsets(table: pd.DataFrame, signs: Mapping[str, int], ax: Any) -> Any:
         line(each, curve, looks(1)[0], marker="o", markersize=4)
         if column in best:
             mark_choice(each, float(best[column]), f"best: size {best[column]}")
-        name_axes(each, Scale("Number of terms"), Scale(name))
+        name_axes(each, Scale("Number of terms", whole=True), Scale(name))
         legend(each)
     return axes

@@ -149,3 +149,8 @@ def test_the_plot_marks_the_model_that_each_criterion_picks():
 def test_a_refusal_says_why(ask, says):
     with pytest.raises(fs.Error, match=says):
         ask(fs.lm("mpg ~ wt + hp", CARS))
+
+
+def test_the_plot_counts_terms_in_whole_numbers():
+    axes = fs.subsets(fs.lm("mpg ~ wt + hp + qsec", fs.datasets.load("mtcars"))).plot()
+    assert all(tick == round(tick) for tick in axes[0].get_xticks())

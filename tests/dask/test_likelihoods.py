@@ -71,7 +71,8 @@ def test_quartiles_stay_exact_if_a_bracket_misses_or_overflows(limit, outcomes, 
     monkeypatch.setattr("formulasmooth._dask.quantiles.SKETCH_SIZE", 32)
     ours, expected = (fs.lm("amount ~ x", data)._state.statistics for data in (parts, outcomes))
     passes.clear()
-    assert_allclose(ours.quartiles, expected.quartiles, rtol=1e-10)
+    for name in ("hat", "residuals"):
+        assert_allclose(ours.quartiles[name], expected.quartiles[name], rtol=1e-10)
     assert len(passes) > 1
 
 

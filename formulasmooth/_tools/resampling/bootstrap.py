@@ -68,7 +68,7 @@ def bootstrap(
     >>> fit = fs.lm("dist ~ speed", fs.datasets.load("cars"))
     >>> print(fs.bootstrap(fit).tidy().loc["speed", "std_error"].round(1))
     0.4
-    >>> fs.bootstrap(fit, lambda refit: {"r_squared": refit.statistics.r_squared}, draws=20).draws.shape
+    >>> fs.bootstrap(fit, lambda refit: {"r_squared": refit.r_squared}, draws=20).draws.shape
     (20, 1)
     """
     [state] = require_fits("bootstrap", [fit])

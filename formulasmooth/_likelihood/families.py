@@ -82,11 +82,21 @@ class Family(ABC):
     def deviance(self, y: Vector, mu: Vector) -> Vector:
         """The unit deviance of each row. R: ``dev.resids``."""
 
-    @abstractmethod
     def log_likelihood(
         self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
     ) -> float:
         """The log-likelihood of a fit with this linear predictor and total deviance. R: ``logLik``."""
+        if not self.has_likelihood:
+            return math.nan
+        if deviance <= 0 and not self.known_dispersion:  # a perfect fit has no dispersion
+            return math.inf
+        return self._log_likelihood(y, eta, weights, trials, deviance)
+
+    def _log_likelihood(
+        self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
+    ) -> float:
+        """The formula, which every family that ``has_likelihood`` gives."""
+        raise NotImplementedError
 
     def variances(self, mu: Vector, order: int = 3) -> list[Vector]:
         """The variance function, then its derivatives with respect to the mean, up to this order."""
@@ -253,7 +263,7 @@ class Binomial(Family):
         deviance[(mu <= 0) | (complement <= 0)] = np.nan
         return y * complement - (1 - y) * mu, mu * complement, deviance
 
-    def log_likelihood(
+    def _log_likelihood(
         self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
     ) -> float:
         """A row counts as ``weights / trials`` copies of ``trials`` trials."""
@@ -283,7 +293,7 @@ class Poisson(Family):
     def deviance(self, y: Vector, mu: Vector) -> Vector:
         return 2 * _divergence(y, mu)
 
-    def log_likelihood(
+    def _log_likelihood(
         self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
     ) -> float:
         mu = self.mean(eta)
@@ -301,22 +311,12 @@ class QuasiBinomial(Binomial):
 
     name, known_dispersion, has_likelihood = "quasibinomial", False, False
 
-    def log_likelihood(
-        self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
-    ) -> float:
-        return math.nan
-
 
 class QuasiPoisson(Poisson):
     """The Poisson's mean, with its variance multiplied by a dispersion. The response need not be whole."""
 
     name, known_dispersion, has_likelihood = "quasipoisson", False, False
     range_rule = "needs values that are not negative. Use another family."
-
-    def log_likelihood(
-        self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
-    ) -> float:
-        return math.nan
 
     def nearest_response(self, value: float, trials: float | None) -> float:
         return max(value, 0.0)
@@ -363,11 +363,11 @@ class NegativeBinomial(Poisson):
             _divergence(y, scale * mu) + _divergence(np.full_like(mu, self.theta), scale * self.theta)
         )
 
-    def log_likelihood(
+    def _log_likelihood(
         self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
     ) -> float:
         if math.isinf(self.theta):
-            return super().log_likelihood(y, eta, weights, trials, deviance)
+            return super()._log_likelihood(y, eta, weights, trials, deviance)
         return dot(weights, negative_binomial.log_density(y, self.mean(eta), self.theta))
 
     def loss(self, y: Vector, eta: Vector) -> Vector:
@@ -420,11 +420,6 @@ class Tweedie(Family):
         log = np.log(np.where(y > 0, ratio, 1))
         return 2 * mu**b * np.where(y > 0, ratio * np.expm1(a * log) / a - np.expm1(b * log) / b, 1 / b)
 
-    def log_likelihood(
-        self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
-    ) -> float:
-        return math.nan
-
     def start(self, y: Vector, weights: Vector) -> Vector:
         return np.where(y > 0, y, y.mean() / 10)  # a zero starts at a small mean, in the response's own units
 
@@ -438,11 +433,9 @@ class Gamma(Family):
     def deviance(self, y: Vector, mu: Vector) -> Vector:
         return 2 * _divergence(np.ones_like(y), y / mu)
 
-    def log_likelihood(
+    def _log_likelihood(
         self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
     ) -> float:
-        if deviance <= 0:
-            return math.inf
         shape = weights.sum() / deviance
         scaled = shape * y / self.mean(eta)
         return float(weights @ (shape * np.log(scaled) - scaled - np.log(y) - gammaln(shape)))
@@ -457,11 +450,9 @@ class InverseGaussian(Family):
     def deviance(self, y: Vector, mu: Vector) -> Vector:
         return ((y - mu) / mu) ** 2 / y
 
-    def log_likelihood(
+    def _log_likelihood(
         self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
     ) -> float:
-        if deviance <= 0:
-            return math.inf
         total = weights.sum()
         return -float(total * (math.log(2 * math.pi * deviance / total) + 1) + 3 * weights @ np.log(y)) / 2
 
@@ -475,11 +466,9 @@ class Gaussian(Family):
     def deviance(self, y: Vector, mu: Vector) -> Vector:
         return (y - mu) ** 2
 
-    def log_likelihood(
+    def _log_likelihood(
         self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
     ) -> float:
-        if deviance <= 0:
-            return math.inf
         return float(np.log(weights).sum() - len(y) * (math.log(2 * math.pi * deviance / len(y)) + 1)) / 2
 
     def start(self, y: Vector, weights: Vector) -> Vector:

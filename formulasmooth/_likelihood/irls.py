@@ -104,12 +104,11 @@ def maximise_from(
     return state, None, settled or count + 1
 
 
-def from_warm_start(scoring: Scoring, rows: HeldRows, eta: Vector) -> tuple[Iterate, Solution] | None:
+def from_warm_start(scoring: Scoring, eta: Vector) -> tuple[Iterate, Solution] | None:
     """The maximum and the first solution, or None unless it is unique and a few steps from ``eta``."""
-    zero = np.zeros(len(rows.shift))
-    sums = rows.sums(scoring.family, zero, scoring.by_gram, eta)
-    start = scoring.state(zero, sums) if sums else None
-    if start is None or start.solution.rank < len(zero):  # vanishing weights can make a column look aliased
+    start = scoring.at_predictor(eta)
+    # Vanishing weights can make a column look aliased.
+    if start is None or start.solution.rank < len(scoring.limits):
         return None
     if first := scoring.at(start.root @ start.effects):
         with suppress(NotConverged):
@@ -178,7 +177,7 @@ def iterate(
         return math.hypot(*_project(state, fixed, state.effects).tolist())
 
     for state in newton_states(start, scoring.at, step, length):
-        size, unit = length(state), _standard_error(scoring, state)
+        size, unit = length(state), scoring.standard_error(state.deviance)
         if size <= tolerance * unit + _rounding_error(scoring, state):
             yield state, 0.0
             return
@@ -201,14 +200,6 @@ def _newton(scoring: Scoring, state: Iterate, effects: Vector, fixed: Vector | N
         free @ np.nan_to_num(scoring.curvature(state), posinf=0, neginf=0) @ free
     )
     return free @ vectors @ (vectors.T @ effects / np.maximum(np.abs(values), LEAST_CURVATURE))
-
-
-def _standard_error(scoring: Scoring, state: Iterate) -> float:
-    """The length of a standardised step of one standard error."""
-    totals = scoring.rows.totals
-    if scoring.family.known_dispersion:
-        return math.sqrt(min(1.0, totals.weight / totals.n))
-    return math.sqrt(max(state.deviance, 0.0) / totals.n)
 
 
 def _rounding_error(scoring: Scoring, state: Iterate) -> float:

@@ -188,7 +188,7 @@ class GlmProblem(Problem):
         limits = self.limits if columns is None else self.limits[columns]
         if near and not near.separation and self.family.concave:
             eta = near.state.sums.collect().eta
-            if found := from_warm_start(Scoring(self.family, rows, limits), rows, eta):
+            if found := from_warm_start(Scoring(self.family, rows, limits), eta):
                 return Estimate(*found)
         state, whole, ray, iterations = from_guess(self.family, rows, limits)
         finite, directions = np.ones(len(self.y), dtype=bool), []

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
@@ -68,6 +68,19 @@ class Scoring:
     def state(self, coefficients: Vector, sums: Pass) -> Iterate:
         """The state from a pass that is already made."""
         return Iterate(coefficients, sums.deviance, sums.score, *self._reduce(sums), sums)
+
+    def at_predictor(self, eta: Vector) -> Iterate | None:
+        """For rows in memory, the state whose next step is the least squares fit at this linear predictor."""
+        zero = np.zeros(len(self.limits))
+        sums = cast(HeldRows, self.rows).sums(self.family, zero, self.by_gram, eta)
+        return self.state(zero, sums) if sums else None
+
+    def standard_error(self, deviance: float) -> float:
+        """The length of a standardised step of one standard error, in a fit with this deviance."""
+        totals = self.rows.totals
+        if self.family.known_dispersion:
+            return math.sqrt(min(1.0, totals.weight / totals.n))
+        return math.sqrt(max(deviance, 0.0) / totals.n)
 
     def on_axes(self, totals: Vector) -> Vector:
         """Sums for the model matrix's columns, as sums for the coefficients."""

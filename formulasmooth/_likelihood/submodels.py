@@ -39,10 +39,10 @@ def deviance_bounds(
     if centre.rank < len(columns) or len(neighbours) < 2:
         return [None] * len(neighbours)
     used = np.unique(np.concatenate([columns, *neighbours]))
-    held, zero = model.rows(used), np.zeros(len(used))
-    if (last := held.sums(model.family, zero, guess=centre.state.sums.collect().eta)) is None:
+    held = model.rows(used)
+    last = centre.state.sums.collect()
+    if (state := Scoring(model.family, held, model.limits[used]).at_predictor(last.eta)) is None:
         return [None] * len(neighbours)
-    state = Scoring(model.family, held, model.limits[used]).state(zero, last)
 
     steps, regular = np.zeros((len(neighbours), len(used))), []  # the coefficients after each scoring step
     for step, neighbour in zip(steps, neighbours, strict=True):

@@ -20,7 +20,7 @@ from formulasmooth._base.arrays import Matrix, Positions, Vector, dot
 from formulasmooth._likelihood.families import NegativeBinomial
 from formulasmooth._likelihood.irls import TOLERANCE, NotConverged, iterate
 from formulasmooth._likelihood.negative_binomial import VAST_MEAN
-from formulasmooth._likelihood.problem import Estimate, P, Problem
+from formulasmooth._likelihood.problem import Estimate, P
 from formulasmooth._likelihood.rows import HeldRows, ModelRows, Pass, RowPass
 from formulasmooth._likelihood.saturated import saturated
 from formulasmooth._likelihood.scoring import Iterate, Scoring
@@ -71,35 +71,32 @@ def maximise(problem: P, columns: Positions | None = None) -> tuple[P, Estimate]
     if not (isinstance(family, NegativeBinomial) and family.estimates_theta):
         return problem, problem.fit(columns)
     if theta := recalled("theta"):
-        family, estimate = alternate(problem, family.at(theta), columns)
-        return replace(problem, family=family), estimate
+        return alternate(problem, family.at(theta), columns)
     found = []
     # The Poisson fit is the quickest start. It can be a local maximum, or lie on the edge of the range.
     with suppress(NotConverged):
         found.append(alternate(problem, family.at(math.inf), columns))
     if not found:
         found.append(alternate(problem, family.at(RESTART), columns))
-    elif math.isinf(found[0][0].theta):
+    elif math.isinf(cast(NegativeBinomial, found[0][0].family).theta):
         with suppress(NotConverged):
             found.append(alternate(problem, family.at(RESTART), columns))
 
-    def log_likelihood(fit: tuple[NegativeBinomial, Estimate]) -> float:
-        return replace(problem, family=fit[0]).log_likelihood(fit[1], fit[1].deviance)
+    def log_likelihood(fit: tuple[P, Estimate]) -> float:
+        at_theta, estimate = fit
+        return at_theta.log_likelihood(estimate, estimate.deviance)
 
-    family, estimate = max(found, key=log_likelihood) if len(found) > 1 else found[0]
-    return replace(problem, family=family), estimate
+    return max(found, key=log_likelihood) if len(found) > 1 else found[0]
 
 
-def alternate(
-    problem: Problem, family: NegativeBinomial, columns: Positions | None
-) -> tuple[NegativeBinomial, Estimate]:
+def alternate(problem: P, family: NegativeBinomial, columns: Positions | None) -> tuple[P, Estimate]:
     """Start from the fit at the family's theta. Which rows are separated does not depend on theta."""
     estimate = replace(problem, family=family).fit(columns)
     scoring, state = problem.scoring(columns, estimate.finite), estimate.state
     scoring.family, scoring.first = family, state.solution
     for _ in range(MOST_STEPS):
         if state.sums.theta is not None and (found := _jointly(scoring, state)):
-            return found[0], replace(estimate, state=found[1], iterations=1)
+            return replace(problem, family=found[0]), replace(estimate, state=found[1], iterations=1)
         theta, error = _search(family, scoring.rows, state.sums)
         moved = 0.0 if theta == family.theta else abs(math.log(theta) - math.log(family.theta))
         settled = moved <= THETA_TOLERANCE * max(error, 1.0) and math.isfinite(moved)
@@ -112,7 +109,7 @@ def alternate(
         if steps == 1 and (settled or tolerance == TOLERANCE):
             if state.sums.on_boundary():
                 break
-            return family, replace(estimate, state=state, iterations=steps)
+            return replace(problem, family=family), replace(estimate, state=state, iterations=steps)
     raise NotConverged(
         f"The fit did not converge: with the {family.link.name} link, no theta and coefficients were found "
         'that maximise the likelihood. Give theta=, or use fewer terms or family="quasipoisson".'

@@ -48,6 +48,7 @@ class Absorber:
 
     def __init__(self, columns: BlockColumns, weights: Vector | None) -> None:
         self.columns, self.weights = columns, weights
+        self.codes = [group.codes for group in columns.groups]
         self.sizes = [group.levels for group in columns.groups]
         self.iterative = sum(self.sizes[1:]) > DENSE_LEVELS
 
@@ -80,9 +81,7 @@ class Absorber:
 
     def spread(self, effects: Matrix, codes: Sequence[Positions] | None = None) -> Matrix:
         """``C effects``, at the absorber's own rows or at rows with these levels."""
-        return spread(
-            effects, self.sizes, [group.codes for group in self.columns.groups] if codes is None else codes
-        )
+        return spread(effects, self.sizes, self.codes if codes is None else codes)
 
     def remove(self, block: Matrix) -> Matrix:
         """Replace each column of an (n, k) Fortran array by its residuals, and return its effects."""

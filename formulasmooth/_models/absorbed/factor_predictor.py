@@ -11,7 +11,9 @@ from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, requir
 from formulasmooth._base.cached import Deferred, cached
 from formulasmooth._formula import DesignRows
 from formulasmooth._formula.blocks import TermBlock
+from formulasmooth._models.absorbed.absorber import dummies
 from formulasmooth._models.absorbed.smoother import AbsorbedSolution
+from formulasmooth._numerics.group_columns import BlockColumns
 from formulasmooth._numerics.rank import column_norms, unshift
 from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.predictor import BasisPredictor
@@ -35,13 +37,10 @@ class OtherColumns:
         design, start = self.rows.design, self.factor.start
         return np.r_[int(design.intercept) : start, start + self.factor.width : len(design.column_names)]
 
-    @property
-    def codes(self) -> Positions:
-        return self.rows.values[self.factor.parts[0].name].astype(np.intp)
-
-    @property
-    def levels(self) -> int:
-        return self.factor.width + self.rows.design.intercept
+    def dummies(self) -> BlockColumns:
+        """Those of all the large factor's levels."""
+        codes = self.rows.values[self.factor.parts[0].name].astype(np.intp)
+        return dummies([codes], [self.factor.width + self.rows.design.intercept])
 
     def __len__(self) -> int:
         return len(self.rows)

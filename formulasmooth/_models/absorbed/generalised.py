@@ -7,7 +7,7 @@ import numpy as np
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._likelihood.problem import Estimate, GlmProblem
 from formulasmooth._likelihood.theta import maximise
-from formulasmooth._models.absorbed.absorber import Absorber
+from formulasmooth._models.absorbed.absorber import Absorber, dummies_of
 from formulasmooth._models.absorbed.bias import bias_notes, counts_trials, refuse_few_trials
 from formulasmooth._models.absorbed.perfect import informative_rows, on_rows
 from formulasmooth._models.absorbed.scoring import AbsorbedProblem, SeparatedRows
@@ -36,7 +36,8 @@ def absorbed_glm(source: InMemory, whole: GlmProblem) -> RegressionState:
             refuse_few_trials(frame)
         rows, source = frame.rows, InMemory(call, frame)
         data = y, prior, rows.offset_or_zeros(), trials
-        problem = AbsorbedProblem(family, rows, *data, intercept=False, limits=whole.limits)
+        factors = dummies_of(rows)
+        problem = AbsorbedProblem(family, rows, *data, intercept=False, limits=whole.limits, factors=factors)
         problem = replace(problem, fisher_steps=recalled("fisher_steps", problem.fisher_steps))
         try:
             state = _state(source, *maximise(problem))
@@ -63,7 +64,7 @@ def _with_bias(state: RegressionState) -> RegressionState:
 
 def _state(source: InMemory, problem: AbsorbedProblem, estimate: Estimate) -> RegressionState:
     rows, last = source.frame.rows, estimate.state.sums.collect()
-    absorber, y = Absorber(problem.absorber.columns, last.weights), last.eta + last.residuals - problem.offset
+    absorber, y = Absorber(problem.factors, last.weights), last.eta + last.residuals - problem.offset
     reduced = within(absorber, rows, y[:, None], problem.limits)
     refuse_explained(rows.design, np.setdiff1d(reduced.explained, estimate.whole.kept))
     solution = on_columns(reduced, estimate.whole.kept)

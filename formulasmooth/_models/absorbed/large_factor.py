@@ -13,7 +13,7 @@ from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._formula import Design, DesignRows
 from formulasmooth._formula.blocks import TermBlock
-from formulasmooth._models.absorbed.absorber import Absorber, dummies
+from formulasmooth._models.absorbed.absorber import Absorber
 from formulasmooth._models.absorbed.factor_predictor import FactorCoding, FactorPredictor, OtherColumns
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
 from formulasmooth._models.absorbed.within import within
@@ -51,22 +51,20 @@ def other_columns(source: InMemory) -> OtherColumns | None:
     if (block := _large_factor(design)) is None:
         return None
     count = len(design.column_names) - design.intercept - block.width
-    return (
-        OtherColumns(source.frame.rows, block, np.zeros(count))
-        if count * source.n <= MOST_OTHER_NUMBERS
-        else None
-    )
+    if count * source.n > MOST_OTHER_NUMBERS:
+        return None
+    return OtherColumns(source.frame.rows, block, np.zeros(count))
 
 
 def factor_least_squares(source: InMemory, points: OtherColumns) -> "FactorLeastSquares | None":
     """The least squares smoother, or None if the other columns are close to being aliased."""
     frame, y, others = source.frame, source.response, points.positions
-    absorber = Absorber(dummies([points.codes], [points.levels]), frame.weights if frame.weighted else None)
+    absorber = Absorber(points.dummies(), frame.weights if frame.weighted else None)
     reduced = within(absorber, points[:][:, :-1], y[:, None], aliasing_limits(frame.design)[others])
     solution = reduced.solve()
     # A limit is the inverse of the relative error that the elimination may have left in its column.
     inaccurate = solution.condition > LARGEST_ERROR * reduced.limits.min(initial=np.inf)
-    if solution.rank < len(others) or inaccurate or absorber.rank < points.levels:
+    if solution.rank < len(others) or inaccurate or absorber.rank < absorber.sizes[0]:
         return None
     quick = AbsorbedSmoother(
         replace(points, centre=reduced.centre), frame.weights, y, absorber, reduced, solution
@@ -76,9 +74,8 @@ def factor_least_squares(source: InMemory, points: OtherColumns) -> "FactorLeast
 
 def by_elimination(source: InMemory) -> RegressionState | None:
     """The fit, or None if there is no large factor or the other columns are close to being aliased."""
-    if (points := other_columns(source)) is None or (
-        smoother := factor_least_squares(source, points)
-    ) is None:
+    points = other_columns(source)
+    if points is None or (smoother := factor_least_squares(source, points)) is None:
         return None
     design, reduced, solution = source.design, smoother.quick.reduced, smoother.quick.slopes.solution
     rank, rss, totals = len(design.column_names), float(solution.rss[0]), smoother.coding.totals

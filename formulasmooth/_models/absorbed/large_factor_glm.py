@@ -2,15 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from formulasmooth._base.arrays import Positions
-from formulasmooth._base.cached import cached
 from formulasmooth._likelihood.irls import NotConverged
 from formulasmooth._likelihood.problem import GlmProblem
 from formulasmooth._likelihood.scoring import Iterate, Scoring
 from formulasmooth._likelihood.theta import maximise
-from formulasmooth._models.absorbed.absorber import Absorber, dummies
 from formulasmooth._models.absorbed.large_factor import factor_least_squares, factor_state, other_columns
 from formulasmooth._models.absorbed.scoring import AbsorbedProblem
 from formulasmooth._state.generalised import GlmLikelihood
@@ -20,27 +15,13 @@ from formulasmooth._state.source import InMemory
 from formulasmooth._state.workings import Workings
 
 
-@dataclass(frozen=True, kw_only=True)
-class FactorProblem(AbsorbedProblem):
-    """The points are the columns beside the large factor."""
-
-    codes: Positions
-    levels: int
-
-    @cached
-    def absorber(self) -> Absorber:
-        return Absorber(dummies([self.codes], [self.levels]), self.weights)
-
-
 @dataclass(frozen=True, eq=False)
 class FactorLikelihood(GlmLikelihood):
     """The problem has all the columns, and the estimate only those beside the large factor."""
 
     def maximum(self) -> tuple[Scoring, Iterate]:
-        rows, zero = self.problem.rows(), np.zeros(len(self.problem.limits))
-        scoring = Scoring(self.family, rows, self.problem.limits)
-        sums = rows.sums(self.family, zero, guess=self.eta)
-        near = scoring.state(zero, sums) if sums else None
+        scoring = self.problem.scoring()
+        near = scoring.at_predictor(self.eta)
         state = near and scoring.at(near.root @ near.effects)
         assert state
         return scoring, state
@@ -52,17 +33,10 @@ def glm_by_elimination(source: InMemory, problem: GlmProblem) -> RegressionState
         return None
     data = (points[:][:, :-1], problem.y, problem.weights, problem.offset, problem.trials)
     limits = problem.limits[points.positions]
+    factors = points.dummies()
+    absorbed = AbsorbedProblem(problem.family, *data, intercept=False, limits=limits, factors=factors)
     try:
-        found, estimate = maximise(
-            FactorProblem(
-                problem.family,
-                *data,
-                intercept=False,
-                limits=limits,
-                codes=points.codes,
-                levels=points.levels,
-            )
-        )
+        found, estimate = maximise(absorbed)
     except NotConverged:
         return None
     last = estimate.state.sums.collect()

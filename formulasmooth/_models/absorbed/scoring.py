@@ -5,7 +5,6 @@ residuals on the factors, so the iterations, profiles and submodels of an ordina
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,8 +25,9 @@ from formulasmooth._likelihood.problem import Estimate, GlmProblem
 from formulasmooth._likelihood.rows import LARGEST_SUM, Blocks, HeldRows, RowPass, Submatrix
 from formulasmooth._likelihood.scoring import Iterate, Scoring
 from formulasmooth._likelihood.separation import SAFE_SHARE
-from formulasmooth._models.absorbed.absorber import Absorber, dummies_of
+from formulasmooth._models.absorbed.absorber import Absorber
 from formulasmooth._models.absorbed.within import Within, on_columns, within
+from formulasmooth._numerics.group_columns import BlockColumns
 
 # A step separates if, beside its largest move, it moves no row the wrong way by more than this share.
 # Rounding hides the step once the separated rows' weights have fallen to about the square of it.
@@ -43,16 +43,17 @@ class SeparatedRows(NotConverged):
     by_factors: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class AbsorbedProblem(GlmProblem):
-    """The points are ``DesignRows``, which hold the levels too."""
+    """The points are the columns beside the factors."""
 
+    factors: BlockColumns  # their dummies
     fisher_steps: float = FISHER_STEPS
 
     @cached
     def absorber(self) -> Absorber:
         """The projection under the prior weights. Working weights can be too uneven to judge a rank."""
-        return Absorber(dummies_of(self.points), self.weights)  # type: ignore[arg-type]
+        return Absorber(self.factors, self.weights)
 
     def scoring(self, columns: Positions | None = None, finite: Mask | None = None) -> "ProfiledScoring":
         return ProfiledScoring(self, np.arange(self.points.shape[1]) if columns is None else columns)
@@ -112,7 +113,7 @@ class ProfiledScoring(Scoring):
         x = Submatrix(problem.points, np.zeros(len(columns)), columns)
         self.held = HeldRows(Blocks(x, held=0), self.y, self.weights, self.offset)
         super().__init__(problem.family, self.held, problem.limits[columns])
-        self.columns, self.points = problem.absorber.columns, x[:]
+        self.columns, self.points = problem.factors, x[:]
         self.side = self.family.side(self.y)
         self.fisher_steps = problem.fisher_steps
         self.anchor = self._first_anchor()
@@ -176,20 +177,14 @@ class ProfiledScoring(Scoring):
         return Absorber(self.columns, observed).fitted(state.residuals * (state.weights / observed))
 
     def _best_effects(self, eta: Vector) -> Effects | None:
-        start = self._effects(eta)
-        states: Iterator[Effects] = (
-            newton_states(start, self._effects, self._step, lambda s: s.length) if start else iter(())
-        )
-        for state in states:
+        if (start := self._effects(eta)) is None:
+            return None
+        floor = 0 if self.family.link.has_units else 1
+        for state in newton_states(start, self._effects, self._step, lambda state: state.length):
             self.refuse_ray(state.step, state.residuals, True)
-            known = self.family.known_dispersion
-            unit = min(1.0, self.weights.mean()) if known else max(state.deviance, 0.0) / len(self.y)
-            size = dot(
-                state.weights, state.coefficients**2 + state.residuals**2 + (not self.family.link.has_units)
-            )
-            if state.length <= TOLERANCE * math.sqrt(
-                unit * self.columns.groups[0].levels
-            ) + ROUNDING * math.sqrt(size):
+            unit = self.standard_error(state.deviance) * math.sqrt(self.columns.groups[0].levels)
+            size = dot(state.weights, state.coefficients**2 + state.residuals**2 + floor)
+            if state.length <= TOLERANCE * unit + ROUNDING * math.sqrt(size):
                 return state
         return None
 

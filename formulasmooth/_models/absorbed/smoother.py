@@ -155,8 +155,7 @@ class AbsorbedSmoother(Smoother):
     def _unequal_variance(self, at: Points | None, row_variance: Vector) -> Vector:
         """The variances of the two projections, and twice their covariance."""
         absorber, slopes, meat = self.absorber, self.slopes, self.weights**2 * row_variance
-        own = [group.codes for group in absorber.columns.groups]
-        x, codes = (self.reduced.x, own) if at is None else self.solved.split(at)
+        x, codes = (self.reduced.x, absorber.codes) if at is None else self.solved.split(at)
         variance = effect_variances(absorber, self.weights, meat, codes)
         if slopes.solution.rank:
             sums = np.column_stack([absorber.columns.sums(meat * column) for column in self.reduced.x.T])

@@ -16,20 +16,16 @@ def effect_variances(absorber: Absorber, weights: Vector, meat: Vector, codes: l
     that total weight, and G holds A's columns for the other factors. The vector t is the point's dummies of
     those factors, less their mean in its level. So one pass over the rows serves all the points.
     """
-    (first, *others), (levels, *sizes) = (group.codes for group in absorber.columns.groups), absorber.sizes
+    first, (levels, *sizes) = absorber.codes[0], absorber.sizes
     totals = np.bincount(first, weights, levels)
     totals[totals == 0] = 1  # a level with no rows has no effect, which the caller marks
     own = codes[0]
     variance = (np.bincount(first, meat, levels) / totals / totals)[own]
-    if not others:
+    if not sizes:
         return variance
-    from scipy.sparse import csr_array
-
-    width, starts = sum(sizes), np.cumsum([0, levels, *sizes[:-1]])
+    width, starts = sum(sizes), np.cumsum([0, *sizes[:-1]])
     require_memory(TABLES * (levels + width) * width, "These variances", "Predict at fewer points.")
-    entries = (np.column_stack([first, *others]) + starts).ravel()
-    ends = np.arange(0, len(entries) + 1, len(starts))
-    dummies = csr_array((np.ones(len(entries)), entries, ends), shape=(len(first), levels + width))
+    dummies = absorber.columns.sparse()
     means = (dummies.T[:levels] @ (dummies[:, levels:] * weights[:, None])).toarray() / totals[:, None]
     g = absorber.elimination.solve(np.eye(levels + width, width, -levels))
     met = (dummies.T @ (dummies * meat[:, None])) @ g
@@ -37,7 +33,7 @@ def effect_variances(absorber: Absorber, weights: Vector, meat: Vector, codes: l
     # The rest is 2 cross t + t' inner t, which is expanded in the point's dummies and its level's means.
     linear = cross - means @ inner
     variance -= np.einsum("ij,ij->i", cross + linear, means)[own]
-    places = [at + start - levels for at, start in zip(codes[1:], starts[1:], strict=True)]
+    places = [at + start for at, start in zip(codes[1:], starts, strict=True)]
     for place in places:
         variance += 2 * linear[own, place] + sum(inner[place, other] for other in places)
     return variance

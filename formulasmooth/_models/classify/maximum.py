@@ -1,6 +1,6 @@
 """The maximum of a classifier's likelihood, by Newton's method."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +34,12 @@ class Newton(NamedTuple):
     gain: float  # the fall in deviance that the quadratic predicts for the step
 
     @classmethod
-    def of(cls, coefficients: Matrix, deviance: float, information: Matrix, score: Matrix) -> "Newton":
+    def of(cls, coefficients: Matrix, parts: Iterable[tuple[float, Vector, Matrix]]) -> "Newton":
+        """From the deviance, score and information of each block of rows."""
+        size = coefficients.size
+        deviance, score, information = 0.0, np.zeros(size), np.zeros((size, size))
+        for part in parts:
+            deviance, score, information = deviance + part[0], score + part[1], information + part[2]
         step = dpotrs(ridged_cholesky(information, ROUNDING), score)[0]
         return cls(
             coefficients, deviance, information, step.reshape(coefficients.T.shape).T, float(step @ score)

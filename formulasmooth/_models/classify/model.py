@@ -162,10 +162,8 @@ def _state(
     workings: ClassWorkings, method: Method, predictor: ClassPredictor, tuning: Tuning | None = None
 ) -> ClassifierState:
     source, rule = workings.source, workings.rule
-    given, family = (
-        {"edf": rule.edf},
-        Distribution("multinomial", has_likelihood=isinstance(rule, Parametric)),
-    )
+    family = Distribution("multinomial", has_likelihood=isinstance(rule, Parametric))
+    given = {"edf": rule.edf}
     if isinstance(rule, Parametric):
         given |= {"deviance": rule.deviance, "log_likelihood": -rule.deviance / 2, "total_weight": rule.total}
         given |= {"df_residual": rule.observations - rule.edf}
@@ -185,12 +183,10 @@ def _global_rule(
     if method == "lm":
         y = indicators(codes, count)
         basis = project(frame, y)
-        parts: dict[str, Any] = {
-            "shift": basis.factor.shift,
-            "estimates": basis.estimates,
-            "relations": basis.relations,
-        }
-        return Smoothed(basis, y), LinearClasses(labels=labels, link="identity", **parts)
+        shift, estimates = basis.factor.shift, basis.estimates
+        return Smoothed(basis, y), LinearClasses(
+            labels=labels, link="identity", shift=shift, estimates=estimates, relations=basis.relations
+        )
     if method in ("logistic", "ordinal"):
         basis = project(frame, np.empty((len(codes), 0)))
         fit = (Logistic if method == "logistic" else Ordinal)(basis, design.intercept, codes, count)

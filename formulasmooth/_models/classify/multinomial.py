@@ -39,7 +39,7 @@ def newton_at(z: Matrix, codes: Positions, weights: Vector, coefficients: Matrix
     """The state at these coefficients. The weights add up to about 1."""
     p, others = coefficients.shape
 
-    def of_block(rows: slice) -> tuple[float, Matrix, Matrix]:
+    def of_block(rows: slice) -> tuple[float, Vector, Matrix]:
         block, w = z[rows].T, weights[rows]
         own = codes[rows], np.arange(len(w))
         mu, complement, logs = class_probabilities(class_scores(block.T, coefficients))
@@ -53,12 +53,9 @@ def newton_at(z: Matrix, codes: Positions, weights: Vector, coefficients: Matrix
             part = scaled * np.sqrt(variance)
             information[k * p : (k + 1) * p, k * p : (k + 1) * p] = part @ part.T
         mu[own] = -complement[own]
-        return -2 * float(w @ logs[own]), -(mu[1:] * w) @ block.T, information
+        return -2 * float(w @ logs[own]), (-(mu[1:] * w) @ block.T).ravel(), information
 
-    deviance, score, information = 0.0, np.zeros((others, p)), np.zeros((p * others,) * 2)
-    for part in each(of_block, row_blocks(len(z), p * others)):
-        deviance, score, information = deviance + part[0], score + part[1], information + part[2]
-    return Newton.of(coefficients, deviance, information, score.ravel())
+    return Newton.of(coefficients, each(of_block, row_blocks(len(z), coefficients.size)))
 
 
 def is_separated(z: Matrix, codes: Positions, last: Newton) -> bool:
@@ -72,9 +69,8 @@ def is_separated(z: Matrix, codes: Positions, last: Newton) -> bool:
         # To first order, the step removes this share of the probability of each class that was not observed.
         moves = (mu * change).sum(axis=0) - change
         moves[codes[rows], np.arange(moves.shape[1])] = 0
-        moves[logs <= LEAST_SCORE] = (
-            0  # these have no part in the step, which magnifies rounding in a far row
-        )
+        # These have no part in the step, which magnifies rounding in a far row.
+        moves[logs <= LEAST_SCORE] = 0
         return has_maximum(1.0, moves)
 
     return not all(each(of_block, row_blocks(len(z), last.step.size)))

@@ -53,28 +53,20 @@ def _at(z: Matrix, codes: Positions, weights: Vector, count: int, coefficients: 
         return None
 
     def of_block(rows: slice) -> tuple[float, Vector, Matrix]:
-        x, own, w, margins = (
-            z[rows, 1:],
-            codes[rows],
-            weights[rows],
-            _margins(z[rows], codes[rows], coefficients),
-        )
+        x, own, w = z[rows, 1:], codes[rows], weights[rows]
+        margins = _margins(z[rows], own, coefficients)
         first, second = (w * part for part in _derivatives(margins))
         logs = log_expit(margins[:2]).sum(axis=0) + np.log(-np.expm1(-margins[2]))
         # Cut k is the upper cut of class k and the lower cut of class k + 1.
-        at_cuts = (own == np.arange(count - 1)[:, None]) * second[0] + (
-            own == np.arange(1, count)[:, None]
-        ) * second[1]
+        member = own == np.arange(count)[:, None]
+        at_cuts = member[:-1] * second[0] + member[1:] * second[1]
         gaps = np.diff(np.eye(count + 1)[:, 1:-1], axis=0)
         cut_score = sums(own, first[0])[:-1] - sums(own, first[1])[1:] + sums(own, first[2]) @ gaps
         cuts, mixed = np.diag(at_cuts.sum(axis=1)) + gaps.T * sums(own, second[2]) @ gaps, -at_cuts @ x
         information = np.block([[x.T * (second[0] + second[1]) @ x, mixed.T], [mixed, cuts]])
         return -2 * float(w @ logs), np.r_[(first[1] - first[0]) @ x, cut_score], information
 
-    deviance, score, information = 0.0, np.zeros(len(coefficients)), np.zeros((len(coefficients),) * 2)
-    for part in each(of_block, row_blocks(len(z), len(coefficients))):
-        deviance, score, information = deviance + part[0], score + part[1], information + part[2]
-    return Newton.of(coefficients, deviance, information, score)
+    return Newton.of(coefficients, each(of_block, row_blocks(len(z), coefficients.size)))
 
 
 def _is_separated(z: Matrix, codes: Positions, last: Newton) -> bool:
@@ -97,9 +89,8 @@ class Ordinal(Parametric):
 
     def names(self, columns: Sequence[str], classes: pd.Index) -> tuple[pd.Index, Positions]:
         cuts = (f"{label(below)}|{label(above)}" for below, above in pairwise(classes))
-        return pd.Index([*columns[1:], *cuts], name="term"), np.pad(
-            np.arange(1, len(columns)), (0, self.count - 1)
-        )
+        places = np.pad(np.arange(1, len(columns)), (0, self.count - 1))
+        return pd.Index([*columns[1:], *cuts], name="term"), places
 
     def _maximise(self, z: Matrix, weights: Vector, near: Matrix | None = None) -> tuple[Newton, bool]:
         below = np.bincount(self.codes, weights).cumsum()

@@ -186,17 +186,10 @@ class ClassSubmodels(Submodels):
         if not len(columns):
             return Submodel(0, 2 * whole.total * np.log(whole.count))
         if key not in self._scores:
-            x, intercept = (
-                Submatrix(self.points, np.zeros(len(columns)), columns),
-                self.intercept and columns[0] == 0,
-            )
-            basis = least_squares(
-                x,
-                np.empty((len(x), 0)),
-                whole.smoother.weights,
-                intercept=intercept,
-                limits=self.limits[columns],
-            )
+            x = Submatrix(self.points, np.zeros(len(columns)), columns)
+            intercept = self.intercept and columns[0] == 0
+            weights, limits = whole.smoother.weights, self.limits[columns]
+            basis = least_squares(x, np.empty((len(x), 0)), weights, intercept=intercept, limits=limits)
             fit = type(whole)(basis, intercept, whole.codes, whole.count)
             self._scores[key] = Submodel(int(fit.edf), fit.deviance)
         return self._scores[key]

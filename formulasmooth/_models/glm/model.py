@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, cast
 
 from formulasmooth._base.arrays import Positions
@@ -25,10 +24,7 @@ from formulasmooth._models.glm.result import GlmFit, poisson_limit_notes, separa
 from formulasmooth._state.call import Call
 from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.generalised import GlmLikelihood, Maximised, problem_of
-from formulasmooth._state.projection import (
-    MAXIMUM_LIKELIHOOD,
-    warn_if_doubtful,
-)
+from formulasmooth._state.projection import MAXIMUM_LIKELIHOOD, warn_if_doubtful
 from formulasmooth._state.regression import RegressionState, basis_state
 from formulasmooth._state.source import InMemory, RowSource
 from formulasmooth._state.workings import Workings
@@ -124,8 +120,7 @@ def _from_sample(problem: PartitionedProblem) -> tuple[PartitionedProblem, Estim
         with suppress(NotConverged):
             sampled: Any = maximise(problem.sample())[0].family
             if math.isfinite(sampled.theta):
-                family, estimate = alternate(problem, sampled, None)
-                return replace(problem, family=family), estimate
+                return alternate(problem, sampled, None)
     return maximise(problem)
 
 

@@ -1,29 +1,24 @@
 """The foot of R's summary of a generalised linear model."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from formulasmooth._report.blocks import Block, Text
 from formulasmooth._report.numbers import DIGITS, together
+from formulasmooth._state.regression import RegressionState
 
 
-def deviance_blocks(
-    family: str,
-    dispersion: float,
-    deviances: Mapping[str, tuple[float, int]],
-    dropped: Sequence[str],
-    aic: float,
-    iterations: int,
-) -> list[Block]:
+def deviance_blocks(state: RegressionState, dropped: Sequence[str], iterations: int) -> list[Block]:
     """The dispersion, each deviance with its degrees of freedom, the AIC and the count of iterations."""
-    values = _padded(together((value for value, _ in deviances.values()), DIGITS + 1))
-    counts = _padded([str(df) for _, df in deviances.values()])
+    values = _padded(together([state.statistics.null_deviance, state.deviance], DIGITS + 1))
+    counts = _padded([str(state.n - state.design.has_constant), str(int(state.df_residual))])
     lines = [
         f"{name} deviance: {value}  on {df}  degrees of freedom"
-        for name, value, df in zip(_padded(list(deviances)), values, counts, strict=True)
+        for name, value, df in zip(_padded(["Null", "Residual"]), values, counts, strict=True)
     ]
+    dispersion, aic = together([state.dispersion], 7)[0], state.statistics.information(2)
     return [
-        Text([f"(Dispersion parameter for {family} family taken to be {together([dispersion], 7)[0]})"]),
+        Text([f"(Dispersion parameter for {state.family.title} family taken to be {dispersion})"]),
         Text([*lines, *dropped, f"AIC: {'NA' if math.isnan(aic) else together([aic], DIGITS + 1)[0]}"]),
         Text([f"Number of Fisher Scoring iterations: {iterations}"]),
     ]

@@ -159,22 +159,11 @@ class GlmFit(BasisFit):
 
     def _blocks(self, chosen: Estimates) -> list[Block]:
         """R prints no residuals for a glm. What the estimates mean, and whether they exist, stands first."""
-        deviances = {
-            "Null": (self.null_deviance, self.nobs - self._state.design.has_constant),
-            "Residual": (self.deviance, int(self.df_residual)),
-        }
         blocks = [
             family_block(self._state, self.success),
             self._coefficient_table(chosen),
             *self._absorbed_blocks(),
-            *deviance_blocks(
-                self._state.family.title,
-                self.dispersion,
-                deviances,
-                self._dropped_lines(),
-                self.aic,
-                self.iterations,
-            ),
+            *deviance_blocks(self._state, self._dropped_lines(), self.iterations),
         ]
         if self._state.family.estimates_theta:
             blocks.append(theta_block(self.theta, self.theta_std_error, self.log_likelihood))

@@ -12,7 +12,7 @@ from formulasmooth._models.mixed.descent import Candidate, blas_threads
 from formulasmooth._models.mixed.fitting import VarianceSearch
 from formulasmooth._models.mixed.laplace import LaplaceDeviance
 from formulasmooth._models.mixed.predictor import predictor_of
-from formulasmooth._models.mixed.quadrature import log_ratios, with_points
+from formulasmooth._models.mixed.quadrature import loaded, log_ratios, with_points
 from formulasmooth._models.mixed.smoothers import PopulationSmoother
 from formulasmooth._numerics.group_columns import split
 from formulasmooth._numerics.nested import penalised_products
@@ -98,10 +98,10 @@ class MarginalEquations(Equations):
         mode, layout, scales = point.solution, criterion.layout, criterion.layout.scales(point.components)
         shares = criterion.weights * mode.family.working(criterion.y, mode.eta).deviance
         factor = penalised_products(criterion.random, mode.weights).eliminate(1.0, scales)
-        effects, pivots = (split(each, layout.shapes)[0] for each in (mode.coefficients, factor.log_pivots()))
+        effects, pivots = mode.spherical, split(factor.log_pivots(), layout.shapes)[0]
         for group, scale, own, logs in zip(criterion.columns.groups, scales, effects, pivots, strict=True):
-            terms = np.square(np.linalg.solve(scale, own.T)).sum(axis=0) + 2 * logs.sum(axis=1)
+            terms = np.square(own).sum(axis=1) + 2 * logs.sum(axis=1)
             if criterion.points > 1:
-                terms -= 2 * log_ratios(criterion, point)
+                terms -= 2 * log_ratios(criterion, mode, loaded(group, scale), own, criterion.points)
             shares += (terms / np.bincount(group.codes))[group.codes]
         return shares

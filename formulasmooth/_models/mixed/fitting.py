@@ -95,9 +95,8 @@ def _is_better(criterion: ProfiledDeviance | LaplaceDeviance, found: Candidate, 
     gain = best.value - found.value - SAME_MINIMUM - best.rounding
     if gain <= 0 or isinstance(criterion, ProfiledDeviance):
         return gain > 0
-    return gain > ERROR_MARGIN * (
-        approximation_error(criterion, found) - approximation_error(criterion, best)
-    )
+    excess = approximation_error(criterion, found) - approximation_error(criterion, best)
+    return gain > ERROR_MARGIN * excess
 
 
 def snapped(criterion: ProfiledDeviance | LaplaceDeviance, best: Candidate) -> Candidate:

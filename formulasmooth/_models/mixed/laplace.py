@@ -7,6 +7,7 @@ approximation. The gradient follows the conditional modes by implicit differenti
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +46,7 @@ class Conditional(NamedTuple):
     """The fit at the conditional modes."""
 
     coefficients: Vector  # of the columns: the random effects, then the fixed
+    spherical: Sequence[Matrix]  # each factor's u, of shape (levels, k)
     family: Family
     eta: Vector
     scores: Vector
@@ -114,13 +116,12 @@ class LaplaceDeviance:
             sums = self.random.sums(near.scores + near.curvatures * (near.eta - fixed))
             factor = penalised_products(self.random, near.curvatures).eliminate(1.0, scales)
             u = factor.solve(factor.scaled(sums, transposed=True))
-        start = self._state(family, scales, fixed, u) or self._state(family, scales, fixed, 0 * u)
+        state_at = partial(self._state, family, scales, fixed)
+        start = state_at(u) or state_at(0 * u)
         if start is None:
             return None
         floor = ROUNDING * math.sqrt(dot(self.weights, self.y)) * (1 + np.abs(fixed).max())
-        for mode in newton_states(
-            start, lambda u: self._state(family, scales, fixed, u), lambda m, _: m.step, lambda m: m.length
-        ):
+        for mode in newton_states(start, state_at, lambda mode, _: mode.step, lambda mode: mode.length):
             if mode.length < MODE_TOLERANCE + floor:
                 return mode
         return None
@@ -187,6 +188,7 @@ class LaplaceDeviance:
             information=information,
             solution=Conditional(
                 coefficients,
+                u,
                 family,
                 mode.eta,
                 mode.scores,

@@ -125,18 +125,9 @@ def lmer(
     optimum = optimum_of(criterion, basis, np.empty(0))
     # The REML criterion depends on the fixed effects' units, which the orthonormal columns have lost.
     units = -2 * float(np.log(np.abs(fixed.solution.inverse.diagonal())).sum()) if reml else 0.0
-    return MixedFit(
-        _state(
-            source,
-            NormalErrors(),
-            basis,
-            VarianceSearch(criterion, optimum),
-            fixed,
-            frame.weights,
-            y,
-            optimum.value + units,
-        )
-    )
+    misfit = optimum.value + units
+    search = VarianceSearch(criterion, optimum)
+    return MixedFit(_state(source, NormalErrors(), basis, search, fixed, frame.weights, y, misfit))
 
 
 def glmer(

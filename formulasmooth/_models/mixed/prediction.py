@@ -12,7 +12,7 @@ from formulasmooth._formula import DesignRows, Table
 from formulasmooth._formula.groups import RandomTerm
 from formulasmooth._models.mixed.predictor import predictor_of
 from formulasmooth._models.mixed.uncertainty import Variances
-from formulasmooth._numerics.group_columns import BlockColumns, split
+from formulasmooth._numerics.group_columns import BlockColumns, is_nested, split
 from formulasmooth._state.intervals import new_weights
 from formulasmooth._state.prediction import Predictions, with_limits
 from formulasmooth._state.regression import RegressionState
@@ -115,10 +115,8 @@ def group_means(state: RegressionState, new: Any, term: RandomTerm) -> Vector:
     basis, estimates = predictor_of(state).basis, predictor_of(state).effects.copy()
     rows, own_rows = state.design.evaluate(new), state.frame.rows
     codes = own_rows.codes(term)
-    firsts = np.unique(codes, return_index=True)[1]
-    for levels, effects in zip(
-        basis.level_codes(own_rows), split(estimates, basis.layout.shapes)[0], strict=True
-    ):
-        effects *= (levels[firsts][codes] == levels).all()
+    by_factor = split(estimates, basis.layout.shapes)[0]
+    for levels, effects in zip(basis.level_codes(own_rows), by_factor, strict=True):
+        effects *= is_nested(codes, levels)
     eta = basis.columns(rows).times(estimates)
     return in_place(rows, state.family.mean(eta if rows.offset is None else eta + rows.offset))

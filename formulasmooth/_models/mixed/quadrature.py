@@ -22,7 +22,7 @@ from formulasmooth._likelihood.families import Family, NegativeBinomial
 from formulasmooth._models.mixed.components import Layout
 from formulasmooth._models.mixed.descent import Candidate, evaluated
 from formulasmooth._models.mixed.laplace import Conditional, LaplaceDeviance
-from formulasmooth._numerics.group_columns import GroupColumns, split
+from formulasmooth._numerics.group_columns import GroupColumns
 
 MOST_EFFECTS = 2  # the nodes are the points to the power of the effects
 BLOCK = 2**14  # rows times nodes that are evaluated at once, to stay in cache
@@ -188,19 +188,19 @@ def _through_axes(derivative: Matrix, variances: Vector) -> Matrix:
     return (shares * derivative + (shares * derivative).T) / 2
 
 
-def _loaded(group: GroupColumns, root: Matrix) -> GroupColumns:
+def loaded(group: GroupColumns, root: Matrix) -> GroupColumns:
+    """The columns of the spherical effects, whose covariance has this root."""
     values = np.ones((len(group.codes), 1)) if group.values is None else group.values
     return group._replace(values=(root.T @ values.T).T)
 
 
-def log_ratios(criterion: LaplaceDeviance, point: Candidate) -> Vector:
-    """The logarithm of each group's likelihood by the criterion's rule, less that of Laplace's."""
-    (group,), (root,) = criterion.columns.groups, criterion.layout.scales(point.components)
-    mode = point.solution
-    modes = cast(Matrix, np.linalg.solve(root, split(mode.coefficients, criterion.layout.shapes)[0][0].T).T)
-    own = Integrands(mode.family, criterion.y, criterion.weights, mode.eta, _loaded(group, root), modes)
+def log_ratios(
+    criterion: LaplaceDeviance, mode: Conditional, loadings: GroupColumns, modes: Matrix, points: int
+) -> Vector:
+    """The logarithm of each group's integral over these effects by this rule, less that of Laplace's."""
+    own = Integrands(mode.family, criterion.y, criterion.weights, mode.eta, loadings, modes)
     with np.errstate(all="ignore"):
-        return np.log(own.moments(criterion.points).ratio)
+        return np.log(own.moments(points).ratio)
 
 
 def corrected(
@@ -208,7 +208,7 @@ def corrected(
 ) -> Candidate:
     """Laplace's evaluation, corrected by quadrature. ``counts`` says how many groups each one stands for."""
     layout, (group,), mode = criterion.layout, criterion.columns.groups, point.solution
-    (effects,), _ = split(mode.coefficients, layout.shapes)
+    (modes,) = mode.spherical
     rows: slice | Positions = slice(None)
     if counts is None:
         counts = np.ones(group.levels)
@@ -216,10 +216,9 @@ def corrected(
         rows, kept = np.flatnonzero((counts > 0)[group.codes]), np.flatnonzero(counts)
         group = group.take(rows)
         group = group._replace(codes=np.searchsorted(kept, group.codes), levels=len(kept))
-        effects, counts = effects[kept], counts[kept]
+        modes, counts = modes[kept], counts[kept]
     (root,) = layout.scales(point.components)
-    modes = cast(Matrix, np.linalg.solve(root, effects.T).T)
-    loadings = _loaded(group, root)
+    loadings = loaded(group, root)
     own = Integrands(mode.family, criterion.y[rows], criterion.weights[rows], mode.eta[rows], loadings, modes)
     with np.errstate(all="ignore"):  # a node far in a tail has no weight
         more = own.correction(points, counts)
@@ -266,14 +265,9 @@ def approximation_error(criterion: LaplaceDeviance, point: Candidate) -> float:
         finer = evaluated(with_points(criterion, points), point)
         return finer.value - point.value if finer else np.inf
     mode: Conditional = point.solution
-    total, (effects, _) = 0.0, split(mode.coefficients, criterion.layout.shapes)
-    scales = criterion.layout.scales(point.components)
-    for group, scale, own in zip(criterion.columns.groups, scales, effects, strict=True):
-        for axis, modes in zip(scale.T, np.linalg.solve(scale, own.T), strict=True):
-            loadings = _loaded(group, axis[:, None])
-            along = Integrands(
-                mode.family, criterion.y, criterion.weights, mode.eta, loadings, modes[:, None]
-            )
-            with np.errstate(all="ignore"):
-                total -= 2 * float(np.log(along.moments(AXIS_POINTS).ratio).sum())
+    scales, total = criterion.layout.scales(point.components), 0.0
+    for group, scale, own in zip(criterion.columns.groups, scales, mode.spherical, strict=True):
+        for axis, modes in zip(scale.T, own.T, strict=True):
+            along = log_ratios(criterion, mode, loaded(group, axis[:, None]), modes[:, None], AXIS_POINTS)
+            total -= 2 * float(along.sum())
     return total

@@ -105,3 +105,27 @@ risk.plot("means", x="Start", ax=right);
 # %%
 smooth = fs.gam("Kyphosis ~ s(Age) + Number + Start", children, family="binomial", method="reml")
 print(fs.slopes(smooth, ["Number", "Start"]).to_markdown())
+
+# %% [markdown]
+# ## More than two classes
+#
+# With three species, a logistic fit has two coefficients for each term, and both are log odds against the first
+# species. The same tools apply. `drop1` tests all of a term's coefficients together.
+
+# %%
+penguins = fs.datasets.load("penguins")
+species = fs.classify("species ~ flipper_length_mm + sex", penguins, method="logistic")
+print(fs.drop1(species))
+
+# %% [markdown]
+# The probabilities are easier to report. Chinstrap penguins have flippers of middling length, so their
+# probability rises and then falls, although its log odds against the Adelie is a straight line.
+
+# %%
+species.plot("means", x="flipper_length_mm", at={"flipper_length_mm": range(180, 226)});
+
+# %% [markdown]
+# The probabilities sum to one, so the average slopes sum to zero.
+
+# %%
+print(fs.slopes(species, "flipper_length_mm"))

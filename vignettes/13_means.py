@@ -109,8 +109,8 @@ print(fs.slopes(smooth, ["Number", "Start"]).to_markdown())
 # %% [markdown]
 # ## More than two classes
 #
-# With three species, a logistic fit has two coefficients for each term, and both are log odds against the first
-# species. The same tools apply. `drop1` tests all of a term's coefficients together.
+# With three species, a logistic fit has two coefficients for each term, and both are log odds against the
+# first species. The same tools apply. `drop1` tests all of a term's coefficients together.
 
 # %%
 penguins = fs.datasets.load("penguins")

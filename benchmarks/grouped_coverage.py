@@ -15,7 +15,7 @@ from scipy.special import expit
 import formulasmooth as fs
 
 SAMPLES = 1000  # the standard error of a share near 95% is then 0.7%
-BOOTSTRAPPED, DRAWS = 400, 39  # of those samples, and the draws for each; 2.5% of 40 is a whole rank
+DRAWS = 39  # of the bootstrap; 2.5% of 40 is a whole rank
 SLOPE, NEW = 0.5, pd.DataFrame({"x": [0.0], "arm": ["new"]})
 Check = Callable[[fs.Regression], bool]
 
@@ -76,11 +76,10 @@ def coverage(name: str) -> dict[str, float]:
     """The share of samples in which each tool's limits held."""
     (groups, size, model, tools), rng = CASES[name], np.random.default_rng(0)
     held: dict[str, list[bool]] = {tool: [] for tool in tools}
-    for number in range(SAMPLES):
+    for _ in range(SAMPLES):
         fit = model(sample(rng, groups, size))
         for tool, check in tools.items():
-            if tool != "bootstrap" or number < BOOTSTRAPPED:
-                held[tool].append(check(fit))
+            held[tool].append(check(fit))
     return {tool: float(np.mean(each)) for tool, each in held.items()}
 
 

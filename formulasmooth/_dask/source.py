@@ -22,7 +22,7 @@ from formulasmooth._likelihood.response import without_empty_rows
 from formulasmooth._numerics.qr import QRFactor, merge, reduce
 from formulasmooth._numerics.rank import column_norms
 from formulasmooth._state.call import Call
-from formulasmooth._state.source import InMemory, RowAccount, RowSource, Totals
+from formulasmooth._state.source import InMemory, RowAccount, SummarisedSource, Totals
 
 R = TypeVar("R")
 
@@ -36,13 +36,10 @@ def call_on_partitions(
 
 
 @dataclass(frozen=True, eq=False)
-class Partitioned(RowSource):
+class Partitioned(SummarisedSource):
     """Rows in the partitions of a Dask frame, with the sums over them that the first pass found."""
 
     in_memory = False
-    learnt: Design
-    counts: RowAccount
-    weight_totals: Totals
     response: QRFactor  # of a column of ones and the response
     sample: InMemory  # random rows from every partition, from which to start iterations and find quartiles
 
@@ -94,20 +91,8 @@ class Partitioned(RowSource):
         return cls(call, design, tally, Totals(*totals), response, sample, witnessed=witnesses), result
 
     @property
-    def design(self) -> Design:
-        return self.learnt
-
-    @property
-    def tally(self) -> RowAccount:
-        return self.counts
-
-    @property
     def n(self) -> int:
         return self.response.n
-
-    @property
-    def totals(self) -> Totals:
-        return self.weight_totals
 
     @property
     def total_squares(self) -> float:

@@ -128,6 +128,11 @@ class Design:
             others.update([smooth.by or "", *(() if smooth in self.random_smooths else smooth.variables)])
         return frozenset(name for names in self.random_smooths.values() for name in names) - others
 
+    @property
+    def random_factor_parts(self) -> tuple[Expression, ...]:
+        """The expressions that give those factors."""
+        return tuple(part for part in self.parsed.variables if part.name in self.random_factors)
+
     @cached
     def population_predictors(self) -> tuple[Expression, ...]:
         """What must be evaluated to predict without the effects of any group."""
@@ -185,8 +190,7 @@ class Design:
         A random smooth counts only if the grid has the columns of its groups.
         """
         evaluator = self.evaluator(table := Table.of(grid))
-        parts = (part for part in self.parsed.variables if part.name in self.random_factors)
-        given = tuple(part for part in parts if all(name in table for name in part.reads))
+        given = tuple(part for part in self.random_factor_parts if all(name in table for name in part.reads))
         values, kept, _ = observe(evaluator, self.population_predictors + given)
         empty = self.fill_empty_cells(values)
         rows = self.rows(evaluator, values, table.index, kept, response=False, groups=False)

@@ -79,7 +79,7 @@ class Restorer:
 
     def _source(self) -> SavedSource:
         saved = self.saved
-        account = self.call, self.design, saved["tally"], saved["count"], saved["weight_totals"]
+        account = self.call, self.design, saved["tally"], saved["weight_totals"], saved["count"]
         if self.attached:
             frame = Deferred(lambda: self.frame)
             return AttachedSource(*account, searched=self.searched, model_frame=frame, rebuild=self._rebuilt)

@@ -12,9 +12,9 @@ from formulasmooth._base.errors import Error
 from formulasmooth._base.remedies import Undefined
 from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._dask.source import map_partitions
-from formulasmooth._formula import Design, ModelFrame, Table
+from formulasmooth._formula import ModelFrame, Table
 from formulasmooth._state.fit import FitState
-from formulasmooth._state.source import InMemory, RowAccount, RowSource, Totals
+from formulasmooth._state.source import InMemory, SummarisedSource
 
 REMEDY = "Fit again with fit.update(data=frame)."
 STILL = 'predict(new), tidy() and Wald limits (method="wald" in a glm\'s confint) still work.'
@@ -65,19 +65,17 @@ class LazyTable(Table):
 
 
 @dataclass(frozen=True, eq=False)
-class SavedSource(RowSource):
+class SavedSource(SummarisedSource):
     """A source without rows. Every pass goes through ``collect``, which refuses."""
 
     in_memory = False
 
-    learnt: Design
-    counts: RowAccount
     count: int
-    weight_totals: Totals
     has_summary: bool = False  # whether the statistics hold all that a summary reads from the rows
 
-    design, tally = property(lambda own: own.learnt), property(lambda own: own.counts)
-    n, totals = property(lambda own: own.count), property(lambda own: own.weight_totals)
+    @property
+    def n(self) -> int:
+        return self.count
 
     @property
     def why_no_summary(self) -> str:

@@ -29,9 +29,12 @@ class Submodels(ABC):
     def score(self, columns: Positions) -> Submodel:
         """Fit these columns."""
 
-    @abstractmethod
     def misfits(self, columns: Positions, others: Sequence[Submodel]) -> Vector:
-        """Minus twice the log-likelihood of a model, then of others near it. R: ``extractAIC(k=0)``."""
+        """Minus twice the log-likelihood of a model, then of others near it. R: ``extractAIC(k=0)``.
+
+        By default it is the deviance.
+        """
+        return np.array([score.deviance for score in (self.score(columns), *others)])
 
     def scores(self, models: Sequence[Positions]) -> list[Submodel]:
         return [self.score(columns) for columns in progress(models, len(models), "Refitting")]
@@ -78,7 +81,7 @@ class LinearSubmodels(Submodels):
         return Submodel(solution.rank, float(solution.rss[0]))
 
     def misfits(self, columns: Positions, others: Sequence[Submodel]) -> Vector:
-        rss, n = np.array([score.deviance for score in (self.score(columns), *others)]), self.plain.n
+        rss, n = super().misfits(columns, others), self.plain.n
         with np.errstate(divide="ignore"):  # a perfect fit is infinitely likely
             return n * np.log(rss / n)
 

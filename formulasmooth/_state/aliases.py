@@ -44,7 +44,7 @@ def alias_table(state: FitState) -> pd.DataFrame:
     if "aliases" in state.statistics.given:  # as in a fit that was saved without its rows
         multiples = state.statistics["aliases"]
     elif multiples.size:
-        if state.predictor.separated:  # its own factor leaves out the separated rows
+        if factor is None and state.predictor.separated:  # its own factor leaves out the separated rows
             factor = reduce_rows(state.frame, np.empty((state.n, 0)))
         multiples = relations(factor or state.workings.basis.factor, aliased, limits.min())
     return pd.DataFrame(multiples, names[aliased], list(names[~aliased]))

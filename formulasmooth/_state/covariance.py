@@ -27,9 +27,14 @@ class Sandwich(NamedTuple):
     df: float
 
 
+def asks_for_sandwich(cov: str | None, cluster: Any, lags: int | None) -> bool:
+    """Whether any of these arguments of ``tidy`` was given."""
+    return not (cov is None and cluster is None and lags is None)
+
+
 def sandwich(state: FitState, cov: str | None, cluster: Any, lags: int | None) -> Sandwich | None:
     """The robust covariance that these arguments of ``tidy`` choose, if they choose one."""
-    if cov is None and cluster is None and lags is None:
+    if not asks_for_sandwich(cov, cluster, lags):
         return None
     if state.coefficients is None:
         raise Error(

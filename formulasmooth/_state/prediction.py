@@ -15,7 +15,7 @@ from formulasmooth._formula import DesignRows, Table
 from formulasmooth._likelihood.families import Family
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
 from formulasmooth._state import linear_predictor as estimates
-from formulasmooth._state.covariance import Sandwich, robust_sandwich, sandwich
+from formulasmooth._state.covariance import Sandwich, asks_for_sandwich, robust_sandwich, sandwich
 from formulasmooth._state.intervals import (
     local_variance,
     new_weights,
@@ -83,7 +83,7 @@ def predict(
         variance = Variance(root, robust)
     elif interval and state.coefficients and not state.source.in_memory:
         _ = state.linear.root  # each worker would otherwise compute it again
-    if not (cov is None and cluster is None and lags is None):
+    if asks_for_sandwich(cov, cluster, lags):
         if interval != "confidence" or robust:
             raise Error(
                 'cov=, cluster= and lags= go with interval="confidence", and without robust=True, which is '

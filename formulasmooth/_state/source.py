@@ -138,6 +138,27 @@ class Totals(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
+class SummarisedSource(RowSource):
+    """A source that is told its design and its totals, as it has no model frame to read them from."""
+
+    learnt: Design
+    counts: RowAccount
+    weight_totals: Totals
+
+    @property
+    def design(self) -> Design:
+        return self.learnt
+
+    @property
+    def tally(self) -> RowAccount:
+        return self.counts
+
+    @property
+    def totals(self) -> Totals:
+        return self.weight_totals
+
+
+@dataclass(frozen=True, eq=False)
 class InMemory(RowSource):
     """Rows in memory: all those of a fit, or one partition of them."""
 

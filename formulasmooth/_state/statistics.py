@@ -54,7 +54,7 @@ class Statistics:
     """Each is computed when it is first used.
 
     ``given`` holds numbers, or functions that take these statistics. It may also have some that only one
-    model has, such as a quantile fit's ``"tau"``. A loaded fit is given all that were saved, and asks for
+    model has, such as a quantile fit's ``"tied"``. A loaded fit is given all that were saved, and asks for
     any other from the statistics that are ``rebuilt`` on its rows.
     """
 

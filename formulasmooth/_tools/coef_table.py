@@ -16,6 +16,7 @@ from formulasmooth._report.numbers import STARS, degrees, number
 from formulasmooth._report.numbers import stars as stars_of
 from formulasmooth._report.side_by_side import SideBySide
 from formulasmooth._results.fit import Fit
+from formulasmooth._state.covariance import asks_for_sandwich
 from formulasmooth._state.estimates import CoefficientTests, Estimates, coefficients_of, estimates_of
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.method import Feature
@@ -129,7 +130,7 @@ class _Style(NamedTuple):
 
 def _covariance(state: FitState, cov: Any, cluster: Any, lags: int | None) -> Estimates | None:
     """The covariance, or none for a fit that has only estimates and was asked for no more."""
-    if Feature.STANDARD_ERRORS in state.method.lacks and cov is None and cluster is None and lags is None:
+    if Feature.STANDARD_ERRORS in state.method.lacks and not asks_for_sandwich(cov, cluster, lags):
         return None
     return estimates_of(state, cov, cluster, lags)
 

@@ -8,7 +8,7 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import run
-from formulasmooth._formula import Design, DesignRows, Grouping
+from formulasmooth._formula import DesignRows, Grouping
 from formulasmooth._models.absorbed.iterative import ConjugateGradients
 from formulasmooth._numerics.elimination import Elimination, cross_products
 from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns
@@ -23,14 +23,14 @@ def dummies(codes: Sequence[Positions], sizes: Sequence[int]) -> BlockColumns:
     return BlockColumns(tuple(map(GroupColumns, codes, sizes)), np.empty((len(codes[0]), 0)))
 
 
-def largest_first(design: Design) -> list[Grouping]:
+def largest_first(absorbed: Sequence[Grouping]) -> list[Grouping]:
     """The absorbed factors in the order of their elimination."""
-    return sorted(design.absorbed, key=len, reverse=True)
+    return sorted(absorbed, key=len, reverse=True)
 
 
 def dummies_of(rows: DesignRows) -> BlockColumns:
     """The dummies of the absorbed factors."""
-    groupings = largest_first(rows.design)
+    groupings = largest_first(rows.design.absorbed)
     return dummies([rows.codes(grouping) for grouping in groupings], list(map(len, groupings)))
 
 

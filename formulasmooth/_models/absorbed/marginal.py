@@ -34,7 +34,7 @@ class OnEffects(LinearForm):
         self.root, self.covariance_name, self.covariance_df = chosen
         self.parameters = np.r_[predictor.estimates, self.solved.effects]
         super().__init__(state, len(self.parameters))
-        groupings, ends = largest_first(state.design), self.p + np.cumsum(self.solved.sizes)
+        groupings, ends = largest_first(state.design.absorbed), self.p + np.cumsum(self.solved.sizes)
         self.absorbed = [
             (each, slice(end - len(each), end)) for each, end in zip(groupings, ends, strict=True)
         ]

@@ -29,8 +29,9 @@ class AbsorbedPredictor(BasisPredictor):
     null_direction: Deferred[tuple[Vector, Vector] | None]  # as ``AbsorbedSmoother`` gives it
 
     def points(self, rows: DesignRows) -> Points:
-        codes = [rows.codes(grouping) for grouping in largest_first(rows.design)]
-        for grouping, levels in zip(largest_first(rows.design), codes, strict=True):
+        groupings = largest_first(rows.design.absorbed)
+        codes = [rows.codes(grouping) for grouping in groupings]
+        for grouping, levels in zip(groupings, codes, strict=True):
             if (levels < 0).any():
                 raise Error(
                     f"{grouping.name} has a new level in rows {listing(rows.index[levels < 0])}, and an "
@@ -55,7 +56,7 @@ class AbsorbedPredictor(BasisPredictor):
 
     def _by_factor(self) -> dict[str, pd.Series]:
         """The effects of each factor's levels that have rows, before they are made identifiable."""
-        solved, order = self.solved, sorted(self.groupings, key=len, reverse=True)
+        solved, order = self.solved, largest_first(self.groupings)
         parts = zip(order, np.split(solved.effects, np.cumsum(solved.sizes)[:-1]), solved.used, strict=True)
         return {
             grouping.name: pd.Series(own, pd.Index(grouping.levels, name=grouping.name), name="effect")[used]
@@ -63,7 +64,7 @@ class AbsorbedPredictor(BasisPredictor):
         }
 
     def table_rows(self) -> dict[str, str | float]:
-        used = dict(zip(sorted(self.groupings, key=len, reverse=True), self.solved.used, strict=True))
+        used = dict(zip(largest_first(self.groupings), self.solved.used, strict=True))
         return {f"Absorbed {each.name}": f"{int(used[each].sum()):,} levels" for each in self.groupings}
 
     def absorbed_effects(self) -> dict[str, pd.Series]:

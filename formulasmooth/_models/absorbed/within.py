@@ -113,5 +113,5 @@ class CodedRows:
         return len(self.rows)
 
     def __getitem__(self, which: Any) -> Matrix:
-        codes = (self.rows.codes(grouping)[which] for grouping in largest_first(self.rows.design))
+        codes = (self.rows.codes(grouping)[which] for grouping in largest_first(self.rows.design.absorbed))
         return np.column_stack([self.rows[which] - self.centre, *codes])

@@ -193,6 +193,3 @@ class ClassSubmodels(Submodels):
             fit = type(whole)(basis, intercept, whole.codes, whole.count)
             self._scores[key] = Submodel(int(fit.edf), fit.deviance)
         return self._scores[key]
-
-    def misfits(self, columns: Positions, others: Sequence[Submodel]) -> Vector:
-        return np.array([score.deviance for score in (self.score(columns), *others)])

@@ -27,6 +27,7 @@ from formulasmooth._results import basis, coefficients
 from formulasmooth._results.fit import Fit, augmented, tuning_value
 from formulasmooth._smoothing.classes import harden, indicators
 from formulasmooth._state.classifier import ClassifierState
+from formulasmooth._state.covariance import asks_for_sandwich
 from formulasmooth._state.estimates import coefficients_of, estimates_of
 from formulasmooth._state.method import Feature
 from formulasmooth._state.source import in_place
@@ -363,7 +364,7 @@ class ClassifierFit(Fit):
 
         For ``logistic`` and ``ordinal``, the arguments choose the covariance, as in ``tidy``.
         """
-        robust = not (cov is None and cluster is None and lags is None)
+        robust = asks_for_sandwich(cov, cluster, lags)
         chosen = estimates_of(self._state, cov, cluster, lags) if robust else None
         settings = [("Classes", listing(self.classes, 10)), ("Rows", str(self.nobs))]
         if self._state.source.why_no_summary:

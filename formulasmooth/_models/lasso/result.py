@@ -19,6 +19,7 @@ from formulasmooth._report.summary import Summary, quartile_table, quartiles
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.summary_blocks import leverage_summary, residual_summary
 from formulasmooth._state.coefficients import CoefficientPath
+from formulasmooth._state.covariance import asks_for_sandwich
 from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory
@@ -110,7 +111,7 @@ class LassoFit(BasisFit):
         self, *, cov: CovarianceName | None = None, cluster: Any = None, lags: int | None = None
     ) -> Summary:
         """The coefficients that are not zero, the penalty, the hat values and the most influential rows."""
-        if not (cov is None and cluster is None and lags is None):
+        if asks_for_sandwich(cov, cluster, lags):
             self._state.require(Feature.STANDARD_ERRORS)
         if self._state.source.why_no_summary:
             return self._short_summary(self._active_block(), Facts([("Rows", f"{self.nobs:,}")]))

@@ -14,7 +14,7 @@ from formulasmooth._base.arrays import Mask, Matrix, Vector
 from formulasmooth._formula import DesignRows
 from formulasmooth._numerics.local_steps import STEP
 from formulasmooth._state.class_predictor import ClassPredictor, LinearClasses
-from formulasmooth._state.covariance import Sandwich, sandwich
+from formulasmooth._state.covariance import Sandwich, asks_for_sandwich, sandwich
 from formulasmooth._state.estimates import has_errors
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.marginal.sums import LinearForm, OnBasis, Reader, fitted_where_seen
@@ -29,7 +29,7 @@ class OnClasses(OnBasis):
         self.predictor = predictor = cast(ClassPredictor, state.predictor)
         self.classes: pd.Index = predictor.labels.index("class")
         self.shift, self.matrix, self.constants, root = self._linear(state)
-        has_errors(state, needed=any(each is not None for each in (cov, cluster, lags)))
+        has_errors(state, needed=asks_for_sandwich(cov, cluster, lags))
         chosen = sandwich(state, cov, cluster, lags) or Sandwich(root, "", np.inf)
         self.root, self.covariance_name, self.covariance_df = chosen
         LinearForm.__init__(self, state, len(self.shift))

@@ -25,7 +25,7 @@ class Settings(DataColumns[DataColumn]):
         state.source.collect()
         super().__init__(state, self._predictor)
         design, mentioned = state.design, {str(name) for each in (at, *named) for name in _listed(each)}
-        groups = (part for part in design.parsed.variables if part.name in design.random_factors)
+        groups = design.random_factor_parts
         groups_named = tuple(part for part in groups if mentioned & {part.name, *part.reads})
         fixed = {name for part in design.population_predictors + groups_named for name in part.reads}
         codes = {

@@ -19,7 +19,7 @@ from formulasmooth._formula import DesignRows
 from formulasmooth._formula.groups import Grouping
 from formulasmooth._formula.rates import linear_rates
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
-from formulasmooth._state.covariance import Sandwich, sandwich
+from formulasmooth._state.covariance import Sandwich, asks_for_sandwich, sandwich
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
 
@@ -196,6 +196,6 @@ def linear_form(state: FitState, cov: str | None, cluster: Any, lags: int | None
     """The form of this fit, with the covariance that these arguments of ``tidy`` choose."""
     if own := state.method.form:
         return own(state, cov, cluster, lags)
-    if state.coefficients is None and cov is None and cluster is None and lags is None:
+    if state.coefficients is None and not asks_for_sandwich(cov, cluster, lags):
         return OnResponses(cast(RegressionState, state))
     return OnBasis(state, cov, cluster, lags)

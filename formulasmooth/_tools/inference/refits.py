@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Positions, Vector
+from formulasmooth._base.arrays import Positions
 from formulasmooth._base.cached import cached
 from formulasmooth._formula import ModelFrame
 from formulasmooth._smoothing.submodels import Submodel, Submodels
@@ -58,6 +58,3 @@ class Refits(Scope, Submodels):
             misfit = -2 * own.log_likelihood if likelihood else own.deviance / self._common_dispersion
             self._scores[key] = Submodel(own.parameters, misfit)
         return self._scores[key]
-
-    def misfits(self, columns: Positions, others: Sequence[Submodel]) -> Vector:
-        return np.array([score.deviance for score in (self.score(columns), *others)])

@@ -58,7 +58,7 @@ class Scheme(ABC):
         named = (name for name, value in self.state.call.options.items() if isinstance(value, str))
         given = self.state.statistics.given
         tuned |= {name: given[name] for name in named if is_number(given.get(name))}
-        groups = {part.node.key for part in design.parsed.variables if part.name in design.random_factors}
+        groups = {part.node.key for part in design.random_factor_parts}
         learnt = {key: value for key, value in design.learnt.calls.items() if key not in groups}
         return {"env": env | {LEARNT: learnt}, **tuned}
 
@@ -124,7 +124,7 @@ class Rows(Scheme):
         others = {
             name for part in (*design.population_predictors, *design.parsed.slopes) for name in part.reads
         }
-        groups = [part for part in design.parsed.variables if part.name in design.random_factors]
+        groups = design.random_factor_parts
         grouping = {name for part in (*design.parsed.grouping_variables, *groups) for name in part.reads}
         for name in grouping - others:
             codes, levels = pd.factorize(self.table.column(name))

@@ -8,12 +8,14 @@ from graphlib import CycleError, TopologicalSorter
 
 # A module may import from its own layer and from earlier ones.
 LAYERS = [
-    "_base", "datasets", "_numerics", "_formula", "_smoothing", "_likelihood", "_report", "_state", "_dask",
-    "_saving", "_plots", "_results", "_models", "_tools", "_loading", "__init__", "sklearn",
+    "_base", "datasets", "_numerics", "_formula", "_smoothing", "_families", "_terms", "_engine", "_report",
+    "_state", "_dask", "_saving", "_plots", "_results", "_models", "_tools", "_loading", "__init__",
+    "sklearn",
 ]  # fmt: skip
 # The same holds for the folders of _models. The files beside those folders are shared, and come first.
 MODELS = [
     "absorbed",
+    "joint",
     "linear",
     "glm",
     "mixed",

@@ -10,9 +10,9 @@ from formulasmooth._base.arrays import Vector
 from formulasmooth._dask.partitions import fieldwise
 from formulasmooth._dask.scoring import PartitionedProblem
 from formulasmooth._dask.source import Partitioned
-from formulasmooth._likelihood.families import Family
-from formulasmooth._likelihood.response import read_response, response_rows
-from formulasmooth._likelihood.rows import DataTotals
+from formulasmooth._engine.rows import DataTotals
+from formulasmooth._families.family import Family
+from formulasmooth._families.response import read_response, response_rows
 from formulasmooth._numerics.qr import origin
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.protocol import Smoother

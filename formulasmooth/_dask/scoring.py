@@ -12,13 +12,16 @@ from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector, 
 from formulasmooth._dask.partitions import fieldwise, refuse_to_collect
 from formulasmooth._dask.separation import SeparationWatch
 from formulasmooth._dask.source import Partitioned
-from formulasmooth._likelihood.families import Family, Gamma, NegativeBinomial, Tweedie
-from formulasmooth._likelihood.irls import WILD_DEVIANCE, NotConverged, maximise_from
-from formulasmooth._likelihood.problem import Estimate, GlmProblem, Problem
-from formulasmooth._likelihood.response import response_rows
-from formulasmooth._likelihood.rows import DataTotals, HeldRows, ModelRows, Pass, RowPass, WorkingTotals, both
-from formulasmooth._likelihood.saturated import Saturated, saturated
-from formulasmooth._likelihood.theta import theta_sums
+from formulasmooth._engine.irls import WILD_DEVIANCE, NotConverged, maximise_from
+from formulasmooth._engine.problem import Estimate, GlmProblem, Problem
+from formulasmooth._engine.rows import DataTotals, HeldRows, ModelRows, Pass, RowPass, WorkingTotals, both
+from formulasmooth._engine.theta import theta_sums
+from formulasmooth._families.family import Family
+from formulasmooth._families.gamma import Gamma
+from formulasmooth._families.negative_binomial import NegativeBinomial
+from formulasmooth._families.response import response_rows
+from formulasmooth._families.saturated import Saturated, saturated
+from formulasmooth._families.tweedie import Tweedie
 from formulasmooth._numerics.qr import QRFactor, merge
 from formulasmooth._state.generalised import problem_of
 from formulasmooth._state.source import InMemory

@@ -7,9 +7,9 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._dask.partitions import fieldwise
-from formulasmooth._likelihood.rows import HeldRows, RowPass
-from formulasmooth._likelihood.scoring import Iterate, Scoring
-from formulasmooth._likelihood.separation import (
+from formulasmooth._engine.rows import HeldRows, RowPass
+from formulasmooth._engine.scoring import Iterate, Scoring
+from formulasmooth._engine.separation import (
     NEARLY_EXACT,
     may_be_separated,
     nearly_exact,

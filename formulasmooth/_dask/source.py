@@ -13,12 +13,12 @@ from formulasmooth._dask.few_rows import joined, sample_of, sample_share, witnes
 from formulasmooth._dask.fingerprint import Fingerprint
 from formulasmooth._dask.partitions import Partitions, fieldwise, is_partitioned, refuse_to_collect
 from formulasmooth._dask.quantiles import exact_quantiles, likely_brackets, merge_sketches, sketch
+from formulasmooth._families.response import without_empty_rows
 from formulasmooth._formula import Design, Table
 from formulasmooth._formula.frame import frame_with_gaps, frozen_frame, notes_on
 from formulasmooth._formula.limits import require_squares
 from formulasmooth._formula.observe import Gaps
 from formulasmooth._formula.weights import LazyColumn
-from formulasmooth._likelihood.response import without_empty_rows
 from formulasmooth._numerics.qr import QRFactor, merge, reduce
 from formulasmooth._numerics.rank import column_norms
 from formulasmooth._state.call import Call

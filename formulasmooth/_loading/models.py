@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from formulasmooth._families.family import Family
 from formulasmooth._formula import Design
-from formulasmooth._likelihood.families import Family
 from formulasmooth._models.absorbed.state import absorbing
 from formulasmooth._models.classify import model as classify
 from formulasmooth._models.classify.result import ClassifierFit

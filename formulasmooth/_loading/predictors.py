@@ -9,20 +9,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from formulasmooth._base.cached import Deferred
+from formulasmooth._engine.mixed.uncertainty import Satterthwaite, Variances
 from formulasmooth._formula import Design
 from formulasmooth._models.absorbed.factor_predictor import FactorCoding, FactorPredictor
 from formulasmooth._models.absorbed.predictor import AbsorbedPredictor
 from formulasmooth._models.absorbed.smoother import AbsorbedSolution
-from formulasmooth._models.gam.bases.piecewise import Piecewise
-from formulasmooth._models.gam.bases.random_effects import Indicators
-from formulasmooth._models.gam.bases.tensor import Products
-from formulasmooth._models.gam.bases.thin_plate import Radial
-from formulasmooth._models.gam.basis import PenalisedTerm
-from formulasmooth._models.gam.state import AdditivePredictor
-from formulasmooth._models.mixed.basis import MixedBasis, Rotation, in_lme4_order
-from formulasmooth._models.mixed.components import Layout, Placement, PrincipalAxes
-from formulasmooth._models.mixed.predictor import MixedPredictor
-from formulasmooth._models.mixed.uncertainty import Satterthwaite, Variances
 from formulasmooth._numerics.elimination import CrossProducts
 from formulasmooth._numerics.nested import NestedProducts
 from formulasmooth._numerics.splines import Knots
@@ -30,11 +21,20 @@ from formulasmooth._saving.codec import Record
 from formulasmooth._saving.source import refuse
 from formulasmooth._saving.totals import outcome, replayed
 from formulasmooth._smoothing.relations import Relations
+from formulasmooth._state.additive import AdditivePredictor
 from formulasmooth._state.class_predictor import LinearClasses, QuadraticClasses
 from formulasmooth._state.coefficients import BasisTerm, Coefficients
 from formulasmooth._state.labels import Labels
+from formulasmooth._state.mixed import MixedPredictor
 from formulasmooth._state.predictor import BasisPredictor, Predictor
 from formulasmooth._state.random_columns import RandomColumns
+from formulasmooth._terms.additive import PenalisedTerm
+from formulasmooth._terms.bases.piecewise import Piecewise
+from formulasmooth._terms.bases.random_effects import Indicators
+from formulasmooth._terms.bases.tensor import Products
+from formulasmooth._terms.bases.thin_plate import Radial
+from formulasmooth._terms.components import Layout, Placement, PrincipalAxes
+from formulasmooth._terms.grouped import MixedBasis, Rotation, in_lme4_order
 
 SPARSE_SIZE, SPARSE_SHARE = 10_000, 0.25  # a larger block with fewer entries filled is stored as sparse
 

@@ -7,6 +7,9 @@ from typing import Any
 
 import pandas as pd
 
+from formulasmooth._families.family import Family
+from formulasmooth._families.links import Link
+from formulasmooth._families.names import FAMILIES, family_named
 from formulasmooth._formula.blocks import Part, TermBlock
 from formulasmooth._formula.columns import ColumnType
 from formulasmooth._formula.contrasts import Coding, Contrast, OwnContrasts
@@ -26,8 +29,6 @@ from formulasmooth._formula.groups import Grouping, RandomTerm
 from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.values import Factor
 from formulasmooth._formula.variables import Variable
-from formulasmooth._likelihood.families import FAMILIES, Family, family_named
-from formulasmooth._likelihood.links import Link
 from formulasmooth._loading.predictors import PREDICTORS
 from formulasmooth._models.lasso.tuning import Validated
 from formulasmooth._report.anova_table import AnovaTable

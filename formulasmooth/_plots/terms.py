@@ -16,7 +16,7 @@ from scipy.special import stdtrit
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.errors import Error, one_of, refuse_unused
-from formulasmooth._likelihood.links import Link
+from formulasmooth._families.links import Link
 from formulasmooth._plots.columns import Columns, on_a_grid
 from formulasmooth._plots.drawing.canvas import GUIDE, Scale, drawn_on, note, panels
 from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, curves

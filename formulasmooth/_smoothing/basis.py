@@ -166,3 +166,11 @@ def squared_lengths(block: Matrix, right: Matrix) -> Vector:
     # A root is often an upper triangle, whose zeros are nearly half of the product.
     panels = (right[:, panel] for panel in blocks(right.shape[1], TRIANGLE_PANEL))
     return np.sum([squares(a[: np.flatnonzero(a.any(axis=1)).max(initial=0) + 1]) for a in panels], axis=0)
+
+
+def weighted_gram(block: Matrix, weights: Vector) -> Matrix:
+    """X'WX. A matrix times its own transpose takes half the work, but needs weights that have roots."""
+    if weights.min(initial=0) < 0:
+        return block.T * weights @ block
+    scaled = block * np.sqrt(weights)[:, None]
+    return scaled.T @ scaled

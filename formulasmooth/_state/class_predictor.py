@@ -10,8 +10,8 @@ from scipy.special import expit
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
 from formulasmooth._base.cached import Deferred
 from formulasmooth._base.errors import listing
+from formulasmooth._engine.rows import Submatrix
 from formulasmooth._formula import Design, DesignRows
-from formulasmooth._likelihood.rows import Submatrix
 from formulasmooth._numerics.qr import each_block
 from formulasmooth._numerics.rank import unshift
 from formulasmooth._smoothing.basis import linear_values, squared_lengths

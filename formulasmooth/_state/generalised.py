@@ -10,13 +10,13 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Vector, are_whole
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import warn
+from formulasmooth._engine.irls import NotConverged
+from formulasmooth._engine.problem import Estimate, GlmProblem, P, Problem
+from formulasmooth._engine.rows import DataTotals
+from formulasmooth._engine.scoring import Iterate, Scoring
+from formulasmooth._engine.submodels import GlmSubmodels
+from formulasmooth._families.family import Family
 from formulasmooth._formula import ModelFrame
-from formulasmooth._likelihood.families import Family
-from formulasmooth._likelihood.irls import NotConverged
-from formulasmooth._likelihood.problem import Estimate, GlmProblem, P, Problem
-from formulasmooth._likelihood.rows import DataTotals
-from formulasmooth._likelihood.scoring import Iterate, Scoring
-from formulasmooth._likelihood.submodels import GlmSubmodels
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.classes import observation_weights
 from formulasmooth._smoothing.protocol import one_minus

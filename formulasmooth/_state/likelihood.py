@@ -8,8 +8,8 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import listing, warn
+from formulasmooth._families.family import Family
 from formulasmooth._formula import ModelFrame
-from formulasmooth._likelihood.families import Family
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.protocol import Smoother, Sweep, one_minus
 from formulasmooth._smoothing.submodels import Submodels

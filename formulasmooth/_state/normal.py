@@ -7,8 +7,8 @@ import numpy as np
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.cached import cached
+from formulasmooth._families.gaussian import GAUSSIAN
 from formulasmooth._formula import ModelFrame
-from formulasmooth._likelihood.families import GAUSSIAN
 from formulasmooth._smoothing import criteria
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.protocol import Sweep

@@ -11,8 +11,8 @@ from scipy.special import stdtrit
 from formulasmooth._base.arrays import Matrix, Vector, require_memory
 from formulasmooth._base.errors import Error, one_of, proportion
 from formulasmooth._base.threads import blocks, run
+from formulasmooth._families.family import Family
 from formulasmooth._formula import DesignRows, Table
-from formulasmooth._likelihood.families import Family
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
 from formulasmooth._state import linear_predictor as estimates
 from formulasmooth._state.covariance import Sandwich, asks_for_sandwich, robust_sandwich, sandwich

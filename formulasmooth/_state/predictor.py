@@ -11,9 +11,9 @@ import pandas as pd
 from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
 from formulasmooth._base.cached import Deferred
 from formulasmooth._base.errors import Error, listing, one_of
+from formulasmooth._engine.rows import Submatrix
+from formulasmooth._engine.separation import limit_of
 from formulasmooth._formula import Design, DesignRows
-from formulasmooth._likelihood.rows import Submatrix
-from formulasmooth._likelihood.separation import limit_of
 from formulasmooth._numerics.rank import unshift
 from formulasmooth._smoothing.basis import linear_values
 from formulasmooth._smoothing.protocol import NO_DERIVATIVE, Smoother

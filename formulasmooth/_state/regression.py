@@ -7,8 +7,8 @@ from typing import Any, cast
 from formulasmooth._base.arrays import Points, Vector
 from formulasmooth._base.cached import Deferred
 from formulasmooth._base.errors import warn
+from formulasmooth._families.family import Family
 from formulasmooth._formula import DesignRows
-from formulasmooth._likelihood.families import Family
 from formulasmooth._smoothing import criteria
 from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._state.coefficients import Coefficients

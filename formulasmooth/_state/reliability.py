@@ -8,8 +8,8 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Mask, Points, Vector
 from formulasmooth._base.errors import listing, warn
+from formulasmooth._families.family import Family
 from formulasmooth._formula import DesignRows
-from formulasmooth._likelihood.families import Family
 from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._state.predictor import Predictor
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, require_memory
 from formulasmooth._base.errors import whole
-from formulasmooth._likelihood.sampling import draw, require_distribution
+from formulasmooth._families.sampling import draw, require_distribution
 from formulasmooth._state.regression import RegressionState
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Vector, dot
 from formulasmooth._base.cached import Deferred, cached
-from formulasmooth._likelihood.families import Family
+from formulasmooth._families.family import Family
 from formulasmooth._numerics.qr import each_block
 from formulasmooth._report.leverage import Leverage, leverage, merge_leverage
 from formulasmooth._report.summary import quartiles

@@ -11,7 +11,7 @@ from support import ROOT
 
 import formulasmooth as fs
 from formulasmooth._dask.scoring import RowsInPartitions
-from formulasmooth._likelihood import irls, theta
+from formulasmooth._engine import irls, theta
 
 pytestmark = pytest.mark.cluster
 FORMULA = "y ~ poly(x, 2) + g * z"

@@ -7,7 +7,7 @@ import pytest
 
 import formulasmooth as fs
 from formulasmooth._base.choices import FamilyName, KernelName
-from formulasmooth._likelihood.families import FAMILIES
+from formulasmooth._families.names import FAMILIES
 from formulasmooth._numerics.kernels import KERNELS
 
 CARS = fs.datasets.load("mtcars")

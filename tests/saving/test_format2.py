@@ -22,12 +22,12 @@ import formulasmooth as fs
 from formulasmooth._formula.functions import splines
 from formulasmooth._loading.predictors import PREDICTORS
 from formulasmooth._models.absorbed import absorber
-from formulasmooth._models.gam.bases import cubic, thin_plate
 from formulasmooth._models.quantile import state as quantile
 from formulasmooth._models.spline import smoother as spline_smoother
 from formulasmooth._saving.codec import RECORDS as TAGS
 from formulasmooth._state.call import Call
 from formulasmooth._state.statistics import Statistics
+from formulasmooth._terms.bases import cubic, thin_plate
 
 RECORDS = json.loads(ANSWERS.read_text())
 pytestmark = pytest.mark.filterwarnings("ignore::formulasmooth.FitWarning")

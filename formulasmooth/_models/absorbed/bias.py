@@ -8,8 +8,8 @@ import numpy as np
 
 from formulasmooth._base.arrays import Positions, are_whole, dot
 from formulasmooth._base.errors import Error
+from formulasmooth._families.response import SUCCESSES_TOLERANCE
 from formulasmooth._formula import ModelFrame
-from formulasmooth._likelihood.response import SUCCESSES_TOLERANCE
 
 FEWEST_TRIALS = 5  # with fewer in the average level, the bias is a quarter or more
 ENOUGH_TRIALS = 20  # with this many for each effect, it is about 6%

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from formulasmooth._base.errors import Error, listing
-from formulasmooth._likelihood.problem import Estimate, GlmProblem
-from formulasmooth._likelihood.theta import maximise
+from formulasmooth._engine.problem import Estimate, GlmProblem
+from formulasmooth._engine.theta import maximise
 from formulasmooth._models.absorbed.absorber import Absorber, dummies_of
 from formulasmooth._models.absorbed.bias import bias_notes, counts_trials, refuse_few_trials
 from formulasmooth._models.absorbed.perfect import informative_rows, on_rows

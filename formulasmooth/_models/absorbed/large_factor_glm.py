@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from formulasmooth._likelihood.irls import NotConverged
-from formulasmooth._likelihood.problem import GlmProblem
-from formulasmooth._likelihood.scoring import Iterate, Scoring
-from formulasmooth._likelihood.theta import maximise
+from formulasmooth._engine.irls import NotConverged
+from formulasmooth._engine.problem import GlmProblem
+from formulasmooth._engine.scoring import Iterate, Scoring
+from formulasmooth._engine.theta import maximise
 from formulasmooth._models.absorbed.large_factor import factor_least_squares, factor_state, other_columns
 from formulasmooth._models.absorbed.scoring import AbsorbedProblem
 from formulasmooth._state.generalised import GlmLikelihood

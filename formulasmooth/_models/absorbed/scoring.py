@@ -11,8 +11,7 @@ import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector, dot
 from formulasmooth._base.cached import cached
-from formulasmooth._likelihood.families import Family
-from formulasmooth._likelihood.irls import (
+from formulasmooth._engine.irls import (
     LEAST_CURVATURE,
     ROUNDING,
     TOLERANCE,
@@ -20,11 +19,12 @@ from formulasmooth._likelihood.irls import (
     NotConverged,
     iterate,
 )
-from formulasmooth._likelihood.newton import newton_states
-from formulasmooth._likelihood.problem import Estimate, GlmProblem
-from formulasmooth._likelihood.rows import LARGEST_SUM, Blocks, HeldRows, RowPass, Submatrix
-from formulasmooth._likelihood.scoring import Iterate, Scoring
-from formulasmooth._likelihood.separation import SAFE_SHARE
+from formulasmooth._engine.newton import newton_states
+from formulasmooth._engine.problem import Estimate, GlmProblem
+from formulasmooth._engine.rows import LARGEST_SUM, Blocks, HeldRows, RowPass, Submatrix
+from formulasmooth._engine.scoring import Iterate, Scoring
+from formulasmooth._engine.separation import SAFE_SHARE
+from formulasmooth._families.family import Family
 from formulasmooth._models.absorbed.absorber import Absorber
 from formulasmooth._models.absorbed.within import Within, on_columns, within
 from formulasmooth._numerics.group_columns import BlockColumns

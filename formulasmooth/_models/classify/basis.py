@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
-from formulasmooth._likelihood.rows import Submatrix
+from formulasmooth._engine.rows import Submatrix
 from formulasmooth._numerics.qr import each_block
 from formulasmooth._smoothing.least_squares import LeastSquares
 

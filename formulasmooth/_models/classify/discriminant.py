@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, listing
-from formulasmooth._likelihood.rows import Submatrix
+from formulasmooth._engine.rows import Submatrix
 from formulasmooth._numerics.qr import QRFactor, each_block, origin, stack
 from formulasmooth._numerics.rank import Solution, solve
 from formulasmooth._smoothing.classes import Rule, observation_weights

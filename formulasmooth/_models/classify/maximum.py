@@ -7,8 +7,8 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._likelihood.irls import NotConverged
-from formulasmooth._likelihood.newton import newton_states
+from formulasmooth._engine.irls import NotConverged
+from formulasmooth._engine.newton import newton_states
 from formulasmooth._models.classify.basis import FAR
 
 TOLERANCE = 1e-12  # a smaller fall in the mean deviance is not worth another step

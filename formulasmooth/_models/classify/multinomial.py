@@ -8,7 +8,7 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.threads import blocks, each
-from formulasmooth._likelihood.separation import has_maximum
+from formulasmooth._engine.separation import has_maximum
 from formulasmooth._models.classify.maximum import LEAST_SCORE, Newton
 
 BLOCK_NUMBERS = 2**18  # a block of 2 MB stays in the processor's cache

@@ -15,8 +15,8 @@ from scipy.special import expit, log_expit, logit
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.threads import each
+from formulasmooth._engine.separation import has_maximum
 from formulasmooth._formula.labels import label
-from formulasmooth._likelihood.separation import has_maximum
 from formulasmooth._models.classify.maximum import LEAST_SCORE, Newton, maximise
 from formulasmooth._models.classify.multinomial import row_blocks
 from formulasmooth._models.classify.parametric import Parametric

@@ -14,8 +14,8 @@ from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, requir
 from formulasmooth._base.cached import Deferred, cached
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import progress
-from formulasmooth._likelihood.irls import NotConverged
-from formulasmooth._likelihood.rows import Submatrix
+from formulasmooth._engine.irls import NotConverged
+from formulasmooth._engine.rows import Submatrix
 from formulasmooth._models.classify.basis import NewtonBasis
 from formulasmooth._models.classify.maximum import Newton, ridged_cholesky
 from formulasmooth._smoothing.classes import Rule, harden, observation_weights, softmax

@@ -7,10 +7,10 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.errors import whole
-from formulasmooth._models.gam.bases.protocol import evaluate
-from formulasmooth._models.gam.basis import PenalisedTerm
-from formulasmooth._models.gam.state import terms_of
+from formulasmooth._state.additive import terms_of
 from formulasmooth._state.regression import RegressionState
+from formulasmooth._terms.additive import PenalisedTerm
+from formulasmooth._terms.bases.protocol import evaluate
 
 MOST_ROWS = 5000  # as in mgcv, a sample of this size stands for more rows
 NEIGHBOURS = 3  # of each row, in several variables, as in mgcv

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._likelihood.saturated import LOG_TWO_PI, Saturated
-from formulasmooth._likelihood.theta import Theta
+from formulasmooth._engine.theta import Theta
+from formulasmooth._families.saturated import LOG_TWO_PI, Saturated
 
 NO_DF_LEFT = 1e-8  # as a share of the rows. GCV is then rounding error over rounding error
 DISPERSION_TOLERANCE = 1e-7  # the last Newton step in the log dispersion; the criterion errs by its square

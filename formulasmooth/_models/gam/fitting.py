@@ -9,8 +9,7 @@ import numpy as np
 
 from formulasmooth._base.arrays import Mask, Vector
 from formulasmooth._dask.scoring import PartitionedProblem
-from formulasmooth._likelihood.families import Family, NegativeBinomial
-from formulasmooth._likelihood.irls import (
+from formulasmooth._engine.irls import (
     WILD_DEVIANCE,
     NotConverged,
     at_guess,
@@ -19,16 +18,17 @@ from formulasmooth._likelihood.irls import (
     no_start,
     refuse_boundary,
 )
-from formulasmooth._likelihood.links import EPS
-from formulasmooth._likelihood.newton import MOST_STEPS
-from formulasmooth._likelihood.penalised import PenalisedScoring
-from formulasmooth._likelihood.problem import GlmProblem, Problem
-from formulasmooth._likelihood.rows import HeldRows, ModelRows, Pass, RowPass
-from formulasmooth._likelihood.saturated import normal
-from formulasmooth._likelihood.scoring import Iterate
+from formulasmooth._engine.newton import MOST_STEPS
+from formulasmooth._engine.penalised import PenalisedScoring
+from formulasmooth._engine.problem import GlmProblem, Problem
+from formulasmooth._engine.rows import HeldRows, ModelRows, Pass, RowPass
+from formulasmooth._engine.scoring import Iterate
+from formulasmooth._families.family import Family
+from formulasmooth._families.links import EPS
+from formulasmooth._families.negative_binomial import NegativeBinomial
+from formulasmooth._families.saturated import normal
 from formulasmooth._models.gam.criterion import Criterion, Fitted, Point
 from formulasmooth._models.gam.iterated import Iterated, advance
-from formulasmooth._models.gam.penalties import Penalties
 from formulasmooth._models.gam.reduced import Reduced, least_squares_factor, without_aliased, working_factor
 from formulasmooth._models.gam.search import LEAST_GAIN, PenaltySearch, balanced, bounds
 from formulasmooth._models.gam.separation import require_maximum
@@ -36,6 +36,7 @@ from formulasmooth._models.gam.target_edf import meet_targets
 from formulasmooth._numerics.qr import QRFactor
 from formulasmooth._numerics.rank import Solution
 from formulasmooth._smoothing.recall import recalled
+from formulasmooth._terms.penalties import Penalties
 
 SMALL_SAMPLE = 5000  # on more rows, a start that ignores the weights is not worth a second pass over them
 FAR_APART = math.log(100)  # starts that differ by more than this are both tried

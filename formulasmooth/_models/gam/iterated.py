@@ -12,15 +12,16 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._dask.partitions import fieldwise
-from formulasmooth._likelihood.families import Derivatives, Family, NegativeBinomial
-from formulasmooth._likelihood.irls import FISHER_STEPS, NotConverged, iterate
-from formulasmooth._likelihood.penalised import PenalisedScoring
-from formulasmooth._likelihood.rows import HeldRows, ModelRows, RowPass, both
-from formulasmooth._likelihood.scoring import Iterate
-from formulasmooth._likelihood.theta import Theta
-from formulasmooth._models.gam.basis import BasisPoints
+from formulasmooth._engine.irls import FISHER_STEPS, NotConverged, iterate
+from formulasmooth._engine.penalised import PenalisedScoring
+from formulasmooth._engine.rows import HeldRows, ModelRows, RowPass, both
+from formulasmooth._engine.scoring import Iterate
+from formulasmooth._engine.theta import Theta
+from formulasmooth._families.family import Derivatives, Family
+from formulasmooth._families.negative_binomial import NegativeBinomial
 from formulasmooth._models.gam.criterion import Fitted, WeightDerivatives
 from formulasmooth._models.gam.reduced import rounding_floor
+from formulasmooth._terms.additive import BasisPoints
 
 TOLERANCE = 1e-6  # in standard errors. The criterion then errs by far less than the search's last steps gain
 WARM_STEPS = 40  # a fit that needs more is too far from its neighbour, and the search takes a shorter step

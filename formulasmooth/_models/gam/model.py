@@ -12,29 +12,28 @@ from formulasmooth._base.arrays import Matrix, Positions
 from formulasmooth._base.choices import FamilyName, LinkName
 from formulasmooth._base.errors import Error, one_of, warn
 from formulasmooth._base.threads import serial_blas
+from formulasmooth._dask.knots import PartitionedRows
 from formulasmooth._dask.likelihood import PartitionedLikelihood, closed, problem_on_partitions
 from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._dask.source import call_on_partitions
+from formulasmooth._engine.problem import Estimate, P, Problem
+from formulasmooth._engine.rows import HeldRows, RowPass
+from formulasmooth._engine.scoring import Iterate
+from formulasmooth._engine.separation import with_infinities
+from formulasmooth._families.family import Family
+from formulasmooth._families.names import family_named
+from formulasmooth._families.response import read_response
 from formulasmooth._formula import Design, ModelFrame
-from formulasmooth._likelihood.families import Family, family_named
-from formulasmooth._likelihood.problem import Estimate, P, Problem
-from formulasmooth._likelihood.response import read_response
-from formulasmooth._likelihood.rows import HeldRows, RowPass
-from formulasmooth._likelihood.scoring import Iterate
-from formulasmooth._likelihood.separation import with_infinities
-from formulasmooth._models.gam.bases.build import read_knots
-from formulasmooth._models.gam.basis import BasisPoints, build_basis
 from formulasmooth._models.gam.fitting import Chosen, fit_iterated, fit_least_squares
 from formulasmooth._models.gam.notes import certain_rows, fit_warnings
-from formulasmooth._models.gam.partitions import PartitionedRows
-from formulasmooth._models.gam.penalties import Penalties
 from formulasmooth._models.gam.result import AdditiveFit, variance_sums
 from formulasmooth._models.gam.separation import Separated, refuse_complete
 from formulasmooth._models.gam.smoother import Additive
-from formulasmooth._models.gam.state import AdditivePredictor, additive_statistics, method_of
+from formulasmooth._models.gam.state import additive_statistics, method_of
 from formulasmooth._models.glm.overdispersion import dispersion_sums
 from formulasmooth._numerics.qr import origin
 from formulasmooth._numerics.rank import DOUBLE_LIMIT, unshift
+from formulasmooth._state.additive import AdditivePredictor
 from formulasmooth._state.call import Call
 from formulasmooth._state.coefficients import BasisTerm, Coefficients
 from formulasmooth._state.generalised import GlmLikelihood, Maximised, problem_of
@@ -45,6 +44,9 @@ from formulasmooth._state.random_columns import RandomColumns
 from formulasmooth._state.regression import RegressionState, predictor_fields, state_of, statistics_of
 from formulasmooth._state.source import InMemory, RowSource
 from formulasmooth._state.workings import Workings
+from formulasmooth._terms.additive import BasisPoints, build_basis
+from formulasmooth._terms.bases.build import read_knots
+from formulasmooth._terms.penalties import Penalties
 
 LEAST_DF = 0.1  # a fit that leaves fewer interpolates: its 95% limits would span 1e12 standard errors
 HELD_NUMBERS = 2**21  # a model matrix of up to 16 MB is kept between passes, so memory per row stays small

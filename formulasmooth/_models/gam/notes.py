@@ -7,11 +7,11 @@ import numpy as np
 
 from formulasmooth._base.arrays import Mask, Vector
 from formulasmooth._base.errors import listing
-from formulasmooth._likelihood.links import EPS
+from formulasmooth._families.links import EPS
 from formulasmooth._models.gam.smoother import Additive
-from formulasmooth._models.gam.state import terms_of
 from formulasmooth._models.glm.result import poisson_limit_notes, separation_note
 from formulasmooth._report.numbers import counted, number
+from formulasmooth._state.additive import terms_of
 from formulasmooth._state.generalised import GlmLikelihood, GlmRows
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.regression import RegressionState

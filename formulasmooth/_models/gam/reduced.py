@@ -7,15 +7,15 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._dask.scoring import PartitionedProblem
-from formulasmooth._likelihood.problem import GlmProblem, Problem
-from formulasmooth._likelihood.rows import ModelRows, Pass
-from formulasmooth._likelihood.scoring import from_gram
-from formulasmooth._models.gam.basis import BasisPoints
+from formulasmooth._engine.problem import GlmProblem, Problem
+from formulasmooth._engine.rows import ModelRows, Pass
+from formulasmooth._engine.scoring import from_gram
 from formulasmooth._models.gam.criterion import Fitted
-from formulasmooth._models.gam.penalties import Penalties
 from formulasmooth._numerics.penalised import gram_triangle, solve_penalised, square_triangle
 from formulasmooth._numerics.qr import QRFactor, each_block, merge, reduce, triangle_of
 from formulasmooth._numerics.rank import Solution, solve
+from formulasmooth._terms.additive import BasisPoints
+from formulasmooth._terms.penalties import Penalties
 
 MANY_ROWS = 20_000  # on fewer, the saving of cross-products over a QR decomposition is not worth any digits
 LEAST_RESIDUAL = 1e-6  # of the sum of squares. Cross-products then give the residual one to ten digits

@@ -11,7 +11,6 @@ from formulasmooth._formula.language.formula import parse
 from formulasmooth._models.gam.basis_check import basis_check
 from formulasmooth._models.gam.notes import fit_warnings, stiffness_notes
 from formulasmooth._models.gam.smoother import Additive
-from formulasmooth._models.gam.state import terms_of
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.glm.result import GlmFit, family_block, options_for_update
 from formulasmooth._report.anova_table import tabular
@@ -22,6 +21,7 @@ from formulasmooth._results import basis
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.summary_blocks import correlation_notes, residual_summary
 from formulasmooth._smoothing import criteria
+from formulasmooth._state.additive import terms_of
 from formulasmooth._state.estimates import Estimates
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.workings import Workings

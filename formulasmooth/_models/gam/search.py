@@ -15,7 +15,7 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Matrix, Vector
 from formulasmooth._base.threads import progress
 from formulasmooth._models.gam.criterion import Criterion, Point
-from formulasmooth._models.gam.penalties import Penalties
+from formulasmooth._terms.penalties import Penalties
 
 # These five decide which minimum is reached, and so have mgcv's values.
 DATA_SHARE = 0.4  # the least share of a typical coefficient that the data decide at the start

@@ -9,13 +9,13 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Points
 from formulasmooth._base.errors import Error, listing
+from formulasmooth._engine.irls import NotConverged
+from formulasmooth._engine.problem import Problem, Separation
+from formulasmooth._engine.rows import Pass, Submatrix
+from formulasmooth._engine.separation import coefficient_signs, may_be_separated
 from formulasmooth._formula import Term
-from formulasmooth._likelihood.irls import NotConverged
-from formulasmooth._likelihood.problem import Problem, Separation
-from formulasmooth._likelihood.rows import Pass, Submatrix
-from formulasmooth._likelihood.separation import coefficient_signs, may_be_separated
-from formulasmooth._models.gam.basis import PenalisedTerm
-from formulasmooth._models.gam.penalties import Penalties
+from formulasmooth._terms.additive import PenalisedTerm
+from formulasmooth._terms.penalties import Penalties
 
 EXACT = 1e-9  # where IRLS stops along a separating direction, the rows that it separates are closer than this
 

@@ -5,12 +5,12 @@ from typing import cast
 import numpy as np
 
 from formulasmooth._base.arrays import Points, Positions, Vector
-from formulasmooth._models.gam.basis import BasisPoints
 from formulasmooth._models.gam.fitting import Chosen
 from formulasmooth._numerics.rank import column_norms, solve
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.relations import Relations
+from formulasmooth._terms.additive import BasisPoints
 
 
 class Additive(BasisSmoother):

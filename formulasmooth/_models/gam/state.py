@@ -1,56 +1,26 @@
-"""The predictor of an additive model, and the statistics that it defines in its own way."""
+"""The statistics that an additive model defines in its own way."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.arrays import Vector
 from formulasmooth._base.threads import serial_blas
-from formulasmooth._formula import Design, DesignRows
-from formulasmooth._likelihood.families import Family, Tweedie
-from formulasmooth._likelihood.links import Link
-from formulasmooth._likelihood.saturated import saturated
-from formulasmooth._models.gam.basis import BasisPoints, PenalisedTerm
+from formulasmooth._families.family import Family
+from formulasmooth._families.saturated import saturated
+from formulasmooth._families.tweedie import Tweedie
 from formulasmooth._models.gam.comparison_df import spent_on_penalties
 from formulasmooth._models.gam.fitting import Chosen
-from formulasmooth._models.gam.slopes import SlopePoints, basis_rates, slope_variable
 from formulasmooth._models.gam.smooth_tests import SmoothTest, random_effect_test, smooth_test
 from formulasmooth._models.gam.smoother import Additive
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._state.method import Method, TermTest
-from formulasmooth._state.predictor import BasisPredictor, SlopeRule
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.statistics import Statistics
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class AdditivePredictor(BasisPredictor):
-    """The columns of the smooth terms follow those of the model matrix."""
-
-    terms: Sequence[PenalisedTerm]
-    link: Link
-
-    def points(self, rows: DesignRows) -> BasisPoints:
-        return BasisPoints.at(rows, self.terms)
-
-    def basis_rates(self, rows: DesignRows, rates: Mapping[str, Any]) -> Callable[[Any], Matrix]:
-        return basis_rates(self.points(rows), rates)
-
-    def slope_rule(self, design: Design, derivative: int | str, of_mean: bool) -> SlopeRule:
-        link = self.link if of_mean and not self.link.additive else None
-        return SlopeRule(
-            partial(SlopePoints, self, slope_variable(design, derivative), link), None, SlopePoints.values
-        )
-
-
-def terms_of(state: RegressionState) -> Sequence[PenalisedTerm]:
-    """The smooth terms of an additive model."""
-    return cast(AdditivePredictor, state.predictor).terms
+from formulasmooth._terms.additive import PenalisedTerm
 
 
 def method_of(family: Family) -> Method:

@@ -6,12 +6,12 @@ import numpy as np
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error
-from formulasmooth._likelihood.irls import NotConverged
+from formulasmooth._engine.irls import NotConverged
 from formulasmooth._models.gam.criterion import Point
-from formulasmooth._models.gam.penalties import Penalties
 from formulasmooth._models.gam.reduced import Reduced
 from formulasmooth._models.gam.search import PenaltySearch
 from formulasmooth._smoothing.recall import recalled
+from formulasmooth._terms.penalties import Penalties
 
 EDF_TOLERANCE = 1e-6  # below the printed digits, and above what the search for the other penalties leaves
 OUT_OF_REACH = 1e-3  # an edf this near a limit is the limit, which only a penalty of 0 or infinity attains

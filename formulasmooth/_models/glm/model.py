@@ -12,11 +12,12 @@ from formulasmooth._dask.likelihood import PartitionedLikelihood, closed, proble
 from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._dask.scoring import PartitionedProblem
 from formulasmooth._dask.source import call_on_partitions
-from formulasmooth._likelihood.families import Family, family_named
-from formulasmooth._likelihood.irls import NotConverged
-from formulasmooth._likelihood.problem import Estimate, GlmProblem
-from formulasmooth._likelihood.response import read_response
-from formulasmooth._likelihood.theta import alternate, maximise
+from formulasmooth._engine.irls import NotConverged
+from formulasmooth._engine.problem import Estimate, GlmProblem
+from formulasmooth._engine.theta import alternate, maximise
+from formulasmooth._families.family import Family
+from formulasmooth._families.names import family_named
+from formulasmooth._families.response import read_response
 from formulasmooth._models.absorbed.generalised import absorbed_glm
 from formulasmooth._models.absorbed.large_factor_glm import glm_by_elimination
 from formulasmooth._models.glm.overdispersion import dispersion_sums

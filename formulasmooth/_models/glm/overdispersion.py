@@ -6,7 +6,8 @@ import numpy as np
 from scipy.special import chdtrc
 
 from formulasmooth._base.arrays import Vector, are_whole, dot
-from formulasmooth._likelihood.families import Binomial, Poisson
+from formulasmooth._families.binomial import Binomial
+from formulasmooth._families.poisson import Poisson
 from formulasmooth._report.numbers import number
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.regression import RegressionState

@@ -11,9 +11,9 @@ from scipy.special import ndtri
 from formulasmooth._base.arrays import Vector, are_whole
 from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, listing, one_of, proportion, warn
-from formulasmooth._likelihood.families import NegativeBinomial
-from formulasmooth._likelihood.profile import profile_limits
-from formulasmooth._likelihood.response import response_rows
+from formulasmooth._engine.profile import profile_limits
+from formulasmooth._families.negative_binomial import NegativeBinomial
+from formulasmooth._families.response import response_rows
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.glm.report import deviance_blocks, theta_block
 from formulasmooth._report.anova_table import tabular

@@ -9,11 +9,11 @@ from formulasmooth._base.arrays import Vector, dot
 from formulasmooth._base.cached import Deferred
 from formulasmooth._base.errors import Error, is_number, one_of, refuse_unused, whole
 from formulasmooth._base.threads import serial_blas
-from formulasmooth._likelihood.families import family_named
-from formulasmooth._likelihood.problem import Estimate
-from formulasmooth._likelihood.response import read_response
-from formulasmooth._likelihood.rows import RowPass
-from formulasmooth._likelihood.scoring import Iterate
+from formulasmooth._engine.problem import Estimate
+from formulasmooth._engine.rows import RowPass
+from formulasmooth._engine.scoring import Iterate
+from formulasmooth._families.names import family_named
+from formulasmooth._families.response import read_response
 from formulasmooth._models.lasso.path import ElasticNet, LassoRows, PathPoint
 from formulasmooth._models.lasso.result import LassoFit, lasso_plots, rows_of
 from formulasmooth._models.lasso.tuning import validate

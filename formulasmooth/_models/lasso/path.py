@@ -8,7 +8,7 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.errors import Error
-from formulasmooth._likelihood.families import Family, Working
+from formulasmooth._families.family import Family, Working
 from formulasmooth._models.lasso.active_set import SumOfSquares
 from formulasmooth._numerics.rank import column_norms
 

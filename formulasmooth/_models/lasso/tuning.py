@@ -7,7 +7,7 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import blocks, each, progress
-from formulasmooth._likelihood.families import Family
+from formulasmooth._families.family import Family
 from formulasmooth._models.lasso.path import ElasticNet, LassoRows
 from formulasmooth._numerics.qr import BLOCK_ROWS
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import cast
 
-from formulasmooth._models.mixed.predictor import MixedPredictor
-from formulasmooth._models.mixed.quadrature import is_integrable
+from formulasmooth._engine.mixed.quadrature import is_integrable
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.method import Footing
+from formulasmooth._state.mixed import MixedPredictor
 
 PLANE_POINTS = 15  # the most that two effects take over from a model with one, since their cost is the square
 

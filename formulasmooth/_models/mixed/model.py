@@ -12,22 +12,21 @@ from formulasmooth._base.arrays import Vector
 from formulasmooth._base.cached import Deferred
 from formulasmooth._base.choices import LinkName
 from formulasmooth._base.errors import Error, listing, one_of
-from formulasmooth._likelihood.families import Family, family_named
-from formulasmooth._likelihood.irls import NotConverged
-from formulasmooth._likelihood.response import read_response
-from formulasmooth._models.mixed.approximation import maximised, read_quadrature
-from formulasmooth._models.mixed.basis import MixedBasis, require_estimable, require_mixed_outcomes
+from formulasmooth._engine.irls import NotConverged
+from formulasmooth._engine.mixed.approximation import maximised, read_quadrature
+from formulasmooth._engine.mixed.fitting import VarianceSearch, coefficients_at, optimum_of
+from formulasmooth._engine.mixed.laplace import LaplaceDeviance
+from formulasmooth._engine.mixed.profiled import ProfiledDeviance
+from formulasmooth._engine.mixed.uncertainty import Satterthwaite, Variances
+from formulasmooth._families.family import Family
+from formulasmooth._families.names import family_named
+from formulasmooth._families.response import read_response
 from formulasmooth._models.mixed.equations import GlsEquations, MarginalEquations
-from formulasmooth._models.mixed.fitting import VarianceSearch, coefficients_at, optimum_of
 from formulasmooth._models.mixed.footing import by_maximum_likelihood, by_one_approximation
-from formulasmooth._models.mixed.laplace import LaplaceDeviance
 from formulasmooth._models.mixed.likelihood import GroupedGlmLikelihood
 from formulasmooth._models.mixed.prediction import GroupPredictions, group_means
-from formulasmooth._models.mixed.predictor import MixedPredictor
-from formulasmooth._models.mixed.profiled import ProfiledDeviance
 from formulasmooth._models.mixed.result import MixedFit
 from formulasmooth._models.mixed.smoothers import GroupSmoother, PopulationSmoother
-from formulasmooth._models.mixed.uncertainty import Satterthwaite, Variances
 from formulasmooth._models.solved import reported
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._numerics.rank import column_norms
@@ -36,6 +35,7 @@ from formulasmooth._state.call import Call
 from formulasmooth._state.generalised import problem_of
 from formulasmooth._state.likelihood import Likelihood
 from formulasmooth._state.method import Feature, Method, TermTest
+from formulasmooth._state.mixed import MixedPredictor
 from formulasmooth._state.normal import NormalErrors
 from formulasmooth._state.prediction import predict
 from formulasmooth._state.projection import project, warn_if_doubtful
@@ -43,6 +43,7 @@ from formulasmooth._state.regression import RegressionState, predictor_fields, s
 from formulasmooth._state.source import InMemory
 from formulasmooth._state.statistics import PERFECT
 from formulasmooth._state.workings import Workings
+from formulasmooth._terms.grouped import MixedBasis, require_estimable, require_mixed_outcomes
 
 FAMILIES = ("binomial", "poisson", "negative_binomial")
 POISSON_LIKE = 1e-6  # if theta adds less than this share to every row's variance, it is infinite

@@ -8,12 +8,12 @@ import numpy as np
 
 from formulasmooth._base.arrays import Mask, Vector
 from formulasmooth._base.errors import Error, listing
+from formulasmooth._engine.mixed.uncertainty import Variances
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._formula.groups import RandomTerm
-from formulasmooth._models.mixed.predictor import predictor_of
-from formulasmooth._models.mixed.uncertainty import Variances
 from formulasmooth._numerics.group_columns import BlockColumns, is_nested, split
 from formulasmooth._state.intervals import new_weights
+from formulasmooth._state.mixed import predictor_of
 from formulasmooth._state.prediction import Predictions, with_limits
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.reliability import warn_if_undetermined

@@ -6,15 +6,15 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix
 from formulasmooth._base.errors import listing
+from formulasmooth._engine.mixed.fitting import is_doubtful
+from formulasmooth._engine.mixed.laplace import LaplaceDeviance
+from formulasmooth._engine.mixed.quadrature import is_integrable
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
-from formulasmooth._models.mixed.effects import correlations, term_names
-from formulasmooth._models.mixed.fitting import is_doubtful
-from formulasmooth._models.mixed.laplace import LaplaceDeviance
-from formulasmooth._models.mixed.predictor import predictor_of
-from formulasmooth._models.mixed.quadrature import is_integrable
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.numbers import together
+from formulasmooth._state.mixed import predictor_of
 from formulasmooth._state.regression import RegressionState
+from formulasmooth._terms.effects import correlations, term_names
 
 MOST_CORRELATED = 12  # lme4 prints the correlations of no more fixed effects than this
 

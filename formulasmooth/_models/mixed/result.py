@@ -10,8 +10,6 @@ import pandas as pd
 from formulasmooth._base.errors import one_of
 from formulasmooth._models.glm.result import GlmFit, options_for_update, poisson_limit_notes
 from formulasmooth._models.mixed import prediction, report
-from formulasmooth._models.mixed.effects import component_table
-from formulasmooth._models.mixed.predictor import predictor_of
 from formulasmooth._report.anova_table import printed, tabular
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.summary import quartile_table, quartiles
@@ -19,7 +17,9 @@ from formulasmooth._results import basis
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.regression import GLANCE
 from formulasmooth._state.estimates import Estimates
+from formulasmooth._state.mixed import predictor_of
 from formulasmooth._state.prediction import smoother_matrix
+from formulasmooth._terms.effects import component_table
 
 
 class MixedFit(BasisFit):

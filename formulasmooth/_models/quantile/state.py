@@ -13,7 +13,7 @@ from formulasmooth._base.arrays import Mask, Matrix, Vector, dot
 from formulasmooth._base.cached import Deferred, cached
 from formulasmooth._base.errors import Error, warn
 from formulasmooth._base.threads import serial_blas
-from formulasmooth._likelihood.families import GAUSSIAN
+from formulasmooth._families.gaussian import GAUSSIAN
 from formulasmooth._models.quantile.simplex import QuantileProblem, check_loss
 from formulasmooth._models.solved import Solved, orthonormal, solved_state
 from formulasmooth._smoothing.basis import linear_values

@@ -9,8 +9,8 @@ import pandas as pd
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.choices import NullDistribution
 from formulasmooth._base.errors import Error, listing, one_of
+from formulasmooth._families.family import Family
 from formulasmooth._formula import Term
-from formulasmooth._likelihood.families import Family
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing.criteria import ratio
 from formulasmooth._smoothing.submodels import Submodel

@@ -10,9 +10,10 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._dask.partitions import fieldwise
+from formulasmooth._families.family import Family
+from formulasmooth._families.poisson import Poisson
 from formulasmooth._formula import ModelFrame
 from formulasmooth._formula.frame import frozen_frame
-from formulasmooth._likelihood.families import Family, Poisson
 from formulasmooth._numerics.elimination import cross_products
 from formulasmooth._numerics.group_columns import BlockColumns
 from formulasmooth._numerics.qr import QRFactor, each_block, merge

@@ -12,8 +12,8 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import each
+from formulasmooth._families.family import Family
 from formulasmooth._formula import DesignRows
-from formulasmooth._likelihood.families import Family
 from formulasmooth._numerics.local_steps import STEP
 from formulasmooth._state.marginal.classes import OnClasses
 from formulasmooth._state.marginal.sums import LinearForm

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import formulasmooth as fs
-from formulasmooth._likelihood import newton
+from formulasmooth._engine import newton
 from formulasmooth._models.classify import parametric
 from tests.support import reference
 

@@ -11,11 +11,11 @@ from support import ROOT
 from formulasmooth import Error, gam
 from formulasmooth._base import compiling
 from formulasmooth._formula import model_frame
-from formulasmooth._models.gam.bases import by_piece, loops, tensor
-from formulasmooth._models.gam.bases.eigen import leading_eigenvectors
-from formulasmooth._models.gam.bases.thin_plate import radial
-from formulasmooth._models.gam.basis import BasisPoints, build_basis
 from formulasmooth._numerics.splines import Knots, Places
+from formulasmooth._terms.additive import BasisPoints, build_basis
+from formulasmooth._terms.bases import by_piece, loops, tensor
+from formulasmooth._terms.bases.eigen import leading_eigenvectors
+from formulasmooth._terms.bases.thin_plate import radial
 
 R = json.loads((ROOT / "tests/reference/gam_bases.json").read_text())
 DATA, NEW = pd.DataFrame(R["data"]), pd.DataFrame(R["new"])

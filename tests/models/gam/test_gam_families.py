@@ -9,8 +9,8 @@ from support import reference
 
 import formulasmooth as fs
 from benchmarks.gam_families import trial
-from formulasmooth._likelihood.families import family_named
-from formulasmooth._likelihood.saturated import saturated
+from formulasmooth._families.names import family_named
+from formulasmooth._families.saturated import saturated
 from formulasmooth._models.gam import fitting, reduced, search
 
 

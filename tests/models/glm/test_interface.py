@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import formulasmooth as fs
-from formulasmooth._likelihood.families import Family
+from formulasmooth._families.family import Family
 
 MTCARS = fs.datasets.load("mtcars")
 

@@ -1,6 +1,6 @@
 import pytest
 
-from formulasmooth._models.mixed import fitting
+from formulasmooth._engine.mixed import fitting
 
 
 @pytest.fixture

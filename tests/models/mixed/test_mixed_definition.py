@@ -8,7 +8,7 @@ from scipy import stats
 from support import reference, state
 
 import formulasmooth as fs
-from formulasmooth._models.mixed import descent
+from formulasmooth._engine.mixed import descent
 
 DATA = pd.DataFrame(reference("mixed")["data"])
 FIT = fs.lmer("y ~ x + b + (x | g)", DATA, weights="w", reml=False)

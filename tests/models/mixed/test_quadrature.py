@@ -10,7 +10,7 @@ from scipy import optimize, special, stats
 from support import reference, state
 
 import formulasmooth as fs
-from formulasmooth._models.mixed import approximation, descent, fitting, quadrature
+from formulasmooth._engine.mixed import approximation, descent, fitting, quadrature
 
 R = reference("quadrature")
 DATA = pd.DataFrame(R["data"])

@@ -1,0 +1,1 @@
+"""The maximisation of a likelihood, for any family and any terms."""

@@ -1,0 +1,105 @@
+"""Confidence limits from the profile likelihood of a generalised linear model."""
+
+import math
+from collections import deque
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base.threads import progress
+from formulasmooth._engine.irls import NotConverged, iterate
+from formulasmooth._engine.scoring import Iterate, Scoring
+from formulasmooth._numerics.rank import unshift
+
+# The search ends when the root of the rise in deviance has this relative error. One more Newton step
+# follows, which squares the error and leaves the limit good to about 1e-7 standard errors.
+TOLERANCE = math.sqrt(1e-7)
+REFIT_TOLERANCE = 1e-4  # in standard errors; the deviance is corrected for the step that is not taken
+MOST_STEPS = 60  # enough for bisection alone to use up the digits of a float
+MOST_GROWTH = 4  # a step multiplies the distance by at most this, as a flat profile would send it too far
+# An ordinary refit takes a few passes over the data, and one that ends on the edge of the range about 100.
+# One that crawls along that edge would take thousands and still fail, so the passes are rationed.
+REFIT_PASSES = 300
+LIMIT_PASSES = 2000  # for all the refits of one limit
+
+
+class _RationedScoring(Scoring):
+    """The same likelihood, which gives up when the passes for one refit or for one limit have run out."""
+
+    def __init__(self, whole: Scoring) -> None:
+        super().__init__(whole.family, whole.rows, whole.limits)
+        self.whole, self.passes, self.allowed = whole, 0, 0
+
+    def renew(self) -> bool:
+        """Allow the passes of another refit, and say whether any are left."""
+        self.allowed = min(self.passes + REFIT_PASSES, LIMIT_PASSES)
+        return self.passes < self.allowed
+
+    def at(self, coefficients: Vector) -> Iterate | None:
+        if self.passes == self.allowed:
+            raise NotConverged("The refit did not converge.")
+        self.passes += 1
+        return self.whole.at(coefficients)
+
+    def curvature(self, state: Iterate) -> Matrix:
+        return self.whole.curvature(state)
+
+
+def profile_limits(scoring: Scoring, best: Iterate, columns: Positions, rise: float) -> Matrix:
+    """The changes in each coefficient, down and up, at which the profile deviance has risen by ``rise``.
+
+    The result has shape (len(columns), 2), with NaN where no limit was found. R: ``confint``.
+    """
+    scoring.first = best.solution
+    contrasts = unshift(np.eye(len(best.coefficients)), best.factor.shift)
+    found = [
+        [sign * _profile_limit(scoring, best, sign * contrasts[j], math.sqrt(rise)) for sign in (-1, 1)]
+        for j in progress(columns, len(columns), "Profiling")
+    ]
+    return np.reshape(found, (len(columns), 2))
+
+
+def _profile_limit(scoring: Scoring, best: Iterate, contrast: Vector, target: float) -> float:
+    """The increase in a contrast at which the square root of the rise in deviance equals ``target``.
+
+    That root is nearly linear in the contrast, so Newton's method finds it, with bisection as a safeguard.
+    """
+    error = float(np.linalg.norm(contrast @ best.root))
+    if not target > 0:
+        return 0.0 if target == 0 else math.nan
+    inside, low, high, distance = best, 0.0, math.inf, target * error
+    last, rationed = best, _RationedScoring(scoring)
+    for _ in range(MOST_STEPS):
+        if not rationed.renew():
+            break
+        reached = float(contrast @ (last.coefficients - best.coefficients))
+        state = _refit(rationed, last, contrast, distance - reached)
+        if state is None:  # the refit failed, so go half as far from the last point inside the interval
+            last, distance = inside, (low + distance) / 2
+            continue
+        normal = contrast @ state.root
+        effects = state.effects
+        score = float(normal @ effects / (normal @ normal))  # minus half the slope of the profile deviance
+        remaining_fall = float(effects @ effects - score * (normal @ effects))
+        root_rise = math.sqrt(max(state.deviance - remaining_fall - best.deviance, 0.0))
+        if root_rise < target:
+            inside, low = state, distance
+        else:
+            high = distance
+        move = (root_rise - target) * root_rise / score if score < 0 < root_rise else math.inf
+        if abs(root_rise - target) < TOLERANCE * target and math.isfinite(move):
+            return distance + move
+        last = state
+        ahead = min(distance + move, MOST_GROWTH * distance)
+        distance = ahead if low < ahead < high else min((low + high) / 2, 2 * distance)
+    return math.nan
+
+
+def _refit(scoring: Scoring, start: Iterate, contrast: Vector, change: float) -> Iterate | None:
+    """Maximise with the contrast moved by ``change`` from the start. Return None if that fails."""
+    normal = contrast @ start.root
+    state = scoring.at(start.coefficients + start.root @ normal * (change / (normal @ normal)))
+    try:
+        return state and deque(iterate(scoring, state, contrast, REFIT_TOLERANCE), maxlen=1)[0][0]
+    except NotConverged:
+        return None

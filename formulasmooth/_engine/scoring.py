@@ -1,0 +1,147 @@
+"""The state of Fisher scoring: the deviance, and the least squares problem for the next step."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtri
+
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.cached import cached
+from formulasmooth._engine.rows import HeldRows, ModelRows, Pass, RowPass
+from formulasmooth._families.family import Family
+from formulasmooth._numerics.qr import LARGEST_SQUARES, QRFactor
+from formulasmooth._numerics.rank import Solution, solve
+
+GRAM_CONDITION = 300  # cross-products square the condition, so this leaves eleven digits
+LOOSE_CONDITION = 1e4  # and this eight, which is enough for a penalised fit or for Newton's step
+DIFFERENCE_STEP = 1e-4  # for the central difference of the score, whose relative error is then about 1e-8
+
+
+@dataclass(frozen=True)
+class Iterate:
+    """The model at one set of coefficients, which belong to the shifted columns.
+
+    Under a penalty they are along its axes, and all but ``sums`` include it.
+    """
+
+    coefficients: Vector
+    deviance: float
+    score: Vector  # the log-likelihood's gradient
+    factor: QRFactor
+    solution: Solution
+    sums: Pass
+
+    @cached
+    def root(self) -> Matrix:
+        """A square root of the inverse information, of shape (p, rank). Aliased columns' rows are zero."""
+        return self.solution.padded(self.solution.inverse, len(self.coefficients))
+
+    @cached
+    def effects(self) -> Vector:
+        """The next scoring step, standardised: in coordinates where the information is the identity.
+
+        It comes from the score, because one huge working residual would swamp it in a QR decomposition.
+        """
+        return self.score @ self.root
+
+
+class Scoring:
+    """A family's likelihood on a model matrix. The first pass settles which columns are aliased."""
+
+    def __init__(self, family: Family, rows: ModelRows, limits: Vector) -> None:
+        self.family, self.rows, self.limits = family, rows, limits
+        self.first: Solution | None = None
+        self.by_gram = len(limits) > 0
+
+    def sums(self, coefficients: Vector) -> Pass | None:
+        """The pass at these coefficients of the model matrix's columns."""
+        return self.rows.sums(self.family, coefficients, self.by_gram)
+
+    def at(self, coefficients: Vector) -> Iterate | None:
+        """The state at these coefficients, or None if a mean is outside the family's range."""
+        sums = self.sums(coefficients)
+        return self.state(coefficients, sums) if sums else None
+
+    def state(self, coefficients: Vector, sums: Pass) -> Iterate:
+        """The state from a pass that is already made."""
+        return Iterate(coefficients, sums.deviance, sums.score, *self._reduce(sums), sums)
+
+    def at_predictor(self, eta: Vector) -> Iterate | None:
+        """For rows in memory, the state whose next step is the least squares fit at this linear predictor."""
+        zero = np.zeros(len(self.limits))
+        sums = cast(HeldRows, self.rows).sums(self.family, zero, self.by_gram, eta)
+        return self.state(zero, sums) if sums else None
+
+    def standard_error(self, deviance: float) -> float:
+        """The length of a standardised step of one standard error, in a fit with this deviance."""
+        totals = self.rows.totals
+        if self.family.known_dispersion:
+            return math.sqrt(min(1.0, totals.weight / totals.n))
+        return math.sqrt(max(deviance, 0.0) / totals.n)
+
+    def on_axes(self, totals: Vector) -> Vector:
+        """Sums for the model matrix's columns, as sums for the coefficients."""
+        return totals
+
+    def column_root(self, state: Iterate) -> Matrix:
+        """The state's root, with a row for each column of the model matrix."""
+        return state.root
+
+    def curvature(self, state: Iterate) -> Matrix:
+        """The observed information, in the coordinates where the expected information is the identity."""
+        known = self.known_curvature(state)
+        return self._summed_curvature(state) if known is None else known
+
+    def known_curvature(self, state: Iterate) -> Matrix | None:
+        """``curvature``, if the state's own pass found it accurately."""
+        excess = state.sums.excess
+        if excess is None or not (np.isfinite(excess).all() and state.solution.condition < LOOSE_CONDITION):
+            return None
+        root = self.column_root(state)
+        return np.eye(root.shape[1]) + root.T @ excess @ root
+
+    def _summed_curvature(self, state: Iterate) -> Matrix:
+        return self.rows.over(state.sums, partial(_observed_information, state.root), sum)
+
+    def _reduce(self, sums: Pass) -> tuple[QRFactor, Solution]:
+        gram, shift, n = sums.gram, self.rows.shift, self.rows.totals.n
+        quick = from_gram(gram, shift, n) if self.by_gram else None
+        self.by_gram = quick is not None
+        factor = quick.factor if quick else self.rows.factor(sums)
+        if self.first is None:
+            # Columns that cross-products can solve are far from aliased, unless a shift hides their size.
+            plain = quick and not shift.any() and self.limits.min() > GRAM_CONDITION * len(gram) ** 1.5
+            self.first = quick if quick and plain else solve(factor, self.limits)
+            return factor, self.first
+        kept = self.first.kept
+        if len(kept) == len(gram):
+            return factor, quick or solve(factor, np.inf)
+        solution = solve(factor.of_columns(kept), np.inf)
+        return factor, replace(solution, kept=kept[solution.kept])
+
+
+def _observed_information(root: Matrix, part: HeldRows, own: RowPass) -> Matrix:
+    """By a central difference of each row's score."""
+
+    def weights(rows: Any) -> Vector:
+        eta = own.eta[rows]
+        width = DIFFERENCE_STEP * (np.abs(eta) if own.family.link.has_units else 1)
+        below, above = (own.family.working(part.y[rows], at).score for at in (eta - width, eta + width))
+        return (part.weights[rows] * below - part.weights[rows] * above) / (2 * width)
+
+    return part.quadratic_form(root, weights)
+
+
+def from_gram(gram: Matrix, shift: Vector, n: int, limit: float = GRAM_CONDITION) -> Solution | None:
+    """The QR triangle from the Cholesky factor of X'WX, which is quicker. None if that is inaccurate."""
+    triangle, failed = dpotrf(gram)
+    if failed or not 1 / LARGEST_SQUARES < gram.diagonal().min() <= gram.diagonal().max() < LARGEST_SQUARES:
+        return None
+    inverse, every = dtrtri(triangle)[0], np.arange(len(gram))
+    condition = math.sqrt((np.square(inverse).sum(axis=1) * gram.diagonal()).max())
+    if not condition < limit:
+        return None
+    return Solution(every, QRFactor(triangle, shift, n), inverse, condition, every[:0])

@@ -1,0 +1,1 @@
+"""The distributions of a response, one in each file, and their links."""

@@ -1,0 +1,60 @@
+"""The families by the names that users give."""
+
+from formulasmooth._base.errors import Error, is_number, one_of, positive
+from formulasmooth._families.binomial import Binomial, QuasiBinomial
+from formulasmooth._families.family import Family
+from formulasmooth._families.gamma import Gamma, InverseGaussian
+from formulasmooth._families.gaussian import Gaussian
+from formulasmooth._families.negative_binomial import NegativeBinomial
+from formulasmooth._families.poisson import Poisson, QuasiPoisson
+from formulasmooth._families.tweedie import Tweedie
+
+FAMILIES: dict[str, type[Family]] = {
+    family.name: family
+    for family in (
+        Binomial,
+        QuasiBinomial,
+        Poisson,
+        QuasiPoisson,
+        NegativeBinomial,
+        Tweedie,
+        Gamma,
+        InverseGaussian,
+        Gaussian,
+    )
+}
+
+
+def family_named(
+    name: str, link: str | None = None, *, theta: float | None = None, power: float | None = None
+) -> Family:
+    """The family that a user names, in either case or with R's dots, with the named link or its default."""
+    spelt = name.lower().replace(".", "_") if isinstance(name, str) else name
+    family = FAMILIES[
+        one_of("family", spelt if isinstance(spelt, str) and spelt in FAMILIES else name, FAMILIES)
+    ]
+    links = {choice.name: choice for choice in family.links}
+    if link is not None and not (isinstance(link, str) and link in links):
+        raise Error(
+            f"link={link!r} does not go with family={name!r}. Choose from {', '.join(map(repr, links))}."
+        )
+    for argument, value, owner in (("theta", theta, NegativeBinomial), ("power", power, Tweedie)):
+        if value is not None and family is not owner:
+            raise Error(
+                f"{argument}={value!r} belongs to family={owner.name!r}, not to family={name!r}. "
+                "Leave it out, or change the family."
+            )
+    chosen = links[link]() if link else family.links[0]()
+    if family is Tweedie:
+        return Tweedie(chosen, _tweedie_power(power))
+    return family(chosen) if theta is None else NegativeBinomial(chosen, positive("theta", theta), False)
+
+
+def _tweedie_power(power: float | None) -> float:
+    if power is None or not is_number(power) or not 1 < power < 2:
+        raise Error(
+            f"The tweedie family needs power= strictly between 1 and 2, such as 1.5, not {power!r}. "
+            'It is the power of the mean in the variance. For 1, 2 or 3, use "quasipoisson", "gamma" or '
+            '"inverse_gaussian".'
+        )
+    return float(power)

@@ -1,0 +1,43 @@
+"""Counts whose variance is their mean, or is proportional to it."""
+
+import math
+from typing import ClassVar
+
+from scipy.special import gammaln, xlogy
+
+from formulasmooth._base.arrays import Vector, are_whole
+from formulasmooth._families.family import Family, divergence
+from formulasmooth._families.links import Identity, Link, Log, Sqrt
+
+
+class Poisson(Family):
+    name = "poisson"
+    variance_power = 1
+    links, known_dispersion = (Log, Identity, Sqrt), True
+    canonical_links: ClassVar[tuple[type[Link], ...]] = (Log,)
+    range_rule = "needs counts, which are never negative. Use another family."
+
+    def deviance(self, y: Vector, mu: Vector) -> Vector:
+        return 2 * divergence(y, mu)
+
+    def _log_likelihood(
+        self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
+    ) -> float:
+        mu = self.mean(eta)
+        return float(weights @ (xlogy(y, mu) - mu - gammaln(y + 1))) if are_whole(y) else -math.inf
+
+    def start(self, y: Vector, weights: Vector) -> Vector:
+        return y + 0.1  # R's choice, so that the iterations are counted alike
+
+    def nearest_response(self, value: float, trials: float | None) -> float:
+        return float(max(round(value), 0))
+
+
+class QuasiPoisson(Poisson):
+    """The Poisson's mean, with its variance multiplied by a dispersion. The response need not be whole."""
+
+    name, known_dispersion, has_likelihood = "quasipoisson", False, False
+    range_rule = "needs values that are not negative. Use another family."
+
+    def nearest_response(self, value: float, trials: float | None) -> float:
+        return max(value, 0.0)

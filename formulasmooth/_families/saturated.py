@@ -1,0 +1,80 @@
+"""The log-likelihood of a perfect fit, as a function of the dispersion. REML and ML need it.
+
+Each function returns that log-likelihood and its first two derivatives with respect to the log dispersion.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from scipy.special import digamma, gammaln, zeta
+
+from formulasmooth._base.arrays import Positions, Vector
+from formulasmooth._base.threads import blocks, each
+from formulasmooth._families.family import Family
+from formulasmooth._families.gamma import Gamma, InverseGaussian
+from formulasmooth._families.tweedie import Tweedie
+
+Saturated = Callable[[float], Vector]
+
+LOG_TWO_PI = math.log(2 * math.pi)
+LARGE_SHAPE = 1e5  # beyond this the exact formulas cancel, and Stirling's series is exact to rounding error
+SERIES_TERMS = np.arange(-18, 19)  # at steps of half a standard deviation or more, the rest are below 1e-15
+SERIES_ROWS = 4096  # so that a block's terms stay in the cache
+
+
+def saturated(family: Family, y: Vector, weights: Vector, trials: Vector) -> Saturated:
+    """The function for this family and response. Quasi-families use the extended quasi-likelihood."""
+    if isinstance(family, Gamma):
+        return partial(_gamma, *np.unique(weights, return_counts=True), -float(np.log(y).sum()))
+    if isinstance(family, Tweedie):
+        return partial(_tweedie, family.power, y[y > 0], weights[y > 0])
+    if not family.known_dispersion:
+        jacobian = 3 * np.log(y).sum() if isinstance(family, InverseGaussian) else 0
+        left_out = 0 if family.has_likelihood else len(y) * LOG_TWO_PI  # as mgcv leaves it out
+        return partial(normal, len(y), float(np.log(weights).sum() - jacobian + left_out) / 2)
+    # The deviance is the distance to the perfect fit from any means, such as the starting ones.
+    eta = family.predictor(family.start(y, weights))
+    deviance = float(weights @ family.working(y, eta).deviance)
+    perfect = family.log_likelihood(y, eta, weights, trials, deviance) + deviance / 2
+    return partial(normal, 0, perfect if math.isfinite(perfect) else 0.0)  # counts may not be whole
+
+
+def normal(n: int, constant: float, log_dispersion: float) -> Vector:
+    """The function for ``n`` normal densities at their means, plus a constant."""
+    return np.array([constant - n * (LOG_TWO_PI + log_dispersion) / 2, -n / 2, 0])
+
+
+def _stirling(shape: Vector, correction: float) -> Vector:
+    """What the densities tend to as their shape grows: a normal one, less ``correction / shape``."""
+    small = correction / shape
+    return np.array([(np.log(shape) - LOG_TWO_PI) / 2 - small, -0.5 - small, -small])
+
+
+def _gamma(weights: Vector, counts: Positions, constant: float, log_dispersion: float) -> Vector:
+    shape = weights * math.exp(-log_dispersion)
+    slope = shape * (np.log(shape) - digamma(shape))
+    exact = [shape * (np.log(shape) - 1) - gammaln(shape), -slope, slope + shape - shape**2 * zeta(2, shape)]
+    return np.where(shape > LARGE_SHAPE, _stirling(shape, 1 / 12), exact) @ counts + [constant, 0, 0]
+
+
+def _tweedie(power: float, y: Vector, weights: Vector, log_dispersion: float) -> Vector:
+    """A Poisson number of gamma amounts, summed about its largest term as in Dunn and Smyth (2005)."""
+    alpha = (2 - power) / (power - 1)
+
+    def of_block(rows: slice) -> Vector:
+        mean = y[rows, None] ** (2 - power) / (2 - power) * math.exp(-log_dispersion)
+        stride = np.maximum(np.floor(np.sqrt(mean / (1 + alpha)) / 2), 1)
+        counts = np.maximum(np.round(mean), 1 - SERIES_TERMS[0]) + stride * SERIES_TERMS
+        logs = counts * ((1 + alpha) * np.log(mean) + alpha * math.log(alpha)) - (1 + alpha) * mean
+        logs -= gammaln(counts + 1) + gammaln(alpha * counts)
+        top = logs.max(axis=1, keepdims=True)
+        terms, gaps = np.exp(logs - top) * stride, (1 + alpha) * (counts - mean)
+        total, first, second = ((terms * gaps**k).sum(axis=1) for k in range(3))
+        first, mean = first / total, mean[:, 0]
+        exact = [top[:, 0] + np.log(total), -first, second / total - first**2 - (1 + alpha) * mean]
+        limit = _stirling(mean * alpha / (1 + alpha), power * (3 - power) / 24)
+        return np.where(mean > LARGE_SHAPE, limit, exact) @ weights[rows]
+
+    return sum(each(of_block, blocks(len(y), SERIES_ROWS)), start=np.array([-weights @ np.log(y), 0, 0]))

@@ -1,1 +1,0 @@
-"""Generalised linear likelihoods on arrays: families, links, iteration, separation and profiles."""

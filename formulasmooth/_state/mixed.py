@@ -1,0 +1,99 @@
+"""The predictor of a mixed model.
+
+Its points, coefficients and covariance are the population's, so the tools see the fixed effects.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.cached import Deferred, cached
+from formulasmooth._engine.mixed.uncertainty import Satterthwaite, Variances, pooled_df
+from formulasmooth._formula import DesignRows
+from formulasmooth._numerics.elimination import CrossProducts, Elimination
+from formulasmooth._state.predictor import BasisPredictor
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._terms.components import PrincipalAxes
+from formulasmooth._terms.effects import LevelEffects, level_effects
+from formulasmooth._terms.grouped import MixedBasis
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MixedPredictor(BasisPredictor):
+    """The fixed effects, the variance components, and the conditional modes of the random effects."""
+
+    basis: MixedBasis
+    effects: Vector  # of every random column, and then of the orthonormal fixed ones
+    variances: Variances
+    products: Deferred[CrossProducts]  # of those columns, under the working weights
+    satterthwaite: Deferred[Satterthwaite] | None  # a generalised model takes z, and has none
+
+    @property
+    def is_linear(self) -> bool:
+        return self.satterthwaite is not None
+
+    @property
+    def components(self) -> list[PrincipalAxes]:
+        return [component.snapped() for component in self.variances.components]
+
+    @cached
+    def elimination(self) -> Elimination:
+        """The factor of the penalised least squares problem."""
+        return self.products.value.eliminate(1.0, self.basis.layout.scales(self.components))
+
+    def probe(self, rows: DesignRows) -> list[Matrix]:
+        return [*super().probe(rows), self.basis.columns(rows).times(self.effects)]
+
+    def variance_df(self, variances: Callable[[Variances], Vector]) -> Vector | float:
+        """The df of variances that depend on the estimated components."""
+        return self.satterthwaite.value.df(variances) if self.satterthwaite else math.inf
+
+    def combination_df(self, matrix: Matrix) -> Vector:
+        rotated = (matrix @ self.basis.fixed.back).T
+        return np.zeros(len(matrix)) + self.variance_df(lambda at: at.of_fixed(rotated))
+
+    def hypothesis_df(self, matrix: Matrix) -> float:
+        if not self.is_linear:
+            return math.inf
+        root = self.basis.fixed.back @ np.linalg.inv(self.variances.fixed_triangle).T
+        axes = np.linalg.svd(matrix @ root, full_matrices=False)[0]
+        return pooled_df(self.combination_df(axes.T @ matrix))
+
+    def term_roots(self, components: Sequence[PrincipalAxes] | None = None) -> list[Matrix]:
+        """A root of each term's covariance, for its standardised columns and at dispersion 1."""
+        places = self.basis.layout.terms
+        return [at.unit * own.root for at, own in zip(places, components or self.components, strict=True)]
+
+    def covariances(self) -> list[Matrix]:
+        """Each term's covariance, in the units of the data."""
+        roots = (to.back @ root for to, root in zip(self.basis.rotations, self.term_roots(), strict=True))
+        return [self.variances.dispersion * root @ root.T for root in roots]
+
+    def level_effects(self, se: bool) -> dict[str, LevelEffects]:
+        """The conditional modes of each grouping factor, with their standard deviations if asked."""
+        if not se:
+            return level_effects(self.basis, self.effects, None)
+        # As in lme4, the deviations take the fixed effects as known.
+        blocks = self.elimination.without_last(self.basis.fixed.matrix.shape[1]).inverse_blocks()
+        scales = (
+            math.sqrt(self.variances.dispersion) * each for each in self.basis.layout.scales(self.components)
+        )
+        return level_effects(self.basis, self.effects, list(zip(scales, blocks, strict=True)))
+
+    def table_rows(self) -> dict[str, str | float]:
+        terms, out = self.basis.terms, dict[str, str | float]()
+        for term, own in zip(terms, self.covariances(), strict=True):
+            for name, variance in zip(term.column_names, own.diagonal().tolist(), strict=True):
+                out[f"SD of {name} in {term.group}"] = math.sqrt(variance)
+        if self.is_linear:
+            out["Residual SD"] = math.sqrt(self.variances.dispersion)
+        return out | {f"Levels of {term.group}": str(len(term.grouping)) for term in terms}
+
+
+def predictor_of(state: RegressionState) -> MixedPredictor:
+    """The predictor of a mixed model's state."""
+    return cast(MixedPredictor, state.predictor)

@@ -1,0 +1,1 @@
+"""Smooth and grouped terms: their columns and their penalties."""

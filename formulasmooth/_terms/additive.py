@@ -1,0 +1,235 @@
+"""The model matrix of an additive model: the parametric columns, then those of each smooth."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Vector, require_memory
+from formulasmooth._base.errors import Error
+from formulasmooth._base.threads import serial_blas
+from formulasmooth._formula import DesignRows, ModelFrame, Smooth
+from formulasmooth._numerics.qr import WIDE, each_block, stack, triangle_of
+from formulasmooth._smoothing.basis import squared_lengths, weighted_gram
+from formulasmooth._smoothing.recall import recalled
+from formulasmooth._terms.bases.build import basis_of, read_knots
+from formulasmooth._terms.bases.nesting import independent_columns
+from formulasmooth._terms.bases.piecewise import is_compiled
+from formulasmooth._terms.bases.protocol import Functions, RowsElsewhere, evaluate
+from formulasmooth._terms.bases.random_effects import SQUARE_COPIES
+
+
+@dataclass(frozen=True, eq=False)
+class PenalisedTerm:
+    """One smooth, or its curve in one level of ``by``."""
+
+    name: str  # mgcv's
+    smooth: Smooth
+    level: int | None  # the code of the level of ``by`` that it applies to
+    columns: slice
+    functions: Functions
+    roots: tuple[Matrix, ...]  # each penalty is ``root' root``; there are none if ``fx=TRUE``
+    null_dim: int  # the dimension of the functions that no penalty reaches
+    can_grow: bool  # whether the data allow a larger k
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The variables of the smooth, without ``by``."""
+        return self.smooth.variables
+
+
+@dataclass(frozen=True, eq=False)
+class BasisPoints:
+    """The model matrix of some rows, a block at a time."""
+
+    parametric: DesignRows
+    terms: Sequence[PenalisedTerm]
+    located: dict[Smooth, Any]
+
+    @classmethod
+    def at(cls, rows: DesignRows, terms: Sequence[PenalisedTerm]) -> "BasisPoints":
+        """The terms at these rows. The levels of one smooth share the work of locating them."""
+        functions = {term.smooth: term.functions for term in terms}
+
+        def values(smooth: Smooth) -> list[Vector]:
+            absent = rows.design.random_smooths.get(smooth, ()) if rows.population else ()
+            return [
+                np.full(len(rows), -1) if name in absent else rows.values[name] for name in smooth.variables
+            ]
+
+        return cls(rows, terms, {smooth: own.locate(values(smooth)) for smooth, own in functions.items()})
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.terms[-1].columns.stop if self.terms else self.parametric.shape[1]
+
+    def __len__(self) -> int:
+        return len(self.parametric)
+
+    def __getitem__(self, rows: Any) -> Matrix:
+        count = len(range(len(self))[rows]) if isinstance(rows, slice) else len(rows)
+        out = np.empty((count, self.shape[1]), order="F")
+        self.fill(rows, out)
+        return out
+
+    def fill(self, rows: Any, out: Matrix) -> None:
+        """The same rows, into the first columns of a column-major array."""
+        self.parametric.fill(rows, out)
+        for term in self.terms:
+            self.fill_term(term, rows, out[:, term.columns])
+
+    def fill_term(self, term: PenalisedTerm, rows: Any, out: Matrix) -> None:
+        """One term's columns."""
+        located, by = self.located[term.smooth], term.smooth.by
+        if by is None or term.level is None:
+            term.functions.fill(located, rows, out)
+            if by is not None:
+                out *= self.parametric.values[by][rows, None]
+            return
+        own = np.flatnonzero(self.parametric.values[by][rows] == term.level)
+        positions = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else np.asarray(rows)
+        out[:] = 0
+        out[own] = evaluate(term.functions, located, positions[own], len(own))
+
+    def _compiles(self, block: Matrix) -> bool:
+        return is_compiled(len(self)) and block.shape[1] < WIDE
+
+    def weighted_gram(self, block: Matrix, weights: Vector) -> Matrix:
+        """X'WX for a block of these rows."""
+        if not self._compiles(block):
+            return weighted_gram(block, weights)
+        from formulasmooth._terms.bases import narrow
+
+        p = block.shape[1]
+        out = np.zeros((p + 3, p + 3))
+        narrow.add_gram(np.ascontiguousarray(block.T), np.require(weights, float, ["C", "W"]), out)
+        return np.where(np.tri(p, dtype=bool), out[:p, :p], out[:p, :p].T)
+
+    def squared_lengths(self, block: Matrix, right: Matrix) -> Vector:
+        """The squared norm of each row of ``block @ right``, for a block of these rows."""
+        if not self._compiles(block):
+            return squared_lengths(block, right)
+        from formulasmooth._terms.bases import narrow
+
+        triangle, out = triangle_of(np.array(right.T)), np.zeros(len(block))
+        padded = np.zeros(np.add(triangle.shape, 3))
+        padded[:-3, :-3] = triangle
+        narrow.add_squared_lengths(np.ascontiguousarray(block.T), padded, out)
+        return out
+
+
+@serial_blas()
+def build_basis(frame: ModelFrame, knots: Any, elsewhere: RowsElsewhere | None = None) -> BasisPoints:
+    """The frame's model matrix. Each smooth is constrained, and as in mgcv but for the signs of eigenvectors.
+
+    If the rows are ``elsewhere``, the frame gives only the design, and the basis holds no rows.
+    """
+    rows, smooths = frame.rows, frame.design.smooths
+    if saved := recalled("terms"):
+        return BasisPoints.at(rows, saved)
+    given = read_knots(knots, smooths)
+    terms, located = [], {}
+    for smooth in smooths:
+        labels = _labels(rows, smooth)
+        # A constant would repeat an intercept, unless a number that varies multiplies it.
+        by = smooth.by
+        centre = (
+            by is None
+            or labels[0][1] is not None
+            or not np.ptp(elsewhere.values((by,)) if elsewhere else rows.values[by])
+        )
+        basis = basis_of(smooth, rows, given, centre, elsewhere)
+        located[smooth] = basis.located
+        roots, null_dim = ((), basis.functions.width) if smooth.fx else (basis.roots, basis.null_dim)
+        terms += [
+            PenalisedTerm(name, smooth, level, slice(0), basis.functions, roots, null_dim, basis.can_grow)
+            for name, level in labels
+        ]
+    p = rows.shape[1] + sum(term.functions.width for term in terms)
+    remedy = "Use a smaller k, or fewer levels in by=."
+    require_memory(SQUARE_COPIES * p**2, f"A model of {p:,} coefficients", remedy)
+    terms = _identified(BasisPoints(rows, terms, located), elsewhere)
+    if elsewhere:
+        rows = rows.take(np.arange(0))
+    return BasisPoints(rows, _in_sequence(terms, rows.shape[1]), located)
+
+
+def _labels(rows: DesignRows, smooth: Smooth) -> list[tuple[str, int | None]]:
+    """The name and level of each of a smooth's terms."""
+    by = next((variable for variable in rows.design.variables if variable.name == smooth.by), None)
+    if by is None:
+        return [(smooth.name, None)]
+    if by.levels is None:
+        return [(f"{smooth.name}:{by.name}", None)]
+    # As in mgcv, an ordered factor's first level has no curve, so that the others are differences from it.
+    first = int(by.contrast is not None and by.contrast.kind == "Poly")
+    return [(f"{smooth.name}:{by.name}{by.labels[code]}", code) for code in range(first, len(by.labels))]
+
+
+def _in_sequence(terms: Sequence[PenalisedTerm], start: int) -> list[PenalisedTerm]:
+    """The terms, with consecutive columns from ``start``."""
+    ends = np.cumsum([start, *(term.functions.width for term in terms)]).tolist()
+    return [replace(term, columns=slice(*ends[j : j + 2])) for j, term in enumerate(terms)]
+
+
+def _identified(points: BasisPoints, elsewhere: RowsElsewhere | None) -> list[PenalisedTerm]:
+    """The terms, each without the unpenalised functions of smaller or earlier smooths of its variables."""
+    terms = list(points.terms)
+    splines = [j for j, term in enumerate(terms) if term.smooth.bases != ("re",)]
+    splines.sort(key=lambda j: len(terms[j].variables))
+    for place, j in enumerate(splines):
+        term = terms[j]
+        earlier = [
+            other
+            for other in (terms[i] for i in splines[:place])
+            if (other.smooth.by, other.level) == (term.smooth.by, term.level)
+            and set(other.variables) & set(term.variables)
+        ]
+        if earlier:
+            terms[j] = _beyond(points, earlier, term, elsewhere)
+    return terms
+
+
+def _beyond(
+    points: BasisPoints,
+    earlier: Sequence[PenalisedTerm],
+    term: PenalisedTerm,
+    elsewhere: RowsElsewhere | None,
+) -> PenalisedTerm:
+    """The term without the columns that the intercept and the earlier terms leave undetermined."""
+    design, width = points.parametric.design, term.functions.width
+    factors = {factor.name for factor in design.factors}
+    constant = design.intercept or any(part.variables <= factors for part in design.terms)
+    placed = _in_sequence([*earlier, term], int(constant))
+    columns = placed[-1].columns.stop
+
+    def reduced(own: BasisPoints, rows: slice) -> tuple[Vector, Matrix]:
+        block = np.ones((len(range(len(own))[rows]), columns), order="F")
+        for part in placed:
+            own.fill_term(part, rows, block[:, part.columns])
+        return np.abs(block).sum(axis=0), triangle_of(block)
+
+    def of_points(own: BasisPoints) -> list[tuple[Vector, Matrix]]:
+        sums, triangles = zip(*each_block(partial(reduced, own), (len(own), columns)), strict=True)
+        return [(np.sum(sums, axis=0), stack(triangles))]
+
+    parts = (
+        elsewhere.each(lambda rows: of_points(BasisPoints.at(rows, placed)))
+        if elsewhere
+        else of_points(points)
+    )
+    sums, triangles = zip(*parts, strict=True)
+    penalties = [(part.columns, root) for part in placed for root in part.roots]
+    kept = independent_columns(
+        stack(triangles), np.sum(sums, axis=0) / len(elsewhere or points), penalties, width
+    )
+    if len(kept) == width:
+        return term
+    if not len(kept):
+        raise Error(f"{term.name} adds nothing to {' + '.join(part.name for part in earlier)}. Leave it out.")
+    roots = tuple(root[:, kept] for root in term.roots)
+    rank = np.linalg.matrix_rank(np.vstack(roots)) if roots else 0
+    functions = term.functions.times(np.eye(width)[:, kept])
+    return replace(term, functions=functions, roots=roots, null_dim=len(kept) - int(rank))

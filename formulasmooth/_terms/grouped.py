@@ -1,0 +1,169 @@
+"""A mixed model's columns, made orthonormal so that no fit depends on the units or the origin of the data."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, require_memory
+from formulasmooth._base.errors import Error, listing
+from formulasmooth._formula import Design, DesignRows
+from formulasmooth._formula.groups import RandomTerm
+from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns
+from formulasmooth._numerics.qr import reduce, run_blocks
+from formulasmooth._numerics.rank import solve, unshift
+from formulasmooth._smoothing.least_squares import LeastSquares
+from formulasmooth._terms.components import Layout, Placement
+
+
+class Rotation(NamedTuple):
+    """The map from some columns X to ``(X - shift) matrix``."""
+
+    shift: Vector
+    matrix: Matrix
+
+    def of(self, points: Points) -> Matrix:
+        out = np.empty((len(points), self.matrix.shape[1]), order="F")
+
+        def fill(rows: slice) -> None:
+            out[rows] = (self.matrix.T @ (points[rows] - self.shift).T).T
+
+        run_blocks(fill, points.shape)
+        return out
+
+    @property
+    def back(self) -> Matrix:
+        """The matrix that takes coefficients of the new columns to those of X."""
+        return unshift(self.matrix, self.shift)
+
+
+@dataclass(frozen=True, eq=False)
+class MixedBasis:
+    """How rows become the columns of the numerics. Terms on one grouping factor share its block."""
+
+    terms: tuple[RandomTerm, ...]
+    layout: Layout
+    rotations: tuple[Rotation, ...]  # each term's, to columns with a mean square of 1
+    fixed: Rotation
+
+    @classmethod
+    def learn(cls, rows: DesignRows, weights: Vector, fixed: LeastSquares) -> "MixedBasis":
+        terms, total = in_lme4_order(rows.design.random), float(weights.sum())
+        widths: dict[str, int] = {}
+        for term in terms:
+            widths[term.group] = widths.get(term.group, 0) + len(term.column_names)
+        levels = {term.group: len(term.grouping) for term in terms}
+        order = sorted(widths, key=lambda key: -levels[key] * widths[key])
+        placements, used = [], dict.fromkeys(order, 0)
+        for term in terms:
+            key = term.group
+            columns = slice(used[key], used[key] + len(term.column_names))
+            placements.append(Placement(order.index(key), columns, math.sqrt(levels[key] / total)))
+            used[key] = columns.stop
+        layout = Layout(tuple(placements), tuple((levels[key], widths[key]) for key in order))
+        rotations = tuple(_standardising(term, rows, weights, total) for term in terms)
+        return cls(terms, layout, rotations, Rotation(fixed.factor.shift, fixed.root))
+
+    def term_columns(self, j: int, rows: DesignRows) -> Matrix:
+        """The standardised columns of the j-th term."""
+        own = rows.random_columns(self.terms[j])
+        return self.rotations[j].of(own) if self.terms[j].variables else own
+
+    def factor_terms(self, factor: int) -> list[int]:
+        return [j for j, place in enumerate(self.layout.terms) if place.factor == factor]
+
+    def level_codes(self, rows: DesignRows) -> list[Positions]:
+        """Each row's level of each factor, or -1 for one that the fit did not have."""
+        firsts = (self.factor_terms(factor)[0] for factor in range(len(self.layout.shapes)))
+        return [rows.codes(self.terms[j]) for j in firsts]
+
+    def columns(self, rows: DesignRows) -> BlockColumns:
+        """A row has no random effect for a level that the fit did not have."""
+        require_memory(
+            2 * len(rows) * self.fixed.matrix.shape[1],
+            f"A model matrix of {len(rows):,} rows and {self.fixed.matrix.shape[1]:,} fixed effects",
+            "Give a factor with many levels a random term, as in (1 | g).",
+        )
+        groups = []
+        for factor, codes in enumerate(self.level_codes(rows)):
+            own, (levels, width) = self.factor_terms(factor), self.layout.shapes[factor]
+            known = codes >= 0
+            if width == 1 and not self.terms[own[0]].variables and known.all():
+                groups.append(GroupColumns(codes, levels))
+                continue
+            values = np.asfortranarray(np.hstack([self.term_columns(j, rows) for j in own]))
+            if not known.all():
+                codes, values[~known] = np.maximum(codes, 0), 0
+            groups.append(GroupColumns(codes, levels, values))
+        return BlockColumns(tuple(groups), self.fixed.of(rows))
+
+
+def in_lme4_order(terms: Sequence[RandomTerm]) -> tuple[RandomTerm, ...]:
+    """By falling number of levels. If they are not written so, those with equal numbers are reversed."""
+    counts = [len(term.grouping) for term in terms]
+    if counts == sorted(counts, reverse=True):
+        return tuple(terms)
+    return tuple(sorted(terms, key=lambda term: len(term.grouping))[::-1])
+
+
+def written(term: RandomTerm) -> str:
+    """A term with its columns spelt out, for a message."""
+    columns = ["1" if term.intercept else "0", *term.column_names[term.intercept :]]
+    return f"({' + '.join(columns)} | {term.group})"
+
+
+def _standardising(term: RandomTerm, rows: DesignRows, weights: Vector, total: float) -> Rotation:
+    if not term.variables:
+        return Rotation(np.zeros(1), np.ones((1, 1)))
+    factor = reduce(rows.random_columns(term), None, weights, intercept=term.intercept)
+    solution = solve(factor)
+    if solution.rank < len(names := term.column_names):
+        aliased = listing([names[j] for j in np.setdiff1d(range(len(names)), solution.kept)])
+        raise Error(
+            f"In the random term {written(term)}, {aliased} is constant or a linear combination of the other "
+            "columns, so it can have no variance of its own. Take it out of the term."
+        )
+    return Rotation(factor.shift, solution.inverse * math.sqrt(total))
+
+
+def require_estimable(design: Design, n: int, function: str, has_residual: bool) -> None:
+    """Refuse a formula without random terms, and a term whose variance the rows cannot give."""
+    if not design.random:
+        raise Error(
+            f"{function} needs a random term, such as (1 | g), and {design.formula!r} has none. "
+            f"Add one, or use fs.{function.removesuffix('er')}."
+        )
+    for term in design.random:
+        levels, k = len(term.grouping), len(term.column_names)
+        if levels < 2:
+            raise Error(
+                f"The grouping factor {term.group} has only one level, {term.levels[0]!r}, in the rows used. "
+                f"A variance between groups needs at least two. Take {written(term)} out of the formula."
+            )
+        if has_residual and levels >= n:
+            raise Error(
+                f"The grouping factor {term.group} has a level for every one of the {n:,} rows, so its "
+                f"variance cannot be told from the residual's. Take {written(term)} out of the formula, or "
+                "group by a column whose values repeat."
+            )
+        if has_residual and levels * k >= n:
+            raise Error(
+                f"{written(term)} has {levels * k:,} random effects, {k} for each level, and there are only "
+                f"{n:,} rows, so their variances cannot be told from the residual's. Use fewer columns in "
+                f"the term, as in (1 | {term.group})."
+            )
+
+
+def require_mixed_outcomes(rows: DesignRows, y: Vector, trials: Vector) -> None:
+    """Refuse groups that separate a binomial response. Laplace's approximation would find a false maximum."""
+    for term in rows.design.random:
+        codes = rows.codes(term)
+        successes, failures = np.bincount(codes, trials * y), np.bincount(codes, trials * (1 - y))
+        if term.intercept and len(successes) < len(y) and not (successes * failures).any():
+            raise Error(
+                f"The fit cannot converge: every level of {term.group} has only successes or only failures, "
+                f"so the variance of {written(term)} is infinite. If the response belongs to the group and "
+                "not to the row, keep one row of each group and use fs.glm."
+            )

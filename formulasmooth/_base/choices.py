@@ -4,7 +4,7 @@ from typing import Literal
 
 FamilyName = Literal[
     "gaussian", "binomial", "poisson", "gamma", "inverse_gaussian",
-    "quasibinomial", "quasipoisson", "negative_binomial", "tweedie",
+    "quasibinomial", "quasipoisson", "negative_binomial", "tweedie", "beta", "student_t",
 ]  # fmt: skip
 LinkName = Literal["identity", "log", "sqrt", "inverse", "1/mu^2", "logit", "probit", "cauchit", "cloglog"]
 KernelName = Literal["gaussian", "epanechnikov", "tricube", "biweight", "triangular", "uniform"]

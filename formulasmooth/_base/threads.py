@@ -191,3 +191,10 @@ def exhaust(steps: Iterable[object]) -> None:
 def run(work: Callable[[T], object], items: Sequence[T], label: str = "Fitting") -> None:
     """``each``, for work that writes its results in place."""
     exhaust(each(work, items, label))
+
+
+def fieldwise(*merges: Callable[[Any], Any]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
+    """The merge of tuples that has a merge for each field."""
+    return lambda parts: tuple(
+        merge(values) for merge, values in zip(merges, zip(*parts, strict=True), strict=True)
+    )

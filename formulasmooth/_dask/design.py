@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base.errors import Error
-from formulasmooth._dask.partitions import Partitions, fieldwise
+from formulasmooth._base.threads import fieldwise
+from formulasmooth._dask.partitions import Partitions
 from formulasmooth._dask.sample import Counts, PartitionedSample, Tally, count_levels, merge_counts, tally
 from formulasmooth._dask.survey import survey
 from formulasmooth._formula.across_rows import row_by_row
@@ -103,10 +104,11 @@ def learn_design(
     env: Any,
     response: Response = "numeric",
     smooths: bool = False,
+    parts: Mapping[str, str] | None = None,
 ) -> tuple[Design, int]:
     """The design, and the number of rows in the data. The last arguments are those of ``model_frame``."""
     text = require_text(formula)
-    parsed = parse_for(text, data.names, response, smooths)
+    parsed = parse_for(text, data.names, response, smooths, parts=parts)
     env = used_names(env, parsed.other_names)
     source, weights = data.having("weights", weights)
     n, types, specimen = survey(source, parsed.columns, weights)
@@ -118,7 +120,7 @@ def learn_design(
             )
     # Add the unused columns, empty, so that the error for a misspelt name can list them.
     table = Table.of(specimen.reindex(columns=list(data.names)))
-    learner = _Learner(text, table, env, Learnt(parsed.columns, types), source, weights)
+    learner = _Learner(parsed.written, table, env, Learnt(parsed.columns, types), source, weights)
     learner.n = n
     rows = without_zero_weights(table, None)
     return learn(parsed, response, learner, rows, partial(_complete_rows, parsed, response, learner))[0], n

@@ -8,7 +8,7 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error
-from formulasmooth._dask.partitions import fieldwise
+from formulasmooth._base.threads import fieldwise
 from formulasmooth._dask.sample import MOST_DISTINCT
 from formulasmooth._dask.source import Partitioned
 from formulasmooth._formula import DesignRows, Smooth
@@ -26,7 +26,7 @@ class PartitionedRows:
     @classmethod
     def of(cls, source: Partitioned, knots: Mapping[str, Vector]) -> "PartitionedRows":
         """One pass. Where the knots are given, or there are none, a variable's two ends are enough."""
-        smooths = source.design.smooths
+        smooths = source.design.all_smooths
         names = list(dict.fromkeys(name for smooth in smooths for name in smooth.variables))
         wanted: dict[tuple[str, ...], bool] = {
             (name,): False for smooth in smooths for name in (*smooth.variables, smooth.by) if name

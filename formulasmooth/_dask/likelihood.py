@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from formulasmooth._base.arrays import Vector
-from formulasmooth._dask.partitions import fieldwise
+from formulasmooth._base.threads import fieldwise
 from formulasmooth._dask.scoring import PartitionedProblem
 from formulasmooth._dask.source import Partitioned
 from formulasmooth._engine.rows import DataTotals

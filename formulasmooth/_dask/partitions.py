@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from formulasmooth._base.errors import Error
+from formulasmooth._base.threads import fieldwise
 from formulasmooth._dask.columns import require_matching, with_column, without_rows
 from formulasmooth._dask.fingerprint import Fingerprint
 from formulasmooth._dask.passes import Task, one_pass
@@ -114,10 +115,3 @@ class Partitions(Table):
 
 def _column_for(argument: str) -> str:
     return f"({argument})"
-
-
-def fieldwise(*merges: Callable[[Any], Any]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
-    """The merge of tuples that has a merge for each field."""
-    return lambda parts: tuple(
-        merge(values) for merge, values in zip(merges, zip(*parts, strict=True), strict=True)
-    )

@@ -12,7 +12,7 @@ import pandas as pd
 from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error
-from formulasmooth._dask.partitions import fieldwise
+from formulasmooth._base.threads import fieldwise
 from formulasmooth._dask.quantiles import exact_quantiles
 from formulasmooth._formula.limits import MAX_COLUMNS
 from formulasmooth._formula.sample import Sample, observed_numbers

@@ -9,7 +9,8 @@ from typing import Any, Self, TypeVar, cast
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector, dot
-from formulasmooth._dask.partitions import fieldwise, refuse_to_collect
+from formulasmooth._base.threads import fieldwise
+from formulasmooth._dask.partitions import refuse_to_collect
 from formulasmooth._dask.separation import SeparationWatch
 from formulasmooth._dask.source import Partitioned
 from formulasmooth._engine.irls import WILD_DEVIANCE, NotConverged, maximise_from

@@ -6,7 +6,7 @@ import numpy as np
 
 from formulasmooth._base.arrays import Mask, Vector
 from formulasmooth._base.errors import Error
-from formulasmooth._dask.partitions import fieldwise
+from formulasmooth._base.threads import fieldwise
 from formulasmooth._engine.rows import HeldRows, RowPass
 from formulasmooth._engine.scoring import Iterate, Scoring
 from formulasmooth._engine.separation import (

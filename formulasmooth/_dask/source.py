@@ -8,10 +8,11 @@ import numpy as np
 
 from formulasmooth._base.arrays import Points, Vector
 from formulasmooth._base.errors import is_number
+from formulasmooth._base.threads import fieldwise
 from formulasmooth._dask.design import learn_design
 from formulasmooth._dask.few_rows import joined, sample_of, sample_share, witnesses_of
 from formulasmooth._dask.fingerprint import Fingerprint
-from formulasmooth._dask.partitions import Partitions, fieldwise, is_partitioned, refuse_to_collect
+from formulasmooth._dask.partitions import Partitions, is_partitioned, refuse_to_collect
 from formulasmooth._dask.quantiles import exact_quantiles, likely_brackets, merge_sketches, sketch
 from formulasmooth._families.response import without_empty_rows
 from formulasmooth._formula import Design, Table

@@ -43,7 +43,7 @@ def newton_states(
             if trial is None:
                 continue
             # Near the maximum, rounding hides the fall in deviance, but the steps still get shorter.
-            level = trial.deviance < (1 + DEVIANCE_ROUNDING) * state.deviance
+            level = trial.deviance < state.deviance + DEVIANCE_ROUNDING * abs(state.deviance)
             if trial.deviance < state.deviance or (level and length(trial) < length(state)):
                 state = trial
                 break

@@ -1,17 +1,19 @@
-"""The distributions of a generalised linear model. ``eta`` is the linear predictor and ``mu`` the mean.
+"""The distribution of a response. ``eta`` is the linear predictor and ``mu`` the mean.
 
-A new family is a subclass of ``Family`` with its links, range, deviance and log-likelihood, listed in
-``FAMILIES``. See McCullagh and Nelder (1989), chapter 2.
+A new family is a subclass with its links, range, ``parameters``, ``log_density``, ``distribution`` and
+``guess``, listed in ``FAMILIES``. An exponential family also has a deviance and a variance function, and so
+can be fitted by Fisher scoring; see McCullagh and Nelder (1989), chapter 2.
 """
 
 import math
-from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Vector
+from formulasmooth._families.density import Density, Parameter
 from formulasmooth._families.derivatives import composition, of_power, product, quotient
 from formulasmooth._families.links import (
     EPS,
@@ -41,7 +43,7 @@ class Derivatives(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Family(ABC):
+class Family:
     """A distribution with its link. R: ``family``."""
 
     link: Link
@@ -59,15 +61,57 @@ class Family(ABC):
     variance_power: ClassVar[int]  # of the mean in the variance function, unless ``variances`` is overridden
     is_proportion: ClassVar[bool] = False
     has_constant_variance: ClassVar[bool] = False
-    # The range of the response, whether 0 is left out of it, and what to tell a user who breaks it.
+    # The range of the response, whether its ends are left out of it, and what to tell a user who breaks it.
     least: ClassVar[float] = 0
     most: ClassVar[float] = math.inf
     excludes_zero: ClassVar[bool] = False
     range_rule: ClassVar[str] = ""
+    parameters: ClassVar[tuple[Parameter, ...]] = ()  # beside the mean. ``dispersion=`` models the first
+    density_link: ClassVar[Link] = Log()
+    is_joint: ClassVar[bool] = False  # whether all the parameters are estimated together, by ``log_density``
 
-    @abstractmethod
     def deviance(self, y: Vector, mu: Vector) -> Vector:
         """The unit deviance of each row. R: ``dev.resids``."""
+        raise NotImplementedError
+
+    def log_density(self, y: Vector, *eta: Vector) -> Density:
+        """The whole log-likelihood, in the mean under ``density_link`` and then in each parameter's link."""
+        raise NotImplementedError
+
+    def distribution(self, mu: Vector, *values: Vector) -> Any:
+        """The distribution at these values of the parameters, as ``scipy.stats`` gives one."""
+        raise NotImplementedError
+
+    def guess(self, y: Vector, mu: Vector) -> list[float]:
+        """A starting value for each parameter, given rough means."""
+        return []
+
+    def dispersion(self, *values: Any) -> Any:
+        """What multiplies the variance function."""
+        return 1.0
+
+    def spread(self, mu: Vector, *values: Vector) -> Vector:
+        """The variance of the response."""
+        return self.dispersion(*values) * self.variance(mu)
+
+    def mean_information(self, mu: Vector, *values: Vector) -> Vector:
+        """The expected information about the mean."""
+        return 1 / self.spread(mu, *values)
+
+    @property
+    def given(self) -> dict[str, float]:
+        """The values of any parameters that the user has fixed."""
+        return {}
+
+    @property
+    def constants(self) -> Mapping[str, float]:
+        """The value of each parameter that is the same in every row, whether it was fixed or estimated."""
+        return self.given
+
+    @property
+    def is_exponential(self) -> bool:
+        """Whether Fisher scoring can fit it, with a dispersion that plays no part in the coefficients."""
+        return True
 
     def log_likelihood(
         self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
@@ -151,12 +195,14 @@ class Family(ABC):
 
     def impossible(self, y: Vector) -> Mask:
         """Where a value is outside the family's range."""
-        return (y <= 0 if self.excludes_zero else y < self.least) | (y > self.most)
+        return (y <= 0) | (y >= self.most) if self.excludes_zero else (y < self.least) | (y > self.most)
 
     def outside(self, eta: Vector) -> Mask:
         """Where no mean in the family's range has this linear predictor. R: ``validmu`` and ``valideta``."""
         mu = self.mean(eta)  # it equals an asymptote only by underflow
-        return self.link.undefined(eta) | (self.impossible(mu) & (mu != self.link.asymptotes[0]))
+        return self.link.undefined(eta) | (
+            self.impossible(mu) & (mu < np.inf) & ~np.isin(mu, self.link.asymptotes)
+        )
 
     def mean_between(self, eta: Vector, lower: Vector, upper: Vector) -> tuple[Vector, Vector]:
         """An interval about ``eta``, transformed to the response's scale and cut to the family's range."""
@@ -193,6 +239,12 @@ class Family(ABC):
             deviance += 2 * np.maximum(score * np.nan_to_num(clipped - eta), 0)
         # A row far out in a tail keeps a tiny weight, so that its columns do not look aliased.
         return Working(score, np.maximum(information, EPS) if self._attains_zero else information, deviance)
+
+    def density(self, y: Vector, eta: Sequence[Vector]) -> Density:
+        """The log-likelihood at dispersion 1, less that of a perfect fit."""
+        score, information, deviance = self.working(y, eta[0])
+        observed = information if self.is_canonical else -self.derivatives(y, eta[0]).score[1]
+        return Density(deviance / -2, score[None], observed[None, None])
 
     def loss(self, y: Vector, eta: Vector) -> Vector:
         """The error of a prediction of each row, by which cross-validation compares fits."""

@@ -1,20 +1,42 @@
 """The gamma and the inverse Gaussian distribution, for positive amounts."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy.special import gammaln
 
 from formulasmooth._base.arrays import Vector
+from formulasmooth._families.density import Density, Parameter, stats
 from formulasmooth._families.family import Family, divergence
 from formulasmooth._families.links import Identity, Inverse, InverseSquared, Log
+from formulasmooth._numerics.log_gamma import HALF_LOG_TWO_PI, log_gamma
 
 
 class Gamma(Family):
     name, r_name = "gamma", "Gamma"
     variance_power = 2
     links, excludes_zero = (Inverse, Log, Identity), True
-    range_rule = 'needs positive values. Drop those rows, or use "tweedie" for zeros or "gaussian".'
+    range_rule = 'needs positive values. Drop those rows or, for zeros, add hurdle="~ 1" or use "tweedie".'
+    parameters = (Parameter("shape"),)
+
+    def log_density(self, y: Vector, *eta: Vector) -> Density:
+        shape, log_y = np.exp(eta[1]), np.log(y)
+        (value, first, second), log_ratio = log_gamma(shape), log_y - eta[0]
+        excess = np.expm1(log_ratio)
+        kernel = eta[1] + log_ratio - excess
+        score = [shape * excess, shape * (kernel - first)]
+        own = shape * (shape * second - 1) - score[1]
+        return Density.of(shape * (kernel - 1) - log_y - value, score, [score[0] + shape], [-score[0], own])
+
+    def distribution(self, mu: Vector, *values: Vector) -> Any:
+        return stats().gamma(values[0], scale=mu / values[0])
+
+    def guess(self, y: Vector, mu: Vector) -> list[float]:
+        return [1 / self.deviance(y, mu).mean()]
+
+    def dispersion(self, *values: Any) -> Any:
+        return 1 / values[0]
 
     def deviance(self, y: Vector, mu: Vector) -> Vector:
         return 2 * divergence(np.ones_like(y), y / mu)
@@ -32,6 +54,16 @@ class InverseGaussian(Family):
     variance_power = 3
     range_rule = Gamma.range_rule
     links, concave_links, excludes_zero = (InverseSquared, Inverse, Log, Identity), (), True
+    parameters, guess, dispersion = Gamma.parameters, Gamma.guess, Gamma.dispersion
+
+    def log_density(self, y: Vector, *eta: Vector) -> Density:
+        precision, ratio = np.exp(eta[1]) / y, y * np.exp(-eta[0])
+        misfit, score = precision * (ratio - 1) ** 2 / 2, precision * ratio * (ratio - 1)
+        log = eta[1] / 2 - 1.5 * np.log(y) - HALF_LOG_TWO_PI - misfit
+        return Density.of(log, [score, 0.5 - misfit], [precision * ratio * (2 * ratio - 1)], [-score, misfit])
+
+    def distribution(self, mu: Vector, *values: Vector) -> Any:
+        return stats().invgauss(mu / values[0], scale=values[0])
 
     def deviance(self, y: Vector, mu: Vector) -> Vector:
         return ((y - mu) / mu) ** 2 / y

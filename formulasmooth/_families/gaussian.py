@@ -1,12 +1,15 @@
 """The normal distribution."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from formulasmooth._base.arrays import Vector
+from formulasmooth._families.density import Density, Parameter, stats
 from formulasmooth._families.family import Family
 from formulasmooth._families.links import Identity, Inverse, Log
+from formulasmooth._numerics.log_gamma import HALF_LOG_TWO_PI
 
 
 class Gaussian(Family):
@@ -14,6 +17,22 @@ class Gaussian(Family):
     variance_power = 0
     links, concave_links, canonical_links = (Identity, Log, Inverse), (Identity,), (Identity,)
     has_constant_variance, least = True, -math.inf
+    parameters, density_link = (Parameter("sigma"),), Identity()
+
+    def log_density(self, y: Vector, *eta: Vector) -> Density:
+        sigma = np.exp(eta[1])
+        z = (y - eta[0]) / sigma
+        log = -(z**2) / 2 - eta[1] - HALF_LOG_TWO_PI
+        return Density.of(log, [z / sigma, z**2 - 1], [sigma**-2], [2 * z / sigma, 2 * z**2])
+
+    def distribution(self, mu: Vector, *values: Vector) -> Any:
+        return stats().norm(mu, values[0])
+
+    def guess(self, y: Vector, mu: Vector) -> list[float]:
+        return [float(np.mean((y - mu) ** 2)) ** 0.5]
+
+    def dispersion(self, *values: Any) -> Any:
+        return values[0] ** 2
 
     def deviance(self, y: Vector, mu: Vector) -> Vector:
         return (y - mu) ** 2

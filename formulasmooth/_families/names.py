@@ -1,12 +1,16 @@
 """The families by the names that users give."""
 
+import math
+
 from formulasmooth._base.errors import Error, is_number, one_of, positive
+from formulasmooth._families.beta import Beta
 from formulasmooth._families.binomial import Binomial, QuasiBinomial
 from formulasmooth._families.family import Family
 from formulasmooth._families.gamma import Gamma, InverseGaussian
 from formulasmooth._families.gaussian import Gaussian
 from formulasmooth._families.negative_binomial import NegativeBinomial
 from formulasmooth._families.poisson import Poisson, QuasiPoisson
+from formulasmooth._families.student_t import StudentT
 from formulasmooth._families.tweedie import Tweedie
 
 FAMILIES: dict[str, type[Family]] = {
@@ -21,6 +25,8 @@ FAMILIES: dict[str, type[Family]] = {
         Gamma,
         InverseGaussian,
         Gaussian,
+        Beta,
+        StudentT,
     )
 }
 
@@ -51,10 +57,12 @@ def family_named(
 
 
 def _tweedie_power(power: float | None) -> float:
-    if power is None or not is_number(power) or not 1 < power < 2:
+    if power is None:
+        return math.nan
+    if not is_number(power) or not 1 < power < 2:
         raise Error(
             f"The tweedie family needs power= strictly between 1 and 2, such as 1.5, not {power!r}. "
-            'It is the power of the mean in the variance. For 1, 2 or 3, use "quasipoisson", "gamma" or '
-            '"inverse_gaussian".'
+            "It is the power of the mean in the variance; leave it out to estimate it. For 1, 2 or 3, use "
+            '"quasipoisson", "gamma" or "inverse_gaussian".'
         )
     return float(power)

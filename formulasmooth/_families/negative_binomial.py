@@ -4,24 +4,27 @@ Gamma functions are slow and counts repeat, so they are evaluated only at the di
 """
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import betaln, digamma, gammaln, polygamma, xlogy
+from scipy.special import betaln, gammaln, xlogy
 
 from formulasmooth._base.arrays import Vector, dot
+from formulasmooth._families.density import Density, Parameter, stats
 from formulasmooth._families.derivatives import product, quotient
 from formulasmooth._families.family import Derivatives, divergence
 from formulasmooth._families.links import Log
 from formulasmooth._families.poisson import Poisson
+from formulasmooth._numerics.log_gamma import gamma_rises
 
-LARGE_THETA = 200  # from here, three terms of the digamma function's asymptotic series are exact to rounding
 VAST_MEAN = 1e100  # any count or theta is lost in rounding beside this, and its square is still finite
 # A negative binomial's deviance grows only as theta * log(mu), so a far row can have a vast mean at the
 # maximum. Beyond this logarithm its score is -theta to every digit, and soon its variance overflows.
 VAST_LOG_MEAN = 200
+POISSON_RATIO = 1e8  # a theta of more times the mean would round away the digits that SciPy's chance needs
 FEW_COUNTS = 256  # the first size of the table of distinct counts; pandas would reserve room for every row
 
 
@@ -33,6 +36,38 @@ class NegativeBinomial(Poisson):
     estimates_theta: bool = True  # if so, ``theta`` is a starting value until the model has been fitted
 
     name, canonical_links = "negative_binomial", ()
+    parameters = (Parameter("theta", has_limit=True),)
+
+    @property
+    def given(self) -> dict[str, float]:
+        return {} if self.estimates_theta else {"theta": self.theta}
+
+    @property
+    def constants(self) -> Mapping[str, float]:
+        return {"theta": self.theta}
+
+    def log_density(self, y: Vector, *eta: Vector) -> Density:
+        theta, odds = np.exp(eta[1]), np.exp(eta[0] - eta[1])
+        (constant, first, second), log = _of_counts(y, theta), np.log1p(odds)
+        total, share = y + theta, odds / (1 + odds)
+        score, information, rise = y - total * share, total * share / (1 + odds), theta * (first - log)
+        mixed = theta * share - information
+        return Density.of(
+            constant + y * eta[0] - total * log,
+            [score, rise - score],
+            [information],
+            [mixed, -rise - theta * (theta * second + share) - mixed],
+        )
+
+    def distribution(self, mu: Vector, *values: Vector) -> Any:
+        theta = np.minimum(values[0], POISSON_RATIO * mu)
+        return stats().nbinom(theta, theta / (theta + mu))
+
+    def guess(self, y: Vector, mu: Vector) -> list[float]:
+        return [1.0]
+
+    def spread(self, mu: Vector, *values: Vector) -> Vector:
+        return mu + mu**2 / values[0]
 
     @property
     def title(self) -> str:
@@ -98,20 +133,11 @@ class NegativeBinomial(Poisson):
         return y + (y == 0) / 6  # the choice of MASS, so that the iterations are counted alike
 
 
-def _digamma_rises(counts: Vector, theta: float) -> tuple[Vector, Vector]:
-    """The changes in the digamma function and in its derivative, from theta to theta plus each count."""
-    if theta < LARGE_THETA:
-        return digamma(counts + theta) - digamma(theta), polygamma(1, counts + theta) - polygamma(1, theta)
-    # Subtraction would lose the few digits in which a nearly Poisson likelihood depends on theta.
-    log = np.log1p(counts / theta)
-
-    def rise(power: int) -> Vector:
-        return np.expm1(-power * log) * theta**-power
-
-    return (
-        log - rise(1) / 2 - rise(2) / 12 + rise(4) / 120,
-        rise(1) + rise(2) / 2 + rise(3) / 6 - rise(5) / 30,
-    )
+def _of_counts(y: Vector, theta: Vector) -> Sequence[Vector]:
+    """``gamma_rises`` from theta, the first less the logarithm of each count's factorial."""
+    codes, counts = pd.factorize(y, size_hint=FEW_COUNTS) if len(theta) == 1 else (slice(None), y)
+    value, slope, curvature = gamma_rises(theta, counts)
+    return (value - gammaln(counts + 1))[codes], slope[codes], curvature[codes]
 
 
 def _log_ratio(mu: Vector, theta: float) -> Vector:
@@ -134,7 +160,7 @@ def log_theta_derivatives(y: Vector, mu: Vector, weights: Vector, theta: float) 
     totals = np.bincount(codes, weights).astype(float)
     size = mu + theta
     gap = (mu - y) / size
-    rises = _digamma_rises(counts, theta)
+    rises = gamma_rises(np.array([theta]), counts)[1:]
     first = dot(totals, rises[0]) + dot(weights, gap - _log_ratio(mu, theta))
     second = dot(totals, rises[1]) + dot(weights, mu / size / theta - gap / size)
     return theta * first, theta * first + theta**2 * second

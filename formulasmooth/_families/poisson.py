@@ -1,11 +1,13 @@
 """Counts whose variance is their mean, or is proportional to it."""
 
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
+import numpy as np
 from scipy.special import gammaln, xlogy
 
 from formulasmooth._base.arrays import Vector, are_whole
+from formulasmooth._families.density import Density, stats
 from formulasmooth._families.family import Family, divergence
 from formulasmooth._families.links import Identity, Link, Log, Sqrt
 
@@ -25,6 +27,13 @@ class Poisson(Family):
     ) -> float:
         mu = self.mean(eta)
         return float(weights @ (xlogy(y, mu) - mu - gammaln(y + 1))) if are_whole(y) else -math.inf
+
+    def log_density(self, y: Vector, *eta: Vector) -> Density:
+        mu = np.exp(eta[0])
+        return Density.of(y * eta[0] - mu - gammaln(y + 1), [y - mu], [mu])
+
+    def distribution(self, mu: Vector, *values: Vector) -> Any:
+        return stats().poisson(mu)
 
     def start(self, y: Vector, weights: Vector) -> Vector:
         return y + 0.1  # R's choice, so that the iterations are counted alike

@@ -8,6 +8,7 @@ from scipy.linalg.blas import dnrm2
 from formulasmooth._base.arrays import Mask, Vector, are_whole
 from formulasmooth._base.errors import Error, listing, warn
 from formulasmooth._families.family import Family
+from formulasmooth._families.joint import JointFamily
 from formulasmooth._families.negative_binomial import NegativeBinomial
 from formulasmooth._formula import ModelFrame
 from formulasmooth._formula.limits import require_squares
@@ -40,9 +41,10 @@ def _refuse(frame: ModelFrame, outside: Mask, rule: str) -> None:
     if outside.any():
         first = int(np.argmax(outside))
         values = ", ".join(f"{value:g}" for value in np.atleast_1d(frame.y[first]))
+        others = f" The others are {listing(frame.rows.index[outside][1:])}." if outside.sum() > 1 else ""
         raise Error(
             f"The response {frame.design.response} is outside the family's range in {outside.sum()} of "
-            f"{len(outside)} rows; row {frame.rows.index[first]} holds {values}. {rule}"
+            f"{len(outside)} rows; row {frame.rows.index[first]} holds {values}.{others} {rule}"
         )
 
 
@@ -62,7 +64,7 @@ def _numbers(family: Family, frame: ModelFrame) -> Vector:
 
 
 def _check_numbers(family: Family, frame: ModelFrame, y: Vector) -> None:
-    name = frame.design.response
+    name, family = frame.design.response, family.base if isinstance(family, JointFamily) else family
     if family.least == 0 and not y.any():
         raise Error(
             f"The response {name} is 0 in every row. The {family.name} family needs a positive value."

@@ -14,13 +14,12 @@ from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._base.threads import blocks, each
 from formulasmooth._families.family import Family
 from formulasmooth._families.gamma import Gamma, InverseGaussian
-from formulasmooth._families.tweedie import Tweedie
+from formulasmooth._families.tweedie import Tweedie, series_terms
 
 Saturated = Callable[[float], Vector]
 
 LOG_TWO_PI = math.log(2 * math.pi)
 LARGE_SHAPE = 1e5  # beyond this the exact formulas cancel, and Stirling's series is exact to rounding error
-SERIES_TERMS = np.arange(-18, 19)  # at steps of half a standard deviation or more, the rest are below 1e-15
 SERIES_ROWS = 4096  # so that a block's terms stay in the cache
 
 
@@ -60,20 +59,13 @@ def _gamma(weights: Vector, counts: Positions, constant: float, log_dispersion: 
 
 
 def _tweedie(power: float, y: Vector, weights: Vector, log_dispersion: float) -> Vector:
-    """A Poisson number of gamma amounts, summed about its largest term as in Dunn and Smyth (2005)."""
     alpha = (2 - power) / (power - 1)
 
     def of_block(rows: slice) -> Vector:
-        mean = y[rows, None] ** (2 - power) / (2 - power) * math.exp(-log_dispersion)
-        stride = np.maximum(np.floor(np.sqrt(mean / (1 + alpha)) / 2), 1)
-        counts = np.maximum(np.round(mean), 1 - SERIES_TERMS[0]) + stride * SERIES_TERMS
-        logs = counts * ((1 + alpha) * np.log(mean) + alpha * math.log(alpha)) - (1 + alpha) * mean
-        logs -= gammaln(counts + 1) + gammaln(alpha * counts)
-        top = logs.max(axis=1, keepdims=True)
-        terms, gaps = np.exp(logs - top) * stride, (1 + alpha) * (counts - mean)
-        total, first, second = ((terms * gaps**k).sum(axis=1) for k in range(3))
-        first, mean = first / total, mean[:, 0]
-        exact = [top[:, 0] + np.log(total), -first, second / total - first**2 - (1 + alpha) * mean]
+        mean = y[rows] ** (2 - power) / (2 - power) * math.exp(-log_dispersion)
+        counts, shares, log = series_terms(mean, alpha)
+        first, second = ((shares * ((1 + alpha) * (counts - mean[:, None])) ** k).sum(axis=1) for k in (1, 2))
+        exact = [log, -first, second - first**2 - (1 + alpha) * mean]
         limit = _stirling(mean * alpha / (1 + alpha), power * (3 - power) / 24)
         return np.where(mean > LARGE_SHAPE, limit, exact) @ weights[rows]
 

@@ -1,29 +1,78 @@
 """The Tweedie distribution: a Poisson number of gamma amounts."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from scipy.special import gammaln
 
-from formulasmooth._base.arrays import Vector
+from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._families.density import Density, Parameter
 from formulasmooth._families.derivatives import of_power
 from formulasmooth._families.family import Family
 from formulasmooth._families.links import Identity, Inverse, Log, Sqrt
 from formulasmooth._families.poisson import QuasiPoisson
+from formulasmooth._numerics.log_gamma import log_gamma
+
+POWER = Parameter("power", 1.01, 1.99, has_limit=True)  # as in mgcv; at 1 the likelihood can be unbounded
+SERIES_TERMS = np.arange(-18, 19)  # at steps of half a standard deviation or more, the rest are below 1e-15
 
 
 @dataclass(frozen=True)
 class Tweedie(Family):
     """Amounts with exact zeros, whose variance is proportional to ``mu**power``. R: ``statmod::tweedie``."""
 
-    power: float = 1.5
+    power: float = 1.5  # it is NaN if it is to be estimated
 
     name, r_name = "tweedie", "Tweedie"
     links, has_likelihood = (Log, Identity, Sqrt, Inverse), False
     range_rule = QuasiPoisson.range_rule
+    parameters = (Parameter("phi"), POWER)
+
+    @property
+    def is_exponential(self) -> bool:
+        return not math.isnan(self.power)
+
+    @property
+    def given(self) -> dict[str, float]:
+        return {"power": self.power} if self.is_exponential else {}
 
     @property
     def description(self) -> str:
-        return f"{self.name} (power={self.power!r})"
+        return f"{self.name} (power={self.power!r})" if self.given else self.name
+
+    def log_density(self, y: Vector, *eta: Vector) -> Density:
+        """A series plus ``(y mu**a / a - mu**b / b) / dispersion``, with a = 1 - power and b = a + 1."""
+        log_mu, log_dispersion = eta[:2]
+        power = self.power if self.given else POWER.value(eta[2]).item()
+        out = Density(np.zeros(len(y)), np.zeros((3, len(y))), np.zeros((3, 3, len(y))))
+        for factor, c in (y, 1 - power), (-1, 2 - power):
+            term = factor * np.exp(c * log_mu - log_dispersion) / c
+            slopes = np.stack(np.broadcast_arrays(c, -1, 1 / c - log_mu))  # of the term's logarithm
+            curvature = np.array([[0, 0, -1], [0, 0, 0], [-1, 0, c**-2]])[:, :, None]
+            out.log[:] += term
+            out.score[:] += term * slopes
+            out.information[:] -= term * (slopes * slopes[:, None] + curvature)
+        rows = np.flatnonzero(y)
+        series = _log_series(y[rows], np.broadcast_to(log_dispersion, y.shape)[rows], power)
+        out.log[rows] += series.log
+        out.score[1:, rows] += series.score
+        out.information[1:, 1:, rows] += series.information
+        return out.through(2, *POWER.slopes(eta[2]))
+
+    def distribution(self, mu: Vector, *values: Vector) -> Any:
+        raise NotImplementedError
+
+    def guess(self, y: Vector, mu: Vector) -> list[float]:
+        start = self if self.given else replace(self, power=1.5)
+        return [start.deviance(y, mu).mean(), 1.5]
+
+    def dispersion(self, *values: Any) -> Any:
+        return values[0]
+
+    def spread(self, mu: Vector, *values: Vector) -> Vector:
+        return values[0] * mu ** values[1]
 
     def variances(self, mu: Vector, order: int = 3) -> list[Vector]:
         return of_power(mu, self.power, order)
@@ -36,3 +85,42 @@ class Tweedie(Family):
 
     def start(self, y: Vector, weights: Vector) -> Vector:
         return np.where(y > 0, y, y.mean() / 10)  # a zero starts at a small mean, in the response's own units
+
+
+def series_terms(mean: Vector, shape: float) -> tuple[Matrix, Matrix, Vector]:
+    """The density at its own mean as a sum over the number of amounts, as in Dunn and Smyth (2005).
+
+    That number has this ``mean``, and each amount this ``shape``. The result is the numbers that matter in
+    each row, the share of each in the sum, and the logarithm of the sum times y.
+    """
+    mean = mean[:, None]
+    stride = np.maximum(np.floor(np.sqrt(mean / (1 + shape)) / 2), 1)
+    counts = np.maximum(np.round(mean), 1 - SERIES_TERMS[0]) + stride * SERIES_TERMS
+    logs = counts * ((1 + shape) * np.log(mean) + shape * math.log(shape)) - (1 + shape) * mean
+    logs -= gammaln(counts + 1) + gammaln(shape * counts)
+    top = logs.max(axis=1, keepdims=True)
+    terms = np.exp(logs - top)
+    total = terms.sum(axis=1, keepdims=True)
+    return counts, terms / total, (top + np.log(total * stride))[:, 0]
+
+
+def _log_series(y: Vector, log_dispersion: Vector, power: float) -> Density:
+    """The part of the log density that is free of the mean, in the log dispersion and the power."""
+    a, b = power - 1, 2 - power
+    shape, shape_slope, mean = b / a, -(a**-2), y**b / b * np.exp(-log_dispersion)
+    counts, shares, log = series_terms(mean, shape)
+    _, digamma, trigamma = log_gamma(shape * counts)
+    gaps = (np.log(y / a) - log_dispersion)[:, None] - digamma
+    # These are the derivatives of the logarithm of each term.
+    first = counts * np.stack(np.broadcast_arrays(-1 / a, shape_slope * gaps - shape / a + 1 / b))
+    second = 2 / a**3 * (gaps + 1) + shape / a**2 + b**-2 - shape_slope**2 * counts * trigamma
+    score, number = (shares * first).sum(axis=2), (shares * counts).sum(axis=1)
+    first -= score[:, :, None]
+    own = Density.of(
+        log + mean / a - np.log(y),
+        list(score),
+        [0],
+        [shape_slope * number, -(shares * counts * second).sum(axis=1)],
+    )
+    own.information[:] -= np.einsum("jnt,knt->jkn", shares * first, first)
+    return own

@@ -1,5 +1,6 @@
 """The design, which is all that a formula learnt at the fit, and the rows of any data under it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -50,12 +51,13 @@ class Design:
     env_rows: Table | None = None  # the rows to which the columns in env belong, if there are any
     random: tuple[RandomTerm, ...] = ()  # in the formula's order
     absorbed: tuple[Grouping, ...] = ()
+    part_terms: Mapping[str, tuple[tuple[TermBlock, ...], tuple[Smooth, ...]]] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"Design({self.formula!r})"
 
     def __getstate__(self) -> dict[str, Any]:  # patsy's objects do not pickle
-        return {name: value for name, value in vars(self).items() if name != "values_info"}
+        return {name: value for name, value in vars(self).items() if name not in ("values_info", "parts")}
 
     @property
     def formula(self) -> str:
@@ -92,6 +94,22 @@ class Design:
         return self.learnt.columns[len(self.data_columns) :]
 
     @cached
+    def parts(self) -> dict[str, "Design"]:
+        """The design of each of a family's other linear predictors. They read this one's variables."""
+        plain = replace(self, random=(), absorbed=(), part_terms={}) if self.part_terms else self
+        return {
+            name: replace(
+                plain, parsed=parsed, blocks=self.part_terms[name][0], smooths=self.part_terms[name][1]
+            )
+            for name, parsed in self.parsed.parts
+        }
+
+    @cached
+    def all_smooths(self) -> tuple[Smooth, ...]:
+        """The mean's smooths, and then those of each part."""
+        return self.smooths + tuple(smooth for part in self.parts.values() for smooth in part.smooths)
+
+    @cached
     def column_names(self) -> tuple[str, ...]:
         names = [name for block in self.blocks for name in block.column_names()]
         return ("(Intercept)", *names) if self.intercept else tuple(names)
@@ -123,8 +141,10 @@ class Design:
     @cached
     def random_factors(self) -> frozenset[str]:
         """The factors that only those smooths have, which a prediction for the population does not need."""
-        others = {name for term in self.terms for name in term.variables}
-        for smooth in self.smooths:
+        others = {
+            name for each in (self, *self.parts.values()) for term in each.terms for name in term.variables
+        }
+        for smooth in self.all_smooths:
             others.update([smooth.by or "", *(() if smooth in self.random_smooths else smooth.variables)])
         return frozenset(name for names in self.random_smooths.values() for name in names) - others
 
@@ -172,7 +192,7 @@ class Design:
 
     def evaluator(self, table: Table) -> Evaluator:
         """An evaluator for other rows, which reuses all that was learnt at the fit."""
-        return Evaluator(self.formula, table, self.env, self.learnt)
+        return Evaluator(self.parsed.written, table, self.env, self.learnt)
 
     def evaluate(self, new: Any, response: bool = False, groups: bool = True) -> "DesignRows":
         """The complete rows of new data. Without ``groups`` they are the population's, and need no groups."""
@@ -235,14 +255,16 @@ class Design:
             else np.full(len(index if kept is None else kept), -1)
             for variable in self.variables
         }
-        offset = y = None
-        for part in self.parsed.offsets:
-            with evaluator.underlining(part.node):
-                offset = vector(values[part.name]) + (0.0 if offset is None else offset)
+        offsets: dict[str, Vector] = {}
+        for name, parsed in ("", self.parsed), *self.parsed.parts:
+            for part in parsed.offsets:
+                with evaluator.underlining(part.node):
+                    offsets[name] = vector(values[part.name]) + offsets.get(name, 0.0)
+        offset, y = offsets.pop("", None), None
         if response and (variable := self.response_variable):
             y = variable.encode(values[variable.name]).astype(float, copy=False)
         grouped = self._grouped(values) if groups else {}
-        return DesignRows(self, encoded, index, kept, offset, y, grouped, population=not groups)
+        return DesignRows(self, encoded, index, kept, offset, y, grouped, not groups, offsets)
 
     def _grouped(self, values: dict[str, Any]) -> dict[str, Any]:
         """The encoded slopes of the random terms, and the codes of each group, which a fit has already."""
@@ -264,9 +286,10 @@ class DesignRows:
     y: Any = None
     grouped: dict[str, Any] = field(default_factory=dict)  # what the bars need
     population: bool = False  # whether every random effect is zero in these rows
+    part_offsets: dict[str, Vector] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "patsy_matrix"}
+        return {name: value for name, value in vars(self).items() if name not in ("patsy_matrix", "parts")}
 
     def __len__(self) -> int:
         return len(self.input_index if self.kept is None else self.kept)
@@ -279,6 +302,14 @@ class DesignRows:
     def index(self) -> pd.Index:
         """The labels of the rows."""
         return self.input_index if self.kept is None else self.input_index[self.kept]
+
+    @cached
+    def parts(self) -> dict[str, "DesignRows"]:
+        """The same rows under the design of each of a family's other linear predictors."""
+        return {
+            name: replace(self, design=design, offset=self.part_offsets.get(name), part_offsets={})
+            for name, design in self.design.parts.items()
+        }
 
     @cached
     def patsy_matrix(self) -> Matrix:
@@ -318,6 +349,7 @@ class DesignRows:
             self,
             values={name: value[positions] for name, value in self.values.items()},
             grouped={name: value[positions] for name, value in self.grouped.items()},
+            part_offsets={name: value[positions] for name, value in self.part_offsets.items()},
             kept=positions if self.kept is None else self.kept[positions],
             offset=None if self.offset is None else self.offset[positions],
             y=None if self.y is None else self.y[positions],

@@ -1,6 +1,7 @@
 """From a formula and data to all that a model needs. R: ``model.frame``."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
@@ -68,13 +69,15 @@ def model_frame(
     smooths: bool = False,
     random: bool = False,
     absorbed: bool = False,
+    parts: Mapping[str, str] | None = None,
 ) -> ModelFrame:
     """Learn a design from the data, and evaluate it there.
 
     ``smooths``, ``random`` and ``absorbed`` say whether the model fits ``s(x)``, ``(x | g)`` and ``x | g``.
+    ``parts`` has the formulas of any other linear predictors.
     """
     text, table = require_text(formula), Table.of(data)
-    parsed = parse_for(text, table.names, response, smooths, random, absorbed)
+    parsed = parse_for(text, table.names, response, smooths, random, absorbed, parts)
     calls = {**table.learnt, **used_names(env, [LEARNT]).get(LEARNT, {})}
     env = used_names(env, parsed.other_names)
     own = {name: value for name, value in env.items() if name not in table and is_column(value, len(table))}
@@ -84,7 +87,9 @@ def model_frame(
     source = without_zero_weights(table, weights)
     if not len(source.table):
         raise no_weighted_rows(len(table))
-    evaluator = Evaluator(text, source.table, env | own, Learnt((*parsed.columns, *own), calls=calls))
+    evaluator = Evaluator(
+        parsed.written, source.table, env | own, Learnt((*parsed.columns, *own), calls=calls)
+    )
     design, observed = learn(
         parsed, response, evaluator, source, partial(_complete_rows, parsed, response, evaluator)
     )

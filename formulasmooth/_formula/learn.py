@@ -1,6 +1,6 @@
 """The steps by which a design is learnt, whether the data is in memory or in partitions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
@@ -9,14 +9,17 @@ import pandas as pd
 
 from formulasmooth._base.errors import Error, warn
 from formulasmooth._formula.across_rows import calls_across_rows
+from formulasmooth._formula.blocks import TermBlock
 from formulasmooth._formula.build import build_design
 from formulasmooth._formula.design import Design
 from formulasmooth._formula.evaluate import Evaluator
 from formulasmooth._formula.groups import RandomTerm, learn_grouping
 from formulasmooth._formula.language.formula import Expression, Formula, parse
+from formulasmooth._formula.language.parts import with_formulas
 from formulasmooth._formula.language.syntax import read_formula
 from formulasmooth._formula.observe import Observed, Weighted, observe_source
 from formulasmooth._formula.sample import Sample
+from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.untidy import refuse_lookalikes, refuse_unparsed
 from formulasmooth._formula.values import Basis, Factor
 from formulasmooth._formula.variables import Variable, learn_variable
@@ -41,6 +44,7 @@ def parse_for(
     smooths: bool = False,
     random: bool = False,
     absorbed: bool = False,
+    parts: Mapping[str, str] | None = None,
 ) -> Formula:
     """The parsed formula, if it has the sides that the model needs and no bar that the model cannot fit."""
     parsed = parse(text, names, smooths)
@@ -53,6 +57,7 @@ def parse_for(
         right = read_formula(text)[1]  # lme4 reads a whole right side of 1 | g as a random intercept
         parsed = parse(f"{text[: right.start]}({right.spelling(text)})", names, smooths)
     _refuse_bars(parsed, random, absorbed)
+    parsed = with_formulas(parsed, parts or {}, names, smooths)
     parsed = replace(parsed, absorbs=True) if absorbed else parsed
     if parsed.response is None:
         if response in ("numeric", "any"):
@@ -112,9 +117,28 @@ def learn(
     if evaluator.env:
         evaluator.learnt.across_rows.update(calls_across_rows(evaluator, parsed.evaluated))
     design = build_design(parsed, evaluator, left, variables, n)
+    if parsed.parts:
+        terms = {name: _part_terms(name, own, evaluator, variables, n) for name, own in parsed.parts}
+        design = replace(design, part_terms=terms)
     if parsed.groups:
         design = _with_bars(design, evaluator, variables, observed.values, n)
     return design, observed
+
+
+def _part_terms(
+    name: str, parsed: Formula, evaluator: Evaluator, variables: dict[str, Variable], n: int
+) -> tuple[tuple[TermBlock, ...], tuple[Smooth, ...]]:
+    """The ordinary terms and the smooths of one of a family's other linear predictors."""
+    own = build_design(parsed, evaluator, None, variables, n)
+    if own.random_smooths:
+        raise Error(
+            f"Random terms go only in the mean's formula, not in the {name} part. Use a factor there."
+        )
+    if not (own.column_names or own.smooths or own.offsets):
+        raise Error(
+            f'The formula of the {name} part has no terms. Write "~ 1" for a constant, or leave it out.'
+        )
+    return own.blocks, tuple(each._replace(name=f"{name}~{each.name}", part=name) for each in own.smooths)
 
 
 def _with_bars(

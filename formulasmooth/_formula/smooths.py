@@ -25,6 +25,7 @@ class Smooth(NamedTuple):
     fx: bool  # whether the term has no penalty
     sp: tuple[float | None, ...]  # the multiplier of each margin's penalty; None is chosen from the data
     edf: float | None
+    part: str = ""  # the linear predictor that it belongs to, unless that is the mean's
 
 
 def read_smooths(

@@ -4,7 +4,7 @@ from formulasmooth._formula.design import Design
 from formulasmooth._formula.language.bars import absorbed_groups, is_bar, split_at_bar
 from formulasmooth._formula.language.expand import Expansion
 from formulasmooth._formula.language.formula import require_text
-from formulasmooth._formula.language.syntax import Node, read_formula
+from formulasmooth._formula.language.syntax import Node, as_term, read_formula, replace_dots
 from formulasmooth._formula.language.tokens import tokenize
 
 
@@ -19,7 +19,7 @@ def update_formula(old: Design, change: str) -> str:
     if after_bar:
         absorbed = tuple(absorbed_groups(after_bar, change, absorbed))
     nodes = {part.name: part.node for part in old.parsed.variables}
-    before = [":".join(_as_term(nodes[name], old.formula) for name in term) for term in old.parsed.terms]
+    before = [":".join(as_term(nodes[name], old.formula) for name in term) for term in old.parsed.terms]
     before += [call.whole.name for call in old.parsed.smooths]
     before += [f"({bar.spelling(old.formula)})" for bar in old.parsed.bars]
     old_text = f"~ {_right_side([*before, *old.offsets], old.has_constant)}"
@@ -27,12 +27,12 @@ def update_formula(old: Design, change: str) -> str:
     response = old.response or ""
     if left and left.kind != "dot":
         compound = old.parsed.response and old.parsed.response.node.kind in ("chain", "unary")
-        response = _replace_dots(change, left, f"({response})" if compound else response)
+        response = replace_dots(change, left, f"({response})" if compound else response)
 
     expansion = Expansion(change, None, right, dot=lambda _: [old_right])
     inherited = set(map(id, old_right.walk()))
     terms = [
-        ":".join(_as_term(node, old_text if id(node) in inherited else change) for node in term)
+        ":".join(as_term(node, old_text if id(node) in inherited else change) for node in term)
         for term in sorted(expansion.terms, key=lambda term: (is_bar(term[0]), term[0].calls("offset")))
         # As in R, crossing a dot leaves its offsets as they are, and so its random terms too.
         if len(term) == 1 or not any(_stands_alone(node) and id(node) in inherited for node in term)
@@ -52,18 +52,7 @@ def _stands_alone(node: Node) -> bool:
     return node.calls("offset") or is_bar(node)
 
 
-def _as_term(node: Node, text: str) -> str:
-    spelling = node.spelling(text)
-    return f"({spelling})" if node.kind in ("chain", "unary") else spelling
-
-
 def _right_side(terms: list[str], intercept: bool) -> str:
     if not terms:
         return "1" if intercept else "0"
     return " + ".join(terms) + ("" if intercept else " - 1")
-
-
-def _replace_dots(text: str, side: Node, replacement: str) -> str:
-    dots = [node for node in side.walk() if node.kind == "dot"]
-    starts, ends = [side.start, *(dot.end for dot in dots)], [*(dot.start for dot in dots), side.end]
-    return replacement.join(text[start:end] for start, end in zip(starts, ends, strict=True))

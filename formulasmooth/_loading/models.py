@@ -15,6 +15,7 @@ from formulasmooth._models.gam.model import gam
 from formulasmooth._models.gam.result import AdditiveFit
 from formulasmooth._models.glm.model import glm
 from formulasmooth._models.glm.result import GlmFit
+from formulasmooth._models.joint.state import jointly
 from formulasmooth._models.knn.model import knn
 from formulasmooth._models.lasso import model as lasso
 from formulasmooth._models.lasso.result import LassoFit
@@ -63,4 +64,5 @@ def method_of(call: Call, family: Family, design: Design) -> Method:
     """The traits and refusals of a saved fit, which are always those of this version."""
     describe = MODELS[call.function.__name__][2]
     assert describe
-    return absorbing(describe(call, family)) if design.absorbed else describe(call, family)
+    method = jointly(describe(call, family)) if family.is_joint else describe(call, family)
+    return absorbing(method) if design.absorbed else method

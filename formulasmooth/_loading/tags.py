@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from formulasmooth._families.family import Family
+from formulasmooth._families.joint import JointFamily
 from formulasmooth._families.links import Link
 from formulasmooth._families.names import FAMILIES, family_named
 from formulasmooth._formula.blocks import Part, TermBlock
@@ -86,7 +87,7 @@ def _split_family(own: Family) -> tuple[Any, ...]:
         own.link.name,
         getattr(own, "theta", None),
         own.estimates_theta,
-        getattr(own, "power", None),
+        own.given.get("power"),
     )
 
 
@@ -136,6 +137,7 @@ RECORDS = [
     Record("tally", RowAccount),
     Record("weight_totals", Totals),
     Record("unsaved_weights", UnsavedWeights, ""),
+    Record("joint_family", JointFamily),
     Record("family", Family, "name link theta estimates_theta power", _split_family, family_of),
     Record("link", Link, "name", join=lambda name: LINKS[name]()),
     Record("distribution", Distribution),

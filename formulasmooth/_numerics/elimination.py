@@ -137,11 +137,14 @@ class CrossProducts:
         places = np.repeat(link.indices.astype(np.intp) * m, counts) + link.indices[others]
         return replace(self, pairs=type(link)((values, places, ends), shape=(len(sizes), m * m)))
 
-    def eliminate(self, penalty: float = 0.0, scales: Sequence[Matrix] | None = None) -> "Elimination":
+    def eliminate(
+        self, penalty: Vector | float = 0.0, scales: Sequence[Matrix] | None = None
+    ) -> "Elimination":
         """Factorise ``M = T' C' W C T + penalty``, where the penalty is on the factors' columns alone.
 
         T multiplies the k columns of each level by that factor's (k, k) matrix in ``scales``, and by default
         is the identity. With no penalty, redundant columns after the first factor's get a coefficient of 0.
+        A penalty for each of the factors' columns may be zero for those that need none to be determined.
         """
         scales, own, link = self.eliminate_first(penalty, scales)
         if self.pairs is None:
@@ -153,11 +156,11 @@ class CrossProducts:
         for side in schur, schur.T:
             _rescale(side, self.shapes[1:], [scale.T for scale in scales[1:]])
         penalised = np.arange(sum(levels * k for levels, k in self.shapes[1:]))
-        schur[penalised, penalised] += penalty
+        schur[penalised, penalised] += later_penalty(penalty, link)
         kept = None
         if not len(schur):
             root = schur
-        elif penalty:
+        elif np.any(penalty):
             root, failed = dpotrf(schur.T, lower=True, overwrite_a=True)
             if failed:
                 raise np.linalg.LinAlgError("The penalised cross-products are not positive definite.")
@@ -165,11 +168,22 @@ class CrossProducts:
             root, kept = _pivoted_root(schur, np.sqrt(self.rest.diagonal()))
         return Elimination(self.shapes, scales, own, link, root, kept, self.pairs)
 
-    def eliminate_first(self, penalty: float, scales: Any) -> tuple[tuple[Matrix, ...], Matrix, Any]:
+    def eliminate_first(self, penalty: Vector | float, scales: Any) -> tuple[tuple[Matrix, ...], Matrix, Any]:
         """The ``scales``, ``own`` and ``link`` of the ``Elimination``."""
         scales = tuple(np.eye(k) for _, k in self.shapes) if scales is None else tuple(scales)
-        own = _inverse_roots(_congruent(self.first, scales[0]) + penalty * np.eye(len(scales[0])))
+        k = len(scales[0])
+        first = (
+            penalty[: self.link.shape[0]].reshape(-1, k, 1) if isinstance(penalty, np.ndarray) else penalty
+        )
+        own = _inverse_roots(_congruent(self.first, scales[0]) + first * np.eye(k))
+        if np.any(penalty) and not own[:, 0, 0].all():
+            raise np.linalg.LinAlgError("A level's penalised information is not positive.")
         return scales, own, _by_level(own @ scales[0].T, self.link)
+
+
+def later_penalty(penalty: Vector | float, link: Any) -> Vector | float:
+    """The penalty on the factors after the first, whose columns are the rows of this link."""
+    return penalty[link.shape[0] :] if isinstance(penalty, np.ndarray) else penalty
 
 
 def _congruent(matrices: Matrix, scale: Matrix) -> Matrix:
@@ -191,6 +205,11 @@ def _inverse_roots(matrices: Matrix) -> Matrix:
             out[:, a] -= roots[:, a, b, None] * out[:, b]
         out[:, a] /= roots[:, a, a, None]
     return out
+
+
+def by_factor(scales: Sequence[Matrix], shapes: Sequence[tuple[int, int]], matrix: Matrix) -> Matrix:
+    """A vector or a matrix, with each level's rows multiplied by its factor's scale."""
+    return _rescale(matrix.copy(), shapes, scales)
 
 
 def _rescale(matrix: Matrix, shapes: Sequence[tuple[int, int]], scales: Sequence[Matrix]) -> Matrix:
@@ -250,7 +269,7 @@ class Elimination:
 
     def scaled(self, u: Matrix, transposed: bool = False) -> Matrix:
         """``T u`` or ``T' u``."""
-        return _rescale(u.copy(), self.shapes, [scale.T if transposed else scale for scale in self.scales])
+        return by_factor([scale.T if transposed else scale for scale in self.scales], self.shapes, u)
 
     def solve(self, right: Matrix) -> Matrix:
         """``inv(M) right``, for a vector or a matrix."""

@@ -20,6 +20,7 @@ from formulasmooth._numerics.elimination import (
     block_diagonal,
     cross_products,
     first_link,
+    later_penalty,
 )
 from formulasmooth._numerics.group_columns import BlockColumns, is_nested
 
@@ -53,9 +54,9 @@ class NestedProducts(CrossProducts):
     def for_reuse(self) -> CrossProducts:
         return self
 
-    def eliminate(self, penalty: float = 0.0, scales: Any = None) -> "NestedElimination":
+    def eliminate(self, penalty: Vector | float = 0.0, scales: Any = None) -> "NestedElimination":
         scales, own, link = self.eliminate_first(penalty, scales)
-        inner = _less(self.rest, (link.T @ link).tocsr()).eliminate(penalty, scales[1:])
+        inner = _less(self.rest, (link.T @ link).tocsr()).eliminate(later_penalty(penalty, link), scales[1:])
         return NestedElimination(self.shapes, scales, own, link, inner.root, None, inner=inner)
 
 

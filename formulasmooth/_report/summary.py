@@ -91,3 +91,9 @@ def coefficient_table(
         title += f" ({sum(aliased)} not defined because of singularities)"
     headings = ["Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)"]
     return with_stars(TableBlock(title, headings, cells, names), p)
+
+
+def with_one_legend(tables: Sequence[TableBlock]) -> list[TableBlock]:
+    """Tables of coefficients, of which only the last that has stars explains them."""
+    last = max((i for i, table in enumerate(tables) if table.footer), default=0)
+    return [each if i == last else each._replace(footer=[]) for i, each in enumerate(tables)]

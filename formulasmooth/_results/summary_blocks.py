@@ -38,7 +38,7 @@ def leverage_summary(state: RegressionState) -> list[Block]:
     """Effective degrees of freedom, hat values, the most influential rows and the estimated errors."""
     if not state.statistics.quick_hat_values:
         return [Text([f"Effective df: {state.edf:,.0f}", *textwrap.wrap(NO_LEVERAGE)])]
-    loocv, gcv = number(state.statistics.loocv), number(state.statistics.gcv)
+    loocv, gcv = number(state.statistics.loocv), "" if state.family.is_joint else number(state.statistics.gcv)
     if math.isnan(state.statistics.loocv):
         alone = state.family.is_linear or state.workings.reduce(
             lambda rows: np.isnan(one_minus(rows.observation_hat)).any(), any
@@ -46,8 +46,8 @@ def leverage_summary(state: RegressionState) -> list[Block]:
         reason = "a row has hat value 1" if alone else "a left-out mean is outside the family's range"
         loocv = f"undefined, as {reason}"
     if not state.method.additive_errors:
-        loocv, gcv = f"{loocv} (one step, response scale)", f"{gcv} (deviance)"
-    errors = "Leave-one-out MSE", f"{loocv},  GCV: {gcv}"
+        loocv, gcv = f"{loocv} (one step, response scale)", gcv and f"{gcv} (deviance)"
+    errors = "Leave-one-out MSE", f"{loocv},  GCV: {gcv}" if gcv else loocv
     return leverage_blocks(state.edf, state.statistics.quartiles["hat"], state.statistics.leverage, errors)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from formulasmooth._formula.design import Design
 from formulasmooth._formula.evaluate import Learnt
 from formulasmooth._formula.language.formula import Formula, parse
+from formulasmooth._formula.language.parts import with_formulas
 from formulasmooth._formula.language.syntax import Node
 from formulasmooth._formula.table import Table
 from formulasmooth._saving.source import LazyTable
@@ -14,7 +15,8 @@ from formulasmooth._saving.source import LazyTable
 
 def calls_in(parsed: Formula) -> Iterator[Node]:
     """Every call of a function in the formula, however deep."""
-    for part in (*parsed.evaluated, *parsed.removed, *(call.whole for call in parsed.smooths)):
+    smooths = [call for own in (parsed, *dict(parsed.parts).values()) for call in own.smooths]
+    for part in (*parsed.evaluated, *parsed.removed, *(call.whole for call in smooths)):
         yield from (node for node in part.node.walk() if node.kind == "call")
 
 
@@ -22,10 +24,11 @@ def design_fields(design: Design, names: Sequence[str]) -> dict[str, Any]:
     """All but ``env``. ``names`` are the data's columns in their order, which a dot follows."""
     parsed, learnt = design.parsed, design.learnt
     columns = tuple(name for name in names if name in parsed.columns)
+    parts = {name: own.text.strip() for name, own in parsed.parts}
 
     def by_spelling(values: Mapping[str, Any]) -> dict[str, Any]:
         return {
-            node.spelling(parsed.text): values[node.key] for node in calls_in(parsed) if node.key in values
+            node.spelling(parsed.written): values[node.key] for node in calls_in(parsed) if node.key in values
         }
 
     return {
@@ -33,7 +36,8 @@ def design_fields(design: Design, names: Sequence[str]) -> dict[str, Any]:
         "columns": columns,
         "env_columns": design.env_columns,
         "env_names": tuple(design.env),
-        "reads_smooths": bool(parsed.smooths) or parse(parsed.text, columns).removed != parsed.removed,
+        "reads_smooths": bool(design.all_smooths)
+        or with_formulas(parse(parsed.text, columns), parts, columns, False).removed != parsed.removed,
         "absorbs": parsed.absorbs,
         "types": learnt.types,
         "calls": by_spelling(learnt.calls),
@@ -46,13 +50,16 @@ def design_fields(design: Design, names: Sequence[str]) -> dict[str, Any]:
         "combinations": design.combinations,
         "random": design.random,
         "absorbed": design.absorbed,
+        "parts": parts,
+        "part_terms": dict(design.part_terms),
     }
 
 
 def design_of(fields: Mapping[str, Any], env: Mapping[str, Any], table: Table | None) -> Design:
     """The design that gave these fields. ``table`` has the rows to which any columns in ``env`` belong."""
     parsed = parse(fields["formula"], fields["columns"], fields["reads_smooths"])
-    keys = {node.spelling(parsed.text): node.key for node in calls_in(parsed)}
+    parsed = with_formulas(parsed, fields.get("parts", {}), fields["columns"], fields["reads_smooths"])
+    keys = {node.spelling(parsed.written): node.key for node in calls_in(parsed)}
     calls, across = ({keys[text]: own for text, own in fields[at].items()} for at in ("calls", "across_rows"))
     read, env_rows = tuple(name for name in parsed.columns if name not in parsed.subtracted_columns), None
     if table is not None and fields["env_columns"]:
@@ -70,4 +77,5 @@ def design_of(fields: Mapping[str, Any], env: Mapping[str, Any], table: Table | 
         env_rows=env_rows,
         random=fields["random"],
         absorbed=fields["absorbed"],
+        part_terms=fields.get("part_terms", {}),
     )

@@ -1,14 +1,19 @@
 """The predictor of an additive model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, cast
 
-from formulasmooth._base.arrays import Matrix
-from formulasmooth._families.links import Link
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Points, Vector
+from formulasmooth._families.links import Identity, Link
 from formulasmooth._formula import Design, DesignRows
+from formulasmooth._numerics.qr import each_block
+from formulasmooth._smoothing.basis import linear_values, squared_lengths
 from formulasmooth._state.additive_slopes import SlopePoints, basis_rates, slope_variable
+from formulasmooth._state.coefficients import BasisTerm
 from formulasmooth._state.predictor import BasisPredictor, SlopeRule
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._terms.additive import BasisPoints, PenalisedTerm
@@ -16,13 +21,66 @@ from formulasmooth._terms.additive import BasisPoints, PenalisedTerm
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AdditivePredictor(BasisPredictor):
-    """The columns of the smooth terms follow those of the model matrix."""
+    """The columns of the smooth terms follow those of the model matrix, in each linear predictor.
 
-    terms: Sequence[PenalisedTerm]
-    link: Link
+    The constant parameters of a joint family come last among the estimates, and are no coefficients.
+    """
+
+    terms: Sequence[PenalisedTerm] = ()
+    link: Link = field(default_factory=Identity)
+    # For a joint family, the name and the columns of each of its linear predictors. The mean's has no name.
+    places: tuple[tuple[str, slice], ...] = ()
+
+    @property
+    def separated(self) -> bool:
+        return super().separated or bool(np.isinf(self.coefficients.estimates).any())
 
     def points(self, rows: DesignRows) -> BasisPoints:
-        return BasisPoints.at(rows, self.terms)
+        return BasisPoints.at(rows, self.terms, len(self.estimates) - len(self.coefficients.estimates))
+
+    def at(self, points: Points, variance: bool | Matrix = False) -> tuple[Vector, Vector]:
+        if not self.places:
+            return super().at(points, variance)
+        own = (np.arange(len(self.estimates)) < self.places[0][1].stop).astype(float)
+        roots = [variance] if isinstance(variance, np.ndarray) else [self.root] if variance else []
+        values, variances = linear_values(
+            points, self.shift, own * self.estimates, [own[:, None] * r for r in roots]
+        )
+        return values, variances[0] if roots else np.empty(0)
+
+    def probe(self, rows: DesignRows) -> list[Matrix]:
+        return [*super().probe(rows), *(self.linear_predictors(rows)[1:] if self.places else ())]
+
+    def linear_predictors(self, rows: DesignRows, random: bool = False) -> list[Vector]:
+        """Those of a joint family, with their offsets and, if asked, with any random effects."""
+        estimates = np.zeros((len(self.estimates), len(self.places)))
+        for own, (_, columns) in zip(estimates.T, self.places, strict=True):
+            own[columns] = self.estimates[columns]
+        eta, offsets = (
+            linear_values(self.points(rows), self.shift, estimates)[0],
+            {"": rows.offset, **rows.part_offsets},
+        )
+        return [
+            at if offsets.get(name) is None else at + offsets[name]
+            for at, (name, _) in zip(eta.T, self.places, strict=True)
+        ]
+
+    def variances_of(self, rows: DesignRows, slopes: Matrix, root: Matrix, random: bool = False) -> Vector:
+        """The variance of a function of each row's linear predictors, which has these (K, n) derivatives."""
+        points = self.points(rows)
+        parts = each_block(
+            lambda at: squared_lengths(self.gradients(points[at], slopes[:, at]), root), points.shape
+        )
+        return np.concatenate([np.empty(0), *parts])
+
+    def gradients(self, block: Matrix, slopes: Matrix) -> Matrix:
+        """That function's derivatives in the estimates, written over a block of points."""
+        for slope, (_, columns) in zip(slopes, self.places, strict=True):
+            block[:, columns] *= slope[:, None]
+        return block
+
+    def reported(self, root: Matrix) -> Matrix:
+        return super().reported(root)[: len(self.coefficients.estimates)]
 
     def basis_rates(self, rows: DesignRows, rates: Mapping[str, Any]) -> Callable[[Any], Matrix]:
         return basis_rates(self.points(rows), rates)
@@ -37,3 +95,9 @@ class AdditivePredictor(BasisPredictor):
 def terms_of(state: RegressionState) -> Sequence[PenalisedTerm]:
     """The smooth terms of an additive model."""
     return cast(AdditivePredictor, state.predictor).terms
+
+
+def curve_of(term: PenalisedTerm, edf: float) -> BasisTerm:
+    """What the tools know of a smooth term."""
+    variables = frozenset(filter(None, (*term.variables, term.smooth.by)))
+    return BasisTerm(term.name, variables, term.columns, term.smooth.name, float(edf))

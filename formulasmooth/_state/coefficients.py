@@ -46,6 +46,7 @@ class Coefficients:
     unit_errors: Vector | None = None
     # The column of the model matrix that each coefficient multiplies, unless each column has just one.
     columns: Positions | None = None
+    of_parts: tuple[BasisTerm, ...] = ()  # the ordinary terms of a family's other linear predictors
 
     def of_columns(self, columns: slice | Positions) -> Positions:
         """The positions of the coefficients that multiply these columns."""
@@ -60,7 +61,7 @@ class Coefficients:
 
     def terms(self, design: Design) -> list[BasisTerm]:
         """Every term but the intercept."""
-        return [*(BasisTerm(*term) for term in design.terms), *self.smooths]
+        return [*(BasisTerm(*term) for term in design.terms), *self.of_parts, *self.smooths]
 
     def labels(self) -> list[str]:
         """The names as text. With several equations each is ``class:term``, as in car."""

@@ -10,6 +10,7 @@ from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import listing, warn
 from formulasmooth._families.family import Family
 from formulasmooth._formula import ModelFrame
+from formulasmooth._smoothing import influence
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.protocol import Smoother, Sweep, one_minus
 from formulasmooth._smoothing.submodels import Submodels
@@ -100,9 +101,13 @@ class FittedRows(ABC):
     def fit_variance(self) -> Vector:
         """The variance of each fitted value, as a share of that of the row's response."""
 
-    def weighted_influence(self, distance: Vector) -> Vector:
-        """Cook's distances, reduced for any rows that the fit gives less weight."""
-        return distance
+    def rstandard(self, sigma: float) -> Vector:
+        """The deviance residuals over their own standard deviations."""
+        return influence.rstandard(self.deviance_residuals, self.hat, self.fit_variance, sigma)
+
+    def cooks_distance(self, edf: float, sigma: float) -> Vector:
+        """How far the fit moves when each row is left out."""
+        return influence.cooks_distance(self.pearson, self.hat, edf, sigma)
 
     def robust_variance(self, dispersion: float) -> Vector:
         """Each row's variance, estimated from its own residual as HC3 does."""

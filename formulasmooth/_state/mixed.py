@@ -12,10 +12,13 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.cached import Deferred, cached
+from formulasmooth._base.errors import Error, listing
 from formulasmooth._engine.mixed.uncertainty import Satterthwaite, Variances, pooled_df
-from formulasmooth._formula import DesignRows
+from formulasmooth._formula import Design, DesignRows
 from formulasmooth._numerics.elimination import CrossProducts, Elimination
-from formulasmooth._state.predictor import BasisPredictor
+from formulasmooth._numerics.group_columns import BlockColumns
+from formulasmooth._state.additive import AdditivePredictor
+from formulasmooth._state.predictor import Predictor, SlopeRule
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._terms.components import PrincipalAxes
 from formulasmooth._terms.effects import LevelEffects, level_effects
@@ -23,7 +26,7 @@ from formulasmooth._terms.grouped import MixedBasis
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class MixedPredictor(BasisPredictor):
+class MixedPredictor(AdditivePredictor):
     """The fixed effects, the variance components, and the conditional modes of the random effects."""
 
     basis: MixedBasis
@@ -31,6 +34,8 @@ class MixedPredictor(BasisPredictor):
     variances: Variances
     products: Deferred[CrossProducts]  # of those columns, under the working weights
     satterthwaite: Deferred[Satterthwaite] | None  # a generalised model takes z, and has none
+    # If the products are of the random columns alone, the effects' rows of the root of the covariance.
+    effect_root: Deferred[Matrix] | None = None
 
     @property
     def is_linear(self) -> bool:
@@ -43,16 +48,44 @@ class MixedPredictor(BasisPredictor):
     @cached
     def elimination(self) -> Elimination:
         """The factor of the penalised least squares problem."""
-        return self.products.value.eliminate(1.0, self.basis.layout.scales(self.components))
+        return self.products.value.eliminate(
+            self.basis.layout.penalty, self.basis.layout.scales(self.components)
+        )
 
     def probe(self, rows: DesignRows) -> list[Matrix]:
-        return [*super().probe(rows), self.basis.columns(rows).times(self.effects)]
+        return [*super().probe(rows), self.columns(rows).times(self.effects)]
+
+    def columns(self, rows: DesignRows) -> BlockColumns:
+        """The random columns, and the fixed ones as ``effects`` has them."""
+        return self.basis.columns(rows, self.points(rows))
+
+    def linear_predictors(self, rows: DesignRows, random: bool = False) -> list[Vector]:
+        first, *others = super().linear_predictors(rows)
+        if random:
+            groups = self.basis.groups(rows)
+            first = first + groups.times(self.effects[: groups.shape[1]])
+        return [first, *others]
+
+    def variances_of(self, rows: DesignRows, slopes: Matrix, root: Matrix, random: bool = False) -> Vector:
+        """The error in a group's effects is partly that in the coefficients, and partly their own."""
+        if not random:
+            return super().variances_of(rows, slopes, root)
+        groups, effects = self.basis.groups(rows), cast(Deferred[Matrix], self.effect_root).value
+        spread = self.gradients(self.points(rows)[:], slopes) @ root + slopes[0][:, None] * (
+            groups.sparse() @ effects
+        )
+        return np.square(spread).sum(axis=1) + slopes[0] ** 2 * self.elimination.unit_variances(groups)
+
+    def slope_rule(self, design: Design, derivative: int | str, of_mean: bool) -> SlopeRule:
+        return Predictor.slope_rule(self, design, derivative, of_mean)
 
     def variance_df(self, variances: Callable[[Variances], Vector]) -> Vector | float:
         """The df of variances that depend on the estimated components."""
         return self.satterthwaite.value.df(variances) if self.satterthwaite else math.inf
 
     def combination_df(self, matrix: Matrix) -> Vector:
+        if not self.is_linear:
+            return super().combination_df(matrix)
         rotated = (matrix @ self.basis.fixed.back).T
         return np.zeros(len(matrix)) + self.variance_df(lambda at: at.of_fixed(rotated))
 
@@ -78,7 +111,8 @@ class MixedPredictor(BasisPredictor):
         if not se:
             return level_effects(self.basis, self.effects, None)
         # As in lme4, the deviations take the fixed effects as known.
-        blocks = self.elimination.without_last(self.basis.fixed.matrix.shape[1]).inverse_blocks()
+        fixed = self.basis.fixed.matrix.shape[1] if self.effect_root is None else 0
+        blocks = self.elimination.without_last(fixed).inverse_blocks()
         scales = (
             math.sqrt(self.variances.dispersion) * each for each in self.basis.layout.scales(self.components)
         )
@@ -97,3 +131,14 @@ class MixedPredictor(BasisPredictor):
 def predictor_of(state: RegressionState) -> MixedPredictor:
     """The predictor of a mixed model's state."""
     return cast(MixedPredictor, state.predictor)
+
+
+def require_seen(state: RegressionState, rows: DesignRows) -> None:
+    """Refuse rows of a group that the fit did not have."""
+    for term in predictor_of(state).basis.terms:
+        if (unseen := rows.codes(term) < 0).any():
+            raise Error(
+                f"Rows {listing(rows.index[unseen])} have a level of {term.group} that the fit did not have; "
+                f"its levels are {listing(term.levels)}. To predict new groups by the population's mean, use "
+                "predict(new_levels=True)."
+            )

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import pandas as pd
@@ -55,7 +55,8 @@ def predict(
     new_levels: bool = False,
 ) -> Any:
     """``Regression.predict``, which documents the arguments."""
-    if one_of("type", type, ("response", "link", "terms")) == "terms":
+    kind: Any = state.method.predictions or Predictions
+    if one_of("type", type, kind.types) == "terms":
         _require_terms(state, derivative)
     one_of("interval", interval, INTERVALS)
     if interval:
@@ -93,7 +94,6 @@ def predict(
             state.require(Feature.PREDICTION_COVARIANCE)
         root, _, df = cast(Sandwich, sandwich(state, cov, cluster, lags))
         variance = Variance(root)
-    kind = state.method.predictions or Predictions
     table = kind(state, type, interval, level, random, new_levels, slope, variance, df).table
     if new is None:
         return state.source.map(table, **{"new weights": weights})
@@ -106,6 +106,7 @@ def predict(
 class Predictions:
     """What ``predict`` was asked for, to be worked out on the fit's partitions or on new data."""
 
+    types: ClassVar[tuple[str, ...]] = ("response", "link", "terms")
     state: RegressionState
     type: str
     interval: str | None
@@ -153,6 +154,12 @@ class Predictions:
                 total += _variance_of_new_groups(state, rows)
         return with_limits(fit, spread, multiple * np.sqrt(total))
 
+    def columns(self, rows: DesignRows, data: Table | InMemory, weights: Any) -> dict[str, Vector]:
+        """The same on the scale that was asked for."""
+        columns, family = self.at(rows, data, weights), self.state.family
+        is_mean = self.type == "response" and not (self.slope or family.is_linear)
+        return on_response_scale(family, columns, rows.index) if is_mean else columns
+
     def table(self, data: Table | InMemory, weights: Any) -> pd.Series | pd.DataFrame:
         """The result, with a row for each of the data's."""
         state, rows, own = self.state, self.rows(data), isinstance(data, InMemory)
@@ -166,9 +173,7 @@ class Predictions:
             out = _term_table(state, placed(fit), placed(se), index, self.quantile(self.df))
             out.attrs["constant"] = estimates.term_constant(state)
             return out
-        columns = self.at(rows, data, weights)
-        if self.type == "response" and not (self.slope or state.family.is_linear):
-            columns = on_response_scale(state.family, columns, rows.index)
+        columns = self.columns(rows, data, weights)
         if self.interval is None:
             return pd.Series(placed(columns["fit"]), index=index, name="fit", copy=own)
         return pd.DataFrame({name: placed(values) for name, values in columns.items()}, index=index)

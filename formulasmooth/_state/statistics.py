@@ -15,7 +15,7 @@ from formulasmooth._families.family import Family
 from formulasmooth._numerics.qr import each_block
 from formulasmooth._report.leverage import Leverage, leverage, merge_leverage
 from formulasmooth._report.summary import quartiles
-from formulasmooth._smoothing import criteria, influence
+from formulasmooth._smoothing import criteria
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.source import InMemory
 from formulasmooth._state.workings import Workings
@@ -35,6 +35,7 @@ class Distribution:
     estimates_theta: ClassVar[bool] = False
     extra_parameters: ClassVar[int] = 0
     is_linear: ClassVar[bool] = False
+    is_joint: ClassVar[bool] = False
 
 
 class statistic(cached[T]):
@@ -206,11 +207,10 @@ class Statistics:
         return -2 * self.log_likelihood + cost * self.parameters if self.dispersion_df else math.nan
 
     def rstandard(self, rows: FittedRows) -> Vector:
-        return influence.rstandard(rows.deviance_residuals, rows.hat, rows.fit_variance, self.scale)
+        return rows.rstandard(self.scale)
 
     def cooks_distance(self, rows: FittedRows) -> Vector:
-        distance = influence.cooks_distance(rows.pearson, rows.hat, self.edf or math.nan, self.scale)
-        return rows.weighted_influence(distance)
+        return rows.cooks_distance(self.edf or math.nan, self.scale)
 
     def _diagnose(self, rows: FittedRows) -> tuple[float, Leverage]:
         with np.errstate(over="ignore"):  # a step on the log scale can be vast

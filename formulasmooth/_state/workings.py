@@ -82,6 +82,8 @@ class Workings:
         """The statistics of one partition of the source."""
         if self.source.in_memory:
             return self.rows
+        if self.smoother is None:
+            return self.likelihood.fitted_rows(part, None, self.y, self.method)
         rows, weights, y = part.smoother_rows()
         smoother = self.basis.on_rows(self.points(part.frame.rows) if self.points else rows, weights, y)
         return self.likelihood.fitted_rows(part, smoother, y, self.method)

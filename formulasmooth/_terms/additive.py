@@ -1,4 +1,7 @@
-"""The model matrix of an additive model: the parametric columns, then those of each smooth."""
+"""The model matrix of an additive model: the parametric columns, then those of each smooth.
+
+With several linear predictors, each has such columns in turn, and each constant parameter a column of ones.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector, require_memory
+from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import serial_blas
-from formulasmooth._formula import DesignRows, ModelFrame, Smooth
+from formulasmooth._formula import Design, DesignRows, ModelFrame, Smooth
 from formulasmooth._numerics.qr import WIDE, each_block, stack, triangle_of
 from formulasmooth._smoothing.basis import squared_lengths, weighted_gram
 from formulasmooth._smoothing.recall import recalled
@@ -39,6 +43,11 @@ class PenalisedTerm:
         """The variables of the smooth, without ``by``."""
         return self.smooth.variables
 
+    @property
+    def column_names(self) -> list[str]:
+        """mgcv's name for each coefficient."""
+        return [f"{self.name}.{i + 1}" for i in range(self.functions.width)]
+
 
 @dataclass(frozen=True, eq=False)
 class BasisPoints:
@@ -47,9 +56,10 @@ class BasisPoints:
     parametric: DesignRows
     terms: Sequence[PenalisedTerm]
     located: dict[Smooth, Any]
+    constants: int = 0
 
     @classmethod
-    def at(cls, rows: DesignRows, terms: Sequence[PenalisedTerm]) -> "BasisPoints":
+    def at(cls, rows: DesignRows, terms: Sequence[PenalisedTerm], constants: int = 0) -> "BasisPoints":
         """The terms at these rows. The levels of one smooth share the work of locating them."""
         functions = {term.smooth: term.functions for term in terms}
 
@@ -59,11 +69,16 @@ class BasisPoints:
                 np.full(len(rows), -1) if name in absent else rows.values[name] for name in smooth.variables
             ]
 
-        return cls(rows, terms, {smooth: own.locate(values(smooth)) for smooth, own in functions.items()})
+        located = {smooth: own.locate(values(smooth)) for smooth, own in functions.items()}
+        return cls(rows, terms, located, constants)
+
+    @cached
+    def spans(self) -> dict[str, slice]:
+        return part_columns(self.parametric.design, self.terms)
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self), self.terms[-1].columns.stop if self.terms else self.parametric.shape[1]
+        return len(self), max(span.stop for span in self.spans.values()) + self.constants
 
     def __len__(self) -> int:
         return len(self.parametric)
@@ -77,6 +92,10 @@ class BasisPoints:
     def fill(self, rows: Any, out: Matrix) -> None:
         """The same rows, into the first columns of a column-major array."""
         self.parametric.fill(rows, out)
+        for name, part in self.parametric.parts.items():
+            part.fill(rows, out[:, self.spans[name]])
+        if self.constants:
+            out[:, self.shape[1] - self.constants : self.shape[1]] = 1
         for term in self.terms:
             self.fill_term(term, rows, out[:, term.columns])
 
@@ -120,13 +139,24 @@ class BasisPoints:
         return out
 
 
+def part_columns(design: Design, terms: Sequence[PenalisedTerm]) -> dict[str, slice]:
+    """The columns of each linear predictor that has a formula. The mean's has no name."""
+    spans, start = {}, 0
+    for name, part in {"": design, **design.parts}.items():
+        width = len(part.column_names) + sum(
+            term.functions.width for term in terms if term.smooth.part == name
+        )
+        spans[name], start = slice(start, start + width), start + width
+    return spans
+
+
 @serial_blas()
 def build_basis(frame: ModelFrame, knots: Any, elsewhere: RowsElsewhere | None = None) -> BasisPoints:
     """The frame's model matrix. Each smooth is constrained, and as in mgcv but for the signs of eigenvectors.
 
     If the rows are ``elsewhere``, the frame gives only the design, and the basis holds no rows.
     """
-    rows, smooths = frame.rows, frame.design.smooths
+    rows, smooths = frame.rows, frame.design.all_smooths
     if saved := recalled("terms"):
         return BasisPoints.at(rows, saved)
     given = read_knots(knots, smooths)
@@ -153,7 +183,11 @@ def build_basis(frame: ModelFrame, knots: Any, elsewhere: RowsElsewhere | None =
     terms = _identified(BasisPoints(rows, terms, located), elsewhere)
     if elsewhere:
         rows = rows.take(np.arange(0))
-    return BasisPoints(rows, _in_sequence(terms, rows.shape[1]), located)
+    placed, designs = [], {"": frame.design, **frame.design.parts}
+    for name, span in part_columns(frame.design, terms).items():
+        own = [term for term in terms if term.smooth.part == name]
+        placed += _in_sequence(own, span.start + len(designs[name].column_names))
+    return BasisPoints(rows, placed, located)
 
 
 def _labels(rows: DesignRows, smooth: Smooth) -> list[tuple[str, int | None]]:
@@ -184,7 +218,8 @@ def _identified(points: BasisPoints, elsewhere: RowsElsewhere | None) -> list[Pe
         earlier = [
             other
             for other in (terms[i] for i in splines[:place])
-            if (other.smooth.by, other.level) == (term.smooth.by, term.level)
+            if (other.smooth.part, other.smooth.by, other.level)
+            == (term.smooth.part, term.smooth.by, term.level)
             and set(other.variables) & set(term.variables)
         ]
         if earlier:
@@ -200,6 +235,7 @@ def _beyond(
 ) -> PenalisedTerm:
     """The term without the columns that the intercept and the earlier terms leave undetermined."""
     design, width = points.parametric.design, term.functions.width
+    design = design.parts.get(term.smooth.part, design)
     factors = {factor.name for factor in design.factors}
     constant = design.intercept or any(part.variables <= factors for part in design.terms)
     placed = _in_sequence([*earlier, term], int(constant))

@@ -6,6 +6,7 @@ triangle to the diagonal matrix of those deviations, so every move gives a valid
 of zero is an ordinary minimum and no boundary.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -72,13 +73,15 @@ class Layout:
 
     terms: tuple[Placement, ...]
     shapes: tuple[tuple[int, int], ...]
+    # On each spherical effect. An absorbed factor holds no term, and only its redundant levels have one.
+    penalty: Vector | float = 1.0
 
     def start(self, sd: float = 1.0) -> list[Matrix]:
         return [sd * np.eye(term.columns.stop - term.columns.start) for term in self.terms]
 
     def scales(self, components: Sequence[PrincipalAxes]) -> list[Matrix]:
         """Each factor's relative covariance factor, which lme4 calls Lambda."""
-        out = [np.zeros((k, k)) for _, k in self.shapes]
+        out = [np.eye(k) for _, k in self.shapes]
         for term, component in zip(self.terms, components, strict=True):
             out[term.factor][term.columns, term.columns] = term.unit * component.root
         return out
@@ -100,4 +103,6 @@ class Layout:
                 out[:, a, j] += own[:, b] * (size / component.sd[a])
                 out[:, b, j] += own[:, a] * (size / component.sd[a])
                 j += 1
-        return np.vstack([*(part.reshape(-1, count) for part in parts), np.zeros((p, count))])
+        return np.vstack(
+            [*(part.reshape(math.prod(part.shape[:2]), count) for part in parts), np.zeros((p, count))]
+        )

@@ -14,7 +14,6 @@ from formulasmooth._formula.groups import RandomTerm
 from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns
 from formulasmooth._numerics.qr import reduce, run_blocks
 from formulasmooth._numerics.rank import solve, unshift
-from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._terms.components import Layout, Placement
 
 
@@ -49,7 +48,7 @@ class MixedBasis:
     fixed: Rotation
 
     @classmethod
-    def learn(cls, rows: DesignRows, weights: Vector, fixed: LeastSquares) -> "MixedBasis":
+    def learn(cls, rows: DesignRows, weights: Vector, fixed: Rotation) -> "MixedBasis":
         terms, total = in_lme4_order(rows.design.random), float(weights.sum())
         widths: dict[str, int] = {}
         for term in terms:
@@ -64,7 +63,7 @@ class MixedBasis:
             used[key] = columns.stop
         layout = Layout(tuple(placements), tuple((levels[key], widths[key]) for key in order))
         rotations = tuple(_standardising(term, rows, weights, total) for term in terms)
-        return cls(terms, layout, rotations, Rotation(fixed.factor.shift, fixed.root))
+        return cls(terms, layout, rotations, fixed)
 
     def term_columns(self, j: int, rows: DesignRows) -> Matrix:
         """The standardised columns of the j-th term."""
@@ -79,13 +78,17 @@ class MixedBasis:
         firsts = (self.factor_terms(factor)[0] for factor in range(len(self.layout.shapes)))
         return [rows.codes(self.terms[j]) for j in firsts]
 
-    def columns(self, rows: DesignRows) -> BlockColumns:
-        """A row has no random effect for a level that the fit did not have."""
+    def columns(self, rows: DesignRows, points: Points | None = None) -> BlockColumns:
+        """The random columns and the fixed. Those are made from the points, by default the model matrix."""
         require_memory(
             2 * len(rows) * self.fixed.matrix.shape[1],
             f"A model matrix of {len(rows):,} rows and {self.fixed.matrix.shape[1]:,} fixed effects",
             "Give a factor with many levels a random term, as in (1 | g).",
         )
+        return BlockColumns(self.groups(rows).groups, self.fixed.of(rows if points is None else points))
+
+    def groups(self, rows: DesignRows) -> BlockColumns:
+        """The random columns. A row has no random effect for a level that the fit did not have."""
         groups = []
         for factor, codes in enumerate(self.level_codes(rows)):
             own, (levels, width) = self.factor_terms(factor), self.layout.shapes[factor]
@@ -97,7 +100,7 @@ class MixedBasis:
             if not known.all():
                 codes, values[~known] = np.maximum(codes, 0), 0
             groups.append(GroupColumns(codes, levels, values))
-        return BlockColumns(tuple(groups), self.fixed.of(rows))
+        return BlockColumns(tuple(groups), np.empty((len(rows), 0)))
 
 
 def in_lme4_order(terms: Sequence[RandomTerm]) -> tuple[RandomTerm, ...]:

@@ -44,9 +44,8 @@ class Penalties:
     owners: Positions  # the term of each axis, or -1 for an ordinary column
 
     @classmethod
-    def of(cls, terms: Sequence[PenalisedTerm], ordinary: int, select: bool) -> "Penalties":
-        """The penalties of a basis's terms, which follow this many ordinary columns."""
-        p = terms[-1].columns.stop if terms else ordinary
+    def of(cls, terms: Sequence[PenalisedTerm], p: int, select: bool) -> "Penalties":
+        """The penalties of a basis's terms, among its p columns."""
         axes, owners, each, members = np.eye(p), np.full(p, -1), [], []
         for number, term in enumerate(terms):
             owners[term.columns] = number

@@ -65,7 +65,7 @@ def test_editing_a_result_leaves_the_fit_as_it_was(name):
             value.clear()
         elif isinstance(value, np.ndarray):
             value[...] = 0
-        else:
+        elif len(value):
             value.iloc[0] = value.iloc[-1]
             value.index.names = ["edited"] * value.index.nlevels
     assert before

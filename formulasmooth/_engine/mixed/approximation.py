@@ -87,7 +87,7 @@ def _is_clearly_good(laplace: LaplaceDeviance, optimum: Candidate) -> bool:
     """Whether the first rule forecasts a negligible move, from a sample of the groups if there are many."""
     k = laplace.layout.shapes[0][1]
     points, counts = RULES[k][0], None
-    if len(laplace.y) * points**k > BLOCK and not (counts := _sampled_groups(laplace, optimum)).any():
+    if len(laplace.rows.y) * points**k > BLOCK and not (counts := _sampled_groups(laplace, optimum)).any():
         return True
     finer = corrected(laplace, optimum, points, counts)
     return _is_close(optimum, finer) and _forecast(optimum, finer) < SUSPECT
@@ -102,10 +102,10 @@ def _sampled_groups(laplace: LaplaceDeviance, optimum: Candidate) -> Vector:
     (group,), x = laplace.columns.groups, laplace.columns.dense
     (root,), weights = laplace.layout.scales(optimum.components), optimum.solution.weights
     information = root.T @ group.squares(weights) @ root + np.eye(group.width)
-    variances = np.einsum("mab,ab->m", np.linalg.inv(information), root.T @ root)
+    variances = np.einsum("mab,ab->m", np.linalg.inv(information), root.T @ root) / laplace.unit**2
     leverages = np.bincount(group.codes, np.einsum("ij,ij->i", x, x)) / np.bincount(group.codes)
     shares = 1 / group.levels + (leverages / leverages.sum() if leverages.any() else 0)
-    scales = variances * np.sqrt(shares * np.square(root).sum() / 2)
+    scales = variances * np.sqrt(shares * np.square(root).sum() / 2) / laplace.unit
     chances = np.minimum(scales / SAMPLING_UNIT, 1)
     return (np.random.default_rng(0).random(group.levels) < chances) / chances
 
@@ -153,7 +153,7 @@ def _by_quadrature(
 
 
 def _largest_sd(criterion: LaplaceDeviance, point: Candidate) -> float:
-    return float(np.linalg.norm(criterion.layout.scales(point.components)[0], 2))
+    return float(np.linalg.norm(criterion.layout.scales(point.components)[0], 2)) / criterion.unit
 
 
 def _minimum(criterion: LaplaceDeviance, start: Candidate) -> Candidate | None:
@@ -176,6 +176,6 @@ def _has_moved(
     slopes = there.gradient[len(there.gradient) - there.fixed :]  # in coordinates of unit curvature
     if abs(there.value - new.value) - slopes @ slopes / 2 > TOLERATED**2:
         return True
-    moves = basis.fixed.back @ (new.extras - old.extras)[len(old.extras) - old.fixed :]
+    moves = basis.fixed.back @ (new.extras - old.extras)[old.directions.shape[1] - old.fixed :]
     errors = np.linalg.norm(basis.fixed.back @ Curvature.of(laplace, old).fixed_root, axis=1)
     return bool((np.abs(moves) > TOLERATED * errors).any())

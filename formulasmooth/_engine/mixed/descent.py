@@ -61,6 +61,11 @@ class Candidate:
         ends = np.cumsum([0, *(len(component.step_sizes) for component in self.components)])
         return [slice(*pair) for pair in pairwise(ends.tolist())]
 
+    @property
+    def variances(self) -> int:
+        """The number of coordinates that the terms have."""
+        return self.spans[-1].stop if self.spans else 0
+
     @cached
     def derivatives(self) -> list[Matrix]:
         """Each term's G, on its principal axes."""
@@ -92,7 +97,7 @@ class Candidate:
     @property
     def difference(self) -> float:
         """The step of a finite difference. Rounding error grows as the largest variance, and so must it."""
-        largest = max(component.sd[0] for component in self.components)
+        largest = max((component.sd[0] for component in self.components), default=0)
         return max(DIFFERENCE, float(np.cbrt(EPS * largest**2)))
 
     def approximate_hessian(self) -> Matrix:
@@ -126,7 +131,7 @@ def blas_threads(criterion: MixedCriterion) -> AbstractContextManager[None]:
 
 def moved(criterion: MixedCriterion, point: Candidate, step: Vector, rough: bool = False) -> Candidate | None:
     """The evaluation that is a step away from another."""
-    extras = point.extras + point.directions @ step[point.spans[-1].stop :]
+    extras = point.extras + point.directions @ step[point.variances :]
     return criterion.at(point.roots(step), extras, point, rough)
 
 
@@ -243,20 +248,22 @@ def _hessian(criterion: MixedCriterion, point: Candidate) -> Matrix:
 def _scored(criterion: MixedCriterion, point: Candidate) -> Candidate | None:
     """The next point by scoring, if the variances are far off and the step helps."""
     roots, far = [], False
-    layout = criterion.layout
-    for term, component, slope, trace in zip(
-        layout.terms, point.components, point.slopes, point.traces, strict=True
+    counts: list[float] = [criterion.layout.shapes[term.factor][0] for term in criterion.layout.terms]
+    # A smooth counts as so many groups as it has df, which gives the update of Wood and Fasiolo (2017).
+    counts += [trace.item() for trace in point.traces[len(counts) :]]
+    for levels, component, slope, trace in zip(
+        counts, point.components, point.slopes, point.traces, strict=True
     ):
         # With equal groups the expected information is trace (x) trace / levels.
         inverse = np.linalg.pinv(trace, hermitian=True)
-        change = layout.shapes[term.factor][0] * inverse @ slope @ inverse
+        change = levels * inverse @ slope @ inverse
         factors, axes = np.linalg.eigh(np.eye(len(slope)) - change)
         factors = np.maximum(factors, MOST_SHRINKAGE)
         roots.append(component.root @ axes * np.sqrt(factors))
         far |= factors[-1] > FAR_OFF or (factors[0] < 1 / FAR_OFF and component.sd[-1] >= 1)
     if not far:
         return None
-    own = slice(point.spans[-1].stop, None)
+    own = slice(point.variances, None)
     step = -point.gradient[own] / np.maximum(np.abs(point.information.diagonal()[own]), 1)
     trial = criterion.at(roots, point.extras + point.directions @ step, point)
     return trial if trial and trial.value < point.value else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._engine.irls import NotConverged
-from formulasmooth._engine.mixed.descent import Candidate, approached, blas_threads, minimise
+from formulasmooth._engine.mixed.descent import Candidate, MixedCriterion, approached, blas_threads, minimise
 from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.profiled import ProfiledDeviance
 from formulasmooth._engine.mixed.quadrature import QuadratureDeviance, approximation_error
@@ -77,7 +78,8 @@ def _search(criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis, ex
 def is_doubtful(criterion: LaplaceDeviance, point: Candidate) -> bool:
     """Whether the approximation is poor here. It can be only if levels that say little vary widely."""
     terms = zip(criterion.layout.terms, point.components, strict=True)
-    if not any(term.unit > WEAK_LEVELS and term.unit * own.sd[0] > WIDE_SD for term, own in terms):
+    weak, wide = WEAK_LEVELS * criterion.unit, WIDE_SD * criterion.unit
+    if not any(term.unit > weak and term.unit * own.sd[0] > wide for term, own in terms):
         return False
     return abs(approximation_error(criterion, point)) > LARGE_ERROR
 
@@ -99,7 +101,7 @@ def _is_better(criterion: ProfiledDeviance | LaplaceDeviance, found: Candidate, 
     return gain > ERROR_MARGIN * excess
 
 
-def snapped(criterion: ProfiledDeviance | LaplaceDeviance, best: Candidate) -> Candidate:
+def snapped(criterion: MixedCriterion, best: Candidate) -> Candidate:
     """A minimum, with its negligible deviations set to zero."""
     if any(((own.sd < ZERO_SD) & (own.sd > 2 * LEAST_SD)).any() for own in best.components):
         best = criterion.at([own.snapped().root for own in best.components], best.extras, best) or best
@@ -167,3 +169,8 @@ class VarianceSearch:
     def curvature(self) -> Curvature:
         with blas_threads(self.criterion):
             return Curvature.of(self.criterion, self.optimum)
+
+
+def choices_of(optimum: Candidate) -> dict[str, Any]:
+    """What a search recalls, to come to this minimum again without a step."""
+    return {"variances": {"roots": [own.root for own in optimum.components], "extras": optimum.extras}}

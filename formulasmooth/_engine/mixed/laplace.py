@@ -1,27 +1,30 @@
 """The Laplace approximation to the deviance of a generalised linear mixed model, with its exact gradient.
 
-As in lme4, the determinant uses the expected information, and the fixed effects maximise the whole
-approximation. The gradient follows the conditional modes by implicit differentiation, with one more solve.
+The coefficients of all the linear predictors maximise the whole approximation. The gradient follows the
+conditional modes by implicit differentiation, with one more solve.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.linalg import block_diag, cholesky, solve_triangular
+from scipy.special import expit
 
-from formulasmooth._base.arrays import Matrix, Vector, dot
+from formulasmooth._base.arrays import Matrix, Vector, are_whole, dot
 from formulasmooth._base.cached import cached
+from formulasmooth._engine.maximum import FLAT, LONGEST_STEP, damped_factor
 from formulasmooth._engine.mixed.descent import Candidate
 from formulasmooth._engine.mixed.profiled import ROUNDING
 from formulasmooth._engine.newton import newton_states
+from formulasmooth._engine.objective import ResponseRows
+from formulasmooth._families.density import Density
 from formulasmooth._families.family import Family
-from formulasmooth._families.negative_binomial import NegativeBinomial
-from formulasmooth._numerics.elimination import Elimination
-from formulasmooth._numerics.group_columns import BlockColumns, split
+from formulasmooth._numerics.elimination import Elimination, by_factor
+from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns, split
 from formulasmooth._numerics.nested import penalised_products
 from formulasmooth._terms.components import Layout, PrincipalAxes
 
@@ -33,11 +36,8 @@ class Mode(NamedTuple):
 
     coefficients: Vector
     deviance: float
-    eta: Vector
-    scores: Vector
-    weights: Vector  # the expected information
-    curvatures: Vector  # the observed information
-    weight_slopes: Vector | None  # the derivative of the weights in eta, if it came with the curvatures
+    eta: list[Vector]
+    density: Density
     factor: Elimination  # with the observed information
     step: Vector
     length: float
@@ -48,172 +48,174 @@ class Conditional(NamedTuple):
 
     coefficients: Vector  # of the columns: the random effects, then the fixed
     spherical: Sequence[Matrix]  # each factor's u, of shape (levels, k)
-    family: Family
-    eta: Vector
-    scores: Vector
-    weights: Vector
-    curvatures: Vector
-    deviance: float  # given the random effects
+    eta: list[Vector]
+    density: Density
+    weights: Vector  # the information in the determinant
+    weight_slopes: Matrix  # its derivatives in the linear predictors, of shape (K, n)
     penalty: float  # what the criterion adds to minus twice the conditional log-likelihood
     fixed_triangle: Matrix  # the lower Cholesky factor of the fixed effects' working information
 
 
 @dataclass(frozen=True, eq=False)
 class LaplaceDeviance:
-    """The extras are log(theta), if the family estimates that, and then the dense columns' coefficients."""
+    """The extras are the dense coefficients of the rows.
+
+    The determinant has the observed information, as in glmmTMB. For the ``lme4`` families it has the expected
+    information, and any log(theta) is the first extra, which the covariance takes as known.
+    """
 
     layout: Layout
-    columns: BlockColumns
-    family: Family
-    y: Vector
-    weights: Vector
-    offset: Vector
+    rows: ResponseRows
+    lme4: Family | None = None
     points: int = 1  # Laplace's approximation is adaptive quadrature with one point
 
-    @cached
+    @property
     def random(self) -> BlockColumns:
-        return BlockColumns(self.columns.groups, self.columns.dense[:, :0])
+        return cast(BlockColumns, self.rows.groups)
+
+    @cached
+    def columns(self) -> BlockColumns:
+        """Those of the first linear predictor."""
+        return BlockColumns(self.random.groups, self.rows.linear[0].x)
+
+    @property
+    def unit(self) -> float:
+        """That of the first linear predictor."""
+        return self.rows.linear[0].unit
+
+    @cached
+    def _prior(self) -> Vector:
+        return np.ones(len(self.rows.y)) if self.rows.weights is None else self.rows.weights
+
+    @cached
+    def _cancelled(self) -> float:
+        """The size of the terms that cancel in a log-likelihood of counts."""
+        y = np.abs(self.rows.y)
+        return dot(self._prior * y, np.log1p(y)) if self.unit == 1 and are_whole(y) else 0.0
 
     def at(
         self, roots: Sequence[Matrix], extras: Vector, near: Candidate | None, rough: bool = False
     ) -> Candidate | None:
-        family, count = self.family, self.family.extra_parameters
-        if count and isinstance(family, NegativeBinomial):
-            family = family.at(math.exp(extras[0]))
         components = [PrincipalAxes.of(root) for root in roots]
-        scales = self.layout.scales(components)
-        fixed = self.columns.dense @ extras[count:] + self.offset
+        scales, fixed = self.layout.scales(components), self.rows.predictors(extras)
         try:
             with np.errstate(all="ignore"):  # a step too far overflows, and is then halved
-                mode = self._mode(family, scales, fixed, near.solution if near else None)
-            return mode and self._evaluation(family, components, extras, mode, near if rough else None)
+                mode = self._mode(scales, fixed, near.solution if near else None)
+            return mode and self._evaluation(components, extras, mode, near if rough else None)
         except np.linalg.LinAlgError:
             return None
 
-    def _state(self, family: Family, scales: Sequence[Matrix], fixed: Vector, u: Vector) -> Mode | None:
-        random, shapes = self.random, self.layout.shapes
-        effects = [own @ scale.T for own, scale in zip(split(u, shapes)[0], scales, strict=True)]
-        eta = sum((group.times(own) for group, own in zip(random.groups, effects, strict=True)), fixed)
-        score, information, deviances = family.working(self.y, eta)
-        if not math.isfinite(deviance := dot(self.weights, deviances) + dot(u, u)):
+    def _state(self, scales: Sequence[Matrix], fixed: Sequence[Vector], u: Vector) -> Mode | None:
+        random = self.random
+        effects = split(by_factor(scales, random.shapes, u), random.shapes)[0]
+        eta = [sum(map(GroupColumns.times, random.groups, effects), fixed[0]), *fixed[1:]]
+        own = self.rows.density(eta)
+        if not math.isfinite(deviance := dot(u, u) - 2 * own.log.sum()):
             return None
-        scores, weights, slopes = self.weights * score, self.weights * information, None
-        curvatures = weights
-        if not family.is_canonical:
-            more = family.derivatives(self.y, eta)
-            curvatures, slopes = -self.weights * more.score[1], self.weights * more.information[1]
-        factor = penalised_products(random, curvatures).eliminate(1.0, scales)
-        gradient = factor.scaled(random.sums(scores), transposed=True) - u
+        factor, exact = damped_factor(penalised_products(random, own.information[0, 0]), self.layout, scales)
+        gradient = factor.scaled(random.sums(own.score[0]), transposed=True) - u
         step = factor.solve(gradient)
-        length = math.sqrt(abs(dot(step, gradient)))
-        return Mode(u, deviance, eta, scores, weights, curvatures, slopes, factor, step, length)
+        return Mode(
+            u, deviance, eta, own, factor, step, math.sqrt(abs(dot(step, gradient))) if exact else np.inf
+        )
 
     def _mode(
-        self, family: Family, scales: Sequence[Matrix], fixed: Vector, near: Conditional | None
+        self, scales: Sequence[Matrix], fixed: Sequence[Vector], near: Conditional | None
     ) -> Mode | None:
         """The conditional modes. The search starts with a Newton step from the nearby fit, or at zero."""
-        u = np.zeros(sum(group.size for group in self.columns.groups))
+        u = np.zeros(self.random.shape[1])
         if near:
-            sums = self.random.sums(near.scores + near.curvatures * (near.eta - fixed))
-            factor = penalised_products(self.random, near.curvatures).eliminate(1.0, scales)
+            information, changes = near.density.information[0], map(np.subtract, near.eta, fixed)
+            sums = self.random.sums(sum(map(np.multiply, information, changes), near.density.score[0]))
+            factor = damped_factor(penalised_products(self.random, information[0]), self.layout, scales)[0]
             u = factor.solve(factor.scaled(sums, transposed=True))
-        state_at = partial(self._state, family, scales, fixed)
+        state_at = partial(self._state, scales, fixed)
         start = state_at(u) or state_at(0 * u)
         if start is None:
             return None
-        floor = ROUNDING * math.sqrt(dot(self.weights, self.y)) * (1 + np.abs(fixed).max())
+        size = math.sqrt(self._cancelled + np.abs(start.density.information[0, 0]).sum())
+        floor = ROUNDING * size * (self.unit + np.abs(fixed[0]).max())
         for mode in newton_states(start, state_at, lambda mode, _: mode.step, lambda mode: mode.length):
             if mode.length < MODE_TOLERANCE + floor:
                 return mode
         return None
 
+    def _weights(self, mode: Mode) -> tuple[Vector, Matrix]:
+        """The information in the determinant, and its derivative in each linear predictor."""
+        family, y, prior, (eta, *others) = self.lme4, self.rows.y, self._prior, mode.eta
+        observed = mode.density.information[0, 0]
+        if family is None:
+            return observed, self.rows.information_slopes(mode.eta, 0)[0]
+        if others:  # the negative binomial's, with the log link
+            share, rest = expit(eta - others[0]), expit(others[0] - eta)
+            weights = prior * np.exp(others[0]) * share
+            return weights, weights * np.array([rest, share])
+        if family.is_canonical:  # the weights are then the variance function
+            return observed, observed * family.variances(y - mode.density.score / prior, 1)[1]
+        weights, slopes = prior * np.array(family.derivatives(y, eta).information[:2])
+        return weights, slopes[None]
+
     def _evaluation(
-        self,
-        family: Family,
-        components: Sequence[PrincipalAxes],
-        extras: Vector,
-        mode: Mode,
-        earlier: Candidate | None,
+        self, components: Sequence[PrincipalAxes], extras: Vector, mode: Mode, earlier: Candidate | None
     ) -> Candidate:
         """The information costs most when there are many columns, so an ``earlier`` one's may be reused."""
-        layout, random, x, observed = self.layout, self.random, self.columns.dense, mode.factor
-        factor, weight_slopes = observed, mode.weight_slopes
-        if weight_slopes is None:  # with a canonical link, the weights are the variance function
-            weight_slopes = mode.weights * family.variances(self.y - mode.scores / self.weights, 1)[1]
-        else:
-            factor = penalised_products(random, mode.weights).eliminate(1.0, observed.scales)
-        variances = factor.unit_variances(random)
-        eta_gradient = variances * weight_slopes  # of the log-determinant, in each row's eta
-        adjoint = observed.solve(observed.scaled(random.sums(eta_gradient), transposed=True))
-        shift = random.times(observed.scaled(adjoint))
-        extra_slopes = (eta_gradient - mode.curvatures * shift - 2 * mode.scores) @ x
+        layout, random, own, observed = self.layout, self.random, mode.density, mode.factor
+        factor, (weights, weight_slopes) = observed, self._weights(mode)
+        if self.lme4 and not self.lme4.is_canonical:
+            factor = penalised_products(random, weights).eliminate(1.0, observed.scales)
 
+        in_eta = factor.unit_variances(random) * weight_slopes  # the log-determinant's derivatives
+        adjoint = observed.solve(observed.scaled(random.sums(in_eta[0]), transposed=True))
+        shift = random.times(observed.scaled(adjoint))
+        extra_slopes = self.rows.totals(in_eta - own.information[0] * shift - 2 * own.score)
         u, traces = split(mode.coefficients, layout.shapes)[0], factor.explained()
         slopes = []
-        for trace, own, other in zip(traces, u, split(adjoint, layout.shapes)[0], strict=True):
-            slopes.append(trace - own.T @ own + (own.T @ other + other.T @ own) / 2)
+        for trace, effects, other in zip(traces, u, split(adjoint, layout.shapes)[0], strict=True):
+            slopes.append(trace - effects.T @ effects + (effects.T @ other + other.T @ effects) / 2)
+
+        held = self.lme4.extra_parameters if self.lme4 else 0
         if earlier:
             information, directions = earlier.information, earlier.directions
-            triangle = earlier.solution.fixed_triangle * math.sqrt(2)
+            triangle = earlier.solution.fixed_triangle
         else:
-            information, directions, triangle = self._information(components, mode, u)
-        log_determinant = factor.log_determinant()
-        value = mode.deviance + log_determinant
-        penalty = dot(mode.coefficients, mode.coefficients)
-
-        count, size = family.extra_parameters, abs(value)
-        if count and isinstance(family, NegativeBinomial):
-            y, prior = self.y, self.weights
-            size += dot(prior * y, np.abs(mode.eta))  # terms of this size cancel in the log-likelihood
-            value = penalty + log_determinant - 2 * family.log_likelihood(y, mode.eta, prior, prior, math.nan)
-            first, second = family.log_theta_derivatives(y, family.mean(mode.eta), prior)
-            mixed = family.mixed_derivatives(y, mode.eta)[0]
-            slope = dot(prior, variances * mixed.information[0] + shift * mixed.score[0]) - 2 * first
-            extra_slopes = np.r_[slope, extra_slopes]
-            if not earlier:
-                directions = block_diag(1.0, directions)
-                at = len(information) - x.shape[1]
-                information = np.insert(np.insert(information, at, 0, axis=0), at, 0, axis=1)
-                information[at, at] = 2 * abs(second)
-        coefficients = np.concatenate([observed.scaled(mode.coefficients), extras[count:]])
+            information, directions, triangle = self._information(components, mode, extra_slopes, held)
+        value = mode.deviance + factor.log_determinant()
+        coefficients = np.concatenate([observed.scaled(mode.coefficients), extras[held:]])
+        penalty = value + 2 * own.log.sum()
         return Candidate(
             components=components,
             extras=extras,
             value=value,
-            rounding=MODE_TOLERANCE * (1 + math.sqrt(len(adjoint))) + ROUNDING * size,
+            rounding=MODE_TOLERANCE * (1 + math.sqrt(len(adjoint)))
+            + ROUNDING * (abs(value) + self._cancelled),
             slopes=layout.by_term(slopes),
             traces=layout.by_term(traces),
             extra_slopes=extra_slopes,
             directions=directions,
-            fixed=x.shape[1],
+            fixed=directions.shape[1] - held,
             information=information,
-            solution=Conditional(
-                coefficients,
-                u,
-                family,
-                mode.eta,
-                mode.scores,
-                mode.weights,
-                mode.curvatures,
-                mode.deviance - penalty,
-                penalty + log_determinant,
-                triangle / math.sqrt(2),
-            ),
+            solution=Conditional(coefficients, u, mode.eta, own, weights, weight_slopes, penalty, triangle),
         )
 
     def _information(
-        self, components: Sequence[PrincipalAxes], mode: Mode, u: Sequence[Matrix]
+        self, components: Sequence[PrincipalAxes], mode: Mode, slopes: Vector, held: int
     ) -> tuple[Matrix, Matrix, Matrix]:
         """The working model's information, directions that whiten its fixed part, and that part's root."""
-        x, factor = self.columns.dense, mode.factor
-        weighted, linked = x * mode.curvatures[:, None], np.empty((len(mode.step), x.shape[1]))
-        for j, column in enumerate(weighted.T):
-            linked[:, j] = self.random.sums(column)
-        linked = factor.scaled(linked, transposed=True)
-        working = self.layout.working_effects(components, u, 0)
-        solved, identity = factor.solve(linked), np.eye(x.shape[1])
-        triangle = cholesky(2 * (x.T @ weighted - linked.T @ solved), lower=True, check_finite=False)
-        directions = solve_triangular(triangle, identity, lower=True, check_finite=False).T
+        factor, (dense, link) = mode.factor, self.rows.dense_information(mode.density.information)
+        solved = factor.solve(link := factor.scaled(link, transposed=True))
+        reduced, triangle = dense - link.T @ solved, np.empty((0, 0))
+        if self.lme4:
+            triangle = cholesky(reduced[held:, held:], lower=True, check_finite=False)
+            whitening = solve_triangular(triangle, np.eye(len(triangle)), lower=True, check_finite=False).T
+            directions = block_diag(np.eye(held), whitening / math.sqrt(2))
+        else:  # a direction in which the likelihood has reached its limit is no coordinate
+            curvatures, axes = np.linalg.eigh(2 * reduced)
+            curvatures = np.maximum(np.abs(curvatures), np.abs(slopes @ axes) / LONGEST_STEP)
+            kept = curvatures > FLAT * self._prior.mean()
+            directions = axes[:, kept] / np.sqrt(curvatures[kept])
+        own = np.diag(np.r_[2 * np.abs(dense.diagonal()[:held]), np.ones(directions.shape[1] - held)])
+        working = self.layout.working_effects(components, split(mode.coefficients, self.layout.shapes)[0], 0)
         across = 2 * working.T @ solved @ directions
-        own = working.T @ (working - factor.solve(working))
-        return np.block([[own, across], [across.T, identity]]), directions, triangle
+        across[:, :held] = 0
+        variances = working.T @ (working - factor.solve(working))
+        return np.block([[variances, across], [across.T, own]]), directions, triangle

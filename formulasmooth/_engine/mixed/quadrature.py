@@ -15,13 +15,14 @@ from typing import NamedTuple, cast
 import numpy as np
 from scipy.special import roots_hermitenorm
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector, dot
+from formulasmooth._base.arrays import Matrix, Vector, dot
 from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import blocks
 from formulasmooth._engine.mixed.descent import Candidate, evaluated
 from formulasmooth._engine.mixed.laplace import Conditional, LaplaceDeviance
+from formulasmooth._engine.objective import ResponseRows
+from formulasmooth._families.density import Density
 from formulasmooth._families.family import Family
-from formulasmooth._families.negative_binomial import NegativeBinomial
 from formulasmooth._numerics.group_columns import GroupColumns
 from formulasmooth._terms.components import Layout
 
@@ -52,11 +53,10 @@ class Moments(NamedTuple):
     """
 
     ratio: Vector  # (m,)
-    scores: Vector  # (n,): each row's score
+    scores: Matrix  # (K, n): each row's, in its linear predictors
     residual: Matrix  # (m, k): u - s, which is zero at the mode
     residual_by_node: Matrix  # (m, k, k): (u - s) x'
     score_by_effect: Matrix  # (m, k, k): s u'
-    theta_scores: Vector  # (n,): each row's derivative in log(theta), less that at the mode
 
 
 class Correction(NamedTuple):
@@ -64,25 +64,22 @@ class Correction(NamedTuple):
 
     value: float
     slope: Matrix  # (k, k): L' D, where D is the derivative in the root L of the covariance
-    row_slopes: Vector  # (n,): in each row's linear predictor
-    theta_slope: float
+    row_slopes: Matrix  # (K, n): in each row's linear predictors
 
 
 @dataclass(frozen=True, eq=False)
 class Integrands:
     """The joint density of each group's responses and spherical effects, as a function of those effects."""
 
-    family: Family
-    y: Vector
-    prior: Vector
-    eta: Vector  # at the modes
+    rows: ResponseRows
+    mode: Conditional  # on those rows
     loadings: GroupColumns  # the derivative of eta in the spherical effects
     modes: Matrix  # (m, k)
 
     @cached
     def information(self) -> Matrix:
-        """The (m, k, k) expected information of the spherical effects, without the penalty."""
-        return self.loadings.squares(self.prior * self.family.working(self.y, self.eta).information)
+        """The (m, k, k) information of the spherical effects in the determinant, without the penalty."""
+        return self.loadings.squares(self.mode.weights)
 
     @cached
     def spread(self) -> Matrix:
@@ -96,78 +93,76 @@ class Integrands:
         shifted = codes + levels * np.arange(count)[:, None]
         return GroupColumns(shifted.ravel(), levels * count, np.tile(values.T, count).T)
 
+    def _moved(self, change: Matrix) -> tuple[Matrix, Matrix]:
+        """The (q, n) rises in deviance and the (K, q, n) scores, after changes in the first predictor."""
+        rows, (first, *others), (q, n) = self.rows, self.mode.eta, change.shape
+        first = first + np.minimum(change, FARTHEST * rows.linear[0].unit)
+        y, eta = (
+            np.tile(rows.y, q),
+            [first.ravel(), *(at if len(at) == 1 else np.tile(at, q) for at in others)],
+        )
+        if isinstance(rows.family, Family) and rows.family.is_exponential:  # it need not find a curvature
+            scores, _, deviances = rows.family.working(y, eta[0])
+            log = deviances / -2
+        else:
+            log, scores, _ = rows.family.density(y, eta)
+        prior = 1 if rows.weights is None else rows.weights
+        return 2 * (self.mode.density.log - prior * log.reshape(q, n)), prior * scores.reshape(-1, q, n)
+
     def _at_nodes(self, points: int) -> Iterator[tuple[Matrix, ...]]:
-        """For each block of nodes: x, u, s, each group's weight, and each row's eta and score."""
-        (nodes, logs), (m, k), n = hermite_rule(points, self.loadings.width), self.modes.shape, len(self.y)
-        deviances, copies = self.family.working(self.y, self.eta).deviance, self.loadings
+        """For each block of nodes: x, u, s, each group's weight, and each row's scores."""
+        (nodes, logs), (m, k) = hermite_rule(points, self.loadings.width), self.modes.shape
+        n, copies = len(self.rows.y), self.loadings
         for part in blocks(len(nodes), max(1, BLOCK // n)):
             q = len(x := nodes[part])
             copies = copies if copies.levels == q * m else self._copies(q)
             away = (x @ self.spread.reshape(m * k, k).T).reshape(q, m, k)
-            eta = self.eta + np.minimum(copies.times(away.reshape(-1, k)), FARTHEST).reshape(q, n)
-            there, u = self.family.working(np.tile(self.y, q), eta.ravel()), self.modes + away
-            rises = self.prior * (there.deviance.reshape(q, n) - deviances)
+            (rises, scores), u = (
+                self._moved(copies.times(away.reshape(-1, k)).reshape(q, n)),
+                self.modes + away,
+            )
             rise = np.bincount(copies.codes, rises.ravel(), q * m).reshape(q, m)
             rise += np.einsum("qmk,qmk->qm", away, u + self.modes)
-            scores = self.prior * there.score.reshape(q, n)
-            s = copies.sums(scores.ravel()).reshape(q, m, k)
-            yield x, u, s, np.exp(logs[part, None] - rise / 2), eta, scores
+            s = copies.sums(scores[0].ravel()).reshape(q, m, k)
+            yield x, u, s, np.exp(logs[part, None] - rise / 2), scores
 
     def moments(self, points: int) -> Moments:
         """The density is greatest at the mode, so the weights can be summed with no risk of overflow."""
-        (m, k), n, codes = self.modes.shape, len(self.y), self.loadings.codes
+        (m, k), codes = self.modes.shape, self.loadings.codes
         ratio, residual, by_node, by_effect = np.zeros(m), np.zeros((m, k)), *np.zeros((2, m, k, k))
-        scores, theta_scores = np.zeros((2, n))
-        for x, u, s, weights, eta, row_scores in self._at_nodes(points):
-            weighted, row_weights = weights[:, :, None] * (u - s), weights.take(codes, axis=1)
+        scores = np.zeros(self.mode.density.score.shape)
+        for x, u, s, weights, row_scores in self._at_nodes(points):
+            weighted = weights[:, :, None] * (u - s)
             ratio += weights.sum(axis=0)
             residual += weighted.sum(axis=0)
             by_node += np.tensordot(weighted, x, (0, 0))
             by_effect += np.einsum("qma,qmb->mab", weights[:, :, None] * s, u)
-            scores += np.einsum("qn,qn->n", row_weights, row_scores)
-            if self.family.estimates_theta:
-                theta_scores += np.einsum("qn,qn->n", row_weights, self._theta_scores(eta))
-        if self.family.estimates_theta:
-            theta_scores -= ratio[codes] * self._theta_scores(self.eta)
-        scores = scores / ratio[codes]
-        theta_scores = theta_scores / ratio[codes]
+            scores += np.einsum("qn,kqn->kn", weights.take(codes, axis=1), row_scores)
         stacked = ratio[:, None, None]
         return Moments(
-            ratio, scores, residual / ratio[:, None], by_node / stacked, by_effect / stacked, theta_scores
+            ratio, scores / ratio[codes], residual / ratio[:, None], by_node / stacked, by_effect / stacked
         )
-
-    def _theta_scores(self, eta: Matrix) -> Matrix:
-        """The part of each row's derivative in log(theta) that depends on its mean."""
-        assert isinstance(self.family, NegativeBinomial)
-        theta, mu = self.family.theta, self.family.mean(eta)
-        return self.prior * theta * ((mu - self.y) / (mu + theta) - np.log1p(mu / theta))
 
     def correction(self, points: int, counts: Vector) -> Correction:
         """The sum over the groups, each of which counts so many times."""
-        family, prior = self.family, self.prior
         loadings, modes, spread = self.loadings, self.modes, self.spread
-        means, at_mode = self.moments(points), family.derivatives(self.y, self.eta)
+        means, at_mode = self.moments(points), self.mode.density
+
         # The nodes move with the information, by way of their spread, and with the modes.
         in_information = -2 * spread @ _through_cholesky(spread.mT @ means.residual_by_node) @ spread.mT
         in_weights = sum(
             loadings.weighted(a, loadings.times(in_information[:, a])) for a in range(loadings.width)
         )
-        in_eta, curvatures = in_weights * prior * at_mode.information[1], -prior * at_mode.score[1]
-        in_modes = 2 * means.residual + loadings.sums(in_eta)
-        observed = loadings.squares(curvatures) + np.eye(loadings.width)
+        in_eta, curvatures = in_weights * self.mode.weight_slopes, at_mode.information[0]
+        in_modes = 2 * means.residual + loadings.sums(in_eta[0])
+        observed = loadings.squares(curvatures[0]) + np.eye(loadings.width)
         adjoint = cast(Matrix, np.linalg.solve(observed, in_modes[:, :, None])[:, :, 0])
-        shift, row_counts = loadings.times(adjoint), counts[loadings.codes]
 
         in_root = _outer(adjoint - 2 * means.residual + 2 * modes, modes) + _outer(modes, adjoint)
         in_root += 2 * (self.information @ in_information - means.score_by_effect)
-        row_slopes = in_eta - curvatures * shift - 2 * (means.scores - prior * at_mode.score[0])
-        theta_slope = 0.0
-        if family.estimates_theta and isinstance(family, NegativeBinomial):
-            mixed = family.mixed_derivatives(self.y, self.eta)[0]
-            moving = prior * (in_weights * mixed.information[0] + shift * mixed.score[0])
-            theta_slope = dot(row_counts, moving - 2 * means.theta_scores)
-        slope = np.tensordot(counts, in_root, 1)
-        return Correction(-2 * dot(counts, np.log(means.ratio)), slope, row_counts * row_slopes, theta_slope)
+        row_slopes = in_eta - curvatures * loadings.times(adjoint) - 2 * (means.scores - at_mode.score)
+        value, slope = -2 * dot(counts, np.log(means.ratio)), np.tensordot(counts, in_root, 1)
+        return Correction(value, slope, counts[loadings.codes] * row_slopes)
 
 
 def _outer(left: Matrix, right: Matrix) -> Matrix:
@@ -199,7 +194,7 @@ def log_ratios(
     criterion: LaplaceDeviance, mode: Conditional, loadings: GroupColumns, modes: Matrix, points: int
 ) -> Vector:
     """The logarithm of each group's integral over these effects by this rule, less that of Laplace's."""
-    own = Integrands(mode.family, criterion.y, criterion.weights, mode.eta, loadings, modes)
+    own = Integrands(criterion.rows, mode, loadings, modes)
     with np.errstate(all="ignore"):
         return np.log(own.moments(points).ratio)
 
@@ -209,28 +204,30 @@ def corrected(
 ) -> Candidate:
     """Laplace's evaluation, corrected by quadrature. ``counts`` says how many groups each one stands for."""
     layout, (group,), mode = criterion.layout, criterion.columns.groups, point.solution
-    (modes,) = mode.spherical
-    rows: slice | Positions = slice(None)
+    (modes,), observations, sampled = mode.spherical, criterion.rows, mode
     if counts is None:
         counts = np.ones(group.levels)
     else:
         rows, kept = np.flatnonzero((counts > 0)[group.codes]), np.flatnonzero(counts)
         group = group.take(rows)
         group = group._replace(codes=np.searchsorted(kept, group.codes), levels=len(kept))
-        modes, counts = modes[kept], counts[kept]
+        modes, counts, observations = modes[kept], counts[kept], observations.take(rows)
+        sampled = mode._replace(
+            eta=[at if len(at) == 1 else at[rows] for at in mode.eta],
+            density=Density(*(part[..., rows] for part in mode.density)),
+            weights=mode.weights[rows],
+            weight_slopes=mode.weight_slopes[:, rows],
+        )
     (root,) = layout.scales(point.components)
-    loadings = loaded(group, root)
-    own = Integrands(mode.family, criterion.y[rows], criterion.weights[rows], mode.eta[rows], loadings, modes)
+    own = Integrands(observations, sampled, loaded(group, root), modes)
     with np.errstate(all="ignore"):  # a node far in a tail has no weight
         more = own.correction(points, counts)
     slopes = layout.by_term([_through_axes(more.slope, np.square(root).sum(axis=0))])
-    extra_slopes = [more.theta_slope] * mode.family.extra_parameters
     return replace(
         point,
         value=point.value + more.value,
         slopes=[old + new for old, new in zip(point.slopes, slopes, strict=True)],
-        extra_slopes=point.extra_slopes
-        + np.r_[extra_slopes, more.row_slopes @ criterion.columns.dense[rows]],
+        extra_slopes=point.extra_slopes + observations.totals(more.row_slopes),
         solution=mode._replace(penalty=mode.penalty + more.value),
     )
 
@@ -252,8 +249,8 @@ class QuadratureDeviance(LaplaceDeviance):
 
 def with_points(criterion: LaplaceDeviance, points: int) -> LaplaceDeviance:
     """The same model's deviance by another rule. One point is Laplace's approximation."""
-    kind, own = LaplaceDeviance if points == 1 else QuadratureDeviance, criterion
-    return kind(own.layout, own.columns, own.family, own.y, own.weights, own.offset, points)
+    kind = LaplaceDeviance if points == 1 else QuadratureDeviance
+    return kind(criterion.layout, criterion.rows, criterion.lme4, points)
 
 
 def approximation_error(criterion: LaplaceDeviance, point: Candidate) -> float:

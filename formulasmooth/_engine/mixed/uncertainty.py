@@ -52,7 +52,7 @@ class Curvature:
         values, vectors = np.linalg.eigh(profiled / np.outer(scale, scale))
         curved = values > FLAT
         root = vectors[:, curved] / np.sqrt(values[curved]) / scale[:, None]
-        last = slice(len(optimum.extras) - optimum.fixed, None)
+        last = slice(optimum.directions.shape[1] - optimum.fixed, None)  # any theta before them is held
         both = conditional @ np.hstack([np.eye(optimum.fixed), across @ root])
         fixed_root = optimum.directions[last, last] @ both
         return cls(sides, optimum.difference, root, fixed_root, bool(curved.all()), free)

@@ -58,6 +58,13 @@ class Formula:
     absorbed: tuple[Group, ...] = ()  # they take the place of the intercept
     grouping_variables: tuple[Expression, ...] = ()
     absorbs: bool = False  # whether the model is one that can absorb factors
+    # The formulas of a family's other linear predictors. Their variables are among this one's.
+    parts: tuple[tuple[str, "Formula"], ...] = ()
+
+    @cached
+    def written(self) -> str:
+        """The text and then those of the parts, in which every node has its place."""
+        return self.text + "".join(f", {name}={part.text.lstrip()}" for name, part in self.parts)
 
     @cached
     def groups(self) -> tuple[Group, ...]:
@@ -73,7 +80,7 @@ class Formula:
     @cached
     def fixed_predictors(self) -> tuple[Expression, ...]:
         """What must be evaluated to predict without the effects of any group."""
-        return self.variables + self.offsets
+        return self.variables + self.offsets + tuple(each for _, part in self.parts for each in part.offsets)
 
     @cached
     def predictors(self) -> tuple[Expression, ...]:

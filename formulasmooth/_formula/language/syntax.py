@@ -77,6 +77,19 @@ def read_formula(formula: str) -> tuple[Node | None, Node]:
     return _Parser(formula).sides()
 
 
+def as_term(node: Node, text: str) -> str:
+    """The expression, in brackets if the formula would take its operators as its own."""
+    spelling = node.spelling(text)
+    return f"({spelling})" if node.kind in ("chain", "unary") else spelling
+
+
+def replace_dots(text: str, side: Node, replacement: str) -> str:
+    """One side of a formula, with something else for each dot."""
+    dots = [node for node in side.walk() if node.kind == "dot"]
+    starts, ends = [side.start, *(dot.end for dot in dots)], [*(dot.start for dot in dots), side.end]
+    return replacement.join(text[start:end] for start, end in zip(starts, ends, strict=True))
+
+
 def _starts_operand(token: Token) -> bool:
     return token.kind in ("name", "quoted") or token.text == "("
 

@@ -12,7 +12,7 @@ from formulasmooth._models.classify.discriminant import Discriminant, Linear
 from formulasmooth._report.blocks import Block, Facts, TableBlock, Text
 from formulasmooth._report.leverage import hat_facts, leverage
 from formulasmooth._report.numbers import counted, number, together
-from formulasmooth._report.summary import coefficient_table, quartiles
+from formulasmooth._report.summary import coefficient_table, quartiles, with_one_legend
 from formulasmooth._smoothing.classes import harden
 from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.estimates import Estimates
@@ -66,8 +66,7 @@ def _coefficient_blocks(state: ClassifierState, chosen: Estimates) -> list[Block
         for title, part in parts.items()
         if len(part)
     ]
-    last = max((i for i, table in enumerate(tables) if table.footer), default=0)  # one legend serves them all
-    blocks: list[Block] = [each if i == last else each._replace(footer=[]) for i, each in enumerate(tables)]
+    blocks: list[Block] = [*with_one_legend(tables)]
     return [*blocks, Text([f"Standard errors: {chosen.name}"])] if chosen.name else blocks
 
 

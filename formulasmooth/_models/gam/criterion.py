@@ -22,22 +22,22 @@ DISPERSION_STEPS = 100  # a guard against an endless loop: five are usual
 LONGEST_DISPERSION_STEP = 2.0
 
 
-class Objective(NamedTuple):
+class Taylor(NamedTuple):
     """A function's value and derivatives."""
 
     value: float
     gradient: Vector
     hessian: Matrix
 
-    def log(self) -> "Objective":
+    def log(self) -> "Taylor":
         gradient = self.gradient / self.value
-        return Objective(
+        return Taylor(
             math.log(self.value), gradient, self.hessian / self.value - np.outer(gradient, gradient)
         )
 
-    def plus(self, other: "Objective", times: float = 1.0) -> "Objective":
+    def plus(self, other: "Taylor", times: float = 1.0) -> "Taylor":
         value, gradient, hessian = other
-        return Objective(
+        return Taylor(
             self.value + times * value, self.gradient + times * gradient, self.hessian + times * hessian
         )
 
@@ -73,7 +73,7 @@ class Point(NamedTuple):
     """The logarithms of the parameters, and the criterion there in units of deviance."""
 
     logs: Vector
-    criterion: Objective
+    criterion: Taylor
     fitted: Fitted | None = None
     jacobian: Matrix = np.empty((0, 0))  # the coefficients' derivatives, with a column per parameter
     dispersion: float = math.nan  # the one that REML or ML estimates
@@ -107,7 +107,7 @@ class Sensitivity:
         of_rows = self.fitted.weight_derivatives
         return of_rows(self.jacobian, root, observed) if of_rows and self.jacobian.size else None
 
-    def penalised_deviance(self) -> Objective:
+    def penalised_deviance(self) -> Taylor:
         """``D + b' S b`` (section 3.5). With theta, the derivatives omit the saturated log-likelihood's."""
         fitted = self.fitted
         gradient = fitted.coefficients @ self.penalty_gradients
@@ -116,9 +116,9 @@ class Sensitivity:
         if fitted.theta:
             gradient[-1] -= 2 * fitted.theta.slope
             hessian[-1, -1] -= 2 * fitted.theta.curvature
-        return Objective(float(value + fitted.floor), gradient, hessian)
+        return Taylor(float(value + fitted.floor), gradient, hessian)
 
-    def determinants(self, count: int) -> Objective:
+    def determinants(self, count: int) -> Taylor:
         """``log |H + S| - log |S|`` (section 3.5). H is the observed information in the first axes."""
         root, diagonals, used = self.fitted.observed_root[:, :count], self.diagonals, self.penalty > 0
         inverse = root @ root.T
@@ -132,9 +132,9 @@ class Sensitivity:
             gradient = gradient + np.einsum("jaa->j", changes)
             by_weights = rows.weight_hessian + self._coefficient_hessian(rows.weight_gradient, rows)
             hessian += by_weights - cross - cross.T - _traces(changes, changes)
-        return Objective(float(value), gradient, hessian)
+        return Taylor(float(value), gradient, hessian)
 
-    def deviance_and_df(self, n: int) -> tuple[Objective, Objective]:
+    def deviance_and_df(self, n: int) -> tuple[Taylor, Taylor]:
         """The deviance and ``n - edf``, from which GCV and UBRE are made (Wood 2008)."""
         fitted, diagonals, penalty, jacobian = self.fitted, self.diagonals, self.penalty, self.jacobian
         inverse = fitted.root @ fitted.root.T
@@ -148,11 +148,11 @@ class Sensitivity:
             gradient = gradient - np.einsum("jaa->j", shrunk)
             indirect = self._coefficient_hessian(rows.weight_gradient, rows)
             hessian += cross + cross.T + 2 * _traces(changes, shrunk) - rows.weight_hessian - indirect
-        df = Objective(n - len(penalty) + float(inverse.diagonal() @ penalty), gradient, hessian)
+        df = Taylor(n - len(penalty) + float(inverse.diagonal() @ penalty), gradient, hessian)
         score = penalty * fitted.coefficients
         half = jacobian.T @ (self.score_derivatives - penalty[:, None] * jacobian)
         half -= self._coefficient_hessian(score, rows)
-        return Objective(fitted.deviance + fitted.floor, -2 * score @ jacobian, 2 * half), df
+        return Taylor(fitted.deviance + fitted.floor, -2 * score @ jacobian, 2 * half), df
 
 
 def _traces(left: Matrix, right: Matrix) -> Matrix:
@@ -179,22 +179,22 @@ class Criterion:
         log_theta = float(logs[-1]) if len(logs) > count else None
         fitted = self.fit(diagonals.sum(axis=1), log_theta, near.fitted if near else None)
         if fitted is None:
-            return Point(logs, Objective(math.inf, np.zeros(len(logs)), np.eye(len(logs))))
+            return Point(logs, Taylor(math.inf, np.zeros(len(logs)), np.eye(len(logs))))
         changes = Sensitivity(fitted, diagonals)
         if self.method in ("reml", "ml"):
             criterion, dispersion = self._laplace(changes)
             return Point(logs, criterion, fitted, changes.jacobian, dispersion)
         return Point(logs, self._prediction_error(*changes.deviance_and_df(self.n)), fitted, changes.jacobian)
 
-    def _prediction_error(self, deviance: Objective, df: Objective) -> Objective:
+    def _prediction_error(self, deviance: Taylor, df: Taylor) -> Taylor:
         if self.method == "ubre":
             return deviance._replace(value=deviance.value + 2 * self.n).plus(df, -2)
         if df.value < NO_DF_LEFT * self.n:
             return df._replace(value=math.inf)
         value, gradient, hessian = deviance.log().plus(df.log(), -2)
-        return Objective(self.n * (value + math.log(self.n)), self.n * gradient, self.n * hessian)
+        return Taylor(self.n * (value + math.log(self.n)), self.n * gradient, self.n * hessian)
 
-    def _laplace(self, changes: Sensitivity) -> tuple[Objective, float]:
+    def _laplace(self, changes: Sensitivity) -> tuple[Taylor, float]:
         """REML integrates over all axes, and ML over the penalised ones. Both profile the dispersion."""
         free = int(np.sum(changes.penalty == 0)) if self.method == "reml" else 0
         fit = changes.penalised_deviance()
@@ -218,9 +218,9 @@ class Criterion:
             log += math.copysign(min(abs(step), LONGEST_DISPERSION_STEP), step)
         gradient = fit.gradient / dispersion
         hessian = fit.hessian / dispersion - np.outer(gradient, gradient) / curvature
-        return Objective(value, gradient, hessian).plus(determinants), dispersion
+        return Taylor(value, gradient, hessian).plus(determinants), dispersion
 
-    def curvature(self, here: Objective) -> Matrix:
+    def curvature(self, here: Taylor) -> Matrix:
         """The Hessian for Newton's method, which Wood (2004) applies to GCV and not to its logarithm."""
         if self.method != "gcv":
             return here.hessian

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
 from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._dask.partitions import fieldwise
+from formulasmooth._base.threads import fieldwise
 from formulasmooth._engine.irls import FISHER_STEPS, NotConverged, iterate
 from formulasmooth._engine.penalised import PenalisedScoring
 from formulasmooth._engine.rows import HeldRows, ModelRows, RowPass, both

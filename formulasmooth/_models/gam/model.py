@@ -21,10 +21,12 @@ from formulasmooth._engine.rows import HeldRows, RowPass
 from formulasmooth._engine.scoring import Iterate
 from formulasmooth._engine.separation import with_infinities
 from formulasmooth._families.family import Family
+from formulasmooth._families.joint import with_parts
 from formulasmooth._families.names import family_named
 from formulasmooth._families.response import read_response
 from formulasmooth._formula import Design, ModelFrame
 from formulasmooth._models.gam.fitting import Chosen, fit_iterated, fit_least_squares
+from formulasmooth._models.gam.joint import joint_gam
 from formulasmooth._models.gam.notes import certain_rows, fit_warnings
 from formulasmooth._models.gam.result import AdditiveFit, variance_sums
 from formulasmooth._models.gam.separation import Separated, refuse_complete
@@ -33,9 +35,9 @@ from formulasmooth._models.gam.state import additive_statistics, method_of
 from formulasmooth._models.glm.overdispersion import dispersion_sums
 from formulasmooth._numerics.qr import origin
 from formulasmooth._numerics.rank import DOUBLE_LIMIT, unshift
-from formulasmooth._state.additive import AdditivePredictor
+from formulasmooth._state.additive import AdditivePredictor, curve_of
 from formulasmooth._state.call import Call
-from formulasmooth._state.coefficients import BasisTerm, Coefficients
+from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.generalised import GlmLikelihood, Maximised, problem_of
 from formulasmooth._state.likelihood import Likelihood
 from formulasmooth._state.normal import NormalErrors
@@ -59,11 +61,14 @@ def gam(
     family: FamilyName = "gaussian",
     *,
     link: LinkName | None = None,
-    method: Literal["gcv", "reml", "ml"] = "gcv",
+    method: Literal["gcv", "reml", "ml"] | None = None,
     select: bool = False,
     knots: Mapping[str, Any] | None = None,
     theta: float | None = None,
     power: float | None = None,
+    zero: str | None = None,
+    hurdle: str | None = None,
+    dispersion: str | None = None,
     weights: Any = None,
     env: Mapping[str, Any] | None = None,
 ) -> AdditiveFit:
@@ -78,10 +83,11 @@ def gam(
         curve multiplied by a number. ``sp=``, ``edf=`` or ``fx=TRUE`` fixes a term's smoothness.
     data, weights, env
         As for ``lm``.
-    family, link, theta, power
-        As for ``glm``, but Gaussian by default.
-    method : {"gcv", "reml", "ml"}
-        How the penalties are chosen. Where the family fixes the dispersion, ``"gcv"`` is UBRE. If theta is
+    family, link, theta, power, zero, hurdle, dispersion
+        As for ``glm``, but Gaussian by default. The formulas of the parts take smooths too.
+    method : {"gcv", "reml", "ml"}, optional
+        How the penalties are chosen: by default GCV, but REML if there are random terms or the family has
+        further parameters. Where the family fixes the dispersion, ``"gcv"`` is UBRE. If theta is
         to be estimated, it is REML.
     select : bool
         Whether a second penalty on each smooth's straight line may take the whole term out.
@@ -100,14 +106,18 @@ def gam(
     >>> fs.gam("carb ~ s(hp)", fs.datasets.load("mtcars"), "poisson", method="reml").family
     'poisson'
     """
-    distribution = family_named(family, link, theta=theta, power=power)
-    criterion = _criterion(one_of("method", method, ("gcv", "reml", "ml")), distribution)
+    formulas = {"zero": zero, "hurdle": hurdle, "dispersion": dispersion}
+    distribution, parts = with_parts(family_named(family, link, theta=theta, power=power), **formulas)
+    one_of("method", method, (None, "gcv", "reml", "ml"))
     one_of("select", select, (False, True))
     options = {"family": family, "link": link, "method": method, "select": select, "knots": knots}
     partitioned = is_partitioned(data)
     call = (call_on_partitions if partitioned else Call.of)(
-        gam, formula, data, weights, env, **options, theta=theta, power=power
+        gam, formula, data, weights, env, **options, theta=theta, power=power, **formulas
     )
+    if distribution.is_joint:
+        return AdditiveFit(joint_gam(call, distribution, parts, partitioned))
+    criterion = _criterion(method or "gcv", distribution)
     state = (_on_partitions if partitioned else _in_memory)(call, distribution, knots, criterion)
     for note in fit_warnings(state):
         warn(note)
@@ -184,7 +194,7 @@ def _fit(
 ) -> RegressionState:
     """``summed`` makes the passes that the summary of a fit to partitions needs, given its deviance."""
     design, n = source.design, source.n
-    penalties = Penalties.of(basis.terms, len(design.column_names), source.call.options["select"])
+    penalties = Penalties.of(basis.terms, basis.shape[1], source.call.options["select"])
     likelihood: Likelihood
     if problem.family.is_linear:
         weighted = not source.totals.lightest == source.totals.heaviest == 1
@@ -267,13 +277,12 @@ def _coefficients(
     design: Design, basis: BasisPoints, smoother: Additive, directions: Matrix | None
 ) -> Coefficients:
     """The coefficients under mgcv's names."""
-    shift, names, terms = smoother.factor.shift, list(design.column_names), []
-    own = unshift(smoother.estimates, shift)
-    for term, edf in zip(basis.terms, smoother.by_term(smoother.axis_edf, len(basis.terms)), strict=True):
-        names += [f"{term.name}.{i + 1}" for i in range(term.functions.width)]
-        variables = frozenset(filter(None, (*term.variables, term.smooth.by)))
-        terms.append(BasisTerm(term.name, variables, term.columns, term.smooth.name, float(edf)))
+    shift, names = (
+        smoother.factor.shift,
+        [*design.column_names, *(name for term in basis.terms for name in term.column_names)],
+    )
+    own, edf = unshift(smoother.estimates, shift), smoother.by_term(smoother.axis_edf, len(basis.terms))
     estimates = np.where(smoother.penalties.axes.any(axis=1), own, np.nan)
     if directions is not None:
         estimates = with_infinities(estimates, directions, shift)
-    return Coefficients(names, estimates, tuple(terms), own)
+    return Coefficients(names, estimates, tuple(map(curve_of, basis.terms, edf)), own)

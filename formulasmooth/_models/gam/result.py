@@ -13,6 +13,7 @@ from formulasmooth._models.gam.notes import fit_warnings, stiffness_notes
 from formulasmooth._models.gam.smoother import Additive
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.glm.result import GlmFit, family_block, options_for_update
+from formulasmooth._models.joint.report import limit_notes, part_blocks
 from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.numbers import number, p_values
@@ -33,6 +34,7 @@ class AdditiveFit(BasisFit):
     """An additive model. As in mgcv, standard errors are Bayesian and ``df_residual`` is ``nobs - edf``."""
 
     family, link, theta, separated = GlmFit.family, GlmFit.link, GlmFit.theta, GlmFit.separated
+    precision, power, family_parameters = GlmFit.precision, GlmFit.power, GlmFit.family_parameters
     null_deviance = GlmFit.null_deviance
     steps = property(basis.steps)
     pearson_residuals, success = GlmFit.pearson_residuals, GlmFit.success
@@ -123,7 +125,14 @@ class AdditiveFit(BasisFit):
     def _kept_options(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
         options = dict(options_for_update(super()._kept_options(changes), changes))
         if (knots := options["knots"]) is not None:  # a variable's knots go with its last smooth
-            smooths = parse(changes["formula"], self._state.design.data_columns, True).smooths
+            smooths = [
+                call
+                for text in filter(
+                    None,
+                    [changes["formula"], *map({**options, **changes}.get, ("zero", "hurdle", "dispersion"))],
+                )
+                for call in parse(text, self._state.design.data_columns, True).smooths
+            ]
             used = {part.name for call in smooths for part in call.variables}
             options["knots"] = {name: at for name, at in knots.items() if name in used} or None
         return options
@@ -131,7 +140,9 @@ class AdditiveFit(BasisFit):
     def _blocks(self, chosen: Estimates) -> list[Block]:
         state, normal = self._state, self._state.method.additive_errors
         out = [residual_summary(state) if normal else family_block(state, cast(GlmFit, self).success)]
-        if state.design.column_names:
+        if state.family.is_joint:
+            out += part_blocks(state, chosen)
+        elif state.design.column_names:
             out.append(self._coefficient_table(chosen, "Parametric coefficients:"))
         if terms_of(state):
             out.append(self._smooth_table(robust=bool(chosen.name)))
@@ -160,6 +171,8 @@ class AdditiveFit(BasisFit):
 
     def _notes(self) -> list[str]:
         state, notes = self._state, super()._notes()
+        if state.family.is_joint:
+            return notes + limit_notes(state)
         if cast(Additive, state.workings.smoother).penalties.chosen.any():
             linear = " The fit is linear in y only given them." if state.method.additive_errors else ""
             notes.append(f"{state.statistics['criterion'].upper()} chose the penalties.{linear}")

@@ -90,7 +90,15 @@ def _smooth_tests(terms: Sequence[PenalisedTerm], statistics: Statistics) -> pd.
         others = np.isin(penalties.owners, random) & ~own & (penalty > 0)
         return random_effect_test(smoother, penalty, own, others, sigma, df)
 
-    rank, chisq, p_value = np.reshape([test(*each) for each in enumerate(terms)], (-1, 3)).T
-    columns = {"edf": smoother.by_term(smoother.axis_edf, len(terms)), "ref_df": rank}
+    edf = smoother.by_term(smoother.axis_edf, len(terms))
+    return tests_table(terms, edf, [test(*each) for each in enumerate(terms)], known)
+
+
+def tests_table(
+    terms: Sequence[PenalisedTerm], edf: Vector, tests: Sequence[SmoothTest], known: bool
+) -> pd.DataFrame:
+    """``AdditiveFit.smooth_tests``. The statistic is chi-square if the dispersion is ``known``."""
+    rank, chisq, p_value = np.reshape(tests, (-1, 3)).T
+    columns = {"edf": edf, "ref_df": rank}
     columns |= {"chisq": chisq} if known else {"f": chisq / np.where(rank > 0, rank, np.nan)}
     return pd.DataFrame(columns | {"p_value": p_value}, pd.Index([term.name for term in terms], name="term"))

@@ -8,6 +8,7 @@ from typing import Any, cast
 from formulasmooth._base.arrays import Positions
 from formulasmooth._base.choices import FamilyName, LinkName
 from formulasmooth._base.errors import warn
+from formulasmooth._base.threads import serial_blas
 from formulasmooth._dask.likelihood import PartitionedLikelihood, closed, problem_on_partitions
 from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._dask.scoring import PartitionedProblem
@@ -16,12 +17,16 @@ from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.problem import Estimate, GlmProblem
 from formulasmooth._engine.theta import alternate, maximise
 from formulasmooth._families.family import Family
+from formulasmooth._families.joint import with_parts
 from formulasmooth._families.names import family_named
 from formulasmooth._families.response import read_response
 from formulasmooth._models.absorbed.generalised import absorbed_glm
 from formulasmooth._models.absorbed.large_factor_glm import glm_by_elimination
 from formulasmooth._models.glm.overdispersion import dispersion_sums
 from formulasmooth._models.glm.result import GlmFit, poisson_limit_notes, separation_note, theta_curvature
+from formulasmooth._models.joint.model import JointModel
+from formulasmooth._models.joint.report import limit_notes
+from formulasmooth._models.joint.state import at_estimates, coefficients_of_model, joint_state
 from formulasmooth._state.call import Call
 from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.generalised import GlmLikelihood, Maximised, problem_of
@@ -39,6 +44,9 @@ def glm(
     link: LinkName | None = None,
     theta: float | None = None,
     power: float | None = None,
+    zero: str | None = None,
+    hurdle: str | None = None,
+    dispersion: str | None = None,
     weights: Any = None,
     env: Mapping[str, Any] | None = None,
 ) -> GlmFit:
@@ -56,7 +64,8 @@ def glm(
     family : str
         For proportions, ``"binomial"`` or ``"quasibinomial"``. For counts, ``"poisson"``, ``"quasipoisson"``
         or ``"negative_binomial"``. For amounts, ``"gamma"``, ``"inverse_gaussian"`` or, with zeros,
-        ``"tweedie"``. For any numbers, ``"gaussian"``, which is R's default.
+        ``"tweedie"``. For any numbers, ``"gaussian"``, which is R's default, or ``"student_t"``, which
+        resists outliers. For proportions strictly between 0 and 1 that are not counts, ``"beta"``.
     link : str, optional
         By default R's, and ``"log"`` for Tweedie. Proportions: ``"logit"``, ``"probit"``, ``"cloglog"``,
         ``"cauchit"``, ``"log"``, ``"identity"``. Counts: ``"log"``, ``"identity"``, ``"sqrt"``. The others:
@@ -66,7 +75,14 @@ def glm(
         The negative binomial's variance is ``mu + mu**2 / theta``. By default theta is estimated by maximum
         likelihood. R: ``MASS::glm.nb``.
     power : float, optional
-        The Tweedie variance is proportional to ``mu**power``. That family needs it, strictly between 1 and 2.
+        The Tweedie variance is proportional to ``mu**power``. By default the power is estimated; one that is
+        given lies strictly between 1 and 2.
+    zero, hurdle : str, optional
+        A formula such as ``"~ 1"`` or ``"~ x"`` for the logit of the chance of an extra zero, or else of any
+        zero, with the other values from the family without its zeros. R: glmmTMB's ``ziformula``.
+    dispersion : str, optional
+        A formula for the logarithm of the Gaussian or t's sigma, the negative binomial's theta, the beta's
+        precision, the gamma's shape or the Tweedie's dispersion. R: glmmTMB's ``dispformula``.
     weights : str, Series or array, optional
         Prior weights; for proportions, the numbers of trials. A row of weight zero is dropped.
     env : mapping, optional
@@ -86,8 +102,14 @@ def glm(
     >>> round(fs.glm("hp ~ wt", fs.datasets.load("mtcars"), "negative_binomial").theta, 1)
     9.6
     """
-    chosen = family_named(family, link, theta=theta, power=power)
-    options = {"family": family, "link": link, "theta": theta, "power": power}
+    formulas = {"zero": zero, "hurdle": hurdle, "dispersion": dispersion}
+    chosen, parts = with_parts(family_named(family, link, theta=theta, power=power), **formulas)
+    options = {"family": family, "link": link, "theta": theta, "power": power, **formulas}
+    if chosen.is_joint:
+        call = (call_on_partitions if is_partitioned(data) else Call.of)(
+            glm, formula, data, weights, env, **options
+        )
+        return GlmFit(_joint_glm(call, chosen, parts, is_partitioned(data)))
     if is_partitioned(data):
         state = _on_partitions(call_on_partitions(glm, formula, data, weights, env, **options), chosen)
     else:
@@ -100,6 +122,27 @@ def glm(
     for note in poisson_limit_notes(state):
         warn(note)
     return GlmFit(state)
+
+
+@serial_blas()
+def _joint_glm(call: Call, family: Family, parts: Mapping[str, str], partitioned: bool) -> RegressionState:
+    """The fit of a family with further parameters, whose errors come from the observed information."""
+    if partitioned:
+        source: RowSource = problem_on_partitions(call, family, response="any", parts=parts).source
+    else:
+        source = InMemory(call, read_response(family, call.frame(response="any", parts=parts))[0])
+    fit = (model := JointModel.of(source, family)).maximum()
+    likelihood, coefficients = at_estimates(model, fit), coefficients_of_model(model, fit)
+    state = joint_state(
+        MAXIMUM_LIKELIHOOD,
+        likelihood,
+        coefficients,
+        fit.covariance_root,
+        choices={"maximum": fit.coefficients},
+    )
+    for note in limit_notes(state):
+        warn(note)
+    return state
 
 
 def _ordinary_glm(source: InMemory, problem: GlmProblem) -> RegressionState:

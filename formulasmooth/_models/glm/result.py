@@ -16,6 +16,7 @@ from formulasmooth._families.negative_binomial import NegativeBinomial
 from formulasmooth._families.response import response_rows
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.glm.report import deviance_blocks, theta_block
+from formulasmooth._models.joint.report import criteria_block, limit_notes, part_blocks
 from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, Text
 from formulasmooth._report.numbers import counted
@@ -61,9 +62,22 @@ class GlmFit(BasisFit):
     @property
     def theta(self) -> float:
         """The negative binomial's theta. It is infinite if the counts are not overdispersed."""
-        if not isinstance(family := self._state.family, NegativeBinomial):
-            raise Undefined(f'The {family.name} family has no theta. Use family="negative_binomial".')
-        return family.theta
+        return constant(self, "theta", "negative_binomial")
+
+    @property
+    def precision(self) -> float:
+        """The beta family's precision: the variance is ``mu * (1 - mu) / (1 + precision)``."""
+        return constant(self, "precision", "beta")
+
+    @property
+    def power(self) -> float:
+        """The power of the mean in the Tweedie family's variance."""
+        return constant(self, "power", "tweedie")
+
+    @property
+    def family_parameters(self) -> pd.Series:
+        """Those of theta, precision, shape, sigma, df, phi and power that are one number in this fit."""
+        return pd.Series(self._state.family.constants, name="estimate", dtype=float).rename_axis("parameter")
 
     @property
     def theta_std_error(self) -> float:
@@ -140,7 +154,7 @@ class GlmFit(BasisFit):
         robust = any(choice is not None for choice in (cov, cluster, lags))
         if one_of("method", method, (None, "profile", "wald")) == "profile" and robust:
             raise Error('A profile likelihood cannot use a robust covariance. Use method="wald".')
-        if robust or method == "wald":
+        if robust or method == "wald" or (self._state.family.is_joint and not method):
             return super().confint(level, exponentiate=exponentiate, cov=cov, cluster=cluster, lags=lags)
         rise = ndtri(0.5 + proportion("level", level) / 2) ** 2 * self.dispersion
         estimates, names = self._coefficients.estimates, self._coefficients.names
@@ -159,6 +173,9 @@ class GlmFit(BasisFit):
 
     def _blocks(self, chosen: Estimates) -> list[Block]:
         """R prints no residuals for a glm. What the estimates mean, and whether they exist, stands first."""
+        if (state := self._state).family.is_joint:
+            dropped = [Text(lines)] if (lines := self._dropped_lines()) else []
+            return [family_block(state, None), *part_blocks(state, chosen), criteria_block(state), *dropped]
         blocks = [
             family_block(self._state, self.success),
             self._coefficient_table(chosen),
@@ -170,6 +187,8 @@ class GlmFit(BasisFit):
         return blocks
 
     def _notes(self) -> list[str]:
+        if self._state.family.is_joint:
+            return super()._notes() + limit_notes(self._state)
         notes = [*super()._notes(), *([separation_note(self._state)] if self.separated else [])]
         notes += overdispersion_notes(self._state) + poisson_limit_notes(self._state)
         family = self._state.family
@@ -180,6 +199,15 @@ class GlmFit(BasisFit):
                 'little. For sampling weights, use cov="HC0".'
             )
         return notes
+
+
+def constant(fit: BasisFit, name: str, owner: str) -> float:
+    """One of the family's parameters, which the family ``owner`` has."""
+    if name in (family := fit._state.family).constants:
+        return family.constants[name]
+    if family.name == owner:
+        raise Undefined(f'With dispersion=, each row has its own {name}. Use predict(type="dispersion").')
+    raise Undefined(f'The {family.name} family has no {name}. Use family="{owner}".')
 
 
 def theta_curvature(workings: Workings, rows: FittedRows) -> Vector:
@@ -206,7 +234,7 @@ def family_block(state: RegressionState, success: Any) -> Block:
     elif state.family.is_proportion:
         counted_as = "proportion" if state.source.witnesses.y.ndim == 1 else "first column of"
         lines.append(f"Success: the {counted_as} {response}")
-    if state.predictor.separated:
+    if state.predictor.separated and not state.family.is_joint:
         lines.append("SEPARATION: the coefficients shown as Inf or -Inf have no estimate. See the note.")
     return Text(lines)
 

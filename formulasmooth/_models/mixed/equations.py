@@ -84,7 +84,9 @@ class MarginalEquations(Equations):
         with blas_threads(self.search.criterion):
             for j, axis in enumerate(progress(STEP * self.axes.T, rank, "Differentiating")):
                 moves[curvature.free] = -curvature.variance_root @ axis[rank:]
-                change = np.pad(curvature.fixed_root @ axis, (len(optimum.extras) - rank, 0))
+                change = np.pad(
+                    curvature.fixed_root @ axis, (len(optimum.extras) - len(curvature.fixed_root), 0)
+                )
                 up, down = (self._shares(optimum, sign * moves, sign * change) for sign in (1, -1))
                 scores[:, j] = (down - up) / (4 * STEP)  # the deviance is minus twice the log-likelihood
         return Scores.held(scores)
@@ -96,7 +98,7 @@ class MarginalEquations(Equations):
         if point is None:
             raise Error("The likelihood cannot be evaluated beside its maximum. Use fs.bootstrap.")
         mode, layout, scales = point.solution, criterion.layout, criterion.layout.scales(point.components)
-        shares = criterion.weights * mode.family.working(criterion.y, mode.eta).deviance
+        shares = -2 * mode.density.log
         factor = penalised_products(criterion.random, mode.weights).eliminate(1.0, scales)
         effects, pivots = mode.spherical, split(factor.log_pivots(), layout.shapes)[0]
         for group, scale, own, logs in zip(criterion.columns.groups, scales, effects, pivots, strict=True):

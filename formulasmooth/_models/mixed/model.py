@@ -4,23 +4,32 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.cached import Deferred
-from formulasmooth._base.choices import LinkName
-from formulasmooth._base.errors import Error, listing, one_of
+from formulasmooth._base.choices import FamilyName, LinkName
+from formulasmooth._base.errors import Error, listing, one_of, warn
+from formulasmooth._base.threads import serial_blas
 from formulasmooth._engine.irls import NotConverged
+from formulasmooth._engine.maximum import PenalisedFit, Shrinkage
 from formulasmooth._engine.mixed.approximation import maximised, read_quadrature
-from formulasmooth._engine.mixed.fitting import VarianceSearch, coefficients_at, optimum_of
+from formulasmooth._engine.mixed.fitting import VarianceSearch, choices_of, coefficients_at, optimum_of
 from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.profiled import ProfiledDeviance
 from formulasmooth._engine.mixed.uncertainty import Satterthwaite, Variances
+from formulasmooth._engine.objective import LinearPredictor, ResponseRows
 from formulasmooth._families.family import Family
+from formulasmooth._families.joint import joint, with_parts
+from formulasmooth._families.links import Log
 from formulasmooth._families.names import family_named
+from formulasmooth._families.negative_binomial import NegativeBinomial
 from formulasmooth._families.response import read_response
+from formulasmooth._models.joint.model import ROUGH, JointModel, grouped
+from formulasmooth._models.joint.report import limit_notes
+from formulasmooth._models.joint.state import at_estimates, coefficients_of_model, joint_state
 from formulasmooth._models.mixed.equations import GlsEquations, MarginalEquations
 from formulasmooth._models.mixed.footing import by_maximum_likelihood, by_one_approximation
 from formulasmooth._models.mixed.likelihood import GroupedGlmLikelihood
@@ -28,6 +37,7 @@ from formulasmooth._models.mixed.prediction import GroupPredictions, group_means
 from formulasmooth._models.mixed.result import MixedFit
 from formulasmooth._models.mixed.smoothers import GroupSmoother, PopulationSmoother
 from formulasmooth._models.solved import reported
+from formulasmooth._numerics.group_columns import BlockColumns
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._numerics.rank import column_norms
 from formulasmooth._smoothing.least_squares import LeastSquares
@@ -43,9 +53,8 @@ from formulasmooth._state.regression import RegressionState, predictor_fields, s
 from formulasmooth._state.source import InMemory
 from formulasmooth._state.statistics import PERFECT
 from formulasmooth._state.workings import Workings
-from formulasmooth._terms.grouped import MixedBasis, require_estimable, require_mixed_outcomes
+from formulasmooth._terms.grouped import MixedBasis, Rotation, require_estimable, require_mixed_outcomes
 
-FAMILIES = ("binomial", "poisson", "negative_binomial")
 POISSON_LIKE = 1e-6  # if theta adds less than this share to every row's variance, it is infinite
 LACKS = {
     Feature.SIMULTANEOUS_INTERVAL: "Its errors rest on estimated variances, with other degrees of freedom at "
@@ -119,7 +128,7 @@ def lmer(
             f"The fixed effects fit {frame.design.response} exactly, so no variance is left to share among "
             "the groups. Check that the response varies, and that it is not computed from the predictors."
         )
-    basis = MixedBasis.learn(frame.rows, frame.weights, fixed)
+    basis = MixedBasis.learn(frame.rows, frame.weights, Rotation(fixed.factor.shift, fixed.root))
     columns, start = basis.columns(frame.rows), fixed.solution.effects[:, 0]
     residuals, given = y - columns.dense @ start, frame.weights if frame.weighted else None
     criterion = ProfiledDeviance(basis.layout, columns, residuals, given, bool(reml))
@@ -134,11 +143,15 @@ def lmer(
 def glmer(
     formula: str,
     data: Any,
-    family: Literal["binomial", "poisson", "negative_binomial"] = "binomial",
+    family: FamilyName = "binomial",
     *,
     link: LinkName | None = None,
     theta: float | None = None,
+    power: float | None = None,
     quadrature: int | Literal["auto"] = "auto",
+    zero: str | None = None,
+    hurdle: str | None = None,
+    dispersion: str | None = None,
     weights: Any = None,
     env: Mapping[str, Any] | None = None,
 ) -> MixedFit:
@@ -150,13 +163,14 @@ def glmer(
         With random terms as for ``lmer``, and a response as for ``glm``.
     data : DataFrame
         A pandas, Polars or Arrow frame, or a dict of arrays. Rows with a missing value are dropped.
-    family : {"binomial", "poisson", "negative_binomial"}
-        The response's distribution, given the random effects.
+    family : str
+        The response's distribution, given the random effects: any of ``glm``'s that has a likelihood.
+        ``"gaussian"`` needs ``dispersion``, and is otherwise fitted by ``lmer``.
     link : str, optional
         For a binomial response, ``"logit"`` (the default), ``"probit"`` or ``"cloglog"``.
-        Counts take ``"log"``.
-    theta : float, optional
-        The negative binomial's shape. By default it is estimated.
+        So for ``"beta"``. Counts and amounts take ``"log"``.
+    theta, power, zero, hurdle, dispersion : optional
+        As for ``glm``. Random terms go only in the mean's formula. R: ``glmmTMB``.
     quadrature : "auto" or int
         The points of adaptive Gauss-Hermite quadrature along each effect, up to 100. R: ``nAGQ``. One point
         is Laplace's approximation, and more need one grouping factor with one or two effects. ``"auto"``
@@ -178,13 +192,15 @@ def glmer(
     >>> fs.glmer(formula, fs.datasets.load("cbpp"), "binomial").coef.round(2).tolist()
     [-1.4, -0.99, -1.13, -1.58]
     """
-    chosen, points = _family(family, link, theta), read_quadrature(quadrature)
-    call = Call.of(
-        glmer, formula, data, weights, env, family=family, link=link, theta=theta, quadrature=points
-    )
-    frame, y, prior, trials = read_response(chosen, call.frame(response="any", random=True))
+    formulas, points = {"zero": zero, "hurdle": hurdle, "dispersion": dispersion}, read_quadrature(quadrature)
+    options = {"family": family, "link": link, "theta": theta, "power": power, "quadrature": points}
+    chosen, parts = _family(family_named(family, link, theta=theta, power=power), link, formulas)
+    call = Call.of(glmer, formula, data, weights, env, **options, **formulas)
+    frame, y, prior, trials = read_response(chosen, call.frame(response="any", random=True, parts=parts))
     design, rows = frame.design, frame.rows
     require_estimable(design, len(rows), "glmer", has_residual=False)
+    if chosen.is_joint:
+        return MixedFit(_joint_glmer(InMemory(call, frame), chosen, points))
     if chosen.is_proportion:
         require_mixed_outcomes(rows, y, prior)
     problem = problem_of(chosen, frame, y, prior, trials)
@@ -198,37 +214,75 @@ def glmer(
             "small levels a random term."
         )
     fixed = problem.working_smoother(estimate, problem.order)
-    basis = MixedBasis.learn(rows, fixed.weights, fixed)
-    laplace = LaplaceDeviance(
-        basis.layout, basis.columns(rows), chosen, y, prior, problem.linear_predictor(estimate)
+    basis = MixedBasis.learn(rows, fixed.weights, Rotation(fixed.factor.shift, fixed.root))
+    columns, held = basis.columns(rows), chosen.extra_parameters
+    width, groups = held + estimate.rank, BlockColumns(columns.groups, columns.dense[:, :0])
+    linear = [LinearPredictor(columns.dense, np.arange(held, width), problem.linear_predictor(estimate))]
+    linear += [LinearPredictor(np.ones((1, 1)), np.arange(1))] * held  # that of log(theta)
+    own = ResponseRows(
+        joint(chosen) if held else chosen, y, None if (prior == 1).all() else prior, linear, width, groups
     )
-    criterion, optimum = maximised(laplace, basis, np.zeros(chosen.extra_parameters + estimate.rank), points)
+    criterion, optimum = maximised(LaplaceDeviance(basis.layout, own, chosen), basis, np.zeros(width), points)
 
-    mode = optimum.solution
-    final = mode.family
-    if final.extra_parameters and final.mean(mode.eta).max() < POISSON_LIKE * final.theta:
-        final = final.at(math.inf)
-    likelihood = GroupedGlmLikelihood(replace(problem, family=final), estimate, mode.eta)
-    source, working = InMemory(call, frame), mode.eta - problem.offset + mode.scores / mode.weights
-    misfit = mode.penalty - 2 * likelihood.log_likelihood(source, mode.deviance)
+    mode, eta = optimum.solution, optimum.solution.eta[0]
+    if held and isinstance(chosen, NegativeBinomial):
+        found = math.exp(optimum.extras[0])
+        chosen = chosen.at(math.inf if chosen.mean(eta).max() < POISSON_LIKE * found else found)
+    likelihood = GroupedGlmLikelihood(replace(problem, family=chosen), estimate, eta)
+    source, working = InMemory(call, frame), eta - problem.offset + mode.density.score[0] / mode.weights
+    misfit = mode.penalty - 2 * likelihood.log_likelihood(source, -2 * mode.density.log.sum())
     search = VarianceSearch(criterion, optimum)
     return MixedFit(_state(source, likelihood, basis, search, fixed, mode.weights, working, misfit))
 
 
-def _family(name: str, link: str | None, theta: float | None) -> Family:
-    if str(name).lower().replace(".", "_") not in FAMILIES:
+def _family(family: Family, link: str | None, formulas: Mapping[str, Any]) -> tuple[Family, dict[str, str]]:
+    """The family with any parts. One with a dispersion has the log link, and glmmTMB's likelihood."""
+    if not (family.has_likelihood or family.parameters) or (
+        family.has_constant_variance and not formulas["dispersion"]
+    ):
         raise Error(
-            f"glmer fits the families {', '.join(map(repr, FAMILIES))}, not {name!r}. For a continuous "
-            "response use fs.lmer, perhaps on log(y). For overdispersion, add a random term with a level for "
-            "each row."
+            f"glmer does not fit the {family.name} family. For a continuous response use fs.lmer. For "
+            'overdispersion, use "negative_binomial", or add a random term with a level for each row.'
         )
-    family = family_named(name, link, theta=theta)
-    if not family.concave:
+    safe = family.concave_links or (Log,)
+    family = family if link else replace(family, link=safe[0]())
+    if not isinstance(family.link, safe):
         raise Error(
             f"With link={link!r} the random effects have no single mode within the family's range. For "
-            f"glmer, choose from {', '.join(repr(each.name) for each in family.concave_links)}."
+            f"glmer, choose from {', '.join(repr(each.name) for each in safe)}."
         )
-    return family
+    chosen, parts = with_parts(family, **formulas)
+    return (chosen if chosen.known_dispersion else joint(chosen)), parts
+
+
+@serial_blas()
+def _joint_glmer(source: InMemory, family: Family, quadrature: int | str) -> RegressionState:
+    """The search starts from the fit without random effects, stopped well short of any limit."""
+    model = JointModel.of(source, family)
+    start = model.maximum(tolerance=ROUGH).coefficients
+    basis, rows = grouped(model, start)
+    criterion, optimum = maximised(LaplaceDeviance(basis.layout, rows), basis, start, quadrature)
+    search, mode = VarianceSearch(criterion, optimum), optimum.solution
+    shrinkage = Shrinkage(np.zeros(len(start)), basis.layout, basis.layout.scales(optimum.components))
+    solution = np.concatenate([*(own.ravel() for own in mode.spherical), optimum.extras])
+    fit = cast(PenalisedFit, PenalisedFit.at(model.objective(rows), shrinkage, solution))
+    parameters = len(start) + optimum.variances
+    state = joint_state(
+        GENERALISED,
+        at_estimates(model, fit, rows.groups),
+        coefficients_of_model(model, fit),
+        lambda: search.curvature.fixed_root,
+        basis,
+        optimum.components,
+        search,
+        parameters=parameters,
+        df_residual=source.n - parameters,
+        log_likelihood=-optimum.value / 2,
+        choices={**choices_of(optimum), "quadrature": criterion.points},
+    )
+    for note in limit_notes(state):
+        warn(note)
+    return state
 
 
 def _state(
@@ -259,15 +313,14 @@ def _state(
         random=groups,
         own=search,
     )
-    parameters = fixed.root.shape[1] + optimum.spans[-1].stop + likelihood.family.extra_parameters
-    points, roots = getattr(criterion, "points", 1), [own.root for own in optimum.components]
+    parameters = fixed.root.shape[1] + optimum.variances + likelihood.family.extra_parameters
     statistics = statistics_of(
         workings,
         parameters=parameters,  # lme4: npar
         df_residual=source.n - parameters,
         dispersion=variances.dispersion,
         log_likelihood=-misfit / 2,
-        choices={"variances": {"roots": roots, "extras": optimum.extras}, "quadrature": points},
+        choices={**choices_of(optimum), "quadrature": getattr(criterion, "points", 1)},
     )
     fields = predictor_fields(statistics, reported(source, population.estimates, population, fixed))
     if not linear and optimum.fixed:  # the error in the variances adds to that of the fixed effects

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Vector
-from formulasmooth._base.errors import Error, listing
+from formulasmooth._base.errors import Error
 from formulasmooth._engine.mixed.uncertainty import Variances
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._formula.groups import RandomTerm
 from formulasmooth._numerics.group_columns import BlockColumns, is_nested, split
 from formulasmooth._state.intervals import new_weights
-from formulasmooth._state.mixed import predictor_of
+from formulasmooth._state.mixed import predictor_of, require_seen
 from formulasmooth._state.prediction import Predictions, with_limits
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.reliability import warn_if_undetermined
@@ -57,17 +57,6 @@ class GroupPredictions(Predictions):
         scatter = 1 / new_weights(state, rows, data, weights) if self.interval == "prediction" else None
         own, total, df = _variances(state, rows, at, unseen, scatter)
         return with_limits(fit, own, self.quantile(df) * np.sqrt(total))
-
-
-def require_seen(state: RegressionState, rows: DesignRows) -> None:
-    """Refuse rows of a group that the fit did not have."""
-    for term in predictor_of(state).basis.terms:
-        if (unseen := rows.codes(term) < 0).any():
-            raise Error(
-                f"Rows {listing(rows.index[unseen])} have a level of {term.group} that the fit did not have; "
-                f"its levels are {listing(term.levels)}. To predict new groups by the population's mean, use "
-                "predict(new_levels=True)."
-            )
 
 
 def _variances(

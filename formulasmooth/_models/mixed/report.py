@@ -10,6 +10,7 @@ from formulasmooth._engine.mixed.fitting import is_doubtful
 from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.quadrature import is_integrable
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
+from formulasmooth._models.joint.report import criteria_block
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.numbers import together
 from formulasmooth._state.mixed import predictor_of
@@ -21,12 +22,9 @@ MOST_CORRELATED = 12  # lme4 prints the correlations of no more fixed effects th
 
 def criterion_block(state: RegressionState) -> Block:
     """The REML criterion, or the information criteria of a fit by maximum likelihood."""
-    statistics, misfit = state.statistics, -2 * state.statistics.log_likelihood
     if state.method.additive_errors and state.call.options["reml"]:
-        return Text([f"REML criterion at convergence: {misfit:.1f}"])
-    numbers = statistics.information(2), statistics.information(np.log(state.n)), -misfit / 2, misfit
-    cells = [*(f"{value:.1f}" for value in numbers), f"{state.df_residual:.0f}"]
-    return TableBlock("", ["AIC", "BIC", "logLik", "-2*log(L)", "df.resid"], [cells])
+        return Text([f"REML criterion at convergence: {-2 * state.statistics.log_likelihood:.1f}"])
+    return criteria_block(state)
 
 
 def random_block(state: RegressionState, dropped: list[str]) -> Block:

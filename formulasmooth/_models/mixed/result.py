@@ -9,7 +9,8 @@ import pandas as pd
 
 from formulasmooth._base.errors import one_of
 from formulasmooth._models.glm.result import GlmFit, options_for_update, poisson_limit_notes
-from formulasmooth._models.mixed import prediction, report
+from formulasmooth._models.joint.report import criteria_block, limit_notes, part_blocks
+from formulasmooth._models.mixed import report
 from formulasmooth._report.anova_table import printed, tabular
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.summary import quartile_table, quartiles
@@ -17,7 +18,7 @@ from formulasmooth._results import basis
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.regression import GLANCE
 from formulasmooth._state.estimates import Estimates
-from formulasmooth._state.mixed import predictor_of
+from formulasmooth._state.mixed import predictor_of, require_seen
 from formulasmooth._state.prediction import smoother_matrix
 from formulasmooth._terms.effects import component_table
 
@@ -35,6 +36,7 @@ class MixedFit(BasisFit):
 
     _glance_names = (*GLANCE, "log_likelihood")
     family, link, theta = GlmFit.family, GlmFit.link, GlmFit.theta
+    precision, power, family_parameters = GlmFit.precision, GlmFit.power, GlmFit.family_parameters
     pearson_residuals = GlmFit.pearson_residuals
     steps = property(basis.steps)
 
@@ -100,7 +102,7 @@ class MixedFit(BasisFit):
 
     def smoother_matrix(self, at: Any = None) -> pd.DataFrame:
         """Rows of S, with the random effects: the weight that each fitted value gives to each response."""
-        prediction.require_seen(self._state, self._state.rows_at(at))
+        require_seen(self._state, self._state.rows_at(at))
         return smoother_matrix(self._state, at)
 
     def _kept_options(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -125,6 +127,9 @@ class MixedFit(BasisFit):
 
     def _blocks(self, chosen: Estimates) -> list[Block]:
         state, table = self._state, self._coefficient_table(chosen, "Fixed effects:")
+        if state.family.is_joint:
+            random = report.random_block(state, self._dropped_lines())
+            return [self._method_block(chosen), criteria_block(state), random, *part_blocks(state, chosen)]
         if state.method.additive_errors and isinstance(table, TableBlock):
             df = np.where(np.isnan(self._coefficients.estimates), math.nan, chosen.coefficient_df)
             shown = ["NA" if math.isnan(value) else f"{value:.3f}" for value in df]
@@ -144,4 +149,4 @@ class MixedFit(BasisFit):
     def _notes(self) -> list[str]:
         state = self._state
         own = report.quadrature_notes(state) + report.component_notes(state) + report.dispersion_notes(state)
-        return [*super()._notes(), *own, *poisson_limit_notes(state)]
+        return [*super()._notes(), *own, *poisson_limit_notes(state), *limit_notes(state)]

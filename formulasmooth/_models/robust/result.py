@@ -36,8 +36,9 @@ class RobustRows(NormalRows):
     def hat(self) -> Vector:
         return self.sweep.hat * (self.likelihood.robustness > 0)
 
-    def weighted_influence(self, distance: Vector) -> Vector:
-        return self.likelihood.robustness * distance
+    def cooks_distance(self, edf: float, sigma: float) -> Vector:
+        """It is reduced for the rows that the fit gives less weight."""
+        return self.likelihood.robustness * super().cooks_distance(edf, sigma)
 
 
 @dataclass(frozen=True, eq=False)

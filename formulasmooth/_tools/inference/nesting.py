@@ -9,7 +9,7 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error
-from formulasmooth._dask.partitions import fieldwise
+from formulasmooth._base.threads import fieldwise
 from formulasmooth._families.family import Family
 from formulasmooth._families.poisson import Poisson
 from formulasmooth._formula import ModelFrame

@@ -134,7 +134,6 @@ def test_fits_with_different_variance_functions_are_not_nested(first, second):
         ("count ~ x", {"family": NB, "theta": 0}, "theta must be a positive number, not 0"),
         ("count ~ x", {"family": "poisson", "theta": 2}, "theta=2 belongs to family='negative_binomial'"),
         ("count ~ x", {"family": NB, "power": 1.5}, "power=1.5 belongs to family='tweedie'"),
-        ("claim ~ x", {"family": "tweedie"}, "needs power= strictly between 1 and 2.*not None"),
         ("claim ~ x", {"family": "tweedie", "power": 2}, "not 2.*gamma"),
         ("x ~ z", {"family": "tweedie", "power": 1.5}, "outside the family's range.*not negative"),
         ("x ~ z", {"family": NB}, "outside the family's range.*never negative"),

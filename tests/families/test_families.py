@@ -16,6 +16,7 @@ from formulasmooth._families.names import FAMILIES, family_named
 
 MTCARS = fs.datasets.load("mtcars")
 EVERY = [family(link()) for family in FAMILIES.values() for link in family.links]
+EVERY = [family for family in EVERY if family.is_exponential]
 every_family = pytest.mark.parametrize("family", EVERY, ids=lambda f: f"{f.name}, {f.link.name}")
 
 

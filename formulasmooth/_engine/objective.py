@@ -1,0 +1,203 @@
+"""A log-likelihood in K linear predictors, as the sums that one pass over the rows gives.
+
+A family gives each row's derivatives, and this module multiplies them by the model matrices (Wood, Pya and
+Säfken 2016, section 3.1). The coefficients are the q effects of any groups, which act on the first linear
+predictor alone, and then those of the p dense columns.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base.cached import cached
+from formulasmooth._base.threads import blocks, each, fieldwise
+from formulasmooth._engine.rows import LARGEST_SUM
+from formulasmooth._families.density import Density, RowFamily
+from formulasmooth._numerics.elimination import CrossProducts, Elimination
+from formulasmooth._numerics.group_columns import BlockColumns
+from formulasmooth._numerics.nested import penalised_products
+
+R = TypeVar("R")
+
+BLOCK_ROWS = 8192  # a family's temporary arrays then stay in the processor's cache
+DIFFERENCE = 3e-5  # of a linear predictor; a central difference of the information then has nine digits
+
+
+class LinearPredictor(NamedTuple):
+    """One linear predictor: ``x @ coefficients[places] + offset``."""
+
+    x: Matrix  # shape (n, m), or (1, m) if it is the same in every row
+    places: Positions  # of its coefficients among the dense ones. Two linear predictors may share some
+    offset: Vector | None = None
+    unit: float = 1.0  # a change in it that is neither large nor small
+
+    def totals(self, values: Matrix) -> Matrix:
+        """``x' values``, for a vector or a matrix."""
+        return self.x.T @ (values if len(values) == len(self.x) else values.sum(axis=0, keepdims=True))
+
+    def take(self, rows: Any) -> "LinearPredictor":
+        x, offset = (own if own is None or len(own) == 1 else own[rows] for own in (self.x, self.offset))
+        return self._replace(x=cast(Matrix, x), offset=offset)
+
+
+class Summed(NamedTuple):
+    """Minus twice the log-likelihood, the score, and the observed information in three blocks."""
+
+    deviance: float
+    score: Vector  # (q + p,)
+    information: Matrix  # (p, p)
+    link: Matrix  # (q, p)
+    products: CrossProducts | None = None  # (q, q)
+
+
+class Objective(Protocol):
+    """A likelihood to be maximised. It need not be a sum over the rows."""
+
+    @property
+    def unit(self) -> float:
+        """The size of a change in deviance that one observation can make."""
+
+    def at(self, coefficients: Vector) -> Summed | None:
+        """One pass, or None if the coefficients are impossible."""
+
+    def determinant_gradient(self, coefficients: Vector, root: Matrix, groups: Elimination | None) -> Vector:
+        """The gradient of ``tr(V H)`` in the coefficients, where H is the information and V is held.
+
+        V is ``root @ root.T``, plus the inverse of ``groups`` in the block of the effects.
+        """
+
+
+@dataclass(frozen=True, eq=False)
+class ResponseRows:
+    """Rows in memory. A row's log-likelihood is multiplied by its weight."""
+
+    family: RowFamily
+    y: Vector
+    weights: Vector | None
+    linear: Sequence[LinearPredictor]
+    width: int  # p
+    groups: BlockColumns | None = None  # with no dense columns
+
+    @cached
+    def sparse(self) -> Any:
+        """The groups' columns."""
+        return cast(BlockColumns, self.groups).sparse()
+
+    def take(self, rows: Any) -> "ResponseRows":
+        return replace(
+            self,
+            y=self.y[rows],
+            weights=None if self.weights is None else self.weights[rows],
+            linear=[own.take(rows) for own in self.linear],
+            groups=self.groups and self.groups.take(rows),
+        )
+
+    def predictors(self, coefficients: Vector) -> list[Vector]:
+        """The linear predictors. Without the effects, the coefficients give the population's."""
+        q = len(coefficients) - self.width
+        eta = [own.x @ coefficients[q + own.places] for own in self.linear]
+        if q and self.groups:
+            eta[0] = eta[0] + self.groups.times(coefficients[:q])
+        return [
+            at if own.offset is None else at + own.offset for at, own in zip(eta, self.linear, strict=True)
+        ]
+
+    def density(self, eta: Sequence[Vector]) -> Density:
+        """The weighted log-likelihood of each row."""
+        with np.errstate(all="ignore"):  # a step that is too long overflows, and is then refused
+            own = self.family.density(self.y, eta)
+            return own if self.weights is None else own.times(self.weights)
+
+    def totals(self, slopes: Matrix) -> Vector:
+        """From the (K, n) derivatives in the linear predictors, those in the dense coefficients."""
+        out = np.zeros(self.width)
+        for own, slope in zip(self.linear, slopes, strict=True):
+            out[own.places] += own.totals(slope)
+        return out
+
+    def gradient(self, slopes: Matrix) -> Vector:
+        """The same in all the coefficients."""
+        return (
+            np.append(self.groups.sums(slopes[0]), self.totals(slopes))
+            if self.groups
+            else self.totals(slopes)
+        )
+
+    def dense_information(self, information: Matrix) -> tuple[Matrix, Matrix]:
+        """From the rows' (K, K, n) information, the dense block and its link with the groups' columns."""
+        out = np.zeros((self.width, self.width))
+        link = np.zeros((self.groups.shape[1] if self.groups else 0, self.width))
+        for k, own in enumerate(self.linear):
+            for j, other in enumerate(self.linear[: k + 1]):
+                block = other.totals(weighted := own.x * information[j, k][:, None])
+                out[other.places[:, None], own.places] += block
+                if j < k:
+                    out[own.places[:, None], other.places] += block.T
+                if self.groups and j == 0:
+                    link[:, own.places] += self.sparse.T @ weighted
+        return out, link
+
+    def sums(self, coefficients: Vector) -> Summed | None:
+        """``Objective.at``."""
+        own = self.density(self.predictors(coefficients))
+        with np.errstate(all="ignore"):
+            deviance, blocks = -2 * float(own.log.sum()), self.dense_information(own.information)
+        if not (math.isfinite(deviance) and np.abs(blocks[0]).max(initial=0) < LARGEST_SUM):
+            return None
+        products = self.groups and penalised_products(self.groups, own.information[0, 0])
+        return Summed(deviance, self.gradient(own.score), *blocks, products or None)
+
+    def covariances(self, root: Matrix, groups: Elimination | None) -> Matrix:
+        """Those of each row's linear predictors, with shape (K, K, n). The arguments give V."""
+        q, out = len(root) - self.width, np.zeros((len(self.linear), len(self.linear), len(self.y)))
+        spreads = [own.x @ root[q + own.places] for own in self.linear]
+        if groups and self.groups:
+            spreads[0] = spreads[0] + self.sparse @ root[:q]
+            out[0, 0] = groups.unit_variances(self.groups)
+        for j, k in combinations_with_replacement(range(len(spreads)), 2):
+            out[j, k] = out[k, j] = out[j, k] + np.einsum("ij,ij->i", spreads[j], spreads[k])
+        return out
+
+    def information_slopes(self, eta: Sequence[Vector], k: int) -> Matrix:
+        """The derivative of each row's information in the k-th linear predictor, by a central difference."""
+        step = DIFFERENCE * self.linear[k].unit
+        up, down = (self.density([*eta[:k], eta[k] + move, *eta[k + 1 :]]) for move in (step, -step))
+        return (up.information - down.information) / (2 * step)
+
+    def determinant_gradient(self, coefficients: Vector, root: Matrix, groups: Elimination | None) -> Vector:
+        """``Objective.determinant_gradient``. Third derivatives are symmetric, which saves differences."""
+        eta, slopes = self.predictors(coefficients), np.zeros((len(self.linear), len(self.y)))
+        for k, own in enumerate(self.covariances(root, groups)):
+            if own.any():
+                slopes += np.einsum("jn,ijn->in", own, self.information_slopes(eta, k))
+        return self.gradient(slopes)
+
+    def reduce(self, work: Callable[["ResponseRows"], R], merge: Callable[[Any], Any]) -> R:
+        """``work`` on blocks of the rows, merged. Groups join the rows, which are then one block."""
+        if self.groups or len(self.y) <= BLOCK_ROWS:
+            return work(self)
+        return merge(list(each(lambda rows: work(self.take(rows)), blocks(len(self.y), BLOCK_ROWS))))
+
+
+@dataclass(frozen=True, eq=False)
+class RowObjective:
+    """The objective of rows that ``reduce`` visits, as ``ResponseRows.reduce`` does, wherever they are."""
+
+    reduce: Callable[[Callable[[ResponseRows], Any], Callable[[Any], Any]], Any]
+    unit: float = 1.0
+
+    def at(self, coefficients: Vector) -> Summed | None:
+        return self.reduce(lambda rows: rows.sums(coefficients) or False, _added) or None
+
+    def determinant_gradient(self, coefficients: Vector, root: Matrix, groups: Elimination | None) -> Vector:
+        return self.reduce(lambda rows: rows.determinant_gradient(coefficients, root, groups), sum)
+
+
+def _added(parts: Sequence[Any]) -> Summed | bool:
+    """The sums of several sets of rows. False stands for none, as a merge takes None for a set of no rows."""
+    return all(parts) and Summed(*fieldwise(sum, sum, sum, sum)([part[:4] for part in parts]))

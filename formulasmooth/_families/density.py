@@ -1,0 +1,77 @@
+"""A log-likelihood for each row, with its derivatives in K linear predictors (Wood, Pya and Säfken 2016)."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from scipy.special import expit
+
+from formulasmooth._base.arrays import Matrix, Vector
+
+
+class Density(NamedTuple):
+    """Each row's log-likelihood and its first two derivatives."""
+
+    log: Vector  # shape (n,)
+    score: Matrix  # shape (K, n)
+    information: Matrix  # the observed information, of shape (K, K, n)
+
+    @classmethod
+    def of(cls, log: Vector, score: Sequence[Any], *lower: Sequence[Any]) -> "Density":
+        """From the rows of the information's lower triangle. An entry may be the same for all the rows."""
+        out = cls(log, np.empty((len(score), len(log))), np.empty((len(score), len(score), len(log))))
+        for j, row in enumerate(lower):
+            out.score[j] = score[j]
+            for k, entry in enumerate(row):
+                out.information[j, k] = out.information[k, j] = entry
+        return out
+
+    def times(self, weights: Vector) -> "Density":
+        return Density(*(weights * part for part in self))
+
+    def through(self, k: int, slope: Vector, curvature: Vector) -> "Density":
+        """The chain rule, in place, if the k-th argument has these derivatives in its linear predictor."""
+        self.information[k] *= slope
+        self.information[:, k] *= slope
+        self.information[k, k] -= curvature * self.score[k]
+        self.score[k] *= slope
+        return self
+
+
+class RowFamily(Protocol):
+    """All that the engine needs of a distribution. A linear predictor has shape (1,) if it is constant."""
+
+    def density(self, y: Vector, eta: Sequence[Vector]) -> Density:
+        """The log-likelihood, which is NaN where the linear predictors are impossible."""
+
+
+class Parameter(NamedTuple):
+    """A parameter beside the mean. Its link is the logarithm or, if it has two bounds, the logit."""
+
+    name: str
+    least: float = 0.0
+    most: float = math.inf
+    has_limit: bool = False  # whether an end of its range is a distribution that ordinary data may have
+
+    def value(self, eta: Any) -> Any:
+        """The inverse of the link."""
+        return self.least + (np.exp(eta) if math.isinf(self.most) else (self.most - self.least) * expit(eta))
+
+    def predictor(self, value: float) -> float:
+        """The link."""
+        return math.log((value - self.least) / (1 if math.isinf(self.most) else self.most - value))
+
+    def slopes(self, eta: Vector) -> tuple[Vector, Vector]:
+        """The first two derivatives of the value."""
+        if math.isinf(self.most):
+            return np.exp(eta), np.exp(eta)
+        slope = (self.most - self.least) * expit(eta) * expit(-eta)
+        return slope, -slope * np.tanh(eta / 2)
+
+
+def stats() -> Any:
+    """SciPy's distributions. They are slow to import, and only draws and quantile residuals need them."""
+    from scipy import stats
+
+    return stats

@@ -1,0 +1,163 @@
+"""A family all of whose parameters are estimated together, each with a linear predictor of its own.
+
+The linear predictors are those of the mean, of each of the family's ``parameters``, and of any zero part.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, log_expit
+
+from formulasmooth._base.arrays import Mask, Matrix, Vector
+from formulasmooth._base.errors import Error
+from formulasmooth._families.density import Density
+from formulasmooth._families.family import Family
+from formulasmooth._families.links import EPS
+from formulasmooth._families.zeros import truncated, with_zeros
+
+TYPICAL = 0.5  # every continuous family can have this response, so it stands in for a zero that plays no part
+
+
+@dataclass(frozen=True)
+class JointFamily(Family):
+    """``base`` with its link, and perhaps with extra zeros or a hurdle."""
+
+    base: Family
+    zeros: str = ""  # "zero", "hurdle" or neither
+    values: Mapping[str, float] = field(default_factory=dict)  # of the constants, once they are estimated
+    estimated: int = 0  # the number of those that were not given
+
+    is_joint, known_dispersion, is_exponential = True, True, False
+
+    def __post_init__(self) -> None:
+        """It has the names and the range of its base, but that zeros may be added."""
+        for name in "name", "r_name", "links", "safe_link", "least", "most", "range_rule", "parameters":
+            object.__setattr__(self, name, getattr(self.base, name))
+        object.__setattr__(self, "excludes_zero", self.base.excludes_zero and not self.zeros)
+
+    @property
+    def description(self) -> str:
+        return self.base.description
+
+    @property
+    def constants(self) -> Mapping[str, float]:
+        return self.values
+
+    @property
+    def given(self) -> dict[str, float]:
+        return self.base.given
+
+    @property
+    def scale(self) -> float:
+        """The dispersion, if the base has one and it is constant, and otherwise 1."""
+        first = self.values.get(self.parameters[0].name) if self.parameters else None
+        return 1.0 if first is None else self.base.dispersion(first)
+
+    @property
+    def extra_parameters(self) -> int:
+        return self.estimated
+
+    @property
+    def is_truncated(self) -> bool:
+        """Whether a hurdle takes away zeros that the base would have."""
+        return self.zeros == "hurdle" and not self.base.excludes_zero
+
+    def impossible(self, y: Vector) -> Mask:
+        return self.base.impossible(y) & ((y != 0) | (not self.zeros))
+
+    def density(self, y: Vector, eta: Sequence[Vector]) -> Density:
+        if not self.zeros:
+            return self._of_base(y, eta)
+        is_zero, mixed = y == 0, self.zeros == "zero" and not self.base.excludes_zero
+        own = self._of_base(y if mixed else np.where(is_zero, TYPICAL, y), eta[:-1])
+        if self.is_truncated:
+            own = truncated(own, self._of_base(np.zeros(len(y)), eta[:-1]))
+        return with_zeros(own, is_zero, eta[-1], mixed)
+
+    def _of_base(self, y: Vector, eta: Sequence[Vector]) -> Density:
+        """The base's density, carried from the link in which it is written to the fit's own."""
+        written, (mean, *others) = self.base.density_link, eta
+        if isinstance(self.link, type(written)):
+            return self.base.log_density(y, *eta)
+        at = np.where(self.base.outside(mean), np.nan, written.predictor(self.link.mean(mean)))
+        own, theirs = self.link.slopes(mean), written.slopes(at)
+        slope = own[0] / theirs[0]
+        curvature = (own[1] - theirs[1] * slope**2) / theirs[0]
+        return self.base.log_density(y, at, *others).through(0, slope, curvature)
+
+    def arguments(self, eta: Sequence[Vector]) -> list[Vector]:
+        """The base's mean, and then the value of each of its parameters."""
+        pairs = zip(self.parameters, eta[1:], strict=False)
+        values: list[Any] = [self.given.get(own.name, own.value(at)) for own, at in pairs]
+        return [self.mean(eta[0]), *values]
+
+    def log_share(self, eta: Sequence[Vector], overall: bool = True) -> tuple[Vector, Matrix]:
+        """The logarithm of the mean over the base's, and its (K, n) gradient.
+
+        Unless it is the ``overall`` mean, it is that of the rows which the zero part leaves to the family.
+        """
+        log, gradient = np.zeros(len(eta[0])), np.zeros((len(eta), len(eta[0])))
+        if self.is_truncated:
+            at_zero = self._of_base(np.zeros(len(log)), eta[:-1])
+            odds = 1 / np.expm1(-at_zero.log)
+            log, gradient[:-1] = np.log1p(odds), odds * at_zero.score
+        if self.zeros and overall:
+            log, gradient[-1] = log + log_expit(-eta[-1]), -expit(eta[-1])
+        return log, gradient
+
+    def overall_mean(self, eta: Sequence[Vector]) -> Vector:
+        """The mean of the response, its zeros included."""
+        return self.mean(eta[0]) * np.exp(self.log_share(eta)[0])
+
+    def total_variance(self, eta: Sequence[Vector]) -> Vector:
+        """The variance of the response."""
+        (mu, *values), share = self.arguments(eta), np.exp(self.log_share(eta)[0])
+        return share * (self.base.spread(mu, *values) + (1 - share) * mu**2)
+
+    def weights(self, eta: Sequence[Vector]) -> Vector:
+        """The expected information about the mean's linear predictor, were there no zero part."""
+        return self.slope(eta[0]) ** 2 * self.base.mean_information(*self.arguments(eta))
+
+    def draw(self, rng: np.random.Generator, eta: Sequence[Vector]) -> Matrix:
+        """A response for each entry of the mean's linear predictor, which may have a row for each draw."""
+        shape, distribution = np.shape(eta[0]), self.base.distribution(*self.arguments(eta))
+        if self.is_truncated:
+            out = distribution.isf(distribution.sf(0) * (1 - rng.random(shape)) * (1 - EPS**0.5))
+        else:
+            out = distribution.rvs(shape, random_state=rng)
+        return np.where(self.zeros and rng.random(shape) < expit(eta[-1]), 0.0, out)
+
+
+def with_parts(family: Family, **formulas: Any) -> tuple[Family, dict[str, str]]:
+    """The family that ``zero``, ``hurdle`` and ``dispersion`` make, and their formulas by part."""
+    given = {name: text for name, text in formulas.items() if text is not None}
+    for name, text in given.items():
+        if not isinstance(text, str):
+            raise Error(f'{name}= must be a formula with no left side, such as "~ 1" or "~ x", not {text!r}.')
+    zeros = [name for name in given if name != "dispersion"]
+    if len(zeros) > 1:
+        raise Error("zero= adds to the family's zeros, and hurdle= replaces them. Give only one of the two.")
+    if given and not (family.has_likelihood or family.parameters):
+        raise Error(
+            f"{next(iter(given))}= needs a likelihood, and the {family.name} family has only a mean and a "
+            'variance. Use "negative_binomial" for counts, or "beta" for proportions.'
+        )
+    if zeros and (family.least != 0 or family.is_proportion):
+        raise Error(
+            f"{zeros[0]}= models the zeros of counts, amounts or beta proportions, and does not go with the "
+            f"{family.name} family. Leave it out, or change the family."
+        )
+    if "dispersion" in given and (not family.parameters or family.parameters[0].name in family.given):
+        raise Error(
+            f"The dispersion of the {family.description} family is fixed, so dispersion= has nothing to "
+            'model. Leave it out or, for counts, use "negative_binomial" without theta=.'
+        )
+    parts = {"zero" if name in zeros else name: text for name, text in given.items()}
+    return (family if family.is_exponential and not given else joint(family, *zeros)), parts
+
+
+def joint(family: Family, zeros: str = "") -> JointFamily:
+    """The family, to be fitted by its whole likelihood."""
+    return family if isinstance(family, JointFamily) else JointFamily(family.link, family, zeros)

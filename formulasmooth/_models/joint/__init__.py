@@ -1,0 +1,1 @@
+"""Models with several linear predictors or further parameters, which glm, glmer and gam share."""

@@ -1,0 +1,175 @@
+"""From the maximum of a joint likelihood to the state of a fit."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Vector, dot
+from formulasmooth._base.cached import Deferred
+from formulasmooth._engine.maximum import PenalisedFit
+from formulasmooth._engine.mixed.uncertainty import Variances
+from formulasmooth._engine.objective import ResponseRows, RowObjective
+from formulasmooth._families.density import RowFamily
+from formulasmooth._families.joint import JointFamily
+from formulasmooth._models.joint.model import JointModel
+from formulasmooth._models.joint.predictions import JointPredictions
+from formulasmooth._models.joint.rows import ExpectedWeights, JointLikelihood
+from formulasmooth._numerics.elimination import CrossProducts
+from formulasmooth._numerics.group_columns import BlockColumns
+from formulasmooth._numerics.rank import column_norms
+from formulasmooth._state.additive import AdditivePredictor, curve_of
+from formulasmooth._state.coefficients import BasisTerm, Coefficients
+from formulasmooth._state.method import Feature, Method, TermTest
+from formulasmooth._state.mixed import MixedPredictor
+from formulasmooth._state.regression import RegressionState, state_of, statistics_of
+from formulasmooth._state.source import InMemory
+from formulasmooth._state.workings import Workings
+from formulasmooth._terms.components import PrincipalAxes
+from formulasmooth._terms.grouped import MixedBasis
+
+LOADING = 1e-3  # an estimate with a smaller share of its length along the flat directions is finite
+NOT_LINEAR = "Its estimates are not those of one weighted least squares problem. See fit.hatvalues."
+LACKS = {
+    Feature.SMOOTHER_MATRIX: NOT_LINEAR,
+    Feature.SIMULTANEOUS_INTERVAL: 'Use interval="confidence".',
+    Feature.STATSMODELS_FORM: "statsmodels has no model of this form.",
+}
+
+
+def jointly(method: Method) -> Method:
+    """What the shared code must know of this model, once it has a joint family."""
+    return replace(
+        method,
+        additive_errors=False,
+        unpenalised=False,
+        linear=False,
+        test=TermTest.LIKELIHOOD_RATIO if method.test is TermTest.DEVIANCE else method.test,
+        predictions=JointPredictions,
+        lacks={**method.lacks, **LACKS},
+    )
+
+
+def at_estimates(model: JointModel, fit: PenalisedFit, groups: BlockColumns | None = None) -> JointLikelihood:
+    """The likelihood at a fit's coefficients, with the constants held.
+
+    If only the mean has a formula, the information is the expected one, as it is for a ``glm``.
+    """
+    family, (q, m) = cast(JointFamily, model.family), (fit.sizes[0], len(model.penalties.owners))
+    estimates = model.axes @ fit.coefficients[q:] + model.given
+    values = {
+        own.name: float(own.value(estimates[model.constants[own.name]]))
+        for own in family.parameters
+        if own.name in model.constants
+    }
+    family = replace(family, values=values | family.given, estimated=model.axes.shape[1] - m)
+    weighting: RowFamily = family if model.source.design.parts else ExpectedWeights(family)
+    held, plain = model.rows if model.source.in_memory else None, replace(model)
+
+    def on(part: InMemory) -> ResponseRows:
+        return replace(held or plain.on(part), family=weighting, groups=groups)
+
+    shrinkage = fit.shrinkage._replace(diagonal=fit.shrinkage.diagonal[:m])
+    if weighting is family:
+        return JointLikelihood(family, replace(fit, shrinkage=shrinkage), on, model)
+    objective = RowObjective(
+        lambda work, join: model.source.reduce(lambda part: on(part).reduce(work, join), join),
+        fit.objective.unit,
+    )
+    return JointLikelihood(
+        family, cast(PenalisedFit, PenalisedFit.at(objective, shrinkage, fit.coefficients)), on, model
+    )
+
+
+def coefficients_of_model(
+    model: JointModel, fit: PenalisedFit, term_edf: Sequence[float] = ()
+) -> Coefficients:
+    """The named estimates. One that moves along a flat direction is infinite, and an aliased one is NaN."""
+    design, names, of_parts, (q, m) = model.source.design, list[str](), [], fit.sizes
+    for name, part in {"": design, **design.parts}.items():
+        prefix, start = f"{name}~" if name else "", len(names)
+        names += [prefix + column for column in part.column_names]
+        for term in part.terms if name else ():
+            of_parts.append(
+                BasisTerm(
+                    prefix + term.name,
+                    term.variables,
+                    slice(start + term.columns.start, start + term.columns.stop),
+                )
+            )
+        names += [column for term in model.terms if term.smooth.part == name for column in term.column_names]
+    finite, loadings = model.axes @ fit.coefficients[q:] + model.given, model.axes[:, :m] @ fit.flat
+    sizes, drift = column_norms(model.axes.T), loadings @ (fit.flat.T @ fit.coefficients[q : q + m])
+    estimates = np.where(column_norms(loadings.T) > LOADING * sizes, np.copysign(np.inf, drift), finite)
+    estimates[sizes == 0] = np.nan
+    smooths = tuple(map(curve_of, model.terms, term_edf))
+    return Coefficients(names, estimates[: len(names)], smooths, finite, of_parts=tuple(of_parts))
+
+
+def joint_state(
+    method: Method,
+    likelihood: JointLikelihood,
+    coefficients: Coefficients,
+    root: Callable[[], Matrix],
+    basis: MixedBasis | None = None,
+    components: Sequence[PrincipalAxes] = (),
+    own: Any = None,
+    **given: Any,
+) -> RegressionState:
+    """``root`` gives that of the covariance along the model's axes, and ``given`` are the statistics."""
+    model, fit, family = likelihood.model, likelihood.fit, likelihood.family
+    workings = Workings(
+        source=model.source,
+        method=jointly(method),
+        likelihood=likelihood,
+        smoother=None,
+        y=np.empty(0),
+        own=own,
+    )
+    edf = float(axis_edf(fit).sum()) + group_edf(fit)
+    usual = {
+        "df_residual": model.source.n - edf - family.estimated,
+        "dispersion": family.scale,
+        "deviance": lambda _: workings.reduce(lambda rows: float(rows.deviances.sum()), sum),
+        "pearson_statistic": lambda _: workings.reduce(lambda rows: dot(rows.pearson, rows.pearson), sum),
+        "log_likelihood": -fit.sums.deviance / 2,
+    }
+    statistics, along = statistics_of(workings, edf=edf, **usual | given), Deferred(root)
+    fields: dict[str, Any] = {
+        "coefficients": coefficients,
+        "shift": np.zeros(len(model.axes)),
+        "estimates": coefficients.basis_estimates,
+        "covariance": Deferred(lambda: model.axes[:, : len(along.value)] @ along.value),
+        "df": math.inf,
+        "relations": model.parts[""].relations,
+        "terms": model.terms,
+        "link": family.link,
+        "places": model.places,
+    }
+    if basis is None:
+        return state_of(statistics, AdditivePredictor(**fields))
+    predictor = MixedPredictor(
+        **fields,
+        basis=basis,
+        effects=fit.scaled(fit.coefficients),
+        variances=Variances(components, np.empty((0, 0)), 1.0),
+        products=Deferred.of(cast(CrossProducts, fit.sums.products)),
+        satterthwaite=None,
+        effect_root=Deferred(lambda: -fit.scaled(fit.regression[:, : len(along.value)] @ along.value)),
+    )
+    return state_of(statistics, predictor)
+
+
+def axis_edf(fit: PenalisedFit) -> Vector:
+    """The effective degrees of freedom of each free dense axis. As in a ``glm``, a flat one counts."""
+    return 1 - fit.shrinkage.diagonal * np.square(fit.root).sum(axis=1)
+
+
+def group_edf(fit: PenalisedFit) -> float:
+    """Those of all the random effects."""
+    if fit.groups is None:
+        return 0.0
+    shared = np.square(fit.joint_root(fit.covariance_root())[: fit.sizes[0]]).sum()
+    return float(sum(map(np.trace, fit.groups.explained())) - shared)

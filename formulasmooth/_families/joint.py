@@ -64,13 +64,18 @@ class JointFamily(Family):
         """Whether a hurdle takes away zeros that the base would have."""
         return self.zeros == "hurdle" and not self.base.excludes_zero
 
+    @property
+    def is_mixture(self) -> bool:
+        """Whether a zero may come from the zero part or from the base."""
+        return self.zeros == "zero" and not self.base.excludes_zero
+
     def impossible(self, y: Vector) -> Mask:
         return self.base.impossible(y) & ((y != 0) | (not self.zeros))
 
     def density(self, y: Vector, eta: Sequence[Vector]) -> Density:
         if not self.zeros:
             return self._of_base(y, eta)
-        is_zero, mixed = y == 0, self.zeros == "zero" and not self.base.excludes_zero
+        is_zero, mixed = y == 0, self.is_mixture
         own = self._of_base(y if mixed else np.where(is_zero, TYPICAL, y), eta[:-1])
         if self.is_truncated:
             own = truncated(own, self._of_base(np.zeros(len(y)), eta[:-1]))

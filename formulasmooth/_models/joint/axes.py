@@ -42,9 +42,8 @@ def part_axes(
     axes = own.axes @ block_diag(np.diag(scales), change)
     axes[span] = unshift(axes[span], factor.shift)
     members = own.members * np.pad(scales**2, (0, solution.rank))[:, None]
-    relations = Relations.of(
-        first := factor.of_columns(slice(ordinary)), solve(first, limits[:ordinary]), total_weight
-    )
+    columns = factor.of_columns(slice(ordinary))
+    relations = Relations.of(columns, solve(columns, limits[:ordinary]), total_weight)
     volume = float(np.log(np.abs(change.diagonal())).sum())
     return PartAxes(replace(own, axes=axes, members=members), volume, relations)
 
@@ -55,8 +54,7 @@ def joined(parts: Sequence[Penalties], integrated: Sequence[bool]) -> tuple[Pena
     The penalised axes come first, and then the others of each part that is ``integrated``.
     """
     axes, members = np.hstack([own.axes for own in parts]), np.vstack([own.members for own in parts])
-    whole = replace(
-        parts[0], axes=axes, members=members, owners=np.concatenate([own.owners for own in parts])
-    )
+    owners = np.concatenate([own.owners for own in parts])
+    whole = replace(parts[0], axes=axes, members=members, owners=owners)
     ranks = whole.free * np.repeat(2 - np.array(integrated), [len(own.owners) for own in parts])
     return whole.along(np.argsort(ranks, kind="stable")), int(np.sum(ranks < 2))

@@ -1,14 +1,13 @@
 """A family and its formulas as an objective for the engine, and the coefficients from which it starts."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, count
+from functools import partial
+from itertools import chain, islice
 from typing import Any, Self, cast
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.special import logit
 
 from formulasmooth._base.arrays import Matrix, Vector, require_memory
 from formulasmooth._base.cached import cached
@@ -18,10 +17,11 @@ from formulasmooth._engine.maximum import STALLED, TOLERANCE, PenalisedFit, Shri
 from formulasmooth._engine.objective import LinearPredictor, Objective, ResponseRows, RowObjective
 from formulasmooth._engine.rows import Submatrix
 from formulasmooth._families.family import Family
-from formulasmooth._families.joint import JointFamily
+from formulasmooth._families.joint import JointFamily, joint
 from formulasmooth._families.response import response_rows
 from formulasmooth._models.joint.axes import PartAxes, joined, part_axes
-from formulasmooth._numerics.qr import QRFactor, merge, reduce
+from formulasmooth._models.joint.starts import starting_means, starts
+from formulasmooth._numerics.qr import merge, reduce
 from formulasmooth._smoothing.recall import recalled
 from formulasmooth._state.source import InMemory, RowSource
 from formulasmooth._terms.additive import BasisPoints, PenalisedTerm, part_columns
@@ -50,43 +50,25 @@ class JointModel:
     def of(
         cls, source: RowSource, family: Family, terms: Sequence[PenalisedTerm] = (), select: bool = False
     ) -> Self:
-        design, spans = source.design, part_columns(source.design, terms)
-        width, designs = max(span.stop for span in spans.values()), {"": design, **design.parts}
-        zeros = isinstance(family, JointFamily) and family.zeros
-        only_positive = bool(zeros) and (zeros == "hurdle" or family.base.excludes_zero)  # type: ignore[attr-defined]
-
-        def factors(part: InMemory) -> list[QRFactor]:
-            frame, y, prior, _ = response_rows(family, part.frame)
-            points, out = BasisPoints.at(frame.rows, terms), []
-            for name, span in spans.items():
-                weights = prior * (y > 0) if only_positive and name != "zero" else prior
-                own = Submatrix(points, np.zeros(width)[span], np.arange(width)[span])
-                out.append(reduce(own, None, weights, intercept=designs[name].intercept))
-            return out
-
-        _, y, prior, _ = response_rows(family, _sample(source).frame)
-        unit = float(np.std(family.predictor(_starts(family, y, prior)))) if family.link.has_units else 1.0
-        whole, total = (
-            Penalties.of(terms, width, select),
-            source.totals.weight * prior.sum() / _sample(source).frame.weights.sum(),
+        whole, spans = joint(family), part_columns(source.design, terms)
+        designs, unit = {"": source.design, **source.design.parts}, _unit(whole, _sample(source))
+        penalties = Penalties.of(terms, max(span.stop for span in spans.values()), select)
+        total, *factors = source.reduce(
+            partial(_factors, whole, terms), fieldwise(sum, *[merge] * len(spans))
         )
         parts = {
-            name: part_axes(factor, total, designs[name], whole, spans[name], 1.0 if name else unit or 1.0)
-            for name, factor in zip(
-                spans, source.reduce(factors, fieldwise(*[merge] * len(spans))), strict=True
-            )
+            name: part_axes(factor, total, designs[name], penalties, span, 1.0 if name else unit)
+            for (name, span), factor in zip(spans.items(), factors, strict=True)
         }
         # REML would reward a limit such as that of no extra zeros, where the information vanishes.
-        limited = {"zero": zeros == "zero", "dispersion": any(own.has_limit for own in family.parameters[:1])}
+        limited = {"zero": whole.is_mixture, "dispersion": any(own.has_limit for own in whole.parameters[:1])}
         axes = joined([own.penalties for own in parts.values()], [not limited.get(name) for name in parts])
-        return cls(source, family, terms, _places(family, spans), parts, *axes, unit or 1.0)
+        return cls(source, family, terms, _places(family, spans), parts, *axes, unit)
 
     @cached
     def constants(self) -> dict[str, int]:
         """The position of each constant parameter among the estimates."""
-        return {
-            name: span.start for name, span in self.places if span.start >= len(self.penalties.axes) and name
-        }
+        return {name: span.start for name, span in self.places if name not in self.parts}
 
     @cached
     def given(self) -> Vector:
@@ -106,19 +88,16 @@ class JointModel:
         require_memory(
             2 * len(y) * self.axes.shape[1], f"A model matrix of {len(y):,} rows", "Use fewer terms."
         )
-        points, offsets = (
-            BasisPoints.at(frame.rows, self.terms),
-            {"": frame.rows.offset, **frame.rows.part_offsets},
-        )
-        linear = []
+        points = BasisPoints.at(frame.rows, self.terms)
+        offsets, linear = {"": frame.rows.offset, **frame.rows.part_offsets}, []
         for name, span in self.places:
-            axes = self.axes[span][:, at := np.flatnonzero(self.axes[span].any(axis=0))]
+            at = np.flatnonzero(self.axes[span].any(axis=0))
+            axes = self.axes[span][:, at]
             if name in self.constants:
                 linear.append(LinearPredictor(axes, at, self.given[span]))
-                continue
-            own = Submatrix(points, zeros := np.zeros(len(axes)), np.arange(span.start, span.stop))
-            x = Rotation(zeros, axes).of(own)
-            linear.append(LinearPredictor(x, at, offsets.get(name), 1.0 if name else self.unit))
+            else:
+                x = Rotation(np.zeros(len(axes)), axes).of(_columns(points, span))
+                linear.append(LinearPredictor(x, at, offsets.get(name), 1.0 if name else self.unit))
         return ResponseRows(self.family, y, None if (prior == 1).all() else prior, linear, self.axes.shape[1])
 
     @cached
@@ -138,15 +117,11 @@ class JointModel:
 
     def maximum(self, penalty: Vector | None = None, tolerance: float = TOLERANCE) -> PenalisedFit:
         """The fit without groups, with the constants estimated. On many rows it goes on from a sample's."""
-        rows, (m, p) = self.rows, (len(self.penalties.owners), self.axes.shape[1])
-        shrinkage = Shrinkage(np.pad(np.zeros(m) if penalty is None else penalty, (0, p - m)))
-        starts, size = self._starts(), max(PILOT_ROWS, PILOT_ROWS_PER_COLUMN * p)
-        if (saved := recalled("maximum")) is not None:
-            starts = iter([saved])
-        elif size < PILOT_SHARE * self.source.n or not self.source.in_memory:
-            chosen = np.random.default_rng(0).choice(len(rows.y), min(size, len(rows.y)), replace=False)
-            starts = chain(self._pilot(self.objective(rows.take(np.sort(chosen))), shrinkage), starts)
-        for start in filter(None, (PenalisedFit.at(self.objective(), shrinkage, own) for own in starts)):
+        penalty = np.zeros(0) if penalty is None else penalty
+        shrinkage = Shrinkage(np.pad(penalty, (0, self.axes.shape[1] - len(penalty))))
+        saved = recalled("maximum")
+        origins = chain(self._pilot(shrinkage), self._starts()) if saved is None else [saved]
+        for start in _fits(self.objective(), shrinkage, origins):
             fit, converged = ascend(start, tolerance)
             if converged:
                 return fit
@@ -154,62 +129,30 @@ class JointModel:
 
     def information(self) -> Vector:
         """Roughly that of each axis, from the start."""
-        sums = next(filter(None, map(self.objective(self.rows).at, self._starts())), None)
-        if sums is None:
-            raise self.no_maximum()
-        return (
-            np.abs(sums.information.diagonal()[: len(self.penalties.owners)])
-            * self.source.n
-            / len(self.rows.y)
-        )
+        for sums in filter(None, map(self.objective(self.rows).at, self._starts())):
+            diagonal = np.abs(sums.information.diagonal()[: len(self.penalties.owners)])
+            return diagonal * self.source.n / len(self.rows.y)
+        raise self.no_maximum()
 
-    def _pilot(self, sample: Objective, shrinkage: Shrinkage) -> Iterator[Vector]:
-        """The maximum for a sample, unless it has none. It changes only the speed."""
-        start = next(filter(None, (PenalisedFit.at(sample, shrinkage, own) for own in self._starts())), None)
-        if start and (found := ascend(start, STALLED))[1] and found[0].step @ found[0].step < ROUGH**2:
-            yield found[0].coefficients
+    def _pilot(self, shrinkage: Shrinkage) -> Iterator[Vector]:
+        """The maximum for a sample of many rows, unless it has none. It changes only the speed."""
+        held, size = len(self.rows.y), max(PILOT_ROWS, PILOT_ROWS_PER_COLUMN * self.rows.width)
+        if self.source.in_memory and size >= PILOT_SHARE * held:
+            return
+        chosen = np.sort(np.random.default_rng(0).choice(held, min(size, held), replace=False))
+        for start in islice(_fits(self.objective(self.rows.take(chosen)), shrinkage, self._starts()), 1):
+            fit, converged = ascend(start, STALLED)
+            if converged and fit.step @ fit.step < ROUGH**2:
+                yield fit.coefficients
 
     def _starts(self) -> Iterator[Vector]:
-        """Least squares on the link scale, and then a constant mean. The other predictors are constant."""
-        rows, family, unpenalised = (
-            self.rows,
-            self.family,
-            np.append(self.penalties.free, [True] * len(self.places)),
-        )
-        y, prior = rows.y, np.ones(len(rows.y)) if rows.weights is None else rows.weights
-        joint = family if isinstance(family, JointFamily) else None
-        used, means = (y > 0) if joint and joint.zeros else slice(None), _starts(family, y, prior)
-
-        def fit(own: LinearPredictor, values: Any, among: Any = slice(None)) -> None:
-            x = own.take(among).x[:, free := unpenalised[own.places]]
-            target = np.broadcast_to(values - (0 if own.offset is None else own.offset), len(own.x))
-            target = target[among] if len(target) > 1 else target
-            out[own.places[free]] = np.linalg.lstsq(x.T @ x, x.T @ target)[0]
-
-        for mu in means, np.full(len(y), np.average(means[used], weights=prior[used])):
-            out = np.zeros(rows.width)
-            fit(mean := rows.linear[0], eta := family.predictor(mu), used)
-            fitted = np.broadcast_to(family.mean(rows.predictors(out)[0]), len(y))
-            if family.link.multiplicative:  # the mean of a logarithm is below the logarithm of the mean
-                fit(mean, eta + math.log(ratio := mu[used].sum() / fitted[used].sum()), used)
-                fitted = ratio * fitted
-            with np.errstate(all="ignore"):
-                values = joint.base.guess(y[used], fitted[used]) if joint else []
-            if not all(value > 0 and math.isfinite(value) for value in values):
-                continue
-            for own, parameter, value in zip(rows.linear[1:], family.parameters, values, strict=False):
-                fit(own, parameter.predictor(value))
-            if joint and joint.zeros:
-                fit(
-                    rows.linear[-1],
-                    logit((np.sum(y == 0) + 0.5) / (len(y) + 1) / (1 + (joint.zeros == "zero"))),
-                )
-            yield out
+        constants = np.ones(self.rows.width - len(self.penalties.free), dtype=bool)
+        return starts(joint(self.family), self.rows, np.append(self.penalties.free, constants))
 
     def no_maximum(self) -> NotConverged:
         """The error for a search that fails."""
-        family = self.family
-        if not family.base.concave if isinstance(family, JointFamily) else not family.concave:
+        family = joint(self.family).base
+        if not family.concave:
             remedy = (
                 f'The {family.link.name} link lets a mean leave its range: try link="{family.safe_link}".'
             )
@@ -227,28 +170,49 @@ def _sample(source: Any) -> InMemory:
     return source.collect() if source.in_memory else source.sample
 
 
-def _starts(family: Family, y: Vector, prior: Vector) -> Vector:
-    """The starting means. A zero that the family cannot give starts at the mean."""
-    base = family.base if isinstance(family, JointFamily) else family
-    return base.start(np.where(base.impossible(y), y.mean(), y), prior)
+def _fits(objective: Objective, shrinkage: Shrinkage, origins: Iterable[Vector]) -> Iterator[PenalisedFit]:
+    """The fit at each of these coefficients that is possible."""
+    return filter(None, (PenalisedFit.at(objective, shrinkage, own) for own in origins))
+
+
+def _columns(points: BasisPoints, span: slice) -> Submatrix:
+    return Submatrix(points, np.zeros(span.stop - span.start), np.arange(span.start, span.stop))
+
+
+def _unit(family: JointFamily, sample: InMemory) -> float:
+    """A typical change in the mean's linear predictor."""
+    if not family.link.has_units:
+        return 1.0
+    _, y, prior, _ = response_rows(family, sample.frame)
+    return float(np.std(family.predictor(starting_means(family.base, y, prior)))) or 1.0
+
+
+def _factors(family: JointFamily, terms: Sequence[PenalisedTerm], part: InMemory) -> list[Any]:
+    """The total prior weight, and then the QR factor of each part's columns on the rows that inform it."""
+    frame, y, prior, _ = response_rows(family, part.frame)
+    designs, points = {"": frame.design, **frame.design.parts}, BasisPoints.at(frame.rows, terms)
+    of_base = prior * (y > 0) if family.zeros and not family.is_mixture else prior
+    out = [prior.sum()]
+    for name, span in part_columns(frame.design, terms).items():
+        weights = prior if name == "zero" else of_base
+        out.append(reduce(_columns(points, span), None, weights, intercept=designs[name].intercept))
+    return out
 
 
 def _places(family: Family, spans: Mapping[str, slice]) -> tuple[tuple[str, slice], ...]:
     """The linear predictors in the family's order. One without a formula has a column after the basis."""
     names = [own.name for own in family.parameters] if family.is_joint else []
-    names[:1] = ["dispersion"] if "dispersion" in spans else names[:1]
-    starts = count(max(span.stop for span in spans.values()))
-    order = ["", *names, *(["zero"] if "zero" in spans else [])]
-    return tuple(
-        (name, spans[name] if name in spans else slice(at := next(starts), at + 1)) for name in order
-    )
+    if "dispersion" in spans:
+        names[0] = "dispersion"
+    out, end = {"": spans[""]}, max(span.stop for span in spans.values())
+    for name in names:
+        out[name] = spans[name] if name in spans else slice(end, end := end + 1)
+    return tuple({**out, **spans}.items())
 
 
 def grouped(model: JointModel, start: Vector) -> tuple[MixedBasis, ResponseRows]:
     """The random terms, scaled by the information at these coefficients, and the rows with their columns."""
-    rows, design_rows = model.rows, model.source.collect().frame.rows
-    weights = (
-        cast(JointFamily, model.family).weights(rows.predictors(start)) * model.source.collect().frame.weights
-    )
-    basis = MixedBasis.learn(design_rows, weights, Rotation(np.zeros(len(model.axes)), model.axes))
-    return basis, replace(rows, groups=basis.groups(design_rows))
+    rows, frame = model.rows, model.source.collect().frame
+    weights = cast(JointFamily, model.family).weights(rows.predictors(start)) * frame.weights
+    basis = MixedBasis.learn(frame.rows, weights, Rotation(np.zeros(len(model.axes)), model.axes))
+    return basis, replace(rows, groups=basis.groups(frame.rows))

@@ -57,14 +57,7 @@ def at_estimates(model: JointModel, fit: PenalisedFit, groups: BlockColumns | No
 
     If only the mean has a formula, the information is the expected one, as it is for a ``glm``.
     """
-    family, (q, m) = cast(JointFamily, model.family), (fit.sizes[0], len(model.penalties.owners))
-    estimates = model.axes @ fit.coefficients[q:] + model.given
-    values = {
-        own.name: float(own.value(estimates[model.constants[own.name]]))
-        for own in family.parameters
-        if own.name in model.constants
-    }
-    family = replace(family, values=values | family.given, estimated=model.axes.shape[1] - m)
+    family, m = _with_constants(model, fit), len(model.penalties.owners)
     weighting: RowFamily = family if model.source.design.parts else ExpectedWeights(family)
     held, plain = model.rows if model.source.in_memory else None, replace(model)
 
@@ -78,34 +71,45 @@ def at_estimates(model: JointModel, fit: PenalisedFit, groups: BlockColumns | No
         lambda work, join: model.source.reduce(lambda part: on(part).reduce(work, join), join),
         fit.objective.unit,
     )
-    return JointLikelihood(
-        family, cast(PenalisedFit, PenalisedFit.at(objective, shrinkage, fit.coefficients)), on, model
-    )
+    expected = cast(PenalisedFit, PenalisedFit.at(objective, shrinkage, fit.coefficients))
+    return JointLikelihood(family, expected, on, model)
+
+
+def _estimates(model: JointModel, fit: PenalisedFit) -> tuple[Vector, Vector]:
+    """The values at which the search stopped, and those to which they tend.
+
+    One that moves along a flat direction is infinite, and an aliased one is NaN.
+    """
+    q, m = fit.sizes
+    finite, loadings = model.axes @ fit.coefficients[q:] + model.given, model.axes[:, :m] @ fit.flat
+    sizes, drift = column_norms(model.axes.T), loadings @ (fit.flat.T @ fit.coefficients[q : q + m])
+    limits = np.where(column_norms(loadings.T) > LOADING * sizes, np.copysign(np.inf, drift), finite)
+    return finite, np.where(sizes > 0, limits, np.nan)
+
+
+def _with_constants(model: JointModel, fit: PenalisedFit) -> JointFamily:
+    """The family, with the estimates of its constant parameters."""
+    family, limits = cast(JointFamily, model.family), _estimates(model, fit)[1]
+    constant = [own for own in family.parameters if own.name in model.constants]
+    values = {own.name: float(own.value(limits[model.constants[own.name]])) for own in constant}
+    return replace(family, values=values | family.given, estimated=len(values) - len(family.given))
 
 
 def coefficients_of_model(
     model: JointModel, fit: PenalisedFit, term_edf: Sequence[float] = ()
 ) -> Coefficients:
-    """The named estimates. One that moves along a flat direction is infinite, and an aliased one is NaN."""
-    design, names, of_parts, (q, m) = model.source.design, list[str](), [], fit.sizes
+    """The named estimates, which leave out the constants."""
+    design, names, of_parts = model.source.design, list[str](), []
     for name, part in {"": design, **design.parts}.items():
         prefix, start = f"{name}~" if name else "", len(names)
         names += [prefix + column for column in part.column_names]
         for term in part.terms if name else ():
-            of_parts.append(
-                BasisTerm(
-                    prefix + term.name,
-                    term.variables,
-                    slice(start + term.columns.start, start + term.columns.stop),
-                )
-            )
+            columns = slice(start + term.columns.start, start + term.columns.stop)
+            of_parts.append(BasisTerm(prefix + term.name, term.variables, columns))
         names += [column for term in model.terms if term.smooth.part == name for column in term.column_names]
-    finite, loadings = model.axes @ fit.coefficients[q:] + model.given, model.axes[:, :m] @ fit.flat
-    sizes, drift = column_norms(model.axes.T), loadings @ (fit.flat.T @ fit.coefficients[q : q + m])
-    estimates = np.where(column_norms(loadings.T) > LOADING * sizes, np.copysign(np.inf, drift), finite)
-    estimates[sizes == 0] = np.nan
+    finite, limits = _estimates(model, fit)
     smooths = tuple(map(curve_of, model.terms, term_edf))
-    return Coefficients(names, estimates[: len(names)], smooths, finite, of_parts=tuple(of_parts))
+    return Coefficients(names, limits[: len(names)], smooths, finite, of_parts=tuple(of_parts))
 
 
 def joint_state(

@@ -1,0 +1,56 @@
+"""The coefficients from which the search for a joint likelihood's maximum begins."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy.special import logit
+
+from formulasmooth._base.arrays import Mask, Vector
+from formulasmooth._engine.objective import LinearPredictor, ResponseRows
+from formulasmooth._families.family import Family
+from formulasmooth._families.joint import JointFamily
+
+
+def starting_means(base: Family, y: Vector, prior: Vector) -> Vector:
+    """A zero that the family cannot give starts at the mean."""
+    return base.start(np.where(base.impossible(y), y.mean(), y), prior)
+
+
+def starts(family: JointFamily, rows: ResponseRows, free: Mask) -> Iterator[Vector]:
+    """Least squares on the link scale, and then a constant mean. Only the ``free`` axes are not zero."""
+    prior = np.ones(len(rows.y)) if rows.weights is None else rows.weights
+    means = starting_means(family.base, rows.y, prior)
+    used = np.flatnonzero(rows.y) if family.zeros else slice(None)
+    own, means = rows.take(used), means[used]
+    for mu in means, np.full(len(means), np.average(means, weights=prior[used])):
+        out = _of_mean(family, own, mu, free)
+        with np.errstate(all="ignore"):
+            values = family.base.guess(own.y, family.mean(own.predictors(out)[0]))
+        if not all(0 < value < math.inf for value in values):
+            continue
+        for linear, parameter, value in zip(own.linear[1:], family.parameters, values, strict=False):
+            out += _nearest(linear, parameter.predictor(value), free)
+        if family.zeros:  # half of the zeros may be the family's own
+            share = (np.sum(rows.y == 0) + 0.5) / (len(rows.y) + 1)
+            out += _nearest(rows.linear[-1], logit(share / 2 if family.is_mixture else share), free)
+        yield out
+
+
+def _of_mean(family: Family, rows: ResponseRows, mu: Vector, free: Mask) -> Vector:
+    eta = family.predictor(mu)
+    out = _nearest(rows.linear[0], eta, free)
+    if not family.link.multiplicative:
+        return out
+    # The mean of a logarithm is below the logarithm of the mean.
+    ratio = mu.mean() / family.mean(rows.predictors(out)[0]).mean()
+    return _nearest(rows.linear[0], eta + np.log(ratio), free)
+
+
+def _nearest(linear: LinearPredictor, values: Any, free: Mask) -> Vector:
+    """The coefficients with which one linear predictor is nearest to these values, by least squares."""
+    out, kept = np.zeros(len(free)), free[linear.places]
+    x, target = linear.x[:, kept], values - (0 if linear.offset is None else linear.offset)
+    out[linear.places[kept]] = np.linalg.lstsq(x.T @ x, x.T @ np.broadcast_to(target, len(x)))[0]
+    return out

@@ -7,8 +7,9 @@ from typing import cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._base.cached import cached
+from formulasmooth._engine.leverage import Leverages
 from formulasmooth._engine.maximum import TOLERANCE, PenalisedFit, Shrinkage, ascend
 from formulasmooth._engine.objective import LinearPredictor, ResponseRows
 from formulasmooth._families.density import Density
@@ -57,21 +58,18 @@ class JointRows(FittedRows):
         return self.observations.density(self.eta)
 
     @cached
-    def _leverages(self) -> tuple[Positions, Matrix, Matrix]:
-        """The linear predictors that are estimated, and in each row their covariance P and ``P I``."""
-        fit = self.likelihood.fit
-        covariances = self.observations.covariances(
-            fit.scaled(fit.joint_root(fit.covariance_root())), fit.groups
-        )
+    def _leverages(self) -> tuple[Positions, Leverages]:
+        """The linear predictors that are estimated, and the rows' leverages on them."""
+        fit, (log, score, information) = self.likelihood.fit, self.density
+        root = fit.scaled(fit.joint_root(fit.covariance_root()))
+        covariances = self.observations.covariances(root, fit.groups)
         free = np.union1d(0, np.flatnonzero(covariances.any(axis=(1, 2))))
-        covariances, information = (
-            own[free[:, None], free] for own in (covariances, self.density.information)
-        )
-        return free, covariances, np.einsum("ijn,jkn->ikn", covariances, information)
+        pairs = free[:, None], free
+        return free, Leverages.of(covariances[pairs], Density(log, score[free], information[pairs]))
 
     @cached
     def hat(self) -> Vector:
-        return np.einsum("iin->n", self._leverages[2])
+        return self._leverages[1].hat
 
     @property
     def fit_variance(self) -> Vector:
@@ -80,24 +78,17 @@ class JointRows(FittedRows):
     @cached
     def deletion(self) -> tuple[list[Vector], Vector]:
         """Each row's linear predictors after Pregibon's (1981) step without it, and that step's square."""
-        free, covariances, leverages = self._leverages
-        rest, scores = np.eye(len(free))[:, :, None] - leverages.transpose(1, 0, 2), self.density.score[free]
-        with np.errstate(all="ignore"):
-            for k in range(len(free)):  # Gauss-Jordan elimination, in all the rows at once
-                ratios = rest[:, k] / one_minus(1 - rest[k, k])
-                ratios[k] = 0
-                rest, scores = rest - ratios[:, None] * rest[k], scores - ratios * scores[k]
-            inflated = scores / one_minus(1 - np.einsum("iin->in", rest))
-        moves, eta = np.einsum("ijn,jn->in", covariances, inflated), list(self.eta)
-        for k, move in zip(free, moves, strict=True):
-            eta[k] = eta[k] - move
-        return eta, np.einsum("in,in->n", moves, inflated)
+        (free, leverages), eta = self._leverages, list(self.eta)
+        inflated, changes = leverages.deletion()
+        for k, change in zip(free, changes, strict=True):
+            eta[k] = eta[k] + change
+        return eta, -np.einsum("in,in->n", changes, inflated)
 
     def cooks_distance(self, edf: float, sigma: float) -> Vector:
         return self.deletion[1] / edf
 
     def rstandard(self, sigma: float) -> Vector:
-        return self.deviance_residuals / (sigma * np.sqrt(one_minus(self._leverages[2][0, 0])))
+        return self.deviance_residuals / (sigma * np.sqrt(one_minus(self._leverages[1].products[0, 0])))
 
     @property
     def weights(self) -> Vector:

@@ -152,12 +152,18 @@ class ResponseRows:
         products = self.groups and penalised_products(self.groups, own.information[0, 0])
         return Summed(deviance, self.gradient(own.score), *blocks, products or None)
 
+    def spreads(self, root: Matrix) -> list[Matrix]:
+        """``predictors`` without the offsets, for each column of a matrix."""
+        q = len(root) - self.width
+        out = [own.x @ root[q + own.places] for own in self.linear]
+        if q and self.groups:
+            out[0] = out[0] + self.sparse @ root[:q]
+        return out
+
     def covariances(self, root: Matrix, groups: Elimination | None) -> Matrix:
         """Those of each row's linear predictors, with shape (K, K, n). The arguments give V."""
-        q, out = len(root) - self.width, np.zeros((len(self.linear), len(self.linear), len(self.y)))
-        spreads = [own.x @ root[q + own.places] for own in self.linear]
+        spreads, out = self.spreads(root), np.zeros((len(self.linear), len(self.linear), len(self.y)))
         if groups and self.groups:
-            spreads[0] = spreads[0] + self.sparse @ root[:q]
             out[0, 0] = groups.unit_variances(self.groups)
         for j, k in combinations_with_replacement(range(len(spreads)), 2):
             out[j, k] = out[k, j] = out[j, k] + np.einsum("ij,ij->i", spreads[j], spreads[k])

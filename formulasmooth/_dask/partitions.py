@@ -38,6 +38,7 @@ class Partitions(Table):
         further = {_column_for(argument): without_rows(each).array for argument, each in self._given.items()}
         self.empty = Table.of(without_rows(frame).assign(**further))
         self.names, self.index = self.empty.names, self.empty.index
+        self.known_divisions: bool = frame.known_divisions
 
     __len__ = _column = take = to_pandas = refuse_to_collect
 

@@ -96,6 +96,10 @@ class Partitioned(SummarisedSource):
         return self.response.n
 
     @property
+    def labels_may_recur(self) -> bool:
+        return not cast(Partitions, self.call.table).known_divisions
+
+    @property
     def total_squares(self) -> float:
         return float(np.square(self.response.triangle[1:, 1]).sum())
 

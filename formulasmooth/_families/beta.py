@@ -6,8 +6,9 @@ import numpy as np
 from scipy.special import expit
 
 from formulasmooth._base.arrays import Vector
-from formulasmooth._families.binomial import Binomial
-from formulasmooth._families.density import Density, Parameter, stats
+from formulasmooth._families.binomial import Binomial, beta_distribution
+from formulasmooth._families.density import Density, Parameter
+from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.family import Family
 from formulasmooth._families.links import Cauchit, CLogLog, Logit, Probit
 from formulasmooth._numerics.log_gamma import log_gamma
@@ -42,8 +43,8 @@ class Beta(Family):
             ],
         )
 
-    def distribution(self, mu: Vector, *values: Vector) -> Any:
-        return stats().beta(values[0] * mu, values[0] * (1 - mu))
+    def distribution(self, mu: Vector, *values: Any) -> Distribution:
+        return beta_distribution(mu, values[0])
 
     def guess(self, y: Vector, mu: Vector) -> list[float]:
         return [max(np.mean(mu * (1 - mu)) / np.mean((y - mu) ** 2) - 1, 1)]

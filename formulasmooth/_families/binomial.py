@@ -1,11 +1,23 @@
 """Proportions of a number of trials."""
 
 import numpy as np
-from scipy.special import gammaln, xlogy
+from scipy.special import betainc, gammaln, xlogy
 
-from formulasmooth._base.arrays import Vector
+from formulasmooth._base.arrays import Vector, are_whole
+from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.family import Family, divergence
 from formulasmooth._families.links import Cauchit, CLogLog, Identity, Log, Logit, Probit
+
+LEAST_SHAPE = 1e-6  # a beta with so small a total is 0 or 1, but for one draw in 100,000
+TINY = 1e-300  # in place of a shape of zero, where a mean is 0 or 1
+
+
+def beta_distribution(mu: Vector, precision: Vector) -> Distribution:
+    """Proportions with the variance ``mu (1 - mu) / (1 + precision)``."""
+    a, b = np.maximum(precision * mu, TINY), np.maximum(precision * (1 - mu), TINY)
+    return Distribution(
+        lambda y: (betainc(a, b, y), 0, betainc(b, a, 1 - y)), lambda rng, shape: rng.beta(a, b, shape)
+    )
 
 
 class Binomial(Family):
@@ -47,6 +59,17 @@ class Binomial(Family):
         log_choose = gammaln(size + 1) - gammaln(successes + 1) - gammaln(failures + 1)
         logs = log_choose + xlogy(successes, self.mean(eta)) + xlogy(failures, self.link.complement(eta))
         return float(weights / trials @ logs)
+
+    def averaged(self, mu: Vector, precision: Vector) -> Distribution:
+        """Without whole trials it is a beta, whose shapes must add up to the precision less 1."""
+        if not (self.has_likelihood and are_whole(precision)):
+            return beta_distribution(mu, np.maximum(precision - 1, LEAST_SHAPE))
+        n = np.round(precision)
+        return Distribution.of_counts(
+            lambda k: np.where(k > n, 1, betainc(n - k + 1, k, 1 - mu)),
+            lambda k: np.where(k > n, 0, betainc(k, n - k + 1, mu)),
+            lambda rng, shape: rng.binomial(n.astype(np.int64), mu, shape),
+        ).over(n)
 
     def start(self, y: Vector, weights: Vector) -> Vector:
         return (weights * y + 0.5) / (weights + 1)

@@ -68,10 +68,3 @@ class Parameter(NamedTuple):
             return np.exp(eta), np.exp(eta)
         slope = (self.most - self.least) * expit(eta) * expit(-eta)
         return slope, -slope * np.tanh(eta / 2)
-
-
-def stats() -> Any:
-    """SciPy's distributions. They are slow to import, and only draws and quantile residuals need them."""
-    from scipy import stats
-
-    return stats

@@ -15,6 +15,7 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Vector
 from formulasmooth._families.density import Density, Parameter
 from formulasmooth._families.derivatives import composition, of_power, product, quotient
+from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.links import (
     EPS,
     Identity,
@@ -60,6 +61,8 @@ class Family:
     estimates_theta = False  # whether the variance function has a parameter that is fitted to the data
     variance_power: ClassVar[int]  # of the mean in the variance function, unless ``variances`` is overridden
     is_proportion: ClassVar[bool] = False
+    is_count: ClassVar[bool] = False
+    resists_outliers: ClassVar[bool] = False  # if so, the response's average is no estimate of its mean
     has_constant_variance: ClassVar[bool] = False
     # The range of the response, whether its ends are left out of it, and what to tell a user who breaks it.
     least: ClassVar[float] = 0
@@ -78,9 +81,13 @@ class Family:
         """The whole log-likelihood, in the mean under ``density_link`` and then in each parameter's link."""
         raise NotImplementedError
 
-    def distribution(self, mu: Vector, *values: Vector) -> Any:
-        """The distribution at these values of the parameters, as ``scipy.stats`` gives one."""
+    def distribution(self, mu: Vector, *values: Any) -> Distribution:
+        """That of one observation, at these values of the parameters."""
         raise NotImplementedError
+
+    def averaged(self, mu: Vector, precision: Vector) -> Distribution:
+        """An exponential family's distribution with the variance ``V / precision``, as of an average."""
+        return self.distribution(mu, precision)
 
     def guess(self, y: Vector, mu: Vector) -> list[float]:
         """A starting value for each parameter, given rough means."""

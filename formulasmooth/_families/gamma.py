@@ -4,10 +4,11 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import gammainc, gammaincc, gammaln, log_ndtr, ndtr
 
 from formulasmooth._base.arrays import Vector
-from formulasmooth._families.density import Density, Parameter, stats
+from formulasmooth._families.density import Density, Parameter
+from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.family import Family, divergence
 from formulasmooth._families.links import Identity, Inverse, InverseSquared, Log
 from formulasmooth._numerics.log_gamma import HALF_LOG_TWO_PI, log_gamma
@@ -29,8 +30,12 @@ class Gamma(Family):
         own = shape * (shape * second - 1) - score[1]
         return Density.of(shape * (kernel - 1) - log_y - value, score, [score[0] + shape], [-score[0], own])
 
-    def distribution(self, mu: Vector, *values: Vector) -> Any:
-        return stats().gamma(values[0], scale=mu / values[0])
+    def distribution(self, mu: Vector, *values: Any) -> Distribution:
+        a, scale = values[0], mu / values[0]
+        return Distribution(
+            lambda y: (gammainc(a, y / scale), 0, gammaincc(a, y / scale)),
+            lambda rng, shape: rng.gamma(a, scale, shape),
+        )
 
     def guess(self, y: Vector, mu: Vector) -> list[float]:
         return [1 / self.deviance(y, mu).mean()]
@@ -62,8 +67,14 @@ class InverseGaussian(Family):
         log = eta[1] / 2 - 1.5 * np.log(y) - HALF_LOG_TWO_PI - misfit
         return Density.of(log, [score, 0.5 - misfit], [precision * ratio * (2 * ratio - 1)], [-score, misfit])
 
-    def distribution(self, mu: Vector, *values: Vector) -> Any:
-        return stats().invgauss(mu / values[0], scale=values[0])
+    def distribution(self, mu: Vector, *values: Any) -> Distribution:
+        def chances(y: Vector) -> tuple[Vector, float, Vector]:
+            root = np.sqrt(values[0] / y)
+            z = np.where(y > 0, root * (y / mu - 1), -np.inf)
+            reflected = np.exp(2 * values[0] / mu + log_ndtr(-root * (y / mu + 1)))
+            return ndtr(z) + reflected, 0, np.maximum(ndtr(-z) - reflected, 0)
+
+        return Distribution(chances, lambda rng, shape: rng.wald(mu, values[0], shape))
 
     def deviance(self, y: Vector, mu: Vector) -> Vector:
         return ((y - mu) / mu) ** 2 / y

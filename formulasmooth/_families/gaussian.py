@@ -4,9 +4,11 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr
 
 from formulasmooth._base.arrays import Vector
-from formulasmooth._families.density import Density, Parameter, stats
+from formulasmooth._families.density import Density, Parameter
+from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.family import Family
 from formulasmooth._families.links import Identity, Inverse, Log
 from formulasmooth._numerics.log_gamma import HALF_LOG_TWO_PI
@@ -25,8 +27,15 @@ class Gaussian(Family):
         log = -(z**2) / 2 - eta[1] - HALF_LOG_TWO_PI
         return Density.of(log, [z / sigma, z**2 - 1], [sigma**-2], [2 * z / sigma, 2 * z**2])
 
-    def distribution(self, mu: Vector, *values: Vector) -> Any:
-        return stats().norm(mu, values[0])
+    def distribution(self, mu: Vector, *values: Any) -> Distribution:
+        [sigma] = values
+        return Distribution(
+            lambda y: (ndtr((y - mu) / sigma), 0, ndtr((mu - y) / sigma)),
+            lambda rng, shape: mu + sigma * rng.standard_normal(shape),
+        )
+
+    def averaged(self, mu: Vector, precision: Vector) -> Distribution:
+        return self.distribution(mu, precision**-0.5)
 
     def guess(self, y: Vector, mu: Vector) -> list[float]:
         return [float(np.mean((y - mu) ** 2)) ** 0.5]

@@ -13,11 +13,13 @@ from scipy.special import expit, log_expit
 from formulasmooth._base.arrays import Mask, Matrix, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._families.density import Density
+from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.family import Family
-from formulasmooth._families.links import EPS
 from formulasmooth._families.zeros import truncated, with_zeros
 
 TYPICAL = 0.5  # every continuous family can have this response, so it stands in for a zero that plays no part
+STEP = 1e-4  # of a central difference in a parameter's linear predictor
+TINY = 1e-150  # in place of a chance or an information of 0
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,17 @@ class JointFamily(Family):
 
     def __post_init__(self) -> None:
         """It has the names and the range of its base, but that zeros may be added."""
-        for name in "name", "r_name", "links", "safe_link", "least", "most", "range_rule", "parameters":
+        for name in (
+            "name",
+            "r_name",
+            "links",
+            "safe_link",
+            "least",
+            "most",
+            "range_rule",
+            "parameters",
+            "is_count",
+        ):
             object.__setattr__(self, name, getattr(self.base, name))
         object.__setattr__(self, "excludes_zero", self.base.excludes_zero and not self.zeros)
 
@@ -125,14 +137,54 @@ class JointFamily(Family):
         """The expected information about the mean's linear predictor, were there no zero part."""
         return self.slope(eta[0]) ** 2 * self.base.mean_information(*self.arguments(eta))
 
-    def draw(self, rng: np.random.Generator, eta: Sequence[Vector]) -> Matrix:
-        """A response for each entry of the mean's linear predictor, which may have a row for each draw."""
-        shape, distribution = np.shape(eta[0]), self.base.distribution(*self.arguments(eta))
-        if self.is_truncated:
-            out = distribution.isf(distribution.sf(0) * (1 - rng.random(shape)) * (1 - EPS**0.5))
-        else:
-            out = distribution.rvs(shape, random_state=rng)
-        return np.where(self.zeros and rng.random(shape) < expit(eta[-1]), 0.0, out)
+    def expected_information(self, eta: Sequence[Vector]) -> Matrix:
+        """That about the mean, the first parameter and the zero part, with shape (K, K, n).
+
+        The parameter's is from the variance alone, as in a double generalised linear model (Smyth 1989).
+        """
+        out = np.zeros((len(eta), len(eta), len(eta[0])))
+        out[0, 0] = self.weights(eta)
+        if self.parameters:
+            up, down = (self.arguments([eta[0], eta[1] + step, *eta[2:]]) for step in (STEP, -STEP))
+            out[1, 1] = (np.log(self.base.spread(*up) / self.base.spread(*down)) / (2 * STEP)) ** 2 / 2
+        if not self.zeros:
+            return out
+        # The rows say whether the response is zero and, if it is not, what it is.
+        log_some, slopes = log_expit(-eta[-1]) + np.zeros(len(eta[0])), np.zeros(out.shape[1:])
+        slopes[-1] = -expit(eta[-1])
+        if not self.base.excludes_zero:
+            at_zero = self._of_base(np.zeros(len(log_some)), eta[:-1])
+            odds, score = 1 / np.expm1(np.maximum(-at_zero.log, TINY)), at_zero.score
+            out[:-1, :-1] = (1 + odds) * (out[:-1, :-1] - odds * score * score[:, None])
+            out[0, 0] = np.maximum(out[0, 0], TINY)
+            if self.parameters:  # neither rounding nor that approximation may make it indefinite
+                out[1, 1] = np.maximum(
+                    out[1, 1], out[0, 1] ** 2 / np.where(out[0, 0] > TINY, out[0, 0], np.inf)
+                )
+            if not self.is_truncated:
+                log_some, slopes[:-1] = log_some - np.log1p(odds), -odds * score
+        return np.exp(log_some) * (out + slopes * slopes[:, None] / np.maximum(-np.expm1(log_some), TINY))
+
+    def distribution_at(self, eta: Sequence[Vector]) -> Distribution:
+        """That of the response. The mean's linear predictor may have a row for each draw."""
+        own = self.base.distribution(*self.arguments(eta))
+        if not self.zeros:
+            return own
+        extra, rest = expit(eta[-1]), expit(-eta[-1])
+
+        def chances(y: Vector) -> tuple[Vector, Vector, Vector]:
+            below, equal, above = own.chances(y)
+            if self.is_truncated:
+                share = rest / own.chances(np.zeros(len(y)))[2]
+                equal, above = (y > 0) * share * equal, share * above
+                return (y > 0) * np.maximum(1 - equal - above, extra), equal + (y == 0) * extra, above
+            return (y > 0) * (extra + rest * below), rest * equal + (y == 0) * extra, rest * above
+
+        def draw(rng: np.random.Generator, shape: tuple[int, ...]) -> Matrix:
+            values = (own.draw_positive if self.is_truncated and own.draw_positive else own.draw)(rng, shape)
+            return np.where(rng.random(shape) < extra, 0.0, values)
+
+        return Distribution(chances, draw)
 
 
 def with_parts(family: Family, **formulas: Any) -> tuple[Family, dict[str, str]]:

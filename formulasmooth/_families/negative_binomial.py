@@ -10,11 +10,12 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import betaln, gammaln, xlogy
+from scipy.special import betainc, betaln, gammaln, xlogy
 
 from formulasmooth._base.arrays import Vector, dot
-from formulasmooth._families.density import Density, Parameter, stats
+from formulasmooth._families.density import Density, Parameter
 from formulasmooth._families.derivatives import product, quotient
+from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.family import Derivatives, divergence
 from formulasmooth._families.links import Log
 from formulasmooth._families.poisson import Poisson
@@ -24,7 +25,7 @@ VAST_MEAN = 1e100  # any count or theta is lost in rounding beside this, and its
 # A negative binomial's deviance grows only as theta * log(mu), so a far row can have a vast mean at the
 # maximum. Beyond this logarithm its score is -theta to every digit, and soon its variance overflows.
 VAST_LOG_MEAN = 200
-POISSON_RATIO = 1e8  # a theta of more times the mean would round away the digits that SciPy's chance needs
+POISSON_RATIO = 1e8  # a theta of more times the mean would round away the digits that its chances need
 FEW_COUNTS = 256  # the first size of the table of distinct counts; pandas would reserve room for every row
 
 
@@ -59,9 +60,18 @@ class NegativeBinomial(Poisson):
             [mixed, -rise - theta * (theta * second + share) - mixed],
         )
 
-    def distribution(self, mu: Vector, *values: Vector) -> Any:
-        theta = np.minimum(values[0], POISSON_RATIO * mu)
-        return stats().nbinom(theta, theta / (theta + mu))
+    def distribution(self, mu: Vector, *values: Any) -> Distribution:
+        theta = np.minimum(values[0], POISSON_RATIO * np.maximum(mu, 1))
+        return Distribution.of_counts(
+            lambda k: betainc(theta, k, theta / (theta + mu)),
+            lambda k: betainc(k, theta, mu / (theta + mu)),
+            lambda rng, shape: rng.poisson(rng.gamma(theta, mu / theta, shape)),
+        )
+
+    def averaged(self, mu: Vector, precision: Vector) -> Distribution:
+        if math.isinf(self.theta):
+            return Poisson(self.link).averaged(mu, precision)
+        return self.distribution(precision * mu, precision * self.theta).over(precision)
 
     def guess(self, y: Vector, mu: Vector) -> list[float]:
         return [1.0]

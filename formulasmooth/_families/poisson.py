@@ -4,17 +4,18 @@ import math
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import gammaln, xlogy
+from scipy.special import gammainc, gammaincc, gammaln, xlogy
 
 from formulasmooth._base.arrays import Vector, are_whole
-from formulasmooth._families.density import Density, stats
+from formulasmooth._families.density import Density
+from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.family import Family, divergence
 from formulasmooth._families.links import Identity, Link, Log, Sqrt
 
 
 class Poisson(Family):
     name = "poisson"
-    variance_power = 1
+    variance_power, is_count = 1, True
     links, known_dispersion = (Log, Identity, Sqrt), True
     canonical_links: ClassVar[tuple[type[Link], ...]] = (Log,)
     range_rule = "needs counts, which are never negative. Use another family."
@@ -32,8 +33,13 @@ class Poisson(Family):
         mu = np.exp(eta[0])
         return Density.of(y * eta[0] - mu - gammaln(y + 1), [y - mu], [mu])
 
-    def distribution(self, mu: Vector, *values: Vector) -> Any:
-        return stats().poisson(mu)
+    def distribution(self, mu: Vector, *values: Any) -> Distribution:
+        return Distribution.of_counts(
+            lambda k: gammaincc(k, mu), lambda k: gammainc(k, mu), lambda rng, shape: rng.poisson(mu, shape)
+        )
+
+    def averaged(self, mu: Vector, precision: Vector) -> Distribution:
+        return self.distribution(precision * mu).over(precision)
 
     def start(self, y: Vector, weights: Vector) -> Vector:
         return y + 0.1  # R's choice, so that the iterations are counted alike

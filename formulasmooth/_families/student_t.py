@@ -4,9 +4,11 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtr
 
 from formulasmooth._base.arrays import Vector
-from formulasmooth._families.density import Density, Parameter, stats
+from formulasmooth._families.density import Density, Parameter
+from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.family import Family
 from formulasmooth._families.gaussian import Gaussian
 from formulasmooth._families.links import Identity
@@ -21,7 +23,7 @@ class StudentT(Family):
     name, r_name, is_exponential = "student_t", "Scaled t", False
     links, concave_links, least = Gaussian.links, Gaussian.concave_links, -math.inf
     parameters, density_link = (Parameter("sigma"), DF), Identity()
-    start = Gaussian.start
+    start, resists_outliers = Gaussian.start, True
 
     def log_density(self, y: Vector, *eta: Vector) -> Density:
         sigma, df = np.exp(eta[1]), DF.value(eta[2])
@@ -37,8 +39,12 @@ class StudentT(Family):
             [-weight_slope * z / sigma, -weight_slope * z**2, -in_df / 2],
         ).through(2, *DF.slopes(eta[2]))
 
-    def distribution(self, mu: Vector, *values: Vector) -> Any:
-        return stats().t(values[1], mu, values[0])
+    def distribution(self, mu: Vector, *values: Any) -> Distribution:
+        sigma, df = values
+        return Distribution(
+            lambda y: (stdtr(df, (y - mu) / sigma), 0, stdtr(df, (mu - y) / sigma)),
+            lambda rng, shape: mu + sigma * rng.standard_t(df, shape),
+        )
 
     def guess(self, y: Vector, mu: Vector) -> list[float]:
         return [float(np.abs(y - mu).mean()), 6.0]

@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import gammainc, gammaincc, gammaln, xlogy
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.arrays import Mask, Matrix, Vector
 from formulasmooth._families.density import Density, Parameter
 from formulasmooth._families.derivatives import of_power
+from formulasmooth._families.distribution import Distribution, Draw
 from formulasmooth._families.family import Family
 from formulasmooth._families.links import Identity, Inverse, Log, Sqrt
-from formulasmooth._families.poisson import QuasiPoisson
+from formulasmooth._families.poisson import Poisson, QuasiPoisson
 from formulasmooth._numerics.log_gamma import log_gamma
 
 POWER = Parameter("power", 1.01, 1.99, has_limit=True)  # as in mgcv; at 1 the likelihood can be unbounded
@@ -61,8 +62,25 @@ class Tweedie(Family):
         out.information[1:, 1:, rows] += series.information
         return out.through(2, *POWER.slopes(eta[2]))
 
-    def distribution(self, mu: Vector, *values: Vector) -> Any:
-        raise NotImplementedError
+    def distribution(self, mu: Vector, *values: Any) -> Distribution:
+        """The number of amounts, their shape and their scale are those of Jørgensen (1987)."""
+        phi, power = values[0], float(np.ravel(values[1])[0])
+        rate, a = mu ** (2 - power) / (phi * (2 - power)), (2 - power) / (power - 1)
+        scale, number = phi * (power - 1) * mu ** (power - 1), Poisson(self.link).distribution(rate)
+
+        def chances(y: Vector) -> tuple[Vector, Vector, Vector]:
+            upper, none, some = y > mu, np.exp(-rate), -np.expm1(-rate)
+            tail = _tail(y / scale, upper, rate, a, y ** (2 - power) / (phi * (2 - power)))
+            below = np.where(upper, 1 - tail, none + tail)
+            return (y > 0) * below, (y == 0) * none, np.where(upper, tail, some - tail)
+
+        def amounts(count: Any) -> Draw:
+            return lambda rng, shape: rng.gamma(a * count(rng, shape), scale)
+
+        return Distribution(chances, amounts(number.draw), amounts(number.draw_positive))
+
+    def averaged(self, mu: Vector, precision: Vector) -> Distribution:
+        return self.distribution(mu, 1 / precision, self.power)
 
     def guess(self, y: Vector, mu: Vector) -> list[float]:
         start = self if self.given else replace(self, power=1.5)
@@ -102,6 +120,25 @@ def series_terms(mean: Vector, shape: float) -> tuple[Matrix, Matrix, Vector]:
     terms = np.exp(logs - top)
     total = terms.sum(axis=1, keepdims=True)
     return counts, terms / total, (top + np.log(total * stride))[:, 0]
+
+
+def _tail(x: Vector, upper: Mask, rate: Vector, shape: float, likeliest: Vector) -> Vector:
+    """The chance that a Poisson number of gamma amounts add up to more than x, or else to between 0 and x.
+
+    In the nearer tail, only numbers within nine standard deviations of the ``likeliest`` at x matter.
+    """
+    x, upper, rate, likeliest = np.broadcast_arrays(x, upper, rate, likeliest)
+    stride, out = np.maximum(np.floor(np.sqrt(likeliest / (1 + shape)) / 2), 1), np.zeros(x.shape)
+    reach = 9 * np.sqrt(likeliest) + 12
+    for side, incomplete in (upper, gammaincc), (~upper & (x > 0), gammainc):
+        rows = np.flatnonzero(side)
+        counts = np.maximum(np.round(likeliest - reach), 1)[rows]
+        while len(rows):
+            chance = np.exp(xlogy(counts, rate[rows]) - rate[rows] - gammaln(counts + 1))
+            out[rows] += stride[rows] * chance * incomplete(shape * counts, x[rows])
+            more = counts < likeliest[rows] + reach[rows]
+            rows, counts = rows[more], (counts + stride[rows])[more]
+    return out
 
 
 def _log_series(y: Vector, log_dispersion: Vector, power: float) -> Density:

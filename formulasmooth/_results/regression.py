@@ -22,7 +22,7 @@ from formulasmooth._state.influence import influence_table
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._state.simulation import simulate
+from formulasmooth._state.simulation import quantile_residuals, simulate
 from formulasmooth._state.source import in_place
 from formulasmooth._state.tuning import Tuning
 
@@ -64,6 +64,15 @@ class Regression(Fit):
     def residuals(self) -> pd.Series:
         """The response less the fitted values or, for a ``glm``, deviance residuals. R: ``residuals``."""
         return self._series("residuals", lambda rows: rows.residuals)
+
+    @property
+    def quantile_residuals(self) -> pd.Series:
+        """Each response's place in its fitted distribution, as a normal score. R: ``statmod::qresiduals``.
+
+        They are standard normal if the model holds, even for small counts (Dunn and Smyth 1996). Where the
+        distribution jumps, the place is random, but the same on every call. Random effects are as fitted.
+        """
+        return self._series("quantile_residuals", quantile_residuals(self._state))
 
     @property
     def hatvalues(self) -> pd.Series:

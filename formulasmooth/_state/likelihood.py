@@ -5,9 +5,10 @@ from typing import ClassVar, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.arrays import Matrix, Vector, are_whole
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import listing, warn
+from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.family import Family
 from formulasmooth._formula import ModelFrame
 from formulasmooth._smoothing import influence
@@ -100,6 +101,23 @@ class FittedRows(ABC):
     @abstractmethod
     def fit_variance(self) -> Vector:
         """The variance of each fitted value, as a share of that of the row's response."""
+
+    @property
+    def sizes(self) -> Vector:
+        """The number of observations that each response is the average of, or its precision.
+
+        Beside whole counts, a weight is not that, but the number of rows that the row stands for.
+        """
+        frame, family = self.source.frame, self.likelihood.family
+        if frame.weighted and family.known_dispersion and are_whole(self.source.witnesses.y):
+            return self.weights / frame.weights
+        return self.weights
+
+    def distribution(self, precision: Vector, change: Matrix | None = None) -> Distribution:
+        """That of the responses, given their weights over the dispersion and any change in the predictor."""
+        family = self.likelihood.family
+        means = self.fitted if change is None else family.mean(self.linear_predictor + change)
+        return family.averaged(means, precision)
 
     def rstandard(self, sigma: float) -> Vector:
         """The deviance residuals over their own standard deviations."""

@@ -1,14 +1,23 @@
-"""New responses from a fitted regression."""
+"""What a regression's fitted distribution gives: new responses, and quantile residuals."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.util import hash_array, hash_pandas_object
 
-from formulasmooth._base.arrays import Matrix, require_memory
-from formulasmooth._base.errors import whole
-from formulasmooth._families.sampling import draw, require_distribution
+from formulasmooth._base.arrays import Matrix, Vector, are_whole, require_memory
+from formulasmooth._base.errors import Error, whole
+from formulasmooth._base.remedies import Undefined
+from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.source import InMemory
+
+FARTHEST = 37.5  # a normal score beyond this has a chance that underflows
+SEED = np.uint64(0x9E3779B97F4A7C15)
+WHOLE = 1e-3  # rates and proportions are often rounded, so their counts may be this far from whole
 
 
 def simulate(state: RegressionState, draws: Any, seed: Any) -> pd.DataFrame:
@@ -16,17 +25,73 @@ def simulate(state: RegressionState, draws: Any, seed: Any) -> pd.DataFrame:
     draws, rng = whole("draws", draws), np.random.default_rng(whole("seed", seed, 0))
     index = state.source.collect().index
     require_memory(3 * draws * state.n, f"{draws:,} draws of {state.n:,} rows", "Take fewer draws.")
-    require_distribution(state.family, state.rows.weights)
+    _require_distribution(state, "to draw from", "resample with fs.bootstrap")
+    if state.family.is_proportion and not are_whole(state.rows.weights):
+        raise Error(
+            "Binomial responses need whole numbers of trials, and these weights are not whole. "
+            "To resample, use fs.bootstrap."
+        )
     names = [f"sim_{number}" for number in range(1, draws + 1)]
     return pd.DataFrame(draw_responses(state, rng, draws).T, index.copy(), names, copy=False)
 
 
 def draw_responses(state: RegressionState, rng: np.random.Generator, count: int) -> Matrix:
     """New responses at the fit's rows, with shape (count, n). Each draw has new random effects."""
-    rows, workings, dispersion = state.rows, state.workings, state.dispersion
-    means = np.broadcast_to(rows.fitted, (count, state.n))
-    if workings.random:
-        means = state.family.mean(
-            rows.linear_predictor + workings.random.redrawn(rows, state.sigma, rng, count)
+    rows, random, dispersion = state.rows, state.workings.random, state.dispersion
+    if not (np.isfinite(rows.fitted).all() and math.isfinite(dispersion)):
+        raise Error("The fit has no mean in some rows, or no residual df, so it cannot give new responses.")
+    if not dispersion:
+        return np.tile(rows.fitted, (count, 1))
+    change = (
+        random.redrawn(rows, 1.0 if state.family.is_joint else state.sigma, rng, count) if random else None
+    )
+    return (
+        rows.distribution(rows.weights / dispersion, change)
+        .draw(rng, (count, state.n))
+        .astype(float, copy=False)
+    )
+
+
+def _require_distribution(state: RegressionState, purpose: str, remedy: str) -> None:
+    """Refuse a family that has only a mean and a variance."""
+    if not ((family := state.family).has_likelihood or family.parameters):
+        raise Undefined(
+            f"The {family.name} family gives a mean and a variance, but no distribution {purpose}. "
+            f'Use family="negative_binomial" for counts, or {remedy}.'
         )
-    return draw(state.family, rng, means, rows.weights, dispersion)
+
+
+def quantile_residuals(state: RegressionState) -> Callable[[FittedRows], Vector]:
+    """The function that gives those of a partition, or an error if the fit has no distribution."""
+    _require_distribution(state, "for quantile residuals", "see fit.pearson_residuals")
+    family, scale, recur = state.family, state.sigma or math.nan, state.source.labels_may_recur
+
+    def of_rows(rows: FittedRows) -> Vector:
+        if family.is_linear:
+            return rows.pearson / scale
+        y, sizes = rows.observed, rows.sizes
+        counts = np.r_[y * sizes, sizes] if family.is_proportion else y * sizes
+        if (family.is_count or family.is_proportion) and not are_whole(counts, WHOLE):
+            raise Undefined(
+                f"The {family.name} distribution is of whole counts, and this response does not give such "
+                "counts, so it has no quantile residuals. See fit.pearson_residuals."
+            )
+        out = rows.distribution(sizes / scale**2).normal_scores(y, _uniform(rows.source, y, recur))
+        if (far := np.isinf(out)).any():  # so far out, the deviance residual is within about 1%
+            size = np.abs(rows.deviance_residuals) * np.sqrt(sizes / rows.weights) / scale
+            out[far] = np.copysign(np.maximum(size, FARTHEST), out)[far]
+        return out
+
+    return of_rows
+
+
+def _uniform(part: InMemory, y: Vector, recur: bool) -> Vector:
+    """A uniform number for each row, hashed from its label and response so that no partitioning changes it.
+
+    Rows that share both differ by their order and, if labels ``recur`` in other partitions, by their own.
+    """
+    keys = hash_array(hash_pandas_object(part.index).to_numpy() + SEED) ^ hash_array(y + 0.0)
+    if not part.index.is_unique:
+        keys += pd.Series(keys).groupby(keys).cumcount().to_numpy(np.uint64)
+    bits = hash_array(keys + keys.sum() if recur else keys) >> np.uint64(12)
+    return (bits + 0.5) / 2**52

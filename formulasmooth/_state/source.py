@@ -53,6 +53,11 @@ class RowSource(ABC):
         return ""
 
     @property
+    def labels_may_recur(self) -> bool:
+        """Whether rows of different partitions may have the same label."""
+        return False
+
+    @property
     def witnesses(self) -> ModelFrame:
         """Rows that show the range of all the responses and weights, and whether they are whole."""
         return self.witnessed or self.collect().frame

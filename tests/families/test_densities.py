@@ -47,19 +47,26 @@ def test_the_score_and_the_information_are_the_derivatives_of_the_log_density(na
         assert_allclose(own.information[k], (down.score - up.score) / 2e-5, rtol=1e-6, atol=1e-7)
 
 
-@pytest.mark.parametrize("name, link, zeros", [case for case in CASES if case[0] != "tweedie"])
+@pytest.mark.parametrize("name, link, zeros", CASES)
 def test_the_log_density_is_that_of_the_distribution(name, link, zeros):
     family, y, eta = example(name, link, zeros)
-    frozen, chance = family.base.distribution(*family.arguments(eta)), special.expit(eta[-1]) * bool(zeros)
-    discrete = hasattr(frozen.dist, "pmf")
+    chances = family.distribution_at(eta).chances
     with np.errstate(all="ignore"):
-        density, at_zero = (frozen.pmf(y), frozen.pmf(0)) if discrete else (frozen.pdf(y), 0)
-    if zeros:
-        kept = at_zero if zeros == "zero" else 0
-        density = np.where(
-            y == 0, chance + (1 - chance) * kept, (1 - chance) * density / (1 - at_zero + kept)
-        )
-    assert_allclose(family.density(y, eta).log, np.log(density), rtol=1e-10)
+        below, equal, above = chances(y)
+        up, down = chances(y * (1 + 1e-6)), chances(y * (1 - 1e-6))
+        slope = np.where(below < above, up[0] - down[0], down[2] - up[2]) / (2e-6 * y)
+    assert_allclose(below + equal + above, 1, rtol=1e-10)
+    assert_allclose(np.exp(family.density(y, eta).log), np.where(equal > 0, equal, slope), rtol=1e-6)
+
+
+@pytest.mark.parametrize("name, link, zeros", CASES)
+def test_draws_have_the_distribution_function(name, link, zeros):
+    family, y, eta = example(name, link, zeros)
+    own = family.distribution_at(eta)
+    draws = own.draw(np.random.default_rng(0), (5000, len(y)))
+    with np.errstate(all="ignore"):
+        chances = np.broadcast_arrays(*own.chances(y))
+    assert_allclose(np.mean([draws < y, draws == y, draws > y], axis=1), chances, atol=0.03)
 
 
 def test_the_gamma_functions_are_scipys():

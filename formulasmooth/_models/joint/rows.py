@@ -7,12 +7,13 @@ from typing import cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Positions, Vector
+from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._engine.leverage import Leverages
 from formulasmooth._engine.maximum import TOLERANCE, PenalisedFit, Shrinkage, ascend
 from formulasmooth._engine.objective import LinearPredictor, ResponseRows
 from formulasmooth._families.density import Density
+from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.joint import JointFamily
 from formulasmooth._models.joint.model import JointModel
 from formulasmooth._smoothing.protocol import one_minus
@@ -86,6 +87,15 @@ class JointRows(FittedRows):
 
     def cooks_distance(self, edf: float, sigma: float) -> Vector:
         return self.deletion[1] / edf
+
+    def distribution(self, precision: Vector, change: Matrix | None = None) -> Distribution:
+        """A weight multiplies the row's log-likelihood, so each response is one observation."""
+        mean, *others = self.eta
+        return self.likelihood.family.distribution_at([mean if change is None else mean + change, *others])
+
+    @property
+    def sizes(self) -> Vector:
+        return np.ones(self.source.n)
 
     def rstandard(self, sigma: float) -> Vector:
         return self.deviance_residuals / (sigma * np.sqrt(one_minus(self._leverages[1].products[0, 0])))

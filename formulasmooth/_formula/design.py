@@ -105,6 +105,11 @@ class Design:
         }
 
     @cached
+    def all_terms(self) -> tuple[Term, ...]:
+        """The mean's ordinary terms, and then those of each part, whose columns are numbered afresh."""
+        return self.terms + tuple(term for part in self.parts.values() for term in part.terms)
+
+    @cached
     def all_smooths(self) -> tuple[Smooth, ...]:
         """The mean's smooths, and then those of each part."""
         return self.smooths + tuple(smooth for part in self.parts.values() for smooth in part.smooths)
@@ -141,9 +146,7 @@ class Design:
     @cached
     def random_factors(self) -> frozenset[str]:
         """The factors that only those smooths have, which a prediction for the population does not need."""
-        others = {
-            name for each in (self, *self.parts.values()) for term in each.terms for name in term.variables
-        }
+        others = {name for term in self.all_terms for name in term.variables}
         for smooth in self.all_smooths:
             others.update([smooth.by or "", *(() if smooth in self.random_smooths else smooth.variables)])
         return frozenset(name for names in self.random_smooths.values() for name in names) - others

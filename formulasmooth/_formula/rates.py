@@ -172,7 +172,7 @@ def linear_rates(
     A term is linear in each of its variables. So the product rule puts the rate in place of each in turn, and
     taking away the term with zero there removes whatever does not have the variable.
     """
-    apart = any(len(term.variables & rates.keys()) > 1 for term in rows.design.terms)
+    apart = any(len(term.variables & rates.keys()) > 1 for term in rows.design.all_terms)
     pairs = []
     for names in [[name] for name in rates] if apart else [list(rates)]:
         versions = {name: rates[name] for name in names}, {name: np.zeros_like(rates[name]) for name in names}

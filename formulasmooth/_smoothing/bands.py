@@ -70,6 +70,20 @@ def critical_value(
 
 
 @serial_blas()
+def normal_critical_value(gradients: Matrix, root: Matrix, level: float) -> float:
+    """The critical value for normal estimates with these gradients in coefficients with this root."""
+    spread = gradients @ _lower_root(root)
+    variance = np.square(spread).sum(axis=1)
+    if not (usable := variance > 0).any():
+        return math.nan
+    units, count = spread[usable] / np.sqrt(variance[usable, None]), MOST_ANCHORS
+    draws = (np.random.default_rng(0).standard_normal((count, units.shape[1])) @ units.T).astype(np.float32)
+    anchors, chances = _anchors(draws, variance[usable], margins := np.ones(len(units)))
+    correlations, df = (units[anchors] @ units.T).astype(np.float32), np.full(count, NORMAL_DF)
+    return _solve(Errors(draws, correlations, anchors, chances, df, np.ones(count), margins), level)
+
+
+@serial_blas()
 def robust_critical_value(
     smoother: Smoother, at: Sequence[Points], order: Positions, level: float, own: Smoother, hat: Vector
 ) -> float:

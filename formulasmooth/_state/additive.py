@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Points, Vector
+from formulasmooth._base.cached import cached
 from formulasmooth._families.links import Identity, Link
 from formulasmooth._formula import Design, DesignRows
 from formulasmooth._numerics.qr import each_block
@@ -41,7 +42,7 @@ class AdditivePredictor(BasisPredictor):
     def at(self, points: Points, variance: bool | Matrix = False) -> tuple[Vector, Vector]:
         if not self.places:
             return super().at(points, variance)
-        own = (np.arange(len(self.estimates)) < self.places[0][1].stop).astype(float)
+        own = self.members[:, 0]
         roots = [variance] if isinstance(variance, np.ndarray) else [self.root] if variance else []
         values, variances = linear_values(
             points, self.shift, own * self.estimates, [own[:, None] * r for r in roots]
@@ -53,17 +54,24 @@ class AdditivePredictor(BasisPredictor):
 
     def linear_predictors(self, rows: DesignRows, random: bool = False) -> list[Vector]:
         """Those of a joint family, with their offsets and, if asked, with any random effects."""
-        estimates = np.zeros((len(self.estimates), len(self.places)))
-        for own, (_, columns) in zip(estimates.T, self.places, strict=True):
-            own[columns] = self.estimates[columns]
-        eta, offsets = (
-            linear_values(self.points(rows), self.shift, estimates)[0],
-            {"": rows.offset, **rows.part_offsets},
-        )
-        return [
-            at if offsets.get(name) is None else at + offsets[name]
-            for at, (name, _) in zip(eta.T, self.places, strict=True)
-        ]
+        eta = linear_values(self.points(rows), self.shift, self.by_part)[0]
+        return list((eta + self.offsets(rows.offset, rows.part_offsets)).T)
+
+    @cached
+    def members(self) -> Matrix:
+        """A column for each linear predictor, which is 1 at its own estimates and 0 at the others."""
+        at = np.arange(len(self.estimates))
+        return np.column_stack([np.isin(at, at[columns]) for _, columns in self.places]).astype(float)
+
+    @property
+    def by_part(self) -> Matrix:
+        """The points times this matrix are the linear predictors, less their offsets."""
+        return self.members * self.estimates[:, None]
+
+    def offsets(self, of_mean: Vector | None, of_parts: Mapping[str, Vector]) -> Matrix:
+        """A column for each linear predictor. There is a single row if none has an offset."""
+        given = of_parts if of_mean is None else {"": of_mean, **of_parts}
+        return np.column_stack(np.broadcast_arrays(*(given.get(name, [0.0]) for name, _ in self.places)))
 
     def variances_of(self, rows: DesignRows, slopes: Matrix, root: Matrix, random: bool = False) -> Vector:
         """The variance of a function of each row's linear predictors, which has these (K, n) derivatives."""

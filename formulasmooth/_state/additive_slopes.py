@@ -28,7 +28,7 @@ def slope_variable(design: Design, derivative: int | str) -> str:
             raise Error(f"derivative={derivative!r} is not a numeric variable. Use {listing(list(numeric))}.")
         name = derivative
     else:
-        splines = (smooth for smooth in design.smooths if smooth.bases != ("re",))
+        splines = (smooth for smooth in design.all_smooths if smooth.bases != ("re",))
         name, *others = dict.fromkeys(name for smooth in splines for name in smooth.variables) or numeric
         if others:
             raise Error(
@@ -54,7 +54,7 @@ def basis_rates(points: BasisPoints, rates: Mapping[str, Any]) -> Reader:
         terms = [term for term in points.terms if name in term.variables]
         terms = [replace(term, functions=term.functions.slopes(term.variables.index(name))) for term in terms]
         inside[name] = BasisPoints.at(rows, terms)
-    is_linear_in_any = any(term.variables & rates.keys() for term in rows.design.terms)
+    is_linear_in_any = any(term.variables & rates.keys() for term in rows.design.all_terms)
     is_linear_in_any |= any(term.smooth.by in rates for term in points.terms)
 
     def read(block: Any) -> Matrix:

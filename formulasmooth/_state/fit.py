@@ -92,3 +92,23 @@ class FitState:
     def rows_at(self, new: Any) -> DesignRows:
         """The complete rows of new data, or the fit's own if there are none."""
         return self.frame.rows if new is None else self.design.evaluate(new)
+
+
+class PartColumns(NamedTuple):
+    """A linear predictor that has a formula. Its columns in the basis begin with those of its design."""
+
+    name: str
+    design: Design
+    columns: slice
+
+    @property
+    def prefix(self) -> str:
+        """What its coefficients' names begin with."""
+        return f"{self.name}~" if self.name else ""
+
+
+def parts_of(state: FitState) -> list[PartColumns]:
+    """The mean, which has no name, and then any other parts."""
+    places = dict(getattr(state.predictor, "places", ()))
+    designs = {"": state.design, **state.design.parts}
+    return [PartColumns(name, own, places.get(name, slice(0, None))) for name, own in designs.items()]

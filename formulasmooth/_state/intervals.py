@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector
+from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._base.errors import Error, listing, positive, proportion, refuse_unused, warn
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._formula.weights import as_weights, read_weights
@@ -26,6 +26,17 @@ MOST_NEIGHBOURS = 100  # for a local variance in several predictors
 FEWEST_NEIGHBOURS = 10  # fewer give a variance too noisy to use
 
 
+def band_rows(
+    state: RegressionState, order: Positions, hat: Vector, new: DesignRows | None
+) -> list[DesignRows]:
+    """The rows that a band covers: some of the fit's, points between them, and some of the new ones."""
+    own = state.frame.rows
+    extra = np.clip(len(numeric_sources(own)) - 1, 0, 10)
+    most = int(max(FEWEST_POINTS, POINTS_PER_DF * state.edf * PER_PREDICTOR**extra))
+    parts = [thinned(own, order, hat, most), between(thinned(own, order, hat, MOST_ENDS), state.call.table)]
+    return parts if new is None else [*parts, thinned(new, canonical_order(new), np.ones(len(new)), most)]
+
+
 def simultaneous_multiple(
     state: RegressionState,
     slope: SlopeRule | None,
@@ -40,11 +51,7 @@ def simultaneous_multiple(
         (slope.smoother or state.smoother, slope.points) if slope else (state.smoother, state.points)
     )
     order = canonical_order(own, smoother.weights)
-    extra = np.clip(len(numeric_sources(own)) - 1, 0, 10)
-    most = int(max(FEWEST_POINTS, POINTS_PER_DF * state.edf * PER_PREDICTOR**extra))
-    parts = [thinned(own, order, hat, most), between(thinned(own, order, hat, MOST_ENDS), state.call.table)]
-    if new is not None:
-        parts.append(thinned(new, canonical_order(new), np.ones(len(new)), most))
+    parts = band_rows(state, order, hat, new)
     at = [points(replace(part, population=not random)) for part in parts if len(part)]
     if robust:
         return bands.robust_critical_value(smoother, at, order, level, state.smoother, hat)

@@ -9,6 +9,7 @@ from formulasmooth._formula import DesignRows
 from formulasmooth._numerics.qr import run_blocks, triangle_of
 from formulasmooth._smoothing.basis import linear_values
 from formulasmooth._smoothing.protocol import Smoother
+from formulasmooth._state.fit import PartColumns, parts_of
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.predictor import SlopeRule
 from formulasmooth._state.regression import RegressionState
@@ -145,12 +146,13 @@ def term_estimates(
     return fit, np.where(np.isnan(fit), np.nan, se) if roots else se
 
 
-def term_constant(state: RegressionState) -> float:
-    """The constant that centring removes from the terms."""
-    if not state.design.intercept:
-        return np.nan if state.design.absorbed else 0.0  # absorbed effects differ from row to row
+def term_constant(state: RegressionState, part: PartColumns | None = None) -> float:
+    """The constant that centring removes from the terms of one linear predictor, by default the mean's."""
+    _, design, columns = part or parts_of(state)[0]
+    if not design.intercept:
+        return np.nan if design.absorbed else 0.0  # absorbed effects differ from row to row
     estimates = _finite_estimates(state)
-    return float(estimates[0] + (state.statistics.term_centres * estimates)[1:].sum())
+    return float(estimates[columns][0] + (state.statistics.term_centres * estimates)[columns][1:].sum())
 
 
 def _finite_estimates(state: RegressionState) -> Vector:

@@ -16,6 +16,7 @@ from formulasmooth._formula import DesignRows, Table
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
 from formulasmooth._state import linear_predictor as estimates
 from formulasmooth._state.covariance import Sandwich, asks_for_sandwich, robust_sandwich, sandwich
+from formulasmooth._state.fit import parts_of
 from formulasmooth._state.intervals import (
     local_variance,
     new_weights,
@@ -72,7 +73,11 @@ def predict(
     if type == "terms" and interval not in (None, "confidence"):
         raise Error(f'type="terms" takes interval="confidence" or none, not {interval!r}.')
     if interval == "prediction":
-        _require_observable(state, derivative)
+        if derivative:
+            raise Error(
+                'A slope is never observed, so it has no prediction interval. Use interval="confidence".'
+            )
+        kind.require_observable(state, weights)
     sloped = isinstance(derivative, str) or one_of("derivative", derivative, (0, 1))
     slope = state.predictor.slope_rule(state.design, derivative, type == "response") if sloped else None
     if interval == "simultaneous" or (interval == "prediction" and robust):
@@ -116,6 +121,12 @@ class Predictions:
     slope: SlopeRule | None
     variance: Variance | None
     df: float
+
+    @staticmethod
+    def require_observable(state: RegressionState, weights: Any) -> None:
+        """Refuse a prediction interval that the model does not give."""
+        if not state.family.is_linear:
+            raise no_prediction_interval(state.family)
 
     def quantile(self, df: Any) -> Any:
         return stdtrit(df, 0.5 + self.level / 2)
@@ -171,7 +182,8 @@ class Predictions:
         if self.type == "terms":
             fit, se = estimates.term_estimates(state, rows, self.variance)
             out = _term_table(state, placed(fit), placed(se), index, self.quantile(self.df))
-            out.attrs["constant"] = estimates.term_constant(state)
+            for part in parts_of(state):
+                out.attrs[f"{part.prefix}constant"] = estimates.term_constant(state, part)
             return out
         columns = self.columns(rows, data, weights)
         if self.interval is None:
@@ -201,15 +213,12 @@ def _require_terms(state: RegressionState, derivative: int | str) -> None:
     _ = state.statistics.term_centres  # they take a pass, which must not be left to the workers
 
 
-def _require_observable(state: RegressionState, derivative: int | str) -> None:
-    if derivative:
-        raise Error('A slope is never observed, so it has no prediction interval. Use interval="confidence".')
-    if not state.family.is_linear:
-        raise Error(
-            f"A prediction interval needs normal errors on the link scale, which the {state.family.name} "
-            f'family with the {state.family.link.name} link does not have. Use interval="confidence" for the '
-            "mean."
-        )
+def no_prediction_interval(family: Family) -> Error:
+    """The error for a family whose responses are not a mean plus an error."""
+    return Error(
+        f"A prediction interval needs normal errors on the link scale, which the {family.name} family with "
+        f'the {family.link.name} link does not have. Use interval="confidence" for the mean.'
+    )
 
 
 def on_response_scale(family: Family, columns: dict[str, Vector], index: pd.Index) -> dict[str, Vector]:

@@ -17,7 +17,7 @@ from formulasmooth._report.leverage import Leverage, leverage, merge_leverage
 from formulasmooth._report.summary import quartiles
 from formulasmooth._smoothing import criteria
 from formulasmooth._state.likelihood import FittedRows
-from formulasmooth._state.source import InMemory
+from formulasmooth._state.source import InMemory, RowSource
 from formulasmooth._state.workings import Workings
 
 T = TypeVar("T")
@@ -36,6 +36,16 @@ class Distribution:
     extra_parameters: ClassVar[int] = 0
     is_linear: ClassVar[bool] = False
     is_joint: ClassVar[bool] = False
+
+
+def column_means(source: RowSource, part: str = "") -> Vector:
+    """Those of the model matrix of the mean, or of another part."""
+
+    def sums(own: InMemory) -> Vector:
+        rows = own.frame.rows.parts[part] if part else own.frame.rows
+        return np.sum(list(each_block(lambda block: rows[block].sum(axis=0), rows.shape)), axis=0)
+
+    return source.reduce(sums, sum) / source.n
 
 
 class statistic(cached[T]):
@@ -143,12 +153,7 @@ class Statistics:
     def term_centres(self) -> Vector | float:
         """What each column is centred at in a term: its plain mean, as in R."""
         source = self.workings.source
-
-        def sums(part: InMemory) -> Vector:
-            rows = part.frame.rows
-            return np.sum(list(each_block(lambda block: rows[block].sum(axis=0), rows.shape)), axis=0)
-
-        return source.reduce(sums, sum) / self.n if source.design.intercept else 0.0
+        return column_means(source) if source.design.intercept else 0.0
 
     @statistic
     def smooth_tests(self) -> pd.DataFrame | None:

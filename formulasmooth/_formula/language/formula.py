@@ -80,7 +80,12 @@ class Formula:
     @cached
     def fixed_predictors(self) -> tuple[Expression, ...]:
         """What must be evaluated to predict without the effects of any group."""
-        return self.variables + self.offsets + tuple(each for _, part in self.parts for each in part.offsets)
+        return self.variables + self.all_offsets
+
+    @cached
+    def all_offsets(self) -> tuple[Expression, ...]:
+        """The mean's offsets, and then those of each part."""
+        return self.offsets + tuple(each for _, part in self.parts for each in part.offsets)
 
     @cached
     def predictors(self) -> tuple[Expression, ...]:

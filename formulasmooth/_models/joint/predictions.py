@@ -1,87 +1,150 @@
 """The predictions of a joint family: the overall mean, or one of its parts."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, cast
+import math
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, cast
 
 import numpy as np
-import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.errors import Error
-from formulasmooth._families.binomial import Binomial
-from formulasmooth._families.family import Family
-from formulasmooth._families.gamma import Gamma
+from formulasmooth._base.errors import Error, refuse_unused
 from formulasmooth._families.joint import JointFamily
-from formulasmooth._families.links import Log, Logit
 from formulasmooth._formula import DesignRows, Table
+from formulasmooth._numerics.qr import each_block
+from formulasmooth._smoothing import bands
+from formulasmooth._smoothing.basis import squared_lengths
 from formulasmooth._state.additive import AdditivePredictor
-from formulasmooth._state.mixed import require_seen
-from formulasmooth._state.prediction import Predictions, on_response_scale, with_limits
+from formulasmooth._state.additive_slopes import SlopePoints
+from formulasmooth._state.intervals import band_rows
+from formulasmooth._state.landmarks import canonical_order
+from formulasmooth._state.linear_predictor import Variance
+from formulasmooth._state.mixed import predictor_of, require_seen
+from formulasmooth._state.prediction import (
+    Predictions,
+    no_prediction_interval,
+    on_response_scale,
+    with_limits,
+)
+from formulasmooth._state.quantities import PART_TYPES, Quantity, slope_terms
+from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.reliability import warn_if_undetermined, within_range
 from formulasmooth._state.source import InMemory
-
-
-class Quantity(NamedTuple):
-    """A function of the linear predictors, on a scale on which its limits are made."""
-
-    value: Vector
-    slopes: Matrix  # its derivatives in the linear predictors, of shape (K, n)
-    scale: Family  # whose link and range are the quantity's
-
-
-def quantity(family: JointFamily, eta: Sequence[Vector], type: str) -> Quantity:
-    """What the argument ``type`` names."""
-    k = {"zero": len(eta) - 1, "dispersion": 1}.get(type, 0)
-    slopes = np.outer(np.arange(len(eta)) == k, np.ones(len(eta[0])))
-    if k or type == "link" or not family.zeros:
-        return Quantity(
-            eta[k], slopes, {"zero": Binomial(Logit()), "dispersion": Gamma(Log())}.get(type, family.base)
-        )
-    mu = family.mean(within_range(family.base, eta[0], pd.RangeIndex(len(eta[0]))))
-    log_share, shares = family.log_share(eta, overall=type == "response")
-    log, slopes = np.log(mu) + log_share, shares + slopes * family.slope(eta[0]) / mu
-    if family.most > 1:
-        return Quantity(log, slopes, Gamma(Log()))
-    return Quantity(log - np.log(-np.expm1(log)), slopes / -np.expm1(log), Binomial(Logit()))
 
 
 @dataclass(frozen=True, eq=False)
 class JointPredictions(Predictions):
     """Standard errors are by the delta method, from the covariance of all the parts together."""
 
-    types: ClassVar = (*Predictions.types, "conditional", "zero", "dispersion")
+    types: ClassVar = (*Predictions.types, *PART_TYPES)
 
     def __post_init__(self) -> None:
-        family, names = cast(JointFamily, self.state.family), dict(self._predictor.places)
-        if self.type == "zero" and not family.zeros:
+        if self.interval == "prediction" and (
+            self.type != "response" or (self.variance or Variance()).robust
+        ):
             raise Error(
-                f'{self.state.call} has no zero part, so it has no type="zero". Add zero= or hurdle=.'
+                "A prediction interval is of the response, at the spread that the fit has estimated. Leave "
+                "out type= and robust=; for unequal variances, fit with dispersion=."
             )
-        if self.type == "dispersion" and not family.parameters:
+        sandwiched = self.variance is not None and self.variance.root is not None
+        if self._uses_groups and self.type != "terms" and (sandwiched or self.interval == "simultaneous"):
             raise Error(
-                f'The {family.name} family has no dispersion to predict. Leave out type="dispersion".'
+                "A band or a sandwich rests on the covariance of the coefficients, which says nothing of the "
+                "error in a group's own effect. Use it with random=False."
             )
-        if self.slope and len(names) > 1 + len(family.constants):
-            raise Error("With a formula for each of several parts, use fs.slopes for the slope of the mean.")
+        _ = self._quantity
+
+    @staticmethod
+    def require_observable(state: RegressionState, weights: Any) -> None:
+        if math.isfinite(state.family.least):
+            raise no_prediction_interval(state.family)
+        refuse_unused(
+            f"with {state.call}",
+            "Its weights count rows, and say nothing of their spread. For that, fit with dispersion=.",
+            weights=weights is not None,
+        )
 
     @property
     def _predictor(self) -> AdditivePredictor:
         return cast(AdditivePredictor, self.state.predictor)
 
+    @property
+    def _quantity(self) -> Quantity:
+        return Quantity(cast(JointFamily, self.state.family), self.type)
+
+    @property
+    def _uses_groups(self) -> bool:
+        return self.random and bool(self.state.design.random)
+
+    @property
+    def _root(self) -> Matrix:
+        given = self.variance.root if self.variance else None
+        return self._predictor.root if given is None else given
+
+    def _eta(self, rows: DesignRows) -> Matrix:
+        return np.column_stack(self._predictor.linear_predictors(rows, self._uses_groups))
+
+    def _with_gradient(self, rows: DesignRows) -> tuple[Vector, Matrix]:
+        """The quantity under its link, or else its slope, and the gradient of that in the estimates."""
+        predictor, own, eta = self._predictor, self._quantity, self._eta(rows)
+        points = predictor.points(rows)[:]
+        if not self.slope:
+            value, slopes = own.linked(eta)
+            return value, predictor.gradients(points, slopes.T)
+        rates = cast(SlopePoints, self.slope.points(rows)).rates(slice(None))
+        slope, first, second = slope_terms(own.jacobian, eta, rates @ predictor.by_part, own.units(eta))
+        gradient = predictor.gradients(rates, first[:, 0].T) + predictor.gradients(points, second[:, 0].T)
+        return slope[:, 0], gradient
+
+    def _multiple(self, new: DesignRows | None) -> float:
+        """The standard errors from the estimate to each limit."""
+        if self.interval != "simultaneous":
+            return float(self.quantile(self.df))
+        order = canonical_order(self.state.frame.rows)
+        parts = band_rows(self.state, order, np.abs(self.state.rows.hat), new)
+        at = [self._with_gradient(replace(own, population=not self.random))[1] for own in parts if len(own)]
+        return max(self.quantile(self.df), bands.normal_critical_value(np.vstack(at), self._root, self.level))
+
     def columns(self, rows: DesignRows, data: Table | InMemory, weights: Any) -> dict[str, Vector]:
-        if self.slope:
-            return super().columns(rows, data, weights)
-        predictor, random = self._predictor, self.random and bool(self.state.design.random)
-        if random and not self.new_levels:
+        predictor, own = self._predictor, self._quantity
+        if self._uses_groups and not self.new_levels:
             require_seen(self.state, rows)
-        own = quantity(
-            cast(JointFamily, self.state.family), predictor.linear_predictors(rows, random), self.type
-        )
-        warn_if_undetermined(predictor, rows, rows, np.isfinite(own.value))
-        columns = {"fit": own.value}
+        if self.slope:
+
+            def of_block(at: Any) -> Matrix:
+                slope, gradient = self._with_gradient(rows.take(np.arange(*at.indices(len(rows)))))
+                return np.column_stack([slope, squared_lengths(gradient, self._root)])
+
+            value, variance = np.vstack([np.empty((0, 2)), *each_block(of_block, rows.shape)]).T
+        else:
+            eta = self._eta(rows)
+            if own.only is None:
+                within_range(own.family.base, eta[:, 0], rows.index)
+            value, slopes = own.linked(eta)
+            if self.variance:
+                variance = predictor.variances_of(rows, slopes.T, self._root, self._uses_groups)
+        warn_if_undetermined(predictor, rows, predictor.points(rows), np.isfinite(value))
+        columns = {"fit": value}
         if self.variance:
-            root = predictor.root if self.variance.root is None else self.variance.root
-            variance = predictor.variances_of(rows, own.slopes, root, random)
-            columns = with_limits(own.value, variance, self.quantile(self.df) * np.sqrt(variance))
-        return columns if self.type == "link" else on_response_scale(own.scale, columns, rows.index)
+            multiple = self._multiple(None if isinstance(data, InMemory) else rows)
+            columns = with_limits(value, variance, multiple * np.sqrt(variance))
+        if self.type == "link" or self.slope:
+            return columns
+        columns = on_response_scale(own.scale, columns, rows.index)
+        return self._observation(rows, eta, columns) if self.interval == "prediction" else columns
+
+    def _observation(self, rows: DesignRows, eta: Matrix, mean: dict[str, Vector]) -> dict[str, Vector]:
+        """The limits of a new Gaussian or t response.
+
+        A logarithm of sigma with variance v is as good as one on 1 / (2 v) df (Satterthwaite 1946).
+        """
+        family, design = self._quantity.family, self.state.design
+        (_, sigma, *df), slopes = family.arguments(list(eta.T)), Quantity(family, "dispersion").linked(eta)[1]
+        spread, groups = self._predictor.variances_of(rows, slopes.T, self._root), np.zeros(len(rows))
+        if design.random:
+            mixed = predictor_of(self.state)
+            for j, (term, root) in enumerate(zip(mixed.basis.terms, mixed.term_roots(), strict=True)):
+                unseen = rows.codes(term) < 0 if self.random else True
+                groups += unseen * np.square(mixed.basis.term_columns(j, rows) @ root).sum(axis=1)
+        total = sigma**2 + mean["se"] ** 2 + groups * family.slope(eta[:, 0]) ** 2
+        half = self.quantile(1 / (2 * spread + sum(1 / own for own in df))) * np.sqrt(total)
+        return with_limits(mean["fit"], mean["se"] ** 2, half)

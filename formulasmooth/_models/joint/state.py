@@ -26,6 +26,7 @@ from formulasmooth._state.method import Feature, Method, TermTest
 from formulasmooth._state.mixed import MixedPredictor
 from formulasmooth._state.regression import RegressionState, state_of, statistics_of
 from formulasmooth._state.source import InMemory
+from formulasmooth._state.statistics import column_means
 from formulasmooth._state.workings import Workings
 from formulasmooth._terms.components import PrincipalAxes
 from formulasmooth._terms.grouped import MixedBasis
@@ -34,7 +35,6 @@ LOADING = 1e-3  # an estimate with a smaller share of its length along the flat 
 NOT_LINEAR = "Its estimates are not those of one weighted least squares problem. See fit.hatvalues."
 LACKS = {
     Feature.SMOOTHER_MATRIX: NOT_LINEAR,
-    Feature.SIMULTANEOUS_INTERVAL: 'Use interval="confidence".',
     Feature.STATSMODELS_FORM: "statsmodels has no model of this form.",
 }
 
@@ -139,6 +139,7 @@ def joint_state(
         "deviance": lambda _: workings.reduce(lambda rows: float(rows.deviances.sum()), sum),
         "pearson_statistic": lambda _: workings.reduce(lambda rows: dot(rows.pearson, rows.pearson), sum),
         "log_likelihood": -fit.sums.deviance / 2,
+        "term_centres": lambda _: _term_centres(model),
     }
     statistics, along = statistics_of(workings, edf=edf, **usual | given), Deferred(root)
     fields: dict[str, Any] = {
@@ -164,6 +165,15 @@ def joint_state(
         effect_root=Deferred(lambda: -fit.scaled(fit.regression[:, : len(along.value)] @ along.value)),
     )
     return state_of(statistics, predictor)
+
+
+def _term_centres(model: JointModel) -> Vector:
+    """The mean of each column, in the parts that have an intercept."""
+    source, out = model.source, np.zeros(len(model.axes))
+    for name, design in {"": source.design, **source.design.parts}.items():
+        if design.intercept:
+            out[dict(model.places)[name]] = column_means(source, name)
+    return out
 
 
 def axis_edf(fit: PenalisedFit) -> Vector:

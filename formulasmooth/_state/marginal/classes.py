@@ -17,12 +17,12 @@ from formulasmooth._state.class_predictor import ClassPredictor, LinearClasses
 from formulasmooth._state.covariance import Sandwich, asks_for_sandwich, sandwich
 from formulasmooth._state.estimates import has_errors
 from formulasmooth._state.fit import FitState
-from formulasmooth._state.marginal.sums import LinearForm, OnBasis, Reader, fitted_where_seen
+from formulasmooth._state.marginal.sums import LinearForm, OnPredictors, Reader, fitted_where_seen
 
 LEAST_SCORE = -1e100  # stands for the logarithm of a prior of 0, which could not be averaged
 
 
-class OnClasses(OnBasis):
+class OnClasses(OnPredictors):
     """The basis is the model matrix."""
 
     def __init__(self, state: FitState, cov: str | None, cluster: Any, lags: int | None) -> None:
@@ -52,10 +52,6 @@ class OnClasses(OnBasis):
         """The relations among aliased columns have a shift of their own."""
         relations = self.predictor.relations
         return rows + (1 - rows[:, :1]) * relations.shift if relations else rows
-
-    def predictors(self, rows: Matrix) -> Matrix:
-        """The linear predictors, less their constants, at rows of the basis. The shape is (rows, K)."""
-        return self._centred(rows) @ self.matrix
 
 
 class OnScores(OnClasses):

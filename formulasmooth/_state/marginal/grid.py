@@ -112,7 +112,7 @@ class Grid:
                 averages[cell[starts]] += np.add.reduceat(values, starts)
             for columns in terms:
                 out[:, columns] = averages[:, columns][place]
-        return out, self._offsets(count)
+        return out, self._offsets(form, count)
 
     def _columns_with(self, variable: str) -> list[Any]:
         """The columns in the basis of each term that has this variable."""
@@ -120,12 +120,12 @@ class Grid:
             return [slice(None)]
         return [term.columns for term in self.basis_terms if variable in term.variables]
 
-    def _offsets(self, count: int) -> Vector:
-        if not (offsets := self.state.design.offsets):
+    def _offsets(self, form: LinearForm, count: int) -> Vector:
+        if not (offsets := self.state.design.parsed.all_offsets):
             return np.zeros(count)
-        rows, _, weights, place = self._part(self.settings.columns_of(offsets))
-        assert rows.offset is not None
-        return (rows.offset.reshape(-1, len(weights)) @ weights)[place]
+        rows, _, weights, place = self._part(self.settings.columns_of([part.name for part in offsets]))
+        own = form.offsets(rows.offset, rows.part_offsets)
+        return np.tensordot(weights, own.reshape(-1, len(weights), *own.shape[1:]), (0, 1))[place]
 
     def _require_room(self, rows: int, width: int) -> None:
         remedy = "Name fewer columns, choose fewer values with at=, or use interactions of lower order."

@@ -1,7 +1,7 @@
 """The scale that an estimate is on."""
 
 import math
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -9,20 +9,24 @@ from scipy.special import expit
 
 from formulasmooth._base.arrays import Matrix, Vector, require_memory
 from formulasmooth._base.errors import Error, one_of
+from formulasmooth._families.family import Family
+from formulasmooth._families.joint import JointFamily
+from formulasmooth._families.links import Link
 from formulasmooth._state.class_predictor import ClassPredictor
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.marginal.classes import LEAST_SCORE
 from formulasmooth._state.marginal.left_side import left_side
 from formulasmooth._state.prediction import on_response_scale
+from formulasmooth._state.quantities import PART_TYPES, Quantity
 from formulasmooth._state.regression import RegressionState
 
 RATIOS = {"log": "ratios", "logit": "odds ratios", "cloglog": "hazard ratios"}  # by link
 LOG_BASES = {"log2": 2, "log10": 10}
 
 
-def _scale_of(state: RegressionState, on_link: bool) -> str:
+def _scale_of(state: RegressionState, link: Link, on_link: bool) -> str:
     """The name of the response as the formula has it, or of its mean's link."""
-    link, response = state.family.link, str(state.design.response)
+    response = str(state.design.response)
     if link.additive:
         return f"{state.method.estimand} of {response}" if state.method.estimand else response
     if state.design.response_levels and (variable := state.design.response_variable):
@@ -35,19 +39,21 @@ class MeanScale:
     """What ``type`` asks of marginal means. By default the link is undone, and the left side is not."""
 
     classes: pd.Index | None = None  # if a mean has a value for each
+    function: Any = None  # if there are several linear predictors, what gives the values from them
     cut_point_name = ""
 
-    def __init__(self, state: RegressionState, type: str | None) -> None:
-        self.state, self.on_link = state, type == "link"
+    def __init__(self, state: RegressionState, type: str | None, family: Family | None = None) -> None:
+        """``family`` has the link and the range of what is estimated, if they are not the fit's."""
+        self.state, self.on_link, self.family = state, type == "link", family or state.family
         left = left_side(state) if type == "response" else None
         self.left = left if left and left.inverses else None
-        self.name = self.left.response if self.left else _scale_of(state, self.on_link)
+        self.name = self.left.response if self.left else _scale_of(state, self.family.link, self.on_link)
 
     def description(self) -> str:
         """The name, and the scale on which the means were taken if that is another."""
-        link = self.state.family.link
+        link = self.family.link
         if self.left:
-            return f"{self.name}, transformed back from {_scale_of(self.state, True)}"
+            return f"{self.name}, transformed back from {_scale_of(self.state, link, True)}"
         if self.on_link or link.additive:
             return self.name
         return f"{self.name}, transformed back from the {link.name} scale"
@@ -59,14 +65,14 @@ class MeanScale:
     def transformed(self, eta: Vector, error: Vector, multiple: Vector, index: pd.Index) -> list[Vector]:
         """A linear predictor, its error and the limits at this multiple of it, on this scale."""
         columns = {"fit": eta, "se": error, "lower": eta - multiple * error, "upper": eta + multiple * error}
-        if not (self.on_link or self.state.family.is_linear):
-            columns = on_response_scale(self.state.family, columns, index)
+        if not (self.on_link or self.family.is_linear):
+            columns = on_response_scale(self.family, columns, index)
         return list((self.left.undone(columns, index) if self.left else columns).values())
 
     def ratios(self) -> tuple[float, str]:
         """The natural logarithm of the base to raise, and what the results are."""
         state = self.state
-        link, response = state.family.link, state.design.parsed.response
+        link, response = self.family.link, state.design.parsed.response
         assert response
         if link.name in RATIOS:
             return 1.0, f"{RATIOS[link.name]} of {response.name}, tested on the {link.name} scale"
@@ -84,6 +90,51 @@ class MeanScale:
         return math.log(base), f"{what} differences in {response.name}"
 
 
+class PartScale(MeanScale):
+    """``MeanScale`` for a joint family. With ``on_link``, what ``type`` names stays under its own link."""
+
+    def __init__(self, state: RegressionState, type: str | None, on_link: bool) -> None:
+        family = cast(JointFamily, state.family)
+        self.function = Quantity(family, type or "response")
+        super().__init__(state, "link" if on_link else type, self.function.scale)
+        self.what = (
+            f"{'overall' if type in (None, 'response') else 'conditional'} mean" if family.zeros else ""
+        )
+        if type == "zero":
+            self.what = f"chance of {'a' if family.zeros == 'hurdle' else 'an extra'} zero"
+        elif type == "dispersion":
+            self.what = family.parameters[0].name
+        elif type == "link" and family.is_truncated:
+            self.what = "mean before truncation"
+        if self.what and not self.left:
+            self.name = f"{self.what} of {state.design.response}"
+            self.name = f"{self.family.link.name} of the {self.name}" if self.on_link else self.name
+
+    def linearised(self, form: Any, rows: Matrix, offsets: Vector) -> tuple[Matrix, Vector]:
+        """Each linear predictor has been averaged on its own scale, and they are now combined."""
+        values, slopes = self.function.linked(form.predictors(rows) + offsets.reshape(len(rows), -1))
+        return form.tangents(rows, values, slopes[:, None])
+
+    def ratios(self) -> tuple[float, str]:
+        base, meaning = super().ratios()
+        return base, meaning.replace(" of ", f" of the {self.what} of ", 1) if self.what else meaning
+
+
+class Probabilities(NamedTuple):
+    """A classifier's counterpart of a ``Quantity``."""
+
+    predictor: ClassPredictor
+
+    def values(self, eta: Matrix) -> Matrix:
+        return self.predictor.probabilities(self.predictor.scores_from(eta))
+
+    def jacobian(self, eta: Matrix) -> Matrix:
+        return self.predictor.jacobian(eta)
+
+    def units(self, eta: Matrix) -> float:
+        return 1.0
+
+
 class ClassScale:
     """``MeanScale`` for a classifier: each class's probability, or the linear predictors.
 
@@ -94,6 +145,7 @@ class ClassScale:
 
     def __init__(self, state: FitState, type: str | None) -> None:
         self.predictor, self.on_link = cast(ClassPredictor, state.predictor), type == "link"
+        self.function = Probabilities(self.predictor)
         classes, link = self.predictor.labels.index("class"), self.predictor.link
         response, count = state.design.response, len(classes)
         self.weights: Matrix  # of the linear predictors, in each quantity on the link scale
@@ -118,7 +170,7 @@ class ClassScale:
         eta, predictor = form.predictors(rows) + form.constants, self.predictor
         if not self.on_link:
             eta[form.undetermined(rows)] = np.nan
-            values, weights = predictor.probabilities(predictor.scores_from(eta)), predictor.jacobian(eta)
+            values, weights = self.function.values(eta), predictor.jacobian(eta)
         elif predictor.separated:
             raise Error(
                 f"There is separation among the classes, so the {self.link_name} have no finite estimate. "
@@ -131,8 +183,7 @@ class ClassScale:
             )
         else:
             values, weights = eta @ self.weights.T, self.weights[None]
-        gradients = (weights[..., None] * rows[:, None, None]).reshape(values.size, -1)
-        return gradients, values.ravel() - form.times(gradients)
+        return form.tangents(rows, values, weights)
 
     def transformed(self, eta: Vector, error: Vector, multiple: Vector, index: pd.Index) -> list[Vector]:
         """A probability's limits are made on the logit scale, so they stay between 0 and 1."""
@@ -153,9 +204,18 @@ class ClassScale:
         return 1.0, f"odds ratios, from differences in the {self.link_name}"
 
 
-def mean_scale(state: FitState, type: str | None) -> MeanScale | ClassScale:
-    """The scale that the argument ``type`` of ``means`` asks for."""
-    one_of("type", type, (None, "response", "link"))
-    return (
-        ClassScale(state, type) if state.predictor.labels else MeanScale(cast(RegressionState, state), type)
-    )
+def mean_scale(state: FitState, type: str | None, on_link: bool = False) -> MeanScale | ClassScale:
+    """The scale that the argument ``type`` of ``means`` asks for, or its link's."""
+    joint, regression = state.family.is_joint, cast(RegressionState, state)
+    one_of("type", type, (None, "response", "link", *(PART_TYPES if joint else ())))
+    if joint:
+        return PartScale(regression, type, on_link)
+    type = "link" if on_link else type
+    return ClassScale(state, type) if state.predictor.labels else MeanScale(regression, type)
+
+
+def read_part(state: FitState, type: str | None) -> str | None:
+    """The argument ``type`` of ``contrasts`` and ``slopes``, which only picks a part."""
+    if one_of("type", type, (None, "link", *PART_TYPES)) and not state.family.is_joint:
+        raise Error(f"type= picks a part of a fit that has several, and {state.call} has one. Leave it out.")
+    return type

@@ -55,6 +55,14 @@ class LinearForm(ABC):
     def reader(self, rows: DesignRows) -> Reader:
         """The rows that give the predictions at these data, less any offset."""
 
+    def offsets(self, of_mean: Vector | None, of_parts: Mapping[str, Vector]) -> Any:
+        """The offset of each row, which has a column for each linear predictor if there are several."""
+        return of_mean
+
+    def folded(self, gradients: Matrix) -> Matrix:
+        """Gradients in the parameters, from a row of the basis for each linear predictor, side by side."""
+        return gradients
+
     def rates(self, rows: DesignRows, rates: Mapping[str, Any]) -> Reader:
         """The derivative of those rows, if the variables change at these rates."""
         return self.state.predictor.basis_rates(rows, rates) or linear_rates(self.reader, rows, rates)
@@ -153,6 +161,37 @@ class OnBasis(LinearForm):
         return super().undetermined(rows) | broken.reshape(-1, count).any(axis=1)
 
 
+class OnPredictors(OnBasis):
+    """A fit with K linear predictors on one basis."""
+
+    matrix: Matrix  # the estimates, with a column for each
+    constants: Any = 0.0
+
+    def predictors(self, rows: Matrix) -> Matrix:
+        """The linear predictors, less their constants, at rows of the basis. The shape is (rows, K)."""
+        return self._centred(rows) @ self.matrix
+
+    def tangents(self, rows: Matrix, values: Matrix, weights: Matrix) -> tuple[Matrix, Vector]:
+        """Rows and offsets for functions of them with these values and derivatives: the delta method."""
+        gradients = self.folded((weights[..., None] * rows[:, None, None]).reshape(values.size, -1))
+        return gradients, values.ravel() - self.times(gradients)
+
+
+class OnParts(OnPredictors):
+    """Those of a joint family, each of which has its own columns of the basis."""
+
+    def __init__(self, state: FitState, cov: str | None, cluster: Any, lags: int | None) -> None:
+        super().__init__(state, cov, cluster, lags)
+        self.matrix = self.predictor.by_part
+
+    def offsets(self, of_mean: Vector | None, of_parts: Mapping[str, Vector]) -> Matrix:
+        return self.predictor.offsets(of_mean, of_parts)
+
+    def folded(self, gradients: Matrix) -> Matrix:
+        members = self.predictor.members
+        return np.einsum("ikj,jk->ij", gradients.reshape(len(gradients), -1, self.width), members)
+
+
 class OnResponses(LinearForm):
     """The parameters are the responses, which are independent."""
 
@@ -196,6 +235,8 @@ def linear_form(state: FitState, cov: str | None, cluster: Any, lags: int | None
     """The form of this fit, with the covariance that these arguments of ``tidy`` choose."""
     if own := state.method.form:
         return own(state, cov, cluster, lags)
+    if state.family.is_joint:
+        return OnParts(state, cov, cluster, lags)
     if state.coefficients is None and not asks_for_sandwich(cov, cluster, lags):
         return OnResponses(cast(RegressionState, state))
     return OnBasis(state, cov, cluster, lags)

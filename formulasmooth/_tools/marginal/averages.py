@@ -15,8 +15,8 @@ from formulasmooth._base.threads import each
 from formulasmooth._families.family import Family
 from formulasmooth._formula import DesignRows
 from formulasmooth._numerics.local_steps import STEP
-from formulasmooth._state.marginal.classes import OnClasses
-from formulasmooth._state.marginal.sums import LinearForm
+from formulasmooth._state.marginal.sums import LinearForm, OnPredictors
+from formulasmooth._state.quantities import slope_terms
 from formulasmooth._tools.marginal.differences import VariableRates
 
 # Parts of the values in a block of rows, each with its gradient as multipliers and rows. For
@@ -50,7 +50,8 @@ class Averages:
         def total(codes: Positions, parts: Terms) -> Matrix:
             values = np.reshape(sum(part[0] for part in parts), (len(codes), -1))
             totals = np.column_stack([np.bincount(codes, each, len(self.sizes)) for each in values.T])
-            return np.column_stack([totals.ravel(), sum(sums(codes, *part[1:]) for part in parts)])
+            gradients = sum(self.form.folded(sums(codes, *part[1:])) for part in parts)
+            return np.column_stack([totals.ravel(), gradients])
 
         def of_block(block: slice) -> Matrix:
             return np.array([total(self.codes[block], parts) for parts in terms(block)])
@@ -145,30 +146,34 @@ class Averages:
         return out
 
 
-class ClassAverages(Averages):
-    """The mean is the classes' probabilities, and ``m'`` their Jacobian in the linear predictors."""
+class FunctionAverages(Averages):
+    """The mean is a function of several linear predictors, and ``m'`` is its Jacobian."""
 
-    form: OnClasses
+    form: OnPredictors
+
+    def __init__(self, form: OnPredictors, rows: DesignRows, codes: Positions, function: Any) -> None:
+        super().__init__(form, rows, codes)
+        self.function = function
+
+    def _predictors(self, matrix: Matrix, block: slice, of: DesignRows | VariableRates) -> Matrix:
+        """The linear predictors or their rates, with those of the offsets."""
+        parts = {name: own[block] for name, own in of.part_offsets.items()}
+        offsets = self.form.offsets(None if of.offset is None else of.offset[block], parts)
+        return self.form.predictors(matrix) + (0.0 if offsets is None else offsets.reshape(len(offsets), -1))
 
     def _eta(self, rows: DesignRows, block: slice, matrix: Matrix) -> Matrix:
-        return self.form.predictors(matrix) + self.form.constants
+        return self._predictors(matrix, block, rows) + self.form.constants
 
-    def _mean(self, eta: Matrix) -> Matrix:
-        return self.form.predictor.probabilities(self.form.predictor.scores_from(eta))
-
-    def _first(self, eta: Matrix) -> Matrix:
-        return self.form.predictor.jacobian(eta)
+    def mean(self, rows: DesignRows) -> Matrix:
+        return self._of_function(rows, self.function.values, self.function.jacobian)
 
     def slope(self, derivatives: VariableRates) -> Matrix:
         read, read_rates = self.form.reader(self.rows), self.form.rates(self.rows, derivatives.variables)
 
         def terms(block: slice) -> Terms:
             eta = self._eta(self.rows, block, matrix := read(block))
-            first, rate = self._first(eta), self.form.predictors(change := read_rates(block))
-            # The second derivatives are needed only along the rate, where one difference gives them.
-            step = STEP / np.where(rate.any(axis=1), np.abs(rate).max(axis=1), 1.0)[:, None]
-            second = (self._first(eta + step * rate) - self._first(eta - step * rate)) / (2 * step[:, None])
-            slopes = np.einsum("ick,ik->ic", first, rate)
+            rates = self._predictors(change := read_rates(block), block, derivatives)
+            slopes, first, second = slope_terms(self.function.jacobian, eta, rates, self.function.units(eta))
             return [(slopes, first, change), (0 * slopes, second, matrix)]
 
         return self._average(terms)

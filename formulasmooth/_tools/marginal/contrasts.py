@@ -16,7 +16,7 @@ from formulasmooth._report.numbers import counted
 from formulasmooth._results.fit import Fit
 from formulasmooth._state.estimates import has_errors
 from formulasmooth._state.marginal.grid import Grid, warn_if_unknown, within
-from formulasmooth._state.marginal.scale import mean_scale
+from formulasmooth._state.marginal.scale import mean_scale, read_part
 from formulasmooth._state.marginal.settings import MOST_LISTED
 from formulasmooth._state.marginal.sums import Estimated, LinearForm, linear_form
 from formulasmooth._tools.marginal.adjust import NAMES, NO_LIMITS_OF_THEIR_OWN, adjusted, family_size
@@ -37,6 +37,7 @@ def contrasts(
     exponentiate: bool = False,
     *,
     weights: Literal["equal", "proportional"] = "equal",
+    type: Literal["link", "conditional", "zero", "dispersion"] | None = None,
     level: float = 0.95,
     cov: CovarianceName | None = None,
     cluster: Any = None,
@@ -63,6 +64,8 @@ def contrasts(
     exponentiate : bool
         Turn differences of logarithms into ratios, and those of logits into odds ratios. Unordered classes
         then compare the odds of each later class against the first.
+    type : {"link", "conditional", "zero", "dispersion"}, optional
+        For a fit with several parts, one of them in place of the overall mean, as in ``predict``.
 
     Returns
     -------
@@ -77,7 +80,8 @@ def contrasts(
     {'Adelie - Chinstrap': 0.831, 'Adelie - Gentoo': 0.0, 'Chinstrap - Gentoo': 0.0}
     """
     level, grid = proportion("level", level), grid_of("contrasts", fit, of, by, at, weights)
-    state, settings, scale = grid.state, grid.settings, mean_scale(grid.state, "link")
+    state, settings = grid.state, grid.settings
+    scale = mean_scale(state, read_part(state, type), on_link=True)
     one_of("exponentiate", exponentiate, (False, True))
     if scale.classes is not None and not exponentiate:  # No one linear predictor orders the classes.
         scale = mean_scale(state, None)

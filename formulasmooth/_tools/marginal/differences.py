@@ -23,12 +23,13 @@ class VariableRates(NamedTuple):
 
     variables: dict[str, Any]  # only those that change
     offset: Vector
+    part_offsets: dict[str, Vector]
     jumps: bool  # whether the column also acts through steps, which have no slope
 
     @property
     def undefined(self) -> Mask:
         """The rows where the formula ends, as ``sqrt(x)`` does at 0."""
-        return _not_finite([*self.variables.values(), self.offset])
+        return _not_finite([*self.variables.values(), self.offset, *self.part_offsets.values()])
 
 
 class Scenario:
@@ -70,7 +71,8 @@ class Scenario:
         """The rows, with the variables that read these columns evaluated again."""
         design, settings = self.design, self.settings
         variables = [part for part in design.parsed.variables if names.intersection(part.reads)]
-        offsets = design.parsed.offsets if settings.columns_of(design.offsets) & names else ()
+        offsets = design.parsed.all_offsets
+        offsets = offsets if settings.columns_of([part.name for part in offsets]) & names else ()
         groupings = [each for each in design.absorbed if settings.columns_of(each.variables) & names]
         grouping_variables = design.parsed.grouping_variables if groupings else ()
         evaluator = self._evaluator([*variables, *offsets, *grouping_variables])
@@ -80,18 +82,25 @@ class Scenario:
             for mask in design.fill_empty_cells(values).values():
                 self.empty |= mask
             values = {name: encoders[name](value) for name, value in values.items()}
-            each_offset = [vector(evaluator(part.node)) for part in offsets]
-        offset = np.sum(each_offset, axis=0) if offsets else self.rows.offset
+            totals = self._totals({part.name: vector(evaluator(part.node)) for part in offsets})
+        offset, others = totals.pop("", self.rows.offset), self.rows.part_offsets | totals
         evaluated = {part.name: evaluator(part.node) for part in grouping_variables}
         grouped = self.rows.grouped | {each.key: each.encode(evaluated) for each in groupings}
-        return replace(self.rows, values=self.rows.values | values, offset=offset, grouped=grouped)
+        values = self.rows.values | values
+        return replace(self.rows, values=values, offset=offset, part_offsets=others, grouped=grouped)
+
+    def _totals(self, values: Mapping[str, Vector]) -> dict[str, Any]:
+        """The sum of these offsets in each linear predictor that has any of them."""
+        designs = {"": self.design, **self.design.parts}
+        found = {name: [values[key] for key in own.offsets if key in values] for name, own in designs.items()}
+        return {name: sum(own) for name, own in found.items() if own}
 
     def derivatives(self, name: str) -> VariableRates | None:
         """The derivatives in a numeric column, or None if the formula has only steps in it."""
         parsed, x = self.design.parsed, self.column(name)
         factors = {factor.name for factor in self.design.factors}
         variables = [part for part in parsed.variables if name in part.reads and part.name not in factors]
-        offsets = [part for part in parsed.offsets if name in part.reads]
+        offsets = [part for part in parsed.all_offsets if name in part.reads]
         evaluator, jumps = self._evaluator([*variables, *offsets]), []
         known = {part.node.key: self.rows.values[part.name] for part in variables}
 
@@ -112,12 +121,14 @@ class Scenario:
         rate_of = Rates(evaluator, name, by_steps)
         with np.errstate(all="ignore"):
             rates = {part.name: rate_of(part.node) for part in variables}
-            offset = sum((rate_of(part.node) for part in offsets), np.zeros(len(x)))
+            totals = self._totals({part.name: rate_of(part.node) + np.zeros(len(x)) for part in offsets})
+        offset_moves = any(own.any() for own in totals.values())
         rates = {variable: rate for variable, rate in rates.items() if np.any(rate)}
         # A curve may be flat at the values that are set, as x^2 is at 0. Only the fit's own rows can tell.
-        if not (rates or offset.any() or (self.fixed and Scenario(self.settings, {}).derivatives(name))):
+        if not (rates or offset_moves or (self.fixed and Scenario(self.settings, {}).derivatives(name))):
             return None
-        return VariableRates(rates, offset, any(jumps) or self.settings[name].in_factor)
+        offset = totals.pop("", np.zeros(len(x)))
+        return VariableRates(rates, offset, totals, any(jumps) or self.settings[name].in_factor)
 
 
 def _undefined(rows: DesignRows) -> Mask:
@@ -125,7 +136,7 @@ def _undefined(rows: DesignRows) -> Mask:
     columns = [
         each if each.dtype.kind == "f" else np.where(each < 0, np.nan, each) for each in rows.values.values()
     ]
-    return _not_finite([*columns, rows.offset_or_zeros()])
+    return _not_finite([*columns, rows.offset_or_zeros(), *rows.part_offsets.values()])
 
 
 def _not_finite(columns: list[Any]) -> Mask:

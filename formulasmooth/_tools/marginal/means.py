@@ -32,7 +32,7 @@ def means(
     by: str | Sequence[str] | None = None,
     at: Mapping[str, Any] | None = None,
     weights: Literal["equal", "proportional"] = "equal",
-    type: Literal["response", "link"] | None = None,
+    type: Literal["response", "link", "conditional", "zero", "dispersion"] | None = None,
     *,
     level: float = 0.95,
     cov: CovarianceName | None = None,
@@ -54,10 +54,12 @@ def means(
         One value or several for any columns, in place of their mean or of all their levels.
     weights : {"equal", "proportional"}
         The levels averaged over count equally, or as often as they occur in the rows of the fit.
-    type : {"response", "link"}, optional
+    type : {"response", "link", "conditional", "zero", "dispersion"}, optional
         By default the averages and their limits are carried through the inverse link, and a left side such as
         ``log(y)`` stays as written. ``"response"`` undoes the left side too, and ``"link"`` undoes neither.
         A classifier's link scale is the log odds against the first class, or an ordinal fit's latent scale.
+        With ``zero=`` or ``hurdle=``, each linear predictor is averaged and they then give the overall mean.
+        The other types are one part, as in ``predict``.
     level : float
         The coverage of each interval.
     cov, cluster, lags : optional

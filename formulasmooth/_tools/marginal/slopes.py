@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -13,12 +14,12 @@ from formulasmooth._base.errors import Error, listing, proportion
 from formulasmooth._report.estimate_table import EstimateTable
 from formulasmooth._results.fit import Fit
 from formulasmooth._state.marginal.grid import COPIES, side_by_side, warn_if_unknown, within
-from formulasmooth._state.marginal.scale import mean_scale
+from formulasmooth._state.marginal.scale import mean_scale, read_part
 from formulasmooth._state.marginal.settings import MOST_LISTED, Settings, crossed
 from formulasmooth._state.marginal.sums import LinearForm, linear_form
 from formulasmooth._tools.checks import require_response
 from formulasmooth._tools.marginal.adjust import adjusted
-from formulasmooth._tools.marginal.averages import Averages, ClassAverages
+from formulasmooth._tools.marginal.averages import Averages, FunctionAverages
 from formulasmooth._tools.marginal.differences import Scenario
 from formulasmooth._tools.marginal.smoother_averages import SmootherAverages
 from formulasmooth._tools.marginal.wording import cautions, method_lines
@@ -43,6 +44,7 @@ def slopes(
     by: str | Sequence[str] | None = None,
     at: Mapping[str, Any] | None = None,
     *,
+    type: Literal["link", "conditional", "zero", "dispersion"] | None = None,
     level: float = 0.95,
     cov: CovarianceName | None = None,
     cluster: Any = None,
@@ -64,6 +66,8 @@ def slopes(
         Average separately over the rows that have each value of these predictors.
     at : dict, optional
         Set columns to a value in every row first. Several values give a result for each.
+    type : {"link", "conditional", "zero", "dispersion"}, optional
+        For a fit with several parts, one of them in place of the overall mean, as in ``predict``.
     level, cov, cluster, lags : optional
         As for ``fs.means``.
 
@@ -93,7 +97,11 @@ def slopes(
         COPIES * count * form.gradient_size, f"A table of {count:,} slopes", "Give by= and at= fewer values."
     )
 
-    kind = ClassAverages if form.classes is not None else Averages if state.coefficients else SmootherAverages
+    scale, kind = mean_scale(state, read_part(state, type)), cast(Any, Averages)
+    if scale.function:
+        kind = partial(FunctionAverages, function=scale.function)
+    elif not state.coefficients:
+        kind = SmootherAverages
     scenarios, each_case = crossed(settings.at), []
     for case in range(cases):
         scenario = Scenario(settings, {name: values[case] for name, values in scenarios.items()})
@@ -118,7 +126,7 @@ def slopes(
         f"{name} = {settings.text(name, v[0])}" for name, v in settings.at.items() if name not in shown
     ]:
         facts.append(f"Held fixed: {listing(held, MOST_LISTED)}")
-    facts += method_lines(form, level, mean_scale(state, None).name)
+    facts += method_lines(form, level, scale.name)
     notes = [*dict.fromkeys(effect.note for effect in effects if effect.note), *cautions(state)]
     # Within each variable, the differences between its levels vary fastest.
     variable = np.repeat([names.index(effect.name) for effect in effects], size)
@@ -215,7 +223,8 @@ def _plain_columns(settings: Settings, name: str) -> slice | None:
     design, coefficients = settings.state.design, settings.state.coefficients
     parts = [part for part in design.parsed.fixed_predictors if name in part.reads]
     as_itself = len(parts) == 1 and parts[0].node.kind == "name"
-    if coefficients is None or settings.state.predictor.labels or not as_itself:
+    several = settings.state.predictor.labels or settings.state.family.is_joint
+    if coefficients is None or several or not as_itself:
         return None
     terms = [term for term in coefficients.terms(design) if parts[0].name in term.variables]
     alone = len(terms) == 1 and len(terms[0].variables) == 1 and terms[0].smooth is None

@@ -15,9 +15,8 @@ from formulasmooth._base.public import respelt
 from formulasmooth._base.remedies import require_known
 from formulasmooth._formula import ModelFrame, Table
 from formulasmooth._models.classify.discriminant import Classes, Linear, Quadratic
-from formulasmooth._models.classify.equations import ClassEquations
-from formulasmooth._models.classify.logistic import Logistic
-from formulasmooth._models.classify.ordinal import Ordinal
+from formulasmooth._models.classify.likely import ClassEquations, Likely
+from formulasmooth._models.classify.odds import ODDS
 from formulasmooth._models.classify.parametric import Parametric
 from formulasmooth._models.classify.result import ARGUMENTS, ClassifierFit
 from formulasmooth._models.knn.model import knn, tuned_knn
@@ -162,11 +161,12 @@ def _state(
     workings: ClassWorkings, method: Method, predictor: ClassPredictor, tuning: Tuning | None = None
 ) -> ClassifierState:
     source, rule = workings.source, workings.rule
-    family = Distribution("multinomial", has_likelihood=isinstance(rule, Parametric))
+    family = Distribution("multinomial", has_likelihood=isinstance(rule, Likely))
     given = {"edf": rule.edf}
-    if isinstance(rule, Parametric):
-        given |= {"deviance": rule.deviance, "log_likelihood": -rule.deviance / 2, "total_weight": rule.total}
-        given |= {"df_residual": rule.observations - rule.edf}
+    if isinstance(rule, Likely):
+        deviance, total = rule.fit.sums.deviance, float(rule.odds.weights.sum())
+        given |= {"deviance": deviance, "log_likelihood": -deviance / 2, "total_weight": total}
+        given |= {"df_residual": rule.odds.observations - rule.edf}
     statistics = Statistics(source.n, family, Deferred.of(workings), given)
     return ClassifierState(
         source=source, method=method, predictor=predictor, statistics=statistics, tuning=tuning
@@ -189,8 +189,8 @@ def _global_rule(
         )
     if method in ("logistic", "ordinal"):
         basis = project(frame, np.empty((len(codes), 0)))
-        fit = (Logistic if method == "logistic" else Ordinal)(basis, design.intercept, codes, count)
-        return fit, fit.predictor(labels, design.column_names)
+        fit = Parametric(ODDS[method](codes, frame.weights, count), basis, design.intercept)
+        return fit, fit.linear_classes(labels, design.column_names)
     names = labels.classes.tolist()
     priors = None if prior is None else _priors(prior, names)
     classes = Classes(frame.rows, codes, frame.weights, aliasing_limits(design), design.column_names)

@@ -120,7 +120,8 @@ class JointModel:
         penalty = np.zeros(0) if penalty is None else penalty
         shrinkage = Shrinkage(np.pad(penalty, (0, self.axes.shape[1] - len(penalty))))
         saved = recalled("maximum")
-        origins = chain(self._pilot(shrinkage), self._starts()) if saved is None else [saved]
+        near = pilot(self.rows, self.source.n, shrinkage, self._starts())
+        origins = chain(near, self._starts()) if saved is None else [saved]
         for start in _fits(self.objective(), shrinkage, origins):
             fit, converged = ascend(start, tolerance)
             if converged:
@@ -133,17 +134,6 @@ class JointModel:
             diagonal = np.abs(sums.information.diagonal()[: len(self.penalties.owners)])
             return diagonal * self.source.n / len(self.rows.y)
         raise self.no_maximum()
-
-    def _pilot(self, shrinkage: Shrinkage) -> Iterator[Vector]:
-        """The maximum for a sample of many rows, unless it has none. It changes only the speed."""
-        held, size = len(self.rows.y), max(PILOT_ROWS, PILOT_ROWS_PER_COLUMN * self.rows.width)
-        if self.source.in_memory and size >= PILOT_SHARE * held:
-            return
-        chosen = np.sort(np.random.default_rng(0).choice(held, min(size, held), replace=False))
-        for start in islice(_fits(self.objective(self.rows.take(chosen)), shrinkage, self._starts()), 1):
-            fit, converged = ascend(start, STALLED)
-            if converged and fit.step @ fit.step < ROUGH**2:
-                yield fit.coefficients
 
     def _starts(self) -> Iterator[Vector]:
         constants = np.ones(self.rows.width - len(self.penalties.free), dtype=bool)
@@ -164,6 +154,19 @@ class JointModel:
         return NotConverged(
             f"The fit did not converge: no maximum of the {family.name} likelihood was found. {remedy}"
         )
+
+
+def pilot(rows: ResponseRows, n: int, shrinkage: Shrinkage, origins: Iterable[Vector]) -> Iterator[Vector]:
+    """The maximum for a sample of these rows, which are among n, if it has one. It changes only the speed."""
+    held, size = len(rows.y), max(PILOT_ROWS, PILOT_ROWS_PER_COLUMN * rows.width)
+    if held == n and size >= PILOT_SHARE * n:
+        return
+    own = rows.take(np.sort(np.random.default_rng(0).choice(held, min(size, held), replace=False)))
+    objective = RowObjective(own.reduce, 1.0 if own.weights is None else float(own.weights.mean()))
+    for start in islice(_fits(objective, shrinkage, origins), 1):
+        fit, converged = ascend(start, STALLED)
+        if converged and fit.step @ fit.step < ROUGH**2:
+            yield fit.coefficients
 
 
 def _sample(source: Any) -> InMemory:

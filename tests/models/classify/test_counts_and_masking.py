@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from support import state
 
 import formulasmooth as fs
-from formulasmooth._models.classify.maximum import ridged_cholesky
+from formulasmooth._engine.concave import ridged_cholesky
 
 
 def in_a_row(classes=3):

@@ -1,4 +1,4 @@
-"""The columns on which the likelihood of a logistic or an ordinal classifier is maximised."""
+"""Orthonormal columns on which to maximise a likelihood, chosen so that a far row does no harm."""
 
 from dataclasses import dataclass
 from functools import partial

@@ -9,6 +9,8 @@ import formulasmooth as fs
 from benchmarks.harness import Job, Python, R, report
 from benchmarks.jobs.linear import formula, table
 
+TEN = " + ".join(f"x{j + 1}" for j in range(10))
+
 
 def outcomes(n: int, numeric: int, levels: int, family: str) -> pd.DataFrame:
     """The table of the ``lm`` jobs, with a binary response or a count."""
@@ -48,6 +50,41 @@ def with_negative_binomial(data: pd.DataFrame) -> object:
     from statsmodels.formula.api import negativebinomial
 
     return str(negativebinomial("y ~ " + " + ".join(data.columns.drop("y")), data).fit(disp=0).summary())
+
+
+def arrays(kind: type, data: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """The model matrix and the response, for a peer that takes no formula."""
+    x = np.column_stack([np.ones(len(data)), data.drop(columns="y")])
+    return np.asfortranarray(x), data["y"].to_numpy(kind)
+
+
+def with_edi_kernels(function: str, kind: type = float, parts: int = 1) -> Python:
+    """Its model matrix is made off the clock, and it prints nothing."""
+
+    def work(given: tuple[np.ndarray, np.ndarray]) -> object:
+        import edi_kernels
+
+        return getattr(edi_kernels, function)(*[given[0]] * parts, given[1])
+
+    return Python(work, "edi_kernels", partial(arrays, kind))
+
+
+def zero_heavy_counts() -> pd.DataFrame:
+    data = overdispersed_counts()
+    logit = data.drop(columns="y").to_numpy() @ np.linspace(-0.3, 0.3, 10) - 1
+    return data.assign(y=data["y"] * (logit + np.random.default_rng(2).logistic(size=len(data)) < 0))
+
+
+def proportions() -> pd.DataFrame:
+    data = table(100_000, 10, 1).drop(columns="g")
+    mu = 1 / (1 + np.exp(-data["y"] / data["y"].std() / 2))
+    return data.assign(y=np.random.default_rng(1).beta(20 * mu, 20 * (1 - mu)))
+
+
+def with_beta_model(data: pd.DataFrame) -> object:
+    from statsmodels.othermod.betareg import BetaModel
+
+    return str(BetaModel.from_formula(f"y ~ {TEN}", data).fit(disp=0).summary())
 
 
 def five_classes() -> pd.DataFrame:
@@ -90,6 +127,27 @@ JOBS = [
             "statsmodels": Python(with_negative_binomial),
         },
         2,
+    ),
+    Job(
+        "negative binomial `glm`, 1e5 x 11, with summary, beside a bare kernel",
+        overdispersed_counts,
+        lambda data: str(fs.glm("y ~ .", data, "negative_binomial").summary()),
+        {"edi-kernels": with_edi_kernels("fast_neg_bin", np.int32)},
+        0.4,
+    ),
+    Job(
+        "zero-inflated negative binomial `glm`, 1e5 x 11 in each part, with summary",
+        zero_heavy_counts,
+        lambda data: str(fs.glm("y ~ .", data, "negative_binomial", zero=f"~ {TEN}").summary()),
+        {"edi-kernels": with_edi_kernels("fast_zinb_with_var", parts=2)},
+        2,
+    ),
+    Job(
+        "beta `glm`, 1e5 x 11, with summary",
+        proportions,
+        lambda data: str(fs.glm("y ~ .", data, "beta").summary()),
+        {"edi-kernels": with_edi_kernels("fast_beta_regression"), "statsmodels": Python(with_beta_model)},
+        1,
     ),
     classify_job("logistic", "fitted(multinom(y ~ ., d, trace = FALSE))", "nnet"),
     classify_job("lda", "predict(lda(y ~ ., d))", "MASS"),

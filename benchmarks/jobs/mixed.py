@@ -34,6 +34,19 @@ def nested() -> pd.DataFrame:
     return pd.DataFrame({"y": y, "x": x, "school": room // 5, "room": room})
 
 
+def grouped_counts() -> pd.DataFrame:
+    rng, n = np.random.default_rng(0), 50_000
+    g, x = rng.integers(1000, size=n), rng.normal(size=n)
+    mu = np.exp(1 + x / 2 + rng.normal(0, 0.5, 1000)[g])
+    return pd.DataFrame({"g": g, "x": x, "y": rng.negative_binomial(2, 2 / (2 + mu))})
+
+
+def with_glmm(data: pd.DataFrame) -> Any:
+    import glmm
+
+    return glmm.fit(data, INTERCEPTS, "negativebinomial")
+
+
 def with_mixedlm(text: str, data: pd.DataFrame) -> Any:
     import mixedlm
 
@@ -68,7 +81,7 @@ def two_factors(name: str, data: Callable[[], pd.DataFrame], text: str) -> Job:
 
 
 SLOPES, CROSSED, LOGISTIC = "y ~ x + (x | g)", "y ~ x + (1 | g) + (1 | h)", "success ~ x + (1 | g)"
-NESTED = "y ~ x + (1 | school) + (1 | room)"
+NESTED, INTERCEPTS = "y ~ x + (1 | school) + (1 | room)", "y ~ x + (1 | g)"
 JOBS = [
     Job(
         "`lmer`, `(x \\| g)`, 180 rows, with summary",
@@ -94,6 +107,13 @@ JOBS = [
         partial(slopes, 10**5, 1000),
         partial(fs.glmer, LOGISTIC),
         {"lme4": R(f"glmer({LOGISTIC}, d, binomial)", ("lme4",)), "gpboost": Python(with_gpboost, "gpboost")},
+        2,
+    ),
+    Job(
+        "negative binomial `glmer`, 5e4 rows, 1e3 groups, with summary",
+        grouped_counts,
+        lambda data: str(fs.glmer(INTERCEPTS, data, "negative_binomial").summary()),
+        {"glmm": Python(with_glmm, "glmm")},
         2,
     ),
 ]

@@ -78,6 +78,9 @@ class PartitionedProblem(Problem):
     def sample(self) -> GlmProblem:
         return self.on(self.source.sample, None)
 
+    def pilot(self) -> GlmProblem:
+        return self.sample()
+
     def rows(self, columns: Positions | None = None, finite: Mask | None = None) -> "RowsInPartitions":
         return RowsInPartitions(self, columns)
 
@@ -181,11 +184,11 @@ class RowsInPartitions(ModelRows):
         self.problem, self.columns = problem, columns
         self.shift, self.totals = problem.shifted(columns), problem.totals
 
-    def _reduce(self, work: Callable[[HeldRows], R], merge: Callable[[Any], Any]) -> R:
+    def reduce(self, work: Callable[[HeldRows], R], merge: Callable[[Any], Any]) -> R:
         return self.problem.source.reduce(lambda part: work(self.problem.on(part).rows(self.columns)), merge)
 
     def over(self, sums: Pass, work: Callable[[HeldRows, RowPass], R], merge: Callable[[Any], Any]) -> R:
-        return self._reduce(lambda part: work(part, cast(PartitionedPass, sums).on(part)), merge)
+        return self.reduce(lambda part: work(part, cast(PartitionedPass, sums).on(part)), merge)
 
     def sums(self, family: Family, coefficients: Vector, by_gram: bool = True) -> PartitionedPass | None:
         """The pass also makes the sums that Newton's method needs, which would each take another."""
@@ -212,7 +215,7 @@ class RowsInPartitions(ModelRows):
                 **{name: sum(getattr(part, name) for part in parts) for name in names},
             )
 
-        return self._reduce(of_part, add)
+        return self.reduce(of_part, add)
 
     def factor(self, sums: Pass) -> QRFactor:
         """It takes a pass, unless that one made it."""

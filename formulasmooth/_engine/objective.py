@@ -198,12 +198,12 @@ class RowObjective:
     unit: float = 1.0
 
     def at(self, coefficients: Vector) -> Summed | None:
-        return self.reduce(lambda rows: rows.sums(coefficients) or False, _added) or None
+        return self.reduce(lambda rows: rows.sums(coefficients) or False, added) or None
 
     def determinant_gradient(self, coefficients: Vector, root: Matrix, groups: Elimination | None) -> Vector:
         return self.reduce(lambda rows: rows.determinant_gradient(coefficients, root, groups), sum)
 
 
-def _added(parts: Sequence[Any]) -> Summed | bool:
+def added(parts: Sequence[Any]) -> Summed | bool:
     """The sums of several sets of rows. False stands for none, as a merge takes None for a set of no rows."""
     return all(parts) and Summed(*fieldwise(sum, sum, sum, sum)([part[:4] for part in parts]))

@@ -10,7 +10,7 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._engine.irls import from_guess, from_warm_start
-from formulasmooth._engine.rows import Blocks, DataTotals, HeldRows, ModelRows, Submatrix
+from formulasmooth._engine.rows import Blocks, DataTotals, HeldRows, ModelRows, Submatrix, pilot_rows
 from formulasmooth._engine.scoring import Iterate, Scoring
 from formulasmooth._engine.separation import null_space, with_infinities
 from formulasmooth._families.family import Family
@@ -98,6 +98,10 @@ class Problem(ABC):
         """The same model for rows in memory: all of them, or a random sample of those in partitions."""
 
     @abstractmethod
+    def pilot(self) -> "GlmProblem | None":
+        """The same model for a random sample of the rows, if they are so many that its fit saves time."""
+
+    @abstractmethod
     def rows(self, columns: Positions | None = None, finite: Mask | None = None) -> ModelRows:
         """These columns and rows, by default all of each. Only rows in memory can be separated."""
 
@@ -171,6 +175,13 @@ class GlmProblem(Problem):
 
     def sample(self) -> Self:
         return self
+
+    def pilot(self) -> "GlmProblem | None":
+        if (rows := pilot_rows(*self.points.shape)) is None:
+            return None
+        y, weights, offset, trials = (own[rows] for own in (self.y, self.weights, self.offset, self.trials))
+        data = self.family, self.points[rows], y, weights, offset, trials
+        return GlmProblem(*data, intercept=self.intercept, limits=self.limits, shift=self.shifted(None))
 
     def rows(self, columns: Positions | None = None, finite: Mask | None = None) -> HeldRows:
         x = Submatrix(self.points, self.shifted(columns), columns)

@@ -19,6 +19,7 @@ R = TypeVar("R")
 
 HELD_NUMBERS = 2**25  # a model matrix of up to 256 MB is kept, and a larger one is rebuilt for each pass
 LARGEST_SUM = 1e250  # a larger sum comes from a step that is too long, and could overflow when added up
+PILOT_ROWS, PILOT_ROWS_PER_COLUMN = 5000, 100  # a fit to so many is two or three steps from the whole one
 NARROW_BLOCKS = 4  # a narrow matrix is read in blocks this many times as long, to save on overhead
 
 
@@ -189,6 +190,10 @@ class ModelRows(ABC):
         """One pass, or None if a mean is outside the family's range."""
 
     @abstractmethod
+    def reduce(self, work: Callable[["HeldRows"], R], merge: Callable[[Any], Any]) -> R:
+        """``work`` on the rows of each partition, merged."""
+
+    @abstractmethod
     def over(self, sums: Pass, work: Callable[["HeldRows", RowPass], R], merge: Callable[[Any], Any]) -> R:
         """``work`` on the rows of each partition and their values in that pass, merged."""
 
@@ -240,6 +245,9 @@ class HeldRows(ModelRows):
             return None
         return RowPass(family, deviance, score, gram, weights.sum(), eta, weights, residuals)
 
+    def reduce(self, work: Callable[["HeldRows"], R], merge: Callable[[Any], Any]) -> R:
+        return work(self)
+
     def over(self, sums: Pass, work: Callable[["HeldRows", RowPass], R], merge: Callable[[Any], Any]) -> R:
         return work(self, sums.collect())
 
@@ -262,6 +270,12 @@ class HeldRows(ModelRows):
             return z.T * weights(rows) @ z
 
         return sum(self.x.each(of_block), start=np.zeros((root.shape[1],) * 2))
+
+
+def pilot_rows(n: int, p: int) -> Positions | None:
+    """A random sample of n rows, for a first fit of p coefficients. None if it would save too little."""
+    size = max(PILOT_ROWS, PILOT_ROWS_PER_COLUMN * p)
+    return np.sort(np.random.default_rng(0).choice(n, size, replace=False)) if 4 * size < n else None
 
 
 def both(used: Any) -> Any:

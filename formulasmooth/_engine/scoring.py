@@ -2,16 +2,19 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, cast
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.linalg.lapack import dpotrf, dtrtri
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.cached import cached
+from formulasmooth._engine.objective import LinearPredictor, ResponseRows, Summed, added
 from formulasmooth._engine.rows import HeldRows, ModelRows, Pass, RowPass
 from formulasmooth._families.family import Family
+from formulasmooth._families.joint import joint
 from formulasmooth._numerics.qr import LARGEST_SQUARES, QRFactor
 from formulasmooth._numerics.rank import Solution, solve
 
@@ -102,6 +105,38 @@ class Scoring:
             return None
         root = self.column_root(state)
         return np.eye(root.shape[1]) + root.T @ excess @ root
+
+    def with_theta(self, start: Iterate, axes: Matrix, steps: Vector) -> Summed | None:
+        """One pass of a negative binomial model, at steps from a start along (p, m) axes and at a log(theta).
+
+        That is the last of the m + 1 ``steps``, in which the derivatives are taken.
+        """
+        # The cross-products of ill-conditioned columns would lose too many digits, so those are rotated.
+        family, rotate, origin = (
+            joint(self.family),
+            start.solution.condition > LOOSE_CONDITION,
+            start.coefficients,
+        )
+        at = steps if rotate else np.append(origin + axes @ steps[:-1], steps[-1])
+        theta = LinearPredictor(np.ones((1, 1)), np.array([len(at) - 1]))
+
+        def of_part(part: HeldRows) -> Summed | bool:
+            def of_block(rows: Any, used: Any, block: Matrix) -> Summed | bool:
+                offset, weights = part.offset[rows], part.weights[rows]
+                if rotate:
+                    block, used, offset = block @ axes[used], slice(None), block @ origin[used] + offset
+                linear = [LinearPredictor(block, np.arange(len(at) - 1)[used], offset), theta]
+                own = ResponseRows(
+                    family, part.y[rows], None if (weights == 1).all() else weights, linear, len(at)
+                )
+                return own.sums(at) or False
+
+            return reduce(lambda *pair: added(pair), part.x.each(of_block))
+
+        if not (sums := cast(Summed, self.rows.reduce(of_part, added))):
+            return None
+        both = np.eye(len(at)) if rotate else block_diag(axes, 1.0)
+        return Summed(sums.deviance, sums.score @ both, both.T @ sums.information @ both, sums.link @ both)
 
     def _summed_curvature(self, state: Iterate) -> Matrix:
         return self.rows.over(state.sums, partial(_observed_information, state.root), sum)

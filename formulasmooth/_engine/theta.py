@@ -1,37 +1,33 @@
 """Maximum likelihood for a negative binomial model whose theta is unknown. R: ``MASS::glm.nb``.
 
-Theta and the coefficients are orthogonal (Lawless 1987), so maximising over each in turn converges quickly.
-On partitions each evaluation is a pass, so the last steps are Newton's in both at once.
+Log(theta) is one more linear predictor, and Newton's method finds it together with the coefficients. The fit
+is then that of a ``glm`` in which theta is held, as in MASS.
 """
 
-import copy
 import math
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
-from functools import partial
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector, dot
-from formulasmooth._engine.irls import TOLERANCE, NotConverged, iterate
-from formulasmooth._engine.problem import Estimate, P
-from formulasmooth._engine.rows import HeldRows, ModelRows, Pass, RowPass
-from formulasmooth._engine.scoring import Iterate, Scoring
-from formulasmooth._families.negative_binomial import VAST_MEAN, NegativeBinomial
+from formulasmooth._engine.irls import NotConverged, iterate
+from formulasmooth._engine.maximum import PenalisedFit, Shrinkage, ascend
+from formulasmooth._engine.objective import Summed
+from formulasmooth._engine.problem import Estimate, P, Problem
+from formulasmooth._engine.rows import HeldRows, RowPass
+from formulasmooth._engine.scoring import LOOSE_CONDITION, Iterate, Scoring
+from formulasmooth._families.negative_binomial import NegativeBinomial
 from formulasmooth._families.saturated import saturated
+from formulasmooth._numerics.elimination import Elimination
 from formulasmooth._smoothing.recall import recalled
 
-THETA_TOLERANCE = 1e-8  # a change in log(theta) of this size, or this many standard errors, ends a search
-LONGEST_STEP = 2.0  # in log(theta); far out, the likelihood is nearly linear, so Newton overshoots
-MOST_STEPS = 200  # a guard against an endless loop: each search ordinarily takes under 10 steps
-ROUGH = 1e-2  # while theta still moves, the coefficients are fitted to within this share of its last move
-# Means that are far below their counts draw theta towards 0, where its derivatives overflow.
-LEAST_LOG_THETA = -100
+# After a last step that gains this times the root of n, the error is about so many standard errors.
+LAST_GAIN = 1e-9
 RESTART = 1.0  # the geometric distribution's theta, which is far from the Poisson limit
+ONWARD = 0.25  # Newton's step in log(theta) tends to 0 at a maximum, and to 1/2 or 1 at the Poisson limit
 
 
 class Theta(NamedTuple):
@@ -56,122 +52,107 @@ def theta_sums(part: HeldRows, own: RowPass) -> Vector:
 
     def of_block(rows: Any, used: Any, block: Matrix) -> Vector:
         y, weights, eta = part.y[rows], part.weights[rows], own.eta[rows]
-        mu, score = family.mean(eta), np.zeros(p)
+        mu, score, density = family.mean(eta), np.zeros(p), family.in_theta(y, eta)
         score[used] = (own.weights[rows] * own.residuals[rows] * mu / (mu + family.theta)) @ block
         perfect = saturated(family, y, weights, weights)(0.0)[0]
-        return np.r_[perfect, family.log_theta_derivatives(y, mu, weights), score]
+        return np.r_[perfect, density.score[1] @ weights, -density.information[1, 1] @ weights, score]
 
     return sum(part.x.each(of_block), start=np.zeros(3 + p))
 
 
+@dataclass(frozen=True, eq=False)
+class ThetaObjective:
+    """The likelihood in the steps from a start along some axes, and in log(theta)."""
+
+    scoring: Scoring
+    start: Iterate
+    axes: Matrix
+    unit: float
+
+    def at(self, coefficients: Vector) -> Summed | None:
+        return self.scoring.with_theta(self.start, self.axes, coefficients)
+
+    def determinant_gradient(self, coefficients: Vector, root: Matrix, groups: Elimination | None) -> Vector:
+        raise NotImplementedError  # there is no penalty to choose
+
+
 def maximise(problem: P, columns: Positions | None = None) -> tuple[P, Estimate]:
     """``problem.fit``, and the problem at the estimated theta if its family has one to estimate."""
-    family = problem.family
-    if not (isinstance(family, NegativeBinomial) and family.estimates_theta):
+    if not problem.family.estimates_theta:
         return problem, problem.fit(columns)
     if theta := recalled("theta"):
-        return alternate(problem, family.at(theta), columns)
-    found = []
+        return (held := _at(problem, theta)), replace(held.fit(columns), iterations=1)
+    with suppress(NotConverged):
+        if (pilot := problem.pilot()) and (found := _from_pilot(problem, pilot, columns)):
+            return found
+    limit = None
     # The Poisson fit is the quickest start. It can be a local maximum, or lie on the edge of the range.
     with suppress(NotConverged):
-        found.append(alternate(problem, family.at(math.inf), columns))
-    if not found:
-        found.append(alternate(problem, family.at(RESTART), columns))
-    elif math.isinf(cast(NegativeBinomial, found[0][0].family).theta):
-        with suppress(NotConverged):
-            found.append(alternate(problem, family.at(RESTART), columns))
-
-    def log_likelihood(fit: tuple[P, Estimate]) -> float:
-        at_theta, estimate = fit
-        return at_theta.log_likelihood(estimate, estimate.deviance)
-
-    return max(found, key=log_likelihood) if len(found) > 1 else found[0]
-
-
-def alternate(problem: P, family: NegativeBinomial, columns: Positions | None) -> tuple[P, Estimate]:
-    """Start from the fit at the family's theta. Which rows are separated does not depend on theta."""
-    estimate = replace(problem, family=family).fit(columns)
-    scoring, state = problem.scoring(columns, estimate.finite), estimate.state
-    scoring.family, scoring.first = family, state.solution
-    for _ in range(MOST_STEPS):
-        if state.sums.theta is not None and (found := _jointly(scoring, state)):
-            return replace(problem, family=found[0]), replace(estimate, state=found[1], iterations=1)
-        theta, error = _search(family, scoring.rows, state.sums)
-        moved = 0.0 if theta == family.theta else abs(math.log(theta) - math.log(family.theta))
-        settled = moved <= THETA_TOLERANCE * max(error, 1.0) and math.isfinite(moved)
-        scoring.family = family = family.at(theta)
-        if (start := scoring.at(state.coefficients)) is None:
-            break
-        estimate, state = replace(estimate, state=start), start  # this frees the rows at the last theta
-        tolerance = TOLERANCE if settled else max(TOLERANCE, ROUGH * min(1.0, moved / error))
-        steps, (state, _length) = deque(enumerate(iterate(scoring, start, None, tolerance), 1), maxlen=1)[0]
-        if steps == 1 and (settled or tolerance == TOLERANCE):
-            if state.sums.on_boundary():
-                break
-            return replace(problem, family=family), replace(estimate, state=state, iterations=steps)
-    raise NotConverged(
-        f"The fit did not converge: with the {family.link.name} link, no theta and coefficients were found "
-        'that maximise the likelihood. Give theta=, or use fewer terms or family="quasipoisson".'
-    )
+        estimate = (poisson := _at(problem, math.inf)).fit(columns)
+        scoring = poisson.scoring(columns, estimate.finite)
+        excess, squares = scoring.rows.over(estimate.state.sums, _moments, sum)
+        if excess > 0 and (found := _jointly(_at(problem, squares / excess), columns, estimate)):
+            return found
+        limit = poisson, replace(estimate, iterations=1)
+    with suppress(NotConverged) if limit else nullcontext():
+        if found := _jointly(held := _at(problem, RESTART), columns, held.fit(columns)):
+            return max(limit, found, key=_log_likelihood) if limit else found
+    if limit is None:
+        raise _no_maximum(problem)
+    return limit
 
 
-def _jointly(scoring: Scoring, start: Iterate) -> tuple[NegativeBinomial, Iterate] | None:
-    """Newton's method in the coefficients and 1 / theta. None unless each step is half the last or less.
+def _log_likelihood(fit: tuple[Problem, Estimate]) -> float:
+    return fit[0].log_likelihood(fit[1], fit[1].deviance)
 
-    The likelihood is nearly quadratic in 1 / theta even at the Poisson limit, where it is flat in log(theta).
+
+def _at(problem: P, theta: float) -> P:
+    return replace(problem, family=cast(NegativeBinomial, problem.family).at(float(theta)))
+
+
+def _moments(part: HeldRows, own: RowPass) -> Vector:
+    """Twice the score for 1 / theta at the Poisson limit, and the sum of the squared means."""
+    return np.array([dot(part.weights, (part.y - own.mu) ** 2 - part.y), dot(part.weights, own.mu**2)])
+
+
+def _from_pilot(problem: P, pilot: Problem, columns: Positions | None) -> tuple[P, Estimate] | None:
+    """The maximum near a sample's. If that has no separation and no aliasing, nor have all the rows."""
+    sampled, estimate = maximise(pilot, columns)
+    if math.isinf(theta := cast(NegativeBinomial, sampled.family).theta):
+        return None
+    problem, first = _at(problem, theta), estimate.state.solution
+    if estimate.separation or first.rank < len(estimate.state.score) or first.condition > LOOSE_CONDITION:
+        estimate = problem.fit(columns)
+    return _jointly(problem, columns, estimate)
+
+
+def _jointly(problem: P, columns: Positions | None, start: Estimate) -> tuple[P, Estimate] | None:
+    """The maximum from this fit and the problem's theta, or None if theta goes to infinity.
+
+    Which rows are separated does not depend on theta.
     """
-    scoring, before = copy.copy(scoring), math.inf
-    state: Iterate | None = start
-    while state is not None:
-        family, theta = cast(NegativeBinomial, scoring.family), Theta.at(scoring, state)
-        cross = -(theta.score @ state.root)[:, None]
-        information = np.block([[scoring.curvature(state), cross], [cross.T, -theta.curvature - theta.slope]])
-        if not np.isfinite(information).all() or dpotrf(information)[1]:
-            break
-        gradient = np.append(state.effects, theta.slope)
-        step = np.linalg.solve(information, gradient)
-        fall = step[-1]  # the share by which 1 / theta falls
-        settled = abs(fall) <= THETA_TOLERANCE * max(information[-1, -1] ** -0.5, 1.0)
-        if settled and next(iterate(scoring, state))[1] == 0:
-            return None if state.sums.on_boundary() else (family, state)
-        length = math.sqrt(abs(step @ gradient))
-        if not (length < before / 2 and fall < 1):
-            break
-        scoring.family, before = family.at(family.theta / (1 - fall)), length
-        state = scoring.at(state.coefficients + state.root @ step[:-1])
-    return None
+    scoring, origin, totals = problem.scoring(columns, start.finite), start.state, problem.totals
+    scoring.first = origin.solution
+    # A step of 1 along any of these axes changes the linear predictor by about its own unit.
+    unit = origin.sums.totals().greatest_eta if problem.family.link.has_units else 1.0
+    axes = origin.root * (unit * math.sqrt(origin.sums.weight))
+    objective = ThetaObjective(scoring, origin, axes, totals.weight / totals.n)
+    at = np.append(np.zeros(axes.shape[1]), math.log(cast(NegativeBinomial, problem.family).theta))
+    if scoring.rows.totals.n and (first := PenalisedFit.at(objective, Shrinkage(0 * at), at)):
+        fit, converged = ascend(first, LAST_GAIN * math.sqrt(totals.n))
+        if fit.step[-1] > ONWARD:
+            return None
+        at = fit.coefficients + fit.step
+        scoring.family = (problem := _at(problem, math.exp(at[-1]))).family
+        if converged and (state := scoring.at(origin.coefficients + axes @ at[:-1])):
+            state = deque(iterate(scoring, state), maxlen=1)[0][0]
+            if not state.sums.on_boundary():
+                return problem, replace(start, state=state, iterations=1)
+    raise _no_maximum(problem)
 
 
-def _moments(y: Vector, mu: Vector, weights: Vector) -> tuple[float, float, float]:
-    """Twice the score for 1 / theta at the Poisson limit, the sum of squared means, and the largest mean."""
-    mu = np.minimum(mu, VAST_MEAN)  # only a finite theta allows such a mean, and then only the sign is used
-    return dot(weights, (y - mu) ** 2 - y), dot(weights, mu**2), mu.max()
-
-
-def _search(family: NegativeBinomial, rows: ModelRows, sums: Pass) -> tuple[float, float]:
-    """The best theta at a pass's means, and the standard error of its logarithm."""
-
-    def one_pass(work: Callable[[Vector, Vector, Vector], Any], merge: Callable[[Any], Any]) -> Any:
-        return rows.over(sums, lambda part, own: work(part.y, own.mu, part.weights), merge)
-
-    excess, squares, largest = one_pass(
-        _moments, lambda parts: (*np.sum(parts, axis=0)[:2], np.max(parts, axis=0)[2])
+def _no_maximum(problem: Problem) -> NotConverged:
+    return NotConverged(
+        f"The fit did not converge: with the {problem.family.link.name} link, no theta and coefficients were "
+        'found that maximise the likelihood. Give theta=, or use fewer terms or family="quasipoisson".'
     )
-    if math.isinf(family.theta) and excess <= 0:
-        return math.inf, math.inf
-    by_moments = math.isinf(family.theta)
-    at = math.log(squares / excess if by_moments else family.theta)
-    low, high = -math.inf, math.inf
-    for _ in range(MOST_STEPS):
-        if at < LEAST_LOG_THETA:
-            break
-        slope, curvature = one_pass(family.at(math.exp(at)).log_theta_derivatives, partial(np.sum, axis=0))
-        if excess <= 0 < slope and math.exp(at) > largest / THETA_TOLERANCE**0.5:
-            return math.inf, math.inf  # so far out, the likelihood goes on rising to the Poisson limit
-        low, high = (at, high) if slope > 0 else (low, at)
-        error = (-curvature) ** -0.5 if curvature < 0 else math.inf
-        step = float(np.clip(slope * error**2 if slope else 0, -LONGEST_STEP, LONGEST_STEP))
-        if min(step**2, high - low) <= THETA_TOLERANCE**1.5:  # a Newton step squares the error
-            return math.exp(at + step * (step**2 <= high - low)), error
-        at = at + step if low < at + step < high else (low + high) / 2
-    raise NotConverged('The search for theta did not converge. Give theta=, or use family="quasipoisson".')

@@ -3,11 +3,10 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._families.binomial import Binomial, beta_distribution
-from formulasmooth._families.density import Density, Parameter
+from formulasmooth._families.density import Density, Parameter, log_chances
 from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.family import Family
 from formulasmooth._families.links import Cauchit, CLogLog, Logit, Probit
@@ -28,7 +27,7 @@ class Beta(Family):
     )
 
     def log_density(self, y: Vector, *eta: Vector) -> Density:
-        precision, mu, rest = np.exp(eta[1]), expit(eta[0]), expit(-eta[0])
+        precision, (mu, rest) = np.exp(eta[1]), map(np.exp, log_chances(eta[0]))
         a, b, logs = precision * mu, precision * rest, (np.log(y), np.log1p(-y))
         of_a, of_b, of_total = log_gamma(a), log_gamma(b), log_gamma(precision)
         in_a, in_b, slope = logs[0] - of_a[1], logs[1] - of_b[1], a * rest

@@ -284,8 +284,4 @@ class Family:
 def divergence(a: Vector, b: Vector) -> Vector:
     """``a log(a / b) - (a - b)``, in a form that stays accurate where the two are close."""
     gap = a - b
-    ratio = np.where(a > 0, gap / b, 0)
-    log = np.log1p(np.maximum(ratio, -0.5))
-    far = (ratio < -0.5) & (b > 0)
-    log[far] = np.log(a[far] / b[far])
-    return a * log - gap
+    return a * np.copysign(np.log1p(np.abs(gap) / (np.abs(np.minimum(a, b)) + (a == 0))), gap) - gap

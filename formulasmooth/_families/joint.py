@@ -88,7 +88,7 @@ class JointFamily(Family):
         if not self.zeros:
             return self._of_base(y, eta)
         is_zero, mixed = y == 0, self.is_mixture
-        own = self._of_base(y if mixed else np.where(is_zero, TYPICAL, y), eta[:-1])
+        own = self._of_base(y + TYPICAL * is_zero if self.base.excludes_zero else y, eta[:-1])
         if self.is_truncated:
             own = truncated(own, self._of_base(np.zeros(len(y)), eta[:-1]))
         return with_zeros(own, is_zero, eta[-1], mixed)

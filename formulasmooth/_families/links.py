@@ -1,14 +1,11 @@
-"""The link functions of a generalised linear model. ``eta`` is the linear predictor and ``mu`` the mean.
-
-statsmodels supplies the formulas. A link overrides one only where statsmodels' version loses a tail.
-"""
+"""The link functions of a generalised linear model. ``eta`` is the linear predictor and ``mu`` the mean."""
 
 import math
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from formulasmooth._base.arrays import Mask, Vector
 from formulasmooth._families.derivatives import of_power, product
@@ -17,20 +14,11 @@ EPS = float(np.finfo(float).eps)
 LEAST_LOG_MEAN = -300  # exp(-300) is 5e-131, whose square does not underflow
 
 
-@cache
-def from_statsmodels(link: str) -> Any:
-    """statsmodels' link of that class name. The import takes a second, so it waits until now."""
-    from statsmodels.genmod import families
-
-    return getattr(families.links, link)()
-
-
 @dataclass(frozen=True)
 class Link:
     """A monotone function from the mean to the linear predictor. R: ``make.link``."""
 
     name: ClassVar[str]
-    statsmodels_name: ClassVar[str]
     exponent: ClassVar[float]  # for a power link, the mean is the linear predictor to this power
     decreasing: ClassVar[bool] = False
     additive: ClassVar[bool] = False  # whether each term adds to the mean
@@ -43,15 +31,15 @@ class Link:
 
     def predictor(self, mu: Vector) -> Vector:
         """The link function. R: ``linkfun``."""
-        return from_statsmodels(self.statsmodels_name)(mu)
+        return np.power(mu, 1 / self.exponent)
 
     def mean(self, eta: Vector) -> Vector:
         """The inverse of the link function. R: ``linkinv``."""
-        return from_statsmodels(self.statsmodels_name).inverse(eta)
+        return np.power(eta, float(self.exponent))
 
     def slope(self, eta: Vector) -> Vector:
         """The derivative of the mean with respect to the linear predictor. R: ``mu.eta``."""
-        return from_statsmodels(self.statsmodels_name).inverse_deriv(eta)
+        return self.exponent * np.power(eta, self.exponent - 1.0)
 
     def slopes(self, eta: Vector) -> list[Vector]:
         """The first four derivatives of the mean with respect to the linear predictor."""
@@ -71,10 +59,7 @@ class Link:
 
 
 class Identity(Link):
-    """Least squares uses this link, so it does without statsmodels and its slow import."""
-
-    name, statsmodels_name, has_units, additive = "identity", "Identity", True, True
-    exponent = 1
+    name, has_units, additive, exponent = "identity", True, True, 1
 
     def predictor(self, mu: Vector) -> Vector:
         return mu
@@ -87,19 +72,24 @@ class Identity(Link):
 
 
 class Log(Link):
-    name, statsmodels_name, multiplicative = "log", "Log", True
+    name, multiplicative = "log", True
     asymptotes, accurate_range = (0, math.nan), (LEAST_LOG_MEAN, math.inf)
 
     def predictor(self, mu: Vector) -> Vector:
-        # statsmodels raises any mean below EPS to EPS, which would make a fit depend on its units.
+        # To raise every mean below EPS to EPS would make a fit depend on its units.
         return np.log(np.where(mu > 0, mu, EPS))
+
+    def mean(self, eta: Vector) -> Vector:
+        return np.exp(eta)
+
+    slope = mean
 
     def slopes(self, eta: Vector) -> list[Vector]:
         return [self.mean(eta)] * 4
 
 
 class Sqrt(Link):
-    name, statsmodels_name, has_units, exponent = "sqrt", "Sqrt", True, 2
+    name, has_units, exponent = "sqrt", True, 2
 
     def undefined(self, eta: Vector) -> Mask:
         return eta < 0
@@ -109,8 +99,7 @@ class Sqrt(Link):
 
 
 class Inverse(Link):
-    name, statsmodels_name, has_units, decreasing = "inverse", "InversePower", True, True
-    exponent = -1
+    name, has_units, decreasing, exponent = "inverse", True, True, -1
 
     def undefined(self, eta: Vector) -> Mask:
         return eta == 0
@@ -124,8 +113,7 @@ class Inverse(Link):
 
 
 class InverseSquared(Link):
-    name, statsmodels_name, has_units, decreasing = "1/mu^2", "InverseSquared", True, True
-    exponent = -0.5
+    name, has_units, decreasing, exponent = "1/mu^2", True, True, -0.5
 
     def undefined(self, eta: Vector) -> Mask:
         return eta <= 0
@@ -154,10 +142,18 @@ class Sigmoid(Link):
 
 
 class Logit(Sigmoid):
-    name, statsmodels_name, accurate_range = "logit", "Logit", (LEAST_LOG_MEAN, -LEAST_LOG_MEAN)
+    name, accurate_range = "logit", (LEAST_LOG_MEAN, -LEAST_LOG_MEAN)
+
+    def predictor(self, mu: Vector) -> Vector:
+        mu = np.clip(mu, EPS, 1 - EPS)
+        return np.log(mu / (1 - mu))
+
+    def mean(self, eta: Vector) -> Vector:
+        return 1 / (1 + np.exp(-eta))
 
     def slope(self, eta: Vector) -> Vector:
-        return super().slope(-np.abs(eta))  # it is even, and statsmodels' formula overflows for large eta
+        odds = np.exp(-np.abs(eta))  # the slope is even, and these odds cannot overflow
+        return odds / (1 + odds) ** 2
 
     def log_density_slopes(self, eta: Vector) -> list[Vector]:
         first, density = -np.tanh(eta / 2), self.slope(eta)
@@ -165,14 +161,29 @@ class Logit(Sigmoid):
 
 
 class Probit(Sigmoid):
-    name, statsmodels_name, accurate_range = "probit", "Probit", (-26, 26)
+    name, accurate_range = "probit", (-26, 26)
+
+    def predictor(self, mu: Vector) -> Vector:
+        return ndtri(np.clip(mu, EPS, 1 - EPS))
+
+    def mean(self, eta: Vector) -> Vector:
+        return ndtr(eta)
+
+    def slope(self, eta: Vector) -> Vector:
+        return np.exp(-(eta**2) / 2) / math.sqrt(2 * math.pi)
 
     def log_density_slopes(self, eta: Vector) -> list[Vector]:
         return [-eta, -np.ones_like(eta), np.zeros_like(eta)]
 
 
 class Cauchit(Sigmoid):
-    name, statsmodels_name, accurate_range = "cauchit", "Cauchy", (-1e15, 1e15)
+    name, accurate_range = "cauchit", (-1e15, 1e15)
+
+    def predictor(self, mu: Vector) -> Vector:
+        return np.tan(np.pi * (np.clip(mu, EPS, 1 - EPS) - 0.5))
+
+    def slope(self, eta: Vector) -> Vector:
+        return 1 / (np.pi * (1 + eta**2))
 
     def mean(self, eta: Vector) -> Vector:
         return np.arctan2(1, -eta) / np.pi  # 1/2 + arctan(eta) / pi rounds the lower tail to 0
@@ -185,7 +196,7 @@ class Cauchit(Sigmoid):
 class CLogLog(Sigmoid):
     """The textbook formulas subtract from 1, which rounds a small mean to 0."""
 
-    name, statsmodels_name, accurate_range = "cloglog", "CLogLog", (LEAST_LOG_MEAN, 5.8)
+    name, accurate_range = "cloglog", (LEAST_LOG_MEAN, 5.8)
 
     def predictor(self, mu: Vector) -> Vector:
         return np.log(-np.log1p(-np.where(mu > 0, np.minimum(mu, 1 - EPS), EPS)))
@@ -195,6 +206,9 @@ class CLogLog(Sigmoid):
 
     def complement(self, eta: Vector) -> Vector:
         return np.exp(-np.exp(eta))
+
+    def slope(self, eta: Vector) -> Vector:
+        return np.exp(eta - np.exp(eta))
 
     def log_density_slopes(self, eta: Vector) -> list[Vector]:
         return [-np.expm1(eta), -np.exp(eta), -np.exp(eta)]

@@ -1,19 +1,16 @@
-"""The negative binomial distribution, for overdispersed counts. See Lawless (1987), section 2.
-
-Gamma functions are slow and counts repeat, so they are evaluated only at the distinct counts.
-"""
+"""The negative binomial distribution, for overdispersed counts. See Lawless (1987), section 2."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from scipy.special import betainc, betaln, gammaln, xlogy
 
 from formulasmooth._base.arrays import Vector, dot
-from formulasmooth._families.density import Density, Parameter
+from formulasmooth._families.density import Density, Parameter, log_chances, tabulated
 from formulasmooth._families.derivatives import product, quotient
 from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.family import Derivatives, divergence
@@ -21,12 +18,11 @@ from formulasmooth._families.links import Log
 from formulasmooth._families.poisson import Poisson
 from formulasmooth._numerics.log_gamma import gamma_rises
 
-VAST_MEAN = 1e100  # any count or theta is lost in rounding beside this, and its square is still finite
 # A negative binomial's deviance grows only as theta * log(mu), so a far row can have a vast mean at the
 # maximum. Beyond this logarithm its score is -theta to every digit, and soon its variance overflows.
 VAST_LOG_MEAN = 200
 POISSON_RATIO = 1e8  # a theta of more times the mean would round away the digits that its chances need
-FEW_COUNTS = 256  # the first size of the table of distinct counts; pandas would reserve room for every row
+VAST_COUNT = 1e5  # the log factorial of a larger count has rounding errors of over 1e-10
 
 
 @dataclass(frozen=True)
@@ -48,16 +44,18 @@ class NegativeBinomial(Poisson):
         return {"theta": self.theta}
 
     def log_density(self, y: Vector, *eta: Vector) -> Density:
-        theta, odds = np.exp(eta[1]), np.exp(eta[0] - eta[1])
-        (constant, first, second), log = _of_counts(y, theta), np.log1p(odds)
-        total, share = y + theta, odds / (1 + odds)
-        score, information, rise = y - total * share, total * share / (1 + odds), theta * (first - log)
-        mixed = theta * share - information
+        theta, (log_share, log_rest) = np.exp(eta[1]), log_chances(eta[0] - eta[1])  # of mu in mu + theta
+        terms = partial(_gamma_terms, theta)
+        constant, first, second = tabulated(terms, y) if len(theta) == 1 else terms(y)
+        share, rest = np.exp(log_share), np.exp(log_rest)
+        expected, log_zero = theta * share, theta * log_rest
+        score = y * rest - expected
+        in_theta = first + log_zero - score
         return Density.of(
-            constant + y * eta[0] - total * log,
-            [score, rise - score],
-            [information],
-            [mixed, -rise - theta * (theta * second + share) - mixed],
+            constant + y * log_share + log_zero,
+            [score, in_theta],
+            [(y + theta) * share * rest],
+            [-score * share, -in_theta - second - expected - score * rest],
         )
 
     def distribution(self, mu: Vector, *values: Any) -> Distribution:
@@ -93,7 +91,8 @@ class NegativeBinomial(Poisson):
 
     def variances(self, mu: Vector, order: int = 3) -> list[Vector]:
         share = mu / self.theta
-        return [mu * (1 + share), 1 + 2 * share, np.full_like(mu, 2 / self.theta), 0 * mu][: order + 1]
+        slopes = [1 + 2 * share, np.full_like(mu, 2 / self.theta), 0 * mu][:order] if order else []
+        return [mu * (1 + share), *slopes]
 
     def _clipped(self, eta: Vector) -> Vector:
         """Also held where the variance does not overflow, unless the mean itself does."""
@@ -113,19 +112,18 @@ class NegativeBinomial(Poisson):
         self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
     ) -> float:
         if math.isinf(self.theta):
-            return super()._log_likelihood(y, eta, weights, trials, deviance)
-        return dot(weights, log_probability(y, self.mean(eta), self.theta))
+            return Poisson(self.link).log_likelihood(y, eta, weights, trials, deviance)
+        return dot(weights, self.in_theta(y, eta).log)
+
+    def in_theta(self, y: Vector, eta: Vector) -> Density:
+        """``log_density`` at the family's own finite theta, given the linear predictor of its own link."""
+        return self.log_density(y, self._log_mean(eta), np.log([self.theta]))
 
     def loss(self, y: Vector, eta: Vector) -> Vector:
         """The deviance from a perfect Poisson fit. The family's own would always favour a smaller theta."""
         if math.isinf(self.theta):
             return super().loss(y, eta)
-        perfect = xlogy(y, y) - y - gammaln(y + 1)
-        return 2 * (perfect - log_probability(y, self.mean(self._clipped(eta)), self.theta))
-
-    def log_theta_derivatives(self, y: Vector, mu: Vector, weights: Vector) -> tuple[float, float]:
-        """The log-likelihood's first two derivatives with respect to log(theta), at fixed means."""
-        return log_theta_derivatives(y, mu, weights, self.theta)
+        return 2 * (xlogy(y, y) - y - gammaln(y + 1) - self.in_theta(y, self._clipped(eta)).log)
 
     def mixed_derivatives(self, y: Vector, eta: Vector) -> tuple[Derivatives, Derivatives]:
         """The first and the second derivative of everything in ``derivatives`` with respect to log(theta)."""
@@ -143,34 +141,10 @@ class NegativeBinomial(Poisson):
         return y + (y == 0) / 6  # the choice of MASS, so that the iterations are counted alike
 
 
-def _of_counts(y: Vector, theta: Vector) -> Sequence[Vector]:
-    """``gamma_rises`` from theta, the first less the logarithm of each count's factorial."""
-    codes, counts = pd.factorize(y, size_hint=FEW_COUNTS) if len(theta) == 1 else (slice(None), y)
-    value, slope, curvature = gamma_rises(theta, counts)
-    return (value - gammaln(counts + 1))[codes], slope[codes], curvature[codes]
-
-
-def _log_ratio(mu: Vector, theta: float) -> Vector:
-    """``log(1 + mu / theta)``, where the quotient itself may overflow."""
-    if mu.max(initial=0) <= VAST_MEAN:
-        return np.log1p(mu / theta)
-    return np.log1p(np.minimum(mu, VAST_MEAN) / theta) + np.log(np.maximum(mu / VAST_MEAN, 1))
-
-
-def log_probability(y: Vector, mu: Vector, theta: float) -> Vector:
-    """The log-probability of each count at a finite theta. R: ``dnbinom(y, theta, mu=mu, log=TRUE)``."""
-    codes, counts = pd.factorize(y, size_hint=FEW_COUNTS)
-    coefficients = -betaln(counts + 1, theta) - np.log(counts + theta)
-    return coefficients[codes] + xlogy(y, mu / (mu + theta)) - theta * _log_ratio(mu, theta)
-
-
-def log_theta_derivatives(y: Vector, mu: Vector, weights: Vector, theta: float) -> tuple[float, float]:
-    """The log-likelihood's first two derivatives with respect to log(theta), with the means held fixed."""
-    codes, counts = pd.factorize(y, size_hint=FEW_COUNTS)
-    totals = np.bincount(codes, weights).astype(float)
-    size = mu + theta
-    gap = (mu - y) / size
-    rises = gamma_rises(np.array([theta]), counts)[1:]
-    first = dot(totals, rises[0]) + dot(weights, gap - _log_ratio(mu, theta))
-    second = dot(totals, rises[1]) + dot(weights, mu / size / theta - gap / size)
-    return theta * first, theta * first + theta**2 * second
+def _gamma_terms(theta: Vector, y: Vector) -> Sequence[Vector]:
+    """The log of ``choose(y + theta - 1, y)``, and its k-th derivative in theta times ``theta**k``."""
+    value, slope, curvature = gamma_rises(theta, y)
+    value += y * np.log(theta) - gammaln(y + 1)
+    if y.max(initial=0) > VAST_COUNT:
+        value = np.where(y > np.maximum(theta, VAST_COUNT), -betaln(y + 1, theta) - np.log(y + theta), value)
+    return value, theta * slope, theta * (theta * curvature)

@@ -4,13 +4,15 @@ import math
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import gammainc, gammaincc, gammaln, xlogy
+from scipy.special import gammainc, gammaincc, gammaln
 
-from formulasmooth._base.arrays import Vector, are_whole
-from formulasmooth._families.density import Density
+from formulasmooth._base.arrays import Vector, are_whole, dot
+from formulasmooth._families.density import Density, tabulated
 from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.family import Family, divergence
 from formulasmooth._families.links import Identity, Link, Log, Sqrt
+
+LARGEST_LOG = 1e100  # a count times this is finite
 
 
 class Poisson(Family):
@@ -26,12 +28,16 @@ class Poisson(Family):
     def _log_likelihood(
         self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
     ) -> float:
-        mu = self.mean(eta)
-        return float(weights @ (xlogy(y, mu) - mu - gammaln(y + 1))) if are_whole(y) else -math.inf
+        return dot(weights, self.log_density(y, self._log_mean(eta)).log) if are_whole(y) else -math.inf
+
+    def _log_mean(self, eta: Vector) -> Vector:
+        """The logarithm of the mean, which is kept finite even in a separated row."""
+        with np.errstate(divide="ignore"):
+            return np.maximum(eta if isinstance(self.link, Log) else np.log(self.mean(eta)), -LARGEST_LOG)
 
     def log_density(self, y: Vector, *eta: Vector) -> Density:
-        mu = np.exp(eta[0])
-        return Density.of(y * eta[0] - mu - gammaln(y + 1), [y - mu], [mu])
+        mu, (log_factorial,) = np.exp(eta[0]), tabulated(lambda counts: [gammaln(counts + 1)], y)
+        return Density.of(y * eta[0] - mu - log_factorial, [y - mu], [mu])
 
     def distribution(self, mu: Vector, *values: Any) -> Distribution:
         return Distribution.of_counts(

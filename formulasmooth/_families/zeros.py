@@ -4,10 +4,9 @@ The last linear predictor is the logit of the chance of a zero that does not com
 """
 
 import numpy as np
-from scipy.special import expit, log_expit
 
 from formulasmooth._base.arrays import Mask, Vector
-from formulasmooth._families.density import Density
+from formulasmooth._families.density import Density, log_chances
 
 
 def truncated(own: Density, at_zero: Density) -> Density:
@@ -23,13 +22,19 @@ def truncated(own: Density, at_zero: Density) -> Density:
 def with_zeros(own: Density, is_zero: Mask, logit: Vector, mixed: bool) -> Density:
     """The log-likelihood with the zero part. If ``mixed``, the family gives some of the zeros."""
     k, n = own.score.shape
-    chance, rest, log_rest = expit(logit), expit(-logit), log_expit(-logit)
-    log_odds = np.where(is_zero, logit - own.log if mixed else np.inf, -np.inf)
-    extra, usual = expit(log_odds), expit(-log_odds)  # the chances of each source, given the response
-    log = log_rest + np.where(is_zero, np.logaddexp(logit, own.log) if mixed else logit, own.log)
+    log_chance, log_rest = log_chances(logit)
+    chance, rest = np.exp(log_chance), np.exp(log_rest)
+    # These are the chances of each source, given the response.
+    extra, usual, log_zero = is_zero * 1.0, ~is_zero * 1.0, logit
+    if mixed:
+        logs = log_chances(logit - own.log)
+        extra, usual = extra * np.exp(logs[0]), usual + extra * np.exp(logs[1])
+        log_zero = np.maximum(logit, own.log) - np.maximum(*logs)
+    log = log_rest + np.where(is_zero, log_zero, own.log)
     out = Density(log, np.empty((k + 1, n)), np.empty((k + 1, k + 1, n)))
     out.score[:k], out.score[k] = usual * own.score, extra * rest - usual * chance
     out.information[k, :k] = out.information[:k, k] = across = extra * out.score[:k]
-    out.information[:k, :k] = usual * own.information - across * own.score[:, None]
+    for j in range(k):
+        out.information[j, :k] = usual * own.information[j] - across[j] * own.score
     out.information[k, k] = chance * rest - extra * usual
     return out

@@ -6,6 +6,7 @@ residuals on the factors, so the iterations, profiles and submodels of an ordina
 
 import math
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -20,11 +21,14 @@ from formulasmooth._engine.irls import (
     iterate,
 )
 from formulasmooth._engine.newton import newton_states
+from formulasmooth._engine.objective import Summed
 from formulasmooth._engine.problem import Estimate, GlmProblem
 from formulasmooth._engine.rows import LARGEST_SUM, Blocks, HeldRows, RowPass, Submatrix
 from formulasmooth._engine.scoring import Iterate, Scoring
 from formulasmooth._engine.separation import SAFE_SHARE
 from formulasmooth._families.family import Family
+from formulasmooth._families.joint import joint
+from formulasmooth._families.negative_binomial import NegativeBinomial
 from formulasmooth._models.absorbed.absorber import Absorber
 from formulasmooth._models.absorbed.within import Within, on_columns, within
 from formulasmooth._numerics.group_columns import BlockColumns
@@ -54,6 +58,9 @@ class AbsorbedProblem(GlmProblem):
     def absorber(self) -> Absorber:
         """The projection under the prior weights. Working weights can be too uneven to judge a rank."""
         return Absorber(self.factors, self.weights)
+
+    def pilot(self) -> None:
+        """A sample would have too few rows in each level."""
 
     def scoring(self, columns: Positions | None = None, finite: Mask | None = None) -> "ProfiledScoring":
         return ProfiledScoring(self, np.arange(self.points.shape[1]) if columns is None else columns)
@@ -214,6 +221,22 @@ class ProfiledScoring(Scoring):
         columns = np.asfortranarray(self.points @ state.root)
         Absorber(self.columns, np.maximum(observed, LEAST_CURVATURE * own.weights)).remove(columns)
         return columns.T @ (observed[:, None] * columns)
+
+    def with_theta(self, start: Iterate, axes: Matrix, steps: Vector) -> Summed | None:
+        """The effects move with log(theta) as they would with the coefficient of one more column."""
+        self.family = cast(NegativeBinomial, self.family).at(np.exp(steps[-1]))
+        if (state := self.at(start.coefficients + axes @ steps[:-1])) is None:
+            return None
+        last = state.sums.collect()
+        own = joint(self.family).density(self.y, [last.eta, steps[-1:]]).times(self.weights)
+        observed = np.maximum(own.information[0, 0], LEAST_CURVATURE * last.weights)
+        columns = np.vstack([(self.points @ axes).T, own.information[0, 1] / observed]).T
+        rest = own.information[1, 1].sum() - dot(own.information[0, 1], columns[:, -1])
+        Absorber(self.columns, observed).remove(columns := np.asfortranarray(columns))
+        information = columns.T @ (observed[:, None] * columns)
+        information[-1, -1] += rest
+        score = np.append(state.score @ axes, own.score[1].sum())
+        return Summed(-2 * own.log.sum(), score, information, np.empty((0, len(score))))
 
     def refuse_ray(self, step: Vector, residuals: Vector, by_factors: bool) -> None:
         """Raise ``SeparatedRows`` if this step of the linear predictor improves some rows and harms none."""

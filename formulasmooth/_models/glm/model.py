@@ -1,8 +1,6 @@
 """Generalised linear models."""
 
-import math
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, cast
 
 from formulasmooth._base.arrays import Positions
@@ -11,11 +9,9 @@ from formulasmooth._base.errors import warn
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._dask.likelihood import PartitionedLikelihood, closed, problem_on_partitions
 from formulasmooth._dask.partitions import is_partitioned
-from formulasmooth._dask.scoring import PartitionedProblem
 from formulasmooth._dask.source import call_on_partitions
-from formulasmooth._engine.irls import NotConverged
-from formulasmooth._engine.problem import Estimate, GlmProblem
-from formulasmooth._engine.theta import alternate, maximise
+from formulasmooth._engine.problem import GlmProblem
+from formulasmooth._engine.theta import maximise
 from formulasmooth._families.family import Family
 from formulasmooth._families.joint import with_parts
 from formulasmooth._families.names import family_named
@@ -153,19 +149,9 @@ def _ordinary_glm(source: InMemory, problem: GlmProblem) -> RegressionState:
 
 def _on_partitions(call: Call, family: Family) -> RegressionState:
     problem = problem_on_partitions(call, family, response="any")
-    likelihood = PartitionedLikelihood(*_from_sample(problem))
+    likelihood = PartitionedLikelihood(*maximise(problem))
     workings = _workings(problem.source, likelihood)
     return _state(closed(workings, likelihood.estimate.deviance, dispersion_sums, theta_curvature))
-
-
-def _from_sample(problem: PartitionedProblem) -> tuple[PartitionedProblem, Estimate]:
-    """``maximise``. A theta that is to be estimated starts at the sample's, if that is finite."""
-    if problem.family.estimates_theta:
-        with suppress(NotConverged):
-            sampled: Any = maximise(problem.sample())[0].family
-            if math.isfinite(sampled.theta):
-                return alternate(problem, sampled, None)
-    return maximise(problem)
 
 
 def _workings(source: RowSource, likelihood: Maximised[Any], order: Positions | None = None) -> Workings:

@@ -215,7 +215,7 @@ def theta_curvature(workings: Workings, rows: FittedRows) -> Vector:
     family = cast(NegativeBinomial, workings.family)
     if not (family.estimates_theta and math.isfinite(family.theta)):
         return np.zeros(1)
-    return np.array(family.log_theta_derivatives(rows.observed, rows.fitted, rows.weights)[1:])
+    return -family.in_theta(rows.observed, rows.linear_predictor).information[1, 1:] @ rows.weights
 
 
 def options_for_update(options: Mapping[str, Any], changes: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -8,7 +8,7 @@ from scipy.special import ndtri
 
 from formulasmooth._base.arrays import Matrix, Vector
 
-Draw = Callable[[np.random.Generator, tuple[int, ...]], Matrix]
+Draw = Callable[[np.random.Generator, tuple[int, ...]], Any]
 
 MOST_DOUBLINGS = 52  # a float holds no larger count exactly
 

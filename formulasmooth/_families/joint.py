@@ -3,6 +3,7 @@
 The linear predictors are those of the mean, of each of the family's ``parameters``, and of any zero part.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -63,9 +64,9 @@ class JointFamily(Family):
 
     @property
     def scale(self) -> float:
-        """The dispersion, if the base has one and it is constant, and otherwise 1."""
+        """The dispersion, if the base has one and it is constant and finite, and otherwise 1."""
         first = self.values.get(self.parameters[0].name) if self.parameters else None
-        return 1.0 if first is None else self.base.dispersion(first)
+        return 1.0 if not first or math.isinf(first) else self.base.dispersion(first)
 
     @property
     def extra_parameters(self) -> int:
@@ -80,6 +81,12 @@ class JointFamily(Family):
     def is_mixture(self) -> bool:
         """Whether a zero may come from the zero part or from the base."""
         return self.zeros == "zero" and not self.base.excludes_zero
+
+    def scale_of(self, part: str) -> str:
+        """What the linear predictor of "zero", of "dispersion" or else of the mean measures."""
+        if part == "zero":
+            return f"logit of the chance of {'a' if self.zeros == 'hurdle' else 'an extra'} zero"
+        return f"log of {self.parameters[0].name}" if part else f"{self.link.name} scale"
 
     def impossible(self, y: Vector) -> Mask:
         return self.base.impossible(y) & ((y != 0) | (not self.zeros))

@@ -46,7 +46,7 @@ class Tweedie(Family):
     def log_density(self, y: Vector, *eta: Vector) -> Density:
         """A series plus ``(y mu**a / a - mu**b / b) / dispersion``, with a = 1 - power and b = a + 1."""
         log_mu, log_dispersion = eta[:2]
-        power = self.power if self.given else POWER.value(eta[2]).item()
+        power = self.power if self.given else float(POWER.value(eta[2][0]))
         out = Density(np.zeros(len(y)), np.zeros((3, len(y))), np.zeros((3, 3, len(y))))
         for factor, c in (y, 1 - power), (-1, 2 - power):
             term = factor * np.exp(c * log_mu - log_dispersion) / c
@@ -68,7 +68,7 @@ class Tweedie(Family):
         rate, a = mu ** (2 - power) / (phi * (2 - power)), (2 - power) / (power - 1)
         scale, number = phi * (power - 1) * mu ** (power - 1), Poisson(self.link).distribution(rate)
 
-        def chances(y: Vector) -> tuple[Vector, Vector, Vector]:
+        def chances(y: Vector) -> tuple[Any, Any, Any]:
             upper, none, some = y > mu, np.exp(-rate), -np.expm1(-rate)
             tail = _tail(y / scale, upper, rate, a, y ** (2 - power) / (phi * (2 - power)))
             below = np.where(upper, 1 - tail, none + tail)

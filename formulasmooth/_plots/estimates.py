@@ -97,6 +97,8 @@ def plot_means(
 
 def _coefficient_axis(state: FitState, intercept: bool) -> str:
     """What the coefficients measure. Cut-points run the other way from slopes, so they get their own line."""
+    if state.design.parts:
+        return "Coefficient, on the scale of its part's linear predictor"
     scale = mean_scale(state, "link")
     slopes, cut_points = f"Coefficient for {scale.name}", f"Cut-point for {scale.cut_point_name}"
     if not (intercept and scale.cut_point_name):
@@ -120,8 +122,11 @@ def plot_coefficients(
     has_limits = has_errors(state, needed=proportion("level", level) != 0.95)
     estimate, limits = chosen.values, chosen.limits(level)
     names = [": ".join(map(label, each)) for each in limits.index.to_frame().itertuples(index=False)]
-    first = int(state.design.intercept and not intercept)
-    own = chosen.coefficients.of_columns(slice(first, len(state.design.column_names)))
+    formulas = chosen.coefficients.of_formulas(state.design)
+    own = np.empty(0, np.intp)
+    for part, at in formulas.items():
+        first = at.start + (state.design.parts.get(part, state.design).intercept and not intercept)
+        own = np.append(own, chosen.coefficients.of_columns(slice(first, at.stop)))
     if not len(own):
         remedy = 'plot("terms") for smooths' if state.design.smooths else "intercept=True for the intercept"
         raise Error(f"{state.call.formula!r} has no coefficients to draw. Use {remedy}.")

@@ -19,13 +19,14 @@ from formulasmooth._plots.drawing.canvas import (
     finite_range,
     legend,
     note,
+    panels,
     single,
 )
 from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, curves
 from formulasmooth._plots.facets import Facets
 from formulasmooth._plots.response import Response, band_of, trace
 from formulasmooth._plots.surfaces import FAR_NOTE, far_from
-from formulasmooth._plots.terms import plot_terms
+from formulasmooth._plots.terms import MOST_PANELS, plot_terms
 from formulasmooth._state.data_columns import Groups
 from formulasmooth._state.regression import RegressionState
 
@@ -54,9 +55,16 @@ def plot_fit(
     if not names and (_needs_panels(state, columns) or (state.design.absorbed and state.design.terms)):
         if label is not None:
             raise Error("label= names a curve, and this plot has a panel for each term. Choose one with x=.")
-        return plot_terms(
-            state, ax, at=at, interval=interval, level=level, robust=robust, points=points, color=color
-        )
+        how: dict[str, Any] = {"at": at, "interval": interval, "level": level, "robust": robust}
+        how |= {"points": points, "color": color}
+        if "zero" not in state.design.parts:
+            return plot_terms(state, ax, **how)
+        # No sum of terms gives the overall mean, so each panel is a slice through it.
+        names = [name for name in columns.predictors if name not in columns.at][:MOST_PANELS]
+        axes = panels(ax, len(names))
+        for each, name in zip(axes, names, strict=True):
+            plot_fit(state, each, x=name, **how)
+        return drawn_on(axes)
     # There is nothing between 0 and 1 for a surface to show, so an indicator gets a curve for each.
     by = [name for name in columns.continuous[::-1] if columns[name].indicator][:1]
     by = by if not names and len(columns.continuous) == 2 else []

@@ -1,6 +1,7 @@
 """Plots with a mark for each row: diagnostics, hat values, and rows of the smoother matrix."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,7 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.errors import Error, listing
+from formulasmooth._base.remedies import Undefined
 from formulasmooth._base.threads import blocks, run
 from formulasmooth._formula import Table
 from formulasmooth._formula.labels import label
@@ -23,6 +25,7 @@ from formulasmooth._plots.fitted import ROW_ORDER
 from formulasmooth._smoothing.influence import rstandard
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.simulation import quantile_residuals
 
 MOST_KERNELS = 7  # one for each colour
 KERNEL_QUANTILES = (0.05, 0.5, 0.95)  # the default points show both boundaries and the interior
@@ -47,7 +50,7 @@ def _residuals(state: RegressionState) -> diagnostics.Residuals:
     rows, glm = state.rows, not state.method.additive_errors
     standard = state.statistics.rstandard(rows)
     plain = "Weighted residuals" if state.source.tally.weighted else "Residuals"
-    return diagnostics.Residuals(
+    shown = diagnostics.Residuals(
         labels=rows.source.index,
         fitted=rows.linear_predictor,
         raw=rows.pearson,
@@ -64,6 +67,10 @@ def _residuals(state: RegressionState) -> diagnostics.Residuals:
         cells=partial(_cells, state),
         glm=glm,
     )
+    if not state.family.impossible(np.zeros(1))[0] and state.family.least == 0:  # the distribution has jumps
+        with suppress(Undefined):
+            return shown._replace(quantile=quantile_residuals(state)(rows))
+    return shown
 
 
 def plot_diagnostics(state: RegressionState, ax: Any) -> Any:

@@ -8,7 +8,7 @@ columns gets a map of its own.
 import textwrap
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from scipy.special import stdtrit
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.errors import Error, one_of, refuse_unused
-from formulasmooth._families.links import Link
+from formulasmooth._families.joint import JointFamily
 from formulasmooth._plots.columns import Columns, on_a_grid
 from formulasmooth._plots.drawing.canvas import GUIDE, Scale, drawn_on, note, panels
 from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, curves
@@ -44,6 +44,7 @@ class TermPanel(NamedTuple):
     cloud: Cloud | None
     heading: str
     notes: list[str]
+    part: str
 
 
 def _terms(state: RegressionState, columns: Columns) -> list[BasisTerm]:
@@ -55,6 +56,11 @@ def _terms(state: RegressionState, columns: Columns) -> list[BasisTerm]:
         term._replace(variables=frozenset(column for name in term.variables for column in reads[name]))
         for term in state.coefficients.terms(state.design)
     ]
+
+
+def _part(state: RegressionState, term: BasisTerm) -> str:
+    """The linear predictor that a term belongs to. The mean's has no name."""
+    return next((part for part in state.design.parts if term.name.startswith(f"{part}~")), "")
 
 
 def _partners(columns: Columns, terms: Sequence[BasisTerm], name: str) -> list[str]:
@@ -75,6 +81,9 @@ def _default_panels(columns: Columns, terms: Sequence[BasisTerm]) -> list[str]:
 
 def _column_means(state: RegressionState) -> Vector:
     """The mean of each column under the smoother's weights, or its plain mean if there is no smoother."""
+    if state.family.is_joint:  # a column whose coefficient is infinite cannot be centred
+        finite = np.isfinite(state.linear.coefficients.estimates)
+        return finite * state.points(state.frame.rows)[:].mean(axis=0)[: len(finite)]
     if state.workings.smoother is None:
         return np.asarray(state.statistics.term_centres)
     x = state.workings.basis.factor.about(0).x  # the intercept's row of R holds the weighted means
@@ -88,8 +97,9 @@ def _effect(state: RegressionState, own: Positions, band: Mapping[str, Any], new
     rows = design.evaluate(new)
     basis = state.points(rows)[:][:, own]
     unbounded = is_unbounded(state, own, basis)
-    if design.intercept:  # smooths sum to 0 already
-        basis = basis - np.where(own < len(design.column_names), _column_means(state)[own], 0)
+    for part, at in state.coefficients.of_formulas(design).items():
+        if design.parts.get(part, design).intercept:  # smooths sum to 0 already
+            basis = basis - np.where((at.start <= own) & (own < at.stop), _column_means(state)[own], 0)
     estimates = state.coefficients.basis_estimates[own]
     effect = basis @ np.nan_to_num(estimates, posinf=np.nan, neginf=np.nan)
     effect[unbounded] = np.nan
@@ -104,12 +114,18 @@ def _effect(state: RegressionState, own: Positions, band: Mapping[str, Any], new
     return in_place(rows, np.column_stack([effect, effect - half, effect + half])).T
 
 
-def _axis_name(link: Link, name: str, terms: Sequence[BasisTerm]) -> str:
+def _axis_name(state: RegressionState, name: str, terms: Sequence[BasisTerm], part: str) -> str:
+    link = state.family.link
+    scale = cast(JointFamily, state.family).scale_of(part) if part else f"{link.name} scale"
     if len(terms) == 1 and terms[0].smooth:
-        return f"{terms[0].name}, edf {terms[0].edf:.2f}"
-    names = " + ".join(dict.fromkeys(term.smooth or term.name for term in terms))
-    text = textwrap.fill(f"Partial for {names if len(names) <= LONGEST_NAME else name}", LONGEST_NAME)
-    return text if link.additive else f"{text}\n({link.name} scale)"
+        text, named = f"{terms[0].name}, edf {terms[0].edf:.2f}", bool(part)
+    else:
+        names, named = (
+            " + ".join(dict.fromkeys(term.smooth or term.name for term in terms)),
+            not link.additive,
+        )
+        text = textwrap.fill(f"Partial for {names if len(names) <= LONGEST_NAME else name}", LONGEST_NAME)
+    return f"{text}\n{textwrap.fill(f'({scale})', LONGEST_NAME)}" if named or part else text
 
 
 def _panel(
@@ -117,9 +133,11 @@ def _panel(
     columns: Columns,
     terms: Sequence[BasisTerm],
     name: str,
+    part: str,
     band: Mapping[str, Any],
     residuals: bool,
 ) -> TermPanel:
+    terms = [term for term in terms if _part(response.state, term) == part]
     state, partners, rows = response.state, _partners(columns, terms, name), columns.shown()
     free = [other for other in partners if other not in columns.at]
     split = bool(state.coefficients) and not columns[name].indicator  # by each indicator that it multiplies
@@ -129,21 +147,23 @@ def _panel(
     if state.coefficients:
         own = [term for term in terms if name in term.variables or term.variables <= groups.values.keys()]
         evaluate = partial(_effect, state, np.r_[tuple(term.columns for term in own)], band)
-        y = Scale(_axis_name(state.family.link, name, own))
+        y = Scale(_axis_name(state, name, own, part))
     else:
         evaluate, y = partial(response.at, band=band), response.scale
     with on_a_grid() as notes:
         fits, left_out = trace(columns, name, groups, evaluate)
     column, cloud = columns[name], None
-    if residuals:
+    if residuals and not part:
         heights = along(fits, groups, column) + state.rows.working_residuals
+        if state.design.parts:  # the zeros of a hurdle say nothing of these terms
+            heights[state.rows.working_residuals == 0] = np.nan
         cloud = Cloud(column.values[rows], heights[rows], groups.codes[rows], columns.weights(rows))
     if not any(np.isfinite(curve.y).any() for curve in fits):
         notes.append("This term has no finite estimate.")
     elif state.predictor.separated and any(np.isnan(curve.y).any() for curve in fits):
         notes.append("Blank where separation leaves no finite estimate.")
     held = columns.held([other for other in partners if other not in groups.values])
-    return TermPanel(name, y, fits, cloud, groups.heading, [held, left_out, *notes])
+    return TermPanel(name, y, fits, cloud, groups.heading, [held, left_out, *notes], part)
 
 
 def _limits(lines: Mapping[Any, TermPanel], together: bool) -> dict[Any, tuple[float, float]]:
@@ -152,7 +172,8 @@ def _limits(lines: Mapping[Any, TermPanel], together: bool) -> dict[Any, tuple[f
     for ax in lines:
         if ax in limits:
             continue
-        sharing = list(lines) if together else ax.get_shared_y_axes().get_siblings(ax)
+        alike = [each for each in lines if lines[each].part == lines[ax].part]
+        sharing = alike if together else ax.get_shared_y_axes().get_siblings(ax)
         shown = [lines[each] for each in sharing if each in lines]
         fits = [curve for panel in shown for curve in panel.fits]
         own = effect_limits(fits, [panel.cloud.y for panel in shown if panel.cloud is not None])
@@ -201,24 +222,34 @@ def plot_terms(
     chosen = columns.chosen(x)
     surfaces = [] if chosen else surface_panels(columns, terms)
     terms = [term for term in terms if not any(term in panel.terms for panel in surfaces)]
-    wanted: list[str | SurfacePanel] = [*(chosen or _default_panels(columns, terms)), *surfaces]
-    if not chosen:
-        wanted.sort(key=lambda each: (columns[each] if isinstance(each, str) else each).position)
+    wanted: list[tuple[str, str | SurfacePanel]] = []
+    for part in "", *state.design.parts:
+        own = [term for term in terms if _part(state, term) == part]
+        read = [
+            name for name in chosen if not state.design.parts or any(name in term.variables for term in own)
+        ]
+        found = [
+            *(read if chosen else _default_panels(columns, own)),
+            *(each for each in surfaces if _part(state, each.terms[0]) == part),
+        ]
+        if not chosen:
+            found.sort(key=lambda each: (columns[each] if isinstance(each, str) else each).position)
+        wanted += [(part, each) for each in found]
     if not wanted:
         raise Error(f'{state.call.formula!r} has no term left to draw. Use plot("fit").')
     names = wanted if x is not None or np.size(ax) >= len(wanted) else wanted[:MOST_PANELS]
-    if not any(isinstance(name, str) for name in names):
+    if not any(isinstance(name, str) for _, name in names):
         given = {"level": level != 0.95, "robust": robust, "color": color is not None}
         refuse_unused("on the map of a smooth", "For a curve, name one column with x=.", **given)
     # A binary response's working residuals are all near -1 or vast, and say nothing of the term's shape.
     residuals = points and (state.method.additive_errors or not np.isin(state.rows.observed, (0, 1)).all())
     axes = panels(ax, len(names))
     lines = {
-        each: _panel(response, columns, terms, name, band, residuals)
-        for each, name in zip(axes, names, strict=True)
+        each: _panel(response, columns, terms, name, part, band, residuals)
+        for each, (part, name) in zip(axes, names, strict=True)
         if isinstance(name, str)
     }
-    for each, name in zip(axes, names, strict=True):
+    for each, (_, name) in zip(axes, names, strict=True):
         if not isinstance(name, str):
             basis = np.r_[tuple(term.columns for term in name.terms)]
             draw_surface(each, columns, name, partial(_effect, state, basis, {}), points)
@@ -228,7 +259,7 @@ def plot_terms(
         if state.coefficients:
             each.axhline(0, **GUIDE)
         _draw(each, column.scale, panel, limits[each], color)
-        if points and not residuals and not column.discrete:
+        if points and panel.cloud is None and not column.discrete:
             rug(each, column.scale.place(column.values[columns.shown()]))
     if lines:
         note(next(iter(lines)), f"{'Points are partial residuals. ' if residuals else ''}{band_note}".strip())

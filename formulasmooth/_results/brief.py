@@ -1,12 +1,36 @@
 """What ``print(fit)`` shows: the call, and the coefficients or the settings. R: ``print``."""
 
+from collections.abc import Iterator
+from typing import cast
+
+from formulasmooth._families.joint import JointFamily
 from formulasmooth._report.blocks import Block, Facts, TableBlock, Text
 from formulasmooth._report.numbers import degrees, number, together
 from formulasmooth._report.summary import Summary
+from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
 
 MOST_COEFFICIENTS = 60  # more fill a screen, and fit.coef has them all
+
+
+def _coefficient_blocks(state: RegressionState, coefficients: Coefficients) -> Iterator[Block]:
+    """Those of the mean's model matrix, and of each other part's."""
+    for part, own in coefficients.of_formulas(state.design).items():
+        if names := state.design.parts.get(part, state.design).column_names:
+            more = len(names) - MOST_COEFFICIENTS
+            cells = [
+                text.replace("NaN", "NA")
+                for text in together(coefficients.estimates[own][:MOST_COEFFICIENTS])
+            ]
+            title = (
+                f"Coefficients for the {cast(JointFamily, state.family).scale_of(part)}:"
+                if part
+                else "Coefficients:"
+            )
+            yield TableBlock(
+                title, names[:MOST_COEFFICIENTS], [cells], footer=[f"and {more:,} more"] if more > 0 else []
+            )
 
 
 def brief(state: FitState) -> Summary:
@@ -15,14 +39,12 @@ def brief(state: FitState) -> Summary:
     facts = [("Method", state.method.name)] * bool(state.method.name)
     facts += [state.tuning.setting()] if state.tuning else []
     if isinstance(state, RegressionState):
-        if state.coefficients and (names := state.design.column_names[:MOST_COEFFICIENTS]):
-            more = len(state.design.column_names) - len(names)
-            footer = [f"and {more:,} more"] if more else []
-            estimates = state.coefficients.estimates[: len(names)]
-            cells = [text.replace("NaN", "NA") for text in together(estimates)]
-            blocks.append(TableBlock("Coefficients:", names, [cells], footer=footer))
+        if state.coefficients:
+            blocks += _coefficient_blocks(state, state.coefficients)
         if not state.method.additive_errors:
             facts.append(("Family", f"{state.family.name}, with the {state.family.link.name} link"))
+        if state.family.is_joint:
+            facts += [(name.title(), number(value)) for name, value in state.family.constants.items()]
         if state.coefficients:
             facts += [(term.name, f"edf {term.edf:.2f}") for term in state.coefficients.smooths]
         if not (state.method.lazy or state.method.unpenalised):

@@ -37,14 +37,13 @@ def simulate(state: RegressionState, draws: Any, seed: Any) -> pd.DataFrame:
 
 def draw_responses(state: RegressionState, rng: np.random.Generator, count: int) -> Matrix:
     """New responses at the fit's rows, with shape (count, n). Each draw has new random effects."""
-    rows, random, dispersion = state.rows, state.workings.random, state.dispersion
+    rows, random = state.rows, state.workings.random
+    dispersion = 1.0 if state.family.is_joint else state.dispersion  # its parameters hold their own
     if not (np.isfinite(rows.fitted).all() and math.isfinite(dispersion)):
         raise Error("The fit has no mean in some rows, or no residual df, so it cannot give new responses.")
     if not dispersion:
         return np.tile(rows.fitted, (count, 1))
-    change = (
-        random.redrawn(rows, 1.0 if state.family.is_joint else state.sigma, rng, count) if random else None
-    )
+    change = random.redrawn(rows, math.sqrt(dispersion), rng, count) if random else None
     return (
         rows.distribution(rows.weights / dispersion, change)
         .draw(rng, (count, state.n))

@@ -172,7 +172,7 @@ class AdditiveFit(BasisFit):
     def _notes(self) -> list[str]:
         state, notes = self._state, super()._notes()
         if state.family.is_joint:
-            return notes + limit_notes(state)
+            return notes + overdispersion_notes(state) + limit_notes(state)
         if cast(Additive, state.workings.smoother).penalties.chosen.any():
             linear = " The fit is linear in y only given them." if state.method.additive_errors else ""
             notes.append(f"{state.statistics['criterion'].upper()} chose the penalties.{linear}")

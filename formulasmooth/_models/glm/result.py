@@ -16,7 +16,7 @@ from formulasmooth._families.negative_binomial import NegativeBinomial
 from formulasmooth._families.response import response_rows
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.glm.report import deviance_blocks, theta_block
-from formulasmooth._models.joint.report import criteria_block, limit_notes, part_blocks
+from formulasmooth._models.joint.report import constant_errors, criteria_block, limit_notes, part_blocks
 from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, Text
 from formulasmooth._report.numbers import counted
@@ -82,6 +82,8 @@ class GlmFit(BasisFit):
     @property
     def theta_std_error(self) -> float:
         """The standard error of theta, or NaN if theta was given or is infinite. R: ``fit$SE.theta``."""
+        if math.isfinite(self.theta) and self._state.family.is_joint:
+            return constant_errors(self._state).get("theta", math.nan)
         if math.isinf(self.theta) or not self._state.family.estimates_theta:
             return math.nan
         [curvature] = self._state.workings.summed(theta_curvature).tolist()
@@ -188,7 +190,7 @@ class GlmFit(BasisFit):
 
     def _notes(self) -> list[str]:
         if self._state.family.is_joint:
-            return super()._notes() + limit_notes(self._state)
+            return super()._notes() + overdispersion_notes(self._state) + limit_notes(self._state)
         notes = [*super()._notes(), *([separation_note(self._state)] if self.separated else [])]
         notes += overdispersion_notes(self._state) + poisson_limit_notes(self._state)
         family = self._state.family

@@ -14,7 +14,7 @@ from formulasmooth._state.additive import AdditivePredictor
 from formulasmooth._state.estimates import Estimates
 from formulasmooth._state.regression import RegressionState
 
-TITLES = {"": "Conditional model:", "zero": "Zero-inflation model:", "dispersion": "Dispersion model:"}
+TITLES = {"": "Conditional", "zero": "Zero-inflation", "hurdle": "Hurdle", "dispersion": "Dispersion"}
 
 
 def criteria_block(state: RegressionState) -> Block:
@@ -28,34 +28,29 @@ def criteria_block(state: RegressionState) -> Block:
 def part_blocks(state: RegressionState, chosen: Estimates) -> list[Block]:
     """A table of the ordinary coefficients of each linear predictor, and then the constant parameters."""
     family, design = cast(JointFamily, state.family), state.design
-    places, tests = dict(cast(AdditivePredictor, state.predictor).places), chosen.tests()
-    scales = {"": family.link.name, "zero": "logit"}
-    scales["dispersion"] = f"log of {family.parameters[0].name}" if family.parameters else ""
-    tables = []
-    for name, part in {"": design, **design.parts}.items():
-        own = slice(start := places[name].start, start + len(part.column_names))
-        title = "Hurdle model:" if name == "zero" and family.zeros == "hurdle" else TITLES[name]
-        title = title.replace(
-            ":", f" ({scales[name]}{' of the chance of a zero' if title.startswith('H') else ''}):"
-        )
-        letter = "z" if math.isinf(chosen.df) else "t"
-        if part.column_names:
+    tables, tests, letter = [], chosen.tests(), "z" if math.isinf(chosen.df) else "t"
+    for part, own in chosen.coefficients.of_formulas(design).items():
+        title = f"{TITLES[family.zeros if part == 'zero' else part]} model ({family.scale_of(part)}):"
+        if names := design.parts.get(part, design).column_names:
             estimate, error, statistic, p = (column[own] for column in tests)
-            tables.append(
-                coefficient_table(
-                    part.column_names,
-                    estimate,
-                    error,
-                    statistic,
-                    p,
-                    letter=letter,
-                    title=title if design.parts else "Coefficients:",
-                )
-            )
-    blocks: list[Block] = [*with_one_legend(tables)]
-    lines = [f"{name.title()}: {number(value)}" for name, value in family.constants.items()]
-    lines += [f"Standard errors: {chosen.name}"] if chosen.name else []
-    return [*blocks, Text(lines)] if lines else blocks
+            title = title if design.parts else "Coefficients:"
+            tables.append(coefficient_table(names, estimate, error, statistic, p, letter, title))
+    lines, errors = [f"Standard errors: {chosen.name}"] if chosen.name else [], constant_errors(state)
+    for name, value in family.constants.items():
+        remark = f" (std. error {number(errors[name], 3)})" if name in errors and not chosen.name else ""
+        lines.append(f"{name.title()}: {number(value)}{' (given)' if name in family.given else remark}")
+    return [*with_one_legend(tables), *([Text(lines)] if lines else [])]
+
+
+def constant_errors(state: RegressionState) -> dict[str, float]:
+    """The standard error of each finite constant parameter that is estimated with the coefficients."""
+    predictor, out = cast(AdditivePredictor, state.predictor), {}
+    places = dict(predictor.places)
+    for own in state.family.parameters:
+        if own.least < state.family.constants.get(own.name, math.nan) < own.most:
+            slope = own.slopes(predictor.estimates[places[own.name]])[0].item()
+            out[own.name] = slope * float(np.linalg.norm(predictor.root[places[own.name]]))
+    return {name: error for name, error in out.items() if error > 0}
 
 
 def limit_notes(state: RegressionState) -> list[str]:

@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import cast
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.arrays import Matrix, Positions, Vector, dot
+from formulasmooth._base.cached import Deferred, cached
 from formulasmooth._engine.leverage import Leverages
 from formulasmooth._engine.maximum import TOLERANCE, PenalisedFit, Shrinkage, ascend
-from formulasmooth._engine.objective import LinearPredictor, ResponseRows
+from formulasmooth._engine.objective import LinearPredictor, ResponseRows, RowObjective
 from formulasmooth._families.density import Density
 from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.joint import JointFamily
@@ -22,6 +21,7 @@ from formulasmooth._state.method import Method
 from formulasmooth._state.source import InMemory, RowSource
 
 SATURATING_STEPS = 30  # Newton's steps to each row's best mean, of which about five are usual
+SURE = 40.0  # a logit whose chance rounds to 1
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,12 @@ class ExpectedWeights:
     """A family whose information about the mean is the expected one, which is never negative."""
 
     family: JointFamily
+    every_part: bool = False  # whether that about the other linear predictors is too
 
     def density(self, y: Vector, eta: Sequence[Vector]) -> Density:
         own = self.family.density(y, eta)
+        if self.every_part:
+            return own._replace(information=self.family.expected_information(eta))
         own.information[0, 0] = self.family.weights(eta)
         return own
 
@@ -39,7 +42,8 @@ class ExpectedWeights:
 class JointRows(FittedRows):
     """With V the inverse of the penalised information and I a row's own, its hat value is ``tr(V I)``.
 
-    Constant parameters count as known, as theta does in a negative binomial ``glm``.
+    Both are expected information, so it is never negative. Constant parameters count as known, as
+    theta does in a negative binomial ``glm``.
     """
 
     likelihood: "JointLikelihood"
@@ -61,7 +65,9 @@ class JointRows(FittedRows):
     @cached
     def _leverages(self) -> tuple[Positions, Leverages]:
         """The linear predictors that are estimated, and the rows' leverages on them."""
-        fit, (log, score, information) = self.likelihood.fit, self.density
+        fit, expected = self.likelihood.expected.value[0], ExpectedWeights(self.likelihood.family, True)
+        rows = replace(self.observations, family=expected)
+        log, score, information = rows.density(self.eta) if self.source.design.parts else self.density
         root = fit.scaled(fit.joint_root(fit.covariance_root()))
         covariances = self.observations.covariances(root, fit.groups)
         free = np.union1d(0, np.flatnonzero(covariances.any(axis=(1, 2))))
@@ -70,7 +76,7 @@ class JointRows(FittedRows):
 
     @cached
     def hat(self) -> Vector:
-        return self._leverages[1].hat
+        return self.likelihood.expected.value[1] * np.maximum(self._leverages[1].hat, 0)
 
     @property
     def fit_variance(self) -> Vector:
@@ -119,7 +125,9 @@ class JointRows(FittedRows):
     @cached
     def working_residuals(self) -> Vector:
         """The score of the mean's linear predictor, over its expected information."""
-        return self.density.score[0] / (self.weights * self.likelihood.family.weights(self.eta))
+        return self.density.score[0] / (
+            self.weights * self.likelihood.family.expected_information(self.eta)[0, 0]
+        )
 
     @cached
     def pearson(self) -> Vector:
@@ -130,10 +138,12 @@ class JointRows(FittedRows):
 
     @cached
     def deviances(self) -> Vector:
-        """Twice what each row's log-likelihood lacks of its best, if only its own mean may change."""
+        """Twice each row's shortfall from the log-likelihood at its own best mean and chance of a zero."""
         family, rows, (_, *others) = self.likelihood.family, self.observations, self.eta
         eta = family.predictor(np.where(family.base.impossible(rows.y), self.fitted, rows.y))
         best, unit = self.density.log, rows.linear[0].unit
+        if family.zeros:
+            others[-1] = np.where(rows.y == 0, SURE, -SURE)
         for _ in range(SATURATING_STEPS):
             own = rows.density([eta, *others])
             best = np.fmax(best, own.log)
@@ -146,7 +156,8 @@ class JointRows(FittedRows):
 
     @cached
     def residuals(self) -> Vector:
-        return np.sign(self.density.score[0] * self.likelihood.family.slope(self.eta[0])) * np.sqrt(
+        family = self.likelihood.family
+        return np.sign(self.observed - (self.fitted if family.zeros else family.mean(self.eta[0]))) * np.sqrt(
             self.deviances
         )
 
@@ -167,23 +178,49 @@ class JointLikelihood(Likelihood):
     fit: PenalisedFit
     on: Callable[[InMemory], ResponseRows]
     model: JointModel
+    # The same fit with the expected information, and the factor that makes its hat values add up to the edf.
+    expected: Deferred[tuple[PenalisedFit, float]]
 
     def log_likelihood(self, source: RowSource, deviance: float) -> float:
         return -self.fit.sums.deviance / 2
 
     def null_deviance(self, source: RowSource) -> float:
-        """That of the mean's intercept and offset, with the other linear predictors as they are."""
-        rows = cast(JointRows, self.fitted_rows(source.collect(), None, np.empty(0), Method()))
-        mean, others = (
-            rows.observations.linear[0],
-            [LinearPredictor(np.empty((1, 0)), np.arange(0), at) for at in rows.eta[1:]],
+        """That of the intercepts and offsets of the mean and of any zero part, with the dispersion as it is.
+
+        As in mgcv, the mean of a model with no offset and no zero part is the average response.
+        """
+        family, design = self.family, source.design
+        free = {0: int(design.has_constant)}
+        if family.zeros:
+            free[len(self.model.places) - 1] = int(design.parts["zero"].has_constant)
+        width = sum(free.values())
+
+        def fitted(part: InMemory) -> JointRows:
+            return JointRows(self, part, None, np.empty(0), Method())
+
+        def without_terms(rows: JointRows) -> ResponseRows:
+            linear = [LinearPredictor(np.empty((1, 0)), np.arange(0), at) for at in rows.eta]
+            for k, constant in free.items():
+                own, places = rows.observations.linear[k], np.arange(constant) + (k > 0) * free[0]
+                linear[k] = own._replace(x=np.full((len(rows.observed), constant), own.unit), places=places)
+            return ResponseRows(family, rows.observed, rows.observations.weights, linear, width)
+
+        def sums(rows: JointRows) -> Vector:
+            offset = rows.observations.linear[0].offset
+            level = np.sum(rows.eta[0] - (0 if offset is None else offset))
+            return np.array([rows.deviances.sum(), level, dot(rows.weights, rows.observed)])
+
+        deviance, level, total = source.reduce(lambda part: sums(fitted(part)), sum)
+        averaged = not (family.zeros or design.offsets or family.base.resists_outliers)
+        level = family.predictor(total / source.totals.weight) if averaged else level / source.n
+        objective = RowObjective(
+            lambda work, join: source.reduce(
+                lambda part: without_terms(fitted(part)).reduce(work, join), join
+            ),
+            self.fit.objective.unit,
         )
-        x = np.full((source.n, int(source.design.has_constant)), mean.unit)
-        linear = [mean._replace(x=x, places=np.arange(x.shape[1])), *others]
-        null = self.model.objective(
-            ResponseRows(self.family, rows.observed, rows.observations.weights, linear, x.shape[1])
-        )
-        level = np.mean(rows.eta[0] - (0 if mean.offset is None else mean.offset)) / mean.unit
-        start = PenalisedFit.at(null, Shrinkage(np.zeros(x.shape[1])), np.full(x.shape[1], level))
-        rise = ascend(start)[0].deviance - self.fit.sums.deviance if start else math.nan
-        return float(rows.deviances.sum() + self.family.scale * rise)
+        start = np.where(np.arange(width) < free[0], level / self.model.unit, 0.0)
+        if not (null := PenalisedFit.at(objective, Shrinkage(np.zeros(width)), start)):
+            return math.nan
+        rise = (null if averaged else ascend(null)[0]).deviance - self.fit.sums.deviance
+        return float(deviance + family.scale * rise)

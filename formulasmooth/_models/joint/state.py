@@ -65,14 +65,26 @@ def at_estimates(model: JointModel, fit: PenalisedFit, groups: BlockColumns | No
         return replace(held or plain.on(part), family=weighting, groups=groups)
 
     shrinkage = fit.shrinkage._replace(diagonal=fit.shrinkage.diagonal[:m])
-    if weighting is family:
-        return JointLikelihood(family, replace(fit, shrinkage=shrinkage), on, model)
-    objective = RowObjective(
-        lambda work, join: model.source.reduce(lambda part: on(part).reduce(work, join), join),
-        fit.objective.unit,
-    )
-    expected = cast(PenalisedFit, PenalisedFit.at(objective, shrinkage, fit.coefficients))
-    return JointLikelihood(family, expected, on, model)
+
+    def with_information(of: RowFamily) -> PenalisedFit:
+        def reduce(work: Any, join: Any) -> Any:
+            return model.source.reduce(lambda part: replace(on(part), family=of).reduce(work, join), join)
+
+        return cast(
+            PenalisedFit,
+            PenalisedFit.at(RowObjective(reduce, fit.objective.unit), shrinkage, fit.coefficients),
+        )
+
+    def leverage() -> tuple[PenalisedFit, float]:
+        expected = with_information(ExpectedWeights(family, True)) if model.source.design.parts else own
+        edf, total = (float(axis_edf(each).sum()) + group_edf(each) for each in (own, expected))
+        return expected, edf / total if total else 1.0
+
+    own = replace(fit, shrinkage=shrinkage) if model.source.design.parts else with_information(weighting)
+    expected = (
+        Deferred(leverage) if model.source.in_memory else Deferred.of(leverage())
+    )  # workers make no pass
+    return JointLikelihood(family, own, on, model, expected)
 
 
 def _estimates(model: JointModel, fit: PenalisedFit) -> tuple[Vector, Vector]:

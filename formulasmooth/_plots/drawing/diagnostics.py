@@ -30,6 +30,7 @@ SAME_HAT = 1e-10  # a hat value within this relative distance of the cut-off pas
 EQUAL_HATS = 1e-6  # hat values this close, relative to their mean, come from a balanced design
 TAIL = 1000  # a large Q-Q plot draws this many rows in full at each end, where departures show
 MOST_STEMS = 500  # more stems would merge into a block
+QUANTILE = "Quantile residuals"
 COOKS_CONTOURS = (0.5, 1.0)  # as in R
 
 
@@ -49,6 +50,7 @@ class Residuals(NamedTuple):
     projection: bool  # if not, a residual's variance is only about 1 - h, and Cook's contours are approximate
     cells: Callable[[], tuple[Scale, Vector]]  # each row's combination of levels, or else its number
     glm: bool = False
+    quantile: Vector | None = None  # for a discrete response, whose other residuals lie in bands
 
 
 def trend(x: Vector, y: Vector, robust: bool) -> tuple[Vector, Vector]:
@@ -96,21 +98,25 @@ def _standard_name(rows: Residuals, kind: str) -> str:
 
 def against_fitted(ax: Axes, rows: Residuals) -> None:
     """Residuals against fitted values, where a curve shows a missing term."""
-    _with_trend(ax, rows.fitted, rows.raw, not rows.glm)
+    y, name = (rows.raw, rows.raw_name) if rows.quantile is None else (rows.quantile, QUANTILE)
+    _with_trend(ax, rows.fitted, y, not rows.glm)
     ax.axhline(0, **GUIDE)
     title(ax, "Residuals vs fitted")
-    name_axes(ax, Scale(rows.fitted_name), Scale(rows.raw_name))
-    _label(ax, rows.labels, rows.fitted, rows.raw, _extremes(np.abs(rows.raw)))
+    name_axes(ax, Scale(rows.fitted_name), Scale(name))
+    _label(ax, rows.labels, rows.fitted, y, _extremes(np.abs(y)))
 
 
 def quantiles(ax: Axes, rows: Residuals) -> None:
-    """Standardised residuals against normal quantiles; for a glm, their sizes against half-normal ones."""
-    values = np.abs(rows.standard) if rows.glm else rows.standard
+    """Residuals against normal quantiles or, for deviance residuals, their sizes against half-normal ones."""
+    values, name, half = rows.standard, _standard_name(rows, "deviance"), rows.glm
+    if rows.quantile is not None:
+        values, name, half = rows.quantile, QUANTILE, False
+    values = np.abs(values) if half else values
     ordered = np.sort(values[np.isfinite(values)])
     n = len(ordered)
 
     def normal(p: Any) -> Any:
-        return ndtri((1 + p) / 2 if rows.glm else p)
+        return ndtri((1 + p) / 2 if half else p)
 
     def expected(ranks: Positions) -> Vector:
         offset = 3 / 8 if n <= 10 else 1 / 2  # R: ppoints
@@ -124,14 +130,14 @@ def quantiles(ax: Axes, rows: Residuals) -> None:
     ax.margins(0.08)
     if n > 1:
         quartiles = np.array([0.25, 0.75])
-        u, v = normal(quartiles), np.quantile(ordered, quartiles)
+        u = normal(quartiles)
+        v = np.quantile(ordered, quartiles) if rows.quantile is None else u  # these have a known scale
         ax.axline(
             (u[0], v[0]), (u[1], v[1]), color=COLOURS[1], linewidth=1.2, linestyle="--", gid="quartiles"
         )
     title(ax, "Q-Q residuals")
-    name = _standard_name(rows, "deviance")
-    x_name = f"{'Half-normal' if rows.glm else 'Normal'} quantiles"
-    name_axes(ax, Scale(x_name), Scale(f"|{name}|" if rows.glm else name))
+    x_name = f"{'Half-normal' if half else 'Normal'} quantiles"
+    name_axes(ax, Scale(x_name), Scale(f"|{name}|" if half else name))
     top = _extremes(np.abs(values))
     at = expected(np.searchsorted(ordered, values[top]))
     x, y = np.r_[at, expected(ranks)], np.r_[values[top], ordered[ranks]]
@@ -140,11 +146,12 @@ def quantiles(ax: Axes, rows: Residuals) -> None:
 
 def scale_location(ax: Axes, rows: Residuals) -> None:
     """The residuals' size against fitted values, where a slope shows unequal variances."""
-    size = np.sqrt(np.abs(rows.standard_pearson))
+    name = _standard_name(rows, "Pearson") if rows.quantile is None else QUANTILE
+    size = np.sqrt(np.abs(rows.standard_pearson if rows.quantile is None else rows.quantile))
     _with_trend(ax, rows.fitted, size, not rows.glm)
     ax.set_ylim(bottom=0)
     title(ax, "Scale-location")
-    name_axes(ax, Scale(rows.fitted_name), Scale(f"√|{_standard_name(rows, 'Pearson')}|"))
+    name_axes(ax, Scale(rows.fitted_name), Scale(f"√|{name}|"))
     _label(ax, rows.labels, rows.fitted, size, _extremes(size))
 
 

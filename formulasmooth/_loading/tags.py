@@ -41,7 +41,7 @@ from formulasmooth._saving.values import VALUES
 from formulasmooth._smoothing.tuning import DefaultNumber, DefaultText, Search, TuningChoice
 from formulasmooth._state.fit import Selection
 from formulasmooth._state.source import RowAccount, Totals
-from formulasmooth._state.statistics import Distribution
+from formulasmooth._state.statistics import NominalFamily
 from formulasmooth._state.tuning import Tuning
 from formulasmooth._tools.inference.step import step
 from formulasmooth._tools.subsets.table import chosen
@@ -140,7 +140,7 @@ RECORDS = [
     Record("joint_family", JointFamily),
     Record("family", Family, "name link theta estimates_theta power", _split_family, family_of),
     Record("link", Link, "name", join=lambda name: LINKS[name]()),
-    Record("distribution", Distribution),
+    Record("distribution", NominalFamily),
 ]
 
 codec.FUNCTIONS.update(FUNCTIONS)  # type: ignore[arg-type]

@@ -79,6 +79,20 @@ def _default_panels(columns: Columns, terms: Sequence[BasisTerm]) -> list[str]:
     return [name for name in columns.predictors if name in names]
 
 
+def _wanted(
+    columns: Columns, terms: Sequence[BasisTerm], chosen: Sequence[str], part: str
+) -> list[str | SurfacePanel]:
+    """The panels of one linear predictor: its chosen columns, or else all its columns and maps in order."""
+    terms = [term for term in terms if _part(columns.state, term) == part]
+    if chosen:
+        read = {name for term in terms for name in term.variables}
+        return [name for name in chosen if name in read or not columns.state.design.parts]
+    maps = surface_panels(columns, terms)
+    terms = [term for term in terms if not any(term in panel.terms for panel in maps)]
+    found: list[str | SurfacePanel] = [*_default_panels(columns, terms), *maps]
+    return sorted(found, key=lambda each: (columns[each] if isinstance(each, str) else each).position)
+
+
 def _column_means(state: RegressionState) -> Vector:
     """The mean of each column under the smoother's weights, or its plain mean if there is no smoother."""
     if state.family.is_joint:  # a column whose coefficient is infinite cannot be centred
@@ -220,21 +234,11 @@ def plot_terms(
         )
     one_of("robust", robust, (False, True))
     chosen = columns.chosen(x)
-    surfaces = [] if chosen else surface_panels(columns, terms)
-    terms = [term for term in terms if not any(term in panel.terms for panel in surfaces)]
-    wanted: list[tuple[str, str | SurfacePanel]] = []
-    for part in "", *state.design.parts:
-        own = [term for term in terms if _part(state, term) == part]
-        read = [
-            name for name in chosen if not state.design.parts or any(name in term.variables for term in own)
-        ]
-        found = [
-            *(read if chosen else _default_panels(columns, own)),
-            *(each for each in surfaces if _part(state, each.terms[0]) == part),
-        ]
-        if not chosen:
-            found.sort(key=lambda each: (columns[each] if isinstance(each, str) else each).position)
-        wanted += [(part, each) for each in found]
+    wanted = [
+        (part, each) for part in ("", *state.design.parts) for each in _wanted(columns, terms, chosen, part)
+    ]
+    maps = [each for _, each in wanted if not isinstance(each, str)]
+    terms = [term for term in terms if not any(term in panel.terms for panel in maps)]
     if not wanted:
         raise Error(f'{state.call.formula!r} has no term left to draw. Use plot("fit").')
     names = wanted if x is not None or np.size(ax) >= len(wanted) else wanted[:MOST_PANELS]
@@ -264,6 +268,6 @@ def plot_terms(
     if lines:
         note(next(iter(lines)), f"{'Points are partial residuals. ' if residuals else ''}{band_note}".strip())
     if len(names) < len(wanted):
-        kind = "panels" if surfaces else "predictors"
+        kind = "panels" if state.design.parts or maps else "predictors"
         note(axes[-1], f"The first {len(names)} of {len(wanted)} {kind}; x= chooses others.")
     return drawn_on(axes)

@@ -14,7 +14,7 @@ from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.method import Feature, Method
 from formulasmooth._state.predictor import Predictor
 from formulasmooth._state.source import RowSource
-from formulasmooth._state.statistics import Distribution, Statistics
+from formulasmooth._state.statistics import NominalFamily, Statistics
 from formulasmooth._state.tuning import Tuning
 
 START = "start"  # among a selection's options, the arguments of the first model that the chosen one lacks
@@ -74,7 +74,7 @@ class FitState:
         return self.predictor.coefficients
 
     @property
-    def family(self) -> Family | Distribution:
+    def family(self) -> Family | NominalFamily:
         return self.statistics.family
 
     @property

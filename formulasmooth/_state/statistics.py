@@ -26,7 +26,7 @@ PERFECT = 1e-15  # residuals this small beside the fitted values are rounding er
 
 
 @dataclass(frozen=True)
-class Distribution:
+class NominalFamily:
     """What the tools ask of a ``Family``, for a model whose response is a class or that has none."""
 
     name: str
@@ -72,7 +72,7 @@ class Statistics:
     def __init__(
         self,
         n: int,
-        family: Family | Distribution,
+        family: Family | NominalFamily,
         workings: Deferred[Any],
         given: Mapping[str, Any] | None = None,
         rebuilt: "Deferred[Statistics] | None" = None,

@@ -18,7 +18,8 @@ def test_diagnostics_agree_with_r(case, read):
     if case == "weighted":
         fit, quantiles = fs.lm("mpg ~ wt + hp", CARS, weights="qsec"), [r["normal"], np.sort(r["standard"])]
     else:
-        fit = fs.glm("carb ~ wt + hp", CARS, family="poisson")
+        fit = fs.glm("carb ~ wt + hp", CARS, family="quasipoisson")  # it has no quantile residuals
+        r = r | {name: np.divide(r[name], fit.sigma) for name in ("standard", "pearson")}
         quantiles = [ndtri(0.5 + (np.arange(32) + 0.5) / 64), np.sort(np.abs(r["standard"]))]
     axes = fit.plot("diagnostics")
     expected = [r["x"], r["y"]], quantiles, [r["x"], np.abs(r["pearson"]) ** 0.5], [r["hat"], r["pearson"]]

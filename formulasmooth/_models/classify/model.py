@@ -32,7 +32,7 @@ from formulasmooth._state.marginal.classes import OnClasses, OnScores
 from formulasmooth._state.method import Feature, Method, TermTest
 from formulasmooth._state.projection import aliasing_limits, project
 from formulasmooth._state.source import InMemory
-from formulasmooth._state.statistics import Distribution, Statistics
+from formulasmooth._state.statistics import NominalFamily, Statistics
 from formulasmooth._state.tuning import Tuning
 
 LOCAL: dict[str, Callable[..., tuple[Tuned, Method]]] = {
@@ -161,7 +161,7 @@ def _state(
     workings: ClassWorkings, method: Method, predictor: ClassPredictor, tuning: Tuning | None = None
 ) -> ClassifierState:
     source, rule = workings.source, workings.rule
-    family = Distribution("multinomial", has_likelihood=isinstance(rule, Likely))
+    family = NominalFamily("multinomial", has_likelihood=isinstance(rule, Likely))
     given = {"edf": rule.edf}
     if isinstance(rule, Likely):
         deviance, total = rule.fit.sums.deviance, float(rule.odds.weights.sum())

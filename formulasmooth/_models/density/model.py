@@ -23,7 +23,7 @@ from formulasmooth._state.call import Call
 from formulasmooth._state.density import DensityPredictor, DensityState
 from formulasmooth._state.method import Feature, Method
 from formulasmooth._state.source import InMemory
-from formulasmooth._state.statistics import Distribution, Statistics
+from formulasmooth._state.statistics import NominalFamily, Statistics
 
 METHOD = Method(
     lacks={
@@ -97,7 +97,7 @@ def density(
     )
     source = InMemory(call, frame)
     choices = {"choices": {"bandwidths": {"widths": widths, "remarks": predictor.remarks}}}
-    statistics = Statistics(source.n, Distribution("kernel density"), Deferred.of(None), choices)
+    statistics = Statistics(source.n, NominalFamily("kernel density"), Deferred.of(None), choices)
     return DensityFit(DensityState(source=source, method=METHOD, predictor=predictor, statistics=statistics))
 
 

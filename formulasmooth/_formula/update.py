@@ -1,11 +1,16 @@
 """Changes a formula, with ``.`` for what was there. R: ``update.formula``."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from formulasmooth._formula.design import Design
 from formulasmooth._formula.language.bars import absorbed_groups, is_bar, split_at_bar
 from formulasmooth._formula.language.expand import Expansion
 from formulasmooth._formula.language.formula import require_text
 from formulasmooth._formula.language.syntax import Node, as_term, read_formula, replace_dots
 from formulasmooth._formula.language.tokens import tokenize
+
+PART_ARGUMENTS = {"zero": "zero", "hurdle": "zero", "dispersion": "dispersion"}  # and the part of each
 
 
 def update_formula(old: Design, change: str) -> str:
@@ -41,6 +46,21 @@ def update_formula(old: Design, change: str) -> str:
     terms += [whole.spelling(change) for _, whole in expansion.powers]
     factors = f" | {' + '.join(group.name for group in absorbed)}" if absorbed else ""
     return f"{response} ~ {_right_side(terms, expansion.intercept or bool(absorbed))}{factors}".strip()
+
+
+def update_part(old: Design, change: str) -> str:
+    """The same for the formula of a part, which has no left side."""
+    return update_formula(old, change).removeprefix(f"{old.response} ")
+
+
+def has_dot(text: str) -> bool:
+    """Whether this is a formula with no left side, and with a dot on its right."""
+    return text.lstrip().startswith("~") and any(node.kind == "dot" for node in read_formula(text)[1].walk())
+
+
+def part_argument(options: Mapping[str, Any], part: str) -> str:
+    """The argument that gave a part its formula."""
+    return "hurdle" if part == "zero" and options.get("hurdle") else part
 
 
 def as_change(text: str) -> str:

@@ -13,6 +13,7 @@ from formulasmooth._base.remedies import Undefined, remedy, require_known
 from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._formula import Table, update_formula
 from formulasmooth._formula.matching import carried_env, carried_weights
+from formulasmooth._formula.update import PART_ARGUMENTS, has_dot, part_argument, update_part
 from formulasmooth._report.anova_table import printed
 from formulasmooth._report.blocks import Block, Notes, Text
 from formulasmooth._report.numbers import counted
@@ -113,7 +114,8 @@ class Fit:
         formula : str, optional
             A dot stands for that side of the old formula, as in ``". ~ . + z"``.
         **changes
-            ``data``, or any other argument of the model function.
+            ``data``, or any other argument of the model function. In ``zero="~ . + x"`` and the like, the dot
+            is that part's old formula if it had one. ``zero=None`` drops the part.
 
         Examples
         --------
@@ -126,6 +128,10 @@ class Fit:
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in known.values()):
             require_known(call.function.__name__, changes, known)
         text = call.formula if formula is None else update_formula(self._state.design, formula)
+        for name, part in PART_ARGUMENTS.items():
+            if isinstance(change := changes.get(name), str) and (own := self._state.design.parts.get(part)):
+                changes[name] = update_part(own, change) if has_dot(change) else change
+                changes.setdefault(part_argument(call.options, part), None)  # a hurdle replaces extra zeros
         kept = self._kept_options({"formula": text, **changes})
         old = {"data": call.table, "weights": call.weights, "env": call.env, **kept}
         # What was learnt may depend on the old constants.

@@ -7,10 +7,12 @@ import pandas as pd
 from scipy.linalg import solve_triangular
 
 from formulasmooth._base.arrays import Mask, Matrix
-from formulasmooth._numerics.qr import QRFactor, triangle_of
+from formulasmooth._families.joint import JointFamily
+from formulasmooth._numerics.qr import QRFactor, reduce, triangle_of
 from formulasmooth._numerics.rank import column_norms, solve, unshift
 from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._state.fit import FitState
+from formulasmooth._state.coefficients import Coefficients
+from formulasmooth._state.fit import FitState, PartColumns, parts_of
 from formulasmooth._state.projection import aliasing_limits, reduce_rows
 
 MOST_SHOWN = 6  # relations in a summary, and columns in each
@@ -33,6 +35,8 @@ def relations(factor: QRFactor, aliased: Mask, limit: float) -> Matrix:
 
 def alias_table(state: FitState) -> pd.DataFrame:
     """A row for each aliased column of the model matrix, and a column for each of the others."""
+    if state.design.parts and state.source.in_memory:
+        return pd.concat(_of_part(state, part) for part in parts_of(state)).fillna(0.0)
     names, limits = pd.Index(state.design.column_names, name="term"), aliasing_limits(state.design)
     factor = None
     if state.method.unpenalised:
@@ -47,6 +51,19 @@ def alias_table(state: FitState) -> pd.DataFrame:
         if factor is None and state.predictor.separated:  # its own factor leaves out the separated rows
             factor = reduce_rows(state.frame, np.empty((state.n, 0)))
         multiples = relations(factor or state.workings.basis.factor, aliased, limits.min())
+    return pd.DataFrame(multiples, names[aliased], list(names[~aliased]))
+
+
+def _of_part(state: FitState, part: PartColumns) -> pd.DataFrame:
+    """The same within one part. With a hurdle, only the rows that are not zero inform the others."""
+    rows, design, family = state.frame.rows, part.design, cast(JointFamily, state.family)
+    names = pd.Index([part.prefix + name for name in design.column_names], name="term")
+    aliased = np.isnan(cast(Coefficients, state.coefficients).estimates[part.columns][: len(names)])
+    multiples = np.zeros((aliased.sum(), (~aliased).sum()))
+    if multiples.size:
+        used = (rows.y != 0) | (part.name == "zero" or not family.zeros or family.is_mixture)
+        factor = reduce(rows.parts.get(part.name, rows), None, used.astype(float), intercept=design.intercept)
+        multiples = relations(factor, aliased, aliasing_limits(design).min())
     return pd.DataFrame(multiples, names[aliased], list(names[~aliased]))
 
 
@@ -74,7 +91,7 @@ def _combination(row: pd.Series) -> str:
     parts = []
     for name, multiple in row[row != 0].items():
         size = f"{abs(multiple):.6g}"
-        part = size if name == "(Intercept)" else f"{size} * {name}".removeprefix("1 * ")
+        part = size if str(name).endswith("(Intercept)") else f"{size} * {name}".removeprefix("1 * ")
         parts.append(f"{'-' if multiple < 0 else '+'} {part}")
     if len(parts) > MOST_SHOWN:
         return f"a combination of {len(parts)} columns"

@@ -10,6 +10,7 @@ from formulasmooth._base.errors import held_warnings
 from formulasmooth._formula.weights import read_weights
 from formulasmooth._results.fit import Fit
 from formulasmooth._state.fit import FitState
+from formulasmooth._state.method import Footing, TermTest
 
 F = TypeVar("F", bound=Fit)
 
@@ -47,9 +48,34 @@ def prior_among(state: FitState, codes: Positions) -> dict[str, Vector]:
     return {"prior": shares / (shares.sum() or 1)}
 
 
+def weights_conflict(states: Sequence[FitState]) -> str:
+    """Why weights give these fits likelihoods that do not compare, if they do."""
+    normal = any(state.family.name == "gaussian" and not state.family.is_joint for state in states)
+    if not (normal and states[0].source.tally.weighted and any(state.family.is_joint for state in states)):
+        return ""
+    return (
+        "Weights are precisions in least squares, but count rows in a fit with parts or further parameters. "
+        'Fit the Gaussian model by glm, glmer or gam with dispersion="~ 1".'
+    )
+
+
+def _jointly(state: FitState, among: Sequence[FitState], own: Footing) -> Footing:
+    """Beside a joint fit, a dispersion is estimated by maximum likelihood, and by the same approximation."""
+    family, design = state.family, state.design
+    if family.is_joint or not any(other.family.is_joint for other in among):
+        return own
+    differs = bool(design.random) if family.estimates_theta else family.name in ("gamma", "tweedie")
+    if not differs or design.absorbed or state.method.test is TermTest.APPROXIMATE:
+        return own
+    note = f'A {family.name} model was refitted with dispersion="~ 1", to have the likelihood of the others.'
+    return Footing({**own.options, "dispersion": "~ 1"}, f"{own.note} {note}".strip())
+
+
 def on_one_footing(fits: Sequence[F], may_restrict: bool = False) -> tuple[list[F], list[str]]:
     """The fits, made again where their likelihoods would not compare, and the notes that say so."""
     states = [fit._state for fit in fits]
-    footings = [state.method.footing(state, states, may_restrict) for state in states]
+    footings = [
+        _jointly(state, states, state.method.footing(state, states, may_restrict)) for state in states
+    ]
     refits = [refitted(f, **own.options) if own.note else f for f, own in zip(fits, footings, strict=True)]
     return refits, list(dict.fromkeys(own.note for own in footings if own.note))

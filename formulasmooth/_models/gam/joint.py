@@ -90,7 +90,7 @@ def joint_gam(call: Call, family: Family, parts: Mapping[str, str], partitioned:
         basis,
         random,
         term_centres=0.0,
-        comparison_df=lambda own: own.edf + float(np.sum(ranks - edf)) + own.family.extra_parameters,
+        comparison_df=lambda own: own.edf + float(np.sum(ranks - edf)),
         smooth_tests=lambda _: _smooth_tests(model, fit, edf, ranks),
         criterion=method,
         score=(optimum.value - free * LOG_TWO_PI) / 2 - volume,

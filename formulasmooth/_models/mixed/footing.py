@@ -24,8 +24,9 @@ def by_one_approximation(state: FitState, among: Sequence[FitState], may_restric
     """The finest rule among the fits, or Laplace's if one of them can have no other."""
     others = [other for other in among if other.design.random and not other.method.additive_errors]
     layout, *layouts = (cast(MixedPredictor, each.predictor).basis.layout for each in (state, *others))
-    own, *rules = (each.statistics.choices["quadrature"] for each in (state, *others))
-    points = max(rules) if all(map(is_integrable, layouts)) else 1
+    own, *rules = (each.statistics.choices.get("quadrature", 1) for each in (state, *others))
+    smoothed = any(other.design.all_smooths for other in others)
+    points = max(rules) if all(map(is_integrable, layouts)) and not smoothed else 1
     if points > 1 and layout.shapes[0][1] == 2:
         planes = (rule for rule, each in zip(rules, layouts, strict=True) if each.shapes[0][1] == 2)
         points = max(min(points, PLANE_POINTS), *planes)

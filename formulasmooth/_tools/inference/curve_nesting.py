@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from formulasmooth._base.errors import Error
 from formulasmooth._formula.variables import Variable
+from formulasmooth._state.fit import parts_of
 from formulasmooth._state.regression import RegressionState
+from formulasmooth._tools.inference.terms import freedom
 
 
 class Piece(NamedTuple):
@@ -16,11 +18,12 @@ class Piece(NamedTuple):
     columns: frozenset[str]  # the columns of the data that it is a function of
     is_smooth: bool  # whether the data choose its shape
     curved: frozenset[str]  # the columns in which it need not be a straight line
+    part: str = ""  # the linear predictor that has it
 
 
 def require_nestable(states: Sequence[RegressionState]) -> None:
     """Refuse unless each model can be nested with the next one, and within the most flexible."""
-    sizes = [(state.family.estimates_theta, state.edf) for state in states]
+    sizes = [(freedom(state), state.edf) for state in states]
     largest = max(range(len(states)), key=sizes.__getitem__)
     for pair in [*pairwise(range(len(states))), *((i, largest) for i in range(len(states)))]:
         small, large = sorted(pair, key=sizes.__getitem__)
@@ -41,7 +44,10 @@ def _lacking(inner: Sequence[Piece], outer: Sequence[Piece]) -> list[Piece]:
     return [
         piece
         for piece in inner
-        if not any(piece.columns <= other.columns and piece.curved <= other.curved for other in outer)
+        if not any(
+            piece.part == other.part and piece.columns <= other.columns and piece.curved <= other.curved
+            for other in outer
+        )
     ]
 
 
@@ -60,7 +66,9 @@ def _pieces(state: RegressionState) -> list[Piece]:
 
     if state.method.local:
         return [piece(f"a curve in {', '.join(variables)}", list(variables), True)] if variables else []
-    return [
-        *(piece(term.name, list(term.variables), False) for term in design.terms),
-        *(piece(s.name, [*s.variables, *([s.by] if s.by else [])], True) for s in design.smooths),
-    ]
+    out = []
+    for part in parts_of(state):
+        own = [piece(part.prefix + term.name, list(term.variables), False) for term in part.design.terms]
+        own += [piece(s.name, [*s.variables, *([s.by] if s.by else [])], True) for s in part.design.smooths]
+        out += [each._replace(part=part.name) for each in own]
+    return out

@@ -48,7 +48,11 @@ def require_comparable(states: Sequence[RegressionState]) -> None:
     """Refuse unless the fits have one offset, and terms that can be nested."""
     for state in states:
         offsets = [each.source.collect().frame.rows.offset_or_zeros() for each in (state, states[0])]
-        if not np.allclose(offsets[0], offsets[1], rtol=SAME_OFFSET, atol=0):
+        own, first = (
+            {name: part.offsets for name, part in s.design.parts.items()} for s in (state, states[0])
+        )
+        of_parts = any(own[name] != first[name] for name in own.keys() & first.keys())
+        if of_parts or not np.allclose(offsets[0], offsets[1], rtol=SAME_OFFSET, atol=0):
             raise Error(
                 f"{states[0].call} and {state.call} have different offsets, so neither holds the other. "
                 "Give them the same offset, or rank them with fs.compare."

@@ -37,7 +37,8 @@ def model_tests(fits: Sequence[Any], test: NullDistribution | None) -> pd.DataFr
         nesting.require_one_estimator(states)
     if TermTest.WALD in kinds:
         return _wald_tests(states, _terms.chosen_test(states[0], test))
-    if TermTest.LIKELIHOOD_RATIO in kinds:
+    mixed = any(state.design.random for state in states if state.method.test is TermTest.LIKELIHOOD_RATIO)
+    if TermTest.LIKELIHOOD_RATIO in kinds and (mixed or None in kinds or TermTest.APPROXIMATE not in kinds):
         return _mixed_tests(fits, test)
     if None in kinds:
         _terms.only_test(test, "F", "The variance about a smoother is estimated from its residuals")
@@ -90,26 +91,32 @@ def successive(scores: Sequence[Submodel], largest: FitState, test: str) -> pd.D
 def approximate_tests(states: States, test: NullDistribution | None) -> tuple[pd.DataFrame, list[str]]:
     """Those tests on df that allow for smoothing, and the notes on them. R: ``mgcv::anova.gam``."""
     left = np.array([state.n - state.statistics.comparison_df for state in states])
-    own_theta = np.array([state.family.estimates_theta for state in states])
-    largest = states[int((left - own_theta).argmin())]
-    chosen, thetas = _terms.chosen_test(largest, test), bool(own_theta.any())
+    free = np.array([_terms.freedom(state) for state in states])
+    joint = [state for state in states if state.family.is_joint]
+    largest = joint[0] if joint else states[int((left - free).argmin())]
+    chosen, thetas = (
+        _terms.chosen_test(largest, test),
+        bool(joint) or any(s.family.estimates_theta for s in states),
+    )
+    reason = "Each model has its own dispersion or parts" if joint else OWN_THETA
     if thetas:  # deviances at different thetas do not compare
-        _terms.only_test(chosen, "Chisq", OWN_THETA)
+        _terms.only_test(chosen, "Chisq", reason)
     deviances = [-2 * s.statistics.log_likelihood if thetas else s.statistics.deviance for s in states]
-    df, saved = (-np.diff(values, prepend=math.nan) for values in (left, deviances))
+    constants = np.array([state.family.extra_parameters for state in states])
+    df, saved = (-np.diff(values, prepend=math.nan) for values in (left - constants, deviances))
     # A Poisson fit spends degrees of freedom on following the overdispersion, and theta still adds one.
-    freed = np.diff(own_theta.astype(float), prepend=math.nan)
-    df = np.where(np.abs(freed) == 1, freed * (1 + np.maximum(freed * df, 0)), df)
+    freed = np.diff(free, prepend=math.nan)
+    df = np.where(freed == 0, df, np.sign(freed) * np.maximum(np.sign(freed) * df, np.abs(freed)))
     counted = np.where((np.abs(df) < LEAST_DF) | (df * saved < 0), 0, df)
     tests = _terms.tested(counted, saved, _terms.dispersion(largest, chosen)[0], left.min(), chosen)
     tests["p_value"] = _terms.allowing_for_boundary(states, df, saved, tests["p_value"])
     notes = [NO_TEST] if np.isnan(tests["p_value"][1:]).any() else []
     if thetas:
-        notes.append(f"{OWN_THETA}, so minus twice its log-likelihood stands for its deviance.")
+        notes.append(f"{reason}, so minus twice its log-likelihood stands for its deviance.")
     notes += _terms.boundary_notes(states) + _terms.separation_notes(*states)
     notes += [] if thetas else _terms.dispersion_notes(largest, chosen)
     notes.append("The degrees of freedom allow for smoothing, and the p-values are approximate.")
-    return _deviance_frame(largest, (left, deviances, df, saved), tests), notes
+    return _deviance_frame(largest, (left - constants * bool(joint), deviances, df, saved), tests), notes
 
 
 def likelihood_ratios(states: States) -> pd.DataFrame:
@@ -145,16 +152,18 @@ def _theta_tests(states: States) -> pd.DataFrame:
 
 def _mixed_tests(fits: Sequence[Any], test: NullDistribution | None) -> pd.DataFrame:
     """The models in order of size, as lme4's ``anova`` has them."""
-    _terms.only_test(test, "Chisq", "Mixed models are compared by their likelihoods")
+    _terms.only_test(test, "Chisq", "These models are compared by their likelihoods")
     given = [fit._state for fit in fits]
-    order = sorted(range(len(fits)), key=lambda i: given[i].statistics.parameters)
+    order = sorted(range(len(fits)), key=lambda i: (given[i].statistics.parameters, _terms.freedom(given[i])))
     nesting.require_nested_groups(given, order)
     refits, notes = on_one_footing([fits[i] for i in order])
     states = [fit._state for fit in refits]
-    notes += _terms.boundary_notes(states)
+    notes += _terms.boundary_notes(states) + _terms.separation_notes(*states)
     if len({sum(len(term.column_names) for term in state.design.random) for state in states}) > 1:
         notes.append("A variance of zero is at the edge of its range, so its p-value is conservative.")
-    heading = ["Likelihood ratio tests", "", *(f"Model {i + 1}: {fits[i].formula}" for i in order)]
+    joint = any(state.family.is_joint for state in given)
+    heading = ["Likelihood ratio tests", ""]
+    heading += [f"Model {i + 1}: {given[i].call if joint else fits[i].formula}" for i in order]
     titles = {"bic": "BIC", "log_likelihood": "logLik", "p_value": "Pr(>Chisq)"}
     return anova_table(likelihood_ratios(states).set_axis(np.add(order, 1)), heading, notes, titles)
 

@@ -11,18 +11,22 @@ from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import fieldwise
 from formulasmooth._families.family import Family
+from formulasmooth._families.joint import JointFamily
 from formulasmooth._families.poisson import Poisson
 from formulasmooth._formula import ModelFrame
 from formulasmooth._formula.frame import frozen_frame
 from formulasmooth._numerics.elimination import cross_products
-from formulasmooth._numerics.group_columns import BlockColumns
-from formulasmooth._numerics.qr import QRFactor, each_block, merge
-from formulasmooth._numerics.rank import column_norms, solve, unshift
+from formulasmooth._numerics.qr import QRFactor, each_block, merge, reduce
+from formulasmooth._numerics.rank import Solution, column_norms, solve, unshift
 from formulasmooth._state.aliases import aliased_columns
+from formulasmooth._state.fit import parts_of
+from formulasmooth._state.method import TermTest
+from formulasmooth._state.mixed import predictor_of
 from formulasmooth._state.projection import aliasing_limits, reduce_rows
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory
-from formulasmooth._tools.inference.terms import solution_of
+from formulasmooth._tools.inference import terms as _terms
+from formulasmooth._tools.refit import weights_conflict
 
 TOLERANCE = 1e-6  # the share of a vector that may lie outside a model; single precision leaves less
 ROUNDING = 1e-15  # the further share that rounding may put outside it, for each unit of the condition number
@@ -49,37 +53,80 @@ def require_nested(states: Sequence[RegressionState]) -> None:
 
 
 def _not_nested(states: Sequence[RegressionState], small: int, large: int) -> Error:
+    inner, outer = (_terms.model_text(states[i]) for i in (small, large))
     return Error(
-        f"The models are not nested: model {small + 1} ({states[small].call.formula}) is no special case of "
-        f"model {large + 1} ({states[large].call.formula}), so no test applies. Rank them with fs.compare."
+        f"The models are not nested: model {small + 1} ({inner}) is no special case of "
+        f"model {large + 1} ({outer}), so no test applies. Rank them with fs.compare."
     )
 
 
 def require_nested_groups(states: Sequence[RegressionState], order: Sequence[int]) -> None:
     """Refuse unless each model, in this order, has the last one's family and spans all its columns."""
     for state in states:
-        if not state.design.random and (state.design.absorbed or not state.method.unpenalised):
+        is_plain = state.method.unpenalised and not state.design.absorbed
+        if not (is_plain or state.method.test is TermTest.LIKELIHOOD_RATIO):
             raise Error(
-                "A mixed model is tested against another, or against an lm or glm without absorbed factors, "
-                f"and {state.call} is neither. Rank them with fs.compare."
+                "A mixed model, or one with parts, is tested against another, or against an lm or glm "
+                f"without absorbed factors, and {state.call} is neither. Rank them with fs.compare."
             )
     for i, j in pairwise(order):
         small, large, a, b = states[i], states[j], states[i].family, states[j].family
-        if a.link != b.link or not (a.name == b.name or (a.name == Poisson.name and isinstance(b, Poisson))):
+        if a.is_joint or b.is_joint:
+            require_one_family([small, large])
+            if _terms.freedom(small) > _terms.freedom(large) or not _parts_within(small, large):
+                raise _not_nested(states, i, j)
+        elif a.link != b.link or not (
+            a.name == b.name or (a.name == Poisson.name and isinstance(b, Poisson))
+        ):
             require_one_family([small, large])
             raise _not_nested(states, i, j)
-        if not (fixed_within(small, large) and _random_within(small, large)):
+        elif not fixed_within(small, large):
             raise _not_nested(states, i, j)
+        if not _random_within(small, large):
+            raise _not_nested(states, i, j)
+
+
+def _parts_within(small: RegressionState, large: RegressionState) -> bool:
+    """Whether each linear predictor of the large model spans the small one's. No formula means a constant."""
+    if not large.source.in_memory:  # only what is written can be compared without a pass
+        inner, outer = (
+            {
+                (own.name, key)
+                for own in parts_of(state)
+                for key in (*own.design.column_names, own.design.offsets)
+            }
+            for state in (small, large)
+        )
+        return inner <= outer | {("dispersion", "(Intercept)"), ("dispersion", ())}
+
+    def of(state: RegressionState, part: str) -> tuple[Matrix, Vector]:
+        rows = state.frame.rows.parts.get(part) if part else state.frame.rows
+        return (
+            (np.ones((state.n, 1)), np.zeros(state.n)) if rows is None else (rows[:], rows.offset_or_zeros())
+        )
+
+    for part in "", *small.design.parts | large.design.parts:
+        (columns, own), (span, offset) = of(small, part), of(large, part)
+        gap = np.where(np.isclose(own, offset, rtol=SAME_OFFSET, atol=0), 0, own - offset)
+        factor = reduce(
+            span, np.column_stack([columns, gap]), intercept=span.size > 0 and (span[:, 0] == 1).all()
+        )
+        if not _spans(solve(factor), factor):
+            return False
+    return True
+
+
+def _spans(solution: Solution, factor: QRFactor, condition: float = 0.0) -> bool:
+    """Whether the factor's columns span its responses, which come from a matrix with this condition."""
+    rounding = ROUNDING * (solution.condition + condition)
+    return bool((np.sqrt(solution.rss) <= (TOLERANCE + rounding) * column_norms(factor.y)).all())
 
 
 def _random_within(small: RegressionState, large: RegressionState) -> bool:
     """Whether the large model's random columns span a random combination of the small one's."""
     if not (small.design.random and large.design.random):
         return not small.design.random
-    inner, outer = (
-        BlockColumns(cast(BlockColumns, each.smoother_points(each.frame.rows)).groups, np.empty((each.n, 0)))
-        for each in (small, large)
-    )
+    inner, outer = (predictor_of(each).basis.groups(each.frame.rows) for each in (small, large))
     probe = inner.times(np.random.default_rng(0).normal(size=inner.shape[1]))
     factor = cross_products(outer).eliminate(PROBE_PENALTY)
     left = probe - outer.times(factor.coefficients(outer.sums(probe)))
@@ -92,7 +139,7 @@ def embedding(states: Sequence[RegressionState], small: int, large: int) -> tupl
     targets = np.column_stack([inner.rows[:][:, ~aliased_columns(states[small])], _offset_gap(inner, outer)])
     factor = reduce_rows(outer, targets)
     solution = solve(factor, aliasing_limits(outer.design))
-    if (np.sqrt(solution.rss) > (TOLERANCE + ROUNDING * solution.condition) * column_norms(factor.y)).any():
+    if not _spans(solution, factor):
         raise _not_nested(states, small, large)
     multiples = unshift(solution.coefficients(), factor.shift[solution.kept])
     return multiples[:, :-1], multiples[:, -1]
@@ -111,6 +158,11 @@ def require_one_estimator(states: Sequence[RegressionState]) -> None:
 
 def require_one_family(states: Sequence[RegressionState]) -> None:
     """Refuse fits of different families or links. The Poisson is the limit of an estimated theta."""
+    if any(state.family.is_joint for state in states):
+        for small, large in pairwise(sorted(states, key=_terms.freedom)):
+            if reason := weights_conflict([small, large]) or _family_conflict(small.family, large.family):
+                raise Error(f"{small.call} and {large.call} are not nested, so no test applies. {reason}")
+        return
     limit = any(state.family.estimates_theta for state in states)
 
     def kind(family: Family) -> str:
@@ -122,6 +174,21 @@ def require_one_family(states: Sequence[RegressionState]) -> None:
             f"The models are not nested, as their families differ: {'; '.join(kinds)}. "
             "Fit them with one family and link, or rank them with fs.compare."
         )
+
+
+def _family_conflict(small: Family, large: Family) -> str:
+    """Why one family is no special case of another, if it is not."""
+    own, other = (getattr(family, "zeros", "") for family in (small, large))
+    named = small.name == large.name or (small.name, large.name) in _terms.LIMITS
+    if not (named and small.link == large.link and large.given.items() <= small.given.items()):
+        return "Their families or links differ. Fit them with one of each, or rank them with fs.compare."
+    if (
+        own != other
+        and (own or other != "zero")
+        and not (other and cast(JointFamily, large).base.excludes_zero)
+    ):
+        return "Neither one's model of the zeros holds the other's. Rank them with fs.compare."
+    return ""
 
 
 def fixed_within(small: RegressionState, large: RegressionState) -> bool:
@@ -185,6 +252,4 @@ def _with_probes(small: RegressionState, inner: ModelFrame, outer: ModelFrame) -
 
 def _spanned(small: RegressionState, large: RegressionState, factor: QRFactor) -> bool:
     """Whether the large model's columns span both probes."""
-    solution = solve(factor, aliasing_limits(large.design))
-    rounding = ROUNDING * (solution.condition + solution_of(small).condition)
-    return bool((np.sqrt(solution.rss) <= (TOLERANCE + rounding) * column_norms(factor.y)).all())
+    return _spans(solve(factor, aliasing_limits(large.design)), factor, _terms.solution_of(small).condition)

@@ -1,5 +1,6 @@
 """Submodels that are fitted from their formulas, for models that are more than a choice of columns."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from formulasmooth._base.cached import cached
 from formulasmooth._formula import ModelFrame
 from formulasmooth._smoothing.submodels import Submodel, Submodels
 from formulasmooth._state.fit import FitState
-from formulasmooth._tools.inference.scope import Effect, Scope, Variables, formula_with
+from formulasmooth._tools.inference.scope import Effect, Scope, Variables, formulas_with
 from formulasmooth._tools.refit import refitted
 
 
@@ -37,15 +38,17 @@ class Refits(Scope, Submodels):
         return self._columns
 
     def droppable(self, terms: Sequence[Effect]) -> list[Effect]:
-        """A model with no intercept keeps its last term, as it must have something to estimate."""
-        return super().droppable(terms) if self.intercept or len(terms) > 1 else []
+        """A part with no intercept keeps its last term, as it must have something to estimate."""
+        parts, counts = self.design.parts, Counter(term.part for term in terms)
+        free = super().droppable(terms)
+        return [term for term in free if parts.get(term.part, self.design).intercept or counts[term.part] > 1]
 
     def state_with(self, terms: Sequence[Effect]) -> FitState:
         """The fit of these terms to the same rows, on a footing that all such fits share."""
         state, same = self.fit._state, {t.variables for t in terms} == {t.variables for t in self.start}
         if same and not self._footing.note:
             return state
-        return refitted(self.fit, formula=formula_with(state.design, terms), **self._footing.options)._state
+        return refitted(self.fit, **formulas_with(state, terms), **self._footing.options)._state
 
     @cached
     def _common_dispersion(self) -> float:

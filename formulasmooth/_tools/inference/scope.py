@@ -6,6 +6,7 @@ numeric variables times the contrasts of some of its factors: ``x`` and ``x:g`` 
 matrix with every piece serves every model, and the data are reduced once.
 """
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
@@ -16,7 +17,7 @@ import numpy as np
 from formulasmooth._base.arrays import Positions
 from formulasmooth._base.errors import Error, listing, warn
 from formulasmooth._formula import Design, ModelFrame, update_formula
-from formulasmooth._formula.update import as_change
+from formulasmooth._formula.update import PART_ARGUMENTS, as_change, part_argument, update_part
 from formulasmooth._results.fit import Fit
 from formulasmooth._state.call import Call
 from formulasmooth._state.fit import FitState
@@ -28,21 +29,26 @@ from formulasmooth._tools.refit import weights_on_rows
 Variables = frozenset[str]
 
 
+def of_part(part: str, name: str) -> str:
+    return f"{part}~{name}" if part else name
+
+
 class Effect(NamedTuple):
     """A term, apart from any model."""
 
     names: tuple[str, ...]
     variables: Variables
     smooth: str = ""  # the call of a smooth, as it was typed
+    part: str = ""  # the linear predictor that has it. Its variables are then written as in "zero~x"
 
     @classmethod
-    def of(cls, names: Iterable[str]) -> "Effect":
+    def of(cls, names: Iterable[str], part: str = "") -> "Effect":
         ordered = tuple(names)
-        return cls(ordered, frozenset(ordered))
+        return cls(ordered, frozenset(of_part(part, name) for name in ordered), part=part)
 
     @property
     def name(self) -> str:
-        return ":".join(self.names)
+        return of_part(self.part, ":".join(self.names))
 
     @property
     def text(self) -> str:
@@ -51,13 +57,18 @@ class Effect(NamedTuple):
 
 
 def effects_of(design: Design, spelt: Mapping[str, str] | None = None) -> list[Effect]:
-    """The ordinary terms and then the smooths, with each variable as it is ``spelt``.
+    """The ordinary terms and then the smooths of each part, with each variable as it is ``spelt``.
 
     The margins of ``ti(x, z)`` are ``s(x)`` and ``s(z)``. A factor is a margin of the curves of its levels,
     since those are centred.
     """
     spelt = spelt or {part.name: part.name for part in design.parsed.variables}
-    out = [Effect.of(spelt[name] for name in term) for term in design.parsed.terms]
+    designs = {"": design, **design.parts}
+    return [effect for part, own in designs.items() for effect in _effects(own, part, spelt)]
+
+
+def _effects(design: Design, part: str, spelt: Mapping[str, str]) -> list[Effect]:
+    out = [Effect.of((spelt[name] for name in term), part) for term in design.parsed.terms]
     for call, smooth in zip(design.parsed.smooths, design.smooths, strict=True):
         own, by = [spelt[name] for name in smooth.variables], f":{spelt[smooth.by]}" if smooth.by else ""
         if smooth.kind == "ti" or len(own) == 1:
@@ -65,19 +76,40 @@ def effects_of(design: Design, spelt: Mapping[str, str] | None = None) -> list[E
         else:
             parts = {f"{smooth.kind}({','.join(own)}){by}"}
         parts.update(spelt[factor.name] for factor in design.factors if factor.name == smooth.by)
-        out.append(Effect((smooth.name + by,), frozenset(parts), call.whole.name))
+        name, margins = smooth.name.removeprefix(f"{part}~") + by, (of_part(part, each) for each in parts)
+        out.append(Effect((name,), frozenset(margins), call.whole.name, part))
     return out
 
 
-def formula_with(design: Design, terms: Iterable[Effect]) -> str:
+def formula_with(design: Design, terms: Iterable[Effect], part: str = "") -> str:
     """The change to a formula that gives it these terms. Its intercept, offsets and groups stay.
 
     A term of no variables is an intercept.
     """
-    texts = [term.text for term in terms]
+    texts = [term.text for term in terms if term.part == part]
     bars = (f"({bar.spelling(design.formula)})" for bar in design.parsed.bars)
     right = [str(int(design.intercept or "" in texts)), *filter(None, texts), *bars, *design.offsets]
     return f". ~ {' + '.join(right)}"
+
+
+def formulas_with(state: FitState, terms: Sequence[Effect]) -> dict[str, str]:
+    """The arguments of ``update`` that give each part its own among these terms."""
+    out = {"formula": formula_with(state.design, terms)}
+    for name, own in state.design.parts.items():
+        out[part_argument(state.call.options, name)] = update_part(own, formula_with(own, terms, name))
+    return out
+
+
+def by_part(text: str, design: Design) -> dict[str, str]:
+    """The formulas of a scope such as ``"~ . + x; zero ~ . + z"``, by the part that each is for."""
+    names = [name for name in PART_ARGUMENTS if name != design.response]
+    mean, *rest = re.split(rf"(?:^|;)\s*({'|'.join(names)})\s*(?=~)", text)
+    out = {"": as_change(mean)} if mean.strip() or not rest else {}
+    for name, own in zip(rest[::2], rest[1::2], strict=True):
+        if PART_ARGUMENTS[name] not in design.parts:
+            raise Error(f'The fit has no {name} part for {text!r} to change. First fit it with {name}="~ 1".')
+        out[PART_ARGUMENTS[name]] = own
+    return out
 
 
 class Scope:
@@ -90,6 +122,7 @@ class Scope:
         self.intercept, self.start = state.design.intercept, self._read(state.frame)
         widest = state.frame if upper is None else _frame(state, upper)
         self.upper, required = self._read(widest), [] if lower is None else self._read(_frame(state, lower))
+        required = [term for term in required if term.part in by_part(str(lower), state.design)]
         if missing := _absent(required, self.start):
             raise Error(
                 f"The lower scope has {listing(missing)}, which the model lacks. Start from a model with it."
@@ -208,14 +241,25 @@ def as_formula(scope: Any) -> Any:
 
 
 def spelt_out(state: FitState) -> str:
-    """A fit's formula, with any dot expanded."""
-    return update_formula(state.design, ". ~ .")
+    """A fit's formulas, with any dot expanded."""
+    parts = (f"; {name} {update_part(own, '~ .')}" for name, own in state.design.parts.items())
+    return update_formula(state.design, ". ~ .") + "".join(parts)
 
 
 def frame_like(state: FitState, call: Call) -> ModelFrame:
     """The frame of another formula, which may have the kinds of term that this fit's model takes."""
     smooths, random = state.method.test is TermTest.APPROXIMATE, bool(state.design.random)
-    return call.frame(response="any", smooths=smooths, random=random, absorbed=not (smooths or random))
+    parts = {part: text for name, part in PART_ARGUMENTS.items() if (text := call.options.get(name))}
+    absorbed = not (smooths or random or parts)
+    return call.frame(response="any", smooths=smooths, random=random, absorbed=absorbed, parts=parts)
+
+
+def changed(design: Design, call: Call, scope: str) -> Call:
+    """The call with the formulas of a scope, whose dots stand for this design's terms."""
+    texts, options = by_part(scope, design), dict(call.options)
+    for name, own in design.parts.items():
+        options[part_argument(options, name)] = update_part(own, texts.get(name, "~ ."))
+    return replace(call, formula=update_formula(design, texts.get("", "~ .")), options=options)
 
 
 def _groups(design: Design) -> set[Any]:
@@ -226,8 +270,7 @@ def _groups(design: Design) -> set[Any]:
 def _frame(state: FitState, text: str) -> ModelFrame:
     """The right side of a formula, evaluated on the fit's rows."""
     design = state.design
-    formula = update_formula(design, as_change(text))
-    frame = frame_like(state, replace(state.call, formula=formula, weights=weights_on_rows(state)))
+    frame = frame_like(state, replace(changed(design, state.call, text), weights=weights_on_rows(state)))
     if not _groups(frame.design) <= _groups(design):
         raise Error(
             f"The scope {text!r} has random terms or absorbed factors that the model lacks, and only fixed "

@@ -15,19 +15,18 @@ from formulasmooth._base.errors import Error, listing, refuse_unused
 from formulasmooth._base.threads import progress
 from formulasmooth._formula import Design, update_formula
 from formulasmooth._formula.language.formula import Formula, parse
-from formulasmooth._formula.update import as_change
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._results.fit import Fit
 from formulasmooth._smoothing.criteria import ratio
 from formulasmooth._smoothing.submodels import Submodels
 from formulasmooth._state.estimates import estimates_of
-from formulasmooth._state.fit import FitState
+from formulasmooth._state.fit import FitState, parts_of
 from formulasmooth._state.method import TermTest
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.curve_test import NO_TEST
 from formulasmooth._tools.inference.model_tests import approximate_tests, likelihood_ratios
 from formulasmooth._tools.inference.refits import Refits
-from formulasmooth._tools.inference.scope import Effect, Scope, as_formula, effects_of
+from formulasmooth._tools.inference.scope import Effect, Scope, as_formula, by_part, effects_of
 from formulasmooth._tools.inference.term_hypotheses import alone
 from formulasmooth._tools.inference.wald_tests import TITLES, wald_table, wald_test
 from formulasmooth._tools.refit import refitted
@@ -56,7 +55,7 @@ def drop1(
         Fits from ``rq`` and ``rlm`` get Wald tests, with the columns of an ``lmer``.
     terms : str or list of str, optional
         The terms to try, by name or as a formula such as ``"~ x + g"`` or ``"~ ."``.
-        By default, those that no interaction contains.
+        By default, those that no interaction contains. Those of a part have names such as ``"zero~x"``.
     criterion : {"aic", "bic"} or float
         The cost of a coefficient in the ``aic`` column: 2, ``log(nobs)`` or this number. R: ``k``.
     test : {"F", "Chisq"}, optional
@@ -105,6 +104,7 @@ def add1(
     scope : str, list of str, or fit
         The terms to try: a formula such as ``"~ . + z"`` or ``"~ .^2"``, their names, or a larger fit.
         An interaction is tried only if the model has those of its margins that are in the scope.
+        For the terms of a part, write ``"zero ~ . + z"``, and put a semicolon between several formulas.
     criterion, test
         As for ``drop1``. An F test takes its dispersion from the model with the term.
 
@@ -121,8 +121,8 @@ def add1(
     """
     state = _terms.require_terms("add1", fit)
     state.source.collect()  # the new columns need all the rows
-    refits = None if state.method.test is TermTest.DEVIANCE else Refits(fit, _widened(scope))
-    within = refits or Scope(state, _widened(scope))
+    refits = None if state.method.test is TermTest.DEVIANCE else Refits(fit, _widened(scope, state.design))
+    within = refits or Scope(state, _widened(scope, state.design))
     if not (tried := within.addable(start := within.start)):
         raise Error(f'The scope {scope!r} has no term that the model lacks. Name one, as in "~ . + z".')
     changes = SingleTerms(fit, state, tried, True, criterion, test)
@@ -160,7 +160,7 @@ class SingleTerms:
         for effect in self.tried:
             larger = self._with(effect) if self.adding else state
             [term] = (term for term in larger.design.terms if term.variables == effect.variables)
-            hypotheses[effect.name] = estimates_of(larger), alone(larger, term)
+            hypotheses[effect.name] = estimates_of(larger), alone(larger, parts_of(larger)[0], term)
         heading, notes = self._heading(f" using {method}"), _terms.aliasing_notes(state)
         return anova_table(wald_table(hypotheses, test), heading, notes, TITLES[test])
 
@@ -218,7 +218,7 @@ class SingleTerms:
 
     def _heading(self, method: str = "") -> list[str]:
         kind = "additions" if self.adding else "deletions"
-        return [f"Single term {kind}{method}", "", "Model:", self.state.call.formula]
+        return [f"Single term {kind}{method}", "", "Model:", _terms.model_text(self.state)]
 
     def _table(
         self,
@@ -253,15 +253,21 @@ class SingleTerms:
 
 def _named(design: Design, names: str | Sequence[str]) -> list[Effect]:
     """The terms with these names, whatever their spacing and the order within an interaction."""
-    effects, calls = effects_of(design), [frozenset([call.whole.node.key]) for call in design.parsed.smooths]
-    known = dict(zip(_keys(design.parsed) + calls, effects, strict=True))
-    labels = {term.name: term.smooth for term in effects if term.smooth}  # "s(x)" stands for "s(x, k=5)"
+    effects, designs = effects_of(design), {"": design, **design.parts}
+    keys = [
+        (name, key)
+        for name, own in designs.items()
+        for key in _keys(own.parsed) + [frozenset([call.whole.node.key]) for call in own.parsed.smooths]
+    ]
+    known = dict(zip(keys, effects, strict=True))
+    # "s(x)" stands for "s(x, k=5)".
+    labels = {term.name: f"{term.part}~{term.smooth}" for term in effects if term.smooth}
     found = []
     for name in list(names) if pd.api.types.is_list_like(names) else [names]:
         keys = []
-        if isinstance(name, str):
-            written = update_formula(design, as_change(labels.get(name, name)))
-            keys = _keys(parse(written, design.data_columns))
+        for part, text in by_part(labels.get(name, name), design).items() if isinstance(name, str) else ():
+            written = update_formula(designs[part], text)
+            keys += [(part, key) for key in _keys(parse(written, design.data_columns))]
         if not keys or not known.keys() >= set(keys):
             own = listing([term.name for term in effects], 12)
             raise Error(f"The model has no term {name!r}. Its terms are {own}.")
@@ -274,13 +280,14 @@ def _keys(parsed: Formula) -> list[frozenset[str]]:
     return [frozenset(keys[name] for name in term) for term in parsed.terms]
 
 
-def _widened(scope: Any) -> str:
-    """The scope as a formula that holds the model's own terms too."""
-    if isinstance(scope := as_formula(scope), list | tuple | pd.Index) and all(
-        isinstance(name, str) for name in scope
-    ):
-        scope = " + ".join([".", *scope])
-    if not isinstance(scope, str):
+def _widened(scope: Any, design: Design) -> str:
+    """The scope as formulas that hold the model's own terms too."""
+    scope = as_formula(scope)
+    texts = list(scope) if isinstance(scope, list | tuple | pd.Index) else [scope]
+    if not all(isinstance(text, str) for text in texts):
         raise Error(f'scope must be a formula such as "~ . + z", a list of terms or a fit, not {scope!r}.')
-    left, _, right = scope.partition("~") if "~" in scope else ("", "", scope)
-    return f"{left}~ . + {right}"
+    out = {"": "~ ."}
+    for part, text in (each for own in texts for each in by_part(own, design).items()):
+        left, _, right = text.partition("~")
+        out[part] = f"{left or part}~{out.get(part, '~ .').partition('~')[2]} + {right}"
+    return "; ".join(out.values())

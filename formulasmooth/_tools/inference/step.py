@@ -21,7 +21,14 @@ from formulasmooth._state.method import Feature, TermTest
 from formulasmooth._state.source import InMemory
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.refits import Refits
-from formulasmooth._tools.inference.scope import Effect, Scope, ends_of, formula_with, spelt_out, tidied
+from formulasmooth._tools.inference.scope import (
+    Effect,
+    Scope,
+    ends_of,
+    formulas_with,
+    spelt_out,
+    tidied,
+)
 from formulasmooth._tools.refit import weights_on_rows
 
 F = TypeVar("F", bound=Fit)
@@ -70,6 +77,7 @@ def step(
     scope : str, fit, (lower, upper) or dict, optional
         The largest model, such as ``"~ . + z"`` or ``"~ .^2"``, where a dot stands for the terms of ``fit``.
         With a pair or ``{"lower": ..., "upper": ...}``, the terms of ``lower`` are never dropped.
+        The terms of a zero or dispersion part are searched too; widen one with ``"~ .; zero ~ . + z"``.
     direction : {"backward", "forward", "both"}, optional
         By default backward without a scope, and both with one.
     criterion : {"aic", "bic"} or float
@@ -111,7 +119,7 @@ def step(
         )
     chosen = with_terms(fit, path[-1].terms if len(path) > 1 else None, within.design)
     name = ("" if state.family.has_likelihood else "Q") + ("BIC" if criterion == "bic" else "AIC")
-    table = _table(path, state, chosen.call.formula, name)
+    table = _table(path, state, _terms.model_text(chosen), name)
     options: dict[str, Any] = {"direction": direction, "criterion": criterion}
     # A dropped term takes with it any argument that only it used, as a smooth does its knots.
     if lost := {key: v for key, v in state.call.options.items() if repr(v) != repr(chosen.call.options[key])}:
@@ -123,8 +131,8 @@ def step(
 def with_terms(fit: Fit, terms: Sequence[Effect] | None, searched: Design) -> FitState:
     """The fit of these terms, or else of its own, to the same rows. ``searched`` has every candidate."""
     state = fit._state
-    change = None if terms is None else formula_with(state.design, terms)
-    chosen = fit.update(change, weights=weights_on_rows(state))._state
+    changes = {} if terms is None else formulas_with(state, terms)
+    chosen = fit.update(**changes, weights=weights_on_rows(state))._state
     source = _reported_as(chosen.source.collect(), state.source.collect())
     return replace(chosen, source=replace(source, searched=searched))
 
@@ -206,6 +214,6 @@ def _table(path: Sequence[Stage], start: FitState, chosen: str, name: str) -> An
         "residual_deviance": [score.deviance for score in scores],
         "aic": [stage.criterion for stage in path],
     }
-    heading = ["Stepwise path", "", f"From: {start.call.formula}", f"To:   {chosen}"]
+    heading = ["Stepwise path", "", f"From: {_terms.model_text(start)}", f"To:   {chosen}"]
     titles = {"step": "Step", "df_residual": "Resid. Df", "aic": name}
     return anova_table(pd.DataFrame(columns, index=range(1, len(path) + 1)), heading, notes, titles)

@@ -34,21 +34,22 @@ def _sum_to_zero(part: Part) -> Part:
     return part._replace(coding=Coding(part.suffixes, matrix=matrix - matrix.mean(axis=0)))
 
 
-def sum_coded(state: FitState, aliased: Mask) -> ModelFrame | None:
+def sum_coded(state: FitState, aliased: Mask, part: str = "") -> ModelFrame | None:
     """The fit's frame with the contrasts in its interactions made to sum to zero, or None if they do."""
-    if len(names := np.array(state.design.column_names)[aliased]):
+    design = state.design.parts.get(part, state.design)
+    if len(names := np.array(design.column_names)[aliased]):
         raise Error(
             f"Type 3 tests need every coefficient, and {listing(names)} cannot "
             "be estimated, as happens when a cell is empty. Use type=2."
         )
-    if not depends_on_contrasts(state.design):
+    if not depends_on_contrasts(design):
         return None
     frame = state.source.collect().frame
     blocks = tuple(
         replace(block, parts=tuple(map(_sum_to_zero, block.parts))) if len(block.parts) > 1 else block
-        for block in frame.design.blocks
+        for block in design.blocks
     )
-    design = replace(frame.design, blocks=blocks)
+    design = replace(design, blocks=blocks)
     return replace(frame, design=design, rows=replace(frame.rows, design=design))
 
 

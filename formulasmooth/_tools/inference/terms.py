@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy.special import chdtrc, fdtrc
 from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._base.choices import NullDistribution
 from formulasmooth._base.errors import Error, is_number, one_of, warn
+from formulasmooth._families.family import Family
 from formulasmooth._formula import Term
 from formulasmooth._numerics.rank import Solution
 from formulasmooth._report.numbers import number
@@ -23,6 +25,8 @@ from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
 
 NO_GAIN = 1e-6  # a smaller likelihood-ratio statistic is zero, but for the searches' tolerances
+# A family, another that has it as a limit, and the parameter that then goes to infinity.
+LIMITS = {("poisson", "negative_binomial"): "theta", ("gaussian", "student_t"): "df"}
 P_TITLES = {"F": "Pr(>F)", "Chisq": "Pr(>Chi)"}
 
 
@@ -60,6 +64,18 @@ def require_least_squares(function: str, fit: Any, reason: str) -> RegressionSta
 def observations(state: FitState) -> float:
     """What a model's rank is taken from to give its residual degrees of freedom."""
     return state.edf + state.statistics.df_residual if state.predictor.labels else state.n
+
+
+def model_text(state: FitState) -> str:
+    """The formula or, if that is not the whole model, the call."""
+    return str(state.call) if state.family.is_joint else state.call.formula
+
+
+def freedom(state: FitState) -> int:
+    """The parameters of the family that are estimated, where a part with a formula counts as one."""
+    if not isinstance(family := state.family, Family):
+        return 0
+    return len(family.parameters) - len(family.given) + ("zero" in state.design.parts)
 
 
 def by_term(columns: dict[str, Any], names: Sequence[str]) -> pd.DataFrame:
@@ -130,6 +146,11 @@ def dispersion(state: FitState, test: str) -> tuple[float, float]:
         raise Error(
             'An F test needs an estimate of dispersion, and single classes give none. Use test="Chisq".'
         )
+    if state.family.is_joint:
+        only_test(
+            cast(NullDistribution, test), "Chisq", f"The likelihood of {state.call} holds its dispersion"
+        )
+        return 1.0, statistics.df_residual
     if test == "F" and state.family.known_dispersion:
         return statistics.estimated_dispersion or math.nan, statistics.df_residual
     return statistics.scale**2, statistics.df_residual
@@ -162,13 +183,22 @@ def aliasing_notes(state: FitState) -> list[str]:
     return []
 
 
+def _edges(a: FitState, b: FitState) -> list[str]:
+    """What one of two nested models has at the edge of its range, and the other estimates."""
+    (low, high), mixed = sorted((a, b), key=freedom), [getattr(s.family, "is_mixture", False) for s in (a, b)]
+    name = LIMITS.get((low.family.name, high.family.name))
+    out = [f"The {low.family.name.title()} model is at the edge of {name}'s range"] if name else []
+    return out + ["A model without extra zeros is at the edge of their range"] * (mixed[0] != mixed[1])
+
+
 def allowing_for_boundary(states: Sequence[FitState], df: Vector, chisq: Vector, p: Vector) -> Vector:
-    """The p-values of successive models, corrected where a Poisson model meets a negative binomial one.
+    """The p-values of successive models, corrected where one is a limit of the other's family.
 
     Under the Poisson model the estimate of theta is infinite in half of all samples, so the statistic is an
-    equal mixture of chi-squares on ``df - 1`` and ``df`` degrees of freedom (Self and Liang 1987).
+    equal mixture of chi-squares on ``df - 1`` and ``df`` degrees of freedom (Self and Liang 1987). So it is
+    for a t's df, or a chance of extra zeros. With two such parameters that mixture is conservative.
     """
-    at_boundary = np.diff([state.family.estimates_theta for state in states], prepend=math.nan) ** 2 == 1
+    at_boundary = [False, *(bool(_edges(*pair)) for pair in pairwise(states))]
     df, chisq = np.abs(df), np.abs(chisq)
     fewer = np.where(df > 1, chdtrc(np.maximum(df - 1, 0), chisq), chisq <= NO_GAIN)
     return np.where(at_boundary, (fewer + p) / 2, p)
@@ -176,9 +206,16 @@ def allowing_for_boundary(states: Sequence[FitState], df: Vector, chisq: Vector,
 
 def boundary_notes(states: Sequence[FitState]) -> list[str]:
     """A note on that correction, if it applies."""
-    if len({state.family.estimates_theta for state in states}) == 1:
-        return []
-    return ["The Poisson model is at the edge of theta's range, and the p-value allows for that."]
+    notes = []
+    for pair in pairwise(states):
+        notes += [f"{edge}, and the p-value allows for that." for edge in _edges(*pair)]
+        small, large = (own.design.parts for own in sorted(pair, key=freedom))
+        if _edges(*pair) and any(large[name].terms or large[name].smooths for name in large.keys() - small):
+            notes.append(
+                "The terms of the new part have no meaning at that edge, so the p-value is only a guide. "
+                'Put the fit with "~ 1" for that part between the two.'
+            )
+    return list(dict.fromkeys(notes))
 
 
 def tested(

@@ -12,7 +12,8 @@ from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._numerics.rank import column_norms
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._results.fit import Fit
-from formulasmooth._state.estimates import estimates_of
+from formulasmooth._state.estimates import Estimates, estimates_of
+from formulasmooth._state.fit import PartColumns, parts_of
 from formulasmooth._tools.checks import require_fits
 from formulasmooth._tools.inference.concurvity import span_of
 from formulasmooth._tools.inference.terms import by_term, columns_of
@@ -28,6 +29,7 @@ def vif(fit: Fit) -> pd.DataFrame:
     fit : a fit with standard errors
         Aliased columns are left out, as they are from the fit. A term with no other column gets infinity.
         A ``gam``'s ordinary terms are judged given its smooths. A multinomial's term spans every class.
+        The terms of a zero or dispersion part are judged within that part.
 
     Returns
     -------
@@ -46,20 +48,41 @@ def vif(fit: Fit) -> pd.DataFrame:
     [state] = require_fits("vif", [fit])
     estimates, design = estimates_of(state), state.design
     coefficients, values = estimates.coefficients, estimates.values
-    if not design.terms:
-        advice = " For smooths, use fs.concurvity." if design.smooths else ""
+    if not design.all_terms:
+        advice = " For smooths, use fs.concurvity." if design.all_smooths else ""
         raise Error(f"vif needs a model with ordinary predictors, and {fit.formula!r} has none.{advice}")
-    if np.isinf(values).any():
+    parts = [part for part in parts_of(state) if part.design.terms]
+    if any(np.isinf(values[part.columns]).any() for part in parts):
         raise Error(
             "Under separation some coefficients have no variance to inflate. Drop the separating terms."
         )
+    logs, df = np.hstack([_inflation(estimates, part) for part in parts])
+    with np.errstate(over="ignore"):  # with hundreds of columns, the determinant can overflow
+        columns = {"gvif": np.exp(logs), "df": df.astype(int), "adjusted": np.exp(logs / (2 * df))}
+    notes = []
+    if aliased := [name for name, b in zip(coefficients.labels(), values, strict=True) if math.isnan(b)]:
+        notes.append(f"Aliased columns are left out: {listing(aliased)}.")
+    if not design.has_constant:
+        notes.append("With no intercept, the columns are not centred, so a mean far from zero inflates too.")
+    frame = by_term(columns, [part.prefix + term.name for part in parts for term in part.design.terms])
+    titles = {"gvif": "GVIF", "adjusted": "GVIF^(1/(2*Df))"}
+    return anova_table(frame, ["Variance inflation factors", ""], notes, titles)
+
+
+def _inflation(estimates: Estimates, part: PartColumns) -> Matrix:
+    """Two rows: the logarithm of the factor of each of a part's terms, and its df."""
+    state, coefficients, values = estimates.state, estimates.coefficients, estimates.values
+    design, start = part.design, part.columns.start
+    smooths = [
+        term for term in coefficients.smooths if term.columns.start in range(len(values))[part.columns]
+    ]
     # Without the intercepts, the inverse of the covariance is the information of the centred predictors.
-    ordinary = coefficients.of_columns(columns_of(design.terms))
+    ordinary = start + coefficients.of_columns(columns_of(design.terms))
     slopes = ordinary[~np.isnan(values[ordinary])]
     exact = state.method.unpenalised and not state.statistics.dispersion > 0  # sigma cancels, even then
     whole = state.workings.basis.root if exact else estimates.root
     # Only the span of the smooths' rows matters, and they may be dependent.
-    curves = np.vstack([whole[:0], *(whole[term.columns] for term in coefficients.smooths)])
+    curves = np.vstack([whole[:0], *(whole[term.columns] for term in smooths)])
     curves = span_of(np.nan_to_num(curves).T) if len(curves) else curves.T
     root = triangle_of(np.hstack([whole[slopes].T, curves])).T
     if root.shape[1] < len(root) or not (np.abs(root.diagonal()) > SINGULAR * column_norms(root.T)).all():
@@ -68,21 +91,12 @@ def vif(fit: Fit) -> pd.DataFrame:
             "collinearity of its columns, use fs.vif or fs.alias on the fit from fs.lm."
         )
     x = solve_triangular(root, np.eye(len(root)), lower=True)
-    own = [np.flatnonzero(np.isin(slopes, coefficients.of_columns(term.columns))) for term in design.terms]
-    df = np.array([len(each) for each in own])
-    logs = np.array(
-        [_log_gram(x[:, each]) + _log_gram(root[each].T) if len(each) else math.inf for each in own]
-    )
-    with np.errstate(over="ignore"):  # with hundreds of columns, the determinant can overflow
-        columns = {"gvif": np.exp(logs), "df": df, "adjusted": np.exp(logs / (2 * df))}
-    notes = []
-    if aliased := [name for name, b in zip(coefficients.labels(), values, strict=True) if math.isnan(b)]:
-        notes.append(f"Aliased columns are left out: {listing(aliased)}.")
-    if not design.has_constant:
-        notes.append("With no intercept, the columns are not centred, so a mean far from zero inflates too.")
-    frame = by_term(columns, [term.name for term in design.terms])
-    titles = {"gvif": "GVIF", "adjusted": "GVIF^(1/(2*Df))"}
-    return anova_table(frame, ["Variance inflation factors", ""], notes, titles)
+    own = [
+        np.flatnonzero(np.isin(slopes - start, coefficients.of_columns(term.columns)))
+        for term in design.terms
+    ]
+    logs = [_log_gram(x[:, each]) + _log_gram(root[each].T) if len(each) else math.inf for each in own]
+    return np.array([logs, [len(each) for each in own]])
 
 
 def _log_gram(a: Matrix) -> float:

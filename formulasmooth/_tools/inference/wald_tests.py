@@ -11,7 +11,7 @@ from formulasmooth._base.errors import Error
 from formulasmooth._report.anova_table import anova_table
 from formulasmooth._smoothing.covariance import wald
 from formulasmooth._state.estimates import Estimates, estimates_of
-from formulasmooth._state.fit import FitState
+from formulasmooth._state.fit import FitState, parts_of
 from formulasmooth._state.method import TermTest
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.sum_coding import depends_on_contrasts, origin_notes
@@ -47,7 +47,7 @@ def term_tests(state: FitState, type: int | None, test: NullDistribution | None)
     if state.method.test is TermTest.APPROXIMATE:
         return _with_smooths(state, type, test)
     type, test = type or (3 if state.design.random else 2), wald_test(state, test)
-    name, notes = f"Type {'I' * type}", _terms.aliasing_notes(state)
+    name, notes = f"Type {'I' * type}", _terms.aliasing_notes(state) + _terms.separation_notes(state)
     if not state.design.random:
         title = f"{name} Wald tests"
         notes += origin_notes(state.design) * (type == 3)
@@ -60,9 +60,19 @@ def term_tests(state: FitState, type: int | None, test: NullDistribution | None)
 
 
 def _hypotheses(state: FitState, type: int | None) -> dict[str, tuple[Estimates, Matrix]]:
-    terms, estimates = state.design.terms, estimates_of(state)
-    each = term_hypotheses(state, type) if type else [alone(state, term) for term in terms]
-    return {term.name: (estimates, own) for term, own in zip(terms, each, strict=True)}
+    estimates, out = estimates_of(state), {}
+    for part in parts_of(state):
+        terms = part.design.terms
+        usable = not np.isinf(estimates.values[part.columns][: len(part.design.column_names)]).any()
+        each = (
+            term_hypotheses(state, part, type) if type and usable else [alone(state, part, t) for t in terms]
+        )
+        for term, own in zip(terms, each, strict=True):
+            own = np.pad(own, ((0, 0), (part.columns.start, 0)))
+            # At a limit, only a term that is within no other keeps its test.
+            untested = type and not usable and (type == 1 or _terms.containing(term, terms))
+            out[part.prefix + term.name] = estimates, own[:0] if untested else own
+    return out
 
 
 def _with_smooths(state: FitState, type: int | None, test: NullDistribution | None) -> pd.DataFrame:
@@ -83,7 +93,7 @@ def _with_smooths(state: FitState, type: int | None, test: NullDistribution | No
         notes += origin_notes(design) * (type == 3)
     else:
         title = "Tests of each term, given all the others"
-        if depends_on_contrasts(design):
+        if any(depends_on_contrasts(part.design) for part in parts_of(state)):
             notes.append(
                 "A term within an interaction is tested at the other factors' reference levels. See type=2."
             )

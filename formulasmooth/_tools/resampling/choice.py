@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from formulasmooth._base.errors import Error, one_of
 from formulasmooth._state.method import Feature
 from formulasmooth._tools.resampling.schemes import (
@@ -48,7 +50,7 @@ def scheme_of(state: Any, method: str, cluster: Any) -> Scheme:
         return ClassDraws(state) if state.predictor.labels else Simulated(state)
     if state.predictor.labels:
         raise Error('A class has no residual to add to a fitted value. Use method="rows" or "parametric".')
-    if not state.family.is_linear:
+    if not (state.family.is_linear or (state.family.is_joint and state.family.least == -np.inf)):
         raise Error(
             f"Residuals of the {state.family.name} family with the {state.family.link.name} link cannot be "
             'added to the fitted means. Use method="rows" or "parametric".'
@@ -71,6 +73,6 @@ def _valid_scheme(state: Any) -> Scheme:
     else:
         levels = max((len(factor.labels) for factor in design.factors), default=0)
         small_levels = levels >= MANY_LEVELS and state.n < LARGE_LEVEL * levels and not state.method.local
-    if not (design.smooths or small_levels):
+    if not (design.all_smooths or small_levels):
         return Rows(state, None)
     return WildDraws(state) if state.family.is_linear else Simulated(state)

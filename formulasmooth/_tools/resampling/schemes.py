@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -14,15 +14,17 @@ from formulasmooth._base.errors import Error, is_number
 from formulasmooth._formula import Table
 from formulasmooth._formula.frame import LEARNT
 from formulasmooth._formula.labels import label
+from formulasmooth._formula.update import PART_ARGUMENTS
 from formulasmooth._smoothing.classes import listed_out, observation_weights
 from formulasmooth._smoothing.influence import rstandard
+from formulasmooth._state.additive import AdditivePredictor
 from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.simulation import draw_responses
 from formulasmooth._tools.checks import positions
 from formulasmooth._tools.refit import prior_among
-from formulasmooth._tools.validation.fold_formula import formula_without
+from formulasmooth._tools.validation.fold_formula import formulas_without
 from formulasmooth._tools.validation.held_out import scoring_of
 
 RESPONSE = "drawn.response"  # the column that holds a new response
@@ -57,7 +59,9 @@ class Scheme(ABC):
         # The statistics may also hold the number that a named rule chose, as the lasso's does its penalty.
         named = (name for name, value in self.state.call.options.items() if isinstance(value, str))
         given = self.state.statistics.given
-        tuned |= {name: given[name] for name in named if is_number(given.get(name))}
+        tuned |= {
+            name: given[name] for name in set(named) - set(PART_ARGUMENTS) if is_number(given.get(name))
+        }
         groups = {part.node.key for part in design.random_factor_parts}
         learnt = {key: value for key, value in design.learnt.calls.items() if key not in groups}
         return {"env": env | {LEARNT: learnt}, **tuned}
@@ -108,11 +112,11 @@ class Rows(Scheme):
         frame, times = self.state.frame, np.minimum(draw, 1) if self.counted else draw
         rows = np.repeat(np.arange(len(draw)), times.astype(np.intp))
         weights = draw[rows] if self.counted else frame.weights[rows] if frame.weighted else None
-        formula = formula_without(frame, draw == 0)
+        formulas = formulas_without(frame, self.state.call, draw == 0)
         data = self.table.take(rows).with_columns(self._copies_apart(rows))
         labels = self.state.predictor.labels
         prior = prior_among(self.state, labels.values.searchsorted(frame.y[rows])) if labels else {}
-        return {"formula": formula, "data": data, "weights": weights, **self.held, **prior}
+        return {**formulas, "data": data, "weights": weights, **self.held, **prior}
 
     def _copies_apart(self, rows: Positions) -> dict[str, Any]:
         """New labels for the random groups within a cluster that is drawn again, which is a new cluster."""
@@ -182,9 +186,19 @@ class ResidualDraws(Simulated):
     description = "the residuals"
 
     @cached
+    def units(self) -> Vector:
+        """Each row's spread, up to a common factor."""
+        state = self.state
+        if state.family.is_joint:
+            return np.exp(cast(AdditivePredictor, state.predictor).linear_predictors(state.frame.rows)[1])
+        return 1 / np.sqrt(state.rows.weights)
+
+    @cached
     def scaled(self) -> Vector:
         """The residuals, each scaled to the errors' variance. One is NaN if its row's hat value is 1."""
         rows = self.state.rows
+        if self.state.family.is_joint:  # its hat values are shared with the dispersion
+            return (rows.observed - rows.fitted) / self.units * np.sqrt(self.state.n / self.state.df_residual)
         scaled = rstandard(rows.pearson, rows.hat, rows.fit_variance, 1.0)
         if not np.isfinite(scaled).any():
             raise Error("The fit passes through every row, so it has no residuals to draw. Use fewer terms.")
@@ -194,13 +208,11 @@ class ResidualDraws(Simulated):
         """New errors for rows of weight 1."""
         pool = self.scaled[np.isfinite(self.scaled)]
         # The residuals of a robust fit are centred in its own sense, which an outlier must not undo.
-        return rng.choice(
-            pool - (pool.mean() if self.state.workings.robustness is None else 0), (count, self.state.n)
-        )
+        resists = self.state.workings.robustness is not None or "df" in self.state.family.constants
+        return rng.choice(pool - (0 if resists else pool.mean()), (count, self.state.n))
 
     def draw(self, rng: np.random.Generator, count: int) -> Matrix:
-        rows = self.state.rows
-        return rows.fitted + self.errors(rng, count) / np.sqrt(rows.weights)
+        return self.state.rows.fitted + self.errors(rng, count) * self.units
 
 
 class WildDraws(ResidualDraws):

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Vector
-from formulasmooth._base.errors import Error
+from formulasmooth._base.errors import Error, warn
 from formulasmooth._formula import Table
 from formulasmooth._report.anova_table import printed
 from formulasmooth._state.method import Loss
 from formulasmooth._tools.checks import require_fits, same_rows_and_response
-from formulasmooth._tools.refit import on_one_footing
+from formulasmooth._tools.refit import on_one_footing, weights_conflict
 from formulasmooth._tools.validation.held_out import losses
 
 
@@ -32,7 +32,8 @@ def compare(*fits: Any, test: Any = None, **named: Any) -> pd.DataFrame:
     DataFrame
         In the order given. A number that a fit does not have is NaN. REML criteria compare only among
         mixed models with the same fixed effects. Otherwise ``aic``, ``bic`` and ``log_likelihood`` are those
-        of a refit by maximum likelihood. Likewise each ``glmer`` is scored by the same approximation.
+        of a refit by maximum likelihood. Likewise each ``glmer`` is scored by the same approximation,
+        and beside a fit with parts, a gamma or Tweedie ``glm`` by the maximum over its dispersion.
 
     Examples
     --------
@@ -50,6 +51,8 @@ def compare(*fits: Any, test: Any = None, **named: Any) -> pd.DataFrame:
     labels: list[str] = []
     for label in [*(str(state.call) for state in states[: len(fits)]), *named]:
         labels.append(f"{label} [{len(labels) + 1}]" if label in labels else label)
+    if reason := weights_conflict(states):
+        warn(f"The likelihoods of these fits do not compare, and nor do their AIC and BIC. {reason}")
     scored = on_one_footing(every, may_restrict=True)[0]
     table = pd.concat(map(_glance, every, scored)).set_axis(pd.Index(labels, name="model"))
     return printed(table if test is None else table.assign(test_error=_test_errors(every, Table.of(test))))

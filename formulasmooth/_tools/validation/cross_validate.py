@@ -10,15 +10,14 @@ import pandas as pd
 from formulasmooth._base.arrays import Mask, Matrix, Positions
 from formulasmooth._base.errors import Error, listing, one_of, warn, whole
 from formulasmooth._base.threads import progress
-from formulasmooth._formula import ModelFrame, Table, update_formula
+from formulasmooth._formula import Table
 from formulasmooth._formula.rows import combination_keys
-from formulasmooth._formula.update import as_change
 from formulasmooth._smoothing.classes import listed_out
 from formulasmooth._state.fit import START, FitState, Selection
 from formulasmooth._tools.checks import positions, require_response
-from formulasmooth._tools.inference.scope import frame_like
+from formulasmooth._tools.inference.scope import changed, frame_like
 from formulasmooth._tools.refit import prior_among, refitted
-from formulasmooth._tools.validation.fold_formula import formula_without
+from formulasmooth._tools.validation.fold_formula import formulas_without, scope_without
 from formulasmooth._tools.validation.held_out import scoring_of
 
 
@@ -54,7 +53,9 @@ def cross_validate(
     -------
     Series
         The weighted mean loss in each fold, named ``mse``, or ``deviance`` for a ``glm``, ``check_loss``
-        for ``rq``, or ``error_rate`` for a classifier. ``attrs["overall"]`` is the mean over all rows, which
+        for ``rq``, or ``error_rate`` for a classifier. All likelihoods of counts share one deviance, and so
+        compare. Other fits with parts or further parameters have ``log_loss``, which is minus the log
+        density. ``attrs["overall"]`` is the mean over all rows, which
         differs from the mean of unequal folds. A row that its fold's fit cannot predict is left out, with a
         warning.
     DataFrame
@@ -121,16 +122,16 @@ def _held_out(fit: Any, row_of: Positions, fold_of: Positions, folds: int, predi
             changes = {"data": table.take(np.flatnonzero(~absent)), "weights": weights}
             changes |= prior_among(state, state.codes[~absent]) if state.predictor.labels else {}
             if selection:
-                start, *scope = (
-                    each and (formula_without(each, absent) or each.design.formula) for each in searched
-                )
-                options = dict(selection.options)
-                first = refitted(fit, formula=start, **options.pop(START, {}), **changes)
+                start, options = formulas_without(searched[0], call, absent), dict(selection.options)
+                start = {"formula": searched[0].design.formula, **options.pop(START, {}), **start}
+                first = refitted(fit, **start, **changes)
+                ends = zip(searched[1:], selection.scope, strict=True)
+                scope = [own and scope_without(own, end, absent) for own, end in ends]
                 refit = selection.search(first, scope, **options)
                 # Which levels the fold has seen depends on the factors that it chose.
                 seen = _seen(refitted(refit, data=table, weights=None)._state, absent)
             else:
-                refit = refitted(fit, formula=formula_without(frame, absent), **changes)
+                refit = refitted(fit, **formulas_without(frame, call, absent), **changes)
                 seen = _seen(state, absent)
             testable = seen & (left < counts) & _with_effects(state, refit._state, absent)
             if not predictions:
@@ -151,12 +152,10 @@ def _held_out(fit: Any, row_of: Positions, fold_of: Positions, folds: int, predi
 
 def _searched(state: FitState, selection: Selection, table: Table) -> list[Any]:
     """The model frames of a search's first model and of its scope's two ends. An open end is None."""
-
-    def frame(formula: str) -> ModelFrame:
-        return frame_like(state, replace(state.call, formula=formula, table=table, weights=None))
-
-    start, ends = frame(selection.start), selection.scope
-    return [start, *(end and frame(update_formula(start.design, as_change(end))) for end in ends)]
+    options = {**state.call.options, **selection.options.get(START, {})}
+    call = replace(state.call, table=table, weights=None, options=options)
+    start = frame_like(state, changed(state.design, call, selection.start))
+    return [start, *(end and frame_like(state, changed(start.design, call, end)) for end in selection.scope)]
 
 
 def _assign(codes: Positions, unit: str, folds: int, seed: int) -> Positions:

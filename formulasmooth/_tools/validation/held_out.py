@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from scipy.special import gammaln, xlogy
 
 from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector, are_whole
 from formulasmooth._base.errors import Error
@@ -14,6 +15,7 @@ from formulasmooth._smoothing.classes import harden
 from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.method import Loss
+from formulasmooth._state.random_columns import with_new_levels
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import in_place
 
@@ -37,8 +39,8 @@ class ResidualScoring:
     @property
     def weights_may_count(self) -> bool:
         """Whether whole-number weights would be counts, and not trials, exposures or precisions."""
-        has_response = self.state.design.response is not None
-        return has_response and self.state.family.known_dispersion and are_whole(self.state.frame.y)
+        family, has_response = self.state.family, self.state.design.response is not None
+        return family.is_joint or (has_response and family.known_dispersion and are_whole(self.state.frame.y))
 
     def predict(self, fit: Any, new: Table, **options: Any) -> pd.Series:
         """The predictions at rows whose groups the fit may not have seen."""
@@ -85,6 +87,25 @@ class DevianceScoring(ResidualScoring):
         with np.errstate(all="ignore"):  # a separated fit can be certain, and wrong
             deviance = refit._state.family.loss(self.state.rows.observed[test], eta)
         return np.where(self.state.family.outside(eta), math.nan, np.maximum(deviance, 0))
+
+
+class LikelihoodScoring(DevianceScoring):
+    """The whole likelihood of a joint family. That of counts is a deviance from a perfect Poisson fit."""
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return "deviance" if self.state.family.is_count else "log_loss"
+
+    def fold_losses(self, refit: Any, new: Table, test: Positions) -> Vector:
+        state, y = refit._state, self.state.rows.observed[test]
+        rows = (
+            with_new_levels(state.design, new, True)
+            if state.design.has_random_effects
+            else state.rows_at(new)
+        )
+        with np.errstate(all="ignore"):
+            log = state.family.density(y, state.predictor.linear_predictors(rows, True)).log
+        return 2 * (xlogy(y, y) - y - gammaln(y + 1) - log) if state.family.is_count else -log
 
 
 class ClassScoring(ResidualScoring):
@@ -134,6 +155,8 @@ def scoring_of(state: FitState) -> ResidualScoring:
     """The scoring that suits a fit's response."""
     if state.predictor.labels:
         return ClassScoring(state)
+    if state.family.is_joint:
+        return LikelihoodScoring(state)
     return ResidualScoring(state) if state.method.additive_errors else DevianceScoring(state)
 
 

@@ -5,6 +5,7 @@ linear predictor. Where the likelihood is not concave, or a step would be too lo
 Levenberg (1944). Where it has no maximum, the steps go on towards its limit until nothing is left to gain.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,6 +28,9 @@ TOLERANCE = 1e-13  # a smaller fall in deviance would move the estimates by 3e-7
 STALLED = 1e-6  # if rounding error stops the steps with less than this to gain, they have converged
 FLAT = 1e-6  # with less information, a linear predictor's standard error is over 1,000: it has no estimate
 LONGEST_STEP, GROWTH = 3.0, 0.25  # a step is at most so long, plus this share of the coefficients' length
+CREEPING, STEADY = 1e-5, 0.01  # with less to gain, two steps that differ by this share lead to a limit
+ROUNDINGS = 4  # the last bits of the coefficients, which no step can settle
+UNRESOLVED = 0.1  # with more rounding error in the deviance, some rows are fitted exactly
 DAMPINGS = 4.0 ** np.arange(-4, 60)
 
 
@@ -146,15 +150,27 @@ class PenalisedFit:
         return abs(dot(self.step, self.gradient)) / self.objective.unit
 
     @cached
+    def rounding(self) -> float:
+        """The error in the deviance from that in the linear predictors, which may have a far origin."""
+        information = np.abs(self.sums.information.diagonal()) / self.objective.unit
+        return ROUNDINGS * EPS * float(np.abs(self.coefficients[self.sizes[0] :]) @ np.sqrt(information))
+
+    @cached
     def flat(self) -> Matrix:
         """Orthonormal directions, of shape (m, d), in which the likelihood has reached a limit."""
-        free, least = np.flatnonzero(self.shrinkage.diagonal == 0), FLAT * self.objective.unit
-        block = self.information[np.ix_(free, free)]
-        least += EPS * len(free) * np.abs(block.diagonal()).max(initial=0)
-        if not len(free) or not dpotrf(block - least * np.eye(len(free)))[1]:
+        free, is_random = np.flatnonzero(self.shrinkage.diagonal == 0), np.all(self.shrinkage.layout.penalty)
+        # Random effects can take most of a column's information, however large the weights, but never all.
+        block = (self.sums.information if is_random else self.information)[np.ix_(free, free)]
+        least = np.sqrt(
+            FLAT * self.objective.unit + ROUNDINGS**2 * EPS * len(free) * np.abs(block.diagonal())
+        )
+        block = block / np.outer(least, least)
+        if not len(free) or not dpotrf(block - np.eye(len(free)))[1]:
             return np.empty((self.sizes[1], 0))
         values, vectors = np.linalg.eigh(block)
-        return np.eye(self.sizes[1])[:, free] @ vectors[:, np.abs(values) < least]
+        return (
+            np.eye(self.sizes[1])[:, free] @ np.linalg.qr(vectors[:, np.abs(values) < 1] / least[:, None])[0]
+        )
 
     @cached
     def root(self) -> Matrix:
@@ -177,11 +193,22 @@ class PenalisedFit:
 
 def ascend(start: PenalisedFit, tolerance: float = TOLERANCE) -> tuple[PenalisedFit, bool]:
     """The last fit that the steps reach, and whether it is a maximum or the limit of one."""
-    evaluate, fit = partial(PenalisedFit.at, start.objective, start.shrinkage), start
-    for fit in newton_states(start, evaluate, lambda own, _: own.step, lambda own: own.gain):
-        if fit.gain < tolerance:
+    evaluate, fit, last = partial(PenalisedFit.at, start.objective, start.shrinkage), start, 0 * start.step
+
+    def step(own: PenalisedFit, _: int) -> Vector:
+        """On the way to a limit the steps are equal and each divides the gain by e, so many go as one."""
+        nonlocal last
+        change, last = np.linalg.norm(own.step - last), own.step
+        if own.gain < CREEPING and change < STEADY * np.linalg.norm(own.step):
+            return own.step * (1 + math.log(own.gain / tolerance))
+        return own.step
+
+    for fit in newton_states(start, evaluate, step, lambda own: own.gain):
+        if fit.gain < max(tolerance, fit.rounding**2):
             break
+    if not (fit.gain < max(STALLED, tolerance, fit.rounding**2) and fit.rounding < UNRESOLVED):
+        return fit, False
     try:
-        return fit, fit.gain < max(STALLED, tolerance) and (tolerance > STALLED or fit.root is not None)
+        return fit, tolerance > STALLED or fit.root is not None
     except np.linalg.LinAlgError:
         return fit, False

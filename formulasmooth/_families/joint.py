@@ -211,7 +211,8 @@ def with_parts(family: Family, **formulas: Any) -> tuple[Family, dict[str, str]]
     if zeros and (family.least != 0 or family.is_proportion):
         raise Error(
             f"{zeros[0]}= models the zeros of counts, amounts or beta proportions, and does not go with the "
-            f"{family.name} family. Leave it out, or change the family."
+            f"{family.name} family. Leave it out, or change the family. Rare successes are nearly "
+            '"poisson" counts with offset(log(trials)).'
         )
     if "dispersion" in given and (not family.parameters or family.parameters[0].name in family.given):
         raise Error(

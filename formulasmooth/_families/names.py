@@ -29,6 +29,19 @@ FAMILIES: dict[str, type[Family]] = {
         StudentT,
     )
 }
+R_FAMILIES = {
+    **dict.fromkeys(["nbinom2", "nb", "negbin"], '"negative_binomial"'),
+    "nbinom1": '"negative_binomial", or "quasipoisson" for a variance in proportion to the mean',
+    "truncated_poisson": '"poisson" with hurdle="~ 1"',
+    "truncated_nbinom2": '"negative_binomial" with hurdle="~ 1"',
+    **dict.fromkeys(["zip", "ziplss"], '"poisson" with hurdle="~ 1", or with zero="~ 1" for extra zeros'),
+    "zigamma": '"gamma" with hurdle="~ 1"',
+    **dict.fromkeys(["beta_family", "betar"], '"beta"'),
+    **dict.fromkeys(["scat", "t_family"], '"student_t"'),
+    "tw": '"tweedie"',
+    "gaulss": '"gaussian" with dispersion="~ x"',
+    "gammals": '"gamma" with dispersion="~ x"',
+}
 
 
 def family_named(
@@ -36,6 +49,8 @@ def family_named(
 ) -> Family:
     """The family that a user names, in either case or with R's dots, with the named link or its default."""
     spelt = name.lower().replace(".", "_") if isinstance(name, str) else name
+    if isinstance(spelt, str) and spelt in R_FAMILIES:
+        raise Error(f"family={name!r} is R's name. Use family={R_FAMILIES[spelt]}.")
     family = FAMILIES[
         one_of("family", spelt if isinstance(spelt, str) and spelt in FAMILIES else name, FAMILIES)
     ]

@@ -8,7 +8,7 @@ from scipy.linalg.blas import dnrm2
 from formulasmooth._base.arrays import Mask, Vector, are_whole
 from formulasmooth._base.errors import Error, listing, warn
 from formulasmooth._families.family import Family
-from formulasmooth._families.joint import JointFamily
+from formulasmooth._families.joint import joint
 from formulasmooth._families.negative_binomial import NegativeBinomial
 from formulasmooth._formula import ModelFrame
 from formulasmooth._formula.limits import require_squares
@@ -64,13 +64,19 @@ def _numbers(family: Family, frame: ModelFrame) -> Vector:
 
 
 def _check_numbers(family: Family, frame: ModelFrame, y: Vector) -> None:
-    name, family = frame.design.response, family.base if isinstance(family, JointFamily) else family
+    name, zeros, family = frame.design.response, joint(family).zeros, joint(family).base
     if family.least == 0 and not y.any():
         raise Error(
             f"The response {name} is 0 in every row. The {family.name} family needs a positive value."
         )
     if not family.known_dispersion:  # the dispersion is estimated from a sum of squares
         require_squares(frame.design.response, dnrm2(y * np.sqrt(frame.weights)))
+    elif zeros and not are_whole(y):
+        rule = (
+            f"With {zeros}= the {family.name} family needs whole counts. For rates, model the counts with "
+            'offset(log(exposure)); for amounts, use "gamma" with hurdle=, or "tweedie".'
+        )
+        _refuse(frame, y != np.round(y), rule)
     elif isinstance(family, NegativeBinomial) and not are_whole(y):
         warn(
             f"The response {name} holds values that are not whole, so it is not negative binomial, and theta "

@@ -23,7 +23,12 @@ class StudentT(Family):
     name, r_name, is_exponential = "student_t", "Scaled t", False
     links, concave_links, least = Gaussian.links, Gaussian.concave_links, -math.inf
     parameters, density_link = (Parameter("sigma"), DF), Identity()
-    start, resists_outliers = Gaussian.start, True
+    resists_outliers = True
+
+    def start(self, y: Vector, weights: Vector) -> Vector:
+        """The response, with its outliers drawn in."""
+        y = Gaussian(self.link).start(y, weights)
+        return y.clip(*np.quantile(y, [0.1, 0.9], method="nearest"))
 
     def log_density(self, y: Vector, *eta: Vector) -> Density:
         sigma, df = np.exp(eta[1]), DF.value(eta[2])
@@ -47,7 +52,7 @@ class StudentT(Family):
         )
 
     def guess(self, y: Vector, mu: Vector) -> list[float]:
-        return [float(np.abs(y - mu).mean()), 6.0]
+        return [float(np.quantile(np.abs(y - mu), 0.8, method="lower")), 6.0]
 
     def spread(self, mu: Vector, *values: Vector) -> Vector:
         return values[0] ** 2 / (1 - 2 / values[1])

@@ -17,7 +17,7 @@ from formulasmooth._families.poisson import Poisson, QuasiPoisson
 from formulasmooth._numerics.log_gamma import log_gamma
 
 POWER = Parameter("power", 1.01, 1.99, has_limit=True)  # as in mgcv; at 1 the likelihood can be unbounded
-SERIES_TERMS = np.arange(-18, 19)  # at steps of half a standard deviation or more, the rest are below 1e-15
+SERIES_REACH, SERIES_TERMS = 8, 32  # the most standard deviations, and terms, on each side of the largest
 
 
 @dataclass(frozen=True)
@@ -112,8 +112,10 @@ def series_terms(mean: Vector, shape: float) -> tuple[Matrix, Matrix, Vector]:
     each row, the share of each in the sum, and the logarithm of the sum times y.
     """
     mean = mean[:, None]
-    stride = np.maximum(np.floor(np.sqrt(mean / (1 + shape)) / 2), 1)
-    counts = np.maximum(np.round(mean), 1 - SERIES_TERMS[0]) + stride * SERIES_TERMS
+    reach = SERIES_REACH * np.sqrt((1 + mean) / (1 + shape))
+    side = int(np.fmin(reach.max(initial=0) + 4, SERIES_TERMS))
+    stride = np.maximum(np.ceil(reach / SERIES_TERMS - 0.1), 1)
+    counts = np.maximum(np.round(mean) - side * stride, 1) + stride * np.arange(2 * side + 1)
     logs = counts * ((1 + shape) * np.log(mean) + shape * math.log(shape)) - (1 + shape) * mean
     logs -= gammaln(counts + 1) + gammaln(shape * counts)
     top = logs.max(axis=1, keepdims=True)

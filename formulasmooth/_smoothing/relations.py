@@ -1,5 +1,6 @@
 """The linear relations that make some columns of a model matrix aliased."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,17 @@ class Relations(NamedTuple):
         x = factor.x
         combinations = solution.null_space(x, np.setdiff1d(np.arange(x.shape[1]), solution.kept))
         return cls(factor.shift, combinations, column_norms(x) / np.sqrt(total_weight))
+
+    @classmethod
+    def joined(cls, blocks: Mapping[int, "Relations"]) -> "Relations | None":
+        """Those of several blocks of columns together, from the first column of each."""
+        width = max((start + len(own.shift) for start, own in blocks.items()), default=0)
+        shift, typical, combinations = np.zeros(width), np.zeros(width), []
+        for start, own in blocks.items():
+            at = slice(start, start + len(own.shift))
+            shift[at], typical[at] = own.shift, own.typical
+            combinations.append(np.pad(own.combinations, ((start, width - at.stop), (0, 0))))
+        return cls(shift, np.hstack(combinations), typical) if blocks else None
 
     def broken_by(self, at: Points) -> Mask:
         """Whether each point breaks one of them. Any columns after those of the relations play no part."""

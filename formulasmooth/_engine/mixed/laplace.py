@@ -211,7 +211,7 @@ class LaplaceDeviance:
         else:  # a direction in which the likelihood has reached its limit is no coordinate
             curvatures, axes = np.linalg.eigh(2 * reduced)
             curvatures = np.maximum(np.abs(curvatures), np.abs(slopes @ axes) / LONGEST_STEP)
-            kept = curvatures > FLAT * self._prior.mean()
+            kept = curvatures > FLAT * min(self._prior.mean(), 1)
             directions = axes[:, kept] / np.sqrt(curvatures[kept])
         own = np.diag(np.r_[2 * np.abs(dense.diagonal()[:held]), np.ones(directions.shape[1] - held)])
         working = self.layout.working_effects(components, split(mode.coefficients, self.layout.shapes)[0], 0)

@@ -100,6 +100,7 @@ class MarginalDeviance:
             extras=fit.coefficients[q + m :],
             value=float(value),
             rounding=math.sqrt(TOLERANCE * (1 + q))
+            + fit.rounding
             + ROUNDING * (abs(value) + abs(fit.deviance) / dispersion),
             slopes=[trace + (own + own.T) / 2 for trace, own in zip(traces, products, strict=True)],
             traces=traces,

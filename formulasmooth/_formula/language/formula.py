@@ -64,7 +64,7 @@ class Formula:
     @cached
     def written(self) -> str:
         """The text and then those of the parts, in which every node has its place."""
-        return self.text + "".join(f", {name}={part.text.lstrip()}" for name, part in self.parts)
+        return self.text + "".join(f"; {name} part {part.text.lstrip()}" for name, part in self.parts)
 
     @cached
     def groups(self) -> tuple[Group, ...]:

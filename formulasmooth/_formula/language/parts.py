@@ -13,7 +13,15 @@ def with_formulas(
 ) -> Formula:
     """The formula with these parts, so that their variables are evaluated with its own, on the same rows."""
     for name, text in parts.items():
-        own = parse(" " * len(f"{parsed.written}, {name}=") + _right_side(parsed, name, text), names, smooths)
+        right = _right_side(parsed, name, text)
+        parse(right, names, smooths)  # so that an error in its syntax underlines its own text
+        own = parse(" " * len(f"{parsed.written}; {name} part ") + right, names, smooths)
+        read = [each for each in parsed.response.reads if each in names] if parsed.response else []
+        if len(set(read)) == 1 and read[0] in own.columns:
+            raise Error(
+                f"The {name} part describes the distribution of the response, so it cannot depend on "
+                f"{read[0]}, as {text!r} does. Leave that term out."
+            )
         if own.groups:
             raise Error(
                 f"Random terms and absorbed factors go only in the mean's formula, not in {text!r}. For a "

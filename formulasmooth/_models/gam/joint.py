@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.errors import Error, warn
+from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._dask.knots import PartitionedRows
 from formulasmooth._dask.likelihood import problem_on_partitions
@@ -22,7 +22,6 @@ from formulasmooth._families.saturated import LOG_TWO_PI
 from formulasmooth._models.gam.smooth_tests import smooth_test
 from formulasmooth._models.gam.state import method_of, tests_table
 from formulasmooth._models.joint.model import ROUGH, JointModel, grouped
-from formulasmooth._models.joint.report import limit_notes
 from formulasmooth._models.joint.state import at_estimates, axis_edf, coefficients_of_model, joint_state
 from formulasmooth._state.call import Call
 from formulasmooth._state.regression import RegressionState
@@ -82,7 +81,7 @@ def joint_gam(call: Call, family: Family, parts: Mapping[str, str], partitioned:
     )
     free = criterion.integrated - int(np.sum(~penalties.free))
     volume = sum(own.log_volume for own in model.parts.values()) if free else 0.0
-    state = joint_state(
+    return joint_state(
         method_of(family),
         likelihood,
         coefficients_of_model(model, fit, edf.tolist()),
@@ -98,9 +97,6 @@ def joint_gam(call: Call, family: Family, parts: Mapping[str, str], partitioned:
         penalties={one.name: size for one, size in zip(penalties.each, given.tolist(), strict=True)},
         choices=choices_of(optimum),
     )
-    for note in limit_notes(state):
-        warn(note)
-    return state
 
 
 def _balanced(penalties: Penalties, information: Vector) -> Matrix:

@@ -13,7 +13,8 @@ from formulasmooth._models.gam.notes import fit_warnings, stiffness_notes
 from formulasmooth._models.gam.smoother import Additive
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.glm.result import GlmFit, family_block, options_for_update
-from formulasmooth._models.joint.report import limit_notes, part_blocks
+from formulasmooth._models.joint.limits import limit_notes
+from formulasmooth._models.joint.report import part_blocks
 from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.numbers import number, p_values

@@ -21,7 +21,6 @@ from formulasmooth._models.absorbed.large_factor_glm import glm_by_elimination
 from formulasmooth._models.glm.overdispersion import dispersion_sums
 from formulasmooth._models.glm.result import GlmFit, poisson_limit_notes, separation_note, theta_curvature
 from formulasmooth._models.joint.model import JointModel
-from formulasmooth._models.joint.report import limit_notes
 from formulasmooth._models.joint.state import at_estimates, coefficients_of_model, joint_state
 from formulasmooth._state.call import Call
 from formulasmooth._state.coefficients import Coefficients
@@ -129,16 +128,13 @@ def _joint_glm(call: Call, family: Family, parts: Mapping[str, str], partitioned
         source = InMemory(call, read_response(family, call.frame(response="any", parts=parts))[0])
     fit = (model := JointModel.of(source, family)).maximum()
     likelihood, coefficients = at_estimates(model, fit), coefficients_of_model(model, fit)
-    state = joint_state(
+    return joint_state(
         MAXIMUM_LIKELIHOOD,
         likelihood,
         coefficients,
         fit.covariance_root,
         choices={"maximum": fit.coefficients},
     )
-    for note in limit_notes(state):
-        warn(note)
-    return state
 
 
 def _ordinary_glm(source: InMemory, problem: GlmProblem) -> RegressionState:

@@ -16,7 +16,8 @@ from formulasmooth._families.negative_binomial import NegativeBinomial
 from formulasmooth._families.response import response_rows
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.glm.report import deviance_blocks, theta_block
-from formulasmooth._models.joint.report import constant_errors, criteria_block, limit_notes, part_blocks
+from formulasmooth._models.joint.limits import limit_notes
+from formulasmooth._models.joint.report import constant_errors, criteria_block, part_blocks
 from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, Text
 from formulasmooth._report.numbers import counted

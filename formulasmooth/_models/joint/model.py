@@ -23,6 +23,7 @@ from formulasmooth._models.joint.axes import PartAxes, joined, part_axes
 from formulasmooth._models.joint.starts import starting_means, starts
 from formulasmooth._numerics.qr import merge, reduce
 from formulasmooth._smoothing.recall import recalled
+from formulasmooth._smoothing.relations import Relations
 from formulasmooth._state.source import InMemory, RowSource
 from formulasmooth._terms.additive import BasisPoints, PenalisedTerm, part_columns
 from formulasmooth._terms.grouped import MixedBasis, Rotation
@@ -81,6 +82,11 @@ class JointModel:
     def axes(self) -> Matrix:
         estimated = [name not in self.family.given for name in self.constants]
         return block_diag(self.penalties.axes, np.eye(len(estimated))[:, estimated])
+
+    def relations(self) -> Relations | None:
+        """Those that alias a column of any part, among all the columns up to the last such part's."""
+        found = [(span.start, self.parts[name].relations) for name, span in self.places if name in self.parts]
+        return Relations.joined({start: own for start, own in found if own})
 
     def on(self, part: InMemory) -> ResponseRows:
         """The rows of one partition, without any groups."""
@@ -141,15 +147,18 @@ class JointModel:
 
     def no_maximum(self) -> NotConverged:
         """The error for a search that fails."""
-        family = joint(self.family).base
-        if not family.concave:
+        family, total = joint(self.family).base, self.source.totals.weight
+        if total < self.axes.shape[1] <= self.source.n:
+            remedy = f"Weights count as rows, and these sum to only {total:.3g}. Divide them by their mean."
+        elif not family.concave:
             remedy = (
                 f'The {family.link.name} link lets a mean leave its range: try link="{family.safe_link}".'
             )
         else:
             remedy = (
-                "It has none where some rows are fitted exactly, as their spread then goes to 0. Use fewer "
-                "terms in the mean or in dispersion=, or merge the levels that have few distinct responses."
+                "It has none where all or some rows are fitted exactly, as their spread then goes to 0. "
+                "Check that the response varies and is not computed from the predictors. Otherwise use fewer "
+                "terms, or merge any level of dispersion= that has few distinct responses."
             )
         return NotConverged(
             f"The fit did not converge: no maximum of the {family.name} likelihood was found. {remedy}"
@@ -187,7 +196,9 @@ def _unit(family: JointFamily, sample: InMemory) -> float:
     if not family.link.has_units:
         return 1.0
     _, y, prior, _ = response_rows(family, sample.frame)
-    return float(np.std(family.predictor(starting_means(family.base, y, prior)))) or 1.0
+    eta = family.predictor(starting_means(family.base, y, prior))
+    distances = np.abs(eta - np.median(eta))  # an outlier must not set the scale
+    return float(np.median(distances[distances > 0])) if distances.any() else 1.0
 
 
 def _factors(family: JointFamily, terms: Sequence[PenalisedTerm], part: InMemory) -> list[Any]:

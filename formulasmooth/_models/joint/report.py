@@ -5,7 +5,6 @@ from typing import cast
 
 import numpy as np
 
-from formulasmooth._base.errors import listing
 from formulasmooth._families.joint import JointFamily
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.numbers import number
@@ -51,14 +50,3 @@ def constant_errors(state: RegressionState) -> dict[str, float]:
             slope = own.slopes(predictor.estimates[places[own.name]])[0].item()
             out[own.name] = slope * float(np.linalg.norm(predictor.root[places[own.name]]))
     return {name: error for name, error in out.items() if error > 0}
-
-
-def limit_notes(state: RegressionState) -> list[str]:
-    """A note for each part whose likelihood has no maximum, so that the fit is at its limit."""
-    own, notes = state.linear.coefficients, []
-    if infinite := [name for name, value in zip(own.names, own.estimates, strict=True) if math.isinf(value)]:
-        notes.append(
-            f"The likelihood has no maximum in {listing(infinite)}, so there is no finite estimate. The "
-            "rest of the fit is its limit. Drop or coarsen the term or the part, or test it with fs.anova."
-        )
-    return notes

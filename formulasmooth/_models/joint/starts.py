@@ -12,6 +12,8 @@ from formulasmooth._engine.objective import LinearPredictor, ResponseRows
 from formulasmooth._families.family import Family
 from formulasmooth._families.joint import JointFamily
 
+EXACT = 1e-13  # residuals this small beside the response are rounding error
+
 
 def starting_means(base: Family, y: Vector, prior: Vector) -> Vector:
     """A zero that the family cannot give starts at the mean."""
@@ -26,8 +28,11 @@ def starts(family: JointFamily, rows: ResponseRows, free: Mask) -> Iterator[Vect
     own, means = rows.take(used), means[used]
     for mu in means, np.full(len(means), np.average(means, weights=prior[used])):
         out = _of_mean(family, own, mu, free)
+        fitted = family.mean(own.predictors(out)[0])
+        if not family.base.known_dispersion and np.abs(own.y - fitted).max() <= EXACT * np.abs(own.y).max():
+            return  # the likelihood is unbounded, so any maximum that is found is rounding error
         with np.errstate(all="ignore"):
-            values = family.base.guess(own.y, family.mean(own.predictors(out)[0]))
+            values = family.base.guess(own.y, fitted)
         if not all(0 < value < math.inf for value in values):
             continue
         for linear, parameter, value in zip(own.linear[1:], family.parameters, values, strict=False):

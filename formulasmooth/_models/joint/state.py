@@ -9,11 +9,13 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector, dot
 from formulasmooth._base.cached import Deferred
+from formulasmooth._base.errors import warn
 from formulasmooth._engine.maximum import PenalisedFit
 from formulasmooth._engine.mixed.uncertainty import Variances
 from formulasmooth._engine.objective import ResponseRows, RowObjective
 from formulasmooth._families.density import RowFamily
 from formulasmooth._families.joint import JointFamily
+from formulasmooth._models.joint.limits import AT_LIMIT, limit_notes
 from formulasmooth._models.joint.model import JointModel
 from formulasmooth._models.joint.predictions import JointPredictions
 from formulasmooth._models.joint.rows import ExpectedWeights, JointLikelihood
@@ -32,6 +34,7 @@ from formulasmooth._terms.components import PrincipalAxes
 from formulasmooth._terms.grouped import MixedBasis
 
 LOADING = 1e-3  # an estimate with a smaller share of its length along the flat directions is finite
+FAR_OUT = 10.0  # every search takes a linear predictor further than this on its way to a limit
 NOT_LINEAR = "Its estimates are not those of one weighted least squares problem. See fit.hatvalues."
 LACKS = {
     Feature.SMOOTHER_MATRIX: NOT_LINEAR,
@@ -92,9 +95,11 @@ def _estimates(model: JointModel, fit: PenalisedFit) -> tuple[Vector, Vector]:
 
     One that moves along a flat direction is infinite, and an aliased one is NaN.
     """
-    q, m = fit.sizes
-    finite, loadings = model.axes @ fit.coefficients[q:] + model.given, model.axes[:, :m] @ fit.flat
-    sizes, drift = column_norms(model.axes.T), loadings @ (fit.flat.T @ fit.coefficients[q : q + m])
+    (q, m), p = fit.sizes, model.axes.shape[1]
+    if m < p:  # an outer search chose the constants, and they too may be at a limit
+        fit = replace(fit, shrinkage=fit.shrinkage._replace(diagonal=fit.penalty[q:]))
+    finite, loadings = model.axes @ fit.coefficients[q:] + model.given, model.axes @ fit.flat
+    sizes, drift = column_norms(model.axes.T), loadings @ (fit.flat.T @ fit.coefficients[q:])
     limits = np.where(column_norms(loadings.T) > LOADING * sizes, np.copysign(np.inf, drift), finite)
     return finite, np.where(sizes > 0, limits, np.nan)
 
@@ -120,8 +125,25 @@ def coefficients_of_model(
             of_parts.append(BasisTerm(prefix + term.name, term.variables, columns))
         names += [column for term in model.terms if term.smooth.part == name for column in term.column_names]
     finite, limits = _estimates(model, fit)
+    for k, (name, span) in enumerate(model.places):
+        unbounded = name in design.parts and design.parts[name].intercept and np.isinf(limits[span.start])
+        if unbounded and (side := _side(model, fit, k)):
+            finite[span] = 0  # the slopes are arbitrary, and must not reach new rows
+            finite[span.start], limits[span.start] = side * AT_LIMIT, side * np.inf
     smooths = tuple(map(curve_of, model.terms, term_edf))
     return Coefficients(names, limits[: len(names)], smooths, finite, of_parts=tuple(of_parts))
+
+
+def _side(model: JointModel, fit: PenalisedFit, k: int) -> int:
+    """1 or -1 if the k-th linear predictor goes to that infinity in every row, and otherwise 0."""
+    dense = fit.coefficients[fit.sizes[0] :]
+
+    def sides(rows: ResponseRows) -> set[int]:
+        eta = rows.predictors(dense)[k]
+        return set(np.unique(np.sign(eta) * (np.abs(eta) > FAR_OUT)).astype(int).tolist())
+
+    found = model.objective().reduce(sides, lambda each: set().union(*each))
+    return found.pop() if len(found) == 1 else 0
 
 
 def joint_state(
@@ -160,23 +182,27 @@ def joint_state(
         "estimates": coefficients.basis_estimates,
         "covariance": Deferred(lambda: model.axes[:, : len(along.value)] @ along.value),
         "df": math.inf,
-        "relations": model.parts[""].relations,
+        "relations": model.relations(),
         "terms": model.terms,
         "link": family.link,
         "places": model.places,
     }
     if basis is None:
-        return state_of(statistics, AdditivePredictor(**fields))
-    predictor = MixedPredictor(
-        **fields,
-        basis=basis,
-        effects=fit.scaled(fit.coefficients),
-        variances=Variances(components, np.empty((0, 0)), 1.0),
-        products=Deferred.of(cast(CrossProducts, fit.sums.products)),
-        satterthwaite=None,
-        effect_root=Deferred(lambda: -fit.scaled(fit.regression[:, : len(along.value)] @ along.value)),
-    )
-    return state_of(statistics, predictor)
+        predictor = AdditivePredictor(**fields)
+    else:
+        predictor = MixedPredictor(
+            **fields,
+            basis=basis,
+            effects=fit.scaled(fit.coefficients),
+            variances=Variances(components, np.empty((0, 0)), 1.0),
+            products=Deferred.of(cast(CrossProducts, fit.sums.products)),
+            satterthwaite=None,
+            effect_root=Deferred(lambda: -fit.scaled(fit.regression[:, : len(along.value)] @ along.value)),
+        )
+    state = state_of(statistics, predictor)
+    for note in limit_notes(state, tails=False):
+        warn(note)
+    return state
 
 
 def _term_centres(model: JointModel) -> Vector:

@@ -11,7 +11,7 @@ import numpy as np
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.cached import Deferred
 from formulasmooth._base.choices import FamilyName, LinkName
-from formulasmooth._base.errors import Error, listing, one_of, warn
+from formulasmooth._base.errors import Error, listing, one_of
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.maximum import PenalisedFit, Shrinkage
@@ -28,7 +28,6 @@ from formulasmooth._families.names import family_named
 from formulasmooth._families.negative_binomial import NegativeBinomial
 from formulasmooth._families.response import read_response
 from formulasmooth._models.joint.model import ROUGH, JointModel, grouped
-from formulasmooth._models.joint.report import limit_notes
 from formulasmooth._models.joint.state import at_estimates, coefficients_of_model, joint_state
 from formulasmooth._models.mixed.equations import GlsEquations, MarginalEquations
 from formulasmooth._models.mixed.footing import by_maximum_likelihood, by_one_approximation
@@ -267,7 +266,7 @@ def _joint_glmer(source: InMemory, family: Family, quadrature: int | str) -> Reg
     solution = np.concatenate([*(own.ravel() for own in mode.spherical), optimum.extras])
     fit = cast(PenalisedFit, PenalisedFit.at(model.objective(rows), shrinkage, solution))
     parameters = len(start) + optimum.variances
-    state = joint_state(
+    return joint_state(
         GENERALISED,
         at_estimates(model, fit, rows.groups),
         coefficients_of_model(model, fit),
@@ -280,9 +279,6 @@ def _joint_glmer(source: InMemory, family: Family, quadrature: int | str) -> Reg
         log_likelihood=-optimum.value / 2,
         choices={**choices_of(optimum), "quadrature": criterion.points},
     )
-    for note in limit_notes(state):
-        warn(note)
-    return state
 
 
 def _state(

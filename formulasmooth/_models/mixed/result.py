@@ -9,7 +9,8 @@ import pandas as pd
 
 from formulasmooth._base.errors import one_of
 from formulasmooth._models.glm.result import GlmFit, options_for_update, poisson_limit_notes
-from formulasmooth._models.joint.report import criteria_block, limit_notes, part_blocks
+from formulasmooth._models.joint.limits import limit_notes
+from formulasmooth._models.joint.report import criteria_block, part_blocks
 from formulasmooth._models.mixed import report
 from formulasmooth._report.anova_table import printed, tabular
 from formulasmooth._report.blocks import Block, TableBlock, Text

@@ -25,23 +25,22 @@ poisson.summary()
 
 # %% [markdown]
 # The counts vary too much, and too many are zero. Ordinary residuals of small counts lie in bands, and look
-# odd even when the model is right. *Quantile residuals* do not: each is the response's place in its own fitted
-# distribution, as a normal score, so they are standard normal if the model holds. The diagnostic plots of
-# counts use them.
+# odd even when the model is right. *Quantile residuals* do not: each is the response's place in its own
+# fitted distribution, as a normal score, so they are standard normal if the model holds. The diagnostic plots
+# of counts use them.
 
 # %%
 poisson.plot("diagnostics");
 
 # %% [markdown]
-# The Q-Q plot leaves its line at both ends.
+# The large counts are far above the Q-Q plot's line, and the residuals spread out as the mean grows.
 #
 # ## Three accounts of the zeros
 #
-# | Model | A zero is |
-# |---|---|
-# | `family="negative_binomial"` | a low count. Abundance varies from search to search, which gives more zeros and more large counts |
-# | `zero="~ mined"` | either a low count, or an extra zero from a search that could have found nothing |
-# | `hurdle="~ mined + spp"` | the outcome of a logistic model of its own. The family describes only the other counts |
+# - The **negative binomial** lets abundance vary from search to search, which gives more zeros and more large
+#   counts.
+# - `zero=` adds **extra zeros**, from searches that could have found nothing.
+# - `hurdle=` gives all the zeros a logistic model of their own. The family describes only the other counts.
 
 # %%
 negative = poisson.update(family="negative_binomial")
@@ -89,13 +88,15 @@ for (title, measure), ax in zip(measures.items(), axes, strict=True):
 axes[1].legend();
 
 # %% [markdown]
+# The Poisson model almost never gives so many zeros. The chosen one gives both numbers readily.
+#
 # ## The answer
 #
 # Mining is in both parts, so no one coefficient gives its effect. `fs.means` gives the overall mean, with the
 # zeros included, for a typical site.
 
 # %%
-fs.means(inflated, "mined").round(2)
+fs.means(inflated, "mined")
 
 # %%
 inflated.plot("means", x="spp", by="mined");

@@ -156,6 +156,10 @@ class Likelihood(ABC):
         """The statistics of these rows."""
         return self.rows_class(self, source, smoother, y, method)
 
+    def redrawn(self, rows: FittedRows, rng: np.random.Generator, count: int) -> Matrix | None:
+        """``RandomEffects.redrawn``, if the likelihood itself holds random effects."""
+        return None
+
     def total_weight(self, source: RowSource) -> float:
         """The sum of the prior weights."""
         return source.totals.weight

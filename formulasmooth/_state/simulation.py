@@ -43,7 +43,11 @@ def draw_responses(state: RegressionState, rng: np.random.Generator, count: int)
         raise Error("The fit has no mean in some rows, or no residual df, so it cannot give new responses.")
     if not dispersion:
         return np.tile(rows.fitted, (count, 1))
-    change = random.redrawn(rows, math.sqrt(dispersion), rng, count) if random else None
+    change = (
+        random.redrawn(rows, math.sqrt(dispersion), rng, count)
+        if random
+        else rows.likelihood.redrawn(rows, rng, count)
+    )
     return (
         rows.distribution(rows.weights / dispersion, change)
         .draw(rng, (count, state.n))

@@ -8,7 +8,7 @@ d$amount <- round(rTweedie(exp(d$x), 1.4, 1.2), 3)
 d$count <- rpois(120, exp(1 + d$x)) * (runif(120) > 0.3)
 
 fitted_by <- function(formula, family, call) {
-  m <- gam(formula, family, d, method = "ML", control = list(epsilon = 1e-12, newton = list(conv.tol = 1e-11)))
+  m <- gam(formula, family, d, method = "REML", control = list(epsilon = 1e-12, newton = list(conv.tol = 1e-11)))
   list(call = call, deviance = deviance(m), null_deviance = m$null.deviance, residuals = unname(residuals(m))[1:12])
 }
 fits <- list(

@@ -11,7 +11,6 @@ import formulasmooth as fs
 from formulasmooth._families.joint import joint
 from formulasmooth._families.names import family_named
 
-SALAMANDERS = fs.datasets.load("salamanders")
 MGCV = reference("joint_deviance")
 
 
@@ -106,12 +105,16 @@ def test_a_fit_with_no_distribution_has_no_quantile_residuals(d, family, reason)
     assert fit.plot("residuals").get_ylabel() == "Pearson residuals"
 
 
-@pytest.mark.parametrize("model", [fs.glmer, fs.gam])
-def test_each_draw_of_a_joint_fit_has_new_groups(model):
-    fit = model("count ~ mined + (1 | site)", SALAMANDERS, "poisson", hurdle="~ mined")
-    sites = fit.simulate(300).mean(axis=1).groupby([SALAMANDERS.mined, SALAMANDERS.site], observed=True)
-    assert sites.mean()["no"].std() < 0.1 < fit.fitted[SALAMANDERS.mined == "no"].std()
-    assert (fit.simulate(300) == 0).to_numpy().mean() == pytest.approx(387 / 644, abs=0.01)
+@pytest.mark.parametrize(
+    "model, term", [(fs.glmer, "(1 | site)"), (fs.gam, "(1 | site)"), (fs.gam, 's(site, bs="re")')]
+)
+def test_each_draw_of_a_joint_fit_has_new_groups(model, term):
+    rng, site = np.random.default_rng(0), np.arange(300) // 10
+    y = rng.poisson(np.exp(7 + 0.3 * stats.zscore(rng.normal(size=30))[site])) * (np.arange(300) % 5 > 0)
+    draws = model(f"y ~ {term}", {"y": y, "site": site.astype(str)}, "poisson", hurdle="~ 1").simulate(400)
+    assert (draws == 0).to_numpy().mean() == pytest.approx(0.2, abs=0.01)
+    logs = np.log(draws[draws > 0])
+    assert_allclose([logs.mean(axis=1), logs.std(axis=1)], np.broadcast_to([[7], [0.3]], (2, 300)), atol=0.06)
 
 
 def zero_notes(fit):
@@ -157,7 +160,7 @@ def test_hat_values_with_a_zero_part_are_positive_and_add_up_to_the_edf(d, model
 
 @pytest.mark.parametrize("part", ["zero", "hurdle"])
 def test_the_influence_of_a_row_is_near_that_in_a_refit(d, part):
-    fit = fs.glm("inflated ~ x", d, "negative_binomial", **{part: "~ z"})
+    fit = fs.glm("inflated ~ x", d, "negative_binomial", theta=2, **{part: "~ z"})
     row = fit.cooks_distance.idxmax()
     refit = fit.update(data=d.drop(row))
     move, fall = refit.coef - fit.coef, fit.fitted[row] - refit.predict(d)[row]
@@ -169,7 +172,7 @@ def test_the_influence_of_a_row_is_near_that_in_a_refit(d, part):
 
 @pytest.mark.parametrize("r", MGCV["fits"], ids=lambda r: r["call"]["family"])
 def test_deviances_are_mgcvs(r):
-    fit = fs.gam(data=MGCV["data"], method="ml", **r["call"])
+    fit = fs.gam(data=MGCV["data"], **r["call"])
     assert_allclose([fit.deviance, fit.null_deviance], [r["deviance"], r["null_deviance"]], rtol=1e-4)
     assert_allclose(fit.residuals[:12], r["residuals"], atol=1e-4)
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -183,6 +184,20 @@ class JointLikelihood(Likelihood):
 
     def log_likelihood(self, source: RowSource, deviance: float) -> float:
         return -self.fit.sums.deviance / 2
+
+    def redrawn(self, rows: FittedRows, rng: np.random.Generator, count: int) -> Matrix | None:
+        """The penalty on a random effect is its precision."""
+        fit, own, model = self.fit, cast(JointRows, rows), self.model
+        smooths = [k for k, term in enumerate(model.terms) if term.smooth.bases == ("re",)]
+        dense = np.flatnonzero(np.isin(model.penalties.owners, smooths))
+        random = np.r_[: fit.sizes[0], fit.sizes[0] + dense]
+        if not len(random := random[fit.penalty[random] > 0]):
+            return None
+        changes, drawn = np.empty((count, len(own.observed))), fit.coefficients.copy()
+        for change in changes:
+            drawn[random] = rng.standard_normal(len(random)) / np.sqrt(fit.penalty[random])
+            change[:] = own.observations.predictors(fit.scaled(drawn))[0] - own.eta[0]
+        return changes
 
     def null_deviance(self, source: RowSource) -> float:
         """That of the intercepts and offsets of the mean and of any zero part, with the dispersion as it is.

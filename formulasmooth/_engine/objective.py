@@ -24,7 +24,7 @@ from formulasmooth._numerics.nested import penalised_products
 
 R = TypeVar("R")
 
-BLOCK_ROWS = 8192  # a family's temporary arrays then stay in the processor's cache
+BLOCK_ROWS = 16384  # a family's temporary arrays then stay in the processor's cache
 DIFFERENCE = 3e-5  # of a linear predictor; a central difference of the information then has nine digits
 
 

@@ -24,8 +24,12 @@ from formulasmooth._families.saturated import saturated
 from formulasmooth._numerics.elimination import Elimination
 from formulasmooth._smoothing.recall import recalled
 
-# After a last step that gains this times the root of n, the error is about so many standard errors.
-LAST_GAIN = 1e-9
+# The last step squares the error. It gains at most so much for each row, and so much in all.
+LAST_GAIN, MOST_LAST_GAIN = 1e-10, 1e-5
+LAST_STEP = 1e-4  # and it is at most so long in log(theta)
+TOLERANCE = (
+    1e-7  # in standard errors; coefficients that are so near their best at that theta need no more steps
+)
 RESTART = 1.0  # the geometric distribution's theta, which is far from the Poisson limit
 ONWARD = 0.25  # Newton's step in log(theta) tends to 0 at a maximum, and to 1/2 or 1 at the Poisson limit
 
@@ -139,13 +143,15 @@ def _jointly(problem: P, columns: Positions | None, start: Estimate) -> tuple[P,
     objective = ThetaObjective(scoring, origin, axes, totals.weight / totals.n)
     at = np.append(np.zeros(axes.shape[1]), math.log(cast(NegativeBinomial, problem.family).theta))
     if scoring.rows.totals.n and (first := PenalisedFit.at(objective, Shrinkage(0 * at), at)):
-        fit, converged = ascend(first, LAST_GAIN * math.sqrt(totals.n))
+        fit, converged = ascend(first, min(LAST_GAIN * totals.n, MOST_LAST_GAIN))
+        if fit.step[-1] <= ONWARD and abs(fit.step[-1]) > LAST_STEP:
+            fit, converged = ascend(fit)
         if fit.step[-1] > ONWARD:
             return None
         at = fit.coefficients + fit.step
         scoring.family = (problem := _at(problem, math.exp(at[-1]))).family
         if converged and (state := scoring.at(origin.coefficients + axes @ at[:-1])):
-            state = deque(iterate(scoring, state), maxlen=1)[0][0]
+            state = deque(iterate(scoring, state, None, TOLERANCE), maxlen=1)[0][0]
             if not state.sums.on_boundary():
                 return problem, replace(start, state=state, iterations=1)
     raise _no_maximum(problem)

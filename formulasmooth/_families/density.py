@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy.special import expit
 
 from formulasmooth._base.arrays import Matrix, Vector
+
+LARGEST_TABLE = 2**14
 
 
 class Density(NamedTuple):
@@ -77,9 +80,15 @@ def log_chances(logit: Vector) -> tuple[Vector, Vector]:
     return least - rest, -most - rest
 
 
-def tabulated(function: Callable[[Vector], Sequence[Vector]], y: Vector) -> Sequence[Vector]:
+def tabulated(function: Callable[..., Sequence[Vector]], y: Vector, *values: Vector) -> Sequence[Vector]:
     """Some slow functions of each response. Counts repeat, so small ones are looked up in a table."""
-    small = y.min(initial=0) >= 0 and (most := y.max(initial=0)) < len(y) / 2
-    if small and ((codes := y.astype(np.intp)) == y).all():
-        return [table.take(codes) for table in function(np.arange(most + 1))]
-    return function(y)
+    small = y.min(initial=0) >= 0 and (most := y.max(initial=0)) < min(len(y) + 64, LARGEST_TABLE)
+    if small and all(len(own) == 1 for own in values) and ((codes := y.astype(np.intp)) == y).all():
+        size = 2 ** int(most).bit_length()
+        return [own.take(codes) for own in _table(function, size, *(own.item() for own in values))]
+    return function(y, *values)
+
+
+@lru_cache(16)
+def _table(function: Callable[..., Sequence[Vector]], size: int, *values: float) -> Sequence[Vector]:
+    return function(np.arange(float(size)), *np.array(values)[:, None])

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -45,8 +44,7 @@ class NegativeBinomial(Poisson):
 
     def log_density(self, y: Vector, *eta: Vector) -> Density:
         theta, (log_share, log_rest) = np.exp(eta[1]), log_chances(eta[0] - eta[1])  # of mu in mu + theta
-        terms = partial(_gamma_terms, theta)
-        constant, first, second = tabulated(terms, y) if len(theta) == 1 else terms(y)
+        constant, first, second = tabulated(_gamma_terms, y, theta)
         share, rest = np.exp(log_share), np.exp(log_rest)
         expected, log_zero = theta * share, theta * log_rest
         score = y * rest - expected
@@ -141,7 +139,7 @@ class NegativeBinomial(Poisson):
         return y + (y == 0) / 6  # the choice of MASS, so that the iterations are counted alike
 
 
-def _gamma_terms(theta: Vector, y: Vector) -> Sequence[Vector]:
+def _gamma_terms(y: Vector, theta: Vector) -> Sequence[Vector]:
     """The log of ``choose(y + theta - 1, y)``, and its k-th derivative in theta times ``theta**k``."""
     value, slope, curvature = gamma_rises(theta, y)
     value += y * np.log(theta) - gammaln(y + 1)

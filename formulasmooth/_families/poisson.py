@@ -36,7 +36,7 @@ class Poisson(Family):
             return np.maximum(eta if isinstance(self.link, Log) else np.log(self.mean(eta)), -LARGEST_LOG)
 
     def log_density(self, y: Vector, *eta: Vector) -> Density:
-        mu, (log_factorial,) = np.exp(eta[0]), tabulated(lambda counts: [gammaln(counts + 1)], y)
+        mu, (log_factorial,) = np.exp(eta[0]), tabulated(_log_factorial, y)
         return Density.of(y * eta[0] - mu - log_factorial, [y - mu], [mu])
 
     def distribution(self, mu: Vector, *values: Any) -> Distribution:
@@ -52,6 +52,10 @@ class Poisson(Family):
 
     def nearest_response(self, value: float, trials: float | None) -> float:
         return float(max(round(value), 0))
+
+
+def _log_factorial(y: Vector) -> list[Vector]:
+    return [gammaln(y + 1)]
 
 
 class QuasiPoisson(Poisson):

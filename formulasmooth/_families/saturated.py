@@ -8,27 +8,25 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from scipy.special import digamma, gammaln, zeta
 
 from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._base.threads import blocks, each
 from formulasmooth._families.family import Family
 from formulasmooth._families.gamma import Gamma, InverseGaussian
-from formulasmooth._families.tweedie import Tweedie, series_terms
+from formulasmooth._families.tweedie import SERIES_ROWS, Tweedie
 
 Saturated = Callable[[float], Vector]
 
 LOG_TWO_PI = math.log(2 * math.pi)
 LARGE_SHAPE = 1e5  # beyond this the exact formulas cancel, and Stirling's series is exact to rounding error
-SERIES_ROWS = 4096  # so that a block's terms stay in the cache
 
 
 def saturated(family: Family, y: Vector, weights: Vector, trials: Vector) -> Saturated:
     """The function for this family and response. Quasi-families use the extended quasi-likelihood."""
     if isinstance(family, Gamma):
-        return partial(_gamma, *np.unique(weights, return_counts=True), -float(np.log(y).sum()))
+        return partial(_gamma, family, *np.unique(weights, return_counts=True), -float(np.log(y).sum()))
     if isinstance(family, Tweedie):
-        return partial(_tweedie, family.power, y[y > 0], weights[y > 0])
+        return partial(_tweedie, family, y[y > 0], weights[y > 0])
     if not family.known_dispersion:
         jacobian = 3 * np.log(y).sum() if isinstance(family, InverseGaussian) else 0
         left_out = 0 if family.has_likelihood else len(y) * LOG_TWO_PI  # as mgcv leaves it out
@@ -51,22 +49,21 @@ def _stirling(shape: Vector, correction: float) -> Vector:
     return np.array([(np.log(shape) - LOG_TWO_PI) / 2 - small, -0.5 - small, -small])
 
 
-def _gamma(weights: Vector, counts: Positions, constant: float, log_dispersion: float) -> Vector:
-    shape = weights * math.exp(-log_dispersion)
-    slope = shape * (np.log(shape) - digamma(shape))
-    exact = [shape * (np.log(shape) - 1) - gammaln(shape), -slope, slope + shape - shape**2 * zeta(2, shape)]
+def _gamma(
+    family: Gamma, weights: Vector, counts: Positions, constant: float, log_dispersion: float
+) -> Vector:
+    log_shape = np.log(weights) - log_dispersion
+    own, shape = family.log_density(np.ones(len(weights)), np.zeros(1), log_shape), np.exp(log_shape)
+    exact = [own.log, -own.score[1], -own.information[1, 1]]
     return np.where(shape > LARGE_SHAPE, _stirling(shape, 1 / 12), exact) @ counts + [constant, 0, 0]
 
 
-def _tweedie(power: float, y: Vector, weights: Vector, log_dispersion: float) -> Vector:
-    alpha = (2 - power) / (power - 1)
-
+def _tweedie(family: Tweedie, y: Vector, weights: Vector, log_dispersion: float) -> Vector:
     def of_block(rows: slice) -> Vector:
-        mean = y[rows] ** (2 - power) / (2 - power) * math.exp(-log_dispersion)
-        counts, shares, log = series_terms(mean, alpha)
-        first, second = ((shares * ((1 + alpha) * (counts - mean[:, None])) ** k).sum(axis=1) for k in (1, 2))
-        exact = [log, -first, second - first**2 - (1 + alpha) * mean]
-        limit = _stirling(mean * alpha / (1 + alpha), power * (3 - power) / 24)
-        return np.where(mean > LARGE_SHAPE, limit, exact) @ weights[rows]
+        log, shape = np.log(y[rows]), y[rows] ** (2 - family.power) * math.exp(-log_dispersion)
+        own = family.log_density(y[rows], log, np.array([log_dispersion]), np.zeros(1))
+        exact = [own.log + log, own.score[1], -own.information[1, 1]]
+        limit = _stirling(shape, family.power * (3 - family.power) / 24)
+        return np.where(shape / (2 - family.power) > LARGE_SHAPE, limit, exact) @ weights[rows]
 
     return sum(each(of_block, blocks(len(y), SERIES_ROWS)), start=np.array([-weights @ np.log(y), 0, 0]))

@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from scipy.special import gammainc, gammaincc, gammaln, xlogy
 
-from formulasmooth._base.arrays import Mask, Matrix, Vector
+from formulasmooth._base.arrays import Mask, Vector
+from formulasmooth._base.threads import blocks
 from formulasmooth._families.density import Density, Parameter
 from formulasmooth._families.derivatives import of_power
 from formulasmooth._families.distribution import Distribution, Draw
@@ -17,7 +19,9 @@ from formulasmooth._families.poisson import Poisson, QuasiPoisson
 from formulasmooth._numerics.log_gamma import log_gamma
 
 POWER = Parameter("power", 1.01, 1.99, has_limit=True)  # as in mgcv; at 1 the likelihood can be unbounded
-SERIES_REACH, SERIES_TERMS = 8, 32  # the most standard deviations, and terms, on each side of the largest
+SERIES_TERMS = np.arange(45.0)  # at the steps that are taken, they span over 8 standard deviations each way
+FEW_AMOUNTS = (8, 32, 128)  # rows that expect up to each of these numbers share the terms of their series
+SERIES_ROWS = 4096  # so that a block's terms stay in the cache
 
 
 @dataclass(frozen=True)
@@ -47,19 +51,18 @@ class Tweedie(Family):
         """A series plus ``(y mu**a / a - mu**b / b) / dispersion``, with a = 1 - power and b = a + 1."""
         log_mu, log_dispersion = eta[:2]
         power = self.power if self.given else float(POWER.value(eta[2][0]))
-        out = Density(np.zeros(len(y)), np.zeros((3, len(y))), np.zeros((3, 3, len(y))))
-        for factor, c in (y, 1 - power), (-1, 2 - power):
-            term = factor * np.exp(c * log_mu - log_dispersion) / c
-            slopes = np.stack(np.broadcast_arrays(c, -1, 1 / c - log_mu))  # of the term's logarithm
-            curvature = np.array([[0, 0, -1], [0, 0, 0], [-1, 0, c**-2]])[:, :, None]
-            out.log[:] += term
-            out.score[:] += term * slopes
-            out.information[:] -= term * (slopes * slopes[:, None] + curvature)
-        rows = np.flatnonzero(y)
-        series = _log_series(y[rows], np.broadcast_to(log_dispersion, y.shape)[rows], power)
-        out.log[rows] += series.log
-        out.score[1:, rows] += series.score
-        out.information[1:, 1:, rows] += series.information
+        a, b = 1 - power, 2 - power
+        u, v = y * np.exp(a * log_mu - log_dispersion) / a, -np.exp(b * log_mu - log_dispersion) / b
+        r, s = 1 / a - log_mu, 1 / b - log_mu  # the derivatives of their logarithms in the power
+        slopes = [a * u + b * v, -u - v, r * u + s * v]
+        last = [log_mu * slopes[0], slopes[2], -u * (r**2 + a**-2) - v * (s**2 + b**-2)]
+        out = Density.of(u + v, slopes, [-(a**2) * u - b**2 * v], slopes[:2], last)
+        positive, log_dispersion = np.flatnonzero(y), np.broadcast_to(log_dispersion, y.shape)
+        for rows in (positive[block] for block in blocks(len(positive), SERIES_ROWS)):
+            series = _log_series(y[rows].astype(float).tobytes(), log_dispersion[rows].tobytes(), power)
+            out.log[rows] += series.log
+            out.score[1:, rows] += series.score
+            out.information[1:, 1:, rows] += series.information
         return out.through(2, *POWER.slopes(eta[2]))
 
     def distribution(self, mu: Vector, *values: Any) -> Distribution:
@@ -105,25 +108,6 @@ class Tweedie(Family):
         return np.where(y > 0, y, y.mean() / 10)  # a zero starts at a small mean, in the response's own units
 
 
-def series_terms(mean: Vector, shape: float) -> tuple[Matrix, Matrix, Vector]:
-    """The density at its own mean as a sum over the number of amounts, as in Dunn and Smyth (2005).
-
-    That number has this ``mean``, and each amount this ``shape``. The result is the numbers that matter in
-    each row, the share of each in the sum, and the logarithm of the sum times y.
-    """
-    mean = mean[:, None]
-    reach = SERIES_REACH * np.sqrt((1 + mean) / (1 + shape))
-    side = int(np.fmin(reach.max(initial=0) + 4, SERIES_TERMS))
-    stride = np.maximum(np.ceil(reach / SERIES_TERMS - 0.1), 1)
-    counts = np.maximum(np.round(mean) - side * stride, 1) + stride * np.arange(2 * side + 1)
-    logs = counts * ((1 + shape) * np.log(mean) + shape * math.log(shape)) - (1 + shape) * mean
-    logs -= gammaln(counts + 1) + gammaln(shape * counts)
-    top = logs.max(axis=1, keepdims=True)
-    terms = np.exp(logs - top)
-    total = terms.sum(axis=1, keepdims=True)
-    return counts, terms / total, (top + np.log(total * stride))[:, 0]
-
-
 def _tail(x: Vector, upper: Mask, rate: Vector, shape: float, likeliest: Vector) -> Vector:
     """The chance that a Poisson number of gamma amounts add up to more than x, or else to between 0 and x.
 
@@ -143,23 +127,48 @@ def _tail(x: Vector, upper: Mask, rate: Vector, shape: float, likeliest: Vector)
     return out
 
 
-def _log_series(y: Vector, log_dispersion: Vector, power: float) -> Density:
+@lru_cache(32)  # most steps of a search over random effects move only the mean
+def _log_series(responses: bytes, log_dispersions: bytes, power: float) -> Density:
     """The part of the log density that is free of the mean, in the log dispersion and the power."""
-    a, b = power - 1, 2 - power
-    shape, shape_slope, mean = b / a, -(a**-2), y**b / b * np.exp(-log_dispersion)
-    counts, shares, log = series_terms(mean, shape)
-    _, digamma, trigamma = log_gamma(shape * counts)
-    gaps = (np.log(y / a) - log_dispersion)[:, None] - digamma
-    # These are the derivatives of the logarithm of each term.
-    first = counts * np.stack(np.broadcast_arrays(-1 / a, shape_slope * gaps - shape / a + 1 / b))
-    second = 2 / a**3 * (gaps + 1) + shape / a**2 + b**-2 - shape_slope**2 * counts * trigamma
-    score, number = (shares * first).sum(axis=2), (shares * counts).sum(axis=1)
-    first -= score[:, :, None]
-    own = Density.of(
-        log + mean / a - np.log(y),
-        list(score),
-        [0],
-        [shape_slope * number, -(shares * counts * second).sum(axis=1)],
+    y, log_dispersion, a, b = np.frombuffer(responses), np.frombuffer(log_dispersions), power - 1, 2 - power
+    shape, log_size = b / a, np.log(y / a) - log_dispersion
+    mean, moments = y**b / b * np.exp(-log_dispersion), np.empty((7, len(y)))
+    for kind in np.unique(kinds := np.digitize(mean, FEW_AMOUNTS)):
+        rows = np.flatnonzero(kinds == kind)
+        moments[:, rows] = _series_moments(mean[rows], shape, kind < len(FEW_AMOUNTS))
+    log, j, h, trigamma, jj, jh, hh = moments
+    # The logarithm of a term has the derivatives -j / a and rate * j + h / a**2.
+    rate, curvature = 1 / b - shape / a - log_size / a**2, 2 * (log_size + 1) / a**3 + shape / a**2 + b**-2
+    with_j = rate * jj + jh / a**2
+    variance = rate * with_j + (rate * jh + hh / a**2) / a**2
+    return Density.of(
+        log - np.log(y),
+        [-j / a, rate * j + h / a**2],
+        [-jj / a**2],
+        [with_j / a - j / a**2, 2 * h / a**3 + trigamma / a**4 - curvature * j - variance],
     )
-    own.information[:] -= np.einsum("jnt,knt->jkn", shares * first, first)
-    return own
+
+
+def _series_moments(mean: Vector, shape: float, shared: bool) -> list[Vector]:
+    """The sum over the number j of amounts, each of this ``shape``, as in Dunn and Smyth (2005).
+
+    With ``h = j digamma(shape j)``, the result is the logarithm of the sum; the means of j, h and
+    ``j**2 trigamma(shape j)`` over its terms; and the variance of j, its covariance with h, and that of h.
+    """
+    sd, stride = np.sqrt(mean / (1 + shape)), np.ones(1)
+    if shared:
+        j = np.arange(1, mean.max() + 9 * sd.max() + 9)[:, None]
+    else:  # the terms are nearly a normal density, for which such steps lose under 1e-15
+        stride = np.maximum(np.floor(0.75 * sd), 1)
+        j = np.maximum(np.round(mean) - stride * (len(SERIES_TERMS) // 2), 1) + stride * SERIES_TERMS[:, None]
+    value, digamma, trigamma = log_gamma(shape * j)
+    terms = j * ((1 + shape) * np.log(mean) + shape * math.log(shape))
+    terms -= value + gammaln(j + 1)
+    terms -= (top := terms.max(axis=0))
+    total, h, centre = np.exp(terms, out=terms).sum(axis=0), j * digamma, terms[:, 0].argmax()
+    dj, dh = j - j[centre], h - h[centre]  # the squares of these cancel less
+    values = np.array([dj, dh, j**2 * trigamma, dj**2, dj * dh, dh**2])
+    sums = values[:, :, 0] @ terms if shared else np.einsum("ktn,tn->kn", values, terms)
+    dj, dh, last, jj, jh, hh = sums / total
+    log = top + np.log(total * stride)
+    return [log, j[centre] + dj, h[centre] + dh, last, jj - dj**2, jh - dj * dh, hh - dh**2]

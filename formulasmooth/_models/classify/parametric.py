@@ -50,7 +50,7 @@ class Parametric(Likely):
         odds = replace(odds, far_class=0 if basis.far_row is None else int(odds.codes[basis.far_row]))
         rows = odds.rows(basis.columns(smoother.points), np.arange(equations * rank).reshape(equations, rank))
         self.edf, self.start = rows.width, odds.start(rows, 0) if intercept else np.zeros(rows.width)
-        near = pilot(rows, len(rows.y), Shrinkage(0 * self.start), [self.start])
+        near = pilot(rows, len(rows.y), Shrinkage(0 * self.start), lambda _: [self.start])
         fit, separated = self._maximise(rows, *(near if basis.far_row is None else ()))
         axes = block_diag(np.kron(np.eye(equations), basis.column_root()), np.eye(constants))
         super().__init__(odds, rows, fit, axes, fit.coefficients + (0 if separated else fit.step), separated)

@@ -1,6 +1,6 @@
 """A family and its formulas as an objective for the engine, and the coefficients from which it starts."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
@@ -15,7 +15,7 @@ from formulasmooth._base.threads import fieldwise
 from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.maximum import STALLED, TOLERANCE, PenalisedFit, Shrinkage, ascend
 from formulasmooth._engine.objective import LinearPredictor, Objective, ResponseRows, RowObjective
-from formulasmooth._engine.rows import Submatrix
+from formulasmooth._engine.rows import Submatrix, pilot_rows
 from formulasmooth._families.family import Family
 from formulasmooth._families.joint import JointFamily, joint
 from formulasmooth._families.response import response_rows
@@ -29,8 +29,6 @@ from formulasmooth._terms.additive import BasisPoints, PenalisedTerm, part_colum
 from formulasmooth._terms.grouped import MixedBasis, Rotation
 from formulasmooth._terms.penalties import Penalties
 
-PILOT_ROWS, PILOT_ROWS_PER_COLUMN = 5000, 100  # a fit to so many is two or three steps from the whole one
-PILOT_SHARE = 0.25  # a larger share of the rows saves too little
 ROUGH = 1e-2  # of deviance; a fit that is only a start needs to come no nearer to its maximum
 
 
@@ -126,7 +124,7 @@ class JointModel:
         penalty = np.zeros(0) if penalty is None else penalty
         shrinkage = Shrinkage(np.pad(penalty, (0, self.axes.shape[1] - len(penalty))))
         saved = recalled("maximum")
-        near = pilot(self.rows, self.source.n, shrinkage, self._starts())
+        near = pilot(self.rows, self.source.n, shrinkage, self._starts)
         origins = chain(near, self._starts()) if saved is None else [saved]
         for start in _fits(self.objective(), shrinkage, origins):
             fit, converged = ascend(start, tolerance)
@@ -141,9 +139,9 @@ class JointModel:
             return diagonal * self.source.n / len(self.rows.y)
         raise self.no_maximum()
 
-    def _starts(self) -> Iterator[Vector]:
+    def _starts(self, rows: ResponseRows | None = None) -> Iterator[Vector]:
         constants = np.ones(self.rows.width - len(self.penalties.free), dtype=bool)
-        return starts(joint(self.family), self.rows, np.append(self.penalties.free, constants))
+        return starts(joint(self.family), rows or self.rows, np.append(self.penalties.free, constants))
 
     def no_maximum(self) -> NotConverged:
         """The error for a search that fails."""
@@ -165,14 +163,15 @@ class JointModel:
         )
 
 
-def pilot(rows: ResponseRows, n: int, shrinkage: Shrinkage, origins: Iterable[Vector]) -> Iterator[Vector]:
+def pilot(
+    rows: ResponseRows, n: int, shrinkage: Shrinkage, origins: Callable[[ResponseRows], Iterable[Vector]]
+) -> Iterator[Vector]:
     """The maximum for a sample of these rows, which are among n, if it has one. It changes only the speed."""
-    held, size = len(rows.y), max(PILOT_ROWS, PILOT_ROWS_PER_COLUMN * rows.width)
-    if held == n and size >= PILOT_SHARE * n:
+    if (chosen := pilot_rows(len(rows.y), rows.width)) is None and len(rows.y) == n:
         return
-    own = rows.take(np.sort(np.random.default_rng(0).choice(held, min(size, held), replace=False)))
+    own = rows if chosen is None else rows.take(chosen)
     objective = RowObjective(own.reduce, 1.0 if own.weights is None else float(own.weights.mean()))
-    for start in islice(_fits(objective, shrinkage, origins), 1):
+    for start in islice(_fits(objective, shrinkage, origins(own)), 1):
         fit, converged = ascend(start, STALLED)
         if converged and fit.step @ fit.step < ROUGH**2:
             yield fit.coefficients

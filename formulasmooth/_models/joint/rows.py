@@ -142,17 +142,18 @@ class JointRows(FittedRows):
         """Twice each row's shortfall from the log-likelihood at its own best mean and chance of a zero."""
         family, rows, (_, *others) = self.likelihood.family, self.observations, self.eta
         eta = family.predictor(np.where(family.base.impossible(rows.y), self.fitted, rows.y))
-        best, unit = self.density.log, rows.linear[0].unit
+        best, unit, left = self.density.log.copy(), rows.linear[0].unit, np.arange(len(eta))
         if family.zeros:
             others[-1] = np.where(rows.y == 0, SURE, -SURE)
         for _ in range(SATURATING_STEPS):
-            own = rows.density([eta, *others])
-            best = np.fmax(best, own.log)
+            moving = replace(rows, y=rows.y[left], weights=None)
+            own = moving.density([eta, *(at if len(at) == 1 else at[left] for at in others)])
+            best[left] = np.fmax(best[left], self.weights[left] * own.log)
             with np.errstate(all="ignore"):
                 step = np.clip(np.nan_to_num(own.score[0] / np.abs(own.information[0, 0])), -unit, unit)
-            if not (np.abs(step * own.score[0]) > TOLERANCE * self.weights).any():
+            if not (going := np.abs(step * own.score[0]) > TOLERANCE).any():
                 break
-            eta = eta + step
+            eta, left = (eta + step)[going], left[going]
         return 2 * family.scale * (best - self.density.log)
 
     @cached

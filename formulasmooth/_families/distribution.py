@@ -10,6 +10,7 @@ from formulasmooth._base.arrays import Matrix, Vector
 
 Draw = Callable[[np.random.Generator, tuple[int, ...]], Any]
 
+SMALL = 1e-7  # a smaller chance has too few digits left after subtraction from 1
 MOST_DOUBLINGS = 52  # a float holds no larger count exactly
 
 
@@ -29,9 +30,11 @@ class Distribution(NamedTuple):
 
         def chances(y: Vector) -> tuple[Vector, Vector, Vector]:
             k = np.round(y)
-            below, above = np.where(k > 0, fewer(k), 0), at_least(k + 1)
-            equal = np.where(below < above, fewer(k + 1) - below, np.where(k > 0, at_least(k), 1) - above)
-            return below, equal, above
+            above, reached = at_least(k + 1), np.where(k > 0, at_least(k), 1)
+            if not (above > 1 - SMALL).any():
+                return 1 - reached, reached - above, above
+            below = np.where(k > 0, fewer(k), 0)
+            return below, np.where(below < above, fewer(k + 1) - below, reached - above), above
 
         def draw_positive(rng: np.random.Generator, shape: tuple[int, ...]) -> Matrix:
             """By inversion, with a binary search. Rejection would never end where zeros are almost sure."""

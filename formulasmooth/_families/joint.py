@@ -125,7 +125,7 @@ class JointFamily(Family):
         log, gradient = np.zeros(len(eta[0])), np.zeros((len(eta), len(eta[0])))
         if self.is_truncated:
             at_zero = self._of_base(np.zeros(len(log)), eta[:-1])
-            odds = 1 / np.expm1(-at_zero.log)
+            odds = np.exp(at_zero.log) / -np.expm1(at_zero.log)
             log, gradient[:-1] = np.log1p(odds), odds * at_zero.score
         if self.zeros and overall:
             log, gradient[-1] = log + log_expit(-eta[-1]), -expit(eta[-1])
@@ -161,7 +161,7 @@ class JointFamily(Family):
         slopes[-1] = -expit(eta[-1])
         if not self.base.excludes_zero:
             at_zero = self._of_base(np.zeros(len(log_some)), eta[:-1])
-            odds, score = 1 / np.expm1(np.maximum(-at_zero.log, TINY)), at_zero.score
+            odds, score = np.exp(at_zero.log) / np.maximum(-np.expm1(at_zero.log), TINY), at_zero.score
             out[:-1, :-1] = (1 + odds) * (out[:-1, :-1] - odds * score * score[:, None])
             out[0, 0] = np.maximum(out[0, 0], TINY)
             if self.parameters:  # neither rounding nor that approximation may make it indefinite

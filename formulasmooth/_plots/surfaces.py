@@ -38,7 +38,10 @@ def surface_panels(columns: Columns, terms: Sequence[BasisTerm]) -> list[Surface
         for part in design.parsed.variables
     }
     shown = np.arange(columns.state.n)[columns.shown()]
-    for smooth, call in zip(design.smooths, design.parsed.smooths, strict=True):
+    formulas = design, *design.parts.values()
+    for smooth, call in (
+        pair for each in formulas for pair in zip(each.smooths, each.parsed.smooths, strict=True)
+    ):
         read = [column for name in smooth.variables for column in reads[name]]
         names = [name for name in dict.fromkeys(read) if name in columns.continuous]
         if len(smooth.variables) < 2 or len(names) < 2:
@@ -46,7 +49,7 @@ def surface_panels(columns: Columns, terms: Sequence[BasisTerm]) -> list[Surface
         variables = {*read, *reads.get(smooth.by or "", ())}
         own = [term for term in terms if (term.smooth, term.variables) == (smooth.name, variables)]
         groups = columns.groups([name for name in columns.discrete if name in variables])
-        for group in np.unique(groups.codes[shown]):
+        for group in np.unique(groups.codes[shown]) if own else ():
             levels = {name: int(codes[group]) for name, codes in groups.values.items()}
             rows = shown[groups.codes[shown] == group]
             out.append(SurfacePanel(own, names[:2], levels, rows, call.whole.node.start))

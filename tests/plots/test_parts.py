@@ -52,3 +52,8 @@ def test_each_group_has_its_overall_mean(zeros, read):
     )
     x, y = read.curves(fit.plot("groups"))[0]
     assert_allclose(y, fit.predict({"x": x, "g": ["a"] * len(x)}))
+
+
+def test_a_surface_is_a_map_in_whichever_part_it_is(data):
+    axes = fs.gam("y ~ te(x, z, k=3)", data, dispersion="~ te(u, t, k=3)").plot("terms")
+    assert [(ax.get_xlabel(), ax.get_ylabel()) for ax in axes] == [("x", "z"), ("u", "t")]

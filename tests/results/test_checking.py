@@ -111,7 +111,9 @@ def test_a_fit_with_no_distribution_has_no_quantile_residuals(d, family, reason)
 def test_each_draw_of_a_joint_fit_has_new_groups(model, term):
     rng, site = np.random.default_rng(0), np.arange(300) // 10
     y = rng.poisson(np.exp(7 + 0.3 * stats.zscore(rng.normal(size=30))[site])) * (np.arange(300) % 5 > 0)
-    draws = model(f"y ~ {term}", {"y": y, "site": pd.Categorical(site)}, "poisson", hurdle="~ 1").simulate(400)
+    draws = model(f"y ~ {term}", {"y": y, "site": pd.Categorical(site)}, "poisson", hurdle="~ 1").simulate(
+        400
+    )
     assert (draws == 0).to_numpy().mean() == pytest.approx(0.2, abs=0.01)
     logs = np.log(draws[draws > 0])
     assert_allclose([logs.mean(axis=1), logs.std(axis=1)], np.broadcast_to([[7], [0.3]], (2, 300)), atol=0.06)

@@ -160,6 +160,11 @@ class ResponseRows:
             out[0] = out[0] + self.sparse @ root[:q]
         return out
 
+    def along(self, slopes: Matrix, root: Matrix) -> Matrix:
+        """From the (K, n) derivatives in the linear predictors, each row's along the columns of a matrix."""
+        pairs = zip(slopes, self.spreads(root), strict=True)
+        return cast(Matrix, sum(slope[:, None] * spread for slope, spread in pairs))
+
     def covariances(self, root: Matrix, groups: Elimination | None) -> Matrix:
         """Those of each row's linear predictors, with shape (K, K, n). The arguments give V."""
         spreads, out = self.spreads(root), np.zeros((len(self.linear), len(self.linear), len(self.y)))

@@ -1,13 +1,18 @@
-"""Confidence limits from the profile likelihood of a generalised linear model."""
+"""Confidence limits from the profile likelihood of a generalised linear model, or of a joint family."""
 
 import math
 from collections import deque
+from functools import cache
+from itertools import pairwise
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.threads import progress
 from formulasmooth._engine.irls import NotConverged, iterate
+from formulasmooth._engine.maximum import PenalisedFit, Shrinkage, ascend
+from formulasmooth._engine.objective import Objective, Summed
 from formulasmooth._engine.scoring import Iterate, Scoring
 from formulasmooth._numerics.rank import unshift
 
@@ -16,6 +21,7 @@ from formulasmooth._numerics.rank import unshift
 TOLERANCE = math.sqrt(1e-7)
 REFIT_TOLERANCE = 1e-4  # in standard errors; the deviance is corrected for the step that is not taken
 MOST_STEPS = 60  # enough for bisection alone to use up the digits of a float
+MOST_DOUBLINGS = 8  # of Wald's limit; a profile that has not risen enough by then has levelled off
 MOST_GROWTH = 4  # a step multiplies the distance by at most this, as a flat profile would send it too far
 # An ordinary refit takes a few passes over the data, and one that ends on the edge of the range about 100.
 # One that crawls along that edge would take thousands and still fail, so the passes are rationed.
@@ -103,3 +109,44 @@ def _refit(scoring: Scoring, start: Iterate, contrast: Vector, change: float) ->
         return state and deque(iterate(scoring, state, contrast, REFIT_TOLERANCE), maxlen=1)[0][0]
     except NotConverged:
         return None
+
+
+class _Turned(NamedTuple):
+    """An objective along other orthonormal axes."""
+
+    objective: Objective
+    axes: Matrix
+    unit: float
+
+    def at(self, coefficients: Vector) -> Summed | None:
+        sums, axes = self.objective.at(self.axes @ coefficients), self.axes
+        return sums and sums._replace(score=sums.score @ axes, information=axes.T @ sums.information @ axes)
+
+
+def likelihood_limits(best: PenalisedFit, contrasts: Matrix, rise: float) -> Matrix:
+    """``profile_limits`` for these combinations of the coefficients of any unpenalised likelihood."""
+    each = progress(contrasts, len(contrasts), "Profiling")
+    return np.reshape([[sign * _reach(best, sign * own, rise) for sign in (-1, 1)] for own in each], (-1, 2))
+
+
+def _reach(best: PenalisedFit, contrast: Vector, rise: float) -> float:
+    """The increase in the contrast. It is the last of some new axes, and the refits hold it."""
+    from scipy.optimize import brentq
+
+    axes, root = np.linalg.qr(contrast[:, None], "complete")[0][:, ::-1], best.covariance_root()
+    turned, held = (
+        cast(Objective, _Turned(best.objective, axes, best.objective.unit)),
+        Shrinkage(np.zeros(len(axes) - 1)),
+    )
+    error = float(np.linalg.norm(normal := contrast @ root))
+
+    @cache
+    def gap(errors: float) -> float:
+        start = PenalisedFit.at(turned, held, (best.coefficients + errors / error * root @ normal) @ axes)
+        found = ascend(start, REFIT_TOLERANCE**2)[0].deviance - best.deviance if start else 4 * rise
+        return math.sqrt(max(found, 0)) - math.sqrt(rise)
+
+    for low, high in pairwise([0, *math.sqrt(rise) * 2.0 ** np.arange(MOST_DOUBLINGS)]):
+        if gap(high) > 0:
+            return error * float(brentq(gap, low, high, xtol=TOLERANCE**2))
+    return math.nan

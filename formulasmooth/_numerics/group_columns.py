@@ -117,6 +117,12 @@ class BlockColumns:
         what = f"A dense block of the {size:,} columns outside the largest grouping factor"
         require_memory(DENSE_COPIES * size**2, what, remedy)
 
+    def entries(self) -> tuple[Positions, Positions]:
+        """Each pair of a row and an effect of its groups."""
+        groups = zip(self.groups, spans_of(self.shapes), strict=True)
+        effects = [own.start + group.position(a) for group, own in groups for a in range(group.width)]
+        return np.tile(np.arange(len(self)), len(effects)), np.concatenate(effects)
+
     def sparse(self) -> Any:
         """C itself."""
         from scipy.sparse import csr_array

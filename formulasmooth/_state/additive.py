@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Vector
+from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._families.links import Identity, Link
 from formulasmooth._formula import Design, DesignRows
@@ -18,6 +18,8 @@ from formulasmooth._state.coefficients import BasisTerm
 from formulasmooth._state.predictor import BasisPredictor, SlopeRule
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._terms.additive import BasisPoints, PenalisedTerm
+
+STILL = 1e-3  # a smaller change along a flat direction, on which a linear predictor changes by 1, is none
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -31,6 +33,7 @@ class AdditivePredictor(BasisPredictor):
     link: Link = field(default_factory=Identity)
     # For a joint family, the name and the columns of each of its linear predictors. The mean's has no name.
     places: tuple[tuple[str, slice], ...] = ()
+    flat: Matrix | None = None  # the directions in which its likelihood has reached a limit, if it has any
 
     @property
     def separated(self) -> bool:
@@ -86,6 +89,12 @@ class AdditivePredictor(BasisPredictor):
         for slope, (_, columns) in zip(slopes, self.places, strict=True):
             block[:, columns] *= slope[:, None]
         return block
+
+    def unbounded(self, gradients: Matrix) -> Mask:
+        """Whether each function with these derivatives in the estimates moves on the way to that limit."""
+        if self.flat is None:
+            return np.zeros(len(gradients), dtype=bool)
+        return np.square(gradients @ self.flat).sum(axis=1) > STILL**2
 
     def reported(self, root: Matrix) -> Matrix:
         return super().reported(root)[: len(self.coefficients.estimates)]

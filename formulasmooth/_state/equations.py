@@ -4,25 +4,31 @@ With ``root @ root.T`` the inverse of the information, and each row's score mult
 of the estimates is to first order ``root`` times the total of the scores.
 """
 
+import math
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Vector
+from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
 from formulasmooth._base.errors import Error
+from formulasmooth._engine.maximum import PenalisedFit
+from formulasmooth._engine.objective import ResponseRows
+from formulasmooth._numerics.group_columns import BlockColumns
+from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._numerics.rank import column_norms, unshift
 from formulasmooth._smoothing.covariance import Scores
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory
-from formulasmooth._state.workings import RandomEffects
+from formulasmooth._state.workings import Effects, RandomEffects
 
 
 class Equations(ABC):
     """A fit's scores and their bread. ``root`` has a row for each of the predictor's estimates."""
 
-    random: RandomEffects | None = None
+    random: Effects | None = None
 
     def __init__(self, state: Any, root: Matrix) -> None:
         self.state, self.root = state, root
@@ -66,6 +72,7 @@ class SmootherEquations(Equations):
     """The normal equations of the weighted least squares problem that a regression ends as."""
 
     state: RegressionState
+    random: RandomEffects | None
 
     def __init__(self, state: RegressionState, root: Matrix | None = None) -> None:
         """``root`` is for the smoother's own columns, and by default is the smoother's."""
@@ -102,3 +109,65 @@ class SmootherEquations(Equations):
         if self.random:
             root = self.random.completed(root, self.basis, self.state.sigma, nested)
         return unshift(root, self.offset)
+
+
+class GroupEffects(NamedTuple):
+    """The ``Effects`` of groups that have no dense columns beside them."""
+
+    columns: BlockColumns
+
+    @property
+    def size(self) -> int:
+        return self.columns.shape[1]
+
+    def entries(self, rows: Any) -> tuple[Positions, Positions]:
+        return self.columns.entries()
+
+
+class RowEquations(Equations):
+    """The scores of a likelihood in K linear predictors. As in ``sandwich::estfun``, each has its weight.
+
+    ``on`` gives the rows of a partition, and ``to_estimates`` carries dense coefficients to the predictor's.
+    Groups are eliminated, so their effects add an error of their own unless they lie within the clusters.
+    """
+
+    def __init__(
+        self,
+        state: Any,
+        fit: PenalisedFit,
+        on: Callable[[InMemory], ResponseRows],
+        to_estimates: Callable[[Matrix], Matrix],
+    ) -> None:
+        self.fit, self.on, self.whole_root = fit, on, fit.joint_root(fit.covariance_root())
+        super().__init__(state, to_estimates(self.whole_root[fit.sizes[0] :]))
+        self.edf = state.edf + state.family.extra_parameters
+        self.df_residual = state.n - self.edf
+        if groups := fit.groups and on(state.source.collect()).groups:
+            self.random = GroupEffects(groups)
+
+    def _root_beyond(self, nested: Mask | None) -> Matrix:
+        """The root with rows for the spherical effects, which are zero for the nested ones."""
+        if nested is None:
+            return self.whole_root
+        return self.whole_root * ~np.pad(nested, (0, len(self.whole_root) - len(nested)))[:, None]
+
+    def scores(self, part: InMemory, nested: Mask | None = None) -> Scores:
+        rows, fit = self.on(part), self.fit
+        coefficients, root = fit.scaled(fit.coefficients), fit.scaled(self._root_beyond(nested))
+
+        def of(block: Any) -> Matrix:
+            own = rows.take(block)
+            return own.along(own.density(own.predictors(coefficients)).score, root)
+
+        return Scores(of, root.shape[1], (part.n, rows.width))
+
+    def robust_scores(self, part: InMemory) -> Scores:
+        """They are HC1's."""
+        own, size = self.scores(part), math.sqrt(self.state.n / self.df_residual)
+        return own._replace(of=lambda block: size * own.of(block))
+
+    def completed(self, meat: Matrix, nested: Mask | None = None) -> Matrix:
+        if q := self.fit.sizes[0]:
+            effects = np.sqrt(self.fit.penalty[:q, None]) * self._root_beyond(nested)[:q]
+            meat = triangle_of(np.vstack([meat.T, effects])).T
+        return self.root @ meat

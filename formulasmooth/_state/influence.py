@@ -1,7 +1,7 @@
 """How much each row matters to a regression."""
 
 import math
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from formulasmooth._numerics.rank import unshift
 from formulasmooth._smoothing import criteria, influence
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.protocol import one_minus
+from formulasmooth._state.estimates import Estimates
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.regression import RegressionState
 
@@ -44,6 +45,11 @@ def influence_table(state: RegressionState, rows: FittedRows) -> pd.DataFrame:
 
 def dfbetas_table(state: RegressionState, rows: FittedRows) -> pd.DataFrame:
     """The change in each coefficient that is not aliased when each row is left out. R: ``dfbetas``."""
+    if state.family.is_joint:
+        own = Estimates(state)
+        changes = cast(Any, rows).displacements()[:, : len(own.values)] / own.tests().std_error
+        table = pd.DataFrame(changes, rows.source.index.copy(), list(own.coefficients.names))
+        return table.loc[:, ~np.isnan(own.values)]
     names = [state.design.column_names[j] for j in cast(LeastSquares, state.workings.basis).solution.kept]
     deleted = _deleted_sigma(state, rows)
     require_memory(len(deleted) * len(names), "dfbetas()", "influence() flags the rows where it is large.")

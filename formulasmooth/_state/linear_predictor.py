@@ -157,4 +157,8 @@ def term_constant(state: RegressionState, part: PartColumns | None = None) -> fl
 
 def _finite_estimates(state: RegressionState) -> Vector:
     """An aliased column adds nothing to its term, and a term with an infinite coefficient has no value."""
-    return np.nan_to_num(state.linear.coefficients.basis_estimates, posinf=np.nan, neginf=np.nan)
+    own = state.linear.coefficients
+    out = np.nan_to_num(own.basis_estimates, posinf=np.nan, neginf=np.nan)
+    if state.family.is_joint:  # its basis has the finite values at which the search stopped
+        out[np.flatnonzero(np.isinf(own.estimates))] = np.nan
+    return out

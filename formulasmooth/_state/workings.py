@@ -22,17 +22,18 @@ from formulasmooth._state.source import InMemory, RowSource
 R = TypeVar("R")
 
 
-class RandomEffects(Protocol):
-    """The random effects among the ``size`` coefficients of a smoother.
-
-    ``nested`` marks the effects whose rows all lie in one cluster.
-    """
+class Effects(Protocol):
+    """The random effects among ``size`` coefficients."""
 
     @property
     def size(self) -> int: ...
 
     def entries(self, rows: FittedRows) -> tuple[Positions, Positions]:
         """Each pair of a row and an effect that acts on it."""
+
+
+class RandomEffects(Effects, Protocol):
+    """Those of a smoother. ``nested`` marks the effects whose rows all lie in one cluster."""
 
     def predicted(self, rows: FittedRows, nested: Mask) -> Vector:
         """The part of the linear predictor that comes from the nested effects."""

@@ -11,13 +11,14 @@ from scipy.special import ndtri
 from formulasmooth._base.arrays import Vector, are_whole
 from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, listing, one_of, proportion, warn
-from formulasmooth._engine.profile import profile_limits
+from formulasmooth._engine.profile import likelihood_limits, profile_limits
 from formulasmooth._families.negative_binomial import NegativeBinomial
 from formulasmooth._families.response import response_rows
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.glm.report import deviance_blocks, theta_block
 from formulasmooth._models.joint.limits import limit_notes
 from formulasmooth._models.joint.report import constant_errors, criteria_block, part_blocks
+from formulasmooth._models.joint.rows import JointLikelihood
 from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, Text
 from formulasmooth._report.numbers import counted
@@ -93,6 +94,8 @@ class GlmFit(BasisFit):
     @property
     def iterations(self) -> int:
         """The steps of Fisher scoring until the deviance settled by R's rule. R: ``fit$iter``."""
+        if self._state.family.is_joint:
+            raise Undefined(f"{self._state.call} is not fitted by Fisher scoring, so it has no such count.")
         return self._likelihood.estimate.iterations
 
     @property
@@ -145,7 +148,8 @@ class GlmFit(BasisFit):
         method : {None, "profile", "wald"}
             By default, profile the likelihood as R does, which takes a few refits for each limit.
             ``"wald"`` is the estimate plus or minus so many standard errors. It is the only method for a
-            robust or clustered covariance.
+            robust or clustered covariance. As in glmmTMB, it is the default for a fit with parts or further
+            parameters.
         exponentiate : bool
             Give the limits of odds ratios or ratios of means.
 
@@ -159,10 +163,15 @@ class GlmFit(BasisFit):
             raise Error('A profile likelihood cannot use a robust covariance. Use method="wald".')
         if robust or method == "wald" or (self._state.family.is_joint and not method):
             return super().confint(level, exponentiate=exponentiate, cov=cov, cluster=cluster, lags=lags)
-        rise = ndtri(0.5 + proportion("level", level) / 2) ** 2 * self.dispersion
+        rise = ndtri(0.5 + proportion("level", level) / 2) ** 2
+        rise *= 1 if self._state.family.is_joint else self.dispersion
         estimates, names = self._coefficients.estimates, self._coefficients.names
         columns, limits = np.flatnonzero(np.isfinite(estimates)), np.full((len(names), 2), np.nan)
-        reach = profile_limits(*self._likelihood.maximum(), columns, rise)
+        if self._state.family.is_joint:
+            joint = cast(JointLikelihood, self._likelihood)
+            reach = likelihood_limits(joint.whole(), joint.model.axes[columns], rise)
+        else:
+            reach = profile_limits(*self._likelihood.maximum(), columns, rise)
         limits[columns] = estimates[columns, None] + reach
         if rise > 0 and (lost := [names[j] for j in columns.tolist() if np.isnan(limits[j]).any()]):
             warn(

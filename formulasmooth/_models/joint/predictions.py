@@ -122,6 +122,8 @@ class JointPredictions(Predictions):
             value, slopes = own.linked(eta)
             if self.variance:
                 variance = predictor.variances_of(rows, slopes.T, self._root, self._uses_groups)
+                if predictor.flat is not None:  # at a limit there is no standard error
+                    variance[predictor.unbounded(self._with_gradient(rows)[1])] = np.nan
         warn_if_undetermined(predictor, rows, predictor.points(rows), np.isfinite(value))
         columns = {"fit": value}
         if self.variance:

@@ -92,6 +92,13 @@ class JointRows(FittedRows):
             eta[k] = eta[k] + change
         return eta, -np.einsum("in,in->n", changes, inflated)
 
+    def displacements(self) -> Matrix:
+        """How far each estimate falls in that step, with a row for each row. The fit has no groups."""
+        (free, leverages), fit = self._leverages, self.likelihood.expected.value[0]
+        root, slopes = fit.joint_root(fit.covariance_root()), np.zeros(self.density.score.shape)
+        slopes[free] = leverages.deletion()[0]
+        return self.observations.along(slopes, root) @ (self.likelihood.model.axes @ root).T
+
     def cooks_distance(self, edf: float, sigma: float) -> Vector:
         return self.deletion[1] / edf
 
@@ -182,6 +189,13 @@ class JointLikelihood(Likelihood):
     model: JointModel
     # The same fit with the expected information, and the factor that makes its hat values add up to the edf.
     expected: Deferred[tuple[PenalisedFit, float]]
+
+    def whole(self) -> PenalisedFit:
+        """Without penalties, the fit with the observed information and with its constants free."""
+        if self.model.terms or self.fit.groups:
+            return self.fit
+        free = Shrinkage(np.zeros(len(self.fit.coefficients)))
+        return cast(PenalisedFit, PenalisedFit.at(self.model.objective(), free, self.fit.coefficients))
 
     def log_likelihood(self, source: RowSource, deviance: float) -> float:
         return -self.fit.sums.deviance / 2

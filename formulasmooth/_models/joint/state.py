@@ -24,6 +24,7 @@ from formulasmooth._numerics.group_columns import BlockColumns
 from formulasmooth._numerics.rank import column_norms
 from formulasmooth._state.additive import AdditivePredictor, curve_of
 from formulasmooth._state.coefficients import BasisTerm, Coefficients
+from formulasmooth._state.equations import RowEquations
 from formulasmooth._state.method import Feature, Method, TermTest
 from formulasmooth._state.mixed import MixedPredictor
 from formulasmooth._state.regression import RegressionState, state_of, statistics_of
@@ -50,9 +51,15 @@ def jointly(method: Method) -> Method:
         unpenalised=False,
         linear=False,
         test=TermTest.LIKELIHOOD_RATIO if method.test is TermTest.DEVIANCE else method.test,
+        equations=method.equations or _equations,
         predictions=JointPredictions,
         lacks={**method.lacks, **LACKS},
     )
+
+
+def _equations(state: RegressionState) -> RowEquations:
+    likelihood = cast(JointLikelihood, state.workings.likelihood)
+    return RowEquations(state, likelihood.whole(), likelihood.on, likelihood.model.axes.__matmul__)
 
 
 def at_estimates(model: JointModel, fit: PenalisedFit, groups: BlockColumns | None = None) -> JointLikelihood:
@@ -186,6 +193,7 @@ def joint_state(
         "terms": model.terms,
         "link": family.link,
         "places": model.places,
+        "flat": model.axes[:, : len(fit.flat)] @ fit.flat if fit.flat.size else None,
     }
     if basis is None:
         predictor = AdditivePredictor(**fields)

@@ -16,7 +16,7 @@ from formulasmooth._models.mixed.smoothers import PopulationSmoother
 from formulasmooth._numerics.group_columns import split
 from formulasmooth._numerics.nested import penalised_products
 from formulasmooth._smoothing.covariance import Scores
-from formulasmooth._state.equations import Equations, SmootherEquations
+from formulasmooth._state.equations import Equations, GroupEffects, SmootherEquations
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.mixed import predictor_of
 from formulasmooth._state.regression import RegressionState
@@ -55,16 +55,17 @@ class MarginalEquations(Equations):
     """The likelihood of a generalised model, which is a product over clusters that hold whole groups.
 
     Its scores are derivatives in directions along which the variances move with the fixed effects, so the
-    sandwich is the fixed effects' block of that of all the parameters. Any theta is held, as for a ``glm``.
+    sandwich is the fixed effects' block of that of all the parameters. For lme4's families any theta is held.
     """
 
     def __init__(self, state: RegressionState) -> None:
-        self.search, self.random = cast(VarianceSearch, state.workings.own), state.workings.random
+        self.search = cast(VarianceSearch, state.workings.own)
+        self.random = GroupEffects(cast(LaplaceDeviance, self.search.criterion).random)
         self.axes, triangle = np.linalg.qr(self.search.curvature.fixed_root.T)
         super().__init__(state, predictor_of(state).basis.fixed.matrix @ triangle.T)
 
     def nested(self, within: Mask) -> Mask:
-        if not within[:, : within.shape[1] - self.root.shape[1]].all():
+        if not within.all():
             raise self._refusal()
         return super().nested(within)
 
@@ -83,7 +84,7 @@ class MarginalEquations(Equations):
         scores, moves = np.empty((part.n, rank)), np.zeros(len(curvature.free))
         with blas_threads(self.search.criterion):
             for j, axis in enumerate(progress(STEP * self.axes.T, rank, "Differentiating")):
-                moves[curvature.free] = -curvature.variance_root @ axis[rank:]
+                moves[curvature.free] = -curvature.variance_root @ axis[optimum.fixed :]
                 change = np.pad(
                     curvature.fixed_root @ axis, (len(optimum.extras) - len(curvature.fixed_root), 0)
                 )

@@ -8,7 +8,7 @@ from scipy.linalg import solve_triangular
 from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._numerics.elimination import CrossProducts, Elimination
-from formulasmooth._numerics.group_columns import BlockColumns, spans_of, split
+from formulasmooth._numerics.group_columns import BlockColumns, split
 from formulasmooth._numerics.nested import penalised_products
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._smoothing.basis import BasisSmoother
@@ -50,9 +50,7 @@ class GroupSmoother(Smoother):
         return self.points.shape[1]
 
     def entries(self, rows: FittedRows) -> tuple[Positions, Positions]:
-        groups = zip(self.points.groups, spans_of(self.points.shapes), strict=True)
-        effects = [own.start + group.position(a) for group, own in groups for a in range(group.width)]
-        return np.tile(np.arange(len(self.points)), len(effects)), np.concatenate(effects)
+        return self.points.entries()
 
     def predicted(self, rows: FittedRows, nested: Mask) -> Vector:
         return self.points.times(self.estimates * nested)

@@ -23,6 +23,7 @@ from formulasmooth._state.covariance import Sandwich, asks_for_sandwich, sandwic
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
 
+FAR = 10.0  # the search for a limit takes a linear predictor further than this
 Reader = Callable[[slice], Matrix]  # gives a block of rows
 
 
@@ -186,6 +187,22 @@ class OnParts(OnPredictors):
 
     def offsets(self, of_mean: Vector | None, of_parts: Mapping[str, Vector]) -> Matrix:
         return self.predictor.offsets(of_mean, of_parts)
+
+    def value(self, rows: Matrix) -> Vector:
+        values = self.times(rows)
+        far = self.predictor.unbounded(rows) & (np.abs(values) > FAR)
+        return np.where(far, np.copysign(np.inf, values), values)
+
+    def undetermined(self, rows: Matrix) -> Mask:
+        return super().undetermined(rows) | self.predictor.unbounded(rows)
+
+    def _as_points(self, rows: Matrix) -> Matrix:
+        """The relations among each part's aliased columns have a shift, which its intercept carries."""
+        if (relations := self.predictor.relations) is None:
+            return rows
+        members = self.predictor.members
+        totals = rows[:, members.argmax(axis=0)] @ members.T
+        return rows + (1 - totals) * np.pad(relations.shift, (0, self.width - len(relations.shift)))
 
     def folded(self, gradients: Matrix) -> Matrix:
         members = self.predictor.members

@@ -13,6 +13,7 @@ from formulasmooth._numerics.rank import column_norms
 from formulasmooth._report.anova_table import tabular
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._smoothing.criteria import ratio
+from formulasmooth._state.fit import parts_of
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
 
@@ -51,15 +52,23 @@ def concurvity(fit: BasisFit, full: bool = True) -> pd.DataFrame:
             f"Concurvity is the overlap among a gam's smooths, and {state.call} has none. For that of "
             "ordinary terms, use fs.vif."
         )
-    x = reduce(state.smoother.points, intercept=state.design.intercept).about(0).x
+    x = reduce(state.points(state.frame.rows), intercept=state.design.intercept).about(0).x
     every, estimates = np.arange(x.shape[1]), np.nan_to_num(state.coefficients.basis_estimates)
     terms = {"para": every[:1]} if state.design.column_names else {}
     terms |= {term.name: every[term.columns] for term in state.coefficients.smooths}
+    # A term competes only with those of its own linear predictor.
+    spans = [every[part.columns] for part in parts_of(state)]
+    beside = {name: next(span for span in spans if own[0] in span) for name, own in terms.items()}
     if one_of("full", full, (True, False)):
         index = pd.Index(list(terms), name="term")
-        pairs = [(own, np.setdiff1d(every, own)) for own in terms.values()]
+        pairs = [(own, np.setdiff1d(beside[name], own)) for name, own in terms.items()]
     else:
-        names = [(name, other) for name in terms for other in terms if other != name]
+        names = [
+            (name, other)
+            for name in terms
+            for other in terms
+            if other != name and terms[other][0] in beside[name]
+        ]
         index = pd.MultiIndex.from_tuples(names, names=["term", "other"])
         pairs = [(terms[name], terms[other]) for name, other in names]
     shares = [_shares(x[:, own], estimates[own], x[:, others]) for own, others in pairs]

@@ -32,7 +32,9 @@ def wald_table(hypotheses: dict[str, tuple[Estimates, Matrix]], test: str) -> pd
     rows = []
     for estimates, own in hypotheses.values():
         used = np.flatnonzero(own.any(axis=0))
-        if len(own):
+        if np.isinf(estimates.values[used]).any():
+            rows.append((len(own), math.nan, math.nan))
+        elif len(own):
             chisq = wald(own[:, used] @ estimates.values[used], own[:, used] @ estimates.root[used])
             rows.append((len(own), chisq, estimates.hypothesis_df(own)))
         else:

@@ -13,7 +13,7 @@ from formulasmooth._models.absorbed.scoring import ProfiledScoring
 
 def counts(n, theta=2):
     rng = np.random.default_rng(0)
-    x, g = rng.normal(size=n), rng.integers(n // 3, size=n)
+    x, g = rng.normal(size=n), np.arange(n) // 3
     y = rng.poisson(rng.gamma(theta, np.exp(5 + x / 2) / theta))
     return pd.DataFrame({"y": y, "x": x, "g": g, "w": rng.integers(1, 4, n), "rare": np.arange(n) == 1})
 
@@ -37,7 +37,8 @@ def test_a_sample_changes_only_the_speed(right, monkeypatch):
     sizes = spy(monkeypatch, Scoring)
     got = fs.glm(f"y ~ {right}", data, "negative_binomial", weights="w")
     assert 1000 in sizes and sizes.count(6000) <= 4
-    assert_allclose([got.theta, *got.coef], [want.theta, *want.coef], rtol=1e-7)
+    assert got.theta == pytest.approx(want.theta, rel=1e-8)
+    assert ((got.coef - want.coef).abs() / want.tidy()["std_error"].to_numpy()).max() < 2e-7
     assert str(got.summary()) == str(want.summary())
 
 

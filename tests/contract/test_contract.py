@@ -59,6 +59,8 @@ MIXED = {
     "tolerance": 1e-6,
     "lacks": ("working response",),
 }
+# A joint likelihood is no weighted least squares problem.
+JOINT = {"linear": False, "lacks": ("smoother_matrix",), "tolerance": 1e-5}
 CASES = {
     "lm": Case("lm", "y ~ poly(x, 2) + z + g", degree=2, refit="drop"),
     "lm, absorbed": Case("lm", "y ~ poly(x, 2) + z + g | site", degree=2, refit="drop"),
@@ -151,6 +153,13 @@ CASES = {
     "lmer": Case("lmer", "y ~ g + (z | site)", **MIXED),
     "lmer, crossed": Case("lmer", "y ~ x + z + (1 | site) + (1 | g)", {"reml": False}, 1, **MIXED),
     "glmer": Case("glmer", "events ~ x + z + (1 | site)", {"family": "poisson"}, 1, link="log", **MIXED),
+    "glm, beta": Case("glm", "plogis(y) ~ x + z + g", {"family": "beta"}, link="logit", **JOINT),
+    "glm, t": Case("glm", "y ~ poly(x, 3) + z + g", {"family": "student_t", "dispersion": "~ x"}, **JOINT),
+    "glm, zeros": Case(
+        "glm", "I(events * success) ~ x + z + g", {"family": "poisson", "zero": "~ z"}, link="log", **JOINT
+    ),
+    "gam, spread": Case("gam", "y ~ s(x, k=7) + z + g", {"dispersion": "~ z"}, **JOINT | {"tolerance": 1e-4}),
+    "glmer, gamma": Case("glmer", "amount ~ x + z + (1 | site)", {"family": "gamma"}, link="log", **JOINT),
 }
 
 

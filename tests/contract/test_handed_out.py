@@ -14,6 +14,9 @@ CARS = fs.datasets.load("mtcars")
 FITS = {
     "step": lambda: fs.step(fs.lm("mpg ~ wt + hp + disp", CARS)),
     "glm": lambda: fs.step(fs.glm("carb ~ wt + hp", CARS, family="poisson")),
+    "hurdle": lambda: fs.glm("I(carb - 1) ~ hp", CARS, "poisson", hurdle="~ wt"),
+    "beta glmer": lambda: fs.glmer("I(mpg / 40) ~ wt + (1 | cyl)", CARS, "beta"),
+    "gam, spread": lambda: fs.gam("mpg ~ s(wt, k=4)", CARS, dispersion="~ hp"),
     "ridge": lambda: fs.ridge("mpg ~ wt + hp", CARS),
     "rlm": lambda: fs.rlm("mpg ~ wt + hp", CARS),
     "rq": lambda: fs.rq("mpg ~ wt + hp", CARS),

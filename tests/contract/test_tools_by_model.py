@@ -11,6 +11,7 @@ import formulasmooth as fs
 LOCAL = {"loess", "locpoly", "spline", "knn"}
 NO_LIKELIHOOD = {"lda", "qda", "knn classes"}
 CLASSIFIERS = {"logistic", "multinomial", "ordinal", *NO_LIKELIHOOD}
+JOINT = {"zero=", "beta", "gam, dispersion=", "gamma glmer"}
 NOT_LEAST_SQUARES = set(MODELS) - {"lm", "absorbed"}
 
 # Each of these maps a phrase of the reason to the models that give it.
@@ -28,7 +29,7 @@ REFUSED = {
     "fit.hatvalues": NO_HAT_VALUES,
     "fit.edf": NO_RESPONSE,
     "fit.confint": NO_ERRORS,
-    "cov=": NO_ERRORS | {"neither a row nor part of a group has a score": {"glmer"}},
+    "cov=": NO_ERRORS | {"neither a row nor part of a group has a score": {"glmer", "gamma glmer"}},
     "cluster=": NO_ERRORS,
     "exponentiate=": NO_COEFFICIENTS,
     "interval=": CHOSEN,
@@ -60,6 +61,7 @@ REFUSED = {
             "glmer",
             "lasso",
             "density",
+            *JOINT,
             *CLASSIFIERS,
         },
         "Each group has its own": {"lmer"},

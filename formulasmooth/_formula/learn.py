@@ -77,18 +77,19 @@ def _refuse_bars(parsed: Formula, random: bool, absorbed: bool) -> None:
         bar, name = parsed.bars[0], parsed.random[0].group.name
         fixed = f"absorb them, as in 'y ~ x | {name}'" if absorbed else "add the group as a factor()"
         message = (
-            f"({bar.spelling(parsed.text)}) is a random term, which only fs.lmer and fs.glmer fit. "
-            f"For a fixed effect of each level, {fixed}. For a logical 'or', write I(a | b)."
+            f"({bar.spelling(parsed.text)}) is a random term, which only fs.lmer, fs.glmer and fs.gam fit, "
+            f"in memory. For a fixed effect of each level, {fixed}. For a logical 'or', write I(a | b)."
         )
         raise bar.fault(message, parsed.text)
     if parsed.absorbed and not absorbed:
         group = parsed.absorbed[0]
         remedy = (
-            f"A random term needs its brackets, as in 'y ~ x + (1 | {group.name})'."
+            "To have them beside random terms, use fs.gam. A random term needs its brackets, as in "
+            f"'y ~ x + (1 | {group.name})'."
             if random
             else f"Here, add {group.name} as a term with factor(). For a logical 'or', write I(a | b)."
         )
-        message = f"Only fs.lm and fs.glm absorb the factors after a |, and only for data in memory. {remedy}"
+        message = f"Only fs.lm, fs.glm and fs.gam absorb the factors after a |, and only in memory. {remedy}"
         raise group.nodes[0].fault(message, parsed.text)
 
 

@@ -3,7 +3,7 @@
 With several linear predictors, each has such columns in turn, and each constant parameter a column of ones.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -22,7 +22,7 @@ from formulasmooth._terms.bases.build import basis_of, read_knots
 from formulasmooth._terms.bases.nesting import independent_columns
 from formulasmooth._terms.bases.piecewise import is_compiled
 from formulasmooth._terms.bases.protocol import Functions, RowsElsewhere, evaluate
-from formulasmooth._terms.bases.random_effects import SQUARE_COPIES
+from formulasmooth._terms.bases.random_effects import SQUARE_COPIES, Eliminated
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +42,11 @@ class PenalisedTerm:
     def variables(self) -> tuple[str, ...]:
         """The variables of the smooth, without ``by``."""
         return self.smooth.variables
+
+    @property
+    def is_eliminated(self) -> bool:
+        """Whether its effects are those of a grouping factor, and not of its columns."""
+        return isinstance(self.functions, Eliminated)
 
     @property
     def column_names(self) -> list[str]:
@@ -151,13 +156,15 @@ def part_columns(design: Design, terms: Sequence[PenalisedTerm]) -> dict[str, sl
 
 
 @serial_blas()
-def build_basis(frame: ModelFrame, knots: Any, elsewhere: RowsElsewhere | None = None) -> BasisPoints:
+def build_basis(
+    frame: ModelFrame, knots: Any, elsewhere: RowsElsewhere | None = None, eliminate: Collection[Smooth] = ()
+) -> BasisPoints:
     """The frame's model matrix. Each smooth is constrained, and as in mgcv but for the signs of eigenvectors.
 
     If the rows are ``elsewhere``, the frame gives only the design, and the basis holds no rows.
     """
     rows, smooths = frame.rows, frame.design.all_smooths
-    if saved := recalled("terms"):
+    if saved := recalled("dense_terms") or recalled("terms"):
         return BasisPoints.at(rows, saved)
     given = read_knots(knots, smooths)
     terms, located = [], {}
@@ -170,7 +177,7 @@ def build_basis(frame: ModelFrame, knots: Any, elsewhere: RowsElsewhere | None =
             or labels[0][1] is not None
             or not np.ptp(elsewhere.values((by,)) if elsewhere else rows.values[by])
         )
-        basis = basis_of(smooth, rows, given, centre, elsewhere)
+        basis = basis_of(smooth, rows, given, centre, elsewhere, smooth in eliminate)
         located[smooth] = basis.located
         roots, null_dim = ((), basis.functions.width) if smooth.fx else (basis.roots, basis.null_dim)
         terms += [
@@ -237,7 +244,7 @@ def _beyond(
     design, width = points.parametric.design, term.functions.width
     design = design.parts.get(term.smooth.part, design)
     factors = {factor.name for factor in design.factors}
-    constant = design.intercept or any(part.variables <= factors for part in design.terms)
+    constant = design.has_constant or any(part.variables <= factors for part in design.terms)
     placed = _in_sequence([*earlier, term], int(constant))
     columns = placed[-1].columns.stop
 

@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -75,16 +76,27 @@ class Layout:
     shapes: tuple[tuple[int, int], ...]
     # On each spherical effect. An absorbed factor holds no term, and only its redundant levels have one.
     penalty: Vector | float = 1.0
+    given: tuple[float, ...] = ()  # if some factors hold no term, each one's scale
+    absorbed: tuple[int, ...] = ()  # the factor of each that follows the formula's bar
+
+    @property
+    def absorbed_rank(self) -> int:
+        """The number of effects that have no penalty."""
+        return int(np.sum(np.equal(self.penalty, 0)))
 
     def start(self, sd: float = 1.0) -> list[Matrix]:
         return [sd * np.eye(term.columns.stop - term.columns.start) for term in self.terms]
 
     def scales(self, components: Sequence[PrincipalAxes]) -> list[Matrix]:
         """Each factor's relative covariance factor, which lme4 calls Lambda."""
-        out = [np.eye(k) for _, k in self.shapes]
+        out = [scale * np.eye(k) for (_, k), scale in zip(self.shapes, self.given or repeat(1), strict=False)]
         for term, component in zip(self.terms, components, strict=True):
             out[term.factor][term.columns, term.columns] = term.unit * component.root
         return out
+
+    def random(self, scales: Sequence[Matrix]) -> list[Matrix]:
+        """The scales, with zeros for the absorbed factors."""
+        return [scale * (factor not in self.absorbed) for factor, scale in enumerate(scales)]
 
     def by_term(self, matrices: Sequence[Matrix]) -> list[Matrix]:
         """Each term's diagonal block of its factor's (k, k) matrix."""

@@ -75,8 +75,8 @@ class MixedBasis:
 
     def level_codes(self, rows: DesignRows) -> list[Positions]:
         """Each row's level of each factor, or -1 for one that the fit did not have."""
-        firsts = (self.factor_terms(factor)[0] for factor in range(len(self.layout.shapes)))
-        return [rows.codes(self.terms[j]) for j in firsts]
+        firsts = filter(None, map(self.factor_terms, range(len(self.layout.shapes))))
+        return [rows.codes(self.terms[own[0]]) for own in firsts]
 
     def columns(self, rows: DesignRows, points: Points | None = None) -> BlockColumns:
         """The random columns and the fixed. Those are made from the points, by default the model matrix."""
@@ -89,18 +89,19 @@ class MixedBasis:
 
     def groups(self, rows: DesignRows) -> BlockColumns:
         """The random columns. A row has no random effect for a level that the fit did not have."""
-        groups = []
-        for factor, codes in enumerate(self.level_codes(rows)):
-            own, (levels, width) = self.factor_terms(factor), self.layout.shapes[factor]
-            known = codes >= 0
-            if width == 1 and not self.terms[own[0]].variables and known.all():
-                groups.append(GroupColumns(codes, levels))
-                continue
-            values = np.asfortranarray(np.hstack([self.term_columns(j, rows) for j in own]))
-            if not known.all():
-                codes, values[~known] = np.maximum(codes, 0), 0
-            groups.append(GroupColumns(codes, levels, values))
-        return BlockColumns(tuple(groups), np.empty((len(rows), 0)))
+        groups = tuple(self.group(factor, rows) for factor in range(len(self.layout.shapes)))
+        return BlockColumns(groups, np.empty((len(rows), 0)))
+
+    def group(self, factor: int, rows: DesignRows) -> GroupColumns:
+        """The columns of one factor."""
+        own, (levels, width) = self.factor_terms(factor), self.layout.shapes[factor]
+        codes = rows.codes(self.terms[own[0]])
+        known = codes >= 0
+        if width == 1 and not self.terms[own[0]].variables and known.all():
+            return GroupColumns(codes, levels)
+        values = np.asfortranarray(np.hstack([self.term_columns(j, rows) for j in own]))
+        values[~known] = 0
+        return GroupColumns(np.maximum(codes, 0), levels, values)
 
 
 def in_lme4_order(terms: Sequence[RandomTerm]) -> tuple[RandomTerm, ...]:

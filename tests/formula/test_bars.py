@@ -125,9 +125,9 @@ def test_a_bad_bar_is_explained(formula, words):
 
 
 def test_other_models_say_which_function_fits_a_bar():
-    with pytest.raises(fs.Error, match="only fs.lmer and fs.glmer"):
+    with pytest.raises(fs.Error, match="only fs.lmer, fs.glmer and fs.gam"):
         fs.lm("y ~ x + (1 | a)", DATA)
-    with pytest.raises(fs.Error, match="Only fs.lm and fs.glm absorb"):
+    with pytest.raises(fs.Error, match="Only fs.lm, fs.glm and fs.gam absorb"):
         fs.ridge("y ~ x | a", DATA)
     with pytest.raises(fs.Error, match=r"needs its brackets, as in 'y ~ x \+ \(1 \| a\)'"):
         model_frame("y ~ x | a", DATA, random=True)

@@ -7,9 +7,9 @@ term which shrinks away is an ordinary minimum. The extras are the family's cons
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -24,6 +24,8 @@ from formulasmooth._numerics.group_columns import split
 from formulasmooth._smoothing.recall import recalled
 from formulasmooth._terms.components import Layout, PrincipalAxes
 
+VARIANCE_STEP = 1e-3  # of a log variance; a central difference then has seven digits
+
 
 @dataclass(frozen=True, eq=False)
 class MarginalDeviance:
@@ -37,9 +39,10 @@ class MarginalDeviance:
     members: Matrix  # (m, penalties): each penalty that is to be chosen, at an sd of 1
     given: Vector  # (m,): the sum of the others
     integrated: int  # the penalised axes and, for REML, those of the others that follow them
-    start: Vector  # spherical effects and dense coefficients from which the first fit begins
+    start: Vector  # effects and dense coefficients from which the first fit begins
     # If the objective is at dispersion 1: from its penalised deviance, the criterion's and the dispersion.
     profile: Callable[[float], tuple[float, float]] = lambda deviance: (deviance, 1.0)
+    restricted: bool = True  # whether the effects of absorbed factors are integrated too
 
     def at(
         self, roots: Sequence[Matrix], extras: Vector, near: Candidate | None, rough: bool = False
@@ -58,38 +61,48 @@ class MarginalDeviance:
     def _start(self, shrinkage: Shrinkage, extras: Vector, last: PenalisedFit | None) -> PenalisedFit | None:
         """A Newton step from the last fit, whose sums serve again."""
         evaluate, free = partial(PenalisedFit.at, self.objective, shrinkage), len(self.start) - len(extras)
+        effects = self.start if last is None else last.scaled(last.coefficients)
+        inverses = [np.linalg.inv(scale) for scale in shrinkage.scales]
+        same = np.append(by_factor(inverses, self.layout.shapes, effects)[:free], extras)
         if last is None:
-            return evaluate(np.append(self.start[:free], extras))
-        changes: Any = [
-            np.linalg.solve(*pair) for pair in zip(shrinkage.scales, last.shrinkage.scales, strict=True)
-        ]
-        same = np.append(by_factor(changes, self.layout.shapes, last.coefficients)[:free], extras)
+            return evaluate(same)
         held = np.vstack([last.sums.link, last.sums.information])[:, len(self.given) :]
         sums = last.sums._replace(score=last.sums.score - held @ (extras - last.coefficients[free:]))
         return evaluate(same + PenalisedFit(self.objective, shrinkage, same, sums).step) or evaluate(same)
+
+    def _determinant(self, fit: PenalisedFit, at: Vector, diagonals: Matrix) -> "Partials":
+        """``log |H + S| - log |S|``, where H is the information at the effects and coefficients ``at``."""
+        root, penalty = fit.root[:, : self.integrated], fit.shrinkage.diagonal
+        value = fit.groups.log_determinant() if fit.groups else 0
+        value -= 2 * np.log(root.diagonal()).sum() + np.log(penalty[penalty > 0]).sum()
+        factors, axes = explained(fit, root)
+        traces = [*self.layout.by_term(factors), *(axes @ _shares(diagonals, penalty)).reshape(-1, 1, 1)]
+        gradient = fit.objective.determinant_gradient(at, fit.scaled(fit.joint_root(root)), fit.groups)
+        return Partials(value, traces, gradient)
+
+    def _partials(self, fit: PenalisedFit, diagonals: Matrix) -> "Partials":
+        value, dispersion = self.profile(fit.deviance)
+        at, layout = fit.scaled(fit.coefficients), self.layout
+        if layout.absorbed and not self.restricted:
+            scales = layout.random(fit.shrinkage.scales)
+            fit = replace(
+                fit, shrinkage=Shrinkage(fit.shrinkage.diagonal, replace(layout, penalty=1.0), scales)
+            )
+        own = self._determinant(fit, at, diagonals)
+        return own._replace(value=own.value + value, dispersion=dispersion, direct=1 / dispersion)
 
     def _evaluation(
         self, fit: PenalisedFit, components: Sequence[PrincipalAxes], diagonals: Matrix
     ) -> Candidate:
         layout, (q, m), penalty = self.layout, fit.sizes, fit.shrinkage.diagonal
-        root = fit.root[:, : self.integrated]
-        joint, (value, dispersion) = fit.joint_root(root), self.profile(fit.deviance)
-        value += fit.groups.log_determinant() if fit.groups else 0
-        value -= 2 * np.log(root.diagonal()).sum() + np.log(penalty[penalty > 0]).sum()
+        value, traces, in_coefficients, dispersion, direct = self._partials(fit, diagonals)
 
-        # The determinant also changes with the coefficients, which follow by implicit differentiation.
-        in_coefficients = self.objective.determinant_gradient(
-            fit.scaled(fit.coefficients), fit.scaled(joint), fit.groups
-        )
+        # The criterion also changes with the coefficients, which follow by implicit differentiation.
         adjoint = fit.solve(in_coefficients := fit.scaled(in_coefficients, transposed=True))
-        pull = adjoint - fit.coefficients / dispersion
-        u, pulls, spreads = (split(own[:q], layout.shapes)[0] for own in (fit.coefficients, pull, joint))
-        explained = zip(fit.groups.explained() if fit.groups else [], spreads, strict=True)
-        traces = layout.by_term([own - np.einsum("mar,mbr->ab", spread, spread) for own, spread in explained])
+        pull = adjoint - direct * fit.coefficients
+        u, pulls = (split(own[:q], layout.shapes)[0] for own in (fit.coefficients, pull))
         products = layout.by_term([own.T @ other for own, other in zip(u, pulls, strict=True)])
-
-        dense, shares = fit.coefficients[q : q + m], diagonals / np.where(penalty > 0, penalty, 1)[:, None]
-        traces += list((shares.sum(axis=0) - np.square(root).sum(axis=1) @ diagonals).reshape(-1, 1, 1))
+        dense, shares = fit.coefficients[q : q + m], _shares(diagonals, penalty)
         products += list((dense * pull[q : q + m] @ diagonals).reshape(-1, 1, 1))
         held = np.vstack([fit.link, fit.sums.information])[:, m:]
         sizes = np.array([own.step_sizes.item() / own.sd.item() for own in components[len(layout.terms) :]])
@@ -110,6 +123,77 @@ class MarginalDeviance:
             information=_average_information(fit, np.hstack([of_terms, of_penalties]), held) / dispersion,
             solution=Marginal(fit, dispersion),
         )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PredictionError(MarginalDeviance):
+    """``n log(GCV)`` or, if the dispersion is known, ``n (UBRE + 1)``. All the dense axes are integrated.
+
+    The edf is the number of coefficients plus the derivative of ``log |H + S / v|`` in ``log v``. So its own
+    derivatives are differences of those of the determinant, as all the variances change by one factor.
+    """
+
+    expected: Objective | None  # with the expected information, unless that is the observed
+    n: int
+    known_dispersion: bool
+
+    def _partials(self, fit: PenalisedFit, diagonals: Matrix) -> "Partials":
+        at, (diagonal, layout, scales) = fit.scaled(fit.coefficients), fit.shrinkage
+        deviance, score = fit.sums.deviance, fit.sums.score
+        if self.expected:
+            fit = cast(PenalisedFit, PenalisedFit.at(self.expected, fit.shrinkage, fit.coefficients))
+        sides = []
+        for v in np.exp([VARIANCE_STEP, -VARIANCE_STEP]):
+            shrinkage = Shrinkage(diagonal / v, layout, [math.sqrt(v) * scale for scale in scales])
+            sides.append(self._determinant(replace(fit, shrinkage=shrinkage), at, diagonals / v))
+        up, down = sides
+        edf = total_edf(fit)
+        value, dispersion, cost = deviance + 2 * edf, 1.0, 2.0
+        if not self.known_dispersion:
+            if not (deviance > 0 and edf < self.n):
+                raise np.linalg.LinAlgError("The fit interpolates.")
+            dispersion, cost = deviance / self.n, 2 * self.n / (self.n - edf)
+            value = self.n * math.log(self.n * deviance / (self.n - edf) ** 2)
+        rate = cost / (2 * VARIANCE_STEP)
+        traces = [rate * (a - b) for a, b in zip(up.traces, down.traces, strict=True)]
+        return Partials(
+            value, traces, rate * (up.gradient - down.gradient) - 2 * score / dispersion, dispersion
+        )
+
+
+class Partials(NamedTuple):
+    """A criterion, with its derivatives in each component and in the coefficients if the others are held."""
+
+    value: float
+    traces: list[Matrix]
+    gradient: Vector
+    dispersion: float = 1.0
+    direct: float = 0.0  # its derivative in the penalised deviance, which the others leave out
+
+
+def _shares(diagonals: Matrix, penalty: Vector) -> Matrix:
+    return diagonals / np.where(penalty > 0, penalty, 1)[:, None]
+
+
+def explained(fit: PenalisedFit, root: Matrix) -> tuple[list[Matrix], Vector]:
+    """``Elimination.explained`` with these columns of the dense root, and the same for each dense axis."""
+    spreads = split(fit.regression[:, : len(root)] @ root, fit.shrinkage.layout.shapes)[0]
+    alone = fit.groups.explained() if fit.groups else []
+    factors = [own - np.einsum("mar,mbr->ab", at, at) for own, at in zip(alone, spreads, strict=True)]
+    return factors, 1 - fit.shrinkage.diagonal * np.square(root).sum(axis=1)
+
+
+def degrees_of_freedom(fit: PenalisedFit) -> tuple[Vector, Vector]:
+    """The edf of each factor and of each dense axis. The first absorbed factor has those of them all."""
+    layout, (factors, axes) = fit.shrinkage.layout, explained(fit, fit.root)
+    out = np.array([np.trace(own) for own in layout.random(factors)])
+    out[list(layout.absorbed[:1])] = layout.absorbed_rank
+    return out, axes
+
+
+def total_edf(fit: PenalisedFit) -> float:
+    """As in a ``glm``, a flat axis counts."""
+    return float(sum(own.sum() for own in degrees_of_freedom(fit)))
 
 
 class Marginal(NamedTuple):

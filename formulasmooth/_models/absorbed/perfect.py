@@ -9,11 +9,13 @@ from formulasmooth._base.errors import Error
 from formulasmooth._formula import ModelFrame
 
 
-def informative_rows(frame: ModelFrame, side: Vector | None = None) -> Positions | None:
+def informative_rows(
+    frame: ModelFrame, side: Vector | None = None, singletons: bool = True
+) -> Positions | None:
     """The rows that are left, or None if all are. Dropping some can leave others fitted perfectly.
 
     A level is fitted perfectly if it has one row, or if only one infinite effect fits all its rows. ``side``
-    is ``Family.side`` of each response.
+    is ``Family.side`` of each response. Without ``singletons``, a level of one row stays.
     """
     codes = [frame.rows.codes(grouping) for grouping in frame.design.absorbed]
     counts = [np.bincount(levels) for levels in codes]
@@ -25,7 +27,7 @@ def informative_rows(frame: ModelFrame, side: Vector | None = None) -> Positions
     while dropping:
         dropping = False
         for levels, count, total in zip(codes, counts, sides, strict=True):
-            if (lost := (count == 1) | ((np.abs(total) == count) & (count > 0))).any():
+            if (lost := ((count == 1) & singletons) | ((np.abs(total) == count) & (count > 0))).any():
                 rows, dropping = np.flatnonzero(lost.take(levels) & kept), True
                 kept[rows] = False
                 for other, their_count, their_total in zip(codes, counts, sides, strict=True):

@@ -14,7 +14,7 @@ from formulasmooth._dask.knots import PartitionedRows
 from formulasmooth._dask.likelihood import problem_on_partitions
 from formulasmooth._engine.maximum import PenalisedFit
 from formulasmooth._engine.mixed.fitting import choices_of
-from formulasmooth._engine.mixed.marginal import MarginalDeviance, marginal_optimum
+from formulasmooth._engine.mixed.marginal import MarginalDeviance, degrees_of_freedom, marginal_optimum
 from formulasmooth._families.family import Family
 from formulasmooth._families.links import EPS
 from formulasmooth._families.response import read_response
@@ -22,7 +22,7 @@ from formulasmooth._families.saturated import LOG_TWO_PI
 from formulasmooth._models.gam.smooth_tests import smooth_test
 from formulasmooth._models.gam.state import method_of, tests_table
 from formulasmooth._models.joint.model import ROUGH, JointModel, grouped
-from formulasmooth._models.joint.state import at_estimates, axis_edf, coefficients_of_model, joint_state
+from formulasmooth._models.joint.state import at_estimates, coefficients_of_model, joint_state
 from formulasmooth._state.call import Call
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory, RowSource
@@ -77,7 +77,7 @@ def joint_gam(call: Call, family: Family, parts: Mapping[str, str], partitioned:
     )
     edf, ranks = (
         np.bincount(penalties.owners + 1, own, len(terms) + 1)[1:].astype(float)
-        for own in (axis_edf(fit), _ranks(fit))
+        for own in (degrees_of_freedom(fit)[1], _ranks(fit))
     )
     free = criterion.integrated - int(np.sum(~penalties.free))
     volume = sum(own.log_volume for own in model.parts.values()) if free else 0.0

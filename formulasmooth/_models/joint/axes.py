@@ -1,13 +1,14 @@
 """The axes along which a model's coefficients are estimated, whatever the units and origins of its data."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
+from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._formula import Design
 from formulasmooth._numerics.qr import QRFactor, triangle_of
 from formulasmooth._numerics.rank import DOUBLE_LIMIT, column_norms, solve, unshift
@@ -25,14 +26,23 @@ class PartAxes(NamedTuple):
 
 
 def part_axes(
-    factor: QRFactor, total_weight: float, design: Design, whole: Penalties, span: slice, unit: float = 1.0
+    factor: QRFactor,
+    total_weight: float,
+    design: Design,
+    whole: Penalties,
+    span: slice,
+    unit: float = 1.0,
+    within: Callable[[Matrix, Vector], tuple[QRFactor, Vector]] | None = None,
 ) -> PartAxes:
-    """The factor and the design are those of the columns ``span`` of a basis with these penalties."""
+    """The factor and the design are those of the columns ``span`` of a basis with these penalties.
+
+    From some axes and their limits, ``within`` gives both for what absorbed factors leave of them.
+    """
     own, ordinary = whole.along(np.flatnonzero(whole.axes[span].any(axis=0))), len(design.column_names)
     axes, free, size = own.axes[span], np.flatnonzero(own.free), unit * math.sqrt(total_weight)
     limits = np.pad(aliasing_limits(design), (0, len(free) - ordinary), constant_values=DOUBLE_LIMIT)
     unpenalised = QRFactor(triangle_of(factor.x @ axes[:, free]), factor.shift @ axes[:, free], factor.n)
-    solution = solve(unpenalised, limits)
+    solution = solve(*within(axes[:, free], limits)) if within else solve(unpenalised, limits)
     warn_if_doubtful(design, replace(solution, doubtful=solution.doubtful[solution.doubtful < ordinary]))
 
     penalised = np.flatnonzero(~own.free)

@@ -19,9 +19,11 @@ from formulasmooth._engine.rows import Submatrix, pilot_rows
 from formulasmooth._families.family import Family
 from formulasmooth._families.joint import JointFamily, joint
 from formulasmooth._families.response import response_rows
+from formulasmooth._models.absorbed.absorber import Absorber, dummies_of
+from formulasmooth._models.absorbed.within import refuse_explained, within
 from formulasmooth._models.joint.axes import PartAxes, joined, part_axes
 from formulasmooth._models.joint.starts import starting_means, starts
-from formulasmooth._numerics.qr import merge, reduce
+from formulasmooth._numerics.qr import QRFactor, each_block, merge, reduce
 from formulasmooth._smoothing.recall import recalled
 from formulasmooth._smoothing.relations import Relations
 from formulasmooth._state.source import InMemory, RowSource
@@ -55,8 +57,11 @@ class JointModel:
         total, *factors = source.reduce(
             partial(_factors, whole, terms), fieldwise(sum, *[merge] * len(spans))
         )
+        left = partial(_within, whole, terms, source.collect()) if source.design.absorbed else None
         parts = {
-            name: part_axes(factor, total, designs[name], penalties, span, 1.0 if name else unit)
+            name: part_axes(
+                factor, total, designs[name], penalties, span, 1.0 if name else unit, None if name else left
+            )
             for (name, span), factor in zip(spans.items(), factors, strict=True)
         }
         # REML would reward a limit such as that of no extra zeros, where the information vanishes.
@@ -86,6 +91,18 @@ class JointModel:
         found = [(span.start, self.parts[name].relations) for name, span in self.places if name in self.parts]
         return Relations.joined({start: own for start, own in found if own})
 
+    @cached
+    def centring(self) -> tuple[Vector, float]:
+        """Absorbed factors take up the mean of each column, and a constant that gives the fit its start."""
+        centre, family = np.zeros(len(self.axes)), joint(self.family)
+        if not self.source.design.absorbed:
+            return centre, 0.0
+        frame, y, prior, _ = response_rows(family, self.source.collect().frame)
+        points = _columns(BasisPoints.at(frame.rows, self.terms), span := self.places[0][1])
+        centre[span] = sum(each_block(lambda rows: prior[rows] @ points[rows], points.shape)) / prior.sum()
+        mean = np.average(starting_means(family.base, y, prior), weights=prior, keepdims=True)
+        return centre, float(family.predictor(mean)[0] - frame.rows.offset_or_zeros().mean())
+
     def on(self, part: InMemory) -> ResponseRows:
         """The rows of one partition, without any groups."""
         frame, y, prior, _ = response_rows(self.family, part.frame)
@@ -102,6 +119,10 @@ class JointModel:
             else:
                 x = Rotation(np.zeros(len(axes)), axes).of(_columns(points, span))
                 linear.append(LinearPredictor(x, at, offsets.get(name), 1.0 if name else self.unit))
+        if frame.design.absorbed:
+            mean, (centre, level) = linear[0], self.centring
+            np.subtract(mean.x, (centre @ self.axes)[mean.places], out=mean.x)
+            linear[0] = mean._replace(offset=frame.rows.offset_or_zeros() + level)
         return ResponseRows(self.family, y, None if (prior == 1).all() else prior, linear, self.axes.shape[1])
 
     @cached
@@ -210,6 +231,18 @@ def _factors(family: JointFamily, terms: Sequence[PenalisedTerm], part: InMemory
         weights = prior if name == "zero" else of_base
         out.append(reduce(_columns(points, span), None, weights, intercept=designs[name].intercept))
     return out
+
+
+def _within(
+    family: JointFamily, terms: Sequence[PenalisedTerm], part: InMemory, axes: Matrix, limits: Vector
+) -> tuple[QRFactor, Vector]:
+    """The factor and the limits of what the absorbed factors leave of these axes of the mean."""
+    frame, y, prior, _ = response_rows(family, part.frame)
+    points = _columns(BasisPoints.at(frame.rows, terms), slice(0, len(axes)))
+    x, absorber = Rotation(np.zeros(len(axes)), axes).of(points), Absorber(dummies_of(frame.rows), prior)
+    reduced = within(absorber, x, np.empty((len(y), 0)), limits)
+    refuse_explained(frame.design, reduced.explained)
+    return reduced.factor, reduced.limits
 
 
 def _places(family: Family, spans: Mapping[str, slice]) -> tuple[tuple[str, slice], ...]:

@@ -11,6 +11,7 @@ from formulasmooth._base.arrays import Matrix, Vector, dot
 from formulasmooth._base.cached import Deferred
 from formulasmooth._base.errors import warn
 from formulasmooth._engine.maximum import PenalisedFit
+from formulasmooth._engine.mixed.marginal import total_edf
 from formulasmooth._engine.mixed.uncertainty import Variances
 from formulasmooth._engine.objective import ResponseRows, RowObjective
 from formulasmooth._families.density import RowFamily
@@ -87,7 +88,7 @@ def at_estimates(model: JointModel, fit: PenalisedFit, groups: BlockColumns | No
 
     def leverage() -> tuple[PenalisedFit, float]:
         expected = with_information(ExpectedWeights(family, True)) if model.source.design.parts else own
-        edf, total = (float(axis_edf(each).sum()) + group_edf(each) for each in (own, expected))
+        edf, total = (total_edf(each) for each in (own, expected))
         return expected, edf / total if total else 1.0
 
     own = replace(fit, shrinkage=shrinkage) if model.source.design.parts else with_information(weighting)
@@ -173,7 +174,7 @@ def joint_state(
         y=np.empty(0),
         own=own,
     )
-    edf = float(axis_edf(fit).sum()) + group_edf(fit)
+    edf = total_edf(fit)
     usual = {
         "df_residual": model.source.n - edf - family.estimated,
         "dispersion": family.scale,
@@ -182,7 +183,23 @@ def joint_state(
         "log_likelihood": -fit.sums.deviance / 2,
         "term_centres": lambda _: _term_centres(model),
     }
-    statistics, along = statistics_of(workings, edf=edf, **usual | given), Deferred(root)
+    statistics = statistics_of(workings, edf=edf, **usual | given)
+    state = state_of(statistics, joint_predictor(model, fit, coefficients, root, basis, components))
+    for note in limit_notes(state, tails=False):
+        warn(note)
+    return state
+
+
+def joint_predictor(
+    model: JointModel,
+    fit: PenalisedFit,
+    coefficients: Coefficients,
+    root: Callable[[], Matrix],
+    basis: MixedBasis | None,
+    components: Sequence[PrincipalAxes],
+) -> AdditivePredictor:
+    """The predictor of ``joint_state``, at dispersion 1."""
+    along = Deferred(root)
     fields: dict[str, Any] = {
         "coefficients": coefficients,
         "shift": np.zeros(len(model.axes)),
@@ -191,26 +208,21 @@ def joint_state(
         "df": math.inf,
         "relations": model.relations(),
         "terms": model.terms,
-        "link": family.link,
+        "link": model.family.link,
         "places": model.places,
         "flat": model.axes[:, : len(fit.flat)] @ fit.flat if fit.flat.size else None,
     }
     if basis is None:
-        predictor = AdditivePredictor(**fields)
-    else:
-        predictor = MixedPredictor(
-            **fields,
-            basis=basis,
-            effects=fit.scaled(fit.coefficients),
-            variances=Variances(components, np.empty((0, 0)), 1.0),
-            products=Deferred.of(cast(CrossProducts, fit.sums.products)),
-            satterthwaite=None,
-            effect_root=Deferred(lambda: -fit.scaled(fit.regression[:, : len(along.value)] @ along.value)),
-        )
-    state = state_of(statistics, predictor)
-    for note in limit_notes(state, tails=False):
-        warn(note)
-    return state
+        return AdditivePredictor(**fields)
+    return MixedPredictor(
+        **fields,
+        basis=basis,
+        effects=fit.scaled(fit.coefficients),
+        variances=Variances(components, np.empty((0, 0)), 1.0),
+        products=Deferred.of(cast(CrossProducts, fit.sums.products)),
+        satterthwaite=None,
+        effect_root=Deferred(lambda: -fit.scaled(fit.regression[:, : len(along.value)] @ along.value)),
+    )
 
 
 def _term_centres(model: JointModel) -> Vector:
@@ -220,16 +232,3 @@ def _term_centres(model: JointModel) -> Vector:
         if design.intercept:
             out[dict(model.places)[name]] = column_means(source, name)
     return out
-
-
-def axis_edf(fit: PenalisedFit) -> Vector:
-    """The effective degrees of freedom of each free dense axis. As in a ``glm``, a flat one counts."""
-    return 1 - fit.shrinkage.diagonal * np.square(fit.root).sum(axis=1)
-
-
-def group_edf(fit: PenalisedFit) -> float:
-    """Those of all the random effects."""
-    if fit.groups is None:
-        return 0.0
-    shared = np.square(fit.joint_root(fit.covariance_root())[: fit.sizes[0]]).sum()
-    return float(sum(map(np.trace, fit.groups.explained())) - shared)

@@ -12,7 +12,7 @@ from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import DesignRows, Smooth
 from formulasmooth._terms.bases.cubic import cubic
 from formulasmooth._terms.bases.protocol import Margin, PenalisedBasis, RowsElsewhere, on_rows
-from formulasmooth._terms.bases.random_effects import SQUARE_COPIES, random_effects
+from formulasmooth._terms.bases.random_effects import SQUARE_COPIES, eliminated, random_effects
 from formulasmooth._terms.bases.tensor import DEFAULT_MARGIN_K, by_values, tensor
 from formulasmooth._terms.bases.thin_plate import thin_plate
 
@@ -51,6 +51,7 @@ def basis_of(
     knots: Mapping[str, Vector],
     centre: bool,
     elsewhere: RowsElsewhere | None,
+    eliminate: bool = False,
 ) -> PenalisedBasis:
     """The smooth's basis before ``by`` multiplies it. If ``centre``, it has no constant."""
     levels = {factor.name: len(factor.labels) for factor in rows.design.factors}
@@ -61,8 +62,10 @@ def basis_of(
     def built(basis: str, names: tuple[str, ...], k: int | None) -> PenalisedBasis:
         counts, given = tuple(map(levels.get, names)), tuple(map(knots.get, names))
         margin = Margin(smooth.name, names, values_of(names), counts, k, given, elsewhere)
-        return on_rows(BASES[basis](margin), names, elsewhere)
+        return on_rows((eliminated if eliminate else BASES[basis])(margin), names, elsewhere)
 
+    if eliminate:
+        return built("re", smooth.variables, None)
     sizes = [k or DEFAULT_MARGIN_K for k in smooth.sizes]
     size = math.prod(min(k, len(elsewhere or rows)) for k in sizes)
     require_memory(SQUARE_COPIES * size**2, f"{smooth.name}, with {size:,} coefficients,", "Use a smaller k.")

@@ -47,6 +47,34 @@ class Indicators:
         return Indicators(self.levels, along)
 
 
+@dataclass(frozen=True, eq=False)
+class Eliminated:
+    """Random effects that are a grouping factor's, and so have no dense column."""
+
+    indicators: Indicators
+    penalty: float  # on each effect, at an ``sp`` of 1
+    width = 0
+
+    def locate(self, values: Sequence[Vector]) -> tuple[Positions, Vector]:
+        return self.indicators.locate(values)
+
+    def fill(self, located: Any, rows: Any, out: Matrix) -> None:
+        pass
+
+    def times(self, matrix: Matrix) -> Functions:
+        return self
+
+    def slopes(self, along: int) -> Functions:
+        return self
+
+
+def eliminated(margin: Margin) -> PenalisedBasis:
+    """The same model as ``random_effects`` gives once it is standardised."""
+    located = (indicators := Indicators(margin.levels)).locate(margin.values)
+    functions = Eliminated(indicators, float(np.square(located[1]).max()) or 1.0)
+    return PenalisedBasis(functions, located, len(margin.values[0]), (np.empty((1, 0)),), 0, False)
+
+
 def random_effects(margin: Margin) -> PenalisedBasis:
     """A coefficient for each group, all penalised alike."""
     if not any(margin.levels) and are_whole(np.abs(margin.values[0])):
@@ -54,6 +82,6 @@ def random_effects(margin: Margin) -> PenalisedBasis:
         warn(f"{name} is a number, so {margin.term} is one slope. If it labels groups, write factor({name}).")
     functions = Indicators(margin.levels)
     what = f"{margin.term}, with {functions.width:,} coefficients,"
-    require_memory(SQUARE_COPIES * functions.width**2, what, "Use fs.lmer or fs.glmer for so many groups.")
+    require_memory(SQUARE_COPIES * functions.width**2, what, "Fit it in memory and without edf= or fx=.")
     located = functions.locate(margin.values)
     return PenalisedBasis(functions, located, len(margin.values[0]), (np.eye(functions.width),), 0, False)

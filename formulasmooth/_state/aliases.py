@@ -35,7 +35,7 @@ def relations(factor: QRFactor, aliased: Mask, limit: float) -> Matrix:
 
 def alias_table(state: FitState) -> pd.DataFrame:
     """A row for each aliased column of the model matrix, and a column for each of the others."""
-    if state.design.parts and state.source.in_memory:
+    if state.family.is_joint:
         return pd.concat(_of_part(state, part) for part in parts_of(state)).fillna(0.0)
     names, limits = pd.Index(state.design.column_names, name="term"), aliasing_limits(state.design)
     factor = None
@@ -56,11 +56,12 @@ def alias_table(state: FitState) -> pd.DataFrame:
 
 def _of_part(state: FitState, part: PartColumns) -> pd.DataFrame:
     """The same within one part. With a hurdle, only the rows that are not zero inform the others."""
-    rows, design, family = state.frame.rows, part.design, cast(JointFamily, state.family)
+    design, family = part.design, cast(JointFamily, state.family)
     names = pd.Index([part.prefix + name for name in design.column_names], name="term")
     aliased = np.isnan(cast(Coefficients, state.coefficients).estimates[part.columns][: len(names)])
     multiples = np.zeros((aliased.sum(), (~aliased).sum()))
     if multiples.size:
+        rows = state.frame.rows
         used = (rows.y != 0) | (part.name == "zero" or not family.zeros or family.is_mixture)
         factor = reduce(rows.parts.get(part.name, rows), None, used.astype(float), intercept=design.intercept)
         multiples = relations(factor, aliased, aliasing_limits(design).min())

@@ -128,7 +128,7 @@ def test_a_new_group_widens_a_prediction_interval_by_its_variance():
     variance = (
         fit.predict(new, type="dispersion") ** 2
         + found["se"] ** 2
-        + fit.variance_components()["sd"].iloc[0] ** 2
+        + fit.variance_components()["vcov"].iloc[0]
     )
     assert_allclose(found["upper"] - found["fit"], 1.97 * np.sqrt(variance), rtol=0.015)
 
@@ -165,6 +165,8 @@ def test_only_a_step_from_a_boundary_halves_its_p_value():
     table = fs.anova(*fits)[1:]
     assert_allclose(table["chisq"], 2 * np.diff([fit.log_likelihood for fit in fits]))
     assert_allclose(table["p_value"], stats.chi2.sf(table["chisq"], 1) * [0.5, 0.5, 1])
+    leap = fs.anova(fits[0], counts("poisson", zero="~ z")).iloc[1]
+    assert_allclose(leap["p_value"], stats.chi2.sf(leap["chisq"], 2))
     given = fs.anova(counts(NB, theta=2, zero="~ 1"), fits[2]).iloc[1]
     assert given["p_value"] == pytest.approx(stats.chi2.sf(given["chisq"], 1))
 
@@ -205,6 +207,9 @@ def test_update_changes_a_part_from_what_it_was():
     assert list(fit.update(zero="~ . + h").coef.index[2:]) == ["zero~(Intercept)", "zero~z", "zero~hq"]
     assert_allclose(fit.update(hurdle="~ .").coef, counts(NB, hurdle="~ z").coef)
     assert_allclose(fit.update(zero=None).coef, counts(NB).coef)
+    assert_allclose(
+        fit.update(dispersion="~ x").update(family="poisson").coef, fit.update(family="poisson").coef
+    )
 
 
 def test_cross_validation_scores_the_held_out_likelihood():

@@ -12,6 +12,7 @@ from formulasmooth._base.arrays import Vector, are_whole
 from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, listing, one_of, proportion, warn
 from formulasmooth._engine.profile import likelihood_limits, profile_limits
+from formulasmooth._families.names import family_named
 from formulasmooth._families.negative_binomial import NegativeBinomial
 from formulasmooth._families.response import response_rows
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
@@ -231,10 +232,13 @@ def theta_curvature(workings: Workings, rows: FittedRows) -> Vector:
 
 
 def options_for_update(options: Mapping[str, Any], changes: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The options that an update keeps. ``theta`` and ``power`` go when their family does."""
+    """The options that an update keeps. Those about a parameter go when the family that has it does."""
     if "family" not in changes or changes["family"] == options["family"]:
         return options
-    return {name: value for name, value in options.items() if name not in ("theta", "power")}
+    lost = ["theta", "power"]
+    if options.get("dispersion") and not family_named(changes["family"], None).parameters:
+        lost.append("dispersion")
+    return {name: None if name in lost else value for name, value in options.items()}
 
 
 def family_block(state: RegressionState, success: Any) -> Block:

@@ -191,6 +191,14 @@ def _edges(a: FitState, b: FitState) -> list[str]:
     return out + ["A model without extra zeros is at the edge of their range"] * (mixed[0] != mixed[1])
 
 
+def _loses_terms(a: FitState, b: FitState) -> bool:
+    """Whether a part that only one of them has holds terms. At the edge, those have no meaning."""
+    own, other = a.design.parts, b.design.parts
+    return any(
+        part.terms or part.smooths for name, part in (own | other).items() if (name in own) != (name in other)
+    )
+
+
 def allowing_for_boundary(states: Sequence[FitState], df: Vector, chisq: Vector, p: Vector) -> Vector:
     """The p-values of successive models, corrected where one is a limit of the other's family.
 
@@ -198,7 +206,7 @@ def allowing_for_boundary(states: Sequence[FitState], df: Vector, chisq: Vector,
     equal mixture of chi-squares on ``df - 1`` and ``df`` degrees of freedom (Self and Liang 1987). So it is
     for a t's df, or a chance of extra zeros. With two such parameters that mixture is conservative.
     """
-    at_boundary = [False, *(bool(_edges(*pair)) for pair in pairwise(states))]
+    at_boundary = [False, *(bool(_edges(*pair)) and not _loses_terms(*pair) for pair in pairwise(states))]
     df, chisq = np.abs(df), np.abs(chisq)
     fewer = np.where(df > 1, chdtrc(np.maximum(df - 1, 0), chisq), chisq <= NO_GAIN)
     return np.where(at_boundary, (fewer + p) / 2, p)
@@ -208,13 +216,13 @@ def boundary_notes(states: Sequence[FitState]) -> list[str]:
     """A note on that correction, if it applies."""
     notes = []
     for pair in pairwise(states):
-        notes += [f"{edge}, and the p-value allows for that." for edge in _edges(*pair)]
-        small, large = (own.design.parts for own in sorted(pair, key=freedom))
-        if _edges(*pair) and any(large[name].terms or large[name].smooths for name in large.keys() - small):
-            notes.append(
-                "The terms of the new part have no meaning at that edge, so the p-value is only a guide. "
-                'Put the fit with "~ 1" for that part between the two.'
+        outcome = "the p-value allows for that."
+        if _loses_terms(*pair):
+            outcome = (
+                "there the terms of the new part have no meaning, so the p-value is only a guide. Put the "
+                'fit with "~ 1" for that part between the two.'
             )
+        notes += [f"{edge}, and {outcome}" for edge in _edges(*pair)]
     return list(dict.fromkeys(notes))
 
 

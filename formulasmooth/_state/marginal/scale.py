@@ -216,6 +216,10 @@ def mean_scale(state: FitState, type: str | None, on_link: bool = False) -> Mean
 
 def read_part(state: FitState, type: str | None) -> str | None:
     """The argument ``type`` of ``contrasts`` and ``slopes``, which only picks a part."""
-    if one_of("type", type, (None, "link", *PART_TYPES)) and not state.family.is_joint:
-        raise Error(f"type= picks a part of a fit that has several, and {state.call} has one. Leave it out.")
+    if type == "response" or (type is not None and not state.family.is_joint):
+        raise Error(
+            f"Here type= only picks one part of a fit that has several, so leave out type={type!r}. Use "
+            "exponentiate= in fs.contrasts for ratios, and fs.slopes for differences of the mean."
+        )
+    one_of("type", type, (None, "link", *PART_TYPES))
     return type

@@ -96,7 +96,7 @@ def test_the_plot_obeys_type_and_the_other_tools_refuse_it():
         (line,) = (line for line in ax.lines if line.get_gid() == "curve")
         assert_allclose(line.get_ydata(), fs.means(fit, "g", type=type)["estimate"])
         assert ax.get_ylabel() == label
-    with pytest.raises(fs.Error, match="no argument 'type'. Use exponentiate="):
+    with pytest.raises(fs.Error, match="leave out type='response'. Use exponentiate="):
         fs.contrasts(fit, "g", type="response")
-    with pytest.raises(fs.Error, match="no argument 'type'"):
+    with pytest.raises(fs.Error, match="leave out type="):
         fs.slopes(fit, type="response")

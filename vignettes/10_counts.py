@@ -22,7 +22,7 @@ print(poisson.summary())
 
 # %% [markdown]
 # Every term looks certain. But the residual deviance is twelve times its degrees of freedom, where the two
-# should be about equal, and the note at the foot says so.
+# should be about equal, and the first note at the foot says so.
 #
 # ## Two remedies
 #

@@ -111,6 +111,8 @@ def _effect(state: RegressionState, own: Positions, band: Mapping[str, Any], new
     rows = design.evaluate(new)
     basis = state.points(rows)[:][:, own]
     unbounded = is_unbounded(state, own, basis)
+    if state.family.is_joint:  # its basis holds the values at which the search stopped
+        unbounded = basis[:, ~np.isfinite(state.coefficients.estimates[own])].any(axis=1)
     for part, at in state.coefficients.of_formulas(design).items():
         if design.parts.get(part, design).intercept:  # smooths sum to 0 already
             basis = basis - np.where((at.start <= own) & (own < at.stop), _column_means(state)[own], 0)

@@ -57,3 +57,10 @@ def test_each_group_has_its_overall_mean(zeros, read):
 def test_a_surface_is_a_map_in_whichever_part_it_is(data):
     axes = fs.gam("y ~ te(x, z, k=3)", data, dispersion="~ te(u, t, k=3)").plot("terms")
     assert [(ax.get_xlabel(), ax.get_ylabel()) for ax in axes] == [("x", "z"), ("u", "t")]
+
+
+@pytest.mark.filterwarnings("ignore::formulasmooth.FitWarning")
+def test_a_level_with_no_finite_estimate_is_blank_in_each_part(zeros, read):
+    fit = fs.glm("I(count * (g != 'c')) ~ g", zeros, "poisson", hurdle="~ g")
+    for ax in fit.plot("terms"):
+        assert np.isfinite(read.curves(ax)[0][1]).tolist() == [True, True, False]

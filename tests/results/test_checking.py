@@ -153,7 +153,7 @@ def test_the_expected_information_is_the_mean_of_the_observed(zeros):
     assert_allclose(family.expected_information(eta)[..., 0], own.information @ np.exp(own.log), atol=1e-12)
 
 
-@pytest.mark.parametrize("model, terms", [(fs.glm, "x"), (fs.gam, "s(x)"), (fs.glmer, "x + (1 | g)")])
+@pytest.mark.parametrize("model, terms", [(fs.glm, "x"), (fs.gam, "s(x, sp=0.1)"), (fs.glmer, "x + (1 | g)")])
 def test_hat_values_with_a_zero_part_are_positive_and_add_up_to_the_edf(d, model, terms):
     fit = model(f"inflated ~ {terms}", d, "negative_binomial", zero="~ z", dispersion="~ x")
     hat = fit.hatvalues

@@ -71,8 +71,9 @@ def _zero_notes(state: RegressionState, sums: Vector) -> list[str]:
         if state.family.parameters
         else ' Overdispersion alone can do that, so try family="negative_binomial" too.'
     )
+    shown = f"{expected:,.0f}" if expected >= 10 else f"{expected:.1f}"
     return [
-        f"There are more zeros than the model expects: {zeros:,.0f}, against {expected:,.0f}. Unless a term "
+        f"There are more zeros than the model expects: {zeros:,.0f}, against {shown}. Unless a term "
         f'is missing, model them with zero="~ 1" or hurdle="~ 1".{other}'
     ]
 

@@ -25,6 +25,7 @@ from formulasmooth._numerics.nested import penalised_products
 R = TypeVar("R")
 
 BLOCK_ROWS = 16384  # a family's temporary arrays then stay in the processor's cache
+WHOLE_ROWS = 4 * BLOCK_ROWS  # with no more, blocks save less than it costs to gather their values
 DIFFERENCE = 3e-5  # of a linear predictor; a central difference of the information then has nine digits
 
 
@@ -109,9 +110,18 @@ class ResponseRows:
 
     def density(self, eta: Sequence[Vector]) -> Density:
         """The weighted log-likelihood of each row."""
-        with np.errstate(all="ignore"):  # a step that is too long overflows, and is then refused
-            own = self.family.density(self.y, eta)
-            return own if self.weights is None else own.times(self.weights)
+
+        def of_block(rows: slice) -> Density:
+            with np.errstate(all="ignore"):  # a step that is too long overflows, and is then refused
+                own = self.family.density(self.y[rows], [at if len(at) == 1 else at[rows] for at in eta])
+                return own if self.weights is None else own.times(self.weights[rows])
+
+        if (n := len(self.y)) <= WHOLE_ROWS:
+            return of_block(slice(None))
+        out = Density(np.empty(n), np.empty((len(eta), n)), np.empty((len(eta), len(eta), n)))
+        for rows, own in zip(parts := blocks(n, BLOCK_ROWS), each(of_block, parts), strict=True):
+            out.log[rows], out.score[:, rows], out.information[:, :, rows] = own
+        return out
 
     def totals(self, slopes: Matrix) -> Vector:
         """From the (K, n) derivatives in the linear predictors, those in the dense coefficients."""
@@ -134,7 +144,10 @@ class ResponseRows:
         link = np.zeros((self.groups.shape[1] if self.groups else 0, self.width))
         for k, own in enumerate(self.linear):
             for j, other in enumerate(self.linear[: k + 1]):
-                block = other.totals(weighted := own.x * information[j, k][:, None])
+                if len(other.x) == 1 and not (self.groups and j == 0):  # a constant needs no matrix product
+                    block = np.outer(other.x, own.totals(information[j, k]))
+                else:
+                    block = other.totals(weighted := own.x * information[j, k][:, None])
                 out[other.places[:, None], own.places] += block
                 if j < k:
                     out[own.places[:, None], other.places] += block.T
@@ -155,7 +168,7 @@ class ResponseRows:
     def spreads(self, root: Matrix) -> list[Matrix]:
         """``predictors`` without the offsets, for each column of a matrix."""
         q = len(root) - self.width
-        out = [own.x @ root[q + own.places] for own in self.linear]
+        out = [(root[q + own.places].T @ own.x.T).T for own in self.linear]  # each column is contiguous
         if q and self.groups:
             out[0] = out[0] + self.sparse @ root[:q]
         return out
@@ -167,6 +180,11 @@ class ResponseRows:
 
     def covariances(self, root: Matrix, groups: Elimination | None) -> Matrix:
         """Those of each row's linear predictors, with shape (K, K, n). The arguments give V."""
+        if not self.groups and len(self.y) > BLOCK_ROWS:
+            parts = each(
+                lambda rows: self.take(rows).covariances(root, None), blocks(len(self.y), BLOCK_ROWS)
+            )
+            return np.concatenate(list(parts), axis=2)
         spreads, out = self.spreads(root), np.zeros((len(self.linear), len(self.linear), len(self.y)))
         if groups and self.groups:
             out[0, 0] = groups.unit_variances(self.groups)

@@ -20,7 +20,9 @@ R = TypeVar("R")
 HELD_NUMBERS = 2**25  # a model matrix of up to 256 MB is kept, and a larger one is rebuilt for each pass
 LARGEST_SUM = 1e250  # a larger sum comes from a step that is too long, and could overflow when added up
 PILOT_ROWS, PILOT_ROWS_PER_COLUMN = 5000, 100  # a fit to so many is two or three steps from the whole one
-NARROW_BLOCKS = 4  # a narrow matrix is read in blocks this many times as long, to save on overhead
+NARROW_BLOCKS = (
+    4  # a narrow matrix is read in blocks this many times as long, or twice that, to save overhead
+)
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Submatrix:
 
     points: Points
     shift: Vector
-    columns: Positions | None = None
+    columns: Positions | slice | None = None
     rows: Positions | None = None
 
     @property
@@ -60,7 +62,7 @@ class Blocks:
         n, p = x.shape
         self.x, self.order = x, order
         self.weighted_gram = getattr(x.points, "weighted_gram", weighted_gram)  # they may have a faster way
-        parts = blocks(n, BLOCK_ROWS * (NARROW_BLOCKS if p < WIDE else 1))
+        parts = blocks(n, BLOCK_ROWS * (1 if p >= WIDE else NARROW_BLOCKS * (2 if p < WIDE / 4 else 1)))
         self.parts: list[Any] = parts if order is None else [order[part] for part in parts]
         self.fits = n * p <= (HELD_NUMBERS if held is None else held)
 

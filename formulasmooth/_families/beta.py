@@ -10,7 +10,7 @@ from formulasmooth._families.density import Density, Parameter, log_chances
 from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.family import Family
 from formulasmooth._families.links import Cauchit, CLogLog, Logit, Probit
-from formulasmooth._numerics.log_gamma import log_gamma
+from formulasmooth._numerics.log_gamma import log_gamma, trigamma
 
 
 class Beta(Family):
@@ -52,4 +52,4 @@ class Beta(Family):
         return mu * (1 - mu) / (1 + values[0])
 
     def mean_information(self, mu: Vector, *values: Vector) -> Vector:
-        return values[0] ** 2 * (log_gamma(values[0] * mu)[2] + log_gamma(values[0] * (1 - mu))[2])
+        return values[0] ** 2 * (trigamma(values[0] * mu) + trigamma(values[0] * (1 - mu)))

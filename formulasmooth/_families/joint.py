@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, log_expit
+from scipy.special import expit
 
 from formulasmooth._base.arrays import Mask, Matrix, Vector
 from formulasmooth._base.errors import Error
-from formulasmooth._families.density import Density
+from formulasmooth._families.density import Density, log_chances
 from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.family import Family
 from formulasmooth._families.zeros import truncated, with_zeros
@@ -128,7 +128,8 @@ class JointFamily(Family):
             odds = np.exp(at_zero.log) / -np.expm1(at_zero.log)
             log, gradient[:-1] = np.log1p(odds), odds * at_zero.score
         if self.zeros and overall:
-            log, gradient[-1] = log + log_expit(-eta[-1]), -expit(eta[-1])
+            log_extra, log_rest = log_chances(eta[-1])
+            log, gradient[-1] = log + log_rest, -np.exp(log_extra)
         return log, gradient
 
     def overall_mean(self, eta: Sequence[Vector]) -> Vector:
@@ -144,23 +145,25 @@ class JointFamily(Family):
         """The expected information about the mean's linear predictor, were there no zero part."""
         return self.slope(eta[0]) ** 2 * self.base.mean_information(*self.arguments(eta))
 
-    def expected_information(self, eta: Sequence[Vector]) -> Matrix:
+    def expected_information(self, eta: Sequence[Vector], every_part: bool = True) -> Matrix:
         """That about the mean, the first parameter and the zero part, with shape (K, K, n).
 
         The parameter's is from the variance alone, as in a double generalised linear model (Smyth 1989).
         """
         out = np.zeros((len(eta), len(eta), len(eta[0])))
         out[0, 0] = self.weights(eta)
+        if not every_part:
+            return out
         if self.parameters:
             up, down = (self.arguments([eta[0], eta[1] + step, *eta[2:]]) for step in (STEP, -STEP))
             out[1, 1] = (np.log(self.base.spread(*up) / self.base.spread(*down)) / (2 * STEP)) ** 2 / 2
         if not self.zeros:
             return out
         # The rows say whether the response is zero and, if it is not, what it is.
-        log_some, slopes = log_expit(-eta[-1]) + np.zeros(len(eta[0])), np.zeros(out.shape[1:])
-        slopes[-1] = -expit(eta[-1])
+        (log_extra, log_some), slopes = log_chances(eta[-1]), np.zeros(out.shape[1:])
+        slopes[-1] = -np.exp(log_extra)
         if not self.base.excludes_zero:
-            at_zero = self._of_base(np.zeros(len(log_some)), eta[:-1])
+            at_zero = self._of_base(np.zeros(len(eta[0])), eta[:-1])
             odds, score = np.exp(at_zero.log) / np.maximum(-np.expm1(at_zero.log), TINY), at_zero.score
             out[:-1, :-1] = (1 + odds) * (out[:-1, :-1] - odds * score * score[:, None])
             out[0, 0] = np.maximum(out[0, 0], TINY)
@@ -170,7 +173,8 @@ class JointFamily(Family):
                 )
             if not self.is_truncated:
                 log_some, slopes[:-1] = log_some - np.log1p(odds), -odds * score
-        return np.exp(log_some) * (out + slopes * slopes[:, None] / np.maximum(-np.expm1(log_some), TINY))
+        out += slopes / np.maximum(-np.expm1(log_some), TINY) * slopes[:, None]
+        return np.multiply(out, np.exp(log_some), out=out)
 
     def distribution_at(self, eta: Sequence[Vector]) -> Distribution:
         """That of the response. The mean's linear predictor may have a row for each draw."""

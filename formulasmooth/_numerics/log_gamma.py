@@ -5,7 +5,7 @@ Stegun 1964, equations 6.1.40, 6.3.18 and 6.4.12). That is many times quicker th
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -26,30 +26,36 @@ def _horner(coefficients: Sequence[float], x: Vector) -> Vector:
     for coefficient in coefficients[1:-1]:
         out += coefficient
         out *= x
-    return out + coefficients[-1]
+    out += coefficients[-1]
+    return out
 
 
-def _remainders(x: Vector) -> tuple[Vector, Vector, Vector]:
-    """What the three functions have beyond ``(z - 1/2) log z - z``, ``log z`` and ``1 / z``, at z = x + 8."""
+def _remainders(x: Vector) -> Iterator[Vector]:
+    """What the trigamma, digamma and log gamma functions, in turn, have beyond their leading terms.
+
+    Those are ``1 / z``, ``log z`` and ``(z - 1/2) log z - z``, at z = x + 8.
+    """
     first, middle = x * (x + 7), 2 * x + 7
     product, inverses = first.copy(), 1 / first
     squares = inverses**2
     for constant in PAIRS:
         product *= (pair := first + constant)
-        inverses += (inverse := 1 / pair)
-        squares += inverse**2
+        inverses += (inverse := np.reciprocal(pair, out=pair))
+        squares += np.square(inverse, out=inverse)
     square = (inverse := 1 / (x + SHIFT)) ** 2
-    series = [_horner(own, square) for own in SERIES]
-    return (
-        inverse * series[0] - np.log(product) + HALF_LOG_TWO_PI,
-        -inverse / 2 - square * series[1] - middle * inverses,
-        square * (0.5 + inverse * series[2]) + middle**2 * squares - 2 * inverses,
-    )
+    yield square * (0.5 + inverse * _horner(SERIES[2], square)) + middle**2 * squares - 2 * inverses
+    yield -0.5 * inverse - square * _horner(SERIES[1], square) - middle * inverses
+    yield inverse * _horner(SERIES[0], square) - np.log(product) + HALF_LOG_TWO_PI
+
+
+def trigamma(x: Vector) -> Vector:
+    """The second derivative of ``log(gamma(x))``."""
+    return 1 / (x + SHIFT) + next(_remainders(x))
 
 
 def log_gamma(x: Vector) -> tuple[Vector, Vector, Vector]:
     """``log(gamma(x))``, the digamma function and the trigamma function."""
-    (value, slope, curvature), z = _remainders(x), x + SHIFT
+    (curvature, slope, value), z = _remainders(x), x + SHIFT
     log = np.log(z)
     return (z - 0.5) * log - z + value, log + slope, 1 / z + curvature
 
@@ -57,6 +63,6 @@ def log_gamma(x: Vector) -> tuple[Vector, Vector, Vector]:
 def gamma_rises(x: Vector, by: Vector) -> tuple[Vector, Vector, Vector]:
     """The changes in those from x to ``x + by``, the first less ``by log x``. They hold at a vast x."""
     z, pairs = x + SHIFT, zip(_remainders(x + by), _remainders(x), strict=True)
-    (value, slope, curvature), log = (after - before for after, before in pairs), np.log1p(by / z)
+    (curvature, slope, value), log = (after - before for after, before in pairs), np.log1p(by / z)
     value += (z + by - 0.5) * log + by * (np.log1p(SHIFT / x) - 1)
     return value, log + slope, curvature - by / (z * (z + by))

@@ -27,7 +27,9 @@ class Rotation(NamedTuple):
         out = np.empty((len(points), self.matrix.shape[1]), order="F")
 
         def fill(rows: slice) -> None:
-            out[rows] = (self.matrix.T @ (points[rows] - self.shift).T).T
+            out[rows] = (
+                self.matrix.T @ (points[rows] - self.shift if self.shift.any() else points[rows]).T
+            ).T
 
         run_blocks(fill, points.shape)
         return out

@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose
 from scipy.special import gammaln, log_expit, logsumexp
 from scipy.stats import nbinom
 
+import formulasmooth as fs
+from formulasmooth._engine import objective
 from formulasmooth._families.density import log_chances
 from formulasmooth._families.names import family_named
 from formulasmooth._families.tweedie import POWER
@@ -29,6 +31,22 @@ def test_a_vast_count_keeps_the_digits_of_its_density():
 def test_the_logarithms_of_chances_hold_in_both_tails():
     logit = np.array([-np.inf, -800, -40, -1, 0, 1e-9, 40, 800, np.inf])
     assert_allclose(log_chances(logit), [log_expit(logit), log_expit(-logit)], rtol=1e-15)
+
+
+@pytest.mark.parametrize("options", [{"family": "beta"}, {"family": "negative_binomial", "zero": "~ x"}])
+def test_blocks_of_rows_change_only_the_speed(options, monkeypatch):
+    rng = np.random.default_rng(0)
+    x, counts = rng.normal(size=300), rng.negative_binomial(2, 0.3, 300) * (rng.random(300) < 0.7)
+    data = {"x": x, "y": counts if "zero" in options else rng.beta(2, 3, 300), "w": rng.integers(1, 4, 300)}
+
+    def numbers():
+        fit = fs.glm("y ~ x", data, weights="w", **options)
+        return np.r_[fit.coef, fit.hatvalues, fit.residuals, fit.log_likelihood]
+
+    want = numbers()
+    monkeypatch.setattr(objective, "BLOCK_ROWS", 64)
+    monkeypatch.setattr(objective, "WHOLE_ROWS", 64)
+    assert_allclose(numbers(), want, rtol=1e-7)
 
 
 @pytest.mark.parametrize("power", [1.02, 1.3, 1.7, 1.98])

@@ -208,7 +208,7 @@ def _fits(objective: Objective, shrinkage: Shrinkage, origins: Iterable[Vector])
 
 
 def _columns(points: BasisPoints, span: slice) -> Submatrix:
-    return Submatrix(points, np.zeros(span.stop - span.start), np.arange(span.start, span.stop))
+    return Submatrix(points, np.zeros(span.stop - span.start), span)
 
 
 def _unit(family: JointFamily, sample: InMemory) -> float:

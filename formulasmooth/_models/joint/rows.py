@@ -30,14 +30,23 @@ class ExpectedWeights:
     """A family whose information about the mean is the expected one, which is never negative."""
 
     family: JointFamily
-    every_part: bool = False  # whether that about the other linear predictors is too
 
     def density(self, y: Vector, eta: Sequence[Vector]) -> Density:
         own = self.family.density(y, eta)
-        if self.every_part:
-            return own._replace(information=self.family.expected_information(eta))
         own.information[0, 0] = self.family.weights(eta)
         return own
+
+
+@dataclass(frozen=True)
+class ExpectedInformation:
+    """The expected information alone, which needs no response. The log-likelihood is left at zero."""
+
+    family: JointFamily
+    every_part: bool  # whether that about the other linear predictors is wanted, beside the mean's
+
+    def density(self, y: Vector, eta: Sequence[Vector]) -> Density:
+        information = self.family.expected_information(eta, self.every_part)
+        return Density(np.zeros(len(y)), np.zeros(information.shape[1:]), information)
 
 
 class JointRows(FittedRows):
@@ -66,9 +75,10 @@ class JointRows(FittedRows):
     @cached
     def _leverages(self) -> tuple[Positions, Leverages]:
         """The linear predictors that are estimated, and the rows' leverages on them."""
-        fit, expected = self.likelihood.expected.value[0], ExpectedWeights(self.likelihood.family, True)
-        rows = replace(self.observations, family=expected)
-        log, score, information = rows.density(self.eta) if self.source.design.parts else self.density
+        fit, (log, score, information) = self.likelihood.expected.value[0], self.density
+        if self.source.design.parts:
+            expected = replace(self.observations, family=ExpectedInformation(self.likelihood.family, True))
+            information = expected.density(self.eta).information
         root = fit.scaled(fit.joint_root(fit.covariance_root()))
         covariances = self.observations.covariances(root, fit.groups)
         free = np.union1d(0, np.flatnonzero(covariances.any(axis=(1, 2))))

@@ -13,13 +13,13 @@ from formulasmooth._base.errors import warn
 from formulasmooth._engine.maximum import PenalisedFit
 from formulasmooth._engine.mixed.marginal import total_edf
 from formulasmooth._engine.mixed.uncertainty import Variances
-from formulasmooth._engine.objective import ResponseRows, RowObjective
+from formulasmooth._engine.objective import ResponseRows, RowObjective, Summed
 from formulasmooth._families.density import RowFamily
 from formulasmooth._families.joint import JointFamily
 from formulasmooth._models.joint.limits import AT_LIMIT, limit_notes
 from formulasmooth._models.joint.model import JointModel
 from formulasmooth._models.joint.predictions import JointPredictions
-from formulasmooth._models.joint.rows import ExpectedWeights, JointLikelihood
+from formulasmooth._models.joint.rows import ExpectedInformation, ExpectedWeights, JointLikelihood
 from formulasmooth._numerics.elimination import CrossProducts
 from formulasmooth._numerics.group_columns import BlockColumns
 from formulasmooth._numerics.rank import column_norms
@@ -77,21 +77,24 @@ def at_estimates(model: JointModel, fit: PenalisedFit, groups: BlockColumns | No
 
     shrinkage = fit.shrinkage._replace(diagonal=fit.shrinkage.diagonal[:m])
 
-    def with_information(of: RowFamily) -> PenalisedFit:
-        def reduce(work: Any, join: Any) -> Any:
-            return model.source.reduce(lambda part: replace(on(part), family=of).reduce(work, join), join)
+    def with_expected(every_part: bool) -> PenalisedFit:
+        def of_part(part: InMemory) -> ResponseRows:
+            return replace(on(part), family=ExpectedInformation(family, every_part))
 
-        return cast(
-            PenalisedFit,
-            PenalisedFit.at(RowObjective(reduce, fit.objective.unit), shrinkage, fit.coefficients),
+        rows = RowObjective(
+            lambda work, join: model.source.reduce(lambda part: of_part(part).reduce(work, join), join)
+        )
+        sums = cast(Summed, rows.at(fit.scaled(fit.coefficients)))
+        return replace(
+            fit, shrinkage=shrinkage, sums=sums._replace(deviance=fit.sums.deviance, score=fit.sums.score)
         )
 
     def leverage() -> tuple[PenalisedFit, float]:
-        expected = with_information(ExpectedWeights(family, True)) if model.source.design.parts else own
+        expected = with_expected(True) if model.source.design.parts else own
         edf, total = (total_edf(each) for each in (own, expected))
         return expected, edf / total if total else 1.0
 
-    own = replace(fit, shrinkage=shrinkage) if model.source.design.parts else with_information(weighting)
+    own = replace(fit, shrinkage=shrinkage) if model.source.design.parts else with_expected(False)
     expected = (
         Deferred(leverage) if model.source.in_memory else Deferred.of(leverage())
     )  # workers make no pass

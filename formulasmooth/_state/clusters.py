@@ -24,7 +24,7 @@ from formulasmooth._state.fit import FitState
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory
-from formulasmooth._state.workings import Effects
+from formulasmooth._state.workings import EffectsOnRows
 
 MOST_WAYS = 8  # each further way doubles the work, and a longer list of text is a label for each row
 ROUNDING = 1e-10  # a negative eigenvalue this small beside the largest is zero but for rounding error
@@ -90,7 +90,7 @@ def _residual_df(equations: Equations, clusters: Sequence[Positions]) -> float:
     return state.n - size
 
 
-def _within_one(state: RegressionState, random: Effects, ways: dict[str, Any]) -> Mask:
+def _within_one(state: RegressionState, random: EffectsOnRows, ways: dict[str, Any]) -> Mask:
     """For each way and each of the smoother's coefficients, whether it is a random effect of one cluster."""
 
     def of_rows(rows: FittedRows, *given: Any) -> list[pd.DataFrame]:

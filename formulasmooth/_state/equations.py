@@ -22,13 +22,13 @@ from formulasmooth._smoothing.covariance import Scores
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory
-from formulasmooth._state.workings import Effects, RandomEffects
+from formulasmooth._state.workings import EffectsOnRows, RandomEffects
 
 
 class Equations(ABC):
     """A fit's scores and their bread. ``root`` has a row for each of the predictor's estimates."""
 
-    random: Effects | None = None
+    random: EffectsOnRows | None = None
 
     def __init__(self, state: Any, root: Matrix) -> None:
         self.state, self.root = state, root
@@ -112,7 +112,7 @@ class SmootherEquations(Equations):
 
 
 class GroupEffects(NamedTuple):
-    """The ``Effects`` of groups that have no dense columns beside them."""
+    """The ``EffectsOnRows`` of groups that have no dense columns beside them."""
 
     columns: BlockColumns
 

@@ -22,7 +22,7 @@ from formulasmooth._state.source import InMemory, RowSource
 R = TypeVar("R")
 
 
-class Effects(Protocol):
+class EffectsOnRows(Protocol):
     """The random effects among ``size`` coefficients."""
 
     @property
@@ -32,7 +32,7 @@ class Effects(Protocol):
         """Each pair of a row and an effect that acts on it."""
 
 
-class RandomEffects(Effects, Protocol):
+class RandomEffects(EffectsOnRows, Protocol):
     """Those of a smoother. ``nested`` marks the effects whose rows all lie in one cluster."""
 
     def predicted(self, rows: FittedRows, nested: Mask) -> Vector:

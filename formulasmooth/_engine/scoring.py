@@ -6,7 +6,6 @@ from functools import partial, reduce
 from typing import Any, cast
 
 import numpy as np
-from scipy.linalg import block_diag
 from scipy.linalg.lapack import dpotrf, dtrtri
 
 from formulasmooth._base.arrays import Matrix, Vector
@@ -135,7 +134,8 @@ class Scoring:
 
         if not (sums := cast(Summed, self.rows.reduce(of_part, added))):
             return None
-        both = np.eye(len(at)) if rotate else block_diag(axes, 1.0)
+        both = np.zeros((len(at), len(steps)))
+        both[:-1, :-1], both[-1, -1] = np.eye(len(at) - 1) if rotate else axes, 1
         return Summed(sums.deviance, sums.score @ both, both.T @ sums.information @ both, sums.link @ both)
 
     def _summed_curvature(self, state: Iterate) -> Matrix:

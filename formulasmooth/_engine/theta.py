@@ -31,6 +31,7 @@ TOLERANCE = (
     1e-7  # in standard errors; coefficients that are so near their best at that theta need no more steps
 )
 RESTART = 1.0  # the geometric distribution's theta, which is far from the Poisson limit
+FAR = 30  # at so many times the largest count, the likelihood is quadratic in 1 / theta
 ONWARD = 0.25  # Newton's step in log(theta) tends to 0 at a maximum, and to 1/2 or 1 at the Poisson limit
 
 
@@ -72,9 +73,11 @@ class ThetaObjective:
     start: Iterate
     axes: Matrix
     unit: float
+    farthest: float  # beyond this log(theta) the likelihood counts as flat, so that the steps end
 
     def at(self, coefficients: Vector) -> Summed | None:
-        return self.scoring.with_theta(self.start, self.axes, coefficients)
+        sums = self.scoring.with_theta(self.start, self.axes, coefficients)
+        return sums._replace(score=0 * sums.score) if sums and coefficients[-1] > self.farthest else sums
 
     def determinant_gradient(self, coefficients: Vector, root: Matrix, groups: Elimination | None) -> Vector:
         raise NotImplementedError  # there is no penalty to choose
@@ -99,7 +102,9 @@ def maximise(problem: P, columns: Positions | None = None) -> tuple[P, Estimate]
             return found
         limit = poisson, replace(estimate, iterations=1)
     with suppress(NotConverged) if limit else nullcontext():
-        if found := _jointly(held := _at(problem, RESTART), columns, held.fit(columns)):
+        if found := _jointly(
+            held := _at(problem, RESTART), columns, held.fit(columns), FAR if limit else math.inf
+        ):
             return max(limit, found, key=_log_likelihood) if limit else found
     if limit is None:
         raise _no_maximum(problem)
@@ -127,26 +132,29 @@ def _from_pilot(problem: P, pilot: Problem, columns: Positions | None) -> tuple[
     problem, first = _at(problem, theta), estimate.state.solution
     if estimate.separation or first.rank < len(estimate.state.score) or first.condition > LOOSE_CONDITION:
         estimate = problem.fit(columns)
-    return _jointly(problem, columns, estimate)
+    return _jointly(problem, columns, estimate, FAR)
 
 
-def _jointly(problem: P, columns: Positions | None, start: Estimate) -> tuple[P, Estimate] | None:
+def _jointly(
+    problem: P, columns: Positions | None, start: Estimate, far: float = math.inf
+) -> tuple[P, Estimate] | None:
     """The maximum from this fit and the problem's theta, or None if theta goes to infinity.
 
-    Which rows are separated does not depend on theta.
+    So it is if theta passes ``far`` times the largest count. Which rows are separated does not depend on theta.
     """
     scoring, origin, totals = problem.scoring(columns, start.finite), start.state, problem.totals
     scoring.first = origin.solution
     # A step of 1 along any of these axes changes the linear predictor by about its own unit.
     unit = origin.sums.totals().greatest_eta if problem.family.link.has_units else 1.0
     axes = origin.root * (unit * math.sqrt(origin.sums.weight))
-    objective = ThetaObjective(scoring, origin, axes, totals.weight / totals.n)
+    farthest = math.log(far * totals.greatest)
+    objective = ThetaObjective(scoring, origin, axes, totals.weight / totals.n, farthest)
     at = np.append(np.zeros(axes.shape[1]), math.log(cast(NegativeBinomial, problem.family).theta))
     if scoring.rows.totals.n and (first := PenalisedFit.at(objective, Shrinkage(0 * at), at)):
         fit, converged = ascend(first, min(LAST_GAIN * totals.n, MOST_LAST_GAIN))
         if fit.step[-1] <= ONWARD and abs(fit.step[-1]) > LAST_STEP:
             fit, converged = ascend(fit)
-        if fit.step[-1] > ONWARD:
+        if fit.step[-1] > ONWARD or fit.coefficients[-1] > farthest:
             return None
         at = fit.coefficients + fit.step
         scoring.family = (problem := _at(problem, math.exp(at[-1]))).family

@@ -64,6 +64,9 @@ def joined(frames: Sequence[ModelFrame]) -> ModelFrame:
         input_index=pd.RangeIndex(len(y)),
         kept=None,
         offset=together([frame.rows.offset for frame in frames]),
+        part_offsets={
+            name: together([frame.rows.part_offsets[name] for frame in frames]) for name in first.part_offsets
+        },
         y=y,
     )
     return replace(frames[0], rows=rows, y=y, weights=together([frame.weights for frame in frames]))

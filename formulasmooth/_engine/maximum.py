@@ -27,6 +27,9 @@ from formulasmooth._terms.components import Layout
 TOLERANCE = 1e-13  # a smaller fall in deviance would move the estimates by 3e-7 standard errors
 STALLED = 1e-6  # if rounding error stops the steps with less than this to gain, they have converged
 FLAT = 1e-6  # with less information, a linear predictor's standard error is over 1,000: it has no estimate
+# Wald's statistic vanishes at a limit (Hauck and Donner 1977). It does not if the information is small only
+# because a far row has set a column's scale.
+NO_EVIDENCE = 1e-2
 LONGEST_STEP, GROWTH = 3.0, 0.25  # a step is at most so long, plus this share of the coefficients' length
 CREEPING, STEADY = 1e-5, 0.01  # with less to gain, two steps that differ by this share lead to a limit
 ROUNDINGS = 4  # the last bits of the coefficients, which no step can settle
@@ -168,9 +171,9 @@ class PenalisedFit:
         if not len(free) or not dpotrf(block - np.eye(len(free)))[1]:
             return np.empty((self.sizes[1], 0))
         values, vectors = np.linalg.eigh(block)
-        return (
-            np.eye(self.sizes[1])[:, free] @ np.linalg.qr(vectors[:, np.abs(values) < 1] / least[:, None])[0]
-        )
+        along = self.coefficients[self.sizes[0] + free] * least @ vectors
+        is_flat = (np.abs(values) < 1) & (np.abs(values) * along**2 < NO_EVIDENCE * self.objective.unit)
+        return np.eye(self.sizes[1])[:, free] @ np.linalg.qr(vectors[:, is_flat] / least[:, None])[0]
 
     @cached
     def root(self) -> Matrix:
@@ -180,6 +183,13 @@ class PenalisedFit:
         if failed or not self._factor[1]:
             raise np.linalg.LinAlgError("The likelihood is not at a maximum.")
         return dtrtri(triangle)[0] if m else triangle
+
+    @property
+    def is_concave(self) -> bool:
+        """Whether there is such a root."""
+        with suppress(np.linalg.LinAlgError):
+            return self.root is not None
+        return False
 
     def covariance_root(self) -> Matrix:
         """A root of the covariance of the free dense coefficients, which is zero along a flat direction."""
@@ -206,9 +216,5 @@ def ascend(start: PenalisedFit, tolerance: float = TOLERANCE) -> tuple[Penalised
     for fit in newton_states(start, evaluate, step, lambda own: own.gain):
         if fit.gain < max(tolerance, fit.rounding**2):
             break
-    if not (fit.gain < max(STALLED, tolerance, fit.rounding**2) and fit.rounding < UNRESOLVED):
-        return fit, False
-    try:
-        return fit, tolerance > STALLED or fit.root is not None
-    except np.linalg.LinAlgError:
-        return fit, False
+    is_level = fit.gain < max(STALLED, tolerance, fit.rounding**2) and fit.rounding < UNRESOLVED
+    return fit, is_level and (tolerance > STALLED or fit.is_concave)

@@ -18,6 +18,7 @@ from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.family import Family
 from formulasmooth._families.zeros import truncated, with_zeros
 
+VAST_MEAN, VAST_PARAMETER = 200.0, 60.0  # logarithms at which every power that a density takes is finite
 TYPICAL = 0.5  # every continuous family can have this response, so it stands in for a zero that plays no part
 STEP = 1e-4  # of a central difference in a parameter's linear predictor
 TINY = 1e-150  # in place of a chance or an information of 0
@@ -91,6 +92,15 @@ class JointFamily(Family):
     def impossible(self, y: Vector) -> Mask:
         return self.base.impossible(y) & ((y != 0) | (not self.zeros))
 
+    def held(self, eta: Sequence[Vector], below: bool = True) -> list[Vector]:
+        """The linear predictors, kept from overflow where separation takes them far beyond any effect."""
+        out = list(eta)
+        if self.zeros and self.link.multiplicative:
+            out[0] = out[0].clip(-VAST_MEAN if below else None, VAST_MEAN)
+        if self.parameters and self.parameters[0].has_limit:
+            out[1] = out[1].clip(-VAST_PARAMETER, VAST_PARAMETER)
+        return out
+
     def density(self, y: Vector, eta: Sequence[Vector]) -> Density:
         if not self.zeros:
             return self._of_base(y, eta)
@@ -102,9 +112,9 @@ class JointFamily(Family):
 
     def _of_base(self, y: Vector, eta: Sequence[Vector]) -> Density:
         """The base's density, carried from the link in which it is written to the fit's own."""
-        written, (mean, *others) = self.base.density_link, eta
+        written, (mean, *others) = self.base.density_link, self.held(eta, below=self.is_truncated)
         if isinstance(self.link, type(written)):
-            return self.base.log_density(y, *eta)
+            return self.base.log_density(y, mean, *others)
         at = np.where(self.base.outside(mean), np.nan, written.predictor(self.link.mean(mean)))
         own, theirs = self.link.slopes(mean), written.slopes(at)
         slope = own[0] / theirs[0]
@@ -113,6 +123,7 @@ class JointFamily(Family):
 
     def arguments(self, eta: Sequence[Vector]) -> list[Vector]:
         """The base's mean, and then the value of each of its parameters."""
+        eta = self.held(eta)
         pairs = zip(self.parameters, eta[1:], strict=False)
         values: list[Any] = [self.given.get(own.name, own.value(at)) for own, at in pairs]
         return [self.mean(eta[0]), *values]
@@ -134,7 +145,7 @@ class JointFamily(Family):
 
     def overall_mean(self, eta: Sequence[Vector]) -> Vector:
         """The mean of the response, its zeros included."""
-        return self.mean(eta[0]) * np.exp(self.log_share(eta)[0])
+        return self.mean(self.held(eta)[0]) * np.exp(self.log_share(eta)[0])
 
     def total_variance(self, eta: Sequence[Vector]) -> Vector:
         """The variance of the response."""
@@ -143,7 +154,7 @@ class JointFamily(Family):
 
     def weights(self, eta: Sequence[Vector]) -> Vector:
         """The expected information about the mean's linear predictor, were there no zero part."""
-        return self.slope(eta[0]) ** 2 * self.base.mean_information(*self.arguments(eta))
+        return self.slope(self.held(eta)[0]) ** 2 * self.base.mean_information(*self.arguments(eta))
 
     def expected_information(self, eta: Sequence[Vector], every_part: bool = True) -> Matrix:
         """That about the mean, the first parameter and the zero part, with shape (K, K, n).

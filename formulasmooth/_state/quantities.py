@@ -51,6 +51,7 @@ class Quantity:
         if self.only is not None:
             return eta[:, self.only], slopes
         with np.errstate(all="ignore"):
+            eta = np.column_stack(family.held(list(eta.T)))
             mu = np.where(family.base.outside(eta[:, 0]), np.nan, family.mean(eta[:, 0]))
             log_share, shares = family.log_share(list(eta.T), overall=self.type == "response")
             log, slopes = np.log(mu) + log_share, shares.T + slopes * (family.slope(eta[:, 0]) / mu)[:, None]

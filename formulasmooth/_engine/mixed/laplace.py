@@ -16,7 +16,7 @@ from scipy.special import expit
 
 from formulasmooth._base.arrays import Matrix, Vector, are_whole, dot
 from formulasmooth._base.cached import cached
-from formulasmooth._engine.maximum import FLAT, LONGEST_STEP, damped_factor
+from formulasmooth._engine.maximum import FLAT, LONGEST_STEP, NO_EVIDENCE, damped_factor
 from formulasmooth._engine.mixed.descent import Candidate
 from formulasmooth._engine.mixed.profiled import ROUNDING
 from formulasmooth._engine.newton import newton_states
@@ -178,7 +178,7 @@ class LaplaceDeviance:
             information, directions = earlier.information, earlier.directions
             triangle = earlier.solution.fixed_triangle
         else:
-            information, directions, triangle = self._information(components, mode, extra_slopes, held)
+            information, directions, triangle = self._information(components, mode, extras, extra_slopes)
         value = mode.deviance + factor.log_determinant()
         coefficients = np.concatenate([observed.scaled(mode.coefficients), extras[held:]])
         penalty = value + 2 * own.log.sum()
@@ -198,9 +198,10 @@ class LaplaceDeviance:
         )
 
     def _information(
-        self, components: Sequence[PrincipalAxes], mode: Mode, slopes: Vector, held: int
+        self, components: Sequence[PrincipalAxes], mode: Mode, extras: Vector, slopes: Vector
     ) -> tuple[Matrix, Matrix, Matrix]:
         """The working model's information, directions that whiten its fixed part, and that part's root."""
+        held = self.lme4.extra_parameters if self.lme4 else 0
         factor, (dense, link) = mode.factor, self.rows.dense_information(mode.density.information)
         solved = factor.solve(link := factor.scaled(link, transposed=True))
         reduced, triangle = dense - link.T @ solved, np.empty((0, 0))
@@ -211,7 +212,8 @@ class LaplaceDeviance:
         else:  # a direction in which the likelihood has reached its limit is no coordinate
             curvatures, axes = np.linalg.eigh(2 * reduced)
             curvatures = np.maximum(np.abs(curvatures), np.abs(slopes @ axes) / LONGEST_STEP)
-            kept = curvatures > FLAT * min(self._prior.mean(), 1)
+            unit = min(self._prior.mean(), 1)
+            kept = (curvatures > FLAT * unit) | (curvatures * (extras @ axes) ** 2 > NO_EVIDENCE * unit)
             directions = axes[:, kept] / np.sqrt(curvatures[kept])
         own = np.diag(np.r_[2 * np.abs(dense.diagonal()[:held]), np.ones(directions.shape[1] - held)])
         working = self.layout.working_effects(components, split(mode.coefficients, self.layout.shapes)[0], 0)

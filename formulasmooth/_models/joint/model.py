@@ -15,7 +15,7 @@ from formulasmooth._base.threads import fieldwise
 from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.maximum import STALLED, TOLERANCE, PenalisedFit, Shrinkage, ascend
 from formulasmooth._engine.objective import LinearPredictor, Objective, ResponseRows, RowObjective
-from formulasmooth._engine.rows import Submatrix, pilot_rows
+from formulasmooth._engine.rows import PILOT_ROWS, Submatrix, pilot_rows
 from formulasmooth._families.family import Family
 from formulasmooth._families.joint import JointFamily, joint
 from formulasmooth._families.response import response_rows
@@ -147,11 +147,18 @@ class JointModel:
         saved = recalled("maximum")
         near = pilot(self.rows, self.source.n, shrinkage, self._starts)
         origins = chain(near, self._starts()) if saved is None else [saved]
-        for start in _fits(self.objective(), shrinkage, origins):
+        # A limit of a mixture is often not the highest, and on few rows the other starts cost little.
+        is_thorough = joint(self.family).is_mixture and self.source.n <= PILOT_ROWS and tolerance < STALLED
+        best, objective = None, self.objective()
+        for start in _fits(objective, shrinkage, origins):
             fit, converged = ascend(start, tolerance)
-            if converged:
-                return fit
-        raise self.no_maximum()
+            if converged and not (best and best.deviance < fit.deviance + STALLED * objective.unit):
+                best = fit
+            if best and not (is_thorough and saved is None and best.flat.size):
+                break
+        if best is None:
+            raise self.no_maximum()
+        return best
 
     def information(self) -> Vector:
         """Roughly that of each axis, from the start."""

@@ -12,6 +12,7 @@ from formulasmooth._engine.objective import LinearPredictor, ResponseRows
 from formulasmooth._families.family import Family
 from formulasmooth._families.joint import JointFamily
 
+CLEAR_LOGIT = 3.0
 EXACT = 1e-13  # residuals this small beside the response are rounding error
 
 
@@ -41,6 +42,10 @@ def starts(family: JointFamily, rows: ResponseRows, free: Mask) -> Iterator[Vect
             share = (np.sum(rows.y == 0) + 0.5) / (len(rows.y) + 1)
             out += _nearest(rows.linear[-1], logit(share / 2 if family.is_mixture else share), free)
         yield out
+        if family.is_mixture:  # or the zeros are extra ones, where they are commonest
+            zero = rows.linear[-1]
+            out = np.where(np.isin(np.arange(len(out)), zero.places), 0, out)
+            yield out + _nearest(zero, np.where(rows.y == 0, CLEAR_LOGIT, -CLEAR_LOGIT), free)
 
 
 def _of_mean(family: Family, rows: ResponseRows, mu: Vector, free: Mask) -> Vector:

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,7 +17,14 @@ from formulasmooth._base.threads import serial_blas
 from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.maximum import PenalisedFit, Shrinkage
 from formulasmooth._engine.mixed.approximation import maximised, read_quadrature
-from formulasmooth._engine.mixed.fitting import VarianceSearch, choices_of, coefficients_at, optimum_of
+from formulasmooth._engine.mixed.fitting import (
+    SAME_MINIMUM,
+    SMALL_ROWS,
+    VarianceSearch,
+    choices_of,
+    coefficients_at,
+    optimum_of,
+)
 from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.profiled import ProfiledDeviance
 from formulasmooth._engine.mixed.uncertainty import Satterthwaite, Variances
@@ -40,6 +48,7 @@ from formulasmooth._numerics.group_columns import BlockColumns
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._numerics.rank import column_norms
 from formulasmooth._smoothing.least_squares import LeastSquares
+from formulasmooth._smoothing.recall import recalled
 from formulasmooth._state.call import Call
 from formulasmooth._state.generalised import problem_of
 from formulasmooth._state.likelihood import Likelihood
@@ -258,13 +267,22 @@ def _family(family: Family, link: str | None, formulas: Mapping[str, Any]) -> tu
 def _joint_glmer(source: InMemory, family: Family, quadrature: int | str) -> RegressionState:
     """The search starts from the fit without random effects, stopped well short of any limit."""
     model = JointModel.of(source, family)
-    start = model.maximum(tolerance=ROUGH).coefficients
+    if (start := recalled("start")) is None:
+        start = model.maximum(tolerance=ROUGH).coefficients
     basis, rows = grouped(model, start)
-    criterion, optimum = maximised(LaplaceDeviance(basis.layout, rows), basis, start, quadrature)
+    criterion, optimum = maximised(laplace := LaplaceDeviance(basis.layout, rows), basis, start, quadrature)
+    if optimum.fixed < len(start) and source.design.parts and source.n <= SMALL_ROWS:
+        with suppress(NotConverged):  # a limit is often not the highest, and the start may have led to it
+            other = maximised(
+                laplace, basis, model.maximum(tolerance=math.inf).coefficients, criterion.points
+            )
+            optimum = other[1] if other[1].value < optimum.value - SAME_MINIMUM else optimum
     search, mode = VarianceSearch(criterion, optimum), optimum.solution
     shrinkage = Shrinkage(np.zeros(len(start)), basis.layout, basis.layout.scales(optimum.components))
     solution = np.concatenate([*(own.ravel() for own in mode.spherical), optimum.extras])
-    fit = cast(PenalisedFit, PenalisedFit.at(model.objective(rows), shrinkage, solution))
+    fit = PenalisedFit.at(model.objective(rows), shrinkage, solution)
+    if not (fit and fit.is_concave):
+        raise model.no_maximum()
     parameters = len(start) + optimum.variances
     return joint_state(
         GENERALISED,
@@ -277,7 +295,7 @@ def _joint_glmer(source: InMemory, family: Family, quadrature: int | str) -> Reg
         parameters=parameters,
         df_residual=source.n - parameters,
         log_likelihood=-optimum.value / 2,
-        choices={**choices_of(optimum), "quadrature": criterion.points},
+        choices={**choices_of(optimum), "quadrature": criterion.points, "start": start},
     )
 
 

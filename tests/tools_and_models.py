@@ -45,6 +45,9 @@ MODELS = {
     "logistic": lambda: fs.classify("high ~ x + u + g", DATA, method="logistic"),
     "multinomial": lambda: fs.classify("grade ~ x + u + g", DATA, method="logistic"),
     "ordinal": lambda: fs.classify("grade ~ x + u + g", DATA, method="ordinal"),
+    "clmm": lambda: fs.classify("grade ~ x + u + g + (1 | id)", DATA, method="ordinal"),
+    "ordinal gam": lambda: fs.classify("grade ~ x + s(u, k=5) + g + (1 | id)", DATA, method="ordinal"),
+    "multinomial gam": lambda: fs.classify("grade ~ x + s(u, k=5) + g", DATA, method="logistic"),
     "lda": lambda: fs.classify("grade ~ x + u + g", DATA, method="lda"),
     "qda": lambda: fs.classify("grade ~ x + u + g", DATA, method="qda"),
     "knn classes": lambda: fs.classify("grade ~ x + g", DATA, method="knn", k=9),
@@ -59,7 +62,7 @@ def fitted(model):
 
 def slope_name(fit):
     """A multinomial fit names each coefficient after its class too."""
-    return "top:x" if fit is fitted("multinomial") else "x"
+    return "top:x" if fit in (fitted("multinomial"), fitted("multinomial gam")) else "x"
 
 
 TOOLS = {
@@ -71,7 +74,7 @@ TOOLS = {
     "exponentiate=": lambda fit: fit.tidy(exponentiate=True),
     "interval=": lambda fit: fit.predict(DATA, interval="confidence"),
     "fit.influence": lambda fit: fit.influence(),
-    "fit.simulate": lambda fit: fit.simulate(),
+    "fit.simulate": lambda fit: fit.simulate().nunique(),
     "fit.plot": lambda fit: plt.close(np.ravel(fit.plot())[0].figure),
     "fit.save": lambda fit: fit.save(io.BytesIO()),
     "rows=False": lambda fit: fit.save(io.BytesIO(), rows=False),

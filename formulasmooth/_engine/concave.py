@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotrs
+from scipy.linalg.lapack import dpotrf, dpotrs, dtrtri
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.cached import cached
@@ -54,6 +54,13 @@ class ConcaveFit(PenalisedFit):
     @cached
     def step(self) -> Vector:
         return dpotrs(ridged_cholesky(self.sums.information, ROUNDING), self.sums.score)[0]
+
+    @cached
+    def root(self) -> Matrix:
+        return dtrtri(ridged_cholesky(self.sums.information, 0))[0]
+
+    def covariance_root(self) -> Matrix:
+        return self.root
 
     @property
     def deviance(self) -> float:

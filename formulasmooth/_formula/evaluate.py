@@ -172,8 +172,8 @@ class Evaluator:
             )
         if name in SMOOTHS:
             return (
-                f"{name}() is a penalised smooth, which only fs.gam fits, as a term of its own. "
-                "Here, use ns(x, df) or bs(x, df)."
+                f"{name}() is a penalised smooth, which only fs.gam and a logistic or ordinal fs.classify "
+                "fit, as a term of its own. Here, use ns(x, df) or bs(x, df)."
             )
         message = f"{name}() is not a function that a formula knows."
         if spaced := [column for column in self.table.names if column.startswith((f"{name}(", f"{name} ("))]:

@@ -78,7 +78,8 @@ def _refuse_bars(parsed: Formula, random: bool, absorbed: bool) -> None:
         fixed = f"absorb them, as in 'y ~ x | {name}'" if absorbed else "add the group as a factor()"
         message = (
             f"({bar.spelling(parsed.text)}) is a random term, which only fs.lmer, fs.glmer and fs.gam fit, "
-            f"in memory. For a fixed effect of each level, {fixed}. For a logical 'or', write I(a | b)."
+            "or a logistic or ordinal fs.classify, in memory. For a fixed effect of each level, "
+            f"{fixed}. For a logical 'or', write I(a | b)."
         )
         raise bar.fault(message, parsed.text)
     if parsed.absorbed and not absorbed:

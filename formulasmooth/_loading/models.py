@@ -50,7 +50,7 @@ MODELS: dict[str, tuple[Any, Any, Callable[[Call, Family], Method] | None]] = {
     "rlm": (robust.rlm, RobustFit, lambda call, _: robust.method_of(call)),
     "rq": (rq, QuantileFit, lambda call, _: quantile.method_of(call)),
     "lasso": (lasso.lasso, LassoFit, lambda call, _: lasso.method_of(call)),
-    "classify": (classify.classify, ClassifierFit, lambda call, _: classify.method_of(call)),
+    "classify": (classify.classify, ClassifierFit, None),
     "knn": (knn, SmoothFit, None),
     "locpoly": (locpoly, SmoothFit, None),
     "loess": (loess, SmoothFit, None),
@@ -62,6 +62,8 @@ MODELS: dict[str, tuple[Any, Any, Callable[[Call, Family], Method] | None]] = {
 
 def method_of(call: Call, family: Family, design: Design) -> Method:
     """The traits and refusals of a saved fit, which are always those of this version."""
+    if call.function is classify.classify:
+        return classify.method_of(call, design)
     describe = MODELS[call.function.__name__][2]
     assert describe
     method = jointly(describe(call, family)) if family.is_joint else describe(call, family)

@@ -72,7 +72,7 @@ def absorbed_solution(*parts: Any) -> AbsorbedSolution:
     return AbsorbedSolution(**fields, elimination=Deferred(own.eliminate if own else refuse))
 
 
-def _has_its_columns(own: AdditivePredictor) -> bool:
+def _has_its_columns(own: AdditivePredictor | LinearClasses) -> bool:
     return all(
         term.functions.width == term.columns.stop - term.columns.start
         and 0 <= term.columns.start <= term.columns.stop <= len(own.estimates)
@@ -134,7 +134,7 @@ PREDICTORS = [
         FactorPredictor.of,
     ),
     Record("factor_coding", FactorCoding),
-    Record("linear_classes", LinearClasses),
+    Record("linear_classes", LinearClasses, backed=_has_its_columns),
     Record("quadratic_classes", QuadraticClasses),
     Record("labels", Labels),
 ]
@@ -142,6 +142,8 @@ PREDICTORS = [
 
 def completed(predictor: Any, design: Design, rebuilt: Callable[[], Any]) -> Predictor:
     """A saved predictor, with the parts that only the design or the rebuilt predictor has."""
+    if design.random and predictor.labels:
+        return replace(predictor, mixed=completed(predictor.mixed, design, rebuilt))
     if design.random:
         return replace(predictor, basis=replace(predictor.basis, terms=in_lme4_order(design.random)))
     if design.absorbed and predictor.solved.products.value is None:  # there are too many levels to save them

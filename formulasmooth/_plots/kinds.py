@@ -15,7 +15,7 @@ from formulasmooth._plots.density import plot_density
 from formulasmooth._plots.drawing.diagnostics import PANELS
 from formulasmooth._plots.estimates import plot_coefficients, plot_means
 from formulasmooth._plots.fitted import plot_fit
-from formulasmooth._plots.terms import plot_terms
+from formulasmooth._plots.terms import plot_class_terms, plot_terms
 from formulasmooth._plots.tuning import plot_tuning
 from formulasmooth._state.estimates import coefficients_of
 from formulasmooth._state.fit import FitState
@@ -33,6 +33,7 @@ def kinds(state: FitState) -> Kinds:
         estimates["coefficients"] = plot_coefficients
     if state.predictor.labels:
         found |= {"fit": plot_classes, **estimates}
+        found |= {"terms": plot_class_terms} if state.coefficients else {}
         if Feature.HAT_VALUES not in state.method.lacks:
             found["leverage"] = rows.plot_leverage
     elif state.design.response is not None:

@@ -28,19 +28,22 @@ from formulasmooth._plots.drawing.curves import Curve, line
 from formulasmooth._plots.drawing.points import evenly_spaced, scatter
 from formulasmooth._plots.response import CROWDED_STEPS, MOST_CURVES, Response, band_of
 from formulasmooth._state.data_columns import Groups
+from formulasmooth._state.mixed import predictor_of
 
 MOST_BARS = 1000  # more would be less than a pixel apart
 LABELS_PER_INCH = 9  # of levels down the axis, in the smallest type that can be read
 
 
 def _term(state: Any, group: str | None) -> RandomTerm:
-    terms = {term.group: term for term in state.predictor.basis.terms}
+    terms = {term.group: term for term in predictor_of(state).basis.terms}
     return terms[one_of("group", next(iter(terms)) if group is None else group, terms)]
 
 
 def _other_groups(state: Any, shown: str) -> str:
     """A footnote on the grouping factors that are not drawn."""
-    others = list(dict.fromkeys(term.group for term in state.predictor.basis.terms if term.group != shown))
+    others = list(
+        dict.fromkeys(term.group for term in predictor_of(state).basis.terms if term.group != shown)
+    )
     return f"group= also takes {listing(others)}." if others else ""
 
 
@@ -49,7 +52,7 @@ def plot_caterpillar(
 ) -> Any:
     """Each level's effects and their limits, in the order of the first. R: ``dotplot(ranef(fit))``."""
     name, multiple = _term(state, group).group, ndtri(0.5 + proportion("level", level) / 2)
-    modes, sd = state.predictor.level_effects(True)[name]
+    modes, sd = predictor_of(state).level_effects(True)[name]
     order = np.argsort(modes.iloc[:, 0].to_numpy(), kind="stable")[evenly_spaced(len(modes), MOST_BARS)]
     axes, colour, few = panels(ax, modes.shape[1]), color or COLOURS[0], len(order) <= MOST_TICKS
     if ax is None and few:

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.errors import Error, one_of, refuse_unused
 from formulasmooth._families.joint import JointFamily
+from formulasmooth._formula.labels import label
 from formulasmooth._plots.columns import Columns, on_a_grid
 from formulasmooth._plots.drawing.canvas import GUIDE, Scale, drawn_on, note, panels
 from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, curves
@@ -25,9 +26,12 @@ from formulasmooth._plots.drawing.points import MOST_POINTS, rug
 from formulasmooth._plots.response import Response, along, band_of, trace
 from formulasmooth._plots.surfaces import SurfacePanel, draw_surface, surface_panels
 from formulasmooth._report.numbers import counted
+from formulasmooth._state.class_predictor import LinearClasses
+from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.coefficients import BasisTerm
 from formulasmooth._state.covariance import robust_sandwich
 from formulasmooth._state.linear_predictor import is_unbounded
+from formulasmooth._state.marginal.scale import ClassScale
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import in_place
 
@@ -272,4 +276,53 @@ def plot_terms(
     if len(names) < len(wanted):
         kind = "panels" if state.design.parts or maps else "predictors"
         note(axes[-1], f"The first {len(names)} of {len(wanted)} {kind}; x= chooses others.")
+    return drawn_on(axes)
+
+
+def plot_class_terms(
+    state: ClassifierState,
+    ax: Any,
+    *,
+    x: str | Sequence[str] | None = None,
+    at: Mapping[str, Any] | None = None,
+    interval: str | None = "confidence",
+    level: float = 0.95,
+    points: bool = True,
+) -> Any:
+    """The centred terms of a classifier's log odds, with a curve for each class that has an equation."""
+    columns, predictor = Columns[Any](state, at), cast(LinearClasses, state.predictor)
+    terms, scale = _terms(columns.state, columns), ClassScale(state, "link")
+    band, band_note = band_of(columns.state, one_of("interval", interval, (None, "confidence")), level, False)
+    if not (names := columns.chosen(x) or _default_panels(columns, terms)[:MOST_PANELS]):
+        raise Error(f'{state.call.formula!r} has no term left to draw. Use plot("fit").')
+    centres, width = state.points(state.frame.rows)[:].mean(axis=0), len(predictor.shift)
+    centres[len(state.design.column_names) * state.design.intercept :] = 0  # smooths sum to 0 already
+    both = np.column_stack([predictor.estimates.T.ravel(), predictor.root])
+    equations = np.tensordot(scale.weights, both.reshape(-1, width, both.shape[1]), 1)
+    classes = [label(each) for each in state.labels.index()[1:]] if len(equations) > 1 else [""]
+
+    def effect(equation: Matrix, own: Positions, new: pd.DataFrame) -> Matrix:
+        rows = state.design.evaluate_grid(new)[0]
+        values = (state.points(rows)[:] - centres)[:, own] @ equation[own]
+        half = ndtri(0.5 + level / 2) * np.linalg.norm(values[:, 1:], axis=1)
+        return in_place(rows, values[:, :1] + np.outer(half, [0, -1, 1] if band else [0])).T
+
+    for each, name in zip(axes := panels(ax, len(names)), names, strict=True):
+        partners, column, fits = _partners(columns, terms, name), columns[name], []
+        groups = columns.groups([own for own in partners if columns[own].discrete and own not in columns.at])
+        shown = [term for term in terms if name in term.variables or term.variables <= groups.values.keys()]
+        own = np.r_[tuple(term.columns for term in shown)]
+        for equation, of in zip(equations, classes, strict=True):
+            with on_a_grid():
+                found, left_out = trace(columns, name, groups, partial(effect, equation, own))
+            fits += [
+                curve._replace(label=", ".join(filter(None, [of, curve.label])) or None) for curve in found
+            ]
+        each.axhline(0, **GUIDE)
+        y = Scale(f"Partial for {name}")
+        curves(each, column.scale, y, fits, None, None if classes[0] else groups.heading)
+        note(each, columns.held([other for other in partners if other not in groups.values]), left_out)
+        if points and not column.discrete:
+            rug(each, column.scale.place(column.values[columns.shown()]))
+    note(axes[0], f"Terms of the {scale.link_name}. {band_note}".strip())
     return drawn_on(axes)

@@ -1,8 +1,9 @@
 """The predictors of classifiers. Matrices have a row per point and a column per class."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 from scipy.special import expit
@@ -18,9 +19,12 @@ from formulasmooth._smoothing.basis import linear_values, squared_lengths
 from formulasmooth._smoothing.classes import log_probabilities, positive_shares, softmax
 from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._smoothing.relations import Relations
+from formulasmooth._state.additive_slopes import basis_rates
 from formulasmooth._state.coefficients import BasisTerm, Coefficients
 from formulasmooth._state.labels import Labels
+from formulasmooth._state.mixed import MixedPredictor
 from formulasmooth._state.predictor import Predictor, coordinates_of
+from formulasmooth._terms.additive import BasisPoints, PenalisedTerm
 
 ClassLink = Literal["logit", "cumulative logit", "log", "identity"]
 
@@ -35,6 +39,10 @@ class ClassPredictor(Predictor, ABC):
     @abstractmethod
     def scores(self, at: Points) -> Matrix:
         """The scores at these points."""
+
+    def scores_of(self, rows: DesignRows) -> Matrix:
+        """The scores of these rows, with any random effects unless the rows are the population's."""
+        return self.scores(self.points(rows))
 
     def probabilities(self, scores: Matrix) -> Matrix:
         """The class probabilities. They rank the classes as the scores do."""
@@ -60,7 +68,7 @@ class ClassPredictor(Predictor, ABC):
         return ((np.eye(p.shape[1]) - p[:, :, None]) * rates[:, None])[:, :, -eta.shape[1] :]
 
     def probe(self, rows: DesignRows) -> list[Matrix]:
-        return [self.probabilities(self.scores(self.points(rows)))]
+        return [self.probabilities(self.scores_of(rows))]
 
     def table_rows(self) -> dict[str, str | float]:
         return {"Classes": listing(self.labels.classes.tolist(), 10)}
@@ -121,6 +129,8 @@ class LinearClasses(ClassPredictor):
     # A root of their covariance, with a row for each entry of ``estimates.T.ravel()``.
     covariance: Deferred[Matrix] | None = None
     has_maximum: bool = True
+    terms: Sequence[PenalisedTerm] = ()  # the smooths, whose columns follow those of the model matrix
+    mixed: MixedPredictor | None = None  # of the log odds of a higher class, if that has random terms
 
     @property
     def separated(self) -> bool:
@@ -131,15 +141,65 @@ class LinearClasses(ClassPredictor):
         """The root of the covariance, which is NaN if there is none."""
         return self.covariance.value if self.covariance else np.full((self.estimates.size, 1), np.nan)
 
+    @property
+    def sign(self) -> int:
+        """That with which the log odds of a higher class enter the linear predictors."""
+        return -1 if self.link == "cumulative logit" else 1
+
+    def points(self, rows: DesignRows) -> Points:
+        return BasisPoints.at(rows, self.terms) if self.terms else rows
+
     def scores(self, at: Points) -> Matrix:
         return self.scores_from(linear_values(at, self.shift, self.estimates)[0] + self.constants)
 
+    def scores_of(self, rows: DesignRows) -> Matrix:
+        return self.scores_from(self.linear_predictors(rows))
+
+    def linear_predictors(self, rows: DesignRows) -> Matrix:
+        """Their shape is (rows, K)."""
+        eta = linear_values(self.points(rows), self.shift, self.estimates)[0] + self.constants
+        if self.mixed and not rows.population:
+            groups = self.mixed.basis.groups(rows)
+            eta += self.sign * groups.times(self.mixed.effects[: groups.shape[1]])[:, None]
+        return eta
+
+    def standard_errors(self, rows: DesignRows) -> Matrix:
+        """Those of the probabilities, by the delta method. They allow for the error in any random effects."""
+        points, slopes = self.points(rows), self.jacobian(self.linear_predictors(rows))
+        roots = self.root.reshape(slopes.shape[2], len(self.shift), -1)
+        mixed = None if rows.population else self.mixed
+        groups = mixed and mixed.basis.groups(rows)
+
+        def of_block(at: slice) -> Matrix:
+            spreads, within = ((points[at] - self.shift) @ roots).transpose(1, 0, 2), 0.0
+            if mixed and groups:
+                own = groups.take(at)
+                spreads = spreads + self.sign * (own.sparse() @ cast(Any, mixed.effect_root).value)[:, None]
+                within = mixed.elimination.unit_variances(own)[:, None] * slopes[at].sum(axis=2) ** 2
+            return np.sqrt(np.square(slopes[at] @ spreads).sum(axis=2) + within)
+
+        return np.vstack([slopes[:0, :, 0], *each_block(of_block, (len(rows), len(self.root)))])
+
     def basis_terms(self, design: Design) -> list[BasisTerm]:
-        return [BasisTerm(*term) for term in design.terms]
+        return super().basis_terms(design) or [BasisTerm(*term) for term in design.terms]
+
+    def basis_rates(self, rows: DesignRows, rates: Mapping[str, Any]) -> Callable[[Any], Matrix] | None:
+        return basis_rates(BasisPoints.at(rows, self.terms), rates) if self.terms else None
+
+    def table_rows(self) -> dict[str, str | float]:
+        return super().table_rows() | (self.mixed.table_rows() if self.mixed else {})
 
     def reported(self, root: Matrix) -> Matrix:
         """From a root of the covariance of the estimates, one of the reported coefficients'."""
         return reported_rows(self.link, self.shift, root)
+
+
+def probability_limits(p: Matrix, half: Matrix) -> tuple[Matrix, Matrix]:
+    """Limits for each row's probabilities. They are made on the logit scale, and so stay between 0 and 1."""
+    rest = p @ (1 - np.eye(p.shape[1]))  # 1 - p would round a near certainty
+    with np.errstate(divide="ignore", invalid="ignore"):
+        centre, reach = np.log(p / rest), half / (p * rest)
+        return expit(centre - reach), expit(centre + reach)
 
 
 def reported_rows(link: ClassLink, shift: Vector, matrix: Matrix) -> Matrix:

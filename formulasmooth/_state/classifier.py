@@ -1,6 +1,7 @@
 """The state of a classifier."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, cast
 
 import numpy as np
@@ -9,22 +10,23 @@ import pandas as pd
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import listing, warn
-from formulasmooth._formula import DesignRows, ModelFrame
+from formulasmooth._formula import DesignRows, ModelFrame, Table
 from formulasmooth._smoothing.classes import Rule, harden
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.submodels import Submodels
 from formulasmooth._state.class_predictor import ClassPredictor
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.labels import Labels
-from formulasmooth._state.projection import aliasing_limits
+from formulasmooth._state.mixed import require_seen
+from formulasmooth._state.prediction import require_random_effects
+from formulasmooth._state.projection import aliasing_limits, project
+from formulasmooth._state.random_columns import with_new_levels
 from formulasmooth._state.reliability import warn_if_undetermined
 from formulasmooth._state.source import InMemory, in_place
 
 
 class LikelihoodRule(Protocol):
     """What a rule that maximises a likelihood adds."""
-
-    smoother: LeastSquares
 
     def submodels(self, points: Points, intercept: bool, limits: Vector) -> Submodels: ...
 
@@ -35,15 +37,22 @@ class ClassWorkings:
 
     source: InMemory
     rule: Rule
+    own: Any = None  # the search for any variances, if they maximise the likelihood
 
     @property
     def basis(self) -> LeastSquares:
         """For a likelihood, least squares on the same columns, which has found those that are aliased."""
-        return cast(LikelihoodRule, self.rule).smoother
+        return getattr(self.rule, "smoother", None) or project(
+            self.source.frame, np.empty((self.source.n, 0))
+        )
 
     @property
     def hat(self) -> Vector | None:
         return self.rule.hat
+
+    def reduce(self, work: Callable[..., Any], merge: Callable[[Any], Any], **arguments: Any) -> Any:
+        """``Workings.reduce``. The rows are in memory, so these are the workings of the only partition."""
+        return self.source.reduce(lambda _, *given: work(self, *given), merge, **arguments)
 
     def submodels(self, frame: ModelFrame | None) -> Submodels:
         """For a likelihood, the models made of its own columns, or of another frame's on the same rows."""
@@ -78,7 +87,7 @@ class ClassifierState(FitState):
     def own_scores(self) -> Matrix:
         """The scores of the fit's own rows."""
         rows, scores = self.frame.rows, self.rule.scores()
-        return self._watched(rows, self.predictor.scores(self.points(rows)) if scores is None else scores)
+        return self._watched(rows, self.predictor.scores_of(rows) if scores is None else scores)
 
     @cached
     def left_out(self) -> Positions:
@@ -87,22 +96,42 @@ class ClassifierState(FitState):
 
     def scores_at(self, rows: DesignRows) -> Matrix:
         """The scores of complete new rows."""
-        at = self.points(rows)
-        warn_if_undetermined(self.predictor, rows, at)
-        return self._watched(rows, self.predictor.scores(at))
+        warn_if_undetermined(self.predictor, rows, rows if self.design.smooths else self.points(rows))
+        return self._watched(rows, self.predictor.scores_of(rows))
 
     def _watched(self, rows: DesignRows, scores: Matrix) -> Matrix:
         if (missing := np.isnan(scores[:, 0])).any():
             warn(f"There is no class for rows {listing(rows.index[missing])}: {self.method.no_data}")
         return scores
 
-    def scores(self, new: Any = None) -> tuple[Matrix, pd.Index]:
-        """The scores of new data, NaN where a row is incomplete, and the labels of those rows."""
+    def predicted_rows(self, new: Any, random: bool = True, new_levels: bool = False) -> DesignRows:
+        """The complete rows that the arguments of ``predict`` ask for."""
+        require_random_effects(self, random, new_levels)
         if new is None:
-            return self.own_scores, self.frame.rows.index
-        rows = self.design.evaluate(new)
+            return self.frame.rows if random else replace(self.frame.rows, population=True)
+        if random and new_levels:
+            return with_new_levels(self.design, Table.of(new))
+        rows = self.design.evaluate(new, groups=random)
+        if random and self.design.random:
+            require_seen(self, rows)
+        return rows
+
+    def scores(
+        self, new: Any = None, random: bool = True, new_levels: bool = False
+    ) -> tuple[Matrix, pd.Index]:
+        """The scores of new data, NaN where a row is incomplete, and the labels of those rows."""
+        rows = self.predicted_rows(new, random, new_levels)
+        if new is None:
+            return self.own_scores if random else self.scores_at(rows), rows.index
         return in_place(rows, self.scores_at(rows)), rows.input_index
 
     def probabilities(self, new: Any = None) -> Matrix:
-        """The probabilities of the classes at new data, or at the fit's own rows."""
-        return self.predictor.probabilities(self.scores(new)[0])
+        """The probabilities of the classes at the fit's own rows, or the population's at new data."""
+        random = new is None or not self.design.has_random_effects
+        return self.predictor.probabilities(self.scores(new, random)[0])
+
+    def redrawn(self, rng: np.random.Generator) -> Matrix:
+        """The probabilities at the fit's own rows, under a new draw of any random effects."""
+        if not self.design.has_random_effects:
+            return self.probabilities()
+        return self.predictor.probabilities(self.rule.redrawn(rng))

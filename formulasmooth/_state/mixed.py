@@ -13,13 +13,14 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.cached import Deferred, cached
 from formulasmooth._base.errors import Error, listing
+from formulasmooth._base.remedies import Undefined
 from formulasmooth._engine.mixed.uncertainty import Satterthwaite, Variances, pooled_df
 from formulasmooth._formula import Design, DesignRows
 from formulasmooth._numerics.elimination import CrossProducts, Elimination
 from formulasmooth._numerics.group_columns import BlockColumns
 from formulasmooth._state.additive import AdditivePredictor
+from formulasmooth._state.fit import FitState
 from formulasmooth._state.predictor import Predictor, SlopeRule
-from formulasmooth._state.regression import RegressionState
 from formulasmooth._terms.components import PrincipalAxes
 from formulasmooth._terms.effects import LevelEffects, level_effects
 from formulasmooth._terms.grouped import MixedBasis
@@ -128,12 +129,14 @@ class MixedPredictor(AdditivePredictor):
         return out | {f"Levels of {term.group}": str(len(term.grouping)) for term in terms}
 
 
-def predictor_of(state: RegressionState) -> MixedPredictor:
-    """The predictor of a mixed model's state."""
-    return cast(MixedPredictor, state.predictor)
+def predictor_of(state: FitState) -> MixedPredictor:
+    """The predictor of a fit's random terms. A classifier's is that of its log odds."""
+    if not state.design.random:
+        raise Undefined(f"{state.call} has no random term, such as (1 | g).")
+    return cast(MixedPredictor, getattr(state.predictor, "mixed", state.predictor))
 
 
-def require_seen(state: RegressionState, rows: DesignRows) -> None:
+def require_seen(state: FitState, rows: DesignRows) -> None:
     """Refuse rows of a group that the fit did not have."""
     for term in predictor_of(state).basis.terms:
         if (unseen := rows.codes(term) < 0).any():

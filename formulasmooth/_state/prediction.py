@@ -16,7 +16,7 @@ from formulasmooth._formula import DesignRows, Table
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
 from formulasmooth._state import linear_predictor as estimates
 from formulasmooth._state.covariance import Sandwich, asks_for_sandwich, robust_sandwich, sandwich
-from formulasmooth._state.fit import parts_of
+from formulasmooth._state.fit import FitState, parts_of
 from formulasmooth._state.intervals import (
     local_variance,
     new_weights,
@@ -64,12 +64,7 @@ def predict(
         state.require(Feature.STANDARD_ERRORS, *INTERVALS[interval])
     proportion("level", level)
     require_interval(interval, level, one_of("robust", robust, (False, True)), weights)
-    one_of("random", random, (True, False))
-    one_of("new_levels", new_levels, (False, True))
-    if (new_levels or not random) and not state.design.has_random_effects:
-        raise Error(
-            f"random= and new_levels= concern random effects, and {state.call} has none. Leave them out."
-        )
+    require_random_effects(state, random, new_levels)
     if type == "terms" and interval not in (None, "confidence"):
         raise Error(f'type="terms" takes interval="confidence" or none, not {interval!r}.')
     if interval == "prediction":
@@ -189,6 +184,16 @@ class Predictions:
         if self.interval is None:
             return pd.Series(placed(columns["fit"]), index=index, name="fit", copy=own)
         return pd.DataFrame({name: placed(values) for name, values in columns.items()}, index=index)
+
+
+def require_random_effects(state: FitState, random: Any, new_levels: Any) -> None:
+    """Check those arguments of ``predict``."""
+    one_of("random", random, (True, False))
+    one_of("new_levels", new_levels, (False, True))
+    if (new_levels or not random) and not state.design.has_random_effects:
+        raise Error(
+            f"random= and new_levels= concern random effects, and {state.call} has none. Leave them out."
+        )
 
 
 def with_limits(fit: Vector, variance: Vector, half: Vector) -> dict[str, Vector]:

@@ -77,13 +77,14 @@ class RandomColumns:
         return triangle_of(np.array(root.T)).T
 
 
-def with_new_levels(design: Design, new: Table, groups: bool = True) -> DesignRows:
+def with_new_levels(design: Design, new: Table, groups: bool = True, response: bool = False) -> DesignRows:
     """The rows that are complete but for their groups. A new or missing level has the code -1.
 
     Without ``groups``, so has every level of a random term, whose columns are then not needed.
     """
     parsed, evaluator = design.parsed, design.evaluator(table := design.with_env_columns(new))
-    values, kept, _ = observe(evaluator, (*design.population_predictors, *parsed.slopes))
+    left = [parsed.response] if response and parsed.response else []
+    values, kept, _ = observe(evaluator, (*left, *design.population_predictors, *parsed.slopes))
     complete = slice(None) if kept is None else kept
     for grouping in {term.grouping for term in design.random}:
         codes = np.full(len(table), -1)
@@ -91,7 +92,7 @@ def with_new_levels(design: Design, new: Table, groups: bool = True) -> DesignRo
             given = observe(evaluator, [p for p in parsed.grouping_variables if p.name in grouping.variables])
             codes[slice(None) if given.kept is None else given.kept] = grouping.encode(given.values)
         values[grouping.key] = codes[complete]
-    rows = design.rows(evaluator, values, table.index, kept, response=False)
+    rows = design.rows(evaluator, values, table.index, kept, response)
     nodes = {part.name: _bare(part.node) for part in parsed.variables}
     of_smooths = {
         factor.name: as_factor(evaluator(nodes[factor.name])).codes_in(factor.labels)[complete]

@@ -10,7 +10,7 @@ import formulasmooth as fs
 
 LOCAL = {"loess", "locpoly", "spline", "knn"}
 NO_LIKELIHOOD = {"lda", "qda", "knn classes"}
-CLASSIFIERS = {"logistic", "multinomial", "ordinal", *NO_LIKELIHOOD}
+CLASSIFIERS = {"logistic", "multinomial", "ordinal", "clmm", "ordinal gam", "multinomial gam", *NO_LIKELIHOOD}
 JOINT = {"zero=", "beta", "gam, dispersion=", "gamma glmer"}
 NOT_LEAST_SQUARES = set(MODELS) - {"lm", "absorbed"}
 
@@ -29,7 +29,7 @@ REFUSED = {
     "fit.hatvalues": NO_HAT_VALUES,
     "fit.edf": NO_RESPONSE,
     "fit.confint": NO_ERRORS,
-    "cov=": NO_ERRORS | {"neither a row nor part of a group has a score": {"glmer", "gamma glmer"}},
+    "cov=": NO_ERRORS | {"neither a row nor part of a group has a score": {"glmer", "gamma glmer", "clmm"}},
     "cluster=": NO_ERRORS,
     "exponentiate=": NO_COEFFICIENTS,
     "interval=": CHOSEN,
@@ -72,7 +72,7 @@ REFUSED = {
 NOT_OFFERED = {
     "interval=": {"has no argument 'interval'": {*CLASSIFIERS, "density"}},
     "fit.influence": {"has no 'influence'": CLASSIFIERS - {"lda", "qda"}},
-    "fit.simulate": {"has no 'simulate'": {*CLASSIFIERS, "density"}},
+    "fit.simulate": {"has no 'simulate'": {"density"}},
     "subsets": {"cannot search a fit with absorbed factors": {"absorbed"}},
     "specification_tests": {"need a column for each level": {"absorbed"}},
 }

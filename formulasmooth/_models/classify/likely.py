@@ -1,13 +1,13 @@
 """A logistic or an ordinal classifier on its own rows: its covariance, hat values and deletion steps."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
 from formulasmooth._base.cached import Deferred, cached
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import each
@@ -17,12 +17,13 @@ from formulasmooth._engine.maximum import PenalisedFit
 from formulasmooth._engine.objective import ResponseRows
 from formulasmooth._engine.shared_columns import row_blocks
 from formulasmooth._models.classify.odds import Odds
+from formulasmooth._models.mixed.equations import MarginalEquations
 from formulasmooth._smoothing.classes import Rule, observation_weights
 from formulasmooth._smoothing.covariance import Scores
 from formulasmooth._state.class_predictor import LinearClasses, reported_rows
 from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.coefficients import BasisTerm, Coefficients
-from formulasmooth._state.equations import Equations
+from formulasmooth._state.equations import RowEquations
 from formulasmooth._state.labels import Labels
 from formulasmooth._state.source import InMemory
 
@@ -50,10 +51,11 @@ class Likely(Rule):
     axes: Matrix
     solution: Vector  # the effects of any groups, and the dense coefficients
     separated: bool = False
+    random_axes: Positions = field(default_factory=lambda: np.arange(0))  # those of s(g, bs="re")
 
-    def root(self, ridge: float = 0.0) -> Matrix:
-        """A root of the inverse of the dense coefficients' penalised information."""
-        return dtrtri(ridged_cholesky(self.fit.information, ridge))[0]
+    def estimates(self, dense: Matrix) -> Matrix:
+        """From a row for each dense coefficient, one for each of the predictor's estimates."""
+        return self.odds.by_predictor(self.axes @ dense)
 
     @property
     def refits(self) -> bool:
@@ -75,6 +77,13 @@ class Likely(Rule):
     def scores(self) -> Matrix:
         return self.scores_at(self.rows, self.solution)
 
+    def redrawn(self, rng: np.random.Generator) -> Matrix:
+        """The scores under new random effects. The penalty on each is the inverse of its variance."""
+        fit, (q, _) = self.fit, self.fit.sizes
+        drawn, random = fit.coefficients.copy(), np.r_[:q, q + self.random_axes]
+        drawn[random] = rng.standard_normal(len(random)) / np.sqrt(fit.penalty[random])
+        return self.scores_at(self.rows, fit.scaled(drawn))
+
     def predictor(
         self,
         labels: Labels,
@@ -86,7 +95,7 @@ class Likely(Rule):
     ) -> LinearClasses:
         """The fit at any rows. ``root`` gives that of the covariance of the dense coefficients."""
         odds, axes, (names, places) = self.odds, self.axes, self.odds.names(columns, labels.index())
-        estimates = odds.by_predictor(axes @ self.solution[self.fit.sizes[0] :])
+        estimates = self.estimates(self.solution[self.fit.sizes[0] :])
         values = reported_rows(odds.link, shift, estimates[:, None])[:, 0]
         values[~axes[places].any(axis=1)] = np.nan
         return LinearClasses(
@@ -95,7 +104,7 @@ class Likely(Rule):
             shift=shift,
             estimates=estimates.reshape(odds.count - 1, -1).T,
             coefficients=None if self.separated else Coefficients(names, values, smooths, columns=places),
-            covariance=None if self.separated else Deferred(lambda: odds.by_predictor(axes @ root())),
+            covariance=None if self.separated else Deferred(lambda: self.estimates(root())),
             has_maximum=not self.separated,
             **fields,
         )
@@ -104,7 +113,8 @@ class Likely(Rule):
     def _deletion(self) -> tuple[Vector, Matrix]:
         """Each row's hat value, and how its scores move in a Newton step without one of its observations."""
         fit, shares, n = self.fit, self.shares, len(self.rows.y)
-        root, at = fit.scaled(fit.joint_root(self.root(HAT_RIDGE))), fit.scaled(fit.coefficients)
+        root = dtrtri(ridged_cholesky(fit.information, HAT_RIDGE))[0]
+        root, at = fit.scaled(fit.joint_root(root)), fit.scaled(fit.coefficients)
         with_constants = root @ self._constants(root).T
 
         def of_block(block: slice) -> tuple[Vector, Matrix]:
@@ -135,23 +145,26 @@ class Likely(Rule):
         return (np.bincount(self.odds.codes)[self.odds.codes] == 1) & (self.shares == 1)
 
 
-class ClassEquations(Equations):
-    """As in R's ``sandwich::estfun``, a row's score is multiplied by its weight."""
+class ClassEquations(RowEquations):
+    """With two classes a row is one residual of a weighted least squares fit, and so has HC2 and HC3."""
 
     def __init__(self, state: ClassifierState) -> None:
-        self.rule: Likely = state.rule
-        self.own_root = self.rule.root()
-        super().__init__(state, self.rule.odds.by_predictor(self.rule.axes @ self.own_root))
-        self.edf, self.df_residual = state.edf, state.n - state.edf
-
-    def scores(self, part: InMemory, nested: Any = None) -> Scores:
-        rule, root = self.rule, self.own_root
-
-        def of(block: Any) -> Matrix:
-            rows = rule.rows.take(block)
-            return np.einsum(
-                "kn,knr->nr", rows.density(rows.predictors(rule.solution)).score, rows.spreads(root)
+        if state.design.random_smooths:
+            raise Error(
+                'The scores leave out the variation of the effects of s(g, bs="re"), so the errors would be '
+                "too small. Write the term as (1 | g), or use fs.bootstrap with cluster=."
             )
+        rule: Likely = state.rule
+        super().__init__(state, rule.fit, lambda _: rule.rows, rule.estimates)
 
-        hat = (lambda: rule.hat) if rule.odds.count == 2 else None
-        return Scores(of, len(root), (part.n, len(root)), hat=hat)
+    def scores(self, part: InMemory, nested: Mask | None = None) -> Scores:
+        scores, rule = super().scores(part, nested), self.state.rule
+        return scores._replace(hat=lambda: rule.hat) if rule.odds.count == 2 else scores
+
+
+class GroupedClassEquations(MarginalEquations):
+    """Those of the likelihood in which the random effects are integrated out."""
+
+    def __init__(self, state: Any) -> None:
+        super().__init__(state)
+        self.root = state.rule.odds.by_predictor(self.root)

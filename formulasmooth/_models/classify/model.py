@@ -1,7 +1,7 @@
 """Classifiers."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, cast
 
@@ -10,26 +10,30 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._base.cached import Deferred
-from formulasmooth._base.errors import Error, is_number, listing, one_of
+from formulasmooth._base.errors import Error, is_number, listing, one_of, refuse_unused
 from formulasmooth._base.public import respelt
 from formulasmooth._base.remedies import require_known
-from formulasmooth._formula import ModelFrame, Table
+from formulasmooth._engine.mixed.approximation import read_quadrature
+from formulasmooth._formula import Design, ModelFrame, Table
 from formulasmooth._models.classify.discriminant import Classes, Linear, Quadratic
-from formulasmooth._models.classify.likely import ClassEquations, Likely
+from formulasmooth._models.classify.likely import ClassEquations, GroupedClassEquations, Likely
 from formulasmooth._models.classify.odds import ODDS
 from formulasmooth._models.classify.parametric import Parametric
 from formulasmooth._models.classify.result import ARGUMENTS, ClassifierFit
+from formulasmooth._models.classify.terms import by_reml, with_terms
 from formulasmooth._models.knn.model import knn, tuned_knn
 from formulasmooth._models.local.locpoly import locpoly, tuned_locpoly
 from formulasmooth._models.local.loess import loess, tuned_loess
+from formulasmooth._models.mixed.footing import by_one_approximation
 from formulasmooth._smoothing.classes import Rule, Smoothed, indicators, listed_out
 from formulasmooth._smoothing.tuning import Tuned
 from formulasmooth._state.call import Call
 from formulasmooth._state.class_predictor import ClassPredictor, LinearClasses, LocalClasses
 from formulasmooth._state.classifier import ClassifierState, ClassWorkings
+from formulasmooth._state.fit import FitState
 from formulasmooth._state.labels import Labels
 from formulasmooth._state.marginal.classes import OnClasses, OnScores
-from formulasmooth._state.method import Feature, Method, TermTest
+from formulasmooth._state.method import Feature, Footing, Method, TermTest
 from formulasmooth._state.projection import aliasing_limits, project
 from formulasmooth._state.source import InMemory
 from formulasmooth._state.statistics import NominalFamily, Statistics
@@ -73,12 +77,14 @@ def classify(
     ----------
     formula : str
         The response holds the labels, of any type. Numbers that look continuous are refused.
+        ``"logistic"`` and ``"ordinal"`` take the smooths of ``gam`` and the random terms of ``glmer``, but
+        ``"logistic"`` takes random terms only for two classes. R: ``ordinal::clmm``, ``mgcv::ocat``.
     data, env
         As for ``lm``.
     method : {"lda", "qda", "logistic", "ordinal", "lm", "knn", "locpoly", "loess"}
         The last four smooth an indicator of each class, and tune by the leave-one-out Brier score.
         With three or more classes, ``"lm"`` can mask one that lies between others.
-        ``"logistic"`` has no penalty, is multinomial for many classes, and predicts under separation too.
+        ``"logistic"`` has no ridge, is multinomial for many classes, and predicts under separation too.
         ``"ordinal"`` is the proportional odds model, for classes that are in order.
     weights : str, Series or array, optional
         How much each row counts, in the fit and in its error rates. Whole numbers are counts, and give
@@ -86,7 +92,8 @@ def classify(
     **options
         The method's own arguments: those of ``fs.knn``, ``fs.locpoly`` or ``fs.loess`` (but not ``family``).
         ``lda`` and ``qda`` take ``prior``, in the order of the classes or by label, which by default is
-        their shares of the rows.
+        their shares of the rows. Random terms are fitted by maximum likelihood, with ``glmer``'s
+        ``quadrature``, unless there are smooths or ``reml=True``.
 
     Returns
     -------
@@ -102,15 +109,22 @@ def classify(
     require_known(f"method={method!r}", options, known)
     options = respelt(locpoly if method == "locpoly" else loess if method == "loess" else knn, options)
     call = Call.of(classify, formula, data, weights, env, method=method, **options)
-    frame = call.frame(response="any")
+    frame = call.frame(response="any", smooths=method in ODDS, random=method in ODDS)
     if frame.design.offsets:
         raise Error(f"A classifier has no use for {frame.design.offsets[0]}. Drop it, or use fs.glm.")
     source, (labels, codes) = InMemory(call, frame), Labels.of(frame, call.table)
+    if method == "ordinal":
+        _require_order(frame, labels, call.table)
+    if method in ODDS:
+        _require_usable(options, frame.design)
+    if frame.design.smooths or frame.design.random:
+        workings, predictor, given = with_terms(
+            source, ODDS[method](codes, frame.weights, len(labels.classes)), labels
+        )
+        return ClassifierFit(_state(workings, method_of(call, frame.design), predictor, **given))
     if method not in LOCAL:
-        if method == "ordinal":
-            _require_order(frame, labels, call.table)
         rule, predictor = _global_rule(method, frame, labels, codes, options.get("prior"))
-        return ClassifierFit(_state(ClassWorkings(source, rule), method_of(call), predictor))
+        return ClassifierFit(_state(ClassWorkings(source, rule), method_of(call, frame.design), predictor))
     listed = frame
     # Neighbourhoods and searches count rows, whatever their weights. A given bandwidth does neither.
     fixed_window = not isinstance(options.get("bandwidth", ""), str)
@@ -131,17 +145,21 @@ def classify(
     return ClassifierFit(state)
 
 
-def method_of(call: Call) -> Method:
+def method_of(call: Call, design: Design) -> Method:
     """What the shared code must know of a classifier that works on the model matrix."""
     name = call.options["method"]
-    if name in ("logistic", "ordinal"):
-        return Method(
-            NAMES[name],
-            additive_errors=False,
-            unpenalised=True,
-            test=TermTest.DEVIANCE,
-            equations=ClassEquations,
-            form=OnClasses,
+    if name in ODDS:
+        plain = Method(NAMES[name], additive_errors=False, equations=ClassEquations, form=OnClasses)
+        if not (design.smooths or design.random):
+            return replace(plain, unpenalised=True, test=TermTest.DEVIANCE)
+        return replace(
+            plain,
+            name=plain.name.removesuffix(", unpenalised"),
+            bayesian=True,
+            test=TermTest.APPROXIMATE if by_reml(call, design) else TermTest.LIKELIHOOD_RATIO,
+            equations=ClassEquations if by_reml(call, design) else GroupedClassEquations,
+            footing=_footing if design.random else plain.footing,
+            plots=_group_plots if design.random else None,
         )
     return Method(
         NAMES[name],
@@ -151,6 +169,21 @@ def method_of(call: Call) -> Method:
     )
 
 
+def _footing(state: FitState, among: Sequence[FitState], may_restrict: bool) -> Footing:
+    """Beside a model with smooths, one with only random terms must be fitted by REML too."""
+    if not any(other.predictor.labels and other.method.test is TermTest.APPROXIMATE for other in among):
+        return by_one_approximation(state, among, may_restrict)
+    if state.method.test is TermTest.APPROXIMATE:
+        return Footing({"reml": True})
+    return Footing({"reml": True, "quadrature": "auto"}, "A model without smooths was refitted by REML too.")
+
+
+def _group_plots(state: ClassifierState) -> dict[str, Callable[..., Any]]:
+    from formulasmooth._plots.random_effects import plot_caterpillar  # matplotlib is slow to import
+
+    return {"random_effects": plot_caterpillar}
+
+
 def _lda_plots(state: ClassifierState) -> dict[str, Callable[..., Any]]:
     from formulasmooth._plots.classes import plot_discriminants, plot_lda  # matplotlib is slow to import
 
@@ -158,15 +191,19 @@ def _lda_plots(state: ClassifierState) -> dict[str, Callable[..., Any]]:
 
 
 def _state(
-    workings: ClassWorkings, method: Method, predictor: ClassPredictor, tuning: Tuning | None = None
+    workings: ClassWorkings,
+    method: Method,
+    predictor: ClassPredictor,
+    tuning: Tuning | None = None,
+    **own: Any,
 ) -> ClassifierState:
     source, rule = workings.source, workings.rule
     family = NominalFamily("multinomial", has_likelihood=isinstance(rule, Likely))
-    given = {"edf": rule.edf}
+    given = {"edf": rule.edf} | own
     if isinstance(rule, Likely):
-        deviance, total = rule.fit.sums.deviance, float(rule.odds.weights.sum())
-        given |= {"deviance": deviance, "log_likelihood": -deviance / 2, "total_weight": total}
-        given |= {"df_residual": rule.odds.observations - rule.edf}
+        deviance, total = given.setdefault("deviance", rule.fit.sums.deviance), float(rule.odds.weights.sum())
+        given |= {"log_likelihood": -deviance / 2, "total_weight": total}
+        given |= {"df_residual": rule.odds.observations - own.get("parameters", rule.edf)}
     statistics = Statistics(source.n, family, Deferred.of(workings), given)
     return ClassifierState(
         source=source, method=method, predictor=predictor, statistics=statistics, tuning=tuning
@@ -187,7 +224,7 @@ def _global_rule(
         return Smoothed(basis, y), LinearClasses(
             labels=labels, link="identity", shift=shift, estimates=estimates, relations=basis.relations
         )
-    if method in ("logistic", "ordinal"):
+    if method in ODDS:
         basis = project(frame, np.empty((len(codes), 0)))
         fit = Parametric(ODDS[method](codes, frame.weights, count), basis, design.intercept)
         return fit, fit.linear_classes(labels, design.column_names)
@@ -199,6 +236,21 @@ def _global_rule(
     if method == "lda" and len(classes.names) < len(design.column_names) - design.intercept:
         predictor = replace(cast(LinearClasses, predictor), relations=project(frame, frame.y).relations)
     return rule, predictor
+
+
+def _require_usable(options: Mapping[str, Any], design: Design) -> None:
+    """Refuse a way of estimating variances that the terms do not allow."""
+    reml = one_of("reml", options.get("reml"), (None, True, False))
+    points = read_quadrature(options.get("quadrature", "auto"))
+    if design.smooths and reml is False:
+        raise Error("A classifier's penalties are chosen by REML. Leave out reml=False, or the smooths.")
+    if not design.random:
+        given = {"quadrature": points != "auto", "reml": bool(reml) and not design.smooths}
+        refuse_unused("without a random term", "Leave it out, or add one such as (1 | g).", **given)
+    elif design.smooths or reml:
+        refuse_unused(
+            "with REML, which uses Laplace's method", "Leave it out.", quadrature=points not in ("auto", 1)
+        )
 
 
 def _require_order(frame: ModelFrame, labels: Labels, table: Table) -> None:

@@ -70,7 +70,9 @@ class Parametric(Likely):
     def linear_classes(self, labels: Labels, columns: Sequence[str]) -> LinearClasses:
         """The fit at any rows. Its covariance is from the observed information."""
         shift = self.basis.column_shift()
-        return self.predictor(labels, columns, shift, self.root, relations=self.smoother.relations)
+        return self.predictor(
+            labels, columns, shift, lambda: self.fit.root, relations=self.smoother.relations
+        )
 
     def submodels(self, points: Points, intercept: bool, limits: Vector) -> "ClassSubmodels":
         """The models made of some columns of these points, which belong to the same rows."""

@@ -9,6 +9,8 @@ import pandas as pd
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._models.classify.discriminant import Discriminant, Linear
+from formulasmooth._models.gam.result import smooth_table
+from formulasmooth._models.mixed.report import component_notes, quadrature_notes, random_block
 from formulasmooth._report.blocks import Block, Facts, TableBlock, Text
 from formulasmooth._report.leverage import hat_facts, leverage
 from formulasmooth._report.numbers import counted, number, together
@@ -50,6 +52,16 @@ def likelihood_blocks(state: ClassifierState, chosen: Estimates | None) -> list[
     own = state.statistics
     facts = [("Residual deviance", f"{own.deviance:.2f}"), ("AIC", f"{own.information(2):.2f}")]
     tables = [] if state.predictor.separated else _coefficient_blocks(state, chosen or Estimates(state))
+    if state.design.random:
+        tables.insert(0, random_block(state, []))
+    if state.design.smooths:
+        tables.append(smooth_table(own["smooth_tests"], robust=bool(chosen)))
+    if not state.method.unpenalised:
+        points = own.choices.get("quadrature", 1)
+        rule = "Laplace's approximation" if points == 1 else f"adaptive quadrature, {points} points"
+        facts.insert(
+            0, ("Fitted by", f"{'maximum likelihood' if 'quadrature' in own.choices else 'REML'} ({rule})")
+        )
     return [*tables, Facts(facts, "Likelihood:")]
 
 
@@ -57,16 +69,19 @@ def _coefficient_blocks(state: ClassifierState, chosen: Estimates) -> list[Block
     classes, letter = state.labels.index(), "z" if np.isinf(chosen.df) else "t"
     tests = pd.DataFrame(chosen.tests()._asdict(), chosen.coefficients.index())
     if state.predictor.link == "logit":
-        parts = {f"Log odds of {each} against {classes[0]}:": tests.xs(each) for each in classes[1:]}
+        ordinary = len(state.design.column_names)
+        parts = {
+            f"Log odds of {each} against {classes[0]}:": tests.xs(each)[:ordinary] for each in classes[1:]
+        }
     else:
-        cuts = len(classes) - 1
-        parts = {"Log odds of a higher class:": tests.iloc[:-cuts], "Cut-points:": tests.iloc[-cuts:]}
+        slopes, cuts = len(state.design.column_names) - 1, len(classes) - 1
+        parts = {"Log odds of a higher class:": tests.iloc[:slopes], "Cut-points:": tests.iloc[-cuts:]}
     tables = [
         coefficient_table(list(part.index), *part.to_numpy().T, letter=letter, title=title)  # type: ignore[misc]
         for title, part in parts.items()
         if len(part)
     ]
-    blocks: list[Block] = [*with_one_legend(tables)]
+    blocks: list[Block] = [*with_one_legend(tables)] if tables else []
     return [*blocks, Text([f"Standard errors: {chosen.name}"])] if chosen.name else blocks
 
 
@@ -92,6 +107,10 @@ def notes_on(state: ClassifierState, by_lda: Callable[[], ClassifierState]) -> l
             "There is separation among the classes, so the likelihood has no maximum. The predictions "
             "are those near its limit, where some probabilities are 0 or 1, and there are no coefficients."
         )
+    if state.design.random:
+        notes += (quadrature_notes(state) if state.workings.own else []) + component_notes(state)
+    if state.design.smooths:
+        notes.append("Hat values and leave-one-out error take the penalties as known.")
     notes += _masking_notes(state, by_lda)
     if stranded := int((state.left_out < 0).sum()):
         notes.append(

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
-from formulasmooth._base.arrays import Matrix, Positions
+from formulasmooth._base.arrays import Matrix, Positions, require_memory
 from formulasmooth._base.choices import CovarianceName
-from formulasmooth._base.errors import Error, listing, proportion
+from formulasmooth._base.errors import Error, listing, one_of, proportion, refuse_unused, whole
 from formulasmooth._base.remedies import Undefined
+from formulasmooth._formula import Table
 from formulasmooth._models.classify.discriminant import Discriminant, Linear
 from formulasmooth._models.classify.report import (
     estimate_blocks,
@@ -19,6 +21,7 @@ from formulasmooth._models.classify.report import (
     notes_on,
     settings_of,
 )
+from formulasmooth._models.mixed.result import MixedFit
 from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, Facts, TableBlock
 from formulasmooth._report.numbers import degrees, number
@@ -26,11 +29,15 @@ from formulasmooth._report.summary import Summary
 from formulasmooth._results import basis, coefficients
 from formulasmooth._results.fit import Fit, augmented, tuning_value
 from formulasmooth._smoothing.classes import harden, indicators
+from formulasmooth._state.class_predictor import LinearClasses, probability_limits
 from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.covariance import asks_for_sandwich
-from formulasmooth._state.estimates import coefficients_of, estimates_of
+from formulasmooth._state.estimates import coefficients_of, estimates_of, has_errors
 from formulasmooth._state.method import Feature
+from formulasmooth._state.mixed import predictor_of
+from formulasmooth._state.random_columns import with_new_levels
 from formulasmooth._state.source import in_place
+from formulasmooth._state.statistics import Statistics
 
 LARGEST_TABLE = 20  # classes; a summary leaves out a larger confusion matrix
 ARGUMENTS = {
@@ -38,8 +45,8 @@ ARGUMENTS = {
     "knn": ("k", "scale", "edf"),
     "locpoly": ("bandwidth", "degree", "kernel", "edf"),
     "loess": ("span", "degree", "surface", "edf"),
-    "logistic": (),
-    "ordinal": (),
+    "logistic": ("quadrature", "reml"),
+    "ordinal": ("quadrature", "reml"),
     "lda": ("prior",),
     "qda": ("prior",),
 }
@@ -53,6 +60,8 @@ class ClassifierFit(Fit):
     confint = coefficients.confint
     vcov = coefficients.vcov
     steps = property(basis.steps)
+    variance_components, random_effects = MixedFit.variance_components, MixedFit.random_effects
+    is_singular = MixedFit.is_singular
 
     def _undefined(self, member: str, owners: str) -> Undefined:
         return Undefined(
@@ -78,13 +87,26 @@ class ClassifierFit(Fit):
         """The classes in order: a categorical's own, and otherwise sorted."""
         return self._state.labels.index()
 
-    def predict_proba(self, new: Any = None) -> pd.DataFrame:
+    def predict_proba(
+        self,
+        new: Any = None,
+        *,
+        interval: Literal["confidence"] | None = None,
+        level: float = 0.95,
+        random: bool = True,
+        new_levels: bool = False,
+    ) -> pd.DataFrame:
         """The probability of each class. R: ``predict(fit, new)$posterior``, or ``type="probs"``.
 
         Parameters
         ----------
         new : DataFrame, optional
             The predictors. By default, the rows of the fit.
+        interval, level : optional
+            For ``logistic`` and ``ordinal``, ``"confidence"`` gives the columns under each of ``fit``,
+            ``se``, ``lower`` and ``upper``. The limits are made on the logit scale.
+        random, new_levels : bool
+            With ``random=False`` all the random effects are zero, and with ``new_levels=True`` a new group's.
 
         Returns
         -------
@@ -99,22 +121,39 @@ class ClassifierFit(Fit):
            setosa  versicolor  virginica
         0     0.0        0.78       0.22
         """
-        scores, index = self._state.scores(new)
-        return pd.DataFrame(
-            self._state.predictor.probabilities(scores), index=index.copy(), columns=self.classes
-        )
+        state, (scores, index) = self._state, self._state.scores(new, random, new_levels)
+        p = state.predictor.probabilities(scores)
+        if one_of("interval", interval, (None, "confidence")) is None:
+            refuse_unused("without interval=", 'Add interval="confidence".', level=level != 0.95)
+            return pd.DataFrame(p, index=index.copy(), columns=self.classes)
+        has_errors(state, needed=True)
+        rows = state.predicted_rows(new, random, new_levels)
+        se = cast(LinearClasses, state.predictor).standard_errors(rows)
+        se = se if new is None else in_place(rows, se)
+        limits = probability_limits(p, ndtri(0.5 + proportion("level", level) / 2) * se)
+        columns = pd.MultiIndex.from_product([["fit", "se", "lower", "upper"], self.classes])
+        return pd.DataFrame(np.hstack([p, se, *limits]), index.copy(), columns)
 
-    def predict_scores(self, new: Any = None) -> pd.DataFrame:
+    def predict_scores(
+        self, new: Any = None, *, random: bool = True, new_levels: bool = False
+    ) -> pd.DataFrame:
         """The raw scores behind ``predict_proba``, with a column per class.
 
         For a smoother they are the regressions of the class indicators, which may leave [0, 1]. For
         ``logistic`` they are log odds against the first class, and for ``lda`` and ``qda`` the discriminants.
         For ``ordinal`` they are log probabilities.
         """
-        scores, index = self._state.scores(new)
+        scores, index = self._state.scores(new, random, new_levels)
         return pd.DataFrame(scores, index=index.copy(), columns=self.classes, copy=True)
 
-    def predict(self, new: Any = None, *, threshold: float | None = None) -> pd.Series:
+    def predict(
+        self,
+        new: Any = None,
+        *,
+        threshold: float | None = None,
+        random: bool = True,
+        new_levels: bool = False,
+    ) -> pd.Series:
         """The likeliest class of each row. A tie goes to the class that is first in ``classes``.
 
         Parameters
@@ -123,6 +162,8 @@ class ClassifierFit(Fit):
             The predictors. By default, the rows of the fit.
         threshold : float, optional
             With two classes, choose the second where its probability is above this, and not above 0.5.
+        random, new_levels : bool
+            As for ``predict_proba``.
 
         Returns
         -------
@@ -135,13 +176,27 @@ class ClassifierFit(Fit):
         >>> fit.predict({"wt": [2.5, 3.2]}).tolist(), fit.predict({"wt": [3.2]}, threshold=0.2).tolist()
         ([1, 0], [1])
         """
-        scores, index = self._state.scores(new)
+        scores, index = self._state.scores(new, random, new_levels)
         return self._state.labels.decode(self._harden(scores, threshold), index, "predicted")
 
     @property
     def fitted(self) -> pd.Series:
         """The predicted class of each row of the fit."""
         return self.predict().rename("fitted")
+
+    def simulate(self, draws: int = 1, seed: int = 0) -> pd.DataFrame:
+        """A class for each row from its fitted probabilities, with a column for each draw. R: ``simulate``.
+
+        Each draw has new random effects.
+        """
+        state, rng = self._state, np.random.default_rng(whole("seed", seed, 0))
+        require_memory(state.n * whole("draws", draws), f"{draws:,} draws", "Take fewer draws.")
+        columns = []
+        for draw in range(1, int(draws) + 1):
+            below = state.redrawn(rng).cumsum(axis=1)[:, :-1]
+            codes = np.where(np.isnan(below[:, 0]), -1, (rng.random((state.n, 1)) > below).sum(axis=1))
+            columns.append(state.labels.decode(codes, state.frame.rows.index, f"sim_{draw}"))
+        return pd.concat(columns, axis=1)
 
     def confusion_matrix(self, new: Any = None, *, threshold: float | None = None) -> pd.DataFrame:
         """Counts of rows by actual class (down) and predicted class (across).
@@ -150,13 +205,14 @@ class ClassifierFit(Fit):
         ----------
         new : DataFrame, optional
             Rows with the response and the predictors. By default the rows of the fit, which count by weight.
+            A group that the fit did not have has no random effect.
         threshold : float, optional
             As for ``predict``.
         """
         if new is None:
             actual, scores = self._state.codes, self._state.own_scores
         else:
-            rows = self._state.design.evaluate(new, response=True)
+            rows = with_new_levels(self._state.design, Table.of(new), response=True)
             actual, scores = self._state.labels.encode(rows), self._state.scores_at(rows)
         chosen, count = self._harden(scores, threshold), len(self._state.labels.classes)
         known = chosen >= 0
@@ -308,7 +364,7 @@ class ClassifierFit(Fit):
         estimates = pd.Series(own.estimates, own.index(), copy=True)
         if self.method == "ordinal":
             return estimates.iloc[: -len(others)].rename("coef")
-        terms = pd.Index(self._state.design.column_names, name="term")
+        terms = estimates.index[: len(estimates) // len(others)].get_level_values("term")
         return pd.DataFrame(estimates.to_numpy().reshape(len(others), -1).T, terms, others)
 
     @property
@@ -323,7 +379,7 @@ class ClassifierFit(Fit):
 
     @property
     def aic(self) -> float:
-        """For ``logistic`` and ``ordinal``: the deviance plus twice ``edf``. R: ``AIC``."""
+        """For ``logistic`` and ``ordinal``: the deviance plus twice the number of parameters. R: ``AIC``."""
         return self._parametric("aic").statistics.information(2)
 
     @property
@@ -331,6 +387,32 @@ class ClassifierFit(Fit):
         """For ``logistic`` and ``ordinal``: Schwarz's criterion, with the total weight as n. R: ``BIC``."""
         statistics = self._parametric("bic").statistics
         return statistics.information(math.log(statistics.total_weight))
+
+    @property
+    def quadrature(self) -> int:
+        """With random terms, the points along each effect. 1 is Laplace's approximation. R: ``nAGQ``."""
+        predictor_of(self._state)
+        return self._state.statistics.choices.get("quadrature", 1)
+
+    def _smoothed(self) -> Statistics:
+        if not self._state.design.smooths:
+            raise Undefined(f"{self._state.call} has no smooth terms. logistic and ordinal take s(x).")
+        return self._state.statistics
+
+    @tabular
+    def smooth_tests(self) -> pd.DataFrame:
+        """As for ``gam``. With more than two classes, ``logistic`` has a row ``class:term`` for each."""
+        return self._smoothed()["smooth_tests"].copy()
+
+    @property
+    def term_edf(self) -> pd.Series:
+        """Each smooth's effective degrees of freedom; 1 is a straight line. R: ``summary(fit)$edf``."""
+        return self._smoothed()["smooth_tests"]["edf"].copy()
+
+    @property
+    def penalties(self) -> pd.Series:
+        """The size of each penalty, on the scale of ``sp=``. R: ``fit$sp``."""
+        return pd.Series(self._smoothed()["penalties"], name="sp", dtype=float).rename_axis("penalty")
 
     @property
     def edf(self) -> float:
@@ -352,10 +434,12 @@ class ClassifierFit(Fit):
         return self.hatvalues
 
     def _kept_options(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
-        if changes.get("method", self.method) != self.method:
-            shared = ARGUMENTS[self.method] == ARGUMENTS.get(str(changes["method"]))
-            return self._state.call.options if shared else {}
-        return super()._kept_options(changes)
+        if ARGUMENTS[self.method] != ARGUMENTS.get(str(changes.get("method", self.method))):
+            return {}
+        options = dict(super()._kept_options(changes))
+        if "|" not in changes["formula"]:  # these go with the last random term
+            options = {name: value for name, value in options.items() if name not in ARGUMENTS["ordinal"]}
+        return options
 
     def summary(
         self, *, cov: CovarianceName | None = None, cluster: Any = None, lags: int | None = None

@@ -146,7 +146,7 @@ class AdditiveFit(BasisFit):
         elif state.design.column_names:
             out.append(self._coefficient_table(chosen, "Parametric coefficients:"))
         if terms_of(state):
-            out.append(self._smooth_table(robust=bool(chosen.name)))
+            out.append(smooth_table(self.smooth_tests(), robust=bool(chosen.name)))
         criterion = state.statistics["criterion"]
         score = f"{'-' * criterion.endswith('ml')}{criterion.upper()} = {number(self.criterion, 5)}"
         explained = f"Deviance explained = {number(100 * self.r_squared, 3)}%"
@@ -159,17 +159,6 @@ class AdditiveFit(BasisFit):
         more = self._sigma_lines() if normal else self._dropped_lines()
         return [*out, Text([*lines, *more])]
 
-    def _smooth_table(self, robust: bool) -> TableBlock:
-        tests = self.smooth_tests()
-        p = tests["p_value"].tolist()
-        cells = [
-            [f"{edf:.3f}", f"{rank:.3f}", f"{f:.3f}" if f < 1e6 else number(f), shown]
-            for (edf, rank, f, _), shown in zip(tests.to_numpy().tolist(), p_values(p), strict=True)
-        ]
-        title = f"Approximate significance of smooth terms{' (not robust)' if robust else ''}:"
-        heads = ["edf", "Ref.df", "F" if "f" in tests else "Chi.sq", "p-value"]
-        return with_stars(TableBlock(title, heads, cells, list(tests.index)), p)
-
     def _notes(self) -> list[str]:
         state, notes = self._state, super()._notes()
         if state.family.is_joint:
@@ -180,6 +169,18 @@ class AdditiveFit(BasisFit):
             if state.method.additive_errors and state.source.in_memory:
                 notes += correlation_notes(state)
         return notes + stiffness_notes(state) + overdispersion_notes(state) + fit_warnings(state)
+
+
+def smooth_table(tests: pd.DataFrame, robust: bool) -> TableBlock:
+    """The block of a summary that shows ``smooth_tests``."""
+    p = tests["p_value"].tolist()
+    cells = [
+        [f"{edf:.3f}", f"{rank:.3f}", f"{f:.3f}" if f < 1e6 else number(f), shown]
+        for (edf, rank, f, _), shown in zip(tests.to_numpy().tolist(), p_values(p), strict=True)
+    ]
+    title = f"Approximate significance of smooth terms{' (not robust)' if robust else ''}:"
+    heads = ["edf", "Ref.df", "F" if "f" in tests else "Chi.sq", "p-value"]
+    return with_stars(TableBlock(title, heads, cells, list(tests.index)), p)
 
 
 def variance_sums(workings: Workings, rows: FittedRows) -> Vector:

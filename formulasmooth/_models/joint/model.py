@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -167,6 +167,10 @@ class JointModel:
             return diagonal * self.source.n / len(self.rows.y)
         raise self.no_maximum()
 
+    def group_weights(self, start: Vector) -> Vector:
+        """Each row's information about the first linear predictor, by which random terms are scaled."""
+        return joint(self.family).weights(self.rows.predictors(start)) * self.source.collect().frame.weights
+
     def _starts(self, rows: ResponseRows | None = None) -> Iterator[Vector]:
         constants = np.ones(self.rows.width - len(self.penalties.free), dtype=bool)
         return starts(joint(self.family), rows or self.rows, np.append(self.penalties.free, constants))
@@ -266,6 +270,6 @@ def _places(family: Family, spans: Mapping[str, slice]) -> tuple[tuple[str, slic
 def grouped(model: JointModel, start: Vector) -> tuple[MixedBasis, ResponseRows]:
     """The random terms, scaled by the information at these coefficients, and the rows with their columns."""
     rows, frame = model.rows, model.source.collect().frame
-    weights = cast(JointFamily, model.family).weights(rows.predictors(start)) * frame.weights
+    weights = model.group_weights(start)
     basis = MixedBasis.learn(frame.rows, weights, Rotation(np.zeros(len(model.axes)), model.axes))
     return basis, replace(rows, groups=basis.groups(frame.rows))

@@ -1,12 +1,11 @@
 """How a mixed model must be fitted for its likelihood to compare with those of other fits."""
 
 from collections.abc import Sequence
-from typing import cast
 
 from formulasmooth._engine.mixed.quadrature import is_integrable
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.method import Footing
-from formulasmooth._state.mixed import MixedPredictor
+from formulasmooth._state.mixed import predictor_of
 
 PLANE_POINTS = 15  # the most that two effects take over from a model with one, since their cost is the square
 
@@ -23,7 +22,7 @@ def by_maximum_likelihood(state: FitState, among: Sequence[FitState], may_restri
 def by_one_approximation(state: FitState, among: Sequence[FitState], may_restrict: bool) -> Footing:
     """The finest rule among the fits, or Laplace's if one of them can have no other."""
     others = [other for other in among if other.design.random and not other.method.additive_errors]
-    layout, *layouts = (cast(MixedPredictor, each.predictor).basis.layout for each in (state, *others))
+    layout, *layouts = (predictor_of(each).basis.layout for each in (state, *others))
     own, *rules = (each.statistics.choices.get("quadrature", 1) for each in (state, *others))
     smoothed = any(other.design.all_smooths for other in others)
     points = max(rules) if all(map(is_integrable, layouts)) and not smoothed else 1

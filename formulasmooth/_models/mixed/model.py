@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -263,15 +263,15 @@ def _family(family: Family, link: str | None, formulas: Mapping[str, Any]) -> tu
     return (chosen if chosen.known_dispersion else joint(chosen)), parts
 
 
-@serial_blas()
-def _joint_glmer(source: InMemory, family: Family, quadrature: int | str) -> RegressionState:
-    """The search starts from the fit without random effects, stopped well short of any limit."""
-    model = JointModel.of(source, family)
+def grouped_maximum(
+    model: JointModel, quadrature: int | str
+) -> tuple[VarianceSearch, MixedBasis, PenalisedFit, Vector]:
+    """The last value is the start: the fit without random effects, stopped well short of any limit."""
     if (start := recalled("start")) is None:
         start = model.maximum(tolerance=ROUGH).coefficients
     basis, rows = grouped(model, start)
     criterion, optimum = maximised(laplace := LaplaceDeviance(basis.layout, rows), basis, start, quadrature)
-    if optimum.fixed < len(start) and source.design.parts and source.n <= SMALL_ROWS:
+    if optimum.fixed < len(start) and model.source.design.parts and model.source.n <= SMALL_ROWS:
         with suppress(NotConverged):  # a limit is often not the highest, and the start may have led to it
             other = maximised(
                 laplace, basis, model.maximum(tolerance=math.inf).coefficients, criterion.points
@@ -283,10 +283,17 @@ def _joint_glmer(source: InMemory, family: Family, quadrature: int | str) -> Reg
     fit = PenalisedFit.at(model.objective(rows), shrinkage, solution)
     if not (fit and fit.is_concave):
         raise model.no_maximum()
-    parameters = len(start) + optimum.variances
+    return search, basis, fit, start
+
+
+@serial_blas()
+def _joint_glmer(source: InMemory, family: Family, quadrature: int | str) -> RegressionState:
+    search, basis, fit, start = grouped_maximum(model := JointModel.of(source, family), quadrature)
+    criterion, optimum = cast(LaplaceDeviance, search.criterion), search.optimum
+    parameters = len(optimum.extras) + optimum.variances
     return joint_state(
         GENERALISED,
-        at_estimates(model, fit, rows.groups),
+        at_estimates(model, fit, criterion.random),
         coefficients_of_model(model, fit),
         lambda: search.curvature.fixed_root,
         basis,

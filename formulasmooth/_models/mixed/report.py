@@ -13,6 +13,7 @@ from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.joint.report import criteria_block
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.numbers import together
+from formulasmooth._state.fit import FitState
 from formulasmooth._state.mixed import predictor_of
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._terms.effects import correlations, term_names
@@ -27,7 +28,7 @@ def criterion_block(state: RegressionState) -> Block:
     return criteria_block(state)
 
 
-def random_block(state: RegressionState, dropped: list[str]) -> Block:
+def random_block(state: FitState, dropped: list[str]) -> Block:
     """Each variance, its root and its correlations, and then the numbers of rows and of levels."""
     terms, groups, names, variances, others = predictor_of(state).basis.terms, [], list[str](), [], []
     for term, group, own in zip(terms, term_names(terms), predictor_of(state).covariances(), strict=True):
@@ -37,7 +38,7 @@ def random_block(state: RegressionState, dropped: list[str]) -> Block:
         others += [" ".join(_correlation(r, 2) for r in row[:a]) for a, row in enumerate(correlations(own))]
     if state.method.additive_errors:
         groups, names, others = [*groups, "Residual"], [*names, ""], [*others, ""]
-        variances.append(state.dispersion)
+        variances.append(state.statistics.dispersion)
     columns = [["Groups", *groups], ["Name", *names]]
     for heading, values in (("Variance", variances), ("Std.Dev.", np.sqrt(variances))):
         shown = together(values)
@@ -67,7 +68,7 @@ def correlation_blocks(names: list[str], root: Matrix) -> list[Block]:
     return [TableBlock("Correlation of Fixed Effects:", headings, cells[1:], labels[1:])]
 
 
-def quadrature_notes(state: RegressionState) -> list[str]:
+def quadrature_notes(state: FitState) -> list[str]:
     """A note, if Laplace's approximation was found wanting."""
     criterion, points = state.workings.own.criterion, state.statistics.choices["quadrature"]
     unchecked = isinstance(criterion, LaplaceDeviance) and not is_integrable(criterion.layout)
@@ -77,7 +78,7 @@ def quadrature_notes(state: RegressionState) -> list[str]:
             "estimates may be far from the likelihood's maximum. Quadrature corrects that for a model with "
             "one grouping factor and one or two effects."
         ]
-    if points == 1 or state.call.options["quadrature"] != "auto":
+    if points == 1 or state.call.options.get("quadrature", "auto") != "auto":
         return []
     return [
         "Laplace's approximation would move an estimate by over a quarter of its standard error, so the fit "
@@ -93,7 +94,7 @@ def dispersion_notes(state: RegressionState) -> list[str]:
     return overdispersion_notes(state, remedy)
 
 
-def component_notes(state: RegressionState) -> list[str]:
+def component_notes(state: FitState) -> list[str]:
     """A sentence for each term whose covariance is singular, and one if some are not identified."""
     notes = []
     for term, component in zip(predictor_of(state).basis.terms, predictor_of(state).components, strict=True):
@@ -108,7 +109,7 @@ def component_notes(state: RegressionState) -> list[str]:
             what = f"the random effects {listing(names)} of {group} are {relation}"
             remedy = "The data support a term with fewer columns, or one with ||."
         notes.append(f"The fit is singular: {what}. {remedy}")
-    if not state.workings.own.curvature.identified:
+    if state.workings.own and not state.workings.own.curvature.identified:
         notes.append(
             "The data cannot tell some of the variance components apart: other values fit equally well. "
             "Two terms may group the rows alike, or a random slope may be constant within its groups."

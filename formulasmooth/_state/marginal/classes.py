@@ -51,7 +51,7 @@ class OnClasses(OnPredictors):
     def _as_points(self, rows: Matrix) -> Matrix:
         """The relations among aliased columns have a shift of their own."""
         relations = self.predictor.relations
-        return rows + (1 - rows[:, :1]) * relations.shift if relations else rows
+        return rows[:, : len(relations.shift)] + (1 - rows[:, :1]) * relations.shift if relations else rows
 
 
 class OnScores(OnClasses):

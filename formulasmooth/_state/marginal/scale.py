@@ -5,14 +5,13 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
 from formulasmooth._base.arrays import Matrix, Vector, require_memory
 from formulasmooth._base.errors import Error, one_of
 from formulasmooth._families.family import Family
 from formulasmooth._families.joint import JointFamily
 from formulasmooth._families.links import Link
-from formulasmooth._state.class_predictor import ClassPredictor
+from formulasmooth._state.class_predictor import ClassPredictor, probability_limits
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.marginal.classes import LEAST_SCORE
 from formulasmooth._state.marginal.left_side import left_side
@@ -186,14 +185,11 @@ class ClassScale:
         return form.tangents(rows, values, weights)
 
     def transformed(self, eta: Vector, error: Vector, multiple: Vector, index: pd.Index) -> list[Vector]:
-        """A probability's limits are made on the logit scale, so they stay between 0 and 1."""
         if self.on_link:
             return [eta, error, eta - multiple * error, eta + multiple * error]
-        p, count = eta, len(self.predictor.labels.classes)
-        rest = (p.reshape(-1, count) @ (1 - np.eye(count))).ravel()  # 1 - p would round a near certainty
-        with np.errstate(divide="ignore", invalid="ignore"):
-            centre, half = np.log(p / rest), multiple * error / (p * rest)
-            return [p, error, expit(centre - half), expit(centre + half)]
+        shape = -1, len(self.predictor.labels.classes)
+        limits = probability_limits(eta.reshape(shape), (multiple * error).reshape(shape))
+        return [eta, error, *map(np.ravel, limits)]
 
     def ratios(self) -> tuple[float, str]:
         if self.predictor.link == "identity":

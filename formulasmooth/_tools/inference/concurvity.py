@@ -52,6 +52,11 @@ def concurvity(fit: BasisFit, full: bool = True) -> pd.DataFrame:
             f"Concurvity is the overlap among a gam's smooths, and {state.call} has none. For that of "
             "ordinary terms, use fs.vif."
         )
+    if state.predictor.labels:
+        raise Error(
+            "Concurvity is that of the columns of one linear predictor. Find it from fs.gam of one class "
+            'against the rest, with family="binomial".'
+        )
     x = reduce(state.points(state.frame.rows), intercept=state.design.intercept).about(0).x
     every, estimates = np.arange(x.shape[1]), np.nan_to_num(state.coefficients.basis_estimates)
     terms = {"para": every[:1]} if state.design.column_names else {}

@@ -31,7 +31,10 @@ States = Sequence[FitState]
 
 def model_tests(fits: Sequence[Any], test: NullDistribution | None) -> pd.DataFrame:
     """The table of the test that all these fits allow."""
-    states = [fit._state for fit in fits]
+    states, refits = [fit._state for fit in fits], list[str]()
+    if states[0].predictor.labels and any(state.method.test is TermTest.APPROXIMATE for state in states):
+        fits, refits = on_one_footing(fits)
+        states = [fit._state for fit in fits]
     kinds = {state.method.test for state in states}
     if TermTest.WALD in kinds or states[0].predictor.labels:
         nesting.require_one_estimator(states)
@@ -48,7 +51,7 @@ def model_tests(fits: Sequence[Any], test: NullDistribution | None) -> pd.DataFr
         require_comparable(states)
         frame, notes = approximate_tests(states, test)
         frame = frame.drop(columns="chisq", errors="ignore")
-        return _deviance_table(frame, [state.call for state in states], notes)
+        return _deviance_table(frame, [state.call for state in states], refits + notes)
     largest = max(states, key=lambda state: (state.edf, state.family.estimates_theta))
     _terms.warn_if_perfect(largest)
     nesting.require_nested(states)
@@ -130,7 +133,7 @@ def likelihood_ratios(states: States) -> pd.DataFrame:
     columns = {
         "npar": [score.rank for score in scores],
         "aic": [own.information(2) for own in statistics],
-        "bic": [own.information(math.log(own.n)) for own in statistics],
+        "bic": [state.statistics.information(_terms.cost("bic", state)) for state in states],
         "log_likelihood": [own.log_likelihood for own in statistics],
     }
     tests = {"chisq": np.abs(saved), "df": df, "p_value": p_value}

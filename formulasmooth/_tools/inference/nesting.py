@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -39,8 +39,7 @@ NO_DEVIANCE = 1e-20  # a deviance below this share of the response's sum of squa
 
 def require_nested(states: Sequence[RegressionState]) -> None:
     """Refuse unless each model is nested with the next one, and within the largest."""
-    if not states[0].predictor.labels:
-        require_one_family(states)
+    require_one_family(states)
     order = sorted(range(len(states)), key=lambda i: -states[i].edf - states[i].family.estimates_theta / 2)
     pairs = {tuple(sorted(pair, key=order.index))[::-1] for pair in pairwise(range(len(states)))}
     # Nesting is transitive, so only a model that no neighbour holds is checked against the largest.
@@ -75,8 +74,8 @@ def require_nested_groups(states: Sequence[RegressionState], order: Sequence[int
             require_one_family([small, large])
             if _terms.freedom(small) > _terms.freedom(large) or not _parts_within(small, large):
                 raise _not_nested(states, i, j)
-        elif a.link != b.link or not (
-            a.name == b.name or (a.name == Poisson.name and isinstance(b, Poisson))
+        elif not small.predictor.labels and (
+            a.link != b.link or not (a.name == b.name or (a.name == Poisson.name and isinstance(b, Poisson)))
         ):
             require_one_family([small, large])
             raise _not_nested(states, i, j)
@@ -149,15 +148,28 @@ def require_one_estimator(states: Sequence[RegressionState]) -> None:
     """Refuse fits that differ in more than their terms."""
     first = states[0]
     for other in states:
-        if len({(each.method.test, each.method.name, each.method.estimand) for each in (first, other)}) > 1:
+        if _estimator(first) != _estimator(other):
             raise Error(
                 f"{first.call} and {other.call} differ in what they estimate or in how, so neither is a "
                 "special case of the other. Give them the same method, or rank them with fs.compare."
             )
 
 
+def _estimator(state: RegressionState) -> tuple[Any, ...]:
+    """A classifier's terms decide how it is tested, so only its method counts."""
+    method = state.method
+    return (
+        (state.call.options["method"],)
+        if state.predictor.labels
+        else (method.test, method.name, method.estimand)
+    )
+
+
 def require_one_family(states: Sequence[RegressionState]) -> None:
     """Refuse fits of different families or links. The Poisson is the limit of an estimated theta."""
+    if states[0].predictor.labels:
+        require_one_estimator(states)
+        return
     if any(state.family.is_joint for state in states):
         for small, large in pairwise(sorted(states, key=_terms.freedom)):
             if reason := weights_conflict([small, large]) or _family_conflict(small.family, large.family):

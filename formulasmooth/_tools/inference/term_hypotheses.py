@@ -1,6 +1,6 @@
 """The linear hypothesis behind each type of test of a term.
 
-Each has a row for each degree of freedom, and a column for each column of one part's model matrix.
+Each has a row for each degree of freedom, and a column for each of one part's coefficients.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from formulasmooth._base.arrays import Matrix, Positions
 from formulasmooth._formula import Term
 from formulasmooth._numerics.qr import reduce, triangle_of
 from formulasmooth._numerics.rank import solve, unshift
-from formulasmooth._state.estimates import estimates_of
+from formulasmooth._state.estimates import coefficients_of, estimates_of
 from formulasmooth._state.fit import FitState, PartColumns
 from formulasmooth._tools.inference.sum_coding import sum_coded
 from formulasmooth._tools.inference.terms import columns_of, containing
@@ -33,12 +33,16 @@ def term_hypotheses(state: FitState, part: PartColumns, type: int) -> list[Matri
     ]
 
 
+def _columns(state: FitState, part: PartColumns) -> Positions:
+    """The column that each coefficient multiplies. A classifier's have a run for each equation."""
+    own = coefficients_of(state).columns
+    return np.arange(len(part.design.column_names)) if own is None else own
+
+
 def _kept(state: FitState, part: PartColumns) -> Positions:
-    """The columns of the model matrix that are not aliased."""
-    assert state.coefficients
-    return np.flatnonzero(
-        ~np.isnan(state.coefficients.estimates[part.columns][: len(part.design.column_names)])
-    )
+    """The coefficients of the model matrix that are not aliased."""
+    ordinary = np.flatnonzero(_columns(state, part) < len(part.design.column_names))
+    return ordinary[~np.isnan(coefficients_of(state).estimates[part.columns][ordinary])]
 
 
 def _follows_sas(state: FitState) -> bool:
@@ -48,12 +52,13 @@ def _follows_sas(state: FitState) -> bool:
 
 def alone(state: FitState, part: PartColumns, term: Term) -> Matrix:
     """The hypothesis that the term's own coefficients are zero."""
-    return np.eye(len(part.design.column_names))[_own_columns(state, part, [term])]
+    return np.eye(len(_columns(state, part)))[_own_columns(state, part, [term])]
 
 
 def _own_columns(state: FitState, part: PartColumns, terms: Sequence[Term]) -> Positions:
-    """The columns of these terms that are not aliased."""
-    return np.intersect1d(columns_of(terms), _kept(state, part))
+    """The coefficients of these terms that are not aliased."""
+    kept = _kept(state, part)
+    return kept[np.isin(_columns(state, part)[kept], columns_of(terms))]
 
 
 def _containing(state: FitState, part: PartColumns, term: Term) -> list[Term]:
@@ -78,25 +83,26 @@ def _after(state: FitState, part: PartColumns, term: Term, later: Sequence[Term]
         ).T
     rows = np.arange(len(own)) + len(order) - len(own) - len(last)
     triangle = triangle_of(np.array(root))
-    out = np.zeros((len(own), len(part.design.column_names)))
+    out = np.zeros((len(own), len(_columns(state, part))))
     out[:, order] = triangle[rows] / triangle[rows, rows][:, None]
     return out
 
 
 def _unweighted(state: FitState, part: PartColumns) -> list[Matrix]:
     """The hypotheses of type 3: each term's coefficients if every factor's contrasts summed to zero."""
-    design = part.design
+    design, columns = part.design, _columns(state, part)
     hypotheses, larger = (
         np.eye(len(design.column_names)),
         [_containing(state, part, term) for term in design.terms],
     )
-    aliased = ~np.isin(range(len(hypotheses)), _kept(state, part))
+    aliased = ~np.isin(range(len(hypotheses)), columns[_kept(state, part)])
     if any(larger) and (centred := sum_coded(state, aliased, part.name)):
         rows = state.frame.rows
         factor = reduce(centred.rows, rows.parts.get(part.name, rows)[:], intercept=design.intercept)
         hypotheses = unshift(solve(factor).coefficients(), factor.shift)
-    out = []
+    out, equations = [], np.cumsum(np.diff(columns, prepend=0) < 0)
     for term, others in zip(design.terms, larger, strict=True):
         own, used = _own_columns(state, part, [term]), columns_of([term, *others])
-        out.append(hypotheses[own] * np.isin(np.arange(len(hypotheses)), used))
+        within = np.isin(columns, used) & (equations[own, None] == equations)
+        out.append(hypotheses[columns[own]].take(columns, axis=1, mode="clip") * within)
     return out

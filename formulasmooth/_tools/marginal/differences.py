@@ -133,9 +133,8 @@ class Scenario:
 
 def _undefined(rows: DesignRows) -> Mask:
     """The rows where a variable or the offset is not a finite number, or a level is missing."""
-    columns = [
-        each if each.dtype.kind == "f" else np.where(each < 0, np.nan, each) for each in rows.values.values()
-    ]
+    needed = (each for name, each in rows.values.items() if name not in rows.design.random_factors)
+    columns = [each if each.dtype.kind == "f" else np.where(each < 0, np.nan, each) for each in needed]
     return _not_finite([*columns, rows.offset_or_zeros(), *rows.part_offsets.values()])
 
 

@@ -61,6 +61,8 @@ def scheme_of(state: Any, method: str, cluster: Any) -> Scheme:
 def _valid_scheme(state: Any) -> Scheme:
     """Rows, unless they are dependent or the fit would take a row's copies for signal."""
     design, rows = state.design, state.frame.rows
+    if state.predictor.labels and (design.random or design.smooths):
+        return ClassDraws(state)
     if design.response is None or state.predictor.labels or Feature.SIGMA in state.method.lacks:
         return Rows(state, None)
     if design.has_random_effects:

@@ -159,16 +159,17 @@ class ClassDraws(Scheme):
     """Each observation's class, from the fitted probabilities. A draw is a weight by row and class."""
 
     state: ClassifierState
-    description = "the classes"
+
+    @property
+    def description(self) -> str:
+        return "new groups and their classes" if self.state.design.has_random_effects else "the classes"
 
     def draw(self, rng: np.random.Generator, count: int) -> Matrix:
-        weights, probabilities = self.state.weights, self.state.probabilities()
-        if np.isnan(probabilities).any():
+        units = observation_weights(self.state.weights)
+        counts = np.round(self.state.weights / units).astype(np.int64)
+        if np.isnan(self.state.probabilities()).any():
             raise Error('Some rows have no probabilities to draw a class from. Use method="rows".')
-        units = observation_weights(weights)
-        drawn = rng.multinomial(
-            np.round(weights / units).astype(np.int64), probabilities, (count, len(units))
-        )
+        drawn = np.array([rng.multinomial(counts, self.state.redrawn(rng)) for _ in range(count)])
         return (drawn * units[:, None]).reshape(count, -1)
 
     def changes(self, draw: Vector) -> dict[str, Any]:

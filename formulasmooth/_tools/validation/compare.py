@@ -60,8 +60,9 @@ def compare(*fits: Any, test: Any = None, **named: Any) -> pd.DataFrame:
 
 def _glance(fit: Any, by_likelihood: Any) -> pd.DataFrame:
     """A fit's row, with the likelihood and the criteria of another."""
-    names = () if by_likelihood is fit else ("aic", "bic", "log_likelihood")
-    return fit.glance().assign(**{name: getattr(by_likelihood, name) for name in names})
+    row = fit.glance()
+    names = () if by_likelihood is fit else row.columns.intersection(["aic", "bic", "log_likelihood"])
+    return row.assign(**{name: getattr(by_likelihood, name) for name in names})
 
 
 def _test_errors(fits: list[Any], test: Table) -> Vector:

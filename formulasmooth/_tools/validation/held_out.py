@@ -42,11 +42,13 @@ class ResidualScoring:
         family, has_response = self.state.family, self.state.design.response is not None
         return family.is_joint or (has_response and family.known_dispersion and are_whole(self.state.frame.y))
 
+    @property
+    def _groups(self) -> dict[str, bool]:
+        return {"new_levels": True} if self.state.design.has_random_effects else {}
+
     def predict(self, fit: Any, new: Table, **options: Any) -> pd.Series:
         """The predictions at rows whose groups the fit may not have seen."""
-        return fit.predict(
-            new, **options, **{"new_levels": True} if self.state.design.has_random_effects else {}
-        )
+        return fit.predict(new, **options, **self._groups)
 
     def losses(self, rows: DesignRows, predicted: pd.Series, loss: Loss) -> Vector:
         """The loss at new rows that have a response."""
@@ -128,7 +130,7 @@ class ClassScoring(ResidualScoring):
         # Classes that are computed, perhaps from limits that the fold has learnt, go by the refit's coding.
         if str(self.state.design.response).strip("`") not in new:
             return super().fold_losses(refit, new, test)
-        predicted = refit.predict(new)
+        predicted = self.predict(refit, new)
         actual = self.labels.decode(self.state.codes[test], predicted.index, "actual")
         wrong = predicted.astype(str).to_numpy() != actual.astype(str).to_numpy()
         return np.where(predicted.isna().to_numpy() | actual.isna().to_numpy(), math.nan, wrong)
@@ -138,7 +140,7 @@ class ClassScoring(ResidualScoring):
         return ~np.isin(self.state.codes, self.state.codes[~absent])
 
     def predictions(self, refit: Any, new: Table) -> Matrix:
-        table, classes = refit.predict_proba(new), self.labels.index()
+        table, classes = refit.predict_proba(new, **self._groups), self.labels.index()
         if not table.columns.isin(classes).all():
             raise Error(
                 f"The classes of {self.state.design.response} are learnt from the rows, so each fold has its "

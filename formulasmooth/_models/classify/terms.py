@@ -1,0 +1,249 @@
+"""A logistic or an ordinal classifier with smooths or random terms, fitted as ``gam`` and ``glmer`` are."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base.cached import Deferred, cached
+from formulasmooth._base.errors import Error
+from formulasmooth._base.threads import serial_blas
+from formulasmooth._engine.irls import NotConverged
+from formulasmooth._engine.maximum import PenalisedFit
+from formulasmooth._engine.mixed.approximation import read_quadrature
+from formulasmooth._engine.mixed.fitting import VarianceSearch, choices_of
+from formulasmooth._engine.mixed.marginal import degrees_of_freedom, total_edf
+from formulasmooth._engine.objective import ResponseRows
+from formulasmooth._families.binomial import Binomial
+from formulasmooth._families.links import Logit
+from formulasmooth._formula import Design
+from formulasmooth._formula.labels import label
+from formulasmooth._models.classify.likely import Likely, require_size
+from formulasmooth._models.classify.odds import Odds
+from formulasmooth._models.joint.axes import joined, part_axes
+from formulasmooth._models.joint.model import JointModel
+from formulasmooth._models.joint.state import joint_predictor
+from formulasmooth._models.mixed.model import grouped_maximum
+from formulasmooth._numerics.qr import reduce
+from formulasmooth._smoothing.relations import Relations
+from formulasmooth._state.additive import curve_of
+from formulasmooth._state.call import Call
+from formulasmooth._state.class_predictor import LinearClasses
+from formulasmooth._state.classifier import ClassWorkings
+from formulasmooth._state.coefficients import Coefficients
+from formulasmooth._state.labels import Labels
+from formulasmooth._state.source import InMemory
+from formulasmooth._terms.additive import BasisPoints, PenalisedTerm, build_basis
+from formulasmooth._terms.components import PrincipalAxes
+from formulasmooth._terms.grouped import MixedBasis, Rotation, require_estimable, written
+from formulasmooth._terms.penalties import Penalties
+
+
+@dataclass(frozen=True, eq=False)
+class ClassModel(JointModel):
+    """Each equation is a binomial logit, and is a part with its own copy of every smooth and penalty."""
+
+    odds: Odds
+    points: BasisPoints
+
+    @classmethod
+    def with_odds(cls, source: InMemory, odds: Odds, labels: Labels) -> "ClassModel":
+        design, points = source.design, build_basis(source.frame, None)
+        width, count = points.shape[1], odds.shape[0]
+        require_size(odds, width)
+        names = [f"{label(each)}:" for each in labels.index()[1:]] if count > 1 else [""]
+        spans = {name: slice(k * width, (k + 1) * width) for k, name in enumerate(names)}
+        terms = [_copy(term, name, span.start) for name, span in spans.items() for term in points.terms]
+        penalties = Penalties.of(terms, count * width, False)
+        factor = reduce(points, None, odds.weights, intercept=design.intercept)
+        parts = {
+            name: part_axes(factor, source.totals.weight, design, penalties, span)
+            for name, span in spans.items()
+        }
+        axes = joined([own.penalties for own in parts.values()], [True] * count)
+        return cls(source, Binomial(Logit()), terms, tuple(spans.items()), parts, *axes, 1.0, odds, points)
+
+    @cached
+    def axes(self) -> Matrix:
+        return block_diag(self.penalties.axes, np.eye(self.odds.shape[1]))
+
+    @cached
+    def _places(self) -> Positions:
+        return np.array([np.flatnonzero(self.axes[span].any(axis=0)) for _, span in self.places])
+
+    def on(self, part: InMemory) -> ResponseRows:
+        axes = self.axes[self.places[0][1]][:, self._places[0]]
+        return self.odds.rows(Rotation(np.zeros(len(axes)), axes).of(self.points), self._places)
+
+    def relations(self) -> Relations | None:
+        """They are the same in every equation."""
+        return self.parts[self.places[0][0]].relations
+
+    def group_weights(self, start: Vector) -> Vector:
+        return self.rows.density(self.rows.predictors(start)).information[0, 0]
+
+    def _starts(self, rows: ResponseRows | None = None) -> Iterator[Vector]:
+        intercept = int(np.argmax(self.penalties.free[self._places[0]]))  # it is the first unpenalised axis
+        yield (
+            self.odds.start(self.rows, intercept)
+            if self.source.design.intercept
+            else np.zeros(self.rows.width)
+        )
+
+    def no_maximum(self) -> NotConverged:
+        return NotConverged(
+            "The fit did not converge. The usual cause is separation among the classes, which leaves nothing "
+            "from which to estimate a penalty or a variance. Drop or coarsen the term that separates them, "
+            "or use only ordinary terms, with which the fit is the likelihood's limit."
+        )
+
+
+def _copy(term: PenalisedTerm, prefix: str, start: int) -> PenalisedTerm:
+    columns = slice(start + term.columns.start, start + term.columns.stop)
+    return replace(term, name=prefix + term.name, columns=columns)
+
+
+def _require_groups(source: InMemory, odds: Odds) -> None:
+    design = source.design
+    if odds.shape[0] > 1:
+        raise Error(
+            f"With {odds.count} unordered classes, {written(design.random[0])} would need an effect for each "
+            "class, and their variances would depend on which class comes first. For classes in order use "
+            'method="ordinal", or else classify one class against the rest.'
+        )
+    require_estimable(design, source.n, "classify", has_residual=False)
+    for term in design.random:
+        cells = np.unique(source.frame.rows.codes(term) * odds.count + odds.codes)
+        if (
+            term.intercept
+            and len(cells) == len(term.grouping)
+            and (len(cells) < source.n or odds.prior is None)
+        ):
+            raise Error(
+                f"Every level of {term.group} has only one class, so the variance of {written(term)} has no "
+                "estimate. If the class belongs to the group, keep one row of each and drop the term."
+            )
+
+
+def by_reml(call: Call, design: Design) -> bool:
+    """Whether the penalties and variances maximise the restricted likelihood."""
+    return bool(design.smooths or call.options.get("reml"))
+
+
+@serial_blas()
+def with_terms(
+    source: InMemory, odds: Odds, labels: Labels
+) -> tuple[ClassWorkings, LinearClasses, dict[str, Any]]:
+    """The rule, the predictor and the statistics: by REML if there are smooths, or else by ML."""
+    design = source.design
+    if design.random:
+        _require_groups(source, odds)
+    if any(smooth.edf is not None for smooth in design.smooths):
+        raise Error("A classifier's smooths take no edf=. Fix the penalty with sp=, or use k= and fx=TRUE.")
+    model = ClassModel.with_odds(source, odds, labels)
+    if model.maximum(np.where(model.penalties.free, 0, 1.0)).flat.size:
+        raise model.no_maximum()
+    found = (_by_reml if by_reml(source.call, design) else _by_likelihood)(model)
+    fit, (q, m), width = found.fit, found.fit.sizes, model.points.shape[1]
+    if fit.flat.size:
+        raise model.no_maximum()
+    # The error in the cut-points is part of that in the slopes, as it is with no such terms.
+    fit = replace(
+        fit,
+        shrinkage=fit.shrinkage._replace(diagonal=np.pad(fit.penalty[q : q + m], (0, fit.link.shape[1] - m))),
+    )
+    random = [j for j, term in enumerate(model.terms) if term.smooth in design.random_smooths]
+    random_axes = np.flatnonzero(np.isin(model.penalties.owners, random))
+    rule = Likely(odds, found.rows, fit, model.axes, fit.scaled(fit.coefficients), False, random_axes)
+    rule.edf = total_edf(fit)
+    root, terms = (
+        Deferred(lambda: found.search.curvature.fixed_root if found.search else fit.root),
+        model.points.terms,
+    )
+    edf = found.statistics["smooth_tests"]["edf"].to_numpy() if terms else np.empty(0)
+    predictor = rule.predictor(
+        labels,
+        [*design.column_names, *(name for term in terms for name in term.column_names)],
+        np.zeros(width),
+        lambda: root.value,
+        tuple(map(curve_of, terms, edf.reshape(odds.shape[0], -1).sum(axis=0))),
+        relations=model.relations(),
+        terms=terms,
+    )
+    if found.basis:
+        latent = replace(
+            cast(Coefficients, predictor.coefficients), of_basis=model.axes @ fit.coefficients[q:]
+        )
+        mixed: Any = joint_predictor(model, fit, latent, lambda: root.value, found.basis, found.components)
+        predictor = replace(predictor, mixed=mixed)
+    return ClassWorkings(source, rule, found.search), predictor, found.statistics
+
+
+class Found(NamedTuple):
+    """What either search gives."""
+
+    fit: PenalisedFit
+    rows: ResponseRows
+    basis: MixedBasis | None
+    components: Sequence[PrincipalAxes]
+    statistics: dict[str, Any]
+    search: VarianceSearch | None = None
+
+
+def _by_likelihood(model: ClassModel) -> Found:
+    points = read_quadrature(model.source.call.options.get("quadrature", "auto"))
+    search, basis, fit, start = grouped_maximum(model, points)
+    optimum, parameters = search.optimum, model.rows.width + search.optimum.variances
+    statistics = {"deviance": optimum.value, "parameters": parameters}
+    statistics["choices"] = {**choices_of(optimum), "quadrature": search.criterion.points, "start": start}
+    return Found(fit, search.criterion.rows, basis, optimum.components, statistics, search)
+
+
+def _by_reml(model: ClassModel) -> Found:
+    import math
+
+    from formulasmooth._models.gam.joint import (
+        ROUGH,
+        Layout,
+        MarginalDeviance,
+        _balanced,
+        _ranks,
+        _smooth_tests,
+        grouped,
+        marginal_optimum,
+    )
+
+    penalties, source = model.penalties, model.source
+    sizes = _balanced(penalties, model.information())
+    given = np.nan_to_num([one.given for one in penalties.each])
+    start = model.maximum(penalties.members @ np.where(penalties.chosen, sizes[0], given), ROUGH).coefficients
+    basis, rows = grouped(model, start) if source.design.random else (None, None)
+    layout, chosen = basis.layout if basis else Layout((), ()), penalties.chosen
+    criterion = MarginalDeviance(
+        model.objective(rows),
+        layout,
+        (penalties.members * sizes[1])[:, chosen],
+        penalties.members @ given,
+        model.integrated,
+        np.pad(start, (sum(map(math.prod, layout.shapes)), 0)),
+    )
+    if (optimum := marginal_optimum(criterion, np.sqrt(sizes[1] / sizes[0])[chosen])) is None:
+        raise model.no_maximum()
+    fit, random = optimum.solution.fit, optimum.components[: len(layout.terms)]
+    given[chosen] = (
+        sizes[1][chosen] / np.array([own.sd.item() for own in optimum.components[len(random) :]]) ** 2
+    )
+    edf, ranks = (
+        np.bincount(penalties.owners + 1, own, len(model.terms) + 1)[1:].astype(float)
+        for own in (degrees_of_freedom(fit)[1], _ranks(fit))
+    )
+    statistics = dict(
+        comparison_df=lambda own: own.edf + float(np.sum(ranks - edf)),
+        smooth_tests=_smooth_tests(model, fit, edf, ranks),
+        penalties={one.name: size for one, size in zip(penalties.each, given.tolist(), strict=True)},
+        choices=choices_of(optimum),
+    )
+    return Found(fit, rows or model.rows, basis, random, statistics)

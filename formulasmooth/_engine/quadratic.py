@@ -11,7 +11,7 @@ from formulasmooth._numerics.elimination import CrossProducts, Elimination
 
 
 @dataclass(frozen=True, eq=False)
-class SumOfSquares:
+class QuadraticObjective:
     """The sums at ``origin``. That should be near the minimum, so that the deviance keeps its digits."""
 
     origin: Vector

@@ -1,10 +1,12 @@
 """What the name of a model in a file stands for."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from formulasmooth._families.family import Family
 from formulasmooth._formula import Design
+from formulasmooth._models.absorbed.marginal import OnGroups
 from formulasmooth._models.absorbed.state import absorbing
 from formulasmooth._models.classify import model as classify
 from formulasmooth._models.classify.result import ClassifierFit
@@ -44,7 +46,7 @@ MODELS: dict[str, tuple[Any, Any, Callable[[Call, Family], Method] | None]] = {
     "lm": (lm, LinearFit, lambda *_: LEAST_SQUARES),
     "ridge": (ridge.ridge, RidgeFit, lambda *_: ridge.METHOD),
     "glm": (glm, GlmFit, lambda *_: MAXIMUM_LIKELIHOOD),
-    "gam": (gam, AdditiveFit, lambda _, family: additive.method_of(family)),
+    "gam": (gam, AdditiveFit, None),
     "lmer": (mixed.lmer, MixedFit, lambda *_: mixed.LINEAR),
     "glmer": (mixed.glmer, MixedFit, lambda *_: mixed.GENERALISED),
     "rlm": (robust.rlm, RobustFit, lambda call, _: robust.method_of(call)),
@@ -65,6 +67,9 @@ def method_of(call: Call, family: Family, design: Design) -> Method:
     if call.function is classify.classify:
         return classify.method_of(call, design)
     describe = MODELS[call.function.__name__][2]
-    assert describe
+    if describe is None:  # that of a gam follows from its terms
+        return (jointly if family.is_joint else replace)(additive.method_of(family, design))
+    if family.is_joint and design.absorbed:
+        return jointly(absorbing(describe(call, family), OnGroups))
     method = jointly(describe(call, family)) if family.is_joint else describe(call, family)
     return absorbing(method) if design.absorbed else method

@@ -24,15 +24,17 @@ from formulasmooth._smoothing.relations import Relations
 from formulasmooth._state.additive import AdditivePredictor
 from formulasmooth._state.class_predictor import LinearClasses, QuadraticClasses
 from formulasmooth._state.coefficients import BasisTerm, Coefficients
+from formulasmooth._state.combined import CombinedPredictor
 from formulasmooth._state.labels import Labels
 from formulasmooth._state.mixed import MixedPredictor
 from formulasmooth._state.predictor import BasisPredictor, Predictor
 from formulasmooth._state.random_columns import RandomColumns
 from formulasmooth._terms.additive import PenalisedTerm
 from formulasmooth._terms.bases.piecewise import Piecewise
-from formulasmooth._terms.bases.random_effects import Indicators
+from formulasmooth._terms.bases.random_effects import Eliminated, Indicators
 from formulasmooth._terms.bases.tensor import Products
 from formulasmooth._terms.bases.thin_plate import Radial
+from formulasmooth._terms.combined import CombinedBasis
 from formulasmooth._terms.components import Layout, Placement, PrincipalAxes
 from formulasmooth._terms.grouped import MixedBasis, Rotation, in_lme4_order
 
@@ -108,6 +110,14 @@ PREDICTORS = [
     ),
     Record("indicators", Indicators),
     Record("mixed_predictor", MixedPredictor, backed=_has_its_levels),
+    Record("combined_predictor", CombinedPredictor, backed=_has_its_levels),
+    Record("eliminated", Eliminated),
+    Record(
+        "combined_basis",
+        CombinedBasis,
+        "layout rotations fixed smooths of_smooths",
+        join=lambda *parts: CombinedBasis((), *parts),
+    ),
     Record(
         "mixed_basis",
         MixedBasis,
@@ -146,7 +156,9 @@ def completed(predictor: Any, design: Design, rebuilt: Callable[[], Any]) -> Pre
         return replace(predictor, mixed=completed(predictor.mixed, design, rebuilt))
     if design.random:
         return replace(predictor, basis=replace(predictor.basis, terms=in_lme4_order(design.random)))
-    if design.absorbed and predictor.solved.products.value is None:  # there are too many levels to save them
+    if (
+        isinstance(predictor, AbsorbedPredictor) and predictor.solved.products.value is None
+    ):  # too many levels to save
         elimination = Deferred(lambda: rebuilt().solved.elimination.value)
         return replace(predictor, solved=replace(predictor.solved, elimination=elimination))
     return predictor

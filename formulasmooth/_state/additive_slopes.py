@@ -80,7 +80,7 @@ class SlopePoints:
     def __init__(self, predictor: BasisPredictor, name: str, link: Link | None, rows: DesignRows) -> None:
         self.whole, self.link, self.offset = cast(BasisPoints, predictor.points(rows)), link, rows.offset
         self.shape, self.shift, self.coefficients = self.whole.shape, predictor.shift, predictor.estimates
-        self.rates = basis_rates(self.whole, {name: np.ones(len(rows))})
+        self.name, self.rates = name, basis_rates(self.whole, {name: np.ones(len(rows))})
 
     def __len__(self) -> int:
         return self.shape[0]

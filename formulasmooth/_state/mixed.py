@@ -67,12 +67,14 @@ class MixedPredictor(AdditivePredictor):
             first = first + groups.times(self.effects[: groups.shape[1]])
         return [first, *others]
 
-    def variances_of(self, rows: DesignRows, slopes: Matrix, root: Matrix, random: bool = False) -> Vector:
+    def variances_of(
+        self, rows: DesignRows, slopes: Matrix, root: Matrix | None, random: bool = False
+    ) -> Vector:
         """The error in a group's effects is partly that in the coefficients, and partly their own."""
         if not random:
             return super().variances_of(rows, slopes, root)
         groups, effects = self.basis.groups(rows), cast(Deferred[Matrix], self.effect_root).value
-        spread = self.gradients(self.points(rows)[:], slopes) @ root + slopes[0][:, None] * (
+        spread = self.gradients(self.points(rows)[:], slopes) @ self.root + slopes[0][:, None] * (
             groups.sparse() @ effects
         )
         return np.square(spread).sum(axis=1) + slopes[0] ** 2 * self.elimination.unit_variances(groups)
@@ -101,6 +103,16 @@ class MixedPredictor(AdditivePredictor):
         """A root of each term's covariance, for its standardised columns and at dispersion 1."""
         places = self.basis.layout.terms
         return [at.unit * own.root for at, own in zip(places, components or self.components, strict=True)]
+
+    def unseen_variances(
+        self, rows: DesignRows, random: bool, components: Sequence[PrincipalAxes] | None = None
+    ) -> Vector:
+        """At dispersion 1, that of each row's random terms with a new level or, unless ``random``, of all."""
+        out = np.zeros(len(rows))
+        for j, (term, root) in enumerate(zip(self.basis.terms, self.term_roots(components), strict=True)):
+            unseen = rows.codes(term) < 0 if random else True
+            out += unseen * np.square(self.basis.term_columns(j, rows) @ root).sum(axis=1)
+        return out
 
     def covariances(self) -> list[Matrix]:
         """Each term's covariance, in the units of the data."""

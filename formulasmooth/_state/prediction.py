@@ -132,7 +132,11 @@ class Predictions:
             return data.frame.rows if self.random else replace(data.frame.rows, population=True)
         design = self.state.design
         # The population needs no groups, but its new observations need the random slopes.
-        if self.new_levels if self.random else design.random and self.interval == "prediction":
+        if (
+            self.new_levels
+            if self.random
+            else design.absorbed or (design.random and self.interval == "prediction")
+        ):
             return with_new_levels(design, data, self.random)
         return design.evaluate(data, groups=self.random)
 

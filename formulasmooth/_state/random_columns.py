@@ -84,9 +84,11 @@ def with_new_levels(design: Design, new: Table, groups: bool = True, response: b
     """
     parsed, evaluator = design.parsed, design.evaluator(table := design.with_env_columns(new))
     left = [parsed.response] if response and parsed.response else []
-    values, kept, _ = observe(evaluator, (*left, *design.population_predictors, *parsed.slopes))
+    names = {name for grouping in design.absorbed for name in grouping.variables}
+    absorbed = [part for part in parsed.grouping_variables if part.name in names]
+    values, kept, _ = observe(evaluator, (*left, *design.population_predictors, *parsed.slopes, *absorbed))
     complete = slice(None) if kept is None else kept
-    for grouping in {term.grouping for term in design.random}:
+    for grouping in {term.grouping for term in design.random} - set(design.absorbed):
         codes = np.full(len(table), -1)
         if groups:
             given = observe(evaluator, [p for p in parsed.grouping_variables if p.name in grouping.variables])
@@ -97,9 +99,9 @@ def with_new_levels(design: Design, new: Table, groups: bool = True, response: b
     of_smooths = {
         factor.name: as_factor(evaluator(nodes[factor.name])).codes_in(factor.labels)[complete]
         for factor in design.factors
-        if factor.name in design.random_factors
+        if groups and factor.name in design.random_factors
     }
-    return replace(rows, values=rows.values | of_smooths)
+    return replace(rows, values=rows.values | of_smooths, population=not groups)
 
 
 def _bare(node: Node) -> Node:

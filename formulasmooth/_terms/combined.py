@@ -58,7 +58,7 @@ class CombinedBasis(MixedBasis):
             return _smooth_columns(self.smooths[self.of_smooths.index(factor)], rows)
         if factor in absorbed and (own := rows.design.absorbed[absorbed.index(factor)]).key in rows.grouped:
             return GroupColumns(rows.codes(own), levels)
-        if factor in absorbed or rows.population or not rows.grouped:
+        if factor in absorbed or rows.population or self.terms[0].grouping.key not in rows.grouped:
             return GroupColumns(np.zeros(len(rows), np.intp), levels, np.zeros((len(rows), width)))
         return super().group(factor, rows)
 

@@ -1,6 +1,6 @@
 """From a criterion to its minimum, or to an error that names the likely cause."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.profiled import ProfiledDeviance
 from formulasmooth._engine.mixed.quadrature import QuadratureDeviance, approximation_error
 from formulasmooth._engine.mixed.uncertainty import Curvature
+from formulasmooth._formula.groups import RandomTerm
 from formulasmooth._numerics.group_columns import split
 from formulasmooth._numerics.nested import outermost
 from formulasmooth._smoothing.recall import recalled
@@ -50,13 +51,7 @@ def _search(criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis, ex
         raise not_converged(criterion, basis, None)
     if (saved := recalled("variances")) and (again := criterion.at(saved["roots"], saved["extras"], start)):
         return again
-    for term, trace in zip(basis.terms, start.traces, strict=True):
-        if np.linalg.eigvalsh(trace)[0] < UNEXPLAINED:
-            raise Error(
-                f"The fixed effects already have a coefficient for each level of {term.group}, so nothing is "
-                f"left from which to estimate the variance of {written(term)}. Take {term.group} out of the "
-                "fixed effects, or take out the random term."
-            )
+    require_unexplained(basis.terms, start.traces)
     if isinstance(criterion, QuadratureDeviance):
         start = approached(criterion, start)
     best, converged, slow = minimise(criterion, start)
@@ -73,6 +68,17 @@ def _search(criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis, ex
                 if found.converged and _is_better(criterion, found.point, best):
                     best = found.point
     return snapped(criterion, best)
+
+
+def require_unexplained(terms: Sequence[RandomTerm], traces: Sequence[Matrix]) -> None:
+    """Refuse a random term that has no degrees of freedom at the start of a search."""
+    for term, trace in zip(terms, traces, strict=False):
+        if np.linalg.eigvalsh(trace)[0] < UNEXPLAINED:
+            raise Error(
+                f"The fixed effects already have a coefficient for each level of {term.group}, so nothing is "
+                f"left from which to estimate the variance of {written(term)}. Take {term.group} out of the "
+                "fixed effects, or take out the random term."
+            )
 
 
 def is_doubtful(criterion: LaplaceDeviance, point: Candidate) -> bool:

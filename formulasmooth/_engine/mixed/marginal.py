@@ -138,15 +138,11 @@ class PredictionError(MarginalDeviance):
     known_dispersion: bool
 
     def _partials(self, fit: PenalisedFit, diagonals: Matrix) -> "Partials":
-        at, (diagonal, layout, scales) = fit.scaled(fit.coefficients), fit.shrinkage
-        deviance, score = fit.sums.deviance, fit.sums.score
+        at, deviance, score = fit.scaled(fit.coefficients), fit.sums.deviance, fit.sums.score
         if self.expected:
             fit = cast(PenalisedFit, PenalisedFit.at(self.expected, fit.shrinkage, fit.coefficients))
-        sides = []
-        for v in np.exp([VARIANCE_STEP, -VARIANCE_STEP]):
-            shrinkage = Shrinkage(diagonal / v, layout, [math.sqrt(v) * scale for scale in scales])
-            sides.append(self._determinant(replace(fit, shrinkage=shrinkage), at, diagonals / v))
-        up, down = sides
+        logs = VARIANCE_STEP, -VARIANCE_STEP
+        up, down = (self._determinant(widened(fit, log), at, diagonals / math.exp(log)) for log in logs)
         edf = total_edf(fit)
         value, dispersion, cost = deviance + 2 * edf, 1.0, 2.0
         if not self.known_dispersion:
@@ -169,6 +165,13 @@ class Partials(NamedTuple):
     gradient: Vector
     dispersion: float = 1.0
     direct: float = 0.0  # its derivative in the penalised deviance, which the others leave out
+
+
+def widened(fit: PenalisedFit, log: float) -> PenalisedFit:
+    """The same information, with every variance multiplied by ``exp(log)``."""
+    diagonal, layout, scales = fit.shrinkage
+    scales = [math.exp(log / 2) * scale for scale in scales]
+    return replace(fit, shrinkage=Shrinkage(diagonal / math.exp(log), layout, scales))
 
 
 def _shares(diagonals: Matrix, penalty: Vector) -> Matrix:

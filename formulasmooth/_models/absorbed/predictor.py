@@ -7,13 +7,14 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
 from formulasmooth._base.cached import Deferred
-from formulasmooth._base.errors import Error, listing, warn
+from formulasmooth._base.errors import listing, warn
 from formulasmooth._formula import DesignRows
 from formulasmooth._formula.groups import Grouping
 from formulasmooth._models.absorbed.absorber import largest_first, spread
 from formulasmooth._models.absorbed.smoother import AbsorbedSolution
 from formulasmooth._models.absorbed.within import CodedRows
 from formulasmooth._smoothing.relations import RELATION_TOLERANCE
+from formulasmooth._state.combined import require_absorbed_levels, with_first_levels_zero
 from formulasmooth._state.predictor import BasisPredictor
 
 NO_ROWS = "the fit dropped all the rows of their level, which the absorbed factors fit perfectly."
@@ -29,15 +30,8 @@ class AbsorbedPredictor(BasisPredictor):
     null_direction: Deferred[tuple[Vector, Vector] | None]  # as ``AbsorbedSmoother`` gives it
 
     def points(self, rows: DesignRows) -> Points:
-        groupings = largest_first(rows.design.absorbed)
-        codes = [rows.codes(grouping) for grouping in groupings]
-        for grouping, levels in zip(groupings, codes, strict=True):
-            if (levels < 0).any():
-                raise Error(
-                    f"{grouping.name} has a new level in rows {listing(rows.index[levels < 0])}, and an "
-                    "absorbed factor has an effect only for the levels of the fit. Correct or drop those "
-                    "rows. To predict for new groups, use fs.lmer or fs.glmer."
-                )
+        require_absorbed_levels(rows)
+        codes = [rows.codes(grouping) for grouping in largest_first(rows.design.absorbed)]
         if (lost := self.solved.without_effect(codes)).any():
             warn(f"The fit is NaN in rows {listing(rows.index[lost])}: {NO_ROWS}")
         return CodedRows(rows, self.solved.centre)
@@ -68,6 +62,6 @@ class AbsorbedPredictor(BasisPredictor):
         return {f"Absorbed {each.name}": f"{int(used[each].sum()):,} levels" for each in self.groupings}
 
     def absorbed_effects(self) -> dict[str, pd.Series]:
-        found, (first, *others) = self._by_factor(), (grouping.name for grouping in self.groupings)
-        constant = sum(found[name].iloc[0] for name in others) - self.solved.centre @ self.estimates
-        return {first: found[first] + constant} | {name: found[name] - found[name].iloc[0] for name in others}
+        found = self._by_factor()
+        ordered = {grouping.name: found[grouping.name] for grouping in self.groupings}
+        return with_first_levels_zero(ordered, -float(self.solved.centre @ self.estimates))

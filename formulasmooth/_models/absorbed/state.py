@@ -26,9 +26,9 @@ LACKS = {
 }
 
 
-def absorbing(method: Method) -> Method:
+def absorbing(method: Method, form: type[OnEffects] = OnEffects) -> Method:
     """What the shared code must know of this model, once it has absorbed factors."""
-    return replace(method, no_data=NO_ROWS, form=OnEffects, lacks=LACKS)
+    return replace(method, no_data=NO_ROWS, form=form, lacks=LACKS)
 
 
 def absorbed_state(

@@ -160,6 +160,22 @@ def _traces(left: Matrix, right: Matrix) -> Matrix:
     return left.reshape(len(left), -1) @ right.transpose(0, 2, 1).reshape(len(right), -1).T
 
 
+def profiled(deviance: float, n: int, free: int, saturated: Saturated) -> tuple[float, float, float]:
+    """The least of a penalised deviance's part in REML or ML, the dispersion there, and the curvature."""
+    log = math.log(deviance / (n - free))
+    for _ in range(DISPERSION_STEPS):
+        perfect, slope, second = saturated(log)
+        dispersion = math.exp(log)
+        scaled = deviance / dispersion
+        value = scaled - 2 * perfect - free * (LOG_TWO_PI + log)
+        curvature = abs(scaled - 2 * second)
+        step = (scaled + 2 * slope + free) / curvature
+        if abs(step) < DISPERSION_TOLERANCE:
+            break
+        log += math.copysign(min(abs(step), LONGEST_DISPERSION_STEP), step)
+    return value, dispersion, curvature
+
+
 @dataclass(frozen=True, eq=False)
 class Criterion:
     """``n log(GCV)``, ``n (UBRE + 1)``, or minus twice the restricted or the marginal log-likelihood."""
@@ -205,17 +221,7 @@ class Criterion:
             return fit._replace(value=fit.value - 2 * perfect - free * LOG_TWO_PI).plus(determinants), 1.0
         if free >= self.n:  # the unpenalised terms alone pass through every row
             return determinants, math.nan
-        log = math.log(fit.value / (self.n - free))
-        for _ in range(DISPERSION_STEPS):
-            perfect, slope, second = self.saturated(log)
-            dispersion = math.exp(log)
-            scaled = fit.value / dispersion
-            value = scaled - 2 * perfect - free * (LOG_TWO_PI + log)
-            curvature = abs(scaled - 2 * second)
-            step = (scaled + 2 * slope + free) / curvature
-            if abs(step) < DISPERSION_TOLERANCE:
-                break
-            log += math.copysign(min(abs(step), LONGEST_DISPERSION_STEP), step)
+        value, dispersion, curvature = profiled(fit.value, self.n, free, self.saturated)
         gradient = fit.gradient / dispersion
         hessian = fit.hessian / dispersion - np.outer(gradient, gradient) / curvature
         return Taylor(value, gradient, hessian).plus(determinants), dispersion

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -16,25 +17,28 @@ from formulasmooth._dask.knots import PartitionedRows
 from formulasmooth._dask.likelihood import PartitionedLikelihood, closed, problem_on_partitions
 from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._dask.source import call_on_partitions
+from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.problem import Estimate, P, Problem
-from formulasmooth._engine.rows import HeldRows, RowPass
 from formulasmooth._engine.scoring import Iterate
 from formulasmooth._engine.separation import with_infinities
 from formulasmooth._families.family import Family
 from formulasmooth._families.joint import with_parts
 from formulasmooth._families.names import family_named
-from formulasmooth._families.response import read_response
+from formulasmooth._families.response import read_response, response_rows
 from formulasmooth._formula import Design, ModelFrame
+from formulasmooth._models.absorbed.bias import counts_trials, refuse_few_trials
+from formulasmooth._models.gam.combined import combined_gam
 from formulasmooth._models.gam.fitting import Chosen, fit_iterated, fit_least_squares
-from formulasmooth._models.gam.joint import joint_gam
 from formulasmooth._models.gam.notes import certain_rows, fit_warnings
 from formulasmooth._models.gam.result import AdditiveFit, variance_sums
 from formulasmooth._models.gam.separation import Separated, refuse_complete
 from formulasmooth._models.gam.smoother import Additive
-from formulasmooth._models.gam.state import additive_statistics, method_of
+from formulasmooth._models.gam.state import LEAST_DF, additive_statistics, fletcher, method_of, skewness_sum
 from formulasmooth._models.glm.overdispersion import dispersion_sums
+from formulasmooth._models.joint.combined import informative
 from formulasmooth._numerics.qr import origin
 from formulasmooth._numerics.rank import DOUBLE_LIMIT, unshift
+from formulasmooth._smoothing.recall import recalled
 from formulasmooth._state.additive import AdditivePredictor, curve_of
 from formulasmooth._state.call import Call
 from formulasmooth._state.coefficients import Coefficients
@@ -48,11 +52,11 @@ from formulasmooth._state.source import InMemory, RowSource
 from formulasmooth._state.workings import Workings
 from formulasmooth._terms.additive import BasisPoints, build_basis
 from formulasmooth._terms.bases.build import read_knots
+from formulasmooth._terms.grouped import require_estimable, require_mixed_outcomes
 from formulasmooth._terms.penalties import Penalties
 
-LEAST_DF = 0.1  # a fit that leaves fewer interpolates: its 95% limits would span 1e12 standard errors
 HELD_NUMBERS = 2**21  # a model matrix of up to 16 MB is kept between passes, so memory per row stays small
-LEAST_SKEWNESS = -0.9  # as in mgcv, Fletcher's correction raises the dispersion tenfold at most
+MANY_LEVELS = 100  # a random smooth with more is quicker to fit by elimination than with dense columns
 
 
 def gam(
@@ -81,6 +85,7 @@ def gam(
         ``ti(x, z)`` are tensor products. ``bs=`` chooses a cubic (``"cr"``), cyclic (``"cc"``) or random
         effect (``"re"``) basis, and ``k=`` its size. ``by=`` gives a curve for each level of a factor, or a
         curve multiplied by a number. ``sp=``, ``edf=`` or ``fx=TRUE`` fixes a term's smoothness.
+        Random terms such as ``(x | g)`` are as in ``lmer``, and absorbed factors as in ``lm``.
     data, weights, env
         As for ``lm``.
     family, link, theta, power, zero, hurdle, dispersion
@@ -115,32 +120,66 @@ def gam(
     call = (call_on_partitions if partitioned else Call.of)(
         gam, formula, data, weights, env, **options, theta=theta, power=power, **formulas
     )
-    if distribution.is_joint:
-        return AdditiveFit(joint_gam(call, distribution, parts, partitioned))
-    criterion = _criterion(method or "gcv", distribution)
-    state = (_on_partitions if partitioned else _in_memory)(call, distribution, knots, criterion)
+    if method == "gcv" and distribution.is_joint:
+        raise Error('GCV does not apply to a family with further parameters. Use method="reml" or "ml".')
+    state = (_on_partitions if partitioned else _in_memory)(call, distribution, parts)
     for note in fit_warnings(state):
         warn(note)
     return AdditiveFit(state)
 
 
-def _in_memory(call: Call, distribution: Family, knots: Any, criterion: str) -> RegressionState:
-    if distribution.is_linear:
-        source = InMemory.of(call, smooths=True)
-        frame, y, prior, trials = source.frame, source.frame.y, source.frame.weights, source.frame.weights
+def _in_memory(call: Call, family: Family, parts: Mapping[str, str]) -> RegressionState:
+    how = {"smooths": True, "random": True, "absorbed": True, "parts": parts}
+    if family.is_linear:
+        frame = InMemory.of(call, **how).frame
     else:
-        frame, y, prior, trials = read_response(distribution, call.frame(response="any", smooths=True))
-        source = InMemory(call, frame)
-    basis, problem = build_basis(frame, knots), problem_of(distribution, frame, y, prior, trials)
-    problem = replace(problem, points=basis, held=HELD_NUMBERS, **_columns(source, frame, basis))
+        frame = read_response(family, call.frame(response="any", **how))[0]
+    frame = informative(family, frame, singletons=False)
+    design, source, knots = frame.design, InMemory(call, frame), call.options["knots"]
+    criterion, needed = _criterion(call, family, design), family.is_joint or design.random or design.absorbed
+    if design.random:
+        require_estimable(design, source.n, "gam", has_residual=family.is_linear)
+    if family.is_proportion and not family.is_joint:
+        _require_trials(source, family)
+    levels = {factor.name: len(factor.labels) for factor in design.factors}
+    eliminate = [
+        smooth
+        for smooth, names in design.random_smooths.items()
+        if smooth.edf is None and (needed or math.prod(map(levels.__getitem__, names)) > MANY_LEVELS)
+    ]
+    basis = build_basis(frame, knots, eliminate=eliminate)
+    columns = _columns(source, frame, basis)
+    if needed:
+        return combined_gam(source, family, basis.terms, criterion)
+    if any(term.is_eliminated for term in basis.terms):
+        with suppress(NotConverged):  # dense columns can also give an exact fit, and a separated one
+            if not (state := combined_gam(source, family, basis.terms, criterion)).predictor.separated:
+                return state
+        columns = _columns(source, frame, basis := build_basis(frame, knots))
+    problem = problem_of(family, *response_rows(family, frame))
+    problem = replace(problem, points=basis, held=HELD_NUMBERS, **columns)
     return _fit(source, basis, problem, criterion, GlmLikelihood, problem.order)
 
 
-def _on_partitions(call: Call, family: Family, knots: Any, criterion: str) -> RegressionState:
-    how = {} if family.is_linear else {"response": "any"}
-    problem = problem_on_partitions(call, family, smooths=True, **how)
+def _require_trials(source: InMemory, family: Family) -> None:
+    """Refuse groups too small or too alike within for a binomial model, as ``glm`` and ``glmer`` do."""
+    frame, y, trials, _ = response_rows(family, source.frame)
+    require_mixed_outcomes(frame.rows, y, trials)
+    judged = not (recalled("frame") or source.call.table.resampled)
+    if frame.design.absorbed and judged and counts_trials(frame):
+        refuse_few_trials(frame)
+
+
+def _on_partitions(call: Call, family: Family, parts: Mapping[str, str]) -> RegressionState:
+    how = {} if family.is_linear else {"response": "any", "parts": parts}
+    problem, knots = problem_on_partitions(call, family, smooths=True, **how), call.options["knots"]
     source, sample = problem.source, problem.source.sample.frame
-    basis = build_basis(sample, knots, PartitionedRows.of(source, read_knots(knots, sample.design.smooths)))
+    basis = build_basis(
+        sample, knots, PartitionedRows.of(source, read_knots(knots, sample.design.all_smooths))
+    )
+    criterion = _criterion(call, family, sample.design)
+    if family.is_joint:
+        return combined_gam(source, family, basis.terms, criterion)
     on_rows: Callable[[Any], BasisPoints] = partial(BasisPoints.at, terms=basis.terms)
     problem = replace(problem, basis=on_rows, **_columns(source, sample, basis))
 
@@ -156,7 +195,8 @@ def _on_partitions(call: Call, family: Family, knots: Any, criterion: str) -> Re
     return state
 
 
-def _criterion(method: str, family: Family) -> str:
+def _criterion(call: Call, family: Family, design: Design) -> str:
+    method = call.options["method"] or ("reml" if design.random or family.is_joint else "gcv")
     if method != "gcv" or not family.known_dispersion:
         return method
     return "reml" if family.estimates_theta else "ubre"
@@ -215,7 +255,7 @@ def _fit(
     random = _random_columns(design, basis, smoother)
     workings = Workings(
         source=source,
-        method=method_of(problem.family),
+        method=method_of(problem.family, design),
         likelihood=likelihood,
         smoother=smoother,
         y=smoother.response,
@@ -258,19 +298,11 @@ def _maximise(
 
 
 def _fletcher(problem: Problem, estimate: Estimate) -> float:
-    """Pearson's statistic, with the correction of Fletcher (2012) that makes it steadier on sparse counts."""
-    family, pearson = problem.family, estimate.pearson
+    family, rows = problem.family, problem.rows(finite=estimate.finite)
     if family.known_dispersion:
-        return pearson
-
-    def total(part: HeldRows, own: RowPass) -> float:
-        variance, slope = family.variances(mu := family.mean(own.eta), 1)
-        with np.errstate(all="ignore"):
-            return float(np.sum(slope * (part.y - mu) / variance))
-
-    rows = problem.rows(finite=estimate.finite)
-    skewness = rows.over(estimate.state.sums, total, sum) / rows.totals.n
-    return pearson / (1 + max(skewness, LEAST_SKEWNESS)) if math.isfinite(skewness) else pearson
+        return estimate.pearson
+    total = rows.over(estimate.state.sums, lambda part, own: skewness_sum(family, part.y, own.eta), sum)
+    return fletcher(estimate.pearson, total / rows.totals.n)
 
 
 def _coefficients(

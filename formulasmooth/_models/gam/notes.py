@@ -1,6 +1,5 @@
 """What an additive model's user is told of its fit, as warnings and in the summary."""
 
-from itertools import compress
 from typing import cast
 
 import numpy as np
@@ -8,7 +7,6 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Vector
 from formulasmooth._base.errors import listing
 from formulasmooth._families.links import EPS
-from formulasmooth._models.gam.smoother import Additive
 from formulasmooth._models.glm.result import poisson_limit_notes, separation_note
 from formulasmooth._report.numbers import counted, number
 from formulasmooth._state.additive import terms_of
@@ -16,6 +14,7 @@ from formulasmooth._state.generalised import GlmLikelihood, GlmRows
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.workings import Workings
+from formulasmooth._terms.additive import PenalisedTerm
 
 NEARLY_FULL = 0.9  # of the most edf that a smooth can have
 CERTAIN = 10 * EPS  # R's glm warns of a fitted mean this near the end of its range
@@ -23,7 +22,7 @@ CERTAIN = 10 * EPS  # R's glm warns of a fitted mean this near the end of its ra
 
 def fit_warnings(state: RegressionState) -> list[str]:
     """The notes that are also warnings."""
-    if state.method.additive_errors:
+    if state.method.additive_errors or state.family.is_joint:
         return []
     likelihood, notes = cast(GlmLikelihood, state.workings.likelihood), poisson_limit_notes(state)
     criterion = state.statistics["criterion"]
@@ -67,15 +66,19 @@ def certain_rows(workings: Workings, rows: FittedRows) -> Vector:
     return np.array([_certain(cast(GlmRows, rows).likelihood).sum()])
 
 
+def is_chosen(state: RegressionState, term: PenalisedTerm) -> bool:
+    """Whether the criterion chose any of a term's penalties."""
+    selected = state.call.options["select"] and term.null_dim
+    return not term.smooth.fx and term.smooth.edf is None and bool(None in term.smooth.sp or selected)
+
+
 def stiffness_notes(state: RegressionState) -> list[str]:
     """Advice to raise k, for the penalised terms that use nearly all of it and whose data allow more."""
     assert state.coefficients
-    penalties = cast(Additive, state.workings.smoother).penalties
-    chosen = {one.term for one in compress(penalties.each, penalties.chosen)}
     full = [
         f"{term.name} ({number(shown.edf, 3)} of at most {term.functions.width})"
-        for index, (term, shown) in enumerate(zip(terms_of(state), state.coefficients.smooths, strict=True))
-        if term.can_grow and index in chosen and shown.edf > NEARLY_FULL * term.functions.width
+        for term, shown in zip(terms_of(state), state.coefficients.smooths, strict=True)
+        if term.can_grow and is_chosen(state, term) and shown.edf > NEARLY_FULL * term.functions.width
     ]
     if not full or len(state.coefficients.names) >= state.n:
         return []

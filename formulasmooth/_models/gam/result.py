@@ -7,14 +7,17 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Vector, dot
+from formulasmooth._base.errors import one_of
 from formulasmooth._formula.language.formula import parse
+from formulasmooth._models.gam import random_effects
 from formulasmooth._models.gam.basis_check import basis_check
-from formulasmooth._models.gam.notes import fit_warnings, stiffness_notes
-from formulasmooth._models.gam.smoother import Additive
+from formulasmooth._models.gam.notes import fit_warnings, is_chosen, stiffness_notes
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.glm.result import GlmFit, family_block, options_for_update
+from formulasmooth._models.joint.combined import incidental_notes
 from formulasmooth._models.joint.limits import limit_notes
 from formulasmooth._models.joint.report import part_blocks
+from formulasmooth._models.mixed.report import effect_tables, random_block, singular_notes
 from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.numbers import number, p_values
@@ -24,8 +27,11 @@ from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.summary_blocks import correlation_notes, residual_summary
 from formulasmooth._smoothing import criteria
 from formulasmooth._state.additive import terms_of
+from formulasmooth._state.combined import require_absorbed_levels
 from formulasmooth._state.estimates import Estimates
 from formulasmooth._state.likelihood import FittedRows
+from formulasmooth._state.mixed import require_seen
+from formulasmooth._state.prediction import smoother_matrix
 from formulasmooth._state.workings import Workings
 
 TYPICAL_ROWS = 1000  # enough to find a typical response
@@ -37,7 +43,7 @@ class AdditiveFit(BasisFit):
     family, link, theta, separated = GlmFit.family, GlmFit.link, GlmFit.theta, GlmFit.separated
     precision, power, family_parameters = GlmFit.precision, GlmFit.power, GlmFit.family_parameters
     null_deviance = GlmFit.null_deviance
-    steps = property(basis.steps)
+    steps, absorbed = property(basis.steps), basis.absorbed
     pearson_residuals, success = GlmFit.pearson_residuals, GlmFit.success
 
     @property
@@ -102,6 +108,46 @@ class AdditiveFit(BasisFit):
         """
         return basis_check(self._state, draws, seed)
 
+    @property
+    def is_singular(self) -> bool:
+        """Whether a variance is zero, or some random effects are perfectly correlated. R: ``isSingular``."""
+        return random_effects.is_singular(self._state)
+
+    @tabular
+    def variance_components(self) -> pd.DataFrame:
+        """As for ``lmer``, with a row for each ``bs="re"`` smooth. R: ``VarCorr``, ``mgcv::gam.vcomp``.
+
+        Examples
+        --------
+        >>> fit = fs.gam("weight ~ s(Time) + (1 | Chick)", fs.datasets.load("chickweight"))
+        >>> fit.variance_components()["group"].tolist()
+        ['Chick', 'Residual']
+        """
+        return random_effects.variance_components(self._state)
+
+    def random_effects(self, se: bool = False) -> dict[str, pd.DataFrame]:
+        """For each grouping factor, a frame of the effects with a row per level. R: ``ranef``.
+
+        Parameters
+        ----------
+        se : bool
+            Add each effect's conditional standard deviation or, for a smooth's, its standard error.
+
+        Examples
+        --------
+        >>> fit = fs.gam("weight ~ s(Time) + (1 | Chick)", fs.datasets.load("chickweight"))
+        >>> fit.random_effects()["Chick"].shape
+        (50, 1)
+        """
+        return effect_tables(random_effects.by_group(self._state, one_of("se", se, (False, True))))
+
+    def smoother_matrix(self, at: Any = None) -> pd.DataFrame:
+        """Rows of S, with any groups' effects: the weight that each fitted value gives to each response."""
+        if self._state.design.random:
+            require_seen(self._state, self._state.rows_at(at))
+        require_absorbed_levels(self._state.rows_at(at))
+        return smoother_matrix(self._state, at)
+
     def partial_residuals(self) -> pd.DataFrame:
         """Each term plus the residuals: the data, with the other terms taken out.
 
@@ -141,6 +187,7 @@ class AdditiveFit(BasisFit):
     def _blocks(self, chosen: Estimates) -> list[Block]:
         state, normal = self._state, self._state.method.additive_errors
         out = [residual_summary(state) if normal else family_block(state, cast(GlmFit, self).success)]
+        out += [random_block(state, [])] if state.design.random else []
         if state.family.is_joint:
             out += part_blocks(state, chosen)
         elif state.design.column_names:
@@ -157,18 +204,24 @@ class AdditiveFit(BasisFit):
         if state.family.estimates_theta:
             lines.append(f"Theta = {number(cast(GlmFit, self).theta, 4)}")
         more = self._sigma_lines() if normal else self._dropped_lines()
-        return [*out, Text([*lines, *more])]
+        return [*out, *self._absorbed_blocks(), Text([*lines, *more])]
 
     def _notes(self) -> list[str]:
         state, notes = self._state, super()._notes()
-        if state.family.is_joint:
-            return notes + overdispersion_notes(state) + limit_notes(state)
-        if cast(Additive, state.workings.smoother).penalties.chosen.any():
+        if any(is_chosen(state, term) for term in terms_of(state)):
             linear = " The fit is linear in y only given them." if state.method.additive_errors else ""
             notes.append(f"{state.statistics['criterion'].upper()} chose the penalties.{linear}")
             if state.method.additive_errors and state.source.in_memory:
                 notes += correlation_notes(state)
-        return notes + stiffness_notes(state) + overdispersion_notes(state) + fit_warnings(state)
+        notes += singular_notes(state) if state.design.random else []
+        notes += incidental_notes(state)
+        return (
+            notes
+            + stiffness_notes(state)
+            + overdispersion_notes(state)
+            + fit_warnings(state)
+            + limit_notes(state)
+        )
 
 
 def smooth_table(tests: pd.DataFrame, robust: bool) -> TableBlock:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
@@ -13,19 +14,44 @@ from formulasmooth._base.threads import serial_blas
 from formulasmooth._families.family import Family
 from formulasmooth._families.saturated import saturated
 from formulasmooth._families.tweedie import Tweedie
+from formulasmooth._formula import Design
+from formulasmooth._models.absorbed.marginal import OnGroups
+from formulasmooth._models.absorbed.state import absorbing
 from formulasmooth._models.gam.comparison_df import spent_on_penalties
 from formulasmooth._models.gam.fitting import Chosen
+from formulasmooth._models.gam.prediction import CombinedPredictions
 from formulasmooth._models.gam.smooth_tests import SmoothTest, random_effect_test, smooth_test
 from formulasmooth._models.gam.smoother import Additive
+from formulasmooth._models.mixed.model import LINEAR
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._state.method import Method, TermTest
 from formulasmooth._state.statistics import Statistics
 from formulasmooth._terms.additive import PenalisedTerm
 
+LEAST_DF = 0.1  # a fit that leaves fewer interpolates: its 95% limits would span 1e12 standard errors
+LEAST_SKEWNESS = -0.9  # as in mgcv, Fletcher's correction raises the dispersion tenfold at most
 
-def method_of(family: Family) -> Method:
-    """What the shared code must know of an additive model of this family."""
-    return Method(additive_errors=family.is_linear, bayesian=True, test=TermTest.APPROXIMATE)
+
+def method_of(family: Family, design: Design) -> Method:
+    """What the shared code must know of an additive model of this family and these terms."""
+    own = Method(additive_errors=family.is_linear, bayesian=True, test=TermTest.APPROXIMATE)
+    if design.random:
+        own = replace(own, curve=LINEAR.curve, plots=LINEAR.plots)
+    if design.absorbed:
+        own = absorbing(own, OnGroups)
+    return replace(own, predictions=CombinedPredictions) if design.random or design.absorbed else own
+
+
+def skewness_sum(family: Family, y: Vector, eta: Vector) -> float:
+    """The rows' total in Fletcher's correction."""
+    variance, slope = family.variances(mu := family.mean(eta), 1)
+    with np.errstate(all="ignore"):
+        return float(np.sum(slope * (y - mu) / variance))
+
+
+def fletcher(pearson: float, skewness: float) -> float:
+    """Pearson's statistic, with the correction of Fletcher (2012) that makes it steadier on sparse counts."""
+    return pearson / (1 + max(skewness, LEAST_SKEWNESS)) if math.isfinite(skewness) else pearson
 
 
 def additive_statistics(
@@ -46,7 +72,7 @@ def additive_statistics(
         # The trace of 2 F - F F, where that of F is the edf.
         "comparison_df": lambda own: float(smoother.axis_rank.sum()) + own["spent_df"],
         "parameters": lambda own: own.edf + family.extra_parameters + own["spent_df"],
-        "log_likelihood": partial(_log_likelihood, point.dispersion),
+        "log_likelihood": partial(log_likelihood, point.dispersion),
         "term_centres": 0.0,  # as in mgcv
         "smooth_tests": partial(_smooth_tests, terms),
         "criterion": criterion,
@@ -57,7 +83,7 @@ def additive_statistics(
     }
 
 
-def _log_likelihood(criterion_dispersion: float, statistics: Statistics) -> float:
+def log_likelihood(criterion_dispersion: float, statistics: Statistics) -> float:
     """As in mgcv, it is at the fit's estimate of the dispersion, unless the variance is constant."""
     workings, family = statistics.workings, statistics.workings.family
     if family.known_dispersion or family.has_constant_variance:

@@ -17,6 +17,7 @@ from formulasmooth._families.negative_binomial import NegativeBinomial
 from formulasmooth._families.response import response_rows
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.glm.report import deviance_blocks, theta_block
+from formulasmooth._models.joint.combined import incidental_notes
 from formulasmooth._models.joint.limits import limit_notes
 from formulasmooth._models.joint.report import constant_errors, criteria_block, part_blocks
 from formulasmooth._models.joint.rows import JointLikelihood
@@ -188,7 +189,8 @@ class GlmFit(BasisFit):
         """R prints no residuals for a glm. What the estimates mean, and whether they exist, stands first."""
         if (state := self._state).family.is_joint:
             dropped = [Text(lines)] if (lines := self._dropped_lines()) else []
-            return [family_block(state, None), *part_blocks(state, chosen), criteria_block(state), *dropped]
+            parts = [*part_blocks(state, chosen), *self._absorbed_blocks()]
+            return [family_block(state, None), *parts, criteria_block(state), *dropped]
         blocks = [
             family_block(self._state, self.success),
             self._coefficient_table(chosen),
@@ -201,7 +203,8 @@ class GlmFit(BasisFit):
 
     def _notes(self) -> list[str]:
         if self._state.family.is_joint:
-            return super()._notes() + overdispersion_notes(self._state) + limit_notes(self._state)
+            notes = super()._notes() + incidental_notes(self._state)
+            return notes + overdispersion_notes(self._state) + limit_notes(self._state)
         notes = [*super()._notes(), *([separation_note(self._state)] if self.separated else [])]
         notes += overdispersion_notes(self._state) + poisson_limit_notes(self._state)
         family = self._state.family

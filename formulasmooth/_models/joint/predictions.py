@@ -46,9 +46,13 @@ class JointPredictions(Predictions):
                 "out type= and robust=; for unequal variances, fit with dispersion=."
             )
         sandwiched = self.variance is not None and self.variance.root is not None
-        if self._uses_groups and self.type != "terms" and (sandwiched or self.interval == "simultaneous"):
+        if (
+            self._uses_groups
+            and self.type != "terms"
+            and (sandwiched or self.slope or self.interval == "simultaneous")
+        ):
             raise Error(
-                "A band or a sandwich rests on the covariance of the coefficients, which says nothing of the "
+                "A band, a slope or a sandwich rests on the coefficients, which say nothing of the "
                 "error in a group's own effect. Use it with random=False."
             )
         _ = self._quantity
@@ -121,7 +125,7 @@ class JointPredictions(Predictions):
                 within_range(own.family.base, eta[:, 0], rows.index)
             value, slopes = own.linked(eta)
             if self.variance:
-                variance = predictor.variances_of(rows, slopes.T, self._root, self._uses_groups)
+                variance = predictor.variances_of(rows, slopes.T, self.variance.root, self._uses_groups)
                 if predictor.flat is not None:  # at a limit there is no standard error
                     variance[predictor.unbounded(self._with_gradient(rows)[1])] = np.nan
         warn_if_undetermined(predictor, rows, predictor.points(rows), np.isfinite(value))
@@ -141,12 +145,8 @@ class JointPredictions(Predictions):
         """
         family, design = self._quantity.family, self.state.design
         (_, sigma, *df), slopes = family.arguments(list(eta.T)), Quantity(family, "dispersion").linked(eta)[1]
-        spread, groups = self._predictor.variances_of(rows, slopes.T, self._root), np.zeros(len(rows))
-        if design.random:
-            mixed = predictor_of(self.state)
-            for j, (term, root) in enumerate(zip(mixed.basis.terms, mixed.term_roots(), strict=True)):
-                unseen = rows.codes(term) < 0 if self.random else True
-                groups += unseen * np.square(mixed.basis.term_columns(j, rows) @ root).sum(axis=1)
+        spread = self._predictor.variances_of(rows, slopes.T, None)
+        groups = predictor_of(self.state).unseen_variances(rows, self.random) if design.random else 0.0
         total = sigma**2 + mean["se"] ** 2 + groups * family.slope(eta[:, 0]) ** 2
         half = self.quantile(1 / (2 * spread + sum(1 / own for own in df))) * np.sqrt(total)
         return with_limits(mean["fit"], mean["se"] ** 2, half)

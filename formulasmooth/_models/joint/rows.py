@@ -16,6 +16,7 @@ from formulasmooth._families.density import Density
 from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.joint import JointFamily
 from formulasmooth._models.joint.model import JointModel
+from formulasmooth._numerics.elimination import by_factor
 from formulasmooth._smoothing.protocol import one_minus
 from formulasmooth._state.likelihood import FittedRows, Likelihood
 from formulasmooth._state.method import Method
@@ -216,7 +217,9 @@ class JointLikelihood(Likelihood):
         smooths = [k for k, term in enumerate(model.terms) if term.smooth.bases == ("re",)]
         dense = np.flatnonzero(np.isin(model.penalties.owners, smooths))
         random = np.r_[: fit.sizes[0], fit.sizes[0] + dense]
-        if not len(random := random[fit.penalty[random] > 0]):
+        layout = fit.shrinkage.layout
+        varies = by_factor(layout.random([np.eye(k) for _, k in layout.shapes]), layout.shapes, fit.penalty)
+        if not len(random := random[varies[random] > 0]):
             return None
         changes, drawn = np.empty((count, len(own.observed))), fit.coefficients.copy()
         for change in changes:

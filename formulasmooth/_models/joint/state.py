@@ -16,6 +16,7 @@ from formulasmooth._engine.mixed.uncertainty import Variances
 from formulasmooth._engine.objective import ResponseRows, RowObjective, Summed
 from formulasmooth._families.density import RowFamily
 from formulasmooth._families.joint import JointFamily
+from formulasmooth._models.joint.combined import CombinedEquations
 from formulasmooth._models.joint.limits import AT_LIMIT, limit_notes
 from formulasmooth._models.joint.model import JointModel
 from formulasmooth._models.joint.predictions import JointPredictions
@@ -25,6 +26,7 @@ from formulasmooth._numerics.group_columns import BlockColumns
 from formulasmooth._numerics.rank import column_norms
 from formulasmooth._state.additive import AdditivePredictor, curve_of
 from formulasmooth._state.coefficients import BasisTerm, Coefficients
+from formulasmooth._state.combined import CombinedPredictor
 from formulasmooth._state.equations import RowEquations
 from formulasmooth._state.method import Feature, Method, TermTest
 from formulasmooth._state.mixed import MixedPredictor
@@ -54,13 +56,14 @@ def jointly(method: Method) -> Method:
         test=TermTest.LIKELIHOOD_RATIO if method.test is TermTest.DEVIANCE else method.test,
         equations=method.equations or _equations,
         predictions=JointPredictions,
-        lacks={**method.lacks, **LACKS},
+        lacks={**LACKS, **method.lacks},
     )
 
 
 def _equations(state: RegressionState) -> RowEquations:
     likelihood = cast(JointLikelihood, state.workings.likelihood)
-    return RowEquations(state, likelihood.whole(), likelihood.on, likelihood.model.axes.__matmul__)
+    kind = CombinedEquations if isinstance(state.predictor, CombinedPredictor) else RowEquations
+    return kind(state, likelihood.whole(), likelihood.on, likelihood.model.axes.__matmul__)
 
 
 def at_estimates(model: JointModel, fit: PenalisedFit, groups: BlockColumns | None = None) -> JointLikelihood:

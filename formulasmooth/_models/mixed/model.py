@@ -42,7 +42,7 @@ from formulasmooth._models.mixed.footing import by_maximum_likelihood, by_one_ap
 from formulasmooth._models.mixed.likelihood import GroupedGlmLikelihood
 from formulasmooth._models.mixed.prediction import GroupPredictions, group_means
 from formulasmooth._models.mixed.result import MixedFit
-from formulasmooth._models.mixed.smoothers import GroupSmoother, PopulationSmoother
+from formulasmooth._models.mixed.smoothers import GroupedEffects, GroupSmoother, PopulationSmoother
 from formulasmooth._models.solved import reported
 from formulasmooth._numerics.group_columns import BlockColumns
 from formulasmooth._numerics.qr import triangle_of
@@ -331,7 +331,7 @@ def _state(
         of_coefficients=population,
         y=y,
         points=basis.columns,
-        random=groups,
+        random=GroupedEffects(criterion.columns, scales, both),
         own=search,
     )
     parameters = fixed.root.shape[1] + optimum.variances + likelihood.family.extra_parameters

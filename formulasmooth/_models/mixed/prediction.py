@@ -1,7 +1,7 @@
 """A mixed model's predictions, for known groups, new groups and the population."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,6 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._engine.mixed.uncertainty import Variances
-from formulasmooth._families.joint import JointFamily
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._formula.groups import RandomTerm
 from formulasmooth._numerics.group_columns import BlockColumns, is_nested, split
@@ -76,7 +75,6 @@ def _variances(
         if len(grouped):
             own[grouped] = predictor.elimination.unit_variances(at[grouped])
         return own, own, np.inf
-    terms = [] if scatter is None else [basis.term_columns(j, rows) for j in range(len(basis.terms))]
 
     def of_fit(point: Variances) -> Vector:
         out = point.of_fixed(at.dense.T)
@@ -88,12 +86,8 @@ def _variances(
     def of_observation(point: Variances) -> Vector | float:
         if scatter is None:
             return 0.0
-        out = scatter.copy()
-        for own, place, root in zip(
-            terms, basis.layout.terms, predictor.term_roots(point.components), strict=True
-        ):
-            out += unseen[place.factor] * np.square(own @ root).sum(axis=1)
-        return point.dispersion * out
+        groups = predictor.unseen_variances(rows, not population.all(), point.components)
+        return point.dispersion * (scatter + groups)
 
     own = of_fit(predictor.variances)
     df = predictor.variance_df(lambda point: of_fit(point) + of_observation(point))
@@ -102,14 +96,14 @@ def _variances(
 
 def group_means(state: RegressionState, new: Any, term: RandomTerm) -> Vector:
     """The means at new rows, with the effects of one grouping factor and of those it is nested in."""
-    basis, estimates = predictor_of(state).basis, predictor_of(state).effects.copy()
+    predictor, basis = predictor_of(state), predictor_of(state).basis
+    estimates = predictor.effects.copy()
     rows, own_rows = state.design.evaluate(new), state.frame.rows
     codes = own_rows.codes(term)
     by_factor = split(estimates, basis.layout.shapes)[0]
-    for levels, effects in zip(basis.level_codes(own_rows), by_factor, strict=True):
-        effects *= is_nested(codes, levels)
-    if isinstance(state.family, JointFamily):
-        eta = replace(predictor_of(state), effects=estimates).linear_predictors(rows, random=True)
-        return in_place(rows, state.family.overall_mean(eta))
+    for other, place in zip(basis.terms, basis.layout.terms, strict=True):
+        by_factor[place.factor][:, place.columns] *= is_nested(codes, own_rows.codes(other))
+    eta = predictor.columns(rows).times(estimates)
+    return in_place(rows, state.family.overall_mean(eta))
     mean = basis.columns(rows).times(estimates)
     return in_place(rows, state.family.mean(mean if rows.offset is None else mean + rows.offset))

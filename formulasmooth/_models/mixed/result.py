@@ -12,7 +12,8 @@ from formulasmooth._models.glm.result import GlmFit, options_for_update, poisson
 from formulasmooth._models.joint.limits import limit_notes
 from formulasmooth._models.joint.report import criteria_block, part_blocks
 from formulasmooth._models.mixed import report
-from formulasmooth._report.anova_table import printed, tabular
+from formulasmooth._models.mixed.report import effect_tables
+from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.summary import quartile_table, quartiles
 from formulasmooth._results import basis
@@ -95,11 +96,7 @@ class MixedFit(BasisFit):
         >>> fit.random_effects(se=True)["Chick"].columns.tolist()
         ['(Intercept)', 'Time', '(Intercept) se', 'Time se']
         """
-        effects = predictor_of(self._state).level_effects(one_of("se", se, (False, True)))
-        return {
-            group: printed(modes if sd is None else pd.concat([modes, sd.add_suffix(" se")], axis=1))
-            for group, (modes, sd) in effects.items()
-        }
+        return effect_tables(predictor_of(self._state).level_effects(one_of("se", se, (False, True))))
 
     def smoother_matrix(self, at: Any = None) -> pd.DataFrame:
         """Rows of S, with the random effects: the weight that each fitted value gives to each response."""

@@ -1,5 +1,7 @@
 """Given its variances, a mixed model is two linear smoothers: one for the groups, one for the population."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -7,7 +9,7 @@ from scipy.linalg import solve_triangular
 
 from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
 from formulasmooth._base.cached import cached
-from formulasmooth._numerics.elimination import CrossProducts, Elimination
+from formulasmooth._numerics.elimination import CrossProducts, Elimination, by_factor
 from formulasmooth._numerics.group_columns import BlockColumns, split
 from formulasmooth._numerics.nested import penalised_products
 from formulasmooth._numerics.qr import triangle_of
@@ -37,46 +39,25 @@ class GroupSmoother(Smoother):
     def elimination(self) -> Elimination:
         return self.products.eliminate(1.0, self.scales)
 
+    def solved(self, sums: Matrix) -> Matrix:
+        """The coefficients, given ``C' W y``."""
+        return self.elimination.coefficients(sums)
+
+    def unit_variances(self, points: BlockColumns) -> Vector:
+        """Those of the errors in the fit at these points, at dispersion 1."""
+        return self.elimination.unit_variances(points)
+
     def coefficients(self, y: Vector) -> Vector:
-        return self.elimination.coefficients(self.points.sums(self.weights * y))
+        return self.solved(self.points.sums(self.weights * y))
 
     def fit(self, y: Matrix, row_variance: Vector | None = None, hat: bool = False) -> Sweep:
         """The variance is that of the error in predicting a row's mean: the hat value over the weight."""
         hats = self.sweep(hat=True).hat
         return Sweep(self.points.times(self.estimates), hats * self.row_variance, hats)
 
-    @property
-    def size(self) -> int:
-        return self.points.shape[1]
-
-    def entries(self, rows: FittedRows) -> tuple[Positions, Positions]:
-        return self.points.entries()
-
-    def predicted(self, rows: FittedRows, nested: Mask) -> Vector:
-        return self.points.times(self.estimates * nested)
-
-    def completed(self, root: Matrix, smoother: Any, sigma: float, nested: Mask | None) -> Matrix:
-        """An effect b that is not nested moves the fixed effects by their rows' weights times ``Z b``."""
-        sums = np.zeros((self.size, len(smoother.row_weights)))
-        for j, weights in enumerate(smoother.row_weights):
-            sums[:, j] = self.points.sums(weights)
-        if nested is not None:
-            sums[nested] = 0
-        moves = self.elimination.scaled(sums, transposed=True)[: self.size - sums.shape[1]]
-        return np.hstack([root, sigma * smoother.fixed.root @ triangle_of(moves).T])
-
-    def redrawn(self, rows: FittedRows, sigma: float, rng: np.random.Generator, count: int) -> Matrix:
-        columns = self.points
-        fixed = columns.dense @ split(self.estimates, columns.shapes)[1]
-        changes = np.tile(fixed - columns.times(self.estimates), (count, 1))
-        for own in changes:
-            for group, scale in zip(columns.groups, self.scales, strict=True):
-                own += group.times(sigma * rng.normal(size=(group.levels, group.width)) @ scale.T)
-        return changes
-
     def row_weights(self, combination: Vector) -> Vector:
         """The weight of each row's response in a linear combination of the coefficients."""
-        return self.weights * self.points.times(self.elimination.coefficients(combination))
+        return self.weights * self.points.times(self.solved(combination))
 
     def matrix(self, at: BlockColumns) -> Matrix:  # type: ignore[override]
         out = np.empty((len(at), len(self.weights)))
@@ -95,7 +76,47 @@ class GroupSmoother(Smoother):
             return super().sweep(y, at, row_variance, hat)
         points, empty = at if isinstance(at, BlockColumns) else self.points, np.empty(0)
         values = empty if y is None else points.times(self.coefficients(y))
-        return Sweep(values, empty, self.weights * self.elimination.unit_variances(points) if hat else empty)
+        return Sweep(values, empty, self.weights * self.unit_variances(points) if hat else empty)
+
+
+@dataclass(frozen=True, eq=False)
+class GroupedEffects:
+    """The ``RandomEffects`` among some columns. A factor whose scale is zero has none."""
+
+    columns: BlockColumns
+    scales: Sequence[Matrix]
+    estimates: Vector
+
+    @property
+    def size(self) -> int:
+        return self.columns.shape[1]
+
+    def entries(self, rows: FittedRows) -> tuple[Positions, Positions]:
+        return self.columns.entries()
+
+    def predicted(self, rows: FittedRows, nested: Mask) -> Vector:
+        random = [scale.any() * np.eye(len(scale)) for scale in self.scales]
+        return self.columns.times(by_factor(random, self.columns.shapes, self.estimates * nested))
+
+    def completed(self, root: Matrix, smoother: Any, sigma: float, nested: Mask | None) -> Matrix:
+        """An effect b that is not nested moves the fixed effects by their rows' weights times ``Z b``."""
+        sums = np.zeros((self.size, len(smoother.row_weights)))
+        for j, weights in enumerate(smoother.row_weights):
+            sums[:, j] = self.columns.sums(weights)
+        if nested is not None:
+            sums[nested] = 0
+        moves = by_factor([scale.T for scale in self.scales], self.columns.shapes, sums)
+        moves = moves[: self.size - self.columns.dense.shape[1]]
+        return np.hstack([root, sigma * smoother.axes @ triangle_of(moves).T])
+
+    def redrawn(self, rows: FittedRows, sigma: float, rng: np.random.Generator, count: int) -> Matrix:
+        columns = self.columns
+        random = np.arange(self.size) < self.size - columns.dense.shape[1]
+        changes = np.tile(-self.predicted(rows, random), (count, 1))
+        for own in changes:
+            for group, scale in zip(columns.groups, self.scales, strict=True):
+                own += group.times(sigma * rng.normal(size=(group.levels, group.width)) @ scale.T)
+        return changes
 
 
 class PopulationSmoother(BasisSmoother):
@@ -106,6 +127,7 @@ class PopulationSmoother(BasisSmoother):
         root = solve_triangular(triangle, fixed.root.T, lower=True).T
         super().__init__(fixed.points, groups.weights, groups.response, fixed.factor, root, fixed.order)
         self.fixed, self.groups, self.solution = fixed, groups, fixed.solution
+        self.axes = fixed.root  # those of the orthonormal columns
         self.estimates = fixed.root @ split(groups.estimates, groups.points.shapes)[1]
 
     @property

@@ -1,0 +1,95 @@
+"""Given its penalties, a fit with eliminated groups is a smoother of the rows and one of coefficients."""
+
+import math
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Points, Vector, require_memory
+from formulasmooth._base.cached import cached
+from formulasmooth._engine.maximum import PenalisedFit
+from formulasmooth._engine.objective import ResponseRows
+from formulasmooth._formula import DesignRows
+from formulasmooth._models.mixed.smoothers import GroupedEffects, GroupSmoother
+from formulasmooth._numerics.elimination import Elimination
+from formulasmooth._numerics.group_columns import BlockColumns
+from formulasmooth._numerics.qr import QRFactor, reduce
+from formulasmooth._smoothing.basis import BasisSmoother
+from formulasmooth._smoothing.protocol import Sweep
+from formulasmooth._state.combined import CombinedPredictor
+
+
+class PenalisedGroups(GroupSmoother):
+    """Its dense columns have penalties too. ``smooth`` is the linear predictor less the offset."""
+
+    def __init__(
+        self, fit: PenalisedFit, rows: ResponseRows, weights: Vector, response: Vector, smooth: Vector
+    ) -> None:
+        [mean], groups = rows.linear, cast(BlockColumns, rows.groups)
+        dense = mean.x if mean.x.shape[1] == rows.width else mean.x @ np.eye(rows.width)[mean.places]
+        scales, estimates = list(fit.shrinkage.scales), fit.scaled(fit.coefficients)
+        super().__init__(replace(groups, dense=dense), weights, scales, response, estimates)
+        self.solution, self.smooth, layout = fit, smooth, fit.shrinkage.layout
+        self.effects = GroupedEffects(groups, layout.random(scales), estimates[: groups.shape[1]])
+
+    def solved(self, sums: Matrix) -> Matrix:
+        fit, root = self.solution, self.solution.covariance_root()
+        return fit.scaled(fit.solve(fit.scaled(sums, transposed=True), lambda right: root @ (root.T @ right)))
+
+    def unit_variances(self, points: BlockColumns) -> Vector:
+        fit, groups = self.solution, replace(points, dense=points.dense[:, :0])
+        effects, dense = np.split(fit.scaled(fit.joint_root(fit.covariance_root())), [groups.shape[1]])
+        spread = points.dense @ dense + groups.sparse() @ effects
+        return np.einsum("ij,ij->i", spread, spread) + cast(Elimination, fit.groups).unit_variances(groups)
+
+    def fit(self, y: Matrix, row_variance: Vector | None = None, hat: bool = False) -> Sweep:
+        return super().fit(y)._replace(values=self.smooth)
+
+
+class OnColumns(BasisSmoother):
+    """The smoother with a column for each coefficient. What is dense in a smooth's levels is made on demand.
+
+    Its points are what the random terms and the absorbed factors leave of the model matrix.
+    """
+
+    variance_waits = True  # the standard errors are Bayesian, and come from the hat values
+
+    def __init__(self, predictor: CombinedPredictor, rows: DesignRows, groups: PenalisedGroups) -> None:
+        self.predictor, self.rows, self.groups, self.estimates = predictor, rows, groups, predictor.estimates
+        self.weights, self.row_variance = groups.weights, groups.row_variance
+        self.response, self.order = groups.response, None
+
+    @cached
+    def points(self) -> Points:  # type: ignore[override]
+        own, basis = self.predictor.points(self.rows), self.predictor.basis
+        if len(basis.smooths) == len(basis.layout.shapes):
+            return own
+        require_memory(
+            3 * math.prod(own.shape), f"A model matrix of {own.shape[1]:,} columns", "Use (1 | g)."
+        )
+        scales = [scale * (j not in basis.of_smooths) for j, scale in enumerate(self.groups.scales)]
+        factor, x = self.predictor.products.value.eliminate(basis.layout.penalty, scales), own[:]
+        columns = self.groups.effects.columns.sparse()
+        return x - columns @ factor.coefficients(columns.T @ (x * self.weights[:, None]))
+
+    @cached
+    def root(self) -> Matrix:  # type: ignore[override]
+        return self.predictor.root / math.sqrt(self.predictor.dispersion)
+
+    @cached
+    def factor(self) -> QRFactor:  # type: ignore[override]
+        _ = self.root  # it refuses what the memory cannot hold
+        return reduce(self.points, self.response, self.weights)
+
+    @property
+    def axes(self) -> Matrix:
+        return self.root
+
+    @cached
+    def row_weights(self) -> Matrix:
+        """The weight of each row in the coefficient of each of the ``axes``."""
+        return self.rotated(self.points[:]).T * self.weights
+
+    def fit(self, y: Matrix, row_variance: Vector | None = None, hat: bool = False) -> Sweep:
+        return self.groups.fit(y) if row_variance is None else super().fit(y, row_variance, hat)

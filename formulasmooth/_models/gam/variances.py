@@ -1,0 +1,308 @@
+"""The search for an additive model's penalties, variances and constants, with its groups eliminated."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from formulasmooth._base.arrays import Mask, Matrix, Vector
+from formulasmooth._base.cached import cached
+from formulasmooth._base.errors import Error
+from formulasmooth._engine.irls import NotConverged
+from formulasmooth._engine.maximum import PenalisedFit
+from formulasmooth._engine.mixed.descent import Candidate, blas_threads, minimise
+from formulasmooth._engine.mixed.fitting import choices_of, require_unexplained, snapped
+from formulasmooth._engine.mixed.marginal import MarginalDeviance, PredictionError
+from formulasmooth._engine.objective import Objective, ResponseRows
+from formulasmooth._engine.quadratic import QuadraticObjective
+from formulasmooth._families.density import Density
+from formulasmooth._families.family import Family
+from formulasmooth._families.links import EPS
+from formulasmooth._families.response import response_rows
+from formulasmooth._families.saturated import LOG_TWO_PI, Saturated, saturated
+from formulasmooth._models.gam.criterion import Criterion, Fitted, Point, Taylor, profiled
+from formulasmooth._models.gam.fitting import SMALL_SAMPLE
+from formulasmooth._models.gam.reduced import Reduced
+from formulasmooth._models.gam.search import REACH, PenaltySearch, balanced
+from formulasmooth._models.gam.target_edf import meet_targets
+from formulasmooth._models.joint.combined import combined, starting_weights
+from formulasmooth._models.joint.model import ROUGH, JointModel
+from formulasmooth._numerics.group_columns import spans_of
+from formulasmooth._numerics.qr import each_block, triangle_of
+from formulasmooth._smoothing.recall import recalled
+from formulasmooth._terms.additive import BasisPoints
+from formulasmooth._terms.bases.random_effects import Eliminated
+from formulasmooth._terms.combined import CombinedBasis, with_columns
+from formulasmooth._terms.components import LEAST_SD, Layout, Placement
+from formulasmooth._terms.penalties import Penalties
+
+GCV_FLAT = 1e-5  # a smaller gradient, in units of deviance, is within the error of the differences
+LOG_STEP = 1e-4  # of a log penalty, for the differences that give a Hessian
+
+
+@dataclass(frozen=True, eq=False)
+class PenalisedModel:
+    """A model under one criterion: "gcv", "ubre", "reml" or "ml". It has a log size for each penalty."""
+
+    model: JointModel
+    method: str
+    basis: CombinedBasis | None
+    rows: ResponseRows | None  # with the groups' columns, if there are any
+    objective: Objective
+    start: Vector  # the effects and the coefficients
+    sizes: Matrix  # for each penalty, one that the search starts from and one that counts as an sd of 1
+
+    @classmethod
+    def of(cls, model: JointModel, method: str) -> "PenalisedModel":
+        penalties, family, source = model.penalties, model.family, model.source
+        sizes = _halving_sizes(penalties, model.information())
+        given = np.array([one.given for one in penalties.each])
+        rough = model.maximum(penalties.members @ np.where(np.isnan(given), sizes[0], given), ROUGH)
+        start, objective = rough.coefficients, model.objective()
+        if not (source.design.random or source.design.absorbed or any(t.is_eliminated for t in model.terms)):
+            return cls(model, method, None, None, objective, start, sizes)
+        basis, rows = combined(model, weights := starting_weights(model, start))
+        start, objective = np.pad(start, (rows.sparse.shape[1], 0)), model.objective(rows)
+        if not (family.is_joint or family.known_dispersion):
+            objective = replace(objective, unit=rough.sums.deviance / source.n or 1.0)
+        whole: Objective = (
+            QuadraticObjective.of(rows, start, objective.unit) if family.is_linear else objective
+        )
+        out = cls(model, method, basis, rows, whole, start, sizes)
+        for i, (factor, penalty) in out.factors.items():
+            sizes[:, i] = 1 / (penalty * basis.layout.given[factor] ** 2)
+        if method in ("gcv", "ubre"):
+            sizes[0] = np.exp(out._balanced(weights))
+        return out
+
+    @property
+    def layout(self) -> Layout:
+        return self.basis.layout if self.basis else Layout((), ())
+
+    @cached
+    def factors(self) -> dict[int, tuple[int, float]]:
+        """For the position of each eliminated smooth's penalty, its factor and its size at an sp of 1."""
+        terms = [(i, self.model.terms[one.term].functions) for i, one in enumerate(self.model.penalties.each)]
+        own = [(i, functions.penalty) for i, functions in terms if isinstance(functions, Eliminated)]
+        factors = self.basis.of_smooths if self.basis else ()
+        return {i: (factor, penalty) for (i, penalty), factor in zip(own, factors, strict=True)}
+
+    def _balanced(self, weights: Vector) -> Vector:
+        """mgcv's start, which decides among the minima of GCV. On few rows it ignores prior weights."""
+        basis, model = cast(CombinedBasis, self.basis), self.model
+        if model.family.is_linear and len(weights) <= SMALL_SAMPLE:
+            weights = np.ones(len(weights))
+        points, terms = (
+            BasisPoints.at(model.source.collect().frame.rows, model.terms),
+            with_columns(model.terms),
+        )
+        dense = sum(each_block(lambda rows: weights[rows] @ np.square(points[rows]), points.shape))
+        data = basis.spliced(dense, cast(ResponseRows, self.rows).sparse.power(2).T @ weights)
+        each = [one._replace(columns=terms[one.term].columns) for one in model.penalties.each]
+        for i, (factor, penalty) in self.factors.items():
+            each[i] = each[i]._replace(diagonal=np.full(basis.layout.shapes[factor][0], penalty))
+        return balanced(replace(model.penalties, each=tuple(each)), np.sqrt(data)[None])
+
+    @cached
+    def unpenalised(self) -> int:
+        """The number of coefficients without a penalty that the criterion integrates over."""
+        free = self.model.integrated - int(np.sum(~self.model.penalties.free))
+        return free + self.layout.absorbed_rank if self.method == "reml" else 0
+
+    @cached
+    def _kind(self) -> Callable[..., MarginalDeviance]:
+        model, family = self.model, self.model.family
+        if self.method in ("gcv", "ubre"):
+            rows = replace(cast(ResponseRows, self.rows), family=FisherWeights(family))
+            expected = (
+                None
+                if family.is_canonical or family.is_linear
+                else replace(self.objective, reduce=rows.reduce)
+            )  # type: ignore[type-var]
+            known = family.known_dispersion
+            return partial(PredictionError, expected=expected, n=model.source.n, known_dispersion=known)
+        kind, constant = (
+            partial(MarginalDeviance, restricted=self.method == "reml"),
+            self.unpenalised * LOG_TWO_PI,
+        )
+        if not family.is_joint:
+            perfect = saturated(family, *response_rows(family, model.source.collect().frame)[1:])
+            if not family.known_dispersion:
+                return partial(kind, profile=partial(_profile, model.source.n, self.unpenalised, perfect))
+            constant += 2 * perfect(0.0)[0]
+        return partial(kind, profile=lambda deviance: (deviance - constant, 1.0))
+
+    def order(self, free: Mask) -> list[int]:
+        """Those of these penalties in the order of the components, which the random terms precede."""
+        return sorted(np.flatnonzero(free).tolist(), key=lambda i: i not in self.factors)
+
+    def criterion(self, logs: Vector, free: Mask) -> MarginalDeviance:
+        """The criterion in the ``free`` penalties, with the others at these sizes."""
+        layout, members, sizes = self.layout, self.model.penalties.members, np.exp(logs)
+        terms, given, dense = list(layout.terms), list(layout.given), free.copy()
+        for i, (factor, penalty) in self.factors.items():
+            if free[i]:
+                terms.append(Placement(factor, slice(0, 1), given[factor]))
+            given[factor], dense[i] = (penalty * sizes[i]) ** -0.5, False
+        integrated = int(np.sum(~self.model.penalties.free)) if self.method == "ml" else self.model.integrated
+        layout = replace(layout, terms=tuple(terms), given=tuple(given))
+        chosen, start = (members * self.sizes[1])[:, dense], recalled("coefficients", self.start)
+        return self._kind(self.objective, layout, chosen, members @ (sizes * ~free), integrated, start)
+
+    def deviations(self, logs: Vector, free: Mask) -> Vector:
+        """The sd of each of these penalties' components."""
+        return np.sqrt(self.sizes[1] * np.exp(-logs))[self.order(free)]
+
+    def maximum(self) -> Point:
+        """The optimum, whose ``fitted`` is a ``Candidate``."""
+        penalties, start = self.model.penalties, np.log(self.sizes[0])
+        low, high = start - REACH, np.maximum(start, np.log(self.sizes[1] / LEAST_SD**2))
+        for i, one in enumerate(penalties.each):
+            if not math.isnan(one.given):  # one of size zero has no members, so its size does not matter
+                start[i] = low[i] = high[i] = math.log(one.given or 1)
+        search: Any = VarianceDescent(self, low, high)
+        if self.method in ("gcv", "ubre") and not self.layout.terms and (low < high).any():
+            cautious = self.model.family.is_linear
+            search = PenaltySearch(cast(Criterion, InLogs(self, low < high)), low, high, cautious, GCV_FLAT)
+        with blas_threads(self):
+            best = meet_targets(search, start, penalties, _reduced)
+        if best.fitted is None:
+            raise self._failure()
+        return best
+
+    def _failure(self) -> Error:
+        if self.model.family.is_linear:
+            return NotConverged(
+                "The fit did not converge: the terms leave almost no residual variance. The response may be "
+                "constant within groups, or computed from the predictors. Use fewer terms, or a smaller k."
+            )
+        return self.model.no_maximum()
+
+    def score(self, point: Point) -> float:
+        """The criterion as mgcv reports it, which for REML is in the units of the unpenalised columns."""
+        value, n = point.criterion.value, self.model.source.n
+        if self.method == "gcv":
+            return math.exp(value / n)
+        if self.method != "reml":
+            return value / n - 1 if self.method == "ubre" else value / 2
+        volume, layout = sum(own.log_volume for own in self.model.parts.values()), self.layout
+        for factor in layout.absorbed:
+            pinned = cast(Vector, layout.penalty)[spans_of(layout.shapes)[factor]]
+            volume += np.sum(pinned == 0) * math.log(layout.given[factor])
+        return float(value / 2 - volume)
+
+
+def candidate_of(point: Point) -> Candidate:
+    """The evaluation that a point of these searches holds."""
+    return cast(Candidate, point.fitted)
+
+
+class VarianceDescent(NamedTuple):
+    """The search of a mixed model, in the form of a ``PenaltySearch``."""
+
+    model: PenalisedModel
+    low: Vector
+    high: Vector
+
+    def at(self, logs: Vector, near: Point | None = None) -> Point:
+        criterion, free = self.model.criterion(logs, self.low < self.high), self.low < self.high
+        terms, held = (
+            self.model.layout.start(),
+            len(self.model.model.penalties.owners) - self.model.model.rows.width,
+        )
+        extras = criterion.start[len(criterion.start) + held :]
+        if chosen := choices_of(candidate_of(near))["variances"] if near else recalled("variances"):
+            terms, extras = chosen["roots"][: len(terms)], chosen["extras"]
+        roots = [*terms, *self.model.deviations(logs, free).reshape(-1, 1, 1)]
+        return _point(logs, criterion.at(roots, extras, candidate_of(near) if near else None))
+
+    def minimum_from(self, start: Vector, near: Point | None = None) -> Point:
+        model, free, here = self.model, self.low < self.high, self.at(start, near)
+        if here.fitted is None or not len(candidate_of(here).gradient):
+            return here
+        if model.basis:
+            require_unexplained(model.basis.terms, candidate_of(here).traces)
+        end = minimise(criterion := model.criterion(start, free), candidate_of(here))
+        best, logs, order = snapped(criterion, end.point), start.copy(), model.order(free)
+        sds = np.array([own.sd.item() for own in best.components[len(model.layout.terms) :]])
+        logs[order] = np.log(model.sizes[1, order] / sds**2)
+        return _point(logs, best if end.converged else None)
+
+
+def _point(logs: Vector, found: Candidate | None) -> Point:
+    value = found.value if found else math.inf
+    return Point(logs, Taylor(value, np.zeros(len(logs)), np.empty((0, 0))), cast(Fitted, found))
+
+
+@dataclass(frozen=True, eq=False)
+class InLogs:
+    """GCV or UBRE as the ``Criterion`` of mgcv's own search, so that it reaches the same minimum."""
+
+    model: PenalisedModel
+    free: Mask
+
+    def __call__(self, logs: Vector, near: Point | None = None) -> Point:
+        roots, order = self.model.deviations(logs, self.free).reshape(-1, 1, 1), self.model.order(self.free)
+        found = self.model.criterion(logs, self.free).at(
+            list(roots), np.empty(0), near and candidate_of(near)
+        )
+        point = _point(logs, found)
+        if found:
+            point.criterion.gradient[order] = [-own.item() for own in found.slopes]
+        return point._replace(criterion=cast(Taylor, Differenced(self, point)))
+
+    def curvature(self, here: Taylor) -> Matrix:
+        gcv = self.model.method == "gcv"
+        return here.hessian + gcv * np.outer(here.gradient, here.gradient) / self.model.model.source.n
+
+
+class Differenced:
+    """A ``Taylor`` whose Hessian comes from differences of the gradient, if a step needs it."""
+
+    def __init__(self, criterion: InLogs, point: Point) -> None:
+        self.criterion, self.point = criterion, point
+        self.value, self.gradient, _ = point.criterion
+
+    @cached
+    def hessian(self) -> Matrix:
+        out, steps = np.zeros((len(self.gradient),) * 2), LOG_STEP * np.eye(len(self.gradient))
+        for j in np.flatnonzero(self.criterion.free):
+            out[j] = self.criterion(self.point.logs + steps[j], self.point).criterion.gradient - self.gradient
+        return (out + out.T) / (2 * LOG_STEP)
+
+
+@dataclass(frozen=True)
+class FisherWeights:
+    """An exponential family with the expected information."""
+
+    family: Family
+
+    def density(self, y: Vector, eta: Sequence[Vector]) -> Density:
+        score, information, deviance = self.family.working(y, eta[0])
+        return Density(deviance / -2, score[None], information[None, None])
+
+
+def _profile(n: int, free: int, perfect: Saturated, deviance: float) -> tuple[float, float]:
+    if not (deviance > 0 and free < n):
+        raise np.linalg.LinAlgError("The fit interpolates.")
+    return profiled(deviance, n, free, perfect)[:2]
+
+
+def _reduced(point: Point) -> Reduced:
+    """The dense coefficients' information once the groups are eliminated, without their own penalty."""
+    fit: PenalisedFit = candidate_of(point).solution.fit
+    m = fit.sizes[1]
+    values, vectors = np.linalg.eigh(fit.information[:m, :m] - np.diag(fit.shrinkage.diagonal))
+    return Reduced(np.pad(triangle_of((vectors * np.sqrt(np.abs(values))).T), (0, 1)))
+
+
+def _halving_sizes(penalties: Penalties, information: Vector) -> Matrix:
+    """For each penalty, the sizes at which it halves a typical one of its axes, and the smoothest of them."""
+    logs = np.log(np.maximum(information, EPS))
+    ratios = [
+        logs[own > 0] - np.log(own[own > 0]) if own.any() else np.zeros(1) for own in penalties.members.T
+    ]
+    return np.exp([[np.quantile(own, 0.6) for own in ratios], [own.max() for own in ratios]])

@@ -1,0 +1,170 @@
+"""A model's random terms, eliminated smooths and absorbed factors: their columns, and their predictor."""
+
+import math
+from dataclasses import fields, replace
+from typing import Any, cast
+
+import numpy as np
+
+from formulasmooth._base.arrays import Mask, Matrix, Vector
+from formulasmooth._base.cached import Deferred
+from formulasmooth._engine.maximum import PenalisedFit, Shrinkage, ascend
+from formulasmooth._engine.objective import ResponseRows
+from formulasmooth._families.family import Family
+from formulasmooth._families.joint import JointFamily, joint
+from formulasmooth._families.response import response_rows
+from formulasmooth._formula import ModelFrame
+from formulasmooth._models.absorbed.bias import ENOUGH_TRIALS
+from formulasmooth._models.absorbed.perfect import informative_rows, on_rows
+from formulasmooth._models.joint.model import ROUGH, JointModel
+from formulasmooth._numerics.elimination import Elimination
+from formulasmooth._numerics.nested import outermost
+from formulasmooth._numerics.rank import column_norms
+from formulasmooth._state.additive import AdditivePredictor, curve_of
+from formulasmooth._state.coefficients import Coefficients
+from formulasmooth._state.combined import CombinedPredictor
+from formulasmooth._state.equations import RowEquations
+from formulasmooth._state.mixed import MixedPredictor, predictor_of
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._terms.combined import CombinedBasis, with_columns
+from formulasmooth._terms.grouped import Rotation
+
+
+def informative(family: Family, frame: ModelFrame, singletons: bool) -> ModelFrame:
+    """The frame without the levels whose absorbed effect is infinite and, if asked, those of one row."""
+    if not frame.design.absorbed:
+        return frame
+    y, whole = response_rows(family, frame)[1], joint(family)
+    # Unless it is a mixture, a zero part learns from the rows of such a level.
+    side = None if family.is_linear or (whole.zeros and not whole.is_mixture) else whole.base.side(y)
+    return on_rows(frame, informative_rows(frame, side, singletons))
+
+
+def starting_weights(model: JointModel, start: Vector) -> Vector:
+    """Each row's information about the mean, before the groups have any effect."""
+    rows, family = model.rows, model.family
+    prior = np.ones(len(rows.y)) if rows.weights is None else rows.weights
+    if not isinstance(family, JointFamily):
+        return prior * family.working(rows.y, family.predictor(family.start(rows.y, prior))).information
+    informs = rows.y > 0 if family.zeros and not family.is_mixture else True
+    return prior * informs * family.weights(rows.predictors(start))
+
+
+def combined(model: JointModel, weights: Vector) -> tuple[CombinedBasis, ResponseRows]:
+    """The grouping factors, scaled by these weights, and the model's rows with their columns."""
+    rows = model.source.collect().frame.rows
+    basis = CombinedBasis.of(rows, weights, Rotation(model.centring[0], model.axes), model.terms)
+    groups = basis.groups(rows)
+    outermost(groups).require_memory(
+        "Only the largest grouping factor, and those that it is nested in, may have any number of levels. "
+        "Drop or coarsen one of the others."
+    )
+    return basis, replace(model.rows, groups=groups)
+
+
+def combined_predictor(
+    own: MixedPredictor, model: JointModel, fit: PenalisedFit, dispersion: float = 1.0
+) -> CombinedPredictor:
+    """From the predictor of the dense columns at dispersion 1, that with all the coefficients."""
+    basis, design, sigma = cast(CombinedBasis, own.basis), model.source.design, math.sqrt(dispersion)
+    root, effects = sigma * own.root, own.effects.copy()
+    effect_root = sigma * cast(Deferred[Matrix], own.effect_root).value
+    for factor in basis.layout.absorbed[:1]:  # it takes back what centring took from the columns
+        centre, level = model.centring
+        effects[basis.span(factor)] += level - centre @ own.estimates
+        effect_root[basis.span(factor)] -= centre @ root
+    own = replace(own, covariance=Deferred.of(root))
+    dense = AdditivePredictor(**{each.name: getattr(own, each.name) for each in fields(AdditivePredictor)})
+    parts = {each.name: getattr(own, each.name) for each in fields(own)} | {
+        "effects": effects,
+        "effect_root": Deferred.of(effect_root),
+        "variances": own.variances._replace(dispersion=dispersion),
+    }
+    groups = basis.groups(model.source.collect().frame.rows)
+    used = groups.sums(np.ones(len(groups))) != 0
+    if basis.smooths:
+        parts |= _with_smooths(dense, basis, effects, _unit_errors(own, fit))
+    return CombinedPredictor(**parts, dense=dense, groupings=design.absorbed, used=used)
+
+
+def _unit_errors(own: MixedPredictor, fit: PenalisedFit) -> tuple[Vector, Vector]:
+    """The standard errors of the dense coefficients and of any smooths' effects, at dispersion 1."""
+    root, blocks = fit.covariance_root(), cast(Elimination, fit.groups).inverse_blocks()
+    alone = np.concatenate([block.diagonal(axis1=1, axis2=2).ravel() for block in blocks])
+    spherical = np.sqrt(alone + np.square(fit.joint_root(root)[: len(alone)]).sum(axis=1))
+    return column_norms((own.basis.fixed.matrix[:, : len(root)] @ root).T), np.abs(fit.scaled(spherical))
+
+
+def _with_smooths(
+    dense: AdditivePredictor, basis: CombinedBasis, effects: Vector, errors: tuple[Vector, Vector]
+) -> dict[str, Any]:
+    """The fields that change when each effect of an eliminated smooth is a coefficient."""
+    own, terms = dense.coefficients, with_columns(dense.terms)
+    estimates, names = basis.spliced(dense.estimates, effects), list(own.names)
+    added = len(estimates) - len(dense.estimates)
+    for term in (new for old, new in zip(dense.terms, terms, strict=True) if old.is_eliminated):
+        names[term.columns.start : term.columns.start] = term.column_names
+
+    def moved(span: slice) -> slice:
+        return slice(span.start and span.start + added, span.stop + added)
+
+    coefficients = Coefficients(
+        names,
+        basis.spliced(own.estimates, effects),
+        tuple(curve_of(term, curve.edf) for term, curve in zip(terms, own.smooths, strict=True)),
+        estimates,
+        None if dense.places else basis.spliced(*errors),
+        of_parts=tuple(term._replace(columns=moved(term.columns)) for term in own.of_parts),
+    )
+    places = tuple((name, moved(span)) for name, span in dense.places)
+    shift = np.zeros(len(estimates))
+    flat = (
+        None
+        if dense.flat is None
+        else basis.spliced(dense.flat, np.zeros((len(effects), dense.flat.shape[1])))
+    )
+    return {
+        "flat": flat,
+        "coefficients": coefficients,
+        "estimates": estimates,
+        "shift": shift,
+        "terms": terms,
+        "places": places,
+    }
+
+
+def absorbed_maximum(model: JointModel) -> tuple[CombinedBasis, ResponseRows, PenalisedFit]:
+    """The maximum of the likelihood in the coefficients, the constants and the absorbed effects."""
+    start = model.maximum(tolerance=ROUGH).coefficients
+    basis, rows = combined(model, starting_weights(model, start))
+    shrinkage = Shrinkage(np.zeros(len(start)), basis.layout, basis.layout.scales(()))
+    first = PenalisedFit.at(model.objective(rows), shrinkage, np.pad(start, (rows.sparse.shape[1], 0)))
+    if not (first and (found := ascend(first))[1]):
+        raise model.no_maximum()
+    return basis, rows, found[0]
+
+
+def incidental_notes(state: RegressionState) -> list[str]:
+    """A note, if the absorbed effects take so many df that the other parameters are biased."""
+    if not (state.family.is_joint and state.design.absorbed):
+        return []
+    if state.n >= ENOUGH_TRIALS * (effects := predictor_of(state).basis.layout.absorbed_rank):
+        return []
+    return [
+        f"There are only {state.n / effects:.1f} rows for each absorbed effect, and maximum likelihood does "
+        f"not allow for them. The variance is likely to be about {effects / state.n:.0%} too small, as are "
+        "the squared standard errors, and other coefficients may be biased. Use fs.glmer with a random term."
+    ]
+
+
+class CombinedEquations(RowEquations):
+    """The effects of an eliminated smooth follow the other coefficients, and keep their own variance."""
+
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+        self.predictor = cast(CombinedPredictor, self.state.predictor)
+        self.root = self.predictor.basis.spliced(self.root, self.fit.scaled(self.whole_root))
+
+    def completed(self, meat: Matrix, nested: Mask | None = None) -> Matrix:
+        own = self.predictor.root[:, self.predictor.dense.root.shape[1] :]
+        return np.hstack([super().completed(meat, nested), own])

@@ -140,7 +140,7 @@ def _jointly(
 ) -> tuple[P, Estimate] | None:
     """The maximum from this fit and the problem's theta, or None if theta goes to infinity.
 
-    So it is if theta passes ``far`` times the largest count. Which rows are separated does not depend on theta.
+    It is taken to once it passes ``far`` times the largest count. Separation does not depend on theta.
     """
     scoring, origin, totals = problem.scoring(columns, start.finite), start.state, problem.totals
     scoring.first = origin.solution

@@ -123,6 +123,10 @@ class ResponseRows:
             out.log[rows], out.score[:, rows], out.information[:, :, rows] = own
         return out
 
+    def first_information(self, coefficients: Vector) -> Vector:
+        """Each row's about the first linear predictor, on which the groups act."""
+        return self.density(self.predictors(coefficients)).information[0, 0]
+
     def totals(self, slopes: Matrix) -> Vector:
         """From the (K, n) derivatives in the linear predictors, those in the dense coefficients."""
         out = np.zeros(self.width)

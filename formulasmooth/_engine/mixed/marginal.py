@@ -15,13 +15,11 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._engine.maximum import TOLERANCE, PenalisedFit, Shrinkage, ascend
-from formulasmooth._engine.mixed.descent import Candidate, blas_threads, minimise
-from formulasmooth._engine.mixed.fitting import snapped
+from formulasmooth._engine.mixed.descent import Candidate
 from formulasmooth._engine.mixed.profiled import ROUNDING
 from formulasmooth._engine.objective import Objective
 from formulasmooth._numerics.elimination import by_factor
 from formulasmooth._numerics.group_columns import split
-from formulasmooth._smoothing.recall import recalled
 from formulasmooth._terms.components import Layout, PrincipalAxes
 
 VARIANCE_STEP = 1e-3  # of a log variance; a central difference then has seven digits
@@ -213,18 +211,3 @@ def _average_information(fit: PenalisedFit, working: Matrix, held: Matrix) -> Ma
     across = 2 * weighted.T @ by_constants
     constants = 2 * (held[sum(fit.sizes) :] - held.T @ by_constants)
     return np.block([[weighted.T @ (working - by_variances), across], [across.T, constants]])
-
-
-def marginal_optimum(criterion: MarginalDeviance, sds: Vector) -> Candidate | None:
-    """The minimum that is reached from these standard deviations of the penalties, if there is one."""
-    roots = [*criterion.layout.start(), *sds.reshape(-1, 1, 1)]
-    extras = criterion.start[sum(map(math.prod, criterion.layout.shapes)) + len(criterion.given) :]
-    with blas_threads(criterion):
-        if (start := criterion.at(roots, extras, None)) is None or not len(start.gradient):
-            return start
-        if (saved := recalled("variances")) and (
-            again := criterion.at(saved["roots"], saved["extras"], start)
-        ):
-            return again
-        end = minimise(criterion, start)
-        return snapped(criterion, end.point) if end.converged else None

@@ -203,7 +203,7 @@ def _state(
     if isinstance(rule, Likely):
         deviance, total = given.setdefault("deviance", rule.fit.sums.deviance), float(rule.odds.weights.sum())
         given |= {"log_likelihood": -deviance / 2, "total_weight": total}
-        given |= {"df_residual": rule.odds.observations - own.get("parameters", rule.edf)}
+        given.setdefault("df_residual", rule.odds.observations - rule.edf)
     statistics = Statistics(source.n, family, Deferred.of(workings), given)
     return ClassifierState(
         source=source, method=method, predictor=predictor, statistics=statistics, tuning=tuning

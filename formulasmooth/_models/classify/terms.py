@@ -1,5 +1,6 @@
 """A logistic or an ordinal classifier with smooths or random terms, fitted as ``gam`` and ``glmer`` are."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, cast
@@ -15,14 +16,17 @@ from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.maximum import PenalisedFit
 from formulasmooth._engine.mixed.approximation import read_quadrature
 from formulasmooth._engine.mixed.fitting import VarianceSearch, choices_of
-from formulasmooth._engine.mixed.marginal import degrees_of_freedom, total_edf
+from formulasmooth._engine.mixed.marginal import total_edf
 from formulasmooth._engine.objective import ResponseRows
 from formulasmooth._families.binomial import Binomial
+from formulasmooth._families.joint import joint
 from formulasmooth._families.links import Logit
 from formulasmooth._formula import Design
 from formulasmooth._formula.labels import label
 from formulasmooth._models.classify.likely import Likely, require_size
 from formulasmooth._models.classify.odds import Odds
+from formulasmooth._models.gam.inference import Inference
+from formulasmooth._models.gam.variances import PenalisedModel, candidate_of
 from formulasmooth._models.joint.axes import joined, part_axes
 from formulasmooth._models.joint.model import JointModel
 from formulasmooth._models.joint.state import joint_predictor
@@ -64,7 +68,9 @@ class ClassModel(JointModel):
             for name, span in spans.items()
         }
         axes = joined([own.penalties for own in parts.values()], [True] * count)
-        return cls(source, Binomial(Logit()), terms, tuple(spans.items()), parts, *axes, 1.0, odds, points)
+        return cls(
+            source, joint(Binomial(Logit())), terms, tuple(spans.items()), parts, *axes, 1.0, odds, points
+        )
 
     @cached
     def axes(self) -> Matrix:
@@ -83,7 +89,7 @@ class ClassModel(JointModel):
         return self.parts[self.places[0][0]].relations
 
     def group_weights(self, start: Vector) -> Vector:
-        return self.rows.density(self.rows.predictors(start)).information[0, 0]
+        return self.rows.first_information(start)
 
     def _starts(self, rows: ResponseRows | None = None) -> Iterator[Vector]:
         intercept = int(np.argmax(self.penalties.free[self._places[0]]))  # it is the first unpenalised axis
@@ -198,52 +204,16 @@ def _by_likelihood(model: ClassModel) -> Found:
     search, basis, fit, start = grouped_maximum(model, points)
     optimum, parameters = search.optimum, model.rows.width + search.optimum.variances
     statistics = {"deviance": optimum.value, "parameters": parameters}
+    statistics["df_residual"] = model.odds.observations - parameters
     statistics["choices"] = {**choices_of(optimum), "quadrature": search.criterion.points, "start": start}
     return Found(fit, search.criterion.rows, basis, optimum.components, statistics, search)
 
 
 def _by_reml(model: ClassModel) -> Found:
-    import math
-
-    from formulasmooth._models.gam.joint import (
-        ROUGH,
-        Layout,
-        MarginalDeviance,
-        _balanced,
-        _ranks,
-        _smooth_tests,
-        grouped,
-        marginal_optimum,
+    optimum = (searched := PenalisedModel.of(model, "reml")).maximum()
+    fit, rows = candidate_of(optimum).solution.fit, searched.rows or model.rows
+    inference = Inference(
+        searched, optimum, fit, lambda: rows.first_information(fit.scaled(fit.coefficients))
     )
-
-    penalties, source = model.penalties, model.source
-    sizes = _balanced(penalties, model.information())
-    given = np.nan_to_num([one.given for one in penalties.each])
-    start = model.maximum(penalties.members @ np.where(penalties.chosen, sizes[0], given), ROUGH).coefficients
-    basis, rows = grouped(model, start) if source.design.random else (None, None)
-    layout, chosen = basis.layout if basis else Layout((), ()), penalties.chosen
-    criterion = MarginalDeviance(
-        model.objective(rows),
-        layout,
-        (penalties.members * sizes[1])[:, chosen],
-        penalties.members @ given,
-        model.integrated,
-        np.pad(start, (sum(map(math.prod, layout.shapes)), 0)),
-    )
-    if (optimum := marginal_optimum(criterion, np.sqrt(sizes[1] / sizes[0])[chosen])) is None:
-        raise model.no_maximum()
-    fit, random = optimum.solution.fit, optimum.components[: len(layout.terms)]
-    given[chosen] = (
-        sizes[1][chosen] / np.array([own.sd.item() for own in optimum.components[len(random) :]]) ** 2
-    )
-    edf, ranks = (
-        np.bincount(penalties.owners + 1, own, len(model.terms) + 1)[1:].astype(float)
-        for own in (degrees_of_freedom(fit)[1], _ranks(fit))
-    )
-    statistics = dict(
-        comparison_df=lambda own: own.edf + float(np.sum(ranks - edf)),
-        smooth_tests=_smooth_tests(model, fit, edf, ranks),
-        penalties={one.name: size for one, size in zip(penalties.each, given.tolist(), strict=True)},
-        choices=choices_of(optimum),
-    )
-    return Found(fit, rows or model.rows, basis, random, statistics)
+    statistics = inference.statistics() | {"smooth_tests": inference.smooth_tests(1.0, math.inf)}
+    return Found(fit, rows, *searched.held(optimum), statistics)

@@ -8,11 +8,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector, dot
+from formulasmooth._base.arrays import dot
 from formulasmooth._base.cached import Deferred
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._engine.maximum import PenalisedFit
-from formulasmooth._engine.mixed.fitting import choices_of
 from formulasmooth._engine.mixed.marginal import total_edf
 from formulasmooth._engine.objective import ResponseRows, RowObjective
 from formulasmooth._families.family import Family
@@ -27,7 +26,6 @@ from formulasmooth._models.gam.state import LEAST_DF, fletcher, log_likelihood, 
 from formulasmooth._models.gam.variances import FisherWeights, PenalisedModel, candidate_of
 from formulasmooth._models.joint.combined import combined_predictor
 from formulasmooth._models.joint.model import JointModel
-from formulasmooth._models.joint.rows import JointLikelihood
 from formulasmooth._models.joint.state import (
     at_estimates,
     coefficients_of_model,
@@ -46,8 +44,6 @@ from formulasmooth._state.regression import RegressionState, state_of, statistic
 from formulasmooth._state.source import RowSource
 from formulasmooth._state.workings import Workings
 from formulasmooth._terms.additive import PenalisedTerm
-from formulasmooth._terms.combined import CombinedBasis
-from formulasmooth._terms.components import PrincipalAxes
 from formulasmooth._terms.grouped import Rotation
 
 
@@ -71,41 +67,15 @@ def combined_gam(
     return _classical_state(searched, optimum, family)
 
 
-def _held(searched: PenalisedModel, optimum: Point) -> tuple[CombinedBasis | None, Sequence[PrincipalAxes]]:
-    """The basis, with the scales that the search gave the eliminated smooths, and the random terms' axes."""
-    layout = searched.criterion(optimum.logs, np.zeros(len(optimum.logs), dtype=bool)).layout
-    components = candidate_of(optimum).components[: len(layout.terms)]
-    return searched.basis and replace(searched.basis, layout=layout), components
-
-
-def _statistics(inference: Inference, scale: float = 1.0) -> dict[str, Any]:
-    """Those that follow from the penalties, which mgcv gives relative to a ``scale``."""
-    searched, optimum = inference.searched, inference.optimum
-    found, model = candidate_of(optimum), searched.model
-    pairs = zip(model.penalties.each, (scale * np.exp(optimum.logs)).tolist(), strict=True)
-    choices = {
-        "log_penalties": optimum.logs,
-        "coefficients": inference.fit.scaled(inference.fit.coefficients),
-    }
-    return {
-        "spent_df": lambda own: inference.spent_df(1.0 if own.family.is_joint else own.dispersion),
-        "comparison_df": lambda own: own.edf + inference.total_excess + own["spent_df"],
-        "parameters": lambda own: own.edf + own.family.extra_parameters + own["spent_df"],
-        "term_centres": 0.0,  # as in mgcv
-        "criterion": searched.method,
-        "score": searched.score(optimum),
-        "converged": True,
-        "penalties": {one.name: size if math.isnan(one.given) else one.given for one, size in pairs},
-        "choices": choices_of(found) | choices | {"dense_terms": searched.basis and model.terms},
-    }
-
-
 def _joint_state(searched: PenalisedModel, optimum: Point) -> RegressionState:
     model, rows = searched.model, searched.rows
     likelihood = at_estimates(model, candidate_of(optimum).solution.fit, rows.groups if rows else None)
-    fit, (basis, components) = likelihood.fit, _held(searched, optimum)
-    inference = Inference(searched, optimum, fit, lambda: _first_information(likelihood))
-    given = _statistics(inference, likelihood.family.scale)
+    fit, (basis, components) = likelihood.fit, searched.held(optimum)
+    at = fit.scaled(fit.coefficients)
+    inference = Inference(
+        searched, optimum, fit, lambda: likelihood.on(model.source.collect()).first_information(at)
+    )
+    given = inference.statistics(likelihood.family.scale)
     given["smooth_tests"] = lambda _: inference.smooth_tests(1.0, math.inf)
     coefficients, method = (
         coefficients_of_model(model, fit, inference.edf.tolist()),
@@ -118,15 +88,10 @@ def _joint_state(searched: PenalisedModel, optimum: Point) -> RegressionState:
     return replace(state, predictor=replace(predictor, random=_random_columns(predictor)))
 
 
-def _first_information(likelihood: JointLikelihood) -> Vector:
-    rows, fit = likelihood.on(likelihood.model.source.collect()), likelihood.fit
-    return rows.density(rows.predictors(fit.scaled(fit.coefficients))).information[0, 0]
-
-
 def _classical_state(searched: PenalisedModel, optimum: Point, family: Family) -> RegressionState:
     """As in mgcv, the edf and the covariance are those of the expected information."""
     model, source, found = searched.model, searched.model.source.collect(), candidate_of(optimum).solution
-    rows, fit, (basis, components) = cast(ResponseRows, searched.rows), found.fit, _held(searched, optimum)
+    rows, fit, (basis, components) = cast(ResponseRows, searched.rows), found.fit, searched.held(optimum)
     rows = replace(rows, family=FisherWeights(family), linear=rows.linear[:1])
     if not family.is_linear:
         fit = PenalisedFit.at(RowObjective(rows.reduce, fit.objective.unit), fit.shrinkage, fit.coefficients)
@@ -176,7 +141,7 @@ def _classical_state(searched: PenalisedModel, optimum: Point, family: Family) -
             log_likelihood, found.dispersion if searched.method.endswith("ml") else math.nan
         ),
         smooth_tests=lambda own: inference.smooth_tests(own.sigma, own.dispersion_df),
-        **_statistics(inference),
+        **inference.statistics(),
     )
     return state_of(statistics, predictor)
 

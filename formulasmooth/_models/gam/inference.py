@@ -14,6 +14,7 @@ from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector, require_
 from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._engine.maximum import PenalisedFit
+from formulasmooth._engine.mixed.fitting import choices_of
 from formulasmooth._engine.mixed.marginal import VARIANCE_STEP, degrees_of_freedom, widened
 from formulasmooth._engine.quadratic import group_products, information_times
 from formulasmooth._models.gam.comparison_df import LEAST_CURVATURE, PRIOR_PRECISION
@@ -40,6 +41,24 @@ class Inference:
     optimum: Point
     fit: PenalisedFit
     weights: Callable[[], Vector]
+
+    def statistics(self, scale: float = 1.0) -> dict[str, Any]:
+        """Those that follow from the penalties, which mgcv gives relative to a ``scale``."""
+        searched, optimum = self.searched, self.optimum
+        found, model = candidate_of(optimum), searched.model
+        pairs = zip(model.penalties.each, (scale * np.exp(optimum.logs)).tolist(), strict=True)
+        choices = {"log_penalties": optimum.logs, "coefficients": self.fit.scaled(self.fit.coefficients)}
+        return {
+            "spent_df": lambda own: self.spent_df(1.0 if own.family.known_dispersion else own.dispersion),
+            "comparison_df": lambda own: own.edf + self.total_excess + own["spent_df"],
+            "parameters": lambda own: own.edf + own.family.extra_parameters + own["spent_df"],
+            "term_centres": 0.0,  # as in mgcv
+            "criterion": searched.method,
+            "score": searched.score(optimum),
+            "converged": True,
+            "penalties": {one.name: size if math.isnan(one.given) else one.given for one, size in pairs},
+            "choices": choices_of(found) | choices | {"dense_terms": searched.basis and model.terms},
+        }
 
     def _by_term(self, of_factors: Vector, of_axes: Vector) -> Vector:
         model = self.searched.model
@@ -137,7 +156,7 @@ class Inference:
         """``AdditiveFit.smooth_tests``, with sigma estimated on ``df``."""
         model, fit, (q, m) = self.searched.model, self.fit, self.fit.sizes
         penalties, axes, tests = model.penalties, model.axes[:, :m], []
-        ranks, select = self.edf + self._by_term(*self.excess), model.source.call.options["select"]
+        ranks, select = self.edf + self._by_term(*self.excess), model.source.call.options.get("select")
         values, vectors = np.linalg.eigh(fit.sums.information[:m, :m])
         sizes = np.where(axes.any(axis=1), column_norms(axes.T), 1)
         x = (vectors * np.sqrt(np.abs(values))).T @ np.linalg.pinv(axes / sizes[:, None]) / sizes

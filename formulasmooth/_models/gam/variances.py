@@ -28,7 +28,7 @@ from formulasmooth._models.gam.fitting import SMALL_SAMPLE
 from formulasmooth._models.gam.reduced import Reduced
 from formulasmooth._models.gam.search import REACH, PenaltySearch, balanced
 from formulasmooth._models.gam.target_edf import meet_targets
-from formulasmooth._models.joint.combined import combined, starting_weights
+from formulasmooth._models.joint.combined import combined
 from formulasmooth._models.joint.model import ROUGH, JointModel
 from formulasmooth._numerics.group_columns import spans_of
 from formulasmooth._numerics.qr import each_block, triangle_of
@@ -36,7 +36,7 @@ from formulasmooth._smoothing.recall import recalled
 from formulasmooth._terms.additive import BasisPoints
 from formulasmooth._terms.bases.random_effects import Eliminated
 from formulasmooth._terms.combined import CombinedBasis, with_columns
-from formulasmooth._terms.components import LEAST_SD, Layout, Placement
+from formulasmooth._terms.components import LEAST_SD, Layout, Placement, PrincipalAxes
 from formulasmooth._terms.penalties import Penalties
 
 GCV_FLAT = 1e-5  # a smaller gradient, in units of deviance, is within the error of the differences
@@ -64,7 +64,7 @@ class PenalisedModel:
         start, objective = rough.coefficients, model.objective()
         if not (source.design.random or source.design.absorbed or any(t.is_eliminated for t in model.terms)):
             return cls(model, method, None, None, objective, start, sizes)
-        basis, rows = combined(model, weights := starting_weights(model, start))
+        basis, rows = combined(model, weights := model.group_weights(start))
         start, objective = np.pad(start, (rows.sparse.shape[1], 0)), model.objective(rows)
         if not (family.is_joint or family.known_dispersion):
             objective = replace(objective, unit=rough.sums.deviance / source.n or 1.0)
@@ -172,6 +172,12 @@ class PenalisedModel:
         if best.fitted is None:
             raise self._failure()
         return best
+
+    def held(self, optimum: Point) -> tuple[CombinedBasis | None, Sequence[PrincipalAxes]]:
+        """The basis, with the scales found for the eliminated smooths, and the random terms' axes."""
+        layout = self.criterion(optimum.logs, np.zeros(len(optimum.logs), dtype=bool)).layout
+        components = candidate_of(optimum).components[: len(layout.terms)]
+        return self.basis and replace(self.basis, layout=layout), components
 
     def _failure(self) -> Error:
         if self.model.family.is_linear:

@@ -11,7 +11,7 @@ from formulasmooth._base.cached import Deferred
 from formulasmooth._engine.maximum import PenalisedFit, Shrinkage, ascend
 from formulasmooth._engine.objective import ResponseRows
 from formulasmooth._families.family import Family
-from formulasmooth._families.joint import JointFamily, joint
+from formulasmooth._families.joint import joint
 from formulasmooth._families.response import response_rows
 from formulasmooth._formula import ModelFrame
 from formulasmooth._models.absorbed.bias import ENOUGH_TRIALS
@@ -38,16 +38,6 @@ def informative(family: Family, frame: ModelFrame, singletons: bool) -> ModelFra
     # Unless it is a mixture, a zero part learns from the rows of such a level.
     side = None if family.is_linear or (whole.zeros and not whole.is_mixture) else whole.base.side(y)
     return on_rows(frame, informative_rows(frame, side, singletons))
-
-
-def starting_weights(model: JointModel, start: Vector) -> Vector:
-    """Each row's information about the mean, before the groups have any effect."""
-    rows, family = model.rows, model.family
-    prior = np.ones(len(rows.y)) if rows.weights is None else rows.weights
-    if not isinstance(family, JointFamily):
-        return prior * family.working(rows.y, family.predictor(family.start(rows.y, prior))).information
-    informs = rows.y > 0 if family.zeros and not family.is_mixture else True
-    return prior * informs * family.weights(rows.predictors(start))
 
 
 def combined(model: JointModel, weights: Vector) -> tuple[CombinedBasis, ResponseRows]:
@@ -136,7 +126,7 @@ def _with_smooths(
 def absorbed_maximum(model: JointModel) -> tuple[CombinedBasis, ResponseRows, PenalisedFit]:
     """The maximum of the likelihood in the coefficients, the constants and the absorbed effects."""
     start = model.maximum(tolerance=ROUGH).coefficients
-    basis, rows = combined(model, starting_weights(model, start))
+    basis, rows = combined(model, model.group_weights(start))
     shrinkage = Shrinkage(np.zeros(len(start)), basis.layout, basis.layout.scales(()))
     first = PenalisedFit.at(model.objective(rows), shrinkage, np.pad(start, (rows.sparse.shape[1], 0)))
     if not (first and (found := ascend(first))[1]):

@@ -168,8 +168,13 @@ class JointModel:
         raise self.no_maximum()
 
     def group_weights(self, start: Vector) -> Vector:
-        """Each row's information about the first linear predictor, by which random terms are scaled."""
-        return joint(self.family).weights(self.rows.predictors(start)) * self.source.collect().frame.weights
+        """Each row's information about the mean, before the groups have any effect."""
+        rows, family = self.rows, self.family
+        prior = np.ones(len(rows.y)) if rows.weights is None else rows.weights
+        if not isinstance(family, JointFamily):
+            return prior * family.working(rows.y, family.predictor(family.start(rows.y, prior))).information
+        informs = rows.y > 0 if family.zeros and not family.is_mixture else True
+        return prior * informs * family.weights(rows.predictors(start))
 
     def _starts(self, rows: ResponseRows | None = None) -> Iterator[Vector]:
         constants = np.ones(self.rows.width - len(self.penalties.free), dtype=bool)

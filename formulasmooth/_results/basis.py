@@ -62,7 +62,7 @@ class BasisFit(Regression):
             rows = data.frame.rows if isinstance(data, InMemory) else state.design.evaluate(data)
             what = f"A model matrix of {len(rows):,} rows and {len(names):,} columns"
             require_memory(2 * len(rows) * len(names), what, "Ask for fewer rows.")
-            matrix = rows[:] if state.design.absorbed else state.points(rows)[:][:, : len(names)]
+            matrix = rows[:] if rows.shape[1] == len(names) else state.points(rows)[:][:, : len(names)]
             if isinstance(data, InMemory):
                 return pd.DataFrame(matrix, rows.index.copy(), names)
             return pd.DataFrame(in_place(rows, matrix), rows.input_index.copy(), names)

@@ -55,6 +55,12 @@ class Coefficients:
         return np.flatnonzero(np.isin(self.columns, np.arange(self.columns.max() + 1)[columns]))
 
     @property
+    def ordinary(self) -> Positions:
+        """The positions of the coefficients that belong to no smooth."""
+        of_smooths = [j for term in self.smooths for j in self.of_columns(term.columns)]
+        return np.setdiff1d(np.arange(len(self.estimates)), of_smooths)
+
+    @property
     def basis_estimates(self) -> Vector:
         """The coefficients of the columns of ``FitState.points``."""
         return self.estimates if self.of_basis is None else self.of_basis

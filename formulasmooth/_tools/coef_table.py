@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, listing, one_of, proportion, whole
@@ -16,8 +15,11 @@ from formulasmooth._report.numbers import STARS, degrees, number
 from formulasmooth._report.numbers import stars as stars_of
 from formulasmooth._report.side_by_side import SideBySide
 from formulasmooth._results.fit import Fit
-from formulasmooth._state.covariance import asks_for_sandwich
-from formulasmooth._state.estimates import CoefficientTests, Estimates, coefficients_of, estimates_of
+from formulasmooth._state.estimates import (
+    Estimates,
+    coefficients_of,
+    has_errors,
+)
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.method import Feature
 from formulasmooth._tools.checks import require_fits
@@ -84,8 +86,6 @@ def coef_table(
     ['-5.344***', '-3.878***']
     """
     states = require_fits("coef_table", fits)
-    for state in states:
-        coefficients_of(state)
     style = _Style(
         whole("digits", digits, 0),
         one_of("stars", stars, (True, False)),
@@ -100,15 +100,14 @@ def coef_table(
         list(each) if isinstance(each, tuple) else each
         for each in (cluster if per_fit else [cluster] * count)
     ]
-    chosen = [_covariance(*choice, lags) for choice in zip(states, kinds, clusters, strict=True)]
-    if level is not None and not any(chosen):
+    chosen = [Estimates(*choice, lags) for choice in zip(states, kinds, clusters, strict=True)]
+    if level is not None and not any(map(has_errors, states)):
         states[0].require(Feature.STANDARD_ERRORS)
-    columns = [_cells(state, covariance, style) for state, covariance in zip(states, chosen, strict=True)]
+    columns = [_cells(estimates, style) for estimates in chosen]
 
     rows = [("Response", [str(state.design.response) for state in states])]
-    for key in _selected(
-        states, list(dict.fromkeys(key for column in columns for key in column)), keep, drop
-    ):
+    keys = list(dict.fromkeys(key for column in columns for key in column))
+    for key in _selected(states, keys, keep, drop):
         estimates, errors = zip(*(column.get(key, ("", "")) for column in columns), strict=True)
         rows += [(key[0], list(estimates)), *[("", list(errors))] * any(errors)]
     rules = 1, len(rows)
@@ -117,7 +116,7 @@ def coef_table(
     for name in sorted(names_below, key=["Observations", *MEASURES.values()].__contains__):
         rows.append((name, [foot.get(name, "") for foot in feet]))
     labels, cells = _renamed(rows, rename)
-    notes = _notes(states, headings, chosen, style)
+    notes = _notes(chosen, headings, style)
     return SideBySide([TableBlock(caption or "", headings, cells, labels, notes, rules=rules)], label)
 
 
@@ -126,13 +125,6 @@ class _Style(NamedTuple):
     stars: bool
     exponentiate: bool
     level: float | None
-
-
-def _covariance(state: FitState, cov: Any, cluster: Any, lags: int | None) -> Estimates | None:
-    """The covariance, or none for a fit that has only estimates and was asked for no more."""
-    if Feature.STANDARD_ERRORS in state.method.lacks and not asks_for_sandwich(cov, cluster, lags):
-        return None
-    return estimates_of(state, cov, cluster, lags)
 
 
 def _selected(states: Sequence[FitState], keys: list[Key], keep: Any, drop: Any) -> list[Key]:
@@ -176,18 +168,16 @@ def _foot(fit: Fit, state: FitState, digits: int) -> dict[str, str]:
         name: v if isinstance(v, str) else _decimal(v, digits)
         for name, v in state.predictor.table_rows().items()
     }
-    measures = {
-        text: getattr(fit, name, math.nan) for name, text in MEASURES.items() if name in _measures(state)
-    }
+    measures = {MEASURES[name]: getattr(fit, name, math.nan) for name in _measures(state)}
     shown = {text: _decimal(value, digits) for text, value in measures.items() if not math.isnan(value)}
     return own | {"Observations": degrees(fit.nobs)} | shown
 
 
-def _measures(state: FitState) -> set[str]:
+def _measures(state: FitState) -> list[str]:
     """The measures to show. A glm's share of deviance explained is not what readers know as R-squared."""
     if not state.method.additive_errors:
-        return {"deviance", "aic"}
-    return {"r_squared", "adj_r_squared", "aic"} if state.method.unpenalised else {"r_squared", "aic"}
+        return ["deviance", "aic"]
+    return ["r_squared", "adj_r_squared", "aic"] if state.method.unpenalised else ["r_squared", "aic"]
 
 
 def _each(argument: str, values: Any, count: int) -> list[Any]:
@@ -196,19 +186,12 @@ def _each(argument: str, values: Any, count: int) -> list[Any]:
     return listed
 
 
-def _cells(state: FitState, chosen: Estimates | None, style: _Style) -> dict[Key, tuple[str, str]]:
+def _cells(chosen: Estimates, style: _Style) -> dict[Key, tuple[str, str]]:
     """Each coefficient's estimate, with its standard error or limits, and each smooth's edf."""
     seen: Counter[str] = Counter()
-    out, coefficients = {}, coefficients_of(state)
-    names = coefficients.labels()[: min((term.columns.start for term in coefficients.smooths), default=None)]
-    if chosen:
-        tests = chosen.tests()
-        half = tests.std_error * stdtrit(chosen.coefficient_df, 0.5 + (style.level or 0) / 2)
-    else:
-        half = np.full(len(names), math.nan)
-        tests = CoefficientTests(coefficients.estimates, half, half, half)
-    estimates, errors = tests.estimate, tests.std_error
-    limits = estimates[:, None] + np.outer(half, [-1, 1])
+    out, state, names = {}, chosen.state, chosen.coefficients.labels()
+    estimates, errors, _, p_values = chosen.tests()
+    limits = chosen.limits(style.level or 0.95).to_numpy()
     if style.exponentiate:
         with np.errstate(over="ignore", invalid="ignore"):
             estimates, errors, limits = np.exp(estimates), np.exp(estimates) * errors, np.exp(limits)
@@ -216,14 +199,12 @@ def _cells(state: FitState, chosen: Estimates | None, style: _Style) -> dict[Key
     def marked(value: float, p_value: float) -> str:
         return _decimal(value, style.digits) + stars_of(p_value).strip(".") * style.stars
 
-    for name, estimate, error, ends, p_value in zip(
-        names, estimates, errors, limits, tests.p_value, strict=False
-    ):
-        seen[name] += 1
-        below = ", ".join(_decimal(value, style.digits) for value in (ends if style.level else [error]))
-        below = f"[{below}]" if style.level else f"({below})"
-        shown = marked(estimate, p_value), below if chosen else ""
-        out[name, seen[name]] = ("NA", "") if math.isnan(estimate) else shown
+    for j in chosen.coefficients.ordinary:
+        seen[names[j]] += 1
+        ends = ", ".join(_decimal(value, style.digits) for value in limits[j])
+        below = f"[{ends}]" if style.level else f"({_decimal(errors[j], style.digits)})"
+        shown = marked(estimates[j], p_values[j]), below if has_errors(state) else ""
+        out[names[j], seen[names[j]]] = ("NA", "") if math.isnan(estimates[j]) else shown
     smooths = state.statistics.smooth_tests
     for name, test in () if smooths is None else smooths.iterrows():
         out[name, 1] = f"edf {marked(test['edf'], test['p_value'])}", ""
@@ -238,13 +219,9 @@ def _decimal(value: float, digits: int) -> str:
     return f"{value:.{digits}{'f' if abs(value) < FIXED_BELOW else 'e'}}"
 
 
-def _notes(
-    states: Sequence[FitState],
-    headings: Sequence[str],
-    chosen: Sequence[Estimates | None],
-    style: _Style,
-) -> list[str]:
-    kinds = [(covariance.name or "classical") if covariance else "none" for covariance in chosen]
+def _notes(chosen: Sequence[Estimates], headings: Sequence[str], style: _Style) -> list[str]:
+    states = [each.state for each in chosen]
+    kinds = [(each.name or "classical") if has_errors(each.state) else "none" for each in chosen]
     if len(set(kinds)) > 1:
         kinds = ["; ".join(f"{heading} {kind}" for heading, kind in zip(headings, kinds, strict=True))]
     below = (
@@ -254,6 +231,6 @@ def _notes(
     separated = any(state.predictor.separated for state in states)
     return [
         *["The estimates are exponentiated."] * style.exponentiate,
-        *[f"{below}: {kinds[0]}.", *[legend] * style.stars] * any(chosen),
+        *[f"{below}: {kinds[0]}.", *[legend] * style.stars] * any(map(has_errors, states)),
         *["Inf: separation leaves the coefficient without an estimate."] * separated,
     ]

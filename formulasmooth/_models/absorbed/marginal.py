@@ -1,5 +1,6 @@
 """Weighted sums of the predictions of a fit with absorbed factors."""
 
+from collections.abc import Mapping
 from typing import Any, cast
 
 import numpy as np
@@ -119,6 +120,11 @@ class OnGroups(OnEffects):
         require_absorbed_levels(rows)
         levels = dummies([rows.codes(at) for at, _ in self.absorbed], [len(at) for at, _ in self.absorbed])
         return lambda block: hstack([csr_array(points[block]), levels[block].sparse()], format="csr")
+
+    def rates(self, rows: DesignRows, rates: Mapping[str, Any]) -> Reader:
+        """No level's column moves with a variable."""
+        read = self.own.basis_rates(rows, rates)
+        return lambda block: np.pad(read(block), ((0, 0), (0, self.width - self.p)))
 
     def _split(self, rows: Matrix) -> tuple[Matrix, Matrix]:
         """The gradients in the dense coefficients and in all the grouped effects."""

@@ -57,6 +57,11 @@ def concurvity(fit: BasisFit, full: bool = True) -> pd.DataFrame:
             "Concurvity is that of the columns of one linear predictor. Find it from fs.gam of one class "
             'against the rest, with family="binomial".'
         )
+    if state.design.absorbed:
+        raise Error(
+            "Concurvity needs a column for each level of the absorbed factors. Write them as terms, as in "
+            "'y ~ s(x) + factor(g)'."
+        )
     x = reduce(state.points(state.frame.rows), intercept=state.design.intercept).about(0).x
     every, estimates = np.arange(x.shape[1]), np.nan_to_num(state.coefficients.basis_estimates)
     terms = {"para": every[:1]} if state.design.column_names else {}

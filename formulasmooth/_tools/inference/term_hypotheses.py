@@ -14,6 +14,7 @@ from formulasmooth._numerics.qr import reduce, triangle_of
 from formulasmooth._numerics.rank import solve, unshift
 from formulasmooth._state.estimates import coefficients_of, estimates_of
 from formulasmooth._state.fit import FitState, PartColumns
+from formulasmooth._state.method import TermTest
 from formulasmooth._tools.inference.sum_coding import sum_coded
 from formulasmooth._tools.inference.terms import columns_of, containing
 
@@ -47,7 +48,7 @@ def _kept(state: FitState, part: PartColumns) -> Positions:
 
 def _follows_sas(state: FitState) -> bool:
     """Whether the fit is a linear mixed model, for which lmerTest takes SAS's definitions."""
-    return bool(state.design.random) and state.method.additive_errors
+    return state.method.test is TermTest.LIKELIHOOD_RATIO and state.method.additive_errors
 
 
 def alone(state: FitState, part: PartColumns, term: Term) -> Matrix:

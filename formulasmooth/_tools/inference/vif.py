@@ -73,16 +73,13 @@ def _inflation(estimates: Estimates, part: PartColumns) -> Matrix:
     """Two rows: the logarithm of the factor of each of a part's terms, and its df."""
     state, coefficients, values = estimates.state, estimates.coefficients, estimates.values
     design, start = part.design, part.columns.start
-    smooths = [
-        term for term in coefficients.smooths if term.columns.start in range(len(values))[part.columns]
-    ]
     # Without the intercepts, the inverse of the covariance is the information of the centred predictors.
     ordinary = start + coefficients.of_columns(columns_of(design.terms))
     slopes = ordinary[~np.isnan(values[ordinary])]
     exact = state.method.unpenalised and not state.statistics.dispersion > 0  # sigma cancels, even then
     whole = state.workings.basis.root if exact else estimates.root
     # Only the span of the smooths' rows matters, and they may be dependent.
-    curves = np.vstack([whole[:0], *(whole[term.columns] for term in smooths)])
+    curves = whole[np.setdiff1d(np.arange(len(values))[part.columns], coefficients.ordinary)]
     curves = span_of(np.nan_to_num(curves).T) if len(curves) else curves.T
     root = triangle_of(np.hstack([whole[slopes].T, curves])).T
     if root.shape[1] < len(root) or not (np.abs(root.diagonal()) > SINGULAR * column_norms(root.T)).all():

@@ -14,7 +14,7 @@ from formulasmooth._numerics.rank import solve
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._state.aliases import relations
 from formulasmooth._state.estimates import coefficients_of
-from formulasmooth._state.fit import FitState
+from formulasmooth._state.fit import FitState, parts_of
 from formulasmooth._state.projection import aliasing_limits
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import require_fits
@@ -102,8 +102,7 @@ def _coefficients(fit: Any) -> pd.Series:
     if state.coefficients is None and not state.predictor.separated:
         raise Error(f"{state.call} has no coefficients. Give a statistic, such as lambda f: f.predict(new).")
     own = coefficients_of(state)
-    values = pd.Series(own.estimates, own.index(), name="coef", copy=True)
-    return values.iloc[: len(state.design.column_names)] if own.smooths else values
+    return pd.Series(own.estimates, own.index(), name="coef").iloc[own.ordinary]
 
 
 def _pending(
@@ -151,14 +150,18 @@ def _redefined(state: FitState, draw: Vector, estimate: pd.Series) -> Mask:
 
     Without its reference level, say, a refit gives the other levels' names to other contrasts.
     """
-    design, rows = state.design, state.frame.rows.take(draw > 0)
-    own = ~np.isin(design.column_names, estimate.index[estimate.isna()].tolist())
-    names, limits = np.array(design.column_names)[own], aliasing_limits(design)[own]
-    factor = reduce(rows[:][:, own], np.zeros(len(rows)), None, intercept=design.intercept)
-    lost = ~np.isin(np.arange(len(names)), solve(factor, limits).kept)
-    if lost.any() and not lost.all():
-        lost[~lost] = relations(factor, lost, limits.min()).any(axis=0)
-    return np.asarray(estimate.index.get_level_values(-1).isin(names[lost]))
+    drawn, lacking = state.frame.rows.take(draw > 0), list[str]()
+    for part in parts_of(state):
+        design, rows = part.design, drawn.parts.get(part.name, drawn)
+        names = np.array([part.prefix + name for name in design.column_names])
+        own = ~np.isin(names, estimate.index[estimate.isna()].tolist())
+        limits = aliasing_limits(design)[own]
+        factor = reduce(rows[:][:, own], np.zeros(len(rows)), None, intercept=design.intercept)
+        lost = ~np.isin(np.arange(len(limits)), solve(factor, limits).kept)
+        if lost.any() and not lost.all():
+            lost[~lost] = relations(factor, lost, limits.min()).any(axis=0)
+        lacking += names[own][lost].tolist()
+    return np.asarray(estimate.index.get_level_values(-1).isin(lacking))
 
 
 def _warn_of_gaps(table: pd.DataFrame, failures: list[str]) -> None:

@@ -116,7 +116,7 @@ def _moments(
     state: RegressionState, own: _Truth, there: _Truth, rows: DesignRows | None
 ) -> tuple[Vector, Vector]:
     """The bias and the variance at new rows, or at the fit's own."""
-    points = None if rows is None else state.points(rows)
+    points = None if rows is None else state.smoother_points(rows)
     expected, variance, _ = state.smoother.sweep(own.mean, points, own.variance * state.smoother.row_variance)
     if (missing := np.isnan(expected)).any():
         labels = (state.frame.rows if rows is None else rows).index[missing]

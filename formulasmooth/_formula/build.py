@@ -108,7 +108,7 @@ def _coded_in_full(parsed: Formula, variables: Mapping[str, Variable]) -> Iterat
     Here it must have the same numeric variables, or ``x:z + x:g`` would lose a slope.
     """
     earlier: dict[frozenset[str], set[frozenset[str]]] = defaultdict(set)
-    needs_constant = not (parsed.intercept or parsed.absorbed)
+    needs_constant = not parsed.has_constant
     for term in parsed.terms:
         factors = [name for name in term if variables[name].levels is not None]
         whole = frozenset(factors)

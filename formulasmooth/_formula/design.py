@@ -52,6 +52,8 @@ class Design:
     random: tuple[RandomTerm, ...] = ()  # in the formula's order
     absorbed: tuple[Grouping, ...] = ()
     part_terms: Mapping[str, tuple[tuple[TermBlock, ...], tuple[Smooth, ...]]] = field(default_factory=dict)
+    strata: Grouping | None = None
+    centres: Vector | None = None  # what is taken off each column, in a model with a baseline
 
     def __repr__(self) -> str:
         return f"Design({self.formula!r})"
@@ -78,8 +80,13 @@ class Design:
 
     @property
     def has_constant(self) -> bool:
-        """Whether the model has an intercept, or absorbed factors in its place."""
-        return self.intercept or bool(self.absorbed)
+        """Whether the model has an intercept, or something in its place."""
+        return self.parsed.has_constant
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether the response is ``Surv()``."""
+        return bool(self.response_variable and len(self.response_variable.suffixes) == 3)
 
     @property
     def offsets(self) -> tuple[str, ...]:
@@ -272,7 +279,11 @@ class Design:
     def _grouped(self, values: dict[str, Any]) -> dict[str, Any]:
         """The encoded slopes of the random terms, and the codes of each group, which a fit has already."""
         out = {part.name: part.encode(values[part.name]) for term in self.random for part in term.variables}
-        for grouping in {*(term.grouping for term in self.random), *self.absorbed}:
+        for grouping in {
+            *(term.grouping for term in self.random),
+            *self.absorbed,
+            *filter(None, [self.strata]),
+        }:
             out[grouping.key] = values[grouping.key] if grouping.key in values else grouping.encode(values)
         return out
 
@@ -332,7 +343,12 @@ class DesignRows:
         n, p = self.shape
         if n <= PATSY_ROWS and p <= PATSY_COLUMNS:
             out[:, :p] = self.patsy_matrix[rows]
-            return
+        else:
+            self._fill_by_term(rows, out)
+        if self.design.centres is not None:
+            out[:, :p] -= self.design.centres
+
+    def _fill_by_term(self, rows: Any, out: Matrix) -> None:
         copied, computed = self.design.fill_plan
         if self.design.intercept:
             out[:, 0] = 1.0

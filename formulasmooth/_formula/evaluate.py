@@ -21,6 +21,13 @@ from formulasmooth._formula.untidy import refuse_unparsed
 from formulasmooth._formula.values import PER_ROW, Factor, NotNumbers
 
 _TESTS = {"<", "<=", ">", ">=", "==", "!=", "%in%"}
+SURVIVAL_TERMS = {
+    "strata": "Only fs.coxph, fs.clogit and fs.survfit take it, as a term of its own. Here, use factor().",
+    "cluster": 'Give the clusters after the fit, as in fit.summary(cluster="id").',
+    "frailty": "Write (1 | g) for a normal random effect.",
+    "pspline": "Write s(x) for a penalised spline.",
+    "tt": "Split each row at the times of change, and write Surv(start, stop, status).",
+}
 
 
 @dataclass(frozen=True)
@@ -170,10 +177,12 @@ class Evaluator:
             return (
                 "Error() names a stratum for R's aov. Fit that model with fs.lmer, as in y ~ x + (1 | block)."
             )
+        if name in SURVIVAL_TERMS:
+            return f"{name}() is a term of R's survival models. {SURVIVAL_TERMS[name]}"
         if name in SMOOTHS:
             return (
-                f"{name}() is a penalised smooth, which only fs.gam and a logistic or ordinal fs.classify "
-                "fit, as a term of its own. Here, use ns(x, df) or bs(x, df)."
+                f"{name}() is a penalised smooth, which only fs.gam, fs.coxph, fs.survreg and a logistic or "
+                "ordinal fs.classify fit, as a term of its own. Here, use ns(x, df) or bs(x, df)."
             )
         message = f"{name}() is not a function that a formula knows."
         if spaced := [column for column in self.table.names if column.startswith((f"{name}(", f"{name} ("))]:

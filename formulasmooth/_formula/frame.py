@@ -70,14 +70,15 @@ def model_frame(
     random: bool = False,
     absorbed: bool = False,
     parts: Mapping[str, str] | None = None,
+    baseline: bool = False,
 ) -> ModelFrame:
     """Learn a design from the data, and evaluate it there.
 
     ``smooths``, ``random`` and ``absorbed`` say whether the model fits ``s(x)``, ``(x | g)`` and ``x | g``.
-    ``parts`` has the formulas of any other linear predictors.
+    ``parts`` has the formulas of any other linear predictors. A model with a ``baseline`` takes ``strata()``.
     """
     text, table = require_text(formula), Table.of(data)
-    parsed = parse_for(text, table.names, response, smooths, random, absorbed, parts)
+    parsed = parse_for(text, table.names, response, smooths, random, absorbed, parts, baseline)
     calls = {**table.learnt, **used_names(env, [LEARNT]).get(LEARNT, {})}
     env = used_names(env, parsed.other_names)
     own = {name: value for name, value in env.items() if name not in table and is_column(value, len(table))}

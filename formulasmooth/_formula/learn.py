@@ -25,8 +25,8 @@ from formulasmooth._formula.values import Basis, Factor
 from formulasmooth._formula.variables import Variable, learn_variable
 
 # What a model accepts on the left side. "numeric" is one column of numbers, and "any" adds a factor or
-# cbind(). "none" forbids a left side. "ignored" only drops the rows in which it is missing.
-Response = Literal["numeric", "any", "none", "ignored"]
+# cbind(). "timed" is Surv(). "none" forbids a left side. "ignored" only drops the rows where it is missing.
+Response = Literal["numeric", "any", "timed", "none", "ignored"]
 
 
 class CompleteRows(NamedTuple):
@@ -45,9 +45,10 @@ def parse_for(
     random: bool = False,
     absorbed: bool = False,
     parts: Mapping[str, str] | None = None,
+    baseline: bool = False,
 ) -> Formula:
     """The parsed formula, if it has the sides that the model needs and no bar that the model cannot fit."""
-    parsed = parse(text, names, smooths)
+    parsed = parse(text, names, smooths, baseline)
     if (
         random
         and not absorbed
@@ -55,12 +56,12 @@ def parse_for(
         and not (parsed.terms or parsed.offsets or parsed.bars)
     ):
         right = read_formula(text)[1]  # lme4 reads a whole right side of 1 | g as a random intercept
-        parsed = parse(f"{text[: right.start]}({right.spelling(text)})", names, smooths)
+        parsed = parse(f"{text[: right.start]}({right.spelling(text)})", names, smooths, baseline)
     _refuse_bars(parsed, random, absorbed)
     parsed = with_formulas(parsed, parts or {}, names, smooths)
     parsed = replace(parsed, absorbs=True) if absorbed else parsed
     if parsed.response is None:
-        if response in ("numeric", "any"):
+        if response in ("numeric", "any", "timed"):
             raise Error(f"The formula {text!r} has no response. Name one before the ~, as in 'y ~ x'.")
         return parsed
     if response == "none":
@@ -78,8 +79,8 @@ def _refuse_bars(parsed: Formula, random: bool, absorbed: bool) -> None:
         fixed = f"absorb them, as in 'y ~ x | {name}'" if absorbed else "add the group as a factor()"
         message = (
             f"({bar.spelling(parsed.text)}) is a random term, which only fs.lmer, fs.glmer and fs.gam fit, "
-            "or a logistic or ordinal fs.classify, in memory. For a fixed effect of each level, "
-            f"{fixed}. For a logical 'or', write I(a | b)."
+            "or fs.coxph, fs.survreg and a logistic or ordinal fs.classify, in memory. For a fixed effect "
+            f"of each level, {fixed}. For a logical 'or', write I(a | b)."
         )
         raise bar.fault(message, parsed.text)
     if parsed.absorbed and not absorbed:
@@ -146,7 +147,7 @@ def _part_terms(
 def _with_bars(
     design: Design, evaluator: Evaluator, variables: dict[str, Variable], values: dict[str, Any], n: int
 ) -> Design:
-    """The design with its random terms and absorbed factors. Each group's codes are added to ``values``."""
+    """The design with its random terms, absorbed factors and strata. Their codes are added to ``values``."""
     parsed, groupings = design.parsed, {}
     names = {part.node.key: part.name for part in parsed.evaluated}
     for group in parsed.groups:
@@ -166,7 +167,8 @@ def _with_bars(
             RandomTerm(groupings[call.group.name], own.column_names, own.intercept, own.variables, own.blocks)
         )
     absorbed = tuple(groupings[group.name] for group in parsed.absorbed)
-    return replace(design, random=tuple(random), absorbed=absorbed)
+    strata = groupings[parsed.strata.name] if parsed.strata else None
+    return replace(design, random=tuple(random), absorbed=absorbed, strata=strata)
 
 
 def _refuse_fractions(value: Any, name: str, levels: pd.Index) -> None:
@@ -203,7 +205,15 @@ def _learn_checked(
 def _learn_response(
     part: Expression, value: Any, response: Response, evaluator: Evaluator, index: pd.Index
 ) -> Variable:
-    if isinstance(value, Basis) and (response == "numeric" or len(value.suffixes) > 2):
+    is_timed = part.node.calls("Surv") and "Surv" not in evaluator.env
+    if is_timed != (response == "timed"):
+        message = (
+            "Surv() is the response of fs.coxph, fs.survreg and fs.survfit, which allow for censoring."
+            if is_timed
+            else "The response must be Surv(time, status), or Surv(start, stop, status) for late entry."
+        )
+        raise part.node.fault(message, evaluator.formula)
+    if isinstance(value, Basis) and not is_timed and (response == "numeric" or len(value.suffixes) > 2):
         message = f"The response {part.name} has {len(value.suffixes)} columns. Fit one model for each."
         raise part.node.fault(message, evaluator.formula)
     if response == "any" or not isinstance(value, Factor):

@@ -26,7 +26,7 @@ def update_formula(old: Design, change: str) -> str:
     nodes = {part.name: part.node for part in old.parsed.variables}
     before = [":".join(as_term(nodes[name], old.formula) for name in term) for term in old.parsed.terms]
     before += [call.whole.name for call in old.parsed.smooths]
-    before += [f"({bar.spelling(old.formula)})" for bar in old.parsed.bars]
+    before += old.parsed.grouped_terms
     old_text = f"~ {_right_side([*before, *old.offsets], old.has_constant)}"
     old_right = read_formula(old_text)[1]
     response = old.response or ""
@@ -45,7 +45,8 @@ def update_formula(old: Design, change: str) -> str:
     # A power such as x^2 stays as typed, so that the fit can refuse it if x turns out to be numeric.
     terms += [whole.spelling(change) for _, whole in expansion.powers]
     factors = f" | {' + '.join(group.name for group in absorbed)}" if absorbed else ""
-    return f"{response} ~ {_right_side(terms, expansion.intercept or bool(absorbed))}{factors}".strip()
+    constant = expansion.intercept or bool(absorbed) or old.parsed.baseline
+    return f"{response} ~ {_right_side(terms, constant)}{factors}".strip()
 
 
 def update_part(old: Design, change: str) -> str:
@@ -69,7 +70,7 @@ def as_change(text: str) -> str:
 
 
 def _stands_alone(node: Node) -> bool:
-    return node.calls("offset") or is_bar(node)
+    return node.calls("offset") or node.calls("strata") or is_bar(node)
 
 
 def _right_side(terms: list[str], intercept: bool) -> str:

@@ -26,6 +26,7 @@ from formulasmooth._formula.functions.factors import (
 from formulasmooth._formula.functions.polynomials import _polynomials, _Recurrence
 from formulasmooth._formula.functions.splines import _cubic, _evaluate
 from formulasmooth._formula.functions.summaries import _shifted
+from formulasmooth._formula.functions.survival import survival_times
 from formulasmooth._formula.groups import Grouping, RandomTerm
 from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.values import Factor
@@ -59,6 +60,7 @@ FUNCTIONS = {
     "level_numbers": _places,
     "as_numbers": _as_numbers,
     "truncate": _truncated,
+    "survival_times": survival_times,
     "step": step,
     "subsets": chosen,
 }

@@ -37,7 +37,8 @@ def design_fields(design: Design, names: Sequence[str]) -> dict[str, Any]:
         "env_columns": design.env_columns,
         "env_names": tuple(design.env),
         "reads_smooths": bool(design.all_smooths)
-        or with_formulas(parse(parsed.text, columns), parts, columns, False).removed != parsed.removed,
+        or with_formulas(parse(parsed.text, columns, False, parsed.baseline), parts, columns, False).removed
+        != parsed.removed,
         "absorbs": parsed.absorbs,
         "types": learnt.types,
         "calls": by_spelling(learnt.calls),
@@ -52,12 +53,17 @@ def design_fields(design: Design, names: Sequence[str]) -> dict[str, Any]:
         "absorbed": design.absorbed,
         "parts": parts,
         "part_terms": dict(design.part_terms),
+        "baseline": parsed.baseline,
+        "strata": design.strata,
+        "centres": design.centres,
     }
 
 
 def design_of(fields: Mapping[str, Any], env: Mapping[str, Any], table: Table | None) -> Design:
     """The design that gave these fields. ``table`` has the rows to which any columns in ``env`` belong."""
-    parsed = parse(fields["formula"], fields["columns"], fields["reads_smooths"])
+    parsed = parse(
+        fields["formula"], fields["columns"], fields["reads_smooths"], fields.get("baseline", False)
+    )
     parsed = with_formulas(parsed, fields.get("parts", {}), fields["columns"], fields["reads_smooths"])
     keys = {node.spelling(parsed.written): node.key for node in calls_in(parsed)}
     calls, across = ({keys[text]: own for text, own in fields[at].items()} for at in ("calls", "across_rows"))
@@ -78,4 +84,6 @@ def design_of(fields: Mapping[str, Any], env: Mapping[str, Any], table: Table | 
         random=fields["random"],
         absorbed=fields["absorbed"],
         part_terms=fields.get("part_terms", {}),
+        strata=fields.get("strata"),
+        centres=fields.get("centres"),
     )

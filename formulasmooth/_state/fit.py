@@ -63,7 +63,7 @@ class FitState:
     def weights(self) -> Vector:
         """The prior weights. For successes and failures they include the trials."""
         frame = self.frame
-        return frame.weights * frame.y.sum(axis=1) if frame.y.ndim == 2 else frame.weights
+        return frame.weights * frame.y.sum(axis=1) if frame.y.shape[1:] == (2,) else frame.weights
 
     @property
     def n(self) -> int:

@@ -84,7 +84,9 @@ def with_new_levels(design: Design, new: Table, groups: bool = True, response: b
     """
     parsed, evaluator = design.parsed, design.evaluator(table := design.with_env_columns(new))
     left = [parsed.response] if response and parsed.response else []
-    names = {name for grouping in design.absorbed for name in grouping.variables}
+    names = {
+        name for grouping in (*design.absorbed, design.strata) if grouping for name in grouping.variables
+    }
     absorbed = [part for part in parsed.grouping_variables if part.name in names]
     values, kept, _ = observe(evaluator, (*left, *design.population_predictors, *parsed.slopes, *absorbed))
     complete = slice(None) if kept is None else kept

@@ -19,7 +19,7 @@ from formulasmooth._formula.contrasts import (
     sum_to_zero,
     treatment,
 )
-from formulasmooth._formula.functions import factors, operators, polynomials, splines, summaries
+from formulasmooth._formula.functions import factors, operators, polynomials, splines, summaries, survival
 from formulasmooth._formula.values import basis, vector
 
 Function = Callable[..., Any]
@@ -120,6 +120,7 @@ LEARNING: dict[str, Function] = {
     "ns": splines.ns,
     "cr": partial(splines.cubic, False),
     "cc": partial(splines.cubic, True),
+    "Surv": survival.surv,
 }
 
 CONSTANTS: dict[str, Any] = {

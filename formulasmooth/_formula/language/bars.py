@@ -75,6 +75,15 @@ def random_groups(bar: Node, text: str) -> list[Group]:
     return groups
 
 
+def stratum_group(calls: Sequence[Node], text: str) -> Group:
+    """The combinations of all the variables in these calls of ``strata()``."""
+    for call in calls:
+        if not call.args or any(call.keywords):
+            raise call.fault("strata() takes only variables, as in strata(g) or strata(g, h).", text)
+    parts = [Group(arg.spelling(text), (arg,)) for call in calls for arg in call.args]
+    return _joined(f"strata({', '.join(part.name for part in parts)})", parts)
+
+
 def _combination(node: Node, text: str, operators: tuple[str, ...], advice: str) -> Group:
     if (node.calls("factor") or node.calls("as.factor")) and node.keywords == (None,):
         return Group(node.spelling(text), node.args, node.args)  # a group is a factor already

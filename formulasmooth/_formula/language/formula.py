@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error
-from formulasmooth._formula.language.bars import Group, absorbed_groups, is_bar, random_groups, split_at_bar
+from formulasmooth._formula.language.bars import (
+    Group,
+    absorbed_groups,
+    is_bar,
+    random_groups,
+    split_at_bar,
+    stratum_group,
+)
 from formulasmooth._formula.language.expand import Expansion
 from formulasmooth._formula.language.smooths import is_smooth, smooth_arguments
 from formulasmooth._formula.language.syntax import Node, name_node, read_formula
@@ -60,6 +67,8 @@ class Formula:
     absorbs: bool = False  # whether the model is one that can absorb factors
     # The formulas of a family's other linear predictors. Their variables are among this one's.
     parts: tuple[tuple[str, "Formula"], ...] = ()
+    baseline: bool = False  # whether a baseline hazard, in each of any strata, takes the intercept's place
+    strata: Group | None = None
 
     @cached
     def written(self) -> str:
@@ -68,9 +77,20 @@ class Formula:
 
     @cached
     def groups(self) -> tuple[Group, ...]:
-        """The distinct groups of the random terms and the absorbed factors."""
-        groups = (*(call.group for call in self.random), *self.absorbed)
+        """The distinct groups of the random terms, the absorbed factors and the strata."""
+        groups = (*(call.group for call in self.random), *self.absorbed, *filter(None, [self.strata]))
         return tuple({group.name: group for group in groups}.values())
+
+    @property
+    def has_constant(self) -> bool:
+        """Whether the model has an intercept, or absorbed factors or a baseline in its place."""
+        return self.intercept or bool(self.absorbed) or self.baseline
+
+    @property
+    def grouped_terms(self) -> list[str]:
+        """The text of the random terms and of the strata, which stay when other terms change."""
+        random = [f"({bar.spelling(self.text)})" for bar in self.bars]
+        return [*random, self.strata.name] if self.strata else random
 
     @cached
     def slopes(self) -> tuple[Expression, ...]:
@@ -119,7 +139,7 @@ def _unique(names: Iterable[str]) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=128)
-def parse(text: str, names: tuple[str, ...], smooths: bool = False) -> Formula:
+def parse(text: str, names: tuple[str, ...], smooths: bool = False, baseline: bool = False) -> Formula:
     """Parse a formula for data whose columns have these names."""
     left, right = read_formula(text)
     right, after_bar = split_at_bar(right, text)
@@ -138,16 +158,19 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False) -> Formula:
             known[node.key] = Expression(node.spelling(text), node, node.names())
         return known[node.key]
 
-    named = [expression(node) for node in expansion.variables if not is_bar(node)]
+    strata = [node for node in expansion.variables if baseline and node.calls("strata")]
+    named = [expression(node) for node in expansion.variables if not (is_bar(node) or node in strata)]
+    calls = [term[0] for term in expansion.terms if term[0] in strata]
+    stratum = stratum_group(calls, text) if calls else None
     bars = [term[0] for term in expansion.terms if is_bar(term[0])]
     random = [call for bar in bars for call in _random_calls(bar, text, expression)]
-    groups = (*(call.group for call in random), *absorbed)
+    groups = (*(call.group for call in random), *absorbed, *filter(None, [stratum]))
     grouping = tuple(dict.fromkeys(expression(node) for group in groups for node in group.nodes))
     terms, offsets, smooth_calls = [], [], []
     for term in expansion.terms:
         for node in term if len(term) > 1 else ():
-            _refuse_in_interaction(node, text, smooths)
-        if is_bar(term[0]):
+            _refuse_in_interaction(node, text, smooths, baseline)
+        if is_bar(term[0]) or term[0] in strata:
             continue
         if term[0].calls("offset"):
             offsets.append(expression(term[0]))
@@ -177,7 +200,7 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False) -> Formula:
     return Formula(
         text=text,
         response=expression(left) if left else None,
-        intercept=expansion.intercept and not absorbed,
+        intercept=expansion.intercept and not (absorbed or baseline),
         terms=tuple(terms),
         variables=tuple(part for part in known.values() if part.name in used),
         offsets=tuple(offsets),
@@ -191,6 +214,8 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False) -> Formula:
         random=tuple(random),
         absorbed=tuple(absorbed),
         grouping_variables=grouping,
+        baseline=baseline,
+        strata=stratum,
     )
 
 
@@ -224,7 +249,10 @@ def _random_calls(bar: Node, text: str, expression: Callable[[Node], Expression]
     return calls
 
 
-def _refuse_in_interaction(node: Node, text: str, smooths: bool) -> None:
+def _refuse_in_interaction(node: Node, text: str, smooths: bool, baseline: bool) -> None:
+    if baseline and node.calls("strata"):
+        message = "strata() cannot be part of an interaction. For a slope in each, write x:g + strata(g)."
+        raise node.fault(message, text)
     if is_bar(node):
         message = (
             "A random term cannot be part of an interaction. Add it as a term of its own, as in "

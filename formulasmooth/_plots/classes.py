@@ -19,7 +19,6 @@ from formulasmooth._plots.drawing.canvas import (
     single,
     top_right,
 )
-from formulasmooth._plots.drawing.curves import Cloud
 from formulasmooth._plots.facets import Facets
 from formulasmooth._smoothing.classes import softmax
 from formulasmooth._state.classifier import ClassifierState
@@ -47,19 +46,14 @@ def best_pair(columns: Columns[ClassifierState]) -> list[str]:
     return [name for name in columns.continuous if name in best]
 
 
-def grid_probabilities(facets: Facets, panel: int) -> tuple[maps.Grid, Matrix]:
+def grid_probabilities(facets: Facets, panel: int) -> tuple[maps.Plane, Matrix]:
     """A grid, and the probabilities on it, with shape (y steps, x steps, classes)."""
     state, steps = facets.columns.state, MOST_STEPS
     if state.method.local and state.tuning and state.tuning.argument != "k":
         # Unlike a search for k neighbours, a kernel-weighted fit may read every row at each grid point.
         steps = int(np.clip(np.sqrt(GRID_WORK / state.n), FEWEST_STEPS, MOST_STEPS))
-    grid, new = facets.plane(panel, steps)
-    return grid, state.probabilities(new).reshape(steps, steps, -1)
-
-
-def class_cloud(columns: Columns[ClassifierState], names: Sequence[str], rows: Any) -> Cloud:
-    u, v = (columns[name].values[rows] for name in names)
-    return Cloud(u, v, columns.state.codes[rows], columns.weights(rows))
+    plane, new = facets.plane(panel, steps)
+    return plane, state.probabilities(new).reshape(steps, steps, -1)
 
 
 def plot_classes(
@@ -77,12 +71,11 @@ def plot_classes(
     if len(names) <= 1 and all(columns[name].discrete for name in names):
         return _bars(state, single(ax), columns, names or columns.discrete)
     facets = Facets(columns, names, ax, follow=True)
-    scales = [columns[name].scale for name in names]
     for panel, each, rows in facets:
         if len(names) == 2:
-            grid, probabilities = grid_probabilities(facets, panel)
-            cloud = class_cloud(columns, names, rows if points else rows[:0])
-            maps.regions(each, scales[0], scales[1], grid, probabilities, cloud, classes)
+            u, v = (columns[name].values for name in names)
+            cloud = columns.cloud(u, v, state.codes, rows if points else rows[:0])
+            maps.regions(each, *grid_probabilities(facets, panel), cloud, classes)
         else:
             column = columns[names[0]]
             along = column.grid()
@@ -133,16 +126,16 @@ def plot_discriminants(state: Any, ax: Any, *, points: bool = True) -> Any:
     places = np.column_stack([each.ravel() for each in np.meshgrid(*grid)])
     with np.errstate(divide="ignore"):  # a prior may be 0
         constants = np.log(state.rule.priors) - np.square(centroids).sum(axis=1) / 2
-    probabilities, codes = softmax(places @ centroids.T + constants), state.codes[rows]
+    probabilities = softmax(places @ centroids.T + constants)
     if len(grid) == 1:
         maps.class_curves(ax, Scale("LD1"), grid[0], probabilities, classes)
         if points:
-            maps.class_rugs(ax, scores[rows, 0], codes, len(classes))
+            maps.class_rugs(ax, scores[rows, 0], state.codes[rows], len(classes))
     else:
         u, v = (Scale(f"LD{k + 1} ({axes.shares[k]:.1%} of the variance between classes)") for k in (0, 1))
-        cloud = Cloud(scores[rows, 0], scores[rows, 1], codes, columns.weights(rows))
+        cloud = columns.cloud(scores[:, 0], scores[:, 1], state.codes, rows)
         on_plane = probabilities.reshape(MOST_STEPS, MOST_STEPS, -1)
-        maps.regions(ax, u, v, (grid[0], grid[1]), on_plane, cloud, classes)
+        maps.regions(ax, maps.Plane(u, v, (grid[0], grid[1])), on_plane, cloud, classes)
         if (count := len(axes.shares)) > 2:
             note(ax, f"The regions use these two discriminants. The fit uses all {count}.")
     legend(ax, response_name(state), outside=len(classes) > MOST_INSIDE)

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Vector
+from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, held_warnings
 from formulasmooth._formula import Table
@@ -16,6 +16,8 @@ from formulasmooth._formula.language.formula import Expression
 from formulasmooth._formula.language.syntax import Node
 from formulasmooth._formula.values import Factor
 from formulasmooth._plots.drawing.canvas import Scale, finite_range
+from formulasmooth._plots.drawing.curves import Cloud
+from formulasmooth._plots.drawing.maps import Plane
 from formulasmooth._plots.drawing.points import evenly_spaced
 from formulasmooth._state.data_columns import DataColumn, DataColumns
 from formulasmooth._state.fit import FitState
@@ -224,10 +226,18 @@ class Columns(DataColumns[Column], Generic[S]):
         ]
         return np.flatnonzero(np.all(masks, axis=0)) if masks else slice(None)
 
-    def weights(self, rows: Any = slice(None)) -> Vector | None:
-        """The weights of these rows, if they differ."""
+    def cloud(self, x: Vector, y: Vector, codes: Positions | None = None, rows: Any = None) -> Cloud:
+        """These rows, or those shown, as points. They carry their weights if those differ."""
+        rows = self.shown() if rows is None else rows
         weights = self.state.weights[rows]
-        return weights if len(weights) and np.ptp(weights) else None
+        differ = len(weights) and np.ptp(weights)
+        return Cloud(x[rows], y[rows], None if codes is None else codes[rows], weights if differ else None)
+
+    def plane(self, names: Sequence[str], steps: int) -> tuple[Plane, dict[str, Vector]]:
+        """An even grid over two columns, and their values at each point, with the first running fastest."""
+        x, y = (self[name] for name in names)
+        (u, at_u), (v, at_v) = x.even_grid(steps), y.even_grid(steps)
+        return Plane(x.scale, y.scale, (u, v)), {x.name: np.tile(at_u, steps), y.name: np.repeat(at_v, steps)}
 
 
 @contextmanager

@@ -4,14 +4,24 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.ticker import MaxNLocator
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error, refuse_unused
 from formulasmooth._plots.columns import plain_name, time_scale
-from formulasmooth._plots.drawing.canvas import GREY, Look, Scale, legend, looks, note, single
-from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured
-from formulasmooth._plots.drawing.densities import density_contours, density_curve
-from formulasmooth._plots.drawing.maps import Grid, surface_3d
+from formulasmooth._plots.drawing.canvas import (
+    GREY,
+    Look,
+    Scale,
+    colour_bar,
+    legend,
+    looks,
+    name_axes,
+    note,
+    single,
+)
+from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, line
+from formulasmooth._plots.drawing.maps import Plane, contour_lines, surface_3d
 from formulasmooth._plots.drawing.points import evenly_spaced, rug, scatter
 from formulasmooth._report.numbers import number
 from formulasmooth._state.density import DensityState
@@ -41,30 +51,48 @@ def _grid(state: DensityState, axis: int, steps: int) -> Vector:
     return np.linspace(max(low, x.min() - reach), min(high, x.max() + reach), steps)
 
 
-def _curve(state: DensityState, label: str | None) -> Curve:
+def _curve(state: DensityState, ax: Any, scale: Scale, look: Look, label: str | None) -> None:
+    """The curve, with room below for a rug. It is shaded unless it has a label, and so is one of several."""
     # With a long tail, even steps alone would pass over the peak and the bumps of lone rows.
     x, even = state.predictor.x[:, 0], _grid(state, 0, STEPS)
     if even[1] - even[0] > state.predictor.bandwidths[0] / 2:
         rows = x[evenly_spaced(len(x), STEPS // 2)]
         around = np.add.outer(rows, state.predictor.bandwidths[0] * np.array([-3, -1, 0, 1, 3]))
         even = np.union1d(even, around.clip(even[0], even[-1]))
-    return Curve(label, even, state.predictor.density(even[:, None]))
+    height = state.predictor.density(even[:, None])
+    line(ax, Curve(label, scale.place(even), height, None if label else np.zeros(len(even)), height), look)
+    top = ax.dataLim.y1
+    ax.set_ylim(-0.05 * top, 1.06 * top, auto=None)
 
 
-def _heights(state: DensityState) -> tuple[Grid, Matrix]:
+def _heights(state: DensityState) -> tuple[Plane, Matrix]:
     """A grid over two variables, and the density on it."""
+    x, y = _scales(state)
     u, v = _grid(state, 0, PLANE_STEPS), _grid(state, 1, PLANE_STEPS)
     points = np.column_stack([np.tile(u, len(v)), np.repeat(v, len(u))])
-    return (u, v), state.predictor.density(points).reshape(len(v), len(u))
+    return Plane(x, y, (u, v)), state.predictor.density(points).reshape(len(v), len(u))
+
+
+def _contours(state: DensityState, ax: Any, look: Look, label: str | None, alone: bool) -> None:
+    """Filled contours of a density that is alone, or else their lines, which leave room for another's."""
+    plane, height = _heights(state)
+    levels: Vector = np.asarray(MaxNLocator(8 if alone else 5).tick_values(0, height.max()))[1:]
+    if alone:
+        drawn = ax.contourf(*plane.places(), height, levels, cmap="Blues", vmin=0, vmax=1.3 * levels[-1])
+        colour_bar(ax, drawn, "Density")
+    else:
+        drawn = contour_lines(ax, plane, height, levels, look)
+    drawn.set_gid("surface")
+    ax.plot([], [], color=look.colour, linestyle=look.dashes, label=label)
 
 
 def _draw(state: DensityState, ax: Any, look: Look, label: str | None, alone: bool) -> None:
-    scales = _scales(state)
-    if len(scales) == 1:
-        density_curve(ax, scales[0], _curve(state, label), look)
-        return
-    density_contours(ax, scales[0], scales[1], *_heights(state), None if alone else look)
-    ax.plot([], [], color=look.colour, linestyle=look.dashes, label=label)
+    x, *others = _scales(state)
+    if others:
+        _contours(state, ax, look, label, alone)
+    else:
+        _curve(state, ax, x, look, label)
+    name_axes(ax, x, others[0] if others else Scale("Density"))
     legend(ax)
 
 
@@ -86,7 +114,7 @@ def plot_density(
         remedy = "Leave it out, or draw contours on a flat Axes."
         refuse_unused("on a surface", remedy, color=color is not None, label=label is not None)
         floor = Cloud(x[:, 0], x[:, 1]) if points else None
-        surface_3d(ax, (scales[0], scales[1], Scale("Density")), *_heights(state), floor, np.zeros(len(x)))
+        surface_3d(ax, *_heights(state), "Density", floor, np.zeros(len(x)))
         return ax
     look = coloured(ax, 1, color)[0]
     _draw(state, ax, look, label, alone=color is None and label is None)

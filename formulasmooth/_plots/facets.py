@@ -66,11 +66,10 @@ class Facets:
         following = zip((self.columns[name] for name in y), trends.T, strict=True)
         return {each.name: each.allowed(each.scale.restored(trend)) for each, trend in following}
 
-    def plane(self, panel: int, steps: int) -> tuple[maps.Grid, pd.DataFrame]:
-        """A grid over two columns, and its rows with the first column running fastest."""
-        (u, at_u), (v, at_v) = (self.columns[name].even_grid(steps) for name in self.names)
-        varied = {self.names[0]: np.tile(at_u, steps), self.names[1]: np.repeat(at_v, steps)}
-        return (u, v), self.frame(panel, varied, steps**2)
+    def plane(self, panel: int, steps: int) -> tuple[maps.Plane, pd.DataFrame]:
+        """A grid over two columns, and the panel's rows on it."""
+        plane, varied = self.columns.plane(self.names, steps)
+        return plane, self.frame(panel, varied, steps**2)
 
     def __iter__(self) -> Iterator[tuple[int, Axes, Any]]:
         """Each panel's number, Axes and rows. Its title and footnote follow once it is drawn."""

@@ -22,7 +22,7 @@ from formulasmooth._plots.drawing.canvas import (
     panels,
     single,
 )
-from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, curves
+from formulasmooth._plots.drawing.curves import Curve, coloured, curves
 from formulasmooth._plots.facets import Facets
 from formulasmooth._plots.response import Response, band_of, trace
 from formulasmooth._plots.surfaces import FAR_NOTE, far_from
@@ -79,13 +79,12 @@ def plot_fit(
         return _surfaces(ax, columns, response, names, points)
 
     scale, fits, across, groups, notes = fitted_curves(columns, names, partial(response.at, band=band), by)
-    ax, rows = single(ax), columns.shown()
+    ax = single(ax)
     if label is not None:
         fits = [each._replace(label=f"{label}: {each.label}" if each.label else label) for each in fits]
-    cloud = Cloud(across[rows], response.values[rows], groups.codes[rows], columns.weights(rows))
-    styles = coloured(ax, len(fits), color)
-    curves(ax, scale, response.scale, fits, cloud if points else None, groups.heading, styles)
-    note(ax, band_note if fits[0].lower is not None else "", *notes)
+    cloud = columns.cloud(across, response.values, groups.codes) if points else None
+    curves(ax, scale, response.scale, fits, cloud, groups.heading, coloured(ax, len(fits), color))
+    note(ax, band_note if fits[0].band else "", *notes)
     return ax
 
 
@@ -137,26 +136,26 @@ def fitted_curves(
 def _surfaces(ax: Any, columns: Columns, response: Response, names: Sequence[str], points: bool) -> Any:
     facets = Facets(columns, names, ax, surface=True)
     u, v = (columns[name] for name in names)
-    scales, limits, filled = (u.scale, v.scale, response.scale), finite_range(response.fitted()), None
+    limits, filled = finite_range(response.fitted()), None
     state, classes = columns.state, response.classes()
     flexible = state.coefficients is None or bool(state.design.smooths)
     for panel, each, rows in facets:
-        grid, new = facets.plane(panel, SURFACE_STEPS)
-        near = ~far_from(grid, (u, v), rows, flexible)
+        plane, new = facets.plane(panel, SURFACE_STEPS)
+        near = ~far_from(plane.grid, (u, v), rows, flexible)
         height = np.full(near.shape, np.nan)
         height[near] = response.at(new[near.ravel()].reset_index(drop=True))[0]
-        cloud = Cloud(u.values[rows], v.values[rows], None, columns.weights(rows)) if points else None
+        cloud = columns.cloud(u.values, v.values, rows=rows) if points else None
         if each.name == "3d":
-            maps.surface_3d(each, scales, grid, height, cloud, response.values[rows])
+            maps.surface_3d(each, plane, height, response.scale.name, cloud, response.values[rows])
             continue
         if classes:
-            filled = maps.probability_map(each, u.scale, v.scale, grid, height, limits)
+            filled = maps.probability_map(each, plane, height, limits)
             if cloud is not None:
                 codes = response.values[rows].astype(np.intp)
                 maps.class_rows(each, u.scale, v.scale, cloud._replace(groups=codes), classes)
                 legend(each, response_name(state))
         else:
-            filled = maps.surface(each, u.scale, v.scale, grid, height, limits, cloud, response.values[rows])
+            filled = maps.surface(each, plane, height, limits, cloud, response.values[rows])
         note(each, FAR_NOTE * (not near.all()))
     if filled is not None:
         name = f"P({response_name(state)} = {classes[1]})" if classes else response.scale.name

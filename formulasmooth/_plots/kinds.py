@@ -12,7 +12,7 @@ from formulasmooth._base.remedies import require_known
 from formulasmooth._plots import rows
 from formulasmooth._plots.classes import plot_classes
 from formulasmooth._plots.density import plot_density
-from formulasmooth._plots.drawing.diagnostics import PANELS
+from formulasmooth._plots.diagnostics import PANELS, plot_diagnostics
 from formulasmooth._plots.estimates import plot_coefficients, plot_means
 from formulasmooth._plots.fitted import plot_fit
 from formulasmooth._plots.terms import plot_class_terms, plot_terms
@@ -37,8 +37,12 @@ def kinds(state: FitState) -> Kinds:
         if Feature.HAT_VALUES not in state.method.lacks:
             found["leverage"] = rows.plot_leverage
     elif state.design.response is not None:
-        found |= {"fit": plot_fit, "terms": plot_terms, "diagnostics": rows.plot_diagnostics}
-        found |= {kind: partial(rows.plot_panel, kind) for kind in PANELS}
+        found |= {
+            "fit": plot_fit,
+            "terms": plot_terms,
+            "diagnostics": partial(plot_diagnostics, list(PANELS)),
+        }
+        found |= {kind: partial(plot_diagnostics, [kind]) for kind in PANELS}
         found |= estimates
         found |= {"leverage": rows.plot_leverage, "weights": rows.plot_weights, "matrix": rows.plot_matrix}
     if state.tuning:

@@ -3,16 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from formulasmooth._base.errors import Error, listing
-from formulasmooth._plots.classes import best_pair, class_cloud, class_names, grid_probabilities
+from formulasmooth._plots.classes import best_pair, class_names, grid_probabilities
 from formulasmooth._plots.columns import Columns, S, response_name
 from formulasmooth._plots.density import overlay_densities
-from formulasmooth._plots.drawing import maps, paths
+from formulasmooth._plots.drawing import maps
 from formulasmooth._plots.drawing.canvas import (
     COLOURS,
     DASHES,
@@ -27,70 +27,52 @@ from formulasmooth._plots.drawing.canvas import (
     title,
     top_right,
 )
-from formulasmooth._plots.drawing.curves import Cloud, curves
+from formulasmooth._plots.drawing.curves import curves
 from formulasmooth._plots.facets import Facets
 from formulasmooth._plots.fitted import Traced, fitted_curves
 from formulasmooth._plots.response import Response, band_of
 from formulasmooth._plots.terms import MOST_PANELS
 from formulasmooth._plots.truth import Truth, true_boundaries, true_curves
-from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.intervals import require_interval
 from formulasmooth._state.method import Feature
-from formulasmooth._state.regression import RegressionState
 
 BOUNDARIES = (*COLOURS[5:], *COLOURS[3:5])  # the first few colours go to the classes
 MOST_TOGETHER = 4  # more fits on one Axes could not be told apart
 
 
-def draw(
-    states: Sequence[Any],
-    labels: Sequence[str | None],
-    ax: Any,
-    x: Any,
-    at: Mapping[str, Any] | None,
-    interval: str | None,
-    level: float,
-    points: bool,
-    truth: Truth | None,
-) -> Any:
+class OverlayOptions(NamedTuple):
+    """The arguments of ``fs.overlay``, which documents them."""
+
+    ax: Any
+    x: Any
+    at: Mapping[str, Any] | None
+    interval: str | None
+    level: float
+    points: bool
+    truth: Truth | None
+
+
+def draw(states: Sequence[Any], labels: Sequence[str | None], options: OverlayOptions) -> Any:
     """Draw regressions, classifiers or densities. Regressions and classifiers must share a response."""
     names = [call if label is None else label for call, label in zip(_calls(states), labels, strict=True)]
-    require_interval(interval, level)
+    require_interval(options.interval, options.level)
     if all(state.design.response is not None and not state.predictor.labels for state in states):
-        return _regressions(_columns(states, at), names, ax, x, interval, level, points, truth)
-    if interval is not None:
-        raise Error(f"interval={interval!r} is for regressions only.")
+        return _regressions(_columns(states, options.at), names, options)
+    if options.interval is not None:
+        raise Error(f"interval={options.interval!r} is for regressions only.")
     if all(state.predictor.labels for state in states):
-        return _classifiers(_columns(states, at), names, ax, x, points, truth)
+        return _classifiers(_columns(states, options.at), names, options)
     if all(state.design.response is None for state in states):
-        if x is not None or at is not None:
+        if options.x is not None or options.at is not None:
             raise Error("A density is drawn along all of its variables, so it takes neither x= nor at=.")
-        if truth is not None:
+        if options.truth is not None:
             raise Error("truth= is for regressions and classifiers. Add a true density with ax.plot.")
-        return overlay_densities(states, names, ax, points)
+        return overlay_densities(states, names, options.ax, options.points)
     methods = listing(list(dict.fromkeys(state.call.function.__name__ for state in states)))
     raise Error(
         f"overlay takes only regressions, only classifiers or only densities, not a mix of {methods}."
     )
-
-
-def draw_sweeps(tables: Sequence[pd.DataFrame], labels: Sequence[str | None], ax: Any) -> Any:
-    """Two panels, or all four curves in one if the caller gives a single Axes."""
-    needed = ["edf", *paths.QUANTITIES]
-    if not all(set(needed) <= set(table.columns) and len(table) for table in tables):
-        raise Error(
-            "overlay takes fits, or the tables that fs.bias_variance returns for a sweep, such as "
-            f"fs.bias_variance(fit, truth, sigma, edf=[2, 4, 8]). Those have the columns {listing(needed)}."
-        )
-    names = [
-        (f"sweep {i}" if len(tables) > 1 else "") if label is None else label
-        for i, label in enumerate(labels, 1)
-    ]
-    axes = panels(ax, 1 if ax is not None and np.size(ax) == 1 else 2)
-    sweeps = [{name: table[name].to_numpy(float) for name in needed} for table in tables]
-    paths.trade_off(axes, sweeps, names)
-    return drawn_on(axes)
 
 
 def _calls(states: Sequence[FitState]) -> list[str]:
@@ -136,30 +118,24 @@ def _common_scale(views: Sequence[Columns], name: str, scale: Scale) -> Scale:
     return scale if logged else scale._replace(log=None)
 
 
-def _regressions(
-    views: Sequence[Columns[RegressionState]],
-    labels: Sequence[str],
-    ax: Any,
-    x: Any,
-    interval: str | None,
-    level: float,
-    points: bool,
-    truth: Truth | None,
-) -> Any:
+def _regressions(views: Sequence[Columns], labels: Sequence[str], options: OverlayOptions) -> Any:
     free = [name for view in views for name in view.continuous] or [
         name for view in views for name in view.discrete
     ]
-    wanted = free[:1] if x is None else x
+    wanted = free[:1] if options.x is None else options.x
     first = next((view for view in views if set(np.atleast_1d(wanted)) <= set(view.predictors)), views[0])
     names = first.chosen(wanted)
     if len(names) > 1:
-        raise Error(f"Regressions are overlaid along one column, so x cannot be {x!r}.")
+        raise Error(f"Regressions are overlaid along one column, so x cannot be {options.x!r}.")
     responses = [Response(view) for view in views]
     if len({"".join(each.scale.name.split()) for each in responses}) > 1:
         shown = listing(list(dict.fromkeys(each.scale.name for each in responses)))
         raise Error(f"The fits are drawn on different scales, {shown}, so they cannot share an axis.")
     # A fit without standard errors is drawn without a confidence band, provided that another has one.
-    bare = [interval == "confidence" and Feature.STANDARD_ERRORS in view.state.method.lacks for view in views]
+    bare = [
+        options.interval == "confidence" and Feature.STANDARD_ERRORS in view.state.method.lacks
+        for view in views
+    ]
     if all(bare):
         first.state.require(Feature.STANDARD_ERRORS)
     traced, band_note = [], ""
@@ -170,7 +146,7 @@ def _regressions(
             )
         band: dict[str, Any] = {}
         if not bare[number - 1]:
-            band, band_note = band_of(response.state, interval, level, False)
+            band, band_note = band_of(response.state, options.interval, options.level, False)
         traced.append(fitted_curves(view, names, partial(response.at, band=band)))
 
     traced = _on_one_axis(traced, place := views.index(first))
@@ -178,13 +154,12 @@ def _regressions(
     # With levels, colour tells the levels apart and dashes the fits. Otherwise both tell the fits apart.
     levels = list(dict.fromkeys(curve.label for each in traced for curve in each.fits if curve.label))
     colours = dict(zip(levels, looks(len(levels)), strict=True))
-    scale, rows = traced[place].scale, first.shown()
+    scale, _, across, groups, _ = traced[place]
     scale = _common_scale(views, names[0], scale) if names else scale
-    cloud = Cloud(traced[place].x[rows], responses[place].values[rows], None, first.weights(rows))
-    marks = None
-    if (groups := traced[place].groups).values:
-        cloud, marks = cloud._replace(groups=groups.codes[rows]), [colours[name] for name in groups.labels]
-    layout = _layout(ax, labels)
+    codes = groups.codes if groups.values else None
+    marks = [colours[name] for name in groups.labels] if groups.values else None
+    cloud = first.cloud(across, responses[place].values, codes) if options.points else None
+    layout = _layout(options.ax, labels)
     for panel, numbers in layout:
         fits, styles = [], []
         for turn, (number, look) in enumerate(zip(numbers, looks(len(numbers)), strict=True)):
@@ -195,11 +170,9 @@ def _regressions(
                 styles.append(
                     Look(own.colour, look.marker, DASHES[turn % len(DASHES)] if levels else look.dashes)
                 )
-        if truth is not None:
-            true_curves(panel, truth, first, responses[place], names, colours)
-        curves(
-            panel, scale, responses[place].scale, fits, cloud if points else None, styles=styles, marks=marks
-        )
+        if options.truth is not None:
+            true_curves(panel, options.truth, responses[place], names, colours)
+        curves(panel, scale, responses[place].scale, fits, cloud, styles=styles, marks=marks)
         note(panel, band_note, *(text for number in numbers for text in traced[number].notes))
     return _with_one_legend([panel for panel, _ in layout])
 
@@ -237,16 +210,9 @@ def _on_one_axis(traced: Sequence[Traced], first: int) -> list[Traced]:
     return out
 
 
-def _classifiers(
-    views: Sequence[Columns[ClassifierState]],
-    labels: Sequence[str],
-    ax: Any,
-    x: Any,
-    points: bool,
-    truth: Truth | None,
-) -> Any:
+def _classifiers(views: Sequence[Columns], labels: Sequence[str], options: OverlayOptions) -> Any:
     first = views[0]
-    names = first.chosen(x) or best_pair(first)
+    names = first.chosen(options.x) or best_pair(first)
     if len(names) != 2 or not all(set(names) <= set(view.continuous) for view in views):
         raise Error(
             "Classifiers are overlaid as boundaries in the plane of two numeric predictors that all of them "
@@ -258,15 +224,18 @@ def _classifiers(
         )
     classes = [f"{response_name(first.state)} = {name}" for name in class_names(first)]
     u, v = (_common_scale(views, name, first[name].scale) for name in names)
-    cloud, layout = class_cloud(first, names, first.shown() if points else slice(0)), _layout(ax, labels)
+    across, up = (first[name].values for name in names)
+    cloud = first.cloud(across, up, first.state.codes, None if options.points else slice(0))
+    layout = _layout(options.ax, labels)
     for each, numbers in layout:
         maps.class_rows(each, u, v, cloud, classes)
-        if truth is not None:
-            true_boundaries(each, truth, first, names, (u, v))
+        if options.truth is not None:
+            true_boundaries(each, options.truth, Facets(first, names, each, follow=True), u, v)
         for turn, number in enumerate(numbers):
             look = Look(BOUNDARIES[turn % len(BOUNDARIES)], dashes=DASHES[turn % len(DASHES)])
             for panel, _, _ in (facets := Facets(views[number], names, each, follow=True)):
-                maps.boundaries(each, u, v, *grid_probabilities(facets, panel), look, 1.5)
+                plane, probabilities = grid_probabilities(facets, panel)
+                maps.boundaries(each, maps.Plane(u, v, plane.grid), probabilities, look, 1.5)
             if len(layout) == 1:
                 each.plot([], [], color=look.colour, linestyle=look.dashes, label=labels[number])
     axes = np.array([each for each, _ in layout], dtype=object)

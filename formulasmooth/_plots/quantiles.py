@@ -9,7 +9,7 @@ from formulasmooth._base.errors import Error, held_warnings, listing, proportion
 from formulasmooth._numerics.rank import unshift
 from formulasmooth._plots.columns import Columns, on_a_grid
 from formulasmooth._plots.drawing.canvas import GUIDE, Scale, drawn_on, looks, name_axes, note, panels, single
-from formulasmooth._plots.drawing.curves import Cloud, Curve, curves, line
+from formulasmooth._plots.drawing.curves import Curve, curves, line
 from formulasmooth._plots.estimates import limits_note
 from formulasmooth._plots.response import Response, trace
 from formulasmooth._plots.terms import MOST_PANELS
@@ -44,12 +44,12 @@ def plot_quantiles(
     names = columns.chosen(x) or [*columns.continuous, *columns.discrete][:1]
     if len(names) != 1:
         raise Error(f'plot("quantiles") runs along one predictor, not {len(names)}. Name one with x=.')
-    [name], response, rows, fits = names, Response(columns), columns.shown(), []
+    [name], response, fits = names, Response(columns), []
     with on_a_grid() as notes:
         for each in _quantiles(tau)[::-1]:  # the legend then reads as the curves lie
             [curve], _ = trace(columns, name, columns.groups([]), Response(Columns(refit(each), at)).at)
             fits.append(curve._replace(label=f"{each:g}"))
-    cloud = Cloud(columns[name].values[rows], response.values[rows], None, columns.weights(rows))
+    cloud = columns.cloud(columns[name].values, response.values)
     curves(ax := single(ax), columns[name].scale, response.scale, fits, cloud if points else None, "Quantile")
     note(ax, columns.held([other for other in columns.predictors if other != name]), *notes)
     return ax

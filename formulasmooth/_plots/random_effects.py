@@ -116,10 +116,9 @@ def plot_groups(
     if points:
         scatter(ax, across.scale.place(across.values), y.place(response.values), alpha=0.3)
     for i, (own_x, own_y) in enumerate(zip(grids, np.split(heights, np.cumsum(sizes)[:-1]), strict=True)):
-        curve = Curve(None if i else f"Each {term.group}", across.scale.place(own_x), y.place(own_y))
+        curve = Curve(None if i else f"Each {term.group}", own_x, own_y).placed(across.scale, y)
         line(ax, curve, look, linewidth=0.8, alpha=0.6, marker="_" if len(own_x) == 1 else "")
-    whole = Curve("Population", across.scale.place(grid), *map(y.place, population))
-    line(ax, whole, Look("black"), linewidth=2.4)
+    line(ax, Curve("Population", grid, *population).placed(across.scale, y), Look("black"), linewidth=2.4)
     name_axes(ax, across.scale, y)
     legend(ax)
     others = [other for other in columns.predictors if other != name]

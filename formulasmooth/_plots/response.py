@@ -30,6 +30,7 @@ class Response:
     """The y axis of a regression. An offset is removed if it reads a column that is not a predictor."""
 
     def __init__(self, columns: Columns[RegressionState]) -> None:
+        self.columns = columns
         self.state = state = columns.state
         frame, design, name = state.frame, state.design, response_name(state)
         self.offset = frame.rows.offset if len(columns.needed) > len(columns.predictors) else None

@@ -1,8 +1,6 @@
-"""Plots with a mark for each row: diagnostics, hat values, and rows of the smoother matrix."""
+"""Plots with a mark for each row: hat values, and rows of the smoother matrix."""
 
 from collections.abc import Mapping
-from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,82 +8,42 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.errors import Error, listing
-from formulasmooth._base.remedies import Undefined
 from formulasmooth._base.threads import blocks, run
 from formulasmooth._formula import Table
 from formulasmooth._formula.labels import label
 from formulasmooth._formula.values import numbers
-from formulasmooth._plots.columns import Columns, response_name
-from formulasmooth._plots.drawing import diagnostics
-from formulasmooth._plots.drawing.canvas import Scale, note, panels, single
-from formulasmooth._plots.drawing.kernels import equivalent_kernels
+from formulasmooth._plots.columns import Columns
+from formulasmooth._plots.diagnostics import label_largest
+from formulasmooth._plots.drawing.canvas import (
+    COLOURS,
+    GREY,
+    GUIDE,
+    Look,
+    Scale,
+    legend,
+    looks,
+    name_axes,
+    note,
+    scale_axes,
+    single,
+)
+from formulasmooth._plots.drawing.curves import Curve, line
 from formulasmooth._plots.drawing.maps import HEAT_CELLS, heat_map
-from formulasmooth._plots.drawing.points import jitter
+from formulasmooth._plots.drawing.points import evenly_spaced, jitter, scatter
 from formulasmooth._plots.fitted import ROW_ORDER
-from formulasmooth._smoothing.influence import rstandard
+from formulasmooth._report.leverage import TIE
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._state.simulation import quantile_residuals
 
+MOST_STEMS = 500  # more stems would merge into a block
 MOST_KERNELS = 7  # one for each colour
+MOST_WEIGHTS = 1000  # a sample of this many rows shows a kernel's shape
+MOST_HEAVY = 20  # of the heaviest rows, when they are not joined; more would look like a cluster
 KERNEL_QUANTILES = (0.05, 0.5, 0.95)  # the default points show both boundaries and the interior
-MOST_CELLS = 24  # of a balanced design along one axis; more would be too narrow to label
 MOST_IN_LEGEND = 3  # columns whose values name a point
 WHOLE_MATRIX = 1000  # with more rows, the heat map samples the rows of S and averages its columns
 MATRIX_WORK = 12 * 10**6  # the most entries of S to compute for it, which take about 100 MB
 FEWEST_ROWS = 12  # of S, whatever they cost; fewer would not show a band
-
-
-def _cells(state: RegressionState) -> tuple[Scale, Vector]:
-    """Each row's combination of the first factors, as many as there is room for, or else its number."""
-    columns = Columns(state)
-    for count in range(len(columns.discrete), 0, -1):
-        groups = columns.groups(columns.discrete[:count])
-        if len(groups.labels) <= MOST_CELLS or count == 1:
-            return Scale(groups.heading, groups.labels), groups.codes.astype(float)
-    return ROW_ORDER, np.arange(1.0, state.n + 1)
-
-
-def _residuals(state: RegressionState) -> diagnostics.Residuals:
-    rows, glm = state.rows, not state.method.additive_errors
-    standard = state.statistics.rstandard(rows)
-    plain = "Weighted residuals" if state.source.tally.weighted else "Residuals"
-    shown = diagnostics.Residuals(
-        labels=rows.source.index,
-        fitted=rows.linear_predictor,
-        raw=rows.pearson,
-        standard=standard,
-        standard_pearson=rstandard(rows.pearson, rows.hat, rows.hat, state.statistics.scale)
-        if glm
-        else standard,
-        hat=rows.hat,
-        cooks=state.statistics.cooks_distance(rows),
-        edf=state.edf,
-        fitted_name="Linear predictor" if glm else f"Fitted {response_name(state)}",
-        raw_name="Pearson residuals" if glm else plain,
-        projection=state.method.unpenalised,
-        cells=partial(_cells, state),
-        glm=glm,
-    )
-    if not state.family.impossible(np.zeros(1))[0] and state.family.least == 0:  # the distribution has jumps
-        with suppress(Undefined):
-            return shown._replace(quantile=quantile_residuals(state)(rows))
-    return shown
-
-
-def plot_diagnostics(state: RegressionState, ax: Any) -> Any:
-    """The four residual plots. R: ``plot.lm``."""
-    axes, rows = panels(ax, len(diagnostics.PANELS)), _residuals(state)
-    for each, draw in zip(axes, diagnostics.PANELS.values(), strict=True):
-        draw(each, rows)
-    return axes
-
-
-def plot_panel(kind: str, state: RegressionState, ax: Any) -> Any:
-    """One of the four residual plots."""
-    ax = single(ax)
-    diagnostics.PANELS[kind](ax, _residuals(state))
-    return ax
 
 
 def _axis(columns: Columns, x: str | None) -> tuple[str | None, Scale, Vector]:
@@ -101,10 +59,20 @@ def _axis(columns: Columns, x: str | None) -> tuple[str | None, Scale, Vector]:
 
 
 def plot_leverage(state: FitState, ax: Any, *, x: str | None = None) -> Any:
-    """Hat values against the predictor, or against the rows' order if there are several."""
+    """Hat values on stems, along the only predictor or the rows. Those past twice the mean are named."""
     _, scale, places = _axis(Columns(state), x)
-    ax = single(ax)
-    diagnostics.hat_values(ax, scale, places, state.workings.hat, state.frame.rows.index)
+    ax, hat = single(ax), state.workings.hat
+    mean = float(np.nanmean(hat))
+    scale_axes(ax, scale, Scale(""))
+    if len(hat) <= MOST_STEMS:
+        ax.vlines(places, 0, hat, color=GREY, linewidth=0.6, alpha=0.5)
+    scatter(ax, places, hat)
+    ax.axhline(2 * mean, color=COLOURS[1], linewidth=1.2, linestyle="--", label="twice the mean")
+    ax.axhline(mean, color=COLOURS[0], linewidth=1.2, label="mean")
+    ax.set_ylim(np.nanmin(hat, initial=0), 1.12 * max(2 * mean, np.nanmax(hat)) or 1)
+    name_axes(ax, scale, Scale("Hat value"))
+    legend(ax)
+    label_largest(ax, state.frame.rows.index, places, hat, hat, 2 * mean * (1 + TIE))
     return ax
 
 
@@ -139,6 +107,22 @@ def _targets(columns: Columns, name: str | None, at: Any) -> pd.DataFrame:
     return columns.frame({}, len(table)).assign(**given)
 
 
+def _kernel(ax: Any, x: Vector, weight: Vector, name: str, look: Look, joined: bool) -> None:
+    """One row of the smoother matrix, or a sample of it."""
+    n, shown = len(x), np.arange(len(x))
+    if n > 2 * MOST_WEIGHTS:
+        # An even sample alone could miss all of a narrow kernel.
+        top = MOST_WEIGHTS if joined else MOST_HEAVY
+        heaviest = np.argpartition(np.abs(weight), -top)[-top:]
+        used = np.flatnonzero(weight)
+        sample = np.r_[evenly_spaced(n, MOST_WEIGHTS), used[evenly_spaced(len(used), MOST_WEIGHTS)]]
+        shown = np.unique(np.r_[sample, heaviest, x.argmin(), x.argmax()])
+        note(ax, f"A sample of the {n:,} rows, with the heaviest.")
+    shown = shown[np.argsort(x[shown], kind="stable")]
+    marks = {"marker": look.marker, "markersize": 4 if n <= 300 else 2, "markeredgewidth": 0}
+    line(ax, Curve(name, x[shown], weight[shown]), Look(look.colour), linewidth=0.8 if joined else 0, **marks)
+
+
 def plot_weights(state: RegressionState, ax: Any, *, at: Any = None, x: str | None = None) -> Any:
     """The equivalent kernel: the weight that the fit at a point gives to each row's response."""
     columns = Columns(state)
@@ -171,7 +155,13 @@ def plot_weights(state: RegressionState, ax: Any, *, at: Any = None, x: str | No
         scale = Scale("Distance from the point, in standard deviations")
     ax = single(ax)
     joined = marks is not None and len(columns.predictors) == 1
-    equivalent_kernels(ax, scale, across, weights, labels, heading, marks, joined)
+    ax.axhline(0, **GUIDE)
+    for i, look in enumerate(looks(len(targets))):
+        _kernel(ax, across[i], weights[i], labels[i], look, joined)
+        if marks is not None:
+            ax.axvline(marks[i], color=look.colour, linewidth=0.8, linestyle="--")
+    name_axes(ax, scale, Scale("Weight of the row's response"))
+    legend(ax, heading)
     return ax
 
 

@@ -87,13 +87,13 @@ def draw_surface(
 ) -> None:
     """Filled contours of the terms' effect, under the places of the rows."""
     u, v = (columns[name] for name in panel.names)
-    grid, allowed = zip(u.even_grid(STEPS), v.even_grid(STEPS), strict=True)
+    plane, everywhere = columns.plane(panel.names, STEPS)
     cloud = Cloud(u.values[panel.rows], v.values[panel.rows]) if points else None
-    near = ~far_from(grid, (u, v), panel.rows)
-    varied = {name: values[near] for name, values in zip(panel.names, np.meshgrid(*allowed), strict=True)}
+    near = ~far_from(plane.grid, (u, v), panel.rows)
+    varied = {name: values[near.ravel()] for name, values in everywhere.items()}
     height = np.full(near.shape, np.nan)
     height[near] = effect(columns.frame(panel.levels | varied, int(near.sum())))[0]
-    filled = maps.surface(ax, u.scale, v.scale, grid, height, finite_range(height), cloud)
+    filled = maps.surface(ax, plane, height, finite_range(height), cloud)
     term, *others = panel.terms
     colour_bar(ax, filled, str(term.smooth) if others or panel.levels else f"{term.name}, edf {term.edf:.2f}")
     if panel.levels:

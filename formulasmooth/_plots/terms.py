@@ -150,15 +150,15 @@ def _axis_name(state: RegressionState, name: str, terms: Sequence[BasisTerm], pa
 
 def _panel(
     response: Response,
-    columns: Columns,
     terms: Sequence[BasisTerm],
     name: str,
     part: str,
     band: Mapping[str, Any],
     residuals: bool,
 ) -> TermPanel:
+    columns = response.columns
     terms = [term for term in terms if _part(response.state, term) == part]
-    state, partners, rows = response.state, _partners(columns, terms, name), columns.shown()
+    state, partners = response.state, _partners(columns, terms, name)
     free = [other for other in partners if other not in columns.at]
     split = bool(state.coefficients) and not columns[name].indicator  # by each indicator that it multiplies
     groups = columns.groups(
@@ -177,7 +177,7 @@ def _panel(
         heights = along(fits, groups, column) + state.rows.working_residuals
         if state.design.parts:  # the zeros of a hurdle say nothing of these terms
             heights[state.rows.working_residuals == 0] = np.nan
-        cloud = Cloud(column.values[rows], heights[rows], groups.codes[rows], columns.weights(rows))
+        cloud = columns.cloud(column.values, heights, groups.codes)
     if not any(np.isfinite(curve.y).any() for curve in fits):
         notes.append("This term has no finite estimate.")
     elif state.predictor.separated and any(np.isnan(curve.y).any() for curve in fits):
@@ -255,7 +255,7 @@ def plot_terms(
     residuals = points and (state.method.additive_errors or not np.isin(state.rows.observed, (0, 1)).all())
     axes = panels(ax, len(names))
     lines = {
-        each: _panel(response, columns, terms, name, part, band, residuals)
+        each: _panel(response, terms, name, part, band, residuals)
         for each, (part, name) in zip(axes, names, strict=True)
         if isinstance(name, str)
     }

@@ -11,13 +11,12 @@ from matplotlib.colors import to_rgba
 from formulasmooth._base.arrays import Matrix
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._plots.classes import MOST_STEPS
-from formulasmooth._plots.columns import Columns
 from formulasmooth._plots.drawing import maps
 from formulasmooth._plots.drawing.canvas import Look, Scale
+from formulasmooth._plots.drawing.curves import line
 from formulasmooth._plots.facets import Facets
 from formulasmooth._plots.fitted import fitted_curves
 from formulasmooth._plots.response import Response
-from formulasmooth._state.classifier import ClassifierState
 
 Truth = Callable[[pd.DataFrame], Any]
 WIDTH, ALPHA = 4.5, 0.3  # broad and pale, so that a fit stays visible on top of the truth
@@ -36,12 +35,7 @@ def _evaluated(truth: Truth, new: pd.DataFrame, shapes: Sequence[tuple[int, ...]
 
 
 def true_curves(
-    ax: Axes,
-    truth: Truth,
-    columns: Columns,
-    response: Response,
-    names: Sequence[str],
-    levels: Mapping[str, Look],
+    ax: Axes, truth: Truth, response: Response, names: Sequence[str], levels: Mapping[str, Look]
 ) -> None:
     """The true mean along one column, for each level."""
 
@@ -50,31 +44,21 @@ def true_curves(
             new, _evaluated(truth, new, [(), (len(new),)], "a mean") + np.zeros(len(new))
         )
 
-    traced = fitted_curves(columns, names, means)
+    traced = fitted_curves(response.columns, names, means)
     for curve in traced.fits:
-        ax.plot(
-            traced.scale.place(curve.x),
-            response.scale.place(curve.y),
-            color=to_rgba(levels[curve.label].colour if curve.label else "black", ALPHA),
-            linewidth=WIDTH,
-            label=f"truth: {curve.label}" if curve.label else "truth",
-            gid="truth",
-        )
+        look = Look(to_rgba(levels[curve.label].colour if curve.label else "black", ALPHA))
+        named = curve._replace(label=f"truth: {curve.label}" if curve.label else "truth")
+        line(ax, named.placed(traced.scale, response.scale), look, linewidth=WIDTH, gid="truth")
 
 
-def true_boundaries(
-    ax: Axes,
-    truth: Truth,
-    columns: Columns[ClassifierState],
-    names: Sequence[str],
-    scales: tuple[Scale, Scale],
-) -> None:
+def true_boundaries(ax: Axes, truth: Truth, facets: Facets, x: Scale, y: Scale) -> None:
     """The Bayes decision boundaries in the plane of two columns."""
-    grid, new = Facets(columns, names, ax, follow=True).plane(0, MOST_STEPS)
-    count = len(columns.state.labels.classes)
+    plane, new = facets.plane(0, MOST_STEPS)
+    count = len(facets.columns.state.labels.classes)
     shapes = [(len(new), count), *[(len(new),)] * (count == 2)]
     given = _evaluated(truth, new, shapes, f"the probabilities of the {count} classes")
     probabilities = np.column_stack([1 - given, given]) if given.ndim == 1 else given
     look = Look(to_rgba("black", ALPHA))
-    maps.boundaries(ax, *scales, grid, probabilities.reshape(MOST_STEPS, MOST_STEPS, count), look, WIDTH)
+    on_plane = probabilities.reshape(MOST_STEPS, MOST_STEPS, count)
+    maps.boundaries(ax, maps.Plane(x, y, plane.grid), on_plane, look, WIDTH)
     ax.plot([], [], color=look.colour, linewidth=WIDTH, label="Bayes boundary")

@@ -11,7 +11,6 @@ from formulasmooth._formula.values import Times
 from formulasmooth._plots.columns import Columns, response_name
 from formulasmooth._plots.drawing import editor
 from formulasmooth._plots.drawing.curves import Cloud
-from formulasmooth._plots.drawing.handles import connect
 from formulasmooth._plots.fitted import fitted_curves
 from formulasmooth._plots.response import Response, band_of
 from formulasmooth._report.numbers import number
@@ -56,7 +55,7 @@ class Explorer:
         self._editor = editor.Editor(ax, self._x.scale, self._scale)
         self.ax, self.hat_ax = self._editor.ax, self._editor.hat_ax
         self._show(None, "")
-        connect(self.ax, lambda: self._editor.places, self._move, self._add, self._remove)
+        self._editor.connect(self._move, self._add, self._remove)
 
     @property
     def data(self) -> pd.DataFrame:
@@ -110,7 +109,7 @@ class Explorer:
         response = Response(columns := Columns(state))
         band, _ = band_of(state, "confidence", 0.95, False)
         traced = fitted_curves(columns, [self._x.name], lambda new: response.at(new, band))
-        cloud = Cloud(traced.x, response.values, traced.groups.codes, columns.weights())
+        cloud = Cloud(traced.x, response.values, traced.groups.codes)
         self._editor.draw(traced.fits, cloud, traced.groups.heading, state.rows.hat, row, self._numbers(row))
         self._editor.say(message)
 

@@ -84,7 +84,8 @@ def overlay(
             "truth= goes with fits, and must be a function from a frame to true means, "
             "such as lambda d: 2 * d['x']."
         )
-    from formulasmooth._plots.overlay import draw, draw_sweeps
+    from formulasmooth._plots.drawing.criteria import plot_sweeps  # matplotlib is slow to import
+    from formulasmooth._plots.overlay import OverlayOptions, draw
 
     names = keywords if labels is None else [str(label) for label in labels]
     if sweeps:
@@ -92,5 +93,6 @@ def overlay(
         refuse_unused(
             "on the tables of a sweep", "Leave it out.", **given, level=level != 0.95, points=not points
         )
-        return draw_sweeps(fits, names, ax)
-    return draw([fit._state for fit in fits], names, ax, x, at, interval, level, points, truth)
+        return plot_sweeps(fits, names, ax)
+    options = OverlayOptions(ax, x, at, interval, level, points, truth)
+    return draw([fit._state for fit in fits], names, options)

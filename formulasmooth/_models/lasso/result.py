@@ -67,11 +67,11 @@ def _validation(state: RegressionState) -> pd.DataFrame:
 
 def lasso_plots(state: RegressionState) -> dict[str, Callable[..., Any]]:
     """The path and the cross-validation."""
-    from formulasmooth._plots import penalties  # matplotlib is slow to import
+    from formulasmooth._plots import tuning  # matplotlib is slow to import
 
     return {
-        "path": partial(penalties.plot_path, _path),
-        "tuning": partial(penalties.plot_validation, _validation),
+        "path": partial(tuning.plot_lasso_path, _path),
+        "tuning": partial(tuning.plot_validation, _validation),
     }
 
 

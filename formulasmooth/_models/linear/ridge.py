@@ -91,9 +91,9 @@ def ridge(
 
 
 def _plots(state: RegressionState) -> dict[str, Callable[..., Any]]:
-    from formulasmooth._plots.tuning import plot_path  # matplotlib is slow to import
+    from formulasmooth._plots.tuning import plot_ridge_path  # matplotlib is slow to import
 
-    return {"path": partial(plot_path, lambda: state.workings.own())}
+    return {"path": plot_ridge_path}
 
 
 SHRUNK = (

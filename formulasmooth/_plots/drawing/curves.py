@@ -35,6 +35,15 @@ class Curve(NamedTuple):
     lower: Vector | None = None
     upper: Vector | None = None
 
+    @property
+    def band(self) -> tuple[Vector, ...]:
+        """Its lower and upper limits, or nothing."""
+        return () if self.lower is None or self.upper is None else (self.lower, self.upper)
+
+    def placed(self, x: Scale, y: Scale) -> "Curve":
+        """The curve where it stands on these axes."""
+        return Curve(self.label, x.place(self.x), *map(y.place, (self.y, *self.band)))
+
 
 class Cloud(NamedTuple):
     """The rows behind some curves. ``groups`` holds the position of each row's curve."""
@@ -47,21 +56,17 @@ class Cloud(NamedTuple):
 
 def line(ax: Axes, curve: Curve, look: Look, **style: Any) -> None:
     """A curve, over its band."""
-    if curve.lower is not None and curve.upper is not None:
-        ax.fill_between(
-            curve.x, curve.lower, curve.upper, color=look.colour, alpha=0.2, linewidth=0, gid="band"
-        )
-    style = {"color": look.colour, "linestyle": look.dashes, "linewidth": 1.8, **style}
-    ax.plot(curve.x, curve.y, label=curve.label, gid="curve", **style)
+    if curve.band:
+        ax.fill_between(curve.x, *curve.band, color=look.colour, alpha=0.2, linewidth=0, gid="band")
+    style = {"color": look.colour, "linestyle": look.dashes, "linewidth": 1.8, "gid": "curve", **style}
+    ax.plot(curve.x, curve.y, label=curve.label, **style)
 
 
 def _means(ax: Axes, curve: Curve, look: Look, count: int) -> None:
     """An estimate at each level, on the bar of its interval. ``count`` is that of all the groups' levels."""
     size = float(np.clip(0.7 * 72 * ax.bbox.width / ax.figure.dpi / max(count, 1), 4, 6))  # in points
-    if curve.lower is not None and curve.upper is not None:
-        ax.vlines(
-            curve.x, curve.lower, curve.upper, color=look.colour, linewidth=size / 3.5, zorder=2, gid="band"
-        )
+    if curve.band:
+        ax.vlines(curve.x, *curve.band, color=look.colour, linewidth=size / 3.5, zorder=2, gid="band")
     style: dict[str, Any] = {"color": look.colour, "marker": look.marker, "markersize": size, "linestyle": ""}
     ax.plot(
         curve.x,
@@ -108,9 +113,8 @@ def curves(
     many, dense = len(fits) > len(COLOURS), cloud is not None and len(cloud.x) > CROWD
     halo = [withStroke(linewidth=3.4, foreground="white")] if dense and not many else []
     for fit, look, shift in zip(fits, styles, dodge, strict=True):
-        lower, upper = (None if edge is None else y.place(edge) for edge in (fit.lower, fit.upper))
-        label = fit.label if len(fits) <= MOST_NAMED else None
-        placed = Curve(label, x.place(fit.x) + shift, y.place(fit.y), lower, upper)
+        placed = fit.placed(x, y)
+        placed = placed._replace(label=fit.label if len(fits) <= MOST_NAMED else None, x=placed.x + shift)
         if slot:
             _means(ax, placed, look, sum(len(each.x) for each in fits))
         else:

@@ -1,17 +1,19 @@
 """The figure of ``fs.explore``: the fit with its numbers beside it, and the hat values below."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib import pyplot
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import MouseButton
 
 from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._plots.drawing.canvas import COLOURS, GREY, LITERAL, Scale, name_axes, panels, title
-from formulasmooth._plots.drawing.curves import Cloud, Curve, curves
+from formulasmooth._plots.drawing.canvas import COLOURS, GREY, LITERAL, Look, Scale, name_axes, panels, title
+from formulasmooth._plots.drawing.curves import Cloud, Curve, curves, line
 
+REACH = 8  # in typographic points: how near a click must be to take hold of a point
 HELP = "Drag a point. Click to add one, right-click to remove one."
 
 
@@ -53,12 +55,11 @@ class Editor:
             artist.remove()
         if first:
             for fit in fits:
-                ax.plot(
-                    self._x.place(fit.x), self._y.place(fit.y), ":", color=GREY, linewidth=1, gid="original"
-                )
+                plain = Curve(None, fit.x, fit.y).placed(self._x, self._y)
+                line(ax, plain, Look(GREY, dashes=":"), linewidth=1, gid="original")
         before = set(self._marks())
         self.places = np.column_stack([self._x.place(cloud.x), self._y.place(cloud.y)])
-        curves(ax, self._x, self._y, fits, cloud._replace(weights=None), heading)
+        curves(ax, self._x, self._y, fits, cloud, heading)
         if first:
             ax.margins(0.2)  # room to drag a point away from the rest
             ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
@@ -90,3 +91,43 @@ class Editor:
         """Show a refusal or a warning, or clear the last one."""
         self._message.set_text(textwrap.fill(message, 38))
         self.ax.figure.canvas.draw_idle()
+
+    def connect(
+        self,
+        move: Callable[[int, float, float], None],
+        add: Callable[[int, float, float], int | None],
+        remove: Callable[[int], None],
+    ) -> None:
+        """Left-drag moves a point, a left click on empty space adds one, and a right click removes one.
+
+        Each callback takes a row's position; ``add`` gets the nearest row's, and returns the new one's.
+
+        The canvas holds closures strongly, so the plot keeps working when the caller keeps no reference.
+        """
+        ax = self.ax
+        held: int | None = None
+
+        def press(event: Any) -> None:
+            nonlocal held
+            # The canvas is locked while the toolbar pans or zooms.
+            if event.inaxes is not ax or ax.figure.canvas.widgetlock.locked():
+                return
+            distances = np.hypot(*(ax.transData.transform(self.places) - (event.x, event.y)).T)
+            nearest = int(np.argmin(distances))
+            on_it = distances[nearest] <= REACH * ax.figure.dpi / 72
+            if event.button == MouseButton.LEFT:
+                held = nearest if on_it else add(nearest, event.xdata, event.ydata)
+            elif event.button == MouseButton.RIGHT and on_it and held is None:
+                remove(nearest)
+
+        def drag(event: Any) -> None:
+            if held is not None and event.inaxes is ax:
+                move(held, event.xdata, event.ydata)
+
+        def release(event: Any) -> None:
+            nonlocal held
+            held = None
+
+        ax.figure.canvas.mpl_connect("button_press_event", press)
+        ax.figure.canvas.mpl_connect("motion_notify_event", drag)
+        ax.figure.canvas.mpl_connect("button_release_event", release)

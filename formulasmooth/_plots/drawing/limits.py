@@ -27,7 +27,7 @@ def _widened(low: float, high: float, values: Vector, reach: float) -> tuple[flo
 def effect_limits(fits: Sequence[Curve], residuals: Sequence[Vector]) -> tuple[float, float]:
     """Limits that hold every curve, and as much of the bands and partial residuals as leaves them legible."""
     low, high = finite_range(_finite([curve.y for curve in fits]))
-    bands = [(fit.lower, fit.upper) for fit in fits if fit.lower is not None and fit.upper is not None]
+    bands = [fit.band for fit in fits if fit.band]
     if len(widths := _finite([upper - lower for lower, upper in bands])):
         reach = max(ROOM * (high - low), WIDEST_BAND * float(np.median(widths)))
         low, high = _widened(low, high, _finite([edge for band in bands for edge in band]), reach)

@@ -1,7 +1,7 @@
 """Plots that fill the plane: a surface, decision regions, class probabilities and the smoother matrix."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -29,25 +29,30 @@ HEAT_CELLS = 250  # along each side of a heat map, so that every cell gets at le
 HEAT_QUANTILE = 0.998  # the colours end here, or a few rows of high leverage would leave all the rest pale
 DEEPEST_TINT = 0.45  # of a class's colour in a map of probabilities, so that its rows stand out
 LIGHT = 0.6  # from here up, viridis is too light for a white edge to show
-Grid = tuple[Vector, Vector]  # the places along x, and those along y
+Limits = tuple[float, float]
+Grid = tuple[Vector, Vector]  # the values along x, and those along y
+
+
+class Plane(NamedTuple):
+    """A grid over two variables."""
+
+    x: Scale
+    y: Scale
+    grid: Grid
+
+    def places(self) -> Grid:
+        return self.x.place(self.grid[0]), self.y.place(self.grid[1])
 
 
 def surface(
-    ax: Axes,
-    x: Scale,
-    y: Scale,
-    grid: Grid,
-    height: Matrix,
-    limits: tuple[float, float],
-    cloud: Cloud | None,
-    response: Vector | None = None,
+    ax: Axes, plane: Plane, height: Matrix, limits: Limits, cloud: Cloud | None, response: Any = None
 ) -> Any:
     """Filled contours, under rows that are coloured by their response on the same scale, if it is given."""
     levels = np.asarray(MaxNLocator(12).tick_values(*limits))
     norm = Normalize(levels[0], levels[-1])
-    filled = _contours(ax, x, y, grid, height, levels, cmap="viridis", norm=norm)
+    filled = _contours(ax, plane, height, levels, cmap="viridis", norm=norm)
     if cloud is not None:
-        across, up = x.place(cloud.x), y.place(cloud.y)
+        across, up = plane.x.place(cloud.x), plane.y.place(cloud.y)
         if len(across) > MOST_POINTS:
             scatter(ax, across, up, styles=[Look("white")], alpha=0.3)
         elif response is None:
@@ -65,41 +70,32 @@ def surface(
     return filled
 
 
-def probability_map(
-    ax: Axes, x: Scale, y: Scale, grid: Grid, height: Matrix, limits: tuple[float, float]
-) -> Any:
+def probability_map(ax: Axes, plane: Plane, height: Matrix, limits: Limits) -> Any:
     """Filled contours of the second class's probability, in tints of the two classes' own colours."""
     first, second = 1 - DEEPEST_TINT * (1 - to_rgba_array([look.colour for look in looks(2)])[:, :3])
     tints = LinearSegmentedColormap.from_list("classes", [first, "#F4F4F4", second])
     levels = np.asarray(MaxNLocator(10).tick_values(*np.clip(limits, 0, 1)))
     reach = np.abs(levels - 0.5).max()  # the tints meet at one half, unless one class is likelier everywhere
     ends = (0.5 - reach, 0.5 + reach) if levels[0] < 0.5 < levels[-1] else (levels[0], levels[-1])
-    return _contours(ax, x, y, grid, height, levels, cmap=tints, norm=Normalize(*ends))
+    return _contours(ax, plane, height, levels, cmap=tints, norm=Normalize(*ends))
 
 
-def _contours(
-    ax: Axes, x: Scale, y: Scale, grid: Grid, height: Matrix, levels: Vector, **colours: Any
-) -> Any:
-    name_axes(ax, x, y)
-    u, v, z = x.place(grid[0]), y.place(grid[1]), np.ma.masked_invalid(height)
+def _contours(ax: Axes, plane: Plane, height: Matrix, levels: Vector, **colours: Any) -> Any:
+    name_axes(ax, plane.x, plane.y)
+    (u, v), z = plane.places(), np.ma.masked_invalid(height)
     filled = ax.contourf(u, v, z, levels, extend="both", zorder=0.5, **colours)
     filled.set_gid("surface")
     ax.contour(u, v, z, levels[1:-1], colors="white", linewidths=0.4, linestyles="-", alpha=0.6, zorder=0.6)
-    _fill(ax, u, v)
+    _fill(ax, plane)
     return filled
 
 
 def surface_3d(
-    ax: Any,
-    scales: tuple[Scale, Scale, Scale],
-    grid: Grid,
-    height: Matrix,
-    cloud: Cloud | None,
-    response: Vector,
+    ax: Any, plane: Plane, height: Matrix, name: str, cloud: Cloud | None, response: Vector
 ) -> None:
     """The surface in perspective, among the rows. Of many rows, a sample is shown."""
-    x, y, z = scales
-    u, v = np.meshgrid(x.place(grid[0]), y.place(grid[1]))
+    x, y, _ = plane
+    u, v = np.meshgrid(*plane.places())
     ax.plot_surface(u, v, height, cmap="viridis", alpha=0.75, linewidth=0, gid="surface")
     if cloud is not None:
         shown = np.arange(len(response))
@@ -109,11 +105,17 @@ def surface_3d(
         rows = x.place(cloud.x[shown]), y.place(cloud.y[shown]), response[shown]
         ax.scatter(*rows, s=areas(len(shown)) / 2, color="black", linewidths=0, gid="rows")
     name_axes(ax, x, y)
-    ax.set_zlabel(z.name, parse_math=False)
+    ax.set_zlabel(name, parse_math=False)
 
 
-def _fill(ax: Axes, u: Vector, v: Vector) -> None:
+def _fill(ax: Axes, plane: Plane) -> None:
+    u, v = plane.places()
     ax.set(xlim=(u[0], u[-1]), ylim=(v[0], v[-1]))
+
+
+def contour_lines(ax: Axes, plane: Plane, height: Matrix, levels: Any, look: Look, width: float = 1.2) -> Any:
+    style: dict[str, Any] = {"colors": [look.colour], "linewidths": width, "linestyles": [look.dashes]}
+    return ax.contour(*plane.places(), height, levels, **style)
 
 
 def class_rows(ax: Axes, x: Scale, y: Scale, cloud: Cloud, classes: Sequence[str]) -> None:
@@ -126,37 +128,31 @@ def class_rows(ax: Axes, x: Scale, y: Scale, cloud: Cloud, classes: Sequence[str
             ax.plot([], [], color=look.colour, marker=look.marker, markersize=5, linestyle="", label=name)
 
 
-def boundaries(
-    ax: Axes, x: Scale, y: Scale, grid: Grid, probabilities: Matrix, look: Look, width: float = 1.2
-) -> None:
+def boundaries(ax: Axes, plane: Plane, probabilities: Matrix, look: Look, width: float = 1.2) -> None:
     """Where the likeliest class changes. ``probabilities`` has shape (y steps, x steps, classes)."""
-    u, v = x.place(grid[0]), y.place(grid[1])
-    style: dict[str, Any] = {"colors": [look.colour], "linewidths": width, "linestyles": [look.dashes]}
     # Compare each class only with earlier ones, as a boundary drawn twice would fill in its dashes.
     best = probabilities.max(axis=2)
     for k in range(1, probabilities.shape[2]):
         earlier, own = probabilities[..., :k].max(axis=2), probabilities[..., k]
         lead = np.ma.masked_where(~(np.maximum(earlier, own) >= best - TIE), own - earlier)
         if lead.count() and lead.min() <= TIE < lead.max():
-            ax.contour(u, v, lead, [TIE], **style).set_gid("boundary")
-    _fill(ax, u, v)
-    name_axes(ax, x, y)
+            contour_lines(ax, plane, lead, [TIE], look, width).set_gid("boundary")
+    _fill(ax, plane)
+    name_axes(ax, plane.x, plane.y)
 
 
-def regions(
-    ax: Axes, x: Scale, y: Scale, grid: Grid, probabilities: Matrix, cloud: Cloud, classes: Sequence[str]
-) -> None:
+def regions(ax: Axes, plane: Plane, probabilities: Matrix, cloud: Cloud, classes: Sequence[str]) -> None:
     """The plane, tinted by the class that is chosen there if any is, under the rows and the boundaries."""
     count = len(classes)
     chosen = harden(probabilities.reshape(-1, count)).reshape(probabilities.shape[:2])
-    scale_axes(ax, x, y)
-    u, v = even_steps(ax, x.place(grid[0]), y.place(grid[1]))
+    scale_axes(ax, plane.x, plane.y)
+    u, v = even_steps(ax, *plane.places())
     du, dv = (u[1] - u[0]) / 2, (v[1] - v[0]) / 2
     extent, norm = (u[0] - du, u[-1] + du, v[0] - dv, v[-1] + dv), Normalize(-0.5, count - 0.5)
     tints = ListedColormap(to_rgba_array([look.colour for look in looks(count)], 0.18))
     paint(ax, np.ma.masked_less(chosen, 0), extent, cmap=tints, norm=norm, zorder=0, gid="regions")
-    class_rows(ax, x, y, cloud, classes)
-    boundaries(ax, x, y, grid, probabilities, Look("black"))
+    class_rows(ax, plane.x, plane.y, cloud, classes)
+    boundaries(ax, plane, probabilities, Look("black"))
 
 
 def class_curves(ax: Axes, x: Scale, grid: Vector, probabilities: Matrix, classes: Sequence[str]) -> None:

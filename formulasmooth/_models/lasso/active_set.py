@@ -5,8 +5,6 @@ minimum solves a linear system. A coefficient leaves when it reaches zero on the
 when its gradient exceeds ``l1``. From the solution at a nearby penalty, that takes one or two systems.
 """
 
-from abc import ABC, abstractmethod
-
 import numpy as np
 from scipy.linalg.lapack import dposv
 
@@ -19,49 +17,55 @@ FEWEST_ENTERING = 4  # at a time; a large active set may also grow by a quarter
 STEPS_PER_COLUMN = 100  # even a start from zero takes only a few
 
 
-class SumOfSquares(ABC):
-    """A weighted sum of squares, as a function of the slopes once any intercept is at its best."""
+class SumOfSquares:
+    """A weighted sum of squares, as a function of the slopes once any intercept is at its best.
 
-    correlations: Vector  # c, of shape (p,)
-    centre: Vector  # the weighted means of the columns, or zeros without an intercept
-    level: float  # the same for the response
+    ``x`` has shape (n, p), and ``scores`` is the weights times the response. With more rows than columns,
+    G is formed once. Otherwise only the active columns are ever weighted.
+    """
 
-    @staticmethod
-    def of(x: Matrix, weights: Vector, scores: Vector, intercept: bool) -> "SumOfSquares":
-        """``x`` has shape (n, p), and ``scores`` is the weights times the response."""
-        found = (ByCrossProducts if len(x) > x.shape[1] else ByRows)()
+    def __init__(self, x: Matrix, weights: Vector, scores: Vector, intercept: bool) -> None:
+        self.x, self.root = x, np.sqrt(weights)
         total = weights.sum() if intercept else np.inf
-        found.centre, found.level = weights @ x / total, scores.sum() / total
-        found.correlations = (scores - found.level * weights) @ x
-        found.prepare(x, weights)
-        return found
+        # These are the weighted means of the columns and of the response, or zeros without an intercept.
+        self.centre, self.level = weights @ x / total, scores.sum() / total
+        self.correlations = (scores - self.level * weights) @ x  # c, of shape (p,)
+        self.whole: Matrix | None = None
+        if len(x) > x.shape[1]:
+            scaled = x - self.centre
+            scaled *= self.root[:, None]
+            self.whole = scaled.T @ scaled
 
-    @abstractmethod
-    def prepare(self, x: Matrix, weights: Vector) -> None:
-        """Keep what the other methods need of the rows."""
+    def _columns(self, active: Positions) -> Matrix:
+        """The active columns, centred and weighted, as the rows of a matrix."""
+        return (self.x.T.take(active, axis=0) - self.centre[active, None]) * self.root
 
-    @abstractmethod
-    def gram(self, active: Positions) -> Matrix:
-        """These rows and columns of G."""
+    def gram(self, active: Positions, smaller: bool = False) -> Matrix:
+        """These rows and columns of G. With ``smaller``, any matrix that has their positive eigenvalues."""
+        if self.whole is not None:
+            return self.whole.take(active, axis=0).take(active, axis=1)
+        columns = self._columns(active)
+        return columns.T @ columns if smaller and len(active) > len(self.x) else columns @ columns.T
 
-    @abstractmethod
     def descent(self, active: Positions, slopes: Vector) -> Vector:
         """``c - G b`` for every column, where these are the slopes that are not zero."""
+        if self.whole is not None:
+            return self.correlations - slopes @ self.whole.take(active, axis=0)
+        return self.correlations - (self.root * (slopes @ self._columns(active))) @ self.x
 
     def solve(self, active: Positions, right: Vector, l2: float) -> Vector:
         """The solution of ``(G + l2 I) b = right`` on the active columns."""
-        return _ridge_solve(self.gram(active), right, l2)
+        if len(active) <= 2 * len(self.x) or not l2:
+            return _ridge_solve(self.gram(active), right, l2)
+        columns = self._columns(active)  # Woodbury's identity leaves a system with an equation for each row
+        return (right - columns @ _ridge_solve(columns.T @ columns, right @ columns, l2)) / l2
 
     def edf(self, active: Positions, l2: float) -> float:
         """The trace of the hat matrix of the active columns (Zou, Hastie and Tibshirani 2007)."""
         if not l2:
             return float(len(active))
-        values = np.maximum(np.linalg.eigvalsh(self.smaller_gram(active)), 0)
+        values = np.maximum(np.linalg.eigvalsh(self.gram(active, smaller=True)), 0)
         return float((values / (values + l2)).sum())
-
-    def smaller_gram(self, active: Positions) -> Matrix:
-        """A matrix with the positive eigenvalues of ``gram``."""
-        return self.gram(active)
 
     def minimise(self, l1: float, l2: float, start: Vector) -> Vector:
         """The slopes at these penalties, from those at others."""
@@ -106,46 +110,3 @@ def _ridge_solve(gram: Matrix, right: Vector, l2: float) -> Vector:
     diagonal += max(l2, LEAST_RIDGE * diagonal.max())
     _, solution, failed = dposv(gram, right)
     return np.asarray(np.linalg.solve(gram, right), dtype=float) if failed else solution
-
-
-class ByCrossProducts(SumOfSquares):
-    """With more rows than columns, G is formed once."""
-
-    def prepare(self, x: Matrix, weights: Vector) -> None:
-        scaled = x - self.centre
-        scaled *= np.sqrt(weights)[:, None]
-        self.whole = scaled.T @ scaled
-
-    def gram(self, active: Positions) -> Matrix:
-        return self.whole.take(active, axis=0).take(active, axis=1)
-
-    def descent(self, active: Positions, slopes: Vector) -> Vector:
-        return self.correlations - slopes @ self.whole.take(active, axis=0)
-
-
-class ByRows(SumOfSquares):
-    """With more columns than rows, only the active columns are ever weighted."""
-
-    def prepare(self, x: Matrix, weights: Vector) -> None:
-        self.x, self.root = x, np.sqrt(weights)
-
-    def _columns(self, active: Positions) -> Matrix:
-        """The active columns, centred and weighted, as the rows of a matrix."""
-        return (self.x.T.take(active, axis=0) - self.centre[active, None]) * self.root
-
-    def gram(self, active: Positions) -> Matrix:
-        columns = self._columns(active)
-        return columns @ columns.T
-
-    def smaller_gram(self, active: Positions) -> Matrix:
-        columns = self._columns(active)
-        return columns.T @ columns if len(active) > len(self.x) else columns @ columns.T
-
-    def descent(self, active: Positions, slopes: Vector) -> Vector:
-        return self.correlations - (self.root * (slopes @ self._columns(active))) @ self.x
-
-    def solve(self, active: Positions, right: Vector, l2: float) -> Vector:
-        if len(active) <= 2 * len(self.x) or not l2:
-            return super().solve(active, right, l2)
-        columns = self._columns(active)  # Woodbury's identity leaves a system with an equation for each row
-        return (right - columns @ _ridge_solve(columns.T @ columns, right @ columns, l2)) / l2

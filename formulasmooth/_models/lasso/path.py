@@ -13,6 +13,7 @@ from formulasmooth._models.lasso.active_set import SumOfSquares
 from formulasmooth._numerics.rank import column_norms
 
 STEPS = 100  # penalties on a path, as in glmnet
+THINNING = 5  # a single penalty is reached by way of one in so many of them
 # The last penalty of a path over its first, as in glmnet, with more rows than columns and with fewer.
 TALL_RATIO, WIDE_RATIO = 1e-4, 1e-2
 LEAST_ALPHA = 1e-3  # a ridge never reaches zero, so its path starts where this alpha would
@@ -71,7 +72,7 @@ class ElasticNet:
             response = self.y - self.offset
             level = float(self.weights @ response) * intercept
             response = response - level
-            self.quadratic = SumOfSquares.of(self.x, self.weights, self.weights * response, intercept)
+            self.quadratic = SumOfSquares(self.x, self.weights, self.weights * response, intercept)
             self.null = PathPoint(math.inf, level, zeros, float(self.weights @ response**2))
             self.unit = math.sqrt(self.null.deviance) or 1.0
         else:
@@ -121,10 +122,10 @@ class ElasticNet:
                 return
             last = point.deviance
 
-    def at(self, penalty: float, thinning: int = 5) -> PathPoint:
-        """The solution at one penalty, by way of one in so many of the larger ones."""
-        larger = self.penalties()[::thinning]
-        return list(self.follow(np.append(larger[larger > penalty], penalty), FINAL, edf=False))[-1]
+    def at(self, penalty: float) -> PathPoint:
+        """The solution at one penalty, by way of some of the larger ones."""
+        larger = self.penalties()[::THINNING]
+        return list(self.follow(np.append(larger[larger > penalty], penalty), FINAL))[-1]
 
     def coefficients(self, points: list[PathPoint]) -> tuple[Vector, Matrix]:
         """The intercepts, and the slopes in the columns' own units with a row for each point."""
@@ -143,7 +144,7 @@ class ElasticNet:
     def _approximation(self, working: tuple[Vector, Working]) -> SumOfSquares:
         eta, (score, information, _) = working
         weights = self.weights * information
-        return SumOfSquares.of(self.x, weights, weights * eta + self.weights * score, self.intercept)
+        return SumOfSquares(self.x, weights, weights * eta + self.weights * score, self.intercept)
 
     def _newton(
         self, penalty: float, point: PathPoint, working: tuple[Vector, Working], tolerance: float

@@ -1,67 +1,39 @@
 """What models share whose coefficients are not linear in the response, and so have their own covariance."""
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from scipy.linalg.lapack import dgetrf
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, require_memory
+from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
 from formulasmooth._base.cached import Deferred
 from formulasmooth._base.errors import Error
-from formulasmooth._numerics.qr import QRFactor, run_blocks
+from formulasmooth._numerics.qr import run_blocks
 from formulasmooth._numerics.rank import unshift
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._smoothing.relations import Relations
 from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.predictor import BasisPredictor
 from formulasmooth._state.projection import project
 from formulasmooth._state.regression import RegressionState, predictor_fields, state_of, statistics_of
-from formulasmooth._state.source import InMemory
+from formulasmooth._state.source import InMemory, RowSource
 from formulasmooth._state.workings import Workings
 
 COPIES = 3  # of the model matrix that the iterations may hold at once
 
 
-class Solved(BasisSmoother):
-    """A basis smoother whose estimates are those that the model found.
-
-    ``estimates`` belong to the shifted columns. ``plain`` is the least squares fit, which knows the aliasing.
-    """
-
-    def __init__(
-        self,
-        points: Points,
-        weights: Vector,
-        response: Vector,
-        factor: QRFactor,
-        root: Matrix,
-        estimates: Vector,
-        plain: LeastSquares | None = None,
-    ) -> None:
-        super().__init__(points, weights, response, factor, root)
-        self.estimates, self.plain = estimates, plain
-
-    @property
-    def relations(self) -> Relations | None:
-        return self.plain.relations if self.plain else None
-
-
-def reported(
-    source: InMemory, estimates: Vector, basis: BasisSmoother, plain: LeastSquares | None
-) -> Coefficients:
+def reported(source: RowSource, basis: BasisSmoother) -> Coefficients:
     """The coefficients of the model matrix, NaN where least squares finds a column aliased."""
-    values = unshift(estimates, basis.factor.shift)
-    if plain:
-        values[~plain.root.any(axis=1)] = np.nan
+    values = unshift(basis.estimates, basis.factor.shift)
+    if basis.plain:
+        values[~basis.plain.root.any(axis=1)] = np.nan
     return Coefficients(source.design.column_names, values)
 
 
 def solved_state(workings: Workings, root: Deferred[Matrix | None], **given: Any) -> RegressionState:
-    """The state of a fit whose basis is ``Solved``, and whose covariance has this root, if it has one."""
-    statistics, smoother = statistics_of(workings, **given), cast(Solved, workings.basis)
-    coefficients = reported(workings.source.collect(), smoother.estimates, smoother, smoother.plain)
-    fields = predictor_fields(statistics, coefficients, covariance=root)
+    """The state of a fit whose covariance has this root, if it has one."""
+    statistics = statistics_of(workings, **given)
+    fields = predictor_fields(statistics, reported(workings.source, workings.basis), covariance=root)
     return state_of(statistics, BasisPredictor(**fields))
 
 

@@ -20,13 +20,9 @@ class BasisSmoother(Smoother):
     """``S = Z(at) Z' W``, where ``Z = (X - shift) root`` and ``root root'`` inverts ``X' W X + penalty``.
 
     ``factor`` is the reduction of the points and of ``response``, the model's own. ``root`` has a row for
-    every column of the points.
+    every column of the points. A model that has found its own ``estimates`` of the shifted columns gives
+    them, and ``plain`` is the least squares fit that knows which columns are aliased.
     """
-
-    @property
-    def relations(self) -> Relations | None:
-        """Those among the columns, if some are aliased."""
-        return None
 
     def __init__(
         self,
@@ -36,9 +32,19 @@ class BasisSmoother(Smoother):
         factor: QRFactor,
         root: Matrix,
         order: Positions | None = None,
+        estimates: Matrix | None = None,
+        plain: "BasisSmoother | None" = None,
     ) -> None:
         super().__init__(points, weights)
         self.response, self.factor, self.root, self.order = response, factor, root, order
+        self.plain = plain
+        if estimates is not None:
+            self.estimates = estimates
+
+    @property
+    def relations(self) -> Relations | None:
+        """Those among the columns, if some are aliased."""
+        return self.plain.relations if self.plain else None
 
     def centred(self, block: Matrix) -> Matrix:
         """A block of points, less the factor's shift."""
@@ -56,7 +62,7 @@ class BasisSmoother(Smoother):
 
     @cached
     def estimates(self) -> Matrix:
-        """The coefficients of the model's own response. A model that is not linear in it sets them."""
+        """The coefficients of the model's own response."""
         return self._solved(self.factor).reshape(-1, *self.response.shape[1:])
 
     def coefficients(self, y: Matrix) -> Matrix:

@@ -9,7 +9,6 @@ from formulasmooth._models.gam.fitting import Chosen
 from formulasmooth._numerics.rank import column_norms, solve
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._smoothing.relations import Relations
 from formulasmooth._terms.additive import BasisPoints
 
 
@@ -42,14 +41,10 @@ class Additive(BasisSmoother):
         first = slice(parametric.shape[1])
         own = factor.of_columns(first)
         # The ordinary terms alone, for the relations among them.
-        self.ordinary = LeastSquares(
+        self.plain = LeastSquares(
             parametric, weights, response, own, solve(own, limits[first]), None, total_weight
         )
 
     def by_term(self, values: Vector, count: int) -> Vector:
         """The sum of a value for each axis, over each of this many smooth terms."""
         return np.bincount(self.penalties.owners + 1, values, count + 1)[1:].astype(float)
-
-    @property
-    def relations(self) -> Relations | None:
-        return self.ordinary.relations

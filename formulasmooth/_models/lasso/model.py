@@ -17,9 +17,10 @@ from formulasmooth._families.response import read_response
 from formulasmooth._models.lasso.path import ElasticNet, LassoRows, PathPoint
 from formulasmooth._models.lasso.result import LassoFit, lasso_plots, rows_of
 from formulasmooth._models.lasso.tuning import validate
-from formulasmooth._models.solved import Solved, solved_state
+from formulasmooth._models.solved import solved_state
 from formulasmooth._numerics.qr import reduce
 from formulasmooth._numerics.rank import Solution
+from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.recall import recalled
 from formulasmooth._state.call import Call
 from formulasmooth._state.generalised import GlmLikelihood, problem_of
@@ -128,7 +129,7 @@ def method_of(call: Call) -> Method:
 
 def _at_solution(
     source: InMemory, rows: LassoRows, trials: Vector, net: ElasticNet, point: PathPoint
-) -> tuple[Solved, Likelihood, float]:
+) -> tuple[BasisSmoother, Likelihood, float]:
     """The smoother that says how the fit moves with the response, the likelihood, and the edf."""
     points, family, first = source.frame.rows, net.family, int(net.intercept)
     [intercept], [slopes] = net.coefficients([point])
@@ -151,7 +152,7 @@ def _at_solution(
     root[first + active, first:] = directions[real].T / np.sqrt(shrunk) / net.spreads[active, None]
     if first:
         root[0] = (np.eye(1, root.shape[1])[0] - factor.x[0] @ root) / factor.x[0, 0]
-    smoother = Solved(points, weights, response, factor, root, estimates)
+    smoother = BasisSmoother(points, weights, response, factor, root, estimates=estimates)
     edf = first + float((singular[real] ** 2 / shrunk).sum())
     if family.is_linear:
         return smoother, NormalErrors(), edf

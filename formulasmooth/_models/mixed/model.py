@@ -343,7 +343,7 @@ def _state(
         log_likelihood=-misfit / 2,
         choices={**choices_of(optimum), "quadrature": getattr(criterion, "points", 1)},
     )
-    fields = predictor_fields(statistics, reported(source, population.estimates, population, fixed))
+    fields = predictor_fields(statistics, reported(source, population))
     if not linear and optimum.fixed:  # the error in the variances adds to that of the fixed effects
         fields["covariance"] = Deferred(
             lambda: fixed.root @ triangle_of(search.curvature.fixed_root.T.copy()).T

@@ -16,7 +16,6 @@ from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.protocol import Smoother, Sweep
-from formulasmooth._smoothing.relations import Relations
 from formulasmooth._state.likelihood import FittedRows
 
 
@@ -125,14 +124,12 @@ class PopulationSmoother(BasisSmoother):
     def __init__(self, fixed: LeastSquares, groups: GroupSmoother, triangle: Matrix) -> None:
         """``triangle`` is the lower Cholesky factor of the information, in the orthonormal columns."""
         root = solve_triangular(triangle, fixed.root.T, lower=True).T
-        super().__init__(fixed.points, groups.weights, groups.response, fixed.factor, root, fixed.order)
+        super().__init__(
+            fixed.points, groups.weights, groups.response, fixed.factor, root, fixed.order, plain=fixed
+        )
         self.fixed, self.groups, self.solution = fixed, groups, fixed.solution
         self.axes = fixed.root  # those of the orthonormal columns
         self.estimates = fixed.root @ split(groups.estimates, groups.points.shapes)[1]
-
-    @property
-    def relations(self) -> Relations | None:
-        return self.fixed.relations
 
     @cached
     def row_weights(self) -> Matrix:

@@ -15,8 +15,8 @@ from formulasmooth._base.errors import Error, warn
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._families.gaussian import GAUSSIAN
 from formulasmooth._models.quantile.simplex import QuantileProblem, check_loss
-from formulasmooth._models.solved import Solved, orthonormal, solved_state
-from formulasmooth._smoothing.basis import linear_values
+from formulasmooth._models.solved import orthonormal, solved_state
+from formulasmooth._smoothing.basis import BasisSmoother, linear_values
 from formulasmooth._smoothing.covariance import Scores
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.recall import recalled
@@ -149,7 +149,9 @@ def quantile_state(source: InMemory, plain: LeastSquares, tau: float) -> Regress
         saved = {"estimates": plain.root @ vertex.coefficients, "tied": vertex.tied}
     estimates, rank = saved["estimates"], plain.solution.rank
     likelihood = QuantileErrors(tau, plain, estimates)
-    basis = Solved(plain.points, plain.weights, plain.response, plain.factor, plain.root, estimates, plain)
+    basis = BasisSmoother(
+        plain.points, plain.weights, plain.response, plain.factor, plain.root, None, estimates, plain
+    )
     method, y = method_of(source.call), source.response
     workings = Workings(
         source=source, method=method, likelihood=likelihood, smoother=None, of_coefficients=basis, y=y

@@ -14,8 +14,9 @@ from formulasmooth._base.threads import serial_blas
 from formulasmooth._models.robust import estimate
 from formulasmooth._models.robust.exchange import exchanged
 from formulasmooth._models.robust.result import RobustErrors, RobustFit, m_equations, psi_name
-from formulasmooth._models.solved import Solved, least_squares_start, orthonormal, solved_state
+from formulasmooth._models.solved import least_squares_start, orthonormal, solved_state
 from formulasmooth._numerics.qr import triangle_of
+from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.recall import recalled
 from formulasmooth._smoothing.reweighting import PSI, Psi
@@ -147,14 +148,14 @@ def _columns(plain: LeastSquares) -> Matrix:
     return (plain.factor.x @ plain.root).T @ plain.factor.x
 
 
-def _last_smoother(plain: LeastSquares, q: Matrix, robustness: Vector, coefficients: Vector) -> Solved:
+def _last_smoother(plain: LeastSquares, q: Matrix, robustness: Vector, coefficients: Vector) -> BasisSmoother:
     """The weighted least squares fit of the last step."""
     upper = np.linalg.cholesky(estimate.cross_product(q, robustness)).T
     columns = _columns(plain)
     factor = replace(plain.factor, triangle=triangle_of(upper @ np.column_stack([columns, coefficients])))
     weights = plain.weights * np.maximum(robustness, estimate.LEAST_WEIGHT)
-    root = plain.root @ np.linalg.inv(upper)
-    return Solved(plain.points, weights, plain.response, factor, root, plain.root @ coefficients, plain)
+    root, estimates = plain.root @ np.linalg.inv(upper), plain.root @ coefficients
+    return BasisSmoother(plain.points, weights, plain.response, factor, root, None, estimates, plain)
 
 
 def _error_scale(found: estimate.MEstimate, psi: Psi, robustness: Vector) -> float:

@@ -18,7 +18,7 @@ from formulasmooth._formula.evaluate import Evaluator, Learnt
 from formulasmooth._formula.language.formula import Expression, Formula, require_text
 from formulasmooth._formula.language.syntax import Node, name_node
 from formulasmooth._formula.language.tokens import FormulaError
-from formulasmooth._formula.learn import CompleteRows, Response, learn, parse_for
+from formulasmooth._formula.learn import Accepted, CompleteRows, Response, learn, parse_for
 from formulasmooth._formula.limits import MAX_COLUMNS
 from formulasmooth._formula.observe import Gaps, Observed, Weighted, observe_source, without_zero_weights
 from formulasmooth._formula.sample import Sample
@@ -97,18 +97,10 @@ class _Learner(Evaluator):
         return value
 
 
-def learn_design(
-    formula: str,
-    data: Partitions,
-    weights: Any,
-    env: Any,
-    response: Response = "numeric",
-    smooths: bool = False,
-    parts: Mapping[str, str] | None = None,
-) -> tuple[Design, int]:
-    """The design, and the number of rows in the data. The last arguments are those of ``model_frame``."""
-    text = require_text(formula)
-    parsed = parse_for(text, data.names, response, smooths, parts=parts)
+def learn_design(formula: str, data: Partitions, weights: Any, env: Any, **how: Any) -> tuple[Design, int]:
+    """The design, and the number of rows in the data. The keywords are those of ``Accepted``."""
+    accepted = Accepted(**how)
+    parsed, response = parse_for(require_text(formula), data.names, accepted), accepted.response
     env = used_names(env, parsed.other_names)
     source, weights = data.having("weights", weights)
     n, types, specimen = survey(source, parsed.columns, weights)

@@ -9,10 +9,9 @@
 ``learn.learn`` runs steps 2 and 3, both for ``model_frame`` and for data in partitions.
 """
 
-from formulasmooth._formula.design import Design, DesignRows, Term
+from formulasmooth._formula.design import Coordinates, Design, DesignRows, Term
 from formulasmooth._formula.frame import ModelFrame, model_frame
 from formulasmooth._formula.groups import Grouping
-from formulasmooth._formula.rows import Coordinates
 from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.update import update_formula

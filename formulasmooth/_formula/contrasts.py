@@ -49,18 +49,6 @@ def own_contrasts(matrix: Any, names: Sequence[Any] = (), levels: Sequence[Any] 
     return Contrast("Matrix", OwnContrasts(rows, tuple(map(str, names)), tuple(map(label, levels))))
 
 
-def treatment(reference: Any = None) -> Contrast:
-    return Contrast("Treatment", reference)
-
-
-def sum_to_zero(omit: Any = None) -> Contrast:
-    return Contrast("Sum", omit)
-
-
-def helmert() -> Contrast:
-    return Contrast("Helmert")
-
-
 def polynomial(scores: Any = None) -> Contrast:
     return Contrast("Poly", None if scores is None else tuple(constants("scores", scores).tolist()))
 

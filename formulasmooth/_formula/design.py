@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
+from formulasmooth._base.errors import Error
 from formulasmooth._formula.blocks import TermBlock
 from formulasmooth._formula.evaluate import Evaluator, Learnt
 from formulasmooth._formula.groups import Grouping, RandomTerm
@@ -16,11 +18,10 @@ from formulasmooth._formula.language.formula import Expression, Formula
 from formulasmooth._formula.matching import carried
 from formulasmooth._formula.observe import observe
 from formulasmooth._formula.patsy_info import build_matrix, design_info
-from formulasmooth._formula.rows import Coordinates, coordinates_of, numeric_layout
 from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.values import Factor, as_factor, vector
-from formulasmooth._formula.variables import Variable
+from formulasmooth._formula.variables import Variable, combination_keys
 
 # patsy builds a model matrix of up to this many rows, which is the largest block of the QR decomposition.
 # A longer matrix is never held whole: ``TermBlock.fill`` writes each block of rows when it is needed.
@@ -35,6 +36,15 @@ class Term(NamedTuple):
     columns: slice
 
 
+class Coordinates(NamedTuple):
+    """The rows as a local smoother sees them: points in space, and a group for each."""
+
+    names: tuple[str, ...]
+    x: Matrix  # (n, len(names))
+    groups: Positions | None  # -1 for a combination of levels that the fit did not have
+    group_labels: tuple[str, ...]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Design:
     """How data becomes a model matrix. R: a fit's ``terms``, ``xlevels`` and ``contrasts``."""
@@ -47,7 +57,7 @@ class Design:
     blocks: tuple[TermBlock, ...]  # one for each term
     smooths: tuple[Smooth, ...]
     scales: frozenset[str]  # the categorical columns whose unused categories affect the model
-    combinations: Positions | None = None  # the combination_keys of the fit, unless they would overflow
+    combinations: Positions | None = None  # the fit's sorted combination_keys, unless they would overflow
     env_rows: Table | None = None  # the rows to which the columns in env belong, if there are any
     random: tuple[RandomTerm, ...] = ()  # in the formula's order
     absorbed: tuple[Grouping, ...] = ()
@@ -127,9 +137,16 @@ class Design:
         return ("(Intercept)", *names) if self.intercept else tuple(names)
 
     @cached
+    def coordinate_blocks(self) -> list[TermBlock]:
+        """A block for each numeric variable, however many terms have it."""
+        parts = dict.fromkeys(part for block in self.blocks for part in block.parts if not part.coding)
+        starts = accumulate((len(part.suffixes) for part in parts), initial=0)
+        return [TermBlock(start, (part,)) for start, part in zip(starts, parts, strict=False)]
+
+    @cached
     def coordinate_names(self) -> tuple[str, ...]:
         """The numeric columns that a local smoother works on."""
-        return numeric_layout(self.blocks)[0]
+        return tuple(name for block in self.coordinate_blocks for name in block.column_names())
 
     @cached
     def terms(self) -> tuple[Term, ...]:
@@ -279,11 +296,7 @@ class Design:
     def _grouped(self, values: dict[str, Any]) -> dict[str, Any]:
         """The encoded slopes of the random terms, and the codes of each group, which a fit has already."""
         out = {part.name: part.encode(values[part.name]) for term in self.random for part in term.variables}
-        for grouping in {
-            *(term.grouping for term in self.random),
-            *self.absorbed,
-            *filter(None, [self.strata]),
-        }:
+        for grouping in filter(None, {*(term.grouping for term in self.random), *self.absorbed, self.strata}):
             out[grouping.key] = values[grouping.key] if grouping.key in values else grouping.encode(values)
         return out
 
@@ -380,12 +393,27 @@ class DesignRows:
 
     def random_columns(self, term: RandomTerm) -> Matrix:
         """The (n, k) columns of a random term, named by its ``column_names``."""
-        return term.columns(self.grouped, len(self))
+        out = np.ones((len(self), len(term.column_names)), order="F")
+        for block in term.blocks:
+            block.fill(self.grouped, slice(None), out)
+        return out
 
     def coordinates(self) -> Coordinates:
         """The numeric variables, each once however many terms have it, and each row's group of levels."""
-        design = self.design
-        return coordinates_of(self.values, len(self), design.blocks, design.factors, design.combinations)
+        names, factors, seen = self.design.coordinate_names, self.design.factors, self.design.combinations
+        x = np.empty((len(self), len(names)))
+        for block in self.design.coordinate_blocks:
+            block.fill(self.values, slice(None), x)
+        if not factors:
+            return Coordinates(names, x, None, ())
+        if seen is None:
+            raise Error("The factors have too many combinations for a fit within each. Use fewer factors.")
+        keys = combination_keys(factors, self.values)
+        groups = np.minimum(np.searchsorted(seen, keys), len(seen) - 1)
+        groups[seen[groups] != keys] = -1
+        codes = np.unravel_index(seen, [len(factor.labels) for factor in factors])
+        labels = ([factor.labels[code] for code in part] for factor, part in zip(factors, codes, strict=True))
+        return Coordinates(names, x, groups, tuple(map(":".join, zip(*labels, strict=True))))
 
 
 def _positions(rows: Any) -> Positions:

@@ -14,19 +14,19 @@ def library_of(value: Any) -> str:
     return type(value).__module__.partition(".")[0].removesuffix("_expr")
 
 
-def arrow_columns(table: Any) -> tuple[list[str], list[Any], pd.Index]:
+def arrow_columns(table: Any) -> tuple[tuple[str, ...], list[Any], pd.Index]:
     """The names, columns and row labels. An index that pandas stored as columns is not a predictor."""
     stored = (table.schema.pandas_metadata or {}).get("index_columns", [])
     names = table.column_names
     labels = [name for name in names if name in stored or name.startswith(_NAMELESS_INDEX)]
     index = table.select(labels).to_pandas().index if stored or labels else pd.RangeIndex(table.num_rows)
     kept = [position for position, name in enumerate(names) if name not in labels]
-    return [names[at] for at in kept], [table.column(at) for at in kept], index
+    return tuple(names[at] for at in kept), [table.column(at) for at in kept], index
 
 
-def polars_columns(frame: Any) -> tuple[list[str], list[Any], pd.Index]:
+def polars_columns(frame: Any) -> tuple[tuple[str, ...], list[Any], pd.Index]:
     """The names, columns and row labels. A nameless index that pandas stored is left out."""
-    names = [name for name in frame.columns if not name.startswith(_NAMELESS_INDEX)]
+    names = tuple(name for name in frame.columns if not name.startswith(_NAMELESS_INDEX))
     return names, list(map(frame.get_column, names)), pd.RangeIndex(frame.height)
 
 

@@ -1,7 +1,6 @@
 """From a formula and data to all that a model needs. R: ``model.frame``."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
@@ -16,7 +15,7 @@ from formulasmooth._formula.design import Design, DesignRows
 from formulasmooth._formula.env import is_column, used_names
 from formulasmooth._formula.evaluate import Evaluator, Learnt
 from formulasmooth._formula.language.formula import Formula, require_text
-from formulasmooth._formula.learn import CompleteRows, Response, learn, parse_for
+from formulasmooth._formula.learn import Accepted, CompleteRows, Response, learn, parse_for
 from formulasmooth._formula.observe import (
     Gaps,
     Observed,
@@ -25,11 +24,11 @@ from formulasmooth._formula.observe import (
     observe_source,
     without_zero_weights,
 )
-from formulasmooth._formula.rows import combination_keys
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.totals import refuse_totals
 from formulasmooth._formula.untidy import refuse_unparsed
 from formulasmooth._formula.values import Factor
+from formulasmooth._formula.variables import combination_keys
 from formulasmooth._formula.weights import aligned
 
 LEARNT = "<learnt>"  # in env, the calls that another fit learnt, which a refit must not learn again
@@ -59,26 +58,11 @@ class ModelFrame:
         return self.design.response_levels
 
 
-def model_frame(
-    formula: str,
-    data: Any,
-    *,
-    weights: Any = None,
-    env: Any = None,
-    response: Response = "numeric",
-    smooths: bool = False,
-    random: bool = False,
-    absorbed: bool = False,
-    parts: Mapping[str, str] | None = None,
-    baseline: bool = False,
-) -> ModelFrame:
-    """Learn a design from the data, and evaluate it there.
-
-    ``smooths``, ``random`` and ``absorbed`` say whether the model fits ``s(x)``, ``(x | g)`` and ``x | g``.
-    ``parts`` has the formulas of any other linear predictors. A model with a ``baseline`` takes ``strata()``.
-    """
+def model_frame(formula: str, data: Any, *, weights: Any = None, env: Any = None, **how: Any) -> ModelFrame:
+    """Learn a design from the data, and evaluate it there. The other keywords are those of ``Accepted``."""
     text, table = require_text(formula), Table.of(data)
-    parsed = parse_for(text, table.names, response, smooths, random, absorbed, parts, baseline)
+    accepted = Accepted(**how)
+    parsed, response = parse_for(text, table.names, accepted), accepted.response
     calls = {**table.learnt, **used_names(env, [LEARNT]).get(LEARNT, {})}
     env = used_names(env, parsed.other_names)
     own = {name: value for name, value in env.items() if name not in table and is_column(value, len(table))}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error
 from formulasmooth._formula.blocks import TermBlock
@@ -72,13 +72,6 @@ class RandomTerm:
     @property
     def levels(self) -> tuple[str, ...]:
         return self.grouping.levels
-
-    def columns(self, values: dict[str, Any], n: int) -> Matrix:
-        """The (n, k) columns, from the encoded variables."""
-        out = np.ones((n, len(self.column_names)), order="F")
-        for block in self.blocks:
-            block.fill(values, slice(None), out)
-        return out
 
 
 def learn_grouping(

@@ -11,6 +11,7 @@ from formulasmooth._base.errors import Error, warn
 from formulasmooth._formula.across_rows import calls_across_rows
 from formulasmooth._formula.blocks import TermBlock
 from formulasmooth._formula.build import build_design
+from formulasmooth._formula.contrasts import Contrast
 from formulasmooth._formula.design import Design
 from formulasmooth._formula.evaluate import Evaluator
 from formulasmooth._formula.groups import RandomTerm, learn_grouping
@@ -22,7 +23,7 @@ from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.untidy import refuse_lookalikes, refuse_unparsed
 from formulasmooth._formula.values import Basis, Factor
-from formulasmooth._formula.variables import Variable, learn_variable
+from formulasmooth._formula.variables import Variable
 
 # What a model accepts on the left side. "numeric" is one column of numbers, and "any" adds a factor or
 # cbind(). "timed" is Surv(). "none" forbids a left side. "ignored" only drops the rows where it is missing.
@@ -37,24 +38,23 @@ class CompleteRows(NamedTuple):
     labels: dict[str, pd.Index]  # the row labels of those values, for error messages
 
 
-def parse_for(
-    text: str,
-    names: tuple[str, ...],
-    response: Response,
-    smooths: bool = False,
-    random: bool = False,
-    absorbed: bool = False,
-    parts: Mapping[str, str] | None = None,
-    baseline: bool = False,
-) -> Formula:
+class Accepted(NamedTuple):
+    """What a model takes in its formula, besides ordinary terms."""
+
+    response: Response = "numeric"
+    smooths: bool = False  # s(x)
+    random: bool = False  # (x | g)
+    absorbed: bool = False  # x | g
+    baseline: bool = False  # strata(g), in a model whose baseline takes the intercept's place
+    parts: Mapping[str, str] | None = None  # the formulas of any other linear predictors
+
+
+def parse_for(text: str, names: tuple[str, ...], accepted: Accepted) -> Formula:
     """The parsed formula, if it has the sides that the model needs and no bar that the model cannot fit."""
+    response, smooths, random, absorbed, baseline, parts = accepted
     parsed = parse(text, names, smooths, baseline)
-    if (
-        random
-        and not absorbed
-        and len(parsed.absorbed) == 1
-        and not (parsed.terms or parsed.offsets or parsed.bars)
-    ):
+    only_a_bar = len(parsed.absorbed) == 1 and not (parsed.terms or parsed.offsets or parsed.bars)
+    if only_a_bar and random and not absorbed:
         right = read_formula(text)[1]  # lme4 reads a whole right side of 1 | g as a random intercept
         parsed = parse(f"{text[: right.start]}({right.spelling(text)})", names, smooths, baseline)
     _refuse_bars(parsed, random, absorbed)
@@ -189,10 +189,13 @@ def _learn_checked(
     """The variable with these values. If they are a response's ``classes``, one level is allowed here."""
     sources = tuple(name for name in part.reads if name in evaluator.columns)
     if not isinstance(value, Factor):
-        return learn_variable(part.name, sources, Sample(value))
+        return Variable(part.name, sources, suffixes=value.suffixes if isinstance(value, Basis) else ("",))
     with evaluator.underlining(part.node):
         refuse_unparsed(value, index, classes)
-        variable = learn_variable(part.name, sources, Sample(value))
+        # As in R, a logical variable keeps both its levels.
+        levels = value.levels if value.kind == "logical" else Sample(value).levels()
+        default = Contrast("Poly") if value.kind == "ordered" else None
+        variable = Variable(part.name, sources, levels, value.contrast or default)
         refuse_lookalikes(value, variable.labels)
         if len(variable.labels) < 2 and not classes:
             raise Error(

@@ -4,6 +4,7 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from types import MappingProxyType
 from typing import Any
@@ -218,35 +219,31 @@ class _Pandas(Table):
         return self._frame.copy(deep=not _COPY_ON_WRITE)
 
 
+@dataclass(eq=False, repr=False)
 class _Foreign(Table):
     """Polars or Arrow columns. Each is converted only when it is read, and its rows are taken after that."""
 
-    def __init__(
-        self,
-        names: Sequence[str],
-        columns: Sequence[Any],
-        index: pd.Index,
-        rows: Positions | None = None,
-        owned: bool = False,
-    ) -> None:
-        self.names, self.index = tuple(names), index
-        self._columns, self._rows, self._owned = columns, rows, owned
-        self.resampled = rows is not None
+    names: tuple[str, ...]
+    _columns: Sequence[Any]
+    index: pd.Index
+    _rows: Positions | None = None
+    _owned: bool = False
+    resampled: bool = False
 
     def snapshot(self) -> Table:
         if self._owned:
             return self
         columns = list(map(copy_column, self._columns))
-        return _Foreign(self.names, columns, snapshot(self.index), self._rows, owned=True)
+        return replace(self, _columns=columns, index=snapshot(self.index), _owned=True)
 
     def _column(self, position: int) -> pd.Series:
         series = to_series(self._columns[position])
         return (series if self._rows is None else series.iloc[self._rows]).set_axis(self.index)
 
     def _select(self, positions: list[int]) -> Table:
-        names, columns = [self.names[at] for at in positions], [self._columns[at] for at in positions]
-        return _Foreign(names, columns, self.index, self._rows, self._owned)
+        names = tuple(self.names[at] for at in positions)
+        return replace(self, names=names, _columns=[self._columns[at] for at in positions])
 
     def take(self, positions: Positions) -> Table:
         rows = positions if self._rows is None else self._rows[positions]
-        return _Foreign(self.names, self._columns, self.index[positions], rows, self._owned)
+        return replace(self, index=self.index[positions], _rows=rows, resampled=True)

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from formulasmooth._base.arrays import Positions
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error
 from formulasmooth._formula.contrasts import Contrast
 from formulasmooth._formula.labels import label
-from formulasmooth._formula.sample import Sample
-from formulasmooth._formula.values import Basis, Factor, as_factor, numbers
+from formulasmooth._formula.values import as_factor, numbers
 
 
 @dataclass(frozen=True)
@@ -36,14 +38,10 @@ class Variable:
         return array
 
 
-def learn_variable(name: str, sources: tuple[str, ...], sample: Sample) -> Variable:
-    """The variable whose values on the complete rows are the sample."""
-    value = sample.value
-    if isinstance(value, Basis):
-        return Variable(name, sources, suffixes=value.suffixes)
-    if not isinstance(value, Factor):
-        return Variable(name, sources)
-    if value.kind == "logical":  # as in R, both levels stay
-        return Variable(name, sources, value.levels)
-    default = Contrast("Poly") if value.kind == "ordered" else None
-    return Variable(name, sources, sample.levels(), value.contrast or default)
+def combination_keys(factors: tuple[Variable, ...], values: dict[str, Any]) -> Positions:
+    """One number for each row's combination of levels."""
+    keys = values[factors[0].name].astype(np.intp)
+    for factor in factors[1:]:
+        keys *= len(factor.labels)
+        keys += values[factor.name]
+    return keys

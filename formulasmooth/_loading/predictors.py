@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -116,16 +117,9 @@ PREDICTORS = [
         "combined_basis",
         CombinedBasis,
         "layout rotations fixed smooths of_smooths",
-        join=lambda *parts: CombinedBasis((), *parts),
+        join=partial(CombinedBasis, ()),
     ),
-    Record(
-        "mixed_basis",
-        MixedBasis,
-        "layout rotations fixed",
-        join=lambda layout, rotations, fixed: MixedBasis(
-            terms=(), layout=layout, rotations=rotations, fixed=fixed
-        ),
-    ),
+    Record("mixed_basis", MixedBasis, "layout rotations fixed", join=partial(MixedBasis, ())),
     Record("layout", Layout),
     Record("placement", Placement),
     Record("rotation", Rotation),

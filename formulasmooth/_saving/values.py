@@ -54,7 +54,8 @@ def _split_levels(index: pd.MultiIndex) -> list[list[pd.Index]]:
     return [[unnamed.get_level_values(at).set_names([name]) for at, name in enumerate(index.names)]]
 
 
-def _split_categories(values: pd.Categorical) -> tuple[Any, ...]:
+def _split_categories(own: pd.Categorical | AllCategories) -> tuple[Any, ...]:
+    values = own.values if isinstance(own, AllCategories) else own.remove_unused_categories()
     return values.codes, values.categories, values.ordered
 
 
@@ -135,9 +136,7 @@ VALUES = [
         "categorical",
         (pd.Categorical, AllCategories),
         "codes categories ordered",
-        lambda own: _split_categories(
-            own.values if isinstance(own, AllCategories) else own.remove_unused_categories()
-        ),
+        _split_categories,
         pd.Categorical.from_codes,
     ),
     Record(

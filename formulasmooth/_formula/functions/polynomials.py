@@ -1,7 +1,7 @@
 """Polynomial bases. R: ``poly``."""
 
-from collections.abc import Iterator
 from functools import partial
+from itertools import combinations_with_replacement
 from math import comb
 from typing import Any, NamedTuple
 
@@ -76,17 +76,12 @@ def poly(x: Any, *others: Any, degree: Any = None, raw: Any = False) -> Transfor
     return partial(_polynomials, degree, [_learn(sample, degree) for sample in samples])
 
 
-def _exponents(variables: int, most: int) -> Iterator[tuple[int, ...]]:
-    """Every tuple that sums to ``most`` or less, the first entry changing fastest."""
-    powers, total = [0] * variables, 0
-    while True:
-        yield tuple(powers)
-        at = 0
-        while total == most:
-            total, powers[at], at = total - powers[at], 0, at + 1
-            if at == variables:
-                return
-        powers[at], total = powers[at] + 1, total + 1
+def _exponents(variables: int, most: int) -> list[list[int]]:
+    """The powers in each monomial of degree 1 to ``most``, with the first variable's changing fastest."""
+    # A monomial is a product of ``most`` factors. The last choice of factor is the constant.
+    products = combinations_with_replacement(range(variables + 1), most)
+    powers = (np.bincount(factors, minlength=variables + 1)[:-1].tolist() for factors in products)
+    return sorted(filter(any, powers), key=lambda each: each[::-1])
 
 
 def _polynomials(degree: int, recurrences: list[_Recurrence] | None, *values: Any) -> Any:
@@ -97,7 +92,7 @@ def _polynomials(degree: int, recurrences: list[_Recurrence] | None, *values: An
         single = [r.columns(x) / np.sqrt(r.n) for r, x in zip(recurrences, xs, strict=True)]
     if len(xs) == 1:
         return basis(single[0][:, 1:])
-    exponents = list(_exponents(len(xs), degree))[1:]
+    exponents = _exponents(len(xs), degree)
     matrix = np.ones((len(xs[0]), len(exponents)), order="F")
     for column, powers in zip(matrix.T, exponents, strict=True):
         for columns, power in zip(single, powers, strict=True):

@@ -4,6 +4,7 @@ Like every function that learns, each takes its columns as a ``Sample`` and retu
 picklable function of those columns. That result is kept, and is all that runs on new data.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -37,25 +38,18 @@ def _pooled(x: Any) -> Sample:
     return numeric(x) if isinstance(x, Sample) else Sample(constants("The argument", x))
 
 
-def mean(x: Any, *, na_rm: Any = True) -> float:
-    return float(_pooled(x).moments()[1])
+def _summary(statistic: Callable[[Sample], Any]) -> Callable[..., Any]:
+    """A statistic as a function of a formula. It takes R's ``na.rm``, but always skips missing values."""
+    return lambda x, *, na_rm=True: statistic(_pooled(x))
 
 
-def total(x: Any, *, na_rm: Any = True) -> float:
-    n, average = _pooled(x).moments()
-    return float(n * average)
-
-
-def median(x: Any, *, na_rm: Any = True) -> float:
-    return float(_pooled(x).quantiles(0.5))
-
-
-def sd(x: Any, *, na_rm: Any = True) -> float:
-    return float(_pooled(x).sd())
-
-
-def var(x: Any, *, na_rm: Any = True) -> float:
-    return sd(x) ** 2
+mean = _summary(lambda x: float(x.moments()[1]))
+total = _summary(lambda x: float(math.prod(x.moments())))
+median = _summary(lambda x: float(x.quantiles(0.5)))
+sd = _summary(lambda x: float(x.sd()))
+var = _summary(lambda x: float(x.sd()) ** 2)
+range_ = _summary(lambda x: x.extremes())
+iqr = _summary(lambda x: float(np.ptp(x.quantiles(np.array([0.25, 0.75])))))
 
 
 def minimum(x: Any, *others: Any, na_rm: Any = True) -> float:
@@ -66,21 +60,12 @@ def maximum(x: Any, *others: Any, na_rm: Any = True) -> float:
     return max(_pooled(value).extremes()[1] for value in (x, *others))
 
 
-def range_(x: Any, *, na_rm: Any = True) -> tuple[float, float]:
-    return _pooled(x).extremes()
-
-
 def quantile(x: Any, probs: Any = (0.0, 0.25, 0.5, 0.75, 1.0), *, na_rm: Any = True) -> Any:
     probabilities = constants("probs", probs)
     if ((probabilities < 0) | (probabilities > 1)).any():
         raise Error(f"probs must lie from 0 to 1, not {describe(probs)}.")
     values = _pooled(x).quantiles(probabilities).tolist()
     return values[0] if len(values) == 1 else tuple(values)
-
-
-def iqr(x: Any, *, na_rm: Any = True) -> float:
-    lower, upper = quantile(x, (0.25, 0.75))
-    return upper - lower
 
 
 def scale(x: Any, center: Any = True, scale: Any = True) -> Transform:

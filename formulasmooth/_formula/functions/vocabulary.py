@@ -11,14 +11,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from formulasmooth._base.errors import Error, listing
-from formulasmooth._formula.contrasts import (
-    Contrast,
-    helmert,
-    own_contrasts,
-    polynomial,
-    sum_to_zero,
-    treatment,
-)
+from formulasmooth._formula.contrasts import Contrast, own_contrasts, polynomial
 from formulasmooth._formula.functions import factors, operators, polynomials, splines, summaries, survival
 from formulasmooth._formula.values import basis, vector
 
@@ -82,9 +75,9 @@ ROW_BY_ROW: dict[str, Function] = {
     "np.isnan": operators.is_na,
     "np.clip": operators.clip,
     "np.round": lambda a, decimals=0.0: operators.round_(a, decimals),
-    "Treatment": treatment,
-    "Sum": sum_to_zero,
-    "Helmert": helmert,
+    "Treatment": lambda reference=None: Contrast("Treatment", reference),
+    "Sum": lambda omit=None: Contrast("Sum", omit),
+    "Helmert": lambda: Contrast("Helmert"),
     "Poly": polynomial,
 }
 

@@ -36,7 +36,7 @@ class Curve(NamedTuple):
     upper: Vector | None = None
 
     @property
-    def band(self) -> tuple[Vector, ...]:
+    def band(self) -> tuple[Vector, Vector] | tuple[()]:
         """Its lower and upper limits, or nothing."""
         return () if self.lower is None or self.upper is None else (self.lower, self.upper)
 

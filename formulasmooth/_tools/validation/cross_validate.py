@@ -11,7 +11,7 @@ from formulasmooth._base.arrays import Mask, Matrix, Positions
 from formulasmooth._base.errors import Error, listing, one_of, warn, whole
 from formulasmooth._base.threads import progress
 from formulasmooth._formula import Table
-from formulasmooth._formula.rows import combination_keys
+from formulasmooth._formula.variables import combination_keys
 from formulasmooth._smoothing.classes import listed_out
 from formulasmooth._state.fit import START, FitState, Selection
 from formulasmooth._tools.checks import positions, require_response

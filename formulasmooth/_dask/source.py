@@ -89,11 +89,8 @@ class Partitioned(SummarisedSource):
             require_squares(design.response, float(column_norms(response.about(0).triangle)[1]))
         call = replace(call, table=data.expecting(fingerprint))
         sample = InMemory(bare, sample, witnessed=witnesses)
-        return cls(call, design, tally, Totals(*totals), response, sample, witnessed=witnesses), result
-
-    @property
-    def n(self) -> int:
-        return self.response.n
+        source = cls(call, design, tally, Totals(*totals), response.n, response, sample, witnessed=witnesses)
+        return source, result
 
     @property
     def labels_may_recur(self) -> bool:

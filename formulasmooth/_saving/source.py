@@ -70,12 +70,7 @@ class SavedSource(SummarisedSource):
 
     in_memory = False
 
-    count: int
     has_summary: bool = False  # whether the statistics hold all that a summary reads from the rows
-
-    @property
-    def n(self) -> int:
-        return self.count
 
     @property
     def why_no_summary(self) -> str:

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import listing, warn
 from formulasmooth._formula import DesignRows, ModelFrame, Table
@@ -23,12 +23,6 @@ from formulasmooth._state.projection import aliasing_limits, project
 from formulasmooth._state.random_columns import with_new_levels
 from formulasmooth._state.reliability import warn_if_undetermined
 from formulasmooth._state.source import InMemory, in_place
-
-
-class LikelihoodRule(Protocol):
-    """What a rule that maximises a likelihood adds."""
-
-    def submodels(self, points: Points, intercept: bool, limits: Vector) -> Submodels: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +50,7 @@ class ClassWorkings:
 
     def submodels(self, frame: ModelFrame | None) -> Submodels:
         """For a likelihood, the models made of its own columns, or of another frame's on the same rows."""
-        frame, rule = frame or self.source.frame, cast(LikelihoodRule, self.rule)
+        frame, rule = frame or self.source.frame, cast(Any, self.rule)
         return rule.submodels(frame.rows, frame.design.intercept, aliasing_limits(frame.design))
 
 

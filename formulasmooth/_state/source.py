@@ -40,6 +40,11 @@ class RowSource(ABC):
 
     in_memory: ClassVar[bool]
     call: Call
+    # A source is either told these four, or finds them from its rows.
+    design: Design = field(init=False)  # what the formula learnt
+    tally: RowAccount = field(init=False)
+    totals: "Totals" = field(init=False)
+    n: int = field(init=False)  # the number of rows used
     searched: Design | None = field(default=None, kw_only=True)  # of every term that ``step`` could choose
     witnessed: ModelFrame | None = field(default=None, kw_only=True)  # the ``witnesses`` of partitions
 
@@ -61,26 +66,6 @@ class RowSource(ABC):
     def witnesses(self) -> ModelFrame:
         """Rows that show the range of all the responses and weights, and whether they are whole."""
         return self.witnessed or self.collect().frame
-
-    @property
-    @abstractmethod
-    def design(self) -> Design:
-        """What the formula learnt."""
-
-    @property
-    @abstractmethod
-    def tally(self) -> RowAccount:
-        """The counts of dropped rows, and the notes."""
-
-    @property
-    @abstractmethod
-    def n(self) -> int:
-        """The number of rows used."""
-
-    @property
-    @abstractmethod
-    def totals(self) -> "Totals":
-        """Sums over all the weights."""
 
     @property
     def total_squares(self) -> float:
@@ -146,21 +131,10 @@ class Totals(NamedTuple):
 class SummarisedSource(RowSource):
     """A source that is told its design and its totals, as it has no model frame to read them from."""
 
-    learnt: Design
-    counts: RowAccount
-    weight_totals: Totals
-
-    @property
-    def design(self) -> Design:
-        return self.learnt
-
-    @property
-    def tally(self) -> RowAccount:
-        return self.counts
-
-    @property
-    def totals(self) -> Totals:
-        return self.weight_totals
+    design: Design
+    tally: RowAccount
+    totals: Totals
+    n: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,16 +153,16 @@ class InMemory(RowSource):
             require_squares(frame.design.response, dnrm2(y * np.sqrt(frame.weights) if frame.weighted else y))
         return source
 
-    @property
+    @property  # type: ignore[misc]
     def design(self) -> Design:
         return self.frame.design
 
-    @property
+    @property  # type: ignore[misc]
     def tally(self) -> RowAccount:
         frame = self.frame
         return RowAccount(frame.weighted, frame.n_missing, frame.n_zero_weight, frame.n_perfect, frame.notes)
 
-    @property
+    @property  # type: ignore[misc]
     def n(self) -> int:
         return len(self.frame.rows)
 
@@ -203,7 +177,7 @@ class InMemory(RowSource):
         offset = self.frame.rows.offset
         return self.frame.y if offset is None else (self.frame.y.T - offset).T
 
-    @cached
+    @cached  # type: ignore[misc]
     def totals(self) -> Totals:
         if not (self.frame.weighted and self.n):
             return Totals(float(self.n), 0.0, 1.0 if self.n else math.inf, 1.0 if self.n else 0.0)

@@ -1,6 +1,6 @@
-"""Checks that fits may be compared with one another."""
+"""Checks of what the tools are given: fits, fits to compare, and the values of a user's function."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,20 @@ def require_response(function: str, fit: Any) -> FitState:
             "variables are distributed. To relate one to the others, fit a regression or a classifier."
         )
     return state
+
+
+def labelled_values(argument: str, result: Any) -> pd.Series:
+    """A number, or a flat collection of numbers, as a Series. Values without labels are numbered from 0."""
+    try:
+        if result is None or not np.size(result):
+            raise ValueError("It is empty")
+        labelled = isinstance(result, pd.Series | Mapping)
+        return pd.Series(result if labelled else np.atleast_1d(result)).astype(float)
+    except (TypeError, ValueError) as error:
+        raise Error(
+            f"{argument} must return a number, or several in a flat list, dict or Series. "
+            f"It returned a {type(result).__name__} that is none of these."
+        ) from error
 
 
 def same_rows_and_response(states: Sequence[FitState]) -> None:

@@ -97,7 +97,7 @@ def anova(
     return _partial_deviance(state, type, _terms.chosen_test(state, "Chisq" if test is None else test))
 
 
-def _variance(state: FitState, type: int, test: str) -> pd.DataFrame:
+def _variance(state: FitState, type: int, test: NullDistribution) -> pd.DataFrame:
     design, solution = state.design, _terms.solution_of(state)
     names = np.array([term.name for term in design.terms], dtype=object)
     if type == 1:
@@ -123,14 +123,12 @@ def _variance(state: FitState, type: int, test: str) -> pd.DataFrame:
 def _after_the_others(state: FitState) -> tuple[Vector, Vector]:
     """The df and the deviance that each term adds to all the terms that do not contain it."""
     design, models = state.design, state.workings.submodels(None)
-    alike: dict[bytes, list[Term]] = {}
+    alike: dict[tuple[int, ...], list[Term]] = {}
     for term in design.terms:
-        alike.setdefault(columns_of(_terms.containing(term, design.terms)).tobytes(), []).append(term)
+        alike.setdefault(tuple(columns_of(_terms.containing(term, design.terms))), []).append(term)
     larger, smaller = {}, {}
-    for terms in alike.values():
-        columns = np.setdiff1d(
-            range(len(design.column_names)), columns_of(_terms.containing(terms[0], design.terms))
-        )
+    for left_out, terms in alike.items():
+        columns = np.setdiff1d(range(len(design.column_names)), left_out)
         whole, parts = models.score(columns), models.dropping(columns, [columns_of([term]) for term in terms])
         for term, part in zip(terms, parts, strict=True):
             larger[term.variables], smaller[term.variables] = whole, part
@@ -146,7 +144,7 @@ def _after_all(state: FitState) -> tuple[Vector, Vector]:
     return _terms.changes(smaller, [models.score(columns)])
 
 
-def _partial_deviance(state: FitState, type: int, test: str) -> pd.DataFrame:
+def _partial_deviance(state: FitState, type: int, test: NullDistribution) -> pd.DataFrame:
     design, (df, deviance) = state.design, _after_the_others(state) if type == 2 else _after_all(state)
     scale = _terms.dispersion(state, test)
     columns = {"df": df.astype(int), "deviance": deviance, **_terms.tested(df, deviance, *scale, test)}
@@ -158,7 +156,7 @@ def _partial_deviance(state: FitState, type: int, test: str) -> pd.DataFrame:
     return anova_table(frame, heading, notes + origin_notes(design) * (type == 3), titles)
 
 
-def _sequential_deviance(state: FitState, test: str) -> pd.DataFrame:
+def _sequential_deviance(state: FitState, test: NullDistribution) -> pd.DataFrame:
     design = state.design
     stages = [columns_of(design.terms[: i + 1], design.intercept) for i in range(len(design.terms))]
     models, first = state.workings.submodels(None), "(Absorbed)" if design.absorbed else "NULL"

@@ -16,7 +16,7 @@ from formulasmooth._state.landmarks import canonical_order
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.inference.curve_nesting import require_nestable
 from formulasmooth._tools.inference.curve_statistic import Model, Outcome, f_test, reproduces
-from formulasmooth._tools.inference.nesting import SAME_OFFSET
+from formulasmooth._tools.inference.nesting import offset_gap
 
 NO_TEST = (
     "A row has no test where two models are equally flexible, the more flexible one fits worse, or "
@@ -46,13 +46,11 @@ def curve_test(states: Sequence[RegressionState]) -> pd.DataFrame:
 
 def require_comparable(states: Sequence[RegressionState]) -> None:
     """Refuse unless the fits have one offset, and terms that can be nested."""
+    first = states[0].design.parts
     for state in states:
-        offsets = [each.source.collect().frame.rows.offset_or_zeros() for each in (state, states[0])]
-        own, first = (
-            {name: part.offsets for name, part in s.design.parts.items()} for s in (state, states[0])
-        )
-        of_parts = any(own[name] != first[name] for name in own.keys() & first.keys())
-        if of_parts or not np.allclose(offsets[0], offsets[1], rtol=SAME_OFFSET, atol=0):
+        own = state.design.parts
+        of_parts = any(own[name].offsets != first[name].offsets for name in own.keys() & first.keys())
+        if offset_gap(state.frame, states[0].frame).any() or of_parts:
             raise Error(
                 f"{states[0].call} and {state.call} have different offsets, so neither holds the other. "
                 "Give them the same offset, or rank them with fs.compare."
@@ -70,11 +68,10 @@ def _step(before: RegressionState, after: RegressionState, largest: RegressionSt
 
 def as_model(state: RegressionState) -> Model:
     """What the F test of smoothers needs to know of a fit."""
-    if not state.method.bayesian:
-        return Model(state.smoother, state.y, state.df_residual, state.rows.hat)
-    # A gam's df_residual is mgcv's n - edf, but the test needs the expected residual sum of squares.
-    variance = float(state.smoother.weights @ state.smoother.variance())
-    return Model(state.smoother, state.y, residual_df(state.n, state.edf, variance), state.rows.hat)
+    df = state.df_residual
+    if state.method.bayesian:  # a gam's is mgcv's n - edf, but the test needs the expected RSS
+        df = residual_df(state.n, state.edf, float(state.smoother.weights @ state.smoother.variance()))
+    return Model(state.smoother, state.y, df, state.rows.hat)
 
 
 def _reproduced(small: RegressionState, large: RegressionState) -> LeastSquares | None:

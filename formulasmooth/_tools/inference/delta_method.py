@@ -13,8 +13,7 @@ from formulasmooth._base.errors import Error, listing, proportion, warn
 from formulasmooth._numerics.rank import column_norms
 from formulasmooth._report.anova_table import tabular
 from formulasmooth._state.estimates import estimates_of
-from formulasmooth._tools.checks import require_fits
-from formulasmooth._tools.statistic import labelled_values
+from formulasmooth._tools.checks import labelled_values, require_fits
 
 # A function that the method suits is nearly straight over a standard error, so over this share of one the
 # five-point rule's error is below rounding. The second bound keeps the step above the estimate's rounding.

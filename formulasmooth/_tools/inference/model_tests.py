@@ -81,7 +81,7 @@ def _deviance_frame(largest: FitState, sizes: Sequence[Any], tests: dict[str, Ve
     return pd.DataFrame(columns, index=range(1, len(sizes[0]) + 1))
 
 
-def successive(scores: Sequence[Submodel], largest: FitState, test: str) -> pd.DataFrame:
+def successive(scores: Sequence[Submodel], largest: FitState, test: NullDistribution) -> pd.DataFrame:
     """Tests of the changes in deviance, with the largest model's dispersion."""
     df, saved = _terms.changes([scores[0], *scores[:-1]], scores)
     tests = _terms.tested(df, saved, *_terms.dispersion(largest, test), test)
@@ -97,10 +97,8 @@ def approximate_tests(states: States, test: NullDistribution | None) -> tuple[pd
     free = np.array([_terms.freedom(state) for state in states])
     joint = [state for state in states if state.family.is_joint]
     largest = joint[0] if joint else states[int((left - free).argmin())]
-    chosen, thetas = (
-        _terms.chosen_test(largest, test),
-        bool(joint) or any(s.family.estimates_theta for s in states),
-    )
+    chosen = _terms.chosen_test(largest, test)
+    thetas = bool(joint) or any(state.family.estimates_theta for state in states)
     reason = "Each model has its own dispersion or parts" if joint else OWN_THETA
     if thetas:  # deviances at different thetas do not compare
         _terms.only_test(chosen, "Chisq", reason)
@@ -171,7 +169,7 @@ def _mixed_tests(fits: Sequence[Any], test: NullDistribution | None) -> pd.DataF
     return anova_table(likelihood_ratios(states).set_axis(np.add(order, 1)), heading, notes, titles)
 
 
-def _wald_tests(states: Sequence[RegressionState], test: str) -> pd.DataFrame:
+def _wald_tests(states: Sequence[RegressionState], test: NullDistribution) -> pd.DataFrame:
     """Each test has the covariance of the larger of its two fits. R: ``quantreg::anova.rq``."""
     left, chisq = np.array([state.statistics.df_residual for state in states]), [math.nan]
     for pair in pairwise(range(len(states))):

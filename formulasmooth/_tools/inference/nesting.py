@@ -88,31 +88,27 @@ def require_nested_groups(states: Sequence[RegressionState], order: Sequence[int
 def _parts_within(small: RegressionState, large: RegressionState) -> bool:
     """Whether each linear predictor of the large model spans the small one's. No formula means a constant."""
     if not large.source.in_memory:  # only what is written can be compared without a pass
-        inner, outer = (
-            {
-                (own.name, key)
-                for own in parts_of(state)
-                for key in (*own.design.column_names, own.design.offsets)
-            }
-            for state in (small, large)
-        )
-        return inner <= outer | {("dispersion", "(Intercept)"), ("dispersion", ())}
+        return _written(small) <= _written(large) | {("dispersion", "(Intercept)"), ("dispersion", ())}
 
     def of(state: RegressionState, part: str) -> tuple[Matrix, Vector]:
         rows = state.frame.rows.parts.get(part) if part else state.frame.rows
-        return (
-            (np.ones((state.n, 1)), np.zeros(state.n)) if rows is None else (rows[:], rows.offset_or_zeros())
-        )
+        if rows is None:
+            return np.ones((state.n, 1)), np.zeros(state.n)
+        return rows[:], rows.offset_or_zeros()
 
     for part in "", *small.design.parts | large.design.parts:
         (columns, own), (span, offset) = of(small, part), of(large, part)
         gap = np.where(np.isclose(own, offset, rtol=SAME_OFFSET, atol=0), 0, own - offset)
-        factor = reduce(
-            span, np.column_stack([columns, gap]), intercept=span.size > 0 and (span[:, 0] == 1).all()
-        )
+        intercept = span.size > 0 and (span[:, 0] == 1).all()
+        factor = reduce(span, np.column_stack([columns, gap]), intercept=intercept)
         if not _spans(solve(factor), factor):
             return False
     return True
+
+
+def _written(state: RegressionState) -> set[tuple[str, Any]]:
+    """The names of each part's columns, and its offsets."""
+    return {(name, key) for name, own, _ in parts_of(state) for key in (*own.column_names, own.offsets)}
 
 
 def _spans(solution: Solution, factor: QRFactor, condition: float = 0.0) -> bool:
@@ -135,7 +131,7 @@ def _random_within(small: RegressionState, large: RegressionState) -> bool:
 def embedding(states: Sequence[RegressionState], small: int, large: int) -> tuple[Matrix, Vector]:
     """The large model's estimable coefficients that give the small one's columns, and the offsets' gap."""
     inner, outer = states[small].frame, states[large].frame
-    targets = np.column_stack([inner.rows[:][:, ~aliased_columns(states[small])], _offset_gap(inner, outer)])
+    targets = np.column_stack([inner.rows[:][:, ~aliased_columns(states[small])], offset_gap(inner, outer)])
     factor = reduce_rows(outer, targets)
     solution = solve(factor, aliasing_limits(outer.design))
     if not _spans(solution, factor):
@@ -157,18 +153,14 @@ def require_one_estimator(states: Sequence[RegressionState]) -> None:
 
 def _estimator(state: RegressionState) -> tuple[Any, ...]:
     """A classifier's terms decide how it is tested, so only its method counts."""
-    method = state.method
-    return (
-        (state.call.options["method"],)
-        if state.predictor.labels
-        else (method.test, method.name, method.estimand)
-    )
+    if state.predictor.labels:
+        return (state.call.options["method"],)
+    return state.method.test, state.method.name, state.method.estimand
 
 
 def require_one_family(states: Sequence[RegressionState]) -> None:
     """Refuse fits of different families or links. The Poisson is the limit of an estimated theta."""
-    if states[0].predictor.labels:
-        require_one_estimator(states)
+    if states[0].predictor.labels:  # their estimator decides their family
         return
     if any(state.family.is_joint for state in states):
         for small, large in pairwise(sorted(states, key=_terms.freedom)):
@@ -194,11 +186,8 @@ def _family_conflict(small: Family, large: Family) -> str:
     named = small.name == large.name or (small.name, large.name) in _terms.LIMITS
     if not (named and small.link == large.link and large.given.items() <= small.given.items()):
         return "Their families or links differ. Fit them with one of each, or rank them with fs.compare."
-    if (
-        own != other
-        and (own or other != "zero")
-        and not (other and cast(JointFamily, large).base.excludes_zero)
-    ):
+    adds_zeros = (not own and other == "zero") or (other and cast(JointFamily, large).base.excludes_zero)
+    if own != other and not adds_zeros:
         return "Neither one's model of the zeros holds the other's. Rank them with fs.compare."
     return ""
 
@@ -229,12 +218,13 @@ def _reproduced(small: RegressionState, large: RegressionState) -> bool:
     """Whether the large fit's smoother reproduces a random fit of the small one, and their offsets' gap."""
     inner, outer = small.source.collect().frame, large.source.collect().frame
     probe = small.smoother.apply(np.random.default_rng(0).normal(size=small.n))
-    probes = np.column_stack([probe, _offset_gap(inner, outer)])
+    probes = np.column_stack([probe, offset_gap(inner, outer)])
     left = probes - large.smoother.apply(probes)
     return bool((column_norms(left) <= TOLERANCE * column_norms(probes)).all())
 
 
-def _offset_gap(inner: ModelFrame, outer: ModelFrame) -> Vector:
+def offset_gap(inner: ModelFrame, outer: ModelFrame) -> Vector:
+    """The difference between two frames' offsets, without its rounding error."""
     offsets = inner.rows.offset_or_zeros(), outer.rows.offset_or_zeros()
     return np.where(np.isclose(*offsets, rtol=SAME_OFFSET, atol=0), 0, offsets[0] - offsets[1])
 
@@ -259,7 +249,7 @@ def _with_probes(small: RegressionState, inner: ModelFrame, outer: ModelFrame) -
     smoother, rows = small.workings.basis, inner.rows
     direction = smoother.root @ np.random.default_rng(0).normal(size=(smoother.root.shape[1], 1))
     probe = np.vstack(list(each_block(lambda block: smoother.rotated(rows[block], direction), rows.shape)))
-    return reduce_rows(outer, np.column_stack([probe, _offset_gap(inner, outer)]))
+    return reduce_rows(outer, np.column_stack([probe, offset_gap(inner, outer)]))
 
 
 def _spanned(small: RegressionState, large: RegressionState, factor: QRFactor) -> bool:

@@ -27,7 +27,7 @@ from formulasmooth._tools.inference.curve_test import NO_TEST
 from formulasmooth._tools.inference.model_tests import approximate_tests, likelihood_ratios
 from formulasmooth._tools.inference.refits import Refits
 from formulasmooth._tools.inference.scope import Effect, Scope, as_formula, by_part, effects_of
-from formulasmooth._tools.inference.term_hypotheses import alone
+from formulasmooth._tools.inference.term_hypotheses import TermHypotheses
 from formulasmooth._tools.inference.wald_tests import TITLES, wald_table, wald_test
 from formulasmooth._tools.refit import refitted
 
@@ -160,7 +160,8 @@ class SingleTerms:
         for effect in self.tried:
             larger = self._with(effect) if self.adding else state
             [term] = (term for term in larger.design.terms if term.variables == effect.variables)
-            hypotheses[effect.name] = estimates_of(larger), alone(larger, parts_of(larger)[0], term)
+            estimates = estimates_of(larger)
+            hypotheses[effect.name] = estimates, TermHypotheses(estimates, parts_of(larger)[0]).alone(term)
         heading, notes = self._heading(f" using {method}"), _terms.aliasing_notes(state)
         return anova_table(wald_table(hypotheses, test), heading, notes, TITLES[test])
 

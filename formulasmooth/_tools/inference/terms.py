@@ -139,7 +139,7 @@ def only_test(test: NullDistribution | None, only: NullDistribution, reason: str
         raise Error(f"{reason}, so the only test is {only!r}. Leave out test=.")
 
 
-def dispersion(state: FitState, test: str) -> tuple[float, float]:
+def dispersion(state: FitState, test: NullDistribution) -> tuple[float, float]:
     """The dispersion and its degrees of freedom. An F test uses Pearson's estimate even for counts."""
     statistics = state.statistics
     if test == "F" and state.predictor.labels:
@@ -147,16 +147,14 @@ def dispersion(state: FitState, test: str) -> tuple[float, float]:
             'An F test needs an estimate of dispersion, and single classes give none. Use test="Chisq".'
         )
     if state.family.is_joint:
-        only_test(
-            cast(NullDistribution, test), "Chisq", f"The likelihood of {state.call} holds its dispersion"
-        )
+        only_test(test, "Chisq", f"The likelihood of {state.call} holds its dispersion")
         return 1.0, statistics.df_residual
     if test == "F" and state.family.known_dispersion:
         return statistics.estimated_dispersion or math.nan, statistics.df_residual
     return statistics.scale**2, statistics.df_residual
 
 
-def dispersion_notes(state: FitState, test: str) -> list[str]:
+def dispersion_notes(state: FitState, test: NullDistribution) -> list[str]:
     """What the tests take the dispersion and theta to be, where a reader might assume otherwise."""
     notes = []
     if state.family.estimates_theta:

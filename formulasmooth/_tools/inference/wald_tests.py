@@ -15,7 +15,7 @@ from formulasmooth._state.fit import FitState, parts_of
 from formulasmooth._state.method import TermTest
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.sum_coding import depends_on_contrasts, origin_notes
-from formulasmooth._tools.inference.term_hypotheses import alone, term_hypotheses
+from formulasmooth._tools.inference.term_hypotheses import TermHypotheses
 
 TITLES = {"F": {"df": "NumDF", "den_df": "DenDF", "f": "F value"}, "Chisq": {"p_value": "Pr(>Chisq)"}}
 
@@ -32,13 +32,11 @@ def wald_table(hypotheses: dict[str, tuple[Estimates, Matrix]], test: str) -> pd
     rows = []
     for estimates, own in hypotheses.values():
         used = np.flatnonzero(own.any(axis=0))
-        if np.isinf(estimates.values[used]).any():
-            rows.append((len(own), math.nan, math.nan))
-        elif len(own):
+        if len(own) and not np.isinf(estimates.values[used]).any():
             chisq = wald(own[:, used] @ estimates.values[used], own[:, used] @ estimates.root[used])
             rows.append((len(own), chisq, estimates.hypothesis_df(own)))
         else:
-            rows.append((0, math.nan, math.nan))
+            rows.append((len(own), math.nan, math.nan))
     df, statistics, den_df = np.reshape(rows, (-1, 3)).T
     columns = {"df": df.astype(int)} | ({"den_df": den_df} if test == "F" else {})
     return _terms.by_term(columns | _terms.tested(df, statistics, 1, den_df, test), list(hypotheses))
@@ -66,9 +64,7 @@ def _hypotheses(state: FitState, type: int | None) -> dict[str, tuple[Estimates,
     for part in parts_of(state):
         terms = part.design.terms
         usable = not np.isinf(estimates.values[part.columns][: len(part.design.column_names)]).any()
-        each = (
-            term_hypotheses(state, part, type) if type and usable else [alone(state, part, t) for t in terms]
-        )
+        each = TermHypotheses(estimates, part).of_type(type if usable else None)
         for term, own in zip(terms, each, strict=True):
             own = np.pad(own, ((0, 0), (part.columns.start, 0)))
             # At a limit, only a term that is within no other keeps its test.

@@ -17,12 +17,11 @@ from formulasmooth._state.estimates import coefficients_of
 from formulasmooth._state.fit import FitState, parts_of
 from formulasmooth._state.projection import aliasing_limits
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._tools.checks import require_fits
+from formulasmooth._tools.checks import labelled_values, require_fits
 from formulasmooth._tools.resampling.choice import scheme_of
 from formulasmooth._tools.resampling.least_squares import LinearDraws
 from formulasmooth._tools.resampling.result import Bootstrap
 from formulasmooth._tools.resampling.schemes import Scheme
-from formulasmooth._tools.statistic import labelled_values
 
 BATCH_NUMBERS = 2**18  # a batch of draws times the model matrix is about this size, to stay in the cache
 

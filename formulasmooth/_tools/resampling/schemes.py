@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import pandas as pd
@@ -35,12 +35,13 @@ class Scheme(ABC):
     """What every refit shares: the rows used, and what the fit learnt and tuned."""
 
     state: FitState
+    drawn: ClassVar[str]
     takes_rows = False  # whether a draw counts the rows, and does not replace their responses
 
     @property
-    @abstractmethod
     def description(self) -> str:
         """What is drawn, to follow "1,000 draws of"."""
+        return f"{'new groups and their' if self.state.design.has_random_effects else 'the'} {self.drawn}"
 
     @cached
     def table(self) -> Table:
@@ -141,10 +142,7 @@ class Simulated(Scheme):
     """New responses from the fitted distribution, at the fit's own rows."""
 
     state: RegressionState
-
-    @property
-    def description(self) -> str:
-        return "new groups and their responses" if self.state.design.has_random_effects else "the responses"
+    drawn = "responses"
 
     def draw(self, rng: np.random.Generator, count: int) -> Matrix:
         return draw_responses(self.state, rng, count)
@@ -159,10 +157,7 @@ class ClassDraws(Scheme):
     """Each observation's class, from the fitted probabilities. A draw is a weight by row and class."""
 
     state: ClassifierState
-
-    @property
-    def description(self) -> str:
-        return "new groups and their classes" if self.state.design.has_random_effects else "the classes"
+    drawn = "classes"
 
     def draw(self, rng: np.random.Generator, count: int) -> Matrix:
         units = observation_weights(self.state.weights)
@@ -184,7 +179,7 @@ class ClassDraws(Scheme):
 class ResidualDraws(Simulated):
     """The fitted values plus resampled residuals. See Davison and Hinkley (1997), algorithm 6.1."""
 
-    description = "the residuals"
+    drawn = "residuals"
 
     @cached
     def units(self) -> Vector:
@@ -219,7 +214,7 @@ class ResidualDraws(Simulated):
 class WildDraws(ResidualDraws):
     """Each row keeps its own residual, with a random sign, and so its own variance. See Wu (1986)."""
 
-    description = "the signs of the residuals (the wild bootstrap)"
+    drawn = "signs of the residuals (the wild bootstrap)"
 
     def errors(self, rng: np.random.Generator, count: int) -> Matrix:
         sizes = np.where(np.isfinite(self.scaled), self.scaled, self.state.sigma)

@@ -25,16 +25,9 @@ class ResidualScoring:
     """The model's loss of each residual. A ``refit`` is the fit to the other folds."""
 
     state: FitState
-    width = 1  # the numbers in a prediction
-
-    @property
-    def name(self) -> str:
-        return self.state.method.loss.name
-
-    @property
-    def gap(self) -> str:
-        """Why else than for a new level a refit may have no prediction."""
-        return "has no data near them"
+    name: str
+    gap: str = "has no data near them"  # why else than for a new level a refit may have no prediction
+    width: int = 1  # the numbers in a prediction
 
     @property
     def weights_may_count(self) -> bool:
@@ -78,11 +71,6 @@ class DevianceScoring(ResidualScoring):
     """The family's deviance."""
 
     state: RegressionState
-    name = "deviance"
-
-    @property
-    def gap(self) -> str:
-        return f"gives a mean outside the {self.state.family.name} family's range"
 
     def fold_losses(self, refit: Any, new: Table, test: Positions) -> Vector:
         eta = self.predict(refit, new, type="link").to_numpy()
@@ -94,17 +82,9 @@ class DevianceScoring(ResidualScoring):
 class LikelihoodScoring(DevianceScoring):
     """The whole likelihood of a joint family. That of counts is a deviance from a perfect Poisson fit."""
 
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return "deviance" if self.state.family.is_count else "log_loss"
-
     def fold_losses(self, refit: Any, new: Table, test: Positions) -> Vector:
         state, y = refit._state, self.state.rows.observed[test]
-        rows = (
-            with_new_levels(state.design, new, True)
-            if state.design.has_random_effects
-            else state.rows_at(new)
-        )
+        rows = with_new_levels(state.design, new) if state.design.has_random_effects else state.rows_at(new)
         with np.errstate(all="ignore"):
             log = state.family.density(y, state.predictor.linear_predictors(rows, True)).log
         return 2 * (xlogy(y, y) - y - gammaln(y + 1) - log) if state.family.is_count else -log
@@ -114,16 +94,11 @@ class ClassScoring(ResidualScoring):
     """A loss of 1 for a wrong class."""
 
     state: ClassifierState
-    name = "error_rate"
     weights_may_count = True
 
-    def __init__(self, state: FitState) -> None:
-        self.state = cast(ClassifierState, state)
-        self.labels, self.width = self.state.labels, len(self.state.labels.classes)
-
     def losses(self, rows: DesignRows, predicted: pd.Series, loss: Loss) -> Vector:
-        codes = self.labels.index().get_indexer(predicted.astype(object))
-        actual = in_place(rows, self.labels.encode(rows).astype(float))
+        codes = self.state.labels.index().get_indexer(predicted.astype(object))
+        actual = in_place(rows, self.state.labels.encode(rows).astype(float))
         return np.where((codes < 0) | np.isnan(actual), math.nan, codes != actual)
 
     def fold_losses(self, refit: Any, new: Table, test: Positions) -> Vector:
@@ -131,7 +106,7 @@ class ClassScoring(ResidualScoring):
         if str(self.state.design.response).strip("`") not in new:
             return super().fold_losses(refit, new, test)
         predicted = self.predict(refit, new)
-        actual = self.labels.decode(self.state.codes[test], predicted.index, "actual")
+        actual = self.state.labels.decode(self.state.codes[test], predicted.index, "actual")
         wrong = predicted.astype(str).to_numpy() != actual.astype(str).to_numpy()
         return np.where(predicted.isna().to_numpy() | actual.isna().to_numpy(), math.nan, wrong)
 
@@ -140,7 +115,7 @@ class ClassScoring(ResidualScoring):
         return ~np.isin(self.state.codes, self.state.codes[~absent])
 
     def predictions(self, refit: Any, new: Table) -> Matrix:
-        table, classes = refit.predict_proba(new, **self._groups), self.labels.index()
+        table, classes = refit.predict_proba(new, **self._groups), self.state.labels.index()
         if not table.columns.isin(classes).all():
             raise Error(
                 f"The classes of {self.state.design.response} are learnt from the rows, so each fold has its "
@@ -149,17 +124,22 @@ class ClassScoring(ResidualScoring):
         return table.reindex(columns=classes, fill_value=0).mask(table.isna().any(axis=1), axis=0).to_numpy()
 
     def columns(self, values: Matrix, index: pd.Index) -> dict[str, Any]:
-        each = {f"prob_{label}": column for label, column in zip(self.labels.index(), values.T, strict=True)}
-        return {"predicted": self.labels.decode(harden(values), index, "predicted").array, **each}
+        labels = self.state.labels
+        each = {f"prob_{label}": column for label, column in zip(labels.index(), values.T, strict=True)}
+        return {"predicted": labels.decode(harden(values), index, "predicted").array, **each}
 
 
 def scoring_of(state: FitState) -> ResidualScoring:
     """The scoring that suits a fit's response."""
-    if state.predictor.labels:
-        return ClassScoring(state)
-    if state.family.is_joint:
-        return LikelihoodScoring(state)
-    return ResidualScoring(state) if state.method.additive_errors else DevianceScoring(state)
+    if labels := state.predictor.labels:
+        return ClassScoring(state, "error_rate", width=len(labels.classes))
+    if state.method.additive_errors:
+        return ResidualScoring(state, state.method.loss.name)
+    family = cast(RegressionState, state).family
+    gap = f"gives a mean outside the {family.name} family's range"
+    if family.is_joint:
+        return LikelihoodScoring(state, "deviance" if family.is_count else "log_loss", gap)
+    return DevianceScoring(state, "deviance", gap)
 
 
 def losses(fit: Any, new: Table, loss: Loss) -> Vector:

@@ -156,7 +156,7 @@ def _surfaces(ax: Any, columns: Columns, response: Response, names: Sequence[str
                 legend(each, response_name(state))
         else:
             filled = maps.surface(each, plane, height, limits, cloud, response.values[rows])
-        note(each, FAR_NOTE * (not near.all()))
+        note(each, "" if near.all() else FAR_NOTE)
     if filled is not None:
         name = f"P({response_name(state)} = {classes[1]})" if classes else response.scale.name
         colour_bar(facets.axes[-1], filled, name)

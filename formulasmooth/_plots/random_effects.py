@@ -41,9 +41,8 @@ def _term(state: Any, group: str | None) -> RandomTerm:
 
 def _other_groups(state: Any, shown: str) -> str:
     """A footnote on the grouping factors that are not drawn."""
-    others = list(
-        dict.fromkeys(term.group for term in predictor_of(state).basis.terms if term.group != shown)
-    )
+    groups = dict.fromkeys(term.group for term in predictor_of(state).basis.terms)
+    others = [group for group in groups if group != shown]
     return f"group= also takes {listing(others)}." if others else ""
 
 
@@ -53,6 +52,7 @@ def plot_caterpillar(
     """Each level's effects and their limits, in the order of the first. R: ``dotplot(ranef(fit))``."""
     name, multiple = _term(state, group).group, ndtri(0.5 + proportion("level", level) / 2)
     modes, sd = predictor_of(state).level_effects(True)[name]
+    assert sd is not None
     order = np.argsort(modes.iloc[:, 0].to_numpy(), kind="stable")[evenly_spaced(len(modes), MOST_BARS)]
     axes, colour, few = panels(ax, modes.shape[1]), color or COLOURS[0], len(order) <= MOST_TICKS
     if ax is None and few:

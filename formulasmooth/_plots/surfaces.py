@@ -99,4 +99,4 @@ def draw_surface(
     if panel.levels:
         title(ax, ", ".join(f"{name} = {columns[name].text(code)}" for name, code in panel.levels.items()))
     held = [name for name in columns.predictors if name in term.variables - {*panel.names, *panel.levels}]
-    note(ax, columns.held(held), FAR_NOTE * (not near.all()))
+    note(ax, columns.held(held), "" if near.all() else FAR_NOTE)

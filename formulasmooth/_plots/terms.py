@@ -20,8 +20,7 @@ from formulasmooth._families.joint import JointFamily
 from formulasmooth._formula.labels import label
 from formulasmooth._plots.columns import Columns, on_a_grid
 from formulasmooth._plots.drawing.canvas import GUIDE, Scale, drawn_on, note, panels
-from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, curves
-from formulasmooth._plots.drawing.limits import effect_limits
+from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, curves, effect_limits
 from formulasmooth._plots.drawing.points import MOST_POINTS, rug
 from formulasmooth._plots.response import Response, along, band_of, trace
 from formulasmooth._plots.surfaces import SurfacePanel, draw_surface, surface_panels

@@ -37,10 +37,10 @@ def number(value: float, digits: int = DIGITS) -> str:
     return text if plain else together([float(text)], digits)[0]
 
 
-def general(value: float, digits: int = DIGITS) -> str:
-    """One value in C's general format. R: ``formatC(value, digits=digits)``."""
-    text = f"{value:.{digits}g}"
-    return _WORDS.get(text, text).rjust(digits + 1)
+def general(value: float) -> str:
+    """One value in C's general format. R: ``formatC(value, digits=4)``."""
+    text = f"{value:.{DIGITS}g}"
+    return _WORDS.get(text, text).rjust(DIGITS + 1)
 
 
 def degrees(value: float) -> str:

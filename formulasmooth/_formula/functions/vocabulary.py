@@ -25,10 +25,6 @@ def _lifted(function: Any) -> Function:
     return lambda x1, x2: operators.elementwise(function, x1, x2)
 
 
-def _identity(x: Any) -> Any:
-    return x
-
-
 def cbind(names: Sequence[str], columns: Sequence[Any]) -> Any:
     """R: ``cbind``. The columns are numbered if none has a name."""
     if not columns:
@@ -57,8 +53,7 @@ ROW_BY_ROW: dict[str, Function] = {
     "qnorm": _lifted(ndtri),
     "pnorm": _lifted(ndtr),
     "xor": _lifted(np.logical_xor),
-    "I": _identity,
-    "offset": _identity,
+    **dict.fromkeys(["I", "offset"], lambda x: x),
     "log": operators.log,
     "logb": operators.log,
     "round": operators.round_,

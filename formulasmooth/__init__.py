@@ -43,7 +43,7 @@ _HOMES = {
     "SmoothFit": "_results.smooth",
     "BasisFit": "_results.basis",
     "LinearFit": "_models.linear.result",
-    "RidgeFit": "_models.linear.ridge_result",
+    "RidgeFit": "_models.linear.ridge",
     "GlmFit": "_models.glm.result",
     "AdditiveFit": "_models.gam.result",
     "ClassifierFit": "_models.classify.result",
@@ -95,8 +95,8 @@ if _typing.TYPE_CHECKING:  # the same names, for type checkers and editors
     from formulasmooth._models.lasso.result import LassoFit as LassoFit
     from formulasmooth._models.linear.lm import lm as lm
     from formulasmooth._models.linear.result import LinearFit as LinearFit
+    from formulasmooth._models.linear.ridge import RidgeFit as RidgeFit
     from formulasmooth._models.linear.ridge import ridge as ridge
-    from formulasmooth._models.linear.ridge_result import RidgeFit as RidgeFit
     from formulasmooth._models.local.locpoly import locpoly as locpoly
     from formulasmooth._models.local.loess import loess as loess
     from formulasmooth._models.mixed.model import glmer as glmer

@@ -24,7 +24,7 @@ from formulasmooth._models.lasso.result import LassoFit
 from formulasmooth._models.linear import ridge
 from formulasmooth._models.linear.lm import lm
 from formulasmooth._models.linear.result import LinearFit
-from formulasmooth._models.linear.ridge_result import RidgeFit
+from formulasmooth._models.linear.ridge import RidgeFit
 from formulasmooth._models.local.locpoly import locpoly
 from formulasmooth._models.local.loess import loess
 from formulasmooth._models.mixed import model as mixed

@@ -8,7 +8,8 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Vector
-from formulasmooth._smoothing.protocol import Smoother
+from formulasmooth._numerics.penalised import Path
+from formulasmooth._smoothing.protocol import Smoother, one_minus
 
 # A fit is exact if its mean squared error is below these shares of the response's variance and squared mean.
 EXACT_OF_VARIANCE, EXACT_OF_MEAN = 1e-18, 1e-28
@@ -30,6 +31,28 @@ class Spectrum(NamedTuple):
     squares: Vector  # the weighted sum of squares of the response along each
     unexplained: float  # that of the residuals with no penalty
     df: int  # the rows, less the unpenalised coefficients
+
+
+class Directions:
+    """A path's directions at some rows. A penalty shrinks each on its own, so a fit is two products.
+
+    ``values`` has shape (directions, rows), and ``y`` is a vector or has a column per response.
+    """
+
+    def __init__(self, path: Path, values: Matrix, y: Matrix, weights: Vector) -> None:
+        self.values, self.squares, self.weights = values, values**2, weights
+        self.strengths, self.cost = path.lengths**2, path.cost
+        self.y, self.sums = y.reshape(len(y), -1).T[:, None], (path.lengths * path.effects.T)[:, None]
+
+    def scores(self, penalties: Vector) -> Matrix:
+        """These rows' part of the score of each penalty: a row for each, with the fields of ``Score``."""
+        variances = 1 / (self.strengths + penalties[:, None] * self.cost)
+        hat = variances @ self.squares * self.weights
+        squares = np.square(self.y - self.sums * variances @ self.values).sum(axis=0)
+        out = np.empty((4, len(penalties)))
+        out[0], out[1] = hat.sum(axis=1), squares @ self.weights
+        out[2], out[3] = squares / one_minus(hat) ** 2 @ self.weights, hat.max(axis=1)
+        return out.T
 
 
 def total_score(parts: Matrix) -> Matrix:

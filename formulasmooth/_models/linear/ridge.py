@@ -1,7 +1,7 @@
-"""Ridge regression."""
+"""Ridge regression, and its result."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -14,15 +14,18 @@ from formulasmooth._base.choices import TuningRule
 from formulasmooth._formula import Design
 from formulasmooth._models.linear.reduction import reduced, refined_estimates, row_order
 from formulasmooth._models.linear.ridge_path import RidgePath, TunableRidge
-from formulasmooth._models.linear.ridge_result import RidgeFit
 from formulasmooth._numerics.qr import reduce
 from formulasmooth._numerics.rank import column_norms
+from formulasmooth._report.blocks import Block, Facts
+from formulasmooth._results.basis import BasisFit
+from formulasmooth._results.fit import tuning_value
+from formulasmooth._results.regression import tuning_table
 from formulasmooth._smoothing import criteria
 from formulasmooth._smoothing.automatic import Observations, tune_on
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.irregular import has_ties
 from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._smoothing.tunable import Score, total_score
+from formulasmooth._smoothing.tunable import total_score
 from formulasmooth._smoothing.tuning import AUTO, Tuned, tune
 from formulasmooth._state.coefficients import CoefficientPath, Coefficients
 from formulasmooth._state.method import Feature, Method
@@ -34,6 +37,39 @@ from formulasmooth._state.workings import Workings
 
 ROWS_PER_COLUMN = 20  # with more, even no penalty overfits little, so repeated rows cannot do much harm
 PATH_STEPS = 100  # enough for the plot of the path to look smooth
+
+
+class RidgeFit(BasisFit):
+    """A ridge regression. Its standard errors measure the sampling variation of biased estimates."""
+
+    tuning = property(tuning_table)
+
+    @property
+    def penalty(self) -> float:
+        """The penalty used. R: ``lambda``."""
+        return tuning_value(self, "penalty")
+
+    @property
+    def path(self) -> pd.DataFrame:
+        """The coefficients, with a row per penalty: from hardly shrunk to nearly zero, and the fit's own.
+
+        Examples
+        --------
+        >>> fit = fs.ridge("mpg ~ wt + hp", fs.datasets.load("mtcars"), penalty=2)
+        >>> bool((fit.path.loc[2] == fit.coef).all())
+        True
+        """
+        return self._state.workings.own().estimates
+
+    def _model_blocks(self) -> list[Block]:
+        return [Facts([cast(Tuning, self._state.tuning).setting()]), *super()._model_blocks()]
+
+    def _notes(self) -> list[str]:
+        bias = (
+            "Ridge estimates are biased towards zero. Their standard errors and tests measure sampling "
+            "variation only, so intervals need not cover the true coefficients."
+        )
+        return [*super()._notes(), bias] if self.penalty else super()._notes()
 
 
 def ridge(
@@ -124,7 +160,7 @@ class RidgeOnPartitions(TunableRidge):
 
     def __init__(self, source: RowSource, path: RidgePath) -> None:
         super().__init__(*source.smoother_rows(), path)
-        self.source, self.scored = source, dict[float, Score]()
+        self.source = source
 
     def total_weight(self) -> float:
         return self.source.totals.weight
@@ -132,21 +168,13 @@ class RidgeOnPartitions(TunableRidge):
     def count(self) -> int:
         return self.source.n
 
-    def expect(self, values: Sequence[float], y: Matrix) -> None:
+    def row_scores(self, penalties: Vector) -> Matrix:
         path = self.ridge
 
         def of_part(part: InMemory) -> Matrix:
-            tunable = TunableRidge(*part.smoother_rows(), path)
-            return np.array([tunable.score(value, part.response) for value in values])
+            return TunableRidge(*part.smoother_rows(), path).row_scores(penalties)
 
-        table = self.source.reduce(of_part, lambda parts: total_score(np.array(parts)))
-        for value, (_, _, press, largest_hat) in zip(values, table.tolist(), strict=True):
-            self.scored[value] = path.score(value)._replace(press=press, largest_hat=largest_hat)
-
-    def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
-        if per_row and value not in self.scored:
-            self.expect([value], y)
-        return self.scored.get(value) or self.ridge.score(value)
+        return self.source.reduce(of_part, lambda parts: total_score(np.array(parts)))
 
 
 def _path(

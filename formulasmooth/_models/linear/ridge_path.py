@@ -1,6 +1,7 @@
 """Ridge regression. R: ``MASS::lm.ridge``."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,14 @@ from formulasmooth._numerics.qr import QRFactor, each_block
 from formulasmooth._numerics.rank import DOUBLE_LIMIT, column_norms, solve, unshift
 from formulasmooth._smoothing.basis import BasisSmoother, linear_values
 from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._smoothing.protocol import one_minus
-from formulasmooth._smoothing.tunable import EXACT_OF_MEAN, EXACT_OF_VARIANCE, Score, Tunable
+from formulasmooth._smoothing.tunable import (
+    EXACT_OF_MEAN,
+    EXACT_OF_VARIANCE,
+    Directions,
+    Score,
+    Tunable,
+    total_score,
+)
 
 
 class RidgePath:
@@ -70,6 +77,7 @@ class TunableRidge(Tunable):
         """``ridge`` is the path of these rows, or of a larger data set if they are only a part of it."""
         self.points, self.weights, self.y, self.order = points, weights, y, order
         self.ridge, self.factor = ridge, ridge.factor
+        self.scored: dict[float, Score] = {}
 
     def exact_below(self, y: Matrix) -> float:
         # With an intercept, the first row of the factor holds the mean and the others hold the variance.
@@ -96,20 +104,21 @@ class TunableRidge(Tunable):
         """The rows in the path's directions. Given these, a penalty's hat values take one pass."""
         return linear_values(self.points, self.factor.shift, self.ridge.axes)[0]
 
-    def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
-        if not np.array_equal(y, self.y):
-            return super().score(value, y, per_row)
-        score = self.ridge.score(value)
-        if not per_row:
-            return score
+    def row_scores(self, penalties: Vector) -> Matrix:
+        """These rows' part of the score of each penalty, from one pass."""
         along, path = self._along_axes, self.ridge.path
-        coordinates, variances = path.coordinates(value), 1 / path.precision(value)
 
-        def left_out(rows: slice) -> tuple[float, float]:
-            block, weights = along[rows], self.weights[rows]
-            hat = (block * block) @ variances * weights
-            residuals = (y[rows].T - (block @ coordinates).T) / one_minus(hat)
-            return float(np.sum(residuals**2 * weights)), float(hat.max())
+        def of_block(rows: slice) -> Matrix:
+            return Directions(path, along[rows].T, self.y[rows], self.weights[rows]).scores(penalties)
 
-        press, largest = zip(*each_block(left_out, along.shape), strict=True)
-        return score._replace(press=sum(press), largest_hat=max(largest))
+        return total_score(np.array(list(each_block(of_block, along.shape))))
+
+    def expect(self, values: Sequence[float], y: Matrix) -> None:
+        table = self.row_scores(np.array(values))
+        for value, (_, _, press, largest_hat) in zip(values, table.tolist(), strict=True):
+            self.scored[value] = self.ridge.score(value)._replace(press=press, largest_hat=largest_hat)
+
+    def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
+        if per_row and value not in self.scored:
+            self.expect([value], y)
+        return self.scored.get(value) or self.ridge.score(value)

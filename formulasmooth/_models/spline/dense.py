@@ -3,13 +3,13 @@
 import numpy as np
 from scipy.linalg import block_diag
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector
+from formulasmooth._base.arrays import Matrix, Positions
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._models.spline.intervals import Intervals
 from formulasmooth._numerics.penalised import Path
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._numerics.splines import Knots
-from formulasmooth._smoothing.protocol import one_minus
+from formulasmooth._smoothing.tunable import Directions
 
 FREE = 2  # The constant and the line go unpenalised.
 
@@ -36,27 +36,12 @@ class DenseSystem:
     def inverse(self, penalty: float) -> "DenseInverse":
         return DenseInverse(self, penalty)
 
-
-class Directions:
-    """The system's directions at every row. A penalty shrinks each on its own, so a fit is two products."""
-
     @serial_blas()
-    def __init__(self, system: DenseSystem, intervals: Intervals, y: Matrix) -> None:
-        self.path, places, self.weights = system.path, intervals.places, intervals.weights
-        columns = y.reshape(len(y), -1)[intervals.order].T
-        self.y = (columns - columns.mean(axis=1, keepdims=True))[:, None]
-        values = (places.terms().T[:, None] @ (intervals.maps @ system.axes)[places.piece])[:, 0].T
-        self.squares, self.strengths = values**2 * self.weights, self.path.lengths**2
-        self.parts = values * (self.path.lengths * self.path.effects.T)[:, :, None]  # for each response
-
-    def scores(self, penalties: Vector) -> Matrix:
-        """A row for each penalty, with the fields of ``Score``. The weights count as if their mean were 1."""
-        variances = 1 / (self.strengths + penalties[:, None] * self.path.cost)
-        hat, squares = variances @ self.squares, np.square(self.y - variances @ self.parts).sum(axis=0)
-        out = np.empty((4, len(penalties)))
-        out[0], out[1] = variances @ self.strengths, squares @ self.weights
-        out[2], out[3] = squares / one_minus(hat) ** 2 @ self.weights, hat.max(axis=1)
-        return out.T
+    def directions(self, intervals: Intervals, y: Matrix) -> Directions:
+        """The directions at every row, in the order of x. The weights count as if their mean were 1."""
+        places, y = intervals.places, y[intervals.order]
+        values = (places.terms().T[:, None] @ (intervals.maps @ self.axes)[places.piece])[:, 0].T
+        return Directions(self.path, values, y - y.mean(axis=0), intervals.weights)
 
 
 class DenseInverse:

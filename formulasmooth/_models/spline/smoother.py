@@ -11,12 +11,12 @@ from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, requir
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, is_number
 from formulasmooth._base.threads import blocks, run
-from formulasmooth._models.spline.dense import FREE, DenseInverse, DenseSystem, Directions
+from formulasmooth._models.spline.dense import FREE, DenseInverse, DenseSystem
 from formulasmooth._models.spline.intervals import BLOCK_ROWS, Intervals
 from formulasmooth._numerics.line import ordered
 from formulasmooth._numerics.splines import Knots
 from formulasmooth._smoothing.protocol import Smoother, Sweep
-from formulasmooth._smoothing.tunable import Score, Spectrum, Tunable
+from formulasmooth._smoothing.tunable import Directions, Score, Spectrum, Tunable
 
 if TYPE_CHECKING:
     from formulasmooth._models.spline.chain import ChainSystem
@@ -156,7 +156,7 @@ class TunableSpline(Tunable):
         held = len(self.weights) * len(self.knots) <= MOST_HELD and self.scored_rows is None
         if isinstance(system, DenseSystem) and held:
             if self._directions is None:
-                self._directions = Directions(system, self.intervals, y)
+                self._directions = system.directions(self.intervals, y)
             table = self._directions.scores(np.array(values))
             table[:, 1:3] *= self.mean_weight
             self._expected = dict(zip(values, map(Score._make, table.tolist()), strict=True))

@@ -89,11 +89,11 @@ class Line:
 
 def kth_distance(rows: Vector, at: Vector, k: int) -> Vector:
     """The distance from each point to its k-th nearest sorted row, by bisection for the first of the k."""
+    above = rows.searchsorted(at)
     if k == 1:
-        above = rows.searchsorted(at)
         return np.minimum(*(np.abs(rows.take(j, mode="clip") - at) for j in (above - 1, above)))
-    first, gained = np.zeros(len(at), dtype=np.intp), np.concatenate([rows[k:], [np.inf]])
-    for bit in reversed(range((len(rows) - k).bit_length())):
+    first, gained = np.maximum(above - k, 0), np.concatenate([rows[k:], [np.inf]])
+    for bit in reversed(range(min(k, len(rows) - k).bit_length())):
         lost = first + (2**bit - 1)
         first += (gained.take(lost, mode="clip") - at < at - rows.take(lost, mode="clip")) << bit
     return np.maximum(at - rows[first], rows[first + (k - 1)] - at)

@@ -7,7 +7,7 @@ a column per response. A site is a distinct x within a level.
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector, example_rows
-from formulasmooth._numerics.line import ordered
+from formulasmooth._numerics.line import kth_distance, ordered
 from formulasmooth._numerics.spread import sd, tame
 from formulasmooth._smoothing.by_level import members
 
@@ -132,12 +132,8 @@ def _third_neighbour_distance(x: Matrix) -> Vector:
 
         return KDTree(x).query(x, [NEIGHBOUR + 1])[0][:, 0]
     order, line = ordered(x[:, 0])
-    n, padded = len(line), np.pad(line, NEIGHBOUR, constant_values=(-np.inf, np.inf))
-    least, out = np.full(n, np.inf), np.empty(n)
-    for start in range(NEIGHBOUR + 1):  # each run of four rows that holds this one
-        reach = np.maximum(line - padded[start:][:n], padded[start + NEIGHBOUR :][:n] - line)
-        np.minimum(least, reach, out=least)
-    out[order] = least
+    out = np.empty(len(line))
+    out[order] = kth_distance(line, line, NEIGHBOUR + 1)
     return out
 
 

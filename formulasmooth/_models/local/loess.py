@@ -3,20 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
-import numpy as np
-
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.arrays import Matrix
 from formulasmooth._base.choices import TuningRule
 from formulasmooth._base.errors import one_of
 from formulasmooth._formula import ModelFrame
-from formulasmooth._models.local.robust import Loess, robust_fit
+from formulasmooth._models.local.robust import robust_fit
 from formulasmooth._models.local.spans import TunableLoess
 from formulasmooth._models.smoothing import smooth_state, smoother_of
 from formulasmooth._results.smooth import SmoothFit
-from formulasmooth._smoothing.by_level import ByLevel
-from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._smoothing.tuning import DefaultNumber, Tuned
 from formulasmooth._state.call import Call
 from formulasmooth._state.method import Method
@@ -77,7 +73,7 @@ def loess(
     tuned, method = tuned_loess(frame, y, span, degree, surface, edf)
     if not robust:
         return SmoothFit(smooth_state(source, tuned, method))
-    smoother, robustness, sum_of_squares = _reweighted(tuned.smoother, y)
+    smoother, robustness, sum_of_squares = robust_fit(tuned.smoother, y)
     tuned, method = replace(tuned, smoother=smoother), replace(method, name=f"robust {method.name}")
     return SmoothFit(smooth_state(source, tuned, method, robustness, pearson_statistic=sum_of_squares))
 
@@ -98,14 +94,3 @@ def tuned_loess(
         name, [("Surface", surface)], NO_DATA[surface], averages=degree == 0 and not lazy, lazy=lazy
     )
     return tuned, method
-
-
-def _reweighted(smoother: Smoother, y: Vector) -> tuple[Smoother, Vector, float]:
-    """``robust_fit``, within each level if there are any."""
-    if not isinstance(smoother, ByLevel):
-        return robust_fit(cast(Loess, smoother), y)
-    fits = [_reweighted(part, y[rows]) for part, rows in zip(smoother.parts, smoother.rows_of, strict=True)]
-    parts, factors, sums = zip(*fits, strict=True)
-    robustness = np.empty(len(y))
-    robustness[np.concatenate(smoother.rows_of)] = np.concatenate(factors)
-    return smoother.with_parts(parts), robustness, sum(sums)

@@ -6,7 +6,6 @@ linearly binned data, which is part of the rule.
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import Polynomial
@@ -27,13 +26,6 @@ ROUGHNESS = 1 / (2 * math.sqrt(math.pi))  # the integral of the squared Gaussian
 _REMEDY = 'Use bandwidth="auto", or give a number.'
 
 
-class Quartics(NamedTuple):
-    """The residual sum of squares of blockwise quartics, and the mean of their ``m'' m''''``."""
-
-    rss: float
-    theta: float
-
-
 def direct_plug_in(x: Vector, y: Vector) -> float:
     """The bandwidth that minimises an estimate of the asymptotic mean integrated squared error."""
     cut = int(TRIMMED * len(x))
@@ -44,12 +36,13 @@ def direct_plug_in(x: Vector, y: Vector) -> float:
             f"The plug-in rule needs six different values of x, and a response that varies. {_REMEDY}"
         )
     width, u, y = x[-1] - x[0], (x - x[0]) / (x[-1] - x[0]), (y - y.mean()) / y.std()
-    fits = [_quartics(u, y, count) for count in range(1, max(1, min(n // ROWS_PER_BLOCK, MOST_BLOCKS)) + 1)]
-    df = n - QUARTIC * np.arange(1, len(fits) + 1)
-    if fits[-1].rss <= NO_NOISE * n:
+    block_counts = np.arange(1, max(1, min(n // ROWS_PER_BLOCK, MOST_BLOCKS)) + 1)
+    rss, thetas = np.array([_quartics(u, y, count) for count in block_counts]).T
+    df = n - QUARTIC * block_counts
+    if rss[-1] <= NO_NOISE * n:
         raise Error(f"The plug-in rule weighs bias against noise, and these data have no noise. {_REMEDY}")
-    best = np.argmin([fit.rss for fit in fits] / (fits[-1].rss / df[-1]) - 2 * df)  # Mallows's Cp
-    variance, theta = fits[best].rss / df[best], fits[best].theta
+    best = np.argmin(rss / (rss[-1] / df[-1]) - 2 * df)  # Mallows's Cp
+    variance, theta = rss[best] / df[best], thetas[best]
     counts, sums = _binned(u, np.ones(n)), _binned(u, y)
     with np.errstate(all="ignore"):  # a rule that breaks down gives NaN, which is refused below
         pilot = ((3 / 4 if theta < 0 else 15 / 8) * ROUGHNESS * variance / np.abs(theta * n)) ** (1 / 7)
@@ -75,7 +68,8 @@ def canonical_bandwidth(kernel: Kernel) -> float:
     return (squared / (kernel.volume(3) / (2 * math.pi)) ** 2) ** (1 / 5)
 
 
-def _quartics(u: Vector, y: Vector, count: int) -> Quartics:
+def _quartics(u: Vector, y: Vector, count: int) -> tuple[float, float]:
+    """The residual sum of squares of quartics in so many blocks, and the mean of their ``m'' m''''``."""
     rss = theta = 0.0
     edges = len(u) // count * np.arange(1, count)
     for own, values in zip(np.split(u, edges), np.split(y, edges), strict=True):
@@ -83,7 +77,7 @@ def _quartics(u: Vector, y: Vector, count: int) -> Quartics:
         curve = Polynomial.fit(own, values, degree, domain=None if degree else (0.0, 1.0), full=True)[0]
         rss += float(np.square(values - curve(own)).sum())
         theta += float(curve.deriv(2)(own) @ curve.deriv(4)(own))
-    return Quartics(rss, theta / len(u))
+    return rss, theta / len(u)
 
 
 def _binned(u: Vector, values: Vector) -> Vector:

@@ -1,15 +1,15 @@
 """Loess that resists outliers (Cleveland 1979). R: ``loess(family="symmetric")``."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._models.local.smoother import LocalSmoother
 from formulasmooth._models.local.surface import InterpolatedLoess
+from formulasmooth._smoothing.by_level import ByLevel
+from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._smoothing.reweighting import bisquare, rounding_level
-
-Loess: TypeAlias = LocalSmoother | InterpolatedLoess
 
 REFITS = 3  # R's default of four iterations counts the first fit.
 LEAST_SLOPE = 0.1  # This floor on mean(psi'), usually about 0.75, matters only if the refits do not settle.
@@ -19,14 +19,20 @@ BISQUARE_ROUNDING = 0.001  # As in R, a scaled residual this near to 0 or 1 is r
 class Reweighted(NamedTuple):
     """The last fit, its robustness weights, and the sum that replaces rss in ``sigma**2 = rss / df``."""
 
-    smoother: Loess
+    smoother: Smoother
     robustness: Vector
     sum_of_squares: float
 
 
-def robust_fit(smoother: Loess, y: Vector) -> Reweighted:
+def robust_fit(smoother: Smoother, y: Vector) -> Reweighted:
     """Refit, each time multiplying the weights by the bisquare of the last fit's residuals."""
     robustness = np.ones(len(y))
+    if isinstance(smoother, ByLevel):
+        levels = zip(smoother.parts, smoother.rows_of, strict=True)
+        parts, factors, sums = zip(*(robust_fit(part, y[rows]) for part, rows in levels), strict=True)
+        robustness[np.concatenate(smoother.rows_of)] = np.concatenate(factors)
+        return Reweighted(smoother.with_parts(parts), robustness, sum(sums))
+    assert isinstance(smoother, LocalSmoother | InterpolatedLoess)
     residuals = y - smoother.apply(y)
     rounding = rounding_level(y)
     for _ in range(REFITS):

@@ -137,3 +137,11 @@ def test_a_large_penalty_leaves_the_mean():
 def test_a_refusal_says_why(ask, says):
     with pytest.raises(fs.Error, match=says):
         ask(fs.lasso("mpg ~ wt + hp", CARS, penalty=1))
+
+
+def test_the_search_gives_the_edf_of_a_net_with_more_active_columns_than_rows():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(12, 61))).add_prefix("x")
+    search = fs.lasso("x0 ~ .", data, alpha=0.01, folds=3).tuning
+    fit = fs.lasso("x0 ~ .", data, alpha=0.01, penalty=search["penalty"].iloc[0])
+    assert (fit.coef != 0).sum() > 2 * len(data)
+    assert search["edf"].iloc[0] == pytest.approx(fit.hatvalues.sum())

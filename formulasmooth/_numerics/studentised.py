@@ -7,10 +7,11 @@ trapezoidal rule converges geometrically.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import gammaln, stdtrit
+from scipy.special import gammaln, log_ndtr, stdtrit
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.threads import blocks
@@ -20,6 +21,9 @@ NEGLIGIBLE_LOG = 25.0  # the integral over s ends where the integrand has fallen
 NORMAL_DF = 1e8  # with more df, taking s to be 1 is more accurate than the integral
 BLOCK = 512  # values of q at a time
 NEWTON_STEPS, NEWTON_TOLERANCE, NUDGE = 50, 1e-10, 1e-6  # for the quantile, in log q
+WIDEST = 52.0  # a wider range has a probability below 1e-290
+TABLE_SIZE = 400  # a quintic spline through so many points gives the tail to about nine digits
+REACH, STEP = 9.0, 0.1  # of the integral over the largest value, about half the range
 
 
 class LargestT(NamedTuple):
@@ -61,3 +65,30 @@ class LargestT(NamedTuple):
             if not (np.abs(step) > NEWTON_TOLERANCE).any():
                 break
         return q[place]
+
+
+@lru_cache(maxsize=8)
+def _log_range_tail(k: float) -> Any:
+    """The logarithm of the chance that the range exceeds w, as a spline in w.
+
+    The range is that of k standard normal values. The trapezoidal rule integrates over the largest.
+    """
+    from scipy.interpolate import make_interp_spline
+
+    w = WIDEST * np.linspace(0, 1, TABLE_SIZE) ** 2
+    largest = w[:, None] / 2 + np.arange(-REACH, REACH, STEP)
+    below = log_ndtr(largest)
+    density = k * np.exp((k - 1) * below - largest**2 / 2) / math.sqrt(2 * math.pi)
+    with np.errstate(divide="ignore"):  # at w = 0, no other value is within reach of the largest
+        all_within = (k - 1) * np.log1p(-np.exp(log_ndtr(largest - w[:, None]) - below))
+    return make_interp_spline(w, np.log(STEP * (density * -np.expm1(all_within)).sum(axis=1)), k=5)
+
+
+def largest_pair(k: float) -> LargestT:
+    """The largest t among all pairs of k means: their studentised range over root 2. R: ``ptukey``."""
+
+    def normal_tail(z: Matrix) -> Matrix:
+        w = math.sqrt(2) * np.minimum(z, WIDEST)
+        return np.where(w < WIDEST, np.exp(_log_range_tail(k)(np.minimum(w, WIDEST))), 0.0)
+
+    return LargestT(normal_tail, k * (k - 1) / 2)

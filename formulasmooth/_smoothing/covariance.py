@@ -4,7 +4,7 @@ Each covariance is returned as a root, a matrix M with ``M M'`` the covariance. 
 from a root lose half as many digits.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,6 @@ from formulasmooth._base.threads import blocks, each
 from formulasmooth._numerics.qr import each_block, run_blocks, stack, triangle_of
 from formulasmooth._numerics.rank import column_norms
 from formulasmooth._smoothing.basis import BasisSmoother
-from formulasmooth._smoothing.newey_west import Run
 
 HC_TYPES = ("HC0", "HC1", "HC2", "HC3")
 NARROW = 8  # so few columns of scores are held for all the rows, and added up one column at a time
@@ -93,6 +92,43 @@ def cluster_sums(scores: Scores, codes: Positions, count: int) -> Matrix:
     for present, part in each_block(of_block, scores.shape, scores.order):
         sums[present] += part
     return sums
+
+
+class Run(NamedTuple):
+    """A run of consecutive rows' part in Newey and West's covariance. No run sees the others.
+
+    Bartlett's weights for L lags are those of the sums over every window of L + 1 rows. So a run need only
+    keep the triangle of its own windows' sums, and its L rows at each end for the windows that cross it.
+    """
+
+    lags: int
+    head: Matrix
+    tail: Matrix
+    triangle: Matrix
+
+    @classmethod
+    def of(cls, scores: Matrix, lags: int) -> "Run":
+        totals = np.vstack([np.zeros((1, scores.shape[1])), scores.cumsum(axis=0)])
+        windows = totals[lags + 1 :] - totals[: -lags - 1]
+        return cls(lags, scores[:lags].copy(), _last(scores, lags).copy(), triangle_of(windows))
+
+    @classmethod
+    def merge(cls, runs: Sequence["Run"]) -> "Run":
+        lags, head, tail, triangle = runs[0]
+        for run in runs[1:]:
+            crossing = cls.of(np.vstack([tail, run.head]), lags)
+            head, tail = np.vstack([head, run.head])[:lags], _last(np.vstack([tail, run.tail]), lags)
+            triangle = stack([triangle, crossing.triangle, run.triangle])
+        return cls(lags, head, tail, triangle)
+
+    def root(self) -> Matrix:
+        """The root of the covariance of the total score, if this run is all the rows."""
+        nothing = Run.of(np.zeros((self.lags, self.triangle.shape[1])), self.lags)
+        return Run.merge([nothing, self, nothing]).triangle.T / np.sqrt(self.lags + 1)
+
+
+def _last(rows: Matrix, count: int) -> Matrix:
+    return rows[max(len(rows) - count, 0) :]
 
 
 def run_of(scores: Scores, lags: int) -> Run:

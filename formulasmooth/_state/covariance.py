@@ -9,8 +9,7 @@ from formulasmooth._base.arrays import Matrix, require_memory
 from formulasmooth._base.errors import Error, listing, one_of, whole
 from formulasmooth._numerics.qr import stack
 from formulasmooth._report.numbers import counted, number
-from formulasmooth._smoothing.covariance import HC_TYPES, andrews, run_of
-from formulasmooth._smoothing.newey_west import Run
+from formulasmooth._smoothing.covariance import HC_TYPES, Run, andrews, run_of
 from formulasmooth._smoothing.protocol import one_minus
 from formulasmooth._state.clusters import clustered
 from formulasmooth._state.equations import Equations, SmootherEquations

@@ -7,7 +7,7 @@ from scipy.special import stdtr, stdtrit
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._numerics.multivariate_t import largest_t
-from formulasmooth._numerics.studentised_range import largest_pair
+from formulasmooth._numerics.studentised import largest_pair
 
 NAMES = {
     "tukey": "Tukey",

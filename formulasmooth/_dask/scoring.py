@@ -1,21 +1,25 @@
 """Fisher scoring on partitions. Each makes the pass that rows in memory would, and their sums are added."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
 from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector, dot
+from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import fieldwise
 from formulasmooth._dask.partitions import refuse_to_collect
-from formulasmooth._dask.separation import SeparationWatch
 from formulasmooth._dask.source import Partitioned
 from formulasmooth._engine.irls import WILD_DEVIANCE, NotConverged, maximise_from
 from formulasmooth._engine.problem import Estimate, GlmProblem, Problem
 from formulasmooth._engine.rows import DataTotals, HeldRows, ModelRows, Pass, RowPass, WorkingTotals, both
+from formulasmooth._engine.scoring import Iterate, Scoring
+from formulasmooth._engine.separation import find_ray
 from formulasmooth._engine.theta import theta_sums
 from formulasmooth._families.family import Family
 from formulasmooth._families.gamma import Gamma
@@ -32,6 +36,7 @@ R = TypeVar("R")
 # In the log dispersion. The term that a quadratic leaves out is then about 1e-14 for each row, which is
 # the size of the rounding error in the function itself.
 SERIES_REACH = 5e-5
+LOOK_EVERY = 5  # suspect steps. A look for separation takes a pass, and an ordinary fit ends before so many
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +101,7 @@ class PartitionedProblem(Problem):
             sampled = pilot.state.coefficients, pilot.deviance
             steps = 0 if pilot.separation else pilot.iterations
         start = scoring.state(*self.start(sampled, columns))
-        state, _, own_steps = maximise_from(scoring, start, math.inf, SeparationWatch())
+        state, _, own_steps = maximise_from(scoring, start, math.inf, partial(_refuse_separation, count(1)))
         return Estimate(state, start.solution, steps or own_steps)
 
     def start(
@@ -220,6 +225,17 @@ class RowsInPartitions(ModelRows):
     def factor(self, sums: Pass) -> QRFactor:
         """It takes a pass, unless that one made it."""
         return cast(PartitionedPass, sums).factor or self.over(sums, HeldRows.factor, merge)
+
+
+def _refuse_separation(steps: Iterator[int], scoring: Scoring, state: Iterate, last: bool) -> None:
+    """It is looked for at the last step, and now and then before it."""
+    if (next(steps) % LOOK_EVERY == 0 or last) and (ray := find_ray(scoring, state, last)):
+        fitted = "probabilities go to 0 or 1" if scoring.family.is_proportion else "means go to 0"
+        raise Error(
+            f"Separation: the fitted {fitted} in {ray.size:,} of the rows, so some coefficients have no "
+            "finite estimate. On partitions, such a model cannot be fitted. Drop or coarsen the term "
+            "that separates, such as a level with only one outcome; a fit in memory names it."
+        )
 
 
 def _excess(part: HeldRows, own: RowPass) -> Matrix:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -74,12 +73,15 @@ def from_guess(family: Family, rows: HeldRows, limits: Vector) -> tuple[Iterate,
     except NotConverged:
         refuse_boundary(state)
         raise
-    state, ray, steps = maximise_from(scoring, state, before, partial(find_ray, rows))
+    state, ray, steps = maximise_from(scoring, state, before)
     return state, whole, ray, steps
 
 
 def maximise_from(
-    scoring: Scoring, state: Iterate, before: float, look: Callable[[Scoring, Iterate, bool], Ray | None]
+    scoring: Scoring,
+    state: Iterate,
+    before: float,
+    look: Callable[[Scoring, Iterate, bool], Ray | None] = find_ray,
 ) -> tuple[Iterate, Ray | None, int]:
     """Iterate to the maximum or a separating direction. Return the state, direction and number of steps.
 

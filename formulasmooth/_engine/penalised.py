@@ -1,11 +1,9 @@
 """Fisher scoring with a quadratic penalty, along axes in which that penalty is diagonal."""
 
-from functools import partial
-
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._engine.rows import HeldRows, ModelRows, Pass, RowPass
+from formulasmooth._engine.rows import ModelRows, Pass
 from formulasmooth._engine.scoring import LOOSE_CONDITION, Iterate, Scoring, from_gram
 from formulasmooth._families.family import Family
 from formulasmooth._numerics.penalised import square_triangle
@@ -47,11 +45,3 @@ class PenalisedScoring(Scoring):
 
     def column_root(self, state: Iterate) -> Matrix:
         return self.axes @ state.root
-
-    def _summed_curvature(self, state: Iterate) -> Matrix:
-        root = self.column_root(state)
-
-        def excess(part: HeldRows, own: RowPass) -> Matrix:
-            return part.quadratic_form(root, partial(part.excess_weights, own))
-
-        return np.eye(root.shape[1]) + self.rows.over(state.sums, excess, sum)

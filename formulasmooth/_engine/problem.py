@@ -205,8 +205,9 @@ class GlmProblem(Problem):
         finite, directions = np.ones(len(self.y), dtype=bool), []
         while ray is not None:
             directions.append(ray.direction)
-            finite[finite] = ~ray.rows
-            state, _, ray, _ = from_guess(self.family, self.rows(columns, finite), limits)
+            finite[finite] = ~ray.rows(rows, state.sums.collect())
+            rows = self.rows(columns, finite)
+            state, _, ray, _ = from_guess(self.family, rows, limits)
         separation = Separation(finite, np.column_stack(directions)) if directions else None
         return Estimate(state, whole, iterations if len(limits) else 0, separation)
 

@@ -19,7 +19,6 @@ from formulasmooth._numerics.rank import Solution, solve
 
 GRAM_CONDITION = 300  # cross-products square the condition, so this leaves eleven digits
 LOOSE_CONDITION = 1e4  # and this eight, which is enough for a penalised fit or for Newton's step
-DIFFERENCE_STEP = 1e-4  # for the central difference of the score, whose relative error is then about 1e-8
 
 
 @dataclass(frozen=True)
@@ -94,8 +93,14 @@ class Scoring:
 
     def curvature(self, state: Iterate) -> Matrix:
         """The observed information, in the coordinates where the expected information is the identity."""
-        known = self.known_curvature(state)
-        return self._summed_curvature(state) if known is None else known
+        if (known := self.known_curvature(state)) is not None:
+            return known
+        root = self.column_root(state)
+
+        def excess(part: HeldRows, own: RowPass) -> Matrix:
+            return part.quadratic_form(root, partial(part.excess_weights, own))
+
+        return np.eye(root.shape[1]) + self.rows.over(state.sums, excess, sum)
 
     def known_curvature(self, state: Iterate) -> Matrix | None:
         """``curvature``, if the state's own pass found it accurately."""
@@ -111,11 +116,8 @@ class Scoring:
         That is the last of the m + 1 ``steps``, in which the derivatives are taken.
         """
         # The cross-products of ill-conditioned columns would lose too many digits, so those are rotated.
-        family, rotate, origin = (
-            joint(self.family),
-            start.solution.condition > LOOSE_CONDITION,
-            start.coefficients,
-        )
+        rotate = start.solution.condition > LOOSE_CONDITION
+        family, origin = joint(self.family), start.coefficients
         at = steps if rotate else np.append(origin + axes @ steps[:-1], steps[-1])
         theta = LinearPredictor(np.ones((1, 1)), np.array([len(at) - 1]))
 
@@ -138,9 +140,6 @@ class Scoring:
         both[:-1, :-1], both[-1, -1] = np.eye(len(at) - 1) if rotate else axes, 1
         return Summed(sums.deviance, sums.score @ both, both.T @ sums.information @ both, sums.link @ both)
 
-    def _summed_curvature(self, state: Iterate) -> Matrix:
-        return self.rows.over(state.sums, partial(_observed_information, state.root), sum)
-
     def _reduce(self, sums: Pass) -> tuple[QRFactor, Solution]:
         gram, shift, n = sums.gram, self.rows.shift, self.rows.totals.n
         quick = from_gram(gram, shift, n) if self.by_gram else None
@@ -156,18 +155,6 @@ class Scoring:
             return factor, quick or solve(factor, np.inf)
         solution = solve(factor.of_columns(kept), np.inf)
         return factor, replace(solution, kept=kept[solution.kept])
-
-
-def _observed_information(root: Matrix, part: HeldRows, own: RowPass) -> Matrix:
-    """By a central difference of each row's score."""
-
-    def weights(rows: Any) -> Vector:
-        eta = own.eta[rows]
-        width = DIFFERENCE_STEP * (np.abs(eta) if own.family.link.has_units else 1)
-        below, above = (own.family.working(part.y[rows], at).score for at in (eta - width, eta + width))
-        return (part.weights[rows] * below - part.weights[rows] * above) / (2 * width)
-
-    return part.quadratic_form(root, weights)
 
 
 def from_gram(gram: Matrix, shift: Vector, n: int, limit: float = GRAM_CONDITION) -> Solution | None:

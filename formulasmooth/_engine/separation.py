@@ -4,14 +4,17 @@ Along it, some rows come to be fitted exactly and the other rows' fits do not ch
 that on every row, so it never mistakes a steep but finite fit for one. See Albert and Anderson (1984).
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
+from formulasmooth._base.threads import fieldwise
 from formulasmooth._engine.rows import DataTotals, HeldRows, Pass, RowPass, Submatrix
 from formulasmooth._engine.scoring import Iterate, Scoring
-from formulasmooth._numerics.qr import QRFactor, each_block
+from formulasmooth._numerics.qr import QRFactor, each_block, merge
 from formulasmooth._numerics.rank import Solution, column_norms, solve, unshift
 
 NEARLY_EXACT = 1e-3  # a row whose residual is a larger share of the largest response is not yet suspect
@@ -25,7 +28,8 @@ class Ray(NamedTuple):
     """A separating direction of the shifted columns' coefficients, and the rows that it makes exact."""
 
     direction: Vector
-    rows: Mask
+    size: int  # the number of those rows
+    rows: Callable[[HeldRows, RowPass], Mask]  # which they are, in any partition
 
 
 def has_maximum(residuals: Matrix | float, moves: Matrix, margin: float = 0.0) -> bool:
@@ -39,43 +43,45 @@ def has_maximum(residuals: Matrix | float, moves: Matrix, margin: float = 0.0) -
     return bool((SAFE_SHARE * residuals - moves).min() > margin)
 
 
-def find_ray(rows: HeldRows, scoring: Scoring, state: Iterate, last: bool) -> Ray | None:
+def find_ray(scoring: Scoring, state: Iterate, last: bool) -> Ray | None:
     """The separating direction that the iterations are following, if any. ``last`` marks the final step."""
-    own = state.sums.collect()
-    near = nearly_exact(rows, own, rows.totals.greatest or 1)
-    if not near.any() or proves_maximum(state.root @ state.effects, last, rows, own):
+    rows, step = scoring.rows, state.root @ state.effects
+    within = NEARLY_EXACT * (rows.totals.greatest or 1)
+    if not may_be_separated(rows.totals, state.sums, within):
         return None
-    side = scoring.family.side(rows.y)
+    if rows.over(state.sums, partial(_proves_maximum, step, last), all):
+        return None
+    trials = state.coefficients, step, -state.coefficients
+    return next(filter(None, (_separating_part(scoring, state, trial, within) for trial in trials)), None)
 
-    def free_directions(exact: Mask) -> tuple[Positions, Matrix]:
-        order = rows.x.order
+
+def _separating_part(scoring: Scoring, state: Iterate, trial: Vector, within: float) -> Ray | None:
+    """Keep the part of the trial that moves only the suspect rows, and clear those that it does not help."""
+    directions: list[Vector] = []
+
+    def suspects(part: HeldRows, own: RowPass) -> Mask:
+        side = own.family.side(part.y)
+        out = (side != 0) & (np.abs(part.y - own.mu) < within)
+        for direction in directions:
+            out &= side * signs(part.x.x, direction) > 0
+        return out
+
+    def of_part(part: HeldRows, own: RowPass) -> tuple[int, QRFactor]:
+        exact, order = suspects(part, own), part.x.order
         others = np.flatnonzero(~exact) if order is None else order[~exact[order]]
-        return undetermined_by(scoring, rows.x.x.take(others).factor(None, None))
+        return int(exact.sum()), part.x.x.take(others).factor(None, None)
 
-    candidates = free_directions(near)
-    for trial in trial_directions(state):
-        # Keep the part of the trial that moves only the suspect rows, and clear those that it does not help.
-        suspects, (free, directions) = near, candidates
-        while len(free):
-            direction = directions @ trial[free]
-            helped = suspects & (side * signs(rows.x.x, direction) > 0)
-            if (helped == suspects).all():
-                return Ray(direction, suspects)
-            if not helped.any():
-                break
-            suspects, (free, directions) = helped, free_directions(helped)
-    return None
-
-
-def trial_directions(state: Iterate) -> tuple[Vector, ...]:
-    """The directions of which a part may separate."""
-    return state.coefficients, state.root @ state.effects, -state.coefficients
-
-
-def nearly_exact(part: HeldRows, own: RowPass, largest: float) -> Mask:
-    """The rows that are suspected of separation, given the largest response."""
-    family, y = own.family, part.y
-    return (family.side(y) != 0) & (np.abs(y - family.mean(own.eta)) < NEARLY_EXACT * largest)
+    before, kept = 0, cast(Solution, scoring.first).kept
+    while True:
+        count, others = scoring.rows.over(state.sums, of_part, fieldwise(sum, merge))
+        if count and count == before:
+            return Ray(directions[-1], count, suspects)
+        solution = solve(others, scoring.limits)
+        free = np.setdiff1d(kept, solution.kept)  # the columns that the other rows leave undetermined
+        if not (count and len(free)):
+            return None
+        directions.append(null_space(others, solution, free) @ trial[free])
+        before = count
 
 
 def may_be_separated(totals: DataTotals, sums: Pass, within: float) -> bool:
@@ -85,20 +91,12 @@ def may_be_separated(totals: DataTotals, sums: Pass, within: float) -> bool:
     return bool((np.abs(np.subtract.outer(sums.extreme_means(), sums.family.link.asymptotes)) < within).any())
 
 
-def proves_maximum(step: Vector, last: bool, part: HeldRows, own: RowPass) -> bool:
+def _proves_maximum(step: Vector, last: bool, part: HeldRows, own: RowPass) -> bool:
     """``has_maximum``, for this step of the coefficients."""
     side = own.family.side(part.y)
     # The test is unreliable for rows deep in a tail, so a close call is followed up only at the last step.
     residuals, moves = ((side * values)[side != 0] for values in (own.residuals, part.x.times(step)))
     return not side.any() or has_maximum(residuals, moves, CLOSE_CALL if last else -CLOSE_CALL)
-
-
-def undetermined_by(scoring: Scoring, factor: QRFactor) -> tuple[Positions, Matrix]:
-    """The columns that this factor's rows leave free, and for each a direction that moves none of them."""
-    assert scoring.first is not None
-    solution = solve(factor, scoring.limits)
-    free = np.setdiff1d(scoring.first.kept, solution.kept)
-    return free, null_space(factor, solution, free)
 
 
 def null_space(factor: QRFactor, solution: Solution, free: Positions) -> Matrix:

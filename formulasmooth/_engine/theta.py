@@ -27,9 +27,7 @@ from formulasmooth._smoothing.recall import recalled
 # The last step squares the error. It gains at most so much for each row, and so much in all.
 LAST_GAIN, MOST_LAST_GAIN = 1e-10, 1e-5
 LAST_STEP = 1e-4  # and it is at most so long in log(theta)
-TOLERANCE = (
-    1e-7  # in standard errors; coefficients that are so near their best at that theta need no more steps
-)
+TOLERANCE = 1e-7  # in standard errors; coefficients so near their best at that theta need no more steps
 RESTART = 1.0  # the geometric distribution's theta, which is far from the Poisson limit
 FAR = 30  # at so many times the largest count, the likelihood is quadratic in 1 / theta
 ONWARD = 0.25  # Newton's step in log(theta) tends to 0 at a maximum, and to 1/2 or 1 at the Poisson limit
@@ -57,10 +55,10 @@ def theta_sums(part: HeldRows, own: RowPass) -> Vector:
 
     def of_block(rows: Any, used: Any, block: Matrix) -> Vector:
         y, weights, eta = part.y[rows], part.weights[rows], own.eta[rows]
-        mu, score, density = family.mean(eta), np.zeros(p), family.in_theta(y, eta)
+        mu, score = family.mean(eta), np.zeros(p)
         score[used] = (own.weights[rows] * own.residuals[rows] * mu / (mu + family.theta)) @ block
         perfect = saturated(family, y, weights, weights)(0.0)[0]
-        return np.r_[perfect, density.score[1] @ weights, -density.information[1, 1] @ weights, score]
+        return np.r_[perfect, family.density_sums(y, eta, weights, family.theta)[1:], score]
 
     return sum(part.x.each(of_block), start=np.zeros(3 + p))
 

@@ -12,7 +12,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Vector
+from formulasmooth._base.arrays import Mask, Vector, dot
+from formulasmooth._base.threads import blocks
 from formulasmooth._families.density import Density, Parameter
 from formulasmooth._families.derivatives import composition, of_power, product, quotient
 from formulasmooth._families.distribution import Distribution
@@ -26,6 +27,8 @@ from formulasmooth._families.links import (
 # Step-halving stops short of the edge of the range, so a mean this near an edge is taken to be on it.
 NEAR_ONE = 1e-8
 NEAR_ZERO = 1e-10  # as a share of the average mean
+LARGEST_LOG = 1e100  # a count times this is finite
+CACHED_ROWS = 16384  # a density's temporary arrays for so many stay in the processor's cache
 
 
 class Working(NamedTuple):
@@ -133,8 +136,22 @@ class Family:
     def _log_likelihood(
         self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
     ) -> float:
-        """The formula, which every family that ``has_likelihood`` gives."""
-        raise NotImplementedError
+        """By default a weight counts rows, and any parameter is the inverse of the mean deviance."""
+        others = [] if self.known_dispersion else [weights.sum() / deviance]
+        return float(self.density_sums(y, eta, weights, *others)[0])
+
+    def density_sums(self, y: Vector, eta: Vector, weights: Vector, *values: float) -> Vector:
+        """The log-likelihood at these parameters, and its two derivatives in the logarithm of the last."""
+        with np.errstate(divide="ignore"):  # the logarithm of the mean is kept finite even in a separated row
+            log = np.maximum(eta if isinstance(self.link, Log) else np.log(self.mean(eta)), -LARGEST_LOG)
+
+        def of_block(rows: slice) -> Vector:
+            own = self.log_density(y[rows], log[rows], *np.log(values)[:, None])
+            return np.array(
+                [dot(weights[rows], each) for each in (own.log, own.score[-1], -own.information[-1, -1])]
+            )
+
+        return sum(map(of_block, blocks(len(y), CACHED_ROWS)), start=np.zeros(3))
 
     def variances(self, mu: Vector, order: int = 3) -> list[Vector]:
         """The variance function, then its derivatives with respect to the mean, up to this order."""

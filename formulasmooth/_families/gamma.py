@@ -1,10 +1,9 @@
 """The gamma and the inverse Gaussian distribution, for positive amounts."""
 
-import math
 from typing import Any
 
 import numpy as np
-from scipy.special import gammainc, gammaincc, gammaln, log_ndtr, ndtr
+from scipy.special import gammainc, gammaincc, log_ndtr, ndtr
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._families.density import Density, Parameter
@@ -46,13 +45,6 @@ class Gamma(Family):
     def deviance(self, y: Vector, mu: Vector) -> Vector:
         return 2 * divergence(np.ones_like(y), y / mu)
 
-    def _log_likelihood(
-        self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
-    ) -> float:
-        shape = weights.sum() / deviance
-        scaled = shape * y / self.mean(eta)
-        return float(weights @ (shape * np.log(scaled) - scaled - np.log(y) - gammaln(shape)))
-
 
 class InverseGaussian(Family):
     name, r_name = "inverse_gaussian", "inverse.gaussian"
@@ -78,9 +70,3 @@ class InverseGaussian(Family):
 
     def deviance(self, y: Vector, mu: Vector) -> Vector:
         return ((y - mu) / mu) ** 2 / y
-
-    def _log_likelihood(
-        self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
-    ) -> float:
-        total = weights.sum()
-        return -float(total * (math.log(2 * math.pi * deviance / total) + 1) + 3 * weights @ np.log(y)) / 2

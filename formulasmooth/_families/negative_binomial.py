@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import betainc, betaln, gammaln, xlogy
 
-from formulasmooth._base.arrays import Vector, dot
+from formulasmooth._base.arrays import Vector
 from formulasmooth._families.density import Density, Parameter, log_chances, tabulated
 from formulasmooth._families.derivatives import product, quotient
 from formulasmooth._families.distribution import Distribution
@@ -111,17 +111,14 @@ class NegativeBinomial(Poisson):
     ) -> float:
         if math.isinf(self.theta):
             return Poisson(self.link).log_likelihood(y, eta, weights, trials, deviance)
-        return dot(weights, self.in_theta(y, eta).log)
-
-    def in_theta(self, y: Vector, eta: Vector) -> Density:
-        """``log_density`` at the family's own finite theta, given the linear predictor of its own link."""
-        return self.log_density(y, self._log_mean(eta), np.log([self.theta]))
+        return float(self.density_sums(y, eta, weights, self.theta)[0])
 
     def loss(self, y: Vector, eta: Vector) -> Vector:
         """The deviance from a perfect Poisson fit. The family's own would always favour a smaller theta."""
         if math.isinf(self.theta):
             return super().loss(y, eta)
-        return 2 * (xlogy(y, y) - y - gammaln(y + 1) - self.in_theta(y, self._clipped(eta)).log)
+        perfect = self.log_density(y, Log().predictor(y), np.log([self.theta])).log
+        return super().loss(y, eta) + 2 * (xlogy(y, y) - y - gammaln(y + 1) - perfect)
 
     def mixed_derivatives(self, y: Vector, eta: Vector) -> tuple[Derivatives, Derivatives]:
         """The first and the second derivative of everything in ``derivatives`` with respect to log(theta)."""

@@ -6,13 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import gammainc, gammaincc, gammaln
 
-from formulasmooth._base.arrays import Vector, are_whole, dot
+from formulasmooth._base.arrays import Vector, are_whole
 from formulasmooth._families.density import Density, tabulated
 from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.family import Family, divergence
 from formulasmooth._families.links import Identity, Link, Log, Sqrt
-
-LARGEST_LOG = 1e100  # a count times this is finite
 
 
 class Poisson(Family):
@@ -25,15 +23,8 @@ class Poisson(Family):
     def deviance(self, y: Vector, mu: Vector) -> Vector:
         return 2 * divergence(y, mu)
 
-    def _log_likelihood(
-        self, y: Vector, eta: Vector, weights: Vector, trials: Vector, deviance: float
-    ) -> float:
-        return dot(weights, self.log_density(y, self._log_mean(eta)).log) if are_whole(y) else -math.inf
-
-    def _log_mean(self, eta: Vector) -> Vector:
-        """The logarithm of the mean, which is kept finite even in a separated row."""
-        with np.errstate(divide="ignore"):
-            return np.maximum(eta if isinstance(self.link, Log) else np.log(self.mean(eta)), -LARGEST_LOG)
+    def _log_likelihood(self, y: Vector, *fit: Any) -> float:
+        return super()._log_likelihood(y, *fit) if are_whole(y) else -math.inf
 
     def log_density(self, y: Vector, *eta: Vector) -> Density:
         mu, (log_factorial,) = np.exp(eta[0]), tabulated(_log_factorial, y)

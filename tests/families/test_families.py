@@ -53,8 +53,7 @@ def test_the_negative_binomial_has_its_density_and_the_derivatives_in_log_theta(
 
     def totals(log_theta):
         moved = family.at(np.exp(log_theta))
-        own = moved.in_theta(y, eta)
-        slopes = own.score[1] @ weights, -own.information[1, 1] @ weights
+        slopes = moved.density_sums(y, eta, weights, moved.theta)[1:]
         return moved.log_likelihood(y, eta, weights, weights, 0), *slopes
 
     def rows(log_theta):

@@ -18,7 +18,7 @@ from formulasmooth._families.response import response_rows
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.glm.report import deviance_blocks, theta_block
 from formulasmooth._models.joint.combined import incidental_notes
-from formulasmooth._models.joint.limits import limit_notes
+from formulasmooth._models.joint.limits import POISSON, limit_notes
 from formulasmooth._models.joint.report import constant_errors, criteria_block, part_blocks
 from formulasmooth._models.joint.rows import JointLikelihood
 from formulasmooth._report.anova_table import tabular
@@ -231,7 +231,7 @@ def theta_curvature(workings: Workings, rows: FittedRows) -> Vector:
     family = cast(NegativeBinomial, workings.family)
     if not (family.estimates_theta and math.isfinite(family.theta)):
         return np.zeros(1)
-    return -family.in_theta(rows.observed, rows.linear_predictor).information[1, 1:] @ rows.weights
+    return family.density_sums(rows.observed, rows.linear_predictor, rows.weights, family.theta)[2:]
 
 
 def options_for_update(options: Mapping[str, Any], changes: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -262,10 +262,7 @@ def poisson_limit_notes(state: RegressionState) -> list[str]:
     """A note, if the estimate of theta is infinite."""
     if not (isinstance(state.family, NegativeBinomial) and math.isinf(state.family.theta)):
         return []
-    return [
-        "The counts vary no more than Poisson counts, so theta is infinite and this is the Poisson fit. "
-        'Use family="poisson", or "quasipoisson" if they vary less.'
-    ]
+    return [f'{POISSON} Use family="poisson", or "quasipoisson" if they vary less.']
 
 
 def separation_note(state: RegressionState, tool: str = "fs.drop1") -> str:

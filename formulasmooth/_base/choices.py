@@ -10,6 +10,7 @@ LinkName = Literal["identity", "log", "sqrt", "inverse", "1/mu^2", "logit", "pro
 KernelName = Literal["gaussian", "epanechnikov", "tricube", "biweight", "triangular", "uniform"]
 TuningRule = Literal["auto", "loocv", "gcv"]
 CovarianceName = Literal["HC0", "HC1", "HC2", "HC3", "HAC"]
+PredictionType = Literal["response", "link", "conditional", "zero", "dispersion"]
 IntervalName = Literal["confidence", "prediction", "simultaneous"]
 InformationCriterion = Literal["aic", "bic"]
 NullDistribution = Literal["F", "Chisq"]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Vector
-from formulasmooth._base.choices import CovarianceName, IntervalName
+from formulasmooth._base.choices import CovarianceName, IntervalName, PredictionType
 from formulasmooth._report.anova_table import printed
 from formulasmooth._report.blocks import Block, Text
 from formulasmooth._report.numbers import degrees, general, number
@@ -168,7 +168,7 @@ class Regression(Fit):
         self,
         new: Any = None,
         *,
-        type: Literal["response", "link"] = ...,
+        type: PredictionType = ...,
         interval: None = None,
         **options: Unpack[PredictOptions],
     ) -> pd.Series: ...
@@ -177,7 +177,7 @@ class Regression(Fit):
         self,
         new: Any = None,
         *,
-        type: Literal["response", "link"] = ...,
+        type: PredictionType = ...,
         interval: IntervalName,
         **options: Unpack[PredictOptions],
     ) -> pd.DataFrame: ...
@@ -194,7 +194,7 @@ class Regression(Fit):
         self,
         new: Any = None,
         *,
-        type: Literal["response", "link", "terms"] = "response",
+        type: PredictionType | Literal["terms"] = "response",
         interval: IntervalName | None = None,
         level: float = 0.95,
         robust: bool = False,
@@ -212,9 +212,10 @@ class Regression(Fit):
         ----------
         new : DataFrame, optional
             The predictors. By default, the rows of the fit.
-        type : {"response", "link", "terms"}
+        type : {"response", "link", "terms", "conditional", "zero", "dispersion"}
             The mean, or the linear predictor, which is R's default for a ``glm``. ``"terms"`` gives a column
             per term, centred as in R; with ``attrs["constant"]`` and any offset they add up to the latter.
+            The last three are the parts of a fit with ``zero=``, ``hurdle=`` or ``dispersion=``.
         interval : {None, "confidence", "prediction", "simultaneous"}
             For the expected fit at each row; for a new observation there; or for the whole expected fit at
             once, over the range of the data and at the new rows. Intervals use Student's t on

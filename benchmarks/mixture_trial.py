@@ -1,13 +1,14 @@
 """Our log-likelihood against glmmTMB's, on the seeded fits that ``tests/reference/mixture_trial.R`` writes.
 
 Run ``python -m benchmarks.mixture_trial [file]``. A mixture can have several maxima, so either side may be
-higher. The tests take every seventh fit.
+higher. The tests take a few of the fits.
 """
 
 import json
 import math
 import sys
 import warnings
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,10 +21,10 @@ REFERENCE = Path(__file__).parents[1] / "tests" / "reference" / "mixture_trial.j
 SAME = 1e-4  # log-likelihoods this near are equal
 
 
-def trial(every: int = 1, reference: Path = REFERENCE) -> pd.DataFrame:
+def trial(chosen: Iterable[int] | None = None, reference: Path = REFERENCE) -> pd.DataFrame:
     """A row for each fit, with its kind and our gain in log-likelihood, which is NaN if we refuse it."""
     stored, rows = json.loads(reference.read_text(encoding="utf-8")), []
-    for case in stored["fits"][::every]:
+    for case in stored["fits"] if chosen is None else [stored["fits"][i] for i in chosen]:
         data = pd.DataFrame(stored["designs"][case["design"]] | {"y": case["y"]})
         random = "|" in case["formula"]
         model: Any = partial(fs.glmer, quadrature=1) if random else fs.glm

@@ -27,6 +27,7 @@ from formulasmooth._terms.components import Layout
 TOLERANCE = 1e-13  # a smaller fall in deviance would move the estimates by 3e-7 standard errors
 STALLED = 1e-6  # if rounding error stops the steps with less than this to gain, they have converged
 FLAT = 1e-6  # with less information, a linear predictor's standard error is over 1,000: it has no estimate
+FLAT_AMONG_GROUPS = 1e-4  # a search over variances stops further from a limit, as its criterion is less exact
 # Wald's statistic vanishes at a limit (Hauck and Donner 1977). It does not if the information is small only
 # because a far row has set a column's scale.
 NO_EVIDENCE = 1e-2
@@ -164,9 +165,8 @@ class PenalisedFit:
         free, is_random = np.flatnonzero(self.shrinkage.diagonal == 0), np.all(self.shrinkage.layout.penalty)
         # Random effects can take most of a column's information, however large the weights, but never all.
         block = (self.sums.information if is_random else self.information)[np.ix_(free, free)]
-        least = np.sqrt(
-            FLAT * self.objective.unit + ROUNDINGS**2 * EPS * len(free) * np.abs(block.diagonal())
-        )
+        floor = (FLAT_AMONG_GROUPS if is_random and self.sizes[0] else FLAT) * self.objective.unit
+        least = np.sqrt(floor + ROUNDINGS**2 * EPS * len(free) * np.abs(block.diagonal()))
         block = block / np.outer(least, least)
         if not len(free) or not dpotrf(block - np.eye(len(free)))[1]:
             return np.empty((self.sizes[1], 0))

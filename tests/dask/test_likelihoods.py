@@ -23,6 +23,12 @@ CASES = {
     "inverse": ("amount ~ x", {"family": "inverse_gaussian", "link": "log"}),
     "tweedie": ("count ~ x", {"family": "tweedie", "power": 1.3}),
     "gaussian": ("amount ~ x", {"family": "gaussian", "link": "log", "weights": "w"}),
+    "zeros": ("count ~ x + g", {"family": "poisson", "zero": "~ z + offset(x)", "weights": "w"}),
+    "hurdle": ("count ~ x", {"family": "negative_binomial", "hurdle": "~ g"}),
+    "dispersion": ("amount ~ x", {"family": "gamma", "link": "log", "dispersion": "~ poly(z, 2)"}),
+    "beta": ("I(amount / (1 + amount)) ~ x + g", {"family": "beta"}),
+    "student_t": ("I(amount / 10) ~ x", {"family": "student_t"}),
+    "power": ("I(amount * count) ~ x", {"family": "tweedie"}),
 }
 
 
@@ -83,7 +89,7 @@ def test_quartiles_stay_exact_if_a_bracket_misses_or_overflows(limit, outcomes, 
         ("I((count > 1) & (g != 'b')) ~ x + g", "Separation"),
         ("I(x > 5) ~ z", "only one class"),
         ("count ~ x", "outside the family's range"),
-        ("answer ~ x | g", "only for data in memory"),
+        ("answer ~ x | g", "only in memory"),
     ],
 )
 def test_what_cannot_be_fitted_is_refused(formula, message, parts):

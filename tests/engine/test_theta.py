@@ -48,3 +48,12 @@ def test_absorbed_effects_move_with_theta_so_that_few_steps_are_needed(monkeypat
     assert 0 < len(sizes) <= 6
     dummies = fs.glm("y ~ x + factor(g)", data, "negative_binomial")
     assert_allclose([absorbed.theta, absorbed.coef["x"]], [dummies.theta, dummies.coef["x"]], rtol=1e-7)
+
+
+def test_counts_with_no_overdispersion_stop_short_of_an_infinite_theta(monkeypatch):
+    data = counts(150).assign(y=np.random.default_rng(1).binomial(8, 0.4, 150))
+    passes = spy(monkeypatch, Scoring)
+    with pytest.warns(fs.FitWarning, match="theta is infinite"):
+        fit = fs.glm("y ~ x", data, "negative_binomial")
+    assert_allclose(fit.coef, fs.glm("y ~ x", data, "poisson").coef, rtol=1e-10)
+    assert 0 < len(passes) <= 9

@@ -23,6 +23,7 @@ from formulasmooth._state.method import Method
 from formulasmooth._state.source import InMemory, RowSource
 
 SATURATING_STEPS = 30  # Newton's steps to each row's best mean, of which about five are usual
+VANISHING = 1e-300  # in place of the variance or the information of a row that is sure to be zero
 SURE = 40.0  # a logit whose chance rounds to 1
 
 
@@ -144,16 +145,14 @@ class JointRows(FittedRows):
     @cached
     def working_residuals(self) -> Vector:
         """The score of the mean's linear predictor, over its expected information."""
-        return self.density.score[0] / (
-            self.weights * self.likelihood.family.expected_information(self.eta)[0, 0]
-        )
+        information = self.weights * self.likelihood.family.expected_information(self.eta)[0, 0]
+        return self.density.score[0] / np.maximum(information, VANISHING)
 
     @cached
     def pearson(self) -> Vector:
         family = self.likelihood.family
-        return (self.observed - self.fitted) * np.sqrt(
-            self.weights * family.scale / family.total_variance(self.eta)
-        )
+        variance = np.maximum(family.total_variance(self.eta) / family.scale, VANISHING)
+        return (self.observed - self.fitted) * np.sqrt(self.weights) / np.sqrt(variance)
 
     @cached
     def deviances(self) -> Vector:
@@ -176,10 +175,7 @@ class JointRows(FittedRows):
 
     @cached
     def residuals(self) -> Vector:
-        family = self.likelihood.family
-        return np.sign(self.observed - (self.fitted if family.zeros else family.mean(self.eta[0]))) * np.sqrt(
-            self.deviances
-        )
+        return np.sign(self.observed - self.fitted) * np.sqrt(self.deviances)
 
     deviance_residuals = residuals
 

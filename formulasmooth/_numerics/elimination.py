@@ -328,6 +328,11 @@ class Elimination:
         """For each factor, the diagonal blocks of ``inv(M)``, of shape (levels, k, k)."""
         return [np.concatenate([own for _, own, _ in self._first_rows()]), *self._later_blocks()]
 
+    @property
+    def inverse_diagonal(self) -> Vector:
+        """The diagonal of those blocks."""
+        return np.concatenate([own.diagonal(axis1=1, axis2=2).ravel() for own in self.inverse_blocks()])
+
     def explained(self) -> list[Matrix]:
         """For each factor, the sum over its levels of the identity less that level's block of ``inv(M)``.
 

@@ -56,7 +56,9 @@ class AdditivePredictor(BasisPredictor):
         return [*super().probe(rows), *(self.linear_predictors(rows)[1:] if self.places else ())]
 
     def linear_predictors(self, rows: DesignRows, random: bool = False) -> list[Vector]:
-        """Those of a joint family, with their offsets and, if asked, with any random effects."""
+        """Each part's, with its offset and, if asked, with any random effects."""
+        if not self.places:
+            return [linear_values(self.points(rows), self.shift, self.estimates)[0] + rows.offset_or_zeros()]
         eta = linear_values(self.points(rows), self.shift, self.by_part)[0]
         return list((eta + self.offsets(rows.offset, rows.part_offsets)).T)
 

@@ -1,18 +1,18 @@
 """The predictor of a fit whose smooths stand beside random terms or absorbed factors."""
 
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector, require_memory
-from formulasmooth._base.cached import Deferred, cached
+from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, listing, warn
 from formulasmooth._formula import Design, DesignRows
 from formulasmooth._formula.groups import Grouping
 from formulasmooth._numerics.group_columns import DENSE_COPIES, BlockColumns
-from formulasmooth._numerics.qr import each_block
+from formulasmooth._numerics.penalised import gram_triangle
 from formulasmooth._state.additive import AdditivePredictor
 from formulasmooth._state.mixed import MixedPredictor
 from formulasmooth._state.predictor import SlopeRule
@@ -34,78 +34,49 @@ class CombinedPredictor(MixedPredictor):
     groupings: tuple[Grouping, ...]  # the absorbed factors
     used: Mask  # whether each effect's level has a row
 
-    @property
-    def dispersion(self) -> float:
-        return self.variances.dispersion
-
-    @property
-    def dense_effect_root(self) -> Matrix:
-        """The effects' rows beside the root of ``dense``."""
-        return cast(Deferred[Matrix], self.effect_root).value
-
     @cached
-    def root(self) -> Matrix:  # type: ignore[override]
+    def root(self) -> Matrix:
         """With eliminated smooths it has a column for each of their levels, and so is made only on demand."""
-        basis, dense = self.basis, self.dense.root
-        root = basis.spliced(dense, self.dense_effect_root)
-        if not basis.smooths:
-            return root
-        own = self.own_root(np.r_[tuple(map(basis.span, basis.of_smooths))])
-        effects = np.zeros((len(self.dense_effect_root), len(own)))
-        effects[np.r_[tuple(map(basis.span, basis.of_smooths))]] = own
-        return np.hstack([root, basis.spliced(np.zeros((len(dense), len(own))), effects)])
+        if not self.basis.smooths:
+            return self.dense.root
+        p, effects = len(self.dense.estimates), np.r_[tuple(map(self.basis.span, self.basis.of_smooths))]
+        places = np.zeros(len(self.effects), dtype=np.intp)
+        places[effects] = p + np.arange(len(effects))
+        return self.joint_root(effects)[self.basis.spliced(np.arange(p), places)]
 
-    def own_root(self, effects: Positions) -> Matrix:
-        """A root of the covariance of some effects, if the dense coefficients were known."""
+    def joint_root(self, effects: Positions) -> Matrix:
+        """A root of the covariance of the dense coefficients and then of some effects."""
         count, what = len(self.dense_effect_root), f"The covariance of {len(effects):,} random effects"
         require_memory(DENSE_COPIES * count * len(effects), what, "Use tidy() or predict() for their errors.")
-        units = np.zeros((count, len(effects)))
+        units, dense = np.zeros((count, len(effects))), self.dense.root
         units[effects, np.arange(len(effects))] = 1
-        block = self.elimination.coefficients(units)[effects]
-        return np.linalg.cholesky(self.dispersion * block + np.diag(~block.any(axis=0))) * block.any(axis=0)
-
-    def groups(self, rows: DesignRows, random: bool) -> BlockColumns:
-        """The grouped columns. Without ``random``, those of the random terms are zero."""
-        absorbed = {own.key: rows.codes(own) for own in rows.design.absorbed if own.key in rows.grouped}
-        return self.basis.groups(rows if random else replace(rows, grouped=absorbed))
+        own = gram_triangle(self.variances.dispersion * self.elimination.coefficients(units)[effects]).T
+        return np.block([[dense, np.zeros((len(dense), len(own)))], [self.dense_effect_root[effects], own]])
 
     def columns(self, rows: DesignRows) -> BlockColumns:
+        """The grouped columns, and the dense ones along their axes."""
         return self.basis.columns(rows, self.dense.points(rows))
 
     def probe(self, rows: DesignRows) -> list[Matrix]:
         return [*self.dense.probe(rows), self.grouped_part(self.basis.groups(rows))]
 
-    def grouped_part(self, groups: BlockColumns) -> Vector:
-        """The part of the linear predictor that these columns give."""
-        return groups.times(self.effects[: groups.shape[1]])
-
-    def error_variances(self, gradient: Points, groups: BlockColumns, slope: Any = 1.0) -> Vector:
-        """Those of sums with this gradient in the dense coefficients, and these columns times a slope."""
-        columns, slope = groups.sparse(), np.broadcast_to(slope, len(groups))
-
-        def of_block(at: slice) -> Vector:
-            shared = slope[at, None] * (columns[at] @ self.dense_effect_root)
-            return np.square(gradient[at] @ self.dense.root + shared).sum(axis=1)
-
-        own = self.dispersion * slope**2 * self.elimination.unit_variances(groups)
-        return np.concatenate([np.empty(0), *each_block(of_block, gradient.shape)]) + own
-
-    def in_groups(self, rows: DesignRows, random: bool, variance: bool) -> tuple[Vector, Vector]:
-        """``at``, with the random terms if asked. It is NaN where the absorbed effects are not known."""
-        groups, points = self.groups(rows, random), self.dense.points(rows)
-        values = self.dense.at(points)[0] + self.grouped_part(groups) + self._unknown(rows)
-        return values, self.error_variances(points, groups) + 0 * values if variance else np.empty(0)
-
     def at(self, points: Points, variance: bool | Matrix = False) -> tuple[Vector, Vector]:
-        if not isinstance(points, BasisPoints) or self.places:
-            return super().at(points, variance)
+        """It has all the effects that the rows have levels for, and is NaN where those are not known."""
+        rows = cast(BasisPoints, points).parametric
+        groups, dense = self.basis.groups(rows), self.dense.points(rows)
+        values = self.dense.at(dense)[0] + self.grouped_part(groups) + self._unknown(rows)
         if isinstance(variance, np.ndarray):
-            return self.at(points)[0], super().at(points, variance)[1]
-        return self.in_groups(points.parametric, False, variance)
+            return values, super().at(points, variance)[1]
+        return values, self.error_variances(dense, groups) + 0 * values if variance else np.empty(0)
+
+    def _groups(self, rows: DesignRows, random: bool) -> BlockColumns:
+        """The grouped columns. Without ``random``, those of the random terms are zero."""
+        absorbed = {own.key: rows.codes(own) for own in rows.design.absorbed if own.key in rows.grouped}
+        return self.basis.groups(rows if random else replace(rows, grouped=absorbed))
 
     def linear_predictors(self, rows: DesignRows, random: bool = False) -> list[Vector]:
         first, *others = self.dense.linear_predictors(rows)
-        return [first + self.grouped_part(self.groups(rows, random)) + self._unknown(rows), *others]
+        return [first + self.grouped_part(self._groups(rows, random)) + self._unknown(rows), *others]
 
     def variances_of(
         self, rows: DesignRows, slopes: Matrix, root: Matrix | None, random: bool = False
@@ -113,7 +84,7 @@ class CombinedPredictor(MixedPredictor):
         if root is not None:
             return super().variances_of(rows, slopes, root)
         gradient = self.dense.gradients(self.dense.points(rows)[:], slopes)
-        return self.error_variances(gradient, self.groups(rows, random), slopes[0])
+        return self.error_variances(gradient, self._groups(rows, random), slopes[0])
 
     def slope_rule(self, design: Design, derivative: int | str, of_mean: bool) -> SlopeRule:
         if self.places and design.absorbed:
@@ -137,7 +108,7 @@ class CombinedPredictor(MixedPredictor):
         if not self.groupings or self.groupings[0].key not in rows.grouped:
             return 0.0
         require_absorbed_levels(rows)
-        if (lost := np.abs(self.groups(rows, False).times(self.null_direction)) > PINNED).any():
+        if (lost := np.abs(self._groups(rows, False).times(self.null_direction)) > PINNED).any():
             warn(
                 f"The fit is NaN in rows {listing(rows.index[lost])}: no rows of the fit link their levels "
                 "of the absorbed factors, or all the rows of a level were fitted perfectly and dropped."

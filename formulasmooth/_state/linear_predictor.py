@@ -52,7 +52,8 @@ def at_new_rows(state: RegressionState, rows: DesignRows, variance: Variance | N
         predictor = state.linear
         if variance and variance.robust and variance.root is None:
             eta = predictor.at(at)[0]
-            spread = state.smoother.variance(at, state.rows.robust_variance(state.dispersion))
+            own = state.smoother_points(rows) if state.workings.points else at
+            spread = state.smoother.variance(own, state.rows.robust_variance(state.dispersion))
         else:
             root = variance.root if variance else None
             eta, spread = predictor.at(at, bool(variance) if root is None else root)

@@ -6,11 +6,11 @@ Its points, coefficients and covariance are the population's, so the tools see t
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.arrays import Matrix, Points, Vector
 from formulasmooth._base.cached import Deferred, cached
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._base.remedies import Undefined
@@ -18,6 +18,7 @@ from formulasmooth._engine.mixed.uncertainty import Satterthwaite, Variances, po
 from formulasmooth._formula import Design, DesignRows
 from formulasmooth._numerics.elimination import CrossProducts, Elimination
 from formulasmooth._numerics.group_columns import BlockColumns
+from formulasmooth._numerics.qr import each_block
 from formulasmooth._state.additive import AdditivePredictor
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.predictor import Predictor, SlopeRule
@@ -54,30 +55,42 @@ class MixedPredictor(AdditivePredictor):
         )
 
     def probe(self, rows: DesignRows) -> list[Matrix]:
-        return [*super().probe(rows), self.columns(rows).times(self.effects)]
+        return [*super().probe(rows), self.basis.columns(rows, self.points(rows)).times(self.effects)]
 
-    def columns(self, rows: DesignRows) -> BlockColumns:
-        """The random columns, and the fixed ones as ``effects`` has them."""
-        return self.basis.columns(rows, self.points(rows))
+    @property
+    def dense_effect_root(self) -> Matrix:
+        """The effects' rows beside the root of the dense coefficients' covariance."""
+        return cast(Deferred[Matrix], self.effect_root).value
+
+    def grouped_part(self, groups: BlockColumns) -> Vector:
+        """The part of the linear predictor that these columns give."""
+        return groups.times(self.effects[: groups.shape[1]])
 
     def linear_predictors(self, rows: DesignRows, random: bool = False) -> list[Vector]:
         first, *others = super().linear_predictors(rows)
-        if random:
-            groups = self.basis.groups(rows)
-            first = first + groups.times(self.effects[: groups.shape[1]])
-        return [first, *others]
+        return [first + self.grouped_part(self.basis.groups(rows)) if random else first, *others]
+
+    def error_variances(self, gradient: Points, groups: BlockColumns, slope: Any = 1.0) -> Vector:
+        """Those of sums with this gradient in the dense coefficients, and these columns times a slope.
+
+        The error in a group's effects is partly that in the coefficients, and partly their own.
+        """
+        columns, slope = groups.sparse(), np.broadcast_to(slope, len(groups))
+        root, effect_root = self.covariance.value, self.dense_effect_root
+
+        def of_block(at: slice) -> Vector:
+            return np.square(gradient[at] @ root + slope[at, None] * (columns[at] @ effect_root)).sum(axis=1)
+
+        own = self.variances.dispersion * slope**2 * self.elimination.unit_variances(groups)
+        return np.concatenate([np.empty(0), *each_block(of_block, gradient.shape)]) + own
 
     def variances_of(
         self, rows: DesignRows, slopes: Matrix, root: Matrix | None, random: bool = False
     ) -> Vector:
-        """The error in a group's effects is partly that in the coefficients, and partly their own."""
         if not random:
             return super().variances_of(rows, slopes, root)
-        groups, effects = self.basis.groups(rows), cast(Deferred[Matrix], self.effect_root).value
-        spread = self.gradients(self.points(rows)[:], slopes) @ self.root + slopes[0][:, None] * (
-            groups.sparse() @ effects
-        )
-        return np.square(spread).sum(axis=1) + slopes[0] ** 2 * self.elimination.unit_variances(groups)
+        gradient = self.gradients(self.points(rows)[:], slopes)
+        return self.error_variances(gradient, self.basis.groups(rows), slopes[0])
 
     def slope_rule(self, design: Design, derivative: int | str, of_mean: bool) -> SlopeRule:
         return Predictor.slope_rule(self, design, derivative, of_mean)
@@ -150,7 +163,7 @@ def predictor_of(state: FitState) -> MixedPredictor:
 
 def require_seen(state: FitState, rows: DesignRows) -> None:
     """Refuse rows of a group that the fit did not have."""
-    for term in predictor_of(state).basis.terms:
+    for term in state.design.random:
         if (unseen := rows.codes(term) < 0).any():
             raise Error(
                 f"Rows {listing(rows.index[unseen])} have a level of {term.group} that the fit did not have; "

@@ -142,27 +142,43 @@ class Predictions:
 
     def at(self, rows: DesignRows, data: Table | InMemory, weights: Any) -> dict[str, Vector]:
         """The linear predictor or its slope at these rows of the data, with any error and limits."""
-        state, variance, own = self.state, self.variance, isinstance(data, InMemory)
-        if self.slope:
-            fit, spread = estimates.slope(state, self.slope, rows, own and self.random, variance)
-        elif isinstance(data, InMemory) and self.random:
-            fit, spread = estimates.at_own_rows(state, state.workings.on(data), variance)
-        else:
-            fit, spread = estimates.at_new_rows(state, rows, variance)
+        state, variance = self.state, self.variance
+        fit, spread = self.estimate(rows, data)
         if variance is None:
             return {"fit": fit}
-        multiple, total, robust = self.quantile(self.df), spread, variance.robust
+        multiple, total = self.quantile(self.df), spread
         if self.interval == "simultaneous":
-            new = None if own else rows
-            band = simultaneous_multiple(state, self.slope, new, self.level, robust, self.random)
-            multiple = max(multiple, band)
+            multiple = max(multiple, self.band(None if isinstance(data, InMemory) else rows, variance.robust))
         elif self.interval == "prediction":
             common = state.dispersion, state.df_residual
-            scatter, df = local_variance(state, rows, fit) if robust else common
+            scatter, df = local_variance(state, rows, fit) if variance.robust else common
             multiple, total = self.quantile(df), spread + scatter / new_weights(state, rows, data, weights)
             if self.new_levels or not self.random:
-                total += _variance_of_new_groups(state, rows)
+                total += state.dispersion * self.unseen_variances(rows)
         return with_limits(fit, spread, multiple * np.sqrt(total))
+
+    def estimate(self, rows: DesignRows, data: Table | InMemory) -> tuple[Vector, Vector]:
+        """That linear predictor or slope, and its variance."""
+        state, is_fitted = self.state, isinstance(data, InMemory) and self.random
+        if self.slope:
+            return estimates.slope(state, self.slope, rows, is_fitted, self.variance)
+        if is_fitted:
+            return estimates.at_own_rows(state, state.workings.on(cast(InMemory, data)), self.variance)
+        return estimates.at_new_rows(state, rows, self.variance)
+
+    def band(self, new: DesignRows | None, robust: bool) -> float:
+        """The critical value of the simultaneous band."""
+        return simultaneous_multiple(self.state, self.slope, new, self.level, robust, self.random)
+
+    def unseen_variances(self, rows: DesignRows) -> Vector:
+        """The variance, at dispersion 1, of the random effects that the prediction takes as zero."""
+        if (random := self.state.linear.random) is None:
+            self.state.source.collect()  # a fit saved without the variances says how to get them again
+        assert random
+        every, known = (
+            random.row_variances(self.state.points(each)) for each in (in_known_groups(rows), rows)
+        )
+        return every - known
 
     def columns(self, rows: DesignRows, data: Table | InMemory, weights: Any) -> dict[str, Vector]:
         """The same on the scale that was asked for."""
@@ -203,15 +219,6 @@ def require_random_effects(state: FitState, random: Any, new_levels: Any) -> Non
 def with_limits(fit: Vector, variance: Vector, half: Vector) -> dict[str, Vector]:
     """The columns of a prediction with an interval."""
     return {"fit": fit, "se": np.sqrt(variance), "lower": fit - half, "upper": fit + half}
-
-
-def _variance_of_new_groups(state: RegressionState, rows: DesignRows) -> Vector:
-    """An observation also varies with each random effect that its prediction takes as zero."""
-    if (random := state.linear.random) is None:
-        state.source.collect()  # a fit that was saved without the variances says how to get them again
-    assert random
-    every, known = (random.row_variances(state.points(each)) for each in (in_known_groups(rows), rows))
-    return state.dispersion * (every - known)
 
 
 def _require_terms(state: RegressionState, derivative: int | str) -> None:

@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Vector
+from formulasmooth._base.arrays import Mask, Vector
 from formulasmooth._formula import DesignRows
 from formulasmooth._numerics.elimination import cross_products
 from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns, spans_of
@@ -66,7 +66,7 @@ class CombinedBasis(MixedBasis):
         """Where a factor's effects are among them all."""
         return spans_of(self.layout.shapes)[factor]
 
-    def spliced(self, dense: Matrix, effects: Matrix) -> Matrix:
+    def spliced(self, dense: Any, effects: Any) -> Any:
         """Rows for the dense columns, with those for each smooth's effects put in their place."""
         pieces = np.split(dense, [term.columns.start for term in self.smooths])
         own = (effects[self.span(factor)] for factor in self.of_smooths)

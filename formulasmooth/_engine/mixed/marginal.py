@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -60,7 +60,7 @@ class MarginalDeviance:
         """A Newton step from the last fit, whose sums serve again."""
         evaluate, free = partial(PenalisedFit.at, self.objective, shrinkage), len(self.start) - len(extras)
         effects = self.start if last is None else last.scaled(last.coefficients)
-        inverses = [np.linalg.inv(scale) for scale in shrinkage.scales]
+        inverses: list[Any] = [np.linalg.inv(scale) for scale in shrinkage.scales]
         same = np.append(by_factor(inverses, self.layout.shapes, effects)[:free], extras)
         if last is None:
             return evaluate(same)

@@ -1,15 +1,16 @@
 """Weighted sums of the predictions of a fit with absorbed factors."""
 
-from collections.abc import Mapping
-from typing import Any, cast
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Vector
 from formulasmooth._base.remedies import Undefined
 from formulasmooth._formula import DesignRows
-from formulasmooth._models.absorbed.absorber import dummies, largest_first
-from formulasmooth._models.absorbed.predictor import AbsorbedPredictor
+from formulasmooth._formula.groups import Grouping
+from formulasmooth._models.absorbed.absorber import largest_first
 from formulasmooth._smoothing.relations import RELATION_TOLERANCE
 from formulasmooth._state.combined import CombinedPredictor, require_absorbed_levels
 from formulasmooth._state.covariance import Sandwich, sandwich
@@ -18,6 +19,7 @@ from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
 
 CANCELLED = 1e-12  # weights on the levels that add up to less than this in size are rounding error
+OWN = Sandwich(np.empty((0, 0)), "", math.nan)  # it stands for the model's own covariance
 
 
 class OnEffects(LinearForm):
@@ -31,31 +33,40 @@ class OnEffects(LinearForm):
     undetermined_reason = OnBasis.undetermined_reason
 
     def __init__(self, state: RegressionState, cov: str | None, cluster: Any, lags: int | None) -> None:
-        self.predictor = predictor = cast(AbsorbedPredictor, state.predictor)
-        self.solved, self.p = predictor.solved, len(predictor.estimates)
-        chosen = sandwich(state, cov, cluster, lags) or Sandwich(predictor.root, "", predictor.df)
-        self.root, self.covariance_name, self.covariance_df = chosen
-        self.parameters = np.r_[predictor.estimates, self.solved.effects]
+        self.predictor: Any = state.predictor
+        self.p = len(self.predictor.estimates)
+        self.root, self.covariance_name, self.covariance_df = sandwich(state, cov, cluster, lags) or OWN
+        groupings, effects = self._levels()
+        self.parameters, ends = np.r_[self.predictor.estimates, effects], np.cumsum(list(map(len, groupings)))
         super().__init__(state, len(self.parameters))
-        groupings, ends = largest_first(state.design.absorbed), self.p + np.cumsum(self.solved.sizes)
         self.absorbed = [
-            (each, slice(end - len(each), end)) for each, end in zip(groupings, ends, strict=True)
+            (each, slice(end - len(each), end)) for each, end in zip(groupings, self.p + ends, strict=True)
         ]
         self.entries = self.p + len(groupings)
+
+    def _levels(self) -> tuple[Sequence[Grouping], Vector]:
+        """The factors in the order of the parameters, and their effects."""
+        return largest_first(self.predictor.groupings), self.predictor.solved.effects
+
+    def _columns(self, rows: DesignRows) -> Reader:
+        """Those of the coefficients."""
+        return lambda block: rows[block] - self.predictor.solved.centre
 
     def reader(self, rows: DesignRows) -> Reader:
         """Rows with levels are sparse. Those without have only the columns of the coefficients."""
         from scipy.sparse import csr_array
 
+        of_coefficients = self._columns(rows)
         if not rows.grouped:
-            return lambda block: rows[block] - self.solved.centre
-        points, starts = self.state.points(rows), [columns.start for _, columns in self.absorbed]
+            return of_coefficients
+        require_absorbed_levels(rows)
+        levels = np.column_stack([rows.codes(each) + span.start for each, span in self.absorbed])
 
         def read(block: slice) -> Any:
-            values = np.ascontiguousarray(points[block])
+            values = np.ones((len(levels[block]), self.entries))
             columns = np.empty(values.shape, dtype=np.intp)
-            columns[:, : self.p], columns[:, self.p :] = np.arange(self.p), values[:, self.p :] + starts
-            values[:, self.p :] = 1
+            values[:, : self.p] = of_coefficients(block)
+            columns[:, : self.p], columns[:, self.p :] = np.arange(self.p), levels[block]
             firsts = np.arange(0, values.size + 1, self.entries)
             return csr_array((values.ravel(), columns.ravel(), firsts), (len(values), self.width))
 
@@ -65,23 +76,32 @@ class OnEffects(LinearForm):
         return rows @ self.parameters
 
     def spread(self, rows: Matrix) -> Matrix:
-        return (rows[:, : self.p] - rows[:, self.p :] @ self.solved.x_effects) @ self.root
+        root = self.root if self.covariance_name else self.predictor.root
+        return (rows[:, : self.p] - rows[:, self.p :] @ self.predictor.solved.x_effects) @ root
 
-    def _level_covariances(self, rows: Matrix) -> Matrix:
-        """The covariance of each level's projection with that part of each row's product."""
-        levels = rows[:, self.p :]
-        out = np.zeros(levels.shape)
-        if (needed := np.abs(levels).sum(axis=1) > CANCELLED).any():
+    def _of_effects(self, rows: Matrix) -> Matrix:
+        """The gradients in the effects that are eliminated."""
+        return rows[:, self.p :]
+
+    def _solved(self, right: Matrix) -> Matrix:
+        """Their covariance, at dispersion 1 and given the other coefficients, times a matrix."""
+        return self.predictor.solved.elimination.value.solve(right)
+
+    def _effect_covariances(self, rows: Matrix) -> Matrix:
+        """The covariance of each of those effects with their part of each row's product."""
+        gradients = self._of_effects(rows)
+        out = np.zeros(gradients.shape)
+        if (needed := np.abs(gradients).sum(axis=1) > CANCELLED).any():
             if self.covariance_name:
                 self.state.require(Feature.PREDICTION_COVARIANCE)
-            out[needed] = self.state.dispersion * self.solved.elimination.value.solve(levels[needed].T).T
+            out[needed] = self.state.dispersion * self._solved(gradients[needed].T).T
         return out
 
     def other_variance(self, rows: Matrix) -> Vector:
-        return np.einsum("ij,ij->i", rows[:, self.p :], self._level_covariances(rows))
+        return np.einsum("ij,ij->i", self._of_effects(rows), self._effect_covariances(rows))
 
     def covariance(self, rows: Matrix) -> Matrix:
-        return super().covariance(rows) + rows[:, self.p :] @ self._level_covariances(rows).T
+        return super().covariance(rows) + self._of_effects(rows) @ self._effect_covariances(rows).T
 
     def undetermined(self, rows: Matrix) -> Mask:
         if self.predictor.null_direction.value is None:
@@ -93,71 +113,49 @@ class OnEffects(LinearForm):
 class OnGroups(OnEffects):
     """The same for an additive model, whose other grouped terms are eliminated with the absorbed factors."""
 
+    predictor: CombinedPredictor
+
     def __init__(self, state: RegressionState, cov: str | None, cluster: Any, lags: int | None) -> None:
         if state.family.is_joint:
             raise Undefined(
                 f"The means and slopes of {state.call} combine its parts in each level. Write the factors as "
                 "terms, as in 'y ~ x + factor(g)', in place of absorbing them."
             )
-        self.own = own = cast(CombinedPredictor, state.predictor)
-        self.p, self.spans = len(own.estimates), list(map(own.basis.span, own.basis.layout.absorbed))
-        if chosen := sandwich(state, cov, cluster, lags):
-            self.root, self.covariance_name, self.covariance_df = chosen
-        self.parameters = np.concatenate([own.estimates, *(own.effects[span] for span in self.spans)])
-        LinearForm.__init__(self, state, len(self.parameters))
-        ends = self.p + np.cumsum(list(map(len, state.design.absorbed)))
-        self.absorbed = [
-            (at, slice(end - len(at), end)) for at, end in zip(state.design.absorbed, ends, strict=True)
-        ]
-        self.entries = self.p + len(ends)
+        super().__init__(state, cov, cluster, lags)
 
-    def reader(self, rows: DesignRows) -> Reader:
-        from scipy.sparse import csr_array, hstack
+    def _levels(self) -> tuple[Sequence[Grouping], Vector]:
+        own, basis, self.dense = self.predictor, self.predictor.basis, len(self.predictor.dense.estimates)
+        levels = np.r_[tuple(map(basis.span, basis.layout.absorbed))]
+        effects = self.dense + np.arange(len(own.dense_effect_root))
+        # Where each parameter is, if the dense coefficients precede all the grouped effects.
+        self.places = np.append(basis.spliced(np.arange(self.dense), effects), effects[levels])
+        return own.groupings, own.effects[levels]
 
-        points = self.own.points(rows)
-        if not rows.grouped:
-            return points.__getitem__
-        require_absorbed_levels(rows)
-        levels = dummies([rows.codes(at) for at, _ in self.absorbed], [len(at) for at, _ in self.absorbed])
-        return lambda block: hstack([csr_array(points[block]), levels[block].sparse()], format="csr")
+    def _columns(self, rows: DesignRows) -> Reader:
+        return self.predictor.points(rows).__getitem__
 
     def rates(self, rows: DesignRows, rates: Mapping[str, Any]) -> Reader:
         """No level's column moves with a variable."""
-        read = self.own.basis_rates(rows, rates)
+        read = self.predictor.basis_rates(rows, rates)
         return lambda block: np.pad(read(block), ((0, 0), (0, self.width - self.p)))
 
-    def _split(self, rows: Matrix) -> tuple[Matrix, Matrix]:
-        """The gradients in the dense coefficients and in all the grouped effects."""
-        dense, q = len(self.own.dense.estimates), len(self.own.dense_effect_root)
-        places = [
-            self.own.basis.spliced(np.arange(dense), dense + np.arange(q)),
-            dense + np.r_[tuple(self.spans)],
-        ]
-        out = np.zeros((len(rows), dense + q))
-        out[:, np.concatenate(places)] = rows
-        return out[:, :dense], out[:, dense:]
+    def _placed(self, rows: Matrix) -> Matrix:
+        out = np.zeros((len(rows), self.dense + len(self.predictor.dense_effect_root)))
+        out[:, self.places] = rows
+        return out
 
     def spread(self, rows: Matrix) -> Matrix:
         if self.covariance_name:
             return rows[:, : self.p] @ self.root
-        dense, effects = self._split(rows)
-        return dense @ self.own.dense.root + effects @ self.own.dense_effect_root
+        return self._placed(rows) @ np.vstack([self.predictor.dense.root, self.predictor.dense_effect_root])
 
-    def _own_covariances(self, rows: Matrix) -> tuple[Matrix, Matrix]:
-        """The gradients in the effects, and their product with the effects' own covariance."""
-        effects = self._split(rows)[1]
-        if not self.covariance_name:
-            return effects, self.own.dispersion * self.own.elimination.coefficients(effects.T).T
-        if (np.abs(rows[:, self.p :]).sum(axis=1) > CANCELLED).any():
-            self.state.require(Feature.PREDICTION_COVARIANCE)
-        return effects, 0 * effects
+    def _of_effects(self, rows: Matrix) -> Matrix:
+        return super()._of_effects(rows) if self.covariance_name else self._placed(rows)[:, self.dense :]
 
-    def other_variance(self, rows: Matrix) -> Vector:
-        return np.einsum("ij,ij->i", *self._own_covariances(rows))
-
-    def covariance(self, rows: Matrix) -> Matrix:
-        effects, products = self._own_covariances(rows)
-        return LinearForm.covariance(self, rows) + effects @ products.T
+    def _solved(self, right: Matrix) -> Matrix:
+        return self.predictor.elimination.coefficients(right)
 
     def undetermined(self, rows: Matrix) -> Mask:
-        return ~(np.abs(self._split(rows)[1] @ self.own.null_direction) <= RELATION_TOLERANCE)
+        return ~(
+            np.abs(self._placed(rows)[:, self.dense :] @ self.predictor.null_direction) <= RELATION_TOLERANCE
+        )

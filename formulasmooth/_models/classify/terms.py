@@ -25,8 +25,8 @@ from formulasmooth._formula import Design
 from formulasmooth._formula.labels import label
 from formulasmooth._models.classify.likely import Likely, require_size
 from formulasmooth._models.classify.odds import Odds
-from formulasmooth._models.gam.inference import Inference
-from formulasmooth._models.gam.variances import PenalisedModel, candidate_of
+from formulasmooth._models.gam.grouped_inference import GroupedInference
+from formulasmooth._models.gam.variances import PenalisedModel
 from formulasmooth._models.joint.axes import joined, part_axes
 from formulasmooth._models.joint.model import JointModel
 from formulasmooth._models.joint.state import joint_predictor
@@ -211,8 +211,8 @@ def _by_likelihood(model: ClassModel) -> Found:
 
 def _by_reml(model: ClassModel) -> Found:
     optimum = (searched := PenalisedModel.of(model, "reml")).maximum()
-    fit, rows = candidate_of(optimum).solution.fit, searched.rows or model.rows
-    inference = Inference(
+    fit, rows = optimum.fitted.solution.fit, searched.rows or model.rows
+    inference = GroupedInference.of(
         searched, optimum, fit, lambda: rows.first_information(fit.scaled(fit.coefficients))
     )
     statistics = inference.statistics() | {"smooth_tests": inference.smooth_tests(1.0, math.inf)}

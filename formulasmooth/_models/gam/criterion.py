@@ -74,7 +74,7 @@ class Point(NamedTuple):
 
     logs: Vector
     criterion: Taylor
-    fitted: Fitted | None = None
+    fitted: Any = None  # a ``Fitted`` or, if there are groups, a ``Candidate``. None if there is no fit
     jacobian: Matrix = np.empty((0, 0))  # the coefficients' derivatives, with a column per parameter
     dispersion: float = math.nan  # the one that REML or ML estimates
 
@@ -226,15 +226,12 @@ class Criterion:
         hessian = fit.hessian / dispersion - np.outer(gradient, gradient) / curvature
         return Taylor(value, gradient, hessian).plus(determinants), dispersion
 
-    def curvature(self, here: Taylor) -> Matrix:
-        """The Hessian for Newton's method, which Wood (2004) applies to GCV and not to its logarithm."""
-        if self.method != "gcv":
-            return here.hessian
-        return here.hessian + np.outer(here.gradient, here.gradient) / self.n
+    def hessian(self, here: Point) -> Matrix:
+        return here.criterion.hessian
 
-    def score(self, point: Point) -> float:
-        """The criterion on the scale on which mgcv reports it."""
-        value = point.criterion.value
-        if self.method == "gcv":
-            return math.exp(value / self.n)
-        return value / self.n - 1 if self.method == "ubre" else value / 2
+
+def reported_score(method: str, value: float, n: int) -> float:
+    """A criterion on the scale on which mgcv reports it."""
+    if method == "gcv":
+        return math.exp(value / n)
+    return value / n - 1 if method == "ubre" else value / 2

@@ -27,7 +27,7 @@ from formulasmooth._families.family import Family
 from formulasmooth._families.links import EPS
 from formulasmooth._families.negative_binomial import NegativeBinomial
 from formulasmooth._families.saturated import normal
-from formulasmooth._models.gam.criterion import Criterion, Fitted, Point
+from formulasmooth._models.gam.criterion import Criterion, Point
 from formulasmooth._models.gam.iterated import Iterated, advance
 from formulasmooth._models.gam.reduced import Reduced, least_squares_factor, without_aliased, working_factor
 from formulasmooth._models.gam.search import LEAST_GAIN, PenaltySearch, balanced, bounds
@@ -61,17 +61,12 @@ class Chosen(NamedTuple):
     unpenalised: Solution  # which says what is aliased
     factor: QRFactor  # of the model matrix and the working response
     point: Point
-    score: float
     converged: bool = True  # whether the search reached a minimum
-
-    @property
-    def fitted(self) -> Fitted:
-        return cast(Fitted, self.point.fitted)
 
     @property
     def coefficients(self) -> Vector:
         """Those of the model matrix's shifted columns."""
-        return self.penalties.axes @ self.fitted.coefficients
+        return self.penalties.axes @ self.point.fitted.coefficients
 
 
 def fit_least_squares(problem: Problem, penalties: Penalties, method: str, weighted: bool) -> Chosen:
@@ -90,10 +85,10 @@ def fit_least_squares(problem: Problem, penalties: Penalties, method: str, weigh
         starts = [unweighted, balance] if (np.abs(unweighted - balance) > FAR_APART).any() else [unweighted]
     best, *others = (meet_targets(search, start, penalties, lambda _: reduced) for start in starts)
     for other in others:
-        interpolates = np.sum((reduced.triangle[:, :-1] @ cast(Fitted, other.fitted).root) ** 2) > n - 1
+        interpolates = np.sum((reduced.triangle[:, :-1] @ other.fitted.root) ** 2) > n - 1
         if other.criterion.value < best.criterion.value - LEAST_GAIN and not interpolates:
             best = other
-    return Chosen(problem.family, penalties, solution, factor, best, criterion.score(best))
+    return Chosen(problem.family, penalties, solution, factor, best)
 
 
 def fit_iterated(problem: Problem, finite: Mask | None, penalties: Penalties, method: str) -> Chosen:
@@ -126,7 +121,7 @@ def fit_iterated(problem: Problem, finite: Mask | None, penalties: Penalties, me
     del start
 
     def factor(point: Point) -> QRFactor:
-        last = cast(Fitted, point.fitted).state
+        last = point.fitted.state
         return working_factor(rows, last.sums, penalties.axes @ last.coefficients, penalties)
 
     best = meet_targets(search, logs, penalties, lambda point: Reduced.of(factor(point), penalties.axes))
@@ -141,7 +136,7 @@ def fit_iterated(problem: Problem, finite: Mask | None, penalties: Penalties, me
     steep[: len(penalties.each)] &= penalties.chosen
     # A perfect fit has no minimum.
     converged = not steep.any() or best.fitted.deviance < best.fitted.floor / EPS
-    return Chosen(family, penalties, solution, factor(best), best, criterion.score(best), converged)
+    return Chosen(family, penalties, solution, factor(best), best, converged)
 
 
 class Start(NamedTuple):

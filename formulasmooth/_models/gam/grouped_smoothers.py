@@ -26,8 +26,7 @@ class PenalisedGroups(GroupSmoother):
     def __init__(
         self, fit: PenalisedFit, rows: ResponseRows, weights: Vector, response: Vector, smooth: Vector
     ) -> None:
-        [mean], groups = rows.linear, cast(BlockColumns, rows.groups)
-        dense = mean.x if mean.x.shape[1] == rows.width else mean.x @ np.eye(rows.width)[mean.places]
+        dense, groups = rows.linear[0].x, cast(BlockColumns, rows.groups)
         scales, estimates = list(fit.shrinkage.scales), fit.scaled(fit.coefficients)
         super().__init__(replace(groups, dense=dense), weights, scales, response, estimates)
         self.solution, self.smooth, layout = fit, smooth, fit.shrinkage.layout
@@ -61,7 +60,7 @@ class OnColumns(BasisSmoother):
         self.response, self.order = groups.response, None
 
     @cached
-    def points(self) -> Points:  # type: ignore[override]
+    def points(self) -> Points:
         own, basis = self.predictor.points(self.rows), self.predictor.basis
         if len(basis.smooths) == len(basis.layout.shapes):
             return own
@@ -74,11 +73,11 @@ class OnColumns(BasisSmoother):
         return x - columns @ factor.coefficients(columns.T @ (x * self.weights[:, None]))
 
     @cached
-    def root(self) -> Matrix:  # type: ignore[override]
-        return self.predictor.root / math.sqrt(self.predictor.dispersion)
+    def root(self) -> Matrix:
+        return self.predictor.root / math.sqrt(self.predictor.variances.dispersion)
 
     @cached
-    def factor(self) -> QRFactor:  # type: ignore[override]
+    def factor(self) -> QRFactor:
         _ = self.root  # it refuses what the memory cannot hold
         return reduce(self.points, self.response, self.weights)
 

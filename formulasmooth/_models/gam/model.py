@@ -28,12 +28,14 @@ from formulasmooth._families.response import read_response, response_rows
 from formulasmooth._formula import Design, ModelFrame
 from formulasmooth._models.absorbed.bias import counts_trials, refuse_few_trials
 from formulasmooth._models.gam.combined import combined_gam
+from formulasmooth._models.gam.criterion import reported_score
 from formulasmooth._models.gam.fitting import Chosen, fit_iterated, fit_least_squares
+from formulasmooth._models.gam.inference import Inference
 from formulasmooth._models.gam.notes import certain_rows, fit_warnings
 from formulasmooth._models.gam.result import AdditiveFit, variance_sums
 from formulasmooth._models.gam.separation import Separated, refuse_complete
 from formulasmooth._models.gam.smoother import Additive
-from formulasmooth._models.gam.state import LEAST_DF, additive_statistics, fletcher, method_of, skewness_sum
+from formulasmooth._models.gam.state import fletcher, log_likelihood, method_of, residual_df, skewness_sum
 from formulasmooth._models.glm.overdispersion import dispersion_sums
 from formulasmooth._models.joint.combined import informative
 from formulasmooth._numerics.qr import origin
@@ -233,14 +235,14 @@ def _fit(
     summed: Callable[[Workings, float], Workings] | None = None,
 ) -> RegressionState:
     """``summed`` makes the passes that the summary of a fit to partitions needs, given its deviance."""
-    design, n = source.design, source.n
-    penalties = Penalties.of(basis.terms, basis.shape[1], source.call.options["select"])
+    design, n, select = source.design, source.n, source.call.options["select"]
+    penalties = Penalties.of(basis.terms, basis.shape[1], select)
     likelihood: Likelihood
     if problem.family.is_linear:
         weighted = not source.totals.lightest == source.totals.heaviest == 1
         chosen, likelihood = fit_least_squares(problem, penalties, criterion, weighted), NormalErrors()
         held, weight = (basis, *source.smoother_rows()[1:]), source.totals.weight
-        given = {"deviance": chosen.fitted.deviance}
+        given = {"deviance": chosen.point.fitted.deviance}
     else:
         chosen, estimate = _maximise(design, basis, problem, penalties, criterion)
         likelihood = kind(replace(problem, family=chosen.family), estimate)
@@ -248,11 +250,22 @@ def _fit(
         given = {"deviance": estimate.deviance, "pearson_statistic": _fletcher(problem, estimate)}
     smoother, directions = Additive(*held, chosen, order, problem.limits, weight), likelihood.directions
     warn_if_doubtful(design, chosen.unpenalised)
+    point, fitted = chosen.point, chosen.point.fitted
+    inference = Inference(
+        basis.terms,
+        chosen.penalties,
+        select,
+        criterion,
+        point._replace(fitted=None),  # the statistics need not keep the last pass over the rows
+        chosen.factor.x,
+        fitted.root,
+        fitted.coefficients,
+    )
     # As in a glm, an axis that only the separated rows determine still counts.
-    edf = float(smoother.axis_edf.sum())
+    edf = float(inference.edf.sum())
     if directions is not None:
         edf += len(penalties.owners) - len(chosen.penalties.owners)
-    random = _random_columns(design, basis, smoother)
+    random = _random_columns(design, inference)
     workings = Workings(
         source=source,
         method=method_of(problem.family, design),
@@ -262,22 +275,27 @@ def _fit(
         points=partial(BasisPoints.at, terms=basis.terms),
         random=random,
     )
+    theta = [getattr(chosen.family, "theta", math.inf)] if chosen.family.estimates_theta else []
     statistics = statistics_of(
         summed(workings, given["deviance"]) if summed else workings,
         edf=edf,
-        df_residual=n - edf if n - edf >= LEAST_DF else 0.0,
-        **given | additive_statistics(smoother, basis.terms, chosen, criterion),
+        df_residual=residual_df(n, edf),
+        log_likelihood=partial(log_likelihood, point.dispersion),
+        score=reported_score(criterion, point.criterion.value, chosen.factor.n),
+        converged=chosen.converged,
+        choices={"log_penalties": np.log([*inference.sizes, *theta]), "coefficients": smoother.estimates},
+        **given | inference.statistics(),
     )
-    fields = predictor_fields(statistics, _coefficients(design, basis, smoother, directions))
+    fields = predictor_fields(statistics, _coefficients(design, inference, smoother, directions))
     return state_of(
         statistics, AdditivePredictor(**fields, random=random, terms=basis.terms, link=problem.family.link)
     )
 
 
-def _random_columns(design: Design, basis: BasisPoints, smoother: Additive) -> RandomColumns | None:
-    variances = np.zeros(len(smoother.root))
-    for penalty, size in zip(smoother.penalties.each, smoother.sizes, strict=True):
-        if basis.terms[penalty.term].smooth in design.random_smooths:
+def _random_columns(design: Design, inference: Inference) -> RandomColumns | None:
+    variances = np.zeros(len(inference.penalties.axes))
+    for penalty, size in zip(inference.penalties.each, inference.sizes, strict=True):
+        if inference.terms[penalty.term].smooth in design.random_smooths:
             variances[penalty.columns] = 1 / (size * penalty.diagonal)
     return RandomColumns(variances) if variances.any() else None
 
@@ -292,7 +310,7 @@ def _maximise(
         separation = found.separation
         refuse_complete(separation, [*design.terms, *basis.terms], problem)
         chosen = fit_iterated(problem, separation.finite, penalties, criterion)
-    sums = chosen.fitted.state.sums
+    sums = chosen.point.fitted.state.sums
     last = Iterate(chosen.coefficients, sums.deviance, sums.score, chosen.factor, chosen.unpenalised, sums)
     return chosen, Estimate(last, chosen.unpenalised, separation=separation)
 
@@ -306,15 +324,12 @@ def _fletcher(problem: Problem, estimate: Estimate) -> float:
 
 
 def _coefficients(
-    design: Design, basis: BasisPoints, smoother: Additive, directions: Matrix | None
+    design: Design, inference: Inference, smoother: Additive, directions: Matrix | None
 ) -> Coefficients:
     """The coefficients under mgcv's names."""
-    shift, names = (
-        smoother.factor.shift,
-        [*design.column_names, *(name for term in basis.terms for name in term.column_names)],
-    )
-    own, edf = unshift(smoother.estimates, shift), smoother.by_term(smoother.axis_edf, len(basis.terms))
-    estimates = np.where(smoother.penalties.axes.any(axis=1), own, np.nan)
+    names = [*design.column_names, *(name for term in inference.terms for name in term.column_names)]
+    own = unshift(smoother.estimates, smoother.factor.shift)
+    estimates = np.where(inference.penalties.axes.any(axis=1), own, np.nan)
     if directions is not None:
-        estimates = with_infinities(estimates, directions, shift)
-    return Coefficients(names, estimates, tuple(map(curve_of, basis.terms, edf)), own)
+        estimates = with_infinities(estimates, directions, smoother.factor.shift)
+    return Coefficients(names, estimates, tuple(map(curve_of, inference.terms, inference.edf)), own)

@@ -7,9 +7,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Vector, dot
-from formulasmooth._base.errors import one_of
 from formulasmooth._formula.language.formula import parse
-from formulasmooth._models.gam import random_effects
 from formulasmooth._models.gam.basis_check import basis_check
 from formulasmooth._models.gam.notes import fit_warnings, is_chosen, stiffness_notes
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
@@ -17,7 +15,8 @@ from formulasmooth._models.glm.result import GlmFit, family_block, options_for_u
 from formulasmooth._models.joint.combined import incidental_notes
 from formulasmooth._models.joint.limits import limit_notes
 from formulasmooth._models.joint.report import part_blocks
-from formulasmooth._models.mixed.report import effect_tables, random_block, singular_notes
+from formulasmooth._models.mixed.report import random_block, singular_notes
+from formulasmooth._models.mixed.result import MixedFit
 from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.numbers import number, p_values
@@ -27,11 +26,8 @@ from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.summary_blocks import correlation_notes, residual_summary
 from formulasmooth._smoothing import criteria
 from formulasmooth._state.additive import terms_of
-from formulasmooth._state.combined import require_absorbed_levels
 from formulasmooth._state.estimates import Estimates
 from formulasmooth._state.likelihood import FittedRows
-from formulasmooth._state.mixed import require_seen
-from formulasmooth._state.prediction import smoother_matrix
 from formulasmooth._state.workings import Workings
 
 TYPICAL_ROWS = 1000  # enough to find a typical response
@@ -45,6 +41,8 @@ class AdditiveFit(BasisFit):
     null_deviance = GlmFit.null_deviance
     steps, absorbed = property(basis.steps), basis.absorbed
     pearson_residuals, success = GlmFit.pearson_residuals, GlmFit.success
+    variance_components, random_effects = MixedFit.variance_components, MixedFit.random_effects
+    is_singular, smoother_matrix = MixedFit.is_singular, MixedFit.smoother_matrix
 
     @property
     def dispersion(self) -> float:
@@ -108,46 +106,6 @@ class AdditiveFit(BasisFit):
         """
         return basis_check(self._state, draws, seed)
 
-    @property
-    def is_singular(self) -> bool:
-        """Whether a variance is zero, or some random effects are perfectly correlated. R: ``isSingular``."""
-        return random_effects.is_singular(self._state)
-
-    @tabular
-    def variance_components(self) -> pd.DataFrame:
-        """As for ``lmer``, with a row for each ``bs="re"`` smooth. R: ``VarCorr``, ``mgcv::gam.vcomp``.
-
-        Examples
-        --------
-        >>> fit = fs.gam("weight ~ s(Time) + (1 | Chick)", fs.datasets.load("chickweight"))
-        >>> fit.variance_components()["group"].tolist()
-        ['Chick', 'Residual']
-        """
-        return random_effects.variance_components(self._state)
-
-    def random_effects(self, se: bool = False) -> dict[str, pd.DataFrame]:
-        """For each grouping factor, a frame of the effects with a row per level. R: ``ranef``.
-
-        Parameters
-        ----------
-        se : bool
-            Add each effect's conditional standard deviation or, for a smooth's, its standard error.
-
-        Examples
-        --------
-        >>> fit = fs.gam("weight ~ s(Time) + (1 | Chick)", fs.datasets.load("chickweight"))
-        >>> fit.random_effects()["Chick"].shape
-        (50, 1)
-        """
-        return effect_tables(random_effects.by_group(self._state, one_of("se", se, (False, True))))
-
-    def smoother_matrix(self, at: Any = None) -> pd.DataFrame:
-        """Rows of S, with any groups' effects: the weight that each fitted value gives to each response."""
-        if self._state.design.random:
-            require_seen(self._state, self._state.rows_at(at))
-        require_absorbed_levels(self._state.rows_at(at))
-        return smoother_matrix(self._state, at)
-
     def partial_residuals(self) -> pd.DataFrame:
         """Each term plus the residuals: the data, with the other terms taken out.
 
@@ -172,14 +130,9 @@ class AdditiveFit(BasisFit):
     def _kept_options(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
         options = dict(options_for_update(super()._kept_options(changes), changes))
         if (knots := options["knots"]) is not None:  # a variable's knots go with its last smooth
-            smooths = [
-                call
-                for text in filter(
-                    None,
-                    [changes["formula"], *map({**options, **changes}.get, ("zero", "hurdle", "dispersion"))],
-                )
-                for call in parse(text, self._state.design.data_columns, True).smooths
-            ]
+            parts = map({**options, **changes}.get, ("zero", "hurdle", "dispersion"))
+            formulas, columns = filter(None, [changes["formula"], *parts]), self._state.design.data_columns
+            smooths = [call for text in formulas for call in parse(text, columns, True).smooths]
             used = {part.name for call in smooths for part in call.variables}
             options["knots"] = {name: at for name, at in knots.items() if name in used} or None
         return options
@@ -214,14 +167,8 @@ class AdditiveFit(BasisFit):
             if state.method.additive_errors and state.source.in_memory:
                 notes += correlation_notes(state)
         notes += singular_notes(state) if state.design.random else []
-        notes += incidental_notes(state)
-        return (
-            notes
-            + stiffness_notes(state)
-            + overdispersion_notes(state)
-            + fit_warnings(state)
-            + limit_notes(state)
-        )
+        notes += incidental_notes(state) + stiffness_notes(state) + overdispersion_notes(state)
+        return notes + fit_warnings(state) + limit_notes(state)
 
 
 def smooth_table(tests: pd.DataFrame, robust: bool) -> TableBlock:

@@ -8,13 +8,13 @@ additive models", and otherwise those of Wood (2011).
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Vector
 from formulasmooth._base.threads import progress
-from formulasmooth._models.gam.criterion import Criterion, Point
+from formulasmooth._models.gam.criterion import Point
 from formulasmooth._terms.penalties import Penalties
 
 # These five decide which minimum is reached, and so have mgcv's values.
@@ -68,7 +68,7 @@ def bounds(penalties: Penalties, x: Matrix, balance: Vector) -> tuple[Vector, Ve
 class PenaltySearch(NamedTuple):
     """The minimisation of a criterion, between bounds on its parameters."""
 
-    criterion: Criterion
+    criterion: Any  # a ``Criterion``, or a ``PenalisedModel``, which has the same interface
     low: Vector
     high: Vector
     cautious: bool  # whether to take the steps of Wood (2004)
@@ -109,7 +109,9 @@ class PenaltySearch(NamedTuple):
         if not (moving := self.moving(here)).any():
             return
         gradient = here.criterion.gradient * moving
-        hessian = self.criterion.curvature(here.criterion)
+        hessian, whole = self.criterion.hessian(here), here.criterion.gradient
+        if self.criterion.method == "gcv":  # Wood (2004) applies Newton's method to GCV, not to its logarithm
+            hessian = hessian + np.outer(whole, whole) / self.criterion.n
         # A parameter that is at its minimum must follow the others, or they would take turns.
         moving |= (hessian.diagonal() > GENTLE) & (here.logs > self.low) & (here.logs < self.high)
         step = np.zeros_like(gradient)

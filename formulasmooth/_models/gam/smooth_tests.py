@@ -1,8 +1,7 @@
-"""The approximate tests that a smooth is zero. R: ``mgcv::summary.gam``.
+"""The approximate test that a smooth is zero. R: ``mgcv::summary.gam``.
 
-The methods are those of Wood (2013), "On p-values for smooth components of an extended generalized additive
-model", and, for a term with no unpenalised part, Wood (2013), "A simple test for random effects in
-regression models".
+The method is that of Wood (2013), "On p-values for smooth components of an extended generalized additive
+model".
 """
 
 import math
@@ -11,12 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc, fdtrc
 
-from formulasmooth._base.arrays import Mask, Matrix, Vector
-from formulasmooth._models.gam.smoother import Additive
-from formulasmooth._numerics.qr import triangle_of
+from formulasmooth._base.arrays import Matrix, Vector
 
 USABLE = 1e-7  # a direction whose standard error is a smaller share of the largest is rounding error
-LEAST_WEIGHT = 3e-13  # and so is a chi-square with a smaller share of the largest weight, as in mgcv
 MOST_ANGLE = math.pi / 8  # of the path of integration from the vertical, which damps its oscillation
 # With so many steps in the logarithm of the path's length, the trapezoid rule has ten digits.
 STEPS_PER_ANGLE = 4
@@ -54,29 +50,6 @@ def smooth_test(values: Vector, root: Matrix, rank: float, df: float, compass: V
     weights = np.r_[np.ones(whole - 1), (1 + part + gap) / 2, (1 + part - gap) / 2]
     p_value = np.mean([tail(total + sign * blend, weights, df) for sign in (1, -1)])
     return SmoothTest(rank, total + blend, float(p_value))
-
-
-def random_effect_test(
-    smoother: Additive, penalty: Vector, own: Mask, others: Mask, sigma: float, df: float
-) -> SmoothTest:
-    """Test the coefficients on the axes ``own``, given each axis's penalty.
-
-    The random effects on the axes ``others`` vary from sample to sample. As in mgcv, the covariance that they
-    give the response both enters the null distribution and weights the rows in the statistic.
-    """
-    if not (sigma > 0 and own.any()):
-        return SmoothTest(int(own.sum()), math.nan, math.nan)
-    x, roots = smoother.factor.x @ smoother.penalties.axes, np.diag(np.sqrt(penalty))
-    effects, nuisance = (x[:, others] / np.sqrt(penalty[others])).T @ x, np.flatnonzero(~own & ~others)
-    precision_root = triangle_of(np.vstack([x, effects, roots])[:, np.r_[nuisance, np.flatnonzero(own)]])
-    whiten = precision_root[len(nuisance) :, len(nuisance) :]
-    statistic = float(np.sum((whiten @ smoother.axis_coefficients[own] / sigma) ** 2))
-    spread = np.vstack([x, roots[others]]) @ smoother.axis_root
-    weights = np.linalg.svd(whiten @ smoother.axis_root[own] @ spread.T, compute_uv=False) ** 2
-    # If other terms span this one's columns, every weight is rounding error beside what it would be alone.
-    alone = min(1, np.sum(x[:, own] ** 2 / penalty[own]))
-    weights = weights[weights > LEAST_WEIGHT * max(weights[0], alone)]
-    return SmoothTest(len(weights), statistic, tail(statistic, weights, df) if len(weights) else math.nan)
 
 
 def tail(statistic: float, weights: Vector, df: float) -> float:

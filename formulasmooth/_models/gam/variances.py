@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Vector
+from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error
 from formulasmooth._engine.irls import NotConverged
@@ -16,14 +16,14 @@ from formulasmooth._engine.maximum import PenalisedFit
 from formulasmooth._engine.mixed.descent import Candidate, blas_threads, minimise
 from formulasmooth._engine.mixed.fitting import choices_of, require_unexplained, snapped
 from formulasmooth._engine.mixed.marginal import MarginalDeviance, PredictionError
-from formulasmooth._engine.objective import Objective, ResponseRows
+from formulasmooth._engine.objective import Objective, ResponseRows, RowObjective
 from formulasmooth._engine.quadratic import QuadraticObjective
 from formulasmooth._families.density import Density
 from formulasmooth._families.family import Family
 from formulasmooth._families.links import EPS
 from formulasmooth._families.response import response_rows
 from formulasmooth._families.saturated import LOG_TWO_PI, Saturated, saturated
-from formulasmooth._models.gam.criterion import Criterion, Fitted, Point, Taylor, profiled
+from formulasmooth._models.gam.criterion import Point, Taylor, profiled, reported_score
 from formulasmooth._models.gam.fitting import SMALL_SAMPLE
 from formulasmooth._models.gam.reduced import Reduced
 from formulasmooth._models.gam.search import REACH, PenaltySearch, balanced
@@ -31,7 +31,8 @@ from formulasmooth._models.gam.target_edf import meet_targets
 from formulasmooth._models.joint.combined import combined
 from formulasmooth._models.joint.model import ROUGH, JointModel
 from formulasmooth._numerics.group_columns import spans_of
-from formulasmooth._numerics.qr import each_block, triangle_of
+from formulasmooth._numerics.penalised import gram_triangle
+from formulasmooth._numerics.qr import each_block
 from formulasmooth._smoothing.recall import recalled
 from formulasmooth._terms.additive import BasisPoints
 from formulasmooth._terms.bases.random_effects import Eliminated
@@ -68,15 +69,17 @@ class PenalisedModel:
         start, objective = np.pad(start, (rows.sparse.shape[1], 0)), model.objective(rows)
         if not (family.is_joint or family.known_dispersion):
             objective = replace(objective, unit=rough.sums.deviance / source.n or 1.0)
-        whole: Objective = (
-            QuadraticObjective.of(rows, start, objective.unit) if family.is_linear else objective
-        )
+        whole: Any = QuadraticObjective.of(rows, start, objective.unit) if family.is_linear else objective
         out = cls(model, method, basis, rows, whole, start, sizes)
         for i, (factor, penalty) in out.factors.items():
             sizes[:, i] = 1 / (penalty * basis.layout.given[factor] ** 2)
         if method in ("gcv", "ubre"):
             sizes[0] = np.exp(out._balanced(weights))
         return out
+
+    @property
+    def n(self) -> int:
+        return self.model.source.n
 
     @property
     def layout(self) -> Layout:
@@ -99,7 +102,9 @@ class PenalisedModel:
             BasisPoints.at(model.source.collect().frame.rows, model.terms),
             with_columns(model.terms),
         )
-        dense = sum(each_block(lambda rows: weights[rows] @ np.square(points[rows]), points.shape))
+        dense = np.sum(
+            list(each_block(lambda rows: weights[rows] @ np.square(points[rows]), points.shape)), 0
+        )
         data = basis.spliced(dense, cast(ResponseRows, self.rows).sparse.power(2).T @ weights)
         each = [one._replace(columns=terms[one.term].columns) for one in model.penalties.each]
         for i, (factor, penalty) in self.factors.items():
@@ -117,57 +122,77 @@ class PenalisedModel:
         model, family = self.model, self.model.family
         if self.method in ("gcv", "ubre"):
             rows = replace(cast(ResponseRows, self.rows), family=FisherWeights(family))
-            expected = (
-                None
-                if family.is_canonical or family.is_linear
-                else replace(self.objective, reduce=rows.reduce)
-            )  # type: ignore[type-var]
-            known = family.known_dispersion
-            return partial(PredictionError, expected=expected, n=model.source.n, known_dispersion=known)
-        kind, constant = (
-            partial(MarginalDeviance, restricted=self.method == "reml"),
-            self.unpenalised * LOG_TWO_PI,
-        )
+            is_observed = family.is_canonical or family.is_linear
+            expected = None if is_observed else RowObjective(rows.reduce, self.objective.unit)
+            return partial(
+                PredictionError, expected=expected, n=self.n, known_dispersion=family.known_dispersion
+            )
+        kind = partial(MarginalDeviance, restricted=self.method == "reml")
+        constant = self.unpenalised * LOG_TWO_PI
         if not family.is_joint:
             perfect = saturated(family, *response_rows(family, model.source.collect().frame)[1:])
             if not family.known_dispersion:
-                return partial(kind, profile=partial(_profile, model.source.n, self.unpenalised, perfect))
+                return partial(kind, profile=partial(_profile, self.n, self.unpenalised, perfect))
             constant += 2 * perfect(0.0)[0]
         return partial(kind, profile=lambda deviance: (deviance - constant, 1.0))
 
-    def order(self, free: Mask) -> list[int]:
-        """Those of these penalties in the order of the components, which the random terms precede."""
-        return sorted(np.flatnonzero(free).tolist(), key=lambda i: i not in self.factors)
+    @cached
+    def order(self) -> list[int]:
+        """The penalties that are chosen, in the order of their components, which the random terms precede."""
+        return sorted(
+            np.flatnonzero(self.model.penalties.chosen).tolist(), key=lambda i: i not in self.factors
+        )
 
-    def criterion(self, logs: Vector, free: Mask) -> MarginalDeviance:
-        """The criterion in the ``free`` penalties, with the others at these sizes."""
-        layout, members, sizes = self.layout, self.model.penalties.members, np.exp(logs)
-        terms, given, dense = list(layout.terms), list(layout.given), free.copy()
+    def criterion(self, logs: Vector) -> MarginalDeviance:
+        """The criterion in those penalties, with the others at these sizes."""
+        layout, penalties, sizes = self.layout, self.model.penalties, np.exp(logs)
+        terms, given = list(layout.terms), list(layout.given)
         for i, (factor, penalty) in self.factors.items():
-            if free[i]:
+            if i in self.order:
                 terms.append(Placement(factor, slice(0, 1), given[factor]))
-            given[factor], dense[i] = (penalty * sizes[i]) ** -0.5, False
-        integrated = int(np.sum(~self.model.penalties.free)) if self.method == "ml" else self.model.integrated
+            given[factor] = (penalty * sizes[i]) ** -0.5
         layout = replace(layout, terms=tuple(terms), given=tuple(given))
-        chosen, start = (members * self.sizes[1])[:, dense], recalled("coefficients", self.start)
-        return self._kind(self.objective, layout, chosen, members @ (sizes * ~free), integrated, start)
+        chosen = (penalties.members * self.sizes[1])[:, [i for i in self.order if i not in self.factors]]
+        held = penalties.members @ (sizes * ~penalties.chosen)
+        integrated = int(np.sum(~penalties.free)) if self.method == "ml" else self.model.integrated
+        return self._kind(
+            self.objective, layout, chosen, held, integrated, recalled("coefficients", self.start)
+        )
 
-    def deviations(self, logs: Vector, free: Mask) -> Vector:
-        """The sd of each of these penalties' components."""
-        return np.sqrt(self.sizes[1] * np.exp(-logs))[self.order(free)]
+    def __call__(self, logs: Vector, near: Point | None = None) -> Point:
+        """As a ``Criterion`` of the log penalties. Any variances and constants stay as they are ``near``."""
+        criterion, last = self.criterion(logs), near.fitted if near else None
+        constants = self.model.rows.width - len(self.model.penalties.owners)
+        terms, extras = self.layout.start(), self.start[len(self.start) - constants :]
+        if chosen := choices_of(last)["variances"] if last else recalled("variances"):
+            terms, extras = chosen["roots"][: len(terms)], chosen["extras"]
+        sds = np.sqrt(self.sizes[1] * np.exp(-logs))[self.order]
+        return self.point(logs, criterion.at([*terms, *sds.reshape(-1, 1, 1)], extras, last))
+
+    def point(self, logs: Vector, found: Candidate | None) -> Point:
+        """An evaluation, with its gradient in the log penalties."""
+        gradient = np.zeros(len(logs))
+        if found:
+            gradient[self.order] = [-own.item() for own in found.slopes[len(self.layout.terms) :]]
+        return Point(logs, Taylor(found.value if found else math.inf, gradient, np.empty((0, 0))), found)
+
+    def hessian(self, here: Point) -> Matrix:
+        """By differences of that gradient."""
+        out, steps = np.zeros((len(here.logs),) * 2), LOG_STEP * np.eye(len(here.logs))
+        for j in self.order:
+            out[j] = self(here.logs + steps[j], here).criterion.gradient - here.criterion.gradient
+        return (out + out.T) / (2 * LOG_STEP)
 
     def maximum(self) -> Point:
-        """The optimum, whose ``fitted`` is a ``Candidate``."""
+        """The optimum. Where it can, GCV or UBRE has mgcv's own search, so as to reach the same minimum."""
         penalties, start = self.model.penalties, np.log(self.sizes[0])
         low, high = start - REACH, np.maximum(start, np.log(self.sizes[1] / LEAST_SD**2))
         for i, one in enumerate(penalties.each):
             if not math.isnan(one.given):  # one of size zero has no members, so its size does not matter
                 start[i] = low[i] = high[i] = math.log(one.given or 1)
-        search: Any = VarianceDescent(self, low, high)
-        if self.method in ("gcv", "ubre") and not self.layout.terms and (low < high).any():
-            cautious = self.model.family.is_linear
-            search = PenaltySearch(cast(Criterion, InLogs(self, low < high)), low, high, cautious, GCV_FLAT)
-        with blas_threads(self):
+        kind = PenaltySearch if self.method in ("gcv", "ubre") and not self.layout.terms else VarianceDescent
+        search = kind(self, low, high, self.model.family.is_linear, GCV_FLAT)
+        with blas_threads(self.criterion(start)):
             best = meet_targets(search, start, penalties, _reduced)
         if best.fitted is None:
             raise self._failure()
@@ -175,9 +200,10 @@ class PenalisedModel:
 
     def held(self, optimum: Point) -> tuple[CombinedBasis | None, Sequence[PrincipalAxes]]:
         """The basis, with the scales found for the eliminated smooths, and the random terms' axes."""
-        layout = self.criterion(optimum.logs, np.zeros(len(optimum.logs), dtype=bool)).layout
-        components = candidate_of(optimum).components[: len(layout.terms)]
-        return self.basis and replace(self.basis, layout=layout), components
+        layout = replace(self.layout, given=self.criterion(optimum.logs).layout.given)
+        return self.basis and replace(self.basis, layout=layout), optimum.fitted.components[
+            : len(layout.terms)
+        ]
 
     def _failure(self) -> Error:
         if self.model.family.is_linear:
@@ -189,95 +215,30 @@ class PenalisedModel:
 
     def score(self, point: Point) -> float:
         """The criterion as mgcv reports it, which for REML is in the units of the unpenalised columns."""
-        value, n = point.criterion.value, self.model.source.n
-        if self.method == "gcv":
-            return math.exp(value / n)
+        score, layout = reported_score(self.method, point.criterion.value, self.n), self.layout
         if self.method != "reml":
-            return value / n - 1 if self.method == "ubre" else value / 2
-        volume, layout = sum(own.log_volume for own in self.model.parts.values()), self.layout
+            return score
+        volume = sum(own.log_volume for own in self.model.parts.values())
         for factor in layout.absorbed:
             pinned = cast(Vector, layout.penalty)[spans_of(layout.shapes)[factor]]
             volume += np.sum(pinned == 0) * math.log(layout.given[factor])
-        return float(value / 2 - volume)
+        return float(score - volume)
 
 
-def candidate_of(point: Point) -> Candidate:
-    """The evaluation that a point of these searches holds."""
-    return cast(Candidate, point.fitted)
-
-
-class VarianceDescent(NamedTuple):
-    """The search of a mixed model, in the form of a ``PenaltySearch``."""
-
-    model: PenalisedModel
-    low: Vector
-    high: Vector
-
-    def at(self, logs: Vector, near: Point | None = None) -> Point:
-        criterion, free = self.model.criterion(logs, self.low < self.high), self.low < self.high
-        terms, held = (
-            self.model.layout.start(),
-            len(self.model.model.penalties.owners) - self.model.model.rows.width,
-        )
-        extras = criterion.start[len(criterion.start) + held :]
-        if chosen := choices_of(candidate_of(near))["variances"] if near else recalled("variances"):
-            terms, extras = chosen["roots"][: len(terms)], chosen["extras"]
-        roots = [*terms, *self.model.deviations(logs, free).reshape(-1, 1, 1)]
-        return _point(logs, criterion.at(roots, extras, candidate_of(near) if near else None))
+class VarianceDescent(PenaltySearch):
+    """The search of a mixed model, which moves the variances and the constants with the penalties."""
 
     def minimum_from(self, start: Vector, near: Point | None = None) -> Point:
-        model, free, here = self.model, self.low < self.high, self.at(start, near)
-        if here.fitted is None or not len(candidate_of(here).gradient):
+        model, here = self.criterion, self.at(start, near)
+        if here.fitted is None or not len(here.fitted.gradient):
             return here
         if model.basis:
-            require_unexplained(model.basis.terms, candidate_of(here).traces)
-        end = minimise(criterion := model.criterion(start, free), candidate_of(here))
-        best, logs, order = snapped(criterion, end.point), start.copy(), model.order(free)
+            require_unexplained(model.basis.terms, here.fitted.traces)
+        end = minimise(criterion := model.criterion(start), here.fitted)
+        best, logs = snapped(criterion, end.point), start.copy()
         sds = np.array([own.sd.item() for own in best.components[len(model.layout.terms) :]])
-        logs[order] = np.log(model.sizes[1, order] / sds**2)
-        return _point(logs, best if end.converged else None)
-
-
-def _point(logs: Vector, found: Candidate | None) -> Point:
-    value = found.value if found else math.inf
-    return Point(logs, Taylor(value, np.zeros(len(logs)), np.empty((0, 0))), cast(Fitted, found))
-
-
-@dataclass(frozen=True, eq=False)
-class InLogs:
-    """GCV or UBRE as the ``Criterion`` of mgcv's own search, so that it reaches the same minimum."""
-
-    model: PenalisedModel
-    free: Mask
-
-    def __call__(self, logs: Vector, near: Point | None = None) -> Point:
-        roots, order = self.model.deviations(logs, self.free).reshape(-1, 1, 1), self.model.order(self.free)
-        found = self.model.criterion(logs, self.free).at(
-            list(roots), np.empty(0), near and candidate_of(near)
-        )
-        point = _point(logs, found)
-        if found:
-            point.criterion.gradient[order] = [-own.item() for own in found.slopes]
-        return point._replace(criterion=cast(Taylor, Differenced(self, point)))
-
-    def curvature(self, here: Taylor) -> Matrix:
-        gcv = self.model.method == "gcv"
-        return here.hessian + gcv * np.outer(here.gradient, here.gradient) / self.model.model.source.n
-
-
-class Differenced:
-    """A ``Taylor`` whose Hessian comes from differences of the gradient, if a step needs it."""
-
-    def __init__(self, criterion: InLogs, point: Point) -> None:
-        self.criterion, self.point = criterion, point
-        self.value, self.gradient, _ = point.criterion
-
-    @cached
-    def hessian(self) -> Matrix:
-        out, steps = np.zeros((len(self.gradient),) * 2), LOG_STEP * np.eye(len(self.gradient))
-        for j in np.flatnonzero(self.criterion.free):
-            out[j] = self.criterion(self.point.logs + steps[j], self.point).criterion.gradient - self.gradient
-        return (out + out.T) / (2 * LOG_STEP)
+        logs[model.order] = np.log(model.sizes[1, model.order] / sds**2)
+        return model.point(logs, best if end.converged else None)
 
 
 @dataclass(frozen=True)
@@ -299,10 +260,9 @@ def _profile(n: int, free: int, perfect: Saturated, deviance: float) -> tuple[fl
 
 def _reduced(point: Point) -> Reduced:
     """The dense coefficients' information once the groups are eliminated, without their own penalty."""
-    fit: PenalisedFit = candidate_of(point).solution.fit
+    fit: PenalisedFit = point.fitted.solution.fit
     m = fit.sizes[1]
-    values, vectors = np.linalg.eigh(fit.information[:m, :m] - np.diag(fit.shrinkage.diagonal))
-    return Reduced(np.pad(triangle_of((vectors * np.sqrt(np.abs(values))).T), (0, 1)))
+    return Reduced(np.pad(gram_triangle(fit.information[:m, :m] - np.diag(fit.shrinkage.diagonal)), (0, 1)))
 
 
 def _halving_sizes(penalties: Penalties, information: Vector) -> Matrix:

@@ -1,7 +1,6 @@
 """Generalised linear models."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, cast
 
 from formulasmooth._base.arrays import Positions
@@ -23,13 +22,12 @@ from formulasmooth._models.absorbed.marginal import OnGroups
 from formulasmooth._models.absorbed.state import absorbing
 from formulasmooth._models.glm.overdispersion import dispersion_sums
 from formulasmooth._models.glm.result import GlmFit, poisson_limit_notes, separation_note, theta_curvature
-from formulasmooth._models.joint.combined import absorbed_maximum, combined_predictor, informative
+from formulasmooth._models.joint.combined import absorbed_maximum, informative
 from formulasmooth._models.joint.model import JointModel
 from formulasmooth._models.joint.state import at_estimates, coefficients_of_model, joint_state
 from formulasmooth._state.call import Call
 from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.generalised import GlmLikelihood, Maximised, problem_of
-from formulasmooth._state.mixed import predictor_of
 from formulasmooth._state.projection import MAXIMUM_LIKELIHOOD, warn_if_doubtful
 from formulasmooth._state.regression import RegressionState, basis_state
 from formulasmooth._state.source import InMemory, RowSource
@@ -132,24 +130,20 @@ def _joint_glm(call: Call, family: Family, parts: Mapping[str, str], partitioned
     else:
         frame = read_response(family, call.frame(response="any", absorbed=True, parts=parts))[0]
         source = InMemory(call, informative(family, frame, singletons=True))
+    model, method, basis, groups = JointModel.of(source, family), MAXIMUM_LIKELIHOOD, None, None
     if source.design.absorbed:
-        return _absorbed_joint_glm(JointModel.of(source, family))
-    fit = (model := JointModel.of(source, family)).maximum()
-    likelihood, coefficients = at_estimates(model, fit), coefficients_of_model(model, fit)
+        basis, groups, fit = absorbed_maximum(model)
+        method = absorbing(method, OnGroups)
+    else:
+        fit = model.maximum()
     return joint_state(
-        MAXIMUM_LIKELIHOOD,
-        likelihood,
-        coefficients,
+        method,
+        at_estimates(model, fit, groups),
+        coefficients_of_model(model, fit),
         fit.covariance_root,
-        choices={"maximum": fit.coefficients},
+        basis,
+        choices={} if basis else {"maximum": fit.coefficients},
     )
-
-
-def _absorbed_joint_glm(model: JointModel) -> RegressionState:
-    basis, rows, fit = absorbed_maximum(model)
-    method, likelihood = absorbing(MAXIMUM_LIKELIHOOD, OnGroups), at_estimates(model, fit, rows.groups)
-    state = joint_state(method, likelihood, coefficients_of_model(model, fit), fit.covariance_root, basis)
-    return replace(state, predictor=combined_predictor(predictor_of(state), model, fit))
 
 
 def _ordinary_glm(source: InMemory, problem: GlmProblem) -> RegressionState:

@@ -17,14 +17,15 @@ from formulasmooth._formula import ModelFrame
 from formulasmooth._models.absorbed.bias import ENOUGH_TRIALS
 from formulasmooth._models.absorbed.perfect import informative_rows, on_rows
 from formulasmooth._models.joint.model import ROUGH, JointModel
-from formulasmooth._numerics.elimination import Elimination
+from formulasmooth._numerics.group_columns import BlockColumns
 from formulasmooth._numerics.nested import outermost
 from formulasmooth._numerics.rank import column_norms
 from formulasmooth._state.additive import AdditivePredictor, curve_of
 from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.combined import CombinedPredictor
 from formulasmooth._state.equations import RowEquations
-from formulasmooth._state.mixed import MixedPredictor, predictor_of
+from formulasmooth._state.mixed import MixedPredictor
+from formulasmooth._state.random_columns import RandomColumns
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._terms.combined import CombinedBasis, with_columns
 from formulasmooth._terms.grouped import Rotation
@@ -53,43 +54,30 @@ def combined(model: JointModel, weights: Vector) -> tuple[CombinedBasis, Respons
 
 
 def combined_predictor(
-    own: MixedPredictor, model: JointModel, fit: PenalisedFit, dispersion: float = 1.0
+    predictor: AdditivePredictor, model: JointModel, dispersion: float = 1.0
 ) -> CombinedPredictor:
     """From the predictor of the dense columns at dispersion 1, that with all the coefficients."""
-    basis, design, sigma = cast(CombinedBasis, own.basis), model.source.design, math.sqrt(dispersion)
-    root, effects = sigma * own.root, own.effects.copy()
-    effect_root = sigma * cast(Deferred[Matrix], own.effect_root).value
+    own, sigma = cast(MixedPredictor, predictor), math.sqrt(dispersion)
+    basis, root, effects = cast(CombinedBasis, own.basis), sigma * own.root, own.effects.copy()
+    effect_root = sigma * own.dense_effect_root
     for factor in basis.layout.absorbed[:1]:  # it takes back what centring took from the columns
         centre, level = model.centring
         effects[basis.span(factor)] += level - centre @ own.estimates
         effect_root[basis.span(factor)] -= centre @ root
-    own = replace(own, covariance=Deferred.of(root))
-    dense = AdditivePredictor(**{each.name: getattr(own, each.name) for each in fields(AdditivePredictor)})
-    parts = {each.name: getattr(own, each.name) for each in fields(own)} | {
-        "effects": effects,
-        "effect_root": Deferred.of(effect_root),
-        "variances": own.variances._replace(dispersion=dispersion),
-    }
+    parts = {each.name: getattr(own, each.name) for each in fields(own)}
+    parts["covariance"], parts["effect_root"] = Deferred.of(root), Deferred.of(effect_root)
+    parts["effects"], parts["variances"] = effects, own.variances._replace(dispersion=dispersion)
+    dense = AdditivePredictor(**{each.name: parts[each.name] for each in fields(AdditivePredictor)})
     groups = basis.groups(model.source.collect().frame.rows)
     used = groups.sums(np.ones(len(groups))) != 0
     if basis.smooths:
-        parts |= _with_smooths(dense, basis, effects, _unit_errors(own, fit))
-    return CombinedPredictor(**parts, dense=dense, groupings=design.absorbed, used=used)
+        parts |= _with_smooths(own, basis)
+    return CombinedPredictor(**parts, dense=dense, groupings=model.source.design.absorbed, used=used)
 
 
-def _unit_errors(own: MixedPredictor, fit: PenalisedFit) -> tuple[Vector, Vector]:
-    """The standard errors of the dense coefficients and of any smooths' effects, at dispersion 1."""
-    root, blocks = fit.covariance_root(), cast(Elimination, fit.groups).inverse_blocks()
-    alone = np.concatenate([block.diagonal(axis1=1, axis2=2).ravel() for block in blocks])
-    spherical = np.sqrt(alone + np.square(fit.joint_root(root)[: len(alone)]).sum(axis=1))
-    return column_norms((own.basis.fixed.matrix[:, : len(root)] @ root).T), np.abs(fit.scaled(spherical))
-
-
-def _with_smooths(
-    dense: AdditivePredictor, basis: CombinedBasis, effects: Vector, errors: tuple[Vector, Vector]
-) -> dict[str, Any]:
+def _with_smooths(dense: MixedPredictor, basis: CombinedBasis) -> dict[str, Any]:
     """The fields that change when each effect of an eliminated smooth is a coefficient."""
-    own, terms = dense.coefficients, with_columns(dense.terms)
+    own, terms, effects = dense.coefficients, with_columns(dense.terms), dense.effects
     estimates, names = basis.spliced(dense.estimates, effects), list(own.names)
     added = len(estimates) - len(dense.estimates)
     for term in (new for old, new in zip(dense.terms, terms, strict=True) if old.is_eliminated):
@@ -98,6 +86,8 @@ def _with_smooths(
     def moved(span: slice) -> slice:
         return slice(span.start and span.start + added, span.stop + added)
 
+    alone = np.abs(dense.elimination.scaled(np.sqrt(dense.elimination.inverse_diagonal)))
+    errors = column_norms(dense.root.T), np.hypot(alone, column_norms(dense.dense_effect_root.T))
     coefficients = Coefficients(
         names,
         basis.spliced(own.estimates, effects),
@@ -106,24 +96,20 @@ def _with_smooths(
         None if dense.places else basis.spliced(*errors),
         of_parts=tuple(term._replace(columns=moved(term.columns)) for term in own.of_parts),
     )
-    places = tuple((name, moved(span)) for name, span in dense.places)
-    shift = np.zeros(len(estimates))
-    flat = (
-        None
-        if dense.flat is None
-        else basis.spliced(dense.flat, np.zeros((len(effects), dense.flat.shape[1])))
-    )
+    scales = np.repeat(basis.layout.given, list(map(math.prod, basis.layout.shapes)))
+    flat = dense.flat
     return {
-        "flat": flat,
+        "flat": None if flat is None else basis.spliced(flat, np.zeros((len(effects), flat.shape[1]))),
         "coefficients": coefficients,
         "estimates": estimates,
-        "shift": shift,
+        "shift": np.zeros(len(estimates)),
         "terms": terms,
-        "places": places,
+        "places": tuple((name, moved(span)) for name, span in dense.places),
+        "random": RandomColumns(basis.spliced(dense.shift, scales**2)),
     }
 
 
-def absorbed_maximum(model: JointModel) -> tuple[CombinedBasis, ResponseRows, PenalisedFit]:
+def absorbed_maximum(model: JointModel) -> tuple[CombinedBasis, BlockColumns | None, PenalisedFit]:
     """The maximum of the likelihood in the coefficients, the constants and the absorbed effects."""
     start = model.maximum(tolerance=ROUGH).coefficients
     basis, rows = combined(model, model.group_weights(start))
@@ -131,14 +117,15 @@ def absorbed_maximum(model: JointModel) -> tuple[CombinedBasis, ResponseRows, Pe
     first = PenalisedFit.at(model.objective(rows), shrinkage, np.pad(start, (rows.sparse.shape[1], 0)))
     if not (first and (found := ascend(first))[1]):
         raise model.no_maximum()
-    return basis, rows, found[0]
+    return basis, rows.groups, found[0]
 
 
 def incidental_notes(state: RegressionState) -> list[str]:
     """A note, if the absorbed effects take so many df that the other parameters are biased."""
     if not (state.family.is_joint and state.design.absorbed):
         return []
-    if state.n >= ENOUGH_TRIALS * (effects := predictor_of(state).basis.layout.absorbed_rank):
+    effects = cast(CombinedPredictor, state.predictor).basis.layout.absorbed_rank
+    if state.n >= ENOUGH_TRIALS * effects:
         return []
     return [
         f"There are only {state.n / effects:.1f} rows for each absorbed effect, and maximum likelihood does "

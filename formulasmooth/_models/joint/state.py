@@ -16,7 +16,7 @@ from formulasmooth._engine.mixed.uncertainty import Variances
 from formulasmooth._engine.objective import ResponseRows, RowObjective, Summed
 from formulasmooth._families.density import RowFamily
 from formulasmooth._families.joint import JointFamily
-from formulasmooth._models.joint.combined import CombinedEquations
+from formulasmooth._models.joint.combined import CombinedEquations, combined_predictor
 from formulasmooth._models.joint.limits import AT_LIMIT, limit_notes
 from formulasmooth._models.joint.model import JointModel
 from formulasmooth._models.joint.predictions import JointPredictions
@@ -34,6 +34,7 @@ from formulasmooth._state.regression import RegressionState, state_of, statistic
 from formulasmooth._state.source import InMemory
 from formulasmooth._state.statistics import column_means
 from formulasmooth._state.workings import Workings
+from formulasmooth._terms.combined import CombinedBasis
 from formulasmooth._terms.components import PrincipalAxes
 from formulasmooth._terms.grouped import MixedBasis
 
@@ -190,7 +191,10 @@ def joint_state(
         "term_centres": lambda _: _term_centres(model),
     }
     statistics = statistics_of(workings, edf=edf, **usual | given)
-    state = state_of(statistics, joint_predictor(model, fit, coefficients, root, basis, components))
+    predictor = joint_predictor(model, fit, coefficients, root, basis, components)
+    if isinstance(basis, CombinedBasis):
+        predictor = combined_predictor(predictor, model)
+    state = state_of(statistics, predictor)
     for note in limit_notes(state, tails=False):
         warn(note)
     return state

@@ -10,7 +10,7 @@ from formulasmooth._state.generalised import GlmLikelihood, GlmRows
 
 class GroupedGlmRows(GlmRows):
     @property
-    def hat(self) -> Vector:  # type: ignore[override]
+    def hat(self) -> Vector:
         return self.sweep.hat
 
     fit_variance = hat

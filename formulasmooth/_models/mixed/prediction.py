@@ -1,7 +1,7 @@
 """A mixed model's predictions, for known groups, new groups and the population."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._engine.mixed.uncertainty import Variances
+from formulasmooth._families.joint import JointFamily
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._formula.groups import RandomTerm
 from formulasmooth._numerics.group_columns import BlockColumns, is_nested, split
@@ -103,7 +104,8 @@ def group_means(state: RegressionState, new: Any, term: RandomTerm) -> Vector:
     by_factor = split(estimates, basis.layout.shapes)[0]
     for other, place in zip(basis.terms, basis.layout.terms, strict=True):
         by_factor[place.factor][:, place.columns] *= is_nested(codes, own_rows.codes(other))
-    eta = predictor.columns(rows).times(estimates)
-    return in_place(rows, state.family.overall_mean(eta))
-    mean = basis.columns(rows).times(estimates)
-    return in_place(rows, state.family.mean(mean if rows.offset is None else mean + rows.offset))
+    eta = replace(predictor, effects=estimates).linear_predictors(rows, True)
+    family = state.family
+    return in_place(
+        rows, family.overall_mean(eta) if isinstance(family, JointFamily) else family.mean(eta[0])
+    )

@@ -1,10 +1,8 @@
 """The parts of a mixed model's summary, laid out as lmerTest's are."""
 
-from collections.abc import Mapping
 from typing import cast
 
 import numpy as np
-import pandas as pd
 
 from formulasmooth._base.arrays import Matrix
 from formulasmooth._base.errors import listing
@@ -13,23 +11,14 @@ from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.quadrature import is_integrable
 from formulasmooth._models.glm.overdispersion import overdispersion_notes
 from formulasmooth._models.joint.report import criteria_block
-from formulasmooth._report.anova_table import printed
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.numbers import together
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.mixed import predictor_of
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._terms.effects import LevelEffects, correlations, term_names
+from formulasmooth._terms.effects import correlations, term_names
 
 MOST_CORRELATED = 12  # lme4 prints the correlations of no more fixed effects than this
-
-
-def effect_tables(effects: Mapping[str, LevelEffects]) -> dict[str, pd.DataFrame]:
-    """Each factor's effects, beside any standard deviations."""
-    return {
-        group: printed(modes if sd is None else pd.concat([modes, sd.add_suffix(" se")], axis=1))
-        for group, (modes, sd) in effects.items()
-    }
 
 
 def criterion_block(state: RegressionState) -> Block:

@@ -11,18 +11,17 @@ from formulasmooth._base.errors import one_of
 from formulasmooth._models.glm.result import GlmFit, options_for_update, poisson_limit_notes
 from formulasmooth._models.joint.limits import limit_notes
 from formulasmooth._models.joint.report import criteria_block, part_blocks
-from formulasmooth._models.mixed import report
-from formulasmooth._models.mixed.report import effect_tables
+from formulasmooth._models.mixed import effects, report
 from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.summary import quartile_table, quartiles
 from formulasmooth._results import basis
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.regression import GLANCE
+from formulasmooth._state.combined import require_absorbed_levels
 from formulasmooth._state.estimates import Estimates
-from formulasmooth._state.mixed import predictor_of, require_seen
+from formulasmooth._state.mixed import require_seen
 from formulasmooth._state.prediction import smoother_matrix
-from formulasmooth._terms.effects import component_table
 
 
 class MixedFit(BasisFit):
@@ -60,7 +59,7 @@ class MixedFit(BasisFit):
     @property
     def is_singular(self) -> bool:
         """Whether a variance is zero, or some random effects are perfectly correlated. R: ``isSingular``."""
-        return not all(component.sd.all() for component in predictor_of(self._state).components)
+        return effects.is_singular(self._state)
 
     @tabular
     def variance_components(self) -> pd.DataFrame:
@@ -70,7 +69,8 @@ class MixedFit(BasisFit):
         -------
         DataFrame
             ``group``, ``var1``, ``var2``, ``vcov``, and ``sdcor``, which is a standard deviation or, where
-            ``var2`` is given, a correlation. The last row of an ``lmer`` is the residual's.
+            ``var2`` is given, a correlation. A ``gam`` has a row for each ``bs="re"`` smooth. With normal
+            errors, the last row is the residual's.
 
         Examples
         --------
@@ -78,9 +78,7 @@ class MixedFit(BasisFit):
         >>> fit.variance_components().set_index("group")["sdcor"].round(2).to_dict()
         {'Chick': 26.79, 'Residual': 28.27}
         """
-        state = self._state
-        residual = state.dispersion if state.method.additive_errors else None
-        return component_table(predictor_of(state).basis.terms, predictor_of(state).covariances(), residual)
+        return effects.variance_components(self._state)
 
     def random_effects(self, se: bool = False) -> dict[str, pd.DataFrame]:
         """For each grouping factor, a frame of the effects with a row per level. R: ``ranef``.
@@ -89,6 +87,7 @@ class MixedFit(BasisFit):
         ----------
         se : bool
             Add each effect's conditional standard deviation, in a column such as ``"(Intercept) se"``.
+            For a ``bs="re"`` smooth, it is the coefficient's standard error.
 
         Examples
         --------
@@ -96,11 +95,12 @@ class MixedFit(BasisFit):
         >>> fit.random_effects(se=True)["Chick"].columns.tolist()
         ['(Intercept)', 'Time', '(Intercept) se', 'Time se']
         """
-        return effect_tables(predictor_of(self._state).level_effects(one_of("se", se, (False, True))))
+        return effects.effect_tables(self._state, one_of("se", se, (False, True)))
 
     def smoother_matrix(self, at: Any = None) -> pd.DataFrame:
-        """Rows of S, with the random effects: the weight that each fitted value gives to each response."""
-        require_seen(self._state, self._state.rows_at(at))
+        """Rows of S, with any groups' effects: the weight that each fitted value gives to each response."""
+        require_seen(self._state, rows := self._state.rows_at(at))
+        require_absorbed_levels(rows)
         return smoother_matrix(self._state, at)
 
     def _kept_options(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -250,7 +250,7 @@ def frame_like(state: FitState, call: Call) -> ModelFrame:
     """The frame of another formula, which may have the kinds of term that this fit's model takes."""
     smooths, random = state.method.test is TermTest.APPROXIMATE, bool(state.design.random)
     parts = {part: text for name, part in PART_ARGUMENTS.items() if (text := call.options.get(name))}
-    absorbed = not (smooths or random or parts)
+    absorbed = bool(state.design.absorbed) or not (smooths or random or parts)
     return call.frame(response="any", smooths=smooths, random=random, absorbed=absorbed, parts=parts)
 
 

@@ -44,6 +44,9 @@ def cases():
         yield f"{name}.pickle", fitted(name), NEW
     for method in "qda", "lm":
         yield f"classify_{method}.fit", fs.classify("grade ~ x + z", DATA, method=method), NEW
+    combined = fs.gam("y ~ s(x, k=5) + s(grade2, bs='re') + (0 + z | site) | g", DATA)
+    yield "gam_combined.fit", combined, NEW
+    yield "gam_combined_without_rows.fit", combined, NEW
     weights = DATA["w"].to_numpy()
     yield "array_weights_without_rows.fit", fs.lm("y ~ x", DATA, weights=weights), NEW
     groups, pairs, levels = grouped(), binary(120, 6, -2, 4, 1), many_levels(9000, 201)

@@ -28,6 +28,8 @@ MODELS = {
     "absorbed glm": lambda: fs.glm("round(y) ~ x + u + g | id", DATA, "poisson"),
     "gam": lambda: fs.gam("y ~ x + s(u, k=5) + g", DATA),
     "logistic gam": lambda: fs.gam("high ~ x + s(u, k=5) + g", DATA, "binomial"),
+    "gamm": lambda: fs.gam("y ~ x + s(u, k=5) + g + (1 | id)", DATA),
+    "absorbed gam": lambda: fs.gam("round(y) ~ x + s(u, k=5) + g | id", DATA, "poisson"),
     "lmer": lambda: fs.lmer("y ~ x + u + g + (1 | id)", DATA),
     "glmer": lambda: fs.glmer("high ~ x + u + g + (1 | id)", DATA),
     "zero=": lambda: fs.glm("I(round(y) * (z > -0.5)) ~ x + u + g", DATA, "poisson", zero="~ u"),

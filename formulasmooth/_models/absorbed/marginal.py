@@ -30,10 +30,11 @@ class OnEffects(LinearForm):
     """
 
     state: RegressionState
+    predictor: Any
     undetermined_reason = OnBasis.undetermined_reason
 
     def __init__(self, state: RegressionState, cov: str | None, cluster: Any, lags: int | None) -> None:
-        self.predictor: Any = state.predictor
+        self.predictor = state.linear
         self.p = len(self.predictor.estimates)
         self.root, self.covariance_name, self.covariance_df = sandwich(state, cov, cluster, lags) or OWN
         groupings, effects = self._levels()

@@ -13,8 +13,8 @@ from formulasmooth._formula import Design
 from formulasmooth._models.absorbed.marginal import OnGroups
 from formulasmooth._models.absorbed.state import absorbing
 from formulasmooth._models.gam.prediction import CombinedPredictions
-from formulasmooth._models.mixed.model import LINEAR
-from formulasmooth._state.method import Method, TermTest
+from formulasmooth._models.mixed.model import LACKS, LINEAR
+from formulasmooth._state.method import Feature, Method, TermTest
 from formulasmooth._state.statistics import Statistics
 
 LEAST_DF = 0.1  # a fit that leaves fewer interpolates: its 95% limits would span 1e12 standard errors
@@ -25,7 +25,12 @@ def method_of(family: Family, design: Design) -> Method:
     """What the shared code must know of an additive model of this family and these terms."""
     own = Method(additive_errors=family.is_linear, bayesian=True, test=TermTest.APPROXIMATE)
     if design.random:
-        own = replace(own, curve=LINEAR.curve, plots=LINEAR.plots)
+        own = replace(
+            own,
+            curve=LINEAR.curve,
+            plots=LINEAR.plots,
+            lacks={Feature.SINGLE_CURVE: LACKS[Feature.SINGLE_CURVE]},
+        )
     if design.absorbed:
         own = absorbing(own, OnGroups)
     return replace(own, predictions=CombinedPredictions) if design.random or design.absorbed else own

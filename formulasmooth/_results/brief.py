@@ -8,7 +8,7 @@ from formulasmooth._report.blocks import Block, Facts, TableBlock, Text
 from formulasmooth._report.numbers import degrees, number, together
 from formulasmooth._report.summary import Summary
 from formulasmooth._state.coefficients import Coefficients
-from formulasmooth._state.fit import FitState
+from formulasmooth._state.fit import FitState, parts_of
 from formulasmooth._state.regression import RegressionState
 
 MOST_COEFFICIENTS = 60  # more fill a screen, and fit.coef has them all
@@ -16,21 +16,13 @@ MOST_COEFFICIENTS = 60  # more fill a screen, and fit.coef has them all
 
 def _coefficient_blocks(state: RegressionState, coefficients: Coefficients) -> Iterator[Block]:
     """Those of the mean's model matrix, and of each other part's."""
-    for part, own in coefficients.of_formulas(state.design).items():
-        if names := state.design.parts.get(part, state.design).column_names:
-            more = len(names) - MOST_COEFFICIENTS
-            cells = [
-                text.replace("NaN", "NA")
-                for text in together(coefficients.estimates[own][:MOST_COEFFICIENTS])
-            ]
-            title = (
-                f"Coefficients for the {cast(JointFamily, state.family).scale_of(part)}:"
-                if part
-                else "Coefficients:"
-            )
-            yield TableBlock(
-                title, names[:MOST_COEFFICIENTS], [cells], footer=[f"and {more:,} more"] if more > 0 else []
-            )
+    for part, design, columns in parts_of(state):
+        if names := design.column_names[:MOST_COEFFICIENTS]:
+            more, estimates = len(design.column_names) - len(names), coefficients.estimates[columns]
+            cells = [text.replace("NaN", "NA") for text in together(estimates[: len(names)])]
+            scale = f" for the {cast(JointFamily, state.family).scale_of(part)}" if part else ""
+            footer = [f"and {more:,} more"] if more else []
+            yield TableBlock(f"Coefficients{scale}:", names, [cells], footer=footer)
 
 
 def brief(state: FitState) -> Summary:

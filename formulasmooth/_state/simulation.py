@@ -48,11 +48,8 @@ def draw_responses(state: RegressionState, rng: np.random.Generator, count: int)
         if random
         else rows.likelihood.redrawn(rows, rng, count)
     )
-    return (
-        rows.distribution(rows.weights / dispersion, change)
-        .draw(rng, (count, state.n))
-        .astype(float, copy=False)
-    )
+    distribution = rows.distribution(rows.weights / dispersion, change)
+    return distribution.draw(rng, (count, state.n)).astype(float, copy=False)
 
 
 def _require_distribution(state: RegressionState, purpose: str, remedy: str) -> None:

@@ -68,3 +68,19 @@ def test_a_draw_without_a_reference_level_leaves_out_the_contrasts_of_a_part():
     lacking = draws["dispersion~hb"].isna()
     assert lacking.any()
     assert draws.loc[lacking, ["dispersion~(Intercept)", "dispersion~hc"]].isna().all(axis=None)
+
+
+def test_a_loaded_fit_knows_which_part_has_each_smooth(tmp_path):
+    fit = fs.gam("I(round(y) * (z > 0)) ~ x", DATA, "poisson", zero="~ g + s(u, k=4)")
+    fit.save(tmp_path / "parts.fit")
+    assert_allclose(fs.load(tmp_path / "parts.fit").predict(DATA), fit.predict(DATA), rtol=1e-12)
+
+
+def test_clusters_are_drawn_when_the_levels_of_a_random_smooth_are_numbers():
+    fit = fs.gam("y ~ x + s(f, bs='re')", DATA.assign(f=pd.Categorical(DATA["id"])))
+    assert fs.bootstrap(fit, draws=3, cluster="id").draws.notna().all(axis=None)
+
+
+def test_drop1_leaves_the_last_term_of_a_part_that_has_no_intercept():
+    fit = fs.glm("y ~ x + u", DATA, "gaussian", dispersion="~ 0 + g")
+    assert fs.drop1(fit).index.tolist() == ["<none>", "x", "u"]

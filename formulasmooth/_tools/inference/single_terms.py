@@ -77,7 +77,8 @@ def drop1(
     """
     state = _terms.require_terms("drop1", fit)
     design = state.design
-    tried = _terms.outermost(effects_of(design)) if terms is None else _named(design, terms)
+    droppable = Refits(fit, None).droppable if design.parts else _terms.outermost
+    tried = droppable(effects_of(design)) if terms is None else _named(design, terms)
     changes = SingleTerms(fit, state, tried, False, criterion, test)
     if changes.takes_wald(_terms.chosen_test(state, test)):
         return changes.by_wald()

@@ -134,7 +134,8 @@ class Rows(Scheme):
         for name in grouping - others:
             codes, levels = pd.factorize(self.table.column(name))
             if len(np.unique(codes * len(codes) + self.clusters)) == len(levels):
-                out[name] = np.array([label(level) for level in levels], dtype=object)[codes[rows]] + suffixes
+                labels = np.array([label(level) for level in levels], dtype=object)
+                out[name] = pd.Categorical(labels[codes[rows]] + suffixes)
         return out
 
 

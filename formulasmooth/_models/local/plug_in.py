@@ -37,7 +37,7 @@ def direct_plug_in(x: Vector, y: Vector) -> float:
         )
     width, u, y = x[-1] - x[0], (x - x[0]) / (x[-1] - x[0]), (y - y.mean()) / y.std()
     block_counts = np.arange(1, max(1, min(n // ROWS_PER_BLOCK, MOST_BLOCKS)) + 1)
-    rss, thetas = np.array([_quartics(u, y, count) for count in block_counts]).T
+    rss, thetas = np.array([_quartics(u, y, count) for count in block_counts.tolist()]).T
     df = n - QUARTIC * block_counts
     if rss[-1] <= NO_NOISE * n:
         raise Error(f"The plug-in rule weighs bias against noise, and these data have no noise. {_REMEDY}")

@@ -1,9 +1,5 @@
-"""A small fit of each kind, for the tests of saving. Run this file to add the saved files of a new case.
+"""A small fit of each kind, for the tests of saving. Run ``format2_cases.py`` to add a new case's files."""
 
-It never replaces a file: every later release must open those that are there.
-"""
-
-import json
 import warnings
 from functools import cache
 from pathlib import Path
@@ -84,6 +80,11 @@ WITH_COEFFICIENTS = {
     "lasso": ("lasso", "y ~ x + z + g", {"folds": 3}),
     "logistic": ("classify", "grade ~ x + z", {"method": "logistic"}),
     "ordinal": ("classify", "grade ~ x + z", {"method": "ordinal"}),
+    "glm_hurdle": ("glm", "count ~ sin(x)", {"family": "negative_binomial", "hurdle": "~ ns(z, 2)"}),
+    "glm_t": ("glm", "I(y**3) ~ x + z", {"family": "student_t"}),
+    "glmer_zeros": ("glmer", "I(count * (w < 3)) ~ x + (1 | site)", {"family": "poisson", "zero": "~ z"}),
+    "gam_beta": ("gam", "I(1 / (1 + exp(y))) ~ s(x, k=5)", {"family": "beta", "dispersion": "~ s(z, k=4)"}),
+    "ordinal_terms": ("classify", "grade ~ s(x, k=5) + (1 | site)", {"method": "ordinal"}),
 }
 CASES = WITH_COEFFICIENTS | {
     "knn": ("knn", "y ~ x + z", {}),
@@ -118,13 +119,3 @@ def predictions(fit):
     if isinstance(fit, fs.DensityFit | fs.LassoFit):
         return fit.predict(NEW).to_frame()
     return fit.predict(NEW, interval="confidence")
-
-
-if __name__ == "__main__":
-    for name, rows in [*((name, True) for name in CASES), *((name, False) for name in WITH_COEFFICIENTS)]:
-        if not (path := FOLDER / f"{name}{'' if rows else '_without_rows'}.fit").exists():
-            fitted(name).save(path, rows=rows)
-            expected = json.loads((FOLDER / "expected.json").read_text())
-            expected[name] = expected.get(name, predictions(fitted(name)).to_numpy().tolist())
-            lines = (f"{json.dumps(key)}: {json.dumps(values)}" for key, values in expected.items())
-            (FOLDER / "expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -344,7 +344,12 @@ def test_the_manual_names_every_tag():
     assert [tag for tag in (*RECORDS, *FUNCTIONS) if f"`{tag}`" not in page] == []
 
 
-@pytest.mark.parametrize("file", [*CASES, *(f"{name}_without_rows" for name in WITH_COEFFICIENTS)])
+IN_FORMAT1 = json.loads((FOLDER / "expected.json").read_text())
+
+
+@pytest.mark.parametrize(
+    "file", [*IN_FORMAT1, *(f"{name}_without_rows" for name in IN_FORMAT1 if name in WITH_COEFFICIENTS)]
+)
 def test_the_files_of_format_1_open(file):
-    expected = json.loads((FOLDER / "expected.json").read_text())[file.removesuffix("_without_rows")]
+    expected = IN_FORMAT1[file.removesuffix("_without_rows")]
     assert_allclose(predictions(fs.load(FOLDER / f"{file}.fit", env=ENV)), expected, rtol=1e-6, atol=1e-9)

@@ -26,7 +26,7 @@ _HOMES = {
     "anova": "_tools.inference.anova",
     "drop1": "_tools.inference.single_terms",
     "step": "_tools.inference.step",
-    "vif": "_tools.inference.vif",
+    "vif": "_tools.inference.collinearity",
     "linear_hypothesis": "_tools.inference.linear_hypothesis",
     "specification_tests": "_tools.inference.specification_tests",
     "coef_table": "_tools.coef_table",
@@ -55,9 +55,9 @@ _HOMES = {
     "means": "_tools.marginal.means",
     "contrasts": "_tools.marginal.contrasts",
     "slopes": "_tools.marginal.slopes",
-    "concurvity": "_tools.inference.concurvity",
+    "concurvity": "_tools.inference.collinearity",
     "add1": "_tools.inference.single_terms",
-    "alias": "_tools.inference.alias",
+    "alias": "_tools.inference.collinearity",
     "boxcox": "_tools.boxcox",
     "BoxCox": "_tools.boxcox",
     "bootstrap": "_tools.resampling.bootstrap",
@@ -119,16 +119,16 @@ if _typing.TYPE_CHECKING:  # the same names, for type checkers and editors
     from formulasmooth._tools.coef_table import coef_table as coef_table
     from formulasmooth._tools.contract import check_smoother as check_smoother
     from formulasmooth._tools.explore import explore as explore
-    from formulasmooth._tools.inference.alias import alias as alias
     from formulasmooth._tools.inference.anova import anova as anova
-    from formulasmooth._tools.inference.concurvity import concurvity as concurvity
+    from formulasmooth._tools.inference.collinearity import alias as alias
+    from formulasmooth._tools.inference.collinearity import concurvity as concurvity
+    from formulasmooth._tools.inference.collinearity import vif as vif
     from formulasmooth._tools.inference.delta_method import delta_method as delta_method
     from formulasmooth._tools.inference.linear_hypothesis import linear_hypothesis as linear_hypothesis
     from formulasmooth._tools.inference.single_terms import add1 as add1
     from formulasmooth._tools.inference.single_terms import drop1 as drop1
     from formulasmooth._tools.inference.specification_tests import specification_tests as specification_tests
     from formulasmooth._tools.inference.step import step as step
-    from formulasmooth._tools.inference.vif import vif as vif
     from formulasmooth._tools.marginal.contrasts import contrasts as contrasts
     from formulasmooth._tools.marginal.means import means as means
     from formulasmooth._tools.marginal.slopes import slopes as slopes

@@ -13,7 +13,7 @@ from formulasmooth._plots.columns import Columns
 from formulasmooth._plots.drawing.canvas import GUIDE, Scale, legend, looks, name_axes, note, single
 from formulasmooth._plots.drawing.curves import Curve, coloured, curves
 from formulasmooth._state.estimates import Estimates, has_errors
-from formulasmooth._state.fit import FitState
+from formulasmooth._state.fit import FitState, parts_of
 from formulasmooth._state.marginal.grid import Grid, cell_means
 from formulasmooth._state.marginal.scale import mean_scale
 from formulasmooth._state.marginal.settings import Settings
@@ -122,11 +122,10 @@ def plot_coefficients(
     has_limits = has_errors(state, needed=proportion("level", level) != 0.95)
     estimate, limits = chosen.values, chosen.limits(level)
     names = [": ".join(map(label, each)) for each in limits.index.to_frame().itertuples(index=False)]
-    formulas = chosen.coefficients.of_formulas(state.design)
     own = np.empty(0, np.intp)
-    for part, at in formulas.items():
-        first = at.start + (state.design.parts.get(part, state.design).intercept and not intercept)
-        own = np.append(own, chosen.coefficients.of_columns(slice(first, at.stop)))
+    for part in parts_of(state):
+        first = part.matrix.start + (part.design.intercept and not intercept)
+        own = np.append(own, chosen.coefficients.of_columns(slice(first, part.matrix.stop)))
     if not len(own):
         remedy = 'plot("terms") for smooths' if state.design.smooths else "intercept=True for the intercept"
         raise Error(f"{state.call.formula!r} has no coefficients to draw. Use {remedy}.")

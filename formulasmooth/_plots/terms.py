@@ -29,6 +29,7 @@ from formulasmooth._state.class_predictor import LinearClasses
 from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.coefficients import BasisTerm
 from formulasmooth._state.covariance import robust_sandwich
+from formulasmooth._state.fit import parts_of
 from formulasmooth._state.linear_predictor import is_unbounded
 from formulasmooth._state.marginal.scale import ClassScale
 from formulasmooth._state.regression import RegressionState
@@ -116,9 +117,8 @@ def _effect(state: RegressionState, own: Positions, band: Mapping[str, Any], new
     unbounded = is_unbounded(state, own, basis)
     if state.family.is_joint:  # its basis holds the values at which the search stopped
         unbounded = basis[:, ~np.isfinite(state.coefficients.estimates[own])].any(axis=1)
-    for part, at in state.coefficients.of_formulas(design).items():
-        if design.parts.get(part, design).intercept:  # smooths sum to 0 already
-            basis = basis - np.where((at.start <= own) & (own < at.stop), _column_means(state)[own], 0)
+    for at in (part.matrix for part in parts_of(state) if part.design.intercept):  # smooths sum to 0 already
+        basis = basis - np.where((at.start <= own) & (own < at.stop), _column_means(state)[own], 0)
     estimates = state.coefficients.basis_estimates[own]
     effect = basis @ np.nan_to_num(estimates, posinf=np.nan, neginf=np.nan)
     effect[unbounded] = np.nan

@@ -58,7 +58,7 @@ def _of_part(state: FitState, part: PartColumns) -> pd.DataFrame:
     """The same within one part. With a hurdle, only the rows that are not zero inform the others."""
     design, family = part.design, cast(JointFamily, state.family)
     names = pd.Index([part.prefix + name for name in design.column_names], name="term")
-    aliased = np.isnan(cast(Coefficients, state.coefficients).estimates[part.columns][: len(names)])
+    aliased = np.isnan(cast(Coefficients, state.coefficients).estimates[part.matrix])
     multiples = np.zeros((aliased.sum(), (~aliased).sum()))
     if multiples.size:
         rows = state.frame.rows

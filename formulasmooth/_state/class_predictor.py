@@ -54,12 +54,19 @@ class ClassPredictor(Predictor, ABC):
             return log_probabilities(eta)
         return np.pad(eta, ((0, 0), (1, 0))) if self.link == "logit" else eta
 
+    def values(self, eta: Matrix) -> Matrix:
+        """The probabilities there. With this and the next two methods, it serves as a ``Quantity`` does."""
+        return self.probabilities(self.scores_from(eta))
+
+    def units(self, eta: Matrix) -> float:
+        return 1.0
+
     def jacobian(self, eta: Matrix) -> Matrix:
         """The derivative of each probability in each linear predictor, of shape (points, classes, K)."""
         if self.link == "cumulative logit":  # A probability is the difference of two cumulative ones.
             signs = -np.diff(np.eye(eta.shape[1] + 1), axis=0).T
             return signs * (expit(eta) * expit(-eta))[:, None]
-        p = self.probabilities(self.scores_from(eta))
+        p = self.values(eta)
         if self.link == "identity":
             total = np.maximum(eta, 0).sum(axis=1, keepdims=True)
             rates = (eta > 0) / np.where(total > 0, total, 1)

@@ -69,14 +69,6 @@ class Coefficients:
         """Every term but the intercept."""
         return [*(BasisTerm(*term) for term in design.terms), *self.of_parts, *self.smooths]
 
-    def of_formulas(self, design: Design) -> dict[str, slice]:
-        """The coefficients of the model matrix of the mean, which has no name, and of each other part."""
-        out = {"": slice(0, len(design.column_names))}
-        for name, part in design.parts.items():
-            start = list(self.names).index(f"{name}~{part.column_names[0]}") if part.column_names else 0
-            out[name] = slice(start, start + len(part.column_names))
-        return out
-
     def labels(self) -> list[str]:
         """The names as text. With several equations each is ``class:term``, as in car."""
         if (index := self.index()).nlevels == 1 or len(index.unique(0)) == 1:

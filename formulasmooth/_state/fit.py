@@ -102,6 +102,11 @@ class PartColumns(NamedTuple):
     columns: slice
 
     @property
+    def matrix(self) -> slice:
+        """Those that are its model matrix."""
+        return slice(self.columns.start, self.columns.start + len(self.design.column_names))
+
+    @property
     def prefix(self) -> str:
         """What its coefficients' names begin with."""
         return f"{self.name}~" if self.name else ""

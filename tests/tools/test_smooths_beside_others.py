@@ -55,9 +55,10 @@ def test_type_2_of_a_gam_with_random_terms_is_a_difference_of_wald_statistics():
     assert_allclose(fs.anova(fit, type=2).at["g", "f"], both - alone, rtol=1e-8)
 
 
-def test_concurvity_refuses_to_ignore_absorbed_factors():
-    with pytest.raises(fs.Error, match="Write them as terms"):
-        fs.concurvity(beside("| id"))
+@pytest.mark.parametrize("tool", [fs.alias, fs.concurvity])
+def test_the_overlap_of_columns_is_not_found_by_ignoring_absorbed_factors(tool):
+    with pytest.raises(fs.Error, match="absorbed factors"):
+        tool(beside("| id"))
 
 
 def test_a_draw_without_a_reference_level_leaves_out_the_contrasts_of_a_part():

@@ -11,6 +11,7 @@ from formulasmooth._report.numbers import number
 from formulasmooth._report.summary import coefficient_table, with_one_legend
 from formulasmooth._state.additive import AdditivePredictor
 from formulasmooth._state.estimates import Estimates
+from formulasmooth._state.fit import parts_of
 from formulasmooth._state.regression import RegressionState
 
 TITLES = {"": "Conditional", "zero": "Zero-inflation", "hurdle": "Hurdle", "dispersion": "Dispersion"}
@@ -28,11 +29,11 @@ def part_blocks(state: RegressionState, chosen: Estimates) -> list[Block]:
     """A table of the ordinary coefficients of each linear predictor, and then the constant parameters."""
     family, design = cast(JointFamily, state.family), state.design
     tables, tests, letter = [], chosen.tests(), "z" if math.isinf(chosen.df) else "t"
-    for part, own in chosen.coefficients.of_formulas(design).items():
-        title = f"{TITLES[family.zeros if part == 'zero' else part]} model ({family.scale_of(part)}):"
-        if names := design.parts.get(part, design).column_names:
-            estimate, error, statistic, p = (column[own] for column in tests)
-            title = title if design.parts else "Coefficients:"
+    for part in parts_of(state):
+        kind = TITLES[family.zeros if part.name == "zero" else part.name]
+        if names := part.design.column_names:
+            estimate, error, statistic, p = (column[part.matrix] for column in tests)
+            title = f"{kind} model ({family.scale_of(part.name)}):" if design.parts else "Coefficients:"
             tables.append(coefficient_table(names, estimate, error, statistic, p, letter, title))
     lines, errors = [f"Standard errors: {chosen.name}"] if chosen.name else [], constant_errors(state)
     for name, value in family.constants.items():

@@ -1,7 +1,7 @@
 """The scale that an estimate is on."""
 
 import math
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -119,21 +119,6 @@ class PartScale(MeanScale):
         return base, meaning.replace(" of ", f" of the {self.what} of ", 1) if self.what else meaning
 
 
-class Probabilities(NamedTuple):
-    """A classifier's counterpart of a ``Quantity``."""
-
-    predictor: ClassPredictor
-
-    def values(self, eta: Matrix) -> Matrix:
-        return self.predictor.probabilities(self.predictor.scores_from(eta))
-
-    def jacobian(self, eta: Matrix) -> Matrix:
-        return self.predictor.jacobian(eta)
-
-    def units(self, eta: Matrix) -> float:
-        return 1.0
-
-
 class ClassScale:
     """``MeanScale`` for a classifier: each class's probability, or the linear predictors.
 
@@ -144,7 +129,7 @@ class ClassScale:
 
     def __init__(self, state: FitState, type: str | None) -> None:
         self.predictor, self.on_link = cast(ClassPredictor, state.predictor), type == "link"
-        self.function = Probabilities(self.predictor)
+        self.function = self.predictor
         classes, link = self.predictor.labels.index("class"), self.predictor.link
         response, count = state.design.response, len(classes)
         self.weights: Matrix  # of the linear predictors, in each quantity on the link scale
@@ -169,7 +154,7 @@ class ClassScale:
         eta, predictor = form.predictors(rows) + form.constants, self.predictor
         if not self.on_link:
             eta[form.undetermined(rows)] = np.nan
-            values, weights = self.function.values(eta), predictor.jacobian(eta)
+            values, weights = predictor.values(eta), predictor.jacobian(eta)
         elif predictor.separated:
             raise Error(
                 f"There is separation among the classes, so the {self.link_name} have no finite estimate. "

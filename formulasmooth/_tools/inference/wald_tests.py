@@ -63,7 +63,7 @@ def _hypotheses(state: FitState, type: int | None) -> dict[str, tuple[Estimates,
     estimates, out = estimates_of(state), {}
     for part in parts_of(state):
         terms = part.design.terms
-        usable = not np.isinf(estimates.values[part.columns][: len(part.design.column_names)]).any()
+        usable = not np.isinf(estimates.values[part.matrix]).any()
         each = TermHypotheses(estimates, part).of_type(type if usable else None)
         for term, own in zip(terms, each, strict=True):
             own = np.pad(own, ((0, 0), (part.columns.start, 0)))

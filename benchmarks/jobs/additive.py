@@ -46,10 +46,31 @@ def job(name: str, formula: str, n: int, family: str = "gaussian", target: float
     return Job(name, data, lambda data: report(fs.gam(formula, data, family, method=method)), peers, target)
 
 
+def in_groups(n: int, groups: int) -> pd.DataFrame:
+    rng = np.random.default_rng(0)
+    x, g = rng.random(n), rng.integers(groups, size=n)
+    return pd.DataFrame(
+        {"x": x, "g": g, "y": np.sin(6 * x) + rng.normal(size=groups)[g] + rng.normal(size=n)}
+    )
+
+
+GROUPED = 'm <- bam(y ~ s(x) + s(g, bs = "re"), data = transform(d, g = factor(g)), discrete = TRUE)'
 JOBS = [
     job("`gam`, three cubic smooths, 1e6", CUBIC, 10**6),
     job("`gam`, three thin plate smooths, 1e6", THIN_PLATE, 10**6),
     job("Poisson `gam` by REML, three smooths, 1e6", THIN_PLATE, 10**6, "poisson"),
     job("`gam` with `te(x, z)`, 2e5", "y ~ te(x1, x2)", 2 * 10**5, target=1),
     job("Poisson `gam` by REML, three smooths, 400 rows", THIN_PLATE, 400, "poisson"),
+    Job(
+        "`gam` with a smooth and 1,000 groups, 2e4",
+        partial(in_groups, 20_000, 1000),
+        lambda data: report(fs.gam("y ~ s(x) + (1 | g)", data)),
+        # The summary would test the random effect, which takes mgcv far longer than the fit.
+        {
+            "mgcv's bam (binned)": R(
+                f"{GROUPED}; capture.output(print(summary(m, re.test = FALSE)))", ("mgcv",)
+            )
+        },
+        10,
+    ),
 ]

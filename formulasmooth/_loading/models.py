@@ -6,7 +6,7 @@ from typing import Any
 
 from formulasmooth._families.family import Family
 from formulasmooth._formula import Design
-from formulasmooth._models.absorbed.marginal import OnGroups
+from formulasmooth._models.absorbed.marginal import OnGroupedParts
 from formulasmooth._models.absorbed.state import absorbing
 from formulasmooth._models.classify import model as classify
 from formulasmooth._models.classify.result import ClassifierFit
@@ -70,6 +70,6 @@ def method_of(call: Call, family: Family, design: Design) -> Method:
     if describe is None:  # that of a gam follows from its terms
         return (jointly if family.is_joint else replace)(additive.method_of(family, design))
     if family.is_joint and design.absorbed:
-        return jointly(absorbing(describe(call, family), OnGroups))
+        return jointly(absorbing(describe(call, family), OnGroupedParts))
     method = jointly(describe(call, family)) if family.is_joint else describe(call, family)
     return absorbing(method) if design.absorbed else method

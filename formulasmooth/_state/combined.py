@@ -89,7 +89,8 @@ class CombinedPredictor(MixedPredictor):
     def slope_rule(self, design: Design, derivative: int | str, of_mean: bool) -> SlopeRule:
         if self.places and design.absorbed:
             raise Error(
-                "This family's slopes need a column for each level. Write the absorbed factors as terms."
+                "This family's slope in each row needs a column for each level. Use fs.slopes, or write the "
+                "absorbed factors as terms."
             )
         return AdditivePredictor.slope_rule(self, design, derivative, of_mean)
 

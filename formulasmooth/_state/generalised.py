@@ -17,6 +17,7 @@ from formulasmooth._engine.scoring import Iterate, Scoring
 from formulasmooth._engine.submodels import GlmSubmodels
 from formulasmooth._families.family import Family
 from formulasmooth._formula import ModelFrame
+from formulasmooth._numerics.rank import DOUBLE_LIMIT
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.classes import observation_weights
 from formulasmooth._smoothing.protocol import one_minus
@@ -169,7 +170,13 @@ class GlmLikelihood(Maximised[GlmProblem]):
             return self.problem.weights * np.maximum(deviances, 0)
 
     def null_deviance(self, source: RowSource) -> float:
-        return null_deviance(self.problem, lambda: self.deviance_without_terms(self.problem.totals))
+        """As with dummies, the null model of absorbed factors has an intercept and none of them."""
+        null, own = self, self.problem
+        if source.design.absorbed:
+            data = np.ones((len(own.y), 1)), own.y, own.weights, own.offset, own.trials
+            own = GlmProblem(own.family, *data, intercept=True, limits=np.array([DOUBLE_LIMIT]))
+            null = replace(self, problem=own)
+        return null_deviance(own, lambda: null.deviance_without_terms(own.totals))
 
     def deviance_without_terms(self, totals: DataTotals) -> float:
         """The deviance about the mean of all the rows or, if there is no intercept, about the offset."""

@@ -6,8 +6,9 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr, stdtrit
 
-from formulasmooth._base.arrays import Positions, Vector
+from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.errors import Error, listing, positive, proportion, refuse_unused, warn
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._formula.weights import as_weights, read_weights
@@ -55,11 +56,19 @@ def simultaneous_multiple(
     at = [points(replace(part, population=not random)) for part in parts if len(part)]
     if robust:
         return bands.robust_critical_value(smoother, at, order, level, state.smoother, hat)
+    if state.design.has_random_effects:  # they vary too, which the sampling variance leaves out
+        gradients = np.vstack([each[:] for each in at]) - state.linear.shift
+        return posterior_multiple(gradients, state.linear.root, level, state.statistics.dispersion_df)
     if state.method.local:  # in a gap between the rows, a fit may rest on far fewer of them than elsewhere
         [smoother], order = thinning.thinned([smoother], order, hat, points(parts[1]))
     return bands.critical_value(
         smoother, at, order, level, state.statistics.dispersion_df, state.method.bayesian
     )
+
+
+def posterior_multiple(gradients: Matrix, root: Matrix, level: float, df: float) -> float:
+    """The critical value under the posterior. With sigma on ``df``, a limit keeps its chance of a miss."""
+    return float(-stdtrit(df, ndtr(-bands.normal_critical_value(gradients, root, level))))
 
 
 def local_variance(state: RegressionState, rows: DesignRows, fit: Vector) -> tuple[Vector, float]:

@@ -1,6 +1,6 @@
 """Generalised linear models with absorbed factors."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,12 +14,11 @@ from formulasmooth._models.absorbed.scoring import AbsorbedProblem, SeparatedRow
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
 from formulasmooth._models.absorbed.state import absorbed_state
 from formulasmooth._models.absorbed.within import CodedRows, on_columns, refuse_explained, within
-from formulasmooth._numerics.rank import DOUBLE_LIMIT
 from formulasmooth._smoothing.recall import recalled
 from formulasmooth._state.generalised import GlmLikelihood
 from formulasmooth._state.projection import MAXIMUM_LIKELIHOOD
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._state.source import InMemory, RowSource
+from formulasmooth._state.source import InMemory
 
 
 def absorbed_glm(source: InMemory, whole: GlmProblem) -> RegressionState:
@@ -69,17 +68,6 @@ def _state(source: InMemory, problem: AbsorbedProblem, estimate: Estimate) -> Re
     refuse_explained(rows.design, np.setdiff1d(reduced.explained, estimate.whole.kept))
     solution = on_columns(reduced, estimate.whole.kept)
     smoother = AbsorbedSmoother(CodedRows(rows, reduced.centre), last.weights, y, absorber, reduced, solution)
-    likelihood = AbsorbedLikelihood(problem, estimate)
+    likelihood = GlmLikelihood(problem, estimate)
     given = likelihood.given(source.n) | {"choices": {"fisher_steps": problem.fisher_steps}}
     return absorbed_state(source, MAXIMUM_LIKELIHOOD, likelihood, smoother, estimate.coefficients, **given)
-
-
-@dataclass(frozen=True, eq=False)
-class AbsorbedLikelihood(GlmLikelihood):
-    """As with dummies, the null model has an intercept and none of the factors."""
-
-    def null_deviance(self, source: RowSource) -> float:
-        own, ones = self.problem, np.ones((len(self.problem.y), 1))
-        data = own.y, own.weights, own.offset, own.trials
-        constant = GlmProblem(own.family, ones, *data, intercept=True, limits=np.array([DOUBLE_LIMIT]))
-        return GlmLikelihood(constant, self.estimate).null_deviance(source)

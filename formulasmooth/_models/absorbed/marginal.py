@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Vector
-from formulasmooth._base.remedies import Undefined
+from formulasmooth._base.cached import cached
 from formulasmooth._formula import DesignRows
 from formulasmooth._formula.groups import Grouping
 from formulasmooth._models.absorbed.absorber import largest_first
 from formulasmooth._smoothing.relations import RELATION_TOLERANCE
 from formulasmooth._state.combined import CombinedPredictor, require_absorbed_levels
 from formulasmooth._state.covariance import Sandwich, sandwich
-from formulasmooth._state.marginal.sums import LinearForm, OnBasis, Reader
+from formulasmooth._state.marginal.sums import LinearForm, OnBasis, OnParts, Reader
 from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
 
@@ -116,14 +116,6 @@ class OnGroups(OnEffects):
 
     predictor: CombinedPredictor
 
-    def __init__(self, state: RegressionState, cov: str | None, cluster: Any, lags: int | None) -> None:
-        if state.family.is_joint:
-            raise Undefined(
-                f"The means and slopes of {state.call} combine its parts in each level. Write the factors as "
-                "terms, as in 'y ~ x + factor(g)', in place of absorbing them."
-            )
-        super().__init__(state, cov, cluster, lags)
-
     def _levels(self) -> tuple[Sequence[Grouping], Vector]:
         own, basis, self.dense = self.predictor, self.predictor.basis, len(self.predictor.dense.estimates)
         levels = np.r_[tuple(map(basis.span, basis.layout.absorbed))]
@@ -160,3 +152,21 @@ class OnGroups(OnEffects):
         return ~(
             np.abs(self._placed(rows)[:, self.dense :] @ self.predictor.null_direction) <= RELATION_TOLERANCE
         )
+
+
+class OnGroupedParts(OnGroups):
+    """The same for a joint family, in the manner of ``OnParts``. The effects belong to the mean."""
+
+    constants, offsets, tangents, folded = 0.0, OnParts.offsets, OnParts.tangents, OnParts.folded
+
+    @cached
+    def members(self) -> Matrix:
+        out = np.pad(self.predictor.members, ((0, self.width - self.p), (0, 0)))
+        out[self.p :, 0] = 1
+        return out
+
+    def predictors(self, rows: Matrix) -> Matrix:
+        return rows @ (self.members * self.parameters[:, None])
+
+    def undetermined(self, rows: Matrix) -> Mask:
+        return super().undetermined(rows) | self.predictor.unbounded(rows[:, : self.p])

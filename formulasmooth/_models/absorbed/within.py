@@ -1,6 +1,7 @@
 """The columns of a model with the absorbed factors taken out. By Frisch and Waugh (1933), they suffice."""
 
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, requir
 from formulasmooth._base.errors import Error, listing, warn
 from formulasmooth._formula import Design, DesignRows
 from formulasmooth._models.absorbed.absorber import Absorber, largest_first
+from formulasmooth._numerics.group_columns import is_nested
 from formulasmooth._numerics.qr import QRFactor, reduce
 from formulasmooth._numerics.rank import Solution, column_norms, solve
 
@@ -96,6 +98,17 @@ def refuse_explained(design: Design, columns: Positions) -> None:
             f"The absorbed factors ({factors}) explain {listing([term.name for term in margins])}, whose "
             "coefficients are NaN. Write the interaction alone, with : in place of *."
         )
+
+
+def refuse_explained_smooths(rows: DesignRows) -> None:
+    """Refuse a smooth whose variables are all constant within the levels of an absorbed factor."""
+    for grouping, smooth in product(rows.design.absorbed, rows.design.smooths):
+        names = filter(None, (*smooth.variables, smooth.by))
+        if all(is_nested(rows.codes(grouping), rows.values[name]) for name in names):
+            raise Error(
+                f"The absorbed factor {grouping.name} explains {smooth.name}, which is constant within its "
+                f"levels. Drop the smooth, or write (1 | {grouping.name}) in place of the factor."
+            )
 
 
 @dataclass(frozen=True, eq=False)

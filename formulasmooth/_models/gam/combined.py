@@ -31,6 +31,7 @@ from formulasmooth._models.joint.state import (
     joint_state,
 )
 from formulasmooth._models.mixed.likelihood import GroupedGlmLikelihood
+from formulasmooth._models.mixed.model import refuse_separation
 from formulasmooth._smoothing.criteria import ratio
 from formulasmooth._state.generalised import problem_of
 from formulasmooth._state.likelihood import Likelihood
@@ -104,6 +105,7 @@ def _classical_state(searched: PenalisedModel, optimum: Point, family: Family) -
         dispersion = ratio(pearson, df)
 
     coefficients = coefficients_of_model(model, fit, inference.edf.tolist())
+    refuse_separation(coefficients.names, coefficients.estimates)
     dense = joint_predictor(model, fit, coefficients, fit.covariance_root, *searched.held(optimum))
     predictor = combined_predictor(replace(dense, df=df, places=()), model, dispersion)
     groups = PenalisedGroups(fit, rows, weights, working, smooth)

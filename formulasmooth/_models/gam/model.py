@@ -27,6 +27,7 @@ from formulasmooth._families.names import family_named
 from formulasmooth._families.response import read_response, response_rows
 from formulasmooth._formula import Design, ModelFrame
 from formulasmooth._models.absorbed.bias import counts_trials, refuse_few_trials
+from formulasmooth._models.absorbed.within import refuse_explained_smooths
 from formulasmooth._models.gam.combined import combined_gam
 from formulasmooth._models.gam.criterion import reported_score
 from formulasmooth._models.gam.fitting import Chosen, fit_iterated, fit_least_squares
@@ -151,12 +152,12 @@ def _in_memory(call: Call, family: Family, parts: Mapping[str, str]) -> Regressi
     ]
     basis = build_basis(frame, knots, eliminate=eliminate)
     columns = _columns(source, frame, basis)
+    refuse_explained_smooths(frame.rows)
     if needed:
         return combined_gam(source, family, basis.terms, criterion)
     if any(term.is_eliminated for term in basis.terms):
         with suppress(NotConverged):  # dense columns can also give an exact fit, and a separated one
-            if not (state := combined_gam(source, family, basis.terms, criterion)).predictor.separated:
-                return state
+            return combined_gam(source, family, basis.terms, criterion)
         columns = _columns(source, frame, basis := build_basis(frame, knots))
     problem = problem_of(family, *response_rows(family, frame))
     problem = replace(problem, points=basis, held=HELD_NUMBERS, **columns)

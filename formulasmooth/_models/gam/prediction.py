@@ -4,16 +4,14 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
-from scipy.special import ndtr, stdtrit
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._numerics.group_columns import BlockColumns
-from formulasmooth._smoothing.bands import normal_critical_value
 from formulasmooth._state.additive_slopes import SlopePoints, basis_rates
 from formulasmooth._state.combined import CombinedPredictor
-from formulasmooth._state.intervals import band_rows
+from formulasmooth._state.intervals import band_rows, posterior_multiple
 from formulasmooth._state.landmarks import canonical_order
 from formulasmooth._state.linear_predictor import Variance
 from formulasmooth._state.mixed import require_seen
@@ -59,10 +57,8 @@ class CombinedPredictions(Predictions):
         parts = band_rows(self.state, canonical_order(self.state.frame.rows), self.state.rows.hat, new)
         found = [self._gradient(replace(own, population=not self.random))[1:] for own in parts if len(own)]
         used = np.flatnonzero(sum(abs(groups.sparse()).sum(axis=0) for _, groups in found))
-        root = self._predictor.joint_root(used)
         gradients = np.block([[own, groups.sparse()[:, used].toarray()] for own, groups in found])
-        # Each limit keeps its chance of being passed, now that sigma is estimated.
-        return float(-stdtrit(self.df, ndtr(-normal_critical_value(gradients, root, self.level))))
+        return posterior_multiple(gradients, self._predictor.joint_root(used), self.level, self.df)
 
     def _gradient(self, rows: DesignRows) -> tuple[Vector, Matrix, BlockColumns]:
         """The linear predictor or the slope, and its gradients in the dense coefficients and the effects."""

@@ -10,7 +10,7 @@ from formulasmooth._families.family import Family
 from formulasmooth._families.saturated import saturated
 from formulasmooth._families.tweedie import Tweedie
 from formulasmooth._formula import Design
-from formulasmooth._models.absorbed.marginal import OnGroups
+from formulasmooth._models.absorbed.marginal import OnGroupedParts, OnGroups
 from formulasmooth._models.absorbed.state import absorbing
 from formulasmooth._models.gam.prediction import CombinedPredictions
 from formulasmooth._models.mixed.model import LACKS, LINEAR
@@ -32,7 +32,7 @@ def method_of(family: Family, design: Design) -> Method:
             lacks={Feature.SINGLE_CURVE: LACKS[Feature.SINGLE_CURVE]},
         )
     if design.absorbed:
-        own = absorbing(own, OnGroups)
+        own = absorbing(own, OnGroupedParts if family.is_joint else OnGroups)
     return replace(own, predictions=CombinedPredictions) if design.random or design.absorbed else own
 
 

@@ -30,6 +30,7 @@ from formulasmooth._models.gam.search import REACH, PenaltySearch, balanced
 from formulasmooth._models.gam.target_edf import meet_targets
 from formulasmooth._models.joint.combined import combined
 from formulasmooth._models.joint.model import ROUGH, JointModel
+from formulasmooth._models.joint.state import at_estimates
 from formulasmooth._numerics.group_columns import spans_of
 from formulasmooth._numerics.penalised import gram_triangle
 from formulasmooth._numerics.qr import each_block
@@ -118,15 +119,19 @@ class PenalisedModel:
         return free + self.layout.absorbed_rank if self.method == "reml" else 0
 
     @cached
+    def _expected(self) -> Objective | None:
+        """An exponential family's objective with the expected information, unless that is the observed."""
+        if (family := self.model.family).is_canonical or family.is_linear:
+            return None
+        rows = replace(cast(ResponseRows, self.rows), family=FisherWeights(family))
+        return RowObjective(rows.reduce, self.objective.unit)
+
+    @cached
     def _kind(self) -> Callable[..., MarginalDeviance]:
         model, family = self.model, self.model.family
         if self.method in ("gcv", "ubre"):
-            rows = replace(cast(ResponseRows, self.rows), family=FisherWeights(family))
-            is_observed = family.is_canonical or family.is_linear
-            expected = None if is_observed else RowObjective(rows.reduce, self.objective.unit)
-            return partial(
-                PredictionError, expected=expected, n=self.n, known_dispersion=family.known_dispersion
-            )
+            known = family.known_dispersion
+            return partial(PredictionError, expected=self._expected, n=self.n, known_dispersion=known)
         kind = partial(MarginalDeviance, restricted=self.method == "reml")
         constant = self.unpenalised * LOG_TWO_PI
         if not family.is_joint:
@@ -167,7 +172,10 @@ class PenalisedModel:
         if chosen := choices_of(last)["variances"] if last else recalled("variances"):
             terms, extras = chosen["roots"][: len(terms)], chosen["extras"]
         sds = np.sqrt(self.sizes[1] * np.exp(-logs))[self.order]
-        return self.point(logs, criterion.at([*terms, *sds.reshape(-1, 1, 1)], extras, last))
+        found = criterion.at([*terms, *sds.reshape(-1, 1, 1)], extras, last)
+        if found and self.basis and not chosen:
+            require_unexplained(self.basis.terms, found.traces)
+        return self.point(logs, found)
 
     def point(self, logs: Vector, found: Candidate | None) -> Point:
         """An evaluation, with its gradient in the log penalties."""
@@ -193,10 +201,21 @@ class PenalisedModel:
         kind = PenaltySearch if self.method in ("gcv", "ubre") and not self.layout.terms else VarianceDescent
         search = kind(self, low, high, self.model.family.is_linear, GCV_FLAT)
         with blas_threads(self.criterion(start)):
-            best = meet_targets(search, start, penalties, _reduced)
+            best = meet_targets(search, start, penalties, self._reduced)
         if best.fitted is None:
             raise self._failure()
         return best
+
+    def _reduced(self, point: Point) -> Reduced:
+        """The information that gives the edf, with the groups eliminated and without the axes' penalty."""
+        fit, m = point.fitted.solution.fit, len(self.model.penalties.owners)
+        if self.model.family.is_joint:
+            fit = at_estimates(self.model, fit, self.rows.groups if self.rows else None).fit
+        elif self._expected:
+            fit = PenalisedFit.at(self._expected, fit.shrinkage, fit.coefficients)
+        return Reduced(
+            np.pad(gram_triangle(fit.information[:m, :m] - np.diag(fit.shrinkage.diagonal)), (0, 1))
+        )
 
     def held(self, optimum: Point) -> tuple[CombinedBasis | None, Sequence[PrincipalAxes]]:
         """The basis, with the scales found for the eliminated smooths, and the random terms' axes."""
@@ -232,8 +251,6 @@ class VarianceDescent(PenaltySearch):
         model, here = self.criterion, self.at(start, near)
         if here.fitted is None or not len(here.fitted.gradient):
             return here
-        if model.basis:
-            require_unexplained(model.basis.terms, here.fitted.traces)
         end = minimise(criterion := model.criterion(start), here.fitted)
         best, logs = snapped(criterion, end.point), start.copy()
         sds = np.array([own.sd.item() for own in best.components[len(model.layout.terms) :]])
@@ -256,13 +273,6 @@ def _profile(n: int, free: int, perfect: Saturated, deviance: float) -> tuple[fl
     if not (deviance > 0 and free < n):
         raise np.linalg.LinAlgError("The fit interpolates.")
     return profiled(deviance, n, free, perfect)[:2]
-
-
-def _reduced(point: Point) -> Reduced:
-    """The dense coefficients' information once the groups are eliminated, without their own penalty."""
-    fit: PenalisedFit = point.fitted.solution.fit
-    m = fit.sizes[1]
-    return Reduced(np.pad(gram_triangle(fit.information[:m, :m] - np.diag(fit.shrinkage.diagonal)), (0, 1)))
 
 
 def _halving_sizes(penalties: Penalties, information: Vector) -> Matrix:

@@ -18,7 +18,7 @@ from formulasmooth._families.names import family_named
 from formulasmooth._families.response import read_response
 from formulasmooth._models.absorbed.generalised import absorbed_glm
 from formulasmooth._models.absorbed.large_factor_glm import glm_by_elimination
-from formulasmooth._models.absorbed.marginal import OnGroups
+from formulasmooth._models.absorbed.marginal import OnGroupedParts
 from formulasmooth._models.absorbed.state import absorbing
 from formulasmooth._models.glm.overdispersion import dispersion_sums
 from formulasmooth._models.glm.result import GlmFit, poisson_limit_notes, separation_note, theta_curvature
@@ -133,7 +133,7 @@ def _joint_glm(call: Call, family: Family, parts: Mapping[str, str], partitioned
     model, method, basis, groups = JointModel.of(source, family), MAXIMUM_LIKELIHOOD, None, None
     if source.design.absorbed:
         basis, groups, fit = absorbed_maximum(model)
-        method = absorbing(method, OnGroups)
+        method = absorbing(method, OnGroupedParts)
     else:
         fit = model.maximum()
     return joint_state(

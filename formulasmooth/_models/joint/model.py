@@ -52,7 +52,7 @@ class JointModel:
         cls, source: RowSource, family: Family, terms: Sequence[PenalisedTerm] = (), select: bool = False
     ) -> Self:
         whole, spans = joint(family), part_columns(source.design, terms)
-        designs, unit = {"": source.design, **source.design.parts}, _unit(whole, _sample(source))
+        designs, unit = {"": source.design, **source.design.parts}, _unit(family, _sample(source))
         penalties = Penalties.of(terms, max(span.stop for span in spans.values()), select)
         total, *factors = source.reduce(
             partial(_factors, whole, terms), fieldwise(sum, *[merge] * len(spans))
@@ -227,13 +227,15 @@ def _columns(points: BasisPoints, span: slice) -> Submatrix:
     return Submatrix(points, np.zeros(span.stop - span.start), span)
 
 
-def _unit(family: JointFamily, sample: InMemory) -> float:
+def _unit(family: Family, sample: InMemory) -> float:
     """A typical change in the mean's linear predictor."""
     if not family.link.has_units:
         return 1.0
     _, y, prior, _ = response_rows(family, sample.frame)
-    eta = family.predictor(starting_means(family.base, y, prior))
-    distances = np.abs(eta - np.median(eta))  # an outlier must not set the scale
+    if family.is_linear:  # least squares follows an outlier
+        return float(np.std(y)) or 1.0
+    eta = family.predictor(starting_means(joint(family).base, y, prior))
+    distances = np.abs(eta - np.median(eta))  # otherwise an outlier must not set the scale
     return float(np.median(distances[distances > 0])) if distances.any() else 1.0
 
 

@@ -105,11 +105,11 @@ class JointRows(FittedRows):
         return eta, -np.einsum("in,in->n", changes, inflated)
 
     def displacements(self) -> Matrix:
-        """How far each estimate falls in that step, with a row for each row. The fit has no groups."""
+        """How far each estimate falls in that step, with a row for each row."""
         (free, leverages), fit = self._leverages, self.likelihood.expected.value[0]
-        root, slopes = fit.joint_root(fit.covariance_root()), np.zeros(self.density.score.shape)
+        root, slopes = fit.scaled(fit.joint_root(fit.covariance_root())), np.zeros(self.density.score.shape)
         slopes[free] = leverages.deletion()[0]
-        return self.observations.along(slopes, root) @ (self.likelihood.model.axes @ root).T
+        return self.observations.along(slopes, root) @ (self.likelihood.model.axes @ root[fit.sizes[0] :]).T
 
     def cooks_distance(self, edf: float, sigma: float) -> Vector:
         return self.deletion[1] / edf
@@ -199,10 +199,12 @@ class JointLikelihood(Likelihood):
 
     def whole(self) -> PenalisedFit:
         """Without penalties, the fit with the observed information and with its constants free."""
-        if self.model.terms or self.fit.groups:
-            return self.fit
-        free = Shrinkage(np.zeros(len(self.fit.coefficients)))
-        return cast(PenalisedFit, PenalisedFit.at(self.model.objective(), free, self.fit.coefficients))
+        model, fit = self.model, self.fit
+        if model.terms or model.source.design.random:
+            return fit
+        rows = replace(self.on(model.source.collect()), family=model.family) if fit.groups else None
+        free = fit.shrinkage._replace(diagonal=np.zeros(len(fit.coefficients) - fit.sizes[0]))
+        return cast(PenalisedFit, PenalisedFit.at(model.objective(rows), free, fit.coefficients))
 
     def log_likelihood(self, source: RowSource, deviance: float) -> float:
         return -self.fit.sums.deviance / 2
@@ -251,7 +253,9 @@ class JointLikelihood(Likelihood):
 
         deviance, level, total = source.reduce(lambda part: sums(fitted(part)), sum)
         averaged = not (family.zeros or design.offsets or family.base.resists_outliers)
-        level = family.predictor(total / source.totals.weight) if averaged else level / source.n
+        level /= source.n
+        if averaged:
+            level = family.predictor(total / source.totals.weight) - self.model.centring[1]
         objective = RowObjective(
             lambda work, join: source.reduce(
                 lambda part: without_terms(fitted(part)).reduce(work, join), join

@@ -191,7 +191,9 @@ def joint_state(
         "term_centres": lambda _: _term_centres(model),
     }
     statistics = statistics_of(workings, edf=edf, **usual | given)
-    predictor = joint_predictor(model, fit, coefficients, root, basis, components)
+    predictor = joint_predictor(
+        model, likelihood.whole() if basis else fit, coefficients, root, basis, components
+    )
     if isinstance(basis, CombinedBasis):
         predictor = combined_predictor(predictor, model)
     state = state_of(statistics, predictor)

@@ -214,13 +214,7 @@ def glmer(
     problem = problem_of(chosen, frame, y, prior, trials)
     estimate = problem.fit()
     warn_if_doubtful(design, estimate.whole)
-    if estimate.separation:
-        names = listing(np.array(design.column_names)[np.isinf(estimate.coefficients)])
-        raise NotConverged(
-            f"The fit cannot converge: the fixed effects separate the response, which leaves no finite "
-            f"estimate for {names}. Drop or coarsen the term that separates, or make a factor with many "
-            "small levels a random term."
-        )
+    refuse_separation(design.column_names, estimate.coefficients)
     fixed = problem.working_smoother(estimate, problem.order)
     basis = MixedBasis.learn(rows, fixed.weights, Rotation(fixed.factor.shift, fixed.root))
     columns, held = basis.columns(rows), chosen.extra_parameters
@@ -241,6 +235,16 @@ def glmer(
     misfit = mode.penalty - 2 * likelihood.log_likelihood(source, -2 * mode.density.log.sum())
     search = VarianceSearch(criterion, optimum)
     return MixedFit(_state(source, likelihood, basis, search, fixed, mode.weights, working, misfit))
+
+
+def refuse_separation(names: Any, estimates: Vector) -> None:
+    """Beside groups, a classical family has no limiting fit."""
+    if np.isinf(estimates).any():
+        raise NotConverged(
+            "The fit cannot converge: the fixed effects separate the response, which leaves no finite "
+            f"estimate for {listing(np.array(names)[np.isinf(estimates)])}. Drop or coarsen the term that "
+            "separates, or make a factor with many small levels a random term."
+        )
 
 
 def _family(family: Family, link: str | None, formulas: Mapping[str, Any]) -> tuple[Family, dict[str, str]]:

@@ -183,7 +183,7 @@ class OnParts(OnPredictors):
 
     def __init__(self, state: FitState, cov: str | None, cluster: Any, lags: int | None) -> None:
         super().__init__(state, cov, cluster, lags)
-        self.matrix = self.predictor.by_part
+        self.matrix, self.members = self.predictor.by_part, self.predictor.members
 
     def offsets(self, of_mean: Vector | None, of_parts: Mapping[str, Vector]) -> Matrix:
         return self.predictor.offsets(of_mean, of_parts)
@@ -200,13 +200,11 @@ class OnParts(OnPredictors):
         """The relations among each part's aliased columns have a shift, which its intercept carries."""
         if (relations := self.predictor.relations) is None:
             return rows
-        members = self.predictor.members
-        totals = rows[:, members.argmax(axis=0)] @ members.T
+        totals = rows[:, self.members.argmax(axis=0)] @ self.members.T
         return rows + (1 - totals) * np.pad(relations.shift, (0, self.width - len(relations.shift)))
 
     def folded(self, gradients: Matrix) -> Matrix:
-        members = self.predictor.members
-        return np.einsum("ikj,jk->ij", gradients.reshape(len(gradients), -1, self.width), members)
+        return np.einsum("ikj,jk->ij", gradients.reshape(len(gradients), -1, self.width), self.members)
 
 
 class OnResponses(LinearForm):

@@ -9,7 +9,7 @@ from formulasmooth._formula import DesignRows
 from formulasmooth._numerics.qr import run_blocks, triangle_of
 from formulasmooth._smoothing.basis import linear_values
 from formulasmooth._smoothing.protocol import Smoother
-from formulasmooth._state.fit import PartColumns, parts_of
+from formulasmooth._state.fit import PartColumns
 from formulasmooth._state.likelihood import FittedRows
 from formulasmooth._state.predictor import SlopeRule
 from formulasmooth._state.regression import RegressionState
@@ -147,9 +147,9 @@ def term_estimates(
     return fit, np.where(np.isnan(fit), np.nan, se) if roots else se
 
 
-def term_constant(state: RegressionState, part: PartColumns | None = None) -> float:
-    """The constant that centring removes from the terms of one linear predictor, by default the mean's."""
-    _, design, columns = part or parts_of(state)[0]
+def term_constant(state: RegressionState, part: PartColumns) -> float:
+    """The constant that centring removes from the terms of one linear predictor."""
+    _, design, columns = part
     if not design.intercept:
         return np.nan if design.absorbed else 0.0  # absorbed effects differ from row to row
     estimates = _finite_estimates(state)

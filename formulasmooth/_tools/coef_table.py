@@ -201,8 +201,8 @@ def _cells(chosen: Estimates, style: _Style) -> dict[Key, tuple[str, str]]:
 
     for j in chosen.coefficients.ordinary:
         seen[names[j]] += 1
-        ends = ", ".join(_decimal(value, style.digits) for value in limits[j])
-        below = f"[{ends}]" if style.level else f"({_decimal(errors[j], style.digits)})"
+        below = ", ".join(_decimal(v, style.digits) for v in (limits[j] if style.level else [errors[j]]))
+        below = f"[{below}]" if style.level else f"({below})"
         shown = marked(estimates[j], p_values[j]), below if has_errors(state) else ""
         out[names[j], seen[names[j]]] = ("NA", "") if math.isnan(estimates[j]) else shown
     smooths = state.statistics.smooth_tests

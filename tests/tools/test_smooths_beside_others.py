@@ -85,3 +85,12 @@ def test_clusters_are_drawn_when_the_levels_of_a_random_smooth_are_numbers():
 def test_drop1_leaves_the_last_term_of_a_part_that_has_no_intercept():
     fit = fs.glm("y ~ x + u", DATA, "gaussian", dispersion="~ 0 + g")
     assert fs.drop1(fit).index.tolist() == ["<none>", "x", "u"]
+
+
+def test_a_search_that_dropped_every_smooth_of_a_classifier_is_repeated_in_each_fold():
+    start = fs.classify("high ~ x + s(u, k=4)", DATA, method="logistic")
+    chosen = fs.step(start, criterion=20)
+    assert chosen.formula == "high ~ x"
+    plain = fs.classify("high ~ x + u", DATA, method="logistic")
+    expected = fs.cross_validate(fs.step(plain, criterion=20), 5)
+    assert_allclose(fs.cross_validate(chosen, 5), expected)

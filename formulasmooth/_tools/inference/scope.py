@@ -246,9 +246,9 @@ def spelt_out(state: FitState) -> str:
     return update_formula(state.design, ". ~ .") + "".join(parts)
 
 
-def frame_like(state: FitState, call: Call) -> ModelFrame:
-    """The frame of another formula, which may have the kinds of term that this fit's model takes."""
-    smooths, random = state.method.test is TermTest.APPROXIMATE, bool(state.design.random)
+def frame_like(state: FitState, call: Call, smooths: bool = False) -> ModelFrame:
+    """The frame of another formula, which may have the kinds of term that this fit takes, or ``smooths``."""
+    smooths, random = smooths or state.method.test is TermTest.APPROXIMATE, bool(state.design.random)
     parts = {part: text for name, part in PART_ARGUMENTS.items() if (text := call.options.get(name))}
     absorbed = bool(state.design.absorbed) or not (smooths or random or parts)
     return call.frame(response="any", smooths=smooths, random=random, absorbed=absorbed, parts=parts)

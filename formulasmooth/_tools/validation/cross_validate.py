@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -154,8 +155,10 @@ def _searched(state: FitState, selection: Selection, table: Table) -> list[Any]:
     """The model frames of a search's first model and of its scope's two ends. An open end is None."""
     options = {**state.call.options, **selection.options.get(START, {})}
     call = replace(state.call, table=table, weights=None, options=options)
-    start = frame_like(state, changed(state.design, call, selection.start))
-    return [start, *(end and frame_like(state, changed(start.design, call, end)) for end in selection.scope)]
+    # The search may have dropped every smooth.
+    frame_of = partial(frame_like, state, smooths=bool((state.source.searched or state.design).all_smooths))
+    start = frame_of(changed(state.design, call, selection.start))
+    return [start, *(end and frame_of(changed(start.design, call, end)) for end in selection.scope)]
 
 
 def _assign(codes: Positions, unit: str, folds: int, seed: int) -> Positions:

@@ -51,6 +51,18 @@ def checks(term: str, effect: float, mean: float | None, robust: bool) -> dict[s
     return out
 
 
+def holds_curve(fit: fs.Regression, interval: str, x: list[float]) -> bool:
+    """Whether the population's limits hold at all these values."""
+    limits = fit.predict({"x": x, "arm": ["new"] * len(x)}, random=False, interval=interval)
+    truth = SLOPE * np.array(x) + np.sin(2 * np.array(x))
+    return bool(((limits["lower"] <= truth) & (truth <= limits["upper"])).all())
+
+
+CURVE: dict[str, Check] = {
+    "confint": lambda fit: holds(fit.confint().loc["armnew"], 0),
+    "predict": lambda fit: holds_curve(fit, "confidence", [0.5]),
+    "band": lambda fit: holds_curve(fit, "simultaneous", np.linspace(-2, 2, 41).tolist()),
+}
 RANDOM = 'x + arm + s(g, bs="re")'
 # The number of groups, their size, the fit and its checks.
 CASES = {
@@ -61,6 +73,7 @@ CASES = {
         lambda d: fs.gam(f"count ~ {RANDOM}", d, "poisson", method="reml"),
         checks("armnew", 0, 1, True),
     ),
+    "curve beside (1 | g)": (30, 8, lambda d: fs.gam("I(y + sin(2 * x)) ~ s(x) + arm + (1 | g)", d), CURVE),
     "lmer": (20, 15, lambda d: fs.lmer("y ~ x + arm + (1 | g)", d), checks("armnew", 0, 0, False)),
     "logistic glmer": (
         150,

@@ -71,8 +71,8 @@ class Sample:
         if len(factor.levels) > MAX_COLUMNS:
             raise Error(
                 f"As a factor this has {len(factor.levels):,} levels, and a model may have {MAX_COLUMNS:,} "
-                "columns. Leave it out if it identifies rows, or merge its levels. fs.lm and fs.glm can "
-                "absorb any number of levels, as in 'y ~ x | g'."
+                "columns. Leave it out if it identifies rows, or merge its levels. fs.lm, fs.glm and "
+                "fs.gam can absorb any number of levels, as in 'y ~ x | g', and (1 | g) has no limit either."
             )
         if factor.kind == "text":
             return tuple(sorted(factor.levels, key=collation_key))

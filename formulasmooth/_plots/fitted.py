@@ -52,7 +52,8 @@ def plot_fit(
     names = columns.chosen(x)
     band, band_note = band_of(state, interval, level, robust)
     # Absorbed effects would scatter the rows about any one curve, so the terms are drawn without them.
-    if not names and (_needs_panels(state, columns) or (state.design.absorbed and state.design.terms)):
+    has_absorbed = state.design.absorbed and (state.design.terms or state.design.smooths)
+    if not names and (_needs_panels(state, columns) or has_absorbed):
         if label is not None:
             raise Error("label= names a curve, and this plot has a panel for each term. Choose one with x=.")
         how: dict[str, Any] = {"at": at, "interval": interval, "level": level, "robust": robust}

@@ -9,6 +9,7 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Points, Vector, require_memory
 from formulasmooth._base.cached import cached
 from formulasmooth._engine.maximum import PenalisedFit
+from formulasmooth._engine.mixed.marginal import total_edf
 from formulasmooth._engine.objective import ResponseRows
 from formulasmooth._formula import DesignRows
 from formulasmooth._models.mixed.smoothers import GroupedEffects, GroupSmoother
@@ -78,8 +79,12 @@ class OnColumns(BasisSmoother):
 
     @cached
     def factor(self) -> QRFactor:
+        """That of the model matrix itself, as in ``lmer``."""
         _ = self.root  # it refuses what the memory cannot hold
-        return reduce(self.points, self.response, self.weights)
+        return reduce(self.predictor.points(self.rows), self.response, self.weights)
+
+    def trace(self) -> float:
+        return total_edf(self.groups.solution)
 
     @property
     def axes(self) -> Matrix:

@@ -214,6 +214,15 @@ def test_a_term_without_an_estimate_is_named(formula, reason):
         fs.gam(formula, DATA, "binomial")
 
 
+def test_a_term_is_drawn_as_it_is_beside_dense_columns():
+    fits = (
+        fs.gam(f"y ~ I(z + 3) + s(x) + {g}", DATA, method="reml") for g in ("(1 | g)", "s(site, bs='re')")
+    )
+    ours, theirs = (np.ravel(fit.plot("terms", x="z"))[0].lines[-1].get_ydata() for fit in fits)
+    assert_allclose(ours, theirs, atol=1e-4)
+    assert np.ravel(fs.gam("y ~ s(x) | g", DATA).plot())[0].get_ylabel().startswith("s(x), edf")
+
+
 def test_each_groups_curve_is_its_prediction():
     fit = fs.gam("count ~ s(x) + (1 | h)", DATA, "poisson")
     x, y = fit.plot("groups").lines[0].get_data()

@@ -97,15 +97,15 @@ class Integrands:
         """The (q, n) rises in deviance and the (K, q, n) scores, after changes in the first predictor."""
         rows, (first, *others), (q, n) = self.rows, self.mode.eta, change.shape
         first = first + np.minimum(change, FARTHEST * rows.linear[0].unit)
-        y, eta = (
-            np.tile(rows.y, q),
-            [first.ravel(), *(at if len(at) == 1 else np.tile(at, q) for at in others)],
-        )
-        if isinstance(rows.family, Family) and rows.family.is_exponential:  # it need not find a curvature
-            scores, _, deviances = rows.family.working(y, eta[0])
-            log = deviances / -2
-        else:
-            log, scores, _ = rows.family.density(y, eta)
+        y, log, scores = np.tile(rows.y, q), np.empty(q * n), np.empty((len(self.mode.eta), q * n))
+        eta = [first.ravel(), *(at if len(at) == 1 else np.tile(at, q) for at in others)]
+        for part in blocks(q * n, BLOCK):  # one node alone may have too many rows for the cache
+            own = [at if len(at) == 1 else at[part] for at in eta]
+            if isinstance(rows.family, Family) and rows.family.is_exponential:  # it need not find a curvature
+                scores[0, part], _, deviances = rows.family.working(y[part], own[0])
+                log[part] = deviances / -2
+            else:
+                log[part], scores[:, part], _ = rows.family.density(y[part], own)
         prior = 1 if rows.weights is None else rows.weights
         return 2 * (self.mode.density.log - prior * log.reshape(q, n)), prior * scores.reshape(-1, q, n)
 

@@ -4,7 +4,7 @@ V is the inverse of the penalised information, P the covariance that it gives a 
 I the row's own information about them. The hat value is ``tr(P I)``.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,7 +43,7 @@ class Leverages(NamedTuple):
         rest = identity[:, :, None] - shares * self.products.transpose(1, 0, 2)
         if len(rest) > FEW_PREDICTORS:
             regular = rest.transpose(2, 0, 1) + FULL_LEVERAGE * identity
-            inflated = np.linalg.solve(regular, scores.T[:, :, None])[:, :, 0].T
+            inflated: Any = np.linalg.solve(regular, scores.T[:, :, None])[:, :, 0].T
         else:
             with np.errstate(all="ignore"):
                 for k in range(len(rest)):  # Gauss-Jordan elimination

@@ -8,14 +8,14 @@ Levenberg (1944). Where it has no maximum, the steps go on towards its limit unt
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs, dtrtri
 
-from formulasmooth._base.arrays import Matrix, Vector, dot
+from formulasmooth._base.arrays import Matrix, Positions, Vector, dot
 from formulasmooth._base.cached import cached
 from formulasmooth._engine.newton import newton_states
 from formulasmooth._engine.objective import Objective, Summed
@@ -194,6 +194,16 @@ class PenalisedFit:
     def covariance_root(self) -> Matrix:
         """A root of the covariance of the free dense coefficients, which is zero along a flat direction."""
         return self.root - self.flat @ (self.flat.T @ self.root)
+
+    def with_constants_free(self) -> "PenalisedFit":
+        """The same point, with no coefficient held."""
+        return replace(self, shrinkage=self.shrinkage._replace(diagonal=self.penalty[self.sizes[0] :]))
+
+    def redrawn(self, random: Positions, rng: np.random.Generator) -> Vector:
+        """The scaled coefficients, with new draws at these places. The penalty on each is its precision."""
+        out = self.coefficients.copy()
+        out[random] = rng.standard_normal(len(random)) / np.sqrt(self.penalty[random])
+        return self.scaled(out)
 
     def joint_root(self, root: Matrix) -> Matrix:
         """Some columns of that root, with rows for the spherical effects and the held coefficients."""

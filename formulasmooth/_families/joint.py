@@ -92,6 +92,10 @@ class JointFamily(Family):
     def impossible(self, y: Vector) -> Mask:
         return self.base.impossible(y) & ((y != 0) | (not self.zeros))
 
+    def informs(self, y: Vector) -> Mask:
+        """The rows that say anything of the base. Behind a hurdle, a zero does not."""
+        return (y != 0) | (self.is_mixture or not self.zeros)
+
     def held(self, eta: Sequence[Vector], below: bool = True) -> list[Vector]:
         """The linear predictors, kept from overflow where separation takes them far beyond any effect."""
         out = list(eta)

@@ -1,10 +1,11 @@
 """The multinomial logit. Its linear predictors are the log odds of each later class against the first."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._families.density import Density
 
 LEAST_LOG = -100  # of a probability. Products of smaller ones would be subnormal, and slow
@@ -14,7 +15,8 @@ class Multinomial:
     """The response is the code of a class, from 0."""
 
     def density(self, y: Vector, eta: Sequence[Vector]) -> Density:
-        (mu, logs), own, later = _probabilities(eta), (y, np.arange(len(y))), np.arange(len(eta))
+        (mu, logs), later = _probabilities(eta), np.arange(len(eta))
+        own = cast(Positions, y), np.arange(len(y))
         # Subtraction would round the complement of a near certainty, so add up the other classes.
         complement = (1 - np.eye(len(mu))) @ mu
         score = -mu

@@ -51,7 +51,7 @@ class Likely(Rule):
     axes: Matrix
     solution: Vector  # the effects of any groups, and the dense coefficients
     separated: bool = False
-    random_axes: Positions = field(default_factory=lambda: np.arange(0))  # those of s(g, bs="re")
+    random: Positions = field(default_factory=lambda: np.arange(0))  # the places of any random effects
 
     def estimates(self, dense: Matrix) -> Matrix:
         """From a row for each dense coefficient, one for each of the predictor's estimates."""
@@ -78,11 +78,8 @@ class Likely(Rule):
         return self.scores_at(self.rows, self.solution)
 
     def redrawn(self, rng: np.random.Generator) -> Matrix:
-        """The scores under new random effects. The penalty on each is the inverse of its variance."""
-        fit, (q, _) = self.fit, self.fit.sizes
-        drawn, random = fit.coefficients.copy(), np.r_[:q, q + self.random_axes]
-        drawn[random] = rng.standard_normal(len(random)) / np.sqrt(fit.penalty[random])
-        return self.scores_at(self.rows, fit.scaled(drawn))
+        """The scores under new random effects."""
+        return self.scores_at(self.rows, self.fit.redrawn(self.random, rng))
 
     def predictor(
         self,

@@ -117,6 +117,7 @@ def classify(
         _require_order(frame, labels, call.table)
     if method in ODDS:
         _require_usable(options, frame.design)
+    predictor: ClassPredictor
     if frame.design.smooths or frame.design.random:
         workings, predictor, given = with_terms(
             source, ODDS[method](codes, frame.weights, len(labels.classes)), labels

@@ -16,6 +16,7 @@ from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.maximum import PenalisedFit
 from formulasmooth._engine.mixed.approximation import read_quadrature
 from formulasmooth._engine.mixed.fitting import VarianceSearch, choices_of
+from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.marginal import total_edf
 from formulasmooth._engine.objective import ResponseRows
 from formulasmooth._families.binomial import Binomial
@@ -153,27 +154,21 @@ def with_terms(
     if model.maximum(np.where(model.penalties.free, 0, 1.0)).flat.size:
         raise model.no_maximum()
     found = (_by_reml if by_reml(source.call, design) else _by_likelihood)(model)
-    fit, (q, m), width = found.fit, found.fit.sizes, model.points.shape[1]
+    fit, q = found.fit, found.fit.sizes[0]
     if fit.flat.size:
         raise model.no_maximum()
     # The error in the cut-points is part of that in the slopes, as it is with no such terms.
-    fit = replace(
-        fit,
-        shrinkage=fit.shrinkage._replace(diagonal=np.pad(fit.penalty[q : q + m], (0, fit.link.shape[1] - m))),
+    fit = fit.with_constants_free()
+    rule = Likely(
+        odds, found.rows, fit, model.axes, fit.scaled(fit.coefficients), False, model.random_places(fit)
     )
-    random = [j for j, term in enumerate(model.terms) if term.smooth in design.random_smooths]
-    random_axes = np.flatnonzero(np.isin(model.penalties.owners, random))
-    rule = Likely(odds, found.rows, fit, model.axes, fit.scaled(fit.coefficients), False, random_axes)
-    rule.edf = total_edf(fit)
-    root, terms = (
-        Deferred(lambda: found.search.curvature.fixed_root if found.search else fit.root),
-        model.points.terms,
-    )
+    rule.edf, terms = total_edf(fit), model.points.terms
+    root = Deferred(lambda: found.search.curvature.fixed_root if found.search else fit.root)
     edf = found.statistics["smooth_tests"]["edf"].to_numpy() if terms else np.empty(0)
     predictor = rule.predictor(
         labels,
         [*design.column_names, *(name for term in terms for name in term.column_names)],
-        np.zeros(width),
+        np.zeros(model.points.shape[1]),
         lambda: root.value,
         tuple(map(curve_of, terms, edf.reshape(odds.shape[0], -1).sum(axis=0))),
         relations=model.relations(),
@@ -202,11 +197,14 @@ class Found(NamedTuple):
 def _by_likelihood(model: ClassModel) -> Found:
     points = read_quadrature(model.source.call.options.get("quadrature", "auto"))
     search, basis, fit, start = grouped_maximum(model, points)
-    optimum, parameters = search.optimum, model.rows.width + search.optimum.variances
-    statistics = {"deviance": optimum.value, "parameters": parameters}
-    statistics["df_residual"] = model.odds.observations - parameters
-    statistics["choices"] = {**choices_of(optimum), "quadrature": search.criterion.points, "start": start}
-    return Found(fit, search.criterion.rows, basis, optimum.components, statistics, search)
+    criterion, optimum = cast(LaplaceDeviance, search.criterion), search.optimum
+    statistics = {
+        "deviance": optimum.value,
+        "parameters": (parameters := model.rows.width + optimum.variances),
+        "df_residual": model.odds.observations - parameters,
+        "choices": {**choices_of(optimum), "quadrature": criterion.points, "start": start},
+    }
+    return Found(fit, criterion.rows, basis, optimum.components, statistics, search)
 
 
 def _by_reml(model: ClassModel) -> Found:

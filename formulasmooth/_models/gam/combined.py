@@ -65,10 +65,7 @@ def combined_gam(
 def _joint_state(searched: PenalisedModel, optimum: Point) -> RegressionState:
     model, rows = searched.model, searched.rows
     likelihood = at_estimates(model, optimum.fitted.solution.fit, rows.groups if rows else None)
-    fit, at = likelihood.fit, likelihood.fit.scaled(likelihood.fit.coefficients)
-    inference = GroupedInference.of(
-        searched, optimum, fit, lambda: likelihood.on(model.source.collect()).first_information(at)
-    )
+    inference = GroupedInference.of(searched, optimum, fit := likelihood.fit, likelihood.group_weights)
     return joint_state(
         method_of(model.family, model.source.design),
         likelihood,

@@ -103,15 +103,13 @@ def glm(
     formulas = {"zero": zero, "hurdle": hurdle, "dispersion": dispersion}
     chosen, parts = with_parts(family_named(family, link, theta=theta, power=power), **formulas)
     options = {"family": family, "link": link, "theta": theta, "power": power, **formulas}
+    partitioned = is_partitioned(data)
+    call = (call_on_partitions if partitioned else Call.of)(glm, formula, data, weights, env, **options)
     if chosen.is_joint:
-        call = (call_on_partitions if is_partitioned(data) else Call.of)(
-            glm, formula, data, weights, env, **options
-        )
-        return GlmFit(_joint_glm(call, chosen, parts, is_partitioned(data)))
-    if is_partitioned(data):
-        state = _on_partitions(call_on_partitions(glm, formula, data, weights, env, **options), chosen)
+        return GlmFit(_joint_glm(call, chosen, parts, partitioned))
+    if partitioned:
+        state = _on_partitions(call, chosen)
     else:
-        call = Call.of(glm, formula, data, weights, env, **options)
         read = read_response(chosen, call.frame(response="any", absorbed=True))
         fit = absorbed_glm if read[0].design.absorbed else _ordinary_glm
         state = fit(InMemory(call, read[0]), problem_of(chosen, *read))

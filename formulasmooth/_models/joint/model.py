@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.linalg import block_diag
 
-from formulasmooth._base.arrays import Matrix, Vector, require_memory
+from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
 from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import fieldwise
 from formulasmooth._engine.irls import NotConverged
@@ -23,6 +23,7 @@ from formulasmooth._models.absorbed.absorber import Absorber, dummies_of
 from formulasmooth._models.absorbed.within import refuse_explained, within
 from formulasmooth._models.joint.axes import PartAxes, joined, part_axes
 from formulasmooth._models.joint.starts import starting_means, starts
+from formulasmooth._numerics.elimination import by_factor
 from formulasmooth._numerics.qr import QRFactor, each_block, merge, reduce
 from formulasmooth._smoothing.recall import recalled
 from formulasmooth._smoothing.relations import Relations
@@ -132,13 +133,17 @@ class JointModel:
 
     def objective(self, rows: ResponseRows | None = None) -> RowObjective:
         """That of these rows, by default all, wherever they are."""
-        unit = self.source.totals.weight / self.source.n
         if rows or self.source.in_memory:
-            return RowObjective((rows or self.rows).reduce, unit)
-        on = replace(self).on  # the copy has no rows to send to the workers
-        return RowObjective(
-            lambda work, join: self.source.reduce(lambda part: on(part).reduce(work, join), join), unit
-        )
+            return RowObjective((rows or self.rows).reduce, self.source.totals.weight / self.source.n)
+        return objective_on(self.source, replace(self).on)  # the copy has no rows to send to the workers
+
+    def random_places(self, fit: PenalisedFit) -> Positions:
+        """Those of a fit's coefficients that are random effects, as absorbed ones are not."""
+        smooths = [k for k, term in enumerate(self.terms) if term.smooth.bases == ("re",)]
+        layout, q = fit.shrinkage.layout, fit.sizes[0]
+        places = np.r_[:q, q + np.flatnonzero(np.isin(self.penalties.owners, smooths))]
+        varies = by_factor(layout.random([np.eye(k) for _, k in layout.shapes]), layout.shapes, fit.penalty)
+        return places[varies[places] > 0]
 
     def maximum(self, penalty: Vector | None = None, tolerance: float = TOLERANCE) -> PenalisedFit:
         """The fit without groups, with the constants estimated. On many rows it goes on from a sample's."""
@@ -173,8 +178,7 @@ class JointModel:
         prior = np.ones(len(rows.y)) if rows.weights is None else rows.weights
         if not isinstance(family, JointFamily):
             return prior * family.working(rows.y, family.predictor(family.start(rows.y, prior))).information
-        informs = rows.y > 0 if family.zeros and not family.is_mixture else True
-        return prior * informs * family.weights(rows.predictors(start))
+        return prior * family.informs(rows.y) * family.weights(rows.predictors(start))
 
     def _starts(self, rows: ResponseRows | None = None) -> Iterator[Vector]:
         constants = np.ones(self.rows.width - len(self.penalties.free), dtype=bool)
@@ -198,6 +202,14 @@ class JointModel:
         return NotConverged(
             f"The fit did not converge: no maximum of the {family.name} likelihood was found. {remedy}"
         )
+
+
+def objective_on(source: RowSource, on: Callable[[InMemory], ResponseRows]) -> RowObjective:
+    """The objective of the rows that ``on`` makes of each partition."""
+    unit = source.totals.weight / source.n
+    return RowObjective(
+        lambda work, join: source.reduce(lambda part: on(part).reduce(work, join), join), unit
+    )
 
 
 def pilot(
@@ -243,10 +255,9 @@ def _factors(family: JointFamily, terms: Sequence[PenalisedTerm], part: InMemory
     """The total prior weight, and then the QR factor of each part's columns on the rows that inform it."""
     frame, y, prior, _ = response_rows(family, part.frame)
     designs, points = {"": frame.design, **frame.design.parts}, BasisPoints.at(frame.rows, terms)
-    of_base = prior * (y > 0) if family.zeros and not family.is_mixture else prior
     out = [prior.sum()]
     for name, span in part_columns(frame.design, terms).items():
-        weights = prior if name == "zero" else of_base
+        weights = prior if name == "zero" else prior * family.informs(y)
         out.append(reduce(_columns(points, span), None, weights, intercept=designs[name].intercept))
     return out
 

@@ -11,12 +11,11 @@ from formulasmooth._base.arrays import Matrix, Positions, Vector, dot
 from formulasmooth._base.cached import Deferred, cached
 from formulasmooth._engine.leverage import Leverages
 from formulasmooth._engine.maximum import TOLERANCE, PenalisedFit, Shrinkage, ascend
-from formulasmooth._engine.objective import LinearPredictor, ResponseRows, RowObjective
+from formulasmooth._engine.objective import LinearPredictor, ResponseRows
 from formulasmooth._families.density import Density
 from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.joint import JointFamily
-from formulasmooth._models.joint.model import JointModel
-from formulasmooth._numerics.elimination import by_factor
+from formulasmooth._models.joint.model import JointModel, objective_on
 from formulasmooth._smoothing.protocol import one_minus
 from formulasmooth._state.likelihood import FittedRows, Likelihood
 from formulasmooth._state.method import Method
@@ -25,18 +24,6 @@ from formulasmooth._state.source import InMemory, RowSource
 SATURATING_STEPS = 30  # Newton's steps to each row's best mean, of which about five are usual
 VANISHING = 1e-300  # in place of the variance or the information of a row that is sure to be zero
 SURE = 40.0  # a logit whose chance rounds to 1
-
-
-@dataclass(frozen=True)
-class ExpectedWeights:
-    """A family whose information about the mean is the expected one, which is never negative."""
-
-    family: JointFamily
-
-    def density(self, y: Vector, eta: Sequence[Vector]) -> Density:
-        own = self.family.density(y, eta)
-        own.information[0, 0] = self.family.weights(eta)
-        return own
 
 
 @dataclass(frozen=True)
@@ -77,10 +64,9 @@ class JointRows(FittedRows):
     @cached
     def _leverages(self) -> tuple[Positions, Leverages]:
         """The linear predictors that are estimated, and the rows' leverages on them."""
-        fit, (log, score, information) = self.likelihood.expected.value[0], self.density
-        if self.source.design.parts:
-            expected = replace(self.observations, family=ExpectedInformation(self.likelihood.family, True))
-            information = expected.density(self.eta).information
+        fit, (log, score, _) = self.likelihood.expected.value[0], self.density
+        expected = ExpectedInformation(self.likelihood.family, bool(self.source.design.parts))
+        information = replace(self.observations, family=expected).density(self.eta).information
         root = fit.scaled(fit.joint_root(fit.covariance_root()))
         covariances = self.observations.covariances(root, fit.groups)
         free = np.union1d(0, np.flatnonzero(covariances.any(axis=(1, 2))))
@@ -210,20 +196,20 @@ class JointLikelihood(Likelihood):
         return -self.fit.sums.deviance / 2
 
     def redrawn(self, rows: FittedRows, rng: np.random.Generator, count: int) -> Matrix | None:
-        """The penalty on a random effect is its precision."""
-        fit, own, model = self.fit, cast(JointRows, rows), self.model
-        smooths = [k for k, term in enumerate(model.terms) if term.smooth.bases == ("re",)]
-        dense = np.flatnonzero(np.isin(model.penalties.owners, smooths))
-        random = np.r_[: fit.sizes[0], fit.sizes[0] + dense]
-        layout = fit.shrinkage.layout
-        varies = by_factor(layout.random([np.eye(k) for _, k in layout.shapes]), layout.shapes, fit.penalty)
-        if not len(random := random[varies[random] > 0]):
+        own = cast(JointRows, rows)
+        if not len(random := self.model.random_places(self.fit)):
             return None
-        changes, drawn = np.empty((count, len(own.observed))), fit.coefficients.copy()
-        for change in changes:
-            drawn[random] = rng.standard_normal(len(random)) / np.sqrt(fit.penalty[random])
-            change[:] = own.observations.predictors(fit.scaled(drawn))[0] - own.eta[0]
-        return changes
+        draws = (
+            own.observations.predictors(self.fit.redrawn(random, rng))[0] - own.eta[0] for _ in range(count)
+        )
+        return np.fromiter(draws, (float, len(own.observed)), count)
+
+    def group_weights(self) -> Vector:
+        """Each row's information about the mean, of the kind that ``fit`` has."""
+        rows = self.on(self.model.source.collect())
+        if not self.model.source.design.parts:
+            rows = replace(rows, family=ExpectedInformation(self.family, False))
+        return rows.first_information(self.fit.scaled(self.fit.coefficients))
 
     def null_deviance(self, source: RowSource) -> float:
         """That of the intercepts and offsets of the mean and of any zero part, with the dispersion as it is.
@@ -256,12 +242,7 @@ class JointLikelihood(Likelihood):
         level /= source.n
         if averaged:
             level = family.predictor(total / source.totals.weight) - self.model.centring[1]
-        objective = RowObjective(
-            lambda work, join: source.reduce(
-                lambda part: without_terms(fitted(part)).reduce(work, join), join
-            ),
-            self.fit.objective.unit,
-        )
+        objective = objective_on(source, lambda part: without_terms(fitted(part)))
         start = np.where(np.arange(width) < free[0], level / self.model.unit, 0.0)
         if not (null := PenalisedFit.at(objective, Shrinkage(np.zeros(width)), start)):
             return math.nan

@@ -13,14 +13,13 @@ from formulasmooth._base.errors import warn
 from formulasmooth._engine.maximum import PenalisedFit
 from formulasmooth._engine.mixed.marginal import total_edf
 from formulasmooth._engine.mixed.uncertainty import Variances
-from formulasmooth._engine.objective import ResponseRows, RowObjective, Summed
-from formulasmooth._families.density import RowFamily
+from formulasmooth._engine.objective import ResponseRows, Summed
 from formulasmooth._families.joint import JointFamily
 from formulasmooth._models.joint.combined import CombinedEquations, combined_predictor
 from formulasmooth._models.joint.limits import AT_LIMIT, limit_notes
-from formulasmooth._models.joint.model import JointModel
+from formulasmooth._models.joint.model import JointModel, objective_on
 from formulasmooth._models.joint.predictions import JointPredictions
-from formulasmooth._models.joint.rows import ExpectedInformation, ExpectedWeights, JointLikelihood
+from formulasmooth._models.joint.rows import ExpectedInformation, JointLikelihood
 from formulasmooth._numerics.elimination import CrossProducts
 from formulasmooth._numerics.group_columns import BlockColumns
 from formulasmooth._numerics.rank import column_norms
@@ -73,21 +72,16 @@ def at_estimates(model: JointModel, fit: PenalisedFit, groups: BlockColumns | No
     If only the mean has a formula, the information is the expected one, as it is for a ``glm``.
     """
     family, m = _with_constants(model, fit), len(model.penalties.owners)
-    weighting: RowFamily = family if model.source.design.parts else ExpectedWeights(family)
     held, plain = model.rows if model.source.in_memory else None, replace(model)
 
     def on(part: InMemory) -> ResponseRows:
-        return replace(held or plain.on(part), family=weighting, groups=groups)
+        return replace(held or plain.on(part), family=family, groups=groups)
 
     shrinkage = fit.shrinkage._replace(diagonal=fit.shrinkage.diagonal[:m])
 
     def with_expected(every_part: bool) -> PenalisedFit:
-        def of_part(part: InMemory) -> ResponseRows:
-            return replace(on(part), family=ExpectedInformation(family, every_part))
-
-        rows = RowObjective(
-            lambda work, join: model.source.reduce(lambda part: of_part(part).reduce(work, join), join)
-        )
+        expected = ExpectedInformation(family, every_part)
+        rows = objective_on(model.source, lambda part: replace(on(part), family=expected))
         sums = cast(Summed, rows.at(fit.scaled(fit.coefficients)))
         return replace(
             fit, shrinkage=shrinkage, sums=sums._replace(deviance=fit.sums.deviance, score=fit.sums.score)
@@ -99,9 +93,8 @@ def at_estimates(model: JointModel, fit: PenalisedFit, groups: BlockColumns | No
         return expected, edf / total if total else 1.0
 
     own = replace(fit, shrinkage=shrinkage) if model.source.design.parts else with_expected(False)
-    expected = (
-        Deferred(leverage) if model.source.in_memory else Deferred.of(leverage())
-    )  # workers make no pass
+    # Workers must make no pass of their own.
+    expected = Deferred(leverage) if model.source.in_memory else Deferred.of(leverage())
     return JointLikelihood(family, own, on, model, expected)
 
 
@@ -112,7 +105,7 @@ def _estimates(model: JointModel, fit: PenalisedFit) -> tuple[Vector, Vector]:
     """
     (q, m), p = fit.sizes, model.axes.shape[1]
     if m < p:  # an outer search chose the constants, and they too may be at a limit
-        fit = replace(fit, shrinkage=fit.shrinkage._replace(diagonal=fit.penalty[q:]))
+        fit = fit.with_constants_free()
     finite, loadings = model.axes @ fit.coefficients[q:] + model.given, model.axes @ fit.flat
     sizes, drift = column_norms(model.axes.T), loadings @ (fit.flat.T @ fit.coefficients[q:])
     limits = np.where(column_norms(loadings.T) > LOADING * sizes, np.copysign(np.inf, drift), finite)

@@ -60,6 +60,7 @@ def test_two_classes_give_the_binomial_fit(formula, other, method):
     want = want if method == "logistic" else np.vstack([want[1:], want[:1] * [-1, 1]])
     assert_allclose(fit.tidy().iloc[:, :2], want, atol=1e-4)
     assert_allclose(fit.hatvalues, binomial.hatvalues, atol=1e-5)
+    assert fit.aic == pytest.approx(binomial.aic, abs=1e-3)
     assert_allclose(
         fs.slopes(fit, "x").iloc[1]["std_error"], fs.slopes(binomial, "x")["std_error"], rtol=1e-3
     )

@@ -7,14 +7,16 @@ import pandas as pd
 from formulasmooth._base.errors import listing
 from formulasmooth._base.remedies import Undefined
 from formulasmooth._report.blocks import Block, Facts
-from formulasmooth._results.fit import Fit, tuning_value
+from formulasmooth._results.fit import tuning_value
 from formulasmooth._results.regression import Regression, tuning_table
 from formulasmooth._results.summary_blocks import correlation_notes
 from formulasmooth._state.tuning import Tuning
 
 
-class LocalFit(Fit):
-    """A regression or a classifier that may have been fitted in neighbourhoods."""
+class SmoothFit(Regression):
+    """A fitted curve or surface: one for each level, if the formula has factors."""
+
+    tuning = property(tuning_table)
 
     @property
     def k(self) -> int:
@@ -30,12 +32,6 @@ class LocalFit(Fit):
     def span(self) -> float:
         """The span that ``loess`` used."""
         return tuning_value(self, "span")
-
-
-class SmoothFit(Regression, LocalFit):
-    """A fitted curve or surface: one for each level, if the formula has factors."""
-
-    tuning = property(tuning_table)
 
     @property
     def penalty(self) -> float:

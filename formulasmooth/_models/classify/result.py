@@ -27,8 +27,7 @@ from formulasmooth._report.blocks import Block, Facts, TableBlock
 from formulasmooth._report.numbers import degrees, number
 from formulasmooth._report.summary import Summary
 from formulasmooth._results import basis, coefficients
-from formulasmooth._results.fit import augmented
-from formulasmooth._results.smooth import LocalFit
+from formulasmooth._results.fit import Fit, augmented, tuning_value
 from formulasmooth._smoothing.classes import harden, indicators
 from formulasmooth._state.class_predictor import LinearClasses, probability_limits
 from formulasmooth._state.classifier import ClassifierState
@@ -53,7 +52,7 @@ ARGUMENTS = {
 }
 
 
-class ClassifierFit(LocalFit):
+class ClassifierFit(Fit):
     """A fitted classifier. Probabilities come first, and ``predict`` hardens them into labels."""
 
     _state: ClassifierState
@@ -277,6 +276,21 @@ class ClassifierFit(LocalFit):
     def method(self) -> str:
         """The method's name, as it was given."""
         return self._state.call.options["method"]
+
+    @property
+    def k(self) -> int:
+        """The number of neighbours that ``knn`` used."""
+        return tuning_value(self, "k")
+
+    @property
+    def bandwidth(self) -> float | pd.Series:
+        """The bandwidth that ``locpoly`` used. With several predictors, a Series of one each."""
+        return tuning_value(self, "bandwidth")
+
+    @property
+    def span(self) -> float:
+        """The span that ``loess`` used."""
+        return tuning_value(self, "span")
 
     @property
     def tuning(self) -> pd.DataFrame:

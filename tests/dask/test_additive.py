@@ -14,6 +14,8 @@ CASES = {
     "theta": ("count ~ s(x, k=5)", {"family": "negative_binomial"}),
     "gamma": ("amount ~ s(x, k=5)", {"family": "gamma", "link": "log", "method": "reml"}),
     "tweedie": ("count ~ s(x, k=5) + offset(z / 5)", {"family": "tweedie", "power": 1.3, "method": "ml"}),
+    "hurdle": ("count ~ s(x, k=5)", {"family": "negative_binomial", "hurdle": "~ s(x, k=4)"}),
+    "beta": ("I(amount / (1 + amount)) ~ s(x, k=5)", {"family": "beta"}),
 }
 
 

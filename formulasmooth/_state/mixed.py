@@ -93,7 +93,7 @@ class MixedPredictor(AdditivePredictor):
         return self.error_variances(gradient, self.basis.groups(rows), slopes[0])
 
     def slope_rule(self, design: Design, derivative: int | str, of_mean: bool) -> SlopeRule:
-        return Predictor.slope_rule(self, design, derivative, of_mean)
+        return (AdditivePredictor if self.places else Predictor).slope_rule(self, design, derivative, of_mean)
 
     def variance_df(self, variances: Callable[[Variances], Vector]) -> Vector | float:
         """The df of variances that depend on the estimated components."""

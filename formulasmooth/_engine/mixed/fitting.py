@@ -16,7 +16,7 @@ from formulasmooth._engine.mixed.profiled import ProfiledDeviance
 from formulasmooth._engine.mixed.quadrature import QuadratureDeviance, approximation_error
 from formulasmooth._engine.mixed.uncertainty import Curvature
 from formulasmooth._formula.groups import RandomTerm
-from formulasmooth._numerics.group_columns import split
+from formulasmooth._numerics.group_columns import BlockColumns, split
 from formulasmooth._numerics.nested import outermost
 from formulasmooth._smoothing.recall import recalled
 from formulasmooth._terms.components import LEAST_SD, ZERO_SD, Layout
@@ -37,12 +37,17 @@ ERROR_MARGIN = 2.0  # the error of an approximation is itself known only roughly
 
 def optimum_of(criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis, extras: Vector) -> Candidate:
     """The lowest minimum found."""
-    outermost(criterion.columns).require_memory(
+    require_dense_block(criterion.columns)
+    with blas_threads(criterion):
+        return _search(criterion, basis, extras)
+
+
+def require_dense_block(columns: BlockColumns) -> None:
+    """Refuse grouping factors whose dense block the memory cannot hold."""
+    outermost(columns).require_memory(
         "Only the largest grouping factor, and those that it is nested in, may have any number of levels. "
         "Drop or coarsen one of the others."
     )
-    with blas_threads(criterion):
-        return _search(criterion, basis, extras)
 
 
 def _search(criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis, extras: Vector) -> Candidate:

@@ -230,7 +230,12 @@ class PenalisedModel:
                 "The fit did not converge: the terms leave almost no residual variance. The response may be "
                 "constant within groups, or computed from the predictors. Use fewer terms, or a smaller k."
             )
-        return self.model.no_maximum()
+        if self.model.family.is_joint:
+            return self.model.no_maximum()
+        return NotConverged(
+            "The fit did not converge: a variance seems to grow without limit, or a penalty to vanish. That "
+            "happens when the curves and the groups separate the response. Use fewer terms, or a smaller k."
+        )
 
     def score(self, point: Point) -> float:
         """The criterion as mgcv reports it, which for REML is in the units of the unpenalised columns."""

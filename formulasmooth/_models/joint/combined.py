@@ -9,6 +9,7 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Matrix, Vector
 from formulasmooth._base.cached import Deferred
 from formulasmooth._engine.maximum import PenalisedFit, Shrinkage, ascend
+from formulasmooth._engine.mixed.fitting import require_dense_block
 from formulasmooth._engine.objective import ResponseRows
 from formulasmooth._families.family import Family
 from formulasmooth._families.joint import joint
@@ -18,7 +19,6 @@ from formulasmooth._models.absorbed.bias import ENOUGH_TRIALS
 from formulasmooth._models.absorbed.perfect import informative_rows, on_rows
 from formulasmooth._models.joint.model import ROUGH, JointModel
 from formulasmooth._numerics.group_columns import BlockColumns
-from formulasmooth._numerics.nested import outermost
 from formulasmooth._numerics.rank import column_norms
 from formulasmooth._state.additive import AdditivePredictor, curve_of
 from formulasmooth._state.coefficients import Coefficients
@@ -46,10 +46,7 @@ def combined(model: JointModel, weights: Vector) -> tuple[CombinedBasis, Respons
     rows = model.source.collect().frame.rows
     basis = CombinedBasis.of(rows, weights, Rotation(model.centring[0], model.axes), model.terms)
     groups = basis.groups(rows)
-    outermost(groups).require_memory(
-        "Only the largest grouping factor, and those that it is nested in, may have any number of levels. "
-        "Drop or coarsen one of the others."
-    )
+    require_dense_block(groups)
     return basis, replace(model.rows, groups=groups)
 
 

@@ -29,7 +29,7 @@ from formulasmooth._smoothing.recall import recalled
 from formulasmooth._smoothing.relations import Relations
 from formulasmooth._state.source import InMemory, RowSource
 from formulasmooth._terms.additive import BasisPoints, PenalisedTerm, part_columns
-from formulasmooth._terms.grouped import MixedBasis, Rotation
+from formulasmooth._terms.grouped import Rotation
 from formulasmooth._terms.penalties import Penalties
 
 ROUGH = 1e-2  # of deviance; a fit that is only a start needs to come no nearer to its maximum
@@ -283,11 +283,3 @@ def _places(family: Family, spans: Mapping[str, slice]) -> tuple[tuple[str, slic
     for name in names:
         out[name] = spans[name] if name in spans else slice(end, end := end + 1)
     return tuple({**out, **spans}.items())
-
-
-def grouped(model: JointModel, start: Vector) -> tuple[MixedBasis, ResponseRows]:
-    """The random terms, scaled by the information at these coefficients, and the rows with their columns."""
-    rows, frame = model.rows, model.source.collect().frame
-    weights = model.group_weights(start)
-    basis = MixedBasis.learn(frame.rows, weights, Rotation(np.zeros(len(model.axes)), model.axes))
-    return basis, replace(rows, groups=basis.groups(frame.rows))

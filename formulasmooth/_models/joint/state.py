@@ -33,7 +33,6 @@ from formulasmooth._state.regression import RegressionState, state_of, statistic
 from formulasmooth._state.source import InMemory
 from formulasmooth._state.statistics import column_means
 from formulasmooth._state.workings import Workings
-from formulasmooth._terms.combined import CombinedBasis
 from formulasmooth._terms.components import PrincipalAxes
 from formulasmooth._terms.grouped import MixedBasis
 
@@ -187,7 +186,7 @@ def joint_state(
     predictor = joint_predictor(
         model, likelihood.whole() if basis else fit, coefficients, root, basis, components
     )
-    if isinstance(basis, CombinedBasis):
+    if model.source.design.absorbed or any(term.is_eliminated for term in model.terms):
         predictor = combined_predictor(predictor, model)
     state = state_of(statistics, predictor)
     for note in limit_notes(state, tails=False):

@@ -35,7 +35,8 @@ from formulasmooth._families.links import Log
 from formulasmooth._families.names import family_named
 from formulasmooth._families.negative_binomial import NegativeBinomial
 from formulasmooth._families.response import read_response
-from formulasmooth._models.joint.model import ROUGH, JointModel, grouped
+from formulasmooth._models.joint.combined import combined
+from formulasmooth._models.joint.model import ROUGH, JointModel
 from formulasmooth._models.joint.state import at_estimates, coefficients_of_model, joint_state
 from formulasmooth._models.mixed.equations import GlsEquations, MarginalEquations
 from formulasmooth._models.mixed.footing import by_maximum_likelihood, by_one_approximation
@@ -273,7 +274,7 @@ def grouped_maximum(
     """The last value is the start: the fit without random effects, stopped well short of any limit."""
     if (start := recalled("start")) is None:
         start = model.maximum(tolerance=ROUGH).coefficients
-    basis, rows = grouped(model, start)
+    basis, rows = combined(model, model.group_weights(start))
     criterion, optimum = maximised(laplace := LaplaceDeviance(basis.layout, rows), basis, start, quadrature)
     if optimum.fixed < len(start) and model.source.design.parts and model.source.n <= SMALL_ROWS:
         with suppress(NotConverged):  # a limit is often not the highest, and the start may have led to it

@@ -1,6 +1,7 @@
 """Learns a design from data in partitions: each statistic that it needs takes a pass over them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -11,19 +12,17 @@ from formulasmooth._base.threads import fieldwise
 from formulasmooth._dask.partitions import Partitions
 from formulasmooth._dask.sample import Counts, PartitionedSample, Tally, count_levels, merge_counts, tally
 from formulasmooth._dask.survey import survey
-from formulasmooth._formula.across_rows import row_by_row
 from formulasmooth._formula.design import Design
 from formulasmooth._formula.env import is_column, used_names
 from formulasmooth._formula.evaluate import Evaluator, Learnt
 from formulasmooth._formula.language.formula import Expression, Formula, require_text
 from formulasmooth._formula.language.syntax import Node, name_node
-from formulasmooth._formula.language.tokens import FormulaError
-from formulasmooth._formula.learn import Accepted, CompleteRows, Response, learn, parse_for
+from formulasmooth._formula.learn import Accepted, CompleteRows, Response, learn, parse_for, row_by_row
 from formulasmooth._formula.limits import MAX_COLUMNS
 from formulasmooth._formula.observe import Gaps, Observed, Weighted, observe_source, without_zero_weights
 from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.table import Table
-from formulasmooth._formula.values import Factor, NotNumbers
+from formulasmooth._formula.values import Factor
 from formulasmooth._formula.weights import is_dask
 
 # The size checks count at most this many rows, as only one partition is in memory at a time. It is enough
@@ -31,21 +30,13 @@ from formulasmooth._formula.weights import is_dask
 _MAX_ROWS_IN_MEMORY = 2 * MAX_COLUMNS
 
 
+@dataclass(eq=False, repr=False)
 class _Learner(Evaluator):
     """Evaluates on a specimen of the rows, and learns from all of them."""
 
-    def __init__(
-        self,
-        formula: str,
-        specimen: Table,
-        env: Mapping[str, Any],
-        learnt: Learnt,
-        data: Partitions,
-        weights: Any,
-    ) -> None:
-        super().__init__(formula, specimen, env, learnt)
-        self.data, self.weights = data, weights
-        self._tried: set[str] = set()
+    data: Partitions
+    weights: Any
+    _tried: set[str] = field(default_factory=set)
 
     def over(self, names: Iterable[str], work: Callable[[Evaluator, Any], Any], merge: Any) -> Any:
         """Make one pass. ``work`` gets an evaluator and a partition's rows of nonzero weight."""
@@ -53,10 +44,9 @@ class _Learner(Evaluator):
 
         def on_partition(table: Table) -> Any:
             source = without_zero_weights(table, weights)
+            evaluator = Evaluator(formula, source.table, env, learnt)
             with np.errstate(all="ignore"):
-                return (
-                    work(Evaluator(formula, source.table, env, learnt), source) if len(source.table) else None
-                )
+                return work(evaluator, source) if len(source.table) else None
 
         return self.data.reduce([*names, weights], on_partition, merge)
 
@@ -72,14 +62,9 @@ class _Learner(Evaluator):
 
         return tally(like, self.over(self.columns_in(node), count, merge_counts))
 
-    def placed(self, error: Error, node: Node) -> FormulaError:
-        text = error.value if isinstance(error, NotNumbers) else None
-        if isinstance(text, Factor) and text.kind == "text" and text.column in self.learnt.columns:
-            try:
-                self._tally(name_node(str(text.column), node.start, node.end), text).refuse_unparsed()
-            except Error as cause:
-                error = cause
-        return node.fault(str(error), self.formula)
+    def _refuse_unparsed(self, text: Factor, node: Node) -> None:
+        if text.kind == "text" and text.column in self.learnt.columns:
+            self._tally(name_node(str(text.column), node.start, node.end), text).refuse_unparsed()
 
     def _call(self, node: Node) -> Any:
         value = super()._call(node)
@@ -115,7 +100,7 @@ def learn_design(formula: str, data: Partitions, weights: Any, env: Any, **how: 
     learner = _Learner(parsed.written, table, env, Learnt(parsed.columns, types), source, weights)
     learner.n = n
     rows = without_zero_weights(table, None)
-    return learn(parsed, response, learner, rows, partial(_complete_rows, parsed, response, learner))[0], n
+    return learn(parsed, response, learner, rows, _complete_rows)[0], n
 
 
 def _complete_rows(
@@ -124,7 +109,8 @@ def _complete_rows(
     """The specimen's values, with each factor replaced by a tally of its levels in all partitions."""
     n, values = learner.n, dict(specimen.values)
     labels = dict.fromkeys(values, learner.table.index)
-    if factors := [part for part in parsed.evaluated if _has_levels_to_learn(values[part.name])]:
+    categorical = [part for part in parsed.evaluated if isinstance(values[part.name], Factor)]
+    if factors := [part for part in categorical if values[part.name].kind != "logical"]:
         merge = fieldwise(Gaps.merge, *[fieldwise(merge_counts, merge_counts)] * len(factors))
         gaps, *counts = learner.over(parsed.columns, partial(_levels_in_use, parsed, factors), merge)
         for part, (in_use, in_column) in zip(factors, counts, strict=True):
@@ -135,10 +121,6 @@ def _complete_rows(
             labels[part.name] = values[part.name].first_rows
         n = gaps.require_rows()
     return CompleteRows(min(n, _MAX_ROWS_IN_MEMORY), values, labels)
-
-
-def _has_levels_to_learn(value: Any) -> bool:
-    return isinstance(value, Factor) and value.kind != "logical"
 
 
 def _levels_in_use(

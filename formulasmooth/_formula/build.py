@@ -28,20 +28,14 @@ _ORDERINGS = {"<", "<=", ">", ">="}
 
 
 def build_design(
-    parsed: Formula,
-    evaluator: Evaluator,
-    response: Variable | None,
-    variables: Mapping[str, Variable],
-    n: int,
+    parsed: Formula, evaluator: Evaluator, response: Variable | None, variables: dict[str, Variable], n: int
 ) -> Design:
     """The design for these variables, on ``n`` complete rows."""
     for name, power in parsed.powers:
         if name not in variables or variables[name].levels is None:
             spelt = power.spelling(parsed.text)
-            message = (
-                f"Between terms, {spelt} means {name} crossed with itself. For the power, write I({spelt})."
-            )
-            raise power.fault(message, parsed.text)
+            meaning = f"Between terms, {spelt} means {name} crossed with itself."
+            raise power.fault(f"{meaning} For the power, write I({spelt}).", parsed.text)
     smooths = read_smooths(parsed, variables, evaluator)
 
     nodes = {part.name: part.node for part in parsed.variables}
@@ -64,21 +58,14 @@ def build_design(
     if start > _WIDE:
         _require_room(blocks, start, n, parsed.absorbs)
     # Once the contrasts are chosen, other ordered columns need no list of their categories.
-    scales, learnt = frozenset(_scales(parsed, evaluator)), evaluator.learnt
+    scales = frozenset(_scales(parsed, evaluator))
     types = {
         name: ColumnType("factor") if kind.kind == "ordered" and name not in scales else kind
-        for name, kind in learnt.types.items()
+        for name, kind in evaluator.learnt.types.items()
     }
-    return Design(
-        parsed,
-        dict(evaluator.env),
-        replace(learnt, types=types),
-        response,
-        tuple(variables[part.name] for part in parsed.variables),
-        tuple(blocks),
-        smooths,
-        scales,
-    )
+    learnt = replace(evaluator.learnt, types=types)
+    used = tuple(variables[part.name] for part in parsed.variables)
+    return Design(parsed, dict(evaluator.env), learnt, response, used, tuple(blocks), smooths, scales)
 
 
 def _scales(parsed: Formula, evaluator: Evaluator) -> Iterator[str]:
@@ -86,10 +73,8 @@ def _scales(parsed: Formula, evaluator: Evaluator) -> Iterator[str]:
 
     def kinds_read(node: Node) -> tuple[str, ...]:
         if node.kind == "call":
-            by_number = node.value == "relevel" and not any(
-                arg.kind == "constant" and isinstance(arg.value, str) for arg in node.args
-            )
-            if node.value in _LEVEL_NUMBERS or by_number:
+            has_text = any(arg.kind == "constant" and isinstance(arg.value, str) for arg in node.args)
+            if node.value in _LEVEL_NUMBERS or (node.value == "relevel" and not has_text):
                 return "factor", "ordered"
             return ("ordered",) if node.value in evaluator.env else ()
         return ("ordered",) if node.kind == "chain" and _ORDERINGS.intersection(node.value) else ()
@@ -130,8 +115,7 @@ def _require_room(blocks: list[TermBlock], columns: int, n: int, absorbs: bool) 
     name = ":".join(part.name for part in widest.parts)
     cause = (
         f"It has {len(blocks):,} term{'s' if len(blocks) > 1 else ''}; the widest is {name}, with "
-        f"{widest.width:,}. "
-        "Use fewer levels, fewer terms or interactions of lower order."
+        f"{widest.width:,}. Use fewer levels, fewer terms or interactions of lower order."
     )
     held = columns
     if absorbs and len(widest.parts) == 1 and widest.parts[0].coding:  # its columns are never held whole
@@ -143,8 +127,5 @@ def _require_room(blocks: list[TermBlock], columns: int, n: int, absorbs: bool) 
             f"{name} needs {widest.width:,} columns for {n:,} rows, too many to estimate. "
             "If it identifies rows, leave it out of the formula."
         )
-    require_memory(
-        n * held + _TRIANGLE_COPIES * min(n, columns) * columns,
-        f"A model of {n:,} rows and {columns:,} columns",
-        cause,
-    )
+    entries = n * held + _TRIANGLE_COPIES * min(n, columns) * columns
+    require_memory(entries, f"A model of {n:,} rows and {columns:,} columns", cause)

@@ -186,24 +186,22 @@ def conform(value: Column, fitted: ColumnType, name: str) -> Column:
     try:
         return _converted(value, fitted)
     except (ValueError, TypeError, KeyError):
-        first = _first_misfit(value, fitted)
-        shown = (
-            value.levels[value.codes[first]] if isinstance(value, Factor) else float(numbers(value)[first])
-        )
         raise Error(
             f"Column {name!r} held {_WORDS[fitted.kind]} at the fit, but here it holds "
-            f"{_WORDS.get(kind, 'text')}, such as {shown!r}. Convert it to match."
+            f"{_WORDS.get(kind, 'text')}, such as {_first_misfit(value, fitted)!r}. Convert it to match."
         ) from None
 
 
-def _first_misfit(value: Column, fitted: ColumnType) -> int:
-    """The row that an error message should show, for a column that cannot be converted."""
-    present = ~missing(value)
-    if isinstance(value, Factor) and fitted.kind == "number":
+def _first_misfit(value: Column, fitted: ColumnType) -> Any:
+    """The value that an error message should show, for a column that cannot be converted."""
+    wrong = ~missing(value)
+    if not isinstance(value, Factor):
+        return float(numbers(value)[wrong.argmax()])
+    if fitted.kind == "number":
         read = pd.to_numeric(np.array(value.labels, dtype=object), errors="coerce")
-        if (unread := value.by_row(pd.isna(read), False)).any():
-            return int(unread.argmax())
-    return int(present.argmax())
+        unread = value.by_row(pd.isna(read), False)
+        wrong = unread if unread.any() else wrong
+    return value.levels[value.codes[wrong.argmax()]]
 
 
 def _converted(value: Column, fitted: ColumnType) -> Column:

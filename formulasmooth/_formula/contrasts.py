@@ -74,11 +74,8 @@ def level_position(labels: tuple[str, ...], level: Any, first: int = 0) -> int:
     """The position of a level that is given by its label, or else by its number counted from ``first``."""
     if isinstance(level, str | float | bool) and label(level) in labels:
         return labels.index(label(level))
-    if (
-        isinstance(level, float)
-        and level.is_integer()
-        and -len(labels) * (not first) <= level - first < len(labels)
-    ):
+    lowest = first or -len(labels)  # counted from 0, a negative number runs back from the last level
+    if isinstance(level, float) and level.is_integer() and lowest <= level < first + len(labels):
         return int(level - first) % len(labels)
     raise Error(f"{describe(level)} is not among the levels, {listing([repr(text) for text in labels], 10)}.")
 

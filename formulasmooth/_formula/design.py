@@ -115,10 +115,8 @@ class Design:
         """The design of each of a family's other linear predictors. They read this one's variables."""
         plain = replace(self, random=(), absorbed=(), part_terms={}) if self.part_terms else self
         return {
-            name: replace(
-                plain, parsed=parsed, blocks=self.part_terms[name][0], smooths=self.part_terms[name][1]
-            )
-            for name, parsed in self.parsed.parts
+            name: replace(plain, parsed=dict(self.parsed.parts)[name], blocks=blocks, smooths=smooths)
+            for name, (blocks, smooths) in self.part_terms.items()
         }
 
     @cached
@@ -202,7 +200,7 @@ class Design:
 
     def design_info(self) -> Any:
         """A ``patsy.DesignInfo``, with which ``patsy.dmatrix`` gives the model matrix of any data."""
-        return design_info(self.intercept, self.variables, self.blocks, self.column_names, self._read)
+        return design_info(self, self._read)
 
     def _read(self, variable: Variable, data: Any) -> Any:
         """One variable on all rows of the data, incomplete ones included."""
@@ -213,9 +211,7 @@ class Design:
     @cached
     def values_info(self) -> Any:
         """The ``patsy.DesignInfo`` for variables that are already evaluated, as in ``DesignRows.values``."""
-        return design_info(
-            self.intercept, self.variables, self.blocks, self.column_names, lambda v, values: values[v.name]
-        )
+        return design_info(self, lambda variable, values: values[variable.name])
 
     def evaluator(self, table: Table) -> Evaluator:
         """An evaluator for other rows, which reuses all that was learnt at the fit."""
@@ -357,18 +353,15 @@ class DesignRows:
         if n <= PATSY_ROWS and p <= PATSY_COLUMNS:
             out[:, :p] = self.patsy_matrix[rows]
         else:
-            self._fill_by_term(rows, out)
+            copied, computed = self.design.fill_plan
+            if self.design.intercept:
+                out[:, 0] = 1.0
+            for column, name in copied:
+                out[:, column] = self.values[name][rows]
+            for block in computed:
+                block.fill(self.values, rows, out)
         if self.design.centres is not None:
             out[:, :p] -= self.design.centres
-
-    def _fill_by_term(self, rows: Any, out: Matrix) -> None:
-        copied, computed = self.design.fill_plan
-        if self.design.intercept:
-            out[:, 0] = 1.0
-        for column, name in copied:
-            out[:, column] = self.values[name][rows]
-        for block in computed:
-            block.fill(self.values, rows, out)
 
     def offset_or_zeros(self) -> Vector:
         """The offset of each row, which is zero if the formula has none."""

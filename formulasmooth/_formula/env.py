@@ -13,6 +13,7 @@ import pandas as pd
 from formulasmooth._base.errors import Error
 from formulasmooth._formula.columns import read_column
 from formulasmooth._formula.contrasts import own_contrasts
+from formulasmooth._formula.language.syntax import Node
 from formulasmooth._formula.snapshot import snapshot
 from formulasmooth._formula.values import PER_ROW, Basis, Factor, Times, basis, missing, numbers, take
 from formulasmooth._formula.weights import aligned
@@ -40,9 +41,8 @@ def constant(value: Any, name: str) -> Any:
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     if isinstance(value, pd.DataFrame):  # only C() takes a matrix
-        labels = (
-            () if isinstance(axis, pd.RangeIndex) else axis.tolist() for axis in (value.columns, value.index)
-        )
+        axes = value.columns, value.index
+        labels = (() if isinstance(axis, pd.RangeIndex) else axis.tolist() for axis in axes)
         return own_contrasts(value, *labels)
     if getattr(value, "ndim", 1) == 2 or (isinstance(value, list) and value and isinstance(value[0], list)):
         return own_contrasts(value)
@@ -66,15 +66,10 @@ def _scalar(value: Any, name: str) -> Any:
     )
 
 
-def call_own(
-    name: str,
-    function: Callable[..., Any],
-    keywords: Sequence[str | None],
-    args: Sequence[Any],
-    index: pd.Index,
-) -> Any:
+def call_own(call: Node, function: Callable[..., Any], args: Sequence[Any], index: pd.Index) -> Any:
     """Call a function from ``env``. Each column is passed as a Series that the function may change."""
-    given = [(keyword, _to_python(arg, index)) for keyword, arg in zip(keywords, args, strict=True)]
+    name = call.value
+    given = [(keyword, _to_python(arg, index)) for keyword, arg in zip(call.keywords, args, strict=True)]
     try:
         result = function(*(arg for key, arg in given if not key), **{key: arg for key, arg in given if key})
     except Exception as error:
@@ -100,7 +95,7 @@ def call_own(
     labels = default.get_indexer(index)
     order = np.argsort(labels)
     in_order = [take(arg, order) if isinstance(arg, PER_ROW) else arg for arg in args]
-    expected = take(call_own(name, function, keywords, in_order, default), labels)
+    expected = take(call_own(call, function, in_order, default), labels)
     for reading in (result.iloc[labels], result):
         if alike(expected, value := _from_python(reading, name)):
             return value
@@ -156,10 +151,8 @@ def _to_python(value: Any, index: pd.Index) -> Any:
         truth = pd.Series(numbers(value), index)
         return truth if truth.hasnans else truth.astype(bool)
     if isinstance(value, Factor):
-        series = pd.Series(
-            pd.Categorical.from_codes(value.codes, value.levels, value.kind == "ordered"), index
-        )
-        return series.astype(object) if value.kind == "text" else series
+        values = pd.Categorical.from_codes(value.codes, value.levels, value.kind == "ordered")
+        return pd.Series(values, index).astype(object) if value.kind == "text" else pd.Series(values, index)
     if isinstance(value, np.ndarray):
         return pd.Series(value, index, copy=True)
     if isinstance(value, tuple):

@@ -1,6 +1,6 @@
 """Computes expressions on the rows of a table."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -42,16 +42,21 @@ class Learnt:
     across_rows: dict[str, bytes] = field(default_factory=dict)
 
 
+@dataclass(eq=False, repr=False)
 class Evaluator:
     """Evaluates the nodes of one formula on one table, and learns whatever ``learnt`` still lacks."""
 
-    def __init__(self, formula: str, table: Table, env: Mapping[str, Any], learnt: Learnt) -> None:
-        self.formula, self.table, self.env, self.learnt = formula, table, env, learnt
-        self.n = len(table)  # the number of rows in all the data, of which the table may be a specimen
+    formula: str
+    table: Table
+    env: Mapping[str, Any]
+    learnt: Learnt
+
+    def __post_init__(self) -> None:
+        self.n = len(self.table)  # the number of rows in all the data, of which the table may be a specimen
         self.columns: dict[str, Any] = {}
         self.own_constants: dict[str, Any] = {}  # constant results of functions in env, to freeze at the fit
         self._narrow: dict[str, Any] = {}  # the type of each column of floats narrower than float64
-        self._is_column = frozenset(learnt.columns)
+        self._is_column = frozenset(self.learnt.columns)
 
     def sample(self, node: Node, value: Any) -> Sample:
         """The node's values on all rows of the fit. Override it if the table is only some of them."""
@@ -94,10 +99,13 @@ class Evaluator:
         """The error with the node underlined. If text was given for numbers, it names the unparsed value."""
         if isinstance(error, NotNumbers) and isinstance(error.value, Factor):
             try:
-                refuse_unparsed(error.value, self.table.index)
+                self._refuse_unparsed(error.value, node)
             except Error as cause:
                 error = cause
         return node.fault(str(error), self.formula)
+
+    def _refuse_unparsed(self, text: Factor, node: Node) -> None:
+        refuse_unparsed(text, self.table.index)
 
     @contextmanager
     def underlining(self, node: Node) -> Iterator[None]:
@@ -146,7 +154,7 @@ class Evaluator:
                     "mean something else on these rows than at the fit. Use the formula's own mean(), "
                     "scale() or cut(), which keep what they learnt, or compute the column first."
                 )
-            value = call_own(name, self.env[name], node.keywords, args, self.table.index)
+            value = call_own(node, self.env[name], args, self.table.index)
             if not isinstance(value, PER_ROW):
                 self.own_constants[node.key] = value
             return value
@@ -155,20 +163,16 @@ class Evaluator:
             names = [keyword or (arg.value if arg.kind == "name" else "") for keyword, arg in given]
             return vocabulary.cbind(names, list(map(self, node.args)))
         if name in vocabulary.ROW_BY_ROW:
-            return vocabulary.call(
-                name, vocabulary.ROW_BY_ROW[name], node.keywords, list(map(self, node.args))
-            )
+            return vocabulary.call(node, vocabulary.ROW_BY_ROW[name], list(map(self, node.args)))
         if name not in vocabulary.LEARNING:
             raise Error(self._unknown_function(name))
-        return self._learn(node, vocabulary.LEARNING[name])
+        return self._learn(node)
 
-    def _learn(self, node: Node, learner: Callable[..., Any]) -> Any:
+    def _learn(self, node: Node) -> Any:
         values = [self._argument(node, at) for at in range(len(node.args))]
         taken = tuple(at for at, value in enumerate(values) if isinstance(value, PER_ROW))
-        args = [
-            self.sample(node.args[at], value) if at in taken else value for at, value in enumerate(values)
-        ]
-        result = vocabulary.call(node.value, learner, node.keywords, args)
+        args = [self.sample(node.args[at], own) if at in taken else own for at, own in enumerate(values)]
+        result = vocabulary.call(node, vocabulary.LEARNING[node.value], args)
         self.learnt.calls[node.key] = result, taken
         return result(*(values[at] for at in taken)) if callable(result) else result
 
@@ -188,11 +192,9 @@ class Evaluator:
         if spaced := [column for column in self.table.names if column.startswith((f"{name}(", f"{name} ("))]:
             return f"{message} For the column, write {quote(spaced[0])}."
         # NumPy has a function that resembles nearly any word, so it is offered only for its exact name.
-        own = [
-            known
-            for known in vocabulary.ROW_BY_ROW
-            if not known.startswith("np.") or name.startswith("np.") or known == f"np.{name}"
-        ]
+        own = list(vocabulary.ROW_BY_ROW)
+        if not name.startswith("np."):
+            own = [known for known in own if not known.startswith("np.") or known == f"np.{name}"]
         known = [*vocabulary.LEARNING, *reversed(own), "cbind", *self.env]
         if near := near_matches(name.rpartition(".")[2], known) or near_matches(name, known):
             message += f" Did you mean {' or '.join(near)}?"

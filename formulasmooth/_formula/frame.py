@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -72,12 +71,9 @@ def model_frame(formula: str, data: Any, *, weights: Any = None, env: Any = None
     source = without_zero_weights(table, weights)
     if not len(source.table):
         raise no_weighted_rows(len(table))
-    evaluator = Evaluator(
-        parsed.written, source.table, env | own, Learnt((*parsed.columns, *own), calls=calls)
-    )
-    design, observed = learn(
-        parsed, response, evaluator, source, partial(_complete_rows, parsed, response, evaluator)
-    )
+    learnt = Learnt((*parsed.columns, *own), calls=calls)
+    evaluator = Evaluator(parsed.written, source.table, env | own, learnt)
+    design, observed = learn(parsed, response, evaluator, source, _complete_rows)
     frame, _ = _assemble(design, evaluator, observed, source)
     if response != "ignored" and not table.resampled:
         _refuse_totals(table, evaluator, source, frame)
@@ -151,22 +147,17 @@ def _assemble(
 
 
 def notes_on(design: Design, gaps: Gaps) -> tuple[str, ...]:
-    """What a fit says of its data."""
-    return *gaps.notes(part.name for part in design.parsed.evaluated), *_unit_notes(design)
-
-
-def _unit_notes(design: Design) -> list[str]:
-    """A sentence on the unit of each date or duration that is used as a number."""
+    """What a fit says of its data: the rows lost, and the unit of each time that is used as a number."""
+    notes = tuple(gaps.notes(part.name for part in design.parsed.evaluated))
     units = {name: _UNITS[kind.kind] for name, kind in design.learnt.types.items() if kind.kind in _UNITS}
     if not units:
-        return []
+        return notes
     as_factors = {part.name for part in design.factors}
     as_factors |= {part.name for part in design.parsed.grouping_variables}
     as_factors -= {variable.name for variable in design.variables if variable.levels is None}
-    as_numbers = {
-        name for part in design.parsed.evaluated if part.name not in as_factors for name in part.reads
-    }
-    return [f"{name} is counted in {unit}." for name, unit in units.items() if name in as_numbers]
+    as_numbers = [part for part in design.parsed.evaluated if part.name not in as_factors]
+    read = {name for part in as_numbers for name in part.reads}
+    return *notes, *(f"{name} is counted in {unit}." for name, unit in units.items() if name in read)
 
 
 def _with_groups(frame: ModelFrame, env_rows: Table | None) -> ModelFrame:

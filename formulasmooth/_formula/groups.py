@@ -11,7 +11,7 @@ from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error
 from formulasmooth._formula.blocks import TermBlock
-from formulasmooth._formula.labels import MAX_EXACT_INTEGER, collation_key, label
+from formulasmooth._formula.labels import INEXACT, MAX_EXACT_INTEGER, collation_key, label
 from formulasmooth._formula.values import Factor, Times, as_factor, vector
 from formulasmooth._formula.variables import Variable
 
@@ -109,7 +109,7 @@ def _factorise(value: Any) -> tuple[Positions, pd.Index]:
         return codes, pd.Index(levels, dtype=object, tupleize_cols=False)
     x: Vector = vector(value)
     if max(-x.min(), x.max()) >= MAX_EXACT_INTEGER:
-        raise Error("Whole numbers this large lose their last digits. Convert the column with .astype(str).")
+        raise Error(INEXACT)
     whole = x.astype(np.intp)
     if (whole == x).all():
         codes, distinct = sorted_codes(whole)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 MAX_EXACT_INTEGER = 2**53  # float64 holds every whole number up to this one
+INEXACT = "Whole numbers this large lose their last digits. Convert the column with .astype(str)."
 _PRINTED_EXACTLY = 1e15  # R prints 15 digits, which would give larger whole numbers the same label
 _NEVER_SCIENTIFIC = 1e5  # the first whole number that R writes with an exponent
 
@@ -68,9 +69,8 @@ def label(value: Any) -> str:
 def _number(value: float) -> str:
     if not math.isfinite(value):
         return {"inf": "Inf", "-inf": "-Inf", "nan": "NA"}[str(value)]
-    if value.is_integer() and (
-        abs(value) < _NEVER_SCIENTIFIC or _PRINTED_EXACTLY < abs(value) <= MAX_EXACT_INTEGER
-    ):
+    in_full = abs(value) < _NEVER_SCIENTIFIC or _PRINTED_EXACTLY < abs(value) <= MAX_EXACT_INTEGER
+    if value.is_integer() and in_full:
         return str(int(value))
     rounded = float(f"{value:.15g}")
     fixed = np.format_float_positional(rounded, trim="-")

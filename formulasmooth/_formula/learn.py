@@ -7,22 +7,21 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.errors import Error, warn
-from formulasmooth._formula.across_rows import calls_across_rows
+from formulasmooth._base.errors import Error, held_warnings, warn
 from formulasmooth._formula.blocks import TermBlock
 from formulasmooth._formula.build import build_design
 from formulasmooth._formula.contrasts import Contrast
 from formulasmooth._formula.design import Design
+from formulasmooth._formula.env import alike, fingerprint
 from formulasmooth._formula.evaluate import Evaluator
 from formulasmooth._formula.groups import RandomTerm, learn_grouping
-from formulasmooth._formula.language.formula import Expression, Formula, parse
-from formulasmooth._formula.language.parts import with_formulas
-from formulasmooth._formula.language.syntax import read_formula
+from formulasmooth._formula.language.formula import Expression, Formula, parse, with_formulas
+from formulasmooth._formula.language.syntax import Node, read_formula
 from formulasmooth._formula.observe import Observed, Weighted, observe_source
 from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.untidy import refuse_lookalikes, refuse_unparsed
-from formulasmooth._formula.values import Basis, Factor
+from formulasmooth._formula.values import PER_ROW, Basis, Factor, take
 from formulasmooth._formula.variables import Variable
 
 # What a model accepts on the left side. "numeric" is one column of numbers, and "any" adds a factor or
@@ -100,7 +99,7 @@ def learn(
     response: Response,
     evaluator: Evaluator,
     source: Weighted,
-    complete_rows: Callable[[Observed], CompleteRows],
+    complete_rows: Callable[[Formula, Response, Any, Observed], CompleteRows],
 ) -> tuple[Design, Observed]:
     """Learn the design, and return it with the values of its variables on ``source``.
 
@@ -109,7 +108,7 @@ def learn(
     """
     observed = observe_source(parsed, evaluator, source)
     evaluator.learnt.calls.update((key, (value, ())) for key, value in evaluator.own_constants.items())
-    n, values, labels = complete_rows(observed)
+    n, values, labels = complete_rows(parsed, response, evaluator, observed)
     left = None
     if part := parsed.response:
         left = _learn_response(part, values[part.name], response, evaluator, labels[part.name])
@@ -163,9 +162,8 @@ def _with_bars(
     random = []
     for call in parsed.random:
         own = build_design(call.columns, evaluator, None, variables, n)
-        random.append(
-            RandomTerm(groupings[call.group.name], own.column_names, own.intercept, own.variables, own.blocks)
-        )
+        grouping = groupings[call.group.name]
+        random.append(RandomTerm(grouping, own.column_names, own.intercept, own.variables, own.blocks))
     absorbed = tuple(groupings[group.name] for group in parsed.absorbed)
     strata = groupings[parsed.strata.name] if parsed.strata else None
     return replace(design, random=tuple(random), absorbed=absorbed, strata=strata)
@@ -229,3 +227,34 @@ def _learn_response(
             f"The response {part.name} must be numbers, but it holds labels, "
             f"such as {value.labels[value.codes[0]]!r}. To predict a class, use fs.classify or fs.glm."
         )
+
+
+def row_by_row(node: Node, evaluator: Evaluator, same_levels: bool = True) -> bool:
+    """Whether four subsets of the rows, each evaluated alone, get the same values as in the whole table."""
+    table = evaluator.table.select(evaluator.columns_in(node))
+    whole: Any = evaluator(node)
+    if isinstance(whole, Factor) and not same_levels:
+        whole = replace(whole, levels=whole.labels, kind="text")
+    rows = np.arange(len(table))
+    for part in (rows[:1], rows[-1:], rows[::2], rows[len(rows) // 2 :][::-1]):
+        alone = Evaluator(evaluator.formula, table.take(part), evaluator.env, evaluator.learnt)(node)
+        if not (alike(take(whole, part), alone) if isinstance(whole, PER_ROW) else alone == whole):
+            return False
+    return True
+
+
+def calls_across_rows(evaluator: Evaluator, parts: tuple[Expression, ...]) -> dict[str, bytes]:
+    """For each call whose values depend on other rows, the fingerprint of its arguments at the fit."""
+    found = {}
+    for node in (node for part in parts for node in part.node.walk() if node.kind == "call"):
+        if not callable(evaluator.env.get(node.value)) or node.key in evaluator.learnt.calls:
+            continue
+        # The user did not ask for these trials, so their warnings would only confuse.
+        with np.errstate(all="ignore"), held_warnings():
+            try:
+                passed = row_by_row(node, evaluator, same_levels=False)
+            except Error:
+                passed = False
+            if not passed:
+                found[node.key] = fingerprint(list(map(evaluator, node.args)))
+    return found

@@ -61,9 +61,7 @@ def observe(
             if isinstance(value, Factor):
                 if len(value.codes) and value.codes.min() < 0:
                     absent[part.name] = missing(value)
-            elif not math.isfinite(
-                np.add.reduce(numbers(value), axis=None)
-            ):  # a finite sum rules out NaN and inf
+            elif not math.isfinite(np.add.reduce(numbers(value), axis=None)):  # it may hold NaN or inf
                 absent[part.name] = missing(value)
                 suspects.append(part)
         for part in removed:

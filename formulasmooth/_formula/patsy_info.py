@@ -57,17 +57,12 @@ def build_matrix(info: patsy.DesignInfo, values: dict[str, Any], n: int) -> Matr
     return matrix
 
 
-def design_info(
-    intercept: bool,
-    variables: Sequence[Variable],
-    blocks: Sequence[TermBlock],
-    names: Sequence[str],
-    read: Callable[[Variable, Any], Any],
-) -> patsy.DesignInfo:
-    """The terms and contrasts in patsy's form. patsy gets each variable from ``read(variable, data)``."""
+def design_info(design: Any, read: Callable[[Variable, Any], Any]) -> patsy.DesignInfo:
+    """A ``Design`` in patsy's form. patsy gets each variable from ``read(variable, data)``."""
+    blocks: Sequence[TermBlock] = design.blocks
     in_terms = {part.name for block in blocks for part in block.parts}
-    factors = {v.name: _PatsyFactor(v, partial(read, v)) for v in variables if v.name in in_terms}
-    codings = OrderedDict({patsy.INTERCEPT: [patsy.SubtermInfo([], {}, 1)]} if intercept else {})
+    factors = {v.name: _PatsyFactor(v, partial(read, v)) for v in design.variables if v.name in in_terms}
+    codings = OrderedDict({patsy.INTERCEPT: [patsy.SubtermInfo([], {}, 1)]} if design.intercept else {})
     for block in blocks:
         term = patsy.Term([factors[part.name] for part in block.parts])
         contrasts = {
@@ -80,5 +75,6 @@ def design_info(
     # patsy needs unique names, but R's can collide, as level 1 of a factor g does with a column g1.
     own = {":".join(part.name for part in b.parts): b.start if b.width == 1 else -1 for b in blocks}
     own["Intercept"] = -1
+    names = design.column_names
     unique = [name if own.setdefault(name, at) == at else f"{name}[{at}]" for at, name in enumerate(names)]
     return patsy.DesignInfo(unique, {factor: factor.info() for factor in factors.values()}, codings)

@@ -152,9 +152,8 @@ def _of_spline(transform: Any, x: Vector) -> Any:
     knots = np.r_[np.full(degree, ends[0]), inner, np.full(degree, ends[1])]
     widths = knots[degree:] - knots[:-degree]
     differences = degree * np.diff(coefficients, axis=0) / np.where(widths > 0, widths, np.inf)[:, None]
-    return numbers(
-        transform.func(ends, inner, degree - 1, differences, False, x.clip(*ends) if natural else x)
-    )
+    within = x.clip(*ends) if natural else x
+    return numbers(transform.func(ends, inner, degree - 1, differences, False, within))
 
 
 OF_LEARNT = {

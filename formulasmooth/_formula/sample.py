@@ -8,7 +8,7 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error
-from formulasmooth._formula.labels import MAX_EXACT_INTEGER, collation_key, label
+from formulasmooth._formula.labels import INEXACT, MAX_EXACT_INTEGER, collation_key, label
 from formulasmooth._formula.limits import MAX_COLUMNS
 from formulasmooth._formula.values import Factor, as_factor, describe, numbers, vector
 
@@ -76,13 +76,9 @@ class Sample:
             )
         if factor.kind == "text":
             return tuple(sorted(factor.levels, key=collation_key))
-        if any(
-            isinstance(level, float) and MAX_EXACT_INTEGER < abs(level) < _MAX_UINT64
-            for level in factor.levels
-        ):
-            raise Error(
-                "Whole numbers this large lose their last digits. Convert the column with .astype(str)."
-            )
+        sizes = (abs(level) for level in factor.levels if isinstance(level, float))
+        if any(MAX_EXACT_INTEGER < size < _MAX_UINT64 for size in sizes):
+            raise Error(INEXACT)
         # As in R, numbers that agree to 15 digits are one level.
         return tuple({label(level): level for level in factor.levels}.values())
 

@@ -64,9 +64,8 @@ def _screen(columns: Sequence[Vector]) -> Iterator[tuple[int, _Suspect]]:
     """The rows that are, in some column, near the sum of those above them or of all the others."""
     n = len(columns[0])
     long = n > 2 * _EDGE
-    x: Matrix = np.array(
-        [np.concatenate([each[:_EDGE], each[-_EDGE:]]) for each in columns] if long else columns
-    )
+    screened = [np.concatenate([each[:_EDGE], each[-_EDGE:]]) for each in columns] if long else columns
+    x: Matrix = np.array(screened)
     x[x != x] = 0
     size, running = np.abs(x), x.cumsum(axis=1)
     if long:
@@ -74,9 +73,8 @@ def _screen(columns: Sequence[Vector]) -> Iterator[tuple[int, _Suspect]]:
             running[at, _EDGE:] += np.nansum(columns[at][_EDGE:-_EDGE])
     # A total is larger than what it adds up, unless signs cancel, and then it has little influence.
     twice, near, largest = 2 * x, _NEAR * size, np.maximum.accumulate(size, axis=1)
-    of_above = (np.abs(running - twice) < near)[:, 2:] & (
-        size[:, 2:] > (1 + _SINGLE_PRECISION) * largest[:, 1:-1]
-    )
+    is_larger = size[:, 2:] > (1 + _SINGLE_PRECISION) * largest[:, 1:-1]
+    of_above = (np.abs(running - twice) < near)[:, 2:] & is_larger
     of_others = (np.abs(running[:, -1:] - twice) < near) & (size == largest[:, -1:])
     of_others[:, -1] |= (size[:, -1] > largest[:, -2]) & (twice[:, -1] > running[:, -1])
     if not (of_above.any() or of_others.any()):

@@ -79,14 +79,12 @@ def _unparsed(text: Factor, index: pd.Index, matches: np.ndarray, dates: bool) -
     counts, column = text.counts(), f"data[{text.column!r}]"
     strays = np.flatnonzero(~matches & (counts > 0))
     found = np.flatnonzero(matches)
-    formatted = (
-        None if dates else next((i for i in found[:_SCREENED] if not _PLAIN.fullmatch(text.levels[i])), None)
-    )
-    shown = [*strays[:1], *([] if formatted is None else [formatted])] or [found[0]]
+    formatted = [] if dates else [i for i in found[:_SCREENED] if not _PLAIN.fullmatch(text.levels[i])]
+    shown = [*strays[:1], *formatted[:1]] or [found[0]]
     places = [f"row {index[np.argmax(text.codes == code)]} holds {text.levels[code]!r}" for code in shown]
     if dates:
         remedy = f'Convert it with pd.to_datetime({column}, format=..., errors="coerce")'
-    elif formatted is None:
+    elif not formatted:
         remedy = f'Convert it with pd.to_numeric({column}, errors="coerce")'
     else:
         remedy = (

@@ -23,10 +23,7 @@ def update_formula(old: Design, change: str) -> str:
     absorbed = old.parsed.absorbed
     if after_bar:
         absorbed = tuple(absorbed_groups(after_bar, change, absorbed))
-    nodes = {part.name: part.node for part in old.parsed.variables}
-    before = [":".join(as_term(nodes[name], old.formula) for name in term) for term in old.parsed.terms]
-    before += [call.whole.name for call in old.parsed.smooths]
-    before += old.parsed.grouped_terms
+    before = [*old.parsed.spelt_terms, *old.parsed.grouped_terms]
     old_text = f"~ {_right_side([*before, *old.offsets], old.has_constant)}"
     old_right = read_formula(old_text)[1]
     response = old.response or ""

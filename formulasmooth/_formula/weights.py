@@ -66,14 +66,11 @@ def aligned(values: Any, index: pd.Index, what: str) -> pd.Series:
         raise Error(
             f"{what} cannot be aligned with the data, as the labels differ and some repeat. {by_position}"
         )
-    positions = (
-        values.index.get_indexer(index) if values.index.nlevels == index.nlevels else np.full(len(index), -1)
-    )
+    comparable = values.index.nlevels == index.nlevels
+    positions = values.index.get_indexer(index) if comparable else np.full(len(index), -1)
     if (positions < 0).any():
-        lacking = index[positions < 0]
-        raise Error(
-            f"{what} cannot be aligned with the data: its index lacks {listing(lacking)}. {by_position}"
-        )
+        lacking = listing(index[positions < 0])
+        raise Error(f"{what} cannot be aligned with the data: its index lacks {lacking}. {by_position}")
     return values.iloc[positions]
 
 

@@ -6,8 +6,7 @@ from typing import Any
 
 from formulasmooth._formula.design import Design
 from formulasmooth._formula.evaluate import Learnt
-from formulasmooth._formula.language.formula import Formula, parse
-from formulasmooth._formula.language.parts import with_formulas
+from formulasmooth._formula.language.formula import Formula, parse, with_formulas
 from formulasmooth._formula.language.syntax import Node
 from formulasmooth._formula.table import Table
 from formulasmooth._saving.source import LazyTable

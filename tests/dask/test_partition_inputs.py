@@ -174,3 +174,10 @@ def test_quantiles_from_thinned_sketches_are_exact(seed, monkeypatch):
 
     found = selection.exact_quantiles(one_pass, 3, probabilities)
     np.testing.assert_allclose(found, np.quantile(columns, probabilities, axis=1).T, rtol=1e-14, atol=1e-15)
+
+
+def test_na_rm_false_finds_a_missing_value_in_any_partition():
+    whole = pd.DataFrame({"x": np.arange(1000.0), "y": np.sin(np.arange(1000))})
+    whole.loc[701, "x"] = np.nan
+    with pytest.raises(fs.Error, match="with na.rm=FALSE"):
+        fs.lm("y ~ I(x - mean(x, na.rm=FALSE))", dd.from_pandas(whole, 4))

@@ -88,3 +88,18 @@ def test_unusable_data_and_oversized_models_are_refused(formula, data, says):
 def test_a_failure_in_a_function_from_env_is_placed_in_the_formula():
     with pytest.raises(fs.Error, match=r"f\(\) from env raised KeyError"):
         model_frame("y ~ f(x)", DATA, env={"f": lambda v: v["nothing"]})
+
+
+@pytest.mark.parametrize("call", ["mean(z", "sum(z", "sd(z", "min(x, z", "max(z", "quantile(z, 0.3"])
+def test_a_summary_skips_missing_values_unless_na_rm_forbids_it(call):
+    gappy = DATA.assign(z=[2, np.nan, 7, 1])
+
+    def column(option, data):
+        return model_frame(f"y ~ 0 + I(x - {call}{option}))", data).rows[:].tolist()
+
+    assert column(", na.rm=TRUE", gappy) == column("", gappy)
+    assert column(", na.rm=FALSE", gappy.fillna(4)) == column("", gappy.fillna(4))
+    with pytest.raises(fs.Error, match="with na.rm=FALSE this would be missing too"):
+        column(", na.rm=FALSE", gappy)
+    with pytest.raises(fs.Error, match="na.rm must be TRUE or FALSE"):
+        column(', na.rm="yes"', gappy)

@@ -216,9 +216,7 @@ def as_numeric(x: Any) -> Any:
     """R: ``as.numeric``. Text is read as numbers; a factor gives the place of each level."""
     if not isinstance(x, Sample):
         return _as_numbers(x)
-    if _kind(x) in ("factor", "ordered"):
-        return partial(_places, x.value.levels)
-    return _as_numbers
+    return partial(_places, x.value.levels) if _kind(x) in ("factor", "ordered") else _as_numbers
 
 
 def _places(levels: tuple[Any, ...], x: Any) -> Vector:

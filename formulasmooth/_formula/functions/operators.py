@@ -121,14 +121,11 @@ def _both(left: Any, right: Any) -> Any:
     if not isinstance(left, PER_ROW) and not isinstance(right, PER_ROW):
         return elementwise(np.logical_and, left, right)
     # FALSE & NA is FALSE, whatever the missing value may be.
-    truth = vector(
-        elementwise(lambda a, b: np.where((a == 0) | (b == 0), 0.0, np.sign(a) * np.sign(b)), left, right)
-    )
-    return logical(truth != 0, np.isnan(truth))
+    truth = elementwise(lambda a, b: np.where((a == 0) | (b == 0), 0.0, np.sign(a) * np.sign(b)), left, right)
+    return logical(vector(truth) != 0, np.isnan(truth))
 
 
-def _not(value: Any) -> Any:
-    return elementwise(np.logical_not, value)
+_not = partial(elementwise, np.logical_not)
 
 
 def _either(left: Any, right: Any) -> Any:

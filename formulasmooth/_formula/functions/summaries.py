@@ -34,38 +34,49 @@ def numeric(x: Any) -> Sample:
     return column(x).map(vector)
 
 
-def _pooled(x: Any) -> Sample:
-    return numeric(x) if isinstance(x, Sample) else Sample(constants("The argument", x))
+def _pooled(x: Any, na_rm: Any) -> Sample:
+    """A column or a list of numbers. Missing values are skipped, unless R's ``na.rm`` forbids it."""
+    sample = numeric(x) if isinstance(x, Sample) else Sample(constants("The argument", x))
+    if not flag("na.rm", na_rm) and sample.map(lambda values: 1.0 * np.isnan(values)).extremes()[1]:
+        raise Error(
+            "Some values are missing, so with na.rm=FALSE this would be missing too. Leave na.rm out."
+        )
+    return sample
 
 
 def _summary(statistic: Callable[[Sample], Any]) -> Callable[..., Any]:
-    """A statistic as a function of a formula. It takes R's ``na.rm``, but always skips missing values."""
-    return lambda x, *, na_rm=True: statistic(_pooled(x))
-
-
-mean = _summary(lambda x: float(x.moments()[1]))
-total = _summary(lambda x: float(math.prod(x.moments())))
-median = _summary(lambda x: float(x.quantiles(0.5)))
-sd = _summary(lambda x: float(x.sd()))
-var = _summary(lambda x: float(x.sd()) ** 2)
-range_ = _summary(lambda x: x.extremes())
-iqr = _summary(lambda x: float(np.ptp(x.quantiles(np.array([0.25, 0.75])))))
+    """A statistic as a function of a formula."""
+    return lambda x, *, na_rm=True: statistic(_pooled(x, na_rm))
 
 
 def minimum(x: Any, *others: Any, na_rm: Any = True) -> float:
-    return min(_pooled(value).extremes()[0] for value in (x, *others))
+    return min(_pooled(value, na_rm).extremes()[0] for value in (x, *others))
 
 
 def maximum(x: Any, *others: Any, na_rm: Any = True) -> float:
-    return max(_pooled(value).extremes()[1] for value in (x, *others))
+    return max(_pooled(value, na_rm).extremes()[1] for value in (x, *others))
 
 
 def quantile(x: Any, probs: Any = (0.0, 0.25, 0.5, 0.75, 1.0), *, na_rm: Any = True) -> Any:
     probabilities = constants("probs", probs)
     if ((probabilities < 0) | (probabilities > 1)).any():
         raise Error(f"probs must lie from 0 to 1, not {describe(probs)}.")
-    values = _pooled(x).quantiles(probabilities).tolist()
+    values = _pooled(x, na_rm).quantiles(probabilities).tolist()
     return values[0] if len(values) == 1 else tuple(values)
+
+
+STATISTICS: dict[str, Any] = {
+    "mean": _summary(lambda x: float(x.moments()[1])),
+    "sum": _summary(lambda x: float(math.prod(x.moments()))),
+    "median": _summary(lambda x: float(x.quantiles(0.5))),
+    "sd": _summary(lambda x: float(x.sd())),
+    "var": _summary(lambda x: float(x.sd()) ** 2),
+    "min": minimum,
+    "max": maximum,
+    "range": _summary(lambda x: x.extremes()),
+    "quantile": quantile,
+    "IQR": _summary(lambda x: float(np.ptp(x.quantiles(np.array([0.25, 0.75]))))),
+}
 
 
 def scale(x: Any, center: Any = True, scale: Any = True) -> Transform:

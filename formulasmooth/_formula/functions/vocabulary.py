@@ -13,6 +13,7 @@ from scipy.special import ndtr, ndtri
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula.contrasts import Contrast, own_contrasts, polynomial
 from formulasmooth._formula.functions import factors, operators, polynomials, splines, summaries, survival
+from formulasmooth._formula.language.syntax import Node
 from formulasmooth._formula.values import basis, vector
 
 Function = Callable[..., Any]
@@ -77,16 +78,7 @@ ROW_BY_ROW: dict[str, Function] = {
 }
 
 LEARNING: dict[str, Function] = {
-    "mean": summaries.mean,
-    "sum": summaries.total,
-    "median": summaries.median,
-    "sd": summaries.sd,
-    "var": summaries.var,
-    "min": summaries.minimum,
-    "max": summaries.maximum,
-    "range": summaries.range_,
-    "quantile": summaries.quantile,
-    "IQR": summaries.iqr,
+    **summaries.STATISTICS,
     "scale": summaries.scale,
     "center": summaries.center,
     "standardize": summaries.standardize,
@@ -135,12 +127,13 @@ def _parameters(function: Function) -> tuple[inspect.Signature, list[str], list[
     return signature, [p.name for p in named if p.kind != p.KEYWORD_ONLY], [p.name for p in named]
 
 
-def call(name: str, function: Function, keywords: Sequence[str | None], args: Sequence[Any]) -> Any:
+def call(node: Node, function: Function, args: Sequence[Any]) -> Any:
     """Call as R does: names first, which may be shortened, then the rest by position."""
     signature, positional, names = _parameters(function)
+    name = node.value
     named: dict[str, Any] = {}
     rest = []
-    for keyword, arg in zip(keywords, args, strict=True):
+    for keyword, arg in zip(node.keywords, args, strict=True):
         if keyword is None or name == "c":
             rest.append(arg)
             continue

@@ -1,6 +1,6 @@
 """A parsed formula: all that the text and the names of the columns decide."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from formulasmooth._formula.language.bars import (
 )
 from formulasmooth._formula.language.expand import Expansion
 from formulasmooth._formula.language.smooths import is_smooth, smooth_arguments
-from formulasmooth._formula.language.syntax import Node, name_node, read_formula
+from formulasmooth._formula.language.syntax import Node, as_term, name_node, read_formula, replace_dots
 
 
 class Expression(NamedTuple):
@@ -87,6 +87,13 @@ class Formula:
         return self.intercept or bool(self.absorbed) or self.baseline
 
     @property
+    def spelt_terms(self) -> list[str]:
+        """The text of the ordinary terms and of the smooths."""
+        nodes = {part.name: part.node for part in self.variables}
+        terms = [":".join(as_term(nodes[name], self.written) for name in term) for term in self.terms]
+        return terms + [call.whole.name for call in self.smooths]
+
+    @property
     def grouped_terms(self) -> list[str]:
         """The text of the random terms and of the strata, which stay when other terms change."""
         random = [f"({bar.spelling(self.text)})" for bar in self.bars]
@@ -134,10 +141,6 @@ def require_text(formula: Any) -> str:
     raise Error(f"The formula must be a string such as 'y ~ x', not a {type(formula).__name__}.{advice}")
 
 
-def _unique(names: Iterable[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(names))
-
-
 @lru_cache(maxsize=128)
 def parse(text: str, names: tuple[str, ...], smooths: bool = False, baseline: bool = False) -> Formula:
     """Parse a formula for data whose columns have these names."""
@@ -145,12 +148,8 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False, baseline: bo
     right, after_bar = split_at_bar(right, text)
     absorbed = absorbed_groups(after_bar, text) if after_bar else []
     taken = [name for side in (left, after_bar) if side for name in side.names()]
-    expansion = Expansion(
-        text,
-        left,
-        right,
-        lambda dot: [name_node(name, dot.start, dot.end) for name in names if name not in taken],
-    )
+    rest = [name for name in names if name not in taken]
+    expansion = Expansion(text, left, right, lambda dot: [name_node(own, dot.start, dot.end) for own in rest])
     known: dict[str, Expression] = {}
 
     def expression(node: Node) -> Expression:
@@ -195,7 +194,7 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False, baseline: bo
     removed = [part for part in removed if part not in in_bars]
     named += in_bars
     present = set(names)
-    reads = _unique(name for part in named for name in part.reads)
+    reads = dict.fromkeys(name for part in named for name in part.reads)
     functions = (node.value for part in named for node in part.node.walk() if node.kind == "call")
     return Formula(
         text=text,
@@ -209,7 +208,7 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False, baseline: bo
         powers=tuple((expression(base).name, whole) for base, whole in expansion.powers),
         repeats_response=(left,) in expansion.terms,
         columns=tuple(name for name in reads if name in present),
-        other_names=_unique([*(name for name in reads if name not in present), *functions]),
+        other_names=tuple(dict.fromkeys([*(name for name in reads if name not in present), *functions])),
         bars=tuple(bars),
         random=tuple(random),
         absorbed=tuple(absorbed),
@@ -228,9 +227,8 @@ def _random_calls(bar: Node, text: str, expression: Callable[[Node], Expression]
     if any(map(is_bar, expansion.variables)):
         raise bar.fault("A random term cannot hold another. Join them with +.", text)
     if not (expansion.intercept or expansion.terms):
-        raise bar.fault(
-            "This random term has no columns. For an intercept in each group, write (1 | g).", text
-        )
+        message = "This random term has no columns. For an intercept in each group, write (1 | g)."
+        raise bar.fault(message, text)
     powers = tuple((expression(base).name, whole) for base, whole in expansion.powers)
     nothing = Formula(text, None, False, (), (), (), (), (), (), False, (), ())
     pieces = [(expansion.intercept, expansion.terms)]
@@ -238,13 +236,9 @@ def _random_calls(bar: Node, text: str, expression: Callable[[Node], Expression]
         pieces = [(True, [])] * expansion.intercept + [(False, [term]) for term in expansion.terms]
     calls = []
     for intercept, terms in pieces:
-        columns = replace(
-            nothing,
-            intercept=intercept,
-            terms=tuple(tuple(expression(node).name for node in term) for term in terms),
-            variables=tuple(dict.fromkeys(expression(node) for term in terms for node in term)),
-            powers=powers,
-        )
+        named = tuple(tuple(expression(node).name for node in term) for term in terms)
+        variables = tuple(dict.fromkeys(expression(node) for term in terms for node in term))
+        columns = replace(nothing, intercept=intercept, terms=named, variables=variables, powers=powers)
         calls += [RandomCall(columns, group) for group in random_groups(bar, text)]
     return calls
 
@@ -264,3 +258,42 @@ def _refuse_in_interaction(node: Node, text: str, smooths: bool, baseline: bool)
     if smooths and is_smooth(node):
         message = "cannot be part of an interaction. For a curve in each group, write g + s(x, by=g)."
         raise node.fault(f"{node.value}() {message}", text)
+
+
+def with_formulas(
+    parsed: Formula, parts: Mapping[str, str], names: tuple[str, ...], smooths: bool
+) -> Formula:
+    """The formula with these parts, so that their variables are evaluated with its own, on the same rows."""
+    for name, text in parts.items():
+        right = _right_side(parsed, name, text)
+        parse(right, names, smooths)  # so that an error in its syntax underlines its own text
+        own = parse(" " * len(f"{parsed.written}; {name} part ") + right, names, smooths)
+        read = [each for each in parsed.response.reads if each in names] if parsed.response else []
+        if len(set(read)) == 1 and read[0] in own.columns:
+            raise Error(
+                f"The {name} part describes the distribution of the response, so it cannot depend on "
+                f"{read[0]}, as {text!r} does. Leave that term out."
+            )
+        if own.groups:
+            raise Error(
+                f"Random terms and absorbed factors go only in the mean's formula, not in {text!r}. For a "
+                f"coefficient for each level there, write factor({own.groups[0].name})."
+            )
+        variables = {each.name: each for each in (*own.variables, *parsed.variables)}
+        ordered = dict.fromkeys(each.name for each in (*parsed.variables, *own.variables))
+        parsed = replace(
+            parsed,
+            variables=tuple(variables[key] for key in ordered),
+            removed=tuple(each for each in (*parsed.removed, *own.removed) if each.name not in variables),
+            columns=tuple(dict.fromkeys(parsed.columns + own.columns)),
+            other_names=tuple(dict.fromkeys(parsed.other_names + own.other_names)),
+            parts=(*parsed.parts, (name, own)),
+        )
+    return parsed
+
+
+def _right_side(mean: Formula, name: str, text: str) -> str:
+    """The part's text. As in glmmTMB, a dot stands for the mean's terms."""
+    if not (text := text.strip()).startswith("~"):
+        raise Error(f'The formula of the {name} part starts with a ~, as in "~ 1" or "~ x", unlike {text!r}.')
+    return "~ " + replace_dots(text, read_formula(text)[1], f"({' + '.join(mean.spelt_terms) or 1})")

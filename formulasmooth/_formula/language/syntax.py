@@ -90,10 +90,6 @@ def replace_dots(text: str, side: Node, replacement: str) -> str:
     return replacement.join(text[start:end] for start, end in zip(starts, ends, strict=True))
 
 
-def _starts_operand(token: Token) -> bool:
-    return token.kind in ("name", "quoted") or token.text == "("
-
-
 class _Parser:
     """Precedence climbing over the tokens of one formula."""
 
@@ -122,12 +118,10 @@ class _Parser:
             message = "A formula needs a ~ between the response and the predictors, as in 'y ~ x'."
             raise fault(message, self.formula, 0, len(self.formula))
         left = None if self.next.text == "~" else self.expression()
-        if not self.accept("~"):
+        if not self.accept("~") or self.next.text == "~":
             raise self.unexpected()
         if self.next.kind == "end":
             raise self.fault("Nothing follows the ~. Name a predictor, or write 1 for none.", self.next)
-        if self.next.text == "~":
-            raise self.unexpected()
         right = self.expression()
         if self.next.kind != "end":
             raise self.unexpected()
@@ -186,7 +180,8 @@ class _Parser:
 
     def operand(self) -> Node:
         token = self.next
-        negation = token.text == "not" and _starts_operand(self.tokens[self.at + 1])
+        after = self.tokens[self.at + 1] if token.text == "not" else None
+        negation = after and (after.kind in ("name", "quoted") or after.text == "(")
         if negation or token.text in ("+", "-", "!", "~"):
             self.take()
             sign = _SYNONYMS.get(token.text, token.text)

@@ -56,7 +56,7 @@ class Estimates:
     @cached
     def coefficient_df(self) -> Vector:
         """The degrees of freedom of each coefficient's test and limits."""
-        if self.name or not self.state.design.random:
+        if self.name or getattr(self.predictor, "satterthwaite", None) is None:
             return np.full(len(self.values), float(self.df))
         return self.combination_df(np.eye(len(self.values)))
 

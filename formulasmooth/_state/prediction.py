@@ -83,7 +83,7 @@ def predict(
         root, _, df = robust_sandwich(state)
         variance = Variance(root, robust)
     elif interval and state.coefficients and not state.source.in_memory:
-        _ = state.linear.root  # each worker would otherwise compute it again
+        _ = state.linear.covariance.value  # each worker would otherwise compute it again
     if asks_for_sandwich(cov, cluster, lags):
         if interval != "confidence" or robust:
             raise Error(

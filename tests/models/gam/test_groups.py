@@ -158,6 +158,13 @@ def test_absorbed_factors_answer_as_their_dummies_do(function, formula, options)
         absorbed.predict(new.assign(h=99))
 
 
+def test_absorbing_a_factor_leaves_the_test_of_a_random_smooth():
+    absorbed, dummies = (
+        fs.gam(f"y ~ s(x) + s(site, bs='re') {h}", DATA, method="reml") for h in ("| h", "+ factor(h)")
+    )
+    assert_allclose(absorbed.smooth_tests().iloc[:, :3], dummies.smooth_tests().iloc[:, :3], rtol=1e-3)
+
+
 @pytest.mark.parametrize("terms", ["s(x, edf=4) + (z | g)", "s(x) + s(site, bs='re') | h"])
 def test_a_saved_fit_answers_as_the_live_one(terms):
     fit = fs.gam(f"count ~ z + {terms}", DATA, "negative_binomial")
@@ -236,13 +243,20 @@ def test_mixed_models_point_to_gam(function, terms):
         function(f"yes ~ {terms}", DATA)
 
 
-@pytest.mark.parametrize("terms", ["+ (1 | g)", "+ s(factor(g), bs='re')", "| g"])
+@pytest.mark.parametrize(
+    "terms", ["+ (1 | g)", "+ s(factor(g), bs='re') + (1 | h)", "+ s(factor(g), bs='re') | h", "| g"]
+)
 def test_memory_is_linear_in_the_groups(terms):
     rng, groups = np.random.default_rng(0), 5000
     data = pd.DataFrame({"x": rng.random(3 * groups), "g": np.arange(3 * groups) % groups})
+    data["h"] = rng.integers(5, size=len(data))
     data["y"] = np.sin(6 * data["x"]) + rng.normal(size=groups)[data["g"]] + rng.normal(size=len(data))
     tracemalloc.start()
-    str(fs.gam(f"y ~ s(x, bs='cr') {terms}", data, method="reml").summary())
+    fit = fs.gam(f"y ~ s(x, bs='cr') {terms}", data, method="reml")
+    assert len(fit.tidy()) == len(fit.coef)
+    assert "s(x)" in str(fit.summary())
+    fit.save(file := io.BytesIO(), rows=False)
+    assert fs.load(io.BytesIO(file.getvalue())).predict(data[:5], interval="confidence")["se"].gt(0).all()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * groups**2 / 4

@@ -11,7 +11,8 @@ from support import ROOT
 
 import formulasmooth as fs
 from formulasmooth._dask.scoring import RowsInPartitions
-from formulasmooth._engine import irls, theta
+from formulasmooth._engine import irls
+from formulasmooth._engine.scoring import Scoring
 
 pytestmark = pytest.mark.cluster
 FORMULA = "y ~ poly(x, 2) + g * z"
@@ -95,15 +96,15 @@ def test_a_glm_survives_a_worker_that_dies_between_its_steps(client, data, store
 
 def test_theta_survives_a_worker_that_dies_during_its_search(client, outcomes, monkeypatch):
     monkeypatch.setattr("formulasmooth._dask.few_rows.SAMPLE_ROWS", 100)
-    doomed, step = [next(iter(client.run(os.getpid).values()))], theta.Theta.at
+    doomed, step = [next(iter(client.run(os.getpid).values()))], Scoring.with_theta
 
-    def restarting(scoring, state):
+    def restarting(scoring, *point):
         if isinstance(scoring.rows, RowsInPartitions) and doomed:
             psutil.Process(doomed.pop()).kill()  # the fit goes on while the cluster restarts this worker
-        return step(scoring, state)
+        return step(scoring, *point)
 
     expected = fs.glm("count ~ x + z", outcomes, "negative_binomial")
-    monkeypatch.setattr(theta.Theta, "at", restarting)
+    monkeypatch.setattr(Scoring, "with_theta", restarting)
     ours = fs.glm("count ~ x + z", dd.from_pandas(outcomes, npartitions=3), "negative_binomial")
     assert ours.theta == pytest.approx(expected.theta, rel=1e-7)
     assert_frame_equal(ours.tidy(), expected.tidy(), rtol=1e-6)

@@ -88,3 +88,8 @@ def test_every_public_name_and_member_has_a_docstring(name):
     }
     assert thing.__doc__
     assert [key for key in members if key[0] != "_" and not inspect.getdoc(getattr(thing, key))] == []
+
+
+def test_the_architecture_shows_the_beta_family_as_it_is():
+    source = (ROOT / "formulasmooth/_families/beta.py").read_text("utf-8")
+    assert source in (ROOT / "docs/architecture.md").read_text("utf-8")

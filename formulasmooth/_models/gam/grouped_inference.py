@@ -28,6 +28,7 @@ FEW_WEIGHTS, MOST_WEIGHTS = 300, 2000  # eigenvalues that take no time, and that
 PROBES = 16  # random signs, from which the first two moments of more eigenvalues come to about 0.1%
 SMALLEST_WEIGHT = 1e-9  # of the largest; a smaller eigenvalue of these products is rounding error
 NEGLIGIBLE = 1e-16  # a summary prints no smaller p-value
+Product = Callable[[Matrix], Matrix]
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +145,7 @@ class GroupedInference(Inference):
         if number not in self._factors:
             return super()._test(number, sigma, df)
         own = np.r_[spans_of(self.searched.layout.shapes)[self._factors[number]]]
-        whitened, weighted = self._test_products(own)
+        whitened, weighted = self._test_products(own, self._factors[number])
         estimates, rank = self.fit.coefficients[own, None], self._rank(own)
         statistic = float(np.sum(estimates * whitened(estimates))) / sigma**2
         if len(own) > FEW_WEIGHTS:
@@ -160,8 +161,8 @@ class GroupedInference(Inference):
         rank = min(rank, len(weights))
         return SmoothTest(rank, statistic, tail(statistic, weights, df) if rank else math.nan)
 
-    def _test_products(self, own: Positions) -> tuple[Callable[[Matrix], Matrix], Callable[[Matrix], Matrix]]:
-        """``_random_effect_test`` for some eliminated effects, as the products with two matrices.
+    def _test_products(self, own: Positions, factor: int) -> tuple[Product, Product]:
+        """``_random_effect_test`` for one factor's effects, as the products with two matrices.
 
         They are the precision in the statistic, and that times the covariance under the hypothesis.
         """
@@ -184,10 +185,14 @@ class GroupedInference(Inference):
         nuisance = q + np.flatnonzero(~self._random)
         link = precision(placed(np.eye(len(nuisance)), nuisance))
         across = np.linalg.solve(link[nuisance], link[own].T)
+        scales = [scale * (j != factor) for j, scale in enumerate(fit.shrinkage.scales)]
+        without = replace(fit, shrinkage=fit.shrinkage._replace(scales=scales))
 
         def whitened(block: Matrix) -> Matrix:
             if self.searched.layout.absorbed:  # they are too many to be taken out as the dense terms are
-                return np.linalg.solve(fit.solve(placed(np.eye(len(own))))[own], block).astype(float)
+                rest = self._information(placed(block))
+                direct, rest[own] = rest[own] + block, 0
+                return direct - self._information(without.solve(rest))[own]
             return precision(placed(block))[own] - link[own] @ (across @ block)
 
         def weighted(block: Matrix) -> Matrix:

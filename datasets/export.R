@@ -19,3 +19,8 @@ save(engel, "engel")
 save(ISLR2::Hitters, "hitters")
 save(data.frame(MASS::phones), "phones")
 save(glmmTMB::Salamanders[c("site", "mined", "cover", "sample", "spp", "count")], "salamanders")
+lung <- survival::lung[c("inst", "time", "status", "age", "sex", "ph.ecog", "ph.karno", "wt.loss")]
+save(transform(lung, status = status - 1, sex = c("male", "female")[sex]), "lung")
+save(with(survival::mgus2, data.frame(age, sex, mspike, time = ifelse(pstat == 1, ptime, futime),
+                                      event = ifelse(pstat == 1, "progression", c("censored", "death")[death + 1]))), "mgus")
+save(datasets::infert[c("case", "spontaneous", "induced", "stratum", "pooled.stratum")], "infert")

@@ -74,6 +74,12 @@ _HOMES = {
     "LassoFit": "_models.lasso.result",
     "subsets": "_tools.subsets.table",
     "Subsets": "_tools.subsets.table",
+    "coxph": "_models.survival.functions",
+    "survreg": "_models.survival.functions",
+    "clogit": "_models.survival.functions",
+    "SurvivalFit": "_models.survival.result",
+    "survfit": "_models.survival.survfit",
+    "SurvivalCurves": "_models.survival.survfit",
     "load": "_loading.load",
 }
 
@@ -108,6 +114,12 @@ if _typing.TYPE_CHECKING:  # the same names, for type checkers and editors
     from formulasmooth._models.robust.result import RobustFit as RobustFit
     from formulasmooth._models.smoothing import fit_smoother as fit_smoother
     from formulasmooth._models.spline.model import smooth_spline as smooth_spline
+    from formulasmooth._models.survival.functions import clogit as clogit
+    from formulasmooth._models.survival.functions import coxph as coxph
+    from formulasmooth._models.survival.functions import survreg as survreg
+    from formulasmooth._models.survival.result import SurvivalFit as SurvivalFit
+    from formulasmooth._models.survival.survfit import SurvivalCurves as SurvivalCurves
+    from formulasmooth._models.survival.survfit import survfit as survfit
     from formulasmooth._results.basis import BasisFit as BasisFit
     from formulasmooth._results.fit import Fit as Fit
     from formulasmooth._results.regression import Regression as Regression

@@ -11,8 +11,8 @@ from formulasmooth._base.public import public
 
 names = (
     "airquality", "anscombe", "cars", "cbpp", "chickweight", "engel", "faithful", "fatalities", "hitters",
-    "iris", "kyphosis", "mcycle", "mtcars", "nottem", "penguins", "phones", "quakes", "quine",
-    "salamanders", "warpbreaks",
+    "infert", "iris", "kyphosis", "lung", "mcycle", "mgus", "mtcars", "nottem", "penguins", "phones",
+    "quakes", "quine", "salamanders", "warpbreaks",
 )  # fmt: skip
 
 _PACKAGE = Path(__file__).parent

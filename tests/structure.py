@@ -28,6 +28,7 @@ MODELS = [
     "robust",
     "quantile",
     "lasso",
+    "survival",
 ]
 DEEPEST_RESULT = 4  # Fit itself counts as one
 MOST_CLASS_CHECKS = 15  # of results, states and predictors, in all the tools and plots

@@ -53,6 +53,11 @@ MODELS = {
     "lda": lambda: fs.classify("grade ~ x + u + g", DATA, method="lda"),
     "qda": lambda: fs.classify("grade ~ x + u + g", DATA, method="qda"),
     "knn classes": lambda: fs.classify("grade ~ x + g", DATA, method="knn", k=9),
+    "coxph": lambda: fs.coxph("Surv(round(y), z < 1) ~ x + u + g", DATA),
+    "penalised coxph": lambda: fs.coxph("Surv(y, z < 1) ~ x + s(u, k=5) + g + (1 | id)", DATA),
+    "survreg": lambda: fs.survreg("Surv(y, z < 1) ~ x + u + g", DATA),
+    "clogit": lambda: fs.clogit("high ~ x + u + g + strata(id)", DATA),
+    "survfit": lambda: fs.survfit("Surv(y, z < 1) ~ g", DATA),
     "density": lambda: fs.density("~ x", DATA),
 }
 

@@ -205,6 +205,16 @@ class PenalisedFit:
         out[random] = rng.standard_normal(len(random)) / np.sqrt(self.penalty[random])
         return self.scaled(out)
 
+    @property
+    def estimates(self) -> Vector:
+        """The coefficients, with the effects on their own scale."""
+        return self.scaled(self.coefficients)
+
+    @property
+    def whole_root(self) -> Matrix:
+        """``covariance_root``, with a row for each of those estimates."""
+        return self.scaled(self.joint_root(self.covariance_root()))
+
     def joint_root(self, root: Matrix) -> Matrix:
         """Some columns of that root, with rows for the spherical effects and the held coefficients."""
         m, held = self.sizes[1], len(self.coefficients) - sum(self.sizes)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from formulasmooth._families.censored import SurvivalFamily
 from formulasmooth._families.family import Family
 from formulasmooth._formula import Design
 from formulasmooth._models.absorbed.marginal import OnGroupedParts
@@ -35,6 +36,10 @@ from formulasmooth._models.robust import model as robust
 from formulasmooth._models.robust.result import RobustFit
 from formulasmooth._models.smoothing import fit_smoother
 from formulasmooth._models.spline.model import smooth_spline
+from formulasmooth._models.survival import state as survival
+from formulasmooth._models.survival.functions import clogit, coxph, survreg
+from formulasmooth._models.survival.result import SurvivalFit
+from formulasmooth._models.survival.survfit import SurvivalCurves, survfit
 from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._state.call import Call
 from formulasmooth._state.method import Method
@@ -59,6 +64,8 @@ MODELS: dict[str, tuple[Any, Any, Callable[[Call, Family], Method] | None]] = {
     "smooth_spline": (smooth_spline, SmoothFit, None),
     "fit_smoother": (fit_smoother, SmoothFit, None),
     "density": (density, DensityFit, None),
+    "survfit": (survfit, SurvivalCurves, None),
+    **{own.__name__: (own, SurvivalFit, None) for own in (coxph, survreg, clogit)},
 }
 
 
@@ -66,6 +73,8 @@ def method_of(call: Call, family: Family, design: Design) -> Method:
     """The traits and refusals of a saved fit, which are always those of this version."""
     if call.function is classify.classify:
         return classify.method_of(call, design)
+    if isinstance(family, SurvivalFamily):
+        return survival.method_of(family, design)
     describe = MODELS[call.function.__name__][2]
     if describe is None:  # that of a gam follows from its terms
         return (jointly if family.is_joint else replace)(additive.method_of(family, design))

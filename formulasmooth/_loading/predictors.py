@@ -15,6 +15,7 @@ from formulasmooth._formula import Design
 from formulasmooth._models.absorbed.factor_predictor import FactorCoding, FactorPredictor
 from formulasmooth._models.absorbed.predictor import AbsorbedPredictor
 from formulasmooth._models.absorbed.smoother import AbsorbedSolution
+from formulasmooth._numerics.coupled import CoupledProducts
 from formulasmooth._numerics.elimination import CrossProducts
 from formulasmooth._numerics.nested import NestedProducts
 from formulasmooth._numerics.splines import Knots
@@ -126,6 +127,7 @@ PREDICTORS = [
     Record("principal_axes", PrincipalAxes),
     Record("variances", Variances),
     Record("satterthwaite", Satterthwaite),
+    Record("coupled_products", CoupledProducts, "shapes rest", join=CoupledProducts.of),
     Record("cross_products", CrossProducts, "shapes first link rest", _split_products, products),
     Record("sparse", csr_array, "data indices indptr shape", join=sparse),
     Record("absorbed_predictor", AbsorbedPredictor),

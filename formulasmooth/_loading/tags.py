@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from formulasmooth._families.censored import SurvivalFamily
 from formulasmooth._families.family import Family
 from formulasmooth._families.joint import JointFamily
 from formulasmooth._families.links import Link
@@ -139,6 +140,7 @@ RECORDS = [
     Record("tally", RowAccount),
     Record("weight_totals", Totals),
     Record("unsaved_weights", UnsavedWeights, ""),
+    Record("survival_family", SurvivalFamily),
     Record("joint_family", JointFamily),
     Record("family", Family, "name link theta estimates_theta power", _split_family, family_of),
     Record("link", Link, "name", join=lambda name: LINKS[name]()),

@@ -36,6 +36,10 @@ def kinds(state: FitState) -> Kinds:
         found |= {"terms": plot_class_terms} if state.coefficients else {}
         if Feature.HAT_VALUES not in state.method.lacks:
             found["leverage"] = rows.plot_leverage
+    elif Feature.FITTED_MEAN in state.method.lacks:
+        found |= (
+            {"terms": plot_terms, "leverage": rows.plot_leverage, **estimates} if state.coefficients else {}
+        )
     elif state.design.response is not None:
         found |= {
             "fit": plot_fit,

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import one_of, proportion
 from formulasmooth._plots.columns import MOST_STEPS, STEPS, Column, Columns, response_name, time_scale
 from formulasmooth._plots.drawing.canvas import COLOURS, Scale
@@ -40,11 +41,14 @@ class Response:
                 name = f"P({name} = {design.response_variable.labels[1]})"  # type: ignore[union-attr]
             elif frame.y.ndim == 2:
                 name = f"Proportion of successes in {name}"
-        self.values = self._without(state.rows.observed, self.offset, means=False)
         if self.offset is not None:
             self.scale = Scale(self._less_offset(name, design.offsets))
         else:
             self.scale = time_scale(name, kind.kind, kind.zone) if kind else Scale(name)
+
+    @cached
+    def values(self) -> Vector:
+        return self._without(self.state.rows.observed, self.offset, means=False)
 
     def classes(self) -> list[str] | None:
         """The names of the two outcomes, if every response is 0 or 1."""

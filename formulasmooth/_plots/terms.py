@@ -32,6 +32,7 @@ from formulasmooth._state.covariance import robust_sandwich
 from formulasmooth._state.fit import parts_of
 from formulasmooth._state.linear_predictor import is_unbounded
 from formulasmooth._state.marginal.scale import ClassScale
+from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import in_place
 
@@ -99,11 +100,9 @@ def _wanted(
 
 def _column_means(state: RegressionState) -> Vector:
     """The mean of each column under the smoother's weights, or its plain mean if there is no smoother."""
-    if state.family.is_joint:  # a column whose coefficient is infinite cannot be centred
+    if state.workings.smoother is None:  # a column whose coefficient is infinite cannot be centred
         finite = np.isfinite(state.linear.coefficients.estimates)
         return finite * state.points(state.frame.rows)[:].mean(axis=0)[: len(finite)]
-    if state.workings.smoother is None:
-        return np.asarray(state.statistics.term_centres)
     x = state.workings.basis.factor.about(0).x  # the intercept's row of R holds the weighted means
     return x[0] / x[0, 0] if len(x) else np.zeros(x.shape[1])  # complete separation leaves no rows
 
@@ -115,8 +114,8 @@ def _effect(state: RegressionState, own: Positions, band: Mapping[str, Any], new
     rows = design.evaluate(new)
     basis = state.points(rows)[:][:, own]
     unbounded = is_unbounded(state, own, basis)
-    if state.family.is_joint:  # its basis holds the values at which the search stopped
-        unbounded = basis[:, ~np.isfinite(state.coefficients.estimates[own])].any(axis=1)
+    if state.family.is_joint:
+        unbounded |= basis[:, np.isnan(state.coefficients.estimates[own])].any(axis=1)
     for at in (part.matrix for part in parts_of(state) if part.design.intercept):  # smooths sum to 0 already
         basis = basis - np.where((at.start <= own) & (own < at.stop), _column_means(state)[own], 0)
     estimates = state.coefficients.basis_estimates[own]
@@ -133,9 +132,17 @@ def _effect(state: RegressionState, own: Positions, band: Mapping[str, Any], new
     return in_place(rows, np.column_stack([effect, effect - half, effect + half])).T
 
 
+def _shows_ratios(state: RegressionState) -> bool:
+    """Whether the terms multiply a baseline, and so are drawn as ratios on a logarithmic axis."""
+    return state.design.parsed.baseline
+
+
 def _axis_name(state: RegressionState, name: str, terms: Sequence[BasisTerm], part: str) -> str:
     link = state.family.link
     scale = cast(JointFamily, state.family).scale_of(part) if part else f"{link.name} scale"
+    if _shows_ratios(state):
+        of = f"{terms[0].name}, edf {terms[0].edf:.2f}" if len(terms) == 1 and terms[0].smooth else name
+        return f"{state.method.estimand.capitalize()} for {of}"
     if len(terms) == 1 and terms[0].smooth:
         text, named = f"{terms[0].name}, edf {terms[0].edf:.2f}", bool(part)
     else:
@@ -185,7 +192,7 @@ def _panel(
     return TermPanel(name, y, fits, cloud, groups.heading, [held, left_out, *notes], part)
 
 
-def _limits(lines: Mapping[Any, TermPanel], together: bool) -> dict[Any, tuple[float, float]]:
+def _limits(lines: Mapping[Any, TermPanel], together: bool, ratios: bool) -> dict[Any, tuple[float, float]]:
     """The y limits of each Axes. Those that share the axis get the same, and earlier curves stay in view."""
     limits: dict[Any, tuple[float, float]] = {}
     for ax in lines:
@@ -196,9 +203,10 @@ def _limits(lines: Mapping[Any, TermPanel], together: bool) -> dict[Any, tuple[f
         shown = [lines[each] for each in sharing if each in lines]
         fits = [curve for panel in shown for curve in panel.fits]
         own = effect_limits(fits, [panel.cloud.y for panel in shown if panel.cloud is not None])
-        ends = np.r_[
-            shown[0].y.place(np.array(own)), *(each.get_ylim() for each in sharing if each.has_data())
-        ]
+        earlier = (
+            np.log(each.get_ylim()) if ratios else each.get_ylim() for each in sharing if each.has_data()
+        )
+        ends = np.r_[shown[0].y.place(np.array(own)), *earlier]
         limits |= dict.fromkeys(sharing, (ends.min(), ends.max()))
     return limits
 
@@ -251,7 +259,8 @@ def plot_terms(
         given = {"level": level != 0.95, "robust": robust, "color": color is not None}
         refuse_unused("on the map of a smooth", "For a curve, name one column with x=.", **given)
     # A binary response's working residuals are all near -1 or vast, and say nothing of the term's shape.
-    residuals = points and (state.method.additive_errors or not np.isin(state.rows.observed, (0, 1)).all())
+    residuals = points and Feature.FITTED_MEAN not in state.method.lacks
+    residuals = residuals and (state.method.additive_errors or not np.isin(state.rows.observed, (0, 1)).all())
     axes = panels(ax, len(names))
     lines = {
         each: _panel(response, terms, name, part, band, residuals)
@@ -262,11 +271,16 @@ def plot_terms(
         if not isinstance(name, str):
             basis = np.r_[tuple(term.columns for term in name.terms)]
             draw_surface(each, columns, name, partial(_effect, state, basis, {}), points)
-    limits = _limits(lines, together=ax is None)  # on one scale, the terms' sizes can be compared
+    # On one scale, the terms' sizes can be compared.
+    limits = _limits(lines, together=ax is None, ratios=_shows_ratios(state))
     for each, panel in lines.items():
         column = columns[panel.name]
+        if _shows_ratios(state):
+            limits[each] = np.exp(limits[each][0]), np.exp(limits[each][1])
+            fits = [Curve(own.label, own.x, *np.exp([own.y, *own.band])) for own in panel.fits]
+            panel = panel._replace(y=panel.y._replace(log=limits[each]), fits=fits)
         if state.coefficients:
-            each.axhline(0, **GUIDE)
+            each.axhline(int(_shows_ratios(state)), **GUIDE)
         _draw(each, column.scale, panel, limits[each], color)
         if points and panel.cloud is None and not column.discrete:
             rug(each, column.scale.place(column.values[columns.shown()]))

@@ -9,6 +9,7 @@ from formulasmooth._report.numbers import degrees, number, together
 from formulasmooth._report.summary import Summary
 from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.fit import FitState, parts_of
+from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
 
 MOST_COEFFICIENTS = 60  # more fill a screen, and fit.coef has them all
@@ -33,7 +34,9 @@ def brief(state: FitState) -> Summary:
     if isinstance(state, RegressionState):
         if state.coefficients:
             blocks += _coefficient_blocks(state, state.coefficients)
-        if not state.method.additive_errors:
+        if Feature.FITTED_MEAN in state.method.lacks:
+            facts.append(("Model", state.family.description))
+        elif not state.method.additive_errors:
             facts.append(("Family", f"{state.family.name}, with the {state.family.link.name} link"))
         if state.family.is_joint:
             facts += [(name.title(), number(value)) for name, value in state.family.constants.items()]

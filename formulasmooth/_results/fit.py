@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 OnePanel = Literal["residuals", "qq", "scale", "influence", "leverage", "weights", "matrix", "tuning", "path"]
 PlotKind = OnePanel | Literal[
     "fit", "terms", "diagnostics", "means", "coefficients", "discriminants", "groups", "quantiles",
-    "random_effects",
+    "random_effects", "schoenfeld",
 ]  # fmt: skip
 
 
@@ -193,6 +193,7 @@ class Fit:
             arguments of ``fs.means``. ``"coefficients"`` draws them with their limits, and takes ``level``,
             ``cov``, ``cluster`` and ``intercept``. A mixed model has ``"random_effects"``, a caterpillar
             plot, and ``"groups"``, each group's curve beside the population's; ``group`` names the factor.
+            A survival fit's ``"fit"`` is its curves, and a Cox model has ``"schoenfeld"``.
         ax : Axes or array of Axes, optional
             Where to draw: one for each panel. By default, a new figure.
         **options

@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from formulasmooth._report.numbers import number, together
 from formulasmooth._report.summary import quartile_table
 from formulasmooth._smoothing.protocol import one_minus
 from formulasmooth._smoothing.serial import is_correlated
+from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
 
 ROUGH_SHARE, ROUGH_EDF = 1 / 8, 20  # a fit below both this share of its rows and this edf follows no noise
@@ -38,6 +40,9 @@ def leverage_summary(state: RegressionState) -> list[Block]:
     """Effective degrees of freedom, hat values, the most influential rows and the estimated errors."""
     if not state.statistics.quick_hat_values:
         return [Text([f"Effective df: {state.edf:,.0f}", *textwrap.wrap(NO_LEVERAGE)])]
+    blocks = partial(leverage_blocks, state.edf, state.statistics.quartiles["hat"], state.statistics.leverage)
+    if Feature.FITTED_MEAN in state.method.lacks:
+        return blocks()
     loocv, gcv = number(state.statistics.loocv), "" if state.family.is_joint else number(state.statistics.gcv)
     if math.isnan(state.statistics.loocv):
         alone = state.family.is_linear or state.workings.reduce(
@@ -48,7 +53,7 @@ def leverage_summary(state: RegressionState) -> list[Block]:
     if not state.method.additive_errors:
         loocv, gcv = f"{loocv} (one step, response scale)", gcv and f"{gcv} (deviance)"
     errors = "Leave-one-out MSE", f"{loocv},  GCV: {gcv}" if gcv else loocv
-    return leverage_blocks(state.edf, state.statistics.quartiles["hat"], state.statistics.leverage, errors)
+    return blocks(errors)
 
 
 def correlation_notes(state: RegressionState) -> list[str]:

@@ -98,9 +98,8 @@ class AdditivePredictor(BasisPredictor):
         return block
 
     def unbounded(self, gradients: Matrix) -> Mask:
-        """Whether each function with these derivatives in the estimates moves on the way to that limit."""
         if self.flat is None:
-            return np.zeros(len(gradients), dtype=bool)
+            return super().unbounded(gradients)
         return np.square(gradients @ self.flat).sum(axis=1) > STILL**2
 
     def reported(self, root: Matrix) -> Matrix:

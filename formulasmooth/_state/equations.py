@@ -153,7 +153,7 @@ class RowEquations(Equations):
 
     def scores(self, part: InMemory, nested: Mask | None = None) -> Scores:
         rows, fit = self.on(part), self.fit
-        coefficients, root = fit.scaled(fit.coefficients), fit.scaled(self._root_beyond(nested))
+        coefficients, root = fit.estimates, fit.scaled(self._root_beyond(nested))
 
         def of(block: Any) -> Matrix:
             own = rows.take(block)

@@ -45,7 +45,7 @@ def influence_table(state: RegressionState, rows: FittedRows) -> pd.DataFrame:
 
 def dfbetas_table(state: RegressionState, rows: FittedRows) -> pd.DataFrame:
     """The change in each coefficient that is not aliased when each row is left out. R: ``dfbetas``."""
-    if state.family.is_joint:
+    if state.workings.smoother is None:
         own = Estimates(state)
         changes = cast(Any, rows).displacements()[:, : len(own.values)] / own.tests().std_error
         table = pd.DataFrame(changes, rows.source.index.copy(), list(own.coefficients.names))

@@ -40,7 +40,7 @@ def at_own_rows(state: RegressionState, own: FittedRows, variance: Variance | No
     else:
         unit = own.hat * own.smoother.row_variance if state.method.bayesian else own.sweep.variance
         spread = unit * state.dispersion
-    return own.linear_predictor, _unless_infinite(own.linear_predictor, spread)
+    return own.linear_predictor, _unless_infinite(state, own.source.frame.rows, own.linear_predictor, spread)
 
 
 def at_new_rows(state: RegressionState, rows: DesignRows, variance: Variance | None) -> tuple[Vector, Vector]:
@@ -59,7 +59,7 @@ def at_new_rows(state: RegressionState, rows: DesignRows, variance: Variance | N
             eta, spread = predictor.at(at, bool(variance) if root is None else root)
         eta = predictor.in_the_limit(at, eta)
         warn_if_undetermined(predictor, rows, at, np.isfinite(eta))
-    return eta if rows.offset is None else eta + rows.offset, _unless_infinite(eta, spread)
+    return eta if rows.offset is None else eta + rows.offset, _unless_infinite(state, rows, eta, spread)
 
 
 def slope(
@@ -90,9 +90,11 @@ def _row_variance(state: RegressionState, smoother: Smoother, variance: Variance
     return state.rows.robust_variance(state.dispersion) if robust else smoother.row_variance
 
 
-def _unless_infinite(eta: Vector, variance: Vector) -> Vector:
+def _unless_infinite(state: RegressionState, rows: DesignRows, eta: Vector, variance: Vector) -> Vector:
     """Under separation a linear predictor can be infinite, and then it has no variance."""
-    return np.where(np.isinf(eta), np.nan, variance) if len(variance) else variance
+    if not (len(variance) and state.predictor.separated):
+        return variance
+    return np.where(np.isinf(eta) | state.predictor.unbounded(state.points(rows)[:]), np.nan, variance)
 
 
 def _watched(
@@ -116,6 +118,8 @@ def _watched(
 
 def is_unbounded(state: RegressionState, own: Positions | slice, basis: Matrix) -> Mask:
     """Where these values of some basis columns send a separated fit to infinity, whatever else is finite."""
+    if getattr(state.predictor, "flat", None) is not None:
+        return np.any(basis[:, np.isinf(state.linear.coefficients.estimates[own])] != 0, axis=1)
     if not state.predictor.separated or not (finite := np.isfinite(state.rows.linear_predictor)).any():
         return np.zeros(len(basis), dtype=bool)
     row = int(finite.argmax())
@@ -160,6 +164,6 @@ def _finite_estimates(state: RegressionState) -> Vector:
     """An aliased column adds nothing to its term, and a term with an infinite coefficient has no value."""
     own = state.linear.coefficients
     out = np.nan_to_num(own.basis_estimates, posinf=np.nan, neginf=np.nan)
-    if state.family.is_joint:  # its basis has the finite values at which the search stopped
+    if getattr(state.predictor, "flat", None) is not None:  # its basis holds where the search stopped
         out[np.flatnonzero(np.isinf(own.estimates))] = np.nan
     return out

@@ -14,7 +14,9 @@ class Feature(Enum):
     """Something that has no meaning for some models. The value names it in their refusal."""
 
     ANALYSIS_OF_VARIANCE = "analysis of variance"
+    FITTED_MEAN = "fitted mean of its response"
     HAT_VALUES = "hat values, nor the influence and leave-one-out error that follow from them"
+    MODEL = "model for this tool to work on"
     PREDICTION_COVARIANCE = "covariance of its predictions"
     PREDICTION_INTERVAL = "prediction interval"
     SELECTION = "criterion by which to choose its terms"
@@ -69,10 +71,12 @@ class Method:
     linear: bool = True  # whether the fitted values are linear in the working response, given its weights
     bayesian: bool = False  # whether its variances add the expected squared bias of a penalty, as mgcv's do
     jumps: bool = False  # whether the fit jumps as rows enter its window, so that it has no slope
+    matched: bool = False  # whether the rows of a stratum are one observation, to be resampled together
     test: TermTest | None = None  # none if its terms have no separate effects to test
     # It takes the state, those that it is compared with, and whether restricted likelihoods may be kept.
     footing: Callable[[Any, Sequence[Any], bool], Footing] = field(default=lambda *_: Footing({}))
     loss: Loss = Loss()
+    held_out: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # its own scores of a fold
     estimand: str = ""  # what a prediction estimates, if it is not the mean
     form: Callable[..., Any] | None = None  # the class of its ``LinearForm``, if it has one of its own
     equations: Callable[..., Any] | None = None  # from the state, its ``Equations``, if not a smoother's

@@ -61,6 +61,10 @@ class Predictor:
         """Whether the data leave the fit at each point open, as aliased columns can."""
         return self.relations.broken_by(at) if self.relations else np.zeros(len(at), dtype=bool)
 
+    def unbounded(self, gradients: Matrix) -> Mask:
+        """Whether each function with these derivatives in the estimates moves on the way to a limit."""
+        return np.zeros(len(gradients), dtype=bool)
+
     def combination_df(self, matrix: Matrix) -> Vector:
         """The degrees of freedom of each row's combination of the coefficients, under the own covariance."""
         return np.full(len(matrix), float(self.df))

@@ -101,6 +101,11 @@ class Statistics:
         return self.n - self.edf
 
     @statistic
+    def observations(self) -> float:
+        """The sample size in Schwarz's criterion."""
+        return self.n
+
+    @statistic
     def comparison_df(self) -> float:
         """The degrees of freedom that the fit is charged in a test against another."""
         return self.edf

@@ -11,6 +11,7 @@ from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import DesignRows
 from formulasmooth._results.fit import Fit
 from formulasmooth._state.fit import FitState
+from formulasmooth._state.method import Feature
 from formulasmooth._state.source import InMemory
 
 SAME_VALUE = 1e-14  # two ways to compute one response may differ by this much relative rounding error
@@ -30,6 +31,7 @@ def require_fits(function: str, fits: Sequence[Any]) -> list[FitState]:
             raise Error(
                 f"{function} takes fitted models, such as fs.lm returns, not a {type(fit).__name__}.{unpack}"
             )
+        fit._state.require(Feature.MODEL)
     return [fit._state for fit in fits]
 
 

@@ -41,7 +41,7 @@ def explore(fit: Any, *, ax: Any = None) -> "Explorer":
             f"explore takes a regression, not the result of {state.call.function.__name__}, which has no "
             "numeric response to drag. Use fit.plot()."
         )
-    state.require(Feature.SINGLE_CURVE)
+    state.require(Feature.FITTED_MEAN, Feature.SINGLE_CURVE)
     from formulasmooth._tools.explorer import Explorer
 
     return Explorer(fit, ax)

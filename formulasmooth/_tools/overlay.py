@@ -8,6 +8,7 @@ import pandas as pd
 from formulasmooth._base.choices import IntervalName
 from formulasmooth._base.errors import Error, refuse_unused
 from formulasmooth._results.fit import Fit
+from formulasmooth._state.method import Feature
 from formulasmooth._tools.checks import require_fits
 
 
@@ -74,7 +75,8 @@ def overlay(
     keywords, fits = [*[None] * len(fits), *named], (*fits, *named.values())
     sweeps = bool(fits) and all(isinstance(each, pd.DataFrame) for each in fits)
     if not sweeps:
-        require_fits("overlay", fits)
+        for state in require_fits("overlay", fits):
+            state.require(Feature.FITTED_MEAN)
     if labels is not None and (
         isinstance(labels, str) or not hasattr(labels, "__len__") or len(labels) != len(fits)
     ):

@@ -1,12 +1,13 @@
 """Refitting a model on the way to another answer."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._base.errors import held_warnings
+from formulasmooth._families.family import Family
 from formulasmooth._formula.weights import read_weights
 from formulasmooth._results.fit import Fit
 from formulasmooth._state.fit import FitState
@@ -48,8 +49,10 @@ def prior_among(state: FitState, codes: Positions) -> dict[str, Vector]:
     return {"prior": shares / (shares.sum() or 1)}
 
 
-def weights_conflict(states: Sequence[FitState]) -> str:
-    """Why weights give these fits likelihoods that do not compare, if they do."""
+def likelihood_conflict(states: Sequence[FitState]) -> str:
+    """Why weights, or conditioning, give these fits likelihoods that do not compare, if they do."""
+    if len({state.design.parsed.baseline and cast(Family, state.family).description for state in states}) > 1:
+        return "A partial or conditional likelihood compares only with one of the same strata and ties."
     normal = any(state.family.name == "gaussian" and not state.family.is_joint for state in states)
     if not (normal and states[0].source.tally.weighted and any(state.family.is_joint for state in states)):
         return ""

@@ -12,13 +12,16 @@ LOCAL = {"loess", "locpoly", "spline", "knn"}
 NO_LIKELIHOOD = {"lda", "qda", "knn classes"}
 CLASSIFIERS = {"logistic", "multinomial", "ordinal", "clmm", "ordinal gam", "multinomial gam", *NO_LIKELIHOOD}
 JOINT = {"zero=", "beta", "gam, dispersion=", "gamma glmer"}
-NOT_LEAST_SQUARES = set(MODELS) - {"lm", "absorbed"}
+SURVIVAL = {"coxph", "penalised coxph", "survreg", "clogit"}
+NOT_LEAST_SQUARES = set(MODELS) - {"lm", "absorbed", "survfit"}
 
 # Each of these maps a phrase of the reason to the models that give it.
 CHOSEN = {"The same data chose its columns": {"lasso"}}
 NO_RESPONSE = {"no response|needs a model with a response": {"density"}}
 NOT_MAXIMISED = {"does not fit the classes' probabilities by maximum likelihood": NO_LIKELIHOOD}
-NO_COEFFICIENTS = {"does not estimate an effect for each term": {*LOCAL, "density"}} | NOT_MAXIMISED
+NO_COEFFICIENTS = {
+    "does not estimate an effect for each term": {*LOCAL, "density", "survfit"}
+} | NOT_MAXIMISED
 NO_ERRORS = NO_COEFFICIENTS | CHOSEN
 NO_TESTS = CHOSEN | NOT_MAXIMISED | NO_RESPONSE
 NO_TERM_TESTS = NO_TESTS | {"penalty biases every coefficient": {"ridge"}, "has no separate terms": LOCAL}
@@ -34,8 +37,8 @@ REFUSED = {
     "exponentiate=": NO_COEFFICIENTS,
     "interval=": CHOSEN,
     "fit.influence": NO_HAT_VALUES,
-    "fit.simulate": {"assumes nothing of the spread": {"rq"}},
-    "rows=False": {"predicts from its rows": {*LOCAL, "knn classes", "density"}},
+    "fit.simulate": {"assumes nothing of the spread": {"rq"}, "how rows are censored": SURVIVAL},
+    "rows=False": {"predicts from its rows": {*LOCAL, "knn classes", "density", "survfit"}},
     "anova": NO_TERM_TESTS,
     "anova of two": NO_TESTS,
     "drop1": NO_TERM_TESTS,
@@ -63,29 +66,33 @@ REFUSED = {
             "lasso",
             "density",
             *JOINT,
+            *SURVIVAL,
             *CLASSIFIERS,
         },
         "Each group has its own": {"lmer", "gamm"},
     },
     "coef_table": NO_COEFFICIENTS,
 }
+NEED_A_MODEL = {"fit.hatvalues", "fit.edf", "fit.influence", "anova of two", *set(TOOLS) & set(fs.__all__)}
 # These pairs have a meaning, but the package does not offer them.
 NOT_OFFERED = {
-    "interval=": {"has no argument 'interval'": {*CLASSIFIERS, "density"}},
+    "interval=": {"has no argument 'interval'": {*CLASSIFIERS, "density"}, "has no 'predict'": {"survfit"}},
     "fit.influence": {"has no 'influence'": CLASSIFIERS - {"lda", "qda"}},
-    "fit.simulate": {"has no 'simulate'": {"density"}},
+    "fit.simulate": {"has no 'simulate'": {"density", "survfit"}},
     "subsets": {"cannot search a fit with absorbed factors": {"absorbed"}},
     "specification_tests": {"need a column for each level": {"absorbed"}},
 }
 # The manual's table leaves out the models that its text names beside one of these.
 IN_THE_MANUAL = [
     "lm", "absorbed", "glm", "gam", "lmer", "glmer", "ridge", "lasso", "rlm", "rq", "loess", "ordinal", "lda",
-    "density",
+    "coxph", "density",
 ]  # fmt: skip
 
 
 def refusal(tool, model):
     """A phrase of the error that the pair must give, or None if it must answer."""
+    if model == "survfit" and tool in NEED_A_MODEL:
+        return "It only describes each group"
     listed = REFUSED.get(tool, {}) | NOT_OFFERED.get(tool, {})
     return next((phrase for phrase, models in listed.items() if model in models), None)
 

@@ -59,7 +59,7 @@ class MarginalDeviance:
     def _start(self, shrinkage: Shrinkage, extras: Vector, last: PenalisedFit | None) -> PenalisedFit | None:
         """A Newton step from the last fit, whose sums serve again."""
         evaluate, free = partial(PenalisedFit.at, self.objective, shrinkage), len(self.start) - len(extras)
-        effects = self.start if last is None else last.scaled(last.coefficients)
+        effects = self.start if last is None else last.estimates
         inverses: list[Any] = [np.linalg.inv(scale) for scale in shrinkage.scales]
         same = np.append(by_factor(inverses, self.layout.shapes, effects)[:free], extras)
         if last is None:
@@ -80,7 +80,7 @@ class MarginalDeviance:
 
     def _partials(self, fit: PenalisedFit, diagonals: Matrix) -> "Partials":
         value, dispersion = self.profile(fit.deviance)
-        at, layout = fit.scaled(fit.coefficients), self.layout
+        at, layout = fit.estimates, self.layout
         if layout.absorbed and not self.restricted:
             scales = layout.random(fit.shrinkage.scales)
             fit = replace(
@@ -136,7 +136,7 @@ class PredictionError(MarginalDeviance):
     known_dispersion: bool
 
     def _partials(self, fit: PenalisedFit, diagonals: Matrix) -> "Partials":
-        at, deviance, score = fit.scaled(fit.coefficients), fit.sums.deviance, fit.sums.score
+        at, deviance, score = fit.estimates, fit.sums.deviance, fit.sums.score
         if self.expected:
             fit = cast(PenalisedFit, PenalisedFit.at(self.expected, fit.shrinkage, fit.coefficients))
         logs = VARIANCE_STEP, -VARIANCE_STEP

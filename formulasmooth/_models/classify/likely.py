@@ -111,7 +111,7 @@ class Likely(Rule):
         """Each row's hat value, and how its scores move in a Newton step without one of its observations."""
         fit, shares, n = self.fit, self.shares, len(self.rows.y)
         root = dtrtri(ridged_cholesky(fit.information, HAT_RIDGE))[0]
-        root, at = fit.scaled(fit.joint_root(root)), fit.scaled(fit.coefficients)
+        root, at = fit.scaled(fit.joint_root(root)), fit.estimates
         with_constants = root @ self._constants(root).T
 
         def of_block(block: slice) -> tuple[Vector, Matrix]:

@@ -159,9 +159,7 @@ def with_terms(
         raise model.no_maximum()
     # The error in the cut-points is part of that in the slopes, as it is with no such terms.
     fit = fit.with_constants_free()
-    rule = Likely(
-        odds, found.rows, fit, model.axes, fit.scaled(fit.coefficients), False, model.random_places(fit)
-    )
+    rule = Likely(odds, found.rows, fit, model.axes, fit.estimates, False, model.random_places(fit))
     rule.edf, terms = total_edf(fit), model.points.terms
     root = Deferred(lambda: found.search.curvature.fixed_root if found.search else fit.root)
     edf = found.statistics["smooth_tests"]["edf"].to_numpy() if terms else np.empty(0)
@@ -210,8 +208,6 @@ def _by_likelihood(model: ClassModel) -> Found:
 def _by_reml(model: ClassModel) -> Found:
     optimum = (searched := PenalisedModel.of(model, "reml")).maximum()
     fit, rows = optimum.fitted.solution.fit, searched.rows or model.rows
-    inference = GroupedInference.of(
-        searched, optimum, fit, lambda: rows.first_information(fit.scaled(fit.coefficients))
-    )
+    inference = GroupedInference.of(searched, optimum, fit, lambda: rows.first_information(fit.estimates))
     statistics = inference.statistics() | {"smooth_tests": inference.smooth_tests(1.0, math.inf)}
     return Found(fit, rows, *searched.held(optimum), statistics)

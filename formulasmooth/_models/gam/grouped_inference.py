@@ -19,6 +19,7 @@ from formulasmooth._models.gam.criterion import Point
 from formulasmooth._models.gam.inference import Inference, root_slope
 from formulasmooth._models.gam.smooth_tests import SmoothTest, tail
 from formulasmooth._models.gam.variances import PenalisedModel
+from formulasmooth._numerics.coupled import CoupledProducts
 from formulasmooth._numerics.elimination import REDUNDANT, by_factor
 from formulasmooth._numerics.group_columns import DENSE_COPIES, spans_of, split
 from formulasmooth._numerics.penalised import gram_triangle
@@ -55,7 +56,7 @@ class GroupedInference(Inference):
         searched, found = self.searched, self.optimum.fitted
         choices = choices_of(found) | {
             "log_penalties": self.optimum.logs,
-            "coefficients": found.solution.fit.scaled(found.solution.fit.coefficients),
+            "coefficients": found.solution.fit.estimates,
             "dense_terms": searched.basis and self.terms,
         }
         out = super().statistics(scale) | {"score": searched.score(self.optimum), "choices": choices}
@@ -88,7 +89,9 @@ class GroupedInference(Inference):
 
     @cached
     def _products(self) -> Any:
-        rows = self.searched.rows
+        rows, own = self.searched.rows, self.fit.sums.products
+        if isinstance(own, CoupledProducts):
+            return own.rest
         return group_products(rows, self.weights()) if rows else np.empty((0, 0))
 
     def _information(self, right: Matrix) -> Matrix:
@@ -120,7 +123,7 @@ class GroupedInference(Inference):
             roots = [own.root * math.exp(-at / 2) for own, at in zip(best.components, step, strict=False)]
             there = criterion.at(roots, best.extras + step[count:], best) or best
             fit, slopes = there.solution.fit, [-np.trace(own) for own in there.slopes]
-            effects = by_factor(inverses, shapes, fit.scaled(fit.coefficients))
+            effects = by_factor(inverses, shapes, fit.estimates)
             return np.r_[slopes, there.extra_slopes, effects[: q + m]]
 
         slopes, diagonals = np.empty((size + q + m, size)), np.zeros((q + m, size))

@@ -28,7 +28,7 @@ class PenalisedGroups(GroupSmoother):
         self, fit: PenalisedFit, rows: ResponseRows, weights: Vector, response: Vector, smooth: Vector
     ) -> None:
         dense, groups = rows.linear[0].x, cast(BlockColumns, rows.groups)
-        scales, estimates = list(fit.shrinkage.scales), fit.scaled(fit.coefficients)
+        scales, estimates = list(fit.shrinkage.scales), fit.estimates
         super().__init__(replace(groups, dense=dense), weights, scales, response, estimates)
         self.solution, self.smooth, layout = fit, smooth, fit.shrinkage.layout
         self.effects = GroupedEffects(groups, layout.random(scales), estimates[: groups.shape[1]])
@@ -39,7 +39,7 @@ class PenalisedGroups(GroupSmoother):
 
     def unit_variances(self, points: BlockColumns) -> Vector:
         fit, groups = self.solution, replace(points, dense=points.dense[:, :0])
-        effects, dense = np.split(fit.scaled(fit.joint_root(fit.covariance_root())), [groups.shape[1]])
+        effects, dense = np.split(fit.whole_root, [groups.shape[1]])
         spread = points.dense @ dense + groups.sparse() @ effects
         return np.einsum("ij,ij->i", spread, spread) + cast(Elimination, fit.groups).unit_variances(groups)
 

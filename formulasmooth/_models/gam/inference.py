@@ -12,9 +12,11 @@ from scipy.linalg import rq
 from formulasmooth._base.arrays import Mask, Matrix, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import serial_blas
+from formulasmooth._formula import Design
 from formulasmooth._models.gam.criterion import Point
 from formulasmooth._models.gam.smooth_tests import SmoothTest, smooth_test, tail
 from formulasmooth._numerics.qr import triangle_of
+from formulasmooth._state.random_columns import RandomColumns
 from formulasmooth._terms.additive import PenalisedTerm
 from formulasmooth._terms.penalties import Penalties
 
@@ -175,3 +177,12 @@ def root_slope(root: Matrix, diagonal: Vector) -> Matrix:
     """Minus the derivative of an inverse Cholesky factor, as the matrix's diagonal changes at these rates."""
     change = root.T @ (diagonal[:, None] * root)
     return root @ (np.triu(change) - np.diag(change.diagonal()) / 2)
+
+
+def random_columns(design: Design, inference: Inference) -> RandomColumns | None:
+    """The variances of the coefficients of any random smooths that have dense columns."""
+    variances = np.zeros(len(inference.penalties.axes))
+    for penalty, size in zip(inference.penalties.each, inference.sizes, strict=True):
+        if inference.terms[penalty.term].smooth in design.random_smooths:
+            variances[penalty.columns] = 1 / (size * penalty.diagonal)
+    return RandomColumns(variances) if variances.any() else None

@@ -31,7 +31,7 @@ from formulasmooth._models.absorbed.within import refuse_explained_smooths
 from formulasmooth._models.gam.combined import combined_gam
 from formulasmooth._models.gam.criterion import reported_score
 from formulasmooth._models.gam.fitting import Chosen, fit_iterated, fit_least_squares
-from formulasmooth._models.gam.inference import Inference
+from formulasmooth._models.gam.inference import Inference, random_columns
 from formulasmooth._models.gam.notes import certain_rows, fit_warnings
 from formulasmooth._models.gam.result import AdditiveFit, variance_sums
 from formulasmooth._models.gam.separation import Separated, refuse_complete
@@ -49,7 +49,6 @@ from formulasmooth._state.generalised import GlmLikelihood, Maximised, problem_o
 from formulasmooth._state.likelihood import Likelihood
 from formulasmooth._state.normal import NormalErrors
 from formulasmooth._state.projection import aliasing_limits, warn_if_doubtful
-from formulasmooth._state.random_columns import RandomColumns
 from formulasmooth._state.regression import RegressionState, predictor_fields, state_of, statistics_of
 from formulasmooth._state.source import InMemory, RowSource
 from formulasmooth._state.workings import Workings
@@ -266,7 +265,7 @@ def _fit(
     edf = float(inference.edf.sum())
     if directions is not None:
         edf += len(penalties.owners) - len(chosen.penalties.owners)
-    random = _random_columns(design, inference)
+    random = random_columns(design, inference)
     workings = Workings(
         source=source,
         method=method_of(problem.family, design),
@@ -291,14 +290,6 @@ def _fit(
     return state_of(
         statistics, AdditivePredictor(**fields, random=random, terms=basis.terms, link=problem.family.link)
     )
-
-
-def _random_columns(design: Design, inference: Inference) -> RandomColumns | None:
-    variances = np.zeros(len(inference.penalties.axes))
-    for penalty, size in zip(inference.penalties.each, inference.sizes, strict=True):
-        if inference.terms[penalty.term].smooth in design.random_smooths:
-            variances[penalty.columns] = 1 / (size * penalty.diagonal)
-    return RandomColumns(variances) if variances.any() else None
 
 
 def _maximise(

@@ -55,7 +55,7 @@ class JointRows(FittedRows):
     def eta(self) -> list[Vector]:
         """All the linear predictors. The mean's has a value for each row."""
         fit = self.likelihood.fit
-        return self.observations.predictors(fit.scaled(fit.coefficients))
+        return self.observations.predictors(fit.estimates)
 
     @cached
     def density(self) -> Density:
@@ -67,7 +67,7 @@ class JointRows(FittedRows):
         fit, (log, score, _) = self.likelihood.expected.value[0], self.density
         expected = ExpectedInformation(self.likelihood.family, bool(self.source.design.parts))
         information = replace(self.observations, family=expected).density(self.eta).information
-        root = fit.scaled(fit.joint_root(fit.covariance_root()))
+        root = fit.whole_root
         covariances = self.observations.covariances(root, fit.groups)
         free = np.union1d(0, np.flatnonzero(covariances.any(axis=(1, 2))))
         pairs = free[:, None], free
@@ -93,7 +93,7 @@ class JointRows(FittedRows):
     def displacements(self) -> Matrix:
         """How far each estimate falls in that step, with a row for each row."""
         (free, leverages), fit = self._leverages, self.likelihood.expected.value[0]
-        root, slopes = fit.scaled(fit.joint_root(fit.covariance_root())), np.zeros(self.density.score.shape)
+        root, slopes = fit.whole_root, np.zeros(self.density.score.shape)
         slopes[free] = leverages.deletion()[0]
         return self.observations.along(slopes, root) @ (self.likelihood.model.axes @ root[fit.sizes[0] :]).T
 
@@ -209,7 +209,7 @@ class JointLikelihood(Likelihood):
         rows = self.on(self.model.source.collect())
         if not self.model.source.design.parts:
             rows = replace(rows, family=ExpectedInformation(self.family, False))
-        return rows.first_information(self.fit.scaled(self.fit.coefficients))
+        return rows.first_information(self.fit.estimates)
 
     def null_deviance(self, source: RowSource) -> float:
         """That of the intercepts and offsets of the mean and of any zero part, with the dispersion as it is.

@@ -81,7 +81,7 @@ def at_estimates(model: JointModel, fit: PenalisedFit, groups: BlockColumns | No
     def with_expected(every_part: bool) -> PenalisedFit:
         expected = ExpectedInformation(family, every_part)
         rows = objective_on(model.source, lambda part: replace(on(part), family=expected))
-        sums = cast(Summed, rows.at(fit.scaled(fit.coefficients)))
+        sums = cast(Summed, rows.at(fit.estimates))
         return replace(
             fit, shrinkage=shrinkage, sums=sums._replace(deviance=fit.sums.deviance, score=fit.sums.score)
         )
@@ -221,7 +221,7 @@ def joint_predictor(
     return MixedPredictor(
         **fields,
         basis=basis,
-        effects=fit.scaled(fit.coefficients),
+        effects=fit.estimates,
         variances=Variances(components, np.empty((0, 0)), 1.0),
         products=Deferred.of(cast(CrossProducts, fit.sums.products)),
         satterthwaite=None,

@@ -51,7 +51,8 @@ def variance_components(state: Any) -> pd.DataFrame:
         raise Undefined("The variances of this fit's smooths are not kept. Fit it again, on data in memory.")
     for own in smooths:
         variance = state.linear.random.variances[own.term.columns.start]
-        covariances.append(np.full((1, 1), variance * (1.0 if state.family.is_joint else state.dispersion)))
+        dispersion = 1.0 if state.family.known_dispersion else state.dispersion
+        covariances.append(np.full((1, 1), variance * dispersion))
     residual = state.dispersion if state.method.additive_errors else None
     return component_table(terms + smooths, covariances, residual)
 

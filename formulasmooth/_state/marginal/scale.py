@@ -30,7 +30,9 @@ def _scale_of(state: RegressionState, link: Link, on_link: bool) -> str:
         return f"{state.method.estimand} of {response}" if state.method.estimand else response
     if state.design.response_levels and (variable := state.design.response_variable):
         response += f" = {variable.labels[1]}"
-    mean = f"{'probability' if state.family.is_proportion else 'mean'} of {response}"
+    mean = (
+        f"{state.method.estimand or ('probability' if state.family.is_proportion else 'mean')} of {response}"
+    )
     return f"{link.name} of the {mean}" if on_link else mean
 
 
@@ -74,7 +76,8 @@ class MeanScale:
         link, response = self.family.link, state.design.parsed.response
         assert response
         if link.name in RATIOS:
-            return 1.0, f"{RATIOS[link.name]} of {response.name}, tested on the {link.name} scale"
+            what = " of the ".join(filter(None, [RATIOS[link.name], state.method.estimand]))
+            return 1.0, f"{what} of {response.name}, tested on the {link.name} scale"
         if not link.additive:
             raise Error(
                 f"exponentiate=True turns differences of logarithms into ratios, but this fit has the "

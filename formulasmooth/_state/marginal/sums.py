@@ -152,14 +152,20 @@ class OnBasis(LinearForm):
 
     def value(self, rows: Matrix) -> Vector:
         values = self.times(rows)
-        return (
-            self.predictor.in_the_limit(self._as_points(rows), values) if self.predictor.separated else values
-        )
+        if not self.predictor.separated:
+            return values
+        values = self.predictor.in_the_limit(self._as_points(rows), values)
+        far = self.predictor.unbounded(rows) & (np.abs(values) > FAR)
+        return np.where(far, np.copysign(np.inf, values), values)
 
     def undetermined(self, rows: Matrix) -> Mask:
         count = rows.shape[1] // self.width if self.width else 1  # of linear predictors
         broken = self.predictor.undetermined(self._as_points(rows.reshape(len(rows) * count, self.width)))
-        return super().undetermined(rows) | broken.reshape(-1, count).any(axis=1)
+        return (
+            super().undetermined(rows)
+            | broken.reshape(-1, count).any(axis=1)
+            | self.predictor.unbounded(rows)
+        )
 
 
 class OnPredictors(OnBasis):
@@ -187,14 +193,6 @@ class OnParts(OnPredictors):
 
     def offsets(self, of_mean: Vector | None, of_parts: Mapping[str, Vector]) -> Matrix:
         return self.predictor.offsets(of_mean, of_parts)
-
-    def value(self, rows: Matrix) -> Vector:
-        values = self.times(rows)
-        far = self.predictor.unbounded(rows) & (np.abs(values) > FAR)
-        return np.where(far, np.copysign(np.inf, values), values)
-
-    def undetermined(self, rows: Matrix) -> Mask:
-        return super().undetermined(rows) | self.predictor.unbounded(rows)
 
     def _as_points(self, rows: Matrix) -> Matrix:
         """The relations among each part's aliased columns have a shift, which its intercept carries."""

@@ -160,7 +160,7 @@ def _sequential_deviance(state: FitState, test: NullDistribution) -> pd.DataFram
     design = state.design
     stages = [columns_of(design.terms[: i + 1], design.intercept) for i in range(len(design.terms))]
     models, first = state.workings.submodels(None), "(Absorbed)" if design.absorbed else "NULL"
-    if design.absorbed or state.predictor.labels:
+    if design.absorbed or state.predictor.labels or design.is_timed:
         null = models.score(columns_of([], design.intercept))
     else:
         null = Submodel(int(design.intercept), state.statistics.null_deviance)

@@ -59,7 +59,14 @@ def model_tests(fits: Sequence[Any], test: NullDistribution | None) -> pd.DataFr
         _terms.only_test(test, "Chisq", OWN_THETA)
         return _theta_tests(states)
     test = _terms.chosen_test(largest, test)
-    frame = successive([Submodel(int(s.edf), s.statistics.deviance) for s in states], largest, test)
+    frame = successive(
+        [
+            Submodel(round(_terms.observations(s) - s.statistics.df_residual), s.statistics.deviance)
+            for s in states
+        ],
+        largest,
+        test,
+    )
     notes = _terms.separation_notes(*states) + _terms.dispersion_notes(largest, test)
     return _deviance_table(frame, [state.call.formula for state in states], notes)
 

@@ -20,13 +20,13 @@ from formulasmooth._numerics.qr import QRFactor, each_block, merge, reduce
 from formulasmooth._numerics.rank import Solution, column_norms, solve, unshift
 from formulasmooth._state.aliases import aliased_columns
 from formulasmooth._state.fit import parts_of
-from formulasmooth._state.method import TermTest
+from formulasmooth._state.method import Feature, TermTest
 from formulasmooth._state.mixed import predictor_of
 from formulasmooth._state.projection import aliasing_limits, reduce_rows
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory
 from formulasmooth._tools.inference import terms as _terms
-from formulasmooth._tools.refit import weights_conflict
+from formulasmooth._tools.refit import likelihood_conflict
 
 TOLERANCE = 1e-6  # the share of a vector that may lie outside a model; single precision leaves less
 ROUNDING = 1e-15  # the further share that rounding may put outside it, for each unit of the condition number
@@ -40,13 +40,13 @@ NO_DEVIANCE = 1e-20  # a deviance below this share of the response's sum of squa
 def require_nested(states: Sequence[RegressionState]) -> None:
     """Refuse unless each model is nested with the next one, and within the largest."""
     require_one_family(states)
-    order = sorted(range(len(states)), key=lambda i: -states[i].edf - states[i].family.estimates_theta / 2)
+    order = sorted(range(len(states)), key=lambda i: -states[i].edf - states[i].family.extra_parameters / 2)
     pairs = {tuple(sorted(pair, key=order.index))[::-1] for pair in pairwise(range(len(states)))}
     # Nesting is transitive, so only a model that no neighbour holds is checked against the largest.
     pairs |= {(i, order[0]) for i in set(order[1:]) - {small for small, _ in pairs}}
     for small, large in sorted(pairs):
         inner_state, outer_state = states[small], states[large]
-        theta_within = inner_state.family.estimates_theta <= outer_state.family.estimates_theta
+        theta_within = inner_state.family.extra_parameters <= outer_state.family.extra_parameters
         if not (theta_within and fixed_within(inner_state, outer_state)):
             raise _not_nested(states, small, large)
 
@@ -94,7 +94,8 @@ def _parts_within(small: RegressionState, large: RegressionState) -> bool:
         rows = state.frame.rows.parts.get(part) if part else state.frame.rows
         if rows is None:
             return np.ones((state.n, 1)), np.zeros(state.n)
-        return rows[:], rows.offset_or_zeros()
+        baseline = np.ones((state.n, int(state.design.parsed.baseline)))
+        return np.hstack([baseline, rows[:]]), rows.offset_or_zeros()
 
     for part in "", *small.design.parts | large.design.parts:
         (columns, own), (span, offset) = of(small, part), of(large, part)
@@ -164,7 +165,7 @@ def require_one_family(states: Sequence[RegressionState]) -> None:
         return
     if any(state.family.is_joint for state in states):
         for small, large in pairwise(sorted(states, key=_terms.freedom)):
-            if reason := weights_conflict([small, large]) or _family_conflict(small.family, large.family):
+            if reason := likelihood_conflict([small, large]) or _family_conflict(small.family, large.family):
                 raise Error(f"{small.call} and {large.call} are not nested, so no test applies. {reason}")
         return
     limit = any(state.family.estimates_theta for state in states)
@@ -196,6 +197,8 @@ def fixed_within(small: RegressionState, large: RegressionState) -> bool:
     """Whether the large model's matrix spans the small one's, and the difference between their offsets."""
     if small.design.absorbed or large.design.absorbed:
         return _reproduced(small, large)
+    if Feature.FITTED_MEAN in small.method.lacks:
+        return _parts_within(small, large)
     if small.source.in_memory or large.source.in_memory:
         inner, outer = small.source.collect().frame, large.source.collect().frame
         return _written_within(inner, outer) or _spanned(small, large, _with_probes(small, inner, outer))

@@ -87,7 +87,7 @@ def formula_with(design: Design, terms: Iterable[Effect], part: str = "") -> str
     A term of no variables is an intercept.
     """
     texts = [term.text for term in terms if term.part == part]
-    bars = (f"({bar.spelling(design.formula)})" for bar in design.parsed.bars)
+    bars = design.parsed.grouped_terms
     right = [str(int(design.intercept or "" in texts)), *filter(None, texts), *bars, *design.offsets]
     return f". ~ {' + '.join(right)}"
 
@@ -181,7 +181,9 @@ class Scope:
 
     def coded(self, terms: Sequence[Effect], added: Sequence[Effect] = ()) -> dict[Variables, Positions]:
         """The columns of each term: its pieces that no earlier term has brought. Those ``added`` go last."""
-        seen: set[Variables] = {frozenset()} if self.intercept or self.design.absorbed else set()
+        seen: set[Variables] = (
+            {frozenset()} if self.intercept or self.design.absorbed or self.design.parsed.baseline else set()
+        )
         out = {}
         for term in [*tidied(terms), *tidied(added)]:
             new = [piece for piece in self._pieces(term) if piece not in seen]
@@ -251,7 +253,8 @@ def frame_like(state: FitState, call: Call, smooths: bool = False) -> ModelFrame
     smooths, random = smooths or state.method.test is TermTest.APPROXIMATE, bool(state.design.random)
     parts = {part: text for name, part in PART_ARGUMENTS.items() if (text := call.options.get(name))}
     absorbed = bool(state.design.absorbed) or not (smooths or random or parts)
-    return call.frame(response="any", smooths=smooths, random=random, absorbed=absorbed, parts=parts)
+    how = {"response": "timed" if state.design.is_timed else "any", "baseline": state.design.parsed.baseline}
+    return call.frame(smooths=smooths, random=random, absorbed=absorbed, parts=parts, **how)
 
 
 def changed(design: Design, call: Call, scope: str) -> Call:
@@ -264,7 +267,7 @@ def changed(design: Design, call: Call, scope: str) -> Call:
 
 def _groups(design: Design) -> set[Any]:
     random = {(term.group, *term.column_names) for term in design.random}
-    return random | {group.name for group in design.parsed.absorbed}
+    return random | {group.name for group in (*design.parsed.absorbed, design.parsed.strata) if group}
 
 
 def _frame(state: FitState, text: str) -> ModelFrame:

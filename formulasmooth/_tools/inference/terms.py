@@ -123,7 +123,7 @@ def cost(criterion: str | float, state: FitState) -> float:
     """What an information criterion charges for a coefficient."""
     if is_number(criterion) and float(criterion) >= 0:
         return float(criterion)
-    n = state.statistics.total_weight if state.predictor.labels else state.n
+    n = state.statistics.total_weight if state.predictor.labels else state.statistics.observations
     return math.log(n) if one_of("criterion", criterion, ("aic", "bic")) == "bic" else 2.0
 
 

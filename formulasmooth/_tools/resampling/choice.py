@@ -43,8 +43,8 @@ def scheme_of(state: Any, method: str, cluster: Any) -> Scheme:
         raise Error(f'method={method!r} draws new responses, and {state.call} has none. Use method="rows".')
     if not state.predictor.labels and Feature.SIGMA in state.method.lacks:
         raise Error(
-            f"{state.call} assumes nothing of the spread of the errors, so it has no distribution from which "
-            'to draw new responses. Use method="rows".'
+            f"{state.call} does not model the whole distribution of its response, so it cannot draw new "
+            'responses. Use method="rows".'
         )
     if method == "parametric":
         return ClassDraws(state) if state.predictor.labels else Simulated(state)
@@ -63,6 +63,9 @@ def _valid_scheme(state: Any) -> Scheme:
     design, rows = state.design, state.frame.rows
     if state.predictor.labels and (design.random or design.smooths):
         return ClassDraws(state)
+    if state.method.matched or (design.random and Feature.SIGMA in state.method.lacks):
+        coarsest = min((term.grouping for term in design.random), key=len, default=design.strata)
+        return Rows(state, rows.codes(coarsest), f"whole levels of {coarsest.name}")
     if design.response is None or state.predictor.labels or Feature.SIGMA in state.method.lacks:
         return Rows(state, None)
     if design.has_random_effects:

@@ -120,9 +120,9 @@ class Rows(Scheme):
         return {**formulas, "data": data, "weights": weights, **self.held, **prior}
 
     def _copies_apart(self, rows: Positions) -> dict[str, Any]:
-        """New labels for the random groups within a cluster that is drawn again, which is a new cluster."""
+        """New labels for the groups and strata within a cluster that is drawn again, as that is a new one."""
         design, out = self.state.design, dict[str, Any]()
-        if self.clusters is None or not design.has_random_effects:
+        if self.clusters is None or not (design.has_random_effects or design.strata):
             return out
         copies = np.arange(len(rows)) - np.searchsorted(rows, rows)
         suffixes = np.where(copies, np.char.add(" copy ", copies.astype(str)), "").astype(object)

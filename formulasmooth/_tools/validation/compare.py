@@ -11,7 +11,7 @@ from formulasmooth._formula import Table
 from formulasmooth._report.anova_table import printed
 from formulasmooth._state.method import Loss
 from formulasmooth._tools.checks import require_fits, same_rows_and_response
-from formulasmooth._tools.refit import on_one_footing, weights_conflict
+from formulasmooth._tools.refit import likelihood_conflict, on_one_footing
 from formulasmooth._tools.validation.held_out import losses
 
 
@@ -51,7 +51,7 @@ def compare(*fits: Any, test: Any = None, **named: Any) -> pd.DataFrame:
     labels: list[str] = []
     for label in [*(str(state.call) for state in states[: len(fits)]), *named]:
         labels.append(f"{label} [{len(labels) + 1}]" if label in labels else label)
-    if reason := weights_conflict(states):
+    if reason := likelihood_conflict(states):
         warn(f"The likelihoods of these fits do not compare, and nor do their AIC and BIC. {reason}")
     scored = on_one_footing(every, may_restrict=True)[0]
     table = pd.concat(map(_glance, every, scored)).set_axis(pd.Index(labels, name="model"))

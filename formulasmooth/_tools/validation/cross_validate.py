@@ -3,15 +3,16 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, overload
+from typing import Any, Literal, cast, overload
 
 import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Mask, Matrix, Positions
-from formulasmooth._base.errors import Error, listing, one_of, warn, whole
+from formulasmooth._base.errors import Error, listing, one_of, refuse_unused, warn, whole
 from formulasmooth._base.threads import progress
 from formulasmooth._formula import Table
+from formulasmooth._formula.groups import Grouping
 from formulasmooth._formula.variables import combination_keys
 from formulasmooth._smoothing.classes import listed_out
 from formulasmooth._state.fit import START, FitState, Selection
@@ -19,19 +20,37 @@ from formulasmooth._tools.checks import positions, require_response
 from formulasmooth._tools.inference.scope import changed, frame_like
 from formulasmooth._tools.refit import prior_among, refitted
 from formulasmooth._tools.validation.fold_formula import formulas_without, scope_without
-from formulasmooth._tools.validation.held_out import scoring_of
+from formulasmooth._tools.validation.held_out import ResidualScoring, scoring_of
 
 
 @overload
 def cross_validate(
-    fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = None, predictions: Literal[False] = False
+    fit: Any,
+    folds: int = 10,
+    seed: int = 0,
+    *,
+    groups: Any = None,
+    score: str | None = None,
+    predictions: Literal[False] = False,
 ) -> pd.Series: ...
 @overload
 def cross_validate(
-    fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = None, predictions: Literal[True]
+    fit: Any,
+    folds: int = 10,
+    seed: int = 0,
+    *,
+    groups: Any = None,
+    score: str | None = None,
+    predictions: Literal[True],
 ) -> Any: ...
 def cross_validate(
-    fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = None, predictions: bool = False
+    fit: Any,
+    folds: int = 10,
+    seed: int = 0,
+    *,
+    groups: Any = None,
+    score: str | None = None,
+    predictions: bool = False,
 ) -> Any:
     """The error on each held-out fold. The design, tuning and selection are redone without that fold.
 
@@ -47,6 +66,8 @@ def cross_validate(
     groups : str, Series or array, optional
         Rows of one group are held out together. Without groups, whole-number weights count observations,
         which are held out singly, for a classifier or a binomial or Poisson response of whole numbers.
+    score : str, optional
+        For a survival model, ``"concordance"`` gives that of the pairs within each fold. Higher is better.
     predictions : bool
         Return each observation's prediction from the fit without its fold, in place of the errors.
 
@@ -55,10 +76,10 @@ def cross_validate(
     Series
         The weighted mean loss in each fold, named ``mse``, or ``deviance`` for a ``glm``, ``check_loss``
         for ``rq``, or ``error_rate`` for a classifier. All likelihoods of counts share one deviance, and so
-        compare. Other fits with parts or further parameters have ``log_loss``, which is minus the log
-        density. ``attrs["overall"]`` is the mean over all rows, which
-        differs from the mean of unequal folds. A row that its fold's fit cannot predict is left out, with a
-        warning.
+        compare. Other fits with parts or further parameters, and ``survreg``, have ``log_loss``, which is
+        minus the log density. ``coxph`` and ``clogit`` have ``partial_deviance``: what a fold adds to that of
+        the others, for each of its rows. ``attrs["overall"]`` is the mean over all rows, which differs from
+        the mean of unequal folds. A row that its fold's fit cannot predict is left out, with a warning.
     DataFrame
         With ``predictions=True``: ``fold``, ``predicted`` and, for a classifier, a ``prob_`` column for each
         class. A row whose weight counts several observations appears once for each.
@@ -70,7 +91,10 @@ def cross_validate(
     (246.41, 246.41)
     """
     state = require_response("cross_validate", fit)
-    scoring = scoring_of(state)
+    scoring = scoring_of(state, score)
+    refuse_unused("with predictions=True", "Leave it out.", score=predictions and score)
+    if groups is None and state.method.matched:
+        groups = state.frame.rows.codes(cast(Grouping, state.design.strata))
     folds, seed, source = whole("folds", folds, 2), whole("seed", seed, 0), state.source.collect()
     listed = listed_out(state.frame.weights) if groups is None and scoring.weights_may_count else None
     row_of = np.arange(state.n) if listed is None else listed
@@ -78,7 +102,9 @@ def cross_validate(
         fold_of = _assign(np.arange(len(row_of)), "rows" if listed is None else "observations", folds, seed)
     else:
         fold_of = _assign(source.groups("groups", groups)[0], "groups", folds, seed)
-    values = _held_out(fit, row_of, fold_of, folds, one_of("predictions", predictions, (False, True)))
+    values = _held_out(
+        fit, scoring, row_of, fold_of, folds, one_of("predictions", predictions, (False, True))
+    )
     loss, weights = values[:, 0], state.frame.weights
 
     scored = ~np.isnan(loss)
@@ -105,9 +131,11 @@ def cross_validate(
     return out
 
 
-def _held_out(fit: Any, row_of: Positions, fold_of: Positions, folds: int, predictions: bool) -> Matrix:
+def _held_out(
+    fit: Any, scoring: ResidualScoring, row_of: Positions, fold_of: Positions, folds: int, predictions: bool
+) -> Matrix:
     """Each observation's loss or predictions under the fit without its fold, or NaN if that has none."""
-    state, scoring = fit._state, scoring_of(fit._state)
+    state = fit._state
     frame, call, selection = state.frame, state.call, state.selection
     table = (state.source.searched or state.design).with_env_columns(call.table).take(positions(frame.rows))
     searched = _searched(state, selection, table) if selection else []
@@ -116,9 +144,9 @@ def _held_out(fit: Any, row_of: Positions, fold_of: Positions, folds: int, predi
     for fold in progress(range(folds), folds, "Cross-validating"):
         held, values = fold_of == fold, np.full((state.n, width), math.nan)
         left = counts - np.bincount(row_of[held], minlength=state.n)
-        absent, weights = left == 0, call.weights
+        absent, weights, kept = left == 0, call.weights, frame.weights / counts * left
         if listed or not isinstance(weights, str | None):
-            weights = (frame.weights / counts * left)[~absent]
+            weights = kept[~absent]
         try:
             changes = {"data": table.take(np.flatnonzero(~absent)), "weights": weights}
             changes |= prior_among(state, state.codes[~absent]) if state.predictor.labels else {}
@@ -143,7 +171,7 @@ def _held_out(fit: Any, row_of: Positions, fold_of: Positions, folds: int, predi
                 values[test] = (
                     scoring.predictions(refit, new)
                     if predictions
-                    else scoring.fold_losses(refit, new, test)[:, None]
+                    else scoring.fold_losses(refit, new, test, kept)[:, None]
                 )
         except Error as error:
             raise Error(f"With fold {fold + 1} of {folds} held out: {error}") from None

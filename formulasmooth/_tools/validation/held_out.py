@@ -9,12 +9,12 @@ import pandas as pd
 from scipy.special import gammaln, xlogy
 
 from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector, are_whole
-from formulasmooth._base.errors import Error
+from formulasmooth._base.errors import Error, one_of
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._smoothing.classes import harden
 from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.fit import FitState
-from formulasmooth._state.method import Loss
+from formulasmooth._state.method import Feature, Loss
 from formulasmooth._state.random_columns import with_new_levels
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import in_place
@@ -50,8 +50,8 @@ class ResidualScoring:
             y = y[:, 0] / np.where(y.any(axis=1), y.sum(axis=1), math.nan)
         return loss(in_place(rows, y) - predicted.to_numpy())
 
-    def fold_losses(self, refit: Any, new: Table, test: Positions) -> Vector:
-        """The loss at each held-out row. ``test`` gives their positions among the rows of the whole fit."""
+    def fold_losses(self, refit: Any, new: Table, test: Positions, kept: Vector) -> Vector:
+        """The loss at the held-out rows, ``test``. The refit ``kept`` so much of the weight of each row."""
         return losses(refit, new, self.state.method.loss)
 
     def missed(self, absent: Mask) -> Mask:
@@ -72,7 +72,7 @@ class DevianceScoring(ResidualScoring):
 
     state: RegressionState
 
-    def fold_losses(self, refit: Any, new: Table, test: Positions) -> Vector:
+    def fold_losses(self, refit: Any, new: Table, test: Positions, kept: Vector) -> Vector:
         eta = self.predict(refit, new, type="link").to_numpy()
         with np.errstate(all="ignore"):  # a separated fit can be certain, and wrong
             deviance = refit._state.family.loss(self.state.rows.observed[test], eta)
@@ -82,12 +82,25 @@ class DevianceScoring(ResidualScoring):
 class LikelihoodScoring(DevianceScoring):
     """The whole likelihood of a joint family. That of counts is a deviance from a perfect Poisson fit."""
 
-    def fold_losses(self, refit: Any, new: Table, test: Positions) -> Vector:
+    def fold_losses(self, refit: Any, new: Table, test: Positions, kept: Vector) -> Vector:
         state, y = refit._state, self.state.rows.observed[test]
         rows = with_new_levels(state.design, new) if state.design.has_random_effects else state.rows_at(new)
         with np.errstate(all="ignore"):
             log = state.family.density(y, state.predictor.linear_predictors(rows, True)).log
         return 2 * (xlogy(y, y) - y - gammaln(y + 1) - log) if state.family.is_count else -log
+
+
+class FoldScoring(ResidualScoring):
+    """One of the model's own ``held_out`` scores, for which the fold's rows need not be independent."""
+
+    weights_may_count = True
+
+    def fold_losses(self, refit: Any, new: Table, test: Positions, kept: Vector) -> Vector:
+        state = self.state
+        eta, out = np.zeros(state.n), np.zeros(state.n)
+        eta[test], out[test] = self.predict(refit, new, type="link"), (state.frame.weights - kept)[test]
+        eta[kept > 0] = refit.predict(type="link")
+        return np.broadcast_to(state.method.held_out[self.name](state, refit, eta, out, kept), len(test))
 
 
 class ClassScoring(ResidualScoring):
@@ -101,10 +114,10 @@ class ClassScoring(ResidualScoring):
         actual = in_place(rows, self.state.labels.encode(rows).astype(float))
         return np.where((codes < 0) | np.isnan(actual), math.nan, codes != actual)
 
-    def fold_losses(self, refit: Any, new: Table, test: Positions) -> Vector:
+    def fold_losses(self, refit: Any, new: Table, test: Positions, kept: Vector) -> Vector:
         # Classes that are computed, perhaps from limits that the fold has learnt, go by the refit's coding.
         if str(self.state.design.response).strip("`") not in new:
-            return super().fold_losses(refit, new, test)
+            return super().fold_losses(refit, new, test, kept)
         predicted = self.predict(refit, new)
         actual = self.state.labels.decode(self.state.codes[test], predicted.index, "actual")
         wrong = predicted.astype(str).to_numpy() != actual.astype(str).to_numpy()
@@ -129,8 +142,11 @@ class ClassScoring(ResidualScoring):
         return {"predicted": labels.decode(harden(values), index, "predicted").array, **each}
 
 
-def scoring_of(state: FitState) -> ResidualScoring:
-    """The scoring that suits a fit's response."""
+def scoring_of(state: FitState, score: str | None = None) -> ResidualScoring:
+    """The scoring that suits a fit's response, or the one of the model's own that ``score`` names."""
+    own = state.method.held_out
+    if one_of(f"For {state.call}, score", score, (None, *own)) or own:
+        return FoldScoring(state, score or next(iter(own)), "finds no pair to compare in that fold")
     if labels := state.predictor.labels:
         return ClassScoring(state, "error_rate", width=len(labels.classes))
     if state.method.additive_errors:
@@ -144,6 +160,7 @@ def scoring_of(state: FitState) -> ResidualScoring:
 
 def losses(fit: Any, new: Table, loss: Loss) -> Vector:
     """Each row's loss, or 1 for a wrong class. NaN where the row is incomplete or has no fit."""
+    fit._state.require(Feature.FITTED_MEAN)
     design, scoring = fit._state.design, scoring_of(fit._state)
     rows = design.evaluate(new, response=True, groups=not design.has_random_effects)
     return scoring.losses(rows, scoring.predict(fit, new), loss)

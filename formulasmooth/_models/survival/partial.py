@@ -1,0 +1,172 @@
+"""Cox's partial likelihood, with Efron's (1977) or Breslow's rule for ties.
+
+Let r be a row's weight times ``exp(eta)``, and S and T the totals of r over a risk set and over its d
+events. Efron's rule gives the time d terms. The j-th takes the fraction f = j / d of each event out of the
+risk set, so its denominator is ``S - f T``. Breslow's has one term, with f = 0. The mean of a column in a
+term is linear in f, so sums over the terms need only a few moments of f at each time.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from formulasmooth._base.arrays import Matrix, Positions, Vector, dot
+from formulasmooth._base.cached import cached
+from formulasmooth._models.survival.risk_sets import RiskSets
+from formulasmooth._numerics.elimination import as_array
+
+VAST = 200.0  # a centred linear predictor is held within this, so that the cube of a total is finite
+
+
+@dataclass(frozen=True, eq=False)
+class PartialLikelihood:
+    """The terms of the likelihood, in the order of their times."""
+
+    sets: RiskSets
+    ties: str
+    observed: Vector  # the weight of each row's event, or 0
+    places: Positions  # each term's time
+    fractions: Any  # f for each, or None if all are zero
+    sizes: Vector  # each term's weight
+
+    @classmethod
+    def of(cls, sets: RiskSets, ties: str) -> "PartialLikelihood":
+        counts = np.bincount(sets.last[sets.events], minlength=len(sets.times))
+        if ties == "breslow":
+            counts = np.minimum(counts, 1)
+        places = np.repeat(np.arange(len(counts)), counts)
+        tied, fractions = counts[places], None
+        if counts.max() > 1:
+            fractions = (np.arange(len(places)) - (np.cumsum(counts) - counts)[places]) / tied
+        return cls(sets, ties, sets.weights * sets.events, places, fractions, sets.deaths[places] / tied)
+
+    def take(self, rows: Positions, weights: Vector | None = None) -> "PartialLikelihood":
+        """That of some of the rows, perhaps with other weights."""
+        return PartialLikelihood.of(self.sets.take(rows, weights).at_events(), self.ties)
+
+    @cached
+    def firsts(self) -> Positions:
+        """The first term of each time that has any."""
+        return np.flatnonzero(np.diff(self.places, prepend=-1))
+
+    def at(self, eta: Vector) -> "Risks":
+        return Risks(self, eta.clip(-VAST, VAST))
+
+
+class Risks:
+    """The likelihood at a linear predictor. ``u`` is the model matrix times a root of a covariance V."""
+
+    def __init__(self, terms: PartialLikelihood, eta: Vector) -> None:
+        self.terms, self.sets, self.eta = terms, terms.sets, eta
+        self.risks = self.sets.weights * np.exp(eta)
+        at_risk, *dying = self._sums(None)
+        self.denominators = at_risk[terms.places]
+        if dying:
+            self.denominators -= terms.fractions * dying[0][terms.places]
+        self._moments: dict[tuple[int, int], Vector] = {}
+
+    def times(self, factor: Vector) -> "Risks":
+        """The same with each time's terms multiplied by a factor."""
+        terms = self.terms
+        observed, sizes = terms.observed * factor[self.sets.last], terms.sizes * factor[terms.places]
+        return Risks(replace(terms, observed=observed, sizes=sizes), self.eta)
+
+    def _sums(self, x: Any) -> list[Matrix]:
+        """The totals of ``r x`` over each risk set and, under Efron's rule with ties, over its events."""
+        sets, out = self.sets, [self.sets.totals(self.risks, x)]
+        if self.terms.fractions is not None:
+            out.append(sets.by_time(sets.last, self._dying, x))
+        return out
+
+    @cached
+    def _dying(self) -> Vector:
+        return self.risks * self.sets.events
+
+    def moment(self, power: int, order: int) -> Vector:
+        """At each time, the weighted sum over its terms of ``(-f)**order / denominator**power``."""
+        if (power, order) not in self._moments:
+            terms, out = self.terms, np.zeros(len(self.sets.times))
+            values = terms.sizes / self.denominators
+            for _ in range(power - 1):
+                values /= self.denominators
+            for _ in range(order):
+                values *= terms.fractions
+            out[terms.places[terms.firsts]] = (-1) ** order * np.add.reduceat(values, terms.firsts)
+            self._moments[power, order] = out
+        return self._moments[power, order]
+
+    def _by_time(self, power: int, polynomial: Sequence[Any], raised: int = 0) -> Matrix:
+        """That sum for a polynomial in -f, whose coefficients have a row for each time."""
+        each = ((self.moment(power, k + raised) * np.transpose(own)).T for k, own in enumerate(polynomial))
+        return np.add.reduce(list(each))
+
+    def _by_row(self, power: int, polynomial: Sequence[Any]) -> Matrix:
+        """Its total over the terms in which each row is at risk, times the row's r."""
+        out = self.sets.exposure(self._by_time(power, polynomial))
+        if self.terms.fractions is not None:
+            events = self._events
+            out[events] += self._by_time(power, polynomial, 1).take(self.sets.last[events], axis=0)
+        return np.multiply(out.T, self.risks, out=out.T).T
+
+    @cached
+    def _events(self) -> Positions:
+        return np.flatnonzero(self.sets.events)
+
+    @property
+    def log_likelihood(self) -> float:
+        return dot(self.terms.observed, self.eta) - dot(self.terms.sizes, np.log(self.denominators))
+
+    @cached
+    def expected(self) -> Vector:
+        """Each row's weight times its cumulative hazard."""
+        return self._by_row(1, [1.0])
+
+    @property
+    def score(self) -> Vector:
+        """The derivatives in the linear predictor."""
+        return self.terms.observed - self.expected
+
+    def information(self, x: Any) -> Matrix:
+        """The sum over the terms of the covariance of the columns, which may be sparse, in the risk set."""
+        out, sums = as_array(x.T @ (x * self.expected[:, None])), self._sums(x)
+        for k, own in enumerate(sums):
+            out -= own.T @ self._by_time(2, sums, k)
+        return out
+
+    def _squares(self, sums: Sequence[Matrix]) -> list[Vector]:
+        """The polynomial ``|S - f T|**2``."""
+        squares = [np.einsum("ij,ij->i", own, own) for own in sums]
+        return squares if len(sums) == 1 else [squares[0], 2 * np.einsum("ij,ij->i", *sums), squares[1]]
+
+    def hat(self, u: Matrix) -> Vector:
+        """Each row's share of ``tr(V I)``: its squared distance from each risk set's mean, by its risk."""
+        sums, lengths = self._sums(u), np.einsum("ij,ij->i", u, u)
+        across = np.einsum("ij,ij->i", u, self._by_row(2, sums))
+        return np.maximum(lengths * self.expected - 2 * across + self._by_row(3, self._squares(sums)), 0)
+
+    def trace_gradient(self, u: Matrix) -> Vector:
+        """The derivatives of ``tr(V I)`` in the linear predictor, with V held."""
+        lengths = [own[:, 0] for own in self._sums(np.einsum("ij,ij->i", u, u)[:, None])]
+        return self.hat(u) - self._by_row(2, lengths) + self._by_row(3, self._squares(self._sums(u)))
+
+    def schoenfeld(self, x: Matrix) -> Matrix:
+        """For each event, its row less the mean of its risk set."""
+        deaths, events = self.sets.deaths, self._events
+        means = self._by_time(1, self._sums(x)) / np.where(deaths > 0, deaths, 1)[:, None]
+        return x.take(events, axis=0) - means.take(self.sets.last[events], axis=0)
+
+    def scores(self, u: Matrix) -> Matrix:
+        """Each row's weighted term in the score (Therneau and Grambsch 2000, section 4.5)."""
+        out = self._by_row(2, self._sums(u)) - u * self.expected[:, None]
+        out[self._events] += self.terms.observed[self._events, None] * self.schoenfeld(u)
+        return out
+
+    independent_scores = scores
+
+    def baseline(self, u: Matrix) -> tuple[Vector, Vector, Matrix]:
+        """The cumulative hazard at eta = 0, its variance if eta were known, and minus its gradient."""
+        steps = self.moment(1, 0), self.moment(2, 0), self._by_time(2, self._sums(u))
+        hazard, variance, gradient = map(self.sets.running, steps)
+        return hazard, variance, gradient

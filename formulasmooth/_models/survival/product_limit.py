@@ -1,0 +1,163 @@
+"""The product-limit estimates of Kaplan and Meier (1958) and of Aalen and Johansen (1978), in each group."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from formulasmooth._base.arrays import Matrix, Positions, Vector, are_whole
+from formulasmooth._base.cached import cached
+from formulasmooth._formula import DesignRows
+from formulasmooth._models.survival.curves import StepCurve
+from formulasmooth._models.survival.risk_sets import SAME_TIME, RiskSets
+from formulasmooth._state.predictor import Predictor
+
+NOBODY = 1e-12  # so small a share of a risk set is rounding error in the sum of its weights
+
+
+class Influence(NamedTuple):
+    """A row's effect on a sum over the times: ``jumps`` at its own exit, less ``drifts`` while at risk."""
+
+    jumps: Vector  # of each row
+    drifts: Vector  # at each time
+
+
+@dataclass(frozen=True, eq=False)
+class ProductLimit(Predictor):
+    """The groups are the strata of the risk sets."""
+
+    sets: RiskSets
+    status: Vector  # each row's cause, or 0
+    groups: pd.DataFrame  # the labels of each
+    codes: Positions  # each row's group
+    holds_rows = True
+
+    def probe(self, rows: DesignRows) -> list[Matrix]:
+        return [self.survival[self.sets.edges[1:] - 1], self.sets.times[self.sets.edges[:-1]]]
+
+    def table_rows(self) -> dict[str, str | float]:
+        return {"Curves": f"{len(self.groups):,}", "Events": f"{self.sets.deaths.sum():,g}"}
+
+    @cached
+    def spans(self) -> list[slice]:
+        """The times of each group."""
+        return list(map(self.sets.of_stratum, range(len(self.groups))))
+
+    @cached
+    def are_counts(self) -> bool:
+        """Whether the weights count rows. Otherwise they are sampling weights, and errors are robust."""
+        return are_whole(self.sets.weights)
+
+    @cached
+    def _at_risk(self) -> Vector:
+        """The weight at risk, with 1 in its place where nothing happens."""
+        return np.where(self.sets.deaths > 0, self.sets.at_risk, 1)
+
+    @cached
+    def _lasting(self) -> Vector:
+        """The share of those at risk that has no event."""
+        shares = 1 - self.sets.deaths / self._at_risk
+        shares[shares < NOBODY] = 0
+        return shares
+
+    @cached
+    def survival(self) -> Vector:
+        return np.concatenate([np.cumprod(self._lasting[span]) for span in self.spans])
+
+    @cached
+    def _per_survivor(self) -> Vector:
+        """What an event takes off the logarithm of survival, to first order."""
+        return np.divide(
+            1, self._lasting * self._at_risk, np.zeros(len(self._lasting)), where=self._lasting > 0
+        )
+
+    def _influence(self, jumps: Vector) -> Influence:
+        return Influence(jumps, self.sets.by_time(self.sets.last, self.sets.weights * jumps) / self._at_risk)
+
+    def _of_events(self, jumps: Vector) -> Influence:
+        """That of a sum to which any event adds the jump of its time."""
+        return self._influence(jumps[self.sets.last] * self.sets.events)
+
+    def _covariance(self, *pair: Influence) -> Vector:
+        """That of two sums up to each time, by the infinitesimal jackknife, in linear time."""
+        sets, weights = self.sets, self.sets.weights ** (1 if self.are_counts else 2)
+        drifted = [sets.running(own.drifts) for own in pair]
+        at_entry = [0.0 if sets.before is None else own[sets.before] for own in drifted]
+        final = [own.jumps - sets.exposure(own.drifts) for own in pair]
+
+        def remaining(values: Vector | float) -> Vector:
+            return sets.totals(weights * values) - sets.by_time(sets.last, weights * values)
+
+        out = sets.running(sets.by_time(sets.last, weights * final[0] * final[1]))
+        out += remaining(at_entry[0] * at_entry[1]) + drifted[0] * drifted[1] * remaining(1.0)
+        return out - drifted[0] * remaining(at_entry[1]) - drifted[1] * remaining(at_entry[0])
+
+    def _variance(self, factors: Vector | float) -> Vector:
+        """That of the steps in log survival, times factors, up to each time. For counts it is Greenwood's."""
+        jumps = factors * self._per_survivor
+        if self.are_counts:
+            return self.sets.running(jumps**2 * self.sets.deaths * self._lasting)
+        return np.maximum(self._covariance(*[self._of_events(jumps)] * 2), 0)
+
+    def _by_group(self, chances: Vector, errors: Vector, start: float) -> list[StepCurve]:
+        times, ended = self.sets.times, self.survival == 0
+        return [StepCurve(times[own], chances[own], errors[own], start, ended[own][-1]) for own in self.spans]
+
+    @cached
+    def curves(self) -> list[StepCurve]:
+        """The chance of no event so far."""
+        errors = np.where(self.survival > 0, np.sqrt(self._variance(1.0)), np.nan)
+        return self._by_group(self.survival, errors, 1.0)
+
+    def incidence(self, cause: int) -> list[StepCurve]:
+        """The chance that the first event has come, and was of this cause."""
+        sets, earlier = self.sets, np.roll(self.survival, 1)
+        earlier[sets.edges[:-1]] = 1
+        gains = (earlier / self._at_risk)[sets.last] * (self.status == cause)
+        chances = sets.running(sets.by_time(sets.last, sets.weights * gains))
+        # An event also takes its share of the survivors from all the incidence that is still to come.
+        loss = self._of_events(self._per_survivor)
+        own = self._influence(gains + chances[sets.last] * loss.jumps)
+        variance = self._covariance(own, own) - 2 * chances * self._covariance(own, loss)
+        variance += chances**2 * self._covariance(loss, loss)
+        return self._by_group(
+            chances, np.sqrt(np.maximum(variance, 0)) / np.where(chances > 0, chances, 1), 0.0
+        )
+
+    def at_risk(self, group: int, times: Vector) -> Vector:
+        """The weight of a group's rows at risk at these times."""
+        span = self.spans[group]
+        return np.append(self.sets.at_risk[span], 0)[
+            self.sets.times[span].searchsorted(times * (1 - SAME_TIME))
+        ]
+
+    def restricted_means(self, time: float) -> tuple[Vector, Vector]:
+        """The area under each curve from zero up to a time, and its standard error."""
+        sets, cut = self.sets, np.minimum(self.sets.times, time)
+        firsts, lasts = sets.edges[:-1], sets.edges[1:] - 1
+        ends = np.roll(cut, -1)
+        ends[lasts] = time
+        areas = sets.running(self.survival * (ends - cut), backwards=True)
+        return cut[firsts] + areas[firsts], np.sqrt(self._variance(areas)[lasts])
+
+
+def chances_before(sets: RiskSets) -> Vector:
+    """The unweighted Kaplan-Meier curve of one stratum, just before each time and after the last."""
+    counted = replace(sets, weights=np.ones(len(sets.last)))
+    return np.append(1, np.cumprod(1 - counted.deaths / np.maximum(counted.at_risk, 1)))
+
+
+def logrank(sets: RiskSets, groups: Positions) -> tuple[float, int]:
+    """The test that each group has as many events as its share of the risk sets gives (Mantel 1966)."""
+    members = csr_array((np.ones(len(groups)), groups, np.arange(len(groups) + 1)))
+    used = sets.deaths > 0
+    deaths, at_risk = sets.deaths[used], sets.at_risk[used]
+    shares = sets.totals(sets.weights, members)[used] / at_risk[:, None]
+    observed, expected = members.T @ (sets.weights * sets.events), deaths @ shares
+    spread = deaths * (at_risk - deaths) / np.maximum(at_risk - 1, 1)  # of the hypergeometric distribution
+    values, vectors = np.linalg.eigh(np.diag(spread @ shares) - shares.T @ (spread[:, None] * shares))
+    kept = values > NOBODY * spread.sum()
+    chisq = np.sum(((observed - expected) @ vectors[:, kept]) ** 2 / values[kept])
+    return float(chisq), int(kept.sum())

@@ -1,0 +1,172 @@
+"""The results of ``coxph``, ``clogit`` and ``survreg``."""
+
+import math
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.remedies import Undefined
+from formulasmooth._models.gam.result import AdditiveFit, smooth_table
+from formulasmooth._models.mixed.report import random_block, singular_notes
+from formulasmooth._models.survival import report
+from formulasmooth._models.survival.concordance import concordance_of
+from formulasmooth._models.survival.curves import ESTIMATES, QUANTILES, read_shares, read_times
+from formulasmooth._models.survival.predicted import curves_of
+from formulasmooth._models.survival.proportional import proportional_hazards
+from formulasmooth._models.survival.rows import risks_of
+from formulasmooth._models.survival.state import infinite_notes
+from formulasmooth._report.anova_table import tabular
+from formulasmooth._report.blocks import Block, Text
+from formulasmooth._report.numbers import degrees
+from formulasmooth._results import basis
+from formulasmooth._results.basis import BasisFit
+from formulasmooth._results.fit import augmented
+from formulasmooth._state.estimates import Estimates
+from formulasmooth._state.method import Feature
+from formulasmooth._state.regression import RegressionState
+from formulasmooth._state.source import in_place
+
+
+class SurvivalFit(BasisFit):
+    """A model of the time to an event, or of matched sets. A hat value is a row's share of the information.
+
+    ``predict`` and ``fitted`` give the inverse link of the linear predictor: for ``survreg`` a typical time,
+    and for ``coxph`` the hazard relative to a row with the reference levels and the mean of other columns.
+    ``deviance`` is minus twice the log-likelihood, which for a Cox model is the partial one.
+    """
+
+    _glance_names = "nobs", "events", "edf", "log_likelihood", "aic", "bic"
+    steps, dfbetas = property(basis.steps), basis.dfbetas
+    smooth_tests, term_edf, penalties = AdditiveFit.smooth_tests, AdditiveFit.term_edf, AdditiveFit.penalties
+    variance_components, random_effects = AdditiveFit.variance_components, AdditiveFit.random_effects
+    rss = r_squared = gcv = cast(Any, property(lambda self: self._state.require(Feature.FITTED_MEAN)))
+
+    def _of_cox(self) -> RegressionState:
+        if self._state.family.name != "cox":
+            raise Undefined(f"{self._state.call} has no baseline hazard, and so no such test. See fs.coxph.")
+        return self._state
+
+    @property
+    def events(self) -> float:
+        """The number of events, or their total weight."""
+        return self._state.statistics["events"]
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion. As in R, a Cox model's sample size is its number of events. R: ``BIC``."""
+        return self._state.statistics.information(math.log(self._state.statistics.observations))
+
+    @property
+    def scale(self) -> float:
+        """For ``survreg``, that of the errors. The Weibull's shape is its reciprocal. R: ``fit$scale``."""
+        if self._state.design.parsed.baseline:
+            raise Undefined(f"{self._state.call} assumes no distribution, and has no scale. See fs.survreg.")
+        return math.exp(self._state.statistics["log_scale"])
+
+    @property
+    def concordance(self) -> float:
+        """The share of comparable pairs whose order the fit gets right, within strata. R: ``concordance``."""
+        return concordance_of(self._state, self._state.rows.linear_predictor, self._state.frame.weights)[0]
+
+    @property
+    def residuals(self) -> pd.Series:
+        """Martingale residuals or, for ``survreg``, each time less its fitted value. R: ``residuals``."""
+        return self._series("residuals", lambda rows: rows.residuals)
+
+    @property
+    def deviance_residuals(self) -> pd.Series:
+        """They are more nearly symmetric, and so show outliers better. R: ``residuals(type="deviance")``."""
+        return self._series("deviance_residuals", lambda rows: rows.deviance_residuals)
+
+    @property
+    def schoenfeld_residuals(self) -> pd.DataFrame:
+        """For each event of a Cox model, its row of the model matrix less the mean of its risk set.
+
+        As in R, they are in order of stratum and then of time. R: ``residuals(type="schoenfeld")``.
+        """
+        risks, rows = risks_of(self._of_cox()), self._state.frame.rows
+        index, names = rows.index[risks.sets.events], list(rows.design.column_names)
+        order = np.argsort(risks.sets.last[risks.sets.events], kind="stable")
+        return pd.DataFrame(risks.schoenfeld(rows[:]), index, names).iloc[order]
+
+    @tabular
+    def proportional_hazards(self) -> pd.DataFrame:
+        """The test that each term's effect is constant in time, and then all: ``chisq``, ``df``, ``p_value``.
+
+        Time is on the scale of the Kaplan-Meier curve. A smooth is tested on 1 df. R: ``cox.zph``.
+
+        Examples
+        --------
+        >>> fit = fs.coxph("Surv(time, status) ~ age + sex", fs.datasets.load("lung"))
+        >>> fit.proportional_hazards()["p_value"].round(2).to_dict()
+        {'age': 0.65, 'sex': 0.11, 'GLOBAL': 0.25}
+        """
+        return proportional_hazards(self._of_cox())
+
+    def survival(
+        self, new: Any = None, *, times: Any = None, level: float = 0.95, random: bool = True
+    ) -> pd.DataFrame:
+        """The chance of no event by each time, for each new row. R: ``summary(survfit(fit, new), times)``.
+
+        Parameters
+        ----------
+        new : DataFrame, optional
+            The predictors, and any strata and groups. By default, the fit's own data.
+        times : number or list, optional
+            By default, the times at which a curve changes. A Cox model's is NaN after follow-up ends.
+        level : float
+            The coverage of the limits, which are made on the log scale.
+        random : bool
+            Whether to include any random effects. Without them the groups' columns are not needed.
+
+        Returns
+        -------
+        DataFrame
+            ``time``, ``estimate``, ``std_error``, ``lower`` and ``upper``, on the labels of ``new``.
+
+        Examples
+        --------
+        >>> fit = fs.coxph("Surv(time, status) ~ sex", fs.datasets.load("lung"))
+        >>> fit.survival({"sex": ["female", "male"]}, times=365)["estimate"].round(2).tolist()
+        [0.53, 0.34]
+        """
+        curves = curves_of(self._state, new, random)
+        at = None if times is None else read_times("times", times)
+        return curves.table(curves.survival(at, level), ["time", *ESTIMATES])
+
+    def quantiles(
+        self, p: Any = 0.5, new: Any = None, *, level: float = 0.95, random: bool = True
+    ) -> pd.DataFrame:
+        """The time by which the share ``p`` has had the event: ``p``, ``estimate``, ``lower`` and ``upper``.
+
+        The other arguments are those of ``survival``. A Cox model gives NaN where its curve stays higher.
+        """
+        curves = curves_of(self._state, new, random)
+        return curves.table(curves.quantiles(read_shares(p), level), list(QUANTILES))
+
+    def augment(self) -> pd.DataFrame:
+        """Every input row with its results, NaN where the row was dropped. R: ``broom::augment``."""
+        names = "fitted", "residuals", "deviance_residuals", "hatvalues", "cooks_distance"
+        results = {name: in_place(self._state.frame.rows, getattr(self, name).to_numpy()) for name in names}
+        return augmented(self._state.call.table, results)
+
+    def _blocks(self, chosen: Estimates) -> list[Block]:
+        state, is_conditional = self._state, self._state.design.parsed.baseline
+        counts = Text([f"n= {self.nobs}, number of events= {degrees(self.events)}", *self._dropped_lines()])
+        *tables, tests = (report.ratio_blocks if is_conditional else report.parametric_blocks)(chosen)
+        tables += (
+            [smooth_table(state.statistics["smooth_tests"], bool(chosen.name))]
+            if state.design.smooths
+            else []
+        )
+        return [counts, *tables, *([random_block(state, [])] if state.design.random else []), tests]
+
+    def _notes(self) -> list[str]:
+        state, notes = self._state, super()._notes()
+        if state.design.parsed.baseline and np.isnan(self._coefficients.estimates).any():
+            notes.append(
+                "A column is aliased if, within every risk set, it is constant or follows from the others."
+            )
+        notes += singular_notes(state) if state.design.random else []
+        return notes + infinite_notes(state) + report.hazard_notes(state)

@@ -1,0 +1,123 @@
+"""Who is at risk at each time. Every sum over the risk sets is a running total, and takes linear time."""
+
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+from scipy.linalg.lapack import dtbtrs
+from scipy.sparse import csc_array
+
+from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
+from formulasmooth._base.cached import cached
+from formulasmooth._formula import ModelFrame
+from formulasmooth._formula.functions.survival import START
+from formulasmooth._formula.groups import sorted_codes
+from formulasmooth._models.survival.response import kind_of, refuse_empty_periods, require_follow_up
+from formulasmooth._numerics.elimination import as_array
+
+SAME_TIME = 2**-26  # as in R, times that differ by less than this, or this share of their mean, are tied
+SMALL_TIMES = 1e-3  # with a smaller mean only the share counts, so that tiny units do not tie every time
+
+
+def tied_ranks(values: Vector) -> tuple[Positions, Vector]:
+    """Each time's place among the distinct times, and those times. R: ``aeqSurv``."""
+    order = np.argsort(values)
+    ordered = values.take(order)
+    is_new = np.append(True, ordered[1:] != ordered[:-1])
+    distinct = ordered[is_new]
+    mean = distinct.mean()
+    if not (apart := np.diff(distinct) > SAME_TIME * max(mean, min(1, mean / SMALL_TIMES))).all():
+        is_new[is_new] = np.append(True, apart)
+        distinct = ordered[is_new]
+    ranks = np.empty(len(values), np.intp)
+    ranks[order] = np.cumsum(is_new) - 1
+    return ranks, distinct
+
+
+@dataclass(frozen=True, eq=False)
+class RiskSets:
+    """D times, which rise within each stratum. Row i is at risk at those in ``before[i] < t <= last[i]``."""
+
+    times: Vector
+    edges: Positions  # where each stratum's times begin, and then D
+    last: Positions
+    before: Positions | None  # without late entry, a row is at risk from its stratum's first time
+    events: Mask
+    weights: Vector
+
+    @classmethod
+    def of(cls, frame: ModelFrame, strata: Positions | None) -> "RiskSets":
+        """The times are all those of entry and exit. The codes of the strata run from 0, with no gaps."""
+        require_follow_up(frame)
+        n, is_late = len(frame.y), kind_of(frame.design) == START
+        codes, times = tied_ranks(frame.y[:, 1::-1].ravel("F") if is_late else frame.y[:, 1])
+        edges = np.array([0, len(times)])
+        if strata is not None:
+            codes, pairs = sorted_codes(np.tile(strata, len(codes) // n) * len(times) + codes)
+            edges = pairs.searchsorted(np.arange(strata.max() + 2) * len(times))
+            times = times[pairs % len(times)]
+        if is_late:
+            refuse_empty_periods(frame, codes[:n] == codes[n:])
+        return cls(times, edges, codes[:n], codes[n:] if is_late else None, frame.y[:, 2] > 0, frame.weights)
+
+    def at_events(self) -> "RiskSets":
+        """The same with only the times of events, and the first and last of each stratum."""
+        kept = self.deaths > 0
+        kept[self.edges[:-1]] = kept[self.edges[1:] - 1] = True
+        places = np.cumsum(kept) - 1
+        before = None if self.before is None else places[self.before]
+        edges = np.append(places[self.edges[:-1]], places[-1] + 1)
+        return RiskSets(self.times[kept], edges, places[self.last], before, self.events, self.weights)
+
+    def take(self, rows: Positions, weights: Vector | None = None) -> "RiskSets":
+        """Those of some of the rows, perhaps with other weights."""
+        before = None if self.before is None else self.before[rows]
+        weights = self.weights[rows] if weights is None else weights
+        return RiskSets(self.times, self.edges, self.last[rows], before, self.events[rows], weights)
+
+    def of_stratum(self, stratum: int) -> slice:
+        """The positions of its times."""
+        return slice(self.edges[stratum], self.edges[stratum + 1])
+
+    @cached
+    def deaths(self) -> Vector:
+        """The weight of the events at each time."""
+        return self.by_time(self.last, self.weights * self.events)
+
+    @cached
+    def at_risk(self) -> Vector:
+        """The weight of the rows at risk."""
+        return self.totals(self.weights)
+
+    def by_time(self, places: Positions, weights: Vector, x: Any = None) -> Matrix:
+        """The totals, by each row's place, of its weight or of that times its row of a matrix."""
+        if x is None:
+            return cast(Vector, np.bincount(places, weights, len(self.times)))
+        return as_array(csc_array((weights, places, self._steps), (len(self.times), len(places))) @ x)
+
+    @cached
+    def _steps(self) -> Positions:
+        return np.arange(len(self.last) + 1)
+
+    def totals(self, weights: Vector, x: Any = None) -> Matrix:
+        """The same totals over each risk set."""
+        changes = self.by_time(self.last, weights, x)
+        if self.before is not None:
+            changes -= self.by_time(self.before, weights, x)
+        return self.running(changes, backwards=True)
+
+    def exposure(self, values: Matrix) -> Matrix:
+        """For each row, the sum of some values of the times at which it is at risk."""
+        so_far = self.running(values)
+        out = so_far.take(self.last, axis=0)
+        return out if self.before is None else out - so_far.take(self.before, axis=0)
+
+    def running(self, values: Matrix, backwards: bool = False) -> Matrix:
+        """Cumulative sums over the times, which begin afresh in each stratum."""
+        if len(self.edges) == 2 or not values.size:
+            return np.cumsum(values[::-1], axis=0)[::-1] if backwards else np.cumsum(values, axis=0)
+        # They solve a bidiagonal system. Differences of one long sum would lose a small stratum's digits.
+        band = np.full((2, len(values)), -1.0, order="F")
+        band[0, self.edges[:-1]] = 0
+        columns = values.reshape(len(values), -1)
+        return dtbtrs(band, columns, trans="N" if backwards else "T", diag="U")[0].reshape(values.shape)

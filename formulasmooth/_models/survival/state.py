@@ -1,0 +1,151 @@
+"""From the rows of a survival model to the state of its fit."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+
+from formulasmooth._base.errors import listing, warn
+from formulasmooth._base.threads import serial_blas
+from formulasmooth._engine.maximum import PenalisedFit, Shrinkage
+from formulasmooth._engine.mixed.marginal import total_edf
+from formulasmooth._families.censored import SurvivalFamily
+from formulasmooth._formula import Design
+from formulasmooth._models.gam.grouped_inference import GroupedInference
+from formulasmooth._models.gam.inference import random_columns
+from formulasmooth._models.gam.prediction import CombinedPredictions
+from formulasmooth._models.gam.variances import PenalisedModel
+from formulasmooth._models.joint.combined import combined_predictor
+from formulasmooth._models.joint.state import coefficients_of_model, joint_predictor
+from formulasmooth._models.mixed.model import LINEAR
+from formulasmooth._models.survival.held_out import held_out_scores
+from formulasmooth._models.survival.model import SurvivalModel
+from formulasmooth._models.survival.objective import ConditionalRows, TimeRows
+from formulasmooth._models.survival.rows import SurvivalEquations, SurvivalLikelihood
+from formulasmooth._report.leverage import leverage
+from formulasmooth._report.summary import quartiles
+from formulasmooth._state.method import Feature, Method, TermTest
+from formulasmooth._state.regression import RegressionState, state_of, statistics_of
+from formulasmooth._state.source import InMemory
+from formulasmooth._state.statistics import Statistics, column_means
+from formulasmooth._state.workings import Workings
+from formulasmooth._terms.grouped import require_estimable
+
+ESTIMANDS = {"cox": "relative hazard", "conditional logistic": "relative odds"}
+LACKS = {
+    Feature.FITTED_MEAN: "It describes the chance of an event. See fit.survival and fs.contrasts.",
+    Feature.SIGMA: "It has no residual variance, and does not model how rows are censored or matched.",
+    Feature.PREDICTION_INTERVAL: "For the times within which most events fall, use fit.quantiles.",
+    Feature.SIMULTANEOUS_INTERVAL: 'Use interval="confidence".',
+    Feature.SMOOTHER_MATRIX: "Its estimates are not those of a least squares problem. See fit.hatvalues.",
+}
+
+
+def method_of(family: SurvivalFamily, design: Design) -> Method:
+    """What the shared code must know of a survival model with this family and these terms."""
+    is_penalised = bool(design.smooths or design.random)
+    return Method(
+        additive_errors=False,
+        linear=False,
+        bayesian=is_penalised,
+        matched=not design.is_timed,
+        test=TermTest.APPROXIMATE if is_penalised else TermTest.DEVIANCE,
+        estimand=ESTIMANDS.get(family.name, "typical time"),
+        equations=SurvivalEquations,
+        predictions=CombinedPredictions if design.random else None,
+        held_out=held_out_scores(family),
+        plots=_plots,
+        lacks=LACKS,
+    )
+
+
+def _plots(state: RegressionState) -> dict[str, Any]:
+    from formulasmooth._models.survival.plots import model_plots  # matplotlib is slow to import
+
+    return model_plots(state) | dict(cast(Any, LINEAR.plots)(state) if state.design.random else {})
+
+
+@serial_blas()
+def fitted_state(
+    source: InMemory,
+    family: SurvivalFamily,
+    bare: TimeRows | ConditionalRows,
+    events: float,
+    constant: float = 0,
+) -> RegressionState:
+    """``events`` is their total weight, and ``constant`` what the deviance adds to that of these rows."""
+    design, model = source.design, SurvivalModel.on_rows(source, bare, events)
+    given: dict[str, Any] = {"term_centres": lambda _: _term_centres(source, model)}
+    if design.smooths or design.random:
+        if design.random:
+            require_estimable(design, source.n, source.call.function.__name__, has_residual=False)
+        optimum = (searched := PenalisedModel.of(model, "reml")).maximum()
+        found, rows = optimum.fitted.solution.fit, cast(Any, searched.rows or model.rows)
+        (basis, components), at = searched.held(optimum), found.estimates
+        inference = GroupedInference.of(searched, optimum, found, partial(rows.first_information, at))
+        given |= inference.statistics()
+        term_edf, edf, random = inference.edf.tolist(), total_edf(found), random_columns(design, inference)
+    else:
+        found, rows, basis, components, term_edf = model.maximum(), model.rotated, None, (), []
+        random = None
+        edf, given["choices"] = len(model.penalties.owners), {"maximum": found.coefficients}
+    fit, held = (_freeing(found, count) for count in (rows.width, len(model.penalties.owners)))
+    likelihood = SurvivalLikelihood(family, rows, fit, held, model.axes, constant, source.frame)
+    workings = Workings(
+        source=source, method=method_of(family, design), likelihood=likelihood, smoother=None, y=np.empty(0)
+    )
+    if isinstance(rows, TimeRows):  # an exponential model's scale has no error
+        given["log_scale"] = float(rows.predictors(fit.estimates)[1].item())
+        given["scale_root"] = fit.covariance_root()[len(model.penalties.owners) :].sum(axis=0)
+    statistics = statistics_of(
+        workings,
+        edf=float(edf),
+        df_residual=source.n - edf - family.extra_parameters,
+        deviance=fit.sums.deviance + constant,
+        events=events,
+        observations=source.n if isinstance(rows, TimeRows) else events,
+        leverage=_leverage,
+        quartiles=lambda own: {"hat": quartiles(own.workings.rows.hat)},
+        **given,
+    )
+    coefficients = coefficients_of_model(model, fit, term_edf)
+    predictor: Any = joint_predictor(model, fit, coefficients, fit.covariance_root, basis, components)
+    predictor = replace(predictor, places=(), link=family.link, random=random)
+    state = state_of(statistics, combined_predictor(predictor, model) if basis else predictor)
+    for note in infinite_notes(state):
+        warn(note)
+    return state
+
+
+def _freeing(fit: PenalisedFit, count: int) -> PenalisedFit:
+    """The same fit with so many of its dense coefficients free, and the rest held."""
+    if count == fit.sizes[1]:
+        return fit
+    return replace(fit, shrinkage=Shrinkage(fit.penalty[fit.sizes[0] :][:count], *fit.shrinkage[1:]))
+
+
+def _term_centres(source: InMemory, model: SurvivalModel) -> Any:
+    """The columns of a model with a baseline are centred already."""
+    return (
+        np.pad(column_means(source), (0, len(model.axes) - source.frame.rows.shape[1]))
+        * source.design.intercept
+    )
+
+
+def _leverage(own: Statistics) -> Any:
+    rows = own.workings.rows
+    return leverage(rows.source.index, rows.hat, own.cooks_distance(rows), own.edf / own.n)
+
+
+def infinite_notes(state: RegressionState) -> list[str]:
+    """A note, if the likelihood keeps rising as some coefficients go to infinity."""
+    own = state.linear.coefficients
+    if not (infinite := np.isinf(own.estimates)).any():
+        return []
+    names = listing(np.array(own.names)[infinite].tolist())
+    return [
+        f"The likelihood has no maximum, so there is no finite estimate for {names}. That happens when a "
+        "level has no events, or when a predictor puts the events in perfect order. The other estimates are "
+        "those of that limit. Drop or coarsen the term, or test it with fs.drop1."
+    ]

@@ -1,0 +1,237 @@
+"""``survfit``: survival curves by group, with no model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc
+
+from formulasmooth._base.arrays import Positions, example_rows, require_memory
+from formulasmooth._base.cached import Deferred
+from formulasmooth._base.errors import Error, listing, warn
+from formulasmooth._base.remedies import Undefined
+from formulasmooth._formula import ModelFrame
+from formulasmooth._formula.groups import learn_grouping
+from formulasmooth._formula.labels import label
+from formulasmooth._formula.variables import Variable
+from formulasmooth._models.survival.curves import (
+    ESTIMATES,
+    QUANTILES,
+    StepCurve,
+    multiple_of,
+    read_shares,
+    read_times,
+    require_table,
+    table_of,
+)
+from formulasmooth._models.survival.product_limit import ProductLimit, logrank
+from formulasmooth._models.survival.report import test_line
+from formulasmooth._models.survival.response import causes_of
+from formulasmooth._models.survival.risk_sets import RiskSets
+from formulasmooth._report.blocks import Block, TableBlock, Text
+from formulasmooth._report.numbers import degrees, number
+from formulasmooth._report.summary import Summary
+from formulasmooth._results.fit import Fit
+from formulasmooth._state.call import Call
+from formulasmooth._state.fit import FitState
+from formulasmooth._state.method import Feature, Method
+from formulasmooth._state.source import InMemory
+from formulasmooth._state.statistics import NominalFamily, Statistics
+
+MOST_TESTED = 100  # groups; the summary of more leaves out their test
+NO_MODEL = "It only describes each group. Compare them with its logrank(), or fit fs.coxph."
+
+
+def _plots(state: FitState) -> dict[str, Any]:
+    from formulasmooth._models.survival.plots import plot_estimate  # matplotlib is slow to import
+
+    return {"fit": plot_estimate}
+
+
+METHOD = Method(
+    plots=_plots, lacks=dict.fromkeys([Feature.MODEL, Feature.FITTED_MEAN, Feature.HAT_VALUES], NO_MODEL)
+)
+
+
+def survfit(
+    formula: str, data: Any, *, weights: Any = None, env: Mapping[str, Any] | None = None
+) -> "SurvivalCurves":
+    """Estimate a Kaplan-Meier curve for each group. R: ``survival::survfit``.
+
+    Parameters
+    ----------
+    formula : str
+        The response is as for ``coxph``. For competing risks, the status is a factor whose first level is
+        censoring. Each combination of the variables on the right is a group, and ``~ 1`` gives one curve.
+        A variable in ``strata()`` makes groups too, but the log-rank test then compares only within it.
+    data, env
+        As for ``lm``, but in memory.
+    weights : str, Series or array, optional
+        Whole numbers count rows. As in R, any others are sampling weights, and make the errors robust.
+
+    Returns
+    -------
+    SurvivalCurves
+
+    Examples
+    --------
+    >>> fit = fs.survfit("Surv(time, status) ~ sex", fs.datasets.load("lung"))
+    >>> fit.quantiles(0.5)["estimate"].tolist(), round(float(fit.logrank()["chisq"]), 1)
+    ([426.0, 270.0], 10.3)
+    """
+    source = InMemory.of(Call.of(survfit, formula, data, weights, env), response="timed", baseline=True)
+    frame, design = source.frame, source.design
+    if matrices := [*design.offsets, *(own.name for own in design.variables if len(own.suffixes) > 1)]:
+        raise Error(f"survfit has a curve for each group, and {listing(matrices)} makes none. Use fs.coxph.")
+    strata = [Variable(own.name, (), own.levels) for own in filter(None, [design.strata])]
+    codes, groups = _groups(frame, [*design.variables, *strata])
+    predictor = ProductLimit(
+        RiskSets.of(frame, codes if len(groups) > 1 else None), frame.y[:, 2], groups, codes
+    )
+    statistics = Statistics(source.n, NominalFamily("product limit"), Deferred.of(None))
+    return SurvivalCurves(FitState(source=source, method=METHOD, predictor=predictor, statistics=statistics))
+
+
+def _groups(frame: ModelFrame, variables: Sequence[Variable]) -> tuple[Positions, pd.DataFrame]:
+    """Each row's group, and a frame with the labels of each."""
+    if not variables:
+        return np.zeros(len(frame.rows), np.intp), pd.DataFrame(index=range(1))
+    rows, strata = frame.rows, frame.design.strata
+    values = rows.values | ({strata.name: rows.codes(strata)} if strata else {})
+    codes, labels = learn_grouping("", [own.name for own in variables], values)[1], {}
+    for own in variables:
+        found = values[own.name][example_rows(codes)]
+        levels = pd.Index(own.levels or ())
+        labels[own.name] = levels[found] if own.levels else pd.to_numeric(found, downcast="integer")
+    return codes, pd.DataFrame(labels)
+
+
+class SurvivalCurves(Fit):
+    """Kaplan-Meier curves. A table has the groups' labels, and a row for each group and then each time.
+
+    With competing risks, survival is the chance of no event of any cause.
+    """
+
+    @property
+    def _estimate(self) -> ProductLimit:
+        assert isinstance(self._state.predictor, ProductLimit)
+        return self._state.predictor
+
+    def _table(self, blocks: Any, columns: Sequence[str]) -> pd.DataFrame:
+        return table_of(self._estimate.groups, blocks, columns).reset_index(drop=True)
+
+    def _times(self, times: Any) -> list[Any]:
+        """Those of each group."""
+        sets, spans = self._estimate.sets, self._estimate.spans
+        if times is None:
+            return [sets.times[span][sets.deaths[span] > 0] for span in spans]
+        require_table(len(given := read_times("times", times)) * len(spans))
+        return [given] * len(spans)
+
+    def survival(self, times: Any = None, *, level: float = 0.95) -> pd.DataFrame:
+        """The chance of no event by each time. R: ``summary(fit, times)``.
+
+        Parameters
+        ----------
+        times : number or list, optional
+            By default, those of each group's events. After its follow-up ends, a curve is NaN unless it is 0.
+        level : float
+            The coverage of the limits, which are made on the log scale from Greenwood's errors.
+
+        Returns
+        -------
+        DataFrame
+            ``time``, ``at_risk``, ``estimate``, ``std_error``, ``lower`` and ``upper``.
+        """
+        own, blocks = self._estimate, []
+        for group, (curve, at) in enumerate(zip(own.curves, self._times(times), strict=True)):
+            blocks.append(np.column_stack([at, own.at_risk(group, at), curve.at(at, level)]))
+        return self._table(blocks, ["time", "at_risk", *ESTIMATES])
+
+    def incidence(self, times: Any = None, *, level: float = 0.95) -> pd.DataFrame:
+        """The chance that each cause has struck first, by Aalen and Johansen's estimate.
+
+        The arguments are those of ``survival``. There is a row for each ``cause`` at each ``time``.
+        """
+        causes = causes_of(self._state.design)[1:] or ["event"]
+        by_cause: list[list[StepCurve]] = [self._estimate.incidence(j + 1) for j in range(len(causes))]
+        blocks = []
+        for at, *curves in zip(self._times(times), *by_cause, strict=True):
+            values = np.hstack([curve.at(at, level) for curve in curves]).reshape(-1, len(ESTIMATES))
+            blocks.append(np.column_stack([np.repeat(at, len(causes)), values]))
+        table = self._table(blocks, ["time", *ESTIMATES])
+        table.insert(table.columns.get_loc("estimate"), "cause", np.resize(causes, len(table)), True)
+        return table
+
+    def quantiles(self, p: Any = 0.5, *, level: float = 0.95) -> pd.DataFrame:
+        """The time by which the share ``p`` has had an event: ``p``, ``estimate``, ``lower`` and ``upper``.
+
+        Each is NaN if the curve, or its limit, stays higher. R: ``quantile``.
+        """
+        shares = read_shares(p)
+        return self._table(
+            [np.column_stack([shares, own.quantiles(shares, level)]) for own in self._estimate.curves],
+            QUANTILES,
+        )
+
+    def restricted_mean(self, time: Any, *, level: float = 0.95) -> pd.DataFrame:
+        """The mean time without an event from zero up to ``time``, with its limits. R: ``print(rmean=)``."""
+        own, (end, *more) = self._estimate, read_times("time", time)
+        if more or end <= 0:
+            raise Error(f"time must be one positive time, not {time!r}.")
+        if short := [curve.times[-1] for curve in own.curves if curve.times[-1] < end and not curve.is_final]:
+            warn(f"A group's follow-up ends at {min(short):g}. Its curve is taken as level up to {end:g}.")
+        means, errors = own.restricted_means(end)
+        half = multiple_of(level) * errors
+        return self._table(
+            np.column_stack([0 * means + end, means, errors, means - half, means + half])[:, None],
+            ["time", *ESTIMATES],
+        )
+
+    def logrank(self) -> pd.Series:
+        """The test that all groups have one curve: ``chisq``, ``df`` and ``p_value``. R: ``survdiff``."""
+        frame, design = self._state.frame, self._state.design
+        codes, groups = _groups(frame, design.variables)
+        if reason := self._why_no_test(len(groups)):
+            raise Undefined(f"{self._state.call} has no log-rank test. {reason}")
+        sets = RiskSets.of(frame, frame.rows.codes(design.strata) if design.strata else None).at_events()
+        require_memory(
+            4 * len(groups) * (len(sets.times) + len(groups)), "A log-rank test", "Use fewer groups."
+        )
+        chisq, df = logrank(sets, codes)
+        return pd.Series(
+            {"chisq": chisq, "df": df, "p_value": chdtrc(df, chisq) if df else np.nan}, name="logrank"
+        )
+
+    def _why_no_test(self, groups: int) -> str:
+        if groups < 2 or not self._state.design.variables:
+            return "It needs two or more groups, as in 'Surv(time, status) ~ arm'."
+        if causes_of(self._state.design)[2:]:
+            return 'To compare the hazards of one cause, write Surv(time, status == "cause").'
+        if not self._estimate.are_counts:
+            return "With sampling weights, use Wald's test in the summary of fs.coxph."
+        return "" if self._estimate.sets.events.any() else "There are no events."
+
+    def summary(self) -> Summary:
+        """Each group's rows, events and median with its limits, and the log-rank test. R: ``print``."""
+        own, causes = self._estimate, causes_of(self._state.design)
+        names = [
+            ", ".join(f"{name}={label(value)}" for name, value in row.items())
+            for row in own.groups.to_dict("records")
+        ]
+        kinds = range(1, max(2, len(causes)))
+        counts = [
+            np.bincount(own.codes, own.sets.weights * kept) for kept in (1, *(own.status == j for j in kinds))
+        ]
+        medians = self.quantiles()[list(QUANTILES[1:])].to_numpy().tolist()
+        cells = [
+            [*map(degrees, row), *(number(x).replace("NaN", "NA") for x in median)]
+            for row, median in zip(np.transpose(counts), medians, strict=True)
+        ]
+        headings = ["n", *(causes[1:] or ["events"]), "median", "0.95LCL", "0.95UCL"]
+        lines = [f"Censored: {causes[0]}. The median is of the time to any event."] if causes else []
+        if len(names) <= MOST_TESTED and not self._why_no_test(len(names)):
+            lines.append(test_line("Log-rank test", *self.logrank()[["chisq", "df"]]))
+        blocks: list[Block] = [TableBlock("", headings, cells, names or [""])]
+        return self._summary(*blocks, *([Text(lines)] if (lines := lines + self._dropped_lines()) else []))

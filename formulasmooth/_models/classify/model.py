@@ -20,7 +20,7 @@ from formulasmooth._models.classify.likely import ClassEquations, GroupedClassEq
 from formulasmooth._models.classify.odds import ODDS
 from formulasmooth._models.classify.parametric import Parametric
 from formulasmooth._models.classify.result import ARGUMENTS, ClassifierFit
-from formulasmooth._models.classify.terms import by_reml, with_terms
+from formulasmooth._models.classify.terms import is_restricted, with_terms
 from formulasmooth._models.knn.model import knn, tuned_knn
 from formulasmooth._models.local.locpoly import locpoly, tuned_locpoly
 from formulasmooth._models.local.loess import loess, tuned_loess
@@ -157,8 +157,8 @@ def method_of(call: Call, design: Design) -> Method:
             plain,
             name=plain.name.removesuffix(", unpenalised"),
             bayesian=True,
-            test=TermTest.APPROXIMATE if by_reml(call, design) else TermTest.LIKELIHOOD_RATIO,
-            equations=ClassEquations if by_reml(call, design) else GroupedClassEquations,
+            test=TermTest.APPROXIMATE if is_restricted(call, design) else TermTest.LIKELIHOOD_RATIO,
+            equations=ClassEquations if is_restricted(call, design) else GroupedClassEquations,
             footing=_footing if design.random else plain.footing,
             plots=_group_plots if design.random else None,
         )

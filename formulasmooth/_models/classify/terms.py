@@ -1,22 +1,19 @@
 """A logistic or an ordinal classifier with smooths or random terms, fitted as ``gam`` and ``glmer`` are."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.cached import Deferred, cached
+from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._engine.irls import NotConverged
-from formulasmooth._engine.maximum import PenalisedFit
 from formulasmooth._engine.mixed.approximation import read_quadrature
-from formulasmooth._engine.mixed.fitting import VarianceSearch, choices_of
-from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.marginal import total_edf
 from formulasmooth._engine.objective import ResponseRows
 from formulasmooth._families.binomial import Binomial
@@ -26,8 +23,7 @@ from formulasmooth._formula import Design
 from formulasmooth._formula.labels import label
 from formulasmooth._models.classify.likely import Likely, require_size
 from formulasmooth._models.classify.odds import Odds
-from formulasmooth._models.gam.grouped_inference import GroupedInference
-from formulasmooth._models.gam.variances import PenalisedModel
+from formulasmooth._models.gam.grouped_inference import restricted_maximum
 from formulasmooth._models.joint.axes import joined, part_axes
 from formulasmooth._models.joint.model import JointModel
 from formulasmooth._models.joint.state import joint_predictor
@@ -38,12 +34,11 @@ from formulasmooth._state.additive import curve_of
 from formulasmooth._state.call import Call
 from formulasmooth._state.class_predictor import LinearClasses
 from formulasmooth._state.classifier import ClassWorkings
-from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.labels import Labels
+from formulasmooth._state.mixed import MixedPredictor
 from formulasmooth._state.source import InMemory
 from formulasmooth._terms.additive import BasisPoints, PenalisedTerm, build_basis
-from formulasmooth._terms.components import PrincipalAxes
-from formulasmooth._terms.grouped import MixedBasis, Rotation, require_estimable, written
+from formulasmooth._terms.grouped import Rotation, require_estimable, written
 from formulasmooth._terms.penalties import Penalties
 
 
@@ -135,7 +130,7 @@ def _require_groups(source: InMemory, odds: Odds) -> None:
             )
 
 
-def by_reml(call: Call, design: Design) -> bool:
+def is_restricted(call: Call, design: Design) -> bool:
     """Whether the penalties and variances maximise the restricted likelihood."""
     return bool(design.smooths or call.options.get("reml"))
 
@@ -153,61 +148,25 @@ def with_terms(
     model = ClassModel.with_odds(source, odds, labels)
     if model.maximum(np.where(model.penalties.free, 0, 1.0)).flat.size:
         raise model.no_maximum()
-    found = (_by_reml if by_reml(source.call, design) else _by_likelihood)(model)
-    fit, q = found.fit, found.fit.sizes[0]
+    if is_restricted(source.call, design):
+        found, inference = restricted_maximum(model)
+        found.statistics["smooth_tests"] = inference.smooth_tests(1.0, math.inf)
+    else:
+        points = read_quadrature(source.call.options.get("quadrature", "auto"))
+        found = grouped_maximum(model, points, odds.observations)
+        found.statistics["deviance"] = -2 * found.statistics["log_likelihood"]
+    fit = found.fit
     if fit.flat.size:
         raise model.no_maximum()
     # The error in the cut-points is part of that in the slopes, as it is with no such terms.
-    fit = fit.with_constants_free()
-    rule = Likely(odds, found.rows, fit, model.axes, fit.estimates, False, model.random_places(fit))
-    rule.edf, terms = total_edf(fit), model.points.terms
-    root = Deferred(lambda: found.search.curvature.fixed_root if found.search else fit.root)
-    edf = found.statistics["smooth_tests"]["edf"].to_numpy() if terms else np.empty(0)
-    predictor = rule.predictor(
-        labels,
-        [*design.column_names, *(name for term in terms for name in term.column_names)],
-        np.zeros(model.points.shape[1]),
-        lambda: root.value,
-        tuple(map(curve_of, terms, edf.reshape(odds.shape[0], -1).sum(axis=0))),
-        relations=model.relations(),
-        terms=terms,
-    )
+    found = found._replace(fit=(fit := fit.with_constants_free()))
+    rows, terms = cast(ResponseRows, found.rows), model.points.terms
+    rule = Likely(odds, rows, fit, model.axes, fit.estimates, False, model.random_places(fit))
+    rule.edf, edf = total_edf(fit), np.reshape(found.term_edf[:-1], (odds.shape[0], -1)).sum(axis=0)
+    names = [*design.column_names, *(name for term in terms for name in term.column_names)]
+    shift, curves = np.zeros(model.points.shape[1]), tuple(map(curve_of, terms, edf))
+    predictor = rule.predictor(labels, names, shift, found.root, curves)
+    predictor = replace(predictor, relations=model.relations(), terms=terms)
     if found.basis:
-        latent = replace(
-            cast(Coefficients, predictor.coefficients), of_basis=model.axes @ fit.coefficients[q:]
-        )
-        mixed: Any = joint_predictor(model, fit, latent, lambda: root.value, found.basis, found.components)
-        predictor = replace(predictor, mixed=mixed)
+        predictor = replace(predictor, mixed=cast(MixedPredictor, joint_predictor(model, found, fit)))
     return ClassWorkings(source, rule, found.search), predictor, found.statistics
-
-
-class Found(NamedTuple):
-    """What either search gives."""
-
-    fit: PenalisedFit
-    rows: ResponseRows
-    basis: MixedBasis | None
-    components: Sequence[PrincipalAxes]
-    statistics: dict[str, Any]
-    search: VarianceSearch | None = None
-
-
-def _by_likelihood(model: ClassModel) -> Found:
-    points = read_quadrature(model.source.call.options.get("quadrature", "auto"))
-    search, basis, fit, start = grouped_maximum(model, points)
-    criterion, optimum = cast(LaplaceDeviance, search.criterion), search.optimum
-    statistics = {
-        "deviance": optimum.value,
-        "parameters": (parameters := model.rows.width + optimum.variances),
-        "df_residual": model.odds.observations - parameters,
-        "choices": {**choices_of(optimum), "quadrature": criterion.points, "start": start},
-    }
-    return Found(fit, criterion.rows, basis, optimum.components, statistics, search)
-
-
-def _by_reml(model: ClassModel) -> Found:
-    optimum = (searched := PenalisedModel.of(model, "reml")).maximum()
-    fit, rows = optimum.fitted.solution.fit, searched.rows or model.rows
-    inference = GroupedInference.of(searched, optimum, fit, lambda: rows.first_information(fit.estimates))
-    statistics = inference.statistics() | {"smooth_tests": inference.smooth_tests(1.0, math.inf)}
-    return Found(fit, rows, *searched.held(optimum), statistics)

@@ -26,7 +26,6 @@ from formulasmooth._models.joint.combined import combined_predictor
 from formulasmooth._models.joint.model import JointModel
 from formulasmooth._models.joint.state import (
     at_estimates,
-    coefficients_of_model,
     joint_predictor,
     joint_state,
 )
@@ -48,9 +47,8 @@ def combined_gam(
 ) -> RegressionState:
     """As in ``glmer``, the search takes an estimated theta as a constant of the joint family."""
     estimated = family.estimates_theta and not family.is_joint and math.isfinite(getattr(family, "theta", 0))
-    model = JointModel.of(
-        source, joint(family) if estimated else family, terms, source.call.options["select"]
-    )
+    select = source.call.options["select"]
+    model = JointModel.of(source, joint(family) if estimated else family, terms, select)
     optimum = (searched := PenalisedModel.of(model, method)).maximum()
     if family.is_joint:
         return _joint_state(searched, optimum)
@@ -63,17 +61,11 @@ def combined_gam(
 
 
 def _joint_state(searched: PenalisedModel, optimum: Point) -> RegressionState:
-    model, rows = searched.model, searched.rows
-    likelihood = at_estimates(model, optimum.fitted.solution.fit, rows.groups if rows else None)
-    inference = GroupedInference.of(searched, optimum, fit := likelihood.fit, likelihood.group_weights)
-    return joint_state(
-        method_of(model.family, model.source.design),
-        likelihood,
-        coefficients_of_model(model, fit, inference.edf.tolist()),
-        fit.covariance_root,
-        *searched.held(optimum),
-        **inference.statistics(likelihood.family.scale),
-    )
+    model = searched.model
+    likelihood = at_estimates(model, optimum.fitted.solution.fit, searched.rows)
+    inference = GroupedInference.of(searched, optimum, likelihood.fit, likelihood.group_weights)
+    found = inference.maximum(likelihood.fit, likelihood.family.scale)
+    return joint_state(method_of(model.family, model.source.design), likelihood, found)
 
 
 def _classical_state(searched: PenalisedModel, optimum: Point, family: Family) -> RegressionState:
@@ -101,9 +93,8 @@ def _classical_state(searched: PenalisedModel, optimum: Point, family: Family) -
         pearson, df = fletcher(pearson, skewness_sum(family, y, eta) / source.n), residual_df(source.n, edf)
         dispersion = ratio(pearson, df)
 
-    coefficients = coefficients_of_model(model, fit, inference.edf.tolist())
-    refuse_separation(coefficients.names, coefficients.estimates)
-    dense = joint_predictor(model, fit, coefficients, fit.covariance_root, *searched.held(optimum))
+    dense = joint_predictor(model, maximum := inference.maximum(fit), fit)
+    refuse_separation(dense.coefficients.names, dense.coefficients.estimates)
     predictor = combined_predictor(replace(dense, df=df, places=()), model, dispersion)
     groups = PenalisedGroups(fit, rows, weights, working, smooth)
     population = OnColumns(predictor, frame.rows, groups)
@@ -124,9 +115,7 @@ def _classical_state(searched: PenalisedModel, optimum: Point, family: Family) -
         df_residual=residual_df(source.n, edf),
         deviance=dot(prior, np.maximum(deviances, 0)),
         pearson_statistic=pearson,
-        log_likelihood=partial(
-            log_likelihood, found.dispersion if searched.method.endswith("ml") else math.nan
-        ),
-        **inference.statistics(),
+        log_likelihood=partial(log_likelihood, found.dispersion if "ml" in searched.method else math.nan),
+        **maximum.statistics,
     )
     return state_of(statistics, predictor)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +20,8 @@ from formulasmooth._models.gam.criterion import Point
 from formulasmooth._models.gam.inference import Inference, root_slope
 from formulasmooth._models.gam.smooth_tests import SmoothTest, tail
 from formulasmooth._models.gam.variances import PenalisedModel
+from formulasmooth._models.joint.model import JointModel
+from formulasmooth._models.joint.state import Maximum
 from formulasmooth._numerics.coupled import CoupledProducts
 from formulasmooth._numerics.elimination import REDUNDANT, by_factor
 from formulasmooth._numerics.group_columns import DENSE_COPIES, spans_of, split
@@ -51,6 +54,11 @@ class GroupedInference(Inference):
         x = gram_triangle(sums.information) @ np.linalg.pinv(axes / sizes[:, None]) / sizes
         given = model.terms, model.penalties, model.source.call.options.get("select", False), searched.method
         return cls(*given, optimum, x, fit.covariance_root(), fit.coefficients[q:], searched, fit, weights)
+
+    def maximum(self, fit: PenalisedFit, scale: float = 1.0) -> Maximum:
+        """All that the search found. ``fit`` is the one whose information gives the covariance."""
+        held, rows = self.searched.held(self.optimum), self.searched.rows or self.searched.model.rows
+        return Maximum(fit, rows, self.statistics(scale), *held, self.edf.tolist())
 
     def statistics(self, scale: float = 1.0) -> dict[str, Any]:
         searched, found = self.searched, self.optimum.fitted
@@ -128,9 +136,8 @@ class GroupedInference(Inference):
 
         slopes, diagonals = np.empty((size + q + m, size)), np.zeros((q + m, size))
         for j, step in enumerate(10 * VARIANCE_STEP * np.eye(size)):
-            slopes[:, j] = (gradient_and_coefficients(step) - gradient_and_coefficients(-step)) / (
-                2 * step[j]
-            )
+            up, down = gradient_and_coefficients(step), gradient_and_coefficients(-step)
+            slopes[:, j] = (up - down) / (2 * step[j])
         for j, term in enumerate(terms):
             split(diagonals, shapes)[0][term.factor][:, term.columns, j] = 1
         sds = np.array([own.sd.item() for own in best.components[len(terms) :]])
@@ -140,9 +147,8 @@ class GroupedInference(Inference):
     def _test_roots(self) -> tuple[Matrix, Matrix]:
         """Absorbed effects have no covariance, so with them the rows are weighted by its inverse."""
         whitened = gram_triangle(self.fit.sums.information - self.fit.link.T @ self.fit.regression)
-        return whitened if self.searched.layout.absorbed else np.vstack(
-            [self._on_axes, self.fit.link]
-        ), whitened
+        weighted = whitened if self.searched.layout.absorbed else np.vstack([self._on_axes, self.fit.link])
+        return weighted, whitened
 
     def _test(self, number: int, sigma: float, df: float) -> SmoothTest:
         if number not in self._factors:
@@ -211,3 +217,11 @@ class GroupedInference(Inference):
         whole, link = sums.information[np.ix_(free, free)], sums.link[own[squares > 0]][:, free]
         left = np.linalg.eigvalsh(whole - link.T @ (link / squares[squares > 0, None]))
         return len(link) - int(np.sum(left < REDUNDANT * whole.diagonal().max(initial=0)))
+
+
+def restricted_maximum(model: JointModel) -> tuple[Maximum, GroupedInference]:
+    """The fit of a model that has no dispersion, with the observed information."""
+    optimum = (searched := PenalisedModel.of(model, "reml")).maximum()
+    fit, rows = optimum.fitted.solution.fit, searched.rows or model.rows
+    inference = GroupedInference.of(searched, optimum, fit, partial(rows.first_information, fit.estimates))
+    return inference.maximum(fit), inference

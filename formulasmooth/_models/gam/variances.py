@@ -99,13 +99,9 @@ class PenalisedModel:
         basis, model = cast(CombinedBasis, self.basis), self.model
         if model.family.is_linear and len(weights) <= SMALL_SAMPLE:
             weights = np.ones(len(weights))
-        points, terms = (
-            BasisPoints.at(model.source.collect().frame.rows, model.terms),
-            with_columns(model.terms),
-        )
-        dense = np.sum(
-            list(each_block(lambda rows: weights[rows] @ np.square(points[rows]), points.shape)), 0
-        )
+        points = BasisPoints.at(model.source.collect().frame.rows, model.terms)
+        terms = with_columns(model.terms)
+        dense = sum(each_block(lambda rows: weights[rows] @ np.square(points[rows]), points.shape))
         data = basis.spliced(dense, cast(ResponseRows, self.rows).sparse.power(2).T @ weights)
         each = [one._replace(columns=terms[one.term].columns) for one in model.penalties.each]
         for i, (factor, penalty) in self.factors.items():
@@ -144,9 +140,8 @@ class PenalisedModel:
     @cached
     def order(self) -> list[int]:
         """The penalties that are chosen, in the order of their components, which the random terms precede."""
-        return sorted(
-            np.flatnonzero(self.model.penalties.chosen).tolist(), key=lambda i: i not in self.factors
-        )
+        chosen = np.flatnonzero(self.model.penalties.chosen).tolist()
+        return sorted(chosen, key=lambda i: i not in self.factors)
 
     def criterion(self, logs: Vector) -> MarginalDeviance:
         """The criterion in those penalties, with the others at these sizes."""
@@ -160,9 +155,8 @@ class PenalisedModel:
         chosen = (penalties.members * self.sizes[1])[:, [i for i in self.order if i not in self.factors]]
         held = penalties.members @ (sizes * ~penalties.chosen)
         integrated = int(np.sum(~penalties.free)) if self.method == "ml" else self.model.integrated
-        return self._kind(
-            self.objective, layout, chosen, held, integrated, recalled("coefficients", self.start)
-        )
+        start = recalled("coefficients", self.start)
+        return self._kind(self.objective, layout, chosen, held, integrated, start)
 
     def __call__(self, logs: Vector, near: Point | None = None) -> Point:
         """As a ``Criterion`` of the log penalties. Any variances and constants stay as they are ``near``."""
@@ -210,19 +204,17 @@ class PenalisedModel:
         """The information that gives the edf, with the groups eliminated and without the axes' penalty."""
         fit, m = point.fitted.solution.fit, len(self.model.penalties.owners)
         if self.model.family.is_joint:
-            fit = at_estimates(self.model, fit, self.rows.groups if self.rows else None).fit
+            fit = at_estimates(self.model, fit, self.rows).fit
         elif self._expected:
             fit = PenalisedFit.at(self._expected, fit.shrinkage, fit.coefficients)
-        return Reduced(
-            np.pad(gram_triangle(fit.information[:m, :m] - np.diag(fit.shrinkage.diagonal)), (0, 1))
-        )
+        information = fit.information[:m, :m] - np.diag(fit.shrinkage.diagonal)
+        return Reduced(np.pad(gram_triangle(information), (0, 1)))
 
     def held(self, optimum: Point) -> tuple[CombinedBasis | None, Sequence[PrincipalAxes]]:
         """The basis, with the scales found for the eliminated smooths, and the random terms' axes."""
         layout = replace(self.layout, given=self.criterion(optimum.logs).layout.given)
-        return self.basis and replace(self.basis, layout=layout), optimum.fitted.components[
-            : len(layout.terms)
-        ]
+        components = optimum.fitted.components[: len(layout.terms)]
+        return self.basis and replace(self.basis, layout=layout), components
 
     def _failure(self) -> Error:
         if self.model.family.is_linear:
@@ -283,7 +275,6 @@ def _profile(n: int, free: int, perfect: Saturated, deviance: float) -> tuple[fl
 def _halving_sizes(penalties: Penalties, information: Vector) -> Matrix:
     """For each penalty, the sizes at which it halves a typical one of its axes, and the smoothest of them."""
     logs = np.log(np.maximum(information, EPS))
-    ratios = [
-        logs[own > 0] - np.log(own[own > 0]) if own.any() else np.zeros(1) for own in penalties.members.T
-    ]
+    members = penalties.members.T
+    ratios = [logs[own > 0] - np.log(own[own > 0]) if own.any() else np.zeros(1) for own in members]
     return np.exp([[np.quantile(own, 0.6) for own in ratios], [own.max() for own in ratios]])

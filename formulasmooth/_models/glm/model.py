@@ -24,7 +24,7 @@ from formulasmooth._models.glm.overdispersion import dispersion_sums
 from formulasmooth._models.glm.result import GlmFit, poisson_limit_notes, separation_note, theta_curvature
 from formulasmooth._models.joint.combined import absorbed_maximum, informative
 from formulasmooth._models.joint.model import JointModel
-from formulasmooth._models.joint.state import at_estimates, coefficients_of_model, joint_state
+from formulasmooth._models.joint.state import Maximum, at_estimates, joint_state
 from formulasmooth._state.call import Call
 from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.generalised import GlmLikelihood, Maximised, problem_of
@@ -128,20 +128,14 @@ def _joint_glm(call: Call, family: Family, parts: Mapping[str, str], partitioned
     else:
         frame = read_response(family, call.frame(response="any", absorbed=True, parts=parts))[0]
         source = InMemory(call, informative(family, frame, singletons=True))
-    model, method, basis, groups = JointModel.of(source, family), MAXIMUM_LIKELIHOOD, None, None
+    model = JointModel.of(source, family)
     if source.design.absorbed:
-        basis, groups, fit = absorbed_maximum(model)
-        method = absorbing(method, OnGroupedParts)
+        basis, rows, fit = absorbed_maximum(model)
+        method, found = absorbing(MAXIMUM_LIKELIHOOD, OnGroupedParts), Maximum(fit, rows, {}, basis)
     else:
         fit = model.maximum()
-    return joint_state(
-        method,
-        at_estimates(model, fit, groups),
-        coefficients_of_model(model, fit),
-        fit.covariance_root,
-        basis,
-        choices={} if basis else {"maximum": fit.coefficients},
-    )
+        method, found = MAXIMUM_LIKELIHOOD, Maximum(fit, None, {"choices": {"maximum": fit.coefficients}})
+    return joint_state(method, at_estimates(model, fit, found.rows), found)
 
 
 def _ordinary_glm(source: InMemory, problem: GlmProblem) -> RegressionState:

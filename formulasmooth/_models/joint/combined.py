@@ -18,7 +18,6 @@ from formulasmooth._formula import ModelFrame
 from formulasmooth._models.absorbed.bias import ENOUGH_TRIALS
 from formulasmooth._models.absorbed.perfect import informative_rows, on_rows
 from formulasmooth._models.joint.model import ROUGH, JointModel
-from formulasmooth._numerics.group_columns import BlockColumns
 from formulasmooth._numerics.rank import column_norms
 from formulasmooth._state.additive import AdditivePredictor, curve_of
 from formulasmooth._state.coefficients import Coefficients
@@ -106,7 +105,7 @@ def _with_smooths(dense: MixedPredictor, basis: CombinedBasis) -> dict[str, Any]
     }
 
 
-def absorbed_maximum(model: JointModel) -> tuple[CombinedBasis, BlockColumns | None, PenalisedFit]:
+def absorbed_maximum(model: JointModel) -> tuple[CombinedBasis, ResponseRows, PenalisedFit]:
     """The maximum of the likelihood in the coefficients, the constants and the absorbed effects."""
     start = model.maximum(tolerance=ROUGH).coefficients
     basis, rows = combined(model, model.group_weights(start))
@@ -114,7 +113,7 @@ def absorbed_maximum(model: JointModel) -> tuple[CombinedBasis, BlockColumns | N
     first = PenalisedFit.at(model.objective(rows), shrinkage, np.pad(start, (rows.sparse.shape[1], 0)))
     if not (first and (found := ascend(first))[1]):
         raise model.no_maximum()
-    return basis, rows.groups, found[0]
+    return basis, rows, found[0]
 
 
 def incidental_notes(state: RegressionState) -> list[str]:

@@ -1,9 +1,9 @@
 """From the maximum of a joint likelihood to the state of a fit."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from formulasmooth._base.arrays import Matrix, Vector, dot
 from formulasmooth._base.cached import Deferred
 from formulasmooth._base.errors import warn
 from formulasmooth._engine.maximum import PenalisedFit
+from formulasmooth._engine.mixed.fitting import VarianceSearch
 from formulasmooth._engine.mixed.marginal import total_edf
 from formulasmooth._engine.mixed.uncertainty import Variances
 from formulasmooth._engine.objective import ResponseRows, Summed
@@ -21,7 +22,6 @@ from formulasmooth._models.joint.model import JointModel, objective_on
 from formulasmooth._models.joint.predictions import JointPredictions
 from formulasmooth._models.joint.rows import ExpectedInformation, JointLikelihood
 from formulasmooth._numerics.elimination import CrossProducts
-from formulasmooth._numerics.group_columns import BlockColumns
 from formulasmooth._numerics.rank import column_norms
 from formulasmooth._state.additive import AdditivePredictor, curve_of
 from formulasmooth._state.coefficients import BasisTerm, Coefficients
@@ -45,6 +45,22 @@ LACKS = {
 }
 
 
+class Maximum(NamedTuple):
+    """What a search gives, whether it is for coefficients alone, for variances or for penalties."""
+
+    fit: PenalisedFit
+    rows: ResponseRows | None  # with the columns of any groups. Partitions have none
+    statistics: dict[str, Any]
+    basis: MixedBasis | None = None
+    components: Sequence[PrincipalAxes] = ()
+    term_edf: Sequence[float] = ()
+    search: VarianceSearch | None = None  # if the random effects are integrated out of the likelihood
+
+    def root(self) -> Matrix:
+        """That of the covariance along the model's axes."""
+        return self.search.curvature.fixed_root if self.search else self.fit.covariance_root()
+
+
 def jointly(method: Method) -> Method:
     """What the shared code must know of this model, once it has a joint family."""
     return replace(
@@ -65,7 +81,7 @@ def _equations(state: RegressionState) -> RowEquations:
     return kind(state, likelihood.whole(), likelihood.on, likelihood.model.axes.__matmul__)
 
 
-def at_estimates(model: JointModel, fit: PenalisedFit, groups: BlockColumns | None = None) -> JointLikelihood:
+def at_estimates(model: JointModel, fit: PenalisedFit, rows: ResponseRows | None) -> JointLikelihood:
     """The likelihood at a fit's coefficients, with the constants held.
 
     If only the mean has a formula, the information is the expected one, as it is for a ``glm``.
@@ -74,17 +90,16 @@ def at_estimates(model: JointModel, fit: PenalisedFit, groups: BlockColumns | No
     held, plain = model.rows if model.source.in_memory else None, replace(model)
 
     def on(part: InMemory) -> ResponseRows:
-        return replace(held or plain.on(part), family=family, groups=groups)
+        return replace(held or plain.on(part), family=family, groups=rows.groups if rows else None)
 
     shrinkage = fit.shrinkage._replace(diagonal=fit.shrinkage.diagonal[:m])
 
     def with_expected(every_part: bool) -> PenalisedFit:
         expected = ExpectedInformation(family, every_part)
-        rows = objective_on(model.source, lambda part: replace(on(part), family=expected))
-        sums = cast(Summed, rows.at(fit.estimates))
-        return replace(
-            fit, shrinkage=shrinkage, sums=sums._replace(deviance=fit.sums.deviance, score=fit.sums.score)
-        )
+        objective = objective_on(model.source, lambda part: replace(on(part), family=expected))
+        sums = cast(Summed, objective.at(fit.estimates))
+        sums = sums._replace(deviance=fit.sums.deviance, score=fit.sums.score)
+        return replace(fit, shrinkage=shrinkage, sums=sums)
 
     def leverage() -> tuple[PenalisedFit, float]:
         expected = with_expected(True) if model.source.design.parts else own
@@ -119,9 +134,7 @@ def _with_constants(model: JointModel, fit: PenalisedFit) -> JointFamily:
     return replace(family, values=values | family.given, estimated=len(values) - len(family.given))
 
 
-def coefficients_of_model(
-    model: JointModel, fit: PenalisedFit, term_edf: Sequence[float] = ()
-) -> Coefficients:
+def coefficients_of_model(model: JointModel, found: Maximum) -> Coefficients:
     """The named estimates, which leave out the constants."""
     design, names, of_parts = model.source.design, list[str](), []
     for name, part in {"": design, **design.parts}.items():
@@ -131,13 +144,13 @@ def coefficients_of_model(
             columns = slice(start + term.columns.start, start + term.columns.stop)
             of_parts.append(BasisTerm(prefix + term.name, term.variables, columns))
         names += [column for term in model.terms if term.smooth.part == name for column in term.column_names]
-    finite, limits = _estimates(model, fit)
+    finite, limits = _estimates(model, found.fit)
     for k, (name, span) in enumerate(model.places):
         unbounded = name in design.parts and design.parts[name].intercept and np.isinf(limits[span.start])
-        if unbounded and (side := _side(model, fit, k)):
+        if unbounded and (side := _side(model, found.fit, k)):
             finite[span] = 0  # the slopes are arbitrary, and must not reach new rows
             finite[span.start], limits[span.start] = side * AT_LIMIT, side * np.inf
-    smooths = tuple(map(curve_of, model.terms, term_edf))
+    smooths = tuple(map(curve_of, model.terms, found.term_edf))
     return Coefficients(names, limits[: len(names)], smooths, finite, of_parts=tuple(of_parts))
 
 
@@ -153,26 +166,11 @@ def _side(model: JointModel, fit: PenalisedFit, k: int) -> int:
     return found.pop() if len(found) == 1 else 0
 
 
-def joint_state(
-    method: Method,
-    likelihood: JointLikelihood,
-    coefficients: Coefficients,
-    root: Callable[[], Matrix],
-    basis: MixedBasis | None = None,
-    components: Sequence[PrincipalAxes] = (),
-    own: Any = None,
-    **given: Any,
-) -> RegressionState:
-    """``root`` gives that of the covariance along the model's axes, and ``given`` are the statistics."""
+def joint_state(method: Method, likelihood: JointLikelihood, found: Maximum) -> RegressionState:
+    """The state of a fit with a joint family."""
     model, fit, family = likelihood.model, likelihood.fit, likelihood.family
-    workings = Workings(
-        source=model.source,
-        method=jointly(method),
-        likelihood=likelihood,
-        smoother=None,
-        y=np.empty(0),
-        own=own,
-    )
+    parts: dict[str, Any] = {"smoother": None, "y": np.empty(0), "own": found.search}
+    workings = Workings(source=model.source, method=jointly(method), likelihood=likelihood, **parts)
     edf = total_edf(fit)
     usual = {
         "df_residual": model.source.n - edf - family.estimated,
@@ -182,10 +180,8 @@ def joint_state(
         "log_likelihood": -fit.sums.deviance / 2,
         "term_centres": lambda _: _term_centres(model),
     }
-    statistics = statistics_of(workings, edf=edf, **usual | given)
-    predictor = joint_predictor(
-        model, likelihood.whole() if basis else fit, coefficients, root, basis, components
-    )
+    statistics = statistics_of(workings, edf=edf, **usual | found.statistics)
+    predictor = joint_predictor(model, found, likelihood.whole() if found.basis else fit)
     if model.source.design.absorbed or any(term.is_eliminated for term in model.terms):
         predictor = combined_predictor(predictor, model)
     state = state_of(statistics, predictor)
@@ -194,16 +190,9 @@ def joint_state(
     return state
 
 
-def joint_predictor(
-    model: JointModel,
-    fit: PenalisedFit,
-    coefficients: Coefficients,
-    root: Callable[[], Matrix],
-    basis: MixedBasis | None,
-    components: Sequence[PrincipalAxes],
-) -> AdditivePredictor:
-    """The predictor of ``joint_state``, at dispersion 1."""
-    along = Deferred(root)
+def joint_predictor(model: JointModel, found: Maximum, fit: PenalisedFit) -> AdditivePredictor:
+    """The predictor at dispersion 1. ``fit`` has the information of any groups and flat directions."""
+    along, coefficients = Deferred(found.root), coefficients_of_model(model, found)
     fields: dict[str, Any] = {
         "coefficients": coefficients,
         "shift": np.zeros(len(model.axes)),
@@ -216,13 +205,13 @@ def joint_predictor(
         "places": model.places,
         "flat": model.axes[:, : len(fit.flat)] @ fit.flat if fit.flat.size else None,
     }
-    if basis is None:
+    if found.basis is None:
         return AdditivePredictor(**fields)
     return MixedPredictor(
         **fields,
-        basis=basis,
+        basis=found.basis,
         effects=fit.estimates,
-        variances=Variances(components, np.empty((0, 0)), 1.0),
+        variances=Variances(found.components, np.empty((0, 0)), 1.0),
         products=Deferred.of(cast(CrossProducts, fit.sums.products)),
         satterthwaite=None,
         effect_root=Deferred(lambda: -fit.scaled(fit.regression[:, : len(along.value)] @ along.value)),

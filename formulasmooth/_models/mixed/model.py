@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import numpy as np
 
@@ -37,7 +37,7 @@ from formulasmooth._families.negative_binomial import NegativeBinomial
 from formulasmooth._families.response import read_response
 from formulasmooth._models.joint.combined import combined
 from formulasmooth._models.joint.model import ROUGH, JointModel
-from formulasmooth._models.joint.state import at_estimates, coefficients_of_model, joint_state
+from formulasmooth._models.joint.state import Maximum, at_estimates, joint_state
 from formulasmooth._models.mixed.equations import GlsEquations, MarginalEquations
 from formulasmooth._models.mixed.footing import by_maximum_likelihood, by_one_approximation
 from formulasmooth._models.mixed.likelihood import GroupedGlmLikelihood
@@ -268,19 +268,16 @@ def _family(family: Family, link: str | None, formulas: Mapping[str, Any]) -> tu
     return (chosen if chosen.known_dispersion else joint(chosen)), parts
 
 
-def grouped_maximum(
-    model: JointModel, quadrature: int | str
-) -> tuple[VarianceSearch, MixedBasis, PenalisedFit, Vector]:
-    """The last value is the start: the fit without random effects, stopped well short of any limit."""
+def grouped_maximum(model: JointModel, quadrature: int | str, observations: float) -> Maximum:
+    """By maximum likelihood, from the fit without random effects, stopped well short of any limit."""
     if (start := recalled("start")) is None:
         start = model.maximum(tolerance=ROUGH).coefficients
     basis, rows = combined(model, model.group_weights(start))
     criterion, optimum = maximised(laplace := LaplaceDeviance(basis.layout, rows), basis, start, quadrature)
     if optimum.fixed < len(start) and model.source.design.parts and model.source.n <= SMALL_ROWS:
         with suppress(NotConverged):  # a limit is often not the highest, and the start may have led to it
-            other = maximised(
-                laplace, basis, model.maximum(tolerance=math.inf).coefficients, criterion.points
-            )
+            first = model.maximum(tolerance=math.inf).coefficients
+            other = maximised(laplace, basis, first, criterion.points)
             optimum = other[1] if other[1].value < optimum.value - SAME_MINIMUM else optimum
     search, mode = VarianceSearch(criterion, optimum), optimum.solution
     shrinkage = Shrinkage(np.zeros(len(start)), basis.layout, basis.layout.scales(optimum.components))
@@ -288,27 +285,19 @@ def grouped_maximum(
     fit = PenalisedFit.at(model.objective(rows), shrinkage, solution)
     if not (fit and fit.is_concave):
         raise model.no_maximum()
-    return search, basis, fit, start
+    statistics = {
+        "parameters": (parameters := len(start) + optimum.variances),
+        "df_residual": observations - parameters,
+        "log_likelihood": -optimum.value / 2,
+        "choices": {**choices_of(optimum), "quadrature": criterion.points, "start": start},
+    }
+    return Maximum(fit, rows, statistics, basis, optimum.components, search=search)
 
 
 @serial_blas()
 def _joint_glmer(source: InMemory, family: Family, quadrature: int | str) -> RegressionState:
-    search, basis, fit, start = grouped_maximum(model := JointModel.of(source, family), quadrature)
-    criterion, optimum = cast(LaplaceDeviance, search.criterion), search.optimum
-    parameters = len(optimum.extras) + optimum.variances
-    return joint_state(
-        GENERALISED,
-        at_estimates(model, fit, criterion.random),
-        coefficients_of_model(model, fit),
-        lambda: search.curvature.fixed_root,
-        basis,
-        optimum.components,
-        search,
-        parameters=parameters,
-        df_residual=source.n - parameters,
-        log_likelihood=-optimum.value / 2,
-        choices={**choices_of(optimum), "quadrature": criterion.points, "start": start},
-    )
+    found = grouped_maximum(model := JointModel.of(source, family), quadrature, source.n)
+    return joint_state(GENERALISED, at_estimates(model, found.fit, found.rows), found)
 
 
 def _state(

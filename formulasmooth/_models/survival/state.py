@@ -1,7 +1,6 @@
 """From the rows of a survival model to the state of its fit."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -12,12 +11,11 @@ from formulasmooth._engine.maximum import PenalisedFit, Shrinkage
 from formulasmooth._engine.mixed.marginal import total_edf
 from formulasmooth._families.censored import SurvivalFamily
 from formulasmooth._formula import Design
-from formulasmooth._models.gam.grouped_inference import GroupedInference
+from formulasmooth._models.gam.grouped_inference import restricted_maximum
 from formulasmooth._models.gam.inference import random_columns
 from formulasmooth._models.gam.prediction import CombinedPredictions
-from formulasmooth._models.gam.variances import PenalisedModel
 from formulasmooth._models.joint.combined import combined_predictor
-from formulasmooth._models.joint.state import coefficients_of_model, joint_predictor
+from formulasmooth._models.joint.state import Maximum, joint_predictor
 from formulasmooth._models.mixed.model import LINEAR
 from formulasmooth._models.survival.held_out import held_out_scores
 from formulasmooth._models.survival.model import SurvivalModel
@@ -76,21 +74,17 @@ def fitted_state(
 ) -> RegressionState:
     """``events`` is their total weight, and ``constant`` what the deviance adds to that of these rows."""
     design, model = source.design, SurvivalModel.on_rows(source, bare, events)
-    given: dict[str, Any] = {"term_centres": lambda _: _term_centres(source, model)}
+    if design.random:
+        require_estimable(design, source.n, source.call.function.__name__, has_residual=False)
     if design.smooths or design.random:
-        if design.random:
-            require_estimable(design, source.n, source.call.function.__name__, has_residual=False)
-        optimum = (searched := PenalisedModel.of(model, "reml")).maximum()
-        found, rows = optimum.fitted.solution.fit, cast(Any, searched.rows or model.rows)
-        (basis, components), at = searched.held(optimum), found.estimates
-        inference = GroupedInference.of(searched, optimum, found, partial(rows.first_information, at))
-        given |= inference.statistics()
-        term_edf, edf, random = inference.edf.tolist(), total_edf(found), random_columns(design, inference)
+        found, inference = restricted_maximum(model)
+        edf, random = total_edf(found.fit), random_columns(design, inference)
     else:
-        found, rows, basis, components, term_edf = model.maximum(), model.rotated, None, (), []
-        random = None
-        edf, given["choices"] = len(model.penalties.owners), {"maximum": found.coefficients}
-    fit, held = (_freeing(found, count) for count in (rows.width, len(model.penalties.owners)))
+        found = Maximum(fit := model.maximum(), model.rotated, {"choices": {"maximum": fit.coefficients}})
+        edf, random = len(model.penalties.owners), None
+    given: dict[str, Any] = {"term_centres": lambda _: _term_centres(source, model)} | found.statistics
+    rows = cast(TimeRows | ConditionalRows, found.rows)
+    fit, held = (_freeing(found.fit, count) for count in (rows.width, len(model.penalties.owners)))
     likelihood = SurvivalLikelihood(family, rows, fit, held, model.axes, constant, source.frame)
     workings = Workings(
         source=source, method=method_of(family, design), likelihood=likelihood, smoother=None, y=np.empty(0)
@@ -109,10 +103,9 @@ def fitted_state(
         quartiles=lambda own: {"hat": quartiles(own.workings.rows.hat)},
         **given,
     )
-    coefficients = coefficients_of_model(model, fit, term_edf)
-    predictor: Any = joint_predictor(model, fit, coefficients, fit.covariance_root, basis, components)
+    predictor = joint_predictor(model, found._replace(fit=fit), fit)
     predictor = replace(predictor, places=(), link=family.link, random=random)
-    state = state_of(statistics, combined_predictor(predictor, model) if basis else predictor)
+    state = state_of(statistics, combined_predictor(predictor, model) if found.basis else predictor)
     for note in infinite_notes(state):
         warn(note)
     return state

@@ -1,89 +1,15 @@
 """R-style regression and smoothing from formulas, with hat values and effective df."""
 
+import dis as _dis
 import importlib as _importlib
 import inspect as _inspect
 import typing as _typing
 
-from formulasmooth._base.public import public as _public
-from formulasmooth._base.remedies import Undefined as _Undefined
-from formulasmooth._base.remedies import remedy as _remedy
-
 __version__ = "0.2.0"
 
-# The module of each public name. It is imported when the name is first used, so one model loads no other.
-_HOMES = {
-    "lm": "_models.linear.lm",
-    "ridge": "_models.linear.ridge",
-    "knn": "_models.knn.model",
-    "locpoly": "_models.local.locpoly",
-    "loess": "_models.local.loess",
-    "smooth_spline": "_models.spline.model",
-    "gam": "_models.gam.model",
-    "glm": "_models.glm.model",
-    "classify": "_models.classify.model",
-    "density": "_models.density.model",
-    "model_matrix": "_tools.model_matrix",
-    "anova": "_tools.inference.anova",
-    "drop1": "_tools.inference.single_terms",
-    "step": "_tools.inference.step",
-    "vif": "_tools.inference.collinearity",
-    "linear_hypothesis": "_tools.inference.linear_hypothesis",
-    "specification_tests": "_tools.inference.specification_tests",
-    "coef_table": "_tools.coef_table",
-    "compare": "_tools.validation.compare",
-    "cross_validate": "_tools.validation.cross_validate",
-    "bias_variance": "_tools.validation.bias_variance",
-    "overlay": "_tools.overlay",
-    "explore": "_tools.explore",
-    "datasets": "datasets",
-    "Error": "_base.errors",
-    "FitWarning": "_base.errors",
-    "Fit": "_results.fit",
-    "Regression": "_results.regression",
-    "SmoothFit": "_results.smooth",
-    "BasisFit": "_results.basis",
-    "LinearFit": "_models.linear.result",
-    "RidgeFit": "_models.linear.ridge",
-    "GlmFit": "_models.glm.result",
-    "AdditiveFit": "_models.gam.result",
-    "ClassifierFit": "_models.classify.result",
-    "DensityFit": "_models.density.result",
-    "Smoother": "_smoothing.protocol",
-    "Tunable": "_smoothing.tunable",
-    "fit_smoother": "_models.smoothing",
-    "check_smoother": "_tools.contract",
-    "means": "_tools.marginal.means",
-    "contrasts": "_tools.marginal.contrasts",
-    "slopes": "_tools.marginal.slopes",
-    "concurvity": "_tools.inference.collinearity",
-    "add1": "_tools.inference.single_terms",
-    "alias": "_tools.inference.collinearity",
-    "boxcox": "_tools.boxcox",
-    "BoxCox": "_tools.boxcox",
-    "bootstrap": "_tools.resampling.bootstrap",
-    "Bootstrap": "_tools.resampling.result",
-    "delta_method": "_tools.inference.delta_method",
-    "lmer": "_models.mixed.model",
-    "glmer": "_models.mixed.model",
-    "MixedFit": "_models.mixed.result",
-    "rlm": "_models.robust.model",
-    "RobustFit": "_models.robust.result",
-    "rq": "_models.quantile.model",
-    "QuantileFit": "_models.quantile.model",
-    "lasso": "_models.lasso.model",
-    "LassoFit": "_models.lasso.result",
-    "subsets": "_tools.subsets.table",
-    "Subsets": "_tools.subsets.table",
-    "coxph": "_models.survival.functions",
-    "survreg": "_models.survival.functions",
-    "clogit": "_models.survival.functions",
-    "SurvivalFit": "_models.survival.result",
-    "survfit": "_models.survival.survfit",
-    "SurvivalCurves": "_models.survival.survfit",
-    "load": "_loading.load",
-}
-
-if _typing.TYPE_CHECKING:  # the same names, for type checkers and editors
+# The public names. Only type checkers and editors follow these imports. When the package runs, each name is
+# imported at its first use, so one model loads no other.
+if _typing.TYPE_CHECKING:
     from formulasmooth import datasets as datasets
     from formulasmooth._base.errors import Error as Error
     from formulasmooth._base.errors import FitWarning as FitWarning
@@ -154,19 +80,29 @@ if _typing.TYPE_CHECKING:  # the same names, for type checkers and editors
     from formulasmooth._tools.validation.compare import compare as compare
     from formulasmooth._tools.validation.cross_validate import cross_validate as cross_validate
 else:
+    _HOMES = {}  # the module of each name, read from the compiled imports, as a frozen program has no source
+    for _step in _dis.get_instructions(_inspect.currentframe().f_code):
+        if _step.opname == "IMPORT_NAME":
+            _home = _step.argval
+        elif _step.opname == "IMPORT_FROM":
+            _HOMES[_step.argval] = _home
     __all__ = list(_HOMES)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
 
     def __getattr__(name: str) -> _typing.Any:
+        from formulasmooth._base.public import public
+        from formulasmooth._base.remedies import Undefined, remedy
+
         if name not in _HOMES:
             known = [f"fs.{each}" for each in __all__]
-            advice = "" if name.startswith("_") else _remedy(f"fs.{name}", known)
-            raise _Undefined(f"formulasmooth has no {name!r}.{advice}")
-        module = _importlib.import_module(f"{__name__}.{_HOMES[name]}")
-        value = module if _HOMES[name] == name else getattr(module, name)
+            advice = "" if name.startswith("_") else remedy(f"fs.{name}", known)
+            raise Undefined(f"formulasmooth has no {name!r}.{advice}")
+        if _HOMES[name] == __name__:
+            return _importlib.import_module(f"{__name__}.{name}")
+        value = getattr(_importlib.import_module(_HOMES[name]), name)
         if _inspect.isfunction(value):
-            value = _public(value)
+            value = public(value)
             value.__module__ = __name__  # where pickle finds it
         return globals().setdefault(name, value)  # two threads must get the same function

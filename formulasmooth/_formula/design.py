@@ -31,9 +31,13 @@ PATSY_COLUMNS = 64
 
 
 class Term(NamedTuple):
+    """A term's columns in the model matrix, or in a basis that adds smooths to it."""
+
     name: str
     variables: frozenset[str]
     columns: slice
+    smooth: str | None = None  # for one curve of a smooth, the smooth's name
+    edf: float = np.nan  # of that curve
 
 
 class Coordinates(NamedTuple):

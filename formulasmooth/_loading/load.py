@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import IO, Any
+from typing import IO, Any, get_type_hints
 
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula.env import used_names
@@ -59,4 +59,5 @@ def load(path: str | os.PathLike[str] | bytes | IO[bytes], env: Mapping[str, Any
             saved, read_rows = converted(part, given, size)
         else:
             saved, read_rows = decode(part, given, size), lambda: decode(archive.read(ROWS), given, size)
-        return MODELS[saved["model"]][1](Restorer(saved, read_rows, name).state())
+        result_class = get_type_hints(MODELS[saved["model"]])["return"]
+        return result_class(Restorer(saved, read_rows, name).state())

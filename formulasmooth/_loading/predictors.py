@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from formulasmooth._base.cached import Deferred
 from formulasmooth._engine.mixed.uncertainty import Satterthwaite, Variances
-from formulasmooth._formula import Design
+from formulasmooth._formula import Design, Term
 from formulasmooth._models.absorbed.factor_predictor import FactorCoding, FactorPredictor
 from formulasmooth._models.absorbed.predictor import AbsorbedPredictor
 from formulasmooth._models.absorbed.smoother import AbsorbedSolution
@@ -25,7 +25,7 @@ from formulasmooth._saving.totals import outcome, replayed
 from formulasmooth._smoothing.relations import Relations
 from formulasmooth._state.additive import AdditivePredictor
 from formulasmooth._state.class_predictor import LinearClasses, QuadraticClasses
-from formulasmooth._state.coefficients import BasisTerm, Coefficients
+from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.combined import CombinedPredictor
 from formulasmooth._state.labels import Labels
 from formulasmooth._state.mixed import MixedPredictor
@@ -97,7 +97,7 @@ PREDICTORS = [
     Record("deferred", Deferred, "value warnings failure", outcome, replayed),
     Record("basis_predictor", BasisPredictor),
     Record("coefficients", Coefficients),
-    Record("curve", BasisTerm),
+    Record("curve", Term),
     Record("relations", Relations),
     Record("random_columns", RandomColumns),
     Record("additive_predictor", AdditivePredictor, backed=_has_its_columns),

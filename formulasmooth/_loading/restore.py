@@ -46,7 +46,7 @@ class Restorer:
             table = LazyTable(fields["columns"], saved["count"], refuse)
         self.design = design_of(fields, env, table if self.attached else None)
         self.searched = design_of(saved["searched"], env, table) if saved.get("searched") else None
-        function, weights = MODELS[saved["model"]][0], saved["weights"]
+        function, weights = MODELS[saved["model"]], saved["weights"]
         self.call = Call(function, fields["formula"], table, weights, env, saved["options"], saved["printed"])
 
     def state(self) -> FitState:

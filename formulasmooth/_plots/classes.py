@@ -9,16 +9,8 @@ from formulasmooth._base.arrays import Matrix
 from formulasmooth._formula.labels import label
 from formulasmooth._plots.columns import Columns, response_name
 from formulasmooth._plots.drawing import maps
-from formulasmooth._plots.drawing.canvas import (
-    MOST_INSIDE,
-    Scale,
-    drawn_on,
-    finite_range,
-    legend,
-    note,
-    single,
-    top_right,
-)
+from formulasmooth._plots.drawing.canvas import MOST_INSIDE, drawn_on, legend, note, single, top_right
+from formulasmooth._plots.drawing.scales import Scale, finite_range
 from formulasmooth._plots.facets import Facets
 from formulasmooth._smoothing.classes import softmax
 from formulasmooth._state.classifier import ClassifierState

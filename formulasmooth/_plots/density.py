@@ -9,20 +9,12 @@ from matplotlib.ticker import MaxNLocator
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error, refuse_unused
 from formulasmooth._plots.columns import plain_name, time_scale
-from formulasmooth._plots.drawing.canvas import (
-    GREY,
-    Look,
-    Scale,
-    colour_bar,
-    legend,
-    looks,
-    name_axes,
-    note,
-    single,
-)
+from formulasmooth._plots.drawing.canvas import colour_bar, legend, note, single
 from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, line
+from formulasmooth._plots.drawing.looks import GREY, Look, looks
 from formulasmooth._plots.drawing.maps import Plane, contour_lines, surface_3d
 from formulasmooth._plots.drawing.points import evenly_spaced, rug, scatter
+from formulasmooth._plots.drawing.scales import Scale, name_axes
 from formulasmooth._report.numbers import number
 from formulasmooth._state.density import DensityState
 

@@ -11,19 +11,10 @@ from scipy.special import ndtri
 from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._base.remedies import Undefined
 from formulasmooth._plots.columns import Columns, response_name
-from formulasmooth._plots.drawing.canvas import (
-    COLOURS,
-    GREY,
-    GUIDE,
-    Scale,
-    drawn_on,
-    name_axes,
-    note,
-    panels,
-    single,
-    title,
-)
+from formulasmooth._plots.drawing.canvas import drawn_on, note, panels, single, title
+from formulasmooth._plots.drawing.looks import COLOURS, GREY, GUIDE
 from formulasmooth._plots.drawing.points import MOST_POINTS, evenly_spaced, jitter, label_rows, scatter
+from formulasmooth._plots.drawing.scales import Scale, name_axes
 from formulasmooth._plots.fitted import ROW_ORDER
 from formulasmooth._report.leverage import largest
 from formulasmooth._report.numbers import counted

@@ -10,8 +10,10 @@ from matplotlib.axes import Axes
 from formulasmooth._base.errors import Error, listing, proportion
 from formulasmooth._formula.labels import label
 from formulasmooth._plots.columns import Columns
-from formulasmooth._plots.drawing.canvas import GUIDE, Scale, legend, looks, name_axes, note, single
+from formulasmooth._plots.drawing.canvas import legend, note, single
 from formulasmooth._plots.drawing.curves import Curve, coloured, curves
+from formulasmooth._plots.drawing.looks import GUIDE, looks
+from formulasmooth._plots.drawing.scales import Scale, name_axes
 from formulasmooth._state.estimates import Estimates, has_errors
 from formulasmooth._state.fit import FitState, parts_of
 from formulasmooth._state.marginal.grid import Grid, cell_means

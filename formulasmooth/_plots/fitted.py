@@ -11,18 +11,10 @@ from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._plots.columns import Columns, on_a_grid, response_name
 from formulasmooth._plots.drawing import maps
-from formulasmooth._plots.drawing.canvas import (
-    COLOURS,
-    Scale,
-    colour_bar,
-    drawn_on,
-    finite_range,
-    legend,
-    note,
-    panels,
-    single,
-)
+from formulasmooth._plots.drawing.canvas import colour_bar, drawn_on, legend, note, panels, single
 from formulasmooth._plots.drawing.curves import Curve, coloured, curves
+from formulasmooth._plots.drawing.looks import COLOURS
+from formulasmooth._plots.drawing.scales import Scale, finite_range
 from formulasmooth._plots.facets import Facets
 from formulasmooth._plots.response import Response, band_of, trace
 from formulasmooth._plots.surfaces import FAR_NOTE, far_from

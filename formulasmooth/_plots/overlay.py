@@ -13,21 +13,10 @@ from formulasmooth._plots.classes import best_pair, class_names, grid_probabilit
 from formulasmooth._plots.columns import Columns, S, response_name
 from formulasmooth._plots.density import overlay_densities
 from formulasmooth._plots.drawing import maps
-from formulasmooth._plots.drawing.canvas import (
-    COLOURS,
-    DASHES,
-    Look,
-    Scale,
-    drawn_on,
-    legend,
-    looks,
-    note,
-    panels,
-    single,
-    title,
-    top_right,
-)
+from formulasmooth._plots.drawing.canvas import drawn_on, legend, note, panels, single, title, top_right
 from formulasmooth._plots.drawing.curves import curves
+from formulasmooth._plots.drawing.looks import COLOURS, DASHES, Look, looks
+from formulasmooth._plots.drawing.scales import Scale
 from formulasmooth._plots.facets import Facets
 from formulasmooth._plots.fitted import Traced, fitted_curves
 from formulasmooth._plots.response import Response, band_of

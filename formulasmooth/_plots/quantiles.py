@@ -8,8 +8,10 @@ import numpy as np
 from formulasmooth._base.errors import Error, held_warnings, listing, proportion
 from formulasmooth._numerics.rank import unshift
 from formulasmooth._plots.columns import Columns, on_a_grid
-from formulasmooth._plots.drawing.canvas import GUIDE, Scale, drawn_on, looks, name_axes, note, panels, single
+from formulasmooth._plots.drawing.canvas import drawn_on, note, panels, single
 from formulasmooth._plots.drawing.curves import Curve, curves, line
+from formulasmooth._plots.drawing.looks import GUIDE, looks
+from formulasmooth._plots.drawing.scales import Scale, name_axes
 from formulasmooth._plots.estimates import limits_note
 from formulasmooth._plots.response import Response, trace
 from formulasmooth._plots.terms import MOST_PANELS

@@ -10,22 +10,11 @@ from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error, listing, one_of, proportion
 from formulasmooth._formula.groups import RandomTerm
 from formulasmooth._plots.columns import Columns, on_a_grid
-from formulasmooth._plots.drawing.canvas import (
-    COLOURS,
-    GUIDE,
-    MOST_TICKS,
-    Look,
-    Scale,
-    drawn_on,
-    legend,
-    name_axes,
-    note,
-    panels,
-    scale_axes,
-    single,
-)
+from formulasmooth._plots.drawing.canvas import drawn_on, legend, note, panels, single
 from formulasmooth._plots.drawing.curves import Curve, line
+from formulasmooth._plots.drawing.looks import COLOURS, GUIDE, Look
 from formulasmooth._plots.drawing.points import evenly_spaced, scatter
+from formulasmooth._plots.drawing.scales import MOST_TICKS, Scale, name_axes, scale_axes
 from formulasmooth._plots.response import CROWDED_STEPS, MOST_CURVES, Response, band_of
 from formulasmooth._state.data_columns import Groups
 from formulasmooth._state.mixed import predictor_of

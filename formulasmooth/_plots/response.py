@@ -11,8 +11,9 @@ from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import one_of, proportion
 from formulasmooth._plots.columns import MOST_STEPS, STEPS, Column, Columns, response_name, time_scale
-from formulasmooth._plots.drawing.canvas import COLOURS, Scale
 from formulasmooth._plots.drawing.curves import Curve
+from formulasmooth._plots.drawing.looks import COLOURS
+from formulasmooth._plots.drawing.scales import Scale
 from formulasmooth._state.data_columns import Groups
 from formulasmooth._state.intervals import require_interval
 from formulasmooth._state.method import Feature

@@ -14,22 +14,12 @@ from formulasmooth._formula.labels import label
 from formulasmooth._formula.values import numbers
 from formulasmooth._plots.columns import Columns
 from formulasmooth._plots.diagnostics import label_largest
-from formulasmooth._plots.drawing.canvas import (
-    COLOURS,
-    GREY,
-    GUIDE,
-    Look,
-    Scale,
-    legend,
-    looks,
-    name_axes,
-    note,
-    scale_axes,
-    single,
-)
+from formulasmooth._plots.drawing.canvas import legend, note, single
 from formulasmooth._plots.drawing.curves import Curve, line
+from formulasmooth._plots.drawing.looks import COLOURS, GREY, GUIDE, Look, looks
 from formulasmooth._plots.drawing.maps import HEAT_CELLS, heat_map
 from formulasmooth._plots.drawing.points import evenly_spaced, jitter, scatter
+from formulasmooth._plots.drawing.scales import Scale, name_axes, scale_axes
 from formulasmooth._plots.fitted import ROW_ORDER
 from formulasmooth._report.leverage import TIE
 from formulasmooth._state.fit import FitState

@@ -8,11 +8,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from formulasmooth._base.arrays import Mask, Matrix, Positions
+from formulasmooth._formula import Term
 from formulasmooth._plots.columns import Column, Columns
 from formulasmooth._plots.drawing import maps
-from formulasmooth._plots.drawing.canvas import colour_bar, finite_range, note, title
+from formulasmooth._plots.drawing.canvas import colour_bar, note, title
 from formulasmooth._plots.drawing.curves import Cloud
-from formulasmooth._state.coefficients import BasisTerm
+from formulasmooth._plots.drawing.scales import finite_range
 
 STEPS = 100  # along each axis; the edge of the blank part follows the grid, so it is finer than contours need
 TOO_FAR = 0.1  # mgcv's limit on the distance from the nearest row, when each axis has length 1
@@ -23,14 +24,14 @@ FAR_NOTE = "Blank where far from the data."
 class SurfacePanel(NamedTuple):
     """The terms of one smooth over two columns, in one group."""
 
-    terms: list[BasisTerm]
+    terms: list[Term]
     names: list[str]
     levels: dict[str, int]  # the group's code in each discrete column that the terms read
     rows: Positions
     position: int  # of the smooth in the formula
 
 
-def surface_panels(columns: Columns, terms: Sequence[BasisTerm]) -> list[SurfacePanel]:
+def surface_panels(columns: Columns, terms: Sequence[Term]) -> list[SurfacePanel]:
     """A panel for each smooth of several numeric columns, and for each of its levels."""
     design, out = columns.state.design, []
     reads = {

@@ -17,17 +17,19 @@ from scipy.special import ndtri, stdtrit
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.errors import Error, one_of, refuse_unused
 from formulasmooth._families.joint import JointFamily
+from formulasmooth._formula import Term
 from formulasmooth._formula.labels import label
 from formulasmooth._plots.columns import Columns, on_a_grid
-from formulasmooth._plots.drawing.canvas import GUIDE, Scale, drawn_on, note, panels
+from formulasmooth._plots.drawing.canvas import drawn_on, note, panels
 from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, curves, effect_limits
+from formulasmooth._plots.drawing.looks import GUIDE
 from formulasmooth._plots.drawing.points import MOST_POINTS, rug
+from formulasmooth._plots.drawing.scales import Scale
 from formulasmooth._plots.response import Response, along, band_of, trace
 from formulasmooth._plots.surfaces import SurfacePanel, draw_surface, surface_panels
 from formulasmooth._report.numbers import counted
 from formulasmooth._state.class_predictor import LinearClasses
 from formulasmooth._state.classifier import ClassifierState
-from formulasmooth._state.coefficients import BasisTerm
 from formulasmooth._state.covariance import robust_sandwich
 from formulasmooth._state.fit import parts_of
 from formulasmooth._state.linear_predictor import is_unbounded
@@ -52,10 +54,10 @@ class TermPanel(NamedTuple):
     part: str
 
 
-def _terms(state: RegressionState, columns: Columns) -> list[BasisTerm]:
+def _terms(state: RegressionState, columns: Columns) -> list[Term]:
     """The terms, each with the data columns that it reads in place of its variables."""
     if state.coefficients is None:  # a local fit is one term in all the predictors
-        return [BasisTerm("", frozenset(columns.predictors), slice(0))]
+        return [Term("", frozenset(columns.predictors), slice(0))]
     reads = {part.name: set(part.reads) & set(columns.predictors) for part in state.design.parsed.variables}
     return [
         term._replace(variables=frozenset(column for name in term.variables for column in reads[name]))
@@ -63,18 +65,18 @@ def _terms(state: RegressionState, columns: Columns) -> list[BasisTerm]:
     ]
 
 
-def _part(state: RegressionState, term: BasisTerm) -> str:
+def _part(state: RegressionState, term: Term) -> str:
     """The linear predictor that a term belongs to. The mean's has no name."""
     return next((part for part in state.design.parts if term.name.startswith(f"{part}~")), "")
 
 
-def _partners(columns: Columns, terms: Sequence[BasisTerm], name: str) -> list[str]:
+def _partners(columns: Columns, terms: Sequence[Term], name: str) -> list[str]:
     """The other columns that share a term with this one."""
     shared = {other for term in terms if name in term.variables for other in term.variables}
     return [other for other in columns.predictors if other in shared - {name}]
 
 
-def _default_panels(columns: Columns, terms: Sequence[BasisTerm]) -> list[str]:
+def _default_panels(columns: Columns, terms: Sequence[Term]) -> list[str]:
     """Every numeric column of these terms, and each factor that no earlier panel shows as its groups."""
     read = {name for term in terms for name in term.variables}
     names = [name for name in columns.continuous if name in read]
@@ -85,7 +87,7 @@ def _default_panels(columns: Columns, terms: Sequence[BasisTerm]) -> list[str]:
 
 
 def _wanted(
-    columns: Columns, terms: Sequence[BasisTerm], chosen: Sequence[str], part: str
+    columns: Columns, terms: Sequence[Term], chosen: Sequence[str], part: str
 ) -> list[str | SurfacePanel]:
     """The panels of one linear predictor: its chosen columns, or else all its columns and maps in order."""
     terms = [term for term in terms if _part(columns.state, term) == part]
@@ -137,7 +139,7 @@ def _shows_ratios(state: RegressionState) -> bool:
     return state.design.parsed.baseline
 
 
-def _axis_name(state: RegressionState, name: str, terms: Sequence[BasisTerm], part: str) -> str:
+def _axis_name(state: RegressionState, name: str, terms: Sequence[Term], part: str) -> str:
     link = state.family.link
     scale = cast(JointFamily, state.family).scale_of(part) if part else f"{link.name} scale"
     if _shows_ratios(state):
@@ -156,7 +158,7 @@ def _axis_name(state: RegressionState, name: str, terms: Sequence[BasisTerm], pa
 
 def _panel(
     response: Response,
-    terms: Sequence[BasisTerm],
+    terms: Sequence[Term],
     name: str,
     part: str,
     band: Mapping[str, Any],

@@ -12,8 +12,9 @@ from formulasmooth._base.arrays import Matrix
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._plots.classes import MOST_STEPS
 from formulasmooth._plots.drawing import maps
-from formulasmooth._plots.drawing.canvas import Look, Scale
 from formulasmooth._plots.drawing.curves import line
+from formulasmooth._plots.drawing.looks import Look
+from formulasmooth._plots.drawing.scales import Scale
 from formulasmooth._plots.facets import Facets
 from formulasmooth._plots.fitted import fitted_curves
 from formulasmooth._plots.response import Response

@@ -8,19 +8,11 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error
-from formulasmooth._plots.drawing.canvas import (
-    GUIDE,
-    LITERAL,
-    Scale,
-    finite_range,
-    legend,
-    looks,
-    name_axes,
-    note,
-    single,
-)
+from formulasmooth._plots.drawing.canvas import legend, note, single
 from formulasmooth._plots.drawing.criteria import EDF, log_if_wide, mark_choice
 from formulasmooth._plots.drawing.curves import Curve, line
+from formulasmooth._plots.drawing.looks import GUIDE, looks
+from formulasmooth._plots.drawing.scales import LITERAL, Scale, finite_range, name_axes
 from formulasmooth._report.numbers import number
 from formulasmooth._state.coefficients import CoefficientPath
 from formulasmooth._state.fit import FitState

@@ -10,11 +10,10 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._families.links import Identity, Link
-from formulasmooth._formula import Design, DesignRows
+from formulasmooth._formula import Design, DesignRows, Term
 from formulasmooth._numerics.qr import each_block
 from formulasmooth._smoothing.basis import linear_values, squared_lengths
 from formulasmooth._state.additive_slopes import SlopePoints, basis_rates, slope_variable
-from formulasmooth._state.coefficients import BasisTerm
 from formulasmooth._state.predictor import BasisPredictor, SlopeRule
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._terms.additive import BasisPoints, PenalisedTerm
@@ -120,7 +119,7 @@ def terms_of(state: RegressionState) -> Sequence[PenalisedTerm]:
     return cast(AdditivePredictor, state.predictor).terms
 
 
-def curve_of(term: PenalisedTerm, edf: float) -> BasisTerm:
+def curve_of(term: PenalisedTerm, edf: float) -> Term:
     """What the tools know of a smooth term."""
     variables = frozenset(filter(None, (*term.variables, term.smooth.by)))
-    return BasisTerm(term.name, variables, term.columns, term.smooth.name, float(edf))
+    return Term(term.name, variables, term.columns, term.smooth.name, float(edf))

@@ -12,7 +12,7 @@ from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
 from formulasmooth._base.cached import Deferred
 from formulasmooth._base.errors import listing
 from formulasmooth._engine.rows import Submatrix
-from formulasmooth._formula import Design, DesignRows
+from formulasmooth._formula import Design, DesignRows, Term
 from formulasmooth._numerics.qr import each_block
 from formulasmooth._numerics.rank import unshift
 from formulasmooth._smoothing.basis import linear_values, squared_lengths
@@ -20,7 +20,7 @@ from formulasmooth._smoothing.classes import log_probabilities, positive_shares,
 from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._smoothing.relations import Relations
 from formulasmooth._state.additive_slopes import basis_rates
-from formulasmooth._state.coefficients import BasisTerm, Coefficients
+from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.labels import Labels
 from formulasmooth._state.mixed import MixedPredictor
 from formulasmooth._state.predictor import Predictor, coordinates_of
@@ -187,8 +187,8 @@ class LinearClasses(ClassPredictor):
 
         return np.vstack([slopes[:0, :, 0], *each_block(of_block, (len(rows), len(self.root)))])
 
-    def basis_terms(self, design: Design) -> list[BasisTerm]:
-        return super().basis_terms(design) or [BasisTerm(*term) for term in design.terms]
+    def basis_terms(self, design: Design) -> list[Term]:
+        return super().basis_terms(design) or list(design.terms)
 
     def basis_rates(self, rows: DesignRows, rates: Mapping[str, Any]) -> Callable[[Any], Matrix] | None:
         return basis_rates(BasisPoints.at(rows, self.terms), rates) if self.terms else None

@@ -1,6 +1,5 @@
 """The coefficients of a regression on a basis."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,18 +8,8 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Positions, Vector
-from formulasmooth._formula import Design
+from formulasmooth._formula import Design, Term
 from formulasmooth._formula.labels import label
-
-
-class BasisTerm(NamedTuple):
-    """A term's columns in the basis."""
-
-    name: str
-    variables: frozenset[str]
-    columns: slice
-    smooth: str | None = None  # for one curve of a smooth, the smooth's name
-    edf: float = math.nan  # of that curve
 
 
 class CoefficientPath(NamedTuple):
@@ -40,13 +29,13 @@ class Coefficients:
 
     names: Sequence[str] | pd.Index
     estimates: Vector
-    smooths: tuple[BasisTerm, ...] = ()  # the terms that follow those of the model matrix
+    smooths: tuple[Term, ...] = ()  # the terms that follow those of the model matrix
     of_basis: Vector | None = None
     # The classical standard errors at dispersion 1, if the model has them without a covariance.
     unit_errors: Vector | None = None
     # The column of the model matrix that each coefficient multiplies, unless each column has just one.
     columns: Positions | None = None
-    of_parts: tuple[BasisTerm, ...] = ()  # the ordinary terms of a family's other linear predictors
+    of_parts: tuple[Term, ...] = ()  # the ordinary terms of a family's other linear predictors
 
     def of_columns(self, columns: slice | Positions) -> Positions:
         """The positions of the coefficients that multiply these columns."""
@@ -65,9 +54,9 @@ class Coefficients:
         """The coefficients of the columns of ``FitState.points``."""
         return self.estimates if self.of_basis is None else self.of_basis
 
-    def terms(self, design: Design) -> list[BasisTerm]:
+    def terms(self, design: Design) -> list[Term]:
         """Every term but the intercept."""
-        return [*(BasisTerm(*term) for term in design.terms), *self.of_parts, *self.smooths]
+        return [*design.terms, *self.of_parts, *self.smooths]
 
     def labels(self) -> list[str]:
         """The names as text. With several equations each is ``class:term``, as in car."""

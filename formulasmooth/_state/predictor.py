@@ -13,12 +13,12 @@ from formulasmooth._base.cached import Deferred
 from formulasmooth._base.errors import Error, listing, one_of
 from formulasmooth._engine.rows import Submatrix
 from formulasmooth._engine.separation import limit_of
-from formulasmooth._formula import Design, DesignRows
+from formulasmooth._formula import Design, DesignRows, Term
 from formulasmooth._numerics.rank import unshift
 from formulasmooth._smoothing.basis import linear_values
 from formulasmooth._smoothing.protocol import NO_DERIVATIVE, Smoother
 from formulasmooth._smoothing.relations import Relations
-from formulasmooth._state.coefficients import BasisTerm, Coefficients
+from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.labels import Labels
 from formulasmooth._state.random_columns import RandomColumns
 
@@ -53,7 +53,7 @@ class Predictor:
         """Rows as the predictor takes them."""
         return rows
 
-    def basis_terms(self, design: Design) -> list[BasisTerm] | None:
+    def basis_terms(self, design: Design) -> list[Term] | None:
         """Every term but the intercept, if the fit is a sum of them on its link scale."""
         return self.coefficients.terms(design) if self.coefficients else None
 

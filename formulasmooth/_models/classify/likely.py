@@ -16,13 +16,14 @@ from formulasmooth._engine.leverage import Leverages
 from formulasmooth._engine.maximum import PenalisedFit
 from formulasmooth._engine.objective import ResponseRows
 from formulasmooth._engine.shared_columns import row_blocks
+from formulasmooth._formula import Term
 from formulasmooth._models.classify.odds import Odds
 from formulasmooth._models.mixed.equations import MarginalEquations
 from formulasmooth._smoothing.classes import Rule, observation_weights
 from formulasmooth._smoothing.covariance import Scores
 from formulasmooth._state.class_predictor import LinearClasses, reported_rows
 from formulasmooth._state.classifier import ClassifierState
-from formulasmooth._state.coefficients import BasisTerm, Coefficients
+from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.equations import RowEquations
 from formulasmooth._state.labels import Labels
 from formulasmooth._state.source import InMemory
@@ -87,7 +88,7 @@ class Likely(Rule):
         columns: Sequence[str],
         shift: Vector,
         root: Callable[[], Matrix],
-        smooths: tuple[BasisTerm, ...] = (),
+        smooths: tuple[Term, ...] = (),
         **fields: Any,
     ) -> LinearClasses:
         """The fit at any rows. ``root`` gives that of the covariance of the dense coefficients."""

@@ -16,6 +16,7 @@ from formulasmooth._engine.mixed.marginal import total_edf
 from formulasmooth._engine.mixed.uncertainty import Variances
 from formulasmooth._engine.objective import ResponseRows, Summed
 from formulasmooth._families.joint import JointFamily
+from formulasmooth._formula import Term
 from formulasmooth._models.joint.combined import CombinedEquations, combined_predictor
 from formulasmooth._models.joint.limits import AT_LIMIT, limit_notes
 from formulasmooth._models.joint.model import JointModel, objective_on
@@ -24,7 +25,7 @@ from formulasmooth._models.joint.rows import ExpectedInformation, JointLikelihoo
 from formulasmooth._numerics.elimination import CrossProducts
 from formulasmooth._numerics.rank import column_norms
 from formulasmooth._state.additive import AdditivePredictor, curve_of
-from formulasmooth._state.coefficients import BasisTerm, Coefficients
+from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.combined import CombinedPredictor
 from formulasmooth._state.equations import RowEquations
 from formulasmooth._state.method import Feature, Method, TermTest
@@ -142,7 +143,7 @@ def coefficients_of_model(model: JointModel, found: Maximum) -> Coefficients:
         names += [prefix + column for column in part.column_names]
         for term in part.terms if name else ():
             columns = slice(start + term.columns.start, start + term.columns.stop)
-            of_parts.append(BasisTerm(prefix + term.name, term.variables, columns))
+            of_parts.append(Term(prefix + term.name, term.variables, columns))
         names += [column for term in model.terms if term.smooth.part == name for column in term.column_names]
     finite, limits = _estimates(model, found.fit)
     for k, (name, span) in enumerate(model.places):

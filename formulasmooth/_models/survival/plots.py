@@ -17,22 +17,11 @@ from formulasmooth._models.survival.proportional import proportional_hazards, sc
 from formulasmooth._models.survival.response import causes_of
 from formulasmooth._models.survival.rows import risks_of
 from formulasmooth._plots.columns import Columns
-from formulasmooth._plots.drawing.canvas import (
-    COLOURS,
-    GUIDE,
-    LITERAL,
-    Look,
-    Scale,
-    drawn_on,
-    legend,
-    name_axes,
-    note,
-    panels,
-    single,
-    title,
-)
+from formulasmooth._plots.drawing.canvas import drawn_on, legend, note, panels, single, title
 from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, curves, line
+from formulasmooth._plots.drawing.looks import COLOURS, GUIDE, Look
 from formulasmooth._plots.drawing.points import evenly_spaced
+from formulasmooth._plots.drawing.scales import LITERAL, Scale, name_axes
 from formulasmooth._plots.estimates import QUARTILES
 from formulasmooth._plots.response import band_of
 from formulasmooth._plots.terms import MOST_PANELS, plot_terms

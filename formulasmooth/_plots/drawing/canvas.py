@@ -1,4 +1,4 @@
-"""What every plot shares: its Axes, colours, labels, legend and footnote.
+"""What every plot shares: its Axes, title, legend and footnote.
 
 Every piece of text is made literal, so that a ``$`` in a user's name does not start mathtext.
 """
@@ -6,82 +6,19 @@ Every piece of text is made literal, so that a ``$`` in a user's name does not s
 import math
 import re
 import textwrap
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from matplotlib import colormaps, dates
 from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
-from matplotlib.ticker import MaxNLocator
 
-from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error
-from formulasmooth._plots.drawing.ticks import (
-    LETTERS,
-    SIDE_LETTERS,
-    RoomyLocator,
-    fit_labels,
-    log_ticks,
-    shortened,
-)
+from formulasmooth._plots.drawing.looks import COLOURS, GREY
+from formulasmooth._plots.drawing.scales import LETTERS, LITERAL, upright, wrapped
 
-# Okabe and Ito's colours, which stay apart under every common kind of colour blindness.
-# Their sky blue would pass for their blue, so Tol's wine takes its place.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#000000", "#882255")
-MARKERS = ("o", "^", "s", "D", "v", "P", "X")
-DASHES = ("-", "--", "-.", ":", (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (8, 2)), (0, (2, 2)))
-GREY = "#595959"
-GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": ":"}
-LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
-MOST_TICKS = 50  # more labels of levels would overlap, even when rotated
-MOST_NAMED = 21  # groups in a legend: three rounds of the colours
 MOST_INSIDE = 3  # entries of a legend among the rows; a longer one would hide too many
-NAME_LETTERS = 14  # how many characters of running text fit in an inch of an axis's name
 WIDENS = "widens for a legend"  # marks a figure that was made here, and has not yet been widened
 _UNNAMED = re.compile(r"_child\d+|_nolegend_|")
-
-
-class Scale(NamedTuple):
-    """The variable on one axis. Levels stand at 0, 1, 2..., and dates are days since 1970."""
-
-    name: str
-    levels: Sequence[str] | None = None
-    dates: bool = False
-    zone: Any = None
-    log: tuple[float, float] | None = None  # the range of the data, if the axis is logarithmic
-    whole: bool = False  # whether the values are whole numbers, so that no tick belongs between them
-
-    def evened(self, values: Any) -> Any:
-        """Values in units that are evenly spaced along the axis."""
-        return np.log(values) if self.log else values
-
-    def restored(self, evened: Any) -> Any:
-        """The inverse of ``evened``."""
-        return np.exp(evened) if self.log else evened
-
-    def place(self, values: Any) -> Any:
-        """Where values stand on the axis. Matplotlib counts days from an epoch that users can set."""
-        return values + dates.date2num(np.datetime64("1970-01-01")) if self.dates else values
-
-
-class Look(NamedTuple):
-    """How one group is drawn. The marker and dashes tell groups apart without colour."""
-
-    colour: Any
-    marker: str = "o"
-    dashes: Any = "-"
-
-
-def looks(count: int, first: int = 0) -> list[Look]:
-    """A look for each group: distinct ones for a few, and a run of colours for many."""
-    if count > MOST_NAMED:
-        colours = colormaps["viridis"](np.linspace(0, 0.9, count))
-        return [Look(tuple(colour), MARKERS[i % len(MARKERS)]) for i, colour in enumerate(colours)]
-    turns = [divmod(first + i, len(COLOURS)) for i in range(count)]
-    if count > len(COLOURS):  # the colours come round again, with other dashes and shapes
-        return [Look(COLOURS[i], MARKERS[(i + turn) % len(MARKERS)], DASHES[turn]) for turn, i in turns]
-    return [Look(COLOURS[i], MARKERS[i], DASHES[i]) for _, i in turns]
 
 
 def panels(ax: Any, count: int, *, surface: bool = False) -> Any:
@@ -124,55 +61,8 @@ def drawn_on(axes: Any) -> Any:
     return axes[0] if len(axes) == 1 else axes
 
 
-def scale_axes(ax: Axes, x: Scale, y: Scale) -> None:
-    """Make an axis logarithmic if its variable asks for it. This must come before any rows are binned."""
-    if ax.name == "3d":
-        return
-    width, height = np.divide(ax.bbox.size, ax.figure.dpi)
-    if x.log:
-        ax.set_xscale("log")
-        log_ticks(ax.xaxis, *x.log, width)
-    if y.log:
-        ax.set_yscale("log")
-        log_ticks(ax.yaxis, *y.log, height)
-
-
-def _wrapped(text: str, inches: float) -> str:
-    room = int(NAME_LETTERS * max(inches, 1))
-    return "\n".join(textwrap.fill(line, room, break_on_hyphens=False) for line in text.splitlines())
-
-
-def _upright(ax: Axes, name: str) -> str:
-    """A name on as many lines as it needs to stand beside the Axes."""
-    return _wrapped(name, ax.bbox.height / ax.figure.dpi)
-
-
-def name_axes(ax: Axes, x: Scale, y: Scale) -> None:
-    """Label both axes, and give them the ticks of levels, dates or logarithms where those apply."""
-    scale_axes(ax, x, y)
-    for axis, scale, name in ((ax.xaxis, x, x.name), (ax.yaxis, y, _upright(ax, y.name))):
-        axis.set_label_text(name, **LITERAL)
-        if scale.dates:
-            axis.axis_date(scale.zone)
-            locator = dates.AutoDateLocator(scale.zone, minticks=3, maxticks=8)
-            axis.set_major_locator(locator)
-            axis.set_major_formatter(dates.ConciseDateFormatter(locator, scale.zone))
-        elif scale.levels is not None:
-            shown = range(0, len(scale.levels), math.ceil(len(scale.levels) / MOST_TICKS))
-            labels = [scale.levels[i] for i in shown]
-            if axis is ax.xaxis:
-                labels, style = fit_labels(labels, ax.bbox.width / ax.figure.dpi)
-            else:
-                labels, style = shortened(labels, SIDE_LETTERS), {}
-            axis.set_ticks(shown, labels, **style, **LITERAL)
-        elif axis is ax.xaxis and not scale.log:
-            axis.set_major_locator(RoomyLocator(scale.whole))
-        elif scale.whole and not scale.log:
-            axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
-
-
 def title(ax: Axes, text: str) -> None:
-    ax.set_title(_wrapped(text, ax.bbox.width / ax.figure.dpi), fontsize="medium", **LITERAL)
+    ax.set_title(wrapped(text, ax.bbox.width / ax.figure.dpi), fontsize="medium", **LITERAL)
 
 
 def legend(ax: Axes, heading: str | None = None, outside: bool = False) -> None:
@@ -218,12 +108,7 @@ def note(ax: Axes, *sentences: str) -> None:
 
 def colour_bar(ax: Axes, image: Any, name: str, **style: Any) -> None:
     bar = ax.figure.colorbar(image, ax=ax, fraction=0.05, pad=0.03, **style)
-    bar.set_label(_upright(ax, name), **LITERAL)
-
-
-def even_steps(ax: Axes, x: Vector, y: Vector) -> Any:
-    """Points in units that are evenly spaced along both axes, even if one is logarithmic."""
-    return ax.xaxis.get_transform().transform(x), ax.yaxis.get_transform().transform(y)
+    bar.set_label(upright(ax, name), **LITERAL)
 
 
 def paint(ax: Axes, cells: Any, extent: tuple[float, float, float, float], **style: Any) -> Any:
@@ -235,11 +120,3 @@ def paint(ax: Axes, cells: Any, extent: tuple[float, float, float, float], **sty
     across = ax.xaxis.get_transform().inverted().transform(np.linspace(*extent[:2], cells.shape[1] + 1))
     up = ax.yaxis.get_transform().inverted().transform(np.linspace(*extent[2:], cells.shape[0] + 1))
     return ax.pcolormesh(across, up, cells, rasterized=True, **style)
-
-
-def finite_range(values: Vector) -> tuple[float, float]:
-    """The least and the greatest finite value, set apart if they are equal."""
-    finite = values[np.isfinite(values)]
-    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
-    pad = 0.0 if high > low else 0.05 * abs(low) or 0.5
-    return low - pad, high + pad

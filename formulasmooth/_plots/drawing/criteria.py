@@ -9,22 +9,10 @@ from matplotlib.axes import Axes
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error, listing
-from formulasmooth._plots.drawing.canvas import (
-    COLOURS,
-    DASHES,
-    GREY,
-    GUIDE,
-    Scale,
-    drawn_on,
-    finite_range,
-    legend,
-    looks,
-    name_axes,
-    panels,
-    single,
-)
+from formulasmooth._plots.drawing.canvas import drawn_on, legend, panels, single
 from formulasmooth._plots.drawing.curves import Curve, line
-from formulasmooth._plots.drawing.ticks import log_ticks
+from formulasmooth._plots.drawing.looks import COLOURS, DASHES, GREY, GUIDE, looks
+from formulasmooth._plots.drawing.scales import Scale, finite_range, log_ticks, name_axes
 
 EDF = Scale("Effective degrees of freedom")
 QUANTITIES = {

@@ -8,20 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.patheffects import withStroke
 
 from formulasmooth._base.arrays import Positions, Vector
-from formulasmooth._plots.drawing.canvas import (
-    COLOURS,
-    MOST_INSIDE,
-    MOST_NAMED,
-    Look,
-    Scale,
-    finite_range,
-    legend,
-    looks,
-    name_axes,
-    note,
-    scale_axes,
-)
+from formulasmooth._plots.drawing.canvas import MOST_INSIDE, legend, note
+from formulasmooth._plots.drawing.looks import COLOURS, MOST_NAMED, Look, looks
 from formulasmooth._plots.drawing.points import CROWD, MOST_POINTS, PLAIN, evenly_spaced, jitter, scatter
+from formulasmooth._plots.drawing.scales import Scale, finite_range, name_axes, scale_axes
 
 MOST_OVERSHOOT = 2  # in ranges of the data; the rows then keep at least a fifth of the axis
 ROOM = 0.5  # for residuals on each side, in ranges of the effects, which so keep about half of the axis

@@ -9,20 +9,11 @@ from matplotlib.colors import LinearSegmentedColormap, ListedColormap, Normalize
 from matplotlib.ticker import MaxNLocator
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._plots.drawing.canvas import (
-    MOST_NAMED,
-    Look,
-    Scale,
-    colour_bar,
-    even_steps,
-    looks,
-    name_axes,
-    note,
-    paint,
-    scale_axes,
-)
+from formulasmooth._plots.drawing.canvas import colour_bar, note, paint
 from formulasmooth._plots.drawing.curves import Cloud, Curve, line
+from formulasmooth._plots.drawing.looks import MOST_NAMED, Look, looks
 from formulasmooth._plots.drawing.points import MOST_POINTS, areas, rug, scatter
+from formulasmooth._plots.drawing.scales import Scale, even_steps, name_axes, scale_axes
 from formulasmooth._smoothing.classes import TIE, harden
 
 HEAT_CELLS = 250  # along each side of a heat map, so that every cell gets at least a pixel

@@ -11,16 +11,9 @@ from matplotlib.patheffects import withStroke
 from matplotlib.transforms import Bbox
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._plots.drawing.canvas import (
-    GREY,
-    LITERAL,
-    MARKERS,
-    Look,
-    even_steps,
-    finite_range,
-    note,
-    paint,
-)
+from formulasmooth._plots.drawing.canvas import note, paint
+from formulasmooth._plots.drawing.looks import GREY, MARKERS, Look
+from formulasmooth._plots.drawing.scales import LITERAL, even_steps, finite_range
 
 MOST_POINTS = 5000  # more marks than this would hide one another
 CROWD = 500  # more marks than this are drawn paler, so that a fit stands out from them

@@ -6,58 +6,79 @@ from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Vector
+from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error, held_warnings, listing, one_of
+from formulasmooth._formula.functions.survival import START
 from formulasmooth._formula.labels import label
 from formulasmooth._models.local.loess import loess
-from formulasmooth._models.survival.curves import StepCurve, chance_limits
+from formulasmooth._models.survival.curves import StepCurve, chance_limits, read_times
 from formulasmooth._models.survival.predicted import curves_of
 from formulasmooth._models.survival.product_limit import ProductLimit
 from formulasmooth._models.survival.proportional import proportional_hazards, scaled_schoenfeld, time_scale
-from formulasmooth._models.survival.response import causes_of
+from formulasmooth._models.survival.response import causes_of, kind_of
 from formulasmooth._models.survival.rows import risks_of
 from formulasmooth._plots.columns import Columns
+from formulasmooth._plots.columns import time_scale as column_scale
 from formulasmooth._plots.drawing.canvas import drawn_on, legend, note, panels, single, title
 from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, curves, line
-from formulasmooth._plots.drawing.looks import COLOURS, GUIDE, Look
-from formulasmooth._plots.drawing.points import evenly_spaced
-from formulasmooth._plots.drawing.scales import LITERAL, Scale, name_axes
+from formulasmooth._plots.drawing.looks import COLOURS, GUIDE, MOST_NAMED, Look
+from formulasmooth._plots.drawing.scales import LITERAL, Scale, name_axes, shortened
 from formulasmooth._plots.estimates import QUARTILES
+from formulasmooth._plots.random_effects import plot_caterpillar
 from formulasmooth._plots.response import band_of
 from formulasmooth._plots.terms import MOST_PANELS, plot_terms
-from formulasmooth._report.numbers import degrees, number, p_values
+from formulasmooth._report.numbers import number, p_values
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
 
-MOST_STEPS = 2000  # more steps or censoring marks on a curve would be less than a pixel apart
-ROW_HEIGHT = 12  # of the table of the numbers at risk, in points
+MOST_STEPS = 2000  # up a curve or along it; any more would be less than a pixel apart
+MOST_MARKS = 300  # more censoring marks would only thicken a curve
+MOST_ROWS = 12  # of the table of the numbers at risk; more would take the room of the curves
+ROW_HEIGHT = 12  # in points
+ROW_LETTERS = 16  # of the name of a row
 
 
 def model_plots(state: RegressionState) -> dict[str, Any]:
     """Those that a survival model has beside the usual ones."""
     out: dict[str, Any] = {"fit": plot_predicted if state.design.is_timed else plot_terms}
+    out |= {"random_effects": plot_caterpillar} if state.design.random else {}
     return out | ({"schoenfeld": plot_schoenfeld} if state.family.name == "cox" else {})
 
 
-def _steps(ax: Any, name: str | None, times: Vector, values: Any, start: float, look: Look) -> None:
-    """A curve from time zero, with its band if the rows of ``values`` have one."""
-    shown = evenly_spaced(len(times), MOST_STEPS)
-    heights = np.pad(values[:, shown], ((0, 0), (1, 0)), constant_values=start).repeat(2, axis=1)[:, :-1]
-    line(ax, Curve(name, np.append(0, times[shown].repeat(2)), *heights), look._replace(dashes="-"))
+def _time_axis(state: FitState) -> Scale:
+    """It is named for the time of exit, and shows dates if that column holds them."""
+    time = cast(Any, state.design.parsed.response).node.args[kind_of(state.design) == START]
+    name = time.spelling(state.design.formula).strip("`")
+    kind = state.design.learnt.types.get(name)
+    return column_scale(name, kind.kind, kind.zone) if kind else Scale(name)
 
 
-def _band(state: Any, interval: str | None, level: float) -> tuple[Any, str]:
-    return band_of(state, one_of("interval", interval, (None, "confidence")), level, False)
-
-
-def _finish(ax: Any, state: FitState, y: str, heading: str, *notes: str) -> Any:
-    response = cast(Any, state.design.parsed.response).node
-    time = response.args[len(response.args) == 3 and "type" not in response.keywords]
-    name_axes(ax, Scale(time.spelling(state.design.formula).strip("`")), Scale(y))
+def _draw(
+    state: Any, ax: Any, steps: Sequence[Curve], y: str, heading: str, interval: Any, level: float, color: Any
+) -> list[Look]:
+    """Curves that keep their height from each time to the next, and their bands if there are few."""
+    band_note = band_of(state, one_of("interval", interval, (None, "confidence")), level, False)[1]
+    band_note = band_note if len(steps) <= len(COLOURS) else ""
+    x, styles = _time_axis(state), coloured(ax, len(steps), color)
+    if color is None and len(steps) <= len(COLOURS):  # dashes blur the steps, and the colours all differ
+        styles = [look._replace(dashes="-") for look in styles]
+    for curve, look in zip(steps, styles, strict=True):
+        heights = np.array([curve.y, *curve.band] if band_note else [curve.y])
+        moves = np.diff(np.round(heights[:, :-1] * MOST_STEPS), prepend=-1).any(axis=0)
+        shown = np.append(moves, True)
+        name = curve.label if len(steps) <= MOST_NAMED else None
+        corners = x.place(curve.x[shown]).repeat(2)[1:], *heights[:, shown].repeat(2, axis=1)[:, :-1]
+        line(ax, Curve(name, *corners), look, linewidth=1.5)
+    name_axes(ax, x, Scale(y))
     ax.set_ylim(-0.02, 1.02)
     legend(ax, heading)
-    note(ax, *notes)
-    return ax
+    note(ax, band_note, f"{len(steps):,} curves, by {heading}." if len(steps) > MOST_NAMED else "")
+    return styles
+
+
+def _from_start(name: str, start: float, height: float, times: Vector, estimates: Matrix) -> Curve:
+    """A curve and its limits from their ``ESTIMATES``, with the height that they have before those times."""
+    return Curve(name or None, np.append(start, times), *np.insert(estimates.T[[0, 2, 3]], 0, height, axis=1))
 
 
 def plot_estimate(
@@ -67,45 +88,64 @@ def plot_estimate(
     interval: str | None = "confidence",
     level: float = 0.95,
     points: bool = True,
-    at_risk: bool = True,
+    at_risk: Any = True,
     color: Any = None,
 ) -> Any:
-    """Kaplan-Meier curves, or each cause's incidence. ``points`` marks the censored times."""
+    """Kaplan-Meier curves, or each cause's incidence. ``at_risk`` may give the times of the table."""
     own, causes = cast(ProductLimit, state.predictor), causes_of(state.design)[1:]
-    band, band_note = _band(state, interval, level)
     by_cause: list[Sequence[StepCurve]] = [own.incidence(j + 1) for j in range(len(causes))] or [own.curves]
     names = [", ".join(map(label, row)) for row in own.groups.to_numpy(object)]
-    ax, count = single(ax), len(names) * len(by_cause)
-    styles, has_band = iter(coloured(ax, count, color)), band and count <= len(COLOURS)
+    start, x, steps = state.frame.y[:, 0].min(), _time_axis(state), []
     for cause, each in zip(causes or [""], by_cause, strict=True):
-        for group, (name, curve, look) in enumerate(zip(names, each, styles, strict=False)):
-            values = chance_limits(curve.chances, curve.relative_errors, level).T
-            text = ", ".join(filter(None, [cause, name])) or None
-            _steps(ax, text, curve.times, values[[0, 2, 3] if has_band else [0]], curve.start, look)
-            if one_of("points", points, (True, False)) and not causes:
-                censored = np.unique(own.sets.last[(own.codes == group) & ~own.sets.events])
-                places = censored[evenly_spaced(len(censored), MOST_STEPS)] - own.spans[group].start
-                ax.plot(curve.times[places], curve.chances[places], "|", color=look.colour, gid="censored")
-    notes = band_note if has_band else "", "Ticks mark censoring." if points and not causes else ""
+        for name, curve in zip(names, each, strict=True):
+            estimates = chance_limits(curve.chances, curve.relative_errors, level)
+            text = ", ".join(filter(None, [cause, name]))
+            steps.append(_from_start(text, start, curve.start, curve.times, estimates))
     heading = ", ".join(["cause", *own.groups.columns] if causes else own.groups.columns)
-    _finish(ax, state, "Cumulative incidence" if causes else "Survival", heading, *notes)
-    if one_of("at_risk", at_risk, (True, False)) and len(names) <= len(COLOURS):
-        _numbers_at_risk(ax, own, names)
+    y = "Cumulative incidence" if causes else "Survival"
+    styles = _draw(state, ax := single(ax), steps, y, heading, interval, level, color)
+    censored = np.unique(own.sets.last[~own.sets.events])
+    marks = np.split(censored, censored.searchsorted(own.sets.edges[1:-1]))
+    if one_of("points", points, (True, False)) and not causes and 0 < max(map(len, marks)) <= MOST_MARKS:
+        for at, look in zip(marks, styles, strict=True):
+            ax.plot(x.place(own.sets.times[at]), own.survival[at], "|", color=look.colour, gid="censored")
+        note(ax, "Ticks mark censoring.")
+    if not isinstance(at_risk, bool):
+        ax.set_xticks(x.place(read_times("at_risk", at_risk)))
+    if at_risk is not False and len(names) <= MOST_ROWS:
+        _numbers_at_risk(ax, own, names, x, [Look(None)] * len(names) if causes else styles)
     return ax
 
 
-def _numbers_at_risk(ax: Any, own: ProductLimit, names: Sequence[str]) -> None:
-    """A table between the ticks of the time axis and its name."""
-    times = np.array([time for time in ax.get_xticks() if 0 <= time <= own.sets.times.max()])
+def _numbers_at_risk(ax: Any, own: ProductLimit, names: list[str], x: Scale, styles: list[Look]) -> None:
+    """A table between the ticks of the time axis and its name. The ticks are fixed, to stay above it."""
+    ax.set_xticks(ticks := [tick for tick in ax.get_xticks() if ax.viewLim.containsx(tick)])
+    times, first = np.array(ticks) - x.place(0), own.sets.times.min()
+    if own.sets.before is not None:  # nobody is at risk at the first entry itself, so count just after it
+        times[times == first] = own.sets.times[own.sets.times > first].min()
     style = {"textcoords": "offset points", "va": "top", "fontsize": "small", "gid": "at risk", **LITERAL}
-    write = partial(ax.annotate, **style)
-    write("At risk", (0, 0), (-6, -20), xycoords="axes fraction", ha="right")
-    for group, name in enumerate(names):
+    beside = partial(ax.annotate, xy=(0, 0), xycoords="axes fraction", ha="right", **style)
+    under = partial(ax.annotate, xycoords=ax.get_xaxis_transform(), ha="center", **style)
+    beside("At risk", xytext=(-10, -20))
+    for group, (name, look) in enumerate(zip(shortened(names, ROW_LETTERS), styles, strict=True)):
         down = -20 - ROW_HEIGHT * (group + bool(name))
-        write(name, (0, 0), (-6, down), xycoords="axes fraction", ha="right")
-        for time, count in zip(times, own.at_risk(group, times), strict=True):
-            write(degrees(round(count)), (time, 0), (0, down), xycoords=ax.get_xaxis_transform(), ha="center")
-    ax.xaxis.labelpad = ROW_HEIGHT - 10 - down
+        beside(name, xytext=(-10, down), color=look.colour)
+        for tick, count in zip(ticks, own.at_risk(group, times), strict=True):
+            under(f"{count:.0f}", (tick, 0), (0, down), annotation_clip=True)
+    ax.xaxis.labelpad = ROW_HEIGHT - 14 - down
+
+
+class CurveColumns(Columns[RegressionState]):
+    """A curve depends on its stratum too, so ``x=`` and ``at=`` may name those columns."""
+
+    @property
+    def strata(self) -> list[str]:
+        parsed = self.state.design.parsed
+        own = [one for one in parsed.grouping_variables if parsed.strata and one.node in parsed.strata.nodes]
+        return [name for name in self.needed if any(name in one.reads for one in own)]
+
+    def require(self, argument: str, names: Sequence[Any]) -> None:
+        super().require(argument, [name for name in names if name not in self.strata])
 
 
 def plot_predicted(
@@ -119,24 +159,29 @@ def plot_predicted(
     color: Any = None,
 ) -> Any:
     """The model's curve for each level or quartile of one column, with the others held at typical values."""
-    columns = Columns(state, at)
-    band, band_note = _band(state, interval, level)
-    if len(names := columns.chosen(x) or [*columns.discrete, *columns.continuous][:1]) > 1:
+    columns = CurveColumns(state, at)
+    free = [*columns.discrete, *(name for name in columns.strata if name not in columns.at)]
+    if len(names := columns.chosen(x) or [*free, *columns.continuous][:1]) > 1:
         raise Error(f"x takes one column here, not {x!r}.")
-    varied, labels = {}, list[str | None]([None])
+    varied, labels = {}, [""]
     for name in names:
         values = np.unique(columns[name].values)
         if len(values) > len(QUARTILES) and not columns[name].discrete:
             values = np.unique(np.nanquantile(columns[name].values, QUARTILES, method="inverted_cdf"))
         varied, labels = {name: values}, list(map(columns[name].text, values))
     predicted = curves_of(state, columns.frame(varied, len(labels)), not state.design.has_random_effects)
-    times = None if state.design.parsed.baseline else np.linspace(0, state.frame.y[:, 1].max(), MOST_STEPS)
-    ax, has_band = single(ax), band and len(labels) <= len(COLOURS)
-    blocks = predicted.survival(times, level)
-    for text, block, look in zip(labels, blocks, coloured(ax, len(labels), color), strict=True):
-        _steps(ax, text, block[:, 0], block.T[[1, 3, 4] if has_band else [1]], 1.0, look)
-    held = columns.held([name for name in columns.predictors if name not in names])
-    return _finish(ax, state, "Survival", "".join(names), held, band_note if has_band else "")
+    start, times = state.frame.y[:, 0].min(), None
+    if not state.design.parsed.baseline:
+        start = state.frame.y[:, :2].min(initial=0)
+        times = np.linspace(start, state.frame.y[:, 1].max(), MOST_STEPS)
+    steps = [
+        _from_start(text, start, 1 if times is None else block[0, 1], block[:, 0], block[:, 1:])
+        for text, block in zip(labels, predicted.survival(times, level), strict=True)
+    ]
+    held = [name for name in dict.fromkeys(columns.strata + columns.predictors) if name not in names]
+    note(ax := single(ax), columns.held(held))
+    _draw(state, ax, steps, "Survival", "".join(names), interval, level, color)
+    return ax
 
 
 def plot_schoenfeld(
@@ -155,7 +200,7 @@ def plot_schoenfeld(
         raise Error(f"terms={terms!r} must name terms with finite estimates: {listing(own.terms) or 'none'}.")
     places, weights, tests = sets.last[sets.events], sets.weights[sets.events], proportional_hazards(state)
     g, grid = time_scale(state)[places], np.linspace(0, time_scale(state)[places].max(), 100)
-    ticks = np.argsort(g)[evenly_spaced(len(g), 5)]
+    ticks = np.unique(np.abs(g[:, None] - grid[10::20]).argmin(axis=0))  # events that are evenly spaced in g
     for each, j in zip(axes := panels(ax, len(shown)), shown, strict=True):
         data = {"y": residuals[:, j], "g": g}
         with held_warnings():
@@ -166,6 +211,7 @@ def plot_schoenfeld(
         curves(each, x, y, [Curve(None, grid, *band.to_numpy().T)], cloud)
         each.axhline(own.estimates[j], **GUIDE | {"linestyle": "--"})
         each.set_xticks(g[ticks], [number(time, 3) for time in sets.times[places[ticks]]])
-        title(each, f"Test of {own.terms[j]}: p = {p_values([tests.at[own.terms[j], 'p_value']], 2)[0]}")
+        [p] = p_values([tests.at[own.terms[j], "p_value"]], 2)
+        title(each, f"Test of {own.terms[j]}: p = {p}".replace("= <", "<"))
     note(axes[0], f"Dashed: the fit's constant coefficient. {100 * level:g}% confidence intervals.")
     return drawn_on(axes)

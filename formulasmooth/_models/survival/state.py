@@ -16,7 +16,6 @@ from formulasmooth._models.gam.inference import random_columns
 from formulasmooth._models.gam.prediction import CombinedPredictions
 from formulasmooth._models.joint.combined import combined_predictor
 from formulasmooth._models.joint.state import Maximum, joint_predictor
-from formulasmooth._models.mixed.model import LINEAR
 from formulasmooth._models.survival.held_out import held_out_scores
 from formulasmooth._models.survival.model import SurvivalModel
 from formulasmooth._models.survival.objective import ConditionalRows, TimeRows
@@ -61,7 +60,7 @@ def method_of(family: SurvivalFamily, design: Design) -> Method:
 def _plots(state: RegressionState) -> dict[str, Any]:
     from formulasmooth._models.survival.plots import model_plots  # matplotlib is slow to import
 
-    return model_plots(state) | dict(cast(Any, LINEAR.plots)(state) if state.design.random else {})
+    return model_plots(state)
 
 
 @serial_blas()

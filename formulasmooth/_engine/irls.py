@@ -198,9 +198,8 @@ def _project(state: Iterate, fixed: Vector | None, steps: Matrix) -> Matrix:
 def _newton(scoring: Scoring, state: Iterate, effects: Vector, fixed: Vector | None) -> Vector:
     """The standardised Newton step, from the observed information with its eigenvalues made positive."""
     free = _project(state, fixed, np.eye(len(effects)))
-    values, vectors = np.linalg.eigh(
-        free @ np.nan_to_num(scoring.curvature(state), posinf=0, neginf=0) @ free
-    )
+    curvature = np.nan_to_num(scoring.curvature(state), posinf=0, neginf=0)
+    values, vectors = np.linalg.eigh(free @ curvature @ free)
     return free @ vectors @ (vectors.T @ effects / np.maximum(np.abs(values), LEAST_CURVATURE))
 
 

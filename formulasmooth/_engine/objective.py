@@ -90,13 +90,9 @@ class ResponseRows:
         return cast(BlockColumns, self.groups).sparse()
 
     def take(self, rows: Any) -> "ResponseRows":
-        return replace(
-            self,
-            y=self.y[rows],
-            weights=None if self.weights is None else self.weights[rows],
-            linear=[own.take(rows) for own in self.linear],
-            groups=self.groups and self.groups.take(rows),
-        )
+        weights = None if self.weights is None else self.weights[rows]
+        linear, groups = [own.take(rows) for own in self.linear], self.groups and self.groups.take(rows)
+        return replace(self, y=self.y[rows], weights=weights, linear=linear, groups=groups)
 
     def predictors(self, coefficients: Vector) -> list[Vector]:
         """The linear predictors. Without the effects, the coefficients give the population's."""
@@ -104,9 +100,8 @@ class ResponseRows:
         eta = [own.x @ coefficients[q + own.places] for own in self.linear]
         if q and self.groups:
             eta[0] = eta[0] + self.groups.times(coefficients[:q])
-        return [
-            at if own.offset is None else at + own.offset for at, own in zip(eta, self.linear, strict=True)
-        ]
+        offsets = (own.offset for own in self.linear)
+        return [at if offset is None else at + offset for at, offset in zip(eta, offsets, strict=True)]
 
     def density(self, eta: Sequence[Vector]) -> Density:
         """The weighted log-likelihood of each row."""
@@ -136,11 +131,8 @@ class ResponseRows:
 
     def gradient(self, slopes: Matrix) -> Vector:
         """The same in all the coefficients."""
-        return (
-            np.append(self.groups.sums(slopes[0]), self.totals(slopes))
-            if self.groups
-            else self.totals(slopes)
-        )
+        dense = self.totals(slopes)
+        return np.append(self.groups.sums(slopes[0]), dense) if self.groups else dense
 
     def dense_information(self, information: Matrix) -> tuple[Matrix, Matrix]:
         """From the rows' (K, K, n) information, the dense block and its link with the groups' columns."""
@@ -229,6 +221,11 @@ class RowObjective:
 
     def determinant_gradient(self, coefficients: Vector, root: Matrix, groups: Elimination | None) -> Vector:
         return self.reduce(lambda rows: rows.determinant_gradient(coefficients, root, groups), sum)
+
+
+def unless_ones(weights: Vector) -> Vector | None:
+    """The weights as ``ResponseRows`` takes them."""
+    return None if (weights == 1).all() else weights
 
 
 def added(parts: Sequence[Any]) -> Summed | bool:

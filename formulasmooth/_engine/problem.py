@@ -148,13 +148,9 @@ class Problem(ABC):
             return replace(factor, triangle=np.column_stack([factor.x, factor.x @ coefficients]))
 
         # The working response is X b plus the working residuals, which at the maximum are orthogonal to X.
-        return LeastSquares(
-            *self.smoother_rows(estimate),
-            with_response(state.factor, state.coefficients),
-            replace(solution, factor=with_response(solution.factor, state.coefficients[solution.kept])),
-            order,
-            state.sums.weight or VANISHING,
-        )
+        factor, weight = with_response(state.factor, state.coefficients), state.sums.weight or VANISHING
+        kept = replace(solution, factor=with_response(solution.factor, state.coefficients[solution.kept]))
+        return LeastSquares(*self.smoother_rows(estimate), factor, kept, order, weight)
 
 
 @dataclass(frozen=True)

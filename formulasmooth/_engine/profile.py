@@ -134,10 +134,8 @@ def _reach(best: PenalisedFit, contrast: Vector, rise: float) -> float:
     from scipy.optimize import brentq
 
     axes, root = np.linalg.qr(contrast[:, None], "complete")[0][:, ::-1], best.covariance_root()
-    turned, held = (
-        cast(Objective, _Turned(best.objective, axes, best.objective.unit)),
-        Shrinkage(np.zeros(len(axes) - 1)),
-    )
+    turned = cast(Objective, _Turned(best.objective, axes, best.objective.unit))
+    held = Shrinkage(np.zeros(len(axes) - 1))
     error = float(np.linalg.norm(normal := contrast @ root))
 
     @cache

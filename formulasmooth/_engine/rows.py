@@ -20,9 +20,8 @@ R = TypeVar("R")
 HELD_NUMBERS = 2**25  # a model matrix of up to 256 MB is kept, and a larger one is rebuilt for each pass
 LARGEST_SUM = 1e250  # a larger sum comes from a step that is too long, and could overflow when added up
 PILOT_ROWS, PILOT_ROWS_PER_COLUMN = 5000, 100  # a fit to so many is two or three steps from the whole one
-NARROW_BLOCKS = (
-    4  # a narrow matrix is read in blocks this many times as long, or twice that, to save overhead
-)
+# To save overhead, a narrow matrix is read in blocks this many times as long, or twice that.
+NARROW_BLOCKS = 4
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,11 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.cached import cached
-from formulasmooth._engine.objective import LinearPredictor, ResponseRows, Summed, added
+from formulasmooth._engine.objective import LinearPredictor, ResponseRows, Summed, added, unless_ones
 from formulasmooth._engine.rows import HeldRows, ModelRows, Pass, RowPass
 from formulasmooth._families.family import Family
 from formulasmooth._families.joint import joint
+from formulasmooth._numerics.penalised import square_triangle
 from formulasmooth._numerics.qr import LARGEST_SQUARES, QRFactor
 from formulasmooth._numerics.rank import Solution, solve
 
@@ -127,9 +128,7 @@ class Scoring:
                 if rotate:
                     block, used, offset = block @ axes[used], slice(None), block @ origin[used] + offset
                 linear = [LinearPredictor(block, np.arange(len(at) - 1)[used], offset), theta]
-                own = ResponseRows(
-                    family, part.y[rows], None if (weights == 1).all() else weights, linear, len(at)
-                )
+                own = ResponseRows(family, part.y[rows], unless_ones(weights), linear, len(at))
                 return own.sums(at) or False
 
             return reduce(lambda *pair: added(pair), part.x.each(of_block))
@@ -167,3 +166,39 @@ def from_gram(gram: Matrix, shift: Vector, n: int, limit: float = GRAM_CONDITION
     if not condition < limit:
         return None
     return Solution(every, QRFactor(triangle, shift, n), inverse, condition, every[:0])
+
+
+class PenalisedScoring(Scoring):
+    """The deviance plus ``penalty @ b**2``, where the model matrix's coefficients are ``axes @ b``."""
+
+    def __init__(self, family: Family, rows: ModelRows, axes: Matrix, penalty: Vector) -> None:
+        super().__init__(family, rows, np.full(len(axes), np.inf))  # no axis is aliased
+        self.axes, self.penalty = axes, penalty
+
+    def at(self, coefficients: Vector) -> Iterate | None:
+        sums = self.sums(self.axes @ coefficients)
+        return self.penalised(coefficients, sums) if sums else None
+
+    def penalised(self, coefficients: Vector, sums: Pass) -> Iterate | None:
+        """The state from a pass that is already made. None if the weights leave an axis undetermined."""
+        solution = self._solution(sums)
+        if solution.rank < len(coefficients):
+            return None
+        shrinkage = self.penalty * coefficients
+        deviance = sums.deviance + float(shrinkage @ coefficients)
+        score = self.on_axes(sums.score) - shrinkage
+        return Iterate(coefficients, deviance, score, solution.factor, solution, sums)
+
+    def _solution(self, sums: Pass) -> Solution:
+        n, shift = self.rows.totals.n, np.zeros(len(self.penalty))
+        gram = self.axes.T @ sums.gram @ self.axes + np.diag(self.penalty)
+        if len(gram) and (quick := from_gram(gram, shift, n, LOOSE_CONDITION)):
+            return quick
+        stacked = np.vstack([np.diag(np.sqrt(self.penalty)), self.rows.factor(sums).x @ self.axes])
+        return solve(QRFactor(square_triangle(stacked), shift, n), np.inf)
+
+    def on_axes(self, totals: Vector) -> Vector:
+        return totals @ self.axes
+
+    def column_root(self, state: Iterate) -> Matrix:
+        return self.axes @ state.root

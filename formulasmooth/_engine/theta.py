@@ -100,9 +100,8 @@ def maximise(problem: P, columns: Positions | None = None) -> tuple[P, Estimate]
             return found
         limit = poisson, replace(estimate, iterations=1)
     with suppress(NotConverged) if limit else nullcontext():
-        if found := _jointly(
-            held := _at(problem, RESTART), columns, held.fit(columns), FAR if limit else math.inf
-        ):
+        held = _at(problem, RESTART)
+        if found := _jointly(held, columns, held.fit(columns), FAR if limit else math.inf):
             return max(limit, found, key=_log_likelihood) if limit else found
     if limit is None:
         raise _no_maximum(problem)

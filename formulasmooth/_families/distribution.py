@@ -39,9 +39,8 @@ class Distribution(NamedTuple):
         def draw_positive(rng: np.random.Generator, shape: tuple[int, ...]) -> Matrix:
             """By inversion, with a binary search. Rejection would never end where zeros are almost sure."""
             tail, count = at_least(1) * (1 - rng.random(shape)), np.ones(shape)
-            bits = next(
-                (j for j in range(MOST_DOUBLINGS) if not (at_least(2.0**j + 1) > tail).any()), MOST_DOUBLINGS
-            )
+            enough = (j for j in range(MOST_DOUBLINGS) if not (at_least(2.0**j + 1) > tail).any())
+            bits = next(enough, MOST_DOUBLINGS)
             for step in 2.0 ** np.arange(bits)[::-1]:
                 count += step * (at_least(count + step) > tail)
             return count

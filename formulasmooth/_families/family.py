@@ -147,9 +147,8 @@ class Family:
 
         def of_block(rows: slice) -> Vector:
             own = self.log_density(y[rows], log[rows], *np.log(values)[:, None])
-            return np.array(
-                [dot(weights[rows], each) for each in (own.log, own.score[-1], -own.information[-1, -1])]
-            )
+            terms = own.log, own.score[-1], -own.information[-1, -1]
+            return np.array([dot(weights[rows], each) for each in terms])
 
         return sum(map(of_block, blocks(len(y), CACHED_ROWS)), start=np.zeros(3))
 
@@ -223,10 +222,9 @@ class Family:
 
     def outside(self, eta: Vector) -> Mask:
         """Where no mean in the family's range has this linear predictor. R: ``validmu`` and ``valideta``."""
-        mu = self.mean(eta)  # it equals an asymptote only by underflow
-        return self.link.undefined(eta) | (
-            self.impossible(mu) & (mu < np.inf) & ~np.isin(mu, self.link.asymptotes)
-        )
+        mu = self.mean(eta)
+        underflows = np.isin(mu, self.link.asymptotes)
+        return self.link.undefined(eta) | (self.impossible(mu) & (mu < np.inf) & ~underflows)
 
     def mean_between(self, eta: Vector, lower: Vector, upper: Vector) -> tuple[Vector, Vector]:
         """An interval about ``eta``, transformed to the response's scale and cut to the family's range."""

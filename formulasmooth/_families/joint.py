@@ -21,6 +21,7 @@ from formulasmooth._families.zeros import truncated, with_zeros
 VAST_MEAN, VAST_PARAMETER = 200.0, 60.0  # logarithms at which every power that a density takes is finite
 TYPICAL = 0.5  # every continuous family can have this response, so it stands in for a zero that plays no part
 STEP = 1e-4  # of a central difference in a parameter's linear predictor
+OF_THE_BASE = "name", "r_name", "links", "safe_link", "least", "most", "range_rule", "parameters", "is_count"
 TINY = 1e-150  # in place of a chance or an information of 0
 
 
@@ -37,17 +38,7 @@ class JointFamily(Family):
 
     def __post_init__(self) -> None:
         """It has the names and the range of its base, but that zeros may be added."""
-        for name in (
-            "name",
-            "r_name",
-            "links",
-            "safe_link",
-            "least",
-            "most",
-            "range_rule",
-            "parameters",
-            "is_count",
-        ):
+        for name in OF_THE_BASE:
             object.__setattr__(self, name, getattr(self.base, name))
         object.__setattr__(self, "excludes_zero", self.base.excludes_zero and not self.zeros)
 
@@ -183,9 +174,8 @@ class JointFamily(Family):
             out[:-1, :-1] = (1 + odds) * (out[:-1, :-1] - odds * score * score[:, None])
             out[0, 0] = np.maximum(out[0, 0], TINY)
             if self.parameters:  # neither rounding nor that approximation may make it indefinite
-                out[1, 1] = np.maximum(
-                    out[1, 1], out[0, 1] ** 2 / np.where(out[0, 0] > TINY, out[0, 0], np.inf)
-                )
+                least = out[0, 1] ** 2 / np.where(out[0, 0] > TINY, out[0, 0], np.inf)
+                out[1, 1] = np.maximum(out[1, 1], least)
             if not self.is_truncated:
                 log_some, slopes[:-1] = log_some - np.log1p(odds), -odds * score
         out += slopes / np.maximum(-np.expm1(log_some), TINY) * slopes[:, None]

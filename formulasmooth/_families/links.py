@@ -106,10 +106,8 @@ class Inverse(Link):
 
     def mean_between(self, eta: Vector, lower: Vector, upper: Vector) -> tuple[Vector, Vector]:
         crosses_pole = (lower <= 0) & (upper >= 0)
-        return (
-            np.where(crosses_pole & (eta < 0), -np.inf, self.mean(upper)),
-            np.where(crosses_pole & (eta > 0), np.inf, self.mean(lower)),
-        )
+        least = np.where(crosses_pole & (eta < 0), -np.inf, self.mean(upper))
+        return least, np.where(crosses_pole & (eta > 0), np.inf, self.mean(lower))
 
 
 class InverseSquared(Link):

@@ -13,22 +13,9 @@ from formulasmooth._families.poisson import Poisson, QuasiPoisson
 from formulasmooth._families.student_t import StudentT
 from formulasmooth._families.tweedie import Tweedie
 
-FAMILIES: dict[str, type[Family]] = {
-    family.name: family
-    for family in (
-        Binomial,
-        QuasiBinomial,
-        Poisson,
-        QuasiPoisson,
-        NegativeBinomial,
-        Tweedie,
-        Gamma,
-        InverseGaussian,
-        Gaussian,
-        Beta,
-        StudentT,
-    )
-}
+OF_COUNTS = Binomial, QuasiBinomial, Poisson, QuasiPoisson, NegativeBinomial
+CONTINUOUS = Tweedie, Gamma, InverseGaussian, Gaussian, Beta, StudentT
+FAMILIES: dict[str, type[Family]] = {family.name: family for family in (*OF_COUNTS, *CONTINUOUS)}
 R_FAMILIES = {
     **dict.fromkeys(["nbinom2", "nb", "negbin"], '"negative_binomial"'),
     "nbinom1": '"negative_binomial", or "quasipoisson" for a variance in proportion to the mean',
@@ -48,17 +35,14 @@ def family_named(
     name: str, link: str | None = None, *, theta: float | None = None, power: float | None = None
 ) -> Family:
     """The family that a user names, in either case or with R's dots, with the named link or its default."""
-    spelt = name.lower().replace(".", "_") if isinstance(name, str) else name
-    if isinstance(spelt, str) and spelt in R_FAMILIES:
+    spelt = name.lower().replace(".", "_") if isinstance(name, str) else ""
+    if spelt in R_FAMILIES:
         raise Error(f"family={name!r} is R's name. Use family={R_FAMILIES[spelt]}.")
-    family = FAMILIES[
-        one_of("family", spelt if isinstance(spelt, str) and spelt in FAMILIES else name, FAMILIES)
-    ]
+    family = FAMILIES[one_of("family", spelt if spelt in FAMILIES else name, FAMILIES)]
     links = {choice.name: choice for choice in family.links}
     if link is not None and not (isinstance(link, str) and link in links):
-        raise Error(
-            f"link={link!r} does not go with family={name!r}. Choose from {', '.join(map(repr, links))}."
-        )
+        choices = ", ".join(map(repr, links))
+        raise Error(f"link={link!r} does not go with family={name!r}. Choose from {choices}.")
     for argument, value, owner in (("theta", theta, NegativeBinomial), ("power", power, Tweedie)):
         if value is not None and family is not owner:
             raise Error(

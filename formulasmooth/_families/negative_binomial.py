@@ -49,12 +49,8 @@ class NegativeBinomial(Poisson):
         expected, log_zero = theta * share, theta * log_rest
         score = y * rest - expected
         in_theta = first + log_zero - score
-        return Density.of(
-            constant + y * log_share + log_zero,
-            [score, in_theta],
-            [(y + theta) * share * rest],
-            [-score * share, -in_theta - second - expected - score * rest],
-        )
+        log, of_theta = constant + y * log_share + log_zero, -in_theta - second - expected - score * rest
+        return Density.of(log, [score, in_theta], [(y + theta) * share * rest], [-score * share, of_theta])
 
     def distribution(self, mu: Vector, *values: Any) -> Distribution:
         theta = np.minimum(values[0], POISSON_RATIO * np.maximum(mu, 1))
@@ -120,17 +116,14 @@ class NegativeBinomial(Poisson):
         perfect = self.log_density(y, Log().predictor(y), np.log([self.theta])).log
         return super().loss(y, eta) + 2 * (xlogy(y, y) - y - gammaln(y + 1) - perfect)
 
-    def mixed_derivatives(self, y: Vector, eta: Vector) -> tuple[Derivatives, Derivatives]:
+    def mixed_derivatives(self, y: Vector, eta: Vector) -> list[Derivatives]:
         """The first and the second derivative of everything in ``derivatives`` with respect to log(theta)."""
         own, eta = self.derivatives(y, eta), self._clipped(eta)
         mu, slopes = self.mean(eta), self.link.slopes(eta)[:3]
         # Both lists are proportional to 1 / variance, whose logarithm has this derivative in log(theta).
         share = quotient([mu, *slopes], [mu + self.theta, *slopes])
         second = [2 * square - value for square, value in zip(product(share, share), share, strict=True)]
-        return (
-            Derivatives(product(own.score, share), product(own.information, share)),
-            Derivatives(product(own.score, second), product(own.information, second)),
-        )
+        return [Derivatives(product(own.score, of), product(own.information, of)) for of in (share, second)]
 
     def start(self, y: Vector, weights: Vector) -> Vector:
         return y + (y == 0) / 6  # the choice of MASS, so that the iterations are counted alike

@@ -143,6 +143,5 @@ def without_empty_rows(frame: ModelFrame) -> ModelFrame:
     if len(used) == len(frame.y):
         return frame
     dropped = frame.n_zero_weight + len(frame.y) - len(used)
-    return replace(
-        frame, rows=frame.rows.take(used), y=frame.y[used], weights=frame.weights[used], n_zero_weight=dropped
-    )
+    rows = frame.rows.take(used)
+    return replace(frame, rows=rows, y=frame.y[used], weights=frame.weights[used], n_zero_weight=dropped)

@@ -148,10 +148,9 @@ def part_columns(design: Design, terms: Sequence[PenalisedTerm]) -> dict[str, sl
     """The columns of each linear predictor that has a formula. The mean's has no name."""
     spans, start = {}, 0
     for name, part in {"": design, **design.parts}.items():
-        width = len(part.column_names) + sum(
-            term.functions.width for term in terms if term.smooth.part == name
-        )
-        spans[name], start = slice(start, start + width), start + width
+        smooths = sum(term.functions.width for term in terms if term.smooth.part == name)
+        spans[name] = slice(start, start + len(part.column_names) + smooths)
+        start = spans[name].stop
     return spans
 
 
@@ -171,12 +170,9 @@ def build_basis(
     for smooth in smooths:
         labels = _labels(rows, smooth)
         # A constant would repeat an intercept, unless a number that varies multiplies it.
-        by = smooth.by
-        centre = (
-            by is None
-            or labels[0][1] is not None
-            or not np.ptp(elsewhere.values((by,)) if elsewhere else rows.values[by])
-        )
+        centre, by = True, smooth.by
+        if by is not None and labels[0][1] is None:
+            centre = not np.ptp(elsewhere.values((by,)) if elsewhere else rows.values[by])
         basis = basis_of(smooth, rows, given, centre, elsewhere, smooth in eliminate)
         located[smooth] = basis.located
         roots, null_dim = ((), basis.functions.width) if smooth.fx else (basis.roots, basis.null_dim)
@@ -221,24 +217,19 @@ def _identified(points: BasisPoints, elsewhere: RowsElsewhere | None) -> list[Pe
     splines = [j for j, term in enumerate(terms) if term.smooth.bases != ("re",)]
     splines.sort(key=lambda j: len(terms[j].variables))
     for place, j in enumerate(splines):
-        term = terms[j]
-        earlier = [
-            other
-            for other in (terms[i] for i in splines[:place])
-            if (other.smooth.part, other.smooth.by, other.level)
-            == (term.smooth.part, term.smooth.by, term.level)
-            and set(other.variables) & set(term.variables)
-        ]
-        if earlier:
-            terms[j] = _beyond(points, earlier, term, elsewhere)
+        if earlier := [terms[i] for i in splines[:place] if _overlap(terms[i], terms[j])]:
+            terms[j] = _beyond(points, earlier, terms[j], elsewhere)
     return terms
 
 
+def _overlap(one: PenalisedTerm, other: PenalisedTerm) -> bool:
+    """Whether two terms add to the same curve, and share a variable."""
+    curves = {(term.smooth.part, term.smooth.by, term.level) for term in (one, other)}
+    return len(curves) == 1 and not set(one.variables).isdisjoint(other.variables)
+
+
 def _beyond(
-    points: BasisPoints,
-    earlier: Sequence[PenalisedTerm],
-    term: PenalisedTerm,
-    elsewhere: RowsElsewhere | None,
+    points: BasisPoints, earlier: list[PenalisedTerm], term: PenalisedTerm, elsewhere: RowsElsewhere | None
 ) -> PenalisedTerm:
     """The term without the columns that the intercept and the earlier terms leave undetermined."""
     design, width = points.parametric.design, term.functions.width
@@ -254,20 +245,15 @@ def _beyond(
             own.fill_term(part, rows, block[:, part.columns])
         return np.abs(block).sum(axis=0), triangle_of(block)
 
-    def of_points(own: BasisPoints) -> list[tuple[Vector, Matrix]]:
+    def of_rows(rows: DesignRows) -> list[tuple[Vector, Matrix]]:
+        own = BasisPoints.at(rows, placed) if elsewhere else points
         sums, triangles = zip(*each_block(partial(reduced, own), (len(own), columns)), strict=True)
         return [(np.sum(sums, axis=0), stack(triangles))]
 
-    parts = (
-        elsewhere.each(lambda rows: of_points(BasisPoints.at(rows, placed)))
-        if elsewhere
-        else of_points(points)
-    )
-    sums, triangles = zip(*parts, strict=True)
+    sums, triangles = zip(*elsewhere.each(of_rows) if elsewhere else of_rows(points.parametric), strict=True)
     penalties = [(part.columns, root) for part in placed for root in part.roots]
-    kept = independent_columns(
-        stack(triangles), np.sum(sums, axis=0) / len(elsewhere or points), penalties, width
-    )
+    sizes = np.sum(sums, axis=0) / len(elsewhere or points)
+    kept = independent_columns(stack(triangles), sizes, penalties, width)
     if len(kept) == width:
         return term
     if not len(kept):

@@ -47,9 +47,8 @@ class CombinedBasis(MixedBasis):
         if layout.absorbed:
             dummies = dict(sorted(zip(layout.absorbed, others[len(smooths) :], strict=True)))
             layout = replace(layout, penalty=_redundant(layout, dummies, weights > 0))
-        return cls(
-            random.terms, layout, random.rotations, fixed, tuple(smooths), tuple(places[: len(smooths)])
-        )
+        of_smooths = tuple(places[: len(smooths)])
+        return cls(random.terms, layout, random.rotations, fixed, tuple(smooths), of_smooths)
 
     def group(self, factor: int, rows: DesignRows) -> GroupColumns:
         """Rows that lack a factor's levels, as the population's may, have none of its effects."""

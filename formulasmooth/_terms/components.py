@@ -115,6 +115,5 @@ class Layout:
                 out[:, a, j] += own[:, b] * (size / component.sd[a])
                 out[:, b, j] += own[:, a] * (size / component.sd[a])
                 j += 1
-        return np.vstack(
-            [*(part.reshape(math.prod(part.shape[:2]), count) for part in parts), np.zeros((p, count))]
-        )
+        effects = (part.reshape(math.prod(part.shape[:2]), count) for part in parts)
+        return np.vstack([*effects, np.zeros((p, count))])

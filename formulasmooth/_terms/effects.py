@@ -65,10 +65,8 @@ def component_table(
     for term, group, own in zip(terms, term_names(terms), covariances, strict=True):
         names, correlation = term.column_names, correlations(own)
         rows += [(group, name, None, own[a, a], own[a, a] ** 0.5) for a, name in enumerate(names)]
-        rows += [
-            (group, names[a], names[b], own[a, b], correlation[a, b])
-            for a, b in combinations(range(len(own)), 2)
-        ]
+        for a, b in combinations(range(len(own)), 2):
+            rows.append((group, names[a], names[b], own[a, b], correlation[a, b]))
     if dispersion is not None:
         rows.append(("Residual", None, None, dispersion, dispersion**0.5))
     return pd.DataFrame(rows, columns=["group", "var1", "var2", "vcov", "sdcor"])

@@ -27,9 +27,8 @@ class Rotation(NamedTuple):
         out = np.empty((len(points), self.matrix.shape[1]), order="F")
 
         def fill(rows: slice) -> None:
-            out[rows] = (
-                self.matrix.T @ (points[rows] - self.shift if self.shift.any() else points[rows]).T
-            ).T
+            block = points[rows] - self.shift if self.shift.any() else points[rows]
+            out[rows] = (self.matrix.T @ block.T).T
 
         run_blocks(fill, points.shape)
         return out

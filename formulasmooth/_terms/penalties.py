@@ -97,9 +97,8 @@ def _diagonalise(term: PenalisedTerm) -> tuple[Matrix, list[Vector]]:
     if len(roots) == 1:
         return axes, [np.r_[lengths[:rank] ** 2, null]]
     # Where their sum is the identity the penalties commute, so a mixture without ties has their eigenvectors.
-    parts = [
-        part.T @ part for part in np.split(left[:, :rank], np.cumsum([len(root) for root in roots[:-1]]))
-    ]
+    ends = np.cumsum([len(root) for root in roots[:-1]])
+    parts = [part.T @ part for part in np.split(left[:, :rank], ends)]
     rotation = np.linalg.eigh(np.tensordot(np.sqrt(np.arange(len(parts))), parts, 1))[1]
     parts = [rotation.T @ part @ rotation for part in parts]
     if max(np.abs(part - np.diag(part.diagonal())).max() for part in parts) > OFF_DIAGONAL:

@@ -161,9 +161,8 @@ def minimise(criterion: MixedCriterion, point: Candidate, rival: float | None = 
             point = better
             continue
         scoring = False
-        curvatures, axes = np.linalg.eigh(
-            _hessian(criterion, point) if exact else point.approximate_hessian()
-        )
+        hessian = _hessian(criterion, point) if exact else point.approximate_hessian()
+        curvatures, axes = np.linalg.eigh(hessian)
         slopes = point.usable_gradient @ axes
         step = -axes @ (slopes / np.maximum(np.abs(curvatures), LEAST_CURVATURE))
         fall = -float(step @ point.usable_gradient)
@@ -251,9 +250,8 @@ def _scored(criterion: MixedCriterion, point: Candidate) -> Candidate | None:
     counts: list[float] = [criterion.layout.shapes[term.factor][0] for term in criterion.layout.terms]
     # A smooth counts as so many groups as it has df, which gives the update of Wood and Fasiolo (2017).
     counts += [trace.item() for trace in point.traces[len(counts) :]]
-    for levels, component, slope, trace in zip(
-        counts, point.components, point.slopes, point.traces, strict=True
-    ):
+    terms = zip(counts, point.components, point.slopes, point.traces, strict=True)
+    for levels, component, slope, trace in terms:
         # With equal groups the expected information is trace (x) trace / levels.
         inverse = np.linalg.pinv(trace, hermitian=True)
         change = levels * inverse @ slope @ inverse

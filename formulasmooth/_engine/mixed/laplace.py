@@ -115,9 +115,8 @@ class LaplaceDeviance:
         factor, exact = damped_factor(penalised_products(random, own.information[0, 0]), self.layout, scales)
         gradient = factor.scaled(random.sums(own.score[0]), transposed=True) - u
         step = factor.solve(gradient)
-        return Mode(
-            u, deviance, eta, own, factor, step, math.sqrt(abs(dot(step, gradient))) if exact else np.inf
-        )
+        length = math.sqrt(abs(dot(step, gradient))) if exact else np.inf
+        return Mode(u, deviance, eta, own, factor, step, length)
 
     def _mode(
         self, scales: Sequence[Matrix], fixed: Sequence[Vector], near: Conditional | None

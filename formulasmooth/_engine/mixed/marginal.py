@@ -82,10 +82,8 @@ class MarginalDeviance:
         value, dispersion = self.profile(fit.deviance)
         at, layout = fit.estimates, self.layout
         if layout.absorbed and not self.restricted:
-            scales = layout.random(fit.shrinkage.scales)
-            fit = replace(
-                fit, shrinkage=Shrinkage(fit.shrinkage.diagonal, replace(layout, penalty=1.0), scales)
-            )
+            diagonal, scales = fit.shrinkage.diagonal, layout.random(fit.shrinkage.scales)
+            fit = replace(fit, shrinkage=Shrinkage(diagonal, replace(layout, penalty=1.0), scales))
         own = self._determinant(fit, at, diagonals)
         return own._replace(value=own.value + value, dispersion=dispersion, direct=1 / dispersion)
 
@@ -106,13 +104,12 @@ class MarginalDeviance:
         sizes = np.array([own.step_sizes.item() / own.sd.item() for own in components[len(layout.terms) :]])
         of_penalties = np.pad(2 * dense[:, None] * shares * sizes, ((q, held.shape[1]), (0, 0)))
         of_terms = layout.working_effects(components[: len(layout.terms)], u, len(pull) - q)
+        size = abs(value) + abs(fit.deviance) / dispersion
         return Candidate(
             components=components,
             extras=fit.coefficients[q + m :],
             value=float(value),
-            rounding=math.sqrt(TOLERANCE * (1 + q))
-            + fit.rounding
-            + ROUNDING * (abs(value) + abs(fit.deviance) / dispersion),
+            rounding=math.sqrt(TOLERANCE * (1 + q)) + fit.rounding + ROUNDING * size,
             slopes=[trace + (own + own.T) / 2 for trace, own in zip(traces, products, strict=True)],
             traces=traces,
             extra_slopes=(in_coefficients - 2 * fit.gradient / dispersion)[q + m :] - adjoint @ held,
@@ -150,9 +147,8 @@ class PredictionError(MarginalDeviance):
             value = self.n * math.log(self.n * deviance / (self.n - edf) ** 2)
         rate = cost / (2 * VARIANCE_STEP)
         traces = [rate * (a - b) for a, b in zip(up.traces, down.traces, strict=True)]
-        return Partials(
-            value, traces, rate * (up.gradient - down.gradient) - 2 * score / dispersion, dispersion
-        )
+        gradient = rate * (up.gradient - down.gradient) - 2 * score / dispersion
+        return Partials(value, traces, gradient, dispersion)
 
 
 class Partials(NamedTuple):

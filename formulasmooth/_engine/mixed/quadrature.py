@@ -117,10 +117,8 @@ class Integrands:
             q = len(x := nodes[part])
             copies = copies if copies.levels == q * m else self._copies(q)
             away = (x @ self.spread.reshape(m * k, k).T).reshape(q, m, k)
-            (rises, scores), u = (
-                self._moved(copies.times(away.reshape(-1, k)).reshape(q, n)),
-                self.modes + away,
-            )
+            rises, scores = self._moved(copies.times(away.reshape(-1, k)).reshape(q, n))
+            u = self.modes + away
             rise = np.bincount(copies.codes, rises.ravel(), q * m).reshape(q, m)
             rise += np.einsum("qmk,qmk->qm", away, u + self.modes)
             s = copies.sums(scores[0].ravel()).reshape(q, m, k)
@@ -150,9 +148,8 @@ class Integrands:
 
         # The nodes move with the information, by way of their spread, and with the modes.
         in_information = -2 * spread @ _through_cholesky(spread.mT @ means.residual_by_node) @ spread.mT
-        in_weights = sum(
-            loadings.weighted(a, loadings.times(in_information[:, a])) for a in range(loadings.width)
-        )
+        effects = range(loadings.width)
+        in_weights = sum(loadings.weighted(a, loadings.times(in_information[:, a])) for a in effects)
         in_eta, curvatures = in_weights * self.mode.weight_slopes, at_mode.information[0]
         in_modes = 2 * means.residual + loadings.sums(in_eta[0])
         observed = loadings.squares(curvatures[0]) + np.eye(loadings.width)
@@ -190,13 +187,10 @@ def loaded(group: GroupColumns, root: Matrix) -> GroupColumns:
     return group._replace(values=(root.T @ values.T).T)
 
 
-def log_ratios(
-    criterion: LaplaceDeviance, mode: Conditional, loadings: GroupColumns, modes: Matrix, points: int
-) -> Vector:
-    """The logarithm of each group's integral over these effects by this rule, less that of Laplace's."""
-    own = Integrands(criterion.rows, mode, loadings, modes)
+def log_ratios(integrands: Integrands, points: int) -> Vector:
+    """The logarithm of each group's integral by this rule, less that of Laplace's."""
     with np.errstate(all="ignore"):
-        return np.log(own.moments(points).ratio)
+        return np.log(integrands.moments(points).ratio)
 
 
 def corrected(
@@ -266,6 +260,6 @@ def approximation_error(criterion: LaplaceDeviance, point: Candidate) -> float:
     scales, total = criterion.layout.scales(point.components), 0.0
     for group, scale, own in zip(criterion.columns.groups, scales, mode.spherical, strict=True):
         for axis, modes in zip(scale.T, own.T, strict=True):
-            along = log_ratios(criterion, mode, loaded(group, axis[:, None]), modes[:, None], AXIS_POINTS)
-            total -= 2 * float(along.sum())
+            along = Integrands(criterion.rows, mode, loaded(group, axis[:, None]), modes[:, None])
+            total -= 2 * float(log_ratios(along, AXIS_POINTS).sum())
     return total

@@ -167,10 +167,8 @@ class Linear(Discriminant):
         _, spreads, directions = np.linalg.svd(np.sqrt(self.priors)[:, None] * means, full_matrices=False)
         count = min(int((spreads > LEAST_AXIS * spreads.max(initial=0)).sum()), len(means) - 1)
         directions = directions[:count].T * np.where(directions[:count] @ means[0] > 0, -1, 1)
-        variances = spreads[:count] ** 2
-        return DiscriminantAxes(
-            sphering @ directions, centre, means @ directions, variances / variances.sum()
-        )
+        shares = spreads[:count] ** 2 / np.sum(spreads[:count] ** 2)
+        return DiscriminantAxes(sphering @ directions, centre, means @ directions, shares)
 
     def project(self, at: Points) -> Matrix:
         """The coordinates of points on the axes."""
@@ -241,12 +239,8 @@ class Quadratic(Discriminant):
         )
 
     def _densities(self, block: Matrix, rows: Any) -> Matrix:
-        squares = np.column_stack(
-            [
-                _squares((block - mean) @ root)
-                for mean, root in zip(self.classes.means, self.roots, strict=True)
-            ]
-        )
+        pairs = zip(self.classes.means, self.roots, strict=True)
+        squares = np.column_stack([_squares((block - mean) @ root) for mean, root in pairs])
         shrinkage: Matrix = np.ones(squares.shape)
         df: Matrix = shrinkage * self.classes.df
         codes, weights, farther, own_df = self._removal(rows)

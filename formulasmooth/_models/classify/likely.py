@@ -89,7 +89,6 @@ class Likely(Rule):
         shift: Vector,
         root: Callable[[], Matrix],
         smooths: tuple[Term, ...] = (),
-        **fields: Any,
     ) -> LinearClasses:
         """The fit at any rows. ``root`` gives that of the covariance of the dense coefficients."""
         odds, axes, (names, places) = self.odds, self.axes, self.odds.names(columns, labels.index())
@@ -104,7 +103,6 @@ class Likely(Rule):
             coefficients=None if self.separated else Coefficients(names, values, smooths, columns=places),
             covariance=None if self.separated else Deferred(lambda: self.estimates(root())),
             has_maximum=not self.separated,
-            **fields,
         )
 
     @cached

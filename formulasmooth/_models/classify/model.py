@@ -119,9 +119,8 @@ def classify(
         _require_usable(options, frame.design)
     predictor: ClassPredictor
     if frame.design.smooths or frame.design.random:
-        workings, predictor, given = with_terms(
-            source, ODDS[method](codes, frame.weights, len(labels.classes)), labels
-        )
+        odds = ODDS[method](codes, frame.weights, len(labels.classes))
+        workings, predictor, given = with_terms(source, odds, labels)
         return ClassifierFit(_state(workings, method_of(call, frame.design), predictor, **given))
     if method not in LOCAL:
         rule, predictor = _global_rule(method, frame, labels, codes, options.get("prior"))

@@ -14,7 +14,7 @@ import pandas as pd
 from scipy.special import logit
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._engine.objective import LinearPredictor, ResponseRows
+from formulasmooth._engine.objective import LinearPredictor, ResponseRows, unless_ones
 from formulasmooth._engine.shared_columns import SharedColumnRows
 from formulasmooth._families.multinomial import Multinomial
 from formulasmooth._families.ordinal import ProportionalOdds
@@ -63,13 +63,10 @@ class Odds(ABC):
     def names(self, columns: Sequence[str], classes: pd.Index) -> tuple[pd.Index, Positions]:
         """A label for each reported coefficient, and the column that it multiplies."""
 
-    @property
-    def prior(self) -> Vector | None:
-        """The weights as the engine takes them."""
-        return None if (self.weights == 1).all() else self.weights
-
-    def start(self, rows: ResponseRows, intercept: int) -> Vector:
-        """The coefficients of the null fit, given the position of the constant column."""
+    def start(self, rows: ResponseRows, intercept: int | None) -> Vector:
+        """The coefficients of the null fit, given the position of any constant column."""
+        if intercept is None:
+            return np.zeros(rows.width)
         out, (intercepts, constants) = np.zeros(rows.width), self.null()
         for own, value in zip(rows.linear, intercepts, strict=False):
             out[own.places[intercept]] = value / own.x[0, intercept]
@@ -100,7 +97,7 @@ class Logistic(Odds):
     def rows(self, x: Matrix, places: Positions) -> ResponseRows:
         linear = [LinearPredictor(x, own) for own in places]
         codes = cast(Vector, self._swap[self.codes])
-        return SharedColumnRows(Multinomial(), codes, self.prior, linear, places.size)
+        return SharedColumnRows(Multinomial(), codes, unless_ones(self.weights), linear, places.size)
 
     def null(self) -> tuple[Vector, Vector]:
         logs = np.log(np.bincount(self.codes, self.weights))[self._swap]
@@ -140,7 +137,8 @@ class Ordinal(Odds):
         upper, lower = ((self.codes == classes[:, None]).T.astype(float) for classes in (later, later + 1))
         cuts = [LinearPredictor(own, places.size + later - 1) for own in (upper, lower)]
         linear, width = [LinearPredictor(x, places[0]), *cuts], places.size + len(later)
-        return ResponseRows(ProportionalOdds(self.count), cast(Vector, self.codes), self.prior, linear, width)
+        codes = cast(Vector, self.codes)
+        return ResponseRows(ProportionalOdds(self.count), codes, unless_ones(self.weights), linear, width)
 
     def null(self) -> tuple[Vector, Vector]:
         below = np.bincount(self.codes, self.weights).cumsum()

@@ -49,7 +49,7 @@ class Parametric(Likely):
         self.smoother, self.basis = smoother, (basis := NewtonBasis.of(smoother, intercept))
         odds = replace(odds, far_class=0 if basis.far_row is None else int(odds.codes[basis.far_row]))
         rows = odds.rows(basis.columns(smoother.points), np.arange(equations * rank).reshape(equations, rank))
-        self.edf, self.start = rows.width, odds.start(rows, 0) if intercept else np.zeros(rows.width)
+        self.edf, self.start = rows.width, odds.start(rows, 0 if intercept else None)
         near = pilot(rows, len(rows.y), Shrinkage(0 * self.start), lambda _: [self.start])
         fit, separated = self._maximise(rows, *(near if basis.far_row is None else ()))
         axes = block_diag(np.kron(np.eye(equations), basis.column_root()), np.eye(constants))
@@ -69,10 +69,8 @@ class Parametric(Likely):
 
     def linear_classes(self, labels: Labels, columns: Sequence[str]) -> LinearClasses:
         """The fit at any rows. Its covariance is from the observed information."""
-        shift = self.basis.column_shift()
-        return self.predictor(
-            labels, columns, shift, lambda: self.fit.root, relations=self.smoother.relations
-        )
+        own = self.predictor(labels, columns, self.basis.column_shift(), lambda: self.fit.root)
+        return replace(own, relations=self.smoother.relations)
 
     def submodels(self, points: Points, intercept: bool, limits: Vector) -> "ClassSubmodels":
         """The models made of some columns of these points, which belong to the same rows."""

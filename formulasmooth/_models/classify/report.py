@@ -59,9 +59,8 @@ def likelihood_blocks(state: ClassifierState, chosen: Estimates | None) -> list[
     if not state.method.unpenalised:
         points = own.choices.get("quadrature", 1)
         rule = "Laplace's approximation" if points == 1 else f"adaptive quadrature, {points} points"
-        facts.insert(
-            0, ("Fitted by", f"{'maximum likelihood' if 'quadrature' in own.choices else 'REML'} ({rule})")
-        )
+        criterion = "maximum likelihood" if "quadrature" in own.choices else "REML"
+        facts.insert(0, ("Fitted by", f"{criterion} ({rule})"))
     return [*tables, Facts(facts, "Likelihood:")]
 
 
@@ -69,10 +68,8 @@ def _coefficient_blocks(state: ClassifierState, chosen: Estimates) -> list[Block
     classes, letter = state.labels.index(), "z" if np.isinf(chosen.df) else "t"
     tests = pd.DataFrame(chosen.tests()._asdict(), chosen.coefficients.index())
     if state.predictor.link == "logit":
-        ordinary = len(state.design.column_names)
-        parts = {
-            f"Log odds of {each} against {classes[0]}:": tests.xs(each)[:ordinary] for each in classes[1:]
-        }
+        ordinary, first = len(state.design.column_names), classes[0]
+        parts = {f"Log odds of {each} against {first}:": tests.xs(each)[:ordinary] for each in classes[1:]}
     else:
         slopes, cuts = len(state.design.column_names) - 1, len(classes) - 1
         parts = {"Log odds of a higher class:": tests.iloc[:slopes], "Cut-points:": tests.iloc[-cuts:]}

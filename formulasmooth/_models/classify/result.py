@@ -74,10 +74,8 @@ class ClassifierFit(Fit):
                 f"threshold= needs two classes, and there are {len(self._state.labels.classes)}. "
                 "Compare the columns of predict_proba() instead."
             )
-        return harden(
-            self._state.predictor.probabilities(scores),
-            None if threshold is None else proportion("threshold", threshold),
-        )
+        threshold = None if threshold is None else proportion("threshold", threshold)
+        return harden(self._state.predictor.probabilities(scores), threshold)
 
     def _error_rate(self, chosen: Positions) -> float:
         return float(np.average(chosen != self._state.codes, weights=self._state.frame.weights))
@@ -209,20 +207,17 @@ class ClassifierFit(Fit):
         threshold : float, optional
             As for ``predict``.
         """
+        state, labels = self._state, self._state.labels
         if new is None:
-            actual, scores = self._state.codes, self._state.own_scores
+            actual, scores = state.codes, state.own_scores
         else:
-            rows = with_new_levels(self._state.design, Table.of(new), response=True)
-            actual, scores = self._state.labels.encode(rows), self._state.scores_at(rows)
-        chosen, count = self._harden(scores, threshold), len(self._state.labels.classes)
+            rows = with_new_levels(state.design, Table.of(new), response=True)
+            actual, scores = labels.encode(rows), state.scores_at(rows)
+        chosen, count = self._harden(scores, threshold), len(labels.classes)
         known = chosen >= 0
-        weights = (
-            self._state.frame.weights[known] if new is None and self._state.source.tally.weighted else None
-        )
+        weights = state.frame.weights[known] if new is None and state.source.tally.weighted else None
         cells = np.bincount((actual * count + chosen)[known], weights, count**2).reshape(count, count)
-        return pd.DataFrame(
-            cells, index=self._state.labels.index("actual"), columns=self._state.labels.index("predicted")
-        )
+        return pd.DataFrame(cells, labels.index("actual"), labels.index("predicted"))
 
     @property
     def error_rate(self) -> float:
@@ -260,17 +255,14 @@ class ClassifierFit(Fit):
 
         They are missing where the row was dropped. A name that the data already uses gets a leading dot.
         """
-        rows = self._state.frame.rows
-        results: dict[str, Any] = {}
-        for name, chosen in (
-            ("fitted", harden(self._state.probabilities())),
-            ("loo_fitted", self._state.left_out),
-        ):
+        state, results = self._state, dict[str, Any]()
+        rows, probabilities = state.frame.rows, state.probabilities()
+        for name, chosen in ("fitted", harden(probabilities)), ("loo_fitted", state.left_out):
             codes = np.nan_to_num(in_place(rows, chosen.astype(float)), nan=-1).astype(np.intp)
-            results[name] = self._state.labels.decode(codes, rows.input_index, name).array
-        for label, column in zip(self.classes, in_place(rows, self._state.probabilities()).T, strict=True):
+            results[name] = state.labels.decode(codes, rows.input_index, name).array
+        for label, column in zip(self.classes, in_place(rows, probabilities).T, strict=True):
             results[f"prob_{label}"] = column.copy()
-        return augmented(self._state.call.table, results)
+        return augmented(state.call.table, results)
 
     @property
     def method(self) -> str:
@@ -335,9 +327,8 @@ class ClassifierFit(Fit):
     def scaling(self) -> pd.DataFrame:
         """For ``lda``: the coefficients of each discriminant, by term. R: ``fit$scaling``, up to signs."""
         rule = self._lda("scaling")
-        return pd.DataFrame(
-            rule.axes.scaling, pd.Index(rule.classes.names, name="term"), rule.axis_names, copy=True
-        )
+        terms = pd.Index(rule.classes.names, name="term")
+        return pd.DataFrame(rule.axes.scaling, terms, rule.axis_names, copy=True)
 
     def discriminants(self, new: Any = None) -> pd.DataFrame:
         """For ``lda``: each row's coordinates on the axes, NaN if it is incomplete. R: ``predict(fit)$x``.
@@ -462,9 +453,7 @@ class ClassifierFit(Fit):
             ("Leave-one-out error", number(self.loocv) + how),
             ("Brier score", number(self.brier)),
         ]
-        counts = (
-            "trace of the hat matrix" if self._state.rule.hat is not None else "parameters of the boundaries"
-        )
+        counts = "parameters of the boundaries" if self._state.rule.hat is None else "trace of the hat matrix"
         lead = [f"Effective degrees of freedom: {degrees(self.edf)} ({counts})", *self._dropped_lines()]
         return self._summary(
             Facts([*settings_of(self._state), *settings], "Classifier:"),

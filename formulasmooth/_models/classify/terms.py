@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -59,14 +60,11 @@ class ClassModel(JointModel):
         terms = [_copy(term, name, span.start) for name, span in spans.items() for term in points.terms]
         penalties = Penalties.of(terms, count * width, False)
         factor = reduce(points, None, odds.weights, intercept=design.intercept)
-        parts = {
-            name: part_axes(factor, source.totals.weight, design, penalties, span)
-            for name, span in spans.items()
-        }
+        axes_of = partial(part_axes, factor, source.totals.weight, design, penalties)
+        parts = {name: axes_of(span) for name, span in spans.items()}
         axes = joined([own.penalties for own in parts.values()], [True] * count)
-        return cls(
-            source, joint(Binomial(Logit())), terms, tuple(spans.items()), parts, *axes, 1.0, odds, points
-        )
+        family = joint(Binomial(Logit()))
+        return cls(source, family, terms, tuple(spans.items()), parts, *axes, 1.0, odds, points)
 
     @cached
     def axes(self) -> Matrix:
@@ -89,11 +87,7 @@ class ClassModel(JointModel):
 
     def _starts(self, rows: ResponseRows | None = None) -> Iterator[Vector]:
         intercept = int(np.argmax(self.penalties.free[self._places[0]]))  # it is the first unpenalised axis
-        yield (
-            self.odds.start(self.rows, intercept)
-            if self.source.design.intercept
-            else np.zeros(self.rows.width)
-        )
+        yield self.odds.start(self.rows, intercept if self.source.design.intercept else None)
 
     def no_maximum(self) -> NotConverged:
         return NotConverged(
@@ -119,11 +113,8 @@ def _require_groups(source: InMemory, odds: Odds) -> None:
     require_estimable(design, source.n, "classify", has_residual=False)
     for term in design.random:
         cells = np.unique(source.frame.rows.codes(term) * odds.count + odds.codes)
-        if (
-            term.intercept
-            and len(cells) == len(term.grouping)
-            and (len(cells) < source.n or odds.prior is None)
-        ):
+        is_pure = term.intercept and len(cells) == len(term.grouping)
+        if is_pure and (len(cells) < source.n or (odds.weights == 1).all()):
             raise Error(
                 f"Every level of {term.group} has only one class, so the variance of {written(term)} has no "
                 "estimate. If the class belongs to the group, keep one row of each and drop the term."

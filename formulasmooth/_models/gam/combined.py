@@ -19,7 +19,7 @@ from formulasmooth._families.response import response_rows
 from formulasmooth._models.gam.criterion import Point
 from formulasmooth._models.gam.fitting import POISSON_THETA
 from formulasmooth._models.gam.grouped_inference import GroupedInference
-from formulasmooth._models.gam.grouped_smoothers import OnColumns, PenalisedGroups
+from formulasmooth._models.gam.smoothers import OnColumns, PenalisedGroups
 from formulasmooth._models.gam.state import fletcher, log_likelihood, method_of, residual_df, skewness_sum
 from formulasmooth._models.gam.variances import FisherWeights, PenalisedModel
 from formulasmooth._models.joint.combined import combined_predictor

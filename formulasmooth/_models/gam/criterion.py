@@ -31,9 +31,8 @@ class Taylor(NamedTuple):
 
     def log(self) -> "Taylor":
         gradient = self.gradient / self.value
-        return Taylor(
-            math.log(self.value), gradient, self.hessian / self.value - np.outer(gradient, gradient)
-        )
+        hessian = self.hessian / self.value - np.outer(gradient, gradient)
+        return Taylor(math.log(self.value), gradient, hessian)
 
     def plus(self, other: "Taylor", times: float = 1.0) -> "Taylor":
         value, gradient, hessian = other

@@ -19,10 +19,9 @@ from formulasmooth._engine.irls import (
     refuse_boundary,
 )
 from formulasmooth._engine.newton import MOST_STEPS
-from formulasmooth._engine.penalised import PenalisedScoring
 from formulasmooth._engine.problem import GlmProblem, Problem
 from formulasmooth._engine.rows import HeldRows, ModelRows, Pass, RowPass
-from formulasmooth._engine.scoring import Iterate
+from formulasmooth._engine.scoring import Iterate, PenalisedScoring
 from formulasmooth._families.family import Family
 from formulasmooth._families.links import EPS
 from formulasmooth._families.negative_binomial import NegativeBinomial

@@ -160,9 +160,8 @@ class Inference:
         weighted, whitened = self._test_roots()
         roots, nuisance = np.diag(np.sqrt(penalty)), np.flatnonzero(~own & ~others)
         effects = (x[:, others] / np.sqrt(penalty[others])).T @ x
-        precision_root = triangle_of(
-            np.vstack([weighted, effects, roots])[:, np.r_[nuisance, np.flatnonzero(own)]]
-        )
+        order = np.r_[nuisance, np.flatnonzero(own)]
+        precision_root = triangle_of(np.vstack([weighted, effects, roots])[:, order])
         whiten = precision_root[len(nuisance) :, len(nuisance) :]
         statistic = float(np.sum((whiten @ self.coefficients[own] / sigma) ** 2))
         spread = np.vstack([whitened, roots[others]]) @ self.root

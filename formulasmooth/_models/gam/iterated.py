@@ -13,9 +13,8 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.threads import fieldwise
 from formulasmooth._engine.irls import FISHER_STEPS, NotConverged, iterate
-from formulasmooth._engine.penalised import PenalisedScoring
 from formulasmooth._engine.rows import HeldRows, ModelRows, RowPass, both
-from formulasmooth._engine.scoring import Iterate
+from formulasmooth._engine.scoring import Iterate, PenalisedScoring
 from formulasmooth._engine.theta import Theta
 from formulasmooth._families.family import Derivatives, Family
 from formulasmooth._families.negative_binomial import NegativeBinomial

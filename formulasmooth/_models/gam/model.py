@@ -35,7 +35,7 @@ from formulasmooth._models.gam.inference import Inference, random_columns
 from formulasmooth._models.gam.notes import certain_rows, fit_warnings
 from formulasmooth._models.gam.result import AdditiveFit, variance_sums
 from formulasmooth._models.gam.separation import Separated, refuse_complete
-from formulasmooth._models.gam.smoother import Additive
+from formulasmooth._models.gam.smoothers import Additive
 from formulasmooth._models.gam.state import fletcher, log_likelihood, method_of, residual_df, skewness_sum
 from formulasmooth._models.glm.overdispersion import dispersion_sums
 from formulasmooth._models.joint.combined import informative
@@ -144,11 +144,8 @@ def _in_memory(call: Call, family: Family, parts: Mapping[str, str]) -> Regressi
     if family.is_proportion and not family.is_joint:
         _require_trials(source, family)
     levels = {factor.name: len(factor.labels) for factor in design.factors}
-    eliminate = [
-        smooth
-        for smooth, names in design.random_smooths.items()
-        if smooth.edf is None and (needed or math.prod(map(levels.__getitem__, names)) > MANY_LEVELS)
-    ]
+    sizes = {own: math.prod(levels[name] for name in names) for own, names in design.random_smooths.items()}
+    eliminate = [own for own, size in sizes.items() if own.edf is None and (needed or size > MANY_LEVELS)]
     basis = build_basis(frame, knots, eliminate=eliminate)
     columns = _columns(source, frame, basis)
     refuse_explained_smooths(frame.rows)
@@ -176,9 +173,8 @@ def _on_partitions(call: Call, family: Family, parts: Mapping[str, str]) -> Regr
     how = {} if family.is_linear else {"response": "any", "parts": parts}
     problem, knots = problem_on_partitions(call, family, smooths=True, **how), call.options["knots"]
     source, sample = problem.source, problem.source.sample.frame
-    basis = build_basis(
-        sample, knots, PartitionedRows.of(source, read_knots(knots, sample.design.all_smooths))
-    )
+    elsewhere = PartitionedRows.of(source, read_knots(knots, sample.design.all_smooths))
+    basis = build_basis(sample, knots, elsewhere)
     criterion = _criterion(call, family, sample.design)
     if family.is_joint:
         return combined_gam(source, family, basis.terms, criterion)
@@ -190,9 +186,8 @@ def _on_partitions(call: Call, family: Family, parts: Mapping[str, str]) -> Regr
             return replace(workings, sums={variance_sums: workings.summed(variance_sums)})
         return closed(workings, deviance, variance_sums, dispersion_sums, certain_rows)
 
-    state = _fit(
-        source, on_rows(source.smoother_rows()[0]), problem, criterion, PartitionedLikelihood, None, summed
-    )
+    points = on_rows(source.smoother_rows()[0])
+    state = _fit(source, points, problem, criterion, PartitionedLikelihood, None, summed)
     _ = state.statistics.log_likelihood  # it may take a pass, which saving the fit must not
     return state
 
@@ -209,9 +204,8 @@ def _columns(source: RowSource, frame: ModelFrame, points: BasisPoints) -> dict[
     design, rows = frame.design, frame.rows
     n, p, ordinary = source.n, points.shape[1], rows.shape[1]
     # As in mgcv, random effects may outnumber the rows, since their penalty settles them.
-    fixed = p - sum(
-        term.functions.width for term in points.terms if term.smooth.bases == ("re",) and term.roots
-    )
+    random = [term for term in points.terms if term.smooth.bases == ("re",) and term.roots]
+    fixed = p - sum(term.functions.width for term in random)
     if fixed > n:
         raise Error(
             f"The model has {fixed} coefficients, and only {n} rows. Each curve takes k - 1, and a tensor "
@@ -250,17 +244,10 @@ def _fit(
         given = {"deviance": estimate.deviance, "pearson_statistic": _fletcher(problem, estimate)}
     smoother, directions = Additive(*held, chosen, order, problem.limits, weight), likelihood.directions
     warn_if_doubtful(design, chosen.unpenalised)
-    point, fitted = chosen.point, chosen.point.fitted
-    inference = Inference(
-        basis.terms,
-        chosen.penalties,
-        select,
-        criterion,
-        point._replace(fitted=None),  # the statistics need not keep the last pass over the rows
-        chosen.factor.x,
-        fitted.root,
-        fitted.coefficients,
-    )
+    fitted = chosen.point.fitted
+    point = chosen.point._replace(fitted=None)  # the statistics need not keep the last pass over the rows
+    solution = chosen.factor.x, fitted.root, fitted.coefficients
+    inference = Inference(basis.terms, chosen.penalties, select, criterion, point, *solution)
     # As in a glm, an axis that only the separated rows determine still counts.
     edf = float(inference.edf.sum())
     if directions is not None:
@@ -287,9 +274,8 @@ def _fit(
         **given | inference.statistics(),
     )
     fields = predictor_fields(statistics, _coefficients(design, inference, smoother, directions))
-    return state_of(
-        statistics, AdditivePredictor(**fields, random=random, terms=basis.terms, link=problem.family.link)
-    )
+    predictor = AdditivePredictor(**fields, random=random, terms=basis.terms, link=problem.family.link)
+    return state_of(statistics, predictor)
 
 
 def _maximise(

@@ -34,17 +34,12 @@ def fit_warnings(state: RegressionState) -> list[str]:
     else:
         count, which = int(state.workings.summed(certain_rows)[0]), ""
     if count and terms_of(state):
-        fitted = (
-            "probabilities are numerically 0 or 1"
-            if state.family.is_proportion
-            else "means are numerically 0"
-        )
+        fitted, ends = ("probabilities", "0 or 1") if state.family.is_proportion else ("means", "0")
         reml = 'method="reml", ' if criterion in ("gcv", "ubre") else ""
         notes.append(
-            f"The fitted {fitted} in {counted(count, 'row')}{which}. "
-            "This is separation, or nearly: there the data "
-            f"do not bound the curves, so their standard errors and tests mean little. Try {reml}a smaller "
-            "k, or a fixed edf=."
+            f"The fitted {fitted} are numerically {ends} in {counted(count, 'row')}{which}. This is "
+            "separation, or nearly: there the data do not bound the curves, so their standard errors and "
+            f"tests mean little. Try {reml}a smaller k, or a fixed edf=."
         )
     elif not state.statistics["converged"]:
         notes.append(

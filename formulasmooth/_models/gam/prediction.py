@@ -73,11 +73,9 @@ class CombinedPredictions(Predictions):
         slope = rates @ predictor.dense.estimates
         slope += predictor.grouped_part(further) - predictor.grouped_part(groups)
         first, second = own.link.slopes(eta)[:2] if own.link else (np.ones(len(rows)), 0 * eta)
-        changed = []
+        changed, here = [], second * slope - first
         for at, there in zip(groups.groups, further.groups, strict=True):
-            values = [
-                there.weighted(a, first) + at.weighted(a, second * slope - first) for a in range(at.width)
-            ]
+            values = [there.weighted(a, first) + at.weighted(a, here) for a in range(at.width)]
             changed.append(at._replace(values=np.column_stack(values)))
         dense = first[:, None] * rates + (second * slope)[:, None] * points[:]
         return first * slope, dense, replace(groups, groups=tuple(changed))

@@ -103,8 +103,7 @@ def without_aliased(penalties: Penalties, factor: QRFactor, limits: Vector) -> t
     """
     free = np.flatnonzero(penalties.free)
     axes, ordinary = penalties.axes[:, free], int(np.sum(penalties.owners < 0))
-    solution = solve(
-        QRFactor(triangle_of(factor.x @ axes), factor.shift @ axes, factor.n), limits[: len(free)]
-    )
+    along = QRFactor(triangle_of(factor.x @ axes), factor.shift @ axes, factor.n)
+    solution = solve(along, limits[: len(free)])
     kept = np.r_[np.flatnonzero(~penalties.free), free[solution.kept]]
     return penalties.along(kept), replace(solution, doubtful=solution.doubtful[solution.doubtful < ordinary])

@@ -86,9 +86,8 @@ class PenaltySearch(NamedTuple):
     def moving(self, here: Point) -> Mask:
         """The parameters whose gradient is not zero and does not point beyond a bound."""
         gradient = here.criterion.gradient
-        return (np.abs(gradient) > self.flat) & np.where(
-            gradient > 0, here.logs > self.low, here.logs < self.high
-        )
+        has_room = np.where(gradient > 0, here.logs > self.low, here.logs < self.high)
+        return (np.abs(gradient) > self.flat) & has_room
 
     def _descend(self, here: Point) -> Point:
         for count in progress(range(MOST_STEPS), None, "Choosing penalties"):

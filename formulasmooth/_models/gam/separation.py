@@ -50,10 +50,8 @@ def require_maximum(problem: Problem, penalties: Penalties, last: Pass, converge
     if not (penalties.free.any() and may_be_separated(problem.totals, last, EXACT if converged else np.inf)):
         return
     axes, shift = penalties.axes[:, penalties.free], problem.shifted(None)
-    count = axes.shape[1]
-    free = problem.transformed(
-        lambda x: Along(Submatrix(x, shift), axes), problem.limits[:count], np.zeros(count)
-    )
+    limits = problem.limits[: axes.shape[1]]
+    free = problem.transformed(lambda x: Along(Submatrix(x, shift), axes), limits, np.zeros(len(limits)))
     with suppress(NotConverged):
         if found := free.fit().separation:
             raise Separated(found._replace(directions=axes @ found.directions))

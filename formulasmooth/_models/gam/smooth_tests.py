@@ -42,9 +42,8 @@ def smooth_test(values: Vector, root: Matrix, rank: float, df: float, compass: V
     whole, part = int(rank), rank % 1
     total = float(z[:whole] @ z[:whole])
     if part == 0:
-        return SmoothTest(
-            rank, total, float(chdtrc(rank, total) if math.isinf(df) else fdtrc(rank, df, total / rank))
-        )
+        p_value = chdtrc(rank, total) if math.isinf(df) else fdtrc(rank, df, total / rank)
+        return SmoothTest(rank, total, float(p_value))
     total += part * z[whole] ** 2
     blend, gap = math.sqrt(2 * part * (1 - part)) * z[whole - 1] * z[whole], math.sqrt(1 - part**2)
     weights = np.r_[np.ones(whole - 1), (1 + part + gap) / 2, (1 + part - gap) / 2]

@@ -25,12 +25,8 @@ def method_of(family: Family, design: Design) -> Method:
     """What the shared code must know of an additive model of this family and these terms."""
     own = Method(additive_errors=family.is_linear, bayesian=True, test=TermTest.APPROXIMATE)
     if design.random:
-        own = replace(
-            own,
-            curve=LINEAR.curve,
-            plots=LINEAR.plots,
-            lacks={Feature.SINGLE_CURVE: LACKS[Feature.SINGLE_CURVE]},
-        )
+        lacks = {Feature.SINGLE_CURVE: LACKS[Feature.SINGLE_CURVE]}
+        own = replace(own, curve=LINEAR.curve, plots=LINEAR.plots, lacks=lacks)
     if design.absorbed:
         own = absorbing(own, OnGroupedParts if family.is_joint else OnGroups)
     return replace(own, predictions=CombinedPredictions) if design.random or design.absorbed else own

@@ -9,7 +9,7 @@ from scipy.special import betainc, chdtrc
 from formulasmooth._base.arrays import Vector, are_whole, dot
 from formulasmooth._families.binomial import Binomial
 from formulasmooth._families.family import Family
-from formulasmooth._families.joint import JointFamily
+from formulasmooth._families.joint import JointFamily, joint
 from formulasmooth._families.links import EPS
 from formulasmooth._families.poisson import Poisson
 from formulasmooth._models.joint.rows import JointRows
@@ -42,9 +42,7 @@ def dispersion_sums(workings: Workings, rows: FittedRows) -> Vector:
 
 def _models_counts(family: Family) -> bool:
     """Whether it says how many counts are zero, and has no part that is fitted to their number."""
-    return (
-        family.is_count and family.has_likelihood and not (isinstance(family, JointFamily) and family.zeros)
-    )
+    return family.is_count and family.has_likelihood and not joint(family).zeros
 
 
 def _copies(source: RowSource, rows: FittedRows) -> Vector:
@@ -66,15 +64,11 @@ def _zero_notes(state: RegressionState, sums: Vector) -> list[str]:
     chance = max(1 - variance / expected, EPS) if expected else 0.0
     if chance and betainc(zeros, max(expected / chance - zeros, 0) + 1, chance) >= LEVEL:
         return []
-    other = (
-        ""
-        if state.family.parameters
-        else ' Overdispersion alone can do that, so try family="negative_binomial" too.'
-    )
+    other = ' Overdispersion alone can do that, so try family="negative_binomial" too.'
     shown = f"{expected:,.0f}" if expected >= 10 else f"{expected:.1f}"
     return [
         f"There are more zeros than the model expects: {zeros:,.0f}, against {shown}. Unless a term "
-        f'is missing, model them with zero="~ 1" or hurdle="~ 1".{other}'
+        f'is missing, model them with zero="~ 1" or hurdle="~ 1".{"" if state.family.parameters else other}'
     ]
 
 
@@ -138,6 +132,5 @@ def _spread_sums(workings: Workings, rows: FittedRows) -> Vector:
         kurtosis = (curvature + slope**2 / variance) / size
     used = (kurtosis < MOST_KURTOSIS) & ((size > 1) | (not family.is_proportion))  # one trial cannot show it
     own, scales = copies[used], 1 + kurtosis[used] / 2
-    return np.array(
-        [copies.sum(), dot(copies, squares), own.sum(), dot(own, squares[used]), dot(own, scales)]
-    )
+    of_used = own.sum(), dot(own, squares[used]), dot(own, scales)
+    return np.array([copies.sum(), dot(copies, squares), *of_used])

@@ -14,7 +14,13 @@ from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import fieldwise
 from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.maximum import STALLED, TOLERANCE, PenalisedFit, Shrinkage, ascend
-from formulasmooth._engine.objective import LinearPredictor, Objective, ResponseRows, RowObjective
+from formulasmooth._engine.objective import (
+    LinearPredictor,
+    Objective,
+    ResponseRows,
+    RowObjective,
+    unless_ones,
+)
 from formulasmooth._engine.rows import PILOT_ROWS, Submatrix, pilot_rows
 from formulasmooth._families.family import Family
 from formulasmooth._families.joint import JointFamily, joint
@@ -53,18 +59,14 @@ class JointModel:
         cls, source: RowSource, family: Family, terms: Sequence[PenalisedTerm] = (), select: bool = False
     ) -> Self:
         whole, spans = joint(family), part_columns(source.design, terms)
-        designs, unit = {"": source.design, **source.design.parts}, _unit(family, _sample(source))
+        unit = _unit(family, _sample(source))
         penalties = Penalties.of(terms, max(span.stop for span in spans.values()), select)
-        total, *factors = source.reduce(
-            partial(_factors, whole, terms), fieldwise(sum, *[merge] * len(spans))
-        )
+        merged = fieldwise(sum, *[merge] * len(spans))
+        total, *factors = source.reduce(partial(_factors, whole, terms), merged)
         left = partial(_within, whole, terms, source.collect()) if source.design.absorbed else None
-        parts = {
-            name: part_axes(
-                factor, total, designs[name], penalties, span, 1.0 if name else unit, None if name else left
-            )
-            for (name, span), factor in zip(spans.items(), factors, strict=True)
-        }
+        parts = {"": part_axes(factors[0], total, source.design, penalties, spans[""], unit, left)}
+        for (name, design), factor in zip(source.design.parts.items(), factors[1:], strict=True):
+            parts[name] = part_axes(factor, total, design, penalties, spans[name])
         # REML would reward a limit such as that of no extra zeros, where the information vanishes.
         limited = {"zero": whole.is_mixture, "dispersion": any(own.has_limit for own in whole.parameters[:1])}
         axes = joined([own.penalties for own in parts.values()], [not limited.get(name) for name in parts])
@@ -124,7 +126,7 @@ class JointModel:
             mean, (centre, level) = linear[0], self.centring
             np.subtract(mean.x, (centre @ self.axes)[mean.places], out=mean.x)
             linear[0] = mean._replace(offset=frame.rows.offset_or_zeros() + level)
-        return ResponseRows(self.family, y, None if (prior == 1).all() else prior, linear, self.axes.shape[1])
+        return ResponseRows(self.family, y, unless_ones(prior), linear, self.axes.shape[1])
 
     @cached
     def rows(self) -> ResponseRows:

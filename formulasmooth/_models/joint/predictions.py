@@ -38,19 +38,14 @@ class JointPredictions(Predictions):
     types: ClassVar = (*Predictions.types, *PART_TYPES)
 
     def __post_init__(self) -> None:
-        if self.interval == "prediction" and (
-            self.type != "response" or (self.variance or Variance()).robust
-        ):
+        variance = self.variance or Variance()
+        if self.interval == "prediction" and (self.type != "response" or variance.robust):
             raise Error(
                 "A prediction interval is of the response, at the spread that the fit has estimated. Leave "
                 "out type= and robust=; for unequal variances, fit with dispersion=."
             )
-        sandwiched = self.variance is not None and self.variance.root is not None
-        if (
-            self._uses_groups
-            and self.type != "terms"
-            and (sandwiched or self.slope or self.interval == "simultaneous")
-        ):
+        of_coefficients = variance.root is not None or self.slope or self.interval == "simultaneous"
+        if self._uses_groups and self.type != "terms" and of_coefficients:
             raise Error(
                 "A band, a slope or a sandwich rests on the coefficients, which say nothing of the "
                 "error in a group's own effect. Use it with random=False."

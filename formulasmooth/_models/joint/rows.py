@@ -199,10 +199,8 @@ class JointLikelihood(Likelihood):
         own = cast(JointRows, rows)
         if not len(random := self.model.random_places(self.fit)):
             return None
-        draws = (
-            own.observations.predictors(self.fit.redrawn(random, rng))[0] - own.eta[0] for _ in range(count)
-        )
-        return np.fromiter(draws, (float, len(own.observed)), count)
+        draws = (own.observations.predictors(self.fit.redrawn(random, rng))[0] for _ in range(count))
+        return np.fromiter((eta - own.eta[0] for eta in draws), (float, len(own.observed)), count)
 
     def group_weights(self) -> Vector:
         """Each row's information about the mean, of the kind that ``fit`` has."""

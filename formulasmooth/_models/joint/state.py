@@ -170,8 +170,14 @@ def _side(model: JointModel, fit: PenalisedFit, k: int) -> int:
 def joint_state(method: Method, likelihood: JointLikelihood, found: Maximum) -> RegressionState:
     """The state of a fit with a joint family."""
     model, fit, family = likelihood.model, likelihood.fit, likelihood.family
-    parts: dict[str, Any] = {"smoother": None, "y": np.empty(0), "own": found.search}
-    workings = Workings(source=model.source, method=jointly(method), likelihood=likelihood, **parts)
+    workings = Workings(
+        source=model.source,
+        method=jointly(method),
+        likelihood=likelihood,
+        smoother=None,
+        y=np.empty(0),
+        own=found.search,
+    )
     edf = total_edf(fit)
     usual = {
         "df_residual": model.source.n - edf - family.estimated,

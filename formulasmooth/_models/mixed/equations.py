@@ -11,7 +11,7 @@ from formulasmooth._base.threads import progress
 from formulasmooth._engine.mixed.descent import Candidate, blas_threads
 from formulasmooth._engine.mixed.fitting import VarianceSearch
 from formulasmooth._engine.mixed.laplace import LaplaceDeviance
-from formulasmooth._engine.mixed.quadrature import loaded, log_ratios, with_points
+from formulasmooth._engine.mixed.quadrature import Integrands, loaded, log_ratios, with_points
 from formulasmooth._models.mixed.smoothers import PopulationSmoother
 from formulasmooth._numerics.group_columns import split
 from formulasmooth._numerics.nested import penalised_products
@@ -82,12 +82,11 @@ class MarginalEquations(Equations):
             raise self._refusal()
         optimum, curvature, rank = self.search.optimum, self.search.curvature, self.root.shape[1]
         scores, moves = np.empty((part.n, rank)), np.zeros(len(curvature.free))
+        held = np.zeros(len(optimum.extras) - len(curvature.fixed_root))
         with blas_threads(self.search.criterion):
             for j, axis in enumerate(progress(STEP * self.axes.T, rank, "Differentiating")):
                 moves[curvature.free] = -curvature.variance_root @ axis[optimum.fixed :]
-                change = np.pad(
-                    curvature.fixed_root @ axis, (len(optimum.extras) - len(curvature.fixed_root), 0)
-                )
+                change = np.append(held, curvature.fixed_root @ axis)
                 up, down = (self._shares(optimum, sign * moves, sign * change) for sign in (1, -1))
                 scores[:, j] = (down - up) / (4 * STEP)  # the deviance is minus twice the log-likelihood
         return Scores.held(scores)
@@ -105,6 +104,7 @@ class MarginalEquations(Equations):
         for group, scale, own, logs in zip(criterion.columns.groups, scales, effects, pivots, strict=True):
             terms = np.square(own).sum(axis=1) + 2 * logs.sum(axis=1)
             if criterion.points > 1:
-                terms -= 2 * log_ratios(criterion, mode, loaded(group, scale), own, criterion.points)
+                integrands = Integrands(criterion.rows, mode, loaded(group, scale), own)
+                terms -= 2 * log_ratios(integrands, criterion.points)
             shares += (terms / np.bincount(group.codes))[group.codes]
         return shares

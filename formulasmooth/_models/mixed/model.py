@@ -28,7 +28,7 @@ from formulasmooth._engine.mixed.fitting import (
 from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.profiled import ProfiledDeviance
 from formulasmooth._engine.mixed.uncertainty import Satterthwaite, Variances
-from formulasmooth._engine.objective import LinearPredictor, ResponseRows
+from formulasmooth._engine.objective import LinearPredictor, ResponseRows, unless_ones
 from formulasmooth._families.family import Family
 from formulasmooth._families.joint import joint, with_parts
 from formulasmooth._families.links import Log
@@ -222,9 +222,7 @@ def glmer(
     width, groups = held + estimate.rank, BlockColumns(columns.groups, columns.dense[:, :0])
     linear = [LinearPredictor(columns.dense, np.arange(held, width), problem.linear_predictor(estimate))]
     linear += [LinearPredictor(np.ones((1, 1)), np.arange(1))] * held  # that of log(theta)
-    own = ResponseRows(
-        joint(chosen) if held else chosen, y, None if (prior == 1).all() else prior, linear, width, groups
-    )
+    own = ResponseRows(joint(chosen) if held else chosen, y, unless_ones(prior), linear, width, groups)
     criterion, optimum = maximised(LaplaceDeviance(basis.layout, own, chosen), basis, np.zeros(width), points)
 
     mode, eta = optimum.solution, optimum.solution.eta[0]
@@ -250,9 +248,8 @@ def refuse_separation(names: Any, estimates: Vector) -> None:
 
 def _family(family: Family, link: str | None, formulas: Mapping[str, Any]) -> tuple[Family, dict[str, str]]:
     """The family with any parts. One with a dispersion has the log link, and glmmTMB's likelihood."""
-    if not (family.has_likelihood or family.parameters) or (
-        family.has_constant_variance and not formulas["dispersion"]
-    ):
+    is_lmer = family.has_constant_variance and not formulas["dispersion"]
+    if is_lmer or not (family.has_likelihood or family.parameters):
         raise Error(
             f"glmer does not fit the {family.name} family. For a continuous response use fs.lmer. For "
             'overdispersion, use "negative_binomial", or add a random term with a level for each row.'

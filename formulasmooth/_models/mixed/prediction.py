@@ -106,6 +106,5 @@ def group_means(state: RegressionState, new: Any, term: RandomTerm) -> Vector:
         by_factor[place.factor][:, place.columns] *= is_nested(codes, own_rows.codes(other))
     eta = replace(predictor, effects=estimates).linear_predictors(rows, True)
     family = state.family
-    return in_place(
-        rows, family.overall_mean(eta) if isinstance(family, JointFamily) else family.mean(eta[0])
-    )
+    means = family.overall_mean(eta) if isinstance(family, JointFamily) else family.mean(eta[0])
+    return in_place(rows, means)

@@ -58,9 +58,8 @@ class BasisByPiece(PenalisedBasis):
         return sums, max(least, *each(norm, blocks(self.n, BLOCK_NUMBERS)))
 
     def _norm_among(self, rows: Positions) -> float:
-        return float(
-            np.abs(evaluate(self.functions, self.located, rows, len(rows))).sum(axis=1).max(initial=0)
-        )
+        block = evaluate(self.functions, self.located, rows, len(rows))
+        return float(np.abs(block).sum(axis=1).max(initial=0))
 
     def _bounds(self, parts: int) -> Matrix:
         """For each of this many equal cells in each piece, a bound on the sum of the functions' sizes.

@@ -63,10 +63,8 @@ class Piecewise:
         places = Places(np.empty(len(x), np.intp), np.empty(len(x)), np.empty(len(x)))
         x = np.require(x, requirements="C").view()
         x.flags.writeable = False  # numba compiles a loop again for each kind of array
-        run(
-            lambda rows: loops.locate(self.knots.at, x[rows], *places.take(rows)),
-            blocks(len(x), BLOCK_NUMBERS),
-        )
+        parts = blocks(len(x), BLOCK_NUMBERS)
+        run(lambda rows: loops.locate(self.knots.at, x[rows], *places.take(rows)), parts)
         return places
 
     def fill(self, located: Places, rows: Any, out: Matrix) -> None:

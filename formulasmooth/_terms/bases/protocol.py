@@ -137,9 +137,8 @@ def on_rows(basis: PenalisedBasis, names: tuple[str, ...], rows: RowsElsewhere |
     """The basis, with its sums taken over these rows if there are any."""
     if rows is None:
         return basis
-    return BasisElsewhere(
-        basis.functions, None, len(rows), basis.roots, basis.null_dim, basis.can_grow, names, rows
-    )
+    penalty = basis.roots, basis.null_dim, basis.can_grow
+    return BasisElsewhere(basis.functions, None, len(rows), *penalty, names, rows)
 
 
 def _sums_and_norm(block: Matrix) -> tuple[Vector, float]:

@@ -200,9 +200,8 @@ def _curves(term: str, points: Matrix, centre: Vector, k: int) -> tuple[Function
     value, slope, curvature = _integrated(knots, weights)
     # Curvature is linear between knots, so its mean and its change give the integral of its square.
     h = np.sqrt(knots.widths)[:, None]
-    root = np.vstack(
-        [h * (curvature[:-1] + curvature[1:]) / 2, h * np.diff(curvature, axis=0) / math.sqrt(12)]
-    )
+    mean, change = (curvature[:-1] + curvature[1:]) / 2, np.diff(curvature, axis=0)
+    root = np.vstack([h * mean, h * change / math.sqrt(12)])
     zero, one = np.zeros_like(scaled), np.ones_like(scaled)
     value = np.hstack([value, one, scaled])
     slope = np.hstack([slope, zero, one])

@@ -1,4 +1,4 @@
-"""Given its penalties, a fit with eliminated groups is a smoother of the rows and one of coefficients."""
+"""Given its penalties, an additive model is a linear smoother, whether or not groups are eliminated."""
 
 import math
 from dataclasses import replace
@@ -6,19 +6,50 @@ from typing import cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Vector, require_memory
+from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, require_memory
 from formulasmooth._base.cached import cached
 from formulasmooth._engine.maximum import PenalisedFit
 from formulasmooth._engine.mixed.marginal import total_edf
 from formulasmooth._engine.objective import ResponseRows
 from formulasmooth._formula import DesignRows
+from formulasmooth._models.gam.fitting import Chosen
 from formulasmooth._models.mixed.smoothers import GroupedEffects, GroupSmoother
 from formulasmooth._numerics.elimination import Elimination
 from formulasmooth._numerics.group_columns import BlockColumns
 from formulasmooth._numerics.qr import QRFactor, reduce
+from formulasmooth._numerics.rank import solve
 from formulasmooth._smoothing.basis import BasisSmoother
+from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.protocol import Sweep
 from formulasmooth._state.combined import CombinedPredictor
+from formulasmooth._terms.additive import BasisPoints
+
+
+class Additive(BasisSmoother):
+    """An additive model with its penalties and working weights fixed. Aliased axes get coefficients of 0."""
+
+    variance_waits = True  # the standard errors are Bayesian, and come from the hat values
+
+    def __init__(
+        self,
+        points: Points,
+        weights: Vector,
+        response: Vector,
+        chosen: Chosen,
+        order: Positions | None,
+        limits: Vector,
+        total_weight: float,
+    ) -> None:
+        factor, penalties, root = chosen.factor, chosen.penalties, chosen.point.fitted.root
+        super().__init__(points, weights, response, factor, penalties.axes @ root, order)
+        self.estimates = chosen.coefficients
+        parametric = cast(BasisPoints, points).parametric
+        first = slice(parametric.shape[1])
+        own = factor.of_columns(first)
+        # The ordinary terms alone, for the relations among them.
+        self.plain = LeastSquares(
+            parametric, weights, response, own, solve(own, limits[first]), None, total_weight
+        )
 
 
 class PenalisedGroups(GroupSmoother):

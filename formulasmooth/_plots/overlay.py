@@ -23,8 +23,8 @@ from formulasmooth._plots.response import Response, band_of
 from formulasmooth._plots.terms import MOST_PANELS
 from formulasmooth._plots.truth import Truth, true_boundaries, true_curves
 from formulasmooth._state.fit import FitState
-from formulasmooth._state.intervals import require_interval
 from formulasmooth._state.method import Feature
+from formulasmooth._state.prediction import require_interval
 
 BOUNDARIES = (*COLOURS[5:], *COLOURS[3:5])  # the first few colours go to the classes
 MOST_TOGETHER = 4  # more fits on one Axes could not be told apart

@@ -15,9 +15,8 @@ from formulasmooth._plots.drawing.curves import Curve
 from formulasmooth._plots.drawing.looks import COLOURS
 from formulasmooth._plots.drawing.scales import Scale
 from formulasmooth._state.data_columns import Groups
-from formulasmooth._state.intervals import require_interval
 from formulasmooth._state.method import Feature
-from formulasmooth._state.prediction import predict
+from formulasmooth._state.prediction import predict, require_interval
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import in_place
 

@@ -12,6 +12,7 @@ from formulasmooth._report.numbers import p_values, together, zapped
 from formulasmooth._report.summary import with_stars
 
 P = ParamSpec("P")
+Lines = Sequence[str]
 DIGITS = 5  # as in R's print.anova
 TITLES = {
     "df_residual": "Res.Df",
@@ -42,17 +43,13 @@ class AnovaTable(pd.DataFrame):
     """A frame with a heading and R's column titles. Whatever is derived from it is a plain frame."""
 
     _metadata = ["_heading", "_titles", "_remarks"]
-    _heading: Sequence[str] = ()
+    _heading: Lines = ()
     _titles: Mapping[str, str] = TITLES
-    _remarks: Sequence[str] = ()
+    _remarks: Lines = ()
 
     @classmethod
     def of(
-        cls,
-        frame: pd.DataFrame,
-        heading: str | Sequence[str],
-        notes: Sequence[str] = (),
-        titles: Mapping[str, str] | None = None,
+        cls, frame: pd.DataFrame, heading: Lines, notes: Lines = (), titles: Mapping[str, str] | None = None
     ) -> "AnovaTable":
         """The frame, printing under ``heading`` (a title, then other lines) and above ``notes``.
 
@@ -63,7 +60,7 @@ class AnovaTable(pd.DataFrame):
         table._titles, table._remarks = {**TITLES, **(titles or {})}, tuple(notes)
         return table
 
-    def labelling(self) -> tuple[Sequence[str], Sequence[str], Mapping[str, str]]:
+    def labelling(self) -> tuple[Lines, Lines, Mapping[str, str]]:
         """The other arguments that ``of`` was given."""
         return self._heading, self._remarks, self._titles
 
@@ -87,9 +84,8 @@ class AnovaTable(pd.DataFrame):
             shown = shown.head(FIRST_ROWS)
             notes.insert(0, f"These are the first {FIRST_ROWS} of {len(self):,} rows.")
         names = {**(READABLE if readable else {}), **({} if plain else self._titles)}
-        titles = [
-            names.get(name, _label(name).replace("_", " " if readable else "_")) for name in shown.columns
-        ]
+        space = " " if readable else "_"
+        titles = [names.get(name, _label(name).replace("_", space)) for name in shown.columns]
         columns = [_cells(own, title, plain) for (_, own), title in zip(shown.items(), titles, strict=True)]
         numbered = plain and shown.index.name and shown.index.dtype.kind in "iuf"
         labels = [f"{shown.index.name} = {each}" if numbered else _label(each) for each in shown.index]

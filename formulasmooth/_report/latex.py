@@ -31,9 +31,8 @@ def _block(block: Block) -> str:
     if isinstance(block, TableBlock):
         parts += [_table(block), _lines(block.footer, r"\footnotesize ")]
     else:
-        parts.append(
-            _lines([f"{a}: {b}" for a, b in block.pairs] if isinstance(block, Facts) else block.lines)
-        )
+        lines = [f"{a}: {b}" for a, b in block.pairs] if isinstance(block, Facts) else block.lines
+        parts.append(_lines(lines))
     return "\n".join(filter(None, parts))
 
 
@@ -47,6 +46,5 @@ def _table(table: TableBlock) -> str:
         body.insert(position, r"\midrule")
     sides = "".join("r" if heading else "l" for heading in table.grid()[0])
     start = rf"\noindent\begin{{tabular}}{{{sides}}}"
-    return "\n".join(
-        [start, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}\par\smallskip"]
-    )
+    end = r"\end{tabular}\par\smallskip"
+    return "\n".join([start, r"\toprule", head, r"\midrule", *body, r"\bottomrule", end])

@@ -80,8 +80,7 @@ def leverage_blocks(
     edf: float, hat_quartiles: Sequence[float], rows: Leverage, *more: tuple[str, str]
 ) -> list[Block]:
     """Effective df, then a line each for hat values, leverage, influence and whatever follows."""
-    influential = (
-        f"{_rows(rows.most_influential)} by Cook's distance" if rows.most_influential else "undefined"
-    )
+    most = rows.most_influential
+    influential = f"{_rows(most)} by Cook's distance" if most else "undefined"
     facts = [*hat_facts(hat_quartiles, rows), ("Most influential", influential), *more]
     return [Facts(facts, f"Effective degrees of freedom: {degrees(edf)} (trace of the hat matrix)")]

@@ -25,9 +25,8 @@ def _escaped(table: pd.DataFrame, escape: Callable[[Any], Any]) -> pd.DataFrame:
     for position, dtype in enumerate(frame.dtypes):
         if dtype.kind not in "biuf":
             frame.isetitem(position, frame.iloc[:, position].astype(object).map(escape))
-    return frame.rename_axis(
-        index=list(map(escape, frame.index.names)), columns=list(map(escape, frame.columns.names))
-    )
+    index, columns = (list(map(escape, axis.names)) for axis in frame.axes)
+    return frame.rename_axis(index=index, columns=columns)
 
 
 def to_markdown(table: pd.DataFrame, *args: Any, **options: Any) -> Any:

@@ -330,19 +330,16 @@ class Regression(Fit):
 
     def summary(self) -> Summary:
         """The fit in the shape of R's ``summary``, followed by its hat values and most influential rows."""
-        return self._summary(
-            residual_summary(self._state), *self._model_blocks(), *leverage_summary(self._state)
-        )
+        state = self._state
+        return self._summary(residual_summary(state), *self._model_blocks(), *leverage_summary(state))
 
     def _model_blocks(self) -> list[Block]:
         """What stands between the residuals and the leverage block."""
         return [Text([*self._sigma_lines(), f"R-squared: {general(self.r_squared)}"])]
 
     def _sigma_lines(self) -> list[str]:
-        sigma = (
-            f"Residual standard error: {number(self.sigma)} on {degrees(self.df_residual)} degrees of freedom"
-        )
-        return [sigma, *self._dropped_lines()]
+        sigma, df = number(self.sigma), degrees(self.df_residual)
+        return [f"Residual standard error: {sigma} on {df} degrees of freedom", *self._dropped_lines()]
 
     def _notes(self) -> list[str]:
         tuning = self._state.tuning

@@ -57,9 +57,8 @@ class SmoothFit(Regression):
             pairs.append(("Separate fits", f"{len(levels)} levels of {factors} ({listing(levels)})"))
         if state.workings.robustness is not None:
             rejected = state.frame.rows.index[state.workings.robustness == 0]
-            pairs.append(
-                ("Rows rejected", f"{len(rejected)} ({listing(rejected)})" if len(rejected) else "none")
-            )
+            described = f"{len(rejected)} ({listing(rejected)})" if len(rejected) else "none"
+            pairs.append(("Rows rejected", described))
         return [Facts(pairs, "Smoother:"), *super()._model_blocks()]
 
     def _notes(self) -> list[str]:

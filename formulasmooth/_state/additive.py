@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
+from formulasmooth._base.arrays import Mask, Matrix, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._families.links import Identity, Link
 from formulasmooth._formula import Design, DesignRows, Term
@@ -41,15 +41,8 @@ class AdditivePredictor(BasisPredictor):
     def points(self, rows: DesignRows) -> BasisPoints:
         return BasisPoints.at(rows, self.terms, len(self.estimates) - len(self.coefficients.estimates))
 
-    def at(self, points: Points, variance: bool | Matrix = False) -> tuple[Vector, Vector]:
-        if not self.places:
-            return super().at(points, variance)
-        own = self.members[:, 0]
-        roots = [variance] if isinstance(variance, np.ndarray) else [self.root] if variance else []
-        values, variances = linear_values(
-            points, self.shift, own * self.estimates, [own[:, None] * r for r in roots]
-        )
-        return values, variances[0] if roots else np.empty(0)
+    def _of_mean(self, rows: Matrix) -> Matrix:
+        return (self.members[:, 0] * rows.T).T if self.places else rows
 
     def probe(self, rows: DesignRows) -> list[Matrix]:
         return [*super().probe(rows), *(self.linear_predictors(rows)[1:] if self.places else ())]
@@ -109,9 +102,8 @@ class AdditivePredictor(BasisPredictor):
 
     def slope_rule(self, design: Design, derivative: int | str, of_mean: bool) -> SlopeRule:
         link = self.link if of_mean and not self.link.additive else None
-        return SlopeRule(
-            partial(SlopePoints, self, slope_variable(design, derivative), link), None, SlopePoints.values
-        )
+        points = partial(SlopePoints, self, slope_variable(design, derivative), link)
+        return SlopeRule(points, values=SlopePoints.values)
 
 
 def terms_of(state: RegressionState) -> Sequence[PenalisedTerm]:

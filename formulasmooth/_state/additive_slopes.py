@@ -18,9 +18,8 @@ from formulasmooth._terms.additive import BasisPoints
 
 def slope_variable(design: Design, derivative: int | str) -> str:
     """The variable that ``derivative=`` names. A 1 means the only one in the splines, or in the model."""
-    numeric = {
-        part.name: part for part in design.variables if part.levels is None and len(part.suffixes) == 1
-    }
+    one_column = (part for part in design.variables if len(part.suffixes) == 1)
+    numeric = {part.name: part for part in one_column if part.levels is None}
     if not numeric:
         raise Error(f"{design.formula!r} has no numeric variable, so it has no slope.")
     if isinstance(derivative, str):

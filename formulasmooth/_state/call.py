@@ -43,15 +43,14 @@ class Call:
 
     def frame(self, **how: Any) -> ModelFrame:
         """Evaluate the formula on the data."""
-        return recalled("frame") or model_frame(
-            self.formula, self.table, weights=self.weights, env=self.env, **how
-        )
+        saved = recalled("frame")
+        return saved or model_frame(self.formula, self.table, weights=self.weights, env=self.env, **how)
 
     def __str__(self) -> str:
         if self.printed:
             return self.printed
         defaults, given = _defaults(self.function), {"weights": self.weights, **self.options}
-        shown = [f"{name}={_code(v)}" for name, v in given.items() if not _is_default(v, defaults.get(name))]
+        shown = [f"{name}={_code(v)}" for name, v in given.items() if _code(v) != _code(defaults.get(name))]
         return f"{self.function.__name__}({', '.join([_code(' '.join(self.formula.split())), *shown])})"
 
 
@@ -59,10 +58,6 @@ class Call:
 def _defaults(function: Callable[..., Any]) -> dict[str, Any]:
     parameters = inspect.signature(function).parameters.values()
     return {each.name: each.default for each in parameters if each.default is not each.empty}
-
-
-def _is_default(value: Any, default: Any) -> bool:
-    return value is default or _code(value) == _code(default)
 
 
 def _code(value: Any) -> str:

@@ -36,9 +36,8 @@ class ClassWorkings:
     @property
     def basis(self) -> LeastSquares:
         """For a likelihood, least squares on the same columns, which has found those that are aliased."""
-        return getattr(self.rule, "smoother", None) or project(
-            self.source.frame, np.empty((self.source.n, 0))
-        )
+        own = getattr(self.rule, "smoother", None)
+        return own or project(self.source.frame, np.empty((self.source.n, 0)))
 
     @property
     def hat(self) -> Vector | None:

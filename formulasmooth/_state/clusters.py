@@ -109,9 +109,8 @@ def _within_one(state: RegressionState, random: EffectsOnRows, ways: dict[str, A
 
 def _spelt(labels: Iterable[Any]) -> pd.Index:
     """Partitions may spell one label differently, as the rows of a column may."""
-    return pd.Index(
-        [tidy(each) if isinstance(each, str) else each for each in labels], object, tupleize_cols=False
-    )
+    tidied = [tidy(each) if isinstance(each, str) else each for each in labels]
+    return pd.Index(tidied, object, tupleize_cols=False)
 
 
 def _ways(state: FitState, cluster: Any) -> list[Any]:
@@ -169,9 +168,8 @@ def _merged(parts: Sequence[CellScores]) -> CellScores:
         if not any(isinstance(part.labels[way], pd.CategoricalIndex) for part in parts):
             refuse_lookalike_groups("cluster", distinct)
         labels.append(distinct)
-        codes.append(
-            np.concatenate([merged[at + part.codes[way]] for at, part in zip(starts, parts, strict=False)])
-        )
+        recoded = [merged[at + part.codes[way]] for at, part in zip(starts, parts, strict=False)]
+        codes.append(np.concatenate(recoded))
     cell, count = _intersection(codes)
     example = np.unique(cell, return_index=True)[1]
     sums = totals_by(cell, np.vstack([part.sums for part in parts]), count)

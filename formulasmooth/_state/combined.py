@@ -124,10 +124,8 @@ class CombinedPredictor(MixedPredictor):
         return with_first_levels_zero(found) if found else {}
 
     def table_rows(self) -> dict[str, str | float]:
-        absorbed = {
-            f"Absorbed {name}": f"{len(own):,} levels" for name, own in self.absorbed_effects().items()
-        }
-        return super().table_rows() | absorbed
+        effects = self.absorbed_effects().items()
+        return super().table_rows() | {f"Absorbed {name}": f"{len(own):,} levels" for name, own in effects}
 
 
 def require_absorbed_levels(rows: DesignRows) -> None:
@@ -145,6 +143,5 @@ def with_first_levels_zero(effects: dict[str, pd.Series], constant: float = 0.0)
     """The same sums of effects plus a constant, with every first level but the first factor's at zero."""
     first, *others = effects
     constant += sum(effects[name].iloc[0] for name in others)
-    return {first: effects[first] + constant} | {
-        name: effects[name] - effects[name].iloc[0] for name in others
-    }
+    from_zero = {name: effects[name] - effects[name].iloc[0] for name in others}
+    return {first: effects[first] + constant} | from_zero

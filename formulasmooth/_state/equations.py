@@ -24,6 +24,9 @@ from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory
 from formulasmooth._state.workings import EffectsOnRows, RandomEffects
 
+RowsOn = Callable[[InMemory], ResponseRows]
+LinearMap = Callable[[Matrix], Matrix]
+
 
 class Equations(ABC):
     """A fit's scores and their bread. ``root`` has a row for each of the predictor's estimates."""
@@ -131,13 +134,7 @@ class RowEquations(Equations):
     Groups are eliminated, so their effects add an error of their own unless they lie within the clusters.
     """
 
-    def __init__(
-        self,
-        state: Any,
-        fit: PenalisedFit,
-        on: Callable[[InMemory], ResponseRows],
-        to_estimates: Callable[[Matrix], Matrix],
-    ) -> None:
+    def __init__(self, state: Any, fit: PenalisedFit, on: RowsOn, to_estimates: LinearMap) -> None:
         self.fit, self.on, self.whole_root = fit, on, fit.joint_root(fit.covariance_root())
         super().__init__(state, to_estimates(self.whole_root[fit.sizes[0] :]))
         self.edf = state.edf + state.family.extra_parameters

@@ -88,6 +88,15 @@ class Estimates:
         return pd.DataFrame(limits, self.coefficients.index())
 
 
+def wald_frame(estimate: Vector, error: Vector, df: Vector, level: float) -> pd.DataFrame:
+    """Estimates with their errors and df, the test that each is zero, and their limits."""
+    with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has errors of zero
+        statistic = estimate / error
+    half, p = stdtrit(df, 0.5 + level / 2) * error, 2 * stdtr(df, -np.abs(statistic))
+    columns = {"estimate": estimate, "std_error": error, "df": df, "statistic": statistic, "p_value": p}
+    return pd.DataFrame(columns | {"lower": estimate - half, "upper": estimate + half})
+
+
 def coefficients_of(state: FitState) -> Coefficients:
     """The fit's coefficients, or the reason that it has none."""
     if state.coefficients:

@@ -97,8 +97,6 @@ class GlmRows(FittedRows):
         finite = self.likelihood.estimate.finite
         return self.sweep.hat if finite is None else self.sweep.hat * finite
 
-    fit_variance = hat
-
     @property
     def weights(self) -> Vector:
         return self.likelihood.problem.weights
@@ -110,10 +108,6 @@ class GlmRows(FittedRows):
     @property
     def linear_predictor(self) -> Vector:
         return self.likelihood.eta
-
-    @cached
-    def fitted(self) -> Vector:
-        return self.likelihood.family.mean(self.linear_predictor)
 
     @cached
     def working_residuals(self) -> Vector:
@@ -128,8 +122,6 @@ class GlmRows(FittedRows):
     @cached
     def residuals(self) -> Vector:
         return np.sign(self.pearson) * np.sqrt(self.likelihood.deviances(self.linear_predictor))
-
-    deviance_residuals = residuals
 
     @cached
     def observation_hat(self) -> Vector:

@@ -1,7 +1,6 @@
 """What intervals need beyond a standard error: a whole curve's critical value, and a new row's variance."""
 
 import math
-from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -9,13 +8,12 @@ import numpy as np
 from scipy.special import ndtr, stdtrit
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.errors import Error, listing, positive, proportion, refuse_unused, warn
+from formulasmooth._base.errors import Error, listing, positive, warn
 from formulasmooth._formula import DesignRows, Table
 from formulasmooth._formula.weights import as_weights, read_weights
-from formulasmooth._smoothing import bands, thinning
+from formulasmooth._smoothing import bands
 from formulasmooth._smoothing.knn import TunableKnn
 from formulasmooth._state.landmarks import between, canonical_order, numeric_sources, places, thinned
-from formulasmooth._state.predictor import SlopeRule
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory
 
@@ -38,34 +36,6 @@ def band_rows(
     return parts if new is None else [*parts, thinned(new, canonical_order(new), np.ones(len(new)), most)]
 
 
-def simultaneous_multiple(
-    state: RegressionState,
-    slope: SlopeRule | None,
-    new: DesignRows | None,
-    level: float,
-    robust: bool,
-    random: bool = True,
-) -> float:
-    """The critical value of the simultaneous band, over the data's range and at the new rows."""
-    own, hat = state.frame.rows, state.rows.hat
-    smoother, points = (
-        (slope.smoother or state.smoother, slope.points) if slope else (state.smoother, state.points)
-    )
-    order = canonical_order(own, smoother.weights)
-    parts = band_rows(state, order, hat, new)
-    at = [points(replace(part, population=not random)) for part in parts if len(part)]
-    if robust:
-        return bands.robust_critical_value(smoother, at, order, level, state.smoother, hat)
-    if state.design.has_random_effects:  # they vary too, which the sampling variance leaves out
-        gradients = np.vstack([each[:] for each in at]) - state.linear.shift
-        return posterior_multiple(gradients, state.linear.root, level, state.statistics.dispersion_df)
-    if state.method.local:  # in a gap between the rows, a fit may rest on far fewer of them than elsewhere
-        [smoother], order = thinning.thinned([smoother], order, hat, points(parts[1]))
-    return bands.critical_value(
-        smoother, at, order, level, state.statistics.dispersion_df, state.method.bayesian
-    )
-
-
 def posterior_multiple(gradients: Matrix, root: Matrix, level: float, df: float) -> float:
     """The critical value under the posterior. With sigma on ``df``, a limit keeps its chance of a miss."""
     return float(-stdtrit(df, ndtr(-bands.normal_critical_value(gradients, root, level))))
@@ -82,16 +52,6 @@ def local_variance(state: RegressionState, rows: DesignRows, fit: Vector) -> tup
     count = min(most, max(FEWEST_NEIGHBOURS, round(len(x) ** 0.6)))  # it grows, but more slowly than the rows
     nearest = TunableKnn(x, np.ones(len(x))).at(count)
     return nearest.apply(squares[known], np.nan_to_num(places(rows, fit))), min(count, state.df_residual)
-
-
-def require_interval(interval: str | None, level: float, robust: bool = False, weights: Any = None) -> None:
-    """Refuse the arguments of an interval that was not asked for."""
-    if interval is None:
-        remedy = 'Add one, such as interval="confidence", or leave it out.'
-        refuse_unused("without an interval", remedy, level=proportion("level", level) != 0.95, robust=robust)
-    if interval != "prediction":
-        remedy = 'It gives the precision of new observations, for interval="prediction".'
-        refuse_unused(f"with interval={interval!r}", remedy, weights=weights is not None)
 
 
 def new_weights(state: RegressionState, rows: DesignRows, data: Table | InMemory, weights: Any) -> Vector:

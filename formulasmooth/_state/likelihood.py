@@ -53,24 +53,24 @@ class FittedRows(ABC):
         return self.hat
 
     @property
-    @abstractmethod
     def weights(self) -> Vector:
         """The prior weights. For a binomial response they include the trials."""
+        return self.source.frame.weights
 
     @property
-    @abstractmethod
     def observed(self) -> Vector:
         """The response on the scale of its mean. For a binomial response it is the proportion."""
+        return self.source.frame.y
 
     @property
     @abstractmethod
     def linear_predictor(self) -> Vector:
         """The fit on the link scale, with the offset."""
 
-    @property
-    @abstractmethod
+    @cached
     def fitted(self) -> Vector:
         """The fitted means."""
+        return self.likelihood.family.mean(self.linear_predictor)
 
     @property
     @abstractmethod
@@ -88,9 +88,9 @@ class FittedRows(ABC):
         """The response less its mean, over its standard deviation at dispersion 1."""
 
     @property
-    @abstractmethod
     def deviance_residuals(self) -> Vector:
         """The residuals whose squares add up to the deviance."""
+        return self.residuals
 
     @property
     @abstractmethod
@@ -98,9 +98,9 @@ class FittedRows(ABC):
         """Each row's residual from the fit that leaves it out."""
 
     @property
-    @abstractmethod
     def fit_variance(self) -> Vector:
         """The variance of each fitted value, as a share of that of the row's response."""
+        return self.hat
 
     @property
     def sizes(self) -> Vector:

@@ -50,9 +50,8 @@ class MixedPredictor(AdditivePredictor):
     @cached
     def elimination(self) -> Elimination:
         """The factor of the penalised least squares problem."""
-        return self.products.value.eliminate(
-            self.basis.layout.penalty, self.basis.layout.scales(self.components)
-        )
+        layout = self.basis.layout
+        return self.products.value.eliminate(layout.penalty, layout.scales(self.components))
 
     def probe(self, rows: DesignRows) -> list[Matrix]:
         return [*super().probe(rows), self.basis.columns(rows, self.points(rows)).times(self.effects)]
@@ -139,9 +138,8 @@ class MixedPredictor(AdditivePredictor):
         # As in lme4, the deviations take the fixed effects as known.
         fixed = self.basis.fixed.matrix.shape[1] if self.effect_root is None else 0
         blocks = self.elimination.without_last(fixed).inverse_blocks()
-        scales = (
-            math.sqrt(self.variances.dispersion) * each for each in self.basis.layout.scales(self.components)
-        )
+        sigma = math.sqrt(self.variances.dispersion)
+        scales = (sigma * each for each in self.basis.layout.scales(self.components))
         return level_effects(self.basis, self.effects, list(zip(scales, blocks, strict=True)))
 
     def table_rows(self) -> dict[str, str | float]:

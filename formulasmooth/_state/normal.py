@@ -28,14 +28,6 @@ class ResidualRows(FittedRows):
         """The fitted values, less any offset."""
 
     @property
-    def weights(self) -> Vector:
-        return self.source.frame.weights
-
-    @property
-    def observed(self) -> Vector:
-        return self.source.frame.y
-
-    @property
     def fitted(self) -> Vector:
         offset = self.source.frame.rows.offset
         return self.smooth if offset is None else self.smooth + offset

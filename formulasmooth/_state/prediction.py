@@ -9,20 +9,17 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from formulasmooth._base.arrays import Matrix, Vector, require_memory
-from formulasmooth._base.errors import Error, one_of, proportion
+from formulasmooth._base.errors import Error, one_of, proportion, refuse_unused
 from formulasmooth._base.threads import blocks, run
 from formulasmooth._families.family import Family
 from formulasmooth._formula import DesignRows, Table
+from formulasmooth._smoothing import bands, thinning
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
 from formulasmooth._state import linear_predictor as estimates
 from formulasmooth._state.covariance import Sandwich, asks_for_sandwich, robust_sandwich, sandwich
 from formulasmooth._state.fit import FitState, parts_of
-from formulasmooth._state.intervals import (
-    local_variance,
-    new_weights,
-    require_interval,
-    simultaneous_multiple,
-)
+from formulasmooth._state.intervals import band_rows, local_variance, new_weights, posterior_multiple
+from formulasmooth._state.landmarks import canonical_order
 from formulasmooth._state.linear_predictor import Variance
 from formulasmooth._state.method import Feature
 from formulasmooth._state.predictor import SlopeRule
@@ -132,11 +129,8 @@ class Predictions:
             return data.frame.rows if self.random else replace(data.frame.rows, population=True)
         design = self.state.design
         # The population needs no groups, but its new observations need the random slopes.
-        if (
-            self.new_levels
-            if self.random
-            else design.absorbed or (design.random and self.interval == "prediction")
-        ):
+        needs_slopes = design.random and self.interval == "prediction"
+        if self.new_levels if self.random else (design.absorbed or needs_slopes):
             return with_new_levels(design, data, self.random)
         return design.evaluate(data, groups=self.random)
 
@@ -167,18 +161,30 @@ class Predictions:
         return estimates.at_new_rows(state, rows, self.variance)
 
     def band(self, new: DesignRows | None, robust: bool) -> float:
-        """The critical value of the simultaneous band."""
-        return simultaneous_multiple(self.state, self.slope, new, self.level, robust, self.random)
+        """The critical value of the simultaneous band, over the data's range and at the new rows."""
+        state, slope = self.state, self.slope
+        smoother = slope.smoother if slope and slope.smoother else state.smoother
+        points = slope.points if slope else state.points
+        hat, df = state.rows.hat, state.statistics.dispersion_df
+        order = canonical_order(state.frame.rows, smoother.weights)
+        parts = band_rows(state, order, hat, new)
+        at = [points(replace(part, population=not self.random)) for part in parts if len(part)]
+        if robust:
+            return bands.robust_critical_value(smoother, at, order, self.level, state.smoother, hat)
+        if state.design.has_random_effects:  # they vary too, which the sampling variance leaves out
+            gradients = np.vstack([each[:] for each in at]) - state.linear.shift
+            return posterior_multiple(gradients, state.linear.root, self.level, df)
+        if state.method.local:  # in a gap between the rows, a fit may rest on far fewer than elsewhere
+            [smoother], order = thinning.thinned([smoother], order, hat, points(parts[1]))
+        return bands.critical_value(smoother, at, order, self.level, df, state.method.bayesian)
 
     def unseen_variances(self, rows: DesignRows) -> Vector:
         """The variance, at dispersion 1, of the random effects that the prediction takes as zero."""
         if (random := self.state.linear.random) is None:
             self.state.source.collect()  # a fit saved without the variances says how to get them again
         assert random
-        every, known = (
-            random.row_variances(self.state.points(each)) for each in (in_known_groups(rows), rows)
-        )
-        return every - known
+        every = random.row_variances(self.state.points(in_known_groups(rows)))
+        return every - random.row_variances(self.state.points(rows))
 
     def columns(self, rows: DesignRows, data: Table | InMemory, weights: Any) -> dict[str, Vector]:
         """The same on the scale that was asked for."""
@@ -204,6 +210,16 @@ class Predictions:
         if self.interval is None:
             return pd.Series(placed(columns["fit"]), index=index, name="fit", copy=own)
         return pd.DataFrame({name: placed(values) for name, values in columns.items()}, index=index)
+
+
+def require_interval(interval: str | None, level: float, robust: bool = False, weights: Any = None) -> None:
+    """Refuse the arguments of an interval that was not asked for."""
+    if interval is None:
+        remedy = 'Add one, such as interval="confidence", or leave it out.'
+        refuse_unused("without an interval", remedy, level=proportion("level", level) != 0.95, robust=robust)
+    if interval != "prediction":
+        remedy = 'It gives the precision of new observations, for interval="prediction".'
+        refuse_unused(f"with interval={interval!r}", remedy, weights=weights is not None)
 
 
 def require_random_effects(state: FitState, random: Any, new_levels: Any) -> None:

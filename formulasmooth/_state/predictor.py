@@ -136,8 +136,13 @@ class BasisPredictor(Predictor):
     def at(self, points: Points, variance: bool | Matrix = False) -> tuple[Vector, Vector]:
         """The linear predictor less any offset and, if asked, its variance: the model's own, or a root's."""
         roots = [variance] if isinstance(variance, np.ndarray) else [self.root] if variance else []
-        values, variances = linear_values(points, self.shift, self.estimates, roots)
+        estimates, roots = self._of_mean(self.estimates), list(map(self._of_mean, roots))
+        values, variances = linear_values(points, self.shift, estimates, roots)
         return values, variances[0] if roots else np.empty(0)
+
+    def _of_mean(self, rows: Matrix) -> Matrix:
+        """The estimates or a root, with zeros in the rows of any linear predictor but the mean's."""
+        return rows
 
     def probe(self, rows: DesignRows) -> list[Matrix]:
         return [self.at(self.points(rows))[0], self.shift]

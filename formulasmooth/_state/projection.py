@@ -17,11 +17,8 @@ MAXIMUM_LIKELIHOOD = Method(additive_errors=False, unpenalised=True, test=TermTe
 def aliasing_limits(design: Design) -> Vector:
     """For each column, how nearly the others may give it: less nearly if it comes from float32 data."""
     limits = np.full(len(design.column_names), DOUBLE_LIMIT)
-    coarse = {
-        variable.name
-        for variable in design.variables
-        if variable.levels is None and any(design.learnt.types[name].epsilon for name in variable.sources)
-    }
+    numeric = (variable for variable in design.variables if variable.levels is None)
+    coarse = {own.name for own in numeric if any(design.learnt.types[name].epsilon for name in own.sources)}
     for term in design.terms:
         if term.variables & coarse:
             limits[term.columns] = SINGLE_LIMIT
@@ -56,14 +53,8 @@ def reduce_rows(frame: ModelFrame, y: Matrix) -> QRFactor:
 
 def project(frame: ModelFrame, y: Matrix) -> LeastSquares:
     """The least squares fit of one response, or of a column per response."""
-    design = frame.design
-    smoother = least_squares(
-        frame.rows,
-        y,
-        frame.weights,
-        intercept=design.intercept,
-        limits=aliasing_limits(design),
-        order=sparse_order(design, frame.rows),
-    )
+    design, rows = frame.design, frame.rows
+    limits, order = aliasing_limits(design), sparse_order(design, rows)
+    smoother = least_squares(rows, y, frame.weights, intercept=design.intercept, limits=limits, order=order)
     warn_if_doubtful(design, smoother.solution)
     return smoother

@@ -62,11 +62,9 @@ class Quantity:
     def values(self, eta: Matrix) -> Matrix:
         """Its values, as one column."""
         value = self.linked(eta)[0][:, None]
-        return (
-            value
-            if self.type == "link"
-            else np.where(self.scale.outside(value), np.nan, self.scale.mean(value))
-        )
+        if self.type == "link":
+            return value
+        return np.where(self.scale.outside(value), np.nan, self.scale.mean(value))
 
     def jacobian(self, eta: Matrix) -> Matrix:
         """Their derivatives, with shape (n, 1, K)."""
@@ -75,9 +73,8 @@ class Quantity:
 
     def units(self, eta: Matrix) -> Matrix:
         """A change in each linear predictor that is neither large nor small."""
-        return np.where(
-            (np.arange(eta.shape[1]) == 0) & self.family.link.has_units & (eta != 0), np.abs(eta), 1
-        )
+        has_units = (np.arange(eta.shape[1]) == 0) & self.family.link.has_units
+        return np.where(has_units & (eta != 0), np.abs(eta), 1)
 
 
 def slope_terms(

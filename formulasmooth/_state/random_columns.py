@@ -84,9 +84,8 @@ def with_new_levels(design: Design, new: Table, groups: bool = True, response: b
     """
     parsed, evaluator = design.parsed, design.evaluator(table := design.with_env_columns(new))
     left = [parsed.response] if response and parsed.response else []
-    names = {
-        name for grouping in (*design.absorbed, design.strata) if grouping for name in grouping.variables
-    }
+    groupings = filter(None, (*design.absorbed, design.strata))
+    names = {name for grouping in groupings for name in grouping.variables}
     absorbed = [part for part in parsed.grouping_variables if part.name in names]
     values, kept, _ = observe(evaluator, (*left, *design.population_predictors, *parsed.slopes, *absorbed))
     complete = slice(None) if kept is None else kept

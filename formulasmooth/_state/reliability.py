@@ -43,9 +43,8 @@ def warn_if_exploding(
     if not len(suspects):
         return
     even = row_variance.max() == least > 0
-    squares = (
-        variance[suspects] / least if even else smoother.variance(at[suspects], np.ones(len(row_variance)))
-    )
+    ones = np.ones(len(row_variance))
+    squares = variance[suspects] / least if even else smoother.variance(at[suspects], ones)
     wild = suspects[squares > EXPLODES]
     if not len(wild):
         return

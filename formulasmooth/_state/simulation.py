@@ -43,11 +43,10 @@ def draw_responses(state: RegressionState, rng: np.random.Generator, count: int)
         raise Error("The fit has no mean in some rows, or no residual df, so it cannot give new responses.")
     if not dispersion:
         return np.tile(rows.fitted, (count, 1))
-    change = (
-        random.redrawn(rows, math.sqrt(dispersion), rng, count)
-        if random
-        else rows.likelihood.redrawn(rows, rng, count)
-    )
+    if random:
+        change: Matrix | None = random.redrawn(rows, math.sqrt(dispersion), rng, count)
+    else:
+        change = rows.likelihood.redrawn(rows, rng, count)
     distribution = rows.distribution(rows.weights / dispersion, change)
     return distribution.draw(rng, (count, state.n)).astype(float, copy=False)
 

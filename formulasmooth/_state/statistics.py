@@ -11,6 +11,7 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Vector, dot
 from formulasmooth._base.cached import Deferred, cached
+from formulasmooth._base.threads import fieldwise
 from formulasmooth._families.family import Family
 from formulasmooth._numerics.qr import each_block
 from formulasmooth._report.leverage import Leverage, leverage, merge_leverage
@@ -149,10 +150,8 @@ class Statistics:
     @statistic
     def is_perfect(self) -> bool:
         """Whether a least squares fit on a basis has residuals that are no more than rounding error."""
-        workings = self.workings
-        return (
-            workings.method.additive_errors and self.deviance <= PERFECT**2 * workings.source.response_squares
-        )
+        method, source = self.workings.method, self.workings.source
+        return method.additive_errors and self.deviance <= PERFECT**2 * source.response_squares
 
     @statistic
     def term_centres(self) -> Vector | float:
@@ -245,6 +244,4 @@ class Statistics:
             columns = [rows.hat, rows.pearson] if workings.method.additive_errors else [rows.hat]
             return columns, lambda: None if source.in_memory else self._diagnose(rows)
 
-        return source.quartiles(
-            of_part, lambda parts: (sum(p[0] for p in parts), merge_leverage([p[1] for p in parts]))
-        )
+        return source.quartiles(of_part, fieldwise(sum, merge_leverage))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._report.anova_table import tabular
+from formulasmooth._report.anova_table import printed
 from formulasmooth._report.numbers import number
 from formulasmooth._smoothing.tuning import Search, TuningChoice
 
@@ -69,7 +69,6 @@ class Tuning:
             )
         return notes
 
-    @tabular
     def table(self, search: Search) -> pd.DataFrame:
         """A row for each candidate: its value, or a bandwidth for each predictor, and its scores."""
         argument = self.argument
@@ -77,4 +76,4 @@ class Tuning:
         columns = [argument] if values.shape[1] == 1 else [f"{argument}[{name}]" for name in self.names]
         scores = {"loocv": search.loocv, "gcv": search.gcv, "auto": search.auto}
         shown = {name: self.share * each for name, each in scores.items() if each is not None}
-        return pd.DataFrame(values, columns=columns).assign(edf=search.edf, **shown)
+        return printed(pd.DataFrame(values, columns=columns).assign(edf=search.edf, **shown))

@@ -121,9 +121,8 @@ def boxcox(fit: Regression, *, level: float = 0.95) -> BoxCox:
     log_likelihoods = profile(grid)
     start, step = float(grid[log_likelihoods.argmax()]), float(grid[1] - grid[0])
     bounds = [profile.beyond(start, side * step, log_likelihoods.max()) for side in (-1, 1)]
-    best = minimize_scalar(
-        lambda power: -profile(power)[0], bounds=bounds, options={"xatol": POWER_TOLERANCE}
-    )
+    options = {"xatol": POWER_TOLERANCE}
+    best = minimize_scalar(lambda power: -profile(power)[0], bounds=bounds, options=options)
     power, cut = float(best.x), -best.fun - chdtri(1, 1 - level) / 2
 
     def beyond_cut(at: float) -> float:

@@ -85,9 +85,8 @@ def same_rows_and_response(states: Sequence[FitState]) -> None:
             hashes = [each.source.reduce(_hashes, sum) for each in (first, other)]
             same_labels, same_response, same_weights = hashes[0] == hashes[1]
             # Some readers number the rows within partitions, whose size depends on the columns read.
-            complete = not any(
-                own.n_missing or own.n_zero_weight for own in (first.source.tally, other.source.tally)
-            )
+            tallies = first.source.tally, other.source.tally
+            complete = not any(own.n_missing or own.n_zero_weight for own in tallies)
             if not (same_labels or (same_response and complete)):
                 raise Error(f"{models} use different rows. {_SAME_ROWS}")
         if not same_response:

@@ -15,11 +15,7 @@ from formulasmooth._report.numbers import STARS, degrees, number
 from formulasmooth._report.numbers import stars as stars_of
 from formulasmooth._report.side_by_side import SideBySide
 from formulasmooth._results.fit import Fit
-from formulasmooth._state.estimates import (
-    Estimates,
-    coefficients_of,
-    has_errors,
-)
+from formulasmooth._state.estimates import Estimates, coefficients_of, has_errors
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.method import Feature
 from formulasmooth._tools.checks import require_fits
@@ -96,10 +92,8 @@ def coef_table(
     headings = [str(name) for name in _each("names", numbered if names is None else names, count)]
     kinds: list[Any] = _each("cov", cov, count) if pd.api.types.is_list_like(cov) else [cov] * count
     per_fit = isinstance(cluster, list) and len(cluster) == count
-    clusters = [
-        list(each) if isinstance(each, tuple) else each
-        for each in (cluster if per_fit else [cluster] * count)
-    ]
+    clusters = cluster if per_fit else [cluster] * count
+    clusters = [list(each) if isinstance(each, tuple) else each for each in clusters]
     chosen = [Estimates(*choice, lags) for choice in zip(states, kinds, clusters, strict=True)]
     if level is not None and not any(map(has_errors, states)):
         states[0].require(Feature.STANDARD_ERRORS)
@@ -164,10 +158,8 @@ def _renamed(rows: list[tuple[str, list[str]]], rename: Any) -> tuple[list[str],
 
 def _foot(fit: Fit, state: FitState, digits: int) -> dict[str, str]:
     """What stands below the coefficients."""
-    own = {
-        name: v if isinstance(v, str) else _decimal(v, digits)
-        for name, v in state.predictor.table_rows().items()
-    }
+    facts = state.predictor.table_rows().items()
+    own = {name: value if isinstance(value, str) else _decimal(value, digits) for name, value in facts}
     measures = {MEASURES[name]: getattr(fit, name, math.nan) for name in _measures(state)}
     shown = {text: _decimal(value, digits) for text, value in measures.items() if not math.isnan(value)}
     return own | {"Observations": degrees(fit.nobs)} | shown
@@ -224,9 +216,9 @@ def _notes(chosen: Sequence[Estimates], headings: Sequence[str], style: _Style) 
     kinds = [(each.name or "classical") if has_errors(each.state) else "none" for each in chosen]
     if len(set(kinds)) > 1:
         kinds = ["; ".join(f"{heading} {kind}" for heading, kind in zip(headings, kinds, strict=True))]
-    below = (
-        f"{100 * style.level:g}% Wald limits in brackets" if style.level else "Standard errors in parentheses"
-    )
+    below = "Standard errors in parentheses"
+    if style.level:
+        below = f"{100 * style.level:g}% Wald limits in brackets"
     legend = ", ".join(f"{code} p < {limit}" for limit, code in STARS if "*" in code)
     separated = any(state.predictor.separated for state in states)
     return [

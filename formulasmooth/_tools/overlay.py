@@ -1,6 +1,6 @@
 """Several fits on one plot."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from typing import Any
 
 import pandas as pd
@@ -77,9 +77,8 @@ def overlay(
     if not sweeps:
         for state in require_fits("overlay", fits):
             state.require(Feature.FITTED_MEAN)
-    if labels is not None and (
-        isinstance(labels, str) or not hasattr(labels, "__len__") or len(labels) != len(fits)
-    ):
+    is_list = isinstance(labels, Sized) and not isinstance(labels, str)
+    if labels is not None and not (is_list and len(labels) == len(fits)):
         raise Error(f"labels must be a list with a name for each of the {len(fits)} fits, not {labels!r}.")
     if truth is not None and (sweeps or not callable(truth)):
         raise Error(
@@ -92,9 +91,8 @@ def overlay(
     names = keywords if labels is None else [str(label) for label in labels]
     if sweeps:
         given = {"x": x is not None, "at": at is not None, "interval": interval is not None}
-        refuse_unused(
-            "on the tables of a sweep", "Leave it out.", **given, level=level != 0.95, points=not points
-        )
+        given |= {"level": level != 0.95, "points": not points}
+        refuse_unused("on the tables of a sweep", "Leave it out.", **given)
         return plot_sweeps(fits, names, ax)
     options = OverlayOptions(ax, x, at, interval, level, points, truth)
     return draw([fit._state for fit in fits], names, options)

@@ -77,8 +77,7 @@ def _jointly(state: FitState, among: Sequence[FitState], own: Footing) -> Footin
 def on_one_footing(fits: Sequence[F], may_restrict: bool = False) -> tuple[list[F], list[str]]:
     """The fits, made again where their likelihoods would not compare, and the notes that say so."""
     states = [fit._state for fit in fits]
-    footings = [
-        _jointly(state, states, state.method.footing(state, states, may_restrict)) for state in states
-    ]
+    usual = [state.method.footing(state, states, may_restrict) for state in states]
+    footings = [_jointly(state, states, own) for state, own in zip(states, usual, strict=True)]
     refits = [refitted(f, **own.options) if own.note else f for f, own in zip(fits, footings, strict=True)]
     return refits, list(dict.fromkeys(own.note for own in footings if own.note))

@@ -188,11 +188,9 @@ class Grid:
             if (column := self.settings[name]).discrete:
                 of_level = np.zeros(len(grouping), dtype=np.intp)
                 of_level[codes] = column.values
-                out *= (
-                    of_level == cells[name][:, None]
-                    if name in cells
-                    else np.isin(of_level, self.values[name])
-                )
+                out *= np.isin(of_level, self.values[name])
+                if name in cells:
+                    out *= of_level == cells[name][:, None]
         with np.errstate(invalid="ignore"):
             return out / out.sum(axis=1, keepdims=True)
 

@@ -32,15 +32,11 @@ def _linear(scale: Any, shift: Any = 0.0) -> InverseFunction:
 
 def _power(p: float, y: Vector) -> list[InverseFunction] | None:
     """The inverse of ``y**p`` on the side of zero where the data lie. With both signs, p must be odd."""
+    root = InverseFunction(lambda v: np.abs(v) ** (1 / p), lambda v: np.abs(v) ** (1 / p - 1) / p, low=0)
     if p > 0 and p % 2 == 1:
-        return [
-            InverseFunction(
-                lambda v: np.sign(v) * np.abs(v) ** (1 / p), lambda v: np.abs(v) ** (1 / p - 1) / p
-            )
-        ]
+        return [InverseFunction(lambda v: np.sign(v) * root.value(v), root.slope)]
     if p == 0 or y.min() < 0 < y.max():
         return None
-    root = InverseFunction(lambda v: np.abs(v) ** (1 / p), lambda v: np.abs(v) ** (1 / p - 1) / p, low=0)
     return [_linear((-1) ** p), root, _linear(-1)] if y.min() < 0 else [root]
 
 

@@ -30,10 +30,8 @@ def _scale_of(state: RegressionState, link: Link, on_link: bool) -> str:
         return f"{state.method.estimand} of {response}" if state.method.estimand else response
     if state.design.response_levels and (variable := state.design.response_variable):
         response += f" = {variable.labels[1]}"
-    mean = (
-        f"{state.method.estimand or ('probability' if state.family.is_proportion else 'mean')} of {response}"
-    )
-    return f"{link.name} of the {mean}" if on_link else mean
+    estimand = state.method.estimand or ("probability" if state.family.is_proportion else "mean")
+    return f"{link.name} of the {estimand} of {response}" if on_link else f"{estimand} of {response}"
 
 
 class MeanScale:
@@ -99,9 +97,8 @@ class PartScale(MeanScale):
         family = cast(JointFamily, state.family)
         self.function = Quantity(family, type or "response")
         super().__init__(state, "link" if on_link else type, self.function.scale)
-        self.what = (
-            f"{'overall' if type in (None, 'response') else 'conditional'} mean" if family.zeros else ""
-        )
+        kind = "overall" if type in (None, "response") else "conditional"
+        self.what = f"{kind} mean" if family.zeros else ""
         if type == "zero":
             self.what = f"chance of {'a' if family.zeros == 'hurdle' else 'an extra'} zero"
         elif type == "dispersion":

@@ -161,11 +161,8 @@ class OnBasis(LinearForm):
     def undetermined(self, rows: Matrix) -> Mask:
         count = rows.shape[1] // self.width if self.width else 1  # of linear predictors
         broken = self.predictor.undetermined(self._as_points(rows.reshape(len(rows) * count, self.width)))
-        return (
-            super().undetermined(rows)
-            | broken.reshape(-1, count).any(axis=1)
-            | self.predictor.unbounded(rows)
-        )
+        is_aliased = broken.reshape(-1, count).any(axis=1)
+        return super().undetermined(rows) | is_aliased | self.predictor.unbounded(rows)
 
 
 class OnPredictors(OnBasis):

@@ -1,6 +1,7 @@
 """How far some columns of a model can stand for others: exactly, nearly, or as whole curves."""
 
 import math
+from itertools import permutations
 from typing import cast
 
 import numpy as np
@@ -11,7 +12,7 @@ from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error, listing, one_of
 from formulasmooth._numerics.qr import reduce, triangle_of
 from formulasmooth._numerics.rank import column_norms
-from formulasmooth._report.anova_table import anova_table, tabular
+from formulasmooth._report.anova_table import anova_table, printed
 from formulasmooth._results.basis import BasisFit
 from formulasmooth._results.fit import Fit
 from formulasmooth._smoothing.criteria import ratio
@@ -26,7 +27,6 @@ SINGULAR = 1e-15  # a coefficient whose error the others give to within this sha
 DEPENDENT = 1e-10  # a direction this short, among columns of length 1, is rounding error
 
 
-@tabular
 def alias(fit: Fit) -> pd.DataFrame:
     """Each aliased column as a linear combination of the estimated ones. R: ``alias(fit)$Complete``.
 
@@ -50,7 +50,7 @@ def alias(fit: Fit) -> pd.DataFrame:
                 f"The relations among the columns of {state.call} are not known apart from its absorbed "
                 "factors. Use fs.alias on the fit of the same terms and factors by fs.lm."
             )
-    return alias_table(state)
+    return printed(alias_table(state))
 
 
 def vif(fit: Fit) -> pd.DataFrame:
@@ -120,10 +120,8 @@ def _inflation(estimates: Estimates, part: PartColumns) -> Matrix:
             "collinearity of its columns, use fs.vif or fs.alias on the fit from fs.lm."
         )
     x = solve_triangular(root, np.eye(len(root)), lower=True)
-    own = [
-        np.flatnonzero(np.isin(slopes - start, coefficients.of_columns(term.columns)))
-        for term in design.terms
-    ]
+    of_terms = [coefficients.of_columns(term.columns) for term in design.terms]
+    own = [np.flatnonzero(np.isin(slopes - start, each)) for each in of_terms]
     logs = [_log_gram(x[:, each]) + _log_gram(root[each].T) if len(each) else math.inf for each in own]
     return np.array([logs, [len(each) for each in own]])
 
@@ -133,7 +131,6 @@ def _log_gram(a: Matrix) -> float:
     return 2 * float(np.log(np.abs(triangle_of(a).diagonal())).sum())
 
 
-@tabular
 def concurvity(fit: BasisFit, full: bool = True) -> pd.DataFrame:
     """The share of each smooth that other terms could fit, from 0 to 1. R: ``mgcv::concurvity``.
 
@@ -186,16 +183,11 @@ def concurvity(fit: BasisFit, full: bool = True) -> pd.DataFrame:
         index = pd.Index(list(terms), name="term")
         pairs = [(own, np.setdiff1d(beside[name], own)) for name, own in terms.items()]
     else:
-        names = [
-            (name, other)
-            for name in terms
-            for other in terms
-            if other != name and terms[other][0] in beside[name]
-        ]
+        names = [(name, other) for name, other in permutations(terms, 2) if terms[other][0] in beside[name]]
         index = pd.MultiIndex.from_tuples(names, names=["term", "other"])
         pairs = [(terms[name], terms[other]) for name, other in names]
     shares = [_shares(x[:, own], estimates[own], x[:, others]) for own, others in pairs]
-    return pd.DataFrame(shares, index, ["worst", "observed", "estimate"], dtype=float)
+    return printed(pd.DataFrame(shares, index, ["worst", "observed", "estimate"], dtype=float))
 
 
 def _span_of(columns: Matrix) -> Matrix:

@@ -87,9 +87,8 @@ def _reproduced(small: RegressionState, large: RegressionState) -> LeastSquares 
 
 def _notes(states: Sequence[RegressionState], frame: pd.DataFrame) -> list[str]:
     notes = []
-    if not np.allclose(
-        frame["sum_sq"].iloc[1:], -np.diff(frame["rss"]), atol=SAME_SQUARES * frame["rss"].max()
-    ):
+    tolerance = SAME_SQUARES * frame["rss"].max()
+    if not np.allclose(frame["sum_sq"].iloc[1:], -np.diff(frame["rss"]), atol=tolerance):
         notes.append(
             "The more flexible model does not reproduce the simpler one's trend, so the test takes it out "
             "of the response first. Df and Sum of Sq are the test's, not differences of the first columns."
@@ -97,19 +96,15 @@ def _notes(states: Sequence[RegressionState], frame: pd.DataFrame) -> list[str]:
     if frame["p_value"].iloc[1:].isna().any():
         notes.append(NO_TEST)
     for number, state in enumerate(states, start=1):
-        if chosen := _chosen_from_data(state):
+        chosen = state.tuning.argument if state.tuning and state.tuning.from_data else ""
+        if chosen or state.design.smooths:
             notes.append(
-                f"Model {number} was tuned on the same data, which chose its {chosen}, so the p-value is "
-                "optimistic (too small). For an honest test, fix the smoothness beforehand, as edf= does."
+                f"Model {number} was tuned on the same data, which chose its {chosen or 'penalties'}, so the "
+                "p-value is optimistic (too small). For an honest test, fix the smoothness beforehand, as "
+                "edf= does."
             )
         if state.workings.robustness is not None:
             notes.append(
                 f"The test takes model {number}'s robustness weights as fixed, and is not itself robust."
             )
     return notes
-
-
-def _chosen_from_data(state: RegressionState) -> str:
-    if state.tuning and state.tuning.from_data:
-        return state.tuning.argument
-    return "penalties" if state.design.smooths else ""

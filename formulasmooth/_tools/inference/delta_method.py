@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtr, stdtrit
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, listing, proportion, warn
 from formulasmooth._numerics.rank import column_norms
-from formulasmooth._report.anova_table import tabular
-from formulasmooth._state.estimates import estimates_of
+from formulasmooth._report.anova_table import printed
+from formulasmooth._state.estimates import estimates_of, wald_frame
 from formulasmooth._tools.checks import labelled_values, require_fits
 
 # A function that the method suits is nearly straight over a standard error, so over this share of one the
@@ -20,7 +19,6 @@ from formulasmooth._tools.checks import labelled_values, require_fits
 STEP_PER_ERROR, STEP_PER_ESTIMATE = 1e-4, 1e-9
 
 
-@tabular
 def delta_method(
     fit: Any,
     function: Callable[[pd.Series], Any],
@@ -84,9 +82,8 @@ def delta_method(
     with np.errstate(all="ignore"):
         error = np.where(undefined, np.nan, column_norms((gradient[:, known] @ chosen.root[known]).T))
     df = chosen.combination_df(np.nan_to_num(gradient))
-    half, statistic = stdtrit(df, 0.5 + level / 2) * error, values / error
-    columns = {"estimate": values, "std_error": error, "lower": values - half, "upper": values + half}
-    return pd.DataFrame(columns | {"statistic": statistic, "p_value": 2 * stdtr(df, -abs(statistic))})
+    table = wald_frame(values.to_numpy(), error, df, level).set_axis(values.index)
+    return printed(table[["estimate", "std_error", "lower", "upper", "statistic", "p_value"]])
 
 
 def _gradient(function: Callable[[Vector], pd.Series], at: Vector, steps: Vector, count: int) -> Matrix:

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -36,7 +37,8 @@ def equations(text: str, names: Sequence[str]) -> Matrix:
     for name in (names[token] for token in tokens if isinstance(token, int)):
         if counts[name] > 1:
             raise Error(f"{counts[name]} coefficients are named {name!r}. Give the hypothesis as a matrix.")
-    sides = np.array([_side(side, len(names), text) for side in _split(tokens, "=")])
+    cuts = [-1, *(at for at, token in enumerate(tokens) if token == "="), len(tokens)]
+    sides = np.array([_side(tokens[start + 1 : end], len(names), text) for start, end in pairwise(cuts)])
     rows = sides[:-1] - sides[1:] if len(sides) > 1 else sides
     rows[:, -1] *= -1
     return rows
@@ -67,16 +69,6 @@ def _tokens(text: str, names: Sequence[str]) -> tuple[list[Token], str]:
             return tokens, rest
         rest = rest[length:].lstrip()
     return tokens, ""
-
-
-def _split(tokens: Sequence[Token], operator: str) -> list[list[Token]]:
-    parts: list[list[Token]] = [[]]
-    for token in tokens:
-        if token == operator:
-            parts.append([])
-        else:
-            parts[-1].append(token)
-    return parts
 
 
 def _side(tokens: Sequence[Token], count: int, text: str) -> list[float]:

@@ -120,9 +120,8 @@ def _system(hypothesis: Any, rhs: Any, names: Sequence[str], index: pd.Index) ->
     else:
         try:
             matrix = np.atleast_2d(items.astype(float))
-            system = np.column_stack(
-                [matrix, np.broadcast_to(0 if rhs is None else rhs, len(matrix))]
-            ).astype(float)
+            sides = np.broadcast_to(0 if rhs is None else rhs, len(matrix))
+            system = np.column_stack([matrix, sides]).astype(float)
         except (TypeError, ValueError) as error:
             raise Error(
                 "The hypothesis must be equations in text, or a matrix of numbers with an rhs for each row."

@@ -59,14 +59,9 @@ def model_tests(fits: Sequence[Any], test: NullDistribution | None) -> pd.DataFr
         _terms.only_test(test, "Chisq", OWN_THETA)
         return _theta_tests(states)
     test = _terms.chosen_test(largest, test)
-    frame = successive(
-        [
-            Submodel(round(_terms.observations(s) - s.statistics.df_residual), s.statistics.deviance)
-            for s in states
-        ],
-        largest,
-        test,
-    )
+    ranks = [round(_terms.observations(state) - state.statistics.df_residual) for state in states]
+    scores = [Submodel(rank, state.statistics.deviance) for rank, state in zip(ranks, states, strict=True)]
+    frame = successive(scores, largest, test)
     notes = _terms.separation_notes(*states) + _terms.dispersion_notes(largest, test)
     return _deviance_table(frame, [state.call.formula for state in states], notes)
 
@@ -150,12 +145,10 @@ def _theta_tests(states: States) -> pd.DataFrame:
     frame = likelihood_ratios(states)[["log_likelihood", "df", "chisq", "p_value"]]
     frame.insert(0, "theta", [getattr(state.family, "theta", math.inf) for state in states])
     frame.insert(1, "df_residual", [int(state.statistics.df_residual) for state in states])
-    return anova_table(
-        frame,
-        _heading("Likelihood ratio tests of Negative Binomial Models", [s.call.formula for s in states]),
-        _terms.separation_notes(*states) + _terms.boundary_notes(states),
-        {"df_residual": "Resid. Df", "log_likelihood": "logLik", "chisq": "LR stat.", "p_value": "Pr(Chi)"},
-    )
+    heading = _heading("Likelihood ratio tests of Negative Binomial Models", [s.call.formula for s in states])
+    titles = {"df_residual": "Resid. Df", "log_likelihood": "logLik", "chisq": "LR stat."}
+    notes = _terms.separation_notes(*states) + _terms.boundary_notes(states)
+    return anova_table(frame, heading, notes, titles | {"p_value": "Pr(Chi)"})
 
 
 def _mixed_tests(fits: Sequence[Any], test: NullDistribution | None) -> pd.DataFrame:

@@ -163,41 +163,34 @@ class Scope:
 
     def _pieces(self, term: Effect) -> list[Variables]:
         factors = sorted(term.variables & self._factors)
-        return [
-            term.variables - set(out)
-            for size in range(len(factors) + 1)
-            for out in combinations(factors, size)
-        ]
+        left_out = (out for size in range(len(factors) + 1) for out in combinations(factors, size))
+        return [term.variables - set(out) for out in left_out]
 
     def _all_pieces(self, state: FitState, widest: ModelFrame) -> ModelFrame | None:
         """A frame with every piece of every term, unless the widest model has them all."""
         pieces = dict.fromkeys(piece for term in self.upper for piece in self._pieces(term) if piece)
         intercept = self.intercept or bool(self._factors)
-        complete = len(pieces) == len(self.upper) and widest.design.has_constant >= intercept
-        if complete:
+        if len(pieces) == len(self.upper) and widest.design.has_constant >= intercept:
             return None
         texts = (Effect.of(sorted(piece)).text for piece in pieces)
         return _frame(state, " + ".join([str(int(intercept)), *texts]))
 
     def coded(self, terms: Sequence[Effect], added: Sequence[Effect] = ()) -> dict[Variables, Positions]:
         """The columns of each term: its pieces that no earlier term has brought. Those ``added`` go last."""
-        seen: set[Variables] = (
-            {frozenset()} if self.intercept or self.design.absorbed or self.design.parsed.baseline else set()
-        )
+        has_constant = self.intercept or self.design.absorbed or self.design.parsed.baseline
+        seen: set[Variables] = {frozenset()} if has_constant else set()
         out = {}
         for term in [*tidied(terms), *tidied(added)]:
             new = [piece for piece in self._pieces(term) if piece not in seen]
             seen.update(new)
-            out[term.variables] = np.sort(
-                np.concatenate([columns_of([]), *(self._columns[piece] for piece in new)])
-            )
+            columns = [self._columns[piece] for piece in new]
+            out[term.variables] = np.sort(np.concatenate([columns_of([]), *columns]))
         return out
 
     def columns(self, terms: Iterable[Effect], coded: Mapping[Variables, Positions]) -> Positions:
         """The columns of the intercept and these terms."""
-        return np.sort(
-            np.concatenate([columns_of([], self.intercept), *(coded[term.variables] for term in terms)])
-        )
+        columns = [coded[term.variables] for term in terms]
+        return np.sort(np.concatenate([columns_of([], self.intercept), *columns]))
 
     def droppable(self, terms: Sequence[Effect]) -> list[Effect]:
         """The terms that neither an interaction nor the lower scope holds. R: ``drop.scope``."""

@@ -211,9 +211,8 @@ class SingleTerms:
         values[df <= 0] = p_value[df <= 0] = math.nan
         if smoothed and np.isnan(p_value[1:]).any():
             notes.append(NO_SMOOTHED_TEST)
-        return self._table(
-            df, (change, deviance) if smoothed else None, aic, {statistic: values, "p_value": p_value}, notes
-        )
+        outcomes = {statistic: values, "p_value": p_value}
+        return self._table(df, (change, deviance) if smoothed else (), aic, outcomes, notes)
 
     def _with(self, term: Effect) -> FitState:
         return refitted(self.fit, formula=f". ~ . + {term.text}")._state
@@ -223,12 +222,7 @@ class SingleTerms:
         return [f"Single term {kind}{method}", "", "Model:", _terms.model_text(self.state)]
 
     def _table(
-        self,
-        df: Vector,
-        sizes: tuple[Vector, Vector] | None,
-        aic: Vector,
-        tests: dict[str, Vector],
-        notes: list[str],
+        self, df: Vector, sizes: Sequence[Vector], aic: Vector, tests: dict[str, Vector], notes: list[str]
     ) -> pd.DataFrame:
         """Each column begins with the fit's own number. ``sizes`` are any deviances' changes and totals."""
         state, family, columns = self.state, self.state.family, {"df": np.append(math.nan, df[1:])}
@@ -248,9 +242,8 @@ class SingleTerms:
             "p_value": _terms.P_TITLES["F" if "f" in tests else "Chisq"],
         }
         frame = _terms.by_term(columns | tests, ["<none>", *(term.name for term in self.tried)])
-        return anova_table(
-            frame, self._heading(), list(dict.fromkeys(_terms.separation_notes(state) + notes)), titles
-        )
+        notes = list(dict.fromkeys(_terms.separation_notes(state) + notes))
+        return anova_table(frame, self._heading(), notes, titles)
 
 
 def _named(design: Design, names: str | Sequence[str]) -> list[Effect]:

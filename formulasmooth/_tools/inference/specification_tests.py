@@ -65,9 +65,8 @@ def specification_tests(fit: Regression) -> pd.DataFrame:
     require_memory(numbers, "specification_tests", "Test a fit to a sample of the rows.")
     smoother, errors = state.workings.basis, state.rows.pearson / state.sigma
     # These columns span the model matrix, and are orthonormal under the weights.
-    basis = np.vstack(
-        list(each_block(lambda rows: smoother.rotated(smoother.points[rows]), smoother.points.shape))
-    )
+    parts = each_block(lambda rows: smoother.rotated(smoother.points[rows]), smoother.points.shape)
+    basis = np.vstack(list(parts))
     dw, (jb, jb_p_value, _, _) = durbin_watson(errors), jarque_bera(errors)
     rows = {
         "Breusch-Pagan": _breusch_pagan(errors, basis),

@@ -21,14 +21,7 @@ from formulasmooth._state.method import Feature, TermTest
 from formulasmooth._state.source import InMemory
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.refits import Refits
-from formulasmooth._tools.inference.scope import (
-    Effect,
-    Scope,
-    ends_of,
-    formulas_with,
-    spelt_out,
-    tidied,
-)
+from formulasmooth._tools.inference.scope import Effect, Scope, ends_of, formulas_with, spelt_out, tidied
 from formulasmooth._tools.refit import weights_on_rows
 
 F = TypeVar("F", bound=Fit)

@@ -57,7 +57,6 @@ def origin_notes(design: Design) -> list[str]:
     """A note on the numeric variables whose zero decides what a type III test means."""
     factors, terms = {factor.name for factor in design.factors}, [term.variables for term in design.terms]
     held = {name for inner in terms for outer in terms if inner < outer for name in outer - inner} - factors
-    note = (
-        f"A term that interacts with {listing(sorted(held))} is tested where that is 0. Centre it if need be."
-    )
-    return [note] * bool(held)
+    names = listing(sorted(held))
+    note = f"A term that interacts with {names} is tested where that is 0. Centre it if need be."
+    return [note] if held else []

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -28,14 +28,7 @@ NO_GAIN = 1e-6  # a smaller likelihood-ratio statistic is zero, but for the sear
 # A family, another that has it as a limit, and the parameter that then goes to infinity.
 LIMITS = {("poisson", "negative_binomial"): "theta", ("gaussian", "student_t"): "df"}
 P_TITLES = {"F": "Pr(>F)", "Chisq": "Pr(>Chi)"}
-
-
-class _Product(Protocol):
-    @property
-    def variables(self) -> frozenset[str]: ...
-
-
-T = TypeVar("T", bound=_Product)
+T = TypeVar("T", bound=Any)  # a ``Term`` or an ``Effect``, each of which has its variables
 
 
 def require_terms(function: str, fit: Any) -> FitState:
@@ -192,9 +185,8 @@ def _edges(a: FitState, b: FitState) -> list[str]:
 def _loses_terms(a: FitState, b: FitState) -> bool:
     """Whether a part that only one of them has holds terms. At the edge, those have no meaning."""
     own, other = a.design.parts, b.design.parts
-    return any(
-        part.terms or part.smooths for name, part in (own | other).items() if (name in own) != (name in other)
-    )
+    new = (part for name, part in (own | other).items() if (name in own) != (name in other))
+    return any(part.terms or part.smooths for part in new)
 
 
 def allowing_for_boundary(states: Sequence[FitState], df: Vector, chisq: Vector, p: Vector) -> Vector:

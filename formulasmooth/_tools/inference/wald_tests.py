@@ -95,9 +95,6 @@ def _with_smooths(state: FitState, type: int | None, test: NullDistribution | No
             notes.append(
                 "A term within an interaction is tested at the other factors' reference levels. See type=2."
             )
-    return anova_table(
-        pd.concat([parametric.astype(float), smooths]),
-        [title, "", f"Response: {design.response}"],
-        notes + _terms.aliasing_notes(state) + _terms.separation_notes(state),
-        {"df": "Ref.df", "p_value": "p-value"},
-    )
+    notes += _terms.aliasing_notes(state) + _terms.separation_notes(state)
+    frame, titles = pd.concat([parametric.astype(float), smooths]), {"df": "Ref.df", "p_value": "p-value"}
+    return anova_table(frame, [title, "", f"Response: {design.response}"], notes, titles)

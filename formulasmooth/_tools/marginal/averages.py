@@ -63,16 +63,12 @@ class Averages:
         return self._averages(lambda block: [terms(block)])[0]
 
     def _eta(self, rows: DesignRows, block: slice, matrix: Matrix) -> Vector:
-        return self._within_range(
-            self.form.value(matrix) + (0.0 if rows.offset is None else rows.offset[block])
-        )
+        offset = 0.0 if rows.offset is None else rows.offset[block]
+        return self._within_range(self.form.value(matrix) + offset)
 
     def _within_range(self, eta: Vector) -> Vector:
         """The linear predictor, made NaN where it gives no mean."""
         return eta if self.family.is_linear else np.where(self.family.outside(eta), np.nan, eta)
-
-    def _mean(self, eta: Vector) -> Vector:
-        return self.family.mean(eta)
 
     def _first(self, eta: Vector) -> Vector:
         """The derivative of the inverse link, which vanishes where separation makes ``eta`` infinite."""
@@ -94,7 +90,7 @@ class Averages:
 
     def mean(self, rows: DesignRows) -> Matrix:
         """The average of the mean at another version of the rows."""
-        return self._of_function(rows, self._mean, self._first)
+        return self._of_function(rows, self.family.mean, self._first)
 
     def slope(self, derivatives: VariableRates) -> Matrix:
         """The average slope of the mean, from the exact derivatives of the basis."""
@@ -138,7 +134,7 @@ class Averages:
             matrix[:, columns.start] = 1  # The average of m'(eta) then appears in this column.
             for effect in effects:
                 eta = self._within_range(rest + effect)
-                yield [(self._mean(eta), self._first(eta), matrix)]
+                yield [(self.family.mean(eta), self._first(eta), matrix)]
 
         out = self._averages(terms)
         gradients = out[:, :, 1:]

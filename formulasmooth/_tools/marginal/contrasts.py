@@ -1,6 +1,7 @@
 """Differences between marginal means."""
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any, Literal
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
 from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, is_number, listing, one_of, proportion
-from formulasmooth._base.threads import progress
+from formulasmooth._base.threads import blocks, progress
 from formulasmooth._formula.labels import label
 from formulasmooth._report.estimate_table import EstimateTable
 from formulasmooth._report.numbers import counted
@@ -96,9 +97,8 @@ def contrasts(
         )
     if rule == "mvt":
         what = f"The multivariate t for {len(names):,} contrasts"
-        require_memory(
-            SQUARE_COPIES * len(names) ** 2, what, 'Use adjust="sidak", which needs no correlations.'
-        )
+        remedy = 'Use adjust="sidak", which needs no correlations.'
+        require_memory(SQUARE_COPIES * len(names) ** 2, what, remedy)
 
     has_errors(state, needed=adjust is not None)
     form = linear_form(state, cov, cluster, lags)
@@ -115,10 +115,9 @@ def contrasts(
     warn_if_unknown(form, "contrast", index, estimate[order])
     with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has errors of zero
         statistic = estimate / error
+    by_family = (np.split(each, groups) for each in (statistic, df, rows))
     families = []
-    for own_statistic, own_df, own_rows in zip(
-        *(np.split(a, groups) for a in (statistic, df, rows)), strict=True
-    ):
+    for own_statistic, own_df, own_rows in zip(*by_family, strict=True):
         known = np.flatnonzero(~np.isnan(own_df))
         covariance = form.covariance(matrix[known] @ own_rows) if rule == "mvt" and len(known) > 1 else None
         families.append(adjusted(own_statistic, own_df, rule, level, covariance))
@@ -211,11 +210,7 @@ def _weights(name: Any, given: Any, levels: Sequence[str]) -> list[float]:
 def _estimates(form: LinearForm, matrix: Any, rows: Matrix, offsets: Vector) -> Estimated:
     """The contrasts in each ``by`` group. One may be estimable although the means in it are not."""
     spread, (count, k) = form.spread(rows), matrix.shape
-    jobs = [
-        (slice(start, start + k), block)
-        for start in range(0, len(rows), k)
-        for block in form.blocks(count, sums=True)
-    ]
+    jobs = list(product(blocks(len(rows), k), form.blocks(count, sums=True)))
     parts = []
     for group, block in progress(jobs, len(jobs), "Comparing"):
         part = matrix[block]

@@ -13,12 +13,12 @@ from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, listing, proportion
 from formulasmooth._report.estimate_table import EstimateTable
 from formulasmooth._results.fit import Fit
+from formulasmooth._state.estimates import wald_frame
 from formulasmooth._state.marginal.grid import COPIES, side_by_side, warn_if_unknown, within
 from formulasmooth._state.marginal.scale import mean_scale, read_part
 from formulasmooth._state.marginal.settings import MOST_LISTED, Settings, crossed
 from formulasmooth._state.marginal.sums import LinearForm, linear_form
 from formulasmooth._tools.checks import require_response
-from formulasmooth._tools.marginal.adjust import adjusted
 from formulasmooth._tools.marginal.averages import Averages, FunctionAverages
 from formulasmooth._tools.marginal.differences import Scenario
 from formulasmooth._tools.marginal.smoother_averages import SmootherAverages
@@ -93,9 +93,8 @@ def slopes(
     size = int(codes.max()) + 1
     cases = math.prod(map(len, settings.at.values()))
     count = cases * size * sum(len(settings[name].labels or [name]) for name in names)
-    require_memory(
-        COPIES * count * form.gradient_size, f"A table of {count:,} slopes", "Give by= and at= fewer values."
-    )
+    remedy = "Give by= and at= fewer values."
+    require_memory(COPIES * count * form.gradient_size, f"A table of {count:,} slopes", remedy)
 
     scale, kind = mean_scale(state, read_part(state, type)), cast(Any, Averages)
     if scale.function:
@@ -109,9 +108,8 @@ def slopes(
         each_case.append([effect for name in names for effect in _effects(scenario, averages, name)])
     effects = [effect for same in zip(*each_case, strict=True) for effect in same]
 
-    shown = {
-        name: np.repeat(values, size) for name, values in scenarios.items() if name in by or np.ptp(values)
-    }
+    varied = (name for name, values in scenarios.items() if name in by or np.ptp(values))
+    shown = {name: np.repeat(scenarios[name], size) for name in varied}
     shown |= {name: np.tile(values, cases) for name, values in groups.items()}
     index = pd.Index([effect.label for effect in effects], name="term").repeat(size)
     if shown:
@@ -122,18 +120,16 @@ def slopes(
     facts = [f"Averaged over: the {state.n:,} rows of the fit"]
     facts[0] += f", within each {listing(list(groups))}" if groups else ""
     facts[0] += ", whatever their weights" if np.ptp(state.weights) else ""
-    if held := [
-        f"{name} = {settings.text(name, v[0])}" for name, v in settings.at.items() if name not in shown
-    ]:
+    held = [f"{name} = {settings.text(name, v[0])}" for name, v in settings.at.items() if name not in shown]
+    if held:
         facts.append(f"Held fixed: {listing(held, MOST_LISTED)}")
     facts += method_lines(form, level, scale.name)
     notes = [*dict.fromkeys(effect.note for effect in effects if effect.note), *cautions(state)]
     # Within each variable, the differences between its levels vary fastest.
     variable = np.repeat([names.index(effect.name) for effect in effects], size)
     order = np.lexsort([np.arange(len(index)) % (cases * size) // averages.count, variable])
-    return EstimateTable.of(
-        _table(form, effects, index, level).iloc[order], ["Average slopes:", *facts], notes
-    )
+    table = _table(form, effects, index, level).iloc[order]
+    return EstimateTable.of(table, ["Average slopes:", *facts], notes)
 
 
 def _table(form: LinearForm, effects: Sequence[AverageEffect], index: pd.Index, level: float) -> pd.DataFrame:
@@ -144,14 +140,8 @@ def _table(form: LinearForm, effects: Sequence[AverageEffect], index: pd.Index, 
     # Whether a slope is estimable is judged beside the sizes of the columns, so it is given their units.
     unit = np.repeat([effect.unit for effect in effects], len(effects[0].averages))
     estimate, error, df = form.estimates(values, gradients * unit[:, None])
-    error = error / unit
     warn_if_unknown(form, "slope", index, estimate)
-    with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has errors of zero
-        statistic = estimate / error
-    p, multiple = adjusted(statistic, df, "none", level)
-    columns = {"estimate": estimate, "std_error": error, "df": df, "statistic": statistic, "p_value": p}
-    limits = {"lower": estimate - multiple * error, "upper": estimate + multiple * error}
-    return pd.DataFrame(columns | limits, index=index)
+    return wald_frame(estimate, error / unit, df, level).set_axis(index)
 
 
 def _effects(scenario: Scenario, averages: Averages, name: str) -> Iterator[AverageEffect]:

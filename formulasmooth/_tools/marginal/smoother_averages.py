@@ -56,9 +56,8 @@ class SmootherAverages(Averages):
         """The chain rule: the fit's slope along each coordinate, times the rate at which that changes."""
         smoother, (seen, points) = self.form.state.smoother, self._points(self.rows)
         moving = derivatives.variables
-        still = {
-            name: np.zeros_like(each) for name, each in self.rows.values.items() if each.dtype.kind == "f"
-        }
+        numeric = (name for name, each in self.rows.values.items() if each.dtype.kind == "f")
+        still = {name: np.zeros_like(self.rows.values[name]) for name in numeric}
         rates = replace(self.rows, values=self.rows.values | still | moving).coordinates().x
         first = points.shape[1] - rates.shape[1]  # A column of levels may come before the coordinates.
         if smoother.exact_derivative:

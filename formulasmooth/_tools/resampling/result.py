@@ -9,7 +9,7 @@ import pandas as pd
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import proportion
 from formulasmooth._base.public import public
-from formulasmooth._report.anova_table import tabular
+from formulasmooth._report.anova_table import printed
 
 RANK_ROUNDING = 1e-9  # keeps 1000 * 0.025 from falling just short of 25
 
@@ -26,7 +26,6 @@ class Bootstrap:
         return f"{self.description}\n\n{self.tidy()}"
 
     @public
-    @tabular
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """A row per value: ``estimate``, ``bias``, ``std_error``, and percentile limits ``lower``, ``upper``.
 
@@ -34,9 +33,8 @@ class Bootstrap:
         """
         tail = (1 - proportion("level", level)) / 2
         rows = [_summarised(*each, tail) for each in zip(self.estimate, self.draws.to_numpy().T, strict=True)]
-        return pd.DataFrame(
-            rows, self.estimate.index.copy(), ["estimate", "bias", "std_error", "lower", "upper"]
-        )
+        columns = ["estimate", "bias", "std_error", "lower", "upper"]
+        return printed(pd.DataFrame(rows, self.estimate.index.copy(), columns))
 
 
 def _summarised(estimate: float, draws: Vector, tail: float) -> list[float]:
@@ -45,7 +43,6 @@ def _summarised(estimate: float, draws: Vector, tail: float) -> list[float]:
     if len(draws) < 2:
         return [estimate, *[math.nan] * 4]
     rank = max(1, int((len(draws) + 1) * tail + RANK_ROUNDING))
-    spread = (
-        [draws.mean() - estimate, draws.std(ddof=1)] if np.isfinite(draws).all() else [math.nan, math.inf]
-    )
-    return [estimate, *spread, draws[rank - 1], draws[-rank]]
+    if not np.isfinite(draws).all():
+        return [estimate, math.nan, math.inf, draws[rank - 1], draws[-rank]]
+    return [estimate, draws.mean() - estimate, draws.std(ddof=1), draws[rank - 1], draws[-rank]]

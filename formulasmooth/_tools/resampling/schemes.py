@@ -58,11 +58,9 @@ class Scheme(ABC):
         env = {name: v for name, v in (self.state.call.env or {}).items() if name not in design.env_columns}
         tuned = {tuning.argument: tuning.value} if tuning and tuning.from_data else {}
         # The statistics may also hold the number that a named rule chose, as the lasso's does its penalty.
-        named = (name for name, value in self.state.call.options.items() if isinstance(value, str))
+        named = {name for name, value in self.state.call.options.items() if isinstance(value, str)}
         given = self.state.statistics.given
-        tuned |= {
-            name: given[name] for name in set(named) - set(PART_ARGUMENTS) if is_number(given.get(name))
-        }
+        tuned |= {name: given[name] for name in named - set(PART_ARGUMENTS) if is_number(given.get(name))}
         groups = {part.node.key for part in design.random_factor_parts}
         learnt = {key: value for key, value in design.learnt.calls.items() if key not in groups}
         return {"env": env | {LEARNT: learnt}, **tuned}
@@ -126,9 +124,8 @@ class Rows(Scheme):
             return out
         copies = np.arange(len(rows)) - np.searchsorted(rows, rows)
         suffixes = np.where(copies, np.char.add(" copy ", copies.astype(str)), "").astype(object)
-        others = {
-            name for part in (*design.population_predictors, *design.parsed.slopes) for name in part.reads
-        }
+        predictors = (*design.population_predictors, *design.parsed.slopes)
+        others = {name for part in predictors for name in part.reads}
         groups = design.random_factor_parts
         grouping = {name for part in (*design.parsed.grouping_variables, *groups) for name in part.reads}
         for name in grouping - others:

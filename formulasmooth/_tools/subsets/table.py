@@ -17,9 +17,9 @@ from formulasmooth._state.fit import Selection
 from formulasmooth._tools.inference.scope import spelt_out
 from formulasmooth._tools.inference.step import with_terms
 from formulasmooth._tools.inference.terms import require_least_squares, warn_if_perfect
-from formulasmooth._tools.subsets import search
+from formulasmooth._tools.subsets.search import Candidates, Model, backward, exhaustive, forward
 
-SEARCHES = {"exhaustive": search.exhaustive, "forward": search.forward, "backward": search.backward}
+SEARCHES = {"exhaustive": exhaustive, "forward": forward, "backward": backward}
 Criterion = Literal["bic", "cp", "adj_r_squared"]
 CRITERIA = {"bic": 1, "cp": 1, "adj_r_squared": -1}  # with the sign that makes the best value the least
 
@@ -30,18 +30,13 @@ class Subsets(AnovaTable):
     _metadata = ["_fit", "_searched", "_models", "_options", "_scores"]
     _fit: LinearFit
     _searched: Design
-    _models: list[search.Model]
+    _models: list[Model]
     _options: dict[str, Any]
     _scores: pd.DataFrame  # as the search left them, whatever the user does to the table
 
     @classmethod
     def found(
-        cls,
-        scores: pd.DataFrame,
-        fit: LinearFit,
-        searched: Design,
-        models: list[search.Model],
-        options: dict[str, Any],
+        cls, scores: pd.DataFrame, fit: LinearFit, searched: Design, models: list[Model], **options: Any
     ) -> "Subsets":
         """The table of a search, with what it takes to fit a model and to search again."""
         table = cls(scores.copy())
@@ -77,9 +72,8 @@ class Subsets(AnovaTable):
             raise Error(f"size must be a whole number from 0 to {largest}, or a criterion, not {size!r}.")
         state = with_terms(self._fit, self._models[number], self._searched)
         options = {**self._options, "size": size}
-        return LinearFit(
-            replace(state, selection=Selection(chosen, spelt_out(self._fit._state), (), options, scores))
-        )
+        selection = Selection(chosen, spelt_out(self._fit._state), (), options, scores)
+        return LinearFit(replace(state, selection=selection))
 
     @public
     def plot(self, *, ax: Any = None) -> Any:
@@ -139,7 +133,7 @@ def subsets(
         )
     state.source.collect()  # each chosen model is fitted to these very rows
     warn_if_perfect(fit._state)
-    scope, find = search.Candidates(fit._state), SEARCHES[one_of("method", method, SEARCHES)]
+    scope, find = Candidates(fit._state), SEARCHES[one_of("method", method, SEARCHES)]
     count, n, first = len(scope.upper), fit.nobs, int(scope.intercept)
     most = count if max_size is None else min(count, whole("max_size", max_size, 0))
     if not fit.df_residual:
@@ -162,4 +156,4 @@ def subsets(
             "bic": np.where(rank < n, n * np.log(share) + rank * math.log(n), math.nan),
         }
     scores = pd.DataFrame(columns, pd.RangeIndex(len(models), name="size"))
-    return Subsets.found(scores, fit, scope.design, models, {"method": method, "max_size": max_size})
+    return Subsets.found(scores, fit, scope.design, models, method=method, max_size=max_size)

@@ -10,7 +10,7 @@ from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error, is_number, listing, warn
 from formulasmooth._base.threads import progress
 from formulasmooth._formula import DesignRows, Table
-from formulasmooth._report.anova_table import tabular
+from formulasmooth._report.anova_table import printed
 from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import in_place
@@ -124,7 +124,6 @@ def _moments(
     return expected - there.mean, variance
 
 
-@tabular
 def _swept(
     fit: Any, own: _Truth, there: _Truth, rows: DesignRows | None, sweep: dict[str, Any]
 ) -> pd.DataFrame:
@@ -154,6 +153,5 @@ def _swept(
         table.append((refit.edf, parts[0], parts[1], train, parts.sum()))
     labels = [tuple(value) if np.ndim(value) else value for value in values]
     index = pd.Index(labels, name="target_edf" if name == "edf" else name, tupleize_cols=False)
-    return pd.DataFrame(
-        table, index, ["edf", "squared_bias", "variance", "train_error", "test_error"], dtype=float
-    )
+    columns = ["edf", "squared_bias", "variance", "train_error", "test_error"]
+    return printed(pd.DataFrame(table, index, columns, dtype=float))

@@ -35,13 +35,7 @@ def cross_validate(
 ) -> pd.Series: ...
 @overload
 def cross_validate(
-    fit: Any,
-    folds: int = 10,
-    seed: int = 0,
-    *,
-    groups: Any = None,
-    score: str | None = None,
-    predictions: Literal[True],
+    fit: Any, folds: int = 10, seed: int = 0, *, groups: Any = None, predictions: Literal[True]
 ) -> Any: ...
 def cross_validate(
     fit: Any,
@@ -102,9 +96,8 @@ def cross_validate(
         fold_of = _assign(np.arange(len(row_of)), "rows" if listed is None else "observations", folds, seed)
     else:
         fold_of = _assign(source.groups("groups", groups)[0], "groups", folds, seed)
-    values = _held_out(
-        fit, scoring, row_of, fold_of, folds, one_of("predictions", predictions, (False, True))
-    )
+    one_of("predictions", predictions, (False, True))
+    values = _held_out(fit, scoring, row_of, fold_of, folds, predictions)
     loss, weights = values[:, 0], state.frame.weights
 
     scored = ~np.isnan(loss)
@@ -168,11 +161,10 @@ def _held_out(
                 values[missed], testable[missed] = 1, False
             if len(test := np.flatnonzero(testable)):
                 new = table.take(test)
-                values[test] = (
-                    scoring.predictions(refit, new)
-                    if predictions
-                    else scoring.fold_losses(refit, new, test, kept)[:, None]
-                )
+                if predictions:
+                    values[test] = scoring.predictions(refit, new)
+                else:
+                    values[test, 0] = scoring.fold_losses(refit, new, test, kept)
         except Error as error:
             raise Error(f"With fold {fold + 1} of {folds} held out: {error}") from None
         out[held] = values[row_of[held]]

@@ -72,8 +72,8 @@ if _typing.TYPE_CHECKING:
     from formulasmooth._tools.marginal.slopes import slopes as slopes
     from formulasmooth._tools.model_matrix import model_matrix as model_matrix
     from formulasmooth._tools.overlay import overlay as overlay
+    from formulasmooth._tools.resampling.bootstrap import Bootstrap as Bootstrap
     from formulasmooth._tools.resampling.bootstrap import bootstrap as bootstrap
-    from formulasmooth._tools.resampling.result import Bootstrap as Bootstrap
     from formulasmooth._tools.subsets.table import Subsets as Subsets
     from formulasmooth._tools.subsets.table import subsets as subsets
     from formulasmooth._tools.validation.bias_variance import bias_variance as bias_variance

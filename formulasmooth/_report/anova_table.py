@@ -1,14 +1,16 @@
-"""A frame of results that prints whole, with R's digits, and exports for a report."""
+"""Frames of results that print whole, with R's digits, and export for a report."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any, ParamSpec
 
 import pandas as pd
 
+from formulasmooth._formula.labels import label
 from formulasmooth._report import html, latex, markdown, text, through_pandas
 from formulasmooth._report.blocks import Block, Notes, TableBlock, Text
-from formulasmooth._report.numbers import p_values, together, zapped
+from formulasmooth._report.numbers import degrees, number, p_values, together, zapped
 from formulasmooth._report.summary import with_stars
 
 P = ParamSpec("P")
@@ -37,6 +39,9 @@ READABLE = {
 }  # fmt: skip
 MOST_ROWS, FIRST_ROWS = 1000, 20  # a longer table has a row per observation, and nobody reads it whole
 _STATISTICS = ("F", "F value", "Chisq", "Statistic")
+MOST_PRINTED = 200  # rows of estimates; with more, the lines beneath them would be out of sight
+KEY_DIGITS = 7  # as R prints a number by default
+ZAPPED_DIGITS = 7  # a value this many digits below its column's largest would only widen the column
 
 
 class AnovaTable(pd.DataFrame):
@@ -122,6 +127,48 @@ class AnovaTable(pd.DataFrame):
         if args or options.keys() - {"caption", "label"} or self.empty:
             return through_pandas.to_latex(self, *args, **options)
         return latex.render(self._blocks(), **options)
+
+
+class EstimateTable(AnovaTable):
+    """Estimates, and how they were made. The heading's first line is the title, and the rest go beneath."""
+
+    def _blocks(self, readable: bool = True) -> list[Block]:
+        """An export, which is ``readable``, has every row."""
+        shown, facts = pd.DataFrame(self), list(self._heading[1:])
+        if len(self) > MOST_PRINTED and not readable:
+            shown = shown.head(MOST_PRINTED)
+            facts.insert(0, f"These are the first {MOST_PRINTED} of {len(self):,} rows.")
+        keys = [list(map(_key, shown.index.get_level_values(i))) for i in range(shown.index.nlevels)]
+        columns = [*keys, *(_estimate_cells(column) for _, column in shown.items())]
+        headings = [str(name or "") for name in shown.index.names]
+        headings += [READABLE.get(name, str(name)) if readable else str(name) for name in shown.columns]
+        labels = [""] * len(shown)
+        if readable:  # an export always has a column of labels, which has no heading
+            name, labels = headings.pop(0), columns.pop(0)
+            labels = labels if name in ("", "term", "contrast") else [f"{name} = {each}" for each in labels]
+        table = TableBlock("".join(self._heading[:1]), headings, list(zip(*columns, strict=True)), labels)
+        return [table, Text(facts), Notes(self._remarks)]
+
+    def __repr__(self) -> str:
+        return super().__repr__() if self.empty else text.render(self._blocks(readable=False))
+
+
+def _key(value: Any) -> str:
+    """A level, or a number such as a column's mean, as text."""
+    return number(value, KEY_DIGITS) if isinstance(value, float) and not value.is_integer() else label(value)
+
+
+def _estimate_cells(column: pd.Series) -> list[str]:
+    values = column.tolist()
+    if column.dtype.kind != "f":
+        return list(map(str, values))
+    if column.name == "p_value":
+        return p_values(values)
+    if column.name == "df":
+        return ["Inf" if value == math.inf else degrees(value) for value in values]
+    if column.name == "statistic":
+        return [f"{value:.3f}".replace("nan", "NaN") for value in values]
+    return together(zapped(values, ZAPPED_DIGITS))
 
 
 def _label(value: Any) -> str:

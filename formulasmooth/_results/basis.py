@@ -44,10 +44,7 @@ class BasisFit(Regression):
     def model_matrix(self, new: Any = None) -> pd.DataFrame:
         """The columns that ``coef`` multiplies, with the fit's own knots, centres and levels.
 
-        Parameters
-        ----------
-        new : DataFrame, optional
-            The predictors, by default at the rows of the fit. A row with a missing value is NaN.
+        They are at the data ``new``, or by default at the rows of the fit. A row with a missing value is NaN.
 
         Examples
         --------

@@ -18,7 +18,7 @@ from formulasmooth._report.anova_table import printed
 from formulasmooth._report.blocks import Block, Notes, Text
 from formulasmooth._report.numbers import counted
 from formulasmooth._report.summary import Summary
-from formulasmooth._results.brief import brief
+from formulasmooth._results.summary_blocks import brief
 from formulasmooth._state.estimates import coefficients_of
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.method import Feature

@@ -43,6 +43,12 @@ class PredictOptions(TypedDict, total=False):
     new_levels: bool
 
 
+class MeanOptions(PredictOptions, total=False):
+    """Those of a prediction that has one value for each row."""
+
+    type: PredictionType
+
+
 class Regression(Fit):
     """A fitted linear smoother, ``fitted = S @ y``. Every regression's result has all of this.
 
@@ -164,31 +170,14 @@ class Regression(Fit):
         return self._state.statistics.information(math.log(self.nobs))
 
     @overload
-    def predict(
-        self,
-        new: Any = None,
-        *,
-        type: PredictionType = ...,
-        interval: None = None,
-        **options: Unpack[PredictOptions],
-    ) -> pd.Series: ...
+    def predict(self, new: Any = None, *, interval: None = None, **how: Unpack[MeanOptions]) -> pd.Series: ...
     @overload
     def predict(
-        self,
-        new: Any = None,
-        *,
-        type: PredictionType = ...,
-        interval: IntervalName,
-        **options: Unpack[PredictOptions],
+        self, new: Any = None, *, interval: IntervalName, **how: Unpack[MeanOptions]
     ) -> pd.DataFrame: ...
     @overload
     def predict(
-        self,
-        new: Any = None,
-        *,
-        type: Literal["terms"],
-        interval: IntervalName | None = None,
-        **options: Unpack[PredictOptions],
+        self, new: Any = None, *, type: Literal["terms"], interval: Any = None, **how: Unpack[PredictOptions]
     ) -> pd.DataFrame: ...
     def predict(
         self,
@@ -278,10 +267,7 @@ class Regression(Fit):
     def smoother_matrix(self, at: Any = None) -> pd.DataFrame:
         """Rows of S: the weight that each fitted value gives to each row's response.
 
-        Parameters
-        ----------
-        at : DataFrame, optional
-            Where to take the rows. By default at the rows of the fit, which gives the hat matrix.
+        The rows are at the data ``at``, or by default at the rows of the fit, which gives the hat matrix.
 
         Examples
         --------

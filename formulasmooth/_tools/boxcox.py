@@ -96,18 +96,9 @@ class BoxCox:
 def boxcox(fit: Regression, *, level: float = 0.95) -> BoxCox:
     """Find the power of a positive response that makes an ``lm`` most likely. R: ``MASS::boxcox``.
 
-    The transformation is ``(y**power - 1) / power``, which is ``log(y)`` at 0.
-
-    Parameters
-    ----------
-    fit : LinearFit
-    level : float
-        The coverage of the likelihood-ratio limits.
-
-    Returns
-    -------
-    BoxCox
-        With ``power``, ``limits``, ``profile()`` and ``plot()``. A limit that is never reached is infinite.
+    The transformation is ``(y**power - 1) / power``, which is ``log(y)`` at 0. ``level`` is the coverage of
+    the likelihood-ratio limits, and a limit that is never reached is infinite. The result is a ``BoxCox``,
+    with ``power``, ``limits``, ``profile()`` and ``plot()``.
 
     Examples
     --------

@@ -13,7 +13,7 @@ from formulasmooth._base.errors import Error, listing, one_of, proportion, whole
 from formulasmooth._report.blocks import TableBlock
 from formulasmooth._report.numbers import STARS, degrees, number
 from formulasmooth._report.numbers import stars as stars_of
-from formulasmooth._report.side_by_side import SideBySide
+from formulasmooth._report.summary import SideBySide
 from formulasmooth._results.fit import Fit
 from formulasmooth._state.estimates import Estimates, coefficients_of, has_errors
 from formulasmooth._state.fit import FitState

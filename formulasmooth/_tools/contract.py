@@ -23,7 +23,7 @@ def check_smoother(method: Build) -> None:
     """Check that a new smoothing method follows the rules on which fits, intervals and tuning rely.
 
     The method is built on seeded data with one predictor, tied values and unequal weights, and is tried at
-    one tuning value within its ``limits``. The rules are:
+    one tuning value within its ``limits``. An ``fs.Error`` names the first of these rules that it breaks:
 
     - ``matrix`` has a finite row for each point, whichever points are in the same block.
     - ``sweep`` gives the values, variances and hat values of ``matrix``, for one response or several.
@@ -39,10 +39,6 @@ def check_smoother(method: Build) -> None:
         It is called as ``method(x, weights)``, where ``x`` has shape (n, 1) and ``weights`` has shape (n,).
         Use ``functools.partial`` to set other arguments.
 
-    Raises
-    ------
-    Error
-        The message names the first rule that is broken.
     """
     rng = np.random.default_rng(0)
     x, weights = rng.uniform(0, 10, (ROWS, 1)).round(1), rng.uniform(0.5, 3, ROWS)

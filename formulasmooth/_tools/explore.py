@@ -16,6 +16,7 @@ def explore(fit: Any, *, ax: Any = None) -> "Explorer":
     Drag a point with the left button, click on empty space to add one, and right-click a point to remove
     it. Each edit calls ``fit.update``, so a tuning value that was searched for is searched for again.
     The mouse needs an interactive backend: call ``plt.show()`` in a script, or use ``%matplotlib widget``.
+    The result's ``fit`` and ``data`` follow the points, and its ``ax`` and ``hat_ax`` are the two plots.
 
     Parameters
     ----------
@@ -23,11 +24,6 @@ def explore(fit: Any, *, ax: Any = None) -> "Explorer":
         A regression on one numeric column and any factors, with at most 2,000 rows.
     ax : Axes or pair of Axes, optional
         For the fit, and for the hat values. By default, a new figure has both.
-
-    Returns
-    -------
-    Explorer
-        Its ``fit`` and ``data`` follow the points, and ``ax`` and ``hat_ax`` are the two plots.
 
     Examples
     --------

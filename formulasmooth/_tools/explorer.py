@@ -22,15 +22,7 @@ MOST_COEFFICIENTS = 10  # there is room for this many beside the plot
 
 
 class Explorer:
-    """What ``fs.explore`` returns.
-
-    Attributes
-    ----------
-    fit
-        The fit to the points as they now stand.
-    ax, hat_ax : Axes
-        The plot that takes the mouse, and the plot of hat values, which is None if there is no room for it.
-    """
+    """What ``fs.explore`` returns and describes. ``hat_ax`` is None if there is no room for that plot."""
 
     def __init__(self, fit: Regression, ax: Any) -> None:
         state = fit._state

@@ -28,7 +28,6 @@ def model_matrix(formula: str, data: Any, *, env: Mapping[str, Any] | None = Non
 
     Examples
     --------
-    >>> import formulasmooth as fs
     >>> fs.model_matrix("~ x + g", {"x": [1, 2, 3], "g": ["a", "b", "a"]})
        (Intercept)    x   gb
     0          1.0  1.0  0.0

@@ -38,7 +38,7 @@ def overlay(
     labels : list of str, optional
         A name for each fit. By default, its keyword or its call.
     ax : Axes or array of Axes, optional
-        Where to draw: all fits on one Axes, or each on its own. By default, a new figure.
+        Where to draw: all fits on one Axes, or each on its own. By default, a new figure. It is returned.
     x : str, optional
         The data column to draw along, or two for classifiers. By default, the first that the fits use.
     at : dict, optional
@@ -53,11 +53,6 @@ def overlay(
         and the Bayes boundary is drawn.
     **named
         More fits, each labelled by its keyword, as in ``fs.compare``.
-
-    Returns
-    -------
-    Axes
-        For panels, an array of them.
 
     Examples
     --------

@@ -20,7 +20,7 @@ from formulasmooth._state.method import Feature, TermTest
 from formulasmooth._tools.checks import require_fits, same_rows_and_response
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.model_tests import model_tests, successive
-from formulasmooth._tools.inference.sum_coding import origin_notes, sum_coded
+from formulasmooth._tools.inference.term_hypotheses import origin_notes, sum_coded
 from formulasmooth._tools.inference.terms import P_TITLES, by_term, columns_of
 from formulasmooth._tools.inference.wald_tests import term_tests
 

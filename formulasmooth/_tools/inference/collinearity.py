@@ -56,12 +56,9 @@ def alias(fit: Fit) -> pd.DataFrame:
 def vif(fit: Fit) -> pd.DataFrame:
     """How much collinearity inflates the variance of each term's coefficients. R: ``car::vif``.
 
-    Parameters
-    ----------
-    fit : a fit with standard errors
-        Aliased columns are left out, as they are from the fit. A term with no other column gets infinity.
-        A ``gam``'s ordinary terms are judged given its smooths. A multinomial's term spans every class.
-        The terms of a zero or dispersion part are judged within that part.
+    The fit needs standard errors. Aliased columns are left out, as they are from the fit, and a term with no
+    other column gets infinity. A ``gam``'s ordinary terms are judged given its smooths, and those of a zero
+    or dispersion part within that part. A multinomial's term spans every class.
 
     Returns
     -------

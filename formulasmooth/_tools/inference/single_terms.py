@@ -96,7 +96,7 @@ def add1(
     criterion: InformationCriterion | float = "aic",
     test: NullDistribution | None = None,
 ) -> pd.DataFrame:
-    """Add each term of a scope in turn, on the fit's own rows. R: ``add1``.
+    """Add each term of a scope in turn, on the fit's own rows, for a table like ``drop1``'s. R: ``add1``.
 
     Parameters
     ----------
@@ -108,11 +108,6 @@ def add1(
         For the terms of a part, write ``"zero ~ . + z"``, and put a semicolon between several formulas.
     criterion, test
         As for ``drop1``. An F test takes its dispersion from the model with the term.
-
-    Returns
-    -------
-    DataFrame
-        The row ``<none>``, then a row per term, with the columns of ``drop1``.
 
     Examples
     --------

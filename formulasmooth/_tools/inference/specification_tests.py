@@ -37,11 +37,8 @@ def specification_tests(fit: Regression) -> pd.DataFrame:
     Jarque-Bera   the errors are skewed or have non-normal tails
     ============= ========================================================= ======================
 
-    Parameters
-    ----------
-    fit : LinearFit
-        From ``fs.lm``. With weights, the tests are of the residuals times ``sqrt(w)``, which have equal
-        variance if the weights are right.
+    The fit is from ``fs.lm``. With weights, the tests are of the residuals times ``sqrt(w)``, which have
+    equal variance if the weights are right.
 
     Returns
     -------

@@ -1,22 +1,27 @@
-"""The linear hypothesis behind each type of test of a term.
+"""The linear hypothesis behind each type of test of a term, and the coding of factors that type 3 needs.
 
-Each has a row for each degree of freedom, and a column for each of one part's coefficients.
+A hypothesis has a row for each degree of freedom, and a column for each of one part's coefficients.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from formulasmooth._base.arrays import Matrix, Positions
-from formulasmooth._formula import Term
+from formulasmooth._base.arrays import Mask, Matrix, Positions
+from formulasmooth._base.errors import Error, listing
+from formulasmooth._formula import Design, ModelFrame, Term
+from formulasmooth._formula.blocks import Part
+from formulasmooth._formula.contrasts import Coding
 from formulasmooth._numerics.qr import reduce, triangle_of
 from formulasmooth._numerics.rank import solve, unshift
 from formulasmooth._state.estimates import Estimates
-from formulasmooth._state.fit import PartColumns
+from formulasmooth._state.fit import FitState, PartColumns
 from formulasmooth._state.method import TermTest
-from formulasmooth._tools.inference.sum_coding import sum_coded
 from formulasmooth._tools.inference.terms import columns_of, containing
+
+CENTRED = 1e-12  # contrasts whose mean is this small a share of their size sum to zero but for rounding
 
 
 class TermHypotheses:
@@ -90,3 +95,51 @@ class TermHypotheses:
             within = np.isin(columns, used) & (equations[own, None] == equations)
             out.append(hypotheses[columns[own]].take(columns, axis=1, mode="clip") * within)
         return out
+
+
+def _is_uncentred(part: Part) -> bool:
+    if part.coding is None or (matrix := part.coding.matrix) is None:
+        return bool(part.coding and part.coding.reference is not None)
+    return bool((np.abs(matrix.mean(axis=0)) > CENTRED * np.abs(matrix).max(axis=0)).any())
+
+
+def depends_on_contrasts(design: Design) -> bool:
+    """Whether an interaction has contrasts that do not sum to zero. They change what its margins mean."""
+    parts = (part for block in design.blocks if len(block.parts) > 1 for part in block.parts)
+    return any(map(_is_uncentred, parts))
+
+
+def _sum_to_zero(part: Part) -> Part:
+    """A term's part, with any contrasts moved to sum to zero."""
+    if not (part.coding and _is_uncentred(part)):
+        return part
+    matrix = part.coding.dense()
+    return part._replace(coding=Coding(part.suffixes, matrix=matrix - matrix.mean(axis=0)))
+
+
+def sum_coded(state: FitState, aliased: Mask, part: str = "") -> ModelFrame | None:
+    """The fit's frame with the contrasts in its interactions made to sum to zero, or None if they do."""
+    design = state.design.parts.get(part, state.design)
+    if len(names := np.array(design.column_names)[aliased]):
+        raise Error(
+            f"Type 3 tests need every coefficient, and {listing(names)} cannot "
+            "be estimated, as happens when a cell is empty. Use type=2."
+        )
+    if not depends_on_contrasts(design):
+        return None
+    frame = state.source.collect().frame
+    blocks = tuple(
+        replace(block, parts=tuple(map(_sum_to_zero, block.parts))) if len(block.parts) > 1 else block
+        for block in design.blocks
+    )
+    design = replace(design, blocks=blocks)
+    return replace(frame, design=design, rows=replace(frame.rows, design=design))
+
+
+def origin_notes(design: Design) -> list[str]:
+    """A note on the numeric variables whose zero decides what a type III test means."""
+    factors, terms = {factor.name for factor in design.factors}, [term.variables for term in design.terms]
+    held = {name for inner in terms for outer in terms if inner < outer for name in outer - inner} - factors
+    names = listing(sorted(held))
+    note = f"A term that interacts with {names} is tested where that is 0. Centre it if need be."
+    return [note] if held else []

@@ -14,8 +14,7 @@ from formulasmooth._state.estimates import Estimates, estimates_of
 from formulasmooth._state.fit import FitState, parts_of
 from formulasmooth._state.method import TermTest
 from formulasmooth._tools.inference import terms as _terms
-from formulasmooth._tools.inference.sum_coding import depends_on_contrasts, origin_notes
-from formulasmooth._tools.inference.term_hypotheses import TermHypotheses
+from formulasmooth._tools.inference.term_hypotheses import TermHypotheses, depends_on_contrasts, origin_notes
 
 TITLES = {"F": {"df": "NumDF", "den_df": "DenDF", "f": "F value"}, "Chisq": {"p_value": "Pr(>Chisq)"}}
 

@@ -12,7 +12,7 @@ from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, is_number, listing, one_of, proportion
 from formulasmooth._base.threads import blocks, progress
 from formulasmooth._formula.labels import label
-from formulasmooth._report.estimate_table import EstimateTable
+from formulasmooth._report.anova_table import EstimateTable
 from formulasmooth._report.numbers import counted
 from formulasmooth._results.fit import Fit
 from formulasmooth._state.estimates import has_errors
@@ -21,8 +21,7 @@ from formulasmooth._state.marginal.scale import mean_scale, read_part
 from formulasmooth._state.marginal.settings import MOST_LISTED
 from formulasmooth._state.marginal.sums import Estimated, LinearForm, linear_form
 from formulasmooth._tools.marginal.adjust import NAMES, NO_LIMITS_OF_THEIR_OWN, adjusted, family_size
-from formulasmooth._tools.marginal.means import grid_of
-from formulasmooth._tools.marginal.wording import cautions, method_lines
+from formulasmooth._tools.marginal.means import cautions, grid_of, method_lines
 
 NUMBERS_PER_CONTRAST = 60  # the memory of one row of the table, with its label, counted in floats
 SQUARE_COPIES = 6  # of the correlation matrix, that the multivariate t holds at once

@@ -1,4 +1,4 @@
-"""Marginal means."""
+"""Marginal means, and the lines beneath their table, which ``contrasts`` and ``slopes`` share."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -6,15 +6,22 @@ from typing import Any, Literal
 import pandas as pd
 
 from formulasmooth._base.choices import CovarianceName
-from formulasmooth._base.errors import Error, listing, proportion
-from formulasmooth._report.estimate_table import EstimateTable
+from formulasmooth._base.errors import Error, listing, proportion, warn
+from formulasmooth._report.anova_table import EstimateTable
 from formulasmooth._results.fit import Fit
+from formulasmooth._state.estimates import has_errors
+from formulasmooth._state.fit import FitState
 from formulasmooth._state.marginal.grid import Grid, cell_means
 from formulasmooth._state.marginal.scale import mean_scale
 from formulasmooth._state.marginal.settings import MOST_LISTED, Settings
-from formulasmooth._state.marginal.sums import linear_form
+from formulasmooth._state.marginal.sums import LinearForm, linear_form
+from formulasmooth._state.method import Feature
 from formulasmooth._tools.checks import require_response
-from formulasmooth._tools.marginal.wording import cautions, method_lines
+
+SEPARATED = (
+    "There is separation among the classes, so these probabilities have no standard errors. They are those "
+    "near the likelihood's limit, which may leave some of them open. Drop or merge the terms that separate."
+)
 
 
 def grid_of(function: str, fit: Any, of: Any, by: Any, at: Any, weights: str) -> Grid:
@@ -24,6 +31,32 @@ def grid_of(function: str, fit: Any, of: Any, by: Any, at: Any, weights: str) ->
         choices = listing(settings.predictors, MOST_LISTED) or "none"
         raise Error(f"of must name at least one predictor column. Those are: {choices}.")
     return Grid(settings, names, settings.named("by", by), weights)
+
+
+def method_lines(form: LinearForm, level: float, scale: str, adjustment: str = "none") -> list[str]:
+    """The scale, the adjustment, the confidence level, and the covariance if it is not the model's own."""
+    lines = [f"Scale: {scale}", f"Adjustment: {adjustment}"]
+    if has_errors(form.state, needed=level != 0.95):
+        lines.append(f"Confidence level: {level:g}")
+        if form.covariance_name:
+            lines.append(f"Standard errors: {form.covariance_name}")
+    return lines
+
+
+def cautions(state: FitState) -> list[str]:
+    """What the estimates and their errors leave out."""
+    if reason := state.method.lacks.get(Feature.STANDARD_ERRORS):
+        return [f"This fit has no standard errors. {reason}"]
+    if not has_errors(state):
+        warn(SEPARATED)
+        return [SEPARATED]
+    notes = []
+    if not state.method.bayesian and (state.method.local or state.tuning is not None):
+        notes.append("The limits do not allow for the bias of smoothing or shrinkage.")
+    if state.design.has_random_effects:
+        named = ", but for those of any groups that are named" if state.design.random_smooths else ""
+        notes.append(f"The random effects are set to zero{named}.")
+    return notes
 
 
 def means(

@@ -11,7 +11,7 @@ import pandas as pd
 from formulasmooth._base.arrays import Matrix, example_rows, require_memory
 from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, listing, proportion
-from formulasmooth._report.estimate_table import EstimateTable
+from formulasmooth._report.anova_table import EstimateTable
 from formulasmooth._results.fit import Fit
 from formulasmooth._state.estimates import wald_frame
 from formulasmooth._state.marginal.grid import COPIES, side_by_side, warn_if_unknown, within
@@ -21,8 +21,8 @@ from formulasmooth._state.marginal.sums import LinearForm, linear_form
 from formulasmooth._tools.checks import require_response
 from formulasmooth._tools.marginal.averages import Averages, FunctionAverages
 from formulasmooth._tools.marginal.differences import Scenario
+from formulasmooth._tools.marginal.means import cautions, method_lines
 from formulasmooth._tools.marginal.smoother_averages import SmootherAverages
-from formulasmooth._tools.marginal.wording import cautions, method_lines
 
 # A local slope's weights on the responses, per sd of the predictor, are rounding error below this total.
 LEAST_WEIGHT = 1e-9
@@ -66,16 +66,13 @@ def slopes(
         Average separately over the rows that have each value of these predictors.
     at : dict, optional
         Set columns to a value in every row first. Several values give a result for each.
-    type : {"link", "conditional", "zero", "dispersion"}, optional
-        For a fit with several parts, one of them in place of the overall mean, as in ``predict``.
-    level, cov, cluster, lags : optional
-        As for ``fs.means``.
+    type, level, cov, cluster, lags : optional
+        As for ``fs.contrasts``.
 
     Returns
     -------
     DataFrame
-        ``estimate``, ``std_error``, ``df``, ``statistic``, ``p_value``, ``lower`` and ``upper``, labelled by
-        the term, by ``by``, and by each column that has several values in ``at``.
+        The columns of ``fs.contrasts``, labelled by the term, ``by`` and any column that ``at`` varies.
 
     Examples
     --------

@@ -1,16 +1,20 @@
 """The sampling distribution of any statistic of a fit, by refitting to new draws of the data."""
 
+import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.arrays import Mask, Vector, require_memory
-from formulasmooth._base.errors import Error, held_warnings, listing, warn, whole
+from formulasmooth._base.arrays import Mask, Matrix, Vector, require_memory
+from formulasmooth._base.errors import Error, held_warnings, listing, proportion, warn, whole
+from formulasmooth._base.public import public
 from formulasmooth._base.threads import blocks, progress
 from formulasmooth._numerics.qr import reduce
-from formulasmooth._numerics.rank import solve
+from formulasmooth._numerics.rank import solve, unshift
+from formulasmooth._report.anova_table import printed
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._state.aliases import relations
 from formulasmooth._state.estimates import coefficients_of
@@ -18,12 +22,47 @@ from formulasmooth._state.fit import FitState, parts_of
 from formulasmooth._state.projection import aliasing_limits
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._tools.checks import labelled_values, require_fits
-from formulasmooth._tools.resampling.choice import scheme_of
-from formulasmooth._tools.resampling.least_squares import LinearDraws
-from formulasmooth._tools.resampling.result import Bootstrap
-from formulasmooth._tools.resampling.schemes import Scheme
+from formulasmooth._tools.resampling.schemes import Scheme, scheme_of
 
 BATCH_NUMBERS = 2**18  # a batch of draws times the model matrix is about this size, to stay in the cache
+RANK_ROUNDING = 1e-9  # keeps 1000 * 0.025 from falling just short of 25
+# A draw's cross-products average the identity. With a lower eigenvalue than this, the normal equations
+# would keep fewer than ten digits, so the draw is refitted.
+LEAST_EIGENVALUE = 1e-5
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bootstrap:
+    """The fit's own ``estimate`` of a statistic, and its ``draws``: a row per draw and a column per value."""
+
+    estimate: pd.Series
+    draws: pd.DataFrame
+    description: str
+
+    def __repr__(self) -> str:
+        return f"{self.description}\n\n{self.tidy()}"
+
+    @public
+    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+        """A row per value: ``estimate``, ``bias``, ``std_error``, and percentile limits ``lower``, ``upper``.
+
+        Draws that are NaN are left out. R: ``boot::boot.ci(type="perc")``.
+        """
+        tail = (1 - proportion("level", level)) / 2
+        rows = [_summarised(*each, tail) for each in zip(self.estimate, self.draws.to_numpy().T, strict=True)]
+        columns = ["estimate", "bias", "std_error", "lower", "upper"]
+        return printed(pd.DataFrame(rows, self.estimate.index.copy(), columns))
+
+
+def _summarised(estimate: float, draws: Vector, tail: float) -> list[float]:
+    """The limits are order statistics, as in Davison and Hinkley (1997), so infinite draws count too."""
+    draws = np.sort(draws[~np.isnan(draws)])
+    if len(draws) < 2:
+        return [estimate, *[math.nan] * 4]
+    rank = max(1, int((len(draws) + 1) * tail + RANK_ROUNDING))
+    if not np.isfinite(draws).all():
+        return [estimate, math.nan, math.inf, draws[rank - 1], draws[-rank]]
+    return [estimate, draws.mean() - estimate, draws.std(ddof=1), draws[rank - 1], draws[-rank]]
 
 
 def bootstrap(
@@ -102,6 +141,31 @@ def _coefficients(fit: Any) -> pd.Series:
         raise Error(f"{state.call} has no coefficients. Give a statistic, such as lambda f: f.predict(new).")
     own = coefficients_of(state)
     return pd.Series(own.estimates, own.index(), name="coef").iloc[own.ordinary]
+
+
+class LinearDraws:
+    """Least squares in many draws at once with no refit, in an orthonormal basis ``q`` of shape (n, rank)."""
+
+    def __init__(self, state: RegressionState) -> None:
+        assert state.coefficients
+        smoother, self.rows, self.estimates = state.workings.basis, state.rows, state.coefficients.estimates
+        require_memory(3 * state.n * len(self.estimates), "The bootstrap", "Use fewer rows or terms.")
+        self.q = smoother.rotated(smoother.points[:]) * np.sqrt(smoother.weights)[:, None]
+        self.to_coefficients = unshift(smoother.root, smoother.factor.shift).T
+
+    def of_responses(self, responses: Matrix) -> Matrix:
+        """From responses of shape (draws, n), the coefficients, of shape (draws, p)."""
+        errors = (responses - self.rows.fitted) * np.sqrt(self.rows.weights)
+        return self.estimates + errors @ self.q @ self.to_coefficients
+
+    def of_counts(self, counts: Matrix) -> Matrix:
+        """The same from the counts of the rows. A draw that is near to singular is NaN."""
+        weighted = self.q.T * counts[:, None, :]
+        products, scores = weighted @ self.q, weighted @ self.rows.pearson
+        regular = np.linalg.eigvalsh(products)[:, 0] > LEAST_EIGENVALUE
+        moves = np.full(scores.shape, np.nan)
+        moves[regular] = np.linalg.solve(products[regular], scores[regular, :, None])[..., 0]
+        return self.estimates + moves @ self.to_coefficients
 
 
 def _pending(

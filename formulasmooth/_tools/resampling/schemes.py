@@ -1,4 +1,4 @@
-"""Ways to draw new data from a fit. A draw is a vector with a count or a response for each row used."""
+"""Ways to draw new data from a fit, and the choice of one. A draw has a count or a response for each row."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
-from formulasmooth._base.errors import Error, is_number
+from formulasmooth._base.errors import Error, is_number, one_of
 from formulasmooth._formula import Table
 from formulasmooth._formula.frame import LEARNT
 from formulasmooth._formula.labels import label
@@ -20,6 +20,7 @@ from formulasmooth._smoothing.influence import rstandard
 from formulasmooth._state.additive import AdditivePredictor
 from formulasmooth._state.classifier import ClassifierState
 from formulasmooth._state.fit import FitState
+from formulasmooth._state.method import Feature
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.simulation import draw_responses
 from formulasmooth._tools.checks import positions
@@ -28,6 +29,11 @@ from formulasmooth._tools.validation.fold_formula import formulas_without
 from formulasmooth._tools.validation.held_out import scoring_of
 
 RESPONSE = "drawn.response"  # the column that holds a new response
+# Copies of a row let a level's own effect fit them, which inflates the variance of the other estimates by
+# about one part in the level's size. With this many rows in a level, that is 5% of a standard error.
+LARGE_LEVEL = 10
+# Fewer clusters give limits that are too narrow, and an ordinary factor with fewer levels does little harm.
+MANY_LEVELS = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -217,3 +223,64 @@ class WildDraws(ResidualDraws):
     def errors(self, rng: np.random.Generator, count: int) -> Matrix:
         sizes = np.where(np.isfinite(self.scaled), self.scaled, self.state.sigma)
         return sizes * rng.choice([-1.0, 1.0], (count, self.state.n))
+
+
+def scheme_of(state: Any, method: str, cluster: Any) -> Scheme:
+    """The scheme that ``bootstrap``'s arguments ask for."""
+    state.source.collect()  # every draw needs all the rows
+    one_of("method", method, ("auto", "rows", "residuals", "wild", "parametric"))
+    if cluster is not None:
+        if method not in ("auto", "rows"):
+            raise Error(f'cluster= goes with method="rows", not with method={method!r}.')
+        return Rows(state, cluster, "the clusters")
+    if method == "auto":
+        return _valid_scheme(state)
+    if method != "parametric" and state.design.has_random_effects:
+        raise Error(
+            f"{state.call} has no independent rows, as those of one group share its random effects. "
+            'Draw new groups with method="parametric", or whole groups with cluster=.'
+        )
+    if method == "rows":
+        return Rows(state, None)
+    if state.design.response is None:
+        raise Error(f'method={method!r} draws new responses, and {state.call} has none. Use method="rows".')
+    if not state.predictor.labels and Feature.SIGMA in state.method.lacks:
+        raise Error(
+            f"{state.call} does not model the whole distribution of its response, so it cannot draw new "
+            'responses. Use method="rows".'
+        )
+    if method == "parametric":
+        return ClassDraws(state) if state.predictor.labels else Simulated(state)
+    if state.predictor.labels:
+        raise Error('A class has no residual to add to a fitted value. Use method="rows" or "parametric".')
+    if not (state.family.is_linear or (state.family.is_joint and state.family.least == -np.inf)):
+        raise Error(
+            f"Residuals of the {state.family.name} family with the {state.family.link.name} link cannot be "
+            'added to the fitted means. Use method="rows" or "parametric".'
+        )
+    return ResidualDraws(state) if method == "residuals" else WildDraws(state)
+
+
+def _valid_scheme(state: Any) -> Scheme:
+    """Rows, unless they are dependent or the fit would take a row's copies for signal."""
+    design, rows = state.design, state.frame.rows
+    if state.predictor.labels and (design.random or design.smooths):
+        return ClassDraws(state)
+    if state.method.matched or (design.random and Feature.SIGMA in state.method.lacks):
+        coarsest = min((term.grouping for term in design.random), key=len, default=design.strata)
+        return Rows(state, rows.codes(coarsest), f"whole levels of {coarsest.name}")
+    if design.response is None or state.predictor.labels or Feature.SIGMA in state.method.lacks:
+        return Rows(state, None)
+    if design.has_random_effects:
+        return Simulated(state)
+    if design.absorbed:
+        largest = max(design.absorbed, key=len)
+        if len(largest) >= MANY_LEVELS:
+            return Rows(state, rows.codes(largest), f"whole levels of {largest.name}")
+        small_levels = state.n < LARGE_LEVEL * len(largest)
+    else:
+        levels = max((len(factor.labels) for factor in design.factors), default=0)
+        small_levels = levels >= MANY_LEVELS and state.n < LARGE_LEVEL * levels and not state.method.local
+    if not (design.all_smooths or small_levels):
+        return Rows(state, None)
+    return WildDraws(state) if state.family.is_linear else Simulated(state)

@@ -48,15 +48,8 @@ class Subsets(AnovaTable):
     def model(self, size: int | Criterion = "bic") -> LinearFit:
         """One of the models as a fit. ``fs.cross_validate`` repeats the search for it in each fold.
 
-        Parameters
-        ----------
-        size : int, "bic", "cp" or "adj_r_squared"
-            The number of terms, or the criterion that chooses it.
-
-        Returns
-        -------
-        LinearFit
-            On the rows of the fit that was searched. Its p-values do not allow for the search.
+        ``size`` is the number of terms, or the criterion that chooses it: "bic", "cp" or "adj_r_squared".
+        The model has the rows of the fit that was searched, and its p-values do not allow for the search.
         """
         scores, largest = self._scores, len(self._models) - 1
         if isinstance(size, str):

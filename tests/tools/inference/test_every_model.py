@@ -200,7 +200,7 @@ def test_aliased_columns_are_explained_and_left_out(name):
         (lambda: fs.anova(fs.lm("mass ~ 1", D), fs.rlm("mass ~ depth", D)), "differ in what they estimate"),
         (lambda: fs.anova(MODELS["ordinal"]("depth", D), fs.lm("size ~ 1", D)), "Fit both with fs.classify"),
         (lambda: fs.anova(MODELS["gam"]("sex", D), test="Chisq"), "is estimated, so the only test is 'F'"),
-        (lambda: fs.bootstrap(MODELS["rq"]("depth", D), method="wild"), 'spread.*Use method="rows"'),
+        (lambda: fs.bootstrap(MODELS["rq"]("depth", D), method="wild"), 'whole distribution.*"rows"'),
         (lambda: fs.boxcox(MODELS["rlm"]("depth", D)), "independent normal errors"),
     ],
 )

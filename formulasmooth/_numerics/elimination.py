@@ -196,7 +196,7 @@ def _congruent(matrices: Matrix, scale: Matrix) -> Matrix:
 def _inverse_roots(matrices: Matrix) -> Matrix:
     """The inverse of each matrix's lower Cholesky factor. A level with no weight at all gets zeros."""
     k = matrices.shape[1]
-    if k == 1:
+    if k == 1 and matrices.min(initial=0) >= 0:  # Cholesky's method refuses a negative one
         return np.divide(1, np.sqrt(matrices), out=np.zeros(matrices.shape), where=matrices > 0)
     roots, out = np.linalg.cholesky(matrices), np.zeros(matrices.shape)
     for a in range(k):  # forward substitution for all levels at once is far quicker than a call for each

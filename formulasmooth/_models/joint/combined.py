@@ -8,13 +8,14 @@ import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Vector
 from formulasmooth._base.cached import Deferred
+from formulasmooth._base.errors import Error, listing
 from formulasmooth._engine.maximum import PenalisedFit, Shrinkage, ascend
 from formulasmooth._engine.mixed.fitting import require_dense_block
 from formulasmooth._engine.objective import ResponseRows
 from formulasmooth._families.family import Family
 from formulasmooth._families.joint import joint
 from formulasmooth._families.response import response_rows
-from formulasmooth._formula import ModelFrame
+from formulasmooth._formula import DesignRows, ModelFrame
 from formulasmooth._models.absorbed.bias import ENOUGH_TRIALS
 from formulasmooth._models.absorbed.perfect import informative_rows, on_rows
 from formulasmooth._models.joint.model import ROUGH, JointModel
@@ -35,9 +36,22 @@ def informative(family: Family, frame: ModelFrame, singletons: bool) -> ModelFra
     if not frame.design.absorbed:
         return frame
     y, whole = response_rows(family, frame)[1], joint(family)
-    # Unless it is a mixture, a zero part learns from the rows of such a level.
-    side = None if family.is_linear or (whole.zeros and not whole.is_mixture) else whole.base.side(y)
-    return on_rows(frame, informative_rows(frame, side, singletons))
+    if whole.zeros and not whole.is_mixture:
+        _require_positives(frame.rows, y, int(whole.is_count))
+        return frame
+    side = None if family.is_linear else whole.base.side(y)
+    return on_rows(frame, informative_rows(frame, side, singletons and not whole.zeros))
+
+
+def _require_positives(rows: DesignRows, y: Vector, least: int) -> None:
+    """Behind a hurdle, a level without an estimate cannot be dropped, as the zero part needs its rows."""
+    for own in rows.design.absorbed:
+        if len(lost := np.flatnonzero(np.bincount(rows.codes(own), y > least) == 0)):
+            raise Error(
+                f"The level {listing([own.levels[j] for j in lost])} of {own.name} has no response above "
+                f"{least}, so behind a hurdle its effect has no estimate. Use a random term, write the "
+                "factor as an ordinary term, or drop those rows."
+            )
 
 
 def combined(model: JointModel, weights: Vector) -> tuple[CombinedBasis, ResponseRows]:

@@ -8,8 +8,9 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error, refuse_unused
-from formulasmooth._families.joint import JointFamily
+from formulasmooth._families.joint import TINY, JointFamily
 from formulasmooth._formula import DesignRows, Table
+from formulasmooth._models.joint.report import constant_errors
 from formulasmooth._numerics.qr import each_block
 from formulasmooth._smoothing import bands
 from formulasmooth._smoothing.basis import squared_lengths
@@ -123,6 +124,11 @@ class JointPredictions(Predictions):
                 variance = predictor.variances_of(rows, slopes.T, self.variance.root, self._uses_groups)
                 if predictor.flat is not None:  # at a limit there is no standard error
                     variance[predictor.unbounded(self._with_gradient(rows)[1])] = np.nan
+            if self.type == "dispersion" and "dispersion" not in self.state.design.parts:
+                name = own.family.parameters[0].name
+                value = np.full(len(rows), math.log(own.family.constants[name] or TINY))
+                if name not in constant_errors(self.state):  # it is held, or at a limit
+                    variance = np.full(len(rows), np.nan)
         warn_if_undetermined(predictor, rows, predictor.points(rows), np.isfinite(value))
         columns = {"fit": value}
         if self.variance:

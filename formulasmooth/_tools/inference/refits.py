@@ -41,7 +41,9 @@ class Refits(Scope, Submodels):
         """A part with no intercept keeps its last term, as it must have something to estimate."""
         parts, counts = self.design.parts, Counter(term.part for term in terms)
         free = super().droppable(terms)
-        return [term for term in free if parts.get(term.part, self.design).intercept or counts[term.part] > 1]
+        return [
+            term for term in free if parts.get(term.part, self.design).has_constant or counts[term.part] > 1
+        ]
 
     def state_with(self, terms: Sequence[Effect]) -> FitState:
         """The fit of these terms to the same rows, on a footing that all such fits share."""

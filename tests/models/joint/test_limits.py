@@ -135,3 +135,36 @@ def test_a_beta_response_of_0_or_1_is_an_error_that_names_the_rows_and_the_remed
 def test_rs_spelling_of_an_argument_gets_ours(model, theirs, ours):
     with pytest.raises(fs.Error, match=f"Use {ours}= instead"):
         fit_of(model, "count", "negative_binomial", **{theirs: "~ 1"})
+
+
+def test_a_zero_part_learns_from_absorbed_levels_of_one_row():
+    d = DATA.assign(g=np.where(DATA["last"], DATA.index, DATA["g"]))
+    d = d[~d["last"] | (d["count"] > 0)]
+    fit = fs.glm("count ~ x | g", d, "gamma", link="log", hurdle="~ x")
+    assert_allclose(fit.coef.iloc[1:], fs.glm("I(count == 0) ~ x", d).coef, 1e-6)
+
+
+@pytest.mark.parametrize(("family", "most"), [("poisson", 0), ("poisson", 1), ("gamma", 0)])
+def test_a_hurdle_refuses_an_absorbed_level_whose_effect_has_no_estimate(family, most):
+    d = DATA.assign(count=DATA["count"].where(DATA["g"] != 3, DATA["count"].clip(0, most)))
+    with pytest.raises(fs.Error, match=f"level 3 of g has no response above {int(family == 'poisson')}"):
+        fs.gam("count ~ s(x, k=4) | g", d, family, link="log", hurdle="~ x")
+
+
+def test_a_mixture_with_absorbed_factors_drops_each_term_as_it_does_with_dummies():
+    data = fs.datasets.load("salamanders")
+    data = data[data.groupby("site", observed=True)["count"].transform("any")]
+    absorbed, dummies = (
+        fs.glm(f"count ~ spp {site}", data, "poisson", zero="~ mined") for site in ("| site", "+ site")
+    )
+    assert_allclose(fs.drop1(absorbed).loc["spp"], fs.drop1(dummies, "spp").loc["spp"], 1e-6)
+
+
+def test_a_constant_that_is_held_or_infinite_is_predicted_with_no_error():
+    held = fit_of("gam", "share", "beta")
+    row = held.predict(DATA[:1], type="dispersion", interval="confidence").iloc[0]
+    assert row["fit"] == pytest.approx(held.precision) and row[1:].isna().all()
+    with pytest.warns(fs.FitWarning):
+        limit = fit_of("glm", "even", "negative_binomial", hurdle="~ 1")
+    row = limit.predict(DATA[:1], type="dispersion", interval="confidence").iloc[0]
+    assert row["fit"] == np.inf and row[1:].isna().all()

@@ -19,7 +19,7 @@ from formulasmooth._smoothing.tuning import AUTO, Tuned
 from formulasmooth._state.call import Call
 from formulasmooth._state.method import Method
 from formulasmooth._state.predictor import LocalPredictor
-from formulasmooth._state.regression import RegressionState, state_of, statistics_of
+from formulasmooth._state.regression import state_of, statistics_of
 from formulasmooth._state.source import InMemory
 from formulasmooth._state.tuning import Tuning
 from formulasmooth._state.workings import Workings
@@ -50,14 +50,14 @@ def smoother_of(
     return tune_on(build(data), data, build, value, edf)
 
 
-def smooth_state(
+def smooth_fit(
     source: InMemory, tuned: Tuned, method: Method, robustness: Vector | None = None, **given: Any
-) -> RegressionState:
-    """The state of a tuned smoother of the source's response. ``given`` are any of its statistics."""
+) -> SmoothFit:
+    """The result of a tuned smoother of the source's response. ``given`` are any of its statistics."""
     method, smoother, y = replace(method, local=True), tuned.smoother, source.response
     workings = Workings(source=source, method=method, smoother=smoother, y=y, robustness=robustness)
     tuning = Tuning(tuned, source.design.coordinate_names)
-    return state_of(statistics_of(workings, **given), LocalPredictor(smoother, y), tuning)
+    return SmoothFit(state_of(statistics_of(workings, **given), LocalPredictor(smoother, y), tuning))
 
 
 def fit_smoother(
@@ -107,10 +107,9 @@ def fit_smoother(
     if not (isinstance(method, type) and issubclass(method, Tunable)):
         raise Error(f"method must be a subclass of fs.Tunable, not {method!r}.")
     require_known(method.__name__, tuning, [method.argument])
-    call = Call.of(fit_smoother, formula, data, weights, env, method=method, edf=edf, **tuning)
-    source = InMemory.of(call)
+    source = InMemory.of(Call.of(fit_smoother, formula, data, weights, env, method=method, edf=edf, **tuning))
     # The method may fit models of its own, which must not take the choices of a saved fit.
     make = recalling({})(lambda x, weights: method(x, weights))
     tuned = smoother_of(source.frame, make, source.response, tuning.get(method.argument, AUTO), edf)
     with recalling({}):
-        return SmoothFit(smooth_state(source, tuned, Method(method.__name__)))
+        return smooth_fit(source, tuned, Method(method.__name__))

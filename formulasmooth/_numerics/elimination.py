@@ -171,10 +171,9 @@ class CrossProducts:
     def eliminate_first(self, penalty: Vector | float, scales: Any) -> tuple[tuple[Matrix, ...], Matrix, Any]:
         """The ``scales``, ``own`` and ``link`` of the ``Elimination``."""
         scales = tuple(np.eye(k) for _, k in self.shapes) if scales is None else tuple(scales)
+        size = self.link.shape[0]
         k = len(scales[0])
-        first = (
-            penalty[: self.link.shape[0]].reshape(-1, k, 1) if isinstance(penalty, np.ndarray) else penalty
-        )
+        first = penalty[:size].reshape(-1, k, 1) if isinstance(penalty, np.ndarray) else penalty
         own = _inverse_roots(_congruent(self.first, scales[0]) + first * np.eye(k))
         if np.any(penalty) and not own[:, 0, 0].all():
             raise np.linalg.LinAlgError("A level's penalised information is not positive.")
@@ -342,10 +341,8 @@ class Elimination:
         first = (np.eye(k) - self.own.mT @ self.own).sum(axis=0)
         later = [(np.eye(own.shape[1]) - own).sum(axis=0) for own in self._later_blocks()]
         if self.pairs is not None:
-            covariance = np.pad(
-                self.rest_covariance, (0, math.isqrt(self.pairs.shape[1]) - self.link.shape[1])
-            )
-            forms = 2 * (self.pairs @ covariance.ravel())
+            cut = math.isqrt(self.pairs.shape[1]) - self.link.shape[1]
+            forms = 2 * (self.pairs @ np.pad(self.rest_covariance, (0, cut)).ravel())
             return [first - forms @ np.square(self.own.ravel() ** 2 * self.scales[0].item()), *later]
         link = _by_level(self.own.mT, self.link)
         rows = [link] if k == 1 else [link[a::k] for a in range(k)]

@@ -54,14 +54,12 @@ class Kernel:
         return ball * math.prod(k / (k + dimensions / self.power) for k in range(1, self.exponent + 1))
 
 
-KERNELS = {
-    kernel.name: kernel
-    for kernel in (
-        Kernel("gaussian", compact=False),
-        Kernel("epanechnikov", 2, 1),
-        Kernel("tricube", 3, 3),
-        Kernel("biweight", 2, 2),
-        Kernel("triangular", 1, 1),
-        Kernel("uniform", 2, 0),
-    )
-}
+_ALL = (
+    Kernel("gaussian", compact=False),
+    Kernel("epanechnikov", 2, 1),
+    Kernel("tricube", 3, 3),
+    Kernel("biweight", 2, 2),
+    Kernel("triangular", 1, 1),
+    Kernel("uniform", 2, 0),
+)
+KERNELS = {kernel.name: kernel for kernel in _ALL}

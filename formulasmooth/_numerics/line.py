@@ -1,11 +1,15 @@
 """One predictor, sorted once, with tied rows merged."""
 
+from typing import TypeVar
+
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._numerics.kernels import TIE
 from formulasmooth._numerics.polynomials import EPSILON
+
+Array = TypeVar("Array", Vector, Positions)
 
 ROUNDING = 4 * EPSILON  # the relative error that a few arithmetic operations leave in a value of x
 PACKED_SORT_FROM = 2**15  # values; on fewer, np.argsort is as quick
@@ -38,6 +42,13 @@ def ordered(values: Vector) -> tuple[Positions, Vector]:
     return order, x
 
 
+def unordered(order: Positions, values: Array) -> Array:
+    """Values that run along ``order``, put back in the order of the rows."""
+    out = np.empty_like(values)
+    out[order] = values
+    return out
+
+
 def distinct(x: Vector) -> Vector:
     """The distinct values, in increasing order. It makes fewer copies than ``np.unique``."""
     rising = np.sort(x)
@@ -68,9 +79,7 @@ class Line:
     @cached
     def codes(self) -> Positions:
         """Each row's position in ``x``."""
-        codes = np.empty_like(self.order)
-        codes[self.order] = np.repeat(np.arange(len(self.x)), np.diff(self.starts))
-        return codes
+        return unordered(self.order, np.repeat(np.arange(len(self.x)), np.diff(self.starts)))
 
     def rows(self, block: slice) -> slice:
         """The sorted rows at a block of the distinct x."""
@@ -110,10 +119,8 @@ def grid_rounding(x: Vector) -> float:
     if len(x) < 2 or gaps.min() > COARSE_GAP * rounding:
         return 0.0
     gaps = gaps[gaps > ROUNDING * np.abs(x[1:])]
-    if (
-        not (len(gaps) and CLEAR_GAP * rounding < gaps.min() < COARSE_GAP * rounding)
-        or (x == np.rint(x)).all()
-    ):
+    at_risk = len(gaps) and CLEAR_GAP * rounding < gaps.min() < COARSE_GAP * rounding
+    if not at_risk or (x == np.rint(x)).all():
         return 0.0
     gaps = np.sort(gaps[:: 1 + len(gaps) // 4096])
     unclear = gaps.searchsorted(gaps + CLEAR_GAP * rounding) > gaps.searchsorted(gaps + rounding, "right")

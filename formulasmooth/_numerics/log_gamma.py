@@ -15,9 +15,7 @@ SHIFT = 8
 PAIRS = (6, 10, 12)  # (x + k) (x + 7 - k) is x (x + 7) plus each of these
 BERNOULLI = np.array([1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6])
 _ORDERS = 2 * np.arange(1, len(BERNOULLI) + 1)
-SERIES = [
-    own[::-1].tolist() for own in (BERNOULLI / (_ORDERS * (_ORDERS - 1)), BERNOULLI / _ORDERS, BERNOULLI)
-]
+SERIES = [(BERNOULLI / divisors)[::-1].tolist() for divisors in (_ORDERS * (_ORDERS - 1), _ORDERS, 1)]
 HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
 
 

@@ -41,13 +41,8 @@ class Path:
         axes[:free, :free], axes[free:, free:], cost[:free] = invert(x[:free, :free]), right, 0
         axes[:free, free:] = -axes[:free, :free] @ (x[:free, free:] @ right)
         effects = left @ y[free:]
-        return cls(
-            axes=axes,
-            lengths=np.concatenate([np.ones(free), lengths]),
-            cost=cost,
-            effects=np.concatenate([y[:free], effects]),
-            unexplained=float(np.sum((y[free:] - left.T @ effects) ** 2)),
-        )
+        unexplained = float(np.sum((y[free:] - left.T @ effects) ** 2))
+        return cls(axes, np.append(np.ones(free), lengths), cost, np.vstack([y[:free], effects]), unexplained)
 
     def above(self, rounding: Vector) -> "Path":
         """The path without the directions that errors of this size in the columns could have made."""

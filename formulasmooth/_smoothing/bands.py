@@ -16,11 +16,13 @@ from scipy.special import ndtr, stdtr, stdtrit
 
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
 from formulasmooth._base.threads import blocks, each, progress, serial_blas
+from formulasmooth._numerics.line import unordered
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.protocol import Smoother, one_minus
 
 NORMAL_DF = 1e7  # t is normal beyond this
+LEAST_DF = 0.1  # on fewer, the simulated t overflows, and a band is all but a fixed multiple of an interval
 STUDENTISED_DRAWS, BATCHES = 8000, 16  # enough for a 95% quantile to about 1%; a batch is one thread's task
 STUDENTISED_SIZE = 2e6  # entries of S, up to which robust errors are simulated in full
 LEAST_TAIL = 20  # draws beyond the quantile; with fewer, importance sampling is more accurate
@@ -65,6 +67,9 @@ def critical_value(
     If ``posterior`` is true, the reported variances are ``smoother.posterior_variance(points)``. The errors
     that the band must cover still have the sampling variance, ``smoother.variance(points)``.
     """
+    if 0 < df < LEAST_DF:
+        factor = stdtrit(df, (1 - level) / 2) / stdtrit(LEAST_DF, (1 - level) / 2)
+        return float(factor) * critical_value(smoother, at, order, level, LEAST_DF, posterior)
     errors = _errors(smoother, at, order, min(df, NORMAL_DF), posterior=posterior) if df > 0 else None
     return _solve(errors, level)
 
@@ -112,9 +117,7 @@ def robust_critical_value(
 
 def ranks_of(order: Positions) -> Positions:
     """Each row's place in this order. Gathering rows by rank is quicker than scattering them in order."""
-    ranks = np.empty_like(order)
-    ranks[order] = np.arange(len(order))
-    return ranks
+    return unordered(order, np.arange(len(order)))
 
 
 def _lower_root(root: Matrix) -> Matrix:

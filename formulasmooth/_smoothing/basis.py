@@ -1,6 +1,5 @@
 """Smoothers that fit coefficients to a fixed basis: least squares, with or without a penalty."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -10,7 +9,7 @@ from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import blocks
 from formulasmooth._numerics.qr import QRFactor, each_block, occupied, reduce, run_blocks, stack, triangle_of
-from formulasmooth._smoothing.protocol import Smoother, Sweep
+from formulasmooth._smoothing.protocol import Smoother, Sweep, altered
 from formulasmooth._smoothing.relations import Relations
 
 TRIANGLE_PANEL = 128  # columns: few enough to follow a diagonal, and enough for a quick matrix product
@@ -52,7 +51,10 @@ class BasisSmoother(Smoother):
 
     def rotated(self, block: Matrix, root: Matrix | None = None) -> Matrix:
         """Z for a block of points."""
-        return _product(self.centred(block), self.root if root is None else root)
+        root = self.root if root is None else root
+        block = self.centred(block)
+        used = occupied(block)
+        return (root[used].T @ block[:, used].T).T
 
     def matrix(self, at: Matrix) -> Matrix:
         # The root goes with the few new points, not with the many rows. The rounding has the same bound.
@@ -76,9 +78,8 @@ class BasisSmoother(Smoother):
 
     def on_rows(self, points: Points, weights: Vector, response: Vector) -> Self:
         """The same solution, holding some of the rows that it was fitted to."""
-        part = copy.copy(self)
+        part = altered(self, response=response, order=None, estimates=self.estimates)
         Smoother.__init__(part, points, weights)
-        part.response, part.order, part.estimates = response, None, self.estimates
         return part
 
     def trace(self) -> float:
@@ -149,11 +150,6 @@ def linear_values(
 
     run_blocks(fill, points.shape, order)
     return values, squares
-
-
-def _product(block: Matrix, right: Matrix) -> Matrix:
-    used = occupied(block)
-    return (right[used].T @ block[:, used].T).T
 
 
 def squared_lengths(block: Matrix, right: Matrix) -> Vector:

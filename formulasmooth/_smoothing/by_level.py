@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from copy import copy
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import progress
-from formulasmooth._smoothing.protocol import Smoother, Sweep
+from formulasmooth._smoothing.protocol import Smoother, Sweep, altered
 from formulasmooth._smoothing.tunable import Score, Spectrum, Tunable, total_score
 
 CALL_COST = 100  # the least ``Tunable.cost`` of a level: Python's overhead, however few its rows
@@ -37,10 +36,6 @@ class ByLevel(Smoother):
         super().__init__(points, weights)
         self.rows_of, self.parts = rows_of, parts
         self.exact_derivative = all(part.exact_derivative for part in parts)
-
-    def with_parts(self, parts: Sequence[Smoother]) -> "ByLevel":
-        """The same levels, with other smoothers."""
-        return ByLevel(self.points, self.weights, self.rows_of, parts)
 
     def matrix(self, at: Matrix) -> Matrix:
         out = np.zeros((len(at), len(self.weights)))
@@ -94,7 +89,7 @@ class ByLevel(Smoother):
         return ByLevel(points, self.weights[rows] * counts, rows_of, parts)
 
     def derivative(self) -> "ByLevel":
-        return self.with_parts([part.derivative() for part in self.parts])
+        return ByLevel(self.points, self.weights, self.rows_of, [part.derivative() for part in self.parts])
 
 
 class TunableByLevel(Tunable):
@@ -119,14 +114,11 @@ class TunableByLevel(Tunable):
         self.clamped = np.zeros(len(names), dtype=bool)  # levels that take the nearest value they allow
 
     def scoring(self, rows: Mask) -> Self:
-        tunable = super().scoring(rows)
-        tunable.parts = [part.scoring(rows[own]) for part, own in zip(self.parts, self.rows_of, strict=True)]
-        return tunable
+        parts = [part.scoring(rows[own]) for part, own in zip(self.parts, self.rows_of, strict=True)]
+        return altered(self, scored_rows=rows, parts=parts)
 
     def lenient(self) -> Self:
-        tunable = copy(self)
-        tunable.clamped = small_levels(np.array([len(rows) for rows in self.rows_of]))
-        return tunable
+        return altered(self, clamped=small_levels(np.array([len(rows) for rows in self.rows_of])))
 
     def _values(self, value: Any) -> list[Any]:
         """Each level's own tuning value, or values."""

@@ -70,9 +70,8 @@ class Scores(NamedTuple):
 def totals_by(codes: Positions, values: Matrix, count: int) -> Matrix:
     """The total of the rows of ``values`` for each of ``count`` codes."""
     if values.shape[1] <= NARROW:
-        return (
-            np.array([np.bincount(codes, column, count) for column in values.T], float).reshape(-1, count).T
-        )
+        totals = [np.bincount(codes, column, count) for column in values.T]
+        return np.array(totals, float).reshape(-1, count).T
     from scipy.sparse import csc_array
 
     return csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)), (count, len(codes))) @ values
@@ -153,10 +152,8 @@ def andrews(rows: Scores, back: Matrix, edf: float) -> tuple[Matrix, float]:
     kernel = _quadratic_spectral(np.arange(1, n) / bandwidth) * n / (n - edf)
     size = next_fast_len(n + len(kernel), real=True)
     response = 2 * rfft(kernel, size).real - kernel[0]  # of the kernel mirrored about lag 0
-    meat = np.array(
-        list(each(lambda row: scores @ irfft(rfft(row, size) * response, size)[:n], list(scores)))
-    )
-    values, vectors = np.linalg.eigh(meat)
+    meat = each(lambda row: scores @ irfft(rfft(row, size) * response, size)[:n], list(scores))
+    values, vectors = np.linalg.eigh(np.array(list(meat)))
     return vectors * np.sqrt(np.maximum(values, 0)), bandwidth
 
 

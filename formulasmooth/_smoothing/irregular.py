@@ -7,7 +7,7 @@ a column per response. A site is a distinct x within a level.
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector, example_rows
-from formulasmooth._numerics.line import kth_distance, ordered
+from formulasmooth._numerics.line import kth_distance, ordered, unordered
 from formulasmooth._numerics.spread import sd, tame
 from formulasmooth._smoothing.by_level import members
 
@@ -132,9 +132,7 @@ def _third_neighbour_distance(x: Matrix) -> Vector:
 
         return KDTree(x).query(x, [NEIGHBOUR + 1])[0][:, 0]
     order, line = ordered(x[:, 0])
-    out = np.empty(len(line))
-    out[order] = kth_distance(line, line, NEIGHBOUR + 1)
-    return out
+    return unordered(order, kth_distance(line, line, NEIGHBOUR + 1))
 
 
 def _neighbouring(x: Matrix, levels: Positions) -> Positions:
@@ -167,6 +165,4 @@ def row_codes(*columns: Vector | Positions) -> Positions:
 
 def _ranks(column: Vector | Positions) -> Positions:
     order, rising = ordered(column.astype(float))
-    ranks = np.empty(len(column), dtype=np.intp)
-    ranks[order] = np.cumsum(np.r_[False, rising[1:] > rising[:-1]])
-    return ranks
+    return unordered(order, np.cumsum(np.r_[False, rising[1:] > rising[:-1]], dtype=np.intp))

@@ -1,13 +1,16 @@
 """The linear smoother: ``fitted = S @ y``. Every regression in the package is one."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from copy import copy
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import blocks, each, run
+
+T = TypeVar("T")
 
 BLOCK_NUMBERS = 2**17  # entries of S that one thread holds at a time
 NO_DERIVATIVE = "derivative=1 needs locpoly, loess or smooth_spline, with one numeric predictor, or a gam."
@@ -103,9 +106,8 @@ class Smoother(ABC):
 
     def variance(self, at: Points | None = None, row_variance: Vector | None = None) -> Vector:
         """The variance of the smooth, given that of each row, which by default is ``1 / weights``."""
-        return self.sweep(
-            at=at, row_variance=self.row_variance if row_variance is None else row_variance
-        ).variance
+        row_variance = self.row_variance if row_variance is None else row_variance
+        return self.sweep(at=at, row_variance=row_variance).variance
 
     def posterior_variance(self, at: Points | None = None) -> Vector:
         """For a penalised fit, the Bayesian variance of the smooth, which allows for smoothing bias."""
@@ -122,6 +124,13 @@ class Smoother(ABC):
     def derivative(self) -> "Smoother":
         """The smoother whose rows give the slope in the one predictor."""
         raise Error(NO_DERIVATIVE)
+
+
+def altered(original: T, **attributes: Any) -> T:
+    """A shallow copy with these attributes changed, as ``dataclasses.replace`` gives for a dataclass."""
+    new = copy(original)
+    vars(new).update(attributes)
+    return new
 
 
 def one_minus(hat: Vector) -> Vector:

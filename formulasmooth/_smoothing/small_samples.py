@@ -48,12 +48,9 @@ def by_reml(tuned: Tuned, tunable: Tunable, y: Matrix) -> Tuned:
         return tuned
     tuned = with_candidate(tuned, tunable, y, float(penalties[best]))
     assert tuned.search
-    return replace(
-        tuned,
-        search=replace(tuned.search, auto=_reml(spectrum, tuned.search.values)),
-        edge="smooth" if best == len(penalties) - 1 else None,
-        remarks=("REML replaced GCV, whose fit was too near every row of so small a sample",),
-    )
+    search = replace(tuned.search, auto=_reml(spectrum, tuned.search.values))
+    remarks = ("REML replaced GCV, whose fit was too near every row of so small a sample",)
+    return replace(tuned, search=search, edge="smooth" if best == len(steps) - 1 else None, remarks=remarks)
 
 
 def _lost(spectrum: Spectrum, penalties: Vector) -> Matrix:
@@ -104,14 +101,9 @@ def stabilised(tuned: Tuned, tunable: Tunable, levels: Positions, y: Vector) -> 
             remarks.append("fits through nearly every row were set aside")
     if not remarks:
         return tuned
-    return replace(
-        tuned,
-        value=search.values[best],
-        smoother=whole.at(search.values[best]),
-        search=replace(search, auto=scores),
-        edge=None,
-        remarks=(*tuned.remarks, *remarks),
-    )
+    value = search.values[best]
+    tuned = replace(tuned, value=value, smoother=whole.at(value), search=replace(search, auto=scores))
+    return replace(tuned, edge=None, remarks=(*tuned.remarks, *remarks))
 
 
 def _excess_variance(smoother: Smoother, at: Matrix) -> Vector:

@@ -2,14 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from copy import copy
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Vector
 from formulasmooth._numerics.penalised import Path
-from formulasmooth._smoothing.protocol import Smoother, one_minus
+from formulasmooth._smoothing.protocol import Smoother, altered, one_minus
 
 # A fit is exact if its mean squared error is below these shares of the response's variance and squared mean.
 EXACT_OF_VARIANCE, EXACT_OF_MEAN = 1e-18, 1e-28
@@ -60,6 +59,11 @@ def total_score(parts: Matrix) -> Matrix:
     return np.concatenate([parts[..., :3].sum(axis=0), parts[..., 3:].max(axis=0)], axis=-1)
 
 
+def exact_error(variance: Vector | float, squared_mean: Vector | float) -> float:
+    """The mean squared error below which a fit is exact, for responses with these moments."""
+    return float(np.sum(EXACT_OF_VARIANCE * variance + EXACT_OF_MEAN * squared_mean))
+
+
 class Tunable(ABC):
     """A smoothing method on fixed rows, for every value of its tuning argument.
 
@@ -105,9 +109,7 @@ class Tunable(ABC):
 
     def scoring(self, rows: Mask) -> Self:
         """A copy that fits every row but scores only these. ``refits`` must be false."""
-        tunable = copy(self)
-        tunable.scored_rows = rows
-        return tunable
+        return altered(self, scored_rows=rows)
 
     def lenient(self) -> Self:
         """A version in which a factor's small levels do not limit the tuning value of the other levels."""
@@ -146,7 +148,7 @@ class Tunable(ABC):
 
     def exact_below(self, y: Matrix) -> float:
         """The criterion below which a fit is exact, so that what is left of it is rounding error."""
-        return float(np.sum(EXACT_OF_VARIANCE * y.var(axis=0) + EXACT_OF_MEAN * y.mean(axis=0) ** 2))
+        return exact_error(y.var(axis=0), y.mean(axis=0) ** 2)
 
     def expect(self, values: Sequence[float], y: Matrix) -> None:  # noqa: B027
         """Take notice that these values will be scored next, in case they can share a pass over the rows."""

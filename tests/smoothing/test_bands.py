@@ -107,3 +107,22 @@ def test_a_splines_error_root_gives_the_covariance_of_its_rows(slope):
 @pytest.mark.parametrize(("method", "predictor"), [("loess", "normal"), ("locpoly by level", "skewed")])
 def test_the_critical_value_from_a_sample_of_the_rows_is_within_one_percent(method, predictor):
     assert abs(percent_error(method, predictor, 60_000, draws=60_000)) < 1
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("df", [0.015, 0.02, 0.05, 0.2])
+def test_the_working_hotelling_multiple_holds_on_a_fraction_of_a_df(df):
+    smoother = state(fs.lm("mpg ~ wt", MTCARS)).smoother
+    at = np.column_stack([np.ones(300), 3.2 + np.tan(np.linspace(-1.57, 1.57, 300))])
+    found = bands.critical_value(smoother, [at], np.arange(32), 0.95, df, posterior=False)
+    assert found == pytest.approx(np.sqrt(df * (0.05 ** (-2 / df) - 1)), rel=0.1)  # sqrt(2 F(2, df))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("edf", [11.7, 11.88])
+def test_a_fit_through_nearly_every_row_has_a_band_wider_than_its_interval(edf):
+    x = np.linspace(0, 1, 12)
+    fit = fs.smooth_spline("y ~ x", {"x": x, "y": np.random.default_rng(0).normal(size=12)}, edf=edf)
+    assert fit.df_residual < 0.02
+    band, interval = (fit.predict({"x": [0.5]}, interval=kind) for kind in ("simultaneous", "confidence"))
+    assert 2 < band["upper"].item() / interval["upper"].item() < 5

@@ -151,12 +151,11 @@ def cross_validated(kde: KernelEstimator, pilot: Vector) -> tuple[Vector, bool]:
         # The search needs a positive criterion.
         return Evaluation(math.exp(np.clip(tried[key] / typical, -LARGEST_LOG, LARGEST_LOG)))
 
-    budget = LARGE_BUDGET if len(pilot) == 1 and len(points) < MANY_POINTS else SMALL_BUDGET
-    stages = (
-        minimise(criterion, SEARCHED, budget, SEARCH_TOLERANCE)
-        if len(pilot) == 1
-        else minimise_each(criterion, SEARCHED, len(pilot), budget, SEARCH_TOLERANCE)
-    )
+    if len(pilot) > 1:
+        stages = minimise_each(criterion, SEARCHED, len(pilot), SMALL_BUDGET, SEARCH_TOLERANCE)
+    else:
+        budget = LARGE_BUDGET if len(points) < MANY_POINTS else SMALL_BUDGET
+        stages = minimise(criterion, SEARCHED, budget, SEARCH_TOLERANCE)
     exhaust(progress(stages, None, "Choosing bandwidth"))
     best = np.array(min(tried, key=tried.__getitem__))
     low, high = np.maximum(SEARCHED.low * pilot, floor), np.minimum(SEARCHED.high * pilot, ceiling)

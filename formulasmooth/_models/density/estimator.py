@@ -12,6 +12,7 @@ from formulasmooth._base.threads import blocks, each
 from formulasmooth._models.density.kernel_sums import SortedSums
 from formulasmooth._models.local.window import Window
 from formulasmooth._numerics.kernels import Kernel
+from formulasmooth._numerics.line import unordered
 from formulasmooth._smoothing.protocol import BLOCK_NUMBERS
 
 DIRECT_PAIRS = 200_000  # Up to this many pairs of a row and a point, the direct sum is the quickest.
@@ -86,19 +87,15 @@ class KernelEstimator:
                     total += window.kernel(window.squared_distances(points, x[rows])) @ w[rows]
             return total
 
-        out = np.empty(len(at))
-        out[order] = np.concatenate(list(each(part, blocks(len(at), size), "Summing")))
-        return out
+        return unordered(order, np.concatenate(list(each(part, blocks(len(at), size), "Summing"))))
 
     def _on_grid(self, across: Vector, down: Vector, kernel: Kernel, bandwidths: Vector) -> Matrix:
         """The Gaussian is a product over coordinates, so its sums on a grid are a matrix product."""
         weights = self.row_weights
 
         def part(rows: slice) -> Matrix:
-            left, right = (
-                kernel(((self.x[rows, k] - axis[:, None]) / bandwidths[k]) ** 2)
-                for k, axis in enumerate((across, down))
-            )
+            left = kernel(((self.x[rows, 0] - across[:, None]) / bandwidths[0]) ** 2)
+            right = kernel(((self.x[rows, 1] - down[:, None]) / bandwidths[1]) ** 2)
             return (left * weights[rows]) @ right.T
 
         size = max(16, 4 * BLOCK_NUMBERS // (len(across) + len(down)))
@@ -117,6 +114,5 @@ def _mirrors(low: float, high: float, reach: float) -> list[tuple[float, float, 
         )
     turns, period = math.ceil(spans / 2), 2 * (high - low)
     shifted = [(1.0, 0.0, k * period) for k in range(-turns, turns + 1)]
-    return shifted + [
-        (-1, bound, way * k * period) for way, bound in ((-1, low), (1, high)) for k in range(turns)
-    ]
+    sides = (-1, low), (1, high)
+    return shifted + [(-1, bound, way * k * period) for way, bound in sides for k in range(turns)]

@@ -77,9 +77,8 @@ class SortedSums:
                 power *= offset
             return cell[starts], sums.T
 
-        cells, sums = map(
-            np.concatenate, zip(*each(part, blocks(len(self.x), 8 * BLOCK), "Summing"), strict=True)
-        )
+        parts = each(part, blocks(len(self.x), 8 * BLOCK), "Summing")
+        cells, sums = map(np.concatenate, zip(*parts, strict=True))
         starts = _starts(cells)  # A cell may span two blocks.
         last = self._last = width, cells[starts], np.add.reduceat(sums, starts)
         return last
@@ -136,10 +135,8 @@ class SortedSums:
             at, total = targets[rows], np.zeros(rows.stop - rows.start)
             own, place = _cells(at, width)
             middle = np.searchsorted(x, at)
-            for side, edge in (
-                (-1, np.searchsorted(x, at - reach)),
-                (1, np.searchsorted(x, at + reach, "right")),
-            ):
+            first, last = np.searchsorted(x, at - reach), np.searchsorted(x, at + reach, "right")
+            for side, edge in (-1, first), (1, last):
                 inner = middle
                 for gap in range(3):
                     outer = np.searchsorted(cell, own + side * gap, "right" if side > 0 else "left")

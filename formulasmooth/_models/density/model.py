@@ -144,11 +144,8 @@ def _limits(bounds: Any, names: Sequence[str], x: Matrix, index: pd.Index) -> Ma
         return limits
     pairs = _in_order("bounds", bounds, names)
     pairs = [pairs] if len(names) == 1 and _is_pair(pairs) else pairs
-    if not (
-        np.iterable(pairs)
-        and len(pairs := list(pairs)) == len(names)
-        and all(p is None or _is_pair(p) for p in pairs)
-    ):
+    pairs = list(pairs) if np.iterable(pairs) else []
+    if len(pairs) != len(names) or not all(pair is None or _is_pair(pair) for pair in pairs):
         example = "(0, None)" if len(names) == 1 else "[(0, None), (0, 1)]"
         raise Error(
             f"bounds={bounds!r} must hold a low and a high number for {' and for '.join(names)}, "

@@ -8,7 +8,7 @@ from formulasmooth._base.arrays import Matrix
 from formulasmooth._base.choices import TuningRule
 from formulasmooth._base.errors import one_of
 from formulasmooth._formula import ModelFrame
-from formulasmooth._models.smoothing import smooth_state, smoother_of
+from formulasmooth._models.smoothing import smooth_fit, smoother_of
 from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._smoothing.knn import TunableKnn
 from formulasmooth._smoothing.tuning import AUTO, Tuned
@@ -52,10 +52,8 @@ def knn(
     >>> round(fit.loocv, 1)
     579.0
     """
-    call = Call.of(knn, formula, data, weights, env, k=k, scale=scale, edf=edf)
-    source = InMemory.of(call)
-    tuned, method = tuned_knn(source.frame, source.response, k, scale, edf)
-    return SmoothFit(smooth_state(source, tuned, method))
+    source = InMemory.of(Call.of(knn, formula, data, weights, env, k=k, scale=scale, edf=edf))
+    return smooth_fit(source, *tuned_knn(source.frame, source.response, k, scale, edf))
 
 
 def tuned_knn(

@@ -143,9 +143,8 @@ def _at_solution(
 
     # Below the intercept's row, the triangle holds the centred columns.
     active = np.flatnonzero(slopes)
-    _, singular, directions = np.linalg.svd(
-        factor.x[first:, first + active] / net.spreads[active], full_matrices=False
-    )
+    standardised = factor.x[first:, first + active] / net.spreads[active]
+    _, singular, directions = np.linalg.svd(standardised, full_matrices=False)
     real = singular**2 > NO_DIRECTION * singular.max(initial=0) ** 2
     shrunk = singular[real] ** 2 + net.ridge(point.penalty) * rows.weights.sum()
     root = np.zeros((len(estimates), first + len(shrunk)))
@@ -161,9 +160,8 @@ def _at_solution(
     solution = Solution(every, factor, root, 1.0, every[:0])  # under a penalty, no column is aliased
     gradient = np.r_[[0.0] * first, (rows.weights * score) @ rows.x]
     total = dot(rows.weights, deviance)
-    last = RowPass(
-        family, total, gradient, np.empty((0, 0)), weights.sum(), eta, weights, score / information
-    )
+    residuals = score / information
+    last = RowPass(family, total, gradient, np.empty((0, 0)), weights.sum(), eta, weights, residuals)
     estimate = Estimate(Iterate(estimates, total, gradient, factor, solution, last), solution)
     problem = problem_of(family, source.frame, rows.y, rows.weights, trials)
     return smoother, GlmLikelihood(problem, estimate), edf

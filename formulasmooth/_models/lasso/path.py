@@ -135,9 +135,8 @@ class ElasticNet:
     def _working(self, intercept: float, slopes: Vector) -> tuple[Vector, Working]:
         """The linear predictor without the offset, and the family's values there."""
         active = np.flatnonzero(slopes)
-        eta = intercept + (
-            self.x @ slopes if 2 * len(active) > len(slopes) else self.x[:, active] @ slopes[active]
-        )
+        used = slice(None) if 2 * len(active) > len(slopes) else active
+        eta = intercept + self.x[:, used] @ slopes[used]
         with np.errstate(all="ignore"):  # a step that is too long overflows, and is then halved
             return eta, self.family.working(self.y, eta + self.offset)
 

@@ -48,11 +48,8 @@ def _path(state: RegressionState) -> CoefficientPath:
     values = np.column_stack([intercepts, slopes]) if net.intercept else slopes
     penalties = np.array([*(point.penalty for point in points), penalty])
     order = np.argsort(penalties)
-    table = pd.DataFrame(
-        np.vstack([values, coefficients.estimates])[order],
-        pd.Index(penalties[order], name="penalty"),
-        coefficients.index(),
-    )
+    values = np.vstack([values, coefficients.estimates])[order]
+    table = pd.DataFrame(values, pd.Index(penalties[order], name="penalty"), coefficients.index())
     edf = np.array([*(point.edf for point in points), state.edf])[order]
     return CoefficientPath(table, edf, np.r_[[0.0] * net.intercept, np.nan_to_num(net.spreads, posinf=0)])
 
@@ -111,24 +108,22 @@ class LassoFit(BasisFit):
         self, *, cov: CovarianceName | None = None, cluster: Any = None, lags: int | None = None
     ) -> Summary:
         """The coefficients that are not zero, the penalty, the hat values and the most influential rows."""
+        state = self._state
         if asks_for_sandwich(cov, cluster, lags):
-            self._state.require(Feature.STANDARD_ERRORS)
-        if self._state.source.why_no_summary:
+            state.require(Feature.STANDARD_ERRORS)
+        if state.source.why_no_summary:
             return self._short_summary(self._active_block(), Facts([("Rows", f"{self.nobs:,}")]))
-        return self._summary(
-            self._opening_block(), self._active_block(), *self._model_blocks(), *leverage_summary(self._state)
-        )
+        if state.method.additive_errors:
+            residuals = residual_summary(state)
+        else:
+            residuals = quartile_table("Deviance Residuals:", quartiles(state.rows.residuals))
+        return self._summary(residuals, self._active_block(), *self._model_blocks(), *leverage_summary(state))
 
     def _kept_options(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
         options = super()._kept_options(changes)
         if isinstance(changes.get("penalty", options["penalty"]), str):
             return options
         return {name: value for name, value in options.items() if name not in ("folds", "seed")}
-
-    def _opening_block(self) -> Block:
-        if self._state.method.additive_errors:
-            return residual_summary(self._state)
-        return quartile_table("Deviance Residuals:", quartiles(self._state.rows.residuals))
 
     def _active_block(self) -> Block:
         coef, first = self.coef, int(self._state.design.intercept)
@@ -148,10 +143,8 @@ class LassoFit(BasisFit):
             best = search.best(rule := state.call.options["penalty"])
             loss = "MSE" if state.method.additive_errors else "deviance"
             error = f"{number(search.cv[best])} (standard error {number(search.std_error[best])})"
-            facts += [
-                ("Penalty", f"{number(self.penalty)} ({HOW[rule]})"),
-                (f"Cross-validated {loss}", error),
-            ]
+            facts.append(("Penalty", f"{number(self.penalty)} ({HOW[rule]})"))
+            facts.append((f"Cross-validated {loss}", error))
         else:
             facts.append(("Penalty", number(self.penalty)))
         if state.method.additive_errors:

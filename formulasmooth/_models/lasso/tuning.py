@@ -35,17 +35,16 @@ def validate(net: ElasticNet, rows: LassoRows, folds: int, seed: int) -> Validat
     fold_of = np.random.default_rng(seed).permutation(len(rows.y)) % folds
 
     def total_loss(fold: int) -> Vector:
+        kept, held_out = np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)
         try:
-            part = ElasticNet(
-                rows.take(np.flatnonzero(fold_of != fold)), net.family, net.alpha, net.intercept
-            )
+            part = ElasticNet(rows.take(kept), net.family, net.alpha, net.intercept)
             points = list(progress(part.follow(penalties), None, "Following the path"))
         except Error as error:
             raise Error(
                 f"The penalty cannot be cross-validated. With fold {fold + 1} of {folds} held out: {error} "
                 "Give penalty= a number."
             ) from None
-        return _deviances(rows.take(np.flatnonzero(fold_of == fold)), net.family, *part.coefficients(points))
+        return _deviances(rows.take(held_out), net.family, *part.coefficients(points))
 
     if rows.x.size > THREADED_SIZE:
         totals = np.array(list(each(total_loss, range(folds), "Cross-validating")))

@@ -55,17 +55,15 @@ def lm(formula: str, data: Any, *, weights: Any = None, env: Mapping[str, Any] |
     source = InMemory.of(Call.of(lm, formula, data, weights, env), absorbed=True)
     if source.design.absorbed:
         return LinearFit(absorbed_least_squares(source))
-    state = by_elimination(source) or _by_qr(source, reduce_rows(source.frame, source.response))
-    return LinearFit(state)
+    return LinearFit(by_elimination(source) or _by_qr(source, reduce_rows(source.frame, source.response)))
 
 
 def _by_qr(source: RowSource, factor: QRFactor) -> RegressionState:
     """The fit from the triangular factor of all the columns."""
     design = source.design
     solution = solve(factor, aliasing_limits(design))
-    smoother = LeastSquares(
-        *source.smoother_rows(), factor, solution, row_order(source), source.totals.weight
-    )
+    points, weights, y = source.smoother_rows()
+    smoother = LeastSquares(points, weights, y, factor, solution, row_order(source), source.totals.weight)
     warn_if_doubtful(design, solution)
     rank, rss = solution.rank, float(solution.rss[0])
     explained, df = float(np.square(solution.effects[int(design.intercept) :]).sum()), rank - design.intercept

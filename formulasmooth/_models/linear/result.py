@@ -1,6 +1,7 @@
 """The result of ``lm``."""
 
 import math
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -71,10 +72,8 @@ class LinearFit(BasisFit):
         require_memory(4 * self.nobs * len(names), "A statsmodels fit", "Fit a sample of the rows.")
         x = pd.DataFrame(frame.rows[:][:, kept], index=frame.rows.index, columns=[names[j] for j in kept])
         y = source.series(self._state.y, str(frame.design.response))
-        constant = {"hasconst": frame.design.intercept}
-        model = (
-            WLS(y, x, weights=frame.weights.copy(), **constant) if frame.weighted else OLS(y, x, **constant)
-        )
+        make = partial(WLS, weights=frame.weights.copy()) if frame.weighted else OLS
+        model = make(y, x, hasconst=frame.design.intercept)
         # statsmodels would judge the rank again, and loses it on a cubic in calendar year.
         model.df_model, model.df_resid = float(self._df_model), float(self.df_residual)
         params = model.fit(method="qr").params.to_numpy()
@@ -86,10 +85,8 @@ class LinearFit(BasisFit):
     def _blocks(self, chosen: Estimates) -> list[Block]:
         lines = self._sigma_lines()
         if self.edf > self._state.design.intercept:
-            lines.append(
-                f"Multiple R-squared:  {general(self.r_squared)},\tAdjusted R-squared:  "
-                f"{general(self.adj_r_squared)}"
-            )
+            multiple, adjusted = general(self.r_squared), general(self.adj_r_squared)
+            lines.append(f"Multiple R-squared:  {multiple},\tAdjusted R-squared:  {adjusted}")
         if self._df_model:
             if self._state.design.absorbed:
                 explained = self._state.statistics["explained_squares"]

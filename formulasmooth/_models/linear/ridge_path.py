@@ -14,14 +14,7 @@ from formulasmooth._numerics.qr import QRFactor, each_block
 from formulasmooth._numerics.rank import DOUBLE_LIMIT, column_norms, solve, unshift
 from formulasmooth._smoothing.basis import BasisSmoother, linear_values
 from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._smoothing.tunable import (
-    EXACT_OF_MEAN,
-    EXACT_OF_VARIANCE,
-    Directions,
-    Score,
-    Tunable,
-    total_score,
-)
+from formulasmooth._smoothing.tunable import Directions, Score, Tunable, exact_error, total_score
 
 
 class RidgePath:
@@ -42,10 +35,6 @@ class RidgePath:
         self.path = Path.of(factor.x[:, self.kept] / scales, factor.y, free).above(rounding)
         self.axes = np.zeros((len(size), len(self.path.lengths)))
         self.axes[self.kept] = self.path.axes / scales[:, None]
-
-    def root(self, penalty: float) -> Matrix:
-        """The root that ``BasisSmoother`` takes."""
-        return self.axes / np.sqrt(self.path.precision(penalty))
 
     def estimates(self, penalty: float) -> Vector:
         """The first response's coefficients in the columns' own units, and NaN for a column left out."""
@@ -82,7 +71,7 @@ class TunableRidge(Tunable):
     def exact_below(self, y: Matrix) -> float:
         # With an intercept, the first row of the factor holds the mean and the others hold the variance.
         squares, free = np.square(self.factor.y) / self.total_weight(), int(self.ridge.intercept)
-        return float(EXACT_OF_VARIANCE * squares[free:].sum() + EXACT_OF_MEAN * squares[:free].sum())
+        return exact_error(squares[free:].sum(), squares[:free].sum())
 
     def at(self, value: Any) -> BasisSmoother:
         if not is_number(value) or value < 0:
@@ -91,7 +80,7 @@ class TunableRidge(Tunable):
         if value == 0:
             solution = solve(self.factor, self.ridge.rank_limits)
             return LeastSquares(*data, solution, self.order, self.total_weight())
-        return BasisSmoother(*data, self.ridge.root(value), self.order)
+        return BasisSmoother(*data, self.ridge.axes / np.sqrt(self.ridge.path.precision(value)), self.order)
 
     def limits(self) -> tuple[float, float]:
         return self.ridge.limits()

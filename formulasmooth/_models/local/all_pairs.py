@@ -53,11 +53,10 @@ class AllPairs:
     def __init__(self, x: Matrix, weights: Vector, degree: int, y: Matrix) -> None:
         self.y, self.x = y, x - np.median(x, axis=0)
         gaps = np.diff(np.sort(x, axis=0), axis=0)
-        self.blurred = bool(
-            ((gaps > 0) & (gaps < LEAST_GAP ** (1 / max(degree, 1)) * np.ptp(x, axis=0))).any()
-        )
+        unit = np.ptp(x, axis=0)
+        self.blurred = bool(((gaps > 0) & (gaps < LEAST_GAP ** (1 / max(degree, 1)) * unit)).any())
         # Unlike orthogonal polynomials, monomials keep their digits at every row, as the error bound assumes.
-        self.root, unit = np.sqrt(weights / weights.max()), np.ptp(x, axis=0)
+        self.root = np.sqrt(weights / weights.max())
         monomials = [self.root]
         for parent, k in terms(x.shape[1], degree):
             monomials.append(monomials[parent] * (self.x[:, k] / (unit[k] or 1.0)))

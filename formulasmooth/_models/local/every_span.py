@@ -89,8 +89,7 @@ def _intercepts(windowed: Matrix, unweighted: Matrix, layout: Positions) -> tupl
         pivot = system[k, responses + k]
         accurate &= pivot > LEAST_PIVOT * unweighted[layout[k, responses + k]]
         for i in range(k):  # The system is symmetric, so its lower triangle is enough.
-            system[i, : responses + i + 1] -= (
-                system[k, responses + i] / pivot * system[k, : responses + i + 1]
-            )
+            lower = slice(responses + i + 1)
+            system[i, lower] -= system[k, responses + i] / pivot * system[k, lower]
     inverse = np.where(accurate, 1 / pivot, np.nan)
     return system[0, :responses] * inverse, inverse

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from formulasmooth._base.errors import Error, listing, one_of
 from formulasmooth._formula import ModelFrame
 from formulasmooth._models.local.bandwidths import TunableLocpoly
 from formulasmooth._models.local.plug_in import canonical_bandwidth, direct_plug_in
-from formulasmooth._models.smoothing import smooth_state, smoother_of
+from formulasmooth._models.smoothing import smooth_fit, smoother_of
 from formulasmooth._numerics.kernels import KERNELS
 from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._smoothing.tuning import AUTO, Tuned
@@ -23,6 +23,7 @@ from formulasmooth._state.method import Method
 from formulasmooth._state.source import InMemory
 
 NAMES = ("local constant (Nadaraya-Watson)", "local linear", "local quadratic", "local cubic")
+PerPredictor: TypeAlias = Sequence[float] | Mapping[str, float] | Vector | pd.Series
 
 
 def locpoly(
@@ -31,13 +32,7 @@ def locpoly(
     *,
     weights: Any = None,
     env: Mapping[str, Any] | None = None,
-    bandwidth: float
-    | TuningRule
-    | Literal["dpill"]
-    | Sequence[float]
-    | Mapping[str, float]
-    | Vector
-    | pd.Series = AUTO,
+    bandwidth: float | TuningRule | Literal["dpill"] | PerPredictor = AUTO,
     degree: int = 1,
     kernel: KernelName = "gaussian",
     edf: float | None = None,
@@ -73,10 +68,8 @@ def locpoly(
     1.48
     """
     options = {"bandwidth": bandwidth, "degree": degree, "kernel": kernel, "edf": edf}
-    call = Call.of(locpoly, formula, data, weights, env, **options)
-    source = InMemory.of(call)
-    tuned, method = tuned_locpoly(source.frame, source.response, **call.options)
-    return SmoothFit(smooth_state(source, tuned, method))
+    source = InMemory.of(Call.of(locpoly, formula, data, weights, env, **options))
+    return smooth_fit(source, *tuned_locpoly(source.frame, source.response, **source.call.options))
 
 
 def tuned_locpoly(
@@ -95,9 +88,8 @@ def tuned_locpoly(
     else:
         tuned = smoother_of(frame, make, y, _in_order(frame, bandwidth), edf)
     no_data = "no data lie within the kernel's reach. Use a larger bandwidth, or stay near the data."
-    return tuned, Method(
-        NAMES[int(degree)], [("Kernel", kernel)], no_data, averages=degree == 0, jumps=kernel == "uniform"
-    )
+    name = NAMES[int(degree)]
+    return tuned, Method(name, [("Kernel", kernel)], no_data, averages=degree == 0, jumps=kernel == "uniform")
 
 
 def _plug_in(frame: ModelFrame, y: Matrix, degree: int, kernel: str) -> float:

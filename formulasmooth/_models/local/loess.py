@@ -11,7 +11,7 @@ from formulasmooth._base.errors import one_of
 from formulasmooth._formula import ModelFrame
 from formulasmooth._models.local.robust import robust_fit
 from formulasmooth._models.local.spans import TunableLoess
-from formulasmooth._models.smoothing import smooth_state, smoother_of
+from formulasmooth._models.smoothing import smooth_fit, smoother_of
 from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._smoothing.tuning import DefaultNumber, Tuned
 from formulasmooth._state.call import Call
@@ -69,13 +69,12 @@ def loess(
     call = Call.of(loess, formula, data, weights, env, **options)
     robust = one_of("family", family, ("gaussian", "symmetric")) == "symmetric"
     source = InMemory.of(call)
-    frame, y = source.frame, source.response
-    tuned, method = tuned_loess(frame, y, span, degree, surface, edf)
+    tuned, method = tuned_loess(source.frame, source.response, span, degree, surface, edf)
     if not robust:
-        return SmoothFit(smooth_state(source, tuned, method))
-    smoother, robustness, sum_of_squares = robust_fit(tuned.smoother, y)
+        return smooth_fit(source, tuned, method)
+    smoother, robustness, sum_of_squares = robust_fit(tuned.smoother, source.response)
     tuned, method = replace(tuned, smoother=smoother), replace(method, name=f"robust {method.name}")
-    return SmoothFit(smooth_state(source, tuned, method, robustness, pearson_statistic=sum_of_squares))
+    return smooth_fit(source, tuned, method, robustness, pearson_statistic=sum_of_squares)
 
 
 def tuned_loess(
@@ -90,7 +89,5 @@ def tuned_loess(
     tuned = smoother_of(frame, partial(TunableLoess, degree=degree, surface=surface), y, span, edf)
     name = f"loess, local {('constant', 'linear', 'quadratic')[int(degree)]}"
     lazy = surface == "interpolate"
-    method = Method(
-        name, [("Surface", surface)], NO_DATA[surface], averages=degree == 0 and not lazy, lazy=lazy
-    )
-    return tuned, method
+    averages = degree == 0 and not lazy
+    return tuned, Method(name, [("Surface", surface)], NO_DATA[surface], averages=averages, lazy=lazy)

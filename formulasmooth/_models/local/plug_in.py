@@ -62,10 +62,9 @@ def direct_plug_in(x: Vector, y: Vector) -> float:
 
 def canonical_bandwidth(kernel: Kernel) -> float:
     """Bandwidths in proportion to this smooth alike under any kernel. See Marron and Nolan (1988)."""
-    squared = (
-        replace(kernel, exponent=2 * kernel.exponent).volume(1) if kernel.compact else math.sqrt(math.pi)
-    )
-    return (squared / (kernel.volume(3) / (2 * math.pi)) ** 2) ** (1 / 5)
+    square = replace(kernel, exponent=2 * kernel.exponent)
+    roughness = square.volume(1) if kernel.compact else math.sqrt(math.pi)
+    return (roughness / (kernel.volume(3) / (2 * math.pi)) ** 2) ** (1 / 5)
 
 
 def _quartics(u: Vector, y: Vector, count: int) -> tuple[float, float]:

@@ -8,7 +8,7 @@ from formulasmooth._base.arrays import Vector
 from formulasmooth._models.local.smoother import LocalSmoother
 from formulasmooth._models.local.surface import InterpolatedLoess
 from formulasmooth._smoothing.by_level import ByLevel
-from formulasmooth._smoothing.protocol import Smoother
+from formulasmooth._smoothing.protocol import Smoother, altered
 from formulasmooth._smoothing.reweighting import bisquare, rounding_level
 
 REFITS = 3  # R's default of four iterations counts the first fit.
@@ -31,7 +31,7 @@ def robust_fit(smoother: Smoother, y: Vector) -> Reweighted:
         levels = zip(smoother.parts, smoother.rows_of, strict=True)
         parts, factors, sums = zip(*(robust_fit(part, y[rows]) for part, rows in levels), strict=True)
         robustness[np.concatenate(smoother.rows_of)] = np.concatenate(factors)
-        return Reweighted(smoother.with_parts(parts), robustness, sum(sums))
+        return Reweighted(altered(smoother, parts=parts), robustness, sum(sums))
     assert isinstance(smoother, LocalSmoother | InterpolatedLoess)
     residuals = y - smoother.apply(y)
     rounding = rounding_level(y)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from copy import copy
 from dataclasses import replace
 from itertools import chain
 from typing import Any, Self, TypeAlias, TypeVar, cast
@@ -20,7 +19,7 @@ from formulasmooth._models.local.shared_basis import nearby_rows
 from formulasmooth._models.local.window import Window
 from formulasmooth._numerics.line import Line, grid_rounding
 from formulasmooth._numerics.polynomials import local_rows, terms
-from formulasmooth._smoothing.protocol import Smoother, Sweep
+from formulasmooth._smoothing.protocol import Smoother, Sweep, altered
 from formulasmooth._smoothing.tunable import Score, Tunable
 
 R = TypeVar("R")
@@ -43,7 +42,7 @@ class TrainingPoints:
     def __init__(self, x: Matrix, copies: float = 1.0) -> None:
         self.given, self.copies = np.asarray(x, dtype=float), copies
         self._boxes: Boxes | None = None
-        self._sums: LineSums | None = None
+        self.last_sums: LineSums | None = None
         self._compiled = False  # Once a search has loaded the compiled loops, its final fit uses them too.
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -69,9 +68,6 @@ class TrainingPoints:
         """The most that rounding of x can separate two equal distances, in units of ``scales``."""
         return math.hypot(*self._rounding / scales)
 
-    def forget_sums(self) -> None:
-        self._sums = None
-
     def boxes(self, scales: Vector) -> Boxes:
         """The bounding boxes of the rows. They are valid for any scales, so the first ones made are kept."""
         if self._boxes is None:
@@ -85,15 +81,15 @@ class TrainingPoints:
 
         The latest sums are kept, because a search or a later prediction usually needs the same ones.
         """
-        distinct, sums, nodes = len(self.line.x), self._sums, 0
+        distinct, sums, nodes = len(self.line.x), self.last_sums, 0
         if self._compiled or compiling_pays(SECONDS_ALONG_LINE * distinct * fits * self.copies):
             from formulasmooth._models.local.line.fits import nodes_needed
 
             self._compiled = True
             nodes = nodes_needed(smoother.window.kernel, smoother.degree, row_variance is not None)
         if sums is None or not sums.serves(smoother.local_weights, y, row_variance, nodes):
-            self._sums = sums = None  # Free the old sums before allocating the new.
-            self._sums = sums = LineSums(self.line, smoother.local_weights, y, row_variance, nodes)
+            self.last_sums = sums = None  # Free the old sums before allocating the new.
+            self.last_sums = sums = LineSums(self.line, smoother.local_weights, y, row_variance, nodes)
         return sums
 
 
@@ -107,9 +103,7 @@ class LocalSmoother(Smoother):
 
     def reweighted(self, robustness: Vector) -> Self:
         """A copy whose local fits multiply the weights by ``robustness``. Row variances do not change."""
-        smoother = copy(self)
-        smoother.local_weights = self.weights * robustness
-        return smoother
+        return altered(self, local_weights=self.weights * robustness)
 
     def matrix(self, at: Matrix) -> Matrix:
         weights = self.window.weights(at, self.sample.x)
@@ -120,17 +114,14 @@ class LocalSmoother(Smoother):
         window = replace(self.window, count=min(math.ceil(self.window.count / counts.max()), len(rows)))
         sample = TrainingPoints(self.sample.x[rows], self.sample.copies)
         smoother = LocalSmoother(sample, self.weights[rows] * counts, window, self.degree)
-        smoother.local_weights, smoother.slope = self.local_weights[rows] * counts, self.slope
-        return smoother
+        return altered(smoother, local_weights=self.local_weights[rows] * counts, slope=self.slope)
 
     def derivative(self) -> Smoother:
         if self.sample.x.shape[1] > 1:
             return super().derivative()
         if self.degree == 0:
             raise Error("derivative=1 needs a local slope, and degree=0 fits none. Use degree=1 or more.")
-        smoother = copy(self)
-        smoother.slope = True
-        return smoother
+        return altered(self, slope=True)
 
     def sweep(
         self,
@@ -147,7 +138,21 @@ class LocalSmoother(Smoother):
             return sums.sweep(self.window, self.degree, self.slope, targets, hat)
         if m * n * (len(terms(d, self.degree)) + 1) <= SMALL_JOB:
             return super().sweep(y, at, row_variance, hat)
-        return self._sweep_nearby(y, None if at is None else at[:], row_variance, hat)
+        out = Sweep.empty(m, y, row_variance, hat)
+
+        def fill(targets: Positions, reached: Positions, parts: RowsOfBlock) -> None:
+            responses, variances = (np.empty(0) if a is None else a[reached] for a in (y, row_variance))
+            own = np.arange(len(targets)) + (np.argmax(reached == targets[0]) if hat else 0)
+            for chosen, rows in parts:
+                if y is not None:
+                    out.values[targets[chosen]] = rows @ responses
+                if hat:
+                    out.hat[targets[chosen]] = rows[np.arange(len(rows)), own[chosen]]
+                if row_variance is not None:
+                    out.variance[targets[chosen]] = np.square(rows, out=rows) @ variances
+
+        exhaust(self._by_nearby_blocks(None if at is None else at[:], fill))
+        return out
 
     def combine(self, at: Matrix, multipliers: Vector) -> Vector:
         if self.sample.x.shape[1] == 1:
@@ -161,26 +166,6 @@ class LocalSmoother(Smoother):
         out = np.zeros(len(self.weights))
         for reached, part in self._by_nearby_blocks(at, total):
             out[reached] += part
-        return out
-
-    def _sweep_nearby(
-        self, y: Matrix | None, at: Matrix | None, row_variance: Vector | None, hat: bool
-    ) -> Sweep:
-        """``sweep`` in several predictors."""
-        out = Sweep.empty(len(self.weights if at is None else at), y, row_variance, hat)
-
-        def fill(targets: Positions, reached: Positions, parts: RowsOfBlock) -> None:
-            responses, variances = (np.empty(0) if a is None else a[reached] for a in (y, row_variance))
-            own = np.arange(len(targets)) + (np.argmax(reached == targets[0]) if hat else 0)
-            for chosen, rows in parts:
-                if y is not None:
-                    out.values[targets[chosen]] = rows @ responses
-                if hat:
-                    out.hat[targets[chosen]] = rows[np.arange(len(rows)), own[chosen]]
-                if row_variance is not None:
-                    out.variance[targets[chosen]] = np.square(rows, out=rows) @ variances
-
-        exhaust(self._by_nearby_blocks(at, fill))
         return out
 
     def _by_nearby_blocks(
@@ -212,9 +197,8 @@ class LocalSmoother(Smoother):
             if not len(reached):
                 reached = boxes.order[:1]  # One row of weight zero makes the fit NaN.
             x, local_weights = self.sample.x.T.take(reached, axis=1).T, self.local_weights[reached]
-            return [
-                use(targets, reached, nearby_rows(window, self.degree, x, local_weights, points[targets]))
-            ]
+            parts = nearby_rows(window, self.degree, x, local_weights, points[targets])
+            return [use(targets, reached, parts)]
 
         return chain.from_iterable(each(of_block, blocks(len(points), size), self._label()))
 

@@ -89,7 +89,6 @@ class TunableLoess(TunableLocal):
         return 1.0 if small and self.surface == "direct" and self.scored_rows is None else 0.0
 
     def scores(self, values: Vector, y: Matrix) -> Matrix:
-        table = score_every_count(
-            self.sample.x, self.scales, self.weights, y.reshape(len(y), -1), self.degree
-        )
+        columns = y.reshape(len(y), -1)
+        table = score_every_count(self.sample.x, self.scales, self.weights, columns, self.degree)
         return table[[self._count(span) - 1 for span in values.tolist()]]

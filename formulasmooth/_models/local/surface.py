@@ -4,7 +4,6 @@
 """
 
 from collections.abc import Iterator
-from copy import copy
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +15,7 @@ from formulasmooth._models.local.cells import Cells
 from formulasmooth._models.local.smoother import HELD_NUMBERS, LocalSmoother
 from formulasmooth._numerics.line import Line
 from formulasmooth._numerics.polynomials import value_and_slope_rows
-from formulasmooth._smoothing.protocol import BLOCK_NUMBERS, Smoother, Sweep
+from formulasmooth._smoothing.protocol import BLOCK_NUMBERS, Smoother, Sweep, altered
 
 VERTEX_COST = 10  # A vertex costs this many fits: its value and slope use windows too long for the cache.
 MOST_VERTICES = 64  # The covariance matrix of a group grows as the square of its vertices, so cap them.
@@ -41,9 +40,8 @@ class InterpolatedLoess(Smoother):
 
     def reweighted(self, robustness: Vector) -> Self:
         """A copy whose vertex fits multiply the weights by ``robustness``."""
-        smoother = copy(self)  # ``__getstate__`` keeps the last vertex fits out of the copy.
-        smoother.exact = self.exact.reweighted(robustness)
-        return smoother
+        # ``__getstate__`` keeps the last vertex fits out of the copy.
+        return altered(self, exact=self.exact.reweighted(robustness))
 
     def matrix(self, at: Matrix) -> Matrix:
         vertices = np.unique(self.cells.blend(at)[0])
@@ -70,9 +68,7 @@ class InterpolatedLoess(Smoother):
 
     def derivative(self) -> Smoother:
         self.exact.derivative()  # This raises if the exact smoother has no derivative.
-        smoother = copy(self)
-        smoother.slope = True
-        return smoother
+        return altered(self, slope=True)
 
     def sweep(
         self,
@@ -132,10 +128,9 @@ class InterpolatedLoess(Smoother):
         exact, at = self.exact, self.cells.vertices
         if at.shape[1] == 1:
             sums, line = exact.sample.sums(exact, y, None, VERTEX_COST * len(at)), Line(at[:, 0])
-            value, slope = (
-                sums.sweep(exact.window, exact.degree, s, line, False).values for s in (False, True)
-            )
-            exact.sample.forget_sums()  # Only the vertex fits are needed again, and they are far smaller.
+            sweeps = (sums.sweep(exact.window, exact.degree, slope, line, False) for slope in (False, True))
+            value, slope = (sweep.values for sweep in sweeps)
+            exact.sample.last_sums = None  # Only the vertex fits are needed again, and they are far smaller.
             return np.array([value, np.nan_to_num(slope) * exact.window.scales * (exact.degree > 0)])
         fits, order = np.empty((len(at), 1 + at.shape[1], y.shape[1])), nearby_order(at, exact.window.scales)
 

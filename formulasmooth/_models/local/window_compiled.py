@@ -11,9 +11,8 @@ from formulasmooth._models.local.window import Window
 class CompiledWindow(Window):
     def squared_distances(self, at: Matrix, x: Matrix) -> Matrix:
         out = np.empty((len(at), len(x)))
-        _squared_distances(
-            np.array(at, order="C"), np.require(x.T, requirements=["C", "W"]), 1 / self.scales, out
-        )
+        columns = np.require(x.T, requirements=["C", "W"])
+        _squared_distances(np.array(at, order="C"), columns, 1 / self.scales, out)
         return out
 
     def profile(self, squared: Matrix, radius: Vector, nearest: Vector) -> Matrix:

@@ -180,9 +180,7 @@ def _at_quantile(state: RegressionState, tau: float) -> RegressionState:
 def _share_of_loss(tau: float, statistics: Statistics) -> float:
     """The share of a constant's check loss that the terms remove (Koenker and Machado 1999)."""
     y, weights = statistics.workings.y, statistics.workings.rows.weights
-    order = np.argsort(y)
-    below = weights[order].cumsum()
-    constant = y[order[below.searchsorted(tau * below[-1])]]
+    constant = np.quantile(y, tau, weights=weights, method="inverted_cdf")
     return 1 - statistics["total_loss"] / (dot(weights, check_loss(y - constant, tau)) or math.nan)
 
 
@@ -211,12 +209,10 @@ def _sandwich_root(plain: LeastSquares, tau: float) -> Matrix:
 
 
 def _plots(state: RegressionState) -> dict[str, Callable[..., Any]]:
-    from formulasmooth._plots import quantiles  # matplotlib is slow to import
+    from formulasmooth._plots.quantiles import plot_coefficients, plot_quantiles  # matplotlib loads slowly
 
-    return {
-        "quantiles": partial(quantiles.plot_quantiles, partial(_at_quantile, state)),
-        "coefficients": partial(quantiles.plot_coefficients, partial(_at_quantile, state)),
-    }
+    refit = partial(_at_quantile, state)
+    return {"quantiles": partial(plot_quantiles, refit), "coefficients": partial(plot_coefficients, refit)}
 
 
 def _bandwidth(tau: float, n: int) -> float:

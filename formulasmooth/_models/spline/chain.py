@@ -30,10 +30,8 @@ class ChainSystem:
         return rules, root @ last[1:, 4], root @ root.T
 
     def score(self, penalty: float) -> tuple[float, float]:
-        scores = [
-            _score(self.data, response, self.widths, *self._eliminated(penalty, response))
-            for response in range(4, self.data.shape[2])
-        ]
+        responses = range(4, self.data.shape[2])
+        scores = [_score(self.data, j, self.widths, *self._eliminated(penalty, j)) for j in responses]
         return scores[0][0], sum(rss for _, rss in scores)
 
     def inverse(self, penalty: float) -> "ChainInverse":
@@ -55,17 +53,13 @@ class ChainInverse:
         self.steps = onward @ self.local[:-1]
         self.covariance = np.zeros_like(self.local)  # Of each x, reading the inverse as a covariance.
         self.covariance[:, 3, 3], self.covariance[0, :3, :3] = 1, first
-        self._carry(self.covariance, both_sides=True)
-
-    def _carry(self, terms: Matrix, both_sides: bool = False, backward: bool = False) -> Matrix:
-        _carry(self.steps, terms, both_sides, backward)
-        return terms
+        _carry(self.steps, self.covariance, both_sides=True, backward=False)
 
     def solve(self, xtwy: Matrix) -> Matrix:
-        carried = self._carry(self.local.mT @ xtwy, backward=True)
+        carried = _carry(self.steps, self.local.mT @ xtwy, both_sides=False, backward=True)
         new = np.zeros_like(carried)
         new[:, 3], new[0] = carried[:, 3], self.covariance[0] @ carried[0]
-        return self.local @ self._carry(new)
+        return self.local @ _carry(self.steps, new, both_sides=False, backward=False)
 
     def blocks(self, maps: Matrix, source: Positions, meat: tuple[Matrix, Matrix] | None = None) -> Matrix:
         middle = self.covariance if meat is None else self._sandwich(*meat)
@@ -76,8 +70,9 @@ class ChainInverse:
         """The variance of each state (intervals, 4, 4), summed over the rows on its left and on its right."""
         inner = maps @ self.local
         own = inner.mT @ terms @ inner
-        variance = self._carry(self.covariance @ own @ self.covariance, both_sides=True)
-        onward = self._carry(own, both_sides=True, backward=True)
+        variance = self.covariance @ own @ self.covariance
+        _carry(self.steps, variance, both_sides=True, backward=False)
+        onward = _carry(self.steps, own, both_sides=True, backward=True)
         link = self.steps @ self.covariance[:-1]
         variance[:-1] += link.mT @ onward[1:] @ link
         return variance
@@ -160,7 +155,7 @@ def _score(
 
 
 @jit
-def _carry(steps: Matrix, terms: Matrix, both_sides: bool, backward: bool) -> None:
+def _carry(steps: Matrix, terms: Matrix, both_sides: bool, backward: bool) -> Matrix:
     """In place: ``terms[j + 1] += step @ terms[j]``, times ``step.T`` if on both sides.
 
     Backward, each step is transposed and leads from ``j + 1`` to ``j``.
@@ -183,3 +178,4 @@ def _carry(steps: Matrix, terms: Matrix, both_sides: bool, backward: bool) -> No
                         terms[end, i, k] += product[i, m] * step[k, m]
                 else:
                     terms[end, i, k] += product[i, k]
+    return terms

@@ -9,7 +9,7 @@ import numpy as np
 from formulasmooth._base.choices import TuningRule
 from formulasmooth._base.errors import Error, listing, whole
 from formulasmooth._base.threads import serial_blas
-from formulasmooth._models.smoothing import smooth_state, smoother_of
+from formulasmooth._models.smoothing import smooth_fit, smoother_of
 from formulasmooth._models.spline.smoother import LEAST_PENALTY, TunableSpline
 from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._smoothing.recall import recalled
@@ -83,4 +83,4 @@ def smooth_spline(
     method = Method("cubic smoothing spline", [("Knots", shown)])
     # A knot's own value could differ from its row's by another machine's rounding, and its rank cannot.
     ranks = [np.append(curve.intervals.starts[:-1], len(curve.weights) - 1) for curve in curves]
-    return SmoothFit(smooth_state(source, tuned, method, choices={"knot_ranks": ranks}))
+    return smooth_fit(source, tuned, method, choices={"knot_ranks": ranks})

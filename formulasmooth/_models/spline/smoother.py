@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from copy import copy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from formulasmooth._models.spline.dense import FREE, DenseInverse, DenseSystem
 from formulasmooth._models.spline.intervals import BLOCK_ROWS, Intervals
 from formulasmooth._numerics.line import ordered
 from formulasmooth._numerics.splines import Knots
-from formulasmooth._smoothing.protocol import Smoother, Sweep
+from formulasmooth._smoothing.protocol import Smoother, Sweep, altered
 from formulasmooth._smoothing.tunable import Directions, Score, Spectrum, Tunable
 
 if TYPE_CHECKING:
@@ -167,9 +166,8 @@ class TunableSpline(Tunable):
             return None
         path, weight = system.path, self.mean_weight
         squares = weight * np.square(path.effects[FREE:]).sum(axis=1)
-        return Spectrum(
-            path.lengths[FREE:] ** 2, squares, weight * (path.unexplained + left_over), len(y) - FREE
-        )
+        unexplained = weight * (path.unexplained + left_over)
+        return Spectrum(path.lengths[FREE:] ** 2, squares, unexplained, len(y) - FREE)
 
     def score(self, value: Any, y: Matrix, per_row: bool = True) -> Score:
         system, left_over = self.system(y)
@@ -197,9 +195,7 @@ class Spline(Smoother):
         self.inverse = tunable.system()[0].inverse(penalty)
 
     def derivative(self) -> "Spline":
-        smoother = copy(self)
-        smoother.slope = True
-        return smoother
+        return altered(self, slope=True)
 
     def thinned(self, rows: Positions, counts: Vector) -> "Spline":
         points = self.tunable.points[rows]
@@ -207,8 +203,7 @@ class Spline(Smoother):
         tunable = TunableSpline(points, self.weights[rows] * counts, count)
         # The penalty is for weights of mean 1, and for x on [0, 1]. The sample's range may be narrower.
         factor = self.tunable.mean_weight / tunable.mean_weight * (self.knots.span / tunable.knots.span) ** 3
-        smoother = tunable.at(self.penalty * factor)
-        return smoother.derivative() if self.slope else smoother
+        return altered(tunable.at(self.penalty * factor), slope=self.slope)
 
     def matrix(self, at: Matrix) -> Matrix:
         return self._sums_of_rows(at, np.ones(len(at)), np.arange(len(at)))
@@ -221,11 +216,9 @@ class Spline(Smoother):
         # The inverse is symmetric, so a row of S is the fit whose X'Wy is the basis at that point.
         places, count = self.knots.locate(at[:, 0]), groups.max(initial=-1) + 1
         maps, cells = self.knots.polynomials(self.slope), places.piece * count + groups
-        totals = np.array(
-            [np.bincount(cells, multipliers * term, len(maps) * count) for term in places.terms()]
-        )
+        totals = [np.bincount(cells, multipliers * term, len(maps) * count) for term in places.terms()]
         xtwy = np.zeros((len(self.knots) - 1, 4, count))
-        np.add.at(xtwy, self.knots.source, maps.mT @ totals.reshape(4, len(maps), count).swapaxes(0, 1))
+        np.add.at(xtwy, self.knots.source, maps.mT @ np.reshape(totals, (4, len(maps), count)).swapaxes(0, 1))
         curves = (self.intervals.maps @ self.inverse.solve(xtwy)).transpose(1, 2, 0)
         out = np.empty((count, len(self.weights)))
         out[:, self.intervals.order] = self.intervals.places.evaluate(curves) * self.intervals.weights
@@ -248,25 +241,21 @@ class Spline(Smoother):
     ) -> Sweep:
         if hat and self.slope:
             return super().sweep(y, at, row_variance, hat)
+        tunable = self.tunable
         intervals, source = self.intervals, self.knots.source
         maps = self.knots.polynomials(self.slope)
         m = len(self.weights if at is None else at)
         out = Sweep.empty(m, y, row_variance, hat)
         if y is not None:
-            mean, xtwy = self.tunable.centred_xtwy(y)
+            mean, xtwy = tunable.centred_xtwy(y)
             local = self.inverse.solve(xtwy)
             local[:, 0] += mean
             curves = np.ascontiguousarray((maps @ local[source]).transpose(1, 2, 0))
-        if self.has_variances(row_variance) and isinstance(self.inverse, DenseInverse):
-            variances = (
-                _form_polynomials(self.inverse.sampling_blocks(maps, source)) / self.tunable.mean_weight
-            )
+        usual = self.has_variances(row_variance)
+        if usual and isinstance(self.inverse, DenseInverse):
+            variances = _form_polynomials(self.inverse.sampling_blocks(maps, source)) / tunable.mean_weight
         elif row_variance is not None:
-            sums = (
-                self.tunable.default_variance_sums
-                if self.has_variances(row_variance)
-                else intervals.sums(row_variance[:, None], 6, 2)
-            )
+            sums = tunable.default_variance_sums if usual else intervals.sums(row_variance[:, None], 6, 2)
             meat = sums[:, np.add.outer(range(4), range(4)), 0]
             variances = _form_polynomials(self.inverse.blocks(maps, source, (intervals.maps, meat)))
         if hat:

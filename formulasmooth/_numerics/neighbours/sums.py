@@ -1,16 +1,16 @@
 """Sums over each point's k nearest rows, where every row tied with the k-th counts."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.compiling import compiling_pays
 from formulasmooth._base.threads import blocks, each
 from formulasmooth._numerics.kernels import FARTHEST, TIE_FACTOR
-from formulasmooth._numerics.line import grid_rounding, kth_distance, ordered
-from formulasmooth._numerics.neighbours.sieve import Sieve
+from formulasmooth._numerics.line import grid_rounding, kth_distance, ordered, unordered
 
 SECONDS_PER_PAIR = 2.5e-8  # of rows, when all distances are taken
 FEWEST_SIEVED = 10  # predictors; in fewer, a tree always wins
@@ -18,6 +18,9 @@ BLOCK = 2**15  # fewest targets in a block along one predictor
 BLOCK_PAIRS = 2**17  # distances that one thread holds at a time, so that they stay in its cache
 TREE_WORK, SIEVE_PAIRS = 2**20, 2**22  # distances, or bounds, in one block: it must end soon after Ctrl-C
 SIEVE_ABOVE = 0.4  # the share of leaves that a search opens, above which the sieve is quicker than the tree
+CLIP = 1e6  # the sieve holds coordinates within this, which can only shorten a distance
+SINGLE_EPSILON = float(np.finfo(np.float32).eps)
+UNDERFLOW = 1e-30  # more than a squared distance can lose to underflow in single precision
 
 Columns: TypeAlias = Callable[[Positions], Matrix]  # for some rows, each quantity to sum as a vector
 T = TypeVar("T")
@@ -134,12 +137,33 @@ class SortedLine:
     def spread(self, k: int, at: Matrix, values: Vector) -> Vector:
         """For each row, the total value of the points that count it among their k nearest."""
         n, (order, targets) = len(self.x), ordered(at[:, 0])
-        entering, leaving = (
-            np.bincount(ends, values[order], n + 1) for ends in _windows(self.x, targets, k, self.tolerance)
-        )
-        out = np.empty(n)
-        out[self.order] = np.cumsum(entering - leaving)[:n]
-        return out
+        edges = _windows(self.x, targets, k, self.tolerance)
+        entering, leaving = (np.bincount(ends, values[order], n + 1) for ends in edges)
+        return unordered(self.order, np.cumsum(entering - leaving)[:n])
+
+
+class Sieve:
+    """Lower bounds on distances from one matrix product, for dimensions in which a k-d tree prunes little.
+
+    They are in single precision, and only choose the sites whose exact distances are taken. Coordinates have
+    a row per predictor.
+    """
+
+    def __init__(self, sites: Matrix, scales: Vector) -> None:
+        self.centre, self.scales = np.median(sites, axis=1, keepdims=True), scales[:, None]
+        z, squares = self._standard(sites)
+        self.right = np.vstack([-2 * z, np.ones(len(squares)), squares], dtype=np.float32)
+
+    def _standard(self, points: Matrix) -> tuple[Matrix, Vector]:
+        """Centred coordinates, and their sums of squares less all that rounding could add to a distance."""
+        with np.errstate(over="ignore"):
+            z = ((points - self.centre) / self.scales).clip(-CLIP, CLIP)
+        return z, (z * z).sum(axis=0) * (1 - 4 * (len(z) + 4) * SINGLE_EPSILON) - UNDERFLOW
+
+    def bounds(self, targets: Matrix) -> NDArray[Any]:
+        """Lower bounds on the squared distances, with shape (targets, sites)."""
+        z, squares = self._standard(targets)
+        return np.vstack([z, squares, np.ones(len(squares))], dtype=np.float32).T @ self.right
 
 
 class KdTree:

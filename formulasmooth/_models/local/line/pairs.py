@@ -30,14 +30,13 @@ def pair_fits(
 
     ``rows`` is every row's x in order, and ``x`` is the distinct values.
     """
-    out, wants_variance = np.empty((len(channels), len(at))), channels[VAR_WEIGHT].any()
+    out, wants_variance = np.zeros((len(channels), len(at))), channels[VAR_WEIGHT].any()
     for block, near, unit_rows in rows_in_reach(window, degree, slope, x, channels[WEIGHT], rows, at):
         own = np.minimum(x[near].searchsorted(at[block]), unit_rows.shape[1] - 1)
         out[HAT, block] = unit_rows[np.arange(len(own)), own]
         out[RESPONSES:, block] = channels[RESPONSES:, near] @ unit_rows.T
-        out[VARIANCE, block] = (
-            np.square(unit_rows, out=unit_rows) @ channels[VAR_WEIGHT, near] if wants_variance else 0
-        )
+        if wants_variance:
+            out[VARIANCE, block] = np.square(unit_rows, out=unit_rows) @ channels[VAR_WEIGHT, near]
     return out
 
 

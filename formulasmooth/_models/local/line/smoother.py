@@ -17,7 +17,7 @@ from formulasmooth._models.local.line.pairs import (
     rows_in_reach,
 )
 from formulasmooth._models.local.window import Window
-from formulasmooth._numerics.line import Line
+from formulasmooth._numerics.line import Line, unordered
 from formulasmooth._smoothing.protocol import Sweep, one_minus
 from formulasmooth._smoothing.tunable import Score, total_score
 
@@ -37,9 +37,8 @@ class LineSums:
         self, line: Line, local_weights: Vector, y: Matrix | None, row_variance: Vector | None, nodes: int
     ) -> None:
         self.line, self.local_weights, self.nodes = line, local_weights, nodes
-        self.y, self.row_variance = (
-            None if a is None else np.array(a, dtype=float) for a in (y, row_variance)
-        )
+        self.y = None if y is None else np.array(y, dtype=float)
+        self.row_variance = None if row_variance is None else np.array(row_variance, dtype=float)
         self.rows = line.repeat(line.x)
         n = len(local_weights)
         # Taking whole rows of y reads each from memory once, however many responses there are.
@@ -52,11 +51,9 @@ class LineSums:
         self.sorted_weights /= local_weights.max()
 
         channels = np.empty((RESPONSES + len(self.sorted_y), n))
-        channels[WEIGHT] = self.sorted_weights
-        channels[VAR_WEIGHT] = (
-            0 if row_variance is None else row_variance[line.order] * self.sorted_weights**2
-        )
-        np.multiply(self.sorted_y, self.sorted_weights, out=channels[RESPONSES:])
+        channels[WEIGHT] = weights = self.sorted_weights
+        channels[VAR_WEIGHT] = 0 if row_variance is None else row_variance[line.order] * weights**2
+        np.multiply(self.sorted_y, weights, out=channels[RESPONSES:])
         self.undefined = ~np.isfinite(channels.sum(axis=1))  # One NaN would spoil a whole matrix product.
         channels[self.undefined] = 0
         x, channels = line.x, line.totals(channels)
@@ -73,13 +70,6 @@ class LineSums:
         """Whether these sums were made from the same arguments, and so can be used again."""
         own: tuple[Any, ...] = self.local_weights, self.y, self.row_variance
         return nodes == self.nodes and all(map(np.array_equal, (local_weights, y, row_variance), own))
-
-    def _results(self, window: Window, degree: int, slope: bool, at: Vector) -> Matrix:
-        if not self.nodes:
-            return pair_fits(window, degree, slope, self.line.x, self.channels, self.rows, at)
-        results = np.empty((len(self.undefined), len(at)))
-        self._compiled_fits(window, degree, slope, at, results)
-        return results
 
     def _compiled_fits(
         self, window: Window, degree: int, slope: bool, at: Vector, out: Matrix, totals: Any = None
@@ -106,9 +96,7 @@ class LineSums:
             found = rows_in_reach(window, degree, slope, line.x, self.channels[WEIGHT], self.rows, at)
             for block, near, unit_rows in found:
                 sums[near] += multipliers[block] @ unit_rows
-        out = np.empty(len(line.order))
-        out[line.order] = line.repeat(sums) * self.sorted_weights
-        return out
+        return unordered(line.order, line.repeat(sums) * self.sorted_weights)
 
     def _fits(
         self, window: Window, degree: int, slope: bool, targets: Line, use: Callable[[slice, Matrix], R]
@@ -116,7 +104,12 @@ class LineSums:
         """Call ``use`` with each block of the targets' sorted rows, and the results there."""
 
         def fit(block: slice) -> R:
-            results = self._results(window, degree, slope, targets.x[block])
+            at = targets.x[block]
+            if self.nodes:
+                results = np.empty((len(self.undefined), len(at)))
+                self._compiled_fits(window, degree, slope, at, results)
+            else:
+                results = pair_fits(window, degree, slope, self.line.x, self.channels, self.rows, at)
             results[self.undefined] = np.nan
             return use(targets.rows(block), targets.repeat(results, block))
 

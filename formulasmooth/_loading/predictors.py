@@ -13,8 +13,8 @@ from formulasmooth._base.cached import Deferred
 from formulasmooth._engine.mixed.uncertainty import Satterthwaite, Variances
 from formulasmooth._formula import Design, Term
 from formulasmooth._models.absorbed.factor_predictor import FactorCoding, FactorPredictor
-from formulasmooth._models.absorbed.predictor import AbsorbedPredictor
 from formulasmooth._models.absorbed.smoother import AbsorbedSolution
+from formulasmooth._models.absorbed.state import AbsorbedPredictor
 from formulasmooth._numerics.coupled import CoupledProducts
 from formulasmooth._numerics.elimination import CrossProducts
 from formulasmooth._numerics.nested import NestedProducts

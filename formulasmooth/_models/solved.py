@@ -1,4 +1,4 @@
-"""What models share whose coefficients are not linear in the response, and so have their own covariance."""
+"""What the models that solve for coefficients share: their starting fit, their workings and their state."""
 
 from typing import Any
 
@@ -8,11 +8,11 @@ from scipy.linalg.lapack import dgetrf
 from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
 from formulasmooth._base.cached import Deferred
 from formulasmooth._base.errors import Error
-from formulasmooth._numerics.qr import run_blocks
 from formulasmooth._numerics.rank import unshift
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._state.coefficients import Coefficients
+from formulasmooth._state.method import Method
 from formulasmooth._state.predictor import BasisPredictor
 from formulasmooth._state.projection import project
 from formulasmooth._state.regression import RegressionState, predictor_fields, state_of, statistics_of
@@ -30,9 +30,20 @@ def reported(source: RowSource, basis: BasisSmoother) -> Coefficients:
     return Coefficients(source.design.column_names, values)
 
 
-def solved_state(workings: Workings, root: Deferred[Matrix | None], **given: Any) -> RegressionState:
-    """The state of a fit whose covariance has this root, if it has one."""
-    statistics = statistics_of(workings, **given)
+def workings_of(source: RowSource, method: Method, smoother: Any, **parts: Any) -> Workings:
+    """The workings of a smoother that holds its own response. The keywords are any other parts."""
+    return Workings(source=source, method=method, smoother=smoother, y=smoother.response, **parts)
+
+
+def least_squares_totals(n: int, rank: int, rss: float, explained: float, df: int) -> dict[str, float]:
+    """The statistics of a fit whose tested terms explain this sum of squares on ``df`` degrees of freedom."""
+    of_terms = {"explained_squares": explained, "explained_df": df}
+    return {"edf": rank, "df_residual": n - rank, "deviance": rss} | of_terms
+
+
+def solved_state(workings: Workings, root: Deferred[Any], edf: float, **given: Any) -> RegressionState:
+    """The state of a fit that is not linear in the response. Its covariance, if any, has this root."""
+    statistics = statistics_of(workings, edf=edf, df_residual=max(workings.source.n - edf, 0), **given)
     fields = predictor_fields(statistics, reported(workings.source, workings.basis), covariance=root)
     return state_of(statistics, BasisPredictor(**fields))
 
@@ -55,13 +66,8 @@ def orthonormal(plain: LeastSquares) -> tuple[Matrix, Vector]:
     """The weighted model matrix times ``plain.root``, of shape (n, rank), and the weighted response."""
     n, rank = len(plain.weights), plain.solution.rank
     require_memory(COPIES * n * rank, "This fit", "Fit a sample of the rows, or fewer terms.")
-    q, scale = np.empty((n, rank), order="F"), np.sqrt(plain.weights)
-
-    def fill(rows: slice) -> None:
-        np.multiply(plain.rotated(plain.points[rows]), scale[rows, None], out=q[rows])
-
-    run_blocks(fill, plain.points.shape)
-    return q, plain.response * scale
+    scale = np.sqrt(plain.weights)
+    return plain.scaled_rows(plain.root, scale).whole(), plain.response * scale
 
 
 def independent_rows(x: Matrix) -> Positions:

@@ -41,6 +41,5 @@ class CoupledElimination(Elimination):
     def unit_variances(self, rows: BlockColumns) -> Vector:
         places = (columns := rows.sparse()).indices.reshape(len(rows), -1)
         values = columns.data.reshape(places.shape)
-        return np.einsum(
-            "ia,iab,ib->i", values, self.rest_covariance[places[..., None], places[:, None]], values
-        )
+        blocks = self.rest_covariance[places[..., None], places[:, None]]
+        return np.einsum("ia,iab,ib->i", values, blocks, values)

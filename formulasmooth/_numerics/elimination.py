@@ -156,7 +156,7 @@ class CrossProducts:
         for side in schur, schur.T:
             _rescale(side, self.shapes[1:], [scale.T for scale in scales[1:]])
         penalised = np.arange(sum(levels * k for levels, k in self.shapes[1:]))
-        schur[penalised, penalised] += later_penalty(penalty, link)
+        schur[penalised, penalised] += self.later_penalty(penalty)
         kept = None
         if not len(schur):
             root = schur
@@ -168,6 +168,10 @@ class CrossProducts:
             root, kept = _pivoted_root(schur, np.sqrt(self.rest.diagonal()))
         return Elimination(self.shapes, scales, own, link, root, kept, self.pairs)
 
+    def later_penalty(self, penalty: Vector | float) -> Vector | float:
+        """The part of a penalty that is on the factors after the first."""
+        return penalty[self.link.shape[0] :] if isinstance(penalty, np.ndarray) else penalty
+
     def eliminate_first(self, penalty: Vector | float, scales: Any) -> tuple[tuple[Matrix, ...], Matrix, Any]:
         """The ``scales``, ``own`` and ``link`` of the ``Elimination``."""
         scales = tuple(np.eye(k) for _, k in self.shapes) if scales is None else tuple(scales)
@@ -178,11 +182,6 @@ class CrossProducts:
         if np.any(penalty) and not own[:, 0, 0].all():
             raise np.linalg.LinAlgError("A level's penalised information is not positive.")
         return scales, own, _by_level(own @ scales[0].T, self.link)
-
-
-def later_penalty(penalty: Vector | float, link: Any) -> Vector | float:
-    """The penalty on the factors after the first, whose columns are the rows of this link."""
-    return penalty[link.shape[0] :] if isinstance(penalty, np.ndarray) else penalty
 
 
 def _congruent(matrices: Matrix, scale: Matrix) -> Matrix:

@@ -12,16 +12,8 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import blocks
-from formulasmooth._numerics.elimination import (
-    CHUNK_NUMBERS,
-    CrossProducts,
-    Elimination,
-    as_array,
-    block_diagonal,
-    cross_products,
-    first_link,
-    later_penalty,
-)
+from formulasmooth._numerics import elimination
+from formulasmooth._numerics.elimination import CrossProducts, Elimination, as_array, block_diagonal
 from formulasmooth._numerics.group_columns import BlockColumns, is_nested
 
 MANY_COLUMNS = 120  # with fewer in the outer factor, its dense block is quicker than sparse products
@@ -40,11 +32,11 @@ def outermost(columns: BlockColumns) -> BlockColumns:
 def penalised_products(columns: BlockColumns, weights: Vector | None) -> CrossProducts:
     """``cross_products``, for an elimination that will have a penalty."""
     if not _nests(columns):
-        return cross_products(columns, weights)
+        return elimination.cross_products(columns, weights)
     rest = penalised_products(BlockColumns(columns.groups[1:], columns.dense), weights)
     weighted = columns.dense if weights is None else columns.dense * weights[:, None]
-    first, link = columns.groups[0].squares(weights), first_link(columns, weights, weighted, sparse=True)
-    return NestedProducts(columns.shapes, first, link, rest)
+    link = elimination.first_link(columns, weights, weighted, sparse=True)
+    return NestedProducts(columns.shapes, columns.groups[0].squares(weights), link, rest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +48,7 @@ class NestedProducts(CrossProducts):
 
     def eliminate(self, penalty: Vector | float = 0.0, scales: Any = None) -> "NestedElimination":
         scales, own, link = self.eliminate_first(penalty, scales)
-        inner = _less(self.rest, (link.T @ link).tocsr()).eliminate(later_penalty(penalty, link), scales[1:])
+        inner = _less(self.rest, (link.T @ link).tocsr()).eliminate(self.later_penalty(penalty), scales[1:])
         return NestedElimination(self.shapes, scales, own, link, inner.root, None, inner=inner)
 
 
@@ -115,7 +107,7 @@ class NestedElimination(Elimination):
         return out + np.einsum("ij,ij->i", as_array(left @ stage.rest_covariance), as_array(right))
 
     def _chunks(self, count: int) -> list[slice]:
-        return blocks(count, max(1, CHUNK_NUMBERS // (len(self.root) + len(self.shapes))))
+        return blocks(count, max(1, elimination.CHUNK_NUMBERS // (len(self.root) + len(self.shapes))))
 
     def inverse_blocks(self) -> list[Matrix]:
         out, k = self.own.mT @ self.own, self.shapes[0][1]

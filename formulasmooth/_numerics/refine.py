@@ -82,11 +82,9 @@ def gradient(
         residual = exact_sum([response, *_times(x, minus_b)])
         if weights is not None:
             residual = _weighted(weights[rows], residual)
-        terms = [
-            term
-            for part in blocks(len(response), EXACT_TERMS)
-            for term in _times([piece[part].T for piece in x], (residual[0][part], residual[1][part]))
-        ]
+        terms = []
+        for part in blocks(len(response), EXACT_TERMS):
+            terms += _times([piece[part].T for piece in x], (residual[0][part], residual[1][part]))
         out = np.zeros((2, points.shape[1]))
         out[:, used] = np.array(exact_sum(terms)) * scale
         return out

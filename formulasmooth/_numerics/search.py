@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -30,6 +30,9 @@ class Evaluation(NamedTuple):
     floor: float = 0.0  # between two values, the criterion stays above the lower of their floors
     extra: int = 0  # values to try beyond the budget if this one is the lowest
     too_small: bool = False  # whether smaller arguments could show nothing more
+
+
+LineCriterion: TypeAlias = Callable[[float], Evaluation]
 
 
 @dataclass(frozen=True)
@@ -73,11 +76,7 @@ def first_grid(axis: Axis, budget: int) -> list[float]:
 
 
 def minimise(
-    criterion: Callable[[float], Evaluation],
-    axis: Axis,
-    budget: int,
-    tolerance: float,
-    known: Sequence[float] = (),
+    criterion: LineCriterion, axis: Axis, budget: int, tolerance: float, known: Sequence[float] = ()
 ) -> Iterator[float]:
     """Evaluate a non-negative criterion where its global minimum may be, and yield each value tried.
 

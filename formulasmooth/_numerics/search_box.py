@@ -26,6 +26,7 @@ def minimise_each(
     from scipy.optimize import minimize
 
     low, high = math.log(axis.low), math.log(axis.high)
+    box = [(low, high)] * count
     tried: dict[tuple[float, ...], float] = {}
     floors: dict[tuple[float, ...], float] = {}
     ceilings: list[tuple[float, ...]] = []  # nothing that is below one of these in every argument is tried
@@ -76,10 +77,7 @@ def minimise_each(
             if (np.abs(earlier[criteria < objective(best)] - best).max(axis=1) < size / 4).any():
                 raise StopIteration
 
-        bounds = [(low, high)] * count
-        minimize(
-            objective, start, method="Nelder-Mead", bounds=bounds, options=options, callback=stop_if_known
-        )
+        minimize(objective, start, method="Nelder-Mead", bounds=box, options=options, callback=stop_if_known)
 
     yield from minimise(diagonal, axis, budget // 3, COARSE_STEP)
     if math.isinf(min(tried.values())):

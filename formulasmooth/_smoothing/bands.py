@@ -2,13 +2,12 @@
 
 It is a quantile of the largest of many correlated t statistics, found by simulation from a fixed seed.
 Random numbers are assigned to the rows in ``order``, so the answer does not depend on the data's row order.
-``at`` holds the points that the band must cover, in parts.
 """
 
 import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +19,8 @@ from formulasmooth._numerics.line import unordered
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.protocol import Smoother, one_minus
+
+Parts: TypeAlias = Sequence[Points]  # the points that a band must cover
 
 NORMAL_DF = 1e7  # t is normal beyond this
 LEAST_DF = 0.1  # on fewer, the simulated t overflows, and a band is all but a fixed multiple of an interval
@@ -60,7 +61,7 @@ class Errors(NamedTuple):
 
 @serial_blas()
 def critical_value(
-    smoother: Smoother, at: Sequence[Points], order: Positions, level: float, df: float, posterior: bool
+    smoother: Smoother, at: Parts, order: Positions, level: float, df: float, posterior: bool
 ) -> float:
     """The critical value for standard errors that share one sigma on ``df`` degrees of freedom.
 
@@ -70,7 +71,7 @@ def critical_value(
     if 0 < df < LEAST_DF:
         factor = stdtrit(df, (1 - level) / 2) / stdtrit(LEAST_DF, (1 - level) / 2)
         return float(factor) * critical_value(smoother, at, order, level, LEAST_DF, posterior)
-    errors = _errors(smoother, at, order, min(df, NORMAL_DF), posterior=posterior) if df > 0 else None
+    errors = _errors(smoother, at, order, min(df, NORMAL_DF), None, posterior) if df > 0 else None
     return _solve(errors, level)
 
 
@@ -90,7 +91,7 @@ def normal_critical_value(gradients: Matrix, root: Matrix, level: float) -> floa
 
 @serial_blas()
 def robust_critical_value(
-    smoother: Smoother, at: Sequence[Points], order: Positions, level: float, own: Smoother, hat: Vector
+    smoother: Smoother, at: Parts, order: Positions, level: float, own: Smoother, hat: Vector
 ) -> float:
     """The critical value for sandwich standard errors, from the residuals of ``own`` and its hat values.
 
@@ -99,7 +100,9 @@ def robust_critical_value(
     n, m = len(order), sum(map(len, at))
     inflation = np.nan_to_num(one_minus(hat) ** -2.0)
     if n * (n + m) > STUDENTISED_SIZE or (1 - level) * STUDENTISED_DRAWS < LEAST_TAIL:
-        return _solve(_errors(smoother, at, order, math.nan, np.sqrt(inflation).clip(1)), level)
+        return _solve(
+            _errors(smoother, at, order, math.nan, np.sqrt(inflation).clip(1), posterior=False), level
+        )
     sd = np.sqrt(smoother.row_variance)
     rows = np.vstack([smoother.matrix(points[:]) for points in at]) * sd
     rows = rows[np.square(rows).sum(axis=1) > 0]
@@ -130,12 +133,7 @@ def _lower_root(root: Matrix) -> Matrix:
 
 
 def _errors(
-    smoother: Smoother,
-    at: Sequence[Points],
-    order: Positions,
-    df: float,
-    inflation: Vector | None = None,
-    posterior: bool = False,
+    smoother: Smoother, at: Parts, order: Positions, df: float, inflation: Vector | None, posterior: bool
 ) -> Errors | None:
     """Simulate the fit's errors at the points. It gives None if no point has a positive variance.
 
@@ -213,7 +211,7 @@ def _anchors(draws: NDArray[np.float32], variance: Vector, margins: Vector) -> t
 
 
 def _fill_from_coefficients(
-    out: NDArray[np.float32], smoother: BasisSmoother, at: Sequence[Points], columns: Matrix, scale: Vector
+    out: NDArray[np.float32], smoother: BasisSmoother, at: Parts, columns: Matrix, scale: Vector
 ) -> None:
     """Fill in the fit for each column of coefficients. ``scale`` is one over each point's error."""
     done = 0
@@ -230,7 +228,7 @@ def _batches(count: int, n: int) -> Iterator[slice]:
     return progress(parts, len(parts), "Simulating")
 
 
-def _smoothed(smoother: Smoother, at: Sequence[Points], noise: Matrix) -> Matrix:
+def _smoothed(smoother: Smoother, at: Parts, noise: Matrix) -> Matrix:
     """The fits (columns, points) to noise (rows, columns), which is scaled in place to each row's sd."""
     if all(isinstance(points, np.ndarray) for points in at):  # one pass over the rows then serves them all
         at = [np.vstack([points[:] for points in at])]
@@ -239,12 +237,7 @@ def _smoothed(smoother: Smoother, at: Sequence[Points], noise: Matrix) -> Matrix
 
 
 def _correlate_responses(
-    out: Errors,
-    smoother: Smoother,
-    at: Sequence[Points],
-    anchors: Matrix,
-    scale: Vector,
-    inflation: Vector | None,
+    out: Errors, smoother: Smoother, at: Parts, anchors: Matrix, scale: Vector, inflation: Vector | None
 ) -> None:
     """Fill in the correlations by smoothing the anchors' own rows of S."""
     sd = np.sqrt(smoother.row_variance)

@@ -8,8 +8,9 @@ import numpy as np
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import blocks
-from formulasmooth._numerics.qr import QRFactor, each_block, occupied, reduce, run_blocks, stack, triangle_of
-from formulasmooth._smoothing.protocol import Smoother, Sweep, altered
+from formulasmooth._numerics.qr import QRFactor, each_block, occupied, reduce, run_blocks, triangle_of
+from formulasmooth._smoothing.covariance import Scores
+from formulasmooth._smoothing.protocol import Smoother, Sweep, Where, altered
 from formulasmooth._smoothing.relations import Relations
 
 TRIANGLE_PANEL = 128  # columns: few enough to follow a diagonal, and enough for a quick matrix product
@@ -94,31 +95,30 @@ class BasisSmoother(Smoother):
         """A root of the covariance of the coefficients, if the rows have these variances."""
         if self.has_variances(row_variance):  # for those that the weights imply, the factor spares a pass
             return self.model_root()
+        return self.root @ self.scaled_rows(self.root, self.weights * np.sqrt(row_variance)).triangle().T
 
-        def scores(rows: Any) -> Matrix:
-            scale = self.weights[rows] * np.sqrt(row_variance[rows])
-            return triangle_of(self.rotated(self.points[rows]) * scale[:, None])
+    def scaled_rows(self, root: Matrix, scale: Vector) -> Scores:
+        """Each point times the root and its scale. The weighted residuals make these the fit's scores."""
 
-        return self.root @ stack(each_block(scores, self.points.shape, self.order)).T
+        def of(rows: Any) -> Matrix:
+            return self.rotated(self.points[rows], root) * scale[rows, None]
+
+        return Scores(of, root.shape[1], self.points.shape, self.order)
 
     def sweep(
-        self,
-        y: Matrix | None = None,
-        at: Points | None = None,
-        row_variance: Vector | None = None,
-        hat: bool = False,
+        self, y: Matrix | None = None, at: Where = None, row_variance: Vector | None = None, hat: bool = False
     ) -> Sweep:
         return self._evaluate(at, None if y is None else self.coefficients(y), row_variance, hat)
 
     def fit(self, y: Matrix, row_variance: Vector | None = None, hat: bool = False) -> Sweep:
         return self._evaluate(None, self.estimates, row_variance, hat)
 
-    def posterior_variance(self, at: Points | None = None) -> Vector:
+    def posterior_variance(self, at: Where = None) -> Vector:
         points, order = (self.points, self.order) if at is None else (at, None)
         return linear_values(points, self.factor.shift, None, [self.root], order)[1][0]
 
     def _evaluate(
-        self, at: Points | None, coefficients: Matrix | None, row_variance: Vector | None, hat: bool
+        self, at: Where, coefficients: Matrix | None, row_variance: Vector | None, hat: bool
     ) -> Sweep:
         points, order = (self.points, self.order) if at is None else (at, None)
         roots = [] if row_variance is None else [self.covariance_root(row_variance)]

@@ -9,7 +9,7 @@ import numpy as np
 from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import progress
-from formulasmooth._smoothing.protocol import Smoother, Sweep, altered
+from formulasmooth._smoothing.protocol import Smoother, Sweep, Where, altered
 from formulasmooth._smoothing.tunable import Score, Spectrum, Tunable, total_score
 
 CALL_COST = 100  # the least ``Tunable.cost`` of a level: Python's overhead, however few its rows
@@ -46,11 +46,7 @@ class ByLevel(Smoother):
         return out
 
     def sweep(
-        self,
-        y: Matrix | None = None,
-        at: Points | None = None,
-        row_variance: Vector | None = None,
-        hat: bool = False,
+        self, y: Matrix | None = None, at: Where = None, row_variance: Vector | None = None, hat: bool = False
     ) -> Sweep:
         points = None if at is None else at[:]
         coordinates = None if points is None else points[:, 1:]

@@ -32,11 +32,9 @@ def listed_out(weights: Vector) -> Positions | None:
     counts = np.round(weights / observation_weights(weights))
     if counts.max() == 1:
         return None
-    require_memory(
-        NUMBERS_PER_OBSERVATION * int(counts.sum()),
-        f"Listing the {counts.sum():,.0f} observations that the weights count",
-        "If the weights are not counts, divide them by their sum.",
-    )
+    what = f"Listing the {counts.sum():,.0f} observations that the weights count"
+    remedy = "If the weights are not counts, divide them by their sum."
+    require_memory(NUMBERS_PER_OBSERVATION * int(counts.sum()), what, remedy)
     return np.repeat(np.arange(len(counts)), counts.astype(np.intp))
 
 

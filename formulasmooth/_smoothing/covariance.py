@@ -13,7 +13,6 @@ from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
 from formulasmooth._base.threads import blocks, each
 from formulasmooth._numerics.qr import each_block, run_blocks, stack, triangle_of
 from formulasmooth._numerics.rank import column_norms
-from formulasmooth._smoothing.basis import BasisSmoother
 
 HC_TYPES = ("HC0", "HC1", "HC2", "HC3")
 NARROW = 8  # so few columns of scores are held for all the rows, and added up one column at a time
@@ -31,16 +30,6 @@ class Scores(NamedTuple):
     shape: tuple[int, ...]  # of the matrix that is read to make them, which sets the size of a block
     order: Positions | None = None  # in which the rows are quickest to read
     hat: Callable[[], Vector] | None = None  # if each row is one residual of a weighted least squares fit
-
-    @classmethod
-    def linear(cls, smoother: BasisSmoother, root: Matrix, residuals: Vector) -> "Scores":
-        """Those of weighted least squares: each point times the root, its weight and its residual."""
-
-        def of(rows: Any) -> Matrix:
-            scale = smoother.weights[rows] * residuals[rows]
-            return smoother.rotated(smoother.points[rows], root) * scale[:, None]
-
-        return cls(of, root.shape[1], smoother.points.shape, smoother.order)
 
     @classmethod
     def held(cls, matrix: Matrix) -> "Scores":

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, one_of, whole
 from formulasmooth._base.threads import blocks, exhaust, run
@@ -14,7 +14,7 @@ from formulasmooth._numerics.kernels import TIE_FACTOR
 from formulasmooth._numerics.line import grid_rounding
 from formulasmooth._numerics.neighbours import sums
 from formulasmooth._numerics.spread import sd, tame
-from formulasmooth._smoothing.protocol import BLOCK_NUMBERS, Smoother, Sweep
+from formulasmooth._smoothing.protocol import BLOCK_NUMBERS, Smoother, Sweep, Where
 from formulasmooth._smoothing.tunable import Score, Tunable, total_score
 
 EVERY_K = 5000  # up to this many rows, the search scores every k
@@ -125,11 +125,7 @@ class Knn(Smoother):
         return rows
 
     def sweep(
-        self,
-        y: Matrix | None = None,
-        at: Points | None = None,
-        row_variance: Vector | None = None,
-        hat: bool = False,
+        self, y: Matrix | None = None, at: Where = None, row_variance: Vector | None = None, hat: bool = False
     ) -> Sweep:
         m = len(self.points if at is None else at)
         if not (m and self.tunable.uses_index(m)):

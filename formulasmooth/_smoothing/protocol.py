@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from copy import copy
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import blocks, each, run
 
 T = TypeVar("T")
+Where: TypeAlias = Points | None  # the points at which to evaluate a smoother; None stands for its own rows
 
 BLOCK_NUMBERS = 2**17  # entries of S that one thread holds at a time
 NO_DERIVATIVE = "derivative=1 needs locpoly, loess or smooth_spline, with one numeric predictor, or a gam."
@@ -53,11 +54,7 @@ class Smoother(ABC):
         """The rows of S at these points, of shape (m, n): the weight of each training row in each fit."""
 
     def sweep(
-        self,
-        y: Matrix | None = None,
-        at: Points | None = None,
-        row_variance: Vector | None = None,
-        hat: bool = False,
+        self, y: Matrix | None = None, at: Where = None, row_variance: Vector | None = None, hat: bool = False
     ) -> Sweep:
         """``S @ y``, ``S**2 @ noise`` and the diagonal of S, in one pass.
 
@@ -96,7 +93,7 @@ class Smoother(ABC):
         sums = each(lambda block: multipliers[block] @ self.matrix(at[block]), parts, "Averaging")
         return sum(sums, np.zeros(len(self.weights)))
 
-    def apply(self, y: Matrix, at: Points | None = None) -> Matrix:
+    def apply(self, y: Matrix, at: Where = None) -> Matrix:
         """The smooth of y."""
         return self.sweep(y, at).values
 
@@ -104,12 +101,12 @@ class Smoother(ABC):
         """The hat values."""
         return self.sweep(hat=True).hat
 
-    def variance(self, at: Points | None = None, row_variance: Vector | None = None) -> Vector:
+    def variance(self, at: Where = None, row_variance: Vector | None = None) -> Vector:
         """The variance of the smooth, given that of each row, which by default is ``1 / weights``."""
         row_variance = self.row_variance if row_variance is None else row_variance
         return self.sweep(at=at, row_variance=row_variance).variance
 
-    def posterior_variance(self, at: Points | None = None) -> Vector:
+    def posterior_variance(self, at: Where = None) -> Vector:
         """For a penalised fit, the Bayesian variance of the smooth, which allows for smoothing bias."""
         raise NotImplementedError
 

@@ -58,10 +58,14 @@ class Submodels(ABC):
 
 
 class LinearSubmodels(Submodels):
-    """Least squares on the data's triangular factor. One solution scores every term added or dropped."""
+    """Least squares on the data's triangular factor. One solution scores every term added or dropped.
 
-    def __init__(self, factor: QRFactor, limits: Vector) -> None:
+    Each rank also counts the ``absorbed`` effects, which were taken out of the columns and the response.
+    """
+
+    def __init__(self, factor: QRFactor, limits: Vector, absorbed: int = 0) -> None:
         self.shifted, self.plain, self.limits = factor, factor.about(0), limits
+        self.absorbed = absorbed
         self.rounding = column_norms(self.plain.x) / limits
         self._last: tuple[Positions, Solution] | None = None
 
@@ -78,7 +82,7 @@ class LinearSubmodels(Submodels):
 
     def score(self, columns: Positions) -> Submodel:
         solution = self.solution(columns)
-        return Submodel(solution.rank, float(solution.rss[0]))
+        return Submodel(self.absorbed + solution.rank, float(solution.rss[0]))
 
     def misfits(self, columns: Positions, others: Sequence[Submodel]) -> Vector:
         rss, n = super().misfits(columns, others), self.plain.n
@@ -123,7 +127,8 @@ class LinearSubmodels(Submodels):
             own = np.arange(start, start := start + len(group))
             small = triangle_of(rest[:, [*own, -1]])
             if _clearly_independent(small[:, :-1], self.rounding[group] + inherited[own]):
-                out.append(Submodel(rank + len(own), float(np.square(small[len(own) :, -1]).sum())))
+                rss = float(np.square(small[len(own) :, -1]).sum())
+                out.append(Submodel(self.absorbed + rank + len(own), rss))
             else:
                 out.append(self.score(np.union1d(columns, group)))
         return out

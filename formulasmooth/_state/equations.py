@@ -93,7 +93,8 @@ class SmootherEquations(Equations):
 
     def of_residuals(self, rows: FittedRows, residuals: Vector) -> Scores:
         """The scores that these rows have with these residuals."""
-        return Scores.linear(self.state.workings.basis_on(rows), self.own_root, residuals)
+        basis = self.state.workings.basis_on(rows)
+        return basis.scaled_rows(self.own_root, basis.weights * residuals)
 
     def scores(self, part: InMemory, nested: Mask | None = None) -> Scores:
         rows = self.state.workings.on(part)

@@ -10,8 +10,8 @@ from formulasmooth._base.cached import cached
 from formulasmooth._base.threads import run
 from formulasmooth._formula import DesignRows, Grouping
 from formulasmooth._models.absorbed.iterative import ConjugateGradients
-from formulasmooth._numerics.elimination import Elimination, cross_products
-from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns
+from formulasmooth._numerics.elimination import CrossProducts, Elimination, cross_products
+from formulasmooth._numerics.group_columns import BlockColumns, GroupColumns, spans_of
 
 # With more levels than this outside the largest factor, conjugate gradients beat a dense Cholesky factor.
 DENSE_LEVELS = 2000
@@ -52,6 +52,9 @@ class Absorber:
         self.sizes = [group.levels for group in columns.groups]
         self.iterative = sum(self.sizes[1:]) > DENSE_LEVELS
 
+    def products(self) -> CrossProducts:
+        return cross_products(self.columns, self.weights)
+
     @cached
     def elimination(self) -> Elimination:
         """The factor of ``C' W C``. If the fit is iterative, only hat values and variances need it."""
@@ -59,7 +62,7 @@ class Absorber:
             "Hat values and the variances of predictions need it, but coefficients and their standard "
             "errors do not. Leave those out, or absorb fewer levels."
         )
-        return cross_products(self.columns, self.weights).eliminate()
+        return self.products().eliminate()
 
     @cached
     def solver(self) -> Elimination | ConjugateGradients:
@@ -75,10 +78,6 @@ class Absorber:
         """For each factor, whether each level has a row."""
         return [np.bincount(group.codes, minlength=group.levels) > 0 for group in self.columns.groups]
 
-    def by_factor(self, effects: Matrix) -> list[Matrix]:
-        """Views of each factor's effects."""
-        return np.split(effects, np.cumsum(self.sizes)[:-1])
-
     def spread(self, effects: Matrix, codes: Sequence[Positions] | None = None) -> Matrix:
         """``C effects``, at the absorber's own rows or at rows with these levels."""
         return spread(effects, self.sizes, self.codes if codes is None else codes)
@@ -91,8 +90,8 @@ class Absorber:
             sums[j] = self.columns.sums(block[:, j] if self.weights is None else block[:, j] * self.weights)
 
         def subtract(j: int) -> None:
-            for own, group in zip(self.by_factor(effects[:, j]), self.columns.groups, strict=True):
-                block[:, j] -= own.take(group.codes)
+            for own, codes in zip(spans_of(self.columns.shapes), self.codes, strict=True):
+                block[:, j] -= effects[own, j].take(codes)
 
         if not len(sums):
             return sums.T

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from formulasmooth._formula import DesignRows
 from formulasmooth._formula.blocks import TermBlock
 from formulasmooth._models.absorbed.absorber import dummies
 from formulasmooth._models.absorbed.smoother import AbsorbedSolution
+from formulasmooth._models.absorbed.within import CodedRows
 from formulasmooth._numerics.group_columns import BlockColumns
 from formulasmooth._numerics.rank import column_norms, unshift
 from formulasmooth._state.coefficients import Coefficients
@@ -20,12 +21,10 @@ from formulasmooth._state.predictor import BasisPredictor
 
 
 @dataclass(frozen=True, eq=False)
-class OtherColumns:
+class OtherColumns(CodedRows):
     """The columns beside the intercept and the large factor, less a centre, and then the factor's level."""
 
-    rows: DesignRows
     factor: TermBlock
-    centre: Vector
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -41,9 +40,6 @@ class OtherColumns:
         """Those of all the large factor's levels."""
         codes = self.rows.values[self.factor.parts[0].name].astype(np.intp)
         return dummies([codes], [self.factor.width + self.rows.design.intercept])
-
-    def __len__(self) -> int:
-        return len(self.rows)
 
     def __getitem__(self, which: Any) -> Matrix:
         codes = self.rows.values[self.factor.parts[0].name][which]
@@ -77,7 +73,7 @@ class FactorCoding:
 
     def points(self, rows: DesignRows) -> OtherColumns:
         """Rows as the eliminated fit takes them."""
-        return OtherColumns(rows, self.block, self.solved.centre)
+        return OtherColumns(rows, self.solved.centre, self.block)
 
     def placed(self, effects: Matrix, slopes: Matrix) -> Matrix:
         """Coefficients of the shifted columns, from the levels' effects and those of the centred others."""
@@ -100,9 +96,8 @@ class FactorCoding:
     @cached
     def root(self) -> Matrix:
         levels = len(self.totals)
-        require_memory(
-            4 * levels**2, f"A covariance of {levels:,} coefficients", "Absorb the factor, with |."
-        )
+        what = f"A covariance of {levels:,} coefficients"
+        require_memory(4 * levels**2, what, "Absorb the factor, with |.")
         means = self.placed(np.diag(self.totals**-0.5), np.zeros((len(self.others), levels)))
         return np.hstack([self._slopes_root, means])
 
@@ -126,14 +121,11 @@ class FactorPredictor(BasisPredictor):
     dispersion: float
 
     @classmethod
-    def of(
-        cls, names: Sequence[str], coding: FactorCoding, dispersion: float, df: float
-    ) -> "FactorPredictor":
+    def of(cls, names: Sequence[str], coding: FactorCoding, dispersion: float, df: float) -> Self:
         estimates = coding.placed(coding.solved.effects, coding.solved.estimates)
+        reported = Coefficients(names, unshift(estimates, coding.shift), unit_errors=coding.unit_errors())
         return cls(
-            coefficients=Coefficients(
-                names, unshift(estimates, coding.shift), unit_errors=coding.unit_errors()
-            ),
+            coefficients=reported,
             shift=coding.shift,
             estimates=estimates,
             covariance=Deferred(lambda: math.sqrt(dispersion) * coding.root),

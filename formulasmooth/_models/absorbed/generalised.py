@@ -1,19 +1,23 @@
-"""Generalised linear models with absorbed factors."""
+"""Generalised linear models with absorbed factors, or with a large ordinary one fitted as if absorbed."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from formulasmooth._base.errors import Error, listing
+from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.problem import Estimate, GlmProblem
+from formulasmooth._engine.scoring import Iterate, Scoring
 from formulasmooth._engine.theta import maximise
 from formulasmooth._models.absorbed.absorber import Absorber, dummies_of
 from formulasmooth._models.absorbed.bias import bias_notes, counts_trials, refuse_few_trials
+from formulasmooth._models.absorbed.large_factor import factor_least_squares, factor_state, other_columns
 from formulasmooth._models.absorbed.perfect import informative_rows, on_rows
 from formulasmooth._models.absorbed.scoring import AbsorbedProblem, SeparatedRows
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
 from formulasmooth._models.absorbed.state import absorbed_state
 from formulasmooth._models.absorbed.within import CodedRows, on_columns, refuse_explained, within
+from formulasmooth._models.solved import workings_of
 from formulasmooth._smoothing.recall import recalled
 from formulasmooth._state.generalised import GlmLikelihood
 from formulasmooth._state.projection import MAXIMUM_LIKELIHOOD
@@ -67,7 +71,41 @@ def _state(source: InMemory, problem: AbsorbedProblem, estimate: Estimate) -> Re
     reduced = within(absorber, rows, y[:, None], problem.limits)
     refuse_explained(rows.design, np.setdiff1d(reduced.explained, estimate.whole.kept))
     solution = on_columns(reduced, estimate.whole.kept)
-    smoother = AbsorbedSmoother(CodedRows(rows, reduced.centre), last.weights, y, absorber, reduced, solution)
+    smoother = AbsorbedSmoother(CodedRows(rows, reduced.centre), last.weights, y, reduced, solution)
     likelihood = GlmLikelihood(problem, estimate)
     given = likelihood.given(source.n) | {"choices": {"fisher_steps": problem.fisher_steps}}
-    return absorbed_state(source, MAXIMUM_LIKELIHOOD, likelihood, smoother, estimate.coefficients, **given)
+    workings = workings_of(source, MAXIMUM_LIKELIHOOD, smoother, likelihood=likelihood)
+    return absorbed_state(workings, estimate.coefficients, **given)
+
+
+@dataclass(frozen=True, eq=False)
+class FactorLikelihood(GlmLikelihood):
+    """The problem has all the columns, and the estimate only those beside the large factor."""
+
+    def maximum(self) -> tuple[Scoring, Iterate]:
+        scoring = self.problem.scoring()
+        near = scoring.at_predictor(self.eta)
+        state = near and scoring.at(near.root @ near.effects)
+        assert state
+        return scoring, state
+
+
+def glm_by_elimination(source: InMemory, problem: GlmProblem) -> RegressionState | None:
+    """The fit, or None if there is no large factor, a column is nearly aliased or some rows are separated."""
+    if (points := other_columns(source)) is None:
+        return None
+    data = (points[:][:, :-1], problem.y, problem.weights, problem.offset, problem.trials)
+    limits = problem.limits[points.positions]
+    factors = points.dummies()
+    absorbed = AbsorbedProblem(problem.family, *data, intercept=False, limits=limits, factors=factors)
+    try:
+        found, estimate = maximise(absorbed)
+    except NotConverged:
+        return None
+    last = estimate.state.sums.collect()
+    working = replace(source.frame, y=last.eta + last.residuals, weights=last.weights, weighted=True)
+    if (smoother := factor_least_squares(InMemory(source.call, working), points)) is None:
+        return None
+    likelihood = FactorLikelihood(replace(problem, family=found.family), estimate)
+    workings = workings_of(source, MAXIMUM_LIKELIHOOD, smoother, likelihood=likelihood)
+    return factor_state(workings, **likelihood.given(source.n))

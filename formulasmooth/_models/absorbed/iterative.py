@@ -55,9 +55,8 @@ class ConjugateGradients:
         m, scale = len(right), self.scale
         size = norm * (scale * np.sqrt(self.rest.diagonal())).max()
         scaled = LinearOperator((m, m), lambda u: scale * self._schur(scale * u), dtype=float)
-        u, failed = cg(
-            scaled, scale * right, rtol=TOLERANCE, atol=TOLERANCE * size, maxiter=STEPS_PER_LEVEL * m
-        )
+        most = STEPS_PER_LEVEL * m
+        u, failed = cg(scaled, scale * right, rtol=TOLERANCE, atol=TOLERANCE * size, maxiter=most)
         if failed:
             raise Error(
                 "The effects of the absorbed factors did not converge, as few rows link their levels or the "

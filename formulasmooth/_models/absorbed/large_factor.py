@@ -9,19 +9,19 @@ from typing import Any, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
-from formulasmooth._formula import Design, DesignRows
-from formulasmooth._formula.blocks import TermBlock
+from formulasmooth._formula import DesignRows
 from formulasmooth._models.absorbed.absorber import Absorber
 from formulasmooth._models.absorbed.factor_predictor import FactorCoding, FactorPredictor, OtherColumns
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
 from formulasmooth._models.absorbed.within import within
+from formulasmooth._models.solved import least_squares_totals, workings_of
 from formulasmooth._numerics.qr import QRFactor, origin
 from formulasmooth._numerics.rank import Solution, solve
 from formulasmooth._smoothing import criteria
 from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._smoothing.protocol import Smoother, Sweep
+from formulasmooth._smoothing.protocol import Smoother, Sweep, Where
 from formulasmooth._state.projection import LEAST_SQUARES, aliasing_limits, reduce_rows, sparse_order
 from formulasmooth._state.regression import RegressionState, state_of, statistics_of
 from formulasmooth._state.source import InMemory
@@ -34,26 +34,22 @@ MOST_OTHER_NUMBERS = 2**26  # the other columns are held whole, which at this si
 LARGEST_ERROR = 1e-4
 
 
-def _large_factor(design: Design) -> TermBlock | None:
-    """The widest term, if it is one factor in treatment coding that spans the constant with any intercept."""
+def other_columns(source: InMemory) -> OtherColumns | None:
+    """The columns beside the large factor, if there is one and they can be held whole.
+
+    That is the widest term, if it is a factor in treatment coding that spans the constant with any intercept.
+    """
+    design = source.design
     widest = max(design.blocks, key=lambda block: block.width, default=None)
     if widest is None or widest.width < MANY_LEVELS or len(widest.parts) > 1:
         return None
     coding = widest.parts[0].coding
     if coding is None or coding.matrix is not None or design.intercept == (coding.reference is None):
         return None
-    return widest
-
-
-def other_columns(source: InMemory) -> OtherColumns | None:
-    """The columns beside the large factor, if there is one and they can be held whole."""
-    design = source.design
-    if (block := _large_factor(design)) is None:
-        return None
-    count = len(design.column_names) - design.intercept - block.width
+    count = len(design.column_names) - design.intercept - widest.width
     if count * source.n > MOST_OTHER_NUMBERS:
         return None
-    return OtherColumns(source.frame.rows, block, np.zeros(count))
+    return OtherColumns(source.frame.rows, np.zeros(count), widest)
 
 
 def factor_least_squares(source: InMemory, points: OtherColumns) -> "FactorLeastSquares | None":
@@ -66,10 +62,8 @@ def factor_least_squares(source: InMemory, points: OtherColumns) -> "FactorLeast
     inaccurate = solution.condition > LARGEST_ERROR * reduced.limits.min(initial=np.inf)
     if solution.rank < len(others) or inaccurate or absorber.rank < absorber.sizes[0]:
         return None
-    quick = AbsorbedSmoother(
-        replace(points, centre=reduced.centre), frame.weights, y, absorber, reduced, solution
-    )
-    return FactorLeastSquares(source, points.factor, others, quick)
+    quick = AbsorbedSmoother(replace(points, centre=reduced.centre), frame.weights, y, reduced, solution)
+    return FactorLeastSquares(source, points, quick)
 
 
 def by_elimination(source: InMemory) -> RegressionState | None:
@@ -82,15 +76,9 @@ def by_elimination(source: InMemory) -> RegressionState | None:
     means = reduced.y_effects[:, 0]
     means = means - design.intercept * (totals @ means) / totals.sum()
     explained = float(totals @ means**2 + np.square(solution.effects).sum())
-    return factor_state(
-        Workings(source=source, method=LEAST_SQUARES, smoother=smoother, y=smoother.response),
-        edf=rank,
-        df_residual=source.n - rank,
-        deviance=rss,
-        r_squared=criteria.ratio(explained, explained + rss),
-        explained_squares=explained,
-        explained_df=rank - design.intercept,
-    )
+    given = least_squares_totals(source.n, rank, rss, explained, rank - design.intercept)
+    r_squared = criteria.ratio(explained, explained + rss)
+    return factor_state(workings_of(source, LEAST_SQUARES, smoother), **given, r_squared=r_squared)
 
 
 def factor_state(workings: Workings, **given: Any) -> RegressionState:
@@ -119,16 +107,14 @@ class FactorLeastSquares(LeastSquares):
 
     relations = None
 
-    def __init__(
-        self, source: InMemory, block: TermBlock, others: Positions, quick: AbsorbedSmoother
-    ) -> None:
+    def __init__(self, source: InMemory, points: OtherColumns, quick: AbsorbedSmoother) -> None:
         Smoother.__init__(self, source.frame.rows, quick.weights)
         self.source = source
         self.quick = quick
         self.response = quick.response
         self.factor = LazyFactor(source)
         totals = quick.absorber.columns.groups[0].sums(quick.absorber.weights)[:, 0]
-        self.coding = FactorCoding(block, others, self.factor.shift, totals, quick.solved)
+        self.coding = FactorCoding(points.factor, points.positions, self.factor.shift, totals, quick.solved)
         self.estimates = self.coding.placed(quick.solved.effects, quick.solved.estimates)
 
     @cached
@@ -150,14 +136,9 @@ class FactorLeastSquares(LeastSquares):
         return self.quick.fit(y, row_variance, hat)
 
     def sweep(
-        self,
-        y: Matrix | None = None,
-        at: Points | None = None,
-        row_variance: Vector | None = None,
-        hat: bool = False,
+        self, y: Matrix | None = None, at: Where = None, row_variance: Vector | None = None, hat: bool = False
     ) -> Sweep:
-        if not (
-            isinstance(at, DesignRows | None) and (row_variance is None or self.has_variances(row_variance))
-        ):
+        usual = row_variance is None or self.has_variances(row_variance)
+        if not (usual and isinstance(at, DesignRows | None)):
             return super().sweep(y, at, row_variance, hat)
         return self.quick.sweep(y, None if at is None else self.coding.points(at), row_variance, hat)

@@ -1,11 +1,10 @@
 """Least squares with absorbed factors."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from formulasmooth._base.arrays import Positions, Vector
+from formulasmooth._base.arrays import Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._formula import ModelFrame
 from formulasmooth._models.absorbed.absorber import Absorber, dummies_of
@@ -13,8 +12,9 @@ from formulasmooth._models.absorbed.perfect import informative_rows, on_rows
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
 from formulasmooth._models.absorbed.state import absorbed_state
 from formulasmooth._models.absorbed.within import CodedRows, refuse_explained, within
+from formulasmooth._models.solved import least_squares_totals, workings_of
 from formulasmooth._smoothing.basis import BasisSmoother
-from formulasmooth._smoothing.submodels import LinearSubmodels, Submodel, Submodels
+from formulasmooth._smoothing.submodels import LinearSubmodels, Submodels
 from formulasmooth._state.normal import NormalErrors, NormalRows
 from formulasmooth._state.projection import LEAST_SQUARES, aliasing_limits
 from formulasmooth._state.regression import RegressionState
@@ -29,23 +29,12 @@ def absorbed_least_squares(source: InMemory) -> RegressionState:
     reduced = within(absorber, rows, y[:, None], aliasing_limits(design))
     refuse_explained(design, reduced.explained)
     solution = reduced.solve()
-    smoother = AbsorbedSmoother(
-        CodedRows(rows, reduced.centre), frame.weights, y, absorber, reduced, solution
-    )
+    smoother = AbsorbedSmoother(CodedRows(rows, reduced.centre), frame.weights, y, reduced, solution)
     estimates = solution.padded(solution.coefficients()[:, 0], rows.shape[1], np.nan)
-    rank = absorber.rank + solution.rank
-    return absorbed_state(
-        source,
-        LEAST_SQUARES,
-        AbsorbedErrors(smoother),
-        smoother,
-        estimates,
-        edf=rank,
-        df_residual=source.n - rank,
-        deviance=float(solution.rss[0]),
-        explained_squares=float(np.square(solution.effects).sum()),
-        explained_df=solution.rank,
-    )
+    rss, explained = float(solution.rss[0]), float(np.square(solution.effects).sum())
+    totals = least_squares_totals(source.n, absorber.rank + solution.rank, rss, explained, solution.rank)
+    workings = workings_of(source, LEAST_SQUARES, smoother, likelihood=AbsorbedErrors(smoother))
+    return absorbed_state(workings, estimates, **totals)
 
 
 class AbsorbedRows(NormalRows):
@@ -67,26 +56,4 @@ class AbsorbedErrors(NormalErrors):
         absorber, reduced = self.smoother.absorber, self.smoother.reduced
         if frame is not None:
             reduced = within(absorber, frame.rows, self.smoother.response[:, None], limits)
-        return WithinSubmodels(LinearSubmodels(reduced.factor, reduced.limits), absorber.rank)
-
-
-class WithinSubmodels(Submodels):
-    """The submodels of the residual columns, with the absorbed effects counted in each rank."""
-
-    def __init__(self, slopes: Submodels, absorbed: int) -> None:
-        self.slopes, self.absorbed = slopes, absorbed
-
-    def _counted(self, scores: Sequence[Submodel]) -> list[Submodel]:
-        return [Submodel(rank + self.absorbed, deviance) for rank, deviance in scores]
-
-    def score(self, columns: Positions) -> Submodel:
-        return self._counted([self.slopes.score(columns)])[0]
-
-    def misfits(self, columns: Positions, others: Sequence[Submodel]) -> Vector:
-        return self.slopes.misfits(columns, others)
-
-    def dropping(self, columns: Positions, groups: Sequence[Positions]) -> list[Submodel]:
-        return self._counted(self.slopes.dropping(columns, groups))
-
-    def adding(self, columns: Positions, groups: Sequence[Positions]) -> list[Submodel]:
-        return self._counted(self.slopes.adding(columns, groups))
+        return LinearSubmodels(reduced.factor, reduced.limits, absorber.rank)

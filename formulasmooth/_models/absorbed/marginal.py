@@ -38,11 +38,10 @@ class OnEffects(LinearForm):
         self.p = len(self.predictor.estimates)
         self.root, self.covariance_name, self.covariance_df = sandwich(state, cov, cluster, lags) or OWN
         groupings, effects = self._levels()
-        self.parameters, ends = np.r_[self.predictor.estimates, effects], np.cumsum(list(map(len, groupings)))
+        self.parameters = np.r_[self.predictor.estimates, effects]
         super().__init__(state, len(self.parameters))
-        self.absorbed = [
-            (each, slice(end - len(each), end)) for each, end in zip(groupings, self.p + ends, strict=True)
-        ]
+        edges = self.p + np.cumsum([0, *map(len, groupings)])
+        self.absorbed = list(zip(groupings, map(slice, edges, edges[1:]), strict=True))
         self.entries = self.p + len(groupings)
 
     def _levels(self) -> tuple[Sequence[Grouping], Vector]:
@@ -149,9 +148,8 @@ class OnGroups(OnEffects):
         return self.predictor.elimination.coefficients(right)
 
     def undetermined(self, rows: Matrix) -> Mask:
-        return ~(
-            np.abs(self._placed(rows)[:, self.dense :] @ self.predictor.null_direction) <= RELATION_TOLERANCE
-        )
+        moved = self._placed(rows)[:, self.dense :] @ self.predictor.null_direction
+        return ~(np.abs(moved) <= RELATION_TOLERANCE)
 
 
 class OnGroupedParts(OnGroups):

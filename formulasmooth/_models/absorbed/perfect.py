@@ -19,10 +19,7 @@ def informative_rows(
     """
     codes = [frame.rows.codes(grouping) for grouping in frame.design.absorbed]
     counts = [np.bincount(levels) for levels in codes]
-    sides = [
-        np.zeros(len(own)) if side is None else np.bincount(at, side)
-        for at, own in zip(codes, counts, strict=True)
-    ]
+    sides = [0 * own for own in counts] if side is None else [np.bincount(levels, side) for levels in codes]
     kept, dropping = np.ones(len(frame.rows), dtype=bool), True
     while dropping:
         dropping = False

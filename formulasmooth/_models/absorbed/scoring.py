@@ -85,12 +85,8 @@ class Effects:
     coefficients: Vector
     deviance: float
     residuals: Vector
-    absorber: Absorber  # under the working weights
-
-    @property
-    def weights(self) -> Vector:
-        assert self.absorber.weights is not None
-        return self.absorber.weights
+    weights: Vector  # the working weights
+    absorber: Absorber  # under them
 
     @cached
     def step(self) -> Vector:
@@ -165,11 +161,9 @@ class ProfiledScoring(Scoring):
         with np.errstate(all="ignore"):  # a step that is too long overflows, and is then refused
             score, information, deviances = self.family.working(self.y, eta)
             weights, deviance = self.weights * information, dot(self.weights, deviances)
-            if not (
-                deviance < LARGEST_SUM and weights.min() > 1 / LARGEST_SUM and weights.max() < LARGEST_SUM
-            ):
-                return None
-        return Effects(eta, deviance, score / information, Absorber(self.columns, weights))
+        if not (deviance < LARGEST_SUM and 1 / LARGEST_SUM < weights.min() <= weights.max() < LARGEST_SUM):
+            return None
+        return Effects(eta, deviance, score / information, weights, Absorber(self.columns, weights))
 
     def _step(self, state: Effects, count: int) -> Vector:
         """Fisher's step in the effects, and later Newton's if that differs and the likelihood is concave.

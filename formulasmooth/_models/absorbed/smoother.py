@@ -4,17 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
+from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector, require_memory
 from formulasmooth._base.cached import Deferred
 from formulasmooth._models.absorbed.absorber import Absorber, dummies, spread
-from formulasmooth._models.absorbed.unequal import effect_variances
 from formulasmooth._models.absorbed.within import Within
-from formulasmooth._numerics.elimination import CrossProducts, Elimination, cross_products
+from formulasmooth._numerics.elimination import CrossProducts, Elimination
 from formulasmooth._numerics.group_columns import BlockColumns
 from formulasmooth._numerics.rank import Solution, column_norms
 from formulasmooth._smoothing.basis import linear_values
 from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._smoothing.protocol import Smoother, Sweep
+from formulasmooth._smoothing.protocol import Smoother, Sweep, Where
+
+TABLES = 5  # that ``effect_variances`` holds, each of all the levels by those after the first factor's
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,29 +77,16 @@ class AbsorbedSmoother(Smoother):
     """
 
     def __init__(
-        self,
-        points: Points,
-        weights: Vector,
-        y: Vector,
-        absorber: Absorber,
-        reduced: Within,
-        solution: Solution,
+        self, points: Points, weights: Vector, y: Vector, reduced: Within, solution: Solution
     ) -> None:
         super().__init__(points, weights)
-        self.response, self.absorber, self.reduced = y, absorber, reduced
-        self.slopes = LeastSquares(reduced.x, weights, reduced.y[:, 0], reduced.factor, solution)
-        self.solved = AbsorbedSolution(
-            absorber.used,
-            reduced.centre,
-            reduced.x_effects,
-            reduced.y_effects[:, 0],
-            self.slopes.estimates,
-            self.slopes.root,
-            Deferred(
-                lambda: None if absorber.iterative else cross_products(absorber.columns, absorber.weights)
-            ),
-            Deferred(lambda: absorber.elimination),
-        )
+        self.response, self.reduced = y, reduced
+        self.absorber = absorber = reduced.absorber
+        self.slopes = slopes = LeastSquares(reduced.x, weights, reduced.y[:, 0], reduced.factor, solution)
+        of_factors = absorber.used, reduced.centre, reduced.x_effects, reduced.y_effects[:, 0]
+        products = Deferred(lambda: None if absorber.iterative else absorber.products())
+        elimination = Deferred(lambda: absorber.elimination)
+        self.solved = AbsorbedSolution(*of_factors, slopes.estimates, slopes.root, products, elimination)
 
     def _parts(self, y: Matrix) -> tuple[Matrix, Matrix]:
         """The effects of the factors alone on these responses, and what they leave."""
@@ -117,20 +105,14 @@ class AbsorbedSmoother(Smoother):
 
     def matrix(self, at: Matrix) -> Matrix:
         (x, codes), absorber = self.solved.split(at), self.absorber
-        indicators = np.zeros((sum(absorber.sizes), len(x)))
-        for own, levels in zip(absorber.by_factor(indicators), codes, strict=True):
-            own[levels, np.arange(len(x))] = 1
+        indicators = dummies(codes, absorber.sizes).sparse().T.toarray()
         # Conjugate gradients would fail at a point whose effects the data do not determine.
         out = absorber.spread(absorber.elimination.solve(indicators)).T * self.weights + self.slopes.matrix(x)
         out[self.solved.without_effect(codes)] = np.nan
         return out
 
     def sweep(
-        self,
-        y: Matrix | None = None,
-        at: Points | None = None,
-        row_variance: Vector | None = None,
-        hat: bool = False,
+        self, y: Matrix | None = None, at: Where = None, row_variance: Vector | None = None, hat: bool = False
     ) -> Sweep:
         absorber, slopes = self.absorber, self.slopes
         if row_variance is not None and not self.has_variances(row_variance):
@@ -152,7 +134,7 @@ class AbsorbedSmoother(Smoother):
         hats = variance * self.weights if hat else np.empty(0)
         return Sweep(values, np.empty(0) if row_variance is None else variance, hats)
 
-    def _unequal_variance(self, at: Points | None, row_variance: Vector) -> Vector:
+    def _unequal_variance(self, at: Where, row_variance: Vector) -> Vector:
         """The variances of the two projections, and twice their covariance."""
         absorber, slopes, meat = self.absorber, self.slopes, self.weights**2 * row_variance
         x, codes = (self.reduced.x, absorber.codes) if at is None else self.solved.split(at)
@@ -180,3 +162,33 @@ class AbsorbedSmoother(Smoother):
         coefficients[aliased] = rng.normal(size=len(aliased)) / np.where(sizes > 0, sizes, 1)
         found = self.solve(self.absorber.spread(effects) + x @ coefficients)
         return effects - found[0], coefficients - found[1]
+
+
+def effect_variances(absorber: Absorber, weights: Vector, meat: Vector, codes: list[Positions]) -> Vector:
+    """``d' A C' diag(meat) C A d`` for the dummies d of each point, where A inverts ``C' W C``.
+
+    By block elimination, ``A d = e / total + G t``. Here e marks the point's level of the first factor, of
+    that total weight, and G holds A's columns for the other factors. The vector t is the point's dummies of
+    those factors, less their mean in its level. So one pass over the rows serves all the points.
+    """
+    first, (levels, *sizes) = absorber.codes[0], absorber.sizes
+    totals = np.bincount(first, weights, levels)
+    totals[totals == 0] = 1  # a level with no rows has no effect, which the caller marks
+    own = codes[0]
+    variance = (np.bincount(first, meat, levels) / totals / totals)[own]
+    if not sizes:
+        return variance
+    width, starts = sum(sizes), np.cumsum([0, *sizes[:-1]])
+    require_memory(TABLES * (levels + width) * width, "These variances", "Predict at fewer points.")
+    dummies = absorber.columns.sparse()
+    means = (dummies.T[:levels] @ (dummies[:, levels:] * weights[:, None])).toarray() / totals[:, None]
+    g = absorber.elimination.solve(np.eye(levels + width, width, -levels))
+    met = (dummies.T @ (dummies * meat[:, None])) @ g
+    inner, cross = g.T @ met, met[:levels] / totals[:, None]
+    # The rest is 2 cross t + t' inner t, which is expanded in the point's dummies and its level's means.
+    linear = cross - means @ inner
+    variance -= np.einsum("ij,ij->i", cross + linear, means)[own]
+    places = [at + start for at, start in zip(codes[1:], starts, strict=True)]
+    for place in places:
+        variance += 2 * linear[own, place] + sum(inner[place, other] for other in places)
+    return variance

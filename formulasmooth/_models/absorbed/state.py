@@ -1,20 +1,29 @@
-"""The state of a fit with absorbed factors."""
+"""The predictor and the state of a fit with absorbed factors."""
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
-from formulasmooth._base.arrays import Vector
+import numpy as np
+import pandas as pd
+
+from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
 from formulasmooth._base.cached import Deferred
+from formulasmooth._base.errors import listing, warn
+from formulasmooth._formula import DesignRows
+from formulasmooth._formula.groups import Grouping
+from formulasmooth._models.absorbed.absorber import largest_first, spread
 from formulasmooth._models.absorbed.marginal import OnEffects
-from formulasmooth._models.absorbed.predictor import NO_ROWS, AbsorbedPredictor
-from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
+from formulasmooth._models.absorbed.smoother import AbsorbedSmoother, AbsorbedSolution
+from formulasmooth._models.absorbed.within import CodedRows
+from formulasmooth._smoothing.relations import RELATION_TOLERANCE
 from formulasmooth._state.coefficients import Coefficients
-from formulasmooth._state.likelihood import Likelihood
+from formulasmooth._state.combined import require_absorbed_levels, with_first_levels_zero
 from formulasmooth._state.method import Feature, Method
+from formulasmooth._state.predictor import BasisPredictor
 from formulasmooth._state.regression import RegressionState, predictor_fields, state_of, statistics_of
-from formulasmooth._state.source import InMemory
 from formulasmooth._state.workings import Workings
 
+NO_ROWS = "the fit dropped all the rows of their level, which the absorbed factors fit perfectly."
 AS_DUMMIES = "Write the factors as terms, as in 'y ~ x + factor(g)', in place of absorbing them."
 LACKS = {
     Feature.SIMULTANEOUS_INTERVAL: f"It would have to hold for the effect of every level. {AS_DUMMIES}",
@@ -26,32 +35,60 @@ LACKS = {
 }
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AbsorbedPredictor(BasisPredictor):
+    """It predicts as the model with dummies does. The coefficients are those of its other columns."""
+
+    groupings: tuple[Grouping, ...]  # in the formula's order
+    solved: AbsorbedSolution
+    dispersion: float
+    null_direction: Deferred[tuple[Vector, Vector] | None]  # as ``AbsorbedSmoother`` gives it
+
+    def points(self, rows: DesignRows) -> Points:
+        require_absorbed_levels(rows)
+        codes = [rows.codes(grouping) for grouping in largest_first(rows.design.absorbed)]
+        if (lost := self.solved.without_effect(codes)).any():
+            warn(f"The fit is NaN in rows {listing(rows.index[lost])}: {NO_ROWS}")
+        return CodedRows(rows, self.solved.centre)
+
+    def at(self, points: Points, variance: bool | Matrix = False) -> tuple[Vector, Vector]:
+        values, unit = self.solved.at(points, bool(variance))
+        return values, self.dispersion * unit
+
+    def undetermined(self, at: Points) -> Mask:
+        """Whether each point joins levels that no rows link, or breaks a relation among the columns."""
+        if self.null_direction.value is None:
+            return np.zeros(len(at), dtype=bool)
+        (effects, coefficients), block, p = self.null_direction.value, at[:], len(self.estimates)
+        moved = spread(effects, self.solved.sizes, list(block[:, p:].T.astype(np.intp)))
+        return np.abs(moved + block[:, :p] @ coefficients) > RELATION_TOLERANCE
+
+    def table_rows(self) -> dict[str, str | float]:
+        used = dict(zip(largest_first(self.groupings), self.solved.used, strict=True))
+        return {f"Absorbed {each.name}": f"{int(used[each].sum()):,} levels" for each in self.groupings}
+
+    def absorbed_effects(self) -> dict[str, pd.Series]:
+        solved, order, found = self.solved, largest_first(self.groupings), {}
+        effects = np.split(solved.effects, np.cumsum(solved.sizes)[:-1])
+        for grouping in self.groupings:
+            j, levels = order.index(grouping), pd.Index(grouping.levels, name=grouping.name)
+            found[grouping.name] = pd.Series(effects[j], levels, name="effect")[solved.used[j]]
+        return with_first_levels_zero(found, -float(solved.centre @ self.estimates))
+
+
 def absorbing(method: Method, form: type[OnEffects] = OnEffects) -> Method:
     """What the shared code must know of this model, once it has absorbed factors."""
     return replace(method, no_data=NO_ROWS, form=form, lacks=LACKS)
 
 
-def absorbed_state(
-    source: InMemory,
-    method: Method,
-    likelihood: Likelihood,
-    smoother: AbsorbedSmoother,
-    estimates: Vector,
-    **given: Any,
-) -> RegressionState:
+def absorbed_state(workings: Workings, estimates: Vector, **given: Any) -> RegressionState:
     """The smoother is that of the model with dummies. ``given`` are the fit's statistics."""
-    workings = Workings(
-        source=source,
-        method=absorbing(method),
-        likelihood=likelihood,
-        smoother=smoother,
-        of_coefficients=smoother.slopes,
-        y=smoother.response,
-    )
+    smoother, design = cast(AbsorbedSmoother, workings.smoother), workings.source.design
+    workings = replace(workings, method=absorbing(workings.method), of_coefficients=smoother.slopes)
     statistics = statistics_of(workings, quick_hat_values=not smoother.absorber.iterative, **given)
     predictor = AbsorbedPredictor(
-        **predictor_fields(statistics, Coefficients(source.design.column_names, estimates), relations=None),
-        groupings=source.design.absorbed,
+        **predictor_fields(statistics, Coefficients(design.column_names, estimates), relations=None),
+        groupings=design.absorbed,
         solved=smoother.solved,
         dispersion=statistics.dispersion,
         null_direction=Deferred(smoother.null_direction),

@@ -26,6 +26,7 @@ COPIES = 3  # of the model matrix, that a fit may hold at once
 class Within(NamedTuple):
     """The residuals of p columns and some responses on the factors, and their triangular factor."""
 
+    absorber: Absorber
     x: Matrix  # (n, p)
     y: Matrix  # (n, k)
     centre: Vector  # (p,), what was subtracted from each column first
@@ -72,7 +73,7 @@ def within(absorber: Absorber, points: Points, y: Matrix, limits: Vector) -> Wit
         lost = np.setdiff1d(np.arange(p), unweighted.solve().kept)
         own[lost] = np.minimum(own, unweighted.limits).clip(max=ALIASED)[lost]
     factor.x[:, own <= 1] = 0  # what is left of these columns is rounding error
-    return Within(x, block[:, p:], centre[:p], effects[:, :p], effects[:, p:], factor, own)
+    return Within(absorber, x, block[:, p:], centre[:p], effects[:, :p], effects[:, p:], factor, own)
 
 
 def on_columns(reduced: Within, kept: Positions) -> Solution:

@@ -6,6 +6,7 @@ transform (Greengard and Strain 1991).
 """
 
 import math
+from functools import partial
 
 import numpy as np
 from numpy.polynomial import Polynomial
@@ -46,10 +47,8 @@ class SortedSums:
         order = order[(targets[order] >= self.x[0] - reach) & (targets[order] <= self.x[-1] + reach)]
         out = np.zeros(len(targets))
         if len(order):
-            near = targets[order]
-            out[order] = (
-                self._compact(near, kernel, bandwidth) if kernel.compact else self._gaussian(near, bandwidth)
-            )
+            sums = partial(self._compact, kernel=kernel) if kernel.compact else self._gaussian
+            out[order] = sums(targets[order], bandwidth)
         return out.clip(0)
 
     def pairs(self, sd: float, derivative: int = 0) -> float:
@@ -118,7 +117,7 @@ class SortedSums:
 
         return np.concatenate(list(each(part, blocks(len(targets), BLOCK), "Summing")))
 
-    def _compact(self, targets: Vector, kernel: Kernel, radius: float) -> Vector:
+    def _compact(self, targets: Vector, radius: float, kernel: Kernel) -> Vector:
         """The sums of a compact kernel, which is a polynomial over at most three cells on each side."""
         x, width = self.x, 2.0 ** math.ceil(math.log2(radius / 2) + WIDTH_MARGIN)
         shape = (1 - Polynomial.basis(kernel.power)) ** kernel.exponent

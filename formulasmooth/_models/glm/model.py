@@ -16,8 +16,7 @@ from formulasmooth._families.family import Family
 from formulasmooth._families.joint import with_parts
 from formulasmooth._families.names import family_named
 from formulasmooth._families.response import read_response
-from formulasmooth._models.absorbed.generalised import absorbed_glm
-from formulasmooth._models.absorbed.large_factor_glm import glm_by_elimination
+from formulasmooth._models.absorbed.generalised import absorbed_glm, glm_by_elimination
 from formulasmooth._models.absorbed.marginal import OnGroupedParts
 from formulasmooth._models.absorbed.state import absorbing
 from formulasmooth._models.glm.overdispersion import dispersion_sums

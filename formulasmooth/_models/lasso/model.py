@@ -17,7 +17,7 @@ from formulasmooth._families.response import read_response
 from formulasmooth._models.lasso.path import ElasticNet, LassoRows, PathPoint
 from formulasmooth._models.lasso.result import LassoFit, lasso_plots, rows_of
 from formulasmooth._models.lasso.tuning import validate
-from formulasmooth._models.solved import solved_state
+from formulasmooth._models.solved import solved_state, workings_of
 from formulasmooth._numerics.qr import reduce
 from formulasmooth._numerics.rank import Solution
 from formulasmooth._smoothing.basis import BasisSmoother
@@ -28,7 +28,6 @@ from formulasmooth._state.likelihood import Likelihood
 from formulasmooth._state.method import Feature, Method
 from formulasmooth._state.normal import NormalErrors
 from formulasmooth._state.source import InMemory
-from formulasmooth._state.workings import Workings
 
 CHOSEN = "The same data chose its columns and shrank them, so the usual formulas would be wrong."
 LACKS = {
@@ -113,11 +112,9 @@ def lasso(
         penalty = search.penalty[search.best(penalty)]
     point = net.at(float(penalty))
     smoother, likelihood, edf = _at_solution(source, rows, trials, net, point)
-    workings = Workings(
-        source=source, method=method_of(call), likelihood=likelihood, smoother=smoother, y=smoother.response
-    )
-    given = {"edf": edf, "df_residual": max(source.n - edf, 0), "penalty": point.penalty}
-    return LassoFit(solved_state(workings, Deferred.of(None), **given, choices={"validation": search}))
+    workings = workings_of(source, method_of(call), smoother, likelihood=likelihood)
+    given = {"penalty": point.penalty, "choices": {"validation": search}}
+    return LassoFit(solved_state(workings, Deferred.of(None), edf, **given))
 
 
 def method_of(call: Call) -> Method:

@@ -10,6 +10,7 @@ from formulasmooth._models.absorbed.large_factor import by_elimination
 from formulasmooth._models.absorbed.linear import absorbed_least_squares
 from formulasmooth._models.linear.reduction import reduced, refined_estimates, row_order
 from formulasmooth._models.linear.result import LinearFit
+from formulasmooth._models.solved import least_squares_totals, workings_of
 from formulasmooth._numerics.qr import QRFactor
 from formulasmooth._numerics.rank import solve
 from formulasmooth._smoothing import criteria
@@ -19,7 +20,6 @@ from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.projection import LEAST_SQUARES, aliasing_limits, reduce_rows, warn_if_doubtful
 from formulasmooth._state.regression import RegressionState, basis_state
 from formulasmooth._state.source import InMemory, RowSource
-from formulasmooth._state.workings import Workings
 
 
 def lm(formula: str, data: Any, *, weights: Any = None, env: Mapping[str, Any] | None = None) -> LinearFit:
@@ -68,13 +68,7 @@ def _by_qr(source: RowSource, factor: QRFactor) -> RegressionState:
     rank, rss = solution.rank, float(solution.rss[0])
     explained, df = float(np.square(solution.effects[int(design.intercept) :]).sum()), rank - design.intercept
     r_squared = criteria.ratio(explained, explained + rss) if df > 0 else 0.0
-    return basis_state(
-        Workings(source=source, method=LEAST_SQUARES, smoother=smoother, y=smoother.response),
-        Coefficients(design.column_names, refined_estimates(source, smoother)),
-        edf=rank,
-        df_residual=source.n - rank,
-        deviance=rss,
-        r_squared=r_squared,
-        explained_squares=explained,
-        explained_df=df,
-    )
+    totals = least_squares_totals(source.n, rank, rss, explained, df)
+    coefficients = Coefficients(design.column_names, refined_estimates(source, smoother))
+    workings = workings_of(source, LEAST_SQUARES, smoother)
+    return basis_state(workings, coefficients, **totals, r_squared=r_squared)

@@ -56,13 +56,7 @@ class LinearFit(BasisFit):
 
         An offset is taken out of the response.
         """
-        from statsmodels.regression.linear_model import (
-            OLS,
-            WLS,
-            OLSResults,
-            RegressionResults,
-            RegressionResultsWrapper,
-        )
+        from statsmodels.regression import linear_model
 
         self._state.require(Feature.STATSMODELS_FORM)
         source, smoother = self._state.source.collect(), cast(LeastSquares, self._state.smoother)
@@ -72,15 +66,15 @@ class LinearFit(BasisFit):
         require_memory(4 * self.nobs * len(names), "A statsmodels fit", "Fit a sample of the rows.")
         x = pd.DataFrame(frame.rows[:][:, kept], index=frame.rows.index, columns=[names[j] for j in kept])
         y = source.series(self._state.y, str(frame.design.response))
-        make = partial(WLS, weights=frame.weights.copy()) if frame.weighted else OLS
+        make = partial(linear_model.WLS, weights=frame.weights.copy()) if frame.weighted else linear_model.OLS
         model = make(y, x, hasconst=frame.design.intercept)
         # statsmodels would judge the rank again, and loses it on a cubic in calendar year.
         model.df_model, model.df_resid = float(self._df_model), float(self.df_residual)
         params = model.fit(method="qr").params.to_numpy()
         # It also inverts R'R, which loses digits on that cubic, so the results get our covariance.
         root = unshift(smoother.root, smoother.factor.shift)[kept]
-        kind = RegressionResults if frame.weighted else OLSResults
-        return RegressionResultsWrapper(kind(model, params, normalized_cov_params=root @ root.T))
+        kind = linear_model.RegressionResults if frame.weighted else linear_model.OLSResults
+        return linear_model.RegressionResultsWrapper(kind(model, params, normalized_cov_params=root @ root.T))
 
     def _blocks(self, chosen: Estimates) -> list[Block]:
         lines = self._sigma_lines()

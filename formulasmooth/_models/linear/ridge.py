@@ -14,6 +14,7 @@ from formulasmooth._base.choices import TuningRule
 from formulasmooth._formula import Design
 from formulasmooth._models.linear.reduction import reduced, refined_estimates, row_order
 from formulasmooth._models.linear.ridge_path import RidgePath, TunableRidge
+from formulasmooth._models.solved import workings_of
 from formulasmooth._numerics.qr import reduce
 from formulasmooth._numerics.rank import column_norms
 from formulasmooth._report.blocks import Block, Facts
@@ -33,7 +34,6 @@ from formulasmooth._state.projection import aliasing_limits
 from formulasmooth._state.regression import RegressionState, basis_state
 from formulasmooth._state.source import InMemory, RowSource
 from formulasmooth._state.tuning import Tuning
-from formulasmooth._state.workings import Workings
 
 ROWS_PER_COLUMN = 20  # with more, even no penalty overfits little, so repeated rows cannot do much harm
 PATH_STEPS = 100  # enough for the plot of the path to look smooth
@@ -120,7 +120,7 @@ def ridge(
     trace = float(np.square(rotated).sum())
     df = criteria.residual_df(source.n, trace, float(np.square(rotated.T @ rotated).sum()))
     rss = float(np.square(factor.y[:, 0] - factor.x @ smoother.estimates).sum())
-    workings = Workings(source=source, method=METHOD, smoother=smoother, y=smoother.response, own=along)
+    workings = workings_of(source, METHOD, smoother, own=along)
     coefficients = Coefficients(design.column_names, estimates)
     state = basis_state(workings, coefficients, edf=trace, df_residual=df, deviance=rss)
     return RidgeFit(replace(state, tuning=tuning))

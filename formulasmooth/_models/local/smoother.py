@@ -8,7 +8,7 @@ from typing import Any, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.compiling import compiling_pays
 from formulasmooth._base.errors import Error
@@ -19,7 +19,7 @@ from formulasmooth._models.local.shared_basis import nearby_rows
 from formulasmooth._models.local.window import Window
 from formulasmooth._numerics.line import Line, grid_rounding
 from formulasmooth._numerics.polynomials import local_rows, terms
-from formulasmooth._smoothing.protocol import Smoother, Sweep, altered
+from formulasmooth._smoothing.protocol import Smoother, Sweep, Where, altered
 from formulasmooth._smoothing.tunable import Score, Tunable
 
 R = TypeVar("R")
@@ -124,11 +124,7 @@ class LocalSmoother(Smoother):
         return altered(self, slope=True)
 
     def sweep(
-        self,
-        y: Matrix | None = None,
-        at: Points | None = None,
-        row_variance: Vector | None = None,
-        hat: bool = False,
+        self, y: Matrix | None = None, at: Where = None, row_variance: Vector | None = None, hat: bool = False
     ) -> Sweep:
         n, d = self.sample.x.shape
         m = n if at is None else len(at)

@@ -8,14 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
+from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.threads import blocks, each, progress, run
 from formulasmooth._models.local.boxes import BOX, nearby_order
 from formulasmooth._models.local.cells import Cells
 from formulasmooth._models.local.smoother import HELD_NUMBERS, LocalSmoother
 from formulasmooth._numerics.line import Line
 from formulasmooth._numerics.polynomials import value_and_slope_rows
-from formulasmooth._smoothing.protocol import BLOCK_NUMBERS, Smoother, Sweep, altered
+from formulasmooth._smoothing.protocol import BLOCK_NUMBERS, Smoother, Sweep, Where, altered
 
 VERTEX_COST = 10  # A vertex costs this many fits: its value and slope use windows too long for the cache.
 MOST_VERTICES = 64  # The covariance matrix of a group grows as the square of its vertices, so cap them.
@@ -71,11 +71,7 @@ class InterpolatedLoess(Smoother):
         return altered(self, slope=True)
 
     def sweep(
-        self,
-        y: Matrix | None = None,
-        at: Points | None = None,
-        row_variance: Vector | None = None,
-        hat: bool = False,
+        self, y: Matrix | None = None, at: Where = None, row_variance: Vector | None = None, hat: bool = False
     ) -> Sweep:
         points = self.exact.sample.x if at is None else at[:]
         out = Sweep.empty(len(points), y, row_variance, hat)

@@ -160,7 +160,6 @@ def quantile_state(source: InMemory, plain: LeastSquares, tau: float) -> Regress
         workings,
         Deferred(partial(_sandwich_root, plain, tau)),
         edf=rank,
-        df_residual=source.n - rank,
         parameters=rank,  # R does not count the scale
         log_likelihood=lambda own: likelihood.log_likelihood(source, own["total_loss"]),
         r_squared=partial(_share_of_loss, tau),

@@ -13,13 +13,8 @@ import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
 from formulasmooth._base.threads import progress
-from formulasmooth._models.robust.estimate import (
-    MEstimate,
-    cross_product,
-    decided_inverse,
-    exact_level,
-    m_estimate,
-)
+from formulasmooth._models.robust import estimate
+from formulasmooth._models.robust.estimate import MEstimate
 from formulasmooth._smoothing.reweighting import PSI, bisquare
 
 LOW_WEIGHT = 0.5  # a row with less is not counted as kept, and may be brought back
@@ -35,7 +30,7 @@ def exchanged(q: Matrix, y: Vector, found: MEstimate) -> MEstimate:
     Of fits with equal loss, as when no two rows of a level agree, the least absolute residuals decide.
     """
     psi = PSI["bisquare"]
-    cutoff = psi.cutoff * found.scale or math.sqrt(len(y)) * exact_level(y)
+    cutoff = psi.cutoff * found.scale or math.sqrt(len(y)) * estimate.exact_level(y)
     for _ in range(MOST_ROUNDS):
         coefficients, residuals = found.coefficients, found.residuals
         gains = [(_gain(residuals, q @ step, cutoff), step) for step in _steps(q, residuals, cutoff)]
@@ -45,7 +40,7 @@ def exchanged(q: Matrix, y: Vector, found: MEstimate) -> MEstimate:
         for _, step in helpful:  # an earlier step may have mended the same level
             if _gain(residuals, change := q @ step, cutoff) > (0, 0):
                 coefficients, residuals = coefficients + step, residuals - change
-        found = m_estimate(q, y, psi, coefficients, float(found.scale))
+        found = estimate.m_estimate(q, y, psi, coefficients, float(found.scale))
     return found
 
 
@@ -60,12 +55,12 @@ def _gain(residuals: Vector, change: Vector, cutoff: float) -> tuple[float, floa
 def _steps(q: Matrix, residuals: Vector, cutoff: float) -> Iterator[Vector]:
     """For each exchange, the step to the weighted fit with one row brought back and others given up."""
     weights = bisquare(residuals / cutoff)
-    product = cross_product(q, weights)
+    product = estimate.cross_product(q, weights)
     exchanges = list(_exchanges(q, weights >= LOW_WEIGHT))
     for row, given_up in progress(exchanges, len(exchanges), "Exchanging rows"):
         rows, change = np.r_[row, given_up], np.r_[1 - weights[row], -weights[given_up]]
         weighted = q[rows].T * change
-        yield decided_inverse(product + weighted @ q[rows])[0] @ (weighted @ residuals[rows])
+        yield estimate.decided_inverse(product + weighted @ q[rows])[0] @ (weighted @ residuals[rows])
 
 
 def _exchanges(q: Matrix, kept: Mask) -> Iterator[tuple[int, Positions]]:
@@ -74,8 +69,8 @@ def _exchanges(q: Matrix, kept: Mask) -> Iterator[tuple[int, Positions]]:
     A level is any few rows without which the columns would lose rank. Rows that are only far out in a
     predictor are not one, and the S-estimate's verdict on them stands.
     """
-    product = cross_product(q, kept.astype(float))
-    solved, rows = q @ decided_inverse(product)[0], np.flatnonzero(~kept)
+    product = estimate.cross_product(q, kept.astype(float))
+    solved, rows = q @ estimate.decided_inverse(product)[0], np.flatnonzero(~kept)
     # A part of a row is left over if its whole level is rejected, and then nothing need be given up.
     left_over = np.square(q[rows] - solved[rows] @ product).sum(axis=1) > NEGLIGIBLE
     yield from ((row, rows[:0]) for row in rows[left_over])

@@ -14,7 +14,7 @@ from formulasmooth._base.threads import serial_blas
 from formulasmooth._models.robust import estimate
 from formulasmooth._models.robust.exchange import exchanged
 from formulasmooth._models.robust.result import RobustErrors, RobustFit, m_equations, psi_name
-from formulasmooth._models.solved import least_squares_start, orthonormal, solved_state
+from formulasmooth._models.solved import least_squares_start, orthonormal, solved_state, workings_of
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.least_squares import LeastSquares
@@ -23,7 +23,6 @@ from formulasmooth._smoothing.reweighting import PSI, Psi
 from formulasmooth._state.call import Call
 from formulasmooth._state.method import Feature, Method, TermTest
 from formulasmooth._state.source import InMemory
-from formulasmooth._state.workings import Workings
 
 LACKS = {
     Feature.SELECTION: "It maximises no likelihood, and each fit has its own scale, so no AIC compares two "
@@ -109,24 +108,12 @@ def rlm(
             f"Rows {listing(source.index[rejected[hat > ALONE]])} are all rejected, and no other row decides "
             'their coefficient, so do not rely on it. Merge their level with another, or use psi="huber".'
         )
-    workings = Workings(
-        source=source,
-        method=method_of(source.call),
-        likelihood=RobustErrors(chosen, found.scale, robustness),
-        smoother=smoother,
-        y=smoother.response,
-        robustness=robustness,
-    )
-    state = solved_state(
-        workings,
-        Deferred.of(_error_scale(found, chosen, robustness) * plain.root),
-        edf=rank,
-        df_residual=source.n - rank,
-        deviance=dot(found.residuals, found.residuals),
-        dispersion=found.scale**2,
-        choices={"solution": {"estimates": smoother.estimates, "scale": found.scale}},
-    )
-    return RobustFit(state)
+    errors = RobustErrors(chosen, found.scale, robustness)
+    workings = workings_of(source, method_of(source.call), smoother, likelihood=errors, robustness=robustness)
+    root = Deferred.of(_error_scale(found, chosen, robustness) * plain.root)
+    totals = {"deviance": dot(found.residuals, found.residuals), "dispersion": found.scale**2}
+    choices = {"solution": {"estimates": smoother.estimates, "scale": found.scale}}
+    return RobustFit(solved_state(workings, root, rank, **totals, choices=choices))
 
 
 def method_of(call: Call) -> Method:

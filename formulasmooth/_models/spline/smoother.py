@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, require_memory, sorted_quartiles
+from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory, sorted_quartiles
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error, is_number
 from formulasmooth._base.threads import blocks, run
@@ -14,7 +14,7 @@ from formulasmooth._models.spline.dense import FREE, DenseInverse, DenseSystem
 from formulasmooth._models.spline.intervals import BLOCK_ROWS, Intervals
 from formulasmooth._numerics.line import ordered
 from formulasmooth._numerics.splines import Knots
-from formulasmooth._smoothing.protocol import Smoother, Sweep, altered
+from formulasmooth._smoothing.protocol import Smoother, Sweep, Where, altered
 from formulasmooth._smoothing.tunable import Directions, Score, Spectrum, Tunable
 
 if TYPE_CHECKING:
@@ -233,11 +233,7 @@ class Spline(Smoother):
         return places.evaluate(curves.transpose(1, 2, 0)).T
 
     def sweep(
-        self,
-        y: Matrix | None = None,
-        at: Points | None = None,
-        row_variance: Vector | None = None,
-        hat: bool = False,
+        self, y: Matrix | None = None, at: Where = None, row_variance: Vector | None = None, hat: bool = False
     ) -> Sweep:
         if hat and self.slope:
             return super().sweep(y, at, row_variance, hat)

@@ -12,17 +12,9 @@ import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.jit import inner, jit, plain
+from formulasmooth._models.local.line import loops
 from formulasmooth._models.local.line.bounds import Bounds
-from formulasmooth._models.local.line.loops import (
-    TERMS,
-    choose_centres,
-    compact_kernel,
-    dot,
-    gaussian_kernel,
-    gram,
-    invert,
-    make_row,
-)
+from formulasmooth._models.local.line.loops import TERMS
 from formulasmooth._models.local.line.pairs import HAT, RESPONSES, VAR_WEIGHT, VARIANCE, WEIGHT
 from formulasmooth._models.local.line.tree import DEPTH, SumTree, condense, copy_into, spread, tree_scratch
 from formulasmooth._numerics.kernels import Kernel
@@ -292,16 +284,16 @@ def local_fits(tree: SumTree, bounds: Bounds, rule: LocalRule, out: Matrix, tota
                 d, weights, local_weights = points.d[a:b], kernel[a:b], points.channels[WEIGHT, a:b]
                 target, degree = (at[t] - origin) * unit, min(rule.degree, hi[t] - lo[t] - 1)
                 if rule.compact:
-                    compact_kernel(d, target, radius[t] * unit, rule.power, rule.exponent, weights)
+                    loops.compact_kernel(d, target, radius[t] * unit, rule.power, rule.exponent, weights)
                 else:
-                    gaussian_kernel(d, target, radius[t] * unit, nearest[t] * unit, weights)
+                    loops.gaussian_kernel(d, target, radius[t] * unit, nearest[t] * unit, weights)
                 if t == first:
-                    choose_centres(d, weights, local_weights, degree, z)
+                    loops.choose_centres(d, weights, local_weights, degree, z)
                     _measure_terms(points, pieces, nodes, z)
-                gram(d, weights, local_weights, degree, z, g)
-                condition = invert(g, degree)
+                loops.gram(d, weights, local_weights, degree, z, g)
+                condition = loops.invert(g, degree)
                 own = _coefficients(g, z, target, unit if rule.slope else 0.0, c)
-                variance = make_row(d, weights, points.channels[VAR_WEIGHT, a:b], z, c, row)
+                variance = loops.make_row(d, weights, points.channels[VAR_WEIGHT, a:b], z, c, row)
                 error = _bound_errors(points, pieces, nodes, target, kernel, g, c, variance)
                 if t > first and not error + condition * (ROUNDING / FIT_ERROR) <= 1:
                     break  # This target starts a list of its own.
@@ -315,7 +307,7 @@ def local_fits(tree: SumTree, bounds: Bounds, rule: LocalRule, out: Matrix, tota
                 else:
                     out[HAT, t], out[VARIANCE, t] = own, max(variance, 0.0)
                     for k in range(RESPONSES, channels):
-                        out[k, t] = dot(points.channels[k, a:b], row)
+                        out[k, t] = loops.dot(points.channels[k, a:b], row)
                 t += 1
         if totals is not None:
             _hand_back(totals, points, pieces, start, stop, sums, spare)

@@ -7,15 +7,8 @@ import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Vector
 from formulasmooth._base.threads import blocks, cores, each, progress
-from formulasmooth._models.local.line.pairs import (
-    HAT,
-    RESPONSES,
-    VAR_WEIGHT,
-    VARIANCE,
-    WEIGHT,
-    pair_fits,
-    rows_in_reach,
-)
+from formulasmooth._models.local.line import pairs
+from formulasmooth._models.local.line.pairs import HAT, RESPONSES, VAR_WEIGHT, VARIANCE, WEIGHT
 from formulasmooth._models.local.window import Window
 from formulasmooth._numerics.line import Line, unordered
 from formulasmooth._smoothing.protocol import Sweep, one_minus
@@ -93,7 +86,7 @@ class LineSums:
             spread_to_points(totals)
             sums[line.x.searchsorted(totals.x)] = totals.channels[0]
         else:
-            found = rows_in_reach(window, degree, slope, line.x, self.channels[WEIGHT], self.rows, at)
+            found = pairs.rows_in_reach(window, degree, slope, line.x, self.channels[WEIGHT], self.rows, at)
             for block, near, unit_rows in found:
                 sums[near] += multipliers[block] @ unit_rows
         return unordered(line.order, line.repeat(sums) * self.sorted_weights)
@@ -109,7 +102,7 @@ class LineSums:
                 results = np.empty((len(self.undefined), len(at)))
                 self._compiled_fits(window, degree, slope, at, results)
             else:
-                results = pair_fits(window, degree, slope, self.line.x, self.channels, self.rows, at)
+                results = pairs.pair_fits(window, degree, slope, self.line.x, self.channels, self.rows, at)
             results[self.undefined] = np.nan
             return use(targets.rows(block), targets.repeat(results, block))
 

@@ -54,11 +54,9 @@ def merge_leverage(parts: Sequence[Leverage]) -> Leverage:
     def top(found: list[tuple[Any, float]]) -> list[tuple[Any, float]]:
         return largest([label for label, _ in found], np.array([value for _, value in found]))
 
-    return parts[0]._replace(
-        count_above=sum(part.count_above for part in parts),
-        highest=top([row for part in parts for row in part.highest]),
-        most_influential=top([row for part in parts for row in part.most_influential]),
-    )
+    highest = top([row for part in parts for row in part.highest])
+    most_influential = top([row for part in parts for row in part.most_influential])
+    return Leverage(parts[0].cutoff, sum(part.count_above for part in parts), highest, most_influential)
 
 
 def _rows(found: Sequence[tuple[Any, float]]) -> str:

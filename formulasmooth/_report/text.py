@@ -34,11 +34,8 @@ def _lines(block: Block) -> list[str]:
 def _vector(names: Sequence[str], values: Sequence[str]) -> list[str]:
     width = max(map(len, [*names, *values]))
     across = max(1, WIDTH // (width + 1))
-    return [
-        " ".join(text.rjust(width) for text in row[start : start + across])
-        for start in range(0, len(names), across)
-        for row in (names, values)
-    ]
+    lines = (row[start : start + across] for start in range(0, len(names), across) for row in (names, values))
+    return [" ".join(text.rjust(width) for text in line) for line in lines]
 
 
 def _grid(table: TableBlock) -> list[str]:

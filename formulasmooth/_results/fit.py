@@ -186,13 +186,8 @@ class Fit:
         ----------
         kind : str
             ``"fit"`` is the data with a curve, surface, decision regions or density, or ``"terms"`` when
-            there are too many predictors for that. A regression also has ``"terms"``; ``"diagnostics"``,
-            or singly ``"residuals"``, ``"qq"``, ``"scale"`` and ``"influence"``; ``"leverage"``;
-            ``"weights"`` and ``"matrix"``. A tuned fit has ``"tuning"``, and ridge has ``"path"``.
-            ``"means"`` is an interaction plot of marginal means, with ``x`` in place of ``of`` and the other
-            arguments of ``fs.means``. ``"coefficients"`` draws them with their limits, and takes ``level``,
-            ``cov``, ``cluster`` and ``intercept``. A mixed model has ``"random_effects"``, a caterpillar
-            plot, and ``"groups"``, each group's curve beside the population's; ``group`` names the factor.
+            there are too many predictors for that. A regression also has ``"diagnostics"``, and a tuned fit
+            ``"tuning"``. docs/plots.md describes every kind, with its options and the fits that have it.
             A survival fit's ``"fit"`` is its curves, and a Cox model has ``"schoenfeld"``.
         ax : Axes or array of Axes, optional
             Where to draw: one for each panel. By default, a new figure.

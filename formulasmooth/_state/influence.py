@@ -19,20 +19,15 @@ from formulasmooth._state.regression import RegressionState
 
 def influence_table(state: RegressionState, rows: FittedRows) -> pd.DataFrame:
     """Each measure, and whether it passes R's cut-off. R: ``influence.measures``."""
-    measures = {
-        "hat": rows.hat.copy(),
-        "rstandard": state.statistics.rstandard(rows),
-        "cooks_distance": state.statistics.cooks_distance(rows),
-    }
+    measures = {"hat": rows.hat.copy(), "rstandard": state.statistics.rstandard(rows)}
+    measures["cooks_distance"] = state.statistics.cooks_distance(rows)
     deleted = _deleted_sigma(state, rows) if state.method.unpenalised else None
     if deleted is not None:
         student = influence.rstudent(rows.deviance_residuals, rows.hat, deleted)
         sigma = math.sqrt(criteria.ratio(state.deviance, state.df_residual))
-        measures |= {
-            "rstudent": student if state.method.additive_errors else _williams(state, rows, deleted),
-            "dffits": influence.dffits(student, rows.hat),
-            "covratio": influence.covratio(rows.hat, deleted, sigma or np.nan, state.edf),
-        }
+        measures["rstudent"] = student if state.method.additive_errors else _williams(state, rows, deleted)
+        measures["dffits"] = influence.dffits(student, rows.hat)
+        measures["covratio"] = influence.covratio(rows.hat, deleted, sigma or np.nan, state.edf)
     flags = influence.flags(measures, state.edf, state.n)
     if deleted is not None:
         # No coefficient moves by more standard errors than the row's own fitted value does.

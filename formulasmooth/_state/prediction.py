@@ -28,12 +28,7 @@ from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.reliability import within_range
 from formulasmooth._state.source import InMemory, in_place
 
-INTERVALS: dict[str | None, tuple[Feature, ...]] = {
-    None: (),
-    "confidence": (),
-    "prediction": (Feature.PREDICTION_INTERVAL,),
-    "simultaneous": (Feature.SIMULTANEOUS_INTERVAL,),
-}
+INTERVALS = {"prediction": Feature.PREDICTION_INTERVAL, "simultaneous": Feature.SIMULTANEOUS_INTERVAL}
 
 
 def predict(
@@ -56,9 +51,10 @@ def predict(
     kind: Any = state.method.predictions or Predictions
     if one_of("type", type, kind.types) == "terms":
         _require_terms(state, derivative)
-    one_of("interval", interval, INTERVALS)
-    if interval:
-        state.require(Feature.STANDARD_ERRORS, *INTERVALS[interval])
+    if one_of("interval", interval, (None, "confidence", *INTERVALS)):
+        state.require(Feature.STANDARD_ERRORS)
+    if interval in INTERVALS:
+        state.require(INTERVALS[interval])
     proportion("level", level)
     require_interval(interval, level, one_of("robust", robust, (False, True)), weights)
     require_random_effects(state, random, new_levels)

@@ -28,9 +28,8 @@ def require_fits(function: str, fits: Sequence[Any]) -> list[FitState]:
     for fit in fits:
         if not isinstance(fit, Fit):
             unpack = f" To pass several, write fs.{function}(*fits)." if isinstance(fit, list | tuple) else ""
-            raise Error(
-                f"{function} takes fitted models, such as fs.lm returns, not a {type(fit).__name__}.{unpack}"
-            )
+            kind = type(fit).__name__
+            raise Error(f"{function} takes fitted models, such as fs.lm returns, not a {kind}.{unpack}")
         fit._state.require(Feature.MODEL)
     return [fit._state for fit in fits]
 
@@ -91,11 +90,9 @@ def same_rows_and_response(states: Sequence[FitState]) -> None:
                 raise Error(f"{models} use different rows. {_SAME_ROWS}")
         if not same_response:
             names = first.design.response, other.design.response
-            which = (
-                f"{names[0]} has other values, or the rows are in another order"
-                if names[0] == names[1]
-                else f"{names[0]} and {names[1]}"
-            )
+            which = f"{names[0]} and {names[1]}"
+            if names[0] == names[1]:
+                which = f"{names[0]} has other values, or the rows are in another order"
             raise Error(f"{models} have different responses: {which}. Compare models of one response.")
         if not same_weights:
             raise Error(f"{models} have different weights. Fit them all with the same weights.")

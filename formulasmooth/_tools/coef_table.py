@@ -82,12 +82,10 @@ def coef_table(
     ['-5.344***', '-3.878***']
     """
     states = require_fits("coef_table", fits)
-    style = _Style(
-        whole("digits", digits, 0),
-        one_of("stars", stars, (True, False)),
-        one_of("exponentiate", exponentiate, (True, False)),
-        None if level is None else proportion("level", level),
-    )
+    digits = whole("digits", digits, 0)
+    one_of("stars", stars, (True, False))
+    one_of("exponentiate", exponentiate, (True, False))
+    style = _Style(digits, stars, exponentiate, None if level is None else proportion("level", level))
     count, numbered = len(fits), [f"({i})" for i in range(1, len(fits) + 1)]
     headings = [str(name) for name in _each("names", numbered if names is None else names, count)]
     kinds: list[Any] = _each("cov", cov, count) if pd.api.types.is_list_like(cov) else [cov] * count
@@ -135,9 +133,8 @@ def _selected(states: Sequence[FitState], keys: list[Key], keep: Any, drop: Any)
         wanted = list(given) if pd.api.types.is_list_like(given) else [given]
         for name in wanted:
             if not (isinstance(name, str) and name in members):
-                raise Error(
-                    f"{argument} names {name!r}, which no fit has. They have {listing(list(members), 20)}."
-                )
+                choices = listing(list(members), 20)
+                raise Error(f"{argument} names {name!r}, which no fit has. They have {choices}.")
         return list(dict.fromkeys(key for name in wanted for key in keys if key[0] in members[name]))
 
     dropped = [] if drop is None else named("drop", drop)
@@ -148,9 +145,8 @@ def _renamed(rows: list[tuple[str, list[str]]], rename: Any) -> tuple[list[str],
     """The labels and the cells. The first row holds the responses, which can be renamed too."""
     labels, (responses, *cells) = [label for label, _ in rows], [cells for _, cells in rows]
     if not isinstance(rename := {} if rename is None else rename, Mapping):
-        raise Error(
-            f'rename must map old names to new ones, as in rename={{"wt": "Weight"}}, not {rename!r}.'
-        )
+        example = '{"wt": "Weight"}'
+        raise Error(f"rename must map old names to new ones, as in rename={example}, not {rename!r}.")
     for name in rename.keys() - {*labels, *responses}:
         raise Error(f"rename names {name!r}, but the table has {listing(list(filter(None, labels)), 20)}.")
     return [str(rename.get(a, a)) for a in labels], [[str(rename.get(a, a)) for a in responses], *cells]

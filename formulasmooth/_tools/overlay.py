@@ -27,9 +27,8 @@ def overlay(
     """Draw several fits of one response over their data. R: ``plot``, then ``lines`` for each fit.
 
     Regressions are drawn as curves, classifiers as decision boundaries, and densities as curves over a rug.
-    From five to twelve regressions or classifiers get a panel each.
-    The table from a sweep of ``fs.bias_variance`` is drawn against edf in two panels: squared bias with
-    variance, and training with test error. Given a single Axes, it has all four curves there.
+    A sweep of ``fs.bias_variance`` is drawn against edf. It returns the Axes, or an array of them if there
+    are several panels, which docs/plots.md describes.
 
     Parameters
     ----------
@@ -38,7 +37,7 @@ def overlay(
     labels : list of str, optional
         A name for each fit. By default, its keyword or its call.
     ax : Axes or array of Axes, optional
-        Where to draw: all fits on one Axes, or each on its own. By default, a new figure. It is returned.
+        Where to draw: all fits on one Axes, or each on its own. By default, a new figure.
     x : str, optional
         The data column to draw along, or two for classifiers. By default, the first that the fits use.
     at : dict, optional

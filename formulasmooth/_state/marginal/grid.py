@@ -149,9 +149,8 @@ class Grid:
         if len(rows) < size:
             first = np.setdiff1d(np.arange(size), rows.index)[0]
             where = [f"{name} = {self.settings.text(name, each[first])}" for name, each in values.items()]
-            raise Error(
-                f"The formula is undefined at {listing(where, MOST_LISTED)}. Choose other values with at=."
-            )
+            point = listing(where, MOST_LISTED)
+            raise Error(f"The formula is undefined at {point}. Choose other values with at=.")
         return rows, empty
 
     def _weights(self, averaged: Sequence[str]) -> Vector:

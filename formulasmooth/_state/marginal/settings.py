@@ -28,9 +28,8 @@ class Settings(DataColumns[DataColumn]):
         groups = design.random_factor_parts
         groups_named = tuple(part for part in groups if mentioned & {part.name, *part.reads})
         fixed = {name for part in design.population_predictors + groups_named for name in part.reads}
-        codes = {
-            name: np.full(state.n, -1) for name in design.random_factors - {p.name for p in groups_named}
-        }
+        unnamed = design.random_factors - {part.name for part in groups_named}
+        codes = {name: np.full(state.n, -1) for name in unnamed}
         self.rows = state.frame.rows
         if design.random_smooths:
             self.rows = replace(self.rows, values=self.rows.values | codes, population=not groups_named)

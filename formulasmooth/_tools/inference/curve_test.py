@@ -70,9 +70,15 @@ class Piece(NamedTuple):
     curved: frozenset[str]  # the columns in which it need not be a straight line
     part: str = ""  # the linear predictor that has it
 
+    def is_within(self, other: "Piece") -> bool:
+        return self.part == other.part and self.columns <= other.columns and self.curved <= other.curved
+
 
 def require_nestable(states: Sequence[RegressionState]) -> None:
-    """Refuse unless, by what its terms depend on, each model can nest with the next and in the largest."""
+    """Refuse unless each model can be nested with the next one, and within the most flexible.
+
+    That is judged by what each term is a function of.
+    """
     sizes = [(freedom(state), state.edf) for state in states]
     largest = max(range(len(states)), key=sizes.__getitem__)
     for pair in [*pairwise(range(len(states))), *((i, largest) for i in range(len(states)))]:
@@ -91,14 +97,7 @@ def require_nestable(states: Sequence[RegressionState]) -> None:
 
 def _lacking(inner: Sequence[Piece], outer: Sequence[Piece]) -> list[Piece]:
     """The inner pieces that no outer piece can stand for."""
-    return [
-        piece
-        for piece in inner
-        if not any(
-            piece.part == other.part and piece.columns <= other.columns and piece.curved <= other.curved
-            for other in outer
-        )
-    ]
+    return [piece for piece in inner if not any(map(piece.is_within, outer))]
 
 
 def _columns(variables: Sequence[Variable]) -> frozenset[str]:
@@ -162,12 +161,13 @@ def _notes(states: Sequence[RegressionState], frame: pd.DataFrame) -> list[str]:
     if frame["p_value"].iloc[1:].isna().any():
         notes.append(NO_TEST)
     for number, state in enumerate(states, start=1):
-        chosen = state.tuning.argument if state.tuning and state.tuning.from_data else ""
-        if chosen or state.design.smooths:
+        chosen = "penalties" if state.design.smooths else ""
+        if state.tuning and state.tuning.from_data:
+            chosen = state.tuning.argument
+        if chosen:
             notes.append(
-                f"Model {number} was tuned on the same data, which chose its {chosen or 'penalties'}, so the "
-                "p-value is optimistic (too small). For an honest test, fix the smoothness beforehand, as "
-                "edf= does."
+                f"Model {number} was tuned on the same data, which chose its {chosen}, so the p-value is "
+                "optimistic (too small). For an honest test, fix the smoothness beforehand, as edf= does."
             )
         if state.workings.robustness is not None:
             notes.append(

@@ -106,9 +106,8 @@ def _system(hypothesis: Any, rhs: Any, names: Sequence[str], index: pd.Index) ->
             text = dict(zip(index, names, strict=True))
             hypothesis = hypothesis.set_axis([text.get(pair, pair) for pair in hypothesis.columns], axis=1)
         if unknown := [label for label in hypothesis.columns if label not in names]:
-            raise Error(
-                f"The hypothesis has columns {listing(unknown)}, but the coefficients are {listing(names)}."
-            )
+            given, known = listing(unknown), listing(names)
+            raise Error(f"The hypothesis has columns {given}, but the coefficients are {known}.")
         hypothesis = hypothesis.reindex(columns=names, fill_value=0)
     items = np.array(hypothesis, dtype=object, ndmin=1)
     if not items.size:
@@ -126,10 +125,8 @@ def _system(hypothesis: Any, rhs: Any, names: Sequence[str], index: pd.Index) ->
             raise Error(
                 "The hypothesis must be equations in text, or a matrix of numbers with an rhs for each row."
             ) from error
-        if matrix.shape[1] != len(names):
-            raise Error(
-                f"The hypothesis has {matrix.shape[1]} columns, but the fit has {len(names)} coefficients."
-            )
+        if (width := matrix.shape[1]) != len(names):
+            raise Error(f"The hypothesis has {width} columns, but the fit has {len(names)} coefficients.")
     if not np.isfinite(system).all():
         raise Error("The hypothesis holds a missing or infinite number. Every number in it must be finite.")
     return system

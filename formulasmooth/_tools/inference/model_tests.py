@@ -130,12 +130,10 @@ def likelihood_ratios(states: States) -> pd.DataFrame:
     p_value = _terms.tested(df, saved, 1, math.inf, "Chisq")["p_value"]
     p_value = _terms.allowing_for_boundary(states, df, saved, p_value)
     df[0] = saved[0] = math.nan
-    columns = {
-        "npar": [score.rank for score in scores],
-        "aic": [own.information(2) for own in statistics],
-        "bic": [state.statistics.information(_terms.cost("bic", state)) for state in states],
-        "log_likelihood": [own.log_likelihood for own in statistics],
-    }
+    columns: dict[str, Any] = {"npar": [score.rank for score in scores]}
+    for name in "aic", "bic":
+        columns[name] = [state.statistics.information(_terms.cost(name, state)) for state in states]
+    columns["log_likelihood"] = [own.log_likelihood for own in statistics]
     tests = {"chisq": np.abs(saved), "df": df, "p_value": p_value}
     return pd.DataFrame(columns | tests, index=range(1, len(states) + 1))
 

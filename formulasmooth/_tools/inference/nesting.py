@@ -70,18 +70,16 @@ def require_nested_groups(states: Sequence[RegressionState], order: Sequence[int
             )
     for i, j in pairwise(order):
         small, large, a, b = states[i], states[j], states[i].family, states[j].family
+        named = a.name == b.name or (a.name == Poisson.name and isinstance(b, Poisson))
         if a.is_joint or b.is_joint:
             require_one_family([small, large])
-            if _terms.freedom(small) > _terms.freedom(large) or not _parts_within(small, large):
-                raise _not_nested(states, i, j)
-        elif not small.predictor.labels and (
-            a.link != b.link or not (a.name == b.name or (a.name == Poisson.name and isinstance(b, Poisson)))
-        ):
+            within = _terms.freedom(small) <= _terms.freedom(large) and _parts_within(small, large)
+        elif small.predictor.labels or (named and a.link == b.link):
+            within = fixed_within(small, large)
+        else:
             require_one_family([small, large])
-            raise _not_nested(states, i, j)
-        elif not fixed_within(small, large):
-            raise _not_nested(states, i, j)
-        if not _random_within(small, large):
+            within = False
+        if not (within and _random_within(small, large)):
             raise _not_nested(states, i, j)
 
 

@@ -28,9 +28,7 @@ class Refits(Scope, Submodels):
 
     def _prepare(self, state: FitState, widest: ModelFrame | None) -> None:
         own = {term.variables: term for term in self.start}  # a scope may give a smooth other options
-        self.upper = [
-            own[term.variables] if term.smooth and term.variables in own else term for term in self.upper
-        ]
+        self.upper = [own.get(term.variables, term) if term.smooth else term for term in self.upper]
         self._columns = {term.variables: np.array([j]) for j, term in enumerate(self.upper, 1)}
         self.models, self._footing = self, state.method.footing(state, [state], False)
 

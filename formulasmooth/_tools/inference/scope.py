@@ -124,13 +124,9 @@ class Scope:
         self.upper, required = self._read(widest), [] if lower is None else self._read(_frame(state, lower))
         required = [term for term in required if term.part in by_part(str(lower), state.design)]
         if missing := _absent(required, self.start):
-            raise Error(
-                f"The lower scope has {listing(missing)}, which the model lacks. Start from a model with it."
-            )
+            raise Error(f"The lower scope has {missing}, which the model lacks. Start from a model with it.")
         if missing := _absent(self.start, self.upper):
-            raise Error(
-                f'The upper scope must hold the model, and lacks {listing(missing)}. Begin it with "~ . +".'
-            )
+            raise Error(f'The upper scope must hold the model, and lacks {missing}. Begin it with "~ . +".')
         if not self.start and isinstance(upper, str) and upper.rpartition("~")[2].strip() == ".":
             warn(
                 f"The scope {upper!r} adds nothing: its dot stands for the model's terms, not the data's "
@@ -148,10 +144,8 @@ class Scope:
         pieces = self._all_pieces(state, widest or state.frame)
         frame = pieces or widest or state.frame
         self.models = state.workings.submodels(pieces or widest)
-        self._columns = {
-            effect.variables: columns_of([term])
-            for effect, term in zip(self._read(frame), frame.design.terms, strict=True)
-        }
+        terms = zip(self._read(frame), frame.design.terms, strict=True)
+        self._columns = {effect.variables: columns_of([term]) for effect, term in terms}
         self._columns[frozenset()] = columns_of([], intercept=True)
 
     def _read(self, frame: ModelFrame) -> list[Effect]:
@@ -210,9 +204,10 @@ def tidied(terms: Sequence[Effect]) -> list[Effect]:
     return sorted(rewritten, key=lambda term: len(term.names))
 
 
-def _absent(terms: Iterable[Effect], among: Iterable[Effect]) -> list[str]:
+def _absent(terms: Iterable[Effect], among: Iterable[Effect]) -> str:
+    """The names of the terms that are not among the others, for a message."""
     present = {term.variables for term in among}
-    return [term.name for term in terms if term.variables not in present]
+    return listing([term.name for term in terms if term.variables not in present])
 
 
 def ends_of(scope: Any) -> tuple[str | None, ...]:

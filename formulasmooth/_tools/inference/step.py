@@ -18,7 +18,6 @@ from formulasmooth._results.fit import Fit
 from formulasmooth._smoothing.submodels import Submodel, Submodels
 from formulasmooth._state.fit import START, FitState, Selection
 from formulasmooth._state.method import Feature, TermTest
-from formulasmooth._state.source import InMemory
 from formulasmooth._tools.inference import terms as _terms
 from formulasmooth._tools.inference.refits import Refits
 from formulasmooth._tools.inference.scope import Effect, Scope, ends_of, formulas_with, spelt_out, tidied
@@ -123,11 +122,13 @@ def step(
 
 def with_terms(fit: Fit, terms: Sequence[Effect] | None, searched: Design) -> FitState:
     """The fit of these terms, or else of its own, to the same rows. ``searched`` has every candidate."""
-    state = fit._state
-    changes = {} if terms is None else formulas_with(state, terms)
-    chosen = fit.update(**changes, weights=weights_on_rows(state))._state
-    source = _reported_as(chosen.source.collect(), state.source.collect())
-    return replace(chosen, source=replace(source, searched=searched))
+    start = fit._state.source.collect()
+    changes = {} if terms is None else formulas_with(fit._state, terms)
+    chosen = fit.update(**changes, weights=weights_on_rows(fit._state))._state
+    # The weights of the refit only picked the rows, so the user's own are reported.
+    counts = {name: value for name, value in start.tally._asdict().items() if name != "notes"}
+    call, frame = replace(chosen.call, weights=start.call.weights), replace(chosen.frame, **counts)
+    return replace(chosen, source=replace(chosen.source.collect(), call=call, frame=frame, searched=searched))
 
 
 def _search(scope: Scope, direction: str, cost: float, tie: float) -> Iterator[Stage]:
@@ -163,10 +164,8 @@ def _moves(
     models: Submodels, columns: Positions, terms: Sequence[Effect], scores: Sequence[Submodel], cost: float
 ) -> list[Move]:
     rank, misfits = models.score(columns).rank, models.misfits(columns, scores)[1:]
-    return [
-        Move(term, score.rank - rank, misfit + cost * score.rank)
-        for term, score, misfit in zip(terms, scores, misfits, strict=True)
-    ]
+    tried = zip(terms, scores, misfits, strict=True)
+    return [Move(term, score.rank - rank, misfit + cost * score.rank) for term, score, misfit in tried]
 
 
 def _additions(scope: Scope, terms: Sequence[Effect], cost: float) -> list[Move]:
@@ -180,13 +179,6 @@ def _additions(scope: Scope, terms: Sequence[Effect], cost: float) -> list[Move]
     columns = scope.columns(terms, coded)
     larger = scope.models.moves(columns, [coded[term.variables] for term in adds], cost, add=True)
     return [move for move in _moves(scope.models, columns, adds, larger, cost) if move.df]
-
-
-def _reported_as(chosen: InMemory, start: InMemory) -> InMemory:
-    """The chosen fit's rows with the user's own weights, as those of the refit only picked the rows."""
-    counts = {name: value for name, value in start.tally._asdict().items() if name != "notes"}
-    frame = replace(chosen.frame, **counts)
-    return replace(chosen, call=replace(chosen.call, weights=start.call.weights), frame=frame)
 
 
 def _table(path: Sequence[Stage], start: FitState, chosen: str, name: str) -> AnovaTable:

@@ -58,9 +58,7 @@ def contrasts(
         from some levels to theirs.
     adjust : {"tukey", "mvt", "sidak", "holm", "bonferroni", "fdr", "none"}, optional
         The allowance for several comparisons within each ``by`` group: by default Tukey's for all pairs, and
-        otherwise the multivariate t, which is Dunnett's test for a control. With either, the limits exclude
-        zero exactly when the p-value is below ``1 - level``. ``"holm"`` and ``"fdr"`` adjust only p-values,
-        so their limits are Bonferroni's, and may hold zero beside a small p-value.
+        otherwise the multivariate t, which is Dunnett's test for a control. docs/means.md compares them.
     exponentiate : bool
         Turn differences of logarithms into ratios, and those of logits into odds ratios. Unordered classes
         then compare the odds of each later class against the first.

@@ -90,9 +90,7 @@ def means(
     type : {"response", "link", "conditional", "zero", "dispersion"}, optional
         By default the averages and their limits are carried through the inverse link, and a left side such as
         ``log(y)`` stays as written. ``"response"`` undoes the left side too, and ``"link"`` undoes neither.
-        A classifier's link scale is the log odds against the first class, or an ordinal fit's latent scale.
-        With ``zero=`` or ``hurdle=``, each linear predictor is averaged and they then give the overall mean.
-        The other types are one part, as in ``predict``.
+        The other types are one part, as in ``predict``. docs/means.md gives those and a classifier's scales.
     level : float
         The coverage of each interval.
     cov, cluster, lags : optional

@@ -90,8 +90,7 @@ def bootstrap(
         Draw rows with replacement; add resampled residuals to the fitted values; give each row's own residual
         a random sign; or draw responses as ``fit.simulate`` does, and classes from their probabilities. Where
         weights count observations, as in ``cross_validate``, those are drawn. ``"auto"`` draws rows where
-        that is valid. Otherwise it draws new groups for random terms, whole levels of the largest absorbed
-        factor, or new responses at the same rows for a ``gam``. The result names its method.
+        that is valid, by the table in docs/after-the-fit.md. The result names its method.
     cluster : str, Series or array, optional
         Draw whole clusters of rows.
 

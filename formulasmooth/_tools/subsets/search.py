@@ -84,7 +84,7 @@ def exhaustive(scope: Candidates, most: int) -> list[Model]:
     terms = scope.upper
     by_fits = SECONDS_PER_FIT * min(sum(math.comb(len(terms), size) for size in range(most + 1)), 10**100)
     found = _tree(scope, most)
-    by_bounds = SECONDS_PER_NUMBER * _least_work(found[1]) if found else math.inf
+    by_bounds = SECONDS_PER_NUMBER * found[1].probe(1) if found else math.inf
     if min(by_fits, by_bounds) > LONGEST:
         aliased = "" if found else ", and with aliased or so many columns each must be fitted"
         raise Error(
@@ -97,12 +97,6 @@ def exhaustive(scope: Candidates, most: int) -> list[Model]:
     order, tree = found
     exhaust(progress(tree.search(), None, "Searching subsets"))
     return [[term for term, kept in zip(order, has, strict=True) if kept] for has in tree.has[: most + 1]]
-
-
-def _least_work(tree: SubsetTree) -> float:
-    """The first probe tightens the bounds that the second meets."""
-    tree.probe(0)
-    return tree.probe(1)
 
 
 def _best_of_all(scope: Candidates, size: int) -> Model:
@@ -141,4 +135,5 @@ def _tree(scope: Candidates, most: int) -> tuple[list[Effect], SubsetTree] | Non
     tree = SubsetTree(root, triangle[:, -1], whole.deviance, [len(own[t]) for t in order], contains, most)
     for model in (*paths[0][: most + 1], *paths[1]):
         tree.offer(scope.score(model).deviance, np.array([term in model for term in order]))
+    tree.probe(0)  # it tightens the bounds that the estimate of the work meets
     return order, tree

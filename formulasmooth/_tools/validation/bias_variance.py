@@ -93,17 +93,14 @@ def _linear_state(fit: Any) -> RegressionState:
 def _truth_at(rows: DesignRows, table: Table, truth: Any, sigma: Any) -> _Truth:
     def evaluated(name: str, function: Any) -> Vector:
         given = function(table.take(positions(rows)).to_pandas()) if callable(function) else function
-        if np.shape(given) not in ((), (len(rows),)):
-            raise Error(
-                f"{name} must give one number for each of the {len(rows)} rows, not shape {np.shape(given)}."
-            )
+        if (shape := np.shape(given)) not in ((), (len(rows),)):
+            raise Error(f"{name} must give one number for each of the {len(rows)} rows, not shape {shape}.")
         if isinstance(given, pd.Series) and given.index.is_unique and rows.index.isin(given.index).all():
             given = given.reindex(rows.index)
         values = np.full(len(rows), pd.to_numeric(np.ravel(given), errors="coerce"), dtype=float)
         if not (finite := np.isfinite(values)).all():
-            raise Error(
-                f"{name} must give finite numbers, and does not in rows {listing(rows.index[~finite])}."
-            )
+            where = listing(rows.index[~finite])
+            raise Error(f"{name} must give finite numbers, and does not in rows {where}.")
         return values
 
     sd = evaluated("sigma", sigma)

@@ -5,6 +5,7 @@ import math
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import require_memory
@@ -85,10 +86,12 @@ class BasisFit(Regression):
         return [residual_summary(self._state), self._coefficient_table(chosen), *self._model_blocks()]
 
     def _coefficient_table(self, chosen: Estimates, title: str = "Coefficients:") -> Block:
-        """The coefficients of the model matrix, without those of any smooth."""
-        if not (names := self._state.design.column_names):
+        """The coefficients of the model matrices, without those of any smooth."""
+        own, design = chosen.coefficients, self._state.design
+        shown = own.ordinary if design.parts else np.arange(len(design.column_names))
+        if not (names := [own.names[j] for j in shown.tolist()]):
             return Text(["No Coefficients"])
-        estimate, error, statistic, p = (c[: len(names)] for c in chosen.tests())
+        estimate, error, statistic, p = (column[shown] for column in chosen.tests())
         letter = "z" if math.isinf(chosen.df) else "t"
         table = coefficient_table(names, estimate, error, statistic, p, letter, title)
         if not chosen.name:

@@ -56,7 +56,8 @@ def _search(criterion: ProfiledDeviance | LaplaceDeviance, basis: MixedBasis, ex
         raise not_converged(criterion, basis, None)
     if (saved := recalled("variances")) and (again := criterion.at(saved["roots"], saved["extras"], start)):
         return again
-    require_unexplained(basis.terms, start.traces)
+    if isinstance(criterion, ProfiledDeviance):
+        require_unexplained(basis.terms, start.traces)
     if isinstance(criterion, QuadratureDeviance):
         start = approached(criterion, start)
     best, converged, slow = minimise(criterion, start)

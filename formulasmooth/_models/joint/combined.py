@@ -20,6 +20,7 @@ from formulasmooth._models.absorbed.bias import ENOUGH_TRIALS
 from formulasmooth._models.absorbed.perfect import informative_rows, on_rows
 from formulasmooth._models.joint.model import ROUGH, JointModel
 from formulasmooth._numerics.rank import column_norms
+from formulasmooth._smoothing.relations import Relations
 from formulasmooth._state.additive import AdditivePredictor, curve_of
 from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.combined import CombinedPredictor
@@ -107,9 +108,13 @@ def _with_smooths(dense: MixedPredictor, basis: CombinedBasis) -> dict[str, Any]
         of_parts=tuple(term._replace(columns=moved(term.columns)) for term in own.of_parts),
     )
     scales = np.repeat(basis.layout.given, list(map(math.prod, basis.layout.shapes)))
-    flat = dense.flat
+
+    def widened(rows: Matrix) -> Matrix:
+        return basis.spliced(rows, np.zeros((len(effects), *rows.shape[1:])))
+
     return {
-        "flat": None if flat is None else basis.spliced(flat, np.zeros((len(effects), flat.shape[1]))),
+        "flat": None if dense.flat is None else widened(dense.flat),
+        "relations": dense.relations and Relations(*map(widened, dense.relations)),
         "coefficients": coefficients,
         "estimates": estimates,
         "shift": np.zeros(len(estimates)),

@@ -1,5 +1,8 @@
 """Where a joint likelihood is highest at the edge of its parameters, the fit is that limit or an error."""
 
+import io
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -168,3 +171,25 @@ def test_a_constant_that_is_held_or_infinite_is_predicted_with_no_error():
         limit = fit_of("glm", "even", "negative_binomial", hurdle="~ 1")
     row = limit.predict(DATA[:1], type="dispersion", interval="confidence").iloc[0]
     assert row["fit"] == np.inf and row[1:].isna().all()
+
+
+def test_an_aliased_column_of_a_part_is_checked_beside_a_random_smooth():
+    d = DATA.assign(twice=2 * DATA["z"])
+    fit = fs.gam('count ~ x + s(factor(g), bs="re")', d, "poisson", zero="~ z + twice")
+    assert_allclose(fit.predict(d), fit.fitted)
+    with pytest.warns(fs.FitWarning, match="determine"):
+        fit.predict(d[:2].assign(twice=0))
+
+
+def test_a_fit_saved_without_rows_prints_every_part():
+    fit_of("gam", "count", "negative_binomial", zero="~ z", dispersion="~ x").save(
+        file := io.BytesIO(), rows=False
+    )
+    text = str(fs.load(io.BytesIO(file.getvalue())).summary())
+    assert "zero~z" in text and "dispersion~x" in text and "s(x).1" not in text
+
+
+def test_a_row_with_its_own_mean_and_dispersion_is_not_blamed_on_the_groups():
+    d = pd.read_csv(Path(__file__).with_name("lone_level.csv"))  # simulated, with one amount in a level of a
+    with pytest.raises(fs.Error, match="fitted exactly"):
+        fs.glmer("y ~ x + a + (1 | g)", d, "gamma", zero="~ 1", dispersion="~ a")

@@ -186,9 +186,9 @@ class Fit:
         ----------
         kind : str
             ``"fit"`` is the data with a curve, surface, decision regions or density, or ``"terms"`` when
-            there are too many predictors for that. A regression also has ``"diagnostics"``, and a tuned fit
-            ``"tuning"``. docs/plots.md describes every kind, with its options and the fits that have it.
-            A survival fit's ``"fit"`` is its curves, and a Cox model has ``"schoenfeld"``.
+            there are too many predictors for that. A survival fit's is its curves. Others are
+            ``"terms"``, ``"diagnostics"``, ``"leverage"``, ``"means"``, ``"coefficients"``, ``"tuning"``,
+            ``"random_effects"`` and ``"schoenfeld"``. docs/plots.md has every kind, with its options.
         ax : Axes or array of Axes, optional
             Where to draw: one for each panel. By default, a new figure.
         **options

@@ -27,7 +27,8 @@ from formulasmooth._report.blocks import Block, Facts, TableBlock
 from formulasmooth._report.numbers import degrees, number
 from formulasmooth._report.summary import Summary
 from formulasmooth._results import basis, coefficients
-from formulasmooth._results.fit import Fit, augmented, tuning_value
+from formulasmooth._results.fit import Fit, augmented
+from formulasmooth._results.smooth import SmoothFit
 from formulasmooth._smoothing.classes import harden, indicators
 from formulasmooth._state.class_predictor import LinearClasses, probability_limits
 from formulasmooth._state.classifier import ClassifierState
@@ -62,6 +63,7 @@ class ClassifierFit(Fit):
     steps = property(basis.steps)
     variance_components, random_effects = MixedFit.variance_components, MixedFit.random_effects
     is_singular = MixedFit.is_singular
+    k, bandwidth, span = SmoothFit.k, SmoothFit.bandwidth, SmoothFit.span
 
     def _undefined(self, member: str, owners: str) -> Undefined:
         return Undefined(
@@ -268,21 +270,6 @@ class ClassifierFit(Fit):
     def method(self) -> str:
         """The method's name, as it was given."""
         return self._state.call.options["method"]
-
-    @property
-    def k(self) -> int:
-        """The number of neighbours that ``knn`` used."""
-        return tuning_value(self, "k")
-
-    @property
-    def bandwidth(self) -> float | pd.Series:
-        """The bandwidth that ``locpoly`` used. With several predictors, a Series of one each."""
-        return tuning_value(self, "bandwidth")
-
-    @property
-    def span(self) -> float:
-        """The span that ``loess`` used."""
-        return tuning_value(self, "span")
 
     @property
     def tuning(self) -> pd.DataFrame:

@@ -77,10 +77,6 @@ class JointRows(FittedRows):
     def hat(self) -> Vector:
         return self.likelihood.expected.value[1] * np.maximum(self._leverages[1].hat, 0)
 
-    @property
-    def fit_variance(self) -> Vector:
-        return self.hat
-
     @cached
     def deletion(self) -> tuple[list[Vector], Vector]:
         """Each row's linear predictors after Pregibon's (1981) step without it, and that step's square."""
@@ -111,10 +107,6 @@ class JointRows(FittedRows):
 
     def rstandard(self, sigma: float) -> Vector:
         return self.deviance_residuals / (sigma * np.sqrt(one_minus(self._leverages[1].products[0, 0])))
-
-    @property
-    def weights(self) -> Vector:
-        return self.source.frame.weights
 
     @property
     def observed(self) -> Vector:
@@ -162,8 +154,6 @@ class JointRows(FittedRows):
     @cached
     def residuals(self) -> Vector:
         return np.sign(self.observed - self.fitted) * np.sqrt(self.deviances)
-
-    deviance_residuals = residuals
 
     @cached
     def left_out(self) -> Vector:

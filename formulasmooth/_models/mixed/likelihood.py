@@ -13,8 +13,6 @@ class GroupedGlmRows(GlmRows):
     def hat(self) -> Vector:
         return self.sweep.hat
 
-    fit_variance = hat
-
     @cached
     def working_residuals(self) -> Vector:
         return self.y + self.likelihood.problem.offset - self.linear_predictor

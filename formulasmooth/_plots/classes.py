@@ -1,13 +1,13 @@
 """``plot("fit")`` for a classifier: decision regions, or the probabilities along one predictor."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix
 from formulasmooth._formula.labels import label
-from formulasmooth._plots.columns import Columns, response_name
+from formulasmooth._plots.columns import Columns, Held, Names, response_name
 from formulasmooth._plots.drawing import maps
 from formulasmooth._plots.drawing.canvas import MOST_INSIDE, drawn_on, legend, note, single, top_right
 from formulasmooth._plots.drawing.scales import Scale, finite_range
@@ -49,12 +49,7 @@ def grid_probabilities(facets: Facets, panel: int) -> tuple[maps.Plane, Matrix]:
 
 
 def plot_classes(
-    state: ClassifierState,
-    ax: Any,
-    *,
-    x: str | Sequence[str] | None = None,
-    at: Mapping[str, Any] | None = None,
-    points: bool = True,
+    state: ClassifierState, ax: Any, *, x: Names = None, at: Held = None, points: bool = True
 ) -> Any:
     """Regions in the plane of two numeric predictors, curves along one, or bars where there is none."""
     columns = Columns(state, at)
@@ -70,13 +65,11 @@ def plot_classes(
             maps.regions(each, *grid_probabilities(facets, panel), cloud, classes)
         else:
             column = columns[names[0]]
-            along = column.grid()
+            along, places = column.grid(), column.scale.place(column.values[rows])
             probabilities = state.probabilities(facets.frame(panel, {column.name: along}, len(along)))
             maps.class_curves(each, column.scale, along, probabilities, classes)
             if points:
-                maps.class_rugs(
-                    each, column.scale.place(column.values[rows]), state.codes[rows], len(classes)
-                )
+                maps.class_rugs(each, places, state.codes[rows], len(classes))
     legend(top_right(facets.axes), response_name(state), outside=len(classes) > MOST_INSIDE)
     return drawn_on(facets.axes)
 
@@ -94,14 +87,7 @@ def _bars(state: ClassifierState, ax: Any, columns: Columns, names: Sequence[str
     return ax
 
 
-def plot_lda(
-    state: Any,
-    ax: Any,
-    *,
-    x: str | Sequence[str] | None = None,
-    at: Mapping[str, Any] | None = None,
-    points: bool = True,
-) -> Any:
+def plot_lda(state: Any, ax: Any, *, x: Names = None, at: Held = None, points: bool = True) -> Any:
     """No plane of the predictors shows a fit to more than two of them, so that is drawn on its own axes."""
     if x is None and at is None and len(Columns(state, at).continuous) > 2:
         return plot_discriminants(state, ax, points=points)

@@ -24,6 +24,8 @@ from formulasmooth._state.fit import FitState
 from formulasmooth._state.marginal.grid import MAKE_FACTORS
 
 S = TypeVar("S", bound=FitState, covariant=True)
+Names = str | Sequence[str] | None  # the option x, or another that names columns
+Held = Mapping[str, Any] | None  # the option at
 STEPS = 200  # evenly spaced points on a curve; as many again are placed at quantiles of the data
 MOST_STEPS = 1000  # more points on a curve would be less than a pixel apart
 MARGIN = 0.03  # the share of the range by which a grid passes the data, so that no row is on the frame
@@ -45,9 +47,10 @@ def response_name(state: FitState) -> str:
     return plain_name(response)
 
 
-def time_scale(name: str, kind: str, zone: Any) -> Scale:
-    """The axis for a column of this kind: dates show as dates, and durations name their unit."""
-    return Scale(f"{name} (days)" if kind == "duration" else name, dates=kind == "datetime", zone=zone)
+def time_scale(name: str, column: Any) -> Scale:
+    """The axis for a column's ``kind`` and ``zone``: dates show as dates, and durations name their unit."""
+    unit = " (days)" if column.kind == "duration" else ""
+    return Scale(name + unit, dates=column.kind == "datetime", zone=column.zone)
 
 
 def _only_logged(node: Node, name: str) -> bool:
@@ -76,15 +79,12 @@ class Column(DataColumn):
     def scale(self) -> Scale:
         """The axis, which is logarithmic if the terms read only the column's logarithm."""
         if self.times:
-            return time_scale(self.name, self.times.kind, self.times.zone)
+            return time_scale(self.name, self.times)
         if self.discrete:
             return Scale(self.name, self.labels)
         low, high = finite_range(self.values)
-        if (
-            low > 0
-            and self._variables
-            and all(_only_logged(part.node, self.name) for part in self._variables)
-        ):
+        logged = self._variables and all(_only_logged(part.node, self.name) for part in self._variables)
+        if low > 0 and logged:
             return Scale(self.name, log=(low, high))
         return Scale(self.name, whole=high - low <= FEW_WHOLE and not np.any(self.values % 1))
 
@@ -172,7 +172,7 @@ class Columns(DataColumns[Column], Generic[S]):
 
     state: S
 
-    def __init__(self, state: S, at: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, state: S, at: Held = None) -> None:
         super().__init__(state, Column)
         if at is not None and not (isinstance(at, Mapping) and all(map(pd.api.types.is_scalar, at.values()))):
             raise Error(f'at must give one value for each column to hold, as in at={{"z": 1}}, not {at!r}.')

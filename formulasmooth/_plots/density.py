@@ -25,21 +25,17 @@ COMPACT_REACH, GAUSSIAN_REACH = 1.05, 3
 
 
 def _scales(state: DensityState) -> list[Scale]:
-    design = state.design
-    types, plain = design.learnt.types, {part.name: plain_name(part) for part in design.parsed.variables}
+    types = state.design.learnt.types
+    plain = {part.name: plain_name(part) for part in state.design.parsed.variables}
     names = [plain.get(name, name) for name in state.predictor.names]
-    return [
-        time_scale(name, types[name].kind, types[name].zone) if name in types else Scale(name)
-        for name in names
-    ]
+    return [time_scale(name, types[name]) if name in types else Scale(name) for name in names]
 
 
 def _grid(state: DensityState, axis: int, steps: int) -> Vector:
     """An even grid that extends as far as the kernels do, within the bounds."""
-    x, (low, high) = state.predictor.x[:, axis], state.predictor.bounds[axis]
-    reach = state.predictor.bandwidths[axis] * (
-        COMPACT_REACH if state.predictor.kernel.compact else GAUSSIAN_REACH
-    )
+    own = state.predictor
+    x, (low, high) = own.x[:, axis], own.bounds[axis]
+    reach = own.bandwidths[axis] * (COMPACT_REACH if own.kernel.compact else GAUSSIAN_REACH)
     return np.linspace(max(low, x.min() - reach), min(high, x.max() + reach), steps)
 
 

@@ -12,7 +12,7 @@ from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._base.remedies import Undefined
 from formulasmooth._plots.columns import Columns, response_name
 from formulasmooth._plots.drawing.canvas import drawn_on, note, panels, single, title
-from formulasmooth._plots.drawing.looks import COLOURS, GREY, GUIDE
+from formulasmooth._plots.drawing.looks import COLOURS, GREY, GUIDE, REFERENCE
 from formulasmooth._plots.drawing.points import MOST_POINTS, evenly_spaced, jitter, label_rows, scatter
 from formulasmooth._plots.drawing.scales import Scale, name_axes
 from formulasmooth._plots.fitted import ROW_ORDER
@@ -138,9 +138,7 @@ class Diagnostics:
             quartiles = np.array([0.25, 0.75])
             u = normal(quartiles)
             v = np.quantile(ordered, quartiles) if self.quantile is None else u  # these have a known scale
-            ax.axline(
-                *zip(u, v, strict=True), color=COLOURS[1], linewidth=1.2, linestyle="--", gid="quartiles"
-            )
+            ax.axline(*zip(u, v, strict=True), **REFERENCE, gid="quartiles")
         title(ax, "Q-Q residuals")
         x_name = f"{'Half-normal' if half else 'Normal'} quantiles"
         name_axes(ax, Scale(x_name), Scale(f"|{name}|" if half else name))

@@ -1,6 +1,5 @@
 """Estimates with their limits: marginal means, and coefficients."""
 
-from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any
 
@@ -9,7 +8,7 @@ from matplotlib.axes import Axes
 
 from formulasmooth._base.errors import Error, listing, proportion
 from formulasmooth._formula.labels import label
-from formulasmooth._plots.columns import Columns
+from formulasmooth._plots.columns import Columns, Held, Names
 from formulasmooth._plots.drawing.canvas import legend, note, single
 from formulasmooth._plots.drawing.curves import Curve, coloured, curves
 from formulasmooth._plots.drawing.looks import GUIDE, looks
@@ -36,8 +35,8 @@ def plot_means(
     ax: Any,
     *,
     x: str | None = None,
-    by: str | Sequence[str] | None = None,
-    at: Mapping[str, Any] | None = None,
+    by: Names = None,
+    at: Held = None,
     weights: str = "equal",
     type: str | None = None,
     level: float = 0.95,

@@ -53,12 +53,9 @@ class Facets:
         if not self.following:
             return {}
         rows = evenly_spaced(self.columns.state.n, TREND_ROWS)
-        x, y = (
-            pd.DataFrame(
-                {name: self.columns[name].scale.evened(self.columns[name].values[rows]) for name in part}
-            )
-            for part in (varied, self.following)
-        )
+        read = [self.columns[name] for name in (*varied, *self.following)]
+        sample = pd.DataFrame({each.name: each.scale.evened(each.values[rows]) for each in read})
+        x, y = sample[list(varied)], sample[self.following]
         sd = x.std().replace(0, 1)
         slopes = np.linalg.lstsq(((x - x.mean()) / sd).fillna(0), (y - y.mean()).fillna(0))[0]
         new = pd.DataFrame({name: self.columns[name].scale.evened(values) for name, values in varied.items()})
@@ -74,9 +71,8 @@ class Facets:
     def __iter__(self) -> Iterator[tuple[int, Axes, Any]]:
         """Each panel's number, Axes and rows. Its title and footnote follow once it is drawn."""
         columns, groups = self.columns, self.groups
-        held = [
-            name for name in columns.predictors if name not in (*self.names, *self.following, *groups.values)
-        ]
+        varied = *self.names, *self.following, *groups.values
+        held = columns.held([name for name in columns.predictors if name not in varied])
         following = f"Along the linear trend of {listing(self.following)}." if self.following else ""
         shown = np.zeros(len(groups.codes), dtype=bool)
         shown[columns.shown()] = True
@@ -85,4 +81,4 @@ class Facets:
                 yield panel, ax, np.flatnonzero(shown & (groups.codes == panel))
             if groups.values:
                 title(ax, f"{groups.heading} = {groups.labels[panel]}")
-            note(ax, columns.held(held), following, *notes)
+            note(ax, held, following, *notes)

@@ -1,6 +1,6 @@
 """``plot("fit")`` for a regression: the rows with a curve, means or a surface."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error
-from formulasmooth._plots.columns import Columns, on_a_grid, response_name
+from formulasmooth._plots.columns import Columns, Held, Names, on_a_grid, response_name
 from formulasmooth._plots.drawing import maps
 from formulasmooth._plots.drawing.canvas import colour_bar, drawn_on, legend, note, panels, single
 from formulasmooth._plots.drawing.curves import Curve, coloured, curves
@@ -30,8 +30,8 @@ def plot_fit(
     state: RegressionState,
     ax: Any,
     *,
-    x: str | Sequence[str] | None = None,
-    at: Mapping[str, Any] | None = None,
+    x: Names = None,
+    at: Held = None,
     interval: str | None = "confidence",
     level: float = 0.95,
     robust: bool = False,
@@ -73,8 +73,7 @@ def plot_fit(
 
     scale, fits, across, groups, notes = fitted_curves(columns, names, partial(response.at, band=band), by)
     ax = single(ax)
-    if label is not None:
-        fits = [each._replace(label=f"{label}: {each.label}" if each.label else label) for each in fits]
+    fits = [each.prefixed(None if label is None else str(label)) for each in fits]
     cloud = columns.cloud(across, response.values, groups.codes) if points else None
     curves(ax, scale, response.scale, fits, cloud, groups.heading, coloured(ax, len(fits), color))
     note(ax, band_note if fits[0].band else "", *notes)

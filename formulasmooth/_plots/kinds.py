@@ -37,15 +37,11 @@ def kinds(state: FitState) -> Kinds:
         if Feature.HAT_VALUES not in state.method.lacks:
             found["leverage"] = rows.plot_leverage
     elif Feature.FITTED_MEAN in state.method.lacks:
-        found |= (
-            {"terms": plot_terms, "leverage": rows.plot_leverage, **estimates} if state.coefficients else {}
-        )
+        if state.coefficients:
+            found |= {"terms": plot_terms, "leverage": rows.plot_leverage, **estimates}
     elif state.design.response is not None:
-        found |= {
-            "fit": plot_fit,
-            "terms": plot_terms,
-            "diagnostics": partial(plot_diagnostics, list(PANELS)),
-        }
+        found |= {"fit": plot_fit, "terms": plot_terms}
+        found["diagnostics"] = partial(plot_diagnostics, list(PANELS))
         found |= {kind: partial(plot_diagnostics, [kind]) for kind in PANELS}
         found |= estimates
         found |= {"leverage": rows.plot_leverage, "weights": rows.plot_weights, "matrix": rows.plot_matrix}

@@ -10,7 +10,7 @@ import pandas as pd
 
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._plots.classes import best_pair, class_names, grid_probabilities
-from formulasmooth._plots.columns import Columns, S, response_name
+from formulasmooth._plots.columns import Columns, Held, S, response_name
 from formulasmooth._plots.density import overlay_densities
 from formulasmooth._plots.drawing import maps
 from formulasmooth._plots.drawing.canvas import drawn_on, legend, note, panels, single, title, top_right
@@ -35,7 +35,7 @@ class OverlayOptions(NamedTuple):
 
     ax: Any
     x: Any
-    at: Mapping[str, Any] | None
+    at: Held
     interval: str | None
     level: float
     points: bool
@@ -73,7 +73,7 @@ def _calls(states: Sequence[FitState]) -> list[str]:
     return [f"{call} [{i + 1}]" if calls.count(call) > 1 else call for i, call in enumerate(calls)]
 
 
-def _columns(states: Sequence[S], at: Mapping[str, Any] | None) -> list[Columns[S]]:
+def _columns(states: Sequence[S], at: Held) -> list[Columns[S]]:
     """Each fit's columns, with the part of ``at`` that applies to it."""
     responses = list(dict.fromkeys("".join(str(state.design.response).split()) for state in states))
     if len(responses) > 1:
@@ -82,10 +82,8 @@ def _columns(states: Sequence[S], at: Mapping[str, Any] | None) -> list[Columns[
     if not isinstance(at, Mapping) or not set(at) <= {name for names in used for name in names}:
         # Here any at but None is an error, which Columns raises.
         return [Columns(state, at) for state in states]
-    return [
-        Columns(state, {k: v for k, v in at.items() if k in own})
-        for state, own in zip(states, used, strict=True)
-    ]
+    held = [{name: at[name] for name in at if name in own} for own in used]
+    return list(map(Columns, states, held))
 
 
 def _layout(ax: Any, labels: Sequence[str]) -> list[tuple[Any, range]]:
@@ -108,9 +106,8 @@ def _common_scale(views: Sequence[Columns], name: str, scale: Scale) -> Scale:
 
 
 def _regressions(views: Sequence[Columns], labels: Sequence[str], options: OverlayOptions) -> Any:
-    free = [name for view in views for name in view.continuous] or [
-        name for view in views for name in view.discrete
-    ]
+    continuous = [name for view in views for name in view.continuous]
+    free = continuous or [name for view in views for name in view.discrete]
     wanted = free[:1] if options.x is None else options.x
     first = next((view for view in views if set(np.atleast_1d(wanted)) <= set(view.predictors)), views[0])
     names = first.chosen(wanted)
@@ -153,12 +150,11 @@ def _regressions(views: Sequence[Columns], labels: Sequence[str], options: Overl
         fits, styles = [], []
         for turn, (number, look) in enumerate(zip(numbers, looks(len(numbers)), strict=True)):
             name = labels[number] if len(layout) == 1 else None
+            dashes = DASHES[turn % len(DASHES)] if levels else look.dashes
             for curve in traced[number].fits:
-                fits.append(curve._replace(label=": ".join(filter(None, (name, curve.label))) or None))
+                fits.append(curve.prefixed(name))
                 own = colours[curve.label] if curve.label else Look("black") if levels else look
-                styles.append(
-                    Look(own.colour, look.marker, DASHES[turn % len(DASHES)] if levels else look.dashes)
-                )
+                styles.append(Look(own.colour, look.marker, dashes))
         if options.truth is not None:
             true_curves(panel, options.truth, responses[place], names, colours)
         curves(panel, scale, responses[place].scale, fits, cloud, styles=styles, marks=marks)
@@ -188,9 +184,7 @@ def _on_one_axis(traced: Sequence[Traced], first: int) -> list[Traced]:
         )
     if scale.levels is None:
         return list(traced)
-    levels = pd.Index(
-        [name for each in (traced[first], *traced) for name in each.scale.levels or ()]
-    ).unique()
+    levels = pd.Index([name for own in (traced[first], *traced) for name in own.scale.levels or ()]).unique()
     out = []
     for each in traced:
         places = levels.get_indexer(each.scale.levels)

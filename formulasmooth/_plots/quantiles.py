@@ -1,13 +1,13 @@
 """Plots of one model at several quantiles. ``refit`` gives its state at any quantile."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from formulasmooth._base.errors import Error, held_warnings, listing, proportion
 from formulasmooth._numerics.rank import unshift
-from formulasmooth._plots.columns import Columns, on_a_grid
+from formulasmooth._plots.columns import Columns, Held, Names, on_a_grid
 from formulasmooth._plots.drawing.canvas import drawn_on, note, panels, single
 from formulasmooth._plots.drawing.curves import Curve, curves, line
 from formulasmooth._plots.drawing.looks import GUIDE, looks
@@ -38,7 +38,7 @@ def plot_quantiles(
     *,
     tau: Sequence[float] = CURVES,
     x: str | None = None,
-    at: Mapping[str, Any] | None = None,
+    at: Held = None,
     points: bool = True,
 ) -> Any:
     """The rows, and the fit at each quantile along one column, with the others held."""
@@ -63,7 +63,7 @@ def plot_coefficients(
     ax: Any,
     *,
     tau: Sequence[float] = STEPS,
-    terms: str | Sequence[str] | None = None,
+    terms: Names = None,
     level: float = 0.95,
     cov: str | None = None,
     cluster: Any = None,

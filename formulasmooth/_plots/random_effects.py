@@ -1,6 +1,6 @@
 """The plots of a fit with random terms: the caterpillar, and each group's curve beside the population's."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error, listing, one_of, proportion
 from formulasmooth._formula.groups import RandomTerm
-from formulasmooth._plots.columns import Columns, on_a_grid
+from formulasmooth._plots.columns import Columns, Held, on_a_grid
 from formulasmooth._plots.drawing.canvas import drawn_on, legend, note, panels, single
 from formulasmooth._plots.drawing.curves import Curve, line
 from formulasmooth._plots.drawing.looks import COLOURS, GUIDE, Look
@@ -49,13 +49,12 @@ def plot_caterpillar(
         figure.set_figheight(max(figure.get_figheight(), 1 + len(order) / LABELS_PER_INCH))
     places = np.arange(len(order)) if few else evenly_spaced(len(modes), MOST_BARS) + 1
     levels = Scale(name, modes.index[order].tolist()) if few else Scale(f"Rank among the levels of {name}")
+    opacity, size = (0.6, 4) if few else (0.2, 1.5)  # of the bars, and of the marks on them
     for j, each in enumerate(axes):
         centre, half = modes.iloc[order, j].to_numpy(), multiple * sd.iloc[order, j].to_numpy()
         each.axvline(0, **GUIDE)
-        each.hlines(
-            places, centre - half, centre + half, color=colour, linewidth=1, alpha=0.6 if few else 0.2
-        )
-        each.plot(centre, places, "o", color=colour, markersize=4 if few else 1.5, gid="curve")
+        each.hlines(places, centre - half, centre + half, color=colour, linewidth=1, alpha=opacity)
+        each.plot(centre, places, "o", color=colour, markersize=size, gid="curve")
         name_axes(each, Scale(f"Random effect: {modes.columns[j]}"), levels)
         each.locator_params(axis="x", nbins=5)
         if few and len(order) > 2 * LABELS_PER_INCH:
@@ -74,7 +73,7 @@ def plot_groups(
     *,
     group: str | None = None,
     x: str | None = None,
-    at: Mapping[str, Any] | None = None,
+    at: Held = None,
     interval: str | None = "confidence",
     level: float = 0.95,
     points: bool = True,
@@ -121,11 +120,9 @@ def plot_groups(
 
 def _along(columns: Columns, term: RandomTerm, x: str | None) -> str:
     """The column on the x axis: by default a random slope's, or else the first numeric predictor."""
-    slopes = [
-        name for part in columns.state.design.parsed.slopes for name in part.reads if name in columns.needed
-    ]
-    choices = list(dict.fromkeys([*slopes, *columns.continuous, *columns.discrete]))
-    choices = [name for name in choices if name not in columns.at]
+    slopes = [name for part in columns.state.design.parsed.slopes for name in part.reads]
+    named = dict.fromkeys([*slopes, *columns.continuous, *columns.discrete])
+    choices = [name for name in named if name in columns.needed and name not in columns.at]
     if not choices:
         raise Error(
             f"The fit has no predictor along which to draw the levels of {term.group}. "

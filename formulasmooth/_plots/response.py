@@ -44,7 +44,7 @@ class Response:
         if self.offset is not None:
             self.scale = Scale(self._less_offset(name, design.offsets))
         else:
-            self.scale = time_scale(name, kind.kind, kind.zone) if kind else Scale(name)
+            self.scale = time_scale(name, kind) if kind else Scale(name)
 
     @cached
     def values(self) -> Vector:
@@ -107,9 +107,8 @@ def band_of(
             state.require(Feature.STANDARD_ERRORS)
         return {}, ""
     band: dict[str, Any] = {"interval": interval, "level": level, "robust": robust}
-    text = (
-        f"{100 * proportion('level', level):g}% {'robust ' if robust else ''}{BANDS[str(interval)]} intervals"
-    )
+    kind = f"robust {BANDS[interval]}" if robust else BANDS[interval]
+    text = f"{100 * proportion('level', level):g}% {kind} intervals"
     if interval == "prediction" and state.source.tally.weighted:
         return band | {"weights": float(np.mean(state.frame.weights))}, f"{text}, at the mean weight."
     return band, f"{text}."

@@ -16,7 +16,7 @@ from formulasmooth._plots.columns import Columns
 from formulasmooth._plots.diagnostics import label_largest
 from formulasmooth._plots.drawing.canvas import legend, note, single
 from formulasmooth._plots.drawing.curves import Curve, line
-from formulasmooth._plots.drawing.looks import COLOURS, GREY, GUIDE, Look, looks
+from formulasmooth._plots.drawing.looks import COLOURS, GREY, GUIDE, REFERENCE, Look, looks
 from formulasmooth._plots.drawing.maps import HEAT_CELLS, heat_map
 from formulasmooth._plots.drawing.points import evenly_spaced, jitter, scatter
 from formulasmooth._plots.drawing.scales import Scale, name_axes, scale_axes
@@ -57,7 +57,7 @@ def plot_leverage(state: FitState, ax: Any, *, x: str | None = None) -> Any:
     if len(hat) <= MOST_STEMS:
         ax.vlines(places, 0, hat, color=GREY, linewidth=0.6, alpha=0.5)
     scatter(ax, places, hat)
-    ax.axhline(2 * mean, color=COLOURS[1], linewidth=1.2, linestyle="--", label="twice the mean")
+    ax.axhline(2 * mean, **REFERENCE, label="twice the mean")
     ax.axhline(mean, color=COLOURS[0], linewidth=1.2, label="mean")
     ax.set_ylim(np.nanmin(hat, initial=0), 1.12 * max(2 * mean, np.nanmax(hat)) or 1)
     name_axes(ax, scale, Scale("Hat value"))
@@ -124,24 +124,17 @@ def plot_weights(state: RegressionState, ax: Any, *, at: Any = None, x: str | No
     weights = state.smoother.matrix(state.smoother_points(rows)[:])
     read = state.design.evaluator(Table.of(targets)).column
     shown = columns.predictors[:MOST_IN_LEGEND]
-    labels = [
-        ", ".join(
-            label(targets[each].iloc[i])
-            if columns[each].discrete
-            else columns[each].text(numbers(read(each))[i])
-            for each in shown
-        )
-        for i in range(len(targets))
+    texts = [
+        map(label, targets[each]) if columns[each].discrete else map(columns[each].text, numbers(read(each)))
+        for each in shown
     ]
+    labels = list(map(", ".join, zip(*texts, strict=True))) or [""] * len(targets)
     heading = f"Fit at {', '.join(shown)}{', …' if len(columns.predictors) > MOST_IN_LEGEND else ''}"
     across: Any = [places] * len(targets)
     marks = scale.place(numbers(read(name))) if name and not columns[name].discrete else None
     if name is None and columns.continuous:
-        gaps = [(columns[each].values, numbers(read(each))) for each in columns.continuous]
-        across = [
-            np.sqrt(sum(((own - to[i]) / (own.std() or 1)) ** 2 for own, to in gaps))
-            for i in range(len(targets))
-        ]
+        pairs = [(columns[each].values, numbers(read(each))[:, None]) for each in columns.continuous]
+        across = np.sqrt(sum(((own - to) / (own.std() or 1)) ** 2 for own, to in pairs))
         scale = Scale("Distance from the point, in standard deviations")
     ax = single(ax)
     joined = marks is not None and len(columns.predictors) == 1
@@ -168,9 +161,8 @@ def plot_matrix(state: RegressionState, ax: Any) -> Any:
     matrix: Matrix = np.empty((count, cells))
 
     def fill(block: slice) -> None:
-        matrix[block] = [
-            np.bincount(cell, row) / sizes for row in smoother.matrix(smoother.points[rows[block]])
-        ]
+        whole = smoother.matrix(smoother.points[rows[block]])
+        matrix[block] = [np.bincount(cell, row) / sizes for row in whole]
 
     run(fill, blocks(count, max(1, MATRIX_WORK // n)), "Smoothing")
     keys = [*columns.discrete, *columns.continuous[:1]]

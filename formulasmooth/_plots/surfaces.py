@@ -34,20 +34,15 @@ class SurfacePanel(NamedTuple):
 def surface_panels(columns: Columns, terms: Sequence[Term]) -> list[SurfacePanel]:
     """A panel for each smooth of several numeric columns, and for each of its levels."""
     design, out = columns.state.design, []
-    reads = {
-        part.name: [name for name in part.reads if name in columns.predictors]
-        for part in design.parsed.variables
-    }
+    reads = {part.name: part.reads for part in design.parsed.variables}
     shown = np.arange(columns.state.n)[columns.shown()]
-    formulas = design, *design.parts.values()
-    for smooth, call in (
-        pair for each in formulas for pair in zip(each.smooths, each.parsed.smooths, strict=True)
-    ):
+    calls = [call for each in (design, *design.parts.values()) for call in each.parsed.smooths]
+    for smooth, call in zip(design.all_smooths, calls, strict=True):
         read = [column for name in smooth.variables for column in reads[name]]
         names = [name for name in dict.fromkeys(read) if name in columns.continuous]
         if len(smooth.variables) < 2 or len(names) < 2:
             continue
-        variables = {*read, *reads.get(smooth.by or "", ())}
+        variables = {*read, *reads.get(smooth.by or "", ())}.intersection(columns.predictors)
         own = [term for term in terms if (term.smooth, term.variables) == (smooth.name, variables)]
         groups = columns.groups([name for name in columns.discrete if name in variables])
         for group in np.unique(groups.codes[shown]) if own else ():
@@ -71,9 +66,8 @@ def far_from(grid: maps.Grid, pair: Sequence[Column], rows: Positions, flexible:
         return ~empty
     for column, places in zip(pair, grid, strict=True):
         values, steps = column.scale.evened(column.values[rows]), column.scale.evened(places)
-        cells.append(
-            np.rint((values - steps[0]) / (steps[1] - steps[0])).astype(np.intp).clip(0, len(steps) - 1)
-        )
+        nearest = np.rint((values - steps[0]) / (steps[1] - steps[0])).astype(np.intp)
+        cells.append(nearest.clip(0, len(steps) - 1))
     empty[cells[1], cells[0]] = False
     unit = 1 / (np.array(empty.shape) - 1)
     if flexible:

@@ -19,7 +19,7 @@ from formulasmooth._base.errors import Error, one_of, refuse_unused
 from formulasmooth._families.joint import JointFamily
 from formulasmooth._formula import Term
 from formulasmooth._formula.labels import label
-from formulasmooth._plots.columns import Columns, on_a_grid
+from formulasmooth._plots.columns import Columns, Held, Names, on_a_grid
 from formulasmooth._plots.drawing.canvas import drawn_on, note, panels
 from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, curves, effect_limits
 from formulasmooth._plots.drawing.looks import GUIDE
@@ -134,44 +134,30 @@ def _effect(state: RegressionState, own: Positions, band: Mapping[str, Any], new
     return in_place(rows, np.column_stack([effect, effect - half, effect + half])).T
 
 
-def _shows_ratios(state: RegressionState) -> bool:
-    """Whether the terms multiply a baseline, and so are drawn as ratios on a logarithmic axis."""
-    return state.design.parsed.baseline
-
-
 def _axis_name(state: RegressionState, name: str, terms: Sequence[Term], part: str) -> str:
     link = state.family.link
+    curve = f"{terms[0].name}, edf {terms[0].edf:.2f}" if len(terms) == 1 and terms[0].smooth else ""
+    if state.design.parsed.baseline:
+        return f"{state.method.estimand.capitalize()} for {curve or name}"
+    names = " + ".join(dict.fromkeys(term.smooth or term.name for term in terms))
+    shown = names if len(names) <= LONGEST_NAME else name
+    text = curve or textwrap.fill(f"Partial for {shown}", LONGEST_NAME)
+    if not part and (curve or link.additive):
+        return text
     scale = cast(JointFamily, state.family).scale_of(part) if part else f"{link.name} scale"
-    if _shows_ratios(state):
-        of = f"{terms[0].name}, edf {terms[0].edf:.2f}" if len(terms) == 1 and terms[0].smooth else name
-        return f"{state.method.estimand.capitalize()} for {of}"
-    if len(terms) == 1 and terms[0].smooth:
-        text, named = f"{terms[0].name}, edf {terms[0].edf:.2f}", bool(part)
-    else:
-        names, named = (
-            " + ".join(dict.fromkeys(term.smooth or term.name for term in terms)),
-            not link.additive,
-        )
-        text = textwrap.fill(f"Partial for {names if len(names) <= LONGEST_NAME else name}", LONGEST_NAME)
-    return f"{text}\n{textwrap.fill(f'({scale})', LONGEST_NAME)}" if named or part else text
+    return f"{text}\n{textwrap.fill(f'({scale})', LONGEST_NAME)}"
 
 
 def _panel(
-    response: Response,
-    terms: Sequence[Term],
-    name: str,
-    part: str,
-    band: Mapping[str, Any],
-    residuals: bool,
+    response: Response, terms: Sequence[Term], name: str, part: str, band: Mapping[str, Any], residuals: bool
 ) -> TermPanel:
     columns = response.columns
     terms = [term for term in terms if _part(response.state, term) == part]
     state, partners = response.state, _partners(columns, terms, name)
     free = [other for other in partners if other not in columns.at]
     split = bool(state.coefficients) and not columns[name].indicator  # by each indicator that it multiplies
-    groups = columns.groups(
-        [other for other in free if columns[other].discrete or (split and columns[other].indicator)]
-    )
+    grouping = [other for other in free if columns[other].discrete or (split and columns[other].indicator)]
+    groups = columns.groups(grouping)
     if state.coefficients:
         own = [term for term in terms if name in term.variables or term.variables <= groups.values.keys()]
         evaluate = partial(_effect, state, np.r_[tuple(term.columns for term in own)], band)
@@ -205,10 +191,8 @@ def _limits(lines: Mapping[Any, TermPanel], together: bool, ratios: bool) -> dic
         shown = [lines[each] for each in sharing if each in lines]
         fits = [curve for panel in shown for curve in panel.fits]
         own = effect_limits(fits, [panel.cloud.y for panel in shown if panel.cloud is not None])
-        earlier = (
-            np.log(each.get_ylim()) if ratios else each.get_ylim() for each in sharing if each.has_data()
-        )
-        ends = np.r_[shown[0].y.place(np.array(own)), *earlier]
+        earlier = np.ravel([each.get_ylim() for each in sharing if each.has_data()])
+        ends = np.r_[shown[0].y.place(np.array(own)), np.log(earlier) if ratios else earlier]
         limits |= dict.fromkeys(sharing, (ends.min(), ends.max()))
     return limits
 
@@ -230,8 +214,8 @@ def plot_terms(
     state: RegressionState,
     ax: Any,
     *,
-    x: str | Sequence[str] | None = None,
-    at: Mapping[str, Any] | None = None,
+    x: Names = None,
+    at: Held = None,
     interval: str | None = "confidence",
     level: float = 0.95,
     robust: bool = False,
@@ -249,9 +233,8 @@ def plot_terms(
         )
     one_of("robust", robust, (False, True))
     chosen = columns.chosen(x)
-    wanted = [
-        (part, each) for part in ("", *state.design.parts) for each in _wanted(columns, terms, chosen, part)
-    ]
+    parts = "", *state.design.parts
+    wanted = [(part, each) for part in parts for each in _wanted(columns, terms, chosen, part)]
     maps = [each for _, each in wanted if not isinstance(each, str)]
     terms = [term for term in terms if not any(term in panel.terms for panel in maps)]
     if not wanted:
@@ -273,16 +256,17 @@ def plot_terms(
         if not isinstance(name, str):
             basis = np.r_[tuple(term.columns for term in name.terms)]
             draw_surface(each, columns, name, partial(_effect, state, basis, {}), points)
+    ratios = state.design.parsed.baseline  # terms that multiply a baseline are drawn on a logarithmic axis
     # On one scale, the terms' sizes can be compared.
-    limits = _limits(lines, together=ax is None, ratios=_shows_ratios(state))
+    limits = _limits(lines, together=ax is None, ratios=ratios)
     for each, panel in lines.items():
         column = columns[panel.name]
-        if _shows_ratios(state):
+        if ratios:
             limits[each] = np.exp(limits[each][0]), np.exp(limits[each][1])
             fits = [Curve(own.label, own.x, *np.exp([own.y, *own.band])) for own in panel.fits]
             panel = panel._replace(y=panel.y._replace(log=limits[each]), fits=fits)
         if state.coefficients:
-            each.axhline(int(_shows_ratios(state)), **GUIDE)
+            each.axhline(int(ratios), **GUIDE)
         _draw(each, column.scale, panel, limits[each], color)
         if points and panel.cloud is None and not column.discrete:
             rug(each, column.scale.place(column.values[columns.shown()]))
@@ -298,8 +282,8 @@ def plot_class_terms(
     state: ClassifierState,
     ax: Any,
     *,
-    x: str | Sequence[str] | None = None,
-    at: Mapping[str, Any] | None = None,
+    x: Names = None,
+    at: Held = None,
     interval: str | None = "confidence",
     level: float = 0.95,
     points: bool = True,
@@ -330,9 +314,7 @@ def plot_class_terms(
         for equation, of in zip(equations, classes, strict=True):
             with on_a_grid():
                 found, left_out = trace(columns, name, groups, partial(effect, equation, own))
-            fits += [
-                curve._replace(label=", ".join(filter(None, [of, curve.label])) or None) for curve in found
-            ]
+            fits += [curve.prefixed(of, ", ") for curve in found]
         each.axhline(0, **GUIDE)
         y = Scale(f"Partial for {name}")
         curves(each, column.scale, y, fits, None, None if classes[0] else groups.heading)

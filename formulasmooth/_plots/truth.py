@@ -41,15 +41,14 @@ def true_curves(
     """The true mean along one column, for each level."""
 
     def means(new: pd.DataFrame) -> Matrix:
-        return response.as_drawn(
-            new, _evaluated(truth, new, [(), (len(new),)], "a mean") + np.zeros(len(new))
-        )
+        given = _evaluated(truth, new, [(), (len(new),)], "a mean")
+        return response.as_drawn(new, given + np.zeros(len(new)))
 
     traced = fitted_curves(response.columns, names, means)
     for curve in traced.fits:
         look = Look(to_rgba(levels[curve.label].colour if curve.label else "black", ALPHA))
-        named = curve._replace(label=f"truth: {curve.label}" if curve.label else "truth")
-        line(ax, named.placed(traced.scale, response.scale), look, linewidth=WIDTH, gid="truth")
+        placed = curve.prefixed("truth").placed(traced.scale, response.scale)
+        line(ax, placed, look, linewidth=WIDTH, gid="truth")
 
 
 def true_boundaries(ax: Axes, truth: Truth, facets: Facets, x: Scale, y: Scale) -> None:

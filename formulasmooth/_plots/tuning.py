@@ -47,9 +47,8 @@ def plot_tuning(state: FitState, ax: Any) -> Any:
     order = np.argsort(edf, kind="stable")
     for (name, scores), look in zip(series.items(), looks(len(series)), strict=True):
         marks = {"marker": look.marker, "markersize": 3.5} if len(edf) <= MOST_MARKED or not joined else {}
-        line(
-            ax, Curve(name, edf[order], scores[order]), look if joined else look._replace(dashes=""), **marks
-        )
+        curve = Curve(name, edf[order], scores[order])
+        line(ax, curve, look if joined else look._replace(dashes=""), **marks)
     log_if_wide(ax, edf)
     name_axes(ax, EDF, Scale(state.tuning.measure))
     low, high = finite_range(np.concatenate(list(series.values())))

@@ -102,7 +102,8 @@ class Explorer:
         band, _ = band_of(state, "confidence", 0.95, False)
         traced = fitted_curves(columns, [self._x.name], lambda new: response.at(new, band))
         cloud = Cloud(traced.x, response.values, traced.groups.codes)
-        self._editor.draw(traced.fits, cloud, traced.groups.heading, state.rows.hat, row, self._numbers(row))
+        self._editor.draw(traced.fits, cloud, traced.groups.heading, state.rows.hat, row)
+        self._editor.tabulate(self._numbers(row))
         self._editor.say(message)
 
     def _numbers(self, row: int | None) -> list[tuple[str, str]]:

@@ -50,7 +50,7 @@ def _time_axis(state: FitState) -> Scale:
     time = cast(Any, state.design.parsed.response).node.args[kind_of(state.design) == START]
     name = time.spelling(state.design.formula).strip("`")
     kind = state.design.learnt.types.get(name)
-    return column_scale(name, kind.kind, kind.zone) if kind else Scale(name)
+    return column_scale(name, kind) if kind else Scale(name)
 
 
 def _draw(

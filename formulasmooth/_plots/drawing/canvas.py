@@ -17,6 +17,7 @@ from formulasmooth._plots.drawing.looks import COLOURS, GREY
 from formulasmooth._plots.drawing.scales import LETTERS, LITERAL, upright, wrapped
 
 MOST_INSIDE = 3  # entries of a legend among the rows; a longer one would hide too many
+BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
 WIDENS = "widens for a legend"  # marks a figure that was made here, and has not yet been widened
 _UNNAMED = re.compile(r"_child\d+|_nolegend_|")
 
@@ -73,9 +74,7 @@ def legend(ax: Axes, heading: str | None = None, outside: bool = False) -> None:
         return
     # To find a clear place inside, matplotlib would test every cell of a mesh.
     beside = outside or len(named) > len(COLOURS) or any(isinstance(each, QuadMesh) for each in artists)
-    place: dict[str, Any] = (
-        {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False} if beside else {}
-    )
+    place = BESIDE if beside else {}
     box = ax.legend(named, ["label"] * len(named), fontsize="small", title_fontsize="small", **place)
     for text, artist in zip(box.get_texts(), named, strict=True):
         text.set(text=artist.get_label(), **LITERAL)
@@ -114,9 +113,8 @@ def colour_bar(ax: Axes, image: Any, name: str, **style: Any) -> None:
 def paint(ax: Axes, cells: Any, extent: tuple[float, float, float, float], **style: Any) -> Any:
     """Equal cells, of shape (up, across) or (up, across, 4), over an extent in ``even_steps``."""
     if "log" not in (ax.get_xscale(), ax.get_yscale()):
-        return ax.imshow(
-            cells, origin="lower", extent=extent, aspect="auto", interpolation="nearest", **style
-        )
+        style |= {"origin": "lower", "aspect": "auto", "interpolation": "nearest"}
+        return ax.imshow(cells, extent=extent, **style)
     across = ax.xaxis.get_transform().inverted().transform(np.linspace(*extent[:2], cells.shape[1] + 1))
     up = ax.yaxis.get_transform().inverted().transform(np.linspace(*extent[2:], cells.shape[0] + 1))
     return ax.pcolormesh(across, up, cells, rasterized=True, **style)

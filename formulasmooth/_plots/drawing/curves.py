@@ -33,6 +33,10 @@ class Curve(NamedTuple):
         """Its lower and upper limits, or nothing."""
         return () if self.lower is None or self.upper is None else (self.lower, self.upper)
 
+    def prefixed(self, name: str | None, joint: str = ": ") -> "Curve":
+        """The curve with a name before any label of its own."""
+        return self._replace(label=joint.join(filter(None, [name, self.label])) or None)
+
     def placed(self, x: Scale, y: Scale) -> "Curve":
         """The curve where it stands on these axes."""
         return Curve(self.label, x.place(self.x), *map(y.place, (self.y, *self.band)))
@@ -61,15 +65,8 @@ def _means(ax: Axes, curve: Curve, look: Look, count: int) -> None:
     if curve.band:
         ax.vlines(curve.x, *curve.band, color=look.colour, linewidth=size / 3.5, zorder=2, gid="band")
     style: dict[str, Any] = {"color": look.colour, "marker": look.marker, "markersize": size, "linestyle": ""}
-    ax.plot(
-        curve.x,
-        curve.y,
-        label=curve.label,
-        gid="curve",
-        markeredgecolor="black",
-        markeredgewidth=size / 10,
-        **style,
-    )
+    style |= {"markeredgecolor": "black", "markeredgewidth": size / 10}
+    ax.plot(curve.x, curve.y, label=curve.label, gid="curve", **style)
 
 
 def coloured(ax: Axes, count: int, colour: Any = None) -> list[Look]:

@@ -28,29 +28,19 @@ class Editor:
         if ax is None:
             # A fixed layout: an automatic one would move the Axes whenever the numbers changed in width.
             spacing = {"left": 0.09, "right": 0.7, "top": 0.93, "bottom": 0.09, "hspace": 0.08}
-            _, ax = pyplot.subplots(
-                2, figsize=(9, 6), sharex=True, height_ratios=(3, 1), gridspec_kw=spacing, layout="none"
-            )
+            figure = pyplot.figure(figsize=(9, 6), layout="none")
+            ax = figure.subplots(2, sharex=True, height_ratios=(3, 1), gridspec_kw=spacing)
         axes = panels(ax, 1 if np.size(ax) == 1 else 2)
         self.ax: Axes = axes[0]
         self.hat_ax: Any = axes[1] if len(axes) == 2 else None
         self._x, self._y, self._changing = x, y, list[Any]()
         beside: dict[str, Any] = {"transform": self.ax.transAxes, "fontsize": "small", **LITERAL}
         self._numbers = self.ax.text(1.03, 1, "", va="top", family="monospace", gid="numbers", **beside)
-        self._message = self.ax.text(
-            1.03, 0, "", va="center", color=COLOURS[1], gid="message", in_layout=False, **beside
-        )
+        self._message = self.ax.text(1.03, 0, "", va="center", color=COLOURS[1], gid="message", **beside)
+        self._message.set_in_layout(False)
         title(self.ax, HELP)
 
-    def draw(
-        self,
-        fits: Sequence[Curve],
-        cloud: Cloud,
-        heading: str,
-        hat: Vector,
-        row: int | None,
-        numbers: Sequence[tuple[str, str]],
-    ) -> None:
+    def draw(self, fits: Sequence[Curve], cloud: Cloud, heading: str, hat: Vector, row: int | None) -> None:
         """Show this state in place of the last. The first curves stay behind, for comparison."""
         ax, first = self.ax, not self._changing
         for artist in self._changing:
@@ -70,22 +60,22 @@ class Editor:
         if self.hat_ax is not None:
             self._draw_hat(hat, row)
         self._changing = [artist for artist in self._marks() if artist not in before]
+
+    def tabulate(self, numbers: Sequence[tuple[str, str]]) -> None:
+        """Show these names and values beside the plot."""
         width = max(len(name) for name, _ in numbers)
         self._numbers.set_text("\n".join(f"{name:<{width}} {value:>9}" for name, value in numbers))
 
     def _marks(self) -> list[Any]:
-        return [
-            mark for ax in (self.ax, self.hat_ax) if ax is not None for mark in (*ax.lines, *ax.collections)
-        ]
+        axes = filter(None, [self.ax, self.hat_ax])
+        return [mark for ax in axes for mark in (*ax.lines, *ax.collections)]
 
     def _draw_hat(self, hat: Vector, row: int | None) -> None:
         ax, colours = self.hat_ax, [COLOURS[1] if i == row else GREY for i in range(len(hat))]
         ax.vlines(self.places[:, 0], 0, hat, colors=colours, linewidth=0.8)
         ax.scatter(self.places[:, 0], hat, 10, colours, gid="hat")
-        ax.set(
-            xlim=self.ax.get_xlim(),
-            ylim=(0, max(ax.get_ylim()[1] * bool(self._changing), 1.15 * np.nanmax(hat)) or 1),
-        )
+        top = max(ax.get_ylim()[1] * bool(self._changing), 1.15 * np.nanmax(hat)) or 1
+        ax.set(xlim=self.ax.get_xlim(), ylim=(0, top))
         name_axes(ax, self._x, Scale("Hat value"))
         self.ax.label_outer()
 

@@ -12,6 +12,7 @@ MARKERS = ("o", "^", "s", "D", "v", "P", "X")
 DASHES = ("-", "--", "-.", ":", (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (8, 2)), (0, (2, 2)))
 GREY = "#595959"
 GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": ":"}
+REFERENCE: dict[str, Any] = {"color": COLOURS[1], "linewidth": 1.2, "linestyle": "--"}
 MOST_NAMED = 21  # groups in a legend: three rounds of the colours
 
 

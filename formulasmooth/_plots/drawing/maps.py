@@ -42,22 +42,19 @@ def surface(
     levels = np.asarray(MaxNLocator(12).tick_values(*limits))
     norm = Normalize(levels[0], levels[-1])
     filled = _contours(ax, plane, height, levels, cmap="viridis", norm=norm)
-    if cloud is not None:
-        across, up = plane.x.place(cloud.x), plane.y.place(cloud.y)
-        if len(across) > MOST_POINTS:
-            scatter(ax, across, up, styles=[Look("white")], alpha=0.3)
-        elif response is None:
-            ax.scatter(
-                across, up, areas(len(up)) / 3, "black", edgecolors="white", linewidths=0.2, gid="rows"
-            )
-        else:
-            edges = np.where(np.asarray(norm(response)) > LIGHT, "black", "white")
-            edge: dict[str, Any] = {"edgecolors": edges, "linewidths": 0.6, "gid": "rows"}
-            ax.scatter(
-                across, up, 1.5 * areas(len(up), cloud.weights), response, cmap="viridis", norm=norm, **edge
-            )
-            area = "" if cloud.weights is None else ", and area its weight"
-            note(ax, f"Colour shows each row's response{area}.")
+    if cloud is None:
+        return filled
+    across, up = plane.x.place(cloud.x), plane.y.place(cloud.y)
+    if len(across) > MOST_POINTS:
+        scatter(ax, across, up, styles=[Look("white")], alpha=0.3)
+    elif response is None:
+        ax.scatter(across, up, areas(len(up)) / 3, "black", edgecolors="white", linewidths=0.2, gid="rows")
+    else:
+        edges = np.where(np.asarray(norm(response)) > LIGHT, "black", "white")
+        style: dict[str, Any] = {"cmap": "viridis", "norm": norm, "edgecolors": edges, "linewidths": 0.6}
+        ax.scatter(across, up, 1.5 * areas(len(up), cloud.weights), response, gid="rows", **style)
+        area = "" if cloud.weights is None else ", and area its weight"
+        note(ax, f"Colour shows each row's response{area}.")
     return filled
 
 
@@ -173,12 +170,9 @@ def class_rugs(ax: Axes, x: Vector, codes: Positions, count: int) -> None:
 def class_bars(ax: Axes, x: Scale, probabilities: Matrix, classes: Sequence[str]) -> None:
     """Each level's probabilities, stacked."""
     tops = probabilities.cumsum(axis=1)
-    for k, look in enumerate(looks(len(classes))):
-        bottom, name = tops[:, k] - probabilities[:, k], classes[k] if len(classes) <= MOST_NAMED else None
-        bars = ax.bar(
-            range(len(tops)), probabilities[:, k], bottom=bottom, color=look.colour, edgecolor="white"
-        )
-        bars[0].set_label(name)
+    for name, look, own, top in zip(classes, looks(len(classes)), probabilities.T, tops.T, strict=True):
+        bars = ax.bar(range(len(own)), own, bottom=top - own, color=look.colour, edgecolor="white")
+        bars[0].set_label(name if len(classes) <= MOST_NAMED else None)
     name_axes(ax, x, Scale("Probability"))
 
 

@@ -37,9 +37,9 @@ def jitter(count: int, width: float) -> Vector:
 def areas(count: int, weights: Vector | None = None) -> Any:
     """The marks' areas: smaller when there are many, and in proportion to the weights if there are any."""
     area = float(np.clip(220 / math.sqrt(max(count, 1)), 5, 24))
-    return (
-        area if weights is None else np.maximum(weights * min(area / weights.mean(), 300 / weights.max()), 1)
-    )
+    if weights is None:
+        return area
+    return np.maximum(weights * min(area / weights.mean(), 300 / weights.max()), 1)
 
 
 def scatter(
@@ -126,32 +126,18 @@ def label_rows(ax: Axes, x: Vector, y: Vector, rows: Positions, names: Sequence[
     frame = Bbox(ax.bbox.get_points() * to_points)
     ax.plot(x[rows], y[rows], "o", color="black", markersize=3, gid="labelled")
     taken = [Bbox.from_bounds(u - 3, v - 3, 6, 6) for u, v in spots]
-    for point, spot, name in zip(zip(x[rows], y[rows], strict=True), spots, names, strict=True):
-        style: dict[str, Any] = {
-            "textcoords": "offset points",
-            "va": "center",
-            "fontsize": "x-small",
-            **LITERAL,
-        }
+    style: dict[str, Any] = {"textcoords": "offset points", "va": "center", "fontsize": "x-small", **LITERAL}
+    for point, (u, v), name in zip(zip(x[rows], y[rows], strict=True), spots, names, strict=True):
         text = ax.annotate(name, point, (0, 0), gid="row label", in_layout=False, path_effects=HALO, **style)
         width, height = np.array(text.get_window_extent().size) * to_points + 3
         rises = [step * (height + 1) for step in (0, 1, -1, 2, -2, 3, -3, 4, -4)]
         options = [(side, rise) for rise in rises for side in (1, -1)]
-        boxes = [
-            Bbox.from_bounds(
-                spot[0] + (4 if side > 0 else -4 - width), spot[1] + rise - height / 2, width, height
-            )
-            for side, rise in options
-        ]
-        faults = [
-            (
-                box.count_overlaps(taken),
-                frame.count_contains(box.corners()) < 4,
-                box.count_contains(others) + i / 3,
-            )
-            for i, box in enumerate(boxes)
-        ]
-        best = faults.index(min(faults))
+        left = {1: u + 4, -1: u - 4 - width}  # of the label, on each side of the point
+        boxes = [Bbox.from_bounds(left[side], v + rise - height / 2, width, height) for side, rise in options]
+        overlaps = [box.count_overlaps(taken) for box in boxes]
+        outside = [frame.count_contains(box.corners()) < 4 for box in boxes]
+        hidden = [box.count_contains(others) + i / 3 for i, box in enumerate(boxes)]
+        best = np.lexsort((hidden, outside, overlaps))[0]  # the last of these counts most
         side, rise = options[best]
         text.set(position=(5 * side, rise), ha="left" if side > 0 else "right")
         if rise:

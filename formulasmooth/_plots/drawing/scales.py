@@ -90,12 +90,8 @@ def fit_labels(labels: Sequence[str], inches: float) -> tuple[list[str], dict[st
 def log_ticks(axis: Axis, low: float, high: float, inches: float) -> None:
     """Round numbers: evenly spaced within a decade, then 1, 2 and 5, and then only powers of ten."""
     decades = math.log10(high / low)
-    if decades < 1:
-        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    else:
-        axis.set_major_locator(
-            LogLocator(subs=(1, 2, 5) if 3 * decades <= NUMBERS_PER_INCH * inches else (1,))
-        )
+    multiples = (1, 2, 5) if 3 * decades <= NUMBERS_PER_INCH * inches else (1,)
+    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]) if decades < 1 else LogLocator(subs=multiples))
     axis.set_major_formatter(StrMethodFormatter("{x:,.7g}"))
     axis.set_minor_locator(NullLocator())
 

@@ -22,6 +22,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 __all__ = ["FormulaClassifier", "FormulaRegressor"]
 
+_Env = Mapping[str, Any] | None
 _REGRESSIONS = ("lm", "ridge", "knn", "locpoly", "loess", "smooth_spline", "gam", "glm")
 _OWN = {"formula", "model", "env"}
 _SHARED = ("formula", "data", "weights", "env")
@@ -30,9 +31,7 @@ _SHARED = ("formula", "data", "weights", "env")
 class _FormulaEstimator(BaseEstimator):
     """The base of both estimators. A model's argument becomes a parameter once it is given."""
 
-    def __init__(
-        self, formula: str = "~ .", model: str = "lm", *, env: Mapping[str, Any] | None = None, **options: Any
-    ) -> None:
+    def __init__(self, formula: str = "~ .", model: str = "lm", *, env: _Env = None, **options: Any) -> None:
         self.formula, self.model, self.env = formula, model, env
         self._options = options
 
@@ -65,9 +64,8 @@ class _FormulaEstimator(BaseEstimator):
 
     def _table(self, X: Any, reset: bool) -> Table:
         """X as a table. The columns of an array are named as at the fit, or else x0, x1 and so on."""
-        named = hasattr(X, "columns") and all(
-            isinstance(name, str) for name in getattr(X, "column_names", X.columns)
-        )
+        labels = getattr(X, "column_names", X.columns) if hasattr(X, "columns") else None
+        named = labels is not None and all(isinstance(name, str) for name in labels)
         if named and (reset or hasattr(self, "feature_names_in_")):
             table = Table.of(X)
             validate_data(self, pd.DataFrame(columns=table.names), reset=reset, skip_check_array=True)
@@ -184,14 +182,7 @@ class FormulaClassifier(ClassifierMixin, _FormulaEstimator):
     0.98
     """
 
-    def __init__(
-        self,
-        formula: str = "~ .",
-        model: str = "lda",
-        *,
-        env: Mapping[str, Any] | None = None,
-        **options: Any,
-    ) -> None:
+    def __init__(self, formula: str = "~ .", model: str = "lda", *, env: _Env = None, **options: Any) -> None:
         super().__init__(formula, model, env=env, **options)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

@@ -47,9 +47,7 @@ def choices_of(function: Callable[..., Any]) -> dict[str, list[Any]]:
 def respelt(function: Callable[..., Any], keywords: dict[str, Any]) -> dict[str, Any]:
     """Keyword arguments for a function, with our spelling of each choice that its annotations name."""
     choices = choices_of(function)
-    return {
-        name: spelt(value, choices[name]) if name in choices else value for name, value in keywords.items()
-    }
+    return keywords | {name: spelt(keywords[name], choices[name]) for name in keywords if name in choices}
 
 
 def public(function: F) -> F:
@@ -79,13 +77,7 @@ def _explain(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict
     except TypeError as error:
         named = [p for p in signature.parameters.values() if p.name != "self"]
         known = [p.name for p in named if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-        try:
-            require_known(
-                function.__name__, () if any(p.kind is p.VAR_KEYWORD for p in named) else keywords, known
-            )
-        except ArgumentError as unknown:
-            raise unknown from None
-        bare = signature.replace(
-            parameters=[p.replace(annotation=p.empty) for p in named], return_annotation=signature.empty
-        )
+        if not any(p.kind is p.VAR_KEYWORD for p in named):
+            require_known(function.__name__, keywords, known)
+        bare = inspect.Signature([p.replace(annotation=p.empty) for p in named])
         raise ArgumentError(f"{function.__name__}: {error}. The call is {function.__name__}{bare}.") from None

@@ -19,7 +19,7 @@ from formulasmooth._formula.language.formula import Expression, Formula, require
 from formulasmooth._formula.language.syntax import Node, name_node
 from formulasmooth._formula.learn import Accepted, CompleteRows, Response, learn, parse_for, row_by_row
 from formulasmooth._formula.limits import MAX_COLUMNS
-from formulasmooth._formula.observe import Gaps, Observed, Weighted, observe_source, without_zero_weights
+from formulasmooth._formula.observe import Gaps, Observed, Weighted, observe_source
 from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.values import Factor
@@ -43,7 +43,7 @@ class _Learner(Evaluator):
         formula, env, learnt, weights = self.formula, self.env, self.learnt, self.weights
 
         def on_partition(table: Table) -> Any:
-            source = without_zero_weights(table, weights)
+            source = Weighted.of(table, weights)
             evaluator = Evaluator(formula, source.table, env, learnt)
             with np.errstate(all="ignore"):
                 return work(evaluator, source) if len(source.table) else None
@@ -99,7 +99,7 @@ def learn_design(formula: str, data: Partitions, weights: Any, env: Any, **how: 
     table = Table.of(specimen.reindex(columns=list(data.names)))
     learner = _Learner(parsed.written, table, env, Learnt(parsed.columns, types), source, weights)
     learner.n = n
-    rows = without_zero_weights(table, None)
+    rows = Weighted.of(table, None)
     return learn(parsed, response, learner, rows, _complete_rows)[0], n
 
 

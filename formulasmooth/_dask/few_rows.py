@@ -13,6 +13,7 @@ from formulasmooth._formula import ModelFrame
 # A fit to so many rows is three steps from that to 1e8, and they bracket a quartile within 2% of the rows.
 SAMPLE_ROWS = 2**16
 SAMPLE_NUMBERS = 2**22  # a sample of many columns has fewer rows, so that it stays within 32 MB
+_BY_ROW = "values", "offset", "part_offsets"
 
 
 def sample_share(n: int, columns: int) -> float:
@@ -55,18 +56,12 @@ def joined(frames: Sequence[ModelFrame]) -> ModelFrame:
     """The rows of these frames in one, numbered from 0."""
 
     def together(arrays: list[Any]) -> Any:
+        """Arrays end to end, or the same for each name in dicts of arrays."""
+        if isinstance(arrays[0], dict):
+            return {name: together([own[name] for own in arrays]) for name in arrays[0]}
         return None if arrays[0] is None else np.concatenate(arrays)
 
-    first, y = frames[0].rows, together([frame.y for frame in frames])
-    rows = replace(
-        first,
-        values={name: together([frame.rows.values[name] for frame in frames]) for name in first.values},
-        input_index=pd.RangeIndex(len(y)),
-        kept=None,
-        offset=together([frame.rows.offset for frame in frames]),
-        part_offsets={
-            name: together([frame.rows.part_offsets[name] for frame in frames]) for name in first.part_offsets
-        },
-        y=y,
-    )
+    y = together([frame.y for frame in frames])
+    fields = {name: together([getattr(frame.rows, name) for frame in frames]) for name in _BY_ROW}
+    rows = replace(frames[0].rows, **fields, input_index=pd.RangeIndex(len(y)), kept=None, y=y)
     return replace(frames[0], rows=rows, y=y, weights=together([frame.weights for frame in frames]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -28,9 +29,8 @@ class PartitionedRows:
         """One pass. Where the knots are given, or there are none, a variable's two ends are enough."""
         smooths = source.design.all_smooths
         names = list(dict.fromkeys(name for smooth in smooths for name in smooth.variables))
-        wanted: dict[tuple[str, ...], bool] = {
-            (name,): False for smooth in smooths for name in (*smooth.variables, smooth.by) if name
-        }
+        read = (name for smooth in smooths for name in (*smooth.variables, smooth.by) if name)
+        wanted: dict[tuple[str, ...], bool] = {(name,): False for name in read}
         for smooth in smooths:
             for margin in _margins(smooth):
                 placed = smooth.bases == ("re",) or all(len(knots.get(name, ())) > 2 for name in margin)
@@ -67,9 +67,7 @@ class PartitionedRows:
         return tuple(np.array(column) for column in self.found[names].T)
 
     def each(self, work: Callable[[DesignRows], list[Any]]) -> list[Any]:
-        return self.source.reduce(
-            lambda part: work(part.frame.rows), lambda parts: [item for part in parts for item in part]
-        )
+        return self.source.reduce(lambda part: work(part.frame.rows), lambda parts: list(chain(*parts)))
 
 
 def _margins(smooth: Smooth) -> list[tuple[str, ...]]:

@@ -38,10 +38,8 @@ def problem_on_partitions(call: Call, family: Family, **how: Any) -> Partitioned
         read_response(family, source.witnesses)  # for its errors and warnings about the whole response
     design, sample = source.design, source.sample.frame.rows
     shift = origin(sample) if design.intercept else np.zeros(sample.shape[1])
-    limits = aliasing_limits(design)
-    return PartitionedProblem(
-        family, source, DataTotals(*totals), intercept=design.intercept, limits=limits, shift=shift
-    )
+    summed, limits = DataTotals(*totals), aliasing_limits(design)
+    return PartitionedProblem(family, source, summed, intercept=design.intercept, limits=limits, shift=shift)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,11 +75,8 @@ def closed(workings: Workings, deviance: float, *terms: Callable[[Workings, Fitt
     def of_rows(rows: GlmRows) -> tuple[Any, ...]:
         own = rows.likelihood
         log_likelihood = problem.log_likelihood_on(own.problem, own.eta, deviance)
-        return (
-            log_likelihood,
-            own.deviance_without_terms(problem.totals),
-            *(term(workings, rows) for term in terms),
-        )
+        null = own.deviance_without_terms(problem.totals)
+        return log_likelihood, null, *(term(workings, rows) for term in terms)
 
     log_likelihood, null, *sums = workings.reduce(of_rows, fieldwise(*[sum] * (2 + len(terms))))
     null = null_deviance(problem, lambda: null)

@@ -109,9 +109,8 @@ class Partitions(Table):
             return work(table)
 
         frame, task = self._only(names), Task(checked)
-        return frame.map_partitions(
-            task.on_frame, meta=task.on_frame(without_rows(frame)), enforce_metadata=False
-        )
+        meta = task.on_frame(without_rows(frame))
+        return frame.map_partitions(task.on_frame, meta=meta, enforce_metadata=False)
 
 
 def _column_for(argument: str) -> str:

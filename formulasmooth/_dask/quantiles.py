@@ -74,10 +74,8 @@ def likely_brackets(samples: Sequence[Vector], probabilities: Vector) -> list[Br
     for column, sample in enumerate(samples):
         n, ordered = len(sample), np.r_[-np.inf, np.sort(sample), np.inf]
         reach = STANDARD_ERRORS * np.sqrt(n * probabilities * (1 - probabilities)) + 2
-        low, high = (
-            ordered.take((n * probabilities + 1 + side).astype(np.intp), mode="clip")
-            for side in (-reach, reach)
-        )
+        places = n * probabilities + 1 + np.array([-reach, reach])
+        low, high = ordered.take(places.astype(np.intp), mode="clip")
         margin = ROUNDING * np.median(np.abs(sample)) + np.finfo(float).tiny
         out += [Bracket(column, a - margin, b + margin, True) for a, b in zip(low, high, strict=True)]
     return out
@@ -101,9 +99,8 @@ def merge_sketches(parts: Sequence[Sketches]) -> Sketches:
         values, counts, rank_error, before = zip(*(part[bracket] for part in parts), strict=True)
         joined = np.concatenate(values)
         order = np.argsort(joined, kind="stable")
-        out[bracket] = Sketch(
-            joined[order], np.concatenate(counts)[order], sum(rank_error), sum(before)
-        ).thinned(bracket)
+        merged = Sketch(joined[order], np.concatenate(counts)[order], sum(rank_error), sum(before))
+        out[bracket] = merged.thinned(bracket)
     return out
 
 
@@ -134,8 +131,6 @@ def exact_quantiles(
         if not (unsettled := {bracket for bracket in found.values() if bracket.low < bracket.high}):
             break
         sketches = one_pass(partial(sketch, list(unsettled)), merge_sketches)
-    low, high = (
-        np.array([[found[column, rank].low for rank in ranks] for column in range(columns)])
-        for ranks in (below, above)
-    )
+    values = np.array([[found[column, rank].low for rank in (*below, *above)] for column in range(columns)])
+    low, high = np.hsplit(values, 2)
     return low + (places - below) * (high - low)

@@ -110,9 +110,8 @@ class PartitionedSample(Sample):
 
     @cached
     def _overview(self) -> tuple[int, Any, float, float]:
-        return self._over_numbers(
-            lambda x: (len(x), x.sum(axis=0), x.min(), x.max()), fieldwise(sum, sum, min, max)
-        )
+        merge = fieldwise(sum, sum, min, max)
+        return self._over_numbers(lambda x: (len(x), x.sum(axis=0), x.min(), x.max()), merge)
 
     def moments(self) -> tuple[int, Any]:
         n, total, _, _ = self._overview
@@ -133,9 +132,8 @@ class PartitionedSample(Sample):
         at_hand = pd.Series(vector(self.value)).dropna().unique()
         if enough and len(at_hand) >= enough:
             return at_hand
-        most = enough or MOST_DISTINCT + 1
-        first = partial(_first_distinct, most)
-        found = self._over_numbers(first, lambda parts: first(np.concatenate(parts)))
+        first = partial(_first_distinct, enough or MOST_DISTINCT + 1)
+        found = self._over_numbers(lambda x: first([x]), first)
         if len(found) > MOST_DISTINCT:
             raise Error(
                 f"These knots are quantiles of the distinct values, and the partitions hold more than "
@@ -148,14 +146,12 @@ class PartitionedSample(Sample):
             return Sample(self.count().whole()).used_levels()
         vector(self.value)
         first = partial(_first_distinct, MAX_COLUMNS + 1)
-        found = self.one_pass(
-            lambda value: first(numbers(value)[~missing(value)]), lambda parts: first(np.concatenate(parts))
-        )
+        found = self.one_pass(lambda value: first([numbers(value)[~missing(value)]]), first)
         if len(found) > MAX_COLUMNS:
             raise _too_many()
         distinct = replace(self.value, days=found) if isinstance(self.value, Times) else found
         return Sample(distinct).used_levels()
 
 
-def _first_distinct(most: int, x: Vector) -> Vector:
-    return pd.unique(x)[:most].copy()
+def _first_distinct(most: int, parts: Sequence[Vector]) -> Vector:
+    return pd.unique(np.concatenate(parts))[:most].copy()

@@ -116,9 +116,8 @@ class PartitionedProblem(Problem):
             if sums.deviance / totals.n <= WILD_DEVIANCE * sampled[1] / self.source.sample.n:
                 return sampled[0], sums
             tried.append((sampled[0], sums))
-        level = family.predictor(
-            family.start(np.array([totals.response / totals.n]), np.array([totals.weight]))
-        )
+        mean = family.start(np.array([totals.response / totals.n]), np.array([totals.weight]))
+        level = family.predictor(mean)
         intercept = self.intercept & ((np.arange(len(self.limits)) if columns is None else columns) == 0)
         for offset in dict.fromkeys([totals.least_offset, totals.greatest_offset]):
             if sums := scoring.sums(constant := intercept * (level - offset)):
@@ -163,17 +162,17 @@ class PartitionedProblem(Problem):
         reach = SERIES_REACH if isinstance(family, Gamma | Tweedie) else math.inf
         series: dict[float, Vector] = {}
 
+        def of_part(centre: float, part: InMemory) -> Vector:
+            return saturated(family, *response_rows(family, part.frame)[1:])(centre)
+
         def summed(log: float) -> Vector:
             centre = next((known for known in series if abs(log - known) < reach), None)
             if centre is None:
                 centre = log if math.isfinite(reach) else 0.0
-                series[centre] = source.reduce(
-                    lambda part: saturated(family, *response_rows(family, part.frame)[1:])(centre), sum
-                )
+                series[centre] = source.reduce(partial(of_part, centre), sum)
             (value, slope, curvature), step = series[centre], log - centre
-            return np.array(
-                [value + step * (slope + step * curvature / 2), slope + step * curvature, curvature]
-            )
+            change = step * (slope + step * curvature / 2)
+            return np.array([value + change, slope + step * curvature, curvature])
 
         return summed
 

@@ -81,9 +81,8 @@ def survey(
             levels = _common_categories(name, found.categories[name], types[name].kind == "ordered")
             specimen[name] = pd.Categorical(specimen[name], list(levels))
             if types[name].kind == "ordered":
-                types[name] = types[name]._replace(
-                    levels=tidied(Factor(np.empty(0, np.intp), levels, "ordered")).levels
-                )
+                spelt = tidied(Factor(np.empty(0, np.intp), levels, "ordered")).levels
+                types[name] = types[name]._replace(levels=spelt)
     return found.n, types, specimen
 
 

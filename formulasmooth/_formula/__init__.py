@@ -9,22 +9,13 @@
 ``learn.learn`` runs steps 2 and 3, both for ``model_frame`` and for data in partitions.
 """
 
-from formulasmooth._formula.design import Coordinates, Design, DesignRows, Term
-from formulasmooth._formula.frame import ModelFrame, model_frame
-from formulasmooth._formula.groups import Grouping
-from formulasmooth._formula.smooths import Smooth
-from formulasmooth._formula.table import Table
-from formulasmooth._formula.update import update_formula
-
-__all__ = [
-    "Coordinates",
-    "Design",
-    "Grouping",
-    "ModelFrame",
-    "DesignRows",
-    "Smooth",
-    "Table",
-    "Term",
-    "model_frame",
-    "update_formula",
-]
+from formulasmooth._formula.design import Coordinates as Coordinates
+from formulasmooth._formula.design import Design as Design
+from formulasmooth._formula.design import DesignRows as DesignRows
+from formulasmooth._formula.design import Term as Term
+from formulasmooth._formula.frame import ModelFrame as ModelFrame
+from formulasmooth._formula.frame import model_frame as model_frame
+from formulasmooth._formula.groups import Grouping as Grouping
+from formulasmooth._formula.smooths import Smooth as Smooth
+from formulasmooth._formula.table import Table as Table
+from formulasmooth._formula.update import update_formula as update_formula

@@ -64,10 +64,8 @@ class Coding(NamedTuple):
         """The contrast matrix, of shape (levels, columns)."""
         if self.matrix is not None:
             return self.matrix
-        if self.reference is None:
-            return np.eye(len(self.suffixes))
-        levels = np.arange(len(self.suffixes) + 1)
-        return np.eye(len(levels))[:, levels != self.reference]
+        omitted = [] if self.reference is None else [self.reference]
+        return np.delete(np.eye(len(self.suffixes) + len(omitted)), omitted, axis=1)
 
 
 def level_position(labels: tuple[str, ...], level: Any, first: int = 0) -> int:

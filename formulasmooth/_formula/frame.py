@@ -15,14 +15,7 @@ from formulasmooth._formula.env import is_column, used_names
 from formulasmooth._formula.evaluate import Evaluator, Learnt
 from formulasmooth._formula.language.formula import Formula, require_text
 from formulasmooth._formula.learn import Accepted, CompleteRows, Response, learn, parse_for
-from formulasmooth._formula.observe import (
-    Gaps,
-    Observed,
-    Weighted,
-    no_weighted_rows,
-    observe_source,
-    without_zero_weights,
-)
+from formulasmooth._formula.observe import Gaps, Observed, Weighted, no_weighted_rows, observe_source
 from formulasmooth._formula.table import Table
 from formulasmooth._formula.totals import refuse_totals
 from formulasmooth._formula.untidy import refuse_unparsed
@@ -68,7 +61,7 @@ def model_frame(formula: str, data: Any, *, weights: Any = None, env: Any = None
     if own:
         own = {name: aligned(value, table.index, f"{name!r} in env").array for name, value in own.items()}
         table = table.with_columns(own)
-    source = without_zero_weights(table, weights)
+    source = Weighted.of(table, weights)
     if not len(source.table):
         raise no_weighted_rows(len(table))
     learnt = Learnt((*parsed.columns, *own), calls=calls)
@@ -97,7 +90,7 @@ def frozen_frame(design: Design, data: Any, weights: Any = None) -> ModelFrame:
 
 def frame_with_gaps(design: Design, table: Table, weights: Any) -> tuple[ModelFrame, Gaps]:
     """``frozen_frame``, and the counts to add to those of other partitions."""
-    source = without_zero_weights(table, weights)
+    source = Weighted.of(table, weights)
     evaluator = design.evaluator(source.table)
     return _assemble(design, evaluator, observe_source(design.parsed, evaluator, source), source)
 

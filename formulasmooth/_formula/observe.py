@@ -26,13 +26,13 @@ class Weighted(NamedTuple):
     positions: Positions | None  # of these rows in the input, or None if no row was dropped
     input_index: pd.Index
 
-
-def without_zero_weights(table: Table, weights: Any) -> Weighted:
-    w = None if weights is None else read_weights(weights, table)
-    if w is None or w.all():
-        return Weighted(table, w, None, table.index)
-    positions = np.flatnonzero(w)
-    return Weighted(table.take(positions), w[positions], positions, table.index)
+    @classmethod
+    def of(cls, table: Table, weights: Any) -> "Weighted":
+        w = None if weights is None else read_weights(weights, table)
+        if w is None or w.all():
+            return cls(table, w, None, table.index)
+        positions = np.flatnonzero(w)
+        return cls(table.take(positions), w[positions], positions, table.index)
 
 
 class Observed(NamedTuple):

@@ -68,8 +68,7 @@ def products(shapes: Any, first: Any, link: Any, rest: Any) -> CrossProducts:
 
 def absorbed_solution(*parts: Any) -> AbsorbedSolution:
     """From all its fields but the elimination, which the cross-products give."""
-    names = ABSORBED_FIELDS.split()
-    fields = dict(zip(names, parts, strict=True))
+    fields = dict(zip(ABSORBED_FIELDS.split(), parts, strict=True))
     own = fields["products"].value
     if own and [levels for levels, _ in own.shapes] != list(map(len, fields["used"])):
         raise ValueError(f"its absorbed factors do not have the sizes {own.shapes}")
@@ -86,13 +85,21 @@ def _has_its_columns(own: AdditivePredictor | LinearClasses) -> bool:
 
 def _has_its_levels(own: MixedPredictor) -> bool:
     layout = own.basis.layout
-    placed = all(
-        0 <= at.columns.start < at.columns.stop <= layout.shapes[at.factor][1] for at in layout.terms
-    )
-    return placed and layout.shapes == own.products.value.shapes
+    placed = (0 <= at.columns.start < at.columns.stop <= layout.shapes[at.factor][1] for at in layout.terms)
+    return all(placed) and layout.shapes == own.products.value.shapes
 
 
+def _has_its_margins(own: Products) -> bool:
+    return math.prod(margin.width for margin in own.margins) == len(own.mixture)
+
+
+def _split_factor(own: FactorPredictor) -> tuple[Any, ...]:
+    return own.coefficients.names, own.coding, own.dispersion, own.df
+
+
+COMBINED_FIELDS = "layout rotations fixed smooths of_smooths"
 ABSORBED_FIELDS = "used centre x_effects y_effects estimates root products"
+FACTOR_FIELDS = "names coding dispersion df"
 PREDICTORS = [
     Record("deferred", Deferred, "value warnings failure", outcome, replayed),
     Record("basis_predictor", BasisPredictor),
@@ -105,21 +112,12 @@ PREDICTORS = [
     Record("knots", Knots, "at"),
     Record("piecewise_cubics", Piecewise, backed=lambda own: own.local.shape[:2] == (len(own.knots) - 1, 4)),
     Record("thin_plate", Radial),
-    Record(
-        "tensor_product",
-        Products,
-        backed=lambda own: math.prod(margin.width for margin in own.margins) == len(own.mixture),
-    ),
+    Record("tensor_product", Products, backed=_has_its_margins),
     Record("indicators", Indicators),
     Record("mixed_predictor", MixedPredictor, backed=_has_its_levels),
     Record("combined_predictor", CombinedPredictor, backed=_has_its_levels),
     Record("eliminated", Eliminated),
-    Record(
-        "combined_basis",
-        CombinedBasis,
-        "layout rotations fixed smooths of_smooths",
-        join=partial(CombinedBasis, ()),
-    ),
+    Record("combined_basis", CombinedBasis, COMBINED_FIELDS, join=partial(CombinedBasis, ())),
     Record("mixed_basis", MixedBasis, "layout rotations fixed", join=partial(MixedBasis, ())),
     Record("layout", Layout),
     Record("placement", Placement),
@@ -132,13 +130,7 @@ PREDICTORS = [
     Record("sparse", csr_array, "data indices indptr shape", join=sparse),
     Record("absorbed_predictor", AbsorbedPredictor),
     Record("absorbed_solution", AbsorbedSolution, ABSORBED_FIELDS, join=absorbed_solution),
-    Record(
-        "factor_predictor",
-        FactorPredictor,
-        "names coding dispersion df",
-        lambda own: (own.coefficients.names, own.coding, own.dispersion, own.df),
-        FactorPredictor.of,
-    ),
+    Record("factor_predictor", FactorPredictor, FACTOR_FIELDS, _split_factor, FactorPredictor.of),
     Record("factor_coding", FactorCoding),
     Record("linear_classes", LinearClasses, backed=_has_its_columns),
     Record("quadratic_classes", QuadraticClasses),
@@ -152,9 +144,7 @@ def completed(predictor: Any, design: Design, rebuilt: Callable[[], Any]) -> Pre
         return replace(predictor, mixed=completed(predictor.mixed, design, rebuilt))
     if design.random:
         return replace(predictor, basis=replace(predictor.basis, terms=in_lme4_order(design.random)))
-    if (
-        isinstance(predictor, AbsorbedPredictor) and predictor.solved.products.value is None
-    ):  # too many levels to save
-        elimination = Deferred(lambda: rebuilt().solved.elimination.value)
+    if isinstance(predictor, AbsorbedPredictor) and predictor.solved.products.value is None:
+        elimination = Deferred(lambda: rebuilt().solved.elimination.value)  # it had too many levels to save
         return replace(predictor, solved=replace(predictor.solved, elimination=elimination))
     return predictor

@@ -92,9 +92,8 @@ class Restorer:
             columns = {key: series(values) for key, values in self.rows.value["columns"].items()}
             for key, values in (columns | self.env_columns | {"the table": self.call.table}).items():
                 if len(values) != len(index):
-                    raise ValueError(
-                        f"it has {len(index):,} row labels, and {len(values):,} values of {key!r}"
-                    )
+                    found = f"{len(values):,} values of {key!r}"
+                    raise ValueError(f"it has {len(index):,} row labels, and {found}")
             table = Table.of(pd.DataFrame(columns, pd.RangeIndex(len(index))).set_axis(index)).snapshot()
         tally = self.saved["tally"]
         if tally.n_missing or tally.n_zero_weight or tally.n_perfect:
@@ -133,12 +132,10 @@ class Restorer:
         }
         with self._replaying(), recalling(choices):
             options = call.options | saved["defaults"]
-            state = call.function(
-                call.formula, call.table, weights=call.weights, env=call.env, **options
-            )._state
-        own = state.statistics
+            fit = call.function(call.formula, call.table, weights=call.weights, env=call.env, **options)
+        own = fit._state.statistics
         given = own.given | saved["statistics"] | {"choices": own.choices}
-        return replace(state, statistics=Statistics(own.n, own.family, own.deferred, given))
+        return replace(fit._state, statistics=Statistics(own.n, own.family, own.deferred, given))
 
     def _rebuilt(self) -> FitState:
         """The same, if it is the fit whose predictor was saved."""

@@ -15,19 +15,7 @@ from formulasmooth._families.names import FAMILIES, family_named
 from formulasmooth._formula.blocks import Part, TermBlock
 from formulasmooth._formula.columns import ColumnType
 from formulasmooth._formula.contrasts import Coding, Contrast, OwnContrasts
-from formulasmooth._formula.functions.factors import (
-    _as_numbers,
-    _binned,
-    _crossed,
-    _led_by,
-    _places,
-    _recoded,
-    _truncated,
-)
-from formulasmooth._formula.functions.polynomials import _polynomials, _Recurrence
-from formulasmooth._formula.functions.splines import _cubic, _evaluate
-from formulasmooth._formula.functions.summaries import _shifted
-from formulasmooth._formula.functions.survival import survival_times
+from formulasmooth._formula.functions import factors, polynomials, splines, summaries, survival
 from formulasmooth._formula.groups import Grouping, RandomTerm
 from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.values import Factor
@@ -50,18 +38,18 @@ from formulasmooth._tools.subsets.table import chosen
 
 # The transforms that a formula learns, and the searches that choose terms.
 FUNCTIONS = {
-    "shift_and_scale": _shifted,
-    "polynomials": _polynomials,
-    "b_splines": _evaluate,
-    "cubic_splines": _cubic,
-    "recode": _recoded,
-    "put_first": _led_by,
-    "cross": _crossed,
-    "bin": _binned,
-    "level_numbers": _places,
-    "as_numbers": _as_numbers,
-    "truncate": _truncated,
-    "survival_times": survival_times,
+    "shift_and_scale": summaries.shifted,
+    "polynomials": polynomials.polynomial_basis,
+    "b_splines": splines.b_splines,
+    "cubic_splines": splines.cubic_splines,
+    "recode": factors.recoded,
+    "put_first": factors.led_by,
+    "cross": factors.crossed,
+    "bin": factors.binned,
+    "level_numbers": factors.level_numbers,
+    "as_numbers": factors.as_numbers,
+    "truncate": factors.truncated,
+    "survival_times": survival.survival_times,
     "step": step,
     "subsets": chosen,
 }
@@ -71,11 +59,11 @@ MOST_DEGREE = 1024  # of a polynomial. That power of 2 overflows
 
 def applied(function: Any, arguments: dict[str, Any]) -> Any:
     """A learnt transform. Its degree sets the size of its result, so that is checked first."""
-    if function is _evaluate:
+    if function is splines.b_splines:
         degree, count = arguments["degree"], len(arguments["coefficients"])
         if count != len(arguments["inner"]) + degree + 1:
             raise ValueError(f"a spline of degree {degree:,} has only {count} coefficients")
-    elif function is _polynomials and arguments["degree"] > MOST_DEGREE:
+    elif function is polynomials.polynomial_basis and arguments["degree"] > MOST_DEGREE:
         raise ValueError(f"a polynomial has the degree {arguments['degree']:,}")
     return partial(function, *signature(function).bind_partial(**arguments).args)
 
@@ -85,13 +73,12 @@ def _split_applied(own: Any) -> tuple[Any, dict[str, Any]]:
 
 
 def _split_family(own: Family) -> tuple[Any, ...]:
-    return (
-        own.name,
-        own.link.name,
-        getattr(own, "theta", None),
-        own.estimates_theta,
-        own.given.get("power"),
-    )
+    theta, power = getattr(own, "theta", None), own.given.get("power")
+    return own.name, own.link.name, theta, own.estimates_theta, power
+
+
+def _split_table(table: AnovaTable) -> tuple[Any, ...]:
+    return pd.DataFrame(table), *table.labelling()
 
 
 def family_of(
@@ -105,7 +92,7 @@ def family_of(
 LINKS = {link.name: link for family in FAMILIES.values() for link in family.links}
 RECORDS = [
     Record("applied", partial, "function arguments", _split_applied, applied),
-    Record("recurrence", _Recurrence, "centre unit n a b"),
+    Record("recurrence", polynomials.Recurrence, "centre unit n a b"),
     Record("factor", Factor, "codes levels kind column contrast"),
     Record("contrast", Contrast, "kind option"),
     Record("contrast_matrix", OwnContrasts, "rows names levels how_many"),
@@ -129,13 +116,7 @@ RECORDS = [
     Record("search", Search, "values edf loocv gcv rss auto"),
     Record("validation", Validated, "penalty edf cv std_error"),
     Record("selection", Selection, "search start scope options path"),
-    Record(
-        "table",
-        AnovaTable,
-        "frame heading notes titles",
-        lambda table: (pd.DataFrame(table), *table.labelling()),
-        AnovaTable.of,
-    ),
+    Record("table", AnovaTable, "frame heading notes titles", _split_table, AnovaTable.of),
     Record("leverage", Leverage, "cutoff count_above highest most_influential"),
     Record("tally", RowAccount),
     Record("weight_totals", Totals),

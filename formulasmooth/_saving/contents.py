@@ -135,8 +135,7 @@ def _rows(state: FitState, design: Design) -> tuple[dict[str, Any], dict[str, An
         "env_columns": {name: cut(name, pd.Series(design.env[name])) for name in design.env_columns},
     }
     if weights is not None and not by_name:
-        arguments["weights"] = (
-            pd.Series(weights[kept], index) if isinstance(call.weights, pd.Series) else weights[kept]
-        )
+        labelled = isinstance(call.weights, pd.Series)
+        arguments["weights"] = pd.Series(weights[kept], index) if labelled else weights[kept]
     columns = {name: cut(name, table.raw(name)) for name in table.names}
     return arguments, {"index": index, "columns": columns, "used": among}

@@ -11,6 +11,9 @@ from formulasmooth._formula.language.syntax import Node
 from formulasmooth._formula.table import Table
 from formulasmooth._saving.source import LazyTable
 
+# The members of a design that a file holds under their own names.
+_SAME_NAME = "smooths", "scales", "combinations", "random", "absorbed"
+
 
 def calls_in(parsed: Formula) -> Iterator[Node]:
     """Every call of a function in the formula, however deep."""
@@ -26,9 +29,8 @@ def design_fields(design: Design, names: Sequence[str]) -> dict[str, Any]:
     parts = {name: own.text.strip() for name, own in parsed.parts}
 
     def by_spelling(values: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            node.spelling(parsed.written): values[node.key] for node in calls_in(parsed) if node.key in values
-        }
+        known = (node for node in calls_in(parsed) if node.key in values)
+        return {node.spelling(parsed.written): values[node.key] for node in known}
 
     return {
         "formula": parsed.text,
@@ -45,11 +47,7 @@ def design_fields(design: Design, names: Sequence[str]) -> dict[str, Any]:
         "response": design.response_variable,
         "variables": design.variables,
         "terms": design.blocks,
-        "smooths": design.smooths,
-        "scales": design.scales,
-        "combinations": design.combinations,
-        "random": design.random,
-        "absorbed": design.absorbed,
+        **{name: getattr(design, name) for name in _SAME_NAME},
         "parts": parts,
         "part_terms": dict(design.part_terms),
         "baseline": parsed.baseline,
@@ -60,10 +58,9 @@ def design_fields(design: Design, names: Sequence[str]) -> dict[str, Any]:
 
 def design_of(fields: Mapping[str, Any], env: Mapping[str, Any], table: Table | None) -> Design:
     """The design that gave these fields. ``table`` has the rows to which any columns in ``env`` belong."""
-    parsed = parse(
-        fields["formula"], fields["columns"], fields["reads_smooths"], fields.get("baseline", False)
-    )
-    parsed = with_formulas(parsed, fields.get("parts", {}), fields["columns"], fields["reads_smooths"])
+    columns, smooths = fields["columns"], fields["reads_smooths"]
+    parsed = parse(fields["formula"], columns, smooths, fields.get("baseline", False))
+    parsed = with_formulas(parsed, fields.get("parts", {}), columns, smooths)
     keys = {node.spelling(parsed.written): node.key for node in calls_in(parsed)}
     calls, across = ({keys[text]: own for text, own in fields[at].items()} for at in ("calls", "across_rows"))
     read, env_rows = tuple(name for name in parsed.columns if name not in parsed.subtracted_columns), None
@@ -76,12 +73,8 @@ def design_of(fields: Mapping[str, Any], env: Mapping[str, Any], table: Table | 
         response_variable=fields["response"],
         variables=fields["variables"],
         blocks=fields["terms"],
-        smooths=fields["smooths"],
-        scales=fields["scales"],
-        combinations=fields["combinations"],
+        **{name: fields[name] for name in _SAME_NAME},
         env_rows=env_rows,
-        random=fields["random"],
-        absorbed=fields["absorbed"],
         part_terms=fields.get("part_terms", {}),
         strata=fields.get("strata"),
         centres=fields.get("centres"),

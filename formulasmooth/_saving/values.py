@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
+from pandas.arrays import IntervalArray, PeriodArray
 
 from formulasmooth._formula.foreign import to_series
 from formulasmooth._saving.codec import Record
@@ -39,9 +41,17 @@ def series(values: Any, index: pd.Index | None = None, name: Any = None) -> pd.S
     return pd.Series(values, index, values.dtype, name, copy=False)
 
 
+def _split_frame(frame: pd.DataFrame) -> tuple[Any, ...]:
+    return frame.index, frame.columns, [column(values) for _, values in frame.items()]
+
+
 def _frame(index: pd.Index, names: pd.Index, columns: list[Any]) -> pd.DataFrame:
     frame = pd.DataFrame(dict(enumerate(map(series, columns))), pd.RangeIndex(len(index)), copy=False)
     return frame.set_axis(index).set_axis(names, axis=1)
+
+
+def _split_index(own: pd.Index) -> tuple[Any, ...]:
+    return column(own), own.name, frequency_name(own)
 
 
 def _index(values: Any, name: Any, frequency: str | None) -> pd.Index:
@@ -69,6 +79,10 @@ def _text(codes: Any, distinct: list[str], nullable: bool) -> Any:
     return column(pd.Series(texts.array.take(codes, allow_fill=True), dtype=texts.dtype))
 
 
+def _split_nullable(own: Any) -> tuple[Any, Any]:
+    return own.to_numpy(own.dtype.numpy_dtype, na_value=own.dtype.type(0)), own.isna()
+
+
 def _nullable(values: Any, missing: Any) -> Any:
     out = pd.array(values)
     out[missing] = pd.NA
@@ -81,6 +95,10 @@ def _objects(shape: tuple[int, ...], items: list[Any]) -> Any:
 
 def _zoned(utc: Any, zone: Any) -> Any:
     return utc.tz_localize("UTC").tz_convert(zone) if zone else utc
+
+
+def _periods(ordinals: Any, unit: str) -> Any:
+    return pd.PeriodIndex.from_ordinals(ordinals, freq=unit).array
 
 
 def _counted(value: Any) -> tuple[int, str]:
@@ -98,6 +116,8 @@ def _as_text(tag: str, kind: type, join: Any) -> Record:
     return Record(tag, kind, "text", lambda value: [str(value)], join)
 
 
+CATEGORICAL = pd.Categorical, AllCategories
+TEXTS = pd.arrays.StringArray, pd.arrays.ArrowStringArray
 MASKED = pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray
 # A value takes the first record that suits it, so a subclass comes before its base.
 VALUES = [
@@ -129,30 +149,12 @@ VALUES = [
     Record("slice", slice, "start stop", join=slice),
     Record("set", (set, frozenset), "items", lambda items: [sorted(items, key=repr)], frozenset),
     Record("mapping", Mapping, "pairs", lambda mapping: [list(mapping.items())], dict),
+    Record("objects", np.ndarray, "shape items", lambda own: (own.shape, own.ravel().tolist()), _objects),
     Record(
-        "objects", np.ndarray, "shape items", lambda array: (array.shape, array.ravel().tolist()), _objects
+        "categorical", CATEGORICAL, "codes categories ordered", _split_categories, pd.Categorical.from_codes
     ),
-    Record(
-        "categorical",
-        (pd.Categorical, AllCategories),
-        "codes categories ordered",
-        _split_categories,
-        pd.Categorical.from_codes,
-    ),
-    Record(
-        "texts",
-        (pd.arrays.StringArray, pd.arrays.ArrowStringArray),
-        "codes texts nullable",
-        _split_text,
-        _text,
-    ),
-    Record(
-        "nullable",
-        MASKED,
-        "values missing",
-        lambda own: (own.to_numpy(own.dtype.numpy_dtype, na_value=own.dtype.type(0)), own.isna()),
-        _nullable,
-    ),
+    Record("texts", TEXTS, "codes texts nullable", _split_text, _text),
+    Record("nullable", MASKED, "values missing", _split_nullable, _nullable),
     Record(
         "times",
         pd.arrays.DatetimeArray,
@@ -160,38 +162,12 @@ VALUES = [
         lambda times: (np.asarray(times.tz_convert(None) if times.tz else times), times.tz),
         lambda utc, zone: _zoned(pd.array(utc), zone),
     ),
-    Record(
-        "periods",
-        pd.arrays.PeriodArray,
-        "asi8 freqstr",
-        join=lambda ordinals, unit: pd.PeriodIndex.from_ordinals(ordinals, freq=unit).array,
-    ),
-    Record(
-        "intervals", pd.arrays.IntervalArray, "left right closed", join=pd.arrays.IntervalArray.from_arrays
-    ),
-    Record(
-        "column", pd.api.extensions.ExtensionArray, "values", lambda own: [_plain(own)], lambda values: values
-    ),
-    Record(
-        "range_index",
-        pd.RangeIndex,
-        "start stop step name",
-        join=lambda *own: pd.RangeIndex(*own[:3], name=own[3]),
-    ),
+    Record("periods", PeriodArray, "asi8 freqstr", join=_periods),
+    Record("intervals", IntervalArray, "left right closed", join=IntervalArray.from_arrays),
+    Record("column", ExtensionArray, "values", lambda own: [_plain(own)], lambda values: values),
+    Record("range_index", pd.RangeIndex, "start stop step name"),
     Record("multi_index", pd.MultiIndex, "levels", _split_levels, pd.MultiIndex.from_arrays),
-    Record(
-        "index",
-        pd.Index,
-        "values name frequency",
-        lambda own: (column(own), own.name, frequency_name(own)),
-        _index,
-    ),
+    Record("index", pd.Index, "values name frequency", _split_index, _index),
     Record("series", pd.Series, "values index name", lambda own: (column(own), own.index, own.name), series),
-    Record(
-        "frame",
-        pd.DataFrame,
-        "index names columns",
-        lambda frame: (frame.index, frame.columns, [column(values) for _, values in frame.items()]),
-        _frame,
-    ),
+    Record("frame", pd.DataFrame, "index names columns", _split_frame, _frame),
 ]

@@ -44,7 +44,7 @@ def _codes(x: Any, levels: tuple[Any, ...], strict: bool = True) -> Any:
     return values.codes_in(tuple(map(label, levels)), name if strict else None)
 
 
-def _recoded(levels: tuple[Any, ...], strict: bool, like: Factor, x: Any) -> Factor:
+def recoded(levels: tuple[Any, ...], strict: bool, like: Factor, x: Any) -> Factor:
     """``x`` under new labels. ``like`` is a factor with one row for each of the old levels."""
     return replace(like, codes=np.append(like.codes, -1).take(_codes(x, levels, strict)))
 
@@ -54,7 +54,7 @@ def factor(x: Any, levels: Any = None, labels: Any = None, *, ordered: Any = Non
     x = column(x)
     found = x.levels() if levels is None else _distinct("levels", levels)
     is_ordered = _kind(x) == "ordered" if ordered is None else flag("ordered", ordered)
-    return partial(_recoded, found, levels is None, _labelled(found, labels, is_ordered))
+    return partial(recoded, found, levels is None, _labelled(found, labels, is_ordered))
 
 
 def ordered(x: Any, levels: Any = None, labels: Any = None) -> Transform:
@@ -96,12 +96,12 @@ def relevel(x: Any, ref: Any) -> Transform:
     else:
         at = level_position(tuple(map(label, levels)), ref, first=1)
     if _kind(x) == "factor":  # the transform must not store categories that no row has
-        return partial(_led_by, levels[at])
+        return partial(led_by, levels[at])
     levels = (levels[at], *levels[:at], *levels[at + 1 :])
-    return partial(_recoded, levels, True, _labelled(levels, None, False))
+    return partial(recoded, levels, True, _labelled(levels, None, False))
 
 
-def _led_by(first: Any, x: Factor) -> Factor:
+def led_by(first: Any, x: Factor) -> Factor:
     levels = (first, *(level for level in x.levels if label(level) != label(first)))
     return Factor(_codes(x, levels), levels, "factor")
 
@@ -132,7 +132,7 @@ def with_contrast(
             raise Error(f"base goes with treatment contrasts, and must be a place from 1 to {len(found)}.")
         contrast = Contrast("Treatment", label(found[int(base) - 1]))
     like = replace(_labelled(found, None, _kind(column(data)) == "ordered"), contrast=contrast)
-    return partial(_recoded, found, True, like)
+    return partial(recoded, found, True, like)
 
 
 def interaction(x: Any, *others: Any, sep: Any = ".", drop: Any = True) -> Transform:
@@ -149,10 +149,10 @@ def interaction(x: Any, *others: Any, sep: Any = ".", drop: Any = True) -> Trans
     texts = [sep.join(reversed(combination)) for combination in backwards]
     if len(set(texts)) < len(texts):
         raise Error(f"Joined by {sep!r}, different combinations get the same label. Choose another sep=.")
-    return partial(_crossed, levels, tuple(texts))
+    return partial(crossed, levels, tuple(texts))
 
 
-def _crossed(levels: list[tuple[Any, ...]], labels: tuple[str, ...], *parts: Any) -> Factor:
+def crossed(levels: list[tuple[Any, ...]], labels: tuple[str, ...], *parts: Any) -> Factor:
     codes, stride, absent = 0, 1, False
     for part, part_levels in zip(parts, levels, strict=True):
         part_codes = _codes(part, part_levels).astype(np.intp)
@@ -184,9 +184,9 @@ def cut(
     right, closed = flag("right", right), flag("include.lowest", include_lowest)
     digits, is_ordered = count("dig.lab", dig_lab), flag("ordered_result", ordered_result)
     if labels is False:
-        return partial(_binned, edges, right, closed, None)
+        return partial(binned, edges, right, closed, None)
     like = _labelled(_interval_labels(edges, right, closed, digits), labels, is_ordered)
-    return partial(_binned, edges, right, closed, like)
+    return partial(binned, edges, right, closed, like)
 
 
 def _interval_labels(edges: Vector, right: bool, closed: bool, digits: int) -> tuple[str, ...]:
@@ -201,7 +201,7 @@ def _interval_labels(edges: Vector, right: bool, closed: bool, digits: int) -> t
     return tuple(labels)
 
 
-def _binned(edges: Vector, right: bool, closed: bool, like: Factor | None, x: Any) -> Any:
+def binned(edges: Vector, right: bool, closed: bool, like: Factor | None, x: Any) -> Any:
     values, last = vector(x), len(edges) - 2
     bins = np.searchsorted(edges, values, side="left" if right else "right") - 1
     if closed:
@@ -215,16 +215,16 @@ def _binned(edges: Vector, right: bool, closed: bool, like: Factor | None, x: An
 def as_numeric(x: Any) -> Any:
     """R: ``as.numeric``. Text is read as numbers; a factor gives the place of each level."""
     if not isinstance(x, Sample):
-        return _as_numbers(x)
-    return partial(_places, x.value.levels) if _kind(x) in ("factor", "ordered") else _as_numbers
+        return as_numbers(x)
+    return partial(level_numbers, x.value.levels) if _kind(x) in ("factor", "ordered") else as_numbers
 
 
-def _places(levels: tuple[Any, ...], x: Any) -> Vector:
+def level_numbers(levels: tuple[Any, ...], x: Any) -> Vector:
     codes = _codes(x, levels)
     return np.where(codes < 0, np.nan, codes + 1.0)
 
 
-def _as_numbers(x: Any) -> Any:
+def as_numbers(x: Any) -> Any:
     if isinstance(x, Factor) and x.kind == "text":
         parsed = pd.to_numeric(np.array(x.levels, dtype=object), errors="coerce")
         return x.by_row(parsed.astype(float), np.nan)
@@ -234,10 +234,10 @@ def _as_numbers(x: Any) -> Any:
 def as_integer(x: Any) -> Any:
     """R: ``as.integer``."""
     learnt = as_numeric(x)
-    return partial(_truncated, learnt) if callable(learnt) else elementwise(np.trunc, learnt)
+    return partial(truncated, learnt) if callable(learnt) else elementwise(np.trunc, learnt)
 
 
-def _truncated(transform: Transform, x: Any) -> Any:
+def truncated(transform: Transform, x: Any) -> Any:
     return elementwise(np.trunc, transform(x))
 
 

@@ -19,7 +19,7 @@ _MAX_DEGREE = 50  # the recurrence gradually loses orthogonality, and each degre
 _MIN_RELATIVE_NORM = 1e-6
 
 
-class _Recurrence(NamedTuple):
+class Recurrence(NamedTuple):
     """The three-term recurrence for polynomials that are orthogonal on the data (Forsythe, 1957).
 
     With ``u = (x - centre) / unit``, it is ``b[k+1] p[k+1] = (u - a[k]) p[k] - b[k] p[k-1]``.
@@ -47,12 +47,12 @@ class _Recurrence(NamedTuple):
         return np.array([raised * p[:, -1], raised**2]).T
 
 
-def _learn(x: Sample, degree: int) -> _Recurrence:
+def _learn(x: Sample, degree: int) -> Recurrence:
     if (distinct := len(x.distinct(enough=degree + 1))) <= degree:
         raise Error(f"The degree, {degree}, must be below the number of distinct values, {distinct}.")
     n, centre = x.moments()
     low, high = x.extremes()
-    recurrence = _Recurrence(float(centre), high - low, n)
+    recurrence = Recurrence(float(centre), high - low, n)
     for _ in range(degree):
         a, mean_square = x.map(recurrence.next_moments).moments()[1]
         b = np.sqrt(mean_square - a**2)
@@ -70,10 +70,10 @@ def poly(x: Any, *others: Any, degree: Any = None, raw: Any = False) -> Transfor
     degree = 1 if degree is None else count("degree", degree)
     require_room(len(samples[0].value), comb(degree + len(samples), len(samples)) - 1)
     if flag("raw", raw):
-        return partial(_polynomials, degree, None)
+        return partial(polynomial_basis, degree, None)
     if degree > _MAX_DEGREE:
         raise Error(f"The degree may be at most {_MAX_DEGREE}, not {degree}. For a flexible curve, use ns().")
-    return partial(_polynomials, degree, [_learn(sample, degree) for sample in samples])
+    return partial(polynomial_basis, degree, [_learn(sample, degree) for sample in samples])
 
 
 def _exponents(variables: int, most: int) -> list[list[int]]:
@@ -84,7 +84,7 @@ def _exponents(variables: int, most: int) -> list[list[int]]:
     return sorted(filter(any, powers), key=lambda each: each[::-1])
 
 
-def _polynomials(degree: int, recurrences: list[_Recurrence] | None, *values: Any) -> Any:
+def polynomial_basis(degree: int, recurrences: list[Recurrence] | None, *values: Any) -> Any:
     xs = [vector(value) for value in values]
     if recurrences is None:
         single = [np.power.outer(x, np.arange(degree + 1.0)) for x in xs]

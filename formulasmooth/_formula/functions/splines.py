@@ -37,7 +37,7 @@ def bs(
     ends = _boundary(x, boundary_knots, lower_bound, upper_bound)
     inner = _inner_knots(x, df, knots, ends, degree + constant)
     coefficients = np.eye(len(inner) + degree + 1)[:, (not constant) :]
-    return partial(_evaluate, ends, inner, degree, coefficients, False)
+    return partial(b_splines, ends, inner, degree, coefficients, False)
 
 
 def ns(
@@ -51,7 +51,7 @@ def ns(
     # Adding 0.0 turns -0.0 into 0.0, whose sign would otherwise flip columns of Q.
     curvature = _spline(ends, inner, 3, every)([0.0, 1.0], nu=2) + 0.0
     straight_at_ends = np.linalg.qr(curvature.T, mode="complete").Q[:, 2:]
-    return partial(_evaluate, ends, inner, 3, every @ straight_at_ends, True)
+    return partial(b_splines, ends, inner, 3, every @ straight_at_ends, True)
 
 
 def _boundary(x: Sample, both: Any, lower: Any = None, upper: Any = None) -> Vector:
@@ -106,7 +106,7 @@ def _spline(ends: Vector, inner: Vector, degree: int, coefficients: Matrix) -> A
     return BSpline(knots[first:last], coefficients[first : last - degree - 1], degree)
 
 
-def _evaluate(ends: Vector, inner: Vector, degree: int, coefficients: Matrix, natural: bool, x: Any) -> Any:
+def b_splines(ends: Vector, inner: Vector, degree: int, coefficients: Matrix, natural: bool, x: Any) -> Any:
     spline = _spline(ends, inner, degree, coefficients)
     u = (vector(x) - ends[0]) / (ends[1] - ends[0])
     nearest = np.clip(u, 0, 1) if natural else u
@@ -141,11 +141,11 @@ def cubic(
         inner = np.quantile(x.map(partial(_within, ends)).distinct(), np.linspace(0, 1, size + 2)[1:-1])
     if (np.diff(np.r_[ends[0], inner, ends[1]]) <= 0).any() or len(inner) < 1 + (cyclic and centred):
         raise Error("There are too few knots that differ from each other and from the bounds.")
-    free = partial(_cubic, cyclic, ends, inner)
+    free = partial(cubic_splines, cyclic, ends, inner)
     return partial(free, x.map(partial(free, None)).map(numbers).moments()[1] if centred else None)
 
 
-def _cubic(cyclic: bool, ends: Vector, inner: Vector, means: Vector | None, x: Any) -> Any:
+def cubic_splines(cyclic: bool, ends: Vector, inner: Vector, means: Vector | None, x: Any) -> Any:
     values = vector(x)
     finite = np.isfinite(values)
     # patsy cannot evaluate an empty array, so add a row and drop it afterwards.

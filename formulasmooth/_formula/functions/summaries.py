@@ -102,8 +102,8 @@ def standardize(x: Any, center: Any = True, rescale: Any = True, ddof: Any = 0.0
 def _shifting(origin: Any, unit: Any) -> Transform:
     if not np.all((np.abs(unit) > _ROUNDING_ERROR * np.abs(origin)) | (unit == 1)):
         raise Error("This cannot be scaled, as its values do not vary. Leave the term out.")
-    return partial(_shifted, origin, unit)
+    return partial(shifted, origin, unit)
 
 
-def _shifted(origin: Any, unit: Any, x: Any) -> Any:
+def shifted(origin: Any, unit: Any, x: Any) -> Any:
     return elementwise(lambda value: (value - origin) / unit, x)

@@ -55,20 +55,17 @@ ROW_BY_ROW: dict[str, Function] = {
     "pnorm": _lifted(ndtr),
     "xor": _lifted(np.logical_xor),
     **dict.fromkeys(["I", "offset"], lambda x: x),
-    "log": operators.log,
-    "logb": operators.log,
+    **dict.fromkeys(["log", "logb"], operators.log),
     "round": operators.round_,
     "pmin": operators.pmin,
     "pmax": operators.pmax,
-    "ifelse": operators.ifelse,
-    "is.na": operators.is_na,
+    **dict.fromkeys(["ifelse", "np.where"], operators.ifelse),
+    **dict.fromkeys(["is.na", "np.isnan"], operators.is_na),
     "c": operators.combine,
     "seq": operators.seq,
     "as.character": factors.as_character,
     "as.logical": _lifted(lambda x: x != 0),
     "as.Date": factors.as_date,
-    "np.where": operators.ifelse,
-    "np.isnan": operators.is_na,
     "np.clip": operators.clip,
     "np.round": lambda a, decimals=0.0: operators.round_(a, decimals),
     "Treatment": lambda reference=None: Contrast("Treatment", reference),
@@ -82,20 +79,15 @@ LEARNING: dict[str, Function] = {
     "scale": summaries.scale,
     "center": summaries.center,
     "standardize": summaries.standardize,
-    "factor": factors.factor,
-    "as.factor": factors.factor,
-    "droplevels": factors.factor,
-    "ordered": factors.ordered,
-    "as.ordered": factors.ordered,
+    **dict.fromkeys(["factor", "as.factor", "droplevels"], factors.factor),
+    **dict.fromkeys(["ordered", "as.ordered"], factors.ordered),
     "relevel": factors.relevel,
     "interaction": factors.interaction,
     "cut": factors.cut,
     "C": factors.with_contrast,
-    "as.numeric": factors.as_numeric,
-    "as.double": factors.as_numeric,
+    **dict.fromkeys(["as.numeric", "as.double"], factors.as_numeric),
     "as.integer": factors.as_integer,
-    "poly": polynomials.poly,
-    "polym": polynomials.poly,
+    **dict.fromkeys(["poly", "polym"], polynomials.poly),
     "bs": splines.bs,
     "ns": splines.ns,
     "cr": partial(splines.cubic, False),
@@ -103,6 +95,7 @@ LEARNING: dict[str, Function] = {
     "Surv": survival.surv,
 }
 
+_CONTRASTS = "Treatment", "Sum", "Helmert", "Poly"
 CONSTANTS: dict[str, Any] = {
     **dict.fromkeys(["TRUE", "T", "True"], True),
     **dict.fromkeys(["FALSE", "F", "False"], False),
@@ -111,11 +104,7 @@ CONSTANTS: dict[str, Any] = {
     **dict.fromkeys(["Inf", "np.inf"], math.inf),
     **dict.fromkeys(["pi", "np.pi"], math.pi),
     "np.e": math.e,
-    **{
-        name: Contrast(kind)
-        for kind in ("Treatment", "Sum", "Helmert", "Poly")
-        for name in (kind, f"contr.{kind.lower()}")
-    },
+    **{name: Contrast(kind) for kind in _CONTRASTS for name in (kind, f"contr.{kind.lower()}")},
 }
 
 

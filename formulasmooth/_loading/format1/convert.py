@@ -69,11 +69,8 @@ def converted(part: Member, env: Mapping[str, Any], size: int) -> tuple[dict[str
     rows, (values, *sums) = old["rows"], old["probe"]
     if (weights := rows["weights"]) is not None:
         saved["weights"] = pd.Series(weights, rows["index"]) if rows["weights_labelled"] else weights
-    saved |= {
-        "names": tuple(rows["columns"]),
-        "length": len(rows["index"]),
-        "env_columns": rows["env_columns"],
-    }
+    saved |= {"names": tuple(rows["columns"]), "length": len(rows["index"])}
+    saved["env_columns"] = rows["env_columns"]
     return saved | {"probe": [values]} | ({"env_probe": sums} if sums else {}), lambda: rows
 
 

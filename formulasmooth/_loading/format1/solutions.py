@@ -54,13 +54,9 @@ def solution_parts(old: Old, design: Design, choices: Old) -> dict[str, Any]:
     given |= dict(zip(("explained_squares", "explained_df"), own["explained"] or (), strict=False))
     name, link, theta, power = own["family"]
     family = family_of(name, link, theta, own["estimates_theta"], power)
+    coefficients = Coefficients(own["names"], own["estimates"], own["curves"], own["basis_estimates"])
     fields = {
-        "coefficients": Coefficients(
-            names=own["names"],
-            estimates=own["estimates"],
-            smooths=own["curves"],
-            of_basis=own["basis_estimates"],
-        ),
+        "coefficients": coefficients,
         "shift": own["shift"],
         "estimates": own["shifted_estimates"],
         "covariance": Deferred.of(own["covariance_root"]),
@@ -70,10 +66,8 @@ def solution_parts(old: Old, design: Design, choices: Old) -> dict[str, Any]:
     }
     if own["smooths"] is not None:
         unknown = {"roots": (), "null_dim": 0, "can_grow": False}  # only fitting needs the penalties
-        terms = [
-            _made("penalised_term", "name smooth level columns functions", each, **unknown)
-            for each in own["smooths"]
-        ]
+        names = "name smooth level columns functions"
+        terms = [_made("penalised_term", names, each, **unknown) for each in own["smooths"]]
         predictor = _made("additive_predictor", **fields, terms=terms, link=family.link)
     elif own["absorbed"]:
         predictor = _absorbed(own["absorbed"], fields, design, given["dispersion"])
@@ -140,9 +134,7 @@ def _classes(own: Old, p: int, method: str, relations: Relations | None) -> Any:
         shift=np.zeros(p),
         estimates=(signs * np.nan_to_num(values)[places]).reshape(count, p).T,
         relations=relations,
-        coefficients=None
-        if root is None
-        else Coefficients(names=own["names"], estimates=values, columns=columns),
+        coefficients=None if root is None else Coefficients(own["names"], values, columns=columns),
         covariance=None if root is None else Deferred.of(signs[:, None] * np.nan_to_num(root)[places]),
         has_maximum=root is not None,
     )

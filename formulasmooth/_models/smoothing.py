@@ -31,10 +31,8 @@ def smoother_of(
     """Tune ``make(x, weights)`` on the frame's numeric variables: once, or within each level of factors."""
     coordinates = frame.rows.coordinates()
     if not coordinates.names:
-        raise Error(
-            f"A smoother needs a numeric predictor, and {frame.design.formula!r} has none. "
-            "For a mean, or a mean in each level, use fs.lm."
-        )
+        remedy = "For a mean, or a mean in each level, use fs.lm."
+        raise Error(f"A smoother needs a numeric predictor, and {frame.design.formula!r} has none. {remedy}")
     factors = ":".join(factor.name for factor in frame.design.factors)
     names = [f"{label!r} of {factors}" for label in coordinates.group_labels]
 

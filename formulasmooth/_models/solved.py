@@ -35,12 +35,6 @@ def workings_of(source: RowSource, method: Method, smoother: Any, **parts: Any) 
     return Workings(source=source, method=method, smoother=smoother, y=smoother.response, **parts)
 
 
-def least_squares_totals(n: int, rank: int, rss: float, explained: float, df: int) -> dict[str, float]:
-    """The statistics of a fit whose tested terms explain this sum of squares on ``df`` degrees of freedom."""
-    of_terms = {"explained_squares": explained, "explained_df": df}
-    return {"edf": rank, "df_residual": n - rank, "deviance": rss} | of_terms
-
-
 def solved_state(workings: Workings, root: Deferred[Any], edf: float, **given: Any) -> RegressionState:
     """The state of a fit that is not linear in the response. Its covariance, if any, has this root."""
     statistics = statistics_of(workings, edf=edf, df_residual=max(workings.source.n - edf, 0), **given)

@@ -360,11 +360,7 @@ class Elimination:
         first, *others = rows.groups
         dense, covariance, scale = rows.dense, self.rest_covariance, self.scales[0]
         end = len(covariance) - dense.shape[1]
-        entries = [
-            (group, a, group.position(a) + own.start)
-            for group, own in zip(others, spans_of(self.shapes[1:]), strict=True)
-            for a in range(group.width)
-        ]
+        entries = BlockColumns(tuple(others), dense).grouped()
         out = np.einsum("ij,ij->i", dense @ covariance[end:, end:], dense)
         for j, (group, a, at) in enumerate(entries):
             total = 2 * np.einsum("ij,ij->i", covariance[at, end:], dense)

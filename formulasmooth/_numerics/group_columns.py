@@ -117,20 +117,23 @@ class BlockColumns:
         what = f"A dense block of the {size:,} columns outside the largest grouping factor"
         require_memory(DENSE_COPIES * size**2, what, remedy)
 
+    def grouped(self) -> list[tuple[GroupColumns, int, Positions]]:
+        """Each factor with each of its k columns, and where every row has that column in C."""
+        groups = zip(self.groups, spans_of(self.shapes), strict=True)
+        return [(own, a, span.start + own.position(a)) for own, span in groups for a in range(own.width)]
+
     def entries(self) -> tuple[Positions, Positions]:
         """Each pair of a row and an effect of its groups."""
-        groups = zip(self.groups, spans_of(self.shapes), strict=True)
-        effects = [own.start + group.position(a) for group, own in groups for a in range(group.width)]
+        effects = [at for _, _, at in self.grouped()]
         return np.tile(np.arange(len(self)), len(effects)), np.concatenate(effects)
 
     def sparse(self) -> Any:
         """C itself."""
         from scipy.sparse import csr_array
 
-        (n, p), size, places, values = self.dense.shape, self.shape[1], [], []
-        for group, own in zip(self.groups, spans_of(self.shapes), strict=True):
-            places += [group.position(a) + own.start for a in range(group.width)]
-            values.append(np.ones(n) if group.values is None else group.values)
+        (n, p), size = self.dense.shape, self.shape[1]
+        places = [at for _, _, at in self.grouped()]
+        values = [np.ones(n) if group.values is None else group.values for group in self.groups]
         columns = np.column_stack([*places, np.broadcast_to(np.arange(size - p, size), (n, p))])
         starts = np.arange(n + 1) * columns.shape[1]
         return csr_array((np.column_stack([*values, self.dense]).ravel(), columns.ravel(), starts), (n, size))

@@ -57,12 +57,6 @@ class Axis:
         near = inside[max(position - 1, 0) : position + 1]
         return float(near[np.abs(near - wanted).argmin()]) if len(near) else None
 
-    def grid(self, count: int) -> list[float]:
-        """About ``count`` allowed values, evenly spaced in their logarithms, with both ends."""
-        inner = np.exp(np.linspace(math.log(self.low), math.log(self.high), count)[1:-1]).tolist()
-        found = {self.between(self.low, self.high, value) for value in inner}
-        return sorted(value for value in found | {self.low, self.high} if value is not None)
-
 
 def first_lowest(criteria: Sequence[float]) -> int:
     """The position of the first value that equals the minimum to within rounding error."""
@@ -71,8 +65,11 @@ def first_lowest(criteria: Sequence[float]) -> int:
 
 
 def first_grid(axis: Axis, budget: int) -> list[float]:
-    """The values at which ``minimise`` starts."""
-    return axis.grid(min(max(FEWEST_GRID, budget // 5), MOST_GRID))
+    """The allowed values at which ``minimise`` starts: evenly spaced in their logarithms, with both ends."""
+    count = min(max(FEWEST_GRID, budget // 5), MOST_GRID)
+    inner = np.exp(np.linspace(math.log(axis.low), math.log(axis.high), count)[1:-1]).tolist()
+    found = {axis.between(axis.low, axis.high, value) for value in inner}
+    return sorted(value for value in found | {axis.low, axis.high} if value is not None)
 
 
 def minimise(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from formulasmooth._base.arrays import Matrix
 from formulasmooth._formula.labels import label
@@ -12,7 +13,6 @@ from formulasmooth._plots.drawing import maps
 from formulasmooth._plots.drawing.canvas import MOST_INSIDE, drawn_on, legend, note, single, top_right
 from formulasmooth._plots.drawing.scales import Scale, finite_range
 from formulasmooth._plots.facets import Facets
-from formulasmooth._smoothing.classes import softmax
 from formulasmooth._state.classifier import ClassifierState
 
 MOST_BARS = 60  # more would be too narrow to label
@@ -104,7 +104,7 @@ def plot_discriminants(state: Any, ax: Any, *, points: bool = True) -> Any:
     places = np.column_stack([each.ravel() for each in np.meshgrid(*grid)])
     with np.errstate(divide="ignore"):  # a prior may be 0
         constants = np.log(state.rule.priors) - np.square(centroids).sum(axis=1) / 2
-    probabilities = softmax(places @ centroids.T + constants)
+    probabilities = softmax(places @ centroids.T + constants, axis=1)
     if len(grid) == 1:
         maps.class_curves(ax, Scale("LD1"), grid[0], probabilities, classes)
         if points:

@@ -7,7 +7,7 @@ Random numbers are assigned to the rows in ``order``, so the answer does not dep
 import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple, Protocol, TypeAlias, runtime_checkable
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,14 +34,6 @@ PILOT_DRAWS, SIGNS, SORTINGS = 32, 14, 12  # of the draws, mixtures of them, and
 USUAL_LIMIT = 2.5  # a guess at the critical value, which only guides the choice of anchors
 LEAST_CHANCE = 0.01  # of being an anchor, as a share of what a point would have with the narrowest margin
 LIMIT_TOLERANCE, MOST_ROUNDS = 0.003, 30  # a smaller relative change is below the simulation's own error
-
-
-@runtime_checkable
-class Factored(Protocol):
-    """A smoother with few coefficients, whose errors can be simulated without a pass over the rows."""
-
-    def error_root(self, at: Matrix) -> Matrix | None:
-        """A root (points, coefficients) of the covariance of the fit there, or None if it is too large."""
 
 
 class Errors(NamedTuple):
@@ -150,8 +142,8 @@ def _errors(
         shown = np.concatenate([smoother.posterior_variance(points) for points in at])
         margins[usable] = np.sqrt(shown[usable]) * scale[usable]
     basis = smoother if isinstance(smoother, BasisSmoother) and inflation is None else None
-    root = None
-    if isinstance(smoother, Factored) and inflation is None:
+    root = None  # of the fit's covariance. With one, errors are simulated without a pass over the rows
+    if hasattr(smoother, "error_root") and inflation is None:
         root = smoother.error_root(np.vstack([points[:] for points in at]))
     work = len(variance) if basis or root is not None else 2 * (len(order) + len(variance))
     count = int(np.clip(HELD / work, FEWEST_ANCHORS, MOST_ANCHORS))

@@ -50,13 +50,6 @@ def harden(probabilities: Matrix, threshold: float | None = None) -> Positions:
     return np.where(np.isnan(probabilities[:, 0]), -1, chosen)
 
 
-def softmax(scores: Matrix) -> Matrix:
-    """Probabilities from their logarithms, which are known up to a constant in each row."""
-    out = np.exp(scores - scores.max(axis=1, keepdims=True))
-    out /= out.sum(axis=1, keepdims=True)
-    return out
-
-
 def log_probabilities(limits: Matrix) -> Matrix:
     """From ``cut - x @ slopes``, of shape (n, classes - 1), the logarithm of each class's probability."""
     logs = np.pad(log_expit(limits), ((0, 0), (0, 1))) + np.pad(log_expit(-limits), ((0, 0), (1, 0)))

@@ -54,14 +54,8 @@ class LeastSquares(BasisSmoother):
 
 
 def least_squares(
-    points: Points,
-    y: Matrix,
-    weights: Vector,
-    *,
-    intercept: bool = False,
-    limits: Vector | float = DOUBLE_LIMIT,
-    order: Positions | None = None,
+    points: Points, y: Matrix, weights: Vector, intercept: bool, limits: Vector | float = DOUBLE_LIMIT
 ) -> LeastSquares:
     """Fit a matrix to one response or several. R: ``lm.wfit``."""
-    factor = reduce(points, y, None if (weights == 1).all() else weights, intercept=intercept, order=order)
-    return LeastSquares(points, weights, y, factor, solve(factor, limits), order)
+    factor = reduce(points, y, None if (weights == 1).all() else weights, intercept=intercept)
+    return LeastSquares(points, weights, y, factor, solve(factor, limits))

@@ -48,10 +48,8 @@ class Directions:
         variances = 1 / (self.strengths + penalties[:, None] * self.cost)
         hat = variances @ self.squares * self.weights
         squares = np.square(self.y - self.sums * variances @ self.values).sum(axis=0)
-        out = np.empty((4, len(penalties)))
-        out[0], out[1] = hat.sum(axis=1), squares @ self.weights
-        out[2], out[3] = squares / one_minus(hat) ** 2 @ self.weights, hat.max(axis=1)
-        return out.T
+        press = squares / one_minus(hat) ** 2 @ self.weights
+        return np.column_stack([hat.sum(axis=1), squares @ self.weights, press, hat.max(axis=1)])
 
 
 def total_score(parts: Matrix) -> Matrix:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, cast
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
 from formulasmooth._base.cached import Deferred
@@ -16,7 +16,7 @@ from formulasmooth._formula import Design, DesignRows, Term
 from formulasmooth._numerics.qr import each_block
 from formulasmooth._numerics.rank import unshift
 from formulasmooth._smoothing.basis import linear_values, squared_lengths
-from formulasmooth._smoothing.classes import log_probabilities, positive_shares, softmax
+from formulasmooth._smoothing.classes import log_probabilities, positive_shares
 from formulasmooth._smoothing.protocol import Smoother
 from formulasmooth._smoothing.relations import Relations
 from formulasmooth._state.additive_slopes import basis_rates
@@ -46,7 +46,7 @@ class ClassPredictor(Predictor, ABC):
 
     def probabilities(self, scores: Matrix) -> Matrix:
         """The class probabilities. They rank the classes as the scores do."""
-        return positive_shares(scores) if self.link == "identity" else softmax(scores)
+        return positive_shares(scores) if self.link == "identity" else softmax(scores, axis=1)
 
     def scores_from(self, eta: Matrix) -> Matrix:
         """The scores at these values of the linear predictors."""

@@ -6,8 +6,8 @@ from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._base.errors import listing, warn
 from formulasmooth._formula import Design, DesignRows, ModelFrame
 from formulasmooth._numerics.qr import BLOCK_ROWS, WIDE, QRFactor, reduce
-from formulasmooth._numerics.rank import DOUBLE_LIMIT, SINGLE_LIMIT, Solution
-from formulasmooth._smoothing.least_squares import LeastSquares, least_squares
+from formulasmooth._numerics.rank import DOUBLE_LIMIT, SINGLE_LIMIT, Solution, solve
+from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._state.method import Method, TermTest
 
 LEAST_SQUARES = Method(unpenalised=True, test=TermTest.DEVIANCE)
@@ -53,8 +53,8 @@ def reduce_rows(frame: ModelFrame, y: Matrix) -> QRFactor:
 
 def project(frame: ModelFrame, y: Matrix) -> LeastSquares:
     """The least squares fit of one response, or of a column per response."""
-    design, rows = frame.design, frame.rows
-    limits, order = aliasing_limits(design), sparse_order(design, rows)
-    smoother = least_squares(rows, y, frame.weights, intercept=design.intercept, limits=limits, order=order)
-    warn_if_doubtful(design, smoother.solution)
-    return smoother
+    factor = reduce_rows(frame, y)
+    solution = solve(factor, aliasing_limits(frame.design))
+    warn_if_doubtful(frame.design, solution)
+    order = sparse_order(frame.design, frame.rows)
+    return LeastSquares(frame.rows, frame.weights, y, factor, solution, order)

@@ -1,4 +1,4 @@
-"""``lm`` with an ordinary factor of many levels. It is eliminated as if absorbed, and keeps its coefficients.
+"""An ordinary factor of many levels, which is eliminated as if absorbed, and keeps its coefficients.
 
 The coefficients, their errors, the hat values and the predictions then cost no more than a pass over the
 rows. The dense matrices of all the columns are made only if a tool asks for them.
@@ -16,13 +16,11 @@ from formulasmooth._models.absorbed.absorber import Absorber
 from formulasmooth._models.absorbed.factor_predictor import FactorCoding, FactorPredictor, OtherColumns
 from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
 from formulasmooth._models.absorbed.within import within
-from formulasmooth._models.solved import least_squares_totals, workings_of
 from formulasmooth._numerics.qr import QRFactor, origin
 from formulasmooth._numerics.rank import Solution, solve
-from formulasmooth._smoothing import criteria
 from formulasmooth._smoothing.least_squares import LeastSquares
 from formulasmooth._smoothing.protocol import Smoother, Sweep, Where
-from formulasmooth._state.projection import LEAST_SQUARES, aliasing_limits, reduce_rows, sparse_order
+from formulasmooth._state.projection import aliasing_limits, reduce_rows, sparse_order
 from formulasmooth._state.regression import RegressionState, state_of, statistics_of
 from formulasmooth._state.source import InMemory
 from formulasmooth._state.workings import Workings
@@ -64,21 +62,6 @@ def factor_least_squares(source: InMemory, points: OtherColumns) -> "FactorLeast
         return None
     quick = AbsorbedSmoother(replace(points, centre=reduced.centre), frame.weights, y, reduced, solution)
     return FactorLeastSquares(source, points, quick)
-
-
-def by_elimination(source: InMemory) -> RegressionState | None:
-    """The fit, or None if there is no large factor or the other columns are close to being aliased."""
-    points = other_columns(source)
-    if points is None or (smoother := factor_least_squares(source, points)) is None:
-        return None
-    design, reduced, solution = source.design, smoother.quick.reduced, smoother.quick.slopes.solution
-    rank, rss, totals = len(design.column_names), float(solution.rss[0]), smoother.coding.totals
-    means = reduced.y_effects[:, 0]
-    means = means - design.intercept * (totals @ means) / totals.sum()
-    explained = float(totals @ means**2 + np.square(solution.effects).sum())
-    given = least_squares_totals(source.n, rank, rss, explained, rank - design.intercept)
-    r_squared = criteria.ratio(explained, explained + rss)
-    return factor_state(workings_of(source, LEAST_SQUARES, smoother), **given, r_squared=r_squared)
 
 
 def factor_state(workings: Workings, **given: Any) -> RegressionState:

@@ -125,14 +125,11 @@ class ProfiledScoring(Scoring):
         family = self.family
         opening = f"The fit did not converge: with the {family.link.name} link, no effects of the absorbed"
         if family.concave or family.link.name == family.safe_link:
-            return NotConverged(
-                f"{opening} factors were found that maximise the likelihood. Look for extreme responses, "
-                "weights or offsets, or absorb fewer factors."
-            )
-        return NotConverged(
-            f"{opening} factors were found that keep every mean inside the {family.name} family's range. "
-            f'Use link="{family.safe_link}", which cannot leave the range.'
-        )
+            remedy = "Look for extreme responses, weights or offsets, or absorb fewer factors."
+            return NotConverged(f"{opening} factors were found that maximise the likelihood. {remedy}")
+        goal = f"keep every mean inside the {family.name} family's range"
+        remedy = f'Use link="{family.safe_link}", which cannot leave the range.'
+        return NotConverged(f"{opening} factors were found that {goal}. {remedy}")
 
     def _first_anchor(self) -> Anchor:
         """The least squares fit to R's first guess or, if that is out of range or wild, a constant."""

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 from scipy.linalg import block_diag
+from scipy.special import softmax
 
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, require_memory
 from formulasmooth._base.cached import cached
@@ -22,7 +23,7 @@ from formulasmooth._engine.separation import has_maximum
 from formulasmooth._models.classify.likely import Likely, require_size
 from formulasmooth._models.classify.odds import Odds
 from formulasmooth._models.joint.model import pilot
-from formulasmooth._smoothing.classes import harden, softmax
+from formulasmooth._smoothing.classes import harden
 from formulasmooth._smoothing.least_squares import LeastSquares, least_squares
 from formulasmooth._smoothing.submodels import Submodel, Submodels
 from formulasmooth._state.class_predictor import LinearClasses
@@ -84,7 +85,8 @@ class Parametric(Likely):
         # A row's step moves any other row's scores by about the geometric mean of their own moves, or less.
         doubt = np.fmin(1, ERROR_PER_MOVE * np.sqrt(own * own.max()))
         short, long = (
-            harden(softmax(scores + (1 + error * doubt) * change)) == self.odds.codes for error in STEP_ERRORS
+            harden(softmax(scores + (1 + error * doubt) * change, axis=1)) == self.odds.codes
+            for error in STEP_ERRORS
         )
         return np.flatnonzero((short != long) | (hat * self.shares > HIGH_LEVERAGE))
 

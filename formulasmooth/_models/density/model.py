@@ -25,12 +25,11 @@ from formulasmooth._state.method import Feature, Method
 from formulasmooth._state.source import InMemory
 from formulasmooth._state.statistics import NominalFamily, Statistics
 
-METHOD = Method(
-    lacks={
-        Feature.ANALYSIS_OF_VARIANCE: "It has no response for terms to explain.",
-        Feature.HAT_VALUES: "It has no response, and so no fitted value in which a row has a weight.",
-    }
-)
+LACKS = {
+    Feature.ANALYSIS_OF_VARIANCE: "It has no response for terms to explain.",
+    Feature.HAT_VALUES: "It has no response, and so no fitted value in which a row has a weight.",
+}
+METHOD = Method(lacks=LACKS)
 
 
 def density(
@@ -104,27 +103,22 @@ def density(
 def _given_bandwidths(bandwidth: Any, names: Sequence[str]) -> Vector:
     given = np.asarray(_in_order("bandwidth", bandwidth, names), dtype=object)
     if given.ndim > 1 or given.size not in (1, len(names)):
-        raise Error(
-            f"bandwidth has {given.size} values. Give one number, or one for each of {listing(names)}."
-        )
+        remedy = f"Give one number, or one for each of {listing(names)}."
+        raise Error(f"bandwidth has {given.size} values. {remedy}")
     return np.resize([positive("bandwidth", h) for h in given.ravel().tolist()], len(names))
 
 
 def _coordinates(frame: ModelFrame) -> Coordinates:
     design = frame.design
     if design.factors:
-        raise Error(
-            f"density needs numbers, and {design.factors[0].name} is a factor. "
-            "For one density per level, fit the rows of each level in turn."
-        )
+        remedy = "For one density per level, fit the rows of each level in turn."
+        raise Error(f"density needs numbers, and {design.factors[0].name} is a factor. {remedy}")
     if design.offsets:
         raise Error(f"A density has no response to offset. Remove {design.offsets[0]} from the formula.")
     found = frame.rows.coordinates()
     if len(found.names) not in (1, 2):
-        raise Error(
-            f"density takes one or two variables, and the formula gives {len(found.names)}. "
-            'Write it as "~ x" or "~ x + z".'
-        )
+        remedy = 'Write it as "~ x" or "~ x + z".'
+        raise Error(f"density takes one or two variables, and the formula gives {len(found.names)}. {remedy}")
     return found
 
 

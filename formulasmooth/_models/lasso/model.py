@@ -83,10 +83,8 @@ def lasso(
     {'(Intercept)': 30.58, 'wt': -2.63, 'hp': -0.01, 'drat': 0.0, 'gear': 0.0}
     """
     if not (penalty in RULES if isinstance(penalty, str) else is_number(penalty) and penalty > 0):
-        raise Error(
-            f'penalty must be a positive number, "cv" or "cv1se", not {penalty!r}. For no penalty, use fs.lm '
-            "or fs.glm."
-        )
+        remedy = "For no penalty, use fs.lm or fs.glm."
+        raise Error(f'penalty must be a positive number, "cv" or "cv1se", not {penalty!r}. {remedy}')
     if not (is_number(alpha) and 0 <= alpha <= 1):
         raise Error(f"alpha must be a number from 0, for ridge, to 1, for the lasso, not {alpha!r}.")
     chosen = family_named(one_of("family", family, ("gaussian", "binomial", "poisson")))

@@ -56,9 +56,8 @@ def _path(state: RegressionState) -> CoefficientPath:
 
 def _validation(state: RegressionState) -> pd.DataFrame:
     if (search := state.statistics.choices["validation"]) is None:
-        raise Undefined(
-            f'The penalty of {state.call} was not chosen by a search. Use fit.update(penalty="cv").'
-        )
+        remedy = 'Use fit.update(penalty="cv").'
+        raise Undefined(f"The penalty of {state.call} was not chosen by a search. {remedy}")
     return pd.DataFrame(search._asdict())[::-1].reset_index(drop=True)
 
 

@@ -1,22 +1,33 @@
-"""Linear models."""
+"""Linear models: by QR of all the columns, or with large or absorbed factors eliminated."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from formulasmooth._base.arrays import Vector
+from formulasmooth._base.cached import cached
 from formulasmooth._dask.partitions import is_partitioned
-from formulasmooth._models.absorbed.large_factor import by_elimination
-from formulasmooth._models.absorbed.linear import absorbed_least_squares
+from formulasmooth._formula import ModelFrame
+from formulasmooth._models.absorbed.absorber import Absorber, dummies_of
+from formulasmooth._models.absorbed.large_factor import factor_least_squares, factor_state, other_columns
+from formulasmooth._models.absorbed.perfect import informative_rows, on_rows
+from formulasmooth._models.absorbed.smoother import AbsorbedSmoother
+from formulasmooth._models.absorbed.state import absorbed_state
+from formulasmooth._models.absorbed.within import CodedRows, refuse_explained, within
 from formulasmooth._models.linear.reduction import reduced, refined_estimates, row_order
 from formulasmooth._models.linear.result import LinearFit
-from formulasmooth._models.solved import least_squares_totals, workings_of
+from formulasmooth._models.solved import workings_of
 from formulasmooth._numerics.qr import QRFactor
 from formulasmooth._numerics.rank import solve
 from formulasmooth._smoothing import criteria
+from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.least_squares import LeastSquares
+from formulasmooth._smoothing.submodels import LinearSubmodels, Submodels
 from formulasmooth._state.call import Call
 from formulasmooth._state.coefficients import Coefficients
+from formulasmooth._state.normal import NormalErrors, NormalRows
 from formulasmooth._state.projection import LEAST_SQUARES, aliasing_limits, reduce_rows, warn_if_doubtful
 from formulasmooth._state.regression import RegressionState, basis_state
 from formulasmooth._state.source import InMemory, RowSource
@@ -54,8 +65,14 @@ def lm(formula: str, data: Any, *, weights: Any = None, env: Mapping[str, Any] |
         return LinearFit(_by_qr(*reduced(lm, formula, data, weights, env)))
     source = InMemory.of(Call.of(lm, formula, data, weights, env), absorbed=True)
     if source.design.absorbed:
-        return LinearFit(absorbed_least_squares(source))
-    return LinearFit(by_elimination(source) or _by_qr(source, reduce_rows(source.frame, source.response)))
+        return LinearFit(_with_absorbed(source))
+    return LinearFit(_by_elimination(source) or _by_qr(source, reduce_rows(source.frame, source.response)))
+
+
+def _totals(n: int, rank: int, rss: float, explained: float, df: int) -> dict[str, float]:
+    """The statistics of a fit whose tested terms explain this sum of squares on ``df`` degrees of freedom."""
+    of_terms = {"explained_squares": explained, "explained_df": df}
+    return {"edf": rank, "df_residual": n - rank, "deviance": rss} | of_terms
 
 
 def _by_qr(source: RowSource, factor: QRFactor) -> RegressionState:
@@ -68,7 +85,60 @@ def _by_qr(source: RowSource, factor: QRFactor) -> RegressionState:
     rank, rss = solution.rank, float(solution.rss[0])
     explained, df = float(np.square(solution.effects[int(design.intercept) :]).sum()), rank - design.intercept
     r_squared = criteria.ratio(explained, explained + rss) if df > 0 else 0.0
-    totals = least_squares_totals(source.n, rank, rss, explained, df)
+    totals = _totals(source.n, rank, rss, explained, df)
     coefficients = Coefficients(design.column_names, refined_estimates(source, smoother))
     workings = workings_of(source, LEAST_SQUARES, smoother)
     return basis_state(workings, coefficients, **totals, r_squared=r_squared)
+
+
+def _by_elimination(source: InMemory) -> RegressionState | None:
+    """The fit, or None if there is no large factor or the other columns are close to being aliased."""
+    points = other_columns(source)
+    if points is None or (smoother := factor_least_squares(source, points)) is None:
+        return None
+    design, reduced, solution = source.design, smoother.quick.reduced, smoother.quick.slopes.solution
+    rank, rss, totals = len(design.column_names), float(solution.rss[0]), smoother.coding.totals
+    means = reduced.y_effects[:, 0]
+    means = means - design.intercept * (totals @ means) / totals.sum()
+    explained = float(totals @ means**2 + np.square(solution.effects).sum())
+    given = _totals(source.n, rank, rss, explained, rank - design.intercept)
+    r_squared = criteria.ratio(explained, explained + rss)
+    return factor_state(workings_of(source, LEAST_SQUARES, smoother), **given, r_squared=r_squared)
+
+
+def _with_absorbed(source: InMemory) -> RegressionState:
+    """The fit of a formula with a bar."""
+    source = InMemory(source.call, frame := on_rows(source.frame, informative_rows(source.frame)))
+    design, rows, y = frame.design, frame.rows, source.response
+    absorber = Absorber(dummies_of(rows), frame.weights if frame.weighted else None)
+    reduced = within(absorber, rows, y[:, None], aliasing_limits(design))
+    refuse_explained(design, reduced.explained)
+    solution = reduced.solve()
+    smoother = AbsorbedSmoother(CodedRows(rows, reduced.centre), frame.weights, y, reduced, solution)
+    estimates = solution.padded(solution.coefficients()[:, 0], rows.shape[1], np.nan)
+    rss, explained = float(solution.rss[0]), float(np.square(solution.effects).sum())
+    totals = _totals(source.n, absorber.rank + solution.rank, rss, explained, solution.rank)
+    workings = workings_of(source, LEAST_SQUARES, smoother, likelihood=AbsorbedErrors(smoother))
+    return absorbed_state(workings, estimates, **totals)
+
+
+class AbsorbedRows(NormalRows):
+    """Rows whose residuals do not wait for the hat values, which cost far more."""
+
+    @cached
+    def smooth(self) -> Vector:
+        return self.smoother.fit(self.y).values
+
+
+@dataclass(frozen=True, eq=False)
+class AbsorbedErrors(NormalErrors):
+    """Normal errors about a mean whose submodels all keep the absorbed factors."""
+
+    rows_class = AbsorbedRows
+    smoother: AbsorbedSmoother
+
+    def submodels(self, own: BasisSmoother, frame: ModelFrame | None, limits: Vector) -> Submodels:
+        absorber, reduced = self.smoother.absorber, self.smoother.reduced
+        if frame is not None:
+            reduced = within(absorber, frame.rows, self.smoother.response[:, None], limits)
+        return LinearSubmodels(reduced.factor, reduced.limits, absorber.rank)

@@ -15,7 +15,7 @@ from formulasmooth._base.errors import Error, warn
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._families.gaussian import GAUSSIAN
 from formulasmooth._models.quantile.simplex import QuantileProblem, check_loss
-from formulasmooth._models.solved import orthonormal, solved_state
+from formulasmooth._models.solved import orthonormal, solved_state, workings_of
 from formulasmooth._smoothing.basis import BasisSmoother, linear_values
 from formulasmooth._smoothing.covariance import Scores
 from formulasmooth._smoothing.least_squares import LeastSquares
@@ -29,7 +29,6 @@ from formulasmooth._state.normal import ResidualRows
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory, RowSource
 from formulasmooth._state.statistics import Statistics
-from formulasmooth._state.workings import Workings
 
 THROUGH = "A quantile fit passes through as many rows as it has coefficients, and the others only count"
 LACKS = {
@@ -131,15 +130,8 @@ def problem_of(plain: LeastSquares) -> QuantileProblem:
 def method_of(call: Call) -> Method:
     """What the shared code must know of this call of ``rq``."""
     tau = float(call.options["tau"])
-    return Method(
-        linear=False,
-        test=TermTest.WALD,
-        loss=CheckLoss(tau),
-        estimand=f"{tau:g} quantile",
-        equations=QuantileEquations,
-        plots=_plots,
-        lacks=LACKS,
-    )
+    common = Method(linear=False, test=TermTest.WALD, equations=QuantileEquations, plots=_plots, lacks=LACKS)
+    return replace(common, loss=CheckLoss(tau), estimand=f"{tau:g} quantile")
 
 
 def quantile_state(source: InMemory, plain: LeastSquares, tau: float) -> RegressionState:
@@ -149,13 +141,10 @@ def quantile_state(source: InMemory, plain: LeastSquares, tau: float) -> Regress
         saved = {"estimates": plain.root @ vertex.coefficients, "tied": vertex.tied}
     estimates, rank = saved["estimates"], plain.solution.rank
     likelihood = QuantileErrors(tau, plain, estimates)
-    basis = BasisSmoother(
-        plain.points, plain.weights, plain.response, plain.factor, plain.root, None, estimates, plain
-    )
-    method, y = method_of(source.call), source.response
-    workings = Workings(
-        source=source, method=method, likelihood=likelihood, smoother=None, of_coefficients=basis, y=y
-    )
+    rows = plain.points, plain.weights, plain.response
+    basis = BasisSmoother(*rows, plain.factor, plain.root, estimates=estimates, plain=plain)
+    workings = workings_of(source, method_of(source.call), basis, likelihood=likelihood)
+    workings = replace(workings, smoother=None, of_coefficients=basis)
     return solved_state(
         workings,
         Deferred(partial(_sandwich_root, plain, tau)),

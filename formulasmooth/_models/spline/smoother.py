@@ -225,7 +225,7 @@ class Spline(Smoother):
         return out
 
     def error_root(self, at: Matrix) -> Matrix | None:
-        """A root of the covariance of the fit at these points, for a simultaneous band."""
+        """A root (points, coefficients) of the covariance of the fit there, or None if it is too large."""
         if not isinstance(self.inverse, DenseInverse) or len(at) * len(self.knots) > MOST_ROOT:
             return None
         places, maps = self.knots.locate(at[:, 0]), self.knots.polynomials(self.slope)

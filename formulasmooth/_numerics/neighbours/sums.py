@@ -234,12 +234,12 @@ class KdTree:
         """The same tables as the function ``score_every_k``, from one search for ``count`` neighbours."""
         from formulasmooth._numerics.neighbours.tree import score_sites
 
-        weights, y = weights[self.order], np.ascontiguousarray((y - np.median(y, axis=0))[self.order])
-        totals = self._totals(np.column_stack([weights, weights[:, None] * y]))
+        rows = np.column_stack([weights, y - np.median(y, axis=0)]).take(self.order, axis=0)
+        totals = self._totals(np.hstack([rows[:, :1], rows[:, :1] * rows[:, 1:]]))
 
         def score(block: slice) -> Matrix:
             least = self._lower_bounds(self.sites[:, block])
-            return score_sites(self.parts, totals, self.starts, weights, y, block, count, least)
+            return score_sites(self.parts, totals, self.starts, rows, block, count, least)
 
         return each(score, self._blocks(len(self), count), "Scoring every k")
 

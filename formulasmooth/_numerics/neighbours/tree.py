@@ -248,16 +248,12 @@ def neighbour_sums(
 
 @jit
 def score_sites(
-    tree: Any,
-    totals: Matrix,
-    starts: Positions,
-    weights: Vector,
-    y: Matrix,
-    block: slice,
-    count: int,
-    least: Matrix,
+    tree: Any, totals: Matrix, starts: Positions, rows: Matrix, block: slice, count: int, least: Matrix
 ) -> Matrix:
-    """These sites' part of edf, rss, press and the largest hat value, for each k up to ``count``."""
+    """These sites' part of edf, rss, press and the largest hat value, for each k up to ``count``.
+
+    Each of the ``rows`` is a weight and then the responses, and ``totals`` has each site's weighted sums.
+    """
     sites, counts, tolerance = tree[0], tree[1], tree[5]
     far, who = _scratch(tree)
     out, sums = np.zeros((count, 4)), np.empty(totals.shape[1])
@@ -278,12 +274,12 @@ def score_sites(
             if taken > before:
                 edf = rss = press = largest = 0.0
                 for row in range(starts[t], starts[t + 1]):
-                    own = weights[row]
+                    own = rows[row, 0]
                     rest, square = sums[0] + (totals[t, 0] - own), 0.0
                     if rest > 0:
-                        for j in range(y.shape[1]):
-                            total = sums[j + 1] + (totals[t, j + 1] - own * y[row, j])
-                            square += own * (y[row, j] - total / rest) ** 2
+                        for j in range(1, len(sums)):
+                            total = sums[j] + (totals[t, j] - own * rows[row, j])
+                            square += own * (rows[row, j] - total / rest) ** 2
                     hat = own / (own + rest)
                     edf, largest = edf + hat, max(largest, hat)
                     rss, press = rss + square * (1 - hat) ** 2, press + square

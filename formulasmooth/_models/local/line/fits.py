@@ -254,14 +254,9 @@ def local_fits(tree: SumTree, bounds: Bounds, rule: LocalRule, out: Matrix, tota
     """
     nodes, channels = len(tree.nodes), len(tree.channels)
     room = PIECES * nodes + 4 * SINGLES
-    points = _Points(
-        np.empty(room),
-        np.empty((channels, room)),
-        np.empty(PIECES + 1, np.intp),
-        np.empty(PIECES, np.intp),
-        np.empty((PIECES, _SIZES + TERMS)),
-        np.empty(PIECES),
-    )
+    cuts, starts = np.empty(PIECES + 1, np.intp), np.empty(PIECES, np.intp)
+    table, errors = np.empty((PIECES, _SIZES + TERMS)), np.empty(PIECES)
+    points = _Points(np.empty(room), np.empty((channels, room)), cuts, starts, table, errors)
     scratch, kernel, row = tree_scratch(tree), np.empty(room), np.empty(room)
     z, c, g = np.empty(TERMS), np.empty(TERMS), np.empty((TERMS, TERMS))
     at, lo, _, hi, radius, nearest = bounds

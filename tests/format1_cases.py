@@ -41,6 +41,8 @@ def answers(fit, new):
         "probabilities": lambda: fit.predict_proba(new),
         "variance components": lambda: fit.variance_components().select_dtypes("number"),
     } | {name: lambda name=name: getattr(fit, name) for name in TOTALS}
+    if isinstance(fit, fs.SurvivalCurves):
+        questions = {"incidence": lambda: fit.incidence([1, 3]).select_dtypes("number")}
     if isinstance(fit, fs.ClassifierFit):
         questions = {name: ask for name, ask in questions.items() if "prediction" not in name}
         del questions["confidence limits"]

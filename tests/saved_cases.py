@@ -85,6 +85,10 @@ WITH_COEFFICIENTS = {
     "glmer_zeros": ("glmer", "I(count * (w < 3)) ~ x + (1 | site)", {"family": "poisson", "zero": "~ z"}),
     "gam_beta": ("gam", "I(1 / (1 + exp(y))) ~ s(x, k=5)", {"family": "beta", "dispersion": "~ s(z, k=4)"}),
     "ordinal_terms": ("classify", "grade ~ s(x, k=5) + (1 | site)", {"method": "ordinal"}),
+    "coxph": ("coxph", "Surv(x / 9, x + count, z < 1) ~ ns(z, 2) + strata(g)", {"weights": DATA["w"] / 2}),
+    "coxph_terms": ("coxph", "Surv(exp(y), 1 + (w > 1)) ~ s(x, k=5) + z + (1 | site)", {"ties": "breslow"}),
+    "survreg": ("survreg", "Surv(count + 1, count + 3, type='interval2') ~ x + g", {"weights": "w"}),
+    "clogit": ("clogit", "I(count > 4) ~ sin(x) + z + strata(site)", {}),
 }
 CASES = WITH_COEFFICIENTS | {
     "knn": ("knn", "y ~ x + z", {}),
@@ -95,6 +99,7 @@ CASES = WITH_COEFFICIENTS | {
     "lda": ("classify", "grade ~ x + z", {"prior": {"low": 0.2, "mid": 0.5, "high": 0.3}}),
     "classify_knn": ("classify", "g ~ x + z", {"method": "knn", "weights": "w"}),
     "density": ("density", "~ x + y", {"bandwidth": "sj", "bounds": {"x": (0, None)}}),
+    "survfit": ("survfit", "Surv(x, grade) ~ g", {"weights": "w"}),
     "step": ("lm", "y ~ ns(x, 3) + w + g", {}),
     "subsets": ("lm", "y ~ x + z + w", {}),
 }
@@ -116,6 +121,8 @@ def predictions(fit):
     """The most that the fit says of new rows."""
     if isinstance(fit, fs.ClassifierFit):
         return fit.predict_proba(NEW)
+    if isinstance(fit, fs.SurvivalCurves):
+        return fit.incidence([1, 3])
     if isinstance(fit, fs.DensityFit | fs.LassoFit):
         return fit.predict(NEW).to_frame()
     return fit.predict(NEW, interval="confidence")

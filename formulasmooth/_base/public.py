@@ -5,7 +5,8 @@ from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any, Literal, TypeVar, cast, get_args, get_origin
 
-from formulasmooth._base.remedies import ArgumentError, require_known
+from formulasmooth._base.errors import Error
+from formulasmooth._base.remedies import REMEDIES, ArgumentError, require_known
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -15,7 +16,7 @@ SPELLINGS: dict[str, tuple[Any, ...]] = {
     "rectangular": ("uniform",), "box": ("uniform",), "normal": ("gaussian",), "epanech": ("epanechnikov",),
     "gcv_cp": ("gcv",), "sj_ste": ("sj",), "nb": ("negative_binomial",), "bh": ("fdr",),
     "trt_vs_ctrl": ("control",), "consec": ("consecutive",), "psi_huber": ("huber",),
-    "psi_bisquare": ("bisquare",), "lambda_min": ("cv",), "lambda_1se": ("cv1se",),
+    "psi_bisquare": ("bisquare",), "lambda_min": ("cv",), "lambda_1se": ("cv1se",), "lp": ("link",),
 }  # fmt: skip
 
 
@@ -46,8 +47,13 @@ def choices_of(function: Callable[..., Any]) -> dict[str, list[Any]]:
 
 def respelt(function: Callable[..., Any], keywords: dict[str, Any]) -> dict[str, Any]:
     """Keyword arguments for a function, with our spelling of each choice that its annotations name."""
-    choices = choices_of(function)
-    return keywords | {name: spelt(keywords[name], choices[name]) for name in keywords if name in choices}
+    choices, out = choices_of(function), dict(keywords)
+    for name in choices.keys() & keywords.keys():
+        out[name] = value = spelt(keywords[name], choices[name])
+        is_unknown = isinstance(value, str) and value not in choices[name]
+        if is_unknown and (advice := REMEDIES.get(f"{name}={_plain(value)}")):
+            raise Error(f"{function.__name__} has no {name}={value!r}. Use {advice}.")
+    return out
 
 
 def public(function: F) -> F:

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from formulasmooth._base.errors import Error
 
 _METHODS = "summary", "predict", "plot", "confint", "update"  # which in R are functions of a fit
-# Arguments end in "=", and functions of the package begin with "fs.". The rest are members of a fit.
+# Arguments end in "=", or in "=" and a choice. Functions begin with "fs.". The rest are members of a fit.
 # A remedy that is only an argument or a member is offered where that exists, and the first that does wins.
 REMEDIES: dict[str, str | tuple[str, ...]] = {
     "newdata=": ("new=", "at="),
@@ -38,6 +38,18 @@ REMEDIES: dict[str, str | tuple[str, ...]] = {
     "ddf=": "nothing: the degrees of freedom of a mixed model are Satterthwaite's",
     "family=": "the function that takes a family: fs.glm, fs.gam, fs.glmer or fs.lasso",
     "cluster=": 'it after the fit, as in fit.summary(cluster="firm")',
+    "id=": 'cluster= after the fit, as in fit.summary(cluster="id")',
+    "robust=": 'cov= after a fit with coefficients, as in fit.summary(cov="HC0")',
+    "method=": ("ties=",),
+    "dist=": ("distribution=",),
+    "times=": "fit.survival(times=)",
+    "conf_type=": "nothing: the limits of a curve are made on the log scale, which is R's default",
+    "ties=exact": '"efron", which is close to it, or fs.clogit for matched sets',
+    "type=risk": 'type="response", which for fs.coxph is the relative hazard',
+    "type=survival": "fit.survival(new, times=)",
+    "type=quantile": "fit.quantiles(p, new)",
+    "type=expected": "the status less fit.residuals, for fs.coxph",
+    "family=cox_ph": "fs.coxph, which takes smooths and random terms",
     **dict.fromkeys(["coefficients", "params", "fixef"], ("coef",)),
     "ranef": ("random_effects",),
     "VarCorr": ("variance_components",),
@@ -78,6 +90,11 @@ REMEDIES: dict[str, str | tuple[str, ...]] = {
     "fs.qda": 'fs.classify(formula, data, method="qda")',
     "fs.multinom": 'fs.classify(formula, data, method="logistic")',
     "fs.polr": 'fs.classify(formula, data, method="ordinal")',
+    "fs.Surv": 'it in the formula, as in fs.coxph("Surv(time, status) ~ x", data)',
+    "fs.survdiff": "fs.survfit(formula, data).logrank()",
+    "fs.cox_zph": "the method, fit.proportional_hazards()",
+    "fs.basehaz": "minus the logarithm of the estimates in fit.survival(new)",
+    "fs.coxme": "fs.coxph, with a term such as (1 | g)",
     **{f"fs.{name}": f"the method, fit.{name}()" for name in _METHODS},
     "fs.fixef": "the attribute, fit.coef",
     "fs.ranef": "the method, fit.random_effects()",

@@ -19,9 +19,8 @@ from formulasmooth._numerics.log_gamma import HALF_LOG_TWO_PI
 class ErrorDistribution(NamedTuple):
     """A distribution with its mode at zero."""
 
-    hazards: Callable[
-        [Vector], tuple[Any, ...]
-    ]  # the cumulative hazard, the hazard, its log and two slopes of that
+    # The cumulative hazard, the hazard, its logarithm and two derivatives of that.
+    hazards: Callable[[Vector], tuple[Any, ...]]
     quantile: Callable[[Any], Any]
     likeliest: Callable[[Vector], Vector] = lambda width: width / 2  # the upper end of such an interval
 
@@ -61,6 +60,7 @@ class SurvivalFamily(Family):
 
     name: str  # type: ignore[misc]
     kind: str
+    is_sampled: bool = False  # whether the weights are sampling weights, which make the errors robust
     links, known_dispersion, least = (Log, Identity), True, -math.inf
 
     @property

@@ -181,8 +181,8 @@ class Evaluator:
             return (
                 "Error() names a stratum for R's aov. Fit that model with fs.lmer, as in y ~ x + (1 | block)."
             )
-        if name in SURVIVAL_TERMS:
-            return f"{name}() is a term of R's survival models. {SURVIVAL_TERMS[name]}"
+        if advice := SURVIVAL_TERMS.get(name.partition(".")[0]):
+            return f"{name}() is a term of R's survival models. {advice}"
         if name in SMOOTHS:
             return (
                 f"{name}() is a penalised smooth, which only fs.gam, fs.coxph, fs.survreg and a logistic or "

@@ -167,7 +167,7 @@ class Regression(Fit):
     @property
     def bic(self) -> float:
         """Schwarz's criterion, counting ``edf`` coefficients and any estimated dispersion. R: ``BIC``."""
-        return self._state.statistics.information(math.log(self.nobs))
+        return self._state.statistics.information(math.log(self._state.statistics.observations))
 
     @overload
     def predict(self, new: Any = None, *, interval: None = None, **how: Unpack[MeanOptions]) -> pd.Series: ...

@@ -52,7 +52,7 @@ def _require_no_rows_in_predictor(state: FitState) -> None:
     if state.predictor.holds_rows:
         raise Error(
             f"{state.call} predicts from its rows, and has no coefficients in their place, so it cannot be "
-            'saved with rows=False. Save the rows, or use fs.gam or classify(method="logistic").'
+            "saved with rows=False. Save the rows, or use a model with coefficients, such as fs.gam."
         )
     knots = state.call.options.get("knots")
     for smooth in state.design.smooths:

@@ -77,6 +77,7 @@ class Method:
     footing: Callable[[Any, Sequence[Any], bool], Footing] = field(default=lambda *_: Footing({}))
     loss: Loss = Loss()
     held_out: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # its own scores of a fold
+    errors: str = "classical"  # the kind of its own standard errors
     estimand: str = ""  # what a prediction estimates, if it is not the mean
     form: Callable[..., Any] | None = None  # the class of its ``LinearForm``, if it has one of its own
     equations: Callable[..., Any] | None = None  # from the state, its ``Equations``, if not a smoother's

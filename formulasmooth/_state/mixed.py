@@ -166,5 +166,5 @@ def require_seen(state: FitState, rows: DesignRows) -> None:
             raise Error(
                 f"Rows {listing(rows.index[unseen])} have a level of {term.group} that the fit did not have; "
                 f"its levels are {listing(term.levels)}. To predict new groups by the population's mean, use "
-                "predict(new_levels=True)."
+                "predict(new_levels=True), or random=False."
             )

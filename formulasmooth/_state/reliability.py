@@ -27,7 +27,7 @@ def warn_if_undetermined(
 ) -> None:
     """Warn of new rows whose prediction depends on which of the aliased columns were dropped."""
     loose = predictor.undetermined(at) & among
-    if loose.any():
+    if loose.any() and not rows.design.strata:  # a stratum's baseline takes up its own side of a relation
         warn(
             f"The data do not determine a prediction for rows {listing(rows.index[loose])}: they break the "
             "relation that made some columns aliased. The values given treat those coefficients as 0."

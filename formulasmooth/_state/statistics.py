@@ -101,10 +101,10 @@ class Statistics:
     def df_residual(self) -> float:
         return self.n - self.edf
 
-    @statistic
+    @property
     def observations(self) -> float:
         """The sample size in Schwarz's criterion."""
-        return self.n
+        return self.given.get("observations", self.n)
 
     @statistic
     def comparison_df(self) -> float:

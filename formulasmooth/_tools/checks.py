@@ -128,9 +128,9 @@ def _same_rows(first: FitState, other: FitState, same_response: bool) -> bool:
     if labelled_alike and a.index.is_unique:
         return True
     # Labels that repeat, or that were reset after a filter, do not identify rows, so compare the values.
-    tables = first.call.table, other.call.table
+    held = (first.call.table, positions(a)), (other.call.table, positions(b))
     used = {*first.design.data_columns, *other.design.data_columns}
     return (labelled_alike or same_response) and all(
-        np.array_equal(*(t.column(name).iloc[positions(r)] for t, r in zip(tables, (a, b), strict=True)))
-        for name in used.intersection(*(table.names for table in tables))
+        np.array_equal(*(table.column(name).iloc[rows].dropna() for table, rows in held))
+        for name in used.intersection(*(table.names for table, _ in held))
     )

@@ -20,7 +20,13 @@ from formulasmooth._state.fit import FitState
 from formulasmooth._state.method import Feature
 from formulasmooth._tools.checks import require_fits
 
-MEASURES = {"r_squared": "R-squared", "adj_r_squared": "Adj. R-squared", "deviance": "Deviance", "aic": "AIC"}
+MEASURES = {
+    "r_squared": "R-squared",
+    "adj_r_squared": "Adj. R-squared",
+    "deviance": "Deviance",
+    "log_likelihood": "Log-likelihood",
+    "aic": "AIC",
+}
 FIXED_BELOW = 1e15  # larger numbers have no exact decimal places, and take an exponent
 Key = tuple[str, int]  # a name, and which of the coefficients with that name
 
@@ -105,7 +111,7 @@ def coef_table(
     rules = 1, len(rows)
     feet = [_foot(fit, state, style.digits) for fit, state in zip(fits, states, strict=True)]
     names_below = dict.fromkeys(name for foot in feet for name in foot)
-    for name in sorted(names_below, key=["Observations", *MEASURES.values()].__contains__):
+    for name in sorted(names_below, key=["Observations", "Events", *MEASURES.values()].__contains__):
         rows.append((name, [foot.get(name, "") for foot in feet]))
     labels, cells = _renamed(rows, rename)
     notes = _notes(chosen, headings, style)
@@ -158,13 +164,14 @@ def _foot(fit: Fit, state: FitState, digits: int) -> dict[str, str]:
     own = {name: value if isinstance(value, str) else _decimal(value, digits) for name, value in facts}
     measures = {MEASURES[name]: getattr(fit, name, math.nan) for name in _measures(state)}
     shown = {text: _decimal(value, digits) for text, value in measures.items() if not math.isnan(value)}
-    return own | {"Observations": degrees(fit.nobs)} | shown
+    events = {"Events": degrees(fit.events)} if hasattr(fit, "events") else {}
+    return own | {"Observations": degrees(fit.nobs)} | events | shown
 
 
 def _measures(state: FitState) -> list[str]:
     """The measures to show. A glm's share of deviance explained is not what readers know as R-squared."""
     if not state.method.additive_errors:
-        return ["deviance", "aic"]
+        return ["log_likelihood" if Feature.FITTED_MEAN in state.method.lacks else "deviance", "aic"]
     return ["r_squared", "adj_r_squared", "aic"] if state.method.unpenalised else ["r_squared", "aic"]
 
 
@@ -209,7 +216,7 @@ def _decimal(value: float, digits: int) -> str:
 
 def _notes(chosen: Sequence[Estimates], headings: Sequence[str], style: _Style) -> list[str]:
     states = [each.state for each in chosen]
-    kinds = [(each.name or "classical") if has_errors(each.state) else "none" for each in chosen]
+    kinds = [(each.name or each.state.method.errors) if has_errors(each.state) else "none" for each in chosen]
     if len(set(kinds)) > 1:
         kinds = ["; ".join(f"{heading} {kind}" for heading, kind in zip(headings, kinds, strict=True))]
     below = "Standard errors in parentheses"

@@ -43,6 +43,11 @@ MODELS = {
     "lda": partial(fs.classify, "high ~ x + z"),
     "neighbours": partial(fs.classify, "high ~ x + z", method="knn", k=9),
     "density": partial(fs.density, "~ x"),
+    "coxph": partial(fs.coxph, "Surv(count + 1, x > 1) ~ z + g"),
+    "frailty": partial(fs.coxph, "Surv(count + 1) ~ z + (1 | firm)"),
+    "survreg": partial(fs.survreg, "Surv(count + 1, x > 1) ~ z"),
+    "clogit": partial(fs.clogit, "high ~ z + strata(firm)"),
+    "survfit": partial(fs.survfit, "Surv(count + 1, x > 1) ~ h"),
     "joint density": partial(fs.density, "~ x + z"),
 }
 BAND = {"interval": "confidence"}
@@ -95,6 +100,14 @@ OBEYED = {
     "lda": (model("lda"), {"prior": [0.9, 0.1], "method": "qda"}),
     "neighbours": (model("neighbours"), {"k": 3, "scale": False}),
     "density": (model("density"), {"bandwidth": "sj", "adjust": 2, "kernel": "tricube", "bounds": (0, 3)}),
+    "coxph": (model("coxph"), {"ties": "breslow", "weights": "w"}),
+    "survreg": (model("survreg"), {"distribution": "lognormal", "weights": "w"}),
+    "clogit": (model("clogit"), {"weights": DATA["firm"] + 1}),
+    "survfit": (lambda **how: model("survfit")(**how).survival(), {"weights": "w"}),
+    "survival": (method("frailty", "survival", DATA[:2]), {"times": 3, "level": 0.8, "random": False}),
+    "quantiles": (method("survreg", "quantiles"), {"p": 0.2, "new": DATA[:2], "level": 0.8}),
+    "incidence": (method("survfit", "incidence"), {"times": 3, "level": 0.8}),
+    "restricted_mean": (method("survfit", "restricted_mean", 5), {"level": 0.8}),
     "predict": (
         method("glm", "predict", **BAND),
         {"type": "link", "level": 0.8, "robust": True} | COVARIANCE,

@@ -61,6 +61,7 @@ MIXED = {
 }
 # A joint likelihood is no weighted least squares problem.
 JOINT = {"linear": False, "lacks": ("smoother_matrix",), "tolerance": 1e-5}
+TIMED = {"link": "log", **JOINT, "lacks": ("smoother_matrix", "loo_residuals")}
 CASES = {
     "lm": Case("lm", "y ~ poly(x, 2) + z + g", degree=2, refit="drop"),
     "lm, absorbed": Case("lm", "y ~ poly(x, 2) + z + g | site", degree=2, refit="drop"),
@@ -160,6 +161,12 @@ CASES = {
     ),
     "gam, spread": Case("gam", "y ~ s(x, k=7) + z + g", {"dispersion": "~ z"}, **JOINT | {"tolerance": 1e-4}),
     "glmer, gamma": Case("glmer", "amount ~ x + z + (1 | site)", {"family": "gamma"}, link="log", **JOINT),
+    "coxph": Case("coxph", "Surv(amount, success) ~ x + z + g", **TIMED),
+    "coxph, late entry": Case("coxph", "Surv(w / 9, w + events, success) ~ x + z + g", **TIMED),
+    "coxph, smooth": Case(
+        "coxph", "Surv(amount, success) ~ s(x, k=6) + z + g", **TIMED | {"tolerance": 1e-4}
+    ),
+    "survreg": Case("survreg", "Surv(amount, success) ~ x + z + g", **TIMED),
 }
 
 
@@ -220,7 +227,10 @@ def test_every_regression_model_has_a_case():
         for name in fs.__all__
         if name.islower() and "._models." in getattr(inspect.unwrap(getattr(fs, name)), "__module__", "")
     }
-    assert models - {"classify", "density", "fit_smoother"} == {case.function for case in CASES.values()}
+    # The weights here differ within any matched set, which clogit refuses.
+    assert models - {"classify", "density", "fit_smoother", "survfit", "clogit"} == {
+        case.function for case in CASES.values()
+    }
 
 
 @where(lambda case: case.lacks)
@@ -358,7 +368,9 @@ def test_an_offset_in_a_linear_term_moves_only_its_coefficient(case):
     with_offset = plain.update(". ~ . + offset(z / 4)")
     assert with_offset.coef["z"] == pytest.approx(plain.coef["z"] - 1 / 4, abs=case.tolerance)
     assert_allclose(with_offset.residuals, plain.residuals, atol=case.tolerance)
-    assert_allclose(with_offset.predict(NEW), plain.predict(NEW), atol=case.tolerance)
+    # A Cox model's predictions are relative to the centres of its columns, and an offset has none.
+    centre = np.average(DATA.z, weights=DATA.w) / 4 if case.function == "coxph" else 0
+    assert_allclose(with_offset.predict(NEW), plain.predict(NEW) * np.exp(centre), atol=case.tolerance)
 
 
 @where()

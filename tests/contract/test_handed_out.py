@@ -28,6 +28,10 @@ FITS = {
     "smooth_spline": lambda: fs.smooth_spline("mpg ~ wt + factor(am)", CARS, edf=6),
     "gam": lambda: fs.gam("mpg ~ s(wt) + hp", CARS),
     "lmer": lambda: fs.lmer("mpg ~ wt + (1 | cyl)", CARS),
+    "coxph": lambda: fs.coxph("Surv(mpg, am) ~ s(wt, k=4) + hp", CARS),
+    "survreg": lambda: fs.survreg("Surv(mpg, am) ~ wt", CARS),
+    "clogit": lambda: fs.clogit("am ~ hp + strata(cyl)", CARS),
+    "survfit": lambda: fs.survfit("Surv(mpg, am) ~ vs", CARS),
     "density": lambda: fs.density("~ wt + hp", CARS),
     **{
         f"classify by {method}": lambda method=method: fs.classify("gear ~ hp", CARS, method=method)

@@ -19,9 +19,10 @@ NOT_LEAST_SQUARES = set(MODELS) - {"lm", "absorbed", "survfit"}
 CHOSEN = {"The same data chose its columns": {"lasso"}}
 NO_RESPONSE = {"no response|needs a model with a response": {"density"}}
 NOT_MAXIMISED = {"does not fit the classes' probabilities by maximum likelihood": NO_LIKELIHOOD}
-NO_COEFFICIENTS = {
-    "does not estimate an effect for each term": {*LOCAL, "density", "survfit"}
-} | NOT_MAXIMISED
+DESCRIBES = {"It only describes each group": {"survfit"}}
+NO_COEFFICIENTS = (
+    {"does not estimate an effect for each term": {*LOCAL, "density"}} | NOT_MAXIMISED | DESCRIBES
+)
 NO_ERRORS = NO_COEFFICIENTS | CHOSEN
 NO_TESTS = CHOSEN | NOT_MAXIMISED | NO_RESPONSE
 NO_TERM_TESTS = NO_TESTS | {"penalty biases every coefficient": {"ridge"}, "has no separate terms": LOCAL}

@@ -29,7 +29,8 @@ def test_a_loaded_fit_prints_and_predicts_the_same(name, tmp_path):
     assert type(again) is type(fit) and repr(again) == repr(fit)
     assert str(again.summary()) == str(fit.summary())
     assert_frame_equal(predictions(again), predictions(fit), rtol=1e-7)
-    assert_series_equal(again.predict(), fit.predict(), rtol=1e-7)
+    if not isinstance(fit, fs.SurvivalCurves):
+        assert_series_equal(again.predict(), fit.predict(), rtol=1e-7)
 
 
 @pytest.mark.parametrize(

@@ -69,6 +69,7 @@ class Formula:
     parts: tuple[tuple[str, "Formula"], ...] = ()
     baseline: bool = False  # whether a baseline hazard, in each of any strata, takes the intercept's place
     strata: Group | None = None
+    strata_calls: tuple[Node, ...] = ()  # as written
 
     @cached
     def written(self) -> str:
@@ -97,7 +98,7 @@ class Formula:
     def grouped_terms(self) -> list[str]:
         """The text of the random terms and of the strata, which stay when other terms change."""
         random = [f"({bar.spelling(self.text)})" for bar in self.bars]
-        return [*random, self.strata.name] if self.strata else random
+        return random + [call.spelling(self.text) for call in self.strata_calls]
 
     @cached
     def slopes(self) -> tuple[Expression, ...]:
@@ -215,6 +216,7 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False, baseline: bo
         grouping_variables=grouping,
         baseline=baseline,
         strata=stratum,
+        strata_calls=tuple(calls),
     )
 
 
@@ -245,7 +247,7 @@ def _random_calls(bar: Node, text: str, expression: Callable[[Node], Expression]
 
 def _refuse_in_interaction(node: Node, text: str, smooths: bool, baseline: bool) -> None:
     if baseline and node.calls("strata"):
-        message = "strata() cannot be part of an interaction. For a slope in each, write x:g + strata(g)."
+        message = "strata() cannot be part of an interaction. For a slope in each: x:factor(g) + strata(g)."
         raise node.fault(message, text)
     if is_bar(node):
         message = (

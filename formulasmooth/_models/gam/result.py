@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Vector, dot
+from formulasmooth._base.remedies import Undefined
 from formulasmooth._formula.language.formula import parse
 from formulasmooth._models.gam.basis_check import basis_check
 from formulasmooth._models.gam.notes import fit_warnings, is_chosen, stiffness_notes
@@ -77,7 +78,9 @@ class AdditiveFit(BasisFit):
         >>> fs.gam("mpg ~ s(wt) + s(qsec)", fs.datasets.load("mtcars")).smooth_tests().columns.tolist()
         ['edf', 'ref_df', 'f', 'p_value']
         """
-        return self._state.statistics["smooth_tests"].copy()
+        if (tests := self._state.statistics.smooth_tests) is None:
+            raise Undefined(f"{self._state.call} has no smooth terms. Add one such as s(x).")
+        return tests.copy()
 
     @tabular
     def basis_check(self, draws: int = 400, seed: int = 0) -> pd.DataFrame:

@@ -204,7 +204,7 @@ class PenalisedModel:
         """The information that gives the edf, with the groups eliminated and without the axes' penalty."""
         fit, m = point.fitted.solution.fit, len(self.model.penalties.owners)
         if self.model.family.is_joint:
-            fit = at_estimates(self.model, fit, self.rows).fit
+            fit = at_estimates(self.model, fit, self.rows).fit if self.model.has_expectation else fit
         elif self._expected:
             fit = PenalisedFit.at(self._expected, fit.shrinkage, fit.coefficients)
         information = fit.information[:m, :m] - np.diag(fit.shrinkage.diagonal)

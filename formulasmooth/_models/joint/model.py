@@ -53,6 +53,7 @@ class JointModel:
     penalties: Penalties  # along the m axes of those
     integrated: int  # how many of the axes REML integrates over
     unit: float  # of the mean's linear predictor
+    has_expectation = True  # whether its family gives the expected information
 
     @classmethod
     def of(

@@ -12,6 +12,9 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector, dot
+from formulasmooth._base.remedies import Undefined
+from formulasmooth._formula.functions.survival import ENDS
+from formulasmooth._models.survival.response import kind_of
 from formulasmooth._models.survival.risk_sets import RiskSets
 
 INTERPRETED_ROWS = 2000  # on no more, Python sweeps the rows in less time than it takes to load numba
@@ -66,10 +69,7 @@ def _with_lower(risks: Vector, *rows: Any, size: int) -> Matrix:
 def concordance(sets: RiskSets, risks: Vector) -> tuple[float, float]:
     """The share of comparable pairs in which the earlier event has the higher risk, and its error."""
     order, size = np.argsort(risks), 2 * len(sets.times) + 3
-    starts = (
-        np.repeat(sets.edges[:-1], np.diff(sets.edges))[sets.last] if sets.before is None else sets.before + 1
-    )
-    entries, exits = (2 * starts + 2).take(order), (2 * sets.last + 4 - sets.events).take(order)
+    entries, exits = (2 * sets.first + 2).take(order), (2 * sets.last + 4 - sets.events).take(order)
     risks, weights, is_event = risks.take(order), sets.weights.take(order), sets.events.take(order)
     present = np.cumsum(np.bincount(entries, weights, size) - np.bincount(exits, weights, size))
     events = np.cumsum(np.bincount(exits, weights * is_event, size))
@@ -90,7 +90,9 @@ def concordance_of(state: Any, eta: Vector, weights: Vector) -> tuple[float, flo
     """That of a linear predictor at a fit's rows, with these weights. A longer time is a lower risk."""
     if state.design.parsed.baseline:
         sets = state.workings.likelihood.rows.family.sets
+    elif kind_of(state.design) == ENDS:
+        raise Undefined(f"{state.call} has no concordance, which needs times that are censored on the right.")
     else:
-        sets, eta = RiskSets.of(state.frame, None), -eta
+        sets, eta = RiskSets.of(state.frame), -eta
     rows = np.flatnonzero(weights)
     return concordance(sets.take(rows, weights[rows]), eta[rows])

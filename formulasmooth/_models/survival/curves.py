@@ -37,8 +37,9 @@ def read_times(name: str, times: Any) -> Vector:
 
 def read_shares(p: Any) -> Vector:
     """The argument ``p`` of ``quantiles``."""
-    if not len(shares := list(p) if pd.api.types.is_list_like(p) else [p]):
-        raise Error("p is empty. Give the shares that have had the event, as in p=[0.25, 0.5].")
+    shares = list(p) if pd.api.types.is_list_like(p) else [p]
+    if not shares or isinstance(p, pd.DataFrame | dict):
+        raise Error("p gives the shares with an event, as in p=[0.25, 0.5]. Any new rows come second.")
     return np.array([proportion("p", each) for each in shares])
 
 

@@ -19,13 +19,14 @@ from formulasmooth._formula.functions.survival import ENDS, EXACT, INTERVAL, LEF
 from formulasmooth._models.survival.matched import MatchedSets
 from formulasmooth._models.survival.objective import ConditionalRows, TimeRows
 from formulasmooth._models.survival.partial import PartialLikelihood
-from formulasmooth._models.survival.response import kind_of, refuse_rows, require_one_cause
+from formulasmooth._models.survival.response import kind_of, refuse_rows, require_follow_up, require_one_cause
 from formulasmooth._models.survival.result import SurvivalFit
-from formulasmooth._models.survival.risk_sets import RiskSets
+from formulasmooth._models.survival.risk_sets import RiskSets, strata_of
 from formulasmooth._models.survival.state import fitted_state
 from formulasmooth._numerics.qr import each_block
 from formulasmooth._state.call import Call
 from formulasmooth._state.covariance import Sandwich, sandwich
+from formulasmooth._state.method import TermTest
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import InMemory
 
@@ -53,6 +54,7 @@ def coxph(
         The rule for events at one time.
     weights : str, Series or array, optional
         Whole numbers count rows. As in R, any others are sampling weights, and make the errors robust.
+        Terms are then tested by Wald's test.
 
     Returns
     -------
@@ -67,15 +69,13 @@ def coxph(
     """
     call = Call.of(coxph, formula, data, weights, env, ties=one_of("ties", ties, ("efron", "breslow")))
     frame = call.frame(response="timed", smooths=True, random=True, baseline=True)
-    strata = frame.design.strata
-    sets = RiskSets.of(frame, frame.rows.codes(strata) if strata else None)
+    require_follow_up(frame)
     require_one_cause(frame)
+    sets, strata = RiskSets.of(frame, strata_of(frame.rows)).at_events(), frame.design.strata
     kind = f"Cox, with {ties.title()}'s rule for ties" + (f" and {strata.name}" if strata else "")
-    likelihood = PartialLikelihood.of(sets.at_events(), ties)
-    state = _conditional(
-        call, frame, SurvivalFamily(Log(), "cox", kind), likelihood, float(sets.deaths.sum())
-    )
-    if are_whole(frame.weights) or state.method.bayesian:
+    family = SurvivalFamily(Log(), "cox", kind, not are_whole(frame.weights))
+    state = _conditional(call, frame, family, PartialLikelihood.of(sets, ties), float(sets.deaths.sum()))
+    if state.method.test is not TermTest.WALD:
         return SurvivalFit(state)
     robust: Deferred[Any] = Deferred(lambda: cast(Sandwich, sandwich(state, "HC0", None, None)).root)
     return SurvivalFit(replace(state, predictor=replace(state.linear, covariance=robust)))
@@ -110,20 +110,14 @@ def clogit(
     call = Call.of(clogit, formula, data, weights, env)
     frame, cases, _, _ = read_response(Binomial(Logit()), call.frame(response="any", baseline=True))
     if not (strata := frame.design.strata):
-        raise Error(
-            f"clogit needs the matched sets, as in 'case ~ x + strata(set)', and {formula!r} has none."
-        )
+        raise Error(f"clogit needs the matched sets, as in 'case ~ x + strata(set)'. {formula!r} has none.")
     is_share = (cases % 1 != 0) | (frame.y.ndim == 2)
     refuse_rows(frame, is_share, "no single case or control", "Give each its own row.")
     sets = MatchedSets(frame.rows.codes(strata), cases, frame.weights)
     if (sets.weights != sets.weights[example_rows(sets.codes)][sets.codes]).any():
-        raise Error(
-            "A weight counts copies of a matched set, so all the rows of a set must have the same one."
-        )
-    if not np.multiply(*sets.counts).any():
-        raise Error(
-            f"No level of {strata.name} has both a case and a control, so there is nothing to compare."
-        )
+        raise Error("A weight counts copies of a matched set, so all its rows must have the same one.")
+    if not sets.is_open.any():
+        raise Error(f"No level of {strata.name} has both a case and a control to compare with it.")
     family = SurvivalFamily(Log(), "conditional logistic", f"Conditional logistic, with {strata.name}")
     return SurvivalFit(_conditional(call, frame, family, sets, dot(cases, frame.weights)))
 
@@ -188,14 +182,11 @@ def survreg(
     errors = DISTRIBUTIONS[one_of("distribution", distribution, DISTRIBUTIONS)]
     call = Call.of(survreg, formula, data, weights, env, distribution=distribution)
     frame = call.frame(response="timed", smooths=True, random=True)
-    family = SurvivalFamily(
-        Identity() if distribution == "gaussian" else Log(),
-        distribution,
-        distribution.replace("exponential", "weibull").title(),
-    )
+    link = Identity() if distribution == "gaussian" else Log()
+    family = SurvivalFamily(link, distribution, distribution.replace("exponential", "weibull").title())
     y = _on_link(frame, family)
     require_one_cause(frame)
-    unit = float(np.std(y[:, 1])) or 1.0 if family.link.additive else 1.0
+    unit = (float(np.std(y[:, 1])) or 1.0) if link.additive else 1.0
     count = family.extra_parameters
     mean = LinearPredictor(np.empty((len(y), 0)), np.arange(0), frame.rows.offset, unit)
     scale = LinearPredictor(np.ones((1, count)), np.arange(count), np.log([unit]))

@@ -43,7 +43,6 @@ def _concordance(state: RegressionState, refit: Any, eta: Vector, out: Vector, k
 
 def held_out_scores(family: SurvivalFamily) -> dict[str, Callable[..., Any]]:
     """The scores of a family, with its default first."""
-    first = (
-        {"log_loss": _log_loss} if family.name in DISTRIBUTIONS else {"partial_deviance": _partial_deviance}
-    )
-    return first | {"concordance": _concordance}
+    if family.name in DISTRIBUTIONS:
+        return {"log_loss": _log_loss, "concordance": _concordance}
+    return {"partial_deviance": _partial_deviance, "concordance": _concordance}

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.sparse import csc_array
 from scipy.special import expit, logit
 
-from formulasmooth._base.arrays import Matrix, Positions, Vector, dot, example_rows
+from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector, dot, example_rows
 from formulasmooth._base.cached import cached
 from formulasmooth._families.density import log_chances
 from formulasmooth._formula.groups import sorted_codes
@@ -56,6 +56,11 @@ class MatchedSets:
         return self.summing @ self.cases, self.summing @ (1 - self.cases)
 
     @cached
+    def is_open(self) -> Mask:
+        """Whether each set has both a case and a control."""
+        return np.minimum(*self.counts) > 0
+
+    @cached
     def angles(self) -> Vector:
         """Those of the transform's points z in the upper half plane. An odd number keeps z off -1.
 
@@ -69,7 +74,7 @@ class MatchedSets:
     def logits(self, eta: Vector) -> Vector:
         """The linear predictor plus the constant of each set, which bisection finds."""
         cases, controls = self.counts
-        is_open, size = (cases > 0) & (controls > 0), cases + controls
+        is_open, size = self.is_open, cases + controls
         eta = eta - (self.summing @ eta / size)[self.codes]
         constants, step = logit(np.where(is_open, cases / size, 0.5)), np.abs(eta).max()
         for _ in range(MOST_BISECTIONS):
@@ -129,7 +134,7 @@ class Chances:
         for share, chance in self._points():
             own = chance[:, None] * centred
             out += ((share * chance)[:, None] * (centred - own + (sets.summing @ own)[sets.codes])).real
-        return out * sets.weights[:, None]
+        return out * (sets.weights * sets.is_open[sets.codes])[:, None]
 
     def information(self, x: Matrix) -> Matrix:
         centred = self._centred(x)

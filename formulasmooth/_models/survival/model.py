@@ -25,8 +25,8 @@ from formulasmooth._terms.grouped import Rotation
 from formulasmooth._terms.penalties import Penalties
 
 NO_MAXIMUM = (
-    "The fit did not converge. The usual causes are too few events for the terms, and times that the terms "
-    "fit exactly. Use fewer terms, or a smaller k."
+    "The fit did not converge. The usual causes are too few events for the terms, and a predictor that is "
+    "computed from the times or fits them exactly. Use fewer terms, or a smaller k."
 )
 
 
@@ -35,14 +35,13 @@ class SurvivalModel(JointModel):
     """Any scale is one more axis, along which no estimate of the basis moves."""
 
     rotated: TimeRows | ConditionalRows
+    has_expectation = False
 
     @classmethod
     def on_rows(cls, source: InMemory, bare: TimeRows | ConditionalRows, events: float) -> "SurvivalModel":
         """``bare`` has no columns yet. ``events`` is about the information of a column of variance 1."""
         design, points = source.design, build_basis(source.frame, None)
-        require_memory(
-            3 * math.prod(points.shape), f"A model matrix of {source.n:,} rows", "Use fewer terms."
-        )
+        require_memory(3 * math.prod(points.shape), f"A model of {source.n:,} rows", "Use fewer terms.")
         x, span, unit = points[:], slice(0, points.shape[1]), bare.linear[0].unit
         penalties = Penalties.of(points.terms, span.stop, False)
 

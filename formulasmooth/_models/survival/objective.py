@@ -64,7 +64,7 @@ class ConditionalRows(ResponseRows):
 
     def factor(self, x: Matrix, intercept: bool) -> QRFactor:
         """Cholesky's, of the information at zero. A column that is constant in every risk set has none."""
-        null = self.at(np.zeros(self.width))
+        null = self.family.at(np.zeros(len(x)))
         information, sizes = null.information(x), np.einsum("i,ij,ij->j", null.expected, x, x)
         triangle = np.zeros(information.shape)
         for j, size in enumerate(sizes):

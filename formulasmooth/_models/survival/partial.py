@@ -11,13 +11,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector, dot
 from formulasmooth._base.cached import cached
 from formulasmooth._models.survival.risk_sets import RiskSets
 from formulasmooth._numerics.elimination import as_array
 
-VAST = 200.0  # a centred linear predictor is held within this, so that the cube of a total is finite
+# Running totals serve while no linear predictor exceeds an event's by more than these. Beyond the first, the
+# cube of a total underflows. Beyond the second, taking the rows yet to enter from a total loses its digits.
+WIDE, WIDE_WITH_ENTRY = 150.0, 16.0
+VAST = 300.0  # the square of the exponential of a larger number would soon overflow
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,37 +56,52 @@ class PartialLikelihood:
         return np.flatnonzero(np.diff(self.places, prepend=-1))
 
     def at(self, eta: Vector) -> "Risks":
-        return Risks(self, eta.clip(-VAST, VAST))
+        spread = eta.max() - eta.min(where=self.sets.events, initial=np.inf)
+        is_wide = spread > (WIDE if self.sets.before is None else WIDE_WITH_ENTRY)
+        return (WideRisks if is_wide else Risks)(self, eta)
 
 
 class Risks:
-    """The likelihood at a linear predictor. ``u`` is the model matrix times a root of a covariance V."""
+    """The likelihood at a linear predictor. ``u`` is the model matrix times a root of a covariance V.
+
+    Each time has a shift, which is taken from ``eta`` so that no r overflows.
+    """
 
     def __init__(self, terms: PartialLikelihood, eta: Vector) -> None:
         self.terms, self.sets, self.eta = terms, terms.sets, eta
-        self.risks = self.sets.weights * np.exp(eta)
+        self._events = np.flatnonzero(self.sets.events)
+        self.shifts = self._shifts()
+        self._shifted = np.minimum(eta - self.shifts[self.sets.last], 0)
+        self._risks = self.sets.weights * np.exp(self._shifted)  # at the row's last time
+        self._dying = self._risks * self.sets.events
         at_risk, *dying = self._sums(None)
         self.denominators = at_risk[terms.places]
         if dying:
             self.denominators -= terms.fractions * dying[0][terms.places]
         self._moments: dict[tuple[int, int], Vector] = {}
 
+    def _shifts(self) -> Vector:
+        return np.full(len(self.sets.times), self.eta.max())
+
+    def _totals(self, x: Any) -> Matrix:
+        return self.sets.totals(self._risks, x)
+
+    def _exposure(self, values: Matrix) -> Matrix:
+        """For each row, the sum of r times the value over the times at which it is at risk."""
+        out = self.sets.exposure(values)
+        return np.multiply(out.T, self._risks, out=out.T).T
+
     def times(self, factor: Vector) -> "Risks":
         """The same with each time's terms multiplied by a factor."""
         terms = self.terms
         observed, sizes = terms.observed * factor[self.sets.last], terms.sizes * factor[terms.places]
-        return Risks(replace(terms, observed=observed, sizes=sizes), self.eta)
+        return replace(terms, observed=observed, sizes=sizes).at(self.eta)
 
     def _sums(self, x: Any) -> list[Matrix]:
         """The totals of ``r x`` over each risk set and, under Efron's rule with ties, over its events."""
-        sets, out = self.sets, [self.sets.totals(self.risks, x)]
-        if self.terms.fractions is not None:
-            out.append(sets.by_time(sets.last, self._dying, x))
-        return out
-
-    @cached
-    def _dying(self) -> Vector:
-        return self.risks * self.sets.events
+        if self.terms.fractions is None:
+            return [self._totals(x)]
+        return [self._totals(x), self.sets.by_time(self.sets.last, self._dying, x)]
 
     def moment(self, power: int, order: int) -> Vector:
         """At each time, the weighted sum over its terms of ``(-f)**order / denominator**power``."""
@@ -104,19 +123,15 @@ class Risks:
 
     def _by_row(self, power: int, polynomial: Sequence[Any]) -> Matrix:
         """Its total over the terms in which each row is at risk, times the row's r."""
-        out = self.sets.exposure(self._by_time(power, polynomial))
+        out, events = self._exposure(self._by_time(power, polynomial)), self._events
         if self.terms.fractions is not None:
-            events = self._events
-            out[events] += self._by_time(power, polynomial, 1).take(self.sets.last[events], axis=0)
-        return np.multiply(out.T, self.risks, out=out.T).T
-
-    @cached
-    def _events(self) -> Positions:
-        return np.flatnonzero(self.sets.events)
+            taken_out = self._by_time(power, polynomial, 1).take(self.sets.last[events], axis=0)
+            out[events] += (taken_out.T * self._risks[events]).T
+        return out
 
     @property
     def log_likelihood(self) -> float:
-        return dot(self.terms.observed, self.eta) - dot(self.terms.sizes, np.log(self.denominators))
+        return dot(self.terms.observed, self._shifted) - dot(self.terms.sizes, np.log(self.denominators))
 
     @cached
     def expected(self) -> Vector:
@@ -165,8 +180,42 @@ class Risks:
 
     independent_scores = scores
 
-    def baseline(self, u: Matrix) -> tuple[Vector, Vector, Matrix]:
-        """The cumulative hazard at eta = 0, its variance if eta were known, and minus its gradient."""
-        steps = self.moment(1, 0), self.moment(2, 0), self._by_time(2, self._sums(u))
-        hazard, variance, gradient = map(self.sets.running, steps)
-        return hazard, variance, gradient
+    def baseline(self, u: Matrix, origins: Vector) -> list[Matrix]:
+        """The cumulative hazard at each stratum's own eta, its variance given eta, and minus its gradient."""
+        ratio = np.exp((origins[self.sets.strata] - self.shifts).clip(-VAST, VAST))
+        gradient = ratio[:, None] * self._by_time(2, self._sums(u))
+        steps = ratio * self.moment(1, 0), ratio**2 * self.moment(2, 0), gradient
+        return list(map(self.sets.running, steps))
+
+
+class WideRisks(Risks):
+    """The same for risks of any size, in time of order n log n. No sum of them has a negative term.
+
+    The times are the leaves of a segment tree, and a row is at risk in a few of its nodes. Each node, and
+    each time, has the greatest ``eta`` of its rows for its shift.
+    """
+
+    def _shifts(self) -> Vector:
+        count, pairs = len(self.sets.times), []
+        low, high = self.sets.first + count, self.sets.last + count + 1
+        while (is_open := low < high).any():
+            for end, node in (low, low), (high, high - 1):
+                rows = np.flatnonzero(is_open & (end % 2 == 1))
+                pairs.append([rows, node[rows]])
+            low, high = (low + 1) // 2, high // 2
+        rows, nodes = np.hstack(pairs)
+        peaks = np.full(2 * count, self.eta.min())
+        np.maximum.at(peaks, nodes, self.eta[rows])
+        risks = self.sets.weights[rows] * np.exp(self.eta[rows] - peaks[nodes])
+        self._of_rows = csr_array((risks, (rows, nodes)), (len(self.eta), len(peaks)))
+        above = np.arange(count, 2 * count)[:, None] >> np.arange(len(peaks).bit_length())
+        shifts, places = peaks[above].max(axis=1), np.indices(above.shape)[0].ravel()
+        ratios = np.exp(peaks[above.ravel()] - shifts[places])
+        self._of_times = csr_array((ratios, (places, above.ravel())), (count, len(peaks)))
+        return shifts
+
+    def _totals(self, x: Any) -> Matrix:
+        return as_array(self._of_times @ (self._of_rows.T @ (np.ones(len(self.eta)) if x is None else x)))
+
+    def _exposure(self, values: Matrix) -> Matrix:
+        return self._of_rows @ (self._of_times.T @ values)

@@ -1,6 +1,5 @@
 """The survival curves that a fitted model gives to new rows."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -20,13 +19,16 @@ from formulasmooth._models.survival.curves import (
     table_of,
 )
 from formulasmooth._models.survival.partial import VAST
-from formulasmooth._models.survival.rows import likelihood_of, risks_of
+from formulasmooth._models.survival.risk_sets import strata_of
+from formulasmooth._models.survival.rows import likelihood_of, risks_of, warn_if_not_counts
 from formulasmooth._state.combined import CombinedPredictor
 from formulasmooth._state.mixed import require_seen
 from formulasmooth._state.prediction import require_random_effects
 from formulasmooth._state.random_columns import with_new_levels
 from formulasmooth._state.regression import RegressionState
-from formulasmooth._state.reliability import warn_if_undetermined
+from formulasmooth._state.reliability import warn_if_missing, warn_if_undetermined
+
+FAR = VAST - 100  # a row within this of its baseline is not affected by the bound on the baseline's steps
 
 
 class PredictedCurves:
@@ -37,18 +39,16 @@ class PredictedCurves:
 
     def __init__(self, state: RegressionState, new: Any, random: bool) -> None:
         require_random_effects(state, random, False)
-        self.state, self.predictor = state, state.linear
+        self.state = state
         new = Table.of(state.call.table if new is None else new)
         self.rows = state.design.evaluate(new) if random else with_new_levels(state.design, new, False)
         if random and state.design.random:
             require_seen(state, self.rows)
-        warn_if_undetermined(
-            self.predictor, self.rows, state.points(self.rows), np.ones(len(self.rows), bool)
-        )
+        warn_if_undetermined(state.linear, self.rows, state.points(self.rows))
 
     def spread(self, rows: DesignRows, effects: Positions | None = None) -> tuple[Vector, Matrix]:
         """The linear predictor and a root of its covariance, with columns for these or the rows' effects."""
-        own = self.predictor
+        own = self.state.linear
         dense = own.dense if isinstance(own, CombinedPredictor) else own
         points = dense.points(rows)[:]
         eta = points @ dense.estimates + rows.offset_or_zeros()
@@ -78,47 +78,49 @@ def _beside(first: Vector, blocks: Any) -> list[Matrix]:
 class CoxCurves(PredictedCurves):
     """The baseline has Efron's or Breslow's steps, and the variance is Tsiatis's (1981). R: ``survfit``."""
 
-    def _strata(self) -> Iterator[tuple[Positions, Vector, Any]]:
-        """For each stratum: the positions of its rows, its times, and a function that gives curves."""
-        state, strata = self.state, self.state.design.strata
-        risks = risks_of(state)
-        codes = self.rows.codes(strata) if strata else np.zeros(len(self.rows), np.intp)
-        if strata and (codes < 0).any():
+    def __init__(self, state: RegressionState, new: Any, random: bool) -> None:
+        super().__init__(state, new, random)
+        warn_if_not_counts(state)
+        risks, strata = risks_of(state), state.design.strata
+        self.sets, self.codes = risks.sets, strata_of(self.rows)
+        if strata and (self.codes < 0).any():
             raise Error(
-                f"Rows {listing(self.rows.index[codes < 0])} are in none of the fit's {strata.name}, so they "
-                f"have no baseline hazard. Its strata are {listing(strata.levels)}."
+                f"Rows {listing(self.rows.index[self.codes < 0])} are in none of the fit's {strata.name}, so "
+                f"they have no baseline hazard. Its strata are {listing(strata.levels)}."
             )
         effects = np.arange(likelihood_of(state).fit.sizes[0])
-        baseline = risks.baseline(self.spread(state.frame.rows, effects)[1])
-        eta, u = self.spread(self.rows, effects)
-        for code, rows in pd.Series(codes).groupby(codes).indices.items():
-            span = risks.sets.of_stratum(code)
+        own_eta, own_u = self.spread(state.frame.rows, effects)
+        origins = pd.Series(own_eta).groupby(strata_of(state.frame.rows)).median().to_numpy()
+        self.baseline = risks.baseline(own_u, origins)
+        eta, self.u = self.spread(self.rows, effects)
+        eta -= origins[self.codes]
+        self.ratios = np.exp(np.where(np.abs(eta) < FAR, eta, np.nan))[:, None]
+        warn_if_missing(self.rows, self.ratios[:, 0], "The curve is NaN", "the relative hazard is extreme.")
 
-            def curves(rows: Any, places: Any, span: slice = span) -> StepCurve:
-                hazard, variance, gradient = (own[span][places] for own in baseline)
-                variance = variance + np.square(gradient).sum(axis=1) - 2 * hazard * (u[rows] @ gradient.T)
-                variance += hazard**2 * np.square(u[rows]).sum(axis=-1, keepdims=True)
-                ratio = np.exp(eta[rows].clip(-VAST, VAST))[..., None]
-                errors = ratio * np.sqrt(np.maximum(variance, 0))
-                return StepCurve(risks.sets.times[span][places], np.exp(-ratio * hazard), errors)
-
-            yield rows, risks.sets.times[span], curves
+    def _curves(self, rows: Any, places: Any) -> StepCurve:
+        """Those of some rows of one stratum, at some of its times."""
+        (hazard, variance, gradient), u = (own[places] for own in self.baseline), self.u[rows]
+        variance = variance + np.square(gradient).sum(axis=1) - 2 * hazard * (u @ gradient.T)
+        variance += hazard**2 * np.square(u).sum(axis=-1, keepdims=True)
+        errors = self.ratios[rows] * np.sqrt(np.maximum(variance, 0))
+        return StepCurve(self.sets.times[places], np.exp(-self.ratios[rows] * hazard), errors)
 
     def survival(self, times: Vector | None, level: float) -> list[Matrix]:
         out: dict[int, Matrix] = {}
-        for rows, own, curves in self._strata():
+        for code, rows in pd.Series(self.codes).groupby(self.codes).indices.items():
+            own = self.sets.times[span := self.sets.of_stratum(code)]
             at = own if times is None else times
             require_table(len(self.rows) * len(at))
             # Only the steps beside each time are needed, and the last, where follow-up ends.
             beside = np.append(own.searchsorted(at)[:, None] + [-1, 0], len(own))
-            places = np.unique(beside.clip(0, len(own) - 1))
-            out.update(zip(rows.tolist(), _beside(at, curves(rows, places).at(at, level)), strict=True))
+            curves = self._curves(rows, span.start + np.unique(beside.clip(0, len(own) - 1)))
+            out.update(zip(rows.tolist(), _beside(at, curves.at(at, level)), strict=True))
         return [out[i] for i in range(len(out))]
 
     def quantiles(self, shares: Vector, level: float) -> list[Matrix]:
-        found = {i: curves for rows, _, curves in self._strata() for i in rows.tolist()}
-        each = progress(range(len(found)), len(found), "Predicting")
-        return _beside(shares, (found[i](i, slice(None)).quantiles(shares, level) for i in each))
+        each = progress(enumerate(self.codes), len(self.codes), "Predicting")
+        curves = (self._curves(i, self.sets.of_stratum(code)) for i, code in each)
+        return _beside(shares, (own.quantiles(shares, level) for own in curves))
 
 
 class ParametricCurves(PredictedCurves):
@@ -129,6 +131,7 @@ class ParametricCurves(PredictedCurves):
         statistics = self.state.statistics
         root, moved = statistics["scale_root"], np.exp(statistics["log_scale"]) * z
         shared, own = (u[:, : len(root)] @ root)[:, None], np.square(u).sum(axis=1, keepdims=True)
+        own[self.state.linear.unbounded(self.state.points(self.rows)[:])] = np.nan
         return np.sqrt(np.maximum(own + 2 * shared * moved + root @ root * moved**2, 0))
 
     def survival(self, times: Vector | None, level: float) -> list[Matrix]:
@@ -137,7 +140,7 @@ class ParametricCurves(PredictedCurves):
         require_table(len(self.rows) * len(times))
         (eta, u), is_early = self.spread(self.rows), (times <= 0) & family.link.multiplicative
         z = (family.predictor(np.where(is_early, 1, times)) - eta[:, None]) / scale
-        total, hazard, *_ = DISTRIBUTIONS[family.name].hazards(z.clip(None, VAST))
+        total, hazard, *_ = DISTRIBUTIONS[family.name].hazards(z.clip(None, FAR))
         errors = hazard * self._errors(u, z) / scale
         return _beside(times, chance_limits(np.exp(-total * ~is_early), errors * ~is_early, level))
 

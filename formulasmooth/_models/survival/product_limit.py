@@ -69,9 +69,7 @@ class ProductLimit(Predictor):
     @cached
     def _per_survivor(self) -> Vector:
         """What an event takes off the logarithm of survival, to first order."""
-        return np.divide(
-            1, self._lasting * self._at_risk, np.zeros(len(self._lasting)), where=self._lasting > 0
-        )
+        return 1 / np.where(self._lasting > 0, self._lasting * self._at_risk, np.inf)
 
     def _influence(self, jumps: Vector) -> Influence:
         return Influence(jumps, self.sets.by_time(self.sets.last, self.sets.weights * jumps) / self._at_risk)
@@ -122,16 +120,14 @@ class ProductLimit(Predictor):
         own = self._influence(gains + chances[sets.last] * loss.jumps)
         variance = self._covariance(own, own) - 2 * chances * self._covariance(own, loss)
         variance += chances**2 * self._covariance(loss, loss)
-        return self._by_group(
-            chances, np.sqrt(np.maximum(variance, 0)) / np.where(chances > 0, chances, 1), 0.0
-        )
+        errors = np.sqrt(np.maximum(variance, 0)) / np.where(chances > 0, chances, 1)
+        return self._by_group(chances, errors, 0.0)
 
     def at_risk(self, group: int, times: Vector) -> Vector:
         """The weight of a group's rows at risk at these times."""
         span = self.spans[group]
-        return np.append(self.sets.at_risk[span], 0)[
-            self.sets.times[span].searchsorted(times * (1 - SAME_TIME))
-        ]
+        places = self.sets.times[span].searchsorted(times * (1 - SAME_TIME))
+        return np.append(self.sets.at_risk[span], 0)[places]
 
     def restricted_means(self, time: float) -> tuple[Vector, Vector]:
         """The area under each curve from zero up to a time, and its standard error."""

@@ -5,7 +5,7 @@ of all the rows. The test is the score test that they do not. A smooth may chang
 effects are held as they were fitted.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from formulasmooth._base.threads import serial_blas
 from formulasmooth._models.survival.product_limit import chances_before
 from formulasmooth._models.survival.risk_sets import RiskSets
 from formulasmooth._models.survival.rows import likelihood_of, risks_of
+from formulasmooth._numerics.rank import column_norms
 from formulasmooth._state.regression import RegressionState
 
 UNINFORMATIVE = 1e-9  # a direction with a smaller share of its information left has none
@@ -47,21 +48,25 @@ def changing(state: RegressionState) -> Changing:
             terms.append(term.name)
             columns.append(identity[:, term.columns] @ own.basis_estimates[term.columns])
             estimates.append(1.0)
-    used = axes.any(axis=1)
-    combinations = np.linalg.solve(axes[used], np.reshape(columns, (len(names), len(axes))).T[used])
-    return Changing(names, terms, combinations.astype(float), np.array(estimates))
+    scales = np.where(axes.any(axis=1), column_norms(axes.T), np.inf)[:, None]
+    wanted: Any = np.reshape(columns, (len(names), len(axes))).T
+    return Changing(names, terms, np.linalg.lstsq(axes / scales, wanted / scales)[0], np.array(estimates))
 
 
 def time_scale(state: RegressionState) -> Vector:
     """g at each time of the fit's risk sets. As in R, the curve takes no account of weights or strata."""
     sets = risks_of(state).sets
-    pooled = sets if len(sets.edges) == 2 else RiskSets.of(state.frame, None)
-    return 1 - chances_before(pooled)[pooled.times.searchsorted(sets.times)]
+    pooled = sets if len(sets.edges) == 2 else RiskSets.of(state.frame)
+    g = 1 - chances_before(pooled)[pooled.times.searchsorted(sets.times)]
+    if (g[sets.deaths > 0] % 1).any():
+        return g
+    # With late entry the first event can end the curve, and the ranks of the times then take its place.
+    return (np.cumsum(pooled.deaths) / pooled.deaths.sum())[pooled.times.searchsorted(sets.times)]
 
 
 @serial_blas()
 def proportional_hazards(state: RegressionState) -> pd.DataFrame:
-    """``CoxFit.proportional_hazards``."""
+    """``SurvivalFit.proportional_hazards``."""
     likelihood = likelihood_of(state)
     risks = risks_of(state)
     own, [(x, *_)], g = changing(state), likelihood.rows.linear, time_scale(state)

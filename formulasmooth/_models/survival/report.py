@@ -1,12 +1,12 @@
 """The blocks and the notes of a survival model's summary, laid out as in R's survival."""
 
 import math
-from typing import cast
+from collections.abc import Sequence
+from typing import Any, cast
 
 import numpy as np
 from scipy.special import chdtrc, ndtr
 
-from formulasmooth._base.arrays import are_whole
 from formulasmooth._base.errors import listing
 from formulasmooth._engine.objective import Summed
 from formulasmooth._models.survival.concordance import concordance_of
@@ -17,38 +17,37 @@ from formulasmooth._report.numbers import degrees, number, p_values, together
 from formulasmooth._report.summary import coefficient_table
 from formulasmooth._smoothing.covariance import wald
 from formulasmooth._state.estimates import Estimates
-from formulasmooth._state.fit import FitState
 from formulasmooth._state.regression import RegressionState
 
 CLEARLY = 0.01  # the chance of the note on proportional hazards, if they hold, is at most twice this
 
 
-def _is_sampled(state: FitState) -> bool:
-    return state.family.name == "cox" and not are_whole(state.frame.weights)
-
-
-def _with_errors(table: TableBlock, chosen: Estimates) -> TableBlock:
-    is_robust = _is_sampled(chosen.state) and not chosen.state.method.bayesian
-    name = chosen.name or ("robust, as the weights are not whole numbers" if is_robust else "")
-    return table._replace(footer=[*table.footer, f"Standard errors: {name}"]) if name else table
+def _table(chosen: Estimates, names: Sequence[str], tests: Any, title: str) -> TableBlock:
+    """R's table of the estimates and their tests, with the kind of the errors unless it is the usual one."""
+    estimate, error, statistic, p = tests
+    letter = "z" if math.isinf(chosen.df) else "t"
+    table = coefficient_table(names, estimate, error, statistic, p, letter, title)
+    name = chosen.name or chosen.state.method.errors
+    return (
+        table._replace(footer=[*table.footer, f"Standard errors: {name}"]) if name != "classical" else table
+    )
 
 
 def ratio_blocks(chosen: Estimates) -> list[Block]:
     """The coefficients beside their exponentials, then those with their limits, and the tests."""
     if not (names := chosen.state.design.column_names):
         return [_test_block(chosen)]
-    estimate, error, statistic, p = (column[: len(names)] for column in chosen.tests())
-    letter = "z" if math.isinf(chosen.df) else "t"
-    table = coefficient_table(names, estimate, error, statistic, p, letter, "")
+    tests = np.array(chosen.tests())[:, : len(names)]
+    table = _table(chosen, names, tests, "")
     with np.errstate(over="ignore"):
-        ratios = np.exp([estimate, -estimate, *chosen.limits(0.95).to_numpy()[: len(names)].T])
+        ratios = np.exp([tests[0], -tests[0], *chosen.limits(0.95).to_numpy()[: len(names)].T])
     shown = [[text.replace("NaN", "NA") for text in together(column)] for column in ratios]
     cells = [[row[0], ratio, *row[1:]] for row, ratio in zip(table.cells, shown[0], strict=True)]
-    headings = ["coef", "exp(coef)", "se(coef)", letter, *table.headings[3:]]
+    headings = ["coef", "exp(coef)", "se(coef)", table.headings[2][0], *table.headings[3:]]
     table = table._replace(headings=headings, cells=cells)
     headings = ["exp(coef)", "exp(-coef)", "lower .95", "upper .95"]
     limits = TableBlock("", headings, list(zip(*shown, strict=True)), names)
-    return [_with_errors(table, chosen), limits, _test_block(chosen)]
+    return [table, limits, _test_block(chosen)]
 
 
 def test_line(name: str, chisq: float, df: float) -> str:
@@ -60,20 +59,20 @@ def test_line(name: str, chisq: float, df: float) -> str:
 def _test_block(chosen: Estimates) -> Block:
     """The concordance, and the tests that all the coefficients are zero."""
     state, statistics = chosen.state, chosen.state.statistics
-    share, error = concordance_of(state, state.workings.rows.linear_predictor, state.frame.weights)
-    lines = [f"Concordance= {share:.3f}  (se = {error:.3f})"]
     if not state.edf:
         return Text([f"Null model: log-likelihood= {number(statistics.log_likelihood, 7)}"])
-    likelihood = likelihood_of(state)
+    share, error = concordance_of(state, state.workings.rows.linear_predictor, state.frame.weights)
+    lines, likelihood = [f"Concordance= {share:.3f}  (se = {error:.3f})"], likelihood_of(state)
     null = cast(Summed, likelihood.rows.sums(np.zeros(len(likelihood.fit.coefficients))))
     lines.append(test_line("Likelihood ratio test", null.deviance - statistics.deviance, state.edf))
-    if not state.method.bayesian:
-        if (finite := np.isfinite(chosen.values)).any():
-            chisq = wald(chosen.values[finite], chosen.root[finite])
-            lines.append(test_line("Wald test            ", chisq, finite.sum()))
-        score = float(null.score @ np.linalg.solve(null.information, null.score))
-        lines.append(test_line("Score (logrank) test ", score, state.edf))
-    if chosen.name or _is_sampled(state):
+    if state.method.bayesian:
+        return Text(lines)
+    if (finite := np.isfinite(chosen.values)).any():
+        chisq = wald(chosen.values[finite], chosen.root[finite])
+        lines.append(test_line("Wald test            ", chisq, finite.sum()))
+    score = float(null.score @ np.linalg.solve(null.information, null.score))
+    lines.append(test_line("Score (logrank) test ", score, state.edf))
+    if chosen.name or likelihood.family.is_sampled:
         lines.append("  (Only Wald's test has robust errors. The others take the rows as independent.)")
     return Text(lines)
 
@@ -82,26 +81,25 @@ def parametric_blocks(chosen: Estimates) -> list[Block]:
     """The coefficients and the logarithm of the scale, then the scale and the log-likelihood."""
     state, statistics = cast(RegressionState, chosen.state), chosen.state.statistics
     names, log = list(state.design.column_names), statistics["log_scale"]
-    columns, has_scale = [column[: len(names)] for column in chosen.tests()], state.family.extra_parameters
+    tests, has_scale = np.array(chosen.tests())[:, : len(names)], state.family.extra_parameters
     if has_scale and not chosen.name:
         se = np.linalg.norm(statistics["scale_root"])
         names.append("Log(scale)")
-        columns = list(np.column_stack([columns, [log, se, log / se, 2 * ndtr(-abs(log / se))]]))
-    estimate, error, statistic, p = columns
-    table = coefficient_table(names, estimate, error, statistic, p, "z" if math.isinf(chosen.df) else "t")
-    null, df = -statistics.null_deviance / 2, state.edf - state.design.intercept
+        tests = np.column_stack([tests, [log, se, log / se, 2 * ndtr(-abs(log / se))]])
     lines = [
         f"{state.family.name.title()} distribution",
         f"Scale{'=' if has_scale else ' fixed at'} {number(math.exp(log), 3)}",
-        f"Loglik(model)= {statistics.log_likelihood:.1f}   Loglik(intercept only)= {null:.1f}",
+        f"Loglik(model)= {statistics.log_likelihood:.1f}",
     ]
-    tests = [test_line("Chisq", 2 * (statistics.log_likelihood - null), df)] if df else []
-    return [_with_errors(table, chosen), Text(lines + tests)]
+    if state.design.intercept and state.edf > 1:
+        lines[-1] += f"   Loglik(intercept only)= {-statistics.null_deviance / 2:.1f}"
+        lines.append(test_line("Chisq", statistics.null_deviance - statistics.deviance, state.edf - 1))
+    return [_table(chosen, names, tests, "Coefficients:"), Text(lines)]
 
 
 def hazard_notes(state: RegressionState) -> list[str]:
     """A note if proportional hazards clearly fail, or if sampling weights leave the errors in doubt."""
-    if _is_sampled(state):  # the test would take the weights for counts
+    if likelihood_of(state).family.is_sampled:  # the test would take the weights for counts
         doubt = "The weights are not whole, but REML and the standard errors take them as counts."
         remedy = 'For sampling weights, scale them to a mean of 1 and use cov="HC0".'
         return [f"{doubt} {remedy}"] if state.method.bayesian else []

@@ -5,7 +5,7 @@ import numpy as np
 from formulasmooth._base.arrays import Mask
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import Design, ModelFrame
-from formulasmooth._formula.functions.survival import ENDS, START, WRITE_EVENT
+from formulasmooth._formula.functions.survival import ENDS, WRITE_EVENT
 from formulasmooth._formula.labels import label
 
 
@@ -44,19 +44,8 @@ def require_one_cause(frame: ModelFrame) -> None:
 
 
 def require_follow_up(frame: ModelFrame) -> None:
-    """Refuse a response that is not a period at risk."""
-    start, stop, _ = frame.y.T
+    """Refuse a response that is not a time from the start of follow-up."""
     if kind_of(frame.design) == ENDS:
-        raise Error(
-            "Times that are censored on the left or in an interval have no risk sets. Use fs.survreg."
-        )
+        raise Error("Times that are censored on the left or in intervals have no risk sets. Use fs.survreg.")
     remedy = "Count time from the start of follow-up, and correct or drop those rows."
-    refuse_rows(frame, np.minimum(start, stop) < 0, "a negative time", remedy)
-    if kind_of(frame.design) == START:
-        refuse_empty_periods(frame, stop <= start)
-
-
-def refuse_empty_periods(frame: ModelFrame, empty: Mask) -> None:
-    """Refuse these rows, which are never at risk."""
-    remedy = "A row is at risk after its start, up to and at its stop. Correct or drop those rows."
-    refuse_rows(frame, empty, "a stop that is not after its start", remedy)
+    refuse_rows(frame, np.minimum(frame.y[:, 0], frame.y[:, 1]) < 0, "a negative time", remedy)

@@ -14,7 +14,7 @@ from formulasmooth._models.survival.concordance import concordance_of
 from formulasmooth._models.survival.curves import ESTIMATES, QUANTILES, read_shares, read_times
 from formulasmooth._models.survival.predicted import curves_of
 from formulasmooth._models.survival.proportional import proportional_hazards
-from formulasmooth._models.survival.rows import risks_of
+from formulasmooth._models.survival.rows import risks_of, warn_if_not_counts
 from formulasmooth._models.survival.state import infinite_notes
 from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, Text
@@ -33,7 +33,8 @@ class SurvivalFit(BasisFit):
 
     ``predict`` and ``fitted`` give the inverse link of the linear predictor: for ``survreg`` a typical time,
     and for ``coxph`` the hazard relative to a row with the reference levels and the mean of other columns.
-    ``deviance`` is minus twice the log-likelihood, which for a Cox model is the partial one.
+    ``deviance`` is minus twice the log-likelihood, which for a Cox model is the partial one. As in R, that
+    model's sample size in ``bic`` is its number of events.
     """
 
     _glance_names = "nobs", "events", "edf", "log_likelihood", "aic", "bic"
@@ -51,11 +52,6 @@ class SurvivalFit(BasisFit):
     def events(self) -> float:
         """The number of events, or their total weight."""
         return self._state.statistics["events"]
-
-    @property
-    def bic(self) -> float:
-        """Schwarz's criterion. As in R, a Cox model's sample size is its number of events. R: ``BIC``."""
-        return self._state.statistics.information(math.log(self._state.statistics.observations))
 
     @property
     def scale(self) -> float:
@@ -102,7 +98,8 @@ class SurvivalFit(BasisFit):
         >>> fit.proportional_hazards()["p_value"].round(2).to_dict()
         {'age': 0.65, 'sex': 0.11, 'GLOBAL': 0.25}
         """
-        return proportional_hazards(self._of_cox())
+        warn_if_not_counts(self._of_cox())
+        return proportional_hazards(self._state)
 
     def survival(
         self, new: Any = None, *, times: Any = None, level: float = 0.95, random: bool = True
@@ -155,18 +152,13 @@ class SurvivalFit(BasisFit):
         state, is_conditional = self._state, self._state.design.parsed.baseline
         counts = Text([f"n= {self.nobs}, number of events= {degrees(self.events)}", *self._dropped_lines()])
         *tables, tests = (report.ratio_blocks if is_conditional else report.parametric_blocks)(chosen)
-        tables += (
-            [smooth_table(state.statistics["smooth_tests"], bool(chosen.name))]
-            if state.design.smooths
-            else []
-        )
+        if state.design.smooths:
+            tables.append(smooth_table(state.statistics["smooth_tests"], bool(chosen.name)))
         return [counts, *tables, *([random_block(state, [])] if state.design.random else []), tests]
 
     def _notes(self) -> list[str]:
         state, notes = self._state, super()._notes()
         if state.design.parsed.baseline and np.isnan(self._coefficients.estimates).any():
-            notes.append(
-                "A column is aliased if, within every risk set, it is constant or follows from the others."
-            )
+            notes.append("A column is aliased if, in every risk set, it is constant or follows from others.")
         notes += singular_notes(state) if state.design.random else []
         return notes + infinite_notes(state) + report.hazard_notes(state)

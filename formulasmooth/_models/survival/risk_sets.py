@@ -9,10 +9,10 @@ from scipy.sparse import csc_array
 
 from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
 from formulasmooth._base.cached import cached
-from formulasmooth._formula import ModelFrame
+from formulasmooth._formula import DesignRows, ModelFrame
 from formulasmooth._formula.functions.survival import START
 from formulasmooth._formula.groups import sorted_codes
-from formulasmooth._models.survival.response import kind_of, refuse_empty_periods, require_follow_up
+from formulasmooth._models.survival.response import kind_of, refuse_rows
 from formulasmooth._numerics.elimination import as_array
 
 SAME_TIME = 2**-26  # as in R, times that differ by less than this, or this share of their mean, are tied
@@ -25,13 +25,18 @@ def tied_ranks(values: Vector) -> tuple[Positions, Vector]:
     ordered = values.take(order)
     is_new = np.append(True, ordered[1:] != ordered[:-1])
     distinct = ordered[is_new]
-    mean = distinct.mean()
+    mean = np.abs(distinct).mean()
     if not (apart := np.diff(distinct) > SAME_TIME * max(mean, min(1, mean / SMALL_TIMES))).all():
         is_new[is_new] = np.append(True, apart)
         distinct = ordered[is_new]
     ranks = np.empty(len(values), np.intp)
     ranks[order] = np.cumsum(is_new) - 1
     return ranks, distinct
+
+
+def strata_of(rows: DesignRows) -> Positions:
+    """Each row's code. Without strata all are in one."""
+    return rows.codes(rows.design.strata) if rows.design.strata else np.zeros(len(rows), np.intp)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,18 +51,18 @@ class RiskSets:
     weights: Vector
 
     @classmethod
-    def of(cls, frame: ModelFrame, strata: Positions | None) -> "RiskSets":
+    def of(cls, frame: ModelFrame, strata: Positions | None = None) -> "RiskSets":
         """The times are all those of entry and exit. The codes of the strata run from 0, with no gaps."""
-        require_follow_up(frame)
         n, is_late = len(frame.y), kind_of(frame.design) == START
         codes, times = tied_ranks(frame.y[:, 1::-1].ravel("F") if is_late else frame.y[:, 1])
         edges = np.array([0, len(times)])
-        if strata is not None:
+        if strata is not None and strata.any():
             codes, pairs = sorted_codes(np.tile(strata, len(codes) // n) * len(times) + codes)
             edges = pairs.searchsorted(np.arange(strata.max() + 2) * len(times))
             times = times[pairs % len(times)]
         if is_late:
-            refuse_empty_periods(frame, codes[:n] == codes[n:])
+            remedy = "A row is at risk after its start, up to and at its stop. Correct or drop those rows."
+            refuse_rows(frame, codes[:n] <= codes[n:], "a stop that is not after its start", remedy)
         return cls(times, edges, codes[:n], codes[n:] if is_late else None, frame.y[:, 2] > 0, frame.weights)
 
     def at_events(self) -> "RiskSets":
@@ -79,6 +84,16 @@ class RiskSets:
         """The positions of its times."""
         return slice(self.edges[stratum], self.edges[stratum + 1])
 
+    @property
+    def strata(self) -> Positions:
+        """That of each time."""
+        return np.repeat(np.arange(len(self.edges) - 1), np.diff(self.edges))
+
+    @property
+    def first(self) -> Positions:
+        """The first time at which each row is at risk."""
+        return self.edges[self.strata][self.last] if self.before is None else self.before + 1
+
     @cached
     def deaths(self) -> Vector:
         """The weight of the events at each time."""
@@ -93,11 +108,8 @@ class RiskSets:
         """The totals, by each row's place, of its weight or of that times its row of a matrix."""
         if x is None:
             return cast(Vector, np.bincount(places, weights, len(self.times)))
-        return as_array(csc_array((weights, places, self._steps), (len(self.times), len(places))) @ x)
-
-    @cached
-    def _steps(self) -> Positions:
-        return np.arange(len(self.last) + 1)
+        starts = np.arange(len(places) + 1)
+        return as_array(csc_array((weights, places, starts), (len(self.times), len(places))) @ x)
 
     def totals(self, weights: Vector, x: Any = None) -> Matrix:
         """The same totals over each risk set."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Vector
 from formulasmooth._base.cached import cached
+from formulasmooth._base.errors import warn
 from formulasmooth._base.remedies import Undefined
 from formulasmooth._engine.maximum import PenalisedFit
 from formulasmooth._families.censored import CensoredTimes, SurvivalFamily
@@ -53,8 +54,12 @@ class SurvivalRows(FittedRows):
         return self.source.frame.weights
 
     @cached
+    def eta(self) -> list[Vector]:
+        return self.likelihood.rows.predictors(self.likelihood.fit.estimates)
+
+    @property
     def linear_predictor(self) -> Vector:
-        return self.likelihood.rows.predictors(self.likelihood.fit.estimates)[0]
+        return self.eta[0]
 
     @property
     def fitted(self) -> Vector:
@@ -75,7 +80,7 @@ class HazardRows(SurvivalRows):
 
     @cached
     def risks(self) -> Any:
-        return cast(ConditionalRows, self.likelihood.rows).at(self.likelihood.fit.estimates)
+        return cast(ConditionalRows, self.likelihood.rows).family.at(self.linear_predictor)
 
     @cached
     def hat(self) -> Vector:
@@ -99,10 +104,6 @@ class HazardRows(SurvivalRows):
 
 class ParametricRows(SurvivalRows):
     """Those of a distribution of the times."""
-
-    @cached
-    def eta(self) -> list[Vector]:
-        return self.likelihood.rows.predictors(self.likelihood.fit.estimates)
 
     @cached
     def density(self) -> Any:
@@ -175,6 +176,12 @@ def likelihood_of(state: FitState) -> SurvivalLikelihood:
 def risks_of(state: RegressionState) -> Risks:
     """A Cox model's partial likelihood, at the estimates."""
     return cast(HazardRows, state.rows).risks
+
+
+def warn_if_not_counts(state: RegressionState) -> None:
+    """Warn, for a result that takes sampling weights as counts, if they would add or lose many rows."""
+    if cast(SurvivalFamily, state.family).is_sampled and not 0.5 < (mean := state.frame.weights.mean()) < 2:
+        warn(f"As in R, this takes the weights as counts, and their mean is {mean:.3g}. Divide them by it.")
 
 
 class SurvivalEquations(RowEquations):

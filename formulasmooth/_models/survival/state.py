@@ -25,7 +25,7 @@ from formulasmooth._report.summary import quartiles
 from formulasmooth._state.method import Feature, Method, TermTest
 from formulasmooth._state.regression import RegressionState, state_of, statistics_of
 from formulasmooth._state.source import InMemory
-from formulasmooth._state.statistics import Statistics, column_means
+from formulasmooth._state.statistics import Statistics
 from formulasmooth._state.workings import Workings
 from formulasmooth._terms.grouped import require_estimable
 
@@ -42,7 +42,7 @@ LACKS = {
 def method_of(family: SurvivalFamily, design: Design) -> Method:
     """What the shared code must know of a survival model with this family and these terms."""
     is_penalised = bool(design.smooths or design.random)
-    return Method(
+    method = Method(
         additive_errors=False,
         linear=False,
         bayesian=is_penalised,
@@ -55,6 +55,9 @@ def method_of(family: SurvivalFamily, design: Design) -> Method:
         plots=_plots,
         lacks=LACKS,
     )
+    if family.is_sampled and not is_penalised:
+        return replace(method, test=TermTest.WALD, errors="robust, as the weights are not whole numbers")
+    return method
 
 
 def _plots(state: RegressionState) -> dict[str, Any]:
@@ -81,13 +84,12 @@ def fitted_state(
     else:
         found = Maximum(fit := model.maximum(), model.rotated, {"choices": {"maximum": fit.coefficients}})
         edf, random = len(model.penalties.owners), None
-    given: dict[str, Any] = {"term_centres": lambda _: _term_centres(source, model)} | found.statistics
+    given: dict[str, Any] = {"penalties": {}} | found.statistics
     rows = cast(TimeRows | ConditionalRows, found.rows)
     fit, held = (_freeing(found.fit, count) for count in (rows.width, len(model.penalties.owners)))
     likelihood = SurvivalLikelihood(family, rows, fit, held, model.axes, constant, source.frame)
-    workings = Workings(
-        source=source, method=method_of(family, design), likelihood=likelihood, smoother=None, y=np.empty(0)
-    )
+    method = method_of(family, design)
+    workings = Workings(source=source, method=method, likelihood=likelihood, smoother=None, y=np.empty(0))
     if isinstance(rows, TimeRows):  # an exponential model's scale has no error
         given["log_scale"] = float(rows.predictors(fit.estimates)[1].item())
         given["scale_root"] = fit.covariance_root()[len(model.penalties.owners) :].sum(axis=0)
@@ -115,14 +117,6 @@ def _freeing(fit: PenalisedFit, count: int) -> PenalisedFit:
     if count == fit.sizes[1]:
         return fit
     return replace(fit, shrinkage=Shrinkage(fit.penalty[fit.sizes[0] :][:count], *fit.shrinkage[1:]))
-
-
-def _term_centres(source: InMemory, model: SurvivalModel) -> Any:
-    """The columns of a model with a baseline are centred already."""
-    return (
-        np.pad(column_means(source), (0, len(model.axes) - source.frame.rows.shape[1]))
-        * source.design.intercept
-    )
 
 
 def _leverage(own: Statistics) -> Any:

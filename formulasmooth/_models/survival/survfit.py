@@ -27,10 +27,10 @@ from formulasmooth._models.survival.curves import (
 )
 from formulasmooth._models.survival.product_limit import ProductLimit, logrank
 from formulasmooth._models.survival.report import test_line
-from formulasmooth._models.survival.response import causes_of
-from formulasmooth._models.survival.risk_sets import RiskSets
+from formulasmooth._models.survival.response import causes_of, require_follow_up
+from formulasmooth._models.survival.risk_sets import RiskSets, strata_of
 from formulasmooth._report.blocks import Block, TableBlock, Text
-from formulasmooth._report.numbers import degrees, number
+from formulasmooth._report.numbers import degrees, together
 from formulasmooth._report.summary import Summary
 from formulasmooth._results.fit import Fit
 from formulasmooth._state.call import Call
@@ -40,7 +40,8 @@ from formulasmooth._state.source import InMemory
 from formulasmooth._state.statistics import NominalFamily, Statistics
 
 MOST_TESTED = 100  # groups; the summary of more leaves out their test
-NO_MODEL = "It only describes each group. Compare them with its logrank(), or fit fs.coxph."
+NO_MODEL = "It only describes each group. See its survival() and logrank(), or fit fs.coxph."
+LACKS = Feature.MODEL, Feature.FITTED_MEAN, Feature.HAT_VALUES, Feature.STANDARD_ERRORS
 
 
 def _plots(state: FitState) -> dict[str, Any]:
@@ -49,9 +50,7 @@ def _plots(state: FitState) -> dict[str, Any]:
     return {"fit": plot_estimate}
 
 
-METHOD = Method(
-    plots=_plots, lacks=dict.fromkeys([Feature.MODEL, Feature.FITTED_MEAN, Feature.HAT_VALUES], NO_MODEL)
-)
+METHOD = Method(plots=_plots, lacks=dict.fromkeys(LACKS, NO_MODEL))
 
 
 def survfit(
@@ -80,15 +79,16 @@ def survfit(
     >>> fit.quantiles(0.5)["estimate"].tolist(), round(float(fit.logrank()["chisq"]), 1)
     ([426.0, 270.0], 10.3)
     """
+    if isinstance(formula, Fit):
+        raise Error("survfit takes a formula. For the curves of a model, use fit.survival(new).")
     source = InMemory.of(Call.of(survfit, formula, data, weights, env), response="timed", baseline=True)
     frame, design = source.frame, source.design
     if matrices := [*design.offsets, *(own.name for own in design.variables if len(own.suffixes) > 1)]:
         raise Error(f"survfit has a curve for each group, and {listing(matrices)} makes none. Use fs.coxph.")
+    require_follow_up(frame)
     strata = [Variable(own.name, (), own.levels) for own in filter(None, [design.strata])]
     codes, groups = _groups(frame, [*design.variables, *strata])
-    predictor = ProductLimit(
-        RiskSets.of(frame, codes if len(groups) > 1 else None), frame.y[:, 2], groups, codes
-    )
+    predictor = ProductLimit(RiskSets.of(frame, codes), frame.y[:, 2], groups, codes)
     statistics = Statistics(source.n, NominalFamily("product limit"), Deferred.of(None))
     return SurvivalCurves(FitState(source=source, method=METHOD, predictor=predictor, statistics=statistics))
 
@@ -170,10 +170,8 @@ class SurvivalCurves(Fit):
         Each is NaN if the curve, or its limit, stays higher. R: ``quantile``.
         """
         shares = read_shares(p)
-        return self._table(
-            [np.column_stack([shares, own.quantiles(shares, level)]) for own in self._estimate.curves],
-            QUANTILES,
-        )
+        blocks = [np.column_stack([shares, own.quantiles(shares, level)]) for own in self._estimate.curves]
+        return self._table(blocks, QUANTILES)
 
     def restricted_mean(self, time: Any, *, level: float = 0.95) -> pd.DataFrame:
         """The mean time without an event from zero up to ``time``, with its limits. R: ``print(rmean=)``."""
@@ -184,10 +182,8 @@ class SurvivalCurves(Fit):
             warn(f"A group's follow-up ends at {min(short):g}. Its curve is taken as level up to {end:g}.")
         means, errors = own.restricted_means(end)
         half = multiple_of(level) * errors
-        return self._table(
-            np.column_stack([0 * means + end, means, errors, means - half, means + half])[:, None],
-            ["time", *ESTIMATES],
-        )
+        rows = np.column_stack([np.full(len(means), end), means, errors, means - half, means + half])
+        return self._table(rows[:, None], ["time", *ESTIMATES])
 
     def logrank(self) -> pd.Series:
         """The test that all groups have one curve: ``chisq``, ``df`` and ``p_value``. R: ``survdiff``."""
@@ -195,14 +191,11 @@ class SurvivalCurves(Fit):
         codes, groups = _groups(frame, design.variables)
         if reason := self._why_no_test(len(groups)):
             raise Undefined(f"{self._state.call} has no log-rank test. {reason}")
-        sets = RiskSets.of(frame, frame.rows.codes(design.strata) if design.strata else None).at_events()
-        require_memory(
-            4 * len(groups) * (len(sets.times) + len(groups)), "A log-rank test", "Use fewer groups."
-        )
+        sets, count = RiskSets.of(frame, strata_of(frame.rows)).at_events(), len(groups)
+        require_memory(4 * count * (len(sets.times) + count), "A log-rank test", "Use fewer groups.")
         chisq, df = logrank(sets, codes)
-        return pd.Series(
-            {"chisq": chisq, "df": df, "p_value": chdtrc(df, chisq) if df else np.nan}, name="logrank"
-        )
+        p_value = chdtrc(df, chisq) if df else np.nan
+        return pd.Series({"chisq": chisq, "df": df, "p_value": p_value}, name="logrank")
 
     def _why_no_test(self, groups: int) -> str:
         if groups < 2 or not self._state.design.variables:
@@ -216,18 +209,14 @@ class SurvivalCurves(Fit):
     def summary(self) -> Summary:
         """Each group's rows, events and median with its limits, and the log-rank test. R: ``print``."""
         own, causes = self._estimate, causes_of(self._state.design)
-        names = [
-            ", ".join(f"{name}={label(value)}" for name, value in row.items())
-            for row in own.groups.to_dict("records")
-        ]
-        kinds = range(1, max(2, len(causes)))
-        counts = [
-            np.bincount(own.codes, own.sets.weights * kept) for kept in (1, *(own.status == j for j in kinds))
-        ]
-        medians = self.quantiles()[list(QUANTILES[1:])].to_numpy().tolist()
+        groups = own.groups.to_dict("records")
+        names = [", ".join(f"{name}={label(value)}" for name, value in row.items()) for row in groups]
+        counted = True, *(own.status == cause for cause in range(1, max(2, len(causes))))
+        counts = np.transpose([np.bincount(own.codes, own.sets.weights * rows) for rows in counted])
+        medians = self.quantiles()[list(QUANTILES[1:])].to_numpy()
         cells = [
-            [*map(degrees, row), *(number(x).replace("NaN", "NA") for x in median)]
-            for row, median in zip(np.transpose(counts), medians, strict=True)
+            [*map(degrees, row), *(text.replace("NaN", "NA") for text in together(median))]
+            for row, median in zip(counts, medians, strict=True)
         ]
         headings = ["n", *(causes[1:] or ["events"]), "median", "0.95LCL", "0.95UCL"]
         lines = [f"Censored: {causes[0]}. The median is of the time to any event."] if causes else []

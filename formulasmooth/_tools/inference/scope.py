@@ -264,8 +264,8 @@ def _frame(state: FitState, text: str) -> ModelFrame:
     frame = frame_like(state, replace(changed(design, state.call, text), weights=weights_on_rows(state)))
     if not _groups(frame.design) <= _groups(design):
         raise Error(
-            f"The scope {text!r} has random terms or absorbed factors that the model lacks, and only fixed "
-            "terms are tried. Fit the model with them, and test it with fs.anova(smaller, larger)."
+            f"The scope {text!r} has random terms, absorbed factors or strata that the model lacks, and only "
+            "fixed terms are tried. Fit the model with them, and test it with fs.anova(smaller, larger)."
         )
     if "".join(str(frame.design.response).split()) != "".join(str(design.response).split()):
         raise Error(f"The scope {text!r} has another response than the model. Leave its left side out.")

@@ -42,7 +42,7 @@ def with_first(**values):
         (lambda: fs.coxph("time ~ age", LUNG), r"must be Surv\(time, status\)"),
         (lambda: fs.glm(PLAIN, LUNG), "response of fs.coxph"),
         (lambda: fs.coxph(f"{PLAIN} + cluster(inst)", LUNG), r"summary\(cluster="),
-        (lambda: fs.coxph(f"{PLAIN} + age:strata(inst)", LUNG), "x:g"),
+        (lambda: fs.coxph(f"{PLAIN} + age:strata(inst)", LUNG), "x:factor"),
         (lambda: fs.survreg(f"{PLAIN} + strata(inst)", LUNG), "Only fs.coxph"),
         (lambda: fs.coxph('Surv(time, status, type="left") ~ age', LUNG), "fs.survreg"),
         (lambda: fs.survreg('Surv(time, age, type="interval2") ~ 1', LUNG), "ends before it begins"),
@@ -126,7 +126,7 @@ def test_a_column_that_the_strata_fix_is_aliased():
     assert fit.coef["age"] == pytest.approx(
         fs.coxph("Surv(time, status) ~ age", LUNG[LUNG["sex"] == "female"]).coef["age"]
     )
-    assert "within every risk set" in " ".join(str(fit.summary()).split())
+    assert "in every risk set" in " ".join(str(fit.summary()).split())
 
 
 def test_the_origin_and_unit_of_a_column_change_nothing():

@@ -12,9 +12,6 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector, dot
-from formulasmooth._base.remedies import Undefined
-from formulasmooth._formula.functions.survival import ENDS
-from formulasmooth._models.survival.response import kind_of
 from formulasmooth._models.survival.risk_sets import RiskSets
 
 INTERPRETED_ROWS = 2000  # on no more, Python sweeps the rows in less time than it takes to load numba
@@ -84,15 +81,3 @@ def concordance(sets: RiskSets, risks: Vector) -> tuple[float, float]:
     somers = dot(weights, net) / total
     influence = weights * (net - somers * pairs) / total
     return (1 + somers) / 2, math.sqrt(dot(influence, influence))
-
-
-def concordance_of(state: Any, eta: Vector, weights: Vector) -> tuple[float, float]:
-    """That of a linear predictor at a fit's rows, with these weights. A longer time is a lower risk."""
-    if state.design.parsed.baseline:
-        sets = state.workings.likelihood.rows.family.sets
-    elif kind_of(state.design) == ENDS:
-        raise Undefined(f"{state.call} has no concordance, which needs times that are censored on the right.")
-    else:
-        sets, eta = RiskSets.of(state.frame), -eta
-    rows = np.flatnonzero(weights)
-    return concordance(sets.take(rows, weights[rows]), eta[rows])

@@ -9,9 +9,8 @@ from scipy.special import chdtrc, ndtr
 
 from formulasmooth._base.errors import listing
 from formulasmooth._engine.objective import Summed
-from formulasmooth._models.survival.concordance import concordance_of
 from formulasmooth._models.survival.proportional import proportional_hazards
-from formulasmooth._models.survival.rows import likelihood_of
+from formulasmooth._models.survival.rows import concordance_of, likelihood_of
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.numbers import degrees, number, p_values, together
 from formulasmooth._report.summary import coefficient_table

@@ -10,11 +10,10 @@ from formulasmooth._base.remedies import Undefined
 from formulasmooth._models.gam.result import AdditiveFit, smooth_table
 from formulasmooth._models.mixed.report import random_block, singular_notes
 from formulasmooth._models.survival import report
-from formulasmooth._models.survival.concordance import concordance_of
 from formulasmooth._models.survival.curves import ESTIMATES, QUANTILES, read_shares, read_times
 from formulasmooth._models.survival.predicted import curves_of
 from formulasmooth._models.survival.proportional import proportional_hazards
-from formulasmooth._models.survival.rows import risks_of, warn_if_not_counts
+from formulasmooth._models.survival.rows import concordance_of, risks_of, warn_if_not_counts
 from formulasmooth._models.survival.state import infinite_notes
 from formulasmooth._report.anova_table import tabular
 from formulasmooth._report.blocks import Block, Text

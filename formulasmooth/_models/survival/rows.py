@@ -13,10 +13,13 @@ from formulasmooth._base.remedies import Undefined
 from formulasmooth._engine.maximum import PenalisedFit
 from formulasmooth._families.censored import CensoredTimes, SurvivalFamily
 from formulasmooth._formula import ModelFrame
-from formulasmooth._formula.functions.survival import EXACT, INTERVAL
+from formulasmooth._formula.functions.survival import ENDS, EXACT, INTERVAL
+from formulasmooth._models.survival.concordance import concordance
 from formulasmooth._models.survival.model import SurvivalSubmodels
 from formulasmooth._models.survival.objective import ConditionalRows, TimeRows
 from formulasmooth._models.survival.partial import Risks
+from formulasmooth._models.survival.response import kind_of
+from formulasmooth._models.survival.risk_sets import RiskSets
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.covariance import Scores
 from formulasmooth._smoothing.submodels import Submodels
@@ -176,6 +179,18 @@ def likelihood_of(state: FitState) -> SurvivalLikelihood:
 def risks_of(state: RegressionState) -> Risks:
     """A Cox model's partial likelihood, at the estimates."""
     return cast(HazardRows, state.rows).risks
+
+
+def concordance_of(state: FitState, eta: Vector, weights: Vector) -> tuple[float, float]:
+    """That of a linear predictor at a fit's rows, with these weights. A longer time is a lower risk."""
+    if isinstance(own := likelihood_of(state).rows, ConditionalRows):
+        sets = own.family.sets
+    elif kind_of(state.design) == ENDS:
+        raise Undefined(f"{state.call} has no concordance, which needs times that are censored on the right.")
+    else:
+        sets, eta = RiskSets.of(state.frame), -eta
+    rows = np.flatnonzero(weights)
+    return concordance(sets.take(rows, weights[rows]), eta[rows])
 
 
 def warn_if_not_counts(state: RegressionState) -> None:

@@ -1,25 +1,30 @@
-"""From the rows of a survival model to the state of its fit."""
+"""From the rows of a survival model to the state of its fit, with the traits that the tools read."""
 
 from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 
+from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import listing, warn
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._engine.maximum import PenalisedFit, Shrinkage
 from formulasmooth._engine.mixed.marginal import total_edf
-from formulasmooth._families.censored import SurvivalFamily
+from formulasmooth._families.censored import DISTRIBUTIONS, SurvivalFamily
 from formulasmooth._formula import Design
 from formulasmooth._models.gam.grouped_inference import restricted_maximum
 from formulasmooth._models.gam.inference import random_columns
 from formulasmooth._models.gam.prediction import CombinedPredictions
 from formulasmooth._models.joint.combined import combined_predictor
 from formulasmooth._models.joint.state import Maximum, joint_predictor
-from formulasmooth._models.survival.held_out import held_out_scores
 from formulasmooth._models.survival.model import SurvivalModel
 from formulasmooth._models.survival.objective import ConditionalRows, TimeRows
-from formulasmooth._models.survival.rows import SurvivalEquations, SurvivalLikelihood
+from formulasmooth._models.survival.rows import (
+    SurvivalEquations,
+    SurvivalLikelihood,
+    concordance_of,
+    likelihood_of,
+)
 from formulasmooth._report.leverage import leverage
 from formulasmooth._report.summary import quartiles
 from formulasmooth._state.method import Feature, Method, TermTest
@@ -42,6 +47,8 @@ LACKS = {
 def method_of(family: SurvivalFamily, design: Design) -> Method:
     """What the shared code must know of a survival model with this family and these terms."""
     is_penalised = bool(design.smooths or design.random)
+    is_parametric = family.name in DISTRIBUTIONS
+    scores = {"log_loss": _log_loss} if is_parametric else {"partial_deviance": _partial_deviance}
     method = Method(
         additive_errors=False,
         linear=False,
@@ -51,13 +58,38 @@ def method_of(family: SurvivalFamily, design: Design) -> Method:
         estimand=ESTIMANDS.get(family.name, "typical time"),
         equations=SurvivalEquations,
         predictions=CombinedPredictions if design.random else None,
-        held_out=held_out_scores(family),
+        held_out=scores | {"concordance": _concordance},
         plots=_plots,
         lacks=LACKS,
     )
     if family.is_sampled and not is_penalised:
         return replace(method, test=TermTest.WALD, errors="robust, as the weights are not whole numbers")
     return method
+
+
+# A score of a fold takes the whole fit's state, the refit, its linear predictor at all the rows, and the
+# weights that the fold holds out and leaves in. A row that the refit cannot predict has neither weight.
+def _partial_deviance(state: RegressionState, refit: Any, eta: Vector, out: Vector, kept: Vector) -> Any:
+    """What the fold adds to the refit's deviance, for each of its rows (Verweij and van Houwelingen 1993)."""
+    likelihood: Any = likelihood_of(state).rows.family
+
+    def deviance(weights: Vector) -> float:
+        rows = np.flatnonzero(weights)
+        return -2 * likelihood.take(rows, weights[rows]).at(eta[rows]).log_likelihood
+
+    return (deviance(out + kept) - deviance(kept)) / out.sum()
+
+
+def _log_loss(state: RegressionState, refit: Any, eta: Vector, out: Vector, kept: Vector) -> Any:
+    """Minus the log density of each time, or of its interval."""
+    rows = likelihood_of(state).rows
+    log = replace(rows, weights=None).density([eta, np.array([refit._state.statistics["log_scale"]])]).log
+    return (rows.y[:, 1] * (rows.y[:, 2] == EXACT) * state.family.link.multiplicative - log)[out > 0]
+
+
+def _concordance(state: RegressionState, refit: Any, eta: Vector, out: Vector, kept: Vector) -> Any:
+    """That of the pairs within the fold."""
+    return concordance_of(state, eta, out)[0]
 
 
 def _plots(state: RegressionState) -> dict[str, Any]:

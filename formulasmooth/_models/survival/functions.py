@@ -15,7 +15,7 @@ from formulasmooth._families.censored import DISTRIBUTIONS, CensoredTimes, Survi
 from formulasmooth._families.links import Identity, Log, Logit
 from formulasmooth._families.response import read_response
 from formulasmooth._formula import ModelFrame
-from formulasmooth._formula.functions.survival import ENDS, EXACT, INTERVAL, LEFT, ORIGIN, RIGHT, START
+from formulasmooth._formula.functions.survival import EXACT, INTERVAL, LEFT, ORIGIN, RIGHT, START
 from formulasmooth._models.survival.matched import MatchedSets
 from formulasmooth._models.survival.objective import ConditionalRows, TimeRows
 from formulasmooth._models.survival.partial import PartialLikelihood
@@ -191,7 +191,7 @@ def survreg(
     mean = LinearPredictor(np.empty((len(y), 0)), np.arange(0), frame.rows.offset, unit)
     scale = LinearPredictor(np.ones((1, count)), np.arange(count), np.log([unit]))
     rows = TimeRows(CensoredTimes(errors), y, frame.weights if frame.weighted else None, [mean, scale], count)
-    constant = 2 * dot(frame.weights * (y[:, 2] == EXACT), y[:, 1]) if family.link.multiplicative else 0.0
+    constant = 2 * dot(frame.weights * (y[:, 2] == EXACT), y[:, 1]) if link.multiplicative else 0.0
     events = dot(frame.weights, (y[:, 2] != RIGHT).astype(float))
     return SurvivalFit(fitted_state(InMemory(call, frame), family, rows, events, constant))
 
@@ -205,7 +205,7 @@ def _on_link(frame: ModelFrame, family: SurvivalFamily) -> Any:
         y[:, 0] = y[:, 1]
     refuse_rows(frame, y[:, 1] < y[:, 0], "an interval that ends before it begins", "Correct those rows.")
     if family.link.multiplicative:
-        from_zero = (y[:, 0] == 0) & (y[:, 2] == INTERVAL) & (kind == ENDS)
+        from_zero = (y[:, 0] == 0) & (y[:, 2] == INTERVAL)
         y[from_zero, 0], y[from_zero, 2] = y[from_zero, 1], LEFT
         remedy = f'The {family.name} distribution has none. Drop those rows, or use distribution="gaussian".'
         refuse_rows(frame, y[:, 0] <= 0, "a time that is zero or negative", remedy)

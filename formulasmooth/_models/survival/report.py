@@ -26,10 +26,9 @@ def _table(chosen: Estimates, names: Sequence[str], tests: Any, title: str) -> T
     estimate, error, statistic, p = tests
     letter = "z" if math.isinf(chosen.df) else "t"
     table = coefficient_table(names, estimate, error, statistic, p, letter, title)
-    name = chosen.name or chosen.state.method.errors
-    return (
-        table._replace(footer=[*table.footer, f"Standard errors: {name}"]) if name != "classical" else table
-    )
+    if (name := chosen.name or chosen.state.method.errors) == "classical":
+        return table
+    return table._replace(footer=[*table.footer, f"Standard errors: {name}"])
 
 
 def ratio_blocks(chosen: Estimates) -> list[Block]:

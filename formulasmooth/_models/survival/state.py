@@ -12,6 +12,7 @@ from formulasmooth._engine.maximum import PenalisedFit, Shrinkage
 from formulasmooth._engine.mixed.marginal import total_edf
 from formulasmooth._families.censored import DISTRIBUTIONS, SurvivalFamily
 from formulasmooth._formula import Design
+from formulasmooth._formula.functions.survival import EXACT
 from formulasmooth._models.gam.grouped_inference import restricted_maximum
 from formulasmooth._models.gam.inference import random_columns
 from formulasmooth._models.gam.prediction import CombinedPredictions

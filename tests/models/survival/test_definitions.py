@@ -207,3 +207,12 @@ def test_cross_validation_scores_what_each_fold_adds_to_the_partial_likelihood()
     held = [D[folds == k].assign(eta=lambda d, b=b: d[["x", "z"]] @ b) for k, b in enumerate(refits)]
     want = [fs.coxph("Surv(start, stop, status) ~ offset(eta) + strata(s)", d).concordance for d in held]
     assert sorted(fs.cross_validate(fit, 3, groups=folds, score="concordance")) == pytest.approx(sorted(want))
+
+
+def test_cross_validation_scores_a_parametric_model_by_the_density_of_the_times():
+    fit, folds, want = fs.survreg("Surv(stop, status) ~ x", D), np.arange(60) % 2, []
+    for k in range(2):
+        refit, out = fit.update(data=D[folds != k]), D[folds == k]
+        law = stats.weibull_min(1 / refit.scale, scale=refit.predict(out))
+        want.append(-np.where(out["status"], law.logpdf(out["stop"]), law.logsf(out["stop"])).mean())
+    assert sorted(fs.cross_validate(fit, 2, groups=folds)) == pytest.approx(sorted(want))

@@ -92,9 +92,8 @@ def robust_critical_value(
     n, m = len(order), sum(map(len, at))
     inflation = np.nan_to_num(one_minus(hat) ** -2.0)
     if n * (n + m) > STUDENTISED_SIZE or (1 - level) * STUDENTISED_DRAWS < LEAST_TAIL:
-        return _solve(
-            _errors(smoother, at, order, math.nan, np.sqrt(inflation).clip(1), posterior=False), level
-        )
+        errors = _errors(smoother, at, order, math.nan, np.sqrt(inflation).clip(1), posterior=False)
+        return _solve(errors, level)
     sd = np.sqrt(smoother.row_variance)
     rows = np.vstack([smoother.matrix(points[:]) for points in at]) * sd
     rows = rows[np.square(rows).sum(axis=1) > 0]

@@ -37,12 +37,16 @@ class ByLevel(Smoother):
         self.rows_of, self.parts = rows_of, parts
         self.exact_derivative = all(part.exact_derivative for part in parts)
 
+    def _levels(self, at: Matrix | None, label: str) -> Iterator[tuple[Smoother, Positions, Positions]]:
+        """For each level that has some of the points: its smoother, its rows, and those points."""
+        targets_of = self.rows_of if at is None else members(at[:, 0], len(self.parts))
+        levels = progress(zip(self.parts, self.rows_of, targets_of, strict=True), len(self.parts), label)
+        return ((part, rows, targets) for part, rows, targets in levels if len(targets))
+
     def matrix(self, at: Matrix) -> Matrix:
         out = np.zeros((len(at), len(self.weights)))
-        levels = zip(self.parts, self.rows_of, members(at[:, 0], len(self.parts)), strict=True)
-        for part, rows, targets in levels:
-            if len(targets):
-                out[np.ix_(targets, rows)] = part.matrix(at[targets, 1:])
+        for part, rows, targets in self._levels(at, "Smoothing each level"):
+            out[np.ix_(targets, rows)] = part.matrix(at[targets, 1:])
         return out
 
     def sweep(
@@ -51,24 +55,19 @@ class ByLevel(Smoother):
         points = None if at is None else at[:]
         coordinates = None if points is None else points[:, 1:]
         out = Sweep.empty(len(self.weights if points is None else points), y, row_variance, hat)
-        targets_of = self.rows_of if points is None else members(points[:, 0], len(self.parts))
         own_variances = self.has_variances(row_variance)
-        levels = zip(self.parts, self.rows_of, targets_of, strict=True)
-        for part, rows, targets in progress(levels, len(self.parts), "Smoothing each level"):
-            if len(targets):
-                own = part.row_variance if own_variances else _take(row_variance, rows)
-                found = part.sweep(_take(y, rows), _take(coordinates, targets), own, hat)
-                for whole, piece in zip(out, found, strict=True):
-                    if len(whole):
-                        whole[targets] = piece
+        for part, rows, targets in self._levels(points, "Smoothing each level"):
+            own = part.row_variance if own_variances else _take(row_variance, rows)
+            found = part.sweep(_take(y, rows), _take(coordinates, targets), own, hat)
+            for whole, piece in zip(out, found, strict=True):
+                if len(whole):
+                    whole[targets] = piece
         return out
 
     def combine(self, at: Matrix, multipliers: Vector) -> Vector:
         out = np.zeros(len(self.weights))
-        levels = zip(self.parts, self.rows_of, members(at[:, 0], len(self.parts)), strict=True)
-        for part, rows, targets in progress(levels, len(self.parts), "Averaging each level"):
-            if len(targets):
-                out[rows] = part.combine(at[targets, 1:], multipliers[targets])
+        for part, rows, targets in self._levels(at, "Averaging each level"):
+            out[rows] = part.combine(at[targets, 1:], multipliers[targets])
         return out
 
     def leave_one_out(self, y: Matrix, residuals: Matrix, hat: Vector) -> Matrix:

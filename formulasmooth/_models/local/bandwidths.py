@@ -40,10 +40,8 @@ class TunableLocpoly(TunableLocal):
         d = len(self.ranges)
         given = np.asarray(value, dtype=object)
         if given.ndim > 1 or given.size not in (1, d):
-            raise Error(
-                f"bandwidth has {given.size} values for {d} numeric predictor{'s' if d > 1 else ''}. "
-                "Give one number, or one per predictor."
-            )
+            problem = f"bandwidth has {given.size} values for {d} numeric predictor{'s' if d > 1 else ''}."
+            raise Error(f"{problem} Give one number, or one per predictor.")
         bandwidths = np.array([positive("bandwidth", each) for each in given.ravel().tolist()])
         # Any narrower window holds the same rows, and its squared distances would overflow.
         scales = np.maximum(bandwidths, self.ranges / LARGEST_RATIO)

@@ -113,8 +113,6 @@ def _in_order(frame: ModelFrame, bandwidth: Any) -> Any:
         return bandwidth
     names, given = frame.design.coordinate_names, list(bandwidth.keys())
     if set(given) != set(names):
-        raise Error(
-            f"bandwidth names {listing(given)}, but the numeric predictors are {listing(names)}. "
-            "Give one for each of those."
-        )
+        problem = f"bandwidth names {listing(given)}, but the numeric predictors are {listing(names)}."
+        raise Error(f"{problem} Give one for each of those.")
     return [bandwidth[name] for name in names]

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Vector
-from formulasmooth._base.threads import blocks, cores, each, progress
+from formulasmooth._base.threads import blocks, cores, each, exhaust, progress
 from formulasmooth._models.local.line import pairs
 from formulasmooth._models.local.line.pairs import HAT, RESPONSES, VAR_WEIGHT, VARIANCE, WEIGHT
 from formulasmooth._models.local.window import Window
@@ -124,7 +124,7 @@ class LineSums:
             if hat:
                 out.hat[rows] = results[HAT] * self.sorted_weights[block]
 
-        list(self._fits(window, degree, slope, targets, store))
+        exhaust(self._fits(window, degree, slope, targets, store))
         return out
 
     def score(self, window: Window, degree: int, scored: Mask | None) -> Score:

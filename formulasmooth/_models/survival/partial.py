@@ -51,12 +51,17 @@ class PartialLikelihood:
         return PartialLikelihood.of(self.sets.take(rows, weights).at_events(), self.ties)
 
     @cached
+    def events(self) -> Positions:
+        """Their rows."""
+        return np.flatnonzero(self.sets.events)
+
+    @cached
     def firsts(self) -> Positions:
         """The first term of each time that has any."""
         return np.flatnonzero(np.diff(self.places, prepend=-1))
 
     def at(self, eta: Vector) -> "Risks":
-        spread = eta.max() - eta.min(where=self.sets.events, initial=np.inf)
+        spread = eta.max() - eta.take(self.events).min(initial=np.inf)
         is_wide = spread > (WIDE if self.sets.before is None else WIDE_WITH_ENTRY)
         return (WideRisks if is_wide else Risks)(self, eta)
 
@@ -69,19 +74,18 @@ class Risks:
 
     def __init__(self, terms: PartialLikelihood, eta: Vector) -> None:
         self.terms, self.sets, self.eta = terms, terms.sets, eta
-        self._events = np.flatnonzero(self.sets.events)
-        self.shifts = self._shifts()
-        self._shifted = np.minimum(eta - self.shifts[self.sets.last], 0)
+        self.shifts, self._shifted = self._shift()
         self._risks = self.sets.weights * np.exp(self._shifted)  # at the row's last time
-        self._dying = self._risks * self.sets.events
         at_risk, *dying = self._sums(None)
         self.denominators = at_risk[terms.places]
         if dying:
             self.denominators -= terms.fractions * dying[0][terms.places]
         self._moments: dict[tuple[int, int], Vector] = {}
 
-    def _shifts(self) -> Vector:
-        return np.full(len(self.sets.times), self.eta.max())
+    def _shift(self) -> tuple[Any, Vector]:
+        """The shifts, which here are all one number, and each row's ``eta`` less that of its last time."""
+        greatest = self.eta.max()
+        return greatest, self.eta - greatest
 
     def _totals(self, x: Any) -> Matrix:
         return self.sets.totals(self._risks, x)
@@ -101,7 +105,7 @@ class Risks:
         """The totals of ``r x`` over each risk set and, under Efron's rule with ties, over its events."""
         if self.terms.fractions is None:
             return [self._totals(x)]
-        return [self._totals(x), self.sets.by_time(self.sets.last, self._dying, x)]
+        return [self._totals(x), self.sets.by_time(self.sets.last, self._risks * self.sets.events, x)]
 
     def moment(self, power: int, order: int) -> Vector:
         """At each time, the weighted sum over its terms of ``(-f)**order / denominator**power``."""
@@ -123,7 +127,7 @@ class Risks:
 
     def _by_row(self, power: int, polynomial: Sequence[Any]) -> Matrix:
         """Its total over the terms in which each row is at risk, times the row's r."""
-        out, events = self._exposure(self._by_time(power, polynomial)), self._events
+        out, events = self._exposure(self._by_time(power, polynomial)), self.terms.events
         if self.terms.fractions is not None:
             taken_out = self._by_time(power, polynomial, 1).take(self.sets.last[events], axis=0)
             out[events] += (taken_out.T * self._risks[events]).T
@@ -168,14 +172,14 @@ class Risks:
 
     def schoenfeld(self, x: Matrix) -> Matrix:
         """For each event, its row less the mean of its risk set."""
-        deaths, events = self.sets.deaths, self._events
+        deaths, events = self.sets.deaths, self.terms.events
         means = self._by_time(1, self._sums(x)) / np.where(deaths > 0, deaths, 1)[:, None]
         return x.take(events, axis=0) - means.take(self.sets.last[events], axis=0)
 
     def scores(self, u: Matrix) -> Matrix:
         """Each row's weighted term in the score (Therneau and Grambsch 2000, section 4.5)."""
         out = self._by_row(2, self._sums(u)) - u * self.expected[:, None]
-        out[self._events] += self.terms.observed[self._events, None] * self.schoenfeld(u)
+        out[self.terms.events] += self.terms.observed[self.terms.events, None] * self.schoenfeld(u)
         return out
 
     independent_scores = scores
@@ -195,7 +199,7 @@ class WideRisks(Risks):
     each time, has the greatest ``eta`` of its rows for its shift.
     """
 
-    def _shifts(self) -> Vector:
+    def _shift(self) -> tuple[Any, Vector]:
         count, pairs = len(self.sets.times), []
         low, high = self.sets.first + count, self.sets.last + count + 1
         while (is_open := low < high).any():
@@ -212,7 +216,7 @@ class WideRisks(Risks):
         shifts, places = peaks[above].max(axis=1), np.indices(above.shape)[0].ravel()
         ratios = np.exp(peaks[above.ravel()] - shifts[places])
         self._of_times = csr_array((ratios, (places, above.ravel())), (count, len(peaks)))
-        return shifts
+        return shifts, np.minimum(self.eta - shifts[self.sets.last], 0)
 
     def _totals(self, x: Any) -> Matrix:
         return as_array(self._of_times @ (self._of_rows.T @ (np.ones(len(self.eta)) if x is None else x)))

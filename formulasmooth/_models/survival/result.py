@@ -40,7 +40,12 @@ class SurvivalFit(BasisFit):
     steps, dfbetas = property(basis.steps), basis.dfbetas
     smooth_tests, term_edf, penalties = AdditiveFit.smooth_tests, AdditiveFit.term_edf, AdditiveFit.penalties
     variance_components, random_effects = AdditiveFit.variance_components, AdditiveFit.random_effects
-    rss = r_squared = gcv = cast(Any, property(lambda self: self._state.require(Feature.FITTED_MEAN)))
+
+    def _no_mean(self) -> None:
+        """It is undefined, as a survival model fits no mean of its response."""
+        self._state.require(Feature.FITTED_MEAN)
+
+    rss = r_squared = gcv = cast(Any, property(_no_mean))
 
     def _of_cox(self) -> RegressionState:
         if self._state.family.name != "cox":

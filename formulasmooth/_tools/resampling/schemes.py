@@ -269,6 +269,10 @@ def _valid_scheme(state: Any) -> Scheme:
     if state.method.matched or (design.random and Feature.SIGMA in state.method.lacks):
         coarsest = min((term.grouping for term in design.random), key=len, default=design.strata)
         return Rows(state, rows.codes(coarsest), f"whole levels of {coarsest.name}")
+    if design.random_smooths and Feature.SIGMA in state.method.lacks:
+        factors = (name for names in design.random_smooths.values() for name in names)
+        name = min(factors, key=lambda own: rows.values[own].max())
+        return Rows(state, rows.values[name], f"whole levels of {name}")
     if design.response is None or state.predictor.labels or Feature.SIGMA in state.method.lacks:
         return Rows(state, None)
     if design.has_random_effects:

@@ -216,3 +216,22 @@ def test_cross_validation_scores_a_parametric_model_by_the_density_of_the_times(
         law = stats.weibull_min(1 / refit.scale, scale=refit.predict(out))
         want.append(-np.where(out["status"], law.logpdf(out["stop"]), law.logsf(out["stop"])).mean())
     assert sorted(fs.cross_validate(fit, 2, groups=folds)) == pytest.approx(sorted(want))
+
+
+def test_a_parametric_curve_has_the_error_of_the_quantile_at_which_it_is_read():
+    fit = fs.survreg("Surv(stop, status) ~ x", D)
+    time, upper = fit.quantiles(0.3, D[:1])[["estimate", "upper"]].iloc[0]
+    density = stats.weibull_min(1 / fit.scale, scale=fit.fitted[0]).pdf(time)
+    want = density * time * np.log(upper / time) / stats.norm.ppf(0.975)
+    assert fit.survival(D[:1], times=time)["std_error"].item() == pytest.approx(want)
+
+
+def test_a_parametric_summary_tests_the_model_against_its_intercept():
+    fit, null = (fs.survreg(f"Surv(stop, status) ~ {terms}", D) for terms in ("x + z", "1"))
+    assert f"Chisq= {null.deviance - fit.deviance:.4g} on 2 df" in str(fit.summary())
+
+
+def test_cooks_distance_is_the_length_of_the_step_without_the_row():
+    fit = fs.coxph(LATE, D)
+    steps = (fit.dfbetas() * fit.tidy()["std_error"]).to_numpy()
+    assert_allclose(fit.cooks_distance, np.sum(steps @ np.linalg.inv(fit.vcov()) * steps, axis=1) / 2)

@@ -182,6 +182,8 @@ def test_the_bootstrap_draws_whole_sets_and_groups():
     drawn = fs.bootstrap(matched, lambda fit: [len(fit._state.design.strata)], draws=3)
     assert "whole levels of strata(stratum)" in str(drawn) and drawn.tidy()["std_error"].item() == 0
     assert "whole levels of inst" in str(fs.bootstrap(fs.coxph(f"{PLAIN} + (1 | inst)", LUNG), draws=3))
+    smooth = fs.coxph(f'{PLAIN} + s(factor(inst), bs="re")', LUNG)
+    assert "whole levels of factor(inst)" in str(fs.bootstrap(smooth, draws=3))
 
 
 FITS = {

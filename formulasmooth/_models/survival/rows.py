@@ -114,9 +114,10 @@ class ParametricRows(SurvivalRows):
 
     @cached
     def hat(self) -> Vector:
-        held = self.likelihood.held
-        variances = self.likelihood.rows.covariances(held.whole_root, held.groups)[0, 0]
-        return variances * self.density.information[0, 0]
+        fit, rows = self.likelihood.fit, self.likelihood.rows
+        of_mean = fit.shrinkage.diagonal[rows.linear[0].places]
+        held = replace(fit, shrinkage=fit.shrinkage._replace(diagonal=of_mean))
+        return rows.covariances(held.whole_root, held.groups)[0, 0] * self.density.information[0, 0]
 
     def scores(self, root: Matrix) -> Matrix:
         return self.likelihood.rows.along(self.density.score, root)
@@ -144,12 +145,11 @@ class ParametricRows(SurvivalRows):
 
 @dataclass(frozen=True, eq=False)
 class SurvivalLikelihood(Likelihood):
-    """The maximum, both with any scale free and with it ``held``."""
+    """The maximum, with any scale free."""
 
     family: SurvivalFamily
     rows: TimeRows | ConditionalRows
     fit: PenalisedFit
-    held: PenalisedFit
     axes: Matrix
     constant: float  # what the deviance of the times adds to that of their logarithms
     frame: ModelFrame

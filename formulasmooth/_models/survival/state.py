@@ -8,7 +8,6 @@ import numpy as np
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import listing, warn
 from formulasmooth._base.threads import serial_blas
-from formulasmooth._engine.maximum import PenalisedFit, Shrinkage
 from formulasmooth._engine.mixed.marginal import total_edf
 from formulasmooth._families.censored import DISTRIBUTIONS, SurvivalFamily
 from formulasmooth._formula import Design
@@ -20,14 +19,8 @@ from formulasmooth._models.joint.combined import combined_predictor
 from formulasmooth._models.joint.state import Maximum, joint_predictor
 from formulasmooth._models.survival.model import SurvivalModel
 from formulasmooth._models.survival.objective import ConditionalRows, TimeRows
-from formulasmooth._models.survival.rows import (
-    SurvivalEquations,
-    SurvivalLikelihood,
-    concordance_of,
-    likelihood_of,
-)
+from formulasmooth._models.survival.rows import SurvivalEquations, SurvivalLikelihood, concordance_of
 from formulasmooth._report.leverage import leverage
-from formulasmooth._report.summary import quartiles
 from formulasmooth._state.method import Feature, Method, TermTest
 from formulasmooth._state.regression import RegressionState, state_of, statistics_of
 from formulasmooth._state.source import InMemory
@@ -72,7 +65,7 @@ def method_of(family: SurvivalFamily, design: Design) -> Method:
 # weights that the fold holds out and leaves in. A row that the refit cannot predict has neither weight.
 def _partial_deviance(state: RegressionState, refit: Any, eta: Vector, out: Vector, kept: Vector) -> Any:
     """What the fold adds to the refit's deviance, for each of its rows (Verweij and van Houwelingen 1993)."""
-    likelihood: Any = likelihood_of(state).rows.family
+    likelihood = cast(Any, state.workings.likelihood).rows.family
 
     def deviance(weights: Vector) -> float:
         rows = np.flatnonzero(weights)
@@ -83,7 +76,7 @@ def _partial_deviance(state: RegressionState, refit: Any, eta: Vector, out: Vect
 
 def _log_loss(state: RegressionState, refit: Any, eta: Vector, out: Vector, kept: Vector) -> Any:
     """Minus the log density of each time, or of its interval."""
-    rows = likelihood_of(state).rows
+    rows = cast(SurvivalLikelihood, state.workings.likelihood).rows
     log = replace(rows, weights=None).density([eta, np.array([refit._state.statistics["log_scale"]])]).log
     return (rows.y[:, 1] * (rows.y[:, 2] == EXACT) * state.family.link.multiplicative - log)[out > 0]
 
@@ -119,8 +112,8 @@ def fitted_state(
         edf, random = len(model.penalties.owners), None
     given: dict[str, Any] = {"penalties": {}} | found.statistics
     rows = cast(TimeRows | ConditionalRows, found.rows)
-    fit, held = (_freeing(found.fit, count) for count in (rows.width, len(model.penalties.owners)))
-    likelihood = SurvivalLikelihood(family, rows, fit, held, model.axes, constant, source.frame)
+    fit = found.fit.with_constants_free() if family.extra_parameters else found.fit
+    likelihood = SurvivalLikelihood(family, rows, fit, model.axes, constant, source.frame)
     method = method_of(family, design)
     workings = Workings(source=source, method=method, likelihood=likelihood, smoother=None, y=np.empty(0))
     if isinstance(rows, TimeRows):  # an exponential model's scale has no error
@@ -134,7 +127,6 @@ def fitted_state(
         events=events,
         observations=source.n if isinstance(rows, TimeRows) else events,
         leverage=_leverage,
-        quartiles=lambda own: {"hat": quartiles(own.workings.rows.hat)},
         **given,
     )
     predictor = joint_predictor(model, found._replace(fit=fit), fit)
@@ -143,13 +135,6 @@ def fitted_state(
     for note in infinite_notes(state):
         warn(note)
     return state
-
-
-def _freeing(fit: PenalisedFit, count: int) -> PenalisedFit:
-    """The same fit with so many of its dense coefficients free, and the rest held."""
-    if count == fit.sizes[1]:
-        return fit
-    return replace(fit, shrinkage=Shrinkage(fit.penalty[fit.sizes[0] :][:count], *fit.shrinkage[1:]))
 
 
 def _leverage(own: Statistics) -> Any:

@@ -8,17 +8,19 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.errors import Error, import_extra, one_of
+from formulasmooth._base.errors import Error, one_of
 from formulasmooth._formula import Table
 from formulasmooth._formula.language.formula import parse, require_text
 from formulasmooth._formula.language.tokens import quote
 from formulasmooth._models.classify.model import classify
 
-import_extra("sklearn", "sklearn")
-
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa: E402
-from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data  # noqa: E402
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+except ModuleNotFoundError as error:
+    remedy = 'In a clone of formulasmooth, run: pip install ".[sklearn]"'
+    raise Error(f"This needs sklearn, which is not installed. {remedy}") from error
 
 __all__ = ["FormulaClassifier", "FormulaRegressor"]
 

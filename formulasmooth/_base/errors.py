@@ -6,9 +6,7 @@ import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from importlib import import_module
 from numbers import Real
-from types import ModuleType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -99,14 +97,3 @@ def proportion(name: str, value: Any) -> float:
     if not is_number(value) or not 0 < value < 1:
         raise Error(f"{name} must lie between 0 and 1, not {value!r}.")
     return float(value)
-
-
-def import_extra(module: str, extra: str) -> ModuleType:
-    """Import an optional dependency, or say how to install it."""
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise Error(
-            f"This needs {module.partition('.')[0]}, which is not installed. "
-            f'In a clone of formulasmooth, run: pip install ".[{extra}]"'
-        ) from error

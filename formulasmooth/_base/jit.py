@@ -67,10 +67,8 @@ class _Cache(FunctionCache):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        stamp = (
-            self._impl.locator.get_source_stamp(),
-            _source_stamp(tuple(function.__module__.split(".")[1:-1][:2])),
-        )
+        home = tuple(function.__module__.split(".")[1:-1][:2])
+        stamp = self._impl.locator.get_source_stamp(), _source_stamp(home)
         self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
 
     def save_overload(self, sig: Any, data: Any) -> None:

@@ -15,6 +15,7 @@ from typing import Any, ParamSpec, TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 P = ParamSpec("P")
+Merge = Callable[[Any], Any]  # makes one result of a sequence of them
 
 PROGRESS_AFTER = 2.0  # seconds
 LONGEST_WAIT = 0.1  # seconds: too short a delay to notice after Ctrl-C
@@ -193,7 +194,7 @@ def run(work: Callable[[T], object], items: Sequence[T], label: str = "Fitting")
     exhaust(each(work, items, label))
 
 
-def fieldwise(*merges: Callable[[Any], Any]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
+def fieldwise(*merges: Merge) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
     """The merge of tuples that has a merge for each field."""
     return lambda parts: tuple(
         merge(values) for merge, values in zip(merges, zip(*parts, strict=True), strict=True)

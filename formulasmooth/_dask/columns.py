@@ -32,9 +32,8 @@ def _same_source(frame: Any, series: Any) -> bool:
 def require_matching(argument: str, frame: Any, series: Any) -> None:
     """Refuse a Series unless each of its partitions is known to go with the frame's at the same position."""
     if series.npartitions != frame.npartitions:
-        raise _unmatched(
-            argument, f"it has {series.npartitions} partitions where the frame has {frame.npartitions}"
-        )
+        counts = f"it has {series.npartitions} partitions where the frame has {frame.npartitions}"
+        raise _unmatched(argument, counts)
     same_labels = frame.npartitions == 1 or (frame.known_divisions and frame.divisions == series.divisions)
     if not (same_labels or _same_source(frame, series)):
         raise _unmatched(argument, "it is not computed from this frame, nor has it the same known divisions")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import fieldwise
+from formulasmooth._base.threads import Merge, fieldwise
 from formulasmooth._dask.columns import require_matching, with_column, without_rows
 from formulasmooth._dask.fingerprint import Fingerprint
 from formulasmooth._dask.passes import Task, one_pass
@@ -78,9 +78,7 @@ class Partitions(Table):
                 frame = with_column(frame, _column_for(argument), series, argument)
         return frame
 
-    def reduce(
-        self, names: Iterable[str | None], work: Callable[[Table], Any], merge: Callable[[list[Any]], Any]
-    ) -> Any:
+    def reduce(self, names: Iterable[str | None], work: Callable[[Table], Any], merge: Merge) -> Any:
         """One pass over these columns: ``work`` on each partition, and a tree of merges in row order.
 
         Empty partitions are skipped, and so are results that are None. With nothing left, this is None.

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import as_worker, blocks, serial_blas
+from formulasmooth._base.threads import Merge, as_worker, blocks, serial_blas
 from formulasmooth._formula.table import Table
 
 FAN_IN = 8  # results that one task merges
@@ -70,7 +70,7 @@ def _merged(task: Task, *outcomes: _Outcome) -> _Outcome:
     return _Outcome.of(task.run, [outcome.value for outcome in outcomes if outcome.value is not None])
 
 
-def one_pass(frame: Any, work: Callable[[Table], Any], merge: Callable[[list[Any]], Any]) -> Any:
+def one_pass(frame: Any, work: Callable[[Table], Any], merge: Merge) -> Any:
     """The results of ``work`` on the partitions that have rows, merged in row order, or None."""
     import dask
 

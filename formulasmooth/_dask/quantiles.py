@@ -66,6 +66,7 @@ class Sketch(NamedTuple):
 
 
 Sketches = dict[Bracket, Sketch]
+SketchingPass = Callable[[Any, Any], Sketches]
 
 
 def likely_brackets(samples: Sequence[Vector], probabilities: Vector) -> list[Bracket]:
@@ -105,10 +106,7 @@ def merge_sketches(parts: Sequence[Sketches]) -> Sketches:
 
 
 def exact_quantiles(
-    one_pass: Callable[[Any, Any], Sketches],
-    columns: int,
-    probabilities: Vector,
-    begun: tuple[int, Sketches] | None = None,
+    one_pass: SketchingPass, columns: int, probabilities: Vector, begun: tuple[int, Sketches] | None = None
 ) -> Matrix:
     """The quantiles of finite numbers, with shape (columns, len(probabilities)). R: ``quantile``.
 

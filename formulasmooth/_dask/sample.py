@@ -12,7 +12,7 @@ import pandas as pd
 from formulasmooth._base.arrays import Positions, Vector
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import fieldwise
+from formulasmooth._base.threads import Merge, fieldwise
 from formulasmooth._dask.quantiles import exact_quantiles
 from formulasmooth._formula.limits import MAX_COLUMNS
 from formulasmooth._formula.sample import Sample, observed_numbers
@@ -21,7 +21,7 @@ from formulasmooth._formula.values import Factor, Times, missing, numbers, vecto
 
 MOST_DISTINCT = 5_000_000  # the most distinct numbers to collect on the client, which take 40 MB
 
-Pass = Callable[[Callable[[Any], Any], Callable[[Any], Any]], Any]
+Pass = Callable[[Callable[[Any], Any], Merge], Any]
 Counts = dict[Any, tuple[int, Any]]  # for each level: its number of rows, and the label of the first
 
 
@@ -101,7 +101,7 @@ class PartitionedSample(Sample):
             function(self.value), lambda work, merge: one_pass(lambda value: work(function(value)), merge)
         )
 
-    def _over_numbers(self, work: Callable[[Any], Any], merge: Callable[[Any], Any]) -> Any:
+    def _over_numbers(self, work: Callable[[Any], Any], merge: Merge) -> Any:
         numbers(self.value)  # text is refused here, where its cause can be traced
         result = self.one_pass(
             lambda value: None if missing(value).all() else work(observed_numbers(numbers(value))), merge

@@ -12,7 +12,7 @@ import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector, dot
 from formulasmooth._base.errors import Error
-from formulasmooth._base.threads import fieldwise
+from formulasmooth._base.threads import Merge, fieldwise
 from formulasmooth._dask.partitions import refuse_to_collect
 from formulasmooth._dask.source import Partitioned
 from formulasmooth._engine.irls import WILD_DEVIANCE, NotConverged, maximise_from
@@ -188,10 +188,10 @@ class RowsInPartitions(ModelRows):
         self.problem, self.columns = problem, columns
         self.shift, self.totals = problem.shifted(columns), problem.totals
 
-    def reduce(self, work: Callable[[HeldRows], R], merge: Callable[[Any], Any]) -> R:
+    def reduce(self, work: Callable[[HeldRows], R], merge: Merge) -> R:
         return self.problem.source.reduce(lambda part: work(self.problem.on(part).rows(self.columns)), merge)
 
-    def over(self, sums: Pass, work: Callable[[HeldRows, RowPass], R], merge: Callable[[Any], Any]) -> R:
+    def over(self, sums: Pass, work: Callable[[HeldRows, RowPass], R], merge: Merge) -> R:
         return self.reduce(lambda part: work(part, cast(PartitionedPass, sums).on(part)), merge)
 
     def sums(self, family: Family, coefficients: Vector, by_gram: bool = True) -> PartitionedPass | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from formulasmooth._base.arrays import Points, Vector
 from formulasmooth._base.errors import is_number
-from formulasmooth._base.threads import fieldwise
+from formulasmooth._base.threads import Merge, fieldwise
 from formulasmooth._dask.design import learn_design
 from formulasmooth._dask.few_rows import joined, sample_of, sample_share, witnesses_of
 from formulasmooth._dask.fingerprint import Fingerprint
@@ -127,9 +127,7 @@ class Partitioned(SummarisedSource):
         named = [column for column in given if isinstance(column, str)]
         return data, [*columns, *design.data_columns, weights, *named], of_partition
 
-    def reduce(
-        self, work: Callable[..., R], merge: Callable[[Any], Any], *columns: str, **arguments: Any
-    ) -> R:
+    def reduce(self, work: Callable[..., R], merge: Merge, *columns: str, **arguments: Any) -> R:
         data, names, of_partition = self._on_partitions(work, columns, arguments, skip_empty=True)
         return data.reduce(names, of_partition, merge)
 
@@ -143,7 +141,7 @@ class Partitioned(SummarisedSource):
         return map_partitions(self.design, work, new, weights)
 
     def quartiles(
-        self, work: Callable[[InMemory], tuple[list[Vector], Callable[[], R]]], merge: Callable[[Any], Any]
+        self, work: Callable[[InMemory], tuple[list[Vector], Callable[[], R]]], merge: Merge
     ) -> tuple[list[list[float]], R]:
         """The sample brackets each quartile, so the values within the brackets settle it in one pass."""
         probabilities, sampled = np.linspace(0, 1, 5), work(self.sample)[0]

@@ -50,7 +50,7 @@ def _refuse(frame: ModelFrame, outside: Mask, rule: str) -> None:
 
 def _numbers(family: Family, frame: ModelFrame) -> Vector:
     """The response of a family other than the binomial."""
-    name, y, levels = frame.design.response, frame.y, frame.y_levels
+    name, y, levels = frame.design.response, frame.y, frame.design.response_levels
     if levels is not None and all(isinstance(level, bool | np.bool_) for level in levels):
         y = np.array(levels, dtype=float)[y.astype(np.intp)]
     elif levels is not None or y.ndim == 2:
@@ -93,7 +93,7 @@ def _check_numbers(family: Family, frame: ModelFrame, y: Vector) -> None:
 
 def _proportions(family: Family, frame: ModelFrame) -> tuple[ModelFrame, Vector, Vector, Vector]:
     """``read_response`` for two levels, proportions, or columns of successes and failures."""
-    name, levels = frame.design.response, frame.y_levels
+    name, levels = frame.design.response, frame.design.response_levels
     if levels is not None and len(levels) > 2:
         raise Error(
             f"The {family.name} family needs two levels, but the response {name} has {len(levels)}: "
@@ -115,7 +115,7 @@ def _proportions(family: Family, frame: ModelFrame) -> tuple[ModelFrame, Vector,
 
 
 def _check_proportions(family: Family, frame: ModelFrame, y: Vector, prior: Vector) -> None:
-    name, levels = frame.design.response, frame.y_levels
+    name, levels = frame.design.response, frame.design.response_levels
     if not len(y):
         raise Error(f"The response {name} has no successes and no failures in any row.")
     if frame.y.ndim == 2:

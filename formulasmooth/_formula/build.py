@@ -27,10 +27,8 @@ _LEVEL_NUMBERS = ("as.numeric", "as.double", "as.integer")
 _ORDERINGS = {"<", "<=", ">", ">="}
 
 
-def build_design(
-    parsed: Formula, evaluator: Evaluator, response: Variable | None, variables: dict[str, Variable], n: int
-) -> Design:
-    """The design for these variables, on ``n`` complete rows."""
+def build_design(parsed: Formula, evaluator: Evaluator, variables: dict[str, Variable], n: int) -> Design:
+    """The design for these variables, on ``n`` complete rows. It has no response yet."""
     for name, power in parsed.powers:
         if name not in variables or variables[name].levels is None:
             spelt = power.spelling(parsed.text)
@@ -65,7 +63,7 @@ def build_design(
     }
     learnt = replace(evaluator.learnt, types=types)
     used = tuple(variables[part.name] for part in parsed.variables)
-    return Design(parsed, dict(evaluator.env), learnt, response, used, tuple(blocks), smooths, scales)
+    return Design(parsed, dict(evaluator.env), learnt, None, used, tuple(blocks), smooths, scales)
 
 
 def _scales(parsed: Formula, evaluator: Evaluator) -> Iterator[str]:

@@ -16,7 +16,7 @@ from formulasmooth._formula.evaluate import Evaluator, Learnt
 from formulasmooth._formula.groups import Grouping, RandomTerm
 from formulasmooth._formula.language.formula import Expression, Formula
 from formulasmooth._formula.matching import carried
-from formulasmooth._formula.observe import observe
+from formulasmooth._formula.observe import Observed, observe
 from formulasmooth._formula.patsy_info import build_matrix, design_info
 from formulasmooth._formula.smooths import Smooth
 from formulasmooth._formula.table import Table
@@ -85,7 +85,7 @@ class Design:
 
     @property
     def response_levels(self) -> tuple[Any, ...] | None:
-        """The levels of the response, if it is a factor."""
+        """The levels of the response, if it is a factor. ``y`` then holds their codes."""
         return self.response_variable.levels if self.response_variable else None
 
     @property
@@ -223,13 +223,11 @@ class Design:
 
     def evaluate(self, new: Any, response: bool = False, groups: bool = True) -> "DesignRows":
         """The complete rows of new data. Without ``groups`` they are the population's, and need no groups."""
-        table = self.with_env_columns(Table.of(new))
-        evaluator = self.evaluator(table)
+        evaluator = self.evaluator(self.with_env_columns(Table.of(new)))
         parts = self.parsed.predictors if groups else self.population_predictors
         if response and self.parsed.response:
             parts = (self.parsed.response, *parts)
-        observed = observe(evaluator, parts)
-        return self.rows(evaluator, observed.values, table.index, observed.kept, response, groups)
+        return self.rows(evaluator, observe(evaluator, parts), response, groups)
 
     def evaluate_grid(self, grid: Any) -> tuple["DesignRows", dict[str, Mask]]:
         """``evaluate`` without groups, and the masks of ``fill_empty_cells``.
@@ -238,9 +236,9 @@ class Design:
         """
         evaluator = self.evaluator(table := Table.of(grid))
         given = tuple(part for part in self.random_factor_parts if all(name in table for name in part.reads))
-        values, kept, _ = observe(evaluator, self.population_predictors + given)
-        empty = self.fill_empty_cells(values)
-        rows = self.rows(evaluator, values, table.index, kept, response=False, groups=False)
+        observed = observe(evaluator, self.population_predictors + given)
+        empty = self.fill_empty_cells(observed.values)
+        rows = self.rows(evaluator, observed, response=False, groups=False)
         return replace(rows, population=not given), empty
 
     def fill_empty_cells(self, values: dict[str, Any]) -> dict[str, Mask]:
@@ -267,20 +265,14 @@ class Design:
         return table.with_columns(columns) if columns else table
 
     def rows(
-        self,
-        evaluator: Evaluator,
-        values: dict[str, Any],
-        index: pd.Index,
-        kept: Positions | None,
-        response: bool,
-        groups: bool = True,
+        self, evaluator: Evaluator, observed: Observed, response: bool, groups: bool = True
     ) -> "DesignRows":
-        """Encode the values of the variables, which are those of the rows ``kept`` from ``index``."""
+        """Encode the variables that were observed on the evaluator's table."""
+        (values, kept, _), index = observed, evaluator.table.index
+        n = len(index if kept is None else kept)
         encoded = {
-            variable.name: variable.encode(values[variable.name])
-            if variable.name in values
-            else np.full(len(index if kept is None else kept), -1)
-            for variable in self.variables
+            each.name: each.encode(values[each.name]) if each.name in values else np.full(n, -1)
+            for each in self.variables
         }
         offsets: dict[str, Vector] = {}
         for name, parsed in ("", self.parsed), *self.parsed.parts:

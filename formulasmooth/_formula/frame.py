@@ -44,11 +44,6 @@ class ModelFrame:
     notes: tuple[str, ...]
     n_perfect: int = 0  # the rows that were dropped because absorbed factors alone fit them
 
-    @property
-    def y_levels(self) -> tuple[Any, ...] | None:
-        """The levels of the response, if it is a factor. ``y`` then holds their codes."""
-        return self.design.response_levels
-
 
 def model_frame(formula: str, data: Any, *, weights: Any = None, env: Any = None, **how: Any) -> ModelFrame:
     """Learn a design from the data, and evaluate it there. The other keywords are those of ``Accepted``."""
@@ -118,19 +113,17 @@ def _assemble(
     design: Design, evaluator: Evaluator, observed: Observed, source: Weighted
 ) -> tuple[ModelFrame, Gaps]:
     """The model frame of the observed rows, with notes on the rows that were dropped."""
-    kept, weights = observed.kept, source.weights
-    if kept is not None and weights is not None:
-        weights = weights[kept]
+    rows, weights = design.rows(evaluator, observed, response=True), source.weights
+    complete = slice(None) if observed.kept is None else observed.kept
     if source.positions is not None:
-        kept = source.positions if kept is None else source.positions[kept]
-    rows = design.rows(evaluator, observed.values, source.input_index, kept, response=True)
+        rows = replace(rows, input_index=source.input_index, kept=source.positions[complete])
     _refuse_overflow(rows)
     gaps = Gaps.of(design.parsed, evaluator, observed)
     frame = ModelFrame(
         design=design,
         rows=rows,
         y=np.empty(0) if rows.y is None else rows.y,
-        weights=np.ones(len(rows)) if weights is None else weights,
+        weights=np.ones(len(rows)) if weights is None else weights[complete],
         weighted=weights is not None,
         n_missing=gaps.n_missing,
         n_zero_weight=len(source.input_index) - len(source.table),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ from formulasmooth._formula.variables import Variable
 # What a model accepts on the left side. "numeric" is one column of numbers, and "any" adds a factor or
 # cbind(). "timed" is Surv(). "none" forbids a left side. "ignored" only drops the rows where it is missing.
 Response = Literal["numeric", "any", "timed", "none", "ignored"]
+Build = Callable[[Formula], Design]  # lays out some of the learnt variables
 
 
 class CompleteRows(NamedTuple):
@@ -118,20 +120,15 @@ def learn(
     }
     if evaluator.env:
         evaluator.learnt.across_rows.update(calls_across_rows(evaluator, parsed.evaluated))
-    design = build_design(parsed, evaluator, left, variables, n)
-    if parsed.parts:
-        terms = {name: _part_terms(name, own, evaluator, variables, n) for name, own in parsed.parts}
-        design = replace(design, part_terms=terms)
-    if parsed.groups:
-        design = _with_bars(design, evaluator, variables, observed.values, n)
-    return design, observed
+    build = partial(build_design, evaluator=evaluator, variables=variables, n=n)
+    design = build(parsed)
+    terms = {name: _part_terms(name, build(own)) for name, own in parsed.parts}
+    design = replace(design, response_variable=left, part_terms=terms)
+    return _with_bars(design, evaluator, observed.values, build) if parsed.groups else design, observed
 
 
-def _part_terms(
-    name: str, parsed: Formula, evaluator: Evaluator, variables: dict[str, Variable], n: int
-) -> tuple[tuple[TermBlock, ...], tuple[Smooth, ...]]:
+def _part_terms(name: str, own: Design) -> tuple[tuple[TermBlock, ...], tuple[Smooth, ...]]:
     """The ordinary terms and the smooths of one of a family's other linear predictors."""
-    own = build_design(parsed, evaluator, None, variables, n)
     if own.random_smooths:
         raise Error(
             f"Random terms go only in the mean's formula, not in the {name} part. Use a factor there."
@@ -143,9 +140,7 @@ def _part_terms(
     return own.blocks, tuple(each._replace(name=f"{name}~{each.name}", part=name) for each in own.smooths)
 
 
-def _with_bars(
-    design: Design, evaluator: Evaluator, variables: dict[str, Variable], values: dict[str, Any], n: int
-) -> Design:
+def _with_bars(design: Design, evaluator: Evaluator, values: dict[str, Any], build: Build) -> Design:
     """The design with its random terms, absorbed factors and strata. Their codes are added to ``values``."""
     parsed, groupings = design.parsed, {}
     names = {part.node.key: part.name for part in parsed.evaluated}
@@ -161,7 +156,7 @@ def _with_bars(
         groupings[group.name], values[grouping.key] = grouping, codes
     random = []
     for call in parsed.random:
-        own = build_design(call.columns, evaluator, None, variables, n)
+        own = build(call.columns)
         grouping = groupings[call.group.name]
         random.append(RandomTerm(grouping, own.column_names, own.intercept, own.variables, own.blocks))
     absorbed = tuple(groupings[group.name] for group in parsed.absorbed)

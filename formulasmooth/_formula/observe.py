@@ -140,12 +140,9 @@ class Gaps(NamedTuple):
 
     def notes(self, names: Iterable[str]) -> list[str]:
         """A sentence for each transform that lost rows, in the order of these names."""
-        lost = {name: self.undefined[name] for name in names}
-        return [
-            f"{name} is undefined in {'1 row, which was' if n == 1 else f'{n:,} rows, which were'} dropped."
-            for name, n in lost.items()
-            if n
-        ]
+        lost = {name: self.undefined[name] for name in names if self.undefined[name]}
+        rows = {name: "1 row, which was" if n == 1 else f"{n:,} rows, which were" for name, n in lost.items()}
+        return [f"{name} is undefined in {rows[name]} dropped." for name in lost]
 
     def require_rows(self) -> int:
         """The number of complete rows, if there are any."""

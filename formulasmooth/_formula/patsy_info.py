@@ -65,11 +65,8 @@ def design_info(design: Any, read: Callable[[Variable, Any], Any]) -> patsy.Desi
     codings = OrderedDict({patsy.INTERCEPT: [patsy.SubtermInfo([], {}, 1)]} if design.intercept else {})
     for block in blocks:
         term = patsy.Term([factors[part.name] for part in block.parts])
-        contrasts = {
-            factors[part.name]: patsy.ContrastMatrix(part.coding.dense(), list(part.suffixes))
-            for part in block.parts
-            if part.coding
-        }
+        coded = {factors[part.name]: part.coding for part in block.parts if part.coding}
+        contrasts = {key: patsy.ContrastMatrix(own.dense(), list(own.suffixes)) for key, own in coded.items()}
         codings[term] = [patsy.SubtermInfo(term.factors, contrasts, block.width)]
 
     # patsy needs unique names, but R's can collide, as level 1 of a factor g does with a column g1.

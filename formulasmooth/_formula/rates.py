@@ -93,9 +93,8 @@ class Rates:
         left, rate = values[0], self(node.args[0])
         for operator, arg, right in zip(node.value, node.args[1:], values[1:], strict=True):
             sides = zip(PARTIALS[operator], (rate, self(arg)), strict=True)
-            rate = sum(
-                _chained(rule(numbers(left), numbers(right)), own) for rule, own in sides if np.ndim(own)
-            )
+            pair = numbers(left), numbers(right)
+            rate = sum(_chained(rule(*pair), own) for rule, own in sides if np.ndim(own))
             left = BINARY[operator](left, right)
         return rate
 

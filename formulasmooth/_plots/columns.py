@@ -15,9 +15,8 @@ from formulasmooth._formula.labels import label
 from formulasmooth._formula.language.formula import Expression
 from formulasmooth._formula.language.syntax import Node
 from formulasmooth._formula.values import Factor
-from formulasmooth._plots.drawing.curves import Cloud
 from formulasmooth._plots.drawing.maps import Plane
-from formulasmooth._plots.drawing.points import evenly_spaced
+from formulasmooth._plots.drawing.points import Cloud, evenly_spaced
 from formulasmooth._plots.drawing.scales import Scale, finite_range
 from formulasmooth._state.data_columns import DataColumn, DataColumns
 from formulasmooth._state.fit import FitState

@@ -10,10 +10,10 @@ from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._base.errors import Error, refuse_unused
 from formulasmooth._plots.columns import plain_name, time_scale
 from formulasmooth._plots.drawing.canvas import colour_bar, legend, note, single
-from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, line
+from formulasmooth._plots.drawing.curves import Curve, coloured, line
 from formulasmooth._plots.drawing.looks import GREY, Look, looks
 from formulasmooth._plots.drawing.maps import Plane, contour_lines, surface_3d
-from formulasmooth._plots.drawing.points import evenly_spaced, rug, scatter
+from formulasmooth._plots.drawing.points import Cloud, evenly_spaced, rug, scatter
 from formulasmooth._plots.drawing.scales import Scale, name_axes
 from formulasmooth._report.numbers import number
 from formulasmooth._state.density import DensityState
@@ -89,7 +89,7 @@ def _rows(state: DensityState, ax: Any, colour: Any) -> None:
     if len(places) == 1:
         rug(ax, places[0], colour)
     else:
-        scatter(ax, places[0], places[1], styles=[Look(colour)], alpha=0.45)
+        scatter(ax, Cloud(places[0], places[1]), [Look(colour)], alpha=0.45)
 
 
 def plot_density(

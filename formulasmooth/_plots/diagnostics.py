@@ -13,7 +13,7 @@ from formulasmooth._base.remedies import Undefined
 from formulasmooth._plots.columns import Columns, response_name
 from formulasmooth._plots.drawing.canvas import drawn_on, note, panels, single, title
 from formulasmooth._plots.drawing.looks import COLOURS, GREY, GUIDE, REFERENCE
-from formulasmooth._plots.drawing.points import MOST_POINTS, evenly_spaced, jitter, label_rows, scatter
+from formulasmooth._plots.drawing.points import MOST_POINTS, Cloud, evenly_spaced, jitter, label_rows, scatter
 from formulasmooth._plots.drawing.scales import Scale, name_axes
 from formulasmooth._plots.fitted import ROW_ORDER
 from formulasmooth._report.leverage import largest
@@ -99,7 +99,7 @@ class Diagnostics:
         return f"Standardised {kind} residuals" if self.glm else "Standardised residuals"
 
     def _with_trend(self, ax: Axes, x: Vector, y: Vector) -> None:
-        scatter(ax, x, y)
+        scatter(ax, Cloud(x, y))
         ax.plot(*trend(x, y, robust=not self.glm), color=COLOURS[1], linewidth=1.5, gid="trend")
         ax.margins(y=0.08)
 
@@ -132,7 +132,7 @@ class Diagnostics:
         if n > MOST_POINTS:
             ranks = np.unique(np.r_[:TAIL, evenly_spaced(n, MOST_POINTS - 2 * TAIL), n - TAIL : n])
             note(ax, f"{n:,} rows: both tails in full, thinned between.")
-        scatter(ax, expected(ranks), ordered[ranks])
+        scatter(ax, Cloud(expected(ranks), ordered[ranks]))
         ax.margins(0.08)
         if n > 1:
             quartiles = np.array([0.25, 0.75])
@@ -163,7 +163,7 @@ class Diagnostics:
         if scale.levels is not None:
             x = x + jitter(len(x), 0.15)
             ax.set_xlim(-0.6, len(scale.levels) - 0.4)
-        scatter(ax, x, y)
+        scatter(ax, Cloud(x, y))
         ax.margins(y=0.08)
         ax.axhline(0, **GUIDE)
         title(ax, "Residuals vs factor levels" if scale.levels else "Residuals vs row")

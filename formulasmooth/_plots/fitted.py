@@ -1,13 +1,12 @@
 """``plot("fit")`` for a regression: the rows with a curve, means or a surface."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from formulasmooth._base.arrays import Matrix, Vector
+from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error
 from formulasmooth._plots.columns import Columns, Held, Names, on_a_grid, response_name
 from formulasmooth._plots.drawing import maps
@@ -16,7 +15,7 @@ from formulasmooth._plots.drawing.curves import Curve, coloured, curves
 from formulasmooth._plots.drawing.looks import COLOURS
 from formulasmooth._plots.drawing.scales import Scale, finite_range
 from formulasmooth._plots.facets import Facets
-from formulasmooth._plots.response import Response, band_of, trace
+from formulasmooth._plots.response import Evaluate, Response, band_of, trace
 from formulasmooth._plots.surfaces import FAR_NOTE, far_from
 from formulasmooth._plots.terms import MOST_PANELS, plot_terms
 from formulasmooth._state.data_columns import Groups
@@ -103,10 +102,7 @@ class Traced(NamedTuple):
 
 
 def fitted_curves(
-    columns: Columns[RegressionState],
-    names: Sequence[str],
-    evaluate: Callable[[pd.DataFrame], Matrix],
-    by: Sequence[str] = (),
+    columns: Columns[RegressionState], names: Sequence[str], evaluate: Evaluate, by: Sequence[str] = ()
 ) -> Traced:
     """A curve for each group along the named column, or along the row numbers if none is named."""
     others = [name for name in (*columns.discrete, *by) if name not in names]

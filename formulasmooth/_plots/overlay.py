@@ -1,31 +1,34 @@
-"""Several fits on one Axes."""
+"""Several fits on one Axes, over the true mean or boundary of a simulation if that is given."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from matplotlib.colors import to_rgba
 
+from formulasmooth._base.arrays import Matrix
 from formulasmooth._base.errors import Error, listing
-from formulasmooth._plots.classes import best_pair, class_names, grid_probabilities
+from formulasmooth._plots.classes import MOST_STEPS, best_pair, class_names, grid_probabilities
 from formulasmooth._plots.columns import Columns, Held, S, response_name
 from formulasmooth._plots.density import overlay_densities
 from formulasmooth._plots.drawing import maps
 from formulasmooth._plots.drawing.canvas import drawn_on, legend, note, panels, single, title, top_right
-from formulasmooth._plots.drawing.curves import curves
+from formulasmooth._plots.drawing.curves import curves, line
 from formulasmooth._plots.drawing.looks import COLOURS, DASHES, Look, looks
 from formulasmooth._plots.drawing.scales import Scale
 from formulasmooth._plots.facets import Facets
 from formulasmooth._plots.fitted import Traced, fitted_curves
-from formulasmooth._plots.response import Response, band_of
+from formulasmooth._plots.response import Band, Response, band_of
 from formulasmooth._plots.terms import MOST_PANELS
-from formulasmooth._plots.truth import Truth, true_boundaries, true_curves
 from formulasmooth._state.fit import FitState
 from formulasmooth._state.method import Feature
 from formulasmooth._state.prediction import require_interval
 
+Truth = Callable[[pd.DataFrame], Any]
+TRUE_WIDTH, TRUE_ALPHA = 4.5, 0.3  # broad and pale, so that a fit stays visible on top of the truth
 BOUNDARIES = (*COLOURS[5:], *COLOURS[3:5])  # the first few colours go to the classes
 MOST_TOGETHER = 4  # more fits on one Axes could not be told apart
 
@@ -130,7 +133,7 @@ def _regressions(views: Sequence[Columns], labels: Sequence[str], options: Overl
             raise Error(
                 f"Fit {number} was made from data without the column {names[0]!r}, which is the x axis."
             )
-        band: dict[str, Any] = {}
+        band: Band = {}
         if not bare[number - 1]:
             band, band_note = band_of(response.state, options.interval, options.level, False)
         traced.append(fitted_curves(view, names, partial(response.at, band=band)))
@@ -156,7 +159,7 @@ def _regressions(views: Sequence[Columns], labels: Sequence[str], options: Overl
                 own = colours[curve.label] if curve.label else Look("black") if levels else look
                 styles.append(Look(own.colour, look.marker, dashes))
         if options.truth is not None:
-            true_curves(panel, options.truth, responses[place], names, colours)
+            _true_curves(panel, options.truth, responses[place], names, colours)
         curves(panel, scale, responses[place].scale, fits, cloud, styles=styles, marks=marks)
         note(panel, band_note, *(text for number in numbers for text in traced[number].notes))
     return _with_one_legend([panel for panel, _ in layout])
@@ -213,7 +216,7 @@ def _classifiers(views: Sequence[Columns], labels: Sequence[str], options: Overl
     for each, numbers in layout:
         maps.class_rows(each, u, v, cloud, classes)
         if options.truth is not None:
-            true_boundaries(each, options.truth, Facets(first, names, each, follow=True), u, v)
+            _true_boundaries(each, options.truth, Facets(first, names, each, follow=True), u, v)
         for turn, number in enumerate(numbers):
             look = Look(BOUNDARIES[turn % len(BOUNDARIES)], dashes=DASHES[turn % len(DASHES)])
             for panel, _, _ in (facets := Facets(views[number], names, each, follow=True)):
@@ -224,3 +227,44 @@ def _classifiers(views: Sequence[Columns], labels: Sequence[str], options: Overl
     axes = np.array([each for each, _ in layout], dtype=object)
     legend(top_right(axes), outside=True)
     return drawn_on(axes)
+
+
+def _evaluated(truth: Truth, new: pd.DataFrame, shapes: Sequence[tuple[int, ...]], wanted: str) -> Matrix:
+    try:
+        given = truth(new.copy())
+    except KeyError as error:
+        raise Error(
+            f"truth asked for {error}, but its frame holds only {listing(list(new))}, which the fit reads."
+        ) from error
+    if np.shape(given) not in shapes:
+        raise Error(f"truth must give {wanted} for each of the {len(new)} rows, not shape {np.shape(given)}.")
+    return np.asarray(given, dtype=float)
+
+
+def _true_curves(
+    ax: Any, truth: Truth, response: Response, names: Sequence[str], levels: Mapping[str, Look]
+) -> None:
+    """The true mean along one column, for each level."""
+
+    def means(new: pd.DataFrame) -> Matrix:
+        given = _evaluated(truth, new, [(), (len(new),)], "a mean")
+        return response.as_drawn(new, given + np.zeros(len(new)))
+
+    traced = fitted_curves(response.columns, names, means)
+    for curve in traced.fits:
+        look = Look(to_rgba(levels[curve.label].colour if curve.label else "black", TRUE_ALPHA))
+        placed = curve.prefixed("truth").placed(traced.scale, response.scale)
+        line(ax, placed, look, linewidth=TRUE_WIDTH, gid="truth")
+
+
+def _true_boundaries(ax: Any, truth: Truth, facets: Facets, x: Scale, y: Scale) -> None:
+    """The Bayes decision boundaries in the plane of two columns."""
+    plane, new = facets.plane(0, MOST_STEPS)
+    count = len(facets.columns.state.labels.classes)
+    shapes = [(len(new), count), *[(len(new),)] * (count == 2)]
+    given = _evaluated(truth, new, shapes, f"the probabilities of the {count} classes")
+    probabilities = np.column_stack([1 - given, given]) if given.ndim == 1 else given
+    look = Look(to_rgba("black", TRUE_ALPHA))
+    on_plane = probabilities.reshape(MOST_STEPS, MOST_STEPS, count)
+    maps.boundaries(ax, maps.Plane(x, y, plane.grid), on_plane, look, TRUE_WIDTH)
+    ax.plot([], [], color=look.colour, linewidth=TRUE_WIDTH, label="Bayes boundary")

@@ -13,7 +13,7 @@ from formulasmooth._plots.columns import Columns, Held, on_a_grid
 from formulasmooth._plots.drawing.canvas import drawn_on, legend, note, panels, single
 from formulasmooth._plots.drawing.curves import Curve, line
 from formulasmooth._plots.drawing.looks import COLOURS, GUIDE, Look
-from formulasmooth._plots.drawing.points import evenly_spaced, scatter
+from formulasmooth._plots.drawing.points import Cloud, evenly_spaced, scatter
 from formulasmooth._plots.drawing.scales import MOST_TICKS, Scale, name_axes, scale_axes
 from formulasmooth._plots.response import CROWDED_STEPS, MOST_CURVES, Response, band_of
 from formulasmooth._state.data_columns import Groups
@@ -102,7 +102,7 @@ def plot_groups(
     ax, look, y = single(ax), Look(color or COLOURS[0]), response.scale
     scale_axes(ax, across.scale, y)
     if points:
-        scatter(ax, across.scale.place(across.values), y.place(response.values), alpha=0.3)
+        scatter(ax, Cloud(across.scale.place(across.values), y.place(response.values)), alpha=0.3)
     for i, (own_x, own_y) in enumerate(zip(grids, np.split(heights, np.cumsum(sizes)[:-1]), strict=True)):
         curve = Curve(None if i else f"Each {term.group}", own_x, own_y).placed(across.scale, y)
         line(ax, curve, look, linewidth=0.8, alpha=0.6, marker="_" if len(own_x) == 1 else "")

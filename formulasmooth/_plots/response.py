@@ -20,6 +20,8 @@ from formulasmooth._state.prediction import predict, require_interval
 from formulasmooth._state.regression import RegressionState
 from formulasmooth._state.source import in_place
 
+Band = Mapping[str, Any]  # the arguments of predict that ask for an interval, if any
+Evaluate = Callable[[pd.DataFrame], Matrix]  # a row of values at new rows, and perhaps two more for a band
 MOST_CURVES = 100  # more would hide one another
 STEPS_PER_DF = 8  # a degree of freedom allows about one bend, and this many points make it look round
 CROWDED_STEPS = 25  # for each of many thin curves, whose detail cannot be seen
@@ -37,7 +39,7 @@ class Response:
         self.offset = frame.rows.offset if len(columns.needed) > len(columns.predictors) else None
         kind = design.learnt.types.get(name)
         if not state.method.additive_errors:
-            if frame.y_levels:
+            if design.response_levels:
                 name = f"P({name} = {design.response_variable.labels[1]})"  # type: ignore[union-attr]
             elif frame.y.ndim == 2:
                 name = f"Proportion of successes in {name}"
@@ -81,7 +83,7 @@ class Response:
     def fitted(self) -> Vector:
         return self._without(self.state.rows.fitted, self.offset)
 
-    def at(self, new: pd.DataFrame, band: Mapping[str, Any] | None = None) -> Matrix:
+    def at(self, new: pd.DataFrame, band: Band | None = None) -> Matrix:
         """The fit at m new rows, with shape (1, m), or (3, m) with the lower and upper limits of a band."""
         found = (self.state.method.curve or predict)(self.state, new, **band or {})
         return self.as_drawn(new, (found[["fit", "lower", "upper"]] if band else found).to_numpy())
@@ -95,9 +97,7 @@ class Response:
         return self._without(values, in_place(rows, np.asarray(rows.offset)))
 
 
-def band_of(
-    state: RegressionState, interval: str | None, level: float, robust: bool
-) -> tuple[dict[str, Any], str]:
+def band_of(state: RegressionState, interval: str | None, level: float, robust: bool) -> tuple[Band, str]:
     """The arguments of ``predict`` for this band, and a sentence that names it."""
     require_interval(one_of("interval", interval, (None, *BANDS)), level, robust)
     if interval is None:
@@ -123,13 +123,8 @@ def _steps(columns: Columns[RegressionState]) -> int:
     return int(np.clip(np.nan_to_num(STEPS_PER_DF * state.edf), STEPS, MOST_STEPS))
 
 
-def trace(
-    columns: Columns[RegressionState], x: str, groups: Groups, evaluate: Callable[[pd.DataFrame], Matrix]
-) -> tuple[list[Curve], str]:
-    """A curve along ``x`` through each group's own range, and a sentence if some had to be left out.
-
-    ``evaluate`` gives a row of values for the new rows, and perhaps two more for a band.
-    """
+def trace(columns: Columns, x: str, groups: Groups, evaluate: Evaluate) -> tuple[list[Curve], str]:
+    """A curve along ``x`` through each group's own range, and a sentence if some had to be left out."""
     members, count = groups.members(), len(groups.labels)
     if not isinstance(shown := columns.shown(), slice) and len(shown):
         members = [shown[own] for own in groups._replace(codes=groups.codes[shown]).members()]

@@ -18,7 +18,7 @@ from formulasmooth._plots.drawing.canvas import legend, note, single
 from formulasmooth._plots.drawing.curves import Curve, line
 from formulasmooth._plots.drawing.looks import COLOURS, GREY, GUIDE, REFERENCE, Look, looks
 from formulasmooth._plots.drawing.maps import HEAT_CELLS, heat_map
-from formulasmooth._plots.drawing.points import evenly_spaced, jitter, scatter
+from formulasmooth._plots.drawing.points import Cloud, evenly_spaced, jitter, scatter
 from formulasmooth._plots.drawing.scales import Scale, name_axes, scale_axes
 from formulasmooth._plots.fitted import ROW_ORDER
 from formulasmooth._report.leverage import TIE
@@ -56,7 +56,7 @@ def plot_leverage(state: FitState, ax: Any, *, x: str | None = None) -> Any:
     scale_axes(ax, scale, Scale(""))
     if len(hat) <= MOST_STEMS:
         ax.vlines(places, 0, hat, color=GREY, linewidth=0.6, alpha=0.5)
-    scatter(ax, places, hat)
+    scatter(ax, Cloud(places, hat))
     ax.axhline(2 * mean, **REFERENCE, label="twice the mean")
     ax.axhline(mean, color=COLOURS[0], linewidth=1.2, label="mean")
     ax.set_ylim(np.nanmin(hat, initial=0), 1.12 * max(2 * mean, np.nanmax(hat)) or 1)

@@ -1,19 +1,19 @@
 """A smooth of two or more variables as a map, blank where it is far from the data. R: ``plot.gam``."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 
-from formulasmooth._base.arrays import Mask, Matrix, Positions
+from formulasmooth._base.arrays import Mask, Positions
 from formulasmooth._formula import Term
 from formulasmooth._plots.columns import Column, Columns
 from formulasmooth._plots.drawing import maps
 from formulasmooth._plots.drawing.canvas import colour_bar, note, title
-from formulasmooth._plots.drawing.curves import Cloud
+from formulasmooth._plots.drawing.points import Cloud
 from formulasmooth._plots.drawing.scales import finite_range
+from formulasmooth._plots.response import Evaluate
 
 STEPS = 100  # along each axis; the edge of the blank part follows the grid, so it is finer than contours need
 TOO_FAR = 0.1  # mgcv's limit on the distance from the nearest row, when each axis has length 1
@@ -77,9 +77,7 @@ def far_from(grid: maps.Grid, pair: Sequence[Column], rows: Positions, flexible:
     return (reach > reach[~empty].max(axis=0) + TOO_FAR / 2).any(axis=2)
 
 
-def draw_surface(
-    ax: Axes, columns: Columns, panel: SurfacePanel, effect: Callable[[pd.DataFrame], Matrix], points: bool
-) -> None:
+def draw_surface(ax: Axes, columns: Columns, panel: SurfacePanel, effect: Evaluate, points: bool) -> None:
     """Filled contours of the terms' effect, under the places of the rows."""
     u, v = (columns[name] for name in panel.names)
     plane, everywhere = columns.plane(panel.names, STEPS)

@@ -21,11 +21,11 @@ from formulasmooth._formula import Term
 from formulasmooth._formula.labels import label
 from formulasmooth._plots.columns import Columns, Held, Names, on_a_grid
 from formulasmooth._plots.drawing.canvas import drawn_on, note, panels
-from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, curves, effect_limits
+from formulasmooth._plots.drawing.curves import Curve, coloured, curves, effect_limits
 from formulasmooth._plots.drawing.looks import GUIDE
-from formulasmooth._plots.drawing.points import MOST_POINTS, rug
+from formulasmooth._plots.drawing.points import MOST_POINTS, Cloud, rug
 from formulasmooth._plots.drawing.scales import Scale
-from formulasmooth._plots.response import Response, along, band_of, trace
+from formulasmooth._plots.response import Band, Response, along, band_of, trace
 from formulasmooth._plots.surfaces import SurfacePanel, draw_surface, surface_panels
 from formulasmooth._report.numbers import counted
 from formulasmooth._state.class_predictor import LinearClasses
@@ -109,7 +109,7 @@ def _column_means(state: RegressionState) -> Vector:
     return x[0] / x[0, 0] if len(x) else np.zeros(x.shape[1])  # complete separation leaves no rows
 
 
-def _effect(state: RegressionState, own: Positions, band: Mapping[str, Any], new: pd.DataFrame) -> Matrix:
+def _effect(state: RegressionState, own: Positions, band: Band, new: pd.DataFrame) -> Matrix:
     """The centred contribution of some basis columns at m rows: shape (1, m), or (3, m) with a band."""
     assert state.coefficients
     design = state.design
@@ -149,7 +149,7 @@ def _axis_name(state: RegressionState, name: str, terms: Sequence[Term], part: s
 
 
 def _panel(
-    response: Response, terms: Sequence[Term], name: str, part: str, band: Mapping[str, Any], residuals: bool
+    response: Response, terms: Sequence[Term], name: str, part: str, band: Band, residuals: bool
 ) -> TermPanel:
     columns = response.columns
     terms = [term for term in terms if _part(response.state, term) == part]

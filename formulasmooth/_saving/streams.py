@@ -57,9 +57,7 @@ def send(target: Path | IO[bytes], write: Writer) -> None:
         return
     try:
         if not _replaced(target, write):
-            whole = contents(write)
-            with target.open("wb") as stream:
-                stream.write(whole)
+            target.write_bytes(contents(write))
     except OSError as error:
         raise type(error)(error.errno, error.strerror, str(target)) from error
 

@@ -23,7 +23,7 @@ class Labels:
     @classmethod
     def of(cls, frame: ModelFrame, table: Table) -> tuple["Labels", Positions]:
         """The classes of a frame's response, and the class of each of its rows."""
-        name, levels = str(frame.design.response), frame.y_levels
+        name, levels = str(frame.design.response), frame.design.response_levels
         if frame.y.ndim != 1:
             raise Error(
                 f"classify needs one column of labels, not {name}. For counts, use fs.glm or weights=."

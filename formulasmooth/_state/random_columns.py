@@ -87,15 +87,15 @@ def with_new_levels(design: Design, new: Table, groups: bool = True, response: b
     groupings = filter(None, (*design.absorbed, design.strata))
     names = {name for grouping in groupings for name in grouping.variables}
     absorbed = [part for part in parsed.grouping_variables if part.name in names]
-    values, kept, _ = observe(evaluator, (*left, *design.population_predictors, *parsed.slopes, *absorbed))
-    complete = slice(None) if kept is None else kept
+    observed = observe(evaluator, (*left, *design.population_predictors, *parsed.slopes, *absorbed))
+    complete = slice(None) if observed.kept is None else observed.kept
     for grouping in {term.grouping for term in design.random} - set(design.absorbed):
         codes = np.full(len(table), -1)
         if groups:
             given = observe(evaluator, [p for p in parsed.grouping_variables if p.name in grouping.variables])
             codes[slice(None) if given.kept is None else given.kept] = grouping.encode(given.values)
-        values[grouping.key] = codes[complete]
-    rows = design.rows(evaluator, values, table.index, kept, response)
+        observed.values[grouping.key] = codes[complete]
+    rows = design.rows(evaluator, observed, response)
     nodes = {part.name: _bare(part.node) for part in parsed.variables}
     of_smooths = {
         factor.name: as_factor(evaluator(nodes[factor.name])).codes_in(factor.labels)[complete]

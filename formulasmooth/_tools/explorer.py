@@ -10,7 +10,7 @@ from formulasmooth._formula.language.tokens import quote
 from formulasmooth._formula.values import Times
 from formulasmooth._plots.columns import Columns, response_name
 from formulasmooth._plots.drawing import editor
-from formulasmooth._plots.drawing.curves import Cloud
+from formulasmooth._plots.drawing.points import Cloud
 from formulasmooth._plots.fitted import fitted_curves
 from formulasmooth._plots.response import Response, band_of
 from formulasmooth._report.numbers import number

@@ -76,7 +76,9 @@ def test_a_removed_column_drops_rows_at_the_fit_but_is_not_needed_later():
 )
 def test_a_class_response_keeps_its_levels_and_their_types(left, levels):
     frame = model_frame(f"{left} ~ z", DATA, response="any")
-    assert [(level, type(level)) for level in frame.y_levels] == [(level, type(level)) for level in levels]
+    assert [(level, type(level)) for level in frame.design.response_levels] == [
+        (level, type(level)) for level in levels
+    ]
     assert_array_equal(frame.design.evaluate(DATA[-1:], response=True).y, frame.y[-1:])
 
 

@@ -212,10 +212,8 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "*": np.multiply,
     "/": np.divide,
     "^": _power,
-    "%%": np.mod,
-    "%": np.mod,
-    "%/%": np.floor_divide,
-    "//": np.floor_divide,
+    **dict.fromkeys(["%%", "%"], np.mod),
+    **dict.fromkeys(["%/%", "//"], np.floor_divide),
 }
 _COMPARISONS = {
     "<": np.less,
@@ -230,8 +228,7 @@ BINARY: dict[str, Callable[[Any, Any], Any]] = {
     **{symbol: partial(_compare, test) for symbol, test in _COMPARISONS.items()},
     "%in%": _is_in,
     "&": _both,
-    "|": _either,
-    "||": _either,
+    **dict.fromkeys(["|", "||"], _either),
     ":": seq,
 }
 UNARY: dict[str, Callable[[Any], Any]] = {

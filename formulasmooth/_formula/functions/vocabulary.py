@@ -36,13 +36,9 @@ def cbind(names: Sequence[str], columns: Sequence[Any]) -> Any:
 
 
 _SAME_IN_NUMPY = "log2 log10 log1p exp expm1 sqrt abs sign floor trunc sin cos tan sinh cosh tanh"
-_NUMPY = {
-    name: function
-    for name, function in vars(np).items()
-    if isinstance(function, np.ufunc)
-    and not function.signature
-    and {"d->d", "dd->d", "d->?", "dd->?"}.intersection(function.types)
-}
+_OF_FLOATS = {"d->d", "dd->d", "d->?", "dd->?"}  # a ufunc's types
+_UFUNCS = {name: each for name, each in vars(np).items() if isinstance(each, np.ufunc) and not each.signature}
+_NUMPY = {name: each for name, each in _UFUNCS.items() if _OF_FLOATS.intersection(each.types)}
 
 ROW_BY_ROW: dict[str, Function] = {
     **{f"np.{name}": _lifted(function) for name, function in _NUMPY.items()},

@@ -11,8 +11,7 @@ from formulasmooth._formula.limits import MAX_NESTING
 _SYNONYMS = {"**": "^", "&&": "&", "and": "&", "or": "|", "in": "%in%", "not": "!", "~": "!"}
 _OR, _AND, _NOT, _COMPARISON, _SUM, _PRODUCT, _SPECIAL, _COLON, _SIGN, _POWER = range(1, 11)
 _PRECEDENCE = {
-    "|": _OR,
-    "||": _OR,
+    **dict.fromkeys(["|", "||"], _OR),
     "&": _AND,
     **dict.fromkeys(["<", "<=", ">", ">=", "==", "!="], _COMPARISON),
     **dict.fromkeys(["+", "-"], _SUM),

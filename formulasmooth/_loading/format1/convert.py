@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping
+from inspect import signature
 from typing import Any
 
 import pandas as pd
 
 from formulasmooth._loading.format1.solutions import solution_parts
-from formulasmooth._loading.tags import FUNCTIONS, applied
+from formulasmooth._loading.tags import applied
 from formulasmooth._saving.archive import Member
 from formulasmooth._saving.codec import RECORDS, Record, decode
 from formulasmooth._saving.design import design_of
@@ -15,19 +16,7 @@ from formulasmooth._saving.source import UnsavedWeights, refuse
 from formulasmooth._state.source import RowAccount, Totals
 from formulasmooth._state.tuning import Tuning
 
-# What the places in its tuples stand for: the arguments of each learnt transform, and some choices.
-ARGUMENTS = {
-    "shift_and_scale": "origin unit",
-    "polynomials": "degree recurrences",
-    "b_splines": "ends inner degree coefficients natural",
-    "cubic_splines": "cyclic ends inner means",
-    "recode": "levels strict like",
-    "put_first": "first",
-    "cross": "levels labels",
-    "bin": "edges right closed like",
-    "level_numbers": "levels",
-    "truncate": "transform",
-}
+# What the places in the tuples of some choices stand for.
 CHOICES = {"variances": "roots extras", "bandwidths": "widths remarks"}
 # Its absorbed fits took only steps of Fisher scoring, its MM fits exchanged no rows, and its glmer fits
 # used Laplace's approximation.
@@ -39,8 +28,8 @@ def _named(names: str, values: tuple[Any, ...]) -> dict[str, Any]:
 
 
 def _applied(function: Any, arguments: tuple[Any, ...]) -> Any:
-    [names] = (names for tag, names in ARGUMENTS.items() if FUNCTIONS[tag] is function)
-    return applied(function, _named(names, arguments))
+    """It gave a learnt transform its arguments by position, in the order that they still have."""
+    return applied(function, signature(function).bind_partial(*arguments).arguments)
 
 
 def converted(part: Member, env: Mapping[str, Any], size: int) -> tuple[dict[str, Any], Callable[[], Any]]:

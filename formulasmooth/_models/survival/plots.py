@@ -20,8 +20,9 @@ from formulasmooth._models.survival.rows import risks_of
 from formulasmooth._plots.columns import Columns
 from formulasmooth._plots.columns import time_scale as column_scale
 from formulasmooth._plots.drawing.canvas import drawn_on, legend, note, panels, single, title
-from formulasmooth._plots.drawing.curves import Cloud, Curve, coloured, curves, line
+from formulasmooth._plots.drawing.curves import Curve, coloured, curves, line
 from formulasmooth._plots.drawing.looks import COLOURS, GUIDE, MOST_NAMED, Look
+from formulasmooth._plots.drawing.points import Cloud
 from formulasmooth._plots.drawing.scales import LITERAL, Scale, name_axes, shortened
 from formulasmooth._plots.estimates import QUARTILES
 from formulasmooth._plots.random_effects import plot_caterpillar

@@ -7,10 +7,18 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patheffects import withStroke
 
-from formulasmooth._base.arrays import Positions, Vector
+from formulasmooth._base.arrays import Vector
 from formulasmooth._plots.drawing.canvas import MOST_INSIDE, legend, note
 from formulasmooth._plots.drawing.looks import COLOURS, MOST_NAMED, Look, looks
-from formulasmooth._plots.drawing.points import CROWD, MOST_POINTS, PLAIN, evenly_spaced, jitter, scatter
+from formulasmooth._plots.drawing.points import (
+    CROWD,
+    MOST_POINTS,
+    PLAIN,
+    Cloud,
+    evenly_spaced,
+    jitter,
+    scatter,
+)
 from formulasmooth._plots.drawing.scales import Scale, finite_range, name_axes, scale_axes
 
 MOST_OVERSHOOT = 2  # in ranges of the data; the rows then keep at least a fifth of the axis
@@ -40,15 +48,6 @@ class Curve(NamedTuple):
     def placed(self, x: Scale, y: Scale) -> "Curve":
         """The curve where it stands on these axes."""
         return Curve(self.label, x.place(self.x), *map(y.place, (self.y, *self.band)))
-
-
-class Cloud(NamedTuple):
-    """The rows behind some curves. ``groups`` holds the position of each row's curve."""
-
-    x: Vector
-    y: Vector
-    groups: Positions | None = None
-    weights: Vector | None = None
 
 
 def line(ax: Axes, curve: Curve, look: Look, **style: Any) -> None:
@@ -99,7 +98,7 @@ def curves(
             if grouped and not marks:
                 across += dodge[cloud.groups]
         groups, marks = (cloud.groups, marks or styles) if grouped else (None, PLAIN)
-        scatter(ax, across, y.place(cloud.y), groups, marks, cloud.weights, 0.35 if slot else 0.6)
+        scatter(ax, Cloud(across, y.place(cloud.y), groups, cloud.weights), marks, 0.35 if slot else 0.6)
     many, dense = len(fits) > len(COLOURS), cloud is not None and len(cloud.x) > CROWD
     halo = [withStroke(linewidth=3.4, foreground="white")] if dense and not many else []
     for fit, look, shift in zip(fits, styles, dodge, strict=True):

@@ -11,8 +11,9 @@ from matplotlib.backend_bases import MouseButton
 
 from formulasmooth._base.arrays import Matrix, Vector
 from formulasmooth._plots.drawing.canvas import panels, title
-from formulasmooth._plots.drawing.curves import Cloud, Curve, curves, line
+from formulasmooth._plots.drawing.curves import Curve, curves, line
 from formulasmooth._plots.drawing.looks import COLOURS, GREY, Look
+from formulasmooth._plots.drawing.points import Cloud
 from formulasmooth._plots.drawing.scales import LITERAL, Scale, name_axes
 
 REACH = 8  # in typographic points: how near a click must be to take hold of a point

@@ -10,9 +10,9 @@ from matplotlib.ticker import MaxNLocator
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
 from formulasmooth._plots.drawing.canvas import colour_bar, note, paint
-from formulasmooth._plots.drawing.curves import Cloud, Curve, line
+from formulasmooth._plots.drawing.curves import Curve, line
 from formulasmooth._plots.drawing.looks import MOST_NAMED, Look, looks
-from formulasmooth._plots.drawing.points import MOST_POINTS, areas, rug, scatter
+from formulasmooth._plots.drawing.points import MOST_POINTS, Cloud, areas, rug, scatter
 from formulasmooth._plots.drawing.scales import Scale, even_steps, name_axes, scale_axes
 from formulasmooth._smoothing.classes import TIE, harden
 
@@ -46,7 +46,7 @@ def surface(
         return filled
     across, up = plane.x.place(cloud.x), plane.y.place(cloud.y)
     if len(across) > MOST_POINTS:
-        scatter(ax, across, up, styles=[Look("white")], alpha=0.3)
+        scatter(ax, Cloud(across, up), [Look("white")], alpha=0.3)
     elif response is None:
         ax.scatter(across, up, areas(len(up)) / 3, "black", edgecolors="white", linewidths=0.2, gid="rows")
     else:
@@ -110,7 +110,7 @@ def class_rows(ax: Axes, x: Scale, y: Scale, cloud: Cloud, classes: Sequence[str
     """The rows in the plane, each in the look of its class."""
     styles = looks(len(classes))
     scale_axes(ax, x, y)
-    scatter(ax, x.place(cloud.x), y.place(cloud.y), cloud.groups, styles, cloud.weights, 0.85)
+    scatter(ax, cloud._replace(x=x.place(cloud.x), y=y.place(cloud.y)), styles, 0.85)
     if len(classes) <= MOST_NAMED:
         for name, look in zip(classes, styles, strict=True):
             ax.plot([], [], color=look.colour, marker=look.marker, markersize=5, linestyle="", label=name)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -21,6 +21,15 @@ CELLS = 150  # along each axis of a density, so that a cell is about the size of
 RUG_PLACES = 1000  # ticks any closer would be less than a pixel apart
 HALO = [withStroke(linewidth=2, foreground="white")]
 PLAIN = (Look(GREY),)
+
+
+class Cloud(NamedTuple):
+    """Rows as points. ``groups`` holds the position of each row's curve or class."""
+
+    x: Vector
+    y: Vector
+    groups: Positions | None = None
+    weights: Vector | None = None
 
 
 def evenly_spaced(count: int, most: int) -> Positions:
@@ -42,18 +51,11 @@ def areas(count: int, weights: Vector | None = None) -> Any:
     return np.maximum(weights * min(area / weights.mean(), 300 / weights.max()), 1)
 
 
-def scatter(
-    ax: Axes,
-    x: Vector,
-    y: Vector,
-    groups: Positions | None = None,
-    styles: Sequence[Look] = PLAIN,
-    weights: Vector | None = None,
-    alpha: float = 0.6,
-) -> None:
+def scatter(ax: Axes, cloud: Cloud, styles: Sequence[Look] = PLAIN, alpha: float = 0.6) -> None:
     """The rows, each in its group's look."""
+    x, y, groups, weights = cloud
     if len(x) > MOST_POINTS:
-        _density(ax, x, y, groups, styles, alpha)
+        _density(ax, cloud, styles, alpha)
         return
     sizes = np.broadcast_to(areas(len(x), weights), len(x))
     codes = np.zeros(len(x), dtype=np.intp) if groups is None else groups
@@ -75,11 +77,9 @@ def _cells(x: Vector, y: Vector) -> tuple[Positions, tuple[float, float, float, 
     return up * CELLS + across, (left, right, bottom, top)
 
 
-def _density(
-    ax: Axes, x: Vector, y: Vector, groups: Positions | None, styles: Sequence[Look], alpha: float
-) -> None:
+def _density(ax: Axes, cloud: Cloud, styles: Sequence[Look], alpha: float) -> None:
     """A two-dimensional histogram. A cell with one row is still visible, so no outlier is lost."""
-    count = len(x)
+    x, y, groups, _ = cloud
     if not (known := np.isfinite(x) & np.isfinite(y)).all():
         x, y, groups = x[known], y[known], None if groups is None else groups[known]
     cell, extent = _cells(*even_steps(ax, x, y))
@@ -96,7 +96,7 @@ def _density(
     shown.sticky_edges.x.clear()
     shown.sticky_edges.y.clear()
     ax.autoscale_view()
-    note(ax, f"{count:,} rows shown as density.")
+    note(ax, f"{len(cloud.x):,} rows shown as density.")
 
 
 def rug(ax: Axes, x: Vector, colour: Any = GREY, height: float = 0.0) -> None:

@@ -212,12 +212,10 @@ class RowsInPartitions(ModelRows):
             if not all(parts):
                 return None
             names = "deviance", "score", "gram", "weight", *further
-            return replace(
-                parts[0],
-                working=WorkingTotals(*fieldwise(sum, min, max)([part.working for part in parts])),
-                factor=None if by_gram else merge(part.factor for part in parts),
-                **{name: sum(getattr(part, name) for part in parts) for name in names},
-            )
+            added = {name: sum(getattr(part, name) for part in parts) for name in names}
+            working = WorkingTotals(*fieldwise(sum, min, max)([part.working for part in parts]))
+            factor = None if by_gram else merge(part.factor for part in parts)
+            return replace(parts[0], working=working, factor=factor, **added)
 
         return self.reduce(of_part, add)
 

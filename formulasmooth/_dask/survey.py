@@ -58,13 +58,10 @@ def _merge(parts: Sequence[Survey]) -> Survey:
     frames = [part.specimen for part in parts if part.n_weighted] or [parts[0].specimen]
     mixed = {name: object for name in frames[0] if len({frame[name].dtype for frame in frames}) > 1}
     specimen = pd.concat([frame.astype(mixed) for frame in frames])
-    return Survey(
-        sum(part.n for part in parts),
-        sum(part.n_weighted for part in parts),
-        {name: set().union(*(part.types[name] for part in parts)) for name in names},
-        {name: list(dict.fromkeys(chain(*(part.categories[name] for part in parts)))) for name in names},
-        specimen.iloc[_specimen_rows(len(specimen))],
-    )
+    types = {name: set().union(*(part.types[name] for part in parts)) for name in names}
+    lists = {name: list(dict.fromkeys(chain(*(part.categories[name] for part in parts)))) for name in names}
+    n, n_weighted = sum(part.n for part in parts), sum(part.n_weighted for part in parts)
+    return Survey(n, n_weighted, types, lists, specimen.iloc[_specimen_rows(len(specimen))])
 
 
 def survey(

@@ -113,22 +113,17 @@ def _assemble(
     design: Design, evaluator: Evaluator, observed: Observed, source: Weighted
 ) -> tuple[ModelFrame, Gaps]:
     """The model frame of the observed rows, with notes on the rows that were dropped."""
-    rows, weights = design.rows(evaluator, observed, response=True), source.weights
+    rows = design.rows(evaluator, observed, response=True)
     complete = slice(None) if observed.kept is None else observed.kept
     if source.positions is not None:
         rows = replace(rows, input_index=source.input_index, kept=source.positions[complete])
     _refuse_overflow(rows)
     gaps = Gaps.of(design.parsed, evaluator, observed)
-    frame = ModelFrame(
-        design=design,
-        rows=rows,
-        y=np.empty(0) if rows.y is None else rows.y,
-        weights=np.ones(len(rows)) if weights is None else weights[complete],
-        weighted=weights is not None,
-        n_missing=gaps.n_missing,
-        n_zero_weight=len(source.input_index) - len(source.table),
-        notes=notes_on(design, gaps),
-    )
+    weights = np.ones(len(rows)) if source.weights is None else source.weights[complete]
+    y = np.empty(0) if rows.y is None else rows.y
+    weighted = source.weights is not None
+    n_zero = len(source.input_index) - len(source.table)
+    frame = ModelFrame(design, rows, y, weights, weighted, gaps.n_missing, n_zero, notes_on(design, gaps))
     return frame, gaps
 
 

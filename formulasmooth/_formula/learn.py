@@ -39,6 +39,9 @@ class CompleteRows(NamedTuple):
     labels: dict[str, pd.Index]  # the row labels of those values, for error messages
 
 
+FindComplete = Callable[[Formula, Response, Any, Observed], CompleteRows]
+
+
 class Accepted(NamedTuple):
     """What a model takes in its formula, besides ordinary terms."""
 
@@ -97,11 +100,7 @@ def _refuse_bars(parsed: Formula, random: bool, absorbed: bool) -> None:
 
 
 def learn(
-    parsed: Formula,
-    response: Response,
-    evaluator: Evaluator,
-    source: Weighted,
-    complete_rows: Callable[[Formula, Response, Any, Observed], CompleteRows],
+    parsed: Formula, response: Response, evaluator: Evaluator, source: Weighted, complete_rows: FindComplete
 ) -> tuple[Design, Observed]:
     """Learn the design, and return it with the values of its variables on ``source``.
 

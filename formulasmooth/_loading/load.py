@@ -6,7 +6,7 @@ from typing import IO, Any, get_type_hints
 
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula.env import used_names
-from formulasmooth._loading.format1.convert import converted
+from formulasmooth._loading.format1 import converted
 from formulasmooth._loading.models import MODELS
 from formulasmooth._loading.restore import Restorer
 from formulasmooth._saving import streams

@@ -108,9 +108,8 @@ class Column(DataColumn):
         def levels(values: Vector) -> Any:
             evaluate = self._design.evaluator(Table.of({self.name: self.raw(values)}))
             found = map(evaluate, nodes)
-            return np.column_stack(
-                [each.by_row(each.labels, "") if isinstance(each, Factor) else each for each in found]
-            )
+            labelled = [each.by_row(each.labels, "") if isinstance(each, Factor) else each for each in found]
+            return np.column_stack(labelled)
 
         if not nodes:
             return seen[:0]

@@ -121,10 +121,8 @@ def _regressions(views: Sequence[Columns], labels: Sequence[str], options: Overl
         shown = listing(list(dict.fromkeys(each.scale.name for each in responses)))
         raise Error(f"The fits are drawn on different scales, {shown}, so they cannot share an axis.")
     # A fit without standard errors is drawn without a confidence band, provided that another has one.
-    bare = [
-        options.interval == "confidence" and Feature.STANDARD_ERRORS in view.state.method.lacks
-        for view in views
-    ]
+    lacking = [Feature.STANDARD_ERRORS in view.state.method.lacks for view in views]
+    bare = [each and options.interval == "confidence" for each in lacking]
     if all(bare):
         first.state.require(Feature.STANDARD_ERRORS)
     traced, band_note = [], ""

@@ -247,13 +247,11 @@ def plot_terms(
     residuals = points and Feature.FITTED_MEAN not in state.method.lacks
     residuals = residuals and (state.method.additive_errors or not np.isin(state.rows.observed, (0, 1)).all())
     axes = panels(ax, len(names))
-    lines = {
-        each: _panel(response, terms, name, part, band, residuals)
-        for each, (part, name) in zip(axes, names, strict=True)
-        if isinstance(name, str)
-    }
-    for each, (_, name) in zip(axes, names, strict=True):
-        if not isinstance(name, str):
+    lines: dict[Any, TermPanel] = {}
+    for each, (part, name) in zip(axes, names, strict=True):
+        if isinstance(name, str):
+            lines[each] = _panel(response, terms, name, part, band, residuals)
+        else:
             basis = np.r_[tuple(term.columns for term in name.terms)]
             draw_surface(each, columns, name, partial(_effect, state, basis, {}), points)
     ratios = state.design.parsed.baseline  # terms that multiply a baseline are drawn on a logarithmic axis

@@ -83,8 +83,7 @@ def _inner_knots(x: Sample, df: Any, knots: Any, ends: Vector, least: int) -> Ve
     """The inner knots, as given or at quantiles. With none, the basis would have ``least`` columns."""
     given = None if knots is None else _given_knots(knots, ends)
     size = 0 if df is None else count("df", df, least) - least
-    if given is not None:  # as in R, knots overrule df
-        size = len(given)
+    size = size if given is None else len(given)  # as in R, knots overrule df
     require_room(max(len(x.value), 3 * size), size + least)
     if given is not None:
         return given

@@ -49,12 +49,8 @@ def _summary(statistic: Callable[[Sample], Any]) -> Callable[..., Any]:
     return lambda x, *, na_rm=True: statistic(_pooled(x, na_rm))
 
 
-def minimum(x: Any, *others: Any, na_rm: Any = True) -> float:
-    return min(_pooled(value, na_rm).extremes()[0] for value in (x, *others))
-
-
-def maximum(x: Any, *others: Any, na_rm: Any = True) -> float:
-    return max(_pooled(value, na_rm).extremes()[1] for value in (x, *others))
+def _extreme(choose: Callable[..., float], x: Any, *others: Any, na_rm: Any = True) -> float:
+    return choose(end for value in (x, *others) for end in _pooled(value, na_rm).extremes())
 
 
 def quantile(x: Any, probs: Any = (0.0, 0.25, 0.5, 0.75, 1.0), *, na_rm: Any = True) -> Any:
@@ -71,8 +67,8 @@ STATISTICS: dict[str, Any] = {
     "median": _summary(lambda x: float(x.quantiles(0.5))),
     "sd": _summary(lambda x: float(x.sd())),
     "var": _summary(lambda x: float(x.sd()) ** 2),
-    "min": minimum,
-    "max": maximum,
+    "min": partial(_extreme, min),
+    "max": partial(_extreme, max),
     "range": _summary(lambda x: x.extremes()),
     "quantile": quantile,
     "IQR": _summary(lambda x: float(np.ptp(x.quantiles(np.array([0.25, 0.75]))))),

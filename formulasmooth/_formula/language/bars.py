@@ -21,6 +21,20 @@ class Group(NamedTuple):
         """The same for every spelling of the group."""
         return frozenset(node.key for node in self.nodes)
 
+    @classmethod
+    def joined(cls, name: str, parts: Sequence["Group"]) -> "Group":
+        nodes = tuple(node for part in parts for node in part.nodes)
+        return cls(name, nodes, tuple(node for part in parts for node in part.declared))
+
+    @classmethod
+    def of_strata(cls, calls: Sequence[Node], text: str) -> "Group":
+        """The combinations of all the variables in these calls of ``strata()``."""
+        for call in calls:
+            if not call.args or any(call.keywords):
+                raise call.fault("strata() takes only variables, as in strata(g) or strata(g, h).", text)
+        parts = [cls(arg.spelling(text), (arg,)) for call in calls for arg in call.args]
+        return cls.joined(f"strata({', '.join(part.name for part in parts)})", parts)
+
 
 def is_bar(node: Node) -> bool:
     return node.kind == "chain" and node.value[0] in BARS
@@ -70,18 +84,9 @@ def random_groups(bar: Node, text: str) -> list[Group]:
         group = _combination(part, text, (":",), advice)
         if groups:
             outer = f"({groups[0].name})" if len(groups[0].nodes) > 1 else groups[0].name
-            group = _joined(f"{group.name}:{outer}", (group, groups[0]))
+            group = Group.joined(f"{group.name}:{outer}", (group, groups[0]))
         groups.insert(0, group)
     return groups
-
-
-def stratum_group(calls: Sequence[Node], text: str) -> Group:
-    """The combinations of all the variables in these calls of ``strata()``."""
-    for call in calls:
-        if not call.args or any(call.keywords):
-            raise call.fault("strata() takes only variables, as in strata(g) or strata(g, h).", text)
-    parts = [Group(arg.spelling(text), (arg,)) for call in calls for arg in call.args]
-    return _joined(f"strata({', '.join(part.name for part in parts)})", parts)
 
 
 def _combination(node: Node, text: str, operators: tuple[str, ...], advice: str) -> Group:
@@ -92,9 +97,4 @@ def _combination(node: Node, text: str, operators: tuple[str, ...], advice: str)
     if node.kind != "chain" or not set(node.value) <= set(operators):
         raise node.fault(f"{node.spelling(text)} is not a grouping factor. {advice}", text)
     parts = [_combination(arg, text, operators, advice) for arg in node.args]
-    return _joined(":".join(part.name for part in parts), parts)
-
-
-def _joined(name: str, parts: Sequence[Group]) -> Group:
-    nodes = tuple(node for part in parts for node in part.nodes)
-    return Group(name, nodes, tuple(node for part in parts for node in part.declared))
+    return Group.joined(":".join(part.name for part in parts), parts)

@@ -7,14 +7,7 @@ from typing import Any, NamedTuple
 
 from formulasmooth._base.cached import cached
 from formulasmooth._base.errors import Error
-from formulasmooth._formula.language.bars import (
-    Group,
-    absorbed_groups,
-    is_bar,
-    random_groups,
-    split_at_bar,
-    stratum_group,
-)
+from formulasmooth._formula.language.bars import Group, absorbed_groups, is_bar, random_groups, split_at_bar
 from formulasmooth._formula.language.expand import Expansion
 from formulasmooth._formula.language.smooths import is_smooth, smooth_arguments
 from formulasmooth._formula.language.syntax import Node, as_term, name_node, read_formula, replace_dots
@@ -161,7 +154,7 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False, baseline: bo
     strata = [node for node in expansion.variables if baseline and node.calls("strata")]
     named = [expression(node) for node in expansion.variables if not (is_bar(node) or node in strata)]
     calls = [term[0] for term in expansion.terms if term[0] in strata]
-    stratum = stratum_group(calls, text) if calls else None
+    stratum = Group.of_strata(calls, text) if calls else None
     bars = [term[0] for term in expansion.terms if is_bar(term[0])]
     random = [call for bar in bars for call in _random_calls(bar, text, expression)]
     groups = (*(call.group for call in random), *absorbed, *filter(None, [stratum]))
@@ -177,9 +170,8 @@ def parse(text: str, names: tuple[str, ...], smooths: bool = False, baseline: bo
         elif smooths and is_smooth(term[0]):
             inputs, options = smooth_arguments(term[0], text)
             by = expression(options.pop("by")) if "by" in options else None
-            smooth_calls.append(
-                SmoothCall(expression(term[0]), tuple(map(expression, inputs)), by, tuple(options.items()))
-            )
+            whole, variables = expression(term[0]), tuple(map(expression, inputs))
+            smooth_calls.append(SmoothCall(whole, variables, by, tuple(options.items())))
         elif term != (left,):
             terms.append(tuple(expression(node).name for node in term))
 
@@ -247,19 +239,17 @@ def _random_calls(bar: Node, text: str, expression: Callable[[Node], Expression]
 
 def _refuse_in_interaction(node: Node, text: str, smooths: bool, baseline: bool) -> None:
     if baseline and node.calls("strata"):
-        message = "strata() cannot be part of an interaction. For a slope in each: x:factor(g) + strata(g)."
-        raise node.fault(message, text)
-    if is_bar(node):
-        message = (
-            "A random term cannot be part of an interaction. Add it as a term of its own, as in "
-            "x + (x | g). For a logical 'or', write I(a | b)."
-        )
-        raise node.fault(message, text)
-    if node.calls("offset"):
-        raise node.fault("An offset cannot be part of an interaction. Add it as a term of its own.", text)
-    if smooths and is_smooth(node):
-        message = "cannot be part of an interaction. For a curve in each group, write g + s(x, by=g)."
-        raise node.fault(f"{node.value}() {message}", text)
+        what, remedy = "strata()", "For a slope in each: x:factor(g) + strata(g)."
+    elif is_bar(node):
+        what = "A random term"
+        remedy = "Add it as a term of its own, as in x + (x | g). For a logical 'or', write I(a | b)."
+    elif node.calls("offset"):
+        what, remedy = "An offset", "Add it as a term of its own."
+    elif smooths and is_smooth(node):
+        what, remedy = f"{node.value}()", "For a curve in each group, write g + s(x, by=g)."
+    else:
+        return
+    raise node.fault(f"{what} cannot be part of an interaction. {remedy}", text)
 
 
 def with_formulas(

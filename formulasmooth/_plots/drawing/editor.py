@@ -16,6 +16,8 @@ from formulasmooth._plots.drawing.looks import COLOURS, GREY, Look
 from formulasmooth._plots.drawing.points import Cloud
 from formulasmooth._plots.drawing.scales import LITERAL, Scale, name_axes
 
+Move = Callable[[int, float, float], None]
+Add = Callable[[int, float, float], int | None]
 REACH = 8  # in typographic points: how near a click must be to take hold of a point
 HELP = "Drag a point. Click to add one, right-click to remove one."
 
@@ -85,12 +87,7 @@ class Editor:
         self._message.set_text(textwrap.fill(message, 38))
         self.ax.figure.canvas.draw_idle()
 
-    def connect(
-        self,
-        move: Callable[[int, float, float], None],
-        add: Callable[[int, float, float], int | None],
-        remove: Callable[[int], None],
-    ) -> None:
+    def connect(self, move: Move, add: Add, remove: Callable[[int], None]) -> None:
         """Left-drag moves a point, a left click on empty space adds one, and a right click removes one.
 
         Each callback takes a row's position; ``add`` gets the nearest row's, and returns the new one's.

@@ -156,7 +156,7 @@ def _with_groups(frame: ModelFrame, env_rows: Table | None) -> ModelFrame:
 
 
 def _refuse_overflow(rows: DesignRows) -> None:
-    for term in rows.design.terms:
+    for term in rows.design.all_terms:
         if len(term.variables) > 1 and len(rows):
             sizes = (float(np.abs(rows.values[name]).max()) for name in term.variables)
             if math.isinf(math.prod(sizes)):

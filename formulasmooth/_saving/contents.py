@@ -55,7 +55,7 @@ def _require_no_rows_in_predictor(state: FitState) -> None:
             "saved with rows=False. Save the rows, or use a model with coefficients, such as fs.gam."
         )
     knots = state.call.options.get("knots")
-    for smooth in state.design.smooths:
+    for smooth in state.design.all_smooths:
         names = smooth.variables
         is_surface = smooth.kind == "s" and smooth.bases == ("tp",) and len(names) > 1
         if is_surface and (knots is None or names[0] not in knots):

@@ -103,3 +103,9 @@ def test_a_summary_skips_missing_values_unless_na_rm_forbids_it(call):
         column(", na.rm=FALSE", gappy)
     with pytest.raises(fs.Error, match="na.rm must be TRUE or FALSE"):
         column(', na.rm="yes"', gappy)
+
+
+@pytest.mark.parametrize(("formula", "parts"), [("y ~ u:v", None), ("y ~ x", {"dispersion": "~ u:v"})])
+def test_a_product_that_overflows_is_refused_in_any_part(formula, parts):
+    with pytest.raises(fs.Error, match="The product u:v is too large for float64"):
+        model_frame(formula, DATA.assign(u=DATA["x"] * 1e200, v=DATA["y"] * 1e200), parts=parts)

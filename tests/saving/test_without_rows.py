@@ -154,6 +154,7 @@ def test_a_model_that_is_made_of_its_rows_is_refused(name, tmp_path):
         lambda: fs.gam("y ~ s(x, z, k=8)", DATA),
         lambda: fs.gam("y ~ s(x, z, k=6, by=g) + s(site, k=4)", DATA, knots={"site": [0, 2, 3, 5]}),
         lambda: fs.gam("count ~ s(x, z, w, k=12)", DATA, family="poisson"),
+        lambda: fs.gam("y ~ x", DATA, dispersion="~ s(x, z, k=6)"),
         lambda: fs.load(FOLDER / "thin_plate_surface_without_rows.fit"),
     ],
 )

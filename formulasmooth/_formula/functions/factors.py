@@ -11,7 +11,7 @@ import pandas as pd
 
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error
-from formulasmooth._formula.columns import parse_times, text_factor
+from formulasmooth._formula.columns import text_factor
 from formulasmooth._formula.contrasts import Contrast, level_position, own_contrasts
 from formulasmooth._formula.functions.operators import elementwise
 from formulasmooth._formula.functions.summaries import Transform, column, numeric
@@ -19,17 +19,7 @@ from formulasmooth._formula.labels import label
 from formulasmooth._formula.limits import MAX_COLUMNS, require_room
 from formulasmooth._formula.sample import Sample
 from formulasmooth._formula.untidy import refuse_lookalikes
-from formulasmooth._formula.values import (
-    Factor,
-    Times,
-    as_factor,
-    constants,
-    count,
-    describe,
-    flag,
-    items,
-    vector,
-)
+from formulasmooth._formula.values import Factor, as_factor, constants, count, describe, flag, items, vector
 
 _MAX_COMBINATIONS = 50 * MAX_COLUMNS  # larger than the limit on columns, as most may not occur
 _CUT_MARGIN_DIVISOR = 1000  # as in R, cut() moves the outer breaks out by a thousandth of the range
@@ -245,12 +235,3 @@ def as_character(x: Any) -> Factor:
     """R: ``as.character``."""
     values = as_factor(x)
     return text_factor(values.codes, list(values.labels))
-
-
-def as_date(x: Any) -> Any:
-    """R: ``as.Date``, for dates written year first."""
-    if isinstance(x, str):
-        return float(np.floor(parse_times([x]).days[0]))
-    if isinstance(x, Factor):
-        return Times(np.floor(x.by_row(parse_times(x.labels).days, np.nan)), "datetime")
-    return Times(np.floor(vector(x)), "datetime")

@@ -170,6 +170,15 @@ def ifelse(test: Any, yes: Any, no: Any) -> Any:
     return text_factor(np.where(np.isnan(truth), -1, codes), [*first.labels, *second.labels], column)
 
 
+def as_date(x: Any) -> Any:
+    """R: ``as.Date``, for dates written year first."""
+    if isinstance(x, str):
+        return float(np.floor(parse_times([x]).days[0]))
+    if isinstance(x, Factor):
+        return Times(np.floor(x.by_row(parse_times(x.labels).days, np.nan)), "datetime")
+    return Times(np.floor(vector(x)), "datetime")
+
+
 def is_na(x: Any) -> Any:
     return logical(missing(x)) if isinstance(x, PER_ROW) else elementwise(np.isnan, x)
 

@@ -61,7 +61,7 @@ ROW_BY_ROW: dict[str, Function] = {
     "seq": operators.seq,
     "as.character": factors.as_character,
     "as.logical": _lifted(lambda x: x != 0),
-    "as.Date": factors.as_date,
+    "as.Date": operators.as_date,
     "np.clip": operators.clip,
     "np.round": lambda a, decimals=0.0: operators.round_(a, decimals),
     "Treatment": lambda reference=None: Contrast("Treatment", reference),

@@ -27,7 +27,8 @@ def probed_rows(frame: ModelFrame) -> DesignRows:
 def probe_of_env(frame: ModelFrame) -> list[Matrix]:
     """Two sums of each variable, by which the functions from ``env`` are checked."""
     rows, wave = frame.rows, np.cos(np.arange(len(frame.rows)))
-    columns = (*rows.values.values(), *rows.grouped.values(), frame.y, rows.offset)
+    offsets = rows.offset, *rows.part_offsets.values()
+    columns = (*rows.values.values(), *rows.grouped.values(), frame.y, *offsets)
     used = (values for values in columns if values is not None and len(values))
     return [np.array([wave @ values, np.abs(wave) @ np.abs(values)]) for values in used]
 

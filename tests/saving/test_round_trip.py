@@ -135,6 +135,15 @@ def test_functions_are_given_again_and_checked(rows, tmp_path):
             fs.load(path, env={"bend": other})
 
 
+def test_another_function_in_the_offset_of_a_part_is_refused(tmp_path):
+    env = {"bend": lambda values: values / 10}
+    fit = fs.glm("y ~ x", DATA, "gaussian", dispersion="~ offset(bend(z))", env=env)
+    fit.save(path := tmp_path / "fit")
+    assert fs.load(path, env=env).coef.equals(fit.coef)
+    with pytest.raises(fs.Error, match="no longer gives the fit"):
+        fs.load(path, env={"bend": np.sin})
+
+
 def test_a_smoother_that_fits_models_of_its_own_gets_none_of_the_saved_choices():
     def mean(values):
         return fs.lm("v ~ 1", {"v": values}).coef.iloc[0]

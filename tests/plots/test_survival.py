@@ -104,3 +104,13 @@ def test_the_times_under_schoenfeld_residuals_are_evenly_spaced():
     gaps = np.diff(np.sort(ax.get_xticks()))
     assert max(gaps) < 1.2 * min(gaps)
     assert ax.get_title() == "Test of arm: p <2e-16"
+
+
+@pytest.mark.parametrize("level", [0.95, 0.8])
+def test_a_kaplan_meier_curve_has_its_band(level, read):
+    fit = fs.survfit("Surv(time, status) ~ 1", LUNG)
+    ax, want = fit.plot(level=level), fit.survival(level=level)
+    times, lower, _ = read.band(ax)
+    assert_allclose(lower[np.isin(times, want["time"])], want["lower"])
+    assert f"{100 * level:g}% confidence intervals." in read.note(ax)
+    assert not read.marks(fit.plot(interval=None), "band")

@@ -26,10 +26,10 @@ from formulasmooth._plots.drawing.points import Cloud
 from formulasmooth._plots.drawing.scales import LITERAL, Scale, name_axes, shortened
 from formulasmooth._plots.estimates import QUARTILES
 from formulasmooth._plots.random_effects import plot_caterpillar
-from formulasmooth._plots.response import band_of
 from formulasmooth._plots.terms import MOST_PANELS, plot_terms
 from formulasmooth._report.numbers import number, p_values
 from formulasmooth._state.fit import FitState
+from formulasmooth._state.prediction import require_interval
 from formulasmooth._state.regression import RegressionState
 
 MOST_STEPS = 2000  # up a curve or along it; any more would be less than a pixel apart
@@ -58,8 +58,8 @@ def _draw(
     state: Any, ax: Any, steps: Sequence[Curve], y: str, heading: str, interval: Any, level: float, color: Any
 ) -> list[Look]:
     """Curves that keep their height from each time to the next, and their bands if there are few."""
-    band_note = band_of(state, one_of("interval", interval, (None, "confidence")), level, False)[1]
-    band_note = band_note if len(steps) <= len(COLOURS) else ""
+    require_interval(one_of("interval", interval, (None, "confidence")), level, False)
+    band_note = f"{100 * level:g}% confidence intervals." if interval and len(steps) <= len(COLOURS) else ""
     x, styles = _time_axis(state), coloured(ax, len(steps), color)
     if color is None and len(steps) <= len(COLOURS):  # dashes blur the steps, and the colours all differ
         styles = [look._replace(dashes="-") for look in styles]

@@ -45,10 +45,13 @@ def read_shares(p: Any) -> Vector:
 
 def chance_limits(chances: Vector, relative_errors: Vector, level: float) -> Matrix:
     """The ``ESTIMATES`` of chances, side by side. As in R, limits are made on the log scale, and cut at 1."""
+    return np.stack([chances, chances * relative_errors, *_limits(chances, relative_errors, level)], axis=-1)
+
+
+def _limits(chances: Vector, relative_errors: Vector, level: float) -> tuple[Vector, Vector]:
     with np.errstate(over="ignore", invalid="ignore"):
         ratio = np.exp(multiple_of(level) * relative_errors)
-        columns = chances, chances * relative_errors, chances / ratio, np.minimum(chances * ratio, 1)
-    return np.stack(columns, axis=-1)
+        return chances / ratio, np.minimum(chances * ratio, 1, out=ratio)
 
 
 class StepCurve(NamedTuple):
@@ -70,7 +73,7 @@ class StepCurve(NamedTuple):
 
     def quantiles(self, shares: Vector, level: float) -> Matrix:
         """The times at which the curve and its limits fall to ``1 - shares``. R: ``quantile.survfit``."""
-        curves = chance_limits(self.chances, self.relative_errors, level).T[[0, 2, 3]]
+        curves = self.chances, *_limits(self.chances, self.relative_errors, level)
         return np.array([[self._crossing(curve, 1 - share) for curve in curves] for share in shares])
 
     def _crossing(self, curve: Vector, height: float) -> float:

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from formulasmooth._engine.objective import ResponseRows, RowObjective
 from formulasmooth._families.joint import joint
 from formulasmooth._families.poisson import Poisson
 from formulasmooth._models.joint.axes import joined, part_axes
-from formulasmooth._models.joint.model import JointModel
+from formulasmooth._models.joint.model import JointModel, pilot
 from formulasmooth._models.survival.objective import ConditionalRows, TimeRows
 from formulasmooth._numerics.rank import solve
 from formulasmooth._smoothing.submodels import Submodel, Submodels
@@ -24,6 +26,7 @@ from formulasmooth._terms.additive import build_basis
 from formulasmooth._terms.grouped import Rotation
 from formulasmooth._terms.penalties import Penalties
 
+DEVIANCE_TOLERANCE = 1e-9  # the most that a submodel may leave to gain
 NO_MAXIMUM = (
     "The fit did not converge. The usual causes are too few events for the terms, and a predictor that is "
     "computed from the times or fits them exactly. Use fewer terms, or a smaller k."
@@ -90,7 +93,10 @@ class SurvivalSubmodels(Submodels):
         rotation = Rotation(solution.factor.shift, size * solution.inverse)
         rows = self.rows.with_columns(rotation.of(x[:, solution.kept]))
         objective, free = RowObjective(rows.reduce, total / len(x)), Shrinkage(np.zeros(rows.width))
-        start = PenalisedFit.at(objective, free, next(rows.starts(slice(None))))
-        if not (start and (found := ascend(start))[1]):
+        origins = partial(type(rows).starts, free=slice(None))
+        start = PenalisedFit.at(
+            objective, free, next(chain(pilot(rows, len(x), free, origins), origins(rows)))
+        )
+        if not (start and (found := ascend(start, DEVIANCE_TOLERANCE))[1]):
             raise NotConverged(NO_MAXIMUM)
         return Submodel(rows.width, found[0].deviance + self.constant)

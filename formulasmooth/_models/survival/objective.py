@@ -65,7 +65,10 @@ class ConditionalRows(ResponseRows):
     def factor(self, x: Matrix, intercept: bool) -> QRFactor:
         """Cholesky's, of the information at zero. A column that is constant in every risk set has none."""
         null = self.family.at(np.zeros(len(x)))
-        information, sizes = null.information(x), np.einsum("i,ij,ij->j", null.expected, x, x)
+        information, sizes = (
+            null.information(np.ascontiguousarray(x)),
+            np.einsum("i,ij,ij->j", null.expected, x, x),
+        )
         triangle = np.zeros(information.shape)
         for j, size in enumerate(sizes):
             left = information[j, j:] - triangle[:j, j] @ triangle[:j, j:]
@@ -90,13 +93,18 @@ class ConditionalRows(ResponseRows):
         products = CoupledProducts.of(self.groups.shapes, whole[:q, :q]) if self.groups else None
         return Summed(deviance, self.gradient(own.score[None]), whole[q:, q:], whole[:q, q:], products)
 
+    def spreads(self, root: Matrix) -> list[Matrix]:
+        """Each row is contiguous, as the sums over the risk sets read whole rows."""
+        dense = self.linear[0].x @ root[len(root) - self.width :]
+        return [dense + self.sparse @ root[: -self.width or None] if len(root) > self.width else dense]
+
     def traced(self, method: Callable[[Matrix], Vector], root: Matrix, groups: Elimination | None) -> Vector:
         """A ``method`` that is a sum over the columns of the whole covariance's root, a few at a time."""
         if groups:
             own = cast(CoupledElimination, groups).covariance_root()
             root = np.hstack([root, np.pad(own, ((0, self.width), (0, 0)))])
         parts = np.array_split(root, 1 + root.shape[1] // 32, axis=1)
-        return np.add.reduce([method(np.ascontiguousarray(self.spreads(own)[0])) for own in parts])
+        return np.add.reduce([method(*self.spreads(own)) for own in parts])
 
     def determinant_gradient(self, coefficients: Vector, root: Matrix, groups: Elimination | None) -> Vector:
         return self.gradient(self.traced(self.at(coefficients).trace_gradient, root, groups)[None])

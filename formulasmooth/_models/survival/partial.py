@@ -15,12 +15,14 @@ from scipy.sparse import csr_array
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector, dot
 from formulasmooth._base.cached import cached
+from formulasmooth._base.threads import blocks
 from formulasmooth._models.survival.risk_sets import RiskSets
 from formulasmooth._numerics.elimination import as_array
 
 # Running totals serve while no linear predictor exceeds an event's by more than these. Beyond the first, the
 # cube of a total underflows. Beyond the second, taking the rows yet to enter from a total loses its digits.
 WIDE, WIDE_WITH_ENTRY = 150.0, 16.0
+BLOCK_ROWS = 4096  # the weighted rows then stay in the cache
 VAST = 300.0  # the square of the exponential of a larger number would soon overflow
 
 
@@ -60,6 +62,19 @@ class PartialLikelihood:
         """The first term of each time that has any."""
         return np.flatnonzero(np.diff(self.places, prepend=-1))
 
+    @cached
+    def pattern(self) -> Any:
+        """A sparse matrix with 1 at each row's last time and -1 at the time before its entry.
+
+        Under Efron's rule with ties, the events have a second set of columns for their last times.
+        """
+        sets, count, tied = self.sets, len(self.sets.times), self.fractions is not None
+        places = [sets.last + count * (sets.events & tied), *([] if sets.before is None else [sets.before])]
+        signs, starts = np.tile([1.0, -1.0][: len(places)], len(sets.last)), np.arange(len(sets.last) + 1)
+        return csr_array(
+            (signs, np.ravel(places, "F"), len(places) * starts), (len(sets.last), count * (1 + tied))
+        )
+
     def at(self, eta: Vector) -> "Risks":
         spread = eta.max() - eta.take(self.events).min(initial=np.inf)
         is_wide = spread > (WIDE if self.sets.before is None else WIDE_WITH_ENTRY)
@@ -74,38 +89,38 @@ class Risks:
 
     def __init__(self, terms: PartialLikelihood, eta: Vector) -> None:
         self.terms, self.sets, self.eta = terms, terms.sets, eta
-        self.shifts, self._shifted = self._shift()
-        self._risks = self.sets.weights * np.exp(self._shifted)  # at the row's last time
-        at_risk, *dying = self._sums(None)
+        self.shifts, self._shifted, self._of_rows = self._arrange()
+        at_risk, *dying = self._sums(np.ones(len(eta)))
         self.denominators = at_risk[terms.places]
         if dying:
             self.denominators -= terms.fractions * dying[0][terms.places]
         self._moments: dict[tuple[int, int], Vector] = {}
 
-    def _shift(self) -> tuple[Any, Vector]:
-        """The shifts, which here are all one number, and each row's ``eta`` less that of its last time."""
-        greatest = self.eta.max()
-        return greatest, self.eta - greatest
+    def _arrange(self) -> tuple[Any, Vector, Any]:
+        """The shifts, each row's ``eta`` less that of its last time, and the sparse matrix of the risks."""
+        shifted, pattern = self.eta - self.eta.max(), self.terms.pattern
+        risks = pattern.data.reshape(len(shifted), -1) * (self.sets.weights * np.exp(shifted))[:, None]
+        return (
+            self.eta.max(),
+            shifted,
+            csr_array((risks.ravel(), pattern.indices, pattern.indptr), pattern.shape),
+        )
 
-    def _totals(self, x: Any) -> Matrix:
-        return self.sets.totals(self._risks, x)
+    def _sums(self, x: Any) -> list[Matrix]:
+        """The totals of ``r x`` over each risk set and, under Efron's rule with ties, over its events."""
+        changes = np.split(as_array(self._of_rows.T @ x), self._of_rows.shape[1] // len(self.sets.times))
+        return [self.sets.running(sum(changes[1:], changes[0]), backwards=True), *changes[1:]]
 
-    def _exposure(self, values: Matrix) -> Matrix:
-        """For each row, the sum of r times the value over the times at which it is at risk."""
-        out = self.sets.exposure(values)
-        return np.multiply(out.T, self._risks, out=out.T).T
+    def _exposure(self, values: Matrix, *at_event: Matrix) -> Matrix:
+        """For each row, r times the sum of the values while it is at risk, and of any more at its event."""
+        so_far = self.sets.running(values)
+        return self._of_rows @ np.concatenate([so_far, *(so_far + more for more in at_event)])
 
     def times(self, factor: Vector) -> "Risks":
         """The same with each time's terms multiplied by a factor."""
         terms = self.terms
         observed, sizes = terms.observed * factor[self.sets.last], terms.sizes * factor[terms.places]
         return replace(terms, observed=observed, sizes=sizes).at(self.eta)
-
-    def _sums(self, x: Any) -> list[Matrix]:
-        """The totals of ``r x`` over each risk set and, under Efron's rule with ties, over its events."""
-        if self.terms.fractions is None:
-            return [self._totals(x)]
-        return [self._totals(x), self.sets.by_time(self.sets.last, self._risks * self.sets.events, x)]
 
     def moment(self, power: int, order: int) -> Vector:
         """At each time, the weighted sum over its terms of ``(-f)**order / denominator**power``."""
@@ -127,11 +142,8 @@ class Risks:
 
     def _by_row(self, power: int, polynomial: Sequence[Any]) -> Matrix:
         """Its total over the terms in which each row is at risk, times the row's r."""
-        out, events = self._exposure(self._by_time(power, polynomial)), self.terms.events
-        if self.terms.fractions is not None:
-            taken_out = self._by_time(power, polynomial, 1).take(self.sets.last[events], axis=0)
-            out[events] += (taken_out.T * self._risks[events]).T
-        return out
+        orders = range(1 if self.terms.fractions is None else 2)
+        return self._exposure(*(self._by_time(power, polynomial, raised) for raised in orders))
 
     @property
     def log_likelihood(self) -> float:
@@ -149,7 +161,8 @@ class Risks:
 
     def information(self, x: Any) -> Matrix:
         """The sum over the terms of the covariance of the columns, which may be sparse, in the risk set."""
-        out, sums = as_array(x.T @ (x * self.expected[:, None])), self._sums(x)
+        parts, sums = blocks(len(self.eta), BLOCK_ROWS), self._sums(x)
+        out = as_array(sum(x[rows].T @ (x[rows] * self.expected[rows, None]) for rows in parts))
         for k, own in enumerate(sums):
             out -= own.T @ self._by_time(2, sums, k)
         return out
@@ -170,16 +183,20 @@ class Risks:
         lengths = [own[:, 0] for own in self._sums(np.einsum("ij,ij->i", u, u)[:, None])]
         return self.hat(u) - self._by_row(2, lengths) + self._by_row(3, self._squares(self._sums(u)))
 
+    def _means(self, sums: Sequence[Matrix]) -> Matrix:
+        """Those of the risk set at each time, averaged over its terms."""
+        return self._by_time(1, sums) / np.where(self.sets.deaths > 0, self.sets.deaths, 1)[:, None]
+
     def schoenfeld(self, x: Matrix) -> Matrix:
         """For each event, its row less the mean of its risk set."""
-        deaths, events = self.sets.deaths, self.terms.events
-        means = self._by_time(1, self._sums(x)) / np.where(deaths > 0, deaths, 1)[:, None]
-        return x.take(events, axis=0) - means.take(self.sets.last[events], axis=0)
+        events = self.terms.events
+        return x.take(events, axis=0) - self._means(self._sums(x)).take(self.sets.last[events], axis=0)
 
     def scores(self, u: Matrix) -> Matrix:
         """Each row's weighted term in the score (Therneau and Grambsch 2000, section 4.5)."""
-        out = self._by_row(2, self._sums(u)) - u * self.expected[:, None]
-        out[self.terms.events] += self.terms.observed[self.terms.events, None] * self.schoenfeld(u)
+        out = self._by_row(2, sums := self._sums(u))
+        out += u * self.score[:, None]
+        out -= self.sets.placing(self.sets.last, self.terms.observed).T @ self._means(sums)
         return out
 
     independent_scores = scores
@@ -199,7 +216,7 @@ class WideRisks(Risks):
     each time, has the greatest ``eta`` of its rows for its shift.
     """
 
-    def _shift(self) -> tuple[Any, Vector]:
+    def _arrange(self) -> tuple[Any, Vector, Any]:
         count, pairs = len(self.sets.times), []
         low, high = self.sets.first + count, self.sets.last + count + 1
         while (is_open := low < high).any():
@@ -211,15 +228,17 @@ class WideRisks(Risks):
         peaks = np.full(2 * count, self.eta.min())
         np.maximum.at(peaks, nodes, self.eta[rows])
         risks = self.sets.weights[rows] * np.exp(self.eta[rows] - peaks[nodes])
-        self._of_rows = csr_array((risks, (rows, nodes)), (len(self.eta), len(peaks)))
         above = np.arange(count, 2 * count)[:, None] >> np.arange(len(peaks).bit_length())
         shifts, places = peaks[above].max(axis=1), np.indices(above.shape)[0].ravel()
         ratios = np.exp(peaks[above.ravel()] - shifts[places])
         self._of_times = csr_array((ratios, (places, above.ravel())), (count, len(peaks)))
-        return shifts, np.minimum(self.eta - shifts[self.sets.last], 0)
+        shifted, sets = np.minimum(self.eta - shifts[self.sets.last], 0), self.sets
+        self._dying = sets.placing(sets.last, sets.weights * sets.events * np.exp(shifted))
+        return shifts, shifted, csr_array((risks, (rows, nodes)), (len(self.eta), len(peaks)))
 
-    def _totals(self, x: Any) -> Matrix:
-        return as_array(self._of_times @ (self._of_rows.T @ (np.ones(len(self.eta)) if x is None else x)))
+    def _sums(self, x: Any) -> list[Matrix]:
+        totals = as_array(self._of_times @ (self._of_rows.T @ x))
+        return [totals] if self.terms.fractions is None else [totals, as_array(self._dying @ x)]
 
-    def _exposure(self, values: Matrix) -> Matrix:
-        return self._of_rows @ (self._of_times.T @ values)
+    def _exposure(self, values: Matrix, *at_event: Matrix) -> Matrix:
+        return sum((self._dying.T @ more for more in at_event), self._of_rows @ (self._of_times.T @ values))

@@ -48,7 +48,7 @@ class ProductLimit(Predictor):
     @cached
     def are_counts(self) -> bool:
         """Whether the weights count rows. Otherwise they are sampling weights, and errors are robust."""
-        return are_whole(self.sets.weights)
+        return bool((self.sets.weights == 1).all()) or are_whole(self.sets.weights)
 
     @cached
     def _at_risk(self) -> Vector:

@@ -108,8 +108,11 @@ class RiskSets:
         """The totals, by each row's place, of its weight or of that times its row of a matrix."""
         if x is None:
             return cast(Vector, np.bincount(places, weights, len(self.times)))
-        starts = np.arange(len(places) + 1)
-        return as_array(csc_array((weights, places, starts), (len(self.times), len(places))) @ x)
+        return as_array(self.placing(places, weights) @ x)
+
+    def placing(self, places: Positions, weights: Vector) -> Any:
+        """The sparse (times, rows) matrix with each row's weight at its place."""
+        return csc_array((weights, places, np.arange(len(places) + 1)), (len(self.times), len(places)))
 
     def totals(self, weights: Vector, x: Any = None) -> Matrix:
         """The same totals over each risk set."""

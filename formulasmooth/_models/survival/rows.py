@@ -36,25 +36,14 @@ class SurvivalRows(FittedRows):
 
     likelihood: "SurvivalLikelihood"
 
+    @property
     @abstractmethod
-    def scores(self, root: Matrix) -> Matrix:
-        """Each row's weighted term in the score, along the columns of a root of the covariance."""
-
-    @cached
     def steps(self) -> Matrix:
-        """The scores along the covariance's own root, which make Newton's step without each row."""
-        return self.scores(self.likelihood.fit.whole_root)
+        """The weighted scores along the covariance's root, which make Newton's step without each row."""
 
     def displacements(self) -> Matrix:
         """How far each estimate falls in that step. R: ``residuals(type="dfbeta")``."""
         return self.steps @ (self.likelihood.axes @ self.likelihood.fit.covariance_root()).T
-
-    def cooks_distance(self, edf: float, sigma: float) -> Vector:
-        return np.einsum("ij,ij->i", self.steps, self.steps) / edf
-
-    @property
-    def weights(self) -> Vector:
-        return self.source.frame.weights
 
     @cached
     def eta(self) -> list[Vector]:
@@ -63,14 +52,6 @@ class SurvivalRows(FittedRows):
     @property
     def linear_predictor(self) -> Vector:
         return self.eta[0]
-
-    @property
-    def fitted(self) -> Vector:
-        return self.likelihood.family.mean(self.linear_predictor)
-
-    @property
-    def fit_variance(self) -> Vector:
-        return self.hat
 
     def _no_mean(self) -> NoReturn:
         raise Undefined(f"{self.source.call} fits no mean of its response. See fit.residuals.")
@@ -90,8 +71,12 @@ class HazardRows(SurvivalRows):
         fit, rows = self.likelihood.fit, cast(ConditionalRows, self.likelihood.rows)
         return rows.traced(self.risks.hat, fit.whole_root, fit.groups)
 
-    def scores(self, root: Matrix) -> Matrix:
-        return self.risks.scores(self.likelihood.rows.spreads(root)[0])
+    @cached
+    def steps(self) -> Matrix:
+        return self.risks.scores(*self.likelihood.rows.spreads(self.likelihood.fit.whole_root))
+
+    def cooks_distance(self, edf: float, sigma: float) -> Vector:
+        return np.einsum("ij,ij->i", self.steps, self.steps) / edf
 
     @property
     def residuals(self) -> Vector:
@@ -119,8 +104,13 @@ class ParametricRows(SurvivalRows):
         held = replace(fit, shrinkage=fit.shrinkage._replace(diagonal=of_mean))
         return rows.covariances(held.whole_root, held.groups)[0, 0] * self.density.information[0, 0]
 
-    def scores(self, root: Matrix) -> Matrix:
-        return self.likelihood.rows.along(self.density.score, root)
+    @property
+    def steps(self) -> Matrix:
+        return self.likelihood.rows.along(self.density.score, self.likelihood.fit.whole_root)
+
+    def cooks_distance(self, edf: float, sigma: float) -> Vector:
+        covariances = self.likelihood.rows.covariances(self.likelihood.fit.whole_root, None)
+        return np.einsum("in,ijn,jn->n", self.density.score, covariances, self.density.score) / edf
 
     def _likeliest(self) -> Vector:
         """The linear predictor that suits each time best, or the time itself if it is open at one end."""

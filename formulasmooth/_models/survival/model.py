@@ -94,9 +94,8 @@ class SurvivalSubmodels(Submodels):
         rows = self.rows.with_columns(rotation.of(x[:, solution.kept]))
         objective, free = RowObjective(rows.reduce, total / len(x)), Shrinkage(np.zeros(rows.width))
         origins = partial(type(rows).starts, free=slice(None))
-        start = PenalisedFit.at(
-            objective, free, next(chain(pilot(rows, len(x), free, origins), origins(rows)))
-        )
+        first = next(chain(pilot(rows, len(x), free, origins), origins(rows)))
+        start = PenalisedFit.at(objective, free, first)
         if not (start and (found := ascend(start, DEVIANCE_TOLERANCE))[1]):
             raise NotConverged(NO_MAXIMUM)
         return Submodel(rows.width, found[0].deviance + self.constant)

@@ -65,10 +65,8 @@ class ConditionalRows(ResponseRows):
     def factor(self, x: Matrix, intercept: bool) -> QRFactor:
         """Cholesky's, of the information at zero. A column that is constant in every risk set has none."""
         null = self.family.at(np.zeros(len(x)))
-        information, sizes = (
-            null.information(np.ascontiguousarray(x)),
-            np.einsum("i,ij,ij->j", null.expected, x, x),
-        )
+        information = null.information(np.ascontiguousarray(x))
+        sizes = np.einsum("i,ij,ij->j", null.expected, x, x)
         triangle = np.zeros(information.shape)
         for j, size in enumerate(sizes):
             left = information[j, j:] - triangle[:j, j] @ triangle[:j, j:]

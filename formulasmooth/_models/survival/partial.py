@@ -100,11 +100,8 @@ class Risks:
         """The shifts, each row's ``eta`` less that of its last time, and the sparse matrix of the risks."""
         shifted, pattern = self.eta - self.eta.max(), self.terms.pattern
         risks = pattern.data.reshape(len(shifted), -1) * (self.sets.weights * np.exp(shifted))[:, None]
-        return (
-            self.eta.max(),
-            shifted,
-            csr_array((risks.ravel(), pattern.indices, pattern.indptr), pattern.shape),
-        )
+        of_rows = csr_array((risks.ravel(), pattern.indices, pattern.indptr), pattern.shape)
+        return self.eta.max(), shifted, of_rows
 
     def _sums(self, x: Any) -> list[Matrix]:
         """The totals of ``r x`` over each risk set and, under Efron's rule with ties, over its events."""

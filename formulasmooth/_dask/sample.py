@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Positions, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import Merge, fieldwise
 from formulasmooth._dask.quantiles import exact_quantiles

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs, dtrtri
 
 from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._engine.far_rows import FAR
 from formulasmooth._engine.maximum import PenalisedFit
 from formulasmooth._engine.newton import newton_states

@@ -16,7 +16,7 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs, dtrtri
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector, dot
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._engine.newton import newton_states
 from formulasmooth._engine.objective import Objective, Summed
 from formulasmooth._families.links import EPS

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar, cast
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.threads import blocks, each, fieldwise
 from formulasmooth._engine.rows import LARGEST_SUM
 from formulasmooth._families.density import Density, RowFamily

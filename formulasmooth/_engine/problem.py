@@ -8,7 +8,7 @@ from typing import NamedTuple, Self, TypeVar
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._engine.irls import from_guess, from_warm_start
 from formulasmooth._engine.rows import Blocks, DataTotals, HeldRows, ModelRows, Submatrix, pilot_rows
 from formulasmooth._engine.scoring import Iterate, Scoring

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, dot
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.threads import blocks, each
 from formulasmooth._families.family import Family
 from formulasmooth._numerics.qr import BLOCK_ROWS, WIDE, QRFactor, occupied, reduce

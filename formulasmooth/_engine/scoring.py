@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
 from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._engine.objective import LinearPredictor, ResponseRows, Summed, added, unless_ones
 from formulasmooth._engine.rows import HeldRows, ModelRows, Pass, RowPass
 from formulasmooth._families.family import Family

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.threads import progress
 from formulasmooth._engine.problem import Estimate, GlmProblem, Problem
 from formulasmooth._engine.scoring import Scoring

@@ -17,12 +17,7 @@ from formulasmooth._base.threads import blocks
 from formulasmooth._families.density import Density, Parameter
 from formulasmooth._families.derivatives import composition, of_power, product, quotient
 from formulasmooth._families.distribution import Distribution
-from formulasmooth._families.links import (
-    EPS,
-    Identity,
-    Link,
-    Log,
-)
+from formulasmooth._families.links import EPS, Identity, Link, Log
 
 # Step-halving stops short of the edge of the range, so a mean this near an edge is taken to be on it.
 NEAR_ONE = 1e-8

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import Error
 from formulasmooth._formula.blocks import TermBlock
 from formulasmooth._formula.evaluate import Evaluator, Learnt

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Positions, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import Error
 from formulasmooth._formula.blocks import TermBlock
 from formulasmooth._formula.labels import INEXACT, MAX_EXACT_INTEGER, collation_key, label

@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import Error, is_number, listing
 from formulasmooth._formula.labels import MAX_EXACT_INTEGER, label
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.cached import Deferred
+from formulasmooth._base.caching import Deferred
 from formulasmooth._formula import Design
 from formulasmooth._loading.predictors import absorbed_solution, products, sparse
 from formulasmooth._loading.tags import applied, family_of

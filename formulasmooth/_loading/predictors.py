@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from formulasmooth._base.cached import Deferred
+from formulasmooth._base.caching import Deferred
 from formulasmooth._engine.mixed.uncertainty import Satterthwaite, Variances
 from formulasmooth._formula import Design, Term
 from formulasmooth._models.absorbed.factor_predictor import FactorCoding, FactorPredictor

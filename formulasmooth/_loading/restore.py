@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulasmooth._base.cached import Deferred, cached
+from formulasmooth._base.caching import Deferred, cached
 from formulasmooth._base.errors import Error, held_warnings
 from formulasmooth._formula import ModelFrame, Table
 from formulasmooth._formula.frame import frozen_frame

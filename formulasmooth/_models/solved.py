@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg.lapack import dgetrf
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
-from formulasmooth._base.cached import Deferred
+from formulasmooth._base.caching import Deferred
 from formulasmooth._base.errors import Error
 from formulasmooth._numerics.rank import unshift
 from formulasmooth._smoothing.basis import BasisSmoother

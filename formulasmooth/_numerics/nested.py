@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.threads import blocks
 from formulasmooth._numerics import elimination
 from formulasmooth._numerics.elimination import CrossProducts, Elimination, as_array, block_diagonal

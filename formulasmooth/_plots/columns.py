@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Positions, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import Error, held_warnings
 from formulasmooth._formula import Table
 from formulasmooth._formula.labels import label

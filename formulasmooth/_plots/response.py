@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import one_of, proportion
 from formulasmooth._plots.columns import MOST_STEPS, STEPS, Column, Columns, response_name, time_scale
 from formulasmooth._plots.drawing.curves import Curve

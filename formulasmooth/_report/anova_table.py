@@ -1,9 +1,8 @@
 """Frames of results that print whole, with R's digits, and export for a report."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from functools import wraps
-from typing import Any, ParamSpec
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -13,7 +12,6 @@ from formulasmooth._report.blocks import Block, Notes, TableBlock, Text
 from formulasmooth._report.numbers import degrees, number, p_values, together, zapped
 from formulasmooth._report.summary import with_stars
 
-P = ParamSpec("P")
 Lines = Sequence[str]
 DIGITS = 5  # as in R's print.anova
 TITLES = {
@@ -198,13 +196,3 @@ anova_table = AnovaTable.of
 def printed(frame: pd.DataFrame) -> AnovaTable:
     """The frame as a plain table: one with no heading, which prints under the names of its columns."""
     return AnovaTable(frame)
-
-
-def tabular(function: Callable[P, pd.DataFrame]) -> Callable[P, pd.DataFrame]:
-    """The function, with the frame that it returns made a plain table."""
-
-    @wraps(function)
-    def returning_table(*args: P.args, **keywords: P.kwargs) -> pd.DataFrame:
-        return printed(function(*args, **keywords))
-
-    return returning_table

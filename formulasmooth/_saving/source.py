@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import pandas as pd
 
 from formulasmooth._base.arrays import Positions
-from formulasmooth._base.cached import Deferred, cached
+from formulasmooth._base.caching import Deferred, cached
 from formulasmooth._base.errors import Error
 from formulasmooth._base.remedies import Undefined
 from formulasmooth._dask.partitions import is_partitioned

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from formulasmooth._base.cached import Deferred
+from formulasmooth._base.caching import Deferred
 from formulasmooth._base.errors import Error, held_warnings, warn
 from formulasmooth._base.remedies import Undefined
 from formulasmooth._state.aliases import alias_table

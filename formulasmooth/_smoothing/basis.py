@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.threads import blocks
 from formulasmooth._numerics.qr import QRFactor, each_block, occupied, reduce, run_blocks, triangle_of
 from formulasmooth._smoothing.covariance import Scores

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import Error, one_of, whole
 from formulasmooth._base.threads import blocks, exhaust, run
 from formulasmooth._numerics.kernels import TIE_FACTOR

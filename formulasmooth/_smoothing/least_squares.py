@@ -3,7 +3,7 @@
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import Error
 from formulasmooth._numerics.qr import QRFactor, reduce
 from formulasmooth._numerics.rank import DOUBLE_LIMIT, Solution, solve

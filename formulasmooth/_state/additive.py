@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._families.links import Identity, Link
 from formulasmooth._formula import Design, DesignRows, Term
 from formulasmooth._numerics.qr import each_block

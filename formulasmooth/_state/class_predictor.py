@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
-from formulasmooth._base.cached import Deferred
+from formulasmooth._base.caching import Deferred
 from formulasmooth._base.errors import listing
 from formulasmooth._engine.rows import Submatrix
 from formulasmooth._formula import Design, DesignRows, Term

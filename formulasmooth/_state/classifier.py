@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import listing, warn
 from formulasmooth._formula import DesignRows, ModelFrame, Table
 from formulasmooth._smoothing.classes import Rule, harden

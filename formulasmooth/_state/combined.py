@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector, require_memory
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import Error, listing, warn
 from formulasmooth._formula import Design, DesignRows
 from formulasmooth._formula.groups import Grouping

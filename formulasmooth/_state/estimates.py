@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import stdtr, stdtrit
 
 from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import proportion
 from formulasmooth._base.remedies import Undefined
 from formulasmooth._numerics.rank import column_norms

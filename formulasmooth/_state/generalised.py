@@ -8,7 +8,7 @@ from typing import Generic
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector, are_whole
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import warn
 from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.problem import Estimate, GlmProblem, P, Problem

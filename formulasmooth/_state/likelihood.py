@@ -6,7 +6,7 @@ from typing import ClassVar, cast
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector, are_whole
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import listing, warn
 from formulasmooth._families.distribution import Distribution
 from formulasmooth._families.family import Family

@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Points, Vector
-from formulasmooth._base.cached import Deferred, cached
+from formulasmooth._base.caching import Deferred, cached
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._base.remedies import Undefined
 from formulasmooth._engine.mixed.uncertainty import Satterthwaite, Variances, pooled_df

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from formulasmooth._base.arrays import Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._families.gaussian import GAUSSIAN
 from formulasmooth._formula import ModelFrame
 from formulasmooth._smoothing import criteria

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
-from formulasmooth._base.cached import Deferred
+from formulasmooth._base.caching import Deferred
 from formulasmooth._base.errors import Error, listing, one_of
 from formulasmooth._engine.rows import Submatrix
 from formulasmooth._engine.separation import limit_of

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from formulasmooth._base.arrays import Points, Vector
-from formulasmooth._base.cached import Deferred
+from formulasmooth._base.caching import Deferred
 from formulasmooth._base.errors import warn
 from formulasmooth._families.family import Family
 from formulasmooth._formula import DesignRows

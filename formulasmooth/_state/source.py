@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.linalg.blas import dnrm2
 
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, dot
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._formula import Design, DesignRows, ModelFrame, Table
 from formulasmooth._formula.columns import with_one_spelling

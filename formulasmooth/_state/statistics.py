@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Vector, dot
-from formulasmooth._base.cached import Deferred, cached
+from formulasmooth._base.caching import Deferred, cached
 from formulasmooth._base.threads import fieldwise
 from formulasmooth._families.family import Family
 from formulasmooth._numerics.qr import each_block

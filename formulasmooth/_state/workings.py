@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeVar, cast
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._families.family import Family
 from formulasmooth._formula import DesignRows, ModelFrame
 from formulasmooth._smoothing.basis import BasisSmoother
@@ -52,8 +52,8 @@ class Workings:
     source: RowSource
     method: Method
     likelihood: Likelihood = field(default_factory=NormalErrors)
-    y: Vector  # the working response less the offset
-    smoother: Smoother | None
+    y: Vector = field(default_factory=lambda: np.empty(0))  # the working response less the offset
+    smoother: Smoother | None = None
     of_coefficients: BasisSmoother | None = None  # if another smoother gives the coefficients
     points: Callable[[DesignRows], Any] | None = None  # rows as the smoother takes them, if not as they are
     robustness: Vector | None = None  # the factor on each row's weight, if the fit resists outliers

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector, require_memory
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._formula import Design, DesignRows, ModelFrame, Smooth

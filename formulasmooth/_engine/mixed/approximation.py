@@ -9,14 +9,8 @@ import numpy as np
 from formulasmooth._base.arrays import Vector
 from formulasmooth._base.errors import Error, is_number, listing
 from formulasmooth._engine.irls import NotConverged
-from formulasmooth._engine.mixed.descent import (
-    SADDLE,
-    Candidate,
-    approached,
-    blas_threads,
-    evaluated,
-    minimise,
-)
+from formulasmooth._engine.mixed import descent
+from formulasmooth._engine.mixed.descent import Candidate
 from formulasmooth._engine.mixed.fitting import not_converged, optimum_of, snapped
 from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.quadrature import BLOCK, corrected, is_integrable, with_points
@@ -56,7 +50,7 @@ def maximised(
     quadrature = recalled("quadrature", quadrature)
     integrable = is_integrable(basis.layout)
     if isinstance(quadrature, str) and integrable:
-        with blas_threads(laplace):
+        with descent.blas_threads(laplace):
             return _checked(laplace, basis, extras)
     points = 1 if isinstance(quadrature, str) else quadrature
     if points > 1 and not integrable:
@@ -115,10 +109,10 @@ def _forecast(optimum: Candidate, finer: Candidate) -> float:
     if not np.isfinite(finer.gradient).all():
         return math.inf
     curvatures, axes = np.linalg.eigh(finer.approximate_hessian())
-    if curvatures[0] < -SADDLE < np.linalg.eigvalsh(optimum.approximate_hessian())[0]:
+    if curvatures[0] < -descent.SADDLE < np.linalg.eigvalsh(optimum.approximate_hessian())[0]:
         return math.inf  # a variance of zero is no longer a minimum
     slopes = finer.usable_gradient @ axes
-    return math.sqrt(np.sum(slopes**2 / np.maximum(np.abs(curvatures), SADDLE)) / 2)
+    return math.sqrt(np.sum(slopes**2 / np.maximum(np.abs(curvatures), descent.SADDLE)) / 2)
 
 
 def _is_close(point: Candidate, finer: Candidate) -> bool:
@@ -131,13 +125,13 @@ def _by_quadrature(
 ) -> tuple[LaplaceDeviance, Candidate]:
     """The fit by the first rule that the next one confirms. ``last`` is Laplace's, if there is one."""
     k = basis.layout.shapes[0][1]
-    there = last and evaluated(with_points(laplace, RULES[k][0]), last)
+    there = last and descent.evaluated(with_points(laplace, RULES[k][0]), last)
     for points, more in pairwise(RULES[k]):
         criterion = with_points(laplace, points)
         if not (last and there and _is_close(last, there)):
             there = criterion.at(basis.layout.start(), extras, None)
         before, last = last, there and _minimum(criterion, there)
-        there = last and evaluated(with_points(laplace, more), last)
+        there = last and descent.evaluated(with_points(laplace, more), last)
         if not (last and there and _is_close(last, there)):
             continue
         # An estimate that is infinite grows with the points, while its standard error hides the move.
@@ -157,10 +151,10 @@ def _largest_sd(criterion: LaplaceDeviance, point: Candidate) -> float:
 
 
 def _minimum(criterion: LaplaceDeviance, start: Candidate) -> Candidate | None:
-    near = approached(criterion, start)
+    near = descent.approached(criterion, start)
     if _largest_sd(criterion, near) > LARGEST_SD:
         return None
-    end = minimise(criterion, near)
+    end = descent.minimise(criterion, near)
     return snapped(criterion, end.point) if end.converged else None
 
 
@@ -171,7 +165,7 @@ def _has_moved(
 
     A variance may be zero, so its move is the root of the fall in the profile deviance. So is theta's.
     """
-    if (there := evaluated(criterion, old)) is None:
+    if (there := descent.evaluated(criterion, old)) is None:
         return True
     slopes = there.gradient[len(there.gradient) - there.fixed :]  # in coordinates of unit curvature
     if abs(there.value - new.value) - slopes @ slopes / 2 > TOLERATED**2:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.mixed.descent import Candidate, MixedCriterion, approached, blas_threads, minimise

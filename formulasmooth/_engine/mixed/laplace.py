@@ -15,7 +15,7 @@ from scipy.linalg import block_diag, cholesky, solve_triangular
 from scipy.special import expit
 
 from formulasmooth._base.arrays import Matrix, Vector, are_whole, dot
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._engine.maximum import FLAT, LONGEST_STEP, NO_EVIDENCE, damped_factor
 from formulasmooth._engine.mixed.descent import Candidate
 from formulasmooth._engine.mixed.profiled import ROUNDING

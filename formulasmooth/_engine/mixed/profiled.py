@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector, dot
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._engine.mixed.descent import Candidate
 from formulasmooth._families.links import EPS
 from formulasmooth._numerics.elimination import CrossProducts

@@ -16,7 +16,7 @@ import numpy as np
 from scipy.special import roots_hermitenorm
 
 from formulasmooth._base.arrays import Matrix, Vector, dot
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.threads import blocks
 from formulasmooth._engine.mixed.descent import Candidate, evaluated
 from formulasmooth._engine.mixed.laplace import Conditional, LaplaceDeviance

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import Error
 from formulasmooth._formula.language.bars import Group, absorbed_groups, is_bar, random_groups, split_at_bar
 from formulasmooth._formula.language.expand import Expansion

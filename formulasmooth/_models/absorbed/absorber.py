@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.threads import run
 from formulasmooth._formula import DesignRows, Grouping
 from formulasmooth._models.absorbed.iterative import ConjugateGradients

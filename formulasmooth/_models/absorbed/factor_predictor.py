@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, require_memory
-from formulasmooth._base.cached import Deferred, cached
+from formulasmooth._base.caching import Deferred, cached
 from formulasmooth._formula import DesignRows
 from formulasmooth._formula.blocks import TermBlock
 from formulasmooth._models.absorbed.absorber import dummies

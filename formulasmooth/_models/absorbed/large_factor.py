@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._formula import DesignRows
 from formulasmooth._models.absorbed.absorber import Absorber
 from formulasmooth._models.absorbed.factor_predictor import FactorCoding, FactorPredictor, OtherColumns

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._formula import DesignRows
 from formulasmooth._formula.groups import Grouping
 from formulasmooth._models.absorbed.absorber import largest_first

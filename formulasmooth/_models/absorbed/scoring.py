@@ -11,15 +11,9 @@ from typing import cast
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector, dot
-from formulasmooth._base.cached import cached
-from formulasmooth._engine.irls import (
-    LEAST_CURVATURE,
-    ROUNDING,
-    TOLERANCE,
-    WILD_WEIGHT,
-    NotConverged,
-    iterate,
-)
+from formulasmooth._base.caching import cached
+from formulasmooth._engine import irls
+from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.newton import newton_states
 from formulasmooth._engine.objective import Summed
 from formulasmooth._engine.problem import Estimate, GlmProblem
@@ -68,7 +62,7 @@ class AbsorbedProblem(GlmProblem):
     def fit(self, columns: Positions | None = None, near: Estimate | None = None) -> Estimate:
         scoring, steps = self.scoring(columns), 0
         state = scoring.start()
-        for state, _ in iterate(scoring, state):  # noqa: B020
+        for state, _ in irls.iterate(scoring, state):  # noqa: B020
             steps += 1
             step = scoring.anchor.reduced.x @ (state.root @ state.effects)
             scoring.refuse_ray(step, state.sums.collect().residuals, False)
@@ -141,7 +135,7 @@ class ProfiledScoring(Scoring):
         self.first = solution = reduced.solve()
         coefficients = solution.padded(solution.coefficients()[:, 0], len(self.limits))
         eta = self.offset + working - reduced.y[:, 0] + reduced.x @ coefficients
-        if (found := self._effects(eta)) and found.weights.sum() <= WILD_WEIGHT * state.weights.sum():
+        if (found := self._effects(eta)) and found.weights.sum() <= irls.WILD_WEIGHT * state.weights.sum():
             return Anchor(coefficients, eta, reduced, math.inf, family)
         level = family.predictor(np.array([np.average(guess, weights=self.weights)])) + self.offset
         for at in (level - self.offset.min(), level - self.offset.max()):
@@ -171,7 +165,7 @@ class ProfiledScoring(Scoring):
         if count < self.fisher_steps or self.family.is_canonical or not self.family.concave:
             return state.step
         slope = self.family.derivatives(self.y, state.coefficients).score[1]
-        observed = np.maximum(-self.weights * slope, LEAST_CURVATURE * state.weights)
+        observed = np.maximum(-self.weights * slope, irls.LEAST_CURVATURE * state.weights)
         return Absorber(self.columns, observed).fitted(state.residuals * (state.weights / observed))
 
     def _best_effects(self, eta: Vector) -> Effects | None:
@@ -182,7 +176,7 @@ class ProfiledScoring(Scoring):
             self.refuse_ray(state.step, state.residuals, True)
             unit = self.standard_error(state.deviance) * math.sqrt(self.columns.groups[0].levels)
             size = dot(state.weights, state.coefficients**2 + state.residuals**2 + floor)
-            if state.length <= TOLERANCE * unit + ROUNDING * math.sqrt(size):
+            if state.length <= irls.TOLERANCE * unit + irls.ROUNDING * math.sqrt(size):
                 return state
         return None
 
@@ -194,7 +188,7 @@ class ProfiledScoring(Scoring):
         reduced = within(state.absorber, self.points, np.empty((len(self.y), 0)), self.limits)
         eta, score = state.coefficients, (state.weights * state.residuals) @ reduced.x
         # The caller may still refuse a step that lowers the deviance no more than rounding error does.
-        if state.deviance <= anchor.deviance * (1 + TOLERANCE) or anchor.family != self.family:
+        if state.deviance <= anchor.deviance * (1 + irls.TOLERANCE) or anchor.family != self.family:
             self.anchor = Anchor(coefficients, eta, reduced, state.deviance, self.family)
         assert self.first
         solution = on_columns(reduced, self.first.kept)
@@ -210,7 +204,7 @@ class ProfiledScoring(Scoring):
         own = state.sums.collect()
         observed = own.weights + self.held.excess_weights(own, slice(None))
         columns = np.asfortranarray(self.points @ state.root)
-        Absorber(self.columns, np.maximum(observed, LEAST_CURVATURE * own.weights)).remove(columns)
+        Absorber(self.columns, np.maximum(observed, irls.LEAST_CURVATURE * own.weights)).remove(columns)
         return columns.T @ (observed[:, None] * columns)
 
     def with_theta(self, start: Iterate, axes: Matrix, steps: Vector) -> Summed | None:
@@ -220,7 +214,7 @@ class ProfiledScoring(Scoring):
             return None
         last = state.sums.collect()
         own = joint(self.family).density(self.y, [last.eta, steps[-1:]]).times(self.weights)
-        observed = np.maximum(own.information[0, 0], LEAST_CURVATURE * last.weights)
+        observed = np.maximum(own.information[0, 0], irls.LEAST_CURVATURE * last.weights)
         columns = np.vstack([(self.points @ axes).T, own.information[0, 1] / observed]).T
         rest = own.information[1, 1].sum() - dot(own.information[0, 1], columns[:, -1])
         Absorber(self.columns, observed).remove(columns := np.asfortranarray(columns))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector, require_memory
-from formulasmooth._base.cached import Deferred
+from formulasmooth._base.caching import Deferred
 from formulasmooth._models.absorbed.absorber import Absorber, dummies, spread
 from formulasmooth._models.absorbed.within import Within
 from formulasmooth._numerics.elimination import CrossProducts, Elimination

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Mask, Matrix, Points, Vector
-from formulasmooth._base.cached import Deferred
+from formulasmooth._base.caching import Deferred
 from formulasmooth._base.errors import listing, warn
 from formulasmooth._formula import DesignRows
 from formulasmooth._formula.groups import Grouping

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._engine.rows import Submatrix
 from formulasmooth._numerics.qr import QRFactor, each_block, origin, stack

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
-from formulasmooth._base.cached import Deferred, cached
+from formulasmooth._base.caching import Deferred, cached
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import each
 from formulasmooth._engine.concave import ridged_cholesky

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Positions, Vector
-from formulasmooth._base.cached import Deferred
+from formulasmooth._base.caching import Deferred
 from formulasmooth._base.errors import Error, is_number, listing, one_of, refuse_unused
 from formulasmooth._base.public import respelt
 from formulasmooth._base.remedies import require_known

@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 from scipy.special import softmax
 
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, require_memory
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.threads import progress
 from formulasmooth._engine.concave import ConcaveFit, maximum_or_limit
 from formulasmooth._engine.far_rows import NewtonBasis

@@ -13,16 +13,10 @@ from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.errors import Error, listing, one_of, proportion, refuse_unused, whole
 from formulasmooth._base.remedies import Undefined
 from formulasmooth._formula import Table
+from formulasmooth._models.classify import report
 from formulasmooth._models.classify.discriminant import Discriminant, Linear
-from formulasmooth._models.classify.report import (
-    estimate_blocks,
-    leverage_lines,
-    likelihood_blocks,
-    notes_on,
-    settings_of,
-)
 from formulasmooth._models.mixed.result import MixedFit
-from formulasmooth._report.anova_table import tabular
+from formulasmooth._report.anova_table import printed
 from formulasmooth._report.blocks import Block, Facts, TableBlock
 from formulasmooth._report.numbers import degrees, number
 from formulasmooth._report.summary import Summary
@@ -301,21 +295,19 @@ class ClassifierFit(Fit):
         return self._state
 
     @property
-    @tabular
     def group_means(self) -> pd.DataFrame:
         """For ``lda`` and ``qda``: each class's mean of each column that is not aliased. R: ``fit$means``."""
         if not isinstance(self._state.rule, Discriminant):
             raise self._undefined("group_means", "lda and qda")
         classes = self._state.rule.classes
-        return pd.DataFrame(classes.means + classes.x.shift, self.classes, classes.names)
+        return printed(pd.DataFrame(classes.means + classes.x.shift, self.classes, classes.names))
 
     @property
-    @tabular
     def scaling(self) -> pd.DataFrame:
         """For ``lda``: the coefficients of each discriminant, by term. R: ``fit$scaling``, up to signs."""
         rule = self._lda("scaling")
         terms = pd.Index(rule.classes.names, name="term")
-        return pd.DataFrame(rule.axes.scaling, terms, rule.axis_names, copy=True)
+        return printed(pd.DataFrame(rule.axes.scaling, terms, rule.axis_names, copy=True))
 
     def discriminants(self, new: Any = None) -> pd.DataFrame:
         """For ``lda``: each row's coordinates on the axes, NaN if it is incomplete. R: ``predict(fit)$x``.
@@ -377,10 +369,9 @@ class ClassifierFit(Fit):
             raise Undefined(f"{self._state.call} has no smooth terms. logistic and ordinal take s(x).")
         return self._state.statistics
 
-    @tabular
     def smooth_tests(self) -> pd.DataFrame:
         """As for ``gam``. With more than two classes, ``logistic`` has a row ``class:term`` for each."""
-        return self._smoothed()["smooth_tests"].copy()
+        return printed(self._smoothed()["smooth_tests"].copy())
 
     @property
     def term_edf(self) -> pd.Series:
@@ -431,11 +422,11 @@ class ClassifierFit(Fit):
         settings = [("Classes", listing(self.classes, 10)), ("Rows", str(self.nobs))]
         if self._state.source.why_no_summary:
             facts = Facts([("Method", self._state.method.name), *settings], "Classifier:")
-            return self._short_summary(facts, *likelihood_blocks(self._state, chosen))
+            return self._short_summary(facts, *report.likelihood_blocks(self._state, chosen))
         approximate = self._state.family.has_likelihood and not self._state.rule.refits
         how = " (one-step approximation)" if approximate else ""
         errors = [
-            *leverage_lines(self._state),
+            *report.leverage_lines(self._state),
             ("Training error", number(self.error_rate)),
             ("Leave-one-out error", number(self.loocv) + how),
             ("Brier score", number(self.brier)),
@@ -443,8 +434,8 @@ class ClassifierFit(Fit):
         counts = "parameters of the boundaries" if self._state.rule.hat is None else "trace of the hat matrix"
         lead = [f"Effective degrees of freedom: {degrees(self.edf)} ({counts})", *self._dropped_lines()]
         return self._summary(
-            Facts([*settings_of(self._state), *settings], "Classifier:"),
-            *estimate_blocks(self._state, chosen),
+            Facts([*report.settings_of(self._state), *settings], "Classifier:"),
+            *report.estimate_blocks(self._state, chosen),
             *self._confusion_blocks(),
             Facts(errors, "\n".join(lead)),
         )
@@ -458,4 +449,4 @@ class ClassifierFit(Fit):
         return [TableBlock(f"{kind} matrix (actual down, predicted across):", names, cells, names)]
 
     def _notes(self) -> list[str]:
-        return [*super()._notes(), *notes_on(self._state, lambda: self.update(method="lda")._state)]
+        return [*super()._notes(), *report.notes_on(self._state, lambda: self.update(method="lda")._state)]

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._engine.irls import NotConverged

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.cached import Deferred
+from formulasmooth._base.caching import Deferred
 from formulasmooth._base.choices import KernelName
 from formulasmooth._base.errors import Error, listing, one_of, positive
 from formulasmooth._formula import Coordinates, ModelFrame

@@ -24,20 +24,16 @@ from formulasmooth._models.gam.state import fletcher, log_likelihood, method_of,
 from formulasmooth._models.gam.variances import FisherWeights, PenalisedModel
 from formulasmooth._models.joint.combined import combined_predictor
 from formulasmooth._models.joint.model import JointModel
-from formulasmooth._models.joint.state import (
-    at_estimates,
-    joint_predictor,
-    joint_state,
-)
+from formulasmooth._models.joint.state import at_estimates, joint_predictor, joint_state
 from formulasmooth._models.mixed.likelihood import GroupedGlmLikelihood
 from formulasmooth._models.mixed.model import refuse_separation
+from formulasmooth._models.solved import workings_of
 from formulasmooth._smoothing.criteria import ratio
 from formulasmooth._state.generalised import problem_of
 from formulasmooth._state.likelihood import Likelihood
 from formulasmooth._state.normal import NormalErrors
 from formulasmooth._state.regression import RegressionState, state_of, statistics_of
 from formulasmooth._state.source import RowSource
-from formulasmooth._state.workings import Workings
 from formulasmooth._terms.additive import PenalisedTerm
 
 
@@ -98,17 +94,12 @@ def _classical_state(searched: PenalisedModel, optimum: Point, family: Family) -
     predictor = combined_predictor(replace(dense, df=df, places=()), model, dispersion)
     groups = PenalisedGroups(fit, rows, weights, working, smooth)
     population = OnColumns(predictor, frame.rows, groups)
-    bars = bool(frame.design.random or frame.design.absorbed)
-    workings = Workings(
-        source=source,
-        method=method_of(family, frame.design),
-        likelihood=likelihood,
-        smoother=groups if bars else population,
-        of_coefficients=population,
-        y=working,
-        points=predictor.columns if bars else predictor.points,
-        random=groups.effects if bars else predictor.random,
-    )
+    method = method_of(family, frame.design)
+    workings = workings_of(source, method, population, likelihood=likelihood, of_coefficients=population)
+    if frame.design.random or frame.design.absorbed:
+        workings = replace(workings, smoother=groups, points=predictor.columns, random=groups.effects)
+    else:
+        workings = replace(workings, points=predictor.points, random=predictor.random)
     statistics = statistics_of(
         workings,
         edf=edf,

@@ -9,15 +9,8 @@ import numpy as np
 
 from formulasmooth._base.arrays import Mask, Vector
 from formulasmooth._dask.scoring import PartitionedProblem
-from formulasmooth._engine.irls import (
-    WILD_DEVIANCE,
-    NotConverged,
-    at_guess,
-    first_step,
-    no_maximum,
-    no_start,
-    refuse_boundary,
-)
+from formulasmooth._engine import irls
+from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.newton import MOST_STEPS
 from formulasmooth._engine.problem import GlmProblem, Problem
 from formulasmooth._engine.rows import HeldRows, ModelRows, Pass, RowPass
@@ -105,8 +98,8 @@ def fit_iterated(problem: Problem, finite: Mask | None, penalties: Penalties, me
         if not (length or state.sums.on_boundary()):
             break
     else:
-        refuse_boundary(state)
-        raise no_maximum(family, penalised=True)
+        irls.refuse_boundary(state)
+        raise irls.no_maximum(family, penalised=True)
     low, high = start.low, start.high
     if isinstance(family, NegativeBinomial) and family.estimates_theta and math.isfinite(family.theta):
         extras = np.log([_moment_theta(rows, state.sums), *THETA_RANGE])
@@ -125,8 +118,8 @@ def fit_iterated(problem: Problem, finite: Mask | None, penalties: Penalties, me
 
     best = meet_targets(search, logs, penalties, lambda point: Reduced.of(factor(point), penalties.axes))
     if best.fitted is None:
-        raise no_maximum(family, penalised=True)
-    refuse_boundary(best.fitted.state)
+        raise irls.no_maximum(family, penalised=True)
+    irls.refuse_boundary(best.fitted.state)
     if len(logs) > len(penalties.each):
         family = cast(NegativeBinomial, family).at(math.exp(best.logs[-1]))
         if family.theta > POISSON_THETA * rows.totals.response / n:
@@ -178,7 +171,10 @@ def _start(
         rows, found = own.rows(finite=finite), None
         if size < PILOT_SHARE * rows.totals.n and (rough := _pilot(own, finite, size, penalties, method)):
             found = rows.sums(family, rough.coefficients)
-            if found and found.deviance / rows.totals.n > WILD_DEVIANCE * rough.state.sums.deviance / size:
+            if (
+                found
+                and found.deviance / rows.totals.n > irls.WILD_DEVIANCE * rough.state.sums.deviance / size
+            ):
                 found = None
         if found and rough:
             start = _start_at(own, rows, rough.coefficients, found, penalties)
@@ -201,13 +197,15 @@ def _start_at(
     scoring = PenalisedScoring(problem.family, rows, penalties.axes, penalties.members @ np.exp(logs))
     along = np.linalg.lstsq(penalties.axes, coefficients, rcond=None)[0].astype(float)
     if (state := scoring.penalised(along, sums)) is None:
-        raise no_start(problem.family)
+        raise irls.no_start(problem.family)
     return Start(rows, penalties, solution, state, logs, low, high)
 
 
 def _from_guess(problem: GlmProblem, rows: HeldRows, penalties: Penalties) -> Start:
-    start = _start_at(problem, rows, np.zeros(len(rows.shift)), at_guess(problem.family, rows), penalties)
-    return start._replace(state=first_step(start.scoring(start.logs), start.state))
+    start = _start_at(
+        problem, rows, np.zeros(len(rows.shift)), irls.at_guess(problem.family, rows), penalties
+    )
+    return start._replace(state=irls.first_step(start.scoring(start.logs), start.state))
 
 
 def _pilot(

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import chdtrc, fdtrc
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._engine.maximum import PenalisedFit
 from formulasmooth._engine.mixed.fitting import choices_of
 from formulasmooth._engine.mixed.marginal import VARIANCE_STEP, degrees_of_freedom, widened

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.linalg import rq
 
 from formulasmooth._base.arrays import Mask, Matrix, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._formula import Design
 from formulasmooth._models.gam.criterion import Point

@@ -39,6 +39,7 @@ from formulasmooth._models.gam.smoothers import Additive
 from formulasmooth._models.gam.state import fletcher, log_likelihood, method_of, residual_df, skewness_sum
 from formulasmooth._models.glm.overdispersion import dispersion_sums
 from formulasmooth._models.joint.combined import informative
+from formulasmooth._models.solved import workings_of
 from formulasmooth._numerics.qr import origin
 from formulasmooth._numerics.rank import DOUBLE_LIMIT, unshift
 from formulasmooth._smoothing.recall import recalled
@@ -253,15 +254,8 @@ def _fit(
     if directions is not None:
         edf += len(penalties.owners) - len(chosen.penalties.owners)
     random = random_columns(design, inference)
-    workings = Workings(
-        source=source,
-        method=method_of(problem.family, design),
-        likelihood=likelihood,
-        smoother=smoother,
-        y=smoother.response,
-        points=partial(BasisPoints.at, terms=basis.terms),
-        random=random,
-    )
+    method, points = method_of(problem.family, design), partial(BasisPoints.at, terms=basis.terms)
+    workings = workings_of(source, method, smoother, likelihood=likelihood, points=points, random=random)
     theta = [getattr(chosen.family, "theta", math.inf)] if chosen.family.estimates_theta else []
     statistics = statistics_of(
         summed(workings, given["deviance"]) if summed else workings,

@@ -18,7 +18,7 @@ from formulasmooth._models.joint.limits import limit_notes
 from formulasmooth._models.joint.report import part_blocks
 from formulasmooth._models.mixed.report import random_block, singular_notes
 from formulasmooth._models.mixed.result import MixedFit
-from formulasmooth._report.anova_table import tabular
+from formulasmooth._report.anova_table import printed
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.numbers import number, p_values
 from formulasmooth._report.summary import with_stars
@@ -66,7 +66,6 @@ class AdditiveFit(BasisFit):
         edf = {term.name: term.edf for term in self._coefficients.smooths}
         return pd.Series(edf, name="edf", dtype=float).rename_axis("term")
 
-    @tabular
     def smooth_tests(self) -> pd.DataFrame:
         """The approximate test that each smooth is zero: ``edf``, ``ref_df``, ``f`` and ``p_value``.
 
@@ -80,9 +79,8 @@ class AdditiveFit(BasisFit):
         """
         if (tests := self._state.statistics.smooth_tests) is None:
             raise Undefined(f"{self._state.call} has no smooth terms. Add one such as s(x).")
-        return tests.copy()
+        return printed(tests.copy())
 
-    @tabular
     def basis_check(self, draws: int = 400, seed: int = 0) -> pd.DataFrame:
         """Whether each smooth's ``k`` is large enough. R: ``mgcv::k.check``.
 
@@ -107,7 +105,7 @@ class AdditiveFit(BasisFit):
         term
         s(times)        3  3.0      0.4      0.0
         """
-        return basis_check(self._state, draws, seed)
+        return printed(basis_check(self._state, draws, seed))
 
     def partial_residuals(self) -> pd.DataFrame:
         """Each term plus the residuals: the data, with the other terms taken out.

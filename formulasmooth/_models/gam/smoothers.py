@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector, require_memory
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._engine.maximum import PenalisedFit
 from formulasmooth._engine.mixed.marginal import total_edf
 from formulasmooth._engine.objective import ResponseRows

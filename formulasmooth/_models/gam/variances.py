@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import Error
 from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.maximum import PenalisedFit

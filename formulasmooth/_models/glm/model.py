@@ -24,6 +24,7 @@ from formulasmooth._models.glm.result import GlmFit, poisson_limit_notes, separa
 from formulasmooth._models.joint.combined import absorbed_maximum, informative
 from formulasmooth._models.joint.model import JointModel
 from formulasmooth._models.joint.state import Maximum, at_estimates, joint_state
+from formulasmooth._models.solved import workings_of
 from formulasmooth._state.call import Call
 from formulasmooth._state.coefficients import Coefficients
 from formulasmooth._state.generalised import GlmLikelihood, Maximised, problem_of
@@ -153,13 +154,7 @@ def _on_partitions(call: Call, family: Family) -> RegressionState:
 def _workings(source: RowSource, likelihood: Maximised[Any], order: Positions | None = None) -> Workings:
     warn_if_doubtful(source.design, likelihood.estimate.whole)
     smoother = likelihood.problem.working_smoother(likelihood.estimate, order)
-    return Workings(
-        source=source,
-        method=MAXIMUM_LIKELIHOOD,
-        likelihood=likelihood,
-        smoother=smoother,
-        y=smoother.response,
-    )
+    return workings_of(source, MAXIMUM_LIKELIHOOD, smoother, likelihood=likelihood)
 
 
 def _state(workings: Workings) -> RegressionState:

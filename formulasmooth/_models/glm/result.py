@@ -21,7 +21,7 @@ from formulasmooth._models.joint.combined import incidental_notes
 from formulasmooth._models.joint.limits import POISSON, limit_notes
 from formulasmooth._models.joint.report import constant_errors, criteria_block, part_blocks
 from formulasmooth._models.joint.rows import JointLikelihood
-from formulasmooth._report.anova_table import tabular
+from formulasmooth._report.anova_table import printed
 from formulasmooth._report.blocks import Block, Text
 from formulasmooth._report.numbers import counted
 from formulasmooth._results import basis
@@ -130,7 +130,6 @@ class GlmFit(BasisFit):
         y = self._state.source.witnesses.y
         return None if y.ndim == 2 or ((y > 0) & (y < 1)).any() else 1
 
-    @tabular
     def confint(
         self,
         level: float = 0.95,
@@ -180,7 +179,8 @@ class GlmFit(BasisFit):
                 f"The profile likelihood of {listing(lost)} meets the edge of the family's range, or never "
                 'falls far enough, so a limit is NaN. method="wald" always gives limits.'
             )
-        return as_ratios(pd.DataFrame(limits, self._coefficients.index(), ["lower", "upper"]), exponentiate)
+        table = pd.DataFrame(limits, self._coefficients.index(), ["lower", "upper"])
+        return printed(as_ratios(table, exponentiate))
 
     def _kept_options(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
         return options_for_update(super()._kept_options(changes), changes)

@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Vector
-from formulasmooth._base.cached import Deferred
+from formulasmooth._base.caching import Deferred
 from formulasmooth._base.errors import Error, listing
 from formulasmooth._engine.maximum import PenalisedFit, Shrinkage, ascend
 from formulasmooth._engine.mixed.fitting import require_dense_block

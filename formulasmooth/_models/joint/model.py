@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.threads import fieldwise
 from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.maximum import STALLED, TOLERANCE, PenalisedFit, Shrinkage, ascend

@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector, dot
-from formulasmooth._base.cached import Deferred, cached
+from formulasmooth._base.caching import Deferred, cached
 from formulasmooth._engine.leverage import Leverages
 from formulasmooth._engine.maximum import TOLERANCE, PenalisedFit, Shrinkage, ascend
 from formulasmooth._engine.objective import LinearPredictor, ResponseRows

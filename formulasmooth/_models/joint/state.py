@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector, dot
-from formulasmooth._base.cached import Deferred
+from formulasmooth._base.caching import Deferred
 from formulasmooth._base.errors import warn
 from formulasmooth._engine.maximum import PenalisedFit
 from formulasmooth._engine.mixed.fitting import VarianceSearch
@@ -170,14 +170,7 @@ def _side(model: JointModel, fit: PenalisedFit, k: int) -> int:
 def joint_state(method: Method, likelihood: JointLikelihood, found: Maximum) -> RegressionState:
     """The state of a fit with a joint family."""
     model, fit, family = likelihood.model, likelihood.fit, likelihood.family
-    workings = Workings(
-        source=model.source,
-        method=jointly(method),
-        likelihood=likelihood,
-        smoother=None,
-        y=np.empty(0),
-        own=found.search,
-    )
+    workings = Workings(source=model.source, method=jointly(method), likelihood=likelihood, own=found.search)
     edf = total_edf(fit)
     usual = {
         "df_residual": model.source.n - edf - family.estimated,

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from formulasmooth._base.arrays import Vector, dot
-from formulasmooth._base.cached import Deferred
+from formulasmooth._base.caching import Deferred
 from formulasmooth._base.errors import Error, is_number, one_of, refuse_unused, whole
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._engine.problem import Estimate

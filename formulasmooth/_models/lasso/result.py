@@ -12,7 +12,7 @@ from formulasmooth._base.choices import CovarianceName
 from formulasmooth._base.remedies import Undefined
 from formulasmooth._base.threads import progress, serial_blas
 from formulasmooth._models.lasso.path import FINAL, ElasticNet, LassoRows
-from formulasmooth._report.anova_table import tabular
+from formulasmooth._report.anova_table import printed
 from formulasmooth._report.blocks import Block, Facts, TableBlock, Text
 from formulasmooth._report.numbers import general, number, together
 from formulasmooth._report.summary import Summary, quartile_table, quartiles
@@ -92,13 +92,12 @@ class LassoFit(BasisFit):
         return _path(self._state).estimates
 
     @property
-    @tabular
     def tuning(self) -> pd.DataFrame:
         """The search: each ``penalty``, its ``edf``, its mean held-out deviance ``cv``, and a ``std_error``.
 
         R: ``cvm`` and ``cvsd`` of ``cv.glmnet``.
         """
-        return _validation(self._state)
+        return printed(_validation(self._state))
 
     def summary(
         self, *, cov: CovarianceName | None = None, cluster: Any = None, lags: int | None = None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base.arrays import Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._dask.partitions import is_partitioned
 from formulasmooth._formula import ModelFrame
 from formulasmooth._models.absorbed.absorber import Absorber, dummies_of

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Points, Positions, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import Error, is_number
 from formulasmooth._numerics.penalised import Path
 from formulasmooth._numerics.qr import QRFactor, each_block

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import Error, one_of, positive, whole
 from formulasmooth._base.threads import blocks
 from formulasmooth._models.local.all_pairs import AllPairs, suits

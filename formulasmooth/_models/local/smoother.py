@@ -9,7 +9,7 @@ from typing import Any, Self, TypeAlias, TypeVar, cast
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.compiling import compiling_pays
 from formulasmooth._base.errors import Error
 from formulasmooth._base.threads import blocks, each, exhaust

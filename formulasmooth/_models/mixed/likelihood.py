@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from formulasmooth._base.arrays import Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._state.generalised import GlmLikelihood, GlmRows
 
 

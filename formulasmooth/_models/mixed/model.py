@@ -10,21 +10,15 @@ from typing import Any, Literal
 import numpy as np
 
 from formulasmooth._base.arrays import Vector
-from formulasmooth._base.cached import Deferred
+from formulasmooth._base.caching import Deferred
 from formulasmooth._base.choices import FamilyName, LinkName
 from formulasmooth._base.errors import Error, listing, one_of
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._engine.irls import NotConverged
 from formulasmooth._engine.maximum import PenalisedFit, Shrinkage
+from formulasmooth._engine.mixed import fitting
 from formulasmooth._engine.mixed.approximation import maximised, read_quadrature
-from formulasmooth._engine.mixed.fitting import (
-    SAME_MINIMUM,
-    SMALL_ROWS,
-    VarianceSearch,
-    choices_of,
-    coefficients_at,
-    optimum_of,
-)
+from formulasmooth._engine.mixed.fitting import VarianceSearch
 from formulasmooth._engine.mixed.laplace import LaplaceDeviance
 from formulasmooth._engine.mixed.profiled import ProfiledDeviance
 from formulasmooth._engine.mixed.uncertainty import Satterthwaite, Variances
@@ -44,7 +38,7 @@ from formulasmooth._models.mixed.likelihood import GroupedGlmLikelihood
 from formulasmooth._models.mixed.prediction import GroupPredictions, group_means
 from formulasmooth._models.mixed.result import MixedFit
 from formulasmooth._models.mixed.smoothers import GroupedEffects, GroupSmoother, PopulationSmoother
-from formulasmooth._models.solved import reported
+from formulasmooth._models.solved import reported, workings_of
 from formulasmooth._numerics.group_columns import BlockColumns
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._numerics.rank import column_norms
@@ -61,7 +55,6 @@ from formulasmooth._state.projection import project, warn_if_doubtful
 from formulasmooth._state.regression import RegressionState, predictor_fields, state_of, statistics_of
 from formulasmooth._state.source import InMemory
 from formulasmooth._state.statistics import PERFECT
-from formulasmooth._state.workings import Workings
 from formulasmooth._terms.grouped import MixedBasis, Rotation, require_estimable, require_mixed_outcomes
 
 POISSON_LIKE = 1e-6  # if theta adds less than this share to every row's variance, it is infinite
@@ -141,7 +134,7 @@ def lmer(
     columns, start = basis.columns(frame.rows), fixed.solution.effects[:, 0]
     residuals, given = y - columns.dense @ start, frame.weights if frame.weighted else None
     criterion = ProfiledDeviance(basis.layout, columns, residuals, given, bool(reml))
-    optimum = optimum_of(criterion, basis, np.empty(0))
+    optimum = fitting.optimum_of(criterion, basis, np.empty(0))
     # The REML criterion depends on the fixed effects' units, which the orthonormal columns have lost.
     units = -2 * float(np.log(np.abs(fixed.solution.inverse.diagonal())).sum()) if reml else 0.0
     misfit = optimum.value + units
@@ -271,11 +264,11 @@ def grouped_maximum(model: JointModel, quadrature: int | str, observations: floa
         start = model.maximum(tolerance=ROUGH).coefficients
     basis, rows = combined(model, model.group_weights(start))
     criterion, optimum = maximised(laplace := LaplaceDeviance(basis.layout, rows), basis, start, quadrature)
-    if optimum.fixed < len(start) and model.source.design.parts and model.source.n <= SMALL_ROWS:
+    if optimum.fixed < len(start) and model.source.design.parts and model.source.n <= fitting.SMALL_ROWS:
         with suppress(NotConverged):  # a limit is often not the highest, and the start may have led to it
             first = model.maximum(tolerance=math.inf).coefficients
             other = maximised(laplace, basis, first, criterion.points)
-            optimum = other[1] if other[1].value < optimum.value - SAME_MINIMUM else optimum
+            optimum = other[1] if other[1].value < optimum.value - fitting.SAME_MINIMUM else optimum
     search, mode = VarianceSearch(criterion, optimum), optimum.solution
     shrinkage = Shrinkage(np.zeros(len(start)), basis.layout, basis.layout.scales(optimum.components))
     solution = np.concatenate([*(own.ravel() for own in mode.spherical), optimum.extras])
@@ -286,7 +279,7 @@ def grouped_maximum(model: JointModel, quadrature: int | str, observations: floa
         "parameters": (parameters := len(start) + optimum.variances),
         "df_residual": observations - parameters,
         "log_likelihood": -optimum.value / 2,
-        "choices": {**choices_of(optimum), "quadrature": criterion.points, "start": start},
+        "choices": {**fitting.choices_of(optimum), "quadrature": criterion.points, "start": start},
     }
     return Maximum(fit, rows, statistics, basis, optimum.components, search=search)
 
@@ -311,20 +304,14 @@ def _state(
     criterion, optimum, variances = search.criterion, search.optimum, Variances.of(search.optimum)
     linear = criterion if isinstance(criterion, ProfiledDeviance) else None
     scales = basis.layout.scales([component.snapped() for component in optimum.components])
-    both = coefficients_at(optimum, basis, fixed.solution.effects[:, 0])
+    both = fitting.coefficients_at(optimum, basis, fixed.solution.effects[:, 0])
     groups = GroupSmoother(criterion.columns, weights, scales, y, both)
     population = PopulationSmoother(fixed, groups, variances.fixed_triangle)
-    workings = Workings(
-        source=source,
-        method=LINEAR if linear else GENERALISED,
-        likelihood=likelihood,
-        smoother=groups,
-        of_coefficients=population,
-        y=y,
-        points=basis.columns,
-        random=GroupedEffects(criterion.columns, scales, both),
-        own=search,
+    workings = workings_of(
+        source, LINEAR if linear else GENERALISED, groups, likelihood=likelihood, own=search
     )
+    random = GroupedEffects(criterion.columns, scales, both)
+    workings = replace(workings, of_coefficients=population, points=basis.columns, random=random)
     parameters = fixed.root.shape[1] + optimum.variances + likelihood.family.extra_parameters
     statistics = statistics_of(
         workings,
@@ -332,7 +319,7 @@ def _state(
         df_residual=source.n - parameters,
         dispersion=variances.dispersion,
         log_likelihood=-misfit / 2,
-        choices={**choices_of(optimum), "quadrature": getattr(criterion, "points", 1)},
+        choices={**fitting.choices_of(optimum), "quadrature": getattr(criterion, "points", 1)},
     )
     fields = predictor_fields(statistics, reported(source, population))
     if not linear and optimum.fixed:  # the error in the variances adds to that of the fixed effects

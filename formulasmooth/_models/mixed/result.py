@@ -12,7 +12,7 @@ from formulasmooth._models.glm.result import GlmFit, options_for_update, poisson
 from formulasmooth._models.joint.limits import limit_notes
 from formulasmooth._models.joint.report import criteria_block, part_blocks
 from formulasmooth._models.mixed import effects, report
-from formulasmooth._report.anova_table import tabular
+from formulasmooth._report.anova_table import printed
 from formulasmooth._report.blocks import Block, TableBlock, Text
 from formulasmooth._report.summary import quartile_table, quartiles
 from formulasmooth._results import basis
@@ -61,7 +61,6 @@ class MixedFit(BasisFit):
         """Whether a variance is zero, or some random effects are perfectly correlated. R: ``isSingular``."""
         return effects.is_singular(self._state)
 
-    @tabular
     def variance_components(self) -> pd.DataFrame:
         """The variances and covariances of the random effects. R: ``as.data.frame(VarCorr(fit))``.
 
@@ -78,7 +77,7 @@ class MixedFit(BasisFit):
         >>> fit.variance_components().set_index("group")["sdcor"].round(2).to_dict()
         {'Chick': 26.79, 'Residual': 28.27}
         """
-        return effects.variance_components(self._state)
+        return printed(effects.variance_components(self._state))
 
     def random_effects(self, se: bool = False) -> dict[str, pd.DataFrame]:
         """For each grouping factor, a frame of the effects with a row per level. R: ``ranef``.

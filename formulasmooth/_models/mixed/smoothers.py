@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from formulasmooth._base.arrays import Mask, Matrix, Points, Positions, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
+from formulasmooth._base.caching import cached
 from formulasmooth._numerics.elimination import CrossProducts, Elimination, by_factor
 from formulasmooth._numerics.group_columns import BlockColumns, split
 from formulasmooth._numerics.nested import penalised_products
 from formulasmooth._numerics.qr import triangle_of
 from formulasmooth._smoothing.basis import BasisSmoother
 from formulasmooth._smoothing.least_squares import LeastSquares
-from formulasmooth._smoothing.protocol import Smoother, Sweep
+from formulasmooth._smoothing.protocol import Smoother, Sweep, Where
 from formulasmooth._state.likelihood import FittedRows
 
 
@@ -65,11 +65,7 @@ class GroupSmoother(Smoother):
         return out
 
     def sweep(
-        self,
-        y: Matrix | None = None,
-        at: Points | None = None,
-        row_variance: Vector | None = None,
-        hat: bool = False,
+        self, y: Matrix | None = None, at: Where = None, row_variance: Vector | None = None, hat: bool = False
     ) -> Sweep:
         if row_variance is not None or (y is not None and y.ndim > 1):
             return super().sweep(y, at, row_variance, hat)

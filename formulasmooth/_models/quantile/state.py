@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from formulasmooth._base.arrays import Mask, Matrix, Vector, dot
-from formulasmooth._base.cached import Deferred, cached
+from formulasmooth._base.caching import Deferred, cached
 from formulasmooth._base.errors import Error, warn
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._families.gaussian import GAUSSIAN

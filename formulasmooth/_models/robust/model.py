@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Vector, dot
-from formulasmooth._base.cached import Deferred
+from formulasmooth._base.caching import Deferred
 from formulasmooth._base.errors import Error, listing, one_of, refuse_unused, warn, whole
 from formulasmooth._base.threads import serial_blas
 from formulasmooth._models.robust import estimate

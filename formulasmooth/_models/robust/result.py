@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import Error
 from formulasmooth._report.blocks import Block, Facts, Text
 from formulasmooth._report.numbers import number

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector, require_memory, sorted_quartiles
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import Error, is_number
 from formulasmooth._base.threads import blocks, run
 from formulasmooth._models.spline.dense import FREE, DenseInverse, DenseSystem

@@ -7,7 +7,7 @@ from typing import Any, Literal, cast
 import numpy as np
 
 from formulasmooth._base.arrays import Vector, are_whole, dot, example_rows
-from formulasmooth._base.cached import Deferred
+from formulasmooth._base.caching import Deferred
 from formulasmooth._base.errors import Error, one_of
 from formulasmooth._engine.objective import LinearPredictor
 from formulasmooth._families.binomial import Binomial

@@ -16,7 +16,7 @@ from scipy.sparse import csc_array
 from scipy.special import expit, logit
 
 from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector, dot, example_rows
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._families.density import log_chances
 from formulasmooth._formula.groups import sorted_codes
 from formulasmooth._models.survival.risk_sets import RiskSets

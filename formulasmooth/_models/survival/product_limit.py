@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector, are_whole
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._formula import DesignRows
 from formulasmooth._models.survival.curves import StepCurve
 from formulasmooth._models.survival.risk_sets import SAME_TIME, RiskSets

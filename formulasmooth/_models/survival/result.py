@@ -15,7 +15,7 @@ from formulasmooth._models.survival.predicted import curves_of
 from formulasmooth._models.survival.proportional import proportional_hazards
 from formulasmooth._models.survival.rows import concordance_of, risks_of, warn_if_not_counts
 from formulasmooth._models.survival.state import infinite_notes
-from formulasmooth._report.anova_table import tabular
+from formulasmooth._report.anova_table import printed
 from formulasmooth._report.blocks import Block, Text
 from formulasmooth._report.numbers import degrees
 from formulasmooth._results import basis
@@ -90,7 +90,6 @@ class SurvivalFit(BasisFit):
         order = np.argsort(risks.sets.last[risks.sets.events], kind="stable")
         return pd.DataFrame(risks.schoenfeld(rows[:]), index, names).iloc[order]
 
-    @tabular
     def proportional_hazards(self) -> pd.DataFrame:
         """The test that each term's effect is constant in time, and then all: ``chisq``, ``df``, ``p_value``.
 
@@ -103,7 +102,7 @@ class SurvivalFit(BasisFit):
         {'age': 0.65, 'sex': 0.11, 'GLOBAL': 0.25}
         """
         warn_if_not_counts(self._of_cox())
-        return proportional_hazards(self._state)
+        return printed(proportional_hazards(self._state))
 
     def survival(
         self, new: Any = None, *, times: Any = None, level: float = 0.95, random: bool = True

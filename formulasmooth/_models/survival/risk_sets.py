@@ -8,7 +8,7 @@ from scipy.linalg.lapack import dtbtrs
 from scipy.sparse import csc_array
 
 from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._formula import DesignRows, ModelFrame
 from formulasmooth._formula.functions.survival import START
 from formulasmooth._formula.groups import sorted_codes

@@ -7,7 +7,7 @@ from typing import Any, NoReturn, cast
 import numpy as np
 
 from formulasmooth._base.arrays import Mask, Matrix, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import warn
 from formulasmooth._base.remedies import Undefined
 from formulasmooth._engine.maximum import PenalisedFit

@@ -114,8 +114,7 @@ def fitted_state(
     rows = cast(TimeRows | ConditionalRows, found.rows)
     fit = found.fit.with_constants_free() if family.extra_parameters else found.fit
     likelihood = SurvivalLikelihood(family, rows, fit, model.axes, constant, source.frame)
-    method = method_of(family, design)
-    workings = Workings(source=source, method=method, likelihood=likelihood, smoother=None, y=np.empty(0))
+    workings = Workings(source=source, method=method_of(family, design), likelihood=likelihood)
     if isinstance(rows, TimeRows):  # an exponential model's scale has no error
         given["log_scale"] = float(rows.predictors(fit.estimates)[1].item())
         given["scale_root"] = fit.covariance_root()[len(model.penalties.owners) :].sum(axis=0)

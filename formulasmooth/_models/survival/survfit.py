@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from formulasmooth._base.arrays import Positions, example_rows, require_memory
-from formulasmooth._base.cached import Deferred
+from formulasmooth._base.caching import Deferred
 from formulasmooth._base.errors import Error, listing, warn
 from formulasmooth._base.remedies import Undefined
 from formulasmooth._formula import ModelFrame

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from formulasmooth._base.arrays import Mask, Matrix, Positions, Vector, require_memory
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import Error, listing, one_of, warn
 from formulasmooth._base.threads import progress
 from formulasmooth._formula import DesignRows

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from formulasmooth._base.arrays import Positions
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._formula import ModelFrame
 from formulasmooth._smoothing.submodels import Submodel, Submodels
 from formulasmooth._state.fit import FitState

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.threads import each
 from formulasmooth._families.family import Family
 from formulasmooth._formula import DesignRows

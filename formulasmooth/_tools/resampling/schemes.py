@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from formulasmooth._base.arrays import Matrix, Positions, Vector
-from formulasmooth._base.cached import cached
+from formulasmooth._base.caching import cached
 from formulasmooth._base.errors import Error, is_number, one_of
 from formulasmooth._formula import Table
 from formulasmooth._formula.frame import LEARNT
